@@ -1,0 +1,88 @@
+//! The broker tells workers and servers where to look. The database decides what runs, so a
+//! message may be lost, repeated or late.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use taskbell_core::route::Route;
+use taskbell_core::run::RunKey;
+use taskbell_core::secret::Secret;
+use tokio::sync::mpsc;
+
+/// Says that a run was queued.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub run: RunKey,
+    pub route: Route,
+    /// 0 to 4, higher first.
+    pub priority: u8,
+    pub queued_at: Timestamp,
+}
+
+/// Tells servers that something in an app is due sooner than their next poll may be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nudge {
+    pub app: String,
+    pub due_in: Duration,
+}
+
+/// No method waits for the network or fails: a broker that is down only loses messages. The
+/// implementation connects when first used, reconnects by itself and logs why it cannot.
+#[async_trait]
+pub trait Broker: Send + Sync {
+    fn publish(&self, app: &str, notices: Vec<Notice>);
+
+    /// Reaches every server. Nudges for one app that wait together are sent as the soonest.
+    fn nudge(&self, nudge: Nudge);
+
+    /// Every nudge in the namespace from now on, until the receiver is dropped.
+    fn nudges(&self) -> mpsc::UnboundedReceiver<Nudge>;
+
+    /// Starts consuming, with at most `prefetch` unacknowledged deliveries for each route.
+    fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription;
+
+    /// Sends what is still buffered, giving up after a moment. For a process about to exit.
+    async fn flush(&self);
+}
+
+/// A worker's side of its queues. Dropping it hands back what was not acknowledged.
+pub struct Subscription {
+    pub events: mpsc::UnboundedReceiver<Event>,
+    pub commands: mpsc::UnboundedSender<Command>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Every route has a consumer: at the start, after `Resume` and after a reconnection.
+    Listening,
+    /// The broker cannot be reached. Earlier receipts are void, and their messages come again.
+    Down,
+    Delivered(Notice, Receipt),
+}
+
+#[derive(Debug)]
+pub enum Command {
+    /// A void receipt is ignored.
+    Ack(Vec<Receipt>),
+    /// Stops consuming and hands back every unacknowledged delivery, which voids its receipt.
+    Pause,
+    Resume,
+}
+
+/// Names one delivery, for its acknowledgement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub(crate) generation: u64,
+    pub(crate) tag: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("broker_url: {0}")]
+pub struct BrokerUrlError(String);
+
+/// The broker that `url` names. It runs on the current Tokio runtime.
+pub fn open(_url: &Secret, _namespace: &str) -> Result<Arc<dyn Broker>, BrokerUrlError> {
+    Err(BrokerUrlError("this build lacks the `rabbitmq` feature".into()))
+}

@@ -1,0 +1,4 @@
+//! Where Taskbell meets other systems: the app's database, the broker and the lock service.
+
+pub mod broker;
+pub mod lock;

@@ -1,0 +1,92 @@
+//! Durations as users write them: `"500ms"`, `"90s"`, `"1h 30m"`, `"2d"`.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use serde::de::{self, Deserializer, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// Ten years: longer than any real wait, and safe to add to any time that a column holds.
+pub const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+
+const EXPECTED: &str = r#"a duration with a unit, such as "500ms", "30s" or "1h 30m""#;
+
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let unreadable = || format!("{text:?} is not {EXPECTED}");
+    let span: Span = text.trim().to_lowercase().parse().map_err(|_| unreadable())?;
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| unreadable())?;
+    match Duration::try_from(signed) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is longer than ten years")),
+        Err(_) => Err(format!("{text:?} is negative")),
+    }
+}
+
+pub fn format(duration: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
+}
+
+/// A duration that serde reads and writes as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DurationText(pub Duration);
+
+impl Serialize for DurationText {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&format(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for DurationText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(TextVisitor)
+    }
+}
+
+struct TextVisitor;
+
+impl Visitor<'_> for TextVisitor {
+    type Value = DurationText;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(EXPECTED)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<DurationText, E> {
+        parse(text).map(DurationText).map_err(E::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_spellings_are_read() {
+        for (text, millis) in [
+            ("500ms", 500),
+            (" 60S ", 60_000),
+            ("1h30m", 5_400_000),
+            ("1.5s", 1500),
+            ("2 minutes", 120_000),
+            ("1d", 86_400_000),
+            ("PT5M", 300_000),
+        ] {
+            assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_ambiguous_or_impossible_is_refused() {
+        assert!(parse("60").unwrap_err().contains("with a unit"));
+        assert!(parse("1 month").is_err());
+        assert!(parse("-5s").unwrap_err().contains("negative"));
+        assert!(parse("4000d").unwrap_err().contains("ten years"));
+    }
+
+    #[test]
+    fn what_is_written_reads_back() {
+        for duration in [Duration::ZERO, Duration::from_millis(90_250), LONGEST] {
+            assert_eq!(parse(&format(duration)), Ok(duration));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Names that the `Task` table compares loosely and every other system compares exactly.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// A type, mutex or canary version: trimmed and case-folded, so that equal in SQL means equal here.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Name(String);
+
+impl Name {
+    pub fn fold(text: &str) -> Self {
+        // One character for one, so that a folded name fits the column it came from.
+        Self(text.trim().chars().filter_map(|c| c.to_lowercase().next()).collect())
+    }
+
+    /// NULL and blank both mean that there is none.
+    pub fn optional(text: Option<&str>) -> Option<Self> {
+        text.map(Self::fold).filter(|name| !name.0.is_empty())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// 32 hex digits that stand for `parts` where the text itself is too long or unfit.
+pub fn digest(parts: &[&str]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    hex::encode(&hash.finalize()[..16])
+}
+
+/// Checks an app's name or a namespace, which become one segment of a queue's name.
+pub fn check_segment(text: &str) -> Result<(), String> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    if (1..=64).contains(&text.len()) && text.chars().all(fits) {
+        return Ok(());
+    }
+    Err(format!("{text:?} must be 1 to 64 letters, digits, `-` or `_`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn case_and_padding_do_not_count() {
+        assert_eq!(Name::fold(" Billing.Settle\u{3000}"), Name::fold("billing.settle"));
+        assert_eq!(Name::optional(Some("  ")), None);
+    }
+
+    #[test]
+    fn folding_never_lengthens_a_name() {
+        assert_eq!(Name::fold("İİ").as_str().chars().count(), 2);
+    }
+
+    #[test]
+    fn a_digest_keeps_its_parts_apart() {
+        assert_ne!(digest(&["ab", "c"]), digest(&["a", "bc"]));
+    }
+}

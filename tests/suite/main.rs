@@ -1,0 +1,3 @@
+//! Every test that needs a real service or process. Run it with `scripts/test`.
+
+mod services;

@@ -1,0 +1,121 @@
+//! The services under test, and private corners of them for each test.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
+use tempfile::TempDir;
+use url::Url;
+
+/// Generous, because tests share two cores with the services. Nothing waits this long to pass.
+pub const DEADLINE: Duration = Duration::from_secs(90);
+
+fn url_from(variable: &str) -> String {
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set: run the tests with scripts/test"))
+}
+
+pub fn mysql_url() -> String {
+    url_from("TASKBELL_TEST_MYSQL_URL")
+}
+
+pub fn broker_url() -> String {
+    url_from("TASKBELL_TEST_BROKER_URL")
+}
+
+pub fn redis_url() -> String {
+    url_from("TASKBELL_TEST_REDIS_URL")
+}
+
+pub fn zookeeper_url() -> String {
+    url_from("TASKBELL_TEST_ZOOKEEPER_URL")
+}
+
+/// A name for a database or namespace that no other test uses.
+pub fn unique_name() -> String {
+    format!("tbtest_{}", &uuid::Uuid::now_v7().simple().to_string()[20..])
+}
+
+/// Polls until `probe` gives a value.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + DEADLINE;
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    MySql,
+    Sqlite,
+}
+
+/// An empty database, removed on drop.
+pub struct Database {
+    pub url: String,
+    place: Place,
+}
+
+enum Place {
+    Server { name: String },
+    Folder { _folder: TempDir },
+}
+
+impl Database {
+    pub async fn empty(engine: Engine) -> Self {
+        match engine {
+            Engine::MySql => {
+                let name = unique_name();
+                on_server(format!("CREATE DATABASE {name}")).await.unwrap();
+                let mut url = Url::parse(&mysql_url()).unwrap();
+                url.set_path(&name);
+                Self { url: url.into(), place: Place::Server { name } }
+            }
+            Engine::Sqlite => {
+                let folder = tempfile::tempdir().unwrap();
+                let url = format!("sqlite://{}", folder.path().join("app.db").display());
+                Self { url, place: Place::Folder { _folder: folder } }
+            }
+        }
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let Place::Server { name } = &self.place else { return };
+        // The timeout keeps a failed test's open transaction from hanging the suite.
+        let sql = format!("SET lock_wait_timeout = 2; DROP DATABASE IF EXISTS {name}");
+        let cleaner = std::thread::spawn(|| {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(on_server(sql))
+        });
+        let _ = cleaner.join();
+    }
+}
+
+async fn on_server(sql: String) -> sqlx::Result<()> {
+    let mut connection = MySqlConnection::connect(&mysql_url()).await?;
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await?;
+    connection.close().await
+}
+
+/// Makes a test for each engine from an `async fn name(engine: Engine)`.
+#[macro_export]
+macro_rules! on_each_engine {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            #[tokio::test]
+            async fn mysql() {
+                super::$case($crate::services::Engine::MySql).await;
+            }
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$case($crate::services::Engine::Sqlite).await;
+            }
+        }
+    )+};
+}
