@@ -1,3 +1,5 @@
 //! Every test that needs a real service or process. Run it with `scripts/test`.
 
+mod cli;
+mod process;
 mod services;

@@ -1,0 +1,92 @@
+//! The command line. Each subcommand is a module with its `Args` and a `run`.
+
+mod check;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Config;
+use crate::logging;
+
+/// Runs scheduled and delayed tasks that live in your own database.
+#[derive(Parser)]
+#[command(name = "taskbell", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check the configuration and show what it means, without connecting to anything
+    Check(check::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Check(args) => check::run(args).await,
+        }
+    }
+}
+
+/// `--config`, for a subcommand to `#[command(flatten)]`.
+#[derive(clap::Args)]
+struct ConfigFile {
+    /// The configuration file. Without one, settings come from TASKBELL_* variables alone
+    #[arg(long, short, env = "TASKBELL_CONFIG", value_name = "FILE")]
+    config: Option<OsString>,
+}
+
+impl ConfigFile {
+    fn path(&self) -> Option<&Path> {
+        self.config.as_ref().filter(|path| !path.is_empty()).map(Path::new)
+    }
+
+    fn load(&self) -> anyhow::Result<Config> {
+        Config::load(self.path())
+    }
+}
+
+pub async fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    // Fails only if a provider is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but every back end uses it"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let result = match logging::start() {
+        Ok(()) => command.run().await,
+        Err(error) => Err(error),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", logging::one_line(&error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints a line of a command's result. A reader that has seen enough, like `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_arguments_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,119 @@
+//! Settings, from a TOML file and from `TASKBELL_…` variables, which win.
+
+mod handler;
+mod section;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::tz::Offset;
+use taskbell_core::duration;
+use taskbell_core::name::{Name, check_segment};
+use taskbell_core::secret::Secret;
+
+pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
+use self::section::Section;
+pub use self::sources::VARIABLE_PREFIX;
+
+const DEFAULT_PORT: u16 = 8420;
+const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+pub const MOST_SLOTS: u32 = 100_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub broker_url: Option<Secret>,
+    pub lock_url: Option<Secret>,
+    pub namespace: String,
+    pub poll_interval: Duration,
+    pub lease: Duration,
+    pub shutdown_grace: Duration,
+    pub slots: usize,
+    /// By name, in lower case.
+    pub apps: BTreeMap<String, AppConfig>,
+    /// By task type.
+    pub handlers: BTreeMap<Name, HandlerConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AppConfig {
+    pub database_url: Secret,
+    pub column_time_zone: Option<Offset>,
+    /// The app's own, or else the one given for all apps.
+    pub canary_fallback: Option<Duration>,
+}
+
+impl Config {
+    /// Reads the file, if any, the variables, and the secret files they name. It logs nothing and
+    /// connects to nothing, so it can be called again and again to notice edits.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        Self::load_with(path, sources::variables()?)
+    }
+
+    fn load_with(path: Option<&Path>, variables: BTreeMap<String, String>) -> Result<Self> {
+        let mut top = sources::read(path, variables)?;
+        let canary_fallback = top.parse("canary_fallback", duration::parse)?;
+        let config = Self {
+            listen: top
+                .parse("listen", values::address)?
+                .unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
+            broker_url: top.secret("broker_url", values::broker_url)?,
+            lock_url: top.secret("lock_url", values::lock_url)?,
+            namespace: top
+                .parse("namespace", |text| check_segment(text).map(|()| text.to_owned()))?
+                .unwrap_or_else(|| "taskbell".into()),
+            poll_interval: top
+                .parse("poll_interval", values::at_least(Duration::from_millis(1)))?
+                .unwrap_or(Duration::from_secs(1)),
+            lease: top
+                .parse("lease", values::at_least(SHORTEST_LEASE))?
+                .unwrap_or(Duration::from_secs(10)),
+            shutdown_grace: top
+                .parse("shutdown_grace", duration::parse)?
+                .unwrap_or(Duration::from_secs(30)),
+            slots: top.parse("slots", values::count(MOST_SLOTS))?.unwrap_or(16) as usize,
+            apps: (top.sections("apps")?.into_iter())
+                .map(|(name, app)| AppConfig::read(name, app, canary_fallback))
+                .collect::<Result<_>>()?,
+            handlers: (top.sections("handlers")?.into_iter())
+                .map(|(name, handler)| HandlerConfig::read(&name, handler))
+                .collect::<Result<_>>()?,
+        };
+        top.finish()?;
+        Ok(config)
+    }
+
+    /// The app that a user named, in any letter case, with its name as the configuration has it.
+    pub fn app(&self, name: &str) -> Result<(&str, &AppConfig)> {
+        if self.apps.is_empty() {
+            bail!(
+                "no app is configured: pass --config a file with [apps.NAME] and its \
+                 database_url, or set TASKBELL_APPS__NAME__DATABASE_URL"
+            );
+        }
+        let found = self.apps.get_key_value(Name::fold(name).as_str());
+        found.map(|(name, app)| (name.as_str(), app)).with_context(|| {
+            let known: Vec<_> = self.apps.keys().map(String::as_str).collect();
+            format!("no app is named {name:?}; the configuration has {}", known.join(", "))
+        })
+    }
+}
+
+impl AppConfig {
+    fn read(name: String, mut app: Section, fallback: Option<Duration>) -> Result<(String, Self)> {
+        check_segment(&name).map_err(|cause| anyhow!("apps: the name {cause}"))?;
+        let database_url = app.secret("database_url", values::database_url)?;
+        let column_time_zone = app.parse("column_time_zone", values::offset)?;
+        let canary_fallback = app.parse("canary_fallback", duration::parse)?.or(fallback);
+        app.finish()?;
+        let database_url = database_url.ok_or_else(|| app.error("database_url is missing"))?;
+        Ok((name, Self { database_url, column_time_zone, canary_fallback }))
+    }
+}

@@ -1,0 +1,149 @@
+//! One table of settings. Values are taken out by name, so that what is left over is unknown.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Error, Result, anyhow};
+use config::{Value, ValueKind};
+
+use super::sources::{Table, variable_of};
+
+/// `database_url_file` names a file that holds the `database_url`.
+pub const FILE_SUFFIX: &str = "_file";
+
+pub struct Section {
+    /// Such as `apps.shop`; empty at the top.
+    path: String,
+    table: Table,
+    known: Vec<&'static str>,
+    folder: PathBuf,
+}
+
+/// A value with the name to blame for it.
+pub struct Setting {
+    pub value: Value,
+    name: String,
+}
+
+impl Setting {
+    pub fn error(&self, cause: impl Display) -> Error {
+        match variable_of(&self.value) {
+            Some(variable) => anyhow!("{} (from {variable}): {cause}", self.name),
+            None => anyhow!("{}: {cause}", self.name),
+        }
+    }
+
+    pub fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
+        let text = self.value.clone().into_string();
+        let text = text.map_err(|_| self.error("expected one value, not a list or a table"))?;
+        let text = text.trim();
+        read(text).map_err(|cause| match text.contains("://") {
+            // A URL pasted into the wrong setting still holds its password.
+            true => self.error(cause.replace(&format!("{text:?}"), "a URL").replace(text, "a URL")),
+            false => self.error(cause),
+        })
+    }
+}
+
+impl Section {
+    pub fn top(table: Table, folder: PathBuf) -> Self {
+        Self { path: String::new(), table, known: Vec::new(), folder }
+    }
+
+    /// Where relative paths start: the configuration file's folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn error(&self, cause: impl Display) -> Error {
+        anyhow!("{}: {cause}", self.path)
+    }
+
+    /// A blank value counts as absent.
+    pub fn take(&mut self, key: &'static str) -> Option<Setting> {
+        self.known.push(key);
+        self.remove(key)
+    }
+
+    pub fn parse<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        self.take(key).map(|setting| setting.parse(read)).transpose()
+    }
+
+    /// The value of `key`, or the text of the file that `<key>_file` names.
+    pub fn take_secret(&mut self, key: &'static str) -> Result<Option<Setting>> {
+        let inline = self.take(key);
+        let Some(mut file) = self.remove(&format!("{key}{FILE_SUFFIX}")) else { return Ok(inline) };
+        if inline.is_some() {
+            return Err(file.error(format!("{key} is set too; keep one of them")));
+        }
+        file.value.kind = file.parse(|path| read_secret(&self.folder, path))?.into();
+        Ok(Some(file))
+    }
+
+    /// `read` must not quote the text in its error.
+    pub fn secret<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        self.take_secret(key)?.map(|setting| setting.parse(read)).transpose()
+    }
+
+    /// The tables `[<key>.<name>]`, in order of name.
+    pub fn sections(&mut self, key: &'static str) -> Result<Vec<(String, Self)>> {
+        let Some(group) = self.take(key) else { return Ok(Vec::new()) };
+        let table_of = |setting: Setting| {
+            let misplaced =
+                setting.error(format!("expected settings under a heading [{key}.NAME]"));
+            setting.value.into_table().map_err(|_| misplaced)
+        };
+        let mut members: Vec<_> = table_of(group)?.into_iter().collect();
+        members.sort_by(|a, b| a.0.cmp(&b.0));
+        let section = |(name, value): (String, Value)| {
+            let path = join(key, &name);
+            let table = table_of(Setting { value, name: path.clone() })?;
+            Ok((name, Self { path, table, known: Vec::new(), folder: self.folder.clone() }))
+        };
+        members.into_iter().map(section).collect()
+    }
+
+    /// Refuses whatever was not taken.
+    pub fn finish(&self) -> Result<()> {
+        // Flags, tests and Kubernetes have `TASKBELL_…` variables of their own.
+        let is_foreign = |value: &Value| self.path.is_empty() && variable_of(value).is_some();
+        let unknown = self.table.iter().filter(|(_, value)| !is_foreign(value));
+        let Some((key, value)) = unknown.min_by_key(|(key, _)| *key) else { return Ok(()) };
+        let mut cause = format!("unknown setting; expected one of {}", self.known.join(", "));
+        if !self.path.is_empty() && variable_of(value).is_none() {
+            cause.push_str(" (general settings go above the first [heading])");
+        }
+        Err(Setting { value: value.clone(), name: join(&self.path, key) }.error(cause))
+    }
+
+    fn remove(&mut self, key: &str) -> Option<Setting> {
+        let value = self.table.remove(key)?;
+        let blank = matches!(&value.kind, ValueKind::String(text) if text.trim().is_empty());
+        (!blank).then(|| Setting { value, name: join(&self.path, key) })
+    }
+}
+
+fn join(path: &str, key: &str) -> String {
+    let bare = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    let key = if bare && !key.is_empty() { key.to_owned() } else { format!("{key:?}") };
+    if path.is_empty() { key } else { format!("{path}.{key}") }
+}
+
+fn read_secret(folder: &Path, path: &str) -> Result<String, String> {
+    // The path is not quoted unless it exists: it may be the secret itself, in the wrong setting.
+    let text = std::fs::read_to_string(folder.join(path))
+        .map_err(|error| format!("cannot read the file that it names: {error}"))?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        // Not "absent": a file caught while it is being written must not switch the locks off.
+        "" => Err(format!("the file {path} is empty")),
+        secret => Ok(secret.to_owned()),
+    }
+}

@@ -1,0 +1,219 @@
+use tempfile::TempDir;
+
+use super::*;
+
+const SAMPLE: &str = r#"
+broker_url = "amqp://guest:hunter2@127.0.0.1:5672/%2f"
+lease = "20s"
+canary_fallback = "1m"
+
+[apps.my-shop]
+database_url = "mysql://user:hunter2@127.0.0.1:3306/shop"
+column_time_zone = "+08:00"
+
+[apps.Blog]
+database_url = "sqlite://blog.db"
+canary_fallback = "5s"
+
+[handlers.report]
+command = ["./report.sh", "--Full", ""]
+max_attempts = 2
+
+[handlers."Order.Expire"]
+url = "http://user:hunter2@127.0.0.1:9000/expire?key=hunter2"
+method = "put"
+headers = { X-Api-Key = "hunter2" }
+"#;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn with(self, name: &str, text: &str) -> Self {
+        std::fs::write(self.0.path().join(name), text).unwrap();
+        self
+    }
+
+    fn load(&self, text: &str, variables: &[(&str, &str)]) -> Result<Config> {
+        let path = self.0.path().join("taskbell.toml");
+        std::fs::write(&path, text).unwrap();
+        Config::load_with(Some(&path), owned(variables))
+    }
+}
+
+fn owned(variables: &[(&str, &str)]) -> BTreeMap<String, String> {
+    variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
+fn http<'a>(config: &'a Config, name: &str) -> &'a HttpConfig {
+    match &config.handlers[&Name::fold(name)].action {
+        Action::Http(http) => http,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn command<'a>(config: &'a Config, name: &str) -> &'a CommandConfig {
+    match &config.handlers[&Name::fold(name)].action {
+        Action::Command(command) => command,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn nothing_at_all_gives_the_defaults() {
+    let config = Config::load_with(None, BTreeMap::new()).unwrap();
+    assert_eq!(config.listen.to_string(), "127.0.0.1:8420");
+    assert_eq!((config.namespace.as_str(), config.slots), ("taskbell", 16));
+    let times = [config.poll_interval, config.lease, config.shutdown_grace];
+    assert_eq!(times.map(|time| time.as_secs()), [1, 10, 30]);
+    assert_eq!((&config.broker_url, &config.lock_url), (&None, &None));
+    assert!(config.app("shop").unwrap_err().to_string().contains("no app is configured"));
+}
+
+#[test]
+fn a_file_is_read_with_names_folded_and_values_kept() {
+    let folder = Folder::new();
+    let config = folder.load(SAMPLE, &[]).unwrap();
+    let (shop, blog) = (&config.apps["my-shop"], config.app(" BLOG").unwrap());
+    assert_eq!(shop.column_time_zone, Some(Offset::constant(8)));
+    assert_eq!(shop.canary_fallback, Some(Duration::from_secs(60)));
+    assert_eq!((blog.0, blog.1.canary_fallback), ("blog", Some(Duration::from_secs(5))));
+    assert_eq!(command(&config, "report").arguments, ["--Full", ""]);
+    assert_eq!(command(&config, "report").folder, folder.0.path());
+    assert_eq!(http(&config, "order.expire").method, "PUT");
+    assert_eq!(http(&config, "order.expire").headers["x-api-key"], "hunter2");
+    assert!(config.app("shop").unwrap_err().to_string().ends_with("has blog, my-shop"));
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn other_ways_to_save_or_type_it_mean_the_same() {
+    let folder = Folder::new();
+    let clean = folder.load(SAMPLE, &[]).unwrap();
+    for text in [
+        format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n")),
+        format!("lock_url = ''\nslots = ' '\nlisten = 'localhost:8420'\n{SAMPLE}"),
+        SAMPLE.replace("\"Order.Expire\"", "order.expire"),
+        SAMPLE.replace("lease = \"20s\"", "LEASE = ' 20 seconds '"),
+        SAMPLE.replace("max_attempts = 2", "max_attempts = '2'"),
+    ] {
+        assert_eq!(folder.load(&text, &[]).unwrap(), clean, "{text}");
+    }
+}
+
+#[test]
+fn a_type_may_extend_another() {
+    let text = "[handlers.order]\ncommand = 'a'\n[handlers.order.timeout]\ncommand = 'b'";
+    let config = Folder::new().load(text, &[]).unwrap();
+    assert_eq!(command(&config, "order").program, "a");
+    assert_eq!(command(&config, "order.timeout").program, "b");
+}
+
+#[test]
+fn variables_win_over_the_file() {
+    let variables = [
+        ("TASKBELL_LEASE", "3s"),
+        ("TASKBELL_BROKER_URL", ""),
+        ("TASKBELL_APPS__MY_SHOP__DATABASE_URL", "sqlite://Shop.db"),
+        ("TASKBELL_HANDLERS__ORDER_EXPIRE__HEADERS__X_API_KEY", "other"),
+        ("TASKBELL_HANDLERS__REPORT__COMMAND", r#"["my report", "-v"]"#),
+    ];
+    let config = Folder::new().load(SAMPLE, &variables).unwrap();
+    assert_eq!(config.lease, Duration::from_secs(3));
+    assert!(config.broker_url.is_some());
+    assert_eq!(config.apps["my-shop"].database_url.expose(), "sqlite://Shop.db");
+    assert_eq!(config.apps["my-shop"].column_time_zone, Some(Offset::constant(8)));
+    let headers = &http(&config, "order.expire").headers;
+    assert_eq!(headers.values().collect::<Vec<_>>(), ["other"]);
+    assert_eq!(command(&config, "report").program, "my report");
+}
+
+#[test]
+fn variables_alone_are_enough_and_foreign_ones_are_ignored() {
+    let variables = owned(&[
+        ("TASKBELL_APPS__SHOP__DATABASE_URL", "sqlite://shop.db"),
+        ("TASKBELL_HANDLERS__ORDER__EXPIRE__URL", "http://127.0.0.1:9000"),
+        ("TASKBELL_HANDLERS__ORDER__EXPIRE__HEADERS__X_TOKEN", "t"),
+        ("TASKBELL_APP", "shop"),
+        ("TASKBELL_DATABASE_URL", "sqlite://other.db"),
+        ("TASKBELL_TEST_BROKER_URL", "amqp://127.0.0.1"),
+        ("TASKBELL_PORT", "tcp://127.0.0.1:8420"),
+    ]);
+    let config = Config::load_with(None, variables).unwrap();
+    assert_eq!(config.apps.keys().collect::<Vec<_>>(), ["shop"]);
+    assert_eq!(http(&config, "order.expire").headers["x-token"], "t");
+}
+
+#[test]
+fn secrets_come_from_files_beside_the_configuration() {
+    let folder = (Folder::new().with("db", "\u{feff}sqlite://secret.db\r\n").with("empty", "\n"))
+        .with("headers", "Authorization: Bearer a:b\r\n\r\nX-Team: pay\r\n");
+    let text = "[apps.a]\ndatabase_url_file = 'db'\n\
+                [handlers.b]\nurl = 'http://127.0.0.1'\nheaders_file = 'headers'";
+    let config = folder.load(text, &[]).unwrap();
+    assert_eq!(config.apps["a"].database_url.expose(), "sqlite://secret.db");
+    assert_eq!(http(&config, "b").headers["authorization"], "Bearer a:b");
+
+    let config = folder.load(text, &[("TASKBELL_APPS__A__DATABASE_URL", "sqlite://x")]).unwrap();
+    assert_eq!(config.apps["a"].database_url.expose(), "sqlite://x");
+    let config = folder.load(SAMPLE, &[("TASKBELL_APPS__BLOG__DATABASE_URL_FILE", "db")]).unwrap();
+    assert_eq!(config.apps["blog"].database_url.expose(), "sqlite://secret.db");
+
+    let error = folder.load("lock_url_file = 'empty'", &[]).unwrap_err();
+    assert_eq!(error.to_string(), "lock_url_file: the file empty is empty");
+}
+
+#[test]
+fn a_mistake_names_the_setting_and_the_cause_but_no_password() {
+    for (text, expected) in [
+        ("\nlock_url = \"redis://:hunter2@h", "line 2"),
+        ("lock_url = redis://:hunter2@h", "line 1"),
+        ("lock_url = 'a'\nlock_url = 'redis://:hunter2@h'", "duplicate key"),
+        ("leese = '5s'", "leese: unknown setting; expected one of"),
+        ("lease = 10", "lease: \"10\" is not a duration with a unit"),
+        ("lease = '500ms'", "lease: \"500ms\" is too short; the least is 1s"),
+        ("lease = ['hunter2']", "lease: expected one value"),
+        ("slots = 0", "slots: \"0\" is not a whole number"),
+        ("listen = 'amqp://u:hunter2@h'", "listen: a URL is not an IP address"),
+        ("namespace = 'a.b'", "namespace: \"a.b\" must be"),
+        ("broker_url = 'http://u:hunter2@h'", "broker_url: "),
+        ("lock_url = 'u:hunter2@h'", "lock_url: "),
+        ("lock_url_file = 'redis://:hunter2@h'", "lock_url_file: cannot read"),
+        ("lock_url = 'redis://h'\nlock_url_file = 'f'", "lock_url is set too"),
+        ("[apps]\nshop = 'mysql://u:hunter2@h/d'", "apps.shop: expected settings under"),
+        ("[[apps]]\nname = 'shop'", "apps: expected settings under a heading [apps.NAME]"),
+        ("[apps.a]", "apps.a: database_url is missing"),
+        ("[apps.a]\n[apps.A]", "apps.a is given twice"),
+        ("[apps.'a b']", "apps: the name \"a b\" must be"),
+        ("[apps.a]\nurl = 'mysql://u:hunter2@h/d'", "apps.a.url: unknown setting"),
+        ("[apps.a]\nlease = '5s'", "general settings go above"),
+        ("[apps.a]\ndatabase_url = 'postgres://u:hunter2@h/d'", "apps.a.database_url: "),
+        ("[apps.a]\ncolumn_time_zone = 'Europe/Paris'", "apps.a.column_time_zone: "),
+        ("[handlers.a.b]", "handlers.\"a.b\": needs a command or a url"),
+        ("[handlers.a.b]\n[handlers.'a.b']", "\"a.b\" is given twice"),
+        ("[handlers.taskbell.ping]\ncommand = 'x'", "built in"),
+        ("[handlers.a]\ncommand = 'x -p hunter2'", "handlers.a.command: expected a list"),
+        ("[handlers.a]\ncommand = []", "handlers.a.command: expected a list"),
+        ("[handlers.a]\ncommand = 'x'\nurl = 'http://h'", "keep one"),
+        ("[handlers.a]\ncommand = 'x'\nmethod = 'GET'", "go with a url"),
+        ("[handlers.a]\nurl = 'h/hunter2'", "handlers.a.url: must start with http://"),
+        ("[handlers.a]\nheaders = { a = \"hunter2\\nx\" }", "the value of a holds"),
+        ("[handlers.a]\nheaders = 'hunter2'", "handlers.a.headers: expected a table"),
+        ("[handlers.a]\ntimeout = '0s'", "handlers.a.timeout: \"0s\" is too short"),
+    ] {
+        let error = format!("{:#}", Folder::new().load(text, &[]).unwrap_err());
+        assert!(error.contains(expected), "{text}: {error}");
+        assert!(!error.contains("hunter2") && !error.contains('\n'), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_wrong_variable_is_named() {
+    for variable in ["TASKBELL_LEASE", "TASKBELL_APPS__BLOG__DATABASE"] {
+        let error = Folder::new().load(SAMPLE, &[(variable, "soon")]).unwrap_err();
+        assert!(error.to_string().contains(&format!("(from {variable})")), "{error}");
+    }
+}

@@ -1,0 +1,60 @@
+//! Readers for single values. Each error is the cause alone; `Section` adds the setting's name.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use jiff::tz::Offset;
+use taskbell_core::duration;
+use taskbell_core::secret::Secret;
+
+/// Host names are not looked up, because loading must not wait on the network.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let local_port = text.to_lowercase().strip_prefix("localhost:").map(str::parse::<u16>);
+    match local_port {
+        Some(Ok(port)) => Ok((Ipv4Addr::LOCALHOST, port).into()),
+        _ => text.parse().map_err(|_| {
+            format!("{text:?} is not an IP address and a port, such as \"127.0.0.1:8420\"")
+        }),
+    }
+}
+
+pub fn at_least(shortest: Duration) -> impl Fn(&str) -> Result<Duration, String> {
+    move |text| match duration::parse(text)? {
+        long_enough if long_enough >= shortest => Ok(long_enough),
+        _ => Err(format!("{text:?} is too short; the least is {}", duration::format(shortest))),
+    }
+}
+
+pub fn count(most: u32) -> impl Fn(&str) -> Result<u32, String> {
+    move |text| match text.parse() {
+        Ok(count) if (1..=most).contains(&count) => Ok(count),
+        _ => Err(format!("{text:?} is not a whole number from 1 to {most}")),
+    }
+}
+
+pub fn offset(text: &str) -> Result<Offset, String> {
+    if ["utc", "gmt", "z"].contains(&text.to_lowercase().as_str()) {
+        return Ok(Offset::UTC);
+    }
+    let offset = jiff::fmt::strtime::parse("%:z", text).ok().and_then(|time| time.offset());
+    offset.ok_or_else(|| format!("{text:?} is not \"UTC\" or a fixed offset such as \"+08:00\""))
+}
+
+fn with_scheme(text: &str, schemes: &[&str]) -> Result<Secret, String> {
+    match text.split_once(':') {
+        Some((scheme, _)) if schemes.contains(&scheme) => Ok(text.into()),
+        _ => Err(format!("must start with {}://", schemes.join(":// or "))),
+    }
+}
+
+pub fn database_url(text: &str) -> Result<Secret, String> {
+    with_scheme(text, &["mysql", "mariadb", "sqlite"])
+}
+
+pub fn broker_url(text: &str) -> Result<Secret, String> {
+    with_scheme(text, &["amqp", "amqps"])
+}
+
+pub fn lock_url(text: &str) -> Result<Secret, String> {
+    with_scheme(text, &["redis", "rediss", "zk"])
+}

@@ -1,0 +1,5 @@
+//! The `taskbell` binary: the scheduler, the ready-made worker and their command line.
+
+pub mod cli;
+pub mod config;
+mod logging;

@@ -1,0 +1,37 @@
+//! The command line as a user meets it.
+
+use crate::process::{Process, taskbell, taskbell_with};
+
+#[tokio::test]
+async fn check_shows_the_settings_in_force_without_secrets() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("taskbell.toml");
+    let text = "lease = '20s'\n[apps.Shop]\ndatabase_url = 'mysql://u:hunter2@127.0.0.1/shop'\n\
+                [handlers.order.sync]\nurl = 'http://127.0.0.1:9000/hunter2'";
+    std::fs::write(&path, text).unwrap();
+
+    let variables = [("TASKBELL_CONFIG", path.to_str().unwrap()), ("TASKBELL_SLOTS", "3")];
+    let output = taskbell_with(&["check"], &variables).await;
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    for line in
+        ["lease: 20s", "slots: 3", "app shop: mysql", "type order.sync: POST http://127.0.0.1:9000"]
+    {
+        assert!(output.stdout.lines().any(|it| it == line), "{line}: {output:?}");
+    }
+    assert!(!output.stdout.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn an_error_is_one_line_and_a_failing_exit() {
+    let output = taskbell(&["check", "--config", "absent.toml"]).await;
+    assert_eq!((output.status.code(), output.stdout.as_str()), (Some(1), ""));
+    assert_eq!(output.stderr.lines().count(), 1);
+    assert!(output.stderr.starts_with("error: cannot read the configuration file absent.toml: "));
+}
+
+#[tokio::test]
+async fn a_blank_config_variable_means_no_file() {
+    let mut check = Process::start("taskbell", &["check"], &[("TASKBELL_CONFIG", "")]);
+    check.wait_for_log("lease: 10s").await;
+    assert!(check.exit().await.success());
+}

@@ -1,0 +1,105 @@
+//! The workspace's binaries, run as real processes.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+use crate::services::{DEADLINE, eventually};
+
+const LINES_SHOWN_ON_FAILURE: usize = 40;
+
+/// A running binary. It is killed on drop, and shows the end of its log if the test failed.
+pub struct Process {
+    title: String,
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    /// `program` is a binary's name, such as `taskbell` or `test-worker`.
+    pub fn start(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let sink = || log.as_file().try_clone().unwrap();
+        let child = command(program, args, envs).stdout(sink()).stderr(sink()).spawn().unwrap();
+        Self { title: format!("{program} {}", args.join(" ")), child, log }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Standard output and standard error so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    pub async fn wait_for_log(&self, text: &str) {
+        let what = format!("`{}` logs {text:?}", self.title);
+        eventually(&what, async || self.log().contains(text).then_some(())).await;
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
+    /// Waits for the process to end.
+    pub async fn exit(&mut self) -> ExitStatus {
+        let what = format!("`{}` exits", self.title);
+        eventually(&what, async || self.child.try_wait().unwrap()).await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = &lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..];
+            eprintln!("--- {} (pid {})\n{}", self.title, self.pid(), tail.join("\n"));
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a short `taskbell` command to its end.
+pub async fn taskbell(args: &[&str]) -> Output {
+    taskbell_with(args, &[]).await
+}
+
+pub async fn taskbell_with(args: &[&str], envs: &[(&str, &str)]) -> Output {
+    let mut command = tokio::process::Command::from(command("taskbell", args, envs));
+    let output = tokio::time::timeout(DEADLINE, command.kill_on_drop(true).output()).await;
+    let output = output.unwrap_or_else(|_| panic!("taskbell {args:?} did not end")).unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// The binary, with none of the `TASKBELL_…` settings of whoever runs the tests.
+fn command(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Command {
+    let mut command = Command::new(binary(program));
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("TASKBELL_") {
+            command.env_remove(name);
+        }
+    }
+    command.args(args).envs(envs.iter().copied()).stdin(Stdio::null());
+    command
+}
+
+pub fn binary(program: &str) -> PathBuf {
+    // Tests are built into `deps`, one folder below the binaries.
+    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name(program);
+    assert!(path.is_file(), "{} is missing: run `cargo build --workspace`", path.display());
+    path
+}
