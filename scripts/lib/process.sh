@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Starting, finding and stopping background processes, each known by a record file.
+
+say() { printf '%s\n' "$*" >&2; }
+
+fail() {
+  say "${0##*/}: $*"
+  exit 1
+}
+
+# An id can be reused after its process ends; the id and the start time together cannot.
+identity_of() {
+  local stat fields
+  { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return 1
+  read -ra fields <<<"${stat##*) }"
+  [[ ${fields[0]} != Z ]] && echo "$1 ${fields[19]}"
+}
+
+# running RECORD
+running() {
+  local pid started
+  [[ -s $1 ]] && read -r pid started <"$1" && [[ $(identity_of "$pid") == "$pid $started" ]]
+}
+
+# spawn RECORD LOG COMMAND...: runs the command in a session of its own, so it outlives the terminal.
+spawn() {
+  local record=$1 log=$2
+  shift 2
+  rm -f "$record"
+  (
+    # Recorded before it leaves our process group, so an interrupt never loses track of it.
+    self=$BASHPID
+    identity_of "$self" >"$record"
+    exec setsid "$@"
+  ) </dev/null >>"$log" 2>&1 &
+  until [[ -s $record ]] || ! kill -0 $! 2>/dev/null; do sleep 0.02; done
+}
+
+# Not `kill -0`, which counts zombies: in a container nobody may ever reap them.
+group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/stat; }
+
+# end_group GROUP SIGNAL: signals a process group and waits for its end, by force after 30 seconds.
+end_group() {
+  local deadline=$((SECONDS + 30))
+  kill "-$2" -- "-$1" 2>/dev/null || return 0
+  while group_lives "$1"; do
+    ((SECONDS < deadline)) || kill -KILL -- "-$1" 2>/dev/null || break
+    sleep 0.1
+  done
+}
+
+# halt RECORD SIGNAL
+halt() {
+  local pid
+  if running "$1"; then
+    read -r pid _ <"$1"
+    end_group "$pid" "$2"
+  fi
+  rm -f "$1"
+}
+
+# await NAME RECORD LOG PROBE...: waits until the probe succeeds, or shows why it never will.
+await() {
+  local name=$1 record=$2 log=$3 deadline=$((SECONDS + 180)) problem
+  shift 3
+  while :; do
+    running "$record" || { problem="exited while starting" && break; }
+    "$@" &>/dev/null && return
+    ((SECONDS < deadline)) || { problem="did not answer in 180 seconds" && break; }
+    sleep 0.3
+  done
+  fail_with_log "$name $problem" "$log"
+}
+
+fail_with_log() { fail "$1. The end of $2:"$'\n'"$(tail -n 20 "$2")"; }

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# A stack: private services whose state is in the folder $STACK, of $FLAVOR debian or conda.
+#
+# Each file in services/ defines NAME_missing_packages, NAME_start, NAME_answers and NAME_url, and
+# NAME_conda_install if the conda flavor replaces it. Its files are in $STACK/NAME: the output in
+# `log`, the record of its process in `pid`, and those of any helpers in `*.pid`.
+
+SERVICES=(mysql rabbitmq redis zookeeper)
+declare -A URL_VARIABLE=(
+  [mysql]=TASKBELL_TEST_MYSQL_URL
+  [rabbitmq]=TASKBELL_TEST_BROKER_URL
+  [redis]=TASKBELL_TEST_REDIS_URL
+  [zookeeper]=TASKBELL_TEST_ZOOKEEPER_URL
+)
+
+# Debian leaves the servers off a plain user's PATH.
+PATH=$PATH:/usr/sbin
+
+for part in "$SCRIPTS"/lib/{process,ports,install}.sh "$SCRIPTS"/services/*.sh; do
+  # shellcheck source=/dev/null
+  source "$part"
+done
+
+stack_exists() { [[ -f $STACK/flavor && -d $STACK/ports ]]; }
+
+# The services that were ever brought up in this stack, running or not.
+members() {
+  local service
+  for service in "${SERVICES[@]}"; do
+    [[ ! -s $STACK/ports/$service ]] || echo "$service"
+  done
+}
+
+# create_stack SERVICE...
+create_stack() {
+  local service
+  if ! stack_exists; then
+    # `down` deletes what it takes for its own.
+    [[ -z $(ls -A "$STACK" 2>/dev/null) ]] ||
+      fail "$STACK holds other files; set TASKBELL_STACK_DIR to a new or empty folder"
+    mkdir -p "$STACK/ports"
+    echo "$FLAVOR" >"$STACK/flavor"
+  fi
+  for service; do
+    mkdir -p "$STACK/$service"
+    reserve_port "$service"
+    if [[ $service == rabbitmq ]]; then
+      reserve_port epmd
+      reserve_port erlang
+    fi
+  done
+}
+
+start_service() {
+  local dir=$STACK/$1
+  if ! running "$dir/pid"; then
+    require_free "$1"
+    # Services see their own folder as the working directory, and hold no other open.
+    cd "$dir" || exit
+    "$1_start" "$dir"
+  fi
+  await "$1" "$dir/pid" "$dir/log" "$1_answers"
+}
+
+# start_services SERVICE...: side by side; returns when all answer.
+start_services() {
+  local service starter starters=() status=0
+  for service; do
+    start_service "$service" &
+    starters+=($!)
+  done
+  for starter in "${starters[@]}"; do wait "$starter" || status=1; done
+  return "$status"
+}
+
+# stop_service SERVICE SIGNAL
+stop_service() {
+  local record
+  for record in "$STACK/$1/pid" "$STACK/$1"/*.pid; do halt "$record" "$2"; done
+}
+
+# The data goes too, so there is no reason to wait for clean shutdowns.
+destroy_stack() {
+  local service
+  for service in $(members); do
+    stop_service "$service" KILL
+    rm -rf "${STACK:?}/$service"
+  done
+  rm -rf "$STACK/ports" "$STACK/taskbell.toml" "$STACK/flavor"
+  rmdir --ignore-fail-on-non-empty "$STACK"
+}
+
+print_env() {
+  local service
+  for service in $(members); do
+    printf 'export %s=%q\n' "${URL_VARIABLE[$service]}" "$("${service}_url")"
+  done
+}

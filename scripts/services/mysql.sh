@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# MariaDB from the system, or MySQL 8.4 from conda-forge.
+
+mysql_missing_packages() {
+  { have mariadbd && have mariadb-install-db && have mariadb; } || echo mariadb-server
+}
+
+mysql_conda_install() { conda_install mysql-8.4 'mysql-server=8.4.*' 'mysql-client=8.4.*'; }
+
+mysql_start() {
+  local dir=$1 server=(mariadbd --no-defaults)
+  [[ $FLAVOR != conda ]] || server=("$CONDA_CACHE/mysql-8.4/bin/mysqld" --no-defaults --mysqlx=OFF)
+  # A starting server deletes the temporary tables it finds, even those of another server.
+  export TMPDIR=$dir/tmp
+  mkdir -p "$TMPDIR"
+
+  if [[ ! -d $dir/data ]]; then
+    rm -rf "$dir/new"
+    mysql_initialize "$dir/new" >>"$dir/log" 2>&1 ||
+      fail_with_log "mysql could not create its data folder" "$dir/log"
+    mv "$dir/new" "$dir/data"
+  fi
+  # The socket is relative to the data folder, because its path may have only 107 bytes.
+  spawn "$dir/pid" "$dir/log" "${server[@]}" --user="$(id -un)" --datadir="$dir/data" \
+    --bind-address=127.0.0.1 --port="$(port mysql)" --socket=mysql.sock \
+    --max-connections=1000 --secure-file-priv="$TMPDIR"
+}
+
+mysql_initialize() {
+  if [[ $FLAVOR == conda ]]; then
+    # Not the account that we probe with: its first login has to take the full password exchange.
+    cat >account.sql <<'SQL'
+CREATE USER taskbell@'%' IDENTIFIED BY 'taskbell';
+GRANT ALL ON *.* TO taskbell@'%' WITH GRANT OPTION;
+SQL
+    "$CONDA_CACHE/mysql-8.4/bin/mysqld" --no-defaults --user="$(id -un)" --initialize-insecure \
+      --datadir="$1" --init-file="$PWD/account.sql"
+  else
+    # No --user: it would chown the folder, and split its path at spaces.
+    mariadb-install-db --no-defaults --datadir="$1" --skip-test-db \
+      --auth-root-authentication-method=normal
+  fi
+}
+
+# mysql_sql [client arguments]
+mysql_sql() {
+  local client=mariadb
+  [[ $FLAVOR != conda ]] || client=$CONDA_CACHE/mysql-8.4/bin/mysql
+  MYSQL_PWD='' "$client" --no-defaults --protocol=tcp --host=127.0.0.1 --port="$(port mysql)" \
+    --user=root --connect-timeout=5 "$@"
+}
+
+mysql_answers() { mysql_sql -e 'SELECT 1'; }
+
+mysql_url() {
+  local account=root
+  [[ $FLAVOR != conda ]] || account=taskbell:taskbell
+  echo "mysql://$account@127.0.0.1:$(port mysql)"
+}

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# RabbitMQ from the system, or RabbitMQ 4 from conda-forge, with an Erlang port mapper of its own.
+
+# The rabbitmq-server on Debian's PATH is a wrapper that switches user and logs to system folders.
+SYSTEM_RABBITMQ=/usr/lib/rabbitmq/bin
+
+rabbitmq_missing_packages() { [[ -x $SYSTEM_RABBITMQ/rabbitmq-server ]] || echo rabbitmq-server; }
+
+rabbitmq_conda_install() { conda_install rabbitmq-4 'rabbitmq-server=4.*'; }
+
+rabbitmq_start() {
+  local dir=$1 bin=$SYSTEM_RABBITMQ
+  [[ $FLAVOR != conda ]] || bin=$CONDA_CACHE/rabbitmq-4/bin
+  PATH=$bin:$PATH
+
+  rabbitmq_configure "$dir"
+  # Left to itself, RabbitMQ starts a mapper that nobody stops, or joins somebody else's.
+  if ! running "$dir/epmd.pid"; then
+    require_free epmd
+    spawn "$dir/epmd.pid" "$dir/log" epmd -address 127.0.0.1 -port "$ERL_EPMD_PORT"
+    await epmd "$dir/epmd.pid" "$dir/log" listening "$ERL_EPMD_PORT"
+  fi
+  require_free erlang
+  spawn "$dir/pid" "$dir/log" "$bin/rabbitmq-server"
+}
+
+# Names every file that RabbitMQ would otherwise look for under /etc or /var.
+rabbitmq_configure() {
+  local dir=$1
+  echo "listeners.tcp.1 = 127.0.0.1:$(port rabbitmq)" >"$dir/rabbitmq.conf"
+  echo '[].' >"$dir/plugins"
+  : >"$dir/env.conf"
+
+  unset "${!RABBITMQ_@}"
+  ERL_EPMD_PORT=$(port epmd)
+  RABBITMQ_DIST_PORT=$(port erlang)
+  export ERL_EPMD_PORT RABBITMQ_DIST_PORT ERL_EPMD_ADDRESS=127.0.0.1 HOME=$dir \
+    RABBITMQ_NODENAME=taskbell@localhost RABBITMQ_CONF_ENV_FILE=$dir/env.conf \
+    RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf RABBITMQ_ADVANCED_CONFIG_FILE=$dir/advanced.config \
+    RABBITMQ_ENABLED_PLUGINS_FILE=$dir/plugins RABBITMQ_MNESIA_BASE=$dir/data \
+    RABBITMQ_LOG_BASE=$dir RABBITMQ_LOGS=-
+  # One scheduler that never spins leaves the cores to the code under test.
+  export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none \
+-kernel inet_dist_use_interface {127,0,0,1}"
+}
+
+# The protocol header is answered by a method frame, whose type is 1.
+rabbitmq_answers() { replies rabbitmq 'AMQP\x00\x00\x09\x01' $'\x01'; }
+
+rabbitmq_url() { echo "amqp://127.0.0.1:$(port rabbitmq)/%2f"; }
