@@ -5,27 +5,47 @@ CONDA_CACHE=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/taskbell
 
 have() { command -v "$1" >/dev/null; }
 
-# install_missing SERVICE...: also the C compiler, which the build needs.
-install_missing() {
-  local service packages=()
-  have cc || packages+=(gcc libc6-dev)
+from_conda() { [[ $FLAVOR == conda ]] && have "$1_conda_install"; }
+
+# Rust needs one to link, and to build SQLite.
+install_compiler() { have cc || apt_install gcc libc6-dev; }
+
+# missing_packages SERVICE...: those to take from apt, one to a line.
+missing_packages() {
+  local service
   for service; do
-    if [[ $FLAVOR == conda ]] && have "${service}_conda_install"; then
-      "${service}_conda_install"
-    else
-      mapfile -t -O "${#packages[@]}" packages < <("${service}_missing_packages")
-    fi
+    from_conda "$service" || "${service}_missing_packages"
   done
+}
+
+# prepare_install SERVICE...: has sudo ask for its password now, before other output can bury that.
+prepare_install() {
+  local packages
+  mapfile -t packages < <(missing_packages "$@")
+  ((${#packages[@]} == 0)) || require_apt "${packages[@]}"
+}
+
+# install_missing SERVICE...
+install_missing() {
+  local service packages
+  for service; do
+    ! from_conda "$service" || "${service}_conda_install"
+  done
+  mapfile -t packages < <(missing_packages "$@")
   ((${#packages[@]} == 0)) || apt_install "${packages[@]}"
+}
+
+# require_apt PACKAGE...
+require_apt() {
+  have apt-get || fail "without apt-get, install the equivalents of these yourself: $*"
+  ((EUID == 0)) || { have sudo && sudo -p "Password for %p, to install $*: " true; } ||
+    fail "cannot use sudo here; as root, run: apt-get install $*"
 }
 
 apt_install() {
   local as_root=()
-  have apt-get || fail "without apt-get, install the equivalents of these yourself: $*"
-  if ((EUID != 0)); then
-    have sudo || fail "there is no sudo here; as root, run: apt-get install $*"
-    as_root=(sudo)
-  fi
+  require_apt "$@"
+  ((EUID == 0)) || as_root=(sudo)
   say "Installing $*"
   "${as_root[@]}" bash "$SCRIPTS/lib/apt-install.sh" "$@" >&2 || fail "could not install $*"
 }
@@ -38,6 +58,7 @@ conda_install() {
   have micromamba || fail "--conda needs micromamba on the PATH: https://mamba.readthedocs.io"
   say "Installing $* from conda-forge into $prefix"
   rm -rf "$prefix"
-  micromamba create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels -c conda-forge "$@" >&2 ||
+    fail "could not install $*"
   touch "$prefix/.complete"
 }

@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # A database and a configuration for trying Taskbell by hand on a stack.
 
-has_member() { [[ -s $STACK/ports/$1 ]]; }
-
 sample_config() {
   ! has_member rabbitmq || echo "broker_url = \"$(rabbitmq_url)\""
   if has_member redis; then

@@ -16,18 +16,20 @@ declare -A URL_VARIABLE=(
 # Debian leaves the servers off a plain user's PATH.
 PATH=$PATH:/usr/sbin
 
-for part in "$SCRIPTS"/lib/{process,ports,install}.sh "$SCRIPTS"/services/*.sh; do
+for part in "$SCRIPTS"/lib/{process,steps,ports,install}.sh "$SCRIPTS"/services/*.sh; do
   # shellcheck source=/dev/null
   source "$part"
 done
 
 stack_exists() { [[ -f $STACK/flavor && -d $STACK/ports ]]; }
 
-# The services that were ever brought up in this stack, running or not.
+# has_member SERVICE: whether it was ever brought up in this stack, running now or not.
+has_member() { [[ -s $STACK/ports/$1 ]]; }
+
 members() {
   local service
   for service in "${SERVICES[@]}"; do
-    [[ ! -s $STACK/ports/$service ]] || echo "$service"
+    ! has_member "$service" || echo "$service"
   done
 }
 
