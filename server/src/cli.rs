@@ -1,6 +1,7 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
 mod check;
+mod cron;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -24,12 +25,15 @@ struct Cli {
 enum Command {
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
+    /// Try out a cron expression
+    Cron(cron::Args),
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Check(args) => check::run(args).await,
+            Self::Cron(args) => cron::run(args).await,
         }
     }
 }

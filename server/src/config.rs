@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
-use taskbell_core::duration;
 use taskbell_core::name::{Name, check_segment};
 use taskbell_core::secret::Secret;
+use taskbell_core::{duration, zone};
 
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
 use self::section::Section;
@@ -110,7 +110,7 @@ impl AppConfig {
     fn read(name: String, mut app: Section, fallback: Option<Duration>) -> Result<(String, Self)> {
         check_segment(&name).map_err(|cause| anyhow!("apps: the name {cause}"))?;
         let database_url = app.secret("database_url", values::database_url)?;
-        let column_time_zone = app.parse("column_time_zone", values::offset)?;
+        let column_time_zone = app.parse("column_time_zone", zone::parse_offset)?;
         let canary_fallback = app.parse("canary_fallback", duration::parse)?.or(fallback);
         app.finish()?;
         let database_url = database_url.ok_or_else(|| app.error("database_url is missing"))?;

@@ -98,6 +98,7 @@ fn other_ways_to_save_or_type_it_mean_the_same() {
         format!("lock_url = ''\nslots = ' '\nlisten = 'localhost:8420'\n{SAMPLE}"),
         SAMPLE.replace("\"Order.Expire\"", "order.expire"),
         SAMPLE.replace("lease = \"20s\"", "LEASE = ' 20 seconds '"),
+        SAMPLE.replace("+08:00", "GMT+8"),
         SAMPLE.replace("max_attempts = 2", "max_attempts = '2'"),
     ] {
         assert_eq!(folder.load(&text, &[]).unwrap(), clean, "{text}");

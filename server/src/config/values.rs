@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use jiff::tz::Offset;
 use taskbell_core::duration;
 use taskbell_core::secret::Secret;
 
@@ -30,14 +29,6 @@ pub fn count(most: u32) -> impl Fn(&str) -> Result<u32, String> {
         Ok(count) if (1..=most).contains(&count) => Ok(count),
         _ => Err(format!("{text:?} is not a whole number from 1 to {most}")),
     }
-}
-
-pub fn offset(text: &str) -> Result<Offset, String> {
-    if ["utc", "gmt", "z"].contains(&text.to_lowercase().as_str()) {
-        return Ok(Offset::UTC);
-    }
-    let offset = jiff::fmt::strtime::parse("%:z", text).ok().and_then(|time| time.offset());
-    offset.ok_or_else(|| format!("{text:?} is not \"UTC\" or a fixed offset such as \"+08:00\""))
 }
 
 fn with_scheme(text: &str, schemes: &[&str]) -> Result<Secret, String> {

@@ -1,0 +1,80 @@
+//! `taskbell cron next`: when an expression fires.
+
+use std::iter::successors;
+
+use anyhow::{Context, anyhow, bail};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use taskbell_core::cron::Cron;
+use taskbell_core::zone;
+
+use super::print;
+
+const MOST_TIMES: i64 = 100_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the next times at which an expression fires
+    Next(Next),
+}
+
+#[derive(clap::Args)]
+struct Next {
+    /// In quotes: 5 fields (Unix), 6 or 7 (Quartz), or a shorthand such as @daily
+    #[arg(value_name = "EXPR")]
+    expression: String,
+    /// What the shell made of an expression without quotes
+    #[arg(hide = true)]
+    unquoted: Vec<String>,
+    /// An IANA name such as Asia/Shanghai, or an offset such as GMT+8
+    #[arg(long, default_value = "GMT", allow_hyphen_values = true)]
+    zone: String,
+    /// Start after this time, not now. With no offset, it is a time in the zone
+    #[arg(long, value_name = "RFC3339")]
+    after: Option<String>,
+    /// How many times to show
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_TIMES))]
+    count: u32,
+    /// Print a JSON array of UTC instants
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<()> {
+    if !args.unquoted.is_empty() {
+        bail!("put the expression in quotes, as in: taskbell cron next '0 3 * * *'");
+    }
+    let zone = zone::parse(&args.zone).map_err(|cause| anyhow!("--zone: {cause}"))?;
+    let cron = Cron::parse(&args.expression, zone.clone())?;
+    let after = match &args.after {
+        Some(text) => instant(text.trim(), &zone)?,
+        None => Timestamp::now(),
+    };
+
+    let times = successors(cron.next_after(after), |time| cron.next_after(*time));
+    let times: Vec<_> = times.take(args.count as usize).collect();
+    if times.len() < args.count as usize {
+        eprintln!("note: it never fires after {:.0}", times.last().unwrap_or(&after));
+    }
+    if args.json {
+        return print(&serde_json::to_string(&times)?);
+    }
+    times.iter().try_for_each(|time| {
+        let local = time.to_zoned_datetime(zone.clone());
+        print(&format!("{}  {time}", local.strftime("%a %Y-%m-%d %H:%M:%S %:z")))
+    })
+}
+
+fn instant(text: &str, zone: &TimeZone) -> anyhow::Result<Timestamp> {
+    let in_zone = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    (text.parse().ok().or_else(in_zone))
+        .with_context(|| format!("--after: {text:?} is not a time such as 2030-01-31T09:00:00Z"))
+}
