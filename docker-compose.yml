@@ -1,0 +1,115 @@
+# Taskbell on one machine, for trying it out: the passwords are public. See docs/local-stack.md.
+#
+#   docker compose up --build
+#   LOCK_URL=zk://zookeeper:2181/taskbell docker compose --profile zookeeper up --build
+
+name: taskbell
+
+services:
+  mysql:
+    image: mysql:8.4
+    environment:
+      MYSQL_DATABASE: shop
+      MYSQL_USER: taskbell
+      MYSQL_PASSWORD: taskbell
+      MYSQL_RANDOM_ROOT_PASSWORD: "yes"
+    ports: ["127.0.0.1:${MYSQL_PORT:-3306}:3306"]
+    volumes: ["mysql:/var/lib/mysql"]
+    healthcheck:
+      # By TCP, because the temporary server that sets up a new volume answers on the socket.
+      test: [CMD, mysql, -h127.0.0.1, -utaskbell, -ptaskbell, shop, -e, SELECT 1]
+      interval: 5s
+      start_period: 3m
+
+  rabbitmq:
+    image: rabbitmq:4-management
+    # The data folder is named after the host.
+    hostname: rabbitmq
+    # As root, an early health check can create an Erlang cookie that the server cannot read.
+    user: rabbitmq
+    environment:
+      RABBITMQ_DEFAULT_USER: taskbell
+      RABBITMQ_DEFAULT_PASS: taskbell
+    ports:
+      - "127.0.0.1:${AMQP_PORT:-5672}:5672"
+      - "127.0.0.1:${RABBITMQ_UI_PORT:-15672}:15672"
+    volumes: ["rabbitmq:/var/lib/rabbitmq"]
+    healthcheck:
+      test: [CMD, rabbitmq-diagnostics, -q, check_port_listener, "5672"]
+      interval: 10s
+      start_period: 2m
+
+  redis:
+    image: redis:7
+    # Held locks must outlive a restart.
+    command: [redis-server, --appendonly, "yes", --appendfsync, always]
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      test: [CMD, redis-cli, -e, ping]
+      interval: 5s
+      start_period: 30s
+
+  zookeeper:
+    image: zookeeper:3.9
+    profiles: [zookeeper]
+    ports: ["127.0.0.1:${ZOOKEEPER_PORT:-2181}:2181"]
+    volumes: ["zookeeper:/data", "zookeeper-log:/datalog"]
+    healthcheck:
+      test: [CMD, zkServer.sh, status]
+      interval: 10s
+      start_period: 1m
+
+  migrate:
+    build: { context: ., target: taskbell }
+    command: [migrate, --config, /etc/taskbell/compose.toml]
+    # The folder, because a mount of one file misses the edits of an editor that replaces it.
+    volumes: &configuration ["./deploy:/etc/taskbell:ro"]
+    depends_on:
+      mysql: { condition: service_healthy }
+
+  server:
+    build: { context: ., target: taskbell }
+    command: [server, --config, /etc/taskbell/compose.toml]
+    environment:
+      TASKBELL_LOCK_URL: &lock "${LOCK_URL:-redis://redis:6379}"
+    volumes: *configuration
+    ports: ["127.0.0.1:${SERVER_PORT:-8420}:8420"]
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8420/healthz"]
+      interval: 5s
+      start_period: 30s
+    depends_on: &services
+      migrate: { condition: service_completed_successfully }
+      rabbitmq: { condition: service_healthy }
+      redis: { condition: service_healthy }
+      zookeeper: { condition: service_healthy, required: false }
+    init: true
+    restart: unless-stopped
+
+  worker: &worker
+    build: { context: ., target: example }
+    environment: &settings
+      TASKBELL_APP: shop
+      TASKBELL_DATABASE_URL: mysql://taskbell:taskbell@mysql:3306/shop
+      TASKBELL_BROKER_URL: amqp://taskbell:taskbell@rabbitmq:5672/%2f
+      TASKBELL_LOCK_URL: *lock
+      TASKBELL_NAMESPACE: compose-demo
+    depends_on: *services
+    init: true
+    restart: unless-stopped
+    # Longer than the 30 seconds that a stopping worker gives its handlers.
+    stop_grace_period: 40s
+
+  canary-worker:
+    <<: *worker
+    environment:
+      <<: *settings
+      TASKBELL_CANARY: v2
+
+volumes:
+  mysql:
+  rabbitmq:
+  redis:
+  zookeeper:
+  zookeeper-log:
