@@ -1,1 +1,22 @@
+//! Taskbell's tables: creating them, adopting a user's `Task`, and checking them at start-up.
 
+// With no engine there is no `Target`, and so nothing to migrate.
+#![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
+
+mod adoption;
+mod catalog;
+mod database;
+mod error;
+#[cfg(feature = "mysql")]
+mod mysql;
+mod plan;
+mod settings;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod target;
+
+pub use self::adoption::{Adoption, StatusCount};
+pub use self::error::Error;
+pub use self::plan::{Plan, apply, migrate, plan};
+pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table, zone_name};
+pub use self::target::Target;

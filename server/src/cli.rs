@@ -2,6 +2,7 @@
 
 mod check;
 mod cron;
+mod migrate;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
+    /// Create Taskbell's tables in each app's database, or bring them up to date
+    Migrate(migrate::Args),
     /// Try out a cron expression
     Cron(cron::Args),
 }
@@ -33,6 +36,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Check(args) => check::run(args).await,
+            Self::Migrate(args) => migrate::run(args).await,
             Self::Cron(args) => cron::run(args).await,
         }
     }

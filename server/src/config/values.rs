@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use taskbell_core::duration;
 use taskbell_core::secret::Secret;
+use taskbell_migrations::{Error, Target};
 
 /// Host names are not looked up, because loading must not wait on the network.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
@@ -39,7 +40,11 @@ fn with_scheme(text: &str, schemes: &[&str]) -> Result<Secret, String> {
 }
 
 pub fn database_url(text: &str) -> Result<Secret, String> {
-    with_scheme(text, &["mysql", "mariadb", "sqlite"])
+    match Target::parse(text) {
+        Ok(_) => Ok(text.into()),
+        Err(Error::Url(cause)) => Err(cause),
+        Err(other) => Err(other.to_string()),
+    }
 }
 
 pub fn broker_url(text: &str) -> Result<Secret, String> {

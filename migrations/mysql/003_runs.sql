@@ -1,0 +1,27 @@
+CREATE TABLE TaskRun (
+  taskId varchar(256) COLLATE utf8mb4_general_ci NOT NULL,
+  shard int NOT NULL,
+  shards int NOT NULL,
+  roundId char(36) NOT NULL,
+  round int NOT NULL,
+  scheduledAt datetime(3) NOT NULL,
+  type varchar(256) NOT NULL,
+  canaryVersion varchar(20) NULL,
+  fellBack tinyint NOT NULL DEFAULT 0,
+  mutexId varchar(128) NULL,
+  priority tinyint NOT NULL,
+  state varchar(16) NOT NULL,
+  line varchar(280) NOT NULL,
+  place tinyint NOT NULL,
+  wakeAt datetime(3) NOT NULL,
+  attempt int NOT NULL DEFAULT 0,
+  failures int NOT NULL DEFAULT 0,
+  lostLeases int NOT NULL DEFAULT 0,
+  token bigint NULL,
+  worker varchar(280) NULL,
+  via varchar(16) NULL,
+  startedAt datetime(3) NULL,
+  PRIMARY KEY (taskId, shard),
+  KEY IX_TaskRun_line (state, line, place, wakeAt)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin
+  COMMENT='Taskbell: the runs of open rounds';

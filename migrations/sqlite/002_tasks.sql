@@ -1,0 +1,70 @@
+CREATE TABLE Task (
+  -- Taskbell: a row for each task. The checks refuse what MySQL's column types would.
+  id TEXT COLLATE NOCASE NOT NULL PRIMARY KEY CHECK (length(id) <= 256),
+  type TEXT COLLATE NOCASE NOT NULL CHECK (length(type) <= 256),
+  firstTriggerTime TEXT,
+  cronString TEXT CHECK (length(cronString) <= 1000),
+  dataMap TEXT,
+  nextTriggerTime TEXT,
+  round INTEGER NOT NULL DEFAULT 0 CONSTRAINT "round must be a 32-bit integer"
+    CHECK (round = CAST(round AS INTEGER) AND round BETWEEN -2147483648 AND 2147483647),
+  createTime TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%fZ', 'now')),
+  timeZoneId TEXT DEFAULT 'GMT' CHECK (length(timeZoneId) <= 64),
+  mutexId TEXT COLLATE NOCASE CHECK (length(mutexId) <= 128),
+  canaryVersion TEXT COLLATE NOCASE CHECK (length(canaryVersion) <= 20),
+  contextMap TEXT,
+  status INTEGER DEFAULT 0 CONSTRAINT "status must be a 32-bit integer"
+    CHECK (status = CAST(status AS INTEGER) AND status BETWEEN -2147483648 AND 2147483647),
+  priority INTEGER NOT NULL DEFAULT 2 CONSTRAINT "priority must be a 32-bit integer"
+    CHECK (priority = CAST(priority AS INTEGER) AND priority BETWEEN -2147483648 AND 2147483647),
+  options TEXT,
+  openRound TEXT,
+  openRuns INTEGER NOT NULL DEFAULT 0,
+  failedRuns INTEGER NOT NULL DEFAULT 0,
+  declaration TEXT,
+  lane INTEGER AS (CASE
+    WHEN openRound IS NOT NULL THEN 20
+    WHEN status BETWEEN 2 AND 5 THEN NULL
+    WHEN status NOT BETWEEN 0 AND 1 THEN 30
+    ELSE min(max(priority, 0), 4) + 10 * (nextTriggerTime IS NULL)
+  END) STORED
+);
+CREATE INDEX IX_Task_nextTriggerTime ON Task (nextTriggerTime, id);
+CREATE INDEX IX_Task_lane ON Task (lane, type, canaryVersion, nextTriggerTime);
+
+-- Times are compared as text, so each must have one spelling. A modifier makes SQLite work the
+-- date out, where it would otherwise repeat 30 February. A time that names its zone is moved to
+-- the columns' zone.
+CREATE TRIGGER Task_times_updated
+AFTER UPDATE OF firstTriggerTime, nextTriggerTime, createTime ON Task
+WHEN NEW.firstTriggerTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.firstTriggerTime, '+0 days')
+  OR NEW.nextTriggerTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.nextTriggerTime, '+0 days')
+  OR NEW.createTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.createTime, '+0 days')
+BEGIN
+  SELECT RAISE(ABORT, 'Task.firstTriggerTime must be a time such as 2030-01-31 08:00:00')
+  WHERE substr(NEW.firstTriggerTime, 1, 10) IS NOT date(substr(NEW.firstTriggerTime, 1, 10), '+0 days')
+    OR (NEW.firstTriggerTime IS NOT NULL AND julianday(NEW.firstTriggerTime) IS NULL);
+  SELECT RAISE(ABORT, 'Task.nextTriggerTime must be a time such as 2030-01-31 08:00:00')
+  WHERE substr(NEW.nextTriggerTime, 1, 10) IS NOT date(substr(NEW.nextTriggerTime, 1, 10), '+0 days')
+    OR (NEW.nextTriggerTime IS NOT NULL AND julianday(NEW.nextTriggerTime) IS NULL);
+  SELECT RAISE(ABORT, 'Task.createTime must be a time such as 2030-01-31 08:00:00')
+  WHERE substr(NEW.createTime, 1, 10) IS NOT date(substr(NEW.createTime, 1, 10), '+0 days')
+    OR (NEW.createTime IS NOT NULL AND julianday(NEW.createTime) IS NULL);
+  UPDATE Task SET
+    firstTriggerTime = strftime('%Y-%m-%d %H:%M:%f', firstTriggerTime, CASE
+      WHEN substr(firstTriggerTime, 11) GLOB '*[Zz+-]*'
+      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END),
+    nextTriggerTime = strftime('%Y-%m-%d %H:%M:%f', nextTriggerTime, CASE
+      WHEN substr(nextTriggerTime, 11) GLOB '*[Zz+-]*'
+      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END),
+    createTime = strftime('%Y-%m-%d %H:%M:%f', createTime, CASE
+      WHEN substr(createTime, 11) GLOB '*[Zz+-]*'
+      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END)
+  WHERE id = NEW.id;
+END;
+
+-- Hands a new row to the trigger above.
+CREATE TRIGGER Task_times_inserted AFTER INSERT ON Task
+BEGIN
+  UPDATE Task SET createTime = createTime WHERE id = NEW.id;
+END;

@@ -1,0 +1,112 @@
+//! A migrator's own connection, and what it needs to know of each engine.
+
+use std::pin::Pin;
+use std::time::{Duration, Instant};
+
+use jiff::tz::Offset;
+use sqlx::{ColumnIndex, Decode, Row};
+
+use crate::catalog::Migration;
+use crate::{Adoption, Error, Target};
+
+/// How long a statement is tried again while others hold its locks.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+/// Lets through the app's statements that queued behind ours.
+const LOCK_PAUSE: Duration = Duration::from_secs(1);
+
+pub type Answer<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// A row, with every value as text and NULL as the empty string.
+pub type Cells = Vec<String>;
+
+pub struct Dialect {
+    /// Prepares a session for migrating.
+    pub setup: &'static str,
+    /// Around the migrations, where they can be one transaction.
+    pub transaction: Option<(&'static str, &'static str)>,
+    pub now: &'static str,
+    pub sql: fn(&Migration) -> &'static str,
+    pub is_busy: fn(&sqlx::Error) -> bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Nobody,
+    Taskbell,
+    User,
+}
+
+pub trait Database: Send {
+    fn dialect(&self) -> &'static Dialect;
+
+    fn fetch(&mut self, sql: String) -> Answer<'_, sqlx::Result<Vec<Cells>>>;
+
+    /// Keeps other migrators out until the connection closes, if the transaction does not.
+    fn lock(&mut self) -> Answer<'_, Result<(), Error>>;
+
+    fn owner(&mut self, table: &'static str) -> Answer<'_, Result<Owner, Error>>;
+
+    /// How far the database's `NOW()` strays from UTC.
+    fn clock(&mut self) -> Answer<'_, Result<Offset, Error>>;
+
+    /// The statement that adopts the user's `Task`, and the rows that it holds.
+    fn adopt(&mut self, zone: Offset) -> Answer<'_, Result<(String, Adoption), Error>>;
+
+    fn close(self: Box<Self>) -> Answer<'static, sqlx::Result<()>>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Look,
+    Change,
+}
+
+pub async fn connect(url: &str, purpose: Purpose) -> Result<Box<dyn Database>, Error> {
+    let _ = purpose;
+    match Target::parse(url)? {
+        #[cfg(feature = "mysql")]
+        Target::MySql(options) => {
+            // The driver would set UTC, and hide the zone that the app's own sessions get.
+            crate::mysql::connect(options.timezone(crate::target::session_zone(url))).await
+        }
+        #[cfg(feature = "sqlite")]
+        Target::Sqlite(options) => crate::sqlite::connect(options, purpose).await,
+    }
+}
+
+impl dyn Database + '_ {
+    /// Runs SQL, and again for a while if it timed out on a lock.
+    pub async fn run(&mut self, sql: &str) -> Result<Vec<Cells>, Error> {
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            let cause = match self.fetch(sql.to_owned()).await {
+                Ok(rows) => return Ok(rows),
+                Err(cause) => cause,
+            };
+            let statement =
+                sql.lines().next().unwrap_or_default().trim_end_matches([' ', '(', ';']);
+            if !(self.dialect().is_busy)(&cause) {
+                return Err(Error::Statement { statement: statement.into(), cause });
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Busy(statement.into()));
+            }
+            tracing::warn!(statement, "another transaction holds a lock; trying again");
+            tokio::time::sleep(LOCK_PAUSE).await;
+        }
+    }
+
+    /// The first value of the first row, if there is a row.
+    pub async fn value(&mut self, sql: &str) -> Result<Option<String>, Error> {
+        Ok(self.run(sql).await?.into_iter().flatten().next())
+    }
+}
+
+pub fn cells<R: Row>(row: &R) -> sqlx::Result<Cells>
+where
+    usize: ColumnIndex<R>,
+    for<'r> Option<String>: Decode<'r, R::Database>,
+{
+    let cell = |index| Ok(row.try_get_unchecked::<Option<String>, _>(index)?.unwrap_or_default());
+    (0..row.len()).map(cell).collect()
+}

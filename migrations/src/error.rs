@@ -1,0 +1,51 @@
+use jiff::tz::Offset;
+
+use crate::settings::{zone_name, zone_value};
+
+/// Why a database cannot be used or migrated. It never holds a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("database_url: {0}")]
+    Url(String),
+    #[error("database_url: cannot connect: {0}")]
+    Connect(sqlx::Error),
+    #[error("the database does not have Taskbell's tables; run `taskbell migrate`")]
+    Missing,
+    #[error(
+        "the schema is version {found} and this release needs {needed}; run `taskbell migrate`"
+    )]
+    Behind { found: u32, needed: u32 },
+    #[error("the schema needs Taskbell {release} or later; this is {}", env!("CARGO_PKG_VERSION"))]
+    TooNew { release: String },
+    #[error("TaskSetting holds {value:?} for {name}, which must be like {example:?}")]
+    Setting { name: &'static str, value: String, example: &'static str },
+    #[error("the server is version {0}; Taskbell needs MySQL 8.0.23, MariaDB 10.6 or later")]
+    OldServer(String),
+    #[error("the table {0} is not Taskbell's, and Taskbell needs that name; rename it")]
+    NameTaken(&'static str),
+    #[error("the table Task cannot be adopted: {0}")]
+    Shape(String),
+    #[error(
+        "the database's NOW() is not always UTC (it can be {zone}), so set column_time_zone \
+         (--column-time-zone): \"{zone}\" if times in Task are written that way, or else \"UTC\"",
+        zone = zone_name(*.clock)
+    )]
+    ZoneNeeded { clock: Offset },
+    #[error("column_time_zone must be whole minutes, such as \"+05:45\"")]
+    ZoneWithSeconds,
+    #[error(
+        "column_time_zone is {}, but the database records {}; correct the setting, or stop \
+         Taskbell, convert the times in Task, and run: \
+         UPDATE TaskSetting SET value = '{}' WHERE name = 'column_time_zone'",
+        zone_name(*.configured), zone_name(*.recorded), zone_value(*.configured)
+    )]
+    ZoneDiffers { recorded: Offset, configured: Offset },
+    #[error(
+        "gave up waiting for a lock to run `{0}`; end the transaction that holds it, and run \
+         `taskbell migrate` again"
+    )]
+    Busy(String),
+    #[error("`{statement}` failed: {cause}")]
+    Statement { statement: String, cause: sqlx::Error },
+}

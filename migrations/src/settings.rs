@@ -1,0 +1,138 @@
+//! `TaskSetting`: what `migrate` records, and every process checks when it starts.
+
+use jiff::tz::Offset;
+
+use crate::Error;
+use crate::catalog::{OLDEST_RELEASE, VERSION};
+
+/// Gives the rows for [`check`], on either engine.
+pub const SCHEMA_QUERY: &str = "SELECT name, value FROM TaskSetting";
+
+const SCHEMA_VERSION: &str = "schema_version";
+const RELEASE: &str = "oldest_release";
+const ZONE: &str = "column_time_zone";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Settings {
+    pub version: Option<u32>,
+    pub zone: Option<Offset>,
+}
+
+impl Settings {
+    /// Refuses a schema that has left this release behind.
+    pub fn read(rows: &[(String, String)]) -> Result<Self, Error> {
+        let needed = setting(rows, RELEASE, "0.1.0", |it| Some((release(it)?, it.to_owned())))?;
+        if let Some((number, name)) = needed
+            && Some(number) > release(env!("CARGO_PKG_VERSION"))
+        {
+            return Err(Error::TooNew { release: name });
+        }
+        Ok(Self {
+            version: setting(rows, SCHEMA_VERSION, "7", |text| text.parse().ok())?,
+            zone: setting(rows, ZONE, "+08:00", |text| {
+                jiff::fmt::strtime::parse("%:z", text).ok()?.offset()
+            })?,
+        })
+    }
+
+    /// The statement that records this release's schema and `zone`, unless they are recorded.
+    pub fn update(&self, zone: Offset) -> Option<String> {
+        let mut rows = Vec::new();
+        if self.zone != Some(zone) {
+            rows.push(format!("('{ZONE}', '{}')", zone_value(zone)));
+        }
+        if self.version < Some(VERSION) {
+            rows.push(format!("('{RELEASE}', '{OLDEST_RELEASE}')"));
+            rows.push(format!("('{SCHEMA_VERSION}', '{VERSION}')"));
+        }
+        (!rows.is_empty()).then(|| {
+            format!("REPLACE INTO TaskSetting (name, value) VALUES\n  {};", rows.join(",\n  "))
+        })
+    }
+}
+
+fn setting<T>(
+    rows: &[(String, String)],
+    name: &'static str,
+    example: &'static str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, Error> {
+    let Some((_, value)) = rows.iter().find(|row| row.0 == name) else { return Ok(None) };
+    read(value).map(Some).ok_or_else(|| Error::Setting { name, value: value.clone(), example })
+}
+
+/// The numbers that a version such as `10.11.2-MariaDB` starts with.
+pub(crate) fn release(text: &str) -> Option<[u32; 3]> {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
+/// Whether this release can use the schema, from the rows of [`SCHEMA_QUERY`]. It gives the
+/// offset that the `Task` columns are kept in.
+pub fn check(rows: &[(String, String)]) -> Result<Offset, Error> {
+    match Settings::read(rows)? {
+        Settings { version: Some(found), .. } if found < VERSION => {
+            Err(Error::Behind { found, needed: VERSION })
+        }
+        Settings { version: Some(_), zone: Some(zone) } => Ok(zone),
+        _ => Err(Error::Missing),
+    }
+}
+
+/// A process need not be told the zone, but must not be told another.
+pub fn check_zone(recorded: Offset, configured: Option<Offset>) -> Result<(), Error> {
+    match configured {
+        Some(configured) if configured != recorded => {
+            Err(Error::ZoneDiffers { recorded, configured })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether [`SCHEMA_QUERY`] failed for a reason that means [`Error::Missing`].
+pub fn is_missing_table(error: &sqlx::Error) -> bool {
+    // SQLite has no code for it.
+    error.as_database_error().is_some_and(|error| {
+        error.code().as_deref() == Some("42S02") || error.message().starts_with("no such table")
+    })
+}
+
+/// An offset as `column_time_zone` is written: `UTC` or `+08:00`.
+pub fn zone_name(zone: Offset) -> String {
+    if zone == Offset::UTC { "UTC".into() } else { zone_value(zone) }
+}
+
+/// Always with digits, because SQLite's triggers add it to times.
+pub(crate) fn zone_value(zone: Offset) -> String {
+    let (sign, minutes) = (if zone.is_negative() { '-' } else { '+' }, zone.seconds().abs() / 60);
+    format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checked(version: u32, release: &str, zone: &str) -> Result<Offset, String> {
+        let rows = [(SCHEMA_VERSION, &*version.to_string()), (RELEASE, release), (ZONE, zone)]
+            .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        check(&rows).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_schema_is_usable_from_this_version_until_it_needs_a_later_release() {
+        assert_eq!(checked(VERSION, OLDEST_RELEASE, "+08:00"), Ok(Offset::constant(8)));
+        assert_eq!(checked(VERSION + 3, OLDEST_RELEASE, "+00:00"), Ok(Offset::UTC));
+        assert!(checked(VERSION + 3, "99.10.0", "?").unwrap_err().contains("Taskbell 99.10.0"));
+        assert!(checked(VERSION - 1, "0.0.1", "+00:00").unwrap_err().contains("taskbell migrate"));
+        assert!(matches!(check(&[]), Err(Error::Missing)));
+    }
+
+    #[test]
+    fn a_zone_reads_back_as_it_was_recorded() {
+        for minutes in [0, 345, -30, -210, 840] {
+            let zone = Offset::from_seconds(minutes * 60).unwrap();
+            assert_eq!(checked(VERSION, OLDEST_RELEASE, &zone_value(zone)), Ok(zone));
+        }
+        assert!(checked(VERSION, OLDEST_RELEASE, "Paris").unwrap_err().contains(ZONE));
+    }
+}

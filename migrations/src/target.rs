@@ -1,0 +1,135 @@
+//! Reading a `database_url`. No message quotes any of it, since a mistyped URL may have its
+//! password anywhere.
+
+use crate::Error;
+
+/// The database that a URL names. It has no `Debug`, which would show the password.
+#[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "there is one for each app")]
+pub enum Target {
+    #[cfg(feature = "mysql")]
+    MySql(sqlx::mysql::MySqlConnectOptions),
+    #[cfg(feature = "sqlite")]
+    Sqlite(sqlx::sqlite::SqliteConnectOptions),
+}
+
+impl Target {
+    pub fn parse(url: &str) -> Result<Self, Error> {
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let target = match scheme.to_lowercase().as_str() {
+            #[cfg(feature = "mysql")]
+            "mysql" | "mariadb" => mysql(rest).map(Self::MySql),
+            #[cfg(feature = "sqlite")]
+            "sqlite" => sqlite(rest).map(Self::Sqlite),
+            #[cfg(not(feature = "mysql"))]
+            "mysql" | "mariadb" => Err("this program was built without the feature `mysql`".into()),
+            #[cfg(not(feature = "sqlite"))]
+            "sqlite" => Err("this program was built without the feature `sqlite`".into()),
+            _ => Err("must start with mysql:// or mariadb:// or sqlite://".into()),
+        };
+        target.map_err(Error::Url)
+    }
+}
+
+#[cfg(feature = "mysql")]
+fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
+    const FORM: &str = "expected mysql://user:password@host:3306/database, with any / ? # or @ \
+                        in the password written as %2F %3F %23 or %40";
+    // The driver ignores any other, so that `useSSL=true` would quietly not require TLS.
+    const PARAMETERS: &str = "ssl-mode, ssl-ca, ssl-cert, ssl-key, tls-sni-servername, socket, \
+                              charset, collation, timezone, statement-cache-capacity";
+
+    let url = url::Url::parse(&format!("mysql:{rest}")).map_err(|it| format!("{it}; {FORM}"))?;
+    if !url.has_host() || url.fragment().is_some() || url.path().contains('@') {
+        return Err(FORM.into());
+    }
+    if url.path().trim_matches('/').is_empty() {
+        return Err(format!("names no database; {FORM}"));
+    }
+    let is_known = |key: &str| {
+        key == "time-zone"
+            || PARAMETERS.split(", ").any(|it| it == key || it.replace("ssl-", "ssl") == key)
+    };
+    if !url.query_pairs().all(|(key, _)| is_known(&key)) {
+        return Err(format!("has an unknown parameter after the ?; expected one of {PARAMETERS}"));
+    }
+    let options: sqlx::mysql::MySqlConnectOptions = url.as_str().parse().map_err(|_| {
+        "has a value that cannot be read: text must be UTF-8, statement-cache-capacity a number, \
+         and ssl-mode one of disabled, preferred, required, verify_ca, verify_identity"
+    })?;
+    Ok(match session_zone(url.as_str()) {
+        Some(zone) => options.timezone(zone),
+        None => options,
+    })
+}
+
+/// The `timezone` that a MySQL URL sets for its sessions.
+#[cfg(feature = "mysql")]
+pub(crate) fn session_zone(url: &str) -> Option<String> {
+    let url = url::Url::parse(url).ok()?;
+    let (_, zone) = url.query_pairs().find(|(key, _)| key == "timezone" || key == "time-zone")?;
+    // In a query, the + of `+08:00` reads as a space.
+    Some(zone.replace(' ', "+"))
+}
+
+#[cfg(feature = "sqlite")]
+fn sqlite(rest: &str) -> Result<sqlx::sqlite::SqliteConnectOptions, String> {
+    let options: sqlx::sqlite::SqliteConnectOptions = format!("sqlite:{rest}")
+        .parse()
+        .map_err(|_| "expected sqlite://FILE, with no parameter but mode, cache, immutable, vfs")?;
+    if options.get_filename().as_os_str().is_empty()
+        || rest.contains(":memory:")
+        || rest.contains("mode=memory")
+    {
+        return Err("must name a file, such as sqlite://tasks.db, for connections to share".into());
+    }
+    Ok(options)
+}
+
+#[cfg(all(test, feature = "mysql", feature = "sqlite"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_people_write_them() {
+        for url in [
+            "mysql://u:p%2Fw@db:3307/shop",
+            " MariaDB://u:p@ss@db:3307/shop?sslmode=required&timezone=+08:00\n",
+        ] {
+            let Ok(Target::MySql(it)) = Target::parse(url) else { panic!("{url}") };
+            assert_eq!(
+                (it.get_host(), it.get_port(), it.get_database()),
+                ("db", 3307, Some("shop"))
+            );
+        }
+        for (url, file) in
+            [("sqlite://a.db", "a.db"), ("sqlite:///My Data/a?mode=rwc", "/My Data/a")]
+        {
+            let Ok(Target::Sqlite(it)) = Target::parse(url) else { panic!("{url}") };
+            assert_eq!(it.get_filename().to_str(), Some(file));
+        }
+    }
+
+    #[test]
+    fn a_wrong_url_is_explained_without_its_password() {
+        for (url, cause) in [
+            ("jdbc:mysql://u:hunter2@db/shop", "must start with"),
+            ("u:hunter2@tcp(db)/shop", "must start with"),
+            ("mysql:u:hunter2@db/shop", "expected mysql://"),
+            ("mysql://u:hunter2@db", "names no database"),
+            ("mysql://u:hunter2#1@db/shop", "%23"),
+            ("mysql://u:12/hunter2@db/shop", "%2F"),
+            ("mysql://u:12?hunter2@db/shop", "%3F"),
+            ("mysql://db/shop?password=hunter2", "unknown parameter"),
+            ("mysql://db/shop?ssl-mode=hunter2", "verify_ca"),
+            ("sqlite://a.db?key=hunter2", "no parameter but"),
+            ("sqlite::memory:", "must name a file"),
+            ("sqlite://", "must name a file"),
+        ] {
+            let error = Target::parse(url).err().expect(url);
+            let text = error.to_string();
+            assert!(text.starts_with("database_url: ") && text.contains(cause), "{url}: {text}");
+            assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `taskbell migrate`: creates Taskbell's tables, or adopts a `Task` table that is there.
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::tz::Offset;
+use taskbell_core::secret::Secret;
+use taskbell_core::zone::parse_offset;
+use taskbell_migrations::{apply, plan, zone_name};
+
+use super::{ConfigFile, print};
+use crate::config::AppConfig;
+use crate::logging;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Only this app of the configuration
+    #[arg(long, value_name = "NAME")]
+    app: Option<String>,
+    /// This database, in place of a configuration
+    #[arg(long, env = "TASKBELL_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    database_url: Option<Secret>,
+    /// The zone of the times in Task: UTC, or an offset such as +08:00
+    #[arg(long, value_name = "OFFSET", allow_hyphen_values = true, value_parser = parse_offset)]
+    column_time_zone: Option<Offset>,
+    /// Adopt a Task table that has rows
+    #[arg(long, short)]
+    yes: bool,
+    /// Change nothing, and print the statements for a DBA to apply
+    #[arg(long)]
+    print_sql: bool,
+}
+
+struct Database {
+    title: String,
+    url: Secret,
+    zone: Option<Offset>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let databases = args.databases()?;
+    if let [database] = &databases[..] {
+        let done = match args.print_sql {
+            true => database.print_sql().await,
+            false => database.migrate(args.yes).await,
+        };
+        return done.context(database.title.clone());
+    }
+    if args.print_sql {
+        bail!("--print-sql prints the statements for one database; choose it with --app");
+    }
+    // One app's trouble does not hold the others back.
+    let mut failed = Vec::new();
+    for database in &databases {
+        if let Err(error) = database.migrate(args.yes).await {
+            eprintln!("error: {}: {}", database.title, logging::one_line(&error));
+            failed.push(database.title.as_str());
+        }
+    }
+    if failed.is_empty() { Ok(()) } else { Err(anyhow!("not migrated: {}", failed.join(", "))) }
+}
+
+impl Args {
+    fn databases(&self) -> Result<Vec<Database>> {
+        if let Some(url) = self.database_url.clone().filter(|url| !url.expose().is_empty()) {
+            if self.config.path().is_some() || self.app.is_some() {
+                bail!(
+                    "--database-url (TASKBELL_DATABASE_URL) takes the place of --config \
+                     (TASKBELL_CONFIG) and --app; give one or the other"
+                );
+            }
+            return Ok(vec![Database {
+                title: "database".into(),
+                url,
+                zone: self.column_time_zone,
+            }]);
+        }
+        let config = self.config.load()?;
+        match &self.app {
+            Some(name) => Ok(vec![self.database_of(config.app(name)?)?]),
+            None if config.apps.is_empty() => {
+                bail!(
+                    "no database to migrate: pass --database-url, or --config a file with [apps.NAME]"
+                )
+            }
+            None => config.apps.iter().map(|(name, app)| self.database_of((name, app))).collect(),
+        }
+    }
+
+    fn database_of(&self, (name, app): (&str, &AppConfig)) -> Result<Database> {
+        if app.column_time_zone.zip(self.column_time_zone).is_some_and(|(file, flag)| file != flag)
+        {
+            bail!("--column-time-zone differs from apps.{name}.column_time_zone");
+        }
+        Ok(Database {
+            title: format!("app {name}"),
+            url: app.database_url.clone(),
+            zone: app.column_time_zone.or(self.column_time_zone),
+        })
+    }
+}
+
+impl Database {
+    async fn migrate(&self, confirmed: bool) -> Result<()> {
+        let Self { title, url, zone } = self;
+        if let Some(adoption) = plan(url.expose(), *zone).await?.adoption {
+            print(&format!("{title}: there is a Task table to adopt\n{adoption}"))?;
+            if !confirmed {
+                bail!("nothing was changed; pass --yes to adopt Task, or --print-sql to see how");
+            }
+        }
+        let done = apply(url.expose(), *zone).await?;
+        let outcome = if done.is_empty() { "already up to date" } else { "migrated" };
+        print(&format!("{title}: {outcome}; times in Task are {}", zone_name(done.zone)))
+    }
+
+    async fn print_sql(&self) -> Result<()> {
+        let plan = plan(self.url.expose(), self.zone).await?;
+        if plan.is_empty() {
+            return print(&format!("-- {}: already up to date", self.title));
+        }
+        for line in plan.adoption.iter().map(ToString::to_string).collect::<String>().lines() {
+            print(&format!("-- {line}"))?;
+        }
+        print(&plan.script())
+    }
+}
