@@ -57,10 +57,25 @@ fn from_file(path: &Path) -> Result<Table> {
 
 /// The parser quotes the line at fault behind a `|`, and that line may hold a password.
 fn without_quotation(message: &str) -> String {
-    let is_quoted = |line: &str| {
+    let is_quoted = |line: &&str| {
         line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
     };
-    message.lines().filter(|line| !is_quoted(line)).collect::<Vec<_>>().join(": ")
+    let (quoted, said): (Vec<_>, Vec<_>) = message.lines().partition(is_quoted);
+    match quoted.concat().chars().find_map(look_alike) {
+        Some(kind) => format!("{}; the line holds {kind}, so type it again", said.join(": ")),
+        None => said.join(": "),
+    }
+}
+
+/// What a web page or a CJK keyboard puts in place of TOML's punctuation, and the eye misses.
+fn look_alike(typed: char) -> Option<&'static str> {
+    match typed {
+        '‘' | '’' | '“' | '”' => Some("a curly quote"),
+        '！'..='～' => Some("a full-width character"),
+        '\u{200B}' | '\u{FEFF}' => Some("an invisible character"),
+        _ if typed.is_whitespace() && !typed.is_ascii() => Some("a no-break or wide space"),
+        _ => None,
+    }
 }
 
 fn fold_keys(table: Table, path: &str) -> Result<Table> {
