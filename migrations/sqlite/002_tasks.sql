@@ -41,25 +41,31 @@ WHEN NEW.firstTriggerTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.firstTriggerT
   OR NEW.nextTriggerTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.nextTriggerTime, '+0 days')
   OR NEW.createTime IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.createTime, '+0 days')
 BEGIN
-  SELECT RAISE(ABORT, 'Task.firstTriggerTime must be a time such as 2030-01-31 08:00:00')
-  WHERE substr(NEW.firstTriggerTime, 1, 10) IS NOT date(substr(NEW.firstTriggerTime, 1, 10), '+0 days')
-    OR (NEW.firstTriggerTime IS NOT NULL AND julianday(NEW.firstTriggerTime) IS NULL);
-  SELECT RAISE(ABORT, 'Task.nextTriggerTime must be a time such as 2030-01-31 08:00:00')
-  WHERE substr(NEW.nextTriggerTime, 1, 10) IS NOT date(substr(NEW.nextTriggerTime, 1, 10), '+0 days')
-    OR (NEW.nextTriggerTime IS NOT NULL AND julianday(NEW.nextTriggerTime) IS NULL);
-  SELECT RAISE(ABORT, 'Task.createTime must be a time such as 2030-01-31 08:00:00')
-  WHERE substr(NEW.createTime, 1, 10) IS NOT date(substr(NEW.createTime, 1, 10), '+0 days')
-    OR (NEW.createTime IS NOT NULL AND julianday(NEW.createTime) IS NULL);
   UPDATE Task SET
-    firstTriggerTime = strftime('%Y-%m-%d %H:%M:%f', firstTriggerTime, CASE
-      WHEN substr(firstTriggerTime, 11) GLOB '*[Zz+-]*'
-      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END),
-    nextTriggerTime = strftime('%Y-%m-%d %H:%M:%f', nextTriggerTime, CASE
-      WHEN substr(nextTriggerTime, 11) GLOB '*[Zz+-]*'
-      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END),
-    createTime = strftime('%Y-%m-%d %H:%M:%f', createTime, CASE
-      WHEN substr(createTime, 11) GLOB '*[Zz+-]*'
-      THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone') ELSE '+0 days' END)
+    firstTriggerTime = CASE WHEN firstTriggerTime IS NOT NULL THEN coalesce(
+      strftime('%Y-%m-%d %H:%M:%f', firstTriggerTime, CASE
+        WHEN substr(firstTriggerTime, 1, 10) IS NOT date(substr(firstTriggerTime, 1, 10), '+0 days')
+          THEN NULL
+        WHEN substr(firstTriggerTime, 11) GLOB '*[Zz+-]*'
+          THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone')
+        ELSE '+0 days' END),
+      RAISE(ABORT, 'Task.firstTriggerTime must be a time such as 2030-01-31 08:00:00')) END,
+    nextTriggerTime = CASE WHEN nextTriggerTime IS NOT NULL THEN coalesce(
+      strftime('%Y-%m-%d %H:%M:%f', nextTriggerTime, CASE
+        WHEN substr(nextTriggerTime, 1, 10) IS NOT date(substr(nextTriggerTime, 1, 10), '+0 days')
+          THEN NULL
+        WHEN substr(nextTriggerTime, 11) GLOB '*[Zz+-]*'
+          THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone')
+        ELSE '+0 days' END),
+      RAISE(ABORT, 'Task.nextTriggerTime must be a time such as 2030-01-31 08:00:00')) END,
+    createTime = CASE WHEN createTime IS NOT NULL THEN coalesce(
+      strftime('%Y-%m-%d %H:%M:%f', createTime, CASE
+        WHEN substr(createTime, 1, 10) IS NOT date(substr(createTime, 1, 10), '+0 days')
+          THEN NULL
+        WHEN substr(createTime, 11) GLOB '*[Zz+-]*'
+          THEN (SELECT value FROM TaskSetting WHERE name = 'column_time_zone')
+        ELSE '+0 days' END),
+      RAISE(ABORT, 'Task.createTime must be a time such as 2030-01-31 08:00:00')) END
   WHERE id = NEW.id;
 END;
 

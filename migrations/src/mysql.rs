@@ -106,13 +106,30 @@ fn about(view: &str, table: &str) -> String {
 
 async fn owner(db: &mut dyn Database, table: &str) -> Result<Owner, Error> {
     let comment = db.value(&format!("SELECT TABLE_COMMENT {}", about("TABLES", table))).await?;
-    let Some(comment) = comment else { return Ok(Owner::Nobody) };
+    let Some(comment) = comment else {
+        if table == TASK {
+            check_spelling(db).await?;
+        }
+        return Ok(Owner::Nobody);
+    };
     // An adopted table keeps its owner's comment.
     let is_ours = match table {
         TASK => shape(db).await?.is_adopted(),
         _ => comment.starts_with("Taskbell:"),
     };
     Ok(if is_ours { Owner::Taskbell } else { Owner::User })
+}
+
+/// A dump made on Windows names the table `task`. Beside a new `Task`, its rows would never run.
+async fn check_spelling(db: &mut dyn Database) -> Result<(), Error> {
+    let sql = format!(
+        "SELECT COUNT(*) {} AND COLUMN_NAME IN ('nextTriggerTime', 'mutexId', 'canaryVersion')",
+        about("COLUMNS", "task"),
+    );
+    match db.value(&sql).await?.as_deref() {
+        Some("3") => Err(Error::Shape("it is named task; run RENAME TABLE task TO Task".into())),
+        _ => Ok(()),
+    }
 }
 
 async fn shape(db: &mut dyn Database) -> Result<Shape, Error> {

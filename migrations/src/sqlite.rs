@@ -68,8 +68,8 @@ impl Database for SqliteConnection {
     }
 
     fn adopt(&mut self, _: Offset) -> Answer<'_, Result<(String, Adoption), Error>> {
-        let cause = "SQLite cannot change a table's columns; rename it, run `taskbell migrate`, \
-                     and copy its rows with INSERT INTO Task (…) SELECT";
+        let cause = "SQLite cannot change a table's columns; rename it, drop its indexes, run \
+                     `taskbell migrate`, and copy its rows with INSERT INTO Task (…) SELECT";
         Box::pin(async { Err(Error::Shape(cause.into())) })
     }
 

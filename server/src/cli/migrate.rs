@@ -1,5 +1,7 @@
 //! `taskbell migrate`: creates Taskbell's tables, or adopts a `Task` table that is there.
 
+use std::env;
+
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
@@ -10,6 +12,8 @@ use super::{ConfigFile, print};
 use crate::config::AppConfig;
 use crate::logging;
 
+const URL_VARIABLE: &str = "TASKBELL_DATABASE_URL";
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -18,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
     /// This database, in place of a configuration
-    #[arg(long, env = "TASKBELL_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    #[arg(long, env = URL_VARIABLE, hide_env_values = true, value_name = "URL")]
     database_url: Option<Secret>,
     /// The zone of the times in Task: UTC, or an offset such as +08:00
     #[arg(long, value_name = "OFFSET", allow_hyphen_values = true, value_parser = parse_offset)]
@@ -29,6 +33,9 @@ pub struct Args {
     /// Change nothing, and print the statements for a DBA to apply
     #[arg(long)]
     print_sql: bool,
+    // Takes a URL given without its flag, which clap's own error would repeat, password and all.
+    #[arg(hide = true)]
+    stray: Vec<Secret>,
 }
 
 struct Database {
@@ -38,6 +45,9 @@ struct Database {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    if !args.stray.is_empty() {
+        bail!("unexpected argument; name the database with --database-url, --config or --app");
+    }
     let databases = args.databases()?;
     if let [database] = &databases[..] {
         let done = match args.print_sql {
@@ -62,18 +72,9 @@ pub async fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn databases(&self) -> Result<Vec<Database>> {
-        if let Some(url) = self.database_url.clone().filter(|url| !url.expose().is_empty()) {
-            if self.config.path().is_some() || self.app.is_some() {
-                bail!(
-                    "--database-url (TASKBELL_DATABASE_URL) takes the place of --config \
-                     (TASKBELL_CONFIG) and --app; give one or the other"
-                );
-            }
-            return Ok(vec![Database {
-                title: "database".into(),
-                url,
-                zone: self.column_time_zone,
-            }]);
+        if let Some(url) = self.lone_url()? {
+            let zone = self.column_time_zone;
+            return Ok(vec![Database { title: "database".into(), url, zone }]);
         }
         let config = self.config.load()?;
         match &self.app {
@@ -84,6 +85,21 @@ impl Args {
                 )
             }
             None => config.apps.iter().map(|(name, app)| self.database_of((name, app))).collect(),
+        }
+    }
+
+    /// The URL that takes the place of a configuration. A flag wins over a variable.
+    fn lone_url(&self) -> Result<Option<Secret>> {
+        let Some(url) = self.database_url.as_ref().filter(|url| !url.expose().is_empty()) else {
+            return Ok(None);
+        };
+        let url_is_typed = env::var(URL_VARIABLE).ok().map(Secret::from).as_ref() != Some(url);
+        let config_is_typed = self.app.is_some()
+            || self.config.path().is_some() && self.config.config != env::var_os("TASKBELL_CONFIG");
+        match (url_is_typed, config_is_typed) {
+            (true, true) => bail!("give --database-url, or --config and --app, but not both"),
+            (false, _) if self.app.is_some() || self.config.path().is_some() => Ok(None),
+            _ => Ok(Some(url.clone())),
         }
     }
 
