@@ -1,6 +1,9 @@
 //! The broker tells workers and servers where to look. The database decides what runs, so a
 //! message may be lost, repeated or late.
 
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,7 +58,8 @@ pub struct Subscription {
 
 #[derive(Debug)]
 pub enum Event {
-    /// Every route has a consumer: at the start, after `Resume` and after a reconnection.
+    /// Every route has a consumer: at the start, after `Resume` and after a reconnection. A route
+    /// that the broker refuses is not waited for; it is logged and tried again.
     Listening,
     /// The broker cannot be reached. Earlier receipts are void, and their messages come again.
     Down,
@@ -82,7 +86,34 @@ pub struct Receipt {
 #[error("broker_url: {0}")]
 pub struct BrokerUrlError(String);
 
+impl BrokerUrlError {
+    /// The message without the setting's name.
+    pub fn into_cause(self) -> String {
+        self.0
+    }
+}
+
+/// Checks `broker_url` without connecting.
+pub fn check_url(url: &Secret) -> Result<(), BrokerUrlError> {
+    rabbitmq::check_url(url).map_err(BrokerUrlError)
+}
+
 /// The broker that `url` names. It runs on the current Tokio runtime.
-pub fn open(_url: &Secret, _namespace: &str) -> Result<Arc<dyn Broker>, BrokerUrlError> {
-    Err(BrokerUrlError("this build lacks the `rabbitmq` feature".into()))
+pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, BrokerUrlError> {
+    rabbitmq::open(url, namespace).map_err(BrokerUrlError)
+}
+
+#[cfg(not(feature = "rabbitmq"))]
+mod rabbitmq {
+    use super::{Arc, Broker, Secret};
+
+    const MISSING: &str = "this build lacks the `rabbitmq` feature";
+
+    pub fn check_url(_: &Secret) -> Result<(), String> {
+        Err(MISSING.into())
+    }
+
+    pub fn open(_: &Secret, _: &str) -> Result<Arc<dyn Broker>, String> {
+        Err(MISSING.into())
+    }
 }

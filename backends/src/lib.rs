@@ -2,3 +2,5 @@
 
 pub mod broker;
 pub mod lock;
+#[cfg(any(feature = "rabbitmq", feature = "redis"))]
+mod remote;

@@ -1,7 +1,9 @@
 //! Every test that needs a real service or process. Run it with `scripts/test`.
 
+mod broker;
 mod cli;
 mod cron;
 mod process;
+mod proxy;
 mod schema;
 mod services;

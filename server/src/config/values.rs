@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use taskbell_backends::broker::{self, BrokerUrlError};
 use taskbell_core::duration;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{Error, Target};
@@ -48,7 +49,9 @@ pub fn database_url(text: &str) -> Result<Secret, String> {
 }
 
 pub fn broker_url(text: &str) -> Result<Secret, String> {
-    with_scheme(text, &["amqp", "amqps"])
+    let url = Secret::from(text);
+    broker::check_url(&url).map_err(BrokerUrlError::into_cause)?;
+    Ok(url)
 }
 
 pub fn lock_url(text: &str) -> Result<Secret, String> {

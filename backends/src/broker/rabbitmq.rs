@@ -1,0 +1,111 @@
+//! The broker on RabbitMQ. The publisher, each subscription and each nudge listener has its own
+//! connection, because a broker short of memory stops reading from those that publish.
+
+mod acks;
+mod consumer;
+mod endpoint;
+mod feed;
+mod message;
+mod nudges;
+mod outbox;
+mod publisher;
+mod queues;
+mod supervisor;
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use taskbell_core::route::Route;
+use taskbell_core::secret::Secret;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::consumer::Consumer;
+use self::endpoint::Endpoint;
+use self::message::Letter;
+use self::nudges::NudgeListener;
+use self::outbox::SharedOutbox;
+use self::publisher::Publisher;
+use self::supervisor::supervise;
+use super::{Broker, Notice, Nudge, Subscription};
+
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub fn check_url(url: &Secret) -> Result<(), String> {
+    Endpoint::parse(url).map(drop)
+}
+
+pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, String> {
+    Ok(Arc::new(RabbitMq {
+        endpoint: Endpoint::parse(url)?,
+        namespace: namespace.to_owned(),
+        runtime: Handle::current(),
+        outbox: Arc::default(),
+        publisher: OnceLock::new(),
+    }))
+}
+
+struct RabbitMq {
+    endpoint: Endpoint,
+    namespace: String,
+    runtime: Handle,
+    outbox: Arc<SharedOutbox>,
+    publisher: OnceLock<AbortOnDropHandle<()>>,
+}
+
+impl RabbitMq {
+    fn wake_publisher(&self) {
+        self.publisher.get_or_init(|| {
+            let publisher = Publisher::new(self.outbox.clone(), &self.namespace);
+            AbortOnDropHandle::new(self.runtime.spawn(supervise(self.endpoint.clone(), publisher)))
+        });
+        self.outbox.changed.notify_one();
+    }
+}
+
+#[async_trait]
+impl Broker for RabbitMq {
+    fn publish(&self, app: &str, notices: Vec<Notice>) {
+        let address =
+            |notice: Notice| (notice.route.queue_name(&self.namespace, app), Letter::of(notice));
+        let letters: Vec<_> = notices.into_iter().map(address).collect();
+        self.outbox.lock().add_letters(letters, Instant::now());
+        self.wake_publisher();
+    }
+
+    fn nudge(&self, nudge: Nudge) {
+        self.outbox.lock().add_nudge(nudge, Instant::now());
+        self.wake_publisher();
+    }
+
+    fn nudges(&self) -> mpsc::UnboundedReceiver<Nudge> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let listener = NudgeListener::new(&self.namespace, sender.clone());
+        let listening = supervise(self.endpoint.clone(), listener);
+        self.runtime.spawn(async move {
+            tokio::select! {
+                () = listening => {}
+                () = sender.closed() => {}
+            }
+        });
+        receiver
+    }
+
+    fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription {
+        let queues =
+            routes.into_iter().map(|route| (route.queue_name(&self.namespace, app), route));
+        let (consumer, subscription) = Consumer::new(app, queues.collect(), prefetch);
+        self.runtime.spawn(supervise(self.endpoint.clone(), consumer));
+        subscription
+    }
+
+    async fn flush(&self) {
+        if self.publisher.get().is_some() {
+            let sent = self.outbox.lock().add_flush();
+            self.wake_publisher();
+            let _ = tokio::time::timeout(FLUSH_TIMEOUT, sent).await;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Where the broker is, and one attempt to connect to it.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use lapin::uri::{AMQPScheme, AMQPUri};
+use lapin::{Connection, ConnectionProperties};
+use taskbell_core::secret::Secret;
+
+use crate::remote;
+
+const HEARTBEAT_SECONDS: u16 = 10;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Displays as the host and port alone.
+#[derive(Clone)]
+pub struct Endpoint(AMQPUri);
+
+impl Endpoint {
+    pub fn parse(url: &Secret) -> Result<Self, String> {
+        let url = url.expose();
+        if !matches!(url.split_once("://"), Some(("amqp" | "amqps", _))) {
+            return Err("must start with amqp:// or amqps://".into());
+        }
+        remote::check_credentials(url)?;
+        let mut uri: AMQPUri = url.parse().map_err(|cause| {
+            format!("{cause}; expected amqp://user:password@host:5672/vhost?heartbeat=10")
+        })?;
+        // By the letter a trailing slash names the empty vhost, which nobody means.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
+        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+        Ok(Self(uri))
+    }
+
+    /// `name` shows in RabbitMQ's list of connections.
+    pub async fn connect(&self, name: &str) -> lapin::Result<Connection> {
+        if self.0.scheme == AMQPScheme::AMQPS {
+            remote::choose_tls_provider();
+        }
+        let properties =
+            ConnectionProperties::default().with_connection_name(format!("taskbell {name}").into());
+        // lapin's own timeout leaves out the AMQP handshake.
+        let timeout = self.0.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
+        tokio::time::timeout(timeout, Connection::connect_uri(self.0.clone(), properties))
+            .await
+            .map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0.authority.host, self.0.authority.port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<AMQPUri, String> {
+        Endpoint::parse(&url.into()).map(|endpoint| endpoint.0)
+    }
+
+    #[test]
+    fn no_vhost_means_the_default_one() {
+        for url in ["amqp://h", "amqp://h/", "amqp://h/%2f", "amqp://h//", "amqps://h/?heartbeat=1"]
+        {
+            assert_eq!(parse(url).unwrap().vhost, "/", "{url}");
+        }
+        assert_eq!(parse("amqp://h/shop").unwrap().vhost, "shop");
+    }
+
+    #[test]
+    fn the_url_may_choose_another_heartbeat() {
+        assert_eq!(parse("amqp://h").unwrap().query.heartbeat, Some(10));
+        assert_eq!(parse("amqp://h?heartbeat=30").unwrap().query.heartbeat, Some(30));
+    }
+
+    #[test]
+    fn a_bad_url_is_explained_without_its_password() {
+        for (url, cause) in [
+            ("u:hunter2@h", "amqp://"),
+            ("http://u:hunter2@h", "amqp://"),
+            ("amqp://u:hunter2@h:port", "port"),
+            ("amqp://u:hunter2", "port"),
+            ("amqp://u:12/hunter2@h", "%2F"),
+            ("amqp://u:#hunter2@h", "%23"),
+            ("amqp://u:hunter2@h?heartbeat=soon", "digit"),
+        ] {
+            let error = parse(url).unwrap_err();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
+        }
+    }
+}

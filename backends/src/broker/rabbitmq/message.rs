@@ -1,0 +1,77 @@
+//! Messages as they travel. Unknown fields are ignored, so that a later release may add some.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lapin::BasicProperties;
+use lapin::message::Delivery;
+use serde::{Deserialize, Serialize};
+use taskbell_core::route::Route;
+use taskbell_core::run::RunKey;
+
+use crate::broker::{Notice, Nudge};
+
+pub const HIGHEST_PRIORITY: u8 = 4;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NoticeBody {
+    task_id: String,
+    shard: u32,
+    queued_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NudgeBody {
+    app: String,
+    due_in_micros: u64,
+}
+
+/// A notice on its way to a queue.
+pub struct Letter {
+    pub body: Vec<u8>,
+    priority: u8,
+    /// It came back once for want of a queue, and will not be asked back again.
+    pub returned: bool,
+}
+
+impl Letter {
+    pub fn of(notice: Notice) -> Self {
+        let RunKey { task_id, shard } = notice.run;
+        let body = json(&NoticeBody { task_id, shard, queued_at: notice.queued_at });
+        Self { body, priority: notice.priority.min(HIGHEST_PRIORITY), returned: false }
+    }
+
+    pub fn returned(delivery: Delivery) -> Self {
+        Self { priority: priority(&delivery), body: delivery.data, returned: true }
+    }
+
+    /// With no delivery mode a message is transient.
+    pub fn properties(&self) -> BasicProperties {
+        BasicProperties::default().with_priority(self.priority)
+    }
+}
+
+pub fn read_notice(delivery: &Delivery, route: &Route) -> serde_json::Result<Notice> {
+    let NoticeBody { task_id, shard, queued_at } = serde_json::from_slice(&delivery.data)?;
+    let run = RunKey { task_id, shard };
+    Ok(Notice { run, route: route.clone(), priority: priority(delivery), queued_at })
+}
+
+pub fn write_nudge(Nudge { app, due_in }: Nudge) -> Vec<u8> {
+    json(&NudgeBody { app, due_in_micros: due_in.as_micros().try_into().unwrap_or(u64::MAX) })
+}
+
+pub fn read_nudge(delivery: &Delivery) -> serde_json::Result<Nudge> {
+    let NudgeBody { app, due_in_micros } = serde_json::from_slice(&delivery.data)?;
+    Ok(Nudge { app, due_in: Duration::from_micros(due_in_micros) })
+}
+
+fn priority(delivery: &Delivery) -> u8 {
+    delivery.properties.priority().unwrap_or(0).min(HIGHEST_PRIORITY)
+}
+
+fn json(body: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(body).expect("a struct of texts and numbers is valid JSON")
+}

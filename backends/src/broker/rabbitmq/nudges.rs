@@ -1,0 +1,142 @@
+//! Nudges: one fanout exchange for each namespace, and a private queue for each server.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::FieldTable;
+use lapin::{Channel, Connection, ExchangeKind};
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+use tracing::warn;
+
+use super::message::{read_nudge, write_nudge};
+use super::publisher::settle;
+use super::queues::RETRY_REFUSED;
+use super::supervisor::Role;
+use crate::broker::Nudge;
+
+/// Deleting the exchange unbinds its queues and tells nobody.
+const REBIND_EVERY: Duration = Duration::from_secs(5);
+
+fn exchange_name(namespace: &str) -> String {
+    format!("{namespace}.nudges")
+}
+
+async fn declare_exchange(channel: &Channel, exchange: &str) -> lapin::Result<()> {
+    let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+    channel
+        .exchange_declare(exchange.into(), ExchangeKind::Fanout, options, FieldTable::default())
+        .await
+}
+
+/// Has a channel of its own, so that a missing or forbidden exchange costs no notices.
+pub struct NudgeSender {
+    connection: Arc<Connection>,
+    exchange: String,
+    channel: Option<Channel>,
+    refused_at: Option<Instant>,
+}
+
+impl NudgeSender {
+    pub fn new(connection: Arc<Connection>, namespace: &str) -> Self {
+        Self { connection, exchange: exchange_name(namespace), channel: None, refused_at: None }
+    }
+
+    /// Fails only with the connection.
+    pub async fn send(&mut self, nudges: Vec<Nudge>) -> lapin::Result<()> {
+        if nudges.is_empty() || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_REFUSED) {
+            return Ok(());
+        }
+        match self.try_send(nudges).await {
+            Ok(()) => self.refused_at = None,
+            Err(error) if !self.connection.status().connected() => return Err(error),
+            Err(error) => {
+                if self.refused_at.replace(Instant::now()).is_none() {
+                    let exchange = &self.exchange;
+                    warn!("cannot use the exchange {exchange}: {error}; servers poll instead");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn try_send(&mut self, nudges: Vec<Nudge>) -> lapin::Result<()> {
+        let channel = match self.channel.take() {
+            Some(channel) if channel.status().connected() => channel,
+            _ => {
+                let channel = self.connection.create_channel().await?;
+                declare_exchange(&channel, &self.exchange).await?;
+                channel
+            }
+        };
+        let bodies: Vec<_> = nudges.into_iter().map(write_nudge).collect();
+        let mut writes = Vec::new();
+        for body in &bodies {
+            let (exchange, key) = (self.exchange.as_str().into(), "".into());
+            let (options, properties) = Default::default();
+            writes.push(channel.basic_publish(exchange, key, options, body, properties));
+        }
+        try_join_all(writes).await?;
+        self.channel = Some(channel);
+        Ok(())
+    }
+
+    pub async fn settle(&self) {
+        if let Some(channel) = &self.channel {
+            let _ = settle(channel).await;
+        }
+    }
+}
+
+pub struct NudgeListener {
+    exchange: String,
+    nudges: mpsc::UnboundedSender<Nudge>,
+}
+
+impl NudgeListener {
+    pub fn new(namespace: &str, nudges: mpsc::UnboundedSender<Nudge>) -> Self {
+        Self { exchange: exchange_name(namespace), nudges }
+    }
+}
+
+#[async_trait]
+impl Role for NudgeListener {
+    fn name(&self) -> String {
+        "nudge listener".into()
+    }
+
+    async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
+        let channel = connection.create_channel().await?;
+        // Named by us, so that a user whose rights end at the namespace may declare it.
+        let queue = format!("{}-{}", self.exchange, uuid::Uuid::now_v7().simple());
+        let queue = || queue.as_str().into();
+        let private = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        channel.queue_declare(queue(), private, FieldTable::default()).await?;
+        let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
+        let mut deliveries =
+            channel.basic_consume(queue(), "".into(), no_ack, FieldTable::default()).await?;
+        let mut rebind = tokio::time::interval(REBIND_EVERY);
+        rebind.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = rebind.tick() => {
+                    declare_exchange(&channel, &self.exchange).await?;
+                    let (exchange, key) = (self.exchange.as_str().into(), "".into());
+                    let (options, arguments) = Default::default();
+                    channel.queue_bind(queue(), exchange, key, options, arguments).await?;
+                }
+                delivery = deliveries.next() => {
+                    let deleted = || std::io::Error::other("its queue was deleted");
+                    match read_nudge(&delivery.ok_or_else(deleted)??) {
+                        Ok(nudge) => drop(self.nudges.send(nudge)),
+                        Err(error) => warn!("dropped a nudge that cannot be read: {error}"),
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Declaring work queues.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, Connection};
+use tokio::task::JoinSet;
+use tracing::warn;
+
+use super::message::HIGHEST_PRIORITY;
+
+/// How long a refusal stands before the broker is asked again.
+pub const RETRY_REFUSED: Duration = Duration::from_secs(2);
+const DECLARED_AT_ONCE: usize = 16;
+
+/// A refusal closes `channel`.
+pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
+    let mut arguments = FieldTable::default();
+    // Named, because a vhost may default to quorum queues, which refuse `x-max-priority`.
+    arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
+    arguments.insert("x-max-priority".into(), AMQPValue::LongInt(HIGHEST_PRIORITY.into()));
+    channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await.map(drop)
+}
+
+/// The queues that the publisher has declared on one connection. Each is declared in the
+/// background and on its own channel, so that a slow or refused one delays no other.
+pub struct Declared {
+    connection: Arc<Connection>,
+    states: HashMap<String, State>,
+    pending: JoinSet<(String, lapin::Result<()>)>,
+}
+
+enum State {
+    Wanted {
+        refused_before: bool,
+    },
+    Pending {
+        refused_before: bool,
+    },
+    Declared,
+    /// Still published to: the queue may exist with other settings, or be not ours to declare.
+    Refused(Instant),
+}
+
+impl Declared {
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, states: HashMap::new(), pending: JoinSet::new() }
+    }
+
+    pub fn is_ready(&self, queue: &str) -> bool {
+        matches!(self.states.get(queue), Some(State::Declared | State::Refused(_)))
+    }
+
+    /// Starts declaring `queue` if it needs that and there is room.
+    pub fn prepare(&mut self, queue: &str) {
+        let refused_before = match self.states.get(queue) {
+            _ if self.pending.len() >= DECLARED_AT_ONCE => return,
+            None => false,
+            Some(State::Wanted { refused_before }) => *refused_before,
+            Some(_) => return,
+        };
+        let (connection, queue) = (self.connection.clone(), queue.to_owned());
+        self.states.insert(queue.clone(), State::Pending { refused_before });
+        self.pending.spawn(async move {
+            let result = async { declare(&connection.create_channel().await?, &queue).await }.await;
+            (queue, result)
+        });
+    }
+
+    /// The broker returned a message for `queue`.
+    pub fn missing(&mut self, queue: &str) {
+        let Some(state) = self.states.get_mut(queue) else { return };
+        match state {
+            State::Declared => *state = State::Wanted { refused_before: false },
+            State::Refused(at) if at.elapsed() >= RETRY_REFUSED => {
+                *state = State::Wanted { refused_before: true };
+            }
+            _ => {}
+        }
+    }
+
+    /// Waits for one declaration to end; for ever if there is none.
+    pub async fn progress(&mut self) -> lapin::Result<()> {
+        let Some(Ok((queue, result))) = self.pending.join_next().await else {
+            return std::future::pending().await;
+        };
+        let state = match result {
+            Ok(()) => State::Declared,
+            Err(error) if !self.connection.status().connected() => return Err(error),
+            Err(error) => {
+                if let Some(State::Pending { refused_before: false }) = self.states.get(&queue) {
+                    warn!("cannot declare the queue {queue}: {error}; if it exists it is used");
+                }
+                State::Refused(Instant::now())
+            }
+        };
+        self.states.insert(queue, state);
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps one role connected, and logs each outage once.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use lapin::{Connection, ConnectionState, ErrorKind, Event};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::endpoint::Endpoint;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A connection that fails sooner belongs to the same outage.
+const STEADY_AFTER: Duration = Duration::from_secs(2);
+
+#[async_trait]
+pub trait Role: Send {
+    fn name(&self) -> String;
+
+    /// Works until the connection fails, or with `Ok` until nobody needs the role any more. It is
+    /// dropped if the connection is lost meanwhile.
+    async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()>;
+
+    /// Follows each failure. Says whether to connect again.
+    fn failed(&mut self) -> bool {
+        true
+    }
+}
+
+pub async fn supervise(endpoint: Endpoint, mut role: impl Role) {
+    let name = role.name();
+    let mut pause = FIRST_PAUSE;
+    let mut down = false;
+    loop {
+        let attempt = async {
+            let connection = Arc::new(endpoint.connect(&name).await?);
+            let watch = async {
+                let mut lost = pin!(lost(&connection, &endpoint));
+                if let Ok(error) = timeout(STEADY_AFTER, &mut lost).await {
+                    return error;
+                }
+                pause = FIRST_PAUSE;
+                if std::mem::take(&mut down) {
+                    info!("the {name} is connected to the broker at {endpoint} again");
+                }
+                lost.await
+            };
+            tokio::select! {
+                biased;
+                error = watch => Err(error),
+                result = role.serve(&connection) => result,
+            }
+        };
+        let Err(error) = attempt.await else { return };
+        if !role.failed() {
+            return;
+        }
+        if !std::mem::replace(&mut down, true) {
+            warn!(
+                "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
+                 run, a little later, while it keeps trying"
+            );
+        }
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn lost(connection: &Connection, endpoint: &Endpoint) -> lapin::Error {
+    let mut events = pin!(connection.events_listener());
+    loop {
+        // Not every way of closing has an event.
+        match timeout(Duration::from_secs(1), events.next()).await {
+            Ok(Some(Event::Error(error))) if !connection.status().connected() => return error,
+            Ok(Some(Event::ConnectionBlocked(reason))) => warn!(
+                "the broker at {endpoint} takes no messages ({reason}); tasks still run, a little \
+                 later"
+            ),
+            Ok(Some(Event::ConnectionUnblocked)) => {
+                info!("the broker at {endpoint} takes messages again");
+            }
+            Ok(Some(_)) => {}
+            Err(_) if connection.status().connected() => {}
+            _ => return ErrorKind::InvalidConnectionState(ConnectionState::Closed).into(),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The broker's contract, on a healthy RabbitMQ.
+
+mod faults;
+mod rig;
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use taskbell_backends::broker::{Broker, Command, Event, Notice, Nudge};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use self::rig::{APP, Rig, delivery, listening, next_event, notice};
+use crate::services::eventually;
+
+#[tokio::test]
+async fn a_notice_reaches_only_its_route_and_arrives_whole() {
+    let rig = Rig::new().await;
+    let long = "对账/😀".repeat(60);
+    let routes = [rig.route("mail", None), rig.route("mail", Some("v2")), rig.route(&long, None)];
+    let broker = rig.broker();
+    let mut notices: Vec<_> = routes.iter().map(|route| notice(route, "订单 \"7\"\n")).collect();
+    notices[1].run.shard = 9;
+    broker.publish(APP, notices.clone());
+
+    for sent in notices {
+        let mut subscription = broker.subscribe(APP, vec![sent.route.clone()], 10);
+        let (received, receipt) = delivery(&mut subscription).await;
+        assert_eq!(received, sent);
+        subscription.commands.send(Command::Ack(vec![receipt])).unwrap();
+        drop(subscription);
+        rig.queue_has(&sent.route, 0, 0).await;
+    }
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn higher_priorities_come_first_and_equal_ones_in_order() {
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    let mut sent: Vec<_> =
+        (0..100).map(|id| Notice { priority: id % 5, ..notice(&route, id) }).collect();
+    broker.publish(APP, sent.clone());
+    rig.queue_has(&route, 100, 0).await;
+
+    let mut subscription = broker.subscribe(APP, vec![route], 100);
+    sent.sort_by_key(|notice| std::cmp::Reverse(notice.priority));
+    for expected in sent {
+        assert_eq!(delivery(&mut subscription).await.0, expected);
+    }
+    drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_burst_to_new_queues_arrives_once_each() {
+    const COUNT: usize = 20_000;
+    let rig = Rig::new().await;
+    let routes: Vec<_> = (0..20).map(|index| rig.route(&format!("type{index}"), None)).collect();
+    let broker = rig.broker();
+    let mut subscription = broker.subscribe(APP, routes.clone(), 250);
+    let start = Instant::now();
+    broker.publish(APP, (0..COUNT).map(|id| notice(&routes[id % routes.len()], id)).collect());
+
+    let mut seen = HashSet::new();
+    while seen.len() < COUNT {
+        let (notice, receipt) = delivery(&mut subscription).await;
+        assert!(seen.insert(notice.run.task_id));
+        subscription.commands.send(Command::Ack(vec![receipt])).unwrap();
+    }
+    println!("{COUNT} notices in {:?}", start.elapsed());
+    drop(subscription);
+    for route in &routes {
+        rig.queue_has(route, 0, 0).await;
+    }
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn prefetch_bounds_a_route_and_dropping_hands_back_the_rest() {
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    broker.publish(APP, (0..10).map(|id| notice(&route, id)).collect());
+    let mut subscription = broker.subscribe(APP, vec![route.clone(), route.clone()], 3);
+    let (_, _held) = delivery(&mut subscription).await;
+    let (_, second) = delivery(&mut subscription).await;
+    rig.queue_has(&route, 7, 1).await;
+
+    subscription.commands.send(Command::Ack(vec![second, second])).unwrap();
+    rig.queue_has(&route, 6, 1).await;
+    drop(subscription);
+    rig.queue_has(&route, 9, 0).await;
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_pause_hands_back_deliveries_and_voids_their_receipts() {
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    let mut subscription = broker.subscribe(APP, vec![route.clone()], 10);
+    listening(&mut subscription).await;
+    broker.publish(APP, vec![notice(&route, "held"), notice(&route, "done")]);
+    let (_, void) = delivery(&mut subscription).await;
+    let (_, done) = delivery(&mut subscription).await;
+    subscription.commands.send(Command::Ack(vec![done])).unwrap();
+    subscription.commands.send(Command::Pause).unwrap();
+    rig.queue_has(&route, 1, 0).await;
+
+    subscription.commands.send(Command::Resume).unwrap();
+    listening(&mut subscription).await;
+    assert_eq!(delivery(&mut subscription).await.0.run.task_id, "held");
+    subscription.commands.send(Command::Ack(vec![void])).unwrap();
+    subscription.commands.send(Command::Pause).unwrap();
+    rig.queue_has(&route, 1, 0).await;
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn pausing_and_resuming_at_any_moment_loses_nothing() {
+    let rig = Rig::new().await;
+    let routes = vec![rig.route("a", None), rig.route("b", None), rig.route("c", None)];
+    let broker = rig.broker();
+    broker.publish(APP, (0..600).map(|id| notice(&routes[id % 3], id)).collect());
+    let mut subscription = broker.subscribe(APP, routes, 20);
+    let (mut random, mut seen) = (fastrand::Rng::with_seed(7), HashSet::new());
+    while seen.len() < 600 {
+        match next_event(&mut subscription).await {
+            Event::Delivered(notice, receipt) => {
+                seen.insert(notice.run.task_id);
+                subscription.commands.send(Command::Ack(vec![receipt])).unwrap();
+            }
+            Event::Listening => {}
+            Event::Down => panic!("the subscription went down"),
+        }
+        if random.u8(..30) == 0 {
+            for command in [Command::Pause, Command::Resume, Command::Pause, Command::Resume] {
+                subscription.commands.send(command).unwrap();
+                tokio::time::sleep(Duration::from_millis(random.u64(..3))).await;
+            }
+        }
+    }
+    drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn what_was_flushed_outlives_its_publisher() {
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    // Connected first, since a flush does not wait long.
+    broker.publish(APP, vec![notice(&route, "first")]);
+    rig.queue_has(&route, 1, 0).await;
+    broker.publish(APP, (0..100).map(|id| notice(&route, id)).collect());
+    broker.flush().await;
+    drop(broker);
+    rig.queue_has(&route, 101, 0).await;
+    rig.clean_up().await;
+}
+
+/// Nudges until one arrives, since a listener hears only what is sent after it has connected.
+async fn hears(broker: &dyn Broker, nudges: &mut UnboundedReceiver<Nudge>, app: &str) -> Nudge {
+    eventually("a nudge arrives", async || {
+        broker.nudge(Nudge { app: app.into(), due_in: Duration::from_secs(600) });
+        std::iter::from_fn(|| nudges.try_recv().ok()).find(|nudge| nudge.app == app)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_nudge_reaches_every_server_of_its_namespace() {
+    let (rig, other) = (Rig::new().await, Rig::new().await);
+    let (broker, outsider) = (rig.broker(), other.broker());
+    let mut outside = outsider.nudges();
+    hears(&*outsider, &mut outside, "outside").await;
+    let mut servers = [rig.broker().nudges(), rig.broker().nudges()];
+    for nudges in &mut servers {
+        hears(&*broker, nudges, "connected").await;
+    }
+
+    for seconds in [300, 100, 200] {
+        broker.nudge(Nudge { app: APP.into(), due_in: Duration::from_secs(seconds) });
+    }
+    for nudges in &mut servers {
+        let first = async || nudges.try_recv().ok().filter(|nudge| nudge.app == APP);
+        let due_in = eventually("the nudge arrives", first).await.due_in;
+        assert!((70..=100).contains(&due_in.as_secs()), "{due_in:?}");
+    }
+    assert!(std::iter::from_fn(|| outside.try_recv().ok()).all(|nudge| nudge.app == "outside"));
+    drop((servers, outside));
+    rig.clean_up().await;
+    other.clean_up().await;
+}

@@ -1,0 +1,187 @@
+//! The broker when it is cut off, or when an operator meddles with its queues.
+
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use taskbell_backends::broker::{Command, Event};
+use url::Url;
+
+use super::hears;
+use super::rig::{APP, Log, Rig, delivery, listening, next_event, notice};
+use crate::proxy::Proxy;
+use crate::services::{broker_url, eventually};
+
+#[tokio::test]
+async fn a_subscription_rides_out_outages_and_logs_each_once() {
+    let (log, _capturing) = Log::capture();
+    let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    let mut subscription = rig.broker_at(&proxy.url).subscribe(APP, vec![route.clone()], 10);
+    listening(&mut subscription).await;
+    broker.publish(APP, vec![notice(&route, "held")]);
+    let (_, mut void) = delivery(&mut subscription).await;
+
+    for outage in 1..=2 {
+        proxy.cut();
+        assert!(matches!(next_event(&mut subscription).await, Event::Down));
+        let retried = proxy.attempts() + 3;
+        eventually("it has retried", async || (proxy.attempts() >= retried).then_some(())).await;
+        proxy.restore();
+        listening(&mut subscription).await;
+        let (again, receipt) = delivery(&mut subscription).await;
+        assert_eq!(again.run.task_id, "held");
+        subscription.commands.send(Command::Ack(vec![void])).unwrap();
+        void = receipt;
+        eventually("it says so", async || (log.count(" again") == outage).then_some(())).await;
+        assert_eq!(log.count("broker_url"), outage);
+    }
+    drop(subscription);
+    rig.queue_has(&route, 1, 0).await;
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_silent_broker_is_noticed_and_a_pause_outlasts_it() {
+    let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
+    let mut url = Url::parse(&proxy.url).unwrap();
+    url.set_query(Some("heartbeat=2"));
+    let route = rig.route("mail", None);
+    let mut subscription = rig.broker_at(url.as_str()).subscribe(APP, vec![route.clone()], 10);
+    listening(&mut subscription).await;
+
+    proxy.stall();
+    subscription.commands.send(Command::Pause).unwrap();
+    assert!(matches!(next_event(&mut subscription).await, Event::Down));
+    proxy.restore();
+    rig.queue_has(&route, 0, 0).await;
+    let broker = rig.broker();
+    broker.publish(APP, vec![notice(&route, "later")]);
+    rig.queue_has(&route, 1, 0).await;
+    subscription.commands.send(Command::Resume).unwrap();
+    assert_eq!(delivery(&mut subscription).await.0.run.task_id, "later");
+    drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn the_publisher_keeps_notices_through_an_outage_and_declares_again() {
+    let (log, _capturing) = Log::capture();
+    let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
+    let (broker, route) = (rig.broker_at(&proxy.url), rig.route("mail", None));
+    broker.publish(APP, vec![notice(&route, "before")]);
+    rig.queue_has(&route, 1, 0).await;
+
+    proxy.cut();
+    log.shows("the publisher cannot use the broker").await;
+    rig.delete_queue(&rig.queue(&route)).await;
+    broker.publish(APP, (0..50).map(|id| notice(&route, id)).collect());
+    broker.flush().await;
+    proxy.restore();
+    rig.queue_has(&route, 50, 0).await;
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_deleted_queue_is_declared_again_from_either_side() {
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    broker.publish(APP, vec![notice(&route, "deleted")]);
+    rig.queue_has(&route, 1, 0).await;
+    rig.delete_queue(&rig.queue(&route)).await;
+    broker.publish(APP, (0..50).map(|id| notice(&route, id)).collect());
+    rig.queue_has(&route, 50, 0).await;
+
+    rig.delete_queue(&rig.queue(&route)).await;
+    let mut subscription = broker.subscribe(APP, vec![route.clone()], 10);
+    listening(&mut subscription).await;
+    rig.delete_queue(&rig.queue(&route)).await;
+    rig.queue_has(&route, 0, 1).await;
+    broker.publish(APP, vec![notice(&route, "after")]);
+    assert_eq!(delivery(&mut subscription).await.0.run.task_id, "after");
+    drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn an_unreadable_message_is_logged_and_dropped() {
+    let (log, _capturing) = Log::capture();
+    let rig = Rig::new().await;
+    let (broker, route) = (rig.broker(), rig.route("mail", None));
+    let mut subscription = broker.subscribe(APP, vec![route.clone()], 1);
+    listening(&mut subscription).await;
+    let channel = rig.channel().await;
+    for body in [&b""[..], b"\xff\xfe", br#"{"taskId": 7}"#] {
+        let (queue, (options, properties)) = (rig.queue(&route).into(), Default::default());
+        channel.basic_publish("".into(), queue, options, body, properties).await.unwrap();
+    }
+    eventually("all are dropped", async || (log.count("cannot be read") == 3).then_some(())).await;
+
+    broker.publish(APP, vec![notice(&route, "good")]);
+    assert_eq!(delivery(&mut subscription).await.0.run.task_id, "good");
+    drop(subscription);
+    rig.queue_has(&route, 1, 0).await;
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_refused_queue_stops_no_other_and_is_tried_again() {
+    let (log, _capturing) = Log::capture();
+    let rig = Rig::new().await;
+    let [taken, plain, good] = ["taken", "plain", "good"].map(|name| rig.route(name, None));
+    let channel = rig.channel().await;
+    // Both lack priorities, and somebody else has the first to themselves.
+    for route in [&taken, &plain] {
+        let (queue, durable) = (rig.queue(route).into(), QueueDeclareOptions::durable());
+        channel.queue_declare(queue, durable, Default::default()).await.unwrap();
+    }
+    let alone = BasicConsumeOptions { exclusive: true, ..Default::default() };
+    let rival =
+        channel.basic_consume(rig.queue(&taken).into(), "".into(), alone, Default::default());
+    let rival = rival.await.unwrap();
+
+    let broker = rig.broker();
+    let mut subscription =
+        broker.subscribe(APP, vec![taken.clone(), plain.clone(), good.clone()], 9);
+    listening(&mut subscription).await;
+    assert_eq!(log.count(&format!("{} cannot be consumed", rig.queue(&taken))), 1);
+    assert_eq!(log.count(&format!("{} is used as it is", rig.queue(&plain))), 1);
+    for route in [&plain, &good] {
+        broker.publish(APP, vec![notice(route, 1)]);
+        assert_eq!(&delivery(&mut subscription).await.0.route, route);
+    }
+
+    drop(rival);
+    rig.queue_has(&taken, 0, 1).await;
+    rig.delete_queue(&rig.queue(&taken)).await;
+    rig.queue_has(&taken, 0, 1).await;
+    broker.publish(APP, vec![notice(&taken, 1)]);
+    assert_eq!(delivery(&mut subscription).await.0.route, taken);
+    drop(subscription);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn nudges_come_back_after_an_outage_or_a_deleted_exchange() {
+    let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
+    let broker = rig.broker_at(&proxy.url);
+    let mut nudges = broker.nudges();
+    hears(&*broker, &mut nudges, "first").await;
+    proxy.cut();
+    proxy.restore();
+    hears(&*broker, &mut nudges, "reconnected").await;
+    rig.delete_exchange().await;
+    hears(&*broker, &mut nudges, "bound-again").await;
+    drop(nudges);
+    rig.clean_up().await;
+}
+
+#[tokio::test]
+async fn a_wrong_password_is_named_but_not_shown() {
+    let (log, _capturing) = Log::capture();
+    let rig = Rig::new().await;
+    let mut url = Url::parse(&broker_url()).unwrap();
+    url.set_username(&rig.namespace).unwrap();
+    url.set_password(Some("hunter2")).unwrap();
+    let mut subscription = rig.broker_at(url.as_str()).subscribe(APP, Vec::new(), 1);
+    assert!(matches!(next_event(&mut subscription).await, Event::Down));
+    log.shows("ACCESS_REFUSED").await;
+    assert_eq!((log.count("broker_url"), log.count("hunter2")), (1, 0));
+}

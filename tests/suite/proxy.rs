@@ -1,0 +1,128 @@
+//! A loopback TCP proxy, to take a service away from one client while other tests keep it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+
+#[derive(Clone, Copy, Default)]
+struct Line {
+    stalled: bool,
+    refusing: bool,
+    /// A connection ends once this has risen, however soon the line is restored.
+    cuts: u64,
+}
+
+/// Dropping it closes its connections.
+pub struct Proxy {
+    /// The service's URL, leading through the proxy.
+    pub url: String,
+    line: watch::Sender<Line>,
+    attempts: Arc<AtomicUsize>,
+    server: JoinHandle<()>,
+}
+
+impl Proxy {
+    /// `url` must give a port. Of a list of hosts, the first is used.
+    pub async fn to(url: &str) -> Self {
+        let (scheme, rest) = url.split_once("://").expect("a URL");
+        let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+        let service = hosts.split(',').next().unwrap_or(hosts).to_owned();
+
+        let listener = TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).await.unwrap();
+        let url = format!("{scheme}://{user}{}{path}", listener.local_addr().unwrap());
+        let (line, watcher) = watch::channel(Line::default());
+        let attempts = Arc::default();
+        let server = tokio::spawn(serve(listener, service, watcher, Arc::clone(&attempts)));
+        Self { url, line, attempts, server }
+    }
+
+    /// Closes every connection, and each new one at once.
+    pub fn cut(&self) {
+        self.line.send_modify(|line| *line = Line { refusing: true, cuts: line.cuts + 1, ..*line });
+    }
+
+    /// Keeps connections open but holds back their bytes, and their closing, until `restore`.
+    pub fn stall(&self) {
+        self.line.send_modify(|line| *line = Line { stalled: true, refusing: false, ..*line });
+    }
+
+    pub fn restore(&self) {
+        self.line.send_modify(|line| *line = Line { cuts: line.cuts, ..Line::default() });
+    }
+
+    /// How many connections clients have made, refused ones too.
+    pub fn attempts(&self) -> usize {
+        self.attempts.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn serve(
+    listener: TcpListener,
+    service: String,
+    line: watch::Receiver<Line>,
+    attempts: Arc<AtomicUsize>,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        let (client, _) = listener.accept().await.unwrap();
+        attempts.fetch_add(1, Ordering::Relaxed);
+        while connections.try_join_next().is_some() {}
+        let Line { refusing, cuts, .. } = *line.borrow();
+        if refusing {
+            continue;
+        }
+        let (relay, mut line) = (relay(client, service.clone(), line.clone()), line.clone());
+        connections.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = line.wait_for(|line| line.cuts != cuts) => {}
+                _ = relay => {}
+            }
+        });
+    }
+}
+
+async fn relay(
+    mut client: TcpStream,
+    service: String,
+    line: watch::Receiver<Line>,
+) -> std::io::Result<()> {
+    let mut service = TcpStream::connect(service).await?;
+    client.set_nodelay(true)?;
+    service.set_nodelay(true)?;
+    let ((from_client, to_client), (from_service, to_service)) = (client.split(), service.split());
+    tokio::try_join!(
+        pump(from_client, to_service, line.clone()),
+        pump(from_service, to_client, line)
+    )?;
+    Ok(())
+}
+
+async fn pump(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    mut line: watch::Receiver<Line>,
+) -> std::io::Result<()> {
+    let mut buffer = vec![0; 64 * 1024];
+    loop {
+        let read = from.read(&mut buffer).await;
+        let _ = line.wait_for(|line| !line.stalled).await;
+        match read? {
+            0 => return to.shutdown().await,
+            count => to.write_all(&buffer[..count]).await?,
+        }
+    }
+}
