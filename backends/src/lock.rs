@@ -1,5 +1,16 @@
 //! The locks behind `mutexId`.
 
+#[cfg(any(feature = "redis", feature = "zookeeper"))]
+mod link;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(any(feature = "redis", feature = "zookeeper"))]
+mod service;
+#[cfg(any(feature = "redis", feature = "zookeeper"))]
+mod turn;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,10 +41,11 @@ pub trait Locks: Send + Sync {
     /// `None` if the lock is held, or if it is the turn of another app that has been waiting.
     async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError>;
 
-    /// Whether `try_lock` would succeed now.
+    /// Whether `try_lock` would succeed now. Asking does not count as waiting.
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError>;
 
-    /// Extends each lock, and says for each whether it is still held.
+    /// Extends each lock, and says for each whether it is still held. A lock is renewed and
+    /// released through the value that took it.
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError>;
 
     async fn release(&self, held: &Held) -> Result<(), LockError>;
@@ -47,6 +59,13 @@ pub trait Locks: Send + Sync {
 #[error("lock_url: {0}")]
 pub struct LockError(pub(crate) String);
 
+impl LockError {
+    /// The message without the setting's name.
+    pub fn into_cause(self) -> String {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockKind {
     Table,
@@ -55,7 +74,7 @@ pub enum LockKind {
 }
 
 impl LockKind {
-    /// Checks `lock_url` without connecting. No URL means a table in the app's database.
+    /// Reads the scheme of `lock_url`. No URL means a table in the app's database.
     pub fn of(url: Option<&Secret>) -> Result<Self, LockError> {
         let Some(url) = url else { return Ok(Self::Table) };
         match url.expose().split_once("://") {
@@ -74,8 +93,29 @@ impl LockKind {
     }
 }
 
-/// The lock service that `url` names. It runs on the current Tokio runtime.
-pub fn open(url: &Secret, _scope: LockScope) -> Result<Arc<dyn Locks>, LockError> {
-    let kind = LockKind::of(Some(url))?;
-    Err(LockError(format!("this build lacks the `{}` feature", kind.as_str())))
+/// Checks `lock_url` without connecting.
+pub fn check_url(url: &Secret) -> Result<(), LockError> {
+    match LockKind::of(Some(url))? {
+        #[cfg(feature = "redis")]
+        LockKind::Redis => redis::parse(url).map(drop),
+        #[cfg(feature = "zookeeper")]
+        LockKind::ZooKeeper => zookeeper::Address::parse(url).map(drop),
+        kind => Err(not_built(kind)),
+    }
+}
+
+/// The lock service that `url` names. It runs on the current Tokio runtime, whichever one calls it.
+#[cfg_attr(not(any(feature = "redis", feature = "zookeeper")), allow(unused_variables))]
+pub fn open(url: &Secret, scope: LockScope) -> Result<Arc<dyn Locks>, LockError> {
+    match LockKind::of(Some(url))? {
+        #[cfg(feature = "redis")]
+        LockKind::Redis => Ok(service::locks(redis::Redis::new(url, &scope)?, scope)),
+        #[cfg(feature = "zookeeper")]
+        LockKind::ZooKeeper => Ok(service::locks(zookeeper::ZooKeeper::new(url, &scope)?, scope)),
+        kind => Err(not_built(kind)),
+    }
+}
+
+fn not_built(kind: LockKind) -> LockError {
+    LockError(format!("this build lacks the `{}` feature", kind.as_str()))
 }

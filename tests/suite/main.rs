@@ -3,6 +3,7 @@
 mod broker;
 mod cli;
 mod cron;
+mod locks;
 mod process;
 mod proxy;
 mod schema;

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use taskbell_backends::broker::{self, BrokerUrlError};
+use taskbell_backends::lock::{self, LockError};
 use taskbell_core::duration;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{Error, Target};
@@ -33,13 +34,6 @@ pub fn count(most: u32) -> impl Fn(&str) -> Result<u32, String> {
     }
 }
 
-fn with_scheme(text: &str, schemes: &[&str]) -> Result<Secret, String> {
-    match text.split_once(':') {
-        Some((scheme, _)) if schemes.contains(&scheme) => Ok(text.into()),
-        _ => Err(format!("must start with {}://", schemes.join(":// or "))),
-    }
-}
-
 pub fn database_url(text: &str) -> Result<Secret, String> {
     match Target::parse(text) {
         Ok(_) => Ok(text.into()),
@@ -55,5 +49,7 @@ pub fn broker_url(text: &str) -> Result<Secret, String> {
 }
 
 pub fn lock_url(text: &str) -> Result<Secret, String> {
-    with_scheme(text, &["redis", "rediss", "zk"])
+    let url = Secret::from(text);
+    lock::check_url(&url).map_err(LockError::into_cause)?;
+    Ok(url)
 }

@@ -119,10 +119,14 @@ impl Log {
     pub fn capture() -> (Self, impl Sized) {
         use tracing_subscriber::util::SubscriberInitExt;
 
+        // With a single subscriber, tracing lets the first thread that meets a log line decide for
+        // all threads whether it is wanted.
+        let second = tracing_subscriber::registry().set_default();
         let log = Self::default();
         let writer = log.clone();
         let subscriber = tracing_subscriber::fmt().with_env_filter("taskbell_backends=info");
-        (log, subscriber.with_ansi(false).with_writer(move || writer.clone()).set_default())
+        let subscriber = subscriber.with_ansi(false).with_writer(move || writer.clone());
+        (log, (subscriber.set_default(), second))
     }
 
     pub fn count(&self, text: &str) -> usize {

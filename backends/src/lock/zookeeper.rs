@@ -1,0 +1,131 @@
+//! Locks in ZooKeeper: ephemeral nodes of a session that lasts the scope's `ttl`.
+
+mod address;
+mod holdings;
+mod nodes;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use taskbell_core::name::Name;
+use taskbell_core::secret::Secret;
+use tokio::time::Instant;
+use zookeeper_client::{Client, Error, SessionState};
+
+pub use self::address::Address;
+use self::holdings::Holdings;
+use self::nodes::Nodes;
+use super::link::Link;
+use super::service::Service;
+use super::turn::Line;
+use super::{Held, LockError, LockScope};
+
+pub struct ZooKeeper {
+    hosts: String,
+    /// `<root>/<namespace>`.
+    home: String,
+    ttl: Duration,
+    /// The shortest session that a server has granted; it allows 2 to 20 of its ticks by default.
+    granted_millis: AtomicU64,
+    link: Link<Client, Error>,
+    holdings: Holdings,
+}
+
+impl ZooKeeper {
+    pub fn new(url: &Secret, scope: &LockScope) -> Result<Self, LockError> {
+        let Address { hosts, root } = Address::parse(url)?;
+        Ok(Self {
+            hosts,
+            home: format!("{root}/{}", scope.namespace),
+            ttl: scope.ttl,
+            granted_millis: AtomicU64::new(u64::MAX),
+            link: Link::new(),
+            holdings: Holdings::default(),
+        })
+    }
+
+    async fn nodes(&self, mutex: &Name) -> Result<Nodes, Error> {
+        let connect = || {
+            let connector = Client::connector().with_session_timeout(self.ttl).with_fail_eagerly();
+            let hosts = self.hosts.clone();
+            async move { connector.connect(&hosts).await }
+        };
+        let client = self.link.get(|client| !client.state().is_terminated(), connect).await?;
+        let granted = client.session_timeout().as_millis() as u64;
+        self.granted_millis.fetch_min(granted, Ordering::Relaxed);
+        require_connection(&client)?;
+        Ok(Nodes::new(client, &self.home, mutex))
+    }
+
+    async fn renew_one(&self, held: &Held) -> Result<bool, Error> {
+        let Some(nodes) = self.holdings.extend(&held.owner, Instant::now() + self.ttl) else {
+            return Ok(false);
+        };
+        let answer = match require_connection(&nodes.client) {
+            Ok(()) => nodes.is_held_by(&held.owner).await,
+            Err(error) => Err(error),
+        };
+        answer.or_else(
+            |error| if nodes.client.state().is_terminated() { Ok(false) } else { Err(error) },
+        )
+    }
+}
+
+/// While it is disconnected a client knows nothing of its session, and would only queue requests.
+fn require_connection(client: &Client) -> Result<(), Error> {
+    match client.state() {
+        SessionState::SyncConnected => Ok(()),
+        _ => Err(Error::ConnectionLoss),
+    }
+}
+
+#[async_trait]
+impl Service for ZooKeeper {
+    type Error = Error;
+
+    async fn look(&self, mutex: &Name) -> Result<Line, Error> {
+        self.nodes(mutex).await?.look().await
+    }
+
+    async fn take(&self, held: &Held) -> Result<bool, Error> {
+        let nodes = self.nodes(&held.mutex).await?;
+        let taken = nodes.take(&held.mutex, &held.owner).await;
+        // After an error the node may exist all the same.
+        if taken != Ok(false) {
+            self.holdings.add(&held.owner, nodes, Instant::now() + self.ttl);
+        }
+        taken
+    }
+
+    async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, Error> {
+        try_join_all(held.iter().map(|held| self.renew_one(held))).await
+    }
+
+    async fn release(&self, held: &Held) -> Result<(), Error> {
+        if let Some(nodes) = self.holdings.forget(&held.owner) {
+            holdings::release(&nodes, &held.owner).await;
+        }
+        Ok(())
+    }
+
+    async fn mark(&self, mutex: &Name, app: &str) -> Result<(), Error> {
+        self.nodes(mutex).await?.mark(app).await
+    }
+
+    async fn unmark(&self, mutex: &Name, app: &str) -> Result<(), Error> {
+        self.nodes(mutex).await?.unmark(app).await
+    }
+
+    fn validity(&self) -> Duration {
+        self.ttl.min(Duration::from_millis(self.granted_millis.load(Ordering::Relaxed)))
+    }
+}
+
+impl fmt::Display for ZooKeeper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ZooKeeper at {}", self.hosts)
+    }
+}

@@ -1,0 +1,142 @@
+//! The nodes of one mutex.
+//!
+//! `locks/<hash>` can be created only once, and has one ephemeral child named for its owner. So a
+//! release deletes a path that no later holder can have. `marks/<hash>` has a child for each app
+//! that waits. Both are containers, which the server removes once they are empty.
+
+use futures_util::future::{try_join, try_join_all};
+use taskbell_core::name::{Name, digest};
+use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
+
+use crate::lock::turn::{Line, Mark};
+
+const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
+const CONTAINER: CreateOptions = CreateMode::Container.with_acls(Acls::anyone_all());
+const EPHEMERAL: CreateOptions = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+
+/// Holding one keeps its session open.
+#[derive(Clone)]
+pub struct Nodes {
+    pub client: Client,
+    lock: String,
+    marks: String,
+}
+
+impl Nodes {
+    /// The name is hashed because a path can hold neither `/` nor emoji.
+    pub fn new(client: Client, home: &str, mutex: &Name) -> Self {
+        let hash = digest(&[mutex.as_str()]);
+        Self { client, lock: format!("{home}/locks/{hash}"), marks: format!("{home}/marks/{hash}") }
+    }
+
+    pub async fn look(&self) -> Result<Line, Error> {
+        let (mut owners, apps) =
+            try_join(self.children(&self.lock), self.children(&self.marks)).await?;
+        let mut line = Line { owner: owners.pop(), ..Line::default() };
+        if apps.is_empty() {
+            return Ok(line);
+        }
+        let marks = try_join_all(apps.into_iter().map(|app| self.read_mark(app))).await?;
+        // A write is the only way to read the server's clock.
+        if let Some(stat) = unless_missing(self.client.set_data(&self.marks, &[], None).await)? {
+            line.now = stat.mtime;
+            line.marks = marks.into_iter().flatten().collect();
+        }
+        Ok(line)
+    }
+
+    async fn read_mark(&self, app: String) -> Result<Option<Mark>, Error> {
+        let stat = self.client.check_stat(&format!("{}/{app}", self.marks)).await?;
+        Ok(stat.map(|stat| Mark { app, first: stat.ctime, latest: stat.mtime }))
+    }
+
+    async fn children(&self, path: &str) -> Result<Vec<String>, Error> {
+        Ok(unless_missing(self.client.list_children(path).await)?.unwrap_or_default())
+    }
+
+    /// The node holds the mutex's name, for an operator to read.
+    pub async fn take(&self, mutex: &Name, owner: &str) -> Result<bool, Error> {
+        loop {
+            let mut both = self.client.new_multi_writer();
+            both.add_create(&self.lock, mutex.as_str().as_bytes(), &CONTAINER)?;
+            both.add_create(&self.owner(owner), &[], &EPHEMERAL)?;
+            match both.commit().await.map_err(cause) {
+                Ok(_) => return Ok(true),
+                Err(Error::NoNode) => self.make_parent(&self.lock).await?,
+                // A holder that died leaves it empty.
+                Err(Error::NodeExists) if self.remove_if_empty(&self.lock).await? => {}
+                Err(Error::NodeExists) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub async fn is_held_by(&self, owner: &str) -> Result<bool, Error> {
+        // A follower that is cut off from its leader would go on answering reads.
+        let synced = self.client.sync(&self.lock);
+        let ((), stat) = try_join(synced, self.client.check_stat(&self.owner(owner))).await?;
+        Ok(stat.is_some())
+    }
+
+    pub async fn release(&self, owner: &str) -> Result<(), Error> {
+        self.remove_child(&self.lock, &self.owner(owner)).await
+    }
+
+    pub async fn mark(&self, app: &str) -> Result<(), Error> {
+        let path = format!("{}/{app}", self.marks);
+        if unless_missing(self.client.set_data(&path, &[], None).await)?.is_some() {
+            return Ok(());
+        }
+        loop {
+            match self.client.create(&path, &[], &EPHEMERAL).await {
+                Ok(_) | Err(Error::NodeExists) => return Ok(()),
+                Err(Error::NoNode) => {
+                    self.make_parent(&self.marks).await?;
+                    self.client.mkdir(&self.marks, &CONTAINER).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub async fn unmark(&self, app: &str) -> Result<(), Error> {
+        self.remove_child(&self.marks, &format!("{}/{app}", self.marks)).await
+    }
+
+    fn owner(&self, owner: &str) -> String {
+        format!("{}/{owner}", self.lock)
+    }
+
+    async fn make_parent(&self, path: &str) -> Result<(), Error> {
+        let parent = path.rsplit_once('/').map_or(path, |(parent, _)| parent);
+        self.client.mkdir(parent, &PERSISTENT).await
+    }
+
+    /// The server's own sweep of containers is too slow for a mutex per order.
+    async fn remove_child(&self, parent: &str, child: &str) -> Result<(), Error> {
+        let deleted = self.client.delete(child, None);
+        let deleted = async { unless_missing(deleted.await) };
+        try_join(deleted, self.remove_if_empty(parent)).await.map(drop)
+    }
+
+    async fn remove_if_empty(&self, path: &str) -> Result<bool, Error> {
+        match self.client.delete(path, None).await {
+            Ok(()) | Err(Error::NoNode) => Ok(true),
+            Err(Error::NotEmpty) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::NoNode) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn cause(error: MultiWriteError) -> Error {
+    let (MultiWriteError::RequestFailed { source }
+    | MultiWriteError::OperationFailed { source, .. }) = error;
+    source
+}
