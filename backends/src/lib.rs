@@ -4,3 +4,5 @@ pub mod broker;
 pub mod lock;
 #[cfg(any(feature = "rabbitmq", feature = "redis"))]
 mod remote;
+pub mod store;
+pub mod trouble;

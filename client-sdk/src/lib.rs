@@ -1,1 +1,60 @@
+//! Schedule Taskbell tasks, write their handlers and run workers.
+//!
+//! A [`Client`] writes rows of the app's `Task` table. A [`Worker`] runs a handler for each round
+//! that a server opens.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//! use taskbell::{Client, Context, Outcome, Schedule, Settings, Task, Worker};
+//!
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Greet {
+//!     name: String,
+//! }
+//!
+//! impl Task for Greet {
+//!     const TYPE: &'static str = "greet";
+//! }
+//!
+//! async fn greet(_: Arc<()>, cx: Context, task: Greet) -> Outcome {
+//!     println!("Hello, {}, from round {}", task.name, cx.round());
+//!     Ok(())
+//! }
+//!
+//! # async fn work() -> Result<(), taskbell::Error> {
+//! let client = Client::connect(Settings::from_env()?).await?;
+//! client.schedule(Greet { name: "world".into() }, Schedule::now()).save().await?;
+//! Worker::builder(client, Arc::new(())).handle(greet).build()?.run().await
+//! # }
+//! ```
 
+mod cancel;
+mod client;
+mod context;
+mod draft;
+mod error;
+mod handler;
+mod outcome;
+mod settings;
+mod signal;
+mod transaction;
+mod worker;
+
+pub use jiff::Timestamp;
+pub use jiff::tz::Offset;
+pub use sqlx;
+pub use taskbell_backends::store::Declared;
+pub use taskbell_core::options::Misfire;
+pub use taskbell_core::schedule::Schedule;
+pub use taskbell_core::task::Invalid;
+
+pub use self::client::Client;
+pub use self::context::{Context, FencingToken, Shard};
+pub use self::draft::{Draft, Saved};
+pub use self::error::Error;
+pub use self::handler::{HandlerOptions, Task};
+pub use self::outcome::{Outcome, Stop};
+pub use self::settings::Settings;
+pub use self::signal::stop_signal;
+pub use self::transaction::{AsConnection, RunTransaction};
+pub use self::worker::{Worker, WorkerBuilder};

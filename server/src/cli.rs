@@ -2,7 +2,9 @@
 
 mod check;
 mod cron;
+mod dev;
 mod migrate;
+mod server;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -24,6 +26,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Try Taskbell out: a server, a worker and demo tasks in one process, on SQLite
+    Dev(dev::Args),
+    /// Watch each app's Task table, and queue the rounds that fall due
+    Server(server::Args),
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
@@ -35,6 +41,8 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Dev(args) => dev::run(args).await,
+            Self::Server(args) => server::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Cron(args) => cron::run(args).await,

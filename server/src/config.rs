@@ -1,6 +1,7 @@
 //! Settings, from a TOML file and from `TASKBELL_…` variables, which win.
 
 mod handler;
+mod reload;
 mod section;
 mod sources;
 #[cfg(test)]
@@ -14,17 +15,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
+use taskbell::Settings;
+use taskbell_core::limits::{self, LONGEST_POLL, SHORTEST_LEASE};
 use taskbell_core::name::{Name, check_segment};
 use taskbell_core::secret::Secret;
 use taskbell_core::{duration, zone};
 
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
+pub use self::reload::Reloader;
 use self::section::Section;
 pub use self::sources::VARIABLE_PREFIX;
 
 const DEFAULT_PORT: u16 = 8420;
-const SHORTEST_LEASE: Duration = Duration::from_secs(1);
-pub const MOST_SLOTS: u32 = 100_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -57,6 +59,11 @@ impl Config {
         Self::load_with(path, sources::variables()?)
     }
 
+    /// What holds with no file and no variables.
+    pub fn defaults() -> Result<Self> {
+        Self::load_with(None, BTreeMap::new())
+    }
+
     fn load_with(path: Option<&Path>, variables: BTreeMap<String, String>) -> Result<Self> {
         let mut top = sources::read(path, variables)?;
         let canary_fallback = top.parse("canary_fallback", duration::parse)?;
@@ -70,7 +77,7 @@ impl Config {
                 .parse("namespace", |text| check_segment(text).map(|()| text.to_owned()))?
                 .unwrap_or_else(|| "taskbell".into()),
             poll_interval: top
-                .parse("poll_interval", values::at_least(Duration::from_millis(1)))?
+                .parse("poll_interval", values::between(Duration::from_millis(1), LONGEST_POLL))?
                 .unwrap_or(Duration::from_secs(1)),
             lease: top
                 .parse("lease", values::at_least(SHORTEST_LEASE))?
@@ -78,7 +85,7 @@ impl Config {
             shutdown_grace: top
                 .parse("shutdown_grace", duration::parse)?
                 .unwrap_or(Duration::from_secs(30)),
-            slots: top.parse("slots", values::count(MOST_SLOTS))?.unwrap_or(16) as usize,
+            slots: top.parse("slots", values::count(limits::SLOTS))?.unwrap_or(16) as usize,
             apps: (top.sections("apps")?.into_iter())
                 .map(|(name, app)| AppConfig::read(name, app, canary_fallback))
                 .collect::<Result<_>>()?,
@@ -88,6 +95,19 @@ impl Config {
         };
         top.finish()?;
         Ok(config)
+    }
+
+    /// What the SDK needs to work for an app.
+    pub fn settings(&self, name: &str, app: &AppConfig) -> Settings {
+        let settings = Settings::new(app.database_url.expose());
+        let mut settings = settings.app(name).namespace(&self.namespace).lease(self.lease);
+        if let Some(url) = &self.broker_url {
+            settings = settings.broker_url(url.expose());
+        }
+        if let Some(url) = &self.lock_url {
+            settings = settings.lock_url(url.expose());
+        }
+        app.column_time_zone.into_iter().fold(settings, Settings::column_time_zone)
     }
 
     /// The app that a user named, in any letter case, with its name as the configuration has it.

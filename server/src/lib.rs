@@ -2,4 +2,7 @@
 
 pub mod cli;
 pub mod config;
+mod demo;
+mod http;
 mod logging;
+mod scheduler;

@@ -27,6 +27,13 @@ pub fn at_least(shortest: Duration) -> impl Fn(&str) -> Result<Duration, String>
     }
 }
 
+pub fn between(shortest: Duration, longest: Duration) -> impl Fn(&str) -> Result<Duration, String> {
+    move |text| match at_least(shortest)(text)? {
+        short_enough if short_enough <= longest => Ok(short_enough),
+        _ => Err(format!("{text:?} is too long; the most is {}", duration::format(longest))),
+    }
+}
+
 pub fn count(most: u32) -> impl Fn(&str) -> Result<u32, String> {
     move |text| match text.parse() {
         Ok(count) if (1..=most).contains(&count) => Ok(count),

@@ -1,0 +1,154 @@
+//! An app's database. Each step in the life of a run is written once, over an [`Engine`] that
+//! supplies the few pieces of SQL that differ between MySQL and SQLite.
+
+mod batch;
+mod changes;
+mod claim;
+mod engine;
+mod finish;
+mod leases;
+mod locks;
+#[cfg(feature = "mysql")]
+mod mysql;
+mod open;
+mod review;
+mod rows;
+mod session;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod tasks;
+mod transaction;
+mod waiting;
+mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::Offset;
+use taskbell_core::secret::Secret;
+use taskbell_core::task::Invalid;
+use taskbell_migrations::Target;
+
+pub use self::changes::Applied;
+pub use self::claim::{Claim, Claimant, Offer};
+pub use self::engine::Connection;
+use self::engine::Engine;
+pub use self::finish::Finished;
+pub use self::leases::Standing;
+pub use self::locks::TableLocks;
+pub use self::open::{DueLine, Opened, Outlook};
+pub use self::review::RunPage;
+use self::session::Sessions;
+pub use self::tasks::{Declared, Edit, NewTask};
+pub use self::transaction::{Completion, RunTransaction};
+pub use self::waiting::Queue;
+pub use self::workers::{Registration, WorkerRecord};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error(transparent)]
+    Schema(#[from] taskbell_migrations::Error),
+    #[error("database_url: cannot connect: {0}")]
+    Connect(sqlx::Error),
+    #[error("database_url: the database did not answer within {0:?}")]
+    Silent(Duration),
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error("Taskbell's own tables hold a value that it did not write: {0:?}")]
+    Corrupt(String),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreOptions {
+    pub connections: usize,
+    /// How long a step may take before its connection is given up.
+    pub patience: Duration,
+    /// How long the database lets a silent process keep the rows that it has locked.
+    pub lease: Duration,
+}
+
+impl StoreOptions {
+    pub fn new(connections: usize, lease: Duration) -> Self {
+        Self { connections, patience: Duration::from_secs(10), lease }
+    }
+}
+
+/// Cheap to clone. Every method may be dropped midway, and leaves no transaction open.
+#[derive(Clone)]
+pub struct Store {
+    engine: Arc<dyn Engine>,
+    sessions: Sessions,
+    column_zone: Offset,
+}
+
+impl Store {
+    /// Connects, and checks that the schema is one this release can use. A `column_zone` must be
+    /// the one that `taskbell migrate` recorded.
+    pub async fn open(
+        url: &Secret,
+        column_zone: Option<Offset>,
+        options: StoreOptions,
+    ) -> Result<Self> {
+        let engine: Arc<dyn Engine> = match Target::parse(url.expose())? {
+            #[cfg(feature = "mysql")]
+            Target::MySql(target) => Arc::new(mysql::MySqlEngine::new(target, options.lease)),
+            #[cfg(feature = "sqlite")]
+            Target::Sqlite(target) => Arc::new(sqlite::SqliteEngine::new(target)),
+        };
+        let sessions = Sessions::new(engine.clone(), options);
+        let mut store = Self { engine, sessions, column_zone: Offset::UTC };
+        store.column_zone = store.check_schema().await?;
+        taskbell_migrations::check_zone(store.column_zone, column_zone)?;
+        Ok(store)
+    }
+
+    /// The same database on other connections, which this store's steps cannot keep busy.
+    pub fn apart(&self, options: StoreOptions) -> Self {
+        Self { sessions: Sessions::new(self.engine.clone(), options), ..self.clone() }
+    }
+
+    async fn check_schema(&self) -> Result<Offset> {
+        let rows = self.step(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
+        let mut rows = match rows.await {
+            Err(StoreError::Database(error)) if taskbell_migrations::is_missing_table(&error) => {
+                return Err(taskbell_migrations::Error::Missing.into());
+            }
+            rows => rows?,
+        };
+        let settings = rows.iter_mut().map(|row| Ok((row.text()?, row.text()?)));
+        Ok(taskbell_migrations::check(&settings.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// The offset that the `Task` columns are kept in, as `taskbell migrate` recorded it.
+    pub fn column_zone(&self) -> Offset {
+        self.column_zone
+    }
+
+    /// Resolves when another connection may have written. Only SQLite can tell.
+    pub fn writes(&self) -> Writes {
+        Writes(self.engine.watch_writes())
+    }
+}
+
+/// Stands in for the broker's nudges, where the database can report writes.
+pub struct Writes(Option<tokio::sync::watch::Receiver<()>>);
+
+impl Writes {
+    pub fn are_reported(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub async fn next(&mut self) {
+        if let Some(writes) = &mut self.0
+            && writes.changed().await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,96 @@
+//! Many rows in one statement. They travel as one JSON parameter, so a batch of any size reuses
+//! one prepared statement.
+
+use serde_json::Value;
+
+use super::Result;
+use super::rows::Row;
+use super::session::{Db, Sql};
+
+/// Far below the smallest `max_allowed_packet` in use.
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Int,
+    /// Compares as `Task.id` does.
+    TaskId,
+    Short,
+    Long,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Column(pub &'static str, pub Kind);
+
+/// The columns that a batch finds a table's rows by, and those that it writes.
+pub(super) struct Table {
+    pub name: &'static str,
+    pub key: &'static [Column],
+    pub values: &'static [Column],
+}
+
+impl Table {
+    pub fn columns(&self) -> Vec<Column> {
+        [self.key, self.values].concat()
+    }
+
+    /// Matches the table, as `t`, with a batch.
+    pub fn key_matches(&self) -> String {
+        let terms = self.key.iter().map(|Column(name, _)| format!("t.{name} = j.{name}"));
+        terms.collect::<Vec<_>>().join(" AND ")
+    }
+}
+
+pub(super) fn listed<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> String) -> String {
+    items.into_iter().map(show).collect::<Vec<_>>().join(", ")
+}
+
+/// Rows, each a JSON array, as one or more parameters.
+pub(super) struct Batch(Vec<String>);
+
+impl FromIterator<Value> for Batch {
+    fn from_iter<I: IntoIterator<Item = Value>>(rows: I) -> Self {
+        let mut chunks: Vec<String> = Vec::new();
+        for row in rows {
+            match chunks.last_mut() {
+                Some(chunk) if chunk.len() < CHUNK_BYTES => chunk.extend([",", &row.to_string()]),
+                _ => chunks.push(format!("[{row}")),
+            }
+        }
+        chunks.iter_mut().for_each(|chunk| chunk.push(']'));
+        Self(chunks)
+    }
+}
+
+impl Db<'_> {
+    pub async fn insert_batch(&mut self, table: &Table, rows: Batch) -> Result<()> {
+        let columns = table.columns();
+        let (names, batch) = (listed(&columns, |c| c.0.into()), self.engine.batch(&columns));
+        let sql = format!("INSERT INTO {} ({names}) SELECT {names} FROM {batch}", table.name);
+        self.write_batch(sql, rows).await
+    }
+
+    pub async fn update_batch(&mut self, table: &Table, rows: Batch) -> Result<()> {
+        self.write_batch(self.engine.update_batch(table), rows).await
+    }
+
+    pub async fn delete_batch(&mut self, table: &Table, keys: Batch) -> Result<()> {
+        self.write_batch(self.engine.delete_batch(table), keys).await
+    }
+
+    /// Runs a SELECT whose only parameter is the batch.
+    pub async fn select_batch(&mut self, sql: String, rows: Batch) -> Result<Vec<Row>> {
+        let mut found = Vec::new();
+        for chunk in rows.0 {
+            found.extend(self.select(Sql::new(&sql).bind(chunk)).await?);
+        }
+        Ok(found)
+    }
+
+    async fn write_batch(&mut self, sql: String, rows: Batch) -> Result<()> {
+        for chunk in rows.0 {
+            self.write(Sql::new(&sql).bind(chunk)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! What the store needs from a kind of database.
+
+use std::any::Any;
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+
+use super::Result;
+use super::batch::{Column, Table};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Locking {
+    None,
+    /// Leaves out rows that someone else holds. Steps that never wait cannot deadlock, and one
+    /// held row delays no other.
+    Skip,
+    Wait,
+}
+
+#[async_trait]
+pub(super) trait Engine: Send + Sync {
+    async fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// The current time in UTC, as an expression that gives a column's text.
+    fn now(&self) -> &'static str;
+    fn begin(&self) -> String;
+    fn commit(&self) -> &'static str;
+    fn locking(&self, locking: Locking) -> &'static str;
+    /// An equality operator under which NULL equals NULL.
+    fn same(&self) -> &'static str;
+    /// A join that reads its left side first.
+    fn join(&self) -> &'static str;
+    fn force_index(&self, name: &str) -> String;
+    /// A script whose one row is a number that it has never given before, higher each time.
+    fn draw_number(&self) -> &'static str;
+
+    /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
+    fn batch(&self, columns: &[Column]) -> String;
+    fn update_batch(&self, table: &Table) -> String;
+    fn delete_batch(&self, table: &Table) -> String;
+
+    /// Begins the transaction that a handler writes in, under the lease with this token.
+    async fn lend_transaction(&self, token: u64) -> Result<Box<dyn LentTransaction>>;
+
+    /// Ends that transaction from outside, if a frozen or cut-off worker still has it open.
+    async fn evict(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn watch_writes(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+}
+
+#[async_trait]
+pub(super) trait LentTransaction: Send {
+    fn connection(&mut self) -> &mut dyn Connection;
+    /// Called once the handler is done, before Taskbell's own rows are locked.
+    async fn take_back(&mut self) -> Result<()>;
+    async fn commit(self: Box<Self>) -> Result<()>;
+    async fn rollback(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub enum Argument {
+    Int(i64),
+    Text(Option<String>),
+}
+
+/// A row as its driver gives it. Times are selected as text, which a zero date cannot upset.
+pub trait DriverRow: Send + Sync {
+    fn int(&self, column: usize) -> sqlx::Result<Option<i64>>;
+    fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>>;
+}
+
+/// A sqlx connection to either kind of database.
+#[async_trait]
+pub trait Connection: Any + Send {
+    #[doc(hidden)]
+    async fn select(
+        &mut self,
+        sql: String,
+        arguments: Vec<Argument>,
+    ) -> sqlx::Result<Vec<Box<dyn DriverRow>>>;
+
+    /// Gives the number of rows that the statement matched.
+    #[doc(hidden)]
+    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64>;
+
+    /// Several statements in one round trip. They take no arguments, so no user's text.
+    #[doc(hidden)]
+    async fn script(&mut self, sql: String) -> sqlx::Result<Vec<Box<dyn DriverRow>>>;
+}
+
+/// sqlx's bounds make one generic implementation far longer than this.
+macro_rules! implement_connection {
+    ($database:ty, $connection:ty, $row:ty) => {
+        impl DriverRow for $row {
+            fn int(&self, column: usize) -> sqlx::Result<Option<i64>> {
+                sqlx::Row::try_get_unchecked(self, column)
+            }
+
+            fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>> {
+                sqlx::Row::try_get_unchecked(self, column)
+            }
+        }
+
+        fn bound(
+            sql: String,
+            arguments: Vec<Argument>,
+        ) -> sqlx::query::Query<'static, $database, <$database as sqlx::Database>::Arguments> {
+            let query = sqlx::query(sqlx::AssertSqlSafe(sql));
+            arguments.into_iter().fold(query, |query, argument| match argument {
+                Argument::Int(number) => query.bind(number),
+                Argument::Text(text) => query.bind(text),
+            })
+        }
+
+        fn boxed(rows: Vec<$row>) -> Vec<Box<dyn DriverRow>> {
+            rows.into_iter().map(|row| Box::new(row) as _).collect()
+        }
+
+        #[async_trait]
+        impl Connection for $connection {
+            async fn select(
+                &mut self,
+                sql: String,
+                arguments: Vec<Argument>,
+            ) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
+                bound(sql, arguments).fetch_all(self).await.map(boxed)
+            }
+
+            async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
+                Ok(bound(sql, arguments).execute(self).await?.rows_affected())
+            }
+
+            async fn script(&mut self, sql: String) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
+                sqlx::Executor::fetch_all(self, sqlx::AssertSqlSafe(sql)).await.map(boxed)
+            }
+        }
+    };
+}
+pub(super) use implement_connection;

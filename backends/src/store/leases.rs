@@ -1,0 +1,102 @@
+//! Keeping leases, and taking back those that were not kept.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::json;
+use taskbell_core::limits::DATA_EXCERPT_CHARS;
+use taskbell_core::rules::{Ending, Report};
+use taskbell_core::run::Lease;
+use taskbell_core::time;
+
+use super::batch::{Column, Kind, Table};
+use super::engine::Locking;
+use super::rows::{RUN_KEY, key_row};
+use super::session::{Db, Sql, utc};
+use super::{Applied, Result, Store};
+
+const EXPIRY_BATCH: usize = 250;
+
+const EXPIRIES: Table =
+    Table { name: "TaskRun", key: RUN_KEY, values: &[Column("wakeAt", Kind::Short)] };
+
+/// What the database says of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// False if its row was locked at that moment.
+    pub renewed: bool,
+    /// Its task was deleted or replaced.
+    pub orphaned: bool,
+}
+
+impl Store {
+    /// Extends leases to `length` from now. One that is missing from the answer is lost.
+    pub async fn renew(
+        &self,
+        leases: &[Lease],
+        length: Duration,
+    ) -> Result<HashMap<Lease, Standing>> {
+        self.step(async |db| {
+            let until = utc(time::after(db.begin().await?.now, length));
+            let keys = leases.iter().map(|lease| &lease.run).collect();
+            let runs = db.runs(keys, Locking::Skip).await?;
+            let is_locked =
+                |lease: &Lease| runs.get(&lease.run).is_some_and(|r| r.is_held_by(lease));
+            let renewals = leases.iter().filter(|lease| is_locked(lease));
+            let rows = renewals.map(|lease| json!([lease.run.task_id, lease.run.shard, until]));
+            db.update_batch(&EXPIRIES, rows.collect()).await?;
+            let mut standings = db.standings(leases.iter().collect()).await?;
+            db.commit().await?;
+            standings.iter_mut().for_each(|(lease, standing)| standing.renewed = is_locked(lease));
+            Ok(standings)
+        })
+        .await
+    }
+
+    /// Ends a batch of the leases that have run out, and says whether there may be more.
+    pub async fn expire_leases(&self) -> Result<(Applied, bool)> {
+        self.step(async |db| {
+            let sql = Sql::new(format!(
+                "SELECT r.taskId, r.shard, r.token, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}) \
+                 FROM TaskRun AS r {} WHERE r.state = 'leased' AND r.wakeAt <= {} \
+                 LIMIT {EXPIRY_BATCH}",
+                db.with_tasks(),
+                db.engine.now(),
+            ));
+            let mut reports = Vec::new();
+            for mut row in db.select(sql).await? {
+                let lease = Lease { run: row.run_key()?, token: row.int()? };
+                let ending = Ending::Lost("the worker stopped renewing its lease".into());
+                reports.push(Report { lease, ending, data: row.optional_text()?, output: None });
+            }
+            if reports.is_empty() {
+                return Ok((Applied::default(), false));
+            }
+            // A worker may have renewed since the rows were read.
+            let finished = db.finish(&reports, |run, at| run.wake_at <= at.now).await?;
+            Ok((
+                finished.applied,
+                reports.len() == EXPIRY_BATCH && finished.busy.len() < EXPIRY_BATCH,
+            ))
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    /// Reads without locking, so it also sees the leases whose rows a locking read skipped.
+    pub async fn standings(&mut self, leases: Vec<&Lease>) -> Result<HashMap<Lease, Standing>> {
+        let sql = format!(
+            "SELECT r.taskId, r.shard, r.token, t.openRound = r.roundId FROM {} {}",
+            self.keyed_runs(),
+            self.with_tasks(),
+        );
+        let keys = leases.iter().map(|lease| key_row(&lease.run)).collect();
+        let mut standings = HashMap::new();
+        for mut row in self.select_batch(sql, keys).await? {
+            let lease = Lease { run: row.run_key()?, token: row.int()? };
+            standings.insert(lease, Standing { renewed: false, orphaned: row.int::<u8>()? == 0 });
+        }
+        Ok(standings)
+    }
+}

@@ -1,0 +1,184 @@
+//! What an app's own code does to its tasks.
+
+use std::time::Duration;
+
+use taskbell_core::schedule::Schedule;
+use taskbell_core::task::TaskRow;
+use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED, RUNNING, WAITING};
+use taskbell_core::time::{self, Moment};
+
+use super::session::{Db, Sql};
+use super::{Connection, Result, Store};
+
+/// A task to insert: a checked row, whose times come from the schedule.
+#[derive(Clone, Debug)]
+pub struct NewTask {
+    pub row: TaskRow,
+    pub schedule: Schedule,
+}
+
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Insert(Box<NewTask>),
+    Reschedule(String, Schedule),
+    Pause(String),
+    Resume(String),
+    Delete(String),
+}
+
+/// What declaring a recurring task did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Declared {
+    /// There was no task with this id.
+    Created,
+    /// The declaration differs from the one last applied, and has replaced it.
+    Updated,
+    /// It is the one last applied, so the row was left alone.
+    Unchanged,
+}
+
+/// Whether an edit found its row (or, for an insert, found its id free), and how soon it made
+/// something due.
+type Edited = (bool, Option<Duration>);
+
+impl Store {
+    /// Makes the edit on `connection`, which may be in its owner's transaction, or else by itself.
+    pub async fn edit(
+        &self,
+        edit: &Edit,
+        connection: Option<&mut dyn Connection>,
+    ) -> Result<Edited> {
+        match connection {
+            Some(connection) => self.on(connection).edit(edit).await,
+            None => self.step(async |db| db.edit(edit).await).await,
+        }
+    }
+
+    /// Inserts the task, or updates its row unless `digest` is that of the declaration last applied.
+    pub async fn declare(&self, task: &NewTask, digest: &str) -> Result<Declared> {
+        self.step(async |db| {
+            let at = db.moment().await?;
+            let row = task.with_times(at)?;
+            if db.insert(insertion(&row, Some(digest), at)).await? {
+                return Ok(Declared::Created);
+            }
+            // The time comes first: MySQL's later assignments see the earlier ones.
+            let same = db.engine.same();
+            let sql = Sql::new(format!(
+                "UPDATE Task SET nextTriggerTime = CASE WHEN cronString {same} ? \
+                     AND timeZoneId {same} ? THEN nextTriggerTime ELSE ? END, \
+                 {}, declaration = ?, {} WHERE id = ? AND NOT (declaration {same} ?)",
+                DEFINITION.map(|column| format!("{column} = ?")).join(", "),
+                reviving(),
+            ))
+            .bind(row.cron_string.clone())
+            .bind(row.time_zone_id.clone())
+            .bind(row.progress.next_trigger_time.clone());
+            let sql = definition(sql, &row).bind(digest.to_owned());
+            let updated = db.write(sql.bind(row.id.clone()).bind(digest.to_owned())).await? > 0;
+            Ok(if updated { Declared::Updated } else { Declared::Unchanged })
+        })
+        .await
+    }
+}
+
+impl NewTask {
+    fn with_times(&self, at: Moment) -> Result<TaskRow> {
+        let TaskRow { first_trigger_time, cron_string, time_zone_id, progress, .. } =
+            self.schedule.columns(at)?;
+        Ok(TaskRow { first_trigger_time, cron_string, time_zone_id, progress, ..self.row.clone() })
+    }
+}
+
+impl Db<'_> {
+    async fn edit(&mut self, edit: &Edit) -> Result<Edited> {
+        let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
+        let unended = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
+        let (sql, due_in) = match edit {
+            Edit::Insert(task) => {
+                let at = self.moment().await?;
+                let row = task.with_times(at)?;
+                return Ok((self.insert(insertion(&row, None, at)).await?, due_in(&row, at)));
+            }
+            Edit::Reschedule(id, schedule) => {
+                let at = self.moment().await?;
+                let row = schedule.columns(at)?;
+                let due_in = due_in(&row, at);
+                let sql = Sql::new(format!(
+                    "UPDATE Task SET firstTriggerTime = ?, cronString = ?, timeZoneId = ?, \
+                     nextTriggerTime = ?, {} WHERE id = ?",
+                    reviving(),
+                ));
+                let sql = sql.bind(row.first_trigger_time).bind(row.cron_string);
+                let sql = sql.bind(row.time_zone_id).bind(row.progress.next_trigger_time);
+                (sql.bind(id.clone()), due_in)
+            }
+            Edit::Pause(id) => {
+                let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {unended}");
+                (by_id(sql, id), None)
+            }
+            Edit::Resume(id) => {
+                let sql = format!(
+                    "UPDATE Task SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
+                     ELSE {RUNNING} END WHERE id = ? AND {unended}"
+                );
+                (by_id(sql, id), Some(Duration::ZERO))
+            }
+            Edit::Delete(id) => (by_id("DELETE FROM Task WHERE id = ?".into(), id), None),
+        };
+        Ok((self.write(sql).await? > 0, due_in))
+    }
+}
+
+fn due_in(row: &TaskRow, at: Moment) -> Option<Duration> {
+    let due = time::from_column(row.progress.next_trigger_time.as_deref()?, at.column_zone)?;
+    Some(time::between(at.now, due))
+}
+
+/// An assignment that makes an ended task wait again, and leaves a paused one paused.
+fn reviving() -> String {
+    format!(
+        "status = CASE WHEN status IN ({DONE}, {FAILED}, {INVALID}) THEN {WAITING} ELSE status END"
+    )
+}
+
+/// The columns that say what a task is, in the order that [`definition`] binds them.
+const DEFINITION: [&str; 10] = [
+    "type",
+    "firstTriggerTime",
+    "cronString",
+    "timeZoneId",
+    "dataMap",
+    "mutexId",
+    "canaryVersion",
+    "contextMap",
+    "options",
+    "priority",
+];
+
+fn definition(sql: Sql, row: &TaskRow) -> Sql {
+    sql.bind(row.task_type.clone())
+        .bind(row.first_trigger_time.clone())
+        .bind(row.cron_string.clone())
+        .bind(row.time_zone_id.clone())
+        .bind(row.data_map.clone())
+        .bind(row.mutex_id.clone())
+        .bind(row.canary_version.clone())
+        .bind(row.context_map.clone())
+        .bind(row.options.clone())
+        .int(row.priority)
+}
+
+fn insertion(row: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
+    let sql = Sql::new(format!(
+        "INSERT INTO Task ({}, id, nextTriggerTime, createTime, declaration) VALUES ({}?, ?, ?, ?)",
+        DEFINITION.join(", "),
+        "?, ".repeat(DEFINITION.len()),
+    ));
+    definition(sql, row)
+        .bind(row.id.clone())
+        .bind(row.progress.next_trigger_time.clone())
+        .bind(time::to_column(at.now, at.column_zone))
+        .bind(declaration.map(str::to_owned))
+}

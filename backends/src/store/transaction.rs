@@ -1,0 +1,100 @@
+//! The transaction that a handler writes in, and that then completes its run.
+
+use std::any::Any;
+use std::time::Duration;
+
+use taskbell_core::rules::{self, Changes, Report};
+
+use super::engine::{Connection, LentTransaction, Locking};
+use super::rows::Reading;
+use super::{Applied, Result, Store};
+
+/// The most that one worker has open, whatever its slots: the database's connections are shared.
+#[cfg(feature = "mysql")]
+pub(super) const MOST_TRANSACTIONS: u32 = 32;
+/// Waiting for one is not a failure, and a timeout or a lost lease ends the wait sooner.
+pub(super) const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
+const ROLLBACK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct RunTransaction(Box<dyn LentTransaction>);
+
+impl RunTransaction {
+    /// `None` if the app's database is of another kind.
+    pub fn connection<C: Connection>(&mut self) -> Option<&mut C> {
+        (self.0.connection() as &mut dyn Any).downcast_mut()
+    }
+
+    /// Should this fail, finishing the run evicts the transaction.
+    pub async fn rollback(self) {
+        let _ = tokio::time::timeout(ROLLBACK_PATIENCE, self.0.rollback()).await;
+    }
+}
+
+#[derive(Debug)]
+pub enum Completion {
+    Committed(Applied),
+    /// The lease had run out or passed on.
+    LeaseLost,
+    /// The task was deleted or replaced.
+    Orphaned,
+    /// The handler ended the transaction itself, or the database rolled it back.
+    Broken,
+}
+
+impl Store {
+    /// Not safe to drop midway: sqlx would pool the connection with its transaction open.
+    pub async fn begin_run(&self, token: u64) -> Result<RunTransaction> {
+        let mut transaction = self.engine.lend_transaction(token).await?;
+        // A savepoint goes with its transaction, which shows later whether this is still the same.
+        transaction.connection().script("SAVEPOINT taskbell_run".into()).await?;
+        Ok(RunTransaction(transaction))
+    }
+
+    /// Commits the handler's writes together with `report`, or neither. After an error, which of
+    /// the two happened is unknown, and a later `finish` of the same lease sorts it out.
+    pub async fn complete(&self, mut run: RunTransaction, report: &Report) -> Result<Completion> {
+        match self.patiently(self.record(&mut run, report)).await {
+            Ok(committed @ Completion::Committed(_)) => {
+                self.patiently(run.0.commit()).await.map(|()| committed)
+            }
+            refused => {
+                run.rollback().await;
+                refused
+            }
+        }
+    }
+
+    async fn record(
+        &self,
+        transaction: &mut RunTransaction,
+        report: &Report,
+    ) -> Result<Completion> {
+        transaction.0.take_back().await?;
+        let mut db = self.on(transaction.0.connection());
+        match db.connection.script("RELEASE SAVEPOINT taskbell_run".into()).await {
+            Err(sqlx::Error::Database(_)) => return Ok(Completion::Broken),
+            released => released?,
+        };
+
+        // These wait, so that the database can see a deadlock with a user who holds the task's
+        // row and wants one of the handler's.
+        let lease = &report.lease;
+        let id = &lease.run.task_id;
+        let task = db.tasks(vec![id], Reading::WithoutJson, Locking::Wait).await?.remove(id);
+        let run = db.runs(vec![&lease.run], Locking::Wait).await?.remove(&lease.run);
+        let at = db.moment().await?;
+        let Some(run) = run.filter(|run| run.is_held_by(lease) && run.wake_at > at.now) else {
+            return Ok(Completion::LeaseLost);
+        };
+        if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
+            // If others still see the task, it was the handler that deleted it, which it may.
+            let outside = self.step(async |db| db.standings(vec![lease]).await).await?;
+            if outside.get(lease).is_none_or(|standing| standing.orphaned) {
+                return Ok(Completion::Orphaned);
+            }
+        }
+        let mut changes = Changes::default();
+        rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes);
+        db.apply(changes, at).await.map(Completion::Committed)
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs that wait: in a queue, for a retry, or for a mutex.
+
+use jiff::Timestamp;
+use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::name::Name;
+use taskbell_core::route::Route;
+use taskbell_core::rules::Changes;
+use taskbell_core::run::{Run, RunKey, RunState};
+use taskbell_core::time::Moment;
+
+use super::engine::Locking;
+use super::rows::RUN_COLUMNS;
+use super::session::{Db, Sql};
+use super::{Applied, Result, Store};
+
+const WAKE_BATCH: usize = 500;
+
+/// The queued runs of one route and priority.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub route: Route,
+    pub priority: u8,
+    pub runs: usize,
+    pub since: Timestamp,
+}
+
+impl Store {
+    /// The queues that hold runs, and the time.
+    pub async fn queues(&self) -> Result<(Vec<Queue>, Timestamp)> {
+        self.step(async |db| {
+            let sql = format!(
+                "SELECT line, place, COUNT(*), CAST(MIN(wakeAt) AS CHAR) FROM TaskRun {} \
+                 WHERE state = 'queued' GROUP BY line, place; SELECT {}",
+                db.engine.force_index("IX_TaskRun_line"),
+                db.engine.now(),
+            );
+            let mut rows = db.script(sql).await?;
+            let now = rows.pop().ok_or(sqlx::Error::RowNotFound)?.time()?;
+            let queues = rows.iter_mut().map(|row| {
+                Ok(Queue {
+                    route: Route::from_key(&row.text()?),
+                    priority: HIGHEST_PRIORITY.saturating_sub(row.int()?),
+                    runs: row.int()?,
+                    since: row.time()?,
+                })
+            });
+            Ok((queues.collect::<Result<_>>()?, now))
+        })
+        .await
+    }
+
+    /// The first runs in a queue, of those that were queued by `until`.
+    pub async fn queued(
+        &self,
+        queue: &Queue,
+        until: Timestamp,
+        most: usize,
+    ) -> Result<Vec<RunKey>> {
+        self.step(async |db| {
+            let sql = Sql::new(format!(
+                "SELECT taskId, shard FROM TaskRun {} \
+                 WHERE state = 'queued' AND line = ? AND place = ? AND wakeAt <= ? \
+                 ORDER BY wakeAt LIMIT ?",
+                db.engine.force_index("IX_TaskRun_line"),
+            ));
+            let sql = sql.bind(queue.route.key()).int(HIGHEST_PRIORITY - queue.priority);
+            db.select(sql.time(until).int(most))
+                .await?
+                .iter_mut()
+                .map(|row| row.run_key())
+                .collect()
+        })
+        .await
+    }
+
+    /// Queues a batch of the runs whose retry or snooze is due.
+    pub async fn wake_delayed(&self) -> Result<Applied> {
+        self.step(async |db| {
+            let at = db.begin().await?;
+            let runs = db.lock_front(RunState::Delayed, "", Some((0, at.now)), WAKE_BATCH).await?;
+            db.requeue(runs, at).await
+        })
+        .await
+    }
+
+    /// Queues the first run that waits for each mutex.
+    pub async fn wake_waiters(&self, mutexes: &[Name]) -> Result<Applied> {
+        self.step(async |db| {
+            let at = db.begin().await?;
+            let mut runs = Vec::new();
+            for mutex in mutexes {
+                runs.extend(db.lock_front(RunState::Parked, mutex.as_str(), None, 1).await?);
+            }
+            db.requeue(runs, at).await
+        })
+        .await
+    }
+
+    /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
+    pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
+        self.step(async |db| {
+            let sql = Sql::new(
+                "SELECT p.line FROM (SELECT DISTINCT line FROM TaskRun WHERE state = 'parked') AS p \
+                 WHERE (SELECT 1 FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = p.line \
+                        LIMIT 1) IS NULL",
+            );
+            db.select(sql).await?.iter_mut().map(|row| Ok(Name::fold(&row.text()?))).collect()
+        })
+        .await
+    }
+
+    /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
+    pub async fn fall_back(&self, queue: &Queue, until: Timestamp) -> Result<Applied> {
+        self.step(async |db| {
+            let at = db.begin().await?;
+            let (line, due) = (queue.route.key(), Some((HIGHEST_PRIORITY - queue.priority, until)));
+            let mut runs = db.lock_front(RunState::Queued, &line, due, WAKE_BATCH).await?;
+            runs.iter_mut().for_each(|run| run.fell_back = true);
+            db.requeue(runs, at).await
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    /// Locks the first runs of a line; with `due`, only those in that place and due by that time.
+    async fn lock_front(
+        &mut self,
+        state: RunState,
+        line: &str,
+        due: Option<(u8, Timestamp)>,
+        most: usize,
+    ) -> Result<Vec<Run>> {
+        let mut sql = Sql::new(format!(
+            "SELECT {RUN_COLUMNS} FROM TaskRun AS r {} WHERE r.state = '{}' AND r.line = ? {} \
+             ORDER BY r.state, r.line, r.place, r.wakeAt LIMIT {most} {}",
+            self.engine.force_index("IX_TaskRun_line"),
+            state.as_str(),
+            due.map_or("", |_| "AND r.place = ? AND r.wakeAt <= ?"),
+            self.engine.locking(Locking::Skip),
+        ))
+        .bind(line.to_owned());
+        if let Some((place, until)) = due {
+            sql = sql.int(place).time(until);
+        }
+        self.select(sql).await?.iter_mut().map(|row| row.run()).collect()
+    }
+
+    async fn requeue(&mut self, runs: Vec<Run>, at: Moment) -> Result<Applied> {
+        let changed_runs =
+            runs.into_iter().map(|run| run.moved(RunState::Queued, at.now)).collect();
+        self.apply_and_commit(Changes { changed_runs, ..Changes::default() }, at).await
+    }
+}

@@ -1,0 +1,55 @@
+//! What a background loop does when its step keeps failing: say so once, and slow down.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const REMIND_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub struct Trouble {
+    app: String,
+    /// Completes "cannot …".
+    job: &'static str,
+    told: Option<(String, Instant)>,
+    pause: Duration,
+}
+
+impl Trouble {
+    pub fn new(app: &str, job: &'static str) -> Self {
+        Self { app: app.to_owned(), job, told: None, pause: FIRST_PAUSE }
+    }
+
+    pub fn is_ongoing(&self) -> bool {
+        self.told.is_some()
+    }
+
+    /// Logs the error unless it was just logged, and gives the wait before the next try.
+    pub fn failed(&mut self, error: &dyn Display) -> Duration {
+        let error = error.to_string();
+        if self.told.as_ref().is_none_or(|(told, at)| *told != error || at.elapsed() > REMIND_AFTER)
+        {
+            warn!(app = self.app, error, "cannot {}; will keep trying", self.job);
+            self.told = Some((error, Instant::now()));
+        }
+        let longer = (self.pause * 2).min(LONGEST_PAUSE);
+        std::mem::replace(&mut self.pause, longer)
+    }
+
+    pub fn passed(&mut self) {
+        if self.told.take().is_some() {
+            info!(app = self.app, "can {} again", self.job);
+        }
+        self.pause = FIRST_PAUSE;
+    }
+
+    /// The value, or else the wait before the next try.
+    pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Result<T, Duration> {
+        let value = result.map_err(|error| self.failed(&error))?;
+        self.passed();
+        Ok(value)
+    }
+}

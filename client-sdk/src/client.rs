@@ -1,0 +1,152 @@
+//! An app's own hand on its tasks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_backends::broker::Broker;
+use taskbell_backends::store::{Applied, Connection, Edit, Store, StoreError};
+use taskbell_core::name::Name;
+
+use crate::{AsConnection, Draft, Error, Schedule, Settings, Task};
+
+const CONNECTIONS: usize = 8;
+
+tokio::task_local! {
+    /// The client of the worker that runs the current handler.
+    static HANDLING: Client;
+}
+
+/// Schedules and edits the tasks of one app. Cheap to clone.
+///
+/// Each edit has an `_in` form, which takes effect only if the caller's transaction commits.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) store: Store,
+    broker: Option<Arc<dyn Broker>>,
+    /// The version of the worker whose handlers were given this client.
+    canary: Option<Name>,
+}
+
+impl Client {
+    /// Connects to the database and checks its schema. The broker is reached when first needed.
+    pub async fn connect(settings: Settings) -> Result<Self, Error> {
+        settings.check()?;
+        let broker = settings.open_broker()?;
+        let store = settings.open_store(CONNECTIONS).await?;
+        Ok(Self { settings: Arc::new(settings), store, broker, canary: None })
+    }
+
+    /// Begins a new task. Nothing is written until the draft is saved or declared.
+    pub fn schedule<T: Task>(&self, task: T, schedule: Schedule) -> Draft {
+        self.schedule_raw(T::TYPE, task, schedule)
+    }
+
+    /// Like [`schedule`](Self::schedule), for a type that has no Rust type in this program.
+    pub fn schedule_raw(
+        &self,
+        task_type: &str,
+        data: impl serde::Serialize,
+        schedule: Schedule,
+    ) -> Draft {
+        Draft::new(self.clone(), task_type, data, schedule)
+    }
+
+    /// Gives a task another schedule. One that has ended runs again; a paused one stays paused.
+    /// False if there is no such task.
+    pub async fn reschedule(&self, id: &str, schedule: Schedule) -> Result<bool, Error> {
+        self.edit(Edit::Reschedule(id.into(), schedule), None).await
+    }
+
+    /// [`reschedule`](Self::reschedule) in the caller's transaction.
+    pub async fn reschedule_in(
+        &self,
+        tx: &mut impl AsConnection,
+        id: &str,
+        schedule: Schedule,
+    ) -> Result<bool, Error> {
+        self.edit(Edit::Reschedule(id.into(), schedule), Some(tx.as_connection())).await
+    }
+
+    /// Holds back the runs that have not started. False if there is no such task, or it has ended.
+    pub async fn pause(&self, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Pause(id.into()), None).await
+    }
+
+    /// [`pause`](Self::pause) in the caller's transaction.
+    pub async fn pause_in(&self, tx: &mut impl AsConnection, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Pause(id.into()), Some(tx.as_connection())).await
+    }
+
+    /// Undoes a pause. False if there is no such task, or it has ended.
+    pub async fn resume(&self, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Resume(id.into()), None).await
+    }
+
+    /// [`resume`](Self::resume) in the caller's transaction.
+    pub async fn resume_in(&self, tx: &mut impl AsConnection, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Resume(id.into()), Some(tx.as_connection())).await
+    }
+
+    /// Deletes a task, which cancels its running handlers. False if there is no such task.
+    pub async fn delete(&self, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Delete(id.into()), None).await
+    }
+
+    /// [`delete`](Self::delete) in the caller's transaction.
+    pub async fn delete_in(&self, tx: &mut impl AsConnection, id: &str) -> Result<bool, Error> {
+        self.edit(Edit::Delete(id.into()), Some(tx.as_connection())).await
+    }
+
+    /// Commits, and tells the servers to look now. After a plain `tx.commit()` they find the
+    /// transaction's tasks at their next poll.
+    pub async fn commit<DB: sqlx::Database>(
+        &self,
+        tx: sqlx::Transaction<'_, DB>,
+    ) -> Result<(), Error> {
+        tx.commit().await.map_err(StoreError::from)?;
+        self.nudge(Some(Duration::ZERO));
+        Ok(())
+    }
+
+    pub(crate) async fn edit(
+        &self,
+        edit: Edit,
+        connection: Option<&mut dyn Connection>,
+    ) -> Result<bool, Error> {
+        let commits_itself = connection.is_none();
+        let (applied, due_in) = self.store.edit(&edit, connection).await?;
+        self.nudge(due_in.filter(|_| applied && commits_itself));
+        Ok(applied)
+    }
+
+    pub(crate) fn nudge(&self, due_in: Option<Duration>) {
+        let applied = Applied { due_in, ..Applied::default() };
+        applied.announce(self.settings.app_name(), self.broker.as_deref());
+    }
+
+    pub(crate) fn for_handlers(&self, canary: Option<Name>) -> Self {
+        Self { canary, ..self.clone() }
+    }
+
+    /// Makes every client of this app inherit this one's version while `handler` runs.
+    pub(crate) fn around<F: Future>(self, handler: F) -> impl Future<Output = F::Output> {
+        HANDLING.scope(self, handler)
+    }
+
+    /// Another app has its own releases, so its tasks inherit nothing.
+    pub(crate) fn inherited_canary(&self) -> Option<Name> {
+        let of_handler = |handling: &Client| {
+            let same_app = handling.settings.database_url == self.settings.database_url;
+            handling.canary.clone().filter(|_| same_app)
+        };
+        self.canary.clone().or_else(|| HANDLING.try_with(of_handler).ok().flatten())
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

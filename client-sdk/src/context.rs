@@ -1,0 +1,176 @@
+//! What a handler knows of its run.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use serde_json::Value;
+use taskbell_backends::store::{Claim, Connection};
+use taskbell_core::limits::{OUTPUT_CHARS, end_of};
+use taskbell_core::name::Name;
+
+use crate::cancel::Cancel;
+use crate::transaction::Lender;
+use crate::{Client, Error, Outcome, RunTransaction, Stop, Timestamp};
+
+/// One attempt at a run, as its handler sees it. Cheap to clone.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<Attempt>);
+
+pub(crate) struct Attempt {
+    pub claim: Claim,
+    pub cancel: Arc<Cancel>,
+    pub lender: Lender,
+    pub output: Mutex<Option<String>>,
+    client: Client,
+    context_map: OnceLock<Value>,
+}
+
+/// Which part of its round a run is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    /// From 0.
+    pub index: u32,
+    /// 1 unless the task has `shards`.
+    pub count: u32,
+}
+
+/// Rises with each attempt in an app, and with each holder of a mutex.
+///
+/// A frozen worker can wake after its successor has started. Pass the token to an outside system,
+/// and have that refuse one lower than the highest it has seen for the same task or mutex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FencingToken(u64);
+
+impl FencingToken {
+    /// The number. It fits a signed 64-bit column.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl fmt::Display for FencingToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Context {
+    pub(crate) fn new(claim: Claim, cancel: Arc<Cancel>, lender: Lender, client: Client) -> Self {
+        let (output, context_map) = Default::default();
+        Self(Arc::new(Attempt { claim, cancel, lender, output, client, context_map }))
+    }
+
+    /// The row's `id`.
+    pub fn task_id(&self) -> &str {
+        &self.0.claim.run.key.task_id
+    }
+
+    /// The row's `type`, trimmed and in lower case.
+    pub fn task_type(&self) -> &str {
+        self.0.claim.run.placement.route.task_type.as_str()
+    }
+
+    /// How many rounds of this task ended before this one.
+    pub fn round(&self) -> u32 {
+        self.0.claim.run.round
+    }
+
+    /// Counts every start of this run from 1, also those after a snooze or a crash.
+    pub fn attempt(&self) -> u32 {
+        self.0.claim.run.attempt
+    }
+
+    /// When the round was due. It is the same for every shard and attempt.
+    pub fn scheduled_at(&self) -> Timestamp {
+        self.0.claim.run.scheduled_at
+    }
+
+    /// Which part of the round this run is.
+    pub fn shard(&self) -> Shard {
+        Shard { index: self.0.claim.run.key.shard, count: self.0.claim.run.shards }
+    }
+
+    /// This shard's entry in the `shard_params` option.
+    pub fn shard_parameter(&self) -> Option<&str> {
+        self.0.claim.work.options.shard_parameter(self.shard().index)
+    }
+
+    /// The version of the worker, if it is a canary.
+    pub fn canary(&self) -> Option<&str> {
+        let run = &self.0.claim.run;
+        run.placement.route.canary.as_ref().filter(|_| !run.fell_back).map(Name::as_str)
+    }
+
+    /// The row's `dataMap` as it was written; `{}` if it has none.
+    pub fn data_json(&self) -> &str {
+        &self.0.claim.work.data
+    }
+
+    /// The row's `contextMap`; `{}` if it has none.
+    pub fn context_map(&self) -> &Value {
+        let parse = || serde_json::from_str(&self.0.claim.work.context).unwrap_or_default();
+        self.0.context_map.get_or_init(parse)
+    }
+
+    /// See [`FencingToken`].
+    pub fn fencing_token(&self) -> FencingToken {
+        FencingToken(self.0.claim.lease.token)
+    }
+
+    /// A client for this app. On a canary worker, the tasks that it saves inherit the version.
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    /// Keeps the end of `text` with this attempt in the history.
+    pub fn set_output(&self, text: impl AsRef<str>) {
+        *self.0.output.lock().unwrap() = Some(end_of(text.as_ref(), OUTPUT_CHARS).to_owned());
+    }
+
+    /// Resolves when the handler should stop: on a timeout, a shutdown, a lost lease or lock, or
+    /// the deletion of its task. The handler is dropped two seconds later at most.
+    pub async fn cancelled(&self) {
+        self.0.cancel.fired().await;
+        self.0.cancel.look();
+    }
+
+    /// Whether [`cancelled`](Self::cancelled) would resolve now.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancel.look()
+    }
+
+    /// For `cx.check_cancelled()?` between the steps of a long handler.
+    pub fn check_cancelled(&self) -> Outcome {
+        if self.is_cancelled() { Err(Stop::Interrupted) } else { Ok(()) }
+    }
+
+    /// The transaction that will complete this run, so what is written in it takes effect exactly
+    /// once. It commits when the handler returns `Ok`, and is rolled back otherwise.
+    ///
+    /// The first call begins it and later calls give it again. SQLite has one writer at a time,
+    /// so there, ask for it after the slow work.
+    ///
+    /// ```no_run
+    /// # async fn pay(cx: taskbell::Context) -> taskbell::Outcome {
+    /// let mut tx = cx.transaction::<sqlx::MySql>().await?;
+    /// sqlx::query("UPDATE account SET balance = balance + 10").execute(&mut *tx).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn transaction<DB>(&self) -> Result<RunTransaction<DB>, Error>
+    where
+        DB: sqlx::Database<Connection: Connection>,
+    {
+        self.0.lender.lend(self.0.claim.lease.token).await
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("task_id", &self.task_id())
+            .field("round", &self.round())
+            .field("shard", &self.shard())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! What can go wrong outside a handler.
+
+use taskbell_backends::broker::BrokerUrlError;
+use taskbell_backends::lock::LockError;
+use taskbell_backends::store::StoreError;
+use taskbell_core::task::Invalid;
+
+/// No message holds a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is missing or wrong. The message names it.
+    #[error("{0}")]
+    Setting(String),
+    /// The task could not run as given, so it was not saved.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The database cannot be reached, refused a statement, or needs `taskbell migrate`.
+    #[error(transparent)]
+    Database(StoreError),
+    /// The worker could not start, or had to stop.
+    #[error("{0}")]
+    Worker(String),
+    /// The run's transaction is not to be had.
+    #[error("the run's transaction {0}")]
+    Transaction(&'static str),
+}
+
+impl Error {
+    pub(crate) fn setting(name: &str, cause: impl std::fmt::Display) -> Self {
+        Self::Setting(format!("{name}: {cause}"))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Invalid(invalid) => Self::Invalid(invalid),
+            error => Self::Database(error),
+        }
+    }
+}
+
+impl From<BrokerUrlError> for Error {
+    fn from(error: BrokerUrlError) -> Self {
+        Self::Setting(error.to_string())
+    }
+}
+
+impl From<LockError> for Error {
+    fn from(error: LockError) -> Self {
+        Self::Setting(error.to_string())
+    }
+}

@@ -1,0 +1,40 @@
+//! How a handler ends.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+/// `Ok(())` completes the run, and `?` on any error asks for a retry.
+pub type Outcome = Result<(), Stop>;
+
+/// Why a handler did not complete its run.
+// It converts from every error, so it cannot be one itself.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Stop {
+    /// Try again after the backoff. This counts against `max_attempts`.
+    Retry(anyhow::Error),
+    /// Try again after this long, at no cost in attempts.
+    Snooze(Duration),
+    /// Fail the run now, whatever attempts are left.
+    GiveUp(anyhow::Error),
+    /// The handler saw that it was cancelled. What follows depends on why.
+    Interrupted,
+}
+
+impl Stop {
+    /// [`Stop::Retry`] with a message.
+    pub fn retry(cause: impl Display) -> Self {
+        Self::Retry(anyhow::anyhow!("{cause:#}"))
+    }
+
+    /// [`Stop::GiveUp`] with a message.
+    pub fn give_up(cause: impl Display) -> Self {
+        Self::GiveUp(anyhow::anyhow!("{cause:#}"))
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Retry(error.into())
+    }
+}

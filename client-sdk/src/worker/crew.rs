@@ -1,0 +1,125 @@
+//! The parts of a running worker, and the order in which they start and stop.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_backends::broker::Broker;
+use taskbell_backends::lock::{self, LockScope, Locks};
+use taskbell_backends::store::{Applied, Store, StoreOptions, TableLocks};
+use taskbell_core::name::Name;
+use taskbell_core::rules::Ending;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use super::attempt::DROP_AFTER;
+use super::finisher::{self, Finisher};
+use super::intake::Intake;
+use super::keeper::Keeper;
+use super::mutexes::Mutexes;
+use super::registry::Registry;
+use super::{Stopping, Worker};
+use crate::handler::Handler;
+use crate::{Client, Error, Settings};
+
+/// One each for claims and finishes, and two for the rarer steps.
+const CONNECTIONS: usize = 4;
+const HAND_BACK_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Crew {
+    pub client: Client,
+    pub handlers: BTreeMap<Name, Handler>,
+    pub handlers_runtime: Handle,
+    pub store: Store,
+    pub broker: Option<Arc<dyn Broker>>,
+    pub attempts: TaskTracker,
+    pub keeper: Keeper,
+    pub mutexes: Mutexes,
+    pub finisher: Finisher,
+}
+
+impl Crew {
+    pub fn app(&self) -> &str {
+        self.client.settings.app_name()
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.client.settings.lease
+    }
+
+    pub fn announce(&self, applied: Applied) {
+        applied.announce(self.app(), self.broker.as_deref());
+    }
+
+    async fn drain(&self, grace: Duration, stopping: &Stopping) {
+        self.attempts.close();
+        info!(app = self.app(), running = self.attempts.len(), "worker is stopping");
+        stopping.hurried.run_until_cancelled(timeout(grace, self.attempts.wait())).await;
+        self.keeper.cancel_all(&Ending::Interrupted);
+        if timeout(DROP_AFTER + HAND_BACK_PATIENCE, self.attempts.wait()).await.is_err() {
+            let (app, runs) = (self.app(), self.attempts.len());
+            warn!(app, runs, "some runs were not handed back; they restart when their leases end");
+        }
+    }
+}
+
+pub(super) async fn work(
+    worker: Worker,
+    handlers_runtime: Handle,
+    stopping: Stopping,
+) -> Result<(), Error> {
+    let settings = worker.client.settings.clone();
+    let store = settings.open_store(CONNECTIONS).await?;
+    // A renewal that hangs must fail in time for another to be tried.
+    let prompt =
+        StoreOptions { patience: settings.lease / 3, ..StoreOptions::new(2, settings.lease) };
+    let renewals = store.apart(prompt);
+    let locks = open_locks(&settings, store.apart(prompt))?;
+    let broker = settings.open_broker()?;
+    let registry = Registry::join(&worker, store.clone()).await?;
+
+    let (finisher, reports) = finisher::channel();
+    let crew = Arc::new(Crew {
+        keeper: Keeper::new(renewals.clone(), locks.clone(), &settings),
+        mutexes: Mutexes::new(locks, settings.app_name()),
+        client: worker.client,
+        handlers: worker.handlers,
+        handlers_runtime,
+        store,
+        broker,
+        attempts: TaskTracker::new(),
+        finisher,
+    });
+    let working = async {
+        Intake::new(crew.clone(), registry.registration()).run(&stopping.asked).await;
+        crew.drain(worker.shutdown_grace, &stopping).await;
+        crew.mutexes.hand_on_now(&crew).await;
+    };
+    // These go on until the last run is handed back, or its lease would pass to another worker.
+    tokio::select! {
+        () = working => {}
+        () = crew.keeper.keep_leases() => {}
+        () = crew.keeper.keep_locks() => {}
+        () = crew.mutexes.keep_handing_on(&crew) => {}
+        () = reports.keep_recording(&crew) => {}
+        () = registry.keep_alive(&renewals, &crew.attempts) => {}
+    }
+    registry.leave(&renewals).await;
+    if let Some(broker) = &crew.broker {
+        broker.flush().await;
+    }
+    info!(app = crew.app(), "worker has stopped");
+    Ok(())
+}
+
+fn open_locks(settings: &Settings, store: Store) -> Result<Arc<dyn Locks>, Error> {
+    let (app, ttl) = (settings.app_name().to_owned(), settings.lease);
+    Ok(match &settings.lock_url {
+        Some(url) => {
+            lock::open(url, LockScope { namespace: settings.namespace.clone(), app, ttl })?
+        }
+        None => Arc::new(TableLocks::new(store, ttl)),
+    })
+}

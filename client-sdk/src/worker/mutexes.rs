@@ -1,0 +1,101 @@
+//! Taking a run's mutex, and handing it on to the next run that waits for it.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::join_all;
+use taskbell_backends::lock::{Held, Locks};
+use taskbell_backends::trouble::Trouble;
+use taskbell_core::name::Name;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::crew::Crew;
+use super::keeper::Term;
+
+pub(super) struct Mutexes {
+    locks: Arc<dyn Locks>,
+    state: Mutex<State>,
+    to_hand_on: Notify,
+}
+
+struct State {
+    /// Held or being taken by this worker, so there is no need to ask the service.
+    ours: HashSet<Name>,
+    /// May be free, with runs parked behind them.
+    to_hand_on: HashSet<Name>,
+    trouble: Trouble,
+    asking: usize,
+}
+
+impl Mutexes {
+    pub fn new(locks: Arc<dyn Locks>, app: &str) -> Self {
+        let trouble = Trouble::new(app, "take locks, so tasks with a mutexId wait");
+        let state = State { ours: HashSet::new(), to_hand_on: HashSet::new(), trouble, asking: 0 };
+        Self { locks, state: Mutex::new(state), to_hand_on: Notify::new() }
+    }
+
+    /// `None` if the mutex is taken, or if the lock service does not say.
+    pub async fn take(&self, mutex: &Name) -> Option<(Held, Term)> {
+        {
+            let mut state = self.state.lock().unwrap();
+            // A service that hangs may tie up one slot, not all of them.
+            let spare_slots = state.trouble.is_ongoing() && state.asking > 0;
+            if spare_slots || !state.ours.insert(mutex.clone()) {
+                return None;
+            }
+            state.asking += 1;
+        }
+        let confirmed = Instant::now();
+        let answer = self.locks.try_lock(mutex).await;
+        let mut state = self.state.lock().unwrap();
+        state.asking -= 1;
+        let held = state.trouble.check(answer).ok().flatten();
+        if held.is_none() {
+            state.ours.remove(mutex);
+        }
+        held.map(|held| (held, Term { confirmed, length: self.locks.validity() }))
+    }
+
+    pub async fn release(&self, held: &Held) {
+        if let Err(error) = self.locks.release(held).await {
+            debug!(mutex = %held.mutex, %error, "cannot release a lock; it will expire");
+        }
+        self.state.lock().unwrap().ours.remove(&held.mutex);
+    }
+
+    /// Wakes the first waiter if the mutex is free. It follows a release, and also a parking,
+    /// which the last holder may have just missed.
+    pub fn hand_on(&self, mutex: &Name) {
+        self.state.lock().unwrap().to_hand_on.insert(mutex.clone());
+        self.to_hand_on.notify_one();
+    }
+
+    pub async fn keep_handing_on(&self, crew: &Crew) {
+        loop {
+            self.to_hand_on.notified().await;
+            self.hand_on_now(crew).await;
+        }
+    }
+
+    /// Servers wake the first waiter of an idle mutex each second, so a failure only costs time.
+    pub async fn hand_on_now(&self, crew: &Crew) {
+        let candidates: Vec<_> = {
+            let State { ours, to_hand_on, trouble, .. } = &mut *self.state.lock().unwrap();
+            let worth_asking = |mutex: &Name| !ours.contains(mutex) && !trouble.is_ongoing();
+            to_hand_on.drain().filter(worth_asking).collect()
+        };
+        let answers = join_all(candidates.iter().map(|mutex| self.locks.is_free(mutex))).await;
+        let answered = candidates.into_iter().zip(answers);
+        let free: Vec<_> =
+            answered.filter_map(|(mutex, free)| free.ok()?.then_some(mutex)).collect();
+        if free.is_empty() {
+            return;
+        }
+        match crew.store.wake_waiters(&free).await {
+            Ok(applied) => crew.announce(applied),
+            Err(error) => debug!(%error, "cannot wake the runs that wait for a mutex"),
+        }
+    }
+}

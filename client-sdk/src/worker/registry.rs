@@ -1,0 +1,96 @@
+//! This worker's row in `TaskWorker`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_backends::lock::LockKind;
+use taskbell_backends::store::{Registration, Store};
+use taskbell_backends::trouble::Trouble;
+use taskbell_core::limits::start_of;
+use taskbell_core::name::Name;
+use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
+use tracing::info;
+
+use super::Worker;
+use crate::{Error, Settings};
+
+const HOST_CHARS: usize = 64;
+
+pub(super) struct Registry {
+    registration: Registration,
+    settings: Arc<Settings>,
+}
+
+impl Registry {
+    pub async fn join(worker: &Worker, store: Store) -> Result<Self, Error> {
+        let settings = worker.client.settings.clone();
+        let host = start_of(&gethostname::gethostname().to_string_lossy(), HOST_CHARS).to_owned();
+        let pid = std::process::id();
+        let registration = Registration {
+            // Containers reuse pids, and a process may run several workers.
+            id: format!("{host}-{pid}-{:06x}", fastrand::u32(..1 << 24)),
+            host,
+            pid,
+            canary: worker.canary.clone(),
+            types: worker.handlers.keys().cloned().collect(),
+            slots: worker.slots,
+            lock_kind: LockKind::of(settings.lock_url.as_ref())?.as_str().into(),
+            namespace: settings.namespace.clone(),
+        };
+        let registry = Self { registration, settings };
+
+        registry.check_peers(&store).await?;
+        store.heartbeat(&registry.registration, 0, registry.settings.lease).await?;
+        // Again, for a peer that joined at the same moment.
+        if let Err(error) = registry.check_peers(&store).await {
+            registry.leave(&store).await;
+            return Err(error);
+        }
+        let Registration { id, canary, types, slots, .. } = &registry.registration;
+        let types = types.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+        let (app, canary) = (registry.settings.app_name(), canary.as_ref().map(Name::as_str));
+        info!(app, worker = id, canary, types, slots, "worker has started");
+        Ok(registry)
+    }
+
+    pub fn registration(&self) -> &Registration {
+        &self.registration
+    }
+
+    pub async fn keep_alive(&self, store: &Store, attempts: &TaskTracker) {
+        let mut trouble = Trouble::new(self.settings.app_name(), "send heartbeats");
+        loop {
+            sleep(self.settings.lease / 4).await;
+            let beat = store.heartbeat(&self.registration, attempts.len(), self.settings.lease);
+            let _ = trouble.check(beat.await);
+        }
+    }
+
+    /// If this fails, the row runs out by itself.
+    pub async fn leave(&self, store: &Store) {
+        let _ = store.heartbeat(&self.registration, 0, Duration::ZERO).await;
+    }
+
+    /// Workers that lock in different places would run one mutex's tasks side by side.
+    async fn check_peers(&self, store: &Store) -> Result<(), Error> {
+        let ours = &self.registration;
+        for peer in store.workers().await?.into_iter().filter(|peer| peer.is_alive) {
+            let theirs = peer.registration;
+            for (setting, ours, other) in [
+                ("lock_url", &ours.lock_kind, &theirs.lock_kind),
+                ("namespace", &ours.namespace, &theirs.namespace),
+            ] {
+                if ours != other {
+                    let cause = format!(
+                        "this worker uses `{ours}`, but the live worker {} uses `{other}`, so they \
+                         would not see each other's locks; to switch, stop all the old ones first",
+                        theirs.id,
+                    );
+                    return Err(Error::setting(setting, cause));
+                }
+            }
+        }
+        Ok(())
+    }
+}

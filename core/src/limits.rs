@@ -1,0 +1,41 @@
+//! How large the parts of a task, its history and the settings may be.
+
+use std::time::Duration;
+
+pub const ID_CHARS: usize = 256;
+pub const TYPE_CHARS: usize = 256;
+pub const MUTEX_CHARS: usize = 128;
+pub const CANARY_CHARS: usize = 20;
+/// Each of `dataMap`, `contextMap` and `options`: what a MySQL `text` column holds.
+pub const JSON_BYTES: usize = 65_535;
+pub const SHARDS: u32 = 10_000;
+pub const HIGHEST_PRIORITY: u8 = 4;
+
+/// Servers look at least this often, so what is due later needs no nudge.
+pub const LONGEST_POLL: Duration = Duration::from_secs(60);
+pub const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+pub const SLOTS: u32 = 100_000;
+
+/// The history keeps the start of an error and of the data, and the end of the output.
+pub const ERROR_CHARS: usize = 4000;
+pub const DATA_EXCERPT_CHARS: usize = 256;
+pub const OUTPUT_CHARS: usize = 4096;
+
+pub fn start_of(text: &str, chars: usize) -> &str {
+    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
+pub fn end_of(text: &str, chars: usize) -> &str {
+    text.char_indices().nth_back(chars).map_or(text, |(at, cut)| &text[at + cut.len_utf8()..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_cut_between_characters() {
+        assert_eq!((start_of("对账单", 2), end_of("对账单", 2)), ("对账", "账单"));
+        assert_eq!((start_of("ab", 2), end_of("ab", 2)), ("ab", "ab"));
+    }
+}

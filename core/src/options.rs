@@ -1,0 +1,174 @@
+//! The `options` column.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::duration::DurationText;
+use crate::limits;
+
+const DEFAULT_MISFIRE_AFTER: Duration = Duration::from_secs(60);
+
+/// What a recurring task does about slots that passed while it could not run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Misfire {
+    /// Runs the latest missed slot.
+    #[default]
+    Once,
+    /// Runs none, and waits for the next slot.
+    Skip,
+    /// Runs each, in order.
+    All,
+}
+
+/// How a round's shards are spread over workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    /// Whichever worker is free.
+    Any,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    #[serde(deserialize_with = "word")]
+    pub misfire: Option<Misfire>,
+    pub misfire_after: Option<DurationText>,
+    #[serde(deserialize_with = "count::<_, { limits::SHARDS }>")]
+    pub shards: Option<u32>,
+    pub shard_params: Option<String>,
+    #[serde(deserialize_with = "word")]
+    pub strategy: Option<Strategy>,
+    pub description: Option<String>,
+    #[serde(deserialize_with = "count::<_, { i32::MAX as u32 }>")]
+    pub max_attempts: Option<u32>,
+    pub backoff: Option<DurationText>,
+    pub timeout: Option<DurationText>,
+}
+
+impl Options {
+    /// The error names the key at fault.
+    pub fn parse(json: &str) -> Result<Self, String> {
+        let value: Value = serde_json::from_str(json).map_err(|e| format!("not JSON: {e}"))?;
+        if !value.is_object() {
+            return Err(r#"expected a JSON object, such as {"max_attempts": 5}"#.into());
+        }
+        let options: Self = serde_path_to_error::deserialize(value).map_err(|e| e.to_string())?;
+        if options.timeout == Some(DurationText(Duration::ZERO)) {
+            return Err("timeout: must be longer than zero; leave it out for no timeout".into());
+        }
+        options.shard_parameters()?;
+        Ok(options)
+    }
+
+    /// The column's text, with only what is set; `None` if nothing is.
+    pub fn to_json(&self) -> Option<String> {
+        let Ok(Value::Object(mut set)) = serde_json::to_value(self) else { return None };
+        set.retain(|_, value| !value.is_null());
+        (!set.is_empty()).then(|| Value::Object(set).to_string())
+    }
+
+    pub fn shard_count(&self) -> u32 {
+        self.shards.unwrap_or(1)
+    }
+
+    pub fn misfire_threshold(&self) -> Duration {
+        self.misfire_after.map_or(DEFAULT_MISFIRE_AFTER, |text| text.0)
+    }
+
+    pub fn shard_parameter(&self, shard: u32) -> Option<&str> {
+        self.shard_parameters().ok()?.get(&shard).copied()
+    }
+
+    /// Reads `0=Beijing,1=Shanghai`. A trailing comma is allowed, and the last of a number wins.
+    fn shard_parameters(&self) -> Result<BTreeMap<u32, &str>, String> {
+        let text = self.shard_params.as_deref().unwrap_or("");
+        let pairs = text.trim().trim_end_matches(',').split_terminator(',');
+        pairs
+            .map(|pair| {
+                let (shard, value) = pair.split_once('=').unwrap_or((pair, ""));
+                let value = value.trim().trim_end_matches('=');
+                match shard.trim().parse() {
+                    Ok(shard) if !value.is_empty() && !value.contains('=') => Ok((shard, value)),
+                    _ => Err(format!(
+                        "shard_params: {pair:?} is not a shard's number, `=` and a value, \
+                         as in \"0=Beijing,1=Shanghai\""
+                    )),
+                }
+            })
+            .collect()
+    }
+}
+
+/// One of an enum's words, in any letter case.
+fn word<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    let word = Option::<String>::deserialize(from)?;
+    let word = word.map(|word| Value::String(word.trim().to_lowercase()));
+    word.map(T::deserialize).transpose().map_err(D::Error::custom)
+}
+
+/// A whole number from 1 to `MOST`, quoted or not.
+fn count<'de, D: Deserializer<'de>, const MOST: u32>(from: D) -> Result<Option<u32>, D::Error> {
+    let Some(value) = Option::<Value>::deserialize(from)? else { return Ok(None) };
+    let digits = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+    match digits.parse() {
+        Ok(count) if (1..=MOST).contains(&count) => Ok(Some(count)),
+        _ => Err(D::Error::custom(format!("{value} is not a whole number from 1 to {MOST}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loosely_typed_values_mean_the_same() {
+        let clean = Options::parse(r#"{"misfire":"skip","shards":4}"#).unwrap();
+        let typed = Options::parse(r#"{"misfire":" SKIP","shards":"4","timeout":null}"#).unwrap();
+        assert_eq!(clean, typed);
+        assert_eq!((clean.misfire, clean.shard_count()), (Some(Misfire::Skip), 4));
+    }
+
+    #[test]
+    fn an_error_names_the_key_and_the_cause() {
+        for (json, cause) in [
+            (r#"{"retries":3}"#, "unknown field `retries`"),
+            (r#"{"misfire":"never"}"#, "misfire: unknown variant `never`"),
+            (r#"{"shards":0}"#, "shards: 0 is not a whole number from 1 to 10000"),
+            (r#"{"max_attempts":1.5}"#, "max_attempts: 1.5 is not a whole number"),
+            (r#"{"timeout":30}"#, "timeout: invalid type: integer `30`, expected a duration"),
+            (r#"{"timeout":"0s"}"#, "timeout: must be longer than zero"),
+            (r#"{"shard_params":"Beijing"}"#, "shard_params: \"Beijing\" is not"),
+            ("[]", "expected a JSON object"),
+            ("{shards: 2}", "not JSON"),
+        ] {
+            let error = Options::parse(json).unwrap_err();
+            assert!(error.contains(cause), "{json}: {error}");
+        }
+    }
+
+    #[test]
+    fn shard_parameters_are_numbered_pairs() {
+        let with = |text: &str| Options::parse(&format!(r#"{{"shard_params":"{text}"}}"#));
+        let options = with("0=A, 1 = 上海 ,0=B,").unwrap();
+        let found = [0, 1, 2].map(|shard| options.shard_parameter(shard));
+        assert_eq!(found, [Some("B"), Some("上海"), None]);
+        assert!(with("").is_ok());
+        for bad in ["0=", "0=a=b", "0=A,,1=B", "x=y"] {
+            assert!(with(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn only_what_is_set_is_written() {
+        assert_eq!(Options::default().to_json(), None);
+        let json = r#"{"backoff":"1m 30s","shards":2}"#;
+        assert_eq!(Options::parse(json).unwrap().to_json().as_deref(), Some(json));
+    }
+}

@@ -1,0 +1,298 @@
+use std::time::Duration;
+
+use jiff::tz::Offset;
+
+use super::*;
+use crate::retry::{Defaults, Policy};
+use crate::run::{Holder, RunState, Via};
+use crate::time::{self, Moment};
+
+/// One task and its runs, stepped by the rules with no database.
+struct Table {
+    task: TaskRow,
+    runs: Vec<Run>,
+    history: Vec<Entry>,
+    at: Moment,
+    ids: u64,
+}
+
+impl Table {
+    fn new(cron: &str, next: Option<&str>, options: &str) -> Self {
+        let task = TaskRow {
+            id: "a".into(),
+            task_type: "report".into(),
+            cron_string: Some(cron.into()),
+            options: Some(options.into()),
+            progress: Progress { next_trigger_time: next.map(column), ..Progress::default() },
+            ..TaskRow::default()
+        };
+        let at = Moment { now: time("12:00:00"), column_zone: Offset::UTC };
+        Self { task, runs: vec![], history: vec![], at, ids: 0 }
+    }
+
+    fn opened(cron: &str, options: &str) -> Self {
+        let mut table = Self::new(cron, Some("12:00:00"), options);
+        table.open();
+        table
+    }
+
+    fn apply(&mut self, changes: Changes) {
+        if let Some(progress) = changes.tasks.into_values().next() {
+            self.task.progress = progress;
+        }
+        let replaced = |run: &Run| changes.changed_runs.iter().any(|new| new.key == run.key);
+        self.runs.retain(|run| !changes.removed_runs.contains(&run.key) && !replaced(run));
+        self.runs.extend(changes.new_runs.into_iter().chain(changes.changed_runs));
+        self.runs.sort_by_key(|run| run.key.shard);
+        self.history.extend(changes.history);
+    }
+
+    fn open(&mut self) {
+        self.ids += 1;
+        let mut changes = Changes::default();
+        open(&self.task, Some(self.ids.to_string()), self.at, &mut changes);
+        self.apply(changes);
+    }
+
+    fn lease(&mut self) {
+        let run = &mut self.runs[0];
+        run.state = RunState::Leased;
+        run.attempt += 1;
+        let (worker, started_at) = ("w".into(), self.at.now);
+        run.holder = Some(Holder { token: 1, worker, via: Via::Queue, started_at });
+    }
+
+    fn end(&mut self, ending: Ending) {
+        if self.runs[0].state != RunState::Leased {
+            self.lease();
+        }
+        let run = self.runs[0].clone();
+        let report = Report { lease: run.lease().unwrap(), ending, data: None, output: None };
+        let mut changes = Changes::default();
+        finish(run, Some(&self.task), &report, 0.5, self.at, &mut changes);
+        self.apply(changes);
+    }
+
+    fn fail(&mut self) {
+        let policy = Policy::of(&self.task.work().unwrap(), Defaults::default());
+        self.end(Ending::Failed("no".into(), policy));
+    }
+
+    fn review(&mut self) {
+        assert!(self.runs.iter().any(|run| needs_review(run, Some(&self.task), self.at)));
+        let mut changes = Changes::default();
+        review(Some(&self.task), self.runs.clone(), self.at, &mut changes);
+        self.apply(changes);
+    }
+
+    fn may_start(&self) -> bool {
+        startable(&self.runs[0], &self.task, false, self.at).is_some()
+    }
+
+    /// Status, round and the time of day that it is next due.
+    fn row(&self) -> (i64, i64, Option<&str>) {
+        let Progress { status, round, next_trigger_time, .. } = &self.task.progress;
+        (*status, *round, next_trigger_time.as_deref().map(|text| &text[11..19]))
+    }
+}
+
+fn time(of_day: &str) -> Timestamp {
+    format!("2030-06-01T{of_day}Z").parse().unwrap()
+}
+
+fn column(of_day: &str) -> String {
+    time::to_column(time(of_day), Offset::UTC)
+}
+
+const EVERY_FIVE: &str = "*/5 * * * *";
+
+#[test]
+fn a_one_shot_task_with_no_time_runs_now_and_ends() {
+    let mut table = Table::new("", None, "");
+    table.open();
+    assert_eq!(table.row(), (status::RUNNING, 0, Some("12:00:00")));
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::DONE, 1, Some("12:00:00")));
+    assert!(table.runs.is_empty());
+}
+
+#[test]
+fn the_first_trigger_time_is_a_lower_bound() {
+    for (cron, next, due) in [
+        ("", None, "13:01:00"),
+        ("", Some("11:00:00"), "13:01:00"),
+        (EVERY_FIVE, None, "13:05:00"),
+        (EVERY_FIVE, Some("11:00:00"), "13:05:00"),
+        ("* * * * *", None, "13:01:00"),
+    ] {
+        let mut table = Table::new(cron, next, "");
+        table.task.first_trigger_time = Some(column("13:01:00"));
+        table.open();
+        assert_eq!(table.row(), (status::WAITING, 0, Some(due)));
+    }
+}
+
+#[test]
+fn thirty_six_missed_slots_give_one_none_or_all() {
+    for (policy, rounds, note) in [
+        ("once", 1, Some("skipped 35 missed slots")),
+        ("skip", 0, Some("skipped 36 missed slots")),
+        ("all", 36, None),
+    ] {
+        let options = format!(r#"{{"misfire":"{policy}"}}"#);
+        let mut table = Table::new(EVERY_FIVE, Some("09:05:00"), &options);
+        table.at.now = time("12:02:00");
+        table.open();
+        while !table.runs.is_empty() {
+            table.end(Ending::Succeeded);
+            table.open();
+        }
+        assert_eq!(table.row(), (status::WAITING, rounds, Some("12:05:00")), "{policy}");
+        let skipped = table.history.iter().find(|entry| entry.outcome == Outcome::Skipped);
+        assert_eq!(skipped.and_then(|entry| entry.note.as_ref()?.split(',').next()), note);
+    }
+}
+
+#[test]
+fn a_late_one_shot_task_is_never_skipped() {
+    let mut table = Table::new("", Some("01:00:00"), r#"{"misfire":"skip"}"#);
+    table.open();
+    assert_eq!(table.runs[0].scheduled_at, time("01:00:00"));
+}
+
+#[test]
+fn the_next_slot_follows_the_last_whatever_the_clock_says() {
+    let mut table = Table::opened(EVERY_FIVE, "");
+    table.at.now = time("11:59:00");
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::WAITING, 1, Some("12:05:00")));
+}
+
+#[test]
+fn a_cron_that_ends_is_done_and_one_that_never_fires_is_invalid() {
+    let mut table = Table::opened("0 0 12 1 6 ? 2030", "");
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::DONE, 1, None));
+
+    assert_eq!(Table::opened("0 0 30 2 *", "").row().0, status::INVALID);
+
+    let mut table = Table::opened(EVERY_FIVE, "");
+    table.task.cron_string = Some("0 0 30 2 *".into());
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::INVALID, 1, None));
+}
+
+#[test]
+fn only_failures_use_up_attempts() {
+    let mut table = Table::opened("", r#"{"max_attempts":2}"#);
+    table.fail();
+    table.end(Ending::Snoozed(Duration::from_secs(1)));
+    table.end(Ending::Interrupted);
+    table.end(Ending::Blocked);
+    table.end(Ending::Lost("gone".into()));
+    assert_eq!(table.row().0, status::RUNNING);
+    table.fail();
+    assert_eq!(table.row().0, status::FAILED);
+    let attempts: Vec<_> = table.history.iter().map(|entry| entry.attempt).collect();
+    assert_eq!(attempts, [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn five_lost_leases_in_a_row_fail_the_run() {
+    let mut table = Table::opened("", "");
+    (0..4).for_each(|_| table.end(Ending::Lost("gone".into())));
+    table.fail();
+    (0..4).for_each(|_| table.end(Ending::Lost("gone".into())));
+    assert_eq!(table.row().0, status::RUNNING);
+    table.end(Ending::Lost("gone".into()));
+    assert_eq!(table.row().0, status::FAILED);
+}
+
+#[test]
+fn a_recurring_task_goes_on_after_a_failed_round() {
+    let mut table = Table::opened(EVERY_FIVE, "");
+    (0..3).for_each(|_| table.fail());
+    assert_eq!(table.row(), (status::WAITING, 1, Some("12:05:00")));
+}
+
+#[test]
+fn a_round_ends_with_its_last_shard_and_remembers_a_failed_one() {
+    let mut table = Table::opened("", r#"{"shards":3}"#);
+    table.end(Ending::GaveUp("no".into()));
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row().1, 0);
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::FAILED, 1, Some("12:00:00")));
+}
+
+#[test]
+fn a_pause_holds_runs_and_outlasts_the_round() {
+    let mut table = Table::opened(EVERY_FIVE, "");
+    table.task.progress.status = status::PAUSED;
+    assert!(!table.may_start());
+    table.review();
+    assert_eq!(table.runs[0].state, RunState::Held);
+
+    table.task.progress.status = status::WAITING;
+    table.review();
+    assert_eq!(table.runs[0].state, RunState::Queued);
+    table.lease();
+    table.task.progress.status = status::PAUSED;
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::PAUSED, 1, Some("12:05:00")));
+}
+
+#[test]
+fn a_new_time_withdraws_a_round_that_has_not_started() {
+    let mut table = Table::opened("", "");
+    table.task.progress.next_trigger_time = Some(column("15:00:00"));
+    assert!(!table.may_start());
+    table.review();
+    assert!(table.runs.is_empty());
+    assert_eq!(table.row(), (status::WAITING, 0, Some("15:00:00")));
+}
+
+#[test]
+fn a_new_time_is_kept_for_after_a_round_that_has_started() {
+    let mut table = Table::opened("", r#"{"shards":2}"#);
+    table.end(Ending::Succeeded);
+    table.task.progress.next_trigger_time = Some(column("15:00:00"));
+    assert!(table.may_start());
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::WAITING, 1, Some("15:00:00")));
+}
+
+#[test]
+fn a_waiting_run_follows_its_row_to_another_route() {
+    let mut table = Table::opened("", "");
+    table.task.canary_version = Some("V2".into());
+    assert!(!table.may_start());
+    table.review();
+    assert_eq!(table.runs[0].route().key(), "report\tv2");
+    assert!(table.may_start());
+}
+
+#[test]
+fn a_row_broken_in_mid_round_is_invalid_until_mended() {
+    let mut table = Table::opened("", "");
+    table.task.data_map = Some("{".into());
+    assert!(!table.may_start());
+    table.runs[0].state = RunState::Held;
+    table.review();
+    assert_eq!((table.row().0, table.runs[0].state), (status::INVALID, RunState::Held));
+
+    table.task.data_map = None;
+    table.task.progress.status = status::WAITING;
+    table.review();
+    assert!(table.may_start());
+}
+
+#[test]
+fn a_replaced_row_is_not_advanced_by_the_old_round() {
+    let mut table = Table::opened("", "");
+    table.lease();
+    table.task.progress = Progress::default();
+    table.end(Ending::Succeeded);
+    assert_eq!(table.row(), (status::WAITING, 0, None));
+    assert!(table.runs.is_empty());
+}

@@ -1,0 +1,270 @@
+//! A row of `Task` as users wrote it, and what it says once checked.
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::cron::Cron;
+use crate::name::Name;
+use crate::options::Options;
+use crate::route::Route;
+use crate::{limits, time, zone};
+
+/// The values of the `status` column.
+pub mod status {
+    pub const WAITING: i64 = 0;
+    pub const RUNNING: i64 = 1;
+    pub const PAUSED: i64 = 2;
+    pub const DONE: i64 = 3;
+    pub const FAILED: i64 = 4;
+    pub const INVALID: i64 = 5;
+}
+
+pub const DEFAULT_PRIORITY: u8 = 2;
+
+/// Nothing here is trusted: anyone with SQL access may have written it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TaskRow {
+    pub id: String,
+    pub task_type: String,
+    pub first_trigger_time: Option<String>,
+    pub cron_string: Option<String>,
+    pub data_map: Option<String>,
+    pub time_zone_id: Option<String>,
+    pub mutex_id: Option<String>,
+    pub canary_version: Option<String>,
+    pub context_map: Option<String>,
+    pub priority: i64,
+    pub options: Option<String>,
+    pub progress: Progress,
+}
+
+/// The columns that Taskbell writes as a task runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub status: i64,
+    pub round: i64,
+    pub next_trigger_time: Option<String>,
+    /// Users write `status` too, so only this says whether a round is open.
+    pub open: Option<OpenRound>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenRound {
+    pub id: String,
+    /// Runs that have not ended.
+    pub runs: u32,
+    /// Runs that failed for good.
+    pub failed: u32,
+}
+
+/// Why a row cannot run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{column}: {cause}")]
+pub struct Invalid {
+    pub column: &'static str,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub fn new(column: &'static str, cause: impl ToString) -> Self {
+        Self { column, cause: cause.to_string() }
+    }
+}
+
+/// The lines that a task's runs stand in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub route: Route,
+    pub mutex: Option<Name>,
+    pub priority: u8,
+}
+
+/// What a worker needs from a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Work {
+    pub placement: Placement,
+    /// Valid JSON, as it was written.
+    pub data: String,
+    pub context: String,
+    pub options: Options,
+    pub recurring: bool,
+}
+
+/// When a row asks to run.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub first: Option<Timestamp>,
+    pub next: Option<Timestamp>,
+    pub cron: Option<Cron>,
+}
+
+impl Progress {
+    /// Whether its runs may start: it is not paused, ended, invalid or of an unknown status.
+    pub fn is_active(&self) -> bool {
+        matches!(self.status, status::WAITING | status::RUNNING)
+    }
+
+    /// Leaves the open round, if any, without undoing a pause.
+    pub(crate) fn wait(&mut self) {
+        self.open = None;
+        if self.is_active() {
+            self.status = status::WAITING;
+        }
+    }
+}
+
+impl TaskRow {
+    pub fn is_recurring(&self) -> bool {
+        filled(&self.cron_string).is_some()
+    }
+
+    pub fn placement(&self) -> Result<Placement, Invalid> {
+        let task_type = name("type", Some(&self.task_type), limits::TYPE_CHARS)?;
+        let task_type = task_type.ok_or_else(|| Invalid::new("type", "is blank"))?;
+        let canary = name("canaryVersion", self.canary_version.as_deref(), limits::CANARY_CHARS)?;
+        Ok(Placement {
+            route: Route { task_type, canary },
+            mutex: name("mutexId", self.mutex_id.as_deref(), limits::MUTEX_CHARS)?,
+            priority: self.priority.clamp(0, limits::HIGHEST_PRIORITY.into()) as u8,
+        })
+    }
+
+    pub fn work(&self) -> Result<Work, Invalid> {
+        if !(0..i32::MAX.into()).contains(&self.progress.round) {
+            return Err(Invalid::new("round", format!("{} is out of range", self.progress.round)));
+        }
+        let data = json_text("dataMap", &self.data_map)?;
+        serde_json::from_str::<IgnoredAny>(data).map_err(not_json("dataMap"))?;
+        let context = json_text("contextMap", &self.context_map)?;
+        serde_json::from_str::<Value>(context).map_err(not_json("contextMap"))?;
+        let options = Options::parse(json_text("options", &self.options)?);
+        Ok(Work {
+            placement: self.placement()?,
+            data: data.to_owned(),
+            context: context.to_owned(),
+            options: options.map_err(|cause| Invalid::new("options", cause))?,
+            recurring: self.is_recurring(),
+        })
+    }
+
+    pub fn cron(&self) -> Result<Option<Cron>, Invalid> {
+        let zone = zone::parse(filled(&self.time_zone_id).unwrap_or(""));
+        let zone = zone.map_err(|cause| Invalid::new("timeZoneId", cause))?;
+        let cron = filled(&self.cron_string).map(|expression| Cron::parse(expression, zone));
+        cron.transpose().map_err(|cause| Invalid::new("cronString", cause))
+    }
+
+    pub fn timing(&self, column_zone: Offset) -> Result<Timing, Invalid> {
+        Ok(Timing {
+            first: instant("firstTriggerTime", &self.first_trigger_time, column_zone)?,
+            next: instant("nextTriggerTime", &self.progress.next_trigger_time, column_zone)?,
+            cron: self.cron()?,
+        })
+    }
+}
+
+/// NULL and blank are the same.
+fn filled(column: &Option<String>) -> Option<&str> {
+    let text = column.as_deref()?.trim_start_matches('\u{feff}').trim();
+    (!text.is_empty()).then_some(text)
+}
+
+/// Checks a type, mutex or canary version against its column.
+pub fn name(
+    column: &'static str,
+    text: Option<&str>,
+    most: usize,
+) -> Result<Option<Name>, Invalid> {
+    let Some(name) = Name::optional(text) else { return Ok(None) };
+    if name.as_str().chars().count() > most {
+        return Err(Invalid::new(column, format!("is longer than {most} characters")));
+    }
+    if name.as_str().contains(char::is_control) {
+        return Err(Invalid::new(column, format!("{:?} holds a control character", name.as_str())));
+    }
+    Ok(Some(name))
+}
+
+fn json_text<'a>(column: &'static str, text: &'a Option<String>) -> Result<&'a str, Invalid> {
+    match filled(text) {
+        // Serializers write `null` for a map that is not there.
+        None | Some("null") => Ok("{}"),
+        Some(text) if text.len() <= limits::JSON_BYTES => Ok(text),
+        Some(text) => Err(Invalid::new(
+            column,
+            format!("is {} bytes, and the limit is {}", text.len(), limits::JSON_BYTES),
+        )),
+    }
+}
+
+fn not_json(column: &'static str) -> impl Fn(serde_json::Error) -> Invalid {
+    move |error| Invalid::new(column, format!("not JSON: {error}"))
+}
+
+fn instant(
+    column: &'static str,
+    text: &Option<String>,
+    zone: Offset,
+) -> Result<Option<Timestamp>, Invalid> {
+    let Some(text) = filled(text) else { return Ok(None) };
+    match time::from_column(text, zone) {
+        Some(time) if !text.starts_with("0000") => Ok(Some(time)),
+        _ => Err(Invalid::new(column, format!("{text} is not a date; write a real one, or NULL"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row() -> TaskRow {
+        TaskRow { id: "a".into(), task_type: "report".into(), ..TaskRow::default() }
+    }
+
+    #[test]
+    fn blank_columns_read_as_null() {
+        let blank = Some(" \r\n".to_owned());
+        let typed = TaskRow {
+            task_type: " Report ".into(),
+            cron_string: blank.clone(),
+            data_map: blank.clone(),
+            time_zone_id: blank.clone(),
+            mutex_id: blank.clone(),
+            canary_version: blank.clone(),
+            context_map: Some("null".into()),
+            options: blank,
+            ..row()
+        };
+        assert_eq!(typed.work().unwrap(), row().work().unwrap());
+        assert_eq!(typed.work().unwrap().data, "{}");
+        assert!(typed.cron().unwrap().is_none());
+    }
+
+    #[test]
+    fn priority_is_clamped() {
+        let priority = |priority| TaskRow { priority, ..row() }.placement().unwrap().priority;
+        assert_eq!([-7, 3, 99].map(priority), [0, 3, 4]);
+    }
+
+    #[test]
+    fn each_fault_names_its_column() {
+        let text = |text: &str| Some(text.to_owned());
+        for (column, task) in [
+            ("type", TaskRow { task_type: " ".into(), ..row() }),
+            ("mutexId", TaskRow { mutex_id: text("a\nb"), ..row() }),
+            ("canaryVersion", TaskRow { canary_version: text(&"v".repeat(21)), ..row() }),
+            ("dataMap", TaskRow { data_map: text("{'a': 1}"), ..row() }),
+            ("dataMap", TaskRow { data_map: text(&"1".repeat(65_536)), ..row() }),
+            ("contextMap", TaskRow { context_map: text("trace=1"), ..row() }),
+            ("options", TaskRow { options: text(r#"{"retry":1}"#), ..row() }),
+            ("cronString", TaskRow { cron_string: text("daily"), ..row() }),
+            ("timeZoneId", TaskRow { time_zone_id: text("Shanghai"), ..row() }),
+            ("firstTriggerTime", TaskRow { first_trigger_time: text("0000-00-00"), ..row() }),
+        ] {
+            let fault = task.work().err().or(task.timing(Offset::UTC).err());
+            assert_eq!(fault.map(|fault| fault.column), Some(column));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Times as `datetime(3)` columns hold them: text with milliseconds and no zone.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+
+/// The database's time when a step began, and the offset that its `Task` columns are kept in.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub now: Timestamp,
+    pub column_zone: Offset,
+}
+
+/// The text sorts as the times do, and is what both databases give back.
+pub fn to_column(time: Timestamp, zone: Offset) -> String {
+    format!("{:.3}", zone.to_datetime(time)).replacen('T', " ", 1)
+}
+
+/// `None` for what MySQL stores but the calendar lacks, such as `0000-00-00`.
+pub fn from_column(text: &str, zone: Offset) -> Option<Timestamp> {
+    let civil: DateTime = text.parse().ok()?;
+    // `9999-12-31`, a common way to say "never", lies just past the last timestamp.
+    Some(zone.to_timestamp(civil).unwrap_or(Timestamp::MAX))
+}
+
+/// Rounds up to a millisecond, so that nothing comes early for being stored.
+pub fn ceil(time: Timestamp) -> Timestamp {
+    let millis = (time.as_nanosecond() + 999_999).div_euclid(1_000_000);
+    Timestamp::from_nanosecond(millis * 1_000_000).unwrap_or(Timestamp::MAX)
+}
+
+pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
+    time.checked_add(delay).map_or(Timestamp::MAX, ceil)
+}
+
+pub fn before(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_sub(span).unwrap_or(Timestamp::MIN)
+}
+
+/// Zero if `later` is not later.
+pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    Duration::try_from(later.duration_since(earlier)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_are_kept_in_their_zone() {
+        let time = "2030-01-01T20:00:00.5Z".parse().unwrap();
+        assert_eq!(to_column(time, Offset::constant(8)), "2030-01-02 04:00:00.500");
+        assert_eq!(from_column("2030-01-02 04:00:00.500", Offset::constant(8)), Some(time));
+    }
+
+    #[test]
+    fn dates_outside_the_calendar_are_not_times() {
+        for text in ["0000-00-00 00:00:00.000", "2026-00-10 00:00:00", "2026-02-30 00:00:00"] {
+            assert_eq!(from_column(text, Offset::UTC), None);
+        }
+        assert_eq!(from_column("9999-12-31 23:59:59.000", Offset::UTC), Some(Timestamp::MAX));
+    }
+
+    #[test]
+    fn a_stored_time_is_never_earlier_than_the_one_asked_for() {
+        let time = "2030-01-01T00:00:00.0001Z".parse().unwrap();
+        assert_eq!(to_column(ceil(time), Offset::UTC), "2030-01-01 00:00:00.001");
+    }
+}

@@ -1,0 +1,49 @@
+//! `taskbell server`.
+
+use anyhow::Result;
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use super::ConfigFile;
+use crate::config::{Config, Reloader};
+use crate::http;
+use crate::scheduler::Scheduler;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = taskbell::stop_signal();
+    let config = args.config.load()?;
+    if config.apps.is_empty() {
+        warn!(
+            "no app is configured yet; add [apps.NAME] with its database_url to the --config file"
+        );
+    }
+    let listener = http::listen(config.listen).await?;
+    serve(&config, Some(Reloader::new(args.config.path(), &config)), listener, stop).await?;
+    info!("server has stopped");
+    Ok(())
+}
+
+/// Schedules and answers HTTP until `stop`.
+pub(super) async fn serve(
+    config: &Config,
+    reloader: Option<Reloader>,
+    listener: TcpListener,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    let scheduler = Scheduler::start(config)?;
+    let (apps, edits) = mpsc::channel(1);
+    let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(apps)));
+    let _reloading = reloading.map(AbortOnDropHandle::new);
+    tokio::select! {
+        ended = http::serve(listener, scheduler.apps()) => ended,
+        ended = scheduler.run(edits, stop) => ended,
+    }
+}

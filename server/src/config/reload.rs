@@ -1,0 +1,71 @@
+//! Noticing edits to the configuration of a running server.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use super::{AppConfig, Config};
+use crate::logging::one_line;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+type Reading = Result<Config, String>;
+
+/// Reads the configuration again and again, which also sees a swapped symlink or a new secret file.
+pub struct Reloader {
+    path: Option<PathBuf>,
+    started_with: Config,
+}
+
+impl Reloader {
+    pub fn new(path: Option<&Path>, config: &Config) -> Self {
+        Self { path: path.map(Path::to_owned), started_with: config.clone() }
+    }
+
+    /// Sends the apps of each good edit, until the receiver is dropped.
+    pub async fn watch(self, apps: mpsc::Sender<BTreeMap<String, AppConfig>>) {
+        let mut handled: Reading = Ok(self.started_with.clone());
+        let mut previous = handled.clone();
+        while !apps.is_closed() {
+            tokio::time::sleep(INTERVAL).await;
+            let reading = self.read().await;
+            // Read twice alike, because an editor may be halfway through saving.
+            if std::mem::replace(&mut previous, reading.clone()) != reading || reading == handled {
+                continue;
+            }
+            match &reading {
+                Err(error) => {
+                    warn!(error, "the configuration is broken; keeping the last good one")
+                }
+                Ok(config) => {
+                    for setting in self.needing_restart(config) {
+                        warn!("{setting} was changed, which takes effect at the next start");
+                    }
+                    let _ = apps.send(config.apps.clone()).await;
+                }
+            }
+            handled = reading;
+        }
+    }
+
+    async fn read(&self) -> Reading {
+        let path = self.path.clone();
+        let loading = tokio::task::spawn_blocking(move || Config::load(path.as_deref()));
+        loading.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| one_line(&error))
+    }
+
+    fn needing_restart(&self, new: &Config) -> impl Iterator<Item = &'static str> {
+        let old = &self.started_with;
+        let settings = [
+            ("listen", old.listen != new.listen),
+            ("broker_url", old.broker_url != new.broker_url),
+            ("namespace", old.namespace != new.namespace),
+            ("poll_interval", old.poll_interval != new.poll_interval),
+            ("lease", old.lease != new.lease),
+        ];
+        settings.into_iter().filter_map(|(name, changed)| changed.then_some(name))
+    }
+}

@@ -1,0 +1,76 @@
+//! The tasks that `taskbell dev` shows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use taskbell::{Client, Context, Error, Misfire, Outcome, Schedule, Stop, Task, WorkerBuilder};
+use tracing::info;
+
+#[derive(Serialize, Deserialize)]
+struct Greet {
+    name: String,
+}
+
+impl Task for Greet {
+    const TYPE: &'static str = "demo.greet";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Tick;
+
+impl Task for Tick {
+    const TYPE: &'static str = "demo.tick";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flaky;
+
+impl Task for Flaky {
+    const TYPE: &'static str = "demo.flaky";
+}
+
+#[derive(Serialize, Deserialize)]
+struct Settle;
+
+impl Task for Settle {
+    const TYPE: &'static str = "demo.settle";
+}
+
+pub async fn schedule(client: &Client) -> Result<(), Error> {
+    let second = Duration::from_secs(1);
+    client.schedule(Greet { name: "world".into() }, Schedule::now()).save().await?;
+    client.schedule(Flaky, Schedule::after(second)).backoff(second).save().await?;
+    client.schedule(Tick, Schedule::cron("*/5 * * * * ?", "UTC")?).declare().await?;
+    let settle = client.schedule(Settle, Schedule::cron("2/15 * * * * ?", "UTC")?);
+    let settle = settle.shards(3).shard_params("0=Beijing,1=Shanghai,2=Shenzhen");
+    settle.misfire(Misfire::Skip).declare().await?;
+    Ok(())
+}
+
+pub fn handle(worker: WorkerBuilder<()>) -> WorkerBuilder<()> {
+    worker.handle(greet).handle(tick).handle(flaky).handle(settle)
+}
+
+async fn greet(_: Arc<()>, _: Context, task: Greet) -> Outcome {
+    info!("Hello, {}", task.name);
+    Ok(())
+}
+
+async fn tick(_: Arc<()>, cx: Context, _: Tick) -> Outcome {
+    info!("tick, planned for {}", cx.scheduled_at());
+    Ok(())
+}
+
+async fn flaky(_: Arc<()>, cx: Context, _: Flaky) -> Outcome {
+    if cx.attempt() == 1 {
+        return Err(Stop::retry("this demo fails once, to show a retry"));
+    }
+    info!("the retry succeeded");
+    Ok(())
+}
+
+async fn settle(_: Arc<()>, cx: Context, _: Settle) -> Outcome {
+    info!("settling {}", cx.shard_parameter().unwrap_or("the rest"));
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! The scheduler. It keeps no state that matters, so any number can serve the same apps.
+//!
+//! Each app has its own connections and two loops: `opener` for what falls due, and `recovery` for
+//! what a crash or an edit left behind.
+
+mod alarm;
+mod app;
+mod opener;
+mod recovery;
+mod warnings;
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use taskbell_backends::broker::{self, Broker, Nudge};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tracing::info;
+
+use self::app::App;
+use crate::config::{AppConfig, Config};
+
+/// The apps being served, for whoever reports on them.
+#[derive(Clone, Default)]
+pub struct Apps(BTreeMap<String, Arc<App>>);
+
+impl Apps {
+    /// How many apps' databases answer, and how many apps there are.
+    pub fn working(&self) -> (usize, usize) {
+        (self.0.values().filter(|app| app.is_working()).count(), self.0.len())
+    }
+}
+
+pub struct Scheduler {
+    config: Arc<Config>,
+    broker: Option<Arc<dyn Broker>>,
+    apps: watch::Sender<Apps>,
+    loops: JoinSet<()>,
+    handles: BTreeMap<String, AbortHandle>,
+}
+
+impl Scheduler {
+    pub fn start(config: &Config) -> Result<Self> {
+        let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
+        let mut scheduler = Self {
+            config: Arc::new(config.clone()),
+            broker: broker.transpose()?,
+            apps: watch::Sender::default(),
+            loops: JoinSet::new(),
+            handles: BTreeMap::new(),
+        };
+        scheduler.serve(&config.apps);
+        Ok(scheduler)
+    }
+
+    pub fn apps(&self) -> watch::Receiver<Apps> {
+        self.apps.subscribe()
+    }
+
+    /// Follows `edits` to the set of apps until `stop`. Only a panic makes it fail.
+    pub async fn run(
+        mut self,
+        mut edits: mpsc::Receiver<BTreeMap<String, AppConfig>>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let mut nudges = self.broker.as_ref().map(|broker| broker.nudges());
+        tokio::pin!(stop);
+        loop {
+            tokio::select! {
+                () = &mut stop => break,
+                Some(apps) = edits.recv() => self.serve(&apps),
+                Some(Nudge { app, due_in }) = next_nudge(&mut nudges) => {
+                    self.apps.borrow().0.get(&app).inspect(|app| app.alarm.ring_in(due_in));
+                }
+                Some(Err(error)) = self.loops.join_next() => if error.is_panic() {
+                    return Err(anyhow!("the scheduler failed: {error}"));
+                },
+            }
+        }
+        // A step that is dropped rolls back, and workers find runs that were never published.
+        self.loops.shutdown().await;
+        if let Some(broker) = &self.broker {
+            broker.flush().await;
+        }
+        Ok(())
+    }
+
+    /// Starts, restarts and stops apps, and leaves the unchanged ones running.
+    fn serve(&mut self, wanted: &BTreeMap<String, AppConfig>) {
+        let Apps(mut apps) = self.apps.borrow().clone();
+        for (name, _) in apps.extract_if(.., |name, app| wanted.get(name) != Some(&app.config)) {
+            self.handles.remove(&name).inspect(AbortHandle::abort);
+            let change = if wanted.contains_key(&name) { "changed" } else { "removed" };
+            info!(app = name, "app was {change}");
+        }
+        for (name, config) in wanted {
+            apps.entry(name.clone()).or_insert_with(|| {
+                let (server, broker) = (self.config.clone(), self.broker.clone());
+                let app = Arc::new(App::new(name, config.clone(), server, broker));
+                self.handles.insert(name.clone(), self.loops.spawn(app.clone().serve()));
+                app
+            });
+        }
+        self.apps.send_replace(Apps(apps));
+    }
+}
+
+async fn next_nudge(nudges: &mut Option<mpsc::UnboundedReceiver<Nudge>>) -> Option<Nudge> {
+    match nudges {
+        Some(nudges) => nudges.recv().await,
+        None => pending().await,
+    }
+}

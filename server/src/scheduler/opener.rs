@@ -1,0 +1,120 @@
+//! Queueing rounds and retries as they fall due.
+
+use std::time::Duration;
+
+use taskbell_backends::store::{DueLine, Store, StoreError};
+use taskbell_backends::trouble::Trouble;
+use taskbell_core::time;
+use tokio::time::sleep;
+
+use super::app::App;
+
+/// The most runs queued for one route and priority. The rest of a backlog waits in `Task`, where it
+/// costs the broker nothing and where an edit needs no review.
+const QUEUE_CAP: usize = 1000;
+/// A fuller queue is left to drain, not topped up a few rows at a time.
+const LEAST_ROOM: usize = 250;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_STUCK_PAUSE: Duration = Duration::from_millis(500);
+
+enum Found {
+    Work,
+    /// Due tasks whose queue is full or whose rows are locked.
+    Stuck,
+    Nothing,
+}
+
+pub(super) struct Opener<'a> {
+    app: &'a App,
+    store: &'a Store,
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(app: &'a App, store: &'a Store) -> Self {
+        Self { app, store }
+    }
+
+    pub async fn run(self) {
+        let mut trouble = Trouble::new(&self.app.name, "open due rounds");
+        let mut writes = self.store.writes();
+        let poll = self.app.server.poll_interval;
+        let is_nudged = self.app.broker.is_some() || writes.are_reported();
+        let mut backoff = FIRST_PAUSE;
+        loop {
+            self.app.alarm.clear();
+            let found = trouble.check(self.look().await);
+            self.app.set_working(found.is_ok());
+            let pause = match found {
+                Ok(Found::Work) => {
+                    backoff = FIRST_PAUSE;
+                    continue;
+                }
+                Ok(Found::Stuck) => backoff.min(LONGEST_STUCK_PAUSE),
+                Ok(Found::Nothing) if is_nudged => poll,
+                // What was just opened may end soon, and leave something else due.
+                Ok(Found::Nothing) => backoff,
+                Err(pause) => {
+                    sleep(pause).await;
+                    continue;
+                }
+            };
+            backoff = (backoff * 2).min(poll);
+            tokio::select! {
+                () = sleep(pause.min(poll)) => {}
+                () = self.app.alarm.rung() => {}
+                () = writes.next() => {}
+            }
+        }
+    }
+
+    /// Does what is due, and sets the alarm for what is due next.
+    async fn look(&self) -> Result<Found, StoreError> {
+        let outlook = self.store.outlook().await?;
+        let ring_at = |time| self.app.alarm.ring_in(time::between(outlook.now, time));
+        let (retry_due, retry_later) = match outlook.next_retry {
+            Some(time) if time <= outlook.now => (true, None),
+            later => (false, later),
+        };
+        retry_later.into_iter().chain(outlook.next_round).for_each(ring_at);
+        if !retry_due && outlook.due.is_empty() {
+            return Ok(Found::Nothing);
+        }
+
+        let mut worked = retry_due && self.app.announce(self.store.wake_delayed().await?);
+        let lines = self.with_room(&outlook.due).await?;
+        let mut waiting = &lines[..];
+        while !waiting.is_empty() {
+            let opened = self.store.open_rounds(waiting).await?;
+            waiting = &waiting[opened.lines..];
+            worked |= opened.rows > 0;
+            self.app.announce(opened.applied);
+        }
+        if worked {
+            return Ok(Found::Work);
+        }
+        if !lines.is_empty() {
+            // A locked row at the head of a line hides the times of those behind it.
+            self.store.next_round_after(outlook.now).await?.into_iter().for_each(ring_at);
+        }
+        Ok(Found::Stuck)
+    }
+
+    /// The lines that are worth a turn, each with the room in its queue.
+    async fn with_room(&self, due: &[DueLine]) -> Result<Vec<(DueLine, usize)>, StoreError> {
+        if due.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (queues, _) = self.store.queues().await?;
+        // Capped, such a backlog would wait out the fallback anew for each thousand runs.
+        let falling_back = self.app.falling_back.lock().unwrap();
+        let room = |line: &DueLine| {
+            let queue =
+                queues.iter().find(|it| it.route == line.route && it.priority == line.priority);
+            let queue = queue.filter(|queue| !falling_back.contains(&queue.route));
+            QUEUE_CAP.saturating_sub(queue.map_or(0, |queue| queue.runs))
+        };
+        let lines = due.iter().map(|line| (line.clone(), room(line)));
+        Ok(lines.filter(|(line, room)| *room >= LEAST_ROOM || !line.timed).collect())
+    }
+}
