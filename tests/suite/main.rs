@@ -2,6 +2,7 @@
 
 mod broker;
 mod cli;
+mod compose;
 mod cron;
 mod locks;
 mod process;
