@@ -108,7 +108,7 @@ impl Redis {
             // Whatever the error: after a failover the old server answers, but only READONLY.
             failed.store(true, Ordering::Relaxed);
             if std::mem::replace(&mut retried, true) || !error.is_connection_dropped() {
-                return Err(error);
+                return Err(first_cause(error));
             }
         }
     }
@@ -136,6 +136,12 @@ async fn connect(client: Client, patience: Duration) -> RedisResult<Connection> 
         .set_response_timeout(Some(patience));
     let inner = client.get_multiplexed_async_connection_with_config(&config).await?;
     Ok(Connection { inner, failed: Arc::default() })
+}
+
+/// A pipeline repeats a refusal for each of its commands.
+fn first_cause(error: RedisError) -> RedisError {
+    let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
+    first.map_or(error, |(_, cause)| cause.into())
 }
 
 fn read_mark((app, times): (String, String)) -> Option<Mark> {
