@@ -56,7 +56,6 @@ impl ZooKeeper {
         let client = self.link.get(|client| !client.state().is_terminated(), connect).await?;
         let granted = client.session_timeout().as_millis() as u64;
         self.granted_millis.fetch_min(granted, Ordering::Relaxed);
-        require_connection(&client)?;
         Ok(Nodes::new(client, &self.home, mutex))
     }
 
@@ -64,10 +63,7 @@ impl ZooKeeper {
         let Some(nodes) = self.holdings.extend(&held.owner, Instant::now() + self.ttl) else {
             return Ok(false);
         };
-        let answer = match require_connection(&nodes.client) {
-            Ok(()) => nodes.is_held_by(&held.owner).await,
-            Err(error) => Err(error),
-        };
+        let answer = while_connected(&nodes.client, nodes.is_held_by(&held.owner)).await;
         answer.or_else(
             |error| if nodes.client.state().is_terminated() { Ok(false) } else { Err(error) },
         )
@@ -75,10 +71,18 @@ impl ZooKeeper {
 }
 
 /// While it is disconnected a client knows nothing of its session, and would only queue requests.
-fn require_connection(client: &Client) -> Result<(), Error> {
-    match client.state() {
-        SessionState::SyncConnected => Ok(()),
-        _ => Err(Error::ConnectionLoss),
+async fn while_connected<T>(
+    client: &Client,
+    request: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let mut watcher = client.state_watcher();
+    if watcher.state() != SessionState::SyncConnected {
+        return Err(Error::ConnectionLoss);
+    }
+    tokio::select! {
+        biased;
+        answer = request => answer,
+        _ = watcher.changed() => Err(Error::ConnectionLoss),
     }
 }
 
@@ -87,7 +91,8 @@ impl Service for ZooKeeper {
     type Error = Error;
 
     async fn look(&self, mutex: &Name) -> Result<Line, Error> {
-        self.nodes(mutex).await?.look().await
+        let nodes = self.nodes(mutex).await?;
+        while_connected(&nodes.client, nodes.look()).await
     }
 
     async fn take(&self, held: &Held) -> Result<bool, Error> {
