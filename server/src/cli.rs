@@ -5,6 +5,7 @@ mod cron;
 mod dev;
 mod migrate;
 mod server;
+mod worker;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -30,6 +31,8 @@ enum Command {
     Dev(dev::Args),
     /// Watch each app's Task table, and queue the rounds that fall due
     Server(server::Args),
+    /// Run an app's tasks as the commands and HTTP calls in the configuration
+    Worker(worker::Args),
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
@@ -43,6 +46,7 @@ impl Command {
         match self {
             Self::Dev(args) => dev::run(args).await,
             Self::Server(args) => server::run(args).await,
+            Self::Worker(args) => worker::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Cron(args) => cron::run(args).await,
@@ -70,12 +74,7 @@ impl ConfigFile {
 
 pub async fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    // Fails only if a provider is installed already.
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but every back end uses it"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    choose_tls_provider();
     let result = match logging::start() {
         Ok(()) => command.run().await,
         Err(error) => Err(error),
@@ -87,6 +86,15 @@ pub async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+pub(crate) fn choose_tls_provider() {
+    // Fails only if a provider is installed already.
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but every back end uses it"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// Prints a line of a command's result. A reader that has seen enough, like `head`, is no error.

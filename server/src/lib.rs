@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod config;
 mod demo;
+mod handlers;
 mod http;
 mod logging;
 mod scheduler;

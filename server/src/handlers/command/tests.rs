@@ -1,0 +1,172 @@
+use std::future::pending;
+use std::os::unix::fs::PermissionsExt;
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::*;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A child that ignores TERM, and writes its id to `pid` once it does.
+const STUBBORN_CHILD: &str = r#"sh -c 'trap "" TERM; echo $$ >new; mv new pid; exec sleep 300' &"#;
+
+struct Script {
+    folder: TempDir,
+    config: CommandConfig,
+}
+
+impl Script {
+    fn shell(text: &str) -> Self {
+        Self::of("sh", &["-c", text, "script"])
+    }
+
+    fn of(program: &str, arguments: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let arguments = arguments.iter().map(|it| it.to_string()).collect();
+        let config =
+            CommandConfig { program: program.into(), arguments, folder: folder.path().into() };
+        Self { folder, config }
+    }
+
+    async fn run(&self, payload: &str, cancelled: impl Future) -> Report {
+        timeout(DEADLINE, run(&self.config, payload, cancelled)).await.expect("the run hangs")
+    }
+
+    async fn file(&self, name: &str) -> String {
+        let path = self.folder.path().join(name);
+        until(|| path.exists()).await;
+        std::fs::read_to_string(path).unwrap()
+    }
+
+    async fn child(&self) -> Pid {
+        Pid::from_raw(self.file("pid").await.trim().parse().unwrap())
+    }
+
+    async fn child_ends(&self) {
+        let child = self.child().await;
+        until(|| !is_running(child)).await;
+    }
+}
+
+async fn until(condition: impl Fn() -> bool) {
+    let wait = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(DEADLINE, wait).await.expect("gave up waiting");
+}
+
+/// An orphan stays a zombie where nothing reaps it.
+fn is_running(pid: Pid) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    kill(pid, None).is_ok() && !stat.contains(") Z ")
+}
+
+#[tokio::test]
+async fn the_payload_is_one_argument_and_both_streams_are_kept_in_order() {
+    let script = Script::shell(r#"echo $#; echo warning >&2; cat; printf %s "$1""#);
+    let payload = r#"{"a": "it's $HOME; `id` *"}"#;
+    let report = script.run(payload, pending::<()>()).await;
+    assert_eq!(report.verdict, Verdict::Done);
+    assert_eq!(report.output, format!("1\nwarning\n{payload}"));
+}
+
+#[tokio::test]
+async fn a_failure_says_how_it_ended_and_quotes_the_last_line() {
+    for (text, cause) in [
+        ("seq 200000; echo disk full >&2; echo; exit 3", "sh exited with status 3: disk full"),
+        ("kill -KILL $$", "sh was ended by SIGKILL"),
+    ] {
+        let report = Script::shell(text).run("{}", pending::<()>()).await;
+        assert_eq!(report.verdict, Verdict::Retry(cause.into()));
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_warns_the_group_and_then_kills_it() {
+    let script = Script::shell(&format!("trap 'echo warned; exit 0' TERM; {STUBBORN_CHILD} wait"));
+    let report = script.run("{}", script.child()).await;
+    assert_eq!((report.verdict, report.output.as_str()), (Verdict::Cancelled, "warned\n"));
+    script.child_ends().await;
+}
+
+#[tokio::test]
+async fn a_flood_of_output_does_not_hold_up_a_cancel() {
+    let script = Script::shell("yes | head -c 1000000; touch flooding; yes");
+    assert_eq!(script.run("{}", script.file("flooding")).await.verdict, Verdict::Cancelled);
+}
+
+#[tokio::test]
+async fn dropping_the_run_warns_the_group_and_then_kills_it() {
+    let script = Script::shell(&format!("trap ': >warned' TERM; {STUBBORN_CHILD} wait"));
+    select! {
+        report = script.run("{}", pending::<()>()) => panic!("{report:?}"),
+        _ = script.child() => {}
+    }
+    script.file("warned").await;
+    script.child_ends().await;
+}
+
+#[tokio::test]
+async fn dropping_the_run_after_a_cancel_kills_the_group() {
+    let script = Script::shell(&format!("trap ': >warned' TERM; {STUBBORN_CHILD} wait"));
+    select! {
+        _ = script.run("{}", script.child()) => {}
+        _ = script.file("warned") => {}
+    }
+    script.child_ends().await;
+}
+
+#[tokio::test]
+async fn a_child_left_behind_is_ended_with_the_run() {
+    let script = Script::shell("sleep 300 & echo $! >pid; echo bye");
+    let report = script.run("{}", pending::<()>()).await;
+    assert_eq!((report.verdict, report.output.as_str()), (Verdict::Done, "bye\n"));
+    script.child_ends().await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_daemon_that_holds_the_pipe_lives_on_and_does_not_hang_the_run() {
+    let script = Script::shell(
+        "setsid sh -c 'echo $$ >new; mv new pid; exec sleep 300' &
+         until [ -e pid ]; do sleep 0.01; done; echo bye",
+    );
+    let report = script.run("{}", pending::<()>()).await;
+    let daemon = script.child().await;
+    assert!(is_running(daemon));
+    kill(daemon, Signal::SIGKILL).unwrap();
+    assert_eq!((report.verdict, report.output.as_str()), (Verdict::Done, "bye\n"));
+}
+
+#[tokio::test]
+async fn a_payload_too_long_for_an_argument_is_not_retried() {
+    let report = Script::shell("true").run(&"x".repeat(4_000_000), pending::<()>()).await;
+    let Verdict::GiveUp(cause) = report.verdict else { panic!("{report:?}") };
+    assert!(cause.contains("4000000 bytes") && cause.contains("shorten dataMap"), "{cause}");
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_start_comes_with_a_remedy() {
+    for (program, text, mode, remedy) in [
+        ("./absent.sh", "", 0o755, "paths start in /"),
+        ("absent.sh", "", 0o755, "PATH"),
+        ("job.sh", "#!/bin/sh\n", 0o755, "write ./job.sh"),
+        ("./job.sh", "#!/bin/sh\n", 0o644, "chmod +x"),
+        ("./job.sh", "#!/bin/sh\r\n", 0o755, "Windows line ending"),
+        ("./job.sh", "\u{feff}#!/bin/sh\n", 0o755, "must begin with"),
+    ] {
+        // Written by another process: a file that any thread's child holds open cannot be run.
+        let mut script = Script::shell(r#"printf %s "$1" >job.sh"#);
+        script.run(text, pending::<()>()).await;
+        let permissions = std::fs::Permissions::from_mode(mode);
+        std::fs::set_permissions(script.folder.path().join("job.sh"), permissions).unwrap();
+
+        script.config.program = program.into();
+        let report = script.run("{}", pending::<()>()).await;
+        assert!(matches!(&report.verdict, Verdict::Retry(it) if it.contains(remedy)), "{report:?}");
+    }
+}

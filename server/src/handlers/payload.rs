@@ -1,0 +1,43 @@
+//! The JSON that tells a command or an HTTP handler about its run.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use taskbell::Context;
+
+/// The first names are those that ElasticJob gives a script, so that such a script runs unchanged.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Payload<'a> {
+    job_name: &'a str,
+    task_id: &'a str,
+    sharding_total_count: u32,
+    job_parameter: &'a str,
+    sharding_item: u32,
+    sharding_parameter: Option<&'a str>,
+    round: u32,
+    attempt: u32,
+    scheduled_at: Timestamp,
+    fencing_token: u64,
+    /// Raw, so that long numbers keep every digit.
+    data: &'a RawValue,
+    context: &'a Value,
+}
+
+pub fn of(cx: &Context) -> serde_json::Result<String> {
+    serde_json::to_string(&Payload {
+        job_name: cx.task_type(),
+        task_id: cx.task_id(),
+        sharding_total_count: cx.shard().count,
+        job_parameter: cx.data_json(),
+        sharding_item: cx.shard().index,
+        sharding_parameter: cx.shard_parameter(),
+        round: cx.round(),
+        attempt: cx.attempt(),
+        scheduled_at: cx.scheduled_at(),
+        fencing_token: cx.fencing_token().get(),
+        data: serde_json::from_str(cx.data_json())?,
+        context: cx.context_map(),
+    })
+}

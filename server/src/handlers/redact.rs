@@ -1,0 +1,32 @@
+//! Keeps a request's secrets out of the history when the response repeats them.
+
+use std::cmp::Reverse;
+
+use reqwest::header::HeaderMap;
+use url::Url;
+
+/// Anything shorter would match ordinary words and numbers.
+const SHORTEST_SECRET: usize = 6;
+
+/// Longest first, since one may hold another.
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of(url: &Url, headers: &HeaderMap) -> Self {
+        let of_url = [Some(url.path()), url.query(), Some(url.username()), url.password()];
+        let of_headers = (headers.values().filter_map(|value| value.to_str().ok()))
+            // The token of `Bearer token` may come back alone.
+            .flat_map(|value| [Some(value), value.rsplit(' ').next()]);
+        let mut secrets: Vec<_> = (of_url.into_iter().chain(of_headers).flatten())
+            .map(str::to_owned)
+            .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
+            .filter(|secret| secret.len() >= SHORTEST_SECRET)
+            .collect();
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
+        Self(secrets)
+    }
+
+    pub fn hide_in(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+}
