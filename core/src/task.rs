@@ -210,7 +210,7 @@ fn instant(
 ) -> Result<Option<Timestamp>, Invalid> {
     let Some(text) = filled(text) else { return Ok(None) };
     match time::from_column(text, zone) {
-        Some(time) if !text.starts_with("0000") => Ok(Some(time)),
+        Some(time) if !text.starts_with("0000") && !text.starts_with('-') => Ok(Some(time)),
         _ => Err(Invalid::new(column, format!("{text} is not a date; write a real one, or NULL"))),
     }
 }

@@ -5,40 +5,16 @@ mod command;
 mod sqlite;
 
 use jiff::tz::Offset;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row};
 use taskbell_migrations::{
-    Error, SCHEMA_QUERY, Target, apply, check, check_zone, is_missing_table, migrate, plan,
+    Error, SCHEMA_QUERY, apply, check, check_zone, is_missing_table, migrate, plan,
 };
 
 use crate::on_each_engine;
 use crate::process::{Output, taskbell};
 use crate::services::{Database, Engine};
+use crate::sql::{sql, try_sql};
 
 const EAST: Offset = Offset::constant(8);
-
-/// Runs SQL in a session of its own, and gives each row as its values joined by `|`.
-async fn try_sql(db: &Database, sql: &str) -> sqlx::Result<Vec<String>> {
-    macro_rules! rows {
-        ($options:expr) => {{
-            let mut connection = $options.connect().await?;
-            let rows = connection.fetch_all(AssertSqlSafe(sql.to_owned())).await;
-            connection.close().await?;
-            let lines = rows?.into_iter().map(|row| {
-                let cell = |index| row.get_unchecked::<Option<&str>, _>(index).unwrap_or("NULL");
-                (0..row.len()).map(cell).collect::<Vec<_>>().join("|")
-            });
-            Ok(lines.collect())
-        }};
-    }
-    match Target::parse(&db.url).unwrap() {
-        Target::MySql(options) => rows!(options),
-        Target::Sqlite(options) => rows!(options.create_if_missing(true)),
-    }
-}
-
-async fn sql(db: &Database, sql: &str) -> Vec<String> {
-    try_sql(db, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
-}
 
 /// What a process does when it starts.
 async fn start_up(db: &Database) -> Result<Offset, Error> {

@@ -1,1 +1,36 @@
-fn main() {}
+//! A worker built on the SDK as a user's would be, whose handlers follow their tasks' scripts.
+
+use std::env::var;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell::{Client, HandlerOptions, Settings, Worker};
+use taskbell_tests::ledger::Ledger;
+use taskbell_tests::script::{Stage, perform};
+
+#[tokio::main(flavor = "multi_thread", worker_threads = 2)]
+async fn main() -> anyhow::Result<()> {
+    tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false).init();
+    let client = Client::connect(Settings::from_env()?).await?;
+    let folder = PathBuf::from(var("TEST_FOLDER")?);
+    let stage = Stage {
+        app: var("TASKBELL_APP")?,
+        is_sqlite: var("TASKBELL_DATABASE_URL")?.starts_with("sqlite"),
+        ledger: Ledger::open(&folder.join("ledger"))?,
+        folder,
+        client: client.clone(),
+    };
+    let mut worker = Worker::builder(client, Arc::new(stage));
+    for task_type in var("TEST_TYPES").as_deref().unwrap_or("job").split(',') {
+        let options = HandlerOptions::new().backoff(Duration::from_millis(20));
+        worker = worker.handle_raw(task_type, options, perform);
+    }
+    if let Ok(slots) = var("TEST_SLOTS") {
+        worker = worker.slots(slots.parse()?);
+    }
+    if let Ok(millis) = var("TEST_GRACE_MS") {
+        worker = worker.shutdown_grace(Duration::from_millis(millis.parse()?));
+    }
+    Ok(worker.build()?.run().await?)
+}

@@ -1,0 +1,56 @@
+//! The handlers' own record of what they did, apart from Taskbell's tables.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use taskbell::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    Started,
+    SawCancel,
+    /// The handler returned, panicked or was dropped.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub event: Event,
+    pub at: Timestamp,
+    pub app: String,
+    pub pid: u32,
+    pub canary: Option<String>,
+    pub task: String,
+    pub task_type: String,
+    pub round: u32,
+    pub shard: u32,
+    pub shards: u32,
+    pub parameter: Option<String>,
+    pub attempt: u32,
+    pub token: u64,
+    pub scheduled_at: Timestamp,
+    pub data: String,
+    pub context: serde_json::Value,
+}
+
+/// One file for all workers. Appends are atomic, so its order is the order of events.
+pub struct Ledger(File);
+
+impl Ledger {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        OpenOptions::new().create(true).append(true).open(path).map(Self)
+    }
+
+    pub fn write(&self, line: &Line) -> io::Result<()> {
+        (&self.0).write_all(format!("{}\n", serde_json::to_string(line)?).as_bytes())
+    }
+
+    /// Leaves out a last line that is still being written.
+    pub fn read(path: &Path) -> io::Result<Vec<Line>> {
+        let bytes = std::fs::read(path)?;
+        let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|it| it.ends_with(b"\n"));
+        lines.map(|line| Ok(serde_json::from_slice(line)?)).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! A handler that does what its task's data says.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use sqlx::{AssertSqlSafe, MySql, Sqlite};
+use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
+
+use crate::ledger::{Event, Ledger, Line};
+
+pub struct Stage {
+    pub app: String,
+    pub is_sqlite: bool,
+    pub ledger: Ledger,
+    /// A gate is open once a file of its name is in here.
+    pub folder: PathBuf,
+    /// As an app would keep in its state, apart from the context's.
+    pub client: Client,
+}
+
+/// `{"do": [...]}` is for every attempt. `{"attempts": [[...], [...]]}` comes before it, for the
+/// first attempt, the second and so on; `{"shards": [...]}` likewise.
+#[derive(Deserialize)]
+struct Script {
+    #[serde(default)]
+    shards: Vec<Script>,
+    #[serde(default)]
+    attempts: Vec<Vec<Step>>,
+    #[serde(default, rename = "do")]
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Step {
+    Sleep(u64),
+    /// Keeps the thread until the gate opens.
+    Block(String),
+    /// Waits until the gate opens. If cancelled first, it returns `Ok` as a careless handler would.
+    Gate(String),
+    /// Waits until the gate opens, whatever happens.
+    DeafGate(String),
+    /// Adds a row to `Effect` in the run's transaction.
+    Effect,
+    Sql(String),
+    /// Schedules a task with this id through the state's client.
+    Child(String),
+    /// The same through the context's client, from another Tokio task.
+    SpawnedChild(String),
+    Output(String),
+    Snooze(u64),
+    Fail(String),
+    GiveUp(String),
+    Panic(String),
+    KillWorker,
+}
+
+struct Performance<'a>(&'a Stage, &'a Context);
+
+impl Drop for Performance<'_> {
+    fn drop(&mut self) {
+        self.0.record(self.1, Event::Stopped);
+    }
+}
+
+pub async fn perform(stage: Arc<Stage>, cx: Context) -> Outcome {
+    stage.record(&cx, Event::Started);
+    let _performance = Performance(&stage, &cx);
+    let script: Script = serde_json::from_str(cx.data_json()).map_err(Stop::give_up)?;
+    let script = script.shards.get(cx.shard().index as usize).unwrap_or(&script);
+    for step in script.attempts.get(cx.attempt() as usize - 1).unwrap_or(&script.steps) {
+        stage.take(step, &cx).await?;
+        if matches!(step, Step::Gate(_)) && cx.is_cancelled() {
+            stage.record(&cx, Event::SawCancel);
+            break;
+        }
+    }
+    Ok(())
+}
+
+const GATE_POLL: Duration = Duration::from_millis(10);
+
+impl Stage {
+    async fn take(&self, step: &Step, cx: &Context) -> Outcome {
+        let child =
+            |client: &Client, id| client.schedule_raw(cx.task_type(), (), Schedule::now()).id(id);
+        match step {
+            Step::Sleep(millis) => tokio::time::sleep(Duration::from_millis(*millis)).await,
+            Step::Block(gate) => {
+                while !self.folder.join(gate).exists() {
+                    std::thread::sleep(GATE_POLL);
+                }
+            }
+            Step::Gate(gate) => tokio::select! {
+                () = self.pass(gate) => {}
+                () = cx.cancelled() => {}
+            },
+            Step::DeafGate(gate) => self.pass(gate).await,
+            Step::Effect => {
+                let (task, round, shard) = (cx.task_id(), cx.round(), cx.shard().index);
+                let insert = "INSERT INTO Effect (task, round, shard, attempt) VALUES (?, ?, ?, ?)";
+                self.write(cx, insert, Some((task, [round, shard, cx.attempt()]))).await?;
+            }
+            Step::Sql(sql) => self.write(cx, sql, None).await?,
+            Step::Child(id) => drop(child(&self.client, id).save().await?),
+            Step::SpawnedChild(id) => {
+                let (cx, id) = (cx.clone(), id.clone());
+                let saving = async move {
+                    cx.client()
+                        .schedule_raw(cx.task_type(), (), Schedule::now())
+                        .id(id)
+                        .save()
+                        .await
+                };
+                tokio::spawn(saving).await??;
+            }
+            Step::Output(text) => cx.set_output(text),
+            Step::Snooze(millis) => return Err(Stop::Snooze(Duration::from_millis(*millis))),
+            Step::Fail(cause) => Err(std::io::Error::other(cause.clone()))?,
+            Step::GiveUp(cause) => return Err(Stop::give_up(cause)),
+            Step::Panic(message) => panic!("{message}"),
+            Step::KillWorker => std::process::exit(70),
+        }
+        Ok(())
+    }
+
+    async fn pass(&self, gate: &str) {
+        while !self.folder.join(gate).exists() {
+            tokio::time::sleep(GATE_POLL).await;
+        }
+    }
+
+    async fn write(&self, cx: &Context, sql: &str, values: Option<(&str, [u32; 3])>) -> Outcome {
+        macro_rules! on {
+            ($database:ty) => {{
+                let mut tx = cx.transaction::<$database>().await?;
+                let sql = AssertSqlSafe(sql.to_owned());
+                match values {
+                    Some((task, [round, shard, attempt])) => {
+                        let query =
+                            sqlx::query(sql).bind(task).bind(round).bind(shard).bind(attempt);
+                        query.execute(&mut *tx).await?
+                    }
+                    None => sqlx::Executor::execute(&mut *tx, sql).await?,
+                };
+            }};
+        }
+        if self.is_sqlite {
+            on!(Sqlite)
+        } else {
+            on!(MySql)
+        }
+        Ok(())
+    }
+
+    fn record(&self, cx: &Context, event: Event) {
+        let line = Line {
+            event,
+            at: Timestamp::now(),
+            app: self.app.clone(),
+            pid: std::process::id(),
+            canary: cx.canary().map(str::to_owned),
+            task: cx.task_id().to_owned(),
+            task_type: cx.task_type().to_owned(),
+            round: cx.round(),
+            shard: cx.shard().index,
+            shards: cx.shard().count,
+            parameter: cx.shard_parameter().map(str::to_owned),
+            attempt: cx.attempt(),
+            token: cx.fencing_token().get(),
+            scheduled_at: cx.scheduled_at(),
+            data: cx.data_json().to_owned(),
+            context: cx.context_map().clone(),
+        };
+        self.ledger.write(&line).expect("the ledger can be written");
+    }
+}

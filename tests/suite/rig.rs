@@ -1,0 +1,268 @@
+//! One app with a database of its own, and the servers and workers that a test starts for it.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use serde_json::Value;
+use taskbell::{Client, Settings};
+use taskbell_core::time;
+use taskbell_tests::ledger::{Event, Ledger, Line};
+use tempfile::TempDir;
+
+use crate::process::Process;
+use crate::services::{DEADLINE, Database, Engine, broker_url, eventually, redis_url, unique_name};
+use crate::sql::sql;
+
+/// Change its fields before starting processes.
+pub struct Rig {
+    pub db: Database,
+    pub app: String,
+    pub namespace: String,
+    pub broker_url: Option<String>,
+    pub lock_url: Option<String>,
+    pub lease: &'static str,
+    /// More lines for the top of the configuration file, and for its end, under the app.
+    pub top_settings: String,
+    pub app_settings: String,
+    /// Holds the configuration, the ledger and the gates.
+    pub folder: PathBuf,
+    _folder: TempDir,
+}
+
+impl Rig {
+    /// MySQL comes with RabbitMQ and Redis, and SQLite with no other service.
+    pub async fn new(engine: Engine) -> Self {
+        Self::on(Database::empty(engine).await, Offset::UTC).await
+    }
+
+    pub async fn mysql() -> Self {
+        Self::new(Engine::MySql).await
+    }
+
+    pub async fn on(db: Database, column_zone: Offset) -> Self {
+        taskbell_migrations::migrate(&db.url, Some(column_zone)).await.unwrap();
+        sql(&db, "CREATE TABLE Effect (task varchar(256), round int, shard int, attempt int)")
+            .await;
+        let folder = tempfile::tempdir().unwrap();
+        Ledger::open(&folder.path().join("ledger")).unwrap();
+        let has_services = !db.url.starts_with("sqlite");
+        Self {
+            db,
+            app: "shop".into(),
+            namespace: unique_name(),
+            broker_url: has_services.then(broker_url),
+            lock_url: has_services.then(redis_url),
+            lease: "10s",
+            top_settings: String::new(),
+            app_settings: String::new(),
+            folder: folder.path().to_owned(),
+            _folder: folder,
+        }
+    }
+
+    /// Another app in the same namespace, which writes to the same ledger.
+    pub async fn neighbour(&self, app: &str) -> Self {
+        Self {
+            app: app.into(),
+            namespace: self.namespace.clone(),
+            lock_url: self.lock_url.clone(),
+            folder: self.folder.clone(),
+            ..Self::mysql().await
+        }
+    }
+
+    pub fn app_section(&self) -> String {
+        format!("[apps.{}]\ndatabase_url = '{}'\n{}\n", self.app, self.db.url, self.app_settings)
+    }
+
+    /// Writes the configuration file with `more` at its end, and gives its path.
+    pub fn configure(&self, more: &str) -> String {
+        let url =
+            |name, url: &Option<String>| format!("{name} = '{}'", url.as_deref().unwrap_or(""));
+        let lines = [
+            format!(
+                "listen = '127.0.0.1:0'\nnamespace = '{}'\nlease = '{}'",
+                self.namespace, self.lease
+            ),
+            url("broker_url", &self.broker_url),
+            url("lock_url", &self.lock_url),
+            self.top_settings.clone(),
+            self.app_section(),
+            more.to_owned(),
+        ];
+        let (draft, path) = (self.folder.join("draft"), self.folder.join("taskbell.toml"));
+        std::fs::write(&draft, lines.join("\n")).unwrap();
+        std::fs::rename(draft, &path).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    pub async fn server(&self) -> Process {
+        self.server_with("").await
+    }
+
+    pub async fn server_with(&self, more: &str) -> Process {
+        let server =
+            Process::start("taskbell", &["server", "--config", &self.configure(more)], &[]);
+        server.wait_for_log(&format!("serving app app={:?}", self.app)).await;
+        server
+    }
+
+    /// A `test-worker` for the type `job`.
+    pub async fn worker(&self) -> Process {
+        self.worker_with(&[]).await
+    }
+
+    pub async fn worker_with(&self, variables: &[(&str, &str)]) -> Process {
+        let worker = self.start("test-worker", variables);
+        worker.wait_for_log("worker has started").await;
+        worker
+    }
+
+    pub async fn server_and_worker(&self) -> (Process, Process) {
+        tokio::join!(self.server(), self.worker())
+    }
+
+    /// Starts a program that is built on the SDK.
+    pub fn start(&self, program: &str, more: &[(&str, &str)]) -> Process {
+        let variables = [
+            ("TASKBELL_APP", self.app.as_str()),
+            ("TASKBELL_DATABASE_URL", &self.db.url),
+            ("TASKBELL_BROKER_URL", self.broker_url.as_deref().unwrap_or("")),
+            ("TASKBELL_LOCK_URL", self.lock_url.as_deref().unwrap_or("")),
+            ("TASKBELL_NAMESPACE", &self.namespace),
+            ("TASKBELL_LEASE", self.lease),
+            ("TEST_FOLDER", self.folder.to_str().unwrap()),
+        ];
+        Process::start(program, &[], &[&variables, more].concat())
+    }
+
+    pub async fn client(&self) -> Client {
+        let settings = Settings::new(&self.db.url).app(&self.app).namespace(&self.namespace);
+        Client::connect(self.broker_url.iter().fold(settings, Settings::broker_url)).await.unwrap()
+    }
+
+    pub async fn sql(&self, statement: &str) -> Vec<String> {
+        sql(&self.db, statement).await
+    }
+
+    /// Inserts a task of type `job` with this script, and `columns` such as `{"priority": 4}`.
+    pub async fn add(&self, id: &str, script: Value, columns: Value) {
+        self.add_many([id.to_owned()], script, columns).await;
+    }
+
+    pub async fn add_many(
+        &self,
+        ids: impl IntoIterator<Item = String>,
+        script: Value,
+        mut columns: Value,
+    ) {
+        let columns = columns.as_object_mut().unwrap();
+        columns.entry("type").or_insert("job".into());
+        columns.entry("dataMap").or_insert(script);
+        let names = columns.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let values =
+            columns.values().map(|value| self.literal(value)).collect::<Vec<_>>().join(", ");
+        let rows = ids.into_iter().map(|id| format!("({}, {values})", self.literal(&id.into())));
+        let rows = rows.collect::<Vec<_>>().join(", ");
+        self.sql(&format!("INSERT INTO Task (id, {names}) VALUES {rows}")).await;
+    }
+
+    fn literal(&self, value: &Value) -> String {
+        let text = match value {
+            Value::Null | Value::Number(_) => return value.to_string(),
+            Value::String(text) => text.replace('\'', "''"),
+            json => json.to_string().replace('\'', "''"),
+        };
+        let is_sqlite = self.db.url.starts_with("sqlite");
+        format!("'{}'", if is_sqlite { text } else { text.replace('\\', "\\\\") })
+    }
+
+    /// Waits until a query gives these rows.
+    pub async fn until(&self, query: &str, expected: &[&str]) {
+        let deadline = Instant::now() + DEADLINE;
+        loop {
+            let rows = self.sql(query).await;
+            if rows == expected {
+                return;
+            }
+            assert!(Instant::now() < deadline, "{query}\n  gives {rows:?}\n  not {expected:?}");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Waits until a task's `status|round` is this.
+    pub async fn until_task(&self, id: &str, status_and_round: &str) {
+        self.until(
+            &format!("SELECT status, round FROM Task WHERE id = '{id}'"),
+            &[status_and_round],
+        )
+        .await;
+    }
+
+    pub async fn until_all_done(&self) {
+        self.until("SELECT COUNT(*) FROM Task WHERE status <> 3", &["0"]).await;
+    }
+
+    /// Runs a task through, to show that what was due before it has had its chance.
+    pub async fn let_work_pass(&self) {
+        let id = unique_name();
+        self.add(&id, Value::Null, serde_json::json!({"priority": 0})).await;
+        self.until_task(&id, "3|1").await;
+    }
+
+    pub async fn history(&self, id: &str, columns: &str) -> Vec<String> {
+        self.sql(&format!("SELECT {columns} FROM TaskHistory WHERE taskId = '{id}' ORDER BY id"))
+            .await
+    }
+
+    pub fn open_gate(&self, name: &str) {
+        std::fs::write(self.folder.join(name), "").unwrap();
+    }
+
+    pub fn ledger(&self) -> Vec<Line> {
+        Ledger::read(&self.folder.join("ledger")).unwrap()
+    }
+
+    pub fn events(&self, event: Event, id: &str) -> Vec<Line> {
+        self.ledger().into_iter().filter(|line| line.event == event && line.task == id).collect()
+    }
+
+    pub fn starts(&self, id: &str) -> Vec<Line> {
+        self.events(Event::Started, id)
+    }
+
+    pub async fn until_event(&self, event: Event, id: &str, count: usize) -> Vec<Line> {
+        let what = format!("{id} has {count} of {event:?}");
+        eventually(&what, async || Some(self.events(event, id)).filter(|it| it.len() >= count))
+            .await
+    }
+
+    pub async fn until_started(&self, id: &str) -> Line {
+        self.until_event(Event::Started, id, 1).await.remove(0)
+    }
+}
+
+/// A time this many seconds from now, as a UTC column holds it.
+pub fn in_seconds(seconds: i64) -> String {
+    column(Timestamp::now() + jiff::SignedDuration::from_secs(seconds))
+}
+
+pub fn column(time: Timestamp) -> String {
+    time::to_column(time, Offset::UTC)
+}
+
+pub fn ids(prefix: &str, count: usize) -> impl Iterator<Item = String> {
+    (0..count).map(move |index| format!("{prefix}{index}"))
+}
+
+/// The most handlers that ran at once, of those that `counts`.
+pub fn most_at_once(ledger: &[Line], counts: impl Fn(&Line) -> bool) -> i32 {
+    let steps = ledger.iter().filter(|line| counts(line)).map(|line| match line.event {
+        Event::Started => 1,
+        Event::SawCancel => 0,
+        Event::Stopped => -1,
+    });
+    steps.fold((0, 0), |(now, most), step| (now + step, most.max(now + step))).1
+}
