@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use taskbell_backends::lock::{self, Held, LockScope, Locks};
+use taskbell_backends::store::{Store, StoreOptions, TableLocks};
 use taskbell_core::name::Name;
 
-use crate::services::{eventually, redis_url, unique_name, zookeeper_url};
+use crate::services::{Database, Engine, eventually, redis_url, unique_name, zookeeper_url};
 
 /// Outlasts any test.
 const LONG: Duration = Duration::from_secs(60);
@@ -44,6 +45,23 @@ impl Service {
 impl Rig for Service {
     async fn worker(&self, ttl: Duration) -> Arc<dyn Locks> {
         self.open(&self.url, "shop", ttl)
+    }
+}
+
+/// The table in an app's database.
+struct Table(Database);
+
+impl Table {
+    async fn on(engine: Engine) -> Self {
+        Self(crate::schema::migrated(engine).await)
+    }
+}
+
+impl Rig for Table {
+    async fn worker(&self, ttl: Duration) -> Arc<dyn Locks> {
+        let url = self.0.url.as_str().into();
+        let store = Store::open(&url, None, StoreOptions::new(2, ttl)).await.unwrap();
+        Arc::new(TableLocks::new(store, ttl))
     }
 }
 
@@ -88,6 +106,8 @@ macro_rules! lock_suite {
     };
 }
 
+lock_suite!(mysql_table, Table::on(Engine::MySql).await);
+lock_suite!(sqlite_table, Table::on(Engine::Sqlite).await);
 lock_suite!(redis, service redis_url());
 lock_suite!(zookeeper, service zookeeper_url());
 

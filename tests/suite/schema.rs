@@ -26,7 +26,7 @@ async fn start_up(db: &Database) -> Result<Offset, Error> {
     check(&pairs.map(|(name, value)| (name.into(), value.into())).collect::<Vec<_>>())
 }
 
-async fn migrated(engine: Engine) -> Database {
+pub async fn migrated(engine: Engine) -> Database {
     let db = Database::empty(engine).await;
     migrate(&db.url, Some(Offset::UTC)).await.unwrap();
     db

@@ -30,7 +30,7 @@ async fn greet(_: Arc<()>, cx: Context, task: Greet) -> Outcome {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     // The settings carry TASKBELL_CANARY to the worker.
     let client = Client::connect(Settings::from_env()?).await?;
     Ok(Worker::builder(client, Arc::new(())).handle(greet).build()?.run().await?)

@@ -37,7 +37,7 @@ async fn report(mailer: Arc<Mailer>, cx: Context, task: NightlyReport) -> Outcom
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     let client = Client::connect(Settings::from_env()?).await?;
     let declared = client
         .schedule(NightlyReport { to: "finance".into() }, Schedule::cron("0 0 3 * * ?", ZONE)?)

@@ -59,7 +59,7 @@ async fn close_order(_: Arc<()>, cx: Context, task: CloseOrder) -> Outcome {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt::init();
+    tracing_subscriber::fmt().init();
     let client = Client::connect(Settings::from_env()?).await?;
     let pool = MySqlPool::connect(&std::env::var("TASKBELL_DATABASE_URL")?).await?;
     sqlx::raw_sql(TABLES).execute(&pool).await?;
