@@ -129,7 +129,8 @@ impl Engine for MySqlEngine {
             };
             format!("{name} {kind} PATH '$[{index}]'")
         });
-        format!("JSON_TABLE(?, '$[*]' COLUMNS ({columns})) AS j")
+        // MySQL refuses FOR UPDATE beside a bare JSON_TABLE (error 3569), but not a derived table.
+        format!("(SELECT * FROM JSON_TABLE(?, '$[*]' COLUMNS ({columns})) AS batch) AS j")
     }
 
     fn update_batch(&self, table: &Table) -> String {
