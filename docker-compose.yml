@@ -95,7 +95,6 @@ services:
       TASKBELL_BROKER_URL: amqp://taskbell:taskbell@rabbitmq:5672/%2f
       TASKBELL_LOCK_URL: *lock
       TASKBELL_NAMESPACE: compose-demo
-      RUST_LOG: warn,taskbell=info
     depends_on: *services
     init: true
     restart: unless-stopped

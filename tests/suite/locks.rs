@@ -144,7 +144,7 @@ async fn a_lock_has_one_holder_until_it_is_released(rig: impl Rig) {
 
 async fn any_text_names_a_lock_of_its_own(rig: impl Rig) {
     let (first, second) = (rig.worker(LONG).await, rig.worker(LONG).await);
-    let long = "账".repeat(256);
+    let long = "账".repeat(taskbell_core::limits::MUTEX_CHARS);
     let texts = ["a", "a/b", "/a", "..", "}", "{a}", "😀", "😁", "对账", "a b", "'\"\\%", &long];
     let mut held = Vec::new();
     for mutex in texts.map(Name::fold) {
