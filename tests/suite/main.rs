@@ -8,6 +8,7 @@ mod compose;
 mod cron;
 mod edits;
 mod examples;
+mod handlers;
 mod locks;
 mod mutexes;
 mod outcomes;

@@ -137,7 +137,8 @@ async fn dev_runs_demo_tasks_and_lets_a_users_worker_join() {
     }
     let log = dev.log();
     let url = log.split("TASKBELL_DATABASE_URL=").nth(1).unwrap().split('\'').nth(1).unwrap();
-    let _worker = rig.worker_with(&[("TASKBELL_DATABASE_URL", url), ("TASKBELL_NAMESPACE", "")]).await;
+    let _worker =
+        rig.worker_with(&[("TASKBELL_DATABASE_URL", url), ("TASKBELL_NAMESPACE", "")]).await;
     let client = taskbell::Client::connect(taskbell::Settings::new(url)).await.unwrap();
     client.schedule_raw("job", (), taskbell::Schedule::now()).id("mine").save().await.unwrap();
     rig.until_started("mine").await;
