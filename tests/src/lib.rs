@@ -1,4 +1,8 @@
-//! What the tests share with the worker that they run.
+//! What the suite, the fault harness and the worker that they run have in common.
 
 pub mod ledger;
+pub mod process;
+pub mod proxy;
 pub mod script;
+pub mod services;
+pub mod sql;

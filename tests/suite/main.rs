@@ -1,5 +1,7 @@
 //! Every test that needs a real service or process. Run it with `scripts/test`.
 
+use taskbell_tests::{on_each_engine, process, proxy, services, sql};
+
 mod bad_rows;
 mod broker;
 mod canaries;
@@ -12,14 +14,10 @@ mod handlers;
 mod locks;
 mod mutexes;
 mod outcomes;
-mod process;
-mod proxy;
 mod rig;
 mod rounds;
 mod schema;
 mod sdk;
 mod server;
-mod services;
 mod shards;
-mod sql;
 mod workers;

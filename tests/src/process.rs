@@ -98,8 +98,10 @@ fn command(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Command {
 }
 
 pub fn binary(program: &str) -> PathBuf {
+    let own = std::env::current_exe().unwrap();
     // Tests are built into `deps`, one folder below the binaries.
-    let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name(program);
+    let path =
+        own.parent().filter(|it| it.ends_with("deps")).unwrap_or(&own).with_file_name(program);
     assert!(path.is_file(), "{} is missing: run `cargo build --workspace`", path.display());
     path
 }
