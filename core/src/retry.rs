@@ -12,6 +12,11 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// A run that loses this many leases in a row is taken to be what kills its workers.
 pub const MOST_LOST_LEASES: u32 = 5;
+/// A run that has lost this many is a suspect. A worker runs one suspect at a time, so that the
+/// runs which died beside a killer do not share its last attempts too.
+pub const SUSPECT_LOST_LEASES: u32 = 3;
+/// How long a suspect waits when the worker that it was offered to has another.
+pub const SUSPECT_WAIT: Duration = Duration::from_secs(1);
 
 /// What a handler asks for where a row's options say nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

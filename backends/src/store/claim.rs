@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use taskbell_core::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
 use taskbell_core::route::Route;
 use taskbell_core::rules::{self, Changes};
 use taskbell_core::run::{Holder, Lease, Run, RunKey, RunState, Via};
@@ -74,6 +75,14 @@ impl Store {
                     changes.changed_runs.push(run.moved(RunState::Held, at.now));
                     continue;
                 };
+                if is_suspect(&run)
+                    && (claims.iter().any(|claim: &Claim| is_suspect(&claim.run))
+                        || db.runs_a_suspect(&claimant.worker).await?)
+                {
+                    let later = time::after(at.now, SUSPECT_WAIT);
+                    changes.changed_runs.push(run.moved(RunState::Delayed, later));
+                    continue;
+                }
                 let worker = claimant.worker.clone();
                 run.holder = Some(Holder { token, worker, via: offer.via, started_at: at.now });
                 run.state = RunState::Leased;
@@ -108,10 +117,21 @@ impl Store {
     }
 }
 
+fn is_suspect(run: &Run) -> bool {
+    run.lost_leases >= SUSPECT_LOST_LEASES
+}
+
 impl Db<'_> {
     /// The first of `TOKENS_PER_DRAW` tokens, all above any drawn before.
     async fn draw_tokens(&mut self) -> Result<u64> {
         Ok(self.script_row(self.engine.draw_number()).await?.int::<u64>()? * TOKENS_PER_DRAW)
+    }
+
+    async fn runs_a_suspect(&mut self, worker: &str) -> Result<bool> {
+        let sql = Sql::new(
+            "SELECT 1 FROM TaskRun WHERE state = 'leased' AND worker = ? AND lostLeases >= ? LIMIT 1",
+        );
+        Ok(!self.select(sql.bind(worker.to_owned()).int(SUSPECT_LOST_LEASES)).await?.is_empty())
     }
 
     async fn has_leased_run(&mut self, task_id: &str) -> Result<bool> {
