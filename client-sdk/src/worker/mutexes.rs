@@ -27,12 +27,15 @@ struct State {
     to_hand_on: HashSet<Name>,
     trouble: Trouble,
     asking: usize,
+    /// After a failure the slot gets as long for other runs as the asking took.
+    rest_until: Instant,
 }
 
 impl Mutexes {
     pub fn new(locks: Arc<dyn Locks>, app: &str) -> Self {
         let trouble = Trouble::new(app, "take locks, so tasks with a mutexId wait");
-        let state = State { ours: HashSet::new(), to_hand_on: HashSet::new(), trouble, asking: 0 };
+        let (ours, to_hand_on) = Default::default();
+        let state = State { ours, to_hand_on, trouble, asking: 0, rest_until: Instant::now() };
         Self { locks, state: Mutex::new(state), to_hand_on: Notify::new() }
     }
 
@@ -41,7 +44,8 @@ impl Mutexes {
         {
             let mut state = self.state.lock().unwrap();
             // A service that hangs may tie up one slot, not all of them.
-            let spare_slots = state.trouble.is_ongoing() && state.asking > 0;
+            let spare_slots = state.trouble.is_ongoing()
+                && (state.asking > 0 || Instant::now() < state.rest_until);
             if spare_slots || !state.ours.insert(mutex.clone()) {
                 return None;
             }
@@ -51,6 +55,7 @@ impl Mutexes {
         let answer = self.locks.try_lock(mutex).await;
         let mut state = self.state.lock().unwrap();
         state.asking -= 1;
+        state.rest_until = Instant::now() + confirmed.elapsed();
         let held = state.trouble.check(answer).ok().flatten();
         if held.is_none() {
             state.ours.remove(mutex);
