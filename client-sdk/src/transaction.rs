@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sqlx::Database;
 use sqlx::pool::PoolConnection;
 use taskbell_backends::store::{self, Connection, Store};
+use taskbell_backends::trouble::Trouble;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
@@ -73,14 +74,15 @@ pub(crate) struct StillLent;
 /// Keeps one attempt's transaction, from the handler's first call until it has ended.
 pub(crate) struct Lender {
     store: Store,
+    app: String,
     runtime: Handle,
     loan: Arc<Mutex<Loan>>,
 }
 
 impl Lender {
     /// Transactions begin on the current runtime, wherever the handler runs.
-    pub fn new(store: Store) -> Self {
-        Self { store, runtime: Handle::current(), loan: Arc::default() }
+    pub fn new(store: Store, app: &str) -> Self {
+        Self { store, app: app.to_owned(), runtime: Handle::current(), loan: Arc::default() }
     }
 
     pub async fn lend<DB>(&self, token: u64) -> Result<RunTransaction<DB>, Error>
@@ -94,11 +96,16 @@ impl Lender {
         if loan.recalled {
             return Err(ENDED);
         }
-        if loan.transaction.is_none() {
+        // An outage is not the handler's failure. If it lasts, the lost lease ends the wait.
+        let mut trouble = Trouble::new(&self.app, "begin a run's transaction");
+        while loan.transaction.is_none() {
             // Spawned, because a handler may be dropped at any await and BEGIN must not be.
             let store = self.store.clone();
             let beginning = self.runtime.spawn(async move { store.begin_run(token).await });
-            loan.transaction = Some(beginning.await.map_err(|_| ENDED)??);
+            match trouble.check(beginning.await.map_err(|_| ENDED)?) {
+                Ok(transaction) => loan.transaction = Some(transaction),
+                Err(pause) => tokio::time::sleep(pause).await,
+            }
         }
         OwnedMutexGuard::try_map(loan, |loan| loan.transaction.as_mut()?.connection())
             .map(RunTransaction)

@@ -7,7 +7,7 @@ use taskbell_core::rules::{self, Changes, Report};
 
 use super::engine::{Connection, LentTransaction, Locking};
 use super::rows::Reading;
-use super::{Applied, Result, Store};
+use super::{Applied, Result, Store, StoreError};
 
 /// The most that one worker has open, whatever its slots: the database's connections are shared.
 #[cfg(feature = "mysql")]
@@ -24,9 +24,11 @@ impl RunTransaction {
         (self.0.connection() as &mut dyn Any).downcast_mut()
     }
 
-    /// Should this fail, finishing the run evicts the transaction.
-    pub async fn rollback(self) {
-        let _ = tokio::time::timeout(ROLLBACK_PATIENCE, self.0.rollback()).await;
+    /// Says whether the connection turned out to be gone. If it only hangs, finishing the run
+    /// evicts the transaction.
+    pub async fn rollback(self) -> bool {
+        let answer = tokio::time::timeout(ROLLBACK_PATIENCE, self.0.rollback()).await;
+        matches!(answer, Ok(Err(StoreError::Database(sqlx::Error::Io(_)))))
     }
 }
 

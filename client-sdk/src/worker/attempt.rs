@@ -77,7 +77,7 @@ async fn handle(
     let handler = crew.handlers[&claim.work.placement.route.task_type].clone();
     let policy = Policy::of(&claim.work, handler.defaults);
     let (lease, data) = (claim.lease.clone(), Some(excerpt(&claim.work.data)));
-    let lender = Lender::new(crew.store.clone());
+    let lender = Lender::new(crew.store.clone(), crew.app());
     let cx = Context::new(claim, kept.holding.cancel.clone(), lender, crew.client.clone());
 
     let ending = supervise(crew, handler, &cx, policy, &kept.holding).await;
@@ -91,7 +91,13 @@ async fn handle(
                 Err(ending) => report.ending = ending,
             }
         }
-        Ok(Some(transaction)) => transaction.rollback().await,
+        Ok(Some(transaction)) => {
+            let was_cut_off = transaction.rollback().await;
+            if was_cut_off && let Ending::Failed(error, _) = &report.ending {
+                report.ending =
+                    Ending::Lost(format!("its transaction lost its connection: {error}"));
+            }
+        }
         Err(StillLent) if succeeded => {
             let error = "the handler returned while something else still held its transaction";
             report.ending = Ending::Failed(error.into(), policy);
