@@ -10,6 +10,13 @@ from_conda() { [[ $FLAVOR == conda ]] && have "$1_conda_install"; }
 # Rust needs one to link, and to build SQLite.
 install_compiler() { have cc || apt_install gcc libc6-dev; }
 
+# A test gives a worker a slow clock with it.
+install_faketime() {
+  local folder
+  for folder in /usr/lib{,64,/*}/faketime; do [[ ! -d $folder ]] || return 0; done
+  apt_install libfaketime
+}
+
 # missing_packages SERVICE...: those to take from apt, one to a line.
 missing_packages() {
   local service

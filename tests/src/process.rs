@@ -45,6 +45,10 @@ impl Process {
         kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits for the process to end.
     pub async fn exit(&mut self) -> ExitStatus {
         let what = format!("`{}` exits", self.title);

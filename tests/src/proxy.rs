@@ -10,12 +10,22 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::services::eventually;
+
 #[derive(Clone, Copy, Default)]
 struct Line {
     stalled: bool,
     refusing: bool,
     /// A connection ends once this has risen, however soon the line is restored.
     cuts: u64,
+    trap: Option<(&'static str, Commit)>,
+}
+
+/// Which half of a COMMIT is held back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Commit {
+    Request,
+    Reply,
 }
 
 /// Dropping it closes its connections.
@@ -37,9 +47,9 @@ impl Proxy {
 
         let listener = TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).await.unwrap();
         let url = format!("{scheme}://{user}{}{path}", listener.local_addr().unwrap());
-        let (line, watcher) = watch::channel(Line::default());
+        let line = watch::Sender::default();
         let attempts = Arc::default();
-        let server = tokio::spawn(serve(listener, service, watcher, Arc::clone(&attempts)));
+        let server = tokio::spawn(serve(listener, service, line.clone(), Arc::clone(&attempts)));
         Self { url, line, attempts, server }
     }
 
@@ -51,6 +61,14 @@ impl Proxy {
     /// Keeps connections open but holds back their bytes, and their closing, until `restore`.
     pub fn stall(&self) {
         self.line.send_modify(|line| *line = Line { stalled: true, refusing: false, ..*line });
+    }
+
+    /// Stalls at the first COMMIT on a connection that has sent `marker` since now. The future
+    /// resolves then.
+    pub fn stall_at(&self, half: Commit, marker: &'static str) -> impl Future<Output = ()> + use<> {
+        self.line.send_modify(|line| line.trap = Some((marker, half)));
+        let line = self.line.subscribe();
+        eventually("a COMMIT is held back", async move || line.borrow().stalled.then_some(()))
     }
 
     pub fn restore(&self) {
@@ -72,7 +90,7 @@ impl Drop for Proxy {
 async fn serve(
     listener: TcpListener,
     service: String,
-    line: watch::Receiver<Line>,
+    line: watch::Sender<Line>,
     attempts: Arc<AtomicUsize>,
 ) {
     let mut connections = JoinSet::new();
@@ -84,7 +102,7 @@ async fn serve(
         if refusing {
             continue;
         }
-        let (relay, mut line) = (relay(client, service.clone(), line.clone()), line.clone());
+        let (relay, mut line) = (relay(client, service.clone(), line.clone()), line.subscribe());
         connections.spawn(async move {
             tokio::select! {
                 biased;
@@ -98,7 +116,7 @@ async fn serve(
 async fn relay(
     mut client: TcpStream,
     service: String,
-    line: watch::Receiver<Line>,
+    line: watch::Sender<Line>,
 ) -> std::io::Result<()> {
     let mut service = TcpStream::connect(service).await?;
     client.set_nodelay(true)?;
@@ -114,15 +132,30 @@ async fn relay(
 async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    mut line: watch::Receiver<Line>,
+    line: watch::Sender<Line>,
 ) -> std::io::Result<()> {
-    let mut buffer = vec![0; 64 * 1024];
+    let (mut buffer, mut watcher) = (vec![0; 64 * 1024], line.subscribe());
+    let mut marked = false;
     loop {
         let read = from.read(&mut buffer).await;
-        let _ = line.wait_for(|line| !line.stalled).await;
+        let bytes = &buffer[..*read.as_ref().unwrap_or(&0)];
+        if spring_trap(&line, bytes, &mut marked) != Some(Commit::Reply) {
+            let _ = watcher.wait_for(|line| !line.stalled).await;
+        }
         match read? {
             0 => return to.shutdown().await,
-            count => to.write_all(&buffer[..count]).await?,
+            _ => to.write_all(bytes).await?,
         }
     }
+}
+
+fn spring_trap(line: &watch::Sender<Line>, bytes: &[u8], marked: &mut bool) -> Option<Commit> {
+    let (marker, half) = line.borrow().trap?;
+    let text = String::from_utf8_lossy(bytes);
+    *marked |= text.contains(marker);
+    (*marked && text.contains("COMMIT")).then(|| {
+        *marked = false;
+        line.send_modify(|line| *line = Line { stalled: true, trap: None, ..*line });
+        half
+    })
 }

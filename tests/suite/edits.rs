@@ -20,6 +20,7 @@ on_each_engine!(
     queued_runs_follow_their_row,
     deleting_a_task_cancels_its_handler_and_drops_its_runs,
     a_task_that_replaces_another_waits_for_the_old_handler,
+    a_task_inserted_after_a_delete_waits_for_the_old_handler,
     a_handler_may_edit_its_own_task,
 );
 
@@ -67,12 +68,17 @@ async fn pausing_and_resuming_a_running_task_opens_no_second_round(engine: Engin
     let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     rig.add("a", gated(), json!({})).await;
+    rig.add("cron", gated(), json!({"cronString": "* * * * * ?"})).await;
     rig.until_started("a").await;
+    rig.until_started("cron").await;
     rig.sql("UPDATE Task SET status = 2; UPDATE Task SET status = 0").await;
-    rig.let_work_pass().await;
+    rig.add("later", json!({}), json!({"nextTriggerTime": in_seconds(1)})).await;
+    rig.until_task("later", "3|1").await;
+    assert_eq!(rig.starts("cron").len(), 1);
     rig.open_gate("go");
     rig.until_task("a", "3|1").await;
     assert_eq!(rig.starts("a").len(), 1);
+    assert_eq!(rig.until_event(Event::Started, "cron", 2).await[1].round, 1);
 }
 
 async fn a_new_time_withdraws_a_round_that_has_not_started(engine: Engine) {
@@ -165,12 +171,20 @@ async fn deleting_a_task_cancels_its_handler_and_drops_its_runs(engine: Engine) 
 }
 
 async fn a_task_that_replaces_another_waits_for_the_old_handler(engine: Engine) {
+    a_new_row_waits_for_the_old_handler(engine, "REPLACE").await;
+}
+
+async fn a_task_inserted_after_a_delete_waits_for_the_old_handler(engine: Engine) {
+    a_new_row_waits_for_the_old_handler(engine, "DELETE FROM Task; INSERT").await;
+}
+
+async fn a_new_row_waits_for_the_old_handler(engine: Engine, verb: &str) {
     let rig = Rig::new(engine).await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker());
     rig.add("a", json!({"do": [{"block": "go"}, "effect"]}), json!({"round": 7})).await;
     rig.until_started("a").await;
-    rig.sql(r#"REPLACE INTO Task (id, type, dataMap) VALUES ('a', 'job', '{"do":["effect"]}')"#)
-        .await;
+    let row = r#"INTO Task (id, type, dataMap) VALUES ('a', 'job', '{"do":["effect"]}')"#;
+    rig.sql(&format!("{verb} {row}")).await;
     rig.let_work_pass().await;
     assert_eq!(rig.starts("a").len(), 1);
     rig.open_gate("go");

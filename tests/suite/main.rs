@@ -10,6 +10,7 @@ mod compose;
 mod cron;
 mod edits;
 mod examples;
+mod faults;
 mod handlers;
 mod locks;
 mod mutexes;

@@ -28,7 +28,7 @@ pub struct Rig {
     pub app_settings: String,
     /// Holds the configuration, the ledger and the gates.
     pub folder: PathBuf,
-    _folder: TempDir,
+    pub _folder: TempDir,
 }
 
 impl Rig {

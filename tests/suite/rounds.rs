@@ -86,12 +86,12 @@ async fn rounds_of_a_slow_task_never_overlap(engine: Engine) {
     assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
 }
 
-/// Hourly slots, half an hour from now, so that no new one falls due during the test.
+/// Three hours of five-minute slots. The next is minutes away, so it does not fall due meanwhile.
 async fn missed_slots_follow_the_misfire_policy(engine: Engine) {
     let rig = Rig::new(engine).await;
-    let latest = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 1800).unwrap();
-    let slot = |hours| latest + SignedDuration::from_hours(hours);
-    let cron = format!("{} * * * *", latest.strftime("%-M"));
+    let latest = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 120).unwrap();
+    let slot = |index: i64| latest + SignedDuration::from_mins(5 * index);
+    let cron = format!("{}-59/5 * * * *", latest.as_second() / 60 % 5);
     for policy in ["once", "skip", "all"] {
         let options = json!({"misfire": policy});
         let row =
@@ -153,10 +153,10 @@ async fn higher_priorities_run_first(engine: Engine) {
 }
 
 #[tokio::test]
-async fn two_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
+async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
     let rig = Rig::mysql().await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());
-    let _second_server = rig.server().await;
+    let _more_servers = (rig.server().await, rig.server().await);
     rig.let_work_pass().await;
     rig.add_many(ids("t", 10_000), json!({}), json!({})).await;
     rig.until_all_done().await;

@@ -1,0 +1,76 @@
+//! The promises, while processes die or freeze and services go away.
+
+mod clocks;
+mod commits;
+mod databases;
+mod frozen;
+mod killed;
+mod lock_service;
+mod long_runs;
+mod queues;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::process::Process;
+use crate::proxy::Proxy;
+use crate::rig::Rig;
+use crate::services::{Engine, eventually, redis_url, unique_name, zookeeper_url};
+
+/// Short enough to wait out, and long enough that a busy machine does not lose it.
+const LEASE: Duration = Duration::from_secs(4);
+
+async fn short_leases(engine: Engine) -> Rig {
+    Rig { lease: "4s", ..Rig::new(engine).await }
+}
+
+/// Runs `case` with Redis, ZooKeeper and the table side by side, as it mostly waits.
+async fn with_each_lock(case: impl AsyncFn(Rig)) {
+    let with = async |lock_url| case(Rig { lock_url, ..short_leases(Engine::MySql).await }).await;
+    tokio::join!(with(Some(redis_url())), with(Some(zookeeper_url())), with(None));
+}
+
+/// Columns for a task that fails if a fault is counted against it.
+fn one_attempt() -> Value {
+    json!({"options": {"max_attempts": 1}})
+}
+
+/// A way in which a service goes away.
+type Outage = fn(&Proxy);
+
+impl Rig {
+    /// Without TLS, so that the proxy can see a COMMIT.
+    async fn database_proxy(&self) -> Proxy {
+        let mut url = Url::parse(&self.db.url).unwrap();
+        url.set_query(Some("ssl-mode=disabled"));
+        Proxy::to(url.as_str()).await
+    }
+
+    async fn server_behind(&mut self, database: &Proxy) -> Process {
+        let direct = std::mem::replace(&mut self.db.url, database.url.clone());
+        let server = self.server().await;
+        self.db.url = direct;
+        server
+    }
+
+    async fn worker_behind(&self, database: &Proxy) -> Process {
+        self.worker_with(&[("TASKBELL_DATABASE_URL", &database.url)]).await
+    }
+
+    async fn until_run(&self, id: &str, state: &str) {
+        self.until(&format!("SELECT state FROM TaskRun WHERE taskId = '{id}'"), &[state]).await;
+    }
+
+    /// The sweep would hide a broken queue from any test that only waits for its tasks.
+    async fn until_work_comes_by_queue(&self) {
+        eventually("a run comes by queue", async || {
+            let id = unique_name();
+            self.add(&id, Value::Null, json!({"priority": 0})).await;
+            self.until_task(&id, "3|1").await;
+            (self.history(&id, "via").await == ["queue"]).then_some(())
+        })
+        .await;
+    }
+}

@@ -1,0 +1,71 @@
+//! A COMMIT that is lost, or whose reply is, so that its sender cannot know what became of it.
+
+use serde_json::json;
+
+use super::{one_attempt, short_leases};
+use crate::proxy::Commit;
+use crate::services::Engine;
+
+/// The first thing that only a completion writes.
+const COMPLETION: &str = "succeeded";
+
+/// Gives the outcomes of a task's attempts, and the attempts whose effects were kept.
+async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str]) -> [String; 2] {
+    let rig = short_leases(Engine::MySql).await;
+    let database = rig.database_proxy().await;
+    let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
+    let stalled = database.stall_at(half, marker);
+    rig.add("order-1", json!({"do": steps}), one_attempt()).await;
+    stalled.await;
+    database.cut();
+    database.restore();
+
+    rig.until_task("order-1", "3|1").await;
+    // Reports are recorded in order, so the worker has made its last about the first task.
+    rig.let_work_pass().await;
+    rig.until_task("order-1", "3|1").await;
+    let outcomes = rig.history("order-1", "outcome").await;
+    [outcomes, rig.sql("SELECT attempt FROM Effect").await].map(|rows| rows.join(", "))
+}
+
+#[tokio::test]
+async fn a_transaction_whose_reply_is_lost_has_committed_once() {
+    let seen = lose_a_workers_commit(Commit::Reply, COMPLETION, &["effect"]).await;
+    assert_eq!(seen, ["succeeded", "1"]);
+}
+
+#[tokio::test]
+async fn a_transaction_whose_commit_is_lost_runs_again_at_no_cost() {
+    let seen = lose_a_workers_commit(Commit::Request, COMPLETION, &["effect"]).await;
+    assert_eq!(seen, ["lost, succeeded", "2"]);
+}
+
+#[tokio::test]
+async fn a_completion_is_recorded_once_whichever_half_of_its_commit_is_lost() {
+    for half in [Commit::Request, Commit::Reply] {
+        assert_eq!(lose_a_workers_commit(half, COMPLETION, &[]).await, ["succeeded", ""]);
+    }
+}
+
+#[tokio::test]
+async fn a_claim_whose_reply_is_lost_is_taken_back_at_no_cost() {
+    let seen = lose_a_workers_commit(Commit::Reply, "order-1", &["effect"]).await;
+    assert_eq!(seen, ["lost, succeeded", "2"]);
+}
+
+#[tokio::test]
+async fn a_round_is_opened_once_whichever_half_of_its_commit_is_lost() {
+    let mut rig = short_leases(Engine::MySql).await;
+    let database = rig.database_proxy().await;
+    let _processes = (rig.server_behind(&database).await, rig.worker().await);
+    for (half, id) in [(Commit::Request, "order-1"), (Commit::Reply, "order-2")] {
+        let stalled = database.stall_at(half, id);
+        rig.add(id, json!({}), one_attempt()).await;
+        stalled.await;
+        database.cut();
+        database.restore();
+        rig.until_task(id, "3|1").await;
+        rig.let_work_pass().await;
+        assert_eq!(rig.starts(id).len(), 1);
+    }
+}

@@ -1,0 +1,105 @@
+//! A database that is down or hangs, and comes back.
+
+use serde_json::json;
+use taskbell_tests::ledger::Event;
+
+use super::{Outage, one_attempt, short_leases};
+use crate::proxy::Proxy;
+use crate::rig::{Rig, ids, most_at_once};
+use crate::services::Engine;
+
+async fn other_apps_go_on(outage: Outage) {
+    let shop = Rig::mysql().await;
+    let billing = shop.neighbour("billing").await;
+    let database = billing.database_proxy().await;
+    let section = format!("[apps.billing]\ndatabase_url = '{}'", database.url);
+    let _workers = tokio::join!(shop.worker(), billing.worker());
+    let server = shop.server_with(&section).await;
+    billing.let_work_pass().await;
+
+    outage(&database);
+    billing.add("waits", json!({}), json!({})).await;
+    shop.add("tick", json!({}), json!({"cronString": "* * * * * ?"})).await;
+    shop.until_event(Event::Started, "tick", 3).await;
+    // A server that let one app wait for another would be stuck for ten seconds at a time.
+    let late = "SELECT COUNT(*) FROM TaskHistory WHERE startedAt > scheduledAt + INTERVAL 5 SECOND";
+    assert_eq!(shop.sql(late).await, ["0"]);
+    server.wait_for_log("will keep trying app=\"billing\"").await;
+
+    drop(server);
+    let _started_in_the_outage = shop.server_with(&section).await;
+    shop.let_work_pass().await;
+    assert!(billing.starts("waits").is_empty());
+    database.restore();
+    billing.until_all_done().await;
+}
+
+#[tokio::test]
+async fn an_app_whose_database_is_down_or_hangs_delays_no_other() {
+    tokio::join!(other_apps_go_on(Proxy::cut), other_apps_go_on(Proxy::stall));
+}
+
+async fn work_resumes(outage: Outage) {
+    let mut rig = short_leases(Engine::MySql).await;
+    let database = rig.database_proxy().await;
+    let _processes = (rig.server_behind(&database).await, rig.worker_behind(&database).await);
+    let script =
+        json!({"attempts": [["effect", {"child": "ready"}, {"gate": "never"}]], "do": ["effect"]});
+    rig.add("running", script, one_attempt()).await;
+    rig.until_task("ready", "3|1").await;
+
+    outage(&database);
+    rig.add_many(ids("due", 20), json!({"do": ["effect"]}), json!({})).await;
+    rig.until_event(Event::Stopped, "running", 1).await;
+    rig.until("SELECT wakeAt < UTC_TIMESTAMP(3) FROM TaskRun", &["1"]).await;
+    database.restore();
+
+    rig.until_all_done().await;
+    assert_eq!(rig.history("running", "outcome").await, ["lost", "succeeded"]);
+    assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["21|21"]);
+    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "running"), 1);
+    rig.until_work_comes_by_queue().await;
+}
+
+#[tokio::test]
+async fn handlers_stop_while_the_database_is_away_and_work_resumes_when_it_is_back() {
+    tokio::join!(work_resumes(Proxy::cut), work_resumes(Proxy::stall));
+}
+
+#[tokio::test]
+async fn a_run_that_ends_in_a_short_outage_is_recorded_after_it() {
+    let rig = Rig { lease: "60s", ..Rig::mysql().await };
+    let database = rig.database_proxy().await;
+    let (_server, worker) = tokio::join!(rig.server(), rig.worker_behind(&database));
+    rig.add("a", json!({"do": [{"gate": "go"}]}), json!({})).await;
+    rig.until_started("a").await;
+    database.cut();
+    worker.wait_for_log("cannot renew leases").await;
+    rig.open_gate("go");
+    worker.wait_for_log("cannot record how runs ended").await;
+    database.restore();
+    rig.until_task("a", "3|1").await;
+    assert_eq!(rig.history("a", "outcome").await, ["succeeded"]);
+}
+
+#[tokio::test]
+async fn an_outage_before_or_in_a_runs_transaction_costs_no_attempt() {
+    let rig = Rig { lease: "60s", ..Rig::mysql().await };
+    let database = rig.database_proxy().await;
+    let (_server, worker) = tokio::join!(rig.server(), rig.worker_behind(&database));
+    let steps = json!(["effect", {"child": "ready"}, {"gate": "go"}, "effect"]);
+    rig.add("in", json!({"attempts": [steps], "do": ["effect"]}), one_attempt()).await;
+    rig.add("before", json!({"do": [{"gate": "go"}, "effect"]}), one_attempt()).await;
+    rig.until_task("ready", "3|1").await;
+    rig.until_started("before").await;
+    database.cut();
+    rig.open_gate("go");
+    worker.wait_for_log("cannot begin a run's transaction").await;
+    rig.until_event(Event::Stopped, "in", 1).await;
+    database.restore();
+
+    rig.until_all_done().await;
+    assert_eq!(rig.history("in", "outcome").await, ["lost", "succeeded"]);
+    let effects = rig.sql("SELECT task, attempt FROM Effect ORDER BY task").await;
+    assert_eq!(effects, ["before|1", "in|2"]);
+}

@@ -1,0 +1,69 @@
+//! Redis or ZooKeeper, when it is down, hangs, or forgets a worker.
+
+use serde_json::json;
+use taskbell_backends::lock::{self, LockScope};
+use taskbell_core::name::Name;
+use taskbell_tests::ledger::Event;
+
+use super::{LEASE, Outage, short_leases};
+use crate::proxy::Proxy;
+use crate::rig::{Rig, ids, most_at_once};
+use crate::services::{Engine, eventually, redis_url, zookeeper_url};
+
+async fn only_mutex_tasks_wait(url: String, outage: Outage) {
+    let service = Proxy::to(&url).await;
+    let rig = Rig { lock_url: Some(service.url.clone()), ..short_leases(Engine::MySql).await };
+    let (_server, worker) = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
+    rig.add("holder", json!({"attempts": [[{"gate": "never"}]]}), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+
+    outage(&service);
+    // They come first, and there are always some that want the only slot.
+    for id in ids("waiter", 4) {
+        let row = json!({"mutexId": id, "priority": 4, "options": {"max_attempts": 1}});
+        rig.add(&id, json!({}), row).await;
+    }
+    worker.wait_for_log("cannot take locks, so tasks with a mutexId wait").await;
+    rig.let_work_pass().await;
+    assert_eq!(rig.history("holder", "outcome").await, ["lost"]);
+    assert!(rig.ledger().iter().all(|line| !line.task.starts_with("waiter")));
+
+    service.restore();
+    rig.until_all_done().await;
+    let waiters = "SELECT attempt, outcome FROM TaskHistory WHERE taskId LIKE 'waiter%'";
+    assert_eq!(rig.sql(waiters).await, ["1|succeeded"; 4]);
+}
+
+#[tokio::test]
+async fn only_mutex_tasks_wait_while_redis_is_down_or_hangs() {
+    let during = |outage| only_mutex_tasks_wait(redis_url(), outage);
+    tokio::join!(during(Proxy::cut), during(Proxy::stall));
+}
+
+#[tokio::test]
+async fn only_mutex_tasks_wait_while_zookeeper_is_down_or_hangs() {
+    let during = |outage| only_mutex_tasks_wait(zookeeper_url(), outage);
+    tokio::join!(during(Proxy::cut), during(Proxy::stall));
+}
+
+#[tokio::test]
+async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
+    let service = Proxy::to(&zookeeper_url()).await;
+    let rig = Rig { lock_url: Some(service.url.clone()), lease: "2s", ..Rig::mysql().await };
+    let scope = LockScope { namespace: rig.namespace.clone(), app: rig.app.clone(), ttl: LEASE };
+    let (onlooker, mutex) = (lock::open(&zookeeper_url().into(), scope).unwrap(), Name::fold("m"));
+    let _processes = rig.server_and_worker().await;
+    // Each holder starts only after the session of the one before it has expired.
+    for id in ids("holder", 10) {
+        rig.add(&id, json!({"attempts": [[{"gate": "never"}]]}), json!({"mutexId": "m"})).await;
+        rig.until_started(&id).await;
+        service.cut();
+        // The worker cannot release its node, so it goes only with the session.
+        let is_free = async || onlooker.is_free(&mutex).await.ok()?.then_some(());
+        eventually("the session expires", is_free).await;
+        service.restore();
+    }
+    rig.until_all_done().await;
+    assert!(ids("holder", 10).all(|id| rig.events(Event::Stopped, &id).len() >= 2));
+    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+}
