@@ -1,5 +1,8 @@
 //! The `options` column.
 
+#[cfg(test)]
+mod properties;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -6,6 +6,8 @@ mod open;
 mod review;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod walk;
 
 use std::collections::BTreeMap;
 
