@@ -6,8 +6,12 @@ pub const ID_CHARS: usize = 256;
 pub const TYPE_CHARS: usize = 256;
 pub const MUTEX_CHARS: usize = 128;
 pub const CANARY_CHARS: usize = 20;
+pub const CRON_CHARS: usize = 1000;
+pub const ZONE_CHARS: usize = 64;
 /// Each of `dataMap`, `contextMap` and `options`: what a MySQL `text` column holds.
 pub const JSON_BYTES: usize = 65_535;
+/// Arrays and objects within each other. Handlers' parsers recurse, and many stop at 128.
+pub const JSON_DEPTH: usize = 100;
 pub const SHARDS: u32 = 10_000;
 pub const HIGHEST_PRIORITY: u8 = 4;
 
@@ -15,6 +19,8 @@ pub const HIGHEST_PRIORITY: u8 = 4;
 pub const LONGEST_POLL: Duration = Duration::from_secs(60);
 pub const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 pub const SLOTS: u32 = 100_000;
+/// Anything shorter is more likely an attempt to turn the purge off.
+pub const SHORTEST_RETENTION: Duration = Duration::from_secs(60);
 
 /// The history keeps the start of an error and of the data, and the end of the output.
 pub const ERROR_CHARS: usize = 4000;
@@ -29,6 +35,23 @@ pub fn end_of(text: &str, chars: usize) -> &str {
     text.char_indices().nth_back(chars).map_or(text, |(at, cut)| &text[at + cut.len_utf8()..])
 }
 
+/// How deep arrays and objects nest. It does not recurse, and takes text that is not JSON.
+pub fn depth_of(json: &str) -> usize {
+    let (mut depth, mut deepest, mut in_string) = (0usize, 0, false);
+    let mut bytes = json.bytes();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -37,5 +60,11 @@ mod tests {
     fn text_is_cut_between_characters() {
         assert_eq!((start_of("对账单", 2), end_of("对账单", 2)), ("对账", "账单"));
         assert_eq!((start_of("ab", 2), end_of("ab", 2)), ("ab", "ab"));
+    }
+
+    #[test]
+    fn only_brackets_outside_strings_nest() {
+        let depths = ["1", "[[], [], {}]", r#"{"a": "[[\"[["}"#, r#"["\\", [[]]]"#, "]]["];
+        assert_eq!(depths.map(depth_of), [0, 2, 1, 3, 1]);
     }
 }

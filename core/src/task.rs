@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::cron::Cron;
+use crate::limits::{JSON_BYTES, JSON_DEPTH};
 use crate::name::Name;
 use crate::options::Options;
 use crate::route::Route;
@@ -150,6 +151,8 @@ impl TaskRow {
     }
 
     pub fn cron(&self) -> Result<Option<Cron>, Invalid> {
+        fits("cronString", self.cron_string.as_deref(), limits::CRON_CHARS)?;
+        fits("timeZoneId", self.time_zone_id.as_deref(), limits::ZONE_CHARS)?;
         let zone = zone::parse(filled(&self.time_zone_id).unwrap_or(""));
         let zone = zone.map_err(|cause| Invalid::new("timeZoneId", cause))?;
         let cron = filled(&self.cron_string).map(|expression| Cron::parse(expression, zone));
@@ -171,6 +174,13 @@ fn filled(column: &Option<String>) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
+fn fits(column: &'static str, text: Option<&str>, most: usize) -> Result<(), Invalid> {
+    match text.and_then(|text| text.chars().nth(most)) {
+        Some(_) => Err(Invalid::new(column, format!("is longer than {most} characters"))),
+        None => Ok(()),
+    }
+}
+
 /// Checks a type, mutex or canary version against its column.
 pub fn name(
     column: &'static str,
@@ -178,9 +188,7 @@ pub fn name(
     most: usize,
 ) -> Result<Option<Name>, Invalid> {
     let Some(name) = Name::optional(text) else { return Ok(None) };
-    if name.as_str().chars().count() > most {
-        return Err(Invalid::new(column, format!("is longer than {most} characters")));
-    }
+    fits(column, Some(name.as_str()), most)?;
     if name.as_str().contains(char::is_control) {
         return Err(Invalid::new(column, format!("{:?} holds a control character", name.as_str())));
     }
@@ -188,14 +196,15 @@ pub fn name(
 }
 
 fn json_text<'a>(column: &'static str, text: &'a Option<String>) -> Result<&'a str, Invalid> {
+    // Before trimming, since a store reads no more than shows the text to be too large.
+    if text.as_ref().is_some_and(|text| text.len() > JSON_BYTES) {
+        return Err(Invalid::new(column, format!("is larger than {JSON_BYTES} bytes")));
+    }
     match filled(text) {
         // Serializers write `null` for a map that is not there.
         None | Some("null") => Ok("{}"),
-        Some(text) if text.len() <= limits::JSON_BYTES => Ok(text),
-        Some(text) => Err(Invalid::new(
-            column,
-            format!("is {} bytes, and the limit is {}", text.len(), limits::JSON_BYTES),
-        )),
+        Some(text) if limits::depth_of(text) <= JSON_DEPTH => Ok(text),
+        Some(_) => Err(Invalid::new(column, format!("is nested deeper than {JSON_DEPTH} levels"))),
     }
 }
 

@@ -4,7 +4,8 @@ CREATE TABLE Task (
   type TEXT COLLATE NOCASE NOT NULL CHECK (length(type) <= 256),
   firstTriggerTime TEXT,
   cronString TEXT CHECK (length(cronString) <= 1000),
-  dataMap TEXT,
+  dataMap TEXT CONSTRAINT "dataMap must be at most 65535 bytes"
+    CHECK (length(CAST(dataMap AS BLOB)) <= 65535),
   nextTriggerTime TEXT,
   round INTEGER NOT NULL DEFAULT 0 CONSTRAINT "round must be a 32-bit integer"
     CHECK (round = CAST(round AS INTEGER) AND round BETWEEN -2147483648 AND 2147483647),
@@ -12,12 +13,14 @@ CREATE TABLE Task (
   timeZoneId TEXT DEFAULT 'GMT' CHECK (length(timeZoneId) <= 64),
   mutexId TEXT COLLATE NOCASE CHECK (length(mutexId) <= 128),
   canaryVersion TEXT COLLATE NOCASE CHECK (length(canaryVersion) <= 20),
-  contextMap TEXT,
+  contextMap TEXT CONSTRAINT "contextMap must be at most 65535 bytes"
+    CHECK (length(CAST(contextMap AS BLOB)) <= 65535),
   status INTEGER DEFAULT 0 CONSTRAINT "status must be a 32-bit integer"
     CHECK (status = CAST(status AS INTEGER) AND status BETWEEN -2147483648 AND 2147483647),
   priority INTEGER NOT NULL DEFAULT 2 CONSTRAINT "priority must be a 32-bit integer"
     CHECK (priority = CAST(priority AS INTEGER) AND priority BETWEEN -2147483648 AND 2147483647),
-  options TEXT,
+  options TEXT CONSTRAINT "options must be at most 65535 bytes"
+    CHECK (length(CAST(options AS BLOB)) <= 65535),
   openRound TEXT,
   openRuns INTEGER NOT NULL DEFAULT 0,
   failedRuns INTEGER NOT NULL DEFAULT 0,

@@ -12,6 +12,7 @@ mod edits;
 mod examples;
 mod faults;
 mod handlers;
+mod limits;
 mod locks;
 mod mutexes;
 mod outcomes;

@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde_json::json;
+use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::run::{Holder, Run, RunKey, RunState, Via};
 use taskbell_core::task::{OpenRound, Placement, Progress, TaskRow};
 use taskbell_core::time;
 
-use super::batch::{Column, Kind};
+use super::batch::{Column, Kind, listed};
 use super::engine::{DriverRow, Locking};
 use super::session::Db;
 use super::{Result, StoreError};
@@ -35,10 +36,11 @@ pub(super) enum Reading {
 impl Reading {
     /// What [`Row::task`] reads, from `Task AS t`.
     pub fn columns(self) -> String {
-        let json = match self {
-            Self::Whole => "t.dataMap, t.contextMap, t.options",
-            Self::WithoutJson => "NULL, NULL, NULL",
-        };
+        let json = listed(["dataMap", "contextMap", "options"], |column| match self {
+            // Enough to see that it is too large, should someone have widened the column.
+            Self::Whole => format!("SUBSTR(t.{column}, 1, {})", JSON_BYTES + 1),
+            Self::WithoutJson => "NULL".into(),
+        });
         format!(
             "t.id, t.type, CAST(t.firstTriggerTime AS CHAR), t.cronString, t.timeZoneId, \
              t.mutexId, t.canaryVersion, t.priority, {json}, t.status, t.round, \
