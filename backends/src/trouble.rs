@@ -53,3 +53,17 @@ impl Trouble {
         Ok(value)
     }
 }
+
+/// The text of an error from RabbitMQ's or Redis's client, with advice if it is about a certificate.
+#[doc(hidden)]
+pub fn explained(error: impl Display) -> String {
+    let mut text = error.to_string();
+    // Both clients pass rustls's error on as text.
+    if text.contains("invalid peer certificate") {
+        text.push_str(
+            "; the certificate must name the host, and be signed by an authority of the system's \
+             or in SSL_CERT_FILE",
+        );
+    }
+    text
+}

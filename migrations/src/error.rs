@@ -1,3 +1,5 @@
+use std::io::ErrorKind;
+
 use jiff::tz::Offset;
 
 use crate::settings::{zone_name, zone_value};
@@ -8,7 +10,7 @@ use crate::settings::{zone_name, zone_value};
 pub enum Error {
     #[error("database_url: {0}")]
     Url(String),
-    #[error("database_url: cannot connect: {0}")]
+    #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
     Connect(sqlx::Error),
     #[error("the database does not have Taskbell's tables; run `taskbell migrate`")]
     Missing,
@@ -48,4 +50,20 @@ pub enum Error {
     Busy(String),
     #[error("`{statement}` failed: {cause}")]
     Statement { statement: String, cause: sqlx::Error },
+}
+
+/// What to do about a failure to connect, where the driver's words do not say; else empty.
+pub fn connect_advice(error: &sqlx::Error) -> &'static str {
+    let is_unreadable = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::PermissionDenied);
+    match error {
+        sqlx::Error::Io(error) if is_unreadable(error.kind()) => {
+            "; check the files that ssl-ca, ssl-cert, ssl-key or socket name"
+        }
+        // The driver passes rustls's error on as text.
+        _ if error.to_string().contains("invalid peer certificate") => {
+            "; ssl-ca must name the authority that signed the server's certificate, and with \
+             verify_identity the certificate must name the host"
+        }
+        _ => "",
+    }
 }

@@ -16,7 +16,7 @@ mod sqlite;
 mod target;
 
 pub use self::adoption::{Adoption, StatusCount};
-pub use self::error::Error;
+pub use self::error::{Error, connect_advice};
 pub use self::plan::{Plan, apply, migrate, plan};
 pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table, zone_name};
 pub use self::target::Target;

@@ -33,6 +33,8 @@ impl Target {
 
 #[cfg(feature = "mysql")]
 fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
+    use sqlx::mysql::MySqlSslMode::{VerifyCa, VerifyIdentity};
+
     const FORM: &str = "expected mysql://user:password@host:3306/database, with any / ? # or @ \
                         in the password written as %2F %3F %23 or %40";
     // The driver ignores any other, so that `useSSL=true` would quietly not require TLS.
@@ -57,6 +59,11 @@ fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
         "has a value that cannot be read: text must be UTF-8, statement-cache-capacity a number, \
          and ssl-mode one of disabled, preferred, required, verify_ca, verify_identity"
     })?;
+    // The driver would take the authority and check nothing against it.
+    let verifies = matches!(options.get_ssl_mode(), VerifyCa | VerifyIdentity);
+    if !verifies && url.query_pairs().any(|(key, _)| key == "ssl-ca" || key == "sslca") {
+        return Err("ssl-ca needs ssl-mode=verify_identity or ssl-mode=verify_ca".into());
+    }
     Ok(match session_zone(url.as_str()) {
         Some(zone) => options.timezone(zone),
         None => options,
@@ -122,6 +129,8 @@ mod tests {
             ("mysql://u:12?hunter2@db/shop", "%3F"),
             ("mysql://db/shop?password=hunter2", "unknown parameter"),
             ("mysql://db/shop?ssl-mode=hunter2", "verify_ca"),
+            ("mysql://u:hunter2@db/shop?ssl-ca=ca.pem", "ssl-ca needs ssl-mode"),
+            ("mysql://u:hunter2@db/shop?sslca=ca.pem&sslmode=required", "ssl-ca needs ssl-mode"),
             ("sqlite://a.db?key=hunter2", "no parameter but"),
             ("sqlite::memory:", "must name a file"),
             ("sqlite://", "must name a file"),

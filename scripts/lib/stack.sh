@@ -16,7 +16,7 @@ declare -A URL_VARIABLE=(
 # Debian leaves the servers off a plain user's PATH.
 PATH=$PATH:/usr/sbin
 
-for part in "$SCRIPTS"/lib/{process,steps,ports,install}.sh "$SCRIPTS"/services/*.sh; do
+for part in "$SCRIPTS"/lib/{process,steps,ports,install,tls}.sh "$SCRIPTS"/services/*.sh; do
   # shellcheck source=/dev/null
   source "$part"
 done
@@ -88,7 +88,7 @@ destroy_stack() {
     stop_service "$service" KILL
     rm -rf "${STACK:?}/$service"
   done
-  rm -rf "$STACK/ports" "$STACK/taskbell.toml" "$STACK/flavor"
+  rm -rf "$STACK/ports" "$STACK/tls" "$STACK/taskbell.toml" "$STACK/flavor"
   rmdir --ignore-fail-on-non-empty "$STACK"
 }
 

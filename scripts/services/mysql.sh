@@ -10,6 +10,8 @@ mysql_conda_install() { conda_install mysql-8.4 'mysql-server=8.4.*' 'mysql-clie
 mysql_start() {
   local dir=$1 server=(mariadbd --no-defaults)
   [[ $FLAVOR != conda ]] || server=("$CONDA_CACHE/mysql-8.4/bin/mysqld" --no-defaults --mysqlx=OFF)
+  ! has_tls || server+=(--require-secure-transport=ON --ssl-ca="$STACK/tls/ca.pem"
+    --ssl-cert="$STACK/tls/server.pem" --ssl-key="$STACK/tls/server.key")
   # A starting server deletes the temporary tables it finds, even those of another server.
   export TMPDIR=$dir/tmp
   mkdir -p "$TMPDIR"
@@ -46,6 +48,7 @@ SQL
 mysql_sql() {
   local client=mariadb
   [[ $FLAVOR != conda ]] || client=$CONDA_CACHE/mysql-8.4/bin/mysql
+  ! has_tls || set -- --ssl-ca="$STACK/tls/ca.pem" "$@"
   MYSQL_PWD='' "$client" --no-defaults --protocol=tcp --host=127.0.0.1 --port="$(port mysql)" \
     --user=root --connect-timeout=5 "$@"
 }

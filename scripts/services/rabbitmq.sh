@@ -27,7 +27,7 @@ rabbitmq_start() {
 # Names every file that RabbitMQ would otherwise look for under /etc or /var.
 rabbitmq_configure() {
   local dir=$1
-  echo "listeners.tcp.1 = 127.0.0.1:$(port rabbitmq)" >"$dir/rabbitmq.conf"
+  rabbitmq_listener >"$dir/rabbitmq.conf"
   echo '[].' >"$dir/plugins"
   : >"$dir/env.conf"
 
@@ -44,7 +44,21 @@ rabbitmq_configure() {
 -kernel inet_dist_use_interface {127,0,0,1}"
 }
 
-# The protocol header is answered by a method frame, whose type is 1.
-rabbitmq_answers() { replies rabbitmq 'AMQP\x00\x00\x09\x01' $'\x01'; }
+rabbitmq_listener() {
+  has_tls || { echo "listeners.tcp.1 = 127.0.0.1:$(port rabbitmq)" && return; }
+  cat <<CONFIG
+listeners.tcp = none
+listeners.ssl.1 = 127.0.0.1:$(port rabbitmq)
+ssl_options.cacertfile = $STACK/tls/ca.pem
+ssl_options.certfile = $STACK/tls/server.pem
+ssl_options.keyfile = $STACK/tls/server.key
+ssl_options.verify = verify_none
+CONFIG
+}
 
-rabbitmq_url() { echo "amqp://127.0.0.1:$(port rabbitmq)/%2f"; }
+# The protocol header is answered by a method frame, whose type is 1.
+rabbitmq_answers() {
+  if has_tls; then shakes_hands rabbitmq; else replies rabbitmq 'AMQP\x00\x00\x09\x01' $'\x01'; fi
+}
+
+rabbitmq_url() { echo "$(scheme amqp)://127.0.0.1:$(port rabbitmq)/%2f"; }

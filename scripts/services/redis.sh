@@ -4,10 +4,12 @@
 redis_missing_packages() { have redis-server || echo redis-server; }
 
 redis_start() {
-  spawn "$1/pid" "$1/log" redis-server --bind 127.0.0.1 --port "$(port redis)" \
-    --save '' --appendonly yes
+  local listener=(--port "$(port redis)")
+  ! has_tls || listener=(--port 0 --tls-port "$(port redis)" --tls-auth-clients no
+    --tls-cert-file "$STACK/tls/server.pem" --tls-key-file "$STACK/tls/server.key")
+  spawn "$1/pid" "$1/log" redis-server --bind 127.0.0.1 "${listener[@]}" --save '' --appendonly yes
 }
 
-redis_answers() { replies redis 'PING\r\n' +PONG; }
+redis_answers() { if has_tls; then shakes_hands redis; else replies redis 'PING\r\n' +PONG; fi; }
 
-redis_url() { echo "redis://127.0.0.1:$(port redis)"; }
+redis_url() { echo "$(scheme redis)://127.0.0.1:$(port redis)"; }

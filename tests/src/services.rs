@@ -62,9 +62,15 @@ pub struct Database {
 enum Place {
     Server { name: String },
     Folder { _folder: TempDir },
+    Elsewhere,
 }
 
 impl Database {
+    /// One on a server of the test's own, which goes with that server.
+    pub fn at(url: String) -> Self {
+        Self { url, place: Place::Elsewhere }
+    }
+
     pub async fn empty(engine: Engine) -> Self {
         match engine {
             Engine::MySql => {

@@ -22,4 +22,5 @@ mod schema;
 mod sdk;
 mod server;
 mod shards;
+mod tls;
 mod workers;

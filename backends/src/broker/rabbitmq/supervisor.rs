@@ -60,6 +60,7 @@ pub async fn supervise(endpoint: Endpoint, mut role: impl Role) {
             return;
         }
         if !std::mem::replace(&mut down, true) {
+            let error = crate::trouble::explained(error);
             warn!(
                 "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
                  run, a little later, while it keeps trying"

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Throwaway certificates for a stack that speaks only TLS. They are in $STACK/tls.
+
+has_tls() { [[ -d $STACK/tls ]]; }
+
+# scheme NAME: the URL scheme, with its `s` in such a stack.
+scheme() { if has_tls; then echo "$1s"; else echo "$1"; fi; }
+
+# Makes the authority `ca`, which signs `server` and `client`, and `stranger`, which signs nothing.
+create_certificates() {
+  have openssl || apt_install openssl
+  mkdir "$STACK/tls"
+  certificate ca -addext basicConstraints=critical,CA:TRUE
+  certificate stranger -addext basicConstraints=critical,CA:TRUE
+  local signed=(-CA "$STACK/tls/ca.pem" -CAkey "$STACK/tls/ca.key" -addext basicConstraints=CA:FALSE)
+  certificate server "${signed[@]}" -addext subjectAltName=IP:127.0.0.1
+  certificate client "${signed[@]}"
+}
+
+# certificate NAME [openssl arguments]: writes NAME.pem and NAME.key.
+certificate() {
+  local output
+  output=$(openssl req -config /dev/null -x509 -days 3650 -subj "/CN=taskbell-$1" -noenc \
+    -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+    -keyout "$STACK/tls/$1.key" -out "$STACK/tls/$1.pem" "${@:2}" 2>&1) ||
+    { rm -rf "$STACK/tls" && fail "OpenSSL 3 is needed to make certificates: $output"; }
+}
+
+# shakes_hands NAME
+shakes_hands() {
+  timeout 5 openssl s_client -connect "127.0.0.1:$(port "$1")" -CAfile "$STACK/tls/ca.pem" \
+    -verify_return_error </dev/null
+}
