@@ -11,6 +11,7 @@ mod locks;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod open;
+mod purge;
 mod review;
 mod rows;
 mod session;
@@ -27,7 +28,7 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
 use taskbell_core::task::Invalid;
-use taskbell_migrations::Target;
+use taskbell_migrations::{Target, connect_advice};
 
 pub use self::changes::Applied;
 pub use self::claim::{Claim, Claimant, Offer};
@@ -37,6 +38,7 @@ pub use self::finish::Finished;
 pub use self::leases::Standing;
 pub use self::locks::TableLocks;
 pub use self::open::{DueLine, Opened, Outlook};
+pub use self::purge::{Bookmark, Purged};
 pub use self::review::RunPage;
 use self::session::Sessions;
 pub use self::tasks::{Declared, Edit, NewTask};
@@ -49,7 +51,7 @@ pub use self::workers::{Registration, WorkerRecord};
 pub enum StoreError {
     #[error(transparent)]
     Schema(#[from] taskbell_migrations::Error),
-    #[error("database_url: cannot connect: {0}")]
+    #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
     Connect(sqlx::Error),
     #[error("database_url: the database did not answer within {0:?}")]
     Silent(Duration),

@@ -2,6 +2,7 @@
 
 mod handler;
 mod reload;
+mod retention;
 mod section;
 mod sources;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use taskbell_core::{duration, zone};
 
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
 pub use self::reload::Reloader;
+pub use self::retention::Retention;
 use self::section::Section;
 pub use self::sources::VARIABLE_PREFIX;
 
@@ -50,6 +52,7 @@ pub struct AppConfig {
     pub column_time_zone: Option<Offset>,
     /// The app's own, or else the one given for all apps.
     pub canary_fallback: Option<Duration>,
+    pub retention: Retention,
 }
 
 impl Config {
@@ -67,6 +70,7 @@ impl Config {
     fn load_with(path: Option<&Path>, variables: BTreeMap<String, String>) -> Result<Self> {
         let mut top = sources::read(path, variables)?;
         let canary_fallback = top.parse("canary_fallback", duration::parse)?;
+        let retention = Retention::default().overridden_by(&mut top)?;
         let config = Self {
             listen: top
                 .parse("listen", values::address)?
@@ -87,7 +91,7 @@ impl Config {
                 .unwrap_or(Duration::from_secs(30)),
             slots: top.parse("slots", values::count(limits::SLOTS))?.unwrap_or(16) as usize,
             apps: (top.sections("apps")?.into_iter())
-                .map(|(name, app)| AppConfig::read(name, app, canary_fallback))
+                .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention))
                 .collect::<Result<_>>()?,
             handlers: (top.sections("handlers")?.into_iter())
                 .map(|(name, handler)| HandlerConfig::read(&name, handler))
@@ -127,13 +131,19 @@ impl Config {
 }
 
 impl AppConfig {
-    fn read(name: String, mut app: Section, fallback: Option<Duration>) -> Result<(String, Self)> {
+    fn read(
+        name: String,
+        mut app: Section,
+        fallback: Option<Duration>,
+        retention: Retention,
+    ) -> Result<(String, Self)> {
         check_segment(&name).map_err(|cause| anyhow!("apps: the name {cause}"))?;
         let database_url = app.secret("database_url", values::database_url)?;
         let column_time_zone = app.parse("column_time_zone", zone::parse_offset)?;
         let canary_fallback = app.parse("canary_fallback", duration::parse)?.or(fallback);
+        let retention = retention.overridden_by(&mut app)?;
         app.finish()?;
         let database_url = database_url.ok_or_else(|| app.error("database_url is missing"))?;
-        Ok((name, Self { database_url, column_time_zone, canary_fallback }))
+        Ok((name, Self { database_url, column_time_zone, canary_fallback, retention }))
     }
 }

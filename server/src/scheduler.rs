@@ -1,11 +1,12 @@
 //! The scheduler. It keeps no state that matters, so any number can serve the same apps.
 //!
-//! Each app has its own connections and two loops: `opener` for what falls due, and `recovery` for
-//! what a crash or an edit left behind.
+//! Each app has its own connections and loops: `opener` for what falls due, `recovery` for what a
+//! crash or an edit left behind, and `purge` for what is past its retention.
 
 mod alarm;
 mod app;
 mod opener;
+mod purge;
 mod recovery;
 mod warnings;
 

@@ -13,9 +13,12 @@ async fn check_shows_the_settings_in_force_without_secrets() {
     let variables = [("TASKBELL_CONFIG", path.to_str().unwrap()), ("TASKBELL_SLOTS", "3")];
     let output = taskbell_with(&["check"], &variables).await;
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
-    for line in
-        ["lease: 20s", "slots: 3", "app shop: mysql", "type order.sync: POST http://127.0.0.1:9000"]
-    {
+    for line in [
+        "lease: 20s",
+        "slots: 3",
+        "app shop: mysql, history_retention 30d",
+        "type order.sync: POST http://127.0.0.1:9000",
+    ] {
         assert!(output.stdout.lines().any(|it| it == line), "{line}: {output:?}");
     }
     assert!(!output.stdout.contains("hunter2"));

@@ -16,6 +16,7 @@ mod limits;
 mod locks;
 mod mutexes;
 mod outcomes;
+mod purge;
 mod rig;
 mod rounds;
 mod schema;

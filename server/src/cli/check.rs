@@ -38,6 +38,7 @@ fn app(app: &AppConfig) -> String {
         Some(scheme(&app.database_url).to_owned()),
         app.column_time_zone.map(|offset| format!("column_time_zone {offset}")),
         app.canary_fallback.map(|wait| format!("canary_fallback {}", format(wait))),
+        Some(app.retention.to_string()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

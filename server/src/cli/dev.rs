@@ -35,6 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
         database_url: url.clone().into(),
         column_time_zone: None,
         canary_fallback: None,
+        retention: Default::default(),
     };
     let mut config = Config::defaults()?;
     config.apps.insert(APP.into(), app.clone());

@@ -90,6 +90,30 @@ fn a_file_is_read_with_names_folded_and_values_kept() {
 }
 
 #[test]
+fn an_app_keeps_rows_as_all_do_unless_it_says_otherwise() {
+    let folder = Folder::new();
+    let retention = |text: &str, app: &str| {
+        folder.load(text, &[]).map(|config| config.apps[app].retention.to_string())
+    };
+    assert_eq!(retention(SAMPLE, "blog").unwrap(), "history_retention 30d");
+
+    let own = "[apps.Blog]\nhistory_retention = ' Forever'\ndone_task_retention = 'forever'";
+    let general = "history_retention = '36h'\ndone_task_retention = '1 week'";
+    let text = format!("{general}\n{}", SAMPLE.replace("[apps.Blog]", own));
+    assert_eq!(retention(&text, "blog").unwrap(), "history_retention forever");
+    assert_eq!(
+        retention(&text, "my-shop").unwrap(),
+        "history_retention 36h, done_task_retention 7d"
+    );
+
+    for meant_as_off in ["0", "'0s'", "'never'", "false", "'-1d'"] {
+        let text = format!("history_retention = {meant_as_off}\n{SAMPLE}");
+        let error = retention(&text, "blog").unwrap_err().to_string();
+        assert!(error.starts_with("history_retention: ") && error.contains("forever"), "{error}");
+    }
+}
+
+#[test]
 fn other_ways_to_save_or_type_it_mean_the_same() {
     let folder = Folder::new();
     let clean = folder.load(SAMPLE, &[]).unwrap();

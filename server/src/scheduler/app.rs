@@ -13,10 +13,11 @@ use tracing::info;
 
 use super::alarm::Alarm;
 use super::opener::Opener;
+use super::purge;
 use super::recovery::Recovery;
 use crate::config::{AppConfig, Config};
 
-/// One for each loop.
+/// One for the opener and one for recovery. The purge has a third to itself.
 const CONNECTIONS: usize = 2;
 
 pub(super) struct App {
@@ -44,7 +45,11 @@ impl App {
     pub async fn serve(self: Arc<Self>) {
         let store = self.connect().await;
         info!(app = self.name, "serving app");
-        tokio::join!(Opener::new(&self, &store).run(), Recovery::new(&self, &store).run());
+        tokio::join!(
+            Opener::new(&self, &store).run(),
+            Recovery::new(&self, &store).run(),
+            purge::run(&self, &store)
+        );
     }
 
     pub fn is_working(&self) -> bool {

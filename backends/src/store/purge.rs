@@ -1,0 +1,135 @@
+//! Deleting history and done tasks that are past their retention, a page at a time.
+//!
+//! A page is read with no lock, along an index that exists anyway. Only if it has something to
+//! delete does a transaction begin, and that skips the rows which a user or another server holds.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use taskbell_core::task::status::DONE;
+use taskbell_core::time;
+
+use super::batch::{Column, Kind, Table};
+use super::engine::Locking;
+use super::session::{Db, Sql, utc};
+use super::{Result, Store};
+
+const PAGE_ROWS: usize = 500;
+
+const HISTORY: Table = Table { name: "TaskHistory", key: &[Column("id", Kind::Int)], values: &[] };
+const TASKS: Table = Table { name: "Task", key: &[Column("id", Kind::TaskId)], values: &[] };
+
+/// The `nextTriggerTime` and id of the last task on a page.
+pub type Bookmark = (String, String);
+
+#[derive(Debug)]
+pub struct Purged<Place> {
+    pub deleted: usize,
+    /// Where the next page starts; `None` once nothing further on is old enough.
+    pub next: Option<Place>,
+}
+
+impl Store {
+    /// Deletes, of the next page of history, what ended more than `kept` ago.
+    pub async fn purge_history(&self, kept: Duration, after: Option<i64>) -> Result<Purged<i64>> {
+        self.step(async |db| {
+            let now = db.moment().await?.now;
+            let is_old = format!("t.endedAt < '{}'", utc(time::before(now, kept)));
+            // Ids rise with time, so the walk ends at the first young row. One that is dated in
+            // the future was written under a wrong clock, and says nothing of those after it.
+            let sql = Sql::new(format!(
+                "SELECT t.id, {is_old}, t.endedAt > {} FROM TaskHistory AS t \
+                 WHERE t.id > ? ORDER BY t.id LIMIT {PAGE_ROWS}",
+                db.engine.now(),
+            ));
+            let page = db.select(sql.int(after.unwrap_or(i64::MIN))).await?;
+            let (is_full, mut old, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
+            for mut row in page {
+                let (id, is_old, is_ahead) = (row.int()?, row.int::<u8>()?, row.int::<u8>()?);
+                old.extend((is_old == 1).then(|| json!([id])));
+                next = (is_full && is_old + is_ahead > 0).then_some(id);
+            }
+            Ok(Purged { deleted: db.delete_if(&HISTORY, old, &is_old).await?, next })
+        })
+        .await
+    }
+
+    /// Deletes, of the next page of tasks that were due more than `kept` ago, the one-shot tasks
+    /// that are done and have no younger history.
+    pub async fn purge_done_tasks(
+        &self,
+        kept: Duration,
+        after: Option<Bookmark>,
+    ) -> Result<Purged<Bookmark>> {
+        self.step(async |db| {
+            let at = db.moment().await?;
+            let cutoff = time::before(at.now, kept);
+            let was_due =
+                format!("t.nextTriggerTime < '{}'", time::to_column(cutoff, at.column_zone));
+            let is_spent = format!(
+                "{was_due} AND t.status = {DONE} AND t.openRound IS NULL \
+                 AND TRIM(COALESCE(t.cronString, '')) = '' AND (SELECT 1 FROM TaskHistory AS h \
+                     WHERE h.taskId = t.id AND h.endedAt >= '{}' LIMIT 1) IS NULL",
+                utc(cutoff),
+            );
+            let resume = after.as_ref().map_or("", |_| {
+                "AND t.nextTriggerTime >= ? \
+                 AND (t.nextTriggerTime > ? OR (t.nextTriggerTime = ? AND t.id > ?))"
+            });
+            let mut sql = Sql::new(format!(
+                "SELECT CAST(t.nextTriggerTime AS CHAR), t.id, {is_spent} FROM Task AS t \
+                 WHERE {was_due} {resume} ORDER BY t.nextTriggerTime, t.id LIMIT {PAGE_ROWS}"
+            ));
+            if let Some((due, id)) = after {
+                sql = sql.bind(due.clone()).bind(due.clone()).bind(due).bind(id);
+            }
+            let page = db.select(sql).await?;
+            let (is_full, mut spent, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
+            for mut row in page {
+                let (due, id) = (row.text()?, row.text()?);
+                spent.extend((row.int::<u8>()? == 1).then(|| json!([id])));
+                next = is_full.then_some((due, id));
+            }
+            Ok(Purged { deleted: db.delete_if(&TASKS, spent, &is_spent).await?, next })
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    /// Deletes the rows with these ids that are free to lock, and then still meet `condition`.
+    async fn delete_if(
+        &mut self,
+        table: &Table,
+        ids: Vec<Value>,
+        condition: &str,
+    ) -> Result<usize> {
+        if ids.is_empty() {
+            return Ok(0);
+        }
+        self.begin().await?;
+        let locked = self.ids_of(table, ids, self.engine.locking(Locking::Skip)).await?;
+        // A statement of its own, so that it sees all that was committed before the locks.
+        let doomed = self.ids_of(table, locked, &format!("WHERE {condition}")).await?;
+        let count = doomed.len();
+        self.delete_batch(table, doomed.into_iter().collect()).await?;
+        self.commit().await?;
+        Ok(count)
+    }
+
+    async fn ids_of(&mut self, table: &Table, ids: Vec<Value>, tail: &str) -> Result<Vec<Value>> {
+        let sql = format!(
+            "SELECT t.id FROM {} {} {} AS t {} ON t.id = j.id {tail}",
+            self.engine.batch(table.key),
+            self.engine.join(),
+            table.name,
+            self.engine.force_index("PRIMARY"),
+        );
+        let mut rows = self.select_batch(sql, ids.into_iter().collect()).await?;
+        let ids = rows.iter_mut().map(|row| match table.key[0].1 {
+            Kind::Int => row.int::<i64>().map(|id| json!([id])),
+            _ => row.text().map(|id| json!([id])),
+        });
+        ids.collect()
+    }
+}

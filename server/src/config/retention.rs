@@ -1,0 +1,58 @@
+//! How long rows that are done with are kept.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use taskbell_core::duration;
+use taskbell_core::limits::SHORTEST_RETENTION;
+
+use super::section::Section;
+use super::values;
+
+const DAY_SECONDS: u64 = 86_400;
+const FOREVER: &str = "forever";
+
+/// `None` keeps them for ever.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retention {
+    pub history: Option<Duration>,
+    pub done_tasks: Option<Duration>,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { history: Some(Duration::from_secs(30 * DAY_SECONDS)), done_tasks: None }
+    }
+}
+
+impl Retention {
+    pub(super) fn overridden_by(self, section: &mut Section) -> Result<Self> {
+        Ok(Self {
+            history: section.parse("history_retention", read)?.unwrap_or(self.history),
+            done_tasks: section.parse("done_task_retention", read)?.unwrap_or(self.done_tasks),
+        })
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "history_retention {}", self.history.map_or(FOREVER.into(), spelled))?;
+        self.done_tasks.map_or(Ok(()), |kept| write!(f, ", done_task_retention {}", spelled(kept)))
+    }
+}
+
+fn read(text: &str) -> Result<Option<Duration>, String> {
+    if text.eq_ignore_ascii_case(FOREVER) {
+        return Ok(None);
+    }
+    let kept = values::at_least(SHORTEST_RETENTION)(text);
+    kept.map(Some).map_err(|cause| format!("{cause}; write \"30d\" or the like, or {FOREVER:?}"))
+}
+
+fn spelled(kept: Duration) -> String {
+    match kept.as_secs() % DAY_SECONDS {
+        0 => format!("{}d", kept.as_secs() / DAY_SECONDS),
+        _ => duration::format(kept),
+    }
+}

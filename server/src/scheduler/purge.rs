@@ -1,0 +1,64 @@
+//! Deleting what is past its retention, slowly enough to leave the database to the tasks.
+
+use std::time::Duration;
+
+use taskbell_backends::store::{Purged, Store, StoreError, StoreOptions};
+use taskbell_backends::trouble::Trouble;
+use tokio::time::{Instant, sleep};
+use tracing::debug;
+
+use super::app::App;
+
+const BETWEEN_WALKS: Duration = Duration::from_secs(60);
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// Long enough for a writer that is waiting for SQLite to get its turn.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+/// A page is followed by a pause of this many times its length, so a busy database is asked less.
+const PAUSE_FACTOR: u32 = 3;
+/// Old tasks that must stay are passed again by each walk, which this keeps to 1% of the time.
+const REST_FACTOR: u32 = 100;
+
+pub(super) async fn run(app: &App, store: &Store) {
+    let store = store.apart(StoreOptions::new(1, app.server.lease));
+    let retention = app.config.retention;
+    tokio::join!(
+        walk(app, "purge the history", retention.history, |kept, after| {
+            store.purge_history(kept, after)
+        }),
+        walk(app, "purge done tasks", retention.done_tasks, |kept, after| {
+            store.purge_done_tasks(kept, after)
+        }),
+    );
+}
+
+/// Goes through the pages again and again, unless rows are kept for ever.
+async fn walk<Place: Clone, Page: Future<Output = Result<Purged<Place>, StoreError>>>(
+    app: &App,
+    job: &'static str,
+    kept: Option<Duration>,
+    page: impl Fn(Duration, Option<Place>) -> Page,
+) {
+    let Some(kept) = kept else { return };
+    let mut trouble = Trouble::new(&app.name, job);
+    let (mut place, mut deleted, mut fruitless) = (None, 0, Duration::ZERO);
+    loop {
+        let began = Instant::now();
+        let Ok(purged) = trouble.check(page(kept, place.clone()).await) else {
+            sleep(AFTER_FAILURE).await;
+            continue;
+        };
+        let took = began.elapsed();
+        place = purged.next;
+        deleted += purged.deleted;
+        if place.is_none() {
+            debug!(app = app.name, deleted, "finished a walk to {job}");
+            sleep(BETWEEN_WALKS.max(fruitless * REST_FACTOR)).await;
+            (deleted, fruitless) = (0, Duration::ZERO);
+        } else {
+            if purged.deleted == 0 {
+                fruitless += took;
+            }
+            sleep(SHORTEST_PAUSE.max(took * PAUSE_FACTOR)).await;
+        }
+    }
+}
