@@ -11,6 +11,7 @@ mod cron;
 mod edits;
 mod examples;
 mod faults;
+mod grants;
 mod handlers;
 mod limits;
 mod locks;
