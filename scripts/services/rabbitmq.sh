@@ -9,10 +9,7 @@ rabbitmq_missing_packages() { [[ -x $SYSTEM_RABBITMQ/rabbitmq-server ]] || echo 
 rabbitmq_conda_install() { conda_install rabbitmq-4 'rabbitmq-server=4.*'; }
 
 rabbitmq_start() {
-  local dir=$1 bin=$SYSTEM_RABBITMQ
-  [[ $FLAVOR != conda ]] || bin=$CONDA_CACHE/rabbitmq-4/bin
-  PATH=$bin:$PATH
-
+  local dir=$1
   rabbitmq_configure "$dir"
   # Left to itself, RabbitMQ starts a mapper that nobody stops, or joins somebody else's.
   if ! running "$dir/epmd.pid"; then
@@ -21,12 +18,20 @@ rabbitmq_start() {
     await epmd "$dir/epmd.pid" "$dir/log" listening "$ERL_EPMD_PORT"
   fi
   require_free erlang
-  spawn "$dir/pid" "$dir/log" "$bin/rabbitmq-server"
+  spawn "$dir/pid" "$dir/log" rabbitmq-server
 }
+
+rabbitmq_control() (
+  rabbitmq_configure "$STACK/rabbitmq"
+  rabbitmqctl "$@"
+)
 
 # Names every file that RabbitMQ would otherwise look for under /etc or /var.
 rabbitmq_configure() {
-  local dir=$1
+  local dir=$1 bin=$SYSTEM_RABBITMQ
+  [[ $FLAVOR != conda ]] || bin=$CONDA_CACHE/rabbitmq-4/bin
+  PATH=$bin:$PATH
+
   rabbitmq_listener >"$dir/rabbitmq.conf"
   echo '[].' >"$dir/plugins"
   : >"$dir/env.conf"

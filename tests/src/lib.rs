@@ -1,5 +1,6 @@
 //! What the suite, the fault harness and the worker that they run have in common.
 
+pub mod chaos;
 pub mod ledger;
 pub mod process;
 pub mod proxy;

@@ -44,6 +44,8 @@ enum Step {
     DeafGate(String),
     /// Adds a row to `Effect` in the run's transaction.
     Effect,
+    /// Likewise on MySQL, with the fencing token, which no two attempts of an app share.
+    FencedEffect,
     Sql(String),
     /// Schedules a task with this id through the state's client.
     Child(String),
@@ -102,6 +104,11 @@ impl Stage {
                 let (task, round, shard) = (cx.task_id(), cx.round(), cx.shard().index);
                 let insert = "INSERT INTO Effect (task, round, shard, attempt) VALUES (?, ?, ?, ?)";
                 self.write(cx, insert, Some((task, [round, shard, cx.attempt()]))).await?;
+            }
+            Step::FencedEffect => {
+                let insert = sqlx::query("INSERT INTO Effect (task, token) VALUES (?, ?)");
+                let insert = insert.bind(cx.task_id()).bind(cx.fencing_token().get());
+                insert.execute(&mut *cx.transaction::<MySql>().await?).await?;
             }
             Step::Sql(sql) => self.write(cx, sql, None).await?,
             Step::Child(id) => drop(child(&self.client, id).save().await?),

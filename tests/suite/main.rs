@@ -12,6 +12,7 @@ mod edits;
 mod examples;
 mod faults;
 mod grants;
+mod guards;
 mod handlers;
 mod limits;
 mod locks;

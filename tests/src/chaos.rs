@@ -1,0 +1,60 @@
+//! The fault harness: real servers and workers, a `workload` of tasks, `faults` drawn by seed, and
+//! a `check` of what the handlers did against the harness's own `record`.
+
+mod check;
+mod faults;
+mod figures;
+mod member;
+mod pings;
+mod record;
+mod trial;
+mod workload;
+mod world;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use taskbell_core::duration;
+
+use self::world::World;
+
+/// Run it through `scripts/chaos`, whose `--help` describes the options.
+#[derive(Debug, clap::Parser)]
+#[command(bin_name = "scripts/chaos")]
+pub struct Options {
+    #[arg(long, default_value_t = fastrand::u64(..1_000_000))]
+    seed: u64,
+    #[arg(long, default_value = "60s", value_parser = duration::parse)]
+    duration: Duration,
+    #[arg(long)]
+    faults: Option<usize>,
+    #[arg(long, default_value_t = 100)]
+    rate: u32,
+    #[arg(long, default_value = "10s", value_parser = parse_lease)]
+    lease: Duration,
+    #[arg(long, value_parser = faults::parse_filter)]
+    only: Option<String>,
+    #[arg(long, conflicts_with_all = ["faults", "rate", "lease", "only"])]
+    figures: bool,
+    #[arg(long, hide = true)]
+    locks: String,
+    #[arg(long, hide = true)]
+    stack_script: PathBuf,
+}
+
+fn parse_lease(text: &str) -> Result<Duration, String> {
+    let lease = duration::parse(text)?;
+    // The most that the private ZooKeeper grants is 60 seconds.
+    (2..=60).contains(&lease.as_secs()).then_some(lease).ok_or("must be from 2s to 60s".into())
+}
+
+/// Says whether every promise was kept, or every figure reached.
+pub async fn run(options: Options) -> bool {
+    let world = World::start(options).await;
+    let passed = match world.options.figures {
+        true => figures::measure(&world).await,
+        false => trial::run(&world).await,
+    };
+    world.close(passed);
+    passed
+}

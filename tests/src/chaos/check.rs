@@ -1,0 +1,88 @@
+//! The checker: a pure function from what happened to the promises that were broken.
+
+mod attempts;
+mod overlap;
+mod rounds;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::attempts::Attempt;
+use super::record::Record;
+use crate::ledger::Line;
+
+pub struct Evidence {
+    pub record: Record,
+    pub ledger: Vec<Line>,
+    /// The app and the fencing token of each row of `Effect`.
+    pub effects: Vec<(String, u64)>,
+    /// The tasks that were not done at the end, and the runs that were left.
+    pub leftovers: Vec<String>,
+    /// Recurring tasks owe every slot until then.
+    pub end: Timestamp,
+    pub lease: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    NothingLost,
+    EffectOnce,
+    NothingEarly,
+    RoundsApart,
+    MutexHoldersApart,
+    WokenCommitRefused,
+    TokensRise,
+    EditsWin,
+    NothingStuck,
+    NoCrash,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub violations: Vec<(Rule, String)>,
+    pub rounds_owed: usize,
+    pub rounds_run: usize,
+    pub attempts: usize,
+    /// The app and token of each attempt that woke from a freeze beside its successor.
+    pub woken: HashSet<(String, u64)>,
+}
+
+impl Verdict {
+    fn broken(&mut self, rule: Rule, how: impl Display) {
+        self.violations.push((rule, how.to_string()));
+    }
+}
+
+pub fn check(evidence: &Evidence) -> Verdict {
+    let mut verdict = Verdict::default();
+    let attempts = attempts::of(evidence, &mut verdict);
+    verdict.attempts = attempts.len();
+
+    let mut by_task: HashMap<_, Vec<&Attempt>> = HashMap::new();
+    for attempt in &attempts {
+        by_task.entry((&*attempt.line.app, &*attempt.line.task)).or_default().push(attempt);
+    }
+    let mut by_mutex: HashMap<_, Vec<&Attempt>> = HashMap::new();
+    for task in &evidence.record.tasks {
+        let attempts = by_task.remove(&(task.app, &*task.id)).unwrap_or_default();
+        rounds::check(task, &attempts, evidence, &mut verdict);
+        overlap::check_task(&attempts, &mut verdict);
+        if let Some(mutex) = &task.mutex {
+            by_mutex.entry(mutex).or_default().extend(attempts);
+        }
+    }
+    by_mutex.into_values().for_each(|attempts| overlap::check_mutex(attempts, &mut verdict));
+    for attempt in by_task.into_values().flatten() {
+        verdict.broken(Rule::NothingEarly, format!("{attempt} was never inserted"));
+    }
+
+    evidence.leftovers.iter().for_each(|it| verdict.broken(Rule::NothingStuck, it));
+    evidence.record.crashes.iter().for_each(|it| verdict.broken(Rule::NoCrash, it));
+    verdict.violations.sort();
+    verdict
+}

@@ -1,0 +1,76 @@
+//! Joining the ledger's lines, the effects and the harm done to processes into attempts.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Evidence, Rule, Verdict};
+use crate::chaos::record::Freeze;
+use crate::ledger::{Event, Line};
+
+/// How long a process that wakes has to notice what it lost.
+const WAKING: Duration = Duration::from_secs(2);
+
+pub struct Attempt<'a> {
+    /// The line of its start.
+    pub line: &'a Line,
+    /// When it stopped or its process died.
+    pub end: Timestamp,
+    pub stopped: bool,
+    pub effects: usize,
+    freezes: Vec<&'a Freeze>,
+}
+
+impl Attempt<'_> {
+    /// Whether its process was frozen, or only just awake, for all of this time.
+    pub fn was_frozen(&self, from: Timestamp, until: Timestamp) -> bool {
+        self.freezes.iter().any(|freeze| freeze.from <= from && until <= freeze.until + WAKING)
+    }
+}
+
+impl fmt::Display for Attempt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Line { app, task, round, shard, attempt, token, pid, at, .. } = self.line;
+        write!(f, "{app}/{task} round {round} shard {shard} attempt {attempt} ")?;
+        write!(f, "(token {token}, pid {pid}, {at:.3} to {:.3})", self.end)
+    }
+}
+
+/// In the order that they started.
+pub fn of<'a>(evidence: &'a Evidence, verdict: &mut Verdict) -> Vec<Attempt<'a>> {
+    let mut attempts: HashMap<(&str, u64), Attempt> = HashMap::new();
+    for line in &evidence.ledger {
+        let key = (&*line.app, line.token);
+        match (line.event, attempts.get_mut(&key)) {
+            (Event::Started, None) => drop(attempts.insert(key, started(line, evidence))),
+            (Event::Started, Some(first)) => {
+                verdict.broken(Rule::TokensRise, format!("{first} shares its token with {line:?}"));
+            }
+            (Event::Stopped, Some(attempt)) => (attempt.end, attempt.stopped) = (line.at, true),
+            _ => {}
+        }
+    }
+    for (app, token) in &evidence.effects {
+        match attempts.get_mut(&(app, *token)) {
+            Some(attempt) => attempt.effects += 1,
+            None => verdict.broken(Rule::EffectOnce, format!("no attempt made {app}'s {token}")),
+        }
+    }
+    let mut attempts: Vec<_> = attempts.into_values().collect();
+    attempts.sort_by_key(|attempt| attempt.line.at);
+    attempts
+}
+
+fn started<'a>(line: &'a Line, evidence: &'a Evidence) -> Attempt<'a> {
+    let record = &evidence.record;
+    let death = record.deaths.iter().find(|(pid, at)| *pid == line.pid && *at >= line.at);
+    Attempt {
+        line,
+        end: death.map_or(Timestamp::MAX, |(_, at)| *at),
+        stopped: false,
+        effects: 0,
+        freezes: record.freezes.iter().filter(|freeze| freeze.pid == line.pid).collect(),
+    }
+}

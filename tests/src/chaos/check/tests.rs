@@ -1,0 +1,233 @@
+//! Each rule, with a ledger that breaks it and the nearest that does not. Times are in seconds.
+
+use std::ops::Range;
+
+use super::Rule::*;
+use super::*;
+use crate::chaos::record::{Edit, Freeze, Planned};
+use crate::ledger::Event;
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// Due at 0, with an effect.
+fn task(id: &str) -> Planned {
+    Planned {
+        app: "shop",
+        id: id.into(),
+        due: at(0),
+        period: None,
+        shards: 1,
+        mutex: None,
+        has_effect: true,
+        failures: 0,
+        edit: None,
+    }
+}
+
+/// Owes the slots 0 and 20.
+fn recurring(id: &str) -> Planned {
+    Planned { period: Some(Duration::from_secs(20)), ..task(id) }
+}
+
+fn edited(task: Planned, edit: Edit) -> Planned {
+    Planned { edit: Some(edit), ..task }
+}
+
+/// An attempt, in a process of its own whose id is its token.
+#[derive(Clone)]
+struct Run(Line, Option<i64>, usize);
+
+/// For the slot 0. It commits.
+fn run(task: &str, token: u32, time: Range<i64>) -> Run {
+    let line = serde_json::json!({
+        "event": "Started", "at": at(time.start), "app": "shop", "pid": token, "task": task,
+        "task_type": "job", "round": 0, "shard": 0, "shards": 1, "attempt": 1, "token": token,
+        "scheduled_at": at(0), "data": "{}", "context": {},
+    });
+    Run(serde_json::from_value(line).unwrap(), Some(time.end), 1)
+}
+
+impl Run {
+    fn with(mut self, change: impl FnOnce(&mut Line)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
+    fn slot(self, second: i64) -> Self {
+        self.with(|line| line.scheduled_at = at(second))
+    }
+
+    fn uncommitted(self) -> Self {
+        Self(self.0, self.1, 0)
+    }
+
+    fn unstopped(self) -> Self {
+        Self(self.0, None, 0)
+    }
+}
+
+fn evidence(tasks: &[Planned], runs: &[Run]) -> Evidence {
+    let (mut ledger, mut effects) = (Vec::new(), Vec::new());
+    for Run(line, end, count) in runs {
+        ledger.push(line.clone());
+        ledger.extend(end.map(|end| Line { event: Event::Stopped, at: at(end), ..line.clone() }));
+        effects.extend(vec![(line.app.clone(), line.token); *count]);
+    }
+    let record = Record { tasks: tasks.to_vec(), ..Record::default() };
+    let lease = Duration::from_secs(10);
+    Evidence { record, ledger, effects, leftovers: Vec::new(), end: at(30), lease }
+}
+
+fn rules(evidence: &Evidence) -> Vec<Rule> {
+    check(evidence).violations.into_iter().map(|(rule, _)| rule).collect()
+}
+
+fn broken(tasks: &[Planned], runs: &[Run]) -> Vec<Rule> {
+    rules(&evidence(tasks, runs))
+}
+
+fn frozen(mut evidence: Evidence, pid: u32, time: Range<i64>) -> Evidence {
+    evidence.record.freezes.push(Freeze { pid, from: at(time.start), until: at(time.end) });
+    evidence
+}
+
+#[test]
+fn a_task_is_lost_unless_an_attempt_ran_to_its_end() {
+    assert_eq!(broken(&[task("a")], &[run("a", 1, 0..1)]), []);
+    assert_eq!(broken(&[task("a")], &[]), [NothingLost]);
+    assert_eq!(broken(&[task("a")], &[run("a", 1, 0..1).unstopped()]), [NothingLost]);
+    let retrying = Planned { failures: 1, ..task("a") };
+    assert_eq!(broken(&[retrying], &[run("a", 1, 0..1).uncommitted()]), [NothingLost]);
+}
+
+#[test]
+fn every_slot_and_every_shard_is_owed() {
+    let verdict = check(&evidence(&[recurring("a")], &[run("a", 1, 20..21).slot(20)]));
+    assert_eq!((verdict.rounds_run, verdict.rounds_owed), (1, 2));
+    assert_eq!(verdict.violations[0].0, NothingLost);
+    let sharded = [Planned { shards: 2, ..task("a") }];
+    let second = run("a", 1, 1..3).with(|line| line.shard = 1);
+    assert_eq!(broken(&sharded, &[run("a", 2, 0..2), second]), []);
+    assert_eq!(broken(&sharded, &[run("a", 2, 0..2)]), [NothingLost]);
+}
+
+#[test]
+fn a_run_has_exactly_one_effect_however_often_it_starts() {
+    let (first, second) = (run("a", 1, 0..1), run("a", 2, 2..3));
+    assert_eq!(broken(&[task("a")], &[first.clone().uncommitted(), second.clone()]), []);
+    assert_eq!(broken(&[task("a")], &[first.clone(), second]), [EffectOnce]);
+    assert_eq!(broken(&[task("a")], &[first.uncommitted()]), [EffectOnce]);
+}
+
+#[test]
+fn an_effect_belongs_to_an_attempt_that_succeeded() {
+    let retry = run("a", 2, 2..3).with(|line| line.attempt = 2).uncommitted();
+    let retrying = Planned { failures: 1, ..task("a") };
+    assert_eq!(broken(&[retrying], &[run("a", 1, 0..1), retry]), [EffectOnce]);
+    assert_eq!(
+        rules(&Evidence { effects: vec![("shop".into(), 9)], ..evidence(&[], &[]) }),
+        [EffectOnce]
+    );
+}
+
+#[test]
+fn nothing_starts_before_a_time_that_the_harness_gave_it() {
+    let later = [Planned { due: at(5), ..task("a") }];
+    assert_eq!(broken(&later, &[run("a", 1, 5..6).slot(5)]), []);
+    assert_eq!(broken(&later, &[run("a", 1, 4..6).slot(5)]), [NothingEarly]);
+    assert_eq!(broken(&later, &[run("a", 1, 1..2), run("a", 2, 5..6).slot(5)]), [NothingEarly]);
+    assert_eq!(broken(&[], &[run("a", 1, 1..2)]), [NothingEarly]);
+}
+
+#[test]
+fn neither_rounds_nor_attempts_of_one_task_overlap() {
+    let next = run("a", 2, 20..22).slot(20);
+    assert_eq!(broken(&[recurring("a")], &[run("a", 1, 0..20), next.clone()]), []);
+    assert_eq!(broken(&[recurring("a")], &[run("a", 1, 0..21), next]), [RoundsApart]);
+    let twins = [run("a", 1, 0..5).uncommitted(), run("a", 2, 1..2)];
+    assert_eq!(broken(&[task("a")], &twins), [RoundsApart]);
+}
+
+#[test]
+fn an_attempt_ends_with_its_process() {
+    let killed_at = |second| {
+        let mut evidence =
+            evidence(&[task("a")], &[run("a", 1, 0..1).unstopped(), run("a", 2, 5..6)]);
+        evidence.record.deaths.push((1, at(second)));
+        rules(&evidence)
+    };
+    assert_eq!(killed_at(4), []);
+    assert_eq!(killed_at(6), [RoundsApart]);
+}
+
+#[test]
+fn holders_of_a_mutex_do_not_overlap_even_across_apps() {
+    let under = |mutex: &str, app, id| Planned { app, mutex: Some(mutex.into()), ..task(id) };
+    let runs = [run("a", 1, 0..2), run("b", 2, 1..3).with(|line| line.app = "depot".into())];
+    assert_eq!(broken(&[under("m", "shop", "a"), under("n", "depot", "b")], &runs), []);
+    let same = [under("m", "shop", "a"), under("m", "depot", "b")];
+    assert_eq!(broken(&same, &runs), [MutexHoldersApart]);
+}
+
+#[test]
+fn a_frozen_process_may_wake_beside_its_successor_for_a_moment() {
+    let overlap =
+        || evidence(&[task("a")], &[run("a", 1, 0..16).uncommitted(), run("a", 2, 12..30)]);
+    let verdict = check(&frozen(overlap(), 1, 1..15));
+    assert_eq!((verdict.violations.len(), verdict.woken.len()), (0, 1));
+    assert_eq!(rules(&frozen(overlap(), 1, 1..13)), [RoundsApart], "it went on for too long");
+    assert_eq!(rules(&frozen(overlap(), 1, 13..15)), [RoundsApart], "it froze only afterwards");
+    assert_eq!(rules(&frozen(overlap(), 3, 1..15)), [RoundsApart], "another process froze");
+}
+
+#[test]
+fn a_frozen_process_that_wakes_must_not_commit() {
+    let overlap = evidence(&[task("a")], &[run("a", 1, 0..16), run("a", 2, 12..30).uncommitted()]);
+    assert_eq!(rules(&frozen(overlap, 1, 1..15)), [WokenCommitRefused]);
+}
+
+#[test]
+fn tokens_rise_unless_a_stale_attempt_wakes() {
+    let stale =
+        || evidence(&[task("a")], &[run("a", 2, 12..13), run("a", 1, 15..16).uncommitted()]);
+    assert_eq!(rules(&stale()), [TokensRise]);
+    assert_eq!(rules(&frozen(stale(), 1, 0..15)), []);
+    let twice = [run("a", 1, 0..1), run("a", 1, 2..3).uncommitted()];
+    assert_eq!(broken(&[task("a")], &twice), [TokensRise]);
+}
+
+#[test]
+fn a_paused_task_starts_nothing_that_was_not_claimed() {
+    let paused = [edited(task("a"), Edit::Paused { from: at(1), until: at(20) })];
+    assert_eq!(broken(&paused, &[run("a", 1, 2..15)]), []);
+    assert_eq!(broken(&paused, &[run("a", 1, 12..15)]), [EditsWin]);
+    assert_eq!(broken(&paused, &[run("a", 1, 20..21)]), []);
+}
+
+#[test]
+fn a_rescheduled_task_owes_its_new_time() {
+    let moved = [edited(task("a"), Edit::Rescheduled { to: at(9) })];
+    assert_eq!(broken(&moved, &[run("a", 2, 9..10).slot(9)]), []);
+    assert_eq!(broken(&moved, &[run("a", 1, 0..1), run("a", 2, 9..10).slot(9)]), []);
+    assert_eq!(broken(&moved, &[run("a", 1, 0..1)]), [NothingLost]);
+}
+
+#[test]
+fn a_removed_task_neither_commits_nor_comes_back() {
+    let removed =
+        |effects, successor| [edited(task("a"), Edit::Removed { at: at(2), effects, successor })];
+    assert_eq!(broken(&removed(1, None), &[run("a", 1, 0..1)]), []);
+    assert_eq!(broken(&removed(0, None), &[run("a", 1, 0..3)]), [EditsWin]);
+    assert_eq!(broken(&removed(0, None), &[run("a", 1, 13..14).uncommitted()]), [EditsWin]);
+    assert_eq!(broken(&removed(0, Some(at(3))), &[run("a", 1, 13..14).slot(3)]), []);
+    assert_eq!(broken(&removed(0, Some(at(3))), &[]), [NothingLost]);
+}
+
+#[test]
+fn nothing_is_left_over_and_no_process_ends_by_itself() {
+    let mut evidence = Evidence { leftovers: vec!["a run".into()], ..evidence(&[], &[]) };
+    evidence.record.crashes.push("a worker".into());
+    assert_eq!(rules(&evidence), [NothingStuck, NoCrash]);
+}

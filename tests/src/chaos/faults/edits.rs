@@ -1,0 +1,87 @@
+//! Editing rows by SQL, before, during and after their rounds.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use crate::chaos::record::Edit;
+use crate::chaos::workload::{EDITED, Kind, Row, column, from_now};
+use crate::chaos::world::{APPS, World};
+
+const ROWS: usize = 6;
+/// After the first time of any row, so that the two cannot be confused.
+const NEW_DELAY: Duration = Duration::from_millis(1100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Pause,
+    Reschedule,
+    Delete,
+    Replace,
+}
+
+/// Inserts rows, and edits each at a moment of its own. `None` if all were done by then.
+pub async fn edit(world: &World, change: Change, mut rng: Rng) -> Option<String> {
+    let (lease, batch) = (world.options.lease, rng.u32(..));
+    let rows = (0..ROWS).map(|index| {
+        let period = (change == Change::Pause && index == 0).then_some(5);
+        let kind = Kind { shards: rng.u32(1..=2), period, ..EDITED };
+        let app = APPS[rng.usize(..APPS.len())];
+        kind.row(app, format!("edited-{batch}-{index}"), lease, &mut rng)
+    });
+    let rows: Vec<_> = rows.collect();
+    world.insert(&rows).await;
+
+    let life = Duration::from_secs(2) + lease.mul_f64(EDITED.work);
+    let edits = rows.into_iter().map(|row| {
+        let delay = life.mul_f64(rng.f64());
+        async move {
+            sleep(delay).await;
+            let mut plan = row.plan.clone();
+            plan.edit = apply(world, change, row).await;
+            let applied = plan.edit.is_some();
+            world.record().tasks.push(plan);
+            applied
+        }
+    });
+    let count = join_all(edits).await.into_iter().filter(|applied| *applied).count();
+    (count > 0).then(|| format!("{count} of edited-{batch}-*"))
+}
+
+async fn apply(world: &World, change: Change, mut row: Row) -> Option<Edit> {
+    let (app, id) = (row.plan.app, row.plan.id.clone());
+    let update = async |set: &str, statuses: &str| {
+        let sql = format!("UPDATE Task SET {set} WHERE id = '{id}' AND status IN ({statuses})");
+        (world.sql(app, &format!("{sql}; SELECT ROW_COUNT()")).await == ["1"]).then(Timestamp::now)
+    };
+    let new_time = from_now(NEW_DELAY);
+    match change {
+        Change::Pause => {
+            let from = update("status = 2", "0, 1").await?;
+            sleep(world.options.lease.mul_f64(1.5)).await;
+            let until = Timestamp::now();
+            update("status = 0", "2").await;
+            Some(Edit::Paused { from, until })
+        }
+        Change::Reschedule => {
+            update(&format!("nextTriggerTime = '{}'", column(new_time)), "0, 1").await?;
+            Some(Edit::Rescheduled { to: new_time })
+        }
+        Change::Delete | Change::Replace => {
+            row.plan.due = new_time;
+            let sql = match change {
+                Change::Delete => format!("DELETE FROM Task WHERE id = '{id}'"),
+                _ => format!("REPLACE {}", Row::into_task([&row])),
+            };
+            // Counted under the row's lock: what came before has committed, and nothing else can.
+            let count = format!("SELECT COUNT(*) FROM Effect WHERE task = '{id}'");
+            let effects = world.sql(app, &format!("BEGIN; {sql}; {count}; COMMIT")).await;
+            let (at, effects) = (Timestamp::now(), effects[0].parse().unwrap());
+            let successor = (change == Change::Replace).then_some(new_time);
+            Some(Edit::Removed { at, effects, successor })
+        }
+    }
+}

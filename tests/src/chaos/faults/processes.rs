@@ -1,0 +1,42 @@
+//! Ending, freezing and restarting processes.
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use nix::sys::signal::Signal;
+use tokio::time::{Instant, sleep};
+
+use crate::chaos::member::Member;
+use crate::chaos::record::Freeze;
+use crate::chaos::world::{Service, World};
+
+pub async fn end(world: &World, member: &Member, signal: Signal, mut rng: Rng) -> String {
+    let mut hold = member.hold(world).await;
+    let pid = hold.process().pid();
+    hold.end(signal).await;
+    let absence = world.options.lease.mul_f64(rng.f64() / 2.0);
+    sleep(absence).await;
+    hold.start().await;
+    format!("{} (pid {pid}), away for {absence:.1?}", member.name)
+}
+
+pub async fn freeze(world: &World, member: &Member, leases: f64, mut rng: Rng) -> String {
+    let mut hold = member.hold(world).await;
+    if hold.has_exited() {
+        return format!("{}, which had crashed", member.name);
+    }
+    let length = world.options.lease.mul_f64(leases * (0.75 + rng.f64() / 2.0));
+    let (pid, from) = (hold.process().pid(), Timestamp::now());
+    hold.process().signal(Signal::SIGSTOP);
+    sleep(length).await;
+    hold.process().signal(Signal::SIGCONT);
+    world.record().freezes.push(Freeze { pid, from, until: Timestamp::now() });
+    format!("{} (pid {pid}), for {length:.1?}", member.name)
+}
+
+pub async fn restart(world: &World, service: Service, verb: &str) -> String {
+    let _down = world.uptime(service).write().await;
+    let start = Instant::now();
+    world.control(verb, service).await;
+    world.control("start", service).await;
+    format!("back after {:.1?}", start.elapsed())
+}

@@ -1,0 +1,72 @@
+//! Losing and repeating messages.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use lapin::{Connection, ConnectionProperties};
+use taskbell_backends::broker::{self, Notice};
+use taskbell_core::route::Route;
+use taskbell_core::run::RunKey;
+use taskbell_core::secret::Secret;
+use tokio::time::sleep;
+
+use crate::chaos::member::Role;
+use crate::chaos::workload::KINDS;
+use crate::chaos::world::{APPS, NAMESPACE, Service, World};
+
+/// Long enough for messages to gather in queues that are otherwise empty.
+const BACKLOG: Duration = Duration::from_secs(1);
+const MOST_RUNS_REPEATED: usize = 200;
+const COPIES: usize = 3;
+
+/// Purges or deletes each queue of one app.
+pub async fn empty(world: &World, delete: bool, mut rng: Rng) -> String {
+    let app = APPS[rng.usize(..APPS.len())];
+    let _up = world.uptime(Service::Broker).read().await;
+    let url = world.url(Service::Broker);
+    let connection = Connection::connect(&url, ConnectionProperties::default()).await.unwrap();
+    let workers = world.members(Role::Worker);
+    let links = || workers.iter().filter(|it| it.apps == [app]).map(|worker| &worker.broker);
+    if !delete {
+        links().for_each(|link| link.cut());
+        sleep(BACKLOG).await;
+    }
+    let mut messages = 0;
+    for kind in KINDS {
+        let queue = Route::new(kind.name, None).queue_name(NAMESPACE, app);
+        // Purging a queue that is missing closes the channel.
+        let channel = connection.create_channel().await.unwrap();
+        let emptied = match delete {
+            true => channel.queue_delete(queue.into(), Default::default()).await,
+            false => channel.queue_purge(queue.into(), Default::default()).await,
+        };
+        messages += emptied.unwrap_or(0);
+    }
+    if !delete {
+        links().for_each(|link| link.restore());
+    }
+    connection.close(200, "done".into()).await.unwrap();
+    format!("{app}, with {messages} messages")
+}
+
+/// Announces one app's open runs again, whatever their state. `None` if it has none.
+pub async fn duplicate(world: &World, mut rng: Rng) -> Option<String> {
+    let app = APPS[rng.usize(..APPS.len())];
+    let _up = world.uptime(Service::Broker).read().await;
+    let query = format!(
+        "SELECT JSON_ARRAY(taskId, shard, type, priority) FROM TaskRun \
+         ORDER BY state = 'queued' LIMIT {MOST_RUNS_REPEATED}"
+    );
+    let runs = world.sql(app, &query).await;
+    let notices = runs.iter().flat_map(|run| {
+        let (task_id, shard, task_type, priority): (_, _, String, _) =
+            serde_json::from_str(run).unwrap();
+        let (run, route) = (RunKey { task_id, shard }, Route::new(&task_type, None));
+        vec![Notice { run, route, priority, queued_at: Timestamp::now() }; COPIES]
+    });
+    let broker = broker::open(&Secret::from(world.url(Service::Broker)), NAMESPACE).unwrap();
+    broker.publish(app, notices.collect());
+    broker.flush().await;
+    (!runs.is_empty()).then(|| format!("{app}, {} runs", runs.len()))
+}

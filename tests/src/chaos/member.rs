@@ -1,0 +1,157 @@
+//! A server or a worker: its process of the moment, and the proxies between it and the services.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use nix::sys::signal::Signal;
+use taskbell_core::duration;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::sleep;
+
+use super::workload::KINDS;
+use super::world::{APPS, NAMESPACE, Service, World};
+use crate::process::Process;
+use crate::proxy::Proxy;
+use crate::services::eventually;
+
+pub const PING: &str = "ping";
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    Worker,
+}
+
+pub struct Member {
+    pub name: String,
+    pub role: Role,
+    pub apps: Vec<&'static str>,
+    /// One for each of `apps`.
+    pub databases: Vec<Proxy>,
+    pub broker: Proxy,
+    pub locks: Proxy,
+    process: Mutex<Option<Process>>,
+}
+
+/// The right to harm a member, which one fault has at a time.
+pub struct Hold<'a> {
+    pub member: &'a Member,
+    world: &'a World,
+    process: MutexGuard<'a, Option<Process>>,
+}
+
+impl Member {
+    /// A worker of `app`, or else a server.
+    pub async fn new(number: usize, app: Option<&'static str>, world: &World) -> Self {
+        let apps = app.map_or(APPS.to_vec(), |app| vec![app]);
+        let mut databases = Vec::new();
+        for app in &apps {
+            databases.push(Proxy::to(&world.database_url(app)).await);
+        }
+        Self {
+            name: format!("{}-{number}", app.unwrap_or("server")),
+            role: app.map_or(Role::Server, |_| Role::Worker),
+            apps,
+            databases,
+            broker: Proxy::to(&world.url(Service::Broker)).await,
+            locks: Proxy::to(&world.url(Service::Locks)).await,
+            process: Mutex::default(),
+        }
+    }
+
+    pub fn links(&self, service: Service) -> &[Proxy] {
+        match service {
+            Service::Database => &self.databases,
+            Service::Broker => std::slice::from_ref(&self.broker),
+            Service::Locks => std::slice::from_ref(&self.locks),
+        }
+    }
+
+    pub async fn hold<'a>(&'a self, world: &'a World) -> Hold<'a> {
+        Hold { member: self, world, process: self.process.lock().await }
+    }
+
+    /// The process, and what it logs once it is at work.
+    fn spawn(&self, world: &World) -> (Process, &'static str) {
+        let lease = duration::format(world.options.lease);
+        let mut variables = vec![
+            ("TASKBELL_BROKER_URL", self.broker.url.as_str()),
+            ("TASKBELL_LOCK_URL", &self.locks.url),
+            ("TASKBELL_NAMESPACE", NAMESPACE),
+        ];
+        if !world.options.figures {
+            variables.extend([("TASKBELL_LEASE", lease.as_str()), ("TEST_GRACE_MS", "1000")]);
+        }
+        if self.role == Role::Server {
+            let apps = self.apps.iter().zip(&self.databases);
+            let apps = apps.map(|(app, db)| format!("[apps.{app}]\ndatabase_url = '{}'\n", db.url));
+            let path = world.folder().join(format!("{}.toml", self.name));
+            std::fs::write(&path, format!("listen = '127.0.0.1:0'\n{}", String::from_iter(apps)))
+                .unwrap();
+            let arguments = ["server", "--config", path.to_str().unwrap()];
+            return (Process::start("taskbell", &arguments, &variables), "serving app");
+        }
+        let types = KINDS.iter().map(|kind| kind.name).chain([PING]).collect::<Vec<_>>().join(",");
+        variables.extend([
+            ("TASKBELL_APP", self.apps[0]),
+            ("TASKBELL_DATABASE_URL", &self.databases[0].url),
+            ("TEST_FOLDER", world.folder().to_str().unwrap()),
+            ("TEST_TYPES", &types),
+        ]);
+        (Process::start("test-worker", &[], &variables), "worker has started")
+    }
+}
+
+impl Hold<'_> {
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("it was started")
+    }
+
+    /// Tries until it works, as a supervisor would: a worker does not start without its database.
+    pub async fn start(&mut self) {
+        eventually(&format!("{} starts", self.member.name), async || {
+            let (process, at_work) = self.member.spawn(self.world);
+            *self.process = Some(process);
+            let started = eventually(at_work, async || match self.has_exited() {
+                true => Some(false),
+                false => self.process().log().contains(at_work).then_some(true),
+            });
+            if started.await {
+                return Some(());
+            }
+            self.bury();
+            sleep(RESTART_PAUSE).await;
+            None
+        })
+        .await;
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().is_none_or(|process| process.exit().now_or_never().is_some())
+    }
+
+    /// Sends a signal that ends the process, and waits for that.
+    pub async fn end(&mut self, signal: Signal) {
+        if self.has_exited() {
+            let crash = format!("{} (pid {})", self.member.name, self.process().pid());
+            self.world.record().crashes.push(crash);
+        } else if let Some(process) = self.process.as_mut() {
+            process.signal(signal);
+            process.exit().await;
+        }
+        self.bury();
+    }
+
+    /// Notes that the process has ended, and keeps its log.
+    pub fn bury(&mut self) {
+        let Some(process) = self.process.take() else { return };
+        self.world.record().deaths.push((process.pid(), Timestamp::now()));
+        let path = self.world.folder().join(format!("{}.log", self.member.name));
+        let mut file = OpenOptions::new().create(true).append(true).open(path).unwrap();
+        write!(file, "--- pid {}\n{}", process.pid(), process.log()).unwrap();
+    }
+}

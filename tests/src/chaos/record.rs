@@ -1,0 +1,73 @@
+//! What the harness itself did: the tasks it inserted and edited, and the processes it harmed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+#[derive(Debug, Default)]
+pub struct Record {
+    pub tasks: Vec<Planned>,
+    pub freezes: Vec<Freeze>,
+    /// A process id, and a time by which that process was gone.
+    pub deaths: Vec<(u32, Timestamp)>,
+    /// The processes that ended without being told to.
+    pub crashes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub app: &'static str,
+    pub id: String,
+    /// The first slot.
+    pub due: Timestamp,
+    pub period: Option<Duration>,
+    pub shards: u32,
+    pub mutex: Option<String>,
+    pub has_effect: bool,
+    /// The attempts that fail on purpose.
+    pub failures: u32,
+    pub edit: Option<Edit>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    Paused {
+        from: Timestamp,
+        until: Timestamp,
+    },
+    Rescheduled {
+        to: Timestamp,
+    },
+    /// Deleted when it had this many effects, and perhaps replaced by a row that is due then.
+    Removed {
+        at: Timestamp,
+        effects: usize,
+        successor: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Freeze {
+    pub pid: u32,
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Planned {
+    /// The slots that must run, if recurring tasks are kept until `end`.
+    pub fn owed_slots(&self, end: Timestamp) -> Vec<Timestamp> {
+        match (self.edit, self.period) {
+            (Some(Edit::Rescheduled { to }), _) => vec![to],
+            (Some(Edit::Removed { successor, .. }), _) => successor.into_iter().collect(),
+            (_, None) => vec![self.due],
+            (_, Some(period)) => std::iter::successors(Some(self.due), |slot| Some(*slot + period))
+                .take_while(|slot| *slot <= end)
+                .collect(),
+        }
+    }
+
+    /// Whether a round may be planned for this time.
+    pub fn has_slot(&self, slot: Timestamp) -> bool {
+        slot == self.due || self.owed_slots(slot).contains(&slot)
+    }
+}

@@ -1,0 +1,106 @@
+//! A run under faults, from the first task to the verdict.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::check::{Evidence, Verdict, check};
+use super::faults;
+use super::workload::{self, column};
+use super::world::{APPS, World};
+
+/// With no progress for this many leases, what is left is stuck.
+const PATIENCE_IN_LEASES: u32 = 10;
+const VIOLATIONS_SHOWN_PER_RULE: usize = 5;
+
+/// Says whether every promise was kept.
+pub async fn run(world: &World) -> bool {
+    let options = &world.options;
+    println!(
+        "Seed {}, with {} locks and a lease of {:?}",
+        options.seed, options.locks, options.lease
+    );
+    let (mut rng, is_over, start) =
+        (Rng::with_seed(options.seed), Cell::new(false), Instant::now());
+    let feeding = workload::feed(world, rng.fork(), || is_over.get());
+    let harming = async {
+        let faults = faults::inject(world, rng).await;
+        is_over.set(true);
+        faults
+    };
+    let ((), faults) = tokio::join!(feeding, harming);
+    let (end, harmed_for) = (Timestamp::now(), start.elapsed());
+    settle(world, end).await;
+    println!("\nFaults for {harmed_for:.0?}, then {:.0?} to settle", start.elapsed() - harmed_for);
+    world.kill_all().await;
+
+    let evidence = gather(world, end).await;
+    let verdict = check(&evidence);
+    report(&faults, &evidence, &verdict);
+    verdict.violations.is_empty()
+}
+
+/// Waits until nothing is left to run, or nothing moves.
+async fn settle(world: &World, end: Timestamp) {
+    // A recurring task that has caught up becomes a one-shot, so that every task ends as done.
+    let sql = format!(
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+         UPDATE Task SET cronString = NULL WHERE cronString IS NOT NULL AND nextTriggerTime > '{}'; \
+         SELECT COUNT(*) FROM TaskRun; SELECT COUNT(*) FROM Task WHERE status < 3; \
+         SELECT COALESCE(SUM(round), 0) FROM Task WHERE cronString IS NOT NULL",
+        column(end)
+    );
+    let (mut before, mut moved) = (Vec::new(), Instant::now());
+    while moved.elapsed() < world.options.lease * PATIENCE_IN_LEASES {
+        let mut counts = Vec::new();
+        for app in APPS {
+            counts.extend(world.sql(app, &sql).await);
+        }
+        if counts.iter().all(|count| count == "0") {
+            return;
+        }
+        if counts != before {
+            (before, moved) = (counts, Instant::now());
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn gather(world: &World, end: Timestamp) -> Evidence {
+    let left = "SELECT CONCAT(id, ' has status ', status, ', after: ', COALESCE((SELECT error \
+                FROM TaskHistory WHERE taskId = t.id ORDER BY id DESC LIMIT 1), 'no error')) \
+                FROM Task AS t WHERE status <> 3; \
+                SELECT CONCAT(taskId, ' has a run that is ', state) FROM TaskRun";
+    let (mut effects, mut leftovers) = (Vec::new(), Vec::new());
+    for app in APPS {
+        let tokens = world.sql(app, "SELECT token FROM Effect").await;
+        effects.extend(tokens.iter().map(|token| (app.to_owned(), token.parse().unwrap())));
+        leftovers.extend(world.sql(app, left).await.iter().map(|row| format!("{app}/{row}")));
+    }
+    let record = std::mem::take(&mut *world.record());
+    Evidence { record, ledger: world.ledger(), effects, leftovers, end, lease: world.options.lease }
+}
+
+fn report(faults: &[&str], evidence: &Evidence, verdict: &Verdict) {
+    let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+    faults.iter().for_each(|name| *counts.entry(name).or_default() += 1);
+    counts.iter().for_each(|(name, count)| println!("{count:>8}  {name}"));
+    let tasks = &evidence.record.tasks;
+    println!("\n{:>8}  faults", faults.len());
+    println!("{:>8}  tasks", tasks.len());
+    println!("{:>8}  of them edited", tasks.iter().filter(|task| task.edit.is_some()).count());
+    println!("{:>8}  rounds owed", verdict.rounds_owed);
+    println!("{:>8}  of them run", verdict.rounds_run);
+    println!("{:>8}  attempts", verdict.attempts);
+    println!("{:>8}  of them frozen beside a successor, and not committed", verdict.woken.len());
+    println!("{:>8}  transactional effects", evidence.effects.len());
+    println!("{:>8}  violations", verdict.violations.len());
+    for same_rule in verdict.violations.chunk_by(|a, b| a.0 == b.0) {
+        println!("\n{:?} was broken {} times:", same_rule[0].0, same_rule.len());
+        same_rule.iter().take(VIOLATIONS_SHOWN_PER_RULE).for_each(|(_, how)| println!("  {how}"));
+    }
+}

@@ -1,0 +1,169 @@
+//! The kinds of task that the harness inserts, and how many of each.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use taskbell_core::time;
+use tokio::time::{Instant, sleep};
+
+use self::Pace::{PerLease, Share, Standing};
+use super::record::Planned;
+use super::world::{APPS, World};
+
+/// Its name is the task's type. An attempt writes its effect, works, and then fails or succeeds.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub name: &'static str,
+    pub pace: Pace,
+    /// In seconds; it must divide a minute.
+    pub period: Option<u64>,
+    pub shards: u32,
+    /// One of these is drawn. Both apps use the same.
+    pub mutexes: &'static [&'static str],
+    /// In leases, so that a short lease makes a short run.
+    pub work: f64,
+    pub has_effect: bool,
+    pub failures: u32,
+    /// More of the row's `options`, as JSON.
+    pub options: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// Of `--rate`.
+    Share(f64),
+    PerLease(f64),
+    /// This many, all at the start.
+    Standing(u32),
+}
+
+/// Its pace is none: faults insert the tasks that they edit.
+pub const EDITED: Kind = Kind {
+    name: "edited",
+    pace: Standing(0),
+    period: None,
+    shards: 1,
+    mutexes: &[],
+    work: 0.1,
+    has_effect: true,
+    failures: 0,
+    options: "{}",
+};
+const SHORT: Kind = Kind { work: 0.0, ..EDITED };
+const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
+const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
+
+#[rustfmt::skip]
+pub const KINDS: &[Kind] = &[
+    Kind { name: "plain", pace: Share(0.88), has_effect: false, ..SHORT },
+    Kind { name: "effect", pace: Share(0.10), ..SHORT },
+    Kind { name: "retrying", pace: Share(0.01), failures: 2, ..SHORT },
+    Kind { name: "sharded", pace: Share(0.01), shards: 3, work: 0.005, ..SHORT },
+    Kind { name: "mutex", pace: PerLease(15.0), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
+    // These outlast a lease, so a fault finds some running and their successors are still there.
+    Kind { name: "long", pace: PerLease(8.0), work: 1.5, ..SHORT },
+    Kind { name: "long-mutex", pace: PerLease(0.25), mutexes: &["slow"], work: 1.2, ..SHORT },
+    Kind { name: "long-mutex-rival", pace: PerLease(2.0), mutexes: &["slow"], ..SHORT },
+    Kind { name: "cron", pace: Standing(4), ..CRON },
+    Kind { name: "cron-sharded", pace: Standing(2), shards: 3, ..CRON },
+    Kind { name: "cron-mutex", pace: Standing(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
+    EDITED,
+];
+
+const TICK: Duration = Duration::from_millis(500);
+const LONGEST_DELAY_MILLIS: u64 = 1000;
+
+/// A row of `Task`.
+pub struct Row {
+    pub plan: Planned,
+    pub task_type: &'static str,
+    pub script: Value,
+    pub options: Value,
+}
+
+impl Kind {
+    pub fn row(&self, app: &'static str, id: String, lease: Duration, rng: &mut Rng) -> Row {
+        let mut due = from_now(Duration::from_millis(rng.u64(..LONGEST_DELAY_MILLIS)));
+        if let Some(period) = self.period.map(|period| period as i64) {
+            due = Timestamp::from_second((due.as_second() / period + 1) * period).unwrap();
+        }
+        let work = lease.mul_f64(self.work).as_millis() as u64;
+        let mut steps = Vec::from_iter(self.has_effect.then(|| json!("fenced_effect")));
+        steps.extend((work > 0).then(|| json!({"sleep": work})));
+        // A transaction that is opened late outlives more faults than one opened early.
+        rng.shuffle(&mut steps);
+        let failing = [steps.clone(), vec![json!({"fail": "on purpose"})]].concat();
+
+        let mut options: Value = serde_json::from_str(self.options).expect("options are JSON");
+        // Faults make handlers fail too, and put rounds far behind; no run may be given up for that.
+        options["max_attempts"] = 20.into();
+        options["misfire"] = "all".into();
+        if self.shards > 1 {
+            options["shards"] = self.shards.into();
+        }
+        let Self { shards, has_effect, failures, .. } = *self;
+        let period = self.period.map(Duration::from_secs);
+        let mutex = rng.choice(self.mutexes).map(|mutex| mutex.to_string());
+        Row {
+            plan: Planned { app, id, due, period, shards, mutex, has_effect, failures, edit: None },
+            task_type: self.name,
+            script: json!({"attempts": vec![failing; failures as usize], "do": steps}),
+            options,
+        }
+    }
+
+    fn wanted_after(&self, elapsed: Duration, world: &World) -> usize {
+        let wanted = match self.pace {
+            Share(share) => share * f64::from(world.options.rate) * elapsed.as_secs_f64(),
+            PerLease(count) => count * elapsed.div_duration_f64(world.options.lease),
+            Standing(count) => count.into(),
+        };
+        wanted.ceil() as usize
+    }
+}
+
+impl Row {
+    /// What follows `INSERT` or `REPLACE`.
+    pub fn into_task<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
+        let quoted = |text: Option<String>| text.map_or("NULL".into(), |text| format!("'{text}'"));
+        let values = rows.into_iter().map(|Row { plan, task_type, script, options }| {
+            let cron = quoted(plan.period.map(|it| format!("0/{} * * * * ?", it.as_secs())));
+            let (id, due, mutex) = (&plan.id, column(plan.due), quoted(plan.mutex.clone()));
+            format!("('{id}', '{task_type}', '{due}', {cron}, {mutex}, '{script}', '{options}')")
+        });
+        format!(
+            "INTO Task (id, type, nextTriggerTime, cronString, mutexId, dataMap, options) VALUES {}",
+            values.collect::<Vec<_>>().join(", ")
+        )
+    }
+}
+
+/// In whole milliseconds, as a column holds it.
+pub fn from_now(delay: Duration) -> Timestamp {
+    Timestamp::from_millisecond((Timestamp::now() + delay).as_millisecond()).unwrap()
+}
+
+pub fn column(time: Timestamp) -> String {
+    time::to_column(time, jiff::tz::Offset::UTC)
+}
+
+/// Inserts tasks at their pace, catching up after an outage, until `is_over`.
+pub async fn feed(world: &World, mut rng: Rng, is_over: impl Fn() -> bool) {
+    let start = Instant::now();
+    let mut feeds: Vec<_> = KINDS.iter().map(|kind| (kind, rng.fork(), 0)).collect();
+    while !is_over() {
+        let mut rows = Vec::new();
+        for (kind, rng, made) in &mut feeds {
+            while *made < kind.wanted_after(start.elapsed(), world) {
+                let (app, id) = (APPS[*made % APPS.len()], format!("{}-{made}", kind.name));
+                rows.push(kind.row(app, id, world.options.lease, rng));
+                *made += 1;
+            }
+        }
+        world.insert(&rows).await;
+        world.record().tasks.extend(rows.into_iter().map(|row| row.plan));
+        sleep(TICK).await;
+    }
+}
