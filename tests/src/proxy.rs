@@ -1,16 +1,22 @@
 //! A loopback TCP proxy, to take a service away from one client while other tests keep it.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{self, Runtime};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::services::eventually;
+
+/// A thread of their own, so that a test which is busy or blocks does not stall its proxies.
+static RELAYS: LazyLock<Runtime> = LazyLock::new(|| {
+    runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
+});
 
 #[derive(Clone, Copy, Default)]
 struct Line {
@@ -45,11 +51,12 @@ impl Proxy {
         let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         let service = hosts.split(',').next().unwrap_or(hosts).to_owned();
 
-        let listener = TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))).await.unwrap();
+        let binding = RELAYS.spawn(TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))));
+        let listener = binding.await.unwrap().unwrap();
         let url = format!("{scheme}://{user}{}{path}", listener.local_addr().unwrap());
         let line = watch::Sender::default();
         let attempts = Arc::default();
-        let server = tokio::spawn(serve(listener, service, line.clone(), Arc::clone(&attempts)));
+        let server = RELAYS.spawn(serve(listener, service, line.clone(), Arc::clone(&attempts)));
         Self { url, line, attempts, server }
     }
 

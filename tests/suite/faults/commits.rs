@@ -2,16 +2,16 @@
 
 use serde_json::json;
 
-use super::{one_attempt, short_leases};
+use super::one_attempt;
 use crate::proxy::Commit;
-use crate::services::Engine;
+use crate::rig::Rig;
 
 /// The first thing that only a completion writes.
 const COMPLETION: &str = "succeeded";
 
 /// Gives the outcomes of a task's attempts, and the attempts whose effects were kept.
 async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str]) -> [String; 2] {
-    let rig = short_leases(Engine::MySql).await;
+    let rig = Rig::mysql().await;
     let database = rig.database_proxy().await;
     let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
     let stalled = database.stall_at(half, marker);
@@ -55,7 +55,7 @@ async fn a_claim_whose_reply_is_lost_is_taken_back_at_no_cost() {
 
 #[tokio::test]
 async fn a_round_is_opened_once_whichever_half_of_its_commit_is_lost() {
-    let mut rig = short_leases(Engine::MySql).await;
+    let mut rig = Rig::mysql().await;
     let database = rig.database_proxy().await;
     let _processes = (rig.server_behind(&database).await, rig.worker().await);
     for (half, id) in [(Commit::Request, "order-1"), (Commit::Reply, "order-2")] {

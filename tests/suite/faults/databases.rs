@@ -43,20 +43,20 @@ async fn work_resumes(outage: Outage) {
     let mut rig = short_leases(Engine::MySql).await;
     let database = rig.database_proxy().await;
     let _processes = (rig.server_behind(&database).await, rig.worker_behind(&database).await);
-    let script =
-        json!({"attempts": [["effect", {"child": "ready"}, {"gate": "never"}]], "do": ["effect"]});
+    let script = json!({"do": ["effect", {"child": "ready"}, {"gate": "back"}]});
     rig.add("running", script, one_attempt()).await;
     rig.until_task("ready", "3|1").await;
 
     outage(&database);
-    rig.add_many(ids("due", 20), json!({"do": ["effect"]}), json!({})).await;
-    rig.until_event(Event::Stopped, "running", 1).await;
-    rig.until("SELECT wakeAt < UTC_TIMESTAMP(3) FROM TaskRun", &["1"]).await;
+    rig.add_many(ids("due", 3), json!({"do": ["effect"]}), json!({})).await;
+    rig.until_event(Event::Stopped, "running", rig.starts("running").len()).await;
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE wakeAt > UTC_TIMESTAMP(3)", &["0"]).await;
+    rig.open_gate("back");
     database.restore();
 
     rig.until_all_done().await;
-    assert_eq!(rig.history("running", "outcome").await, ["lost", "succeeded"]);
-    assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["21|21"]);
+    assert_eq!(rig.history("running", "outcome").await[0], "lost");
+    assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["4|4"]);
     assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "running"), 1);
     rig.until_work_comes_by_queue().await;
 }

@@ -3,7 +3,6 @@
 use serde_json::json;
 use taskbell_backends::lock::{self, LockScope};
 use taskbell_core::name::Name;
-use taskbell_tests::ledger::Event;
 
 use super::{LEASE, Outage, short_leases};
 use crate::proxy::Proxy;
@@ -55,15 +54,17 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
     let _processes = rig.server_and_worker().await;
     // Each holder starts only after the session of the one before it has expired.
     for id in ids("holder", 10) {
-        rig.add(&id, json!({"attempts": [[{"gate": "never"}]]}), json!({"mutexId": "m"})).await;
+        rig.add(&id, json!({"do": [{"gate": id}]}), json!({"mutexId": "m"})).await;
         rig.until_started(&id).await;
         service.cut();
         // The worker cannot release its node, so it goes only with the session.
         let is_free = async || onlooker.is_free(&mutex).await.ok()?.then_some(());
         eventually("the session expires", is_free).await;
+        rig.open_gate(&id);
         service.restore();
     }
     rig.until_all_done().await;
-    assert!(ids("holder", 10).all(|id| rig.events(Event::Stopped, &id).len() >= 2));
+    let lost = "SELECT COUNT(DISTINCT taskId) FROM TaskHistory WHERE outcome = 'lost'";
+    assert_eq!(rig.sql(lost).await, ["10"]);
     assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
 }
