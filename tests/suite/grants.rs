@@ -123,7 +123,7 @@ async fn a_server_and_a_worker_do_the_main_job() {
     rig.sql(&format!(
         "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, endedAt) \
          VALUES ('spent', 'job', 0, 0, 1, 'succeeded', '{long_ago}'); \
-         INSERT INTO TaskLock VALUES ('stale', 'nobody', '{long_ago}')"
+         INSERT INTO TaskLock VALUES ('stale', 'nobody', '{long_ago}'), ('m', 'nobody', NOW())"
     ))
     .await;
     let retried = json!({"attempts": [[{"fail": "once"}]], "do": ["effect", {"child": "child"}]});

@@ -9,7 +9,7 @@ use taskbell_backends::trouble::Trouble;
 use taskbell_core::name::Name;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::crew::Crew;
 use super::keeper::Term;
@@ -65,7 +65,7 @@ impl Mutexes {
 
     pub async fn release(&self, held: &Held) {
         if let Err(error) = self.locks.release(held).await {
-            debug!(mutex = %held.mutex, %error, "cannot release a lock; it will expire");
+            warn!(mutex = %held.mutex, %error, "cannot release a lock; it will expire");
         }
         self.state.lock().unwrap().ours.remove(&held.mutex);
     }
