@@ -36,6 +36,8 @@ pub struct Options {
     only: Option<String>,
     #[arg(long, conflicts_with_all = ["faults", "rate", "lease", "only"])]
     figures: bool,
+    #[arg(long)]
+    keep: bool,
     #[arg(long, hide = true)]
     locks: String,
     #[arg(long, hide = true)]

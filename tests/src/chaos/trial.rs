@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 
 use super::check::{Evidence, Verdict, check};
 use super::faults;
 use super::workload::{self, column};
 use super::world::{APPS, World};
+use crate::ledger::{Event, Line};
 
 /// With no progress for this many leases, what is left is stuck.
 const PATIENCE_IN_LEASES: u32 = 10;
@@ -40,6 +42,7 @@ pub async fn run(world: &World) -> bool {
 
     let evidence = gather(world, end).await;
     let verdict = check(&evidence);
+    report_delays(&evidence.ledger);
     report(&faults, &evidence, &verdict);
     verdict.violations.is_empty()
 }
@@ -83,6 +86,23 @@ async fn gather(world: &World, end: Timestamp) -> Evidence {
     }
     let record = std::mem::take(&mut *world.record());
     Evidence { record, ledger: world.ledger(), effects, leftovers, end, lease: world.options.lease }
+}
+
+/// No rule bounds these, but they show a kind of task that recovers slowly.
+fn report_delays(ledger: &[Line]) {
+    let mut delays: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for line in ledger.iter().filter(|line| line.event == Event::Started && line.attempt == 1) {
+        let delay = time::between(line.scheduled_at, line.at);
+        delays.entry(&line.task_type).or_default().push(delay);
+    }
+    println!("\n  median  longest  delay of a first attempt");
+    for (kind, mut delays) in delays {
+        delays.sort();
+        let [median, longest] =
+            [delays.len() / 2, delays.len() - 1].map(|at| delays[at].as_secs_f64());
+        println!("{median:>7.2}s {longest:>7.2}s  {kind}");
+    }
+    println!();
 }
 
 fn report(faults: &[&str], evidence: &Evidence, verdict: &Verdict) {

@@ -71,7 +71,7 @@ impl World {
     }
 
     pub fn close(self, passed: bool) {
-        if !passed {
+        if !passed || self.options.keep {
             println!("The ledger and the logs are in {}", self.folder.keep().display());
         }
     }
