@@ -1,7 +1,10 @@
 //! Renewing the leases and locks of a worker's runs, and knowing how long they are sure to last.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Poll;
 use std::time::Duration;
 
 use taskbell_backends::lock::{Held, Locks};
@@ -46,10 +49,14 @@ impl Holding {
     /// Resolves at [`unconfirmed_at`](Self::unconfirmed_at), however often renewals move it.
     pub async fn unconfirmed(&self, share: f64) -> &'static str {
         loop {
-            match self.unconfirmed_at(share) {
-                (at, what) if at <= Instant::now() => return what,
-                (at, _) => sleep_until(at).await,
+            let (at, what) = self.unconfirmed_at(share);
+            let has_come = || at <= Instant::now();
+            if has_come() {
+                return what;
             }
+            // After a freeze, the handler's end can be heard of before the runtime fires timers.
+            let mut timer = pin!(sleep_until(at));
+            poll_fn(|cx| if has_come() { Poll::Ready(()) } else { timer.as_mut().poll(cx) }).await;
         }
     }
 }
@@ -164,5 +171,25 @@ impl Keeper {
 
     fn holdings(&self) -> Vec<Arc<Holding>> {
         self.holdings.lock().unwrap().values().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use taskbell_core::run::RunKey;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_process_that_wakes_knows_of_its_lost_lease_before_any_timer_fires() {
+        let term = Term { confirmed: Instant::now(), length: Duration::from_millis(100) };
+        let lease = Lease { run: RunKey { task_id: "t".into(), shard: 0 }, token: 1 };
+        let holding =
+            Holding { lease, lease_term: Mutex::new(term), lock: None, cancel: Arc::default() };
+        let mut unconfirmed = pin!(holding.unconfirmed(1.0));
+        let early = unconfirmed.as_mut().now_or_never();
+        std::thread::sleep(term.length);
+        assert_eq!(early.or_else(|| unconfirmed.now_or_never()), Some("lease"));
     }
 }
