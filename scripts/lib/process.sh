@@ -37,7 +37,8 @@ spawn() {
 }
 
 # Not `kill -0`, which counts zombies: in a container nobody may ever reap them.
-group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/stat; }
+# Threads count, because a killed process looks like a zombie while they still hold its ports.
+group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/task/*/stat; }
 
 # end_group GROUP SIGNAL: signals a process group and waits for its end, by force after 30 seconds.
 end_group() {
