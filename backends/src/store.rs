@@ -1,20 +1,28 @@
 //! An app's database. Each step in the life of a run is written once, over an [`Engine`] that
 //! supplies the few pieces of SQL that differ between MySQL and SQLite.
 
+mod applied;
 mod batch;
 mod changes;
 mod claim;
+mod controls;
+mod dependencies;
 mod engine;
 mod finish;
+mod history;
 mod leases;
 mod locks;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod open;
+mod operations;
 mod purge;
+mod requests;
 mod review;
 mod rows;
 mod session;
+#[cfg(feature = "sqlite")]
+mod simulation;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod tasks;
@@ -30,8 +38,8 @@ use taskbell_core::secret::Secret;
 use taskbell_core::task::Invalid;
 use taskbell_migrations::{Target, connect_advice};
 
-pub use self::changes::Applied;
-pub use self::claim::{Claim, Claimant, Offer};
+pub use self::applied::Applied;
+pub use self::claim::{Claim, Claimant, Claimed, Offer};
 pub use self::engine::Connection;
 use self::engine::Engine;
 pub use self::finish::Finished;
@@ -44,7 +52,6 @@ use self::session::Sessions;
 pub use self::tasks::{Declared, Edit, NewTask};
 pub use self::transaction::{Completion, RunTransaction};
 pub use self::waiting::Queue;
-pub use self::workers::{Registration, WorkerRecord};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -59,6 +66,8 @@ pub enum StoreError {
     Database(#[from] sqlx::Error),
     #[error("Taskbell's own tables hold a value that it did not write: {0:?}")]
     Corrupt(String),
+    #[error("no task has the id {0:?}")]
+    NoSuchTask(String),
     #[error(transparent)]
     Invalid(#[from] Invalid),
 }

@@ -1,6 +1,8 @@
 //! What a background loop does when its step keeps failing: say so once, and slow down.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
@@ -66,4 +68,16 @@ pub fn explained(error: impl Display) -> String {
         );
     }
     text
+}
+
+/// Whether a lasting condition is due to be logged: true once a minute for each `subject`.
+pub fn is_news(subject: &[&str]) -> bool {
+    static TOLD: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
+    const MOST_AT_ONCE: usize = 100;
+    let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
+    told.retain(|_, at| at.elapsed() < REMIND_AFTER);
+    let subject = subject.join("\n");
+    told.len() < MOST_AT_ONCE
+        && !told.contains_key(&subject)
+        && told.insert(subject, Instant::now()).is_none()
 }

@@ -8,7 +8,7 @@ use taskbell_backends::broker::Broker;
 use taskbell_backends::store::{Applied, Connection, Edit, Store, StoreError};
 use taskbell_core::name::Name;
 
-use crate::{AsConnection, Draft, Error, Schedule, Settings, Task};
+use crate::{AsConnection, Draft, Error, Operator, Schedule, Settings, Task};
 
 const CONNECTIONS: usize = 8;
 
@@ -25,7 +25,7 @@ pub struct Client {
     pub(crate) settings: Arc<Settings>,
     pub(crate) store: Store,
     broker: Option<Arc<dyn Broker>>,
-    /// The version of the worker whose handlers were given this client.
+    /// The version of the worker whose handler was given this client.
     canary: Option<Name>,
 }
 
@@ -99,6 +99,11 @@ impl Client {
         self.edit(Edit::Delete(id.into()), Some(tx.as_connection())).await
     }
 
+    /// Operations that go beyond a row's own columns. The audit trail names `actor` for each.
+    pub fn operator(&self, actor: &str) -> Operator {
+        Operator::new(self.clone(), actor)
+    }
+
     /// Commits, and tells the servers to look now. After a plain `tx.commit()` they find the
     /// transaction's tasks at their next poll.
     pub async fn commit<DB: sqlx::Database>(
@@ -122,7 +127,10 @@ impl Client {
     }
 
     pub(crate) fn nudge(&self, due_in: Option<Duration>) {
-        let applied = Applied { due_in, ..Applied::default() };
+        self.announce(Applied { due_in, ..Applied::default() });
+    }
+
+    pub(crate) fn announce(&self, applied: Applied) {
         applied.announce(self.settings.app_name(), self.broker.as_deref());
     }
 

@@ -3,14 +3,17 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use taskbell_backends::store::{Claim, Connection};
-use taskbell_core::limits::{OUTPUT_CHARS, end_of};
+use taskbell_core::limits::{JSON_BYTES, OUTPUT_CHARS, RESULT_BYTES, end_of};
 use taskbell_core::name::Name;
+use taskbell_core::rules::Split;
 
 use crate::cancel::Cancel;
-use crate::transaction::Lender;
-use crate::{Client, Error, Outcome, RunTransaction, Stop, Timestamp};
+use crate::transaction::{Lender, Refusal};
+use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
 #[derive(Clone)]
@@ -21,6 +24,10 @@ pub(crate) struct Attempt {
     pub cancel: Arc<Cancel>,
     pub lender: Lender,
     pub output: Mutex<Option<String>>,
+    pub result: Mutex<Option<String>>,
+    /// Set by the round's first run.
+    pub split: OnceLock<Split>,
+    checkpoint: Mutex<Option<String>>,
     client: Client,
     context_map: OnceLock<Value>,
 }
@@ -55,9 +62,21 @@ impl fmt::Display for FencingToken {
 }
 
 impl Context {
-    pub(crate) fn new(claim: Claim, cancel: Arc<Cancel>, lender: Lender, client: Client) -> Self {
-        let (output, context_map) = Default::default();
-        Self(Arc::new(Attempt { claim, cancel, lender, output, client, context_map }))
+    pub(crate) fn new(claim: Claim, cancel: Arc<Cancel>, lender: Lender, client: &Client) -> Self {
+        let (output, result, split, context_map) = Default::default();
+        let checkpoint = Mutex::new(claim.checkpoint.clone());
+        let client = client.for_handlers(claim.canary.clone());
+        Self(Arc::new(Attempt {
+            claim,
+            cancel,
+            lender,
+            output,
+            result,
+            split,
+            checkpoint,
+            client,
+            context_map,
+        }))
     }
 
     /// The row's `id`.
@@ -85,6 +104,11 @@ impl Context {
         self.0.claim.run.scheduled_at
     }
 
+    /// Why the round was opened.
+    pub fn origin(&self) -> Origin {
+        self.0.claim.run.origin
+    }
+
     /// Which part of the round this run is.
     pub fn shard(&self) -> Shard {
         Shard { index: self.0.claim.run.key.shard, count: self.0.claim.run.shards }
@@ -97,8 +121,7 @@ impl Context {
 
     /// The version of the worker, if it is a canary.
     pub fn canary(&self) -> Option<&str> {
-        let run = &self.0.claim.run;
-        run.placement.route.canary.as_ref().filter(|_| !run.fell_back).map(Name::as_str)
+        self.0.claim.canary.as_ref().map(Name::as_str)
     }
 
     /// The row's `dataMap` as it was written; `{}` if it has none.
@@ -127,8 +150,42 @@ impl Context {
         *self.0.output.lock().unwrap() = Some(end_of(text.as_ref(), OUTPUT_CHARS).to_owned());
     }
 
-    /// Resolves when the handler should stop: on a timeout, a shutdown, a lost lease or lock, or
-    /// the deletion of its task. The handler is dropped two seconds later at most.
+    /// What this shard gives to the step after the round, if the attempt succeeds. Up to 16 KiB.
+    pub fn set_result(&self, result: impl Serialize) -> Outcome {
+        *self.0.result.lock().unwrap() = Some(json_within("result", result, RESULT_BYTES)?);
+        Ok(())
+    }
+
+    /// Saves how far the run has come, for its next attempt. Up to 64 KiB.
+    ///
+    /// What was written in the run's [`transaction`](Self::transaction) commits with it, so each
+    /// stretch of work takes effect exactly once. A worker that has lost the run saves neither.
+    pub async fn checkpoint(&self, progress: impl Serialize) -> Outcome {
+        let progress = json_within("checkpoint", progress, JSON_BYTES)?;
+        self.commit_with(Some(progress.clone())).await?;
+        *self.0.checkpoint.lock().unwrap() = Some(progress);
+        Ok(())
+    }
+
+    /// What this run last saved with [`checkpoint`](Self::checkpoint), in any of its attempts.
+    pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Stop> {
+        let saved = self.0.checkpoint.lock().unwrap();
+        let progress = saved.as_deref().map(serde_json::from_str).transpose();
+        progress.map_err(|error| Stop::give_up(format!("the checkpoint does not fit: {error}")))
+    }
+
+    pub(crate) async fn commit_with(&self, progress: Option<String>) -> Outcome {
+        let ending = match self.0.lender.commit_part(&self.0.claim.lease, progress).await? {
+            Ok(_) => return Ok(()),
+            Err(Refusal::Failed(cause)) => return Err(Stop::retry(cause)),
+            Err(Refusal::Ends(ending)) => ending,
+        };
+        self.0.cancel.fire(ending);
+        self.check_cancelled()
+    }
+
+    /// Resolves when the handler should stop: on a timeout, a shutdown, a lost lease or lock, an
+    /// operator's cancel or the deletion of its task. The handler is dropped two seconds later at most.
     pub async fn cancelled(&self) {
         self.0.cancel.fired().await;
         self.0.cancel.look();
@@ -161,6 +218,14 @@ impl Context {
         DB: sqlx::Database<Connection: Connection>,
     {
         self.0.lender.lend(self.0.claim.lease.token).await
+    }
+}
+
+fn json_within(what: &str, value: impl Serialize, most: usize) -> Result<String, Stop> {
+    match serde_json::to_string(&value) {
+        Ok(json) if json.len() <= most => Ok(json),
+        Ok(_) => Err(Stop::give_up(format!("the {what} is larger than {most} bytes"))),
+        Err(error) => Err(Stop::give_up(format!("the {what} is not JSON: {error}"))),
     }
 }
 

@@ -7,11 +7,13 @@ use taskbell_backends::store::{Connection, Edit, NewTask};
 use taskbell_core::duration::DurationText;
 use taskbell_core::limits::{HIGHEST_PRIORITY, ID_CHARS};
 use taskbell_core::name::{Name, digest};
-use taskbell_core::options::Options;
+use taskbell_core::options::{Options, Shards, Text, Until};
 use taskbell_core::task::{DEFAULT_PRIORITY, TaskRow};
 use uuid::Uuid;
 
-use crate::{AsConnection, Client, Declared, Error, Invalid, Misfire, Schedule};
+use crate::{
+    AsConnection, Client, Declared, Error, Invalid, Misfire, Schedule, Strategy, Timestamp,
+};
 
 /// A task from [`Client::schedule`], to be saved or declared.
 #[derive(Debug)]
@@ -95,7 +97,62 @@ impl Draft {
 
     /// Splits each round into this many runs.
     pub fn shards(mut self, count: u32) -> Self {
-        self.options.shards = Some(count);
+        self.options.shards = Some(Shards::Count(count));
+        self
+    }
+
+    /// Runs each round once on every live worker.
+    pub fn broadcast(mut self) -> Self {
+        self.options.shards = Some(Shards::Broadcast);
+        self
+    }
+
+    /// How shards are spread over workers.
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.options.strategy = Some(Text(strategy));
+        self
+    }
+
+    /// With `false`, a shard fails when its worker is gone, and does not move to another.
+    pub fn failover(mut self, enabled: bool) -> Self {
+        self.options.failover = Some(enabled);
+        self
+    }
+
+    /// Shards that rounds leave out.
+    pub fn disabled_shards(mut self, shards: impl IntoIterator<Item = u32>) -> Self {
+        self.options.disabled_shards = Some(shards.into_iter().collect());
+        self
+    }
+
+    /// Runs it whenever all of these tasks have succeeded. Its schedule says only when it starts
+    /// to listen for them.
+    pub fn after_tasks(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.after = Some(ids.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Starts each round up to this much after its planned time.
+    pub fn jitter(mut self, most: Duration) -> Self {
+        self.options.jitter = Some(DurationText(most));
+        self
+    }
+
+    /// A recurring task ends with its last slot that is not after `time`.
+    pub fn until(mut self, time: Timestamp) -> Self {
+        self.options.until = Some(Text(Until::Instant(time)));
+        self
+    }
+
+    /// A recurring task ends after this many rounds.
+    pub fn max_rounds(mut self, rounds: u32) -> Self {
+        self.options.max_rounds = Some(rounds);
+        self
+    }
+
+    /// A recurring task runs only on the working days of this calendar.
+    pub fn calendar(mut self, name: &str) -> Self {
+        self.options.calendar = Some(Name::fold(name));
         self
     }
 
@@ -157,7 +214,7 @@ impl Draft {
     /// an operator's edits alone. It never undoes a pause, and moves the next time only along with
     /// the cron or its zone. The id is the task's type unless one is given.
     pub async fn declare(mut self) -> Result<Declared, Error> {
-        if !self.schedule.is_recurring() {
+        if !self.schedule.is_recurring() && self.options.after.is_none() {
             let cause = "only a recurring task can be declared; save a one-shot task with an id";
             return Err(Invalid::new("cronString", cause).into());
         }
@@ -183,7 +240,8 @@ impl Draft {
         if id.trim().is_empty() || id.chars().count() > ID_CHARS {
             return Err(Invalid::new("id", format!("must be 1 to {ID_CHARS} characters")));
         }
-        let row = TaskRow { id, options: self.options.to_json(), ..std::mem::take(&mut self.row) };
+        let (options, cron_string) = (self.options.to_json(), self.schedule.cron_string());
+        let row = TaskRow { id, options, cron_string, ..std::mem::take(&mut self.row) };
         row.work()?;
         Ok(NewTask { row, schedule: self.schedule.clone() })
     }

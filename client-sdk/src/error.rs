@@ -12,9 +12,12 @@ pub enum Error {
     /// A setting is missing or wrong. The message names it.
     #[error("{0}")]
     Setting(String),
-    /// The task could not run as given, so it was not saved.
+    /// The task or operation is wrong as given, so nothing was changed.
     #[error(transparent)]
     Invalid(#[from] Invalid),
+    /// An operation named a task that does not exist.
+    #[error("no task has the id {0:?}")]
+    NoSuchTask(String),
     /// The database cannot be reached, refused a statement, or needs `taskbell migrate`.
     #[error(transparent)]
     Database(StoreError),
@@ -36,6 +39,7 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Invalid(invalid) => Self::Invalid(invalid),
+            StoreError::NoSuchTask(id) => Self::NoSuchTask(id),
             error => Self::Database(error),
         }
     }

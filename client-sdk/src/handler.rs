@@ -1,5 +1,6 @@
 //! Task types, and the functions that handle them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,9 +8,11 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use taskbell_core::name::Name;
 use taskbell_core::retry::Defaults;
+use taskbell_core::run::Step;
 
-use crate::{Context, Outcome, Stop};
+use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop, round};
 
 /// The data of one type of task, which is stored as JSON in `dataMap`.
 ///
@@ -22,7 +25,10 @@ pub trait Task: Serialize + DeserializeOwned + Send + 'static {
 /// A handler's defaults, for rows whose `options` say nothing.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
-pub struct HandlerOptions(pub(crate) Defaults);
+pub struct HandlerOptions {
+    pub(crate) defaults: Defaults,
+    pub(crate) concurrency: Option<usize>,
+}
 
 impl HandlerOptions {
     /// Ten attempts for a one-shot task and three for a recurring one, a backoff of five seconds,
@@ -33,41 +39,73 @@ impl HandlerOptions {
 
     /// How many failures end a run.
     pub fn max_attempts(self, attempts: u32) -> Self {
-        Self(Defaults { max_attempts: Some(attempts), ..self.0 })
+        Self { defaults: Defaults { max_attempts: Some(attempts), ..self.defaults }, ..self }
     }
 
     /// The wait before the first retry. It doubles with each failure, up to an hour.
     pub fn backoff(self, first_wait: Duration) -> Self {
-        Self(Defaults { backoff: Some(first_wait), ..self.0 })
+        Self { defaults: Defaults { backoff: Some(first_wait), ..self.defaults }, ..self }
     }
 
     /// How long an attempt may take.
     pub fn timeout(self, limit: Duration) -> Self {
-        Self(Defaults { timeout: Some(limit), ..self.0 })
+        Self { defaults: Defaults { timeout: Some(limit), ..self.defaults }, ..self }
+    }
+
+    /// The most runs of this type that one worker has at once. Its other slots stay free for
+    /// other types.
+    pub fn concurrency(self, runs: usize) -> Self {
+        Self { concurrency: Some(runs), ..self }
     }
 }
 
-/// A handler with its state and types erased.
+/// A user's function with its state and types erased.
+pub(crate) type Call<A, R = Outcome> = Arc<dyn Fn(A) -> BoxFuture<'static, R> + Send + Sync>;
+
+pub(crate) fn erase<A, F>(call: impl Fn(A) -> F + Send + Sync + 'static) -> Call<A, F::Output>
+where
+    F: Future + Send + 'static,
+{
+    Arc::new(move |argument| call(argument).boxed())
+}
+
+/// Everything that a worker does for one type.
 #[derive(Clone)]
 pub(crate) struct Handler {
-    pub defaults: Defaults,
-    call: Arc<dyn Fn(Context) -> BoxFuture<'static, Outcome> + Send + Sync>,
+    pub options: HandlerOptions,
+    pub shard: Call<Context>,
+    pub before_round: Option<Call<Context>>,
+    pub after_round: Option<Call<(Context, Vec<ShardResult>)>>,
+}
+
+/// What a worker does for every type.
+#[derive(Default)]
+pub(crate) struct Hooks {
+    pub before_run: Vec<Call<Context, ()>>,
+    pub after_run: Vec<Call<(Context, Ended, Option<String>), ()>>,
+    pub strategies: HashMap<Name, Box<dyn ShardStrategy>>,
 }
 
 impl Handler {
-    pub fn new<F>(
-        options: HandlerOptions,
-        call: impl Fn(Context) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        Self { defaults: options.0, call: Arc::new(move |cx| call(cx).boxed()) }
+    pub fn has_steps(&self) -> bool {
+        self.before_round.is_some() || self.after_round.is_some()
     }
 
     /// None of the user's code runs until this is polled.
-    pub async fn run(self, cx: Context) -> Outcome {
-        cx.client().clone().around(async { (self.call)(cx).await }).await
+    pub async fn run(self, hooks: Arc<Hooks>, cx: Context) -> Outcome {
+        let running = async {
+            match cx.0.claim.run.step {
+                Step::Before => round::begin(&self, &hooks, &cx).await,
+                Step::After => round::end(&self, &cx).await,
+                Step::Whole | Step::Shard => {
+                    for listener in &hooks.before_run {
+                        listener(cx.clone()).await;
+                    }
+                    (self.shard)(cx.clone()).await
+                }
+            }
+        };
+        cx.client().clone().around(running).await
     }
 }
 

@@ -31,21 +31,32 @@
 mod cancel;
 mod client;
 mod context;
+pub mod dataflow;
 mod draft;
 mod error;
 mod handler;
+mod operator;
 mod outcome;
+mod round;
 mod settings;
 mod signal;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod transaction;
 mod worker;
 
 pub use jiff::Timestamp;
+pub use jiff::civil::{Date, Weekday};
 pub use jiff::tz::Offset;
 pub use sqlx;
 pub use taskbell_backends::store::Declared;
+pub use taskbell_core::calendar::Calendar;
+pub use taskbell_core::canary::{Rollout, Tally};
+pub use taskbell_core::history::Outcome as Ended;
 pub use taskbell_core::options::Misfire;
+pub use taskbell_core::run::Origin;
 pub use taskbell_core::schedule::Schedule;
+pub use taskbell_core::strategy::Strategy;
 pub use taskbell_core::task::Invalid;
 
 pub use self::client::Client;
@@ -53,7 +64,9 @@ pub use self::context::{Context, FencingToken, Shard};
 pub use self::draft::{Draft, Saved};
 pub use self::error::Error;
 pub use self::handler::{HandlerOptions, Task};
+pub use self::operator::{Operator, Scope, WorkerInfo};
 pub use self::outcome::{Outcome, Stop};
+pub use self::round::{ShardResult, ShardStrategy};
 pub use self::settings::Settings;
 pub use self::signal::stop_signal;
 pub use self::transaction::{AsConnection, RunTransaction};

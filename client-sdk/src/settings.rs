@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
 use taskbell_backends::store::{Store, StoreOptions};
-use taskbell_core::limits::SHORTEST_LEASE;
+use taskbell_core::limits::{SHORTEST_LEASE, start_of};
 use taskbell_core::name::check_segment;
 use taskbell_core::secret::Secret;
 use taskbell_core::{duration, zone};
@@ -16,6 +16,7 @@ use crate::Error;
 
 /// Stands for the app in logs where nothing needs its real name.
 const UNNAMED: &str = "app";
+const LOCK_PLACE_CHARS: usize = 32;
 
 /// How to reach an app's database, broker and locks. The names are those of the server's settings,
 /// and the values must match them.
@@ -102,6 +103,24 @@ impl Settings {
 
     pub(crate) fn app_name(&self) -> &str {
         self.app.as_deref().unwrap_or(UNNAMED)
+    }
+
+    /// The name that its queues carry, if it has any.
+    pub(crate) fn queued_app(&self) -> Option<String> {
+        self.broker_url.as_ref().and(self.app.clone())
+    }
+
+    /// The kind of lock, with the Redis database or ZooKeeper root. Hosts are left out, as one
+    /// service can have many names.
+    pub(crate) fn lock_place(&self) -> Result<String, Error> {
+        let kind = LockKind::of(self.lock_url.as_ref())?.as_str();
+        let url = self.lock_url.as_ref().map_or("", Secret::expose);
+        let after_scheme = url.split(['?', '#']).next().and_then(|url| url.split_once("://"));
+        let path = after_scheme.and_then(|(_, rest)| rest.rsplit('@').next()?.split_once('/'));
+        Ok(match path.map(|(_, path)| path.trim_end_matches('/')) {
+            None | Some("" | "0") => kind.to_owned(),
+            Some(path) => start_of(&format!("{kind}/{path}"), LOCK_PLACE_CHARS).to_owned(),
+        })
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use sqlx::Database;
 use sqlx::pool::PoolConnection;
-use taskbell_backends::store::{self, Connection, Store};
+use taskbell_backends::store::{self, Applied, Completion, Connection, Store, StoreError};
 use taskbell_backends::trouble::Trouble;
+use taskbell_core::rules::Ending;
+use taskbell_core::run::Lease;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
@@ -68,6 +70,38 @@ struct Loan {
     recalled: bool,
 }
 
+const ENDED: Error = Error::Transaction("ended with its handler");
+
+/// Why a handler's transaction did not commit.
+pub(crate) enum Refusal {
+    /// It counts as the handler's failure.
+    Failed(String),
+    Ends(Ending),
+}
+
+impl Refusal {
+    pub fn of(completion: Result<Completion, StoreError>) -> Result<Applied, Self> {
+        let lost = |cause: String| Self::Ends(Ending::Lost(cause));
+        Err(match completion {
+            Ok(Completion::Committed(applied)) => return Ok(applied),
+            Ok(Completion::LeaseLost) => lost("its lease ran out before it committed".into()),
+            Ok(Completion::Orphaned) => Self::Ends(Ending::Cancelled),
+            Ok(Completion::Broken) => Self::Failed(
+                "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
+            ),
+            Ok(Completion::Refused(cause)) => {
+                Self::Failed(format!("the task's row cannot advance: {cause}"))
+            }
+            Err(StoreError::Silent(waited)) => lost(format!(
+                "it could not commit within {waited:?}: someone holds its task's row locked, or \
+                 the database hangs"
+            )),
+            // If it did commit, the run is gone and a report of this changes nothing.
+            Err(error) => lost(format!("its commit was not confirmed: {error}")),
+        })
+    }
+}
+
 /// The handler passed its transaction to something that outlived it.
 pub(crate) struct StillLent;
 
@@ -89,13 +123,7 @@ impl Lender {
     where
         DB: Database<Connection: Connection>,
     {
-        const ENDED: Error = Error::Transaction("ended with its handler");
-        // Waiting would hang a handler that asks twice.
-        let loan = self.loan.clone().try_lock_owned();
-        let mut loan = loan.map_err(|_| Error::Transaction("is in use; pass it on or drop it"))?;
-        if loan.recalled {
-            return Err(ENDED);
-        }
+        let mut loan = self.loan()?;
         // An outage is not the handler's failure. If it lasts, the lost lease ends the wait.
         let mut trouble = Trouble::new(&self.app, "begin a run's transaction");
         while loan.transaction.is_none() {
@@ -110,6 +138,29 @@ impl Lender {
         OwnedMutexGuard::try_map(loan, |loan| loan.transaction.as_mut()?.connection())
             .map(RunTransaction)
             .map_err(|_| Error::Transaction("is on another kind of database than was asked for"))
+    }
+
+    /// Commits what the handler has written so far. Its next call begins another transaction.
+    pub async fn commit_part(
+        &self,
+        lease: &Lease,
+        progress: Option<String>,
+    ) -> Result<Result<Applied, Refusal>, Error> {
+        let mut loan = self.loan()?;
+        let (store, lease, transaction) =
+            (self.store.clone(), lease.clone(), loan.transaction.take());
+        let committing =
+            async move { store.checkpoint(transaction, &lease, progress.as_deref()).await };
+        Ok(Refusal::of(self.runtime.spawn(committing).await.map_err(|_| ENDED)?))
+    }
+
+    fn loan(&self) -> Result<OwnedMutexGuard<Loan>, Error> {
+        // Waiting would hang a handler that asks twice.
+        match self.loan.clone().try_lock_owned() {
+            Ok(loan) if loan.recalled => Err(ENDED),
+            Ok(loan) => Ok(loan),
+            Err(_) => Err(Error::Transaction("is in use; pass it on or drop it")),
+        }
     }
 
     pub fn recall(&self) -> Result<Option<store::RunTransaction>, StillLent> {

@@ -11,6 +11,7 @@
 //! - `crew` starts and stops these in order.
 
 mod attempt;
+mod builder;
 mod crew;
 mod finisher;
 mod inbox;
@@ -18,136 +19,31 @@ mod intake;
 mod keeper;
 mod mutexes;
 mod registry;
+mod slots;
 mod sweep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_core::limits;
 use taskbell_core::name::Name;
-use taskbell_core::task::name;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use crate::handler::{Handler, decode};
-use crate::{Client, Context, Error, HandlerOptions, Outcome, Task, stop_signal};
+pub use self::builder::WorkerBuilder;
+use crate::handler::{Handler, Hooks};
+use crate::{Client, Error, stop_signal};
 
 /// Runs the handlers of one app.
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
     client: Client,
     handlers: BTreeMap<Name, Handler>,
+    hooks: Arc<Hooks>,
     canary: Option<Name>,
     slots: usize,
     shutdown_grace: Duration,
-}
-
-/// Collects a worker's handlers, each of which gets the shared state `S`.
-#[must_use]
-pub struct WorkerBuilder<S> {
-    client: Client,
-    state: Arc<S>,
-    handlers: Vec<(String, Handler)>,
-    canary: Option<String>,
-    slots: usize,
-    shutdown_grace: Duration,
-}
-
-impl<S: Send + Sync + 'static> WorkerBuilder<S> {
-    /// Handles the tasks of type `T` with an `async fn(Arc<S>, Context, T) -> Outcome`.
-    pub fn handle<T, F>(
-        self,
-        handler: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        T: Task,
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        self.handle_with(HandlerOptions::new(), handler)
-    }
-
-    /// [`handle`](Self::handle), with other defaults for retries and the timeout.
-    pub fn handle_with<T, F>(
-        self,
-        options: HandlerOptions,
-        handler: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        T: Task,
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        self.handle_raw(T::TYPE, options, move |state, cx| {
-            let running = decode(cx.data_json()).map(|task| handler(state, cx, task));
-            async { running?.await }
-        })
-    }
-
-    /// Handles a type that is named at run time. Its data is in [`Context::data_json`].
-    pub fn handle_raw<F>(
-        mut self,
-        task_type: &str,
-        options: HandlerOptions,
-        handler: impl Fn(Arc<S>, Context) -> F + Send + Sync + 'static,
-    ) -> Self
-    where
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        let state = self.state.clone();
-        let handler = Handler::new(options, move |cx| handler(state.clone(), cx));
-        self.handlers.push((task_type.to_owned(), handler));
-        self
-    }
-
-    /// Takes the rows with this `canaryVersion`, and no others. Blank means stable.
-    pub fn canary(self, version: impl Into<String>) -> Self {
-        Self { canary: Some(version.into()), ..self }
-    }
-
-    /// How many handlers may run at once. The default is 16.
-    pub fn slots(self, slots: usize) -> Self {
-        Self { slots, ..self }
-    }
-
-    /// How long running handlers may go on after a stop. The default is 30 seconds.
-    pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
-        Self { shutdown_grace, ..self }
-    }
-
-    /// Checks the handlers and settings.
-    pub fn build(self) -> Result<Worker, Error> {
-        let mut handlers = BTreeMap::new();
-        for (task_type, handler) in self.handlers {
-            let refuse = |cause| Error::setting(&format!("the handler of {task_type:?}"), cause);
-            if handler.defaults.max_attempts == Some(0) {
-                return Err(refuse("max_attempts must be at least 1"));
-            }
-            if handler.defaults.timeout == Some(Duration::ZERO) {
-                return Err(refuse("timeout must be longer than zero"));
-            }
-            let name = name("type", Some(&task_type), limits::TYPE_CHARS)?;
-            if handlers.insert(name.ok_or_else(|| refuse("the type is blank"))?, handler).is_some()
-            {
-                return Err(refuse("another has the same type, letter case aside"));
-            }
-        }
-        if handlers.is_empty() {
-            return Err(Error::Worker("a worker needs at least one handler".into()));
-        }
-        if !(1..=limits::SLOTS as usize).contains(&self.slots) {
-            return Err(Error::setting("slots", format!("must be from 1 to {}", limits::SLOTS)));
-        }
-        let canary = name("canary", self.canary.as_deref(), limits::CANARY_CHARS)?;
-        let client = self.client.for_handlers(canary.clone());
-        Ok(Worker {
-            client,
-            handlers,
-            canary,
-            slots: self.slots,
-            shutdown_grace: self.shutdown_grace,
-        })
-    }
 }
 
 /// The two steps of a shutdown.
@@ -162,14 +58,7 @@ struct Stopping {
 impl Worker {
     /// Begins a worker whose handlers share `state`.
     pub fn builder<S>(client: Client, state: Arc<S>) -> WorkerBuilder<S> {
-        WorkerBuilder {
-            canary: client.settings.canary.clone(),
-            client,
-            state,
-            handlers: Vec::new(),
-            slots: 16,
-            shutdown_grace: Duration::from_secs(30),
-        }
+        WorkerBuilder::new(client, state)
     }
 
     /// [`run_until`](Self::run_until) Ctrl-C or SIGTERM. A second one ends the grace period.

@@ -4,42 +4,36 @@ use jiff::Timestamp;
 
 use crate::limits::{self, start_of};
 use crate::name::Name;
-use crate::run::{Holder, Run};
+use crate::run::{Detour, Holder, Origin, Run, Step};
 use crate::task::TaskRow;
+use crate::word::words;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Succeeded,
-    Failed,
-    TimedOut,
-    GaveUp,
-    Snoozed,
-    /// Handed back by a worker that was shutting down.
-    Interrupted,
-    /// Its worker died, or could not confirm its lease, lock or commit.
-    Lost,
-    /// Its task was deleted or replaced.
-    Cancelled,
-    /// Not an attempt: slots that the misfire policy left out.
-    Skipped,
-    /// Not an attempt: the row could not be read.
-    Invalid,
+words! {
+    /// How an attempt ended.
+    #[non_exhaustive]
+    pub enum Outcome {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        TimedOut = "timed_out",
+        GaveUp = "gave_up",
+        Snoozed = "snoozed",
+        /// Handed back by a worker that was shutting down.
+        Interrupted = "interrupted",
+        /// Its worker died, or could not confirm its lease, lock or commit.
+        Lost = "lost",
+        /// Its round was cancelled, or its task was deleted or replaced.
+        Cancelled = "cancelled",
+        /// Not an attempt: slots or a shard that were left out.
+        Skipped = "skipped",
+        /// Not an attempt: the row could not be read.
+        Invalid = "invalid",
+    }
 }
 
 impl Outcome {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::TimedOut => "timed_out",
-            Self::GaveUp => "gave_up",
-            Self::Snoozed => "snoozed",
-            Self::Interrupted => "interrupted",
-            Self::Lost => "lost",
-            Self::Cancelled => "cancelled",
-            Self::Skipped => "skipped",
-            Self::Invalid => "invalid",
-        }
+    /// Whether it speaks against the code that ran.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::TimedOut | Self::GaveUp | Self::Lost)
     }
 }
 
@@ -49,12 +43,17 @@ pub struct Entry {
     pub task_type: String,
     pub round: u32,
     pub round_id: Option<String>,
+    pub origin: Option<Origin>,
+    /// `Before` or `After`; none for a shard.
+    pub step: Option<Step>,
     pub shard: u32,
+    pub shards: u32,
     pub attempt: u32,
     pub outcome: Outcome,
     pub error: Option<String>,
     pub note: Option<String>,
     pub output: Option<String>,
+    pub result: Option<String>,
     pub data: Option<String>,
     pub holder: Option<Holder>,
     /// The version of the worker that ran it.
@@ -72,12 +71,16 @@ impl Entry {
             task_type: start_of(Name::fold(&task.task_type).as_str(), limits::TYPE_CHARS).into(),
             round: task.progress.round.clamp(0, i32::MAX.into()) as u32,
             round_id: None,
+            origin: None,
+            step: None,
             shard: 0,
+            shards: 0,
             attempt: 0,
             outcome,
             error: None,
             note: None,
             output: None,
+            result: None,
             data: task.data_map.as_deref().map(excerpt),
             holder: None,
             canary: None,
@@ -88,25 +91,33 @@ impl Entry {
     }
 
     pub(crate) fn of_attempt(run: &Run, outcome: Outcome, now: Timestamp) -> Self {
-        let missed_canary = run.placement.route.canary.as_ref().filter(|_| run.fell_back);
+        let note = match (&run.detour, &run.placement.route.canary) {
+            (Some(Detour::Fallback), Some(version)) => Some(format!(
+                "canary fallback: ran on a stable worker, as no `{version}` worker was alive"
+            )),
+            (Some(Detour::Abort), Some(version)) => {
+                Some(format!("ran on a stable worker, as `{version}` was aborted"))
+            }
+            _ => None,
+        };
         Self {
             task_id: run.key.task_id.clone(),
             task_type: run.placement.route.task_type.to_string(),
             round: run.round,
             round_id: Some(run.round_id.clone()),
+            origin: Some(run.origin),
+            step: Some(run.step).filter(|step| matches!(step, Step::Before | Step::After)),
             shard: run.key.shard,
+            shards: run.shards,
             attempt: run.attempt,
             outcome,
             error: None,
-            note: missed_canary.map(|version| {
-                format!(
-                    "canary fallback: ran on a stable worker, as no `{version}` worker was alive"
-                )
-            }),
+            note,
             output: None,
+            result: None,
             data: None,
             holder: run.holder.clone(),
-            canary: run.route().canary,
+            canary: run.shared_route().canary,
             scheduled_at: Some(run.scheduled_at),
             ended_at: now,
             retry_at: None,

@@ -1,19 +1,28 @@
 //! Taskbell's tasks, cron and rules. Nothing here does I/O or reads a clock.
 
+pub mod calendar;
 pub mod canary;
+pub mod control;
 pub mod cron;
 pub mod duration;
 pub mod history;
 pub mod limits;
 pub mod name;
+pub mod operation;
 pub mod options;
+pub mod recurrence;
+pub mod request;
 pub mod retry;
 pub mod route;
 pub mod rules;
 pub mod run;
+pub mod scene;
 pub mod schedule;
 pub mod secret;
+pub mod strategy;
 pub mod task;
 pub mod time;
 mod typed;
+pub mod word;
+pub mod worker;
 pub mod zone;

@@ -13,6 +13,10 @@ pub const JSON_BYTES: usize = 65_535;
 /// Arrays and objects within each other. Handlers' parsers recurse, and many stop at 128.
 pub const JSON_DEPTH: usize = 100;
 pub const SHARDS: u32 = 10_000;
+/// Tasks that one task's `after` may name.
+pub const PARENTS: usize = 100;
+/// A shard's result. A checkpoint may be as large as `JSON_BYTES`.
+pub const RESULT_BYTES: usize = 16_384;
 pub const HIGHEST_PRIORITY: u8 = 4;
 
 /// Servers look at least this often, so what is due later needs no nudge.

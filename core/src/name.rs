@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// A type, mutex or canary version: trimmed and case-folded, so that equal in SQL means equal here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
+#[serde(from = "String")]
 pub struct Name(String);
 
 impl Name {
@@ -26,6 +26,12 @@ impl Name {
     }
 }
 
+impl From<String> for Name {
+    fn from(text: String) -> Self {
+        Self::fold(&text)
+    }
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -40,6 +46,12 @@ pub fn digest(parts: &[&str]) -> String {
         hash.update(part);
     }
     hex::encode(&hash.finalize()[..16])
+}
+
+/// A number from 0 up to 1 that is always the same for `parts`, and evenly spread.
+pub fn share_of(parts: &[&str]) -> f64 {
+    let start = u32::from_str_radix(&digest(parts)[..8], 16).unwrap_or_default();
+    f64::from(start) / (f64::from(u32::MAX) + 1.0)
 }
 
 /// Checks an app's name or a namespace, which become one segment of a queue's name.

@@ -2,16 +2,19 @@
 
 #[cfg(test)]
 mod properties;
+mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::values::{Shards, Text, Until};
 use crate::duration::DurationText;
-use crate::limits;
+use crate::name::Name;
+use crate::strategy::Strategy;
+use crate::task::Invalid;
 
 const DEFAULT_MISFIRE_AFTER: Duration = Duration::from_secs(60);
 
@@ -29,27 +32,27 @@ pub enum Misfire {
     All,
 }
 
-/// How a round's shards are spread over workers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Strategy {
-    /// Whichever worker is free.
-    Any,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    #[serde(deserialize_with = "word")]
+    #[serde(deserialize_with = "values::word")]
     pub misfire: Option<Misfire>,
     pub misfire_after: Option<DurationText>,
-    #[serde(deserialize_with = "count::<_, { limits::SHARDS }>")]
-    pub shards: Option<u32>,
+    pub jitter: Option<DurationText>,
+    pub until: Option<Text<Until>>,
+    #[serde(deserialize_with = "values::count::<_, { i32::MAX as u32 }>")]
+    pub max_rounds: Option<u32>,
+    pub calendar: Option<Name>,
+    #[serde(deserialize_with = "values::ids")]
+    pub after: Option<Vec<String>>,
+    pub shards: Option<Shards>,
     pub shard_params: Option<String>,
-    #[serde(deserialize_with = "word")]
-    pub strategy: Option<Strategy>,
+    pub disabled_shards: Option<BTreeSet<u32>>,
+    pub strategy: Option<Text<Strategy>>,
+    #[serde(deserialize_with = "values::flag")]
+    pub failover: Option<bool>,
     pub description: Option<String>,
-    #[serde(deserialize_with = "count::<_, { i32::MAX as u32 }>")]
+    #[serde(deserialize_with = "values::count::<_, { i32::MAX as u32 }>")]
     pub max_attempts: Option<u32>,
     pub backoff: Option<DurationText>,
     pub timeout: Option<DurationText>,
@@ -66,6 +69,9 @@ impl Options {
         if options.timeout == Some(DurationText(Duration::ZERO)) {
             return Err("timeout: must be longer than zero; leave it out for no timeout".into());
         }
+        if options.is_broadcast() && *options.strategy() != Strategy::Any {
+            return Err("strategy: a broadcast goes to every worker, so it takes none".into());
+        }
         options.shard_parameters()?;
         Ok(options)
     }
@@ -77,8 +83,52 @@ impl Options {
         (!set.is_empty()).then(|| Value::Object(set).to_string())
     }
 
+    /// Refuses what makes no sense with, or without, a `cronString`.
+    pub fn check_for(&self, recurring: bool) -> Result<(), String> {
+        let for_recurring = [
+            ("until", self.until.is_some()),
+            ("max_rounds", self.max_rounds.is_some()),
+            ("calendar", self.calendar.is_some()),
+        ];
+        match for_recurring.into_iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) if !recurring => Err(format!("{key}: needs a cronString")),
+            _ if recurring && self.after.is_some() => {
+                Err("after: such a task has no times of its own, so clear its cronString".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A broadcast's count is not known until a worker splits the round.
     pub fn shard_count(&self) -> u32 {
-        self.shards.unwrap_or(1)
+        match self.shards {
+            Some(Shards::Count(count)) => count,
+            Some(Shards::Broadcast) | None => 1,
+        }
+    }
+
+    pub fn is_broadcast(&self) -> bool {
+        self.shards == Some(Shards::Broadcast)
+    }
+
+    pub fn strategy(&self) -> &Strategy {
+        self.strategy.as_ref().map_or(&Strategy::Any, |text| &text.0)
+    }
+
+    pub fn with_shard(mut self, shard: u32, enabled: bool) -> Result<Self, Invalid> {
+        let mut disabled = self.disabled_shards.take().unwrap_or_default();
+        if enabled {
+            disabled.remove(&shard);
+        } else if shard < self.shard_count() && !self.is_broadcast() {
+            disabled.insert(shard);
+        } else {
+            return Err(Invalid::new("shard", format!("the task has no shard {shard} to disable")));
+        }
+        Ok(Self { disabled_shards: Some(disabled).filter(|it| !it.is_empty()), ..self })
+    }
+
+    pub fn is_disabled(&self, shard: u32) -> bool {
+        self.disabled_shards.as_ref().is_some_and(|shards| shards.contains(&shard))
     }
 
     pub fn misfire_threshold(&self) -> Duration {
@@ -109,23 +159,6 @@ impl Options {
     }
 }
 
-/// One of an enum's words, in any letter case.
-fn word<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
-    let word = Option::<String>::deserialize(from)?;
-    let word = word.map(|word| Value::String(word.trim().to_lowercase()));
-    word.map(T::deserialize).transpose().map_err(D::Error::custom)
-}
-
-/// A whole number from 1 to `MOST`, quoted or not.
-fn count<'de, D: Deserializer<'de>, const MOST: u32>(from: D) -> Result<Option<u32>, D::Error> {
-    let Some(value) = Option::<Value>::deserialize(from)? else { return Ok(None) };
-    let digits = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-    match digits.parse() {
-        Ok(count) if (1..=MOST).contains(&count) => Ok(Some(count)),
-        _ => Err(D::Error::custom(format!("{value} is not a whole number from 1 to {MOST}"))),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,6 +180,13 @@ mod tests {
             (r#"{"max_attempts":1.5}"#, "max_attempts: 1.5 is not a whole number"),
             (r#"{"timeout":30}"#, "timeout: invalid type: integer `30`, expected a duration"),
             (r#"{"timeout":"0s"}"#, "timeout: must be longer than zero"),
+            (r#"{"strategy":"averge"}"#, "strategy: \"averge\" is not any, average"),
+            (r#"{"shards":"broadcast","strategy":"average"}"#, "strategy: a broadcast"),
+            (r#"{"disabled_shards":[-1]}"#, "disabled_shards[0]: invalid value"),
+            (r#"{"failover":"maybe"}"#, "failover: \"maybe\" is not true or false"),
+            (r#"{"until":"soon"}"#, "until: \"soon\" is not a date or time"),
+            (r#"{"after":[]}"#, "after: expected a task's id, or a list"),
+            (r#"{"jitter":5}"#, "jitter: invalid type"),
             (r#"{"shard_params":"Beijing"}"#, "shard_params: \"Beijing\" is not"),
             ("[]", "expected a JSON object"),
             ("{shards: 2}", "not JSON"),

@@ -5,65 +5,80 @@ use std::fmt;
 use crate::name::{Name, digest};
 
 const QUEUE_NAME_BYTES: usize = 255;
+const OWN_QUEUE_MARK: &str = "#own";
 
-/// A task type, and the canary version whose workers serve it (none: the stable workers).
+/// A task type, and the workers of that type that are meant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Route {
     pub task_type: Name,
+    /// None: the stable workers.
     pub canary: Option<Name>,
+    /// Just this worker, whatever its version.
+    pub worker: Option<String>,
 }
 
 impl Route {
     pub fn new(task_type: &str, canary: Option<&str>) -> Self {
-        Self { task_type: Name::fold(task_type), canary: Name::optional(canary) }
+        Self { task_type: Name::fold(task_type), canary: Name::optional(canary), worker: None }
     }
 
-    pub fn stable(&self) -> Self {
-        Self { task_type: self.task_type.clone(), canary: None }
+    pub fn at_version(&self, canary: Option<Name>) -> Self {
+        Self { task_type: self.task_type.clone(), canary, worker: None }
     }
 
-    /// The route as one indexable text. Names hold no control characters, so a tab can part them.
+    pub fn to_worker(&self, id: &str) -> Self {
+        Self { worker: Some(id.to_owned()), ..self.at_version(None) }
+    }
+
+    /// The route as one indexable text. Names hold no control characters, so tabs can part them.
     pub fn key(&self) -> String {
-        match &self.canary {
-            Some(version) => format!("{}\t{version}", self.task_type),
-            None => self.task_type.to_string(),
+        match (&self.worker, &self.canary) {
+            (Some(worker), _) => format!("{}\t\t{worker}", self.task_type),
+            (None, Some(version)) => format!("{}\t{version}", self.task_type),
+            (None, None) => self.task_type.to_string(),
         }
     }
 
     pub fn from_key(key: &str) -> Self {
-        match key.split_once('\t') {
-            Some((task_type, version)) => Self::new(task_type, Some(version)),
-            None => Self::new(key, None),
-        }
+        let mut parts = key.splitn(3, '\t');
+        let shared = Self::new(parts.next().unwrap_or(key), parts.next());
+        Self { worker: parts.next().map(str::to_owned), ..shared }
     }
 
-    /// `<namespace>.<app>.<type>`, then `@<version>` for a canary.
+    /// `<namespace>.<app>.<type>`, then `@<version>` for a canary or `@<worker>#own` for a worker.
     ///
     /// A name that is too long, or that holds a character we reserve or RabbitMQ drops, is cut
-    /// and ends in `#` and a hash, so no two routes share a queue.
+    /// and gets `#` and a hash, so no two routes share a queue.
     pub fn queue_name(&self, namespace: &str, app: &str) -> String {
         let task_type = self.task_type.as_str();
-        let version = self.canary.as_ref().map_or("", Name::as_str);
-        let mut name = format!("{namespace}.{app}.{task_type}");
-        if self.canary.is_some() {
-            name = format!("{name}@{version}");
-        }
+        let who = self.worker.as_deref().or(self.canary.as_ref().map(Name::as_str));
+        let mark = if self.worker.is_some() { OWN_QUEUE_MARK } else { "" };
+        let name = match who {
+            Some(who) => format!("{namespace}.{app}.{task_type}@{who}"),
+            None => format!("{namespace}.{app}.{task_type}"),
+        };
+        let (who, room) = (who.unwrap_or(""), QUEUE_NAME_BYTES - mark.len());
         let unfit = |c: char| c == '@' || c == '#' || c.is_control();
-        if name.len() <= QUEUE_NAME_BYTES && !task_type.contains(unfit) && !version.contains(unfit)
-        {
-            return name;
+        if name.len() <= room && !task_type.contains(unfit) && !who.contains(unfit) {
+            return name + mark;
         }
-        let hash = digest(&[namespace, app, task_type, version]);
+        let hash = digest(&[namespace, app, task_type, who]);
         let mut name = name.replace(char::is_control, "_");
-        name.truncate(name.floor_char_boundary(QUEUE_NAME_BYTES - hash.len() - 1));
-        format!("{name}#{hash}")
+        name.truncate(name.floor_char_boundary(room - hash.len() - 1));
+        format!("{name}#{hash}{mark}")
     }
+}
+
+/// Whether a queue is one worker's, and so of no use once that has gone.
+pub fn is_own_queue(name: &str) -> bool {
+    name.ends_with(OWN_QUEUE_MARK)
 }
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "type `{}`", self.task_type)?;
-        self.canary.iter().try_for_each(|version| write!(f, " at canary version `{version}`"))
+        self.canary.iter().try_for_each(|version| write!(f, " at canary version `{version}`"))?;
+        self.worker.iter().try_for_each(|worker| write!(f, " on worker {worker}"))
     }
 }
 

@@ -1,9 +1,15 @@
 //! The life of a round. A store locks rows, hands them to a rule, and writes what the rule says.
 
 mod claim;
+mod dependencies;
+mod extra;
 mod finish;
 mod open;
 mod review;
+mod round;
+mod routing;
+mod slots;
+mod split;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
@@ -14,9 +20,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 pub use self::claim::startable;
+pub use self::dependencies::{Ancestry, Link, Trigger, await_parents, trigger};
+pub use self::extra::{Requested, open_requested};
 pub use self::finish::{Ending, Report, finish};
-pub use self::open::{first_due, open};
+pub use self::open::{Need, open};
 pub use self::review::{needs_review, review};
+pub use self::slots::first_due;
+pub use self::split::{Part, Split};
 use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, start_of};
 use crate::run::{Run, RunKey};
@@ -30,6 +40,10 @@ pub struct Changes {
     pub changed_runs: Vec<Run>,
     pub removed_runs: Vec<RunKey>,
     pub history: Vec<Entry>,
+    /// Tasks whose round has succeeded, for those that wait on them.
+    pub succeeded: Vec<String>,
+    /// An extra round has ended, and another may be waiting behind it.
+    pub extra_ended: bool,
 }
 
 impl Changes {
@@ -38,8 +52,23 @@ impl Changes {
         self.tasks.entry(task.id.clone()).or_insert_with(|| task.progress.clone())
     }
 
-    fn invalidate(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
+    /// Leaves one task as it was.
+    pub fn forget(&mut self, task_id: &str) {
+        self.tasks.remove(task_id);
+        self.new_runs.retain(|run| run.key.task_id != task_id);
+        self.changed_runs.retain(|run| run.key.task_id != task_id);
+        self.removed_runs.retain(|key| key.task_id != task_id);
+        self.history.retain(|entry| entry.task_id != task_id);
+        self.succeeded.retain(|id| id != task_id);
+    }
+
+    pub fn invalidate(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
         self.progress(task).status = status::INVALID;
+        self.record_fault(task, fault, now);
+    }
+
+    /// Leaves the status alone, which may be a pause.
+    fn record_fault(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
         let error = Some(start_of(&fault.to_string(), ERROR_CHARS).to_owned());
         self.history.push(Entry { error, ..Entry::of_task(task, Outcome::Invalid, now) });
     }

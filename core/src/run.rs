@@ -4,9 +4,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::HIGHEST_PRIORITY;
+use crate::name::Name;
 use crate::route::Route;
-use crate::task::{Placement, TaskRow};
+use crate::task::{Placement, Progress, TaskRow, status};
 use crate::time::{self, Moment};
+use crate::word::words;
 
 /// Where a run is stored. A task has one open round at most, so this names one run at a time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,48 +18,113 @@ pub struct RunKey {
     pub shard: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunState {
-    /// Any worker on its route may claim it.
-    Queued,
-    Leased,
-    /// Waits for a retry, or for the end of a snooze.
-    Delayed,
-    /// Waits for its mutex.
-    Parked,
-    /// Waits for its task to be resumed, or for a server to look at an edit.
-    Held,
-}
-
-impl RunState {
-    pub const ALL: [Self; 5] =
-        [Self::Queued, Self::Leased, Self::Delayed, Self::Parked, Self::Held];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Leased => "leased",
-            Self::Delayed => "delayed",
-            Self::Parked => "parked",
-            Self::Held => "held",
-        }
+words! {
+    pub enum RunState {
+        /// Any worker on its route may claim it.
+        Queued = "queued",
+        Leased = "leased",
+        /// Waits for a retry, or for the end of a snooze or of its jitter.
+        Delayed = "delayed",
+        /// Waits for its mutex.
+        Parked = "parked",
+        /// Waits until its type is below its limit.
+        Limited = "limited",
+        /// Waits for a pause or hold to end, or for a server to look at an edit.
+        Held = "held",
     }
 }
 
-/// How a worker learned of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Via {
-    Queue,
-    Sweep,
+words! {
+    /// How a worker learned of a run.
+    pub enum Via {
+        Queue = "queue",
+        Sweep = "sweep",
+    }
 }
 
-impl Via {
-    pub const ALL: [Self; 2] = [Self::Queue, Self::Sweep];
+words! {
+    /// Which part of its round a run is. A round opens as one run; a worker splits it if need be.
+    pub enum Step {
+        /// The only shard, unless its worker has steps before or after the round.
+        Whole = "whole",
+        /// Runs the step before the round, if there is one, and splits the round into shards.
+        Before = "before",
+        Shard = "shard",
+        After = "after",
+    }
+}
 
-    pub fn as_str(self) -> &'static str {
+words! {
+    /// Why a round was opened.
+    #[non_exhaustive]
+    pub enum Origin {
+        /// Its time came.
+        Schedule = "schedule",
+        /// The tasks in its `after` succeeded.
+        Parents = "after",
+        /// The same, and they are all done, so it is the last.
+        LastParents = "after_last",
+        /// An operator asked for it now.
+        Manual = "manual",
+        /// An operator asked for a failed round again.
+        Rerun = "rerun",
+        /// An operator asked for a range of past slots.
+        Backfill = "backfill",
+    }
+}
+
+impl Origin {
+    /// An extra round leaves the task's schedule as it is.
+    #[doc(hidden)]
+    pub fn is_extra(self) -> bool {
+        !matches!(self, Self::Schedule | Self::LastParents)
+    }
+
+    /// Whether the task's status lets such a round run. Asking for one round overrides a pause.
+    #[doc(hidden)]
+    pub fn may_run(self, task: &Progress) -> bool {
+        let by_hand = matches!(self, Self::Manual | Self::Rerun);
+        task.is_active()
+            || (self.is_extra() && task.has_ended())
+            || (by_hand && task.status == status::PAUSED)
+    }
+}
+
+words! {
+    /// What becomes of a shard whose worker is gone.
+    pub enum Failover {
+        Move = "move",
+        Fail = "fail",
+        /// A broadcast's shard means nothing without its worker.
+        Drop = "drop",
+    }
+}
+
+/// Why a run goes to other workers than its row says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Detour {
+    /// Its canary version has no worker, so it goes to the stable ones.
+    Fallback,
+    /// Its canary version was aborted.
+    Abort,
+    /// It is in the share of this version's rollout.
+    Rollout(Name),
+}
+
+impl Detour {
+    pub fn to_column(&self) -> String {
         match self {
-            Self::Queue => "queue",
-            Self::Sweep => "sweep",
+            Self::Fallback => "fallback".into(),
+            Self::Abort => "abort".into(),
+            Self::Rollout(version) => format!("rollout:{version}"),
+        }
+    }
+
+    pub fn from_column(text: &str) -> Self {
+        match text.strip_prefix("rollout:") {
+            Some(version) => Self::Rollout(Name::fold(version)),
+            None if text == "abort" => Self::Abort,
+            None => Self::Fallback,
         }
     }
 }
@@ -86,8 +153,14 @@ pub struct Run {
     pub round: u32,
     pub scheduled_at: Timestamp,
     pub placement: Placement,
-    /// Its canary version had no worker for too long, so it goes to the stable ones.
-    pub fell_back: bool,
+    pub origin: Origin,
+    pub step: Step,
+    /// A step follows the round's last shard.
+    pub has_after: bool,
+    pub detour: Option<Detour>,
+    /// The worker that a strategy chose.
+    pub assignee: Option<String>,
+    pub failover: Failover,
     pub state: RunState,
     /// Queued: since when. Leased: until when. Delayed: when to queue it. Parked: its turn.
     pub wake_at: Timestamp,
@@ -99,9 +172,28 @@ pub struct Run {
 }
 
 impl Run {
+    /// The workers that could run it.
+    pub fn shared_route(&self) -> Route {
+        match &self.detour {
+            None => self.placement.route.clone(),
+            Some(Detour::Rollout(version)) => {
+                self.placement.route.at_version(Some(version.clone()))
+            }
+            Some(Detour::Fallback | Detour::Abort) => self.placement.route.at_version(None),
+        }
+    }
+
     /// The workers that may claim it.
     pub fn route(&self) -> Route {
-        if self.fell_back { self.placement.route.stable() } else { self.placement.route.clone() }
+        match &self.assignee {
+            Some(worker) => self.placement.route.to_worker(worker),
+            None => self.shared_route(),
+        }
+    }
+
+    /// How many runs it stands for in its queue.
+    pub fn weight(&self) -> u32 {
+        if self.step == Step::Before { self.shards } else { 1 }
     }
 
     pub fn lease(&self) -> Option<Lease> {
@@ -119,7 +211,8 @@ impl Run {
 
     /// Whether someone changed `nextTriggerTime` after the round was opened.
     pub fn was_rescheduled(&self, task: &TaskRow, at: Moment) -> bool {
-        task.progress.next_trigger_time != Some(time::to_column(self.scheduled_at, at.column_zone))
+        let opened_with = Some(time::to_column(self.scheduled_at, at.column_zone));
+        !self.origin.is_extra() && task.progress.next_trigger_time != opened_with
     }
 
     /// The line it stands in and its place there, lower first. With the state and the wake time,
@@ -130,6 +223,7 @@ impl Run {
         match self.state {
             RunState::Queued => (self.route().key(), place),
             RunState::Parked | RunState::Leased => (mutex(), place),
+            RunState::Limited => (self.placement.route.task_type.to_string(), place),
             RunState::Delayed | RunState::Held => (String::new(), 0),
         }
     }
@@ -138,5 +232,18 @@ impl Run {
     #[must_use]
     pub fn moved(self, state: RunState, wake_at: Timestamp) -> Self {
         Self { state, wake_at, holder: None, ..self }
+    }
+
+    /// A new run in the same round, ready to start.
+    pub(crate) fn sibling(&self, step: Step, shard: u32, now: Timestamp) -> Self {
+        Self {
+            key: RunKey { task_id: self.key.task_id.clone(), shard },
+            step,
+            assignee: None,
+            attempt: 0,
+            failures: 0,
+            lost_leases: 0,
+            ..self.clone().moved(RunState::Queued, now)
+        }
     }
 }

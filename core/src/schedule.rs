@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::duration;
 use crate::rules::first_due;
 use crate::task::{Invalid, TaskRow};
 use crate::time::{self, Moment};
@@ -36,10 +37,25 @@ impl Schedule {
     pub fn cron(expression: &str, zone: &str) -> Result<Self, Invalid> {
         let cron = Some((expression.trim().to_owned(), zone.trim().to_owned()));
         let schedule = Self { cron, ..Self::now() };
-        match schedule.row().cron()? {
+        match schedule.row().recurrence()? {
             Some(_) => Ok(schedule),
             None => Err(Invalid::new("cronString", "is blank")),
         }
+    }
+
+    /// Now, and then each `period` after the last planned time.
+    pub fn every(period: Duration) -> Self {
+        Self::interval("@every", period)
+    }
+
+    /// Now, and then `delay` after the end of each round.
+    pub fn fixed_delay(delay: Duration) -> Self {
+        Self::interval("@delay", delay)
+    }
+
+    fn interval(word: &str, length: Duration) -> Self {
+        let text = format!("{word} {}", duration::format(length));
+        Self { cron: Some((text, String::new())), ..Self::now() }
     }
 
     /// Holds the first round back until `time`.
@@ -51,6 +67,11 @@ impl Schedule {
     #[doc(hidden)]
     pub fn is_recurring(&self) -> bool {
         self.cron.is_some()
+    }
+
+    #[doc(hidden)]
+    pub fn cron_string(&self) -> Option<String> {
+        self.row().cron_string
     }
 
     /// What makes two declarations of a recurring task the same.

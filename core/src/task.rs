@@ -1,14 +1,14 @@
 //! A row of `Task` as users wrote it, and what it says once checked.
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::cron::Cron;
 use crate::limits::{JSON_BYTES, JSON_DEPTH};
 use crate::name::Name;
 use crate::options::Options;
+use crate::recurrence::Recurrence;
 use crate::route::Route;
 use crate::{limits, time, zone};
 
@@ -38,6 +38,9 @@ pub struct TaskRow {
     pub context_map: Option<String>,
     pub priority: i64,
     pub options: Option<String>,
+    /// Set by the first request for an extra round. A row that replaces this one lacks it, and so
+    /// does not inherit its requests.
+    pub requested: bool,
     pub progress: Progress,
 }
 
@@ -51,13 +54,16 @@ pub struct Progress {
     pub open: Option<OpenRound>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OpenRound {
     pub id: String,
     /// Runs that have not ended.
     pub runs: u32,
-    /// Runs that failed for good.
+    pub ended: u32,
+    /// Of those that ended.
     pub failed: u32,
+    /// By an operator.
+    pub cancelled: bool,
 }
 
 /// Why a row cannot run.
@@ -98,13 +104,22 @@ pub struct Work {
 pub struct Timing {
     pub first: Option<Timestamp>,
     pub next: Option<Timestamp>,
-    pub cron: Option<Cron>,
+    pub recurrence: Option<Recurrence>,
+    pub zone: TimeZone,
 }
 
 impl Progress {
     /// Whether its runs may start: it is not paused, ended, invalid or of an unknown status.
     pub fn is_active(&self) -> bool {
         matches!(self.status, status::WAITING | status::RUNNING)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status, status::DONE | status::FAILED)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.open.as_ref().is_some_and(|round| round.cancelled)
     }
 
     /// Leaves the open round, if any, without undoing a pause.
@@ -126,7 +141,7 @@ impl TaskRow {
         let task_type = task_type.ok_or_else(|| Invalid::new("type", "is blank"))?;
         let canary = name("canaryVersion", self.canary_version.as_deref(), limits::CANARY_CHARS)?;
         Ok(Placement {
-            route: Route { task_type, canary },
+            route: Route { task_type, canary, worker: None },
             mutex: name("mutexId", self.mutex_id.as_deref(), limits::MUTEX_CHARS)?,
             priority: self.priority.clamp(0, limits::HIGHEST_PRIORITY.into()) as u8,
         })
@@ -140,30 +155,40 @@ impl TaskRow {
         serde_json::from_str::<IgnoredAny>(data).map_err(not_json("dataMap"))?;
         let context = json_text("contextMap", &self.context_map)?;
         serde_json::from_str::<Value>(context).map_err(not_json("contextMap"))?;
-        let options = Options::parse(json_text("options", &self.options)?);
         Ok(Work {
             placement: self.placement()?,
             data: data.to_owned(),
             context: context.to_owned(),
-            options: options.map_err(|cause| Invalid::new("options", cause))?,
+            options: self.options()?,
             recurring: self.is_recurring(),
         })
     }
 
-    pub fn cron(&self) -> Result<Option<Cron>, Invalid> {
-        fits("cronString", self.cron_string.as_deref(), limits::CRON_CHARS)?;
+    pub fn options(&self) -> Result<Options, Invalid> {
+        Options::parse(json_text("options", &self.options)?)
+            .and_then(|options| options.check_for(self.is_recurring()).map(|()| options))
+            .map_err(|cause| Invalid::new("options", cause))
+    }
+
+    pub fn zone(&self) -> Result<TimeZone, Invalid> {
         fits("timeZoneId", self.time_zone_id.as_deref(), limits::ZONE_CHARS)?;
         let zone = zone::parse(filled(&self.time_zone_id).unwrap_or(""));
-        let zone = zone.map_err(|cause| Invalid::new("timeZoneId", cause))?;
-        let cron = filled(&self.cron_string).map(|expression| Cron::parse(expression, zone));
-        cron.transpose().map_err(|cause| Invalid::new("cronString", cause))
+        zone.map_err(|cause| Invalid::new("timeZoneId", cause))
+    }
+
+    pub fn recurrence(&self) -> Result<Option<Recurrence>, Invalid> {
+        fits("cronString", self.cron_string.as_deref(), limits::CRON_CHARS)?;
+        let zone = self.zone()?;
+        let recurrence = filled(&self.cron_string).map(|text| Recurrence::parse(text, zone));
+        recurrence.transpose().map_err(|cause| Invalid::new("cronString", cause))
     }
 
     pub fn timing(&self, column_zone: Offset) -> Result<Timing, Invalid> {
         Ok(Timing {
             first: instant("firstTriggerTime", &self.first_trigger_time, column_zone)?,
             next: instant("nextTriggerTime", &self.progress.next_trigger_time, column_zone)?,
-            cron: self.cron()?,
+            recurrence: self.recurrence()?,
+            zone: self.zone()?,
         })
     }
 }

@@ -17,6 +17,9 @@ CREATE TABLE Task (
   openRound varchar(36) NULL INVISIBLE,
   openRuns int NOT NULL DEFAULT 0 INVISIBLE,
   failedRuns int NOT NULL DEFAULT 0 INVISIBLE,
+  endedRuns int NOT NULL DEFAULT 0 INVISIBLE,
+  cancelled tinyint NOT NULL DEFAULT 0 INVISIBLE,
+  requested tinyint NOT NULL DEFAULT 0 INVISIBLE,
   declaration char(32) NULL INVISIBLE,
   lane tinyint AS (CASE
     WHEN openRound IS NOT NULL THEN 20

@@ -12,6 +12,9 @@ ALTER TABLE Task
   ADD openRound varchar(36) NULL INVISIBLE,
   ADD openRuns int NOT NULL DEFAULT 0 INVISIBLE,
   ADD failedRuns int NOT NULL DEFAULT 0 INVISIBLE,
+  ADD endedRuns int NOT NULL DEFAULT 0 INVISIBLE,
+  ADD cancelled tinyint NOT NULL DEFAULT 0 INVISIBLE,
+  ADD requested tinyint NOT NULL DEFAULT 0 INVISIBLE,
   ADD declaration char(32) NULL INVISIBLE,
   ADD lane tinyint AS (CASE
     WHEN openRound IS NOT NULL THEN 20

@@ -7,13 +7,19 @@ CREATE TABLE TaskRun (
   scheduledAt datetime(3) NOT NULL,
   type varchar(256) NOT NULL,
   canaryVersion varchar(20) NULL,
-  fellBack tinyint NOT NULL DEFAULT 0,
   mutexId varchar(128) NULL,
   priority tinyint NOT NULL,
+  origin varchar(16) NOT NULL,
+  step varchar(16) NOT NULL,
+  hasAfter tinyint NOT NULL DEFAULT 0,
+  detour varchar(32) NULL,
+  assignee varchar(280) NULL,
+  failover varchar(16) NOT NULL,
   state varchar(16) NOT NULL,
-  line varchar(280) NOT NULL,
+  line varchar(400) NOT NULL,
   place tinyint NOT NULL,
   wakeAt datetime(3) NOT NULL,
+  weight int NOT NULL DEFAULT 1,
   attempt int NOT NULL DEFAULT 0,
   failures int NOT NULL DEFAULT 0,
   lostLeases int NOT NULL DEFAULT 0,
@@ -21,7 +27,8 @@ CREATE TABLE TaskRun (
   worker varchar(280) NULL,
   via varchar(16) NULL,
   startedAt datetime(3) NULL,
+  checkpoint text,
   PRIMARY KEY (taskId, shard),
-  KEY IX_TaskRun_line (state, line, place, wakeAt)
+  KEY IX_TaskRun_line (state, line, place, wakeAt, weight)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin
   COMMENT='Taskbell: the runs of open rounds';

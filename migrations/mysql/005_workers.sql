@@ -6,6 +6,8 @@ CREATE TABLE TaskWorker (
   types mediumtext NOT NULL,
   slots int NOT NULL,
   running int NOT NULL,
+  stopping tinyint NOT NULL DEFAULT 0,
+  app varchar(64) NULL,
   lockKind varchar(32) NOT NULL,
   namespace varchar(64) NOT NULL,
   startedAt datetime(3) NOT NULL,

@@ -1,7 +1,9 @@
 CREATE TABLE Task (
   -- Taskbell: a row for each task. The checks refuse what MySQL's column types would.
-  id TEXT COLLATE NOCASE NOT NULL PRIMARY KEY CHECK (length(id) <= 256),
-  type TEXT COLLATE NOCASE NOT NULL CHECK (length(type) <= 256),
+  id TEXT COLLATE NOCASE NOT NULL PRIMARY KEY CHECK (length(id) <= 256)
+    CONSTRAINT "id must be text" CHECK (typeof(id) = 'text'),
+  type TEXT COLLATE NOCASE NOT NULL CHECK (length(type) <= 256)
+    CONSTRAINT "type must be text" CHECK (typeof(type) = 'text'),
   firstTriggerTime TEXT,
   cronString TEXT CHECK (length(cronString) <= 1000),
   dataMap TEXT CONSTRAINT "dataMap must be at most 65535 bytes"
@@ -12,7 +14,8 @@ CREATE TABLE Task (
   createTime TEXT NOT NULL DEFAULT (strftime('%Y-%m-%d %H:%M:%fZ', 'now')),
   timeZoneId TEXT DEFAULT 'GMT' CHECK (length(timeZoneId) <= 64),
   mutexId TEXT COLLATE NOCASE CHECK (length(mutexId) <= 128),
-  canaryVersion TEXT COLLATE NOCASE CHECK (length(canaryVersion) <= 20),
+  canaryVersion TEXT COLLATE NOCASE CHECK (length(canaryVersion) <= 20)
+    CONSTRAINT "canaryVersion must be text" CHECK (typeof(canaryVersion) <> 'blob'),
   contextMap TEXT CONSTRAINT "contextMap must be at most 65535 bytes"
     CHECK (length(CAST(contextMap AS BLOB)) <= 65535),
   status INTEGER DEFAULT 0 CONSTRAINT "status must be a 32-bit integer"
@@ -24,6 +27,9 @@ CREATE TABLE Task (
   openRound TEXT,
   openRuns INTEGER NOT NULL DEFAULT 0,
   failedRuns INTEGER NOT NULL DEFAULT 0,
+  endedRuns INTEGER NOT NULL DEFAULT 0,
+  cancelled INTEGER NOT NULL DEFAULT 0,
+  requested INTEGER NOT NULL DEFAULT 0,
   declaration TEXT,
   lane INTEGER AS (CASE
     WHEN openRound IS NOT NULL THEN 20

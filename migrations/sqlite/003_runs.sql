@@ -8,13 +8,19 @@ CREATE TABLE TaskRun (
   scheduledAt TEXT NOT NULL,
   type TEXT NOT NULL,
   canaryVersion TEXT,
-  fellBack INTEGER NOT NULL DEFAULT 0,
   mutexId TEXT,
   priority INTEGER NOT NULL,
+  origin TEXT NOT NULL,
+  step TEXT NOT NULL,
+  hasAfter INTEGER NOT NULL DEFAULT 0,
+  detour TEXT,
+  assignee TEXT,
+  failover TEXT NOT NULL,
   state TEXT NOT NULL,
   line TEXT NOT NULL,
   place INTEGER NOT NULL,
   wakeAt TEXT NOT NULL,
+  weight INTEGER NOT NULL DEFAULT 1,
   attempt INTEGER NOT NULL DEFAULT 0,
   failures INTEGER NOT NULL DEFAULT 0,
   lostLeases INTEGER NOT NULL DEFAULT 0,
@@ -22,6 +28,7 @@ CREATE TABLE TaskRun (
   worker TEXT,
   via TEXT,
   startedAt TEXT,
+  checkpoint TEXT,
   PRIMARY KEY (taskId, shard)
 );
-CREATE INDEX IX_TaskRun_line ON TaskRun (state, line, place, wakeAt);
+CREATE INDEX IX_TaskRun_line ON TaskRun (state, line, place, wakeAt, weight);

@@ -7,6 +7,8 @@ CREATE TABLE TaskWorker (
   types TEXT NOT NULL,
   slots INTEGER NOT NULL,
   running INTEGER NOT NULL,
+  stopping INTEGER NOT NULL DEFAULT 0,
+  app TEXT,
   lockKind TEXT NOT NULL,
   namespace TEXT NOT NULL,
   startedAt TEXT NOT NULL,

@@ -42,6 +42,10 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("005_workers", "TaskWorker"),
     migration!("006_locks", "TaskLock"),
     migration!("007_tokens", "TaskToken"),
+    migration!("008_controls", "TaskControl"),
+    migration!("009_requests", "TaskRequest"),
+    migration!("010_links", "TaskLink"),
+    migration!("011_audit", "TaskAudit"),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;

@@ -67,15 +67,16 @@ impl Db<'_> {
         let columns = table.columns();
         let (names, batch) = (listed(&columns, |c| c.0.into()), self.engine.batch(&columns));
         let sql = format!("INSERT INTO {} ({names}) SELECT {names} FROM {batch}", table.name);
-        self.write_batch(sql, rows).await
+        self.write_batch(sql, rows).await.map(drop)
     }
 
-    pub async fn update_batch(&mut self, table: &Table, rows: Batch) -> Result<()> {
+    /// Gives the number of rows that it matched.
+    pub async fn update_batch(&mut self, table: &Table, rows: Batch) -> Result<u64> {
         self.write_batch(self.engine.update_batch(table), rows).await
     }
 
     pub async fn delete_batch(&mut self, table: &Table, keys: Batch) -> Result<()> {
-        self.write_batch(self.engine.delete_batch(table), keys).await
+        self.write_batch(self.engine.delete_batch(table), keys).await.map(drop)
     }
 
     /// Runs a SELECT whose only parameter is the batch.
@@ -87,10 +88,11 @@ impl Db<'_> {
         Ok(found)
     }
 
-    async fn write_batch(&mut self, sql: String, rows: Batch) -> Result<()> {
+    async fn write_batch(&mut self, sql: String, rows: Batch) -> Result<u64> {
+        let mut matched = 0;
         for chunk in rows.0 {
-            self.write(Sql::new(&sql).bind(chunk)).await?;
+            matched += self.write(Sql::new(&sql).bind(chunk)).await?;
         }
-        Ok(())
+        Ok(matched)
     }
 }

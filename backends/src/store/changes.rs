@@ -1,22 +1,17 @@
 //! Writing what a rule decided.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
-use taskbell_core::history::{Entry, Outcome};
-use taskbell_core::limits::LONGEST_POLL;
+use sqlx::error::{DatabaseError, ErrorKind};
 use taskbell_core::rules::Changes;
-use taskbell_core::run::{Holder, Run, RunState};
-use taskbell_core::task::{Progress, status};
-use taskbell_core::time::{self, Moment};
-use tracing::{info, warn};
+use taskbell_core::run::{Detour, Holder, Run};
+use taskbell_core::task::{OpenRound, Progress};
+use taskbell_core::time::Moment;
 
-use super::Result;
-use super::batch::Kind::{Int, Long, Short, TaskId};
+use super::batch::Kind::{Int, Short, TaskId};
 use super::batch::{Column, Table};
-use super::rows::{RUN_KEY, TASK_ID, key_row};
-use super::session::{Db, utc};
-use crate::broker::{Broker, Notice, Nudge};
+use super::rows::{RUN_KEY, key_row};
+use super::session::{Db, Sql, utc};
+use super::{Applied, Result, StoreError};
 
 const PROGRESS: Table = Table {
     name: "Task",
@@ -27,14 +22,26 @@ const PROGRESS: Table = Table {
         Column("nextTriggerTime", Short),
         Column("openRound", Short),
         Column("openRuns", Int),
+        Column("endedRuns", Int),
         Column("failedRuns", Int),
+        Column("cancelled", Int),
     ],
 };
 
-fn progress_row((id, progress): (&String, &Progress)) -> Value {
-    let Progress { status, round, next_trigger_time, open } = progress;
-    let (runs, failed) = open.as_ref().map_or((0, 0), |open| (open.runs, open.failed));
-    json!([id, status, round, next_trigger_time, open.as_ref().map(|open| &open.id), runs, failed])
+fn progress_row(id: &str, Progress { status, round, next_trigger_time, open }: &Progress) -> Value {
+    let round_id = open.as_ref().map(|open| &open.id);
+    let OpenRound { runs, ended, failed, cancelled, .. } = open.clone().unwrap_or_default();
+    json!([
+        id,
+        status,
+        round,
+        next_trigger_time,
+        round_id,
+        runs,
+        ended,
+        failed,
+        u8::from(cancelled)
+    ])
 }
 
 const RUNS: Table = Table {
@@ -49,11 +56,17 @@ const RUNS: Table = Table {
         Column("canaryVersion", Short),
         Column("mutexId", Short),
         Column("priority", Int),
-        Column("fellBack", Int),
+        Column("origin", Short),
+        Column("step", Short),
+        Column("hasAfter", Int),
+        Column("detour", Short),
+        Column("assignee", Short),
+        Column("failover", Short),
         Column("state", Short),
         Column("line", Short),
         Column("place", Int),
         Column("wakeAt", Short),
+        Column("weight", Int),
         Column("attempt", Int),
         Column("failures", Int),
         Column("lostLeases", Int),
@@ -78,11 +91,17 @@ fn run_row(run: &Run) -> Value {
         run.placement.route.canary,
         run.placement.mutex,
         run.placement.priority,
-        u8::from(run.fell_back),
+        run.origin,
+        run.step,
+        u8::from(run.has_after),
+        run.detour.as_ref().map(Detour::to_column),
+        run.assignee,
+        run.failover,
         run.state.as_str(),
         line,
         place,
         utc(run.wake_at),
+        run.weight(),
         run.attempt,
         run.failures,
         run.lost_leases,
@@ -93,136 +112,23 @@ fn run_row(run: &Run) -> Value {
     ])
 }
 
-const HISTORY: Table = Table {
-    name: "TaskHistory",
-    key: &[TASK_ID],
-    values: &[
-        Column("type", Short),
-        Column("round", Int),
-        Column("roundId", Short),
-        Column("shard", Int),
-        Column("attempt", Int),
-        Column("outcome", Short),
-        Column("error", Long),
-        Column("note", Long),
-        Column("output", Long),
-        Column("data", Long),
-        Column("canaryVersion", Short),
-        Column("scheduledAt", Short),
-        Column("endedAt", Short),
-        Column("retryAt", Short),
-        Column("fencingToken", Int),
-        Column("worker", Short),
-        Column("via", Short),
-        Column("startedAt", Short),
-    ],
-};
-
-fn history_row(entry: &Entry) -> Value {
-    let [token, worker, via, started_at] = holder_cells(entry.holder.as_ref());
-    json!([
-        entry.task_id,
-        entry.task_type,
-        entry.round,
-        entry.round_id,
-        entry.shard,
-        entry.attempt,
-        entry.outcome.as_str(),
-        entry.error,
-        entry.note,
-        entry.output,
-        entry.data,
-        entry.canary,
-        entry.scheduled_at.map(utc),
-        utc(entry.ended_at),
-        entry.retry_at.map(utc),
-        token,
-        worker,
-        via,
-        started_at,
-    ])
-}
-
-fn holder_cells(holder: Option<&Holder>) -> [Value; 4] {
+pub(super) fn holder_cells(holder: Option<&Holder>) -> [Value; 4] {
     let Some(Holder { token, worker, via, started_at }) = holder else { return Default::default() };
     [json!(token), json!(worker), json!(via.as_str()), json!(utc(*started_at))]
 }
 
-/// What others must hear of once a step has committed.
-#[derive(Debug, Default)]
-#[must_use]
-pub struct Applied {
-    pub notices: Vec<Notice>,
-    /// How soon the first thing that the step left waiting is due.
-    pub due_in: Option<Duration>,
-    pub history: Vec<Entry>,
-}
-
-impl Applied {
-    fn of(changes: Changes, at: Moment) -> Self {
-        let runs = || changes.new_runs.iter().chain(&changes.changed_runs);
-        let notices = runs().filter(|run| run.state == RunState::Queued).map(|run| Notice {
-            run: run.key.clone(),
-            route: run.route(),
-            priority: run.placement.priority,
-            queued_at: run.wake_at,
-        });
-        let retries = runs().filter(|run| run.state == RunState::Delayed).map(|run| run.wake_at);
-        let waiting = changes.tasks.values().filter(|task| task.status == status::WAITING);
-        let rounds = waiting.map(|task| {
-            let next = task.next_trigger_time.as_deref();
-            next.and_then(|text| time::from_column(text, at.column_zone)).unwrap_or(at.now)
-        });
-        Self {
-            notices: notices.collect(),
-            due_in: retries.chain(rounds).min().map(|due| time::between(at.now, due)),
-            history: changes.history,
-        }
-    }
-
-    /// Tells the workers, the servers and the log.
-    pub fn announce(self, app: &str, broker: Option<&dyn Broker>) {
-        self.history.iter().for_each(|entry| log(app, entry));
-        let Some(broker) = broker else { return };
-        if !self.notices.is_empty() {
-            broker.publish(app, self.notices);
-        }
-        if let Some(due_in) = self.due_in.filter(|due_in| *due_in < LONGEST_POLL) {
-            broker.nudge(Nudge { app: app.to_owned(), due_in });
-        }
-    }
-}
-
-fn log(app: &str, entry: &Entry) {
-    let Entry { task_id: task, round, shard, attempt, .. } = entry;
-    let (outcome, error) = (entry.outcome.as_str(), entry.error.as_deref());
-    match (entry.outcome, entry.retry_at) {
-        (Outcome::Succeeded | Outcome::Snoozed, _) => {
-            tracing::debug!(app, task, round, shard, attempt, outcome, "attempt ended");
-        }
-        (Outcome::Interrupted | Outcome::Cancelled, _) => {
-            info!(app, task, round, shard, attempt, outcome, "attempt stopped");
-        }
-        (Outcome::Skipped, _) => info!(app, task, note = entry.note.as_deref(), "task misfired"),
-        (Outcome::Invalid, _) => {
-            warn!(app, task, error, "task is invalid; mend its row and set status = 0");
-        }
-        (_, Some(retry_at)) => {
-            warn!(app, task, round, shard, attempt, outcome, error, %retry_at, "attempt failed");
-        }
-        (_, None) => warn!(app, task, round, shard, attempt, outcome, error, "run failed for good"),
-    }
-}
-
 impl Db<'_> {
     /// The caller holds the lock on every row that this touches.
-    pub async fn apply(&mut self, changes: Changes, at: Moment) -> Result<Applied> {
+    pub async fn apply(&mut self, mut changes: Changes, at: Moment) -> Result<Applied> {
+        let refused = self.write_progress(changes.tasks.iter().collect()).await?;
+        refused.iter().for_each(|(id, _)| changes.forget(id));
         self.delete_batch(&RUNS, changes.removed_runs.iter().map(key_row).collect()).await?;
         self.update_batch(&RUNS, changes.changed_runs.iter().map(run_row).collect()).await?;
         self.insert_batch(&RUNS, changes.new_runs.iter().map(run_row).collect()).await?;
-        self.update_batch(&PROGRESS, changes.tasks.iter().map(progress_row).collect()).await?;
-        self.insert_batch(&HISTORY, changes.history.iter().map(history_row).collect()).await?;
-        Ok(Applied::of(changes, at))
+        self.record(&changes.history).await?;
+        let has_dependents = self.meet_links(&changes.succeeded).await?;
+        let more_is_due = has_dependents || changes.extra_ended;
+        Ok(Applied::of(changes, more_is_due, refused, at))
     }
 
     pub async fn apply_and_commit(&mut self, changes: Changes, at: Moment) -> Result<Applied> {
@@ -230,4 +136,57 @@ impl Db<'_> {
         self.commit().await?;
         Ok(applied)
     }
+
+    /// Also makes each task's further writes, unless its changes were refused. Says whether
+    /// anything was written.
+    pub async fn apply_then_write(
+        &mut self,
+        changes: Changes,
+        writes: Vec<(String, Vec<Sql>)>,
+        at: Moment,
+    ) -> Result<(Applied, bool)> {
+        let (applied, mut wrote) = (self.apply(changes, at).await?, false);
+        for (task_id, statements) in writes {
+            for sql in if applied.was_refused(&task_id) { Vec::new() } else { statements } {
+                wrote |= self.write(sql).await? > 0;
+            }
+        }
+        self.commit().await?;
+        Ok((applied, wrote))
+    }
+
+    /// `Task` is the users' table, and their own constraints and triggers may refuse a row. Halving
+    /// the batch finds such rows, with the database's reasons, and lets the others through.
+    async fn write_progress(
+        &mut self,
+        tasks: Vec<(&String, &Progress)>,
+    ) -> Result<Vec<(String, String)>> {
+        let (mut batches, mut refused) = (vec![&tasks[..]], Vec::new());
+        while let Some(batch) = batches.pop() {
+            let rows = batch.iter().map(|(id, progress)| progress_row(id, progress)).collect();
+            match (self.update_batch(&PROGRESS, rows).await, batch) {
+                (Ok(_), _) => {}
+                (Err(StoreError::Database(sqlx::Error::Database(error))), [(id, _), more @ ..])
+                    if is_about_a_row(&*error) =>
+                {
+                    match more {
+                        [] => refused.push(((*id).clone(), error.message().to_owned())),
+                        _ => batches.extend(batch.chunks(batch.len().div_ceil(2))),
+                    }
+                }
+                (Err(error), _) => return Err(error),
+            }
+        }
+        Ok(refused)
+    }
+}
+
+fn is_about_a_row(error: &dyn DatabaseError) -> bool {
+    const SQLITE_TRIGGER: &str = "1811";
+    // SQLSTATE's classes for bad data, a constraint and a trigger's SIGNAL.
+    const CLASSES: [&str; 3] = ["22", "23", "45"];
+    let code = error.code().unwrap_or_default();
+    error.kind() != ErrorKind::Other
+        || code == SQLITE_TRIGGER
+        || (code.len() == 5 && CLASSES.iter().any(|class| code.starts_with(class)))
 }

@@ -1,17 +1,23 @@
 //! Turning queued runs into leased ones.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
+use taskbell_core::canary::Verdict;
+use taskbell_core::control::{Control, Controls};
+use taskbell_core::name::Name;
+use taskbell_core::request::Request;
 use taskbell_core::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
-use taskbell_core::route::Route;
 use taskbell_core::rules::{self, Changes};
-use taskbell_core::run::{Holder, Lease, Run, RunKey, RunState, Via};
-use taskbell_core::task::Work;
+use taskbell_core::run::{Holder, Lease, Origin, Run, RunKey, RunState, Step, Via};
+use taskbell_core::scene::Scene;
+use taskbell_core::task::{TaskRow, Work};
 use taskbell_core::time;
+use taskbell_core::worker::Registration;
 
 use super::engine::Locking;
-use super::rows::Reading;
+use super::rows::{Reading, key_row};
 use super::session::{Db, Sql};
 use super::{Result, Store};
 
@@ -27,8 +33,9 @@ pub struct Offer {
 
 #[derive(Clone, Debug)]
 pub struct Claimant {
-    pub worker: String,
-    pub routes: HashSet<Route>,
+    pub worker: Registration,
+    /// The types for which it has a step before or after the round.
+    pub with_steps: HashSet<Name>,
     pub lease: Duration,
 }
 
@@ -37,6 +44,31 @@ pub struct Claim {
     pub lease: Lease,
     pub run: Run,
     pub work: Work,
+    /// The worker's version, unless it is stable or has been promoted.
+    pub canary: Option<Name>,
+    /// What an earlier attempt saved.
+    pub checkpoint: Option<String>,
+    pub request: Option<Request>,
+    /// Its type has a limit, so its end may make room for another run.
+    pub is_limited: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Claimed {
+    pub claims: Vec<Claim>,
+    pub controls: Controls,
+    /// A run now waits under its type's limit.
+    pub met_limit: bool,
+}
+
+/// One claim's view of why runs must wait.
+struct Gate<'a> {
+    claimant: &'a Claimant,
+    scene: &'a Scene,
+    first_waiters: HashMap<Name, (u8, Timestamp)>,
+    /// How many more runs each limited type may start.
+    room: HashMap<Name, usize>,
+    claims: Vec<Claim>,
 }
 
 impl Store {
@@ -44,55 +76,43 @@ impl Store {
     pub const CLAIM_BATCH: usize = 250;
 
     /// Leases the offered runs that are still queued for the claimant, in the order given.
-    pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Vec<Claim>> {
+    pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Claimed> {
         assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has only so many tokens");
         self.step(async |db| {
-            let at = db.begin().await?;
+            let scene = db.begin_scene().await?;
             let keys = offers.iter().map(|offer| &offer.run).collect();
             let mut runs = db.runs(keys, Locking::Skip).await?;
             runs.retain(|_, run| {
-                run.state == RunState::Queued && claimant.routes.contains(&run.route())
+                run.state == RunState::Queued
+                    && scene.controls.lets_serve(&claimant.worker, &run.route())
             });
             if runs.is_empty() {
-                return db.commit().await.map(|()| Vec::new());
+                db.commit().await?;
+                return Ok(Claimed { controls: scene.controls, ..Claimed::default() });
             }
             let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
             let tasks = db.tasks(ids, Reading::Whole, Locking::None).await?;
+            let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
+            let first_waiters = db.first_waiters(mutexes).await?;
             let first_token = db.draw_tokens().await?;
 
-            let (mut claims, mut changes) = (Vec::new(), Changes::default());
+            let (room, claims) = Default::default();
+            let mut gate = Gate { claimant, scene: &scene, first_waiters, room, claims };
+            let mut changes = Changes::default();
             for (token, offer) in (first_token..).zip(offers) {
-                let Some(mut run) = runs.remove(&offer.run) else { continue };
-                let mut work = None;
-                if let Some(task) = tasks.get(&run.key.task_id) {
-                    let sibling_leased = run.shards > 1
-                        && run.was_rescheduled(task, at)
-                        && (claims.iter().any(|claim: &Claim| claim.run.round_id == run.round_id)
-                            || db.has_leased_run(&run.key.task_id).await?);
-                    work = rules::startable(&run, task, sibling_leased, at);
-                }
-                let Some(work) = work else {
-                    changes.changed_runs.push(run.moved(RunState::Held, at.now));
-                    continue;
-                };
-                if is_suspect(&run)
-                    && (claims.iter().any(|claim: &Claim| is_suspect(&claim.run))
-                        || db.runs_a_suspect(&claimant.worker).await?)
-                {
-                    let later = time::after(at.now, SUSPECT_WAIT);
-                    changes.changed_runs.push(run.moved(RunState::Delayed, later));
-                    continue;
-                }
-                let worker = claimant.worker.clone();
-                run.holder = Some(Holder { token, worker, via: offer.via, started_at: at.now });
-                run.state = RunState::Leased;
-                run.wake_at = time::after(at.now, claimant.lease);
-                run.attempt += 1;
-                run.placement = work.placement.clone();
-                changes.changed_runs.push(run.clone());
-                claims.push(Claim { lease: Lease { run: run.key.clone(), token }, run, work });
+                let Some(run) = runs.remove(&offer.run) else { continue };
+                changes.changed_runs.push(
+                    match gate.check(db, &run, tasks.get(&run.key.task_id)).await? {
+                        Ok(work) => gate.admit(run, work, token, offer.via),
+                        Err((state, wake_at)) => run.moved(state, wake_at),
+                    },
+                );
             }
-            db.apply_and_commit(changes, at).await.map(|_| claims)
+            let met_limit = changes.changed_runs.iter().any(|run| run.state == RunState::Limited);
+            let mut claims = gate.claims;
+            db.brief(&mut claims).await?;
+            let _nothing_queued = db.apply_and_commit(changes, scene.at).await?;
+            Ok(Claimed { claims, controls: scene.controls, met_limit })
         })
         .await
     }
@@ -117,6 +137,85 @@ impl Store {
     }
 }
 
+impl Gate<'_> {
+    /// The work to do, or else the state that the run waits in and its wake time there.
+    async fn check(
+        &mut self,
+        db: &mut Db<'_>,
+        run: &Run,
+        task: Option<&TaskRow>,
+    ) -> Result<Result<Work, (RunState, Timestamp)>> {
+        let at = self.scene.at;
+        let Some(task) = task else { return Ok(Err((RunState::Held, at.now))) };
+        let sibling_leased = run.step == Step::Shard
+            && run.was_rescheduled(task, at)
+            && (self.claims.iter().any(|claim| claim.run.round_id == run.round_id)
+                || db.has_leased_run(&run.key.task_id).await?);
+        let Some(work) = rules::startable(run, task, sibling_leased, self.scene) else {
+            return Ok(Err((RunState::Held, at.now)));
+        };
+        if is_suspect(run)
+            && (self.claims.iter().any(|claim| is_suspect(&claim.run))
+                || db.runs_a_suspect(&self.claimant.worker.id).await?)
+        {
+            return Ok(Err((RunState::Delayed, time::after(at.now, SUSPECT_WAIT))));
+        }
+        // Trying the lock would take the turn of a run that has waited longer.
+        let mutex = work.placement.mutex.as_ref().filter(|_| work.placement == run.placement);
+        let first = mutex.and_then(|mutex| self.first_waiters.get(mutex));
+        if first.is_some_and(|first| *first < (run.line().1, run.scheduled_at)) {
+            return Ok(Err((RunState::Parked, run.scheduled_at)));
+        }
+        if !self.has_room(db, &run.placement.route.task_type).await? {
+            return Ok(Err((RunState::Limited, run.scheduled_at)));
+        }
+        Ok(Ok(work))
+    }
+
+    /// Takes one place under the type's limit, if it has one.
+    async fn has_room(&mut self, db: &mut Db<'_>, task_type: &Name) -> Result<bool> {
+        let Some(runs) = self.scene.controls.limit(task_type) else { return Ok(true) };
+        if !self.room.contains_key(task_type) {
+            // The limit's row is the lock that makes workers count one at a time.
+            let limit = Control::Limit { task_type: task_type.clone(), runs };
+            let room = match db.control(&limit, Locking::Skip).await? {
+                Some(_) => (runs as usize).saturating_sub(db.leased(task_type).await?),
+                None => 0,
+            };
+            self.room.insert(task_type.clone(), room);
+        }
+        let room = self.room.entry(task_type.clone()).or_default();
+        Ok(room.checked_sub(1).inspect(|left| *room = *left).is_some())
+    }
+
+    fn admit(&mut self, mut run: Run, work: Work, token: u64, via: Via) -> Run {
+        let Scene { at, controls, .. } = self.scene;
+        let Claimant { worker, with_steps, lease } = self.claimant;
+        let task_type = &work.placement.route.task_type;
+        run.holder = Some(Holder { token, worker: worker.id.clone(), via, started_at: at.now });
+        run.state = RunState::Leased;
+        run.wake_at = time::after(at.now, *lease);
+        run.attempt += 1;
+        run.placement = work.placement.clone();
+        if run.step == Step::Whole && run.attempt == 1 && with_steps.contains(task_type) {
+            run.step = Step::Before;
+        }
+        self.claims.push(Claim {
+            lease: Lease { run: run.key.clone(), token },
+            run: run.clone(),
+            canary: worker
+                .canary
+                .clone()
+                .filter(|it| controls.verdict(it) != Some(Verdict::Promoted)),
+            checkpoint: None,
+            request: None,
+            is_limited: controls.limit(task_type).is_some(),
+            work,
+        });
+        run
+    }
+}
+
 fn is_suspect(run: &Run) -> bool {
     run.lost_leases >= SUSPECT_LOST_LEASES
 }
@@ -125,6 +224,27 @@ impl Db<'_> {
     /// The first of `TOKENS_PER_DRAW` tokens, all above any drawn before.
     async fn draw_tokens(&mut self) -> Result<u64> {
         Ok(self.script_row(self.engine.draw_number()).await?.int::<u64>()? * TOKENS_PER_DRAW)
+    }
+
+    /// Adds what only some runs have: a checkpoint, and an operator's request.
+    async fn brief(&mut self, claims: &mut [Claim]) -> Result<()> {
+        let sql = format!("SELECT r.taskId, r.shard, r.checkpoint FROM {}", self.keyed_runs());
+        let resumed = claims.iter().filter(|claim| claim.run.attempt > 1);
+        let keys = resumed.map(|claim| key_row(&claim.run.key)).collect();
+        let mut checkpoints = HashMap::new();
+        for mut row in self.select_batch(sql, keys).await? {
+            checkpoints.insert(row.run_key()?, row.optional_text()?);
+        }
+        for Claim { run, work, checkpoint, request, .. } in claims {
+            *checkpoint = checkpoints.remove(&run.key).flatten();
+            if matches!(run.origin, Origin::Manual | Origin::Rerun) {
+                *request = self.request_of(&run.key.task_id, &run.round_id).await?;
+            }
+            if let Some(data) = request.as_mut().and_then(|request| request.data.take()) {
+                work.data = data;
+            }
+        }
+        Ok(())
     }
 
     async fn runs_a_suspect(&mut self, worker: &str) -> Result<bool> {

@@ -10,9 +10,13 @@ use super::rows::Reading;
 use super::session::Db;
 use super::{Applied, Result, Store};
 
+/// Further splits wait for the next transaction.
+const MOST_NEW_RUNS: usize = 2000;
+
 #[derive(Debug)]
 pub struct Finished {
-    /// The tokens of reports whose rows someone else had locked. They must be made again.
+    /// The tokens of reports whose rows someone else had locked, or that had to wait for another
+    /// reason. They must be made again.
     /// Every other report was recorded, or was too late because its lease had passed on.
     pub busy: Vec<u64>,
     pub applied: Applied,
@@ -36,7 +40,7 @@ impl Db<'_> {
         let at = self.begin().await?;
         // Locking the task makes two shards that end together see each other.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
-        let tasks = self.tasks(ids, Reading::WithoutJson, Locking::Skip).await?;
+        let tasks = self.tasks(ids, Reading::WithoutData, Locking::Skip).await?;
         let keys = reports.iter().map(|report| &report.lease.run).collect();
         let mut runs = self.runs(keys, Locking::Skip).await?;
 
@@ -55,6 +59,11 @@ impl Db<'_> {
                 (None, None) => {}
                 (None, Some(_)) => busy.push(lease.token),
                 (Some(_), Some(standing)) if !standing.orphaned => busy.push(lease.token),
+                (Some(_), _)
+                    if report.split.is_some() && changes.new_runs.len() >= MOST_NEW_RUNS =>
+                {
+                    busy.push(lease.token);
+                }
                 (Some(_), _) => {
                     let Some(run) = runs.remove(&lease.run).filter(|run| applies(run, at)) else {
                         continue;
@@ -64,7 +73,11 @@ impl Db<'_> {
                 }
             }
         }
-        Ok(Finished { busy, applied: self.apply_and_commit(changes, at).await? })
+        let applied = self.apply_and_commit(changes, at).await?;
+        let refused =
+            reports.iter().filter(|report| applied.was_refused(&report.lease.run.task_id));
+        busy.extend(refused.map(|report| report.lease.token));
+        Ok(Finished { busy, applied })
     }
 
     /// A handler that was stopped from outside may have left its transaction open, with locks

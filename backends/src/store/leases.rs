@@ -27,6 +27,8 @@ pub struct Standing {
     pub renewed: bool,
     /// Its task was deleted or replaced.
     pub orphaned: bool,
+    /// Its round was cancelled.
+    pub cancelled: bool,
 }
 
 impl Store {
@@ -67,7 +69,7 @@ impl Store {
             for mut row in db.select(sql).await? {
                 let lease = Lease { run: row.run_key()?, token: row.int()? };
                 let ending = Ending::Lost("the worker stopped renewing its lease".into());
-                reports.push(Report { lease, ending, data: row.optional_text()?, output: None });
+                reports.push(Report { data: row.optional_text()?, ..Report::new(lease, ending) });
             }
             if reports.is_empty() {
                 return Ok((Applied::default(), false));
@@ -87,7 +89,7 @@ impl Db<'_> {
     /// Reads without locking, so it also sees the leases whose rows a locking read skipped.
     pub async fn standings(&mut self, leases: Vec<&Lease>) -> Result<HashMap<Lease, Standing>> {
         let sql = format!(
-            "SELECT r.taskId, r.shard, r.token, t.openRound = r.roundId FROM {} {}",
+            "SELECT r.taskId, r.shard, r.token, t.openRound = r.roundId, t.cancelled FROM {} {}",
             self.keyed_runs(),
             self.with_tasks(),
         );
@@ -95,7 +97,8 @@ impl Db<'_> {
         let mut standings = HashMap::new();
         for mut row in self.select_batch(sql, keys).await? {
             let lease = Lease { run: row.run_key()?, token: row.int()? };
-            standings.insert(lease, Standing { renewed: false, orphaned: row.int::<u8>()? == 0 });
+            let (orphaned, cancelled) = (!row.flag()?, row.flag()?);
+            standings.insert(lease, Standing { renewed: false, orphaned, cancelled });
         }
         Ok(standings)
     }

@@ -124,7 +124,7 @@ impl Engine for MySqlEngine {
             let kind = match kind {
                 Kind::Int => "bigint",
                 Kind::TaskId => "varchar(256) CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci",
-                Kind::Short => "varchar(280) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
+                Kind::Short => "varchar(400) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
                 Kind::Long => "text CHARACTER SET utf8mb4",
             };
             format!("{name} {kind} PATH '$[{index}]'")
@@ -145,7 +145,8 @@ impl Engine for MySqlEngine {
     async fn lend_transaction(&self, token: u64) -> Result<Box<dyn LentTransaction>> {
         let pool = self.handlers.get_or_init(|| self.handler_pool());
         let mut transaction = pool.begin().await?;
-        transaction.script(format!("DO GET_LOCK('{}', 0)", self.tag(token))).await?;
+        // After a checkpoint, the last transaction's connection may still be letting go of it.
+        transaction.script(format!("DO GET_LOCK('{}', 2)", self.tag(token))).await?;
         Ok(Box::new(Lent { transaction, impatience: self.impatience.clone() }))
     }
 

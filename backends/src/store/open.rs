@@ -2,11 +2,15 @@
 
 use jiff::Timestamp;
 use taskbell_core::route::Route;
-use taskbell_core::rules::{self, Changes};
-use taskbell_core::time::{self, Moment};
+use taskbell_core::rules::{self, Changes, Need};
+use taskbell_core::run::Run;
+use taskbell_core::scene::Scene;
+use taskbell_core::time;
 use uuid::Uuid;
 
+use super::dependencies::FRESH_LINKS;
 use super::engine::Locking;
+use super::requests::READY_REQUESTS;
 use super::rows::Reading;
 use super::session::{Db, Sql};
 use super::{Applied, Result, Store};
@@ -19,6 +23,7 @@ pub(super) const UNKNOWN_STATUS_LANE: u8 = 30;
 /// Rows and lines that one transaction takes. More would gain little and delay the first of them.
 const BATCH_ROWS: usize = 250;
 const BATCH_LINES: usize = 32;
+const BATCH_EXTRAS: usize = 50;
 
 /// Waiting tasks of one priority, type and canary version, some of which are due.
 #[derive(Clone, Debug)]
@@ -27,6 +32,8 @@ pub struct DueLine {
     pub priority: u8,
     /// False for tasks whose time is still to be worked out.
     pub timed: bool,
+    /// When its first task fell due.
+    pub since: Option<Timestamp>,
     task_type: String,
     canary_version: Option<String>,
 }
@@ -40,12 +47,18 @@ pub struct Outlook {
     /// The first time in the lines that are not due yet.
     pub next_round: Option<Timestamp>,
     pub next_retry: Option<Timestamp>,
+    /// Operators have asked for rounds that may be ready to open.
+    pub has_requests: bool,
+    /// Tasks that others wait for have succeeded.
+    pub has_triggers: bool,
 }
 
 #[derive(Debug)]
 pub struct Opened {
     /// How many of the lines had their turn.
     pub lines: usize,
+    /// How many of those an operator has put on hold.
+    pub held: usize,
     /// How many rows were opened, given a time or found invalid.
     pub rows: usize,
     pub applied: Applied,
@@ -56,14 +69,23 @@ impl Store {
         self.step(async |db| {
             let sql = format!(
                 "SELECT {}, (SELECT CAST(MIN(wakeAt) AS CHAR) FROM TaskRun \
-                             WHERE state = 'delayed' AND line = '' AND place = 0); {}",
+                             WHERE state = 'delayed' AND line = '' AND place = 0), \
+                 (SELECT 1 {READY_REQUESTS} LIMIT 1), (SELECT 1 {FRESH_LINKS} LIMIT 1); {}",
                 db.engine.now(),
                 db.line_heads(&format!("lane >= 0 AND lane < {OPEN_LANE}")),
             );
             let mut rows = db.script(sql).await?.into_iter();
             let mut first = rows.next().ok_or(sqlx::Error::RowNotFound)?;
             let (now, next_retry) = (first.time()?, first.optional_time()?);
-            let mut outlook = Outlook { now, due: Vec::new(), next_round: None, next_retry };
+            let (has_requests, has_triggers) = (first.flag()?, first.flag()?);
+            let mut outlook = Outlook {
+                now,
+                due: Vec::new(),
+                next_round: None,
+                next_retry,
+                has_requests,
+                has_triggers,
+            };
 
             // Compared as text, like SQL does, since a head may be a date that cannot be parsed.
             let now_text = time::to_column(now, db.column_zone);
@@ -71,9 +93,11 @@ impl Store {
             for mut row in rows {
                 let (head, lane) = (row.optional_text()?, row.int::<u8>()?);
                 let (task_type, canary_version) = (row.text()?, row.optional_text()?);
+                let since = head.as_ref().and_then(|head| time::from_column(head, db.column_zone));
                 match head.filter(|head| *head > now_text) {
-                    Some(head) => later.extend(time::from_column(&head, db.column_zone)),
+                    Some(_) => later.extend(since),
                     None => outlook.due.push(DueLine {
+                        since,
                         route: Route::new(&task_type, canary_version.as_deref()),
                         priority: lane % UNTIMED_LANES,
                         timed: lane < UNTIMED_LANES,
@@ -103,22 +127,47 @@ impl Store {
         .await
     }
 
+    /// Opens the rounds that operators and other tasks have called for, and says whether there were any.
+    pub async fn open_extras(&self, outlook: &Outlook, announce: impl Fn(Applied)) -> Result<bool> {
+        let mut worked = false;
+        let mut note = |(applied, wrote): (Applied, bool)| {
+            worked |= wrote;
+            announce(applied);
+        };
+        if outlook.has_requests {
+            for ids in self.requested_tasks().await?.chunks(BATCH_EXTRAS) {
+                note(self.open_requests(ids).await?);
+            }
+        }
+        if outlook.has_triggers {
+            for ids in self.triggered_tasks().await?.chunks(BATCH_EXTRAS) {
+                note(self.open_triggered(ids).await?);
+            }
+        }
+        Ok(worked)
+    }
+
     /// Gives lines their turn, in order, until a batch is full. With each line comes how many
     /// more runs its queue has room for.
     pub async fn open_rounds(&self, lines: &[(DueLine, usize)]) -> Result<Opened> {
         self.step(async |db| {
-            let at = db.begin().await?;
+            let mut scene = db.begin_opening().await?;
             let mut changes = Changes::default();
-            let mut turns = 0;
+            let (mut turns, mut held) = (0, 0);
             for (line, room) in lines.iter().take(BATCH_LINES) {
-                db.open_line(line, *room, at, &mut changes).await?;
                 turns += 1;
-                if changes.tasks.len().max(changes.new_runs.len()) >= BATCH_ROWS {
+                if scene.controls.holds(&line.route.task_type) {
+                    held += 1;
+                    continue;
+                }
+                db.open_line(line, *room, &mut scene, &mut changes).await?;
+                if changes.tasks.len().max(weight(&changes.new_runs)) >= BATCH_ROWS {
                     break;
                 }
             }
-            let rows = changes.tasks.len();
-            Ok(Opened { lines: turns, rows, applied: db.apply_and_commit(changes, at).await? })
+            let changed = changes.tasks.len();
+            let applied = db.apply_and_commit(changes, scene.at).await?;
+            Ok(Opened { lines: turns, held, rows: changed - applied.refused.len(), applied })
         })
         .await
     }
@@ -138,9 +187,10 @@ impl Db<'_> {
         &mut self,
         line: &DueLine,
         room: usize,
-        at: Moment,
+        scene: &mut Scene,
         changes: &mut Changes,
     ) -> Result<()> {
+        let at = scene.at;
         // A run under the same id belongs to a row that this one replaced, and must end first.
         let sql = Sql::new(format!(
             "SELECT {} FROM Task AS t {} \
@@ -164,14 +214,26 @@ impl Db<'_> {
         .bind(line.timed.then(|| time::to_column(at.now, at.column_zone)))
         .int(if line.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
-        let full_at = changes.new_runs.len().saturating_add(room.min(BATCH_ROWS));
+        let mut room = room.min(BATCH_ROWS);
         for mut row in self.select(sql).await? {
-            let Some(task) = row.task()? else { continue };
-            let has_room = changes.new_runs.len() < full_at;
-            if has_room || !line.timed {
-                rules::open(&task, has_room.then(|| Uuid::now_v7().to_string()), at, changes);
+            let Some(task) = row.task()?.filter(|_| room > 0 || !line.timed) else { continue };
+            let opened = changes.new_runs.len();
+            let round_id = (room > 0).then(|| Uuid::now_v7().to_string());
+            while let Some(need) = rules::open(&task, round_id.clone(), scene, changes) {
+                match need {
+                    Need::Calendar(name) => self.add_calendar(name, scene).await?,
+                    Need::Parents(parents) => {
+                        self.link(&task, &parents, at, changes).await?;
+                        break;
+                    }
+                }
             }
+            room = room.saturating_sub(weight(&changes.new_runs[opened..]));
         }
         Ok(())
     }
+}
+
+fn weight(runs: &[Run]) -> usize {
+    runs.iter().map(|run| run.weight() as usize).sum()
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::json;
 use taskbell_core::rules::{self, Changes};
 use taskbell_core::run::{Run, RunKey};
+use taskbell_core::task::status::{INVALID, WAITING};
 
 use super::engine::Locking;
 use super::open::{OPEN_LANE, UNKNOWN_STATUS_LANE};
@@ -33,7 +34,7 @@ impl Store {
             let mut sql = Sql::new(format!(
                 "SELECT {RUN_COLUMNS}, {} FROM TaskRun AS r {} {} {filter} \
                  ORDER BY r.taskId, r.shard LIMIT {PAGE_RUNS}",
-                Reading::WithoutJson.columns(),
+                Reading::WithoutData.columns(),
                 db.engine.force_index("PRIMARY"),
                 db.with_tasks(),
             ));
@@ -45,10 +46,10 @@ impl Store {
             if page.is_empty {
                 return Ok(page);
             }
-            let (at, is_full) = (db.moment().await?, rows.len() == PAGE_RUNS);
+            let (scene, is_full) = (db.whole_scene().await?, rows.len() == PAGE_RUNS);
             for mut row in rows {
                 let (run, task) = (row.run()?, row.task()?);
-                if rules::needs_review(&run, task.as_ref(), at) {
+                if rules::needs_review(&run, task.as_ref(), &scene) {
                     page.edited.push(run.key.task_id.clone());
                 }
                 page.next = is_full.then_some(run.key);
@@ -76,7 +77,9 @@ impl Store {
     pub async fn unknown_statuses(&self) -> Result<Vec<(String, i64)>> {
         self.step(async |db| {
             let sql = Sql::new(format!(
-                "SELECT id, status FROM Task WHERE lane = {UNKNOWN_STATUS_LANE} LIMIT {MOST_EXAMPLES}"
+                "SELECT id, status FROM Task {} WHERE lane IN ({OPEN_LANE}, {UNKNOWN_STATUS_LANE}) \
+                 AND status NOT BETWEEN {WAITING} AND {INVALID} LIMIT {MOST_EXAMPLES}",
+                db.engine.force_index("IX_Task_lane"),
             ));
             db.select(sql).await?.iter_mut().map(|row| Ok((row.text()?, row.int()?))).collect()
         })
@@ -87,7 +90,7 @@ impl Store {
     pub async fn review(&self, task_ids: &[String]) -> Result<Applied> {
         let ids = distinct(task_ids.iter().map(String::as_str).collect());
         self.step(async |db| {
-            let at = db.begin().await?;
+            db.begin().await?;
             let tasks = db.tasks(ids.clone(), Reading::Whole, Locking::Skip).await?;
             let id_rows = || ids.iter().map(|id| json!([id])).collect();
             let batch = db.engine.batch(&[TASK_ID]);
@@ -109,15 +112,17 @@ impl Store {
                 "SELECT j.taskId, (SELECT COUNT(*) FROM Task AS t WHERE t.id = j.taskId), \
                  (SELECT COUNT(*) FROM TaskRun AS r WHERE r.taskId = j.taskId) FROM {batch}"
             );
+            // After the runs, so that it has every worker that they were assigned to.
+            let scene = db.whole_scene().await?;
             let mut changes = Changes::default();
             for mut row in db.select_batch(sql, id_rows()).await? {
                 let (id, exists, stored) = (row.text()?, row.int::<u8>()? > 0, row.int::<usize>()?);
                 let (task, runs) = (tasks.get(&id), locked.remove(&id).unwrap_or_default());
                 if task.is_some() == exists && runs.len() == stored {
-                    rules::review(task, runs, at, &mut changes);
+                    rules::review(task, runs, &scene, &mut changes);
                 }
             }
-            db.apply_and_commit(changes, at).await
+            db.apply_and_commit(changes, scene.at).await
         })
         .await
     }

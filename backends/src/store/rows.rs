@@ -4,17 +4,19 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
-use taskbell_core::run::{Holder, Run, RunKey, RunState, Via};
+use taskbell_core::run::{Detour, Holder, Run, RunKey};
 use taskbell_core::task::{OpenRound, Placement, Progress, TaskRow};
 use taskbell_core::time;
+use taskbell_core::word::Word;
 
 use super::batch::{Column, Kind, listed};
 use super::engine::{DriverRow, Locking};
-use super::session::Db;
+use super::session::{Db, Sql};
 use super::{Result, StoreError};
 
 pub(super) const TASK_ID: Column = Column("taskId", Kind::TaskId);
@@ -22,29 +24,31 @@ pub(super) const RUN_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int)];
 
 /// What [`Row::run`] reads, from `TaskRun AS r`.
 pub(super) const RUN_COLUMNS: &str = "r.taskId, r.shard, r.shards, r.roundId, r.round, \
-    CAST(r.scheduledAt AS CHAR), r.type, r.canaryVersion, r.mutexId, r.priority, r.fellBack, \
+    CAST(r.scheduledAt AS CHAR), r.type, r.canaryVersion, r.mutexId, r.priority, \
+    r.origin, r.step, r.hasAfter, r.detour, r.assignee, r.failover, \
     r.state, CAST(r.wakeAt AS CHAR), r.attempt, r.failures, r.lostLeases, \
     r.token, r.worker, r.via, CAST(r.startedAt AS CHAR)";
 
-/// How much of a task to read. Its JSON may be large, and most steps have no use for it.
+/// How much of a task to read. Its data may be large, and most steps have no use for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reading {
     Whole,
-    WithoutJson,
+    WithoutData,
 }
 
 impl Reading {
     /// What [`Row::task`] reads, from `Task AS t`.
     pub fn columns(self) -> String {
         let json = listed(["dataMap", "contextMap", "options"], |column| match self {
+            Self::WithoutData if column != "options" => "NULL".into(),
             // Enough to see that it is too large, should someone have widened the column.
-            Self::Whole => format!("SUBSTR(t.{column}, 1, {})", JSON_BYTES + 1),
-            Self::WithoutJson => "NULL".into(),
+            _ => format!("SUBSTR(t.{column}, 1, {})", JSON_BYTES + 1),
         });
         format!(
             "t.id, t.type, CAST(t.firstTriggerTime AS CHAR), t.cronString, t.timeZoneId, \
-             t.mutexId, t.canaryVersion, t.priority, {json}, t.status, t.round, \
-             CAST(t.nextTriggerTime AS CHAR), t.openRound, t.openRuns, t.failedRuns"
+             t.mutexId, t.canaryVersion, t.priority, {json}, t.requested, t.status, t.round, \
+             CAST(t.nextTriggerTime AS CHAR), t.openRound, t.openRuns, t.endedRuns, \
+             t.failedRuns, t.cancelled"
         )
     }
 }
@@ -93,6 +97,24 @@ impl Row {
         self.optional_time()?.ok_or_else(|| StoreError::Corrupt("NULL".into()))
     }
 
+    pub fn flag(&mut self) -> Result<bool> {
+        Ok(self.int::<i64>()? != 0)
+    }
+
+    pub fn optional_word<T: Word>(&mut self) -> Result<Option<T>> {
+        let read = |word: String| T::from_word(&word).ok_or(StoreError::Corrupt(word));
+        self.optional_text()?.map(read).transpose()
+    }
+
+    pub fn word<T: Word>(&mut self) -> Result<T> {
+        self.optional_word()?.ok_or_else(|| StoreError::Corrupt("NULL".into()))
+    }
+
+    pub fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let text = self.text()?;
+        serde_json::from_str(&text).map_err(|_| StoreError::Corrupt(text))
+    }
+
     pub fn run_key(&mut self) -> Result<RunKey> {
         Ok(RunKey { task_id: self.text()?, shard: self.int()? })
     }
@@ -112,6 +134,7 @@ impl Row {
             data_map: self.optional_text()?,
             context_map: self.optional_text()?,
             options: self.optional_text()?,
+            requested: self.flag()?,
             progress: Progress {
                 status: self.int()?,
                 round: self.int()?,
@@ -129,12 +152,21 @@ impl Row {
             round: self.int()?,
             scheduled_at: self.time()?,
             placement: Placement {
-                route: Route { task_type: Name::fold(&self.text()?), canary: self.name()? },
+                route: Route {
+                    task_type: Name::fold(&self.text()?),
+                    canary: self.name()?,
+                    worker: None,
+                },
                 mutex: self.name()?,
                 priority: self.int()?,
             },
-            fell_back: self.int::<i64>()? != 0,
-            state: one_of(RunState::ALL, RunState::as_str, self.text()?)?,
+            origin: self.word()?,
+            step: self.word()?,
+            has_after: self.flag()?,
+            detour: self.optional_text()?.as_deref().map(Detour::from_column),
+            assignee: self.optional_text()?,
+            failover: self.word()?,
+            state: self.word()?,
             wake_at: self.time()?,
             attempt: self.int()?,
             failures: self.int()?,
@@ -145,22 +177,15 @@ impl Row {
 
     fn open_round(&mut self) -> Result<Option<OpenRound>> {
         let Some(id) = self.optional_text()? else { return Ok(None) };
-        Ok(Some(OpenRound { id, runs: self.int()?, failed: self.int()? }))
+        let (runs, ended, failed) = (self.int()?, self.int()?, self.int()?);
+        Ok(Some(OpenRound { id, runs, ended, failed, cancelled: self.flag()? }))
     }
 
-    fn holder(&mut self) -> Result<Option<Holder>> {
-        let (token, worker, via) = (self.int()?, self.text()?, self.text()?);
-        let Some(started_at) = self.optional_time()? else { return Ok(None) };
-        Ok(Some(Holder { token, worker, via: one_of(Via::ALL, Via::as_str, via)?, started_at }))
+    pub fn holder(&mut self) -> Result<Option<Holder>> {
+        let (token, worker, via) = (self.int()?, self.text()?, self.optional_word()?);
+        let held = via.zip(self.optional_time()?);
+        Ok(held.map(|(via, started_at)| Holder { token, worker, via, started_at }))
     }
-}
-
-fn one_of<T: Copy, const N: usize>(
-    all: [T; N],
-    spelling: fn(T) -> &'static str,
-    word: String,
-) -> Result<T> {
-    all.into_iter().find(|value| spelling(*value) == word).ok_or(StoreError::Corrupt(word))
 }
 
 impl Db<'_> {
@@ -200,6 +225,12 @@ impl Db<'_> {
             tasks.extend(row.task()?.map(|task| (id, task)));
         }
         Ok(tasks)
+    }
+
+    /// Whether any run is stored under the id, even that of a row which this one replaced.
+    pub async fn has_runs(&mut self, task_id: &str) -> Result<bool> {
+        let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? LIMIT 1");
+        Ok(!self.select(sql.bind(task_id.to_owned())).await?.is_empty())
     }
 
     pub async fn runs(

@@ -43,7 +43,9 @@ impl Engine for SqliteEngine {
     }
 
     fn now(&self) -> &'static str {
-        "strftime('%Y-%m-%d %H:%M:%f', 'now')"
+        // Only the SDK's test kit sets this, in a database of its own.
+        "COALESCE((SELECT value FROM TaskSetting WHERE name = 'simulated_time'), \
+                  strftime('%Y-%m-%d %H:%M:%f', 'now'))"
     }
 
     fn begin(&self) -> String {

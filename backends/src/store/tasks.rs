@@ -60,13 +60,14 @@ impl Store {
         self.step(async |db| {
             let at = db.moment().await?;
             let row = task.with_times(at)?;
+            db.refuse_cycle(&row).await?;
             if db.insert(insertion(&row, Some(digest), at)).await? {
                 return Ok(Declared::Created);
             }
             // The time comes first: MySQL's later assignments see the earlier ones.
             let same = db.engine.same();
             let sql = Sql::new(format!(
-                "UPDATE Task SET nextTriggerTime = CASE WHEN cronString {same} ? \
+                "UPDATE Task SET nextTriggerTime = CASE WHEN cronString = ? \
                      AND timeZoneId {same} ? THEN nextTriggerTime ELSE ? END, \
                  {}, declaration = ?, {} WHERE id = ? AND NOT (declaration {same} ?)",
                 DEFINITION.map(|column| format!("{column} = ?")).join(", "),
@@ -99,6 +100,7 @@ impl Db<'_> {
             Edit::Insert(task) => {
                 let at = self.moment().await?;
                 let row = task.with_times(at)?;
+                self.refuse_cycle(&row).await?;
                 return Ok((self.insert(insertion(&row, None, at)).await?, due_in(&row, at)));
             }
             Edit::Reschedule(id, schedule) => {

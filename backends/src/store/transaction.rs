@@ -4,9 +4,11 @@ use std::any::Any;
 use std::time::Duration;
 
 use taskbell_core::rules::{self, Changes, Report};
+use taskbell_core::run::Lease;
 
 use super::engine::{Connection, LentTransaction, Locking};
 use super::rows::Reading;
+use super::session::{Db, Sql};
 use super::{Applied, Result, Store, StoreError};
 
 /// The most that one worker has open, whatever its slots: the database's connections are shared.
@@ -41,6 +43,8 @@ pub enum Completion {
     Orphaned,
     /// The handler ended the transaction itself, or the database rolled it back.
     Broken,
+    /// A constraint or trigger on `Task` did not let the task advance.
+    Refused(String),
 }
 
 impl Store {
@@ -54,8 +58,35 @@ impl Store {
 
     /// Commits the handler's writes together with `report`, or neither. After an error, which of
     /// the two happened is unknown, and a later `finish` of the same lease sorts it out.
-    pub async fn complete(&self, mut run: RunTransaction, report: &Report) -> Result<Completion> {
-        match self.patiently(self.record(&mut run, report)).await {
+    pub async fn complete(&self, run: RunTransaction, report: &Report) -> Result<Completion> {
+        self.commit_if_held(run, &report.lease, Seal::Report(report)).await
+    }
+
+    /// Saves the run's progress together with what the handler has written so far, or neither.
+    pub async fn checkpoint(
+        &self,
+        run: Option<RunTransaction>,
+        lease: &Lease,
+        progress: Option<&str>,
+    ) -> Result<Completion> {
+        match (run, progress) {
+            (Some(run), _) => self.commit_if_held(run, lease, Seal::Checkpoint(progress)).await,
+            (None, Some(progress))
+                if !self.step(async |db| db.save_progress(lease, progress).await).await? =>
+            {
+                Ok(Completion::LeaseLost)
+            }
+            (None, _) => Ok(Completion::Committed(Applied::default())),
+        }
+    }
+
+    async fn commit_if_held(
+        &self,
+        mut run: RunTransaction,
+        lease: &Lease,
+        seal: Seal<'_>,
+    ) -> Result<Completion> {
+        match self.patiently(self.seal(&mut run, lease, seal)).await {
             Ok(committed @ Completion::Committed(_)) => {
                 self.patiently(run.0.commit()).await.map(|()| committed)
             }
@@ -66,10 +97,11 @@ impl Store {
         }
     }
 
-    async fn record(
+    async fn seal(
         &self,
         transaction: &mut RunTransaction,
-        report: &Report,
+        lease: &Lease,
+        seal: Seal<'_>,
     ) -> Result<Completion> {
         transaction.0.take_back().await?;
         let mut db = self.on(transaction.0.connection());
@@ -80,9 +112,8 @@ impl Store {
 
         // These wait, so that the database can see a deadlock with a user who holds the task's
         // row and wants one of the handler's.
-        let lease = &report.lease;
         let id = &lease.run.task_id;
-        let task = db.tasks(vec![id], Reading::WithoutJson, Locking::Wait).await?.remove(id);
+        let task = db.tasks(vec![id], Reading::WithoutData, Locking::Wait).await?.remove(id);
         let run = db.runs(vec![&lease.run], Locking::Wait).await?.remove(&lease.run);
         let at = db.moment().await?;
         let Some(run) = run.filter(|run| run.is_held_by(lease) && run.wake_at > at.now) else {
@@ -96,7 +127,33 @@ impl Store {
             }
         }
         let mut changes = Changes::default();
-        rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes);
-        db.apply(changes, at).await.map(Completion::Committed)
+        match seal {
+            Seal::Report(report) => {
+                rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes)
+            }
+            Seal::Checkpoint(Some(progress)) => drop(db.save_progress(lease, progress).await?),
+            Seal::Checkpoint(None) => {}
+        }
+        let mut applied = db.apply(changes, at).await?;
+        Ok(match applied.refused.pop() {
+            Some((_, cause)) => Completion::Refused(cause),
+            None => Completion::Committed(applied),
+        })
+    }
+}
+
+/// What Taskbell adds to a handler's transaction before it commits.
+enum Seal<'a> {
+    Report(&'a Report),
+    Checkpoint(Option<&'a str>),
+}
+
+impl Db<'_> {
+    async fn save_progress(&mut self, lease: &Lease, progress: &str) -> Result<bool> {
+        let sql = Sql::new(
+            "UPDATE TaskRun SET checkpoint = ? WHERE taskId = ? AND shard = ? AND token = ?",
+        );
+        let sql = sql.bind(progress.to_owned()).bind(lease.run.task_id.clone());
+        Ok(self.write(sql.int(lease.run.shard).int(lease.token)).await? == 1)
     }
 }

@@ -1,15 +1,19 @@
-//! Runs that wait: in a queue, for a retry, or for a mutex.
+//! Runs that wait: in a queue, for a retry, for a mutex, or under a limit.
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
+use serde_json::json;
 use taskbell_core::limits::HIGHEST_PRIORITY;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::rules::Changes;
-use taskbell_core::run::{Run, RunKey, RunState};
+use taskbell_core::run::{Detour, Run, RunKey, RunState};
 use taskbell_core::time::Moment;
 
+use super::batch::{Column, Kind};
 use super::engine::Locking;
-use super::rows::RUN_COLUMNS;
+use super::rows::{RUN_COLUMNS, distinct};
 use super::session::{Db, Sql};
 use super::{Applied, Result, Store};
 
@@ -29,7 +33,7 @@ impl Store {
     pub async fn queues(&self) -> Result<(Vec<Queue>, Timestamp)> {
         self.step(async |db| {
             let sql = format!(
-                "SELECT line, place, COUNT(*), CAST(MIN(wakeAt) AS CHAR) FROM TaskRun {} \
+                "SELECT line, place, CAST(SUM(weight) AS CHAR), CAST(MIN(wakeAt) AS CHAR) FROM TaskRun {} \
                  WHERE state = 'queued' GROUP BY line, place; SELECT {}",
                 db.engine.force_index("IX_TaskRun_line"),
                 db.engine.now(),
@@ -40,7 +44,7 @@ impl Store {
                 Ok(Queue {
                     route: Route::from_key(&row.text()?),
                     priority: HIGHEST_PRIORITY.saturating_sub(row.int()?),
-                    runs: row.int()?,
+                    runs: row.json()?,
                     since: row.time()?,
                 })
             });
@@ -96,6 +100,31 @@ impl Store {
         .await
     }
 
+    /// Queues as many of the runs that wait under a limit as it has room for.
+    pub async fn wake_limited(&self) -> Result<Applied> {
+        self.step(async |db| {
+            let types = db
+                .select(Sql::new("SELECT DISTINCT line FROM TaskRun WHERE state = 'limited'"))
+                .await?;
+            if types.is_empty() {
+                return Ok(Applied::default());
+            }
+            let (scene, mut runs) = (db.begin_scene().await?, Vec::new());
+            for mut row in types {
+                let task_type = Name::fold(&row.text()?);
+                let limit = scene.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
+                let room = limit.saturating_sub(db.leased(&task_type).await?).min(WAKE_BATCH);
+                if room > 0 {
+                    runs.extend(
+                        db.lock_front(RunState::Limited, task_type.as_str(), None, room).await?,
+                    );
+                }
+            }
+            db.requeue(runs, scene.at).await
+        })
+        .await
+    }
+
     /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
     pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
         self.step(async |db| {
@@ -115,7 +144,7 @@ impl Store {
             let at = db.begin().await?;
             let (line, due) = (queue.route.key(), Some((HIGHEST_PRIORITY - queue.priority, until)));
             let mut runs = db.lock_front(RunState::Queued, &line, due, WAKE_BATCH).await?;
-            runs.iter_mut().for_each(|run| run.fell_back = true);
+            runs.iter_mut().for_each(|run| run.detour = Some(Detour::Fallback));
             db.requeue(runs, at).await
         })
         .await
@@ -123,6 +152,35 @@ impl Store {
 }
 
 impl Db<'_> {
+    pub async fn leased(&mut self, task_type: &Name) -> Result<usize> {
+        let sql = Sql::new("SELECT COUNT(*) FROM TaskRun WHERE state = 'leased' AND type = ?");
+        self.select(sql.bind(task_type.to_string())).await?.pop().map_or(Ok(0), |mut row| row.int())
+    }
+
+    /// The place and turn of the first run that waits for each of these mutexes.
+    pub async fn first_waiters(
+        &mut self,
+        mutexes: Vec<&Name>,
+    ) -> Result<HashMap<Name, (u8, Timestamp)>> {
+        let first = |column| {
+            format!(
+                "(SELECT {column} FROM TaskRun AS r {} WHERE r.state = 'parked' AND r.line = j.line \
+                 ORDER BY r.state, r.line, r.place, r.wakeAt LIMIT 1)",
+                self.engine.force_index("IX_TaskRun_line"),
+            )
+        };
+        let (place, turn) = (first("r.place"), first("CAST(r.wakeAt AS CHAR)"));
+        let batch = self.engine.batch(&[Column("line", Kind::Short)]);
+        let sql = format!("SELECT j.line, {place}, {turn} FROM {batch}");
+        let rows = distinct(mutexes).into_iter().map(|mutex| json!([mutex])).collect();
+        let mut waiters = HashMap::new();
+        for mut row in self.select_batch(sql, rows).await? {
+            let (mutex, place) = (Name::fold(&row.text()?), row.int()?);
+            waiters.extend(row.optional_time()?.map(|turn| (mutex, (place, turn))));
+        }
+        Ok(waiters)
+    }
+
     /// Locks the first runs of a line; with `due`, only those in that place and due by that time.
     async fn lock_front(
         &mut self,
@@ -133,7 +191,7 @@ impl Db<'_> {
     ) -> Result<Vec<Run>> {
         let mut sql = Sql::new(format!(
             "SELECT {RUN_COLUMNS} FROM TaskRun AS r {} WHERE r.state = '{}' AND r.line = ? {} \
-             ORDER BY r.state, r.line, r.place, r.wakeAt LIMIT {most} {}",
+             ORDER BY r.state, r.line, r.place, r.wakeAt LIMIT ? {}",
             self.engine.force_index("IX_TaskRun_line"),
             state.as_str(),
             due.map_or("", |_| "AND r.place = ? AND r.wakeAt <= ?"),
@@ -143,7 +201,7 @@ impl Db<'_> {
         if let Some((place, until)) = due {
             sql = sql.int(place).time(until);
         }
-        self.select(sql).await?.iter_mut().map(|row| row.run()).collect()
+        self.select(sql.int(most)).await?.iter_mut().map(|row| row.run()).collect()
     }
 
     async fn requeue(&mut self, runs: Vec<Run>, at: Moment) -> Result<Applied> {

@@ -1,47 +1,54 @@
 //! One claimed run: its mutex, its handler, and its report.
 
 use std::any::Any;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::maybe_done;
 use taskbell_backends::lock::Held;
-use taskbell_backends::store::{Claim, Completion, RunTransaction};
+use taskbell_backends::store::{Applied, Claim};
 use taskbell_core::history::excerpt;
 use taskbell_core::name::Name;
 use taskbell_core::retry::Policy;
 use taskbell_core::rules::{Ending, Report};
-use tokio::sync::OwnedSemaphorePermit;
+use taskbell_core::run::Step;
 use tokio::task::JoinError;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span, warn};
 
 use super::crew::Crew;
-use super::keeper::{Holding, Term};
+use super::keeper::{Holding, Kept, Term};
+use super::slots::Slot;
 use crate::handler::Handler;
-use crate::transaction::{Lender, StillLent};
+use crate::transaction::{Lender, Refusal, StillLent};
 use crate::{Context, Outcome, Stop};
 
 /// How long a cancelled handler has to clean up.
-pub(super) const DROP_AFTER: Duration = Duration::from_secs(2);
+const DROP_AFTER: Duration = Duration::from_secs(2);
 /// The shares of a lease or lock that may pass unconfirmed before the handler is cancelled, and
 /// before it is dropped. Both come before another worker can take over.
 const CANCEL_AT: f64 = 0.75;
 const DROP_AT: f64 = 0.95;
 
+/// A mutex is kept until the run's end is recorded, unless that takes as long as this, as it does
+/// while a user holds the task's row. The handler has stopped by then.
+const KEEP_MUTEX_FOR: Duration = Duration::from_secs(1);
+const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
+
 /// `claimed` is when the claim was sent.
-pub(super) async fn run(
-    crew: Arc<Crew>,
-    claim: Claim,
-    claimed: Instant,
-    slot: OwnedSemaphorePermit,
-) {
-    match claim.work.placement.mutex.clone() {
-        None => handle(&crew, claim, claimed, None, slot).await,
-        Some(mutex) => {
-            handle_under(&mutex, &crew, claim, claimed, slot).await;
-            crew.mutexes.hand_on(&mutex);
-        }
+pub(super) async fn run(crew: Arc<Crew>, claim: Claim, claimed: Instant, slot: Slot) {
+    let is_limited = claim.is_limited;
+    let handled = match claim.work.placement.mutex.clone() {
+        None => Some(handle(&crew, claim, claimed, None, slot).await.record(&crew).await),
+        Some(mutex) => handle_under(&mutex, &crew, claim, claimed, slot).await,
+    };
+    if is_limited {
+        crew.limit_freed.notify_one();
+    }
+    if let Some((cx, ending)) = handled {
+        tell_listeners(&crew, cx, &ending).await;
     }
 }
 
@@ -50,20 +57,45 @@ async fn handle_under(
     crew: &Crew,
     mut claim: Claim,
     claimed: Instant,
-    slot: OwnedSemaphorePermit,
-) {
+    slot: Slot,
+) -> Option<(Context, Ending)> {
     if let Some((held, term)) = crew.mutexes.take(mutex).await {
         let sent = Instant::now();
         if let Ok(Some(lease)) = crew.store.refence(&claim.lease, crew.lease()).await {
             claim.lease = lease;
-            handle(crew, claim, sent, Some((held.clone(), term)), slot).await;
-            return crew.mutexes.release(&held).await;
+            let handled = handle(crew, claim, sent, Some((held.clone(), term)), slot).await;
+            let mut recording = pin!(maybe_done(handled.record(crew)));
+            let _ = timeout(KEEP_MUTEX_FOR, &mut recording).await;
+            crew.mutexes.release(&held).await;
+            crew.mutexes.hand_on(mutex);
+            recording.as_mut().await;
+            return recording.take_output();
         }
         crew.mutexes.release(&held).await;
     }
     let _kept = crew.keeper.keep(claim.lease.clone(), claimed, None);
-    let report = Report { lease: claim.lease, ending: Ending::Blocked, data: None, output: None };
-    crew.finisher.record(report, Some(slot)).await;
+    crew.finisher.record(Report::new(claim.lease, Ending::Blocked), Some(slot)).await;
+    crew.mutexes.hand_on(mutex);
+    None
+}
+
+/// An attempt whose handler has stopped, and whose transaction has committed or rolled back.
+struct Handled<'a> {
+    cx: Context,
+    report: Report,
+    is_recorded: bool,
+    slot: Option<Slot>,
+    _kept: Kept<'a>,
+}
+
+impl Handled<'_> {
+    async fn record(self, crew: &Crew) -> (Context, Ending) {
+        let ending = self.report.ending.clone();
+        if !self.is_recorded {
+            crew.finisher.record(self.report, self.slot).await;
+        }
+        (self.cx, ending)
+    }
 }
 
 async fn handle(
@@ -71,24 +103,34 @@ async fn handle(
     claim: Claim,
     confirmed: Instant,
     lock: Option<(Held, Term)>,
-    slot: OwnedSemaphorePermit,
-) {
+    slot: Slot,
+) -> Handled<'_> {
     let kept = crew.keeper.keep(claim.lease.clone(), confirmed, lock);
     let handler = crew.handlers[&claim.work.placement.route.task_type].clone();
-    let policy = Policy::of(&claim.work, handler.defaults);
+    let policy = Policy::of(&claim.work, handler.options.defaults);
     let (lease, data) = (claim.lease.clone(), Some(excerpt(&claim.work.data)));
     let lender = Lender::new(crew.store.clone(), crew.app());
-    let cx = Context::new(claim, kept.holding.cancel.clone(), lender, crew.client.clone());
+    let cx = Context::new(claim, kept.holding.cancel.clone(), lender, &crew.client);
 
-    let ending = supervise(crew, handler, &cx, policy, &kept.holding).await;
-    let output = cx.0.output.lock().unwrap().take();
-    let mut report = Report { lease, ending, data, output };
+    let ending =
+        crew.executing.track_future(supervise(crew, handler, &cx, policy, &kept.holding)).await;
+    let (output, result) = (cx.0.output.lock().unwrap().take(), cx.0.result.lock().unwrap().take());
+    let mut report =
+        Report { lease, ending, data, output, result, split: cx.0.split.get().cloned() };
+    let (mut slot, mut is_recorded) = (Some(slot), false);
     let succeeded = report.ending == Ending::Succeeded;
     match cx.0.lender.recall() {
         Ok(Some(transaction)) if succeeded => {
-            match commit(crew, transaction, &report, policy).await {
-                Ok(()) => return,
-                Err(ending) => report.ending = ending,
+            // The commit may have to wait for a user who holds the task's row.
+            slot = None;
+            match Refusal::of(crew.store.complete(transaction, &report).await) {
+                Ok(applied) => {
+                    // The handler may have scheduled something in it.
+                    crew.announce(Applied { due_in: Some(Duration::ZERO), ..applied });
+                    is_recorded = true;
+                }
+                Err(Refusal::Failed(cause)) => report.ending = Ending::Failed(cause, policy),
+                Err(Refusal::Ends(ending)) => report.ending = ending,
             }
         }
         Ok(Some(transaction)) => {
@@ -104,7 +146,22 @@ async fn handle(
         }
         Ok(None) | Err(StillLent) => {}
     }
-    crew.finisher.record(report, Some(slot)).await;
+    Handled { cx, report, is_recorded, slot, _kept: kept }
+}
+
+async fn tell_listeners(crew: &Crew, cx: Context, ending: &Ending) {
+    let is_shard = matches!(cx.0.claim.run.step, Step::Whole | Step::Shard);
+    for listener in crew.hooks.after_run.iter().filter(|_| is_shard) {
+        let Some((outcome, error)) = ending.outcome() else { return };
+        let (listener, told) = (listener.clone(), (cx.clone(), outcome, error));
+        let listening = crew.handlers_runtime.spawn(async move { listener(told).await });
+        if !matches!(
+            timeout(LISTENER_PATIENCE, AbortOnDropHandle::new(listening)).await,
+            Ok(Ok(()))
+        ) {
+            warn!(app = crew.app(), task = cx.task_id(), "a listener panicked or took too long");
+        }
+    }
 }
 
 /// Runs the handler until it ends or has been stopped.
@@ -125,7 +182,7 @@ async fn supervise(
 
     let (task, round, attempt) = (cx.task_id(), cx.round(), cx.attempt());
     let span = info_span!("run", task, round, shard = cx.shard().index, attempt);
-    let running = handler.run(cx.clone()).instrument(span);
+    let running = handler.run(crew.hooks.clone(), cx.clone()).instrument(span);
     let mut running = AbortOnDropHandle::new(crew.handlers_runtime.spawn(running));
     tokio::select! {
         biased;
@@ -142,7 +199,7 @@ async fn supervise(
     }
     running.abort();
     // A handler that blocks its thread stops only at its next await, and keeps its lease till then.
-    let ended = match tokio::time::timeout(DROP_AFTER, &mut running).await {
+    let ended = match timeout(DROP_AFTER, &mut running).await {
         Ok(ended) => ended,
         Err(_) => {
             warn!(app = crew.app(), task, "a cancelled handler blocks its thread; waiting for it");
@@ -170,31 +227,4 @@ fn ending_of(ended: Result<Outcome, JoinError>, policy: Policy) -> Ending {
 fn message_of(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("with no message")
-}
-
-/// Completes the run in the handler's transaction, or says how it ended instead.
-async fn commit(
-    crew: &Crew,
-    transaction: RunTransaction,
-    report: &Report,
-    policy: Policy,
-) -> Result<(), Ending> {
-    match crew.store.complete(transaction, report).await {
-        Ok(Completion::Committed(mut applied)) => {
-            // The handler may have scheduled something in it.
-            applied.due_in = Some(Duration::ZERO);
-            crew.announce(applied);
-            Ok(())
-        }
-        Ok(Completion::LeaseLost) => {
-            Err(Ending::Lost("its lease ran out before it committed".into()))
-        }
-        Ok(Completion::Orphaned) => Err(Ending::Cancelled),
-        Ok(Completion::Broken) => {
-            let error = "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK";
-            Err(Ending::Failed(error.into(), policy))
-        }
-        // If it did commit, the run is gone and this report changes nothing.
-        Err(error) => Err(Ending::Lost(format!("its commit was not confirmed: {error}"))),
-    }
 }

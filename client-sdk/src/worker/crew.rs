@@ -7,34 +7,46 @@ use std::time::Duration;
 use taskbell_backends::broker::Broker;
 use taskbell_backends::lock::{self, LockScope, Locks};
 use taskbell_backends::store::{Applied, Store, StoreOptions, TableLocks};
+use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
+use taskbell_core::route::Route;
 use taskbell_core::rules::Ending;
+use taskbell_core::worker::Registration;
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::attempt::DROP_AFTER;
 use super::finisher::{self, Finisher};
-use super::intake::Intake;
 use super::keeper::Keeper;
 use super::mutexes::Mutexes;
 use super::registry::Registry;
-use super::{Stopping, Worker};
-use crate::handler::Handler;
+use super::{Stopping, Worker, intake};
+use crate::handler::{Handler, Hooks};
 use crate::{Client, Error, Settings};
 
 /// One each for claims and finishes, and two for the rarer steps.
 const CONNECTIONS: usize = 4;
+const CONTROLS_INTERVAL: Duration = Duration::from_secs(1);
+const WAKE_INTERVAL: Duration = Duration::from_millis(2);
 const HAND_BACK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Crew {
     pub client: Client,
     pub handlers: BTreeMap<Name, Handler>,
+    pub hooks: Arc<Hooks>,
     pub handlers_runtime: Handle,
+    pub registration: Registration,
+    /// What the controls let this worker take.
+    pub routes: watch::Sender<Vec<Route>>,
     pub store: Store,
     pub broker: Option<Arc<dyn Broker>>,
     pub attempts: TaskTracker,
+    /// Handlers that have not stopped yet.
+    pub executing: TaskTracker,
+    /// Runs that wait under a limit may have room.
+    pub limit_freed: Notify,
     pub keeper: Keeper,
     pub mutexes: Mutexes,
     pub finisher: Finisher,
@@ -53,12 +65,38 @@ impl Crew {
         applied.announce(self.app(), self.broker.as_deref());
     }
 
+    /// Says whether the worker's routes have changed.
+    pub fn follow(&self, controls: &Controls) -> bool {
+        let routes = controls.routes_of(&self.registration);
+        self.routes.send_if_modified(|old| *old != routes && std::mem::replace(old, routes) != *old)
+    }
+
+    async fn keep_following_controls(&self) {
+        loop {
+            sleep(CONTROLS_INTERVAL).await;
+            // The heartbeat reports a database that is down.
+            let _ = self.store.controls().await.map(|controls| self.follow(&controls));
+        }
+    }
+
+    /// Servers do this each second too, so a failure only costs time.
+    async fn keep_waking_limited(&self) {
+        loop {
+            self.limit_freed.notified().await;
+            let _ = self.store.wake_limited().await.map(|applied| self.announce(applied));
+            sleep(WAKE_INTERVAL).await;
+        }
+    }
+
     async fn drain(&self, grace: Duration, stopping: &Stopping) {
         self.attempts.close();
+        self.executing.close();
         info!(app = self.app(), running = self.attempts.len(), "worker is stopping");
         stopping.hurried.run_until_cancelled(timeout(grace, self.attempts.wait())).await;
         self.keeper.cancel_all(&Ending::Interrupted);
-        if timeout(DROP_AFTER + HAND_BACK_PATIENCE, self.attempts.wait()).await.is_err() {
+        // However long one blocks its thread: without its lease, it would run beside its successor.
+        self.executing.wait().await;
+        if timeout(HAND_BACK_PATIENCE, self.attempts.wait()).await.is_err() {
             let (app, runs) = (self.app(), self.attempts.len());
             warn!(app, runs, "some runs were not handed back; they restart when their leases end");
         }
@@ -78,6 +116,7 @@ pub(super) async fn work(
     let renewals = store.apart(prompt);
     let locks = open_locks(&settings, store.apart(prompt))?;
     let broker = settings.open_broker()?;
+    let controls = store.controls().await?;
     let registry = Registry::join(&worker, store.clone()).await?;
 
     let (finisher, reports) = finisher::channel();
@@ -86,14 +125,19 @@ pub(super) async fn work(
         mutexes: Mutexes::new(locks, settings.app_name()),
         client: worker.client,
         handlers: worker.handlers,
+        hooks: worker.hooks,
         handlers_runtime,
+        registration: registry.registration().clone(),
+        routes: watch::Sender::new(controls.routes_of(registry.registration())),
         store,
         broker,
         attempts: TaskTracker::new(),
+        executing: TaskTracker::new(),
+        limit_freed: Notify::new(),
         finisher,
     });
     let working = async {
-        Intake::new(crew.clone(), registry.registration()).run(&stopping.asked).await;
+        intake::run(&crew, &stopping.asked).await;
         crew.drain(worker.shutdown_grace, &stopping).await;
         crew.mutexes.hand_on_now(&crew).await;
     };
@@ -104,7 +148,9 @@ pub(super) async fn work(
         () = crew.keeper.keep_locks() => {}
         () = crew.mutexes.keep_handing_on(&crew) => {}
         () = reports.keep_recording(&crew) => {}
-        () = registry.keep_alive(&renewals, &crew.attempts) => {}
+        () = registry.keep_alive(&renewals, &crew.attempts, &stopping.asked) => {}
+        () = crew.keep_following_controls() => {}
+        () = crew.keep_waking_limited() => {}
     }
     registry.leave(&renewals).await;
     if let Some(broker) = &crew.broker {

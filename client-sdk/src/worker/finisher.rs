@@ -2,22 +2,26 @@
 
 use std::time::Duration;
 
-use taskbell_backends::trouble::Trouble;
+use taskbell_backends::trouble::{Trouble, is_news};
 use taskbell_core::rules::Report;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::warn;
 
 use super::crew::Crew;
+use super::slots::Slot;
 
 const BATCH: usize = 500;
 /// A row is usually locked by a sibling shard's finish, for a moment; a user may keep it for long.
 const FIRST_BUSY_WAIT: Duration = Duration::from_millis(2);
 const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(250);
+const WARN_AFTER: Duration = Duration::from_secs(5);
 
 struct Submission {
     report: Report,
     /// Freed as the report joins a batch, so claims cannot run far ahead of finishes.
-    slot: Option<OwnedSemaphorePermit>,
+    slot: Option<Slot>,
+    since: Instant,
     recorded: oneshot::Sender<()>,
 }
 
@@ -39,9 +43,9 @@ pub(super) fn channel() -> (Finisher, Reports) {
 
 impl Finisher {
     /// Resolves once the report is committed, or is known to be too late.
-    pub async fn record(&self, report: Report, slot: Option<OwnedSemaphorePermit>) {
+    pub async fn record(&self, report: Report, slot: Option<Slot>) {
         let (recorded, done) = oneshot::channel();
-        let _ = self.0.send(Submission { report, slot, recorded });
+        let _ = self.0.send(Submission { report, slot, since: Instant::now(), recorded });
         let _ = done.await;
     }
 }
@@ -62,6 +66,13 @@ impl Reports {
             crew.announce(finished.applied);
             for (submission, wait) in batch {
                 if finished.busy.contains(&submission.report.lease.token) {
+                    let (app, task) = (crew.app(), submission.report.lease.run.task_id.as_str());
+                    if submission.since.elapsed() > WARN_AFTER && is_news(&[app, "busy", task]) {
+                        warn!(
+                            app,
+                            task, "an attempt has ended, but someone holds its task's row locked"
+                        );
+                    }
                     let wait = (wait * 2).clamp(FIRST_BUSY_WAIT, LONGEST_BUSY_WAIT);
                     busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
                 } else {

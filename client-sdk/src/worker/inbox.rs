@@ -39,6 +39,10 @@ impl Inbox {
         self.piles.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.piles.values().flat_map(BTreeMap::values).map(VecDeque::len).sum()
+    }
+
     pub fn push(&mut self, letter: Letter) {
         let routes = self.piles.entry(letter.notice.priority).or_default();
         let pile = routes.entry(letter.notice.route.clone()).or_default();

@@ -1,20 +1,23 @@
 //! Filling free slots with runs.
 
+use std::collections::HashSet;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use taskbell_backends::broker::{Command, Event, Subscription};
-use taskbell_backends::store::{Claimant, Registration, Store, StoreError, Writes};
+use taskbell_backends::store::{Claimant, Store, StoreError, Writes};
 use taskbell_backends::trouble::Trouble;
 use taskbell_core::route::Route;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tracing::info;
 
 use super::attempt;
 use super::crew::Crew;
 use super::inbox::{Inbox, Letter};
+use super::slots::Slots;
 use super::sweep::{PATIENCE, Sweeper};
 
 /// A worker hands its deliveries back for others to take once it has been full for this long,
@@ -38,10 +41,38 @@ enum Mode {
     Polling,
 }
 
-pub(super) struct Intake {
+/// Takes runs until `stop`, from the routes that the controls allow at each moment.
+pub(super) async fn run(crew: &Arc<Crew>, stop: &CancellationToken) {
+    let groups = Slots::by_type(crew);
+    let mut allowed = crew.routes.subscribe();
+    while !stop.is_cancelled() {
+        let routes = allowed.borrow_and_update().clone();
+        if routes.is_empty() {
+            info!(
+                app = crew.app(),
+                "worker is drained or its version is aborted; it takes no runs"
+            );
+        }
+        let outdated = stop.child_token();
+        let intakes = groups.iter().filter_map(|(types, slots)| {
+            let own: Vec<_> =
+                routes.iter().filter(|it| types.contains(&it.task_type)).cloned().collect();
+            (!own.is_empty()).then(|| Intake::new(crew.clone(), own, slots.clone()).run(&outdated))
+        });
+        let watching = async {
+            outdated.run_until_cancelled(allowed.changed()).await;
+            outdated.cancel();
+        };
+        tokio::join!(join_all(intakes), watching);
+    }
+}
+
+/// Serves the types that share one number of free slots.
+struct Intake {
     crew: Arc<Crew>,
     claimant: Claimant,
-    slots: Arc<Semaphore>,
+    routes: HashSet<Route>,
+    slots: Slots,
     subscription: Option<Subscription>,
     writes: Option<Writes>,
     mode: Mode,
@@ -55,10 +86,9 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub fn new(crew: Arc<Crew>, worker: &Registration) -> Self {
-        let route = |task_type| Route { task_type, canary: worker.canary.clone() };
-        let routes: Vec<_> = worker.types.iter().cloned().map(route).collect();
-        let prefetch = worker.slots.min(2 * Store::CLAIM_BATCH) as u16;
+    fn new(crew: Arc<Crew>, routes: Vec<Route>, slots: Slots) -> Self {
+        let prefetch = slots.size().min(2 * Store::CLAIM_BATCH) as u16;
+        let with_steps = crew.handlers.iter().filter(|(_, handler)| handler.has_steps());
         let subscription = crew
             .broker
             .as_ref()
@@ -70,11 +100,12 @@ impl Intake {
         };
         Self {
             claimant: Claimant {
-                worker: worker.id.clone(),
-                routes: routes.into_iter().collect(),
+                worker: crew.registration.clone(),
+                with_steps: with_steps.map(|(task_type, _)| task_type.clone()).collect(),
                 lease: crew.lease(),
             },
-            slots: Arc::new(Semaphore::new(worker.slots)),
+            routes: routes.into_iter().collect(),
+            slots,
             writes: subscription.is_none().then(|| crew.store.writes()),
             subscription,
             crew,
@@ -89,7 +120,7 @@ impl Intake {
     }
 
     /// A claim in flight is seen through: dropping it would leave its runs to their leases.
-    pub async fn run(mut self, stop: &CancellationToken) {
+    async fn run(mut self, stop: &CancellationToken) {
         let mut trouble = Trouble::new(self.crew.app(), "claim runs");
         while stop.run_until_cancelled(self.wait()).await.is_some() {
             match self.fill_slots(stop).await {
@@ -111,7 +142,7 @@ impl Intake {
             {
                 self.hear(event);
             }
-            let is_full = self.slots.available_permits() == 0;
+            let is_full = self.slots.free() == 0;
             let wake_at = if is_full { self.when_to_pause() } else { Some(self.when_to_fill()) };
             if wake_at.is_some_and(|at| at <= Instant::now()) {
                 match is_full {
@@ -123,7 +154,7 @@ impl Intake {
             tokio::select! {
                 Some(event) = next_event(&mut self.subscription) => self.hear(event),
                 () = next_write(&mut self.writes) => self.next_sweep = Instant::now(),
-                () = async { drop(self.slots.acquire().await) }, if is_full => {}
+                () = self.slots.freed(), if is_full => {}
                 () = sleep_until(wake_at.unwrap_or(self.settled)), if wake_at.is_some() => {}
             }
         }
@@ -195,7 +226,7 @@ impl Intake {
         let swept = self.sweep_if_due().await?;
         let found_by_sweep = swept.is_some_and(|found| found > 0);
         let (mut tried, mut started) = (false, 0);
-        while !self.inbox.is_empty() && self.slots.available_permits() > 0 && !stop.is_cancelled() {
+        while !self.inbox.is_empty() && self.slots.free() > 0 && !stop.is_cancelled() {
             started += self.claim().await?;
             tried = true;
             if started > 0 {
@@ -222,9 +253,8 @@ impl Intake {
         }
         self.sweep_again = None;
         // More than fit, because other workers may be taking the first.
-        let most = (self.slots.available_permits().min(Store::CLAIM_BATCH) + 4) * 2;
-        let found =
-            self.sweeper.sweep(&self.crew.store, &self.claimant.routes, !polling, most).await?;
+        let most = (self.slots.free().min(Store::CLAIM_BATCH) + 4) * 2;
+        let found = self.sweeper.sweep(&self.crew.store, &self.routes, !polling, most).await?;
         let count = found.len();
         found.into_iter().for_each(|notice| self.inbox.push(Letter::new(notice, None)));
         Ok(Some(count))
@@ -232,15 +262,22 @@ impl Intake {
 
     /// Claims what fits of the inbox, and says how many runs that started.
     async fn claim(&mut self) -> Result<usize, StoreError> {
-        let room = self.slots.available_permits().min(Store::CLAIM_BATCH);
-        let letters: Vec<_> = std::iter::from_fn(|| self.inbox.pop()).take(room).collect();
+        let slots = self.slots.take(self.inbox.len().min(Store::CLAIM_BATCH));
+        let letters: Vec<_> = std::iter::from_fn(|| self.inbox.pop()).take(slots.len()).collect();
         let offers: Vec<_> = letters.iter().map(Letter::offer).collect();
         let sent = Instant::now();
-        let claims = self.crew.store.claim(&self.claimant, &offers).await?;
-        self.command(Command::Ack(letters.iter().filter_map(|letter| letter.receipt).collect()));
-        let started = claims.len();
-        for claim in claims {
-            let slot = self.slots.clone().try_acquire_owned().expect("only the intake takes slots");
+        let claimed = self.crew.store.claim(&self.claimant, &offers).await?;
+        // On other routes, the messages go back with the subscription, for other workers.
+        if !self.crew.follow(&claimed.controls) {
+            self.command(Command::Ack(
+                letters.iter().filter_map(|letter| letter.receipt).collect(),
+            ));
+        }
+        if claimed.met_limit {
+            self.crew.limit_freed.notify_one();
+        }
+        let started = claimed.claims.len();
+        for (claim, slot) in claimed.claims.into_iter().zip(slots) {
             self.crew.attempts.spawn(attempt::run(self.crew.clone(), claim, sent, slot));
         }
         Ok(started)

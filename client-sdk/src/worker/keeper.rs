@@ -124,7 +124,7 @@ impl Keeper {
                 if standing.renewed {
                     holding.lease_term.lock().unwrap().confirmed = sent;
                 }
-                if standing.orphaned {
+                if standing.orphaned || standing.cancelled {
                     holding.cancel.fire(Ending::Cancelled);
                 }
             }

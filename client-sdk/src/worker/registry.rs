@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::lock::LockKind;
-use taskbell_backends::store::{Registration, Store};
+use taskbell_backends::store::Store;
 use taskbell_backends::trouble::Trouble;
 use taskbell_core::limits::start_of;
 use taskbell_core::name::Name;
+use taskbell_core::worker::{Load, Registration};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::info;
 
@@ -35,13 +36,14 @@ impl Registry {
             canary: worker.canary.clone(),
             types: worker.handlers.keys().cloned().collect(),
             slots: worker.slots,
-            lock_kind: LockKind::of(settings.lock_url.as_ref())?.as_str().into(),
+            app: settings.queued_app(),
+            lock_kind: settings.lock_place()?,
             namespace: settings.namespace.clone(),
         };
         let registry = Self { registration, settings };
 
         registry.check_peers(&store).await?;
-        store.heartbeat(&registry.registration, 0, registry.settings.lease).await?;
+        store.heartbeat(&registry.registration, Load::default(), registry.settings.lease).await?;
         // Again, for a peer that joined at the same moment.
         if let Err(error) = registry.check_peers(&store).await {
             registry.leave(&store).await;
@@ -58,18 +60,29 @@ impl Registry {
         &self.registration
     }
 
-    pub async fn keep_alive(&self, store: &Store, attempts: &TaskTracker) {
+    pub async fn keep_alive(
+        &self,
+        store: &Store,
+        attempts: &TaskTracker,
+        stop: &CancellationToken,
+    ) {
         let mut trouble = Trouble::new(self.settings.app_name(), "send heartbeats");
+        let mut stopping = false;
         loop {
-            sleep(self.settings.lease / 4).await;
-            let beat = store.heartbeat(&self.registration, attempts.len(), self.settings.lease);
-            let _ = trouble.check(beat.await);
+            tokio::select! {
+                () = sleep(self.settings.lease / 4) => {}
+                // At once, so that no more shards are assigned to it.
+                () = stop.cancelled(), if !stopping => stopping = true,
+            }
+            let load = Load { running: attempts.len(), stopping };
+            let _ =
+                trouble.check(store.heartbeat(&self.registration, load, self.settings.lease).await);
         }
     }
 
     /// If this fails, the row runs out by itself.
     pub async fn leave(&self, store: &Store) {
-        let _ = store.heartbeat(&self.registration, 0, Duration::ZERO).await;
+        let _ = store.heartbeat(&self.registration, Load::default(), Duration::ZERO).await;
     }
 
     /// Workers that lock in different places would run one mutex's tasks side by side.

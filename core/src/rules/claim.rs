@@ -1,22 +1,32 @@
-//! Whether a queued run may start, given what its row says now.
+//! Whether a queued run may start, given what its row and the controls say now.
 
+use crate::canary::Verdict;
 use crate::run::Run;
+use crate::scene::Scene;
 use crate::task::{TaskRow, Work};
 use crate::time::Moment;
 
 /// The work to do, or `None` if an edit stands in the way. Such a run is held for `review`.
 ///
 /// `sibling_leased` says whether another shard of the round is running.
-pub fn startable(run: &Run, task: &TaskRow, sibling_leased: bool, at: Moment) -> Option<Work> {
+pub fn startable(run: &Run, task: &TaskRow, sibling_leased: bool, scene: &Scene) -> Option<Work> {
+    let version = run.shared_route().canary;
     let free_to_start = run.belongs_to(task)
-        && task.progress.is_active()
-        && !is_withdrawn(run, task, sibling_leased, at);
+        && is_allowed(run, task, scene)
+        && !task.progress.is_cancelled()
+        && version.is_none_or(|it| scene.controls.verdict(&it) != Some(Verdict::Aborted))
+        && !is_withdrawn(run, task, sibling_leased, scene.at);
     let work = free_to_start.then(|| task.work().ok()).flatten()?;
     (work.placement.route == run.placement.route).then_some(work)
 }
 
+/// Neither its task's status nor a hold keeps it back.
+pub(super) fn is_allowed(run: &Run, task: &TaskRow, scene: &Scene) -> bool {
+    run.origin.may_run(&task.progress) && !scene.controls.holds(&run.placement.route.task_type)
+}
+
 /// A new time withdraws a round, unless one of its runs is running or has ended.
 pub(super) fn is_withdrawn(run: &Run, task: &TaskRow, any_leased: bool, at: Moment) -> bool {
-    let none_ended = task.progress.open.as_ref().is_some_and(|round| round.runs == run.shards);
+    let none_ended = task.progress.open.as_ref().is_some_and(|round| round.ended == 0);
     none_ended && !any_leased && run.was_rescheduled(task, at)
 }

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::Changes;
-use super::open::slot_from;
+use super::round::end_run;
+use super::{Changes, Split, split};
 use crate::duration;
 use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, end_of, start_of};
 use crate::retry::{self, MOST_LOST_LEASES, Policy};
-use crate::run::{Lease, Run, RunState};
-use crate::task::{Invalid, TaskRow, status};
+use crate::run::{Failover, Lease, Run, RunState, Step};
+use crate::task::TaskRow;
 use crate::time::{self, Moment};
 
 /// How a worker's hold on a run ended.
@@ -26,10 +24,30 @@ pub enum Ending {
     Interrupted,
     /// The lease, the lock or the commit could not be confirmed.
     Lost(String),
-    /// The task was deleted or replaced.
+    /// The round was cancelled, or the task was deleted or replaced.
     Cancelled,
     /// The handler never started, because the mutex is taken.
     Blocked,
+}
+
+impl Ending {
+    /// What the history calls it, and its error. `None` if it was no attempt.
+    pub fn outcome(&self) -> Option<(Outcome, Option<String>)> {
+        Some(match self {
+            Self::Blocked => return None,
+            Self::Succeeded => (Outcome::Succeeded, None),
+            Self::Failed(error, _) => (Outcome::Failed, Some(error.clone())),
+            Self::TimedOut(policy) => {
+                let limit = duration::format(policy.timeout.unwrap_or_default());
+                (Outcome::TimedOut, Some(format!("timed out after {limit}")))
+            }
+            Self::GaveUp(error) => (Outcome::GaveUp, Some(error.clone())),
+            Self::Snoozed(_) => (Outcome::Snoozed, None),
+            Self::Interrupted => (Outcome::Interrupted, None),
+            Self::Lost(cause) => (Outcome::Lost, Some(cause.clone())),
+            Self::Cancelled => (Outcome::Cancelled, None),
+        })
+    }
 }
 
 /// What a worker says of a run that it held.
@@ -40,6 +58,16 @@ pub struct Report {
     /// The start of the data that the handler was given.
     pub data: Option<String>,
     pub output: Option<String>,
+    /// For the step after the round.
+    pub result: Option<String>,
+    /// From the step before it.
+    pub split: Option<Split>,
+}
+
+impl Report {
+    pub fn new(lease: Lease, ending: Ending) -> Self {
+        Self { lease, ending, data: None, output: None, result: None, split: None }
+    }
 }
 
 enum Next {
@@ -71,99 +99,66 @@ pub fn finish(
     let mut entry = Entry {
         error: error.map(|error| start_of(&error, ERROR_CHARS).to_owned()),
         output: report.output.as_deref().map(|output| end_of(output, OUTPUT_CHARS).to_owned()),
+        result: report.result.clone().filter(|_| outcome == Outcome::Succeeded),
         data: report.data.clone(),
         ..Entry::of_attempt(&run, outcome, at.now)
     };
-    match (task, next) {
-        (None, _) => {
-            entry.note = Some("the task was deleted or replaced during this attempt".into());
-            changes.history.push(entry);
-            changes.removed_runs.push(run.key);
+    let Some(task) = task else {
+        entry.note = Some("the task was deleted or replaced during this attempt".into());
+        changes.history.push(entry);
+        changes.removed_runs.push(run.key);
+        return;
+    };
+    match (next, &report.split) {
+        (Next::Again(_), _) | (Next::Complete, Some(_)) if task.progress.is_cancelled() => {
+            let error = Some("the round was cancelled".into());
+            changes.history.push(Entry { outcome: Outcome::Cancelled, error, ..entry });
+            end_run(&run, task, true, at, changes);
         }
-        (Some(_), Next::Again(delay)) => {
+        (Next::Again(delay), _) => {
             let wake_at = time::after(at.now, delay);
             let state = if delay.is_zero() { RunState::Queued } else { RunState::Delayed };
+            let worker_is_gone = matches!(outcome, Outcome::Lost | Outcome::Interrupted);
+            run.assignee.take_if(|_| worker_is_gone && run.failover == Failover::Move);
             changes.history.push(Entry { retry_at: Some(wake_at), ..entry });
             changes.changed_runs.push(run.moved(state, wake_at));
         }
-        (Some(task), next) => {
+        (Next::Complete, Some(split)) => {
+            changes.history.extend(split.had_before.then_some(entry));
+            split::apply(run, task, split, at, changes);
+        }
+        (next, _) => {
             changes.history.push(entry);
             end_run(&run, task, matches!(next, Next::Fail), at, changes);
-            changes.removed_runs.push(run.key);
         }
     }
 }
 
 /// Counts the ending against the run. `None` if there was no attempt to count.
 fn judge(run: &mut Run, ending: &Ending, jitter: f64) -> Option<(Outcome, Option<String>, Next)> {
-    let again_or_fail = |delay: Option<Duration>| delay.map_or(Next::Fail, Next::Again);
-    run.lost_leases = match ending {
-        Ending::Blocked => return None,
-        Ending::Lost(_) => run.lost_leases + 1,
-        _ => 0,
+    let (outcome, mut error) = ending.outcome()?;
+    run.lost_leases = if outcome == Outcome::Lost { run.lost_leases + 1 } else { 0 };
+    let is_shard = matches!(run.step, Step::Whole | Step::Shard);
+    let mut fail_because = |reason: String| {
+        error.iter_mut().for_each(|error| error.push_str(&reason));
+        Next::Fail
     };
-    run.failures += u32::from(matches!(ending, Ending::Failed(..) | Ending::TimedOut(_)));
-    let retry = |policy: &Policy| again_or_fail(policy.delay(run.failures, jitter));
-    Some(match ending {
-        Ending::Blocked => return None,
-        Ending::Succeeded => (Outcome::Succeeded, None, Next::Complete),
-        Ending::Failed(error, policy) => (Outcome::Failed, Some(error.clone()), retry(policy)),
-        Ending::TimedOut(policy) => {
-            let limit = duration::format(policy.timeout.unwrap_or_default());
-            (Outcome::TimedOut, Some(format!("timed out after {limit}")), retry(policy))
+    let next = match ending {
+        Ending::Succeeded => Next::Complete,
+        Ending::GaveUp(_) => Next::Fail,
+        Ending::Failed(_, policy) | Ending::TimedOut(policy) => {
+            run.failures += 1;
+            policy.delay(run.failures, jitter).map_or(Next::Fail, Next::Again)
         }
-        Ending::GaveUp(error) => (Outcome::GaveUp, Some(error.clone()), Next::Fail),
-        Ending::Snoozed(delay) => {
-            (Outcome::Snoozed, None, Next::Again(duration::LONGEST.min(*delay)))
+        Ending::Snoozed(delay) => Next::Again(duration::LONGEST.min(*delay)),
+        Ending::Interrupted | Ending::Cancelled | Ending::Blocked => Next::Again(Duration::ZERO),
+        Ending::Lost(_) if is_shard && run.failover == Failover::Fail => {
+            fail_because(", and failover is off".into())
         }
-        Ending::Interrupted => (Outcome::Interrupted, None, Next::Again(Duration::ZERO)),
-        Ending::Cancelled => (Outcome::Cancelled, None, Next::Again(Duration::ZERO)),
-        Ending::Lost(cause) => match retry::restart_delay(run.lost_leases, jitter) {
-            Some(delay) => (Outcome::Lost, Some(cause.clone()), Next::Again(delay)),
-            None => {
-                let error = format!("{cause}; {MOST_LOST_LEASES} attempts in a row were lost");
-                (Outcome::Lost, Some(error), Next::Fail)
-            }
+        Ending::Lost(_) => match retry::restart_delay(run.lost_leases, jitter) {
+            Some(delay) => Next::Again(delay),
+            None => fail_because(format!("; {MOST_LOST_LEASES} attempts in a row were lost")),
         },
-    })
-}
-
-/// Takes the run out of its round, and advances the task if it was the last.
-fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, changes: &mut Changes) {
-    let progress = changes.progress(task);
-    let Some(round) = &mut progress.open else { return };
-    round.runs = round.runs.saturating_sub(1);
-    round.failed += u32::from(failed);
-    if round.runs > 0 {
-        return;
-    }
-    let ended = if round.failed > 0 { status::FAILED } else { status::DONE };
-    progress.round = progress.round.saturating_add(1).min(i32::MAX.into());
-    progress.wait();
-    if run.was_rescheduled(task, at) {
-        return;
-    }
-    if !task.is_recurring() {
-        progress.status = ended;
-        return;
-    }
-    // The slot that ran must not stay in the column, or mending the row would run it again.
-    progress.next_trigger_time = None;
-    match slot_after(run.scheduled_at, task) {
-        Ok(Some(slot)) => progress.next_trigger_time = Some(time::to_column(slot, at.column_zone)),
-        Ok(None) => progress.status = ended,
-        Err(fault) if progress.is_active() => changes.invalidate(task, &fault, at.now),
-        Err(_) => {}
-    }
-}
-
-/// Counts from the slot, not from any clock, so that rounds are consecutive.
-/// `None` if the cron has ended with it.
-fn slot_after(slot: Timestamp, task: &TaskRow) -> Result<Option<Timestamp>, Invalid> {
-    let Some(cron) = task.cron()? else { return Ok(None) };
-    match cron.next_after(slot) {
-        Some(next) => Ok(Some(next)),
-        // A cron that does not even have the slot that ran was edited into one that never fires.
-        None => slot_from(&cron, slot).map(|_| None),
-    }
+    };
+    Some((outcome, error, next))
 }

@@ -1,123 +1,109 @@
 //! What becomes of a waiting task that is due, or whose time is not worked out yet.
 
-use std::iter;
-use std::time::Duration;
-
 use jiff::Timestamp;
 
 use super::Changes;
-use crate::cron::Cron;
+use super::round::Opening;
+use super::slots::{Skip, Slots, first_due};
+use crate::calendar::Calendar;
 use crate::history::{Entry, Outcome};
-use crate::options::{Misfire, Options};
-use crate::run::{Run, RunKey, RunState};
-use crate::task::{Invalid, OpenRound, TaskRow, Timing, status};
-use crate::time::{self, Moment};
+use crate::name::Name;
+use crate::options::Options;
+use crate::run::Origin;
+use crate::scene::Scene;
+use crate::task::{Invalid, TaskRow, status};
+use crate::time;
 
-/// Counting a month of missed seconds would hold up every other task.
-const MOST_SLOTS_COUNTED: usize = 100;
+/// What the store must see to before a rule can decide.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Add this calendar to the scene, and ask again.
+    Calendar(Name),
+    /// The task waits for these tasks and not for a time.
+    Parents(Vec<String>),
+}
+
+pub(super) enum Halt {
+    Invalid(Invalid),
+    Need(Need),
+}
+
+impl From<Invalid> for Halt {
+    fn from(fault: Invalid) -> Self {
+        Self::Invalid(fault)
+    }
+}
 
 /// Opens the task's next round as `round_id`, or sets its time, or marks it invalid.
 /// With no `round_id`, its queue is full and it only gets its time.
-pub fn open(task: &TaskRow, round_id: Option<String>, at: Moment, changes: &mut Changes) {
-    if let Err(fault) = try_open(task, round_id, at, changes) {
-        changes.invalidate(task, &fault, at.now);
+pub fn open(
+    task: &TaskRow,
+    round_id: Option<String>,
+    scene: &Scene,
+    changes: &mut Changes,
+) -> Option<Need> {
+    match try_open(task, round_id, scene, changes) {
+        Ok(()) => {}
+        Err(Halt::Invalid(fault)) => changes.invalidate(task, &fault, scene.at.now),
+        Err(Halt::Need(need)) => return Some(need),
     }
+    None
 }
 
 fn try_open(
     task: &TaskRow,
     round_id: Option<String>,
-    at: Moment,
+    scene: &Scene,
     changes: &mut Changes,
-) -> Result<(), Invalid> {
+) -> Result<(), Halt> {
+    let at = scene.at;
     let timing = task.timing(at.column_zone)?;
     let work = task.work()?;
     let mut due = Some(first_due(&timing, at.now)?);
-    if let (Some(cron), Some(missed), Some(_)) = (&timing.cron, due, &round_id) {
-        due = after_misfires(cron, missed, &work.options, at.now);
-        if due != Some(missed) {
-            changes.history.push(skipped(task, cron, missed, due, at.now));
+    let is_due = |time: &Timestamp| *time <= at.now;
+    if let (Some(parents), true) = (&work.options.after, due.as_ref().is_some_and(is_due)) {
+        return Err(Halt::Need(Need::Parents(parents.clone())));
+    }
+
+    let mut round_id = round_id;
+    if let Some(recurrence) = &timing.recurrence {
+        let (zone, options) = (&timing.zone, &work.options);
+        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
+        let in_reach = |slot: &Timestamp| slots.reach(*slot, task.progress.round);
+        due = due.filter(in_reach);
+        if let Some(slot) = due.filter(|slot| is_due(slot) && round_id.is_some()) {
+            let day_off = slots.skip_day_off(slot);
+            // The next day may be off too, so it gets a look of its own.
+            round_id = round_id.filter(|_| day_off.is_none());
+            if let Some(Skip { resume, note }) = day_off.or_else(|| slots.skip_missed(slot, at.now))
+            {
+                let entry = Entry::of_task(task, Outcome::Skipped, at.now);
+                changes.history.push(Entry { note: Some(note), scheduled_at: Some(slot), ..entry });
+                due = resume.filter(in_reach);
+            }
         }
     }
 
     let progress = changes.progress(task);
     progress.next_trigger_time = due.map(|due| time::to_column(due, at.column_zone));
     progress.status = if due.is_some() { status::WAITING } else { status::DONE };
-    let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= at.now)) else {
-        return Ok(());
-    };
-
-    let shards = work.options.shard_count();
-    progress.status = status::RUNNING;
-    progress.open = Some(OpenRound { id: round_id.clone(), runs: shards, failed: 0 });
-    changes.new_runs.extend((0..shards).map(|shard| Run {
-        key: RunKey { task_id: task.id.clone(), shard },
-        shards,
-        round_id: round_id.clone(),
-        round: task.progress.round as u32,
-        scheduled_at,
-        placement: work.placement.clone(),
-        fell_back: false,
-        state: RunState::Queued,
-        wake_at: at.now,
-        attempt: 0,
-        failures: 0,
-        lost_leases: 0,
-        holder: None,
-    }));
+    if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(is_due)) {
+        let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };
+        opening.begin(task, &work, scene, changes);
+    }
     Ok(())
 }
 
-/// When a task's next round is due, before any misfire policy.
-pub fn first_due(timing: &Timing, now: Timestamp) -> Result<Timestamp, Invalid> {
-    let Some(cron) = &timing.cron else {
-        return Ok(timing.next.max(timing.first).unwrap_or(now));
-    };
-    // Strictly after now, so that clearing the time just as a slot has run does not repeat it.
-    let wanted = timing.next.unwrap_or(time::after(now, Duration::from_millis(1)));
-    let earliest = timing.first.map_or(wanted, |first| first.max(wanted));
-    let slot = slot_from(cron, earliest)?;
-    Ok(timing.next.filter(|next| *next == earliest).unwrap_or(slot))
-}
-
-/// The first slot at or after `earliest`.
-pub(super) fn slot_from(cron: &Cron, earliest: Timestamp) -> Result<Timestamp, Invalid> {
-    cron.next_after(time::before(earliest, Duration::from_millis(1)))
-        .ok_or_else(|| Invalid::new("cronString", format!("never fires after {earliest:.0}")))
-}
-
-/// The slot to go on with; `None` if the cron ended among the skipped ones.
-fn after_misfires(
-    cron: &Cron,
-    due: Timestamp,
+pub(super) fn calendar_of<'a>(
     options: &Options,
-    now: Timestamp,
-) -> Option<Timestamp> {
-    if time::between(due, now) <= options.misfire_threshold() {
-        return Some(due);
+    scene: &'a Scene,
+) -> Result<Option<&'a Calendar>, Halt> {
+    let Some(name) = &options.calendar else { return Ok(None) };
+    match scene.calendars.get(name) {
+        Some(Some(calendar)) => Ok(Some(calendar)),
+        Some(None) => {
+            Err(Invalid::new("options", format!("calendar: `{name}` is not defined")).into())
+        }
+        None => Err(Halt::Need(Need::Calendar(name.clone()))),
     }
-    match options.misfire.unwrap_or_default() {
-        Misfire::All => Some(due),
-        Misfire::Once => cron.latest_until(due, now).or(Some(due)),
-        Misfire::Skip => cron.next_after(now),
-    }
-}
-
-fn skipped(
-    task: &TaskRow,
-    cron: &Cron,
-    first: Timestamp,
-    resumed: Option<Timestamp>,
-    now: Timestamp,
-) -> Entry {
-    let end = resumed.map_or(now, |slot| time::before(slot, Duration::from_millis(1)));
-    let last = cron.latest_until(first, end).unwrap_or(first);
-    let slots = iter::successors(Some(first), |slot| cron.next_after(*slot));
-    let note = match slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).count() {
-        1 => format!("skipped 1 missed slot, {first}"),
-        count @ ..=MOST_SLOTS_COUNTED => format!("skipped {count} missed slots, {first} to {last}"),
-        _ => format!("skipped over {MOST_SLOTS_COUNTED} missed slots, {first} to {last}"),
-    };
-    let entry = Entry::of_task(task, Outcome::Skipped, now);
-    Entry { note: Some(note), scheduled_at: Some(first), ..entry }
 }

@@ -1,27 +1,39 @@
-//! How an open round follows the edits that users make to its row.
+//! How an open round follows edits to its row, the controls, and workers that leave.
 
-use super::Changes;
-use super::claim::is_withdrawn;
-use crate::run::{Run, RunState};
-use crate::task::{Placement, TaskRow};
-use crate::time::Moment;
+use jiff::Timestamp;
+
+use super::claim::{is_allowed, is_withdrawn};
+use super::round::end_run;
+use super::slots::{Skip, Slots};
+use super::{Changes, routing};
+use crate::history::{Entry, Outcome};
+use crate::options::Misfire;
+use crate::run::{Failover, Run, RunState, Step};
+use crate::scene::Scene;
+use crate::task::TaskRow;
+use crate::time;
+
+enum Fate {
+    Becomes(Box<Run>),
+    /// It ends without running, for this reason.
+    Ends(Outcome, String),
+}
 
 /// Whether `review` may have something to do about this run. It needs no lock, and no data.
-pub fn needs_review(run: &Run, task: Option<&TaskRow>, at: Moment) -> bool {
+pub fn needs_review(run: &Run, task: Option<&TaskRow>, scene: &Scene) -> bool {
     if run.state == RunState::Leased {
         return false;
     }
     let Some(task) = task.filter(|task| run.belongs_to(task)) else { return true };
-    let active = task.progress.is_active();
-    let placement = task.placement().ok();
-    is_withdrawn(run, task, false, at)
-        || (active && placement.is_none())
-        || following(run, placement.as_ref(), active, at).is_some()
+    is_off(run, task, false, scene)
+        || (task.progress.is_active() && task.placement().is_err())
+        || fate(run, task, true, scene).is_some()
 }
 
 /// Brings `runs`, all that are stored under one task id, in line with the row that has that id.
 /// Leased runs are left to their workers.
-pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, at: Moment, changes: &mut Changes) {
+pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &mut Changes) {
+    let at = scene.at;
     let (own, orphans): (Vec<_>, Vec<_>) =
         runs.into_iter().partition(|run| task.is_some_and(|task| run.belongs_to(task)));
     let unleased = |run: &Run| run.state != RunState::Leased;
@@ -30,7 +42,7 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, at: Moment, changes: &mut 
     let Some(task) = task.filter(|task| task.progress.open.is_some()) else { return };
     let any_leased = !own.iter().all(unleased);
     // A round has no runs if its task was renamed, or they were deleted by hand.
-    if own.first().is_none_or(|run| is_withdrawn(run, task, any_leased, at)) {
+    if own.first().is_none_or(|run| is_off(run, task, any_leased, scene)) {
         changes.progress(task).wait();
         changes.removed_runs.extend(own.into_iter().map(|run| run.key));
         return;
@@ -40,27 +52,80 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, at: Moment, changes: &mut 
     if let (Err(fault), true) = (&work, task.progress.is_active()) {
         changes.invalidate(task, fault, at.now);
     }
-    let active = task.progress.is_active() && work.is_ok();
-    let placement = task.placement().ok();
-    let followed = own.iter().filter_map(|run| following(run, placement.as_ref(), active, at));
-    changes.changed_runs.extend(followed);
+    for run in own.iter().filter(|run| unleased(run)) {
+        match fate(run, task, work.is_ok(), scene) {
+            None => {}
+            Some(Fate::Becomes(run)) => changes.changed_runs.push(*run),
+            Some(Fate::Ends(outcome, cause)) => {
+                let entry = Entry::of_attempt(run, outcome, at.now);
+                let failed = outcome != Outcome::Skipped;
+                let (error, note) = if failed { (Some(cause), None) } else { (None, Some(cause)) };
+                changes.history.push(Entry { error, note, ..entry });
+                end_run(run, task, failed, at, changes);
+            }
+        }
+    }
 }
 
-/// The run as its row now has it, if that differs.
-fn following(run: &Run, placement: Option<&Placement>, active: bool, at: Moment) -> Option<Run> {
-    let placement = placement.unwrap_or(&run.placement);
-    let (state, wake_at) = match run.state {
-        RunState::Leased => return None,
-        RunState::Delayed => (RunState::Delayed, run.wake_at),
-        _ if !active => (RunState::Held, run.wake_at),
-        RunState::Queued if *placement == run.placement => return None,
-        RunState::Parked if placement.mutex == run.placement.mutex => (run.state, run.wake_at),
-        _ => (RunState::Queued, at.now),
+/// Whether the round should be taken back, as though it had not opened.
+fn is_off(run: &Run, task: &TaskRow, any_leased: bool, scene: &Scene) -> bool {
+    let ended_by_hand = !run.origin.is_extra() && task.progress.has_ended();
+    is_withdrawn(run, task, any_leased, scene.at)
+        || (!any_leased && (ended_by_hand || has_misfired(run, task, scene.at.now).is_some()))
+}
+
+/// A slot that no worker has taken is as missed as one that no server has opened.
+fn has_misfired(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Skip> {
+    let is_untouched = run.state == RunState::Queued && run.attempt == 0 && run.step != Step::Shard;
+    let round = task.progress.open.as_ref().filter(|_| is_untouched && task.is_recurring())?;
+    let options = &task.options().ok().filter(|_| round.ended == 0 && !run.origin.is_extra())?;
+    // The time in the queue, so that a wait for a mutex or for jitter does not count.
+    if time::between(run.wake_at, now) <= options.misfire_threshold() {
+        return None;
+    }
+    let (recurrence, zone) = (&task.recurrence().ok()??, &task.zone().ok()?);
+    // The calendar is not at hand, and under `once` it may leave this slot the latest.
+    let is_certain = options.calendar.is_none() || options.misfire == Some(Misfire::Skip);
+    let slots = Slots { recurrence, zone, options, calendar: None };
+    slots.skip_missed(run.scheduled_at, now).filter(|_| is_certain)
+}
+
+/// `None` if the run is as it should be.
+fn fate(run: &Run, task: &TaskRow, is_valid: bool, scene: &Scene) -> Option<Fate> {
+    if task.progress.is_cancelled() {
+        return Some(Fate::Ends(Outcome::Cancelled, "the round was cancelled".into()));
+    }
+    let mut next = run.clone();
+    next.placement = task.placement().unwrap_or(next.placement);
+    let route = &next.placement.route;
+    let detour = run.detour.as_ref().filter(|_| *route == run.placement.route);
+    next.detour = routing::detour(&task.id, route, detour, scene);
+    let may_run = is_valid && is_allowed(&next, task, scene);
+
+    let shared_route = next.shared_route();
+    let is_gone =
+        |id: &mut String| scene.serving(&shared_route).all(|worker| worker.registration.id != *id);
+    if let Some(worker) = next.assignee.take_if(|id| may_run && is_gone(id)) {
+        let cause = format!("its worker {worker} has left");
+        match run.failover {
+            Failover::Move => {}
+            Failover::Drop => return Some(Fate::Ends(Outcome::Skipped, cause)),
+            Failover::Fail => {
+                return Some(Fate::Ends(Outcome::Lost, cause + ", and failover is off"));
+            }
+        }
+    }
+
+    let same_line = next.line().0 == run.line().0;
+    (next.state, next.wake_at) = match run.state {
+        RunState::Delayed => (run.state, run.wake_at),
+        _ if !may_run => (RunState::Held, run.wake_at),
+        RunState::Queued if next.line() == run.line() => (run.state, run.wake_at),
+        // At the head of a line, a run that no worker would take holds up those behind it.
+        RunState::Parked | RunState::Limited if same_line && scene.is_served(&next.route()) => {
+            (run.state, run.wake_at)
+        }
+        _ => (RunState::Queued, scene.at.now),
     };
-    let followed = Run {
-        fell_back: run.fell_back && placement.route == run.placement.route,
-        placement: placement.clone(),
-        ..run.clone().moved(state, wake_at)
-    };
-    (followed != *run).then_some(followed)
+    (next != *run).then(|| Fate::Becomes(Box::new(next)))
 }

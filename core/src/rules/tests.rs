@@ -4,7 +4,8 @@ use jiff::tz::Offset;
 
 use super::*;
 use crate::retry::{Defaults, Policy};
-use crate::run::{Holder, RunState, Via};
+use crate::run::{Holder, RunState, Step, Via};
+use crate::scene::Scene;
 use crate::time::{self, Moment};
 
 /// One task and its runs, stepped by the rules with no database.
@@ -50,8 +51,19 @@ impl Table {
     fn open(&mut self) {
         self.ids += 1;
         let mut changes = Changes::default();
-        open(&self.task, Some(self.ids.to_string()), self.at, &mut changes);
+        open(&self.task, Some(self.ids.to_string()), &self.scene(), &mut changes);
         self.apply(changes);
+        if self.runs.first().is_some_and(|run| run.step == Step::Before) {
+            let parts = vec![Part::Run(None); self.runs[0].shards as usize];
+            self.report(
+                Ending::Succeeded,
+                Some(Split { parts, had_before: false, has_after: false }),
+            );
+        }
+    }
+
+    fn scene(&self) -> Scene {
+        Scene::at(self.at)
     }
 
     fn lease(&mut self) {
@@ -63,11 +75,15 @@ impl Table {
     }
 
     fn end(&mut self, ending: Ending) {
+        self.report(ending, None);
+    }
+
+    fn report(&mut self, ending: Ending, split: Option<Split>) {
         if self.runs[0].state != RunState::Leased {
             self.lease();
         }
         let run = self.runs[0].clone();
-        let report = Report { lease: run.lease().unwrap(), ending, data: None, output: None };
+        let report = Report { split, ..Report::new(run.lease().unwrap(), ending) };
         let mut changes = Changes::default();
         finish(run, Some(&self.task), &report, 0.5, self.at, &mut changes);
         self.apply(changes);
@@ -79,14 +95,14 @@ impl Table {
     }
 
     fn review(&mut self) {
-        assert!(self.runs.iter().any(|run| needs_review(run, Some(&self.task), self.at)));
+        assert!(self.runs.iter().any(|run| needs_review(run, Some(&self.task), &self.scene())));
         let mut changes = Changes::default();
-        review(Some(&self.task), self.runs.clone(), self.at, &mut changes);
+        review(Some(&self.task), self.runs.clone(), &self.scene(), &mut changes);
         self.apply(changes);
     }
 
     fn may_start(&self) -> bool {
-        startable(&self.runs[0], &self.task, false, self.at).is_some()
+        startable(&self.runs[0], &self.task, false, &self.scene()).is_some()
     }
 
     /// Status, round and the time of day that it is next due.

@@ -1,12 +1,10 @@
 //! `taskbell cron next`: when an expression fires.
 
-use std::iter::successors;
-
 use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use taskbell_core::cron::Cron;
+use taskbell_core::recurrence::Recurrence;
 use taskbell_core::zone;
 
 use super::print;
@@ -27,7 +25,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Next {
-    /// In quotes: 5 fields (Unix), 6 or 7 (Quartz), or a shorthand such as @daily
+    /// In quotes: 5 fields (Unix), 6 or 7 (Quartz), or a shorthand such as @daily or @every 90s
     #[arg(value_name = "EXPR")]
     expression: String,
     /// What the shell made of an expression without quotes
@@ -53,13 +51,13 @@ pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<
         bail!("put the expression in quotes, as in: taskbell cron next '0 3 * * *'");
     }
     let zone = zone::parse(&args.zone).map_err(|cause| anyhow!("--zone: {cause}"))?;
-    let cron = Cron::parse(&args.expression, zone.clone())?;
+    let cron = Recurrence::parse(&args.expression, zone.clone()).map_err(anyhow::Error::msg)?;
     let after = match &args.after {
         Some(text) => instant(text.trim(), &zone)?,
         None => Timestamp::now(),
     };
 
-    let times = successors(cron.next_after(after), |time| cron.next_after(*time));
+    let times = cron.upcoming(after, after);
     let times: Vec<_> = times.take(args.count as usize).collect();
     if times.len() < args.count as usize {
         eprintln!("note: it never fires after {:.0}", times.last().unwrap_or(&after));

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use taskbell_backends::store::{DueLine, Store, StoreError};
-use taskbell_backends::trouble::Trouble;
+use taskbell_backends::trouble::{Trouble, is_news};
 use taskbell_core::time;
 use tokio::time::sleep;
+use tracing::warn;
 
 use super::app::App;
 
@@ -17,10 +19,11 @@ const LEAST_ROOM: usize = 250;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_STUCK_PAUSE: Duration = Duration::from_millis(500);
+const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 
 enum Found {
     Work,
-    /// Due tasks whose queue is full or whose rows are locked.
+    /// Due tasks whose queue is full, whose rows are locked, or that are on hold.
     Stuck,
     Nothing,
 }
@@ -77,27 +80,52 @@ impl<'a> Opener<'a> {
             later => (false, later),
         };
         retry_later.into_iter().chain(outlook.next_round).for_each(ring_at);
-        if !retry_due && outlook.due.is_empty() {
+        if !retry_due && outlook.due.is_empty() && !outlook.has_requests && !outlook.has_triggers {
             return Ok(Found::Nothing);
         }
 
         let mut worked = retry_due && self.app.announce(self.store.wake_delayed().await?);
         let lines = self.with_room(&outlook.due).await?;
-        let mut waiting = &lines[..];
+        let (mut waiting, mut held) = (&lines[..], 0);
         while !waiting.is_empty() {
             let opened = self.store.open_rounds(waiting).await?;
             waiting = &waiting[opened.lines..];
+            held += opened.held;
             worked |= opened.rows > 0;
             self.app.announce(opened.applied);
         }
+        worked |=
+            self.store.open_extras(&outlook, |applied| _ = self.app.announce(applied)).await?;
         if worked {
             return Ok(Found::Work);
         }
-        if !lines.is_empty() {
+        if lines.len() > held {
             // A locked row at the head of a line hides the times of those behind it.
             self.store.next_round_after(outlook.now).await?.into_iter().for_each(ring_at);
+            self.warn_of_blocked(&lines, outlook.now).await?;
         }
         Ok(Found::Stuck)
+    }
+
+    async fn warn_of_blocked(
+        &self,
+        lines: &[(DueLine, usize)],
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        let is_overdue =
+            |line: &&DueLine| line.since.is_some_and(|it| time::between(it, now) > BLOCKED_AFTER);
+        let controls = self.store.controls().await?;
+        for DueLine { route, .. } in lines.iter().map(|(line, _)| line).filter(is_overdue) {
+            let app = self.app.name.as_str();
+            if !controls.holds(&route.task_type) && is_news(&[app, "blocked", &route.key()]) {
+                warn!(
+                    app,
+                    "a due task of {route} cannot be opened: its row is locked, or it has \
+                            replaced one whose handler is still running"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The lines that are worth a turn, each with the room in its queue.

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use taskbell_backends::store::{Queue, Store, StoreError, WorkerRecord};
+use taskbell_backends::store::{Store, StoreError};
 use taskbell_backends::trouble::Trouble;
+use taskbell_core::canary::Rollout;
 use taskbell_core::run::RunKey;
+use taskbell_core::worker::Registration;
 use taskbell_core::{canary, time};
 use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::app::App;
 use super::warnings::Warnings;
@@ -20,6 +22,7 @@ const PAGES_PER_TURN: usize = 10;
 const MUTEXES_PER_STEP: usize = 100;
 /// Long enough for a worker to be restarted without a warning.
 const UNSERVED_AFTER: Duration = Duration::from_secs(3);
+const CROWDED_AFTER: Duration = Duration::from_secs(30);
 const DEAD_WORKERS_KEPT: Duration = Duration::from_secs(3600);
 
 pub(super) struct Recovery<'a> {
@@ -46,17 +49,29 @@ impl<'a> Recovery<'a> {
         }
     }
 
+    /// A step that fails does not keep the others from their turn.
     async fn turn(&mut self) -> Result<(), StoreError> {
-        if self.follow_edits().await? {
-            self.expire_leases().await?;
-            self.wake_waiters().await?;
-            self.tend_queues().await?;
-        } else {
+        let has_runs = self.follow_edits().await;
+        let mut results = vec![self.judge_rollouts().await];
+        if matches!(has_runs, Ok(false)) {
             self.unserved.now([]);
+        } else {
+            results.extend([
+                self.expire_leases().await,
+                self.wake_waiters().await,
+                self.tend_queues().await,
+            ]);
         }
         if self.next_tidy <= Instant::now() {
-            self.tidy().await?;
+            results.push(self.tidy().await);
             self.next_tidy = Instant::now() + TIDY_INTERVAL;
+        }
+        has_runs.and(results.into_iter().collect())
+    }
+
+    async fn judge_rollouts(&self) -> Result<(), StoreError> {
+        for Rollout { version, rolled_back: why, .. } in self.store.judge_rollouts().await? {
+            warn!(app = self.app.name, %version, why, "a rollout was rolled back");
         }
         Ok(())
     }
@@ -96,22 +111,27 @@ impl<'a> Recovery<'a> {
         }
     }
 
-    /// For mutexes whose last holder died or was in another app.
+    /// For mutexes and limits whose last holder died or was in another app.
     async fn wake_waiters(&self) -> Result<(), StoreError> {
         for mutexes in self.store.unattended_mutexes().await?.chunks(MUTEXES_PER_STEP) {
             self.app.announce(self.store.wake_waiters(mutexes).await?);
         }
+        self.app.announce(self.store.wake_limited().await?);
         Ok(())
     }
 
     /// Reports the queues that no worker serves, and lets a canary's fall back.
     async fn tend_queues(&mut self) -> Result<(), StoreError> {
         let (queues, now) = self.store.queues().await?;
-        let workers = if queues.is_empty() { Vec::new() } else { self.store.workers().await? };
+        let scene = self.store.scene().await?;
         let (mut warnings, mut falling_back) = (Vec::new(), HashSet::new());
         for queue in &queues {
-            let alive_until = last_alive(&workers, queue);
+            let alive_until = scene.last_served(&queue.route);
             if alive_until.is_some_and(|until| until > now) {
+                if time::between(queue.since, now) >= CROWDED_AFTER {
+                    let route = &queue.route;
+                    warnings.push(format!("runs of {route} have waited over 30s for a free slot"));
+                }
                 continue;
             }
             let unserved_since = alive_until.map_or(queue.since, |until| until.max(queue.since));
@@ -135,20 +155,31 @@ impl<'a> Recovery<'a> {
         let statuses = self.store.unknown_statuses().await?.into_iter().map(|(id, status)| {
             format!("task {id:?} has status {status} and will never run; write 0 to run it or 2 to pause it")
         });
-        let ours = &self.app.server.namespace;
-        let workers = self.store.workers().await?.into_iter().filter(|worker| worker.is_alive);
-        let namespaces = workers.map(|worker| worker.registration.namespace);
-        let strangers = namespaces.filter(|theirs| theirs != ours && self.app.broker.is_some());
-        let strangers = strangers.map(|theirs| {
-            format!("namespace: this server uses `{ours}` and a worker `{theirs}`, so its runs start late")
+        let orphans = self.store.missing_parents().await?.into_iter().map(|(child, parent)| {
+            format!("task {child:?} runs after {parent:?}, but no task has that id")
         });
-        self.oddities.now(statuses.chain(strangers));
+        let workers = self.store.workers().await?.into_iter().filter(|worker| worker.is_alive);
+        let strangers = workers.filter_map(|worker| self.mismatch(&worker.registration));
+        let warnings: Vec<_> = statuses.chain(orphans).chain(strangers).collect();
+        self.oddities.now(warnings);
         let kept = DEAD_WORKERS_KEPT.max(self.app.config.canary_fallback.unwrap_or_default());
         self.store.prune_dead(kept).await
     }
-}
 
-fn last_alive(workers: &[WorkerRecord], queue: &Queue) -> Option<Timestamp> {
-    let serving = workers.iter().filter(|worker| worker.registration.serves(&queue.route));
-    serving.map(|worker| worker.alive_until).max()
+    /// A worker that listens on other queues finds its runs only by sweeping.
+    fn mismatch(&self, worker: &Registration) -> Option<String> {
+        let App { name, server, .. } = self.app;
+        let (setting, ours, theirs) = match (&worker.app, &self.app.broker) {
+            (Some(app), Some(_)) if app != name => ("app", name.as_str(), app.as_str()),
+            (Some(_), Some(_)) => {
+                ("namespace", server.namespace.as_str(), worker.namespace.as_str())
+            }
+            (Some(_), None) => ("broker_url", "none", "a broker"),
+            (None, _) => return None,
+        };
+        let warning = format!(
+            "{setting}: this server uses `{ours}` and a worker `{theirs}`, so its runs start late"
+        );
+        (ours != theirs).then_some(warning)
+    }
 }

@@ -12,6 +12,8 @@ use taskbell_core::run::RunKey;
 use crate::broker::{Notice, Nudge};
 
 pub const HIGHEST_PRIORITY: u8 = 4;
+/// Runs can leave a queue by other ways, and their messages must not pile up in it for ever.
+const LIFE_MILLIS: &str = "3600000";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +51,7 @@ impl Letter {
 
     /// With no delivery mode a message is transient.
     pub fn properties(&self) -> BasicProperties {
-        BasicProperties::default().with_priority(self.priority)
+        BasicProperties::default().with_priority(self.priority).with_expiration(LIFE_MILLIS.into())
     }
 }
 

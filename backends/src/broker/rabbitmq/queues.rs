@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection};
+use taskbell_core::route::is_own_queue;
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -16,12 +17,18 @@ use super::message::HIGHEST_PRIORITY;
 pub const RETRY_REFUSED: Duration = Duration::from_secs(2);
 const DECLARED_AT_ONCE: usize = 16;
 
+/// A worker's own queue goes once nobody has consumed from it for this long.
+const OWN_QUEUE_OUTLIVES_MILLIS: i32 = 600_000;
+
 /// A refusal closes `channel`.
 pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
     let mut arguments = FieldTable::default();
     // Named, because a vhost may default to quorum queues, which refuse `x-max-priority`.
     arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
     arguments.insert("x-max-priority".into(), AMQPValue::LongInt(HIGHEST_PRIORITY.into()));
+    if is_own_queue(queue) {
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(OWN_QUEUE_OUTLIVES_MILLIS));
+    }
     channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await.map(drop)
 }
 

@@ -1,0 +1,176 @@
+//! Writing `TaskHistory`, and reading what a round needs of it.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use taskbell_core::history::Entry;
+use taskbell_core::run::{Origin, Run};
+
+use super::batch::Kind::{Int, Long, Short};
+use super::batch::{Column, Table};
+use super::changes::holder_cells;
+use super::rows::{Row, TASK_ID};
+use super::session::{Db, Sql, utc};
+use super::{Result, Store};
+
+/// What [`Row::entry`] reads, from `TaskHistory AS h`.
+pub(super) const ENTRY_COLUMNS: &str = "h.taskId, h.type, h.round, h.roundId, h.origin, h.step, \
+    h.shard, h.shards, h.attempt, h.outcome, h.error, h.note, h.output, h.result, h.data, \
+    h.canaryVersion, CAST(h.scheduledAt AS CHAR), CAST(h.endedAt AS CHAR), \
+    CAST(h.retryAt AS CHAR), h.fencingToken, h.worker, h.via, CAST(h.startedAt AS CHAR)";
+
+const HISTORY: Table = Table {
+    name: "TaskHistory",
+    key: &[TASK_ID],
+    values: &[
+        Column("type", Short),
+        Column("round", Int),
+        Column("roundId", Short),
+        Column("origin", Short),
+        Column("step", Short),
+        Column("shard", Int),
+        Column("shards", Int),
+        Column("attempt", Int),
+        Column("outcome", Short),
+        Column("error", Long),
+        Column("note", Long),
+        Column("output", Long),
+        Column("result", Long),
+        Column("data", Long),
+        Column("canaryVersion", Short),
+        Column("scheduledAt", Short),
+        Column("endedAt", Short),
+        Column("retryAt", Short),
+        Column("fencingToken", Int),
+        Column("worker", Short),
+        Column("via", Short),
+        Column("startedAt", Short),
+    ],
+};
+
+fn history_row(entry: &Entry) -> Value {
+    let [token, worker, via, started_at] = holder_cells(entry.holder.as_ref());
+    json!([
+        entry.task_id,
+        entry.task_type,
+        entry.round,
+        entry.round_id,
+        entry.origin,
+        entry.step,
+        entry.shard,
+        entry.shards,
+        entry.attempt,
+        entry.outcome.as_str(),
+        entry.error,
+        entry.note,
+        entry.output,
+        entry.result,
+        entry.data,
+        entry.canary,
+        entry.scheduled_at.map(utc),
+        utc(entry.ended_at),
+        entry.retry_at.map(utc),
+        token,
+        worker,
+        via,
+        started_at,
+    ])
+}
+
+impl Row {
+    pub fn entry(&mut self) -> Result<Entry> {
+        Ok(Entry {
+            task_id: self.text()?,
+            task_type: self.text()?,
+            round: self.int()?,
+            round_id: self.optional_text()?,
+            origin: self.optional_word()?,
+            step: self.optional_word()?,
+            shard: self.int()?,
+            shards: self.int()?,
+            attempt: self.int()?,
+            outcome: self.word()?,
+            error: self.optional_text()?,
+            note: self.optional_text()?,
+            output: self.optional_text()?,
+            result: self.optional_text()?,
+            data: self.optional_text()?,
+            canary: self.name()?,
+            scheduled_at: self.optional_time()?,
+            ended_at: self.time()?,
+            retry_at: self.optional_time()?,
+            holder: self.holder()?,
+        })
+    }
+}
+
+impl Store {
+    /// How each shard of the run's round ended, in their order.
+    pub async fn shard_endings(&self, run: &Run) -> Result<Vec<Entry>> {
+        // A rerun's other shards ended in earlier rounds; any other round has the newest rows.
+        let limit = match run.origin {
+            Origin::Rerun => String::new(),
+            _ => format!("LIMIT {}", run.shards),
+        };
+        let filter = format!("AND h.step IS NULL AND h.shards = {}", run.shards);
+        let (id, time) = (&run.key.task_id, run.scheduled_at);
+        let mut endings = self.step(async |db| db.endings(id, time, &filter, &limit).await).await?;
+        endings.sort_by_key(|entry| entry.shard);
+        Ok(endings)
+    }
+
+    /// The history after the row `id`, oldest first, with the id of the last row.
+    pub async fn history_after(&self, mut id: u64) -> Result<(Vec<Entry>, u64)> {
+        let sql = format!(
+            "SELECT h.id, {ENTRY_COLUMNS} FROM TaskHistory AS h WHERE h.id > ? ORDER BY h.id"
+        );
+        let mut entries = Vec::new();
+        for mut row in self.step(async |db| db.select(Sql::new(sql).int(id)).await).await? {
+            id = row.int()?;
+            entries.push(row.entry()?);
+        }
+        Ok((entries, id))
+    }
+}
+
+impl Db<'_> {
+    pub async fn record(&mut self, entries: &[Entry]) -> Result<()> {
+        self.insert_batch(&HISTORY, entries.iter().map(history_row).collect()).await
+    }
+
+    /// The planned time of a past round, and how each of its parts last ended, newest first.
+    pub async fn past_round(
+        &mut self,
+        task_id: &str,
+        round: u32,
+    ) -> Result<Option<(Timestamp, Vec<Entry>)>> {
+        let sql = Sql::new(
+            "SELECT CAST(scheduledAt AS CHAR) FROM TaskHistory \
+             WHERE taskId = ? AND round = ? AND roundId IS NOT NULL ORDER BY id DESC LIMIT 1",
+        );
+        let found = self.select(sql.bind(task_id.to_owned()).int(round)).await?.pop();
+        let Some(time) = found.map(|mut row| row.time()).transpose()? else { return Ok(None) };
+        Ok(Some((time, self.endings(task_id, time, "", "").await?)))
+    }
+
+    async fn endings(
+        &mut self,
+        task_id: &str,
+        scheduled_at: Timestamp,
+        filter: &str,
+        limit: &str,
+    ) -> Result<Vec<Entry>> {
+        let sql = Sql::new(format!(
+            "SELECT {ENTRY_COLUMNS} FROM TaskHistory AS h {} WHERE h.taskId = ? \
+             AND h.scheduledAt = ? AND h.roundId IS NOT NULL AND h.retryAt IS NULL {filter} \
+             ORDER BY h.id DESC {limit}",
+            self.engine.force_index("IX_TaskHistory_task"),
+        ));
+        let mut rows = self.select(sql.bind(task_id.to_owned()).time(scheduled_at)).await?;
+        let mut entries = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
+        let mut seen = HashSet::new();
+        entries.retain(|entry| seen.insert((entry.step, entry.shard)));
+        Ok(entries)
+    }
+}

@@ -1,0 +1,171 @@
+//! Carrying out an operator's orders, each with its entry in `TaskAudit`.
+
+use serde_json::{Value, json};
+use taskbell_core::canary::{Rollout, Verdict};
+use taskbell_core::control::Control;
+use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::operation::Operation;
+use taskbell_core::request::Request;
+use taskbell_core::scene::Scene;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::Moment;
+
+use super::controls::CALENDAR;
+use super::engine::Locking;
+use super::rows::Reading;
+use super::session::{Db, Sql};
+use super::{Applied, Result, Store, StoreError};
+
+const ACTOR_CHARS: usize = 128;
+
+impl Store {
+    pub async fn operate(&self, actor: &str, operation: &Operation) -> Result<Applied> {
+        operation.check()?;
+        self.step(async |db| {
+            let scene = db.begin_scene().await?;
+            match operation.task() {
+                Some(id) => {
+                    let task = db.tasks(vec![id], Reading::Whole, Locking::Wait).await?.remove(id);
+                    let task = task.ok_or_else(|| StoreError::NoSuchTask(id.to_owned()))?;
+                    db.operate_on_task(&task, operation, scene.at).await?;
+                }
+                None => db.operate_on_app(operation, &scene).await?,
+            }
+            db.audit(actor, operation.task(), json!(operation), scene.at).await?;
+            db.commit().await
+        })
+        .await?;
+
+        let mut applied = Applied::default();
+        if let Operation::Cancel { task } = operation {
+            // A server would see to it within a second, so a failure here loses nothing.
+            applied = self.review(std::slice::from_ref(task)).await.unwrap_or_default();
+        }
+        Ok(Applied { due_in: Some(Default::default()), ..applied })
+    }
+}
+
+impl Db<'_> {
+    /// `detail` is an object with an `action`.
+    pub async fn audit(
+        &mut self,
+        actor: &str,
+        task: Option<&str>,
+        mut detail: Value,
+        at: Moment,
+    ) -> Result<()> {
+        let action = detail.as_object_mut().and_then(|detail| detail.remove("action"));
+        let sql = Sql::new(
+            "INSERT INTO TaskAudit (at, actor, action, taskId, detail) VALUES (?, ?, ?, ?, ?)",
+        );
+        let sql = (sql.time(at.now).bind(start_of(actor, ACTOR_CHARS).to_owned()))
+            .bind(action.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned())
+            .bind(task.map(str::to_owned))
+            .bind(start_of(&detail.to_string(), ERROR_CHARS).to_owned());
+        self.write(sql).await.map(drop)
+    }
+
+    async fn operate_on_task(
+        &mut self,
+        task: &TaskRow,
+        operation: &Operation,
+        at: Moment,
+    ) -> Result<()> {
+        let request = match operation {
+            Operation::RunNow { data, .. } => {
+                Request::now(task, data.as_ref().map(Value::to_string), at)?
+            }
+            Operation::Backfill { from, until, .. } => {
+                Request::backfill(task, [*from, *until], at)?
+            }
+            Operation::Rerun { round, .. } => self.rerun(task, *round).await?,
+            Operation::SetShard { shard, enabled, .. } => {
+                let sql = Sql::new("UPDATE Task SET options = ? WHERE id = ?");
+                let options = task.options()?.with_shard(*shard, *enabled)?.to_json();
+                return self.write(sql.bind(options).bind(task.id.clone())).await.map(drop);
+            }
+            _ => return self.cancel(task).await,
+        };
+        Request::check_status(task)?;
+        self.request(task, &request).await
+    }
+
+    async fn rerun(&mut self, task: &TaskRow, round: u32) -> Result<Request> {
+        let past =
+            self.past_round(&task.id, round).await?.filter(|_| task.progress.round > round.into());
+        let unknown =
+            || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
+        let (scheduled_at, endings) = past.ok_or_else(unknown)?;
+        // A second rerun, asked before the first has ended, would repeat the shards that it mends.
+        let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ?");
+        let open = task.progress.open.as_ref().map(|round| &round.id);
+        for mut row in self.select(sql.bind(task.id.clone())).await? {
+            let is_pending = row.optional_text()?.is_none_or(|id| Some(&id) == open);
+            if task.requested && is_pending && row.json::<Request>()?.scheduled_at == scheduled_at {
+                return Err(Invalid::new("round", format!("{round} is being rerun already")).into());
+            }
+        }
+        Ok(Request::rerun(task, scheduled_at, &endings)?)
+    }
+
+    async fn cancel(&mut self, task: &TaskRow) -> Result<()> {
+        let dropped = self.drop_requests(&task.id, "AND roundId IS NULL").await?;
+        if task.progress.open.is_some() {
+            let sql = Sql::new("UPDATE Task SET cancelled = 1 WHERE id = ?");
+            self.write(sql.bind(task.id.clone())).await?;
+        } else if dropped == 0 {
+            return Err(Invalid::new("task", "has no round to cancel").into());
+        }
+        Ok(())
+    }
+
+    async fn operate_on_app(&mut self, operation: &Operation, scene: &Scene) -> Result<()> {
+        match operation {
+            Operation::SetCalendar { name, calendar } => {
+                self.store_under((CALENDAR, name.as_str()), calendar.as_ref()).await?;
+            }
+            Operation::RollOut { rollout } => self.roll_out(rollout, scene).await?,
+            Operation::SetWorker { worker, drained: true } => {
+                if !self.workers().await?.iter().any(|known| known.registration.id == *worker) {
+                    return Err(
+                        Invalid::new("worker", format!("none has the id {worker:?}")).into()
+                    );
+                }
+            }
+            Operation::SetVerdict { version, verdict: Some(_) } => {
+                for rollout in scene.controls.rollouts().filter(|it| it.version == *version) {
+                    self.clear_control(&Control::Rollout(rollout.clone())).await?;
+                }
+            }
+            _ => {}
+        }
+        match operation.control() {
+            Some((control, true)) => self.set_control(&control).await,
+            Some((control, false)) => self.clear_control(&control).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn roll_out(&mut self, wanted: &Rollout, scene: &Scene) -> Result<()> {
+        let version = wanted.version.clone();
+        match scene.controls.verdict(&version) {
+            Some(Verdict::Promoted) => {
+                return Err(
+                    Invalid::new("version", format!("`{version}` is promoted already")).into()
+                );
+            }
+            Some(verdict) => self.clear_control(&Control::Verdict { version, verdict }).await?,
+            None => {}
+        }
+        let running = match self.control(&Control::Rollout(wanted.clone()), Locking::Wait).await? {
+            Some(Control::Rollout(running)) => Some(running),
+            _ => None,
+        };
+        let rollout = wanted.replacing(running, self.last_history_id().await?);
+        self.set_control(&Control::Rollout(rollout)).await
+    }
+
+    async fn clear_control(&mut self, control: &Control) -> Result<()> {
+        self.store_under(control.key(), None::<&Control>).await
+    }
+}

@@ -1,0 +1,130 @@
+//! `TaskRequest`: extra rounds, from being asked for to their end.
+
+use serde_json::json;
+use taskbell_core::request::Request;
+use taskbell_core::rules::{self, Changes, Need, Requested};
+use taskbell_core::scene::Scene;
+use taskbell_core::task::TaskRow;
+use uuid::Uuid;
+
+use super::engine::Locking;
+use super::rows::Reading;
+use super::session::{Db, Sql};
+use super::{Applied, Result, Store};
+
+/// Requests, as `q`, whose task has no open round or is gone.
+pub(super) const READY_REQUESTS: &str =
+    "FROM TaskRequest AS q LEFT JOIN Task AS t ON t.id = q.taskId WHERE t.openRound IS NULL";
+
+impl Store {
+    /// The tasks that may have a request to open. Requests whose task has gone are dropped.
+    pub(super) async fn requested_tasks(&self) -> Result<Vec<String>> {
+        self.step(async |db| {
+            let sql = format!(
+                "SELECT q.taskId, MAX(t.requested), MAX(q.id) {READY_REQUESTS} GROUP BY q.taskId"
+            );
+            let mut ids = Vec::new();
+            for mut row in db.select(Sql::new(sql)).await? {
+                match (row.text()?, row.flag()?, row.int::<u64>()?) {
+                    (id, true, _) => ids.push(id),
+                    (id, false, last) => {
+                        let sql = Sql::new("DELETE FROM TaskRequest WHERE taskId = ? AND id <= ?");
+                        db.write(sql.bind(id).int(last)).await?;
+                    }
+                }
+            }
+            Ok(ids)
+        })
+        .await
+    }
+
+    /// Opens the first request of each task that can be. Says whether any was dealt with.
+    pub(super) async fn open_requests(&self, task_ids: &[String]) -> Result<(Applied, bool)> {
+        self.step(async |db| {
+            let mut scene = db.begin_opening().await?;
+            let ids = task_ids.iter().map(String::as_str).collect();
+            let (mut changes, mut writes) = (Changes::default(), Vec::new());
+            for task in db.tasks(ids, Reading::Whole, Locking::Skip).await?.into_values() {
+                if task.requested && task.progress.open.is_none() && !db.has_runs(&task.id).await? {
+                    let own = db.open_request(&task, &mut scene, &mut changes).await?;
+                    writes.push((task.id, own));
+                }
+            }
+            db.apply_then_write(changes, writes, scene.at).await
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    /// The caller holds the task's row.
+    pub async fn request(&mut self, task: &TaskRow, request: &Request) -> Result<()> {
+        if !task.requested {
+            // Any that are there were meant for a row that this one replaced.
+            self.drop_requests(&task.id, "").await?;
+            let sql = Sql::new("UPDATE Task SET requested = 1 WHERE id = ?");
+            self.write(sql.bind(task.id.clone())).await?;
+        }
+        self.write(insertion(&task.id, request)).await.map(drop)
+    }
+
+    pub async fn drop_requests(&mut self, task_id: &str, filter: &str) -> Result<u64> {
+        let sql = Sql::new(format!("DELETE FROM TaskRequest WHERE taskId = ? {filter}"));
+        self.write(sql.bind(task_id.to_owned())).await
+    }
+
+    /// The request that a round was opened for.
+    pub async fn request_of(&mut self, task_id: &str, round_id: &str) -> Result<Option<Request>> {
+        let sql = Sql::new("SELECT request FROM TaskRequest WHERE taskId = ? AND roundId = ?");
+        let found =
+            self.select(sql.bind(task_id.to_owned()).bind(round_id.to_owned())).await?.pop();
+        found.map(|mut row| row.json()).transpose()
+    }
+
+    /// Gives what to write to `TaskRequest` if the changes are applied.
+    async fn open_request(
+        &mut self,
+        task: &TaskRow,
+        scene: &mut Scene,
+        changes: &mut Changes,
+    ) -> Result<Vec<Sql>> {
+        let sql =
+            Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
+        let mut writes = Vec::new();
+        for mut row in self.select(sql.bind(task.id.clone())).await? {
+            let id: u64 = row.int()?;
+            let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").int(id);
+            let (None, Ok(request)) = (row.optional_text()?, row.json()) else {
+                // Its round has ended.
+                writes.push(removal);
+                continue;
+            };
+            let round_id = Uuid::now_v7().to_string();
+            let (write, rest) = loop {
+                match rules::open_requested(task, &request, &round_id, scene, changes) {
+                    Requested::Needs(Need::Calendar(name)) => {
+                        self.add_calendar(name, scene).await?
+                    }
+                    Requested::Waits | Requested::Needs(Need::Parents(_)) => break (None, None),
+                    Requested::Skipped { rest } => break (Some(removal), rest),
+                    Requested::Opened { rest } => {
+                        let sql = Sql::new("UPDATE TaskRequest SET roundId = ? WHERE id = ?");
+                        break (Some(sql.bind(round_id).int(id)), rest);
+                    }
+                }
+            };
+            if let Some(write) = write {
+                // The rest of a backfill goes to the back, so that other requests get their turn.
+                writes
+                    .extend([write].into_iter().chain(rest.map(|rest| insertion(&task.id, &rest))));
+                break;
+            }
+        }
+        Ok(writes)
+    }
+}
+
+fn insertion(task_id: &str, request: &Request) -> Sql {
+    let sql = Sql::new("INSERT INTO TaskRequest (taskId, request) VALUES (?, ?)");
+    sql.bind(task_id.to_owned()).bind(json!(request).to_string())
+}

@@ -1,0 +1,98 @@
+//! Handlers made of two functions: one that fetches items, and one that processes them.
+//!
+//! ```no_run
+//! # use std::sync::Arc;
+//! # use taskbell::{Client, Context, Outcome, Stop, Task, Worker, dataflow};
+//! # #[derive(Clone, serde::Serialize, serde::Deserialize)] struct Remind;
+//! # impl Task for Remind { const TYPE: &'static str = "remind"; }
+//! async fn fetch(db: Arc<sqlx::MySqlPool>, cx: Context, _: Remind) -> Result<Vec<i64>, Stop> {
+//!     let unsent = "SELECT id FROM reminder WHERE NOT sent AND id % ? = ? LIMIT 100";
+//!     let query = sqlx::query_scalar(unsent).bind(cx.shard().count).bind(cx.shard().index);
+//!     Ok(query.fetch_all(&*db).await?)
+//! }
+//!
+//! async fn process(_: Arc<sqlx::MySqlPool>, cx: Context, ids: Vec<i64>) -> Outcome {
+//!     let mut tx = cx.transaction::<sqlx::MySql>().await?;
+//!     for id in ids {
+//!         sqlx::query("UPDATE reminder SET sent = 1 WHERE id = ?").bind(id).execute(&mut *tx).await?;
+//!     }
+//!     Ok(())
+//! }
+//!
+//! # fn build(client: Client, db: Arc<sqlx::MySqlPool>) {
+//! let worker = Worker::builder(client, db).handle(dataflow::streaming(fetch, process));
+//! # }
+//! ```
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::{Context, Outcome, Stop, Task};
+
+/// Fetches once, and processes what that gave unless it is nothing.
+pub fn once<S, T, I, F, P>(
+    fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
+) -> impl Fn(Arc<S>, Context, T) -> BoxFuture<'static, Outcome> + Send + Sync + 'static
+where
+    S: Send + Sync + 'static,
+    T: Task + Clone,
+    I: Send + 'static,
+    F: Future<Output = Result<Vec<I>, Stop>> + Send + 'static,
+    P: Future<Output = Outcome> + Send + 'static,
+{
+    flow(fetch, process, false)
+}
+
+/// Fetches and processes until a fetch gives nothing or the run is cancelled. What each batch
+/// wrote in the run's transaction is committed before the next fetch.
+pub fn streaming<S, T, I, F, P>(
+    fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
+) -> impl Fn(Arc<S>, Context, T) -> BoxFuture<'static, Outcome> + Send + Sync + 'static
+where
+    S: Send + Sync + 'static,
+    T: Task + Clone,
+    I: Send + 'static,
+    F: Future<Output = Result<Vec<I>, Stop>> + Send + 'static,
+    P: Future<Output = Outcome> + Send + 'static,
+{
+    flow(fetch, process, true)
+}
+
+fn flow<S, T, I, F, P>(
+    fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
+    is_streaming: bool,
+) -> impl Fn(Arc<S>, Context, T) -> BoxFuture<'static, Outcome> + Send + Sync + 'static
+where
+    S: Send + Sync + 'static,
+    T: Task + Clone,
+    I: Send + 'static,
+    F: Future<Output = Result<Vec<I>, Stop>> + Send + 'static,
+    P: Future<Output = Outcome> + Send + 'static,
+{
+    let functions = Arc::new((fetch, process));
+    move |state, cx, task| {
+        let functions = functions.clone();
+        let flowing = async move {
+            let (fetch, process) = &*functions;
+            loop {
+                let items = fetch(state.clone(), cx.clone(), task.clone()).await?;
+                if items.is_empty() {
+                    return Ok(());
+                }
+                process(state.clone(), cx.clone(), items).await?;
+                if !is_streaming {
+                    return Ok(());
+                }
+                // First, since a batch that was cut short must not commit.
+                cx.check_cancelled()?;
+                cx.commit_with(None).await?;
+            }
+        };
+        flowing.boxed()
+    }
+}

@@ -1,0 +1,208 @@
+//! Running an app: extra rounds, holds, drains, limits, calendars and canary rollouts.
+
+use serde::Serialize;
+use taskbell_core::canary::Verdict;
+use taskbell_core::control::Controls;
+use taskbell_core::name::Name;
+use taskbell_core::operation::Operation;
+use taskbell_core::worker::WorkerRecord;
+
+use crate::{Calendar, Client, Error, Invalid, Rollout, Timestamp};
+
+/// Operations on an app, from [`Client::operator`]. Each is recorded in `TaskAudit`.
+#[derive(Clone, Debug)]
+pub struct Operator {
+    client: Client,
+    actor: String,
+}
+
+/// What a hold or a rollout covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope<'a> {
+    /// Every type.
+    App,
+    /// The tasks of this type.
+    Type(&'a str),
+}
+
+/// A worker, as of its last heartbeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WorkerInfo {
+    /// Its host, its pid and a random suffix.
+    pub id: String,
+    /// The machine's name.
+    pub host: String,
+    /// Its process.
+    pub pid: u32,
+    /// The canary version that it was started with.
+    pub version: Option<String>,
+    /// The task types that it has handlers for.
+    pub types: Vec<String>,
+    /// How many runs it can have at once.
+    pub slots: usize,
+    /// How many it had.
+    pub running: usize,
+    /// False once it has stopped, or has been silent for a lease.
+    pub is_alive: bool,
+    /// It or its host is drained.
+    pub is_drained: bool,
+}
+
+impl WorkerInfo {
+    #[doc(hidden)]
+    pub fn of(record: &WorkerRecord, controls: &Controls) -> Self {
+        let worker = &record.registration;
+        Self {
+            id: worker.id.clone(),
+            host: worker.host.clone(),
+            pid: worker.pid,
+            version: worker.canary.as_ref().map(Name::to_string),
+            types: worker.types.iter().map(Name::to_string).collect(),
+            slots: worker.slots,
+            running: record.load.running,
+            is_alive: record.is_alive,
+            is_drained: controls.drains(worker),
+        }
+    }
+}
+
+impl Scope<'_> {
+    fn task_type(self) -> Option<Name> {
+        match self {
+            Self::App => None,
+            Self::Type(task_type) => Some(Name::fold(task_type)),
+        }
+    }
+}
+
+impl Operator {
+    pub(crate) fn new(client: Client, actor: &str) -> Self {
+        Self { client, actor: actor.to_owned() }
+    }
+
+    /// One extra round, as soon as no other is open. It runs even if the task is paused or has
+    /// ended, and does not move the schedule.
+    pub async fn run_now(&self, id: &str) -> Result<(), Error> {
+        self.apply(Operation::RunNow { task: id.into(), data: None }).await
+    }
+
+    /// [`run_now`](Self::run_now), with `data` in place of the row's for this one round.
+    pub async fn run_now_with(&self, id: &str, data: impl Serialize) -> Result<(), Error> {
+        let data = serde_json::to_value(data).map_err(|error| Invalid::new("dataMap", error))?;
+        self.apply(Operation::RunNow { task: id.into(), data: Some(data) }).await
+    }
+
+    /// Ends the task's open round as failed, cancels its handlers, and drops its extra rounds that
+    /// have not begun.
+    pub async fn cancel(&self, id: &str) -> Result<(), Error> {
+        self.apply(Operation::Cancel { task: id.into() }).await
+    }
+
+    /// Runs the shards of a failed round that did not succeed, as an extra round with the same
+    /// planned time.
+    pub async fn rerun(&self, id: &str, round: u32) -> Result<(), Error> {
+        self.apply(Operation::Rerun { task: id.into(), round }).await
+    }
+
+    /// An extra round for each of the task's slots from `from` to `until`, in order.
+    pub async fn backfill(&self, id: &str, from: Timestamp, until: Timestamp) -> Result<(), Error> {
+        self.apply(Operation::Backfill { task: id.into(), from, until }).await
+    }
+
+    /// Leaves one shard out from the next round on, or takes it in again.
+    pub async fn set_shard_enabled(
+        &self,
+        id: &str,
+        shard: u32,
+        enabled: bool,
+    ) -> Result<(), Error> {
+        self.apply(Operation::SetShard { task: id.into(), shard, enabled }).await
+    }
+
+    /// Starts nothing in `scope` until it is released, also of rows that are inserted later.
+    pub async fn hold(&self, scope: Scope<'_>) -> Result<(), Error> {
+        self.apply(Operation::Hold { task_type: scope.task_type() }).await
+    }
+
+    /// Ends the hold on exactly this scope.
+    pub async fn release(&self, scope: Scope<'_>) -> Result<(), Error> {
+        self.apply(Operation::Release { task_type: scope.task_type() }).await
+    }
+
+    /// The worker finishes its runs and takes no more.
+    pub async fn drain_worker(&self, id: &str) -> Result<(), Error> {
+        self.apply(Operation::SetWorker { worker: id.into(), drained: true }).await
+    }
+
+    /// Undoes [`drain_worker`](Self::drain_worker).
+    pub async fn enable_worker(&self, id: &str) -> Result<(), Error> {
+        self.apply(Operation::SetWorker { worker: id.into(), drained: false }).await
+    }
+
+    /// Drains every worker on a host, also those that start later.
+    pub async fn drain_host(&self, host: &str) -> Result<(), Error> {
+        self.apply(Operation::SetHost { host: Name::fold(host), drained: true }).await
+    }
+
+    /// Undoes [`drain_host`](Self::drain_host).
+    pub async fn enable_host(&self, host: &str) -> Result<(), Error> {
+        self.apply(Operation::SetHost { host: Name::fold(host), drained: false }).await
+    }
+
+    /// The most runs of a type at once across all workers. `None` lifts the limit.
+    pub async fn set_limit(&self, task_type: &str, runs: Option<u32>) -> Result<(), Error> {
+        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), runs }).await
+    }
+
+    /// Defines or replaces the calendar that tasks name in their `calendar`. `None` removes it.
+    pub async fn set_calendar(&self, name: &str, calendar: Option<Calendar>) -> Result<(), Error> {
+        self.apply(Operation::SetCalendar { name: Name::fold(name), calendar }).await
+    }
+
+    /// Starts a rollout, or changes the one that its type or the app has.
+    pub async fn roll_out(&self, rollout: Rollout) -> Result<(), Error> {
+        self.apply(Operation::RollOut { rollout }).await
+    }
+
+    /// Ends a rollout, and leaves its version a canary.
+    pub async fn end_rollout(&self, scope: Scope<'_>) -> Result<(), Error> {
+        self.apply(Operation::EndRollout { task_type: scope.task_type() }).await
+    }
+
+    /// Makes the version's workers stable ones too, without a restart, and ends its rollouts.
+    pub async fn promote(&self, version: &str) -> Result<(), Error> {
+        self.judge(version, Some(Verdict::Promoted)).await
+    }
+
+    /// Sends all of the version's work to the stable workers, and ends its rollouts.
+    pub async fn abort(&self, version: &str) -> Result<(), Error> {
+        self.judge(version, Some(Verdict::Aborted)).await
+    }
+
+    /// Makes a promoted or aborted version a plain canary again.
+    pub async fn reset_version(&self, version: &str) -> Result<(), Error> {
+        self.judge(version, None).await
+    }
+
+    /// The live workers and those that stopped in the last hour, in the order of their ids.
+    pub async fn workers(&self) -> Result<Vec<WorkerInfo>, Error> {
+        let scene = self.client.store.scene().await?;
+        Ok(scene.workers.iter().map(|worker| WorkerInfo::of(worker, &scene.controls)).collect())
+    }
+
+    /// The rollouts, with how both versions have fared and why any was rolled back.
+    pub async fn rollouts(&self) -> Result<Vec<Rollout>, Error> {
+        Ok(self.client.store.controls().await?.rollouts().cloned().collect())
+    }
+
+    #[doc(hidden)]
+    pub async fn apply(&self, operation: Operation) -> Result<(), Error> {
+        self.client.announce(self.client.store.operate(&self.actor, &operation).await?);
+        Ok(())
+    }
+
+    async fn judge(&self, version: &str, verdict: Option<Verdict>) -> Result<(), Error> {
+        self.apply(Operation::SetVerdict { version: Name::fold(version), verdict }).await
+    }
+}

@@ -1,0 +1,185 @@
+//! Testing handlers and schedules with no services and no waiting.
+//!
+//! A [`Simulation`] is an app in a temporary SQLite file whose clock moves only when told to. Its
+//! workers and its rules are the real ones.
+
+use std::time::Duration;
+
+use taskbell_backends::store::{Applied, StoreError};
+use taskbell_core::history::Entry;
+use taskbell_core::run::{Run, RunState};
+use taskbell_core::{duration, time};
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+
+use crate::{Client, Ended, Error, Settings, Timestamp, Worker};
+
+const POLL: Duration = Duration::from_millis(2);
+
+/// An app with a clock of its own. Dropping it stops its workers and removes its database.
+pub struct Simulation {
+    client: Client,
+    url: String,
+    now: Timestamp,
+    workers: JoinSet<Result<(), Error>>,
+    last_seen: u64,
+    _folder: TempDir,
+}
+
+/// A row of the history: an attempt, or something that befell a task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The task's id.
+    pub task: String,
+    /// From 0.
+    pub round: u32,
+    /// From 0. `None` for a step before or after the round.
+    pub shard: Option<u32>,
+    /// From 1.
+    pub attempt: u32,
+    /// How it ended.
+    pub ended: Ended,
+    /// Its error, or else its note.
+    pub message: Option<String>,
+    /// The round's planned time.
+    pub scheduled_at: Option<Timestamp>,
+    /// The simulated time at which it ran.
+    pub ran_at: Timestamp,
+}
+
+impl Simulation {
+    /// An empty app whose clock shows `time`.
+    pub async fn starting_at(time: Timestamp) -> Result<Self, Error> {
+        let no_folder = |error| Error::setting("the temporary folder", error);
+        let folder = tempfile::tempdir().map_err(no_folder)?;
+        let url = format!("sqlite://{}", folder.path().join("app.db").display());
+        taskbell_migrations::migrate(&url, None).await.map_err(StoreError::from)?;
+        // No jump of the clock may end a lease.
+        let client = Client::connect(Settings::new(&url).lease(duration::LONGEST)).await?;
+        let now = time::ceil(time);
+        client.store.simulate(now).await?;
+        Ok(Self { client, url, now, workers: JoinSet::new(), last_seen: 0, _folder: folder })
+    }
+
+    /// For scheduling tasks and for building workers.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// For the tables that handlers write to in their run's transaction.
+    pub fn database_url(&self) -> &str {
+        &self.url
+    }
+
+    /// What the clock shows.
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Starts a worker that was built on this simulation's client.
+    pub async fn start(&mut self, worker: Worker) -> Result<(), Error> {
+        let before = self.client.store.workers().await?.len();
+        self.workers.spawn(worker.run_until(std::future::pending()));
+        while self.client.store.workers().await?.len() == before {
+            self.pause().await?;
+        }
+        Ok(())
+    }
+
+    /// Runs everything that is due now, and gives the attempts since the last call.
+    pub async fn run_due(&mut self) -> Result<Vec<Attempt>, Error> {
+        self.advance(Duration::ZERO).await
+    }
+
+    /// Moves the clock, stopping at each round and retry to run it. Handlers take no simulated
+    /// time, and their timeouts are in real time. Gives the attempts since the last call.
+    pub async fn advance(&mut self, by: Duration) -> Result<Vec<Attempt>, Error> {
+        let end = time::after(self.now, by);
+        loop {
+            let next = self.settle().await?;
+            if self.now >= end {
+                break;
+            }
+            self.now = next.map_or(end, |next| next.min(end));
+            self.client.store.simulate(self.now).await?;
+        }
+        let entries;
+        (entries, self.last_seen) = self.client.store.history_after(self.last_seen).await?;
+        Ok(entries.into_iter().map(Attempt::of).collect())
+    }
+
+    /// Works until nothing more can happen at this time, and gives the next at which something can.
+    async fn settle(&mut self) -> Result<Option<Timestamp>, Error> {
+        let store = self.client.store.clone();
+        loop {
+            let scene = store.scene().await?;
+            let is_moving =
+                |run: &Run| run.state == RunState::Leased || scene.is_served(&run.route());
+            let was_moving = store.moving_runs().await?.iter().any(is_moving);
+            if !self.serve().await? && !was_moving {
+                let next_retry = store.outlook().await?.next_retry;
+                return Ok(store
+                    .next_round_after(self.now)
+                    .await?
+                    .into_iter()
+                    .chain(next_retry)
+                    .min());
+            }
+            self.pause().await?;
+        }
+    }
+
+    /// Does what a server would, and says whether there was anything.
+    async fn serve(&self) -> Result<bool, Error> {
+        let store = &self.client.store;
+        let outlook = store.outlook().await?;
+        let mut worked =
+            store.open_extras(&outlook, |applied| self.client.announce(applied)).await?;
+        for line in &outlook.due {
+            let opened = store.open_rounds(&[(line.clone(), usize::MAX)]).await?;
+            worked |= opened.rows > 0;
+            self.client.announce(opened.applied);
+        }
+        let mut edited = Vec::new();
+        let mut cursor = None;
+        loop {
+            let page = store.page_runs(cursor.as_ref()).await?;
+            edited.extend(page.edited);
+            cursor = page.next;
+            if cursor.is_none() {
+                break;
+            }
+        }
+        store.judge_rollouts().await?;
+        let steps = [
+            store.review(&edited).await?,
+            store.wake_delayed().await?,
+            store.wake_limited().await?,
+            store.wake_waiters(&store.unattended_mutexes().await?).await?,
+        ];
+        let did_something = |step: &Applied| !step.notices.is_empty() || step.due_in.is_some();
+        Ok(worked || steps.iter().any(did_something))
+    }
+
+    async fn pause(&mut self) -> Result<(), Error> {
+        tokio::time::sleep(POLL).await;
+        let stopped = self.workers.try_join_next();
+        stopped.map_or(Ok(()), |ended| ended.map_err(|error| Error::Worker(error.to_string()))?)
+    }
+}
+
+impl Attempt {
+    fn of(entry: Entry) -> Self {
+        Self {
+            task: entry.task_id,
+            round: entry.round,
+            shard: entry.step.is_none().then_some(entry.shard),
+            attempt: entry.attempt,
+            ended: entry.outcome,
+            message: entry.error.or(entry.note),
+            scheduled_at: entry.scheduled_at,
+            ran_at: entry.ended_at,
+        }
+    }
+}

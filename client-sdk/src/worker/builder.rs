@@ -1,0 +1,226 @@
+//! Putting a worker together.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_core::limits;
+use taskbell_core::name::Name;
+use taskbell_core::task::name;
+
+use super::Worker;
+use crate::handler::{Call, Handler, Hooks, decode, erase};
+use crate::{
+    Client, Context, Ended, Error, HandlerOptions, Outcome, ShardResult, ShardStrategy, Stop, Task,
+};
+
+/// Collects a worker's handlers, each of which gets the shared state `S`.
+#[must_use]
+pub struct WorkerBuilder<S> {
+    client: Client,
+    state: Arc<S>,
+    handlers: Vec<(String, Handler)>,
+    steps: Vec<(&'static str, RoundStep)>,
+    hooks: Hooks,
+    canary: Option<String>,
+    slots: usize,
+    shutdown_grace: Duration,
+}
+
+enum RoundStep {
+    Before(Call<Context>),
+    After(Call<(Context, Vec<ShardResult>)>),
+}
+
+impl<S> WorkerBuilder<S> {
+    pub(super) fn new(client: Client, state: Arc<S>) -> Self {
+        let (handlers, steps, hooks) = Default::default();
+        let (canary, shutdown_grace) = (client.settings.canary.clone(), Duration::from_secs(30));
+        Self { client, state, handlers, steps, hooks, canary, slots: 16, shutdown_grace }
+    }
+}
+
+impl<S: Send + Sync + 'static> WorkerBuilder<S> {
+    /// Handles the tasks of type `T` with an `async fn(Arc<S>, Context, T) -> Outcome`.
+    pub fn handle<T, F>(
+        self,
+        handler: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Task,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        self.handle_with(HandlerOptions::new(), handler)
+    }
+
+    /// [`handle`](Self::handle), with other defaults for retries, the timeout and concurrency.
+    pub fn handle_with<T, F>(
+        self,
+        options: HandlerOptions,
+        handler: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Task,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        self.handle_raw(T::TYPE, options, move |state, cx| {
+            decoded(decode(cx.data_json()).map(|task| handler(state, cx, task)))
+        })
+    }
+
+    /// Handles a type that is named at run time. Its data is in [`Context::data_json`].
+    pub fn handle_raw<F>(
+        mut self,
+        task_type: &str,
+        options: HandlerOptions,
+        handler: impl Fn(Arc<S>, Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let state = self.state.clone();
+        let shard = erase(move |cx| handler(state.clone(), cx));
+        let handler = Handler { options, shard, before_round: None, after_round: None };
+        self.handlers.push((task_type.to_owned(), handler));
+        self
+    }
+
+    /// Runs `step` on one worker before any shard of a round of `T` starts. It is retried like a
+    /// handler, and if it fails for good, the round fails without its shards.
+    pub fn before_round<T, F>(
+        mut self,
+        step: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Task,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let state = self.state.clone();
+        let step = erase(move |cx: Context| {
+            decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task)))
+        });
+        self.steps.push((T::TYPE, RoundStep::Before(step)));
+        self
+    }
+
+    /// Runs `step` on one worker when every shard of a round of `T` has ended, well or not, and
+    /// gives it their results. It is retried like a handler.
+    pub fn after_round<T, F>(
+        mut self,
+        step: impl Fn(Arc<S>, Context, T, Vec<ShardResult>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Task,
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        let state = self.state.clone();
+        let step = erase(move |(cx, results): (Context, _)| {
+            decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task, results)))
+        });
+        self.steps.push((T::TYPE, RoundStep::After(step)));
+        self
+    }
+
+    /// Calls `listener` before every attempt at a shard, of any type, as a part of that attempt.
+    pub fn before_run<F>(
+        mut self,
+        listener: impl Fn(Arc<S>, Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let state = self.state.clone();
+        self.hooks.before_run.push(erase(move |cx| listener(state.clone(), cx)));
+        self
+    }
+
+    /// Calls `listener` with how each such attempt ended and with its error, once that is
+    /// recorded. It has ten seconds, and cannot change the outcome.
+    pub fn after_run<F>(
+        mut self,
+        listener: impl Fn(Arc<S>, Context, Ended, Option<String>) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let state = self.state.clone();
+        let listener = erase(move |(cx, ended, error)| listener(state.clone(), cx, ended, error));
+        self.hooks.after_run.push(listener);
+        self
+    }
+
+    /// Spreads the shards of tasks whose `strategy` is `custom:<name>`.
+    pub fn strategy(mut self, name: &str, strategy: impl ShardStrategy) -> Self {
+        self.hooks.strategies.insert(Name::fold(name), Box::new(strategy));
+        self
+    }
+
+    /// Takes the rows with this `canaryVersion`, and no others. Blank means stable.
+    pub fn canary(self, version: impl Into<String>) -> Self {
+        Self { canary: Some(version.into()), ..self }
+    }
+
+    /// How many handlers may run at once. The default is 16.
+    pub fn slots(self, slots: usize) -> Self {
+        Self { slots, ..self }
+    }
+
+    /// How long running handlers may go on after a stop. The default is 30 seconds.
+    pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
+        Self { shutdown_grace, ..self }
+    }
+
+    /// Checks the handlers and settings.
+    pub fn build(self) -> Result<Worker, Error> {
+        let Self { client, slots, shutdown_grace, .. } = self;
+        let mut handlers = by_type(self.handlers)?;
+        for (task_type, step) in self.steps {
+            let handler = handlers.get_mut(&Name::fold(task_type));
+            let handler =
+                handler.ok_or_else(|| refusal(task_type, "is missing, but it has a step"))?;
+            let had_one = match step {
+                RoundStep::Before(step) => handler.before_round.replace(step).is_some(),
+                RoundStep::After(step) => handler.after_round.replace(step).is_some(),
+            };
+            if had_one {
+                return Err(refusal(task_type, "has two steps before or after its rounds"));
+            }
+        }
+        if !(1..=limits::SLOTS as usize).contains(&slots) {
+            return Err(Error::setting("slots", format!("must be from 1 to {}", limits::SLOTS)));
+        }
+        let canary = name("canary", self.canary.as_deref(), limits::CANARY_CHARS)?;
+        Ok(Worker { client, handlers, hooks: Arc::new(self.hooks), canary, slots, shutdown_grace })
+    }
+}
+
+/// Ends at once if the data did not decode.
+async fn decoded(running: Result<impl Future<Output = Outcome>, Stop>) -> Outcome {
+    running?.await
+}
+
+fn by_type(listed: Vec<(String, Handler)>) -> Result<BTreeMap<Name, Handler>, Error> {
+    let mut handlers = BTreeMap::new();
+    for (task_type, handler) in listed {
+        let refuse = |cause| refusal(&task_type, cause);
+        let HandlerOptions { defaults, concurrency } = handler.options;
+        if defaults.max_attempts == Some(0) || concurrency == Some(0) {
+            return Err(refuse("max_attempts and concurrency must be at least 1"));
+        }
+        if defaults.timeout == Some(Duration::ZERO) {
+            return Err(refuse("timeout must be longer than zero"));
+        }
+        let name = name("type", Some(&task_type), limits::TYPE_CHARS)?;
+        if handlers.insert(name.ok_or_else(|| refuse("the type is blank"))?, handler).is_some() {
+            return Err(refuse("another has the same type, letter case aside"));
+        }
+    }
+    if handlers.is_empty() {
+        return Err(Error::Worker("a worker needs at least one handler".into()));
+    }
+    Ok(handlers)
+}
+
+fn refusal(task_type: &str, cause: &str) -> Error {
+    Error::setting(&format!("the handler of {task_type:?}"), cause)
+}

@@ -1,0 +1,75 @@
+//! Which days are working days.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use jiff::civil::{Date, Weekday};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+/// A week's pattern, with holidays and the working days that make up for them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Calendar {
+    /// 1 is Monday and 7 is Sunday.
+    weekend: BTreeSet<i8>,
+    days_off: BTreeSet<Date>,
+    working_days: BTreeSet<Date>,
+}
+
+impl Default for Calendar {
+    fn default() -> Self {
+        Self { weekend: [6, 7].into(), days_off: BTreeSet::new(), working_days: BTreeSet::new() }
+    }
+}
+
+impl Calendar {
+    /// Monday to Friday.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The days of each week that are off, in place of Saturday and Sunday.
+    pub fn weekend(self, days: impl IntoIterator<Item = Weekday>) -> Self {
+        Self { weekend: days.into_iter().map(Weekday::to_monday_one_offset).collect(), ..self }
+    }
+
+    /// Adds holidays.
+    pub fn days_off(mut self, days: impl IntoIterator<Item = Date>) -> Self {
+        self.days_off.extend(days);
+        self
+    }
+
+    /// Adds weekend days that are worked.
+    pub fn working_days(mut self, days: impl IntoIterator<Item = Date>) -> Self {
+        self.working_days.extend(days);
+        self
+    }
+
+    pub fn is_working_day(&self, day: Date) -> bool {
+        let is_weekend = self.weekend.contains(&day.weekday().to_monday_one_offset());
+        self.working_days.contains(&day) || !(is_weekend || self.days_off.contains(&day))
+    }
+
+    /// The start and end of the day that holds `time`, if it is a day off.
+    pub(crate) fn day_off(
+        &self,
+        time: Timestamp,
+        zone: &TimeZone,
+    ) -> Option<(Date, [Timestamp; 2])> {
+        let day = Some(zone.to_datetime(time).date()).filter(|day| !self.is_working_day(*day))?;
+        let start = |day: Date| zone.to_timestamp(day.into()).ok();
+        Some((day, [start(day)?, start(day.tomorrow().ok()?)?]))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if let Some(day) = self.days_off.intersection(&self.working_days).next() {
+            return Err(format!("{day} is both a day off and a working day"));
+        }
+        match self.weekend.iter().find(|day| !(1..=7).contains(*day)) {
+            Some(day) => Err(format!("weekend: {day} is not from 1 (Monday) to 7 (Sunday)")),
+            None => Ok(()),
+        }
+    }
+}

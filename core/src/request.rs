@@ -1,0 +1,87 @@
+//! Rounds that an operator has asked for, beside those of the schedule.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::history::{Entry, Outcome};
+use crate::recurrence::Recurrence;
+use crate::run::Origin;
+use crate::task::{Invalid, TaskRow, status};
+use crate::time::{self, Moment};
+
+/// What `TaskRequest` holds. It waits until its task has no open round.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub origin: Origin,
+    pub scheduled_at: Timestamp,
+    /// A backfill goes on, slot by slot, up to this time.
+    pub until: Option<Timestamp>,
+    /// In place of the row's `dataMap`.
+    pub data: Option<String>,
+    /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
+    pub shards: Option<u32>,
+    pub succeeded: BTreeSet<u32>,
+}
+
+impl Request {
+    fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
+        let (until, data, shards, succeeded) = Default::default();
+        Self { origin, scheduled_at, until, data, shards, succeeded }
+    }
+
+    /// Refuses a request that would wait for ever.
+    pub fn check_status(task: &TaskRow) -> Result<(), Invalid> {
+        match task.progress.status {
+            status::WAITING..=status::FAILED => Ok(()),
+            other => {
+                Err(Invalid::new("status", format!("is {other}; mend the task and write 0 first")))
+            }
+        }
+    }
+
+    pub fn now(task: &TaskRow, data: Option<String>, at: Moment) -> Result<Self, Invalid> {
+        let data_map = data.clone().or(task.data_map.clone());
+        TaskRow { data_map, ..task.clone() }.work()?;
+        Ok(Self { data, ..Self::new(Origin::Manual, at.now) })
+    }
+
+    /// `past` has how each part of that planned time last ended, newest first.
+    pub fn rerun(task: &TaskRow, scheduled_at: Timestamp, past: &[Entry]) -> Result<Self, Invalid> {
+        let went_well = |run: &Entry| matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped);
+        let Some(failed) = past.iter().find(|run| !went_well(run)) else {
+            return Err(Invalid::new("round", "did not fail, or has been rerun since"));
+        };
+        let rerun = Self::new(Origin::Rerun, scheduled_at);
+        if task.work()?.options.is_broadcast() {
+            return Ok(rerun);
+        }
+        let shards = past.iter().filter(|run| run.step.is_none() && run.shards == failed.shards);
+        let succeeded = shards.filter(|run| run.outcome == Outcome::Succeeded).map(|run| run.shard);
+        Ok(Self { shards: Some(failed.shards), succeeded: succeeded.collect(), ..rerun })
+    }
+
+    /// Every slot from `from` to `until`, both included.
+    pub fn backfill(
+        task: &TaskRow,
+        [from, until]: [Timestamp; 2],
+        at: Moment,
+    ) -> Result<Self, Invalid> {
+        task.work()?;
+        let timing = task.timing(at.column_zone)?;
+        let Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))) = timing.recurrence
+        else {
+            return Err(Invalid::new("cronString", "only a cron or @every has slots to backfill"));
+        };
+        if until > time::after(at.now, Duration::from_secs(1)) {
+            return Err(Invalid::new("until", "is in the future, and no round may start early"));
+        }
+        let until = until.min(at.now);
+        let first = recurrence.first_from(timing.next.unwrap_or(from), time::ceil(from));
+        let first = first.filter(|slot| *slot <= until);
+        let first = first.ok_or_else(|| Invalid::new("from", "the range holds no slot"))?;
+        Ok(Self { until: Some(until), ..Self::new(Origin::Backfill, first) })
+    }
+}

@@ -1,0 +1,75 @@
+//! Opening the rounds that an operator asked for.
+
+use super::Changes;
+use super::open::{Halt, Need, calendar_of};
+use super::round::Opening;
+use super::slots::Slots;
+use crate::request::Request;
+use crate::scene::Scene;
+use crate::task::TaskRow;
+
+/// What became of a request.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Requested {
+    /// The task's state does not allow it yet.
+    Waits,
+    Needs(Need),
+    /// Its round is open. `rest` is what is left of a backfill.
+    Opened {
+        rest: Option<Request>,
+    },
+    /// It passed over a day off.
+    Skipped {
+        rest: Option<Request>,
+    },
+}
+
+pub fn open_requested(
+    task: &TaskRow,
+    request: &Request,
+    round_id: &str,
+    scene: &Scene,
+    changes: &mut Changes,
+) -> Requested {
+    if task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
+        return Requested::Waits;
+    }
+    match try_open(task, request, round_id, scene, changes) {
+        Ok(requested) => requested,
+        Err(Halt::Need(need)) => Requested::Needs(need),
+        Err(Halt::Invalid(fault)) => {
+            changes.record_fault(task, &fault, scene.at.now);
+            Requested::Skipped { rest: None }
+        }
+    }
+}
+
+fn try_open(
+    task: &TaskRow,
+    request: &Request,
+    round_id: &str,
+    scene: &Scene,
+    changes: &mut Changes,
+) -> Result<Requested, Halt> {
+    let work = task.work()?;
+    if scene.controls.holds(&work.placement.route.task_type) {
+        return Ok(Requested::Waits);
+    }
+    let Request { origin, scheduled_at, shards, .. } = *request;
+    let mut rest = None;
+    if let (Some(until), Some(recurrence)) = (request.until, &task.recurrence()?) {
+        let (zone, options) = (&task.zone()?, &work.options);
+        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
+        let from = |slot: Option<_>| {
+            let scheduled_at = slot.filter(|slot| *slot <= until)?;
+            Some(Request { scheduled_at, ..request.clone() })
+        };
+        if let Some(skip) = slots.skip_day_off(scheduled_at) {
+            return Ok(Requested::Skipped { rest: from(skip.resume) });
+        }
+        rest = from(recurrence.next_after(scheduled_at, scheduled_at));
+    }
+    Opening { round_id: round_id.into(), scheduled_at, origin, shards }
+        .begin(task, &work, scene, changes);
+    Ok(Requested::Opened { rest })
+}

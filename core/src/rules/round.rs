@@ -1,0 +1,138 @@
+//! How a round begins, and what its end does to its task.
+
+use jiff::Timestamp;
+
+use super::slots::{Slots, slot_from};
+use super::{Changes, routing};
+use crate::name::share_of;
+use crate::recurrence::Recurrence;
+use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
+use crate::scene::Scene;
+use crate::strategy::Strategy;
+use crate::task::{Invalid, OpenRound, TaskRow, Work, status};
+use crate::time::{self, Moment};
+
+pub(super) struct Opening {
+    pub round_id: String,
+    pub scheduled_at: Timestamp,
+    pub origin: Origin,
+    /// In place of the row's count.
+    pub shards: Option<u32>,
+}
+
+impl Opening {
+    pub fn begin(self, task: &TaskRow, work: &Work, scene: &Scene, changes: &mut Changes) {
+        let (options, route, now) = (&work.options, &work.placement.route, scene.at.now);
+        let progress = changes.progress(task);
+        if progress.is_active() {
+            progress.status = status::RUNNING;
+        }
+        progress.open =
+            Some(OpenRound { id: self.round_id.clone(), runs: 1, ..OpenRound::default() });
+
+        let shards = self.shards.unwrap_or(options.shard_count());
+        let needs_splitting = shards > 1
+            || options.is_broadcast()
+            || *options.strategy() != Strategy::Any
+            || options.is_disabled(0)
+            || self.origin == Origin::Rerun;
+        let jitter = options.jitter.filter(|_| self.origin == Origin::Schedule);
+        let start = jitter.map_or(now, |most| {
+            let share = share_of(&[&task.id, &self.scheduled_at.to_string()]);
+            time::after(self.scheduled_at, most.0.mul_f64(share)).max(now)
+        });
+        let share = routing::rollout_share(&task.id, route, scene);
+        changes.new_runs.push(Run {
+            key: RunKey { task_id: task.id.clone(), shard: 0 },
+            shards,
+            round_id: self.round_id,
+            round: task.progress.round as u32,
+            scheduled_at: self.scheduled_at,
+            placement: work.placement.clone(),
+            origin: self.origin,
+            step: if needs_splitting { Step::Before } else { Step::Whole },
+            has_after: false,
+            detour: routing::detour(&task.id, route, share.as_ref(), scene),
+            assignee: None,
+            failover: match (options.is_broadcast(), options.failover) {
+                (true, _) => Failover::Drop,
+                (false, Some(false)) => Failover::Fail,
+                (false, _) => Failover::Move,
+            },
+            state: if start > now { RunState::Delayed } else { RunState::Queued },
+            wake_at: start,
+            attempt: 0,
+            failures: 0,
+            lost_leases: 0,
+            holder: None,
+        });
+    }
+}
+
+/// Takes the run out of its round. The last one brings on the step after the round, or its end.
+pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, changes: &mut Changes) {
+    changes.removed_runs.push(run.key.clone());
+    let Some(round) = &mut changes.progress(task).open else { return };
+    round.runs = round.runs.saturating_sub(1);
+    round.ended += 1;
+    round.failed += u32::from(failed);
+    if round.runs > 0 {
+        return;
+    }
+    if run.has_after && run.step != Step::After && !round.cancelled {
+        round.runs = 1;
+        changes.new_runs.push(run.sibling(Step::After, 0, at.now));
+        return;
+    }
+    let succeeded = round.failed == 0;
+    end_round(run, task, succeeded, at, changes);
+}
+
+fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &mut Changes) {
+    changes.succeeded.extend(succeeded.then(|| task.id.clone()));
+    changes.extra_ended |= run.origin.is_extra();
+    let ended = if succeeded { status::DONE } else { status::FAILED };
+    let progress = changes.progress(task);
+    progress.round = progress.round.saturating_add(1).min(i32::MAX.into());
+    progress.wait();
+    if run.origin.is_extra() {
+        if progress.has_ended() && !task.is_recurring() {
+            progress.status = ended;
+        }
+        return;
+    }
+    if run.was_rescheduled(task, at) {
+        return;
+    }
+    if !task.is_recurring() {
+        progress.status = ended;
+        return;
+    }
+    // The slot that ran must not stay in the column, or mending the row would run it again.
+    progress.next_trigger_time = None;
+    match slot_after(run.scheduled_at, task, progress.round, at.now) {
+        Ok(Some(slot)) => progress.next_trigger_time = Some(time::to_column(slot, at.column_zone)),
+        Ok(None) => progress.status = ended,
+        Err(fault) if progress.is_active() => changes.invalidate(task, &fault, at.now),
+        Err(_) => {}
+    }
+}
+
+/// Counts from the slot, not from any clock, so that rounds are consecutive.
+/// `None` if the task has ended with it.
+fn slot_after(
+    slot: Timestamp,
+    task: &TaskRow,
+    rounds: i64,
+    now: Timestamp,
+) -> Result<Option<Timestamp>, Invalid> {
+    let Some(recurrence) = &task.recurrence()? else { return Ok(None) };
+    let from = if matches!(recurrence, Recurrence::Delay(_)) { now.max(slot) } else { slot };
+    let Some(next) = recurrence.next_after(slot, from) else {
+        // A cron that does not even have the slot that ran was edited into one that never fires.
+        return slot_from(recurrence, slot, slot).map(|_| None);
+    };
+    let slots =
+        Slots { recurrence, zone: &task.zone()?, options: &task.options()?, calendar: None };
+    Ok(slots.reach(next, rounds).then_some(next))
+}

@@ -1,0 +1,31 @@
+//! Which version's workers get a run.
+
+use crate::canary::Verdict;
+use crate::route::Route;
+use crate::run::Detour;
+use crate::scene::Scene;
+
+/// A rollout's share, for a round that is opening. With no canary alive it stays with the stable.
+pub(super) fn rollout_share(task_id: &str, route: &Route, scene: &Scene) -> Option<Detour> {
+    let rollout = scene.controls.rollout(&route.task_type).filter(|_| route.canary.is_none())?;
+    let is_served = || scene.is_served(&route.at_version(Some(rollout.version.clone())));
+    (rollout.includes(task_id) && is_served()).then(|| Detour::Rollout(rollout.version.clone()))
+}
+
+/// The detour that a run on `route` should be on now, given the one that it is on.
+pub(super) fn detour(
+    task_id: &str,
+    route: &Route,
+    current: Option<&Detour>,
+    scene: &Scene,
+) -> Option<Detour> {
+    let Some(version) = &route.canary else {
+        return rollout_share(task_id, route, scene).filter(|share| Some(share) == current);
+    };
+    match scene.controls.verdict(version) {
+        Some(Verdict::Aborted) => Some(Detour::Abort),
+        // Its workers have been restarted as stable ones.
+        Some(Verdict::Promoted) if !scene.is_served(route) => Some(Detour::Fallback),
+        _ => current.filter(|detour| **detour == Detour::Fallback).cloned(),
+    }
+}

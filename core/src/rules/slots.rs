@@ -1,0 +1,112 @@
+//! When a recurring task's next round is, given its misfire policy, calendar and end.
+
+use std::iter;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::calendar::Calendar;
+use crate::options::{Misfire, Options};
+use crate::recurrence::Recurrence;
+use crate::task::{Invalid, Timing};
+use crate::time;
+
+const INSTANT: Duration = Duration::from_millis(1);
+/// Counting a month of missed seconds would hold up every other task.
+const MOST_SLOTS_COUNTED: usize = 100;
+
+/// When a task's next round is due, before any misfire policy.
+pub fn first_due(timing: &Timing, now: Timestamp) -> Result<Timestamp, Invalid> {
+    let Timing { first, next, .. } = *timing;
+    let (recurrence, earliest) = match (&timing.recurrence, next) {
+        (Some(cron @ Recurrence::Cron(_)), _) => {
+            // Strictly after now, so that clearing the time as a slot has run does not repeat it.
+            (cron, next.unwrap_or(time::after(now, INSTANT)))
+        }
+        (Some(interval), None) => (interval, now),
+        _ => return Ok(next.max(first).unwrap_or(now)),
+    };
+    let earliest = first.map_or(earliest, |first| first.max(earliest));
+    let slot = slot_from(recurrence, first.unwrap_or(earliest), earliest)?;
+    Ok(next.filter(|next| *next == earliest).unwrap_or(slot))
+}
+
+pub(super) fn slot_from(
+    recurrence: &Recurrence,
+    anchor: Timestamp,
+    earliest: Timestamp,
+) -> Result<Timestamp, Invalid> {
+    let never = || Invalid::new("cronString", format!("never fires after {earliest:.0}"));
+    recurrence.first_from(anchor, earliest).ok_or_else(never)
+}
+
+/// A recurring task's slots.
+pub(super) struct Slots<'a> {
+    pub recurrence: &'a Recurrence,
+    pub zone: &'a TimeZone,
+    pub options: &'a Options,
+    pub calendar: Option<&'a Calendar>,
+}
+
+/// Slots that do not run.
+pub(super) struct Skip {
+    /// The slot to go on with; `None` if there are no more.
+    pub resume: Option<Timestamp>,
+    pub note: String,
+}
+
+impl Slots<'_> {
+    /// Whether the task still runs at `slot`, having ended `rounds`.
+    pub fn reach(&self, slot: Timestamp, rounds: i64) -> bool {
+        slot <= self.end() && self.options.max_rounds.is_none_or(|most| rounds < most.into())
+    }
+
+    /// Passes over `due` if it is on a day off. One day at a time, when the day has come, so that
+    /// a calendar can be corrected until the last moment.
+    pub fn skip_day_off(&self, due: Timestamp) -> Option<Skip> {
+        let (day, [_, next_day]) = self.calendar?.day_off(due, self.zone)?;
+        let name = self.options.calendar.as_ref()?;
+        let note = format!("{day} is a day off in the calendar `{name}`");
+        Some(Skip { resume: self.recurrence.first_from(due, next_day), note })
+    }
+
+    /// Passes over `due` and those after it as the misfire policy says.
+    pub fn skip_missed(&self, due: Timestamp, now: Timestamp) -> Option<Skip> {
+        let is_delay = matches!(self.recurrence, Recurrence::Delay(_));
+        if is_delay || time::between(due, now) <= self.options.misfire_threshold() {
+            return None;
+        }
+        let resume = match self.options.misfire.unwrap_or_default() {
+            Misfire::All => return None,
+            Misfire::Once => Some(self.latest_working(due, now.min(self.end()))?),
+            Misfire::Skip => self.recurrence.next_after(due, now),
+        };
+        let end = resume.map_or(now, |slot| time::before(slot, INSTANT));
+        let last = self.recurrence.latest_until(due, end).unwrap_or(due);
+        let slots = iter::once(due).chain(self.recurrence.upcoming(due, due));
+        let note = match slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).count()
+        {
+            1 => format!("skipped 1 missed slot, {due}"),
+            count @ ..=MOST_SLOTS_COUNTED => {
+                format!("skipped {count} missed slots, {due} to {last}")
+            }
+            _ => format!("skipped over {MOST_SLOTS_COUNTED} missed slots, {due} to {last}"),
+        };
+        Some(Skip { resume, note })
+    }
+
+    fn latest_working(&self, after: Timestamp, mut until: Timestamp) -> Option<Timestamp> {
+        loop {
+            let slot = self.recurrence.latest_until(after, until)?;
+            match self.calendar.and_then(|calendar| calendar.day_off(slot, self.zone)) {
+                Some((_, [start, _])) => until = time::before(start.min(slot), INSTANT),
+                None => return Some(slot),
+            }
+        }
+    }
+
+    fn end(&self) -> Timestamp {
+        self.options.until.as_ref().map_or(Timestamp::MAX, |until| until.0.in_zone(self.zone))
+    }
+}

@@ -1,0 +1,76 @@
+//! Splitting a round into its shards. A worker decides how, since only workers know their own
+//! strategies and steps, and since there is then at least one to give shards to.
+
+use std::collections::BTreeSet;
+
+use super::Changes;
+use super::round::end_run;
+use crate::history::{Entry, Outcome};
+use crate::options::Options;
+use crate::run::{Run, Step};
+use crate::task::TaskRow;
+use crate::time::Moment;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// For this worker, or for any.
+    Run(Option<String>),
+    Disabled,
+    /// It succeeded in the round that this one reruns.
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Split {
+    /// One for each shard.
+    pub parts: Vec<Part>,
+    /// A handler's step ran before the round, which the history should show.
+    pub had_before: bool,
+    pub has_after: bool,
+}
+
+impl Part {
+    /// `assignees` has an entry for each shard.
+    pub fn all(
+        assignees: Vec<Option<String>>,
+        options: &Options,
+        done: &BTreeSet<u32>,
+    ) -> Vec<Self> {
+        let part = |(shard, assignee)| match shard {
+            _ if done.contains(&shard) => Self::Done,
+            _ if options.is_disabled(shard) => Self::Disabled,
+            _ => Self::Run(assignee),
+        };
+        (0..).zip(assignees).map(part).collect()
+    }
+}
+
+/// Replaces the round's first run with its shards.
+pub(super) fn apply(run: Run, task: &TaskRow, split: &Split, at: Moment, changes: &mut Changes) {
+    let run = Run { shards: split.parts.len() as u32, has_after: split.has_after, ..run };
+    let mut runs = 0;
+    for (shard, part) in (0..).zip(&split.parts) {
+        let shard = run.sibling(Step::Shard, shard, at.now);
+        match part {
+            Part::Run(assignee) => {
+                changes.new_runs.push(Run { assignee: assignee.clone(), ..shard });
+                runs += 1;
+            }
+            Part::Disabled => {
+                let entry = Entry::of_attempt(&shard, Outcome::Skipped, at.now);
+                changes
+                    .history
+                    .push(Entry { note: Some("this shard is disabled".into()), ..entry });
+            }
+            Part::Done => {}
+        }
+    }
+    if runs == 0 {
+        return end_run(&run, task, false, at, changes);
+    }
+    if let Some(round) = &mut changes.progress(task).open {
+        round.runs = runs;
+        round.ended += u32::from(split.had_before);
+    }
+    changes.removed_runs.push(run.key);
+}
