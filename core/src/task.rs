@@ -273,7 +273,7 @@ mod tests {
         };
         assert_eq!(typed.work().unwrap(), row().work().unwrap());
         assert_eq!(typed.work().unwrap().data, "{}");
-        assert!(typed.cron().unwrap().is_none());
+        assert!(typed.recurrence().unwrap().is_none());
     }
 
     #[test]

@@ -52,6 +52,8 @@ enum Step {
     /// The same through the context's client, from another Tokio task.
     SpawnedChild(String),
     Output(String),
+    /// Goes from the last checkpoint up to this count, with an effect and a checkpoint for each.
+    CountTo(u32),
     Snooze(u64),
     Fail(String),
     GiveUp(String),
@@ -122,6 +124,12 @@ impl Stage {
                         .await
                 };
                 tokio::spawn(saving).await??;
+            }
+            Step::CountTo(last) => {
+                for count in cx.last_checkpoint::<u32>()?.unwrap_or(0) + 1..=*last {
+                    Box::pin(self.take(&Step::Effect, cx)).await?;
+                    cx.checkpoint(count).await?;
+                }
             }
             Step::Output(text) => cx.set_output(text),
             Step::Snooze(millis) => return Err(Stop::Snooze(Duration::from_millis(*millis))),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde_json::Value;
-use taskbell::{Client, Settings};
+use taskbell::{Client, Operator, Settings};
 use taskbell_core::time;
 use taskbell_tests::ledger::{Event, Ledger, Line};
 use tempfile::TempDir;
@@ -141,6 +141,10 @@ impl Rig {
     pub async fn client(&self) -> Client {
         let settings = Settings::new(&self.db.url).app(&self.app).namespace(&self.namespace);
         Client::connect(self.broker_url.iter().fold(settings, Settings::broker_url)).await.unwrap()
+    }
+
+    pub async fn operator(&self) -> Operator {
+        self.client().await.operator("tester")
     }
 
     pub async fn sql(&self, statement: &str) -> Vec<String> {

@@ -170,7 +170,7 @@ async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queu
         "SELECT outcome, COUNT(*), COUNT(DISTINCT taskId) FROM TaskHistory GROUP BY outcome";
     assert_eq!(rig.sql(history).await, ["succeeded|10001|10001"]);
     let by_queue = rig.sql("SELECT COUNT(*) FROM TaskHistory WHERE via = 'queue'").await.concat();
-    assert!(by_queue.parse::<u32>().unwrap() >= 9000, "only {by_queue} came by queue");
+    assert!(by_queue.parse::<u32>().unwrap() >= 9900, "only {by_queue} came by queue");
 }
 
 #[tokio::test]

@@ -69,7 +69,10 @@ impl Store {
             let is_spent = format!(
                 "{was_due} AND t.status = {DONE} AND t.openRound IS NULL \
                  AND TRIM(COALESCE(t.cronString, '')) = '' AND (SELECT 1 FROM TaskHistory AS h \
-                     WHERE h.taskId = t.id AND h.endedAt >= '{}' LIMIT 1) IS NULL",
+                     WHERE h.taskId = t.id AND h.endedAt >= '{}' LIMIT 1) IS NULL \
+                 AND (SELECT 1 FROM TaskRequest AS q WHERE q.taskId = t.id LIMIT 1) IS NULL \
+                 AND (SELECT 1 FROM TaskLink AS l JOIN Task AS c ON c.id = l.childId \
+                     WHERE l.parentId = t.id AND c.status <> {DONE} LIMIT 1) IS NULL",
                 utc(cutoff),
             );
             let resume = after.as_ref().map_or("", |_| {

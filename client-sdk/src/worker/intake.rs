@@ -81,6 +81,8 @@ struct Intake {
     next_sweep: Instant,
     /// Set while sweeps find runs, as there may be more behind them.
     sweep_again: Option<Instant>,
+    /// Sweeps in a row that have found runs.
+    finds: u32,
     settled: Instant,
     full_since: Option<Instant>,
 }
@@ -114,6 +116,7 @@ impl Intake {
             sweeper: Sweeper::default(),
             next_sweep,
             sweep_again: None,
+            finds: 0,
             settled: now,
             full_since: None,
         }
@@ -236,8 +239,14 @@ impl Intake {
         if found_by_sweep {
             // The next sweep finds them again, in the order that holds then.
             self.inbox.retain(|letter| letter.receipt.is_some());
-            let wait = if started > 0 { Duration::ZERO } else { CONTENDED };
-            self.sweep_again = Some(Instant::now() + wait);
+            self.finds = self.finds.saturating_add(1);
+            // One find may only mean that the broker was slow for a moment.
+            if self.mode == Mode::Polling || self.finds > 1 {
+                let wait = if started > 0 { Duration::ZERO } else { CONTENDED };
+                self.sweep_again = Some(Instant::now() + wait);
+            }
+        } else if swept.is_some() {
+            self.finds = 0;
         }
         Ok(tried || swept.is_some())
     }

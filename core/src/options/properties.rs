@@ -5,6 +5,7 @@ use serde_json::{Map, json};
 
 use super::*;
 use crate::duration::LONGEST;
+use crate::limits;
 use crate::retry::{Defaults, Policy};
 use crate::task::TaskRow;
 
@@ -28,7 +29,8 @@ fn valid(rng: &mut Rng) -> Options {
     Options {
         misfire: sometimes(rng, |rng| rng.choice(misfires).unwrap()),
         misfire_after: sometimes(rng, duration),
-        shards: sometimes(rng, |rng| rng.u32(1..=limits::SHARDS)),
+        shards: sometimes(rng, |rng| Shards::Count(rng.u32(1..=limits::SHARDS))),
+        jitter: sometimes(rng, duration),
         shard_params: sometimes(rng, |rng| format!("0={}", text(rng, "a上\"\\{😀"))),
         description: sometimes(rng, |rng| text(rng, "a ,=\n\0\"\\[{😀")),
         max_attempts: sometimes(rng, |rng| (rng.u32(..) >> rng.u32(1..32)).max(1)),

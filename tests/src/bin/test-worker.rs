@@ -24,6 +24,11 @@ async fn main() -> anyhow::Result<()> {
     let mut worker = Worker::builder(client, Arc::new(stage));
     for task_type in var("TEST_TYPES").as_deref().unwrap_or("job").split(',') {
         let options = HandlerOptions::new().backoff(Duration::from_millis(20));
+        // `type=2` gives the type a concurrency.
+        let (task_type, options) = match task_type.split_once('=') {
+            Some((task_type, most)) => (task_type, options.concurrency(most.parse()?)),
+            None => (task_type, options),
+        };
         worker = worker.handle_raw(task_type, options, perform);
     }
     if let Ok(slots) = var("TEST_SLOTS") {

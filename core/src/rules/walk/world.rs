@@ -8,8 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::history::Outcome;
 use crate::retry::{MOST_LOST_LEASES, Policy};
-use crate::rules::{self, Changes, Ending, Report};
-use crate::run::{Holder, Run, RunState, Via};
+use crate::rules::{self, Changes, Ending, Part, Report, Split};
+use crate::run::{Holder, Lease, Run, RunState, Step, Via};
+use crate::scene::Scene;
 use crate::task::{TaskRow, status};
 use crate::time::{self, Moment};
 
@@ -100,7 +101,8 @@ impl World {
         }
         self.trail.push("open".into());
         let mut changes = Changes::default();
-        rules::open(task, Some(self.trail.len().to_string()), self.at, &mut changes);
+        rules::open(task, Some(self.trail.len().to_string()), &Scene::at(self.at), &mut changes);
+        split(task, self.at, &mut changes);
         let noted = changes.history.first().map(|entry| entry.outcome);
         let asked = self.asked.take_if(|_| noted != Some(Outcome::Invalid));
         for run in &changes.new_runs {
@@ -108,8 +110,9 @@ impl World {
             assert!(
                 self.last_slot.is_none_or(|last| last < run.scheduled_at) || !task.is_recurring()
             );
-            let expected =
-                asked.or(self.last_slot.and_then(|last| task.cron().ok()??.next_after(last)));
+            let expected = asked.or(self
+                .last_slot
+                .and_then(|last| task.recurrence().ok()??.next_after(last, last)));
             let is_expected = expected.is_none_or(|slot| slot == run.scheduled_at);
             assert!(is_expected || noted == Some(Outcome::Skipped), "a slot was lost in silence");
             assert_eq!(i64::from(run.round), self.rounds_ended);
@@ -130,7 +133,8 @@ impl World {
         };
         self.trail.push(format!("claim {shard}"));
         let task = self.task.as_ref();
-        let Some(work) = task.and_then(|task| rules::startable(run, task, any_leased, self.at))
+        let Some(work) =
+            task.and_then(|task| rules::startable(run, task, any_leased, &Scene::at(self.at)))
         else {
             run.state = RunState::Held;
             self.seen.insert("held");
@@ -156,7 +160,7 @@ impl World {
         let policy = self.unended.get(&shard).and_then(|tally| tally.policy);
         let ending = policy.map_or(Ending::Succeeded, ending);
         self.trail.push(format!("end {shard}: {ending:?}"));
-        let report = Report { lease, ending: ending.clone(), data: None, output: None };
+        let report = Report::new(lease, ending.clone());
         let (slot, mut changes) = (run.scheduled_at, Changes::default());
         rules::finish(run, self.task.as_ref(), &report, jitter, self.at, &mut changes);
 
@@ -186,22 +190,29 @@ impl World {
         self.apply(changes);
     }
 
-    /// As a server does, it first looks without the JSON.
+    /// As a server does, it first looks without the data.
     pub fn review(&mut self) {
-        let glance =
-            self.task.clone().map(|task| TaskRow { data_map: None, options: None, ..task });
-        if !self.runs.values().any(|run| rules::needs_review(run, glance.as_ref(), self.at)) {
+        let glance = self.task.clone().map(|task| TaskRow { data_map: None, ..task });
+        if !self
+            .runs
+            .values()
+            .any(|run| rules::needs_review(run, glance.as_ref(), &Scene::at(self.at)))
+        {
             return;
         }
         self.trail.push("review".into());
         let (runs, mut changes) = (self.runs.values().cloned().collect(), Changes::default());
-        rules::review(self.task.as_ref(), runs, self.at, &mut changes);
+        rules::review(self.task.as_ref(), runs, &Scene::at(self.at), &mut changes);
         let touched =
             changes.removed_runs.iter().chain(changes.changed_runs.iter().map(|run| &run.key));
         assert!(touched.map(|key| &self.runs[&key.shard]).all(|run| run.holder.is_none()));
         if !self.unended.is_empty() && !changes.removed_runs.is_empty() {
             let is_untouched = self.unended.len() == self.shards && !self.any_leased();
-            assert!(self.asked.is_some() && is_untouched, "a round was dropped");
+            // That the slot of a misfired round is accounted for is checked at the next opening.
+            let is_late = |run: &Run| time::between(run.scheduled_at, self.at.now).as_secs() >= 60;
+            let has_misfired = self.runs.values().all(|run| run.attempt == 0 && is_late(run))
+                && self.task.as_ref().is_some_and(TaskRow::is_recurring);
+            assert!((self.asked.is_some() || has_misfired) && is_untouched, "a round was dropped");
             self.seen.insert("withdrawn");
             self.unended.clear();
         }
@@ -238,6 +249,18 @@ impl World {
         assert!(own.eq(self.unended.keys().copied()), "a run was lost or repeated");
         assert_eq!(task.progress.open.is_some(), !self.unended.is_empty());
     }
+}
+
+/// Splits a round that has just opened, as its first worker would.
+fn split(task: &TaskRow, at: Moment, changes: &mut Changes) {
+    let Some(run) = changes.new_runs.pop_if(|run| run.step == Step::Before) else { return };
+    let parts = vec![Part::Run(None); run.shards as usize];
+    let report = Report {
+        split: Some(Split { parts, had_before: false, has_after: false }),
+        ..Report::new(Lease { run: run.key.clone(), token: 0 }, Ending::Succeeded)
+    };
+    let opened = TaskRow { progress: changes.tasks["a"].clone(), ..task.clone() };
+    rules::finish(run, Some(&opened), &report, 0.0, at, changes);
 }
 
 impl Tally {

@@ -1,0 +1,110 @@
+//! The `after` option.
+
+use serde_json::json;
+use taskbell::Schedule;
+
+use crate::on_each_engine;
+use crate::rig::{Rig, ids};
+use crate::services::Engine;
+
+on_each_engine!(
+    a_task_runs_once_when_all_its_parents_have_succeeded,
+    parents_that_end_together_trigger_their_child_once,
+    recurring_parents_trigger_a_round_each_time_that_all_have_run,
+    a_cycle_is_refused_and_a_missing_parent_is_reported,
+);
+
+fn after(parents: &[&str]) -> serde_json::Value {
+    json!({"options": {"after": parents}})
+}
+
+async fn a_task_runs_once_when_all_its_parents_have_succeeded(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    rig.add("early", json!({}), json!({})).await;
+    rig.until_task("early", "3|1").await;
+    rig.add("last", json!({}), json!({"options": {"after": "join"}})).await;
+    rig.add("join", json!({}), after(&["EARLY", "fails"])).await;
+    rig.add("fails", json!({"do": [{"give_up": "no"}]}), json!({})).await;
+    rig.until_task("fails", "4|1").await;
+    rig.let_work_pass().await;
+    assert!(rig.starts("join").is_empty());
+
+    rig.sql("UPDATE Task SET dataMap = NULL").await;
+    operator.rerun("fails", 0).await.unwrap();
+    rig.until_task("last", "3|1").await;
+    rig.until_task("join", "3|1").await;
+    rig.sql("DELETE FROM Task").await;
+    rig.until("SELECT COUNT(*) FROM TaskLink", &["0"]).await;
+}
+
+async fn parents_that_end_together_trigger_their_child_once(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = tokio::join!(rig.server_and_worker(), rig.worker());
+    let _second_server = rig.server().await;
+    let rows = (0..100).map(|n| {
+        format!(r#"('c{n}', 'job', '{{"after": ["a{n}", "b{n}"]}}'), ('a{n}', 'job', NULL)"#)
+    });
+    let insert = format!(
+        "INSERT INTO Task (id, type, options) VALUES {}",
+        rows.collect::<Vec<_>>().join(", ")
+    );
+    rig.add_many(ids("b", 100), json!({"do": ["effect"]}), json!({})).await;
+    rig.sql(&insert).await;
+    rig.until("SELECT status, round, COUNT(*) FROM Task GROUP BY 1, 2", &["3|1|300"]).await;
+    rig.until("SELECT COUNT(*) FROM TaskLink WHERE met = 1", &["0"]).await;
+
+    let order: Vec<_> = rig.ledger().into_iter().map(|line| line.task).collect();
+    assert_eq!(order.len(), 600);
+    for n in 0..100 {
+        let start = order.iter().position(|id| *id == format!("c{n}"));
+        let end = |parent| order.iter().rposition(|id| *id == format!("{parent}{n}"));
+        assert!(end("a").max(end("b")) < start);
+    }
+}
+
+async fn recurring_parents_trigger_a_round_each_time_that_all_have_run(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    rig.add_many(["a".into(), "b".into()], json!({}), json!({"cronString": "0 0 0 1 1 ? 2098"}))
+        .await;
+    let child = rig.client().await.schedule_raw("job", (), Schedule::now()).id("child");
+    child.after_tasks(["a", "b"]).declare().await.unwrap();
+    rig.until("SELECT COUNT(*) FROM TaskLink", &["2"]).await;
+
+    for (parent, rounds, child) in
+        [("a", 1, "0|0"), ("a", 2, "0|0"), ("b", 1, "0|1"), ("b", 2, "0|1"), ("a", 3, "0|2")]
+    {
+        operator.run_now(parent).await.unwrap();
+        rig.until_task(parent, &format!("0|{rounds}")).await;
+        rig.until("SELECT COUNT(*) FROM TaskLink WHERE fresh = 1", &["0"]).await;
+        rig.until_task("child", child).await;
+    }
+
+    // A paused task keeps what has been met, and runs once for it when resumed.
+    rig.sql("UPDATE Task SET status = 2 WHERE id = 'child'").await;
+    for parent in ["a", "b", "a", "b"] {
+        operator.run_now(parent).await.unwrap();
+    }
+    rig.until("SELECT round FROM Task ORDER BY id", &["5", "4", "2"]).await;
+    rig.sql("UPDATE Task SET status = 0 WHERE id = 'child'").await;
+    rig.until_task("child", "0|3").await;
+}
+
+async fn a_cycle_is_refused_and_a_missing_parent_is_reported(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    for (id, parent) in [("a", "b"), ("b", "c"), ("c", "A"), ("self", "self"), ("waits", "tpyo")] {
+        rig.add(id, json!({}), after(&[parent])).await;
+    }
+    let server = rig.server().await;
+    rig.until("SELECT status FROM Task ORDER BY id", &["5", "5", "5", "5", "0"]).await;
+    assert_eq!(
+        rig.history("a", "error").await,
+        ["options: after: this is a cycle: a after b after c after a"]
+    );
+    server.wait_for_log(r#"task "waits" runs after "tpyo", but no task has that id"#).await;
+
+    let closing = rig.client().await.schedule_raw("job", (), Schedule::now()).id("tpyo");
+    let error = closing.after_tasks(["waits"]).save().await.unwrap_err();
+    assert_eq!(error.to_string(), "options: after: this is a cycle: tpyo after waits after tpyo");
+}

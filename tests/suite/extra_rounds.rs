@@ -1,0 +1,138 @@
+//! Run now, cancel, rerun and backfill.
+
+use jiff::Timestamp;
+use serde_json::json;
+use taskbell::{Calendar, Error};
+use taskbell_tests::ledger::Event;
+
+use crate::on_each_engine;
+use crate::rig::{Rig, most_at_once};
+use crate::services::Engine;
+
+on_each_engine!(
+    running_now_leaves_the_schedule_and_a_pause_alone,
+    cancelling_ends_the_round_and_the_task_goes_on,
+    a_rerun_repeats_only_what_failed,
+    a_backfill_runs_each_slot_in_order_with_its_own_time,
+    a_row_that_replaces_another_does_not_inherit_its_requests,
+);
+
+const FAR: &str = "2098-01-01 00:00:00.000";
+
+fn refusal(result: Result<(), Error>) -> String {
+    result.unwrap_err().to_string()
+}
+
+async fn running_now_leaves_the_schedule_and_a_pause_alone(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    rig.add("once", json!({"do": [{"sleep": 50}]}), json!({"nextTriggerTime": FAR})).await;
+    rig.add(
+        "paused",
+        json!({}),
+        json!({"nextTriggerTime": FAR, "cronString": "@daily", "status": 2}),
+    )
+    .await;
+    operator.run_now("once").await.unwrap();
+    operator.run_now_with("once", json!({"other": 1})).await.unwrap();
+    operator.run_now("once").await.unwrap();
+    operator.run_now("paused").await.unwrap();
+    let rows = [format!("0|3|{FAR}"), format!("2|1|{FAR}")];
+    rig.until("SELECT status, round, nextTriggerTime FROM Task ORDER BY id", &[&rows[0], &rows[1]])
+        .await;
+
+    let is_other: Vec<_> =
+        rig.starts("once").iter().map(|start| start.data.contains("other")).collect();
+    assert_eq!(is_other, [false, true, false]);
+    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "once"), 1);
+    assert_eq!(rig.history("paused", "origin").await, ["manual"]);
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    assert!(matches!(operator.run_now("nobody").await, Err(Error::NoSuchTask(_))));
+    assert!(
+        refusal(operator.run_now_with("once", "x".repeat(70_000)).await).starts_with("dataMap: ")
+    );
+}
+
+async fn cancelling_ends_the_round_and_the_task_goes_on(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
+    let operator = rig.operator().await;
+    let row = json!({"cronString": "0 0 0 1 1 ? 2098", "nextTriggerTime": crate::rig::in_seconds(0), "options": {"shards": 3}});
+    rig.add("a", json!({"do": [{"gate": "never"}]}), row).await;
+    rig.until_started("a").await;
+    operator.run_now("a").await.unwrap();
+    operator.cancel("a").await.unwrap();
+    rig.until_event(Event::SawCancel, "a", 1).await;
+    rig.until("SELECT status, round, nextTriggerTime FROM Task", &[&format!("0|1|{FAR}")]).await;
+    rig.let_work_pass().await;
+    assert_eq!(rig.history("a", "outcome").await, ["cancelled"; 3]);
+    assert_eq!(refusal(operator.cancel("a").await), "task: has no round to cancel");
+
+    rig.add("retrying", json!({"do": [{"fail": "no"}]}), json!({"options": {"backoff": "1h"}}))
+        .await;
+    rig.until("SELECT state FROM TaskRun", &["delayed"]).await;
+    operator.cancel("retrying").await.unwrap();
+    rig.until_task("retrying", "4|1").await;
+}
+
+async fn a_rerun_repeats_only_what_failed(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    rig.add(
+        "a",
+        json!({"shards": [{}, {"do": [{"give_up": "no"}]}]}),
+        json!({"options": {"shards": 3}}),
+    )
+    .await;
+    rig.until_task("a", "4|1").await;
+    rig.sql(r#"UPDATE Task SET dataMap = '{"do": [{"gate": "go"}]}', options = '{"shards": 9}'"#)
+        .await;
+    assert!(refusal(operator.rerun("a", 1).await).contains("has not ended"));
+    operator.rerun("a", 0).await.unwrap();
+    assert!(refusal(operator.rerun("a", 0).await).contains("being rerun already"));
+    rig.open_gate("go");
+    rig.until_task("a", "3|2").await;
+
+    let [first, _, _, again] = &rig.starts("a")[..] else { panic!("{:?}", rig.ledger()) };
+    assert_eq!((again.shard, again.shards, again.scheduled_at), (1, 3, first.scheduled_at));
+    assert!(refusal(operator.rerun("a", 0).await).contains("did not fail, or has been rerun"));
+}
+
+async fn a_backfill_runs_each_slot_in_order_with_its_own_time(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    operator.set_calendar("weekdays", Some(Calendar::new())).await.unwrap();
+    let options = json!({"calendar": "weekdays"});
+    let row = json!({"cronString": "0 9 * * *", "timeZoneId": "GMT+8", "nextTriggerTime": FAR, "options": options});
+    rig.add("a", json!({}), row).await;
+    let day = |day: u8| format!("2024-03-{day:02}T01:00:00Z").parse::<Timestamp>().unwrap();
+    operator.backfill("a", day(7), day(12)).await.unwrap();
+    rig.until("SELECT status, round, nextTriggerTime FROM Task", &[&format!("0|4|{FAR}")]).await;
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    let planned: Vec<_> = rig.starts("a").iter().map(|start| start.scheduled_at).collect();
+    assert_eq!(planned, [7, 8, 11, 12].map(day));
+
+    let hour = jiff::SignedDuration::from_hours(1);
+    assert!(
+        refusal(operator.backfill("a", day(1), Timestamp::now() + hour).await)
+            .starts_with("until: ")
+    );
+    assert!(
+        refusal(operator.backfill("a", day(1) + hour, day(1) + 2 * hour).await).contains("no slot")
+    );
+    assert!(refusal(operator.backfill("a", day(2), day(1)).await).starts_with("from: "));
+}
+
+async fn a_row_that_replaces_another_does_not_inherit_its_requests(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    for id in ["deleted", "replaced"] {
+        rig.add(id, json!({}), json!({"nextTriggerTime": FAR})).await;
+        rig.operator().await.run_now(id).await.unwrap();
+    }
+    rig.sql("DELETE FROM Task").await;
+    rig.add("replaced", json!({}), json!({"nextTriggerTime": FAR})).await;
+    let _processes = rig.server_and_worker().await;
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    rig.until_task("replaced", "0|0").await;
+    assert!(rig.ledger().is_empty());
+}
