@@ -5,5 +5,17 @@
 mod readme {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/schedules.md")]
+mod schedules {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/sharding.md")]
+mod sharding {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/steering.md")]
+mod steering {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/sdk.md")]
 mod sdk {}

@@ -80,9 +80,12 @@ async fn only_one_shot_tasks_that_are_long_done_are_deleted(engine: Engine) {
     add_history(&rig, "spent0", 1, 400).await;
     add_history(&rig, "late", 1, 6).await;
 
+    add_done(&rig, "parent", 8 * DAY).await;
+    rig.sql("INSERT INTO TaskLink VALUES ('parent', 'paused', 0, 0, 0)").await;
+
     let _server = rig.server().await;
-    let others = "SELECT id FROM Task WHERE status <> 4 ORDER BY id LIMIT 7";
-    rig.until(others, &["cron", "due", "invalid", "late", "paused", "recent"]).await;
+    let others = "SELECT id FROM Task WHERE status <> 4 ORDER BY id LIMIT 8";
+    rig.until(others, &["cron", "due", "invalid", "late", "parent", "paused", "recent"]).await;
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Task WHERE status = 4").await, ["600"]);
     assert_eq!(rig.sql(HISTORY).await, ["late|1", "spent0|1"]);
 }
