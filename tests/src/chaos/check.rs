@@ -21,7 +21,9 @@ pub struct Evidence {
     pub ledger: Vec<Line>,
     /// The app and the fencing token of each row of `Effect`.
     pub effects: Vec<(String, u64)>,
-    /// The tasks that were not done at the end, and the runs that were left.
+    /// The app and the id of each task that ended as failed, with its last error.
+    pub failed: HashMap<(String, String), String>,
+    /// The tasks that had not ended, and the runs that were left.
     pub leftovers: Vec<String>,
     /// Recurring tasks owe every slot until then.
     pub end: Timestamp,
@@ -47,6 +49,8 @@ pub struct Verdict {
     pub violations: Vec<(Rule, String)>,
     pub rounds_owed: usize,
     pub rounds_run: usize,
+    /// The app and id of the task, for each run that Taskbell rightly failed for its lost attempts.
+    pub given_up: Vec<(String, String)>,
     pub attempts: usize,
     /// The app and token of each attempt that woke from a freeze beside its successor.
     pub woken: HashSet<(String, u64)>,
@@ -81,6 +85,11 @@ pub fn check(evidence: &Evidence) -> Verdict {
         verdict.broken(Rule::NothingEarly, format!("{attempt} was never inserted"));
     }
 
+    for (task, error) in &evidence.failed {
+        if !verdict.given_up.contains(task) {
+            verdict.broken(Rule::NothingStuck, format!("{}/{} failed: {error}", task.0, task.1));
+        }
+    }
     evidence.leftovers.iter().for_each(|it| verdict.broken(Rule::NothingStuck, it));
     evidence.record.crashes.iter().for_each(|it| verdict.broken(Rule::NoCrash, it));
     verdict.violations.sort();

@@ -11,6 +11,7 @@ use taskbell_core::duration;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
+use super::record::Harm;
 use super::workload::KINDS;
 use super::world::{APPS, NAMESPACE, Service, World};
 use crate::process::Process;
@@ -42,6 +43,8 @@ pub struct Hold<'a> {
     pub member: &'a Member,
     world: &'a World,
     process: MutexGuard<'a, Option<Process>>,
+    /// The process that there was at first, and when that was.
+    taken: (Option<u32>, Timestamp),
 }
 
 impl Member {
@@ -72,7 +75,9 @@ impl Member {
     }
 
     pub async fn hold<'a>(&'a self, world: &'a World) -> Hold<'a> {
-        Hold { member: self, world, process: self.process.lock().await }
+        let process = self.process.lock().await;
+        let taken = (process.as_ref().map(Process::pid), Timestamp::now());
+        Hold { member: self, world, process, taken }
     }
 
     /// The process, and what it logs once it is at work.
@@ -103,6 +108,14 @@ impl Member {
             ("TEST_TYPES", &types),
         ]);
         (Process::start("test-worker", &[], &variables), "worker has started")
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        if let (pid @ Some(_), from) = self.taken {
+            self.world.record().harms.push(Harm { pid, from, until: Timestamp::now() });
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use jiff::Timestamp;
 #[derive(Debug, Default)]
 pub struct Record {
     pub tasks: Vec<Planned>,
+    pub harms: Vec<Harm>,
+    /// In the order that they ended.
     pub freezes: Vec<Freeze>,
     /// A process id, and a time by which that process was gone.
     pub deaths: Vec<(u32, Timestamp)>,
@@ -44,6 +46,14 @@ pub enum Edit {
         effects: usize,
         successor: Option<Timestamp>,
     },
+}
+
+/// Any fault of one process, or else of a service.
+#[derive(Clone, Copy, Debug)]
+pub struct Harm {
+    pub pid: Option<u32>,
+    pub from: Timestamp,
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug)]

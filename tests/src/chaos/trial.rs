@@ -1,7 +1,7 @@
 //! A run under faults, from the first task to the verdict.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -74,18 +74,30 @@ async fn settle(world: &World, end: Timestamp) {
 }
 
 async fn gather(world: &World, end: Timestamp) -> Evidence {
-    let left = "SELECT CONCAT(id, ' has status ', status, ', after: ', COALESCE((SELECT error \
-                FROM TaskHistory WHERE taskId = t.id ORDER BY id DESC LIMIT 1), 'no error')) \
-                FROM Task AS t WHERE status <> 3; \
+    let left = "SELECT CONCAT(id, ' has status ', status) FROM Task WHERE status NOT IN (3, 4); \
                 SELECT CONCAT(taskId, ' has a run that is ', state) FROM TaskRun";
-    let (mut effects, mut leftovers) = (Vec::new(), Vec::new());
+    let failures = "SELECT JSON_ARRAY(id, COALESCE((SELECT error FROM TaskHistory WHERE taskId = t.id \
+                    ORDER BY id DESC LIMIT 1), '')) FROM Task AS t WHERE status = 4";
+    let (mut effects, mut failed, mut leftovers) = (Vec::new(), HashMap::new(), Vec::new());
     for app in APPS {
         let tokens = world.sql(app, "SELECT token FROM Effect").await;
         effects.extend(tokens.iter().map(|token| (app.to_owned(), token.parse().unwrap())));
+        for row in world.sql(app, failures).await {
+            let (id, error) = serde_json::from_str(&row).unwrap();
+            failed.insert((app.to_owned(), id), error);
+        }
         leftovers.extend(world.sql(app, left).await.iter().map(|row| format!("{app}/{row}")));
     }
     let record = std::mem::take(&mut *world.record());
-    Evidence { record, ledger: world.ledger(), effects, leftovers, end, lease: world.options.lease }
+    Evidence {
+        record,
+        ledger: world.ledger(),
+        effects,
+        failed,
+        leftovers,
+        end,
+        lease: world.options.lease,
+    }
 }
 
 /// No rule bounds these, but they show a kind of task that recovers slowly.
@@ -114,7 +126,8 @@ fn report(faults: &[&str], evidence: &Evidence, verdict: &Verdict) {
     println!("{:>8}  tasks", tasks.len());
     println!("{:>8}  of them edited", tasks.iter().filter(|task| task.edit.is_some()).count());
     println!("{:>8}  rounds owed", verdict.rounds_owed);
-    println!("{:>8}  of them run", verdict.rounds_run);
+    println!("{:>8}  of them completed", verdict.rounds_run);
+    println!("{:>8}  runs failed after faults met five attempts in a row", verdict.given_up.len());
     println!("{:>8}  attempts", verdict.attempts);
     println!("{:>8}  of them frozen beside a successor, and not committed", verdict.woken.len());
     println!("{:>8}  transactional effects", evidence.effects.len());

@@ -26,7 +26,24 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// Whether its process was frozen, or only just awake, for all of this time.
     pub fn was_frozen(&self, from: Timestamp, until: Timestamp) -> bool {
-        self.freezes.iter().any(|freeze| freeze.from <= from && until <= freeze.until + WAKING)
+        // One freeze may follow another before the process has woken.
+        let mut reached = from;
+        self.freezes.iter().any(|freeze| {
+            let goes_on = (freeze.from..=freeze.until + WAKING).contains(&reached);
+            if goes_on {
+                reached = freeze.until + WAKING;
+            }
+            goes_on && until <= reached
+        })
+    }
+
+    /// Whether a fault met it while it ran, or while it was being recorded.
+    pub fn was_harmed(&self, evidence: &Evidence) -> bool {
+        evidence.record.harms.iter().any(|harm| {
+            harm.pid.is_none_or(|pid| pid == self.line.pid)
+                && self.line.at <= harm.until
+                && harm.from - evidence.lease <= self.end
+        })
     }
 }
 

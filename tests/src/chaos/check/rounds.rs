@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use taskbell_core::retry::MOST_LOST_LEASES;
 
 use super::attempts::Attempt;
 use super::{Evidence, Rule, Verdict};
@@ -31,7 +32,10 @@ pub fn check(task: &Planned, attempts: &[&Attempt], evidence: &Evidence, verdict
         let mut is_whole = true;
         for shard in 0..task.shards {
             let attempts = runs.get(&(slot, shard)).map_or(&[][..], Vec::as_slice);
-            if !attempts.iter().any(|it| it.stopped && it.line.attempt > task.failures) {
+            if was_given_up(task, attempts, evidence) {
+                is_whole = false;
+                verdict.given_up.push((task.app.into(), task.id.clone()));
+            } else if !attempts.iter().any(|it| it.stopped && it.line.attempt > task.failures) {
                 is_whole = false;
                 verdict.broken(Rule::NothingLost, name(slot, shard));
             } else if task.has_effect && effects(attempts) == 0 {
@@ -42,6 +46,16 @@ pub fn check(task: &Planned, attempts: &[&Attempt], evidence: &Evidence, verdict
         verdict.rounds_run += usize::from(is_whole);
     }
     check_edit(task, attempts, evidence, verdict);
+}
+
+/// Taskbell fails a run that loses several attempts in a row. That is right only if a fault
+/// accounts for each of them, and the task's row says so.
+fn was_given_up(task: &Planned, attempts: &[&Attempt], evidence: &Evidence) -> bool {
+    let Some(last) = attempts.last_chunk::<{ MOST_LOST_LEASES as usize }>() else { return false };
+    let has_failed = evidence.failed.contains_key(&(task.app.into(), task.id.clone()));
+    (has_failed || task.period.is_some())
+        && effects(attempts) == 0
+        && last.iter().all(|attempt| attempt.was_harmed(evidence))
 }
 
 fn effects(attempts: &[&Attempt]) -> usize {

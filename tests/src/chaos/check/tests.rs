@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Rule::*;
 use super::*;
-use crate::chaos::record::{Edit, Freeze, Planned};
+use crate::chaos::record::{Edit, Freeze, Harm, Planned};
 use crate::ledger::Event;
 
 fn at(second: i64) -> Timestamp {
@@ -76,8 +76,8 @@ fn evidence(tasks: &[Planned], runs: &[Run]) -> Evidence {
         effects.extend(vec![(line.app.clone(), line.token); *count]);
     }
     let record = Record { tasks: tasks.to_vec(), ..Record::default() };
-    let lease = Duration::from_secs(10);
-    Evidence { record, ledger, effects, leftovers: Vec::new(), end: at(30), lease }
+    let (lease, failed) = (Duration::from_secs(10), HashMap::new());
+    Evidence { record, ledger, effects, failed, leftovers: Vec::new(), end: at(30), lease }
 }
 
 fn rules(evidence: &Evidence) -> Vec<Rule> {
@@ -100,6 +100,24 @@ fn a_task_is_lost_unless_an_attempt_ran_to_its_end() {
     assert_eq!(broken(&[task("a")], &[run("a", 1, 0..1).unstopped()]), [NothingLost]);
     let retrying = Planned { failures: 1, ..task("a") };
     assert_eq!(broken(&[retrying], &[run("a", 1, 0..1).uncommitted()]), [NothingLost]);
+}
+
+#[test]
+fn a_task_may_fail_only_after_five_attempts_that_each_met_a_fault() {
+    let failed_after = |attempts: u32, harmed: u32| {
+        let start = |index| i64::from(index) * 100;
+        let runs = (0..attempts).map(|index| run("a", index, start(index)..start(index) + 1));
+        let mut evidence = evidence(&[task("a")], &runs.map(Run::uncommitted).collect::<Vec<_>>());
+        let harm = |index| Harm { pid: Some(index), from: at(start(index)), until: at(1000) };
+        evidence.record.harms.extend((0..harmed).map(harm));
+        evidence.failed.insert(("shop".into(), "a".into()), "lost".into());
+        evidence
+    };
+    let verdict = check(&failed_after(5, 5));
+    assert_eq!((verdict.violations.len(), verdict.given_up.len(), verdict.rounds_run), (0, 1, 0));
+    assert_eq!(rules(&failed_after(5, 4)), [EffectOnce, NothingStuck]);
+    assert_eq!(rules(&failed_after(4, 4)), [EffectOnce, NothingStuck]);
+    assert_eq!(rules(&Evidence { failed: HashMap::new(), ..failed_after(5, 5) }), [EffectOnce]);
 }
 
 #[test]
@@ -180,6 +198,8 @@ fn a_frozen_process_may_wake_beside_its_successor_for_a_moment() {
     assert_eq!(rules(&frozen(overlap(), 1, 1..13)), [RoundsApart], "it went on for too long");
     assert_eq!(rules(&frozen(overlap(), 1, 13..15)), [RoundsApart], "it froze only afterwards");
     assert_eq!(rules(&frozen(overlap(), 3, 1..15)), [RoundsApart], "another process froze");
+    assert_eq!(rules(&frozen(frozen(overlap(), 1, 1..12), 1, 13..15)), [], "it froze again");
+    assert_eq!(rules(&frozen(frozen(overlap(), 1, 1..11), 1, 14..15)), [RoundsApart]);
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::chaos::member::Member;
-use crate::chaos::record::Freeze;
+use crate::chaos::record::{Freeze, Harm};
 use crate::chaos::world::{Service, World};
 
 pub async fn end(world: &World, member: &Member, signal: Signal, mut rng: Rng) -> String {
@@ -35,8 +35,10 @@ pub async fn freeze(world: &World, member: &Member, leases: f64, mut rng: Rng) -
 
 pub async fn restart(world: &World, service: Service, verb: &str) -> String {
     let _down = world.uptime(service).write().await;
-    let start = Instant::now();
+    let from = Timestamp::now();
     world.control(verb, service).await;
     world.control("start", service).await;
-    format!("back after {:.1?}", start.elapsed())
+    let until = Timestamp::now();
+    world.record().harms.push(Harm { pid: None, from, until });
+    format!("back after {:.1?}", until.duration_since(from).unsigned_abs())
 }
