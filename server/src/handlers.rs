@@ -45,6 +45,9 @@ fn options(config: &HandlerConfig) -> HandlerOptions {
     if let Some(wait) = config.backoff {
         options = options.backoff(wait);
     }
+    if let Some(runs) = config.concurrency {
+        options = options.concurrency(runs as usize);
+    }
     options
 }
 

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 
 use crate::on_each_engine;
 use crate::process::{Process, taskbell};
-use crate::rig::Rig;
+use crate::rig::{Rig, ids};
 use crate::services::{Engine, eventually};
 
 /// Its first attempt never ends, and starts a child that ignores TERM. Later ones succeed.
@@ -107,6 +107,23 @@ async fn a_failing_command_is_retried_and_the_end_of_its_output_kept() {
     assert_eq!(rig.history("noisy", "outcome, error").await, [failure, failure]);
     let output = rig.history("noisy", "output").await.remove(0);
     assert!(output.len() <= 4096 && output.contains("\n100000\n"), "{output}");
+}
+
+#[tokio::test]
+async fn a_type_at_its_concurrency_leaves_slots_for_others() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    let handlers = "[handlers.job]
+        command = ['sh', '-c', 'until [ -e go ]; do sleep 0.1; done']
+        concurrency = 2";
+    let (_server, _worker) = (rig.server().await, worker(&rig, handlers, &["--slots", "3"]).await);
+    rig.add_many(ids("slow", 4), Value::Null, json!({})).await;
+    let running = "SELECT COUNT(*) FROM TaskRun WHERE state = 'leased'";
+    rig.until(running, &["2"]).await;
+    rig.add("ping", Value::Null, json!({"type": "taskbell.ping", "priority": 0})).await;
+    rig.until_task("ping", "3|1").await;
+    assert_eq!(rig.sql(running).await, ["2"]);
+    rig.open_gate("go");
+    rig.until_all_done().await;
 }
 
 #[tokio::test]

@@ -7,9 +7,9 @@ use anyhow::Result;
 use config::{Value, ValueKind};
 use reqwest::Method;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use taskbell_core::duration;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
+use taskbell_core::{duration, limits};
 use url::Url;
 
 use super::section::{Section, Setting};
@@ -28,6 +28,7 @@ pub struct HandlerConfig {
     pub timeout: Option<Duration>,
     pub max_attempts: Option<u32>,
     pub backoff: Option<Duration>,
+    pub concurrency: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,6 +77,7 @@ impl HandlerConfig {
         let timeout = section.parse("timeout", values::at_least(Duration::from_millis(1)))?;
         let max_attempts = section.parse("max_attempts", values::count(i32::MAX as u32))?;
         let backoff = section.parse("backoff", duration::parse)?;
+        let concurrency = section.parse("concurrency", values::count(limits::SLOTS))?;
         section.finish()?;
 
         let action = match (command, url) {
@@ -91,7 +93,7 @@ impl HandlerConfig {
                 headers: headers.unwrap_or_default(),
             }),
         };
-        Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff }))
+        Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff, concurrency }))
     }
 }
 

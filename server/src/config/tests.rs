@@ -231,6 +231,7 @@ fn a_mistake_names_the_setting_and_the_cause_but_no_password() {
         ("[handlers.a]\nheaders = { a = \"hunter2\\nx\" }", "the value of a holds"),
         ("[handlers.a]\nheaders = 'hunter2'", "handlers.a.headers: expected a table"),
         ("[handlers.a]\ntimeout = '0s'", "handlers.a.timeout: \"0s\" is too short"),
+        ("[handlers.a]\nconcurrency = 0", "handlers.a.concurrency: \"0\" is not a whole number"),
     ] {
         let error = format!("{:#}", Folder::new().load(text, &[]).unwrap_err());
         assert!(error.contains(expected), "{text}: {error}");
