@@ -48,6 +48,14 @@ async fn a_start_without_an_offset_is_in_the_zone() {
 }
 
 #[tokio::test]
+async fn an_interval_counts_from_the_start() {
+    for interval in ["@every 90s", "@delay 1m 30s"] {
+        let times = instants(&[interval, "--after=2030-01-01T00:00:10Z", "--count=2"]).await;
+        assert_eq!(times, ["2030-01-01T00:01:40Z", "2030-01-01T00:03:10Z"], "{interval}");
+    }
+}
+
+#[tokio::test]
 async fn an_expression_that_runs_out_says_so() {
     let output = next(&["0 0 0 30 2 ?", "--json"]).await;
     assert_eq!((output.status.code(), output.stdout.as_str()), (Some(0), "[]\n"));
@@ -62,6 +70,7 @@ async fn an_expression_that_runs_out_says_so() {
 async fn a_mistake_is_named() {
     for (args, cause) in [
         (&["0 0 25 * * ?"][..], "hour field"),
+        (&["@every 90"], "@every: \"90\" is not a duration with a unit"),
         (&["0", "3", "README.md", "docs"], "in quotes"),
         (&["@daily", "--zone", "Asia/Beijing"], "did you mean \"Asia/Shanghai\""),
         (&["@daily", "--after", "01/02/2030"], "--after: \"01/02/2030\" is not a time"),
