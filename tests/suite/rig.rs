@@ -126,6 +126,10 @@ impl Rig {
 
     /// Starts a program that is built on the SDK.
     pub fn start(&self, program: &str, more: &[(&str, &str)]) -> Process {
+        self.start_with(program, &[], more)
+    }
+
+    pub fn start_with(&self, program: &str, args: &[&str], more: &[(&str, &str)]) -> Process {
         let variables = [
             ("TASKBELL_APP", self.app.as_str()),
             ("TASKBELL_DATABASE_URL", &self.db.url),
@@ -135,7 +139,7 @@ impl Rig {
             ("TASKBELL_LEASE", self.lease),
             ("TEST_FOLDER", self.folder.to_str().unwrap()),
         ];
-        Process::start(program, &[], &[&variables, more].concat())
+        Process::start(program, args, &[&variables, more].concat())
     }
 
     pub async fn client(&self) -> Client {
