@@ -107,7 +107,7 @@ async fn work(client: Client) -> Result<()> {
 async fn main() -> Result<()> {
     let args = Args::parse();
     ensure!(args.workers > 1 || !args.kill, "--kill needs at least two workers");
-    tracing_subscriber::fmt().with_env_filter("warn").init();
+    tracing_subscriber::fmt().with_env_filter("warn,sqlx=error").init();
     let client = Client::connect(Settings::from_env()?).await?;
     if args.as_worker {
         return work(client).await;
