@@ -97,7 +97,9 @@ impl Refusal {
                  the database hangs"
             )),
             // If it did commit, the run is gone and a report of this changes nothing.
-            Err(error) => lost(format!("its commit was not confirmed: {error}")),
+            Err(error) => {
+                Self::Ends(Ending::Disconnected(format!("its commit was not confirmed: {error}")))
+            }
         })
     }
 }

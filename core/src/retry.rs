@@ -18,6 +18,10 @@ pub const SUSPECT_LOST_LEASES: u32 = 3;
 /// How long a suspect waits when the worker that it was offered to has another.
 pub const SUSPECT_WAIT: Duration = Duration::from_secs(1);
 
+/// A transaction's broken connection says nothing against its run, until the run has had this many
+/// attempts. From then on it counts as a lost lease, in case the handler is what breaks it.
+pub const EXCUSED_DISCONNECTIONS: u32 = 20;
+
 /// What a handler asks for where a row's options say nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Defaults {

@@ -137,7 +137,7 @@ async fn handle(
             let was_cut_off = transaction.rollback().await;
             if was_cut_off && let Ending::Failed(error, _) = &report.ending {
                 report.ending =
-                    Ending::Lost(format!("its transaction lost its connection: {error}"));
+                    Ending::Disconnected(format!("its transaction lost its connection: {error}"));
             }
         }
         Err(StillLent) if succeeded => {

@@ -24,6 +24,8 @@ pub enum Ending {
     Interrupted,
     /// The lease, the lock or the commit could not be confirmed.
     Lost(String),
+    /// The run's transaction lost its connection, as when the database restarts.
+    Disconnected(String),
     /// The round was cancelled, or the task was deleted or replaced.
     Cancelled,
     /// The handler never started, because the mutex is taken.
@@ -44,7 +46,7 @@ impl Ending {
             Self::GaveUp(error) => (Outcome::GaveUp, Some(error.clone())),
             Self::Snoozed(_) => (Outcome::Snoozed, None),
             Self::Interrupted => (Outcome::Interrupted, None),
-            Self::Lost(cause) => (Outcome::Lost, Some(cause.clone())),
+            Self::Lost(cause) | Self::Disconnected(cause) => (Outcome::Lost, Some(cause.clone())),
             Self::Cancelled => (Outcome::Cancelled, None),
         })
     }
@@ -137,7 +139,10 @@ pub fn finish(
 /// Counts the ending against the run. `None` if there was no attempt to count.
 fn judge(run: &mut Run, ending: &Ending, jitter: f64) -> Option<(Outcome, Option<String>, Next)> {
     let (outcome, mut error) = ending.outcome()?;
-    run.lost_leases = if outcome == Outcome::Lost { run.lost_leases + 1 } else { 0 };
+    let is_excused =
+        matches!(ending, Ending::Disconnected(_)) && run.attempt <= retry::EXCUSED_DISCONNECTIONS;
+    run.lost_leases =
+        if outcome == Outcome::Lost { run.lost_leases + u32::from(!is_excused) } else { 0 };
     let is_shard = matches!(run.step, Step::Whole | Step::Shard);
     let mut fail_because = |reason: String| {
         error.iter_mut().for_each(|error| error.push_str(&reason));
@@ -152,13 +157,15 @@ fn judge(run: &mut Run, ending: &Ending, jitter: f64) -> Option<(Outcome, Option
         }
         Ending::Snoozed(delay) => Next::Again(duration::LONGEST.min(*delay)),
         Ending::Interrupted | Ending::Cancelled | Ending::Blocked => Next::Again(Duration::ZERO),
-        Ending::Lost(_) if is_shard && run.failover == Failover::Fail => {
+        Ending::Lost(_) | Ending::Disconnected(_) if is_shard && run.failover == Failover::Fail => {
             fail_because(", and failover is off".into())
         }
-        Ending::Lost(_) => match retry::restart_delay(run.lost_leases, jitter) {
-            Some(delay) => Next::Again(delay),
-            None => fail_because(format!("; {MOST_LOST_LEASES} attempts in a row were lost")),
-        },
+        Ending::Lost(_) | Ending::Disconnected(_) => {
+            match retry::restart_delay(run.lost_leases, jitter) {
+                Some(delay) => Next::Again(delay),
+                None => fail_because(format!("; {MOST_LOST_LEASES} attempts in a row were lost")),
+            }
+        }
     };
     Some((outcome, error, next))
 }

@@ -225,6 +225,16 @@ fn five_lost_leases_in_a_row_fail_the_run() {
 }
 
 #[test]
+fn a_broken_connection_is_no_lost_lease_until_there_have_been_twenty_attempts() {
+    let mut table = Table::opened("", "");
+    (0..4).for_each(|_| table.end(Ending::Lost("gone".into())));
+    (4..20).for_each(|_| table.end(Ending::Disconnected("cut".into())));
+    assert_eq!(table.row().0, status::RUNNING);
+    table.end(Ending::Disconnected("cut".into()));
+    assert_eq!(table.row().0, status::FAILED);
+}
+
+#[test]
 fn a_recurring_task_goes_on_after_a_failed_round() {
     let mut table = Table::opened(EVERY_FIVE, "");
     (0..3).for_each(|_| table.fail());
