@@ -73,7 +73,7 @@ async fn a_row_past_a_limit_is_invalid_and_one_at_it_runs(engine: Engine) {
         }
     }
     rig.add("wide", json!({}), json!({"options": {"shards": SHARDS + 1}})).await;
-    let too_wide = "options: shards: 10001 is not a whole number from 1 to 10000";
+    let too_wide = "options: shards: 10001 is not a whole number from 1 to 10000, or \"broadcast\"";
     expected.push(("wide".into(), too_wide.into()));
 
     let (deep, large) = (of_depth(JSON_DEPTH), of_bytes(JSON_BYTES));
@@ -110,10 +110,9 @@ async fn the_history_keeps_a_part_of_long_text(engine: Engine) {
 async fn a_round_may_have_the_most_shards(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.broker_url = None;
-    rig.add("a", json!({}), json!({"options": {"shards": SHARDS}})).await;
-    let _server = rig.server().await;
-    rig.until_task("a", "1|0").await;
-    assert_eq!(rig.sql("SELECT COUNT(*), MAX(shard) FROM TaskRun").await, ["10000|9999"]);
+    rig.add("a", json!({"do": [{"gate": "never"}]}), json!({"options": {"shards": SHARDS}})).await;
+    let _processes = rig.server_and_worker().await;
+    rig.until("SELECT COUNT(*), MAX(shard) FROM TaskRun", &["10000|9999"]).await;
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ const SETTLE: Duration = Duration::from_millis(10);
 const POLL: Duration = Duration::from_millis(100);
 /// After a sweep whose runs all went to other workers.
 const CONTENDED: Duration = Duration::from_millis(10);
-/// A first connection takes longer than a message does.
+/// Connecting and subscribing take longer than a message does.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,6 +79,8 @@ struct Intake {
     inbox: Inbox,
     sweeper: Sweeper,
     next_sweep: Instant,
+    /// What was left of the wait for the next sweep when the worker paused.
+    sweep_after_resume: Option<Duration>,
     /// Set while sweeps find runs, as there may be more behind them.
     sweep_again: Option<Instant>,
     /// Sweeps in a row that have found runs.
@@ -115,6 +117,7 @@ impl Intake {
             inbox: Inbox::default(),
             sweeper: Sweeper::default(),
             next_sweep,
+            sweep_after_resume: None,
             sweep_again: None,
             finds: 0,
             settled: now,
@@ -175,9 +178,11 @@ impl Intake {
         if let Mode::Paused(since) = self.mode {
             self.command(Command::Resume);
             self.mode = Mode::Listening;
-            // Silence while paused says nothing of lost messages.
-            self.next_sweep =
-                (self.next_sweep + since.elapsed()).max(Instant::now() + LONGEST_FULL);
+            // Silence says nothing of lost messages until the broker has the consumers again.
+            let now = Instant::now();
+            self.sweep_after_resume =
+                Some(self.next_sweep.duration_since(since).clamp(LONGEST_FULL, PATIENCE));
+            self.next_sweep = now + CONNECT_PATIENCE;
             self.settled = Instant::now() + SETTLE;
         }
         let sweep_at = self.sweep_again.map_or(self.next_sweep, |at| at.min(self.next_sweep));
@@ -193,8 +198,9 @@ impl Intake {
                 self.inbox.push(Letter::new(notice, Some(receipt)));
             }
             (Event::Listening, mode) => {
-                if mode == Mode::Polling {
-                    self.next_sweep = Instant::now() + PATIENCE;
+                let after_outage = (mode == Mode::Polling).then_some(PATIENCE);
+                if let Some(wait) = after_outage.or(self.sweep_after_resume.take()) {
+                    self.next_sweep = Instant::now() + wait;
                 }
                 self.mode = Mode::Listening;
                 self.settled = Instant::now() + SETTLE;

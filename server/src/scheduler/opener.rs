@@ -1,10 +1,12 @@
 //! Queueing rounds and retries as they fall due.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use taskbell_backends::store::{DueLine, Store, StoreError};
 use taskbell_backends::trouble::{Trouble, is_news};
+use taskbell_core::route::Route;
 use taskbell_core::time;
 use tokio::time::sleep;
 use tracing::warn;
@@ -31,14 +33,16 @@ enum Found {
 pub(super) struct Opener<'a> {
     app: &'a App,
     store: &'a Store,
+    /// Lines that could not be opened, by route, priority and first due time, and since when.
+    blocked: HashMap<(Route, u8, Option<Timestamp>), Instant>,
 }
 
 impl<'a> Opener<'a> {
     pub fn new(app: &'a App, store: &'a Store) -> Self {
-        Self { app, store }
+        Self { app, store, blocked: HashMap::new() }
     }
 
-    pub async fn run(self) {
+    pub async fn run(mut self) {
         let mut trouble = Trouble::new(&self.app.name, "open due rounds");
         let mut writes = self.store.writes();
         let poll = self.app.server.poll_interval;
@@ -72,9 +76,10 @@ impl<'a> Opener<'a> {
     }
 
     /// Does what is due, and sets the alarm for what is due next.
-    async fn look(&self) -> Result<Found, StoreError> {
+    async fn look(&mut self) -> Result<Found, StoreError> {
         let outlook = self.store.outlook().await?;
-        let ring_at = |time| self.app.alarm.ring_in(time::between(outlook.now, time));
+        let app = self.app;
+        let ring_at = |time| app.alarm.ring_in(time::between(outlook.now, time));
         let (retry_due, retry_later) = match outlook.next_retry {
             Some(time) if time <= outlook.now => (true, None),
             later => (false, later),
@@ -102,22 +107,21 @@ impl<'a> Opener<'a> {
         if lines.len() > held {
             // A locked row at the head of a line hides the times of those behind it.
             self.store.next_round_after(outlook.now).await?.into_iter().for_each(ring_at);
-            self.warn_of_blocked(&lines, outlook.now).await?;
+            self.warn_of_blocked(&lines).await?;
         }
         Ok(Found::Stuck)
     }
 
-    async fn warn_of_blocked(
-        &self,
-        lines: &[(DueLine, usize)],
-        now: Timestamp,
-    ) -> Result<(), StoreError> {
-        let is_overdue =
-            |line: &&DueLine| line.since.is_some_and(|it| time::between(it, now) > BLOCKED_AFTER);
+    /// Another server's batch locks rows too, so only a line whose head stays put is blocked.
+    async fn warn_of_blocked(&mut self, lines: &[(DueLine, usize)]) -> Result<(), StoreError> {
         let controls = self.store.controls().await?;
-        for DueLine { route, .. } in lines.iter().map(|(line, _)| line).filter(is_overdue) {
-            let app = self.app.name.as_str();
-            if !controls.holds(&route.task_type) && is_news(&[app, "blocked", &route.key()]) {
+        let mut seen = std::mem::take(&mut self.blocked);
+        for (line, _) in lines.iter().filter(|(line, _)| !controls.holds(&line.route.task_type)) {
+            let (app, route) = (self.app.name.as_str(), &line.route);
+            let head = (route.clone(), line.priority, line.since);
+            let since = seen.remove(&head).unwrap_or_else(Instant::now);
+            self.blocked.insert(head, since);
+            if since.elapsed() > BLOCKED_AFTER && is_news(&[app, "blocked", &route.key()]) {
                 warn!(
                     app,
                     "a due task of {route} cannot be opened: its row is locked, or it has \

@@ -1,5 +1,6 @@
 //! The kinds of fault, and when each happens.
 
+mod churn;
 mod edits;
 mod links;
 mod processes;
@@ -23,6 +24,7 @@ use crate::proxy::Proxy;
 #[derive(Clone, Copy)]
 enum Action {
     End(Role, Signal),
+    Drain,
     /// For about this many leases.
     Freeze(Role, f64),
     /// After this verb of `scripts/stack`.
@@ -45,6 +47,7 @@ const FAULTS: &[(&str, usize, Action)] = &[
     ("kill a worker", 8, End(Worker, SIGKILL)),
     ("kill a server", 5, End(Server, SIGKILL)),
     ("terminate a worker", 3, End(Worker, SIGTERM)),
+    ("drain a worker", 4, Drain),
     ("freeze a worker past its lease", 7, Freeze(Worker, 1.5)),
     ("freeze a worker briefly", 3, Freeze(Worker, 0.7)),
     ("freeze a server", 4, Freeze(Server, 1.2)),
@@ -118,6 +121,7 @@ async fn act(world: &World, action: Action, mut rng: Rng) -> Option<String> {
     let mut member = |role| rng.choice(world.members(role)).expect("each role has members");
     Some(match action {
         End(role, signal) => processes::end(world, member(role), signal, rng).await,
+        Drain => churn::drain(world, member(Worker), rng).await?,
         Freeze(role, leases) => processes::freeze(world, member(role), leases, rng).await,
         Restart(service, verb) => processes::restart(world, service, verb).await,
         Disturb(role, services, how) => {

@@ -52,15 +52,20 @@ pub const EDITED: Kind = Kind {
     options: "{}",
 };
 const SHORT: Kind = Kind { work: 0.0, ..EDITED };
+const SPREAD: Kind = Kind { shards: 4, work: 0.02, ..EDITED };
 const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
 const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
 
 #[rustfmt::skip]
 pub const KINDS: &[Kind] = &[
-    Kind { name: "plain", pace: Share(0.88), has_effect: false, ..SHORT },
+    Kind { name: "plain", pace: Share(0.87), has_effect: false, ..SHORT },
     Kind { name: "effect", pace: Share(0.10), ..SHORT },
     Kind { name: "retrying", pace: Share(0.01), failures: 2, ..SHORT },
     Kind { name: "sharded", pace: Share(0.01), shards: 3, work: 0.005, ..SHORT },
+    Kind { name: "average", pace: Share(0.004), options: r#"{"strategy": "average"}"#, ..SPREAD },
+    Kind { name: "odevity", pace: Share(0.002), options: r#"{"strategy": "odevity"}"#, ..SPREAD },
+    Kind { name: "rotated", pace: Share(0.002), options: r#"{"strategy": "round_robin"}"#, ..SPREAD },
+    Kind { name: "weighted", pace: Share(0.002), options: r#"{"strategy": "weighted"}"#, ..SPREAD },
     Kind { name: "mutex", pace: PerLease(15.0), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
     // These outlast a lease, so a fault finds some running and their successors are still there.
     Kind { name: "long", pace: PerLease(8.0), work: 1.5, ..SHORT },
@@ -68,6 +73,7 @@ pub const KINDS: &[Kind] = &[
     Kind { name: "long-mutex-rival", pace: PerLease(2.0), mutexes: &["slow"], ..SHORT },
     Kind { name: "cron", pace: Standing(4), ..CRON },
     Kind { name: "cron-sharded", pace: Standing(2), shards: 3, ..CRON },
+    Kind { name: "cron-spread", pace: Standing(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
     Kind { name: "cron-mutex", pace: Standing(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
     EDITED,
 ];
