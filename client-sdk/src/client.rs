@@ -1,12 +1,13 @@
 //! An app's own hand on its tasks.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
 use taskbell_backends::store::{Applied, Connection, Edit, Store, StoreError};
 use taskbell_core::name::Name;
+use tokio::runtime::{Builder, Handle};
 
 use crate::{AsConnection, Draft, Error, Operator, Schedule, Settings, Task};
 
@@ -33,7 +34,13 @@ impl Client {
     /// Connects to the database and checks its schema. The broker is reached when first needed.
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
         settings.check()?;
-        let broker = settings.open_broker()?;
+        let broker = match settings.queued_app() {
+            Some(_) => {
+                let _there = background().enter();
+                settings.open_broker()?
+            }
+            None => None,
+        };
         let store = settings.open_store(CONNECTIONS).await?;
         Ok(Self { settings: Arc::new(settings), store, broker, canary: None })
     }
@@ -115,6 +122,14 @@ impl Client {
         Ok(())
     }
 
+    /// Sends the nudges that still wait. Without it, servers find what a short-lived program has
+    /// saved at their next poll.
+    pub async fn flush(&self) {
+        if let Some(broker) = &self.broker {
+            broker.flush().await;
+        }
+    }
+
     pub(crate) async fn edit(
         &self,
         edit: Edit,
@@ -151,6 +166,19 @@ impl Client {
         };
         self.canary.clone().or_else(|| HANDLING.try_with(of_handler).ok().flatten())
     }
+}
+
+/// Where clients' broker connections live. On the caller's runtime, one that is still connecting
+/// when a short program ends would panic.
+fn background() -> &'static Handle {
+    static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.expect("a process may start a runtime");
+        let handle = runtime.handle().clone();
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        handle
+    });
+    &RUNTIME
 }
 
 impl fmt::Debug for Client {

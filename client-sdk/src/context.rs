@@ -170,7 +170,7 @@ impl Context {
     /// What this run last saved with [`checkpoint`](Self::checkpoint), in any of its attempts.
     pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Stop> {
         let saved = self.0.checkpoint.lock().unwrap();
-        let progress = saved.as_deref().map(serde_json::from_str).transpose();
+        let progress = serde_json::from_str(saved.as_deref().unwrap_or("null"));
         progress.map_err(|error| Stop::give_up(format!("the checkpoint does not fit: {error}")))
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::history::{Entry, Outcome};
+use crate::history::{Entry, Outcome, excerpt};
 use crate::recurrence::Recurrence;
-use crate::run::Origin;
+use crate::run::{Origin, Step};
 use crate::task::{Invalid, TaskRow, status};
 use crate::time::{self, Moment};
 
@@ -50,10 +50,23 @@ impl Request {
 
     /// `past` has how each part of that planned time last ended, newest first.
     pub fn rerun(task: &TaskRow, scheduled_at: Timestamp, past: &[Entry]) -> Result<Self, Invalid> {
-        let went_well = |run: &Entry| matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped);
-        let Some(failed) = past.iter().find(|run| !went_well(run)) else {
-            return Err(Invalid::new("round", "did not fail, or has been rerun since"));
+        let refuse = |cause| Err(Invalid::new("round", cause));
+        // A step that failed before later shards ran has been left behind.
+        let newest_shard = past.iter().position(|run| run.step.is_none()).unwrap_or(past.len());
+        let standing =
+            past.iter().enumerate().filter(|(at, run)| run.step.is_none() || *at < newest_shard);
+        let went_well = |run: &&Entry| matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped);
+        let Some(failed) = standing.map(|(_, run)| run).find(|run| !went_well(run)) else {
+            return refuse("did not fail, or has been rerun since");
         };
+        let data = Some(excerpt(&task.work()?.data));
+        if failed.origin == Some(Origin::Manual) && !past.iter().any(|run| run.data == data) {
+            return refuse("was run by hand, perhaps with other data than the row's; use run now");
+        }
+        let recorded = past.iter().filter(|run| run.step.is_none()).count();
+        if failed.step != Some(Step::Before) && recorded < failed.shards as usize {
+            return refuse("is no longer whole in the history, so shards could be repeated");
+        }
         let rerun = Self::new(Origin::Rerun, scheduled_at);
         if task.work()?.options.is_broadcast() {
             return Ok(rerun);

@@ -1,5 +1,6 @@
 //! The life of a round. A store locks rows, hands them to a rule, and writes what the rule says.
 
+mod ancestry;
 mod claim;
 mod dependencies;
 mod extra;
@@ -19,8 +20,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+pub use self::ancestry::Ancestry;
 pub use self::claim::startable;
-pub use self::dependencies::{Ancestry, Link, Trigger, await_parents, trigger};
+pub use self::dependencies::{Link, LinkState, News, Trigger, await_parents, trigger};
 pub use self::extra::{Requested, open_requested};
 pub use self::finish::{Ending, Report, finish};
 pub use self::open::{Need, open};
@@ -40,8 +42,8 @@ pub struct Changes {
     pub changed_runs: Vec<Run>,
     pub removed_runs: Vec<RunKey>,
     pub history: Vec<Entry>,
-    /// Tasks whose round has succeeded, for those that wait on them.
-    pub succeeded: Vec<String>,
+    /// By task, for those that run after it.
+    pub news: Vec<(String, News)>,
     /// An extra round has ended, and another may be waiting behind it.
     pub extra_ended: bool,
 }
@@ -59,7 +61,7 @@ impl Changes {
         self.changed_runs.retain(|run| run.key.task_id != task_id);
         self.removed_runs.retain(|key| key.task_id != task_id);
         self.history.retain(|entry| entry.task_id != task_id);
-        self.succeeded.retain(|id| id != task_id);
+        self.news.retain(|(id, _)| id != task_id);
     }
 
     pub fn invalidate(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {

@@ -64,6 +64,8 @@ words! {
         Parents = "after",
         /// The same, and they are all done, so it is the last.
         LastParents = "after_last",
+        /// The same, once an operator had mended the one that failed.
+        MendedParents = "after_rerun",
         /// An operator asked for it now.
         Manual = "manual",
         /// An operator asked for a failed round again.
@@ -80,7 +82,7 @@ impl Origin {
         !matches!(self, Self::Schedule | Self::LastParents)
     }
 
-    /// Whether the task's status lets such a round run. Asking for one round overrides a pause.
+    /// Whether the task's status lets such a round open. Asking for one round overrides a pause.
     #[doc(hidden)]
     pub fn may_run(self, task: &Progress) -> bool {
         let by_hand = matches!(self, Self::Manual | Self::Rerun);
@@ -157,6 +159,10 @@ pub struct Run {
     pub step: Step,
     /// A step follows the round's last shard.
     pub has_after: bool,
+    /// Its round was asked for while its task was paused.
+    pub in_pause: bool,
+    /// An attempt has committed a part of its work.
+    pub has_checkpoint: bool,
     pub detour: Option<Detour>,
     /// The worker that a strategy chose.
     pub assignee: Option<String>,
@@ -240,6 +246,7 @@ impl Run {
             key: RunKey { task_id: self.key.task_id.clone(), shard },
             step,
             assignee: None,
+            has_checkpoint: false,
             attempt: 0,
             failures: 0,
             lost_leases: 0,

@@ -59,8 +59,9 @@ pub struct OpenRound {
     pub id: String,
     /// Runs that have not ended.
     pub runs: u32,
+    /// Runs that have ended or have committed a checkpoint. With any, the round cannot be withdrawn.
     pub ended: u32,
-    /// Of those that ended.
+    /// Runs that failed for good.
     pub failed: u32,
     /// By an operator.
     pub cancelled: bool,

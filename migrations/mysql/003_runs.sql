@@ -12,6 +12,7 @@ CREATE TABLE TaskRun (
   origin varchar(16) NOT NULL,
   step varchar(16) NOT NULL,
   hasAfter tinyint NOT NULL DEFAULT 0,
+  inPause tinyint NOT NULL DEFAULT 0,
   detour varchar(32) NULL,
   assignee varchar(280) NULL,
   failover varchar(16) NOT NULL,
@@ -29,6 +30,6 @@ CREATE TABLE TaskRun (
   startedAt datetime(3) NULL,
   checkpoint text,
   PRIMARY KEY (taskId, shard),
-  KEY IX_TaskRun_line (state, line, place, wakeAt, weight)
+  KEY IX_TaskRun_line (state, line, place, wakeAt)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin
   COMMENT='Taskbell: the runs of open rounds';

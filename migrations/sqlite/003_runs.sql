@@ -13,6 +13,7 @@ CREATE TABLE TaskRun (
   origin TEXT NOT NULL,
   step TEXT NOT NULL,
   hasAfter INTEGER NOT NULL DEFAULT 0,
+  inPause INTEGER NOT NULL DEFAULT 0,
   detour TEXT,
   assignee TEXT,
   failover TEXT NOT NULL,
@@ -31,4 +32,4 @@ CREATE TABLE TaskRun (
   checkpoint TEXT,
   PRIMARY KEY (taskId, shard)
 );
-CREATE INDEX IX_TaskRun_line ON TaskRun (state, line, place, wakeAt, weight);
+CREATE INDEX IX_TaskRun_line ON TaskRun (state, line, place, wakeAt);

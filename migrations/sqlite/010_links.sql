@@ -3,7 +3,11 @@ CREATE TABLE TaskLink (
   parentId TEXT COLLATE NOCASE NOT NULL,
   childId TEXT COLLATE NOCASE NOT NULL,
   ordinal INTEGER NOT NULL,
-  met INTEGER NOT NULL,
+  options TEXT,
+  state TEXT NOT NULL,
+  succeeded INTEGER NOT NULL DEFAULT 0,
+  failed INTEGER NOT NULL DEFAULT 0,
+  mended INTEGER NOT NULL DEFAULT 0,
   fresh INTEGER NOT NULL,
   PRIMARY KEY (parentId, childId, ordinal)
 );

@@ -5,13 +5,14 @@ use taskbell::{Error, Scope};
 use taskbell_tests::ledger::Event;
 
 use crate::on_each_engine;
-use crate::rig::{Rig, ids, most_at_once};
+use crate::rig::{Rig, ids, in_seconds, most_at_once};
 use crate::services::{Engine, eventually};
 
 on_each_engine!(
     a_hold_covers_queued_runs_and_later_rows,
     a_drained_worker_or_host_finishes_its_runs_and_takes_no_more,
     a_limit_holds_across_workers,
+    runs_under_a_limit_keep_their_order_and_their_cap,
     a_types_concurrency_leaves_slots_to_other_types,
     dead_workers_are_pruned_with_their_drains,
 );
@@ -56,6 +57,7 @@ async fn a_drained_worker_or_host_finishes_its_runs_and_takes_no_more(engine: En
     assert_eq!((info.pid, info.slots, &info.types[..]), (first.pid(), 16, &["job".to_owned()][..]));
 
     assert!(matches!(operator.drain_worker("nobody").await, Err(Error::Invalid(_))));
+    assert!(matches!(operator.drain_host("nowhere").await, Err(Error::Invalid(_))));
     operator.drain_worker(&info.id).await.unwrap();
     let second = rig.worker().await;
     rig.add_many(ids("t", 20), json!({}), json!({"options": {"shards": 2, "strategy": "average"}}))
@@ -102,6 +104,22 @@ async fn a_limit_holds_across_workers(engine: Engine) {
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'limited'", &["6"]).await;
     operator.set_limit("mail", None).await.unwrap();
     rig.until("SELECT state FROM TaskRun", &["leased"; 9]).await;
+}
+
+async fn runs_under_a_limit_keep_their_order_and_their_cap(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(TWO_TYPES));
+    rig.operator().await.set_limit("mail", Some(1)).await.unwrap();
+    let row = |seconds| json!({"type": "mail", "nextTriggerTime": in_seconds(seconds)});
+    rig.add("holder", json!({"do": [{"gate": "go"}]}), row(-90)).await;
+    rig.until_started("holder").await;
+    rig.add("first", json!({"do": [{"gate": "never"}]}), row(-60)).await;
+    rig.add_many(ids("t", 1200), json!({"do": [{"gate": "never"}]}), row(-30)).await;
+    rig.until("SELECT COUNT(*) > 750, SUM(state = 'queued') FROM TaskRun", &["1|0"]).await;
+    rig.let_work_pass().await;
+    assert_eq!(rig.sql("SELECT COUNT(*) <= 1001 FROM TaskRun").await, ["1"]);
+    rig.open_gate("go");
+    rig.until_started("first").await;
 }
 
 async fn a_types_concurrency_leaves_slots_to_other_types(engine: Engine) {

@@ -12,6 +12,7 @@ on_each_engine!(
     parents_that_end_together_trigger_their_child_once,
     recurring_parents_trigger_a_round_each_time_that_all_have_run,
     a_cycle_is_refused_and_a_missing_parent_is_reported,
+    a_waiting_task_follows_edits_to_its_row,
 );
 
 fn after(parents: &[&str]) -> serde_json::Value {
@@ -28,6 +29,8 @@ async fn a_task_runs_once_when_all_its_parents_have_succeeded(engine: Engine) {
     rig.add("fails", json!({"do": [{"give_up": "no"}]}), json!({})).await;
     rig.until_task("fails", "4|1").await;
     rig.let_work_pass().await;
+    let skipped = r#"skipped|it runs after "fails", whose round failed"#;
+    rig.until("SELECT outcome, note FROM TaskHistory WHERE taskId = 'join'", &[skipped]).await;
     assert!(rig.starts("join").is_empty());
 
     rig.sql("UPDATE Task SET dataMap = NULL").await;
@@ -52,7 +55,7 @@ async fn parents_that_end_together_trigger_their_child_once(engine: Engine) {
     rig.add_many(ids("b", 100), json!({"do": ["effect"]}), json!({})).await;
     rig.sql(&insert).await;
     rig.until("SELECT status, round, COUNT(*) FROM Task GROUP BY 1, 2", &["3|1|300"]).await;
-    rig.until("SELECT COUNT(*) FROM TaskLink WHERE met = 1", &["0"]).await;
+    rig.until("SELECT COUNT(*) FROM TaskLink WHERE fresh = 1 OR state = 'met'", &["0"]).await;
 
     let order: Vec<_> = rig.ledger().into_iter().map(|line| line.task).collect();
     assert_eq!(order.len(), 600);
@@ -102,9 +105,45 @@ async fn a_cycle_is_refused_and_a_missing_parent_is_reported(engine: Engine) {
         rig.history("a", "error").await,
         ["options: after: this is a cycle: a after b after c after a"]
     );
-    server.wait_for_log(r#"task "waits" runs after "tpyo", but no task has that id"#).await;
+    server.wait_for_log(r#"task "waits" runs after "tpyo", which is missing or invalid"#).await;
 
     let closing = rig.client().await.schedule_raw("job", (), Schedule::now()).id("tpyo");
     let error = closing.after_tasks(["waits"]).save().await.unwrap_err();
     assert_eq!(error.to_string(), "options: after: this is a cycle: tpyo after waits after tpyo");
+}
+
+async fn a_waiting_task_follows_edits_to_its_row(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let operator = rig.operator().await;
+    operator.hold(taskbell::Scope::Type("held")).await.unwrap();
+    rig.add_many(["a".into(), "b".into()], json!({}), json!({"cronString": "0 0 0 1 1 ? 2098"}))
+        .await;
+    rig.add(
+        "unrun",
+        json!({}),
+        json!({"cronString": "@daily", "options": {"until": "2020-01-01"}}),
+    )
+    .await;
+    rig.add_many(["postponed", "bounded", "moved"].map(String::from), json!({}), after(&["a"]))
+        .await;
+    rig.add("held", json!({}), json!({"type": "held", "options": {"after": "a"}})).await;
+    let _processes = rig.server_and_worker().await;
+    rig.until_task("unrun", "3|0").await;
+    rig.add("orphan", json!({}), after(&["unrun"])).await;
+    rig.until("SELECT COUNT(*) FROM TaskLink", &["5"]).await;
+
+    rig.sql(
+        r#"UPDATE Task SET nextTriggerTime = '2090-01-01' WHERE id = 'postponed';
+           UPDATE Task SET firstTriggerTime = '2090-01-01' WHERE id = 'bounded';
+           UPDATE Task SET options = '{"after": "b"}' WHERE id = 'moved'"#,
+    )
+    .await;
+    rig.until("SELECT parentId FROM TaskLink WHERE childId = 'moved'", &["b"]).await;
+    operator.run_now("a").await.unwrap();
+    rig.until("SELECT childId FROM TaskLink ORDER BY 1", &["held", "moved", "orphan"]).await;
+    let later = "SELECT nextTriggerTime FROM Task WHERE id IN ('postponed', 'bounded')";
+    rig.until(later, &["2090-01-01 00:00:00.000"; 2]).await;
+    operator.release(taskbell::Scope::Type("held")).await.unwrap();
+    rig.until_task("held", "1|0").await;
+    assert!(rig.ledger().iter().all(|line| line.task == "a"));
 }

@@ -15,6 +15,9 @@ on_each_engine!(
     a_rerun_repeats_only_what_failed,
     a_backfill_runs_each_slot_in_order_with_its_own_time,
     a_row_that_replaces_another_does_not_inherit_its_requests,
+    extra_rounds_get_their_turn_on_a_task_that_is_behind,
+    a_pause_holds_a_manual_round_that_began_before_it,
+    a_rerun_is_refused_where_it_would_do_the_wrong_work,
 );
 
 const FAR: &str = "2098-01-01 00:00:00.000";
@@ -135,4 +138,61 @@ async fn a_row_that_replaces_another_does_not_inherit_its_requests(engine: Engin
     rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
     rig.until_task("replaced", "0|0").await;
     assert!(rig.ledger().is_empty());
+}
+
+async fn extra_rounds_get_their_turn_on_a_task_that_is_behind(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let row = json!({"cronString": "@hourly", "nextTriggerTime": "2020-01-01 00:00:00", "options": {"misfire": "all"}});
+    rig.add("a", json!({}), row).await;
+    let (operator, hour) =
+        (rig.operator().await, |it| format!("2019-01-01T0{it}:00:00Z").parse().unwrap());
+    operator.backfill("a", hour(1), hour(3)).await.unwrap();
+    let _processes = rig.server_and_worker().await;
+    let first = ["backfill", "schedule", "backfill", "schedule", "backfill", "schedule"];
+    rig.until("SELECT origin FROM TaskHistory ORDER BY id LIMIT 6", &first).await;
+    operator.run_now("a").await.unwrap();
+    rig.until("SELECT COUNT(*) FROM TaskHistory WHERE origin = 'manual'", &["1"]).await;
+}
+
+async fn a_pause_holds_a_manual_round_that_began_before_it(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
+    rig.add(
+        "a",
+        json!({"do": [{"gate": "go"}]}),
+        json!({"nextTriggerTime": FAR, "options": {"shards": 2}}),
+    )
+    .await;
+    rig.operator().await.run_now("a").await.unwrap();
+    rig.until_started("a").await;
+    rig.sql("UPDATE Task SET status = 2").await;
+    rig.open_gate("go");
+    rig.until("SELECT state FROM TaskRun", &["held"]).await;
+}
+
+async fn a_rerun_is_refused_where_it_would_do_the_wrong_work(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_server, operator) = (rig.server().await, rig.operator().await);
+    rig.add("a", json!({}), json!({"options": {"shards": 2}})).await;
+    rig.until_task("a", "1|0").await;
+    operator.cancel("a").await.unwrap();
+    rig.until_task("a", "4|1").await;
+    let _worker = rig.worker().await;
+    operator.rerun("a", 0).await.unwrap();
+    rig.until_task("a", "3|2").await;
+    assert!(refusal(operator.rerun("a", 0).await).contains("has been rerun"));
+
+    operator.run_now_with("a", json!({"do": [{"give_up": "no"}]})).await.unwrap();
+    rig.until_task("a", "4|3").await;
+    assert!(refusal(operator.rerun("a", 2).await).contains("other data"));
+
+    rig.add(
+        "b",
+        json!({"shards": [{"do": [{"give_up": "no"}]}]}),
+        json!({"options": {"shards": 2}}),
+    )
+    .await;
+    rig.until_task("b", "4|1").await;
+    rig.sql("DELETE FROM TaskHistory WHERE outcome = 'succeeded'").await;
+    assert!(refusal(operator.rerun("b", 0).await).contains("no longer whole"));
 }

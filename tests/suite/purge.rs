@@ -81,7 +81,11 @@ async fn only_one_shot_tasks_that_are_long_done_are_deleted(engine: Engine) {
     add_history(&rig, "late", 1, 6).await;
 
     add_done(&rig, "parent", 8 * DAY).await;
-    rig.sql("INSERT INTO TaskLink VALUES ('parent', 'paused', 0, 0, 0)").await;
+    rig.sql(
+        "INSERT INTO TaskLink (parentId, childId, ordinal, state, fresh) \
+             VALUES ('parent', 'paused', 0, 'unmet', 0)",
+    )
+    .await;
 
     let _server = rig.server().await;
     let others = "SELECT id FROM Task WHERE status <> 4 ORDER BY id LIMIT 8";

@@ -58,6 +58,8 @@ async fn a_rollout_rolls_back_when_its_canary_fails_too_often(engine: Engine) {
     let ((server, _stable), _canary) = tokio::join!(rig.server_and_worker(), rig.worker_with(V2));
     let operator = rig.operator().await;
     operator.roll_out(Rollout::new("v2", 100).roll_back_above(0.5, 5)).await.unwrap();
+    rig.add("broadcast", json!({}), json!({"options": {"shards": "broadcast"}})).await;
+    assert_eq!(rig.until_started("broadcast").await.canary, None);
     // Each retry waits long enough to be moved.
     let script = json!({"attempts": [[{"fail": "bug"}]]});
     rig.add_many(ids("t", 8), script, json!({"options": {"backoff": "1h"}})).await;
@@ -121,6 +123,7 @@ async fn aborting_sends_a_versions_work_to_stable_workers(engine: Engine) {
     rig.add("running", json!({"do": [{"child": "inherited"}, {"gate": "go"}]}), pinned.clone())
         .await;
     rig.until_task("inherited", "1|0").await;
+    assert!(operator.abort("v22").await.unwrap_err().to_string().starts_with("version: "));
     operator.abort("v2").await.unwrap();
     rig.add("later", json!({}), pinned.clone()).await;
     rig.open_gate("go");

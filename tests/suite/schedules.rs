@@ -142,6 +142,38 @@ async fn a_slot_that_no_worker_takes_misfires() {
     assert_eq!(planned(&attempts, "skip", "%H"), ["03"]);
 }
 
+/// Two daily parents, of which one fails on the first day, a child and a grandchild.
+async fn days_after_a_failure(failing: &'static str, rerun: bool) -> Vec<String> {
+    let mut sim = Simulation::starting_at("2030-09-01T00:00:00Z".parse().unwrap()).await.unwrap();
+    let job = move |_, cx: Context| async move {
+        let fails = cx.task_id() == failing && cx.round() == 0;
+        if fails { Err(Stop::give_up("no")) } else { Ok(()) }
+    };
+    let worker = Worker::builder(sim.client(), Arc::new(()));
+    sim.start(worker.handle_raw("job", HandlerOptions::new(), job).build().unwrap()).await.unwrap();
+    for (id, cron) in [("early", "0 1 * * *"), ("late", "0 2 * * *"), ("other", "30 1 * * *")] {
+        draft(&sim, id, None, Schedule::cron(cron, "UTC").unwrap()).save().await.unwrap();
+    }
+    for (id, parents) in [("child", ["early", "late"]), ("grandchild", ["child", "other"])] {
+        draft(&sim, id, None, Schedule::now()).after_tasks(parents).save().await.unwrap();
+    }
+    let mut attempts = sim.advance(DAY / 2).await.unwrap();
+    if rerun {
+        sim.client().operator("tester").rerun(failing, 0).await.unwrap();
+    }
+    attempts.extend(sim.advance(2 * DAY).await.unwrap());
+    assert_eq!(planned(&attempts, "child", "%d %R"), planned(&attempts, "grandchild", "%d %R"));
+    planned(&attempts, "child", "%d %R")
+}
+
+#[tokio::test]
+async fn a_failed_parent_does_not_put_later_days_out_of_step() {
+    for failing in ["early", "late"] {
+        assert_eq!(days_after_a_failure(failing, false).await, ["02 02:00", "03 02:00"]);
+        assert_eq!(days_after_a_failure(failing, true).await, ["01 12:00", "02 02:00", "03 02:00"]);
+    }
+}
+
 on_each_engine!(rows_written_by_sql_have_the_same_schedules);
 
 async fn rows_written_by_sql_have_the_same_schedules(engine: Engine) {

@@ -17,6 +17,7 @@ use crate::services::Engine;
 on_each_engine!(
     steps_run_once_around_a_round_and_the_last_sees_every_result,
     a_step_that_fails_for_good_fails_its_round,
+    a_round_that_is_cancelled_before_its_last_step_has_failed,
     listeners_hear_of_every_attempt,
     a_users_own_strategy_places_the_shards,
     dataflow_fetches_once_or_until_nothing_is_left,
@@ -129,6 +130,22 @@ async fn a_step_that_fails_for_good_fails_its_round(engine: Engine) {
         rig.until_task("b", "3|2").await;
         assert_eq!(log.take(), ["before", "total 5, 0 failed"]);
     })
+    .await;
+}
+
+async fn a_round_that_is_cancelled_before_its_last_step_has_failed(engine: Engine) {
+    let cancels_itself =
+        async |_, cx: Context, _: Sum| Ok(cx.client().operator("tester").cancel("a").await?);
+    with_workers(
+        engine,
+        |it| it.handle(cancels_itself).after_round(total),
+        async |rig, client, log| {
+            sum(client, "a", "", 1).save().await.unwrap();
+            rig.until_task("a", "4|1").await;
+            assert_eq!(rig.history("a", "step, outcome").await.last().unwrap(), "after|cancelled");
+            assert!(log.take().is_empty());
+        },
+    )
     .await;
 }
 

@@ -14,6 +14,8 @@ on_each_engine!(
     a_dead_workers_shards_move_or_fail_as_their_task_says,
     the_next_attempt_resumes_from_the_checkpoint,
     shard_settings_take_effect_at_the_next_round,
+    a_new_time_does_not_withdraw_a_round_that_has_a_checkpoint,
+    an_orderly_stop_moves_shards_but_fails_a_broadcast,
 );
 
 /// The workers' pids, in the order of their ids.
@@ -171,4 +173,33 @@ async fn shard_settings_take_effect_at_the_next_round(engine: Engine) {
     assert_eq!(rig.sql(runs).await, expected);
     operator.set_shard_enabled("a", 1, true).await.unwrap();
     assert_eq!(rig.sql("SELECT options FROM Task").await, [r#"{"shards":3}"#]);
+}
+
+async fn a_new_time_does_not_withdraw_a_round_that_has_a_checkpoint(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = rig.server_and_worker().await;
+    let script = json!({"attempts": [[{"count_to": 2}, {"fail": "no"}]], "do": [{"count_to": 3}]});
+    rig.add("a", script, json!({"options": {"backoff": "2s"}})).await;
+    rig.until("SELECT outcome FROM TaskHistory LIMIT 1", &["failed"]).await;
+    rig.sql("UPDATE Task SET nextTriggerTime = '2090-01-01', status = 0").await;
+    rig.until_task("a", "0|1").await;
+    assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["3"]);
+}
+
+async fn an_orderly_stop_moves_shards_but_fails_a_broadcast(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let brief = [("TEST_GRACE_MS", "0"), ("TEST_SLOTS", "2")];
+    let (_server, mut worker) = tokio::join!(rig.server(), rig.worker_with(&brief));
+    for (id, options) in [
+        ("broadcast", json!({"shards": "broadcast"})),
+        ("pinned", json!({"shards": 2, "strategy": "average", "failover": false})),
+    ] {
+        rig.add(id, json!({"do": [{"gate": "go"}]}), json!({"options": options})).await;
+        rig.until_started(id).await;
+    }
+    worker.signal(Signal::SIGTERM);
+    worker.exit().await;
+    rig.open_gate("go");
+    let _successor = rig.worker().await;
+    rig.until("SELECT status FROM Task ORDER BY id", &["4", "3"]).await;
 }

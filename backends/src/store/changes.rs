@@ -59,6 +59,7 @@ const RUNS: Table = Table {
         Column("origin", Short),
         Column("step", Short),
         Column("hasAfter", Int),
+        Column("inPause", Int),
         Column("detour", Short),
         Column("assignee", Short),
         Column("failover", Short),
@@ -94,6 +95,7 @@ fn run_row(run: &Run) -> Value {
         run.origin,
         run.step,
         u8::from(run.has_after),
+        u8::from(run.in_pause),
         run.detour.as_ref().map(Detour::to_column),
         run.assignee,
         run.failover,
@@ -126,7 +128,7 @@ impl Db<'_> {
         self.update_batch(&RUNS, changes.changed_runs.iter().map(run_row).collect()).await?;
         self.insert_batch(&RUNS, changes.new_runs.iter().map(run_row).collect()).await?;
         self.record(&changes.history).await?;
-        let has_dependents = self.meet_links(&changes.succeeded).await?;
+        let has_dependents = self.tell_links(&changes.news).await?;
         let more_is_due = has_dependents || changes.extra_ended;
         Ok(Applied::of(changes, more_is_due, refused, at))
     }

@@ -66,6 +66,7 @@ struct Gate<'a> {
     claimant: &'a Claimant,
     scene: &'a Scene,
     first_waiters: HashMap<Name, (u8, Timestamp)>,
+    first_limited: HashMap<Name, (u8, Timestamp)>,
     /// How many more runs each limited type may start.
     room: HashMap<Name, usize>,
     claims: Vec<Claim>,
@@ -93,11 +94,15 @@ impl Store {
             let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
             let tasks = db.tasks(ids, Reading::Whole, Locking::None).await?;
             let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
-            let first_waiters = db.first_waiters(mutexes).await?;
+            let first_waiters = db.first_waiters(RunState::Parked, mutexes).await?;
+            let types = runs.values().map(|run| &run.placement.route.task_type);
+            let limited = types.filter(|it| scene.controls.limit(it).is_some()).collect();
+            let first_limited = db.first_waiters(RunState::Limited, limited).await?;
             let first_token = db.draw_tokens().await?;
 
             let (room, claims) = Default::default();
-            let mut gate = Gate { claimant, scene: &scene, first_waiters, room, claims };
+            let mut gate =
+                Gate { claimant, scene: &scene, first_waiters, first_limited, room, claims };
             let mut changes = Changes::default();
             for (token, offer) in (first_token..).zip(offers) {
                 let Some(run) = runs.remove(&offer.run) else { continue };
@@ -160,13 +165,16 @@ impl Gate<'_> {
         {
             return Ok(Err((RunState::Delayed, time::after(at.now, SUSPECT_WAIT))));
         }
-        // Trying the lock would take the turn of a run that has waited longer.
+        // Going on would take the turn of a run that has waited longer.
+        let is_ahead = |first: &(u8, Timestamp)| *first < (run.line().1, run.scheduled_at);
         let mutex = work.placement.mutex.as_ref().filter(|_| work.placement == run.placement);
-        let first = mutex.and_then(|mutex| self.first_waiters.get(mutex));
-        if first.is_some_and(|first| *first < (run.line().1, run.scheduled_at)) {
+        if mutex.and_then(|mutex| self.first_waiters.get(mutex)).is_some_and(is_ahead) {
             return Ok(Err((RunState::Parked, run.scheduled_at)));
         }
-        if !self.has_room(db, &run.placement.route.task_type).await? {
+        let task_type = &run.placement.route.task_type;
+        if self.first_limited.get(task_type).is_some_and(is_ahead)
+            || !self.has_room(db, task_type).await?
+        {
             return Ok(Err((RunState::Limited, run.scheduled_at)));
         }
         Ok(Ok(work))

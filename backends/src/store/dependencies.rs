@@ -4,33 +4,39 @@
 //! that end together cannot miss each other.
 
 use serde_json::json;
-use taskbell_core::rules::{self, Ancestry, Changes, Link, Trigger};
-use taskbell_core::task::status::{DONE, WAITING};
+use taskbell_core::rules::{self, Ancestry, Changes, Link, LinkState, News, Trigger};
+use taskbell_core::task::status::{DONE, INVALID, WAITING};
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
 use uuid::Uuid;
 
-use super::batch::Kind::{Int, TaskId};
+use super::batch::Kind::{Int, Long, Short, TaskId};
 use super::batch::{Column, Table};
 use super::engine::Locking;
 use super::rows::Reading;
 use super::session::{Db, Sql};
 use super::{Applied, Result, Store};
 
-/// Links, as `l`, that were met since their task was last looked at, if that could run or is gone.
+/// Links, as `l`, that have had news since their task was last looked at, if that could run or is gone.
 pub(super) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
     WHERE l.fresh = 1 AND t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)";
 
-const MARKS: Table = Table {
-    name: "TaskLink",
-    key: &[Column("parentId", TaskId)],
-    values: &[Column("met", Int), Column("fresh", Int)],
-};
+const PARENT: Column = Column("parentId", TaskId);
+const FRESH: Column = Column("fresh", Int);
 
 const LINKS: Table = Table {
-    key: &[Column("parentId", TaskId), Column("childId", TaskId), Column("ordinal", Int)],
-    ..MARKS
+    name: "TaskLink",
+    key: &[PARENT, Column("childId", TaskId), Column("ordinal", Int)],
+    values: &[Column("options", Long), Column("state", Short), Column("succeeded", Int), FRESH],
 };
+
+const SETTLE: &str = "UPDATE TaskLink SET options = ?, state = ?, succeeded = 0, failed = 0, \
+                      mended = 0, fresh = 0 WHERE parentId = ? AND childId = ? AND ordinal = ?";
+
+/// The first link keeps a copy of the options that it was made from, to show when they change.
+fn options_seen(task: &TaskRow, ordinal: usize) -> Option<String> {
+    task.options.clone().filter(|_| ordinal == 0)
+}
 
 impl Store {
     pub(super) async fn triggered_tasks(&self) -> Result<Vec<String>> {
@@ -65,28 +71,42 @@ impl Store {
                     }
                     None => Trigger::Waits,
                 };
-                let sql = match trigger {
-                    Trigger::Fired => "UPDATE TaskLink SET met = 0, fresh = 0 WHERE childId = ?",
-                    Trigger::Incomplete => "UPDATE TaskLink SET fresh = 0 WHERE childId = ?",
-                    Trigger::Outdated => UNLINK,
+                let task = tasks.get(id);
+                let id = task.map_or(id, |task| &task.id);
+                let settle = |(ordinal, (link, state)): (usize, (Link, LinkState))| {
+                    let sql =
+                        Sql::new(SETTLE).bind(task.and_then(|task| options_seen(task, ordinal)));
+                    sql.bind(state.as_str().to_owned())
+                        .bind(link.parent)
+                        .bind(id.clone())
+                        .int(ordinal)
+                };
+                let statements = match trigger {
+                    Trigger::Settled(states) => {
+                        links.into_iter().zip(states).enumerate().map(settle).collect()
+                    }
+                    Trigger::Outdated => vec![Sql::new(UNLINK).bind(id.clone())],
                     Trigger::Waits => continue,
                 };
-                let id = tasks.get(id).map_or(id, |task| &task.id);
-                writes.push((id.clone(), vec![Sql::new(sql).bind(id.clone())]));
+                writes.push((id.clone(), statements));
             }
             db.apply_then_write(changes, writes, scene.at).await
         })
         .await
     }
 
-    /// A few waiting tasks, each with a task in its `after` that does not exist. Links whose own
-    /// task is gone are marked on the way, which has them removed.
+    /// A few waiting tasks, each with a task in its `after` that does not exist or is invalid. Links
+    /// whose own task is gone or edited are marked on the way, which has them looked at.
     pub async fn missing_parents(&self) -> Result<Vec<(String, String)>> {
         self.step(async |db| {
+            let same = db.engine.same();
+            let is_stale =
+                format!("(t.id IS NULL OR (l.ordinal = 0 AND NOT (l.options {same} t.options)))");
             let sql = Sql::new(format!(
-                "SELECT l.childId, l.parentId, t.id IS NULL FROM TaskLink AS l \
+                "SELECT l.childId, l.parentId, {is_stale} FROM TaskLink AS l \
                  LEFT JOIN Task AS t ON t.id = l.childId LEFT JOIN Task AS p ON p.id = l.parentId \
-                 WHERE t.id IS NULL OR (p.id IS NULL AND l.met = 0 AND t.status = {WAITING}) LIMIT 1000"
+                 WHERE l.fresh = 0 AND ({is_stale} OR (t.status = {WAITING} AND l.state <> 'met' \
+                     AND (p.id IS NULL OR p.status = {INVALID}))) LIMIT 1000"
             ));
             let mut missing = Vec::new();
             for mut row in db.select(sql).await? {
@@ -108,12 +128,20 @@ impl Store {
 const UNLINK: &str = "DELETE FROM TaskLink WHERE childId = ?";
 
 impl Db<'_> {
-    /// Says whether any task waits for one of these.
-    pub async fn meet_links(&mut self, succeeded: &[String]) -> Result<bool> {
-        Ok(self
-            .update_batch(&MARKS, succeeded.iter().map(|id| json!([id, 1, 1])).collect())
-            .await?
-            > 0)
+    /// Says whether any task runs after one of these.
+    pub async fn tell_links(&mut self, news: &[(String, News)]) -> Result<bool> {
+        let mut matched = 0;
+        for (kind, values) in [
+            (News::Succeeded, &[Column("succeeded", Int), FRESH]),
+            (News::Failed, &[Column("failed", Int), FRESH]),
+            (News::Mended, &[Column("mended", Int), FRESH]),
+        ] {
+            let rows = news.iter().filter(|(_, it)| *it == kind).map(|(id, _)| json!([id, 1, 1]));
+            matched += self
+                .update_batch(&Table { key: &[PARENT], values, ..LINKS }, rows.collect())
+                .await?;
+        }
+        Ok(matched > 0)
     }
 
     /// Ties a locked task to its parents, unless one of them is locked just now.
@@ -136,8 +164,17 @@ impl Db<'_> {
         }
         self.write(Sql::new(UNLINK).bind(task.id.clone())).await?;
         let links = parents.iter().enumerate().map(|(ordinal, parent)| {
-            let met = u8::from(locked.get(parent).is_some_and(|it| it.progress.status == DONE));
-            json!([parent, task.id, ordinal, met, met])
+            let is_done = |it: &TaskRow| it.progress.status == DONE && it.progress.round > 0;
+            let done = u8::from(locked.get(parent).is_some_and(is_done));
+            json!([
+                parent,
+                task.id,
+                ordinal,
+                options_seen(task, ordinal),
+                LinkState::Unmet,
+                done,
+                done
+            ])
         });
         self.insert_batch(&LINKS, links.collect()).await?;
         rules::await_parents(task, changes);
@@ -169,12 +206,17 @@ impl Db<'_> {
         let mut locked = self.select(sql.bind(child.to_owned())).await?;
         let is_fresh = locked.iter_mut().any(|row| row.flag().unwrap_or(false));
         let sql = Sql::new(format!(
-            "SELECT l.parentId, l.met, p.status = {DONE} FROM TaskLink AS l {index} \
+            "SELECT l.parentId, l.state, l.succeeded, l.failed, l.mended, \
+             p.status = {DONE} AND p.round > 0 FROM TaskLink AS l {index} \
              LEFT JOIN Task AS p ON p.id = l.parentId WHERE l.childId = ? ORDER BY l.ordinal"
         ));
         let mut links = Vec::new();
         for mut row in self.select(sql.bind(child.to_owned())).await? {
-            links.push(Link { parent: row.text()?, met: row.flag()?, parent_is_done: row.flag()? });
+            let (parent, state, mut news) = (row.text()?, row.word()?, Vec::new());
+            for kind in [News::Succeeded, News::Failed, News::Mended] {
+                news.extend(row.flag()?.then_some(kind));
+            }
+            links.push(Link { parent, state, news, parent_is_done: row.flag()? });
         }
         Ok((is_fresh && links.len() == locked.len()).then_some(links))
     }

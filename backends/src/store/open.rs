@@ -156,11 +156,13 @@ impl Store {
             let (mut turns, mut held) = (0, 0);
             for (line, room) in lines.iter().take(BATCH_LINES) {
                 turns += 1;
-                if scene.controls.holds(&line.route.task_type) {
-                    held += 1;
-                    continue;
+                // A held task still gets its time, or its links.
+                let is_held = scene.controls.holds(&line.route.task_type);
+                held += usize::from(is_held);
+                if !is_held || !line.timed {
+                    db.open_line(line, if is_held { 0 } else { *room }, &mut scene, &mut changes)
+                        .await?;
                 }
-                db.open_line(line, *room, &mut scene, &mut changes).await?;
                 if changes.tasks.len().max(weight(&changes.new_runs)) >= BATCH_ROWS {
                     break;
                 }

@@ -4,11 +4,13 @@ use serde_json::{Value, json};
 use taskbell_core::canary::{Rollout, Verdict};
 use taskbell_core::control::Control;
 use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::name::Name;
 use taskbell_core::operation::Operation;
 use taskbell_core::request::Request;
 use taskbell_core::scene::Scene;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
+use taskbell_core::worker::WorkerRecord;
 
 use super::controls::CALENDAR;
 use super::engine::Locking;
@@ -132,7 +134,17 @@ impl Db<'_> {
                     );
                 }
             }
+            Operation::SetHost { host, drained: true } => {
+                let is_on_it = |it: &WorkerRecord| Name::fold(&it.registration.host) == *host;
+                if !self.workers().await?.iter().any(is_on_it) {
+                    return Err(Invalid::new("host", format!("no worker is on `{host}`")).into());
+                }
+            }
             Operation::SetVerdict { version, verdict: Some(_) } => {
+                if !self.knows_version(version, scene).await? {
+                    let cause = format!("no worker, rollout or task has `{version}`");
+                    return Err(Invalid::new("version", cause).into());
+                }
                 for rollout in scene.controls.rollouts().filter(|it| it.version == *version) {
                     self.clear_control(&Control::Rollout(rollout.clone())).await?;
                 }
@@ -163,6 +175,14 @@ impl Db<'_> {
         };
         let rollout = wanted.replacing(running, self.last_history_id().await?);
         self.set_control(&Control::Rollout(rollout)).await
+    }
+
+    async fn knows_version(&mut self, version: &Name, scene: &Scene) -> Result<bool> {
+        let has_it = |it: &WorkerRecord| it.registration.canary.as_ref() == Some(version);
+        let sql = Sql::new("SELECT 1 FROM Task WHERE LOWER(TRIM(canaryVersion)) = ? LIMIT 1");
+        Ok(scene.controls.rollouts().any(|rollout| rollout.version == *version)
+            || self.workers().await?.iter().any(has_it)
+            || !self.select(sql.bind(version.to_string())).await?.is_empty())
     }
 
     async fn clear_control(&mut self, control: &Control) -> Result<()> {

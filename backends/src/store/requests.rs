@@ -90,18 +90,26 @@ impl Db<'_> {
     ) -> Result<Vec<Sql>> {
         let sql =
             Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
-        let mut writes = Vec::new();
+        let (mut writes, mut follows_extra) = (Vec::new(), false);
         for mut row in self.select(sql.bind(task.id.clone())).await? {
             let id: u64 = row.int()?;
             let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").int(id);
             let (None, Ok(request)) = (row.optional_text()?, row.json()) else {
                 // Its round has ended.
                 writes.push(removal);
+                follows_extra = true;
                 continue;
             };
             let round_id = Uuid::now_v7().to_string();
             let (write, rest) = loop {
-                match rules::open_requested(task, &request, &round_id, scene, changes) {
+                match rules::open_requested(
+                    task,
+                    &request,
+                    follows_extra,
+                    &round_id,
+                    scene,
+                    changes,
+                ) {
                     Requested::Needs(Need::Calendar(name)) => {
                         self.add_calendar(name, scene).await?
                     }

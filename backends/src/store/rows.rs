@@ -25,7 +25,8 @@ pub(super) const RUN_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int)];
 /// What [`Row::run`] reads, from `TaskRun AS r`.
 pub(super) const RUN_COLUMNS: &str = "r.taskId, r.shard, r.shards, r.roundId, r.round, \
     CAST(r.scheduledAt AS CHAR), r.type, r.canaryVersion, r.mutexId, r.priority, \
-    r.origin, r.step, r.hasAfter, r.detour, r.assignee, r.failover, \
+    r.origin, r.step, r.hasAfter, r.inPause, r.checkpoint IS NOT NULL, \
+    r.detour, r.assignee, r.failover, \
     r.state, CAST(r.wakeAt AS CHAR), r.attempt, r.failures, r.lostLeases, \
     r.token, r.worker, r.via, CAST(r.startedAt AS CHAR)";
 
@@ -163,6 +164,8 @@ impl Row {
             origin: self.word()?,
             step: self.word()?,
             has_after: self.flag()?,
+            in_pause: self.flag()?,
+            has_checkpoint: self.flag()?,
             detour: self.optional_text()?.as_deref().map(Detour::from_column),
             assignee: self.optional_text()?,
             failover: self.word()?,

@@ -86,8 +86,13 @@ impl Store {
 
 impl NewTask {
     fn with_times(&self, at: Moment) -> Result<TaskRow> {
-        let TaskRow { first_trigger_time, cron_string, time_zone_id, progress, .. } =
+        let TaskRow { first_trigger_time, cron_string, time_zone_id, mut progress, .. } =
             self.schedule.columns(at)?;
+        // With no time, it is linked to its parents even while its type is on hold.
+        let has_parents = self.row.options()?.after.is_some();
+        progress
+            .next_trigger_time
+            .take_if(|due| has_parents && *due <= time::to_column(at.now, at.column_zone));
         Ok(TaskRow { first_trigger_time, cron_string, time_zone_id, progress, ..self.row.clone() })
     }
 }
@@ -134,7 +139,8 @@ impl Db<'_> {
 }
 
 fn due_in(row: &TaskRow, at: Moment) -> Option<Duration> {
-    let due = time::from_column(row.progress.next_trigger_time.as_deref()?, at.column_zone)?;
+    let Some(due) = &row.progress.next_trigger_time else { return Some(Duration::ZERO) };
+    let due = time::from_column(due, at.column_zone)?;
     Some(time::between(at.now, due))
 }
 

@@ -71,7 +71,7 @@ impl Store {
     ) -> Result<Completion> {
         match (run, progress) {
             (Some(run), _) => self.commit_if_held(run, lease, Seal::Checkpoint(progress)).await,
-            (None, Some(progress))
+            (None, Some(_))
                 if !self.step(async |db| db.save_progress(lease, progress).await).await? =>
             {
                 Ok(Completion::LeaseLost)
@@ -131,8 +131,7 @@ impl Store {
             Seal::Report(report) => {
                 rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes)
             }
-            Seal::Checkpoint(Some(progress)) => drop(db.save_progress(lease, progress).await?),
-            Seal::Checkpoint(None) => {}
+            Seal::Checkpoint(progress) => drop(db.save_progress(lease, progress).await?),
         }
         let mut applied = db.apply(changes, at).await?;
         Ok(match applied.refused.pop() {
@@ -149,11 +148,13 @@ enum Seal<'a> {
 }
 
 impl Db<'_> {
-    async fn save_progress(&mut self, lease: &Lease, progress: &str) -> Result<bool> {
+    /// With no `progress`, it only notes that a part of the work is committed.
+    async fn save_progress(&mut self, lease: &Lease, progress: Option<&str>) -> Result<bool> {
         let sql = Sql::new(
-            "UPDATE TaskRun SET checkpoint = ? WHERE taskId = ? AND shard = ? AND token = ?",
+            "UPDATE TaskRun SET checkpoint = COALESCE(?, checkpoint, 'null') \
+             WHERE taskId = ? AND shard = ? AND token = ?",
         );
-        let sql = sql.bind(progress.to_owned()).bind(lease.run.task_id.clone());
+        let sql = sql.bind(progress.map(str::to_owned)).bind(lease.run.task_id.clone());
         Ok(self.write(sql.int(lease.run.shard).int(lease.token)).await? == 1)
     }
 }

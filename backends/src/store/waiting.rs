@@ -13,7 +13,7 @@ use taskbell_core::time::Moment;
 
 use super::batch::{Column, Kind};
 use super::engine::Locking;
-use super::rows::{RUN_COLUMNS, distinct};
+use super::rows::{RUN_COLUMNS, Row, distinct};
 use super::session::{Db, Sql};
 use super::{Applied, Result, Store};
 
@@ -33,7 +33,7 @@ impl Store {
     pub async fn queues(&self) -> Result<(Vec<Queue>, Timestamp)> {
         self.step(async |db| {
             let sql = format!(
-                "SELECT line, place, CAST(SUM(weight) AS CHAR), CAST(MIN(wakeAt) AS CHAR) FROM TaskRun {} \
+                "SELECT line, place, COUNT(*), CAST(MIN(wakeAt) AS CHAR) FROM TaskRun {} \
                  WHERE state = 'queued' GROUP BY line, place; SELECT {}",
                 db.engine.force_index("IX_TaskRun_line"),
                 db.engine.now(),
@@ -44,13 +44,26 @@ impl Store {
                 Ok(Queue {
                     route: Route::from_key(&row.text()?),
                     priority: HIGHEST_PRIORITY.saturating_sub(row.int()?),
-                    runs: row.json()?,
+                    runs: row.int()?,
                     since: row.time()?,
                 })
             });
             Ok((queues.collect::<Result<_>>()?, now))
         })
         .await
+    }
+
+    /// How many runs wait for a slot, by the route and priority that their rows name.
+    pub async fn backlogs(&self) -> Result<HashMap<(Route, u8), usize>> {
+        let sql = Sql::new(
+            "SELECT type, canaryVersion, priority, CAST(SUM(weight) AS CHAR) FROM TaskRun \
+             WHERE state IN ('queued', 'limited') GROUP BY type, canaryVersion, priority",
+        );
+        let backlog = |row: &mut Row| {
+            let route = Route::new(&row.text()?, row.optional_text()?.as_deref());
+            Ok(((route, row.int()?), row.json()?))
+        };
+        self.step(async |db| db.select(sql).await).await?.iter_mut().map(backlog).collect()
     }
 
     /// The first runs in a queue, of those that were queued by `until`.
@@ -157,26 +170,28 @@ impl Db<'_> {
         self.select(sql.bind(task_type.to_string())).await?.pop().map_or(Ok(0), |mut row| row.int())
     }
 
-    /// The place and turn of the first run that waits for each of these mutexes.
+    /// The place and turn of the first run that waits in each of these lines.
     pub async fn first_waiters(
         &mut self,
-        mutexes: Vec<&Name>,
+        state: RunState,
+        lines: Vec<&Name>,
     ) -> Result<HashMap<Name, (u8, Timestamp)>> {
         let first = |column| {
             format!(
-                "(SELECT {column} FROM TaskRun AS r {} WHERE r.state = 'parked' AND r.line = j.line \
+                "(SELECT {column} FROM TaskRun AS r {} WHERE r.state = '{}' AND r.line = j.line \
                  ORDER BY r.state, r.line, r.place, r.wakeAt LIMIT 1)",
                 self.engine.force_index("IX_TaskRun_line"),
+                state.as_str(),
             )
         };
         let (place, turn) = (first("r.place"), first("CAST(r.wakeAt AS CHAR)"));
         let batch = self.engine.batch(&[Column("line", Kind::Short)]);
         let sql = format!("SELECT j.line, {place}, {turn} FROM {batch}");
-        let rows = distinct(mutexes).into_iter().map(|mutex| json!([mutex])).collect();
+        let rows = distinct(lines).into_iter().map(|line| json!([line])).collect();
         let mut waiters = HashMap::new();
         for mut row in self.select_batch(sql, rows).await? {
-            let (mutex, place) = (Name::fold(&row.text()?), row.int()?);
-            waiters.extend(row.optional_time()?.map(|turn| (mutex, (place, turn))));
+            let (line, place) = (Name::fold(&row.text()?), row.int()?);
+            waiters.extend(row.optional_time()?.map(|turn| (line, (place, turn))));
         }
         Ok(waiters)
     }

@@ -82,7 +82,9 @@ impl Registry {
 
     /// If this fails, the row runs out by itself.
     pub async fn leave(&self, store: &Store) {
-        let _ = store.heartbeat(&self.registration, Load::default(), Duration::ZERO).await;
+        let _ = store
+            .heartbeat(&self.registration, Load { running: 0, stopping: true }, Duration::ZERO)
+            .await;
     }
 
     /// Workers that lock in different places would run one mutex's tasks side by side.

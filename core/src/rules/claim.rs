@@ -3,7 +3,7 @@
 use crate::canary::Verdict;
 use crate::run::Run;
 use crate::scene::Scene;
-use crate::task::{TaskRow, Work};
+use crate::task::{TaskRow, Work, status};
 use crate::time::Moment;
 
 /// The work to do, or `None` if an edit stands in the way. Such a run is held for `review`.
@@ -22,7 +22,10 @@ pub fn startable(run: &Run, task: &TaskRow, sibling_leased: bool, scene: &Scene)
 
 /// Neither its task's status nor a hold keeps it back.
 pub(super) fn is_allowed(run: &Run, task: &TaskRow, scene: &Scene) -> bool {
-    run.origin.may_run(&task.progress) && !scene.controls.holds(&run.placement.route.task_type)
+    let is_paused = task.progress.status == status::PAUSED && !run.in_pause;
+    run.origin.may_run(&task.progress)
+        && !is_paused
+        && !scene.controls.holds(&run.placement.route.task_type)
 }
 
 /// A new time withdraws a round, unless one of its runs is running or has ended.

@@ -1,71 +1,45 @@
 //! Tasks that run after others have succeeded.
 
-use std::collections::HashMap;
-
 use super::Changes;
 use super::round::Opening;
+use crate::history::{Entry, Outcome};
 use crate::run::Origin;
 use crate::scene::Scene;
-use crate::task::{Invalid, TaskRow, status};
+use crate::task::{TaskRow, status};
 use crate::time;
+use crate::word::words;
 
 /// The `nextTriggerTime` of a task that waits for its parents.
 const NEVER: &str = "9999-12-31 00:00:00.000";
-const MOST_ANCESTORS: usize = 10_000;
+
+words! {
+    /// How a parent has fared since its child was last triggered.
+    pub enum LinkState {
+        Unmet = "unmet",
+        Met = "met",
+        Failed = "failed",
+    }
+}
+
+words! {
+    /// How a round ended, for the tasks that run after it. The words are columns of `TaskLink`.
+    pub enum News {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        /// A round that an operator asked for has succeeded.
+        Mended = "mended",
+    }
+}
 
 /// A task's tie to one of the tasks in its `after`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     pub parent: String,
-    /// The parent has succeeded since the task was last triggered.
-    pub met: bool,
-    /// The parent will not run again by itself, so its success stands.
+    pub state: LinkState,
+    /// What has happened since `state` was worked out.
+    pub news: Vec<News>,
+    /// The parent has run and will not run again by itself, so its success stands.
     pub parent_is_done: bool,
-}
-
-/// A walk up the `after` of a task, one generation at a time, to see whether it comes back.
-pub struct Ancestry {
-    root: String,
-    /// For each ancestor found, the task that names it.
-    children: HashMap<String, String>,
-    /// The ids to look up next, each with the task that names it.
-    pub wanted: Vec<(String, String)>,
-}
-
-impl Ancestry {
-    pub fn of(task_id: &str, parents: &[String]) -> Self {
-        let wanted = parents.iter().map(|parent| (parent.clone(), task_id.to_owned())).collect();
-        Self { root: task_id.to_owned(), children: HashMap::new(), wanted }
-    }
-
-    /// Takes the rows that exist, by the ids that they were wanted as.
-    pub fn visit(&mut self, found: &HashMap<String, TaskRow>) -> Result<(), Invalid> {
-        for (id, child) in std::mem::take(&mut self.wanted) {
-            let task = found.get(&id);
-            if task.map_or(&id, |task| &task.id).to_lowercase() == self.root.to_lowercase() {
-                return Err(self.cycle(child));
-            }
-            let Some(task) = task.filter(|task| !self.children.contains_key(&task.id)) else {
-                continue;
-            };
-            self.children.insert(task.id.clone(), child);
-            let parents = task.options().ok().and_then(|options| options.after);
-            self.wanted.extend(parents.into_iter().flatten().map(|id| (id, task.id.clone())));
-        }
-        if self.children.len() > MOST_ANCESTORS {
-            let cause = format!("after: it comes after more than {MOST_ANCESTORS} tasks in all");
-            return Err(Invalid::new("options", cause));
-        }
-        Ok(())
-    }
-
-    fn cycle(&self, last: String) -> Invalid {
-        let back = std::iter::successors(Some(&last), |id| self.children.get(*id));
-        let mut path: Vec<_> = back.map(String::as_str).collect();
-        path.reverse();
-        path.push(&self.root);
-        Invalid::new("options", format!("after: this is a cycle: {}", path.join(" after ")))
-    }
 }
 
 /// Takes the task off the clock. Its links will trigger it.
@@ -75,16 +49,14 @@ pub fn await_parents(task: &TaskRow, changes: &mut Changes) {
     progress.wait();
 }
 
-/// What to do with a task's links, one of which has just been met.
+/// What to do with a task's links.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// A round was opened, so none is met any more.
-    Fired,
-    /// Others are still to be met.
-    Incomplete,
+    /// Their news is dealt with, and these are their states.
+    Settled(Vec<LinkState>),
     /// The task cannot run now; look again later.
     Waits,
-    /// The task's `after` has changed.
+    /// The task's `after` or its times have changed.
     Outdated,
 }
 
@@ -95,37 +67,100 @@ pub fn trigger(
     scene: &Scene,
     changes: &mut Changes,
 ) -> Trigger {
+    let at = scene.at;
     if task.progress.open.is_some() || !Origin::Parents.may_run(&task.progress) {
         return Trigger::Waits;
     }
-    let work = match task.work() {
-        Ok(work) => work,
+    let (work, timing) = match task.work().and_then(|work| Ok((work, task.timing(at.column_zone)?)))
+    {
+        Ok(read) => read,
         Err(fault) => {
-            changes.invalidate(task, &fault, scene.at.now);
+            changes.invalidate(task, &fault, at.now);
             return Trigger::Waits;
         }
     };
     let parents = work.options.after.as_deref().unwrap_or_default();
-    if !parents.iter().eq(links.iter().map(|link| &link.parent)) {
-        let progress = changes.progress(task);
+    let is_listening = match task.progress.has_ended() {
+        true => timing.next <= Some(at.now),
+        false => task.progress.next_trigger_time.as_deref() == Some(NEVER),
+    };
+    if !is_listening
+        || timing.first > Some(at.now)
+        || !parents.iter().eq(links.iter().map(|it| &it.parent))
+    {
         // With no time it is linked afresh, or runs by its own schedule.
-        progress.next_trigger_time.take_if(|time| time == NEVER);
+        changes.progress(task).next_trigger_time.take_if(|time| time == NEVER);
         return Trigger::Outdated;
     }
-    if !links.iter().all(|link| link.met || link.parent_is_done) {
-        return Trigger::Incomplete;
+
+    let states = with_news(links);
+    if !have_all_ended(links, &states) {
+        return Trigger::Settled(states);
+    }
+    let failed = links
+        .iter()
+        .zip(&states)
+        .find(|(it, state)| **state == LinkState::Failed && !it.parent_is_done);
+    if let Some((Link { parent, .. }, _)) = failed {
+        if links.iter().any(|link| link.news.iter().any(|news| *news != News::Mended)) {
+            let note = Some(format!("it runs after {parent:?}, whose round failed"));
+            changes.history.push(Entry { note, ..Entry::of_task(task, Outcome::Skipped, at.now) });
+            changes.news.push((task.id.clone(), News::Failed));
+        }
+        return Trigger::Settled(states);
     }
     if scene.controls.holds(&work.placement.route.task_type) {
         return Trigger::Waits;
     }
 
-    let is_last = links.iter().all(|link| link.parent_is_done);
+    let mends = |link: &Link| link.state == LinkState::Failed && link.news == [News::Mended];
+    let origin = match links {
+        _ if links.iter().all(|link| link.parent_is_done) => Origin::LastParents,
+        _ if links.iter().any(mends) => Origin::MendedParents,
+        _ => Origin::Parents,
+    };
     let progress = changes.progress(task);
     progress.status = status::WAITING;
-    let time = is_last.then(|| time::to_column(scene.at.now, scene.at.column_zone));
+    let time = (origin == Origin::LastParents).then(|| time::to_column(at.now, at.column_zone));
     progress.next_trigger_time = Some(time.unwrap_or(NEVER.into()));
-    let origin = if is_last { Origin::LastParents } else { Origin::Parents };
-    Opening { round_id, scheduled_at: scene.at.now, origin, shards: None }
+    Opening { round_id, scheduled_at: at.now, origin, shards: None }
         .begin(task, &work, scene, changes);
-    Trigger::Fired
+    Trigger::Settled(vec![LinkState::Unmet; links.len()])
+}
+
+/// When every parent has had its turn and one has failed, the states are kept for a rerun to
+/// complete. The next regular round of any parent begins a new turn, or else one day's success
+/// would pair with the next day's for ever after.
+fn with_news(links: &[Link]) -> Vec<LinkState> {
+    let before: Vec<_> = links.iter().map(|link| link.state).collect();
+    let is_new_turn = before.contains(&LinkState::Failed)
+        && have_all_ended(links, &before)
+        && links.iter().any(|link| link.news.iter().any(|news| *news != News::Mended));
+    let state = |link: &Link| match if is_new_turn { LinkState::Unmet } else { link.state } {
+        _ if link.news.iter().any(|news| *news != News::Failed) => LinkState::Met,
+        LinkState::Unmet if link.news.contains(&News::Failed) => LinkState::Failed,
+        state => state,
+    };
+    links.iter().map(state).collect()
+}
+
+fn have_all_ended(links: &[Link], states: &[LinkState]) -> bool {
+    let has_ended = |(link, state): (&Link, _)| link.parent_is_done || state != &LinkState::Unmet;
+    links.iter().zip(states).all(has_ended) && states.iter().any(|it| *it != LinkState::Unmet)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_one_shot_parent_that_ends_last_keeps_the_others_success() {
+        let link =
+            |state, news, parent_is_done| Link { parent: "p".into(), state, news, parent_is_done };
+        let links = [
+            link(LinkState::Met, vec![], false),
+            link(LinkState::Unmet, vec![News::Succeeded], true),
+        ];
+        assert_eq!(with_news(&links), [LinkState::Met; 2]);
+    }
 }

@@ -5,8 +5,10 @@ use super::open::{Halt, Need, calendar_of};
 use super::round::Opening;
 use super::slots::Slots;
 use crate::request::Request;
+use crate::run::Origin;
 use crate::scene::Scene;
 use crate::task::TaskRow;
+use crate::time;
 
 /// What became of a request.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,11 +29,16 @@ pub enum Requested {
 pub fn open_requested(
     task: &TaskRow,
     request: &Request,
+    follows_extra: bool,
     round_id: &str,
     scene: &Scene,
     changes: &mut Changes,
 ) -> Requested {
-    if task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
+    // A backfill and the schedule take turns.
+    let now = time::to_column(scene.at.now, scene.at.column_zone);
+    let is_due = task.progress.is_active() && task.progress.next_trigger_time <= Some(now);
+    let yields = request.origin == Origin::Backfill && follows_extra && is_due;
+    if yields || task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
         return Requested::Waits;
     }
     match try_open(task, request, round_id, scene, changes) {

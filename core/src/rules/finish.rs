@@ -121,7 +121,12 @@ pub fn finish(
             let wake_at = time::after(at.now, delay);
             let state = if delay.is_zero() { RunState::Queued } else { RunState::Delayed };
             let worker_is_gone = matches!(outcome, Outcome::Lost | Outcome::Interrupted);
-            run.assignee.take_if(|_| worker_is_gone && run.failover == Failover::Move);
+            run.assignee.take_if(|_| worker_is_gone && run.failover != Failover::Drop);
+            if run.has_checkpoint
+                && let Some(round) = &mut changes.progress(task).open
+            {
+                round.ended = round.ended.max(1);
+            }
             changes.history.push(Entry { retry_at: Some(wake_at), ..entry });
             changes.changed_runs.push(run.moved(state, wake_at));
         }

@@ -70,7 +70,10 @@ fn try_open(
         let (zone, options) = (&timing.zone, &work.options);
         let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
         let in_reach = |slot: &Timestamp| slots.reach(*slot, task.progress.round);
-        due = due.filter(in_reach);
+        if due.take_if(|slot| !in_reach(slot)).is_some() {
+            let note = Some("its `until` or `max_rounds` has been reached".into());
+            changes.history.push(Entry { note, ..Entry::of_task(task, Outcome::Skipped, at.now) });
+        }
         if let Some(slot) = due.filter(|slot| is_due(slot) && round_id.is_some()) {
             let day_off = slots.skip_day_off(slot);
             // The next day may be off too, so it gets a look of its own.

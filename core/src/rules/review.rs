@@ -52,11 +52,18 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &m
     if let (Err(fault), true) = (&work, task.progress.is_active()) {
         changes.invalidate(task, fault, at.now);
     }
+    // A broadcast may leave workers out, but not all of them.
+    let is_dropped = |run: &Run| {
+        matches!(fate(run, task, work.is_ok(), scene), Some(Fate::Ends(Outcome::Skipped, _)))
+    };
+    let none_ended = task.progress.open.as_ref().is_some_and(|round| round.runs == own[0].shards);
+    let reached_nobody = none_ended && !any_leased && own.iter().all(is_dropped);
     for run in own.iter().filter(|run| unleased(run)) {
         match fate(run, task, work.is_ok(), scene) {
             None => {}
             Some(Fate::Becomes(run)) => changes.changed_runs.push(*run),
             Some(Fate::Ends(outcome, cause)) => {
+                let outcome = if reached_nobody { Outcome::Lost } else { outcome };
                 let entry = Entry::of_attempt(run, outcome, at.now);
                 let failed = outcome != Outcome::Skipped;
                 let (error, note) = if failed { (Some(cause), None) } else { (None, Some(cause)) };
@@ -106,13 +113,16 @@ fn fate(run: &Run, task: &TaskRow, is_valid: bool, scene: &Scene) -> Option<Fate
     let is_gone =
         |id: &mut String| scene.serving(&shared_route).all(|worker| worker.registration.id != *id);
     if let Some(worker) = next.assignee.take_if(|id| may_run && is_gone(id)) {
+        let record = scene.workers.iter().find(|it| it.registration.id == worker);
+        let has_died = record.is_none_or(|it| !it.is_alive && !it.load.stopping);
         let cause = format!("its worker {worker} has left");
         match run.failover {
-            Failover::Move => {}
-            Failover::Drop => return Some(Fate::Ends(Outcome::Skipped, cause)),
-            Failover::Fail => {
+            Failover::Drop if run.attempt == 0 => return Some(Fate::Ends(Outcome::Skipped, cause)),
+            Failover::Drop => return Some(Fate::Ends(Outcome::Lost, cause)),
+            Failover::Fail if has_died => {
                 return Some(Fate::Ends(Outcome::Lost, cause + ", and failover is off"));
             }
+            Failover::Fail | Failover::Move => {}
         }
     }
 

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::slots::{Slots, slot_from};
-use super::{Changes, routing};
+use super::{Changes, News, routing};
+use crate::history::{Entry, Outcome};
 use crate::name::share_of;
 use crate::recurrence::Recurrence;
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
@@ -41,7 +42,9 @@ impl Opening {
             let share = share_of(&[&task.id, &self.scheduled_at.to_string()]);
             time::after(self.scheduled_at, most.0.mul_f64(share)).max(now)
         });
-        let share = routing::rollout_share(&task.id, route, scene);
+        // On the canary alone, a broadcast would miss every stable worker.
+        let share =
+            routing::rollout_share(&task.id, route, scene).filter(|_| !options.is_broadcast());
         changes.new_runs.push(Run {
             key: RunKey { task_id: task.id.clone(), shard: 0 },
             shards,
@@ -52,6 +55,8 @@ impl Opening {
             origin: self.origin,
             step: if needs_splitting { Step::Before } else { Step::Whole },
             has_after: false,
+            in_pause: task.progress.status == status::PAUSED,
+            has_checkpoint: false,
             detour: routing::detour(&task.id, route, share.as_ref(), scene),
             assignee: None,
             failover: match (options.is_broadcast(), options.failover) {
@@ -79,17 +84,27 @@ pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, chang
     if round.runs > 0 {
         return;
     }
-    if run.has_after && run.step != Step::After && !round.cancelled {
-        round.runs = 1;
-        changes.new_runs.push(run.sibling(Step::After, 0, at.now));
-        return;
+    let mut succeeded = round.failed == 0;
+    if run.has_after && run.step != Step::After {
+        let after = run.sibling(Step::After, 0, at.now);
+        if !round.cancelled {
+            round.runs = 1;
+            return changes.new_runs.push(after);
+        }
+        succeeded = false;
+        changes.history.push(Entry::of_attempt(&after, Outcome::Cancelled, at.now));
     }
-    let succeeded = round.failed == 0;
     end_round(run, task, succeeded, at, changes);
 }
 
 fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &mut Changes) {
-    changes.succeeded.extend(succeeded.then(|| task.id.clone()));
+    let is_regular = matches!(run.origin, Origin::Schedule | Origin::Parents | Origin::LastParents);
+    let news = match (is_regular, succeeded) {
+        (true, true) => Some(News::Succeeded),
+        (true, false) => Some(News::Failed),
+        (false, _) => succeeded.then_some(News::Mended),
+    };
+    changes.news.extend(news.map(|news| (task.id.clone(), news)));
     changes.extra_ended |= run.origin.is_extra();
     let ended = if succeeded { status::DONE } else { status::FAILED };
     let progress = changes.progress(task);

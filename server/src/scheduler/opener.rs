@@ -90,6 +90,9 @@ impl<'a> Opener<'a> {
         }
 
         let mut worked = retry_due && self.app.announce(self.store.wake_delayed().await?);
+        // First, or a task that is behind its schedule would never be free for them.
+        worked |=
+            self.store.open_extras(&outlook, |applied| _ = self.app.announce(applied)).await?;
         let lines = self.with_room(&outlook.due).await?;
         let (mut waiting, mut held) = (&lines[..], 0);
         while !waiting.is_empty() {
@@ -99,8 +102,6 @@ impl<'a> Opener<'a> {
             worked |= opened.rows > 0;
             self.app.announce(opened.applied);
         }
-        worked |=
-            self.store.open_extras(&outlook, |applied| _ = self.app.announce(applied)).await?;
         if worked {
             return Ok(Found::Work);
         }
@@ -137,14 +138,13 @@ impl<'a> Opener<'a> {
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let (queues, _) = self.store.queues().await?;
+        let backlogs = self.store.backlogs().await?;
         // Capped, such a backlog would wait out the fallback anew for each thousand runs.
         let falling_back = self.app.falling_back.lock().unwrap();
         let room = |line: &DueLine| {
-            let queue =
-                queues.iter().find(|it| it.route == line.route && it.priority == line.priority);
-            let queue = queue.filter(|queue| !falling_back.contains(&queue.route));
-            QUEUE_CAP.saturating_sub(queue.map_or(0, |queue| queue.runs))
+            let backlog = backlogs.get(&(line.route.clone(), line.priority));
+            let backlog = backlog.filter(|_| !falling_back.contains(&line.route));
+            QUEUE_CAP.saturating_sub(backlog.copied().unwrap_or(0))
         };
         let lines = due.iter().map(|line| (line.clone(), room(line)));
         Ok(lines.filter(|(line, room)| *room >= LEAST_ROOM || !line.timed).collect())

@@ -71,7 +71,7 @@ impl<'a> Recovery<'a> {
 
     async fn judge_rollouts(&self) -> Result<(), StoreError> {
         for Rollout { version, rolled_back: why, .. } in self.store.judge_rollouts().await? {
-            warn!(app = self.app.name, %version, why, "a rollout was rolled back");
+            warn!(app = self.app.name, %version, why, "a rollout was rolled back; rows that name its version stay on it until it is aborted");
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl<'a> Recovery<'a> {
             format!("task {id:?} has status {status} and will never run; write 0 to run it or 2 to pause it")
         });
         let orphans = self.store.missing_parents().await?.into_iter().map(|(child, parent)| {
-            format!("task {child:?} runs after {parent:?}, but no task has that id")
+            format!("task {child:?} runs after {parent:?}, which is missing or invalid")
         });
         let workers = self.store.workers().await?.into_iter().filter(|worker| worker.is_alive);
         let strangers = workers.filter_map(|worker| self.mismatch(&worker.registration));
