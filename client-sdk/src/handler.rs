@@ -78,11 +78,14 @@ pub(crate) struct Handler {
     pub after_round: Option<Call<(Context, Vec<ShardResult>)>>,
 }
 
+/// Is told how an attempt ended, and its error.
+type AfterRun = Call<(Context, Ended, Option<String>), ()>;
+
 /// What a worker does for every type.
 #[derive(Default)]
 pub(crate) struct Hooks {
     pub before_run: Vec<Call<Context, ()>>,
-    pub after_run: Vec<Call<(Context, Ended, Option<String>), ()>>,
+    pub after_run: Vec<AfterRun>,
     pub strategies: HashMap<Name, Box<dyn ShardStrategy>>,
 }
 

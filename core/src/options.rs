@@ -16,6 +16,8 @@ use crate::name::Name;
 use crate::strategy::Strategy;
 use crate::task::Invalid;
 
+/// Every round opens a little late, so with less, every slot would be missed.
+const LEAST_MISFIRE_AFTER: Duration = Duration::from_secs(1);
 const DEFAULT_MISFIRE_AFTER: Duration = Duration::from_secs(60);
 
 /// What a recurring task does about slots that passed while it could not run.
@@ -132,7 +134,7 @@ impl Options {
     }
 
     pub fn misfire_threshold(&self) -> Duration {
-        self.misfire_after.map_or(DEFAULT_MISFIRE_AFTER, |text| text.0)
+        self.misfire_after.map_or(DEFAULT_MISFIRE_AFTER, |text| text.0.max(LEAST_MISFIRE_AFTER))
     }
 
     pub fn shard_parameter(&self, shard: u32) -> Option<&str> {

@@ -124,7 +124,7 @@ async fn the_sdk_saves_up_to_each_limit_and_names_the_one_passed() {
     let plain = || with(Value::Null.to_string());
     let text = |chars| "账".repeat(chars);
     let description = |bytes| "a".repeat(bytes - r#"{"description":""}"#.len());
-    let cases: [(&str, usize, &dyn Fn(usize) -> Draft); 10] = [
+    let cases: [(_, _, &dyn Fn(usize) -> Draft); 10] = [
         ("id", ID_CHARS, &|size| plain().id(text(size))),
         ("type", TYPE_CHARS, &|size| client.schedule_raw(&text(size), (), Schedule::now())),
         ("mutexId", MUTEX_CHARS, &|size| plain().mutex(text(size))),

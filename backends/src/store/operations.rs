@@ -128,7 +128,8 @@ impl Db<'_> {
             }
             Operation::RollOut { rollout } => self.roll_out(rollout, scene).await?,
             Operation::SetWorker { worker, drained: true } => {
-                if !self.workers().await?.iter().any(|known| known.registration.id == *worker) {
+                let is_it = |it: &WorkerRecord| it.registration.id == *worker;
+                if !self.workers().await?.iter().any(is_it) {
                     return Err(
                         Invalid::new("worker", format!("none has the id {worker:?}")).into()
                     );

@@ -170,6 +170,15 @@ fn thirty_six_missed_slots_give_one_none_or_all() {
 }
 
 #[test]
+fn a_slot_that_opens_on_time_is_never_missed() {
+    let options = r#"{"misfire":"skip","misfire_after":"0s"}"#;
+    let mut table = Table::new(EVERY_FIVE, Some("12:00:00"), options);
+    table.at.now = time("12:00:00.020");
+    table.open();
+    assert_eq!(table.runs.len(), 1);
+}
+
+#[test]
 fn a_late_one_shot_task_is_never_skipped() {
     let mut table = Table::new("", Some("01:00:00"), r#"{"misfire":"skip"}"#);
     table.open();

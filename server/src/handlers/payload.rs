@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use taskbell::Context;
 
-/// The first names are those that ElasticJob gives a script, so that such a script runs unchanged.
+/// The first names are those that ElasticJob gives a script, so that such a script finds them.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Payload<'a> {

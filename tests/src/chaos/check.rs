@@ -34,6 +34,7 @@ pub struct Evidence {
 pub enum Rule {
     NothingLost,
     EffectOnce,
+    CompletedOnce,
     NothingEarly,
     RoundsApart,
     MutexHoldersApart,
@@ -92,6 +93,8 @@ pub fn check(evidence: &Evidence) -> Verdict {
     }
     evidence.leftovers.iter().for_each(|it| verdict.broken(Rule::NothingStuck, it));
     evidence.record.crashes.iter().for_each(|it| verdict.broken(Rule::NoCrash, it));
+    evidence.record.undone_pauses.iter().for_each(|it| verdict.broken(Rule::EditsWin, it));
+    evidence.record.doubled.iter().for_each(|it| verdict.broken(Rule::CompletedOnce, it));
     verdict.violations.sort();
     verdict
 }

@@ -14,6 +14,11 @@ pub struct Record {
     pub deaths: Vec<(u32, Timestamp)>,
     /// The processes that ended without being told to.
     pub crashes: Vec<String>,
+    /// The tasks that were found waiting or running when their pause was to end.
+    pub undone_pauses: Vec<String>,
+    /// What Taskbell's own tables show to have completed twice. For a handler without an effect,
+    /// the ledger cannot tell that from a restart.
+    pub doubled: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -78,6 +78,10 @@ async fn gather(world: &World, end: Timestamp) -> Evidence {
                 SELECT CONCAT(taskId, ' has a run that is ', state) FROM TaskRun";
     let failures = "SELECT JSON_ARRAY(id, COALESCE((SELECT error FROM TaskHistory WHERE taskId = t.id \
                     ORDER BY id DESC LIMIT 1), '')) FROM Task AS t WHERE status = 4";
+    let twice = "SELECT CONCAT(taskId, ' shard ', shard, ' succeeded twice') FROM TaskHistory \
+                 WHERE outcome = 'succeeded' GROUP BY taskId, roundId, shard HAVING COUNT(*) > 1; \
+                 SELECT CONCAT(id, ' had ', round, ' rounds') FROM Task \
+                 WHERE type <> 'edited' AND type NOT LIKE 'cron%' AND round > 1";
     let (mut effects, mut failed, mut leftovers) = (Vec::new(), HashMap::new(), Vec::new());
     for app in APPS {
         let tokens = world.sql(app, "SELECT token FROM Effect").await;
@@ -86,6 +90,8 @@ async fn gather(world: &World, end: Timestamp) -> Evidence {
             let (id, error) = serde_json::from_str(&row).unwrap();
             failed.insert((app.to_owned(), id), error);
         }
+        let doubled = world.sql(app, twice).await;
+        world.record().doubled.extend(doubled.iter().map(|row| format!("{app}/{row}")));
         leftovers.extend(world.sql(app, left).await.iter().map(|row| format!("{app}/{row}")));
     }
     let record = std::mem::take(&mut *world.record());

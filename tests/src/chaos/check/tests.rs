@@ -251,3 +251,11 @@ fn nothing_is_left_over_and_no_process_ends_by_itself() {
     evidence.record.crashes.push("a worker".into());
     assert_eq!(rules(&evidence), [NothingStuck, NoCrash]);
 }
+
+#[test]
+fn no_run_completes_twice_and_no_pause_ends_by_itself() {
+    let mut evidence = evidence(&[], &[]);
+    evidence.record.doubled.push("a run".into());
+    evidence.record.undone_pauses.push("a task".into());
+    assert_eq!(rules(&evidence), [CompletedOnce, EditsWin]);
+}

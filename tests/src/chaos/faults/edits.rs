@@ -62,6 +62,10 @@ async fn apply(world: &World, change: Change, mut row: Row) -> Option<Edit> {
         Change::Pause => {
             let from = update("status = 2", "0, 1").await?;
             sleep(world.options.lease.mul_f64(1.5)).await;
+            let undone = format!("SELECT 1 FROM Task WHERE id = '{id}' AND status IN (0, 1)");
+            if !world.sql(app, &undone).await.is_empty() {
+                world.record().undone_pauses.push(format!("{app}/{id} was resumed by nobody"));
+            }
             let until = Timestamp::now();
             update("status = 0", "2").await;
             Some(Edit::Paused { from, until })
