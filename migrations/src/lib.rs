@@ -19,4 +19,6 @@ pub use self::adoption::{Adoption, StatusCount};
 pub use self::error::{Error, connect_advice};
 pub use self::plan::{Plan, apply, migrate, plan};
 pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table, zone_name};
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::is_busy as is_sqlite_busy;
 pub use self::target::Target;

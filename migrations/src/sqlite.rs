@@ -15,11 +15,14 @@ const DIALECT: Dialect = Dialect {
     transaction: Some(("BEGIN IMMEDIATE;", "COMMIT;")),
     now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
     sql: |migration| migration.sqlite,
-    is_busy: |error| {
-        let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
-        code.is_some_and(|extended| extended & 0xff == BUSY)
-    },
+    is_busy,
 };
+
+/// Whether a SQLite statement did nothing because another connection had the write lock.
+pub fn is_busy(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
+    code.is_some_and(|extended| extended & 0xff == BUSY)
+}
 
 pub async fn connect(
     options: SqliteConnectOptions,

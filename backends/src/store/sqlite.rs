@@ -1,11 +1,13 @@
 //! SQLite. It has one writer at a time, so a transaction needs no row locks.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow};
 use sqlx::{ConnectOptions, Sqlite, SqliteConnection, SqlitePool, Transaction};
+use taskbell_migrations::is_sqlite_busy;
 use tokio::sync::watch;
 
 use super::batch::{Column, Table, listed};
@@ -20,6 +22,9 @@ implement_connection!(Sqlite, SqliteConnection, SqliteRow);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// Takes the write lock at once; upgrading to it later can fail without waiting.
 const BEGIN: &str = "BEGIN IMMEDIATE";
+/// How long SQLite itself waits for the write lock, in which it tries three times.
+const SHORT_WAIT: &str = "PRAGMA busy_timeout = 3";
+const WRITE_LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct SqliteEngine {
     target: SqliteConnectOptions,
@@ -39,7 +44,9 @@ impl Engine for SqliteEngine {
         if !self.target.get_filename().exists() {
             return Err(taskbell_migrations::Error::Missing.into());
         }
-        Ok(Box::new(self.target.connect().await.map_err(StoreError::Connect)?))
+        let mut connection = self.target.connect().await.map_err(StoreError::Connect)?;
+        connection.script(SHORT_WAIT.into()).await?;
+        Ok(Box::new(Insistent(connection)))
     }
 
     fn now(&self) -> &'static str {
@@ -113,6 +120,42 @@ impl Engine for SqliteEngine {
             }
         });
         Some(receiver)
+    }
+}
+
+/// A connection that keeps asking for the write lock. SQLite has no queue for it, and left to itself
+/// soon asks only every 100 ms, so a line of handlers' transactions would starve lease renewals.
+struct Insistent(SqliteConnection);
+
+impl Insistent {
+    async fn insist<T>(
+        &mut self,
+        statement: impl Fn(&mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<T>>,
+    ) -> sqlx::Result<T> {
+        let start = Instant::now();
+        loop {
+            match statement(&mut self.0).await {
+                Err(error) if is_sqlite_busy(&error) && start.elapsed() < WRITE_LOCK_PATIENCE => {}
+                answer => return answer,
+            }
+        }
+    }
+}
+
+type Rows = sqlx::Result<Vec<Box<dyn DriverRow>>>;
+
+#[async_trait]
+impl Connection for Insistent {
+    async fn select(&mut self, sql: String, arguments: Vec<Argument>) -> Rows {
+        self.insist(|connection| connection.select(sql.clone(), arguments.clone())).await
+    }
+
+    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
+        self.insist(|connection| connection.write(sql.clone(), arguments.clone())).await
+    }
+
+    async fn script(&mut self, sql: String) -> Rows {
+        self.insist(|connection| connection.script(sql.clone())).await
     }
 }
 

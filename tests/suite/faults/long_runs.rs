@@ -89,3 +89,16 @@ async fn a_full_worker_leaves_new_runs_to_an_idle_one() {
     operator.until_queue_has(0, 1).await;
     assert!(rig.ledger().iter().all(|line| line.task == "long" || line.pid == idle.pid()));
 }
+
+#[tokio::test]
+async fn an_unbroken_line_of_sqlite_transactions_costs_no_run_its_lease() {
+    let rig = short_leases(Engine::Sqlite).await;
+    let _processes = rig.server_and_worker().await;
+    // Each takes the write lock as the one before lets go, for three leases in all.
+    let writers = 60;
+    let hold = (LEASE * 3 / writers).as_millis() as u64;
+    let script = json!({"do": ["effect", {"sleep": hold}]});
+    rig.add_many(ids("writer", writers as usize), script, json!({})).await;
+    rig.until_all_done().await;
+    assert_eq!(rig.sql("SELECT DISTINCT outcome FROM TaskHistory").await, ["succeeded"]);
+}
