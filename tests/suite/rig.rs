@@ -209,8 +209,19 @@ impl Rig {
         .await;
     }
 
+    /// Gives up only when tasks stop ending, so that a busy machine fails no large backlog.
     pub async fn until_all_done(&self) {
-        self.until("SELECT COUNT(*) FROM Task WHERE status <> 3", &["0"]).await;
+        let mut left = u32::MAX;
+        while left > 0 {
+            left = eventually(&format!("fewer than {left} tasks are left"), async || {
+                // Counting a large table often would take the database's time from the tasks.
+                let rest = if left == u32::MAX { 0 } else { left.min(1000) };
+                tokio::time::sleep(Duration::from_millis(rest.into())).await;
+                let count = self.sql("SELECT COUNT(*) FROM Task WHERE status <> 3").await;
+                Some(count.concat().parse().unwrap()).filter(|count| *count < left)
+            })
+            .await;
+        }
     }
 
     /// Runs a task through, to show that what was due before it has had its chance.

@@ -54,8 +54,8 @@ async fn shards_that_end_together_advance_their_round_once(engine: Engine) {
     // One shard ends in its own transaction and the other in a batch.
     let script = json!({"shards": [{"do": ["effect"]}]});
     rig.add_many(ids("t", 1000), script, json!({"options": {"shards": 2}})).await;
-    rig.until("SELECT status, round, COUNT(*) FROM Task GROUP BY status, round", &["3|1|1000"])
-        .await;
+    rig.until_all_done().await;
+    assert_eq!(rig.sql("SELECT round, COUNT(*) FROM Task GROUP BY round").await, ["1|1000"]);
     assert_eq!(
         rig.sql("SELECT COUNT(*) FROM TaskHistory WHERE outcome = 'succeeded'").await,
         ["2000"]
