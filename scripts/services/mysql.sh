@@ -12,6 +12,12 @@ mysql_start() {
   [[ $FLAVOR != conda ]] || server=("$CONDA_CACHE/mysql-8.4/bin/mysqld" --no-defaults --mysqlx=OFF)
   ! has_tls || server+=(--require-secure-transport=ON --ssl-ca="$STACK/tls/ca.pem"
     --ssl-cert="$STACK/tls/server.pem" --ssl-key="$STACK/tls/server.key")
+  if [[ -n ${TASKBELL_STACK_THROWAWAY:-} ]]; then
+    # A killed server still loses nothing; only a power cut would.
+    server+=(--innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-file-per-table=0
+      --sync-binlog=0 --performance-schema=OFF)
+    [[ $FLAVOR == conda ]] || server+=(--debug-no-sync)
+  fi
   # A starting server deletes the temporary tables it finds, even those of another server.
   export TMPDIR=$dir/tmp
   mkdir -p "$TMPDIR"
