@@ -14,8 +14,8 @@ mysql_start() {
     --ssl-cert="$STACK/tls/server.pem" --ssl-key="$STACK/tls/server.key")
   if [[ -n ${TASKBELL_STACK_THROWAWAY:-} ]]; then
     # A killed server still loses nothing; only a power cut would.
-    server+=(--innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --innodb-file-per-table=0
-      --sync-binlog=0 --performance-schema=OFF)
+    server+=(--innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=0 --sync-binlog=0
+      --performance-schema=OFF)
     [[ $FLAVOR == conda ]] || server+=(--debug-no-sync)
   fi
   # A starting server deletes the temporary tables it finds, even those of another server.
