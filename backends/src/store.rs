@@ -16,6 +16,8 @@ mod locks;
 mod mysql;
 mod open;
 mod operations;
+#[cfg(feature = "oversight")]
+pub mod oversight;
 mod purge;
 mod requests;
 mod review;

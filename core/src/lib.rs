@@ -19,6 +19,7 @@ pub mod run;
 pub mod scene;
 pub mod schedule;
 pub mod secret;
+pub mod sentence;
 pub mod strategy;
 pub mod task;
 pub mod time;

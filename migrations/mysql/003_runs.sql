@@ -29,6 +29,9 @@ CREATE TABLE TaskRun (
   via varchar(16) NULL,
   startedAt datetime(3) NULL,
   checkpoint text,
+  output text,
+  progressDone bigint,
+  progressTotal bigint,
   PRIMARY KEY (taskId, shard),
   KEY IX_TaskRun_line (state, line, place, wakeAt)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin

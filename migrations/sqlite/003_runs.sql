@@ -30,6 +30,9 @@ CREATE TABLE TaskRun (
   via TEXT,
   startedAt TEXT,
   checkpoint TEXT,
+  output TEXT,
+  progressDone INTEGER,
+  progressTotal INTEGER,
   PRIMARY KEY (taskId, shard)
 );
 CREATE INDEX IX_TaskRun_line ON TaskRun (state, line, place, wakeAt);

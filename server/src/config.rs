@@ -23,7 +23,7 @@ use taskbell_core::secret::Secret;
 use taskbell_core::{duration, zone};
 
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
-pub use self::reload::Reloader;
+pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::sources::VARIABLE_PREFIX;

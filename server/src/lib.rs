@@ -5,5 +5,6 @@ pub mod config;
 mod demo;
 mod handlers;
 mod http;
+mod language;
 mod logging;
 mod scheduler;

@@ -21,7 +21,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
 
 use self::app::App;
-use crate::config::{AppConfig, Config};
+use crate::config::{AppConfig, Config, Live};
 
 /// The apps being served, for whoever reports on them.
 #[derive(Clone, Default)]
@@ -35,7 +35,9 @@ impl Apps {
 }
 
 pub struct Scheduler {
+    /// As it was at the start, for the settings that need a restart.
     config: Arc<Config>,
+    live: Live,
     broker: Option<Arc<dyn Broker>>,
     apps: watch::Sender<Apps>,
     loops: JoinSet<()>,
@@ -43,10 +45,12 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(config: &Config) -> Result<Self> {
+    pub fn start(live: Live) -> Result<Self> {
+        let config = live.borrow().clone();
         let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
         let mut scheduler = Self {
-            config: Arc::new(config.clone()),
+            config: config.clone(),
+            live,
             broker: broker.transpose()?,
             apps: watch::Sender::default(),
             loops: JoinSet::new(),
@@ -60,18 +64,21 @@ impl Scheduler {
         self.apps.subscribe()
     }
 
-    /// Follows `edits` to the set of apps until `stop`. Only a panic makes it fail.
-    pub async fn run(
-        mut self,
-        mut edits: mpsc::Receiver<BTreeMap<String, AppConfig>>,
-        stop: impl Future<Output = ()>,
-    ) -> Result<()> {
+    pub fn broker(&self) -> Option<Arc<dyn Broker>> {
+        self.broker.clone()
+    }
+
+    /// Follows edits to the set of apps until `stop`. Only a panic makes it fail.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let mut nudges = self.broker.as_ref().map(|broker| broker.nudges());
         tokio::pin!(stop);
         loop {
             tokio::select! {
                 () = &mut stop => break,
-                Some(apps) = edits.recv() => self.serve(&apps),
+                Ok(()) = self.live.changed() => {
+                    let config = self.live.borrow_and_update().clone();
+                    self.serve(&config.apps);
+                }
                 Some(Nudge { app, due_in }) = next_nudge(&mut nudges) => {
                     self.apps.borrow().0.get(&app).inspect(|app| app.alarm.ring_in(due_in));
                 }

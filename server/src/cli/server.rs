@@ -1,8 +1,10 @@
 //! `taskbell server`.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
@@ -38,12 +40,12 @@ pub(super) async fn serve(
     listener: TcpListener,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let scheduler = Scheduler::start(config)?;
-    let (apps, edits) = mpsc::channel(1);
-    let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(apps)));
+    let (edits, live) = watch::channel(Arc::new(config.clone()));
+    let scheduler = Scheduler::start(live)?;
+    let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     tokio::select! {
         ended = http::serve(listener, scheduler.apps()) => ended,
-        ended = scheduler.run(edits, stop) => ended,
+        ended = scheduler.run(stop) => ended,
     }
 }

@@ -1,16 +1,19 @@
 //! Noticing edits to the configuration of a running server.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 use tracing::warn;
 
-use super::{AppConfig, Config};
+use super::Config;
 use crate::logging::one_line;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+
+/// The last good configuration.
+pub type Live = watch::Receiver<Arc<Config>>;
 
 type Reading = Result<Config, String>;
 
@@ -25,11 +28,11 @@ impl Reloader {
         Self { path: path.map(Path::to_owned), started_with: config.clone() }
     }
 
-    /// Sends the apps of each good edit, until the receiver is dropped.
-    pub async fn watch(self, apps: mpsc::Sender<BTreeMap<String, AppConfig>>) {
+    /// Sends each good edit, until the receivers are dropped.
+    pub async fn watch(self, edits: watch::Sender<Arc<Config>>) {
         let mut handled: Reading = Ok(self.started_with.clone());
         let mut previous = handled.clone();
-        while !apps.is_closed() {
+        while !edits.is_closed() {
             tokio::time::sleep(INTERVAL).await;
             let reading = self.read().await;
             // Read twice alike, because an editor may be halfway through saving.
@@ -44,7 +47,7 @@ impl Reloader {
                     for setting in self.needing_restart(config) {
                         warn!("{setting} was changed, which takes effect at the next start");
                     }
-                    let _ = apps.send(config.apps.clone()).await;
+                    edits.send_replace(Arc::new(config.clone()));
                 }
             }
             handled = reading;

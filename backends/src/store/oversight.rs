@@ -1,0 +1,1 @@
+//! What the server reads and writes beyond the life of a run: searches, statistics and alerts.
