@@ -18,7 +18,8 @@ ALTER TABLE Task
   ADD declaration char(32) NULL INVISIBLE,
   ADD lane tinyint AS (CASE
     WHEN openRound IS NOT NULL THEN 20
-    WHEN status BETWEEN 2 AND 5 THEN NULL
+    WHEN status = 3 THEN NULL
+    WHEN status BETWEEN 2 AND 5 THEN 40 + status
     WHEN status NOT BETWEEN 0 AND 1 THEN 30
     ELSE LEAST(GREATEST(priority, 0), 4) + IF(nextTriggerTime IS NULL, 10, 0)
   END) STORED INVISIBLE,

@@ -33,7 +33,8 @@ CREATE TABLE Task (
   declaration TEXT,
   lane INTEGER AS (CASE
     WHEN openRound IS NOT NULL THEN 20
-    WHEN status BETWEEN 2 AND 5 THEN NULL
+    WHEN status = 3 THEN NULL
+    WHEN status BETWEEN 2 AND 5 THEN 40 + status
     WHEN status NOT BETWEEN 0 AND 1 THEN 30
     ELSE min(max(priority, 0), 4) + 10 * (nextTriggerTime IS NULL)
   END) STORED

@@ -19,6 +19,9 @@ use super::{Applied, Result, Store};
 const UNTIMED_LANES: u8 = 10;
 pub(super) const OPEN_LANE: u8 = 20;
 pub(super) const UNKNOWN_STATUS_LANE: u8 = 30;
+/// Plus the status, for a paused, failed or invalid task. A done one has no lane.
+#[cfg(feature = "oversight")]
+pub(super) const STATUS_LANES: i64 = 40;
 
 /// Rows and lines that one transaction takes. More would gain little and delay the first of them.
 const BATCH_ROWS: usize = 250;
