@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use taskbell_backends::store::{Connection, Edit, NewTask};
+use taskbell_core::definition::check_id;
 use taskbell_core::duration::DurationText;
-use taskbell_core::limits::{HIGHEST_PRIORITY, ID_CHARS};
+use taskbell_core::limits::HIGHEST_PRIORITY;
 use taskbell_core::name::{Name, digest};
 use taskbell_core::options::{Options, Shards, Text, Until};
 use taskbell_core::task::{DEFAULT_PRIORITY, TaskRow};
@@ -237,9 +238,7 @@ impl Draft {
     fn checked(&mut self) -> Result<NewTask, Invalid> {
         self.fault.take().map_or(Ok(()), Err)?;
         let id = self.id.take().unwrap_or_else(|| Uuid::now_v7().to_string());
-        if id.trim().is_empty() || id.chars().count() > ID_CHARS {
-            return Err(Invalid::new("id", format!("must be 1 to {ID_CHARS} characters")));
-        }
+        check_id(&id)?;
         let (options, cron_string) = (self.options.to_json(), self.schedule.cron_string());
         let row = TaskRow { id, options, cron_string, ..std::mem::take(&mut self.row) };
         row.work()?;

@@ -102,7 +102,7 @@ impl Operator {
     /// Runs the shards of a failed round that did not succeed, as an extra round with the same
     /// planned time.
     pub async fn rerun(&self, id: &str, round: u32) -> Result<(), Error> {
-        self.apply(Operation::Rerun { task: id.into(), round }).await
+        self.apply(Operation::Rerun { task: id.into(), round: Some(round) }).await
     }
 
     /// An extra round for each of the task's slots from `from` to `until`, in order.

@@ -35,6 +35,21 @@ impl Calendar {
         Self { weekend: days.into_iter().map(Weekday::to_monday_one_offset).collect(), ..self }
     }
 
+    #[doc(hidden)]
+    pub fn weekend_by_number(self, days: Vec<i8>) -> Self {
+        Self { weekend: days.into_iter().collect(), ..self }
+    }
+
+    /// The weekend, the days off and the working days.
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (Vec<i8>, Vec<Date>, Vec<Date>) {
+        (
+            Vec::from_iter(self.weekend),
+            Vec::from_iter(self.days_off),
+            Vec::from_iter(self.working_days),
+        )
+    }
+
     /// Adds holidays.
     pub fn days_off(mut self, days: impl IntoIterator<Item = Date>) -> Self {
         self.days_off.extend(days);

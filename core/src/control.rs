@@ -46,6 +46,10 @@ impl Controls {
         })
     }
 
+    pub fn holds_app(&self) -> bool {
+        self.0.contains(&Control::Hold { task_type: None })
+    }
+
     pub fn drains(&self, worker: &Registration) -> bool {
         self.0.iter().any(|control| match control {
             Control::DrainWorker { id } => *id == worker.id,
@@ -66,6 +70,10 @@ impl Controls {
             Control::Verdict { version, verdict } if version == judged => Some(*verdict),
             _ => None,
         })
+    }
+
+    pub fn is_aborted(&self, version: &Name) -> bool {
+        self.verdict(version) == Some(Verdict::Aborted)
     }
 
     pub fn rollouts(&self) -> impl Iterator<Item = &Rollout> {

@@ -26,6 +26,25 @@ pub fn format(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
+/// For people: two units at most, such as `3d 4h`, `2m 5s`, `4.2s` or `35ms`.
+pub fn roughly(duration: Duration) -> String {
+    let (seconds, millis) = (duration.as_secs(), duration.subsec_millis());
+    let pair = |(size, unit): (u64, &str), (lesser_size, lesser): (u64, &str)| match seconds % size
+        / lesser_size
+    {
+        0 => format!("{}{unit}", seconds / size),
+        rest => format!("{}{unit} {rest}{lesser}", seconds / size),
+    };
+    match seconds {
+        0 => format!("{millis}ms"),
+        1..10 if millis >= 100 => format!("{seconds}.{}s", millis / 100),
+        1..60 => format!("{seconds}s"),
+        60..3600 => pair((60, "m"), (1, "s")),
+        3600..86_400 => pair((3600, "h"), (60, "m")),
+        _ => pair((86_400, "d"), (3600, "h")),
+    }
+}
+
 /// A duration that serde reads and writes as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DurationText(pub Duration);

@@ -1,9 +1,11 @@
 //! Taskbell's tasks, cron and rules. Nothing here does I/O or reads a clock.
 
+pub mod access;
 pub mod calendar;
 pub mod canary;
 pub mod control;
 pub mod cron;
+pub mod definition;
 pub mod duration;
 pub mod history;
 pub mod limits;
@@ -24,6 +26,7 @@ pub mod strategy;
 pub mod task;
 pub mod time;
 mod typed;
+pub mod why;
 pub mod word;
 pub mod worker;
 pub mod zone;

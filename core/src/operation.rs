@@ -15,6 +15,16 @@ use crate::task::{Invalid, name};
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 #[non_exhaustive]
 pub enum Operation {
+    Pause {
+        task: String,
+    },
+    /// Also puts an invalid task back to work, once it has been mended.
+    Resume {
+        task: String,
+    },
+    Delete {
+        task: String,
+    },
     /// One extra round, with other data if given.
     RunNow {
         task: String,
@@ -27,7 +37,8 @@ pub enum Operation {
     /// One extra round with the planned time of a failed one, for the shards that did not succeed.
     Rerun {
         task: String,
-        round: u32,
+        /// None is the last that ended.
+        round: Option<u32>,
     },
     /// An extra round for each slot in a past range, in order.
     Backfill {
@@ -97,7 +108,12 @@ impl Operation {
         let require =
             |holds: bool, what, cause: &str| holds.then_some(()).ok_or(Invalid::new(what, cause));
         match self {
-            Self::RunNow { .. } | Self::Cancel { .. } | Self::Rerun { .. } => Ok(()),
+            Self::Pause { .. }
+            | Self::Resume { .. }
+            | Self::Delete { .. }
+            | Self::RunNow { .. }
+            | Self::Cancel { .. }
+            | Self::Rerun { .. } => Ok(()),
             Self::Backfill { from, until, .. } => require(from <= until, "from", "is after until"),
             Self::SetShard { shard, .. } => {
                 require(*shard < limits::SHARDS, "shard", "is too high")
@@ -130,7 +146,10 @@ impl Operation {
     /// The task that it is about, if it is about one.
     pub fn task(&self) -> Option<&str> {
         match self {
-            Self::RunNow { task, .. }
+            Self::Pause { task }
+            | Self::Resume { task }
+            | Self::Delete { task }
+            | Self::RunNow { task, .. }
             | Self::Cancel { task }
             | Self::Rerun { task, .. }
             | Self::Backfill { task, .. }

@@ -13,6 +13,7 @@ mod slots;
 mod split;
 #[cfg(test)]
 mod tests;
+mod upcoming;
 #[cfg(test)]
 mod walk;
 
@@ -29,6 +30,7 @@ pub use self::open::{Need, open};
 pub use self::review::{needs_review, review};
 pub use self::slots::first_due;
 pub use self::split::{Part, Split};
+pub use self::upcoming::upcoming;
 use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, start_of};
 use crate::run::{Run, RunKey};

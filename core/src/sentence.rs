@@ -13,7 +13,7 @@ pub struct Sentence {
 /// `say!("{count} tasks wait", count = 3)`
 #[macro_export]
 macro_rules! say {
-    ($template:literal $(, $name:ident = $value:expr)* $(,)?) => {
+    ($template:literal $(, $name:tt = $value:expr)* $(,)?) => {
         $crate::sentence::Sentence {
             template: $template,
             values: vec![$((stringify!($name), $value.to_string())),*],

@@ -10,6 +10,7 @@ use crate::name::Name;
 use crate::options::Options;
 use crate::recurrence::Recurrence;
 use crate::route::Route;
+use crate::word::words;
 use crate::{limits, time, zone};
 
 /// The values of the `status` column.
@@ -23,6 +24,32 @@ pub mod status {
 }
 
 pub const DEFAULT_PRIORITY: u8 = 2;
+
+words! {
+    /// A task's status as operators see it.
+    pub enum State {
+        Waiting = "waiting",
+        /// It has an open round, whose runs may still be queued.
+        Running = "running",
+        Paused = "paused",
+        Done = "done",
+        Failed = "failed",
+        Invalid = "invalid",
+    }
+}
+
+impl State {
+    pub fn of(progress: &Progress) -> Self {
+        match progress.status {
+            status::PAUSED => Self::Paused,
+            _ if progress.open.is_some() => Self::Running,
+            status::WAITING | status::RUNNING => Self::Waiting,
+            status::DONE => Self::Done,
+            status::FAILED => Self::Failed,
+            _ => Self::Invalid,
+        }
+    }
+}
 
 /// Nothing here is trusted: anyone with SQL access may have written it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -78,6 +105,11 @@ pub struct Invalid {
 impl Invalid {
     pub fn new(column: &'static str, cause: impl ToString) -> Self {
         Self { column, cause: cause.to_string() }
+    }
+
+    #[doc(hidden)]
+    pub fn unknown_calendar(name: &Name) -> Self {
+        Self::new("options", format!("calendar: `{name}` is not defined"))
     }
 }
 
@@ -135,6 +167,30 @@ impl Progress {
 impl TaskRow {
     pub fn is_recurring(&self) -> bool {
         filled(&self.cron_string).is_some()
+    }
+
+    /// `nextTriggerTime`, unless it is missing, unreadable or stands for "never".
+    pub fn next_time(&self, column_zone: Offset) -> Option<Timestamp> {
+        let next = instant("nextTriggerTime", &self.progress.next_trigger_time, column_zone);
+        next.ok().flatten().filter(|time| Offset::UTC.to_datetime(*time).year() < 9999)
+    }
+
+    pub fn status_when_paused(&self) -> Result<i64, Invalid> {
+        self.refuse_ended().map(|()| status::PAUSED)
+    }
+
+    pub fn status_when_resumed(&self, column_zone: Offset) -> Result<i64, Invalid> {
+        self.refuse_ended()?;
+        self.work()?;
+        self.timing(column_zone)?;
+        Ok(if self.progress.open.is_some() { status::RUNNING } else { status::WAITING })
+    }
+
+    fn refuse_ended(&self) -> Result<(), Invalid> {
+        match self.progress.has_ended() {
+            true => Err(Invalid::new("task", "has ended; run it now, or give it a new time")),
+            false => Ok(()),
+        }
     }
 
     pub fn placement(&self) -> Result<Placement, Invalid> {
@@ -195,7 +251,7 @@ impl TaskRow {
 }
 
 /// NULL and blank are the same.
-fn filled(column: &Option<String>) -> Option<&str> {
+pub(crate) fn filled(column: &Option<String>) -> Option<&str> {
     let text = column.as_deref()?.trim_start_matches('\u{feff}').trim();
     (!text.is_empty()).then_some(text)
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
+
+use crate::typed;
 
 /// The database's time when a step began, and the offset that its `Task` columns are kept in.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +25,15 @@ pub fn from_column(text: &str, zone: Offset) -> Option<Timestamp> {
     let civil: DateTime = text.parse().ok()?;
     // `9999-12-31`, a common way to say "never", lies just past the last timestamp.
     Some(zone.to_timestamp(civil).unwrap_or(Timestamp::MAX))
+}
+
+/// A time as someone typed it. With no offset, it is a time in `zone`.
+pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
+    let plain = typed::to_plain(text);
+    let plain = plain.trim();
+    let in_zone = || zone.to_timestamp(plain.parse::<DateTime>().ok()?).ok();
+    (plain.parse().ok().or_else(in_zone))
+        .ok_or_else(|| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
 }
 
 /// Rounds up to a millisecond, so that nothing comes early for being stored.

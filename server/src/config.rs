@@ -1,5 +1,6 @@
 //! Settings, from a TOML file and from `TASKBELL_…` variables, which win.
 
+mod access;
 mod handler;
 mod reload;
 mod retention;
@@ -22,6 +23,7 @@ use taskbell_core::name::{Name, check_segment};
 use taskbell_core::secret::Secret;
 use taskbell_core::{duration, zone};
 
+pub use self::access::{Access, Account, TOKEN_MARK, check_account_name, role};
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
 pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
@@ -42,6 +44,7 @@ pub struct Config {
     pub slots: usize,
     /// By name, in lower case.
     pub apps: BTreeMap<String, AppConfig>,
+    pub access: Access,
     /// By task type.
     pub handlers: BTreeMap<Name, HandlerConfig>,
 }
@@ -93,6 +96,7 @@ impl Config {
             apps: (top.sections("apps")?.into_iter())
                 .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention))
                 .collect::<Result<_>>()?,
+            access: Access::read(&mut top)?,
             handlers: (top.sections("handlers")?.into_iter())
                 .map(|(name, handler)| HandlerConfig::read(&name, handler))
                 .collect::<Result<_>>()?,

@@ -1,10 +1,15 @@
-//! The `taskbell` binary: the scheduler, the ready-made worker and their command line.
+//! The `taskbell` binary: the scheduler, its API and console, the ready-made worker and the
+//! command line.
 
+mod access;
+mod api;
 pub mod cli;
 pub mod config;
+mod console;
 mod demo;
+mod desk;
 mod handlers;
-mod http;
+pub mod http;
 mod language;
 mod logging;
 mod scheduler;

@@ -90,9 +90,13 @@ impl Db<'_> {
     }
 
     pub async fn add_calendar(&mut self, name: Name, scene: &mut Scene) -> Result<()> {
-        let calendar = self.stored((CALENDAR, name.as_str()), Locking::None).await?;
+        let calendar = self.calendar(&name).await?;
         scene.calendars.insert(name, calendar);
         Ok(())
+    }
+
+    pub async fn calendar(&mut self, name: &Name) -> Result<Option<Calendar>> {
+        self.stored((CALENDAR, name.as_str()), Locking::None).await
     }
 
     /// The stored control with the same key as `like`.

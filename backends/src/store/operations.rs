@@ -14,9 +14,8 @@ use taskbell_core::worker::WorkerRecord;
 
 use super::controls::CALENDAR;
 use super::engine::Locking;
-use super::rows::Reading;
 use super::session::{Db, Sql};
-use super::{Applied, Result, Store, StoreError};
+use super::{Applied, Edit, Result, Store};
 
 const ACTOR_CHARS: usize = 128;
 
@@ -26,14 +25,12 @@ impl Store {
         self.step(async |db| {
             let scene = db.begin_scene().await?;
             match operation.task() {
-                Some(id) => {
-                    let task = db.tasks(vec![id], Reading::Whole, Locking::Wait).await?.remove(id);
-                    let task = task.ok_or_else(|| StoreError::NoSuchTask(id.to_owned()))?;
-                    db.operate_on_task(&task, operation, scene.at).await?;
+                Some(id) => db.operate_on_task(actor, id, operation, scene.at).await?,
+                None => {
+                    db.operate_on_app(operation, &scene).await?;
+                    db.audit(actor, None, json!(operation), scene.at).await?;
                 }
-                None => db.operate_on_app(operation, &scene).await?,
             }
-            db.audit(actor, operation.task(), json!(operation), scene.at).await?;
             db.commit().await
         })
         .await?;
@@ -67,13 +64,34 @@ impl Db<'_> {
         self.write(sql).await.map(drop)
     }
 
-    async fn operate_on_task(
+    pub async fn operate_on_task(
+        &mut self,
+        actor: &str,
+        id: &str,
+        operation: &Operation,
+        at: Moment,
+    ) -> Result<()> {
+        let task = self.task(id, Locking::Wait).await?;
+        self.change_task(&task, operation, at).await?;
+        self.audit(actor, Some(&task.id), json!(operation), at).await
+    }
+
+    async fn change_task(
         &mut self,
         task: &TaskRow,
         operation: &Operation,
         at: Moment,
     ) -> Result<()> {
         let request = match operation {
+            Operation::Pause { .. } => {
+                return self.set_status(task, task.status_when_paused()?).await;
+            }
+            Operation::Resume { .. } => {
+                return self.set_status(task, task.status_when_resumed(at.column_zone)?).await;
+            }
+            Operation::Delete { .. } => {
+                return self.edit(&Edit::Delete(task.id.clone())).await.map(drop);
+            }
             Operation::RunNow { data, .. } => {
                 Request::now(task, data.as_ref().map(Value::to_string), at)?
             }
@@ -92,7 +110,13 @@ impl Db<'_> {
         self.request(task, &request).await
     }
 
-    async fn rerun(&mut self, task: &TaskRow, round: u32) -> Result<Request> {
+    async fn set_status(&mut self, task: &TaskRow, status: i64) -> Result<()> {
+        let sql = Sql::new("UPDATE Task SET status = ? WHERE id = ?");
+        self.write(sql.int(status).bind(task.id.clone())).await.map(drop)
+    }
+
+    async fn rerun(&mut self, task: &TaskRow, round: Option<u32>) -> Result<Request> {
+        let round = round.unwrap_or(u32::try_from(task.progress.round - 1).unwrap_or_default());
         let past =
             self.past_round(&task.id, round).await?.filter(|_| task.progress.round > round.into());
         let unknown =

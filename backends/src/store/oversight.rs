@@ -1,1 +1,11 @@
 //! What the server reads and writes beyond the life of a run: searches, statistics and alerts.
+
+mod definitions;
+mod dossier;
+mod search;
+mod trails;
+
+pub use self::definitions::{Defined, Expect, TaskSet};
+pub use self::dossier::{Dossier, RunNews};
+pub use self::search::{Page, TaskFilter};
+pub use self::trails::{AuditEntry, HistoryFilter};

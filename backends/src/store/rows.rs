@@ -230,6 +230,11 @@ impl Db<'_> {
         Ok(tasks)
     }
 
+    pub async fn task(&mut self, id: &str, locking: Locking) -> Result<TaskRow> {
+        let task = self.tasks(vec![id], Reading::Whole, locking).await?.remove(id);
+        task.ok_or_else(|| StoreError::NoSuchTask(id.to_owned()))
+    }
+
     /// Whether any run is stored under the id, even that of a row which this one replaced.
     pub async fn has_runs(&mut self, task_id: &str) -> Result<bool> {
         let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? LIMIT 1");

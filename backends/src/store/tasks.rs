@@ -85,7 +85,7 @@ impl Store {
 }
 
 impl NewTask {
-    fn with_times(&self, at: Moment) -> Result<TaskRow> {
+    pub(super) fn with_times(&self, at: Moment) -> Result<TaskRow> {
         let TaskRow { first_trigger_time, cron_string, time_zone_id, mut progress, .. } =
             self.schedule.columns(at)?;
         // With no time, it is linked to its parents even while its type is on hold.
@@ -98,7 +98,7 @@ impl NewTask {
 }
 
 impl Db<'_> {
-    async fn edit(&mut self, edit: &Edit) -> Result<Edited> {
+    pub(super) async fn edit(&mut self, edit: &Edit) -> Result<Edited> {
         let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
         let unended = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
         let (sql, due_in) = match edit {
@@ -145,14 +145,14 @@ fn due_in(row: &TaskRow, at: Moment) -> Option<Duration> {
 }
 
 /// An assignment that makes an ended task wait again, and leaves a paused one paused.
-fn reviving() -> String {
+pub(super) fn reviving() -> String {
     format!(
         "status = CASE WHEN status IN ({DONE}, {FAILED}, {INVALID}) THEN {WAITING} ELSE status END"
     )
 }
 
 /// The columns that say what a task is, in the order that [`definition`] binds them.
-const DEFINITION: [&str; 10] = [
+pub(super) const DEFINITION: [&str; 10] = [
     "type",
     "firstTriggerTime",
     "cronString",
@@ -165,7 +165,7 @@ const DEFINITION: [&str; 10] = [
     "priority",
 ];
 
-fn definition(sql: Sql, row: &TaskRow) -> Sql {
+pub(super) fn definition(sql: Sql, row: &TaskRow) -> Sql {
     sql.bind(row.task_type.clone())
         .bind(row.first_trigger_time.clone())
         .bind(row.cron_string.clone())
@@ -178,7 +178,7 @@ fn definition(sql: Sql, row: &TaskRow) -> Sql {
         .int(row.priority)
 }
 
-fn insertion(row: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
+pub(super) fn insertion(row: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
     let sql = Sql::new(format!(
         "INSERT INTO Task ({}, id, nextTriggerTime, createTime, declaration) VALUES ({}?, ?, ?, ?)",
         DEFINITION.join(", "),

@@ -104,9 +104,7 @@ pub(super) fn calendar_of<'a>(
     let Some(name) = &options.calendar else { return Ok(None) };
     match scene.calendars.get(name) {
         Some(Some(calendar)) => Ok(Some(calendar)),
-        Some(None) => {
-            Err(Invalid::new("options", format!("calendar: `{name}` is not defined")).into())
-        }
+        Some(None) => Err(Invalid::unknown_calendar(name).into()),
         None => Err(Halt::Need(Need::Calendar(name.clone()))),
     }
 }

@@ -1,11 +1,9 @@
 //! `taskbell cron next`: when an expression fires.
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use taskbell_core::recurrence::Recurrence;
-use taskbell_core::zone;
+use taskbell_core::{time, zone};
 
 use super::print;
 
@@ -53,7 +51,7 @@ pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<
     let zone = zone::parse(&args.zone).map_err(|cause| anyhow!("--zone: {cause}"))?;
     let cron = Recurrence::parse(&args.expression, zone.clone()).map_err(anyhow::Error::msg)?;
     let after = match &args.after {
-        Some(text) => instant(text.trim(), &zone)?,
+        Some(text) => time::parse(text, &zone).map_err(|cause| anyhow!("--after: {cause}"))?,
         None => Timestamp::now(),
     };
 
@@ -69,10 +67,4 @@ pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<
         let local = time.to_zoned_datetime(zone.clone());
         print(&format!("{}  {time}", local.strftime("%a %Y-%m-%d %H:%M:%S %:z")))
     })
-}
-
-fn instant(text: &str, zone: &TimeZone) -> anyhow::Result<Timestamp> {
-    let in_zone = || zone.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    (text.parse().ok().or_else(in_zone))
-        .with_context(|| format!("--after: {text:?} is not a time such as 2030-01-31T09:00:00Z"))
 }

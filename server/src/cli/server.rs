@@ -10,6 +10,7 @@ use tracing::{info, warn};
 
 use super::ConfigFile;
 use crate::config::{Config, Reloader};
+use crate::desk::Desk;
 use crate::http;
 use crate::scheduler::Scheduler;
 
@@ -41,11 +42,12 @@ pub(super) async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let (edits, live) = watch::channel(Arc::new(config.clone()));
-    let scheduler = Scheduler::start(live)?;
+    let scheduler = Scheduler::start(live.clone())?;
+    let desk = Desk::new(live, scheduler.broker());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     tokio::select! {
-        ended = http::serve(listener, scheduler.apps()) => ended,
+        ended = http::serve(listener, scheduler.apps(), desk) => ended,
         ended = scheduler.run(stop) => ended,
     }
 }

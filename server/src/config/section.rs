@@ -111,6 +111,22 @@ impl Section {
         members.into_iter().map(section).collect()
     }
 
+    /// The values of `key = { name = value, … }`.
+    pub fn table<T>(
+        &mut self,
+        key: &'static str,
+        read: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Vec<(String, T)>> {
+        let Some(group) = self.take(key) else { return Ok(Vec::new()) };
+        let misshapen = group.error(r#"expected a table, such as { name = "value" }"#);
+        let members = group.value.into_table().map_err(|_| misshapen)?.into_iter();
+        let member = |(name, value): (String, Value)| {
+            let value = Setting { value, name: join(&group.name, &name) }.parse(&read)?;
+            Ok((name, value))
+        };
+        members.map(member).collect()
+    }
+
     /// Refuses whatever was not taken.
     pub fn finish(&self) -> Result<()> {
         // Flags, tests and Kubernetes have `TASKBELL_…` variables of their own.

@@ -1,0 +1,111 @@
+//! All that is known of one task.
+
+use std::collections::HashMap;
+
+use taskbell_core::name::Name;
+use taskbell_core::run::{Run, RunState};
+use taskbell_core::task::TaskRow;
+use taskbell_core::why::Situation;
+
+use crate::store::engine::Locking;
+use crate::store::rows::{RUN_COLUMNS, Reading};
+use crate::store::session::{Db, Sql};
+use crate::store::{Result, Store};
+
+const MOST_RUNS: usize = 100;
+const MOST_ENTRIES: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Dossier {
+    pub situation: Situation,
+    /// What running handlers have said so far, by shard.
+    pub news: HashMap<u32, RunNews>,
+    /// Where the history goes on.
+    pub older: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RunNews {
+    pub output: Option<String>,
+    /// Done, and of how much.
+    pub progress: Option<(u64, u64)>,
+}
+
+impl Store {
+    pub async fn task(&self, id: &str) -> Result<TaskRow> {
+        self.step(async |db| db.task(id, Locking::None).await).await
+    }
+
+    pub async fn dossier(&self, id: &str) -> Result<Dossier> {
+        self.step(async |db| {
+            let task = db.task(id, Locking::None).await?;
+            let (runs, news) = db.open_runs(id).await?;
+            let parked = runs.iter().find(|run| run.state == RunState::Parked);
+            let mutex_holder = match parked.and_then(|run| run.placement.mutex.as_ref()) {
+                Some(mutex) => db.mutex_holder(mutex).await?.map(|run| (None, run)),
+                None => None,
+            };
+            let (parents, requests) =
+                (db.awaited_parents(id).await?, db.waiting_requests(&task).await?);
+            let (page, scene) =
+                (db.newest_history(id, MOST_ENTRIES).await?, db.whole_scene().await?);
+            let history = page.items;
+            let situation =
+                Situation { task, runs, history, parents, mutex_holder, requests, scene };
+            Ok(Dossier { situation, news, older: page.next })
+        })
+        .await
+    }
+
+    pub async fn mutex_holder(&self, mutex: &Name) -> Result<Option<Run>> {
+        self.step(async |db| db.mutex_holder(mutex).await).await
+    }
+}
+
+impl Db<'_> {
+    async fn open_runs(&mut self, id: &str) -> Result<(Vec<Run>, HashMap<u32, RunNews>)> {
+        let sql = Sql::new(format!(
+            "SELECT r.output, r.progressDone, r.progressTotal, {RUN_COLUMNS} FROM TaskRun AS r \
+             WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MOST_RUNS}"
+        ));
+        let (mut runs, mut news) = (Vec::new(), HashMap::new());
+        for mut row in self.select(sql.bind(id.to_owned())).await? {
+            let output = row.optional_text()?;
+            let progress = row.optional_int()?.zip(row.optional_int()?);
+            let progress = progress.map(|(done, total)| (done as u64, total as u64));
+            let run = row.run()?;
+            if run.state == RunState::Leased {
+                news.insert(run.key.shard, RunNews { output, progress });
+            }
+            runs.push(run);
+        }
+        Ok((runs, news))
+    }
+
+    async fn mutex_holder(&mut self, mutex: &Name) -> Result<Option<Run>> {
+        // Others may be leased for the moment that they take to find it locked.
+        let sql = Sql::new(format!(
+            "SELECT {RUN_COLUMNS} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
+             ORDER BY r.startedAt LIMIT 1"
+        ));
+        self.select(sql.bind(mutex.to_string())).await?.pop().map(|mut row| row.run()).transpose()
+    }
+
+    async fn awaited_parents(&mut self, id: &str) -> Result<Vec<(String, Option<TaskRow>)>> {
+        let sql = Sql::new(format!(
+            "SELECT l.parentId, {} FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
+             WHERE l.childId = ? AND l.state <> 'met' AND l.succeeded = 0 ORDER BY l.ordinal",
+            Reading::WithoutData.columns(),
+        ));
+        let mut rows = self.select(sql.bind(id.to_owned())).await?;
+        rows.iter_mut().map(|row| Ok((row.text()?, row.task()?))).collect()
+    }
+
+    async fn waiting_requests(&mut self, task: &TaskRow) -> Result<u32> {
+        if !task.requested {
+            return Ok(0);
+        }
+        let sql = Sql::new("SELECT COUNT(*) FROM TaskRequest WHERE taskId = ? AND roundId IS NULL");
+        self.select(sql.bind(task.id.clone())).await?.pop().map_or(Ok(0), |mut row| row.int())
+    }
+}

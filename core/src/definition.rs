@@ -1,0 +1,193 @@
+//! What a task is, apart from how far it has got: the part that operators write.
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use serde_json::{Value, json};
+
+use crate::limits::{HIGHEST_PRIORITY, ID_CHARS};
+use crate::name::{Name, digest};
+use crate::schedule::Schedule;
+use crate::task::{DEFAULT_PRIORITY, Invalid, TaskRow, filled};
+use crate::time;
+
+/// JSON is kept as text, so that an invalid row can be shown and mended. Blank means none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub task_type: String,
+    pub cron: Option<String>,
+    pub time_zone: Option<String>,
+    /// When a one-shot task runs, or the earliest that a recurring one does.
+    pub at: Option<Timestamp>,
+    pub data: Option<String>,
+    pub context: Option<String>,
+    pub options: Option<String>,
+    pub mutex: Option<String>,
+    pub canary: Option<String>,
+    pub priority: i64,
+}
+
+impl Definition {
+    /// A task that runs once, now.
+    pub fn new(task_type: &str) -> Self {
+        let (cron, time_zone, at, data, context, options, mutex, canary) = Default::default();
+        let (task_type, priority) = (task_type.to_owned(), DEFAULT_PRIORITY.into());
+        Self { task_type, cron, time_zone, at, data, context, options, mutex, canary, priority }
+    }
+
+    pub fn of(row: &TaskRow, column_zone: Offset) -> Self {
+        let own = |column| filled(column).map(str::to_owned);
+        let first =
+            filled(&row.first_trigger_time).and_then(|it| time::from_column(it, column_zone));
+        let next = row.next_time(column_zone).filter(|_| !row.is_recurring());
+        Self {
+            task_type: row.task_type.clone(),
+            cron: own(&row.cron_string),
+            time_zone: own(&row.time_zone_id),
+            at: next.max(first),
+            data: own(&row.data_map),
+            context: own(&row.context_map),
+            options: own(&row.options),
+            mutex: own(&row.mutex_id),
+            canary: own(&row.canary_version),
+            priority: row.priority.clamp(0, HIGHEST_PRIORITY.into()),
+        }
+    }
+
+    /// Adds to a one-shot task's context, unless that has the key or is no object.
+    pub fn add_context(&mut self, key: &str, value: &str) {
+        let context = serde_json::from_str(filled(&self.context).unwrap_or("{}"));
+        if let (Ok(Value::Object(mut context)), None) = (context, filled(&self.cron)) {
+            context.entry(key).or_insert(value.into());
+            self.context = Some(Value::Object(context).to_string());
+        }
+    }
+
+    /// Applies the checks that a server would. The row has no times yet.
+    pub fn checked(&self, id: &str) -> Result<(TaskRow, Schedule), Invalid> {
+        check_id(id)?;
+        if !(0..=HIGHEST_PRIORITY.into()).contains(&self.priority) {
+            return Err(Invalid::new("priority", format!("must be from 0 to {HIGHEST_PRIORITY}")));
+        }
+        let own = |column| filled(column).map(str::to_owned);
+        let row = TaskRow {
+            id: id.to_owned(),
+            task_type: self.task_type.trim().to_owned(),
+            cron_string: own(&self.cron),
+            time_zone_id: own(&self.time_zone).or(Some("GMT".into())),
+            data_map: own(&self.data),
+            context_map: own(&self.context),
+            options: own(&self.options),
+            mutex_id: own(&self.mutex),
+            canary_version: own(&self.canary),
+            priority: self.priority,
+            ..TaskRow::default()
+        };
+        row.work()?;
+        row.recurrence()?;
+        let schedule = match &row.cron_string {
+            Some(cron) => Schedule::cron(cron, filled(&row.time_zone_id).unwrap_or_default())?,
+            None => Schedule::now(),
+        };
+        Ok((row, self.at.into_iter().fold(schedule, Schedule::not_before)))
+    }
+
+    /// The fields in which this differs from `old`, however either is spelled.
+    pub fn changes_from(&self, old: &Self) -> Vec<&'static str> {
+        // A one-shot task always has some time, and one that names none keeps it.
+        let keeps_time = [&self.cron, &old.cron].into_iter().all(|it| filled(it).is_none());
+        let at = self.at.or(old.at.filter(|_| keeps_time));
+        let pairs = Self { at, ..self.clone() }.meaning().into_iter().zip(old.meaning());
+        pairs.filter(|(new, old)| new != old).map(|((field, _), _)| field).collect()
+    }
+
+    /// Whether `changes` call for the next time to be worked out afresh.
+    pub fn is_retimed_by(&self, changes: &[&str]) -> bool {
+        let has = |field| changes.contains(&field);
+        has("cron") || has("at") || (has("time_zone") && filled(&self.cron).is_some())
+    }
+
+    /// The old and new values of `fields`, for the audit trail.
+    pub fn describe(&self, fields: &[&str], old: &Self) -> Value {
+        let pairs = old.meaning().into_iter().zip(self.meaning());
+        let changed = pairs.filter(|((field, _), _)| fields.contains(field));
+        changed.map(|((field, old), (_, new))| (field, json!({"from": old, "to": new}))).collect()
+    }
+
+    /// Differs once someone has edited the task.
+    pub fn revision(&self) -> String {
+        digest(&[&json!(self.meaning()).to_string()])
+    }
+
+    fn meaning(&self) -> [(&'static str, Value); 10] {
+        let parsed = |column| match filled(column).filter(|text| *text != "null") {
+            None => json!({}),
+            Some(text) => serde_json::from_str(text).unwrap_or_else(|_| json!({"not JSON": text})),
+        };
+        let name = |column| json!(Name::optional(filled(column)));
+        [
+            ("type", json!(Name::fold(&self.task_type))),
+            ("cron", json!(filled(&self.cron))),
+            ("time_zone", json!(Name::fold(filled(&self.time_zone).unwrap_or("GMT")))),
+            ("at", json!(self.at.map(time::ceil))),
+            ("data", parsed(&self.data)),
+            ("context", parsed(&self.context)),
+            ("options", parsed(&self.options)),
+            ("mutex", name(&self.mutex)),
+            ("canary", name(&self.canary)),
+            ("priority", json!(self.priority)),
+        ]
+    }
+}
+
+pub fn check_id(id: &str) -> Result<(), Invalid> {
+    match id.trim().is_empty() || id.chars().count() > ID_CHARS {
+        true => Err(Invalid::new("id", format!("must be 1 to {ID_CHARS} characters"))),
+        false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text(text: &str) -> Option<String> {
+        Some(text.into())
+    }
+
+    #[test]
+    fn another_spelling_is_no_change() {
+        let old = Definition { data: text(r#"{"a":1,"b":2}"#), ..Definition::new("mail") };
+        let new = Definition {
+            data: text("{ \"b\": 2,\r\n \"a\": 1 }"),
+            options: text("{}"),
+            time_zone: text("gmt"),
+            mutex: text(" "),
+            ..Definition::new(" Mail")
+        };
+        assert_eq!(new.changes_from(&old), [""; 0]);
+        assert_eq!(Definition { priority: 4, ..new }.changes_from(&old), ["priority"]);
+    }
+
+    #[test]
+    fn a_one_shot_task_keeps_its_time_unless_it_is_given_one() {
+        let old = Definition { at: Some(Timestamp::UNIX_EPOCH), ..Definition::new("mail") };
+        let zoned = Definition { time_zone: text("Asia/Tokyo"), ..Definition::new("mail") };
+        assert!(!zoned.is_retimed_by(&zoned.changes_from(&old)));
+
+        let cron = |it: &Definition| Definition { cron: text("@daily"), ..it.clone() };
+        assert_eq!(cron(&zoned).changes_from(&cron(&old)), ["time_zone", "at"]);
+        assert!(cron(&zoned).is_retimed_by(&["time_zone"]));
+    }
+
+    #[test]
+    fn what_a_server_would_find_invalid_is_refused() {
+        let fault = |it: Definition| it.checked("a").unwrap_err().column;
+        let plain = || Definition::new("mail");
+        assert_eq!(fault(Definition::new(" ")), "type");
+        assert_eq!(fault(Definition { data: text("{"), ..plain() }), "dataMap");
+        assert_eq!(fault(Definition { cron: text("daily"), ..plain() }), "cronString");
+        assert_eq!(fault(Definition { time_zone: text("Mars"), ..plain() }), "timeZoneId");
+        assert_eq!(fault(Definition { priority: 5, ..plain() }), "priority");
+        assert_eq!(plain().checked(" ").unwrap_err().column, "id");
+    }
+}

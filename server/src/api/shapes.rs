@@ -1,0 +1,50 @@
+//! The JSON that the API takes and gives. The command line speaks it too.
+
+mod controls;
+mod tasks;
+mod trails;
+
+use serde::{Deserialize, Serialize};
+use taskbell_backends::store::oversight::Page;
+use taskbell_core::access::Role;
+use utoipa::ToSchema;
+
+pub use self::controls::*;
+pub use self::tasks::*;
+pub use self::trails::*;
+use crate::desk::Refusal;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub error: String,
+    /// The field at fault, if one is.
+    pub field: Option<String>,
+}
+
+impl From<&Refusal> for Problem {
+    fn from(refusal: &Refusal) -> Self {
+        Self { error: refusal.to_string(), field: refusal.field().map(str::to_owned) }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AppView {
+    pub name: String,
+    /// viewer, operator or admin.
+    #[schema(value_type = String)]
+    pub role: Role,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Paged<Item> {
+    pub items: Vec<Item>,
+    /// Where the next page starts. A page may be short, and only null ends the list.
+    pub next: Option<String>,
+}
+
+impl<Item> Paged<Item> {
+    pub fn of<Row>(page: Page<Row, impl ToString>, show: impl Fn(Row) -> Item) -> Self {
+        let next = page.next.map(|next| next.to_string());
+        Self { items: page.items.into_iter().map(show).collect(), next }
+    }
+}

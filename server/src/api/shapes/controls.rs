@@ -1,0 +1,200 @@
+//! Workers, and what operators order for a whole app.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use taskbell_core::calendar::Calendar;
+use taskbell_core::canary::{Rollout, Tally, Verdict};
+use taskbell_core::control::{Control, Controls};
+use taskbell_core::name::Name;
+use taskbell_core::worker::WorkerRecord;
+use utoipa::{IntoParams, ToSchema};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerState {
+    Active,
+    Drained,
+    /// It is finishing its runs before it exits.
+    Stopping,
+    /// It has exited, or has been silent for a lease.
+    Gone,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct WorkerView {
+    pub id: String,
+    pub host: String,
+    pub pid: u32,
+    pub state: WorkerState,
+    pub canary: Option<String>,
+    pub types: Vec<String>,
+    pub slots: usize,
+    pub running: usize,
+    pub alive_until: Timestamp,
+}
+
+impl WorkerView {
+    pub fn of(record: &WorkerRecord, controls: &Controls) -> Self {
+        let worker = &record.registration;
+        let state = match record {
+            WorkerRecord { is_alive: false, .. } => WorkerState::Gone,
+            _ if record.load.stopping => WorkerState::Stopping,
+            _ if controls.drains(worker) => WorkerState::Drained,
+            _ => WorkerState::Active,
+        };
+        Self {
+            id: worker.id.clone(),
+            host: worker.host.clone(),
+            pid: worker.pid,
+            state,
+            canary: worker.canary.as_ref().map(Name::to_string),
+            types: worker.types.iter().map(Name::to_string).collect(),
+            slots: worker.slots,
+            running: if record.is_alive { record.load.running } else { 0 },
+            alive_until: record.alive_until,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct ControlsView {
+    pub app_is_held: bool,
+    pub held_types: Vec<String>,
+    pub drained_hosts: Vec<String>,
+    pub drained_workers: Vec<String>,
+    /// The most runs at once, by type.
+    pub limits: BTreeMap<String, u32>,
+    pub promoted_versions: Vec<String>,
+    pub aborted_versions: Vec<String>,
+}
+
+impl From<&Controls> for ControlsView {
+    fn from(controls: &Controls) -> Self {
+        let mut view = Self { app_is_held: controls.holds_app(), ..Self::default() };
+        for control in &controls.0 {
+            let subject = control.key().1.to_owned();
+            match control {
+                Control::Hold { task_type: Some(_) } => view.held_types.push(subject),
+                Control::DrainHost { .. } => view.drained_hosts.push(subject),
+                Control::DrainWorker { .. } => view.drained_workers.push(subject),
+                Control::Limit { runs, .. } => view.limits.extend([(subject, *runs)]),
+                Control::Verdict { verdict: Verdict::Promoted, .. } => {
+                    view.promoted_versions.push(subject)
+                }
+                Control::Verdict { .. } => view.aborted_versions.push(subject),
+                _ => {}
+            }
+        }
+        view
+    }
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Scope {
+    /// Without it, the whole app.
+    #[serde(rename = "type")]
+    #[param(value_type = Option<String>)]
+    pub task_type: Option<Name>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LimitBody {
+    pub runs: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RolloutBody {
+    pub version: String,
+    /// Null is every type.
+    #[serde(rename = "type")]
+    pub task_type: Option<String>,
+    /// The share of rounds that go to the canary, from 0 to 100.
+    pub percent: u8,
+    /// From 0 to below 1. Past it, the rollout is rolled back.
+    pub max_failure_rate: Option<f64>,
+    /// The canary's attempts before its failure rate counts; 20 by default.
+    pub min_attempts: Option<u32>,
+}
+
+impl From<RolloutBody> for Rollout {
+    fn from(body: RolloutBody) -> Self {
+        let mut rollout = Self::new(&body.version, body.percent);
+        rollout.task_type = Name::optional(body.task_type.as_deref());
+        rollout.max_failure_rate = body.max_failure_rate;
+        rollout.min_attempts = body.min_attempts.unwrap_or(rollout.min_attempts);
+        rollout
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct RolloutView {
+    pub rollout: RolloutBody,
+    /// Why it was rolled back, if it was.
+    pub rolled_back: Option<String>,
+    pub canary: TallyView,
+    pub stable: TallyView,
+}
+
+impl From<&Rollout> for RolloutView {
+    fn from(it: &Rollout) -> Self {
+        let rollout = RolloutBody {
+            version: it.version.to_string(),
+            task_type: it.task_type.as_ref().map(Name::to_string),
+            percent: it.percent,
+            max_failure_rate: it.max_failure_rate,
+            min_attempts: Some(it.min_attempts),
+        };
+        let (canary, stable) = (it.canary.into(), it.stable.into());
+        Self { rollout, rolled_back: it.rolled_back.clone(), canary, stable }
+    }
+}
+
+/// Recent attempts.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct TallyView {
+    pub attempts: u64,
+    pub failures: u64,
+    pub failure_rate: f64,
+}
+
+impl From<Tally> for TallyView {
+    fn from(tally: Tally) -> Self {
+        Self {
+            attempts: tally.attempts,
+            failures: tally.failures,
+            failure_rate: tally.failure_rate(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CalendarBody {
+    /// The days of each week that are off, from 1 (Monday) to 7; 6 and 7 by default.
+    pub weekend: Option<Vec<i8>>,
+    #[serde(default)]
+    pub days_off: Vec<Date>,
+    /// Weekend days that are worked.
+    #[serde(default)]
+    pub working_days: Vec<Date>,
+}
+
+impl From<CalendarBody> for Calendar {
+    fn from(body: CalendarBody) -> Self {
+        let calendar = body.weekend.into_iter().fold(Self::new(), Self::weekend_by_number);
+        calendar.days_off(body.days_off).working_days(body.working_days)
+    }
+}
+
+impl From<Calendar> for CalendarBody {
+    fn from(calendar: Calendar) -> Self {
+        let (weekend, days_off, working_days) = calendar.into_parts();
+        Self { weekend: Some(weekend), days_off, working_days }
+    }
+}

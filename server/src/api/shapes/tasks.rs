@@ -1,0 +1,344 @@
+//! Tasks.
+
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use taskbell_backends::store::oversight::{Defined, Dossier, RunNews};
+use taskbell_core::definition::Definition;
+use taskbell_core::operation::Operation;
+use taskbell_core::run::{Run, RunState};
+use taskbell_core::task::{DEFAULT_PRIORITY, State, TaskRow};
+use taskbell_core::why::{Reason, Why};
+use utoipa::ToSchema;
+
+/// JSON as it was written, so that no digit of a long number is lost.
+pub type Verbatim = Box<RawValue>;
+
+/// What a task is. A PUT replaces all of it.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TaskBody {
+    /// Made up if a POST has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(rename = "type")]
+    pub task_type: String,
+    /// A Quartz or Unix expression, `@every 90s` or `@delay 90s`. With none, it runs once.
+    pub cron: Option<String>,
+    /// The cron's zone; GMT by default.
+    pub time_zone: Option<String>,
+    /// When a one-shot task runs (by default now, or its old time), or the earliest that a
+    /// recurring one does.
+    pub at: Option<Timestamp>,
+    #[schema(value_type = Option<Value>)]
+    pub data: Option<Verbatim>,
+    #[schema(value_type = Option<Value>)]
+    pub context: Option<Verbatim>,
+    /// As in the `options` column.
+    #[schema(value_type = Option<Value>)]
+    pub options: Option<Verbatim>,
+    pub mutex: Option<String>,
+    pub canary: Option<String>,
+    /// From 0 to 4, higher first; 2 by default.
+    pub priority: Option<i64>,
+}
+
+impl TaskBody {
+    pub fn definition(self) -> Definition {
+        let text = |json: Option<Verbatim>| json.map(|json| json.get().to_owned());
+        Definition {
+            task_type: self.task_type,
+            cron: self.cron,
+            time_zone: self.time_zone,
+            at: self.at,
+            data: text(self.data),
+            context: text(self.context),
+            options: text(self.options),
+            mutex: self.mutex,
+            canary: self.canary,
+            priority: self.priority.unwrap_or(DEFAULT_PRIORITY.into()),
+        }
+    }
+
+    fn of(task: Definition) -> Self {
+        Self {
+            id: None,
+            task_type: task.task_type,
+            cron: task.cron,
+            time_zone: task.time_zone,
+            at: task.at,
+            data: task.data.and_then(verbatim),
+            context: task.context.and_then(verbatim),
+            options: task.options.and_then(verbatim),
+            mutex: task.mutex,
+            canary: task.canary,
+            priority: Some(task.priority),
+        }
+    }
+}
+
+/// Text that is not JSON becomes a string.
+pub(super) fn verbatim(text: String) -> Option<Verbatim> {
+    serde_json::from_str(&text).or_else(|_| to_raw_value(&text)).ok()
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskSummary {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub task_type: String,
+    /// waiting, running, paused, done, failed or invalid.
+    #[schema(value_type = String)]
+    pub state: State,
+    pub cron: Option<String>,
+    pub time_zone: Option<String>,
+    /// Null once it has ended, and while it waits for other tasks.
+    pub next_time: Option<Timestamp>,
+    /// Rounds ended so far.
+    pub round: i64,
+    pub priority: i64,
+    pub mutex: Option<String>,
+    pub canary: Option<String>,
+    pub description: Option<String>,
+}
+
+impl TaskSummary {
+    pub fn of(row: &TaskRow, column_zone: Offset) -> Self {
+        let Definition { task_type, cron, time_zone, mutex, canary, priority, .. } =
+            Definition::of(row, column_zone);
+        Self {
+            id: row.id.clone(),
+            state: State::of(&row.progress),
+            next_time: row.next_time(column_zone).filter(|_| !row.progress.has_ended()),
+            round: row.progress.round,
+            description: row.options().ok().and_then(|options| options.description),
+            task_type,
+            cron,
+            time_zone,
+            priority,
+            mutex,
+            canary,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskDetail {
+    pub id: String,
+    #[schema(value_type = String)]
+    pub state: State,
+    pub next_time: Option<Timestamp>,
+    pub round: i64,
+    /// Can be edited and PUT back.
+    pub definition: TaskBody,
+    /// Pass it to that PUT to have it refused if someone else has edited the task.
+    pub revision: String,
+    pub why: WhyView,
+    /// The first 100 of the open round, the running ones first.
+    pub runs: Vec<RunView>,
+}
+
+impl From<Dossier> for TaskDetail {
+    fn from(Dossier { situation, mut news, .. }: Dossier) -> Self {
+        let zone = situation.scene.at.column_zone;
+        let TaskSummary { id, state, next_time, round, .. } =
+            TaskSummary::of(&situation.task, zone);
+        let definition = Definition::of(&situation.task, zone);
+        let view = |run: &Run| RunView::of(run, news.remove(&run.key.shard).unwrap_or_default());
+        Self {
+            id,
+            state,
+            next_time,
+            round,
+            revision: definition.revision(),
+            definition: TaskBody::of(definition),
+            why: situation.why().into(),
+            runs: situation.runs.iter().map(view).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct WhyView {
+    /// running, starting, scheduled, done, failed, invalid, paused, held, cancelling, no_worker,
+    /// slots_busy, limited, mutex, retry, snoozed, parent or overdue.
+    #[schema(value_type = String)]
+    pub reason: Reason,
+    pub sentence: String,
+    /// It will stay as it is until someone acts.
+    pub needs_someone: bool,
+    /// The task that it waits for.
+    pub blocking_task: Option<String>,
+    /// That task's app, if it is another.
+    pub blocking_app: Option<String>,
+}
+
+impl From<Why> for WhyView {
+    fn from(Why { reason, sentence, blocker }: Why) -> Self {
+        let (app, blocking_task) = blocker.map(|it| (it.app, it.task_id)).unzip();
+        let (sentence, needs_someone) = (sentence.to_string(), reason.needs_someone());
+        Self { reason, sentence, needs_someone, blocking_task, blocking_app: app.flatten() }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RunView {
+    pub round: u32,
+    pub shard: u32,
+    pub shards: u32,
+    /// queued, leased, delayed, parked, limited or held.
+    #[schema(value_type = String)]
+    pub state: RunState,
+    /// Starts so far.
+    pub attempt: u32,
+    pub scheduled_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub worker: Option<String>,
+    pub progress_done: Option<u64>,
+    pub progress_total: Option<u64>,
+    /// The end of what the running handler has logged.
+    pub output: Option<String>,
+}
+
+impl RunView {
+    fn of(run: &Run, news: RunNews) -> Self {
+        let (started_at, worker) = run.holder.clone().map(|it| (it.started_at, it.worker)).unzip();
+        let (progress_done, progress_total) = news.progress.unzip();
+        Self {
+            round: run.round,
+            shard: run.key.shard,
+            shards: run.shards,
+            state: run.state,
+            attempt: run.attempt,
+            scheduled_at: run.scheduled_at,
+            output: news.output,
+            started_at,
+            worker,
+            progress_done,
+            progress_total,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunBody {
+    /// In place of the task's, for this round.
+    pub data: Option<serde_json::Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RerunBody {
+    /// By default, the last that ended.
+    pub round: Option<u32>,
+}
+
+/// Both ends are included.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BackfillBody {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ShardBody {
+    pub shard: u32,
+    pub enabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskAction {
+    Pause,
+    Resume,
+    Run,
+    Cancel,
+    /// The last round that ended.
+    Rerun,
+    Backfill,
+    Delete,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BulkBody {
+    pub action: TaskAction,
+    /// 1,000 at most.
+    pub ids: Vec<String>,
+    /// For a backfill.
+    pub range: Option<BackfillBody>,
+}
+
+impl TaskAction {
+    /// What it does to each task; `None` for a backfill with no range.
+    pub fn operation(self, range: Option<BackfillBody>) -> Option<impl Fn(String) -> Operation> {
+        let [from, until] = match (self, range) {
+            (Self::Backfill, None) => return None,
+            (_, range) => range.map(|it| [it.from, it.until]).unwrap_or_default(),
+        };
+        Some(move |task| match self {
+            Self::Pause => Operation::Pause { task },
+            Self::Resume => Operation::Resume { task },
+            Self::Run => Operation::RunNow { task, data: None },
+            Self::Cancel => Operation::Cancel { task },
+            Self::Rerun => Operation::Rerun { task, round: None },
+            Self::Backfill => Operation::Backfill { task, from, until },
+            Self::Delete => Operation::Delete { task },
+        })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BulkResult {
+    pub id: String,
+    /// As a request for this task alone would have had it.
+    pub status: u16,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyBody {
+    /// Names the set, so that a later `prune` knows which tasks were in it.
+    pub set: String,
+    /// 1,000 at most, each with its id.
+    pub tasks: Vec<TaskBody>,
+    /// Deletes the tasks that were last applied in this set and no longer are. For admins.
+    #[serde(default)]
+    pub prune: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+    Deleted,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ApplyResult {
+    pub id: String,
+    pub change: Change,
+    /// Those that were updated.
+    pub fields: Vec<String>,
+}
+
+impl From<(String, Defined)> for ApplyResult {
+    fn from((id, defined): (String, Defined)) -> Self {
+        let (change, fields) = match defined {
+            Defined::Created => (Change::Created, Vec::new()),
+            Defined::Updated(fields) => (Change::Updated, fields),
+            Defined::Unchanged => (Change::Unchanged, Vec::new()),
+            Defined::Deleted => (Change::Deleted, Vec::new()),
+        };
+        Self { id, change, fields: fields.into_iter().map(str::to_owned).collect() }
+    }
+}

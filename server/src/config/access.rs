@@ -1,0 +1,108 @@
+//! Users, API tokens and their roles.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, bail};
+use taskbell_core::access::{Role, Roles};
+use taskbell_core::secret::Secret;
+use taskbell_core::word::Word;
+
+use super::section::Section;
+use crate::access::credentials;
+
+const SHORTEST_COOKIE_SECRET: usize = 32;
+const NAME_CHARS: usize = 100;
+/// Tells a token from a user of the same name, in the audit trail too.
+pub const TOKEN_MARK: &str = "token:";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    /// By the name that the audit trail gives them.
+    pub accounts: BTreeMap<String, Account>,
+    pub cookie_secret: Option<Secret>,
+    /// A token in a link signs a browser in. Only `taskbell dev` allows it.
+    pub links_sign_in: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    /// Of its password or token.
+    pub hash: Secret,
+    pub roles: Roles,
+}
+
+impl Access {
+    pub(super) fn read(top: &mut Section) -> Result<Self> {
+        let mut accounts = BTreeMap::new();
+        for (name, user) in top.sections("users")? {
+            let account = Account::read(&name, user, "password_hash", credentials::password_hash)?;
+            accounts.insert(name, account);
+        }
+        let cookie_secret = top.secret("cookie_secret", cookie_secret)?;
+        if cookie_secret.is_none() && !accounts.is_empty() {
+            bail!(
+                "cookie_secret is missing, and users cannot sign in without it; \
+                 `taskbell access cookie-secret` makes one"
+            );
+        }
+        for (name, token) in top.sections("tokens")? {
+            let account = Account::read(&name, token, "hash", credentials::token_hash)?;
+            if let Some((twin, _)) = accounts.iter().find(|(_, it)| it.hash == account.hash) {
+                bail!("tokens.{name}: {twin} has the same hash; give each a token of its own");
+            }
+            accounts.insert(format!("{TOKEN_MARK}{name}"), account);
+        }
+        Ok(Self { accounts, cookie_secret, links_sign_in: false })
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = (&String, &Account)> {
+        self.accounts.iter().filter(|(name, _)| !name.starts_with(TOKEN_MARK))
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = (&String, &Account)> {
+        self.accounts.iter().filter(|(name, _)| name.starts_with(TOKEN_MARK))
+    }
+}
+
+impl Account {
+    fn read(
+        name: &str,
+        mut section: Section,
+        hash_key: &'static str,
+        read_hash: fn(&str) -> Result<Secret, String>,
+    ) -> Result<Self> {
+        check_account_name(name).map_err(|cause| section.error(cause))?;
+        let hash = section.secret(hash_key, read_hash)?;
+        let elsewhere = section.parse("role", role)?;
+        let by_app: BTreeMap<_, _> = section.table("roles", role)?.into_iter().collect();
+        section.finish()?;
+        let hash = hash.ok_or_else(|| section.error(format!("{hash_key} is missing")))?;
+        if elsewhere.is_none() && by_app.is_empty() {
+            let advice = r#"give it role = "viewer" for every app, or roles = { shop = "admin" }"#;
+            return Err(anyhow!("{}; {advice}", section.error("it has no role")));
+        }
+        Ok(Self { hash, roles: Roles { elsewhere, by_app } })
+    }
+}
+
+pub fn check_account_name(name: &str) -> Result<(), String> {
+    let is_unfit = name.contains(|c: char| c == ':' || c.is_control());
+    match is_unfit || !(1..=NAME_CHARS).contains(&name.chars().count()) {
+        true => Err(format!("a name has 1 to {NAME_CHARS} characters, and no colon")),
+        false => Ok(()),
+    }
+}
+
+pub fn role(text: &str) -> Result<Role, String> {
+    Role::from_word(&text.to_lowercase())
+        .ok_or_else(|| format!("{text:?} is not viewer, operator or admin"))
+}
+
+fn cookie_secret(text: &str) -> Result<Secret, String> {
+    match text.len() >= SHORTEST_COOKIE_SECRET {
+        true => Ok(text.into()),
+        false => Err(format!(
+            "needs {SHORTEST_COOKIE_SECRET} characters or more; `taskbell access cookie-secret` makes one"
+        )),
+    }
+}

@@ -1,0 +1,99 @@
+//! What operators and admins may change. The store audits each in the same transaction.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use taskbell_backends::store::Applied;
+use taskbell_backends::store::oversight::{Defined, Expect, TaskSet};
+use taskbell_core::access::Role;
+use taskbell_core::definition::Definition;
+use taskbell_core::name::Name;
+use taskbell_core::operation::Operation;
+use uuid::Uuid;
+
+use super::{AppDesk, Refusal, Result};
+
+/// Tasks in one bulk operation or one applied set.
+pub const MOST_AT_ONCE: usize = 1000;
+
+impl AppDesk {
+    pub async fn operate(&self, operation: Operation) -> Result<()> {
+        self.require(Role::needed_for(&operation))?;
+        self.announce(self.store().await?.operate(&self.caller.actor, &operation).await?);
+        Ok(())
+    }
+
+    /// Each task by itself, so that one which refuses keeps no other from its change.
+    pub async fn operate_on_each(
+        &self,
+        ids: Vec<String>,
+        operation: impl Fn(String) -> Operation,
+    ) -> Result<Vec<(String, Result<()>)>> {
+        self.require(Role::needed_for(&operation(String::new())))?;
+        check_count("ids", ids.len())?;
+        let (mut seen, mut results) = (HashSet::new(), Vec::new());
+        let mut outages = Vec::new();
+        for id in ids.into_iter().filter(|id| seen.insert(id.clone())) {
+            // Two in a row are not a locked row but the database, and each try takes seconds.
+            let result = match outages.get(1) {
+                Some(outage) => Err(Refusal::clone(outage)),
+                None => self.operate(operation(id.clone())).await,
+            };
+            match &result {
+                Err(outage @ Refusal::Unavailable(_)) => outages.push(outage.clone()),
+                _ => outages.clear(),
+            }
+            results.push((id, result));
+        }
+        Ok(results)
+    }
+
+    /// Gives the id, which it makes up if there is none.
+    pub async fn create(&self, id: Option<String>, task: &Definition) -> Result<String> {
+        let id = id.unwrap_or_else(|| Uuid::now_v7().to_string());
+        self.define(&id, task, Expect::Absent).await.map(|_| id)
+    }
+
+    pub async fn define(&self, id: &str, task: &Definition, expect: Expect) -> Result<Defined> {
+        self.require(Role::Operator)?;
+        let defined = self.store().await?.define(&self.caller.actor, id, task, &expect).await?;
+        self.nudge();
+        defined.ok_or_else(|| match expect {
+            Expect::Absent => Refusal::IdTaken(id.to_owned()),
+            _ => Refusal::EditedMeanwhile,
+        })
+    }
+
+    pub async fn apply(&self, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
+        self.require(if set.prune && !set.dry_run { Role::Admin } else { Role::Operator })?;
+        check_count("tasks", set.tasks.len())?;
+        let mut seen = HashSet::new();
+        if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !seen.insert(Name::fold(id))) {
+            let cause = format!("{id:?} is given twice; letter case does not tell ids apart");
+            return Err(Refusal::invalid("tasks", cause));
+        }
+        for (id, task) in &set.tasks {
+            let named =
+                |fault| Refusal::invalid("tasks", format!("{id:?}: {}", Refusal::from(fault)));
+            task.checked(id).map_err(named)?;
+        }
+        let applied = self.store().await?.apply_set(&self.caller.actor, set).await?;
+        self.nudge();
+        Ok(applied)
+    }
+
+    fn nudge(&self) {
+        self.announce(Applied { due_in: Some(Duration::ZERO), ..Applied::default() });
+    }
+
+    fn announce(&self, applied: Applied) {
+        applied.announce(&self.name, self.desk.broker.as_deref());
+    }
+}
+
+fn check_count(field: &'static str, count: usize) -> Result<()> {
+    match count > MOST_AT_ONCE {
+        true => Err(Refusal::invalid(field, format!("the most at once is {MOST_AT_ONCE}"))),
+        false => Ok(()),
+    }
+}

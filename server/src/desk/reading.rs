@@ -1,0 +1,106 @@
+//! What any role may see.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use taskbell_backends::store::oversight::{AuditEntry, Dossier, Page};
+use taskbell_core::calendar::Calendar;
+use taskbell_core::definition::Definition;
+use taskbell_core::history::Entry;
+use taskbell_core::name::Name;
+use taskbell_core::run::{Run, RunState};
+use taskbell_core::scene::Scene;
+use taskbell_core::task::TaskRow;
+use taskbell_core::{rules, time, zone};
+use tokio::time::timeout;
+
+use super::queries::{page_size, whole_id};
+use super::{
+    AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Refusal, Result, TaskQuery, filled,
+};
+
+/// Another app's database must not hold up this app's page.
+const NEIGHBOUR_PATIENCE: Duration = Duration::from_secs(1);
+const FIRE_TIMES: usize = 5;
+
+impl AppDesk {
+    pub async fn column_zone(&self) -> Result<Offset> {
+        Ok(self.store().await?.column_zone())
+    }
+
+    pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow, String>> {
+        let (filter, most) = (query.filter()?, page_size(query.limit)?);
+        Ok(self.store().await?.search_tasks(&filter, whole_id(&query.after), most).await?)
+    }
+
+    pub async fn definition(&self, id: &str) -> Result<Definition> {
+        let store = self.store().await?;
+        Ok(Definition::of(&store.task(id).await?, store.column_zone()))
+    }
+
+    pub async fn dossier(&self, id: &str) -> Result<Dossier> {
+        let mut dossier = self.store().await?.dossier(id).await?;
+        let situation = &mut dossier.situation;
+        let parked = situation.runs.iter().find(|run| run.state == RunState::Parked);
+        let mutex = parked.and_then(|run| run.placement.mutex.as_ref());
+        if let (Some(mutex), None) = (mutex, &situation.mutex_holder) {
+            situation.mutex_holder = self.holder_elsewhere(mutex).await;
+        }
+        Ok(dossier)
+    }
+
+    /// Looks in the apps that share this one's locks and that the caller may see.
+    async fn holder_elsewhere(&self, mutex: &Name) -> Option<(Option<String>, Run)> {
+        self.desk.config().lock_url.as_ref()?;
+        let others = self.desk.apps(&self.caller).into_iter().filter(|app| app.name != self.name);
+        let holders = others.map(async |app| {
+            let holder = async { app.store().await.ok()?.mutex_holder(mutex).await.ok()? };
+            let run = timeout(NEIGHBOUR_PATIENCE, holder).await.ok()??;
+            Some((Some(app.name), run))
+        });
+        join_all(holders).await.into_iter().flatten().next()
+    }
+
+    pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry, u64>> {
+        let (filter, most) = (query.filter()?, page_size(query.limit)?);
+        Ok(self.store().await?.history(&filter, query.before, most).await?)
+    }
+
+    pub async fn audit_trail(&self, query: &AuditQuery) -> Result<Page<AuditEntry, u64>> {
+        let most = page_size(query.limit)?;
+        Ok(self.store().await?.audit_trail(whole_id(&query.task), query.before, most).await?)
+    }
+
+    /// The workers and the controls.
+    pub async fn scene(&self) -> Result<Scene> {
+        Ok(self.store().await?.scene().await?)
+    }
+
+    pub async fn calendars(&self) -> Result<Vec<(Name, Calendar)>> {
+        Ok(self.store().await?.calendars().await?)
+    }
+
+    /// When a task with this schedule would first run.
+    pub async fn fire_times(&self, query: FireTimesQuery) -> Result<Vec<Timestamp>> {
+        let at = Self::time_in_zone(&query.at, &query.time_zone)?;
+        let FireTimesQuery { cron, time_zone, options, .. } = query;
+        let definition = Definition { cron, time_zone, at, options, ..Definition::new("any") };
+        let (row, schedule) = definition.checked("any")?;
+        let (scene, calendars) = (self.scene().await?, self.calendars().await?);
+        let timed = TaskRow { options: row.options, ..schedule.columns(scene.at)? };
+        Ok(rules::upcoming(&timed, &calendars, scene.at, FIRE_TIMES)?)
+    }
+
+    /// A task's `at` as it was typed beside its `time_zone`.
+    pub fn time_in_zone(
+        at: &Option<String>,
+        time_zone: &Option<String>,
+    ) -> Result<Option<Timestamp>> {
+        let zone = zone::parse(filled(time_zone).unwrap_or_default());
+        let zone = zone.map_err(|cause| Refusal::invalid("time_zone", cause))?;
+        let time = filled(at).map(|text| time::parse(text, &zone)).transpose();
+        time.map_err(|cause| Refusal::invalid("at", cause))
+    }
+}
