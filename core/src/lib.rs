@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod canary;
+pub mod concern;
 pub mod control;
 pub mod cron;
 pub mod duration;
@@ -20,6 +21,7 @@ pub mod scene;
 pub mod schedule;
 pub mod secret;
 pub mod sentence;
+pub mod stats;
 pub mod strategy;
 pub mod task;
 pub mod time;

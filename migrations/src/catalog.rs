@@ -46,6 +46,8 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("009_requests", "TaskRequest"),
     migration!("010_links", "TaskLink"),
     migration!("011_audit", "TaskAudit"),
+    migration!("012_stats", "TaskStat"),
+    migration!("013_memos", "TaskMemo"),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;

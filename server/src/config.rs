@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
 use taskbell::Settings;
+use taskbell_core::concern::Expectations;
 use taskbell_core::limits::{self, LONGEST_POLL, SHORTEST_LEASE};
 use taskbell_core::name::{Name, check_segment};
 use taskbell_core::secret::Secret;
@@ -40,6 +41,7 @@ pub struct Config {
     pub lease: Duration,
     pub shutdown_grace: Duration,
     pub slots: usize,
+    pub overdue_after: Duration,
     /// By name, in lower case.
     pub apps: BTreeMap<String, AppConfig>,
     /// By task type.
@@ -90,6 +92,9 @@ impl Config {
                 .parse("shutdown_grace", duration::parse)?
                 .unwrap_or(Duration::from_secs(30)),
             slots: top.parse("slots", values::count(limits::SLOTS))?.unwrap_or(16) as usize,
+            overdue_after: top
+                .parse("overdue_after", values::at_least(Duration::from_secs(1)))?
+                .unwrap_or(Duration::from_secs(300)),
             apps: (top.sections("apps")?.into_iter())
                 .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention))
                 .collect::<Result<_>>()?,
@@ -112,6 +117,16 @@ impl Config {
             settings = settings.lock_url(url.expose());
         }
         app.column_time_zone.into_iter().fold(settings, Settings::column_time_zone)
+    }
+
+    /// What a survey of an app judges by.
+    pub fn expectations(&self, app: &str) -> Expectations {
+        Expectations {
+            app: app.to_owned(),
+            namespace: self.namespace.clone(),
+            has_broker: self.broker_url.is_some(),
+            overdue_after: self.overdue_after,
+        }
     }
 
     /// The app that a user named, in any letter case, with its name as the configuration has it.

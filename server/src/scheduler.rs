@@ -1,10 +1,13 @@
 //! The scheduler. It keeps no state that matters, so any number can serve the same apps.
 //!
 //! Each app has its own connections and loops: `opener` for what falls due, `recovery` for what a
-//! crash or an edit left behind, and `purge` for what is past its retention.
+//! crash or an edit left behind, `fold` for the statistics, and `purge` for what is past its
+//! retention.
 
+mod activity;
 mod alarm;
 mod app;
+mod fold;
 mod opener;
 mod purge;
 mod recovery;

@@ -34,6 +34,13 @@ pub(super) trait Engine: Send + Sync {
     /// A script whose one row is a number that it has never given before, higher each time.
     fn draw_number(&self) -> &'static str;
 
+    /// Begins a transaction that also sees uncommitted rows. None if rows commit in the order of
+    /// their ids, so that there is no need.
+    #[cfg(feature = "oversight")]
+    fn begin_dirty_read(&self) -> Option<&'static str> {
+        None
+    }
+
     /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
     fn batch(&self, columns: &[Column]) -> String;
     fn update_batch(&self, table: &Table) -> String;

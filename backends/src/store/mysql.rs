@@ -119,6 +119,11 @@ impl Engine for MySqlEngine {
          DELETE FROM TaskToken WHERE id = @taskbell_token; SELECT CAST(@taskbell_token AS SIGNED)"
     }
 
+    #[cfg(feature = "oversight")]
+    fn begin_dirty_read(&self) -> Option<&'static str> {
+        Some("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
+    }
+
     fn batch(&self, columns: &[Column]) -> String {
         let columns = listed(columns.iter().enumerate(), |(index, Column(name, kind))| {
             let kind = match kind {

@@ -5,7 +5,7 @@ use taskbell_core::route::Route;
 use taskbell_core::rules::{self, Changes, Need};
 use taskbell_core::run::Run;
 use taskbell_core::scene::Scene;
-use taskbell_core::time;
+use taskbell_core::time::{self, Moment};
 use uuid::Uuid;
 
 use super::dependencies::FRESH_LINKS;
@@ -39,6 +39,16 @@ pub struct DueLine {
     pub since: Option<Timestamp>,
     task_type: String,
     canary_version: Option<String>,
+}
+
+impl DueLine {
+    /// Adds the arguments of [`Db::in_line`], for the tasks that are due `at`.
+    pub(super) fn bind(&self, sql: Sql, at: Moment) -> Sql {
+        sql.int(if self.timed { self.priority } else { self.priority + UNTIMED_LANES })
+            .bind(self.task_type.clone())
+            .bind(self.canary_version.clone())
+            .bind(self.timed.then(|| time::to_column(at.now, at.column_zone)))
+    }
 }
 
 /// What a server has to do for an app, and when.
@@ -188,6 +198,15 @@ impl Db<'_> {
         )
     }
 
+    /// A condition on `Task AS t`.
+    pub fn in_line(&self, line: &DueLine) -> String {
+        let same = self.engine.same();
+        let due = if line.timed { "<=" } else { same };
+        format!(
+            "t.lane = ? AND t.type = ? AND t.canaryVersion {same} ? AND t.nextTriggerTime {due} ?"
+        )
+    }
+
     async fn open_line(
         &mut self,
         line: &DueLine,
@@ -198,26 +217,21 @@ impl Db<'_> {
         let at = scene.at;
         // A run under the same id belongs to a row that this one replaced, and must end first.
         let sql = Sql::new(format!(
-            "SELECT {} FROM Task AS t {} \
-             WHERE t.lane = ? AND t.type = ? AND t.canaryVersion {} ? AND t.nextTriggerTime {} ? \
+            "SELECT {} FROM Task AS t {} WHERE {} \
                AND (SELECT 1 FROM TaskRun AS r WHERE r.taskId = t.id LIMIT 1) IS NULL \
              {} LIMIT ? {}",
             Reading::Whole.columns(),
             self.engine.force_index("IX_Task_lane"),
-            self.engine.same(),
-            if line.timed { "<=" } else { self.engine.same() },
+            self.in_line(line),
             if line.timed {
                 "ORDER BY t.lane, t.type, t.canaryVersion, t.nextTriggerTime"
             } else {
                 ""
             },
             self.engine.locking(Locking::Skip),
-        ))
-        .int(if line.timed { line.priority } else { line.priority + UNTIMED_LANES })
-        .bind(line.task_type.clone())
-        .bind(line.canary_version.clone())
-        .bind(line.timed.then(|| time::to_column(at.now, at.column_zone)))
-        .int(if line.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
+        ));
+        let sql =
+            line.bind(sql, at).int(if line.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
         let mut room = room.min(BATCH_ROWS);
         for mut row in self.select(sql).await? {

@@ -1,4 +1,4 @@
-//! Deleting history and done tasks that are past their retention, a page at a time.
+//! Deleting history, audit and done tasks that are past their retention, a page at a time.
 //!
 //! A page is read with no lock, along an index that exists anyway. Only if it has something to
 //! delete does a transaction begin, and that skips the rows which a user or another server holds.
@@ -17,6 +17,7 @@ use super::{Result, Store};
 const PAGE_ROWS: usize = 500;
 
 const HISTORY: Table = Table { name: "TaskHistory", key: &[Column("id", Kind::Int)], values: &[] };
+const AUDIT: Table = Table { name: "TaskAudit", ..HISTORY };
 const TASKS: Table = Table { name: "Task", key: &[Column("id", Kind::TaskId)], values: &[] };
 
 /// The `nextTriggerTime` and id of the last task on a page.
@@ -32,15 +33,31 @@ pub struct Purged<Place> {
 impl Store {
     /// Deletes, of the next page of history, what ended more than `kept` ago.
     pub async fn purge_history(&self, kept: Duration, after: Option<i64>) -> Result<Purged<i64>> {
+        self.purge_log(&HISTORY, "endedAt", kept, after).await
+    }
+
+    /// The same for the audit trail.
+    pub async fn purge_audit(&self, kept: Duration, after: Option<i64>) -> Result<Purged<i64>> {
+        self.purge_log(&AUDIT, "at", kept, after).await
+    }
+
+    async fn purge_log(
+        &self,
+        table: &Table,
+        dated: &str,
+        kept: Duration,
+        after: Option<i64>,
+    ) -> Result<Purged<i64>> {
         self.step(async |db| {
             let now = db.moment().await?.now;
-            let is_old = format!("t.endedAt < '{}'", utc(time::before(now, kept)));
+            let is_old = format!("t.{dated} < '{}'", utc(time::before(now, kept)));
             // Ids rise with time, so the walk ends at the first young row. One that is dated in
             // the future was written under a wrong clock, and says nothing of those after it.
             let sql = Sql::new(format!(
-                "SELECT t.id, {is_old}, t.endedAt > {} FROM TaskHistory AS t \
+                "SELECT t.id, {is_old}, t.{dated} > {} FROM {} AS t \
                  WHERE t.id > ? ORDER BY t.id LIMIT {PAGE_ROWS}",
                 db.engine.now(),
+                table.name,
             ));
             let page = db.select(sql.int(after.unwrap_or(i64::MIN))).await?;
             let (is_full, mut old, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
@@ -49,7 +66,7 @@ impl Store {
                 old.extend((is_old == 1).then(|| json!([id])));
                 next = (is_full && is_old + is_ahead > 0).then_some(id);
             }
-            Ok(Purged { deleted: db.delete_if(&HISTORY, old, &is_old).await?, next })
+            Ok(Purged { deleted: db.delete_if(table, old, &is_old).await?, next })
         })
         .await
     }

@@ -28,6 +28,13 @@ pub struct Queue {
     pub since: Timestamp,
 }
 
+impl Queue {
+    /// As the rules of concerns take it.
+    pub fn summary(&self) -> (&Route, usize, Timestamp) {
+        (&self.route, self.runs, self.since)
+    }
+}
+
 impl Store {
     /// The queues that hold runs, and the time.
     pub async fn queues(&self) -> Result<(Vec<Queue>, Timestamp)> {

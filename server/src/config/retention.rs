@@ -18,11 +18,13 @@ const FOREVER: &str = "forever";
 pub struct Retention {
     pub history: Option<Duration>,
     pub done_tasks: Option<Duration>,
+    pub audit: Option<Duration>,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { history: Some(Duration::from_secs(30 * DAY_SECONDS)), done_tasks: None }
+        let days = |count| Some(Duration::from_secs(count * DAY_SECONDS));
+        Self { history: days(30), done_tasks: None, audit: days(365) }
     }
 }
 
@@ -31,6 +33,7 @@ impl Retention {
         Ok(Self {
             history: section.parse("history_retention", read)?.unwrap_or(self.history),
             done_tasks: section.parse("done_task_retention", read)?.unwrap_or(self.done_tasks),
+            audit: section.parse("audit_retention", read)?.unwrap_or(self.audit),
         })
     }
 }
@@ -38,7 +41,12 @@ impl Retention {
 impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "history_retention {}", self.history.map_or(FOREVER.into(), spelled))?;
-        self.done_tasks.map_or(Ok(()), |kept| write!(f, ", done_task_retention {}", spelled(kept)))
+        self.done_tasks
+            .map_or(Ok(()), |kept| write!(f, ", done_task_retention {}", spelled(kept)))?;
+        if self.audit != Self::default().audit {
+            write!(f, ", audit_retention {}", self.audit.map_or(FOREVER.into(), spelled))?;
+        }
+        Ok(())
     }
 }
 

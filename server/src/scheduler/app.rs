@@ -11,13 +11,15 @@ use taskbell_core::route::Route;
 use tokio::time::sleep;
 use tracing::info;
 
+use super::activity::Activity;
 use super::alarm::Alarm;
+use super::fold::Fold;
 use super::opener::Opener;
 use super::purge;
 use super::recovery::Recovery;
 use crate::config::{AppConfig, Config};
 
-/// One for the opener and one for recovery. The purge has a third to itself.
+/// One for the opener and one for recovery. The loops that no task waits for share a third.
 const CONNECTIONS: usize = 2;
 
 pub(super) struct App {
@@ -26,6 +28,7 @@ pub(super) struct App {
     pub server: Arc<Config>,
     pub broker: Option<Arc<dyn Broker>>,
     pub alarm: Alarm,
+    pub activity: Activity,
     /// Canary routes whose runs are waiting out `canary_fallback`.
     pub falling_back: Mutex<HashSet<Route>>,
     working: AtomicBool,
@@ -38,8 +41,17 @@ impl App {
         server: Arc<Config>,
         broker: Option<Arc<dyn Broker>>,
     ) -> Self {
-        let (alarm, falling_back, working) = Default::default();
-        Self { name: name.to_owned(), config, server, broker, alarm, falling_back, working }
+        let (alarm, activity, falling_back, working) = Default::default();
+        Self {
+            name: name.to_owned(),
+            config,
+            server,
+            broker,
+            alarm,
+            activity,
+            falling_back,
+            working,
+        }
     }
 
     pub async fn serve(self: Arc<Self>) {
@@ -48,8 +60,16 @@ impl App {
         tokio::join!(
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
-            purge::run(&self, &store)
+            self.keep_house(&store)
         );
+    }
+
+    async fn keep_house(&self, store: &Store) {
+        let store = store.apart(StoreOptions::new(1, self.server.lease));
+        let mut fold = Fold::new(self, &store);
+        // First, or after a long stop the purge would take history that was never counted.
+        fold.catch_up().await;
+        tokio::join!(fold.run(), purge::run(self, &store));
     }
 
     pub fn is_working(&self) -> bool {

@@ -89,6 +89,7 @@ impl<'a> Opener<'a> {
             return Ok(Found::Nothing);
         }
 
+        self.app.activity.note();
         let mut worked = retry_due && self.app.announce(self.store.wake_delayed().await?);
         // First, or a task that is behind its schedule would never be free for them.
         worked |=

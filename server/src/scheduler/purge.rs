@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use taskbell_backends::store::{Purged, Store, StoreError, StoreOptions};
+use taskbell_backends::store::{Purged, Store, StoreError};
 use taskbell_backends::trouble::Trouble;
+use taskbell_core::stats::Grain;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use super::app::App;
 
 const BETWEEN_WALKS: Duration = Duration::from_secs(60);
+/// For tables that grow slowly.
+const BETWEEN_SLOW_WALKS: Duration = Duration::from_secs(3600);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// Long enough for a writer that is waiting for SQLite to get its turn.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
@@ -19,16 +22,29 @@ const PAUSE_FACTOR: u32 = 3;
 const REST_FACTOR: u32 = 100;
 
 pub(super) async fn run(app: &App, store: &Store) {
-    let store = store.apart(StoreOptions::new(1, app.server.lease));
     let retention = app.config.retention;
+    let stats = |grain: Grain| {
+        walk(app, "purge the statistics", Some(grain.kept()), BETWEEN_SLOW_WALKS, move |kept, _| {
+            store.purge_stats(grain, kept)
+        })
+    };
     tokio::join!(
-        walk(app, "purge the history", retention.history, |kept, after| {
+        stats(Grain::Minute),
+        stats(Grain::Quarter),
+        walk(app, "purge the audit trail", retention.audit, BETWEEN_SLOW_WALKS, |kept, after| {
+            store.purge_audit(kept, after)
+        }),
+        walk(app, "purge the history", retention.history, BETWEEN_WALKS, |kept, after| {
             store.purge_history(kept, after)
         }),
-        walk(app, "purge done tasks", retention.done_tasks, |kept, after| {
+        walk(app, "purge done tasks", retention.done_tasks, BETWEEN_WALKS, |kept, after| {
             store.purge_done_tasks(kept, after)
         }),
     );
+}
+
+pub(super) fn pause_after(page: Duration) -> Duration {
+    SHORTEST_PAUSE.max(page * PAUSE_FACTOR)
 }
 
 /// Goes through the pages again and again, unless rows are kept for ever.
@@ -36,6 +52,7 @@ async fn walk<Place: Clone, Page: Future<Output = Result<Purged<Place>, StoreErr
     app: &App,
     job: &'static str,
     kept: Option<Duration>,
+    between: Duration,
     page: impl Fn(Duration, Option<Place>) -> Page,
 ) {
     let Some(kept) = kept else { return };
@@ -52,13 +69,13 @@ async fn walk<Place: Clone, Page: Future<Output = Result<Purged<Place>, StoreErr
         deleted += purged.deleted;
         if place.is_none() {
             debug!(app = app.name, deleted, "finished a walk to {job}");
-            sleep(BETWEEN_WALKS.max(fruitless * REST_FACTOR)).await;
+            sleep(between.max(fruitless * REST_FACTOR)).await;
             (deleted, fruitless) = (0, Duration::ZERO);
         } else {
             if purged.deleted == 0 {
                 fruitless += took;
             }
-            sleep(SHORTEST_PAUSE.max(took * PAUSE_FACTOR)).await;
+            sleep(pause_after(took)).await;
         }
     }
 }

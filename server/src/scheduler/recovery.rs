@@ -3,12 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use taskbell_backends::store::{Store, StoreError};
+use taskbell_backends::store::{Queue, Store, StoreError};
 use taskbell_backends::trouble::Trouble;
 use taskbell_core::canary::Rollout;
 use taskbell_core::run::RunKey;
-use taskbell_core::worker::Registration;
-use taskbell_core::{canary, time};
+use taskbell_core::{canary, concern};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -20,9 +19,6 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 /// A turn is bounded, so that a long table of runs does not put off the expiry of leases.
 const PAGES_PER_TURN: usize = 10;
 const MUTEXES_PER_STEP: usize = 100;
-/// Long enough for a worker to be restarted without a warning.
-const UNSERVED_AFTER: Duration = Duration::from_secs(3);
-const CROWDED_AFTER: Duration = Duration::from_secs(30);
 const DEAD_WORKERS_KEPT: Duration = Duration::from_secs(3600);
 
 pub(super) struct Recovery<'a> {
@@ -56,6 +52,7 @@ impl<'a> Recovery<'a> {
         if matches!(has_runs, Ok(false)) {
             self.unserved.now([]);
         } else {
+            self.app.activity.note();
             results.extend([
                 self.expire_leases().await,
                 self.wake_waiters().await,
@@ -124,19 +121,11 @@ impl<'a> Recovery<'a> {
     async fn tend_queues(&mut self) -> Result<(), StoreError> {
         let (queues, now) = self.store.queues().await?;
         let scene = self.store.scene().await?;
-        let (mut warnings, mut falling_back) = (Vec::new(), HashSet::new());
+        let mut falling_back = HashSet::new();
         for queue in &queues {
             let alive_until = scene.last_served(&queue.route);
             if alive_until.is_some_and(|until| until > now) {
-                if time::between(queue.since, now) >= CROWDED_AFTER {
-                    let route = &queue.route;
-                    warnings.push(format!("runs of {route} have waited over 30s for a free slot"));
-                }
                 continue;
-            }
-            let unserved_since = alive_until.map_or(queue.since, |until| until.max(queue.since));
-            if time::between(unserved_since, now) >= UNSERVED_AFTER {
-                warnings.push(format!("no worker serves {}, so its tasks wait", queue.route));
             }
             if let (Some(wait), Some(_)) = (self.app.config.canary_fallback, &queue.route.canary) {
                 falling_back.insert(queue.route.clone());
@@ -147,39 +136,19 @@ impl<'a> Recovery<'a> {
             }
         }
         *self.app.falling_back.lock().unwrap() = falling_back;
-        self.unserved.now(warnings);
+        self.unserved.now(concern::of_queues(queues.iter().map(Queue::summary), &scene));
         Ok(())
     }
 
     async fn tidy(&mut self) -> Result<(), StoreError> {
-        let statuses = self.store.unknown_statuses().await?.into_iter().map(|(id, status)| {
-            format!("task {id:?} has status {status} and will never run; write 0 to run it or 2 to pause it")
-        });
-        let orphans = self.store.missing_parents().await?.into_iter().map(|(child, parent)| {
-            format!("task {child:?} runs after {parent:?}, which is missing or invalid")
-        });
-        let workers = self.store.workers().await?.into_iter().filter(|worker| worker.is_alive);
-        let strangers = workers.filter_map(|worker| self.mismatch(&worker.registration));
-        let warnings: Vec<_> = statuses.chain(orphans).chain(strangers).collect();
-        self.oddities.now(warnings);
+        let expected = self.app.server.expectations(&self.app.name);
+        let mut oddities = concern::of_workers(&self.store.scene().await?, &expected);
+        let (statuses, orphans) =
+            (self.store.unknown_statuses().await?, self.store.missing_parents().await?);
+        oddities.extend(statuses.into_iter().map(concern::unknown_status));
+        oddities.extend(orphans.into_iter().map(concern::missing_parent));
+        self.oddities.now(oddities);
         let kept = DEAD_WORKERS_KEPT.max(self.app.config.canary_fallback.unwrap_or_default());
         self.store.prune_dead(kept).await
-    }
-
-    /// A worker that listens on other queues finds its runs only by sweeping.
-    fn mismatch(&self, worker: &Registration) -> Option<String> {
-        let App { name, server, .. } = self.app;
-        let (setting, ours, theirs) = match (&worker.app, &self.app.broker) {
-            (Some(app), Some(_)) if app != name => ("app", name.as_str(), app.as_str()),
-            (Some(_), Some(_)) => {
-                ("namespace", server.namespace.as_str(), worker.namespace.as_str())
-            }
-            (Some(_), None) => ("broker_url", "none", "a broker"),
-            (None, _) => return None,
-        };
-        let warning = format!(
-            "{setting}: this server uses `{ours}` and a worker `{theirs}`, so its runs start late"
-        );
-        (ours != theirs).then_some(warning)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use taskbell_core::concern::Concern;
 use tracing::{info, warn};
 
 const REMIND_AFTER: Duration = Duration::from_secs(300);
@@ -17,9 +18,10 @@ impl Warnings {
         Self { app: app.to_owned(), told: HashMap::new() }
     }
 
-    /// Takes every warning that holds now.
-    pub fn now(&mut self, warnings: impl IntoIterator<Item = String>) {
-        let warnings: BTreeSet<_> = warnings.into_iter().collect();
+    /// Takes every concern that holds now.
+    pub fn now(&mut self, concerns: impl IntoIterator<Item = Concern>) {
+        let warnings: BTreeSet<_> =
+            concerns.into_iter().map(|it| it.sentence.to_string()).collect();
         for (warning, _) in self.told.extract_if(|warning, _| !warnings.contains(warning)) {
             info!(app = self.app, was = warning, "a warning has ended");
         }

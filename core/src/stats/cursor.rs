@@ -1,0 +1,74 @@
+//! Which history rows have been counted.
+//!
+//! An id is drawn before its transaction commits, so a lower one may appear after a higher, and
+//! many never appear. The cursor remembers the ids that it passed without seeing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::time;
+
+/// By then, the statement that drew an id has written its row or has failed.
+const SETTLED_AFTER: Duration = Duration::from_secs(30);
+/// With `auto_increment_increment` above 1, there is a gap before every row.
+const MOST_GAPS: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The highest id counted.
+    pub last: i64,
+    /// When that was counted.
+    moved_at: Timestamp,
+    /// In order.
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub first: i64,
+    pub last: i64,
+    /// When the row after it was written.
+    since: Timestamp,
+}
+
+impl Cursor {
+    /// Takes note that a row has been counted. It lies in a gap, or is the next one after `last`.
+    pub fn pass(&mut self, id: i64, ended_at: Timestamp, now: Timestamp) {
+        if id > self.last {
+            let gap = Gap { first: self.last + 1, last: id - 1, since: ended_at.min(now) };
+            self.gaps.extend((gap.first <= gap.last).then_some(gap));
+            (self.last, self.moved_at) = (id, now);
+            return;
+        }
+        let place = self.gaps.partition_point(|gap| gap.last < id);
+        if let Some(gap) = self.gaps.get(place).copied().filter(|gap| gap.first <= id) {
+            let halves = [Gap { last: id - 1, ..gap }, Gap { first: id + 1, ..gap }];
+            self.gaps.splice(place..=place, halves.into_iter().filter(|it| it.first <= it.last));
+        }
+    }
+
+    /// Takes out the gaps that only a row which is written already can still fill.
+    pub fn take_settled(&mut self, now: Timestamp) -> Vec<Gap> {
+        let mut surplus = self.gaps.len().saturating_sub(MOST_GAPS);
+        let is_settled = |gap: &mut Gap| {
+            let is_surplus = surplus > 0;
+            surplus -= usize::from(is_surplus);
+            is_surplus || time::between(gap.since, now) >= SETTLED_AFTER
+        };
+        self.gaps.extract_if(.., is_settled).collect()
+    }
+
+    /// Puts back those of the `settled` gaps that have any of the `written` ids.
+    pub fn keep_filled(&mut self, settled: Vec<Gap>, written: &[i64]) {
+        let is_filled = |gap: &Gap| written.iter().any(|id| (gap.first..=gap.last).contains(id));
+        self.gaps.extend(settled.into_iter().filter(is_filled));
+        self.gaps.sort_by_key(|gap| gap.first);
+    }
+
+    /// Whether the table was truncated and its ids began again, given its newest row.
+    pub fn was_outrun(&self, id: i64, ended_at: Timestamp, now: Timestamp) -> bool {
+        id <= self.last && ended_at > self.moved_at && ended_at <= now
+    }
+}

@@ -1,0 +1,85 @@
+use super::*;
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_900_000_800 + second).unwrap()
+}
+
+/// Planned for second 0, started at 2 and ended at 5.
+fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
+    Attempt {
+        task_id: task.into(),
+        task_type: "job".into(),
+        round_id: round.into(),
+        origin: Some(Origin::Schedule),
+        step: None,
+        shard: 0,
+        number: 1,
+        outcome,
+        error: Some(format!("{task} broke")),
+        is_retried: false,
+        scheduled_at: Some(at(0)),
+        started_at: Some(at(2)),
+        ended_at: at(5),
+    }
+}
+
+#[test]
+fn only_the_first_start_of_a_scheduled_round_is_late_and_a_retry_ends_no_run() {
+    let mut stat = Stat::default();
+    for attempt in [
+        Attempt { is_retried: true, ..attempt("a", "1", Outcome::Failed) },
+        Attempt { number: 2, started_at: Some(at(4)), ..attempt("a", "1", Outcome::Succeeded) },
+        Attempt { origin: Some(Origin::Backfill), ..attempt("b", "2", Outcome::Succeeded) },
+        Attempt { step: Some(Step::After), ..attempt("c", "3", Outcome::TimedOut) },
+        Attempt { started_at: None, ..attempt("d", "4", Outcome::Cancelled) },
+    ] {
+        stat.merge(&Stat::of(&attempt));
+    }
+    assert_eq!((stat.ended(), stat.failed, stat.failed_attempts), (3, 1, 2));
+    assert_eq!((stat.success_rate(), stat.lateness.count()), (Some(2.0 / 3.0), 1));
+    let seconds = |duration: Option<Duration>| duration.unwrap().as_secs();
+    assert_eq!((seconds(stat.mean_duration()), seconds(stat.max_duration())), (2, 3));
+}
+
+#[test]
+fn percentiles_of_merged_histograms_are_within_a_sixteenth() {
+    let mut merged: Histogram = (1..=5000).map(Duration::from_millis).collect();
+    merged.merge(&(5001..=100_000).map(Duration::from_millis).collect());
+    for percent in [0.007, 1.0, 50.0, 99.0, 100.0] {
+        let (found, exact) = (merged.percentile(percent).unwrap().as_millis(), percent * 1000.0);
+        assert!((found as f64 - exact).abs() <= exact / 16.0, "{percent}: {found}");
+    }
+    assert_eq!(Histogram::default().percentile(50.0), None);
+}
+
+#[test]
+fn a_cursor_waits_for_the_ids_that_it_passed() {
+    let gaps = |it: &Cursor| it.gaps.iter().map(|gap| (gap.first, gap.last)).collect::<Vec<_>>();
+    let mut cursor = Cursor::default();
+    [1, 5, 8, 3, 2].into_iter().for_each(|id| cursor.pass(id, at(0), at(0)));
+    assert_eq!((cursor.last, gaps(&cursor)), (8, vec![(4, 4), (6, 7)]));
+    assert_eq!(cursor.take_settled(at(29)), []);
+    let settled = cursor.take_settled(at(30));
+    cursor.keep_filled(settled, &[7]);
+    assert_eq!(gaps(&cursor), [(6, 7)]);
+    assert!(cursor.was_outrun(2, at(1), at(2)) && !cursor.was_outrun(5, at(0), at(2)));
+}
+
+#[test]
+fn failures_count_rounds_and_end_with_a_success_or_with_time() {
+    let shown = |failures: &Failures, second| {
+        failures.by_type(at(second)).map(|it| (it.rounds, it.error.to_owned())).next()
+    };
+    let shard = |shard, round, outcome| Attempt { shard, ..attempt("a", round, outcome) };
+    let mut failures = Failures::default();
+    failures.note(&[shard(1, "1", Outcome::Lost), shard(2, "1", Outcome::Failed)], at(5));
+    failures.note(&[shard(0, "2", Outcome::Succeeded)], at(6));
+    assert_eq!(shown(&failures, 100), Some((1, "a broke".into())));
+    failures.note(&[shard(2, "2", Outcome::Succeeded)], at(6));
+    assert!(shown(&failures, 19).is_some() && shown(&failures, 20).is_none());
+
+    let many = (0..1000).map(|id| attempt(&id.to_string(), "3", Outcome::GaveUp));
+    failures.note(&many.collect::<Vec<_>>(), at(30));
+    assert_eq!(shown(&failures, 3604), Some((1000, "999 broke".into())));
+    assert_eq!(shown(&failures, 3605), None);
+}
