@@ -31,6 +31,7 @@ mod schema;
 mod sdk;
 mod server;
 mod shards;
+mod stats;
 mod steps;
 mod strategies;
 mod tls;
