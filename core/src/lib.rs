@@ -3,6 +3,7 @@
 pub mod access;
 pub mod calendar;
 pub mod canary;
+pub mod concern;
 pub mod control;
 pub mod cron;
 pub mod definition;
@@ -22,6 +23,7 @@ pub mod scene;
 pub mod schedule;
 pub mod secret;
 pub mod sentence;
+pub mod stats;
 pub mod strategy;
 pub mod task;
 pub mod time;

@@ -2,7 +2,11 @@
 
 mod definitions;
 mod dossier;
+mod fold;
+mod memos;
 mod search;
+mod stats;
+mod survey;
 mod trails;
 
 pub use self::definitions::{Defined, Expect, TaskSet};
