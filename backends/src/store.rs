@@ -45,7 +45,7 @@ pub use self::claim::{Claim, Claimant, Claimed, Offer};
 pub use self::engine::Connection;
 use self::engine::Engine;
 pub use self::finish::Finished;
-pub use self::leases::Standing;
+pub use self::leases::{Bulletin, Standing};
 pub use self::locks::TableLocks;
 pub use self::open::{DueLine, Opened, Outlook};
 pub use self::purge::{Bookmark, Purged};

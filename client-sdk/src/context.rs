@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use taskbell_backends::store::{Claim, Connection};
-use taskbell_core::limits::{JSON_BYTES, OUTPUT_CHARS, RESULT_BYTES, end_of};
+use taskbell_core::limits::{JSON_BYTES, RESULT_BYTES};
 use taskbell_core::name::Name;
 use taskbell_core::rules::Split;
+use taskbell_core::time;
 
 use crate::cancel::Cancel;
+use crate::journal::Journal;
 use crate::transaction::{Lender, Refusal};
 use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp};
 
@@ -23,11 +26,12 @@ pub(crate) struct Attempt {
     pub claim: Claim,
     pub cancel: Arc<Cancel>,
     pub lender: Lender,
-    pub output: Mutex<Option<String>>,
+    pub journal: Arc<Journal>,
     pub result: Mutex<Option<String>>,
     /// Set by the round's first run.
     pub split: OnceLock<Split>,
     checkpoint: Mutex<Option<String>>,
+    began: Instant,
     client: Client,
     context_map: OnceLock<Value>,
 }
@@ -62,18 +66,25 @@ impl fmt::Display for FencingToken {
 }
 
 impl Context {
-    pub(crate) fn new(claim: Claim, cancel: Arc<Cancel>, lender: Lender, client: &Client) -> Self {
-        let (output, result, split, context_map) = Default::default();
+    pub(crate) fn new(
+        claim: Claim,
+        cancel: Arc<Cancel>,
+        journal: Arc<Journal>,
+        lender: Lender,
+        client: &Client,
+    ) -> Self {
+        let (result, split, context_map) = Default::default();
         let checkpoint = Mutex::new(claim.checkpoint.clone());
         let client = client.for_handlers(claim.canary.clone());
         Self(Arc::new(Attempt {
             claim,
             cancel,
             lender,
-            output,
+            journal,
             result,
             split,
             checkpoint,
+            began: Instant::now(),
             client,
             context_map,
         }))
@@ -145,9 +156,24 @@ impl Context {
         &self.0.client
     }
 
-    /// Keeps the end of `text` with this attempt in the history.
+    /// Adds a line, with the time, to this attempt's output. The console shows it about a second
+    /// later, and the history keeps the last 4,096 characters. It never waits and never fails.
+    pub fn log(&self, line: impl fmt::Display) {
+        // On the database's clock, like the attempt's other times.
+        let holder = self.0.claim.run.holder.as_ref();
+        let started_at = holder.map_or(self.scheduled_at(), |holder| holder.started_at);
+        self.0.journal.log(time::after(started_at, self.0.began.elapsed()), &line.to_string());
+    }
+
+    /// Says how far this attempt has come, for the console. A `total` of 0 means that it is not
+    /// known. It never waits and never fails, so it can be called for every item.
+    pub fn progress(&self, done: u64, total: u64) {
+        self.0.journal.set_progress(done, total);
+    }
+
+    /// Sets the text that follows the [`log`](Self::log) lines in this attempt's output.
     pub fn set_output(&self, text: impl AsRef<str>) {
-        *self.0.output.lock().unwrap() = Some(end_of(text.as_ref(), OUTPUT_CHARS).to_owned());
+        self.0.journal.set_output(text.as_ref());
     }
 
     /// What this shard gives to the step after the round, if the attempt succeeds. Up to 16 KiB.

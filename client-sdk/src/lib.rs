@@ -35,6 +35,7 @@ pub mod dataflow;
 mod draft;
 mod error;
 mod handler;
+mod journal;
 mod operator;
 mod outcome;
 mod round;

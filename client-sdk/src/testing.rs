@@ -3,6 +3,8 @@
 //! A [`Simulation`] is an app in a temporary SQLite file whose clock moves only when told to. Its
 //! workers and its rules are the real ones.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::store::{Applied, StoreError};
@@ -12,7 +14,9 @@ use taskbell_core::{duration, time};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use crate::{Client, Ended, Error, Settings, Timestamp, Worker};
+use crate::handler::erase;
+use crate::journal::{Journal, lines_in};
+use crate::{Client, Context, Ended, Error, Settings, Timestamp, Worker};
 
 const POLL: Duration = Duration::from_millis(2);
 
@@ -23,6 +27,8 @@ pub struct Simulation {
     now: Timestamp,
     workers: JoinSet<Result<(), Error>>,
     last_seen: u64,
+    /// By fencing token. The history does not keep progress.
+    journals: Arc<Mutex<HashMap<u64, Arc<Journal>>>>,
     _folder: TempDir,
 }
 
@@ -46,6 +52,12 @@ pub struct Attempt {
     pub scheduled_at: Option<Timestamp>,
     /// The simulated time at which it ran.
     pub ran_at: Timestamp,
+    /// What the history keeps of its lines, with their times, and of its output.
+    pub output: Option<String>,
+    /// Those lines as they were given to [`Context::log`].
+    pub lines: Vec<String>,
+    /// What a shard last gave to [`Context::progress`].
+    pub progress: Option<(u64, u64)>,
 }
 
 impl Simulation {
@@ -59,7 +71,8 @@ impl Simulation {
         let client = Client::connect(Settings::new(&url).lease(duration::LONGEST)).await?;
         let now = time::ceil(time);
         client.store.simulate(now).await?;
-        Ok(Self { client, url, now, workers: JoinSet::new(), last_seen: 0, _folder: folder })
+        let (workers, journals) = Default::default();
+        Ok(Self { client, url, now, workers, last_seen: 0, journals, _folder: folder })
     }
 
     /// For scheduling tasks and for building workers.
@@ -78,7 +91,13 @@ impl Simulation {
     }
 
     /// Starts a worker that was built on this simulation's client.
-    pub async fn start(&mut self, worker: Worker) -> Result<(), Error> {
+    pub async fn start(&mut self, mut worker: Worker) -> Result<(), Error> {
+        let journals = self.journals.clone();
+        let keep_journal = erase(move |cx: Context| {
+            journals.lock().unwrap().insert(cx.fencing_token().get(), cx.0.journal.clone());
+            async {}
+        });
+        worker.hooks.before_run.insert(0, keep_journal);
         let before = self.client.store.workers().await?.len();
         self.workers.spawn(worker.run_until(std::future::pending()));
         while self.client.store.workers().await?.len() == before {
@@ -106,7 +125,12 @@ impl Simulation {
         }
         let entries;
         (entries, self.last_seen) = self.client.store.history_after(self.last_seen).await?;
-        Ok(entries.into_iter().map(Attempt::of).collect())
+        let mut journals = self.journals.lock().unwrap();
+        let attempts = entries.into_iter().map(|entry| {
+            let journal = entry.holder.as_ref().and_then(|holder| journals.remove(&holder.token));
+            Attempt::of(entry, journal.and_then(|journal| journal.bulletin().progress))
+        });
+        Ok(attempts.collect())
     }
 
     /// Works until nothing more can happen at this time, and gives the next at which something can.
@@ -170,7 +194,7 @@ impl Simulation {
 }
 
 impl Attempt {
-    fn of(entry: Entry) -> Self {
+    fn of(entry: Entry, progress: Option<(u64, u64)>) -> Self {
         Self {
             task: entry.task_id,
             round: entry.round,
@@ -180,6 +204,9 @@ impl Attempt {
             message: entry.error.or(entry.note),
             scheduled_at: entry.scheduled_at,
             ran_at: entry.ended_at,
+            lines: entry.output.as_deref().map(lines_in).unwrap_or_default(),
+            output: entry.output,
+            progress,
         }
     }
 }

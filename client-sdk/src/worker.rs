@@ -5,13 +5,14 @@
 //!
 //! - `intake` claims runs that it hears of from the broker (`inbox`) or the database (`sweep`),
 //! - `attempt` takes each through its mutex (`mutexes`) and its handler,
-//! - `keeper` renews leases and locks meanwhile,
+//! - `keeper` renews leases and locks meanwhile, and takes the handlers' `bulletins` along,
 //! - `finisher` records how they ended,
 //! - `registry` tells the app that this worker is alive,
 //! - `crew` starts and stops these in order.
 
 mod attempt;
 mod builder;
+mod bulletins;
 mod crew;
 mod finisher;
 mod inbox;
@@ -40,7 +41,7 @@ use crate::{Client, Error, stop_signal};
 pub struct Worker {
     client: Client,
     handlers: BTreeMap<Name, Handler>,
-    hooks: Arc<Hooks>,
+    pub(crate) hooks: Hooks,
     canary: Option<Name>,
     slots: usize,
     shutdown_grace: Duration,

@@ -37,6 +37,15 @@ impl Task for Settle {
     const TYPE: &'static str = "demo.settle";
 }
 
+#[derive(Serialize, Deserialize)]
+struct Reindex {
+    pages: u64,
+}
+
+impl Task for Reindex {
+    const TYPE: &'static str = "demo.reindex";
+}
+
 pub async fn schedule(client: &Client) -> Result<(), Error> {
     let second = Duration::from_secs(1);
     client.schedule(Greet { name: "world".into() }, Schedule::now()).save().await?;
@@ -45,11 +54,15 @@ pub async fn schedule(client: &Client) -> Result<(), Error> {
     let settle = client.schedule(Settle, Schedule::cron("2/15 * * * * ?", "UTC")?);
     let settle = settle.shards(3).shard_params("0=Beijing,1=Shanghai,2=Shenzhen");
     settle.misfire(Misfire::Skip).declare().await?;
+    let reindex = client.schedule(Reindex { pages: 30 }, Schedule::fixed_delay(15 * second));
+    reindex.shards(3).shard_params("0=books,1=music,2=games").declare().await?;
     Ok(())
 }
 
 pub fn handle(worker: WorkerBuilder<()>) -> WorkerBuilder<()> {
-    worker.handle(greet).handle(tick).handle(flaky).handle(settle)
+    // Ctrl-C should not wait for a reindex.
+    let worker = worker.shutdown_grace(Duration::from_secs(1));
+    worker.handle(greet).handle(tick).handle(flaky).handle(settle).handle(reindex)
 }
 
 async fn greet(_: Arc<()>, _: Context, task: Greet) -> Outcome {
@@ -72,5 +85,20 @@ async fn flaky(_: Arc<()>, cx: Context, _: Flaky) -> Outcome {
 
 async fn settle(_: Arc<()>, cx: Context, _: Settle) -> Outcome {
     info!("settling {}", cx.shard_parameter().unwrap_or("the rest"));
+    Ok(())
+}
+
+async fn reindex(_: Arc<()>, cx: Context, task: Reindex) -> Outcome {
+    let catalog = cx.shard_parameter().unwrap_or("the rest");
+    let pace = Duration::from_millis(800 + 300 * u64::from(cx.shard().index % 3));
+    cx.log(format_args!("reindexing {catalog}: {} pages", task.pages));
+    for page in 1..=task.pages {
+        cx.progress(page - 1, task.pages);
+        tokio::select! {
+            () = tokio::time::sleep(pace) => cx.log(format_args!("page {page} is indexed")),
+            () = cx.cancelled() => return Err(Stop::Interrupted),
+        }
+    }
+    cx.log(format_args!("{catalog} is up to date"));
     Ok(())
 }

@@ -62,7 +62,9 @@ impl Handler {
     async fn run(self: Arc<Self>, cx: Context) -> Outcome {
         let payload = payload::of(&cx)?;
         let report = match &*self {
-            Self::Command(config) => command::run(config, &payload, cx.cancelled()).await,
+            Self::Command(config) => {
+                command::run(config, &payload, |text| cx.set_output(text), cx.cancelled()).await
+            }
             Self::Http(endpoint) => endpoint.call(payload, cx.cancelled()).await,
         };
         if !report.output.is_empty() {

@@ -52,6 +52,8 @@ enum Step {
     /// The same through the context's client, from another Tokio task.
     SpawnedChild(String),
     Output(String),
+    Log(String),
+    Progress(u64, u64),
     /// Goes from the last checkpoint up to this count, with an effect and a checkpoint for each.
     CountTo(u32),
     Snooze(u64),
@@ -132,6 +134,8 @@ impl Stage {
                 }
             }
             Step::Output(text) => cx.set_output(text),
+            Step::Log(line) => cx.log(line),
+            Step::Progress(done, total) => cx.progress(*done, *total),
             Step::Snooze(millis) => return Err(Stop::Snooze(Duration::from_millis(*millis))),
             Step::Fail(cause) => Err(std::io::Error::other(cause.clone()))?,
             Step::GiveUp(cause) => return Err(Stop::give_up(cause)),

@@ -33,5 +33,6 @@ mod server;
 mod shards;
 mod steps;
 mod strategies;
+mod telemetry;
 mod tls;
 mod workers;

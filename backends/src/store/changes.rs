@@ -75,6 +75,9 @@ const RUNS: Table = Table {
         Column("worker", Short),
         Column("via", Short),
         Column("startedAt", Short),
+        Column("output", Short),
+        Column("progressDone", Int),
+        Column("progressTotal", Int),
     ],
 };
 
@@ -111,6 +114,10 @@ fn run_row(run: &Run) -> Value {
         worker,
         via,
         started_at,
+        // No rule changes a run during an attempt, so what its handler said is out of date.
+        null,
+        null,
+        null,
     ])
 }
 

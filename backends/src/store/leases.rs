@@ -20,6 +20,24 @@ const EXPIRY_BATCH: usize = 250;
 const EXPIRIES: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &[Column("wakeAt", Kind::Short)] };
 
+const BULLETINS: Table = Table {
+    name: "TaskRun",
+    key: RUN_KEY,
+    values: &[
+        Column("output", Kind::Long),
+        Column("progressDone", Kind::Int),
+        Column("progressTotal", Kind::Int),
+    ],
+};
+
+/// What a running handler has said so far.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bulletin {
+    pub output: Option<String>,
+    /// Done, of a total.
+    pub progress: Option<(u64, u64)>,
+}
+
 /// What the database says of a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
@@ -33,10 +51,12 @@ pub struct Standing {
 
 impl Store {
     /// Extends leases to `length` from now. One that is missing from the answer is lost.
+    /// A bulletin is written only if its lease is renewed.
     pub async fn renew(
         &self,
         leases: &[Lease],
         length: Duration,
+        bulletins: &[(Lease, Bulletin)],
     ) -> Result<HashMap<Lease, Standing>> {
         self.step(async |db| {
             let until = utc(time::after(db.begin().await?.now, length));
@@ -47,6 +67,12 @@ impl Store {
             let renewals = leases.iter().filter(|lease| is_locked(lease));
             let rows = renewals.map(|lease| json!([lease.run.task_id, lease.run.shard, until]));
             db.update_batch(&EXPIRIES, rows.collect()).await?;
+            let held = bulletins.iter().filter(|(lease, _)| is_locked(lease));
+            let rows = held.map(|(Lease { run, .. }, Bulletin { output, progress })| {
+                let (done, total) = progress.unzip();
+                json!([run.task_id, run.shard, output, done, total])
+            });
+            db.update_batch(&BULLETINS, rows.collect()).await?;
             let mut standings = db.standings(leases.iter().collect()).await?;
             db.commit().await?;
             standings.iter_mut().for_each(|(lease, standing)| standing.renewed = is_locked(lease));
@@ -59,8 +85,8 @@ impl Store {
     pub async fn expire_leases(&self) -> Result<(Applied, bool)> {
         self.step(async |db| {
             let sql = Sql::new(format!(
-                "SELECT r.taskId, r.shard, r.token, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}) \
-                 FROM TaskRun AS r {} WHERE r.state = 'leased' AND r.wakeAt <= {} \
+                "SELECT r.taskId, r.shard, r.token, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), \
+                 r.output FROM TaskRun AS r {} WHERE r.state = 'leased' AND r.wakeAt <= {} \
                  LIMIT {EXPIRY_BATCH}",
                 db.with_tasks(),
                 db.engine.now(),
@@ -69,7 +95,8 @@ impl Store {
             for mut row in db.select(sql).await? {
                 let lease = Lease { run: row.run_key()?, token: row.int()? };
                 let ending = Ending::Lost("the worker stopped renewing its lease".into());
-                reports.push(Report { data: row.optional_text()?, ..Report::new(lease, ending) });
+                let (data, output) = (row.optional_text()?, row.optional_text()?);
+                reports.push(Report { data, output, ..Report::new(lease, ending) });
             }
             if reports.is_empty() {
                 return Ok((Applied::default(), false));

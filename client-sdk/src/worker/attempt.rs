@@ -110,11 +110,12 @@ async fn handle(
     let policy = Policy::of(&claim.work, handler.options.defaults);
     let (lease, data) = (claim.lease.clone(), Some(excerpt(&claim.work.data)));
     let lender = Lender::new(crew.store.clone(), crew.app());
-    let cx = Context::new(claim, kept.holding.cancel.clone(), lender, &crew.client);
+    let Holding { cancel, journal, .. } = &*kept.holding;
+    let cx = Context::new(claim, cancel.clone(), journal.clone(), lender, &crew.client);
 
     let ending =
         crew.executing.track_future(supervise(crew, handler, &cx, policy, &kept.holding)).await;
-    let (output, result) = (cx.0.output.lock().unwrap().take(), cx.0.result.lock().unwrap().take());
+    let (output, result) = (journal.bulletin().output, cx.0.result.lock().unwrap().take());
     let mut report =
         Report { lease, ending, data, output, result, split: cx.0.split.get().cloned() };
     let (mut slot, mut is_recorded) = (Some(slot), false);

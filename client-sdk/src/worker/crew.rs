@@ -125,7 +125,7 @@ pub(super) async fn work(
         mutexes: Mutexes::new(locks, settings.app_name()),
         client: worker.client,
         handlers: worker.handlers,
-        hooks: worker.hooks,
+        hooks: Arc::new(worker.hooks),
         handlers_runtime,
         registration: registry.registration().clone(),
         routes: watch::Sender::new(controls.routes_of(registry.registration())),

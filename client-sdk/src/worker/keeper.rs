@@ -14,8 +14,10 @@ use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::bulletins::Bulletins;
 use crate::Settings;
 use crate::cancel::Cancel;
+use crate::journal::Journal;
 
 /// A renewal also learns of a deleted task, so a long lease must not make it rare.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,10 +31,11 @@ pub(super) struct Term {
 
 /// What one attempt holds.
 pub(super) struct Holding {
-    lease: Lease,
+    pub lease: Lease,
     lease_term: Mutex<Term>,
     lock: Option<(Held, Mutex<Term>)>,
     pub cancel: Arc<Cancel>,
+    pub journal: Arc<Journal>,
 }
 
 impl Holding {
@@ -96,6 +99,7 @@ impl Keeper {
             lease_term: Mutex::new(Term { confirmed, length: self.lease }),
             lock: lock.map(|(held, term)| (held, Mutex::new(term))),
             cancel: Arc::default(),
+            journal: Arc::default(),
         });
         self.ending_all.get().inspect(|&reason| holding.cancel.fire(reason.clone()));
         self.holdings.lock().unwrap().insert(holding.lease.token, holding.clone());
@@ -109,11 +113,22 @@ impl Keeper {
 
     pub async fn keep_leases(&self) {
         let mut trouble = Trouble::new(&self.app, "renew leases");
+        let mut bulletins = Bulletins::new();
         loop {
             let holdings = self.due_after(self.lease, |holding| Some(&holding.lease_term)).await;
             let leases: Vec<_> = holdings.iter().map(|holding| holding.lease.clone()).collect();
+            let carried = bulletins.collect(&holdings);
             let sent = Instant::now();
-            let Ok(standings) = trouble.check(self.store.renew(&leases, self.lease).await) else {
+            let renewal = trouble.check(self.store.renew(&leases, self.lease, &carried).await);
+            for (lease, _) in &carried {
+                let standing = renewal.as_ref().ok().and_then(|standings| standings.get(lease));
+                if !standing.is_some_and(|standing| standing.renewed) {
+                    let holdings = self.holdings.lock().unwrap();
+                    holdings.get(&lease.token).inspect(|holding| holding.journal.send_again());
+                }
+            }
+            let Ok(standings) = renewal else {
+                bulletins.hold_back(self.lease);
                 continue;
             };
             for holding in holdings {
@@ -185,8 +200,8 @@ mod tests {
     async fn a_process_that_wakes_knows_of_its_lost_lease_before_any_timer_fires() {
         let term = Term { confirmed: Instant::now(), length: Duration::from_millis(100) };
         let lease = Lease { run: RunKey { task_id: "t".into(), shard: 0 }, token: 1 };
-        let holding =
-            Holding { lease, lease_term: Mutex::new(term), lock: None, cancel: Arc::default() };
+        let (cancel, journal) = Default::default();
+        let holding = Holding { lease, lease_term: Mutex::new(term), lock: None, cancel, journal };
         let mut unconfirmed = pin!(holding.unconfirmed(1.0));
         let early = unconfirmed.as_mut().now_or_never();
         std::thread::sleep(term.length);

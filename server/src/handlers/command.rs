@@ -28,7 +28,13 @@ const LINGER: Duration = Duration::from_secs(1);
 const LAST_READ: Duration = Duration::from_millis(200);
 const LONGEST_QUOTED_LINE: usize = 300;
 
-pub async fn run(config: &CommandConfig, payload: &str, cancelled: impl Future) -> Report {
+/// `show` gets the end of the output each time that grows.
+pub async fn run(
+    config: &CommandConfig,
+    payload: &str,
+    show: impl Fn(String),
+    cancelled: impl Future,
+) -> Report {
     let (mut group, mut pipe) = match start(config, payload) {
         Ok(started) => started,
         Err(error) => return not_started(config, payload, &error).into(),
@@ -37,9 +43,9 @@ pub async fn run(config: &CommandConfig, payload: &str, cancelled: impl Future) 
     let mut ending = pin!(supervise(&mut group, cancelled));
     let exit = select! {
         exit = &mut ending => exit,
-        () = tail.follow(&mut pipe) => ending.await,
+        () = tail.follow(&mut pipe, &show) => ending.await,
     };
-    let _ = timeout(LAST_READ, tail.follow(&mut pipe)).await;
+    let _ = timeout(LAST_READ, tail.follow(&mut pipe, &show)).await;
 
     let (program, output) = (&config.program, tail.text());
     let verdict = match exit {

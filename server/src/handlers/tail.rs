@@ -14,13 +14,14 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Reads to the end. Nothing is lost if the future is dropped.
-    pub async fn follow(&mut self, source: &mut (impl AsyncRead + Unpin)) {
+    /// Reads to the end, and shows its text as it grows. Nothing is lost if the future is dropped.
+    pub async fn follow(&mut self, source: &mut (impl AsyncRead + Unpin), show: impl Fn(String)) {
         let mut chunk = vec![0; READ_SIZE];
         while let Ok(count @ 1..) = source.read(&mut chunk).await {
             self.bytes.extend_from_slice(&chunk[..count]);
             // More than `text` keeps, so that a character cut in two here is dropped there.
             self.bytes.drain(..self.bytes.len().saturating_sub(2 * OUTPUT_LIMIT));
+            show(self.text());
         }
     }
 
@@ -40,7 +41,7 @@ mod tests {
     #[tokio::test]
     async fn a_flood_is_cut_to_its_end_between_characters() {
         let mut tail = Tail::default();
-        tail.follow(&mut ("订单".repeat(500_000) + "end").as_bytes()).await;
+        tail.follow(&mut ("订单".repeat(500_000) + "end").as_bytes(), drop).await;
         assert!(tail.bytes.capacity() < 100_000);
         let text = tail.text();
         assert!(text.len() <= OUTPUT_LIMIT && !text.contains('\u{fffd}'), "{text}");
@@ -50,7 +51,7 @@ mod tests {
     #[tokio::test]
     async fn bytes_that_are_not_text_stay_within_the_limit() {
         let mut tail = Tail::default();
-        tail.follow(&mut &[0xff; OUTPUT_LIMIT][..]).await;
+        tail.follow(&mut &[0xff; OUTPUT_LIMIT][..], drop).await;
         assert!((1..=OUTPUT_LIMIT).contains(&tail.text().len()));
     }
 }
