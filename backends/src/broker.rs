@@ -14,6 +14,9 @@ use taskbell_core::run::RunKey;
 use taskbell_core::secret::Secret;
 use tokio::sync::mpsc;
 
+#[cfg(feature = "rabbitmq")]
+pub use self::rabbitmq::probe::{delete_queues, probe};
+
 /// Says that a run was queued.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
@@ -45,6 +48,9 @@ pub trait Broker: Send + Sync {
 
     /// Starts consuming, with at most `prefetch` unacknowledged deliveries for each route.
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription;
+
+    /// False while a connection that this process needs is failing, or the broker blocks it.
+    fn is_up(&self) -> bool;
 
     /// Sends what is still buffered, giving up after a moment. For a process about to exit.
     async fn flush(&self);

@@ -18,6 +18,9 @@ use async_trait::async_trait;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 
+#[cfg(feature = "redis")]
+pub use self::redis::info as redis_info;
+
 /// One acquisition of a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Held {

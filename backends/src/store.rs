@@ -4,6 +4,8 @@
 mod applied;
 mod batch;
 mod changes;
+#[cfg(feature = "oversight")]
+mod checkup;
 mod claim;
 mod controls;
 mod dependencies;
@@ -41,6 +43,8 @@ use taskbell_core::task::Invalid;
 use taskbell_migrations::{Target, connect_advice};
 
 pub use self::applied::Applied;
+#[cfg(feature = "oversight")]
+pub use self::checkup::{Access, Account, Privilege};
 pub use self::claim::{Claim, Claimant, Claimed, Offer};
 pub use self::engine::Connection;
 use self::engine::Engine;
@@ -107,6 +111,14 @@ impl Store {
         column_zone: Option<Offset>,
         options: StoreOptions,
     ) -> Result<Self> {
+        let mut store = Self::unchecked(url, options)?;
+        store.column_zone = store.check_schema().await?;
+        taskbell_migrations::check_zone(store.column_zone, column_zone)?;
+        Ok(store)
+    }
+
+    /// Connects when first used, whatever the schema. It does not know the `Task` columns' zone.
+    pub fn unchecked(url: &Secret, options: StoreOptions) -> Result<Self> {
         let engine: Arc<dyn Engine> = match Target::parse(url.expose())? {
             #[cfg(feature = "mysql")]
             Target::MySql(target) => Arc::new(mysql::MySqlEngine::new(target, options.lease)),
@@ -114,10 +126,7 @@ impl Store {
             Target::Sqlite(target) => Arc::new(sqlite::SqliteEngine::new(target)),
         };
         let sessions = Sessions::new(engine.clone(), options);
-        let mut store = Self { engine, sessions, column_zone: Offset::UTC };
-        store.column_zone = store.check_schema().await?;
-        taskbell_migrations::check_zone(store.column_zone, column_zone)?;
-        Ok(store)
+        Ok(Self { engine, sessions, column_zone: Offset::UTC })
     }
 
     /// The same database on other connections, which this store's steps cannot keep busy.
@@ -125,7 +134,8 @@ impl Store {
         Self { sessions: Sessions::new(self.engine.clone(), options), ..self.clone() }
     }
 
-    async fn check_schema(&self) -> Result<Offset> {
+    /// Gives the offset that `taskbell migrate` recorded.
+    pub async fn check_schema(&self) -> Result<Offset> {
         let rows = self.step(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
         let mut rows = match rows.await {
             Err(StoreError::Database(error)) if taskbell_migrations::is_missing_table(&error) => {

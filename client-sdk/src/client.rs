@@ -9,7 +9,7 @@ use taskbell_backends::store::{Applied, Connection, Edit, Store, StoreError};
 use taskbell_core::name::Name;
 use tokio::runtime::{Builder, Handle};
 
-use crate::{AsConnection, Draft, Error, Operator, Schedule, Settings, Task};
+use crate::{AsConnection, Draft, Error, Operator, Schedule, Settings, Task, TraceContext, trace};
 
 const CONNECTIONS: usize = 8;
 
@@ -28,6 +28,8 @@ pub struct Client {
     broker: Option<Arc<dyn Broker>>,
     /// The version of the worker whose handler was given this client.
     canary: Option<Name>,
+    /// The trace of that handler's attempt.
+    pub(crate) trace: Option<TraceContext>,
 }
 
 impl Client {
@@ -42,7 +44,7 @@ impl Client {
             None => None,
         };
         let store = settings.open_store(CONNECTIONS).await?;
-        Ok(Self { settings: Arc::new(settings), store, broker, canary: None })
+        Ok(Self { settings: Arc::new(settings), store, broker, canary: None, trace: None })
     }
 
     /// Begins a new task. Nothing is written until the draft is saved or declared.
@@ -149,8 +151,8 @@ impl Client {
         applied.announce(self.settings.app_name(), self.broker.as_deref());
     }
 
-    pub(crate) fn for_handlers(&self, canary: Option<Name>) -> Self {
-        Self { canary, ..self.clone() }
+    pub(crate) fn for_handler(&self, canary: Option<Name>, trace: Option<TraceContext>) -> Self {
+        Self { canary, trace, ..self.clone() }
     }
 
     /// Makes every client of this app inherit this one's version while `handler` runs.
@@ -165,6 +167,12 @@ impl Client {
             handling.canary.clone().filter(|_| same_app)
         };
         self.canary.clone().or_else(|| HANDLING.try_with(of_handler).ok().flatten())
+    }
+
+    /// The trace that a task which is scheduled here and now continues, in whichever app.
+    pub(crate) fn current_trace(&self) -> Option<TraceContext> {
+        let of_handler = || HANDLING.try_with(|handling| handling.trace.clone()).ok().flatten();
+        trace::current().or_else(|| self.trace.clone()).or_else(of_handler)
     }
 }
 

@@ -16,7 +16,7 @@ use taskbell_core::time;
 use crate::cancel::Cancel;
 use crate::journal::Journal;
 use crate::transaction::{Lender, Refusal};
-use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp};
+use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp, TraceContext};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
 #[derive(Clone)]
@@ -71,11 +71,10 @@ impl Context {
         cancel: Arc<Cancel>,
         journal: Arc<Journal>,
         lender: Lender,
-        client: &Client,
+        client: Client,
     ) -> Self {
         let (result, split, context_map) = Default::default();
         let checkpoint = Mutex::new(claim.checkpoint.clone());
-        let client = client.for_handlers(claim.canary.clone());
         Self(Arc::new(Attempt {
             claim,
             cancel,
@@ -144,6 +143,11 @@ impl Context {
     pub fn context_map(&self) -> &Value {
         let parse = || serde_json::from_str(&self.0.claim.work.context).unwrap_or_default();
         self.0.context_map.get_or_init(parse)
+    }
+
+    /// This attempt's place in a trace, if it is in one, to pass on to what the handler calls.
+    pub fn trace(&self) -> Option<&TraceContext> {
+        self.0.client.trace.as_ref()
     }
 
     /// See [`FencingToken`].

@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use crate::{
     AsConnection, Client, Declared, Error, Invalid, Misfire, Schedule, Strategy, Timestamp,
+    TraceContext,
 };
 
 /// A task from [`Client::schedule`], to be saved or declared.
@@ -25,6 +26,7 @@ pub struct Draft {
     schedule: Schedule,
     options: Options,
     inherited_canary: Option<Name>,
+    trace: Option<TraceContext>,
     fault: Option<Invalid>,
 }
 
@@ -48,6 +50,7 @@ impl Draft {
         let (task_type, priority) = (task_type.trim().to_owned(), DEFAULT_PRIORITY.into());
         let mut draft = Self {
             inherited_canary: client.inherited_canary(),
+            trace: client.current_trace(),
             client,
             id: None,
             row: TaskRow { task_type, priority, ..TaskRow::default() },
@@ -89,7 +92,8 @@ impl Draft {
         self
     }
 
-    /// JSON that the handler gets beside the data, such as a tenant or a trace.
+    /// JSON that the handler gets beside the data, such as a tenant. The current trace is added to
+    /// an object that has no `traceparent`.
     pub fn context(mut self, context: impl Serialize) -> Self {
         self.row.context_map = self.json("contextMap", context);
         self
@@ -228,6 +232,9 @@ impl Draft {
     async fn insert(mut self, connection: Option<&mut dyn Connection>) -> Result<Saved, Error> {
         let inherited = self.inherited_canary.as_ref().map(Name::to_string);
         self.row.canary_version = self.row.canary_version.or(inherited);
+        let traced =
+            self.trace.as_ref().and_then(|it| it.added_to(self.row.context_map.as_deref()));
+        self.row.context_map = traced.or(self.row.context_map);
         let task = self.checked()?;
         let id = task.row.id.clone();
         Ok(Saved { id, created: self.client.edit(Edit::Insert(Box::new(task)), connection).await? })

@@ -12,6 +12,7 @@ use taskbell_core::name::Name;
 use taskbell_core::retry::Defaults;
 use taskbell_core::run::Step;
 
+use crate::meter::Meter;
 use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop, round};
 
 /// The data of one type of task, which is stored as JSON in `dataMap`.
@@ -87,6 +88,7 @@ pub(crate) struct Hooks {
     pub before_run: Vec<Call<Context, ()>>,
     pub after_run: Vec<AfterRun>,
     pub strategies: HashMap<Name, Box<dyn ShardStrategy>>,
+    pub meter: Option<Meter>,
 }
 
 impl Handler {

@@ -36,6 +36,9 @@ mod draft;
 mod error;
 mod handler;
 mod journal;
+mod meter;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod operator;
 mod outcome;
 mod round;
@@ -43,6 +46,7 @@ mod settings;
 mod signal;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod trace;
 mod transaction;
 mod worker;
 
@@ -59,12 +63,15 @@ pub use taskbell_core::run::Origin;
 pub use taskbell_core::schedule::Schedule;
 pub use taskbell_core::strategy::Strategy;
 pub use taskbell_core::task::Invalid;
+pub use taskbell_core::trace::TraceContext;
 
 pub use self::client::Client;
 pub use self::context::{Context, FencingToken, Shard};
 pub use self::draft::{Draft, Saved};
 pub use self::error::Error;
 pub use self::handler::{HandlerOptions, Task};
+#[cfg(feature = "metrics")]
+pub use self::metrics::Metrics;
 pub use self::operator::{Operator, Scope, WorkerInfo};
 pub use self::outcome::{Outcome, Stop};
 pub use self::round::{ShardResult, ShardStrategy};

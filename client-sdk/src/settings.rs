@@ -112,7 +112,8 @@ impl Settings {
 
     /// The kind of lock, with the Redis database or ZooKeeper root. Hosts are left out, as one
     /// service can have many names.
-    pub(crate) fn lock_place(&self) -> Result<String, Error> {
+    #[doc(hidden)]
+    pub fn lock_place(&self) -> Result<String, Error> {
         let kind = LockKind::of(self.lock_url.as_ref())?.as_str();
         let url = self.lock_url.as_ref().map_or("", Secret::expose);
         let after_scheme = url.split(['?', '#']).next().and_then(|url| url.split_once("://"));

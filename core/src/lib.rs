@@ -23,6 +23,7 @@ pub mod sentence;
 pub mod strategy;
 pub mod task;
 pub mod time;
+pub mod trace;
 mod typed;
 pub mod word;
 pub mod worker;

@@ -3,6 +3,7 @@
 mod check;
 mod cron;
 mod dev;
+mod doctor;
 mod migrate;
 mod server;
 mod worker;
@@ -35,6 +36,8 @@ enum Command {
     Worker(worker::Args),
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
+    /// Check the services, grants, schema and workers, and send a ping task all the way round
+    Doctor(doctor::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
     Migrate(migrate::Args),
     /// Try out a cron expression
@@ -48,6 +51,7 @@ impl Command {
             Self::Server(args) => server::run(args).await,
             Self::Worker(args) => worker::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Cron(args) => cron::run(args).await,
         }
@@ -75,14 +79,15 @@ impl ConfigFile {
 pub async fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     choose_tls_provider();
-    let result = match logging::start() {
-        Ok(()) => command.run().await,
+    let level = if matches!(command, Command::Doctor(_)) { "error" } else { "info" };
+    let result = match logging::start(level) {
+        Ok(_traces) => command.run().await,
         Err(error) => Err(error),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", logging::one_line(&error));
+            logging::last_words(&error);
             ExitCode::FAILURE
         }
     }

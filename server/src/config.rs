@@ -27,6 +27,7 @@ pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::sources::VARIABLE_PREFIX;
+pub use self::values::address;
 
 const DEFAULT_PORT: u16 = 8420;
 

@@ -63,9 +63,16 @@ impl Handler {
         let payload = payload::of(&cx)?;
         let report = match &*self {
             Self::Command(config) => {
-                command::run(config, &payload, |text| cx.set_output(text), cx.cancelled()).await
+                command::run(
+                    config,
+                    &payload,
+                    cx.trace(),
+                    |text| cx.set_output(text),
+                    cx.cancelled(),
+                )
+                .await
             }
-            Self::Http(endpoint) => endpoint.call(payload, cx.cancelled()).await,
+            Self::Http(endpoint) => endpoint.call(payload, cx.trace(), cx.cancelled()).await,
         };
         if !report.output.is_empty() {
             cx.set_output(report.output);

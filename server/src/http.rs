@@ -22,6 +22,8 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
 
 pub async fn serve(listener: TcpListener, apps: watch::Receiver<Apps>) -> Result<()> {
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    let scrape = async |apps: State<watch::Receiver<Apps>>| crate::metrics::scrape(&apps.borrow());
+    let routes = routes.route("/metrics", get(scrape));
     Ok(axum::serve(listener, routes.with_state(apps)).await?)
 }
 

@@ -7,4 +7,6 @@ mod handlers;
 mod http;
 mod language;
 mod logging;
+mod metrics;
 mod scheduler;
+mod traces;

@@ -1,29 +1,62 @@
 //! The log on standard error, and how an error is put into words.
 
+mod json;
+
 use std::io::IsTerminal;
 
 use anyhow::anyhow;
-use tracing_subscriber::EnvFilter;
+use tracing::warn;
+use tracing_subscriber::fmt::format::JsonFields;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
+
+use crate::traces::Traces;
 
 /// Our own messages say what failed and what follows; these libraries would repeat it on each retry.
 const QUIET_LIBRARIES: &str = "sqlx=error,lapin=off,amq_protocol_tcp=off,zookeeper_client=off,\
                                redis=warn,rustls=warn,hyper_util=warn,reqwest=warn";
 
-pub fn start() -> anyhow::Result<()> {
-    let filter = filter(&std::env::var("TASKBELL_LOG").unwrap_or_default())?;
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal() && !plain)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    Ok(())
+/// `level` holds unless `TASKBELL_LOG` says another. Spans are exported until the result is dropped.
+pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
+    let filter = filter(level, &std::env::var("TASKBELL_LOG").unwrap_or_default())?;
+    let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let lines = if is_json()? {
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("{}", json::error_line(panic.to_string()))
+        }));
+        lines.with_ansi(false).fmt_fields(JsonFields::new()).event_format(json::Flat).boxed()
+    } else {
+        let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        lines.with_ansi(std::io::stderr().is_terminal() && !plain).with_target(false).boxed()
+    };
+    let traces = Traces::start();
+    let spans = traces.as_ref().ok().and_then(Option::as_ref).map(|traces| {
+        let layer = tracing_opentelemetry::layer().with_tracer(traces.tracer());
+        layer.with_location(false).with_threads(false).with_tracked_inactivity(false)
+    });
+    tracing_subscriber::registry().with(lines).with(spans).with(filter).init();
+    // Tasks matter more than their traces.
+    Ok(traces.inspect_err(|error| warn!("{}; no traces are sent", one_line(error))).ok().flatten())
 }
 
-fn filter(wanted: &str) -> anyhow::Result<EnvFilter> {
-    let mut directives = vec!["info", QUIET_LIBRARIES];
+/// Says why the process ends, whatever the log's level.
+pub fn last_words(error: &anyhow::Error) {
+    match is_json() {
+        Ok(true) => eprintln!("{}", json::error_line(one_line(error))),
+        _ => eprintln!("error: {}", one_line(error)),
+    }
+}
+
+fn is_json() -> anyhow::Result<bool> {
+    match std::env::var("TASKBELL_LOG_FORMAT").unwrap_or_default().trim().to_lowercase().as_str() {
+        "json" => Ok(true),
+        "text" | "" => Ok(false),
+        other => Err(anyhow!("TASKBELL_LOG_FORMAT: {other:?} is not text or json")),
+    }
+}
+
+fn filter(level: &str, wanted: &str) -> anyhow::Result<EnvFilter> {
+    let mut directives = vec![level, QUIET_LIBRARIES];
     for directive in wanted.split(',').map(str::trim).filter(|text| !text.is_empty()) {
         // Alone, a mistyped level would be taken for the name of a module and do nothing.
         if !directive.contains('=')
@@ -59,7 +92,7 @@ mod tests {
 
     #[test]
     fn what_the_user_asks_for_wins() {
-        let directives = filter(" WARN, lapin=debug").unwrap().to_string();
+        let directives = filter("info", " WARN, lapin=debug").unwrap().to_string();
         let directives: Vec<_> = directives.split(',').collect();
         assert!(directives.contains(&"warn") && directives.contains(&"lapin=debug"));
         assert!(!directives.contains(&"info") && !directives.contains(&"lapin=off"));
@@ -67,8 +100,8 @@ mod tests {
 
     #[test]
     fn a_mistyped_level_is_refused() {
-        assert!(filter("verbose").unwrap_err().to_string().contains("TASKBELL_LOG"));
-        assert!(filter("sqlx=loud").is_err());
+        assert!(filter("info", "verbose").unwrap_err().to_string().contains("TASKBELL_LOG"));
+        assert!(filter("info", "sqlx=loud").is_err());
     }
 
     #[test]

@@ -22,6 +22,7 @@ use tracing::info;
 
 use self::app::App;
 use crate::config::{AppConfig, Config, Live};
+use crate::metrics::AppMetrics;
 
 /// The apps being served, for whoever reports on them.
 #[derive(Clone, Default)]
@@ -31,6 +32,16 @@ impl Apps {
     /// How many apps' databases answer, and how many apps there are.
     pub fn working(&self) -> (usize, usize) {
         (self.0.values().filter(|app| app.is_working()).count(), self.0.len())
+    }
+
+    /// Each app's name, whether its database answers, and its figures.
+    pub fn metrics(&self) -> impl Iterator<Item = (&str, bool, &AppMetrics)> {
+        self.0.values().map(|app| (app.name.as_str(), app.is_working(), &app.metrics))
+    }
+
+    /// `None` if there is no broker, or no app to use it for.
+    pub fn is_broker_up(&self) -> Option<bool> {
+        Some(self.0.values().next()?.broker.as_ref()?.is_up())
     }
 }
 

@@ -10,6 +10,7 @@ mod compose;
 mod controls;
 mod cron;
 mod dependencies;
+mod doctor;
 mod edits;
 mod examples;
 mod extra_rounds;

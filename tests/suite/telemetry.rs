@@ -1,6 +1,8 @@
 //! What Taskbell tells of itself while it runs.
 
 mod lines;
+mod metrics;
+mod traces;
 
 use crate::process::Process;
 use crate::rig::Rig;

@@ -7,7 +7,9 @@ mod endpoint;
 mod feed;
 mod message;
 mod nudges;
+mod outages;
 mod outbox;
+pub mod probe;
 mod publisher;
 mod queues;
 mod supervisor;
@@ -26,9 +28,10 @@ use self::consumer::Consumer;
 use self::endpoint::Endpoint;
 use self::message::Letter;
 use self::nudges::NudgeListener;
+use self::outages::Outages;
 use self::outbox::SharedOutbox;
 use self::publisher::Publisher;
-use self::supervisor::supervise;
+use self::supervisor::{Role, supervise};
 use super::{Broker, Notice, Nudge, Subscription};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,6 +45,7 @@ pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, String> {
         endpoint: Endpoint::parse(url)?,
         namespace: namespace.to_owned(),
         runtime: Handle::current(),
+        outages: Outages::default(),
         outbox: Arc::default(),
         publisher: OnceLock::new(),
     }))
@@ -51,15 +55,20 @@ struct RabbitMq {
     endpoint: Endpoint,
     namespace: String,
     runtime: Handle,
+    outages: Outages,
     outbox: Arc<SharedOutbox>,
     publisher: OnceLock<AbortOnDropHandle<()>>,
 }
 
 impl RabbitMq {
+    fn supervise<R: Role>(&self, role: R) -> impl Future<Output = ()> + use<R> {
+        supervise(self.endpoint.clone(), self.outages.clone(), role)
+    }
+
     fn wake_publisher(&self) {
         self.publisher.get_or_init(|| {
             let publisher = Publisher::new(self.outbox.clone(), &self.namespace);
-            AbortOnDropHandle::new(self.runtime.spawn(supervise(self.endpoint.clone(), publisher)))
+            AbortOnDropHandle::new(self.runtime.spawn(self.supervise(publisher)))
         });
         self.outbox.changed.notify_one();
     }
@@ -83,7 +92,7 @@ impl Broker for RabbitMq {
     fn nudges(&self) -> mpsc::UnboundedReceiver<Nudge> {
         let (sender, receiver) = mpsc::unbounded_channel();
         let listener = NudgeListener::new(&self.namespace, sender.clone());
-        let listening = supervise(self.endpoint.clone(), listener);
+        let listening = self.supervise(listener);
         self.runtime.spawn(async move {
             tokio::select! {
                 () = listening => {}
@@ -97,8 +106,12 @@ impl Broker for RabbitMq {
         let queues =
             routes.into_iter().map(|route| (route.queue_name(&self.namespace, app), route));
         let (consumer, subscription) = Consumer::new(app, queues.collect(), prefetch);
-        self.runtime.spawn(supervise(self.endpoint.clone(), consumer));
+        self.runtime.spawn(self.supervise(consumer));
         subscription
+    }
+
+    fn is_up(&self) -> bool {
+        self.outages.are_none()
     }
 
     async fn flush(&self) {

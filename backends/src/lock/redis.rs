@@ -65,6 +65,15 @@ pub fn parse(url: &Secret) -> Result<Client, LockError> {
     Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(explain)
 }
 
+/// What `INFO` says. Hosted services that refuse `CONFIG GET` mostly allow this.
+pub async fn info(url: &Secret, patience: Duration) -> Result<String, LockError> {
+    let client = parse(url)?;
+    remote::choose_tls_provider();
+    let asking =
+        async { redis::cmd("INFO").query_async(&mut connect(client, patience).await?.inner).await };
+    asking.await.map_err(|error: RedisError| LockError(error.to_string()))
+}
+
 pub struct Redis {
     client: Client,
     link: Link<Connection, RedisError>,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use taskbell_core::history::{Entry, Outcome};
 use taskbell_core::limits::LONGEST_POLL;
+use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
-use taskbell_core::run::RunState;
+use taskbell_core::run::{Origin, RunState, Step};
 use taskbell_core::task::status;
 use taskbell_core::time::{self, Moment};
 use tracing::{info, warn};
@@ -21,6 +22,8 @@ pub struct Applied {
     /// How soon the first thing that the step left waiting is due.
     pub due_in: Option<Duration>,
     pub history: Vec<Entry>,
+    /// The type of each round that it opened, and how late that was if a schedule called for it.
+    pub opened: Vec<(Name, Option<Duration>)>,
     /// Tasks that were left as they were because the database refused to update them, and why.
     pub refused: Vec<(String, String)>,
 }
@@ -49,7 +52,17 @@ impl Applied {
             let next = task.next_trigger_time.as_deref();
             next.and_then(|text| time::from_column(text, at.column_zone)).unwrap_or(at.now)
         });
+        let firsts =
+            changes.new_runs.iter().filter(|it| matches!(it.step, Step::Whole | Step::Before));
+        let opened = firsts.map(|run| {
+            let late = time::between(run.scheduled_at, at.now);
+            (
+                run.placement.route.task_type.clone(),
+                (run.origin == Origin::Schedule).then_some(late),
+            )
+        });
         Self {
+            opened: opened.collect(),
             notices: notices.collect(),
             due_in: retries
                 .chain(rounds)
@@ -63,7 +76,19 @@ impl Applied {
 
     /// Tells the workers, the servers and the log.
     pub fn announce(self, app: &str, broker: Option<&dyn Broker>) {
-        self.history.iter().for_each(|entry| log(app, entry));
+        self.announce_traced(app, broker, |_| None);
+    }
+
+    /// `trace_id` knows attempts by their tokens.
+    pub fn announce_traced(
+        self,
+        app: &str,
+        broker: Option<&dyn Broker>,
+        trace_id: impl Fn(u64) -> Option<String>,
+    ) {
+        for entry in &self.history {
+            log(app, entry, entry.holder.as_ref().and_then(|holder| trace_id(holder.token)));
+        }
         for (task, error) in
             self.refused.iter().filter(|(task, _)| is_news(&[app, "refused", task]))
         {
@@ -82,23 +107,25 @@ impl Applied {
     }
 }
 
-fn log(app: &str, entry: &Entry) {
+fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
     let Entry { task_id: task, round, shard, attempt, .. } = entry;
     let (outcome, error) = (entry.outcome.as_str(), entry.error.as_deref());
     match (entry.outcome, entry.retry_at) {
         (Outcome::Succeeded | Outcome::Snoozed, _) => {
-            tracing::debug!(app, task, round, shard, attempt, outcome, "attempt ended");
+            tracing::debug!(app, task, round, shard, attempt, outcome, trace_id, "attempt ended");
         }
         (Outcome::Interrupted | Outcome::Cancelled, _) => {
-            info!(app, task, round, shard, attempt, outcome, "attempt stopped");
+            info!(app, task, round, shard, attempt, outcome, trace_id, "attempt stopped");
         }
         (Outcome::Skipped, _) => info!(app, task, note = entry.note.as_deref(), "skipped"),
         (Outcome::Invalid, _) => {
             warn!(app, task, error, "task is invalid; mend its row and set status = 0");
         }
         (_, Some(retry_at)) => {
-            warn!(app, task, round, shard, attempt, outcome, error, %retry_at, "attempt failed");
+            warn!(app, task, round, shard, attempt, outcome, error, %retry_at, trace_id, "attempt failed");
         }
-        (_, None) => warn!(app, task, round, shard, attempt, outcome, error, "run failed for good"),
+        (_, None) => {
+            warn!(app, task, round, shard, attempt, outcome, error, trace_id, "run failed for good")
+        }
     }
 }

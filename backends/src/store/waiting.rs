@@ -10,6 +10,7 @@ use taskbell_core::route::Route;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::{Detour, Run, RunKey, RunState};
 use taskbell_core::time::Moment;
+use taskbell_core::word::Word;
 
 use super::batch::{Column, Kind};
 use super::engine::Locking;
@@ -51,6 +52,16 @@ impl Store {
             Ok((queues.collect::<Result<_>>()?, now))
         })
         .await
+    }
+
+    /// How many runs are in each state.
+    pub async fn run_counts(&self) -> Result<Vec<(RunState, usize)>> {
+        let sql = Sql::new("SELECT state, COUNT(*) FROM TaskRun GROUP BY state");
+        let mut rows = self.step(async |db| db.select(sql).await).await?;
+        let counts = rows.iter_mut().map(|row| Ok((row.text()?, row.int()?)));
+        let counts: HashMap<_, _> = counts.collect::<Result<_>>()?;
+        let count = |state: &RunState| (*state, counts.get(state.as_str()).copied().unwrap_or(0));
+        Ok(RunState::ALL.iter().map(count).collect())
     }
 
     /// How many runs wait for a slot, by the route and priority that their rows name.

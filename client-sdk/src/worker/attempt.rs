@@ -16,12 +16,14 @@ use taskbell_core::run::Step;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, info_span, warn};
+use tracing::{Instrument, Span, warn};
 
 use super::crew::Crew;
 use super::keeper::{Holding, Kept, Term};
 use super::slots::Slot;
 use crate::handler::Handler;
+use crate::meter::Sign;
+use crate::trace::AttemptSpan;
 use crate::transaction::{Lender, Refusal, StillLent};
 use crate::{Context, Outcome, Stop};
 
@@ -110,11 +112,18 @@ async fn handle(
     let policy = Policy::of(&claim.work, handler.options.defaults);
     let (lease, data) = (claim.lease.clone(), Some(excerpt(&claim.work.data)));
     let lender = Lender::new(crew.store.clone(), crew.app());
-    let Holding { cancel, journal, .. } = &*kept.holding;
-    let cx = Context::new(claim, cancel.clone(), journal.clone(), lender, &crew.client);
+    let Holding { cancel, journal, trace_id, .. } = &*kept.holding;
+    let traced = AttemptSpan::begin(crew.app(), &claim);
+    if let Some(trace) = &traced.context {
+        trace_id.get_or_init(|| trace.trace_id().to_owned());
+    }
+    let client = crew.client.for_handler(claim.canary.clone(), traced.context.clone());
+    let cx = Context::new(claim, cancel.clone(), journal.clone(), lender, client);
 
-    let ending =
-        crew.executing.track_future(supervise(crew, handler, &cx, policy, &kept.holding)).await;
+    crew.show(Sign::HandlerStarted(&cx.0.claim.run));
+    let supervising = supervise(crew, handler, &cx, policy, &kept.holding, traced.span.clone());
+    let ending = crew.executing.track_future(supervising).await;
+    crew.show(Sign::HandlerStopped);
     let (output, result) = (journal.bulletin().output, cx.0.result.lock().unwrap().take());
     let mut report =
         Report { lease, ending, data, output, result, split: cx.0.split.get().cloned() };
@@ -147,6 +156,7 @@ async fn handle(
         }
         Ok(None) | Err(StillLent) => {}
     }
+    traced.end(&report.ending);
     Handled { cx, report, is_recorded, slot, _kept: kept }
 }
 
@@ -172,6 +182,7 @@ async fn supervise(
     cx: &Context,
     policy: Policy,
     holding: &Holding,
+    span: Span,
 ) -> Ending {
     let cancel = &holding.cancel;
     let lost = |what| Ending::Lost(format!("the worker could not confirm its {what}"));
@@ -181,8 +192,6 @@ async fn supervise(
         return reason;
     }
 
-    let (task, round, attempt) = (cx.task_id(), cx.round(), cx.attempt());
-    let span = info_span!("run", task, round, shard = cx.shard().index, attempt);
     let running = handler.run(crew.hooks.clone(), cx.clone()).instrument(span);
     let mut running = AbortOnDropHandle::new(crew.handlers_runtime.spawn(running));
     tokio::select! {
@@ -203,7 +212,8 @@ async fn supervise(
     let ended = match timeout(DROP_AFTER, &mut running).await {
         Ok(ended) => ended,
         Err(_) => {
-            warn!(app = crew.app(), task, "a cancelled handler blocks its thread; waiting for it");
+            let (app, task) = (crew.app(), cx.task_id());
+            warn!(app, task, "a cancelled handler blocks its thread; waiting for it");
             running.await
         }
     };

@@ -155,6 +155,13 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self
     }
 
+    /// Counts what this worker does in `metrics`.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, metrics: &crate::Metrics) -> Self {
+        self.hooks.meter = Some(metrics.meter());
+        self
+    }
+
     /// Takes the rows with this `canaryVersion`, and no others. Blank means stable.
     pub fn canary(self, version: impl Into<String>) -> Self {
         Self { canary: Some(version.into()), ..self }

@@ -24,6 +24,7 @@ use super::mutexes::Mutexes;
 use super::registry::Registry;
 use super::{Stopping, Worker, intake};
 use crate::handler::{Handler, Hooks};
+use crate::meter::Sign;
 use crate::{Client, Error, Settings};
 
 /// One each for claims and finishes, and two for the rarer steps.
@@ -62,7 +63,21 @@ impl Crew {
     }
 
     pub fn announce(&self, applied: Applied) {
-        applied.announce(self.app(), self.broker.as_deref());
+        applied.history.iter().for_each(|entry| self.show(Sign::Recorded(entry)));
+        applied.announce_traced(self.app(), self.broker.as_deref(), |token| {
+            self.keeper.trace_id(token)
+        });
+    }
+
+    pub fn show(&self, sign: Sign) {
+        if let Some(meter) = &self.hooks.meter {
+            meter(self.app(), sign);
+        }
+    }
+
+    fn show_reach(&self, database: bool) {
+        let broker = self.broker.as_ref().map(|broker| broker.is_up());
+        self.show(Sign::Reaches { database, broker });
     }
 
     /// Says whether the worker's routes have changed.
@@ -75,7 +90,8 @@ impl Crew {
         loop {
             sleep(CONTROLS_INTERVAL).await;
             // The heartbeat reports a database that is down.
-            let _ = self.store.controls().await.map(|controls| self.follow(&controls));
+            let followed = self.store.controls().await.map(|controls| self.follow(&controls));
+            self.show_reach(followed.is_ok());
         }
     }
 
@@ -136,6 +152,8 @@ pub(super) async fn work(
         limit_freed: Notify::new(),
         finisher,
     });
+    crew.show(Sign::Joined(&crew.registration));
+    crew.show_reach(true);
     let working = async {
         intake::run(&crew, &stopping.asked).await;
         crew.drain(worker.shutdown_grace, &stopping).await;
@@ -152,6 +170,7 @@ pub(super) async fn work(
         () = crew.keep_following_controls() => {}
         () = crew.keep_waking_limited() => {}
     }
+    crew.show(Sign::Left(&crew.registration));
     registry.leave(&renewals).await;
     if let Some(broker) = &crew.broker {
         broker.flush().await;

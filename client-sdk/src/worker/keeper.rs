@@ -36,6 +36,7 @@ pub(super) struct Holding {
     lock: Option<(Held, Mutex<Term>)>,
     pub cancel: Arc<Cancel>,
     pub journal: Arc<Journal>,
+    pub trace_id: OnceLock<String>,
 }
 
 impl Holding {
@@ -100,10 +101,15 @@ impl Keeper {
             lock: lock.map(|(held, term)| (held, Mutex::new(term))),
             cancel: Arc::default(),
             journal: Arc::default(),
+            trace_id: OnceLock::new(),
         });
         self.ending_all.get().inspect(|&reason| holding.cancel.fire(reason.clone()));
         self.holdings.lock().unwrap().insert(holding.lease.token, holding.clone());
         Kept { keeper: self, holding }
+    }
+
+    pub fn trace_id(&self, token: u64) -> Option<String> {
+        self.holdings.lock().unwrap().get(&token)?.trace_id.get().cloned()
     }
 
     pub fn cancel_all(&self, reason: &Ending) {
@@ -200,8 +206,9 @@ mod tests {
     async fn a_process_that_wakes_knows_of_its_lost_lease_before_any_timer_fires() {
         let term = Term { confirmed: Instant::now(), length: Duration::from_millis(100) };
         let lease = Lease { run: RunKey { task_id: "t".into(), shard: 0 }, token: 1 };
-        let (cancel, journal) = Default::default();
-        let holding = Holding { lease, lease_term: Mutex::new(term), lock: None, cancel, journal };
+        let (cancel, journal, trace_id) = Default::default();
+        let holding =
+            Holding { lease, lease_term: Mutex::new(term), lock: None, cancel, journal, trace_id };
         let mut unconfirmed = pin!(holding.unconfirmed(1.0));
         let early = unconfirmed.as_mut().now_or_never();
         std::thread::sleep(term.length);

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use taskbell::{Client, Worker};
+use taskbell::{Client, Metrics, Worker};
 use taskbell_core::limits;
 
 use super::ConfigFile;
-use crate::handlers;
+use crate::{handlers, metrics};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,15 +22,24 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
     slots: Option<u32>,
+    /// Answer /metrics and /healthz here, such as 127.0.0.1:8421
+    #[arg(long, env = "TASKBELL_METRICS_LISTEN", value_name = "ADDRESS")]
+    metrics_listen: Option<String>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let (name, app) = config.app(&args.app)?;
     let client = Client::connect(config.settings(name, app)).await?;
-    let worker = Worker::builder(client, Arc::new(()))
+    let mut worker = Worker::builder(client, Arc::new(()))
         .canary(args.canary.unwrap_or_default())
         .slots(args.slots.map_or(config.slots, |slots| slots as usize))
         .shutdown_grace(config.shutdown_grace);
+    let mut _serving = None;
+    if let Some(address) = args.metrics_listen.filter(|address| !address.trim().is_empty()) {
+        let metrics = Metrics::new();
+        worker = worker.metrics(&metrics);
+        _serving = Some(metrics::worker::serve(address.trim(), metrics).await?);
+    }
     Ok(handlers::add(worker, &config)?.build()?.run().await?)
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use taskbell::TraceContext;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 use tokio::select;
@@ -32,10 +33,11 @@ const LONGEST_QUOTED_LINE: usize = 300;
 pub async fn run(
     config: &CommandConfig,
     payload: &str,
+    trace: Option<&TraceContext>,
     show: impl Fn(String),
     cancelled: impl Future,
 ) -> Report {
-    let (mut group, mut pipe) = match start(config, payload) {
+    let (mut group, mut pipe) = match start(config, payload, trace) {
         Ok(started) => started,
         Err(error) => return not_started(config, payload, &error).into(),
     };
@@ -57,7 +59,11 @@ pub async fn run(
     Report { verdict, output }
 }
 
-fn start(config: &CommandConfig, payload: &str) -> io::Result<(Group, Receiver)> {
+fn start(
+    config: &CommandConfig,
+    payload: &str,
+    trace: Option<&TraceContext>,
+) -> io::Result<(Group, Receiver)> {
     // One pipe for both streams keeps their lines in order.
     let (reader, writer) = io::pipe()?;
     let reader = Receiver::from_owned_fd(reader.into())?;
@@ -70,6 +76,10 @@ fn start(config: &CommandConfig, payload: &str) -> io::Result<(Group, Receiver)>
             command.env_remove(name);
         }
     }
+    // Whatever started the worker has nothing to do with this run.
+    command.env_remove("TRACEPARENT").env_remove("TRACESTATE");
+    let headers = trace.into_iter().flat_map(TraceContext::headers);
+    command.envs(headers.map(|(name, value)| (name.to_uppercase(), value)));
     Ok((Group::spawn(command)?, reader))
 }
 

@@ -11,6 +11,7 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method, Request, Response};
+use taskbell::TraceContext;
 use tokio::time::timeout;
 use url::{Host, Url};
 
@@ -50,10 +51,15 @@ impl Endpoint {
         Ok(Self { client, request, title, secrets })
     }
 
-    pub async fn call(&self, payload: String, cancelled: impl Future) -> Report {
+    pub async fn call(
+        &self,
+        payload: String,
+        trace: Option<&TraceContext>,
+        cancelled: impl Future,
+    ) -> Report {
         let sent = tokio::select! {
             biased;
-            sent = self.client.execute(self.request_with(payload)) => sent,
+            sent = self.client.execute(self.request_with(payload, trace)) => sent,
             _ = cancelled => return Verdict::Cancelled.into(),
         };
         match sent {
@@ -67,8 +73,11 @@ impl Endpoint {
         }
     }
 
-    fn request_with(&self, payload: String) -> Request {
+    fn request_with(&self, payload: String, trace: Option<&TraceContext>) -> Request {
         let mut request = self.request.try_clone().expect("it has no body");
+        for (name, value) in trace.into_iter().flat_map(TraceContext::headers) {
+            request.headers_mut().insert(name, value.parse().expect("a trace is fit for headers"));
+        }
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let json = HeaderValue::from_static("application/json");
             request.headers_mut().entry(CONTENT_TYPE).or_insert(json);

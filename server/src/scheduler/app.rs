@@ -16,6 +16,7 @@ use super::opener::Opener;
 use super::purge;
 use super::recovery::Recovery;
 use crate::config::{AppConfig, Config};
+use crate::metrics::AppMetrics;
 
 /// One for the opener and one for recovery. The purge has a third to itself.
 const CONNECTIONS: usize = 2;
@@ -28,6 +29,7 @@ pub(super) struct App {
     pub alarm: Alarm,
     /// Canary routes whose runs are waiting out `canary_fallback`.
     pub falling_back: Mutex<HashSet<Route>>,
+    pub metrics: AppMetrics,
     working: AtomicBool,
 }
 
@@ -38,8 +40,17 @@ impl App {
         server: Arc<Config>,
         broker: Option<Arc<dyn Broker>>,
     ) -> Self {
-        let (alarm, falling_back, working) = Default::default();
-        Self { name: name.to_owned(), config, server, broker, alarm, falling_back, working }
+        let (alarm, falling_back, metrics, working) = Default::default();
+        Self {
+            name: name.to_owned(),
+            config,
+            server,
+            broker,
+            alarm,
+            falling_back,
+            metrics,
+            working,
+        }
     }
 
     pub async fn serve(self: Arc<Self>) {
@@ -48,6 +59,7 @@ impl App {
         tokio::join!(
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
+            self.metrics.keep_sampling(&store),
             purge::run(&self, &store)
         );
     }
@@ -62,6 +74,7 @@ impl App {
 
     /// Says whether the step queued anything.
     pub fn announce(&self, mut applied: Applied) -> bool {
+        self.metrics.count(&applied);
         let queued = !applied.notices.is_empty();
         // This server will see to it, so the others need no nudge.
         applied.due_in.take().inspect(|due_in| self.alarm.ring_in(*due_in));

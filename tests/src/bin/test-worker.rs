@@ -5,13 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::trace::SdkTracerProvider;
 use taskbell::{Client, HandlerOptions, Settings, Worker};
 use taskbell_tests::ledger::Ledger;
 use taskbell_tests::script::{Stage, perform};
+use tracing_subscriber::prelude::*;
 
 #[tokio::main(flavor = "multi_thread", worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false).init();
+    let tracer = var("TEST_TRACED").map(|_| SdkTracerProvider::builder().build().tracer("test"));
+    let spans = tracer.ok().map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer));
+    let log = tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false);
+    log.finish().with(spans).init();
     let client = Client::connect(Settings::from_env()?).await?;
     let folder = PathBuf::from(var("TEST_FOLDER")?);
     let stage = Stage {

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::endpoint::Endpoint;
+use super::outages::Outages;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -31,20 +32,20 @@ pub trait Role: Send {
     }
 }
 
-pub async fn supervise(endpoint: Endpoint, mut role: impl Role) {
+pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role) {
     let name = role.name();
     let mut pause = FIRST_PAUSE;
-    let mut down = false;
+    let mut outage = None;
     loop {
         let attempt = async {
             let connection = Arc::new(endpoint.connect(&name).await?);
             let watch = async {
-                let mut lost = pin!(lost(&connection, &endpoint));
+                let mut lost = pin!(lost(&connection, &endpoint, &outages));
                 if let Ok(error) = timeout(STEADY_AFTER, &mut lost).await {
                     return error;
                 }
                 pause = FIRST_PAUSE;
-                if std::mem::take(&mut down) {
+                if outage.take().is_some() {
                     info!("the {name} is connected to the broker at {endpoint} again");
                 }
                 lost.await
@@ -59,7 +60,7 @@ pub async fn supervise(endpoint: Endpoint, mut role: impl Role) {
         if !role.failed() {
             return;
         }
-        if !std::mem::replace(&mut down, true) {
+        if outage.replace(outages.begin()).is_none() {
             let error = crate::trouble::explained(error);
             warn!(
                 "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
@@ -71,17 +72,22 @@ pub async fn supervise(endpoint: Endpoint, mut role: impl Role) {
     }
 }
 
-async fn lost(connection: &Connection, endpoint: &Endpoint) -> lapin::Error {
+async fn lost(connection: &Connection, endpoint: &Endpoint, outages: &Outages) -> lapin::Error {
+    let mut blocked = None;
     let mut events = pin!(connection.events_listener());
     loop {
         // Not every way of closing has an event.
         match timeout(Duration::from_secs(1), events.next()).await {
             Ok(Some(Event::Error(error))) if !connection.status().connected() => return error,
-            Ok(Some(Event::ConnectionBlocked(reason))) => warn!(
-                "the broker at {endpoint} takes no messages ({reason}); tasks still run, a little \
-                 later"
-            ),
+            Ok(Some(Event::ConnectionBlocked(reason))) => {
+                blocked.get_or_insert_with(|| outages.begin());
+                warn!(
+                    "the broker at {endpoint} takes no messages ({reason}); tasks still run, a \
+                     little later"
+                );
+            }
             Ok(Some(Event::ConnectionUnblocked)) => {
+                blocked.take();
                 info!("the broker at {endpoint} takes messages again");
             }
             Ok(Some(_)) => {}

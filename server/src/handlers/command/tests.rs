@@ -31,7 +31,9 @@ impl Script {
     }
 
     async fn run(&self, payload: &str, cancelled: impl Future) -> Report {
-        timeout(DEADLINE, run(&self.config, payload, drop, cancelled)).await.expect("the run hangs")
+        timeout(DEADLINE, run(&self.config, payload, None, drop, cancelled))
+            .await
+            .expect("the run hangs")
     }
 
     async fn file(&self, name: &str) -> String {

@@ -38,7 +38,7 @@ async fn exchange(method: Method, answer: impl AsyncFnOnce(&str, TcpStream)) -> 
         tokio::time::sleep(Duration::from_secs(60)).await;
     };
     tokio::select! {
-        report = endpoint.call(PAYLOAD.into(), pending::<()>()) => report,
+        report = endpoint.call(PAYLOAD.into(), None, pending::<()>()) => report,
         () = serve => panic!("the call hangs"),
     }
 }
@@ -127,7 +127,7 @@ async fn a_body_that_floods_or_stalls_does_not_hold_the_run() {
 async fn a_cancel_ends_a_call_that_has_no_answer() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = endpoint(Method::POST, listener.local_addr().unwrap());
-    let report = endpoint.call(PAYLOAD.into(), read_request(&listener)).await;
+    let report = endpoint.call(PAYLOAD.into(), None, read_request(&listener)).await;
     assert_eq!(report.verdict, Verdict::Cancelled);
 }
 
@@ -143,7 +143,7 @@ async fn no_secret_is_reported() {
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let endpoint = endpoint(Method::POST, closed.local_addr().unwrap());
-    let refused = format!("{:?}", endpoint.call(PAYLOAD.into(), pending::<()>()).await);
+    let refused = format!("{:?}", endpoint.call(PAYLOAD.into(), None, pending::<()>()).await);
     assert!(refused.contains("POST http://127.0.0.1:") && refused.contains("refused"), "{refused}");
     assert!(!echoed.contains("hunter2") && !refused.contains("hunter2"), "{echoed} {refused}");
 }
