@@ -162,7 +162,13 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
         rig.operator().await.hold(taskbell::Scope::App).await.unwrap();
     }
 
-    let others: String = apps[1..].iter().chain([&unserved]).map(Rig::app_section).collect();
+    let mut drained = Rig::new(Engine::Sqlite).await;
+    drained.app = "drained".into();
+    let host = gethostname::gethostname().into_string().unwrap();
+    drained.operator().await.drain_host(&host).await.unwrap();
+
+    let others: String =
+        apps[1..].iter().chain([&unserved, &drained]).map(Rig::app_section).collect();
     let report = Report::of(&apps[0].configure(&others), PATIENT, &[]).await;
     report.has("behind: schema", "failed", "run `taskbell migrate`");
     report.has("dropped: schema", "failed", "lacks TaskLink");
@@ -172,6 +178,7 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
     report.has("queued: workers", "warning", "broker_url is `none` here");
     report.has("unserved: workers", "warning", "none serves type `job`");
     report.has("unserved: ping", "warning", "on hold");
+    report.has("drained: ping", "warning", "this host is drained");
 }
 
 #[tokio::test]
@@ -230,4 +237,17 @@ async fn a_redis_that_can_forget_locks_is_a_warning() {
     report.has("redis persistence", "warning", "appendonly yes");
     report.has("redis eviction", "warning", "allkeys-lru");
     report.has("apps", "failed", "none is configured");
+}
+
+/// The test of TLS calls it, as only that has a database server that no other test uses.
+pub async fn a_read_only_database_fails(rig: &Rig, authority: &str) {
+    let mut url = Url::parse(&rig.db.url).unwrap();
+    url.set_username("plain").and(url.set_password(None)).unwrap();
+    rig.sql("CREATE USER plain; GRANT ALL ON shop.* TO plain; SET GLOBAL read_only = 1").await;
+    let variables =
+        [("SSL_CERT_FILE", authority), ("TASKBELL_APPS__SHOP__DATABASE_URL", url.as_str())];
+    let report = Report::of(&rig.configure(""), PATIENT, &variables).await;
+    report.has("broker", "ok", "RabbitMQ");
+    report.has("redis persistence", "ok", "restart");
+    report.has("shop: database", "failed", "read-only");
 }

@@ -75,6 +75,7 @@ async fn certificates_are_verified_and_untrusted_ones_refused() {
     an_account_may_require_a_client_certificate(&stack, &rig).await;
     an_untrusted_service_is_named_and_not_used(&stack, &rig).await;
     the_main_job_runs(&stack, &rig).await;
+    crate::doctor::a_read_only_database_fails(&rig, &stack.file("ca.pem")).await;
 }
 
 /// Connects with `taskbell migrate`, and gives its complaint.

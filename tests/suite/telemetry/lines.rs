@@ -9,7 +9,7 @@ use taskbell::testing::Simulation;
 use taskbell::{Context, HandlerOptions, Schedule, Stop, Worker};
 
 use crate::on_each_engine;
-use crate::rig::Rig;
+use crate::rig::{Rig, ids};
 use crate::services::Engine;
 
 /// Without the first line's time.
@@ -62,6 +62,16 @@ async fn a_frozen_workers_lines_reach_the_history_and_not_its_successors_row() {
     frozen.signal(Signal::SIGCONT);
     rig.until_event(taskbell_tests::ledger::Event::Stopped, "long", 1).await;
     assert_eq!(rig.sql(LIVE).await, ["2|new\n|NULL|NULL"]);
+}
+
+#[tokio::test]
+async fn runs_that_say_more_than_a_renewal_carries_take_turns() {
+    let rig = Rig::mysql().await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "40")]));
+    let script = json!({"do": [{"output": "🔔".repeat(4096)}, {"gate": "end"}]});
+    rig.add_many(ids("loud", 40), script, json!({})).await;
+    let shown = "SELECT COUNT(*) FROM TaskRun WHERE attempt = 1 AND CHAR_LENGTH(output) = 4096";
+    rig.until(shown, &["40"]).await;
 }
 
 #[tokio::test]

@@ -64,7 +64,10 @@ impl Patient<'_> {
         };
         let mut findings = vec![database, self.schema(store, &survey).await];
         let is_usable = findings.iter().all(|finding| finding.status == Status::Ok);
-        findings.extend(survey.findings(self.config, self.app));
+        // A read-only database may refuse a write before it looks at the grants.
+        if !survey.is_read_only() {
+            findings.extend(survey.findings(self.config, self.app));
+        }
         if is_usable {
             findings.extend([self.clock(store).await, workers::check(self, store).await]);
             findings.push(ping::check(self, store, survey.may_ping(self.config, self.app)).await);
