@@ -27,6 +27,7 @@ pub mod stats;
 pub mod strategy;
 pub mod task;
 pub mod time;
+pub mod trace;
 mod typed;
 pub mod why;
 pub mod word;

@@ -17,7 +17,7 @@ use tracing::info;
 
 use crate::desk::Desk;
 use crate::scheduler::Apps;
-use crate::{api, console};
+use crate::{api, console, metrics};
 
 pub(crate) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let listener = TcpListener::bind(address).await;
@@ -32,7 +32,8 @@ pub(crate) async fn serve(
     desk: Desk,
 ) -> Result<()> {
     let probes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
-    let routes = (probes.with_state(apps))
+    let scrape = async |apps: State<watch::Receiver<Apps>>| metrics::scrape(&apps.borrow());
+    let routes = (probes.route("/metrics", get(scrape)).with_state(apps))
         .merge(api::guarded(desk.clone()))
         .merge(console::router(desk))
         .layer(DefaultBodyLimit::max(extract::BODY_BYTES))

@@ -12,4 +12,6 @@ mod handlers;
 pub mod http;
 mod language;
 mod logging;
+mod metrics;
 mod scheduler;
+mod traces;

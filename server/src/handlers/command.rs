@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
+use taskbell::TraceContext;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Command;
 use tokio::select;
@@ -28,8 +29,15 @@ const LINGER: Duration = Duration::from_secs(1);
 const LAST_READ: Duration = Duration::from_millis(200);
 const LONGEST_QUOTED_LINE: usize = 300;
 
-pub async fn run(config: &CommandConfig, payload: &str, cancelled: impl Future) -> Report {
-    let (mut group, mut pipe) = match start(config, payload) {
+/// `show` gets the end of the output each time that grows.
+pub async fn run(
+    config: &CommandConfig,
+    payload: &str,
+    trace: Option<&TraceContext>,
+    show: impl Fn(String),
+    cancelled: impl Future,
+) -> Report {
+    let (mut group, mut pipe) = match start(config, payload, trace) {
         Ok(started) => started,
         Err(error) => return not_started(config, payload, &error).into(),
     };
@@ -37,9 +45,9 @@ pub async fn run(config: &CommandConfig, payload: &str, cancelled: impl Future) 
     let mut ending = pin!(supervise(&mut group, cancelled));
     let exit = select! {
         exit = &mut ending => exit,
-        () = tail.follow(&mut pipe) => ending.await,
+        () = tail.follow(&mut pipe, &show) => ending.await,
     };
-    let _ = timeout(LAST_READ, tail.follow(&mut pipe)).await;
+    let _ = timeout(LAST_READ, tail.follow(&mut pipe, &show)).await;
 
     let (program, output) = (&config.program, tail.text());
     let verdict = match exit {
@@ -51,7 +59,11 @@ pub async fn run(config: &CommandConfig, payload: &str, cancelled: impl Future) 
     Report { verdict, output }
 }
 
-fn start(config: &CommandConfig, payload: &str) -> io::Result<(Group, Receiver)> {
+fn start(
+    config: &CommandConfig,
+    payload: &str,
+    trace: Option<&TraceContext>,
+) -> io::Result<(Group, Receiver)> {
     // One pipe for both streams keeps their lines in order.
     let (reader, writer) = io::pipe()?;
     let reader = Receiver::from_owned_fd(reader.into())?;
@@ -64,6 +76,10 @@ fn start(config: &CommandConfig, payload: &str) -> io::Result<(Group, Receiver)>
             command.env_remove(name);
         }
     }
+    // Whatever started the worker has nothing to do with this run.
+    command.env_remove("TRACEPARENT").env_remove("TRACESTATE");
+    let headers = trace.into_iter().flat_map(TraceContext::headers);
+    command.envs(headers.map(|(name, value)| (name.to_uppercase(), value)));
     Ok((Group::spawn(command)?, reader))
 }
 

@@ -18,6 +18,7 @@ use super::opener::Opener;
 use super::purge;
 use super::recovery::Recovery;
 use crate::config::{AppConfig, Config};
+use crate::metrics::AppMetrics;
 
 /// One for the opener and one for recovery. The loops that no task waits for share a third.
 const CONNECTIONS: usize = 2;
@@ -31,6 +32,7 @@ pub(super) struct App {
     pub activity: Activity,
     /// Canary routes whose runs are waiting out `canary_fallback`.
     pub falling_back: Mutex<HashSet<Route>>,
+    pub metrics: AppMetrics,
     working: AtomicBool,
 }
 
@@ -41,7 +43,7 @@ impl App {
         server: Arc<Config>,
         broker: Option<Arc<dyn Broker>>,
     ) -> Self {
-        let (alarm, activity, falling_back, working) = Default::default();
+        let (alarm, activity, falling_back, metrics, working) = Default::default();
         Self {
             name: name.to_owned(),
             config,
@@ -50,6 +52,7 @@ impl App {
             alarm,
             activity,
             falling_back,
+            metrics,
             working,
         }
     }
@@ -60,6 +63,7 @@ impl App {
         tokio::join!(
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
+            self.metrics.keep_sampling(&store),
             self.keep_house(&store)
         );
     }
@@ -82,6 +86,7 @@ impl App {
 
     /// Says whether the step queued anything.
     pub fn announce(&self, mut applied: Applied) -> bool {
+        self.metrics.count(&applied);
         let queued = !applied.notices.is_empty();
         // This server will see to it, so the others need no nudge.
         applied.due_in.take().inspect(|due_in| self.alarm.ring_in(*due_in));
