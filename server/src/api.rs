@@ -2,6 +2,7 @@
 
 mod controls;
 mod document;
+mod figures;
 pub mod shapes;
 mod tasks;
 mod trails;
@@ -25,7 +26,11 @@ pub const PREFIX: &str = "/api/v1";
 
 fn described() -> OpenApiRouter {
     let routes = OpenApiRouter::new().routes(routes!(list_apps)).routes(routes!(document::openapi));
-    routes.merge(tasks::router()).merge(trails::router()).merge(controls::router())
+    routes
+        .merge(tasks::router())
+        .merge(trails::router())
+        .merge(controls::router())
+        .merge(figures::router())
 }
 
 /// The API for whoever shows credentials.

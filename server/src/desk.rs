@@ -1,6 +1,7 @@
 //! The operations behind the API, the console and the command line, and who may use which.
 
 mod changes;
+mod figures;
 mod queries;
 mod reading;
 mod refusal;
@@ -14,6 +15,7 @@ use taskbell_core::access::Role;
 use taskbell_core::name::Name;
 
 pub use self::changes::MOST_AT_ONCE;
+pub use self::figures::{Overview, OverviewQuery, Report, ReportQuery, Span};
 pub use self::queries::{AuditQuery, FireTimesQuery, HistoryQuery, TaskQuery, filled, word};
 pub use self::refusal::{Refusal, Result};
 use self::stores::Stores;

@@ -1,6 +1,7 @@
 //! The JSON that the API takes and gives. The command line speaks it too.
 
 mod controls;
+mod figures;
 mod tasks;
 mod trails;
 
@@ -10,6 +11,7 @@ use taskbell_core::access::Role;
 use utoipa::ToSchema;
 
 pub use self::controls::*;
+pub use self::figures::*;
 pub use self::tasks::*;
 pub use self::trails::*;
 use crate::desk::Refusal;

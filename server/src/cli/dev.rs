@@ -1,14 +1,16 @@
 //! `taskbell dev`: the real server and worker in one process, with nothing else to install.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use taskbell::{Client, Worker};
+use taskbell_core::access::{Role, Roles};
 
 use super::{print, server};
-use crate::config::{AppConfig, Config};
+use crate::access::credentials;
+use crate::config::{Access, Account, AppConfig, Config, TOKEN_MARK};
 use crate::{demo, http};
 
 const APP: &str = "dev";
@@ -39,8 +41,14 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let mut config = Config::defaults()?;
     config.apps.insert(APP.into(), app.clone());
+    let token = credentials::new_token();
+    config.access = access_with(&token);
 
     let listener = http::listen(args.listen.unwrap_or(config.listen)).await?;
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
     taskbell_migrations::migrate(&url, None).await?;
     let client = Client::connect(config.settings(APP, &app)).await?;
     if !args.no_demo {
@@ -50,6 +58,8 @@ pub async fn run(args: Args) -> Result<()> {
 
     print(&format!(
         "Taskbell is running. Ctrl-C stops it.\n\n\
+         Open the console:  http://{address}/login?token={token}&back=/apps/{APP}\n\
+         Use the CLI:       export TASKBELL_URL=http://{address} TASKBELL_TOKEN={token}\n\
          Add a task:        sqlite3 {quoted} \"INSERT INTO Task (id, type, dataMap) \
          VALUES ('mine', 'demo.greet', json_object('name', 'you'))\"\n\
          Join your worker:  TASKBELL_DATABASE_URL={}\n",
@@ -58,6 +68,19 @@ pub async fn run(args: Args) -> Result<()> {
     ))?;
     let working = async { Ok(worker.run().await?) };
     tokio::try_join!(server::serve(&config, None, listener, stop), working).map(drop)
+}
+
+/// One admin, whose token lasts as long as the process.
+fn access_with(token: &str) -> Access {
+    let admin = Account {
+        hash: credentials::hash_token(token).into(),
+        roles: Roles::everywhere(Role::Admin),
+    };
+    Access {
+        accounts: [(format!("{TOKEN_MARK}{APP}"), admin)].into(),
+        cookie_secret: Some(credentials::random_secret().into()),
+        links_sign_in: true,
+    }
 }
 
 /// One word for a POSIX shell.

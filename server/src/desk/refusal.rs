@@ -27,6 +27,8 @@ pub enum Refusal {
     NoSuchPath,
     IdTaken(String),
     EditedMeanwhile,
+    /// A form lacks something.
+    Incomplete(Sentence),
     /// The request cannot be read.
     Malformed(String),
     Invalid {
@@ -51,7 +53,7 @@ impl Refusal {
             Self::NoSuchApp(_) | Self::NoSuchTask(_) | Self::NoSuchPath => StatusCode::NOT_FOUND,
             Self::IdTaken(_) | Self::EditedMeanwhile => StatusCode::CONFLICT,
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
-            Self::Invalid { .. } => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Invalid { .. } | Self::Incomplete(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -83,6 +85,7 @@ impl Refusal {
             ),
             Self::NoSuchApp(app) => say!("No app is named {app}.", app = app),
             Self::NoSuchTask(id) => say!("No task has the id {id}.", id = id),
+            Self::Incomplete(sentence) => sentence.clone(),
             Self::NoSuchPath => say!("There is nothing at this address."),
             Self::IdTaken(id) => say!("A task with the id {id} exists already.", id = id),
             Self::EditedMeanwhile => say!(

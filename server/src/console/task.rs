@@ -1,0 +1,184 @@
+//! One task: whether it ran, and if not, why.
+
+use maud::{Markup, html};
+use taskbell_backends::store::oversight::Dossier;
+use taskbell_core::access::Role;
+use taskbell_core::definition::Definition;
+use taskbell_core::rules;
+use taskbell_core::run::RunState;
+use taskbell_core::say;
+use taskbell_core::task::State;
+use taskbell_core::why::{Reason, Situation, Why};
+
+use super::viewer::Viewer;
+use super::widgets::{
+    Tone, app_buttons, app_url, button, field, form, grave_button, hidden, query_url, task_link,
+    task_url, type_link,
+};
+use super::{layout, rounds, tasks};
+use crate::api::shapes::TaskSummary;
+use crate::desk::{AppDesk, Result};
+use crate::http::extract::TaskId;
+
+/// The rounds below list the rest.
+const RUNS_SHOWN: usize = 12;
+const TIMES_SHOWN: usize = 5;
+
+pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
+    let (dossier, calendars) = (app.dossier(&id).await?, app.calendars().await?);
+    let Situation { task: row, scene, .. } = &dossier.situation;
+    let task = TaskSummary::of(row, scene.at.column_zone);
+    let upcoming = rules::upcoming(row, &calendars, scene.at, TIMES_SHOWN + 1).unwrap_or_default();
+    let is_opened = |time: &_| dossier.situation.runs.iter().any(|run| run.scheduled_at == *time);
+    let upcoming =
+        upcoming.into_iter().filter(|time| !is_opened(time) && !row.progress.has_ended());
+    let upcoming: Vec<_> = upcoming.take(TIMES_SHOWN).collect();
+    let content = html! {
+        div #heading .stack data-live="2" {
+            header.title {
+                div {
+                    h1 { span.id { (task.id) } " " (v.state_badge(task.state)) }
+                    @if let Some(description) = &task.description { p.quiet { (description) } }
+                }
+                @if app.may(Role::Operator) { (buttons(&v, &app, &task, &dossier.situation)) }
+            }
+            (why(&v, &app, dossier.situation.why()))
+        }
+        div.columns {
+            div #rounds .stack data-live="2" { (at_work(&v, &dossier)) (rounds::card(&v, &app, &dossier)) }
+            aside.stack {
+                section #facts .card data-live="2" {
+                    header { h2 { (v.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (v.t("Changes")) } }
+                    dl.facts {
+                        (facts(&v, &app, &task, &Definition::of(row, scene.at.column_zone)))
+                        @if !upcoming.is_empty() {
+                            dt { (v.t("Next time")) }
+                            dd { @for time in upcoming { div { (v.time(time)) } } }
+                        }
+                    }
+                }
+                @if app.may(Role::Operator) { (more_actions(&v, &app, &dossier.situation)) }
+            }
+        }
+    };
+    Ok(layout::app_page(&v, &app, "/tasks", &task.id, content))
+}
+
+/// A form for `actions::on_tasks`.
+pub fn task_form(v: &Viewer, app: &AppDesk, id: &str, content: Markup) -> Markup {
+    form(v, &app_url(app, "/tasks"), html! { (hidden(&[("id", id)])) (content) })
+}
+
+fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
+    let buttons = html! {
+        div.buttons {
+            @if task.state != State::Invalid { (button("run", v.t("Run now"))) }
+            @match task.state {
+                State::Waiting | State::Running => (button("pause", v.t("Pause"))),
+                State::Paused | State::Invalid => (button("resume", v.t("Resume"))),
+                State::Done | State::Failed => {}
+            }
+            a.button href=(task_url(&app.name, &task.id, "/edit")) { (v.t("Edit")) }
+            @if situation.task.progress.open.is_some() || situation.requests > 0 {
+                (grave_button("cancel", v.t("Cancel round"), v.t("End this round as failed?")))
+            }
+            @if app.may(Role::Admin) {
+                (grave_button("delete", v.t("Delete"), v.t("Delete this task? This cannot be undone.")))
+            }
+        }
+    };
+    task_form(v, app, &task.id, buttons)
+}
+
+fn why(v: &Viewer, app: &AppDesk, Why { reason, sentence, blocker }: Why) -> Markup {
+    let tone = match reason {
+        Reason::Done | Reason::Scheduled => Tone::Good,
+        Reason::Running | Reason::Starting => Tone::Busy,
+        Reason::Paused | Reason::Held => Tone::Warn,
+        _ if reason.needs_someone() => Tone::Bad,
+        _ => Tone::Warn,
+    };
+    let is_about_workers =
+        matches!(reason, Reason::NoWorker | Reason::SlotsBusy | Reason::Held | Reason::Limited);
+    html! {
+        p #why .banner.large.(tone) data-reason=(reason.as_str()) {
+            (v.say(&sentence)) " "
+            @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) }
+            @if is_about_workers { a href=(app_url(app, "/workers")) { (v.t("Workers")) " →" } }
+        }
+    }
+}
+
+fn at_work(v: &Viewer, Dossier { situation, news, .. }: &Dossier) -> Markup {
+    html! {
+        @if !situation.runs.is_empty() {
+            section.card {
+                header { h2 { (v.t("Open runs")) } }
+                @for run in situation.runs.iter().take(RUNS_SHOWN) {
+                    @let news = news.get(&run.key.shard).cloned().unwrap_or_default();
+                    div.run {
+                        p {
+                            strong { (v.part(Some(run.step).filter(|_| run.shards > 1 || run.has_after), run.key.shard)) }
+                            (v.run_badge(run.state))
+                            @if let Some(holder) = &run.holder {
+                                span.quiet { (v.say(&say!("attempt {attempt} on {worker}", attempt = run.attempt, worker = holder.worker))) }
+                            } @else if run.state == RunState::Delayed {
+                                span.quiet { "→ " (v.time(run.wake_at)) }
+                            }
+                            @if let Some((done, total)) = news.progress {
+                                span.progress { progress value=(done) max=(total) {} (done) " / " (total) }
+                            }
+                        }
+                        @if let Some(output) = &news.output {
+                            pre.log #{ "log-" (run.key.shard) } tabindex="0" { (output) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition) -> Markup {
+    let json = [
+        (v.t("Data"), &definition.data),
+        (v.t("Context"), &definition.context),
+        (v.t("Options"), &definition.options),
+    ];
+    html! {
+        dt { (v.t("Type")) } dd { (type_link(app, &task.task_type)) }
+        dt { (v.t("Schedule")) } dd { (tasks::schedule(v, task)) }
+        dt { (v.t("Rounds")) } dd { (task.round) }
+        dt { (v.t("Priority")) } dd { (task.priority) }
+        @if let Some(mutex) = &task.mutex {
+            dt { (v.t("Mutex")) } dd { a.plain href=(query_url(app, "/tasks", [("mutex", mutex)])) { (mutex) } }
+        }
+        @if let Some(version) = &task.canary { dt { (v.t("Canary version")) } dd { (version) } }
+        @for (label, text) in json {
+            @if let Some(text) = text { dt.wide { (label) } dd.wide { pre tabindex="0" { (text) } } }
+        }
+    }
+}
+
+fn more_actions(v: &Viewer, app: &AppDesk, Situation { task, .. }: &Situation) -> Markup {
+    let shards = task.options().map_or(1, |options| options.shard_count());
+    let other_data = html! {
+        (field(v.t("Data, as JSON"), html! { textarea name="data" rows="4" spellcheck="false" { (task.data_map.as_deref().unwrap_or("{}")) } }))
+        (button("run", v.t("Run once with this")))
+    };
+    let shard_buttons = html! {
+        (field(v.t("Shard"), html! { input type="number" name="number" min="0" max=(shards - 1) required; }))
+        (button("disable_shard", v.t("Disable"))) (button("enable_shard", v.t("Enable")))
+    };
+    html! {
+        section.card {
+            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, &task.id, html! { div.stack { (other_data) } })) }
+            @if task.is_recurring() {
+                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, &task.id, html! { div.stack { (tasks::backfill_fields(v)) } })) }
+            }
+            @if shards > 1 {
+                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, &task.id, shard_buttons)) }
+            }
+        }
+    }
+}

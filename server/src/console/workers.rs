@@ -1,0 +1,154 @@
+//! Workers by host and by type, with drains, holds and limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use maud::{Markup, html};
+use taskbell_core::access::Role;
+use taskbell_core::control::Control;
+use taskbell_core::name::Name;
+use taskbell_core::scene::Scene;
+
+use super::layout;
+use super::viewer::Viewer;
+use super::widgets::{
+    Tone, app_buttons, badge, button, grave_button, nothing, numeric, table, type_link,
+};
+use crate::api::shapes::{WorkerState, WorkerView};
+use crate::desk::{AppDesk, Result};
+
+pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
+    let scene = app.scene().await?;
+    let mut workers: Vec<_> =
+        scene.workers.iter().map(|it| WorkerView::of(it, &scene.controls)).collect();
+    workers.sort_by_key(|worker| worker.state == WorkerState::Gone);
+    let is_held = scene.controls.holds_app();
+    let hold = match is_held {
+        true => button("release", v.t("Release the app")),
+        false => grave_button(
+            "hold",
+            v.t("Hold the app"),
+            v.t("Start no task of this app until it is released?"),
+        ),
+    };
+    let content = html! {
+        header.title { h1 { (v.t("Workers")) } @if app.may(Role::Operator) { (app_buttons(&v, &app, "", hold)) } }
+        div #workers .stack data-live="3" {
+            @if is_held { p.banner.warn { (v.t("The whole app is on hold.")) } }
+            (by_host(&v, &app, &scene, &workers))
+            (by_type(&v, &app, &scene, &workers))
+        }
+    };
+    Ok(layout::app_page(&v, &app, "/workers", v.t("Workers"), content))
+}
+
+fn by_host(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> Markup {
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    workers.iter().for_each(|it| hosts.entry(Name::fold(&it.host)).or_default().push(it));
+    // A drain outlives its host's workers, and must stay where it can be undone.
+    for control in &scene.controls.0 {
+        if let Control::DrainHost { host } = control {
+            hosts.entry(host.clone()).or_default();
+        }
+    }
+    let has = |control| scene.controls.0.contains(&control);
+    let action = |name: &str, button| html! { td.end { @if app.may(Role::Operator) { (app_buttons(v, app, name, button)) } } };
+    let rows = html! {
+        @for (host, workers) in &hosts {
+            @let is_drained = has(Control::DrainHost { host: host.clone() });
+            tr.group {
+                th colspan="4" scope="rowgroup" { (host) " " @if is_drained { (badge(Tone::Warn, v.t("Drained"))) } }
+                (action(host.as_str(), if is_drained { button("enable_host", v.t("Enable host")) } else { button("drain_host", v.t("Drain host")) }))
+            }
+            @for worker in workers {
+                tr {
+                    td.name {
+                        span.id { (worker.id) }
+                        @if let Some(version) = &worker.canary { small { (v.t("Canary version")) " " (version) } }
+                    }
+                    td { (state(v, worker)) }
+                    td.details { (worker.types.join(", ")) }
+                    td { (load(worker.running, worker.slots)) }
+                    @if has(Control::DrainWorker { id: worker.id.clone() }) {
+                        (action(&worker.id, button("enable_worker", v.t("Enable"))))
+                    } @else if worker.state == WorkerState::Active {
+                        (action(&worker.id, button("drain_worker", v.t("Drain"))))
+                    } @else { td {} }
+                }
+            }
+        }
+    };
+    html! {
+        section.card {
+            header { h2 { (v.t("By host")) } }
+            @if hosts.is_empty() { (nothing(v.t("No worker has joined this app in the last hour."))) }
+            @else { (table(&[v.t("Worker"), v.t("State"), v.t("Types"), v.t("Busy slots"), ""], rows)) }
+        }
+    }
+}
+
+fn state(v: &Viewer, worker: &WorkerView) -> Markup {
+    match worker.state {
+        WorkerState::Active => badge(Tone::Good, v.t("Active")),
+        WorkerState::Drained => badge(Tone::Warn, v.t("Drained")),
+        WorkerState::Stopping => badge(Tone::Warn, v.t("Stopping")),
+        WorkerState::Gone => {
+            html! { (badge(Tone::Quiet, v.t("Gone"))) small { (v.time(worker.alive_until)) } }
+        }
+    }
+}
+
+fn load(running: usize, slots: usize) -> Markup {
+    html! { span.progress { progress value=(running) max=(slots.max(1)) {} (running) " / " (slots) } }
+}
+
+fn by_type(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> Markup {
+    let controlled = scene.controls.0.iter().filter_map(|control| match control {
+        Control::Hold { task_type } => task_type.as_ref(),
+        Control::Limit { task_type, .. } => Some(task_type),
+        _ => None,
+    });
+    let types: BTreeSet<_> =
+        scene.workers.iter().flat_map(|it| &it.registration.types).chain(controlled).collect();
+    let rows = html! {
+        @for name in &types {
+            @let serves = |it: &&WorkerView| it.state == WorkerState::Active && it.types.iter().any(|it| it == name.as_str());
+            @let serving = || workers.iter().filter(serves);
+            @let is_held = scene.controls.0.contains(&Control::Hold { task_type: Some(Name::clone(name)) });
+            @let limit = scene.controls.limit(name);
+            tr {
+                td.name { (type_link(app, name.as_str())) }
+                td {
+                    @if scene.controls.holds(name) { (badge(Tone::Warn, v.t("On hold"))) }
+                    @else if serving().next().is_none() { (badge(Tone::Bad, v.t("No worker"))) }
+                    @else { (badge(Tone::Good, v.t("Served"))) }
+                }
+                td.number { (serving().filter(|it| it.canary.is_none()).count()) }
+                td.number { (serving().filter(|it| it.canary.is_some()).count()) }
+                td { (load(serving().map(|it| it.running).sum(), serving().map(|it| it.slots).sum())) }
+                td {
+                    @if app.may(Role::Admin) {
+                        (app_buttons(v, app, name.as_str(), html! {
+                            input.short type="number" name="number" min="1" value=[limit] placeholder=(v.t("None")) aria-label=(v.t("Limit"));
+                            (button("limit", v.t("Set")))
+                        }))
+                    } @else { (limit.map_or(v.t("None").to_owned(), |it| it.to_string())) }
+                }
+                td.end {
+                    @if app.may(Role::Operator) {
+                        (app_buttons(v, app, name.as_str(), if is_held { button("release", v.t("Release")) } else { button("hold", v.t("Hold")) }))
+                    }
+                }
+            }
+        }
+    };
+    let headings = [
+        v.t("Type"),
+        v.t("State"),
+        &numeric(v.t("Stable")),
+        &numeric(v.t("Canary")),
+        v.t("Busy slots"),
+        v.t("Limit"),
+        "",
+    ];
+    html! { @if !types.is_empty() { section.card { header { h2 { (v.t("By type")) } } (table(&headings, rows)) } } }
+}
