@@ -41,6 +41,7 @@ impl MySqlEngine {
         MySqlPoolOptions::new()
             .max_connections(MOST_TRANSACTIONS)
             .acquire_timeout(TRANSACTION_WAIT)
+            .acquire_slow_threshold(TRANSACTION_WAIT)
             .idle_timeout(Duration::from_secs(60))
             // Without autocommit, a handler that swallows a deadlock and writes on commits nothing.
             .after_connect(|connection, _| {

@@ -1,15 +1,16 @@
 //! SQLite. It has one writer at a time, so a transaction needs no row locks.
 
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+mod turns;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow};
 use sqlx::{ConnectOptions, Sqlite, SqliteConnection, SqlitePool, Transaction};
-use taskbell_migrations::is_sqlite_busy;
 use tokio::sync::watch;
 
+use self::turns::{Insistent, Turns};
 use super::batch::{Column, Table, listed};
 use super::engine::{
     Argument, Connection, DriverRow, Engine, LentTransaction, Locking, implement_connection,
@@ -22,19 +23,30 @@ implement_connection!(Sqlite, SqliteConnection, SqliteRow);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// Takes the write lock at once; upgrading to it later can fail without waiting.
 const BEGIN: &str = "BEGIN IMMEDIATE";
-/// How long SQLite itself waits for the write lock, in which it tries three times.
-const SHORT_WAIT: &str = "PRAGMA busy_timeout = 3";
-const WRITE_LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct SqliteEngine {
     target: SqliteConnectOptions,
     handlers: OnceLock<SqlitePool>,
+    turns: Arc<Turns>,
 }
 
 impl SqliteEngine {
     pub(super) fn new(target: SqliteConnectOptions) -> Self {
         let target = target.create_if_missing(false).disable_statement_logging();
-        Self { target, handlers: OnceLock::new() }
+        Self { target, handlers: OnceLock::new(), turns: Turns::new() }
+    }
+
+    fn handlers_pool(&self) -> SqlitePool {
+        let turns = self.turns.clone();
+        let options = SqlitePoolOptions::new().before_acquire(move |_, connection| {
+            let turns = turns.clone();
+            Box::pin(async move {
+                turns.let_others_write(connection.idle_for).await;
+                Ok(true)
+            })
+        });
+        let options = options.max_connections(1).acquire_timeout(TRANSACTION_WAIT);
+        options.acquire_slow_threshold(TRANSACTION_WAIT).connect_lazy_with(self.target.clone())
     }
 }
 
@@ -44,9 +56,8 @@ impl Engine for SqliteEngine {
         if !self.target.get_filename().exists() {
             return Err(taskbell_migrations::Error::Missing.into());
         }
-        let mut connection = self.target.connect().await.map_err(StoreError::Connect)?;
-        connection.script(SHORT_WAIT.into()).await?;
-        Ok(Box::new(Insistent(connection)))
+        let connection = self.target.connect().await.map_err(StoreError::Connect)?;
+        Ok(Box::new(Insistent::new(connection, self.turns.clone()).await?))
     }
 
     fn now(&self) -> &'static str {
@@ -102,10 +113,7 @@ impl Engine for SqliteEngine {
     }
 
     async fn lend_transaction(&self, _: u64) -> Result<Box<dyn LentTransaction>> {
-        let pool = self.handlers.get_or_init(|| {
-            let options = SqlitePoolOptions::new().max_connections(1);
-            options.acquire_timeout(TRANSACTION_WAIT).connect_lazy_with(self.target.clone())
-        });
+        let pool = self.handlers.get_or_init(|| self.handlers_pool());
         Ok(Box::new(pool.begin_with(BEGIN).await?))
     }
 
@@ -120,42 +128,6 @@ impl Engine for SqliteEngine {
             }
         });
         Some(receiver)
-    }
-}
-
-/// A connection that keeps asking for the write lock. SQLite has no queue for it, and left to itself
-/// soon asks only every 100 ms, so a line of handlers' transactions would starve lease renewals.
-struct Insistent(SqliteConnection);
-
-impl Insistent {
-    async fn insist<T>(
-        &mut self,
-        statement: impl Fn(&mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<T>>,
-    ) -> sqlx::Result<T> {
-        let start = Instant::now();
-        loop {
-            match statement(&mut self.0).await {
-                Err(error) if is_sqlite_busy(&error) && start.elapsed() < WRITE_LOCK_PATIENCE => {}
-                answer => return answer,
-            }
-        }
-    }
-}
-
-type Rows = sqlx::Result<Vec<Box<dyn DriverRow>>>;
-
-#[async_trait]
-impl Connection for Insistent {
-    async fn select(&mut self, sql: String, arguments: Vec<Argument>) -> Rows {
-        self.insist(|connection| connection.select(sql.clone(), arguments.clone())).await
-    }
-
-    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
-        self.insist(|connection| connection.write(sql.clone(), arguments.clone())).await
-    }
-
-    async fn script(&mut self, sql: String) -> Rows {
-        self.insist(|connection| connection.script(sql.clone())).await
     }
 }
 
