@@ -2,6 +2,7 @@
 
 pub mod chaos;
 pub mod ledger;
+pub mod machine;
 pub mod process;
 pub mod proxy;
 pub mod script;

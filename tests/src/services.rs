@@ -72,6 +72,7 @@ impl Database {
     }
 
     pub async fn empty(engine: Engine) -> Self {
+        crate::machine::share().await;
         match engine {
             Engine::MySql => {
                 let name = unique_name();

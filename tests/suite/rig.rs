@@ -211,14 +211,15 @@ impl Rig {
 
     /// Gives up only when tasks stop ending, so that a busy machine fails no large backlog.
     pub async fn until_all_done(&self) {
-        let mut left = u32::MAX;
+        let count = async || -> u32 {
+            self.sql("SELECT COUNT(*) FROM Task WHERE status <> 3").await.concat().parse().unwrap()
+        };
+        let mut left = count().await;
         while left > 0 {
             left = eventually(&format!("fewer than {left} tasks are left"), async || {
                 // Counting a large table often would take the database's time from the tasks.
-                let rest = if left == u32::MAX { 0 } else { left.min(1000) };
-                tokio::time::sleep(Duration::from_millis(rest.into())).await;
-                let count = self.sql("SELECT COUNT(*) FROM Task WHERE status <> 3").await;
-                Some(count.concat().parse().unwrap()).filter(|count| *count < left)
+                tokio::time::sleep(Duration::from_millis(left.min(1000).into())).await;
+                Some(count().await).filter(|count| *count < left)
             })
             .await;
         }

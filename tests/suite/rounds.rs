@@ -154,6 +154,8 @@ async fn higher_priorities_run_first(engine: Engine) {
 
 #[tokio::test]
 async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
+    // A broker that other tests starve of CPU is not healthy, and workers rightly sweep past it.
+    taskbell_tests::machine::have_alone().await;
     let rig = Rig::mysql().await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());
     let _more_servers = (rig.server().await, rig.server().await);

@@ -267,8 +267,12 @@ impl Intake {
             return Ok(None);
         }
         self.sweep_again = None;
-        // More than fit, because other workers may be taking the first.
-        let most = (self.slots.free().min(Store::CLAIM_BATCH) + 4) * 2;
+        let most = match polling || self.finds > 0 {
+            // More than fit, because other workers may be taking the first.
+            true => (self.slots.free().min(Store::CLAIM_BATCH) + 4) * 2,
+            // A busy broker is often silent for one stretch, and seldom for two.
+            false => 1,
+        };
         let found = self.sweeper.sweep(&self.crew.store, &self.routes, !polling, most).await?;
         let count = found.len();
         found.into_iter().for_each(|notice| self.inbox.push(Letter::new(notice, None)));
