@@ -14,9 +14,8 @@ use taskbell_backends::store::Store;
 use taskbell_core::access::Role;
 use taskbell_core::name::Name;
 
-pub use self::changes::MOST_AT_ONCE;
 pub use self::figures::{Overview, OverviewQuery, Report, ReportQuery, Span};
-pub use self::queries::{AuditQuery, FireTimesQuery, HistoryQuery, TaskQuery, filled, word};
+pub use self::queries::{AuditQuery, FireTimesQuery, HistoryQuery, TaskQuery, filled};
 pub use self::refusal::{Refusal, Result};
 use self::stores::Stores;
 use crate::access::Caller;

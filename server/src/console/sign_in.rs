@@ -90,7 +90,7 @@ fn sign_in_page(v: &Viewer, name: &str, back: &str, problem: Option<&str>) -> Ma
                 form.stack method="post" action="/login" data-plain {
                     (hidden(&[("form_token", &token), ("back", back)]))
                     @if let Some(problem) = problem { p.banner.bad role="alert" { (problem) } }
-                    (field(v.t("Name"), html! {
+                    (field(v.t("User name"), html! {
                         input name="name" value=(name) required autofocus[name.is_empty()]
                             autocomplete="username" autocapitalize="off";
                     }))
