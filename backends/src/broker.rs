@@ -49,8 +49,13 @@ pub trait Broker: Send + Sync {
     /// Starts consuming, with at most `prefetch` unacknowledged deliveries for each route.
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription;
 
-    /// False while a connection that this process needs is failing, or the broker blocks it.
-    fn is_up(&self) -> bool;
+    /// The cause, while a connection that this process needs is failing or the broker blocks it.
+    /// `None` until one has been tried.
+    fn reach(&self) -> Option<Result<(), String>>;
+
+    fn is_up(&self) -> bool {
+        self.reach().is_none_or(|reach| reach.is_ok())
+    }
 
     /// Sends what is still buffered, giving up after a moment. For a process about to exit.
     async fn flush(&self);

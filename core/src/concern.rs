@@ -16,6 +16,8 @@ use crate::word::words;
 
 /// Counting stops here, so a count of this size means "or more".
 pub const MOST_COUNTED: u64 = 10_000;
+/// The same for a [`Sample`], since a survey takes one for each type.
+pub const MOST_SAMPLED: u64 = 1000;
 pub const MOST_EXAMPLES: usize = 5;
 
 words! {
@@ -71,12 +73,16 @@ pub struct Sample {
 
 impl Sample {
     pub fn add(&mut self, count: u64, tasks: impl IntoIterator<Item = String>) {
-        self.count = MOST_COUNTED.min(self.count + count);
+        self.count = MOST_SAMPLED.min(self.count + count);
         for task in tasks {
             if self.tasks.len() < MOST_EXAMPLES && !self.tasks.contains(&task) {
                 self.tasks.push(task);
             }
         }
+    }
+
+    fn shown(&self) -> String {
+        format!("{}{}", self.count, if self.count >= MOST_SAMPLED { "+" } else { "" })
     }
 }
 
@@ -111,7 +117,7 @@ pub struct Survey {
     pub concerns: Vec<Concern>,
 }
 
-/// A count as it is shown: `12`, or `10000+` where counting stopped.
+/// A backlog's count as it is shown: `12`, or `10000+` where counting stopped.
 pub fn counted(count: u64) -> String {
     if count >= MOST_COUNTED { format!("{count}+") } else { count.to_string() }
 }

@@ -1,6 +1,7 @@
 //! Taskbell's tasks, cron and rules. Nothing here does I/O or reads a clock.
 
 pub mod access;
+pub mod alert;
 pub mod calendar;
 pub mod canary;
 pub mod concern;

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod alert;
 mod check;
 mod cron;
 mod dev;
@@ -40,6 +41,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
     Migrate(migrate::Args),
+    /// Try out the alert channels
+    Alert(alert::Args),
     /// Try out a cron expression
     Cron(cron::Args),
 }
@@ -53,6 +56,7 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
+            Self::Alert(args) => alert::run(args).await,
             Self::Cron(args) => cron::run(args).await,
         }
     }

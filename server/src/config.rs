@@ -1,6 +1,7 @@
 //! Settings, from a TOML file and from `TASKBELL_…` variables, which win.
 
 mod access;
+mod alerts;
 mod handler;
 mod reload;
 mod retention;
@@ -25,6 +26,7 @@ use taskbell_core::secret::Secret;
 use taskbell_core::{duration, zone};
 
 pub use self::access::{Access, Account, TOKEN_MARK, check_account_name, role};
+pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
 pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
@@ -45,6 +47,10 @@ pub struct Config {
     pub shutdown_grace: Duration,
     pub slots: usize,
     pub overdue_after: Duration,
+    /// With no `/` at its end.
+    pub public_url: Option<String>,
+    /// By name, in lower case.
+    pub alerts: BTreeMap<String, Channel>,
     /// By name, in lower case.
     pub apps: BTreeMap<String, AppConfig>,
     pub access: Access,
@@ -77,7 +83,7 @@ impl Config {
         let mut top = sources::read(path, variables)?;
         let canary_fallback = top.parse("canary_fallback", duration::parse)?;
         let retention = Retention::default().overridden_by(&mut top)?;
-        let config = Self {
+        let mut config = Self {
             listen: top
                 .parse("listen", values::address)?
                 .unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()),
@@ -99,6 +105,8 @@ impl Config {
             overdue_after: top
                 .parse("overdue_after", values::at_least(Duration::from_secs(1)))?
                 .unwrap_or(Duration::from_secs(300)),
+            public_url: top.parse("public_url", alerts::public_url)?,
+            alerts: BTreeMap::new(),
             apps: (top.sections("apps")?.into_iter())
                 .map(|(name, app)| AppConfig::read(name, app, canary_fallback, retention))
                 .collect::<Result<_>>()?,
@@ -107,6 +115,10 @@ impl Config {
                 .map(|(name, handler)| HandlerConfig::read(&name, handler))
                 .collect::<Result<_>>()?,
         };
+        let apps: Vec<_> = config.apps.keys().map(String::as_str).collect();
+        config.alerts = (top.sections("alerts")?.into_iter())
+            .map(|(name, channel)| Channel::read(name, channel, &apps))
+            .collect::<Result<_>>()?;
         top.finish()?;
         Ok(config)
     }

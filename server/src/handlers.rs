@@ -14,6 +14,8 @@ use anyhow::Context as _;
 use taskbell::{Context, HandlerOptions, Outcome, Stop, WorkerBuilder};
 
 use self::http::Endpoint;
+pub use self::http::client_for;
+pub use self::redact::Secrets;
 use self::report::Verdict;
 use crate::config::{Action, CommandConfig, Config, HandlerConfig, PING};
 

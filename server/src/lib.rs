@@ -2,6 +2,7 @@
 //! command line.
 
 mod access;
+mod alerts;
 mod api;
 pub mod cli;
 pub mod config;

@@ -1,14 +1,16 @@
 //! The scheduler. It keeps no state that matters, so any number can serve the same apps.
 //!
 //! Each app has its own connections and loops: `opener` for what falls due, `recovery` for what a
-//! crash or an edit left behind, `fold` for the statistics, and `purge` for what is past its
-//! retention.
+//! crash or an edit left behind, `fold` for the statistics, `lookout` for alerts, and `purge` for
+//! what is past its retention.
 
 mod activity;
 mod alarm;
 mod app;
 mod fold;
+mod lookout;
 mod opener;
+mod outages;
 mod purge;
 mod recovery;
 mod warnings;
@@ -24,6 +26,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
 
 use self::app::App;
+use self::lookout::Surroundings;
+use self::outages::{Outages, Sentinel};
 use crate::config::{AppConfig, Config, Live};
 use crate::metrics::AppMetrics;
 
@@ -54,6 +58,7 @@ pub struct Scheduler {
     live: Live,
     broker: Option<Arc<dyn Broker>>,
     apps: watch::Sender<Apps>,
+    outages: watch::Sender<Option<Outages>>,
     loops: JoinSet<()>,
     handles: BTreeMap<String, AbortHandle>,
 }
@@ -67,10 +72,18 @@ impl Scheduler {
             live,
             broker: broker.transpose()?,
             apps: watch::Sender::default(),
+            outages: watch::Sender::default(),
             loops: JoinSet::new(),
             handles: BTreeMap::new(),
         };
         scheduler.serve(&config.apps);
+        let sentinel = Sentinel {
+            live: scheduler.live.clone(),
+            apps: scheduler.apps(),
+            broker: scheduler.broker(),
+            outages: scheduler.outages.clone(),
+        };
+        scheduler.loops.spawn(sentinel.run());
         Ok(scheduler)
     }
 
@@ -121,7 +134,9 @@ impl Scheduler {
             apps.entry(name.clone()).or_insert_with(|| {
                 let (server, broker) = (self.config.clone(), self.broker.clone());
                 let app = Arc::new(App::new(name, config.clone(), server, broker));
-                self.handles.insert(name.clone(), self.loops.spawn(app.clone().serve()));
+                let around =
+                    Surroundings { live: self.live.clone(), outages: self.outages.subscribe() };
+                self.handles.insert(name.clone(), self.loops.spawn(app.clone().serve(around)));
                 app
             });
         }

@@ -110,8 +110,8 @@ impl Broker for RabbitMq {
         subscription
     }
 
-    fn is_up(&self) -> bool {
-        self.outages.are_none()
+    fn reach(&self) -> Option<Result<(), String>> {
+        self.outages.reach()
     }
 
     async fn flush(&self) {

@@ -1,5 +1,6 @@
 //! What the server reads and writes beyond the life of a run: searches, statistics and alerts.
 
+mod alerts;
 mod definitions;
 mod dossier;
 mod fold;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Concern, Expectations, Kind, MOST_EXAMPLES, Sample, counted};
+use super::{Concern, Expectations, Kind, MOST_EXAMPLES, Sample};
 use crate::canary::Rollout;
 use crate::name::Name;
 use crate::route::Route;
@@ -57,7 +57,7 @@ pub fn failed(failures: TypeFailures<'_>) -> Concern {
 
 /// `cause` is that of the first example, if the history has it.
 pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Concern {
-    let (name, count) = (task_type, counted(rows.count));
+    let (name, count) = (task_type, rows.shown());
     let sentence = match (rows.count, cause) {
         (1, Some(cause)) => {
             say!("a task of type `{name}` is invalid: {cause}", name = name, cause = cause)
@@ -82,9 +82,9 @@ pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Concern {
             name = name,
             limit = limit
         ),
-        count => say!(
+        _ => say!(
             "{count} tasks of type `{name}` are overdue by more than {limit}",
-            count = counted(count),
+            count = tasks.shown(),
             name = name,
             limit = limit,
         ),
@@ -121,9 +121,9 @@ pub fn running_long(
             took = took,
             mean = mean,
         ),
-        count => say!(
+        _ => say!(
             "{count} runs of type `{name}` have taken up to {took} so far, where {mean} is usual",
-            count = counted(count),
+            count = long.shown(),
             name = name,
             took = took,
             mean = mean,

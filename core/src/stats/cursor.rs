@@ -19,8 +19,8 @@ const MOST_GAPS: usize = 10_000;
 pub struct Cursor {
     /// The highest id counted.
     pub last: i64,
-    /// When that was counted.
-    moved_at: Timestamp,
+    /// No row with an id up to that one is dated later.
+    latest: Timestamp,
     /// In order.
     pub gaps: Vec<Gap>,
 }
@@ -36,10 +36,11 @@ pub struct Gap {
 impl Cursor {
     /// Takes note that a row has been counted. It lies in a gap, or is the next one after `last`.
     pub fn pass(&mut self, id: i64, ended_at: Timestamp, now: Timestamp) {
+        self.latest = self.latest.max(now).max(ended_at);
         if id > self.last {
             let gap = Gap { first: self.last + 1, last: id - 1, since: ended_at.min(now) };
             self.gaps.extend((gap.first <= gap.last).then_some(gap));
-            (self.last, self.moved_at) = (id, now);
+            self.last = id;
             return;
         }
         let place = self.gaps.partition_point(|gap| gap.last < id);
@@ -68,7 +69,7 @@ impl Cursor {
     }
 
     /// Whether the table was truncated and its ids began again, given its newest row.
-    pub fn was_outrun(&self, id: i64, ended_at: Timestamp, now: Timestamp) -> bool {
-        id <= self.last && ended_at > self.moved_at && ended_at <= now
+    pub fn was_outrun(&self, id: i64, ended_at: Timestamp) -> bool {
+        id <= self.last && ended_at > self.latest
     }
 }

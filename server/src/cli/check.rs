@@ -1,10 +1,11 @@
 //! `taskbell check`: the settings in force, with no secret in them.
 
+use taskbell_core::concern::Kind;
 use taskbell_core::duration::format;
 use taskbell_core::secret::Secret;
 
 use super::{ConfigFile, print};
-use crate::config::{Action, AppConfig, HandlerConfig};
+use crate::config::{Action, AppConfig, Channel, HandlerConfig};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,9 +24,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         format!("lease: {}", format(config.lease)),
         format!("shutdown_grace: {}", format(config.shutdown_grace)),
         format!("slots: {}", config.slots),
+        format!("overdue_after: {}", format(config.overdue_after)),
     ];
+    lines.extend(config.public_url.iter().map(|url| format!("public_url: {url}")));
     lines.extend(config.apps.iter().map(|(name, it)| format!("app {name}: {}", app(it))));
     lines.extend(config.handlers.iter().map(|(name, it)| format!("type {name}: {}", handler(it))));
+    lines.extend(config.alerts.iter().map(|(name, it)| format!("alerts {name}: {}", channel(it))));
     print(&lines.join("\n"))
 }
 
@@ -39,6 +43,23 @@ fn app(app: &AppConfig) -> String {
         app.column_time_zone.map(|offset| format!("column_time_zone {offset}")),
         app.canary_fallback.map(|wait| format!("canary_fallback {}", format(wait))),
         Some(app.retention.to_string()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn channel(channel: &Channel) -> String {
+    let words =
+        |kinds: &Vec<Kind>| kinds.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(" ");
+    let parts = [
+        Some(channel.target.to_string()),
+        Some(
+            channel
+                .apps
+                .as_ref()
+                .map_or("all apps".into(), |apps| format!("apps {}", apps.join(" "))),
+        ),
+        channel.kinds.as_ref().map(|kinds| format!("kinds {}", words(kinds))),
+        Some(format!("language {}", channel.language.tag())),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -54,12 +54,14 @@ pub struct HttpConfig {
 }
 
 impl HttpConfig {
-    /// Scheme, host and port: the only parts of a URL that never hold a secret.
     pub fn origin(&self) -> String {
-        Url::parse(self.url.expose())
-            .map(|url| url.origin().ascii_serialization())
-            .unwrap_or_default()
+        origin(&self.url)
     }
+}
+
+/// Scheme, host and port: the only parts of a URL that never hold a secret.
+pub(super) fn origin(url: &Secret) -> String {
+    Url::parse(url.expose()).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
 }
 
 impl HandlerConfig {
@@ -127,7 +129,7 @@ fn text_of(value: &Value) -> Option<String> {
     }
 }
 
-fn url(text: &str) -> Result<Secret, String> {
+pub(super) fn url(text: &str) -> Result<Secret, String> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.into()),
         Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
@@ -143,7 +145,7 @@ fn method(text: &str) -> Result<Method, String> {
 }
 
 /// A table, or lines of `Name: value` as a secret file or a variable holds them.
-fn headers(setting: &Setting) -> Result<HeaderMap> {
+pub(super) fn headers(setting: &Setting) -> Result<HeaderMap> {
     let malformed = || setting.error("expected a table of headers, or lines of `Name: value`");
     let pairs: Vec<(String, String)> = match &setting.value.kind {
         ValueKind::Table(table) => (table.iter())

@@ -13,7 +13,13 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn of(url: &Url, headers: &HeaderMap) -> Self {
-        let of_url = [Some(url.path()), url.query(), Some(url.username()), url.password()];
+        let of_url = [
+            Some(url.path()),
+            url.path().rsplit('/').next(),
+            url.query(),
+            Some(url.username()),
+            url.password(),
+        ];
         let of_headers = (headers.values().filter_map(|value| value.to_str().ok()))
             // The token of `Bearer token` may come back alone.
             .flat_map(|value| [Some(value), value.rsplit(' ').next()]);

@@ -1,11 +1,10 @@
 //! One app, as the scheduler serves it.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Applied, Store, StoreOptions};
+use taskbell_backends::store::{Applied, Store, StoreError, StoreOptions};
 use taskbell_backends::trouble::Trouble;
 use taskbell_core::route::Route;
 use tokio::time::sleep;
@@ -14,6 +13,7 @@ use tracing::info;
 use super::activity::Activity;
 use super::alarm::Alarm;
 use super::fold::Fold;
+use super::lookout::{self, Surroundings};
 use super::opener::Opener;
 use super::purge;
 use super::recovery::Recovery;
@@ -33,7 +33,8 @@ pub(super) struct App {
     /// Canary routes whose runs are waiting out `canary_fallback`.
     pub falling_back: Mutex<HashSet<Route>>,
     pub metrics: AppMetrics,
-    working: AtomicBool,
+    /// How the last use of its database went, if there has been one.
+    health: Mutex<Option<Result<(), String>>>,
 }
 
 impl App {
@@ -43,7 +44,7 @@ impl App {
         server: Arc<Config>,
         broker: Option<Arc<dyn Broker>>,
     ) -> Self {
-        let (alarm, activity, falling_back, metrics, working) = Default::default();
+        let (alarm, activity, falling_back, metrics, health) = Default::default();
         Self {
             name: name.to_owned(),
             config,
@@ -53,35 +54,43 @@ impl App {
             activity,
             falling_back,
             metrics,
-            working,
+            health,
         }
     }
 
-    pub async fn serve(self: Arc<Self>) {
+    pub async fn serve(self: Arc<Self>, around: Surroundings) {
         let store = self.connect().await;
         info!(app = self.name, "serving app");
         tokio::join!(
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
             self.metrics.keep_sampling(&store),
-            self.keep_house(&store)
+            self.keep_house(&store, around)
         );
     }
 
-    async fn keep_house(&self, store: &Store) {
+    async fn keep_house(&self, store: &Store, around: Surroundings) {
         let store = store.apart(StoreOptions::new(1, self.server.lease));
-        let mut fold = Fold::new(self, &store);
-        // First, or after a long stop the purge would take history that was never counted.
-        fold.catch_up().await;
-        tokio::join!(fold.run(), purge::run(self, &store));
+        let counting = async {
+            let mut fold = Fold::new(self, &store);
+            // First, or after a long stop the purge would take history that was never counted.
+            fold.catch_up().await;
+            tokio::join!(fold.run(), purge::run(self, &store));
+        };
+        tokio::join!(counting, lookout::run(self, &store, around));
     }
 
     pub fn is_working(&self) -> bool {
-        self.working.load(Ordering::Relaxed)
+        *self.health.lock().unwrap() == Some(Ok(()))
     }
 
-    pub fn set_working(&self, working: bool) {
-        self.working.store(working, Ordering::Relaxed);
+    /// Why its database cannot be used.
+    pub fn fault(&self) -> Option<String> {
+        self.health.lock().unwrap().clone()?.err()
+    }
+
+    pub fn note_health<T>(&self, result: &Result<T, StoreError>) {
+        *self.health.lock().unwrap() = Some(result.as_ref().map(drop).map_err(ToString::to_string));
     }
 
     /// Says whether the step queued anything.
@@ -99,7 +108,9 @@ impl App {
         let options = StoreOptions::new(CONNECTIONS, self.server.lease);
         let mut trouble = Trouble::new(&self.name, "use the app's database");
         loop {
-            match trouble.check(Store::open(database_url, *column_time_zone, options).await) {
+            let opened = Store::open(database_url, *column_time_zone, options).await;
+            self.note_health(&opened);
+            match trouble.check(opened) {
                 Ok(store) => return store,
                 Err(pause) => sleep(pause).await,
             }

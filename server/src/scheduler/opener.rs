@@ -50,9 +50,9 @@ impl<'a> Opener<'a> {
         let mut backoff = FIRST_PAUSE;
         loop {
             self.app.alarm.clear();
-            let found = trouble.check(self.look().await);
-            self.app.set_working(found.is_ok());
-            let pause = match found {
+            let found = self.look().await;
+            self.app.note_health(&found);
+            let pause = match trouble.check(found) {
                 Ok(Found::Work) => {
                     backoff = FIRST_PAUSE;
                     continue;

@@ -1,27 +1,29 @@
-//! Whether any of a process's connections cannot use the broker.
+//! Whether any of a process's connections cannot use the broker, and why.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
+/// The cause of each outage; none until a connection has been tried.
 #[derive(Clone, Default)]
-pub struct Outages(Arc<AtomicUsize>);
+pub struct Outages(Arc<Mutex<Option<Vec<Weak<str>>>>>);
 
 /// Lasts until it is dropped.
-pub struct Outage(Outages);
+pub type Outage = Arc<str>;
 
 impl Outages {
-    pub fn begin(&self) -> Outage {
-        self.0.fetch_add(1, Ordering::Relaxed);
-        Outage(self.clone())
+    pub fn connected(&self) {
+        self.0.lock().unwrap().get_or_insert_default();
     }
 
-    pub fn are_none(&self) -> bool {
-        self.0.load(Ordering::Relaxed) == 0
+    pub fn begin(&self, cause: String) -> Outage {
+        let (outage, mut causes) = (Outage::from(cause), self.0.lock().unwrap());
+        let causes = causes.get_or_insert_default();
+        causes.retain(|cause| cause.strong_count() > 0);
+        causes.push(Arc::downgrade(&outage));
+        outage
     }
-}
 
-impl Drop for Outage {
-    fn drop(&mut self) {
-        self.0.0.fetch_sub(1, Ordering::Relaxed);
+    pub fn reach(&self) -> Option<Result<(), String>> {
+        let cause = self.0.lock().unwrap().as_ref()?.iter().find_map(Weak::upgrade);
+        Some(cause.map_or(Ok(()), |cause| Err(cause.to_string())))
     }
 }

@@ -39,6 +39,7 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role
     loop {
         let attempt = async {
             let connection = Arc::new(endpoint.connect(&name).await?);
+            outages.connected();
             let watch = async {
                 let mut lost = pin!(lost(&connection, &endpoint, &outages));
                 if let Ok(error) = timeout(STEADY_AFTER, &mut lost).await {
@@ -60,8 +61,8 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role
         if !role.failed() {
             return;
         }
-        if outage.replace(outages.begin()).is_none() {
-            let error = crate::trouble::explained(error);
+        let error = crate::trouble::explained(error);
+        if outage.replace(outages.begin(format!("{endpoint}: {error}"))).is_none() {
             warn!(
                 "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
                  run, a little later, while it keeps trying"
@@ -80,7 +81,9 @@ async fn lost(connection: &Connection, endpoint: &Endpoint, outages: &Outages) -
         match timeout(Duration::from_secs(1), events.next()).await {
             Ok(Some(Event::Error(error))) if !connection.status().connected() => return error,
             Ok(Some(Event::ConnectionBlocked(reason))) => {
-                blocked.get_or_insert_with(|| outages.begin());
+                blocked.get_or_insert_with(|| {
+                    outages.begin(format!("{endpoint} takes no messages: {reason}"))
+                });
                 warn!(
                     "the broker at {endpoint} takes no messages ({reason}); tasks still run, a \
                      little later"

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use taskbell_core::history::Outcome;
+use taskbell_core::name::Name;
 use taskbell_core::stats::{self, Attempt, Cursor, Failures, Gap};
 use taskbell_core::word::Word;
 
@@ -24,13 +25,11 @@ impl Store {
             let Memo { version, value: before } = db.memo::<Cursor>(CURSOR).await?;
             let (now, newest) = db.newest_row().await?;
             let mut cursor = match newest {
-                Some((id, ended_at)) if before.was_outrun(id, ended_at, now) => Cursor::default(),
+                Some((id, ended_at)) if before.was_outrun(id, ended_at) => Cursor::default(),
                 _ => before.clone(),
             };
             let has_new = newest.is_some_and(|(id, _)| id > cursor.last);
             let (rows, is_full) = db.uncounted(&cursor, has_new).await?;
-            // Again, as none of those rows may be dated later than the cursor's move.
-            let now = if rows.is_empty() { now } else { db.moment().await?.now };
             let mut attempts = Vec::new();
             for mut row in rows {
                 let (id, ended_at) = (row.int()?, row.time()?);
@@ -129,7 +128,7 @@ fn attempt(mut row: Row, ended_at: Timestamp) -> Result<Option<Attempt>> {
     let Some(outcome) = Outcome::from_word(&row.text()?) else { return Ok(None) };
     Ok(Some(Attempt {
         task_id: row.text()?,
-        task_type: row.text()?,
+        task_type: Name::fold(&row.text()?).to_string(),
         round_id: row.text()?,
         origin: Word::from_word(&row.text()?),
         step: Word::from_word(&row.text()?),

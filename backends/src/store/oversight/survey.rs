@@ -1,12 +1,12 @@
-//! Finding an app's backlog and what needs attention in it. Every read follows an index and
-//! stops at a limit, so none grows with the tables.
+//! Finding an app's backlog and what needs attention in it. Every read follows an index, and none
+//! reads more than the open rounds and a bounded number of other tasks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use taskbell_core::concern::{
     self, Backlog, Concern, Expectations, Kind, LEAST_LONG_RUN, MOST_COUNTED, MOST_EXAMPLES,
-    Sample, Survey, USUAL_OVER,
+    MOST_SAMPLED, Sample, Survey, USUAL_OVER,
 };
 use taskbell_core::name::Name;
 use taskbell_core::scene::Scene;
@@ -16,12 +16,12 @@ use taskbell_core::time::{self, Moment};
 
 use super::fold::FAILURES;
 use crate::store::batch::listed;
-use crate::store::open::OPEN_LANE;
+use crate::store::open::{OPEN_LANE, STATUS_LANES};
 use crate::store::rows::Row;
 use crate::store::session::{Db, Sql, utc};
 use crate::store::{DueLine, Queue, Result, Store};
 
-const INVALID_LANE: i64 = 40 + INVALID;
+const INVALID_LANE: i64 = STATUS_LANES + INVALID;
 /// Of one kind of concern, as each takes a query or two.
 const MOST_TYPES: usize = 50;
 const MOST_LINES: usize = 200;
@@ -72,14 +72,17 @@ impl Db<'_> {
         let states = ["'queued'", "'delayed', 'parked', 'limited', 'held'", "'leased'"];
         let counts = listed(states, |states| {
             let index = self.engine.force_index("IX_TaskRun_line");
-            format!("({})", capped_count(&format!("TaskRun {index} WHERE state IN ({states})")))
+            format!(
+                "({})",
+                capped_count(&format!("TaskRun {index} WHERE state IN ({states})"), MOST_COUNTED)
+            )
         });
         let mut row = self.script_row(format!("SELECT {counts}")).await?;
         let mut due = 0;
         for line in lines {
             if due < MOST_COUNTED {
                 let (rows, bind) = self.due_in(line, at);
-                due += self.count(bind(Sql::new(capped_count(&rows)))).await?;
+                due += self.count(bind(Sql::new(capped_count(&rows, MOST_COUNTED)))).await?;
             }
         }
         let due = due.min(MOST_COUNTED);
@@ -189,7 +192,7 @@ impl Db<'_> {
         let tasks: Vec<_> =
             self.select(sql).await?.iter_mut().map(Row::text).collect::<Result<_>>()?;
         let count = match tasks.len() {
-            MOST_EXAMPLES => self.count(bind(Sql::new(capped_count(rows)))).await?,
+            MOST_EXAMPLES => self.count(bind(Sql::new(capped_count(rows, MOST_SAMPLED)))).await?,
             all => all as u64,
         };
         Ok(Sample { count, tasks })
@@ -200,6 +203,6 @@ impl Db<'_> {
     }
 }
 
-fn capped_count(rows: &str) -> String {
-    format!("SELECT COUNT(*) FROM (SELECT 1 FROM {rows} LIMIT {MOST_COUNTED}) AS counted")
+fn capped_count(rows: &str, most: u64) -> String {
+    format!("SELECT COUNT(*) FROM (SELECT 1 FROM {rows} LIMIT {most}) AS counted")
 }

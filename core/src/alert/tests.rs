@@ -1,0 +1,79 @@
+use super::*;
+use crate::say;
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_900_000_000 + second).unwrap()
+}
+
+fn state(kind: Kind, count: i64) -> Alert {
+    let concern = Concern { count: count as u64, ..Concern::new(kind, "job", say!("trouble")) };
+    Alert::new(Some("shop"), &concern, String::new())
+}
+
+fn failures(count: i64, last: i64) -> Alert {
+    Alert { happened_at: Some(at(last)), ..state(Kind::Failed, count) }
+}
+
+/// Looks each second, and gives the messages tried, as `second:count` or `second:ended`.
+fn tried(
+    seconds: i64,
+    found: impl Fn(i64) -> Option<Alert>,
+    is_up: impl Fn(i64) -> bool,
+) -> Vec<String> {
+    let (mut account, mut tried) = (Account::default(), Vec::new());
+    for second in 0..seconds {
+        account.observe(found(second).into_iter().collect(), at(second));
+        if let Some(message) = account.take(at(second)) {
+            account.sent(&message, is_up(second), at(second));
+            let count = message.alerts[0].count.to_string();
+            tried.push(format!("{second}:{}", if message.is_recovery { "ended" } else { &count }));
+        }
+    }
+    tried
+}
+
+#[test]
+fn a_burst_of_failures_is_one_message_and_one_recovery() {
+    let found = |second: i64| (second < 100).then(|| failures(50 * second.min(20), second.min(20)));
+    assert_eq!(tried(1000, found, |_| true), ["25:1000", "105:ended"]);
+}
+
+#[test]
+fn failures_that_go_on_are_told_less_and_less_often() {
+    let found = |second| Some(failures(second, second));
+    assert_eq!(tried(2200, found, |_| true), ["30:30", "330:330", "930:930", "2130:2130"]);
+}
+
+#[test]
+fn a_passing_state_is_not_told_but_a_passing_failure_is() {
+    let briefly = |alert: Alert| tried(60, |second| (second < 3).then(|| alert.clone()), |_| true);
+    assert_eq!(briefly(state(Kind::Overdue, 1)), [""; 0]);
+    assert_eq!(briefly(failures(1, 0)), ["5:1", "9:ended"]);
+}
+
+#[test]
+fn another_invalid_row_is_news_and_a_longer_queue_is_not() {
+    let growing = |kind| tried(999, |second| Some(state(kind, 1 + second / 500)), |_| true);
+    assert_eq!(growing(Kind::Invalid), ["5:1", "505:2"]);
+    assert_eq!(growing(Kind::NoWorker), ["5:1"]);
+}
+
+#[test]
+fn servers_that_disagree_do_not_make_it_flap() {
+    let found = |second| (second % 3 == 0).then(|| state(Kind::Unreachable, 1));
+    assert_eq!(tried(100, found, |_| true), ["6:1"]);
+}
+
+#[test]
+fn a_channel_that_was_down_hears_what_it_missed_in_order() {
+    let found = |second| (second < 10).then(|| state(Kind::NoWorker, 1));
+    let all = ["5:1", "7:1", "11:1", "19:1", "35:1", "67:1", "127:1", "131:ended"];
+    assert_eq!(tried(300, found, |second| second > 100), all);
+}
+
+#[test]
+fn a_message_goes_to_a_second_server_only_if_the_first_never_reports() {
+    let mut account = Account::default();
+    account.observe(vec![failures(1, 0)], at(0));
+    assert_eq!([5, 44, 45].map(|second| account.take(at(second)).is_some()), [true, false, true]);
+}

@@ -1,0 +1,53 @@
+//! `taskbell alert test`.
+
+use anyhow::{Result, bail};
+use futures_util::future::join_all;
+use taskbell_core::name::Name;
+
+use super::{ConfigFile, print};
+use crate::alerts::{self, Letter};
+use crate::logging::one_line;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Send a test message, and show what each channel answered
+    Test {
+        /// The NAME of an [alerts.NAME] [default: all of them]
+        name: Option<String>,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+}
+
+pub async fn run(Args { command: Command::Test { name, config } }: Args) -> Result<()> {
+    let mut channels = config.load()?.alerts;
+    if channels.is_empty() {
+        bail!("no channel is configured: pass --config a file with [alerts.NAME]");
+    }
+    if let Some(name) = name {
+        let known = channels.keys().cloned().collect::<Vec<_>>().join(", ");
+        channels.retain(|known, _| known == Name::fold(&name).as_str());
+        if channels.is_empty() {
+            bail!("no channel is named {name:?}; the configuration has {known}");
+        }
+    }
+    let tests = channels.iter().map(async |(name, channel)| {
+        let answer = alerts::send(channel, &Letter::test(name, channel.language)).await;
+        let said = match &answer {
+            Ok(answer) => format!("sent, {answer}"),
+            Err(error) => format!("FAILED, {}", one_line(error)),
+        };
+        print(&format!("{name}: {}: {said}", channel.target)).map(|()| answer.is_err())
+    });
+    let failed = join_all(tests).await.into_iter().collect::<Result<Vec<_>>>()?;
+    match failed.iter().filter(|failed| **failed).count() {
+        0 => Ok(()),
+        count => bail!("{count} of {} channels failed", channels.len()),
+    }
+}
