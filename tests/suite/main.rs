@@ -2,6 +2,7 @@
 
 use taskbell_tests::{on_each_engine, process, proxy, services, sql};
 
+mod api;
 mod bad_rows;
 mod broker;
 mod canaries;

@@ -1,0 +1,3 @@
+//! The REST API of a real server.
+
+pub mod client;
