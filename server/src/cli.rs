@@ -1,11 +1,20 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod access;
+mod apply;
 mod check;
+mod completions;
 mod cron;
 mod dev;
+mod exit;
+mod history;
+mod link;
 mod migrate;
+mod screen;
 mod server;
+mod task;
 mod worker;
+mod workers;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -33,12 +42,25 @@ enum Command {
     Server(server::Args),
     /// Run an app's tasks as the commands and HTTP calls in the configuration
     Worker(worker::Args),
+    /// Add, find, explain and steer tasks
+    #[command(alias = "tasks")]
+    Task(task::Args),
+    /// Make an app's tasks what a file says, all or none
+    Apply(apply::Args),
+    /// Show the attempts that have ended, newest first
+    History(history::Args),
+    /// Show, drain and enable an app's workers
+    Workers(workers::Args),
+    /// Make users and API tokens for the configuration
+    Access(access::Args),
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
     Migrate(migrate::Args),
     /// Try out a cron expression
     Cron(cron::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -47,9 +69,15 @@ impl Command {
             Self::Dev(args) => dev::run(args).await,
             Self::Server(args) => server::run(args).await,
             Self::Worker(args) => worker::run(args).await,
+            Self::Task(args) => task::run(args).await,
+            Self::Apply(args) => apply::run(args).await,
+            Self::History(args) => history::run(args).await,
+            Self::Workers(args) => workers::run(args).await,
+            Self::Access(args) => access::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
             Self::Cron(args) => cron::run(args).await,
+            Self::Completions(args) => completions::run(args).await,
         }
     }
 }
@@ -79,13 +107,7 @@ pub async fn main() -> ExitCode {
         Ok(()) => command.run().await,
         Err(error) => Err(error),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", logging::one_line(&error));
-            ExitCode::FAILURE
-        }
-    }
+    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
 }
 
 pub(crate) fn choose_tls_provider() {

@@ -29,7 +29,7 @@ pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, PING};
 pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
-pub use self::sources::VARIABLE_PREFIX;
+pub use self::sources::{VARIABLE_PREFIX, without_quotation};
 
 const DEFAULT_PORT: u16 = 8420;
 
@@ -150,6 +150,12 @@ impl Config {
 }
 
 impl AppConfig {
+    /// With every other setting at its default.
+    pub fn of_database(database_url: Secret) -> Self {
+        let (column_time_zone, canary_fallback, retention) = Default::default();
+        Self { database_url, column_time_zone, canary_fallback, retention }
+    }
+
     fn read(
         name: String,
         mut app: Section,

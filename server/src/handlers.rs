@@ -14,6 +14,7 @@ use anyhow::Context as _;
 use taskbell::{Context, HandlerOptions, Outcome, Stop, WorkerBuilder};
 
 use self::http::Endpoint;
+pub use self::http::client_for;
 use self::report::Verdict;
 use crate::config::{Action, CommandConfig, Config, HandlerConfig, PING};
 

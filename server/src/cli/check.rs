@@ -1,10 +1,12 @@
 //! `taskbell check`: the settings in force, with no secret in them.
 
+use taskbell_core::access::Roles;
 use taskbell_core::duration::format;
 use taskbell_core::secret::Secret;
 
+use super::screen::aside;
 use super::{ConfigFile, print};
-use crate::config::{Action, AppConfig, HandlerConfig};
+use crate::config::{Account, Action, AppConfig, Config, HandlerConfig, TOKEN_MARK};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +28,38 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     ];
     lines.extend(config.apps.iter().map(|(name, it)| format!("app {name}: {}", app(it))));
     lines.extend(config.handlers.iter().map(|(name, it)| format!("type {name}: {}", handler(it))));
-    print(&lines.join("\n"))
+    lines.extend(accounts(&config));
+    print(&lines.join("\n"))?;
+    // Not an error: the app may be about to be added, or have just been removed.
+    for (name, account) in &config.access.accounts {
+        for app in account.roles.by_app.keys().filter(|app| !config.apps.contains_key(*app)) {
+            aside(&format!(
+                "warning: {} has a role in {app}, but no app has that name",
+                title(name)
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn accounts(config: &Config) -> Vec<String> {
+    if config.access.accounts.is_empty() {
+        return vec!["accounts: none, so the API and the console are closed".into()];
+    }
+    let line = |(name, account): (&String, &Account)| {
+        let Roles { elsewhere, by_app } = &account.roles;
+        let others = if by_app.is_empty() { "every app" } else { "other apps" };
+        let places = by_app.iter().map(|(app, role)| (app.as_str(), *role));
+        let places = places.chain(elsewhere.map(|role| (others, role)));
+        let roles: Vec<_> =
+            places.map(|(app, role)| format!("{} in {app}", role.as_str())).collect();
+        format!("{}: {}", title(name), roles.join(", "))
+    };
+    config.access.users().chain(config.access.tokens()).map(line).collect()
+}
+
+fn title(account: &str) -> String {
+    account.strip_prefix(TOKEN_MARK).map_or(format!("user {account}"), |it| format!("token {it}"))
 }
 
 fn scheme(url: &Secret) -> &str {

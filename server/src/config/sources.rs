@@ -56,7 +56,7 @@ fn from_file(path: &Path) -> Result<Table> {
 }
 
 /// The parser quotes the line at fault behind a `|`, and that line may hold a password.
-fn without_quotation(message: &str) -> String {
+pub fn without_quotation(message: &str) -> String {
     let is_quoted = |line: &&str| {
         line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
     };

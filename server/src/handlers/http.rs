@@ -107,7 +107,7 @@ impl Endpoint {
     }
 }
 
-fn client_for(url: &Url) -> reqwest::Result<Client> {
+pub fn client_for(url: &Url) -> reqwest::Result<Client> {
     let mut client = Client::builder()
         .user_agent(concat!("taskbell/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())

@@ -1,0 +1,119 @@
+//! `taskbell access`: makes the configuration's lines for accounts. It changes no file.
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Context, Result, bail};
+use taskbell_core::name::{Name, check_segment};
+
+use super::exit::{Exit, invalid};
+use super::print;
+use super::screen::aside;
+use crate::access::credentials;
+use crate::config::{check_account_name, role};
+
+const SHORTEST_PASSWORD: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = "Each prints lines to paste into the server's configuration file. A \
+    running server takes them up within seconds.")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// A user of the console. Asks for the password, or reads it from standard input
+    User(Account),
+    /// A token for the API and the command line. It is shown once, on standard error
+    Token(Account),
+    /// The key that signs users' cookies, which all servers share
+    CookieSecret,
+}
+
+#[derive(clap::Args)]
+struct Account {
+    /// As the audit trail will show it
+    name: String,
+    /// viewer, operator or admin, in every app or as APP=ROLE in one. Can be repeated
+    #[arg(long, value_name = "[APP=]ROLE", default_value = "viewer", value_delimiter = ',')]
+    role: Vec<String>,
+    // Takes a password given as an argument, which clap's own error would repeat.
+    #[arg(hide = true)]
+    stray: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    match args.command {
+        Command::User(user) => {
+            let (heading, roles) = (user.heading("users")?, user.roles()?);
+            let hash = credentials::hash_password(&password()?)?;
+            aside("Users also need a cookie_secret: `taskbell access cookie-secret` makes one.");
+            print(&format!("\n{heading}\npassword_hash = \"{hash}\"\n{roles}"))
+        }
+        Command::Token(account) => {
+            let (heading, roles) = (account.heading("tokens")?, account.roles()?);
+            let token = credentials::new_token();
+            aside("Keep this token, as the configuration holds only its hash:");
+            aside(&token);
+            print(&format!("\n{heading}\nhash = \"{}\"\n{roles}", credentials::hash_token(&token)))
+        }
+        Command::CookieSecret => {
+            aside("This line goes above the first [heading], on every server.");
+            print(&format!("cookie_secret = \"{}\"", credentials::random_secret()))
+        }
+    }
+}
+
+impl Account {
+    fn heading(&self, group: &str) -> Result<String> {
+        if !self.stray.is_empty() {
+            bail!(Exit::Invalid.because("give one name, and each role after --role"));
+        }
+        let name = Name::fold(&self.name).to_string();
+        check_account_name(&name).map_err(invalid("NAME"))?;
+        // With no control character in it, a JSON string is a TOML one.
+        let key = if check_segment(&name).is_ok() { name } else { serde_json::to_string(&name)? };
+        Ok(format!("[{group}.{key}]"))
+    }
+
+    fn roles(&self) -> Result<String> {
+        let mut roles = BTreeMap::new();
+        for text in &self.role {
+            let (app, word) = match text.split_once('=') {
+                Some((app, word)) => (Some(Name::fold(app).to_string()), word),
+                None => (None, text.as_str()),
+            };
+            app.as_deref().map_or(Ok(()), check_segment).map_err(invalid("--role"))?;
+            let role = role(word.trim()).map_err(invalid("--role"))?.as_str();
+            if roles.insert(app, role).is_some() {
+                bail!(invalid("--role")(format!("{text:?} is a second role in the same apps")));
+            }
+        }
+        let lines = roles.into_iter().map(|(app, role)| match app {
+            Some(app) => format!("roles.{app} = \"{role}\""),
+            None => format!("role = \"{role}\""),
+        });
+        Ok(lines.collect::<Vec<_>>().join("\n"))
+    }
+}
+
+fn password() -> Result<String> {
+    let refuse = invalid::<String>("the password");
+    let password = if stdin().is_terminal() {
+        let ask = |prompt| rpassword::prompt_password(prompt).context("cannot read the password");
+        let password = ask("Password: ")?;
+        if ask("Again: ")? != password {
+            bail!(refuse("was not typed the same twice".into()));
+        }
+        password
+    } else {
+        let text = std::io::read_to_string(stdin()).context("cannot read the password")?;
+        text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+    };
+    if password.chars().count() < SHORTEST_PASSWORD || password.contains(char::is_control) {
+        bail!(refuse(format!("must be one line of {SHORTEST_PASSWORD} characters or more")));
+    }
+    Ok(password)
+}

@@ -1,0 +1,67 @@
+//! `taskbell apply`: makes an app's tasks what a file says.
+
+mod file;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use axum::http::Method;
+use taskbell_core::name::Name;
+
+use self::file::TaskFile;
+use super::exit::{self, invalid};
+use super::link::Choice;
+use super::screen;
+use crate::api::shapes::{ApplyBody, ApplyResult, Change};
+
+#[derive(clap::Args)]
+#[command(after_help = exit::HELP)]
+pub struct Args {
+    /// A TOML file with a [tasks.ID] for each task
+    file: PathBuf,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Delete the tasks that were last applied in this file's set and are no longer in it
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub async fn run(Args { file, dry_run, prune, mut choice }: Args) -> Result<()> {
+    let title = file.display().to_string();
+    let bytes = std::fs::read(&file).with_context(|| format!("cannot read {title}"))?;
+    let text = String::from_utf8(bytes).map_err(|_| "is not UTF-8 text; save it as that");
+    let read = TaskFile::parse(&text.map_err(invalid(&title))?);
+    let TaskFile { app, set, tasks } = read.map_err(invalid(&title))?;
+
+    if let Some((own, typed)) = app.as_deref().zip(choice.app.as_deref())
+        && Name::fold(own) != Name::fold(typed)
+    {
+        bail!(invalid(&title)(format!("it is for the app {own}, and --app says {typed}")));
+    }
+    choice.app = app.or(choice.app);
+    let set = set.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into());
+    let body = ApplyBody { set, tasks, prune, dry_run };
+    let work = choice.with_link(async |link| {
+        let answer = link.send(Method::POST, "apply", &body).await?;
+        link.show(&answer, |results: &Vec<ApplyResult>| report(results, dry_run)).map(drop)
+    });
+    work.await
+}
+
+fn report(results: &[ApplyResult], dry_run: bool) -> Result<()> {
+    let word = |change: Change| format!("{change:?}").to_lowercase();
+    if !results.is_empty() {
+        let row = |it: &ApplyResult| [word(it.change), it.id.clone(), it.fields.join(", ")];
+        screen::columns(results.iter().map(row))?;
+    }
+    let counts = [Change::Created, Change::Updated, Change::Unchanged, Change::Deleted].map(|it| {
+        format!("{} {}", results.iter().filter(|result| result.change == it).count(), word(it))
+    });
+    let counts = counts.join(", ");
+    screen::line(&if dry_run { format!("Dry run, nothing was changed: {counts}") } else { counts })
+}

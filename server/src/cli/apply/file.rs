@@ -1,0 +1,159 @@
+//! Reading a file of tasks. The server checks what the values mean.
+
+use serde_json::value::to_raw_value;
+use taskbell_core::name::Name;
+use toml::{Table, Value};
+
+use crate::api::shapes::{TaskBody, Verbatim};
+use crate::config::without_quotation;
+use crate::desk::AppDesk;
+
+type Result<T> = std::result::Result<T, String>;
+
+const JSON_FIELDS: [&str; 3] = ["data", "context", "options"];
+
+#[derive(Debug)]
+pub struct TaskFile {
+    pub app: Option<String>,
+    pub set: Option<String>,
+    /// In the order of their ids.
+    pub tasks: Vec<TaskBody>,
+}
+
+impl TaskFile {
+    pub fn parse(text: &str) -> Result<Self> {
+        let table = text.parse::<Table>().map_err(|it| without_quotation(&it.to_string()))?;
+        let mut top = Fields::of(table)?;
+        let (app, set, listed) = (top.text("app")?, top.text("set")?, top.take("tasks"));
+        top.finish()?;
+        // With --prune, a file that was cut short would delete the whole set.
+        let Some(Value::Table(listed)) = listed else {
+            return Err("expected a [tasks.ID] for each task, or [tasks] alone for none".into());
+        };
+        let mut tasks = Vec::new();
+        listed.into_iter().try_for_each(|(id, value)| collect(id, value, &mut tasks))?;
+        tasks.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(Self { app, set, tasks })
+    }
+}
+
+/// TOML reads `[tasks.order.expire]` as a table in a table. Unless the outer one is a task itself,
+/// it can only mean one id.
+fn collect(id: String, value: Value, tasks: &mut Vec<TaskBody>) -> Result<()> {
+    let Value::Table(table) = value else {
+        return Err(format!("tasks: {id:?} is not under a heading [tasks.ID]"));
+    };
+    let is_field = |key: &str| JSON_FIELDS.contains(&Name::fold(key).as_str());
+    if !table.is_empty() && table.iter().all(|(key, value)| value.is_table() && !is_field(key)) {
+        return table
+            .into_iter()
+            .try_for_each(|(key, it)| collect(format!("{id}.{key}"), it, tasks));
+    }
+    let task = Fields::of(table).and_then(|fields| task(&id, fields));
+    tasks.push(task.map_err(|cause| format!("task {id:?}: {cause}"))?);
+    Ok(())
+}
+
+fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
+    if fields.text("id")?.is_some_and(|other| other != id) {
+        return Err("id: differs from the one in the heading".into());
+    }
+    let (task_type, cron) = (fields.text("type")?, fields.text("cron")?);
+    let (time_zone, at) = (fields.text("time_zone")?, fields.text("at")?);
+    let [data, context, options] = JSON_FIELDS.map(|key| fields.json(key));
+    let (mutex, canary) = (fields.text("mutex")?, fields.text("canary")?);
+    let priority = fields.text("priority")?.map(|text| text.parse()).transpose();
+    fields.finish()?;
+    Ok(TaskBody {
+        id: Some(id.to_owned()),
+        task_type: task_type.ok_or("type: is missing")?,
+        at: AppDesk::time_in_zone(&at, &time_zone).map_err(|refusal| refusal.to_string())?,
+        priority: priority.map_err(|_| "priority: expected a whole number")?,
+        data: data?,
+        context: context?,
+        options: options?,
+        cron,
+        time_zone,
+        mutex,
+        canary,
+    })
+}
+
+/// A table whose values are taken out by name, in any letter case. A blank one is absent.
+struct Fields {
+    table: Table,
+    known: Vec<&'static str>,
+}
+
+impl Fields {
+    fn of(typed: Table) -> Result<Self> {
+        let mut table = Table::new();
+        for (key, value) in typed {
+            if table.insert(Name::fold(&key).to_string(), value).is_some() {
+                return Err(format!("{key}: is given twice; letter case does not tell keys apart"));
+            }
+        }
+        Ok(Self { table, known: Vec::new() })
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<Value> {
+        self.known.push(key);
+        self.table.remove(key).filter(|value| value.as_str().is_none_or(|it| !it.trim().is_empty()))
+    }
+
+    fn text(&mut self, key: &'static str) -> Result<Option<String>> {
+        Ok(match self.take(key) {
+            None => None,
+            Some(Value::String(text)) => Some(text.trim().to_owned()),
+            Some(Value::Integer(number)) => Some(number.to_string()),
+            Some(Value::Datetime(time)) => Some(time.to_string()),
+            // The version 1.10 would become 1.1.
+            Some(other) => {
+                return Err(format!("{key}: expected text in quotes, not {}", kind(&other)));
+            }
+        })
+    }
+
+    fn json(&mut self, key: &'static str) -> Result<Option<Verbatim>> {
+        let json = self.take(key).map(|value| match value {
+            Value::String(text) => {
+                serde_json::from_str(&text).map_err(|error| format!("not JSON: {error}"))
+            }
+            other => to_raw_value(&to_json(other)?).map_err(|error| error.to_string()),
+        });
+        json.transpose().map_err(|cause| format!("{key}: {cause}"))
+    }
+
+    fn finish(&self) -> Result<()> {
+        let Some((key, value)) = self.table.iter().next() else { return Ok(()) };
+        let advice = match value.is_table() && self.known.contains(&"type") {
+            true => r#"; if it is part of an id, quote the id, as in [tasks."a.b"]"#,
+            false => "",
+        };
+        Err(format!("{key}: unknown key; expected one of {}{advice}", self.known.join(", ")))
+    }
+}
+
+fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Float(_) => "a fraction",
+        Value::Boolean(_) => "true or false",
+        _ => "a list or a table",
+    }
+}
+
+/// TOML's own serializer would write a date as a table with a private key, and `nan` as null.
+fn to_json(value: Value) -> Result<serde_json::Value> {
+    Ok(match value {
+        Value::String(text) => text.into(),
+        Value::Integer(number) => number.into(),
+        Value::Float(number) if number.is_finite() => number.into(),
+        Value::Float(number) => return Err(format!("JSON has no number {number}")),
+        Value::Boolean(flag) => flag.into(),
+        Value::Datetime(time) => time.to_string().into(),
+        Value::Array(values) => values.into_iter().map(to_json).collect::<Result<_>>()?,
+        Value::Table(table) => {
+            table.into_iter().map(|(key, it)| Ok((key, to_json(it)?))).collect::<Result<_>>()?
+        }
+    })
+}

@@ -1,0 +1,72 @@
+use serde_json::{Value, json};
+
+use super::TaskFile;
+
+const CLEAN: &str = r#"
+[tasks."order.sync"]
+type = "sync"
+time_zone = "Asia/Shanghai"
+at = "2030-01-31T01:00:00Z"
+canary = "2"
+priority = 3
+data = '{"day": "2030-01-31", "rates": [1.5, true]}'
+"#;
+
+fn tasks(text: &str) -> Value {
+    json!(TaskFile::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).tasks)
+}
+
+#[test]
+fn other_ways_to_write_it_mean_the_same() {
+    let clean = tasks(CLEAN);
+    assert_eq!((&clean[0]["id"], &clean[0]["priority"]), (&json!("order.sync"), &json!(3)));
+    let data = CLEAN.lines().last().unwrap();
+    for text in [
+        format!("\u{feff}{}", CLEAN.trim().replace('\n', "\r\n")),
+        CLEAN.replace("tasks", "Tasks").replace("type", "TYPE"),
+        CLEAN.replace("\"order.sync\"", "order.sync"),
+        CLEAN.replace("\"2030-01-31T01:00:00Z\"", "2030-01-31 09:00:00"),
+        CLEAN.replace("2030-01-31T01:00:00Z", "2030-01-31 09:00"),
+        CLEAN.replace("\"2\"", "2").replace("= 3", "= ' 3'"),
+        CLEAN.replace(data, "[tasks.'order.sync'.data]\nday = 2030-01-31\nrates = [1.5, true]"),
+        format!("{CLEAN}id = 'order.sync'\ncron = ''\nmutex = ' '\noptions = ''"),
+    ] {
+        assert_eq!(tasks(&text), clean, "{text}");
+    }
+}
+
+#[test]
+fn a_fault_is_named_with_its_task_and_field() {
+    for (lines, expected) in [
+        ("corn = '@daily'", "corn: unknown key; expected one of id, type, cron,"),
+        ("Type = 'other'", "type: is given twice"),
+        ("id = 'b'", "id: differs"),
+        ("canary = 1.10", "canary: expected text in quotes"),
+        ("priority = 'high'", "priority: expected a whole number"),
+        ("at = '01/02/2030'", "at: \"01/02/2030\" is not a time"),
+        ("time_zone = 'Mars'", "time_zone: "),
+        ("data = '{a: 1}'", "data: not JSON"),
+        ("data = { a = nan }", "data: JSON has no number"),
+        ("[tasks.a.dta]\ntype = 'pdf'", "dta: unknown key"),
+    ] {
+        let error = TaskFile::parse(&format!("[tasks.a]\ntype = 'job'\n{lines}")).unwrap_err();
+        assert!(error.starts_with(&format!("task \"a\": {expected}")), "{error}");
+    }
+}
+
+#[test]
+fn a_file_of_another_shape_is_refused() {
+    for (text, expected) in [
+        ("", "[tasks] alone for none"),
+        ("[[tasks]]\nid = 'a'", "expected a [tasks.ID]"),
+        ("[task.a]\ntype = 'job'", "task: unknown key; expected one of app, set, tasks"),
+        ("[tasks]\ntype = 'job'", "is not under a heading"),
+        ("[tasks.a]", "task \"a\": type: is missing"),
+        ("[tasks.typo.data]\ntype = 'pdf'", "task \"typo\": type: is missing"),
+        ("[tasks.a]\ntype = “job”", "line 2"),
+    ] {
+        let error = TaskFile::parse(text).unwrap_err();
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+    assert_eq!(tasks("[tasks]"), json!([]));
+}

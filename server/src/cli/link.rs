@@ -1,0 +1,172 @@
+//! The command line's way to the API: a server, or the same routes in this process.
+
+mod choice;
+mod transport;
+
+use anyhow::Result;
+use axum::http::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::choice::Choice;
+use self::transport::Transport;
+use super::exit::{Exit, Failure};
+use super::screen;
+use crate::api::shapes::{AppView, BulkResult, Paged, Verbatim};
+use crate::http::extract::escaped;
+
+const LARGEST_PAGE: usize = 500;
+
+/// The API of one app. Paths start below `/apps/{app}/`.
+pub struct Link {
+    transport: Transport,
+    app: String,
+    wants_json: bool,
+}
+
+/// How much of a list to show.
+#[derive(clap::Args)]
+pub struct Extent {
+    /// The most rows to show
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Show every row
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+}
+
+impl Choice {
+    pub async fn with_link(&self, work: impl AsyncFnOnce(&Link) -> Result<()>) -> Result<()> {
+        let transport = self.transport()?;
+        let app = match self.app() {
+            Some(app) => app,
+            None => only_app(&transport).await?,
+        };
+        let link = Link { transport, app, wants_json: self.json };
+        let done = work(&link).await;
+        link.transport.flush().await;
+        done
+    }
+}
+
+async fn only_app(transport: &Transport) -> Result<String> {
+    let apps: Vec<AppView> = read(&transport.send(Method::GET, "/apps", Vec::new()).await?)?;
+    let names: Vec<_> = apps.into_iter().map(|app| app.name).collect();
+    Err(match &names[..] {
+        [only] => return Ok(only.clone()),
+        [] => Exit::NotFound.because("the server has no app in which this token has a role"),
+        _ => Exit::Invalid.because(format!("choose an app with --app: {}", names.join(", "))),
+    })?
+}
+
+fn read<T: DeserializeOwned>(json: &str) -> Result<T, Failure> {
+    serde_json::from_str(json).map_err(|error| {
+        Exit::Other.because(format!("the answer is not that of Taskbell's API: {error}"))
+    })
+}
+
+impl Link {
+    pub async fn get(&self, path: &str) -> Result<String, Failure> {
+        self.transport.send(Method::GET, &self.below_app(path), Vec::new()).await
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
+        read(&self.get(path).await?)
+    }
+
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<String, Failure> {
+        let body = serde_json::to_vec(body).map_err(|error| Exit::Invalid.because(error))?;
+        self.transport.send(method, &self.below_app(path), body).await
+    }
+
+    fn below_app(&self, path: &str) -> String {
+        format!("/apps/{}/{path}", escaped(&self.app))
+    }
+
+    /// Prints the API's own JSON if that was asked for, and else as `for_people` does.
+    pub fn show<T: DeserializeOwned>(
+        &self,
+        json: &str,
+        for_people: impl FnOnce(&T) -> Result<()>,
+    ) -> Result<T> {
+        let value = read(json)?;
+        match self.wants_json {
+            true => super::print(&screen::plain_json(json))?,
+            false => for_people(&value)?,
+        }
+        Ok(value)
+    }
+
+    /// Joins pages until `extent` is met. `cursor` names the parameter that takes a page's `next`.
+    pub async fn show_list<Item: DeserializeOwned>(
+        &self,
+        (path, query): (&str, &impl Serialize),
+        (cursor, start): (&str, Option<String>),
+        extent: &Extent,
+        for_people: impl FnOnce(&[Item]) -> Result<()>,
+    ) -> Result<()> {
+        let most = if extent.all { usize::MAX } else { extent.limit as usize };
+        let query = serde_html_form::to_string(query)?;
+        let mut list = Paged::<Verbatim> { items: Vec::new(), next: start };
+        loop {
+            let limit = LARGEST_PAGE.min(most - list.items.len());
+            let from = escaped(list.next.as_deref().unwrap_or_default());
+            let page: Paged<_> =
+                self.read(&format!("{path}?limit={limit}&{cursor}={from}&{query}")).await?;
+            list.items.extend(page.items);
+            list.next = page.next;
+            if list.next.is_none() || list.items.len() >= most {
+                break;
+            }
+        }
+        let shown = self.show(&serde_json::to_string(&list)?, |list: &Paged<Item>| {
+            for_people(&list.items)?;
+            if list.next.is_some() {
+                screen::aside("note: there may be more; raise --limit, or pass --all");
+            }
+            Ok(())
+        });
+        shown.map(drop)
+    }
+
+    /// Changes each by itself, and exits as the first that failed. `done` is what to say of one.
+    pub async fn change_each(
+        &self,
+        ids: &[String],
+        done: &str,
+        change: impl AsyncFn(&str) -> Result<String, Failure>,
+    ) -> Result<()> {
+        let (mut results, mut exit) = (Vec::new(), None);
+        let mut left = ids.iter().enumerate().filter(|(at, id)| !ids[..*at].contains(id));
+        for (_, id) in left.by_ref() {
+            let Err(failure) = change(id).await else {
+                results.push(BulkResult { id: id.clone(), status: 204, error: None });
+                if !self.wants_json {
+                    screen::line(&format!("{id}: {done}"))?;
+                }
+                continue;
+            };
+            screen::aside(&format!("error: {id}: {failure}"));
+            exit.get_or_insert(failure.exit);
+            let status = failure.status.map_or(0, |status| status.as_u16());
+            results.push(BulkResult { id: id.clone(), status, error: Some(failure.message) });
+            // The others would fare no better.
+            if matches!(failure.exit, Exit::Refused | Exit::Unreachable) {
+                break;
+            }
+        }
+        if let untried @ 1.. = left.count() {
+            screen::aside(&format!("note: {untried} more not tried"));
+        }
+        if self.wants_json {
+            screen::json(&results)?;
+        }
+        exit.map_or(Ok(()), |exit| Err(exit.into()))
+    }
+}

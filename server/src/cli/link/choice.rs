@@ -1,0 +1,132 @@
+//! Which server or database the user means. A flag wins over any variable.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use taskbell_core::name::Name;
+use taskbell_core::secret::Secret;
+use taskbell_migrations::Target;
+
+use super::Transport;
+use crate::cli::exit::{Exit, invalid};
+use crate::config::{AppConfig, Config};
+
+/// What a lone database is called, if the user does not say.
+const UNNAMED_APP: &str = "default";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Choice {
+    /// The server, such as http://127.0.0.1:8420 [env: TASKBELL_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    url: Option<Secret>,
+    /// Its API token. Other users can see a flag, so prefer the variable [env: TASKBELL_TOKEN]
+    #[arg(long, global = true)]
+    token: Option<Secret>,
+    /// A file that holds the token [env: TASKBELL_TOKEN_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Use the databases in this configuration, with no server [env: TASKBELL_CONFIG]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Use this database, with no server [env: TASKBELL_DATABASE_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    database_url: Option<Secret>,
+    /// The app, if there are several [env: TASKBELL_APP]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub app: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+}
+
+enum Place {
+    Server(Secret),
+    Config(PathBuf),
+    Database(Secret),
+}
+
+fn variable<T: From<String>>(name: &str) -> Option<T> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty()).map(T::from)
+}
+
+impl Choice {
+    pub(super) fn app(&self) -> Option<String> {
+        let app = self.app.clone().or_else(|| variable("TASKBELL_APP"));
+        app.map(|name| Name::fold(&name).to_string())
+    }
+
+    pub(super) fn transport(&self) -> Result<Transport> {
+        if self.app().is_some_and(|name| name.is_empty()) {
+            bail!(Exit::Invalid.because("--app: is blank"));
+        }
+        let config = match self.place()? {
+            Some(Place::Server(url)) => return Transport::to_server(&url, self.token()?),
+            Some(Place::Config(path)) => Config::load(Some(&path))?,
+            Some(Place::Database(url)) => self.config_of(url)?,
+            None => Config::load(None)?,
+        };
+        if config.apps.is_empty() {
+            bail!(
+                "no app to work on: pass --url a server, --config a file with [apps.NAME], or \
+                 --database-url"
+            );
+        }
+        Transport::in_process(config)
+    }
+
+    fn place(&self) -> Result<Option<Place>> {
+        let given = |url: Option<_>, config: Option<_>, database: Option<_>| {
+            let places =
+                [url.map(Place::Server), config.map(Place::Config), database.map(Place::Database)];
+            places.into_iter().flatten()
+        };
+        let mut typed = given(self.url.clone(), self.config.clone(), self.database_url.clone());
+        let mut inherited = given(
+            variable("TASKBELL_URL"),
+            variable("TASKBELL_CONFIG"),
+            variable("TASKBELL_DATABASE_URL"),
+        );
+        let place = typed.next().or(inherited.next());
+        if typed.next().is_some() {
+            bail!(Exit::Invalid.because("give only one of --url, --config and --database-url"));
+        }
+        // Whoever shows a token expects its role to hold, and here they would be an admin.
+        let has_token = self.token.is_some() || self.token_file.is_some();
+        if has_token && !matches!(place, Some(Place::Server(_))) {
+            bail!(Exit::Invalid.because("a token is for a server; name it with --url"));
+        }
+        Ok(place)
+    }
+
+    fn token(&self) -> Result<Secret> {
+        let (token, file) = match (&self.token, &self.token_file) {
+            (None, None) => (variable("TASKBELL_TOKEN"), variable("TASKBELL_TOKEN_FILE")),
+            (token, file) => (token.clone(), file.clone()),
+        };
+        match (token, file) {
+            (Some(token), None) => Ok(token),
+            // The path is not quoted: it may be the token itself.
+            (None, Some(file)) => {
+                let text = std::fs::read_to_string(file).context("cannot read the token file")?;
+                Ok(text.trim_start_matches('\u{feff}').into())
+            }
+            (Some(_), Some(_)) => {
+                bail!(Exit::Invalid.because("give a token or its file, not both"))
+            }
+            (None, None) => {
+                bail!(Exit::Refused.because("no token: set TASKBELL_TOKEN, or pass --token-file"))
+            }
+        }
+    }
+
+    fn config_of(&self, database_url: Secret) -> Result<Config> {
+        Target::parse(database_url.expose()).map_err(invalid("--database-url"))?;
+        let mut config = Config::load(None)?;
+        // Messages are addressed by the app's name.
+        config.broker_url.take_if(|_| self.app().is_none());
+        let name = self.app().unwrap_or(UNNAMED_APP.into());
+        config.apps = [(name, AppConfig::of_database(database_url))].into();
+        Ok(config)
+    }
+}

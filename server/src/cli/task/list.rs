@@ -1,0 +1,64 @@
+//! `taskbell task list`.
+
+use anyhow::Result;
+
+use crate::api::shapes::TaskSummary;
+use crate::cli::link::{Extent, Link};
+use crate::cli::screen::{self, or_dash};
+use crate::desk::TaskQuery;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A part of the id
+    search: Option<String>,
+    /// Only tasks of this type
+    #[arg(long = "type", short, value_name = "TYPE")]
+    task_type: Option<String>,
+    /// waiting, running, paused, done, failed or invalid
+    #[arg(long, short, alias = "status")]
+    state: Option<String>,
+    /// Only tasks for this version
+    #[arg(long, value_name = "VERSION")]
+    canary: Option<String>,
+    /// Only tasks with this mutex
+    #[arg(long, value_name = "NAME")]
+    mutex: Option<String>,
+    /// Only tasks with a cron
+    #[arg(long)]
+    recurring: bool,
+    /// Only tasks without one
+    #[arg(long, conflicts_with = "recurring")]
+    one_shot: bool,
+    /// Go on from the `next` that --json printed
+    #[arg(long, value_name = "NEXT")]
+    after: Option<String>,
+    #[command(flatten)]
+    extent: Extent,
+}
+
+pub async fn run(link: &Link, args: Args) -> Result<()> {
+    let Args { search, task_type, state, canary, mutex, recurring, one_shot, after, extent } = args;
+    let recurring = (recurring || one_shot).then_some(recurring);
+    let query =
+        TaskQuery { search, task_type, state, canary, mutex, recurring, ..TaskQuery::default() };
+    link.show_list(("tasks", &query), ("after", after), &extent, table).await
+}
+
+fn table(tasks: &[TaskSummary]) -> Result<()> {
+    let row = |task: &TaskSummary| {
+        [
+            task.id.clone(),
+            task.task_type.clone(),
+            task.state.as_str().into(),
+            or_dash(task.next_time.map(screen::time)),
+            task.round.to_string(),
+            schedule(&task.cron, &task.time_zone),
+        ]
+    };
+    screen::table(["ID", "TYPE", "STATE", "NEXT", "ROUNDS", "SCHEDULE"], tasks.iter().map(row))
+}
+
+pub fn schedule(cron: &Option<String>, zone: &Option<String>) -> String {
+    let zone = zone.as_deref().unwrap_or("GMT");
+    cron.as_ref().map_or("once".into(), |cron| format!("{cron} ({zone})"))
+}

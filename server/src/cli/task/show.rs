@@ -1,0 +1,68 @@
+//! `taskbell task show` and `why`.
+
+use anyhow::Result;
+
+use super::list::schedule;
+use crate::api::shapes::{RunView, TaskDetail, Verbatim, WhyView};
+use crate::cli::exit::Exit;
+use crate::cli::link::Link;
+use crate::cli::screen::{self, or_dash};
+use crate::http::extract::task_path;
+
+pub async fn why(link: &Link, id: &str) -> Result<()> {
+    let answer = link.get(&task_path(id, "/why")).await?;
+    let why = link.show(&answer, |why: &WhyView| screen::line(&why.sentence))?;
+    if why.needs_someone { Err(Exit::NeedsSomeone.into()) } else { Ok(()) }
+}
+
+pub async fn show(link: &Link, id: &str) -> Result<()> {
+    let shown = link.show(&link.get(&task_path(id, "")).await?, |task: &TaskDetail| {
+        fields(task)?;
+        if task.runs.is_empty() { Ok(()) } else { runs(&task.runs) }
+    });
+    shown.map(drop)
+}
+
+fn fields(task: &TaskDetail) -> Result<()> {
+    let json = |json: &Option<Verbatim>| json.as_ref().map(|it| screen::plain_json(it.get()));
+    let definition = &task.definition;
+    let fields = [
+        ("id", Some(task.id.clone())),
+        ("type", Some(definition.task_type.clone())),
+        ("state", Some(task.state.as_str().into())),
+        ("why", Some(task.why.sentence.clone())),
+        ("schedule", Some(schedule(&definition.cron, &definition.time_zone))),
+        ("at", definition.at.filter(|at| Some(*at) != task.next_time).map(screen::time)),
+        ("next", task.next_time.map(screen::time)),
+        ("rounds", Some(task.round.to_string())),
+        ("priority", definition.priority.map(|it| it.to_string())),
+        ("mutex", definition.mutex.clone()),
+        ("canary", definition.canary.clone()),
+        ("data", json(&definition.data)),
+        ("context", json(&definition.context)),
+        ("options", json(&definition.options)),
+    ];
+    let mut filled = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    filled.try_for_each(|(name, value)| screen::line(&format!("{name:10}{value}")))
+}
+
+fn runs(runs: &[RunView]) -> Result<()> {
+    let row = |run: &RunView| {
+        let progress = run.progress_done.zip(run.progress_total);
+        [
+            run.round.to_string(),
+            format!("{} of {}", run.shard, run.shards),
+            run.state.as_str().into(),
+            run.attempt.to_string(),
+            or_dash(run.started_at.map(screen::time)),
+            or_dash(run.worker.as_ref()),
+            or_dash(progress.map(|(done, total)| format!("{done}/{total}"))),
+            or_dash(run.output.as_ref().and_then(|it| it.lines().last()).map(screen::excerpt)),
+        ]
+    };
+    screen::line("")?;
+    screen::table(
+        ["ROUND", "SHARD", "STATE", "ATTEMPT", "STARTED", "WORKER", "PROGRESS", "LAST OUTPUT"],
+        runs.iter().map(row),
+    )
+}
