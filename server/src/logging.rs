@@ -40,10 +40,10 @@ pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
 }
 
 /// Says why the process ends, whatever the log's level.
-pub fn last_words(error: &anyhow::Error) {
+pub fn last_words(error: &str) {
     match is_json() {
-        Ok(true) => eprintln!("{}", json::error_line(one_line(error))),
-        _ => eprintln!("error: {}", one_line(error)),
+        Ok(true) => eprintln!("{}", json::error_line(error.to_owned())),
+        _ => eprintln!("error: {error}"),
     }
 }
 
