@@ -13,6 +13,7 @@ use taskbell_backends::broker::Broker;
 use taskbell_backends::store::Store;
 use taskbell_core::access::Role;
 use taskbell_core::name::Name;
+use tokio::sync::watch;
 
 pub use self::figures::{Overview, OverviewQuery, Report, ReportQuery, Span};
 pub use self::queries::{AuditQuery, FireTimesQuery, HistoryQuery, TaskQuery, filled};
@@ -20,6 +21,7 @@ pub use self::refusal::{Refusal, Result};
 use self::stores::Stores;
 use crate::access::Caller;
 use crate::config::{AppConfig, Config, Live};
+use crate::scheduler::Outages;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -27,6 +29,7 @@ pub struct Desk {
     live: Live,
     broker: Option<Arc<dyn Broker>>,
     stores: Stores,
+    outages: Option<watch::Receiver<Option<Outages>>>,
 }
 
 /// One app, for one caller who may at least look at it.
@@ -41,7 +44,12 @@ pub struct AppDesk {
 
 impl Desk {
     pub fn new(live: Live, broker: Option<Arc<dyn Broker>>) -> Self {
-        Self { live, broker, stores: Stores::default() }
+        Self { live, broker, stores: Stores::default(), outages: None }
+    }
+
+    /// Adds what a scheduler knows of the broker and the lock service to each overview.
+    pub fn heeding(self, outages: watch::Receiver<Option<Outages>>) -> Self {
+        Self { outages: Some(outages), ..self }
     }
 
     pub fn config(&self) -> Arc<Config> {

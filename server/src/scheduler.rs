@@ -27,7 +27,8 @@ use tracing::info;
 
 use self::app::App;
 use self::lookout::Surroundings;
-use self::outages::{Outages, Sentinel};
+pub use self::outages::Outages;
+use self::outages::Sentinel;
 use crate::config::{AppConfig, Config, Live};
 use crate::metrics::AppMetrics;
 
@@ -89,6 +90,11 @@ impl Scheduler {
 
     pub fn apps(&self) -> watch::Receiver<Apps> {
         self.apps.subscribe()
+    }
+
+    /// None until each service has been tried.
+    pub fn outages(&self) -> watch::Receiver<Option<Outages>> {
+        self.outages.subscribe()
     }
 
     pub fn broker(&self) -> Option<Arc<dyn Broker>> {

@@ -43,7 +43,7 @@ pub(super) async fn serve(
 ) -> Result<()> {
     let (edits, live) = watch::channel(Arc::new(config.clone()));
     let scheduler = Scheduler::start(live.clone())?;
-    let desk = Desk::new(live, scheduler.broker());
+    let desk = Desk::new(live, scheduler.broker()).heeding(scheduler.outages());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     tokio::select! {

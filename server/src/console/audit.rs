@@ -41,8 +41,18 @@ fn detail(text: &str) -> Markup {
         return html! { pre tabindex="0" { (text) } };
     };
     let edits = fields.remove("changes").unwrap_or_default();
+    for nested in ["rollout", "calendar"] {
+        match fields.remove(nested) {
+            Some(Value::Object(inner)) => fields.extend(inner),
+            Some(_) => drop(fields.insert("removed".into(), true.into())),
+            None => {}
+        }
+    }
+    let says_nothing = |name: &str, value: &Value| {
+        ["task", "counted_to"].contains(&name) || value.is_null() || value["attempts"] == 0
+    };
     html! {
-        @for (name, value) in fields.iter().filter(|(name, value)| *name != "task" && !value.is_null()) {
+        @for (name, value) in fields.iter().filter(|(name, value)| !says_nothing(name, value)) {
             div { span.quiet { (name) " " } code { (value) } }
         }
         @for (name, edit) in edits.as_object().into_iter().flatten() {

@@ -144,38 +144,38 @@ async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) ->
     };
     let fields = html! {
         (hidden(&[("revision", &task.revision())]))
-        div.columns {
-            div.card.padded.stack {
-                div.pair {
-                    (field(v.t("Task id"), html! {
-                        input name="id" value=[id] disabled[id.is_some()] autofocus[id.is_none()] autocomplete="off"
-                            placeholder=(v.t("Made up if left blank"));
-                    }))
-                    (field(v.t("Type"), html! { input name="type" value=(task.task_type) list="types" required autocomplete="off"; }))
-                }
-                datalist #types { @for each in types { option value=(each) {} } }
-                (field(v.t("Cron, or blank to run once"), html! {
-                    input.code name="cron" value=[&task.cron] autocomplete="off" spellcheck="false"
-                        placeholder="0 0 3 * * ?    30 9 * * 1-5    @every 90s";
+        div.card.padded.stack.editor {
+            div.pair {
+                (field(v.t("Task id"), html! {
+                    input name="id" value=[id] disabled[id.is_some()] autofocus[id.is_none()] autocomplete="off"
+                        placeholder=(v.t("Made up if left blank"));
                 }))
-                div.pair {
+                (field(v.t("Type"), html! { input name="type" value=(task.task_type) list="types" required autocomplete="off"; }))
+            }
+            datalist #types { @for each in types { option value=(each) {} } }
+            div.pair {
+                div.stack {
+                    (field(v.t("Cron, or blank to run once"), html! {
+                        input.code name="cron" value=[&task.cron] autocomplete="off" spellcheck="false"
+                            placeholder="0 0 3 * * ?    30 9 * * 1-5    @every 90s";
+                    }))
                     (text_field(v.t("Time zone"), "time_zone", &task.time_zone))
                     (field(v.t("Run at, or not before"), html! { input name="at" value=[at] placeholder="2030-01-31 09:00" autocomplete="off"; }))
                 }
-                (json(v.t("Data, as JSON"), "data", &task.data, 5, "{}"))
-                (json(v.t("Options, as JSON"), "options", &task.options, 3, r#"{"max_attempts": 5, "timeout": "10m", "shards": 4}"#))
-                div.pair {
-                    (text_field(v.t("Mutex"), "mutex", &task.mutex))
-                    (text_field(v.t("Canary version"), "canary", &task.canary))
-                    (choice_field(v.t("Priority"), "priority", Some(&task.priority.to_string()), priorities))
+                div.field {
+                    span { (v.t("Next five times")) }
+                    div #fire-times aria-live="polite" data-source=(app_url(app, "/fire-times")) {}
                 }
-                (json(v.t("Context, as JSON"), "context", &task.context, 2, "{}"))
-                div.buttons { button.primary { (v.t("Save")) } a.button href=(back) { (v.t("Back")) } }
             }
-            aside.card {
-                header { h2 { (v.t("Next five times")) } }
-                div #fire-times .padded aria-live="polite" data-source=(app_url(app, "/fire-times")) {}
+            (json(v.t("Data, as JSON"), "data", &task.data, 5, "{}"))
+            (json(v.t("Options, as JSON"), "options", &task.options, 3, r#"{"max_attempts": 5, "timeout": "10m", "shards": 4}"#))
+            div.filters {
+                (text_field(v.t("Mutex"), "mutex", &task.mutex))
+                (text_field(v.t("Canary version"), "canary", &task.canary))
+                (choice_field(v.t("Priority"), "priority", Some(&task.priority.to_string()), priorities))
             }
+            (json(v.t("Context, as JSON"), "context", &task.context, 2, "{}"))
+            div.buttons { button.primary { (v.t("Save")) } a.button href=(back) { (v.t("Back")) } }
         }
     };
     let content = html! { header.title { h1 { (title) } } (form(v, &action, fields)) };

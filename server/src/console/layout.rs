@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, html};
 
 use super::assets;
 use super::viewer::Viewer;
-use super::widgets::{app_url, form};
+use super::widgets::{app_url, form, prose};
 use crate::desk::{AppDesk, Refusal};
 use crate::http::extract::escaped;
 use crate::language::Language;
@@ -40,7 +40,7 @@ pub fn refusal(v: &Viewer, refusal: &Refusal) -> Markup {
     let content = html! {
         section.card.narrow {
             h1 { (title) }
-            p role="alert" { (v.say(&refusal.sentence())) }
+            p role="alert" { (prose(&v.say(&refusal.sentence()))) }
             p { a href="/" { (v.t("Go to the overview")) } }
         }
     };
@@ -80,7 +80,7 @@ fn frame(v: &Viewer, title: &str, app: Option<(&AppDesk, Markup)>, content: Mark
                     }
                     (content)
                 }
-                footer { (v.t("Times are shown in")) " " (v.zone_name) }
+                footer { @if v.caller.is_some() { (v.t("Times are shown in")) " " (v.zone_name) } }
             }
         }
     }

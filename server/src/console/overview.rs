@@ -1,6 +1,6 @@
 //! How all apps, or one, are doing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -10,7 +10,8 @@ use taskbell_core::stats::Stat;
 
 use super::viewer::Viewer;
 use super::widgets::{
-    Tone, app_url, badge, count, length, nothing, numeric, percent, query_url, table, task_link,
+    Tone, app_url, badge, count, length, nothing, numeric, percent, prose, query_url, table,
+    task_link,
 };
 use super::{charts, layout};
 use crate::desk::{AppDesk, Overview, OverviewQuery, Refusal, Result, Span};
@@ -102,6 +103,9 @@ fn attention(v: &Viewer, readings: &[Reading]) -> Markup {
         }
     }
     concerns.sort_by_key(|(_, concern)| concern.kind);
+    // Every app reports the services that they share.
+    let mut told = HashSet::new();
+    concerns.retain(|(_, it)| !is_shared(it) || told.insert(it.subject.clone()));
     html! {
         @if concerns.is_empty() {
             p.banner.good { (v.t("Nothing needs attention.")) }
@@ -112,8 +116,8 @@ fn attention(v: &Viewer, readings: &[Reading]) -> Markup {
                     @for (app, concern) in &concerns {
                         li.(if concern.kind <= Kind::Invalid { Tone::Bad } else { Tone::Warn }) {
                             p {
-                                @if readings.len() > 1 { a.plain href=(app_url(app, "")) { strong { (app.name) } } " · " }
-                                (v.say(&concern.sentence))
+                                @if readings.len() > 1 && !is_shared(concern) { a.plain href=(app_url(app, "")) { strong { (app.name) } } " · " }
+                                (prose(&v.say(&concern.sentence)))
                             }
                             p.links {
                                 @for id in &concern.tasks { (task_link(&app.name, id)) }
@@ -125,6 +129,10 @@ fn attention(v: &Viewer, readings: &[Reading]) -> Markup {
             }
         }
     }
+}
+
+fn is_shared(concern: &Concern) -> bool {
+    concern.kind == Kind::Unreachable && !concern.subject.is_empty()
 }
 
 /// The page that has more on a concern.

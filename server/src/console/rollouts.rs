@@ -19,7 +19,7 @@ use super::layout;
 use super::viewer::Viewer;
 use super::widgets::{
     Tone, app_buttons, app_url, badge, button, count, field, form, grave_button, nothing, numeric,
-    percent, table,
+    percent, prose, table,
 };
 use crate::api::shapes::RolloutBody;
 use crate::desk::{AppDesk, Result};
@@ -92,7 +92,7 @@ fn card(v: &Viewer, app: &AppDesk, rollout: &Rollout) -> Markup {
                 @if app.may(Role::Admin) { (app_buttons(v, app, task_type.unwrap_or(""), button("end_rollout", v.t("End the rollout")))) }
             }
             div.padded.stack {
-                @if let Some(why) = &rollout.rolled_back { p.banner.bad { (why) } }
+                @if let Some(why) = &rollout.rolled_back { p.banner.bad { (prose(why)) } }
                 dl.tiles {
                     (side(rollout.version.as_str(), rollout.canary, rollout.canary.failure_rate() > rollout.stable.failure_rate()))
                     (side(v.t("Stable"), rollout.stable, false))
@@ -145,7 +145,7 @@ fn versions(v: &Viewer, app: &AppDesk, Scene { workers, controls, .. }: &Scene) 
                         Some(Verdict::Aborted) => (badge(Tone::Bad, v.t("Aborted"))),
                     }
                 }
-                td.number { (live().filter(|it| it == version).count()) }
+                td.number data-label=(v.t("Workers")) { (live().filter(|it| it == version).count()) }
                 td.end { @if app.may(Role::Admin) { (app_buttons(v, app, version.as_str(), html! {
                     @if verdict.is_some() { (button("reset", v.t("Make it a canary again"))) } @else {
                         (grave_button("promote", v.t("Promote"), v.t("Let this version's workers take all stable work too?")))

@@ -56,7 +56,7 @@ pub fn card(v: &Viewer, app: &AppDesk, Dossier { situation, older, .. }: &Dossie
                 @let has_failed = round.outcome().is_some_and(|it| it.is_failure() || it == Outcome::Cancelled);
                 details.round #{ "round-" (round.key()) } open[place == 0] {
                     summary { (round.summary(v, &bars, is_cut)) }
-                    div.stack {
+                    div.stack hidden[bars.is_empty() && round.entries.is_empty()] {
                         @if is_cut { p.quiet { (v.t("This round has more attempts than are shown here.")) } }
                         (timeline(v, &bars))
                         @if !round.entries.is_empty() { (attempts(v, &round.entries)) }
@@ -71,6 +71,11 @@ pub fn card(v: &Viewer, app: &AppDesk, Dossier { situation, older, .. }: &Dossie
             }
         }
     }
+}
+
+pub fn last_has_failed(history: &[Entry]) -> bool {
+    let last = rounds_of(&[], history).into_iter().find(|round| round.id.is_some());
+    last.and_then(|round| round.outcome()).is_some_and(Outcome::is_failure)
 }
 
 fn rounds_of<'a>(open_runs: &'a [Run], history: &'a [Entry]) -> Vec<Round<'a>> {

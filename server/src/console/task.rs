@@ -12,8 +12,8 @@ use taskbell_core::why::{Reason, Situation, Why};
 
 use super::viewer::Viewer;
 use super::widgets::{
-    Tone, app_buttons, app_url, button, field, form, grave_button, hidden, query_url, task_link,
-    task_url, type_link,
+    Tone, app_buttons, app_url, button, field, form, grave_button, hidden, json, prose, query_url,
+    task_link, task_url, type_link,
 };
 use super::{layout, rounds, tasks};
 use crate::api::shapes::TaskSummary;
@@ -30,8 +30,7 @@ pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup>
     let task = TaskSummary::of(row, scene.at.column_zone);
     let upcoming = rules::upcoming(row, &calendars, scene.at, TIMES_SHOWN + 1).unwrap_or_default();
     let is_opened = |time: &_| dossier.situation.runs.iter().any(|run| run.scheduled_at == *time);
-    let upcoming =
-        upcoming.into_iter().filter(|time| !is_opened(time) && !row.progress.has_ended());
+    let upcoming = upcoming.into_iter().filter(|time| !is_opened(time) && row.progress.is_active());
     let upcoming: Vec<_> = upcoming.take(TIMES_SHOWN).collect();
     let content = html! {
         div #heading .stack data-live="2" {
@@ -42,7 +41,7 @@ pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup>
                 }
                 @if app.may(Role::Operator) { (buttons(&v, &app, &task, &dossier.situation)) }
             }
-            (why(&v, &app, dossier.situation.why()))
+            (why(&v, &app, &dossier.situation))
         }
         div.columns {
             div #rounds .stack data-live="2" { (at_work(&v, &dossier)) (rounds::card(&v, &app, &dossier)) }
@@ -90,8 +89,11 @@ fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation)
     task_form(v, app, &task.id, buttons)
 }
 
-fn why(v: &Viewer, app: &AppDesk, Why { reason, sentence, blocker }: Why) -> Markup {
+fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
+    let Why { reason, sentence, blocker } = situation.why();
+    let last_failed = reason == Reason::Scheduled && rounds::last_has_failed(&situation.history);
     let tone = match reason {
+        _ if last_failed => Tone::Bad,
         Reason::Done | Reason::Scheduled => Tone::Good,
         Reason::Running | Reason::Starting => Tone::Busy,
         Reason::Paused | Reason::Held => Tone::Warn,
@@ -102,7 +104,8 @@ fn why(v: &Viewer, app: &AppDesk, Why { reason, sentence, blocker }: Why) -> Mar
         matches!(reason, Reason::NoWorker | Reason::SlotsBusy | Reason::Held | Reason::Limited);
     html! {
         p #why .banner.large.(tone) data-reason=(reason.as_str()) {
-            (v.say(&sentence)) " "
+            @if last_failed { (v.t("Its last round failed.")) " " }
+            (prose(&v.say(&sentence))) " "
             @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) }
             @if is_about_workers { a href=(app_url(app, "/workers")) { (v.t("Workers")) " →" } }
         }
@@ -140,7 +143,7 @@ fn at_work(v: &Viewer, Dossier { situation, news, .. }: &Dossier) -> Markup {
 }
 
 fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition) -> Markup {
-    let json = [
+    let columns = [
         (v.t("Data"), &definition.data),
         (v.t("Context"), &definition.context),
         (v.t("Options"), &definition.options),
@@ -154,8 +157,8 @@ fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition)
             dt { (v.t("Mutex")) } dd { a.plain href=(query_url(app, "/tasks", [("mutex", mutex)])) { (mutex) } }
         }
         @if let Some(version) = &task.canary { dt { (v.t("Canary version")) } dd { (version) } }
-        @for (label, text) in json {
-            @if let Some(text) = text { dt.wide { (label) } dd.wide { pre tabindex="0" { (text) } } }
+        @for (label, text) in columns {
+            @if let Some(text) = text { dt.wide { (label) } dd.wide { (json(text)) } }
         }
     }
 }

@@ -1,7 +1,10 @@
 //! The small parts that pages are made of.
 
+use std::collections::BTreeMap;
+
 use maud::{Markup, Render, html};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::viewer::Viewer;
 use crate::desk::AppDesk;
@@ -123,6 +126,27 @@ pub fn table(headings: &[&str], rows: Markup) -> Markup {
 
 pub fn numeric(heading: &str) -> String {
     format!("#{heading}")
+}
+
+/// A sentence, with what it quotes in backticks as code.
+pub fn prose(text: &str) -> Markup {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    let parts = text.split(|c| is_paired && c == '`').enumerate();
+    html! { @for (place, part) in parts { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+/// An object with a line for each key, and anything else as it is.
+pub fn json(text: &str) -> Markup {
+    html! {
+        pre tabindex="0" {
+            @match serde_json::from_str::<BTreeMap<String, &RawValue>>(text) {
+                Ok(fields) if !fields.is_empty() => {
+                    @for (key, value) in fields { span.quiet { (key) ": " } (value) "\n" }
+                }
+                _ => (text),
+            }
+        }
+    }
 }
 
 pub fn nothing(text: &str) -> Markup {

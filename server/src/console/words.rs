@@ -23,7 +23,7 @@ impl Visit {
     pub fn state(&self, state: State) -> (Tone, &'static str) {
         match state {
             State::Waiting => (Tone::Quiet, self.t("Waiting")),
-            State::Running => (Tone::Busy, self.t("Running")),
+            State::Running => (Tone::Busy, self.t("In progress")),
             State::Paused => (Tone::Warn, self.t("Paused")),
             State::Done => (Tone::Good, self.t("Done")),
             State::Failed => (Tone::Bad, self.t("Failed")),

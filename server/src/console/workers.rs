@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
+use taskbell_backends::store::Queue;
 use taskbell_core::access::Role;
 use taskbell_core::control::Control;
 use taskbell_core::name::Name;
@@ -17,7 +18,7 @@ use crate::api::shapes::{WorkerState, WorkerView};
 use crate::desk::{AppDesk, Result};
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
-    let scene = app.scene().await?;
+    let (scene, queues) = (app.scene().await?, app.queues().await?);
     let mut workers: Vec<_> =
         scene.workers.iter().map(|it| WorkerView::of(it, &scene.controls)).collect();
     workers.sort_by_key(|worker| worker.state == WorkerState::Gone);
@@ -35,7 +36,7 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
         div #workers .stack data-live="3" {
             @if is_held { p.banner.warn { (v.t("The whole app is on hold.")) } }
             (by_host(&v, &app, &scene, &workers))
-            (by_type(&v, &app, &scene, &workers))
+            (by_type(&v, &app, &scene, &workers, &queues))
         }
     };
     Ok(layout::app_page(&v, &app, "/workers", v.t("Workers"), content))
@@ -101,14 +102,21 @@ fn load(running: usize, slots: usize) -> Markup {
     html! { span.progress { progress value=(running) max=(slots.max(1)) {} (running) " / " (slots) } }
 }
 
-fn by_type(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> Markup {
+fn by_type(
+    v: &Viewer,
+    app: &AppDesk,
+    scene: &Scene,
+    workers: &[WorkerView],
+    queues: &[Queue],
+) -> Markup {
     let controlled = scene.controls.0.iter().filter_map(|control| match control {
         Control::Hold { task_type } => task_type.as_ref(),
         Control::Limit { task_type, .. } => Some(task_type),
         _ => None,
     });
-    let types: BTreeSet<_> =
-        scene.workers.iter().flat_map(|it| &it.registration.types).chain(controlled).collect();
+    let served = scene.workers.iter().flat_map(|it| &it.registration.types);
+    let queued = queues.iter().map(|queue| &queue.route.task_type);
+    let types: BTreeSet<_> = served.chain(queued).chain(controlled).collect();
     let rows = html! {
         @for name in &types {
             @let serves = |it: &&WorkerView| it.state == WorkerState::Active && it.types.iter().any(|it| it == name.as_str());
@@ -122,10 +130,11 @@ fn by_type(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> 
                     @else if serving().next().is_none() { (badge(Tone::Bad, v.t("No worker"))) }
                     @else { (badge(Tone::Good, v.t("Served"))) }
                 }
-                td.number { (serving().filter(|it| it.canary.is_none()).count()) }
-                td.number { (serving().filter(|it| it.canary.is_some()).count()) }
-                td { (load(serving().map(|it| it.running).sum(), serving().map(|it| it.slots).sum())) }
-                td {
+                td.number data-label=(v.t("Stable")) { (serving().filter(|it| it.canary.is_none()).count()) }
+                td.number data-label=(v.t("Canary")) { (serving().filter(|it| it.canary.is_some()).count()) }
+                td.number data-label=(v.t("Free slots")) { (serving().map(|it| it.slots.saturating_sub(it.running)).sum::<usize>()) }
+                td.number data-label=(v.t("Queued")) { (queues.iter().filter(|it| it.route.task_type == **name).map(|it| it.runs).sum::<usize>()) }
+                td data-label=(v.t("Limit")) {
                     @if app.may(Role::Admin) {
                         (app_buttons(v, app, name.as_str(), html! {
                             input.short type="number" name="number" min="1" value=[limit] placeholder=(v.t("None")) aria-label=(v.t("Limit"));
@@ -146,7 +155,8 @@ fn by_type(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> 
         v.t("State"),
         &numeric(v.t("Stable")),
         &numeric(v.t("Canary")),
-        v.t("Busy slots"),
+        &numeric(v.t("Free slots")),
+        &numeric(v.t("Queued")),
         v.t("Limit"),
         "",
     ];

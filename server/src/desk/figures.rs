@@ -78,7 +78,9 @@ impl AppDesk {
     pub async fn overview(&self, span: Span) -> Result<Overview> {
         let reading = async {
             let (store, (step, steps)) = (self.store().await?, span.steps());
-            let survey = store.survey(&self.desk.config().expectations(&self.name)).await?;
+            let mut survey = store.survey(&self.desk.config().expectations(&self.name)).await?;
+            let outages = self.desk.outages.as_ref().and_then(|it| it.borrow().clone());
+            survey.concerns.splice(..0, outages.into_iter().flat_map(|it| it.concerns));
             let series = store.series(time::before(survey.at, step * (steps - 1)), step).await?;
             Ok(Overview { survey, series })
         };

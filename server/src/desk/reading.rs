@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use taskbell_backends::store::Queue;
 use taskbell_backends::store::oversight::{AuditEntry, Dossier, Page};
 use taskbell_core::calendar::Calendar;
 use taskbell_core::definition::Definition;
@@ -76,6 +77,10 @@ impl AppDesk {
     /// The workers and the controls.
     pub async fn scene(&self) -> Result<Scene> {
         Ok(self.store().await?.scene().await?)
+    }
+
+    pub async fn queues(&self) -> Result<Vec<Queue>> {
+        Ok(self.store().await?.queues().await?.0)
     }
 
     pub async fn calendars(&self) -> Result<Vec<(Name, Calendar)>> {

@@ -32,16 +32,21 @@ const PROBE_TTL: Duration = Duration::from_secs(12);
 type Reach = Option<Result<(), String>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Outages {
+pub struct Outages {
     /// Of the services that all apps share.
-    concerns: Vec<Concern>,
+    pub concerns: Vec<Concern>,
     /// The app that reports them, by channel.
-    pub reporters: BTreeMap<String, String>,
+    pub(super) reporters: BTreeMap<String, String>,
 }
 
 impl Outages {
     /// An account that has begun to tell of an outage follows it to its end.
-    pub fn to_tell(&self, channel: &Channel, account: &Account, is_reporter: bool) -> Vec<Alert> {
+    pub(super) fn to_tell(
+        &self,
+        channel: &Channel,
+        account: &Account,
+        is_reporter: bool,
+    ) -> Vec<Alert> {
         let mut alerts = alerts::for_channel(channel, None, &self.concerns);
         alerts.retain(|alert| is_reporter || account.has(alert));
         alerts
@@ -151,7 +156,8 @@ impl Sentinel {
     async fn probe_locks(&self, reach: &Mutex<Reach>) {
         let wanted_url = || -> Option<Secret> {
             let config = self.live.borrow();
-            let is_wanted = config.alerts.values().any(|channel| channel.wants(Kind::Unreachable));
+            let is_wanted = config.alerts.values().any(|channel| channel.wants(Kind::Unreachable))
+                || !config.access.accounts.is_empty();
             config.lock_url.clone().filter(|_| is_wanted)
         };
         loop {
