@@ -158,13 +158,15 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
     let _server = unserved.server().await;
     unserved.add("waits", Value::Null, json!({})).await;
     unserved.until("SELECT state FROM TaskRun", &["queued"]).await;
+    // Or their pings would wait for a server.
     for rig in [&unserved, &apps[2], &apps[4]] {
-        rig.operator().await.hold(taskbell::Scope::App).await.unwrap();
+        rig.operator().await.hold(taskbell::Scope::Type("taskbell.ping")).await.unwrap();
     }
 
     let mut drained = Rig::new(Engine::Sqlite).await;
-    drained.app = "drained".into();
-    let host = gethostname::gethostname().into_string().unwrap();
+    (drained.app, drained.namespace) = ("drained".into(), "same".into());
+    let _worker = drained.worker().await;
+    let host = drained.sql("SELECT host FROM TaskWorker").await.concat();
     drained.operator().await.drain_host(&host).await.unwrap();
 
     let others: String =

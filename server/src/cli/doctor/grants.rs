@@ -21,7 +21,9 @@ const SERVER: Grants = &[
     ("TaskControl", &[Select, Update, Delete]),
     ("TaskRequest", ALL),
     ("TaskLink", ALL),
-    ("TaskAudit", &[Insert]),
+    ("TaskAudit", &[Select, Insert, Delete]),
+    ("TaskStat", ALL),
+    ("TaskMemo", &[Select, Insert, Update]),
     ("TaskSetting", &[Select]),
 ];
 const WORKER: Grants = &[

@@ -84,7 +84,8 @@ impl Ping<'_> {
         joined.map_err(|cause| anyhow!("its worker cannot start: {cause}"))?;
         let scene = self.store.scene().await?;
         if scene.controls.holds(&self.route.task_type) {
-            return Ok(Finding::warning(CHECK, "not sent, as the app is on hold", "release it"));
+            let message = "not sent, as the app or the ping's type is on hold";
+            return Ok(Finding::warning(CHECK, message, "end the hold"));
         }
         if !scene.is_served(&self.route) {
             return Ok(Finding::warning(CHECK, "not sent, as this host is drained", "enable it"));
