@@ -92,13 +92,10 @@ async fn a_full_worker_leaves_new_runs_to_an_idle_one() {
 
 #[tokio::test]
 async fn an_unbroken_line_of_sqlite_transactions_costs_no_run_its_lease() {
-    let rig = short_leases(Engine::Sqlite).await;
-    let _processes = rig.server_and_worker().await;
-    // Each takes the write lock as the one before lets go, for three leases in all.
-    let writers = 60;
-    let hold = (LEASE * 3 / writers).as_millis() as u64;
-    let script = json!({"do": ["effect", {"sleep": hold}]});
-    rig.add_many(ids("writer", writers as usize), script, json!({})).await;
+    let rig = Rig::new(Engine::Sqlite).await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "60")]));
+    // Each takes the write lock as the one before lets go, so the last waits longer than a lease.
+    rig.add_many(ids("writer", 60), json!({"do": ["effect", {"sleep": 200}]}), json!({})).await;
     rig.until_all_done().await;
     assert_eq!(rig.sql("SELECT DISTINCT outcome FROM TaskHistory").await, ["succeeded"]);
 }
