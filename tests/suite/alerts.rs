@@ -27,13 +27,16 @@ async fn two_servers_tell_each_channel_once_and_then_of_the_recovery() {
         ),
     ];
     // They fail before any channel is set up, so that a slow machine cannot split the burst.
-    let (first, _worker) = rig.server_and_worker().await;
-    let second = rig.server().await;
+    let (first, second, _worker) =
+        tokio::join!(rig.server(), rig.server(), rig.worker_with(&[("TEST_SLOTS", "250")]));
     rig.add_many(ids("t", 1000), json!({"do": [{"give_up": "no stock"}]}), json!({})).await;
     let odd_id = "a/b\r\nBcc: x@example.com";
     rig.add(odd_id, json!("{"), json!({})).await;
     rig.add("alone", json!({}), json!({"type": "new"})).await;
-    rig.until("SELECT SUM(failed) = 1000 FROM TaskStat WHERE type = 'job'", &["1"]).await;
+    for counted in [250, 500, 750, 1000] {
+        let query = format!("SELECT SUM(failed) >= {counted} FROM TaskStat WHERE type = 'job'");
+        rig.until(&query, &["1"]).await;
+    }
     rig.configure(&channels.concat());
 
     let firing = ["firing failed job 1000", "firing invalid job 1", "firing no_worker new 1"];
