@@ -1,7 +1,9 @@
-//! Pages of tasks, in the order of their ids.
+//! Pages of tasks, found with the indexes that the scheduler needs anyway.
+
+use std::time::{Duration, Instant};
 
 use taskbell_core::task::status::{FAILED, INVALID, PAUSED};
-use taskbell_core::task::{State, TaskRow};
+use taskbell_core::task::{Invalid, State, TaskRow};
 
 use crate::store::batch::listed;
 use crate::store::engine::Locking;
@@ -12,6 +14,11 @@ use crate::store::{Result, Store};
 
 /// Rows read in id order before an index is asked, which is slower only if matches are common.
 const FIRST_LOOK: usize = 2000;
+const LANE_INDEX: &str = "IX_Task_lane";
+const MOST_LOOKUPS: usize = 50_000;
+/// Where no index helps, rows are read this many at a time, and a page ends once it has taken long.
+const WINDOW: usize = 20_000;
+const LONG: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
@@ -31,60 +38,170 @@ pub struct Page<Item, Cursor> {
     pub next: Option<Cursor>,
 }
 
+/// Some of a search's tasks, in the order of their ids.
+enum Part {
+    /// The one whose whole id was searched for.
+    Named,
+    /// The others in these lanes.
+    Lanes(String),
+}
+
+/// Where a search goes on: in which part, and after which id.
+struct Cursor {
+    part: usize,
+    after: Option<String>,
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Result<Self, Invalid> {
+        let (part, after) = text.split_once(':').map_or((text, None), |(a, b)| (a, Some(b.into())));
+        let part = part.parse().map_err(|_| Invalid::new("after", "is not a page's `next`"))?;
+        Ok(Self { part, after })
+    }
+
+    fn text(&self) -> String {
+        self.after.as_ref().map_or(self.part.to_string(), |id| format!("{}:{id}", self.part))
+    }
+}
+
+/// The matches so far, each with its part.
+struct Finds {
+    ids: Vec<(usize, String)>,
+    wanted: usize,
+    began: Instant,
+}
+
+impl Finds {
+    fn lacking(&self) -> usize {
+        self.wanted - self.ids.len()
+    }
+}
+
 impl Store {
-    /// The tasks come without their data.
+    /// The tasks come without their data. `after` is the `next` of the page before.
     pub async fn search_tasks(
         &self,
         filter: &TaskFilter,
         after: Option<&str>,
         most: usize,
     ) -> Result<Page<TaskRow, String>> {
+        let start = Cursor::parse(after.unwrap_or("0"))?;
         self.step(async |db| {
-            let mut ids = db.matching_ids(filter, after, most + 1).await?;
-            let has_more = ids.len() > most;
-            ids.truncate(most);
-            let wanted = ids.iter().map(String::as_str).collect();
-            let mut tasks = db.tasks(wanted, Reading::WithoutData, Locking::None).await?;
-            let items = ids.iter().filter_map(|id| tasks.remove(id)).collect();
-            Ok(Page { items, next: ids.pop().filter(|_| has_more) })
+            // One more than a page shows whether there is another.
+            let mut finds = Finds { ids: Vec::new(), wanted: most + 1, began: Instant::now() };
+            let mut next = db.search(filter, start, &mut finds).await?;
+            if finds.lacking() == 0 {
+                finds.ids.pop();
+                next = finds.ids.last().cloned().map(|(part, id)| Cursor { part, after: Some(id) });
+            }
+            let ids = || finds.ids.iter().map(|(_, id)| id.as_str());
+            let mut tasks = db.tasks(ids().collect(), Reading::WithoutData, Locking::None).await?;
+            let items = ids().filter_map(|id| tasks.remove(id)).collect();
+            Ok(Page { items, next: next.map(|cursor| cursor.text()) })
         })
         .await
     }
 }
 
 impl Db<'_> {
-    async fn matching_ids(
+    /// Says where it stopped, if that was to keep the page quick.
+    async fn search(
         &mut self,
         filter: &TaskFilter,
-        after: Option<&str>,
-        most: usize,
-    ) -> Result<Vec<String>> {
-        let start = Terms::default().and("id > ?", after);
-        let sql = format!(
-            "SELECT id FROM Task {} ORDER BY id LIMIT 1 OFFSET {FIRST_LOOK}",
-            start.clause()
-        );
-        let end =
-            self.select(start.bound(sql)).await?.pop().map(|mut row| row.text()).transpose()?;
-
-        let near = filter.terms().and("id > ?", after).and("id <= ?", end.as_deref());
-        let mut ids = self.ids_where(near, "PRIMARY", most).await?;
-        if let (Some(end), true) = (end, ids.len() < most) {
-            let (far, index) = match filter.is_in_lane_index() {
-                true => (filter.terms().always(lanes(filter.state)), "IX_Task_lane"),
-                false => (filter.terms(), "PRIMARY"),
+        mut start: Cursor,
+        finds: &mut Finds,
+    ) -> Result<Option<Cursor>> {
+        for (number, part) in filter.parts().iter().enumerate().skip(start.part) {
+            let from = Cursor { part: number, after: start.after.take() };
+            let stop = match part {
+                _ if finds.lacking() == 0 => break,
+                Part::Named if from.after.is_some() => None,
+                Part::Named => {
+                    let named = filter.terms().and("id = ?", filter.search.as_deref());
+                    self.find(named, "PRIMARY", number, finds).await.map(|()| None)?
+                }
+                Part::Lanes(lanes) => self.search_lanes(filter, lanes, from, finds).await?,
             };
-            ids.extend(
-                self.ids_where(far.and("id > ?", Some(&end)), index, most - ids.len()).await?,
-            );
+            if stop.is_some() {
+                return Ok(stop);
+            }
         }
-        Ok(ids)
+        Ok(None)
     }
 
-    async fn ids_where(&mut self, terms: Terms, index: &str, most: usize) -> Result<Vec<String>> {
+    async fn search_lanes(
+        &mut self,
+        filter: &TaskFilter,
+        lanes: &str,
+        Cursor { part, mut after }: Cursor,
+        finds: &mut Finds,
+    ) -> Result<Option<Cursor>> {
+        let terms = |after: &Option<String>| {
+            let others = filter.terms().and("id <> ?", filter.search.as_deref());
+            others.always(lanes.to_owned()).and("id > ?", after.as_deref())
+        };
+        let (has_earlier_finds, mut rows) = (!finds.ids.is_empty(), FIRST_LOOK);
+        let mut may_use_index = true;
+        loop {
+            let beyond = Terms::default().and("id > ?", after.as_deref());
+            let end = self.id_at(rows, beyond, "PRIMARY", "ORDER BY id").await?;
+            self.find(terms(&after).and("id <= ?", end.as_deref()), "PRIMARY", part, finds).await?;
+            after = end;
+            if after.is_none() || finds.lacking() == 0 {
+                return Ok(None);
+            }
+            // What was found at once does not wait for a scan that may find nothing.
+            if has_earlier_finds || finds.began.elapsed() > LONG {
+                return Ok(Some(Cursor { part, after }));
+            }
+            // At the rate of the first look, one window more would fill the page.
+            let is_near =
+                rows == FIRST_LOOK && finds.ids.len() * (WINDOW / rows) >= finds.lacking();
+            if !is_near
+                && std::mem::take(&mut may_use_index)
+                && self.suits_lane_index(filter, lanes).await?
+            {
+                return self.find(terms(&after), LANE_INDEX, part, finds).await.map(|()| None);
+            }
+            rows = WINDOW;
+        }
+    }
+
+    /// The index has no mutex or cron, so for those each entry costs a look at its row.
+    async fn suits_lane_index(&mut self, filter: &TaskFilter, lanes: &str) -> Result<bool> {
+        if filter.mutex.is_none() && filter.recurring.is_none() {
+            return Ok(true);
+        }
+        let entries = Terms::default().always(lanes.to_owned());
+        let entries = entries.and("type = ?", filter.task_type.as_deref());
+        Ok(self.id_at(MOST_LOOKUPS, entries, LANE_INDEX, "").await?.is_none())
+    }
+
+    async fn id_at(
+        &mut self,
+        offset: usize,
+        terms: Terms,
+        index: &str,
+        order: &str,
+    ) -> Result<Option<String>> {
+        let (index, clause) = (self.engine.force_index(index), terms.clause());
+        let sql = format!("SELECT id FROM Task {index} {clause} {order} LIMIT 1 OFFSET {offset}");
+        self.select(terms.bound(sql)).await?.pop().map(|mut row| row.text()).transpose()
+    }
+
+    async fn find(
+        &mut self,
+        terms: Terms,
+        index: &str,
+        part: usize,
+        finds: &mut Finds,
+    ) -> Result<()> {
         let (index, clause) = (self.engine.force_index(index), terms.clause());
         let sql = terms.bound(format!("SELECT id FROM Task {index} {clause} ORDER BY id LIMIT ?"));
-        self.select(sql.int(most)).await?.iter_mut().map(|row| row.text()).collect()
+        for mut row in self.select(sql.int(finds.lacking())).await? {
+            finds.ids.push((part, row.text()?));
+        }
+        Ok(())
     }
 }
 
@@ -103,8 +220,15 @@ impl TaskFilter {
         kind.into_iter().chain(self.state.map(in_state)).fold(terms, Terms::always)
     }
 
-    fn is_in_lane_index(&self) -> bool {
-        self.mutex.is_none() && self.recurring.is_none()
+    /// Done tasks come last, as they are usually most of the table and the least looked for.
+    fn parts(&self) -> Vec<Part> {
+        let lanes = match self.state {
+            Some(state) => vec![lanes(Some(state))],
+            None if self.terms().clause().is_empty() => vec!["1 = 1".into()],
+            None => vec![lanes(None), lanes(Some(State::Done))],
+        };
+        let named = self.search.as_ref().map(|_| Part::Named);
+        named.into_iter().chain(lanes.into_iter().map(Part::Lanes)).collect()
     }
 }
 
@@ -118,7 +242,7 @@ fn in_state(state: State) -> String {
     }
 }
 
-/// Names each lane, so that the index can be entered at a type.
+/// Names each lane, so that the index can be entered at a type. `None` is every state but done.
 fn lanes(state: Option<State>) -> String {
     let (open, unknown) = (OPEN_LANE.into(), UNKNOWN_STATUS_LANE.into());
     let lanes: Vec<i64> = match state {
@@ -130,8 +254,7 @@ fn lanes(state: Option<State>) -> String {
         Some(State::Invalid) => vec![unknown, STATUS_LANES + INVALID],
         None => (0..=STATUS_LANES + INVALID).collect(),
     };
-    let lanes = listed(lanes, |lane| lane.to_string());
-    format!("(lane IN ({lanes}){})", if state.is_none() { " OR lane IS NULL" } else { "" })
+    format!("lane IN ({})", listed(lanes, |lane| lane.to_string()))
 }
 
 /// A WHERE clause, and its arguments.
