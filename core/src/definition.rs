@@ -1,7 +1,10 @@
 //! What a task is, apart from how far it has got: the part that operators write.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use jiff::tz::Offset;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use crate::limits::{HIGHEST_PRIORITY, ID_CHARS};
@@ -38,7 +41,8 @@ impl Definition {
         let own = |column| filled(column).map(str::to_owned);
         let first =
             filled(&row.first_trigger_time).and_then(|it| time::from_column(it, column_zone));
-        let next = row.next_time(column_zone).filter(|_| !row.is_recurring());
+        // Taskbell moves the next time of a task that has a cron or parents.
+        let next = row.next_time(column_zone).filter(|_| !row.is_recurring() && !has_parents(row));
         Self {
             task_type: row.task_type.clone(),
             cron: own(&row.cron_string),
@@ -56,9 +60,12 @@ impl Definition {
     /// Adds to a one-shot task's context, unless that has the key or is no object.
     pub fn add_context(&mut self, key: &str, value: &str) {
         let context = serde_json::from_str(filled(&self.context).unwrap_or("{}"));
-        if let (Ok(Value::Object(mut context)), None) = (context, filled(&self.cron)) {
-            context.entry(key).or_insert(value.into());
-            self.context = Some(Value::Object(context).to_string());
+        let context: Option<BTreeMap<String, Box<RawValue>>> = context.ok();
+        if let (Some(mut context), Ok(value), None) =
+            (context, to_raw_value(value), filled(&self.cron))
+        {
+            context.entry(key.to_owned()).or_insert(value);
+            self.context = serde_json::to_string(&context).ok();
         }
     }
 
@@ -121,7 +128,7 @@ impl Definition {
     fn meaning(&self) -> [(&'static str, Value); 10] {
         let parsed = |column| match filled(column).filter(|text| *text != "null") {
             None => json!({}),
-            Some(text) => serde_json::from_str(text).unwrap_or_else(|_| json!({"not JSON": text})),
+            Some(text) => exactly(text).unwrap_or_else(|_| json!({"not JSON": text})),
         };
         let name = |column| json!(Name::optional(filled(column)));
         [
@@ -136,6 +143,29 @@ impl Definition {
             ("canary", name(&self.canary)),
             ("priority", json!(self.priority)),
         ]
+    }
+}
+
+pub fn has_parents(row: &TaskRow) -> bool {
+    row.options().is_ok_and(|options| options.after.is_some())
+}
+
+/// The JSON's value, with each number that a float would round kept as its digits.
+fn exactly(json: &str) -> serde_json::Result<Value> {
+    let member = |json: &RawValue| exactly(json.get());
+    // Parsing it whole first bounds the depth.
+    match serde_json::from_str(json)? {
+        Value::Array(_) => {
+            serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(member).collect()
+        }
+        Value::Object(_) => (serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?
+            .into_iter())
+        .map(|(key, json)| Ok((key, member(json)?)))
+        .collect(),
+        Value::Number(number) if number.is_f64() && json.len() > f64::DIGITS as usize => {
+            Ok(json!({"digits": json}))
+        }
+        value => Ok(value),
     }
 }
 
@@ -166,6 +196,18 @@ mod tests {
         };
         assert_eq!(new.changes_from(&old), [""; 0]);
         assert_eq!(Definition { priority: 4, ..new }.changes_from(&old), ["priority"]);
+    }
+
+    #[test]
+    fn every_digit_of_a_long_number_counts_and_is_kept() {
+        let with = |last| Definition {
+            context: Some(format!(r#"{{"ids":[12345678901234567890123{last}]}}"#)),
+            ..Definition::new("mail")
+        };
+        assert_eq!(with(1).changes_from(&with(2)), ["context"]);
+        let mut traced = with(1);
+        traced.add_context("trace", "t");
+        assert_eq!(traced.context, text(r#"{"ids":[123456789012345678901231],"trace":"t"}"#));
     }
 
     #[test]

@@ -45,7 +45,7 @@ words! {
 }
 
 impl Reason {
-    /// Whether the task will stay as it is until someone acts.
+    /// Whether every task with this reason will stay as it is until someone acts.
     pub fn needs_someone(self) -> bool {
         use Reason::*;
         matches!(self, Failed | Invalid | Paused | Held | NoWorker | Overdue)
@@ -58,6 +58,8 @@ pub struct Why {
     pub sentence: Sentence,
     /// The task that it waits for.
     pub blocker: Option<Blocker>,
+    /// It will stay as it is until someone acts, on it or on its parent.
+    pub needs_someone: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +87,7 @@ pub struct Situation {
 }
 
 fn because(reason: Reason, sentence: Sentence) -> Why {
-    Why { reason, sentence, blocker: None }
+    Why { reason, sentence, blocker: None, needs_someone: reason.needs_someone() }
 }
 
 impl Why {
@@ -353,23 +355,23 @@ impl Situation {
     }
 
     fn parent(&self) -> Option<Why> {
-        let is_stuck =
-            |row: &Option<TaskRow>| row.as_ref().is_none_or(|it| !it.progress.is_active());
+        let is_stuck = |row: &Option<TaskRow>| {
+            row.as_ref()
+                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
+        };
         let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
         let (id, row) = stuck.or(self.parents.first())?;
         let sentence = match row.as_ref().map(|it| it.progress.status) {
-            None => {
-                return Some(because(
-                    Reason::Parent,
-                    say!("It runs after {task}, which does not exist.", task = id),
-                ));
-            }
+            None => say!("It runs after {task}, which does not exist.", task = id),
             Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
             Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
-            Some(status::INVALID) => say!("It runs after {task}, which is invalid.", task = id),
+            Some(_) if stuck.is_some() => {
+                say!("It runs after {task}, which is invalid.", task = id)
+            }
             Some(_) => say!("It waits for {task} to succeed.", task = id),
         };
-        Some(because(Reason::Parent, sentence).behind(None, id))
+        let why = Why { needs_someone: stuck.is_some(), ..because(Reason::Parent, sentence) };
+        Some(if row.is_some() { why.behind(None, id) } else { why })
     }
 
     fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {

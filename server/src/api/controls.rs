@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
+use axum::extract::{FromRequest, Request};
 use axum::response::NoContent;
+use serde::de::IgnoredAny;
 use taskbell_core::canary::Verdict;
 use taskbell_core::operation::Operation;
 use utoipa_axum::router::OpenApiRouter;
@@ -14,8 +16,8 @@ use super::shapes::{
     CalendarBody, ControlsView, LimitBody, RolloutBody, RolloutView, Scope, WorkerView,
 };
 use super::tasks::operate;
-use crate::desk::{AppDesk, Result};
-use crate::http::extract::{AsAdmin, Named, Query};
+use crate::desk::{AppDesk, Refusal, Result};
+use crate::http::extract::{AsAdmin, Named, from_form};
 
 pub fn router() -> OpenApiRouter {
     OpenApiRouter::new()
@@ -33,6 +35,18 @@ pub fn router() -> OpenApiRouter {
         .routes(routes!(reset_version))
         .routes(routes!(list_calendars))
         .routes(routes!(put_calendar, delete_calendar))
+}
+
+/// A type sent in the body by mistake must not leave the whole app in scope.
+impl<S: Send + Sync> FromRequest<S> for Scope {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let scope = from_form(request.uri().query().unwrap_or_default().as_bytes())?;
+        let Body::<BTreeMap<String, IgnoredAny>>(body) = Body::from_request(request, state).await?;
+        let misplaced = || Refusal::Malformed("it takes no body; the type goes in ?type=".into());
+        body.is_empty().then_some(scope).ok_or_else(misplaced)
+    }
 }
 
 /// The live workers, and those that stopped in the last hour
@@ -74,13 +88,13 @@ async fn show_controls(app: AppDesk) -> Result<Json<ControlsView>> {
 
 /// Start nothing of a type, or of the app, until it is released
 #[utoipa::path(put, path = "/apps/{app}/hold", params(Scope))]
-async fn hold(app: AppDesk, Query(Scope { task_type }): Query<Scope>) -> Result<NoContent> {
+async fn hold(app: AppDesk, Scope { task_type }: Scope) -> Result<NoContent> {
     operate(app, Operation::Hold { task_type }).await
 }
 
 /// End a hold
 #[utoipa::path(delete, path = "/apps/{app}/hold", params(Scope))]
-async fn release(app: AppDesk, Query(Scope { task_type }): Query<Scope>) -> Result<NoContent> {
+async fn release(app: AppDesk, Scope { task_type }: Scope) -> Result<NoContent> {
     operate(app, Operation::Release { task_type }).await
 }
 
@@ -114,10 +128,7 @@ async fn roll_out(AsAdmin(app): AsAdmin, Body(rollout): Body<RolloutBody>) -> Re
 
 /// End a rollout, and leave its version a canary (admin)
 #[utoipa::path(delete, path = "/apps/{app}/rollouts", params(Scope))]
-async fn end_rollout(
-    AsAdmin(app): AsAdmin,
-    Query(Scope { task_type }): Query<Scope>,
-) -> Result<NoContent> {
+async fn end_rollout(AsAdmin(app): AsAdmin, Scope { task_type }: Scope) -> Result<NoContent> {
     operate(app, Operation::EndRollout { task_type }).await
 }
 

@@ -40,7 +40,10 @@ pub async fn operate(app: AppDesk, operation: Operation) -> Result<NoContent> {
     app.operate(operation).await.map(|()| NoContent)
 }
 
-/// Search tasks, in the order of their ids
+/// Search tasks
+///
+/// They come in the order of their ids. With a filter, a task whose whole id was searched for
+/// comes first, and done tasks come last.
 #[utoipa::path(get, path = "/apps/{app}/tasks", params(TaskQuery), responses((status = OK, body = Paged<TaskSummary>)))]
 async fn list_tasks(
     app: AppDesk,
@@ -78,9 +81,13 @@ async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>>
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Seen {
     /// The task's `revision` when it was read.
     revision: Option<String>,
+    /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
+    #[serde(rename = "id")]
+    _id: Option<String>,
 }
 
 /// Create a task, or replace its definition
@@ -195,6 +202,9 @@ async fn change_tasks(app: AppDesk, Body(body): Body<BulkBody>) -> Result<Json<V
 /// Make a set of tasks as given, all or none
 #[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = Vec<ApplyResult>)))]
 async fn apply_tasks(app: AppDesk, Body(body): Body<ApplyBody>) -> Result<Json<Vec<ApplyResult>>> {
+    if body.set.trim().is_empty() {
+        return Err(Refusal::invalid("set", "is blank"));
+    }
     let tasks = body.tasks.into_iter().map(|mut task| Some((task.id.take()?, task.definition())));
     let tasks = tasks
         .collect::<Option<_>>()

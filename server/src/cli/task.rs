@@ -24,7 +24,7 @@ pub struct Args {
 enum Command {
     /// Create a task
     Add(Box<add::Args>),
-    /// Search tasks, in the order of their ids
+    /// Search tasks
     #[command(visible_alias = "ls")]
     List(list::Args),
     /// Show a task, its open runs and why it is not running

@@ -90,14 +90,14 @@ fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation)
 }
 
 fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
-    let Why { reason, sentence, blocker } = situation.why();
+    let Why { reason, sentence, blocker, needs_someone } = situation.why();
     let last_failed = reason == Reason::Scheduled && rounds::last_has_failed(&situation.history);
     let tone = match reason {
         _ if last_failed => Tone::Bad,
         Reason::Done | Reason::Scheduled => Tone::Good,
         Reason::Running | Reason::Starting => Tone::Busy,
         Reason::Paused | Reason::Held => Tone::Warn,
-        _ if reason.needs_someone() => Tone::Bad,
+        _ if needs_someone => Tone::Bad,
         _ => Tone::Warn,
     };
     let is_about_workers =

@@ -1,12 +1,14 @@
 //! Operators creating and editing tasks, each change with its entry in `TaskAudit`.
 
+use std::collections::HashMap;
+
 use serde_json::json;
-use taskbell_core::definition::Definition;
-use taskbell_core::name::digest;
+use taskbell_core::definition::{Definition, has_parents};
+use taskbell_core::name::{Name, digest};
 use taskbell_core::operation::Operation;
 use taskbell_core::task::status::{INVALID, WAITING};
 use taskbell_core::task::{Invalid, TaskRow};
-use taskbell_core::time::Moment;
+use taskbell_core::time::{self, Moment};
 
 use crate::store::engine::Locking;
 use crate::store::rows::Reading;
@@ -52,6 +54,7 @@ impl Store {
     ) -> Result<Option<Defined>> {
         self.step(async |db| {
             let at = db.begin().await?;
+            db.refuse_cycle(&wanted.checked(id)?.0).await?;
             let defined = db.define(actor, id, wanted, expect, at).await?;
             db.commit().await.map(|()| defined)
         })
@@ -61,7 +64,7 @@ impl Store {
     /// All or nothing. An invalid task's error names its id.
     pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
         self.step(async |db| {
-            let mark = digest(&["apply", &set.name]);
+            let mark = digest(&["apply", Name::fold(&set.name).as_str()]);
             let dropped = if set.prune { db.dropped_from(set, &mark).await? } else { Vec::new() };
             let (at, mut applied) = (db.begin().await?, Vec::new());
             for id in dropped {
@@ -76,6 +79,7 @@ impl Store {
                 let sql = Sql::new("UPDATE Task SET declaration = ? WHERE id = ?");
                 db.write(sql.bind(mark.clone()).bind(id.clone())).await?;
             }
+            db.check_whole(set).await?;
             // A dry run does the same work, so that it finds the same faults.
             let commit = db.engine.commit();
             db.script(if set.dry_run {
@@ -98,6 +102,21 @@ fn naming(id: &str, error: StoreError) -> StoreError {
 }
 
 impl Db<'_> {
+    /// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
+    async fn check_whole(&mut self, set: &TaskSet) -> Result<()> {
+        let ids = set.tasks.iter().map(|(id, _)| id.as_str()).collect();
+        let rows = self.tasks(ids, Reading::WithoutData, Locking::None).await?;
+        let mut spellings = HashMap::new();
+        for (id, row) in set.tasks.iter().filter_map(|(id, _)| Some((id, rows.get(id)?))) {
+            if let Some(other) = spellings.insert(&row.id, id) {
+                let cause = format!("{other:?} and {id:?} are one id to the database");
+                return Err(Invalid::new("tasks", cause).into());
+            }
+            self.refuse_cycle(row).await.map_err(|error| naming(id, error))?;
+        }
+        Ok(())
+    }
+
     async fn dropped_from(&mut self, set: &TaskSet, mark: &str) -> Result<Vec<String>> {
         // The table decides which spellings of an id are the same.
         let ids = set.tasks.iter().map(|(id, _)| id.as_str()).collect();
@@ -119,14 +138,13 @@ impl Db<'_> {
     ) -> Result<Option<Defined>> {
         let (row, schedule) = wanted.checked(id)?;
         let task = NewTask { row, schedule };
-        self.refuse_cycle(&task.row).await?;
         self.refuse_unknown_calendar(&task.row).await?;
         let Some(stored) = self.tasks(vec![id], Reading::Whole, Locking::Wait).await?.remove(id)
         else {
             if let Expect::Revision(_) = expect {
                 return Err(StoreError::NoSuchTask(id.to_owned()));
             }
-            if !self.insert(insertion(&task.timed(at)?, None, at)).await? {
+            if !self.insert(insertion(&task.timed(wanted, at)?, None, at)).await? {
                 return Ok(None);
             }
             let detail = json!({"action": "create", "type": task.row.task_type, "cron": task.row.cron_string});
@@ -146,8 +164,12 @@ impl Db<'_> {
         if changes.is_empty() {
             return Ok(Some(Defined::Unchanged));
         }
-        let is_retimed = wanted.is_retimed_by(&changes) || stored.timing(at.column_zone).is_err();
-        self.write(update(task, stored, is_retimed, at)?).await?;
+        // A task that gains or loses parents keeps its `at` in another column.
+        let is_moved = wanted.at.is_some() && has_parents(&task.row) != has_parents(&stored);
+        let is_retimed =
+            is_moved || wanted.is_retimed_by(&changes) || stored.timing(at.column_zone).is_err();
+        let retimed = is_retimed.then(|| task.timed(wanted, at)).transpose()?;
+        self.write(update(task.row, retimed, stored)).await?;
         self.audit(actor, Some(id), detail, at).await?;
         Ok(Some(Defined::Updated(changes)))
     }
@@ -163,24 +185,31 @@ impl Db<'_> {
 }
 
 impl NewTask {
-    /// Unlike the SDK's, an operator's one-shot task keeps the zone that it was given.
-    fn timed(&self, at: Moment) -> Result<TaskRow> {
-        Ok(TaskRow { time_zone_id: self.row.time_zone_id.clone(), ..self.with_times(at)? })
+    /// Unlike the SDK's, an operator's one-shot task keeps the zone that it was given, and its `at`
+    /// even once parents have moved its next time.
+    fn timed(&self, wanted: &Definition, at: Moment) -> Result<TaskRow> {
+        let mut row =
+            TaskRow { time_zone_id: self.row.time_zone_id.clone(), ..self.with_times(at)? };
+        if has_parents(&row) {
+            row.first_trigger_time =
+                wanted.at.map(|first| time::to_column(time::ceil(first), at.column_zone));
+        }
+        Ok(row)
     }
 }
 
 /// Only a new time makes a task that has ended run again, and nothing here undoes a pause.
-fn update(task: NewTask, stored: TaskRow, is_retimed: bool, at: Moment) -> Result<Sql> {
+fn update(wanted: TaskRow, retimed: Option<TaskRow>, stored: TaskRow) -> Sql {
     let mended = format!("status = CASE WHEN status = {INVALID} THEN {WAITING} ELSE status END");
-    let (row, status) = match is_retimed {
-        true => (task.timed(at)?, reviving()),
-        false => {
+    let (row, status) = match retimed {
+        Some(row) => (row, reviving()),
+        None => {
             let TaskRow { first_trigger_time, progress, .. } = stored;
-            (TaskRow { first_trigger_time, progress, ..task.row }, mended)
+            (TaskRow { first_trigger_time, progress, ..wanted }, mended)
         }
     };
     let columns = DEFINITION.map(|column| format!("{column} = ?")).join(", ");
     let sql =
         Sql::new(format!("UPDATE Task SET {columns}, nextTriggerTime = ?, {status} WHERE id = ?"));
-    Ok(definition(sql, &row).bind(row.progress.next_trigger_time).bind(row.id))
+    definition(sql, &row).bind(row.progress.next_trigger_time).bind(row.id)
 }

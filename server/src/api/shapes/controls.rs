@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use taskbell_core::calendar::Calendar;
 use taskbell_core::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::{Control, Controls};
@@ -97,9 +97,14 @@ impl From<&Controls> for ControlsView {
 #[serde(deny_unknown_fields)]
 pub struct Scope {
     /// Without it, the whole app.
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default, deserialize_with = "even_if_blank")]
     #[param(value_type = Option<String>)]
     pub task_type: Option<Name>,
+}
+
+/// A script's unset variable must be refused, not taken for the whole app.
+fn even_if_blank<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Name>, D::Error> {
+    Name::deserialize(from).map(Some)
 }
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -109,6 +114,7 @@ pub struct LimitBody {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RolloutBody {
     pub version: String,
     /// Null is every type.

@@ -175,9 +175,9 @@ pub struct WhyView {
 }
 
 impl From<Why> for WhyView {
-    fn from(Why { reason, sentence, blocker }: Why) -> Self {
+    fn from(Why { reason, sentence, blocker, needs_someone }: Why) -> Self {
         let (app, blocking_task) = blocker.map(|it| (it.app, it.task_id)).unzip();
-        let (sentence, needs_someone) = (sentence.to_string(), reason.needs_someone());
+        let sentence = sentence.to_string();
         Self { reason, sentence, needs_someone, blocking_task, blocking_app: app.flatten() }
     }
 }
