@@ -4,6 +4,9 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use url::Url;
 
+use crate::api::client::Api;
+use crate::api::controls::steer_app;
+use crate::api::tasks::steer_tasks;
 use crate::process::{Process, taskbell};
 use crate::rig::{Rig, in_seconds};
 use crate::services::{Database, Engine, eventually, unique_name};
@@ -191,4 +194,20 @@ async fn one_account_for_both_needs_no_global_grant() {
     let both = Account::with(&rig.db, &["server", "worker"], on_tables).await;
     a_frozen_transaction_is_ended(&mut rig, &both, &both).await;
     both.remove(&rig.db).await;
+}
+
+#[tokio::test]
+async fn the_api_needs_no_more_than_the_servers_grants() {
+    let rig = Rig::mysql().await.with_accounts();
+    let serving = Account::create(&rig.db, &["server"]).await;
+    let (server, _worker) = (server(&rig, &serving), rig.worker().await);
+    let api = Api::of(&server).await.acting_as("admin");
+    watching(&[("server", &server)], async {
+        steer_tasks(&rig, &api).await;
+        steer_app(&api).await;
+        tokio::join!(api.read("overview"), api.read("report"));
+        assert_eq!(api.read("audit?limit=1").await["items"][0]["action"], "set_calendar");
+    })
+    .await;
+    serving.remove(&rig.db).await;
 }

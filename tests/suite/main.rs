@@ -2,12 +2,15 @@
 
 use taskbell_tests::{on_each_engine, process, proxy, services, sql};
 
+mod access;
 mod alerts;
 mod api;
+mod apply;
 mod bad_rows;
 mod broker;
 mod canaries;
 mod cli;
+mod commands;
 mod compose;
 mod controls;
 mod cron;
