@@ -213,6 +213,10 @@ async fn a_missing_grant_is_named_and_its_remedy_works() {
     report.has("shop: server grants", "ok", &user);
     report.has("shop: ping", "ok", "came by queue");
 
+    rig.configure(&crate::api::client::token_section("ci", "role = 'admin'"));
+    examine().await.has("shop: server grants", "warning", "GRANT INSERT ON");
+    rig.configure("");
+
     rig.sql(&format!("REVOKE UPDATE ON TaskRun FROM {user}")).await;
     let report = examine().await;
     rig.sql(&format!("DROP USER {user}")).await;

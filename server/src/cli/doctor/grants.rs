@@ -13,12 +13,12 @@ const ALL: &[Privilege] = &[Select, Insert, Update, Delete];
 
 /// A test keeps these two the same as the first two lists in docs/operations.md.
 const SERVER: Grants = &[
-    ("Task", &[Select, Update, Delete]),
+    ("Task", ALL),
     ("TaskRun", ALL),
     ("TaskHistory", &[Select, Insert, Delete]),
     ("TaskWorker", &[Select, Delete]),
     ("TaskLock", &[Select, Delete]),
-    ("TaskControl", &[Select, Update, Delete]),
+    ("TaskControl", ALL),
     ("TaskRequest", ALL),
     ("TaskLink", ALL),
     ("TaskAudit", &[Select, Insert, Delete]),
@@ -114,8 +114,12 @@ impl Survey {
     /// What a server, and what a worker, with this configuration would be refused.
     fn lacking(&self, config: &Config, app: &AppConfig) -> (Vec<Need>, Vec<Need>) {
         let is_denied = |need: &Need| self.with(Access::Denied).any(|denied| denied == *need);
-        let server = needs(SERVER)
-            .filter(|need| *need != ("Task", Delete) || app.retention.done_tasks.is_some());
+        let has_api = !config.access.accounts.is_empty();
+        let server = needs(SERVER).filter(|need| match need {
+            ("Task" | "TaskControl", Insert) => has_api,
+            ("Task", Delete) => has_api || app.retention.done_tasks.is_some(),
+            _ => true,
+        });
         let worker = needs(WORKER)
             .filter(|need| !SCHEDULING.contains(need))
             .filter(|(table, _)| *table != "TaskLock" || config.lock_url.is_none());
