@@ -17,6 +17,9 @@ install_faketime() {
   apt_install libfaketime
 }
 
+# The console's tests drive it. The functions below take `browser` as they take a service.
+browser_missing_packages() { have chromedriver || printf '%s\n' chromium chromium-driver; }
+
 # missing_packages SERVICE...: those to take from apt, one to a line.
 missing_packages() {
   local service
