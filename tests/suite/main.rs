@@ -9,6 +9,7 @@ mod broker;
 mod canaries;
 mod cli;
 mod compose;
+mod console;
 mod controls;
 mod cron;
 mod dependencies;

@@ -1,0 +1,48 @@
+//! The parts of a page as a person would name them, in XPath. `a + &b` is `b` within `a`.
+
+pub const MAIN: &str = "//main";
+pub const HEADING: &str = "//h1";
+pub const NOTICE: &str = "//*[@id='notice']";
+pub const ALERT: &str = "//*[@role='alert']";
+pub const WHY: &str = "//*[@id='why']";
+
+pub fn button(label: &str) -> String {
+    format!("//button[normalize-space()='{label}']")
+}
+
+pub fn link(label: &str) -> String {
+    format!("//a[normalize-space()='{label}']")
+}
+
+pub fn tab(label: &str) -> String {
+    format!("//nav{}", link(label))
+}
+
+/// What opens a menu or a fold.
+pub fn summary(label: &str) -> String {
+    format!("//summary[normalize-space()='{label}']")
+}
+
+/// The control whose label starts with these words.
+pub fn field(label: &str) -> String {
+    let control = "*[self::input or self::textarea or self::select]";
+    format!("//label[starts-with(normalize-space(), '{label}')]//{control}")
+}
+
+pub fn checkbox(name: &str) -> String {
+    format!("//input[@type='checkbox'][@aria-label='{name}']")
+}
+
+/// The rows of a table that have an element with just this text.
+pub fn row(text: &str) -> String {
+    format!("//tbody/tr[.//*[normalize-space()='{text}']]")
+}
+
+pub fn section(heading: &str) -> String {
+    format!("//section[.//h2[starts-with(normalize-space(), '{heading}')]]")
+}
+
+/// What a list of terms says of this one.
+pub fn fact(term: &str) -> String {
+    format!("//dt[normalize-space()='{term}']/following-sibling::dd[1]")
+}
