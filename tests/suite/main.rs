@@ -12,6 +12,7 @@ mod canaries;
 mod cli;
 mod commands;
 mod compose;
+mod console;
 mod controls;
 mod cron;
 mod dependencies;
