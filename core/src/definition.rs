@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::limits::{HIGHEST_PRIORITY, ID_CHARS};
@@ -12,6 +12,7 @@ use crate::name::{Name, digest};
 use crate::schedule::Schedule;
 use crate::task::{DEFAULT_PRIORITY, Invalid, TaskRow, filled};
 use crate::time;
+use crate::trace::TraceContext;
 
 /// JSON is kept as text, so that an invalid row can be shown and mended. Blank means none.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,16 +58,10 @@ impl Definition {
         }
     }
 
-    /// Adds to a one-shot task's context, unless that has the key or is no object.
-    pub fn add_context(&mut self, key: &str, value: &str) {
-        let context = serde_json::from_str(filled(&self.context).unwrap_or("{}"));
-        let context: Option<BTreeMap<String, Box<RawValue>>> = context.ok();
-        if let (Some(mut context), Ok(value), None) =
-            (context, to_raw_value(value), filled(&self.cron))
-        {
-            context.entry(key.to_owned()).or_insert(value);
-            self.context = serde_json::to_string(&context).ok();
-        }
+    /// Has a one-shot task continue the trace, unless its context names one or has no room.
+    pub fn continue_trace(&mut self, trace: &TraceContext) {
+        let traced = trace.added_to(filled(&self.context)).filter(|_| filled(&self.cron).is_none());
+        self.context = traced.or(self.context.take());
     }
 
     /// Applies the checks that a server would. The row has no times yet.
@@ -199,15 +194,12 @@ mod tests {
     }
 
     #[test]
-    fn every_digit_of_a_long_number_counts_and_is_kept() {
+    fn every_digit_of_a_long_number_counts() {
         let with = |last| Definition {
             context: Some(format!(r#"{{"ids":[12345678901234567890123{last}]}}"#)),
             ..Definition::new("mail")
         };
         assert_eq!(with(1).changes_from(&with(2)), ["context"]);
-        let mut traced = with(1);
-        traced.add_context("trace", "t");
-        assert_eq!(traced.context, text(r#"{"ids":[123456789012345678901231],"trace":"t"}"#));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use taskbell_backends::store::oversight::{Defined, Expect, TaskSet};
 use taskbell_core::operation::Operation;
+use taskbell_core::trace::TraceContext;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -64,11 +65,9 @@ async fn create_task(
     Body(mut task): Body<TaskBody>,
 ) -> Result<Response> {
     let (id, mut task) = (task.id.take(), task.definition());
-    for name in ["traceparent", "tracestate"] {
-        if let Some(value) = headers.get(name).and_then(|value| value.to_str().ok()) {
-            task.add_context(name, value);
-        }
-    }
+    let header = |name| headers.get(name)?.to_str().ok();
+    let trace = header("traceparent").and_then(|it| TraceContext::new(it, header("tracestate")));
+    trace.inspect(|trace| task.continue_trace(trace));
     let id = app.create(id, &task).await?;
     written(&app, &id, Defined::Created).await
 }
