@@ -89,7 +89,7 @@ impl Operator {
 
     /// [`run_now`](Self::run_now), with `data` in place of the row's for this one round.
     pub async fn run_now_with(&self, id: &str, data: impl Serialize) -> Result<(), Error> {
-        let data = serde_json::to_value(data).map_err(|error| Invalid::new("dataMap", error))?;
+        let data = serde_json::to_string(&data).map_err(|error| Invalid::new("dataMap", error))?;
         self.apply(Operation::RunNow { task: id.into(), data: Some(data) }).await
     }
 

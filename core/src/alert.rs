@@ -63,8 +63,11 @@ impl Alert {
 
     /// A longer queue is the same trouble, but another failure or invalid row is news.
     fn outgrows(&self, earlier: &Self) -> bool {
+        // Fewer rows bring other examples into view, which is no news.
+        let has_others =
+            self.count == earlier.count && self.tasks.iter().any(|id| !earlier.tasks.contains(id));
         self.happened_at > earlier.happened_at
-            || (self.kind == Kind::Invalid && self.count > earlier.count)
+            || (self.kind == Kind::Invalid && (self.count > earlier.count || has_others))
     }
 }
 

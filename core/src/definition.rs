@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use crate::limits::{HIGHEST_PRIORITY, ID_CHARS};
 use crate::name::{Name, digest};
+use crate::recurrence::Recurrence;
 use crate::schedule::Schedule;
 use crate::task::{DEFAULT_PRIORITY, Invalid, TaskRow, filled};
-use crate::time;
 use crate::trace::TraceContext;
+use crate::{time, zone};
 
 /// JSON is kept as text, so that an invalid row can be shown and mended. Blank means none.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,10 +103,38 @@ impl Definition {
         pairs.filter(|(new, old)| new != old).map(|((field, _), _)| field).collect()
     }
 
-    /// Whether `changes` call for the next time to be worked out afresh.
-    pub fn is_retimed_by(&self, changes: &[&str]) -> bool {
+    /// Whether writing this over `stored` calls for its next time to be worked out afresh.
+    pub fn retimes(&self, stored: &TaskRow, column_zone: Offset) -> bool {
+        let Ok((wanted, _)) = self.checked("any") else { return false };
+        let changes = self.changes_from(&Self::of(stored, column_zone));
         let has = |field| changes.contains(&field);
-        has("cron") || has("at") || (has("time_zone") && filled(&self.cron).is_some())
+        let end = |row: &TaskRow| row.options().ok().map(|it| (it.until, it.max_rounds));
+        let is_in_doubt = match stored.progress.has_ended() {
+            true => wanted.is_recurring() && end(&wanted) != end(stored),
+            false => {
+                let is_cron = matches!(wanted.recurrence(), Ok(Some(Recurrence::Cron(_))));
+                stored.timing(column_zone).is_err() || (is_cron && has("time_zone"))
+            }
+        };
+        // A task that gains or loses parents keeps its `at` in another column.
+        let is_moved = self.at.is_some() && has_parents(&wanted) != has_parents(stored);
+        has("cron") || has("at") || is_moved || is_in_doubt
+    }
+
+    /// A column that is not JSON is shown as a string. Sent back so, it would pass for mended.
+    pub fn refuse_quoted(&self, old: &Self) -> Result<(), Invalid> {
+        let columns =
+            [("dataMap", &self.data, &old.data), ("contextMap", &self.context, &old.context)];
+        for (column, new, old) in columns {
+            let string = filled(new).and_then(|json| serde_json::from_str::<String>(json).ok());
+            if string.is_some_and(|text| filled(old) == Some(&text) && exactly(&text).is_err()) {
+                return Err(Invalid::new(
+                    column,
+                    "is the stored text, which is not JSON, in quotes",
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The old and new values of `fields`, for the audit trail.
@@ -125,11 +154,14 @@ impl Definition {
             None => json!({}),
             Some(text) => exactly(text).unwrap_or_else(|_| json!({"not JSON": text})),
         };
+        let time_zone = filled(&self.time_zone).unwrap_or_default();
+        let time_zone = zone::parse_offset(time_zone)
+            .map_or_else(|_| Name::fold(time_zone).to_string(), |it| it.to_string());
         let name = |column| json!(Name::optional(filled(column)));
         [
             ("type", json!(Name::fold(&self.task_type))),
             ("cron", json!(filled(&self.cron))),
-            ("time_zone", json!(Name::fold(filled(&self.time_zone).unwrap_or("GMT")))),
+            ("time_zone", json!(time_zone)),
             ("at", json!(self.at.map(time::ceil))),
             ("data", parsed(&self.data)),
             ("context", parsed(&self.context)),
@@ -174,6 +206,7 @@ pub fn check_id(id: &str) -> Result<(), Invalid> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::task::status::{DONE, WAITING};
 
     fn text(text: &str) -> Option<String> {
         Some(text.into())
@@ -202,15 +235,42 @@ mod tests {
         assert_eq!(with(1).changes_from(&with(2)), ["context"]);
     }
 
-    #[test]
-    fn a_one_shot_task_keeps_its_time_unless_it_is_given_one() {
-        let old = Definition { at: Some(Timestamp::UNIX_EPOCH), ..Definition::new("mail") };
-        let zoned = Definition { time_zone: text("Asia/Tokyo"), ..Definition::new("mail") };
-        assert!(!zoned.is_retimed_by(&zoned.changes_from(&old)));
+    /// Whether the edit moves the time of a task with this cron and status.
+    fn retimes(cron: &str, status: i64, edit: impl Fn(&mut Definition)) -> bool {
+        let task = Definition { cron: text(cron), options: text("{}"), ..Definition::new("mail") };
+        let mut stored = task.checked("a").unwrap().0;
+        stored.progress.status = status;
+        stored.progress.next_trigger_time = text("2030-01-01 00:00:00.000");
+        if status == DONE {
+            stored.time_zone_id = text("China Standard Time");
+        }
+        let mut wanted = task;
+        edit(&mut wanted);
+        wanted.retimes(&stored, Offset::UTC)
+    }
 
-        let cron = |it: &Definition| Definition { cron: text("@daily"), ..it.clone() };
-        assert_eq!(cron(&zoned).changes_from(&cron(&old)), ["time_zone", "at"]);
-        assert!(cron(&zoned).is_retimed_by(&["time_zone"]));
+    #[test]
+    fn only_what_bears_on_a_tasks_times_moves_them() {
+        let zone = |name| move |task: &mut Definition| task.time_zone = text(name);
+        assert!(retimes("@daily", WAITING, zone("Asia/Tokyo")));
+        assert!(!retimes("@daily", WAITING, zone("UTC")));
+        assert!(!retimes("@every 24h", WAITING, zone("Asia/Tokyo")));
+        assert!(!retimes("", WAITING, zone("Asia/Tokyo")));
+        assert!(retimes("", WAITING, |task| task.at = Some(Timestamp::UNIX_EPOCH)));
+    }
+
+    #[test]
+    fn a_task_that_has_ended_is_revived_by_a_new_end_and_not_by_a_mended_zone() {
+        assert!(!retimes("", DONE, |_| {}));
+        assert!(!retimes("@daily", DONE, |_| {}));
+        assert!(retimes("@daily", DONE, |task| task.options = text(r#"{"max_rounds": 9}"#)));
+    }
+
+    #[test]
+    fn broken_data_that_comes_back_in_quotes_is_not_mended() {
+        let with = |data| Definition { data: text(data), ..Definition::new("mail") };
+        assert!(with(r#""{oops""#).refuse_quoted(&with("{oops")).is_err());
+        assert!(with(r#""7""#).refuse_quoted(&with("7")).is_ok());
     }
 
     #[test]

@@ -28,7 +28,8 @@ pub enum Operation {
     /// One extra round, with other data if given.
     RunNow {
         task: String,
-        data: Option<serde_json::Value>,
+        /// JSON, kept as text so that no digit of a long number is lost.
+        data: Option<String>,
     },
     /// Ends the open round as failed, and drops the extra rounds that wait.
     Cancel {

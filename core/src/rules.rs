@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-pub use self::ancestry::Ancestry;
+pub use self::ancestry::{Ancestry, in_a_cycle};
 pub use self::claim::startable;
 pub use self::dependencies::{Link, LinkState, News, Trigger, await_parents, trigger};
 pub use self::extra::{Requested, open_requested};

@@ -51,6 +51,17 @@ async fn sqlite_refuses_an_id_that_is_not_text() {
     assert!(insert.await.unwrap_err().to_string().contains("id must be text"));
 }
 
+#[tokio::test]
+async fn an_id_that_is_not_utf_8_is_reported_once_and_delays_no_other() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    rig.sql("INSERT INTO Task (id, type, dataMap) VALUES (CAST(x'ff41' AS TEXT), 'job', '{')")
+        .await;
+    let (server, _worker) = rig.server_and_worker().await;
+    server.wait_for_log("the update did not reach its row").await;
+    rig.let_work_pass().await;
+    assert_eq!(rig.sql("SELECT outcome FROM TaskHistory").await, ["succeeded"]);
+}
+
 async fn a_new_run_does_not_take_the_turn_of_one_that_waits_for_a_mutex(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (server, _worker) = rig.server_and_worker().await;

@@ -174,7 +174,12 @@ impl Db<'_> {
         while let Some(batch) = batches.pop() {
             let rows = batch.iter().map(|(id, progress)| progress_row(id, progress)).collect();
             match (self.update_batch(&PROGRESS, rows).await, batch) {
-                (Ok(_), _) => {}
+                (Ok(matched), _) if matched >= batch.len() as u64 => {}
+                // Such as one on SQLite whose id is not UTF-8, and so cannot be named.
+                (Ok(_), [(id, _)]) => {
+                    refused.push(((*id).clone(), "the update did not reach its row".into()))
+                }
+                (Ok(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
                 (Err(StoreError::Database(sqlx::Error::Database(error))), [(id, _), more @ ..])
                     if is_about_a_row(&*error) =>
                 {

@@ -31,7 +31,7 @@ const BULLETINS: Table = Table {
 };
 
 /// What a running handler has said so far.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bulletin {
     pub output: Option<String>,
     /// Done, of a total.

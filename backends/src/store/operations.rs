@@ -92,9 +92,7 @@ impl Db<'_> {
             Operation::Delete { .. } => {
                 return self.edit(&Edit::Delete(task.id.clone())).await.map(drop);
             }
-            Operation::RunNow { data, .. } => {
-                Request::now(task, data.as_ref().map(Value::to_string), at)?
-            }
+            Operation::RunNow { data, .. } => Request::now(task, data.clone(), at)?,
             Operation::Backfill { from, until, .. } => {
                 Request::backfill(task, [*from, *until], at)?
             }

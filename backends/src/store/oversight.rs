@@ -6,11 +6,13 @@ mod dossier;
 mod fold;
 mod memos;
 mod search;
+mod sets;
 mod stats;
 mod survey;
 mod trails;
 
-pub use self::definitions::{Defined, Expect, TaskSet};
-pub use self::dossier::{Dossier, RunNews};
+pub use self::definitions::{Defined, Expect};
+pub use self::dossier::Dossier;
 pub use self::search::{Page, TaskFilter};
+pub use self::sets::TaskSet;
 pub use self::trails::{AuditEntry, HistoryFilter};

@@ -1,6 +1,6 @@
 //! Finding a cycle among tasks that run after each other.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use crate::task::{Invalid, TaskRow};
 
@@ -48,5 +48,41 @@ impl Ancestry {
         path.reverse();
         path.push(&self.root);
         Invalid::new("options", format!("after: this is a cycle: {}", path.join(" after ")))
+    }
+}
+
+/// One task on a cycle, given each task's parents. Parents that are not listed have none.
+pub fn in_a_cycle<'a>(parents: &BTreeMap<&'a str, Vec<&'a str>>) -> Option<&'a str> {
+    // False while the task is on the path being walked.
+    let mut is_cleared = HashMap::new();
+    for start in parents.keys() {
+        let mut path = vec![(*start, 0)];
+        while let Some((task, next)) = path.pop() {
+            let parent = parents.get(task).and_then(|parents| parents.get(next));
+            is_cleared.insert(task, parent.is_none());
+            let Some(parent) = parent else { continue };
+            path.push((task, next + 1));
+            match is_cleared.get(parent) {
+                Some(false) => return Some(parent),
+                Some(true) => {}
+                None => path.push((parent, 0)),
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_diamond_is_no_cycle_and_a_task_below_a_cycle_is_not_on_it() {
+        let mut parents =
+            BTreeMap::from([("a", vec!["b", "c"]), ("b", vec!["d"]), ("c", vec!["d", "x"])]);
+        assert_eq!(in_a_cycle(&parents), None);
+        parents.insert("x", vec!["c"]);
+        assert_eq!(in_a_cycle(&parents), Some("c"));
+        assert_eq!(in_a_cycle(&BTreeMap::from([("a", vec!["a"])])), Some("a"));
     }
 }

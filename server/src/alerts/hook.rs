@@ -30,7 +30,7 @@ pub(super) async fn send(hook: &Hook, letter: &Letter) -> Result<String> {
     headers
         .entry(CONTENT_TYPE)
         .or_insert(HeaderValue::from_static("application/json; charset=utf-8"));
-    let secrets = Secrets::of(&url, &hook.headers);
+    let secrets = Secrets::of_hook(&url, &hook.headers);
     let request = client_for(&url)?.post(url).headers(headers).body(body.to_string());
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let mut answer = Vec::new();

@@ -68,7 +68,7 @@ fn a_long_message_is_cut_to_fit_and_says_what_is_missing() {
 
 #[test]
 fn an_error_in_a_200_is_an_error_and_repeats_no_secret() {
-    let secrets = Secrets::of(&URL.parse().unwrap(), &Default::default());
+    let secrets = Secrets::of_hook(&URL.parse().unwrap(), &Default::default());
     for (status, answer, expected) in [
         (200, "ok", Ok("200 OK: ok")),
         (200, r#"{"errcode":0,"errmsg":"ok"}"#, Ok("200 OK, code 0: ok")),

@@ -2,6 +2,7 @@
 
 mod controls;
 mod figures;
+mod orders;
 mod tasks;
 mod trails;
 
@@ -12,6 +13,7 @@ use utoipa::ToSchema;
 
 pub use self::controls::*;
 pub use self::figures::*;
+pub use self::orders::*;
 pub use self::tasks::*;
 pub use self::trails::*;
 use crate::desk::Refusal;

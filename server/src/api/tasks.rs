@@ -146,7 +146,7 @@ async fn run_task(
     TaskId(task): TaskId,
     Body(body): Body<RunBody>,
 ) -> Result<NoContent> {
-    operate(app, Operation::RunNow { task, data: body.data }).await
+    operate(app, Operation::RunNow { task, data: body.data.map(|it| it.get().to_owned()) }).await
 }
 
 /// End the open round as failed, and drop the extra rounds that wait

@@ -79,6 +79,7 @@ fn access_with(token: &str) -> Access {
     Access {
         accounts: [(format!("{TOKEN_MARK}{APP}"), admin)].into(),
         cookie_secret: Some(credentials::random_secret().into()),
+        behind_proxy: false,
         links_sign_in: true,
     }
 }

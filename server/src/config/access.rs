@@ -20,6 +20,8 @@ pub struct Access {
     /// By the name that the audit trail gives them.
     pub accounts: BTreeMap<String, Account>,
     pub cookie_secret: Option<Secret>,
+    /// The last `X-Forwarded-For` names the client.
+    pub behind_proxy: bool,
     /// A token in a link signs a browser in. Only `taskbell dev` allows it.
     pub links_sign_in: bool,
 }
@@ -52,7 +54,8 @@ impl Access {
             }
             accounts.insert(format!("{TOKEN_MARK}{name}"), account);
         }
-        Ok(Self { accounts, cookie_secret, links_sign_in: false })
+        let behind_proxy = top.parse("behind_proxy", flag)?.unwrap_or(false);
+        Ok(Self { accounts, cookie_secret, behind_proxy, links_sign_in: false })
     }
 
     pub fn users(&self) -> impl Iterator<Item = (&String, &Account)> {
@@ -96,6 +99,10 @@ pub fn check_account_name(name: &str) -> Result<(), String> {
 pub fn role(text: &str) -> Result<Role, String> {
     Role::from_word(&text.to_lowercase())
         .ok_or_else(|| format!("{text:?} is not viewer, operator or admin"))
+}
+
+fn flag(text: &str) -> Result<bool, String> {
+    text.to_lowercase().parse().map_err(|_| format!("{text:?} is not true or false"))
 }
 
 fn cookie_secret(text: &str) -> Result<Secret, String> {

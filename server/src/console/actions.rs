@@ -34,9 +34,7 @@ pub async fn on_tasks(v: Viewer, app: AppDesk, Form(order): Form<TaskOrder>) -> 
     let range = time("from", &order.from)?.zip(time("until", &order.until)?);
     let usual = order.action.operation(range.map(|(from, until)| BackfillBody { from, until }));
     let usual = usual.ok_or(Refusal::Incomplete(say!("Give both ends of the range.")))?;
-    let data = filled(&order.data).map(serde_json::from_str).transpose();
-    let data: Option<serde_json::Value> =
-        data.map_err(|it| Refusal::invalid("data", format!("not JSON: {it}")))?;
+    let data = filled(&order.data).map(str::to_owned);
     let operation = |task| match order.action {
         TaskAction::Run => Operation::RunNow { task, data: data.clone() },
         TaskAction::Rerun => Operation::Rerun { task, round: order.round },

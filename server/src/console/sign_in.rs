@@ -1,11 +1,11 @@
 //! Signing in and out, and choosing a language or theme.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::ConnectInfo;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -49,11 +49,13 @@ pub async fn with_password(
     v: Viewer,
     doorman: Extension<Arc<Doorman>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    headers: HeaderMap,
     Form(Attempt { name, password, back }): Form<Attempt>,
 ) -> Response {
     let access = &v.desk.config().access;
     let again = |problem| sign_in_page(&v, &name, &back, Some(problem));
-    match doorman.admit(&name, password, peer.ip(), access).await {
+    let address = forwarded_for(&headers).filter(|_| access.behind_proxy).unwrap_or(peer.ip());
+    match doorman.admit(&name, password, address, access).await {
         Ok(caller) => {
             v.cookies().begin_session(caller, access);
             go_back(&back).into_response()
@@ -72,6 +74,12 @@ pub async fn with_password(
                 .into_response()
         }
     }
+}
+
+/// Only the last address is the proxy's own word; a client can send the others.
+fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
+    let line = headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
+    line.rsplit(',').next()?.trim().parse().ok()
 }
 
 fn sign_in_page(v: &Viewer, name: &str, back: &str, problem: Option<&str>) -> Markup {

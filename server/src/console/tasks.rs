@@ -30,6 +30,8 @@ pub async fn page(v: Viewer, app: AppDesk, Query(query): Query<TaskQuery>) -> Re
         section.card {
             @if !tasks.is_empty() {
                 (form(&v, &app_url(&app, "/tasks"), html! { (bulk_bar(&v, &app)) (list(&v, &app, &tasks)) }))
+            } @else if next.is_some() {
+                (nothing(v.t("None so far. The next page searches on.")))
             } @else if v.address.contains('?') {
                 (nothing(v.t("No task matches.")))
             } @else {

@@ -33,7 +33,7 @@ impl AppDesk {
         check_count("ids", ids.len())?;
         let (mut seen, mut results) = (HashSet::new(), Vec::new());
         let mut outages = Vec::new();
-        for id in ids.into_iter().filter(|id| seen.insert(id.clone())) {
+        for id in ids.into_iter().filter(|id| seen.insert(id.to_ascii_lowercase())) {
             // Two in a row are not a locked row but the database, and each try takes seconds.
             let result = match outages.get(1) {
                 Some(outage) => Err(Refusal::clone(outage)),

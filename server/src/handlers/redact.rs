@@ -13,13 +13,16 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn of(url: &Url, headers: &HeaderMap) -> Self {
-        let of_url = [
-            Some(url.path()),
-            url.path().rsplit('/').next(),
-            url.query(),
-            Some(url.username()),
-            url.password(),
-        ];
+        Self::with(None, url, headers)
+    }
+
+    /// Chat services put their key at the end of the path, where a handler has an ordinary word.
+    pub fn of_hook(url: &Url, headers: &HeaderMap) -> Self {
+        Self::with(url.path().rsplit('/').next(), url, headers)
+    }
+
+    fn with(key: Option<&str>, url: &Url, headers: &HeaderMap) -> Self {
+        let of_url = [Some(url.path()), key, url.query(), Some(url.username()), url.password()];
         let of_headers = (headers.values().filter_map(|value| value.to_str().ok()))
             // The token of `Bearer token` may come back alone.
             .flat_map(|value| [Some(value), value.rsplit(' ').next()]);
@@ -34,5 +37,17 @@ impl Secrets {
 
     pub fn hide_in(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_the_path_is_a_secret_only_in_a_hook() {
+        let (url, headers) = ("http://127.0.0.1/jobs/report".parse().unwrap(), HeaderMap::new());
+        assert_eq!(Secrets::of(&url, &headers).hide_in("report 7"), "report 7");
+        assert_eq!(Secrets::of_hook(&url, &headers).hide_in("report 7"), "*** 7");
     }
 }

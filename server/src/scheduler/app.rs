@@ -64,7 +64,6 @@ impl App {
         tokio::join!(
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
-            self.metrics.keep_sampling(&store),
             self.keep_house(&store, around)
         );
     }
@@ -74,10 +73,14 @@ impl App {
         let counting = async {
             let mut fold = Fold::new(self, &store);
             // First, or after a long stop the purge would take history that was never counted.
-            fold.catch_up().await;
+            while !fold.catch_up().await {}
             tokio::join!(fold.run(), purge::run(self, &store));
         };
-        tokio::join!(counting, lookout::run(self, &store, around));
+        tokio::join!(
+            counting,
+            self.metrics.keep_sampling(&store),
+            lookout::run(self, &store, around)
+        );
     }
 
     pub fn is_working(&self) -> bool {

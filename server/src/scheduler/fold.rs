@@ -32,14 +32,17 @@ impl<'a> Fold<'a> {
         }
     }
 
-    /// Ends when all is counted, or a step fails.
-    pub async fn catch_up(&mut self) {
+    /// Says whether all is counted, or a step failed.
+    pub async fn catch_up(&mut self) -> bool {
         loop {
             let began = Instant::now();
             match self.trouble.check(self.store.fold_history().await) {
                 Ok(true) => sleep(pause_after(began.elapsed())).await,
-                Ok(false) => return,
-                Err(_) => return sleep(AFTER_FAILURE).await,
+                Ok(false) => return true,
+                Err(_) => {
+                    sleep(AFTER_FAILURE).await;
+                    return false;
+                }
             }
         }
     }

@@ -206,6 +206,21 @@ async fn data_and_a_trace_reach_the_row_as_they_were_sent() {
     let row = format!(r#"{data}|{{"traceparent":"{trace}"}}"#);
     assert_eq!(rig.sql("SELECT dataMap, contextMap FROM Task").await, [row]);
 
+    let run = format!("tasks/{}/run", created.expect(201)["id"].as_str().unwrap());
+    Answer::to(api.request(Method::POST, &run).body(format!(r#"{{"data":{data}}}"#)))
+        .await
+        .expect(204);
+    assert!(
+        rig.sql("SELECT request FROM TaskRequest")
+            .await
+            .concat()
+            .contains("123456789012345678901234")
+    );
+
+    rig.add("twice", json!({}), json!({"status": 3})).await;
+    let results = api.post("bulk", json!({"action": "run", "ids": ["twice", "TWICE"]})).await;
+    assert_eq!(results.expect(200).as_array().unwrap().len(), 1);
+
     let times = api.read("fire-times?cron=@yearly&time_zone=GMT%2B8&at=2090-06-01").await;
     assert_eq!([&times[0], &times[4]], ["2090-12-31T16:00:00Z", "2094-12-31T16:00:00Z"]);
 }

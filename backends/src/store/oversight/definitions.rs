@@ -1,11 +1,7 @@
 //! Operators creating and editing tasks, each change with its entry in `TaskAudit`.
 
-use std::collections::HashMap;
-
 use serde_json::json;
 use taskbell_core::definition::{Definition, has_parents};
-use taskbell_core::name::{Name, digest};
-use taskbell_core::operation::Operation;
 use taskbell_core::task::status::{INVALID, WAITING};
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::{self, Moment};
@@ -33,16 +29,6 @@ pub enum Defined {
     Deleted,
 }
 
-/// Tasks that are kept together, as in one file.
-#[derive(Clone, Debug)]
-pub struct TaskSet {
-    pub name: String,
-    pub tasks: Vec<(String, Definition)>,
-    /// Deletes the tasks that were last applied under this name and are no longer in the set.
-    pub prune: bool,
-    pub dry_run: bool,
-}
-
 impl Store {
     /// `None` if the row is not as expected.
     pub async fn define(
@@ -60,75 +46,10 @@ impl Store {
         })
         .await
     }
-
-    /// All or nothing. An invalid task's error names its id.
-    pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
-        self.step(async |db| {
-            let mark = digest(&["apply", Name::fold(&set.name).as_str()]);
-            let dropped = if set.prune { db.dropped_from(set, &mark).await? } else { Vec::new() };
-            let (at, mut applied) = (db.begin().await?, Vec::new());
-            for id in dropped {
-                db.operate_on_task(actor, &id, &Operation::Delete { task: id.clone() }, at).await?;
-                applied.push((id, Defined::Deleted));
-            }
-            for (id, wanted) in &set.tasks {
-                let defined = db.define(actor, id, wanted, &Expect::Anything, at).await;
-                let raced = || Invalid::new("id", "was inserted by someone else just now").into();
-                let defined = defined.and_then(|it| it.ok_or_else(raced));
-                applied.push((id.clone(), defined.map_err(|error| naming(id, error))?));
-                let sql = Sql::new("UPDATE Task SET declaration = ? WHERE id = ?");
-                db.write(sql.bind(mark.clone()).bind(id.clone())).await?;
-            }
-            db.check_whole(set).await?;
-            // A dry run does the same work, so that it finds the same faults.
-            let commit = db.engine.commit();
-            db.script(if set.dry_run {
-                commit.replacen("COMMIT", "ROLLBACK", 1)
-            } else {
-                commit.into()
-            })
-            .await?;
-            Ok(applied)
-        })
-        .await
-    }
-}
-
-fn naming(id: &str, error: StoreError) -> StoreError {
-    match error {
-        StoreError::Invalid(fault) => Invalid::new("tasks", format!("{id:?}: {fault}")).into(),
-        other => other,
-    }
 }
 
 impl Db<'_> {
-    /// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
-    async fn check_whole(&mut self, set: &TaskSet) -> Result<()> {
-        let ids = set.tasks.iter().map(|(id, _)| id.as_str()).collect();
-        let rows = self.tasks(ids, Reading::WithoutData, Locking::None).await?;
-        let mut spellings = HashMap::new();
-        for (id, row) in set.tasks.iter().filter_map(|(id, _)| Some((id, rows.get(id)?))) {
-            if let Some(other) = spellings.insert(&row.id, id) {
-                let cause = format!("{other:?} and {id:?} are one id to the database");
-                return Err(Invalid::new("tasks", cause).into());
-            }
-            self.refuse_cycle(row).await.map_err(|error| naming(id, error))?;
-        }
-        Ok(())
-    }
-
-    async fn dropped_from(&mut self, set: &TaskSet, mark: &str) -> Result<Vec<String>> {
-        // The table decides which spellings of an id are the same.
-        let ids = set.tasks.iter().map(|(id, _)| id.as_str()).collect();
-        let kept = self.tasks(ids, Reading::WithoutData, Locking::None).await?;
-        let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
-        let mut rows = self.select(sql.bind(mark.to_owned())).await?;
-        let mut members = rows.iter_mut().map(|row| row.text()).collect::<Result<Vec<_>>>()?;
-        members.retain(|id| !kept.values().any(|task| task.id == *id));
-        Ok(members)
-    }
-
-    async fn define(
+    pub(super) async fn define(
         &mut self,
         actor: &str,
         id: &str,
@@ -158,16 +79,14 @@ impl Db<'_> {
             Expect::Anything => {}
             _ => return Ok(None),
         }
+        wanted.refuse_quoted(&old)?;
         let mut changes = wanted.changes_from(&old);
         let detail = json!({"action": "edit", "changes": wanted.describe(&changes, &old)});
         changes.extend((stored.progress.status == INVALID).then_some("status"));
         if changes.is_empty() {
             return Ok(Some(Defined::Unchanged));
         }
-        // A task that gains or loses parents keeps its `at` in another column.
-        let is_moved = wanted.at.is_some() && has_parents(&task.row) != has_parents(&stored);
-        let is_retimed =
-            is_moved || wanted.is_retimed_by(&changes) || stored.timing(at.column_zone).is_err();
+        let is_retimed = wanted.retimes(&stored, at.column_zone);
         let retimed = is_retimed.then(|| task.timed(wanted, at)).transpose()?;
         self.write(update(task.row, retimed, stored)).await?;
         self.audit(actor, Some(id), detail, at).await?;

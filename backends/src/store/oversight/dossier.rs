@@ -10,7 +10,7 @@ use taskbell_core::why::Situation;
 use crate::store::engine::Locking;
 use crate::store::rows::{RUN_COLUMNS, Reading};
 use crate::store::session::{Db, Sql};
-use crate::store::{Result, Store};
+use crate::store::{Bulletin, Result, Store};
 
 const MOST_RUNS: usize = 100;
 const MOST_ENTRIES: usize = 100;
@@ -19,16 +19,9 @@ const MOST_ENTRIES: usize = 100;
 pub struct Dossier {
     pub situation: Situation,
     /// What running handlers have said so far, by shard.
-    pub news: HashMap<u32, RunNews>,
+    pub news: HashMap<u32, Bulletin>,
     /// Where the history goes on.
     pub older: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct RunNews {
-    pub output: Option<String>,
-    /// Done, and of how much.
-    pub progress: Option<(u64, u64)>,
 }
 
 impl Store {
@@ -63,7 +56,7 @@ impl Store {
 }
 
 impl Db<'_> {
-    async fn open_runs(&mut self, id: &str) -> Result<(Vec<Run>, HashMap<u32, RunNews>)> {
+    async fn open_runs(&mut self, id: &str) -> Result<(Vec<Run>, HashMap<u32, Bulletin>)> {
         let sql = Sql::new(format!(
             "SELECT r.output, r.progressDone, r.progressTotal, {RUN_COLUMNS} FROM TaskRun AS r \
              WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MOST_RUNS}"
@@ -75,7 +68,7 @@ impl Db<'_> {
             let progress = progress.map(|(done, total)| (done as u64, total as u64));
             let run = row.run()?;
             if run.state == RunState::Leased {
-                news.insert(run.key.shard, RunNews { output, progress });
+                news.insert(run.key.shard, Bulletin { output, progress });
             }
             runs.push(run);
         }

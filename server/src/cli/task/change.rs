@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use taskbell_core::{time, zone};
 
 use super::json_flag;
-use crate::api::shapes::TaskDetail;
+use crate::api::shapes::{RunBody, TaskDetail};
 use crate::cli::exit::{Failure, invalid};
 use crate::cli::link::Link;
 use crate::http::extract::task_path;
@@ -70,12 +70,11 @@ pub async fn run(link: &Link, command: Command) -> Result<()> {
         link.send(Method::POST, &task_path(id, verb), body).await
     };
     let (tasks, verb, body, done) = match command {
-        Command::Run { tasks, data } => (
-            tasks,
-            "/run",
-            json!({"data": json_flag::<Value>("--data", data)?}),
-            "extra round asked for",
-        ),
+        Command::Run { tasks, data } => {
+            let body = RunBody { data: json_flag("--data", data)? };
+            let run = async |id: &str| link.send(Method::POST, &task_path(id, "/run"), &body).await;
+            return link.change_each(&tasks.ids, "extra round asked for", run).await;
+        }
         Command::Pause(tasks) => (tasks, "/pause", json!({}), "paused"),
         Command::Resume(tasks) => (tasks, "/resume", json!({}), "resumed"),
         Command::Cancel(tasks) => (tasks, "/cancel", json!({}), "cancelled"),

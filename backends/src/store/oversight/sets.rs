@@ -1,0 +1,154 @@
+//! Applying a set of tasks, all or none.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::json;
+use taskbell_core::definition::Definition;
+use taskbell_core::name::{Name, digest};
+use taskbell_core::operation::Operation;
+use taskbell_core::rules;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::Moment;
+
+use super::{Defined, Expect};
+use crate::store::engine::Locking;
+use crate::store::rows::Reading;
+use crate::store::session::{Db, Sql};
+use crate::store::{Result, Store, StoreError};
+
+/// Tasks that are kept together, as in one file.
+#[derive(Clone, Debug)]
+pub struct TaskSet {
+    pub name: String,
+    pub tasks: Vec<(String, Definition)>,
+    /// Deletes the tasks that were last applied under this name and are no longer in the set.
+    pub prune: bool,
+    pub dry_run: bool,
+}
+
+impl TaskSet {
+    /// What its tasks have in `Task.declaration`.
+    fn mark(&self) -> String {
+        digest(&["apply", Name::fold(&self.name).as_str()])
+    }
+
+    fn ids(&self) -> Vec<&str> {
+        self.tasks.iter().map(|(id, _)| id.as_str()).collect()
+    }
+}
+
+impl Store {
+    /// An invalid task's error names its id.
+    pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
+        self.step(async |db| {
+            // This reads the whole table, so it comes before any lock is taken.
+            let dropped = if set.prune { db.dropped_from(set).await? } else { Vec::new() };
+            let (at, mut applied) = (db.begin().await?, Vec::new());
+            for id in dropped {
+                if db.lock_member(&id, set).await? {
+                    db.operate_on_task(actor, &id, &Operation::Delete { task: id.clone() }, at)
+                        .await?;
+                    applied.push((id, Defined::Deleted));
+                }
+            }
+            for (id, wanted) in &set.tasks {
+                let defined = db.define_member(actor, id, wanted, set, at).await;
+                applied.push((id.clone(), defined.map_err(|error| naming(id, error))?));
+            }
+            db.check_whole(set).await?;
+            // A dry run does the same work, so that it finds the same faults.
+            let end = if set.dry_run { "ROLLBACK" } else { "COMMIT" };
+            db.script(db.engine.commit().replacen("COMMIT", end, 1)).await?;
+            Ok(applied)
+        })
+        .await
+    }
+}
+
+fn naming(id: &str, error: StoreError) -> StoreError {
+    match error {
+        StoreError::Invalid(fault) => Invalid::new("tasks", format!("{id:?}: {fault}")).into(),
+        other => other,
+    }
+}
+
+fn parents_of(task: &TaskRow) -> Vec<String> {
+    task.options().ok().and_then(|options| options.after).unwrap_or_default()
+}
+
+impl Db<'_> {
+    async fn dropped_from(&mut self, set: &TaskSet) -> Result<Vec<String>> {
+        // The table decides which spellings of an id are the same.
+        let kept = self.tasks(set.ids(), Reading::WithoutData, Locking::None).await?;
+        let kept: HashSet<_> = kept.into_values().map(|task| task.id).collect();
+        let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
+        let mut rows = self.select(sql.bind(set.mark())).await?;
+        let mut members = rows.iter_mut().map(|row| row.text()).collect::<Result<Vec<_>>>()?;
+        members.retain(|id| !kept.contains(id));
+        Ok(members)
+    }
+
+    /// False if it has left the set meanwhile.
+    async fn lock_member(&mut self, id: &str, set: &TaskSet) -> Result<bool> {
+        let locking = self.engine.locking(Locking::Wait);
+        let sql =
+            Sql::new(format!("SELECT 1 FROM Task WHERE id = ? AND declaration = ? {locking}"));
+        Ok(!self.select(sql.bind(id.to_owned()).bind(set.mark())).await?.is_empty())
+    }
+
+    async fn define_member(
+        &mut self,
+        actor: &str,
+        id: &str,
+        wanted: &Definition,
+        set: &TaskSet,
+        at: Moment,
+    ) -> Result<Defined> {
+        let defined = self.define(actor, id, wanted, &Expect::Anything, at).await?;
+        let defined = defined.ok_or(Invalid::new("id", "was inserted by someone else just now"))?;
+        let same = self.engine.same();
+        let sql = Sql::new(format!(
+            "UPDATE Task SET declaration = ? WHERE id = ? AND NOT (declaration {same} ?)"
+        ));
+        let has_joined =
+            self.write(sql.bind(set.mark()).bind(id.to_owned()).bind(set.mark())).await? > 0;
+        let changes = match defined {
+            Defined::Updated(changes) if has_joined => changes,
+            Defined::Unchanged if has_joined => Vec::new(),
+            _ => return Ok(defined),
+        };
+        // A prune of this set can now delete it.
+        self.audit(actor, Some(id), json!({"action": "join_set", "set": set.name}), at).await?;
+        Ok(Defined::Updated([changes, vec!["set"]].concat()))
+    }
+
+    /// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
+    async fn check_whole(&mut self, set: &TaskSet) -> Result<()> {
+        let rows = self.tasks(set.ids(), Reading::WithoutData, Locking::None).await?;
+        let mut members = HashMap::new();
+        for (id, row) in set.tasks.iter().filter_map(|(id, _)| Some((id, rows.get(id)?))) {
+            if let Some((other, _)) = members.insert(row.id.as_str(), (id, parents_of(row))) {
+                let cause = format!("{other:?} and {id:?} are one id to the database");
+                return Err(Invalid::new("tasks", cause).into());
+            }
+        }
+
+        // A walk from every member would take the square of a chain's length, with the rows locked.
+        // A cycle is either among the members, or passes a parent outside them.
+        let named = members.values().flat_map(|(_, parents)| parents).map(String::as_str).collect();
+        let parents = self.tasks(named, Reading::WithoutData, Locking::None).await?;
+        let stored_ids = |names: &[String]| {
+            names.iter().filter_map(|it| Some(parents.get(it)?.id.as_str())).collect()
+        };
+        let graph = members.iter().map(|(id, (_, names))| (*id, stored_ids(names))).collect();
+        let in_a_cycle = rules::in_a_cycle(&graph);
+        for row in parents.values() {
+            if in_a_cycle == Some(&row.id)
+                || !(members.contains_key(&*row.id) || parents_of(row).is_empty())
+            {
+                self.refuse_cycle(row).await.map_err(|error| naming(&row.id, error))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! What can be done to one task or to many, and how it went.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use taskbell_backends::store::oversight::Defined;
+use taskbell_core::operation::Operation;
+use utoipa::ToSchema;
+
+use super::tasks::{TaskBody, Verbatim};
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunBody {
+    /// In place of the task's, for this round.
+    #[schema(value_type = Option<Value>)]
+    pub data: Option<Verbatim>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RerunBody {
+    /// By default, the last that ended.
+    pub round: Option<u32>,
+}
+
+/// Both ends are included.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BackfillBody {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ShardBody {
+    pub shard: u32,
+    pub enabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskAction {
+    Pause,
+    Resume,
+    Run,
+    Cancel,
+    /// The last round that ended.
+    Rerun,
+    Backfill,
+    Delete,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BulkBody {
+    pub action: TaskAction,
+    /// 1,000 at most.
+    pub ids: Vec<String>,
+    /// For a backfill.
+    pub range: Option<BackfillBody>,
+}
+
+impl TaskAction {
+    /// What it does to each task; `None` for a backfill with no range.
+    pub fn operation(self, range: Option<BackfillBody>) -> Option<impl Fn(String) -> Operation> {
+        let [from, until] = match (self, range) {
+            (Self::Backfill, None) => return None,
+            (_, range) => range.map(|it| [it.from, it.until]).unwrap_or_default(),
+        };
+        Some(move |task| match self {
+            Self::Pause => Operation::Pause { task },
+            Self::Resume => Operation::Resume { task },
+            Self::Run => Operation::RunNow { task, data: None },
+            Self::Cancel => Operation::Cancel { task },
+            Self::Rerun => Operation::Rerun { task, round: None },
+            Self::Backfill => Operation::Backfill { task, from, until },
+            Self::Delete => Operation::Delete { task },
+        })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BulkResult {
+    pub id: String,
+    /// As a request for this task alone would have had it.
+    pub status: u16,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyBody {
+    /// Names the set, so that a later `prune` knows which tasks were in it.
+    pub set: String,
+    /// 1,000 at most, each with its id.
+    pub tasks: Vec<TaskBody>,
+    /// Deletes the tasks that were last applied in this set and no longer are. For admins.
+    #[serde(default)]
+    pub prune: bool,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+    Deleted,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ApplyResult {
+    pub id: String,
+    pub change: Change,
+    /// Those that were updated.
+    pub fields: Vec<String>,
+}
+
+impl From<(String, Defined)> for ApplyResult {
+    fn from((id, defined): (String, Defined)) -> Self {
+        let (change, fields) = match defined {
+            Defined::Created => (Change::Created, Vec::new()),
+            Defined::Updated(fields) => (Change::Updated, fields),
+            Defined::Unchanged => (Change::Unchanged, Vec::new()),
+            Defined::Deleted => (Change::Deleted, Vec::new()),
+        };
+        Self { id, change, fields: fields.into_iter().map(str::to_owned).collect() }
+    }
+}
