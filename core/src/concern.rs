@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::rules::{
-    LEAST_LONG_RUN, USUAL_OVER, failed, invalid, missing_parent, of_queues, of_workers, overdue,
-    rolled_back, running_long, unknown_status,
+    LEAST_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, of_queues, of_workers,
+    overdue, rolled_back, running_long, unknown_status,
 };
 use crate::name::Name;
 use crate::sentence::Sentence;
@@ -38,6 +38,8 @@ words! {
         /// A worker listens on other queues than the server uses.
         WorkerMismatch = "worker_mismatch",
         NoFreeSlot = "no_free_slot",
+        /// An operator's own doing, but easy to forget.
+        Held = "held",
     }
 }
 

@@ -144,6 +144,12 @@ impl Definition {
         changed.map(|((field, old), (_, new))| (field, json!({"from": old, "to": new}))).collect()
     }
 
+    /// The fields that are set, for the audit trail.
+    pub fn summary(&self) -> Value {
+        let is_set = |(_, value): &(&str, Value)| !value.is_null() && *value != json!({});
+        self.meaning().into_iter().filter(is_set).collect()
+    }
+
     /// Differs once someone has edited the task.
     pub fn revision(&self) -> String {
         digest(&[&json!(self.meaning()).to_string()])
@@ -155,8 +161,10 @@ impl Definition {
             Some(text) => exactly(text).unwrap_or_else(|_| json!({"not JSON": text})),
         };
         let time_zone = filled(&self.time_zone).unwrap_or_default();
-        let time_zone = zone::parse_offset(time_zone)
-            .map_or_else(|_| Name::fold(time_zone).to_string(), |it| it.to_string());
+        let time_zone = zone::parse_offset(time_zone).map_or_else(
+            |_| Name::fold(time_zone).to_string(),
+            |it| if it.is_zero() { "utc".into() } else { it.to_string() },
+        );
         let name = |column| json!(Name::optional(filled(column)));
         [
             ("type", json!(Name::fold(&self.task_type))),

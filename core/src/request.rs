@@ -36,9 +36,10 @@ impl Request {
     pub fn check_status(task: &TaskRow) -> Result<(), Invalid> {
         match task.progress.status {
             status::WAITING..=status::FAILED => Ok(()),
-            other => {
-                Err(Invalid::new("status", format!("is {other}; mend the task and write 0 first")))
-            }
+            other => Err(Invalid::new(
+                "status",
+                format!("is {other}, so the task is invalid; mend it and resume it first"),
+            )),
         }
     }
 

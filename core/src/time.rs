@@ -30,7 +30,11 @@ pub fn from_column(text: &str, zone: Offset) -> Option<Timestamp> {
 /// A time as someone typed it. With no offset, it is a time in `zone`.
 pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
     let plain = typed::to_plain(text);
-    let plain = plain.trim();
+    let mut plain = plain.trim().to_uppercase().replace(" UTC", "Z");
+    // An hour with one digit.
+    if plain.as_bytes().get(12) == Some(&b':') && plain.is_char_boundary(11) {
+        plain.insert(11, '0');
+    }
     let in_zone = || zone.to_timestamp(plain.parse::<DateTime>().ok()?).ok();
     (plain.parse().ok().or_else(in_zone))
         .ok_or_else(|| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
@@ -58,6 +62,16 @@ pub fn between(earlier: Timestamp, later: Timestamp) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_read_as_people_type_it() {
+        let zone = TimeZone::fixed(Offset::constant(8));
+        for text in
+            ["2030-01-31 9:00", "2030-01-31 01:00 utc", "2030-01-31T09:00+08:00[Asia/Shanghai]"]
+        {
+            assert_eq!(parse(text, &zone), Ok("2030-01-31T01:00Z".parse().unwrap()), "{text}");
+        }
+    }
 
     #[test]
     fn columns_are_kept_in_their_zone() {

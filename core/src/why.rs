@@ -3,14 +3,15 @@
 mod runs;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::definition::has_parents;
 use crate::history::{Entry, Outcome};
 use crate::limits::start_of;
+use crate::request::Request;
 use crate::route::Route;
 use crate::run::{Run, RunState};
 use crate::scene::Scene;
@@ -62,6 +63,10 @@ pub struct Why {
     pub blocker: Option<Blocker>,
     /// It will stay as it is until someone acts, on it or on its parent.
     pub needs_someone: bool,
+    /// What else an operator should know, after the sentence.
+    pub remarks: Vec<Sentence>,
+    /// Said of a task that has not ended.
+    pub last_round_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,15 +89,30 @@ pub struct Situation {
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
-    pub requests: u32,
+    pub requests: Vec<Request>,
+    /// A task that it comes after, however far, that needs someone.
+    pub stuck_ancestor: Option<(String, Why)>,
+    /// With the task's calendar.
     pub scene: Scene,
 }
 
 fn because(reason: Reason, sentence: Sentence) -> Why {
-    Why { reason, sentence, blocker: None, needs_someone: reason.needs_someone() }
+    let (blocker, remarks, last_round_failed) = Default::default();
+    Why {
+        reason,
+        sentence,
+        blocker,
+        needs_someone: reason.needs_someone(),
+        remarks,
+        last_round_failed,
+    }
 }
 
 impl Why {
+    pub fn sentences(&self) -> impl Iterator<Item = &Sentence> {
+        [&self.sentence].into_iter().chain(&self.remarks)
+    }
+
     fn behind(self, app: Option<String>, task_id: &str) -> Self {
         Self { blocker: Some(Blocker { app, task_id: task_id.to_owned() }), ..self }
     }
@@ -101,13 +121,40 @@ impl Why {
 impl Situation {
     pub fn why(&self) -> Why {
         let explanations = [Self::running, Self::status, Self::held, Self::waiting_run];
-        explanations.iter().find_map(|it| it(self)).unwrap_or_else(|| self.before_its_round())
+        let mut why =
+            explanations.iter().find_map(|it| it(self)).unwrap_or_else(|| self.before_its_round());
+        if let (Reason::Parent, Some((id, cause))) = (why.reason, &self.stuck_ancestor) {
+            why.remarks
+                .extend([say!("Before it, {task} is stuck:", task = id), cause.sentence.clone()]);
+            why = Why { needs_someone: true, ..why.behind(None, id) };
+        }
+        let count = self.requests.len();
+        if count > 0 && (!self.runs.is_empty() || why.reason == Reason::Paused) {
+            why.remarks.push(say!("Extra rounds that wait their turn: {count}.", count = count));
+        }
+        if let Some(error) = self
+            .last_rounds_error()
+            .filter(|_| self.runs.is_empty() && !self.task.progress.has_ended())
+        {
+            why.last_round_failed = true;
+            why.remarks.push(say!("Its last round failed: {error}", error = error));
+        }
+        why
+    }
+
+    fn last_rounds_error(&self) -> Option<&str> {
+        let last = self.history.iter().find_map(|entry| entry.round_id.as_ref())?;
+        let ended_it = |it: &Entry| {
+            it.round_id.as_ref() == Some(last) && it.outcome.is_failure() && it.retry_at.is_none()
+        };
+        self.history.iter().any(ended_it).then(|| self.error_of(ended_it))
     }
 
     fn status(&self) -> Option<Why> {
         let progress = &self.task.progress;
-        let has_extra_round =
-            self.requests > 0 || self.runs.iter().any(|run| run.origin.is_extra());
+        let origins =
+            self.runs.iter().map(|run| run.origin).chain(self.requests.iter().map(|it| it.origin));
+        let has_extra_round = origins.filter(|it| it.is_extra()).any(|it| it.may_run(progress));
         let is_kept_back = self.runs.iter().any(|run| run.state == RunState::Held);
         let fault =
             self.task.work().and_then(|_| self.task.timing(self.scene.at.column_zone)).err();
@@ -185,69 +232,6 @@ impl Situation {
             say!("It waits its turn: all {slots} slots that could run it are busy.", slots = slots);
         (slots > 0 && loads().all(|(running, slots)| running >= slots))
             .then(|| because(Reason::SlotsBusy, sentence))
-    }
-
-    fn before_its_round(&self) -> Why {
-        let at = self.scene.at;
-        let route = self.task.placement().ok().map(|it| it.route);
-        let lack = route.as_ref().and_then(|route| self.lack_of_workers(route));
-        if self.requests > 0 {
-            return lack.unwrap_or_else(|| {
-                because(
-                    Reason::Starting,
-                    say!("An extra round was asked for, and waits for a server to open it."),
-                )
-            });
-        }
-        if let Some(why) = self.parent().or(lack) {
-            return why;
-        }
-        match self.task.next_time(at.column_zone) {
-            Some(due) if due > at.now => because(
-                Reason::Scheduled,
-                say!("Its next round is due in {time}.", time = self.until(due)),
-            ),
-            Some(due) if time::between(due, at.now) > OVERDUE_AFTER => {
-                route.and_then(|route| self.crowd(&route)).unwrap_or_else(|| self.overdue(due))
-            }
-            None if self.task.progress.next_trigger_time.is_some() && !has_parents(&self.task) => {
-                because(
-                    Reason::Scheduled,
-                    say!("Its time is in the year 9999, so it runs only by hand."),
-                )
-            }
-            _ => because(Reason::Starting, say!("It waits for a server to look at it.")),
-        }
-    }
-
-    fn overdue(&self, due: Timestamp) -> Why {
-        because(
-            Reason::Overdue,
-            say!(
-                "It was due {time} ago, and no server has queued it. None is running, its type has a long backlog, or a transaction holds its row.",
-                time = self.since(due)
-            ),
-        )
-    }
-
-    fn parent(&self) -> Option<Why> {
-        let is_stuck = |row: &Option<TaskRow>| {
-            row.as_ref()
-                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
-        };
-        let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
-        let (id, row) = stuck.or(self.parents.first())?;
-        let sentence = match row.as_ref().map(|it| it.progress.status) {
-            None => say!("It runs after {task}, which does not exist.", task = id),
-            Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
-            Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
-            Some(_) if stuck.is_some() => {
-                say!("It runs after {task}, which is invalid.", task = id)
-            }
-            Some(_) => say!("It waits for {task} to succeed.", task = id),
-        };
-        let why = Why { needs_someone: stuck.is_some(), ..because(Reason::Parent, sentence) };
-        Some(if row.is_some() { why.behind(None, id) } else { why })
     }
 
     fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {

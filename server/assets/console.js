@@ -104,7 +104,7 @@ function previewFireTimes(preview) {
   let asked = "";
   let timer;
   async function refresh() {
-    const names = ["cron", "time_zone", "at", "options"];
+    const names = ["cron", "time_zone", "at", "options", "task"];
     const query = `${new URLSearchParams(names.map((name) => [name, form.elements[name].value]))}`;
     if (query === asked) return;
     asked = query;

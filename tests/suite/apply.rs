@@ -77,6 +77,14 @@ async fn it_makes_the_tasks_what_the_file_says_and_no_more(engine: Engine) {
     assert_eq!(pruned.trim(), expected);
     let left = rig.sql("SELECT id, status FROM Task ORDER BY id").await;
     assert_eq!(left, ["by-hand|0", "other|0", "report.nightly|2"]);
+
+    assert_eq!(rig.applied("[tasks.by-hand]\ntype = 'job'", &[]).await, ["updated by-hand set"]);
+    assert_eq!(
+        rig.sql("SELECT action FROM TaskAudit WHERE taskId = 'by-hand'").await,
+        ["join_set"]
+    );
+    let deleted = rig.sql("SELECT detail FROM TaskAudit WHERE action = 'delete'").await.concat();
+    assert!(deleted.contains("2090-01-31T01:00:00.001Z"), "{deleted}");
 }
 
 async fn a_fault_anywhere_changes_nothing(engine: Engine) {

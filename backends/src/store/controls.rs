@@ -8,6 +8,7 @@ use taskbell_core::control::{Control, Controls};
 use taskbell_core::history::Outcome;
 use taskbell_core::name::Name;
 use taskbell_core::scene::Scene;
+use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
 
 use super::engine::Locking;
@@ -97,6 +98,15 @@ impl Db<'_> {
 
     pub async fn calendar(&mut self, name: &Name) -> Result<Option<Calendar>> {
         self.stored((CALENDAR, name.as_str()), Locking::None).await
+    }
+
+    pub async fn refuse_unknown_calendar(&mut self, task: &TaskRow) -> Result<()> {
+        match task.options()?.calendar {
+            Some(name) if self.calendar(&name).await?.is_none() => {
+                Err(Invalid::unknown_calendar(&name).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The stored control with the same key as `like`.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use taskbell_core::canary::{Rollout, Verdict};
 use taskbell_core::control::Control;
+use taskbell_core::definition::Definition;
 use taskbell_core::limits::{ERROR_CHARS, start_of};
 use taskbell_core::name::Name;
 use taskbell_core::operation::Operation;
@@ -73,7 +74,11 @@ impl Db<'_> {
     ) -> Result<()> {
         let task = self.task(id, Locking::Wait).await?;
         self.change_task(&task, operation, at).await?;
-        self.audit(actor, Some(&task.id), json!(operation), at).await
+        let mut detail = json!(operation);
+        if let Operation::Delete { .. } = operation {
+            detail["definition"] = Definition::of(&task, at.column_zone).summary();
+        }
+        self.audit(actor, Some(&task.id), detail, at).await
     }
 
     async fn change_task(
@@ -87,6 +92,7 @@ impl Db<'_> {
                 return self.set_status(task, task.status_when_paused()?).await;
             }
             Operation::Resume { .. } => {
+                self.refuse_unknown_calendar(task).await?;
                 return self.set_status(task, task.status_when_resumed(at.column_zone)?).await;
             }
             Operation::Delete { .. } => {

@@ -59,6 +59,13 @@ fn another_invalid_row_is_news_and_a_longer_queue_is_not() {
 }
 
 #[test]
+fn an_invalid_row_that_takes_anothers_place_is_news() {
+    let row =
+        |second: i64| Alert { tasks: vec![(second / 500).to_string()], ..state(Kind::Invalid, 1) };
+    assert_eq!(tried(999, |second| Some(row(second)), |_| true), ["5:1", "505:1"]);
+}
+
+#[test]
 fn servers_that_disagree_do_not_make_it_flap() {
     let found = |second| (second % 3 == 0).then(|| state(Kind::Unreachable, 1));
     assert_eq!(tried(100, found, |_| true), ["6:1"]);

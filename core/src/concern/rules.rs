@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{Concern, Expectations, Kind, MOST_EXAMPLES, Sample};
 use crate::canary::Rollout;
+use crate::control::Control;
 use crate::name::Name;
 use crate::route::Route;
 use crate::scene::Scene;
@@ -242,4 +243,16 @@ fn mismatch<'a>(worker: &'a Registration, expected: &'a Expectations) -> Option<
         (_, false) => ["broker_url", "none", "a broker"],
     };
     (found[1] != found[2]).then_some(found)
+}
+
+pub fn held(control: &Control) -> Option<Concern> {
+    let Control::Hold { task_type } = control else { return None };
+    let sentence = match task_type {
+        Some(name) => say!("type `{name}` is on hold", name = name),
+        None => say!("the whole app is on hold"),
+    };
+    Some(Concern {
+        task_type: task_type.clone(),
+        ..Concern::new(Kind::Held, control.key().1, sentence)
+    })
 }

@@ -69,13 +69,10 @@ impl Situation {
             RunState::Queued | RunState::Held | RunState::Leased => {
                 self.crowd(&run.route()).unwrap_or_else(|| {
                     let time = self.since(run.wake_at);
-                    because(
-                        Reason::Starting,
-                        say!(
-                            "It has been queued for {time}, and a worker has a free slot.",
-                            time = time
-                        ),
-                    )
+                    match time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER {
+                        true => because(Reason::SlotsBusy, say!("It has been queued for {time}. A worker has a free slot, so its type is at that worker's own `concurrency`, or other runs are ahead.", time = time)),
+                        false => because(Reason::Starting, say!("It has been queued for {time}, and a worker has a free slot.", time = time)),
+                    }
                 })
             }
         };

@@ -31,8 +31,8 @@ fn due_in(seconds: i64) -> Situation {
     scene.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
     let mut task = task("a", status::WAITING);
     task.progress.next_trigger_time = Some(time::to_column(at(seconds), Offset::UTC));
-    let (runs, history, parents, mutex_holder, requests) = Default::default();
-    Situation { task, runs, history, parents, mutex_holder, requests, scene }
+    let (runs, history, parents, mutex_holder, requests, stuck_ancestor) = Default::default();
+    Situation { task, runs, history, parents, mutex_holder, requests, stuck_ancestor, scene }
 }
 
 fn run(id: &str, state: RunState, wake_in: i64) -> Run {
@@ -105,7 +105,7 @@ impl Situation {
     }
 
     fn with_extra_round(self) -> Self {
-        self.but(|it| it.requests = 1)
+        self.but(|it| it.requests = vec![Request::now(&it.task, None, it.scene.at).unwrap()])
     }
 }
 
@@ -212,4 +212,47 @@ fn among_shards_the_one_that_needs_someone_speaks() {
     let stranded = Run { detour, ..run("a", RunState::Queued, 0) };
     let why = with_run(RunState::Delayed, 20).but(|it| it.runs.push(stranded)).why();
     assert_eq!((why.reason, why.needs_someone), (Reason::NoWorker, true));
+}
+
+fn said(situation: Situation) -> String {
+    situation.why().sentences().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn extra_rounds_are_told_of_and_so_is_what_keeps_them() {
+    let behind_a_retry = with_run(RunState::Delayed, 9).with_extra_round();
+    assert!(said(behind_a_retry).ends_with("Extra rounds that wait their turn: 1."));
+    let backfill = due_in(60).with_extra_round().but(|it| it.requests[0].origin = Origin::Backfill);
+    assert_eq!(
+        backfill.but(|it| it.task.progress.status = status::PAUSED).why().reason,
+        Reason::Paused
+    );
+    let unopened = due_in(60).with_extra_round().but(|it| it.requests[0].scheduled_at = at(-30));
+    assert_eq!(unopened.why().reason, Reason::Overdue);
+}
+
+#[test]
+fn a_next_round_is_promised_only_if_it_will_run() {
+    let daily = |options: &str| {
+        let (cron, options) = (Some("@every 24h".to_owned()), Some(options.to_owned()));
+        due_in(60)
+            .but(|it| (it.task.cron_string, it.task.options) = (cron.clone(), options.clone()))
+    };
+    assert!(said(daily(r#"{"until": "1970-01-02"}"#)).contains("no more rounds"));
+    let on_working_days = || daily(r#"{"calendar": "c"}"#);
+    assert!(said(on_working_days()).contains("`c` is not defined"));
+    let today_off = crate::calendar::Calendar::new().days_off(["1970-01-12".parse().unwrap()]);
+    let on_a_day_off = on_working_days()
+        .but(|it| _ = it.scene.calendars.insert(Name::fold("c"), Some(today_off.clone())));
+    assert_eq!(said(on_a_day_off), "Its next round is due in 1d.");
+    let never = due_in(0).but(|it| it.task.progress.next_trigger_time = Some("9999-12-31".into()));
+    assert!(said(never).contains("only by hand"));
+}
+
+#[test]
+fn a_failed_last_round_and_a_long_wait_beside_a_free_slot_are_not_all_well() {
+    let failed = Entry::of_attempt(&run("a", RunState::Leased, 0), Outcome::Failed, at(-9));
+    let why = due_in(60).but(|it| it.history = vec![failed.clone()]).why();
+    assert!(why.reason == Reason::Scheduled && why.last_round_failed);
+    assert!(said(with_run(RunState::Queued, -60)).contains("`concurrency`"));
 }

@@ -84,7 +84,9 @@ impl Channel {
 
     /// Busy workers are no alarm by default. If they stay so, tasks become overdue.
     pub fn wants(&self, kind: Kind) -> bool {
-        self.kinds.as_ref().map_or(kind != Kind::NoFreeSlot, |kinds| kinds.contains(&kind))
+        self.kinds
+            .as_ref()
+            .map_or(![Kind::NoFreeSlot, Kind::Held].contains(&kind), |kinds| kinds.contains(&kind))
     }
 }
 

@@ -41,7 +41,7 @@ fn detail(text: &str) -> Markup {
         return html! { pre tabindex="0" { (text) } };
     };
     let edits = fields.remove("changes").unwrap_or_default();
-    for nested in ["rollout", "calendar"] {
+    for nested in ["rollout", "calendar", "definition"] {
         match fields.remove(nested) {
             Some(Value::Object(inner)) => fields.extend(inner),
             Some(_) => drop(fields.insert("removed".into(), true.into())),

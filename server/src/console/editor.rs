@@ -98,7 +98,7 @@ pub async fn fire_times(v: Viewer, app: AppDesk, Query(query): Query<FireTimesQu
     html! {
         @match app.fire_times(query).await {
             Err(refusal) => p.bad { (v.say(&refusal.sentence())) },
-            Ok(times) if times.is_empty() => p.quiet { (v.t("It has no times of its own.")) },
+            Ok(times) if times.is_empty() => p.quiet { (v.t("It has no times ahead.")) },
             Ok(times) => ol {
                 @for at in times {
                     @let there = zone.to_datetime(at);
@@ -143,7 +143,7 @@ async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) ->
         )
     };
     let fields = html! {
-        (hidden(&[("revision", &task.revision())]))
+        (hidden(&[("revision", &task.revision()), ("task", id.unwrap_or(""))]))
         div.card.padded.stack.editor {
             div.pair {
                 (field(v.t("Task id"), html! {

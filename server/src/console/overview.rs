@@ -146,7 +146,7 @@ fn way_in(v: &Viewer, app: &AppDesk, concern: &Concern) -> Option<(String, &'sta
             (query_url(app, "/tasks", [task_type, ("state", "invalid")]), v.t("Tasks"))
         }
         Kind::RolledBack => (app_url(app, "/rollouts"), v.t("Rollouts")),
-        Kind::NoWorker | Kind::NoFreeSlot | Kind::WorkerMismatch => {
+        Kind::NoWorker | Kind::NoFreeSlot | Kind::WorkerMismatch | Kind::Held => {
             (app_url(app, "/workers"), v.t("Workers"))
         }
         _ => return None,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use axum::response::Redirect;
 use maud::{Markup, html};
 use serde::Deserialize;
+use taskbell_backends::store::Queue;
 use taskbell_core::access::Role;
 use taskbell_core::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::Control;
@@ -49,7 +50,7 @@ pub async fn save(
 }
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
-    let scene = app.scene().await?;
+    let (scene, queues) = (app.scene().await?, app.queues().await?);
     let content = html! {
         header.title { h1 { (v.t("Rollouts")) } }
         div #rollouts .stack data-live="3" {
@@ -57,7 +58,7 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
             @if scene.controls.rollouts().next().is_none() {
                 section.card { (nothing(v.t("No rollout. One sends a share of the rounds to the workers of a canary version."))) }
             }
-            (versions(&v, &app, &scene))
+            (versions(&v, &app, &scene, &queues))
         }
         @if app.may(Role::Admin) {
             section.card {
@@ -123,7 +124,12 @@ fn editor(v: &Viewer, app: &AppDesk, rollout: &Rollout, is_new: bool) -> Markup 
     form(v, &app_url(app, "/rollouts"), fields)
 }
 
-fn versions(v: &Viewer, app: &AppDesk, Scene { workers, controls, .. }: &Scene) -> Markup {
+fn versions(
+    v: &Viewer,
+    app: &AppDesk,
+    Scene { workers, controls, .. }: &Scene,
+    queues: &[Queue],
+) -> Markup {
     let live =
         || workers.iter().filter(|it| it.is_alive).filter_map(|it| it.registration.canary.as_ref());
     let named = controls.0.iter().filter_map(|control| match control {
@@ -132,7 +138,8 @@ fn versions(v: &Viewer, app: &AppDesk, Scene { workers, controls, .. }: &Scene) 
         }
         _ => None,
     });
-    let versions: BTreeSet<_> = live().chain(named).collect();
+    let queued = queues.iter().filter_map(|queue| queue.route.canary.as_ref());
+    let versions: BTreeSet<_> = live().chain(named).chain(queued).collect();
     let rows = html! {
         @for version in &versions {
             @let verdict = controls.verdict(version);

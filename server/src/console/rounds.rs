@@ -73,11 +73,6 @@ pub fn card(v: &Viewer, app: &AppDesk, Dossier { situation, older, .. }: &Dossie
     }
 }
 
-pub fn last_has_failed(history: &[Entry]) -> bool {
-    let last = rounds_of(&[], history).into_iter().find(|round| round.id.is_some());
-    last.and_then(|round| round.outcome()).is_some_and(Outcome::is_failure)
-}
-
 fn rounds_of<'a>(open_runs: &'a [Run], history: &'a [Entry]) -> Vec<Round<'a>> {
     let mut rounds = Vec::from_iter(open_runs.first().map(|run| Round {
         id: Some(&run.round_id),

@@ -69,16 +69,21 @@ pub fn task_form(v: &Viewer, app: &AppDesk, id: &str, content: Markup) -> Markup
 }
 
 fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
+    let is_busy = situation.task.progress.open.is_some() || !situation.requests.is_empty();
     let buttons = html! {
         div.buttons {
-            @if task.state != State::Invalid { (button("run", v.t("Run now"))) }
+            @if is_busy {
+                (grave_button("run", v.t("Run now"), v.t("Add one more round, to run after those that are open or waiting?")))
+            } @else if task.state != State::Invalid {
+                (button("run", v.t("Run now")))
+            }
             @match task.state {
                 State::Waiting | State::Running => (button("pause", v.t("Pause"))),
                 State::Paused | State::Invalid => (button("resume", v.t("Resume"))),
                 State::Done | State::Failed => {}
             }
             a.button href=(task_url(&app.name, &task.id, "/edit")) { (v.t("Edit")) }
-            @if situation.task.progress.open.is_some() || situation.requests > 0 {
+            @if is_busy {
                 (grave_button("cancel", v.t("Cancel round"), v.t("End this round as failed?")))
             }
             @if app.may(Role::Admin) {
@@ -90,10 +95,10 @@ fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation)
 }
 
 fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
-    let Why { reason, sentence, blocker, needs_someone } = situation.why();
-    let last_failed = reason == Reason::Scheduled && rounds::last_has_failed(&situation.history);
+    let why = situation.why();
+    let Why { reason, ref blocker, needs_someone, last_round_failed, .. } = why;
     let tone = match reason {
-        _ if last_failed => Tone::Bad,
+        _ if last_round_failed => Tone::Bad,
         Reason::Done | Reason::Scheduled => Tone::Good,
         Reason::Running | Reason::Starting => Tone::Busy,
         Reason::Paused | Reason::Held => Tone::Warn,
@@ -104,8 +109,7 @@ fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
         matches!(reason, Reason::NoWorker | Reason::SlotsBusy | Reason::Held | Reason::Limited);
     html! {
         p #why .banner.large.(tone) data-reason=(reason.as_str()) {
-            @if last_failed { (v.t("Its last round failed.")) " " }
-            (prose(&v.say(&sentence))) " "
+            @for sentence in why.sentences() { (prose(&v.say(sentence))) " " }
             @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) }
             @if is_about_workers { a href=(app_url(app, "/workers")) { (v.t("Workers")) " →" } }
         }

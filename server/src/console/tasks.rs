@@ -88,6 +88,7 @@ pub fn backfill_fields(v: &Viewer) -> Markup {
     html! {
         (field(v.t("From"), html! { input type="datetime-local" step="1" name="from"; }))
         (field(v.t("Until"), html! { input type="datetime-local" step="1" name="until"; }))
+        small { (v.zone_name) }
         (grave_button("backfill", v.t("Run each slot"), v.t("Run one round for each slot in this range?")))
     }
 }

@@ -122,12 +122,13 @@ fn by_type(
             @let serves = |it: &&WorkerView| it.state == WorkerState::Active && it.types.iter().any(|it| it == name.as_str());
             @let serving = || workers.iter().filter(serves);
             @let is_held = scene.controls.0.contains(&Control::Hold { task_type: Some(Name::clone(name)) });
+            @let is_unserved = |it: &Queue| it.route.task_type == **name && !scene.is_served(&it.route);
             @let limit = scene.controls.limit(name);
             tr {
                 td.name { (type_link(app, name.as_str())) }
                 td {
                     @if scene.controls.holds(name) { (badge(Tone::Warn, v.t("On hold"))) }
-                    @else if serving().next().is_none() { (badge(Tone::Bad, v.t("No worker"))) }
+                    @else if serving().next().is_none() || queues.iter().any(is_unserved) { (badge(Tone::Bad, v.t("No worker"))) }
                     @else { (badge(Tone::Good, v.t("Served"))) }
                 }
                 td.number data-label=(v.t("Stable")) { (serving().filter(|it| it.canary.is_none()).count()) }

@@ -69,6 +69,8 @@ pub struct FireTimesQuery {
     pub at: Option<String>,
     /// As JSON, for its `calendar`, `until` and `max_rounds`.
     pub options: Option<String>,
+    /// The id of the task that would be edited so, which may then keep its time.
+    pub task: Option<String>,
 }
 
 impl TaskQuery {

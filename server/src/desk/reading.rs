@@ -1,12 +1,13 @@
 //! What any role may see.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use taskbell_backends::store::Queue;
 use taskbell_backends::store::oversight::{AuditEntry, Dossier, Page};
+use taskbell_backends::store::{Queue, StoreError};
 use taskbell_core::calendar::Calendar;
 use taskbell_core::definition::Definition;
 use taskbell_core::history::Entry;
@@ -14,6 +15,7 @@ use taskbell_core::name::Name;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::scene::Scene;
 use taskbell_core::task::TaskRow;
+use taskbell_core::why::{Situation, Why};
 use taskbell_core::{rules, time, zone};
 use tokio::time::timeout;
 
@@ -24,6 +26,7 @@ use super::{
 
 /// Another app's database must not hold up this app's page.
 const NEIGHBOUR_PATIENCE: Duration = Duration::from_secs(1);
+const MOST_ANCESTORS: usize = 10;
 const FIRE_TIMES: usize = 5;
 
 impl AppDesk {
@@ -49,7 +52,30 @@ impl AppDesk {
         if let (Some(mutex), None) = (mutex, &situation.mutex_holder) {
             situation.mutex_holder = self.holder_elsewhere(mutex).await;
         }
+        if !situation.parents.is_empty() && !situation.why().needs_someone {
+            situation.stuck_ancestor = self.stuck_ancestor(situation).await?;
+        }
         Ok(dossier)
+    }
+
+    /// Among the nearest of the tasks that it waits for.
+    async fn stuck_ancestor(&self, situation: &Situation) -> Result<Option<(String, Why)>> {
+        let existing = |it: &Situation| {
+            Vec::from_iter(it.parents.iter().filter_map(|(_, row)| Some(row.as_ref()?.id.clone())))
+        };
+        let (store, mut awaited) = (self.store().await?, VecDeque::from(existing(situation)));
+        for _ in 0..MOST_ANCESTORS {
+            let Some(id) = awaited.pop_front() else { break };
+            let parent = match store.dossier(&id).await {
+                Err(StoreError::NoSuchTask(_)) => continue,
+                dossier => dossier?.situation,
+            };
+            match parent.why() {
+                why if why.needs_someone => return Ok(Some((id, why))),
+                _ => awaited.extend(existing(&parent)),
+            }
+        }
+        Ok(None)
     }
 
     /// Looks in the apps that share this one's locks and that the caller may see.
@@ -87,14 +113,25 @@ impl AppDesk {
         Ok(self.store().await?.calendars().await?)
     }
 
-    /// When a task with this schedule would first run.
+    /// When a task would next run, were it saved with this schedule.
     pub async fn fire_times(&self, query: FireTimesQuery) -> Result<Vec<Timestamp>> {
         let at = Self::time_in_zone(&query.at, &query.time_zone)?;
-        let FireTimesQuery { cron, time_zone, options, .. } = query;
+        let FireTimesQuery { cron, time_zone, options, task, .. } = query;
         let definition = Definition { cron, time_zone, at, options, ..Definition::new("any") };
         let (row, schedule) = definition.checked("any")?;
         let (scene, calendars) = (self.scene().await?, self.calendars().await?);
-        let timed = TaskRow { options: row.options, ..schedule.columns(scene.at)? };
+        let mut timed = TaskRow { options: row.options, ..schedule.columns(scene.at)? };
+        if let Some(id) = whole_id(&task) {
+            let stored = self.store().await?.task(id).await?;
+            timed.progress.round = stored.progress.round;
+            if !definition.retimes(&stored, scene.at.column_zone) {
+                if stored.progress.has_ended() {
+                    return Ok(Vec::new());
+                }
+                timed =
+                    TaskRow { options: timed.options, time_zone_id: row.time_zone_id, ..stored };
+            }
+        }
         Ok(rules::upcoming(&timed, &calendars, scene.at, FIRE_TIMES)?)
     }
 

@@ -107,3 +107,24 @@ async fn a_mutex_is_traced_into_another_app_for_those_who_may_see_it() {
     let why = api.acting_as("admin").until_why("a", "mutex", "").await.to_string();
     assert!(why.contains("another app has it") && !why.contains("invoices"), "{why}");
 }
+
+#[tokio::test]
+async fn what_is_easy_to_overlook_is_said() {
+    let rig = Rig::new(Engine::Sqlite).await.with_accounts();
+    let (_server, api) = rig.api().await;
+    rig.add("first", json!({}), json!({"status": 2})).await;
+    for (id, parent) in [("second", "first"), ("third", "second")] {
+        rig.add(id, json!({}), json!({"options": {"after": parent}})).await;
+    }
+    rig.until("SELECT COUNT(*) FROM TaskLink", &["2"]).await;
+    let why = api.read("tasks/third/why").await;
+    assert_eq!(why["needs_someone"], true);
+    assert!(why["sentence"].as_str().unwrap().ends_with("It runs after first, which is paused."));
+
+    api.put("hold?type=job", json!({})).await.expect(204);
+    assert_eq!(api.read("overview").await["concerns"][0]["sentence"], "type `job` is on hold");
+
+    let moved = json!({"cronString": "@daily", "nextTriggerTime": "2090-02-01"});
+    rig.add("moved", json!({}), moved).await;
+    assert_eq!(api.read("fire-times?cron=@daily&task=moved").await[0], "2090-02-01T00:00:00Z");
+}

@@ -76,6 +76,24 @@ async fn guessing_passwords_is_stopped() {
 }
 
 #[tokio::test]
+async fn behind_a_proxy_one_clients_failures_stop_no_other() {
+    let mut rig = Rig::new(Engine::Sqlite).await;
+    rig.top_settings = "behind_proxy = true".into();
+    let rig = rig.with_accounts();
+    let (_server, api) = rig.api().await;
+    let visitor = Visitor::arriving(&api).await;
+    let status_from = async |client: &str, password: &str| {
+        let request = visitor.form("/login", &format!("name=admin&password={}", escaped(password)));
+        Answer::to(request.header("x-forwarded-for", format!("192.0.2.2, {client}"))).await.status
+    };
+    eventually("the guesser is stopped", async || {
+        (status_from("192.0.2.1", "guess").await == 429).then_some(())
+    })
+    .await;
+    assert_eq!(status_from("192.0.2.2", PASSWORD).await, 303);
+}
+
+#[tokio::test]
 async fn links_and_forms_are_not_trusted() {
     let rig = rig().await;
     let (_server, api) = rig.api().await;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use taskbell_core::definition::{Definition, has_parents};
+use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::{INVALID, WAITING};
-use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::{self, Moment};
 
 use crate::store::engine::Locking;
@@ -68,7 +68,7 @@ impl Db<'_> {
             if !self.insert(insertion(&task.timed(wanted, at)?, None, at)).await? {
                 return Ok(None);
             }
-            let detail = json!({"action": "create", "type": task.row.task_type, "cron": task.row.cron_string});
+            let detail = json!({"action": "create", "definition": wanted.summary()});
             self.audit(actor, Some(id), detail, at).await?;
             return Ok(Some(Defined::Created));
         };
@@ -91,15 +91,6 @@ impl Db<'_> {
         self.write(update(task.row, retimed, stored)).await?;
         self.audit(actor, Some(id), detail, at).await?;
         Ok(Some(Defined::Updated(changes)))
-    }
-
-    async fn refuse_unknown_calendar(&mut self, task: &TaskRow) -> Result<()> {
-        match task.options()?.calendar {
-            Some(name) if self.calendar(&name).await?.is_none() => {
-                Err(Invalid::unknown_calendar(&name).into())
-            }
-            _ => Ok(()),
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use taskbell_core::name::Name;
+use taskbell_core::request::Request;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::task::TaskRow;
 use taskbell_core::why::Situation;
@@ -40,11 +41,22 @@ impl Store {
             };
             let (parents, requests) =
                 (db.awaited_parents(id).await?, db.waiting_requests(&task).await?);
-            let (page, scene) =
+            let (page, mut scene) =
                 (db.newest_history(id, MOST_ENTRIES).await?, db.whole_scene().await?);
-            let history = page.items;
-            let situation =
-                Situation { task, runs, history, parents, mutex_holder, requests, scene };
+            if let Some(name) = task.options().ok().and_then(|options| options.calendar) {
+                db.add_calendar(name, &mut scene).await?;
+            }
+            let (history, stuck_ancestor) = (page.items, None);
+            let situation = Situation {
+                task,
+                runs,
+                history,
+                parents,
+                mutex_holder,
+                requests,
+                stuck_ancestor,
+                scene,
+            };
             Ok(Dossier { situation, news, older: page.next })
         })
         .await
@@ -94,11 +106,13 @@ impl Db<'_> {
         rows.iter_mut().map(|row| Ok((row.text()?, row.task()?))).collect()
     }
 
-    async fn waiting_requests(&mut self, task: &TaskRow) -> Result<u32> {
+    async fn waiting_requests(&mut self, task: &TaskRow) -> Result<Vec<Request>> {
         if !task.requested {
-            return Ok(0);
+            return Ok(Vec::new());
         }
-        let sql = Sql::new("SELECT COUNT(*) FROM TaskRequest WHERE taskId = ? AND roundId IS NULL");
-        self.select(sql.bind(task.id.clone())).await?.pop().map_or(Ok(0), |mut row| row.int())
+        let sql = Sql::new(format!(
+            "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT {MOST_RUNS}"
+        ));
+        self.select(sql.bind(task.id.clone())).await?.iter_mut().map(|row| row.json()).collect()
     }
 }

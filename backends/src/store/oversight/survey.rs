@@ -36,6 +36,7 @@ impl Store {
 
         let mut concerns = self.queue_concerns(&queues, &scene).await?;
         concerns.extend(scene.controls.rollouts().filter_map(concern::rolled_back));
+        concerns.extend(scene.controls.0.iter().filter_map(concern::held));
         concerns.extend(concern::of_workers(&scene, expected));
         concerns.extend(self.unknown_statuses().await?.into_iter().map(concern::unknown_status));
         concerns.extend(self.missing_parents().await?.into_iter().map(concern::missing_parent));

@@ -168,6 +168,8 @@ pub struct WhyView {
     pub sentence: String,
     /// It will stay as it is until someone acts.
     pub needs_someone: bool,
+    /// Said of a task that has not ended.
+    pub last_round_failed: bool,
     /// The task that it waits for.
     pub blocking_task: Option<String>,
     /// That task's app, if it is another.
@@ -175,10 +177,18 @@ pub struct WhyView {
 }
 
 impl From<Why> for WhyView {
-    fn from(Why { reason, sentence, blocker, needs_someone }: Why) -> Self {
+    fn from(why: Why) -> Self {
+        let sentence = why.sentences().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        let Why { reason, blocker, needs_someone, last_round_failed, .. } = why;
         let (app, blocking_task) = blocker.map(|it| (it.app, it.task_id)).unzip();
-        let sentence = sentence.to_string();
-        Self { reason, sentence, needs_someone, blocking_task, blocking_app: app.flatten() }
+        Self {
+            reason,
+            sentence,
+            needs_someone,
+            last_round_failed,
+            blocking_task,
+            blocking_app: app.flatten(),
+        }
     }
 }
 

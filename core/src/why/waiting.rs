@@ -1,0 +1,104 @@
+//! What a task with no open round is waiting for.
+
+use jiff::Timestamp;
+
+use super::{OVERDUE_AFTER, Reason, Situation, Why, because, invalid};
+use crate::definition::has_parents;
+use crate::run::Origin;
+use crate::task::{TaskRow, status};
+use crate::{rules, say, time};
+
+impl Situation {
+    pub(super) fn before_its_round(&self) -> Why {
+        let at = self.scene.at;
+        let route = self.task.placement().ok().map(|it| it.route);
+        let lack = route.as_ref().and_then(|route| self.lack_of_workers(route));
+        if !self.requests.is_empty() {
+            return lack.unwrap_or_else(|| self.extra_round());
+        }
+        if let Some(why) = self.parent().or(lack) {
+            return why;
+        }
+        match self.task.next_time(at.column_zone) {
+            Some(due) if time::between(due, at.now) > OVERDUE_AFTER => {
+                route.and_then(|route| self.crowd(&route)).unwrap_or_else(|| self.overdue(due))
+            }
+            Some(due) if due > at.now => self.next_round(due),
+            None if self.task.progress.next_trigger_time.is_some() && !has_parents(&self.task) => {
+                because(
+                    Reason::Scheduled,
+                    say!("Its time is in the year 9999, so it runs only by hand."),
+                )
+            }
+            _ => because(
+                Reason::Starting,
+                say!(
+                    "It waits for a server to look at it, which takes a moment if one is running."
+                ),
+            ),
+        }
+    }
+
+    fn extra_round(&self) -> Why {
+        // The others have planned times in the past, and any may have waited for the last round.
+        let by_hand = self.requests.iter().find(|request| request.origin == Origin::Manual);
+        let last_ended = self.history.first().map(|entry| entry.ended_at).unwrap_or_default();
+        match by_hand.map(|request| request.scheduled_at.max(last_ended)) {
+            Some(due) if time::between(due, self.scene.at.now) > OVERDUE_AFTER => self.overdue(due),
+            _ => because(
+                Reason::Starting,
+                say!("An extra round was asked for, and waits for a server to open it."),
+            ),
+        }
+    }
+
+    /// A server finds out only at `due` that it is a day off, or past the task's end.
+    fn next_round(&self, due: Timestamp) -> Why {
+        let calendars =
+            self.scene.calendars.clone().into_iter().filter_map(|(name, it)| Some((name, it?)));
+        let next = match rules::upcoming(&self.task, &Vec::from_iter(calendars), self.scene.at, 1) {
+            Err(fault) => return invalid(&fault.to_string()),
+            Ok(times) => times.first().copied().or(has_parents(&self.task).then_some(due)),
+        };
+        match next {
+            Some(due) => because(
+                Reason::Scheduled,
+                say!("Its next round is due in {time}.", time = self.until(due)),
+            ),
+            None => because(
+                Reason::Done,
+                say!("Its `until`, `max_rounds` or calendar leaves it no more rounds."),
+            ),
+        }
+    }
+
+    pub(super) fn overdue(&self, due: Timestamp) -> Why {
+        because(
+            Reason::Overdue,
+            say!(
+                "It was due {time} ago, and no server has queued it. None is running, its type has a long backlog, or a transaction holds its row.",
+                time = self.since(due)
+            ),
+        )
+    }
+
+    fn parent(&self) -> Option<Why> {
+        let is_stuck = |row: &Option<TaskRow>| {
+            row.as_ref()
+                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
+        };
+        let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
+        let (id, row) = stuck.or(self.parents.first())?;
+        let sentence = match row.as_ref().map(|it| it.progress.status) {
+            None => say!("It runs after {task}, which does not exist.", task = id),
+            Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
+            Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
+            Some(_) if stuck.is_some() => {
+                say!("It runs after {task}, which is invalid.", task = id)
+            }
+            Some(_) => say!("It waits for {task} to succeed.", task = id),
+        };
+        let why = Why { needs_someone: stuck.is_some(), ..because(Reason::Parent, sentence) };
+        Some(if row.is_some() { why.behind(None, id) } else { why })
+    }
+}
