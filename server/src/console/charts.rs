@@ -13,6 +13,8 @@ use super::viewer::Viewer;
 use super::widgets::{Tone, count, length};
 
 const HEIGHT: f64 = 100.0;
+/// In milliseconds. They stand evenly apart, so that one very late run does not flatten the rest.
+const LATENESS_MARKS: [u64; 9] = [0, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000, 86_400_000];
 const PERCENTILES: [(f64, Tone); 3] = [(99.0, Tone::Bad), (95.0, Tone::Warn), (50.0, Tone::Busy)];
 
 type Series = [(Timestamp, Stat)];
@@ -51,18 +53,27 @@ pub fn runs(v: &Viewer, series: &Series) -> Markup {
             failed = failed
         ))
     };
-    chart(v, v.t("Runs"), &legend, [top, top / 2].map(count), series, marks, tip)
+    chart(v, v.t("Runs"), &legend, [top, top / 2].map(count).into(), series, marks, tip)
 }
 
 pub fn lateness(v: &Viewer, series: &Series) -> Markup {
     let millis =
         |stat: &Stat, percent| stat.lateness_percentile(percent).map(|it| it.as_millis() as u64);
-    let top =
-        round_up(series.iter().filter_map(|(_, stat)| millis(stat, 99.0)).max().unwrap_or(100));
+    let worst = series.iter().filter_map(|(_, stat)| millis(stat, 99.0)).max().unwrap_or(0);
+    let used =
+        LATENESS_MARKS.iter().position(|mark| *mark >= worst).unwrap_or(LATENESS_MARKS.len() - 1);
+    let marks = &LATENESS_MARKS[..=used.max(2)];
+    let height_of = |millis: u64| {
+        let climbed = marks
+            .windows(2)
+            .map(|it| (millis.clamp(it[0], it[1]) - it[0]) as f64 / (it[1] - it[0]) as f64);
+        climbed.sum::<f64>() / (marks.len() - 1) as f64 * HEIGHT
+    };
+    let scale = marks[1..].iter().rev().map(|mark| roughly(Duration::from_millis(*mark))).collect();
     let line = |percent| {
         let (mut path, mut pen_is_down) = (String::new(), false);
         for (step, (_, stat)) in series.iter().enumerate() {
-            let y = millis(stat, percent).map(|it| HEIGHT - it as f64 / top as f64 * HEIGHT);
+            let y = millis(stat, percent).map(|it| HEIGHT - height_of(it));
             // `h0` with round caps draws a point that has no neighbours.
             let _ =
                 y.map(|y| write!(path, "{}{step}.5 {y:.1}h0", if pen_is_down { 'L' } else { 'M' }));
@@ -78,7 +89,6 @@ pub fn lateness(v: &Viewer, series: &Series) -> Markup {
         };
         PERCENTILES.iter().rev().map(figure).collect::<Vec<_>>().join(", ")
     };
-    let scale = [top, top / 2].map(|millis| roughly(Duration::from_millis(millis)));
     chart(v, v.t("Lateness"), &legend, scale, series, marks, tip)
 }
 
@@ -86,7 +96,7 @@ fn chart(
     v: &Viewer,
     title: &str,
     legend: &[(Tone, &str)],
-    [top, middle]: [String; 2],
+    scale: Vec<String>,
     series: &Series,
     marks: Markup,
     tip: impl Fn(&Stat) -> String,
@@ -103,10 +113,10 @@ fn chart(
                 ul.legend { @for (tone, label) in legend { li.(tone) { (label) } } }
             }
             div.plot {
-                div.scale aria-hidden="true" { span { (top) } span { (middle) } span { "0" } }
+                div.scale aria-hidden="true" { @for label in &scale { span { (label) } } span { "0" } }
                 svg viewBox={ "0 0 " (series.len().max(1)) " " (HEIGHT) } preserveAspectRatio="none"
                     role="img" aria-label=(title) {
-                    @for y in [0.0, HEIGHT / 2.0, HEIGHT] { line x1="0" x2=(series.len()) y1=(y) y2=(y) {} }
+                    @for y in (0..=scale.len()).map(|line| HEIGHT * line as f64 / scale.len() as f64) { line x1="0" x2=(series.len()) y1=(y) y2=(y) {} }
                     (marks)
                     @for (step, (at, stat)) in series.iter().enumerate() {
                         rect.tip x=(step) width="1" height=(HEIGHT) { title { (v.clock(*at, format)) ": " (tip(stat)) } }

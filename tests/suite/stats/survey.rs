@@ -39,7 +39,8 @@ async fn with_no_server_due_tasks_are_overdue_unless_held(engine: Engine) {
 
     let Survey { backlog, concerns, .. } = survey(&rig, &store).await;
     assert_eq!(backlog, Backlog { due: 10, ..Backlog::default() });
-    let [overdue] = &concerns[..] else { panic!("{concerns:#?}") };
+    let [overdue, held] = &concerns[..] else { panic!("{concerns:#?}") };
+    assert_eq!(held.sentence.to_string(), "type `held` is on hold");
     assert_eq!(overdue.sentence.to_string(), "7 tasks of type `job` are overdue by more than 5m");
     assert!(overdue.tasks.len() == 5 && overdue.tasks.iter().all(|id| id.starts_with("late")));
 }
