@@ -54,10 +54,10 @@ async fn it_makes_the_tasks_what_the_file_says_and_no_more(engine: Engine) {
     assert!(dry.ends_with("nothing was changed: 2 created, 0 updated, 0 unchanged, 0 deleted\n"));
     assert_eq!(rig.tasks_and_audit().await, [[""; 0]; 2]);
     assert_eq!(rig.applied(FILE, &[]).await, ["created launch", "created report.nightly"]);
-    let rows = "SELECT dataMap FROM Task WHERE type = 'report' UNION ALL \
-                SELECT CAST(nextTriggerTime AS CHAR) FROM Task WHERE id = 'launch'";
     let data = r#"{"rate":0.1,"regions":["north","南"],"since":"2030-01-31"}"#;
-    assert_eq!(rig.sql(rows).await, [data, "2090-01-31 01:00:00.001"]);
+    assert_eq!(rig.sql("SELECT dataMap FROM Task WHERE type = 'report'").await, [data]);
+    let time = "SELECT CAST(nextTriggerTime AS CHAR) FROM Task WHERE id = 'launch'";
+    assert_eq!(rig.sql(time).await, ["2090-01-31 01:00:00.001"]);
 
     rig.sql("UPDATE Task SET status = 2; INSERT INTO Task (id, type) VALUES ('by-hand', 'job')")
         .await;
