@@ -1,12 +1,14 @@
 //! Times as `datetime(3)` columns hold them: text with milliseconds and no zone.
 
+mod spelling;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-use crate::typed;
+pub(crate) use self::spelling::to_iso;
 
 /// The database's time when a step began, and the offset that its `Task` columns are kept in.
 #[derive(Clone, Copy, Debug)]
@@ -33,16 +35,6 @@ pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
     let in_zone = || zone.to_timestamp(plain.parse::<DateTime>().ok()?).ok();
     (plain.parse().ok().or_else(in_zone))
         .ok_or_else(|| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
-}
-
-/// A typed date or time, spelled so that jiff reads it.
-pub(crate) fn to_iso(text: &str) -> String {
-    let mut plain = typed::to_plain(text).to_uppercase().replace(" UTC", "Z");
-    // An hour with one digit.
-    if plain.as_bytes().get(12) == Some(&b':') && plain.is_char_boundary(11) {
-        plain.insert(11, '0');
-    }
-    plain
 }
 
 /// Rounds up to a millisecond, so that nothing comes early for being stored.

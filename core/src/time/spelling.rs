@@ -1,0 +1,92 @@
+//! Dates and times as people type them. Only a date that starts with a four-digit year is clear.
+
+use jiff::civil::DateTime;
+
+use crate::{typed, zone};
+
+/// A typed date or time, spelled so that jiff reads it.
+pub(crate) fn to_iso(text: &str) -> String {
+    let plain = typed::to_plain(text).to_uppercase();
+    respelled(&plain).unwrap_or(plain)
+}
+
+fn respelled(text: &str) -> Option<String> {
+    let (year, rest) = digits(text, 4).filter(|(year, _)| *year >= 1000)?;
+    let (month, rest) = digits(rest.strip_prefix(['-', '/', '.', '年'])?, 2)?;
+    let (day, rest) = digits(rest.strip_prefix(['-', '/', '.', '月'])?, 2)?;
+    let date = format!("{year}-{month:02}-{day:02}");
+    let rest = rest.trim_start_matches(['日', 'T', ',', ' ']);
+    if rest.is_empty() {
+        return Some(date);
+    }
+
+    let (hour, rest) = digits(rest, 2)?;
+    let end = rest.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c));
+    let (minutes, rest) = rest.split_at(end.unwrap_or(rest.len()));
+    let (hour, zone) = match rest.trim_start().split_at_checked(2) {
+        Some(("AM" | "PM", _)) if !(1..=12).contains(&hour) => return None,
+        Some(("AM", zone)) => (hour % 12, zone),
+        Some(("PM", zone)) => (hour % 12 + 12, zone),
+        _ => (hour, rest),
+    };
+    let local = format!("{date}T{hour:02}{}", if minutes.is_empty() { ":00" } else { minutes });
+    if zone.is_empty() {
+        return Some(local);
+    }
+    // jiff would drop a zone in brackets that has no offset before it.
+    let zone = zone.trim_start();
+    let bracketed = zone.strip_prefix('[').and_then(|zone| zone.strip_suffix(']'));
+    let name = bracketed.unwrap_or(zone);
+    let instant = || zone::parse(name).ok()?.to_timestamp(local.parse::<DateTime>().ok()?).ok();
+    Some(instant().map_or_else(|| format!("{local}{name}"), |instant| instant.to_string()))
+}
+
+/// The number of up to `max` digits that `text` starts with, and the rest.
+fn digits(text: &str, max: usize) -> Option<(u16, &str)> {
+    let count = text.bytes().take_while(u8::is_ascii_digit).count();
+    Some((text[..count].parse().ok().filter(|_| count <= max)?, &text[count..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::{Offset, TimeZone};
+
+    use crate::time::parse;
+
+    const ZONE: TimeZone = TimeZone::fixed(Offset::constant(8));
+
+    #[test]
+    fn what_is_clear_is_read() {
+        for text in [
+            "2027/01/04 21:00",
+            "2027/1/4 9:00 pm",
+            "2027.1.4  9PM",
+            "2027-1-4, 21:00:00.000",
+            "2027年1月4日 21：00",
+            "2027-01-04 14:00 +0100",
+            "2027/01/04 8:00 GMT-5",
+            "2027-01-04 13:00z",
+            "2027-01-04T22:00[Asia/Tokyo]",
+            "2027-01-04 22:00 Asia/Tokyo",
+            "20270104T130000Z",
+        ] {
+            assert_eq!(parse(text, &ZONE), Ok("2027-01-04T13:00Z".parse().unwrap()), "{text}");
+        }
+        assert_eq!(parse("2027/1/4 12:00 AM", &ZONE), parse("2027年1月4日", &ZONE));
+    }
+
+    #[test]
+    fn what_is_unclear_is_refused() {
+        for text in [
+            "01/04/2027 09:00",
+            "27/01/04",
+            "2027/13/01",
+            "2027/1/4 13:00 PM",
+            "2027/1/4 9.30",
+            "2027-01-04 09:00 CST",
+            "2027-01-04T09:00[Mars/Olympus]",
+        ] {
+            assert!(parse(text, &ZONE).is_err(), "{text}");
+        }
+    }
+}
