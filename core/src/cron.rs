@@ -9,6 +9,7 @@ mod error;
 mod field;
 mod memo;
 mod pattern;
+mod weekday;
 
 #[cfg(test)]
 mod cases;
@@ -24,6 +25,7 @@ use jiff::tz::TimeZone;
 pub(crate) use dialect::is_beyond_crontab;
 pub use error::CronError;
 use pattern::Pattern;
+pub use weekday::weekday_note;
 
 /// A cron expression in a time zone. It fires on whole seconds, in the years 1970 to 4999.
 #[derive(Clone)]

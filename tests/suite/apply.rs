@@ -155,3 +155,11 @@ async fn it_goes_through_a_server_where_only_an_admin_prunes() {
     let created = ["token:operator|create|launch", "token:operator|create|report.nightly"];
     assert_eq!(rig.audit().await, created);
 }
+
+#[tokio::test]
+async fn it_names_a_numeric_weekday() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    let file = "tasks.weekly = { type = 'job', cron = '0 0 6 ? * 1' }";
+    let said = rig.apply(0, ("tasks.toml", file), &[]).await.stderr;
+    assert!(said.contains(r#"task "weekly": The weekday 1 means Sunday"#), "{said}");
+}

@@ -81,3 +81,13 @@ async fn a_mistake_is_named() {
         assert!(output.stderr.contains(cause), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn a_numeric_weekday_in_six_fields_is_named() {
+    let output = next(&["0 0 6 ? * 1", "--after=2030/1/1", "--count=1"]).await;
+    assert!(output.stdout.starts_with("Sun 2030-01-06 06:00:00"), "{output:?}");
+    assert!(
+        output.stderr.contains("means Sunday") && output.stderr.contains("Spring"),
+        "{output:?}"
+    );
+}

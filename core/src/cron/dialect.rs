@@ -175,7 +175,7 @@ impl Dialect {
 }
 
 /// `2`, `2-6` and `*/2` do; `MON#2` and `MON-FRI/2` do not.
-fn depends_on_numbering(weekdays: &str) -> bool {
+pub(super) fn depends_on_numbering(weekdays: &str) -> bool {
     let (days, step) = weekdays.split_once(['/', '#']).unwrap_or((weekdays, "1"));
     days.contains(|c: char| c.is_ascii_digit()) || (is_wildcard(weekdays) && step != "1")
 }

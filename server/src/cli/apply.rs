@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use axum::http::Method;
+use taskbell_core::cron::weekday_note;
 use taskbell_core::name::Name;
 
 use self::file::TaskFile;
@@ -40,6 +41,12 @@ pub async fn run(Args { file, dry_run, prune, mut choice }: Args) -> Result<()> 
         && Name::fold(own) != Name::fold(typed)
     {
         bail!(invalid(&title)(format!("it is for the app {own}, and --app says {typed}")));
+    }
+    for task in &tasks {
+        if let Some((id, note)) = task.id.as_ref().zip(task.cron.as_deref().and_then(weekday_note))
+        {
+            screen::aside(&format!("note: task {id:?}: {note}"));
+        }
     }
     choice.app = app.or(choice.app);
     let set = set.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into());

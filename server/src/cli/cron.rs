@@ -2,6 +2,7 @@
 
 use anyhow::{anyhow, bail};
 use jiff::Timestamp;
+use taskbell_core::cron::weekday_note;
 use taskbell_core::recurrence::Recurrence;
 use taskbell_core::{time, zone};
 
@@ -56,6 +57,9 @@ pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<
         None => Timestamp::now(),
     };
 
+    if let Some(note) = weekday_note(&args.expression) {
+        aside(&format!("note: {note}"));
+    }
     let times = cron.upcoming(after, after);
     let times: Vec<_> = times.take(args.count as usize).collect();
     if times.len() < args.count as usize {
