@@ -38,3 +38,19 @@ async fn a_blank_config_variable_means_no_file() {
     check.wait_for_log("lease: 10s").await;
     assert!(check.exit().await.success());
 }
+
+#[tokio::test]
+async fn check_refuses_an_empty_file_and_warns_of_what_no_shell_expands() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, code, words) in [
+        ("", 1, "configures no app"),
+        ("# [apps.shop]\nlease = '20s'", 1, "configures no app"),
+        ("handlers.a.command = 'run'", 0, "warning: no app is configured"),
+        ("handlers.a.command = ['run', '${DAY}']", 0, "type a: its command or env holds"),
+        ("handlers.a = { command = 'run', env = ['A=${B}'] }", 0, "type a: its command or env"),
+    ] {
+        std::fs::write(&file, text).unwrap();
+        let output = taskbell(&["check", "--config", file.path().to_str().unwrap()]).await;
+        assert!(output.status.code() == Some(code) && output.stderr.contains(words), "{output:?}");
+    }
+}

@@ -1,5 +1,6 @@
 //! `taskbell check`: the settings in force, with no secret in them.
 
+use anyhow::bail;
 use taskbell_core::access::Roles;
 use taskbell_core::concern::Kind;
 use taskbell_core::duration::format;
@@ -9,6 +10,7 @@ use super::screen::aside;
 use super::{ConfigFile, print};
 use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_MARK,
+    has_placeholder,
 };
 
 #[derive(clap::Args)]
@@ -19,6 +21,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
+    let Config { apps, handlers, alerts, access, .. } = &config;
+    let is_empty =
+        apps.is_empty() && handlers.is_empty() && alerts.is_empty() && access.accounts.is_empty();
+    if let Some(path) = args.config.path().filter(|_| is_empty) {
+        bail!("{} configures no app; add [apps.NAME] with its database_url", path.display());
+    }
     let mut lines = vec![
         format!("listen: {}", config.listen),
         format!("broker: {}", config.broker_url.as_ref().map_or("none", scheme)),
@@ -37,16 +45,37 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     lines.extend(config.alerts.iter().map(|(name, it)| format!("alerts {name}: {}", channel(it))));
     lines.extend(accounts(&config));
     print(&lines.join("\n"))?;
-    // Not an error: the app may be about to be added, or have just been removed.
+    warnings(&config).iter().for_each(|warning| aside(&format!("warning: {warning}")));
+    Ok(())
+}
+
+/// What is often a mistake, but may be meant.
+fn warnings(config: &Config) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if config.apps.is_empty() {
+        warnings.push("no app is configured, so no task can run".into());
+    }
+    // The app may be about to be added, or have just been removed.
     for (name, account) in &config.access.accounts {
         for app in account.roles.by_app.keys().filter(|app| !config.apps.contains_key(*app)) {
-            aside(&format!(
-                "warning: {} has a role in {app}, but no app has that name",
-                title(name)
+            warnings.push(format!("{} has a role in {app}, but no app has that name", title(name)));
+        }
+    }
+    // A crontab's variables are not expanded either, and the program may expand its arguments.
+    for (name, handler) in &config.handlers {
+        let Action::Command(CommandConfig { arguments, env, .. }) = &handler.action else {
+            continue;
+        };
+        let is_script_flag = |it: &&String| it.starts_with('-') && it.ends_with('c');
+        let plain = arguments.iter().take_while(|it| !is_script_flag(it));
+        if plain.chain(env.iter().map(|it| &it.value)).any(|text| has_placeholder(text)) {
+            warnings.push(format!(
+                "type {name}: its command or env holds a placeholder such as ${{NAME}}, which the \
+                 program gets unexpanded"
             ));
         }
     }
-    Ok(())
+    warnings
 }
 
 fn accounts(config: &Config) -> Vec<String> {

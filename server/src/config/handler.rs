@@ -182,6 +182,8 @@ fn command(setting: &Setting, section: &Section) -> Result<CommandConfig> {
     };
     match words.as_deref() {
         Some([program, arguments @ ..]) if !program.trim().is_empty() => {
+            // An argument may be a shell's script.
+            setting.refuse_placeholder(program)?;
             Ok(CommandConfig::new(program.clone(), arguments.to_vec(), section.folder().to_owned()))
         }
         _ => Err(setting.error(EXPECTED)),
@@ -265,6 +267,7 @@ pub(super) fn headers(setting: &Setting) -> Result<HeaderMap> {
 
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
+        setting.refuse_placeholder(&value)?;
         let name = HeaderName::try_from(name.trim())
             .map_err(|_| setting.error("a header's name holds a space or other unfit character"))?;
         let mut value = HeaderValue::try_from(value.trim())

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Error, Result, anyhow};
 use config::{Value, ValueKind};
 
-use super::sources::{Table, variable_of};
+use super::placeholder::has_placeholder;
+use super::sources::{Table, VARIABLE_PREFIX, variable_of};
 
 /// `database_url_file` names a file that holds the `database_url`.
 pub const FILE_SUFFIX: &str = "_file";
@@ -23,9 +24,31 @@ pub struct Section {
 pub struct Setting {
     pub value: Value,
     name: String,
+    /// Read from a secret file, and so taken as it is.
+    is_literal: bool,
 }
 
 impl Setting {
+    fn new(value: Value, name: String) -> Self {
+        Self { value, name, is_literal: false }
+    }
+
+    /// Refuses `text`, a part of the value, if its writer expects it to be filled in.
+    pub fn refuse_placeholder(&self, text: &str) -> Result<()> {
+        if self.is_literal || !has_placeholder(text) {
+            return Ok(());
+        }
+        // It is not quoted: it may be part of a password.
+        let cause = "holds a placeholder such as ${NAME}, which is not expanded";
+        let parts = self.name.to_uppercase().replace('.', "__").replace('-', "_").replace('"', "");
+        Err(match variable_of(&self.value) {
+            Some(_) => self.error(format!("{cause}; write the value out")),
+            None => self.error(format!(
+                "{cause}; write the value out, or set the variable {VARIABLE_PREFIX}{parts}"
+            )),
+        })
+    }
+
     pub fn error(&self, cause: impl Display) -> Error {
         match variable_of(&self.value) {
             Some(variable) => anyhow!("{} (from {variable}): {cause}", self.name),
@@ -37,6 +60,7 @@ impl Setting {
         let text = self.value.clone().into_string();
         let text = text.map_err(|_| self.error("expected one value, not a list or a table"))?;
         let text = text.trim();
+        self.refuse_placeholder(text)?;
         read(text).map_err(|cause| match text.contains("://") {
             // A URL pasted into the wrong setting still holds its password.
             true => self.error(cause.replace(&format!("{text:?}"), "a URL").replace(text, "a URL")),
@@ -81,7 +105,7 @@ impl Section {
             return Err(file.error(format!("{key} is set too; keep one of them")));
         }
         file.value.kind = file.parse(|path| read_secret(&self.folder, path))?.into();
-        Ok(Some(file))
+        Ok(Some(Setting { is_literal: true, ..file }))
     }
 
     /// `read` must not quote the text in its error.
@@ -113,7 +137,7 @@ impl Section {
         members.sort_by(|a, b| a.0.cmp(&b.0));
         let section = |(name, value): (String, Value)| {
             let path = join(key, &name);
-            let table = table_of(Setting { value, name: path.clone() })?;
+            let table = table_of(Setting::new(value, path.clone()))?;
             Ok((name, Self { path, table, known: Vec::new(), folder: self.folder.clone() }))
         };
         members.into_iter().map(section).collect()
@@ -129,7 +153,7 @@ impl Section {
         let misshapen = group.error(r#"expected a table, such as { name = "value" }"#);
         let members = group.value.into_table().map_err(|_| misshapen)?.into_iter();
         let member = |(name, value): (String, Value)| {
-            let value = Setting { value, name: join(&group.name, &name) }.parse(&read)?;
+            let value = Setting::new(value, join(&group.name, &name)).parse(&read)?;
             Ok((name, value))
         };
         members.map(member).collect()
@@ -145,13 +169,13 @@ impl Section {
         if !self.path.is_empty() && variable_of(value).is_none() {
             cause.push_str(" (general settings go above the first [heading])");
         }
-        Err(Setting { value: value.clone(), name: join(&self.path, key) }.error(cause))
+        Err(Setting::new(value.clone(), join(&self.path, key)).error(cause))
     }
 
     fn remove(&mut self, key: &str) -> Option<Setting> {
         let value = self.table.remove(key)?;
         let blank = matches!(&value.kind, ValueKind::String(text) if text.trim().is_empty());
-        (!blank).then(|| Setting { value, name: join(&self.path, key) })
+        (!blank).then(|| Setting::new(value, join(&self.path, key)))
     }
 }
 

@@ -5,7 +5,7 @@ use taskbell_core::name::Name;
 use toml::{Table, Value};
 
 use crate::api::shapes::{TaskBody, Verbatim};
-use crate::config::without_quotation;
+use crate::config::{has_placeholder, without_quotation};
 use crate::desk::AppDesk;
 
 type Result<T> = std::result::Result<T, String>;
@@ -104,6 +104,9 @@ impl Fields {
     fn text(&mut self, key: &'static str) -> Result<Option<String>> {
         Ok(match self.take(key) {
             None => None,
+            Some(Value::String(text)) if has_placeholder(&text) => {
+                return Err(format!("{key}: {text:?} holds a placeholder, which is not expanded"));
+            }
             Some(Value::String(text)) => Some(text.trim().to_owned()),
             Some(Value::Integer(number)) => Some(number.to_string()),
             Some(Value::Datetime(time)) => Some(time.to_string()),

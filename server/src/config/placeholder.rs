@@ -1,0 +1,62 @@
+//! `${NAME}` and the like, which other tools fill in and Taskbell does not.
+
+/// Whether `text` holds `${NAME}` or `$(NAME)`, or is all `$NAME` or `{{ name }}`.
+pub fn has_placeholder(text: &str) -> bool {
+    let is_variable = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+    };
+    let between = |open, close| text.split(open).skip(1).filter_map(move |it| it.split_once(close));
+    between("${", '}').any(|(name, _)| name.starts_with(|c: char| c.is_alphabetic() || c == '_'))
+        || between("$(", ')').any(|(name, _)| is_variable(name))
+        || text.trim().strip_prefix('$').is_some_and(is_variable)
+        || (text.trim().starts_with("{{") && text.trim().ends_with("}}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("taskbell.toml");
+        std::fs::write(&path, text).unwrap();
+        std::fs::write(folder.path().join("secret"), "mysql://u:${hunter2}@db/shop").unwrap();
+        let variables = variables.iter().map(|(name, it)| (name.to_string(), it.to_string()));
+        Config::load_with(Some(&path), variables.collect()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_setting_that_was_not_filled_in_is_refused_by_name() {
+        let url = "apps.my-shop.database_url = 'mysql://u:${hunter2}@db/shop'";
+        for (text, setting) in [
+            (url, "apps.my-shop.database_url"),
+            ("lock_url = 'redis://:${hunter2}@cache'", "lock_url"),
+            ("cookie_secret = '${hunter2_0123456789_0123456789_0123456789}'", "cookie_secret"),
+            ("handlers.a.command = ['${hunter2}/run']", "handlers.a.command"),
+            ("handlers.a = { command = 'run', user = '$USER' }", "handlers.a.user"),
+            ("handlers.a.url = 'http://h/${hunter2}'", "handlers.a.url"),
+            ("handlers.a = { url = 'http://h', headers.key = '${hunter2}' }", "handlers.a.headers"),
+        ] {
+            let error = load(text, &[]).unwrap_err();
+            assert!(error.starts_with(&format!("{setting}: holds a placeholder")), "{error}");
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+        let variable = "TASKBELL_APPS__MY_SHOP__DATABASE_URL";
+        assert!(load(url, &[]).unwrap_err().ends_with(variable));
+        load(url, &[(variable, "mysql://db/shop")]).unwrap();
+        load("apps.shop.database_url_file = 'secret'", &[]).unwrap();
+        load("handlers.a.command = ['sh', '-c', 'echo ${HOME}']", &[]).unwrap();
+    }
+
+    #[test]
+    fn a_dollar_sign_alone_is_no_placeholder() {
+        for text in ["${A}", "u:${db.password}@h", "${A:-b}", "x$(TOKEN)", "$TOKEN", "{{ a.b }}"] {
+            assert!(has_placeholder(text), "{text}");
+        }
+        for text in ["pa$$WORD", "$argon2id$v=19$M", "a${", "${1}", "$(date)", "$", "{a}"] {
+            assert!(!has_placeholder(text), "{text}");
+        }
+    }
+}
