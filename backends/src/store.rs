@@ -4,6 +4,7 @@
 mod adoption;
 mod applied;
 mod batch;
+mod calendars;
 mod changes;
 #[cfg(feature = "oversight")]
 mod checkup;

@@ -1,11 +1,13 @@
 //! What needs an operator's attention. The overview, the alerts and the log all stand on this.
 
+mod calendars;
 mod rules;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use self::calendars::EndingCalendar;
 pub use self::rules::{
     LEAST_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders,
     of_queues, of_workers, overdue, rolled_back, running_long, unknown_status,
@@ -35,6 +37,8 @@ words! {
         RunningLong = "running_long",
         UnknownStatus = "unknown_status",
         MissingParent = "missing_parent",
+        /// Tasks use a calendar whose dates end soon.
+        CalendarEnding = "calendar_ending",
         /// A worker listens on other queues than the server uses.
         WorkerMismatch = "worker_mismatch",
         NoFreeSlot = "no_free_slot",

@@ -1,8 +1,10 @@
 //! The life of a round. A store locks rows, hands them to a rule, and writes what the rule says.
 
+mod advance;
 mod ancestry;
 mod claim;
 mod dependencies;
+mod edits;
 mod extra;
 mod finish;
 mod open;
@@ -24,17 +26,18 @@ use jiff::Timestamp;
 pub use self::ancestry::{Ancestry, in_a_cycle};
 pub use self::claim::startable;
 pub use self::dependencies::{Link, LinkState, News, Trigger, await_parents, trigger};
+pub use self::edits::{new_plan, redefined};
 pub use self::extra::{Requested, open_requested};
 pub use self::finish::{Ending, Report, finish};
 pub use self::open::{Need, open};
 pub use self::review::{needs_review, review};
 pub use self::slots::first_due;
 pub use self::split::{Part, Split};
-pub use self::upcoming::upcoming;
+pub use self::upcoming::{next_run, upcoming};
 use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, start_of};
 use crate::run::{Run, RunKey};
-use crate::task::{Invalid, Progress, TaskRow, status};
+use crate::task::{Invalid, Plan, Progress, TaskRow, status};
 
 /// What one step writes, in one transaction.
 #[derive(Debug, Default)]
@@ -97,8 +100,27 @@ impl Changes {
     }
 
     pub fn invalidate(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
-        self.progress(task).status = status::INVALID;
+        let progress = self.progress(task);
+        (progress.status, progress.seen) = (status::INVALID, task.rejected_key());
         self.record_fault(task, fault, now);
+    }
+
+    /// The same for a task in any state. One that was paused or ended by hand keeps its status.
+    fn reject_schedule(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
+        let progress = self.progress(task);
+        progress.seen = task.rejected_key();
+        if let Ok(options) = task.options() {
+            progress.plan.calendar = options.calendar.as_ref().map(Plan::calendar_key);
+        }
+        let is_first_look = task.progress.seen.is_none();
+        match progress.status {
+            _ if progress.is_active() || (progress.plan.is_over && progress.has_ended()) => {
+                self.invalidate(task, fault, now);
+            }
+            status::PAUSED => self.record_fault(task, fault, now),
+            status::INVALID if !is_first_look => self.record_fault(task, fault, now),
+            _ => {}
+        }
     }
 
     /// Leaves the status alone, which may be a pause.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::duration;
-use crate::rules::first_due;
+use crate::rules::{first_due, new_plan};
 use crate::task::{Invalid, TaskRow};
 use crate::time::{self, Moment};
 
@@ -96,7 +96,7 @@ impl Schedule {
             only_a_time.unwrap_or(self.not_before.map_or(delayed, |time| time.max(delayed)))
         };
         row.progress.next_trigger_time = Some(column(due));
-        row.timing(at.column_zone)?;
+        row.progress.plan = new_plan(&row, &row.timing(at.column_zone)?);
         Ok(row)
     }
 

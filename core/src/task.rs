@@ -1,6 +1,8 @@
 //! A row of `Task` as users wrote it, and what it says once checked.
 
 mod columns;
+mod plan;
+mod seen;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +14,14 @@ use serde_json::Value;
 pub(crate) use self::columns::filled;
 pub use self::columns::name;
 use self::columns::{check_json, fits, instant, json_text};
+pub use self::plan::Plan;
+pub use self::seen::REJECTED;
 use crate::name::Name;
 use crate::options::Options;
 use crate::recurrence::Recurrence;
 use crate::route::Route;
 use crate::word::words;
-use crate::{limits, zone};
+use crate::{limits, time, zone};
 
 /// The values of the `status` column.
 pub mod status {
@@ -74,6 +78,8 @@ pub struct TaskRow {
     /// Set by the first request for an extra round. A row that replaces this one lacks it, and so
     /// does not inherit its requests.
     pub requested: bool,
+    /// The schema works it out from the columns that say when the task runs.
+    pub schedule_key: Option<String>,
     pub progress: Progress,
 }
 
@@ -85,6 +91,9 @@ pub struct Progress {
     pub next_trigger_time: Option<String>,
     /// Users write `status` too, so only this says whether a round is open.
     pub open: Option<OpenRound>,
+    /// See [`TaskRow::is_edited`].
+    pub seen: Option<String>,
+    pub plan: Plan,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -152,6 +161,11 @@ pub struct Timing {
     pub zone: TimeZone,
 }
 
+/// A time in the year 9999 is a common way to say "never".
+pub(crate) fn is_never(time: Timestamp) -> bool {
+    Offset::UTC.to_datetime(time).year() >= 9999
+}
+
 impl Progress {
     /// Whether its runs may start: it is not paused, ended, invalid or of an unknown status.
     pub fn is_active(&self) -> bool {
@@ -164,6 +178,17 @@ impl Progress {
 
     pub fn is_cancelled(&self) -> bool {
         self.open.as_ref().is_some_and(|round| round.cancelled)
+    }
+
+    pub(crate) fn next_time(&self, column_zone: Offset) -> Result<Option<Timestamp>, Invalid> {
+        instant("nextTriggerTime", &self.next_trigger_time, column_zone)
+    }
+
+    /// Writes a time that Taskbell has worked out.
+    pub(crate) fn set_time(&mut self, time: Option<Timestamp>, column_zone: Offset) {
+        let time = time.map(|time| time::to_column(time, column_zone));
+        self.plan.by_user &= time == self.next_trigger_time;
+        (self.plan.time, self.next_trigger_time) = (time.clone(), time);
     }
 
     /// Leaves the open round, if any, without undoing a pause.
@@ -195,8 +220,8 @@ impl TaskRow {
 
     /// `nextTriggerTime`, unless it is missing, unreadable or stands for "never".
     pub fn next_time(&self, column_zone: Offset) -> Option<Timestamp> {
-        let next = instant("nextTriggerTime", &self.progress.next_trigger_time, column_zone);
-        next.ok().flatten().filter(|time| Offset::UTC.to_datetime(*time).year() < 9999)
+        let next = self.progress.next_time(column_zone);
+        next.ok().flatten().filter(|time| !is_never(*time))
     }
 
     pub fn status_when_paused(&self) -> Result<i64, Invalid> {
@@ -267,7 +292,7 @@ impl TaskRow {
     pub fn timing(&self, column_zone: Offset) -> Result<Timing, Invalid> {
         Ok(Timing {
             first: instant("firstTriggerTime", &self.first_trigger_time, column_zone)?,
-            next: instant("nextTriggerTime", &self.progress.next_trigger_time, column_zone)?,
+            next: self.progress.next_time(column_zone)?,
             recurrence: self.recurrence()?,
             zone: self.zone()?,
         })

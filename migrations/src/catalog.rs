@@ -4,6 +4,9 @@
 //! difference between that and the database, with one statement for each table. So a table is copied
 //! at most once, and an interrupted upgrade is simply planned again.
 
+mod schedule_edits;
+
+use self::schedule_edits::SCHEDULE_EDITS;
 use crate::change::{Change, column, drop_index, index};
 
 /// The oldest release that can work on the schema these migrations leave.
@@ -77,6 +80,7 @@ pub const MIGRATIONS: &[Migration] = &[
     alter("016_groups", GROUPS),
     alter("017_runs", RUNS),
     alter("018_due_tasks", &[index(TASK, "IX_Task_due", "lane, status, nextTriggerTime")]),
+    alter("019_schedule_edits", SCHEDULE_EDITS),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;

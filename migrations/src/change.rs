@@ -20,7 +20,7 @@ pub enum Action {
 }
 
 /// Adds a column, or redefines it. MySQL rewrites expressions, so a changed one cannot be noticed:
-/// a generated column that changes needs a new name.
+/// a generated column that changes needs a new name, or must come to use a new column.
 pub const fn column(
     table: &'static str,
     name: &'static str,

@@ -189,7 +189,7 @@ async fn rows_written_by_sql_have_the_same_schedules(engine: Engine) {
     rig.add("until", json!({}), row).await;
     rig.until(
         "SELECT id, status, round FROM Task ORDER BY id",
-        &["delay|3|2", "every|3|3", "until|3|3"],
+        &["delay|3|2", "every|3|3", "until|3|0"],
     )
     .await;
 

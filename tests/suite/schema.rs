@@ -81,7 +81,7 @@ async fn an_id_and_a_type_are_a_whole_task(engine: Engine) {
     let mut cells: Vec<_> = row.split('|').collect();
     assert!(cells.remove(7).parse::<jiff::civil::DateTime>().is_ok(), "{row}");
     assert_eq!(cells[..14].join(" "), "a report NULL NULL NULL NULL 0 GMT NULL NULL NULL 0 2 NULL");
-    assert_eq!(cells.len(), if engine == Engine::MySql { 15 } else { 25 });
+    assert_eq!(cells.len(), if engine == Engine::MySql { 15 } else { 28 });
 }
 
 async fn a_task_is_in_the_lane_of_its_state(engine: Engine) {
@@ -97,6 +97,12 @@ async fn a_task_is_in_the_lane_of_its_state(engine: Engine) {
         ("status = 5", "45"),
         ("status = 6", "30"),
         ("status = -1", "30"),
+        ("status = 0, nextTriggerTime = '2030-01-01', cronString = '@daily'", "14"),
+        ("scheduleSeen = scheduleKey", "4"),
+        ("schedulePlan = '{\"calendar\":\"c\"}'", "9"),
+        ("cronString = '@DAILY'", "14"),
+        ("status = 3", "15"),
+        ("cronString = '@daily'", "NULL"),
         ("status = 2, openRound = 'r'", "20"),
     ] {
         let found = sql(&db, &format!("UPDATE Task SET {edit}; SELECT lane FROM Task")).await;

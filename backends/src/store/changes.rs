@@ -28,13 +28,17 @@ const PROGRESS: Table = Table {
         "endedRuns",
         "failedRuns",
         "cancelled",
+        "scheduleSeen",
+        "schedulePlan",
     ],
 };
 
-fn progress_row(id: &str, Progress { status, round, next_trigger_time, open }: &Progress) -> Cells {
+fn progress_row(id: &str, progress: &Progress) -> Cells {
+    let Progress { status, round, next_trigger_time: time, open, seen, plan } = progress;
     let round_id = open.as_ref().map(|open| &open.id);
     let OpenRound { runs, ended, failed, cancelled, .. } = open.clone().unwrap_or_default();
-    cells![id, status, round, next_trigger_time, round_id, runs, ended, failed, u8::from(cancelled)]
+    let (cancelled, plan) = (u8::from(cancelled), plan.to_column());
+    cells![id, status, round, time, round_id, runs, ended, failed, cancelled, seen, plan]
 }
 
 const RUNS: Table = Table {

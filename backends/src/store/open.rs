@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::batch::listed;
 use super::engine::Locking;
-use super::lanes::OPEN_LANE;
+use super::lanes::{OPEN_LANE, UNTIMED_LANES};
 use super::rows::{Reading, TASK_ID};
 use super::session::{Db, Sql};
 use super::{Applied, DueLine, Outlook, Result, Store, literal};
@@ -92,7 +92,7 @@ impl Store {
             let (mut scene, mut changes) = (db.begin_opening().await?, Changes::default());
             let sql = format!(
                 "SELECT {} FROM {} {} Task AS t {} ON t.id = j.taskId WHERE t.lane < {OPEN_LANE} \
-                 AND (t.nextTriggerTime IS NULL OR t.nextTriggerTime <= '{}') AND {} {}",
+                 AND (t.lane >= {UNTIMED_LANES} OR t.nextTriggerTime <= '{}') AND {} {}",
                 Reading::Whole.columns(),
                 db.engine.batch(&[TASK_ID]),
                 db.engine.join(),

@@ -16,7 +16,7 @@ use taskbell_core::route::Route;
 use taskbell_core::time::{self, Moment};
 
 use super::dependencies::FRESH_LINKS;
-use super::lanes::{LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
+use super::lanes::{CALENDAR_LANES, LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
 use super::requests::READY_REQUESTS;
 use super::rows::Row;
 use super::session::{Db, Sql};
@@ -31,10 +31,11 @@ const SHORT_WALK_PAGES: usize = 2;
 pub struct DueLine {
     pub route: Route,
     pub priority: u8,
-    /// False for tasks whose time is still to be worked out.
+    /// False for tasks whose time is still to be worked out, or checked after an edit.
     pub timed: bool,
     /// When its first task falls due.
     pub since: Option<Timestamp>,
+    lane: u8,
     task_type: String,
     canary_version: Option<String>,
 }
@@ -42,10 +43,8 @@ pub struct DueLine {
 impl DueLine {
     /// Adds the arguments of [`Db::in_line`], for the tasks that are due `at`.
     pub(super) fn bind(&self, sql: Sql, at: Moment) -> Sql {
-        sql.int(if self.timed { self.priority } else { self.priority + UNTIMED_LANES })
-            .bind(self.task_type.clone())
-            .bind(self.canary_version.clone())
-            .bind(self.timed.then(|| time::to_column(at.now, at.column_zone)))
+        let sql = sql.int(self.lane).bind(self.task_type.clone()).bind(self.canary_version.clone());
+        if self.timed { sql.bind(time::to_column(at.now, at.column_zone)) } else { sql }
     }
 }
 
@@ -118,7 +117,7 @@ impl Head {
 
     /// Compared as text, like SQL does, since a head may be a date that cannot be parsed.
     fn is_due(&self, now: &str) -> bool {
-        self.time.as_deref().is_none_or(|time| time <= now)
+        self.lane >= UNTIMED_LANES || self.time.as_deref().is_none_or(|time| time <= now)
     }
 }
 
@@ -187,7 +186,7 @@ impl Store {
                 "SELECT CAST(t.nextTriggerTime AS CHAR) FROM {} WHERE {} \
                  ORDER BY t.nextTriggerTime LIMIT 1",
                 db.tasks_by_lane(),
-                db.in_line_with(">"),
+                db.in_line_with("AND t.nextTriggerTime > ?"),
             );
             let (at, mut times) = (Moment { now, column_zone: db.column_zone }, Vec::new());
             for line in lines {
@@ -204,15 +203,11 @@ impl Store {
 impl Db<'_> {
     /// A condition on `Task AS t`.
     pub fn in_line(&self, line: &DueLine) -> String {
-        self.in_line_with(if line.timed { "<=" } else { self.engine.same() })
+        self.in_line_with(if line.timed { "AND t.nextTriggerTime <= ?" } else { "" })
     }
 
-    fn in_line_with(&self, comparison: &str) -> String {
-        format!(
-            "t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? \
-             AND t.nextTriggerTime {comparison} ?",
-            self.engine.same(),
-        )
+    fn in_line_with(&self, time: &str) -> String {
+        format!("t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}", self.engine.same(),)
     }
 
     /// Every line, and where each page began.
@@ -288,11 +283,13 @@ fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueLine>, Vec<DueLine>) {
         let is_due = head.is_due(&now);
         let Head { time, lane, task_type, canary_version, .. } = head;
         let (task_type, canary_version) = (text(task_type), canary_version.map(text));
+        let timed = lane < UNTIMED_LANES;
         let line = DueLine {
-            since: time.as_ref().and_then(|time| time::from_column(time, at.column_zone)),
+            since: time.filter(|_| timed).and_then(|time| time::from_column(&time, at.column_zone)),
             route: Route::new(&task_type, canary_version.as_deref()),
-            priority: lane % UNTIMED_LANES,
-            timed: lane < UNTIMED_LANES,
+            priority: lane % CALENDAR_LANES,
+            timed,
+            lane,
             task_type,
             canary_version,
         };

@@ -11,7 +11,7 @@ use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::run::{Detour, Holder, Run, RunKey};
-use taskbell_core::task::{OpenRound, Placement, Progress, TaskRow};
+use taskbell_core::task::{OpenRound, Placement, Plan, Progress, TaskRow};
 use taskbell_core::time;
 use taskbell_core::word::Word;
 
@@ -56,9 +56,9 @@ impl Reading {
         });
         format!(
             "t.id, t.type, CAST(t.firstTriggerTime AS CHAR), t.cronString, t.timeZoneId, \
-             t.mutexId, t.canaryVersion, t.priority, {json}, t.requested, t.status, t.round, \
-             CAST(t.nextTriggerTime AS CHAR), t.openRound, t.openRuns, t.endedRuns, \
-             t.failedRuns, t.cancelled"
+             t.mutexId, t.canaryVersion, t.priority, {json}, t.requested, t.scheduleKey, \
+             t.status, t.round, CAST(t.nextTriggerTime AS CHAR), t.scheduleSeen, t.schedulePlan, \
+             t.openRound, t.openRuns, t.endedRuns, t.failedRuns, t.cancelled"
         )
     }
 }
@@ -150,10 +150,13 @@ impl Row {
             context_map: self.optional_text()?,
             options: self.optional_text()?,
             requested: self.flag()?,
+            schedule_key: self.optional_text()?,
             progress: Progress {
                 status: self.int()?,
                 round: self.int()?,
                 next_trigger_time: self.optional_text()?,
+                seen: self.optional_text()?,
+                plan: Plan::from_column(self.optional_text()?.as_deref()),
                 open: self.open_round()?,
             },
         }))

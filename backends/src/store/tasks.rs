@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use taskbell_core::definition::check_id_end;
+use taskbell_core::rules;
 use taskbell_core::schedule::Schedule;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED, RUNNING, WAITING};
 use taskbell_core::time::{self, Moment};
 
+use super::engine::Locking;
+use super::rows::Reading;
 use super::session::{Db, Sql};
 use super::{Connection, Result, Store};
 
@@ -78,20 +81,19 @@ impl Store {
             if db.insert(insertion(&row, Some(digest), at)).await? {
                 return Ok(Declared::Created);
             }
-            // The time comes first: MySQL's later assignments see the earlier ones.
-            let same = db.engine.same();
+            let at = db.begin().await?;
+            let stored = db.tasks(vec![&row.id], Reading::WithoutData, Locking::Wait).await?;
+            let row = stored.values().fold(row, |row, stored| rules::redefined(stored, row, at));
             let sql = Sql::new(format!(
-                "UPDATE Task SET nextTriggerTime = CASE WHEN cronString = ? \
-                     AND timeZoneId {same} ? THEN nextTriggerTime ELSE ? END, \
-                 {}, declaration = ?, {} WHERE id = ? AND NOT (declaration {same} ?)",
+                "UPDATE Task SET {}, {RETIMING}, declaration = ?, {} \
+                 WHERE id = ? AND NOT (declaration {} ?)",
                 redefining(),
                 reviving(),
-            ))
-            .bind(row.cron_string.clone())
-            .bind(row.time_zone_id.clone())
-            .bind(row.progress.next_trigger_time.clone());
-            let sql = definition(sql, &row).bind(digest.to_owned());
+                db.engine.same(),
+            ));
+            let sql = times(definition(sql, &row), &row).bind(digest.to_owned());
             let updated = db.write(sql.bind(row.id.clone()).bind(digest.to_owned())).await? > 0;
+            db.commit().await?;
             Ok(if updated { Declared::Updated } else { Declared::Unchanged })
         })
         .await
@@ -128,11 +130,11 @@ impl Db<'_> {
                 let due_in = due_in(&row, at);
                 let sql = Sql::new(format!(
                     "UPDATE Task SET firstTriggerTime = ?, cronString = ?, timeZoneId = ?, \
-                     nextTriggerTime = ?, {} WHERE id = ?",
+                     {RETIMING}, {} WHERE id = ?",
                     reviving(),
                 ));
-                let sql = sql.bind(row.first_trigger_time).bind(row.cron_string);
-                let sql = sql.bind(row.time_zone_id).bind(row.progress.next_trigger_time);
+                let sql = sql.bind(row.first_trigger_time.clone()).bind(row.cron_string.clone());
+                let sql = times(sql.bind(row.time_zone_id.clone()), &row);
                 (sql.bind(id.clone()), due_in)
             }
             Edit::Pause(id) => {
@@ -197,15 +199,26 @@ pub(super) fn definition(sql: Sql, row: &TaskRow) -> Sql {
         .int(row.priority)
 }
 
+/// Assigns to the next time and what it was worked out from, in the order that [`times`] binds them.
+pub(super) const RETIMING: &str = "nextTriggerTime = ?, scheduleSeen = ?, schedulePlan = ?";
+
+pub(super) fn times(sql: Sql, TaskRow { progress, .. }: &TaskRow) -> Sql {
+    sql.bind(progress.next_trigger_time.clone())
+        .bind(progress.seen.clone())
+        .bind(progress.plan.to_column())
+}
+
 pub(super) fn insertion(row: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
     let sql = Sql::new(format!(
-        "INSERT INTO Task ({}, id, nextTriggerTime, createTime, declaration) VALUES ({}?, ?, ?, ?)",
+        "INSERT INTO Task ({}, id, nextTriggerTime, schedulePlan, createTime, declaration) \
+         VALUES ({}?, ?, ?, ?, ?)",
         DEFINITION.join(", "),
         "?, ".repeat(DEFINITION.len()),
     ));
     definition(sql, row)
         .bind(row.id.clone())
         .bind(row.progress.next_trigger_time.clone())
+        .bind(row.progress.plan.to_column())
         .bind(time::to_column(at.now, at.column_zone))
         .bind(declaration.map(str::to_owned))
 }

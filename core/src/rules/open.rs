@@ -1,8 +1,10 @@
-//! What becomes of a waiting task that is due, or whose time is not worked out yet.
+//! What becomes of a task that is due, whose time is not worked out yet, or whose schedule has
+//! been edited.
 
 use jiff::Timestamp;
 
 use super::Changes;
+use super::edits::replanned;
 use super::round::Opening;
 use super::slots::{Skip, Slots, first_due};
 use crate::calendar::Calendar;
@@ -11,8 +13,7 @@ use crate::name::Name;
 use crate::options::Options;
 use crate::run::Origin;
 use crate::scene::Scene;
-use crate::task::{Invalid, TaskRow, status};
-use crate::time;
+use crate::task::{Invalid, Plan, Progress, TaskRow, Timing, status};
 
 /// What the store must see to before a rule can decide.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,7 +45,7 @@ pub fn open(
 ) -> Option<Need> {
     match try_open(task, round_id, scene, changes) {
         Ok(()) => {}
-        Err(Halt::Invalid(fault)) => changes.invalidate(task, &fault, scene.at.now),
+        Err(Halt::Invalid(fault)) => changes.reject_schedule(task, &fault, scene.at.now),
         Err(Halt::Need(need)) => return Some(need),
     }
     None
@@ -52,49 +53,92 @@ pub fn open(
 
 fn try_open(
     task: &TaskRow,
-    round_id: Option<String>,
+    mut round_id: Option<String>,
     scene: &Scene,
     changes: &mut Changes,
 ) -> Result<(), Halt> {
-    let at = scene.at;
-    let timing = task.timing(at.column_zone)?;
+    let (at, now) = (scene.at, scene.at.now);
+    let stored = task.timing(at.column_zone)?;
     let work = task.work()?;
-    let mut due = Some(first_due(&timing, at.now)?);
-    let is_due = |time: &Timestamp| *time <= at.now;
-    if let (Some(parents), true) = (&work.options.after, due.as_ref().is_some_and(is_due)) {
-        return Err(Halt::Need(Need::Parents(parents.clone())));
+    let calendar = calendar_of(&work.options, scene)?;
+    let mut progress = replanned(task, at)?;
+    task.accept_schedule(&mut progress);
+
+    let mut skipped = Vec::new();
+    let is_moved = progress.next_trigger_time != task.progress.next_trigger_time;
+    let dropped = stored.next.filter(|slot| *slot <= now && is_moved && task.is_recurring());
+    if dropped.is_some() && !task.progress.has_ended() {
+        skipped.push((dropped, "its schedule was changed before this slot ran".into()));
+    }
+    let timing = Timing { next: progress.next_time(at.column_zone)?, ..stored };
+    let mut due = None;
+    // A task that has gained parents is linked at the next look.
+    if progress.is_active() && !(work.options.after.is_some() && task.is_edited()) {
+        let first = first_due(&timing, now)?;
+        if let (Some(parents), true) = (&work.options.after, first <= now) {
+            return Err(Halt::Need(Need::Parents(parents.clone())));
+        }
+        due = Some(first);
+        if let Some(recurrence) = &timing.recurrence {
+            let slots = Slots { recurrence, zone: &timing.zone, options: &work.options, calendar };
+            due = next_slot(&slots, first, &mut progress, &mut round_id, now, &mut skipped);
+        } else if first > now && timing.next != due && work.options.after.is_none() {
+            // So that its time follows an edit of `firstTriggerTime`.
+            progress.plan.first = timing.first;
+            task.accept_schedule(&mut progress);
+        }
+        progress.set_time(due, at.column_zone);
+        progress.plan.is_over = due.is_none();
+        progress.status = if due.is_some() { status::WAITING } else { status::DONE };
     }
 
-    let mut round_id = round_id;
-    if let Some(recurrence) = &timing.recurrence {
-        let (zone, options) = (&timing.zone, &work.options);
-        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
-        let in_reach = |slot: &Timestamp| slots.reach(*slot, task.progress.round);
-        if due.take_if(|slot| !in_reach(slot)).is_some() {
-            let note = Some("its `until` or `max_rounds` has been reached".into());
-            changes.history.push(Entry { note, ..Entry::of_task(task, Outcome::Skipped, at.now) });
-        }
-        if let Some(slot) = due.filter(|slot| is_due(slot) && round_id.is_some()) {
-            let day_off = slots.skip_day_off(slot);
-            // The next day may be off too, so it gets a look of its own.
-            round_id = round_id.filter(|_| day_off.is_none());
-            if let Some(Skip { resume, note }) = day_off.or_else(|| slots.skip_missed(slot, at.now))
-            {
-                let entry = Entry::of_task(task, Outcome::Skipped, at.now);
-                changes.history.push(Entry { note: Some(note), scheduled_at: Some(slot), ..entry });
-                due = resume.filter(in_reach);
-            }
-        }
+    *changes.progress(task) = progress;
+    for (scheduled_at, note) in skipped {
+        let entry = Entry::of_task(task, Outcome::Skipped, now);
+        changes.history.push(Entry { note: Some(note), scheduled_at, ..entry });
     }
-
-    let progress = changes.progress(task);
-    progress.next_trigger_time = due.map(|due| time::to_column(due, at.column_zone));
-    progress.status = if due.is_some() { status::WAITING } else { status::DONE };
-    if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(is_due)) {
+    if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= now)) {
         let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };
         opening.begin(task, &work, scene, changes);
     }
     Ok(())
+}
+
+/// The slot that a recurring task runs next, from `slot` on; `None` if it has ended. Takes
+/// `round_id` away if that slot needs a look of its own.
+fn next_slot(
+    slots: &Slots,
+    slot: Timestamp,
+    progress: &mut Progress,
+    round_id: &mut Option<String>,
+    now: Timestamp,
+    skipped: &mut Vec<(Option<Timestamp>, String)>,
+) -> Option<Timestamp> {
+    let (plan, mut due): (&mut Plan, _) = (&mut progress.plan, Some(slot));
+    let in_reach = |slot: &Timestamp| slots.reach(*slot, progress.round);
+    if in_reach(&slot) && slot <= now && round_id.is_some() {
+        if let Some(Skip { resume, note }) = slots.skip_day_off(slot) {
+            // Only up to now, so that the rest of the day can still become a working day.
+            due = resume.into_iter().chain(slots.recurrence.next_after(slot, now)).min();
+            let day = slots.zone.to_datetime(slot).date();
+            skipped.extend((plan.day_off.replace(day) != Some(day)).then_some((Some(slot), note)));
+            *round_id = None;
+        } else if let Some(Skip { resume, note }) = slots.skip_missed(slot, plan.since, now) {
+            skipped.push((Some(slot), note));
+            due = resume;
+            round_id.take_if(|_| resume.is_some_and(|slot| slots.skip_day_off(slot).is_some()));
+        }
+        if due != Some(slot) {
+            let since = plan.since.take();
+            due = due.and_then(|due| slots.not_before(due, since)).filter(in_reach);
+        }
+    }
+    // With a full queue or a hold, misfires have had no look yet, and may leave a later slot.
+    let start = if round_id.is_some() { now } else { now.min(slots.end()) };
+    if due.take_if(|slot| !slots.may_start(*slot, progress.round, start)).is_some() {
+        skipped.push((None, "its `until` or `max_rounds` has been reached".into()));
+    }
+    due
 }
 
 pub(super) fn calendar_of<'a>(

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::claim::{is_allowed, is_withdrawn};
+use super::edits::replanned;
 use super::round::end_run;
 use super::slots::{Skip, Slots};
 use super::{Changes, routing};
@@ -21,6 +22,9 @@ enum Fate {
 
 /// Whether `review` may have something to do about this run. It needs no lock, and no data.
 pub fn needs_review(run: &Run, task: Option<&TaskRow>, scene: &Scene) -> bool {
+    if task.is_some_and(|task| run.belongs_to(task) && task.is_edited()) {
+        return true;
+    }
     if run.state == RunState::Leased {
         return false;
     }
@@ -51,6 +55,15 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &m
     let work = task.work();
     if let (Err(fault), true) = (&work, task.progress.is_active()) {
         changes.invalidate(task, fault, at.now);
+    } else if task.is_edited() {
+        // Now, so that the new schedule counts from the edit and not from the round's end.
+        match work.clone().and_then(|_| replanned(task, at)) {
+            Ok(mut progress) => {
+                task.accept_schedule(&mut progress);
+                *changes.progress(task) = progress;
+            }
+            Err(fault) => changes.reject_schedule(task, &fault, at.now),
+        }
     }
     // A broadcast may leave workers out, but not all of them.
     let is_dropped = |run: &Run| {
@@ -94,7 +107,7 @@ fn has_misfired(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Skip> {
     // The calendar is not at hand, and under `once` it may leave this slot the latest.
     let is_certain = options.calendar.is_none() || options.misfire == Some(Misfire::Skip);
     let slots = Slots { recurrence, zone, options, calendar: None };
-    slots.skip_missed(run.scheduled_at, now).filter(|_| is_certain)
+    slots.skip_missed(run.scheduled_at, task.progress.plan.since, now).filter(|_| is_certain)
 }
 
 /// `None` if the run is as it should be.

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 
-use super::slots::{Slots, slot_from};
+use super::advance::advance;
+use super::slots::longest_jitter;
 use super::{Changes, News, routing};
 use crate::history::{Entry, Outcome};
 use crate::name::share_of;
-use crate::recurrence::Recurrence;
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
 use crate::scene::Scene;
 use crate::strategy::Strategy;
-use crate::task::{Invalid, OpenRound, TaskRow, Work, status};
+use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
 
 pub(super) struct Opening {
@@ -40,7 +40,8 @@ impl Opening {
         let jitter = options.jitter.filter(|_| self.origin == Origin::Schedule);
         let start = jitter.map_or(now, |most| {
             let share = share_of(&[&task.id, &self.scheduled_at.to_string()]);
-            time::after(self.scheduled_at, most.0.mul_f64(share)).max(now)
+            let most = longest_jitter(most.0, self.scheduled_at, task, options);
+            time::after(self.scheduled_at, most.mul_f64(share)).max(now)
         });
         // On the canary alone, a broadcast would miss every stable worker.
         let share =
@@ -127,38 +128,14 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
         }
         return;
     }
-    if run.was_rescheduled(task, at) {
-        return;
-    }
-    if !task.is_recurring() {
+    if task.is_recurring() {
+        advance(run, task, ended, at, changes);
+    } else if run.was_rescheduled(task, at) {
+        // It runs again, at the user's time.
+    } else if progress.plan.is_recurring() && task.has_parents() {
+        // It has exchanged its cron for parents. With no time, it is linked to them.
+        progress.set_time(None, at.column_zone);
+    } else {
         progress.status = ended;
-        return;
     }
-    // The slot that ran must not stay in the column, or mending the row would run it again.
-    progress.next_trigger_time = None;
-    match slot_after(run.scheduled_at, task, progress.round, at.now) {
-        Ok(Some(slot)) => progress.next_trigger_time = Some(time::to_column(slot, at.column_zone)),
-        Ok(None) => progress.status = ended,
-        Err(fault) if progress.is_active() => changes.invalidate(task, &fault, at.now),
-        Err(_) => {}
-    }
-}
-
-/// Counts from the slot, not from any clock, so that rounds are consecutive.
-/// `None` if the task has ended with it.
-fn slot_after(
-    slot: Timestamp,
-    task: &TaskRow,
-    rounds: i64,
-    now: Timestamp,
-) -> Result<Option<Timestamp>, Invalid> {
-    let Some(recurrence) = &task.recurrence()? else { return Ok(None) };
-    let from = if matches!(recurrence, Recurrence::Delay(_)) { now.max(slot) } else { slot };
-    let Some(next) = recurrence.next_after(slot, from) else {
-        // A cron that does not even have the slot that ran was edited into one that never fires.
-        return slot_from(recurrence, slot, slot).map(|_| None);
-    };
-    let slots =
-        Slots { recurrence, zone: &task.zone()?, options: &task.options()?, calendar: None };
-    Ok(slots.reach(next, rounds).then_some(next))
 }

@@ -9,10 +9,12 @@ use jiff::tz::TimeZone;
 use crate::calendar::Calendar;
 use crate::options::{Misfire, Options};
 use crate::recurrence::Recurrence;
-use crate::task::{Invalid, Timing};
+use crate::task::{Invalid, TaskRow, Timing};
 use crate::time;
 
-const INSTANT: Duration = Duration::from_millis(1);
+pub(super) const INSTANT: Duration = Duration::from_millis(1);
+/// How long a round may take to start on time. Without it, a slot at `until` could never run.
+const START_GRACE: Duration = Duration::from_secs(2);
 /// Counting a month of missed seconds would hold up every other task.
 const MOST_SLOTS_COUNTED: usize = 100;
 
@@ -41,6 +43,17 @@ pub(super) fn slot_from(
     recurrence.first_from(anchor, earliest).ok_or_else(never)
 }
 
+/// `jitter`, or less where that could put the start of `slot` past the task's end.
+pub(super) fn longest_jitter(
+    jitter: Duration,
+    slot: Timestamp,
+    task: &TaskRow,
+    options: &Options,
+) -> Duration {
+    let end = options.until.as_ref().and_then(|until| Some(until.0.in_zone(&task.zone().ok()?)));
+    end.map_or(jitter, |end| jitter.min(time::between(slot, end).saturating_sub(START_GRACE)))
+}
+
 /// A recurring task's slots.
 pub(super) struct Slots<'a> {
     pub recurrence: &'a Recurrence,
@@ -62,8 +75,20 @@ impl Slots<'_> {
         slot <= self.end() && self.options.max_rounds.is_none_or(|most| rounds < most.into())
     }
 
-    /// Passes over `due` if it is on a day off. One day at a time, when the day has come, so that
-    /// a calendar can be corrected until the last moment.
+    /// Whether a round for `slot` may start at `now`. A late one may not, once the task has ended.
+    pub fn may_start(&self, slot: Timestamp, rounds: i64, now: Timestamp) -> bool {
+        self.reach(slot, rounds) && now <= self.end().max(time::after(slot, START_GRACE))
+    }
+
+    /// `slot`, or the first one from `since` on if that is later.
+    pub fn not_before(&self, slot: Timestamp, since: Option<Timestamp>) -> Option<Timestamp> {
+        match since.filter(|since| *since > slot) {
+            Some(since) => self.recurrence.first_from(slot, since),
+            None => Some(slot),
+        }
+    }
+
+    /// Passes over the rest of the day, if `due` is on a day off.
     pub fn skip_day_off(&self, due: Timestamp) -> Option<Skip> {
         let (day, [_, next_day]) = self.calendar?.day_off(due, self.zone)?;
         let name = self.options.calendar.as_ref()?;
@@ -71,20 +96,34 @@ impl Slots<'_> {
         Some(Skip { resume: self.recurrence.first_from(due, next_day), note })
     }
 
-    /// Passes over `due` and those after it as the misfire policy says.
-    pub fn skip_missed(&self, due: Timestamp, now: Timestamp) -> Option<Skip> {
+    /// Passes over `due` and those after it as the misfire policy says. Between `due` and
+    /// `since`, when the schedule was changed, there are none.
+    pub fn skip_missed(
+        &self,
+        due: Timestamp,
+        since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Skip> {
         let is_delay = matches!(self.recurrence, Recurrence::Delay(_));
         if is_delay || time::between(due, now) <= self.options.misfire_threshold() {
             return None;
         }
         let resume = match self.options.misfire.unwrap_or_default() {
             Misfire::All => return None,
-            Misfire::Once => Some(self.latest_working(due, now.min(self.end()))?),
-            Misfire::Skip => self.recurrence.next_after(due, now),
+            Misfire::Once => {
+                let latest = self.latest_working(due, now.min(self.end()));
+                Some(latest.filter(|slot| Some(*slot) >= since)?)
+            }
+            Misfire::Skip => {
+                let fresh = time::before(now, self.options.misfire_threshold());
+                self.recurrence.first_from(due, fresh.max(since.unwrap_or(fresh)))
+            }
         };
         let end = resume.map_or(now, |slot| time::before(slot, INSTANT));
-        let last = self.recurrence.latest_until(due, end).unwrap_or(due);
-        let slots = iter::once(due).chain(self.recurrence.upcoming(due, due));
+        let last = self.recurrence.latest_until(due, end).filter(|slot| Some(*slot) >= since);
+        let last = last.unwrap_or(due);
+        let after = since.map_or(due, |since| due.max(time::before(since, INSTANT)));
+        let slots = iter::once(due).chain(self.recurrence.upcoming(due, after));
         let note = match slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).count()
         {
             1 => format!("skipped 1 missed slot, {due}"),
@@ -106,7 +145,7 @@ impl Slots<'_> {
         }
     }
 
-    fn end(&self) -> Timestamp {
+    pub fn end(&self) -> Timestamp {
         self.options.until.as_ref().map_or(Timestamp::MAX, |until| until.0.in_zone(self.zone))
     }
 }

@@ -2,25 +2,58 @@
 
 use jiff::Timestamp;
 
+use super::advance::slot_after;
+use super::edits::replanned;
 use super::slots::{Slots, first_due};
 use crate::calendar::Calendar;
 use crate::name::Name;
-use crate::task::{Invalid, TaskRow};
+use crate::scene::Scene;
+use crate::task::{Invalid, TaskRow, Timing, is_never, status};
 use crate::time::Moment;
 
 /// A calendar may have no working day at all.
 const MOST_DAYS_OFF: usize = 1000;
 
-/// Its next times, if each round is quick and nothing is edited.
+/// The first of its [`upcoming`] times. The scene must have the task's calendar.
+pub fn next_run(task: &TaskRow, scene: &Scene) -> Option<Timestamp> {
+    let (at, options) = (scene.at, task.options().ok()?);
+    if !task.progress.is_active() && task.progress.status != status::PAUSED {
+        return None;
+    }
+    if options.after.is_some() {
+        return task.next_time(at.column_zone).filter(|time| *time >= at.now);
+    }
+    let calendar = options.calendar.and_then(|name| {
+        let calendar = scene.calendars.get(&name)?.clone()?;
+        Some((name, calendar))
+    });
+    upcoming(task, calendar.as_slice(), at, 1).ok()?.pop()
+}
+
+/// Its next times, if each round is quick and nothing is edited. None is in the past: a recurring
+/// task's missed slots are left out, and a one-shot task that is overdue is due now.
 pub fn upcoming(
     task: &TaskRow,
     calendars: &[(Name, Calendar)],
     at: Moment,
     most: usize,
 ) -> Result<Vec<Timestamp>, Invalid> {
-    let (timing, options) = (task.timing(at.column_zone)?, &task.options()?);
-    let mut next = Some(first_due(&timing, at.now)?).filter(|_| options.after.is_none());
-    let Some(recurrence) = &timing.recurrence else { return Ok(Vec::from_iter(next)) };
+    let (progress, options) = (replanned(task, at)?, &task.options()?);
+    let timing =
+        Timing { next: progress.next_time(at.column_zone)?, ..task.timing(at.column_zone)? };
+    let (due, is_open) = (first_due(&timing, at.now)?, progress.open.is_some());
+    if options.after.is_some() || is_never(due) {
+        return Ok(Vec::new());
+    }
+    let Some(recurrence) = &timing.recurrence else {
+        let will_run = due > at.now || (progress.is_active() && !is_open);
+        return Ok(Vec::from_iter(will_run.then_some(due.max(at.now))));
+    };
+    let mut next = Some(due);
+    if due < at.now || (due == at.now && is_open) {
+        next = slot_after(recurrence, &progress.plan, due, at.now)?
+            .and_then(|slot| recurrence.first_from(slot, slot.max(at.now)));
+    }
     let find = |name: &Name| {
         let found = calendars.iter().find(|(known, _)| known == name).map(|(_, it)| it);
         found.ok_or_else(|| Invalid::unknown_calendar(name))
@@ -29,7 +62,7 @@ pub fn upcoming(
     let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
     let mut times = Vec::new();
     for _ in 0..most + MOST_DAYS_OFF {
-        let rounds = task.progress.round + times.len() as i64;
+        let rounds = progress.round + i64::from(is_open) + times.len() as i64;
         let Some(slot) = next.filter(|slot| times.len() < most && slots.reach(*slot, rounds))
         else {
             break;

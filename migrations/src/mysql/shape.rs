@@ -113,7 +113,7 @@ impl Alteration<'_> {
         }
         for column in users {
             if let Some(found) = found.column(&column.name) {
-                self.mend_column(column, found);
+                self.mend_column(wanted, column, found);
             }
         }
         for column in added {
@@ -124,7 +124,7 @@ impl Alteration<'_> {
                     let fault = "has a name that Taskbell needs, so rename it";
                     self.state.faults.push(format!("Task.{} {fault}", column.name));
                 }
-                Some(found) => self.mend_column(column, found),
+                Some(found) => self.mend_column(wanted, column, found),
             }
         }
         self.indexes(wanted);
@@ -140,7 +140,7 @@ impl Alteration<'_> {
         self.state.is_copied = true;
     }
 
-    fn mend_column(&mut self, column: &definition::Column, found: &Column) {
+    fn mend_column(&mut self, table: &Table, column: &definition::Column, found: &Column) {
         let (wanted, mut mended) = (Column::defined(column), found.clone());
         let (mut differences, mut faults) = (Vec::new(), Vec::new());
         let mismatch = format!("is {}, not {}", found.kind, wanted.kind);
@@ -182,6 +182,9 @@ impl Alteration<'_> {
             // A dump for MySQL leaves it so. A visible one is the user's, with values of its own.
             (false, true) if found.invisible => differences.push("is not generated".into()),
             (false, true) => faults.push("has a name that Taskbell needs, so rename it".into()),
+            (true, true) if self.uses_missing_column(table, column) => {
+                differences.push("is generated as in an earlier release".into());
+            }
             _ => {}
         }
         // With a binary log, MySQL refuses a default such as `(uuid())` in an ALTER that adds
@@ -205,6 +208,12 @@ impl Alteration<'_> {
         let named = |text| format!("{}.{} {text}", self.state.name, wanted.name);
         self.state.differences.extend(differences.into_iter().map(named));
         self.state.faults.extend(faults.into_iter().map(named));
+    }
+
+    /// If so, the expression that the table has cannot be the wanted one.
+    fn uses_missing_column(&self, table: &Table, column: &definition::Column) -> bool {
+        let mut words = column.sql.split(|c: char| !c.is_ascii_alphanumeric());
+        words.any(|word| table.column(word).is_some() && self.found.column(word).is_none())
     }
 
     /// The collation that a column is to have, given the one that it has.

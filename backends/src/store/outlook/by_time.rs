@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use taskbell_core::limits::HIGHEST_PRIORITY;
 use taskbell_core::time::{self, Moment};
 
 use super::Head;
 use crate::store::Result;
 use crate::store::batch::listed;
-use crate::store::lanes::UNTIMED_LANES;
+use crate::store::lanes::{EDITED_LANE, UNTIMED_LANES};
 use crate::store::session::Db;
 
 /// With this many due, the lines are walked.
 const MOST_DUE: usize = 256;
-/// Of each priority. Any more with the same time are found once they are due.
+/// Of each lane. Any more with the same time are found once they are due.
 const UPCOMING: usize = 4;
 /// All that a waiting task may have.
 const WAITING_STATUSES: [&str; 3] = ["status = 0", "status = 1", "status IS NULL"];
@@ -22,14 +21,14 @@ impl Db<'_> {
     /// The lines that are due, and some of those that are next. `None` if too many tasks are due.
     pub(super) async fn heads_by_time(&mut self, at: Moment) -> Result<Option<Vec<Head>>> {
         let now = time::to_column(at.now, at.column_zone);
-        let lanes = |first: u8| listed(first..=first + HIGHEST_PRIORITY, |lane| lane.to_string());
-        let (timed, untimed) = (lanes(0), lanes(UNTIMED_LANES));
+        let timed = listed(0..UNTIMED_LANES, |lane| lane.to_string());
+        let untimed = listed(UNTIMED_LANES..=EDITED_LANE, |lane| lane.to_string());
         let mut parts = vec![format!("lane IN ({untimed}) LIMIT {MOST_DUE}")];
         for status in WAITING_STATUSES {
             parts.push(format!(
                 "lane IN ({timed}) AND {status} AND nextTriggerTime <= '{now}' LIMIT {MOST_DUE}"
             ));
-            parts.extend((0..=HIGHEST_PRIORITY).map(|lane| {
+            parts.extend((0..UNTIMED_LANES).map(|lane| {
                 format!(
                     "lane = {lane} AND {status} AND nextTriggerTime > '{now}' \
                      ORDER BY nextTriggerTime LIMIT {UPCOMING}"

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use taskbell_core::definition::Definition;
+use taskbell_core::rules;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::{INVALID, WAITING};
 use taskbell_core::time::{self, Moment};
@@ -9,7 +10,7 @@ use taskbell_core::time::{self, Moment};
 use crate::store::engine::Locking;
 use crate::store::rows::Reading;
 use crate::store::session::{Db, Sql};
-use crate::store::tasks::{definition, insertion, redefining, reviving};
+use crate::store::tasks::{RETIMING, definition, insertion, redefining, reviving, times};
 use crate::store::{NewTask, Result, Store, StoreError};
 
 /// What must hold of the row for a definition to be written.
@@ -94,6 +95,7 @@ impl Db<'_> {
         }
         let is_retimed = wanted.retimes(&stored, at.column_zone);
         let retimed = is_retimed.then(|| task.timed(wanted, at)).transpose()?;
+        let retimed = retimed.map(|row| rules::redefined(&stored, row, at));
         self.write(update(task.row, retimed, stored)).await?;
         self.audit(actor, Some(id), detail, at).await?;
         Ok(Some(Defined::Updated(changes)))
@@ -125,7 +127,6 @@ fn update(wanted: TaskRow, retimed: Option<TaskRow>, stored: TaskRow) -> Sql {
         }
     };
     let columns = redefining();
-    let sql =
-        Sql::new(format!("UPDATE Task SET {columns}, nextTriggerTime = ?, {status} WHERE id = ?"));
-    definition(sql, &row).bind(row.progress.next_trigger_time).bind(row.id)
+    let sql = Sql::new(format!("UPDATE Task SET {columns}, {RETIMING}, {status} WHERE id = ?"));
+    times(definition(sql, &row), &row).bind(row.id)
 }

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use taskbell_core::task::status::{FAILED, INVALID, PAUSED};
+use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED};
 use taskbell_core::task::{Invalid, State, TaskRow};
 
 use super::page::{Page, Terms, parse_cursor};
 use crate::store::batch::listed;
 use crate::store::engine::Locking;
-use crate::store::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES, UNKNOWN_STATUS_LANE};
+use crate::store::lanes::{EDITED_LANE, LANE_INDEX, OPEN_LANE, STATUS_LANES, UNKNOWN_STATUS_LANE};
 use crate::store::rows::{Reading, unpadded};
 use crate::store::session::Db;
 use crate::store::{Result, Store};
@@ -219,6 +219,7 @@ impl TaskFilter {
     /// Done tasks come last, as they are usually most of the table and the least looked for.
     fn parts(&self) -> Vec<Part> {
         let lanes = match self.state {
+            Some(State::Done) => vec![format!("lane = {EDITED_LANE}"), lanes(Some(State::Done))],
             Some(state) => vec![lanes(Some(state))],
             None if self.terms().clause().is_empty() => vec!["1 = 1".into()],
             None => vec![lanes(None), lanes(Some(State::Done))],
@@ -234,20 +235,25 @@ fn in_state(state: State) -> String {
     match state {
         State::Running => format!("lane = {OPEN_LANE} AND NOT ({paused})"),
         State::Paused => format!("{} AND {paused}", lanes(Some(state))),
-        _ => lanes(Some(state)),
+        State::Done => format!("status = {DONE} AND openRound IS NULL"),
+        State::Failed => format!("{} AND status = {FAILED}", lanes(Some(state))),
+        State::Invalid => {
+            format!("{} AND status NOT IN ({PAUSED}, {DONE}, {FAILED})", lanes(Some(state)))
+        }
+        State::Waiting => lanes(Some(state)),
     }
 }
 
 /// Names each lane, so that the index can be entered at a type. `None` is every state but done.
 fn lanes(state: Option<State>) -> String {
-    let (open, unknown) = (OPEN_LANE.into(), UNKNOWN_STATUS_LANE.into());
+    let [edited, open, unknown] = [EDITED_LANE, OPEN_LANE, UNKNOWN_STATUS_LANE].map(i64::from);
     let lanes: Vec<i64> = match state {
         Some(State::Done) => return "lane IS NULL".into(),
-        Some(State::Waiting) => (0..open).collect(),
+        Some(State::Waiting) => (0..edited).collect(),
         Some(State::Running) => vec![open],
-        Some(State::Paused) => vec![open, STATUS_LANES + PAUSED],
-        Some(State::Failed) => vec![STATUS_LANES + FAILED],
-        Some(State::Invalid) => vec![unknown, STATUS_LANES + INVALID],
+        Some(State::Paused) => vec![edited, open, STATUS_LANES + PAUSED],
+        Some(State::Failed) => vec![edited, STATUS_LANES + FAILED],
+        Some(State::Invalid) => vec![edited, unknown, STATUS_LANES + INVALID],
         None => (0..=STATUS_LANES + INVALID).collect(),
     };
     format!("lane IN ({})", listed(lanes, |lane| lane.to_string()))

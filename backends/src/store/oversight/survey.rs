@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use taskbell_core::concern::{
-    self, Backlog, Concern, Expectations, Kind, LEAST_LONG_RUN, MOST_COUNTED, MOST_EXAMPLES,
-    MOST_SAMPLED, Sample, Survey, USUAL_OVER,
+    self, Backlog, Concern, EndingCalendar, Expectations, Kind, LEAST_LONG_RUN, MOST_COUNTED,
+    MOST_EXAMPLES, MOST_SAMPLED, Sample, Survey, USUAL_OVER,
 };
 use taskbell_core::name::Name;
 use taskbell_core::scene::Scene;
@@ -17,7 +17,7 @@ use taskbell_core::time::{self, Moment};
 use super::fold::FAILURES;
 use crate::store::batch::listed;
 use crate::store::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
-use crate::store::rows::Row;
+use crate::store::rows::{Reading, Row};
 use crate::store::session::{Db, Sql, utc};
 use crate::store::{DueLine, Queue, Result, Store};
 
@@ -25,6 +25,7 @@ const INVALID_LANE: i64 = STATUS_LANES + INVALID;
 /// Of one kind of concern, as each takes a query or two.
 const MOST_TYPES: usize = 50;
 const MOST_LINES: usize = 200;
+const MOST_CALENDAR_USERS: usize = 200;
 
 impl Store {
     pub async fn survey(&self, expected: &Expectations) -> Result<Survey> {
@@ -47,6 +48,7 @@ impl Store {
         concerns.extend(scene.controls.rollouts().filter_map(concern::rolled_back));
         concerns.extend(scene.controls.0.iter().filter_map(concern::held));
         concerns.extend(self.oddities(&scene, expected).await?);
+        concerns.extend(self.ending_calendars(scene.at).await?);
         self.step(async |db| {
             let backlog = db.backlog(&lines, scene.at, most).await?;
             let failures = db.memo::<Failures>(FAILURES).await?.value;
@@ -67,6 +69,26 @@ impl Store {
         let mut concerns = concern::of_workers(scene, expected);
         concerns.extend(self.unknown_statuses().await?.into_iter().map(concern::unknown_status));
         concerns.extend(self.missing_parents().await?.into_iter().map(concern::missing_parent));
+        Ok(concerns)
+    }
+
+    /// It reads tasks only for a calendar whose dates end soon.
+    async fn ending_calendars(&self, at: Moment) -> Result<Vec<Concern>> {
+        let calendars = self.calendars().await?.into_iter();
+        let ending = calendars.filter_map(|(name, it)| EndingCalendar::of(name, it, at.now));
+        let mut concerns = Vec::new();
+        for calendar in ending {
+            let users = self.step(async |db| {
+                let columns = Reading::WithoutData.columns();
+                let select =
+                    |rows| format!("SELECT {columns} FROM {rows} LIMIT {MOST_CALENDAR_USERS}");
+                let selects = db.active_calendar_users(&calendar.name).map(select);
+                let mut rows = db.script(selects.join("; ")).await?;
+                rows.iter_mut().filter_map(|row| row.task().transpose()).collect::<Result<Vec<_>>>()
+            });
+            let users = users.await?;
+            concerns.extend(calendar.concern(&users));
+        }
         Ok(concerns)
     }
 

@@ -1,0 +1,61 @@
+//! The `schedulePlan` column.
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::name::{Name, digest};
+
+/// What a task's next time was worked out from. Comparing it with the row shows what an edit by
+/// SQL has changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    /// A digest of the cron and its zone, and empty for a one-shot task. `None` for a row that
+    /// Taskbell has not looked at.
+    pub(crate) slots: Option<String>,
+    pub(crate) first: Option<Timestamp>,
+    pub(crate) until: Option<Timestamp>,
+    /// See [`Self::calendar_key`]. The schema gives a row whose plan has it a lane of its own.
+    pub(crate) calendar: Option<String>,
+    /// `nextTriggerTime` as Taskbell last saw it.
+    pub(crate) time: Option<String>,
+    /// The user wrote that time.
+    pub(crate) by_user: bool,
+    /// When the slots last changed. None of the new ones is due before this.
+    pub(crate) since: Option<Timestamp>,
+    /// The planned time of the last scheduled round, and when that ended.
+    pub(crate) last: Option<Timestamp>,
+    pub(crate) last_ended: Option<Timestamp>,
+    /// The last day that the history has as a day off.
+    pub(crate) day_off: Option<Date>,
+    /// The task has ended for lack of slots, and not by hand.
+    pub(crate) is_over: bool,
+}
+
+impl Plan {
+    /// One that cannot be read counts as none.
+    pub fn from_column(text: Option<&str>) -> Self {
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn to_column(&self) -> Option<String> {
+        let mut plan = json!(Some(self).filter(|plan| **plan != Self::default())?);
+        plan.as_object_mut()?.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        Some(plan.to_string())
+    }
+
+    /// What stands for a calendar in the column, so that SQL can find its tasks with LIKE.
+    pub fn calendar_key(name: &Name) -> String {
+        digest(&["calendar", name.as_str()])
+    }
+
+    pub(crate) fn is_recurring(&self) -> bool {
+        self.slots.as_ref().is_some_and(|slots| !slots.is_empty())
+    }
+
+    pub(crate) fn is_one_shot(&self) -> bool {
+        self.slots.as_ref().is_some_and(String::is_empty)
+    }
+}
