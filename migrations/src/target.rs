@@ -1,5 +1,5 @@
-//! Reading a `database_url`. No message quotes any of it, since a mistyped URL may have its
-//! password anywhere.
+//! Reading a `database_url`. No message quotes more of it than a parameter's name, since a mistyped
+//! URL may have its password anywhere.
 
 use jiff::tz::Offset;
 
@@ -68,8 +68,13 @@ fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
         key == "time-zone"
             || PARAMETERS.split(", ").any(|it| it == key || it.replace("ssl-", "ssl") == key)
     };
-    if !url.query_pairs().all(|(key, _)| is_known(&key)) {
-        return Err(format!("has an unknown parameter after the ?; expected one of {PARAMETERS}"));
+    let unknown = url.query_pairs().filter(|(key, _)| !is_known(key));
+    let unknown: Vec<_> = unknown.map(|(key, value)| describe(&key, &value, &url)).collect();
+    if !unknown.is_empty() {
+        let unknown = unknown.join(", ");
+        return Err(format!(
+            "has an unknown parameter after the ?: {unknown}; expected one of {PARAMETERS}"
+        ));
     }
     let options: sqlx::mysql::MySqlConnectOptions = url.as_str().parse().map_err(|_| {
         "has a value that cannot be read: text must be UTF-8, statement-cache-capacity a number, \
@@ -90,6 +95,23 @@ fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
         Some(zone) => options.timezone(zone),
         None => options,
     })
+}
+
+/// An unknown parameter's name, and what takes the place of JDBC's.
+#[cfg(feature = "mysql")]
+fn describe(key: &str, value: &str, url: &url::Url) -> String {
+    // A password with a `?` in it runs on into the query, up to its `@`.
+    let may_be_password = value.is_empty() || url.query().is_some_and(|it| it.contains('@'));
+    let advice = match key {
+        "useUnicode" | "characterEncoding" => "leave it out, as text is always UTF-8",
+        "autoReconnect" | "allowPublicKeyRetrieval" => "leave it out, as that is always on",
+        "useSSL" | "requireSSL" | "sslMode" | "verifyServerCertificate" => "write ssl-mode",
+        "serverTimezone" | "connectionTimeZone" => "set the app's column_time_zone",
+        "user" | "password" => "write user:password@ before the host",
+        _ if may_be_password => return "one that may be part of a password".into(),
+        _ => return key.escape_debug().to_string(),
+    };
+    format!("{key} (JDBC's; {advice})")
 }
 
 /// The URL's `timezone` for a migrator's session. A name becomes an offset, as the server may have
@@ -156,6 +178,9 @@ mod tests {
             ("mysql://u:12/hunter2@db/shop", "%2F"),
             ("mysql://u:12?hunter2@db/shop", "%3F"),
             ("mysql://db/shop?password=hunter2", "unknown parameter"),
+            ("mysql://u:hunter2@db/shop?useUnicode=true&a=1", "always UTF-8), a; expected"),
+            ("mysql://db/shop?useSSL=true&characterEncoding=utf8", "ssl-mode), characterEncoding"),
+            ("mysql://u:12/a?hunter2=b@db/shop", "may be part of a password"),
             ("mysql://db/shop?ssl-mode=hunter2", "verify_ca"),
             ("mysql://u:hunter2@db/shop?ssl-ca=ca.pem", "ssl-ca needs ssl-mode"),
             ("mysql://u:hunter2@db/shop?sslca=ca.pem&sslmode=required", "ssl-ca needs ssl-mode"),
