@@ -41,7 +41,9 @@ impl Pattern {
         let last_day = self.last_day?;
         let mut from = from.max(date(FIRST_YEAR, 1, 1).to_datetime(Time::midnight()));
         while from.date() <= last_day {
-            let found = self.search.find_next_occurrence(&from, true).ok()?;
+            let found = self.search.find_next_occurrence(&from, true).ok();
+            // From its last hour, croner can step into the year 5000.
+            let found = found.filter(|found| found.date() <= last_day)?;
             if self.suits_month_end(found.date()) {
                 return Some(found);
             }

@@ -207,3 +207,11 @@ fn garbage_is_read_or_refused_without_a_panic() {
     }
     assert!(accepted > 500, "only {accepted} expressions got past the parser");
 }
+
+#[test]
+fn the_last_minutes_of_the_last_year_lead_nowhere() {
+    let cron = cron("*/13 * * * *", "America/New_York");
+    let last = at("4999-12-31T23:52:00-05:00");
+    assert_eq!(cron.next_after(last), None);
+    assert_eq!(cron.latest_until(at("2030-01-01T00:00:00Z"), Timestamp::MAX), Some(last));
+}
