@@ -1,8 +1,16 @@
-//! Dates and times as people type them. Only a date that starts with a four-digit year is clear.
+//! Dates and times as people type them. A date is clear if it starts with a four-digit year,
+//! or names its month.
 
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
+use jiff::fmt::strtime::BrokenDownTime;
 
 use crate::{typed, zone};
+
+#[rustfmt::skip]
+const DATE_FORMATS: [&str; 11] = [
+    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d",
+    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y",
+];
 
 /// A typed date or time, spelled so that jiff reads it.
 pub(crate) fn to_iso(text: &str) -> String {
@@ -11,13 +19,10 @@ pub(crate) fn to_iso(text: &str) -> String {
 }
 
 fn respelled(text: &str) -> Option<String> {
-    let (year, rest) = digits(text, 4).filter(|(year, _)| *year >= 1000)?;
-    let (month, rest) = digits(rest.strip_prefix(['-', '/', '.', '年'])?, 2)?;
-    let (day, rest) = digits(rest.strip_prefix(['-', '/', '.', '月'])?, 2)?;
-    let date = format!("{year}-{month:02}-{day:02}");
+    let (date, rest) = date(text)?;
     let rest = rest.trim_start_matches(['日', 'T', ',', ' ']);
     if rest.is_empty() {
-        return Some(date);
+        return Some(date.to_string());
     }
 
     let (hour, rest) = digits(rest, 2)?;
@@ -39,6 +44,16 @@ fn respelled(text: &str) -> Option<String> {
     let name = bracketed.unwrap_or(zone);
     let instant = || zone::parse(name).ok()?.to_timestamp(local.parse::<DateTime>().ok()?).ok();
     Some(instant().map_or_else(|| format!("{local}{name}"), |instant| instant.to_string()))
+}
+
+/// The date that `text` starts with, and the rest.
+fn date(text: &str) -> Option<(Date, &str)> {
+    DATE_FORMATS.into_iter().find_map(|format| {
+        let (read, end) = BrokenDownTime::parse_prefix(format, text).ok()?;
+        let (date, rest) = (read.to_date().ok()?, text.get(end..)?);
+        (date.year() >= 1000 && !rest.starts_with(|c: char| c.is_ascii_digit()))
+            .then_some((date, rest))
+    })
 }
 
 /// The number of up to `max` digits that `text` starts with, and the rest.
@@ -69,6 +84,8 @@ mod tests {
             "2027-01-04T22:00[Asia/Tokyo]",
             "2027-01-04 22:00 Asia/Tokyo",
             "20270104T130000Z",
+            "4 Jan 2027 21:00",
+            "January 4, 2027, 9:00 PM",
         ] {
             assert_eq!(parse(text, &ZONE), Ok("2027-01-04T13:00Z".parse().unwrap()), "{text}");
         }
@@ -80,6 +97,7 @@ mod tests {
         for text in [
             "01/04/2027 09:00",
             "27/01/04",
+            "4 Jan 27",
             "2027/13/01",
             "2027/1/4 13:00 PM",
             "2027/1/4 9.30",
