@@ -22,7 +22,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub(crate) use dialect::is_beyond_crontab;
+pub(crate) use dialect::{is_beyond_crontab, mean_the_same};
 pub use error::CronError;
 use pattern::Pattern;
 pub use weekday::weekday_note;

@@ -2,6 +2,7 @@
 
 pub mod crontab;
 pub mod elasticjob;
+mod quartz;
 pub mod spring;
 pub mod xxl_job;
 
@@ -9,9 +10,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::definition::Definition;
+use crate::duration::DurationText;
 use crate::name::Name;
 use crate::options::Options;
 use crate::recurrence::Recurrence;
@@ -60,6 +63,7 @@ pub enum Handler {
 }
 
 /// A job in Taskbell's terms, not yet checked.
+#[derive(Clone)]
 struct Draft {
     id: String,
     task_type: String,
@@ -67,6 +71,7 @@ struct Draft {
     zone: Option<String>,
     data: Option<String>,
     options: Options,
+    mutex: Option<String>,
     handler: Option<Handler>,
     is_disabled: bool,
 }
@@ -101,6 +106,29 @@ pub struct Plan {
 impl Note {
     fn new(place: &str, setting: &str, reason: impl ToString) -> Self {
         Self { place: place.into(), setting: setting.into(), reason: reason.to_string() }
+    }
+}
+
+impl Timing {
+    /// The `misfire_after` of a job that does not catch up on the slots that pass during a round.
+    ///
+    /// It also drops a slot that waits for a busy worker, which costs more the rarer slots are. So
+    /// it is a sixtieth of the shortest gap, from a second up to the default of a minute.
+    fn short_misfire_threshold(&self) -> Option<DurationText> {
+        const SLOTS_SAMPLED: usize = 64;
+        let gap = match self {
+            Self::Cron(cron) => {
+                // From a fixed time, so that each import gives the same.
+                let (recurrence, start) =
+                    (Recurrence::parse(cron, TimeZone::UTC).ok()?, Timestamp::UNIX_EPOCH);
+                let slots = Vec::from_iter(recurrence.upcoming(start, start).take(SLOTS_SAMPLED));
+                slots.windows(2).map(|pair| time::between(pair[0], pair[1])).min()?
+            }
+            Self::Every(period, _) => *period,
+            Self::After(_) | Self::OnRequest => return None,
+        };
+        let seconds = (gap.as_secs() / 60).max(1);
+        (seconds < 60).then(|| DurationText(Duration::from_secs(seconds)))
     }
 }
 
@@ -172,13 +200,16 @@ impl Draft {
             }
             Timing::OnRequest => (None, Some(NOT_BY_ITSELF)),
         };
-        options.misfire.take_if(|_| cron.is_none());
+        if cron.is_none() {
+            (options.misfire, options.misfire_after) = (None, None);
+        }
         Definition {
             cron,
             at,
             time_zone: self.zone.clone().or(setup.zone.clone()),
             data: self.data.clone(),
             options: options.to_json(),
+            mutex: self.mutex.clone(),
             ..Definition::new(&self.task_type)
         }
     }

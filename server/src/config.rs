@@ -36,7 +36,7 @@ pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::size::Size;
-pub use self::sources::{VARIABLE_PREFIX, without_quotation};
+pub use self::sources::{VARIABLE_PREFIX, look_alike, without_quotation};
 pub use self::values::address;
 pub use self::xxl_job::{Address, XxlJobConfig};
 

@@ -7,6 +7,7 @@ use crate::typed;
 const LONGEST_EXPRESSION: usize = 2048;
 
 /// An expression with its dialect taken out.
+#[derive(PartialEq)]
 pub(super) struct Plain {
     /// Seven fields for croner, with no names, ranges or steps. Sunday is 0.
     pub fields: String,
@@ -19,7 +20,7 @@ pub(super) struct Plain {
 }
 
 /// Quartz's `L-3` and `L-3W`, which croner lacks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct BeforeMonthEnd {
     pub days: i8,
     pub nearest_weekday: bool,
@@ -60,6 +61,11 @@ pub(super) fn read(expression: &str) -> Result<Plain, CronError> {
         fields.push("*");
     }
     translate(dialect, fields.try_into().map_err(|_| CronError::FieldCount(count))?)
+}
+
+/// Whether both are valid, and differ in no more than their spelling.
+pub(crate) fn mean_the_same(one: &str, other: &str) -> bool {
+    matches!((read(one), read(other)), (Ok(one), Ok(other)) if one == other)
 }
 
 /// Whether five fields borrow from Quartz: `22-2`, `5/15`, `L`, `W` or `#`. Cron daemons refuse

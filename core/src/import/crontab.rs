@@ -1,6 +1,8 @@
 //! A crontab, as Debian's cron and cronie read it.
 
 mod command;
+mod line;
+mod owner;
 #[cfg(test)]
 mod tests;
 
@@ -8,6 +10,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use self::command::Command;
+use self::line::Line;
+pub use self::owner::Owner;
 use super::{Draft, Plan, Setup, Timing};
 use crate::cron::is_beyond_crontab;
 use crate::duration::DurationText;
@@ -19,26 +23,16 @@ use crate::zone;
 
 const MAIL_VARIABLES: [&str; 4] =
     ["MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"];
-/// Accounts that no program is named after.
-const USUAL_USERS: [&str; 3] = ["root", "www-data", "nobody"];
 /// Each job's handler repeats them all.
 const MOST_VARIABLE_BYTES: usize = 16_384;
 
 type Variables<'a> = BTreeMap<&'a str, &'a str>;
 
-/// Whose commands they are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner<'a> {
-    /// The system's form, with a user before each command.
-    OnEachLine,
-    User(&'a str),
-    Unknown,
-}
-
 /// What the lines above a job have set.
 #[derive(Clone)]
 struct Scope<'a> {
     variables: Variables<'a>,
+    variable_bytes: usize,
     /// After a bad one, no job may fall back on another.
     zone: Result<Option<&'a str>, Invalid>,
     jitter: Option<Duration>,
@@ -47,6 +41,8 @@ struct Scope<'a> {
 struct Entry<'a> {
     place: String,
     cron: String,
+    /// Whether `cron` differs from the line's times.
+    is_rewritten: bool,
     zone: Option<&'a str>,
     jitter: Option<Duration>,
     command: Command<'a>,
@@ -54,12 +50,20 @@ struct Entry<'a> {
 
 pub fn read(text: &str, owner: Owner, setup: &Setup) -> Plan {
     let (mut plan, mut entries) = (Plan::default(), Vec::new());
-    let mut scope = Scope { variables: Variables::new(), zone: Ok(None), jitter: None };
-    for (index, line) in text.lines().flat_map(|line| line.split('\r')).map(str::trim).enumerate() {
-        let place = format!("line {}", index + 1);
-        if line.is_empty() || line.starts_with('#') {
-            continue;
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).enumerate();
+    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let jobs = lines.clone().filter_map(|(_, line)| Line::parse(line).ok());
+    let owner = match owner.settled_by(&Vec::from_iter(jobs.take(TASKS_AT_ONCE)), &mut plan) {
+        Ok(owner) => owner,
+        Err(fault) => {
+            plan.fault("crontab", fault);
+            return plan;
         }
+    };
+    let mut scope =
+        Scope { variables: Variables::new(), variable_bytes: 0, zone: Ok(None), jitter: None };
+    for (index, line) in lines {
+        let place = format!("line {}", index + 1);
         let read = match assignment(line) {
             Some((name, value)) => scope.set(name, value, &place, &mut plan),
             None => scope.entry(line, owner, &place).map(|entry| entries.push(entry)),
@@ -71,7 +75,7 @@ pub fn read(text: &str, owner: Owner, setup: &Setup) -> Plan {
             return plan;
         }
     }
-    if owner == Owner::Unknown && !entries.is_empty() {
+    if owner == Owner::Worker && !entries.is_empty() {
         plan.note("crontab", "user", "commands run as the worker's user; --user names another");
     }
     add_all(&entries, setup, &mut plan);
@@ -88,11 +92,6 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 fn unquoted(text: &str) -> &str {
     let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
     ['"', '\''].into_iter().find_map(within).unwrap_or(text)
-}
-
-fn first_word(text: &str) -> (&str, &str) {
-    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    (word, rest.trim_start())
 }
 
 fn cron_zone(name: &str) -> Result<Option<&str>, String> {
@@ -134,53 +133,35 @@ impl<'a> Scope<'a> {
                 }
             }
             _ => {
-                let set = self.variables.iter().chain([(&name, &value)]);
-                if set.map(|(name, it)| name.len() + it.len()).sum::<usize>() > MOST_VARIABLE_BYTES
-                {
+                let replaced = self.variables.get(name).map_or(0, |old| name.len() + old.len());
+                let bytes = self.variable_bytes - replaced + name.len() + value.len();
+                if bytes > MOST_VARIABLE_BYTES {
                     let cause = format!("the most is {MOST_VARIABLE_BYTES} bytes in all");
                     return Err(Invalid::new("variables", cause));
                 }
                 self.variables.insert(name, value);
+                self.variable_bytes = bytes;
             }
         }
         Ok(())
     }
 
     fn entry(&self, line: &'a str, owner: Owner<'a>, place: &str) -> Result<Entry<'a>, Invalid> {
-        // To cronie, a dash in front means that the job is not logged.
-        let (mut fields, mut rest) = (Vec::new(), line.strip_prefix('-').unwrap_or(line));
-        // The cron's error would quote other text, such as the rest of a command that was wrapped.
-        let has_times = rest.starts_with(|c: char| c.is_numeric() || "*＊@~/?".contains(c));
-        for _ in 0..if rest.starts_with('@') { 1 } else { 5 } {
-            let field;
-            (field, rest) = first_word(rest);
-            fields.push(field);
-        }
-        let (word, after_word) = first_word(rest);
-        let is_user = word.chars().all(|c| c.is_alphanumeric() || "_-.$@".contains(c));
-        let (user, text) = match owner {
-            Owner::OnEachLine => (Some(word), after_word),
-            Owner::User(user) => (Some(user), rest),
-            Owner::Unknown => (None, rest),
-        };
-        let has_users = owner == Owner::OnEachLine;
-        let refuse = |setting, cause| Err(Invalid::new(setting, cause));
-        if rest.is_empty() || !has_times {
-            return refuse("job", "expected five time fields and a command, or NAME=value");
-        } else if word.starts_with(['*', '?']) || word.chars().all(|c| "0123456789,-/".contains(c))
-        {
-            return refuse("cron", "has more than the five fields of a crontab");
-        } else if has_users && (!is_user || text.is_empty()) {
-            return refuse("user", "expected a user and a command; is this a user's own crontab?");
-        } else if !has_users && USUAL_USERS.contains(&word) {
-            return refuse("user", "the command starts with a user's name; pass --system");
-        } else if text.starts_with('-') {
-            return refuse("command", "starts with an option of cron's own; take it out");
+        let line = Line::parse(line)?;
+        let (cron, (user, text)) = (line.cron(), owner.split(line.rest)?);
+        // cronie's, for mail only after a failure.
+        let text = text.strip_prefix("-n ").map_or(text, str::trim_start);
+        if text.starts_with('-') {
+            return Err(Invalid::new(
+                "command",
+                "starts with an option of cron's own; take it out",
+            ));
         }
         let (zone, command) = (self.zone.clone()?, Command::new(text, user, &self.variables));
         Ok(Entry {
             place: place.into(),
-            cron: fields.join(" "),
+            is_rewritten: cron != line.times,
+            cron,
             zone,
             jitter: self.jitter,
             command,
@@ -206,6 +187,11 @@ impl Entry<'_> {
     fn note_differences(&self, setup: &Setup, plan: &mut Plan) {
         let Self { place, cron, zone, command, .. } = self;
         let is_elsewhere = |zone| Some(Name::fold(zone)) != setup.zone.as_deref().map(Name::fold);
+        if self.is_rewritten {
+            let reason =
+                "~ is one fixed value, and a step starts again in each hour, day and so on";
+            plan.note(place, "cron", format!("becomes {cron:?}: {reason}"));
+        }
         let differences = [
             (
                 is_beyond_crontab(cron),
@@ -253,7 +239,7 @@ fn add_all(entries: &[Entry], setup: &Setup, plan: &mut Plan) {
 
     let mut seen = HashMap::new();
     for ((entry, task_type), id) in entries.iter().zip(types).zip(ids) {
-        let Entry { place, cron, zone, jitter, command } = entry;
+        let Entry { place, cron, zone, jitter, command, .. } = entry;
         if cron.eq_ignore_ascii_case("@reboot") {
             plan.leave_out(place, "@reboot", "start it from the machine's service manager");
             continue;
@@ -278,6 +264,7 @@ fn add_all(entries: &[Entry], setup: &Setup, plan: &mut Plan) {
             zone: zone.map(str::to_owned),
             data: None,
             options,
+            mutex: None,
             handler: Some(command.handler()),
             is_disabled: is_beyond_crontab(cron),
         };

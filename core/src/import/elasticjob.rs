@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::settings::Settings;
 use super::spring::{Properties, path};
-use super::{Draft, Handler, Plan, Setup, Timing};
+use super::{Draft, Handler, Plan, Setup, Timing, quartz};
 use crate::duration::DurationText;
 use crate::options::{Misfire, Options, Shards, Text};
 use crate::strategy::Strategy;
@@ -36,14 +36,24 @@ pub fn read(properties: &Properties, setup: &Setup) -> Plan {
 
     let (jobs, mut names) = (path("elasticjob.jobs"), BTreeMap::new());
     for (path, property) in properties.below(&jobs).filter(|(path, _)| path.len() > 3) {
-        names.entry(path[..3].to_vec()).or_insert(&property.spelling[2]);
+        // As the earliest document spells it: a variable has no letter case.
+        let first = names.entry(path[..3].to_vec()).or_insert(property);
+        if property.document < first.document {
+            *first = property;
+        }
     }
-    for (path, name) in names {
+    for (path, first) in names {
+        let name = &first.spelling[2];
         let mut settings = Settings::below(properties, &path, name);
-        match draft(format!("{}{name}", setup.prefix), &mut settings) {
+        let read = draft(format!("{}{name}", setup.prefix), &mut settings).and_then(|mut draft| {
+            plan.notes.extend(settings.finish());
+            quartz::rewrite(&mut draft, name, &mut plan).map(|()| draft)
+        });
+        match read {
             Ok(mut draft) => {
                 draft.is_disabled |= is_enabled == Some(false);
-                plan.notes.extend(settings.finish());
+                // Quartz counts a millisecond as late here, with `misfire` on or off.
+                draft.options.misfire_after = draft.timing.short_misfire_threshold();
                 plan.add(name, draft, setup);
             }
             Err(fault) => plan.fault(name, fault),
@@ -60,8 +70,10 @@ pub fn service(properties: &Properties) -> String {
 
 /// The name is the type too, as a script reads that in `jobName`.
 fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
-    let zone = job.text("time-zone")?;
-    zone::parse(zone.as_deref().unwrap_or_default()).map_err(|it| Invalid::new("time-zone", it))?;
+    let zone = time_zone(job)?;
+    if job.flag("overwrite")? != Some(true) {
+        job.note("overwrite", "is off, so ElasticJob goes by the registry, which may differ");
+    }
     let mut draft = Draft {
         task_type: id.clone(),
         id,
@@ -69,6 +81,7 @@ fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
         zone,
         data: data(job)?,
         options: options(job)?,
+        mutex: None,
         handler: None,
         is_disabled: job.flag("disabled")? == Some(true),
     };
@@ -84,6 +97,16 @@ fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
         _ => job.note("elastic-job-type", NEEDS_A_HANDLER),
     }
     Ok(draft)
+}
+
+fn time_zone(job: &mut Settings) -> Result<Option<String>, Invalid> {
+    let Some(name) = job.text("time-zone")? else { return Ok(None) };
+    zone::parse(&name).map_err(|cause| Invalid::new("time-zone", cause))?;
+    if name.starts_with("GMT") && !name.chars().all(|c| c.is_ascii_graphic()) {
+        job.note("time-zone", "has a space or a wide character, so Java reads it as GMT");
+        return Ok(Some("GMT".into()));
+    }
+    Ok(Some(name))
 }
 
 fn data(job: &mut Settings) -> Result<Option<String>, Invalid> {

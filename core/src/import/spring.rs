@@ -3,7 +3,8 @@
 mod placeholders;
 mod profiles;
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 pub use self::profiles::active_profiles;
 use super::Note;
@@ -23,12 +24,39 @@ pub(super) struct Property {
     /// The key's parts as they were typed.
     pub spelling: Vec<String>,
     pub value: String,
+    /// How many documents lie below the first that sets it.
+    pub document: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Properties {
     by_path: BTreeMap<Path, Property>,
+    /// The values by their keys as they were typed, which some placeholders go by.
+    by_spelling: HashMap<Vec<String>, String>,
+    documents: usize,
+    /// Of all keys and values.
+    bytes: usize,
+    /// Of the text that placeholders have led to so far.
+    bytes_expanded: Cell<usize>,
     pub(super) notes: Vec<Note>,
+}
+
+impl Document {
+    /// What the application gets from its arguments and variables. `A_B` also sets `a.b`.
+    pub fn of_overrides(mut entries: Vec<(String, String)>) -> Self {
+        let variables = entries.iter().filter(|(key, _)| *key == variable_name(key));
+        let dotted = variables.map(|(key, it)| (key.to_lowercase().replace('_', "."), it.clone()));
+        entries.extend(dotted.collect::<Vec<_>>());
+        Self { file: "--set".into(), entries }
+    }
+}
+
+fn variable_name(key: &str) -> String {
+    key.to_uppercase().replace(['.', '-'], "_")
+}
+
+fn is_index(part: &String) -> bool {
+    part.parse::<u32>().is_ok()
 }
 
 /// What is in brackets is one part, dots and all.
@@ -45,29 +73,67 @@ pub(super) fn path(key: &str) -> Path {
 impl Properties {
     /// The documents that hold under `profiles`. Later ones win.
     pub fn of(documents: &[Document], profiles: &[String]) -> Result<Self, String> {
-        let mut all = Self::default();
+        let (mut all, platform) = (Self::default(), profiles::platform(documents));
         for document in documents {
-            let own = Self::of_one(document);
-            if profiles::holds(&own, profiles).map_err(|it| format!("{}: {it}", document.file))? {
+            let (own, file) = (Self::of_one(document), &document.file);
+            let mut leave_out = |setting: &str, reason| {
+                if own.below(&path("elasticjob")).next().is_some() {
+                    all.notes.push(Note::new(file, setting, reason));
+                }
+            };
+            if !profiles::holds(&own, profiles).map_err(|it| format!("{file}: {it}"))? {
+                let setting = format!("profile {}", profiles::condition(&own).join(", "));
+                leave_out(
+                    &setting,
+                    "is not active, so its settings are left out; --profile chooses",
+                );
+            } else if !profiles::is_for(&own, &platform) {
+                let reason = "its settings are left out; --set spring.main.cloud-platform chooses";
+                leave_out("on-cloud-platform", reason);
+            } else {
                 if !own.list("spring.config.import").is_empty() {
                     let reason = "is not followed; name those files too, if they set jobs";
-                    all.notes.push(Note::new(&document.file, "spring.config.import", reason));
+                    all.notes.push(Note::new(file, "spring.config.import", reason));
                 }
-                all.by_path.extend(own.by_path);
-            } else if own.below(&path("elasticjob")).next().is_some() {
-                let setting = format!("profile {}", profiles::condition(&own).join(", "));
-                let reason = "is not active, so its settings are left out; --profile chooses";
-                all.notes.push(Note::new(&document.file, &setting, reason));
+                all.lay_over(&own);
             }
         }
         Ok(all)
     }
 
     fn of_one(document: &Document) -> Self {
-        let property = |(key, value): &(String, String)| {
-            (path(key), Property { spelling: parts(key), value: value.clone() })
-        };
-        Self { by_path: document.entries.iter().map(property).collect(), notes: Vec::new() }
+        let mut own = Self::default();
+        for (key, value) in &document.entries {
+            let property = Property { spelling: parts(key), value: value.clone(), document: 0 };
+            own.by_path.insert(path(key), property);
+            own.by_spelling.insert(parts(key), value.clone());
+            own.bytes += key.len() + value.len();
+        }
+        own
+    }
+
+    /// A list is replaced whole, whether either has commas or indexes.
+    fn lay_over(&mut self, later: &Self) {
+        let lists = later.by_path.keys().map(|path| match path.split_last() {
+            Some((last, list)) if is_index(last) => list,
+            _ => path,
+        });
+        for list in lists.collect::<HashSet<_>>() {
+            let item = |digit: &str| [list, &[digit.to_owned()]].concat();
+            // `:` comes after `9`.
+            let is_item = |path: &Path| path.len() == list.len() + 1 && is_index(&path[list.len()]);
+            self.by_path.extract_if(item("0")..item(":"), |path, _| is_item(path)).for_each(drop);
+            if !later.by_path.contains_key(list) {
+                self.by_path.remove(list);
+            }
+        }
+        for (path, property) in &later.by_path {
+            let new = || Property { document: self.documents, ..property.clone() };
+            self.by_path.entry(path.clone()).or_insert_with(new).value.clone_from(&property.value);
+        }
+        self.by_spelling.extend(later.by_spelling.clone());
+        self.documents += 1;
+        self.bytes += later.bytes;
     }
 
     /// The property at `start`, and those within it.
@@ -77,12 +143,20 @@ impl Properties {
 
     /// Written with commas, or as a list.
     pub(super) fn list(&self, key: &str) -> Vec<String> {
+        self.list_in(self, key)
+    }
+
+    /// The list that `document` has, with placeholders resolved here, and no item twice.
+    fn list_in(&self, document: &Self, key: &str) -> Vec<String> {
         let start = path(key);
-        let is_item = |path: &Path| path[start.len()..].iter().all(|it| it.parse::<u32>().is_ok());
-        let values = self.below(&start).filter(|(path, _)| is_item(path)).map(|(_, it)| {
-            self.resolve(&it.value).map_or(it.value.clone(), |resolved| resolved.text)
-        });
-        let joined = values.collect::<Vec<_>>().join(",");
-        joined.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned).collect()
+        let values =
+            document.below(&start).filter(|(it, _)| it[start.len()..].iter().all(is_index));
+        let (mut items, mut seen) = (Vec::new(), HashSet::new());
+        for (_, Property { value, .. }) in values {
+            let text = self.resolve(value).map_or(value.clone(), |resolved| resolved.text);
+            let own = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+            items.extend(own.map(str::to_owned).filter(|item| seen.insert(item.clone())));
+        }
+        items
     }
 }

@@ -1,25 +1,28 @@
 //! The rows of XXL-JOB's `xxl_job_info`, as tasks for its executors.
 
+mod family;
 mod row;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::iter::successors;
+use std::collections::BTreeSet;
 
+use self::family::Family;
 pub use self::row::Row;
-use super::{Draft, Plan, Setup, Timing};
+use super::{Draft, Plan, Setup, Timing, quartz};
 use crate::name::Name;
 use crate::task::Invalid;
 use crate::xxl_job::RUN_THEIR_PARAMETER;
 
-/// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`.
+/// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`. The
+/// newest releases call `job_desc` `name`.
 #[rustfmt::skip]
-pub const COLUMNS: [&str; 20] = [
+pub const COLUMNS: [&str; 21] = [
     "id", "job_group", "job_desc", "author", "alarm_email", "job_cron", "schedule_type",
     "schedule_conf", "misfire_strategy", "executor_route_strategy", "executor_handler",
     "executor_param", "executor_block_strategy", "executor_timeout", "executor_fail_retry_count",
     "glue_type", "child_jobid", "trigger_status", "trigger_next_time", "schedule_timezone",
+    "name",
 ];
 #[rustfmt::skip]
 const UNREAD: [&str; 6] =
@@ -30,36 +33,6 @@ pub struct Table {
     /// All that `xxl_job_info` has.
     pub columns: Vec<String>,
     pub rows: Vec<Row>,
-}
-
-/// Which jobs name which in `child_jobid`.
-struct Family<'a> {
-    parents: BTreeMap<&'a str, BTreeSet<&'a str>>,
-    /// A stopped job with one parent runs exactly when that has succeeded, as with `after`.
-    leaders: HashMap<&'a str, &'a str>,
-}
-
-impl<'a> Family<'a> {
-    fn of(rows: &'a [Row]) -> Self {
-        let mut parents = BTreeMap::<_, BTreeSet<_>>::new();
-        for row in rows {
-            for child in row.children() {
-                parents.entry(child).or_default().insert(row.text("id"));
-            }
-        }
-        let leader = |row: &'a Row| {
-            let only = parents.get(row.text("id")).filter(|it| it.len() == 1 && !row.is_started());
-            Some((row.text("id"), *only?.first()?))
-        };
-        Self { leaders: rows.iter().filter_map(leader).collect(), parents }
-    }
-
-    /// None in a cycle, which Taskbell refuses.
-    fn leader_of(&self, id: &str) -> Option<&'a str> {
-        let leader = |id: &str| self.leaders.get(id).copied();
-        let mut above = successors(leader(id), |it| leader(it)).take(self.leaders.len());
-        leader(id).filter(|_| !above.any(|it| it == id))
-    }
 }
 
 /// With no `executors`, the jobs of all.
@@ -92,11 +65,8 @@ pub fn read(table: &Table, executors: &[Name], setup: &Setup) -> Plan {
             plan.leave_out(&place, "executor_handler", reason);
         } else if row.text("app_name").is_empty() {
             plan.leave_out(&place, "job_group", "its executor is not in xxl_job_group");
-        } else {
-            match draft(row, &family, setup, &mut plan) {
-                Ok(draft) => plan.add(&place, draft, setup),
-                Err(fault) => plan.fault(&place, fault),
-            }
+        } else if let Err(fault) = add(row, &family, setup, &mut plan) {
+            plan.fault(&place, fault);
         }
     }
     note_absent_parents(&mut plan);
@@ -113,37 +83,59 @@ fn refuse_unknown(executors: &[Name], rows: &[Row], plan: &mut Plan) {
     }
 }
 
-fn draft(row: &Row, family: &Family, setup: &Setup, plan: &mut Plan) -> Result<Draft, Invalid> {
+fn add(row: &Row, family: &Family, setup: &Setup, plan: &mut Plan) -> Result<(), Invalid> {
     if row.text("executor_handler").is_empty() {
         return Err(Invalid::new("executor_handler", "is blank"));
     }
     let (id, place) = (row.text("id"), row.place());
-    let task_id = |id| format!("{}xxl-job-{id}", setup.prefix);
-    let leader = family.leader_of(id);
-    let timing = leader.map_or_else(|| row.timing(), |it| Ok(Timing::After(task_id(it))))?;
-    match (leader, family.parents.get(id)) {
-        (Some(_), _) if row.timing() != Ok(Timing::OnRequest) => {
-            plan.note(&place, "schedule", "is stopped, and the task runs after its parent instead");
-        }
-        (None, Some(parents)) => {
-            let parents = Vec::from_iter(parents.iter().copied()).join(", ");
-            let reason = "does not start this job, which is started itself, has several parents \
-                          or is in a cycle";
-            plan.note(&place, &format!("child_jobid of {parents}"), reason);
-        }
-        _ => {}
-    }
+    let task_id = |name| format!("{}xxl-job-{name}", setup.prefix);
+    let tasks = family.tasks(id);
+    note_ties(row, &tasks, family, plan);
     row.note_losses(plan);
-    Ok(Draft {
-        id: task_id(id),
-        task_type: row.text("app_name").into(),
-        timing,
-        zone: Some(row.text("schedule_timezone").to_owned()).filter(|it| !it.is_empty()),
-        data: Some(row.data()),
-        options: row.options(),
-        handler: None,
-        is_disabled: leader.is_none() && !row.is_started(),
-    })
+    // An executor runs a job's triggers one by one. A mutex would do that to a broadcast's shards too.
+    let mutex = (tasks.len() > 1 && !row.is_broadcast()).then(|| task_id(id));
+    let faults = plan.faults.len();
+    for (name, parent) in tasks {
+        let mut draft = Draft {
+            id: task_id(name),
+            task_type: row.text("app_name").into(),
+            timing: parent.map_or_else(|| row.timing(), |it| Ok(Timing::After(task_id(it))))?,
+            zone: Some(row.text("schedule_timezone").to_owned()).filter(|it| !it.is_empty()),
+            data: Some(row.data()),
+            options: row.options(),
+            mutex: mutex.clone(),
+            handler: None,
+            is_disabled: parent.is_none() && !row.is_started(),
+        };
+        quartz::rewrite(&mut draft, &place, plan)?;
+        if row.discards_later_triggers() {
+            draft.options.misfire_after = draft.timing.short_misfire_threshold();
+        }
+        plan.add(&place, draft, setup);
+        if plan.faults.len() > faults {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn note_ties(row: &Row, tasks: &[(&str, Option<&str>)], family: &Family, plan: &mut Plan) {
+    let mut note = |setting: &str, reason: &str| plan.note(&row.place(), setting, reason);
+    if tasks.iter().all(|(_, parent)| parent.is_some()) && row.timing() != Ok(Timing::OnRequest) {
+        note("schedule", "is stopped, and the task runs after its parent instead");
+    }
+    if tasks.len() > 1 {
+        let overlap = if row.is_broadcast() { "they may overlap" } else { "they share a mutex" };
+        let reason = "it starts in several ways, so it is a task for each: edit or pause them all";
+        note("one id", &format!("{reason}; {overlap}"));
+    }
+    for (parent, reason) in family.lost_parents(row.text("id")) {
+        note(&format!("child_jobid of {parent}"), reason);
+    }
+    if row.is_broadcast() && row.children().next().is_some() {
+        let reason = "a child runs once, when all shards have succeeded, and not once for each";
+        note("child_jobid", reason);
+    }
 }
 
 fn note_absent_parents(plan: &mut Plan) {

@@ -67,8 +67,8 @@ pub fn without_quotation(message: &str) -> String {
     }
 }
 
-/// What a web page or a CJK keyboard puts in place of TOML's punctuation, and the eye misses.
-fn look_alike(typed: char) -> Option<&'static str> {
+/// What a web page or a CJK keyboard puts in place of punctuation, and the eye misses.
+pub fn look_alike(typed: char) -> Option<&'static str> {
     match typed {
         '‘' | '’' | '“' | '”' => Some("a curly quote"),
         '！'..='～' => Some("a full-width character"),

@@ -127,3 +127,20 @@ async fn other_users_see_neither_variables_nor_input() {
     assert_eq!(fs::metadata(&handlers).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(imported.stderr.contains("only its owner can now read"), "{imported:?}");
 }
+
+#[tokio::test]
+async fn a_users_crontab_is_one_wherever_it_is_kept() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    fs::create_dir(rig.folder.join("etc")).unwrap();
+    let import = async |code, text: &str, flags: &str| {
+        let line = format!("import crontab --zone UTC --dry-run{flags}");
+        Shell::beside(&rig).exits(code, &line, &[&rig.file("etc/crontab", text)]).await
+    };
+    let own = import(0, "@daily env A=1 job\n@daily cd /srv && job\n@daily $RUN job", "").await;
+    assert!(
+        own.stdout.contains("\"cd /srv && job\"") && !own.stdout.contains("user = "),
+        "{own:?}"
+    );
+    assert!(import(5, "@daily report daily", "").await.stderr.contains("--no-system"));
+    assert!(import(0, "@daily report daily", " --no-system").await.stdout.contains("report daily"));
+}

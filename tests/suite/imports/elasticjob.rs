@@ -92,8 +92,11 @@ async fn yaml_and_properties_give_the_same_tasks_through_a_server() {
         pairs(&report["not_carried"], ["place", "setting"])[1..],
         [
             "elasticjob: reg-center",
+            "exportJob: overwrite",
+            "pingJob: overwrite",
             "pingJob: job-parameter",
             "pingJob: shardingContext",
+            "settleJob: overwrite",
             "settleJob: elastic-job-class"
         ]
     );
@@ -103,7 +106,7 @@ async fn yaml_and_properties_give_the_same_tasks_through_a_server() {
         [
             r#"exportJob|exportJob|2|0 0 1 * * ?|Europe/Paris|2090-01-01 00:00:00.000|NULL|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
             r#"pingJob|pingJob|0|NULL|Europe/Paris|9000-01-01 00:00:00.000|"plain"|{"failover":false,"max_attempts":1,"timeout":"1s 500ms"}"#,
-            r#"settleJob|settleJob|0|0 0/5 * * * ?|GMT+08:00|2089-12-31 23:00:00.000|{"rate": 1.10}|{"failover":true,"max_attempts":1,"misfire":"once","shard_params":"0=北京,1=上海","shards":2,"strategy":"average"}"#,
+            r#"settleJob|settleJob|0|0 0/5 * * * ?|GMT+08:00|2089-12-31 23:00:00.000|{"rate": 1.10}|{"failover":true,"max_attempts":1,"misfire":"once","misfire_after":"5s","shard_params":"0=北京,1=上海","shards":2,"strategy":"average"}"#,
         ]
     );
     assert!(rig.audit().await.contains(&"token:operator|pause|exportJob".into()));

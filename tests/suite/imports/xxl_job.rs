@@ -38,7 +38,7 @@ const OLDER_LAYOUT: &str = "DELETE FROM xxl_job_info WHERE id NOT IN (2, 4); \
     DROP misfire_strategy";
 
 #[tokio::test]
-async fn bean_jobs_of_either_layout_become_tasks_for_their_executors() {
+async fn bean_jobs_of_each_layout_become_tasks_for_their_executors() {
     let (rig, xxl) = tokio::join!(Rig::new(Engine::Sqlite), Database::empty(Engine::MySql));
     let (shell, url) = (Shell::beside(&rig), rig.file("url", format!("{}\r\n", xxl.url)));
     let import = async |code, flags: &str| {
@@ -55,15 +55,16 @@ async fn bean_jobs_of_either_layout_become_tasks_for_their_executors() {
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!(
         pairs(&report["not_carried"], ["place", "setting"]).join(", "),
-        "xxl_job_info: tenant, job 1: alarm_email, job 2: child_jobid of 1, job 2: address_type, \
-         job 4: child_jobid of 4, job 5: cron, job 6: job_group, job 8: glue_type, \
-         job 9: executor_handler, job 7: cron"
+        "xxl_job_info: tenant, job 1: child_jobid, job 1: alarm_email, job 2: one id, \
+         job 2: address_type, job 4: child_jobid of 4, job 5: cron, job 6: job_group, \
+         job 8: glue_type, job 9: executor_handler, job 7: cron"
     );
     assert_eq!(
         rig.imported("type, status, cronString, nextTriggerTime, dataMap, options").await,
         [
             r#"xxl-job-1|billing|0|0 0 3 * * ?|2089-12-31 19:00:00.000|{"handler":"run","param":" \"a\" "}|{"description":"对账 (ops)","max_attempts":3,"misfire":"once","shards":"broadcast","timeout":"1m 30s"}"#,
             r#"xxl-job-2|mail|0|@every 60s|2089-12-31 16:00:07.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
+            r#"xxl-job-2-after-1|mail|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["xxl-job-1"],"failover":false,"max_attempts":1}"#,
             r#"xxl-job-3|billing|0|NULL|2089-12-31 16:00:00.000|{"handler":"run"}|{"after":["xxl-job-1"],"failover":false,"max_attempts":1}"#,
             r#"xxl-job-4|billing|2|0 0 4 * * ?|2089-12-31 20:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1,"misfire":"skip"}"#,
             r#"xxl-job-5|billing|2|NULL|9000-01-01 00:00:00.000|{"handler":"run"}|{"failover":false,"max_attempts":1}"#,
@@ -72,7 +73,8 @@ async fn bean_jobs_of_either_layout_become_tasks_for_their_executors() {
 
     let before = rig.footprint().await;
     sql(&xxl, "UPDATE xxl_job_info SET trigger_next_time = trigger_next_time + 1234").await;
-    assert!(import(0, "--skip-invalid").await.stdout.ends_with("\n0 created, 5 unchanged\n"));
+    sql(&xxl, "ALTER TABLE xxl_job_info CHANGE job_desc name varchar(255)").await;
+    assert!(import(0, "--skip-invalid").await.stdout.ends_with("\n0 created, 6 unchanged\n"));
     sql(&xxl, OLDER_LAYOUT).await;
     assert!(import(0, "--executor Billing").await.stdout.ends_with("\n0 created, 1 unchanged\n"));
     assert_eq!(rig.footprint().await, before);

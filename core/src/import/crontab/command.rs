@@ -22,6 +22,13 @@ const SCRIPT_ENDINGS: [&str; 7] = [".sh", ".py", ".php", ".pl", ".rb", ".js", ".
 /// Commands that only prepare for the one that matters.
 const PRELUDES: [&str; 9] =
     ["cd", "test", "[", "command", "export", ".", "source", "sleep", "umask"];
+/// Usual in crontabs, with a path or another program after them.
+#[rustfmt::skip]
+const PROGRAMS: [&str; 34] = [
+    "bundle", "cat", "chmod", "chronic", "cp", "curl", "date", "docker", "du", "find", "gzip", "java",
+    "logger", "logrotate", "ls", "mkdir", "mv", "node", "npm", "perl", "php", "python", "rm", "rsync",
+    "ruby", "run-one", "run-parts", "scp", "tar", "test", "time", "touch", "wget", "zsh",
+];
 const NAME_CHARS: usize = 32;
 
 pub struct Command<'a> {
@@ -126,6 +133,12 @@ impl<'a> Command<'a> {
             env: self.assignments().chain(input).collect(),
         }
     }
+}
+
+/// Whether `word` is a script's name or a well-known program's, with or without a version.
+pub fn is_program(word: &str) -> bool {
+    PROGRAMS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+        || SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending))
 }
 
 fn program(outline: &str) -> Option<&str> {

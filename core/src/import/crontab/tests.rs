@@ -57,6 +57,7 @@ fn what_could_be_misread_is_a_fault_that_quotes_no_command() {
         ("export KEY=hunter2", "line 1: job"),
         ("hunter2 -h db -u app -e purge", "line 1: job"),
         ("0 0 1 * * * hunter2", "line 1: cron"),
+        ("0 0 6 * * MON-FRI hunter2", "line 1: cron"),
         ("61 * * * * hunter2", "line 1: cron"),
         ("@daily root hunter2", "line 1: user"),
         ("CRON_TZ=UTC 0 1 * * * hunter2", "line 1: CRON_TZ"),
@@ -129,4 +130,57 @@ fn reading_stops_at_the_first_job_too_many() {
     let plan = users(&"@daily job\n".repeat(90_000));
     assert!(plan.jobs.is_empty());
     assert_eq!(heads(&plan.faults), ["line 1001: jobs"]);
+}
+
+#[test]
+fn the_lines_say_whether_they_name_users_or_the_import_asks() {
+    // What it is read as, for a path like the system's and for any other.
+    for (commands, expected) in [
+        (&["env A=1 job", "cd /srv && job", "$RUN job"][..], ["user", "user"]),
+        (&["report --daily", "python3.11 /opt/a.py"], ["user", "user"]),
+        (&["php artisan schedule:run"], ["asks", "user"]),
+        (&["report daily"], ["asks", "user"]),
+        (&["backup /data", "cd /srv && job"], ["asks", "user"]),
+        (&["deploy /opt/a.sh", "shop rake mail"], ["system", "asks"]),
+        (&["root job", "node /app/a.js"], ["system", "asks"]),
+    ] {
+        let text = String::from_iter(commands.iter().map(|it| format!("0 1 * * * {it}\n")));
+        let form = |owner| {
+            let plan = read(&text, owner, &setup());
+            match (&heads(&plan.faults)[..], format!("{:?}", plan.handlers)) {
+                ([], handlers) if handlers.contains("user: Some") => "system",
+                ([], _) => "user",
+                (faults, _) => {
+                    assert!(faults == ["crontab: user"] && plan.jobs.is_empty(), "{plan:?}");
+                    "asks"
+                }
+            }
+        };
+        assert_eq!([Owner::LikelySystem, Owner::Unknown].map(form), expected, "{commands:?}");
+    }
+    assert_eq!(read("@daily backup /data", Owner::Worker, &setup()).jobs.len(), 1);
+    let plan = read("@daily env job\n@daily cd /srv\n@daily $RUN job", Owner::OnEachLine, &setup());
+    assert_eq!(heads(&plan.faults), ["line 1: user", "line 2: user", "line 3: user"]);
+}
+
+#[test]
+fn what_only_cron_can_say_keeps_its_times() {
+    let cron = |line: &str| {
+        let mut plan = users(line);
+        assert!(heads(&plan.notes) == ["line 1: cron"] && !plan.jobs[0].is_disabled, "{plan:?}");
+        plan.jobs.remove(0).definition.cron.unwrap()
+    };
+    assert_eq!(cron("*/90 1-9/30 */45 * * job"), "*/60 1-9/24 */31 * *");
+    let mut minutes = Vec::from_iter((0..40).map(|n| cron(&format!("57~ 3~3 * * * -n job{n}"))));
+    minutes.sort();
+    minutes.dedup();
+    assert_eq!(minutes, ["57 3 * * *", "58 3 * * *", "59 3 * * *"]);
+    assert_eq!(ids(&users("@daily -n job")), ids(&users("@daily job")));
+}
+
+#[test]
+fn a_variable_that_is_set_again_counts_once() {
+    let long = format!("A={}\n", "x".repeat(9000));
+    assert!(users(&format!("{long}{long}@daily job")).faults.is_empty());
+    assert_eq!(heads(&users(&format!("{long}B{long}")).faults), ["line 2: variables"]);
 }

@@ -10,11 +10,10 @@ const ALERTS: &str = "failures go to the history, and to the server's [alerts] c
 const THREADS: &str = "a worker's slots and a handler's concurrency take its place";
 
 /// Why a setting, with all that is within it, has no counterpart.
-const REASONS: [(&str, &str); 19] = [
+const REASONS: [(&str, &str); 18] = [
     ("reg-center", "the app's database takes the registry's place"),
     ("tracing", "the history is always on, in the app's database"),
     ("dump", "`taskbell task show` takes its place"),
-    ("overwrite", "a row stays as it is until someone edits it"),
     ("monitor-execution", "is always on: rounds of a task never overlap"),
     ("max-time-diff-seconds", "is not needed: times go by the database's clock"),
     ("reconcile-interval-minutes", "is not needed: each round is assigned afresh"),
@@ -63,7 +62,14 @@ impl<'a> Settings<'a> {
             let reason = "has its default; pass --set if the application's environment sets it";
             self.note(&format!("${{{name}}}"), reason);
         }
-        Ok(Some(resolved.text.trim().to_owned()).filter(|text| !text.is_empty()))
+        let text = resolved.text.trim();
+        if is_mavens(text) {
+            return Err(Invalid::new(
+                key,
+                "is for Maven to fill in; import the file in target/classes",
+            ));
+        }
+        Ok(Some(text.to_owned()).filter(|text| !text.is_empty()))
     }
 
     pub fn required(&mut self, key: &'static str) -> Result<String, Invalid> {
@@ -97,11 +103,17 @@ impl<'a> Settings<'a> {
                 self.note(key, reason);
             }
         }
-        for (path, Property { spelling, value }) in std::mem::take(&mut self.left) {
+        for (path, Property { spelling, value, .. }) in std::mem::take(&mut self.left) {
             if !value.trim().is_empty() {
                 self.note(&spelling[spelling.len() - path.len()..].join("."), "has no counterpart");
             }
         }
         self.notes
     }
+}
+
+/// Such as `@job.cron@`.
+fn is_mavens(text: &str) -> bool {
+    let name = text.strip_prefix('@').and_then(|rest| rest.strip_suffix('@')).unwrap_or_default();
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

@@ -10,7 +10,9 @@ fn plan(text: &str, chosen: &[&str]) -> Plan {
     };
     let document =
         |text: &str| Document { file: "f".into(), entries: text.lines().flat_map(entry).collect() };
-    let documents: Vec<_> = text.split("---").map(document).collect();
+    let (files, set) = text.split_once("--set").unwrap_or((text, ""));
+    let mut documents: Vec<_> = files.split("---").map(document).collect();
+    documents.push(Document::of_overrides(document(set).entries));
     let chosen: Vec<_> = chosen.iter().map(|it| it.to_string()).collect();
     let profiles = active_profiles(&documents, &chosen).unwrap();
     read(&Properties::of(&documents, &profiles).unwrap(), &setup())
@@ -44,7 +46,7 @@ fn placeholders_nest_and_a_script_is_split_at_spaces_outside_quotes() {
         plan.handlers.values().next(),
         Some(&Handler::Command { command, user: None, env: Vec::new() })
     );
-    assert_eq!(heads(&plan.notes)[..2], ["myJob: ${none}", "myJob: ${other}"]);
+    assert_eq!(heads(&plan.notes)[1..3], ["myJob: ${none}", "myJob: ${other}"]);
     assert_eq!(plan.jobs[0].definition.at.unwrap().to_string(), "9000-01-01T00:00:00Z");
 }
 
@@ -54,6 +56,7 @@ fn a_fault_names_its_setting() {
         ("J.cron=${absent}", "cron"),
         ("a=${a}${a}\nJ.description=${a}", "description"),
         ("J.cron=0 0 25 * * ?", "cron"),
+        ("J.elasticJobClass=A\nJ.jobParameter=@build.region@", "job-parameter"),
         ("J.disabled=maybe", "disabled"),
         ("J.elasticJobClass=A\nJ.shardingTotalCount=0", "options"),
         ("J.sync.elasticJobClass=A\nJ.sync.cron=0 0 1 * * ?", "elastic-job-class"),
@@ -75,6 +78,66 @@ fn what_elasticjob_supposes_is_carried_or_listed() {
     let endless = format!("{http}\nJ.props.http.read.timeout.milliseconds=0");
     assert!(!options(&endless).contains("timeout"));
 
-    let script = plan("J.elasticJobType=SCRIPT\nJ.props.script.command.line=bin/run.sh", &[]);
-    assert_eq!(heads(&script.notes), ["myJob: props.script.command.line"]);
+    let script = "J.elasticJobType=SCRIPT\nJ.props.script.command.line=bin/run.sh";
+    let notes = |text: &str| heads(&plan(text, &[]).notes);
+    assert_eq!(notes(script), ["myJob: overwrite", "myJob: props.script.command.line"]);
+    assert_eq!(notes(&format!("{script}\nJ.overwrite=true")), notes(script)[1..]);
+
+    let spaced = plan("J.cron=0 0 1 * * ?\nJ.timeZone=GMT +8", &[]);
+    assert_eq!(spaced.jobs[0].definition.time_zone.as_deref(), Some("GMT"));
+    assert_eq!(heads(&spaced.notes)[0], "myJob: time-zone");
+}
+
+#[test]
+fn slots_that_pass_during_a_round_are_missed_soon() {
+    for (settings, expected) in [
+        ("J.cron=0/2 * * * * ?", r#""misfire":"skip","misfire_after":"1s"}"#),
+        ("J.cron=0/2 * * * * ?\nJ.misfire=true", r#""misfire":"once","misfire_after":"1s"}"#),
+        ("J.cron=0 0,5 9 * * ?", r#""misfire_after":"5s"}"#),
+        ("J.cron=0 0 1 * * ?", r#""misfire":"skip"}"#),
+        ("J.cron=0/2 * * * * ? 2020", r#""max_attempts":1}"#),
+    ] {
+        let options = plan(settings, &[]).jobs.remove(0).definition.options.unwrap();
+        assert!(options.ends_with(expected), "{settings}: {options}");
+    }
+}
+
+#[test]
+fn the_value_that_spring_would_choose_wins() {
+    let documents = "---\nspring.profiles=a\nJ.cron=@daily\n---\nspring.profiles=b\nJ.cron=@hourly";
+    let cloud =
+        "J.cron=@daily\n---\nspring.config.activate.on-cloud-platform=kubernetes\nJ.cron=@hourly";
+    for text in [
+        "job-cron=@hourly\nJ.cron=${JOB_CRON:@daily}".into(),
+        "jobCron=${JOB_CRON:@daily}\nJ.cron=${jobCron}".into(),
+        "J.cron=${my.jobCron:@hourly}\n--set\nMY_JOBCRON=@daily".into(),
+        "J.cron=@hourly\n--set\nELASTICJOB_JOBS_MYJOB_CRON=@daily".into(),
+        "J.elasticJobClass=A\n--set\nELASTICJOB_JOBS_MYJOB_CRON=@daily".into(),
+        format!("spring.profiles.active[0]=b\n{documents}\n--set\nSPRING_PROFILES_ACTIVE=a"),
+        format!("spring.profiles.active=b\n---\nspring.profiles.active[0]=a\n{documents}"),
+        format!("spring.profiles.include=a\n---\nspring.profiles.include=c\n{documents}"),
+        cloud.to_owned(),
+    ] {
+        let plan = plan(&text, &[]);
+        let jobs: Vec<_> = plan.jobs.iter().map(|job| (&*job.id, &job.timing)).collect();
+        assert_eq!(jobs, [("myJob", &Timing::Cron("@daily".into()))], "{text}");
+    }
+    assert_eq!(heads(&plan(cloud, &[]).notes)[0], "f: on-cloud-platform");
+    let on_cloud = plan(&format!("{cloud}\n--set\nspring.main.cloud-platform=KUBERNETES"), &[]);
+    assert_eq!(on_cloud.jobs[0].timing, Timing::Cron("@hourly".into()));
+}
+
+#[test]
+fn placeholders_cannot_multiply_a_file() {
+    let job = |n| {
+        let job = format!("elasticjob.jobs.j{n}");
+        format!("{job}.elasticJobType=SCRIPT\n{job}.props.script.command.line=${{big}}\n")
+    };
+    let jobs = String::from_iter((0..400).map(job));
+    for (bytes, max_jobs) in [(70_000, 0), (20_000, 350)] {
+        let plan = plan(&format!("big={}\n{jobs}", "x".repeat(bytes)), &[]);
+        assert!(plan.jobs.len() <= max_jobs, "{}", plan.jobs.len());
+        assert!(plan.faults[0].reason.contains("too much text"), "{:?}", plan.faults[0]);
+    }
+    assert_eq!(plan(&format!("big={}\n{jobs}", "x".repeat(2000)), &[]).jobs.len(), 400);
 }

@@ -1,10 +1,13 @@
 //! `${key}` and `${key:default}`.
 
-use super::{Properties, path};
+use super::{Properties, parts, path, variable_name};
 use crate::limits::JSON_BYTES;
 
 /// Ends a cycle, and placeholders that multiply each other.
 const MOST_PLACEHOLDERS: usize = 100;
+/// How many times their own size the documents may grow, over all their settings.
+const MAX_GROWTH: usize = 100;
+const TOO_MUCH: &str = "its placeholders refer to each other, or make too much text";
 
 #[derive(Default)]
 pub struct Resolved {
@@ -27,17 +30,36 @@ fn outermost(text: &str, wanted: char) -> Option<usize> {
 impl Properties {
     pub(in crate::import) fn resolve(&self, text: &str) -> Result<Resolved, String> {
         let mut resolved = Resolved::default();
-        self.append(text, &mut resolved).map(|()| resolved)
+        self.append(text, &mut resolved)?;
+        match resolved.placeholders > 0 && resolved.text.len() > JSON_BYTES {
+            true => Err(TOO_MUCH.into()),
+            false => Ok(resolved),
+        }
+    }
+
+    /// Only a key in lower case with dashes finds other spellings, so `${JOB_CRON}` is not
+    /// `job-cron`. Any key finds its variable.
+    fn value_of(&self, key: &str) -> Option<&String> {
+        self.by_spelling.get(&[variable_name(key)][..]).or_else(|| {
+            match key.contains(|c: char| c.is_uppercase() || c == '_') {
+                true => self.by_spelling.get(&parts(key)),
+                false => self.by_path.get(&path(key)).map(|property| &property.value),
+            }
+        })
     }
 
     fn append(&self, mut text: &str, to: &mut Resolved) -> Result<(), String> {
+        self.bytes_expanded.update(|bytes| bytes + text.len());
         while let Some((before, rest)) = text.split_once("${")
             && let Some(end) = outermost(rest, '}')
         {
             to.text.push_str(before);
             to.placeholders += 1;
-            if to.placeholders > MOST_PLACEHOLDERS || to.text.len() > JSON_BYTES {
-                return Err("its placeholders refer to each other, or make too much text".into());
+            if to.placeholders > MOST_PLACEHOLDERS
+                || to.text.len() > JSON_BYTES
+                || self.bytes_expanded.get() > JSON_BYTES + self.bytes * MAX_GROWTH
+            {
+                return Err(TOO_MUCH.into());
             }
             let inner = &rest[..end];
             let (key, default) = match outermost(inner, ':') {
@@ -48,8 +70,8 @@ impl Properties {
             let start = to.text.len();
             self.append(key, to)?;
             let key = to.text.split_off(start);
-            match (self.by_path.get(&path(&key)), default) {
-                (Some(property), _) => self.append(&property.value, to)?,
+            match (self.value_of(&key), default) {
+                (Some(value), _) => self.append(value, to)?,
                 (None, Some(default)) => {
                     to.defaulted.push(key);
                     self.append(default, to)?;

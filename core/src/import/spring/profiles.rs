@@ -1,19 +1,22 @@
 //! Which of Spring's documents are in force.
 
-use super::{Document, Properties};
+use super::{Document, Properties, path};
 
 const MOST_PROFILES: usize = 100;
 
 /// `chosen`, or else those that the documents make active, with what they include.
 pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<String>, String> {
-    let mut base = Properties::default();
-    for own in documents.iter().map(Properties::of_one).filter(|it| condition(it).is_empty()) {
-        base.by_path.extend(own.by_path);
-    }
+    let (mut base, platform) = (Properties::default(), platform(documents));
+    let plain = documents.iter().map(Properties::of_one);
+    let plain =
+        Vec::from_iter(plain.filter(|it| condition(it).is_empty() && is_for(it, &platform)));
+    plain.iter().for_each(|own| base.lay_over(own));
+    // Unlike other lists, those of all documents count.
+    let included = plain.iter().flat_map(|own| base.list_in(own, "spring.profiles.include"));
     let own = [chosen.to_vec(), base.list("spring.profiles.active")];
     let defaults = [base.list("spring.profiles.default"), vec!["default".into()]];
     let active = own.into_iter().chain(defaults).find(|it| !it.is_empty()).unwrap_or_default();
-    let mut pending: Vec<_> = [base.list("spring.profiles.include"), active].concat();
+    let mut pending: Vec<_> = included.chain(active).collect();
     pending.reverse();
 
     let mut profiles = Vec::new();
@@ -29,6 +32,17 @@ pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<
         }
     }
     Ok(profiles)
+}
+
+/// Spring detects it from the application's environment, unless this property names it.
+pub(super) fn platform(documents: &[Document]) -> Option<String> {
+    let named = |it| Properties::of_one(it).list("spring.main.cloud-platform").pop();
+    documents.iter().rev().find_map(named)
+}
+
+pub(super) fn is_for(document: &Properties, platform: &Option<String>) -> bool {
+    let wanted = document.list("spring.config.activate.on-cloud-platform").pop();
+    wanted.is_none_or(|wanted| path(&wanted) == path(platform.as_deref().unwrap_or("none")))
 }
 
 /// Any one of these expressions puts the document in force. `spring.profiles` is the older key.

@@ -35,7 +35,19 @@ impl Row {
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &str> {
-        self.text("child_jobid").split(',').map(str::trim)
+        self.text("child_jobid").split(',').map(str::trim).filter(|id| !id.is_empty())
+    }
+
+    pub(super) fn is_broadcast(&self) -> bool {
+        self.text("executor_route_strategy") == "SHARDING_BROADCAST"
+    }
+
+    pub(super) fn discards_later_triggers(&self) -> bool {
+        self.text("executor_block_strategy") == "DISCARD_LATER"
+    }
+
+    fn makes_up(&self) -> bool {
+        self.text("misfire_strategy") == "FIRE_ONCE_NOW"
     }
 
     fn schedule(&self) -> (&str, &str) {
@@ -69,16 +81,15 @@ impl Row {
 
     pub(super) fn options(&self) -> Options {
         let retries = self.count("executor_fail_retry_count").unwrap_or_default();
-        let makes_up = self.text("misfire_strategy") == "FIRE_ONCE_NOW";
-        let is_broadcast = self.text("executor_route_strategy") == "SHARDING_BROADCAST";
         let timeout = self.count("executor_timeout").map(|it| Duration::from_secs(it.into()));
-        let description = match (self.text("job_desc"), self.text("author")) {
+        let title = Some(self.text("job_desc")).filter(|it| !it.is_empty());
+        let description = match (title.unwrap_or(self.text("name")), self.text("author")) {
             (text, "") => text.to_owned(),
             (text, author) => format!("{text} ({author})"),
         };
         Options {
-            misfire: Some(if makes_up { Misfire::Once } else { Misfire::Skip }),
-            shards: is_broadcast.then_some(Shards::Broadcast),
+            misfire: Some(if self.makes_up() { Misfire::Once } else { Misfire::Skip }),
+            shards: self.is_broadcast().then_some(Shards::Broadcast),
             max_attempts: Some(retries.saturating_add(1)),
             // A job that is never retried may not be safe to start twice.
             failover: (retries == 0).then_some(false),
@@ -105,8 +116,13 @@ impl Row {
         note("alarm_email", &[], "the server's [alerts] channels say who is told");
         let spread = ["SHARDING_BROADCAST"];
         note("executor_route_strategy", &spread, "each round goes to whichever executor is free");
-        let overlap = "a round waits for the one before it; after a minute, misfire decides";
-        note("executor_block_strategy", &[], overlap);
+        let overlap = match self.text("executor_block_strategy") {
+            "DISCARD_LATER" if !self.makes_up() => None,
+            "DISCARD_LATER" => Some("the last slot that passes during a round runs after it"),
+            "COVER_EARLY" => Some("a round is not cancelled by the next, which waits for it"),
+            _ => Some("a round waits for the one before it; after a minute, misfire decides"),
+        };
+        overlap.into_iter().for_each(|reason| note("executor_block_strategy", &[], reason));
         note("address_type", &["0"], "its executors must register; a typed list is not read");
     }
 }

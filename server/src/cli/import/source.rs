@@ -16,6 +16,8 @@ use super::spring;
 use crate::cli::exit::Exit;
 use crate::cli::input;
 
+/// Where cronie, Debian, SUSE and Alpine keep each user's crontab.
+const SPOOLS: [&str; 4] = ["spool/cron", "cron/crontabs", "cron/tabs", "etc/crontabs"];
 const URL_VARIABLE: &str = "XXL_JOB_DATABASE_URL";
 
 #[derive(clap::Subcommand)]
@@ -28,6 +30,9 @@ pub enum Source {
         /// Each line names a user, as is assumed for /etc/crontab and in /etc/cron.d
         #[arg(long)]
         system: bool,
+        /// No line names a user, and commands run as the worker's
+        #[arg(long, conflicts_with = "system")]
+        no_system: bool,
         /// Whose crontab it is: its commands run as this user
         #[arg(long, value_name = "NAME", conflicts_with = "system")]
         user: Option<String>,
@@ -71,12 +76,13 @@ impl Source {
     pub async fn read(&self, setup: &Setup) -> Result<Found> {
         let name = |file: &Path| file.file_name().unwrap_or_default().display().to_string();
         let (title, plan) = match self {
-            Self::Crontab { file, system, user } => {
+            Self::Crontab { file, system, no_system, user } => {
                 let whole = std::path::absolute(file).unwrap_or_default();
                 let user = user.as_deref().map(str::trim).filter(|user| !user.is_empty());
                 let owner = match user {
                     Some(user) => Owner::User(user),
                     None if *system => Owner::OnEachLine,
+                    None if *no_system => Owner::Worker,
                     None => owner_by_place(&whole),
                 };
                 let title = format!("crontab {} {}", name(file), user.unwrap_or_default());
@@ -114,8 +120,9 @@ fn owner_by_place(crontab: &Path) -> Owner<'_> {
     let is_in = |folder| crontab.parent().is_some_and(|parent| parent.ends_with(folder));
     match crontab.file_name().and_then(|name| name.to_str()) {
         Some("-") => Owner::Unknown,
-        _ if crontab.ends_with("etc/crontab") || is_in("cron.d") => Owner::OnEachLine,
-        Some(user) if is_in("spool/cron") || is_in("cron/crontabs") => Owner::User(user),
+        _ if crontab == Path::new("/etc/crontab") || is_in("/etc/cron.d") => Owner::OnEachLine,
+        _ if crontab.ends_with("etc/crontab") || is_in("cron.d") => Owner::LikelySystem,
+        Some(user) if SPOOLS.into_iter().any(is_in) => Owner::User(user),
         _ => Owner::Unknown,
     }
 }
@@ -166,7 +173,10 @@ mod tests {
     #[test]
     fn a_crontabs_place_says_whose_it_is() {
         for (path, owner) in [
-            ("/backup/etc/crontab", Owner::OnEachLine),
+            ("/etc/crontab", Owner::OnEachLine),
+            ("/srv/shop/etc/crontab", Owner::LikelySystem),
+            ("/srv/etc/cron.d/reports", Owner::LikelySystem),
+            ("/etc/crontabs/ops", Owner::User("ops")),
             ("/etc/cron.d/reports", Owner::OnEachLine),
             ("/etc/cron.d/-", Owner::Unknown),
             ("/var/spool/cron/ops", Owner::User("ops")),

@@ -18,7 +18,7 @@ pub fn properties(files: &[PathBuf], profiles: &[String], set: &[String]) -> Res
     let pair = |text: &String| text.split_once('=').map(|(key, it)| (key.into(), it.into()));
     let entries = set.iter().map(pair).collect::<Option<_>>();
     let entries = entries.ok_or("expected KEY=VALUE").map_err(invalid("--set"))?;
-    let typed = Document { file: "--set".into(), entries };
+    let typed = Document::of_overrides(entries);
 
     let mut all = Vec::new();
     files.iter().try_for_each(|file| documents(file).map(|read| all.extend(read)))?;
@@ -80,10 +80,13 @@ fn documents(path: &Path) -> Result<Vec<Document>> {
 
 fn java_properties(text: &str) -> Result<Vec<Entries>, String> {
     let (mut documents, mut entries) = (Vec::new(), Entries::new());
+    let lines: Vec<_> = text.lines().flat_map(|line| line.split('\r')).collect();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        match line.map_err(|error| error.to_string())?.consume_content() {
+        let line = line.map_err(|error| error.to_string())?;
+        let index = line.line_number() - 1;
+        match line.consume_content() {
             LineContent::KVPair(key, value) => entries.push((key, value)),
-            LineContent::Comment(text) if text.trim() == "---" => {
+            LineContent::Comment(_) if is_separator(&lines, index) => {
                 documents.push(std::mem::take(&mut entries));
             }
             LineContent::Comment(_) => {}
@@ -93,9 +96,35 @@ fn java_properties(text: &str) -> Result<Vec<Entries>, String> {
     Ok(documents)
 }
 
+/// To Spring, dashes with a space before them or another comment beside them are a comment.
+fn is_separator(lines: &[&str], index: usize) -> bool {
+    let line = |index: usize| lines.get(index).copied().unwrap_or_default();
+    let beside = [line(index.wrapping_sub(1)), line(index + 1)];
+    ['#', '!'].into_iter().any(|mark| {
+        line(index).trim_end().strip_prefix(mark) == Some("---")
+            && !beside.iter().any(|line| line.trim_start().starts_with(mark))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_springs_separator_ends_a_document() {
+        for (between, documents) in [
+            ("#---", 2),
+            ("# note\n\n!--- ", 2),
+            ("# ---", 1),
+            (" #---", 1),
+            ("#---\n# jobs\n#---", 1),
+        ] {
+            for line_end in ["\n", "\r\n", "\r"] {
+                let text = format!("a=1\\\n  2\n{between}\nb=2").replace('\n', line_end);
+                assert_eq!(java_properties(&text).unwrap().len(), documents, "{text:?}");
+            }
+        }
+    }
 
     #[test]
     fn a_profiles_file_may_only_follow_the_plain_one_while_that_profile_is_active() {

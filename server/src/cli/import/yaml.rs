@@ -1,4 +1,4 @@
-//! YAML as Spring flattens it: keys such as `a.b[0]`, and each value as it was typed.
+//! YAML as Spring flattens it: keys such as `a.b[0]`, and each value as the application gets it.
 
 use std::collections::{HashMap, HashSet};
 use std::str::Chars;
@@ -6,16 +6,18 @@ use std::str::Chars;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
+use crate::config::look_alike;
+
 pub type Entries = Vec<(String, String)>;
 type Result<T> = std::result::Result<T, String>;
 
-const NULLS: [&str; 4] = ["~", "null", "Null", "NULL"];
 const DEEPEST: usize = 64;
 /// Of keys and values, each time that they are copied. Aliases can multiply a small file.
 const MOST_BYTES: usize = 32 << 20;
 const BYTES_PER_ENTRY: usize = size_of::<(String, String)>();
 
 struct Reader<'a> {
+    text: &'a str,
     parser: Parser<Chars<'a>>,
     anchors: HashMap<usize, Entries>,
     line: usize,
@@ -24,7 +26,7 @@ struct Reader<'a> {
 
 pub fn documents(text: &str) -> Result<Vec<Entries>> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, anchors: HashMap::new(), line: 1, bytes: 0 };
+    let mut reader = Reader { text, parser, anchors: HashMap::new(), line: 1, bytes: 0 };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -39,6 +41,37 @@ pub fn documents(text: &str) -> Result<Vec<Entries>> {
     }
 }
 
+/// Spring reads YAML 1.1, where a bare `on` is true, `010` is 8 and `12:30` is 750.
+fn converted(text: &str) -> Option<String> {
+    match text {
+        "~" | "null" | "Null" | "NULL" => return Some(String::new()),
+        "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => return Some("true".into()),
+        "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+            return Some("false".into());
+        }
+        _ => {}
+    }
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if !unsigned.starts_with(|c: char| c.is_ascii_digit()) || unsigned.contains(['-', '+']) {
+        return None;
+    }
+    let digits = unsigned.replace('_', "");
+    let prefixes = [("0x", 16), ("0b", 2), ("0", 8)];
+    let number =
+        match prefixes.iter().find_map(|(it, radix)| Some((digits.strip_prefix(it)?, radix))) {
+            Some((digits, radix)) => i128::from_str_radix(digits, *radix).ok()?,
+            None => {
+                let mut parts = digits.split(':');
+                let first: i128 = parts.next()?.parse().ok()?;
+                parts.try_fold(first, |sum, part| {
+                    let sixtieths = part.parse().ok().filter(|it| part.len() <= 2 && *it < 60)?;
+                    sum.checked_mul(60)?.checked_add(sixtieths)
+                })?
+            }
+        };
+    Some(if text.starts_with('-') { -number } else { number }.to_string())
+}
+
 impl Reader<'_> {
     fn fault(&self, cause: &str) -> String {
         format!("line {}: {cause}", self.line)
@@ -46,11 +79,16 @@ impl Reader<'_> {
 
     fn next(&mut self) -> Result<Event> {
         let (event, mark) = self.parser.next_token().map_err(|error| {
-            let advice = match error.info().contains('@') {
-                true => "; if Maven fills it in, import the file in target/classes",
-                false => "",
+            let line = error.marker().line();
+            // A key that is not ended shows only on the next line.
+            let mut near =
+                self.text.lines().skip(line.saturating_sub(2)).take(2).flat_map(str::chars);
+            let advice = match (error.info().contains('@'), near.find_map(look_alike)) {
+                (true, _) => "; if Maven fills it in, import the file in target/classes".into(),
+                (false, Some(kind)) => format!("; this line or the one before holds {kind}"),
+                (false, None) => String::new(),
             };
-            format!("line {}: {}{advice}", error.marker().line(), error.info())
+            format!("line {line}: {}{advice}", error.info())
         })?;
         self.line = mark.line();
         Ok(event)
@@ -60,9 +98,10 @@ impl Reader<'_> {
     fn node(&mut self, first: Event, depth: usize) -> Result<Entries> {
         let (entries, anchor) = match first {
             _ if depth > DEEPEST => return Err(self.fault("is nested too deep")),
-            Event::Scalar(text, style, anchor, _) => {
-                let is_null = style == TScalarStyle::Plain && NULLS.contains(&&*text);
-                (vec![(String::new(), if is_null { String::new() } else { text })], anchor)
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_bare = style == TScalarStyle::Plain && tag.is_none();
+                let converted = is_bare.then(|| converted(&text)).flatten();
+                (vec![(String::new(), converted.unwrap_or(text))], anchor)
             }
             Event::SequenceStart(anchor, _) => (self.sequence(depth + 1)?, anchor),
             Event::MappingStart(anchor, _) => (self.mapping(depth + 1)?, anchor),
@@ -133,12 +172,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_keep_their_spelling_and_merged_keys_yield_to_own_ones() {
+    fn fractions_keep_their_spelling_and_merged_keys_yield_to_own_ones() {
         let text = "a: &a {n: 1.10, p: {x: NULL}}\nb: &b {n: 2}\nc: {<<: [*a, *b], p: [y]}\n---\n---\nd: 1";
         let read = documents(text).unwrap();
         let last: HashMap<_, _> = read[0].iter().map(|(key, it)| (&**key, &**it)).collect();
         assert_eq!([last[".c.n"], last[".c.p[0]"], last[".a.p.x"]], ["1.10", "y", ""]);
         assert!(!last.contains_key(".c.p.x") && read.len() == 2, "{read:?}");
+    }
+
+    #[test]
+    fn a_bare_value_is_what_the_application_got() {
+        let text =
+            "a: [on, NO, 010, 0x1F, -1_000, 12:30, '010', !!str on, 0, 089, 02:30, 1:60, 1-2]";
+        let values: Vec<_> =
+            documents(text).unwrap().remove(0).into_iter().map(|it| it.1).collect();
+        assert_eq!(values.join(" "), "true false 8 31 -1000 750 010 on 0 089 02:30 1:60 1-2");
     }
 
     #[test]
@@ -149,6 +197,7 @@ mod tests {
         for (text, cause) in [
             ("a: 1\na: 2", "line 2: a is given twice"),
             ("a: @version@", "target/classes"),
+            ("a:\n  b:\u{a0}1\n  c: 2", "holds a no-break or wide space"),
             ("a.b=1", ".properties"),
             (&format!("a:\n{}x", "- ".repeat(9999)), "too deep"),
             (&bomb, "too large"),
