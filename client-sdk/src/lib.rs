@@ -64,6 +64,7 @@ pub use taskbell_core::canary::{Rollout, Tally};
 pub use taskbell_core::history::Outcome as Ended;
 pub use taskbell_core::name::Name;
 pub use taskbell_core::options::Misfire;
+pub use taskbell_core::request::BackfillPlan;
 pub use taskbell_core::run::Origin;
 pub use taskbell_core::schedule::Schedule;
 pub use taskbell_core::strategy::Strategy;

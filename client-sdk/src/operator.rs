@@ -4,12 +4,14 @@ use serde::Serialize;
 use taskbell_core::canary::Verdict;
 use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{Operation, Seen};
+use taskbell_core::request::{BackfillPlan, DEFAULT_LIMIT, Range};
 use taskbell_core::worker::WorkerRecord;
 
 use crate::{Calendar, Client, Error, Invalid, Rollout, Timestamp, WorkerState};
 
-/// Operations on an app, from [`Client::operator`]. Each is recorded in `TaskAudit`.
+/// Operations on an app, from [`Client::operator`]. Each that changes something is recorded in
+/// `TaskAudit`, and one that finds its work done or under way succeeds and changes nothing.
 #[derive(Clone, Debug)]
 pub struct Operator {
     client: Client,
@@ -78,8 +80,9 @@ impl Operator {
         Self { client, actor: actor.to_owned() }
     }
 
-    /// One extra round, as soon as no other is open. It runs even if the task is paused or has
-    /// ended, and does not move the schedule.
+    /// Brings forward a one-shot task's run, or a retry that the task waits for. Otherwise it adds
+    /// one round, as soon as no other is open, which does not move the schedule. It runs even if
+    /// the task is paused or has ended.
     pub async fn run_now(&self, id: &str) -> Result<(), Error> {
         self.apply(Operation::RunNow { task: id.into(), data: None }).await
     }
@@ -108,9 +111,32 @@ impl Operator {
         self.apply(Operation::Rerun { task: id.into(), round: Some(round), from_start: true }).await
     }
 
-    /// An extra round for each of the task's slots from `from` to `until`, in order.
+    /// An extra round for each of the task's slots from `from` to `until`, in order. It refuses
+    /// more than 10,000, which usually come from a wrong year.
     pub async fn backfill(&self, id: &str, from: Timestamp, until: Timestamp) -> Result<(), Error> {
-        self.apply(Operation::Backfill { task: id.into(), from, until }).await
+        self.backfill_with_limit(id, from, until, DEFAULT_LIMIT).await
+    }
+
+    /// [`backfill`](Self::backfill), which refuses more than `limit` rounds.
+    pub async fn backfill_with_limit(
+        &self,
+        id: &str,
+        from: Timestamp,
+        until: Timestamp,
+        limit: u64,
+    ) -> Result<(), Error> {
+        let range = Range::between(from, until);
+        self.apply(Operation::Backfill { task: id.into(), range, limit: Some(limit) }).await
+    }
+
+    /// How many rounds [`backfill`](Self::backfill) would add, and the first and last time.
+    pub async fn plan_backfill(
+        &self,
+        id: &str,
+        from: Timestamp,
+        until: Timestamp,
+    ) -> Result<BackfillPlan, Error> {
+        Ok(self.client.store.plan_backfill(id, &Range::between(from, until), None).await?)
     }
 
     /// Leaves one shard out from the next round on, or takes it in again.
@@ -201,7 +227,9 @@ impl Operator {
 
     #[doc(hidden)]
     pub async fn apply(&self, operation: Operation) -> Result<(), Error> {
-        self.client.announce(self.client.store.operate(&self.actor, &operation).await?);
+        let (_, applied) =
+            self.client.store.operate(&self.actor, &operation, &Seen::default()).await?;
+        self.client.announce(applied);
         Ok(())
     }
 

@@ -1,13 +1,16 @@
 //! Which days are working days.
 
+mod days;
+
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use jiff::civil::{Date, Weekday};
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
-use crate::typed;
+pub(crate) use self::days::parse_day;
+pub use self::days::parse_days;
 
 /// A week's pattern, with holidays and the working days that make up for them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,46 +87,16 @@ impl Calendar {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
+        let first = self.days_off.union(&self.working_days).next();
+        if let Some(day) = first.filter(|day| day.year() < days::FIRST_YEAR) {
+            return Err(format!("{day} is before {}; give the year in full", days::FIRST_YEAR));
+        }
         if let Some(day) = self.days_off.intersection(&self.working_days).next() {
             return Err(format!("{day} is both a day off and a working day"));
         }
         match self.weekend.iter().find(|day| !(1..=7).contains(*day)) {
             Some(day) => Err(format!("weekend: {day} is not from 1 (Monday) to 7 (Sunday)")),
             None => Ok(()),
-        }
-    }
-}
-
-/// Dates as people list them, with `..` between the ends of a range.
-pub fn parse_days(text: &str) -> Result<Vec<Date>, String> {
-    const LONGEST_RANGE: i32 = 366;
-    let (plain, mut days) = (typed::to_plain(text).replace(" .. ", ".."), Vec::new());
-    let is_gap = |c: char| c.is_whitespace() || ",;、".contains(c);
-    for item in plain.split(is_gap).filter(|item| !item.is_empty()) {
-        let date = |text: &str| Date::strptime("%Y-%m-%d", text.replace('/', "-")).ok();
-        let (from, until) = item.split_once("..").unwrap_or((item, item));
-        let range = date(from).zip(date(until));
-        let range =
-            range.filter(|(from, until)| (0..LONGEST_RANGE).contains(&(*until - *from).get_days()));
-        let (from, until) = range.ok_or_else(|| {
-            format!("{item:?} is not a date such as 2030-01-31, or two within a year such as 2030-10-01..2030-10-07")
-        })?;
-        days.extend(from.series(1.day()).take_while(|day| *day <= until));
-    }
-    Ok(days)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn days_are_read_as_people_list_them() {
-        let days = parse_days("2030-01-01，2030/2/3\r\n2030-10-01 .. 2030-10-02;").unwrap();
-        let days: Vec<_> = days.iter().map(Date::to_string).collect();
-        assert_eq!(days, ["2030-01-01", "2030-02-03", "2030-10-01", "2030-10-02"]);
-        for text in ["2030-02-30", "2030-10-02..2030-10-01", "2030-01-01..2040-01-01", "1/2/2030"] {
-            assert!(parse_days(text).unwrap_err().contains(text), "{text}");
         }
     }
 }

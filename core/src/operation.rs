@@ -1,14 +1,20 @@
 //! What an operator can do. Every face of Taskbell stands on this one list.
 
-use jiff::Timestamp;
+mod seen;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::seen::{ABSENT, Effect, Revisions, Seen, brief_revision, stamped};
 use crate::calendar::Calendar;
 use crate::canary::{Rollout, Verdict};
 use crate::control::Control;
 use crate::limits;
 use crate::name::Name;
+use crate::request::Range;
 use crate::task::{Invalid, name};
+
+/// The kind that calendars are stored under, beside the controls.
+pub const CALENDAR: &str = "calendar";
 
 /// A change that an operator makes. Where a type is optional, none means the whole app.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,7 +31,7 @@ pub enum Operation {
     Delete {
         task: String,
     },
-    /// One extra round, with other data if given.
+    /// Brings forward the run that a task waits for, or else adds a round, with other data if given.
     RunNow {
         task: String,
         /// JSON, kept as text so that no digit of a long number is lost.
@@ -47,8 +53,9 @@ pub enum Operation {
     /// An extra round for each slot in a past range, in order.
     Backfill {
         task: String,
-        from: Timestamp,
-        until: Timestamp,
+        range: Range,
+        /// The most rounds that it may have, in place of the default.
+        limit: Option<u64>,
     },
     /// From the next round on.
     SetShard {
@@ -117,8 +124,8 @@ impl Operation {
             | Self::Delete { .. }
             | Self::RunNow { .. }
             | Self::Cancel { .. }
-            | Self::Rerun { .. } => Ok(()),
-            Self::Backfill { from, until, .. } => require(from <= until, "from", "is after until"),
+            | Self::Rerun { .. }
+            | Self::Backfill { .. } => Ok(()),
             Self::SetShard { shard, .. } => {
                 require(*shard < limits::SHARDS, "shard", "is too high")
             }

@@ -1,16 +1,20 @@
 //! Rounds that an operator has asked for, beside those of the schedule.
 
+mod backfill;
+mod run_now;
+
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
+pub use self::run_now::{RunNow, UnderWay};
+use self::run_now::{runs_once, same_data};
 use crate::history::{Entry, Outcome, excerpt};
-use crate::recurrence::Recurrence;
 use crate::run::{Failover, Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, status};
-use crate::time::{self, Moment};
+use crate::time::Moment;
 
 /// What `TaskRequest` holds. It waits until its task has no open round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +23,9 @@ pub struct Request {
     pub scheduled_at: Timestamp,
     /// A backfill goes on, slot by slot, up to this time.
     pub until: Option<Timestamp>,
+    /// The first slot of the range that it was asked for with.
+    #[serde(default)]
+    pub since: Option<Timestamp>,
     /// In place of the row's `dataMap`.
     pub data: Option<String>,
     /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
@@ -49,9 +56,9 @@ fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
 }
 
 impl Request {
-    fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
-        let (until, data, shards, succeeded, checkpoints) = Default::default();
-        Self { origin, scheduled_at, until, data, shards, succeeded, checkpoints }
+    pub(crate) fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
+        let (until, since, data, shards, succeeded, checkpoints) = Default::default();
+        Self { origin, scheduled_at, until, since, data, shards, succeeded, checkpoints }
     }
 
     /// Refuses a request that would wait for ever.
@@ -63,12 +70,6 @@ impl Request {
                 format!("is {other}, so the task is invalid; mend it and resume it first"),
             )),
         }
-    }
-
-    pub fn now(task: &TaskRow, data: Option<String>, at: Moment) -> Result<Self, Invalid> {
-        let data_map = data.clone().or(task.data_map.clone());
-        TaskRow { data_map, ..task.clone() }.work()?;
-        Ok(Self { data, ..Self::new(Origin::Manual, at.now) })
     }
 
     /// `past` has how each part of that planned time last ended, newest first.
@@ -90,6 +91,35 @@ impl Request {
             return Ok(rerun);
         }
         Ok(rerun.resuming(failed.shards, past))
+    }
+
+    /// Refuses a rerun whose work is on its way, or has been done by hand. `latest` has the endings
+    /// of a one-shot task's last round, if that is a later one.
+    pub fn refuse_repeat(
+        &self,
+        task: &TaskRow,
+        under_way: &UnderWay,
+        latest: &[Entry],
+        at: Moment,
+    ) -> Result<(), Invalid> {
+        let refuse = |cause| Err(Invalid::new("round", cause));
+        let is_once = runs_once(task);
+        let does_its_work = |other: &Self| {
+            other.scheduled_at == self.scheduled_at
+                || (is_once && same_data(task, &self.data, &other.data))
+        };
+        let is_reopened = is_once
+            && !task.progress.has_ended()
+            && task.next_time(at.column_zone) == Some(self.scheduled_at);
+        if is_reopened || under_way.requests().any(does_its_work) {
+            return refuse("is being rerun already");
+        }
+        let data = Some(excerpt(self.data.as_ref().unwrap_or(&task.work()?.data)));
+        let by_hand = |run: &Entry| run.origin != Some(Origin::Schedule) && run.data == data;
+        if is_once && task.progress.status == status::DONE && latest.iter().any(by_hand) {
+            return refuse("has been rerun since, by run now");
+        }
+        Ok(())
     }
 
     /// For the first run of a one-shot task that was set to wait again. `None` unless its last
@@ -125,27 +155,5 @@ impl Request {
     pub fn checkpoint_of(&self, run: &Run) -> Option<u64> {
         let part = (Some(run.step).filter(|step| !step.is_shard()), run.key.shard);
         self.checkpoints.iter().find(|it| (it.step, it.shard) == part).map(|it| it.history_id)
-    }
-
-    /// Every slot from `from` to `until`, both included.
-    pub fn backfill(
-        task: &TaskRow,
-        [from, until]: [Timestamp; 2],
-        at: Moment,
-    ) -> Result<Self, Invalid> {
-        task.work()?;
-        let timing = task.timing(at.column_zone)?;
-        let Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))) = timing.recurrence
-        else {
-            return Err(Invalid::new("cronString", "only a cron or @every has slots to backfill"));
-        };
-        if until > time::after(at.now, Duration::from_secs(1)) {
-            return Err(Invalid::new("until", "is in the future, and no round may start early"));
-        }
-        let until = until.min(at.now);
-        let first = recurrence.first_from(timing.next.unwrap_or(from), time::ceil(from));
-        let first = first.filter(|slot| *slot <= until);
-        let first = first.ok_or_else(|| Invalid::new("from", "the range holds no slot"))?;
-        Ok(Self { until: Some(until), ..Self::new(Origin::Backfill, first) })
     }
 }

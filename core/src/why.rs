@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::capacity::Crowding;
 use crate::history::{Entry, Outcome};
 use crate::limits::start_of;
-use crate::request::Request;
+use crate::request::{BackfillPlan, Request};
 use crate::route::Route;
 use crate::run::{Run, RunState};
 use crate::scene::Scene;
@@ -139,9 +139,12 @@ impl Situation {
         why.remarks.extend(self.crowding.iter().filter(|_| is_crowded).map(|it| {
             say!("Runs of type {type} hold {runs} of the slots.", type = it.task_type, runs = it.runs)
         }));
-        let count = self.requests.len();
+        let count = self.requests.iter().filter(|it| it.until.is_none()).count();
         if count > 0 && (!self.runs.is_empty() || why.reason == Reason::Paused) {
             why.remarks.push(say!("Extra rounds that wait their turn: {count}.", count = count));
+        }
+        if let Some(plan) = self.backfill_left() {
+            why.remarks.extend([say!("Left to backfill:"), plan.sentence()]);
         }
         if let Some(error) = self
             .last_rounds_error()
@@ -151,6 +154,12 @@ impl Situation {
             why.remarks.push(say!("Its last round failed: {error}", error = error));
         }
         why
+    }
+
+    /// The rounds of its backfills that have not opened.
+    pub fn backfill_left(&self) -> Option<BackfillPlan> {
+        self.requests.first()?;
+        BackfillPlan::of(&self.task, &self.requests, &self.scene).ok().filter(|it| it.rounds > 0)
     }
 
     fn last_rounds_error(&self) -> Option<&str> {

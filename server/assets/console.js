@@ -25,7 +25,14 @@ async function send(event) {
   form.ariaBusy = "true";
   try {
     const body = new URLSearchParams(new FormData(form, submitter));
-    const response = await ask(form.getAttribute("action"), { method: "POST", body });
+    const post = () => ask(form.getAttribute("action"), { method: "POST", body });
+    let response = await post();
+    // The server asks about the form that it got, and that same form is sent again.
+    while (response.headers.has("taskbell-confirm")) {
+      if (!confirm(await response.text())) return void (form.ariaBusy = null);
+      body.set("confirmed", response.headers.get("taskbell-confirm"));
+      response = await post();
+    }
     const next = response.headers.get("taskbell-location");
     // The form stays busy until the page has gone, so that a double click sends it once.
     if (next === location.pathname + location.search) return location.reload();

@@ -3,6 +3,7 @@
 mod controls;
 mod document;
 mod figures;
+mod operate;
 pub mod shapes;
 mod tasks;
 mod trails;
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use self::operate::CHANGED_HEADER;
 use self::shapes::{AppView, List, Problem};
 use crate::access::Caller;
 use crate::console;

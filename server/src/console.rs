@@ -13,11 +13,13 @@ mod history;
 mod layout;
 mod overview;
 mod preferences;
+mod question;
 mod reports;
 mod rollouts;
 mod rounds;
 mod sign_in;
 mod task;
+mod task_actions;
 mod tasks;
 mod viewer;
 mod widgets;
@@ -59,7 +61,7 @@ fn table() -> Vec<Route> {
         get("/apps/{app}", overview::of_app),
         post("/apps/{app}/act", actions::on_app),
         get("/apps/{app}/tasks", tasks::page),
-        post("/apps/{app}/tasks", actions::on_tasks),
+        post("/apps/{app}/tasks", task_actions::carry_out),
         get("/apps/{app}/tasks/{id}", task::page),
         get("/apps/{app}/tasks/{id}/edit", editor::edit_page),
         post("/apps/{app}/tasks/{id}/edit", editor::edit),

@@ -16,6 +16,7 @@ use taskbell_core::access::Role;
 use taskbell_core::name::Name;
 use tokio::sync::watch;
 
+pub use self::changes::check_count;
 pub use self::figures::{Overview, OverviewQuery, Report, ReportQuery, Span};
 pub use self::queries::{
     AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, filled,

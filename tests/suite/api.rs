@@ -3,6 +3,7 @@
 pub mod client;
 pub mod controls;
 mod document;
+mod orders;
 mod search;
 pub mod tasks;
 mod why;

@@ -6,6 +6,7 @@ mod fleet;
 mod keyboard;
 mod looks;
 mod places;
+mod stale;
 mod tasks;
 
 mod figures;

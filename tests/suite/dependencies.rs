@@ -99,8 +99,9 @@ async fn recurring_parents_trigger_a_round_each_time_that_all_have_run(engine: E
 
     // A paused task keeps what has been met, and runs once for it when resumed.
     rig.sql("UPDATE Task SET status = 2 WHERE id = 'child'").await;
-    for parent in ["a", "b", "a", "b"] {
+    for (parent, state) in [("a", "0|4"), ("b", "0|3"), ("a", "0|5"), ("b", "0|4")] {
         operator.run_now(parent).await.unwrap();
+        rig.until_task(parent, state).await;
     }
     rig.until("SELECT round FROM Task ORDER BY id", &["5", "4", "2"]).await;
     rig.sql("UPDATE Task SET status = 0 WHERE id = 'child'").await;

@@ -1,5 +1,7 @@
 //! Run now, cancel, rerun and backfill.
 
+mod once;
+
 use jiff::Timestamp;
 use serde_json::json;
 use taskbell::{Calendar, Error};
@@ -30,30 +32,35 @@ fn refusal(result: Result<(), Error>) -> String {
 async fn running_now_leaves_the_schedule_and_a_pause_alone(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
-    rig.add("once", json!({"do": [{"sleep": 50}]}), json!({"nextTriggerTime": FAR})).await;
+    rig.add(
+        "daily",
+        json!({"do": [{"sleep": 50}]}),
+        json!({"nextTriggerTime": FAR, "cronString": "@daily"}),
+    )
+    .await;
     rig.add(
         "paused",
         json!({}),
         json!({"nextTriggerTime": FAR, "cronString": "@daily", "status": 2}),
     )
     .await;
-    operator.run_now("once").await.unwrap();
-    operator.run_now_with("once", json!({"other": 1})).await.unwrap();
-    operator.run_now("once").await.unwrap();
+    operator.run_now("daily").await.unwrap();
+    operator.run_now_with("daily", json!({"other": 1})).await.unwrap();
+    operator.run_now_with("daily", json!({"last": 1})).await.unwrap();
     operator.run_now("paused").await.unwrap();
     let rows = [format!("0|3|{FAR}"), format!("2|1|{FAR}")];
     rig.until("SELECT status, round, nextTriggerTime FROM Task ORDER BY id", &[&rows[0], &rows[1]])
         .await;
 
     let is_other: Vec<_> =
-        rig.starts("once").iter().map(|start| start.data.contains("other")).collect();
+        rig.starts("daily").iter().map(|start| start.data.contains("other")).collect();
     assert_eq!(is_other, [false, true, false]);
-    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "once"), 1);
+    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "daily"), 1);
     assert_eq!(rig.history("paused", "origin").await, ["manual"]);
     rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
     assert!(matches!(operator.run_now("nobody").await, Err(Error::NoSuchTask(_))));
     assert!(
-        refusal(operator.run_now_with("once", "x".repeat(70_000)).await).starts_with("dataMap: ")
+        refusal(operator.run_now_with("daily", "x".repeat(70_000)).await).starts_with("dataMap: ")
     );
 }
 
@@ -130,7 +137,7 @@ async fn a_backfill_runs_each_slot_in_order_with_its_own_time(engine: Engine) {
 async fn a_row_that_replaces_another_does_not_inherit_its_requests(engine: Engine) {
     let rig = Rig::new(engine).await;
     for id in ["deleted", "replaced"] {
-        rig.add(id, json!({}), json!({"nextTriggerTime": FAR})).await;
+        rig.add(id, json!({}), json!({"nextTriggerTime": FAR, "cronString": "@daily"})).await;
         rig.operator().await.run_now(id).await.unwrap();
     }
     rig.sql("DELETE FROM Task").await;
@@ -186,7 +193,7 @@ async fn a_pause_holds_a_manual_round_that_began_before_it(engine: Engine) {
     rig.add(
         "a",
         json!({"do": [{"gate": "go"}]}),
-        json!({"nextTriggerTime": FAR, "options": {"shards": 2}}),
+        json!({"nextTriggerTime": FAR, "cronString": "@daily", "options": {"shards": 2}}),
     )
     .await;
     rig.operator().await.run_now("a").await.unwrap();

@@ -164,8 +164,9 @@ async fn shard_settings_take_effect_at_the_next_round(engine: Engine) {
     rig.sql(r#"UPDATE Task SET options = '{"shards": 3}'"#).await;
     operator.set_shard_enabled("a", 1, false).await.unwrap();
     assert!(operator.set_shard_enabled("a", 3, false).await.is_err());
-    operator.run_now("a").await.unwrap();
     rig.open_gate("go");
+    rig.until_task("a", "3|1").await;
+    operator.run_now("a").await.unwrap();
     rig.until_task("a", "3|2").await;
     let runs = "SELECT round, shard, shards, outcome FROM TaskHistory ORDER BY round, shard";
     let expected = [

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use taskbell_core::calendar::Calendar;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{CALENDAR, Effect, Revisions, Seen, stamped};
 use taskbell_core::scene::Scene;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
@@ -15,7 +15,8 @@ use super::engine::Locking;
 use super::session::{Db, Sql};
 use super::{Result, Store};
 
-pub(super) const CALENDAR: &str = "calendar";
+const INSERT: &str = "INSERT INTO TaskControl (value, kind, name) VALUES (?, ?, ?)";
+const DELETE: &str = "DELETE FROM TaskControl WHERE kind = ? AND name = ?";
 
 impl Store {
     pub async fn controls(&self) -> Result<Controls> {
@@ -25,6 +26,16 @@ impl Store {
     /// The time, the controls and the workers.
     pub async fn scene(&self) -> Result<Scene> {
         self.step(async |db| db.whole_scene().await).await
+    }
+
+    /// Read them before what they describe, so that a change in between is found stale.
+    pub async fn revisions(&self) -> Result<Revisions> {
+        let sql = Sql::new("SELECT kind, name, value FROM TaskControl");
+        let mut revisions = Revisions::default();
+        for mut row in self.step(async |db| db.select(sql).await).await? {
+            revisions.add(row.text()?, row.text()?, &row.json().unwrap_or_default());
+        }
+        Ok(revisions)
     }
 
     pub async fn calendars(&self) -> Result<Vec<(Name, Calendar)>> {
@@ -99,29 +110,39 @@ impl Db<'_> {
         self.stored(like.key(), locking).await
     }
 
-    pub async fn set_control(&mut self, control: &Control) -> Result<()> {
-        self.store_under(control.key(), Some(control)).await
+    /// For one that the caller has locked.
+    pub async fn update_control(&mut self, control: &Control) -> Result<()> {
+        self.write(keyed(update(&json!(control)), control.key())).await.map(drop)
     }
 
     pub async fn clear_control(&mut self, control: &Control) -> Result<()> {
-        self.store_under(control.key(), None::<&Control>).await
+        self.write(keyed(Sql::new(DELETE), control.key())).await.map(drop)
     }
 
-    /// None removes what is there.
-    pub async fn store_under(
+    /// Writes a control or calendar, or with none removes it, unless that changes nothing or it is
+    /// not as it was seen.
+    pub async fn replace(
         &mut self,
         key: (&str, &str),
-        value: Option<&impl Serialize>,
-    ) -> Result<()> {
-        let Some(value) = value.map(|value| json!(value).to_string()) else {
-            let delete = Sql::new("DELETE FROM TaskControl WHERE kind = ? AND name = ?");
-            return self.write(keyed(delete, key)).await.map(drop);
-        };
-        let with = |sql| keyed(Sql::new(sql).bind(value.clone()), key);
-        let update = "UPDATE TaskControl SET value = ? WHERE kind = ? AND name = ?";
-        let insert = "INSERT INTO TaskControl (value, kind, name) VALUES (?, ?, ?)";
-        while self.write(with(update)).await? == 0 && !self.insert(with(insert)).await? {}
-        Ok(())
+        wanted: Option<Value>,
+        seen: &Seen,
+        at: Moment,
+    ) -> Result<Effect> {
+        loop {
+            let mut found = self.select(self.selection(key, Locking::Wait)).await?;
+            let stored = found.pop().map(|mut row| row.json::<Value>().unwrap_or_default());
+            let effect = seen.effect_on(stored.as_ref(), wanted.as_ref());
+            let sql = match (stored, wanted.clone().map(|it| stamped(it, at.now))) {
+                _ if effect != Effect::Changed => return Ok(effect),
+                (_, None) => Sql::new(DELETE),
+                (Some(_), Some(value)) => update(&value),
+                (None, Some(value)) => Sql::new(INSERT).bind(value.to_string()),
+            };
+            // A row that is absent cannot be locked, so another may be inserted first.
+            if self.insert(keyed(sql, key)).await? {
+                return Ok(effect);
+            }
+        }
     }
 
     async fn stored<T: serde::de::DeserializeOwned>(
@@ -129,12 +150,19 @@ impl Db<'_> {
         key: (&str, &str),
         locking: Locking,
     ) -> Result<Option<T>> {
-        let locking = self.engine.locking(locking);
-        let sql = Sql::new(format!(
-            "SELECT value FROM TaskControl WHERE kind = ? AND name = ? {locking}"
-        ));
-        Ok(self.select(keyed(sql, key)).await?.pop().and_then(|mut row| row.json().ok()))
+        let found = self.select(self.selection(key, locking)).await?.pop();
+        Ok(found.and_then(|mut row| row.json().ok()))
     }
+
+    fn selection(&self, key: (&str, &str), locking: Locking) -> Sql {
+        let locking = self.engine.locking(locking);
+        let sql = format!("SELECT value FROM TaskControl WHERE kind = ? AND name = ? {locking}");
+        keyed(Sql::new(sql), key)
+    }
+}
+
+fn update(value: &Value) -> Sql {
+    Sql::new("UPDATE TaskControl SET value = ? WHERE kind = ? AND name = ?").bind(value.to_string())
 }
 
 fn keyed(sql: Sql, (kind, name): (&str, &str)) -> Sql {

@@ -1,49 +1,66 @@
-//! Carrying out an operator's orders, each with its entry in `TaskAudit`.
+//! Carrying out an operator's orders. Each that changes something gets an entry in `TaskAudit`.
+
+mod app;
+mod extra_rounds;
 
 use serde_json::{Value, json};
 use taskbell_core::definition::Definition;
 use taskbell_core::limits::{ERROR_CHARS, start_of};
-use taskbell_core::name::Name;
-use taskbell_core::operation::Operation;
-use taskbell_core::request::Request;
-use taskbell_core::scene::Scene;
+use taskbell_core::operation::{Effect, Operation, Seen};
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
-use taskbell_core::worker::WorkerRecord;
 
-use super::controls::CALENDAR;
 use super::engine::Locking;
 use super::session::{Db, Sql};
-use super::{Applied, Edit, Result, Store};
+use super::{Applied, Edit, Result, Store, StoreError};
 
 const ACTOR_CHARS: usize = 128;
+const MAX_TRIES: usize = 10;
 
 impl Store {
-    pub async fn operate(&self, actor: &str, operation: &Operation) -> Result<Applied> {
+    pub async fn operate(
+        &self,
+        actor: &str,
+        operation: &Operation,
+        seen: &Seen,
+    ) -> Result<(Effect, Applied)> {
         operation.check()?;
-        self.step(async |db| {
-            let scene = db.begin_scene().await?;
-            match operation.task() {
-                Some(id) => db.operate_on_task(actor, id, operation, scene.at).await?,
-                None => {
-                    db.operate_on_app(operation, &scene).await?;
-                    db.audit(actor, None, json!(operation), scene.at).await?;
-                }
+        let mut tries = 1..MAX_TRIES;
+        let effect = loop {
+            let step = self.step(async |db| {
+                let scene = db.begin_scene().await?;
+                let effect = match operation.task() {
+                    Some(id) => db.operate_on_task(actor, id, operation, seen).await?,
+                    None => db.operate_on_app(actor, operation, seen, &scene).await?,
+                };
+                db.commit().await.map(|()| effect)
+            });
+            match step.await {
+                // Orders that insert the same control at once can deadlock on its key.
+                Err(error) if is_deadlock(&error) && tries.next().is_some() => {}
+                result => break result?,
             }
-            db.commit().await
-        })
-        .await?;
+        };
 
         let mut applied = Applied::default();
+        if effect != Effect::Changed {
+            return Ok((effect, applied));
+        }
         if let Operation::Cancel { task }
         | Operation::Resume { task }
+        | Operation::RunNow { task, .. }
         | Operation::Delete { task } = operation
         {
             // A server would see to it too, so a failure here loses nothing.
             applied = self.review(std::slice::from_ref(task)).await.unwrap_or_default();
         }
-        Ok(Applied { due_in: Some(Default::default()), ..applied })
+        Ok((effect, Applied { due_in: Some(Default::default()), ..applied }))
     }
+}
+
+fn is_deadlock(error: &StoreError) -> bool {
+    let StoreError::Database(sqlx::Error::Database(error)) = error else { return false };
+    error.code().is_some_and(|state| state == "40001")
 }
 
 impl Db<'_> {
@@ -66,123 +83,82 @@ impl Db<'_> {
         self.write(sql).await.map(drop)
     }
 
+    /// The row's lock puts orders that come at once in sequence, so the second sees the first.
     pub async fn operate_on_task(
         &mut self,
         actor: &str,
         id: &str,
         operation: &Operation,
-        at: Moment,
-    ) -> Result<()> {
-        let task = self.task(id, Locking::Wait).await?;
-        self.change_task(&task, operation, at).await?;
-        let mut detail = json!(operation);
-        if let Operation::Delete { .. } = operation {
-            detail["definition"] = Definition::of(&task, at.column_zone).summary();
+        seen: &Seen,
+    ) -> Result<Effect> {
+        let task = &self.task(id, Locking::Wait).await?;
+        // After the lock, so that it is no earlier than a time that the last order wrote.
+        let at = self.moment().await?;
+        if !seen.matches_task(task, operation, at.column_zone) {
+            return Ok(Effect::Stale);
         }
-        self.audit(actor, Some(&task.id), detail, at).await
-    }
-
-    async fn change_task(
-        &mut self,
-        task: &TaskRow,
-        operation: &Operation,
-        at: Moment,
-    ) -> Result<()> {
-        let request = match operation {
-            Operation::Pause { .. } => {
-                return self.set_status(task, task.status_when_paused()?).await;
-            }
+        let mut detail = json!(operation);
+        let has_changed = match operation {
+            Operation::Pause { .. } => self.set_status(task, task.status_when_paused()?).await?,
             Operation::Resume { .. } => {
                 self.refuse_unknown_calendar(task).await?;
-                return self.set_status(task, task.status_when_resumed(at.column_zone)?).await;
+                let status = task.status_when_resumed(at.column_zone)?;
+                !task.progress.is_active() && self.set_status(task, status).await?
             }
             Operation::Delete { .. } => {
-                return self.edit(&Edit::Delete(task.id.clone())).await.map(drop);
+                detail["definition"] = Definition::of(task, at.column_zone).summary();
+                self.edit(&Edit::Delete(task.id.clone())).await?.0
             }
-            Operation::RunNow { data, .. } => Request::now(task, data.clone(), at)?,
-            Operation::Backfill { from, until, .. } => {
-                Request::backfill(task, [*from, *until], at)?
+            Operation::RunNow { data, .. } => self.run_now(task, data.clone(), at).await?,
+            Operation::Backfill { range, limit, .. } => {
+                let plan = self.backfill(task, range, *limit, at).await?;
+                detail = json!({
+                    "action": detail["action"], "task": task.id,
+                    "from": plan.first, "until": plan.last, "rounds": plan.rounds,
+                });
+                plan.rounds > 0
             }
             Operation::Rerun { round, from_start, .. } => {
-                let mut request = self.rerun(task, *round).await?;
-                request.checkpoints.retain(|_| !from_start);
-                request
+                self.rerun(task, *round, *from_start, at).await.map(|()| true)?
             }
             Operation::SetShard { shard, enabled, .. } => {
-                let sql = Sql::new("UPDATE Task SET options = ? WHERE id = ?");
-                let options = task.options()?.with_shard(*shard, *enabled)?.to_json();
-                return self.write(sql.bind(options).bind(task.id.clone())).await.map(drop);
+                self.set_shard(task, *shard, *enabled).await?
             }
-            _ => return self.cancel(task).await,
+            _ => self.cancel(task).await?,
         };
-        Request::check_status(task)?;
-        self.request(task, &request, None).await
+        if has_changed {
+            self.audit(actor, Some(&task.id), detail, at).await?;
+        }
+        Ok(Effect::changed_if(has_changed))
     }
 
-    async fn set_status(&mut self, task: &TaskRow, status: i64) -> Result<()> {
+    async fn set_status(&mut self, task: &TaskRow, status: i64) -> Result<bool> {
         let sql = Sql::new("UPDATE Task SET status = ? WHERE id = ?");
-        self.write(sql.int(status).bind(task.id.clone())).await.map(drop)
+        let sql = sql.int(status).bind(task.id.clone());
+        Ok(status != task.progress.status && self.write(sql).await.map(|_| true)?)
     }
 
-    async fn rerun(&mut self, task: &TaskRow, round: Option<u32>) -> Result<Request> {
-        let round = round.unwrap_or(u32::try_from(task.progress.round - 1).unwrap_or_default());
-        let past =
-            self.past_round(&task.id, round).await?.filter(|_| task.progress.round > round.into());
-        let unknown =
-            || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
-        let (scheduled_at, endings) = past.ok_or_else(unknown)?;
-        // A second rerun, asked before the first has ended, would repeat the shards that it mends.
-        let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ?");
-        let open = task.progress.open.as_ref().map(|round| &round.id);
-        for mut row in self.select(sql.bind(task.id.clone())).await? {
-            let is_pending = row.optional_text()?.is_none_or(|id| Some(&id) == open);
-            if task.requested && is_pending && row.json::<Request>()?.scheduled_at == scheduled_at {
-                return Err(Invalid::new("round", format!("{round} is being rerun already")).into());
-            }
+    async fn set_shard(&mut self, task: &TaskRow, shard: u32, enabled: bool) -> Result<bool> {
+        let options = task.options()?;
+        if options.is_disabled(shard) != enabled {
+            return Ok(false);
         }
-        Ok(Request::rerun(task, scheduled_at, &endings)?)
+        let sql = Sql::new("UPDATE Task SET options = ? WHERE id = ?");
+        let options = options.with_shard(shard, enabled)?.to_json();
+        self.write(sql.bind(options).bind(task.id.clone())).await.map(|_| true)
     }
 
-    async fn cancel(&mut self, task: &TaskRow) -> Result<()> {
+    async fn cancel(&mut self, task: &TaskRow) -> Result<bool> {
         let dropped = self.drop_requests(&task.id, "AND roundId IS NULL").await?;
-        if task.progress.open.is_some() {
-            let sql = Sql::new("UPDATE Task SET cancelled = 1 WHERE id = ?");
-            self.write(sql.bind(task.id.clone())).await?;
-        } else if dropped == 0 {
-            return Err(Invalid::new("task", "has no round to cancel").into());
-        }
-        Ok(())
-    }
-
-    async fn operate_on_app(&mut self, operation: &Operation, scene: &Scene) -> Result<()> {
-        match operation {
-            Operation::SetCalendar { name, calendar } => {
-                self.store_under((CALENDAR, name.as_str()), calendar.as_ref()).await?;
+        // Without the flag, they were a deleted task's.
+        let has_dropped = dropped > 0 && task.requested;
+        match &task.progress.open {
+            Some(round) if !round.cancelled => {
+                let sql = Sql::new("UPDATE Task SET cancelled = 1 WHERE id = ?");
+                self.write(sql.bind(task.id.clone())).await.map(|_| true)
             }
-            Operation::RollOut { rollout } => self.roll_out(rollout, scene).await?,
-            Operation::SetWorker { worker, drained: true } => {
-                let is_it = |it: &WorkerRecord| it.registration.id == *worker;
-                if !self.workers().await?.iter().any(is_it) {
-                    return Err(
-                        Invalid::new("worker", format!("none has the id {worker:?}")).into()
-                    );
-                }
-            }
-            Operation::SetHost { host, drained: true } => {
-                let is_on_it = |it: &WorkerRecord| Name::fold(&it.registration.host) == *host;
-                if !self.workers().await?.iter().any(is_on_it) {
-                    return Err(Invalid::new("host", format!("no worker is on `{host}`")).into());
-                }
-            }
-            Operation::SetVerdict { version, verdict: Some(_) } => {
-                self.end_rollouts_of(version, scene).await?;
-            }
-            _ => {}
-        }
-        match operation.control() {
-            Some((control, true)) => self.set_control(&control).await,
-            Some((control, false)) => self.clear_control(&control).await,
-            None => Ok(()),
+            None if !has_dropped => Err(Invalid::new("task", "has no round to cancel").into()),
+            _ => Ok(has_dropped),
         }
     }
 }

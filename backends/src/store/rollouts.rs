@@ -5,6 +5,7 @@ use taskbell_core::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::Control;
 use taskbell_core::history::Outcome;
 use taskbell_core::name::Name;
+use taskbell_core::operation::{Effect, Seen};
 use taskbell_core::scene::Scene;
 use taskbell_core::task::Invalid;
 use taskbell_core::time::Moment;
@@ -38,38 +39,37 @@ impl Store {
 }
 
 impl Db<'_> {
-    pub async fn roll_out(&mut self, wanted: &Rollout, scene: &Scene) -> Result<()> {
+    pub async fn roll_out(
+        &mut self,
+        wanted: &Rollout,
+        seen: &Seen,
+        scene: &Scene,
+    ) -> Result<Effect> {
         let version = wanted.version.clone();
-        match scene.controls.verdict(&version) {
-            Some(Verdict::Promoted) => {
-                return Err(
-                    Invalid::new("version", format!("`{version}` is promoted already")).into()
-                );
-            }
-            Some(verdict) => self.clear_control(&Control::Verdict { version, verdict }).await?,
-            None => {}
+        let verdict = scene.controls.verdict(&version);
+        if verdict == Some(Verdict::Promoted) {
+            return Err(Invalid::new("version", format!("`{version}` is promoted already")).into());
         }
         let running = match self.control(&Control::Rollout(wanted.clone()), Locking::Wait).await? {
             Some(Control::Rollout(running)) => Some(running),
             _ => None,
         };
-        let rollout = wanted.replacing(running, self.last_history_id().await?);
-        self.set_control(&Control::Rollout(rollout)).await
+        let rollout = Control::Rollout(wanted.replacing(running, self.last_history_id().await?));
+        let effect = self.replace(rollout.key(), Some(json!(rollout)), seen, scene.at).await?;
+        if let (Effect::Changed, Some(verdict)) = (effect, verdict) {
+            self.clear_control(&Control::Verdict { version, verdict }).await?;
+        }
+        Ok(effect)
     }
 
-    /// Refuses a version that nothing names, which is more likely a typo.
     pub async fn end_rollouts_of(&mut self, version: &Name, scene: &Scene) -> Result<()> {
-        if !self.knows_version(version, scene).await? {
-            let cause = format!("no worker, rollout or task has `{version}`");
-            return Err(Invalid::new("version", cause).into());
-        }
         for rollout in scene.controls.rollouts().filter(|it| it.version == *version) {
             self.clear_control(&Control::Rollout(rollout.clone())).await?;
         }
         Ok(())
     }
 
-    async fn knows_version(&mut self, version: &Name, scene: &Scene) -> Result<bool> {
+    pub async fn knows_version(&mut self, version: &Name, scene: &Scene) -> Result<bool> {
         let has_it = |it: &WorkerRecord| it.registration.canary.as_ref() == Some(version);
         let sql = Sql::new("SELECT 1 FROM Task WHERE canaryKey = ? LIMIT 1");
         Ok(scene.controls.rollouts().any(|rollout| rollout.version == *version)
@@ -104,7 +104,7 @@ impl Db<'_> {
         }
         rollout.counted_to = last;
         let is_rolled_back = rollout.count(canary, stable);
-        self.set_control(&Control::Rollout(rollout.clone())).await?;
+        self.update_control(&Control::Rollout(rollout.clone())).await?;
         if is_rolled_back {
             let detail = json!({"action": "roll_back", "rollout": rollout});
             self.audit("taskbell", None, detail, at).await?;

@@ -119,7 +119,7 @@ impl Situation {
     }
 
     fn with_extra_round(self) -> Self {
-        self.but(|it| it.requests = vec![Request::now(&it.task, None, it.scene.at).unwrap()])
+        self.but(|it| it.requests = vec![Request::new(Origin::Manual, it.scene.at.now)])
     }
 }
 

@@ -2,18 +2,21 @@
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, NoContent, Response};
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use taskbell_backends::store::oversight::{Defined, Expect, TaskSet};
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{Operation, Seen};
+use taskbell_core::request::Range;
 use taskbell_core::trace::TraceContext;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::operate::{AsRead, Done, operate};
 use super::shapes::{
-    ApplyBody, ApplyResult, BackfillBody, BulkBody, BulkResult, FireTime, List, Paged, RerunBody,
-    RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView,
+    AppliedTask, ApplyBody, BackfillBody, BackfillQuery, BackfillView, BulkBody, BulkResult,
+    FireTime, FireTimes, List, Paged, RerunBody, RunBody, ShardBody, TaskAction, TaskBody,
+    TaskDetail, TaskSummary, WhyView, cron_note,
 };
 use super::{Body, PREFIX};
 use crate::desk::{AppDesk, FireTimesQuery, Refusal, Result, TaskQuery};
@@ -30,15 +33,11 @@ pub fn router() -> OpenApiRouter {
         .routes(routes!(run_task))
         .routes(routes!(cancel_task))
         .routes(routes!(rerun_task))
-        .routes(routes!(backfill_task))
+        .routes(routes!(plan_backfill, backfill_task))
         .routes(routes!(set_shard))
         .routes(routes!(change_tasks))
         .routes(routes!(apply_tasks))
         .routes(routes!(fire_times))
-}
-
-pub async fn operate(app: AppDesk, operation: Operation) -> Result<NoContent> {
-    app.operate(operation).await.map(|()| NoContent)
 }
 
 /// Search tasks
@@ -81,7 +80,7 @@ async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>>
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-struct Seen {
+struct PutQuery {
     /// The task's `revision` when it was read.
     revision: Option<String>,
     /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
@@ -93,12 +92,12 @@ struct Seen {
 ///
 /// A paused task stays paused, and an invalid one runs again. The next time is worked out afresh
 /// only if `cron`, its zone or `at` has changed, which also revives a task that has ended.
-#[utoipa::path(put, path = "/apps/{app}/tasks/{id}", params(Seen), request_body = TaskBody,
+#[utoipa::path(put, path = "/apps/{app}/tasks/{id}", params(PutQuery), request_body = TaskBody,
     responses((status = OK, body = TaskDetail), (status = CREATED, body = TaskDetail)))]
 async fn put_task(
     app: AppDesk,
     TaskId(id): TaskId,
-    Query(seen): Query<Seen>,
+    Query(seen): Query<PutQuery>,
     Body(task): Body<TaskBody>,
 ) -> Result<Response> {
     if task.id.as_ref().is_some_and(|other| *other != id) {
@@ -116,9 +115,9 @@ async fn written(app: &AppDesk, id: &str, defined: Defined) -> Result<Response> 
 }
 
 /// Delete a task, which cancels its running handlers (admin)
-#[utoipa::path(delete, path = "/apps/{app}/tasks/{id}")]
-async fn delete_task(AsAdmin(app): AsAdmin, TaskId(task): TaskId) -> Result<NoContent> {
-    operate(app, Operation::Delete { task }).await
+#[utoipa::path(delete, path = "/apps/{app}/tasks/{id}", params(AsRead))]
+async fn delete_task(AsAdmin(app): AsAdmin, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
+    operate(app, read, Operation::Delete { task }).await
 }
 
 /// Say why a task is not running
@@ -128,79 +127,102 @@ async fn explain_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<WhyView>>
 }
 
 /// Hold back the runs that have not started
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/pause")]
-async fn pause_task(app: AppDesk, TaskId(task): TaskId) -> Result<NoContent> {
-    operate(app, Operation::Pause { task }).await
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/pause", params(AsRead))]
+async fn pause_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
+    operate(app, read, Operation::Pause { task }).await
 }
 
 /// Undo a pause, or put a mended task back to work
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/resume")]
-async fn resume_task(app: AppDesk, TaskId(task): TaskId) -> Result<NoContent> {
-    operate(app, Operation::Resume { task }).await
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/resume", params(AsRead))]
+async fn resume_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
+    operate(app, read, Operation::Resume { task }).await
 }
 
-/// Ask for one extra round, without moving the schedule
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", request_body = Option<RunBody>)]
+/// Bring forward the run that a task waits for, or else ask for one extra round
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", params(AsRead), request_body = Option<RunBody>)]
 async fn run_task(
     app: AppDesk,
+    read: AsRead,
     TaskId(task): TaskId,
     Body(body): Body<RunBody>,
-) -> Result<NoContent> {
-    operate(app, Operation::RunNow { task, data: body.data.map(|it| it.get().to_owned()) }).await
+) -> Result<Done> {
+    operate(app, read, Operation::RunNow { task, data: body.data.map(|it| it.get().to_owned()) })
+        .await
 }
 
 /// End the open round as failed, and drop the extra rounds that wait
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/cancel")]
-async fn cancel_task(app: AppDesk, TaskId(task): TaskId) -> Result<NoContent> {
-    operate(app, Operation::Cancel { task }).await
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/cancel", params(AsRead))]
+async fn cancel_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
+    operate(app, read, Operation::Cancel { task }).await
 }
 
 /// Run the shards of a failed round that did not succeed
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", request_body = Option<RerunBody>)]
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", params(AsRead), request_body = Option<RerunBody>)]
 async fn rerun_task(
     app: AppDesk,
+    read: AsRead,
     TaskId(task): TaskId,
     Body(body): Body<RerunBody>,
-) -> Result<NoContent> {
-    operate(app, Operation::Rerun { task, round: body.round, from_start: body.from_start }).await
+) -> Result<Done> {
+    operate(app, read, Operation::Rerun { task, round: body.round, from_start: body.from_start })
+        .await
+}
+
+/// Count the rounds that a backfill would add, with the first and last time
+#[utoipa::path(get, path = "/apps/{app}/tasks/{id}/backfill", params(BackfillQuery), responses((status = OK, body = BackfillView)))]
+async fn plan_backfill(
+    app: AppDesk,
+    TaskId(id): TaskId,
+    Query(BackfillQuery { from, until, .. }): Query<BackfillQuery>,
+) -> Result<Json<BackfillView>> {
+    Ok(Json(app.plan_backfill(&id, &Range { from, until }, None).await?.into()))
 }
 
 /// Ask for an extra round for each slot in a past range
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/backfill", request_body = BackfillBody)]
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/backfill", params(AsRead), request_body = BackfillBody)]
 async fn backfill_task(
     app: AppDesk,
+    read: AsRead,
     TaskId(task): TaskId,
-    Body(range): Body<BackfillBody>,
-) -> Result<NoContent> {
-    operate(app, Operation::Backfill { task, from: range.from, until: range.until }).await
+    Body(body): Body<BackfillBody>,
+) -> Result<Done> {
+    operate(app, read, Operation::Backfill { task, range: body.range(), limit: body.limit }).await
 }
 
 /// Leave one shard out from the next round on, or take it in again
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/shards", request_body = ShardBody)]
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/shards", params(AsRead), request_body = ShardBody)]
 async fn set_shard(
     app: AppDesk,
+    read: AsRead,
     TaskId(task): TaskId,
     Body(body): Body<ShardBody>,
-) -> Result<NoContent> {
-    operate(app, Operation::SetShard { task, shard: body.shard, enabled: body.enabled }).await
+) -> Result<Done> {
+    operate(app, read, Operation::SetShard { task, shard: body.shard, enabled: body.enabled }).await
 }
 
 /// Do one thing to many tasks, each by itself
 #[utoipa::path(post, path = "/apps/{app}/bulk", request_body = BulkBody, responses((status = OK, body = List<BulkResult>)))]
 async fn change_tasks(app: AppDesk, Body(body): Body<BulkBody>) -> Result<Json<List<BulkResult>>> {
-    let operation = body.action.operation(body.range);
-    let operation = operation.ok_or_else(|| Refusal::invalid("range", "a backfill needs one"))?;
-    let results =
-        app.operate_on_each(body.ids, operation).await?.into_iter().map(|(id, result)| {
-            let status = result.as_ref().map_or_else(Refusal::status, |()| StatusCode::NO_CONTENT);
-            BulkResult { id, status: status.as_u16(), error: result.as_ref().err().map(Into::into) }
-        });
+    let BulkBody { action, ids, range: backfill, seen } = body;
+    if matches!(action, TaskAction::Backfill) && backfill.is_none() {
+        return Err(Refusal::invalid("range", "a backfill needs one"));
+    }
+    let (range, limit) = backfill.map(|it| (it.range(), it.limit)).unwrap_or_default();
+    let order = |id: String| {
+        let seen = seen.get(&id).map(|it| Seen { revision: it.revision.clone(), round: it.round });
+        (seen.unwrap_or_default(), action.operation(id, range.clone(), limit))
+    };
+    let results = app.operate_on_each(ids, order).await?.into_iter().map(|(id, result)| {
+        let status = result.as_ref().map_or_else(Refusal::status, |_| StatusCode::NO_CONTENT);
+        let (changed, error) = (matches!(result, Ok(true)), result.as_ref().err().map(Into::into));
+        BulkResult { id, status: status.as_u16(), changed, error }
+    });
     Ok(Json(results.collect()))
 }
 
 /// Make a set of tasks as given, all or none
-#[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<ApplyResult>)))]
-async fn apply_tasks(app: AppDesk, Body(body): Body<ApplyBody>) -> Result<Json<List<ApplyResult>>> {
+#[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<AppliedTask>)))]
+async fn apply_tasks(app: AppDesk, Body(body): Body<ApplyBody>) -> Result<Json<List<AppliedTask>>> {
     if body.set.trim().is_empty() {
         return Err(Refusal::invalid("set", "is blank"));
     }
@@ -210,14 +232,18 @@ async fn apply_tasks(app: AppDesk, Body(body): Body<ApplyBody>) -> Result<Json<L
         .ok_or_else(|| Refusal::invalid("tasks", "each needs an id"))?;
     let import = body.import.map(Into::into);
     let set = TaskSet { name: body.set, tasks, prune: body.prune, dry_run: body.dry_run, import };
-    Ok(Json(app.apply(&set).await?.into_iter().map(ApplyResult::from).collect()))
+    let result = |(id, defined)| {
+        let task = set.tasks.iter().find(|(its, _)| *its == id);
+        let cron_note = task.and_then(|(_, task)| cron_note(&task.cron));
+        AppliedTask { result: (id, defined).into(), cron_note }
+    };
+    Ok(Json(app.apply(&set).await?.into_iter().map(result).collect()))
 }
 
 /// The first five times of a schedule
-#[utoipa::path(get, path = "/apps/{app}/fire-times", params(FireTimesQuery), responses((status = OK, body = List<FireTime>)))]
-async fn fire_times(
-    app: AppDesk,
-    Query(query): Query<FireTimesQuery>,
-) -> Result<Json<List<FireTime>>> {
-    Ok(Json(app.fire_times(query).await?.into_iter().map(|at| FireTime { at }).collect()))
+#[utoipa::path(get, path = "/apps/{app}/fire-times", params(FireTimesQuery), responses((status = OK, body = FireTimes)))]
+async fn fire_times(app: AppDesk, Query(query): Query<FireTimesQuery>) -> Result<Json<FireTimes>> {
+    let cron_note = cron_note(&query.cron);
+    let items = app.fire_times(query).await?.into_iter().map(|at| FireTime { at }).collect();
+    Ok(Json(FireTimes { items, cron_note }))
 }

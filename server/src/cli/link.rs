@@ -12,6 +12,7 @@ pub use self::choice::Choice;
 use self::transport::Transport;
 use super::exit::{Exit, Failure};
 use super::screen;
+use crate::api::CHANGED_HEADER;
 use crate::api::shapes::{AppView, BulkResult, List, Paged, Verbatim};
 use crate::desk::LARGEST_PAGE;
 use crate::paths::escaped;
@@ -68,6 +69,10 @@ pub fn read<T: DeserializeOwned>(json: &str) -> Result<T, Failure> {
     })
 }
 
+fn json(body: &impl Serialize) -> Result<Vec<u8>, Failure> {
+    serde_json::to_vec(body).map_err(|error| Exit::Invalid.because(error))
+}
+
 impl Link {
     pub async fn get(&self, path: &str) -> Result<String, Failure> {
         self.transport.send(Method::GET, &self.below_app(path), Vec::new()).await
@@ -83,8 +88,18 @@ impl Link {
         path: &str,
         body: &impl Serialize,
     ) -> Result<String, Failure> {
-        let body = serde_json::to_vec(body).map_err(|error| Exit::Invalid.because(error))?;
-        self.transport.send(method, &self.below_app(path), body).await
+        self.transport.send(method, &self.below_app(path), json(body)?).await
+    }
+
+    /// Says whether it changed anything.
+    pub async fn operate(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<bool, Failure> {
+        let (headers, _) = self.transport.call(method, &self.below_app(path), json(body)?).await?;
+        Ok(headers.get(CHANGED_HEADER).is_none_or(|it| it != "false"))
     }
 
     fn below_app(&self, path: &str) -> String {
@@ -142,22 +157,33 @@ impl Link {
         &self,
         ids: &[String],
         done: &str,
-        change: impl AsyncFn(&str) -> Result<String, Failure>,
+        change: impl AsyncFn(&str) -> Result<bool, Failure>,
     ) -> Result<()> {
         let (mut results, mut exit) = (Vec::new(), None);
         let mut left = ids.iter().enumerate().filter(|(at, id)| !ids[..*at].contains(id));
         for (_, id) in left.by_ref() {
-            let Err(failure) = change(id).await else {
-                results.push(BulkResult { id: id.clone(), status: 204, error: None });
-                if !self.wants_json {
-                    screen::line(&format!("{id}: {done}"))?;
+            let failure = match change(id).await {
+                Err(failure) => failure,
+                Ok(changed) => {
+                    results.push(BulkResult { id: id.clone(), status: 204, changed, error: None });
+                    if !self.wants_json {
+                        screen::line(&format!(
+                            "{id}: {}",
+                            if changed { done } else { "unchanged" }
+                        ))?;
+                    }
+                    continue;
                 }
-                continue;
             };
             screen::aside(&format!("error: {id}: {failure}"));
             exit.get_or_insert(failure.exit);
             let status = failure.status.map_or(0, |status| status.as_u16());
-            results.push(BulkResult { id: id.clone(), status, error: Some(failure.problem) });
+            results.push(BulkResult {
+                id: id.clone(),
+                status,
+                changed: false,
+                error: Some(failure.problem),
+            });
             // The others would fare no better.
             if matches!(failure.exit, Exit::Refused | Exit::Unreachable) {
                 break;

@@ -1,6 +1,7 @@
 //! `taskbell task`.
 
 mod add;
+mod backfill;
 mod change;
 mod list;
 mod show;

@@ -53,7 +53,8 @@ impl Whom {
     async fn set(&self, link: &Link, verb: &str, done: &str) -> Result<()> {
         let kind = if self.host { "hosts" } else { "workers" };
         let set = async |name: &str| {
-            link.send(Method::POST, &format!("{kind}/{}/{verb}", escaped(name)), &json!({})).await
+            link.operate(Method::POST, &format!("{kind}/{}/{verb}", escaped(name)), &json!({}))
+                .await
         };
         link.change_each(&self.names, done, set).await
     }

@@ -1,86 +1,14 @@
-//! What the console's buttons do.
+//! What the buttons for an app's workers, types, versions and calendars do.
 
 use axum::response::Redirect;
 use serde::Deserialize;
 use taskbell_core::canary::Verdict;
 use taskbell_core::name::Name;
-use taskbell_core::operation::Operation;
-use taskbell_core::sentence::Sentence;
-use taskbell_core::{say, time};
+use taskbell_core::operation::{Operation, Seen};
 
 use super::guard::{Form, go_back};
 use super::viewer::Viewer;
-use super::widgets::app_url;
-use crate::api::shapes::{BackfillBody, TaskAction};
-use crate::desk::{AppDesk, Refusal, Result, filled};
-
-#[derive(Deserialize)]
-pub struct TaskOrder {
-    action: TaskAction,
-    #[serde(default, rename = "id")]
-    ids: Vec<String>,
-    round: Option<u32>,
-    data: Option<String>,
-    from: Option<String>,
-    until: Option<String>,
-    back: String,
-}
-
-pub async fn on_tasks(v: Viewer, app: AppDesk, Form(order): Form<TaskOrder>) -> Result<Redirect> {
-    let time = |field, text| {
-        let time = filled(text).map(|text| time::parse(text, &v.zone)).transpose();
-        time.map_err(|cause| Refusal::invalid(field, cause))
-    };
-    let range = time("from", &order.from)?.zip(time("until", &order.until)?);
-    let usual = order.action.operation(range.map(|(from, until)| BackfillBody { from, until }));
-    let usual = usual.ok_or(Refusal::Incomplete(say!("Give both ends of the range.")))?;
-    let data = filled(&order.data).map(str::to_owned);
-    let operation = |task| match order.action {
-        TaskAction::Run => Operation::RunNow { task, data: data.clone() },
-        TaskAction::Rerun => Operation::Rerun { task, round: order.round, from_start: false },
-        _ => usual(task),
-    };
-
-    let results = app.operate_on_each(order.ids, operation).await?;
-    let refused: Vec<_> =
-        results.iter().filter_map(|(id, it)| Some((id, it.as_ref().err()?))).collect();
-    let done = v.say(&done(order.action, results.len() - refused.len()));
-    match refused.first() {
-        None if results.is_empty() => {
-            return Err(Refusal::Incomplete(say!("Choose some tasks first.")));
-        }
-        None => v.notify(&done),
-        Some((_, refusal)) if refused.len() == results.len() => {
-            return Err(Refusal::clone(refusal));
-        }
-        Some((id, refusal)) => {
-            let (count, cause) = (refused.len(), v.say(&refusal.sentence()));
-            v.notify(&v.say(&say!(
-                "{done} Left as they were: {count}, such as {task} ({cause}).",
-                done = done,
-                count = count,
-                task = id,
-                cause = cause
-            )));
-        }
-    }
-    let tasks = app_url(&app, "/tasks");
-    let page_is_gone =
-        matches!(order.action, TaskAction::Delete) && order.back.starts_with(&format!("{tasks}/"));
-    Ok(go_back(if page_is_gone { &tasks } else { &order.back }))
-}
-
-fn done(action: TaskAction, count: usize) -> Sentence {
-    match action {
-        TaskAction::Pause => say!("Tasks paused: {count}.", count = count),
-        TaskAction::Resume => say!("Tasks resumed: {count}.", count = count),
-        TaskAction::Run => say!("Extra rounds asked for: {count}.", count = count),
-        TaskAction::Cancel => say!("Rounds cancelled: {count}.", count = count),
-        TaskAction::Rerun => say!("Reruns asked for: {count}.", count = count),
-        TaskAction::Backfill => say!("Backfills asked for: {count}.", count = count),
-        TaskAction::Delete => say!("Tasks deleted: {count}.", count = count),
-    }
-}
+use crate::desk::{AppDesk, Refusal, Result};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -108,11 +36,12 @@ pub struct AppOrder {
     name: String,
     /// A limit or a shard.
     number: Option<u32>,
+    revision: Option<String>,
     back: String,
 }
 
 pub async fn on_app(v: Viewer, app: AppDesk, Form(order): Form<AppOrder>) -> Result<Redirect> {
-    let AppOrder { action, name: text, number, back } = order;
+    let AppOrder { action, name: text, number, revision, back } = order;
     let (name, task_type) = (Name::fold(&text), Name::optional(Some(&text)));
     let shard = || number.ok_or(Refusal::invalid("shard", "is missing"));
     let operation = match action {
@@ -139,16 +68,17 @@ pub async fn on_app(v: Viewer, app: AppDesk, Form(order): Form<AppOrder>) -> Res
         AppAction::Reset => Operation::SetVerdict { version: name, verdict: None },
         AppAction::RemoveCalendar => Operation::SetCalendar { name, calendar: None },
     };
-    carry_out(&v, &app, operation, &back).await
+    carry_out(&v, &app, operation, revision, &back).await
 }
 
 pub async fn carry_out(
     v: &Viewer,
     app: &AppDesk,
     operation: Operation,
+    revision: Option<String>,
     back: &str,
 ) -> Result<Redirect> {
-    app.operate(operation).await?;
-    v.notify(v.t("Saved."));
+    let has_changed = app.operate(operation, &Seen::at(revision)).await?;
+    v.notify_saved(has_changed);
     Ok(go_back(back))
 }

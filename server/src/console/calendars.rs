@@ -6,7 +6,8 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use taskbell_core::access::Role;
 use taskbell_core::calendar::{Calendar, parse_days};
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{ABSENT, Operation};
+use taskbell_core::say;
 
 use super::actions::carry_out;
 use super::guard::Form;
@@ -20,7 +21,7 @@ use crate::http::extract::AsAdmin;
 #[serde(default)]
 pub struct Wanted {
     name: String,
-    is_new: bool,
+    revision: Option<String>,
     weekend: Vec<i8>,
     days_off: String,
     working_days: String,
@@ -36,22 +37,24 @@ pub async fn save(
     let calendar = (Calendar::new().weekend_by_number(wanted.weekend))
         .days_off(days("days_off", &wanted.days_off)?)
         .working_days(days("working_days", &wanted.working_days)?);
-    let name = wanted.name.into();
-    if wanted.is_new && app.calendars().await?.iter().any(|(known, _)| *known == name) {
-        return Err(Refusal::invalid("name", v.t("another calendar has it")));
+    let is_new = wanted.revision.as_deref() == Some(ABSENT);
+    let operation = Operation::SetCalendar { name: wanted.name.into(), calendar: Some(calendar) };
+    match carry_out(&v, &app, operation, wanted.revision, &wanted.back).await {
+        Err(Refusal::ChangedMeanwhile) if is_new => {
+            Err(Refusal::invalid("name", v.t("another calendar has it")))
+        }
+        other => other,
     }
-    carry_out(&v, &app, Operation::SetCalendar { name, calendar: Some(calendar) }, &wanted.back)
-        .await
 }
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
-    let calendars = app.calendars().await?;
-    let remove = || {
-        grave_button(
-            "remove_calendar",
-            v.t("Delete"),
-            v.t("Delete this calendar? Tasks that name it will become invalid."),
-        )
+    let (revisions, calendars) = (app.revisions().await?, app.calendars().await?);
+    let remove = |name: &str| {
+        let question = say!(
+            "Delete the calendar {name}? Tasks that name it will become invalid.",
+            name = name
+        );
+        grave_button("remove_calendar", v.t("Delete"), &v.say(&question))
     };
     let content = html! {
         header.title { h1 { (v.t("Calendars")) } }
@@ -59,9 +62,10 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
             section.card { (nothing(v.t("No calendars. A task that names one in its options runs only on its working days."))) }
         }
         @for (name, calendar) in calendars {
+            @let seen = [name.as_str(), revisions.of_calendar(name.as_str())];
             section.card {
-                header { h2 { (name) } @if app.may(Role::Admin) { (app_buttons(&v, &app, name.as_str(), remove())) } }
-                (editor(&v, &app, Some(name.as_str()), calendar))
+                header { h2 { (name) } @if app.may(Role::Admin) { (app_buttons(&v, &app, seen, remove(name.as_str()))) } }
+                (editor(&v, &app, Some(seen), calendar))
             }
         }
         @if app.may(Role::Admin) {
@@ -71,7 +75,7 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
     Ok(layout::app_page(&v, &app, "/calendars", v.t("Calendars"), content))
 }
 
-fn editor(v: &Viewer, app: &AppDesk, name: Option<&str>, calendar: Calendar) -> Markup {
+fn editor(v: &Viewer, app: &AppDesk, seen: Option<[&str; 2]>, calendar: Calendar) -> Markup {
     let (weekend, days_off, working_days) = calendar.into_parts();
     let is_fixed = !app.may(Role::Admin);
     let days = |label, name: &str, days: Vec<Date>, example: &str| {
@@ -83,8 +87,8 @@ fn editor(v: &Viewer, app: &AppDesk, name: Option<&str>, calendar: Calendar) -> 
     };
     let fields = html! {
         div.padded.stack {
-            @if let Some(name) = name { (hidden(&[("name", name)])) } @else {
-                (hidden(&[("is_new", "true")]))
+            @if let Some([name, revision]) = seen { (hidden(&[("name", name), ("revision", revision)])) } @else {
+                (hidden(&[("revision", ABSENT)]))
                 (field(v.t("Name"), html! { input name="name" required autocomplete="off"; }))
             }
             fieldset disabled[is_fixed] {
@@ -98,7 +102,7 @@ fn editor(v: &Viewer, app: &AppDesk, name: Option<&str>, calendar: Calendar) -> 
                 (days(v.t("Holidays"), "days_off", days_off, "2030-01-01 2030-10-01..2030-10-07"))
                 (days(v.t("Weekend days that are worked"), "working_days", working_days, "2030-09-29"))
             }
-            @if !is_fixed { div.buttons { button.primary[name.is_none()] { (v.t("Save")) } } }
+            @if !is_fixed { div.buttons { button.primary[seen.is_none()] { (v.t("Save")) } } }
         }
     };
     form(v, &app_url(app, "/calendars"), fields)

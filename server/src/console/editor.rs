@@ -4,8 +4,9 @@ use axum::response::Redirect;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use serde::Deserialize;
-use taskbell_backends::store::oversight::Expect;
+use taskbell_backends::store::oversight::{Defined, Expect};
 use taskbell_core::access::Role;
+use taskbell_core::cron::weekday_note;
 use taskbell_core::definition::Definition;
 use taskbell_core::zone;
 
@@ -88,8 +89,8 @@ pub async fn edit(
     Form(draft): Form<Draft>,
 ) -> Result<Redirect> {
     let expect = Expect::Revision(draft.revision.clone());
-    app.define(&id, &draft.definition()?, expect).await?;
-    v.notify(v.t("Saved."));
+    let defined = app.define(&id, &draft.definition()?, expect).await?;
+    v.notify_saved(defined != Defined::Unchanged);
     Ok(Redirect::to(&task_url(&app.name, &id, "")))
 }
 
@@ -97,6 +98,7 @@ pub async fn edit(
 pub async fn fire_times(v: Viewer, app: AppDesk, Query(query): Query<FireTimesQuery>) -> Markup {
     let zone = zone_of(&query.time_zone);
     html! {
+        (cron_note(&v, &query.cron))
         @match app.fire_times(query).await {
             Err(refusal) => p.bad { (v.say(&refusal.sentence())) },
             Ok(times) if times.is_empty() => p.quiet { (v.t("It has no times ahead.")) },
@@ -112,6 +114,10 @@ pub async fn fire_times(v: Viewer, app: AppDesk, Query(query): Query<FireTimesQu
             },
         }
     }
+}
+
+pub fn cron_note(v: &Viewer, cron: &Option<String>) -> Markup {
+    html! { @if let Some(note) = cron.as_deref().and_then(weekday_note) { small { (v.say(&note)) } } }
 }
 
 /// An invalid task's zone may be what is wrong with it.
@@ -165,7 +171,7 @@ async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) ->
                 }
                 div.field {
                     span { (v.t("Next five times")) }
-                    div #fire-times aria-live="polite" data-source=(app_url(app, "/fire-times")) {}
+                    div #fire-times aria-live="polite" data-source=(app_url(app, "/fire-times")) { (cron_note(v, &task.cron)) }
                 }
             }
             (json(v.t("Data, as JSON"), "data", &task.data, 5, "{}"))

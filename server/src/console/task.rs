@@ -4,18 +4,21 @@ use maud::{Markup, html};
 use taskbell_backends::store::oversight::Dossier;
 use taskbell_core::access::Role;
 use taskbell_core::definition::Definition;
+use taskbell_core::operation::brief_revision;
 use taskbell_core::rules;
-use taskbell_core::run::RunState;
+use taskbell_core::run::{Origin, RunState};
 use taskbell_core::say;
-use taskbell_core::task::State;
+use taskbell_core::task::{State, TaskRow};
 use taskbell_core::why::{Reason, Situation, Why};
 
+use super::question::CONFIRMED;
+use super::task_actions::as_seen;
 use super::viewer::Viewer;
 use super::widgets::{
-    Tone, app_buttons, app_url, button, field, form, grave_button, hidden, json, prose, query_url,
-    task_link, type_link,
+    Tone, app_buttons, app_url, asking_button, button, field, form, grave_button, hidden, json,
+    prose, query_url, task_link, type_link,
 };
-use super::{layout, rounds, tasks};
+use super::{editor, layout, rounds, tasks};
 use crate::api::shapes::TaskSummary;
 use crate::desk::{AppDesk, Result};
 use crate::http::extract::TaskId;
@@ -64,16 +67,26 @@ pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup>
     Ok(layout::app_page(&v, &app, "/tasks", &task.id, content))
 }
 
-/// A form for `actions::on_tasks`.
-pub fn task_form(v: &Viewer, app: &AppDesk, id: &str, content: Markup) -> Markup {
-    form(v, &app_url(app, "/tasks"), html! { (hidden(&[("id", id)])) (content) })
+/// A form for `task_actions::carry_out`. It outlasts the task's rounds and a change of its time.
+pub fn task_form(v: &Viewer, app: &AppDesk, task: &TaskRow, content: Markup) -> Markup {
+    form_with(v, app, &task.id, as_seen(&task.id, &brief_revision(task), None), content)
+}
+
+fn form_with(v: &Viewer, app: &AppDesk, id: &str, seen: Markup, content: Markup) -> Markup {
+    let fields = html! { (hidden(&[("id", id), (CONFIRMED, "")])) (seen) (content) };
+    form(v, &app_url(app, "/tasks"), fields)
 }
 
 fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
-    let is_busy = situation.task.progress.open.is_some() || !situation.requests.is_empty();
+    let Situation { task: row, runs, requests, scene, .. } = situation;
+    let is_busy = row.progress.open.is_some() || !requests.is_empty();
+    let mut origins = runs.iter().map(|it| it.origin).chain(requests.iter().map(|it| it.origin));
+    let adds_a_round = row.is_recurring()
+        && !origins.any(|origin| origin == Origin::Manual)
+        && !runs.iter().any(|run| run.state == RunState::Delayed);
     let buttons = html! {
         div.buttons {
-            @if is_busy {
+            @if is_busy && adds_a_round {
                 (grave_button("run", v.t("Run now"), v.t("Add one more round, to run after those that are open or waiting?")))
             } @else if task.state != State::Invalid {
                 (button("run", v.t("Run now")))
@@ -85,14 +98,15 @@ fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation)
             }
             a.button href=(task_url(&app.name, &task.id, "/edit")) { (v.t("Edit")) }
             @if is_busy {
-                (grave_button("cancel", v.t("Cancel round"), v.t("End this round as failed?")))
+                (asking_button("cancel", v.t("Cancel round")))
             }
             @if app.may(Role::Admin) {
-                (grave_button("delete", v.t("Delete"), v.t("Delete this task? This cannot be undone.")))
+                (asking_button("delete", v.t("Delete")))
             }
         }
     };
-    task_form(v, app, &task.id, buttons)
+    let revision = Definition::of(row, scene.at.column_zone).revision();
+    form_with(v, app, &task.id, as_seen(&task.id, &revision, Some(task.round)), buttons)
 }
 
 fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
@@ -155,7 +169,7 @@ fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition)
     ];
     html! {
         dt { (v.t("Type")) } dd { (type_link(app, &task.task_type)) }
-        dt { (v.t("Schedule")) } dd { (tasks::schedule(v, task)) }
+        dt { (v.t("Schedule")) } dd { (tasks::schedule(v, task)) (editor::cron_note(v, &task.cron)) }
         dt { (v.t("Rounds")) } dd { (task.round) }
         dt { (v.t("Priority")) } dd { (task.priority) }
         @if let Some(mutex) = &task.mutex {
@@ -180,12 +194,12 @@ fn more_actions(v: &Viewer, app: &AppDesk, Situation { task, .. }: &Situation) -
     };
     html! {
         section.card {
-            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, &task.id, html! { div.stack { (other_data) } })) }
+            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, task, html! { div.stack { (other_data) } })) }
             @if task.is_recurring() {
-                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, &task.id, html! { div.stack { (tasks::backfill_fields(v)) } })) }
+                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, task, html! { div.stack { (tasks::backfill_fields(v)) } })) }
             }
             @if shards > 1 {
-                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, &task.id, shard_buttons)) }
+                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, [&task.id, &brief_revision(task)], shard_buttons)) }
             }
         }
     }

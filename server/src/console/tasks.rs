@@ -6,10 +6,12 @@ use taskbell_core::task::State;
 use taskbell_core::word::Word;
 
 use super::layout;
+use super::question::CONFIRMED;
+use super::task_actions::as_seen;
 use super::viewer::Viewer;
 use super::widgets::{
-    app_url, button, choice_field, field, form, grave_button, nothing, numeric, pager, query_url,
-    table, task_link, text_field, type_link,
+    app_url, asking_button, button, choice_field, field, form, hidden, nothing, numeric, pager,
+    query_url, table, task_link, text_field, type_link,
 };
 use crate::api::shapes::TaskSummary;
 use crate::desk::{AppDesk, Result, TaskQuery, filled};
@@ -69,15 +71,16 @@ fn bulk_bar(v: &Viewer, app: &AppDesk) -> Markup {
             div.bulk {
                 // Enter in a box presses a form's first button, and none of these is a safe guess.
                 button hidden disabled {}
+                (hidden(&[(CONFIRMED, "")]))
                 label.check { input type="checkbox" data-all; (v.t("All")) " " output {} }
                 (button("pause", v.t("Pause")))
                 (button("resume", v.t("Resume")))
                 (button("run", v.t("Run now")))
                 (button("rerun", v.t("Rerun")))
                 details.menu { summary.button { (v.t("Backfill")) } div.stack { (backfill_fields(v)) } }
-                (grave_button("cancel", v.t("Cancel round"), v.t("End the open rounds of these tasks as failed?")))
+                (asking_button("cancel", v.t("Cancel round")))
                 @if app.may(Role::Admin) {
-                    (grave_button("delete", v.t("Delete"), v.t("Delete these tasks? This cannot be undone.")))
+                    (asking_button("delete", v.t("Delete")))
                 }
             }
         }
@@ -86,10 +89,10 @@ fn bulk_bar(v: &Viewer, app: &AppDesk) -> Markup {
 
 pub fn backfill_fields(v: &Viewer) -> Markup {
     html! {
-        (field(v.t("From"), html! { input type="datetime-local" step="1" name="from"; }))
-        (field(v.t("Until"), html! { input type="datetime-local" step="1" name="until"; }))
-        small { (v.zone_name) }
-        (grave_button("backfill", v.t("Run each slot"), v.t("Run one round for each slot in this range?")))
+        (field(v.t("From"), html! { input name="from" placeholder="2030-01-01"; }))
+        (field(v.t("Until"), html! { input name="until" placeholder="2030-01-31 09:00"; }))
+        small { (v.t("In the task's zone. A date is that whole day.")) }
+        (asking_button("backfill", v.t("Run each slot")))
     }
 }
 
@@ -106,7 +109,10 @@ fn list(v: &Viewer, app: &AppDesk, tasks: &[TaskSummary]) -> Markup {
         @for task in tasks {
             tr {
                 td { div.chosen {
-                    @if app.may(Role::Operator) { input type="checkbox" name="id" value=(task.id) aria-label=(task.id); }
+                    @if app.may(Role::Operator) {
+                        input type="checkbox" name="id" value=(task.id) aria-label=(task.id);
+                        (as_seen(&task.id, &task.revision, Some(task.round)))
+                    }
                     div {
                         (task_link(&app.name, &task.id))
                         @if let Some(description) = &task.description { small.clipped { (description) } }

@@ -93,6 +93,10 @@ impl Visit {
         self.cookies().set_signed(cookies::NOTICE, start_of(notice, NOTICE_CHARS).to_owned());
     }
 
+    pub fn notify_saved(&self, has_changed: bool) {
+        self.notify(if has_changed { self.t("Saved.") } else { self.t("It was so already.") });
+    }
+
     pub fn take_notice(&self) -> Option<String> {
         let notice = self.cookies().signed(cookies::NOTICE).filter(|_| !self.is_script)?;
         self.cookies().remove(cookies::NOTICE);

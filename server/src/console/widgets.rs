@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use maud::{Markup, Render, html};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use taskbell_core::control::Control;
+use taskbell_core::operation::Revisions;
 
 use super::viewer::Viewer;
 use crate::desk::AppDesk;
@@ -53,9 +55,12 @@ pub fn badge(tone: Tone, label: &str) -> Markup {
 }
 
 /// The script sends it, and shows a refusal beside it so that nothing typed is lost.
+///
+/// After Back, a browser would put the old ticks and texts into the fresh page by their position:
+/// on other tasks, and beside a newer revision. `autocomplete` turns that off.
 pub fn form(v: &Viewer, action: &str, content: Markup) -> Markup {
     html! {
-        form method="post" action=(action) {
+        form method="post" action=(action) autocomplete="off" {
             (hidden(&[("form_token", v.form_token.as_deref().unwrap_or("")), ("back", &v.address)]))
             (content)
         }
@@ -71,14 +76,39 @@ pub fn button(action: &str, label: &str) -> Markup {
     html! { button name="action" value=(action) { (label) } }
 }
 
-/// The same, after a question.
+/// The same, for an action that the server asks about first.
+pub fn asking_button(action: &str, label: &str) -> Markup {
+    html! { button.grave name="action" value=(action) { (label) } }
+}
+
+/// The same, after a question that the page already knows.
 pub fn grave_button(action: &str, label: &str, question: &str) -> Markup {
     html! { button.grave name="action" value=(action) data-confirm=(question) { (label) } }
 }
 
-/// Buttons for `actions::on_app`, about the thing with this name.
-pub fn app_buttons(v: &Viewer, app: &AppDesk, name: &str, buttons: Markup) -> Markup {
-    form(v, &app_url(app, "/act"), html! { (hidden(&[("name", name)])) div.buttons { (buttons) } })
+/// Buttons for `actions::on_app`, about the thing with this name and revision.
+pub fn app_buttons(
+    v: &Viewer,
+    app: &AppDesk,
+    [name, revision]: [&str; 2],
+    buttons: Markup,
+) -> Markup {
+    form(
+        v,
+        &app_url(app, "/act"),
+        html! { (hidden(&[("name", name), ("revision", revision)])) div.buttons { (buttons) } },
+    )
+}
+
+/// The same, about the control that has the key of `like`.
+pub fn control_buttons(
+    v: &Viewer,
+    app: &AppDesk,
+    revisions: &Revisions,
+    like: Control,
+    buttons: Markup,
+) -> Markup {
+    app_buttons(v, app, [like.key().1, revisions.of(like.key())], buttons)
 }
 
 pub fn field(label: &str, control: Markup) -> Markup {

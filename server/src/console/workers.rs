@@ -7,21 +7,24 @@ use taskbell_backends::store::Queue;
 use taskbell_core::access::Role;
 use taskbell_core::control::Control;
 use taskbell_core::name::Name;
+use taskbell_core::operation::Revisions;
+use taskbell_core::say;
 use taskbell_core::scene::Scene;
 use taskbell_core::worker::WorkerState;
 
 use super::layout;
 use super::viewer::Viewer;
 use super::widgets::{
-    Tone, app_buttons, badge, button, grave_button, nothing, numeric, table, type_link,
+    Tone, badge, button, control_buttons, grave_button, nothing, numeric, table, type_link,
 };
 use crate::api::shapes::WorkerView;
 use crate::desk::{AppDesk, Result};
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
+    let revisions = app.revisions().await?;
     let (scene, queues) = (app.scene().await?, app.queues().await?);
     let mut workers: Vec<_> =
-        scene.workers.iter().map(|it| WorkerView::of(it, &scene.controls)).collect();
+        scene.workers.iter().map(|it| WorkerView::of(it, &scene.controls, &revisions)).collect();
     workers.sort_by_key(|worker| worker.state == WorkerState::Gone);
     let is_held = scene.controls.holds_app();
     let hold = match is_held {
@@ -29,21 +32,30 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
         false => grave_button(
             "hold",
             v.t("Hold the app"),
-            v.t("Start no task of this app until it is released?"),
+            &v.say(&say!("Start no task of {app} until it is released?", app = app.name)),
         ),
     };
     let content = html! {
-        header.title { h1 { (v.t("Workers")) } @if app.may(Role::Operator) { (app_buttons(&v, &app, "", hold)) } }
+        header #heading .title data-live="3" {
+            h1 { (v.t("Workers")) }
+            @if app.may(Role::Operator) { (control_buttons(&v, &app, &revisions, Control::Hold { task_type: None }, hold)) }
+        }
         div #workers .stack data-live="3" {
             @if is_held { p.banner.warn { (v.t("The whole app is on hold.")) } }
-            (by_host(&v, &app, &scene, &workers))
-            (by_type(&v, &app, &scene, &workers, &queues))
+            (by_host(&v, &app, &scene, &revisions, &workers))
+            (by_type(&v, &app, &scene, &revisions, &workers, &queues))
         }
     };
     Ok(layout::app_page(&v, &app, "/workers", v.t("Workers"), content))
 }
 
-fn by_host(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> Markup {
+fn by_host(
+    v: &Viewer,
+    app: &AppDesk,
+    scene: &Scene,
+    revisions: &Revisions,
+    workers: &[WorkerView],
+) -> Markup {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     workers.iter().for_each(|it| hosts.entry(Name::fold(&it.host)).or_default().push(it));
     // A drain outlives its host's workers, and must stay where it can be undone.
@@ -52,14 +64,15 @@ fn by_host(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> 
             hosts.entry(host.clone()).or_default();
         }
     }
-    let has = |control| scene.controls.0.contains(&control);
-    let action = |name: &str, button| html! { td.end { @if app.may(Role::Operator) { (app_buttons(v, app, name, button)) } } };
+    let has = |control: &Control| scene.controls.0.contains(control);
+    let action = |drain, button| html! { td.end { @if app.may(Role::Operator) { (control_buttons(v, app, revisions, drain, button)) } } };
     let rows = html! {
         @for (host, workers) in &hosts {
-            @let is_drained = has(Control::DrainHost { host: host.clone() });
+            @let drain = Control::DrainHost { host: host.clone() };
+            @let is_drained = has(&drain);
             tr.group {
                 th colspan="4" scope="rowgroup" { (host) " " @if is_drained { (badge(Tone::Warn, v.t("Drained"))) } }
-                (action(host.as_str(), if is_drained { button("enable_host", v.t("Enable host")) } else { button("drain_host", v.t("Drain host")) }))
+                (action(drain, if is_drained { button("enable_host", v.t("Enable host")) } else { button("drain_host", v.t("Drain host")) }))
             }
             @for worker in workers {
                 tr {
@@ -70,10 +83,11 @@ fn by_host(v: &Viewer, app: &AppDesk, scene: &Scene, workers: &[WorkerView]) -> 
                     td { (state(v, worker)) }
                     td.details { (worker.types.join(", ")) }
                     td { (load(worker.running, worker.slots)) }
-                    @if has(Control::DrainWorker { id: worker.id.clone() }) {
-                        (action(&worker.id, button("enable_worker", v.t("Enable"))))
+                    @let drain = Control::DrainWorker { id: worker.id.clone() };
+                    @if has(&drain) {
+                        (action(drain, button("enable_worker", v.t("Enable"))))
                     } @else if worker.state == WorkerState::Active {
-                        (action(&worker.id, button("drain_worker", v.t("Drain"))))
+                        (action(drain, button("drain_worker", v.t("Drain"))))
                     } @else { td {} }
                 }
             }
@@ -107,6 +121,7 @@ fn by_type(
     v: &Viewer,
     app: &AppDesk,
     scene: &Scene,
+    revisions: &Revisions,
     workers: &[WorkerView],
     queues: &[Queue],
 ) -> Markup {
@@ -122,7 +137,8 @@ fn by_type(
         @for name in &types {
             @let serves = |it: &&WorkerView| it.state == WorkerState::Active && it.types.iter().any(|it| it == name.as_str());
             @let serving = || workers.iter().filter(serves);
-            @let is_held = scene.controls.0.contains(&Control::Hold { task_type: Some(Name::clone(name)) });
+            @let hold = Control::Hold { task_type: Some(Name::clone(name)) };
+            @let is_held = scene.controls.0.contains(&hold);
             @let is_unserved = |it: &Queue| it.route.task_type == **name && !scene.is_served(&it.route);
             @let limit = scene.controls.limit(name);
             tr {
@@ -138,7 +154,7 @@ fn by_type(
                 td.number data-label=(v.t("Queued")) { (queues.iter().filter(|it| it.route.task_type == **name).map(|it| it.runs).sum::<usize>()) }
                 td data-label=(v.t("Limit")) {
                     @if app.may(Role::Admin) {
-                        (app_buttons(v, app, name.as_str(), html! {
+                        (control_buttons(v, app, revisions, Control::Limit { task_type: Name::clone(name), runs: 0 }, html! {
                             input.short type="number" name="number" min="1" value=[limit] placeholder=(v.t("None")) aria-label=(v.t("Limit"));
                             (button("limit", v.t("Set")))
                         }))
@@ -146,7 +162,7 @@ fn by_type(
                 }
                 td.end {
                     @if app.may(Role::Operator) {
-                        (app_buttons(v, app, name.as_str(), if is_held { button("release", v.t("Release")) } else { button("hold", v.t("Hold")) }))
+                        (control_buttons(v, app, revisions, hold, if is_held { button("release", v.t("Release")) } else { button("hold", v.t("Hold")) }))
                     }
                 }
             }

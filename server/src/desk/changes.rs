@@ -7,7 +7,7 @@ use taskbell_backends::store::Applied;
 use taskbell_backends::store::oversight::{Defined, Expect, TaskSet};
 use taskbell_core::access::Role;
 use taskbell_core::definition::Definition;
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{Effect, Operation, Seen};
 use uuid::Uuid;
 
 use super::{AppDesk, Refusal, Result};
@@ -16,27 +16,34 @@ use super::{AppDesk, Refusal, Result};
 pub const MOST_AT_ONCE: usize = taskbell_core::limits::TASKS_AT_ONCE;
 
 impl AppDesk {
-    pub async fn operate(&self, operation: Operation) -> Result<()> {
+    /// Says whether it changed anything.
+    pub async fn operate(&self, operation: Operation, seen: &Seen) -> Result<bool> {
         self.require(Role::needed_for(&operation))?;
-        self.announce(self.store().await?.operate(&self.caller.actor, &operation).await?);
-        Ok(())
+        let store = self.store().await?;
+        let (effect, applied) = store.operate(&self.caller.actor, &operation, seen).await?;
+        self.announce(applied);
+        match effect {
+            Effect::Stale => Err(Refusal::ChangedMeanwhile),
+            _ => Ok(effect == Effect::Changed),
+        }
     }
 
     /// Each task by itself, so that one which refuses keeps no other from its change.
     pub async fn operate_on_each(
         &self,
         ids: Vec<String>,
-        operation: impl Fn(String) -> Operation,
-    ) -> Result<Vec<(String, Result<()>)>> {
-        self.require(Role::needed_for(&operation(String::new())))?;
+        order: impl Fn(String) -> (Seen, Operation),
+    ) -> Result<Vec<(String, Result<bool>)>> {
+        self.require(Role::needed_for(&order(String::new()).1))?;
         check_count("ids", ids.len())?;
         let (mut seen, mut results) = (HashSet::new(), Vec::new());
         let mut outages = Vec::new();
         for id in ids.into_iter().filter(|id| seen.insert(id.clone())) {
+            let (as_seen, operation) = order(id.clone());
             // Two in a row are not a locked row but the database, and each try takes seconds.
             let result = match outages.get(1) {
                 Some(outage) => Err(Refusal::clone(outage)),
-                None => self.operate(operation(id.clone())).await,
+                None => self.operate(operation, &as_seen).await,
             };
             match &result {
                 Err(outage @ Refusal::Unavailable(_)) => outages.push(outage.clone()),
@@ -93,7 +100,7 @@ impl AppDesk {
     }
 }
 
-fn check_count(field: &'static str, count: usize) -> Result<()> {
+pub fn check_count(field: &'static str, count: usize) -> Result<()> {
     match count > MOST_AT_ONCE {
         true => Err(Refusal::invalid(field, format!("the most at once is {MOST_AT_ONCE}"))),
         false => Ok(()),

@@ -12,6 +12,8 @@ use taskbell_core::calendar::Calendar;
 use taskbell_core::definition::Definition;
 use taskbell_core::history::Entry;
 use taskbell_core::name::Name;
+use taskbell_core::operation::Revisions;
+use taskbell_core::request::{BackfillPlan, Range};
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::scene::Scene;
 use taskbell_core::task::TaskRow;
@@ -105,6 +107,20 @@ impl AppDesk {
     /// The workers and the controls.
     pub async fn scene(&self) -> Result<Scene> {
         Ok(self.store().await?.scene().await?)
+    }
+
+    /// Read them before the controls or calendars that they describe.
+    pub async fn revisions(&self) -> Result<Revisions> {
+        Ok(self.store().await?.revisions().await?)
+    }
+
+    pub async fn plan_backfill(
+        &self,
+        id: &str,
+        range: &Range,
+        as_of: Option<Timestamp>,
+    ) -> Result<BackfillPlan> {
+        Ok(self.store().await?.plan_backfill(id, range, as_of).await?)
     }
 
     pub async fn queues(&self) -> Result<Vec<Queue>> {

@@ -29,6 +29,8 @@ pub enum Refusal {
     WrongMethod,
     IdTaken(String),
     EditedMeanwhile,
+    /// What an operation is about is not as it was seen.
+    ChangedMeanwhile,
     /// A form lacks something.
     Incomplete(Sentence),
     /// The request cannot be read.
@@ -56,7 +58,9 @@ impl Refusal {
             Self::Forbidden { .. } | Self::Forged => StatusCode::FORBIDDEN,
             Self::NoSuchApp(_) | Self::NoSuchTask(_) | Self::NoSuchPath => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Self::IdTaken(_) | Self::EditedMeanwhile => StatusCode::CONFLICT,
+            Self::IdTaken(_) | Self::EditedMeanwhile | Self::ChangedMeanwhile => {
+                StatusCode::CONFLICT
+            }
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::Invalid { .. } | Self::Incomplete(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -76,7 +80,7 @@ impl Refusal {
             Self::NoSuchPath => "no_such_route",
             Self::WrongMethod => "wrong_method",
             Self::IdTaken(_) => "id_taken",
-            Self::EditedMeanwhile => "edited_meanwhile",
+            Self::EditedMeanwhile | Self::ChangedMeanwhile => "edited_meanwhile",
             Self::Malformed(_) => "malformed",
             Self::Invalid { .. } | Self::Incomplete(_) => "invalid",
             Self::TooLarge { .. } => "too_large",
@@ -117,6 +121,9 @@ impl Refusal {
             Self::IdTaken(id) => say!("A task with the id {id} exists already.", id = id),
             Self::EditedMeanwhile => say!(
                 "Someone has changed this task since it was read. Read it again, and repeat the edit."
+            ),
+            Self::ChangedMeanwhile => say!(
+                "This has changed since it was read, so nothing was done. Read it again, and then decide."
             ),
             Self::Malformed(cause) => say!("The request cannot be read: {cause}", cause = cause),
             Self::Invalid { field, cause } => {

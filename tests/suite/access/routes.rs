@@ -19,6 +19,7 @@ const TABLE: &str = r#"
     viewer   GET    tasks
     viewer   GET    tasks/{id}
     viewer   GET    tasks/{id}/why
+    viewer   GET    tasks/{id}/backfill
     viewer   GET    fire-times
     viewer   GET    overview
     viewer   GET    report

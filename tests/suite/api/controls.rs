@@ -45,8 +45,11 @@ pub async fn steer_app(api: &Api) -> &'static str {
         "drained_workers": [id], "drained_hosts": [host.to_lowercase()],
         "promoted_versions": ["v3"], "aborted_versions": ["v4"],
     });
-    assert_eq!(api.read("controls").await, in_force);
-    assert_eq!(api.list("calendars").await, json!([{"name": "cn", "calendar": calendar}]));
+    let (mut controls, mut calendars) = (api.read("controls").await, api.list("calendars").await);
+    controls.as_object_mut().unwrap().remove("revisions").unwrap();
+    calendars[0].as_object_mut().unwrap().remove("revision").unwrap();
+    assert_eq!(controls, in_force);
+    assert_eq!(calendars, json!([{"name": "cn", "calendar": calendar}]));
     assert_eq!(api.list("rollouts").await[0]["rollout"]["percent"], 10);
 
     post(&format!("{by_id}/enable")).await;

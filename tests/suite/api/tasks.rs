@@ -214,15 +214,16 @@ async fn data_and_a_trace_reach_the_row_as_they_were_sent() {
     let row = format!(r#"{data}|{{"traceparent":"{trace}"}}"#);
     assert_eq!(rig.sql("SELECT dataMap, contextMap FROM Task").await, [row]);
 
+    let other = data.replace("1234}", "1235}");
     let run = format!("tasks/{}/run", created.expect(201)["id"].as_str().unwrap());
-    Answer::to(api.request(Method::POST, &run).body(format!(r#"{{"data":{data}}}"#)))
+    Answer::to(api.request(Method::POST, &run).body(format!(r#"{{"data":{other}}}"#)))
         .await
         .expect(204);
     assert!(
         rig.sql("SELECT request FROM TaskRequest")
             .await
             .concat()
-            .contains("123456789012345678901234")
+            .contains("123456789012345678901235")
     );
 
     rig.add("twice", json!({}), json!({"status": 3})).await;

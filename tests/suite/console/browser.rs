@@ -98,12 +98,13 @@ impl Browser {
         self.run(&format!("all(it)[0].value = {}", json!(value)), place).await;
     }
 
-    /// `reply` is `accept` or `dismiss`.
-    pub async fn answer(&self, reply: &str) {
+    /// `reply` is `accept` or `dismiss`. Gives the question.
+    pub async fn answer(&self, reply: &str) -> String {
         let question =
             self.until("a question", async || self.driver.get("/alert/text").await).await;
         assert!(question.as_str().unwrap().contains('?'), "{question}");
         self.driver.post(&format!("/alert/{reply}"), json!({})).await.unwrap();
+        question.as_str().unwrap().to_owned()
     }
 
     /// Does something that leads to another page, or loads this one again.
@@ -131,15 +132,24 @@ impl Browser {
         self.leaving(self.click(place)).await;
     }
 
-    pub async fn press_and_confirm(&self, place: &str) {
+    pub async fn go_back(&self) {
+        self.driver.post("/back", json!({})).await.unwrap();
+        self.check_page().await;
+    }
+
+    /// Gives the question.
+    pub async fn press_and_confirm(&self, place: &str) -> String {
+        let mut question = String::new();
         let deed = async {
             self.click(place).await;
-            self.answer("accept").await;
+            question = self.answer("accept").await;
         };
         self.leaving(deed).await;
+        question
     }
 
     pub async fn press_in_vain(&self, place: &str, refusal: &str) {
+        self.run("document.getElementById('problem')?.remove()", "").await;
         self.click(place).await;
         self.sees(ALERT, refusal).await;
     }

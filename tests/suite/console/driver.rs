@@ -18,7 +18,9 @@ pub const ZONE: &str = "Asia/Shanghai";
 /// happens when the tests are killed, and no destructor runs.
 const KEEPER: &str = "(chromedriver --port=0; echo driver ended) & read -r _; kill -KILL 0";
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
+    // A page that is loaded again on Back is the harder case, and any may be.
+    "--disable-back-forward-cache",
     "--headless",
     "--disable-gpu",
     "--disable-quic",

@@ -68,10 +68,10 @@ const FORMS: [(&str, Needs, &str); 27] = [
     (ACT, Operator, "action=enable_host&name={host}"),
     (ACT, Admin, "action=limit&name=job&number=3"),
     ("/apps/{app}/rollouts", Admin, "version=v2&percent=10"),
+    (ACT, Admin, "action=end_rollout&name="),
     (ACT, Admin, "action=promote&name=v2"),
     (ACT, Admin, "action=abort&name=v2"),
     (ACT, Admin, "action=reset&name=v2"),
-    (ACT, Admin, "action=end_rollout&name="),
     ("/apps/{app}/calendars", Admin, "name=office&weekend=7"),
     (ACT, Admin, "action=remove_calendar&name=office"),
 ];

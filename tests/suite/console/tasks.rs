@@ -65,6 +65,8 @@ async fn create(b: &Browser, rig: &Rig) {
     let five_from =
         |year| Vec::from_iter((year..year + 5).map(|it| format!("{it}-01-01 09:30:00")));
     b.press(&link("New task")).await;
+    b.fill(&cron, "0 0 6 ? * 1").await;
+    b.sees(FIRE_TIMES, "The weekday 1 means Sunday").await;
     b.fill(&cron, "0 61 9 1 1 ?").await;
     b.sees(FIRE_TIMES, "61").await;
     b.sees_no(&times).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use taskbell_core::definition::Definition;
 use taskbell_core::import;
 use taskbell_core::name::{Name, digest};
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{Operation, Seen};
 use taskbell_core::time::Moment;
 
 use super::memos::Memo;
@@ -71,7 +71,9 @@ impl Db<'_> {
             _ => self.define_member(actor, id, wanted, set, at).await?,
         };
         if defined == Defined::Created && import.paused.contains(id) {
-            self.operate_on_task(actor, id, &Operation::Pause { task: id.into() }, at).await?;
+            let _ = self
+                .operate_on_task(actor, id, &Operation::Pause { task: id.into() }, &Seen::default())
+                .await?;
         }
         if is_new {
             self.replace_memo(&memo_name(id), memo.version, &true).await?;

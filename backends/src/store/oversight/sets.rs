@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::json;
 use taskbell_core::definition::Definition;
 use taskbell_core::name::{Name, digest};
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{Operation, Seen};
 use taskbell_core::rules;
 use taskbell_core::task::Invalid;
 use taskbell_core::time::Moment;
@@ -50,8 +50,8 @@ impl Store {
                 if !set.prune {
                     applied.push((id, Defined::Orphaned));
                 } else if db.lock_member(&id, set).await? {
-                    db.operate_on_task(actor, &id, &Operation::Delete { task: id.clone() }, at)
-                        .await?;
+                    let delete = Operation::Delete { task: id.clone() };
+                    let _ = db.operate_on_task(actor, &id, &delete, &Seen::default()).await?;
                     if set.import.is_some() {
                         db.forget_import(&id).await?;
                     }

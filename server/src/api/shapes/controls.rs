@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
-use taskbell_core::calendar::Calendar;
+use taskbell_core::calendar::{Calendar, parse_days};
 use taskbell_core::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
+use taskbell_core::operation::Revisions;
 use taskbell_core::worker::{WorkerRecord, WorkerState};
 use utoipa::{IntoParams, ToSchema};
 
@@ -25,10 +27,13 @@ pub struct WorkerView {
     pub slots: usize,
     pub running: usize,
     pub alive_until: Timestamp,
+    /// That of its own drain.
+    #[serde(default)]
+    pub revision: String,
 }
 
 impl WorkerView {
-    pub fn of(record: &WorkerRecord, controls: &Controls) -> Self {
+    pub fn of(record: &WorkerRecord, controls: &Controls, revisions: &Revisions) -> Self {
         let worker = &record.registration;
         Self {
             id: worker.id.clone(),
@@ -40,6 +45,7 @@ impl WorkerView {
             slots: worker.slots,
             running: record.running(),
             alive_until: record.alive_until,
+            revision: revisions.of(Control::DrainWorker { id: worker.id.clone() }.key()).into(),
         }
     }
 }
@@ -54,13 +60,18 @@ pub struct ControlsView {
     pub limits: BTreeMap<String, u32>,
     pub promoted_versions: Vec<String>,
     pub aborted_versions: Vec<String>,
+    /// By kind (hold, drain_worker, drain_host, limit, rollout or verdict) and name, which is blank
+    /// for the whole app. One that is not here has the revision `none`.
+    pub revisions: BTreeMap<String, BTreeMap<String, String>>,
 }
 
-impl From<&Controls> for ControlsView {
-    fn from(controls: &Controls) -> Self {
+impl ControlsView {
+    pub fn of(controls: &Controls, revisions: &Revisions) -> Self {
         let mut view = Self { app_is_held: controls.holds_app(), ..Self::default() };
         for control in &controls.0 {
-            let subject = control.key().1.to_owned();
+            let (kind, subject) = (control.key().0.to_owned(), control.key().1.to_owned());
+            let revision = revisions.of(control.key()).to_owned();
+            view.revisions.entry(kind).or_default().insert(subject.clone(), revision);
             match control {
                 Control::Hold { task_type: Some(_) } => view.held_types.push(subject),
                 Control::DrainHost { .. } => view.drained_hosts.push(subject),
@@ -85,6 +96,9 @@ pub struct Scope {
     #[serde(rename = "type", default, deserialize_with = "even_if_blank")]
     #[param(value_type = Option<String>)]
     pub task_type: Option<Name>,
+    /// Its `revision` when it was read, or `none` if it did not exist.
+    #[serde(rename = "revision")]
+    _revision: Option<String>,
 }
 
 /// A script's unset variable must be refused, not taken for the whole app.
@@ -130,10 +144,11 @@ pub struct RolloutView {
     pub rolled_back: Option<String>,
     pub canary: TallyView,
     pub stable: TallyView,
+    pub revision: String,
 }
 
-impl From<&Rollout> for RolloutView {
-    fn from(it: &Rollout) -> Self {
+impl RolloutView {
+    pub fn of(it: &Rollout, revisions: &Revisions) -> Self {
         let rollout = RolloutBody {
             version: it.version.to_string(),
             task_type: it.task_type.as_ref().map(Name::to_string),
@@ -142,7 +157,8 @@ impl From<&Rollout> for RolloutView {
             min_attempts: Some(it.min_attempts),
         };
         let (canary, stable) = (it.canary.into(), it.stable.into());
-        Self { rollout, rolled_back: it.rolled_back.clone(), canary, stable }
+        let revision = revisions.of(Control::Rollout(it.clone()).key()).into();
+        Self { rollout, rolled_back: it.rolled_back.clone(), canary, stable, revision }
     }
 }
 
@@ -169,11 +185,19 @@ impl From<Tally> for TallyView {
 pub struct CalendarBody {
     /// The days of each week that are off, from 1 (Monday) to 7; 6 and 7 by default.
     pub weekend: Option<Vec<i8>>,
-    #[serde(default)]
+    /// Each is a date that starts with its year in full, or a range: `2030-10-01..2030-10-07`.
+    #[serde(default, deserialize_with = "typed_days")]
     pub days_off: Vec<Date>,
     /// Weekend days that are worked.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "typed_days")]
     pub working_days: Vec<Date>,
+}
+
+fn typed_days<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Date>, D::Error> {
+    // Clients that have no type for a date send its midnight.
+    let days = |text: &String| parse_days(text).or_else(|it| Ok(vec![text.parse().or(Err(it))?]));
+    let days: Result<Vec<_>, String> = Vec::deserialize(from)?.iter().map(days).collect();
+    Ok(days.map_err(D::Error::custom)?.concat())
 }
 
 impl From<CalendarBody> for Calendar {
@@ -195,10 +219,13 @@ pub struct CalendarView {
     pub name: String,
     /// Can be edited and PUT back.
     pub calendar: CalendarBody,
+    /// Pass it to that PUT to have it refused if someone else has changed or removed the calendar.
+    pub revision: String,
 }
 
-impl From<(Name, Calendar)> for CalendarView {
-    fn from((name, calendar): (Name, Calendar)) -> Self {
-        Self { name: name.to_string(), calendar: calendar.into() }
+impl CalendarView {
+    pub fn of((name, calendar): (Name, Calendar), revisions: &Revisions) -> Self {
+        let revision = revisions.of_calendar(name.as_str()).into();
+        Self { name: name.to_string(), calendar: calendar.into(), revision }
     }
 }

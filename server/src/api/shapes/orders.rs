@@ -1,10 +1,13 @@
 //! What can be done to one task or to many, and how it went.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::oversight::{Defined, Import};
 use taskbell_core::operation::Operation;
-use utoipa::ToSchema;
+use taskbell_core::request::{BackfillPlan, Range};
+use utoipa::{IntoParams, ToSchema};
 
 use super::Problem;
 use super::tasks::{TaskBody, Verbatim};
@@ -27,12 +30,52 @@ pub struct RerunBody {
     pub from_start: bool,
 }
 
-/// Both ends are included.
+/// Both ends are included. A date is that whole day, and a date or a time with no offset is in the
+/// task's zone.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillBody {
-    pub from: Timestamp,
-    pub until: Timestamp,
+    pub from: String,
+    /// Now by default.
+    pub until: Option<String>,
+    /// A range with more rounds is refused; 10,000 by default.
+    pub limit: Option<u64>,
+}
+
+impl BackfillBody {
+    pub fn range(&self) -> Range {
+        Range { from: self.from.clone(), until: self.until.clone() }
+    }
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct BackfillQuery {
+    /// As in the body of a backfill.
+    pub from: String,
+    pub until: Option<String>,
+    /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
+    #[serde(rename = "id")]
+    _id: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BackfillView {
+    /// Without those on days off.
+    pub rounds: u64,
+    /// The planned times of the first and the last, if there are any.
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    /// The same for people, in the task's zone.
+    pub sentence: String,
+}
+
+impl From<BackfillPlan> for BackfillView {
+    fn from(plan: BackfillPlan) -> Self {
+        let sentence = plan.sentence().to_string();
+        Self { rounds: plan.rounds, first: plan.first, last: plan.last, sentence }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -63,24 +106,30 @@ pub struct BulkBody {
     pub ids: Vec<String>,
     /// For a backfill.
     pub range: Option<BackfillBody>,
+    /// By id, how tasks were when they were read. One that has changed since gets 409.
+    #[serde(default)]
+    pub seen: BTreeMap<String, SeenBody>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SeenBody {
+    pub revision: Option<String>,
+    pub round: Option<i64>,
 }
 
 impl TaskAction {
-    /// What it does to each task; `None` for a backfill with no range.
-    pub fn operation(self, range: Option<BackfillBody>) -> Option<impl Fn(String) -> Operation> {
-        let [from, until] = match (self, range) {
-            (Self::Backfill, None) => return None,
-            (_, range) => range.map(|it| [it.from, it.until]).unwrap_or_default(),
-        };
-        Some(move |task| match self {
+    /// `range` and `limit` are for a backfill.
+    pub fn operation(self, task: String, range: Range, limit: Option<u64>) -> Operation {
+        match self {
             Self::Pause => Operation::Pause { task },
             Self::Resume => Operation::Resume { task },
             Self::Run => Operation::RunNow { task, data: None },
             Self::Cancel => Operation::Cancel { task },
             Self::Rerun => Operation::Rerun { task, round: None, from_start: false },
-            Self::Backfill => Operation::Backfill { task, from, until },
+            Self::Backfill => Operation::Backfill { task, range, limit },
             Self::Delete => Operation::Delete { task },
-        })
+        }
     }
 }
 
@@ -89,6 +138,8 @@ pub struct BulkResult {
     pub id: String,
     /// As a request for this task alone would have had it.
     pub status: u16,
+    /// False if it was refused, or was so already.
+    pub changed: bool,
     pub error: Option<Problem>,
 }
 
@@ -158,6 +209,15 @@ pub struct ApplyResult {
     pub fields: Vec<String>,
 }
 
+#[derive(Debug, Serialize, ToSchema)]
+pub struct AppliedTask {
+    #[serde(flatten)]
+    pub result: ApplyResult,
+    /// As in a task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cron_note: Option<String>,
+}
+
 impl From<(String, Defined)> for ApplyResult {
     fn from((id, defined): (String, Defined)) -> Self {
         let (change, fields) = match defined {
@@ -169,6 +229,10 @@ impl From<(String, Defined)> for ApplyResult {
             Defined::Gone => (Change::Gone, Vec::new()),
             Defined::Orphaned => (Change::Orphaned, Vec::new()),
         };
-        Self { id, change, fields: fields.into_iter().map(str::to_owned).collect() }
+        Self {
+            id,
+            change,
+            fields: fields.into_iter().map(str::to_owned).collect(),
+        }
     }
 }

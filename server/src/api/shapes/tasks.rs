@@ -6,11 +6,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use taskbell_backends::store::Bulletin;
 use taskbell_backends::store::oversight::Dossier;
+use taskbell_core::cron::weekday_note;
 use taskbell_core::definition::Definition;
+use taskbell_core::operation::brief_revision;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::task::{DEFAULT_PRIORITY, State, TaskRow};
 use taskbell_core::why::{Reason, Why};
 use utoipa::ToSchema;
+
+use super::BackfillView;
 
 /// JSON as it was written, so that no digit of a long number is lost.
 pub type Verbatim = Box<RawValue>;
@@ -103,6 +107,9 @@ pub struct TaskSummary {
     pub mutex: Option<String>,
     pub canary: Option<String>,
     pub description: Option<String>,
+    /// For an operation on the task, and not for a PUT: it leaves out `at`, `data` and `context`.
+    #[serde(default)]
+    pub revision: String,
 }
 
 impl TaskSummary {
@@ -115,6 +122,7 @@ impl TaskSummary {
             state: State::of(&row.progress),
             next_time: row.next_time(column_zone).filter(|_| !row.progress.has_ended()),
             round: row.progress.round,
+            revision: brief_revision(row),
             description: options.description,
             after: options.after.unwrap_or_default(),
             task_type,
@@ -136,11 +144,15 @@ pub struct TaskDetail {
     pub round: i64,
     /// Can be edited and PUT back.
     pub definition: TaskBody,
-    /// Pass it to that PUT to have it refused if someone else has edited the task.
+    /// Pass it to that PUT, or to an operation, to have it refused if someone else has edited the task.
     pub revision: String,
+    /// Which day a numeric weekday in six fields means, as Spring counts differently.
+    pub cron_note: Option<String>,
     pub why: WhyView,
     /// The first 100 of the open round, the running ones first.
     pub runs: Vec<RunView>,
+    /// The rounds of its backfills that have not opened.
+    pub backfill: Option<BackfillView>,
 }
 
 impl From<Dossier> for TaskDetail {
@@ -156,8 +168,10 @@ impl From<Dossier> for TaskDetail {
             next_time,
             round,
             revision: definition.revision(),
+            cron_note: cron_note(&definition.cron),
             definition: TaskBody::of(definition),
             why: situation.why().into(),
+            backfill: situation.backfill_left().map(Into::into),
             runs: situation.runs.iter().map(view).collect(),
         }
     }
@@ -237,6 +251,17 @@ impl RunView {
 pub struct Progress {
     pub done: u64,
     pub total: u64,
+}
+
+pub fn cron_note(cron: &Option<String>) -> Option<String> {
+    Some(weekday_note(cron.as_deref()?)?.to_string())
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct FireTimes {
+    pub items: Vec<FireTime>,
+    /// As in a task.
+    pub cron_note: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use axum::Router;
 use axum::body::{Body, to_bytes};
-use axum::http::{HeaderValue, Method, Request, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use nix::unistd::{Uid, User};
 use taskbell_backends::broker::{self, Broker};
 use taskbell_core::access::{Role, Roles};
@@ -56,15 +56,25 @@ impl Transport {
 
     /// Gives the body of a success.
     pub async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, Failure> {
+        Ok(self.call(method, path, body).await?.1)
+    }
+
+    /// The same, with its headers.
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<(HeaderMap, String), Failure> {
         // A server may hang up on such a body before its refusal can be read.
         if body.len() > BODY_BYTES {
             return Err(Exit::Invalid.because(Refusal::TooLarge { most_bytes: BODY_BYTES }));
         }
         let unreachable = |cause| Exit::Unreachable.because(format!("{}: {cause}", self.title()));
         let answer = self.exchange(method, &format!("{PREFIX}{path}"), body).await;
-        let (status, text) = answer.map_err(|error| unreachable(one_line(&error)))?;
+        let (status, headers, text) = answer.map_err(|error| unreachable(one_line(&error)))?;
         if status.is_success() {
-            return Ok(text);
+            return Ok((headers, text));
         }
         // A proxy's 404 must not pass for a task that is not there.
         let mut problem: Problem = serde_json::from_str(&text)
@@ -80,8 +90,8 @@ impl Transport {
         method: Method,
         path: &str,
         body: Vec<u8>,
-    ) -> Result<(StatusCode, String)> {
-        let (status, bytes) = match self {
+    ) -> Result<(StatusCode, HeaderMap, String)> {
+        let (status, headers, bytes) = match self {
             Self::Server { client, url, authorization } => {
                 let root = url.as_str().trim_end_matches('/').trim_end_matches(PREFIX);
                 let request = (client.request(method, format!("{root}{path}")))
@@ -89,15 +99,23 @@ impl Transport {
                     .header(header::CONTENT_TYPE, "application/json");
                 let sent = request.body(body).timeout(PATIENCE).send().await;
                 let response = sent.map_err(reqwest::Error::without_url)?;
-                (response.status(), response.bytes().await.map_err(reqwest::Error::without_url)?)
+                (
+                    response.status(),
+                    response.headers().clone(),
+                    response.bytes().await.map_err(reqwest::Error::without_url)?,
+                )
             }
             Self::InProcess { routes, .. } => {
                 let request = Request::builder().method(method).uri(path).body(Body::from(body))?;
                 let response = routes.clone().oneshot(request).await?;
-                (response.status(), to_bytes(response.into_body(), usize::MAX).await?)
+                (
+                    response.status(),
+                    response.headers().clone(),
+                    to_bytes(response.into_body(), usize::MAX).await?,
+                )
             }
         };
-        Ok((status, String::from_utf8_lossy(&bytes).into_owned()))
+        Ok((status, headers, String::from_utf8_lossy(&bytes).into_owned()))
     }
 
     fn title(&self) -> String {

@@ -79,5 +79,8 @@ pub async fn run(link: &Link, args: Args) -> Result<()> {
         screen::aside(&task.why.sentence);
         screen::line(&task.id)
     });
-    shown.map(drop)
+    if let Some(note) = shown?.cron_note {
+        screen::aside(&format!("note: {note}"));
+    }
+    Ok(())
 }

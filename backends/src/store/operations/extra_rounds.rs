@@ -1,0 +1,150 @@
+//! Run now, rerun and backfill.
+
+use jiff::Timestamp;
+use taskbell_core::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
+use taskbell_core::scene::Scene;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::{self, Moment};
+
+use crate::store::engine::Locking;
+use crate::store::session::{Db, Sql};
+use crate::store::{Result, Store};
+
+impl Store {
+    /// What a backfill would run, of the slots up to `as_of` or now.
+    pub async fn plan_backfill(
+        &self,
+        id: &str,
+        range: &Range,
+        as_of: Option<Timestamp>,
+    ) -> Result<BackfillPlan> {
+        self.step(async |db| {
+            let (task, mut at) = (db.task(id, Locking::None).await?, db.moment().await?);
+            at.now = as_of.map_or(at.now, |as_of| as_of.min(at.now));
+            Ok(db.plan_backfill(&task, range, at).await?.0)
+        })
+        .await
+    }
+}
+
+impl Db<'_> {
+    /// Says whether anything changed.
+    pub(super) async fn run_now(
+        &mut self,
+        task: &TaskRow,
+        data: Option<String>,
+        at: Moment,
+    ) -> Result<bool> {
+        Request::check_status(task)?;
+        let steps = RunNow::of(task, data, &self.under_way(task, at).await?, at)?;
+        if steps.retime {
+            let sql = Sql::new(
+                "UPDATE Task SET nextTriggerTime = ?, firstTriggerTime = \
+                 CASE WHEN firstTriggerTime > ? THEN ? ELSE firstTriggerTime END WHERE id = ?",
+            );
+            let now = time::to_column(at.now, at.column_zone);
+            let sql = sql.bind(now.clone()).bind(now.clone()).bind(now);
+            self.write(sql.bind(task.id.clone())).await?;
+        }
+        if steps.resume {
+            self.set_status(task, task.status_when_resumed(at.column_zone)?).await?;
+        }
+        let woken = task.progress.open.as_ref().filter(|_| steps.wake).map(|it| it.id.as_str());
+        if woken.is_some() {
+            let sql = Sql::new(format!(
+                "UPDATE TaskRun {} SET wakeAt = ? WHERE taskId = ? AND state = 'delayed' \
+                 AND wakeAt > ?",
+                self.engine.force_index("PRIMARY"),
+            ));
+            self.write(sql.time(at.now).bind(task.id.clone()).time(at.now)).await?;
+        }
+        if let Some(request) = &steps.request {
+            self.request(task, request, woken).await?;
+        }
+        Ok(steps != RunNow::default())
+    }
+
+    pub(super) async fn rerun(
+        &mut self,
+        task: &TaskRow,
+        round: Option<u32>,
+        from_start: bool,
+        at: Moment,
+    ) -> Result<()> {
+        Request::check_status(task)?;
+        let last = u32::try_from(task.progress.round - 1).unwrap_or_default();
+        let round = round.unwrap_or(last);
+        let past =
+            self.past_round(&task.id, round).await?.filter(|_| task.progress.round > round.into());
+        let unknown =
+            || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
+        let (scheduled_at, endings) = past.ok_or_else(unknown)?;
+        let mut request = Request::rerun(task, scheduled_at, &endings)?;
+        let mut latest = Vec::new();
+        if round < last && !task.is_recurring() {
+            latest = self.past_round(&task.id, last).await?.map(|it| it.1).unwrap_or_default();
+        }
+        request.refuse_repeat(task, &self.under_way(task, at).await?, &latest, at)?;
+        request.checkpoints.retain(|_| !from_start);
+        self.request(task, &request, None).await
+    }
+
+    pub(super) async fn backfill(
+        &mut self,
+        task: &TaskRow,
+        range: &Range,
+        limit: Option<u64>,
+        at: Moment,
+    ) -> Result<BackfillPlan> {
+        let (plan, requests) = self.plan_backfill(task, range, at).await?;
+        plan.check(limit)?;
+        let mut task = task.clone();
+        for request in requests.iter().filter(|_| plan.rounds > 0) {
+            self.request(&task, request, None).await?;
+            task.requested = true;
+        }
+        Ok(plan)
+    }
+
+    async fn plan_backfill(
+        &mut self,
+        task: &TaskRow,
+        range: &Range,
+        at: Moment,
+    ) -> Result<(BackfillPlan, Vec<Request>)> {
+        Request::check_status(task)?;
+        let mut scene = Scene::at(at);
+        if let Some(name) = task.options()?.calendar {
+            self.add_calendar(name, &mut scene).await?;
+        }
+        let under_way = self.under_way(task, at).await?;
+        let requests = Request::backfill(task, range, under_way.requests(), &scene)?;
+        Ok((BackfillPlan::of(task, &requests, &scene)?, requests))
+    }
+
+    async fn under_way(&mut self, task: &TaskRow, at: Moment) -> Result<UnderWay> {
+        let mut under_way = UnderWay::default();
+        let open = task.progress.open.as_ref().filter(|it| !it.cancelled).map(|it| &it.id);
+        if let Some(round_id) = open {
+            let sql = Sql::new(
+                "SELECT origin, MAX(state = 'delayed' AND wakeAt > ?) FROM TaskRun \
+                 WHERE taskId = ? AND roundId = ? GROUP BY origin",
+            );
+            let sql = sql.time(at.now).bind(task.id.clone()).bind(round_id.clone());
+            if let Some(mut row) = self.select(sql).await?.pop() {
+                (under_way.origin, under_way.is_delayed) = (Some(row.word()?), row.flag()?);
+            }
+        }
+        let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
+        if task.requested {
+            for mut row in self.select(sql.bind(task.id.clone())).await? {
+                match row.optional_text()? {
+                    None => under_way.waiting.push(row.json()?),
+                    Some(id) if Some(&id) == open => under_way.open = Some(row.json()?),
+                    Some(_) => {}
+                }
+            }
+        }
+        Ok(under_way)
+    }
+}

@@ -1,0 +1,107 @@
+//! An operator's action does its work once, however often it is sent.
+
+use futures_util::future::join_all;
+use serde_json::json;
+use taskbell::{Calendar, Error, Rollout, Scope};
+
+use super::{FAR, refusal};
+use crate::on_each_engine;
+use crate::rig::{Rig, ids};
+use crate::services::Engine;
+
+on_each_engine!(
+    running_now_brings_the_awaited_run_forward,
+    an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_once,
+);
+
+/// Gives how many succeeded.
+async fn thrice(order: impl AsyncFn() -> Result<(), Error>) -> usize {
+    join_all([order(), order(), order()]).await.iter().flatten().count()
+}
+
+async fn running_now_brings_the_awaited_run_forward(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    let (gated, fails) = (json!({"do": [{"gate": "go"}]}), json!({"do": [{"fail": "no"}]}));
+    rig.add("delayed", gated.clone(), json!({"nextTriggerTime": FAR})).await;
+    rig.add("bounded", gated.clone(), json!({"firstTriggerTime": FAR})).await;
+    rig.add("paused", gated.clone(), json!({"nextTriggerTime": FAR, "status": 2})).await;
+    let slow = json!({"backoff": "1h"});
+    rig.add("retrying", fails.clone(), json!({"options": slow})).await;
+    let now = crate::rig::in_seconds(0);
+    let row = json!({"cronString": "0 0 0 1 1 ? 2098", "nextTriggerTime": now, "options": slow});
+    rig.add("recurring", fails.clone(), row).await;
+    rig.add_many(ids("failed", 5), fails, json!({"options": {"max_attempts": 1}})).await;
+    rig.until("SELECT state FROM TaskRun", &["delayed"; 2]).await;
+    rig.until("SELECT COUNT(*) FROM Task WHERE status = 4", &["5"]).await;
+    rig.sql(&format!("UPDATE Task SET dataMap = '{gated}'")).await;
+
+    let all = rig.sql("SELECT id FROM Task").await;
+    for id in &all {
+        assert_eq!(thrice(async || operator.run_now(id).await).await, 3);
+    }
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'leased'", &["10"]).await;
+    for id in &all {
+        operator.run_now(id).await.unwrap();
+        assert!(operator.rerun(id, 0).await.is_err(), "{id}");
+    }
+    rig.open_gate("go");
+    rig.until("SELECT id, status FROM Task WHERE status <> 3", &["recurring|0"]).await;
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    for table in ["TaskHistory WHERE outcome = 'succeeded'", "TaskAudit"] {
+        let counts = rig.sql(&format!("SELECT COUNT(*) FROM {table} GROUP BY taskId")).await;
+        assert_eq!(counts, ["1"; 10], "{table}");
+    }
+    assert_eq!(rig.history("retrying", "round, attempt").await, ["0|1", "0|2"]);
+    let failed = ids("failed", 1).next().unwrap();
+    assert!(refusal(operator.rerun(&failed, 0).await).contains("has been rerun since"));
+}
+
+async fn an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_once(
+    engine: Engine,
+) {
+    let rig = Rig::new(engine).await;
+    let (_processes, op) = (rig.server_and_worker().await, rig.operator().await);
+    let row = json!({"cronString": "@daily", "nextTriggerTime": FAR, "options": {"shards": 2}});
+    rig.add("a", json!({"do": [{"gate": "go"}]}), row).await;
+    let day = |day: u8| format!("2024-03-{day:02}T00:00:00Z").parse().unwrap();
+    let worker = op.workers().await.unwrap().remove(0);
+
+    let accepted = [
+        thrice(async || op.set_shard_enabled("a", 1, false).await).await,
+        thrice(async || op.backfill("a", day(1), day(3)).await).await,
+        thrice(async || op.backfill("a", day(2), day(4)).await).await,
+    ];
+    assert_eq!(accepted, [3; 3]);
+    assert_eq!(op.plan_backfill("a", day(1), day(5)).await.unwrap().rounds, 1);
+    rig.open_gate("go");
+    rig.until_task("a", "0|4").await;
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    let mut planned: Vec<_> = rig.starts("a").iter().map(|start| start.scheduled_at).collect();
+    planned.sort();
+    assert_eq!(planned, [1, 2, 3, 4].map(day));
+
+    rig.add("b", json!({"do": [{"gate": "never"}]}), json!({})).await;
+    rig.until_started("b").await;
+    thrice(async || op.cancel("b").await).await;
+    rig.until_task("b", "4|1").await;
+    assert_eq!(thrice(async || op.rerun("b", 0).await).await, 1);
+    let accepted = [
+        thrice(async || op.hold(Scope::App).await).await,
+        thrice(async || op.release(Scope::App).await).await,
+        thrice(async || op.set_limit("job", Some(2)).await).await,
+        thrice(async || op.set_limit("job", None).await).await,
+        thrice(async || op.set_calendar("office", Some(Calendar::new())).await).await,
+        thrice(async || op.set_calendar("office", None).await).await,
+        thrice(async || op.drain_worker(&worker.id).await).await,
+        thrice(async || op.drain_host(&worker.host).await).await,
+        thrice(async || op.roll_out(Rollout::new("v2", 10)).await).await,
+        thrice(async || op.end_rollout(Scope::Type("job")).await).await,
+    ];
+    assert_eq!(accepted, [3; 10]);
+    thrice(async || op.abort("v2").await).await;
+    op.abort("v2").await.unwrap();
+    let actions = "set_shard backfill backfill cancel rerun hold release set_limit set_limit \
+                   set_calendar set_calendar set_worker set_host roll_out set_verdict";
+    assert_eq!(rig.sql("SELECT action FROM TaskAudit ORDER BY id").await.join(" "), actions);
+}
