@@ -116,12 +116,16 @@ impl Timing {
     /// it is a sixtieth of the shortest gap, from a second up to the default of a minute.
     fn short_misfire_threshold(&self) -> Option<DurationText> {
         const SLOTS_SAMPLED: usize = 64;
+        // A short gap shows by then, and later slots may be decades apart and slow to find.
+        const SPAN_SAMPLED: Duration = Duration::from_hours(48);
         let gap = match self {
             Self::Cron(cron) => {
                 // From a fixed time, so that each import gives the same.
                 let (recurrence, start) =
                     (Recurrence::parse(cron, TimeZone::UTC).ok()?, Timestamp::UNIX_EPOCH);
-                let slots = Vec::from_iter(recurrence.upcoming(start, start).take(SLOTS_SAMPLED));
+                let mut slots = recurrence.upcoming(start, start).take(SLOTS_SAMPLED).peekable();
+                let end = time::after(*slots.peek()?, SPAN_SAMPLED);
+                let slots = Vec::from_iter(slots.take_while(|slot| *slot <= end));
                 slots.windows(2).map(|pair| time::between(pair[0], pair[1])).min()?
             }
             Self::Every(period, _) => *period,

@@ -4,10 +4,13 @@ mod placeholders;
 mod profiles;
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 pub use self::profiles::active_profiles;
 use super::Note;
+
+/// Ten times as many as there may be profiles. Placeholders could make a list of millions.
+const MAX_LIST_ITEMS: usize = 1000;
 
 /// A key's parts, each in the one spelling that Spring's relaxed binding gives them.
 pub(super) type Path = Vec<String>;
@@ -118,11 +121,10 @@ impl Properties {
             Some((last, list)) if is_index(last) => list,
             _ => path,
         });
-        for list in lists.collect::<HashSet<_>>() {
-            let item = |digit: &str| [list, &[digit.to_owned()]].concat();
-            // `:` comes after `9`.
-            let is_item = |path: &Path| path.len() == list.len() + 1 && is_index(&path[list.len()]);
-            self.by_path.extract_if(item("0")..item(":"), |path, _| is_item(path)).for_each(drop);
+        for list in lists {
+            // Spring's indexes have no gaps.
+            let mut items = (0u32..).map(|index| [list, &[index.to_string()]].concat());
+            while items.next().is_some_and(|item| self.by_path.remove(&item).is_some()) {}
             if !later.by_path.contains_key(list) {
                 self.by_path.remove(list);
             }
@@ -146,16 +148,16 @@ impl Properties {
         self.list_in(self, key)
     }
 
-    /// The list that `document` has, with placeholders resolved here, and no item twice.
+    /// The list that `document` has, with placeholders resolved here.
     fn list_in(&self, document: &Self, key: &str) -> Vec<String> {
         let start = path(key);
         let values =
             document.below(&start).filter(|(it, _)| it[start.len()..].iter().all(is_index));
-        let (mut items, mut seen) = (Vec::new(), HashSet::new());
+        let mut items = Vec::new();
         for (_, Property { value, .. }) in values {
             let text = self.resolve(value).map_or(value.clone(), |resolved| resolved.text);
             let own = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-            items.extend(own.map(str::to_owned).filter(|item| seen.insert(item.clone())));
+            items.extend(own.map(str::to_owned).take(MAX_LIST_ITEMS - items.len()));
         }
         items
     }

@@ -134,10 +134,18 @@ fn placeholders_cannot_multiply_a_file() {
         format!("{job}.elasticJobType=SCRIPT\n{job}.props.script.command.line=${{big}}\n")
     };
     let jobs = String::from_iter((0..400).map(job));
-    for (bytes, max_jobs) in [(70_000, 0), (20_000, 350)] {
+    for (bytes, max_jobs) in [(70_000, 0), (20_000, 215)] {
         let plan = plan(&format!("big={}\n{jobs}", "x".repeat(bytes)), &[]);
         assert!(plan.jobs.len() <= max_jobs, "{}", plan.jobs.len());
         assert!(plan.faults[0].reason.contains("too much text"), "{:?}", plan.faults[0]);
     }
     assert_eq!(plan(&format!("big={}\n{jobs}", "x".repeat(2000)), &[]).jobs.len(), 400);
+}
+
+#[test]
+fn placeholders_cannot_multiply_a_list() {
+    let items = (0..50).map(|n| (format!("list[{n}]"), "${many}".into()));
+    let entries = items.chain([("many".into(), "a,".repeat(5000))]).collect();
+    let properties = Properties::of(&[Document { file: "f".into(), entries }], &[]).unwrap();
+    assert_eq!(properties.list("list").len(), 1000);
 }

@@ -7,6 +7,7 @@ use crate::limits::JSON_BYTES;
 const MOST_PLACEHOLDERS: usize = 100;
 /// How many times their own size the documents may grow, over all their settings.
 const MAX_GROWTH: usize = 100;
+const MAX_GROWTH_BYTES: usize = 4 << 20;
 const TOO_MUCH: &str = "its placeholders refer to each other, or make too much text";
 
 #[derive(Default)]
@@ -50,6 +51,7 @@ impl Properties {
 
     fn append(&self, mut text: &str, to: &mut Resolved) -> Result<(), String> {
         self.bytes_expanded.update(|bytes| bytes + text.len());
+        let max_growth = (self.bytes * MAX_GROWTH).min(MAX_GROWTH_BYTES);
         while let Some((before, rest)) = text.split_once("${")
             && let Some(end) = outermost(rest, '}')
         {
@@ -57,7 +59,7 @@ impl Properties {
             to.placeholders += 1;
             if to.placeholders > MOST_PLACEHOLDERS
                 || to.text.len() > JSON_BYTES
-                || self.bytes_expanded.get() > JSON_BYTES + self.bytes * MAX_GROWTH
+                || self.bytes_expanded.get() > JSON_BYTES + max_growth
             {
                 return Err(TOO_MUCH.into());
             }
