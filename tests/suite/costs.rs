@@ -4,6 +4,7 @@
 //! Rows read show a plan better than EXPLAIN does, and for the very statements that are sent. The
 //! tables' statistics are left as they were when empty, which is when planners go wrong.
 
+mod edits;
 mod growth;
 
 use std::time::Duration;

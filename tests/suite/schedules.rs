@@ -1,5 +1,8 @@
 //! Intervals, ends, jitter and calendars, mostly on the test kit's simulated clock.
 
+mod calendars;
+mod edits;
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! Databases that earlier releases left in mid-work. `scripts/snapshot` makes them.
 
 mod interruptions;
+mod schedules;
 mod spellings;
 
 use std::path::Path;

@@ -25,8 +25,9 @@ pub fn new_plan(task: &TaskRow, timing: &Timing) -> Plan {
 pub fn redefined(stored: &TaskRow, wanted: TaskRow, at: Moment) -> TaskRow {
     let goes_on = stored.is_recurring() && wanted.is_recurring() && !stored.progress.has_ended();
     let Some(mut progress) = replanned(stored, at).ok().filter(|_| goes_on) else { return wanted };
-    // A new start is the user's later word on the time.
-    progress.plan.by_user &= stored.first_trigger_time == wanted.first_trigger_time;
+    // A definition has no `nextTriggerTime`, so this is how it replaces one that the user wrote.
+    let new = &wanted.progress.plan;
+    progress.plan.by_user &= progress.plan.slots == new.slots && progress.plan.first == new.first;
     match replanned(&TaskRow { progress, ..wanted.clone() }, at) {
         Ok(progress) if progress.next_trigger_time.is_some() => TaskRow { progress, ..wanted },
         _ => wanted,
@@ -42,7 +43,8 @@ pub(super) fn replanned(task: &TaskRow, at: Moment) -> Result<Progress, Invalid>
     };
     let slots = Slots { recurrence, zone: &timing.zone, options, calendar: None };
     let (old, mut progress) = (&task.progress.plan, task.progress.clone());
-    progress.plan = recurring_plan(task, timing, &slots, at);
+    let is_changed;
+    (progress.plan, is_changed) = recurring_plan(task, timing, &slots, at);
     let Plan { by_user, since, .. } = progress.plan;
     let next_slot = || first_slot(recurrence, &progress.plan, at.now);
 
@@ -59,7 +61,6 @@ pub(super) fn replanned(task: &TaskRow, at: Moment) -> Result<Progress, Invalid>
     }
 
     let Some(next) = timing.next else { return Ok(progress) };
-    let is_changed = since != old.since && since.is_some();
     if is_changed {
         slot_from(recurrence, next, next.min(at.now))?;
     }
@@ -70,18 +71,17 @@ pub(super) fn replanned(task: &TaskRow, at: Moment) -> Result<Progress, Invalid>
         let is_kept = matches!(recurrence, Recurrence::Cron(_))
             && recurrence.first_from(next, next) == Some(next)
             && time::between(next, at.now) <= options.misfire_threshold();
-        progress.open.is_none() && since.is_some_and(|since| next <= since) && !is_kept
+        progress.open.is_none() && (is_changed || since > Some(next)) && !is_kept
     };
     if is_outdated && !by_user {
         let slot = next_slot()?;
-        // Or a slot that is due at once would count as one from before the edit.
-        progress.plan.since.take_if(|since| *since >= slot);
         progress.set_time(Some(slot), at.column_zone);
     }
     Ok(progress)
 }
 
-fn recurring_plan(task: &TaskRow, timing: &Timing, slots: &Slots, at: Moment) -> Plan {
+/// Also says whether the slots have changed.
+fn recurring_plan(task: &TaskRow, timing: &Timing, slots: &Slots, at: Moment) -> (Plan, bool) {
     let (old, time) = (&task.progress.plan, &task.progress.next_trigger_time);
     let mut plan = Plan {
         slots: Some(slots_digest(task, timing)),
@@ -100,7 +100,7 @@ fn recurring_plan(task: &TaskRow, timing: &Timing, slots: &Slots, at: Moment) ->
             plan.last = timing.next.map(|next| time::before(next, *length));
             plan.last_ended = plan.last;
         }
-        return plan;
+        return (plan, false);
     }
     let was_never = old.is_one_shot() && task.next_time(at.column_zone).is_none();
     plan.by_user = timing.next.is_some() && !was_never && (*time != old.time || old.by_user);
@@ -108,7 +108,7 @@ fn recurring_plan(task: &TaskRow, timing: &Timing, slots: &Slots, at: Moment) ->
         || (matches!(slots.recurrence, Recurrence::Every(_)) && plan.first != old.first)
         || old.until.is_some_and(|end| end < at.now && end < slots.end());
     plan.since = if is_changed { Some(at.now) } else { old.since.filter(|_| *time == old.time) };
-    plan
+    (plan, is_changed)
 }
 
 /// For a row without a plan, as one from an INSERT or an earlier release: whether its schedule
@@ -140,7 +140,8 @@ fn is_own_time(
 fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> Progress {
     let (old, mut progress) = (&task.progress.plan, task.progress.clone());
     let is_own_time = progress.next_trigger_time == old.time && !old.by_user;
-    progress.plan = Plan { first: None, ..new_plan(task, timing) };
+    let by_user = timing.next.is_some() && !is_own_time;
+    progress.plan = Plan { first: None, by_user, is_over: old.is_over, ..new_plan(task, timing) };
     if options.after.is_some() {
         if old.is_recurring() && is_own_time {
             // With no time, it is linked to its parents.
@@ -151,7 +152,7 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
         // Its time came from `firstTriggerTime`.
         progress.plan.first = timing.first;
         if old.first != timing.first && progress.open.is_none() && !progress.has_ended() {
-            progress.set_time(timing.first, at.column_zone);
+            progress.set_time(timing.first.filter(|first| *first > at.now), at.column_zone);
         }
     }
     progress

@@ -86,6 +86,9 @@ fn try_open(
             // So that its time follows an edit of `firstTriggerTime`.
             progress.plan.first = timing.first;
             task.accept_schedule(&mut progress);
+        } else if first <= now && round_id.is_some() {
+            // Its time is used up, and must not run again if the task gets a cron.
+            progress.plan.by_user = false;
         }
         progress.set_time(due, at.column_zone);
         progress.plan.is_over = due.is_none();

@@ -136,6 +136,6 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
         // It has exchanged its cron for parents. With no time, it is linked to them.
         progress.set_time(None, at.column_zone);
     } else {
-        progress.status = ended;
+        (progress.status, progress.plan.by_user) = (ended, false);
     }
 }

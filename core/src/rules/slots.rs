@@ -30,8 +30,11 @@ pub fn first_due(timing: &Timing, now: Timestamp) -> Result<Timestamp, Invalid> 
         _ => return Ok(next.max(first).unwrap_or(now)),
     };
     let earliest = first.map_or(earliest, |first| first.max(earliest));
-    let slot = slot_from(recurrence, first.unwrap_or(earliest), earliest)?;
-    Ok(next.filter(|next| *next == earliest).unwrap_or(slot))
+    match next.filter(|next| *next == earliest) {
+        // The user's time may lie past the last slot, but the cron must have one.
+        Some(next) => slot_from(recurrence, next, next.min(now)).map(|_| next),
+        None => slot_from(recurrence, first.unwrap_or(earliest), earliest),
+    }
 }
 
 pub(super) fn slot_from(

@@ -1,3 +1,8 @@
+mod bounds;
+mod edit_walks;
+mod edits;
+mod polling;
+
 use std::time::Duration;
 
 use jiff::tz::Offset;

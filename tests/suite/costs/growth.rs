@@ -19,7 +19,7 @@ const AT_REST: Duration = Duration::from_secs(3);
 /// Far more than an edit takes, and less than a look at each run of the larger backlog does.
 const SOON: Duration = Duration::from_secs(8);
 
-struct Services {
+pub(super) struct Services {
     _stack: OwnStack,
     mysql: String,
     /// Each case is measured with each of these.
@@ -28,7 +28,7 @@ struct Services {
 
 impl Services {
     /// Sizes that were asked for get a broker of their own, which thousands of queues may slow down.
-    fn for_sizes(
+    pub fn for_sizes(
         variable: &str,
         default: [usize; 2],
         broker: Option<String>,
@@ -42,7 +42,7 @@ impl Services {
         (Self { _stack, mysql, brokers: vec![None, Some(broker)] }, sizes)
     }
 
-    async fn rig(&self, broker_url: &Option<String>) -> Rig {
+    pub async fn rig(&self, broker_url: &Option<String>) -> Rig {
         let name = unique_name();
         let first = Database::at(format!("{}/shop", self.mysql));
         sql(&first, &format!("CREATE DATABASE {name}")).await;
@@ -53,9 +53,9 @@ impl Services {
 }
 
 /// A table `numbers` whose column `n` goes from 0 to one less than `count`.
-fn numbers(count: usize) -> String {
+pub(super) fn numbers(count: usize) -> String {
     let digits = (0..10).map(|it| format!("SELECT {it} AS d")).collect::<Vec<_>>().join(" UNION ");
-    let places = 0..count.ilog10() + 1;
+    let places = 0..(count - 1).ilog10() + 1;
     let sum: Vec<_> = places.clone().map(|at| format!("t{at}.d * {}", 10u32.pow(at))).collect();
     let tables: Vec<_> = places.map(|at| format!("({digits}) AS t{at}")).collect();
     let (sum, tables) = (sum.join(" + "), tables.join(", "));
@@ -99,7 +99,7 @@ impl Rig {
 }
 
 /// Prints each figure for one `unit`, and fails if the last is twice the first.
-fn compare(what: &str, broker: &Option<String>, figures: &[(usize, Cost, usize)]) {
+pub(super) fn compare(what: &str, broker: &Option<String>, figures: &[(usize, Cost, usize)]) {
     let broker = if broker.is_some() { "with" } else { "without" };
     let each = |(_, cost, units): &(usize, Cost, usize)| {
         [cost.rows_read, cost.statements].map(|count| count as f64 / *units as f64)

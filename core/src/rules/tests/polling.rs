@@ -1,0 +1,111 @@
+//! A server and a worker for the one task, with the lanes as the schema works them out.
+
+use super::*;
+use crate::calendar::Calendar;
+use crate::control::Control;
+use crate::name::Name;
+
+pub struct App {
+    pub table: Table,
+    /// It is called `work`.
+    pub calendar: Option<Calendar>,
+    pub is_held: bool,
+    pub has_worker: bool,
+    /// How long each round takes.
+    pub takes: Duration,
+    /// The planned time of each round that has started, and when it did.
+    pub started: Vec<(Timestamp, Timestamp)>,
+}
+
+impl App {
+    /// At 12:00, after a first poll.
+    pub fn new(cron: &str, next: Option<&str>, options: &str) -> Self {
+        let mut app = Self::unpolled(Table::new(cron, next, options));
+        app.poll();
+        app
+    }
+
+    pub fn unpolled(table: Table) -> Self {
+        let (calendar, takes) = (Some(Calendar::new().weekend([])), Duration::ZERO);
+        Self { table, calendar, is_held: false, has_worker: true, takes, started: vec![] }
+    }
+
+    pub fn scene(&self) -> Scene {
+        let mut scene = self.table.scene();
+        scene.calendars.insert(Name::fold("work"), self.calendar.clone());
+        scene.controls.0.extend(self.is_held.then_some(Control::Hold { task_type: None }));
+        scene
+    }
+
+    /// Does all that there is to do at this time.
+    pub fn poll(&mut self) {
+        assert!((0..1000).any(|_| !self.step()), "it never comes to rest: {:?}", self.table.task);
+    }
+
+    fn step(&mut self) -> bool {
+        let (scene, table) = (self.scene(), &mut self.table);
+        let (task, now, mut changes) = (&mut table.task, scene.at.now, Changes::default());
+        let columns =
+            (&task.cron_string, &task.time_zone_id, &task.first_trigger_time, &task.options);
+        task.schedule_key = Some(format!("{columns:?}"));
+        let next = task.progress.next_time(Offset::UTC).unwrap();
+        let is_due = next.is_none_or(|next| next <= now && !self.is_held);
+        let has_ended = |(_, start): &(_, Timestamp)| *start + self.takes <= now;
+        match table.runs.first() {
+            None if task.is_edited() || (task.progress.is_active() && is_due) => {
+                table.ids += 1;
+                open(task, (!self.is_held).then(|| table.ids.to_string()), &scene, &mut changes);
+            }
+            None => return false,
+            Some(run) if needs_review(run, Some(task), &scene) => {
+                review(Some(task), table.runs.clone(), &scene, &mut changes);
+            }
+            Some(run) if run.state == RunState::Delayed && run.wake_at <= now => {
+                changes.changed_runs.push(run.clone().moved(RunState::Queued, now));
+            }
+            Some(run) if run.state == RunState::Queued && self.has_worker => {
+                assert!(startable(run, task, false, &scene).is_some());
+                self.started.push((run.scheduled_at, now));
+                table.lease();
+            }
+            Some(run) if run.holder.is_some() && self.started.last().is_some_and(has_ended) => {
+                table.end(Ending::Succeeded);
+            }
+            Some(_) => return false,
+        }
+        table.apply(changes);
+        true
+    }
+
+    /// Polls each ten seconds up to this time of day.
+    pub fn run_until(&mut self, of_day: &str) {
+        while self.table.at.now < time(of_day) {
+            self.table.at.now = time(of_day).min(self.table.at.now + Duration::from_secs(10));
+            self.poll();
+        }
+    }
+
+    /// As by SQL, and then a poll.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut TaskRow)) {
+        edit(&mut self.table.task);
+        self.poll();
+    }
+
+    pub fn set_cron(&mut self, cron: &str) {
+        self.edit(|task| task.cron_string = Some(cron.to_owned()).filter(|it| !it.is_empty()));
+    }
+
+    pub fn set_options(&mut self, options: &str) {
+        self.edit(|task| task.options = Some(options.into()));
+    }
+
+    pub fn set_status(&mut self, status: i64) {
+        self.edit(|task| task.progress.status = status);
+    }
+
+    /// The planned times of the rounds so far, as hours and minutes.
+    pub fn ran(&self) -> String {
+        let times = self.started.iter().map(|(slot, _)| slot.strftime("%R").to_string());
+        times.collect::<Vec<_>>().join(" ")
+    }
+}
