@@ -49,8 +49,9 @@ async fn list_tasks(
     app: AppDesk,
     Query(query): Query<TaskQuery>,
 ) -> Result<Json<Paged<TaskSummary>>> {
-    let (page, zone) = (app.tasks(&query).await?, app.column_zone().await?);
-    Ok(Json(Paged::of(page, |row| TaskSummary::of(&row, zone))))
+    let page = app.tasks(&query).await?;
+    let scene = app.scene_for(&page.items).await?;
+    Ok(Json(Paged::of(page, |row| TaskSummary::of(&row, &scene))))
 }
 
 /// Create a task

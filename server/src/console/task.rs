@@ -31,11 +31,9 @@ const TIMES_SHOWN: usize = 5;
 pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
     let (dossier, calendars) = (app.dossier(&id).await?, app.calendars().await?);
     let Situation { task: row, scene, .. } = &dossier.situation;
-    let task = TaskSummary::of(row, scene.at.column_zone);
-    let upcoming = rules::upcoming(row, &calendars, scene.at, TIMES_SHOWN + 1).unwrap_or_default();
-    let is_opened = |time: &_| dossier.situation.runs.iter().any(|run| run.scheduled_at == *time);
-    let upcoming = upcoming.into_iter().filter(|time| !is_opened(time) && row.progress.is_active());
-    let upcoming: Vec<_> = upcoming.take(TIMES_SHOWN).collect();
+    let task = TaskSummary::of(row, scene);
+    let upcoming = task.next_time.and(rules::upcoming(row, &calendars, scene.at, TIMES_SHOWN).ok());
+    let upcoming = upcoming.unwrap_or_default();
     let content = html! {
         div #heading .stack data-live="2" {
             header.title {

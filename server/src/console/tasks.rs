@@ -18,8 +18,9 @@ use crate::desk::{AppDesk, Result, TaskQuery, filled};
 use crate::http::extract::Query;
 
 pub async fn page(v: Viewer, app: AppDesk, Query(query): Query<TaskQuery>) -> Result<Markup> {
-    let (page, zone) = (app.tasks(&query).await?, app.column_zone().await?);
-    let tasks: Vec<_> = page.items.iter().map(|row| TaskSummary::of(row, zone)).collect();
+    let page = app.tasks(&query).await?;
+    let scene = app.scene_for(&page.items).await?;
+    let tasks: Vec<_> = page.items.iter().map(|row| TaskSummary::of(row, &scene)).collect();
     let from = |cursor| query_url(&app, "/tasks", TaskQuery { cursor, ..query.clone() });
     let (first, next) =
         (query.cursor.as_ref().map(|_| from(None)), page.next.map(|next| from(Some(next))));

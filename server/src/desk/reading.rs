@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use jiff::tz::Offset;
 use taskbell_backends::store::oversight::{AuditEntry, Dossier, Page, parse_cursor};
 use taskbell_backends::store::{Queue, StoreError};
 use taskbell_core::calendar::Calendar;
@@ -32,8 +31,8 @@ const MOST_ANCESTORS: usize = 10;
 const FIRE_TIMES: usize = 5;
 
 impl AppDesk {
-    pub async fn column_zone(&self) -> Result<Offset> {
-        Ok(self.store().await?.column_zone())
+    pub async fn scene_for(&self, tasks: &[TaskRow]) -> Result<Scene> {
+        Ok(self.store().await?.scene_for(tasks).await?)
     }
 
     pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow, String>> {
@@ -142,7 +141,9 @@ impl AppDesk {
         if let Some(id) = whole_id(&task) {
             let stored = self.store().await?.task(id).await?;
             timed.progress.round = stored.progress.round;
-            if !definition.retimes(&stored, scene.at.column_zone) {
+            if definition.retimes(&stored, scene.at.column_zone) {
+                timed = rules::redefined(&stored, timed, scene.at);
+            } else {
                 if stored.progress.has_ended() {
                     return Ok(Vec::new());
                 }

@@ -9,11 +9,14 @@ use serde_json::json;
 use taskbell::Calendar;
 use taskbell_core::concern::{Expectations, Kind};
 
+use crate::api::client::each;
+use crate::commands::Shell;
+use crate::console::visitor::Visitor;
 use crate::on_each_engine;
 use crate::rig::Rig;
 use crate::services::Engine;
 
-on_each_engine!(tasks_follow_their_calendar);
+on_each_engine!(tasks_follow_their_calendar, a_task_has_one_next_time_everywhere);
 
 impl Rig {
     pub(super) async fn concerned_tasks(&self, kind: Kind) -> Vec<String> {
@@ -50,4 +53,37 @@ async fn tasks_follow_their_calendar(engine: Engine) {
     operator.set_calendar("work", Some(days_off(today + 2.months()))).await.unwrap();
     rig.until_task("often", "3|1").await;
     assert_eq!(rig.concerned_tasks(Kind::CalendarEnding).await, [""; 0]);
+
+    operator.set_calendar("work", None).await.unwrap();
+    rig.until_task("far", "5|0").await;
+    operator.set_calendar("work", Some(days_off(today))).await.unwrap();
+    rig.until_row("far", "0|2090-01-01 00:00:00.000").await;
+}
+
+async fn a_task_has_one_next_time_everywhere(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
+    let holidays = days_off(jiff::civil::date(2090, 1, 1));
+    rig.operator().await.set_calendar("work", Some(holidays)).await.unwrap();
+    let (_server, api) = rig.api().await;
+    let (visitor, shell) = (Visitor::signed_in(&api, "viewer").await, Shell::beside(&rig));
+    let (cron, options) = ("0 0 9 * 1 ? 2024,2090", json!({"calendar": "work"}));
+    rig.add("holiday", json!({}), json!({"cronString": cron, "options": options})).await;
+    let behind = json!({
+        "cronString": cron, "options": options, "nextTriggerTime": "2024-01-05 09:00:00", "status": 2,
+    });
+    rig.add("paused", json!({}), behind).await;
+    rig.until_checked().await;
+
+    let next = "2090-01-04T09:00:00Z";
+    for id in ["holiday", "paused"] {
+        assert_eq!(api.read(&format!("tasks/{id}")).await["next_time"], next);
+        let shown = shell.ok(&format!("task show {id}")).await;
+        assert!(shown.contains(next), "{shown}");
+        let page = visitor.get(&format!("/apps/shop/tasks/{id}")).await.text;
+        assert_eq!(page.split_once("datetime=\"2090").map(|it| &it.1[..16]), Some(&next[4..]));
+    }
+    assert_eq!(each(&api.read("tasks").await["items"], "next_time"), [next; 2]);
+    assert_eq!(shell.ok("task list").await.matches(next).count(), 2);
+    let list = visitor.get("/apps/shop/tasks").await.text;
+    assert_eq!(list.matches(&format!("datetime=\"{next}")).count(), 2);
 }

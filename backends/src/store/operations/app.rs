@@ -20,6 +20,9 @@ impl Db<'_> {
     ) -> Result<Effect> {
         let effect = match (operation, operation.control()) {
             (Operation::SetCalendar { name, calendar }, _) => {
+                if self.calendar(name).await?.is_some() != calendar.is_some() {
+                    self.recheck_calendar_users(name).await?;
+                }
                 let wanted = calendar.as_ref().map(|it| json!(it));
                 self.replace((CALENDAR, name.as_str()), wanted, seen, scene.at).await?
             }

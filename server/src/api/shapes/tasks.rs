@@ -1,7 +1,6 @@
 //! Tasks.
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use taskbell_backends::store::Bulletin;
@@ -9,7 +8,9 @@ use taskbell_backends::store::oversight::Dossier;
 use taskbell_core::cron::weekday_note;
 use taskbell_core::definition::Definition;
 use taskbell_core::operation::brief_revision;
+use taskbell_core::rules;
 use taskbell_core::run::{Run, RunState};
+use taskbell_core::scene::Scene;
 use taskbell_core::task::{DEFAULT_PRIORITY, State, TaskRow};
 use taskbell_core::why::{Reason, Why};
 use utoipa::ToSchema;
@@ -99,7 +100,7 @@ pub struct TaskSummary {
     pub time_zone: Option<String>,
     /// The tasks that it runs after.
     pub after: Vec<String>,
-    /// Null once it has ended, and while it waits for other tasks.
+    /// When it next runs: never on a day off, or in the past. Null if it has no such time.
     pub next_time: Option<Timestamp>,
     /// Rounds ended so far.
     pub round: i64,
@@ -113,14 +114,14 @@ pub struct TaskSummary {
 }
 
 impl TaskSummary {
-    pub fn of(row: &TaskRow, column_zone: Offset) -> Self {
+    pub fn of(row: &TaskRow, scene: &Scene) -> Self {
         let Definition { task_type, cron, time_zone, mutex, canary, priority, .. } =
-            Definition::of(row, column_zone);
+            Definition::of(row, scene.at.column_zone);
         let options = row.options().unwrap_or_default();
         Self {
             id: row.id.clone(),
             state: State::of(&row.progress),
-            next_time: row.next_time(column_zone).filter(|_| !row.progress.has_ended()),
+            next_time: rules::next_run(row, scene),
             round: row.progress.round,
             revision: brief_revision(row),
             description: options.description,
@@ -159,7 +160,7 @@ impl From<Dossier> for TaskDetail {
     fn from(Dossier { situation, mut news, .. }: Dossier) -> Self {
         let zone = situation.scene.at.column_zone;
         let TaskSummary { id, state, next_time, round, .. } =
-            TaskSummary::of(&situation.task, zone);
+            TaskSummary::of(&situation.task, &situation.scene);
         let definition = Definition::of(&situation.task, zone);
         let view = |run: &Run| RunView::of(run, news.remove(&run.key.shard).unwrap_or_default());
         Self {
