@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::limits::{self, start_of};
 use crate::name::Name;
 use crate::run::{Detour, Holder, Origin, Run, Step};
-use crate::task::TaskRow;
+use crate::task::{Progress, TaskRow, status};
 use crate::word::words;
 
 words! {
@@ -74,6 +74,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether it fails a round that an operator may have given other data.
+    pub fn fails_round_by_hand(&self) -> bool {
+        matches!(self.origin, Some(Origin::Manual | Origin::Rerun))
+            && self.retry_at.is_none()
+            && !matches!(self.outcome, Outcome::Succeeded | Outcome::Skipped)
+    }
+
     /// Something that befell a task outside any attempt.
     pub(crate) fn of_task(task: &TaskRow, outcome: Outcome, now: Timestamp) -> Self {
         Self {
@@ -136,6 +143,25 @@ impl Entry {
             ended_at: now,
             retry_at: None,
         }
+    }
+}
+
+/// Telling a task's history from that of a deleted one with the same id.
+impl Progress {
+    pub fn owns(&self, entry: &Entry) -> bool {
+        let began = entry.holder.as_ref().map_or(entry.ended_at, |holder| holder.started_at);
+        let has_a_past = self.has_ended() || !self.is_new();
+        self.first_seen.map_or(has_a_past, |first_seen| began >= first_seen)
+    }
+
+    /// A row that an earlier release has run gets no time, and keeps all of its history. The time
+    /// follows a clock that steps back, so that no later entry is dated before it.
+    pub fn first_seen_after_write(&self, now: Timestamp) -> Option<Timestamp> {
+        self.first_seen.map(|time| time.min(now)).or(self.is_new().then_some(now))
+    }
+
+    fn is_new(&self) -> bool {
+        self.round == 0 && self.open.is_none() && self.status != status::INVALID
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Progress {
     /// See [`TaskRow::is_edited`].
     pub seen: Option<String>,
     pub plan: Plan,
+    /// When Taskbell first wrote to the row. Earlier history under its id is a deleted task's.
+    pub first_seen: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

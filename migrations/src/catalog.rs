@@ -169,4 +169,6 @@ const RUNS: &[Change] = &[
     column("TaskRun", "leaseMillis", "bigint NULL", "INTEGER"),
     column("TaskRun", "report", "mediumtext NULL", "TEXT"),
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
+    column("TaskHistory", "givenData", "text NULL", "TEXT"),
+    column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),
 ];

@@ -30,15 +30,20 @@ const PROGRESS: Table = Table {
         "cancelled",
         "scheduleSeen",
         "schedulePlan",
+        "firstSeenAt",
     ],
 };
 
 fn progress_row(id: &str, progress: &Progress) -> Cells {
-    let Progress { status, round, next_trigger_time: time, open, seen, plan } = progress;
+    let Progress { status, round, next_trigger_time: time, open, seen, plan, first_seen } =
+        progress;
     let round_id = open.as_ref().map(|open| &open.id);
     let OpenRound { runs, ended, failed, cancelled, .. } = open.clone().unwrap_or_default();
-    let (cancelled, plan) = (u8::from(cancelled), plan.to_column());
-    cells![id, status, round, time, round_id, runs, ended, failed, cancelled, seen, plan]
+    let (cancelled, plan, first_seen) =
+        (u8::from(cancelled), plan.to_column(), first_seen.map(utc));
+    cells![
+        id, status, round, time, round_id, runs, ended, failed, cancelled, seen, plan, first_seen
+    ]
 }
 
 const RUNS: Table = Table {
@@ -137,7 +142,10 @@ impl Db<'_> {
     pub async fn apply(&mut self, changes: Changes, at: Moment) -> Result<Applied> {
         let set_aside = changes.tasks.keys().filter(|id| self.set_aside.contains(id));
         let mut refused: Vec<_> = set_aside.map(|id| (id.clone(), Refusal::NotTried)).collect();
-        let changes = without(changes, &refused);
+        let mut changes = without(changes, &refused);
+        for (id, progress) in &mut changes.tasks {
+            progress.first_seen = changes.tasks_before[id].first_seen_after_write(at.now);
+        }
         let isolated = if changes.tasks.is_empty() && changes.history.is_empty() {
             // Only runs move, which is nothing that a user's trigger or lock concerns.
             let mut untimed = WriteTimer::new(self.engine, None);

@@ -58,6 +58,7 @@ impl Reading {
             "t.id, t.type, CAST(t.firstTriggerTime AS CHAR), t.cronString, t.timeZoneId, \
              t.mutexId, t.canaryVersion, t.priority, {json}, t.requested, t.scheduleKey, \
              t.status, t.round, CAST(t.nextTriggerTime AS CHAR), t.scheduleSeen, t.schedulePlan, \
+             CAST(t.firstSeenAt AS CHAR), \
              t.openRound, t.openRuns, t.endedRuns, t.failedRuns, t.cancelled"
         )
     }
@@ -157,6 +158,7 @@ impl Row {
                 next_trigger_time: self.optional_text()?,
                 seen: self.optional_text()?,
                 plan: Plan::from_column(self.optional_text()?.as_deref()),
+                first_seen: self.optional_time()?,
                 open: self.open_round()?,
             },
         }))
