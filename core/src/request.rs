@@ -72,21 +72,40 @@ impl Request {
         }
     }
 
-    /// `past` has how each part of that planned time last ended, newest first.
-    pub fn rerun(task: &TaskRow, scheduled_at: Timestamp, past: &[Entry]) -> Result<Self, Invalid> {
+    /// What the history keeps of it for a rerun: its data, or blank for the row's.
+    pub fn given_data(&self) -> String {
+        let data = self.data.as_deref().map(|it| if it.trim().is_empty() { "{}" } else { it });
+        data.unwrap_or_default().to_owned()
+    }
+
+    /// The round that was asked for by hand, if one is what last failed in `past`.
+    pub fn failed_by_hand(past: &[Entry]) -> Option<&str> {
+        failures(past).next().filter(|run| run.fails_round_by_hand())?.round_id.as_deref()
+    }
+
+    /// `past` has how each part of that planned time last ended, newest first, and `given` is the
+    /// [`given_data`](Self::given_data) of the round that failed, if the history has it.
+    pub fn rerun(
+        task: &TaskRow,
+        scheduled_at: Timestamp,
+        past: &[Entry],
+        given: Option<String>,
+    ) -> Result<Self, Invalid> {
         let refuse = |cause| Err(Invalid::new("round", cause));
         let Some(failed) = failures(past).next() else {
             return refuse("did not fail, or has been rerun since");
         };
         let data = Some(excerpt(&task.work()?.data));
-        if failed.origin == Some(Origin::Manual) && !past.iter().any(|run| run.data == data) {
+        let is_unknown = given.is_none() && failed.origin == Some(Origin::Manual);
+        if is_unknown && !past.iter().any(|run| run.data == data) {
             return refuse("was run by hand, perhaps with other data than the row's; use run now");
         }
         let recorded = past.iter().filter(|run| run.step.is_none()).count();
         if failed.step != Some(Step::Before) && recorded < failed.shards as usize {
             return refuse("is no longer whole in the history, so shards could be repeated");
         }
-        let rerun = Self::new(Origin::Rerun, scheduled_at);
+        let data = given.filter(|data| !data.is_empty());
+        let rerun = Self { data, ..Self::new(Origin::Rerun, scheduled_at) };
         if task.work()?.options.is_broadcast() {
             return Ok(rerun);
         }

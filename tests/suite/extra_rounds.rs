@@ -182,6 +182,8 @@ async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
     for _ in 0..2 {
         store.open_extras(&outlook, drop).await.unwrap();
     }
+    // Its schedule has been checked by now, which moves it to another line.
+    let lines = [(store.outlook().await.unwrap().due[0].clone(), 1)];
     store.open_rounds(&lines).await.unwrap();
     rig.until("SELECT COUNT(*) > 1 FROM TaskHistory", &["1"]).await;
     assert_eq!(rig.sql(origins).await, ["backfill", "schedule"]);
@@ -217,6 +219,8 @@ async fn a_rerun_is_refused_where_it_would_do_the_wrong_work(engine: Engine) {
 
     operator.run_now_with("a", json!({"do": [{"give_up": "no"}]})).await.unwrap();
     rig.until_task("a", "4|3").await;
+    // As an earlier release left it.
+    rig.sql("UPDATE TaskHistory SET givenData = NULL").await;
     assert!(refusal(operator.rerun("a", 2).await).contains("other data"));
 
     rig.add(

@@ -1,12 +1,14 @@
 //! Writing `TaskHistory`, and reading what a round needs of it.
 
 mod checkpoints;
+mod given_data;
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
 use taskbell_core::history::Entry;
 use taskbell_core::run::Run;
+use taskbell_core::task::TaskRow;
 
 pub(super) use self::checkpoints::restoration;
 use super::batch::Table;
@@ -49,10 +51,13 @@ const HISTORY: Table = Table {
         "via",
         "startedAt",
         "checkpoint",
+        "givenData",
     ],
 };
 
-fn history_row((entry, checkpoint): (&Entry, Option<String>)) -> Cells {
+fn history_row(
+    (entry, (checkpoint, given_data)): (&Entry, (Option<String>, Option<String>)),
+) -> Cells {
     let [token, worker, via, started_at] = holder_cells(entry.holder.as_ref());
     cells![
         entry.task_id,
@@ -79,6 +84,7 @@ fn history_row((entry, checkpoint): (&Entry, Option<String>)) -> Cells {
         via,
         started_at,
         checkpoint,
+        given_data,
     ]
 }
 
@@ -145,22 +151,31 @@ impl Db<'_> {
     /// Before their runs are deleted.
     pub async fn record(&mut self, entries: &[Entry]) -> Result<()> {
         let checkpoints = self.last_checkpoints(entries).await?;
-        self.insert_rows(&HISTORY, entries.iter().zip(checkpoints).map(history_row).collect()).await
+        let kept = checkpoints.into_iter().zip(self.data_to_keep(entries).await?);
+        self.insert_rows(&HISTORY, entries.iter().zip(kept).map(history_row).collect()).await
     }
 
     /// The planned time of a past round, and how each of its parts last ended, newest first.
     pub async fn past_round(
         &mut self,
-        task_id: &str,
+        task: &TaskRow,
         round: u32,
     ) -> Result<Option<(Timestamp, Vec<Entry>)>> {
         let sql = Sql::new(
             "SELECT CAST(scheduledAt AS CHAR) FROM TaskHistory \
              WHERE taskId = ? AND round = ? AND roundId IS NOT NULL ORDER BY id DESC LIMIT 1",
         );
-        let found = self.select(sql.bind(task_id.to_owned()).int(round)).await?.pop();
+        let found = self.select(sql.bind(task.id.clone()).int(round)).await?.pop();
         let Some(time) = found.map(|mut row| row.time()).transpose()? else { return Ok(None) };
-        Ok(Some((time, self.endings(task_id, time, "", "").await?)))
+        let endings = self.own_endings(task, time).await?;
+        Ok((!endings.is_empty()).then_some((time, endings)))
+    }
+
+    /// Without those of a deleted task that had the same id and planned time.
+    async fn own_endings(&mut self, task: &TaskRow, scheduled_at: Timestamp) -> Result<Vec<Entry>> {
+        let mut endings = self.endings(&task.id, scheduled_at, "", "").await?;
+        endings.retain(|entry| task.progress.owns(entry));
+        Ok(endings)
     }
 
     async fn endings(

@@ -38,8 +38,9 @@ struct Bar {
     look: (Tone, &'static str),
 }
 
-pub fn card(v: &Viewer, app: &AppDesk, Dossier { situation, older, .. }: &Dossier) -> Markup {
-    let mut rounds = rounds_of(&situation.runs, &situation.history);
+pub fn card(v: &Viewer, app: &AppDesk, dossier: &Dossier) -> Markup {
+    let Dossier { situation, older, earlier_task_until, .. } = dossier;
+    let mut rounds = rounds_of(dossier.own_runs(), &situation.history);
     // The history was cut somewhere in the last one.
     let is_cut = older.is_some() && rounds.len() == 1;
     rounds.truncate(ROUNDS_SHOWN.min(rounds.len() - usize::from(older.is_some() && !is_cut)));
@@ -51,6 +52,12 @@ pub fn card(v: &Viewer, app: &AppDesk, Dossier { situation, older, .. }: &Dossie
                 a href=(query_url(app, "/history", [("task", id)])) { (v.t("Every attempt")) }
             }
             @if rounds.is_empty() { (nothing(v.t("It has not run yet."))) }
+            @if let Some(until) = earlier_task_until {
+                (nothing(&v.say(&say!(
+                    "A deleted task had this id. Its attempts, up to {time}, are only in the history.",
+                    time = v.clock(*until, "%Y-%m-%d %H:%M:%S")
+                ))))
+            }
             @for (place, round) in rounds.iter().enumerate() {
                 @let bars = round.bars(v, situation.scene.at.now);
                 @let has_failed = round.outcome().is_some_and(|it| it.is_failure() || it == Outcome::Cancelled);

@@ -129,12 +129,13 @@ fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
     }
 }
 
-fn at_work(v: &Viewer, Dossier { situation, news, .. }: &Dossier) -> Markup {
+fn at_work(v: &Viewer, dossier: &Dossier) -> Markup {
+    let (runs, news) = (dossier.own_runs(), &dossier.news);
     html! {
-        @if !situation.runs.is_empty() {
+        @if !runs.is_empty() {
             section.card {
                 header { h2 { (v.t("Open runs")) } }
-                @for run in situation.runs.iter().take(RUNS_SHOWN) {
+                @for run in runs.iter().take(RUNS_SHOWN) {
                     @let news = news.get(&run.key.shard).cloned().unwrap_or_default();
                     div.run {
                         p {

@@ -24,11 +24,13 @@ async fn the_console_acts_on_what_the_operator_sees() {
     b.sign_in("admin").await;
     ticks_stay_with_their_tasks(&b, &rig).await;
     an_old_list_repeats_nothing(&b, &rig).await;
+    a_deleted_tasks_rounds_are_not_shown_as_anothers(&b, &rig).await;
     an_old_editor_overwrites_nothing(&b, &api).await;
     a_backfill_shows_its_rounds_first(&b, &rig).await;
     an_old_calendar_form_erases_nothing(&b, &api).await;
     an_old_limit_is_refused(&b, &api).await;
     a_rollout_is_neither_restarted_nor_replaced_unasked(&b, &rig, &api).await;
+    the_question_is_a_page_without_the_script(&b, &rig).await;
 }
 
 async fn ticks_stay_with_their_tasks(b: &Browser, rig: &Rig) {
@@ -75,6 +77,17 @@ async fn an_old_list_repeats_nothing(b: &Browser, rig: &Rig) {
     b.press(&button("Run now")).await;
     b.sees(NOTICE, ": 1. Left as they were: 1").await;
     rig.until(states, &["3|2"; 2]).await;
+}
+
+async fn a_deleted_tasks_rounds_are_not_shown_as_anothers(b: &Browser, rig: &Rig) {
+    let id = ids("once", 1).next().unwrap();
+    rig.sql(&format!("DELETE FROM Task WHERE id = '{id}'")).await;
+    rig.add(&id, json!({}), json!({})).await;
+    rig.until_task(&id, "3|1").await;
+    b.open(&format!("/apps/shop/tasks/{id}")).await;
+    b.sees(&section("Rounds"), "A deleted task had this id.").await;
+    b.sees_just(&(section("Rounds") + "//summary/strong"), &["#0"]).await;
+    b.sees_no(&button("Rerun what failed")).await;
 }
 
 async fn an_old_editor_overwrites_nothing(b: &Browser, api: &Api) {
@@ -175,4 +188,17 @@ async fn a_rollout_is_neither_restarted_nor_replaced_unasked(b: &Browser, rig: &
     let question = b.press_and_confirm(&button("Start")).await;
     assert_eq!(question, "v3 was aborted. Start v3 at 10%?");
     b.sees(&section("v3"), "10% of rounds").await;
+}
+
+async fn the_question_is_a_page_without_the_script(b: &Browser, rig: &Rig) {
+    b.open(LIST).await;
+    // The script leaves such a form to the browser.
+    b.run("all(it)[0].form.dataset.plain = ''", &button("Delete")).await;
+    b.click(&field("All")).await;
+    b.press(&button("Delete")).await;
+    b.sees(MAIN, "Delete 3 tasks? This cannot be undone. They are t-a, t-b, t-d.").await;
+    let left = "SELECT COUNT(*) FROM Task WHERE id LIKE 't-%'";
+    assert_eq!(rig.sql(left).await, ["3"]);
+    b.press(&button("Confirm")).await;
+    assert_eq!(rig.sql(left).await, ["0"]);
 }

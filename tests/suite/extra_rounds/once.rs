@@ -5,6 +5,7 @@ use serde_json::json;
 use taskbell::{Calendar, Error, Rollout, Scope};
 
 use super::{FAR, refusal};
+use crate::commands::Shell;
 use crate::on_each_engine;
 use crate::rig::{Rig, ids};
 use crate::services::Engine;
@@ -12,6 +13,8 @@ use crate::services::Engine;
 on_each_engine!(
     running_now_brings_the_awaited_run_forward,
     an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_once,
+    a_shard_is_rerun_with_the_data_that_its_round_was_given,
+    a_task_under_a_deleted_ones_id_has_none_of_its_past,
 );
 
 /// Gives how many succeeded.
@@ -104,4 +107,54 @@ async fn an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_
     let actions = "set_shard backfill backfill cancel rerun hold release set_limit set_limit \
                    set_calendar set_calendar set_worker set_host roll_out set_verdict";
     assert_eq!(rig.sql("SELECT action FROM TaskAudit ORDER BY id").await.join(" "), actions);
+}
+
+async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    let script = json!({"shards": [{}, {"do": [{"give_up": "no"}]}]});
+    let row = json!({"cronString": "@daily", "nextTriggerTime": FAR, "options": {"shards": 3}});
+    rig.add("a", script.clone(), row).await;
+    // Longer than the excerpt that the history has of any attempt.
+    let given = json!({"padding": "x".repeat(5000), "shards": script["shards"]});
+    operator.run_now_with("a", &given).await.unwrap();
+    for round in 0..2 {
+        rig.until_task("a", &format!("0|{}", round + 1)).await;
+        operator.rerun("a", round).await.unwrap();
+    }
+    rig.until_task("a", "0|3").await;
+    let starts = rig.starts("a");
+    let reruns: Vec<_> = starts[3..].iter().map(|it| (it.shard, &it.data)).collect();
+    assert_eq!(reruns, [(1, &starts[0].data); 2]);
+    assert!(starts[0].data.contains("padding"));
+
+    // A round that was given none gets the row's, as that has been mended.
+    operator.run_now("a").await.unwrap();
+    rig.until_task("a", "0|4").await;
+    rig.sql("UPDATE Task SET dataMap = NULL").await;
+    operator.rerun("a", 3).await.unwrap();
+    rig.until_task("a", "0|5").await;
+    assert_eq!(rig.history("a", "round, shard, outcome").await.pop().unwrap(), "4|1|succeeded");
+}
+
+async fn a_task_under_a_deleted_ones_id_has_none_of_its_past(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
+    let (shell, then) = (Shell::beside(&rig), "2020-01-01 00:00:00.000");
+    let script = json!({"shards": [{}, {"do": [{"give_up": "the old fault"}]}]});
+    rig.add("a", script, json!({"nextTriggerTime": then, "options": {"shards": 2}})).await;
+    rig.until_task("a", "4|1").await;
+
+    rig.sql(&format!("REPLACE INTO Task (id, type, nextTriggerTime) VALUES ('a', 'job', '{FAR}')"))
+        .await;
+    let shown = shell.ok("task show a").await;
+    assert!(!shown.contains("old fault") && shown.contains("a deleted task"), "{shown}");
+    assert_eq!(shell.json("task why a").await["last_round_failed"], false);
+    assert!(refusal(operator.rerun("a", 0).await).contains("not in the history"));
+
+    // With the same planned time, the old task's second shard would pass for its own.
+    rig.sql("DELETE FROM Task").await;
+    rig.add("a", json!({}), json!({"nextTriggerTime": then})).await;
+    rig.until_task("a", "3|1").await;
+    assert!(refusal(operator.rerun("a", 0).await).contains("did not fail"));
 }

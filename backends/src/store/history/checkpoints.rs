@@ -67,9 +67,9 @@ impl Db<'_> {
         if self.last_planned_time(id).await? != Some(run.scheduled_at) {
             return Ok(None);
         }
-        let past = self.endings(id, run.scheduled_at, "", "").await?;
-        let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
         let task = self.task(id, Locking::Wait).await?;
+        let past = self.own_endings(&task, run.scheduled_at).await?;
+        let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
         self.request(&task, &request, Some(&run.round_id)).await?;
         run.step = Step::Before;
         Ok(Some(request))

@@ -75,14 +75,18 @@ impl Db<'_> {
         let last = u32::try_from(task.progress.round - 1).unwrap_or_default();
         let round = round.unwrap_or(last);
         let past =
-            self.past_round(&task.id, round).await?.filter(|_| task.progress.round > round.into());
+            self.past_round(task, round).await?.filter(|_| task.progress.round > round.into());
         let unknown =
             || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
         let (scheduled_at, endings) = past.ok_or_else(unknown)?;
-        let mut request = Request::rerun(task, scheduled_at, &endings)?;
+        let given = match Request::failed_by_hand(&endings) {
+            Some(round_id) => self.given_data(&task.id, round_id).await?,
+            None => None,
+        };
+        let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
         let mut latest = Vec::new();
         if round < last && !task.is_recurring() {
-            latest = self.past_round(&task.id, last).await?.map(|it| it.1).unwrap_or_default();
+            latest = self.past_round(task, last).await?.map(|it| it.1).unwrap_or_default();
         }
         request.refuse_repeat(task, &self.under_way(task, at).await?, &latest, at)?;
         request.checkpoints.retain(|_| !from_start);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use taskbell_core::capacity::Crowding;
 use taskbell_core::concern::USUAL_OVER;
 use taskbell_core::name::Name;
@@ -27,6 +28,17 @@ pub struct Dossier {
     pub news: HashMap<u32, Bulletin>,
     /// Where the history goes on.
     pub older: Option<u64>,
+    /// The last entry of a deleted task that had the id, if that is among the newest.
+    pub earlier_task_until: Option<Timestamp>,
+}
+
+impl Dossier {
+    /// Without those of a deleted task that had the id.
+    pub fn own_runs(&self) -> &[Run] {
+        // A round opens only once no run is stored under its id, so they are all of one round.
+        let Situation { task, runs, .. } = &self.situation;
+        if runs.iter().all(|run| run.belongs_to(task)) { runs } else { &[] }
+    }
 }
 
 impl Store {
@@ -37,7 +49,9 @@ impl Store {
     pub async fn dossier(&self, id: &str) -> Result<Dossier> {
         self.step(async |db| {
             let task = db.task(id, Locking::None).await?;
-            let (runs, news) = db.open_runs(id).await?;
+            let (mut runs, news) = db.open_runs(id).await?;
+            // A deleted task's run matters only while it holds this one up.
+            runs.retain(|run| run.belongs_to(&task) || run.holder.is_some());
             let parked = runs.iter().find(|run| run.state == RunState::Parked);
             let mutex_holder = match parked.and_then(|run| run.placement.mutex.as_ref()) {
                 Some(mutex) => db.mutex_holder(mutex).await?.map(|run| (None, run)),
@@ -50,7 +64,12 @@ impl Store {
             if let Some(name) = task.options().ok().and_then(|options| options.calendar) {
                 db.add_calendar(name, &mut scene).await?;
             }
-            let (history, stuck_ancestor) = (page.items, None);
+            let older =
+                page.next.filter(|_| page.items.last().is_some_and(|it| task.progress.owns(it)));
+            let (history, earlier): (Vec<_>, Vec<_>) =
+                page.items.into_iter().partition(|entry| task.progress.owns(entry));
+            let (earlier_task_until, stuck_ancestor) =
+                (earlier.first().map(|it| it.ended_at), None);
             let situation = Situation {
                 has_unrecorded_result: db.has_unrecorded_result(id).await?,
                 crowding: db.crowding(&task, &runs, &scene).await?,
@@ -64,7 +83,7 @@ impl Store {
                 changed_at: db.newest_change(id).await?.map(|change| change.at),
                 scene,
             };
-            Ok(Dossier { situation, news, older: page.next })
+            Ok(Dossier { situation, news, older, earlier_task_until })
         })
         .await
     }

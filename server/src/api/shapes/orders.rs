@@ -229,10 +229,6 @@ impl From<(String, Defined)> for ApplyResult {
             Defined::Gone => (Change::Gone, Vec::new()),
             Defined::Orphaned => (Change::Orphaned, Vec::new()),
         };
-        Self {
-            id,
-            change,
-            fields: fields.into_iter().map(str::to_owned).collect(),
-        }
+        Self { id, change, fields: fields.into_iter().map(str::to_owned).collect() }
     }
 }

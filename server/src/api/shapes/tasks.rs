@@ -154,15 +154,19 @@ pub struct TaskDetail {
     pub runs: Vec<RunView>,
     /// The rounds of its backfills that have not opened.
     pub backfill: Option<BackfillView>,
+    /// Up to this time, the history under its id is that of a task which was deleted.
+    pub earlier_task_until: Option<Timestamp>,
 }
 
 impl From<Dossier> for TaskDetail {
-    fn from(Dossier { situation, mut news, .. }: Dossier) -> Self {
+    fn from(dossier: Dossier) -> Self {
+        let Dossier { situation, news, earlier_task_until, .. } = &dossier;
         let zone = situation.scene.at.column_zone;
         let TaskSummary { id, state, next_time, round, .. } =
             TaskSummary::of(&situation.task, &situation.scene);
         let definition = Definition::of(&situation.task, zone);
-        let view = |run: &Run| RunView::of(run, news.remove(&run.key.shard).unwrap_or_default());
+        let view =
+            |run: &Run| RunView::of(run, news.get(&run.key.shard).cloned().unwrap_or_default());
         Self {
             id,
             state,
@@ -173,7 +177,8 @@ impl From<Dossier> for TaskDetail {
             definition: TaskBody::of(definition),
             why: situation.why().into(),
             backfill: situation.backfill_left().map(Into::into),
-            runs: situation.runs.iter().map(view).collect(),
+            earlier_task_until: *earlier_task_until,
+            runs: dossier.own_runs().iter().map(view).collect(),
         }
     }
 }

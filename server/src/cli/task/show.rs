@@ -1,6 +1,7 @@
 //! `taskbell task show` and `why`.
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::list::cron_in_zone;
 use crate::api::shapes::{RunView, TaskDetail, Verbatim, WhyView};
@@ -35,6 +36,7 @@ fn fields(task: &TaskDetail) -> Result<()> {
         ("at", definition.at.filter(|at| Some(*at) != task.next_time).map(screen::time)),
         ("next", task.next_time.map(screen::time)),
         ("rounds", Some(task.round.to_string())),
+        ("history", task.earlier_task_until.map(earlier_task)),
         ("priority", definition.priority.map(|it| it.to_string())),
         ("mutex", definition.mutex.clone()),
         ("canary", definition.canary.clone()),
@@ -44,6 +46,10 @@ fn fields(task: &TaskDetail) -> Result<()> {
     ];
     let mut filled = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
     filled.try_for_each(|(name, value)| screen::line(&format!("{name:10}{value}")))
+}
+
+fn earlier_task(until: Timestamp) -> String {
+    format!("up to {}, it is that of a deleted task with this id", screen::time(until))
 }
 
 fn runs(runs: &[RunView]) -> Result<()> {
