@@ -45,7 +45,10 @@ impl TaskOrder {
     fn seen(&self, id: &str) -> Seen {
         let read = |text: &String| match Vec::from_iter(text.splitn(3, ' '))[..] {
             [revision, round, of] if of == id => {
-                Some(Seen { revision: Some(revision.to_owned()), round: round.parse().ok() })
+                // The list shows no round's outcome, and a rerun refuses one that has not failed.
+                let round =
+                    round.parse().ok().filter(|_| !matches!(self.action, TaskAction::Rerun));
+                Some(Seen { revision: Some(revision.to_owned()), round })
             }
             _ => None,
         };

@@ -53,6 +53,7 @@ impl BackfillBody {
 #[serde(deny_unknown_fields)]
 pub struct BackfillQuery {
     /// As in the body of a backfill.
+    #[serde(default)]
     pub from: String,
     pub until: Option<String>,
     /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
