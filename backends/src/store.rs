@@ -5,6 +5,7 @@ mod adoption;
 mod applied;
 mod batch;
 mod calendars;
+mod chains;
 mod changes;
 #[cfg(feature = "oversight")]
 mod checkup;
@@ -20,6 +21,7 @@ mod isolation;
 mod lanes;
 mod layout;
 mod leases;
+mod links;
 mod literal;
 mod locks;
 #[cfg(feature = "mysql")]
@@ -37,6 +39,7 @@ mod reports;
 mod requests;
 mod review;
 mod rollouts;
+mod rounds;
 mod rows;
 mod session;
 mod set_aside;
@@ -142,6 +145,8 @@ pub struct Store {
     set_aside: SetAside,
     write_limits: WriteLimits,
     waymarks: Waymarks,
+    #[cfg(feature = "oversight")]
+    on_time: oversight::OnTime,
 }
 
 impl Store {
@@ -185,6 +190,8 @@ impl Store {
             set_aside: SetAside::default(),
             write_limits: WriteLimits::default(),
             waymarks: Waymarks::default(),
+            #[cfg(feature = "oversight")]
+            on_time: Default::default(),
         })
     }
 

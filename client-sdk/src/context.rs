@@ -112,9 +112,15 @@ impl Context {
         self.0.claim.run.attempt
     }
 
-    /// When the round was due. It is the same for every shard and attempt.
+    /// The round's planned time, which for a task with `after` is its period. It is the same for
+    /// every shard and attempt.
     pub fn scheduled_at(&self) -> Timestamp {
         self.0.claim.run.scheduled_at
+    }
+
+    /// For each task in the row's `after`, the round that this one follows.
+    pub fn parents(&self) -> &[crate::Parent] {
+        &self.0.claim.parents
     }
 
     /// Why the round was opened.

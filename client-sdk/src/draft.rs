@@ -8,7 +8,7 @@ use taskbell_core::definition::check_id;
 use taskbell_core::duration::DurationText;
 use taskbell_core::limits::HIGHEST_PRIORITY;
 use taskbell_core::name::{Name, digest};
-use taskbell_core::options::{Options, Shards, Text, Until};
+use taskbell_core::options::{FinishBy, Options, Shards, Text, Until};
 use taskbell_core::task::{DEFAULT_PRIORITY, TaskRow};
 use uuid::Uuid;
 
@@ -130,10 +130,22 @@ impl Draft {
         self
     }
 
-    /// Runs it whenever all of these tasks have succeeded. Its schedule says only when it starts
-    /// to listen for them.
+    /// Runs it once for each period of these tasks, when all have succeeded for that period. Its
+    /// schedule says only when it starts to listen for them.
     pub fn after_tasks(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.after = Some(ids.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Raises an alert if a round has not succeeded this long after its planned time.
+    pub fn finish_within(mut self, length: Duration) -> Self {
+        self.options.finish_by = Some(Text(FinishBy::After(length)));
+        self
+    }
+
+    /// Raises an alert if a round has not succeeded by the next such time of day in the task's zone.
+    pub fn finish_by(mut self, time: crate::Time) -> Self {
+        self.options.finish_by = Some(Text(FinishBy::At(time)));
         self
     }
 

@@ -56,11 +56,12 @@ mod transaction;
 mod worker;
 
 pub use jiff::Timestamp;
-pub use jiff::civil::{Date, Weekday};
+pub use jiff::civil::{Date, Time, Weekday};
 pub use jiff::tz::Offset;
 pub use taskbell_backends::store::{Connection as DatabaseConnection, Declared};
 pub use taskbell_core::calendar::Calendar;
 pub use taskbell_core::canary::{Rollout, Tally};
+pub use taskbell_core::chain::Parent;
 pub use taskbell_core::history::Outcome as Ended;
 pub use taskbell_core::name::Name;
 pub use taskbell_core::options::Misfire;

@@ -126,7 +126,25 @@ impl Operator {
         limit: u64,
     ) -> Result<(), Error> {
         let range = Range::between(from, until);
-        self.apply(Operation::Backfill { task: id.into(), range, limit: Some(limit) }).await
+        self.apply(Operation::Backfill {
+            task: id.into(),
+            range,
+            limit: Some(limit),
+            no_downstream: false,
+        })
+        .await
+    }
+
+    /// [`backfill`](Self::backfill), which leaves out the tasks that run after this one.
+    pub async fn backfill_without_downstream(
+        &self,
+        id: &str,
+        from: Timestamp,
+        until: Timestamp,
+    ) -> Result<(), Error> {
+        let range = Range::between(from, until);
+        self.apply(Operation::Backfill { task: id.into(), range, limit: None, no_downstream: true })
+            .await
     }
 
     /// How many rounds [`backfill`](Self::backfill) would add, and the first and last time.

@@ -71,8 +71,18 @@ impl Calendar {
 
     /// Whether a task with this calendar runs on `day`.
     pub fn is_working_day(&self, day: Date) -> bool {
-        let is_weekend = self.weekend.contains(&day.weekday().to_monday_one_offset());
+        let is_weekend = self.is_weekend(day.weekday().to_monday_one_offset());
         self.working_days.contains(&day) || !(is_weekend || self.days_off.contains(&day))
+    }
+
+    /// `day` counts from 1 for Monday.
+    pub(crate) fn is_weekend(&self, day: i8) -> bool {
+        self.weekend.contains(&day)
+    }
+
+    /// Its holidays, less the weekend days that are worked.
+    pub(crate) fn net_days_off(&self) -> isize {
+        self.days_off.len() as isize - self.working_days.len() as isize
     }
 
     /// The start and end of the day that holds `time`, if it is a day off.

@@ -2,6 +2,7 @@
 
 mod calendars;
 mod rules;
+mod unfinished;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub use self::rules::{
     LEAST_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders,
     of_queues, of_workers, overdue, rolled_back, running_long, unknown_status,
 };
+pub use self::unfinished::unfinished;
 use crate::name::Name;
 use crate::sentence::Sentence;
 use crate::word::words;
@@ -31,6 +33,8 @@ words! {
         NoWorker = "no_worker",
         /// Rounds that failed for good.
         Failed = "failed",
+        /// Rounds that have not succeeded by their `finish_by`.
+        Unfinished = "unfinished",
         Invalid = "invalid",
         RolledBack = "rolled_back",
         Overdue = "overdue",

@@ -7,6 +7,7 @@ pub mod alert;
 pub mod calendar;
 pub mod canary;
 pub mod capacity;
+pub mod chain;
 pub mod clock;
 pub mod concern;
 pub mod control;

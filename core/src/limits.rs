@@ -15,6 +15,8 @@ pub const JSON_DEPTH: usize = 100;
 pub const SHARDS: u32 = 10_000;
 /// Tasks that one task's `after` may name.
 pub const PARENTS: usize = 100;
+/// The tasks that one runs after, however indirectly.
+pub const ANCESTORS: usize = 10_000;
 /// A shard's result. A checkpoint may be as large as `JSON_BYTES`.
 pub const RESULT_BYTES: usize = 16_384;
 /// Tasks that one request may change.

@@ -56,6 +56,9 @@ pub enum Operation {
         range: Range,
         /// The most rounds that it may have, in place of the default.
         limit: Option<u64>,
+        /// Leaves out the tasks that run after it.
+        #[serde(default)]
+        no_downstream: bool,
     },
     /// From the next round on.
     SetShard {

@@ -1,5 +1,6 @@
 //! The `options` column.
 
+mod finish_by;
 #[cfg(test)]
 mod properties;
 mod values;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::finish_by::FinishBy;
 pub use self::values::{Shards, Text, Until};
 use crate::duration::DurationText;
 use crate::name::Name;
@@ -49,6 +51,7 @@ pub struct Options {
     pub calendar: Option<Name>,
     #[serde(deserialize_with = "values::ids")]
     pub after: Option<Vec<String>>,
+    pub finish_by: Option<Text<FinishBy>>,
     pub shards: Option<Shards>,
     pub shard_params: Option<String>,
     pub disabled_shards: Option<BTreeSet<u32>>,
@@ -204,6 +207,7 @@ mod tests {
             (r#"{"failover":"maybe"}"#, "failover: \"maybe\" is not true or false"),
             (r#"{"until":"soon"}"#, "until: \"soon\" is not a date or time"),
             (r#"{"after":[]}"#, "after: expected a task's id, or a list"),
+            (r#"{"finish_by":"6am"}"#, "finish_by: \"6am\" is not a duration such as"),
             (r#"{"jitter":5}"#, "jitter: invalid type"),
             (r#"{"shard_params":"Beijing"}"#, "shard_params: \"Beijing\" is not"),
             ("[]", "expected a JSON object"),

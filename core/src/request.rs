@@ -26,6 +26,12 @@ pub struct Request {
     /// The first slot of the range that it was asked for with.
     #[serde(default)]
     pub since: Option<Timestamp>,
+    /// For a task with `after`, the task whose slots are its periods.
+    #[serde(default)]
+    pub root: Option<String>,
+    /// A backfill leaves out the tasks that run after this one.
+    #[serde(default)]
+    pub no_downstream: bool,
     /// In place of the row's `dataMap`.
     pub data: Option<String>,
     /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
@@ -57,8 +63,20 @@ fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
 
 impl Request {
     pub(crate) fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
-        let (until, since, data, shards, succeeded, checkpoints) = Default::default();
-        Self { origin, scheduled_at, until, since, data, shards, succeeded, checkpoints }
+        let (until, since, root, no_downstream) = Default::default();
+        let (data, shards, succeeded, checkpoints) = Default::default();
+        Self {
+            origin,
+            scheduled_at,
+            until,
+            since,
+            root,
+            no_downstream,
+            data,
+            shards,
+            succeeded,
+            checkpoints,
+        }
     }
 
     /// Refuses a request that would wait for ever.

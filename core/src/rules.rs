@@ -8,8 +8,10 @@ mod edits;
 mod extra;
 mod finish;
 mod open;
+mod periods;
 mod review;
 mod round;
+mod round_end;
 mod routing;
 mod slots;
 mod split;
@@ -25,12 +27,16 @@ use jiff::Timestamp;
 
 pub use self::ancestry::{Ancestry, in_a_cycle};
 pub use self::claim::startable;
-pub use self::dependencies::{Link, LinkState, News, Trigger, await_parents, trigger};
+pub use self::dependencies::{
+    Child, Link, LinkEvent, LinkState, Triggered, await_parents, ignores_parents,
+    stop_awaiting_parents, trigger,
+};
 pub use self::edits::{new_plan, redefined};
 pub use self::extra::{Requested, open_requested};
 pub use self::finish::{Ending, Report, finish};
 pub use self::open::{Need, open};
 pub use self::review::{needs_review, review};
+pub use self::round_end::{Recording, RoundEnd};
 pub use self::slots::first_due;
 pub use self::split::{Part, Split};
 pub use self::upcoming::{next_run, upcoming};
@@ -49,8 +55,7 @@ pub struct Changes {
     pub changed_runs: Vec<Run>,
     pub removed_runs: Vec<RunKey>,
     pub history: Vec<Entry>,
-    /// By task, for those that run after it.
-    pub news: Vec<(String, News)>,
+    pub round_ends: Vec<RoundEnd>,
     /// An extra round has ended, and another may be waiting behind it.
     pub extra_ended: bool,
 }
@@ -94,7 +99,7 @@ impl Changes {
             changed_runs: those(&self.changed_runs, |run| wanted(&run.key.task_id)),
             removed_runs: those(&self.removed_runs, |key| wanted(&key.task_id)),
             history: those(&self.history, |entry| wanted(&entry.task_id)),
-            news: those(&self.news, |(id, _)| wanted(id)),
+            round_ends: those(&self.round_ends, |end| wanted(&end.task_id)),
             extra_ended: self.extra_ended,
         }
     }

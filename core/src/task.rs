@@ -216,6 +216,11 @@ impl TaskRow {
         !self.parents().is_empty()
     }
 
+    /// It has run and is done, so the tasks after it never wait for it again.
+    pub fn has_succeeded_for_good(&self) -> bool {
+        self.progress.status == status::DONE && self.progress.round > 0
+    }
+
     pub fn clamped_priority(&self) -> u8 {
         self.priority.clamp(0, limits::HIGHEST_PRIORITY.into()) as u8
     }

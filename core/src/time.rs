@@ -37,6 +37,14 @@ pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
         .ok_or_else(|| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
 }
 
+/// RFC 3339, with the offset that `zone` has at that time.
+pub fn in_zone(time: Timestamp, zone: &TimeZone) -> String {
+    match zone.to_offset(time) {
+        Offset::UTC => time.to_string(),
+        offset => time.display_with_offset(offset).to_string(),
+    }
+}
+
 /// Rounds up to a millisecond, so that nothing comes early for being stored.
 pub fn ceil(time: Timestamp) -> Timestamp {
     let millis = (time.as_nanosecond() + 999_999).div_euclid(1_000_000);

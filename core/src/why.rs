@@ -1,5 +1,6 @@
 //! Why a task is not running, in one sentence.
 
+mod parents;
 mod runs;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::capacity::Crowding;
+use crate::chain::OwedPeriod;
 use crate::history::{Entry, Outcome};
 use crate::limits::start_of;
 use crate::request::{BackfillPlan, Request};
@@ -87,10 +89,14 @@ pub struct Situation {
     pub history: Vec<Entry>,
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
     pub parents: Vec<(String, Option<TaskRow>)>,
+    /// The periods for which its parents still owe rounds.
+    pub owed: Vec<OwedPeriod>,
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
     pub requests: Vec<Request>,
+    /// The row that its backfill takes its slots from, if that is another.
+    pub backfill_root: Option<TaskRow>,
     /// A task that it comes after, however far, that needs someone.
     pub stuck_ancestor: Option<(String, Why)>,
     /// An attempt has ended, and its result waits for the task's row.
@@ -139,6 +145,7 @@ impl Situation {
         why.remarks.extend(self.crowding.iter().filter(|_| is_crowded).map(|it| {
             say!("Runs of type {type} hold {runs} of the slots.", type = it.task_type, runs = it.runs)
         }));
+        why.remarks.extend(self.owed_rounds());
         let count = self.requests.iter().filter(|it| it.until.is_none()).count();
         if count > 0 && (!self.runs.is_empty() || why.reason == Reason::Paused) {
             why.remarks.push(say!("Extra rounds that wait their turn: {count}.", count = count));
@@ -159,7 +166,8 @@ impl Situation {
     /// The rounds of its backfills that have not opened.
     pub fn backfill_left(&self) -> Option<BackfillPlan> {
         self.requests.first()?;
-        BackfillPlan::of(&self.task, &self.requests, &self.scene).ok().filter(|it| it.rounds > 0)
+        let schedule = self.backfill_root.as_ref().unwrap_or(&self.task);
+        BackfillPlan::of(schedule, &self.requests, &self.scene).ok().filter(|it| it.rounds > 0)
     }
 
     fn last_rounds_error(&self) -> Option<&str> {

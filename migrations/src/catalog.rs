@@ -81,6 +81,8 @@ pub const MIGRATIONS: &[Migration] = &[
     alter("017_runs", RUNS),
     alter("018_due_tasks", &[index(TASK, "IX_Task_due", "lane, status, nextTriggerTime")]),
     alter("019_schedule_edits", SCHEDULE_EDITS),
+    alter("020_chains", CHAINS),
+    create!("021_rounds", "TaskRound"),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
@@ -171,4 +173,29 @@ const RUNS: &[Change] = &[
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),
+];
+
+/// From when a task with `finish_by` may be late: at any time if it recurs or has parents, and
+/// otherwise once it is due. NULL for all other tasks, so that their entries never move. It is text,
+/// as MariaDB indexes no time that an expression gives.
+macro_rules! finish_key {
+    () => {
+        "CASE WHEN options IS NULL OR INSTR(options, 'finish_by') = 0 OR status = 3 THEN NULL \
+         WHEN cronString IS NOT NULL OR nextTriggerTime IS NULL \
+         OR CAST(nextTriggerTime AS CHAR) LIKE '9999%' THEN '' ELSE CAST(nextTriggerTime AS CHAR) END"
+    };
+}
+
+const CHAINS: &[Change] = &[
+    column(
+        TASK,
+        "finishKey",
+        concat!("varchar(26) COLLATE utf8mb4_bin AS (", finish_key!(), ") STORED INVISIBLE"),
+        concat!("TEXT AS (", finish_key!(), ") STORED"),
+    ),
+    index(TASK, "IX_Task_finish", "finishKey"),
+    column("TaskLink", "news", "mediumtext NULL", "TEXT"),
+    column("TaskLink", "linkedAt", "datetime(3) NULL", "TEXT"),
+    column("TaskLink", "parentRound", "int NULL", "INTEGER"),
+    column("TaskLink", "parentScheduledAt", "datetime(3) NULL", "TEXT"),
 ];

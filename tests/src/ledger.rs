@@ -31,6 +31,8 @@ pub struct Line {
     pub attempt: u32,
     pub token: u64,
     pub scheduled_at: Timestamp,
+    /// Each as its id, round and planned time.
+    pub parents: Vec<(String, Option<u32>, Option<Timestamp>)>,
     pub data: String,
     pub context: serde_json::Value,
 }

@@ -190,6 +190,11 @@ impl Stage {
             attempt: cx.attempt(),
             token: cx.fencing_token().get(),
             scheduled_at: cx.scheduled_at(),
+            parents: cx
+                .parents()
+                .iter()
+                .map(|it| (it.id.clone(), it.round, it.scheduled_at))
+                .collect(),
             data: cx.data_json().to_owned(),
             context: cx.context_map().clone(),
         };

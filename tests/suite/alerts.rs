@@ -3,7 +3,7 @@
 mod bots;
 mod command;
 mod mail;
-mod receivers;
+pub mod receivers;
 
 use serde_json::json;
 use taskbell_core::canary::Rollout;

@@ -11,9 +11,10 @@ on_each_engine!(
     a_task_runs_once_when_all_its_parents_have_succeeded,
     a_transaction_links_only_a_few_tasks_to_their_parents,
     parents_that_end_together_trigger_their_child_once,
-    recurring_parents_trigger_a_round_each_time_that_all_have_run,
+    parents_with_a_delay_trigger_a_round_each_time_that_all_have_run,
     a_cycle_is_refused_and_a_missing_parent_is_reported,
     a_waiting_task_follows_edits_to_its_row,
+    an_edit_of_after_is_found_by_the_poll,
 );
 
 fn after(parents: &[&str]) -> serde_json::Value {
@@ -79,11 +80,11 @@ async fn parents_that_end_together_trigger_their_child_once(engine: Engine) {
     }
 }
 
-async fn recurring_parents_trigger_a_round_each_time_that_all_have_run(engine: Engine) {
+async fn parents_with_a_delay_trigger_a_round_each_time_that_all_have_run(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
-    rig.add_many(["a".into(), "b".into()], json!({}), json!({"cronString": "0 0 0 1 1 ? 2098"}))
-        .await;
+    let columns = json!({"cronString": "@delay 1h", "nextTriggerTime": "2098-01-01"});
+    rig.add_many(["a".into(), "b".into()], json!({}), columns).await;
     let child = rig.client().await.schedule_raw("job", (), Schedule::now()).id("child");
     child.after_tasks(["a", "b"]).declare().await.unwrap();
     rig.until("SELECT COUNT(*) FROM TaskLink", &["2"]).await;
@@ -160,4 +161,29 @@ async fn a_waiting_task_follows_edits_to_its_row(engine: Engine) {
     operator.release(taskbell::Scope::Type("held")).await.unwrap();
     rig.until_task("held", "1|0").await;
     assert!(rig.ledger().iter().all(|line| line.task == "a"));
+}
+
+/// The test takes only the steps of a poll, and not the slower look at all links.
+async fn an_edit_of_after_is_found_by_the_poll(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let store = rig.store().await;
+    let poll = async || {
+        for _ in 0..3 {
+            let lines = store.outlook().await.unwrap().due.into_iter().map(|line| (line, 10));
+            _ = store.open_rounds(&lines.collect::<Vec<_>>()).await.unwrap();
+        }
+    };
+    rig.add_many(["moved", "timed", "freed"].map(String::from), json!({}), after(&["a"])).await;
+    poll().await;
+    rig.sql(
+        r#"UPDATE Task SET options = '{"after": "b"}' WHERE id = 'moved';
+           UPDATE Task SET options = NULL, cronString = '0 0 0 1 1 ? 2098' WHERE id = 'timed';
+           UPDATE Task SET options = NULL WHERE id = 'freed'"#,
+    )
+    .await;
+    poll().await;
+    assert_eq!(rig.sql("SELECT parentId FROM TaskLink WHERE childId = 'moved'").await, ["b"]);
+    let time = "SELECT SUBSTR(nextTriggerTime, 1, 10) FROM Task WHERE id = 'timed'";
+    assert_eq!(rig.sql(time).await, ["2098-01-01"]);
+    assert_eq!(rig.sql("SELECT taskId FROM TaskRun").await, ["freed"]);
 }

@@ -80,7 +80,7 @@ async fn a_command_gets_its_run_as_json(engine: Engine) {
     let expected = json!({
         "jobName": "shop.report", "taskId": "Nightly", "jobParameter": data,
         "shardingTotalCount": 2, "shardingItem": 1, "shardingParameter": "Shanghai",
-        "round": 0, "attempt": 1, "scheduledAt": "2020-01-02T03:04:05Z",
+        "round": 0, "attempt": 1, "scheduledAt": "2020-01-02T03:04:05Z", "parents": [],
         "fencingToken": token.parse::<u64>().unwrap(),
         "data": serde_json::from_str::<Value>(data).unwrap(), "context": {"tenant": 7},
     });

@@ -11,6 +11,7 @@ mod batches;
 mod broker;
 mod bystanders;
 mod canaries;
+mod chains;
 mod cli;
 mod clients;
 mod commands;

@@ -1,5 +1,6 @@
 //! Databases that earlier releases left in mid-work. `scripts/snapshot` makes them.
 
+mod chains;
 mod interruptions;
 mod schedules;
 mod spellings;

@@ -85,6 +85,7 @@ impl Store {
                     canary: None,
                     checkpoint: None,
                     request: None,
+                    parents: Vec::new(),
                     is_limited: scene.controls.limit(&run.placement.route.task_type).is_some(),
                     is_awaited: false,
                     so_far: Some(SoFar {

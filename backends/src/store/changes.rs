@@ -176,7 +176,7 @@ impl Db<'_> {
         let changed = changes.changed_runs.iter().map(run_row).collect();
         timer.watch(self.update_rows(&RUNS, changed)).await?;
         timer.watch(self.insert_runs(&changes.new_runs)).await?;
-        timer.watch(self.tell_links(&changes.news)).await
+        timer.watch(self.tell_links(&changes.round_ends)).await
     }
 
     async fn insert_runs(&mut self, runs: &[Run]) -> Result<()> {

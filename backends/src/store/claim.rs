@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::canary::Verdict;
+use taskbell_core::chain::Parent;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
 use taskbell_core::request::Request;
@@ -49,6 +50,7 @@ pub struct Claim {
     /// What an earlier attempt saved.
     pub checkpoint: Option<String>,
     pub request: Option<Request>,
+    pub parents: Vec<Parent>,
     /// Its type has a limit, so its end may make room for another run.
     pub is_limited: bool,
     /// Other runs were waiting for its mutex.
@@ -204,6 +206,7 @@ impl Gate<'_> {
                 .filter(|it| controls.verdict(it) != Some(Verdict::Promoted)),
             checkpoint: None,
             request: None,
+            parents: Vec::new(),
             is_limited: controls.limit(task_type).is_some(),
             is_awaited: (work.placement.mutex.as_ref())
                 .is_some_and(|mutex| self.first_waiters.contains_key(mutex)),
@@ -232,12 +235,15 @@ impl Db<'_> {
         Ok(self.draw_number().await? * TOKENS_PER_DRAW)
     }
 
-    /// Adds what only some runs have: a checkpoint, and an operator's request.
+    /// Adds what only some runs have: a checkpoint, parents, and an operator's request.
     pub async fn brief(&mut self, claims: &mut [Claim]) -> Result<()> {
         let resumed = claims.iter().map(|claim| &claim.run).filter(|run| run.has_checkpoint);
         let mut checkpoints =
             self.checkpoints(resumed.map(|run| key_row(&run.key)).collect()).await?;
-        for Claim { run, work, checkpoint, request, .. } in claims {
+        for Claim { run, work, checkpoint, request, parents, .. } in claims {
+            if work.options.after.is_some() {
+                *parents = self.followed_parents(&run.key.task_id).await?;
+            }
             *checkpoint = checkpoints.remove(&run.key).flatten();
             if matches!(run.origin, Origin::Manual | Origin::Rerun) {
                 *request = self.request_of(&run.key.task_id, &run.round_id).await?;

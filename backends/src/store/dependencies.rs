@@ -1,41 +1,35 @@
-//! `TaskLink`: the `after` option, turned round so that a task's success can find who waits for it.
+//! Opening the rounds of tasks that run after others.
 //!
 //! A finish only marks links. A server then looks at each marked task under its lock, so parents
 //! that end together cannot miss each other.
 
-use taskbell_core::definition::check_id_end;
-use taskbell_core::rules::{self, Ancestry, Changes, Link, LinkState, News, Trigger};
-use taskbell_core::task::status::{DONE, INVALID, WAITING};
-use taskbell_core::task::{Invalid, TaskRow};
-use taskbell_core::time::Moment;
+use jiff::Timestamp;
+use taskbell_core::chain::{Chain, News, Pending, RECENT_ROUNDS};
+use taskbell_core::rules::{self, Changes, Child, Link, LinkEvent, LinkState, Triggered};
+use taskbell_core::scene::Scene;
+use taskbell_core::task::TaskRow;
+use taskbell_core::task::status::DONE;
 use uuid::Uuid;
 
-use super::batch::Kind::{Int, TaskId};
-use super::batch::{Column, Table};
 use super::engine::Locking;
+use super::links::{options_seen, unlink};
+use super::rounds::{drop_pending, replacement};
 use super::rows::Reading;
 use super::session::{Db, Sql};
-use super::writes::cells;
 use super::{Applied, Result, Store};
 
-/// Links, as `l`, that have had news since their task was last looked at, if that could run or is gone.
+/// Links, as `l`, to look at. `fresh` is 1 after a parent's round, whose news are read at once so
+/// that they do not pile up. It is 2 while the task has a round to open as soon as it can.
 pub(super) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
-    WHERE l.fresh = 1 AND t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)";
+    WHERE l.fresh IN (1, 2) \
+    AND (l.fresh = 1 OR (t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)))";
 
-const PARENT: Column = Column("parentId", TaskId);
-
-const LINKS: Table = Table {
-    name: "TaskLink",
-    key: &[PARENT, Column("childId", TaskId), Column("ordinal", Int)],
-    values: &["options", "state", "succeeded", "fresh"],
-};
-
-const SETTLE: &str = "UPDATE TaskLink SET options = ?, state = ?, succeeded = 0, failed = 0, \
-                      mended = 0, fresh = 0 WHERE parentId = ? AND childId = ? AND ordinal = ?";
-
-/// The first link keeps a copy of the options that it was made from, to show when they change.
-fn options_seen(task: &TaskRow, ordinal: usize) -> Option<String> {
-    task.options.clone().filter(|_| ordinal == 0)
+/// A task's links, locked.
+struct Links {
+    links: Vec<Link>,
+    /// The parents that it has not looked at before.
+    new_parents: Vec<String>,
+    has_news: bool,
 }
 
 impl Store {
@@ -48,180 +42,145 @@ impl Store {
     pub(super) async fn open_triggered(&self, task_ids: &[String]) -> Result<(Applied, bool)> {
         self.step(async |db| {
             let scene = db.begin_opening().await?;
-            let ids = || task_ids.iter().map(String::as_str).collect();
-            let tasks = db.tasks(ids(), Reading::Whole, Locking::Skip).await?;
+            let ids = task_ids.iter().map(String::as_str).collect();
+            let tasks = db.tasks(ids, Reading::Whole, Locking::Skip).await?;
             let (mut changes, mut writes) = (Changes::default(), Vec::new());
             for id in task_ids {
                 let Some(links) = db.lock_links(id).await? else { continue };
-                let trigger = match tasks.get(id) {
-                    Some(_) if db.has_runs(id).await? => Trigger::Waits,
-                    Some(task) => rules::trigger(
-                        task,
-                        &links,
-                        Uuid::now_v7().to_string(),
-                        &scene,
-                        &mut changes,
-                    ),
-                    None if db
-                        .tasks(vec![id], Reading::WithoutData, Locking::None)
-                        .await?
-                        .is_empty() =>
-                    {
-                        Trigger::Outdated
+                let statements = match tasks.get(id) {
+                    Some(task) if rules::ignores_parents(task, scene.at) => {
+                        rules::stop_awaiting_parents(task, &mut changes);
+                        vec![unlink(id), drop_pending(id)]
                     }
-                    None => Trigger::Waits,
+                    Some(task) => db.trigger(task, links, &scene, &mut changes).await?,
+                    None if db.is_gone(id).await? => vec![unlink(id), drop_pending(id)],
+                    None => continue,
                 };
-                let task = tasks.get(id);
-                let id = task.map_or(id, |task| &task.id);
-                let settle = |(ordinal, (link, state)): (usize, (Link, LinkState))| {
-                    let sql =
-                        Sql::new(SETTLE).bind(task.and_then(|task| options_seen(task, ordinal)));
-                    sql.bind(state.as_str().to_owned())
-                        .bind(link.parent)
-                        .bind(id.clone())
-                        .int(ordinal)
-                };
-                let statements = match trigger {
-                    Trigger::Settled(states) => {
-                        links.into_iter().zip(states).enumerate().map(settle).collect()
-                    }
-                    Trigger::Outdated => vec![Sql::new(UNLINK).bind(id.clone())],
-                    Trigger::Waits => continue,
-                };
-                writes.push((id.clone(), statements));
+                writes.push((tasks.get(id).map_or(id, |task| &task.id).clone(), statements));
             }
             db.apply_then_write(changes, writes, scene.at).await
         })
         .await
     }
-
-    /// A few waiting tasks, each with a task in its `after` that does not exist or is invalid. Links
-    /// whose own task is gone or edited are marked on the way, which has them looked at.
-    pub async fn missing_parents(&self) -> Result<Vec<(String, String)>> {
-        self.step(async |db| {
-            let same = db.engine.same();
-            let is_stale =
-                format!("(t.id IS NULL OR (l.ordinal = 0 AND NOT (l.options {same} t.options)))");
-            let sql = Sql::new(format!(
-                "SELECT l.childId, l.parentId, {is_stale} FROM TaskLink AS l \
-                 LEFT JOIN Task AS t ON t.id = l.childId LEFT JOIN Task AS p ON p.id = l.parentId \
-                 WHERE l.fresh = 0 AND ({is_stale} OR (t.status = {WAITING} AND l.state <> 'met' \
-                     AND (p.id IS NULL OR p.status = {INVALID}))) LIMIT 1000"
-            ));
-            let mut missing = Vec::new();
-            for mut row in db.select(sql).await? {
-                match (row.text()?, row.text()?, row.flag()?) {
-                    (child, parent, false) => missing.push((child, parent)),
-                    (child, _, true) => {
-                        let sql = Sql::new("UPDATE TaskLink SET fresh = 1 WHERE childId = ?");
-                        db.write(sql.bind(child)).await?;
-                    }
-                }
-            }
-            missing.truncate(10);
-            Ok(missing)
-        })
-        .await
-    }
 }
 
-const UNLINK: &str = "DELETE FROM TaskLink WHERE childId = ?";
-
 impl Db<'_> {
-    /// Says whether any task runs after one of these.
-    pub async fn tell_links(&mut self, news: &[(String, News)]) -> Result<bool> {
-        let mut matched = 0;
-        for (kind, values) in [
-            (News::Succeeded, &["succeeded", "fresh"]),
-            (News::Failed, &["failed", "fresh"]),
-            (News::Mended, &["mended", "fresh"]),
-        ] {
-            let rows = news.iter().filter(|(_, it)| *it == kind).map(|(id, _)| cells![id, 1, 1]);
-            matched += self
-                .update_rows(&Table { key: &[PARENT], values, ..LINKS }, rows.collect())
-                .await?;
-        }
-        Ok(matched > 0)
+    async fn is_gone(&mut self, id: &str) -> Result<bool> {
+        Ok(self.tasks(vec![id], Reading::WithoutData, Locking::None).await?.is_empty())
     }
 
-    /// Ties a locked task to its parents, unless one of them is locked just now.
-    pub async fn link(
+    /// Gives what to write if the changes are applied.
+    async fn trigger(
         &mut self,
         task: &TaskRow,
-        parents: &[String],
-        at: Moment,
+        Links { mut links, new_parents, has_news }: Links,
+        scene: &Scene,
         changes: &mut Changes,
-    ) -> Result<()> {
-        if let Some(fault) = self.cycle(&task.id, parents).await? {
-            changes.invalidate(task, &fault, at.now);
-            return Ok(());
-        }
-        // Locked, so that a parent which is ending now is seen either as done or by its new link.
-        let ids = || parents.iter().map(String::as_str).collect();
-        let locked = self.tasks(ids(), Reading::WithoutData, Locking::Skip).await?;
-        if locked.len() < self.tasks(ids(), Reading::WithoutData, Locking::None).await?.len() {
-            return Ok(());
-        }
-        self.write(Sql::new(UNLINK).bind(task.id.clone())).await?;
-        let links = parents.iter().enumerate().map(|(ordinal, parent)| {
-            let is_done = |it: &TaskRow| it.progress.status == DONE && it.progress.round > 0;
-            let done = u8::from(locked.get(parent).is_some_and(is_done));
-            cells![
-                parent,
-                task.id,
-                ordinal,
-                options_seen(task, ordinal),
-                LinkState::Unmet,
-                done,
-                done
-            ]
-        });
-        self.insert_rows(&LINKS, links.collect()).await?;
-        rules::await_parents(task, changes);
-        Ok(())
-    }
-
-    pub async fn refuse_cycle(&mut self, task: &TaskRow) -> Result<()> {
-        let parents = task.options()?.after.unwrap_or_default();
-        if let Some(parent) = parents.iter().find(|id| check_id_end(id).is_err()) {
-            let cause = format!("after: {parent:?} must not end in a space");
-            return Err(Invalid::new("options", cause).into());
-        }
-        self.cycle(&task.id, &parents).await?.map_or(Ok(()), |fault| Err(fault.into()))
-    }
-
-    async fn cycle(&mut self, task_id: &str, parents: &[String]) -> Result<Option<Invalid>> {
-        let mut ancestry = Ancestry::of(task_id, parents);
-        while !ancestry.wanted.is_empty() {
-            let ids = ancestry.wanted.iter().map(|(id, _)| id.as_str()).collect();
-            let found = self.tasks(ids, Reading::WithoutData, Locking::None).await?;
-            if let Err(fault) = ancestry.visit(&found) {
-                return Ok(Some(fault));
+    ) -> Result<Vec<Sql>> {
+        let at = scene.at;
+        for link in links.iter_mut().filter(|link| new_parents.contains(&link.parent)) {
+            if !self.catch_up(link, at.now).await? {
+                return Ok(Vec::new());
             }
         }
-        Ok(None)
+        let ready = self.pending_periods(&task.id, Pending::Ready, RECENT_ROUNDS).await?;
+        let parents = links.iter().map(|link| link.parent.clone()).collect();
+        let mut members = self.members(task, parents).await?;
+        let mut news = links.iter().flat_map(|link| &link.news);
+        if news.any(|it| it.is_backfill) || ready.iter().any(|it| it.is_backfill) {
+            self.add_backfills(&mut members).await?;
+        }
+        let (has_runs, round_id) = (self.has_runs(&task.id).await?, Uuid::now_v7().to_string());
+        let trigger = |chain: &Chain, changes: &mut Changes| {
+            let child = Child { task, links: &links, ready: &ready, chain, has_runs };
+            rules::trigger(&child, &round_id, scene, changes)
+        };
+        let mut chain = Chain::new(members, at);
+        self.with_records(&mut chain, |chain| trigger(chain, &mut Changes::default())).await?;
+        let triggered = trigger(&chain, changes);
+
+        let Triggered { records, opened, has_more, .. } = &triggered;
+        // A task that still waits must not count as work done.
+        if *has_more && !has_news && records.is_empty() && opened.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut writes = settle(task, &links, &triggered, at.now);
+        writes.extend(records.iter().flat_map(|record| replacement(&task.id, record, at.now)));
+        if let Some(owed) = opened {
+            writes.extend(self.follow(task, owed).await?);
+        }
+        Ok(writes)
+    }
+
+    /// Records the rounds that a parent had before it was linked. If the link says that one of them
+    /// counts, that is its latest. False if the parent is locked just now.
+    async fn catch_up(&mut self, link: &mut Link, now: Timestamp) -> Result<bool> {
+        let id = link.parent.as_str();
+        let Some(parent) =
+            self.tasks(vec![id], Reading::WithoutData, Locking::Skip).await?.remove(id)
+        else {
+            return self.is_gone(id).await;
+        };
+        if !parent.is_recurring() && !parent.has_parents() {
+            return Ok(true);
+        }
+        let sql =
+            Sql::new("SELECT 1 FROM TaskLink WHERE parentId = ? AND linkedAt IS NOT NULL LIMIT 1");
+        if self.select(sql.bind(id.to_owned())).await?.is_empty() {
+            self.record_history(&parent, now).await?;
+        }
+        if link.state == LinkState::Met || link.events.iter().any(|it| *it != LinkEvent::Failed) {
+            let time = self.last_success(id.to_owned()).await?.scheduled_at;
+            link.news.extend(time.map(|scheduled_at| News { scheduled_at, is_backfill: false }));
+        }
+        Ok(true)
     }
 
     /// `None` if a parent's finish holds one of them, or another server has dealt with them.
-    async fn lock_links(&mut self, child: &str) -> Result<Option<Vec<Link>>> {
+    async fn lock_links(&mut self, child: &str) -> Result<Option<Links>> {
         let (index, skip) =
             (self.engine.force_index("IX_TaskLink_child"), self.engine.locking(Locking::Skip));
         let sql = Sql::new(format!("SELECT fresh FROM TaskLink {index} WHERE childId = ? {skip}"));
         let mut locked = self.select(sql.bind(child.to_owned())).await?;
-        let is_fresh = locked.iter_mut().any(|row| row.flag().unwrap_or(false));
+        let marks = locked.iter_mut().map(|row| row.int()).collect::<Result<Vec<u8>>>()?;
         let sql = Sql::new(format!(
-            "SELECT l.parentId, l.state, l.succeeded, l.failed, l.mended, \
-             p.status = {DONE} AND p.round > 0 FROM TaskLink AS l {index} \
+            "SELECT l.parentId, l.state, l.succeeded, l.failed, l.mended, l.news, \
+             p.status = {DONE} AND p.round > 0, l.linkedAt IS NULL FROM TaskLink AS l {index} \
              LEFT JOIN Task AS p ON p.id = l.parentId WHERE l.childId = ? ORDER BY l.ordinal"
         ));
-        let mut links = Vec::new();
+        let (mut links, mut new_parents) = (Vec::new(), Vec::new());
         for mut row in self.select(sql.bind(child.to_owned())).await? {
-            let (parent, state, mut news) = (row.text()?, row.word()?, Vec::new());
-            for kind in [News::Succeeded, News::Failed, News::Mended] {
-                news.extend(row.flag()?.then_some(kind));
+            let (parent, state, mut events) = (row.text()?, row.word()?, Vec::new());
+            for event in [LinkEvent::Succeeded, LinkEvent::Failed, LinkEvent::Mended] {
+                events.extend(row.flag()?.then_some(event));
             }
-            links.push(Link { parent, state, news, parent_is_done: row.flag()? });
+            let (news, parent_is_done) = (row.news()?, row.flag()?);
+            new_parents.extend(row.flag()?.then(|| parent.clone()));
+            links.push(Link { parent, state, events, news, parent_is_done });
         }
-        Ok((is_fresh && links.len() == locked.len()).then_some(links))
+        let is_ours = links.len() == marks.len() && marks.iter().any(|mark| *mark != 0);
+        Ok(is_ours.then(|| Links { links, new_parents, has_news: marks.contains(&1) }))
     }
+}
+
+/// What marks the links as looked at.
+fn settle(task: &TaskRow, links: &[Link], triggered: &Triggered, now: Timestamp) -> Vec<Sql> {
+    let sql = Sql::new(
+        "UPDATE TaskLink SET fresh = ?, news = NULL, linkedAt = COALESCE(linkedAt, ?) \
+         WHERE childId = ?",
+    );
+    let mut writes =
+        vec![sql.int(if triggered.has_more { 2 } else { 0 }).time(now).bind(task.id.clone())];
+    for (ordinal, (link, state)) in links.iter().zip(triggered.states.iter().flatten()).enumerate()
+    {
+        if ordinal == 0 || *state != link.state || !link.events.is_empty() {
+            let sql = Sql::new(
+                "UPDATE TaskLink SET options = ?, state = ?, succeeded = 0, failed = 0, mended = 0 \
+                 WHERE parentId = ? AND childId = ? AND ordinal = ?",
+            );
+            let sql = sql.bind(options_seen(task, ordinal)).bind(state.as_str().to_owned());
+            writes.push(sql.bind(link.parent.clone()).bind(task.id.clone()).int(ordinal));
+        }
+    }
+    writes
 }

@@ -21,6 +21,8 @@ const BATCH_ROWS: usize = 500;
 const BATCH_LINES: usize = 32;
 /// Tasks that take statements of their own.
 const BATCH_EXTRAS: usize = 25;
+/// Tasks that also read their parents.
+const BATCH_CHILDREN: usize = 8;
 
 #[derive(Debug)]
 pub struct Opened {
@@ -47,7 +49,7 @@ impl Store {
             }
         }
         if outlook.has_triggers {
-            for ids in self.triggered_tasks().await?.chunks(BATCH_EXTRAS) {
+            for ids in self.triggered_tasks().await?.chunks(BATCH_CHILDREN) {
                 note(self.open_triggered(ids).await?);
             }
         }

@@ -110,8 +110,8 @@ impl Db<'_> {
                 self.edit(&Edit::Delete(task.id.clone())).await?.0
             }
             Operation::RunNow { data, .. } => self.run_now(task, data.clone(), at).await?,
-            Operation::Backfill { range, limit, .. } => {
-                let plan = self.backfill(task, range, *limit, at).await?;
+            Operation::Backfill { range, limit, no_downstream, .. } => {
+                let plan = self.backfill(task, range, *limit, *no_downstream, at).await?;
                 detail = json!({
                     "action": detail["action"], "task": task.id,
                     "from": plan.first, "until": plan.last, "rounds": plan.rounds,

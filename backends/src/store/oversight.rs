@@ -15,6 +15,7 @@ mod stats;
 mod survey;
 mod totals;
 mod trails;
+mod unfinished;
 mod xxl_job;
 
 pub use self::definitions::{Defined, Expect};
@@ -26,3 +27,4 @@ pub use self::search::TaskFilter;
 pub use self::sets::TaskSet;
 pub use self::totals::ChangedTotals;
 pub use self::trails::{AuditEntry, HistoryFilter};
+pub(super) use self::unfinished::OnTime;

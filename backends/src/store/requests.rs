@@ -130,16 +130,18 @@ impl Db<'_> {
         for mut row in self.select(sql.bind(task.id.clone())).await? {
             let id: u64 = row.int()?;
             let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").int(id);
-            let (None, Ok(request)) = (row.optional_text()?, row.json()) else {
+            let (None, Ok(request)) = (row.optional_text()?, row.json::<Request>()) else {
                 // Its round has ended.
                 writes.push(removal);
                 follows_extra = true;
                 continue;
             };
             let round_id = Uuid::now_v7().to_string();
+            let root = self.root_of(Some(&request)).await?;
             let (write, rest) = loop {
                 match rules::open_requested(
                     task,
+                    root.as_ref().unwrap_or(task),
                     &request,
                     follows_extra,
                     &round_id,
@@ -156,9 +158,10 @@ impl Db<'_> {
                     }
                     Requested::Skipped { rest } => break (Some(removal), rest),
                     Requested::Opened { rest } => {
-                        writes.extend(
-                            changes.new_runs.last().and_then(|run| restoration(run, &request)),
-                        );
+                        if let Some(run) = changes.new_runs.last() {
+                            writes.extend(restoration(run, &request));
+                            writes.extend(self.follow_requested(task, run, scene.at).await?);
+                        }
                         let sql = Sql::new("UPDATE TaskRequest SET roundId = ? WHERE id = ?");
                         break (Some(sql.bind(round_id).int(id)), rest);
                     }

@@ -30,6 +30,7 @@ fn valid(rng: &mut Rng) -> Options {
         misfire: sometimes(rng, |rng| rng.choice(misfires).unwrap()),
         misfire_after: sometimes(rng, duration),
         shards: sometimes(rng, |rng| Shards::Count(rng.u32(1..=limits::SHARDS))),
+        finish_by: sometimes(rng, |rng| Text(FinishBy::After(duration(rng).0))),
         jitter: sometimes(rng, duration),
         shard_params: sometimes(rng, |rng| format!("0={}", text(rng, "a上\"\\{😀"))),
         description: sometimes(rng, |rng| text(rng, "a ,=\n\0\"\\[{😀")),

@@ -50,7 +50,7 @@ impl Range {
         Self { from: from.to_string(), until: Some(until.to_string()) }
     }
 
-    fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Result<[Timestamp; 2], Invalid> {
+    pub fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Result<[Timestamp; 2], Invalid> {
         let span = |field, text: &str| match parse_day(text) {
             Some(day) => {
                 let [start, next] = span_of(day, zone);
@@ -89,7 +89,10 @@ impl Request {
         let timing = task.timing(scene.at.column_zone)?;
         let Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))) = timing.recurrence
         else {
-            return Err(Invalid::new("cronString", "only a cron or @every has slots to backfill"));
+            return Err(Invalid::new(
+                "cronString",
+                "only a cron or @every, or a task that runs after one, has slots to backfill",
+            ));
         };
         let [from, until] = range.resolve(&timing.zone, scene.at.now)?;
         let from = from.max(Timestamp::UNIX_EPOCH);

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::limits::ANCESTORS;
 use crate::task::{Invalid, TaskRow};
-
-const MOST_ANCESTORS: usize = 10_000;
 
 /// A walk up the `after` of a task, one generation at a time, to see whether it comes back.
 pub struct Ancestry {
@@ -33,8 +32,8 @@ impl Ancestry {
             self.children.insert(task.id.clone(), child);
             self.wanted.extend(task.parents().into_iter().map(|id| (id, task.id.clone())));
         }
-        if self.children.len() > MOST_ANCESTORS {
-            let cause = format!("after: it comes after more than {MOST_ANCESTORS} tasks in all");
+        if self.children.len() > ANCESTORS {
+            let cause = format!("after: it comes after more than {ANCESTORS} tasks in all");
             return Err(Invalid::new("options", cause));
         }
         Ok(())

@@ -1,19 +1,23 @@
-//! Tasks that run after others have succeeded.
+//! Opening the rounds of tasks that run after others have succeeded.
 
-use super::Changes;
+use jiff::Timestamp;
+
+use super::periods::{self, Changed};
 use super::round::Opening;
+use super::{Changes, Recording, RoundEnd};
+use crate::chain::{Chain, News, Owed, Pending, Record, RoundOutcome};
 use crate::history::{Entry, Outcome};
 use crate::run::Origin;
 use crate::scene::Scene;
-use crate::task::{TaskRow, status};
-use crate::time;
+use crate::task::{Plan, TaskRow, Work, status};
+use crate::time::Moment;
 use crate::word::words;
 
 /// The `nextTriggerTime` of a task that waits for its parents.
 const NEVER: &str = "9999-12-31 00:00:00.000";
 
 words! {
-    /// How a parent has fared since its child was last triggered.
+    /// How a parent with no planned times has fared since its child was last triggered.
     pub enum LinkState {
         Unmet = "unmet",
         Met = "met",
@@ -22,8 +26,8 @@ words! {
 }
 
 words! {
-    /// How a round ended, for the tasks that run after it. The words are columns of `TaskLink`.
-    pub enum News {
+    /// How a round of such a parent ended. The words are columns of `TaskLink`.
+    pub enum LinkEvent {
         Succeeded = "succeeded",
         Failed = "failed",
         /// A round that an operator asked for has succeeded.
@@ -37,6 +41,8 @@ pub struct Link {
     pub parent: String,
     pub state: LinkState,
     /// What has happened since `state` was worked out.
+    pub events: Vec<LinkEvent>,
+    /// The same for a parent with planned times, round by round.
     pub news: Vec<News>,
     /// The parent has run and will not run again by itself, so its success stands.
     pub parent_is_done: bool,
@@ -45,103 +51,224 @@ pub struct Link {
 /// Takes the task off the clock. Its links will trigger it.
 pub fn await_parents(task: &TaskRow, changes: &mut Changes) {
     let progress = changes.progress(task);
-    progress.next_trigger_time = Some(NEVER.into());
     progress.wait();
+    progress.next_trigger_time = Some(NEVER.into());
+    // So that a server notices an edit of its `after` within a poll.
+    progress.plan =
+        Plan { slots: Some(String::new()), time: Some(NEVER.into()), ..Plan::default() };
+    progress.seen = task.schedule_key.clone();
 }
 
-/// What to do with a task's links.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Trigger {
-    /// Their news is dealt with, and these are their states.
-    Settled(Vec<LinkState>),
-    /// The task cannot run now; look again later.
-    Waits,
-    /// The task's `after` or its times have changed.
-    Outdated,
+pub(super) fn awaits_parents(task: &TaskRow) -> bool {
+    task.progress.next_trigger_time.as_deref() == Some(NEVER)
 }
 
-pub fn trigger(
-    task: &TaskRow,
-    links: &[Link],
-    round_id: String,
-    scene: &Scene,
-    changes: &mut Changes,
-) -> Trigger {
-    let at = scene.at;
-    if task.progress.open.is_some() || !Origin::Parents.may_run(&task.progress) {
-        return Trigger::Waits;
+/// Whether the task no longer runs after others, or ignores them until a later time.
+pub fn ignores_parents(task: &TaskRow, at: Moment) -> bool {
+    let (Ok(options), Ok(timing)) = (task.options(), task.timing(at.column_zone)) else {
+        return false;
+    };
+    let is_waiting = awaits_parents(task);
+    let is_postponed = !is_waiting && timing.next > Some(at.now);
+    let was_ended_by_hand = is_waiting && task.progress.has_ended();
+    options.after.is_none() || timing.first > Some(at.now) || is_postponed || was_ended_by_hand
+}
+
+/// With no time, it is linked afresh or runs by its own schedule.
+pub fn stop_awaiting_parents(task: &TaskRow, changes: &mut Changes) {
+    if awaits_parents(task) {
+        changes.progress(task).next_trigger_time = None;
     }
-    let (work, timing) = match task.work().and_then(|work| Ok((work, task.timing(at.column_zone)?)))
-    {
-        Ok(read) => read,
-        Err(fault) => {
-            changes.invalidate(task, &fault, at.now);
-            return Trigger::Waits;
+}
+
+/// A task whose links have something new, or that has a round to open.
+#[derive(Clone, Copy)]
+pub struct Child<'a> {
+    pub task: &'a TaskRow,
+    pub links: &'a [Link],
+    /// Its first periods that are stored as ready.
+    pub ready: &'a [Record],
+    pub chain: &'a Chain,
+    /// Runs are stored under its id, if only those of a row that it replaced.
+    pub has_runs: bool,
+}
+
+/// What to write beside the changes. The links' news are dealt with in any case.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Triggered {
+    /// The links' states, if their events are dealt with.
+    pub states: Option<Vec<LinkState>>,
+    pub records: Vec<Record>,
+    /// A round was opened, after these rounds of its scheduled parents.
+    pub opened: Option<Vec<Owed>>,
+    /// Look again as soon as the task can open a round.
+    pub has_more: bool,
+}
+
+pub fn trigger(child: &Child, round_id: &str, scene: &Scene, changes: &mut Changes) -> Triggered {
+    let Child { task, links, chain, .. } = *child;
+    let mut changed = periods::read_news(task, links, chain, scene.at.now, changes);
+    let triggered = match startable(child, scene.at, changes) {
+        None => Triggered { has_more: true, ..Triggered::default() },
+        Some(work) => {
+            let step = Step { child, work, round_id, scene };
+            match chain.scheduled_parents(&task.id).is_empty() {
+                true => step.open_after_all(changes),
+                false => step.open_period(&mut changed, changes),
+            }
         }
     };
-    let parents = work.options.after.as_deref().unwrap_or_default();
-    let is_listening = match task.progress.has_ended() {
-        true => timing.next <= Some(at.now),
-        false => task.progress.next_trigger_time.as_deref() == Some(NEVER),
-    };
-    if !is_listening
-        || timing.first > Some(at.now)
-        || !parents.iter().eq(links.iter().map(|it| &it.parent))
-    {
-        // With no time it is linked afresh, or runs by its own schedule.
-        changes.progress(task).next_trigger_time.take_if(|time| time == NEVER);
-        return Trigger::Outdated;
-    }
+    Triggered { records: changed.into_values().collect(), ..triggered }
+}
 
-    let states = with_news(links);
-    if !have_all_ended(links, &states) {
-        return Trigger::Settled(states);
+fn startable(child: &Child, at: Moment, changes: &mut Changes) -> Option<Work> {
+    let Child { task, links, has_runs, .. } = *child;
+    if has_runs || task.progress.open.is_some() || !Origin::Parents.may_run(&task.progress) {
+        return None;
     }
-    let failed = links
-        .iter()
-        .zip(&states)
-        .find(|(it, state)| **state == LinkState::Failed && !it.parent_is_done);
-    if let Some((Link { parent, .. }, _)) = failed {
-        if links.iter().any(|link| link.news.iter().any(|news| *news != News::Mended)) {
-            let note = Some(format!("it runs after {parent:?}, whose round failed"));
-            changes.history.push(Entry { note, ..Entry::of_task(task, Outcome::Skipped, at.now) });
-            changes.news.push((task.id.clone(), News::Failed));
+    let work = task.timing(at.column_zone).and_then(|_| task.work());
+    let work = work.inspect_err(|fault| changes.invalidate(task, fault, at.now)).ok()?;
+    let is_linked = work.options.after.iter().flatten().eq(links.iter().map(|it| &it.parent));
+    let is_listening = task.progress.has_ended() || awaits_parents(task);
+    if !is_linked || !is_listening {
+        stop_awaiting_parents(task, changes);
+        return None;
+    }
+    if awaits_parents(task) && task.progress.plan.slots.is_none() {
+        await_parents(task, changes);
+    }
+    Some(work)
+}
+
+struct Step<'a> {
+    child: &'a Child<'a>,
+    work: Work,
+    round_id: &'a str,
+    scene: &'a Scene,
+}
+
+impl Step<'_> {
+    fn open_period(&self, changed: &mut Changed, changes: &mut Changes) -> Triggered {
+        let Child { task, links, chain, .. } = *self.child;
+        let scheduled = chain.scheduled_parents(&task.id);
+        let is_scheduled = |link: &Link| scheduled.contains(link.parent.as_str());
+        let state = |link: &Link| match link.events.iter().any(|it| *it != LinkEvent::Failed) {
+            _ if is_scheduled(link) => LinkState::Unmet,
+            true => LinkState::Met,
+            false => link.state,
+        };
+        let mut triggered =
+            Triggered { states: Some(links.iter().map(state).collect()), ..Triggered::default() };
+        let is_met =
+            |it: &Link| is_scheduled(it) || it.parent_is_done || state(it) == LinkState::Met;
+        let ready = periods::ready(self.child.ready, changed);
+        triggered.has_more = !ready.is_empty() && links.iter().all(is_met);
+        if !triggered.has_more || self.is_held() {
+            return triggered;
         }
-        return Trigger::Settled(states);
-    }
-    if scene.controls.holds(&work.placement.route.task_type) {
-        return Trigger::Waits;
+        let Some((record, owed)) =
+            periods::next_to_open(task, &ready, chain, self.scene.at.now, changed)
+        else {
+            return triggered;
+        };
+        let origin = match record {
+            Record { is_backfill: true, .. } => Origin::Backfill,
+            _ if ready.len() == 1 && links.iter().all(|it| it.parent_is_done) => {
+                Origin::LastParents
+            }
+            Record { outcome: Some(RoundOutcome::Skipped), .. } => Origin::MendedParents,
+            _ => Origin::Parents,
+        };
+        let round = Some(task.progress.round as u32);
+        changed
+            .insert(record.scheduled_at, Record { round, pending: Some(Pending::Open), ..record });
+        let opened = self.open(record.scheduled_at, origin, owed, changes);
+        Triggered { has_more: ready.len() > 1, ..opened }
     }
 
-    let mends = |link: &Link| link.state == LinkState::Failed && link.news == [News::Mended];
-    let origin = match links {
-        _ if links.iter().all(|link| link.parent_is_done) => Origin::LastParents,
-        _ if links.iter().any(mends) => Origin::MendedParents,
-        _ => Origin::Parents,
-    };
-    let progress = changes.progress(task);
-    progress.status = status::WAITING;
-    let time = (origin == Origin::LastParents).then(|| time::to_column(at.now, at.column_zone));
-    progress.next_trigger_time = Some(time.unwrap_or(NEVER.into()));
-    Opening { round_id, scheduled_at: at.now, origin, shards: None }
-        .begin(task, &work, scene, changes);
-    Trigger::Settled(vec![LinkState::Unmet; links.len()])
+    /// With no scheduled parent, it runs each time that all its parents have succeeded.
+    fn open_after_all(&self, changes: &mut Changes) -> Triggered {
+        let (Child { task, links, .. }, now) = (*self.child, self.scene.at.now);
+        let states = with_events(links);
+        let has_failed = |(link, state): &(&Link, &LinkState)| {
+            **state == LinkState::Failed && !link.parent_is_done
+        };
+        let failed = links.iter().zip(&states).find(has_failed).map(|(link, _)| link);
+        let have_all_ended = have_all_ended(links, &states);
+        if let Some(Link { parent, .. }) =
+            failed.filter(|_| have_all_ended && has_regular_event(links))
+        {
+            let note = Some(skip_note(parent, true));
+            changes.history.push(Entry { note, ..Entry::of_task(task, Outcome::Skipped, now) });
+            changes.round_ends.push(RoundEnd {
+                event: Some(LinkEvent::Failed),
+                recording: Recording::Never,
+                ..RoundEnd::skipped(task, now, Origin::Parents)
+            });
+        }
+        if !have_all_ended || failed.is_some() {
+            return Triggered { states: Some(states), ..Triggered::default() };
+        }
+        if self.is_held() {
+            return Triggered { has_more: true, ..Triggered::default() };
+        }
+        let mends = |it: &Link| it.state == LinkState::Failed && it.events == [LinkEvent::Mended];
+        let origin = match links {
+            _ if links.iter().all(|link| link.parent_is_done) => Origin::LastParents,
+            _ if links.iter().any(mends) => Origin::MendedParents,
+            _ => Origin::Parents,
+        };
+        self.open(now, origin, Vec::new(), changes)
+    }
+
+    fn is_held(&self) -> bool {
+        self.scene.controls.holds(&self.work.placement.route.task_type)
+    }
+
+    fn open(
+        &self,
+        scheduled_at: Timestamp,
+        origin: Origin,
+        owed: Vec<Owed>,
+        changes: &mut Changes,
+    ) -> Triggered {
+        let Child { task, links, .. } = *self.child;
+        if origin != Origin::Backfill {
+            await_parents(task, changes);
+            changes.progress(task).status = status::WAITING;
+        }
+        if origin == Origin::LastParents {
+            changes.progress(task).set_time(Some(scheduled_at), self.scene.at.column_zone);
+        }
+        Opening { round_id: self.round_id.into(), scheduled_at, origin, shards: None }
+            .begin(task, &self.work, self.scene, changes);
+        let states = Some(vec![LinkState::Unmet; links.len()]);
+        Triggered { states, opened: Some(owed), ..Triggered::default() }
+    }
+}
+
+pub(super) fn skip_note(parent: &str, has_failed: bool) -> String {
+    let fate = if has_failed { "failed" } else { "was skipped" };
+    format!("it runs after {parent:?}, whose round {fate}")
 }
 
 /// When every parent has had its turn and one has failed, the states are kept for a rerun to
-/// complete. The next regular round of any parent begins a new turn, or else one day's success
-/// would pair with the next day's for ever after.
-fn with_news(links: &[Link]) -> Vec<LinkState> {
+/// complete. The next regular round of any parent begins a new turn.
+fn with_events(links: &[Link]) -> Vec<LinkState> {
     let before: Vec<_> = links.iter().map(|link| link.state).collect();
     let is_new_turn = before.contains(&LinkState::Failed)
         && have_all_ended(links, &before)
-        && links.iter().any(|link| link.news.iter().any(|news| *news != News::Mended));
+        && has_regular_event(links);
     let state = |link: &Link| match if is_new_turn { LinkState::Unmet } else { link.state } {
-        _ if link.news.iter().any(|news| *news != News::Failed) => LinkState::Met,
-        LinkState::Unmet if link.news.contains(&News::Failed) => LinkState::Failed,
+        _ if link.events.iter().any(|event| *event != LinkEvent::Failed) => LinkState::Met,
+        LinkState::Unmet if link.events.contains(&LinkEvent::Failed) => LinkState::Failed,
         state => state,
     };
     links.iter().map(state).collect()
+}
+
+fn has_regular_event(links: &[Link]) -> bool {
+    links.iter().any(|link| link.events.iter().any(|event| *event != LinkEvent::Mended))
 }
 
 fn have_all_ended(links: &[Link], states: &[LinkState]) -> bool {
@@ -155,12 +282,17 @@ mod tests {
 
     #[test]
     fn a_one_shot_parent_that_ends_last_keeps_the_others_success() {
-        let link =
-            |state, news, parent_is_done| Link { parent: "p".into(), state, news, parent_is_done };
+        let link = |state, events, parent_is_done| Link {
+            parent: "p".into(),
+            state,
+            events,
+            news: Vec::new(),
+            parent_is_done,
+        };
         let links = [
             link(LinkState::Met, vec![], false),
-            link(LinkState::Unmet, vec![News::Succeeded], true),
+            link(LinkState::Unmet, vec![LinkEvent::Succeeded], true),
         ];
-        assert_eq!(with_news(&links), [LinkState::Met; 2]);
+        assert_eq!(with_events(&links), [LinkState::Met; 2]);
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::dependencies::awaits_parents;
 use super::slots::{INSTANT, Slots, slot_from};
 use crate::name::digest;
 use crate::options::Options;
@@ -142,7 +143,10 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
     let is_own_time = progress.next_trigger_time == old.time && !old.by_user;
     let by_user = timing.next.is_some() && !is_own_time;
     progress.plan = Plan { first: None, by_user, is_over: old.is_over, ..new_plan(task, timing) };
-    if options.after.is_some() {
+    if is_own_time && awaits_parents(task) && task.is_edited() {
+        // With no time, it is linked afresh or runs by itself.
+        progress.set_time(None, at.column_zone);
+    } else if options.after.is_some() {
         if old.is_recurring() && is_own_time {
             // With no time, it is linked to its parents.
             progress.set_time(None, at.column_zone);

@@ -28,8 +28,10 @@ pub enum Requested {
     },
 }
 
+/// A backfill takes its slots from `schedule`: the task, or the root of its chain.
 pub fn open_requested(
     task: &TaskRow,
+    schedule: &TaskRow,
     request: &Request,
     follows_extra: bool,
     round_id: &str,
@@ -42,10 +44,12 @@ pub fn open_requested(
     if request.origin == Origin::Backfill && follows_extra && is_due {
         return Requested::Yields;
     }
-    if task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
+    // Its handler is told of its parents through its links.
+    let awaits_links = is_due && task.has_parents();
+    if awaits_links || task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
         return Requested::Waits;
     }
-    match try_open(task, request, round_id, scene, changes) {
+    match try_open(task, schedule, request, round_id, scene, changes) {
         Ok(requested) => requested,
         Err(Halt::Need(need)) => Requested::Needs(need),
         Err(Halt::Invalid(fault)) => {
@@ -57,6 +61,7 @@ pub fn open_requested(
 
 fn try_open(
     task: &TaskRow,
+    schedule: &TaskRow,
     request: &Request,
     round_id: &str,
     scene: &Scene,
@@ -68,8 +73,8 @@ fn try_open(
     }
     let Request { origin, scheduled_at, shards, .. } = *request;
     let mut rest = None;
-    if let (Some(until), Some(recurrence)) = (request.until, &task.recurrence()?) {
-        let (zone, options) = (&task.zone()?, &work.options);
+    if let (Some(until), Some(recurrence)) = (request.until, &schedule.recurrence()?) {
+        let (zone, options) = (&schedule.zone()?, &schedule.options()?);
         let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
         let from = |slot: Option<_>| {
             let scheduled_at = slot.filter(|slot| *slot <= until)?;

@@ -3,10 +3,10 @@
 
 use jiff::Timestamp;
 
-use super::Changes;
 use super::edits::replanned;
 use super::round::Opening;
 use super::slots::{Skip, Slots, first_due};
+use super::{Changes, RoundEnd};
 use crate::calendar::Calendar;
 use crate::history::{Entry, Outcome};
 use crate::name::Name;
@@ -64,7 +64,7 @@ fn try_open(
     let mut progress = replanned(task, at)?;
     task.accept_schedule(&mut progress);
 
-    let mut skipped = Vec::new();
+    let (mut skipped, mut missed) = (Vec::new(), Vec::new());
     let is_moved = progress.next_trigger_time != task.progress.next_trigger_time;
     let dropped = stored.next.filter(|slot| *slot <= now && is_moved && task.is_recurring());
     if dropped.is_some() && !task.progress.has_ended() {
@@ -81,7 +81,8 @@ fn try_open(
         due = Some(first);
         if let Some(recurrence) = &timing.recurrence {
             let slots = Slots { recurrence, zone: &timing.zone, options: &work.options, calendar };
-            due = next_slot(&slots, first, &mut progress, &mut round_id, now, &mut skipped);
+            (due, missed) =
+                next_slot(&slots, first, &mut progress, &mut round_id, now, &mut skipped);
         } else if first > now && timing.next != due && work.options.after.is_none() {
             // So that its time follows an edit of `firstTriggerTime`.
             progress.plan.first = timing.first;
@@ -100,6 +101,8 @@ fn try_open(
         let entry = Entry::of_task(task, Outcome::Skipped, now);
         changes.history.push(Entry { note: Some(note), scheduled_at, ..entry });
     }
+    let ends = missed.into_iter().map(|slot| RoundEnd::skipped(task, slot, Origin::Schedule));
+    changes.round_ends.extend(ends);
     if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= now)) {
         let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };
         opening.begin(task, &work, scene, changes);
@@ -107,8 +110,8 @@ fn try_open(
     Ok(())
 }
 
-/// The slot that a recurring task runs next, from `slot` on; `None` if it has ended. Takes
-/// `round_id` away if that slot needs a look of its own.
+/// The slot that a recurring task runs next, from `slot` on, or `None` if it has ended; and slots
+/// that it has missed. Takes `round_id` away if that slot needs a look of its own.
 fn next_slot(
     slots: &Slots,
     slot: Timestamp,
@@ -116,19 +119,21 @@ fn next_slot(
     round_id: &mut Option<String>,
     now: Timestamp,
     skipped: &mut Vec<(Option<Timestamp>, String)>,
-) -> Option<Timestamp> {
+) -> (Option<Timestamp>, Vec<Timestamp>) {
+    let mut missed_slots = Vec::new();
     let (plan, mut due): (&mut Plan, _) = (&mut progress.plan, Some(slot));
     let in_reach = |slot: &Timestamp| slots.reach(*slot, progress.round);
     if in_reach(&slot) && slot <= now && round_id.is_some() {
-        if let Some(Skip { resume, note }) = slots.skip_day_off(slot) {
+        if let Some(Skip { resume, note, .. }) = slots.skip_day_off(slot) {
             // Only up to now, so that the rest of the day can still become a working day.
             due = resume.into_iter().chain(slots.recurrence.next_after(slot, now)).min();
             let day = slots.zone.to_datetime(slot).date();
             skipped.extend((plan.day_off.replace(day) != Some(day)).then_some((Some(slot), note)));
             *round_id = None;
-        } else if let Some(Skip { resume, note }) = slots.skip_missed(slot, plan.since, now) {
+        } else if let Some(Skip { resume, note, missed }) = slots.skip_missed(slot, plan.since, now)
+        {
             skipped.push((Some(slot), note));
-            due = resume;
+            (due, missed_slots) = (resume, missed);
             round_id.take_if(|_| resume.is_some_and(|slot| slots.skip_day_off(slot).is_some()));
         }
         if due != Some(slot) {
@@ -141,7 +146,7 @@ fn next_slot(
     if due.take_if(|slot| !slots.may_start(*slot, progress.round, start)).is_some() {
         skipped.push((None, "its `until` or `max_rounds` has been reached".into()));
     }
-    due
+    (due, missed_slots)
 }
 
 pub(super) fn calendar_of<'a>(

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::advance::advance;
 use super::slots::longest_jitter;
-use super::{Changes, News, routing};
+use super::{Changes, RoundEnd, routing};
 use crate::history::{Entry, Outcome};
 use crate::name::share_of;
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
@@ -110,13 +110,7 @@ pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, chang
 }
 
 fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &mut Changes) {
-    let is_regular = matches!(run.origin, Origin::Schedule | Origin::Parents | Origin::LastParents);
-    let news = match (is_regular, succeeded) {
-        (true, true) => Some(News::Succeeded),
-        (true, false) => Some(News::Failed),
-        (false, _) => succeeded.then_some(News::Mended),
-    };
-    changes.news.extend(news.map(|news| (task.id.clone(), news)));
+    changes.round_ends.push(RoundEnd::of(run, task, succeeded));
     changes.extra_ended |= run.origin.is_extra();
     let ended = if succeeded { status::DONE } else { status::FAILED };
     let progress = changes.progress(task);

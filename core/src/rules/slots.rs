@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::calendar::Calendar;
+use crate::chain::RECENT_ROUNDS;
 use crate::options::{Misfire, Options};
 use crate::recurrence::Recurrence;
 use crate::task::{Invalid, TaskRow, Timing};
@@ -70,6 +71,8 @@ pub(super) struct Skip {
     /// The slot to go on with; `None` if there are no more.
     pub resume: Option<Timestamp>,
     pub note: String,
+    /// The first few that were missed, and the last.
+    pub missed: Vec<Timestamp>,
 }
 
 impl Slots<'_> {
@@ -96,7 +99,7 @@ impl Slots<'_> {
         let (day, [_, next_day]) = self.calendar?.day_off(due, self.zone)?;
         let name = self.options.calendar.as_ref()?;
         let note = format!("{day} is a day off in the calendar `{name}`");
-        Some(Skip { resume: self.recurrence.first_from(due, next_day), note })
+        Some(Skip { resume: self.recurrence.first_from(due, next_day), note, missed: Vec::new() })
     }
 
     /// Passes over `due` and those after it as the misfire policy says. Between `due` and
@@ -127,15 +130,19 @@ impl Slots<'_> {
         let last = last.unwrap_or(due);
         let after = since.map_or(due, |since| due.max(time::before(since, INSTANT)));
         let slots = iter::once(due).chain(self.recurrence.upcoming(due, after));
-        let note = match slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).count()
-        {
+        let mut missed: Vec<_> =
+            slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).collect();
+        let note = match missed.len() {
             1 => format!("skipped 1 missed slot, {due}"),
             count @ ..=MOST_SLOTS_COUNTED => {
                 format!("skipped {count} missed slots, {due} to {last}")
             }
             _ => format!("skipped over {MOST_SLOTS_COUNTED} missed slots, {due} to {last}"),
         };
-        Some(Skip { resume, note })
+        missed.truncate(RECENT_ROUNDS);
+        missed.extend(Some(last).filter(|last| !missed.contains(last)));
+        missed.retain(|slot| self.skip_day_off(*slot).is_none());
+        Some(Skip { resume, note, missed })
     }
 
     fn latest_working(&self, after: Timestamp, mut until: Timestamp) -> Option<Timestamp> {

@@ -42,6 +42,8 @@ fn due_in(seconds: i64) -> Situation {
         mutex_holder,
         requests,
         stuck_ancestor,
+        owed: Vec::new(),
+        backfill_root: None,
         has_unrecorded_result: false,
         crowding: None,
         changed_at,

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::{OVERDUE_AFTER, Reason, Situation, Why, because, invalid};
 use crate::run::Origin;
-use crate::task::{TaskRow, status};
 use crate::{rules, say, time};
 
 impl Situation {
@@ -82,25 +81,5 @@ impl Situation {
                 time = self.since(due)
             ),
         )
-    }
-
-    fn parent(&self) -> Option<Why> {
-        let is_stuck = |row: &Option<TaskRow>| {
-            row.as_ref()
-                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
-        };
-        let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
-        let (id, row) = stuck.or(self.parents.first())?;
-        let sentence = match row.as_ref().map(|it| it.progress.status) {
-            None => say!("It runs after {task}, which does not exist.", task = id),
-            Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
-            Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
-            Some(_) if stuck.is_some() => {
-                say!("It runs after {task}, which is invalid.", task = id)
-            }
-            Some(_) => say!("It waits for {task} to succeed.", task = id),
-        };
-        let why = Why { needs_someone: stuck.is_some(), ..because(Reason::Parent, sentence) };
-        Some(if row.is_some() { why.behind(None, id) } else { why })
     }
 }

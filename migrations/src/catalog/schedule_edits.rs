@@ -33,7 +33,7 @@ macro_rules! key {
         concat!(
             "AS (CASE
     WHEN LENGTH(cronString) > 0 OR firstTriggerTime IS NOT NULL OR scheduleSeen IS NOT NULL
-    THEN ",
+      OR INSTR(options, '\"after\"') > 0 THEN ",
             $digest,
             " END) STORED"
         )

@@ -187,7 +187,9 @@ async fn backfill_task(
     TaskId(task): TaskId,
     Body(body): Body<BackfillBody>,
 ) -> Result<Done> {
-    operate(app, read, Operation::Backfill { task, range: body.range(), limit: body.limit }).await
+    let BackfillBody { limit, no_downstream, .. } = body;
+    operate(app, read, Operation::Backfill { task, range: body.range(), limit, no_downstream })
+        .await
 }
 
 /// Leave one shard out from the next round on, or take it in again
@@ -208,10 +210,11 @@ async fn change_tasks(app: AppDesk, Body(body): Body<BulkBody>) -> Result<Json<L
     if matches!(action, TaskAction::Backfill) && backfill.is_none() {
         return Err(Refusal::invalid("range", "a backfill needs one"));
     }
-    let (range, limit) = backfill.map(|it| (it.range(), it.limit)).unwrap_or_default();
+    let (range, limit, no_downstream) =
+        backfill.map(|it| (it.range(), it.limit, it.no_downstream)).unwrap_or_default();
     let order = |id: String| {
         let seen = seen.get(&id).map(|it| Seen { revision: it.revision.clone(), round: it.round });
-        (seen.unwrap_or_default(), action.operation(id, range.clone(), limit))
+        (seen.unwrap_or_default(), action.operation(id, range.clone(), limit, no_downstream))
     };
     let results = app.operate_on_each(ids, order).await?.into_iter().map(|(id, result)| {
         let status = result.as_ref().map_or_else(Refusal::status, |_| StatusCode::NO_CONTENT);

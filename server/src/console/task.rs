@@ -194,7 +194,7 @@ fn more_actions(v: &Viewer, app: &AppDesk, Situation { task, .. }: &Situation) -
     html! {
         section.card {
             details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, task, html! { div.stack { (other_data) } })) }
-            @if task.is_recurring() {
+            @if task.is_recurring() || task.has_parents() {
                 details.fold { summary { (v.t("Backfill")) } (task_form(v, app, task, html! { div.stack { (tasks::backfill_fields(v)) } })) }
             }
             @if shards > 1 {

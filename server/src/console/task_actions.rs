@@ -32,6 +32,7 @@ pub struct TaskOrder {
     data: Option<String>,
     from: Option<String>,
     until: Option<String>,
+    no_downstream: Option<String>,
     back: String,
 }
 
@@ -96,7 +97,12 @@ impl TaskOrder {
         match self.action {
             TaskAction::Run => Operation::RunNow { task, data: filled(&self.data).map(Into::into) },
             TaskAction::Rerun => Operation::Rerun { task, round: self.round, from_start: false },
-            action => action.operation(task, range, plan.map(|it| it.rounds)),
+            action => action.operation(
+                task,
+                range,
+                plan.map(|it| it.rounds),
+                self.no_downstream.is_some(),
+            ),
         }
     }
 }

@@ -93,6 +93,7 @@ pub fn backfill_fields(v: &Viewer) -> Markup {
         (field(v.t("From"), html! { input name="from" placeholder="2030-01-01"; }))
         (field(v.t("Until"), html! { input name="until" placeholder="2030-01-31 09:00"; }))
         small { (v.t("In the task's zone. A date is that whole day.")) }
+        label.check { input type="checkbox" name="no_downstream"; (v.t("Leave out the tasks that run after it")) }
         (asking_button("backfill", v.t("Run each slot")))
     }
 }

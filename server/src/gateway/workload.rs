@@ -56,6 +56,7 @@ struct RunBody<'a> {
     attempt: u32,
     shard: Value,
     scheduled_at: Timestamp,
+    parents: &'a [taskbell::Parent],
     origin: &'static str,
     fencing_token: u64,
     /// Raw, so that long numbers keep every digit.
@@ -161,6 +162,7 @@ impl Workload {
             attempt: cx.attempt(),
             shard: json!({"index": shard.index, "count": shard.count, "parameter": cx.shard_parameter()}),
             scheduled_at: cx.scheduled_at(),
+            parents: cx.parents(),
             origin: cx.origin().as_str(),
             fencing_token: run.token(),
             data: serde_json::from_str(cx.data_json()).ok(),

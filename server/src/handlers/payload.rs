@@ -19,13 +19,27 @@ struct Payload<'a> {
     round: u32,
     attempt: u32,
     scheduled_at: Timestamp,
+    parents: Vec<Parent<'a>>,
     fencing_token: u64,
     /// Raw, so that long numbers keep every digit.
     data: &'a RawValue,
     context: &'a Value,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Parent<'a> {
+    id: &'a str,
+    round: Option<u32>,
+    scheduled_at: Option<Timestamp>,
+}
+
 pub fn of(cx: &Context) -> serde_json::Result<String> {
+    let parents = cx.parents().iter().map(|it| Parent {
+        id: &it.id,
+        round: it.round,
+        scheduled_at: it.scheduled_at,
+    });
     serde_json::to_string(&Payload {
         job_name: cx.task_type(),
         task_id: cx.task_id(),
@@ -36,6 +50,7 @@ pub fn of(cx: &Context) -> serde_json::Result<String> {
         round: cx.round(),
         attempt: cx.attempt(),
         scheduled_at: cx.scheduled_at(),
+        parents: parents.collect(),
         fencing_token: cx.fencing_token().get(),
         data: serde_json::from_str(cx.data_json())?,
         context: cx.context_map(),

@@ -122,6 +122,12 @@ impl<'a> Opener<'a> {
         let lines = self.with_room(&outlook.due).await?;
         // A step that fails does not keep the others from their turn.
         let woken = self.wake_retries(&outlook, retry_due).await;
+        if outlook.has_requests {
+            // A new child is linked before a backfill of its parent can end a round. An error here
+            // comes again below.
+            let untimed = lines.iter().filter(|(line, _)| !line.timed).cloned();
+            _ = self.open(&untimed.collect::<Vec<_>>()).await;
+        }
         // First, or a task that is behind its schedule would never be free for them.
         let extras = self.store.open_extras(&outlook, |applied| _ = app.announce(applied)).await;
         let (rows, held) = self.open(&lines).await?;

@@ -37,6 +37,13 @@ pub(super) async fn run(app: &App, store: &Store) {
         walk(app, "purge the history", retention.history, BETWEEN_WALKS, |kept, after| {
             store.purge_history(kept, after)
         }),
+        walk(
+            app,
+            "purge the rounds of chains",
+            retention.history,
+            BETWEEN_SLOW_WALKS,
+            |kept, _| { store.purge_rounds(kept) }
+        ),
         walk(app, "purge done tasks", retention.done_tasks, BETWEEN_WALKS, |kept, after| {
             store.purge_done_tasks(kept, after)
         }),

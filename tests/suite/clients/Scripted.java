@@ -53,6 +53,13 @@ public final class Scripted {
         String tenant = run.context().getAsJsonObject().get("tenant").getAsString();
         run.log(details.text() + " for " + tenant);
       }
+      case "parents" -> {
+        for (Run.Parent parent : run.parents()) {
+          Object round = parent.round() == null ? "-" : parent.round();
+          Object second = parent.scheduledAt() == null ? "-" : parent.scheduledAt().getEpochSecond();
+          run.log("after " + parent.id() + " " + round + " " + second);
+        }
+      }
       case "fail" -> throw new IllegalStateException("the bank is closed");
       case "crash" -> throw new AssertionError(3);
       case "give_up" -> throw new GiveUp("no such account");

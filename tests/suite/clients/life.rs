@@ -41,6 +41,7 @@ async fn live(language: Language, scheme: &str) {
     tokio::join!(
         each_ending_is_recorded(&rig, language),
         its_recurring_task_runs(&rig),
+        it_is_told_of_parents(&rig),
         its_handlers_are_cancelled(&rig, &worker),
         async {
             if language == Python {
@@ -61,6 +62,15 @@ async fn live(language: Language, scheme: &str) {
     impostor.assert_shunned();
     let log = worker.log();
     assert!(!log.contains("started bait") && !log.contains("gateway-token"));
+}
+
+async fn it_is_told_of_parents(rig: &Rig) {
+    let script = || json!({"do": "parents"});
+    rig.add("first", script(), json!({"nextTriggerTime": "2020-01-02 03:04:05"})).await;
+    rig.add("unrecorded", script(), json!({"status": 3, "round": 1})).await;
+    rig.add("next", script(), json!({"options": {"after": ["first", "unrecorded"]}})).await;
+    rig.until_task("next", "3|1").await;
+    assert_has(&output(rig, "next").await, &["after first 0 1577934245", "after unrecorded - -"]);
 }
 
 async fn output(rig: &Rig, id: &str) -> String {

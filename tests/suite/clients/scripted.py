@@ -29,6 +29,11 @@ def job(run: Run) -> None:
             run.log(f"{run.type} round {run.round} shard {shard} by {run.origin}")
             run.log(f"at {run.scheduled_at.timestamp() * 1000:.0f} token {run.fencing_token}")
             run.log(f"{run.data['text']} for {run.context['tenant']}")
+        case "parents":
+            for parent in run.parents:
+                number = "-" if parent.round is None else parent.round
+                second = f"{parent.scheduled_at.timestamp():.0f}" if parent.scheduled_at else "-"
+                run.log(f"after {parent.id} {number} {second}")
         case "fail":
             raise ValueError("the bank is closed")
         case "crash":

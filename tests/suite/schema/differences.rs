@@ -103,8 +103,8 @@ async fn a_dump_with_the_generated_columns_values_loads_as_the_doctor_advises() 
     assert!(include_str!("../../../docs/migrate.md").contains(filter));
 
     let table = rig.sql("SHOW CREATE TABLE Task").await.concat();
-    let row = "INSERT INTO Task (id, type, lane, typeKey, canaryKey, scheduleKey) \
-               VALUES ('a', 'Job', 1, 'x', NULL, 'x')";
+    let row = "INSERT INTO Task (id, type, lane, typeKey, canaryKey, scheduleKey, finishKey) \
+               VALUES ('a', 'Job', 1, 'x', NULL, 'x', 'x')";
     let dump =
         rig.file("dump.sql", format!("DROP TABLE Task;\n{};\n{row}", &table["Task|".len()..]));
     let filtered = Command::new("sh").args(["-c", &format!("{filter} \"$0\""), &dump]).output();

@@ -98,13 +98,14 @@ impl Db<'_> {
         task: &TaskRow,
         range: &Range,
         limit: Option<u64>,
+        no_downstream: bool,
         at: Moment,
     ) -> Result<BackfillPlan> {
         let (plan, requests) = self.plan_backfill(task, range, at).await?;
         plan.check(limit)?;
         let mut task = task.clone();
-        for request in requests.iter().filter(|_| plan.rounds > 0) {
-            self.request(&task, request, None).await?;
+        for request in requests.into_iter().filter(|_| plan.rounds > 0) {
+            self.request(&task, &Request { no_downstream, ..request }, None).await?;
             task.requested = true;
         }
         Ok(plan)
@@ -117,13 +118,20 @@ impl Db<'_> {
         at: Moment,
     ) -> Result<(BackfillPlan, Vec<Request>)> {
         Request::check_status(task)?;
-        let mut scene = Scene::at(at);
-        if let Some(name) = task.options()?.calendar {
+        task.work()?;
+        let chain = self.chain(task, at).await?;
+        let root_at = |time| chain.root_row(&task.id, time).filter(|_| task.has_parents());
+        // The lead of that time may have ended since.
+        let from = |row: &TaskRow| Some(range.resolve(&row.zone().ok()?, at.now).ok()?[0]);
+        let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
+        let (schedule, mut scene) = (root.as_ref().unwrap_or(task), Scene::at(at));
+        if let Some(name) = schedule.options()?.calendar {
             self.add_calendar(name, &mut scene).await?;
         }
         let under_way = self.under_way(task, at).await?;
-        let requests = Request::backfill(task, range, under_way.requests(), &scene)?;
-        Ok((BackfillPlan::of(task, &requests, &scene)?, requests))
+        let mut requests = Request::backfill(schedule, range, under_way.requests(), &scene)?;
+        requests.iter_mut().for_each(|it| it.root = root.as_ref().map(|root| root.id.clone()));
+        Ok((BackfillPlan::of(schedule, &requests, &scene)?, requests))
     }
 
     async fn under_way(&mut self, task: &TaskRow, at: Moment) -> Result<UnderWay> {

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use taskbell_core::capacity::Crowding;
+use taskbell_core::chain::{OwedPeriod, Pending};
 use taskbell_core::concern::USUAL_OVER;
 use taskbell_core::name::Name;
 use taskbell_core::request::Request;
+use taskbell_core::rules;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::scene::Scene;
 use taskbell_core::task::TaskRow;
-use taskbell_core::time;
+use taskbell_core::time::{self, Moment};
 use taskbell_core::why::Situation;
 
 use crate::store::engine::Locking;
@@ -20,6 +22,7 @@ use crate::store::{Bulletin, Result, Store};
 
 const MOST_RUNS: usize = 100;
 const MOST_ENTRIES: usize = 100;
+const MAX_PERIODS: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Dossier {
@@ -57,11 +60,12 @@ impl Store {
                 Some(mutex) => db.mutex_holder(mutex).await?.map(|run| (None, run)),
                 None => None,
             };
-            let (parents, requests) =
-                (db.awaited_parents(id).await?, db.waiting_requests(&task).await?);
+            let requests = db.waiting_requests(&task).await?;
             let (page, mut scene) =
                 (db.newest_history(id, MOST_ENTRIES).await?, db.whole_scene().await?);
-            if let Some(name) = task.options().ok().and_then(|options| options.calendar) {
+            let backfill_root = db.root_of(requests.iter().find(|it| it.root.is_some())).await?;
+            let schedule = backfill_root.as_ref().unwrap_or(&task);
+            if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
                 db.add_calendar(name, &mut scene).await?;
             }
             let older =
@@ -70,6 +74,7 @@ impl Store {
                 page.items.into_iter().partition(|entry| task.progress.owns(entry));
             let (earlier_task_until, stuck_ancestor) =
                 (earlier.first().map(|it| it.ended_at), None);
+            let (parents, owed) = db.awaited_parents(&task, scene.at).await?;
             let situation = Situation {
                 has_unrecorded_result: db.has_unrecorded_result(id).await?,
                 crowding: db.crowding(&task, &runs, &scene).await?,
@@ -77,6 +82,8 @@ impl Store {
                 runs,
                 history,
                 parents,
+                owed,
+                backfill_root,
                 mutex_holder,
                 requests,
                 stuck_ancestor,
@@ -145,14 +152,46 @@ impl Db<'_> {
         self.select(sql.bind(mutex.to_string())).await?.pop().map(|mut row| row.run()).transpose()
     }
 
-    async fn awaited_parents(&mut self, id: &str) -> Result<Vec<(String, Option<TaskRow>)>> {
+    /// The parents that its current period waits for, and all that they owe.
+    async fn awaited_parents(
+        &mut self,
+        task: &TaskRow,
+        at: Moment,
+    ) -> Result<(Vec<(String, Option<TaskRow>)>, Vec<OwedPeriod>)> {
         let sql = Sql::new(format!(
-            "SELECT l.parentId, {} FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
-             WHERE l.childId = ? AND l.state <> 'met' AND l.succeeded = 0 ORDER BY l.ordinal",
+            "SELECT l.parentId, l.state = 'met' OR l.succeeded = 1, CAST(l.linkedAt AS CHAR), {} \
+             FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
+             WHERE l.childId = ? ORDER BY l.ordinal",
             Reading::WithoutData.columns(),
         ));
-        let mut rows = self.select(sql.bind(id.to_owned())).await?;
-        rows.iter_mut().map(|row| Ok((row.text()?, row.task()?))).collect()
+        let (mut links, mut since) = (Vec::new(), at.now);
+        for mut row in self.select(sql.bind(task.id.clone())).await? {
+            let (id, is_met) = (row.text()?, row.flag()?);
+            since = row.optional_time()?.map_or(since, |time| time.min(since));
+            links.push((id, is_met, row.task()?));
+        }
+        if !task.has_parents() || rules::ignores_parents(task, at) {
+            return Ok(Default::default());
+        }
+        if links.is_empty() {
+            // No server has looked at it yet.
+            let ids = task.parents();
+            let wanted = ids.iter().map(String::as_str).collect();
+            let rows = self.tasks(wanted, Reading::WithoutData, Locking::None).await?;
+            links = ids.into_iter().map(|id| (id.clone(), false, rows.get(&id).cloned())).collect();
+        }
+        let waiting = self.pending_periods(&task.id, Pending::Waiting, MAX_PERIODS).await?;
+        let waiting: Vec<_> = waiting.iter().map(|record| record.scheduled_at).collect();
+        let mut chain = self.chain(task, at).await?;
+        let owed = self.with_records(&mut chain, |it| it.owed_periods(&task.id, &waiting, since));
+        let owed = owed.await?;
+        let scheduled = chain.scheduled_parents(&task.id);
+        let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
+        links.retain(|(id, is_met, row)| match scheduled.contains(id.as_str()) {
+            true => current().any(|round| round.task_id == *id),
+            false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_for_good),
+        });
+        Ok((links.into_iter().map(|(id, _, row)| (id, row)).collect(), owed))
     }
 
     async fn waiting_requests(&mut self, task: &TaskRow) -> Result<Vec<Request>> {

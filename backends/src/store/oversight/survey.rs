@@ -49,6 +49,7 @@ impl Store {
         concerns.extend(scene.controls.0.iter().filter_map(concern::held));
         concerns.extend(self.oddities(&scene, expected).await?);
         concerns.extend(self.ending_calendars(scene.at).await?);
+        concerns.extend(self.unfinished(scene.at).await?);
         self.step(async |db| {
             let backlog = db.backlog(&lines, scene.at, most).await?;
             let failures = db.memo::<Failures>(FAILURES).await?.value;

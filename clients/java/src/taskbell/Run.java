@@ -5,12 +5,20 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParseException;
 import java.time.Instant;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Optional;
 
 /** One attempt at one shard of a task's round. Any thread may use it. */
 public final class Run {
   /** {@code parameter} is null unless the task has {@code shard_params}. */
   public record Shard(int index, int count, String parameter) {}
+
+  /**
+   * The round of a task in {@code after} that a round follows. {@code round} is null if it had none,
+   * and so is {@code scheduledAt} if that task has no schedule either.
+   */
+  public record Parent(String id, Long round, Instant scheduledAt) {}
 
   private final JsonObject order;
   private final Attempt attempt;
@@ -62,6 +70,22 @@ public final class Run {
 
   public Instant scheduledAt() {
     return Instant.parse(Json.string(order, "scheduled_at"));
+  }
+
+  /** One for each task in the row's {@code after}, in that order. */
+  public List<Parent> parents() {
+    var parents = new ArrayList<Parent>();
+    for (JsonElement element : order.getAsJsonArray("parents")) {
+      JsonObject parent = element.getAsJsonObject();
+      String round = Json.string(parent, "round");
+      String time = Json.string(parent, "scheduled_at");
+      parents.add(
+          new Parent(
+              Json.string(parent, "id"),
+              round == null ? null : Long.valueOf(round),
+              time == null ? null : Instant.parse(time)));
+    }
+    return List.copyOf(parents);
   }
 
   /** Why the round was opened, such as {@code schedule}. */

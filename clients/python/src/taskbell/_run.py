@@ -18,6 +18,20 @@ class Shard:
     parameter: str | None
 
 
+@dataclass(frozen=True)
+class Parent:
+    """The round of a task in `after` that a round follows. `round` is None if it had none."""
+
+    id: str
+    round: int | None
+    scheduled_at: datetime | None
+
+
+def _parent(parent: Json) -> Parent:
+    time = parent["scheduled_at"]
+    return Parent(parent["id"], parent["round"], instant(time) if time else None)
+
+
 class Run:
     """One attempt at one shard of a task's round. Any thread may use it."""
 
@@ -31,6 +45,7 @@ class Run:
         self.attempt: int = order["attempt"]
         self.shard = Shard(shard["index"], shard["count"], shard.get("parameter"))
         self.scheduled_at: datetime = instant(order["scheduled_at"])
+        self.parents: list[Parent] = [_parent(parent) for parent in order.get("parents", [])]
         self.origin: str = order["origin"]
         self.fencing_token: int = order["fencing_token"]
         self.traceparent: str | None = order.get("traceparent")

@@ -40,6 +40,9 @@ pub struct BackfillBody {
     pub until: Option<String>,
     /// A range with more rounds is refused; 10,000 by default.
     pub limit: Option<u64>,
+    /// Leaves out the tasks that run after this one.
+    #[serde(default)]
+    pub no_downstream: bool,
 }
 
 impl BackfillBody {
@@ -120,15 +123,21 @@ pub struct SeenBody {
 }
 
 impl TaskAction {
-    /// `range` and `limit` are for a backfill.
-    pub fn operation(self, task: String, range: Range, limit: Option<u64>) -> Operation {
+    /// All but `task` is for a backfill.
+    pub fn operation(
+        self,
+        task: String,
+        range: Range,
+        limit: Option<u64>,
+        no_downstream: bool,
+    ) -> Operation {
         match self {
             Self::Pause => Operation::Pause { task },
             Self::Resume => Operation::Resume { task },
             Self::Run => Operation::RunNow { task, data: None },
             Self::Cancel => Operation::Cancel { task },
             Self::Rerun => Operation::Rerun { task, round: None, from_start: false },
-            Self::Backfill => Operation::Backfill { task, range, limit },
+            Self::Backfill => Operation::Backfill { task, range, limit, no_downstream },
             Self::Delete => Operation::Delete { task },
         }
     }

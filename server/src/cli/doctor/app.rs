@@ -19,7 +19,7 @@ pub const CHECK_DATABASE: &str =
 /// MariaDB's `mysqldump` writes the values of generated columns, which MySQL refuses. The filter
 /// makes Taskbell's ordinary ones, and `migrate` makes them generated again.
 const DUMP_ADVICE: &str = "to load a dump by MariaDB's mysqldump, which is Debian's, into MySQL, \
-    pass it through `sed -E '/^  .(lane|typeKey|canaryKey|scheduleKey). /s/ GENERATED .* STORED//'` \
+    pass it through `sed -E '/^  .(lane|typeKey|canaryKey|scheduleKey|finishKey). /s/ GENERATED .* STORED//'` \
     and then run `taskbell migrate --yes`";
 
 pub struct Patient<'a> {

@@ -22,6 +22,9 @@ pub struct Args {
     /// Refuse a range with more rounds than this [default: 10000]
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
+    /// Leave out the tasks that run after these
+    #[arg(long)]
+    no_downstream: bool,
     /// Only show how many rounds it has, and the first and last time
     #[arg(long)]
     dry_run: bool,
@@ -35,11 +38,11 @@ struct Planned {
 }
 
 pub async fn run(link: &Link, ids: &[String], args: Args) -> Result<()> {
-    let Args { from, until, limit, dry_run } = args;
+    let Args { from, until, limit, no_downstream, dry_run } = args;
     if until.as_ref().is_some_and(|it| it.trim().is_empty()) {
         return Err(invalid("--until")("is blank").into());
     }
-    let body = BackfillBody { from, until, limit };
+    let body = BackfillBody { from, until, limit, no_downstream };
     if dry_run {
         return show_plans(link, ids, &body.range()).await;
     }
@@ -48,7 +51,7 @@ pub async fn run(link: &Link, ids: &[String], args: Args) -> Result<()> {
         screen::aside(&format!("note: {id}: {}", plan.sentence));
         // A range that ends now must not grow past what was shown.
         let until = plan.last.map(|last| last.to_string()).or(body.until.clone());
-        let body = BackfillBody { from: body.from.clone(), until, limit };
+        let body = BackfillBody { from: body.from.clone(), until, limit, no_downstream };
         link.operate(Method::POST, &task_path(id, "/backfill"), &body).await
     };
     link.change_each(ids, "backfill asked for", backfill).await

@@ -1,0 +1,67 @@
+//! The rounds that a task still waits for, to tell an operator.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::planned::PlannedTimes;
+use super::{Chain, Owed, Period, RECENT_ROUNDS};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwedPeriod {
+    pub time: Timestamp,
+    /// It is the latest that has begun, or else the next.
+    pub is_current: bool,
+    pub rounds: Vec<Owed>,
+}
+
+impl Chain {
+    /// Oldest first. `waiting` has the periods that are stored as waiting, and `since` is when the
+    /// task began to wait for its parents.
+    pub fn owed_periods(
+        &self,
+        id: &str,
+        waiting: &[Timestamp],
+        since: Timestamp,
+    ) -> Vec<OwedPeriod> {
+        let now = self.at.now;
+        let Some(root) = self.roots(now).get(id).copied() else { return Vec::new() };
+        let due = self.due_rounds(id, root, root.up_to(now).take(RECENT_ROUNDS).collect(), since);
+        let unopened = due.into_iter().filter(|it| it.record.is_none_or(|it| it.round.is_none()));
+        let mut times: BTreeSet<_> = unopened.map(|it| it.scheduled_at).collect();
+        times.extend(waiting);
+
+        let latest = root.at_or_before(now).map(|slot| self.time_of(root, slot));
+        let current = latest.filter(|time| times.contains(time)).or_else(|| root.after(now));
+        times.extend(current);
+        let period = |time| {
+            let mut rounds = self.owed(id, Period { time, is_manual: false });
+            rounds.retain(|round| !round.has_succeeded());
+            (!rounds.is_empty()).then(|| OwedPeriod {
+                time,
+                is_current: Some(time) == current,
+                rounds,
+            })
+        };
+        times.into_iter().filter_map(period).collect()
+    }
+
+    /// The task's own rounds for those of `slots`, newest first, that it was to run.
+    pub(super) fn due_rounds(
+        &self,
+        id: &str,
+        root: &PlannedTimes,
+        slots: Vec<Timestamp>,
+        since: Timestamp,
+    ) -> Vec<Owed> {
+        if let (Some(newest), Some(oldest)) = (slots.first(), slots.last()) {
+            // One read for all of them.
+            for id in [id, &root.task_id] {
+                _ = self.records.between(id, [root.around(*oldest)[0], root.around(*newest)[1]]);
+            }
+        }
+        let due = slots.into_iter().filter(|slot| self.was_due(root, *slot));
+        let rounds = due.map(|slot| self.round_of(id, root, slot));
+        rounds.filter(|it| it.scheduled_at >= since || it.record.is_some()).collect()
+    }
+}

@@ -1,0 +1,173 @@
+//! Which round of each parent belongs to a period, and which periods a parent's round belongs to.
+
+use std::collections::HashSet;
+use std::iter::successors;
+
+use jiff::Timestamp;
+
+use super::planned::PlannedTimes;
+use super::{Chain, Parent, Pending, Record, RoundOutcome};
+
+/// One round is nearest to this many periods only where a lead fires in long bursts. Any others are
+/// looked at when the lead's own round ends.
+const MAX_PERIODS_PER_ROUND: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period {
+    pub time: Timestamp,
+    /// A parent was run by hand at that time.
+    pub is_manual: bool,
+}
+
+/// The round that a parent owes for a period.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owed {
+    pub task_id: String,
+    pub scheduled_at: Timestamp,
+    /// Its own, or that of a run by hand which stands in for it.
+    pub record: Option<Record>,
+}
+
+impl Owed {
+    pub fn outcome(&self) -> Option<RoundOutcome> {
+        self.record?.outcome
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.outcome() == Some(RoundOutcome::Succeeded)
+    }
+
+    pub fn to_parent(&self) -> Parent {
+        let round = self.record.and_then(|record| record.round);
+        Parent::new(self.task_id.clone(), round, Some(self.scheduled_at))
+    }
+}
+
+impl Chain {
+    /// The parents with planned times or periods.
+    pub fn scheduled_parents(&self, id: &str) -> HashSet<&str> {
+        let roots = self.roots(self.at.now);
+        self.parents(id).iter().map(String::as_str).filter(|it| roots.contains_key(it)).collect()
+    }
+
+    /// One for each scheduled parent.
+    pub fn owed(&self, id: &str, period: Period) -> Vec<Owed> {
+        let roots = self.roots(period.time);
+        let owed = |parent: &String| {
+            let root = roots.get(parent.as_str())?;
+            let at_its_time = || Owed {
+                task_id: parent.clone(),
+                scheduled_at: period.time,
+                record: self.records.get(parent, period.time),
+            };
+            let slot = root.nearest(period.time).filter(|_| !period.is_manual);
+            Some(slot.map_or_else(at_its_time, |slot| self.round_of(parent, root, slot)))
+        };
+        self.parents(id).iter().filter_map(owed).collect()
+    }
+
+    /// The period that a round at `time` is for: that one, or for a run by hand the latest.
+    pub fn period_at(&self, id: &str, time: Timestamp) -> Option<Period> {
+        let root = *self.roots(time).get(id)?;
+        let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time))?;
+        Some(Period { time: self.time_of(root, slot), is_manual: false })
+    }
+
+    /// The periods of `child` that have begun, and that the round of `parent` at `time` is for.
+    pub fn periods_of(&self, child: &str, parent: &str, time: Timestamp) -> Vec<Period> {
+        let roots = self.roots(time);
+        let (Some(lead), Some(root)) = (roots.get(child), roots.get(parent)) else {
+            return Vec::new();
+        };
+        let has_other_root = (self.parents(child).iter())
+            .any(|it| roots.get(it.as_str()).is_some_and(|it| it.task_id != root.task_id));
+        // A slot from before the parent was created was never due. It still serves to try a chain
+        // by hand whose parents could not be paired otherwise.
+        let stands_in = |slot: &Timestamp| {
+            let record = self.round_of(parent, root, *slot).record;
+            record.is_some_and(|it| it.scheduled_at == time)
+                && (has_other_root || self.was_due(root, *slot))
+        };
+        let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time).filter(stands_in));
+        let Some(slot) = slot else { return vec![Period { time, is_manual: true }] };
+
+        let slots = match root.nearest_to(slot) {
+            _ if lead.task_id == root.task_id => vec![slot],
+            // The very first round of a parent is nearest to all that lies before it.
+            [first, last] if first == Timestamp::MIN => {
+                lead.up_to(last.min(self.at.now)).take(2).collect()
+            }
+            [first, last] => successors(lead.at_or_after(first), |slot| lead.after(*slot))
+                .take_while(|slot| *slot <= last.min(self.at.now))
+                .take(MAX_PERIODS_PER_ROUND)
+                .collect(),
+        };
+        let period = |slot| Period { time: self.time_of(lead, slot), is_manual: false };
+        slots.into_iter().map(period).collect()
+    }
+
+    /// Whether a backfill has yet to run one of the rounds that the period needs.
+    pub fn awaits_backfill(&self, id: &str, period: Period) -> bool {
+        let (mut rounds, mut seen) = (self.owed(id, period), HashSet::new());
+        while let Some(Owed { task_id, scheduled_at: time, .. }) = rounds.pop() {
+            if !seen.insert((task_id.clone(), time)) {
+                continue;
+            }
+            let member = &self.members[&task_id];
+            let is_under_way = |record: Record| match record.pending {
+                Some(Pending::Ready) => true,
+                Some(Pending::Open) => {
+                    record.round.map(i64::from) >= Some(member.row.progress.round)
+                }
+                Some(Pending::Waiting) | None => false,
+            };
+            if member.has_backfill_news
+                || member.backfills.iter().any(|range| range.contains(&time))
+                || self.records.get(&task_id, time).is_some_and(is_under_way)
+            {
+                return true;
+            }
+            rounds.extend(self.owed(&task_id, Period { time, is_manual: false }));
+        }
+        false
+    }
+
+    /// How a task has fared for a slot of its root. If that round has not succeeded, the first run
+    /// by hand that succeeds before the next slot stands in for it.
+    pub(super) fn round_of(&self, id: &str, root: &PlannedTimes, slot: Timestamp) -> Owed {
+        let (time, [before, after]) = (self.time_of(root, slot), root.around(slot));
+        let near: Vec<_> = self.records.between(id, [before, after]).collect();
+        let own = near.iter().find(|record| record.scheduled_at == time);
+        let stands_in = |it: &&Record| {
+            it.has_succeeded()
+                && (time..after).contains(&it.scheduled_at)
+                && (it.is_manual || self.slot_of(root, it.scheduled_at).is_none())
+        };
+        let success = own.filter(|it| it.has_succeeded()).or_else(|| near.iter().find(stands_in));
+        Owed { task_id: id.to_owned(), scheduled_at: time, record: success.or(own).copied() }
+    }
+
+    /// The planned time of a slot's round. That is the slot, unless the round was moved or the
+    /// schedule has been edited since.
+    pub(super) fn time_of(&self, root: &PlannedTimes, slot: Timestamp) -> Timestamp {
+        let near = self.records.between(&root.task_id, root.around(slot));
+        if !root.has_passed(slot) {
+            return slot;
+        }
+        let [first, last] = root.nearest_to(slot);
+        let times = near.filter(|record| !record.is_manual).map(|record| record.scheduled_at);
+        let times = times.filter(|time| (first..=last).contains(time));
+        times.min_by_key(|time| time.duration_since(slot).abs()).unwrap_or(slot)
+    }
+
+    /// `None` for a round that is no slot's.
+    fn slot_of(&self, root: &PlannedTimes, time: Timestamp) -> Option<Timestamp> {
+        root.nearest(time).filter(|slot| self.time_of(root, *slot) == time)
+    }
+
+    /// False for a slot from before the task was created, or its schedule was edited.
+    pub(super) fn was_due(&self, root: &PlannedTimes, slot: Timestamp) -> bool {
+        !root.has_passed(slot)
+            || self.records.get(&root.task_id, self.time_of(root, slot)).is_some()
+    }
+}

@@ -1,0 +1,164 @@
+//! The planned times of a task with a cron or `@every`, in the past as well as the future.
+
+use std::iter::successors;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::Member;
+use super::frequency::Frequency;
+use crate::calendar::Calendar;
+use crate::recurrence::Recurrence;
+use crate::time::{self, Moment};
+
+const INSTANT: Duration = Duration::from_millis(1);
+const DAY: Duration = Duration::from_secs(86_400);
+/// A calendar may have no working day at all.
+const MAX_DAYS_OFF: usize = 1000;
+
+/// They reach back before the task's first round, as a backfill does.
+pub(super) struct PlannedTimes {
+    pub task_id: String,
+    expression: String,
+    recurrence: Recurrence,
+    zone: TimeZone,
+    calendar: Option<Calendar>,
+    /// Any slot of an interval.
+    anchor: Timestamp,
+    /// The schedule has gone past all times before this.
+    next: Timestamp,
+    end: Timestamp,
+}
+
+impl PlannedTimes {
+    pub fn of(member: &Member, at: Moment) -> Option<Self> {
+        let row = Some(&member.row).filter(|_| member.may_have_periods())?;
+        let timing = row.timing(at.column_zone).ok()?;
+        let recurrence = timing.recurrence.filter(|it| !matches!(it, Recurrence::Delay(_)))?;
+        let options = row.options().unwrap_or_default();
+        let until = options.until.as_ref().map(|until| until.0.in_zone(&timing.zone));
+        let next = match timing.next {
+            _ if row.progress.has_ended() => Timestamp::MAX,
+            Some(next) => next,
+            // A server is about to give it a time in the future.
+            None if row.progress.is_active() => at.now,
+            None => timing.first.unwrap_or(Timestamp::MIN),
+        };
+        let ended_at = match timing.next {
+            Some(next) => Some(time::before(next, INSTANT)),
+            None => member.last_recorded.filter(|_| options.max_rounds.is_some()),
+        };
+        let end = ended_at.filter(|_| row.progress.has_ended()).into_iter().chain(until).min();
+        Some(Self {
+            task_id: row.id.clone(),
+            expression: row.cron_string.clone()?,
+            recurrence,
+            zone: timing.zone,
+            calendar: member.calendar.clone(),
+            anchor: timing.next.or(member.last_recorded).or(timing.first).unwrap_or_default(),
+            next,
+            end: end.unwrap_or(Timestamp::MAX),
+        })
+    }
+
+    /// Whether the round of `slot` has ended, was missed, or was never due.
+    pub fn has_passed(&self, slot: Timestamp) -> bool {
+        slot < self.next
+    }
+
+    pub fn is_rarer_than(&self, other: &Self) -> bool {
+        self.task_id != other.task_id && self.frequency().is_below(&other.frequency())
+    }
+
+    fn frequency(&self) -> Frequency {
+        match self.recurrence {
+            Recurrence::Every(interval) => Frequency::of_interval(interval, self.calendar.as_ref()),
+            _ => Frequency::of_cron(&self.expression, self.calendar.as_ref()),
+        }
+    }
+
+    /// Whether `time` would be nearer to a further slot than to the last, if there were one.
+    pub fn has_ended_before(&self, time: Timestamp) -> bool {
+        self.at_or_after(time).is_none()
+            && self.at_or_before(time).is_none_or(|last| {
+                let gap = self.before(last).map_or(DAY, |before| time::between(before, last));
+                time::between(last, time) > gap / 2
+            })
+    }
+
+    pub fn at_or_after(&self, mut earliest: Timestamp) -> Option<Timestamp> {
+        for _ in 0..MAX_DAYS_OFF {
+            let slot = self.recurrence.first_from(self.anchor, earliest)?;
+            match self.day_off(slot) {
+                _ if slot > self.end => break,
+                Some([_, next_day]) => earliest = next_day,
+                None => return Some(slot),
+            }
+        }
+        None
+    }
+
+    pub fn at_or_before(&self, latest: Timestamp) -> Option<Timestamp> {
+        let mut latest = latest.min(self.end);
+        for _ in 0..MAX_DAYS_OFF {
+            let slot = match &self.recurrence {
+                // A short search first, since most tasks fire every day.
+                Recurrence::Cron(cron) => (cron.latest_until(time::before(latest, DAY), latest))
+                    .or_else(|| cron.latest_until(Timestamp::MIN, latest))?,
+                Recurrence::Every(interval) | Recurrence::Delay(interval) => {
+                    self.recurrence.next_after(self.anchor, time::before(latest, *interval))?
+                }
+            };
+            match self.day_off(slot) {
+                Some([start, _]) => latest = time::before(start.min(slot), INSTANT),
+                None => return Some(slot),
+            }
+        }
+        None
+    }
+
+    pub fn after(&self, slot: Timestamp) -> Option<Timestamp> {
+        self.at_or_after(time::after(slot, INSTANT))
+    }
+
+    pub fn before(&self, slot: Timestamp) -> Option<Timestamp> {
+        self.at_or_before(time::before(slot, INSTANT))
+    }
+
+    /// From `latest` backwards.
+    pub fn up_to(&self, latest: Timestamp) -> impl Iterator<Item = Timestamp> {
+        successors(self.at_or_before(latest), |slot| self.before(*slot))
+    }
+
+    /// The earlier on a tie.
+    pub fn nearest(&self, time: Timestamp) -> Option<Timestamp> {
+        let after = self.at_or_after(time);
+        if after == Some(time) {
+            return after;
+        }
+        let slots = self.at_or_before(time).into_iter().chain(after);
+        slots.min_by_key(|slot| slot.duration_since(time).abs())
+    }
+
+    /// The first and the last time that is nearest to `slot`.
+    pub fn nearest_to(&self, slot: Timestamp) -> [Timestamp; 2] {
+        let middle = |from: Timestamp, to| {
+            let half = Duration::from_millis(time::between(from, to).as_millis() as u64 / 2);
+            time::after(from, half)
+        };
+        [
+            self.before(slot).map_or(Timestamp::MIN, |it| time::after(middle(it, slot), INSTANT)),
+            self.after(slot).map_or(Timestamp::MAX, |after| middle(slot, after)),
+        ]
+    }
+
+    /// The slots before and after `slot`, or the ends of time.
+    pub fn around(&self, slot: Timestamp) -> [Timestamp; 2] {
+        [self.before(slot).unwrap_or(Timestamp::MIN), self.after(slot).unwrap_or(Timestamp::MAX)]
+    }
+
+    fn day_off(&self, slot: Timestamp) -> Option<[Timestamp; 2]> {
+        Some(self.calendar.as_ref()?.day_off(slot, &self.zone)?.1)
+    }
+}

@@ -1,0 +1,113 @@
+//! The rounds that have not succeeded by their `finish_by`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::{Chain, Owed, RECENT_ROUNDS};
+use crate::options::FinishBy;
+use crate::task::{TaskRow, status};
+use crate::time;
+
+/// How long after its deadline a round is reported, unless it is the task's latest.
+const REPORTED_FOR: Duration = Duration::from_secs(7 * 86_400);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unfinished {
+    pub scheduled_at: Timestamp,
+    pub deadline: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lateness {
+    /// Newest first.
+    pub rounds: Vec<Unfinished>,
+    /// No further round can be late before this, unless a row is edited.
+    pub next_deadline: Option<Timestamp>,
+    /// The task has planned times or periods.
+    pub is_scheduled: bool,
+}
+
+impl Chain {
+    /// `since` is when the task was created, or began to wait for its parents.
+    pub fn lateness(&self, id: &str, since: Timestamp) -> Lateness {
+        let (row, now) = (&self.members[id].row, self.at.now);
+        let Some((finish_by, zone)) = finish_by(row) else { return Lateness::default() };
+        let round = |scheduled_at| Unfinished {
+            scheduled_at,
+            deadline: finish_by.deadline(scheduled_at, &zone),
+        };
+        let latest = finish_by.latest_passed(now, &zone);
+        let root = self.roots(latest).get(id).copied();
+        let times = match root {
+            Some(root) => {
+                let is_recent = |(at, slot): &(usize, Timestamp)| {
+                    *at == 0 || time::between(round(*slot).deadline, now) < REPORTED_FOR
+                };
+                let slots = root.up_to(latest).take(RECENT_ROUNDS).enumerate();
+                let slots = slots.take_while(is_recent).map(|(_, slot)| slot).collect();
+                let has_own_time = row.is_recurring() && row.progress.next_trigger_time.is_some();
+                let since = if has_own_time { Timestamp::MIN } else { since };
+                let rounds = self.due_rounds(id, root, slots, since).into_iter();
+                // Not those of a deleted task that had its id.
+                let is_own = |it: &Owed| {
+                    it.record.is_none_or(|it| Some(it.changed_at) >= row.progress.first_seen)
+                };
+                rounds
+                    .filter(|it| !it.has_succeeded() && is_own(it))
+                    .map(|it| it.scheduled_at)
+                    .collect()
+            }
+            None => self.unscheduled_rounds(row, latest, since),
+        };
+        let (rounds, not_yet): (Vec<_>, Vec<_>) =
+            times.into_iter().map(round).partition(|it| it.deadline <= now);
+        let next = root.and_then(|root| root.after(latest)).map(round);
+        Lateness {
+            rounds,
+            next_deadline: not_yet.into_iter().chain(next).map(|it| it.deadline).min(),
+            is_scheduled: root.is_some(),
+        }
+    }
+
+    /// For a one-shot task, one with `@delay`, or one that runs after only such tasks: the round
+    /// that is to come, and the last whose deadline has passed if none has succeeded since.
+    fn unscheduled_rounds(
+        &self,
+        row: &TaskRow,
+        latest: Timestamp,
+        since: Timestamp,
+    ) -> Vec<Timestamp> {
+        let time_of = |row: &TaskRow| {
+            let first = row.timing(self.at.column_zone).ok().and_then(|timing| timing.first);
+            row.next_time(self.at.column_zone).max(first)
+        };
+        let coming = match row.has_parents() {
+            true => {
+                let ancestors = self.members.values().filter(|it| it.row.id != row.id);
+                ancestors.filter_map(|it| time_of(&it.row)).chain([since]).max()
+            }
+            // A time in the year 9999 stands for never.
+            false if row.progress.next_trigger_time.is_some() => time_of(row),
+            false => time_of(row).max(Some(since)),
+        };
+        let mut times = Vec::from_iter(coming.filter(|_| row.progress.status != status::DONE));
+        if row.is_recurring() || row.has_parents() {
+            let records = |range| self.records.between(&row.id, range);
+            let last = records([Timestamp::MIN, latest]).rfind(|it| it.outcome.is_some());
+            let has_recovered = records([latest, Timestamp::MAX]).any(|it| it.has_succeeded());
+            let failed = last.filter(|it| !it.has_succeeded() && !has_recovered);
+            times.extend(failed.filter(|_| !row.progress.has_ended()).map(|it| it.scheduled_at));
+        }
+        times
+    }
+}
+
+/// Also of a row that is invalid for another of its columns or options.
+fn finish_by(row: &TaskRow) -> Option<(FinishBy, TimeZone)> {
+    let options: serde_json::Value =
+        serde_json::from_str(crate::task::filled(&row.options)?).ok()?;
+    let finish_by = options.get("finish_by")?.as_str()?.parse().ok()?;
+    Some((finish_by, row.zone().unwrap_or(TimeZone::UTC)))
+}

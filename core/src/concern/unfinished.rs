@@ -1,0 +1,61 @@
+//! What is said of rounds that have not succeeded by their `finish_by`.
+
+use std::collections::BTreeMap;
+
+use super::{Concern, Kind, MOST_EXAMPLES};
+use crate::chain::{Lateness, Unfinished};
+use crate::name::Name;
+use crate::task::TaskRow;
+use crate::{say, time};
+
+const MAX_CONCERNS: usize = 200;
+
+/// One for each task with planned times, and one for each type of the other tasks.
+pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Concern> {
+    let mut groups = BTreeMap::<String, Vec<(Unfinished, &TaskRow)>>::new();
+    for (lateness, task) in tasks.iter().filter(|(lateness, _)| !lateness.rounds.is_empty()) {
+        let subject = match lateness.is_scheduled {
+            true => format!("{}\t{}", Name::fold(&task.task_type), task.id),
+            false => Name::fold(&task.task_type).to_string(),
+        };
+        groups.entry(subject).or_default().extend(lateness.rounds.iter().map(|it| (*it, task)));
+    }
+    groups
+        .into_iter()
+        .take(MAX_CONCERNS)
+        .map(|(subject, rounds)| concern(subject, rounds))
+        .collect()
+}
+
+fn concern(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Concern {
+    rounds.sort_by_key(|(round, _)| std::cmp::Reverse(round.deadline));
+    let ((latest, task), count) = (rounds[0], rounds.len());
+    let shown = |time| time::in_zone(time, &task.zone().unwrap_or(jiff::tz::TimeZone::UTC));
+    let (id, planned, deadline) =
+        (format!("{:?}", task.id), shown(latest.scheduled_at), shown(latest.deadline));
+    let sentence = match count {
+        1 => say!(
+            "the round of task {task} for {planned} was to finish by {deadline}, and has not succeeded",
+            task = id,
+            planned = planned,
+            deadline = deadline,
+        ),
+        _ => say!(
+            "{count} rounds have not succeeded in time; the latest is that of task {task} for {planned}, which was to finish by {deadline}",
+            count = count,
+            task = id,
+            planned = planned,
+            deadline = deadline,
+        ),
+    };
+    let mut tasks: Vec<_> = rounds.iter().map(|(_, task)| task.id.clone()).collect();
+    tasks.dedup();
+    tasks.truncate(MOST_EXAMPLES);
+    Concern {
+        task_type: Some(Name::fold(&task.task_type)),
+        tasks,
+        count: count as u64,
+        happened_at: Some(latest.deadline),
+        ..Concern::new(Kind::Unfinished, subject, sentence)
+    }
+}

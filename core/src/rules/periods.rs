@@ -1,0 +1,105 @@
+//! A task whose parents have planned times runs once for each period.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::dependencies::{Link, skip_note};
+use super::{Changes, RoundEnd};
+use crate::chain::{Chain, Owed, Pending, Period, Record, RoundOutcome};
+use crate::history::{Entry, Outcome};
+use crate::run::Origin;
+use crate::task::TaskRow;
+
+/// Parents are backfilled one by one, and a quick round may end before the next parent is asked for.
+const BACKFILL_DELAY: SignedDuration = SignedDuration::from_secs(3);
+
+/// The task's records that a step has changed.
+pub(super) type Changed = BTreeMap<Timestamp, Record>;
+
+/// Works out what the parents' latest rounds mean for each period that they belong to.
+pub(super) fn read_news(
+    task: &TaskRow,
+    links: &[Link],
+    chain: &Chain,
+    now: Timestamp,
+    changes: &mut Changes,
+) -> Changed {
+    let mut periods = BTreeMap::<Timestamp, (Period, bool)>::new();
+    for link in links {
+        for news in &link.news {
+            for period in chain.periods_of(&task.id, &link.parent, news.scheduled_at) {
+                periods.entry(period.time).or_insert((period, false)).1 |= news.is_backfill;
+            }
+        }
+    }
+    let mut changed = Changed::new();
+    for (time, (period, is_backfill)) in periods {
+        let new = Record { scheduled_at: time, is_manual: period.is_manual, ..Record::default() };
+        let mut record = chain.records.get(&task.id, time).unwrap_or(new);
+        let owed = chain.owed(&task.id, period);
+        let is_complete = owed.iter().all(Owed::has_succeeded);
+        let is_pending = matches!(record.pending, Some(Pending::Waiting | Pending::Ready));
+        let has_run = record.round.is_some() && !is_pending && !is_backfill;
+        // Nothing will ever run the other parents at the time of a run by hand.
+        if has_run || (period.is_manual && !is_complete) {
+            continue;
+        }
+        record.changed_at = now;
+        record.is_backfill = is_backfill || (record.is_backfill && is_pending);
+        record.pending = Some(if is_complete { Pending::Ready } else { Pending::Waiting });
+        let failed = owed.iter().find(|it| it.outcome().is_some() && !it.has_succeeded());
+        if let Some(failed) = failed.filter(|_| record.outcome.is_none() || is_backfill) {
+            skip(task, &mut record, failed, now, changes);
+        }
+        changed.insert(time, record);
+    }
+    changed
+}
+
+/// The period goes on waiting, for a rerun or a backfill of the parent.
+fn skip(task: &TaskRow, record: &mut Record, failed: &Owed, now: Timestamp, changes: &mut Changes) {
+    changes.history.push(Entry {
+        note: Some(skip_note(&failed.task_id, failed.outcome() == Some(RoundOutcome::Failed))),
+        scheduled_at: Some(record.scheduled_at),
+        ..Entry::of_task(task, Outcome::Skipped, now)
+    });
+    if record.round.is_none() {
+        record.outcome = Some(RoundOutcome::Skipped);
+        let origin = if record.is_backfill { Origin::Backfill } else { Origin::Parents };
+        changes.round_ends.push(RoundEnd::skipped(task, record.scheduled_at, origin));
+    }
+}
+
+/// The periods that are ready, in the order that they run in: backfills last, and oldest first.
+pub(super) fn ready(stored: &[Record], changed: &Changed) -> Vec<Record> {
+    let unchanged = stored.iter().filter(|it| !changed.contains_key(&it.scheduled_at));
+    let mut ready: Vec<_> = unchanged.chain(changed.values()).copied().collect();
+    ready.retain(|record| record.pending == Some(Pending::Ready));
+    ready.sort_by_key(|record| (record.is_backfill, record.scheduled_at));
+    ready
+}
+
+/// The first that can run now, with its parents' rounds.
+pub(super) fn next_to_open(
+    task: &TaskRow,
+    ready: &[Record],
+    chain: &Chain,
+    now: Timestamp,
+    changed: &mut Changed,
+) -> Option<(Record, Vec<Owed>)> {
+    for record in ready {
+        let period = Period { time: record.scheduled_at, is_manual: record.is_manual };
+        let owed = chain.owed(&task.id, period);
+        // A parent may have been added, or have failed in a backfill, since it became ready.
+        if !owed.iter().all(Owed::has_succeeded) {
+            changed.insert(period.time, Record { pending: Some(Pending::Waiting), ..*record });
+            continue;
+        }
+        let is_new = owed.len() > 1 && now.duration_since(record.changed_at).abs() < BACKFILL_DELAY;
+        if !record.is_backfill || !(is_new || chain.awaits_backfill(&task.id, period)) {
+            return Some((*record, owed));
+        }
+    }
+    None
+}

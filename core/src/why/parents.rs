@@ -1,0 +1,69 @@
+//! What a task with `after` is waiting for.
+
+use jiff::tz::TimeZone;
+
+use super::{Reason, Situation, Why, because};
+use crate::chain::{Owed, RoundOutcome};
+use crate::sentence::Sentence;
+use crate::task::{TaskRow, status};
+use crate::{say, time};
+
+impl Situation {
+    pub(super) fn parent(&self) -> Option<Why> {
+        let is_stuck = |row: &Option<TaskRow>| {
+            row.as_ref()
+                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
+        };
+        let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
+        let (id, row) = stuck.or(self.parents.first())?;
+        let sentence = match row.as_ref().map(|it| it.progress.status) {
+            None => say!("It runs after {task}, which does not exist.", task = id),
+            Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
+            Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
+            Some(_) if stuck.is_some() => {
+                say!("It runs after {task}, which is invalid.", task = id)
+            }
+            Some(_) => say!("It waits for {task} to succeed.", task = id),
+        };
+        let current = self.owed.iter().filter(|period| period.is_current);
+        let needs_rerun =
+            current.flat_map(|period| &period.rounds).any(|it| it.outcome().is_some());
+        let why = Why {
+            needs_someone: stuck.is_some() || needs_rerun,
+            ..because(Reason::Parent, sentence)
+        };
+        Some(if row.is_some() { why.behind(None, id) } else { why })
+    }
+
+    /// A sentence for each round that a parent owes.
+    pub(super) fn owed_rounds(&self) -> Vec<Sentence> {
+        let zone = self.task.zone().unwrap_or(TimeZone::UTC);
+        let sentence = |period, round: &Owed| {
+            let [period, time] = [period, round.scheduled_at].map(|it| time::in_zone(it, &zone));
+            let (task, number) = (&round.task_id, round.record.and_then(|it| it.round));
+            match (round.outcome(), number) {
+                (Some(RoundOutcome::Failed), Some(number)) => say!(
+                    "For {period}, it needs {task} of {time}, whose round {round} failed.",
+                    period = period,
+                    task = task,
+                    time = time,
+                    round = number,
+                ),
+                (Some(_), _) => say!(
+                    "For {period}, it needs {task} of {time}, which was skipped.",
+                    period = period,
+                    task = task,
+                    time = time,
+                ),
+                (None, _) => say!(
+                    "For {period}, it needs {task} of {time}.",
+                    period = period,
+                    task = task,
+                    time = time,
+                ),
+            }
+        };
+        let rounds = self.owed.iter().flat_map(|it| it.rounds.iter().map(|round| (it.time, round)));
+        rounds.map(|(period, round)| sentence(period, round)).collect()
+    }
+}
