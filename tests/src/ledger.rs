@@ -32,6 +32,7 @@ pub struct Line {
     pub token: u64,
     pub scheduled_at: Timestamp,
     /// Each as its id, round and planned time.
+    #[serde(default)]
     pub parents: Vec<(String, Option<u32>, Option<Timestamp>)>,
     pub data: String,
     pub context: serde_json::Value,

@@ -216,4 +216,11 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     );
     rig.until_chain_is_idle().await;
     assert_eq!(rig.starts("report").len(), 1);
+
+    // A period that waits only for a parent which is then taken out runs.
+    operator.backfill("refunds", at(3, 0), at(3, 23)).await.unwrap();
+    rig.until("SELECT COUNT(*) FROM TaskRound WHERE pending = 'waiting'", &["1"]).await;
+    rig.sql(r#"UPDATE Task SET options = '{"after": "refunds"}' WHERE id = 'report'"#).await;
+    rig.until_task("report", "0|2").await;
+    assert_eq!(rig.starts("report")[1].parents, [("refunds".into(), Some(2), Some(at(3, 2)))]);
 }

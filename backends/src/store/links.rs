@@ -14,6 +14,7 @@ use taskbell_core::time::Moment;
 use super::batch::Kind::{Int, TaskId};
 use super::batch::{Column, Table};
 use super::engine::Locking;
+use super::rounds::recheck_waiting;
 use super::rows::{Reading, Row, distinct};
 use super::session::{Db, Sql, utc};
 use super::writes::cells;
@@ -163,6 +164,9 @@ impl Db<'_> {
         let mut kept = HashMap::new();
         for mut row in self.select(Sql::new(sql).bind(task.id.clone())).await? {
             kept.insert(row.text()?, (row.optional_text()?, row.optional_time()?, row.flag()?));
+        }
+        if kept.keys().any(|id| !parents.contains(id)) {
+            self.write(recheck_waiting(&task.id)).await?;
         }
         self.write(unlink(&task.id)).await?;
         let links = parents.iter().enumerate().map(|(ordinal, id)| {

@@ -231,6 +231,12 @@ pub(super) fn replacement(task_id: &str, record: &Record, now: Timestamp) -> [Sq
     [keyed("DELETE FROM TaskRound WHERE taskId = ? AND scheduledAt = ?"), insertion.time(now)]
 }
 
+/// What has a task look at its waiting periods again. Each is checked before it opens.
+pub(super) fn recheck_waiting(task_id: &str) -> Sql {
+    Sql::new("UPDATE TaskRound SET pending = 'ready' WHERE taskId = ? AND pending = 'waiting'")
+        .bind(task_id.to_owned())
+}
+
 /// What makes a task forget the periods that it has yet to run.
 pub(super) fn drop_pending(task_id: &str) -> Sql {
     Sql::new(
