@@ -80,9 +80,11 @@ impl Calendar {
         self.weekend.contains(&day)
     }
 
-    /// Its holidays, less the weekend days that are worked.
-    pub(crate) fn net_days_off(&self) -> isize {
-        self.days_off.len() as isize - self.working_days.len() as isize
+    /// Its holidays in the year of `day`, less the weekend days that are worked.
+    pub(crate) fn net_days_off(&self, day: Date) -> isize {
+        let count =
+            |days: &BTreeSet<Date>| days.range(day.first_of_year()..=day.last_of_year()).count();
+        count(&self.days_off) as isize - count(&self.working_days) as isize
     }
 
     /// The start and end of the day that holds `time`, if it is a day off.

@@ -11,6 +11,8 @@ mod owed;
 mod pairing;
 mod planned;
 mod records;
+#[cfg(test)]
+mod tests;
 mod unfinished;
 
 use std::collections::{HashMap, HashSet};
@@ -110,6 +112,11 @@ impl Chain {
         Some(&self.members[&self.roots(time).get(id)?.task_id].row)
     }
 
+    /// Whether the task recurs, and has had a round.
+    pub fn has_recurred(&self, id: &str) -> bool {
+        self.members.get(id).is_some_and(|it| it.row.is_recurring() && it.row.progress.round > 0)
+    }
+
     /// They depend on the time, since a parent whose schedule has ended stops being a lead.
     fn roots(&self, time: Timestamp) -> Roots<'_> {
         let mut roots = Roots::new();
@@ -131,7 +138,9 @@ fn lead(mut parents: Vec<&PlannedTimes>, time: Timestamp) -> Option<&PlannedTime
     if parents.len() > 1 && parents.iter().any(|it| !it.has_ended_before(time)) {
         parents.retain(|it| !it.has_ended_before(time));
     }
-    parents.into_iter().reduce(|lead, other| if other.is_rarer_than(lead) { other } else { lead })
+    parents
+        .into_iter()
+        .reduce(|lead, other| if other.is_rarer_than(lead, time) { other } else { lead })
 }
 
 /// A cycle is cut where the walk comes back to it.

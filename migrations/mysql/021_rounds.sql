@@ -6,6 +6,7 @@ CREATE TABLE TaskRound (
   isManual tinyint NOT NULL DEFAULT 0,
   pending varchar(16) NULL,
   isBackfill tinyint NOT NULL DEFAULT 0,
+  noDownstream tinyint NOT NULL DEFAULT 0,
   changedAt datetime(3) NOT NULL,
   PRIMARY KEY (taskId, scheduledAt),
   KEY IX_TaskRound_pending (taskId, pending, isBackfill, scheduledAt),

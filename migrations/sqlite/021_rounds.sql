@@ -7,6 +7,7 @@ CREATE TABLE TaskRound (
   isManual INTEGER NOT NULL DEFAULT 0,
   pending TEXT,
   isBackfill INTEGER NOT NULL DEFAULT 0,
+  noDownstream INTEGER NOT NULL DEFAULT 0,
   changedAt TEXT NOT NULL,
   PRIMARY KEY (taskId, scheduledAt)
 );

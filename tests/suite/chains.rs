@@ -1,5 +1,6 @@
 //! Tasks that run after scheduled ones, once for each period.
 
+mod edits;
 mod finish_by;
 mod guide;
 
@@ -169,6 +170,17 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     rig.until_task("mail", "0|8").await;
     assert_eq!([rig.days_of("report")[8], rig.days_of("mail")[7]], [4, 4]);
 
+    // A rerun of a backfill that left the child out does so too.
+    rig.sql(r#"UPDATE Task SET dataMap = '{"do": [{"give_up": "no"}]}' WHERE id = 'refunds'"#)
+        .await;
+    operator.backfill_without_downstream("refunds", at(5, 0), at(5, 23)).await.unwrap();
+    rig.until_task("refunds", "0|7").await;
+    rig.sql("UPDATE Task SET dataMap = NULL; UPDATE TaskRound SET pending = 'waiting' WHERE taskId = 'report'").await;
+    operator.rerun("refunds", 6).await.unwrap();
+    rig.until_task("refunds", "0|8").await;
+    rig.until_chain_is_idle().await;
+    assert_eq!(rig.starts("report").len(), 9);
+
     // Old records go, but for each task's last.
     rig.sql("UPDATE TaskRound SET changedAt = '2020-01-01'; DELETE FROM Task WHERE id = 'mail'")
         .await;
@@ -223,4 +235,5 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     rig.sql(r#"UPDATE Task SET options = '{"after": "refunds"}' WHERE id = 'report'"#).await;
     rig.until_task("report", "0|2").await;
     assert_eq!(rig.starts("report")[1].parents, [("refunds".into(), Some(2), Some(at(3, 2)))]);
+    assert_eq!(rig.starts("report")[1].scheduled_at, at(3, 2));
 }

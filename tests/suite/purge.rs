@@ -76,6 +76,7 @@ async fn only_one_shot_tasks_that_are_long_done_are_deleted(engine: Engine) {
     add_history(&rig, "late", 1, 6).await;
 
     add_done(&rig, "parent", 8 * DAY).await;
+    rig.sql(r#"UPDATE Task SET options = '{"after": "parent"}' WHERE id = 'paused'"#).await;
     rig.sql(
         "INSERT INTO TaskLink (parentId, childId, ordinal, state, fresh) \
              VALUES ('parent', 'paused', 0, 'unmet', 0)",

@@ -172,8 +172,8 @@ async fn days_after_a_failure(failing: &'static str, rerun: bool) -> Vec<String>
 #[tokio::test]
 async fn a_failed_parent_does_not_put_later_days_out_of_step() {
     for failing in ["early", "late"] {
-        assert_eq!(days_after_a_failure(failing, false).await, ["02 02:00", "03 02:00"]);
-        assert_eq!(days_after_a_failure(failing, true).await, ["01 12:00", "02 02:00", "03 02:00"]);
+        assert_eq!(days_after_a_failure(failing, false).await, ["02 01:00", "03 01:00"]);
+        assert_eq!(days_after_a_failure(failing, true).await, ["01 01:00", "02 01:00", "03 01:00"]);
     }
 }
 

@@ -117,7 +117,7 @@ impl Db<'_> {
             return self.follow(task, &[]).await;
         };
         let mut writes = self.follow(task, &owed).await?;
-        if period.time == time {
+        if period.time == time && run.origin != Origin::Rerun {
             // So that the period does not run again if it was ready.
             let (round, pending) = (Some(run.round), Some(Pending::Open));
             let record =

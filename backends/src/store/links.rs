@@ -128,12 +128,8 @@ impl Db<'_> {
     async fn news_of(&mut self, parent: &str, ends: &[&RoundEnd]) -> Result<Vec<News>> {
         let mut news = Vec::new();
         for end in ends.iter().filter(|end| end.task_id == parent) {
-            let is_backfill = end.origin == Origin::Backfill;
-            let request = match &end.round {
-                Some((_, round_id)) if is_backfill => self.request_of(parent, round_id).await?,
-                _ => None,
-            };
-            if request.is_none_or(|request| !request.no_downstream) {
+            if !self.has_no_downstream(end).await? {
+                let is_backfill = end.origin == Origin::Backfill;
                 news.push(News { scheduled_at: end.scheduled_at, is_backfill });
             }
         }

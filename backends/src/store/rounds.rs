@@ -157,7 +157,33 @@ impl Db<'_> {
             ));
             self.write(keyed(sql).int(end.origin == Origin::Manual)).await?;
         }
+        if end.origin == Origin::Backfill && end.outcome == RoundOutcome::Failed {
+            let sql = "UPDATE TaskRound SET noDownstream = ? WHERE taskId = ? AND scheduledAt = ?";
+            let sql = Sql::new(sql).int(self.has_no_downstream(end).await?);
+            self.write(sql.bind(end.task_id.clone()).time(end.scheduled_at)).await?;
+        }
         Ok(())
+    }
+
+    /// Whether the round is of a backfill that leaves out the task's children, or reruns one.
+    pub async fn has_no_downstream(&mut self, end: &RoundEnd) -> Result<bool> {
+        let Some((_, round_id)) = &end.round else { return Ok(false) };
+        match end.origin {
+            Origin::Backfill => Ok(self
+                .request_of(&end.task_id, round_id)
+                .await?
+                .is_some_and(|it| it.no_downstream)),
+            Origin::Rerun => {
+                let sql = Sql::new(
+                    "SELECT 1 FROM TaskRound WHERE taskId = ? AND scheduledAt = ? AND noDownstream = 1",
+                );
+                Ok(!self
+                    .select(sql.bind(end.task_id.clone()).time(end.scheduled_at))
+                    .await?
+                    .is_empty())
+            }
+            _ => Ok(false),
+        }
     }
 
     /// How the task's latest rounds ended, oldest first, as far as its history shows.

@@ -1,4 +1,4 @@
-//! How often a schedule fires. It does not depend on today's date, so a chain keeps its lead.
+//! How often a schedule fires. Only its holidays depend on the year, so a chain keeps its lead.
 
 use std::collections::HashMap;
 use std::iter::successors;
@@ -47,7 +47,12 @@ impl Frequency {
     fn new(weekdays: Weekdays, calendar: Option<&Calendar>) -> Self {
         let is_worked = |(day, _): &(i8, f64)| calendar.is_none_or(|it| !it.is_weekend(*day));
         let sum = |days: [f64; 7]| (1..).zip(days).filter(is_worked).map(|(_, it)| it).sum();
-        Self { times: weekdays.map(sum), holidays: calendar.map_or(0, Calendar::net_days_off) }
+        Self { times: weekdays.map(sum), holidays: 0 }
+    }
+
+    /// Holidays in the year of `day` decide between schedules that are otherwise alike.
+    pub fn with_holidays(self, calendar: Option<&Calendar>, day: Date) -> Self {
+        Self { holidays: calendar.map_or(0, |it| it.net_days_off(day)), ..self }
     }
 
     pub fn is_below(&self, other: &Self) -> bool {
@@ -94,14 +99,16 @@ mod tests {
     fn schedules_are_ranked_by_how_often_they_fire() {
         let cron = |text| Frequency::of_cron(text, None);
         let every = |seconds| Frequency::of_interval(Duration::from_secs(seconds), None);
-        let on = |calendar| Frequency::of_cron("0 1 * * *", Some(&calendar));
+        let day = "2030-06-01".parse().unwrap();
+        let on = |it| Frequency::of_cron("0 1 * * *", Some(&it)).with_holidays(Some(&it), day);
+        let next_years = Calendar::new().days_off(["2031-01-01".parse().unwrap()]);
         let holiday = Calendar::new().days_off(["2030-01-01".parse().unwrap()]);
         let rarest_first = [
             vec![cron("@yearly"), cron("0 0 0 1 7 ? 2098")],
             vec![cron("0 0 0 1 * ?"), cron("0 0 23 L * ?")],
             vec![cron("0 1 * * THU"), cron("0 2 * * FRI"), every(7 * 86_400)],
             vec![on(holiday)],
-            vec![on(Calendar::new()), cron("0 1 * * MON-FRI"), cron("0 1 * * TUE-SAT")],
+            vec![on(next_years), cron("0 1 * * MON-FRI"), cron("0 1 * * TUE-SAT")],
             vec![cron("0 1 * * *"), cron("59 23 * * *"), every(86_400)],
             vec![cron("0,1 0 * * *"), cron("0 3,15 * * *")],
             vec![cron("*/2 * * * * ?"), cron("1/2 * * * * ?"), every(2)],

@@ -29,7 +29,10 @@ impl Chain {
         let due = self.due_rounds(id, root, root.up_to(now).take(RECENT_ROUNDS).collect(), since);
         let unopened = due.into_iter().filter(|it| it.record.is_none_or(|it| it.round.is_none()));
         let mut times: BTreeSet<_> = unopened.map(|it| it.scheduled_at).collect();
-        times.extend(waiting);
+        let is_present = |time: &Timestamp| {
+            self.present_time(id, Period { time: *time, is_manual: false }) == Some(*time)
+        };
+        times.extend(waiting.iter().copied().filter(is_present));
 
         let latest = root.at_or_before(now).map(|slot| self.time_of(root, slot));
         let current = latest.filter(|time| times.contains(time)).or_else(|| root.after(now));
@@ -60,8 +63,16 @@ impl Chain {
                 _ = self.records.between(id, [root.around(*oldest)[0], root.around(*newest)[1]]);
             }
         }
-        let due = slots.into_iter().filter(|slot| self.was_due(root, *slot));
-        let rounds = due.map(|slot| self.round_of(id, root, slot));
-        rounds.filter(|it| it.scheduled_at >= since || it.record.is_some()).collect()
+        let round = |slot| {
+            let round = self.round_of(id, root, slot);
+            // Another parent's round shows that the period has begun, whatever the lead has done.
+            let has_begun = id != root.task_id && round.record.is_some_and(|it| !it.is_backfill);
+            let is_due = match round.scheduled_at >= since {
+                true => has_begun || self.was_due(root, slot),
+                false => has_begun && self.was_due(root, slot),
+            };
+            is_due.then_some(round)
+        };
+        slots.into_iter().filter_map(round).collect()
     }
 }

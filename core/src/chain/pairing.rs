@@ -6,7 +6,8 @@ use std::iter::successors;
 use jiff::Timestamp;
 
 use super::planned::PlannedTimes;
-use super::{Chain, Parent, Pending, Record, RoundOutcome};
+use super::{Chain, Parent, Pending, Record, Roots, RoundOutcome};
+use crate::time;
 
 /// One round is nearest to this many periods only where a lead fires in long bursts. Any others are
 /// looked at when the lead's own round ends.
@@ -79,8 +80,7 @@ impl Chain {
         let (Some(lead), Some(root)) = (roots.get(child), roots.get(parent)) else {
             return Vec::new();
         };
-        let has_other_root = (self.parents(child).iter())
-            .any(|it| roots.get(it.as_str()).is_some_and(|it| it.task_id != root.task_id));
+        let has_other_root = self.has_several_roots(child, &roots);
         // A slot from before the parent was created was never due. It still serves to try a chain
         // by hand whose parents could not be paired otherwise.
         let stands_in = |slot: &Timestamp| {
@@ -102,8 +102,50 @@ impl Chain {
                 .take(MAX_PERIODS_PER_ROUND)
                 .collect(),
         };
-        let period = |slot| Period { time: self.time_of(lead, slot), is_manual: false };
+        let period = |slot| {
+            let earlier = self.earlier_round(child, lead, slot).filter(|_| has_other_root);
+            let time = earlier.map_or_else(|| self.time_of(lead, slot), |it| it.scheduled_at);
+            Period { time, is_manual: false }
+        };
         slots.into_iter().map(period).collect()
+    }
+
+    /// The time that a period has now, which is another if the lead has changed since it was
+    /// stored. `None` if the task has run for it already, under another time.
+    pub fn present_time(&self, id: &str, period: Period) -> Option<Timestamp> {
+        let roots = self.roots(period.time);
+        let lead = roots.get(id).filter(|_| !period.is_manual);
+        let Some((lead, slot)) = lead.and_then(|it| Some((it, it.nearest(period.time)?))) else {
+            return Some(period.time);
+        };
+        let is_leads = self.records.get(&lead.task_id, period.time).is_some();
+        match self.earlier_round(id, lead, slot) {
+            Some(earlier) if earlier.scheduled_at == period.time => Some(period.time),
+            Some(_) if !is_leads || self.has_several_roots(id, &roots) => None,
+            _ => Some(if is_leads { period.time } else { self.time_of(lead, slot) }),
+        }
+    }
+
+    fn has_several_roots(&self, id: &str, roots: &Roots) -> bool {
+        let mut ids =
+            self.parents(id).iter().filter_map(|it| Some(&roots.get(it.as_str())?.task_id));
+        ids.next().is_some_and(|first| ids.any(|other| other != first))
+    }
+
+    /// The round that a task has had for a slot under another time, as its lead was another then or
+    /// had another time of day. The rounds of a more frequent schedule are no such thing.
+    fn earlier_round(&self, id: &str, root: &PlannedTimes, slot: Timestamp) -> Option<Record> {
+        let ([first, last], time) = (root.nearest_to(slot), self.time_of(root, slot));
+        let near = self.records.between(id, root.around(slot));
+        let rounds: Vec<_> = near.filter(|it| it.round.is_some() && !it.is_manual).collect();
+        let is_other = |it: &&Record| (first..=last).contains(&it.scheduled_at);
+        let round = rounds.iter().find(is_other).filter(|it| it.scheduled_at != time)?;
+        let min_gap = time::between(first, last) / 2;
+        let is_close = |it: &Record| {
+            it != round
+                && it.scheduled_at.duration_since(round.scheduled_at).unsigned_abs() < min_gap
+        };
+        (!rounds.iter().any(is_close)).then_some(*round)
     }
 
     /// Whether a backfill has yet to run one of the rounds that the period needs.
@@ -138,6 +180,10 @@ impl Chain {
         let (time, [before, after]) = (self.time_of(root, slot), root.around(slot));
         let near: Vec<_> = self.records.between(id, [before, after]).collect();
         let own = near.iter().find(|record| record.scheduled_at == time);
+        let is_unused = own.is_none_or(|it| it.round.is_none() && it.pending.is_none());
+        let may_have_moved = is_unused && id != root.task_id && root.has_passed(slot);
+        let earlier = may_have_moved.then(|| self.earlier_round(id, root, slot)).flatten();
+        let (own, time) = (earlier.as_ref().or(own), earlier.map_or(time, |it| it.scheduled_at));
         let stands_in = |it: &&Record| {
             it.has_succeeded()
                 && (time..after).contains(&it.scheduled_at)
@@ -168,6 +214,7 @@ impl Chain {
     /// False for a slot from before the task was created, or its schedule was edited.
     pub(super) fn was_due(&self, root: &PlannedTimes, slot: Timestamp) -> bool {
         !root.has_passed(slot)
+            || root.is_put_off(slot)
             || self.records.get(&root.task_id, self.time_of(root, slot)).is_some()
     }
 }

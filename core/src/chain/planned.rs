@@ -4,7 +4,7 @@ use std::iter::successors;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{Offset, TimeZone};
 
 use super::Member;
 use super::frequency::Frequency;
@@ -28,6 +28,8 @@ pub(super) struct PlannedTimes {
     anchor: Timestamp,
     /// The schedule has gone past all times before this.
     next: Timestamp,
+    /// The time that Taskbell had planned, if the user has replaced it with a later one.
+    put_off_from: Option<Timestamp>,
     end: Timestamp,
 }
 
@@ -50,7 +52,14 @@ impl PlannedTimes {
             None => member.last_recorded.filter(|_| options.max_rounds.is_some()),
         };
         let end = ended_at.filter(|_| row.progress.has_ended()).into_iter().chain(until).min();
+        let plan = &row.progress.plan;
+        let put_off_from =
+            match plan.time.as_ref().and_then(|it| time::from_column(it, at.column_zone)) {
+                Some(planned) if planned < next => Some(planned),
+                _ => plan.last.filter(|_| plan.by_user).map(|last| time::after(last, INSTANT)),
+            };
         Some(Self {
+            put_off_from: put_off_from.filter(|_| !row.progress.has_ended()),
             task_id: row.id.clone(),
             expression: row.cron_string.clone()?,
             recurrence,
@@ -67,15 +76,22 @@ impl PlannedTimes {
         slot < self.next
     }
 
-    pub fn is_rarer_than(&self, other: &Self) -> bool {
-        self.task_id != other.task_id && self.frequency().is_below(&other.frequency())
+    /// Whether the user has put off the round of `slot`, by writing a later time.
+    pub fn is_put_off(&self, slot: Timestamp) -> bool {
+        self.put_off_from.is_some_and(|from| from <= slot)
     }
 
-    fn frequency(&self) -> Frequency {
-        match self.recurrence {
-            Recurrence::Every(interval) => Frequency::of_interval(interval, self.calendar.as_ref()),
-            _ => Frequency::of_cron(&self.expression, self.calendar.as_ref()),
-        }
+    pub fn is_rarer_than(&self, other: &Self, time: Timestamp) -> bool {
+        self.task_id != other.task_id && self.frequency(time).is_below(&other.frequency(time))
+    }
+
+    fn frequency(&self, time: Timestamp) -> Frequency {
+        let calendar = self.calendar.as_ref();
+        let frequency = match self.recurrence {
+            Recurrence::Every(interval) => Frequency::of_interval(interval, calendar),
+            _ => Frequency::of_cron(&self.expression, calendar),
+        };
+        frequency.with_holidays(calendar, Offset::UTC.to_datetime(time).date())
     }
 
     /// Whether `time` would be nearer to a further slot than to the last, if there were one.

@@ -25,8 +25,6 @@ pub struct Lateness {
     pub rounds: Vec<Unfinished>,
     /// No further round can be late before this, unless a row is edited.
     pub next_deadline: Option<Timestamp>,
-    /// The task has planned times or periods.
-    pub is_scheduled: bool,
 }
 
 impl Chain {
@@ -67,7 +65,6 @@ impl Chain {
         Lateness {
             rounds,
             next_deadline: not_yet.into_iter().chain(next).map(|it| it.deadline).min(),
-            is_scheduled: root.is_some(),
         }
     }
 
@@ -86,7 +83,8 @@ impl Chain {
         let coming = match row.has_parents() {
             true => {
                 let ancestors = self.members.values().filter(|it| it.row.id != row.id);
-                ancestors.filter_map(|it| time_of(&it.row)).chain([since]).max()
+                let times = ancestors.filter_map(|it| time_of(&it.row));
+                times.chain([since]).chain(self.usual_next_time(row)).max()
             }
             // A time in the year 9999 stands for never.
             false if row.progress.next_trigger_time.is_some() => time_of(row),
@@ -101,6 +99,20 @@ impl Chain {
             times.extend(failed.filter(|_| !row.progress.has_ended()).map(|it| it.scheduled_at));
         }
         times
+    }
+
+    /// With a parent missing or unreadable, only the task's own rounds show when the next is due.
+    fn usual_next_time(&self, row: &TaskRow) -> Option<Timestamp> {
+        let is_readable = |id: &String| {
+            self.members.get(id).is_some_and(|it| it.row.timing(self.at.column_zone).is_ok())
+        };
+        if self.members.values().flat_map(|it| &it.parents).all(is_readable) {
+            return None;
+        }
+        let records = self.records.between(&row.id, [Timestamp::MIN, self.at.now]).rev();
+        let mut times = records.filter(|it| it.round.is_some() && !it.is_manual);
+        let (last, before) = (times.next()?.scheduled_at, times.next()?.scheduled_at);
+        Some(time::after(last, time::between(before, last)))
     }
 }
 

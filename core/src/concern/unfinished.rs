@@ -10,11 +10,11 @@ use crate::{say, time};
 
 const MAX_CONCERNS: usize = 200;
 
-/// One for each task with planned times, and one for each type of the other tasks.
+/// One for each task that recurs or has parents, and one for each type of the other tasks.
 pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Concern> {
     let mut groups = BTreeMap::<String, Vec<(Unfinished, &TaskRow)>>::new();
     for (lateness, task) in tasks.iter().filter(|(lateness, _)| !lateness.rounds.is_empty()) {
-        let subject = match lateness.is_scheduled {
+        let subject = match task.is_recurring() || task.has_parents() {
             true => format!("{}\t{}", Name::fold(&task.task_type), task.id),
             false => Name::fold(&task.task_type).to_string(),
         };

@@ -157,12 +157,16 @@ impl Step<'_> {
             true => LinkState::Met,
             false => link.state,
         };
-        let mut triggered =
-            Triggered { states: Some(links.iter().map(state).collect()), ..Triggered::default() };
+        let states: Vec<_> = links.iter().map(state).collect();
+        let mut triggered = Triggered { states: Some(states.clone()), ..Triggered::default() };
         let is_met =
             |it: &Link| is_scheduled(it) || it.parent_is_done || state(it) == LinkState::Met;
-        let ready = periods::ready(self.child.ready, changed);
-        triggered.has_more = !ready.is_empty() && links.iter().all(is_met);
+        let mut ready = periods::ready(self.child.ready, changed);
+        // A period of the past need not wait for the next round of a `@delay` parent.
+        let may_backfill = links.iter().all(|it| is_met(it) || chain.has_recurred(&it.parent));
+        let are_all_met = links.iter().all(is_met);
+        ready.retain(|it| if it.is_backfill { may_backfill } else { are_all_met });
+        triggered.has_more = !ready.is_empty();
         if !triggered.has_more || self.is_held() {
             return triggered;
         }
@@ -183,7 +187,11 @@ impl Step<'_> {
         changed
             .insert(record.scheduled_at, Record { round, pending: Some(Pending::Open), ..record });
         let opened = self.open(record.scheduled_at, origin, owed, changes);
-        Triggered { has_more: ready.len() > 1, ..opened }
+        // One success of such a parent serves all the periods that have waited for it.
+        let is_used_up =
+            !record.is_backfill && ready.iter().filter(|it| !it.is_backfill).count() == 1;
+        let states = if is_used_up { opened.states.clone() } else { Some(states) };
+        Triggered { has_more: ready.len() > 1 || changed.len() > 1, states, ..opened }
     }
 
     /// With no scheduled parent, it runs each time that all its parents have succeeded.

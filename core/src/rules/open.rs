@@ -101,7 +101,11 @@ fn try_open(
         let entry = Entry::of_task(task, Outcome::Skipped, now);
         changes.history.push(Entry { note: Some(note), scheduled_at, ..entry });
     }
-    let ends = missed.into_iter().map(|slot| RoundEnd::skipped(task, slot, Origin::Schedule));
+    let dropped = dropped.filter(|_| !task.progress.has_ended());
+    let ends = dropped
+        .into_iter()
+        .chain(missed)
+        .map(|slot| RoundEnd::skipped(task, slot, Origin::Schedule));
     changes.round_ends.extend(ends);
     if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= now)) {
         let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };

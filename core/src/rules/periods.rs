@@ -90,6 +90,17 @@ pub(super) fn next_to_open(
 ) -> Option<(Record, Vec<Owed>)> {
     for record in ready {
         let period = Period { time: record.scheduled_at, is_manual: record.is_manual };
+        let time = chain.present_time(&task.id, period);
+        if time != Some(period.time) {
+            changed.insert(period.time, Record { pending: None, ..*record });
+            let stored = |time| changed.get(&time).copied().or(chain.records.get(&task.id, time));
+            if let Some(time) =
+                time.filter(|time| stored(*time).is_none_or(|it| it.round.is_none()))
+            {
+                changed.insert(time, Record { scheduled_at: time, round: None, ..*record });
+            }
+            continue;
+        }
         let owed = chain.owed(&task.id, period);
         // A parent may have been added, or have failed in a backfill, since it became ready.
         if !owed.iter().all(Owed::has_succeeded) {

@@ -191,6 +191,8 @@ impl Db<'_> {
             true => current().any(|round| round.task_id == *id),
             false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_for_good),
         });
+        // These hold up the periods that are ready, too.
+        links.sort_by_key(|(id, ..)| scheduled.contains(id.as_str()));
         Ok((links.into_iter().map(|(id, _, row)| (id, row)).collect(), owed))
     }
 
