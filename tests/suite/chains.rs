@@ -60,8 +60,8 @@ impl Rig {
             assert_eq!(line.scheduled_at, at(day, 1));
             for (parent, round, time) in line.parents {
                 assert_eq!(time, Some(at(day, if parent == "refunds" { 2 } else { 1 })));
-                let ran = self.starts(&parent).into_iter().filter(|it| it.at < line.at);
-                let last = ran.filter(|it| Some(it.scheduled_at) == time).next_back();
+                let mut ran = self.starts(&parent).into_iter().filter(|it| it.at < line.at);
+                let last = ran.rfind(|it| Some(it.scheduled_at) == time);
                 assert!(round == last.map(|it| it.round) || line.data.contains("by hand"));
             }
             day

@@ -2,7 +2,7 @@
 
 mod history;
 mod lines;
-mod metrics;
+pub mod metrics;
 mod traces;
 
 use crate::process::Process;

@@ -33,11 +33,9 @@ impl Db<'_> {
             let found = self.tasks(ids, Reading::WithoutData, Locking::None).await?;
             wanted.clear();
             for (id, row) in found {
-                if !members.contains_key(&id) {
-                    let member = self.member(TaskRow { id: id.clone(), ..row }).await?;
-                    wanted.extend(member.parents.iter().cloned());
-                    members.insert(id, member);
-                }
+                let member = self.member(TaskRow { id: id.clone(), ..row }).await?;
+                wanted.extend(member.parents.iter().cloned());
+                members.entry(id).or_insert(member);
             }
             wanted.retain(|id| !members.contains_key(id));
         }

@@ -58,7 +58,7 @@ fn variable_name(key: &str) -> String {
     key.to_uppercase().replace(['.', '-'], "_")
 }
 
-fn is_index(part: &String) -> bool {
+fn is_index(part: &str) -> bool {
     part.parse::<u32>().is_ok()
 }
 
@@ -151,8 +151,9 @@ impl Properties {
     /// The list that `document` has, with placeholders resolved here.
     fn list_in(&self, document: &Self, key: &str) -> Vec<String> {
         let start = path(key);
-        let values =
-            document.below(&start).filter(|(it, _)| it[start.len()..].iter().all(is_index));
+        let values = document
+            .below(&start)
+            .filter(|(it, _)| it[start.len()..].iter().all(|it| is_index(it)));
         let mut items = Vec::new();
         for (_, Property { value, .. }) in values {
             let text = self.resolve(value).map_or(value.clone(), |resolved| resolved.text);

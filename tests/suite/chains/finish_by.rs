@@ -20,7 +20,7 @@ impl Rig {
             app: self.app.clone(),
             namespace: self.namespace.clone(),
             has_broker: self.broker_url.is_some(),
-            overdue_after: Duration::MAX,
+            overdue_after: Duration::from_secs(300),
         };
         let mut last = None;
         eventually(&format!("these are unfinished: {expected}"), async || {

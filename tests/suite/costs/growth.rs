@@ -13,6 +13,7 @@ use crate::process::Process;
 use crate::rig::{Rig, ids};
 use crate::services::{Database, broker_url, eventually, unique_name};
 use crate::sql::sql;
+use crate::telemetry::metrics;
 
 const NEW_TASKS: usize = 500;
 const AT_REST: Duration = Duration::from_secs(3);
@@ -122,8 +123,11 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
         for &size in &sizes {
             let rig = services.rig(broker).await;
             rig.add_retries(size, "2099-01-01").await;
-            let (mut meter, _processes) =
-                (Meter::new(&rig.db).await, tokio::join!(rig.server(), rig.busy_worker()));
+            let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
+            // A server counts the retries as it starts, and again after a millisecond for each.
+            // The figure is taken just after the first count.
+            let server = rig.server().await;
+            metrics::until(&server, &[(r#"runs{app="shop",state="delayed"}"#, size as f64)]).await;
             rig.let_work_pass().await;
             let ((), rest) = meter.cost_of(tokio::time::sleep(AT_REST)).await;
             rests.push((size, rest, AT_REST.as_secs() as usize));

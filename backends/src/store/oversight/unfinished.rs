@@ -36,7 +36,8 @@ impl Store {
         for (task, since) in tasks {
             if !task.is_recurring() && !task.has_parents() {
                 late.push((Chain::of_one(task.clone(), at).lateness(&task.id, since), task));
-            } else if !is_known(&task) && !(task.has_parents() && rules::ignores_parents(&task, at))
+            } else if !is_known(&task)
+                && (task.is_recurring() || !rules::ignores_parents(&task, at))
             {
                 with_past.push((task, since));
             }
