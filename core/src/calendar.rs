@@ -9,7 +9,6 @@ use jiff::civil::{Date, Weekday};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::days::parse_day;
 pub use self::days::parse_days;
 
 /// A week's pattern, with holidays and the working days that make up for them.

@@ -45,11 +45,12 @@ impl Definition {
             filled(&row.first_trigger_time).and_then(|it| time::from_column(it, column_zone));
         // Taskbell moves the next time of a task that has a cron or parents.
         let next = row.next_time(column_zone).filter(|_| !row.is_recurring() && !row.has_parents());
+        let moved = row.progress.plan.moved.filter(|[_, to]| next == Some(*to) && first <= next);
         Self {
             task_type: row.task_type.clone(),
             cron: own(&row.cron_string),
             time_zone: own(&row.time_zone_id),
-            at: next.max(first),
+            at: moved.map(|[from, _]| from).or(next.max(first)),
             data: own(&row.data_map),
             context: own(&row.context_map),
             options: own(&row.options),

@@ -150,8 +150,12 @@ impl Entry {
 impl Progress {
     pub fn owns(&self, entry: &Entry) -> bool {
         let began = entry.holder.as_ref().map_or(entry.ended_at, |holder| holder.started_at);
+        self.existed_at(began)
+    }
+
+    pub(crate) fn existed_at(&self, time: Timestamp) -> bool {
         let has_a_past = self.has_ended() || !self.is_new();
-        self.first_seen.map_or(has_a_past, |first_seen| began >= first_seen)
+        self.first_seen.map_or(has_a_past, |first_seen| time >= first_seen)
     }
 
     /// A row that an earlier release has run gets no time, and keeps all of its history. The time

@@ -18,11 +18,8 @@ use crate::duration::DurationText;
 use crate::name::Name;
 use crate::options::Options;
 use crate::recurrence::Recurrence;
-use crate::task::Invalid;
+use crate::task::{Invalid, ONLY_BY_HAND};
 use crate::time;
-
-/// 9000-01-01. With no time at all, a task that has no cron would run at once.
-const NOT_BY_ITSELF: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 /// What the source does not say.
 #[derive(Clone, Debug)]
@@ -202,7 +199,7 @@ impl Draft {
                 options.after = Some(vec![parent.clone()]);
                 (None, setup.start)
             }
-            Timing::OnRequest => (None, Some(NOT_BY_ITSELF)),
+            Timing::OnRequest => (None, Some(ONLY_BY_HAND)),
         };
         if cron.is_none() {
             (options.misfire, options.misfire_after) = (None, None);

@@ -4,7 +4,9 @@ mod seen;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::seen::{ABSENT, Effect, Revisions, Seen, brief_revision, stamped};
+pub use self::seen::{
+    ABSENT, Effect, Revisions, Seen, is_same_definition, stable_revision, stamped, task_revision,
+};
 use crate::calendar::Calendar;
 use crate::canary::{Rollout, Verdict};
 use crate::control::Control;

@@ -1,6 +1,7 @@
 //! Rounds that an operator has asked for, beside those of the schedule.
 
 mod backfill;
+mod repeat;
 mod run_now;
 
 use std::collections::BTreeSet;
@@ -9,12 +10,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
+pub use self::repeat::ByHand;
 pub use self::run_now::{RunNow, UnderWay};
-use self::run_now::{runs_once, same_data};
 use crate::history::{Entry, Outcome, excerpt};
 use crate::run::{Failover, Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, status};
-use crate::time::Moment;
 
 /// What `TaskRequest` holds. It waits until its task has no open round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,35 +128,6 @@ impl Request {
             return Ok(rerun);
         }
         Ok(rerun.resuming(failed.shards, past))
-    }
-
-    /// Refuses a rerun whose work is on its way, or has been done by hand. `latest` has the endings
-    /// of a one-shot task's last round, if that is a later one.
-    pub fn refuse_repeat(
-        &self,
-        task: &TaskRow,
-        under_way: &UnderWay,
-        latest: &[Entry],
-        at: Moment,
-    ) -> Result<(), Invalid> {
-        let refuse = |cause| Err(Invalid::new("round", cause));
-        let is_once = runs_once(task);
-        let does_its_work = |other: &Self| {
-            other.scheduled_at == self.scheduled_at
-                || (is_once && same_data(task, &self.data, &other.data))
-        };
-        let is_reopened = is_once
-            && !task.progress.has_ended()
-            && task.next_time(at.column_zone) == Some(self.scheduled_at);
-        if is_reopened || under_way.requests().any(does_its_work) {
-            return refuse("is being rerun already");
-        }
-        let data = Some(excerpt(self.data.as_ref().unwrap_or(&task.work()?.data)));
-        let by_hand = |run: &Entry| run.origin != Some(Origin::Schedule) && run.data == data;
-        if is_once && task.progress.status == status::DONE && latest.iter().any(by_hand) {
-            return refuse("has been rerun since, by run now");
-        }
-        Ok(())
     }
 
     /// For the first run of a one-shot task that was set to wait again. `None` unless its last

@@ -34,6 +34,8 @@ pub mod status {
 }
 
 pub const DEFAULT_PRIORITY: u8 = 2;
+/// 9000-01-01. A task with no cron needs a time from this on to wait for an operator.
+pub(crate) const ONLY_BY_HAND: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 words! {
     /// A task's status as operators see it.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-pub(crate) use self::spelling::to_iso;
+pub(crate) use self::spelling::{leading_date, parse_day, to_iso};
 
 /// The database's time when a step began, and the offset that its `Task` columns are kept in.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +34,7 @@ pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
     let plain = to_iso(text);
     let in_zone = || zone.to_timestamp(plain.parse::<DateTime>().ok()?).ok();
     (plain.parse().ok().or_else(in_zone))
+        .filter(|time| Offset::UTC.to_datetime(*time).year() >= spelling::FIRST_YEAR)
         .ok_or_else(|| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
 }
 

@@ -101,7 +101,14 @@ fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
 #[cfg(feature = "mysql")]
 fn describe(key: &str, value: &str, url: &url::Url) -> String {
     // A password with a `?` in it runs on into the query, up to its `@`.
-    let may_be_password = value.is_empty() || url.query().is_some_and(|it| it.contains('@'));
+    let runs_on = url.query().is_some_and(|it| it.contains('@'));
+    // One that is given as a parameter runs on past any `&` in it.
+    let has_secret = url.query_pairs().any(|(key, value)| {
+        let pair = format!("{key}={value}").to_lowercase();
+        ["pass", "pw", "secret", "token"].iter().any(|word| pair.contains(word))
+    });
+    let is_name = key.chars().all(|it| it.is_ascii_alphabetic() || "-_".contains(it));
+    let may_be_password = value.is_empty() || runs_on || has_secret || !is_name;
     let advice = match key {
         "useUnicode" | "characterEncoding" => "leave it out, as text is always UTF-8",
         "autoReconnect" | "allowPublicKeyRetrieval" => "leave it out, as that is always on",
@@ -109,7 +116,7 @@ fn describe(key: &str, value: &str, url: &url::Url) -> String {
         "serverTimezone" | "connectionTimeZone" => "set the app's column_time_zone",
         "user" | "password" => "write user:password@ before the host",
         _ if may_be_password => return "one that may be part of a password".into(),
-        _ => return key.escape_debug().to_string(),
+        _ => return key.into(),
     };
     format!("{key} (JDBC's; {advice})")
 }
@@ -181,6 +188,9 @@ mod tests {
             ("mysql://u:hunter2@db/shop?useUnicode=true&a=1", "always UTF-8), a; expected"),
             ("mysql://db/shop?useSSL=true&characterEncoding=utf8", "ssl-mode), characterEncoding"),
             ("mysql://u:12/a?hunter2=b@db/shop", "may be part of a password"),
+            ("mysql://db/shop?user=a&password=x&hunter2=y", "may be part of a password"),
+            ("mysql://db/shop?PWD=x&hunter=y", "password, one that may be part of a password;"),
+            ("mysql://db/shop?password%3Dhunter2=1", "may be part of a password"),
             ("mysql://db/shop?ssl-mode=hunter2", "verify_ca"),
             ("mysql://u:hunter2@db/shop?ssl-ca=ca.pem", "ssl-ca needs ssl-mode"),
             ("mysql://u:hunter2@db/shop?sslca=ca.pem&sslmode=required", "ssl-ca needs ssl-mode"),

@@ -31,7 +31,7 @@ use taskbell_core::{duration, zone};
 pub use self::access::{Access, Account, TOKEN_MARK, check_account_name, role};
 pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, Limits, PING};
-pub use self::placeholder::has_placeholder;
+pub use self::placeholder::{has_placeholder, may_have_placeholder};
 pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;

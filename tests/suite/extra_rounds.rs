@@ -132,6 +132,19 @@ async fn a_backfill_runs_each_slot_in_order_with_its_own_time(engine: Engine) {
         refusal(operator.backfill("a", day(1) + hour, day(1) + 2 * hour).await).contains("no slot")
     );
     assert!(refusal(operator.backfill("a", day(2), day(1)).await).starts_with("from: "));
+
+    // Resuming would run the last slot of the pause, but the backfill has taken that over.
+    let cron = "0 0 1 1-3 3 ? 2024,2098";
+    rig.add(
+        "gap",
+        json!({}),
+        json!({"cronString": cron, "nextTriggerTime": "2024-03-01 01:00:00", "status": 2}),
+    )
+    .await;
+    operator.backfill("gap", day(1), day(3)).await.unwrap();
+    rig.sql("UPDATE Task SET status = 0 WHERE id = 'gap'").await;
+    rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
+    assert_eq!(rig.history("gap", "origin").await, ["backfill"; 3]);
 }
 
 async fn a_row_that_replaces_another_does_not_inherit_its_requests(engine: Engine) {

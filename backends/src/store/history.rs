@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use taskbell_core::history::Entry;
+use taskbell_core::request::ByHand;
 use taskbell_core::run::Run;
 use taskbell_core::task::TaskRow;
 
@@ -23,6 +24,9 @@ pub(super) const ENTRY_COLUMNS: &str = "h.taskId, h.type, h.round, h.roundId, h.
     h.shard, h.shards, h.attempt, h.outcome, h.error, h.note, h.output, h.result, h.data, \
     h.canaryVersion, CAST(h.scheduledAt AS CHAR), CAST(h.endedAt AS CHAR), \
     CAST(h.retryAt AS CHAR), h.fencingToken, h.worker, h.via, CAST(h.startedAt AS CHAR)";
+
+/// How far back a rerun looks for work that has been done by hand.
+const MAX_SUCCESSES: usize = 10_000;
 
 const HISTORY: Table = Table {
     name: "TaskHistory",
@@ -169,6 +173,26 @@ impl Db<'_> {
         let Some(time) = found.map(|mut row| row.time()).transpose()? else { return Ok(None) };
         let endings = self.own_endings(task, time).await?;
         Ok((!endings.is_empty()).then_some((time, endings)))
+    }
+
+    pub async fn done_by_hand(&mut self, task: &TaskRow, after_round: u32) -> Result<ByHand> {
+        let own = format!(
+            "FROM TaskHistory AS h {} WHERE h.taskId = ?",
+            self.engine.force_index("IX_TaskHistory_task")
+        );
+        let sql = format!(
+            "SELECT DISTINCT CAST(h.scheduledAt AS CHAR) {own} AND h.origin = 'manual' AND h.scheduledAt IS NOT NULL"
+        );
+        let mut rows = self.select(Sql::new(sql).bind(task.id.clone())).await?;
+        let times = rows.iter_mut().map(Row::time).collect::<Result<_>>()?;
+        let sql = Sql::new(format!(
+            "SELECT {ENTRY_COLUMNS} {own} AND h.round > ? AND h.outcome = 'succeeded' \
+             AND h.origin IN ('manual', 'rerun') ORDER BY h.id DESC LIMIT {MAX_SUCCESSES}"
+        ));
+        let mut rows = self.select(sql.bind(task.id.clone()).int(after_round)).await?;
+        let mut successes = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
+        successes.retain(|entry| task.progress.owns(entry));
+        Ok(ByHand { times, successes })
     }
 
     /// Without those of a deleted task that had the same id and planned time.

@@ -99,7 +99,7 @@ impl Db<'_> {
         }
         let mut detail = json!(operation);
         let has_changed = match operation {
-            Operation::Pause { .. } => self.set_status(task, task.status_when_paused()?).await?,
+            Operation::Pause { .. } => self.pause(task, at).await?,
             Operation::Resume { .. } => {
                 self.refuse_unknown_calendar(task).await?;
                 let status = task.status_when_resumed(at.column_zone)?;
@@ -130,6 +130,14 @@ impl Db<'_> {
             self.audit(actor, Some(&task.id), detail, at).await?;
         }
         Ok(Effect::changed_if(has_changed))
+    }
+
+    async fn pause(&mut self, task: &TaskRow, at: Moment) -> Result<bool> {
+        let status = task.status_when_paused()?;
+        let sql = Sql::new("UPDATE Task SET status = ?, schedulePlan = ? WHERE id = ?");
+        let sql =
+            sql.int(status).bind(task.plan_when_paused(at.now).to_column()).bind(task.id.clone());
+        Ok(status != task.progress.status && self.write(sql).await.map(|_| true)?)
     }
 
     async fn set_status(&mut self, task: &TaskRow, status: i64) -> Result<bool> {

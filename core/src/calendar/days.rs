@@ -3,43 +3,39 @@
 use jiff::ToSpan;
 use jiff::civil::Date;
 
+use crate::time::leading_date;
 use crate::typed;
 
 /// No cron fires before it, so an earlier year is a slip.
 pub(super) const FIRST_YEAR: i16 = 1970;
 const MAX_RANGE_DAYS: i32 = 366;
 
-/// The year must come first and have four digits: `01/02/27` is another day in each country.
-pub(crate) fn parse_day(text: &str) -> Option<Date> {
-    let plain = typed::to_plain(text);
-    let parts: Vec<_> =
-        plain.trim_end_matches(['日', '号']).split(['-', '/', '.', '年', '月']).collect();
-    if !parts.iter().all(|part| part.bytes().all(|byte| byte.is_ascii_digit())) {
-        return None;
-    }
-    let [year, month, day] = match parts[..] {
-        [packed] if packed.len() == 8 => [&packed[..4], &packed[4..6], &packed[6..]],
-        [year, month, day] if year.len() == 4 => [year, month, day],
-        _ => return None,
-    };
-    Date::new(year.parse().ok()?, month.parse().ok()?, day.parse().ok()?).ok()
+/// The date or the range that `text` starts with, and the rest.
+fn leading_range(text: &str) -> Option<(Date, Date, &str)> {
+    let (from, rest) = leading_date(text)?;
+    let (until, rest) = rest.strip_prefix("..").map_or(Some((from, rest)), leading_date)?;
+    Some((from, until, rest))
 }
 
 /// A list of dates, with `..` between the ends of a range.
 pub fn parse_days(text: &str) -> Result<Vec<Date>, String> {
     let (plain, mut days) = (typed::to_plain(text).replace(" .. ", ".."), Vec::new());
     let is_gap = |c: char| c.is_whitespace() || ",;".contains(c);
-    for item in plain.split(is_gap).filter(|item| !item.is_empty()) {
-        let (from, until) = item.split_once("..").unwrap_or((item, item));
-        let range = parse_day(from).zip(parse_day(until)).filter(|(from, until)| {
-            from.year() >= FIRST_YEAR && (0..MAX_RANGE_DAYS).contains(&(*until - *from).get_days())
+    let mut left = plain.trim_start_matches(is_gap);
+    while !left.is_empty() {
+        let range = leading_range(left).filter(|(from, until, rest)| {
+            rest.chars().next().is_none_or(is_gap)
+                && from.year() >= FIRST_YEAR
+                && (0..MAX_RANGE_DAYS).contains(&(*until - *from).get_days())
         });
-        let (from, until) = range.ok_or_else(|| {
+        let (from, until, rest) = range.ok_or_else(|| {
+            let item = left.split(is_gap).next().unwrap_or_default();
             format!(
-                "{item:?} is not a date that starts with its year in full, such as 2030-01-31, \
+                "{item:?} is not a date with its year in full, such as 2030-01-31 or 31 Jan 2030, \
                  or two within a year such as 2030-10-01..2030-10-07"
             )
         })?;
+        left = rest.trim_start_matches(is_gap);
         days.extend(from.series(1.day()).take_while(|day| *day <= until));
     }
     Ok(days)
@@ -59,6 +55,9 @@ mod tests {
         assert_eq!(days, ["2030-01-01", "2030-02-03", "2030-10-01", "2030-10-02"]);
         let clear = "2027.1.4、20270104 2027年1月4日 ２０２７－０１－０４";
         assert_eq!(parse_days(clear).unwrap(), [date(2027, 1, 4); 4]);
+        let named = "4 Jan 2027, Jan 4, 2027\n4 January 2027 .. 04-jan-2027 2027年1月4号";
+        assert_eq!(parse_days(named).unwrap(), [date(2027, 1, 4); 4]);
+        assert!(parse_days("4 Jan 27").is_err());
     }
 
     #[test]

@@ -150,7 +150,12 @@ fn note_absent_parents(plan: &mut Plan) {
 
 fn note_absent_children(chosen: &[&Row], others: &[&Row], plan: &mut Plan) {
     let others: BTreeSet<_> = others.iter().map(|row| row.text("id")).collect();
+    let known: BTreeSet<_> =
+        chosen.iter().map(|row| row.text("id")).chain(others.clone()).collect();
     for row in chosen {
+        for child in row.children().filter(|child| !known.contains(child)) {
+            plan.note(&row.place(), "child_jobid", format!("there is no job {child} to start"));
+        }
         for child in row.children().filter(|child| others.contains(child)) {
             let reason = format!("job {child} is another executor's, and not in this import");
             plan.note(&row.place(), "child_jobid", reason);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Operation;
 use crate::definition::Definition;
 use crate::name::digest;
-use crate::task::TaskRow;
+use crate::task::{TaskRow, status};
 
 /// The revision of a control or calendar that does not exist.
 pub const ABSENT: &str = "none";
@@ -37,10 +37,33 @@ pub enum Effect {
     Stale,
 }
 
-/// A task's revision without its time, data and context, which a list does not read.
-pub fn brief_revision(task: &TaskRow) -> String {
-    let definition = Definition::of(task, Offset::UTC);
-    Definition { at: None, data: None, context: None, ..definition }.revision()
+/// Its definition and its pause, joined by a dot. Only an edit changes it.
+pub fn stable_revision(task: &TaskRow, zone: Offset) -> String {
+    format!("{}.{}", Definition::of(task, zone).revision(), pause_of(task))
+}
+
+/// With a third part once a server has seen the task, which tells it from a later one of its id.
+pub fn task_revision(task: &TaskRow, zone: Offset) -> String {
+    let parts = [Some(stable_revision(task, zone)), first_seen_of(task)];
+    Vec::from_iter(parts.into_iter().flatten()).join(".")
+}
+
+/// An edit leaves a pause alone, so for that only the first part counts.
+pub fn is_same_definition(revision: &str, definition: &Definition) -> bool {
+    revision.split('.').next() == Some(&definition.revision())
+}
+
+fn pause_of(task: &TaskRow) -> String {
+    match task.progress.status {
+        status::PAUSED => {
+            task.progress.plan.paused.map_or(1, Timestamp::as_millisecond).to_string()
+        }
+        _ => "0".into(),
+    }
+}
+
+fn first_seen_of(task: &TaskRow) -> Option<String> {
+    task.progress.first_seen.map(|time| time.as_millisecond().to_string())
 }
 
 impl Seen {
@@ -49,8 +72,16 @@ impl Seen {
     }
 
     pub fn matches_task(&self, task: &TaskRow, operation: &Operation, zone: Offset) -> bool {
+        let is_so_already = match operation {
+            Operation::Pause { .. } => task.progress.status == status::PAUSED,
+            Operation::Resume { .. } => task.progress.is_active(),
+            _ => false,
+        };
         let is_current = |seen: &String| {
-            *seen == brief_revision(task) || *seen == Definition::of(task, zone).revision()
+            let mut parts = seen.split('.').skip(1);
+            is_same_definition(seen, &Definition::of(task, zone))
+                && parts.next().is_none_or(|pause| is_so_already || pause == pause_of(task))
+                && parts.next().is_none_or(|first| first_seen_of(task).as_deref() == Some(first))
         };
         let is_about_the_round = match operation {
             Operation::Cancel { .. } | Operation::Rerun { round: None, .. } => true,
@@ -149,5 +180,44 @@ mod tests {
         assert_eq!(seen(&first).effect_on(Some(&first), None), Effect::Changed);
         assert_eq!(seen(&first).effect_on(Some(&later), None), Effect::Stale);
         assert_eq!(seen(&first).effect_on(Some(&later), Some(&hold)), Effect::Unchanged);
+    }
+
+    #[test]
+    fn a_task_is_not_the_one_seen_after_an_edit_a_pause_or_a_new_life() {
+        let id = || "a".to_owned();
+        let (run, resume) =
+            (Operation::RunNow { task: id(), data: None }, Operation::Resume { task: id() });
+        let matches = |shown: &TaskRow, now: &TaskRow, operation: &Operation| {
+            Seen::at(Some(task_revision(shown, Offset::UTC))).matches_task(
+                now,
+                operation,
+                Offset::UTC,
+            )
+        };
+        let paused = |task: &mut TaskRow, second| {
+            task.progress.plan = task.plan_when_paused(Timestamp::constant(second, 0));
+            task.progress.status = status::PAUSED;
+        };
+        let new = TaskRow { task_type: "job".into(), ..TaskRow::default() };
+        let mut shown = new.clone();
+        shown.progress.first_seen = Some(Timestamp::UNIX_EPOCH);
+        assert!(matches(&new, &shown, &run) && matches(&shown, &shown, &run));
+        let changes: [&dyn Fn(&mut TaskRow); 5] = [
+            &|it| it.data_map = Some("[1]".into()),
+            &|it| it.progress.next_trigger_time = Some("2040-01-01 00:00:00.000".into()),
+            &|it| it.progress.first_seen = None,
+            &|it| it.progress.first_seen = Some(Timestamp::MAX),
+            &|it| it.progress.status = status::PAUSED,
+        ];
+        for change in changes {
+            let mut now = shown.clone();
+            change(&mut now);
+            assert!(!matches(&shown, &now, &run), "{now:?}");
+        }
+        let (mut first, mut second) = (shown.clone(), shown.clone());
+        paused(&mut first, 1);
+        paused(&mut second, 2);
+        assert!(matches(&first, &first, &resume) && !matches(&first, &second, &resume));
+        assert!(matches(&first, &shown, &resume), "it is so already");
     }
 }

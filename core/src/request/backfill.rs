@@ -11,7 +11,6 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use super::Request;
-use crate::calendar::parse_day;
 use crate::recurrence::Recurrence;
 use crate::run::Origin;
 use crate::scene::Scene;
@@ -51,7 +50,7 @@ impl Range {
     }
 
     pub fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Result<[Timestamp; 2], Invalid> {
-        let span = |field, text: &str| match parse_day(text) {
+        let span = |field, text: &str| match time::parse_day(text) {
             Some(day) => {
                 let [start, next] = span_of(day, zone);
                 Ok([start, time::before(next, INSTANT)])
@@ -78,11 +77,13 @@ fn span_of(day: Date, zone: &TimeZone) -> [Timestamp; 2] {
 }
 
 impl Request {
-    /// The slots in `range` that the task's `pending` requests do not stand for already.
+    /// The slots in `range` that the task's `pending` requests do not stand for already, and that
+    /// are not in the times `left_out`.
     pub fn backfill<'a>(
         task: &TaskRow,
         range: &Range,
         pending: impl IntoIterator<Item = &'a Self>,
+        left_out: &[[Timestamp; 2]],
         scene: &Scene,
     ) -> Result<Vec<Self>, Invalid> {
         task.work()?;
@@ -104,10 +105,13 @@ impl Request {
         let whole = whole.ok_or_else(|| Invalid::new("from", "the range holds no slot"))?;
 
         let mut spans = vec![whole];
-        for [start, end] in pending.into_iter().filter_map(|other| other.covered_in(whole)) {
+        let covered = pending.into_iter().filter_map(|other| other.covered_in(whole));
+        for [start, end] in covered.chain(left_out.iter().copied()) {
             let outside = |[from, until]: [Timestamp; 2]| {
                 let (before, after) = (time::before(start, INSTANT), time::after(end, INSTANT));
                 [[from, until.min(before)], [from.max(after), until]]
+                    .into_iter()
+                    .filter(|[from, until]| from <= until)
             };
             spans = spans.into_iter().flat_map(outside).filter_map(from_slot).collect();
         }
@@ -122,6 +126,9 @@ impl Request {
     /// The times that a new backfill leaves to this one. One that includes the point which this has
     /// reached is the same order again, and so also leaves out what this has run.
     fn covered_in(&self, [from, until]: [Timestamp; 2]) -> Option<[Timestamp; 2]> {
+        if self.origin == Origin::Rerun {
+            return Some([self.scheduled_at; 2]);
+        }
         let since = self.since.filter(|_| (from..=until).contains(&self.scheduled_at));
         Some([since.unwrap_or(self.scheduled_at), self.until?])
     }
@@ -155,7 +162,7 @@ impl BackfillPlan {
             format!("{clock} {offset}")
         };
         match self.first.map(local).zip(self.last.map(local)) {
-            None => say!("No rounds: each slot is on a day off, or is being backfilled already."),
+            None => say!("No rounds: each slot is on a day off, or is going to run already."),
             Some((time, _)) if self.rounds == 1 => say!("1 round, for {time}.", time = time),
             Some((first, last)) => say!(
                 "{count} rounds, from {first} to {last}.",

@@ -3,7 +3,7 @@
 use super::Request;
 use crate::definition::Definition;
 use crate::run::Origin;
-use crate::task::{Invalid, TaskRow, is_never, status};
+use crate::task::{Invalid, ONLY_BY_HAND, TaskRow, status};
 use crate::time::Moment;
 
 /// What a task has under way. A round that is being cancelled is no part of it.
@@ -32,8 +32,8 @@ pub struct RunNow {
     pub resume: bool,
     /// Make the open round's delayed runs due now.
     pub wake: bool,
-    /// For an extra round. With `wake` the open round stands for it, and it is stored as that
-    /// round's, so that the same order again adds none.
+    /// For an extra round. With `wake` a scheduled open round stands for it, and it is stored as
+    /// that round's, so that the same order again adds none.
     pub request: Option<Request>,
 }
 
@@ -54,7 +54,7 @@ impl RunNow {
         if runs_once(task) && has_own_data && !progress.has_ended() && !progress.is_cancelled() {
             let timing = task.timing(at.column_zone)?;
             let due = timing.next.max(timing.first);
-            let runs_only_by_hand = due.is_some_and(is_never);
+            let runs_only_by_hand = due >= Some(ONLY_BY_HAND);
             if !runs_only_by_hand {
                 return Ok(Self {
                     retime: !is_scheduled && due > Some(at.now),
@@ -73,15 +73,14 @@ impl RunNow {
         if under_way.open.iter().any(stands_for_it) {
             return Ok(Self { wake: under_way.is_delayed, ..nothing });
         }
-        if under_way.waiting.iter().any(stands_for_it) {
-            return Ok(nothing);
-        }
-        // An extra round would only wait behind the retry.
-        let wake = is_scheduled
-            && under_way.is_delayed
-            && under_way.open.is_none()
+        // An extra round would wait behind the retry.
+        let is_in_the_way = under_way.is_delayed
             && has_own_data
-            && progress.is_active();
+            && under_way.origin.is_some_and(|origin| origin.may_run(progress));
+        if under_way.waiting.iter().any(stands_for_it) {
+            return Ok(Self { wake: is_in_the_way, ..nothing });
+        }
+        let wake = is_in_the_way && !(is_scheduled && under_way.open.is_some());
         let request = Request { data, ..Request::new(Origin::Manual, at.now) };
         Ok(Self { wake, request: Some(request), ..nothing })
     }
@@ -147,6 +146,7 @@ mod tests {
             (task(PAUSED, LATER), None, idle(), "retime resume"),
             (task(WAITING, EARLIER), None, idle(), ""),
             (task(WAITING, "9999-12-31 00:00:00.000"), None, idle(), "request"),
+            (task(WAITING, "9000-01-01 00:00:00.000"), None, idle(), "request"),
             (task(RUNNING, EARLIER), None, open(Schedule, false), ""),
             (task(RUNNING, EARLIER), None, open(Schedule, true), "wake"),
             (cancelled, None, idle(), "request"),
@@ -159,7 +159,8 @@ mod tests {
             (daily(), None, idle(), "request"),
             (daily(), None, open(Schedule, false), "request"),
             (daily(), None, open(Schedule, true), "wake request"),
-            (daily(), None, open(Backfill, true), "request"),
+            (daily(), None, open(Backfill, true), "wake request"),
+            (daily(), OTHER, open(Backfill, true), "request"),
             (daily(), None, open(Manual, false), ""),
             (daily(), Some(r#"{"other":1}"#), waiting(Manual, OTHER), ""),
             (daily(), None, waiting(Manual, OTHER), "request"),

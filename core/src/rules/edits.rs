@@ -142,7 +142,8 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
     let (old, mut progress) = (&task.progress.plan, task.progress.clone());
     let is_own_time = progress.next_trigger_time == old.time && !old.by_user;
     let by_user = timing.next.is_some() && !is_own_time;
-    progress.plan = Plan { first: None, by_user, is_over: old.is_over, ..new_plan(task, timing) };
+    let Plan { is_over, moved, paused, .. } = *old;
+    progress.plan = Plan { first: None, by_user, is_over, moved, paused, ..new_plan(task, timing) };
     if is_own_time && awaits_parents(task) && task.is_edited() {
         // With no time, it is linked afresh or runs by itself.
         progress.set_time(None, at.column_zone);

@@ -1,6 +1,6 @@
 //! The rounds that have failed for good lately, and whose tasks have not succeeded since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attempt, OTHER_TYPES};
 use crate::history::Outcome;
 use crate::run::Step;
+use crate::task::TaskRow;
 use crate::time;
 
 const LATELY: Duration = Duration::from_secs(3600);
@@ -30,6 +31,8 @@ struct Failure {
     rounds: u64,
     has_others: bool,
     error: String,
+    #[serde(default)]
+    ended_at: Option<Timestamp>,
     noticed_at: Timestamp,
     shown_until: Timestamp,
 }
@@ -62,6 +65,20 @@ impl Failures {
         }
     }
 
+    pub fn task_ids(&self) -> Vec<&str> {
+        self.0.values().flatten().map(|failure| failure.task_id.as_str()).collect()
+    }
+
+    /// A deleted task's failure still counts, but does not name the task that has its id now.
+    pub fn unname_replaced(&mut self, tasks: &HashMap<String, TaskRow>) {
+        for failure in self.0.values_mut().flatten() {
+            let ended_at = failure.ended_at.unwrap_or(failure.noticed_at);
+            if tasks.get(&failure.task_id).is_some_and(|it| !it.progress.existed_at(ended_at)) {
+                failure.task_id.clear();
+            }
+        }
+    }
+
     pub fn by_type(&self, now: Timestamp) -> impl Iterator<Item = TypeFailures<'_>> {
         self.0.iter().filter_map(move |(task_type, failures)| {
             let shown = || failures.iter().rev().filter(|failure| failure.shown_until > now);
@@ -69,7 +86,10 @@ impl Failures {
             Some(TypeFailures {
                 task_type,
                 rounds: shown().map(|failure| failure.rounds).sum(),
-                tasks: shown().map(|failure| failure.task_id.as_str()).collect(),
+                tasks: shown()
+                    .map(|failure| failure.task_id.as_str())
+                    .filter(|id| !id.is_empty())
+                    .collect(),
                 error: &latest.error,
                 noticed_at: latest.noticed_at,
             })
@@ -102,6 +122,7 @@ impl Failures {
             rounds: earlier.as_ref().map_or(1, rounds_with),
             has_others: earlier.is_some_and(|it| it.has_others),
             error: attempt.error.clone().unwrap_or_else(|| attempt.outcome.as_str().into()),
+            ended_at: Some(attempt.ended_at),
             noticed_at: now,
             shown_until: time::after(attempt.ended_at, LATELY).max(time::after(now, LEAST_SHOWN)),
         });
@@ -111,5 +132,37 @@ impl Failures {
             next.has_others = true;
             next.shown_until = next.shown_until.max(oldest.shown_until);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_not_named_for_the_failure_of_a_deleted_one() {
+        let time = |second| Timestamp::constant(second, 0);
+        let failure = |id: &str| Failure {
+            task_id: id.into(),
+            round_id: id.into(),
+            part: (None, 0),
+            rounds: 1,
+            has_others: false,
+            error: "no".into(),
+            ended_at: Some(time(5)),
+            noticed_at: time(9),
+            shown_until: time(99),
+        };
+        let seen = [("same", Some(1)), ("later", Some(7)), ("unseen", None)];
+        let mut failures =
+            Failures([("job".into(), seen.map(|(id, _)| failure(id)).into())].into());
+        let tasks = seen.map(|(id, second)| {
+            let mut task = TaskRow::default();
+            task.progress.first_seen = second.map(time);
+            (id.to_owned(), task)
+        });
+        failures.unname_replaced(&tasks.into());
+        let shown = failures.by_type(time(10)).next().unwrap();
+        assert_eq!((shown.rounds, shown.tasks), (3, vec!["same"]));
     }
 }

@@ -5,7 +5,10 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::TaskRow;
+use crate::definition::Definition;
 use crate::name::{Name, digest};
+use crate::time::{self, Moment};
 
 /// What a task's next time was worked out from. Comparing it with the row shows what an edit by
 /// SQL has changed.
@@ -32,6 +35,10 @@ pub struct Plan {
     pub(crate) day_off: Option<Date>,
     /// The task has ended for lack of slots, and not by hand.
     pub(crate) is_over: bool,
+    /// A one-shot task's time before and after "run now" moved it. The first is still its `at`.
+    pub(crate) moved: Option<[Timestamp; 2]>,
+    /// When an operator last paused it, which tells that pause from an earlier one.
+    pub(crate) paused: Option<Timestamp>,
 }
 
 impl Plan {
@@ -57,5 +64,17 @@ impl Plan {
 
     pub(crate) fn is_one_shot(&self) -> bool {
         self.slots.as_ref().is_some_and(String::is_empty)
+    }
+}
+
+impl TaskRow {
+    pub fn plan_when_brought_forward(&self, at: Moment) -> Plan {
+        let stored = time::from_column(&time::to_column(at.now, at.column_zone), at.column_zone);
+        let moved = Definition::of(self, at.column_zone).at.zip(stored).map(Into::into);
+        Plan { moved, ..self.progress.plan.clone() }
+    }
+
+    pub fn plan_when_paused(&self, now: Timestamp) -> Plan {
+        Plan { paused: Some(now), ..self.progress.plan.clone() }
     }
 }

@@ -6,6 +6,8 @@ use jiff::fmt::strtime::BrokenDownTime;
 
 use crate::{typed, zone};
 
+/// An earlier year has lost some of its digits.
+pub(super) const FIRST_YEAR: i16 = 1000;
 #[rustfmt::skip]
 const DATE_FORMATS: [&str; 11] = [
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d",
@@ -18,9 +20,15 @@ pub(crate) fn to_iso(text: &str) -> String {
     respelled(&plain).unwrap_or(plain)
 }
 
+/// A date with no time.
+pub(crate) fn parse_day(text: &str) -> Option<Date> {
+    let plain = typed::to_plain(text);
+    leading_date(&plain).filter(|(_, rest)| rest.is_empty()).map(|(date, _)| date)
+}
+
 fn respelled(text: &str) -> Option<String> {
-    let (date, rest) = date(text)?;
-    let rest = rest.trim_start_matches(['日', 'T', ',', ' ']);
+    let (date, rest) = leading_date(text)?;
+    let rest = rest.trim_start_matches(['T', ',', ' ']);
     if rest.is_empty() {
         return Some(date.to_string());
     }
@@ -47,12 +55,13 @@ fn respelled(text: &str) -> Option<String> {
 }
 
 /// The date that `text` starts with, and the rest.
-fn date(text: &str) -> Option<(Date, &str)> {
-    DATE_FORMATS.into_iter().find_map(|format| {
+pub(crate) fn leading_date(text: &str) -> Option<(Date, &str)> {
+    let is_packed = text.bytes().take_while(u8::is_ascii_digit).count() == 8;
+    DATE_FORMATS.into_iter().chain(is_packed.then_some("%Y%m%d")).find_map(|format| {
         let (read, end) = BrokenDownTime::parse_prefix(format, text).ok()?;
         let (date, rest) = (read.to_date().ok()?, text.get(end..)?);
-        (date.year() >= 1000 && !rest.starts_with(|c: char| c.is_ascii_digit()))
-            .then_some((date, rest))
+        (date.year() >= FIRST_YEAR && !rest.starts_with(|c: char| c.is_ascii_digit()))
+            .then_some((date, rest.trim_start_matches(['日', '号'])))
     })
 }
 
@@ -98,6 +107,8 @@ mod tests {
             "01/04/2027 09:00",
             "27/01/04",
             "4 Jan 27",
+            "0027-01-04 09:00",
+            "0027-01-04T09:00:00Z",
             "2027/13/01",
             "2027/1/4 13:00 PM",
             "2027/1/4 9.30",

@@ -90,14 +90,14 @@ async fn show_controls(app: AppDesk) -> Result<Json<ControlsView>> {
 
 /// Start nothing of a type, or of the app, until it is released
 #[utoipa::path(put, path = "/apps/{app}/hold", params(Scope))]
-async fn hold(app: AppDesk, read: AsRead, Scope { task_type, .. }: Scope) -> Result<Done> {
-    operate(app, read, Operation::Hold { task_type }).await
+async fn hold(app: AppDesk, Scope { task_type, revision }: Scope) -> Result<Done> {
+    operate(app, AsRead::at(revision), Operation::Hold { task_type }).await
 }
 
 /// End a hold
 #[utoipa::path(delete, path = "/apps/{app}/hold", params(Scope))]
-async fn release(app: AppDesk, read: AsRead, Scope { task_type, .. }: Scope) -> Result<Done> {
-    operate(app, read, Operation::Release { task_type }).await
+async fn release(app: AppDesk, Scope { task_type, revision }: Scope) -> Result<Done> {
+    operate(app, AsRead::at(revision), Operation::Release { task_type }).await
 }
 
 /// Limit a type's runs at once, across all workers (admin)
@@ -136,12 +136,8 @@ async fn roll_out(
 
 /// End a rollout, and leave its version a canary (admin)
 #[utoipa::path(delete, path = "/apps/{app}/rollouts", params(Scope))]
-async fn end_rollout(
-    AsAdmin(app): AsAdmin,
-    read: AsRead,
-    Scope { task_type, .. }: Scope,
-) -> Result<Done> {
-    operate(app, read, Operation::EndRollout { task_type }).await
+async fn end_rollout(AsAdmin(app): AsAdmin, Scope { task_type, revision }: Scope) -> Result<Done> {
+    operate(app, AsRead::at(revision), Operation::EndRollout { task_type }).await
 }
 
 /// Make a version's workers stable ones too (admin)

@@ -12,14 +12,14 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::operate::{AsRead, Done, operate};
+use super::operate::{AsRead, Done, NoQuery, operate};
 use super::shapes::{
     AppliedTask, ApplyBody, BackfillBody, BackfillQuery, BackfillView, BulkBody, BulkResult,
     FireTime, FireTimes, List, Paged, RerunBody, RunBody, ShardBody, TaskAction, TaskBody,
     TaskDetail, TaskSummary, WhyView, cron_note,
 };
 use super::{Body, PREFIX};
-use crate::desk::{AppDesk, FireTimesQuery, Refusal, Result, TaskQuery};
+use crate::desk::{AppDesk, FireTimesQuery, Refusal, Result, TaskQuery, check_count};
 use crate::http::extract::{AsAdmin, Query, TaskId};
 use crate::paths::task_url;
 
@@ -61,6 +61,7 @@ async fn list_tasks(
 #[utoipa::path(post, path = "/apps/{app}/tasks", request_body = TaskBody, responses((status = CREATED, body = TaskDetail)))]
 async fn create_task(
     app: AppDesk,
+    _: Query<NoQuery>,
     headers: HeaderMap,
     Body(mut task): Body<TaskBody>,
 ) -> Result<Response> {
@@ -205,10 +206,18 @@ async fn set_shard(
 
 /// Do one thing to many tasks, each by itself
 #[utoipa::path(post, path = "/apps/{app}/bulk", request_body = BulkBody, responses((status = OK, body = List<BulkResult>)))]
-async fn change_tasks(app: AppDesk, Body(body): Body<BulkBody>) -> Result<Json<List<BulkResult>>> {
+async fn change_tasks(
+    app: AppDesk,
+    _: Query<NoQuery>,
+    Body(body): Body<BulkBody>,
+) -> Result<Json<List<BulkResult>>> {
     let BulkBody { action, ids, range: backfill, seen } = body;
     if matches!(action, TaskAction::Backfill) && backfill.is_none() {
         return Err(Refusal::invalid("range", "a backfill needs one"));
+    }
+    check_count("ids", ids.len())?;
+    if let Some(id) = seen.keys().find(|id| !ids.contains(id)) {
+        return Err(Refusal::invalid("seen", format!("{id:?} is not among the ids")));
     }
     let (range, limit, no_downstream) =
         backfill.map(|it| (it.range(), it.limit, it.no_downstream)).unwrap_or_default();
@@ -226,7 +235,11 @@ async fn change_tasks(app: AppDesk, Body(body): Body<BulkBody>) -> Result<Json<L
 
 /// Make a set of tasks as given, all or none
 #[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<AppliedTask>)))]
-async fn apply_tasks(app: AppDesk, Body(body): Body<ApplyBody>) -> Result<Json<List<AppliedTask>>> {
+async fn apply_tasks(
+    app: AppDesk,
+    _: Query<NoQuery>,
+    Body(body): Body<ApplyBody>,
+) -> Result<Json<List<AppliedTask>>> {
     if body.set.trim().is_empty() {
         return Err(Refusal::invalid("set", "is blank"));
     }

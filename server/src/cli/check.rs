@@ -10,7 +10,7 @@ use super::screen::aside;
 use super::{ConfigFile, print};
 use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_MARK,
-    has_placeholder,
+    has_placeholder, may_have_placeholder,
 };
 
 #[derive(clap::Args)]
@@ -75,7 +75,32 @@ fn warnings(config: &Config) -> Vec<String> {
             ));
         }
     }
+    for (setting, _) in secrets(config).into_iter().filter(|(_, it)| may_have_placeholder(it)) {
+        warnings.push(format!(
+            "{setting} seems to hold a placeholder such as $NAME, which is not expanded"
+        ));
+    }
     warnings
+}
+
+/// The URLs and headers, by setting.
+fn secrets(config: &Config) -> Vec<(String, &str)> {
+    let mut secrets = Vec::new();
+    for (setting, url) in [("broker_url", &config.broker_url), ("lock_url", &config.lock_url)] {
+        secrets.extend(url.iter().map(|url| (setting.to_owned(), url.expose())));
+    }
+    for (name, app) in &config.apps {
+        secrets.push((format!("apps.{name}.database_url"), app.database_url.expose()));
+    }
+    for (name, handler) in &config.handlers {
+        let Action::Http(http) = &handler.action else { continue };
+        secrets.push((format!("handlers.{name}.url"), http.url.expose()));
+        for (header, value) in &http.headers {
+            let setting = format!("handlers.{name}.headers.{header}");
+            secrets.extend(value.to_str().ok().map(|text| (setting, text)));
+        }
+    }
+    secrets
 }
 
 fn accounts(config: &Config) -> Vec<String> {
@@ -155,4 +180,27 @@ fn handler(handler: &HandlerConfig) -> String {
         handler.concurrency.map(|runs| format!("concurrency {runs}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_may_be_a_placeholder_is_named_and_not_quoted() {
+        let text = "apps.a.database_url = 'mysql://u:$HUNTER2@db/x'
+            apps.b.database_url = 'mysql://u:{{ HUNTER2 }}@db/x'
+            apps.c.database_url = 'mysql://u:pa$$WORD@db/x'
+            handlers.h = { url = 'http://h', headers.Authorization = 'Bearer $HUNTER2' }";
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("taskbell.toml");
+        std::fs::write(&path, text).unwrap();
+        let warnings = warnings(&Config::load(Some(&path)).unwrap());
+        let named = Vec::from_iter(warnings.iter().filter_map(|it| it.split(' ').next()));
+        assert_eq!(
+            named,
+            ["apps.a.database_url", "apps.b.database_url", "handlers.h.headers.authorization"]
+        );
+        assert!(!warnings.concat().contains("HUNTER2"));
+    }
 }

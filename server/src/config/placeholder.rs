@@ -1,14 +1,31 @@
 //! `${NAME}` and the like, which other tools fill in and Taskbell does not.
 
-/// Whether `text` holds `${NAME}` or `$(NAME)`, or is all `$NAME` or `{{ name }}`.
+fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_uppercase())
+        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}
+
+/// Whether `$NAME` or `{{ name }}` is a word in `text`, as it may also be in a password.
+pub fn may_have_placeholder(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_alphanumeric() && !"$_".contains(c));
+    words.any(|word| word.strip_prefix('$').is_some_and(is_variable))
+        || text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}"))
+}
+
+/// That of a URL, with its port.
+fn host(text: &str) -> Option<&str> {
+    let (scheme, rest) = text.trim().split_once("://")?;
+    let host = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
+    scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+').then_some(host)
+}
+
+/// Whether `text` holds `${NAME}` or `$(NAME)`, or has `$NAME` or `{{ name }}` as all of it or as
+/// a URL's host.
 pub fn has_placeholder(text: &str) -> bool {
-    let is_variable = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_uppercase())
-            && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-    };
     let between = |open, close| text.split(open).skip(1).filter_map(move |it| it.split_once(close));
     between("${", '}').any(|(name, _)| name.starts_with(|c: char| c.is_alphabetic() || c == '_'))
         || between("$(", ')').any(|(name, _)| is_variable(name))
+        || host(text).is_some_and(may_have_placeholder)
         || text.trim().strip_prefix('$').is_some_and(is_variable)
         || (text.trim().starts_with("{{") && text.trim().ends_with("}}"))
 }
@@ -32,6 +49,7 @@ mod tests {
         let url = "apps.my-shop.database_url = 'mysql://u:${hunter2}@db/shop'";
         for (text, setting) in [
             (url, "apps.my-shop.database_url"),
+            ("apps.a.database_url = 'mysql://u:hunter2@$DB_HOST/x'", "apps.a.database_url"),
             ("lock_url = 'redis://:${hunter2}@cache'", "lock_url"),
             ("cookie_secret = '${hunter2_0123456789_0123456789_0123456789}'", "cookie_secret"),
             ("handlers.a.command = ['${hunter2}/run']", "handlers.a.command"),

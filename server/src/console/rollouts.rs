@@ -85,10 +85,23 @@ fn objections(wanted: &Rollout, Scene { controls, workers, .. }: &Scene) -> Vec<
     if controls.is_aborted(version) {
         sentences.push(say!("{version} was aborted.", version = version));
     }
-    if sentences.is_empty() {
+    let others = || controls.rollouts().filter(|it| it.version != *version);
+    let of_every_type = others().find(|it| it.task_type.is_none() && it.rolled_back.is_none());
+    if let (Some(name), Some(it), None) = (&wanted.task_type, of_every_type, running) {
+        sentences.push(say!(
+            "This takes {name} out of the rollout of {version}, at {percent}%.",
+            name = name,
+            version = it.version,
+            percent = it.percent
+        ));
+    }
+    let has_worker =
+        workers.iter().any(|it| it.is_alive && it.registration.canary.as_ref() == Some(version));
+    // A first rollout may come before its workers. Beside another, its version may be mistyped.
+    if sentences.is_empty() && (has_worker || others().next().is_none()) {
         return sentences;
     }
-    if !workers.iter().any(|it| it.is_alive && it.registration.canary.as_ref() == Some(version)) {
+    if !has_worker {
         sentences.push(say!("No live worker has the version {version}.", version = version));
     }
     let percent = wanted.percent;

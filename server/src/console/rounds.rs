@@ -68,7 +68,7 @@ pub fn card(v: &Viewer, app: &AppDesk, dossier: &Dossier) -> Markup {
                         (timeline(v, &bars))
                         @if !round.entries.is_empty() { (attempts(v, &round.entries)) }
                         @if (has_failed || is_cut) && round.id.is_some() && app.may(Role::Operator) {
-                            (task_form(v, app, &situation.task, html! {
+                            (task_form(v, app, situation, html! {
                                 (hidden(&[("round", &round.number.to_string())]))
                                 (button("rerun", v.t("Rerun what failed")))
                             }))

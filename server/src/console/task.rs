@@ -4,11 +4,11 @@ use maud::{Markup, html};
 use taskbell_backends::store::oversight::Dossier;
 use taskbell_core::access::Role;
 use taskbell_core::definition::Definition;
-use taskbell_core::operation::brief_revision;
+use taskbell_core::operation::task_revision;
 use taskbell_core::rules;
 use taskbell_core::run::{Origin, RunState};
 use taskbell_core::say;
-use taskbell_core::task::{State, TaskRow};
+use taskbell_core::task::State;
 use taskbell_core::why::{Reason, Situation, Why};
 
 use super::question::CONFIRMED;
@@ -65,9 +65,14 @@ pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup>
     Ok(layout::app_page(&v, &app, "/tasks", &task.id, content))
 }
 
-/// A form for `task_actions::carry_out`. It outlasts the task's rounds and a change of its time.
-pub fn task_form(v: &Viewer, app: &AppDesk, task: &TaskRow, content: Markup) -> Markup {
-    form_with(v, app, &task.id, as_seen(&task.id, &brief_revision(task), None), content)
+/// A form for `task_actions::carry_out`. It outlasts the task's rounds.
+pub fn task_form(v: &Viewer, app: &AppDesk, situation: &Situation, content: Markup) -> Markup {
+    let id = &situation.task.id;
+    form_with(v, app, id, as_seen(id, &revision(situation), None), content)
+}
+
+fn revision(Situation { task, scene, .. }: &Situation) -> String {
+    task_revision(task, scene.at.column_zone)
 }
 
 fn form_with(v: &Viewer, app: &AppDesk, id: &str, seen: Markup, content: Markup) -> Markup {
@@ -76,7 +81,7 @@ fn form_with(v: &Viewer, app: &AppDesk, id: &str, seen: Markup, content: Markup)
 }
 
 fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
-    let Situation { task: row, runs, requests, scene, .. } = situation;
+    let Situation { task: row, runs, requests, .. } = situation;
     let is_busy = row.progress.open.is_some() || !requests.is_empty();
     let mut origins = runs.iter().map(|it| it.origin).chain(requests.iter().map(|it| it.origin));
     let adds_a_round = row.is_recurring()
@@ -103,8 +108,7 @@ fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation)
             }
         }
     };
-    let revision = Definition::of(row, scene.at.column_zone).revision();
-    form_with(v, app, &task.id, as_seen(&task.id, &revision, Some(task.round)), buttons)
+    form_with(v, app, &task.id, as_seen(&task.id, &task.revision, Some(task.round)), buttons)
 }
 
 fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
@@ -181,7 +185,8 @@ fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition)
     }
 }
 
-fn more_actions(v: &Viewer, app: &AppDesk, Situation { task, .. }: &Situation) -> Markup {
+fn more_actions(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
+    let task = &situation.task;
     let shards = task.options().map_or(1, |options| options.shard_count());
     let other_data = html! {
         (field(v.t("Data, as JSON"), html! { textarea name="data" rows="4" spellcheck="false" { (task.data_map.as_deref().unwrap_or("{}")) } }))
@@ -193,12 +198,12 @@ fn more_actions(v: &Viewer, app: &AppDesk, Situation { task, .. }: &Situation) -
     };
     html! {
         section.card {
-            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, task, html! { div.stack { (other_data) } })) }
+            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, situation, html! { div.stack { (other_data) } })) }
             @if task.is_recurring() || task.has_parents() {
-                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, task, html! { div.stack { (tasks::backfill_fields(v)) } })) }
+                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, situation, html! { div.stack { (tasks::backfill_fields(v)) } })) }
             }
             @if shards > 1 {
-                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, [&task.id, &brief_revision(task)], shard_buttons)) }
+                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, [&task.id, &revision(situation)], shard_buttons)) }
             }
         }
     }

@@ -190,7 +190,7 @@ fn done(action: TaskAction, count: usize) -> Sentence {
     match action {
         TaskAction::Pause => say!("Tasks paused: {count}.", count = count),
         TaskAction::Resume => say!("Tasks resumed: {count}.", count = count),
-        TaskAction::Run => say!("Extra rounds asked for: {count}.", count = count),
+        TaskAction::Run => say!("Tasks asked to run now: {count}.", count = count),
         TaskAction::Cancel => say!("Rounds cancelled: {count}.", count = count),
         TaskAction::Rerun => say!("Reruns asked for: {count}.", count = count),
         TaskAction::Backfill => say!("Backfills asked for: {count}.", count = count),

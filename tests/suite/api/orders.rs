@@ -16,6 +16,7 @@ async fn an_order_does_what_was_seen_and_meant_or_nothing() {
     let task = json!({"type": "job", "cron": "*/5 * * * * ?", "time_zone": "Asia/Shanghai", "at": "2090-01-01T00:00:00Z"});
     api.put("tasks/a", task).await.expect(201);
     a_second_pause_is_no_change(&rig, &api, &shell).await;
+    a_guard_that_would_not_be_checked_is_refused(&api).await;
     a_backfill_shows_its_size(&rig, &api, &shell).await;
     holidays_need_their_year_in_full(&api).await;
     a_control_that_has_changed_refuses(&api).await;
@@ -33,6 +34,24 @@ async fn a_second_pause_is_no_change(rig: &Rig, api: &Api, shell: &Shell) {
     let bulk = api.post("bulk", json!({"action": "pause", "ids": ["a"]})).await.expect(200);
     assert_eq!(bulk["items"], json!([{"id": "a", "status": 204, "changed": false, "error": null}]));
     assert_eq!(rig.audit().await, ["token:admin|create|a", "token:admin|pause|a"]);
+}
+
+async fn a_guard_that_would_not_be_checked_is_refused(api: &Api) {
+    for path in ["calendars/c?revison=z", "calendars/c?round=1", "calendars/c?type=job"] {
+        api.put(path, json!({})).await.expect(400);
+    }
+    let mut bulk = json!({"action": "resume", "ids": ["a"]});
+    for (path, body) in [
+        ("tasks/a/resume?revison=z", Value::Null),
+        ("tasks/a/resume?id=b", Value::Null),
+        ("tasks?revision=z", json!({"type": "job"})),
+        ("apply?revision=z", json!({"set": "s", "tasks": []})),
+        ("bulk?revision=z", bulk.clone()),
+    ] {
+        api.post(path, body).await.expect(400);
+    }
+    bulk["seen"] = json!({"A": {"revision": "z"}});
+    assert_eq!(api.post("bulk", bulk).await.expect(422)["field"], "seen");
 }
 
 /// The task is paused, so none of it runs.
@@ -146,6 +165,32 @@ async fn a_task_that_has_changed_refuses(rig: &Rig, api: &Api) {
     api.post("tasks/a/run?round=1", Value::Null).await.expect(204);
     rig.until_task("a", "4|2").await;
     api.post("tasks/a/run?round=1", Value::Null).await.expect(409);
+
+    let later =
+        |data: u8| json!({"type": "job", "at": "2090-01-01T00:00:00Z", "data": {"n": data}});
+    let as_listed = async |verb: &str| {
+        let listed = api.list("tasks?search=later").await[0]["revision"].take();
+        format!("tasks/later/{verb}?revision={}", listed.as_str().unwrap())
+    };
+    api.put("tasks/later", later(1)).await.expect(201);
+    let run = as_listed("run").await;
+    api.put("tasks/later", later(2)).await.expect(200);
+    api.post(&run, Value::Null).await.expect(409);
+    api.post(&as_listed("pause").await, Value::Null).await.expect(204);
+    let resume = as_listed("resume").await;
+    for verb in ["resume", "pause"] {
+        api.post(&format!("tasks/later/{verb}"), Value::Null).await.expect(204);
+    }
+    api.post(&resume, Value::Null).await.expect(409);
+
+    // Running it early is no edit, so the same definition does not run it again.
+    api.post(&as_listed("run").await, Value::Null).await.expect(204);
+    rig.until_task("later", "3|1").await;
+    let mut task = later(2);
+    task["id"] = json!("later");
+    let applied = api.post("apply", json!({"set": "l", "tasks": [task]})).await.expect(200);
+    assert_eq!(applied["items"][0]["fields"], json!(["set"]));
+    assert_eq!(api.put("tasks/later", later(3)).await.expect(200)["state"], "done");
 }
 
 async fn a_numeric_weekday_is_named(api: &Api, shell: &Shell) {

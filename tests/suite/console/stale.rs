@@ -175,6 +175,13 @@ async fn a_rollout_is_neither_restarted_nor_replaced_unasked(b: &Browser, rig: &
         "This replaces the rollout of v3, at 100%. No live worker has the version v33. Start v33 at 10%?"
     );
 
+    let task_type = section("Start a rollout") + &field("Type");
+    b.fill(&task_type, "job").await;
+    b.click(&button("Start")).await;
+    let question = b.answer("dismiss").await;
+    assert!(question.starts_with("This takes job out of the rollout of v3, at 100%. No live"));
+    b.fill(&task_type, "").await;
+
     b.fill(&share, "99").await;
     rig.add("bad", json!({"do": [{"give_up": "no"}]}), json!({})).await;
     rig.until("SELECT COUNT(*) FROM TaskAudit WHERE action = 'roll_back'", &["1"]).await;

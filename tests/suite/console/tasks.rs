@@ -177,7 +177,7 @@ async fn steer_many(b: &Browser, rig: &Rig) {
     for (label, notice, state) in [
         ("Pause", "Tasks paused: 2.", "2|0"),
         ("Resume", "Tasks resumed: 2.", "0|0"),
-        ("Run now", "Extra rounds asked for: 2.", "1|0"),
+        ("Run now", "Tasks asked to run now: 2.", "1|0"),
     ] {
         choose_two().await;
         b.press(&button(label)).await;

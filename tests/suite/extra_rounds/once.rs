@@ -135,6 +135,20 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     operator.rerun("a", 3).await.unwrap();
     rig.until_task("a", "0|5").await;
     assert_eq!(rig.history("a", "round, shard, outcome").await.pop().unwrap(), "4|1|succeeded");
+
+    // The same order again has done the work of the one that failed.
+    rig.add(
+        "b",
+        script,
+        json!({"cronString": "@daily", "nextTriggerTime": FAR, "options": {"shards": 2}}),
+    )
+    .await;
+    operator.run_now("b").await.unwrap();
+    rig.until_task("b", "0|1").await;
+    rig.sql("UPDATE Task SET dataMap = NULL").await;
+    operator.run_now("b").await.unwrap();
+    rig.until_task("b", "0|2").await;
+    assert!(refusal(operator.rerun("b", 0).await).contains("rerun since, as round 1"));
 }
 
 async fn a_task_under_a_deleted_ones_id_has_none_of_its_past(engine: Engine) {

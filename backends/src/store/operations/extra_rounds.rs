@@ -2,12 +2,15 @@
 
 use jiff::Timestamp;
 use taskbell_core::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
+use taskbell_core::rules::Overdue;
+use taskbell_core::run::Origin;
 use taskbell_core::scene::Scene;
-use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::task::{Invalid, Progress, TaskRow};
 use taskbell_core::time::{self, Moment};
 
 use crate::store::engine::Locking;
 use crate::store::session::{Db, Sql};
+use crate::store::tasks::{RETIMING, times};
 use crate::store::{Result, Store};
 
 impl Store {
@@ -36,12 +39,14 @@ impl Db<'_> {
         at: Moment,
     ) -> Result<bool> {
         Request::check_status(task)?;
-        let steps = RunNow::of(task, data, &self.under_way(task, at).await?, at)?;
+        let under_way = self.under_way(task, at).await?;
+        let steps = RunNow::of(task, data, &under_way, at)?;
         if steps.retime {
             let sql = Sql::new(
-                "UPDATE Task SET nextTriggerTime = ?, firstTriggerTime = \
+                "UPDATE Task SET schedulePlan = ?, nextTriggerTime = ?, firstTriggerTime = \
                  CASE WHEN firstTriggerTime > ? THEN ? ELSE firstTriggerTime END WHERE id = ?",
             );
+            let sql = sql.bind(task.plan_when_brought_forward(at).to_column());
             let now = time::to_column(at.now, at.column_zone);
             let sql = sql.bind(now.clone()).bind(now.clone()).bind(now);
             self.write(sql.bind(task.id.clone())).await?;
@@ -59,7 +64,8 @@ impl Db<'_> {
             self.write(sql.time(at.now).bind(task.id.clone()).time(at.now)).await?;
         }
         if let Some(request) = &steps.request {
-            self.request(task, request, woken).await?;
+            let stands_for_it = under_way.origin == Some(Origin::Schedule);
+            self.request(task, request, woken.filter(|_| stands_for_it)).await?;
         }
         Ok(steps != RunNow::default())
     }
@@ -84,11 +90,8 @@ impl Db<'_> {
             None => None,
         };
         let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
-        let mut latest = Vec::new();
-        if round < last && !task.is_recurring() {
-            latest = self.past_round(task, last).await?.map(|it| it.1).unwrap_or_default();
-        }
-        request.refuse_repeat(task, &self.under_way(task, at).await?, &latest, at)?;
+        let by_hand = self.done_by_hand(task, round).await?;
+        request.refuse_repeat(task, &self.under_way(task, at).await?, &by_hand, at)?;
         request.checkpoints.retain(|_| !from_start);
         self.request(task, &request, None).await
     }
@@ -101,9 +104,14 @@ impl Db<'_> {
         no_downstream: bool,
         at: Moment,
     ) -> Result<BackfillPlan> {
-        let (plan, requests) = self.plan_backfill(task, range, at).await?;
+        let (plan, requests, moved) = self.plan_backfill(task, range, at).await?;
         plan.check(limit)?;
         let mut task = task.clone();
+        if let Some(progress) = moved.filter(|_| plan.rounds > 0) {
+            task.progress = progress;
+            let sql = Sql::new(format!("UPDATE Task SET {RETIMING} WHERE id = ?"));
+            self.write(times(sql, &task).bind(task.id.clone())).await?;
+        }
         for request in requests.into_iter().filter(|_| plan.rounds > 0) {
             self.request(&task, &Request { no_downstream, ..request }, None).await?;
             task.requested = true;
@@ -111,12 +119,13 @@ impl Db<'_> {
         Ok(plan)
     }
 
+    /// Also gives the task's progress, if the backfill takes over slots from its schedule.
     async fn plan_backfill(
         &mut self,
         task: &TaskRow,
         range: &Range,
         at: Moment,
-    ) -> Result<(BackfillPlan, Vec<Request>)> {
+    ) -> Result<(BackfillPlan, Vec<Request>, Option<Progress>)> {
         Request::check_status(task)?;
         task.work()?;
         let chain = self.chain(task, at).await?;
@@ -129,9 +138,17 @@ impl Db<'_> {
             self.add_calendar(name, &mut scene).await?;
         }
         let under_way = self.under_way(task, at).await?;
-        let mut requests = Request::backfill(schedule, range, under_way.requests(), &scene)?;
+        let origin = match &root {
+            Some(root) => self.under_way(root, at).await?.origin,
+            None => under_way.origin,
+        };
+        let is_running = origin == Some(Origin::Schedule);
+        let Overdue { left_out, moved } =
+            Overdue::of(schedule, range, is_running, root.is_none(), &scene)?;
+        let mut requests =
+            Request::backfill(schedule, range, under_way.requests(), &left_out, &scene)?;
         requests.iter_mut().for_each(|it| it.root = root.as_ref().map(|root| root.id.clone()));
-        Ok((BackfillPlan::of(schedule, &requests, &scene)?, requests))
+        Ok((BackfillPlan::of(schedule, &requests, &scene)?, requests, moved))
     }
 
     async fn under_way(&mut self, task: &TaskRow, at: Moment) -> Result<UnderWay> {

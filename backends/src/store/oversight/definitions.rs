@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use taskbell_core::definition::Definition;
+use taskbell_core::operation::is_same_definition;
 use taskbell_core::rules;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::{INVALID, WAITING};
@@ -82,7 +83,7 @@ impl Db<'_> {
 
         let old = Definition::of(&stored, at.column_zone);
         match expect {
-            Expect::Revision(seen) if *seen == old.revision() => {}
+            Expect::Revision(seen) if is_same_definition(seen, &old) => {}
             Expect::Anything => {}
             _ => return Ok(None),
         }

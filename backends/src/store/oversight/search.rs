@@ -72,7 +72,7 @@ impl Finds {
 }
 
 impl Store {
-    /// The tasks come without their data. `after` is the `next` of the page before.
+    /// The tasks come whole, for their revisions. `after` is the `next` of the page before.
     pub async fn search_tasks(
         &self,
         filter: &TaskFilter,
@@ -89,7 +89,7 @@ impl Store {
                 next = finds.ids.last().cloned().map(|(part, id)| Cursor { part, after: Some(id) });
             }
             let ids = || finds.ids.iter().map(|(_, id)| id.as_str());
-            let mut tasks = db.tasks(ids().collect(), Reading::WithoutData, Locking::None).await?;
+            let mut tasks = db.tasks(ids().collect(), Reading::Whole, Locking::None).await?;
             let items = ids().filter_map(|id| tasks.remove(id)).collect();
             Ok(Page { items, next: next.map(|cursor| cursor.text()) })
         })

@@ -16,6 +16,7 @@ use taskbell_core::time::{self, Moment};
 
 use super::fold::FAILURES;
 use crate::store::batch::listed;
+use crate::store::engine::Locking;
 use crate::store::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
 use crate::store::rows::{Reading, Row};
 use crate::store::session::{Db, Sql, utc};
@@ -52,7 +53,9 @@ impl Store {
         concerns.extend(self.unfinished(scene.at).await?);
         self.step(async |db| {
             let backlog = db.backlog(&lines, scene.at, most).await?;
-            let failures = db.memo::<Failures>(FAILURES).await?.value;
+            let mut failures = db.memo::<Failures>(FAILURES).await?.value;
+            let tasks = db.tasks(failures.task_ids(), Reading::WithoutData, Locking::None).await?;
+            failures.unname_replaced(&tasks);
             concerns.extend(failures.by_type(scene.at.now).map(concern::failed));
             concerns.extend(db.invalid_rows().await?);
             if backlog != Backlog::default() {

@@ -40,7 +40,7 @@ impl<'a> Owner<'a> {
             all_can && some_seem_to && !commands().any(|it| is_program(first_word(it).0));
         match self {
             Self::LikelySystem if has_usual_user || lines.is_empty() => Ok(Self::OnEachLine),
-            Self::LikelySystem if all_seem_to => {
+            Self::LikelySystem if all_seem_to && commands().any(has_program_second) => {
                 let reason = "each line is taken to name one; pass --no-system if none does";
                 plan.note("crontab", "user", reason);
                 Ok(Self::OnEachLine)
@@ -86,6 +86,12 @@ fn can_name_user(rest: &str) -> bool {
     let (word, command) = first_word(rest);
     let command = command.strip_prefix("-n ").unwrap_or(command);
     is_user(word) && command.starts_with(|c| !"-<>|&;#".contains(c)) && !command.starts_with("2>")
+}
+
+/// Any other path after the first word may be that word's argument.
+fn has_program_second(rest: &str) -> bool {
+    let (second, _) = first_word(first_word(rest).1);
+    is_program(second) || SHELL_WORDS.contains(&second) || second.contains("bin/")
 }
 
 /// A word that is no known program, and then what could start a command.

@@ -141,6 +141,7 @@ fn the_lines_say_whether_they_name_users_or_the_import_asks() {
         (&["php artisan schedule:run"], ["asks", "user"]),
         (&["report daily"], ["asks", "user"]),
         (&["backup /data", "cd /srv && job"], ["asks", "user"]),
+        (&["backup /var/www", "mytool /srv/x"], ["asks", "asks"]),
         (&["deploy /opt/a.sh", "shop rake mail"], ["system", "asks"]),
         (&["root job", "node /app/a.js"], ["system", "asks"]),
     ] {

@@ -35,7 +35,9 @@ impl Row {
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &str> {
-        self.text("child_jobid").split(',').map(str::trim).filter(|id| !id.is_empty())
+        let ids = self.text("child_jobid").split(',').map(str::trim);
+        // XXL-JOB reads each as a number.
+        ids.map(|id| id.trim_start_matches('0')).filter(|id| !id.is_empty())
     }
 
     pub(super) fn is_broadcast(&self) -> bool {

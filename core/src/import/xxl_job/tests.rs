@@ -57,7 +57,7 @@ fn family(jobs: &[String]) -> (Plan, Vec<String>) {
 fn a_child_runs_after_each_parent_and_on_its_own_schedule() {
     for (jobs, tasks, notes) in [
         ("*1>3 *2>3 3>", "1 2 3<1 3-after-2<2", &["job 3: one id"][..]),
-        ("*1>2,9 *2>", "1 2 2-after-1<1", &["job 2: one id"]),
+        ("*1>2,9 *2>", "1 2 2-after-1<1", &["job 2: one id", "job 1: child_jobid"]),
         (
             "*1>2 *2>3 3>",
             "1 2 2-after-1<1 3<2 3-after-2-after-1<2-after-1",
@@ -95,4 +95,12 @@ fn a_row_keeps_its_name_its_times_and_its_way_with_a_slow_round() {
     let options = task.options.as_ref().unwrap();
     assert!(options.contains("对账") && options.contains(r#""misfire_after":"1s""#), "{options}");
     assert_eq!(heads(&plan.notes), ["job 1: cron"]);
+}
+
+#[test]
+fn a_childs_id_is_a_number_and_an_unknown_one_is_noted() {
+    let rows = ["id=1;app_name=a;child_jobid=06,7", "id=6;app_name=a;trigger_status=0"];
+    let plan = plan(&rows, &[]);
+    assert!(matches!(&plan.jobs[1].timing, Timing::After(parent) if parent.ends_with("job-1")));
+    assert!(plan.notes.iter().any(|it| it.reason == "there is no job 7 to start"), "{plan:?}");
 }

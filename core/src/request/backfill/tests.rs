@@ -3,6 +3,7 @@ use jiff::tz::Offset;
 use super::*;
 use crate::calendar::Calendar;
 use crate::name::Name;
+use crate::rules::Overdue;
 use crate::time::Moment;
 
 fn task(cron: &str, zone: &str) -> TaskRow {
@@ -23,7 +24,7 @@ fn scene() -> Scene {
 
 fn ask(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> Result<Vec<Request>, Invalid> {
     let range = Range { from: ends[0].into(), until: Some(ends[1].into()) };
-    Request::backfill(task, &range, pending, &scene())
+    Request::backfill(task, &range, pending, &[], &scene())
 }
 
 fn plan(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> BackfillPlan {
@@ -40,6 +41,7 @@ fn a_date_is_its_whole_day_in_the_tasks_zone() {
     let hourly = task("@hourly", "America/New_York");
     for (ends, rounds) in [
         (["2024-03-01", "2024/3/1"], 24),
+        (["1 Mar 2024", "March 3, 2024"], 72),
         (["2024-03-10", "2024-03-10"], 23),
         (["2024-11-03", "2024-11-03"], 25),
         (["2024-03-01 12:00", "2024-03-01"], 12),
@@ -113,5 +115,43 @@ fn slots_that_are_being_backfilled_are_not_asked_for_again() {
     for (from, until, rounds) in [(10, 20, 0), (16, 17, 0), (8, 23, 5), (19, 21, 1), (11, 11, 1)] {
         let plan = plan(&daily, [&day(from), &day(until)], &pending);
         assert_eq!(plan.rounds, rounds, "{from} to {until}");
+    }
+}
+
+#[test]
+fn a_slot_that_is_being_rerun_is_not_backfilled() {
+    let rerun = Request::new(Origin::Rerun, "2024-03-02T09:00Z".parse().unwrap());
+    assert_eq!(plan(&task("0 9 * * *", "UTC"), ["2024-03-01", "2024-03-03"], &[rerun]).rounds, 2);
+}
+
+/// The task has been paused since before its slot of 28 May, and the last is that of 1 June.
+#[test]
+fn an_overdue_slot_is_the_backfills_or_the_schedules() {
+    for (misfire, [from, until], is_running, is_own, rounds, moved_to) in [
+        ("once", ["05-27", "06-01"], false, true, 6, Some("06-02")),
+        ("once", ["05-31", "06-01"], false, true, 2, Some("06-02")),
+        ("once", ["05-28", "05-29"], false, true, 2, Some("05-30")),
+        ("once", ["05-29", "05-30"], false, true, 2, None),
+        ("once", ["05-20", "05-27"], false, true, 8, None),
+        ("once", ["05-27", "06-01"], true, true, 4, None),
+        ("once", ["05-27", "06-01"], false, false, 5, None),
+        ("skip", ["05-27", "06-01"], false, true, 6, Some("06-02")),
+        ("skip", ["05-27", "06-01"], true, true, 5, None),
+        ("all", ["05-27", "06-01"], false, true, 1, None),
+        ("all", ["05-30", "05-31"], false, true, 0, None),
+    ] {
+        let mut task = task("0 9 * * *", "UTC");
+        task.options = Some(format!(r#"{{"misfire": "{misfire}"}}"#));
+        task.progress.status = crate::task::status::PAUSED;
+        task.progress.next_trigger_time = Some("2025-05-28 09:00:00.000".into());
+        let range = Range { from: format!("2025-{from}"), until: Some(format!("2025-{until}")) };
+        let overdue = Overdue::of(&task, &range, is_running, is_own, &scene()).unwrap();
+        let requests = Request::backfill(&task, &range, [], &overdue.left_out, &scene()).unwrap();
+        let planned = BackfillPlan::of(&task, &requests, &scene()).unwrap().rounds;
+        assert_eq!(
+            (planned, overdue.moved.and_then(|it| it.next_trigger_time)),
+            (rounds, moved_to.map(|day| format!("2025-{day} 09:00:00.000"))),
+            "{misfire} {range:?} {is_running} {is_own}"
+        );
     }
 }

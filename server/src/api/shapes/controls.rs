@@ -97,8 +97,7 @@ pub struct Scope {
     #[param(value_type = Option<String>)]
     pub task_type: Option<Name>,
     /// Its `revision` when it was read, or `none` if it did not exist.
-    #[serde(rename = "revision")]
-    _revision: Option<String>,
+    pub revision: Option<String>,
 }
 
 /// A script's unset variable must be refused, not taken for the whole app.

@@ -7,7 +7,7 @@ use taskbell_backends::store::Bulletin;
 use taskbell_backends::store::oversight::Dossier;
 use taskbell_core::cron::weekday_note;
 use taskbell_core::definition::Definition;
-use taskbell_core::operation::brief_revision;
+use taskbell_core::operation::{stable_revision, task_revision};
 use taskbell_core::rules;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::scene::Scene;
@@ -108,7 +108,7 @@ pub struct TaskSummary {
     pub mutex: Option<String>,
     pub canary: Option<String>,
     pub description: Option<String>,
-    /// For an operation on the task, and not for a PUT: it leaves out `at`, `data` and `context`.
+    /// For an operation on the task, or a PUT.
     #[serde(default)]
     pub revision: String,
 }
@@ -123,7 +123,7 @@ impl TaskSummary {
             state: State::of(&row.progress),
             next_time: rules::next_run(row, scene),
             round: row.progress.round,
-            revision: brief_revision(row),
+            revision: task_revision(row, scene.at.column_zone),
             description: options.description,
             after: options.after.unwrap_or_default(),
             task_type,
@@ -172,7 +172,7 @@ impl From<Dossier> for TaskDetail {
             state,
             next_time,
             round,
-            revision: definition.revision(),
+            revision: stable_revision(&situation.task, zone),
             cron_note: cron_note(&definition.cron),
             definition: TaskBody::of(definition),
             why: situation.why().into(),

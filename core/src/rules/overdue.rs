@@ -1,0 +1,77 @@
+//! Sharing a task's overdue slots between its schedule and a backfill, so that each runs once.
+
+use jiff::Timestamp;
+
+use super::edits::replanned;
+use super::slots::{INSTANT, Slots, first_due};
+use crate::options::Misfire;
+use crate::recurrence::Recurrence;
+use crate::request::Range;
+use crate::scene::Scene;
+use crate::task::{Invalid, Progress, TaskRow, Timing};
+use crate::time;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Overdue {
+    /// The times that the backfill leaves to the schedule, with both ends.
+    pub left_out: Vec<[Timestamp; 2]>,
+    /// The task's progress, with its time past the slots that the backfill takes over.
+    pub moved: Option<Progress>,
+}
+
+impl Overdue {
+    /// `is_running` says that the open round is the schedule's, and `is_own` that the backfill is
+    /// this task's and not that of one after it.
+    pub fn of(
+        task: &TaskRow,
+        range: &Range,
+        is_running: bool,
+        is_own: bool,
+        scene: &Scene,
+    ) -> Result<Self, Invalid> {
+        let (at, mut overdue) = (scene.at, Self::default());
+        let (stored, options) = (task.timing(at.column_zone)?, &task.options()?);
+        let (Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))), Ok(mut progress)) =
+            (&stored.recurrence, replanned(task, at))
+        else {
+            return Ok(overdue);
+        };
+        let timing = Timing { next: progress.next_time(at.column_zone)?, ..stored.clone() };
+        let due = timing.next.and_then(|_| first_due(&timing, at.now).ok());
+        let Some(mut next) = due.filter(|due| *due <= at.now && !progress.has_ended()) else {
+            return Ok(overdue);
+        };
+        if is_running {
+            overdue.left_out.push([next; 2]);
+            let Some(following) = recurrence.next_after(next, next) else { return Ok(overdue) };
+            next = following;
+        }
+
+        let calendar =
+            options.calendar.as_ref().and_then(|name| scene.calendars.get(name)?.as_ref());
+        let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
+        let skip = slots.skip_missed(next, progress.plan.since, at.now);
+        let first_to_run = skip.map_or(Some(next), |skip| skip.resume);
+        let may_start = |slot: &Timestamp| slots.may_start(*slot, progress.round, at.now);
+        let Some(first_to_run) = first_to_run.filter(may_start) else { return Ok(overdue) };
+
+        // Under the other policies, a slot left to a paused schedule may be missed by the time
+        // that it resumes. A new time would withdraw the schedule's open round.
+        let may_move = is_own
+            && !is_running
+            && !progress.is_cancelled()
+            && options.misfire != Some(Misfire::All);
+        let [from, until] = range.resolve(&timing.zone, at.now)?;
+        let covers = |time| {
+            recurrence.first_from(next, time).is_some_and(|slot| (from..=until).contains(&slot))
+        };
+        let after = recurrence.first_from(next, time::after(until, INSTANT));
+        if may_move && after.is_some() && (covers(next) || covers(first_to_run)) {
+            progress.set_time(after, at.column_zone);
+            overdue.moved = Some(progress);
+        } else {
+            overdue.left_out.push([first_to_run, slots.end()]);
+        }
+        Ok(overdue)
+    }
+}
