@@ -109,4 +109,12 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     operator.run_now("later").await.unwrap();
     operator.backfill("missed", slot, slot).await.unwrap();
     rig.until_unfinished("").await;
+
+    // An edit that takes an overdue slot away does not end its alert.
+    rig.add("edited", json!({}), daily(json!({"status": 2}), json!({}))).await;
+    rig.until("SELECT COUNT(scheduleSeen) FROM Task WHERE id = 'edited'", &["1"]).await;
+    let later = slot.strftime("30 %H * * *");
+    rig.sql(&format!("UPDATE Task SET cronString = '{later}' WHERE id = 'edited'")).await;
+    rig.until("SELECT outcome FROM TaskHistory WHERE taskId = 'edited'", &["skipped"]).await;
+    rig.until_unfinished("edited:1").await;
 }
