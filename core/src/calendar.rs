@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::days::parse_days;
 
+/// Where a search for a working day gives up, since a calendar may have none.
+pub(crate) const MAX_DAYS_OFF: usize = 1000;
+
 /// A week's pattern, with holidays and the working days that make up for them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 // As stored. A later release may add fields.

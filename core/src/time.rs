@@ -10,6 +10,9 @@ use jiff::tz::{Offset, TimeZone};
 
 pub(crate) use self::spelling::{leading_date, parse_day, to_iso};
 
+/// The smallest step between two times that a column holds.
+pub(crate) const INSTANT: Duration = Duration::from_millis(1);
+
 /// The database's time when a step began, and the offset that its `Task` columns are kept in.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {

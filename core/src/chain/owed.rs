@@ -29,16 +29,14 @@ impl Chain {
         let due = self.due_rounds(id, root, root.up_to(now).take(RECENT_ROUNDS).collect(), since);
         let unopened = due.into_iter().filter(|it| it.record.is_none_or(|it| it.round.is_none()));
         let mut times: BTreeSet<_> = unopened.map(|it| it.scheduled_at).collect();
-        let is_present = |time: &Timestamp| {
-            self.present_time(id, Period { time: *time, is_manual: false }) == Some(*time)
-        };
+        let is_present = |time: &Timestamp| self.present_time(id, Period::at(*time)) == Some(*time);
         times.extend(waiting.iter().copied().filter(is_present));
 
         let latest = root.at_or_before(now).map(|slot| self.time_of(root, slot));
         let current = latest.filter(|time| times.contains(time)).or_else(|| root.after(now));
         times.extend(current);
         let period = |time| {
-            let mut rounds = self.owed(id, Period { time, is_manual: false });
+            let mut rounds = self.owed(id, Period::at(time));
             rounds.retain(|round| !round.has_succeeded());
             (!rounds.is_empty()).then(|| OwedPeriod {
                 time,

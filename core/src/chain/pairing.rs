@@ -20,6 +20,13 @@ pub struct Period {
     pub is_manual: bool,
 }
 
+impl Period {
+    /// For a planned time of the lead.
+    pub(super) fn at(time: Timestamp) -> Self {
+        Self { time, is_manual: false }
+    }
+}
+
 /// The round that a parent owes for a period.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owed {
@@ -71,7 +78,7 @@ impl Chain {
     pub fn period_at(&self, id: &str, time: Timestamp) -> Option<Period> {
         let root = *self.roots(time).get(id)?;
         let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time))?;
-        Some(Period { time: self.time_of(root, slot), is_manual: false })
+        Some(Period::at(self.time_of(root, slot)))
     }
 
     /// The periods of `child` that have begun, and that the round of `parent` at `time` is for.
@@ -80,20 +87,21 @@ impl Chain {
         let (Some(lead), Some(root)) = (roots.get(child), roots.get(parent)) else {
             return Vec::new();
         };
-        let has_other_root = self.has_several_roots(child, &roots);
+        let has_several_roots = self.has_several_roots(child, &roots);
         // A slot from before the parent was created was never due. It still serves to try a chain
         // by hand whose parents could not be paired otherwise.
         let stands_in = |slot: &Timestamp| {
             let record = self.round_of(parent, root, *slot).record;
             record.is_some_and(|it| it.scheduled_at == time)
-                && (has_other_root || self.was_due(root, *slot))
+                && (has_several_roots || self.was_due(root, *slot))
         };
         let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time).filter(stands_in));
         let Some(slot) = slot else { return vec![Period { time, is_manual: true }] };
 
         let slots = match root.nearest_to(slot) {
             _ if lead.task_id == root.task_id => vec![slot],
-            // The very first round of a parent is nearest to all that lies before it.
+            // The very first round of a parent is nearest to every earlier period. Only the two
+            // around it can be under way.
             [first, last] if first == Timestamp::MIN => {
                 lead.up_to(last.min(self.at.now)).take(2).collect()
             }
@@ -103,9 +111,9 @@ impl Chain {
                 .collect(),
         };
         let period = |slot| {
-            let earlier = self.earlier_round(child, lead, slot).filter(|_| has_other_root);
+            let earlier = self.earlier_round(child, lead, slot).filter(|_| has_several_roots);
             let time = earlier.map_or_else(|| self.time_of(lead, slot), |it| it.scheduled_at);
-            Period { time, is_manual: false }
+            Period::at(time)
         };
         slots.into_iter().map(period).collect()
     }
@@ -118,11 +126,11 @@ impl Chain {
         let Some((lead, slot)) = lead.and_then(|it| Some((it, it.nearest(period.time)?))) else {
             return Some(period.time);
         };
-        let is_leads = self.records.get(&lead.task_id, period.time).is_some();
+        let lead_ran_then = self.records.get(&lead.task_id, period.time).is_some();
         match self.earlier_round(id, lead, slot) {
             Some(earlier) if earlier.scheduled_at == period.time => Some(period.time),
-            Some(_) if !is_leads || self.has_several_roots(id, &roots) => None,
-            _ => Some(if is_leads { period.time } else { self.time_of(lead, slot) }),
+            Some(_) if !lead_ran_then || self.has_several_roots(id, &roots) => None,
+            _ => Some(if lead_ran_then { period.time } else { self.time_of(lead, slot) }),
         }
     }
 
@@ -169,7 +177,7 @@ impl Chain {
             {
                 return true;
             }
-            rounds.extend(self.owed(&task_id, Period { time, is_manual: false }));
+            rounds.extend(self.owed(&task_id, Period::at(time)));
         }
         false
     }
@@ -214,7 +222,7 @@ impl Chain {
     /// False for a slot from before the task was created, or its schedule was edited.
     pub(super) fn was_due(&self, root: &PlannedTimes, slot: Timestamp) -> bool {
         !root.has_passed(slot)
-            || root.is_put_off(slot)
+            || root.is_postponed(slot)
             || self.records.get(&root.task_id, self.time_of(root, slot)).is_some()
     }
 }

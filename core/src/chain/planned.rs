@@ -8,14 +8,11 @@ use jiff::tz::{Offset, TimeZone};
 
 use super::Member;
 use super::frequency::Frequency;
-use crate::calendar::Calendar;
+use crate::calendar::{Calendar, MAX_DAYS_OFF};
 use crate::recurrence::Recurrence;
 use crate::time::{self, Moment};
 
-const INSTANT: Duration = Duration::from_millis(1);
 const DAY: Duration = Duration::from_secs(86_400);
-/// A calendar may have no working day at all.
-const MAX_DAYS_OFF: usize = 1000;
 
 /// They reach back before the task's first round, as a backfill does.
 pub(super) struct PlannedTimes {
@@ -29,7 +26,7 @@ pub(super) struct PlannedTimes {
     /// The schedule has gone past all times before this.
     next: Timestamp,
     /// The time that Taskbell had planned, if the user has replaced it with a later one.
-    put_off_from: Option<Timestamp>,
+    postponed_from: Option<Timestamp>,
     end: Timestamp,
 }
 
@@ -48,18 +45,20 @@ impl PlannedTimes {
             None => timing.first.unwrap_or(Timestamp::MIN),
         };
         let ended_at = match timing.next {
-            Some(next) => Some(time::before(next, INSTANT)),
+            Some(next) => Some(time::before(next, time::INSTANT)),
             None => member.last_recorded.filter(|_| options.max_rounds.is_some()),
         };
         let end = ended_at.filter(|_| row.progress.has_ended()).into_iter().chain(until).min();
         let plan = &row.progress.plan;
-        let put_off_from =
+        let postponed_from =
             match plan.time.as_ref().and_then(|it| time::from_column(it, at.column_zone)) {
                 Some(planned) if planned < next => Some(planned),
-                _ => plan.last.filter(|_| plan.by_user).map(|last| time::after(last, INSTANT)),
+                _ => {
+                    plan.last.filter(|_| plan.by_user).map(|last| time::after(last, time::INSTANT))
+                }
             };
         Some(Self {
-            put_off_from: put_off_from.filter(|_| !row.progress.has_ended()),
+            postponed_from: postponed_from.filter(|_| !row.progress.has_ended()),
             task_id: row.id.clone(),
             expression: row.cron_string.clone()?,
             recurrence,
@@ -76,9 +75,9 @@ impl PlannedTimes {
         slot < self.next
     }
 
-    /// Whether the user has put off the round of `slot`, by writing a later time.
-    pub fn is_put_off(&self, slot: Timestamp) -> bool {
-        self.put_off_from.is_some_and(|from| from <= slot)
+    /// Whether the user has postponed the round of `slot`, by writing a later time.
+    pub fn is_postponed(&self, slot: Timestamp) -> bool {
+        self.postponed_from.is_some_and(|from| from <= slot)
     }
 
     pub fn is_rarer_than(&self, other: &Self, time: Timestamp) -> bool {
@@ -127,7 +126,7 @@ impl PlannedTimes {
                 }
             };
             match self.day_off(slot) {
-                Some([start, _]) => latest = time::before(start.min(slot), INSTANT),
+                Some([start, _]) => latest = time::before(start.min(slot), time::INSTANT),
                 None => return Some(slot),
             }
         }
@@ -135,11 +134,11 @@ impl PlannedTimes {
     }
 
     pub fn after(&self, slot: Timestamp) -> Option<Timestamp> {
-        self.at_or_after(time::after(slot, INSTANT))
+        self.at_or_after(time::after(slot, time::INSTANT))
     }
 
     pub fn before(&self, slot: Timestamp) -> Option<Timestamp> {
-        self.at_or_before(time::before(slot, INSTANT))
+        self.at_or_before(time::before(slot, time::INSTANT))
     }
 
     /// From `latest` backwards.
@@ -164,7 +163,8 @@ impl PlannedTimes {
             time::after(from, half)
         };
         [
-            self.before(slot).map_or(Timestamp::MIN, |it| time::after(middle(it, slot), INSTANT)),
+            self.before(slot)
+                .map_or(Timestamp::MIN, |it| time::after(middle(it, slot), time::INSTANT)),
             self.after(slot).map_or(Timestamp::MAX, |after| middle(slot, after)),
         ]
     }

@@ -51,8 +51,8 @@ fn late(
 #[test]
 fn a_day_is_late_however_its_lead_came_to_miss_it() {
     let b = parent("b", 2, "04T02", "04T02");
-    let put_off = [parent("a", 1, "03T01", "03T09")];
-    assert_eq!(late(&["a"], &put_off, &[], "02T12"), [at("03T01")]);
+    let postponed = [parent("a", 1, "03T01", "03T09")];
+    assert_eq!(late(&["a"], &postponed, &[], "02T12"), [at("03T01")]);
 
     let moved_to_the_past = [parent("a", 0, "04T00", "04T00"), b];
     let records = [("b", succeeded("03T02")), ("c", waiting("03T00"))];

@@ -35,7 +35,7 @@ impl FinishBy {
             Self::After(length) => time::before(now, length),
             Self::At(at) => {
                 let passed = days_around(now, at, zone).filter(|it| *it <= now).last();
-                time::before(passed.unwrap_or(Timestamp::MIN), Duration::from_millis(1))
+                time::before(passed.unwrap_or(Timestamp::MIN), time::INSTANT)
             }
         }
     }

@@ -20,7 +20,6 @@ use crate::{say, time};
 
 /// More rounds than this usually come from a wrong year.
 pub const DEFAULT_LIMIT: u64 = 10_000;
-const INSTANT: Duration = Duration::from_millis(1);
 
 /// Both ends, included and as they were typed. A date is that whole day, and a date or a time with
 /// no offset is in the task's zone.
@@ -53,7 +52,7 @@ impl Range {
         let span = |field, text: &str| match time::parse_day(text) {
             Some(day) => {
                 let [start, next] = span_of(day, zone);
-                Ok([start, time::before(next, INSTANT)])
+                Ok([start, time::before(next, time::INSTANT)])
             }
             None => time::parse(text, zone).map(|it| [it; 2]).map_err(|it| Invalid::new(field, it)),
         };
@@ -108,7 +107,8 @@ impl Request {
         let covered = pending.into_iter().filter_map(|other| other.covered_in(whole));
         for [start, end] in covered.chain(left_out.iter().copied()) {
             let outside = |[from, until]: [Timestamp; 2]| {
-                let (before, after) = (time::before(start, INSTANT), time::after(end, INSTANT));
+                let (before, after) =
+                    (time::before(start, time::INSTANT), time::after(end, time::INSTANT));
                 [[from, until.min(before)], [from.max(after), until]]
                     .into_iter()
                     .filter(|[from, until]| from <= until)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::dependencies::awaits_parents;
-use super::slots::{INSTANT, Slots, slot_from};
+use super::slots::{Slots, slot_from};
 use crate::name::digest;
 use crate::options::Options;
 use crate::recurrence::Recurrence;
@@ -171,8 +171,10 @@ pub(super) fn first_slot(
     from: Timestamp,
 ) -> Result<Timestamp, Invalid> {
     let not_before = match recurrence {
-        Recurrence::Cron(_) => Some(time::after(plan.last.unwrap_or(from).max(from), INSTANT)),
-        Recurrence::Every(_) => plan.last.map(|last| time::after(last, INSTANT)),
+        Recurrence::Cron(_) => {
+            Some(time::after(plan.last.unwrap_or(from).max(from), time::INSTANT))
+        }
+        Recurrence::Every(_) => plan.last.map(|last| time::after(last, time::INSTANT)),
         Recurrence::Delay(delay) => plan.last_ended.map(|end| time::after(end, *delay)),
     };
     let earliest = not_before.max(plan.first).map_or(from, |bound| bound.max(from));

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::edits::replanned;
-use super::slots::{INSTANT, Slots, first_due};
+use super::slots::{Slots, first_due};
 use crate::options::Misfire;
 use crate::recurrence::Recurrence;
 use crate::request::Range;
@@ -65,7 +65,7 @@ impl Overdue {
         let covers = |time| {
             recurrence.first_from(next, time).is_some_and(|slot| (from..=until).contains(&slot))
         };
-        let after = recurrence.first_from(next, time::after(until, INSTANT));
+        let after = recurrence.first_from(next, time::after(until, time::INSTANT));
         if may_move && after.is_some() && (covers(next) || covers(first_to_run)) {
             progress.set_time(after, at.column_zone);
             overdue.moved = Some(progress);

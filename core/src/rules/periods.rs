@@ -107,8 +107,9 @@ pub(super) fn next_to_open(
             changed.insert(period.time, Record { pending: Some(Pending::Waiting), ..*record });
             continue;
         }
-        let is_new = owed.len() > 1 && now.duration_since(record.changed_at).abs() < BACKFILL_DELAY;
-        if !record.is_backfill || !(is_new || chain.awaits_backfill(&task.id, period)) {
+        let is_too_soon =
+            owed.len() > 1 && now.duration_since(record.changed_at).abs() < BACKFILL_DELAY;
+        if !record.is_backfill || !(is_too_soon || chain.awaits_backfill(&task.id, period)) {
             return Some((*record, owed));
         }
     }

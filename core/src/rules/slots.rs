@@ -13,7 +13,6 @@ use crate::recurrence::Recurrence;
 use crate::task::{Invalid, TaskRow, Timing};
 use crate::time;
 
-pub(super) const INSTANT: Duration = Duration::from_millis(1);
 /// How long a round may take to start on time. Without it, a slot at `until` could never run.
 const START_GRACE: Duration = Duration::from_secs(2);
 /// Counting a month of missed seconds would hold up every other task.
@@ -25,7 +24,7 @@ pub fn first_due(timing: &Timing, now: Timestamp) -> Result<Timestamp, Invalid> 
     let (recurrence, earliest) = match (&timing.recurrence, next) {
         (Some(cron @ Recurrence::Cron(_)), _) => {
             // Strictly after now, so that clearing the time as a slot has run does not repeat it.
-            (cron, next.unwrap_or(time::after(now, INSTANT)))
+            (cron, next.unwrap_or(time::after(now, time::INSTANT)))
         }
         (Some(interval), None) => (interval, now),
         _ => return Ok(next.max(first).unwrap_or(now)),
@@ -125,10 +124,10 @@ impl Slots<'_> {
                 self.recurrence.first_from(due, fresh.max(since.unwrap_or(fresh)))
             }
         };
-        let end = resume.map_or(now, |slot| time::before(slot, INSTANT));
+        let end = resume.map_or(now, |slot| time::before(slot, time::INSTANT));
         let last = self.recurrence.latest_until(due, end).filter(|slot| Some(*slot) >= since);
         let last = last.unwrap_or(due);
-        let after = since.map_or(due, |since| due.max(time::before(since, INSTANT)));
+        let after = since.map_or(due, |since| due.max(time::before(since, time::INSTANT)));
         let slots = iter::once(due).chain(self.recurrence.upcoming(due, after));
         let mut missed: Vec<_> =
             slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).collect();
@@ -149,7 +148,7 @@ impl Slots<'_> {
         loop {
             let slot = self.recurrence.latest_until(after, until)?;
             match self.calendar.and_then(|calendar| calendar.day_off(slot, self.zone)) {
-                Some((_, [start, _])) => until = time::before(start.min(slot), INSTANT),
+                Some((_, [start, _])) => until = time::before(start.min(slot), time::INSTANT),
                 None => return Some(slot),
             }
         }

@@ -5,14 +5,11 @@ use jiff::Timestamp;
 use super::advance::slot_after;
 use super::edits::replanned;
 use super::slots::{Slots, first_due};
-use crate::calendar::Calendar;
+use crate::calendar::{Calendar, MAX_DAYS_OFF};
 use crate::name::Name;
 use crate::scene::Scene;
 use crate::task::{Invalid, TaskRow, Timing, is_never, status};
 use crate::time::Moment;
-
-/// A calendar may have no working day at all.
-const MOST_DAYS_OFF: usize = 1000;
 
 /// The first of its [`upcoming`] times. The scene must have the task's calendar.
 pub fn next_run(task: &TaskRow, scene: &Scene) -> Option<Timestamp> {
@@ -61,7 +58,7 @@ pub fn upcoming(
     let calendar = options.calendar.as_ref().map(find).transpose()?;
     let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
     let mut times = Vec::new();
-    for _ in 0..most + MOST_DAYS_OFF {
+    for _ in 0..most + MAX_DAYS_OFF {
         let rounds = progress.round + i64::from(is_open) + times.len() as i64;
         let Some(slot) = next.filter(|slot| times.len() < most && slots.reach(*slot, rounds))
         else {

@@ -128,8 +128,8 @@ impl Db<'_> {
     ) -> Result<(BackfillPlan, Vec<Request>, Option<Progress>)> {
         Request::check_status(task)?;
         task.work()?;
-        let chain = self.chain(task, at).await?;
-        let root_at = |time| chain.root_row(&task.id, time).filter(|_| task.has_parents());
+        let chain = if task.has_parents() { Some(self.chain(task, at).await?) } else { None };
+        let root_at = |time| chain.as_ref()?.root_row(&task.id, time);
         // The lead of that time may have ended since.
         let from = |row: &TaskRow| Some(range.resolve(&row.zone().ok()?, at.now).ok()?[0]);
         let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
