@@ -1,4 +1,4 @@
-# Taskbell on one machine, for trying it out: the passwords are public. See docs/local-stack.md.
+# Taskbell on one machine, for trying it out: the passwords are public. See docs/reference/local-stack.md.
 #
 #   docker compose up --build
 #   LOCK_URL=zk://zookeeper:2181/taskbell docker compose --profile zookeeper up --build

@@ -1,5 +1,5 @@
 # Two servers and two workers of the app `shop`. MySQL, RabbitMQ and Redis are your own, and so are
-# the image and the Secret `taskbell`. See docs/kubernetes.md.
+# the image and the Secret `taskbell`. See docs/guides/kubernetes.md.
 
 apiVersion: v1
 kind: ConfigMap

@@ -1,1 +1,1 @@
-"""The benchmark that `scripts/bench` runs. docs/performance.md gives its method."""
+"""The benchmark that `scripts/bench` runs. docs/reference/performance.md gives its method."""

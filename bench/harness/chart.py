@@ -1,4 +1,4 @@
-"""The picture in docs/performance.md."""
+"""The picture in docs/reference/performance.md."""
 
 from pathlib import Path
 

@@ -9,17 +9,17 @@ mod readme {}
 mod readme_in_chinese {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/schedules.md")]
+#[doc = include_str!("../../docs/reference/schedules.md")]
 mod schedules {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/sharding.md")]
+#[doc = include_str!("../../docs/reference/sharding.md")]
 mod sharding {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/steering.md")]
+#[doc = include_str!("../../docs/reference/controls.md")]
 mod steering {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/sdk.md")]
+#[doc = include_str!("../../docs/reference/sdk.md")]
 mod sdk {}

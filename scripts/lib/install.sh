@@ -18,7 +18,7 @@ faketime_library() {
   return 1
 }
 
-# A test runs the commands of docs/settlement.md.
+# A test runs the commands of docs/guides/settlement.md.
 install_guide_programs() { { have curl && have python3; } || apt_install curl python3; }
 
 # It gives a worker or a database a wrong clock.

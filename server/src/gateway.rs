@@ -1,4 +1,4 @@
-//! The way in for workers that reach nothing but a server. See docs/gateway.md.
+//! The way in for workers that reach nothing but a server. See docs/reference/gateway.md.
 //!
 //! `socket` and `polling` carry `message`s. The `door` opens a `session` for whoever proves the
 //! app's token, and its `registration` puts a stand-in to work, whose runs are the `workload`.

@@ -1,4 +1,4 @@
-//! XXL-JOB's executors as workers. See docs/xxl-job.md.
+//! XXL-JOB's executors as workers. See docs/reference/xxl-job.md.
 //!
 //! The `admin` endpoints only write to the app's database, so an executor may speak to any server.
 //! Each app's `roster` there gives an `executor` to one server, which stands in for it, and makes

@@ -1,4 +1,4 @@
-//! The grants that docs/operations.md gives are enough. They are read out of that page.
+//! The grants that docs/reference/operations.md gives are enough. They are read out of that page.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -12,7 +12,7 @@ use crate::rig::{Rig, in_seconds};
 use crate::services::{Database, Engine, eventually, unique_name};
 use crate::sql::sql;
 
-const PAGE: &str = include_str!("../../docs/operations.md");
+const PAGE: &str = include_str!("../../docs/reference/operations.md");
 
 /// An account that has what the page gives to these of its accounts.
 struct Account {
@@ -38,7 +38,7 @@ impl Account {
                 granted += 1;
             }
         }
-        assert!(granted > 0, "docs/operations.md has no GRANT for {roles:?}");
+        assert!(granted > 0, "docs/reference/operations.md has no GRANT for {roles:?}");
         url.set_username(&name).unwrap();
         url.set_password(Some("Secret-123")).unwrap();
         Self { name, url: url.into() }
@@ -57,7 +57,7 @@ fn grants() -> impl Iterator<Item = &'static str> {
 fn assert_nothing_denied(role: &str, log: &str) {
     let is_refusal = |line: &&str| line.contains("denied") || line.contains("not owner of thread");
     if let Some(line) = log.lines().find(is_refusal) {
-        panic!("docs/operations.md lacks a GRANT to taskbell_{role}:\n{line}");
+        panic!("docs/reference/operations.md lacks a GRANT to taskbell_{role}:\n{line}");
     }
 }
 
@@ -93,7 +93,7 @@ async fn every_table_has_a_grant() {
         let is_granted = grants().any(|line| line.contains(&format!(" shop.{table} ")));
         assert!(
             is_granted || table == "TaskMigration",
-            "docs/operations.md lacks `GRANT … ON shop.{table} TO …` for the server or the worker"
+            "docs/reference/operations.md lacks `GRANT … ON shop.{table} TO …` for the server or the worker"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The RabbitMQ permissions that docs/operations.md gives are enough, and each is needed.
+//! The RabbitMQ permissions that docs/reference/operations.md gives are enough, and each is needed.
 
 use serde_json::{Value, json};
 use taskbell::Schedule;
@@ -8,7 +8,7 @@ use crate::process::{Process, taskbell};
 use crate::rig::Rig;
 use crate::services::eventually;
 
-const PAGE: &str = include_str!("../../docs/operations.md");
+const PAGE: &str = include_str!("../../docs/reference/operations.md");
 const NOTHING: &str = "^$";
 
 /// Configure, write and read.

@@ -25,7 +25,7 @@ fn a_relative_sqlite_path_is_one_file_for_both_and_the_server_may_write_it() {
 
 #[test]
 fn a_stopping_workers_commands_get_their_whole_grace() {
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../docs/reference/configuration.md");
     let grace = page.split_once("| `shutdown_grace` | `\"").unwrap().1.split_once("s\"").unwrap().0;
     let timeout = setting(WORKER, "TimeoutStopSec");
     assert!(timeout.parse::<u32>().unwrap() > grace.parse().unwrap());

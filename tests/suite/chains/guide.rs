@@ -1,4 +1,4 @@
-//! docs/settlement.md, as it is written.
+//! docs/guides/settlement.md, as it is written.
 
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use crate::process::{Process, binary};
 use crate::rig::{Rig, column};
 use crate::services::eventually;
 
-const GUIDE: &str = include_str!("../../../docs/settlement.md");
+const GUIDE: &str = include_str!("../../../docs/guides/settlement.md");
 
 fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
     let blocks = GUIDE.split("```").skip(1).step_by(2);

@@ -20,7 +20,7 @@ use crate::sql::sql;
 
 const MANIFEST: &str = include_str!("../../../deploy/kubernetes.yaml");
 const DOCKERFILE: &str = include_str!("../../../Dockerfile");
-const MANUAL: &str = include_str!("../../../docs/kubernetes.md");
+const MANUAL: &str = include_str!("../../../docs/guides/kubernetes.md");
 /// After its grace, a worker may take 2 s to cancel commands and 5 s to hand their runs back.
 const SECONDS_AFTER_GRACE: u64 = 10;
 const SLOW_HANDLER: (&str, &str) =

@@ -100,7 +100,7 @@ async fn a_dump_with_the_generated_columns_values_loads_as_the_doctor_advises() 
     let rig = Rig::mysql().await;
     let report = taskbell(&["doctor", "--config", &rig.configure(""), "--timeout", "2s"]).await;
     let filter = report.stdout.split('`').find(|it| it.starts_with("sed ")).expect(&report.stdout);
-    assert!(include_str!("../../../docs/migrate.md").contains(filter));
+    assert!(include_str!("../../../docs/reference/migrate.md").contains(filter));
 
     let table = rig.sql("SHOW CREATE TABLE Task").await.concat();
     let row = "INSERT INTO Task (id, type, lane, typeKey, canaryKey, scheduleKey, finishKey) \

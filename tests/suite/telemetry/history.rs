@@ -25,7 +25,7 @@ fn age(scraped: &Scrape, name: &str, task_type: &str) -> f64 {
 
 /// Every metric and label that the documented rules use.
 fn assert_rules_can_fire(scraped: &Scrape) {
-    let page = include_str!("../../../docs/monitoring.md");
+    let page = include_str!("../../../docs/reference/monitoring.md");
     let rules: Vec<_> = page.lines().filter_map(|it| it.trim().strip_prefix("expr: ")).collect();
     assert!(rules.len() >= 7, "{rules:?}");
     for rule in rules {

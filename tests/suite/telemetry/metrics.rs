@@ -22,8 +22,8 @@ pub async fn scrape(process: &Process) -> Scrape {
     assert!(text.ends_with("# EOF\n"), "{text}");
     for family in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = family.split(' ').next().unwrap();
-        let page = include_str!("../../../docs/monitoring.md");
-        assert!(page.contains(&format!("| `{name}")), "docs/monitoring.md lacks {name}");
+        let page = include_str!("../../../docs/reference/monitoring.md");
+        assert!(page.contains(&format!("| `{name}")), "docs/reference/monitoring.md lacks {name}");
         assert_eq!(text.matches(&format!("# TYPE {name} ")).count(), 1, "{text}");
     }
     let samples = text.lines().filter_map(|line| line.strip_prefix("taskbell_")?.rsplit_once(' '));

@@ -11,7 +11,7 @@ type Need = (&'static str, Privilege);
 
 const ALL: &[Privilege] = &[Select, Insert, Update, Delete];
 
-/// A test keeps these two the same as the first two lists in docs/operations.md.
+/// A test keeps these two the same as the first two lists in docs/reference/operations.md.
 const SERVER: Grants = &[
     ("Task", ALL),
     ("TaskRun", ALL),
@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn the_needs_are_those_that_the_manual_gives() {
-        let page = include_str!("../../../../docs/operations.md");
+        let page = include_str!("../../../../docs/reference/operations.md");
         for (role, grants) in [("server", SERVER), ("worker", WORKER)] {
             let to = format!(" TO taskbell_{role};");
             let block = page.split("```").find(|block| block.contains(&to)).unwrap();
