@@ -5,9 +5,10 @@
 // With no engine there is no store to open.
 #![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
 
+pub mod backoff;
 pub mod broker;
-pub mod lock;
 #[cfg(any(feature = "rabbitmq", feature = "redis"))]
-mod remote;
+mod connect;
+mod db;
+pub mod lock;
 pub mod store;
-pub mod trouble;

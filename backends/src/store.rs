@@ -1,94 +1,42 @@
 //! An app's database. Each step in the life of a run is written once, over an [`Engine`] that
 //! supplies the few pieces of SQL that differ between MySQL and SQLite.
 
-mod adoption;
-mod applied;
-mod batch;
-mod calendars;
-mod chains;
-mod changes;
-#[cfg(feature = "oversight")]
-mod checkup;
-mod claim;
-mod clock;
-mod controls;
-mod dependencies;
-mod engine;
-mod expiry;
-mod finish;
-mod history;
-mod isolation;
-mod lanes;
-mod layout;
-mod leases;
-mod links;
-mod literal;
-mod locks;
-#[cfg(feature = "mysql")]
-mod mysql;
-mod open;
-mod operations;
-mod outage;
-mod outlook;
-#[cfg(feature = "oversight")]
-pub mod oversight;
-mod pool;
-mod purge;
-mod refence;
-mod reports;
-mod requests;
-mod review;
-mod rollouts;
-mod rounds;
-mod rows;
-mod session;
-mod set_aside;
+#[cfg(feature = "admin")]
+pub mod admin;
+pub(crate) mod controls;
+pub(crate) mod locks;
+pub(crate) mod queues;
+pub(crate) mod runs;
 #[cfg(feature = "sqlite")]
-mod simulation;
-#[cfg(feature = "sqlite")]
-mod sqlite;
-mod tasks;
-mod tokens;
-mod transaction;
-mod waiting;
-mod workers;
-mod writes;
+pub(crate) mod simulation;
+pub(crate) mod tables;
+pub(crate) mod tasks;
+pub(crate) mod workers;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
 use taskbell_core::task::Invalid;
-use taskbell_migrations::{Target, connect_advice};
+use taskbell_migrations::connect_advice;
 
-pub use self::adoption::Leased;
-pub use self::applied::Applied;
-#[cfg(feature = "oversight")]
-pub use self::checkup::{Access, Account, Privilege};
-pub use self::claim::{Claim, Claimant, Claimed, Offer, SoFar};
-use self::clock::Clock;
-pub use self::engine::Connection;
-use self::engine::Engine;
-use self::expiry::SeenRenewals;
-pub use self::finish::Finished;
-pub use self::isolation::Refusal;
-use self::isolation::WriteLimits;
-use self::leases::FailedTaskCheck;
-pub use self::leases::{Bulletin, Standing};
 pub use self::locks::TableLocks;
-pub use self::open::Opened;
-use self::outlook::Waymarks;
-pub use self::outlook::{DueLine, Outlook};
-use self::pool::{Sessions, WithoutPrimary};
-pub use self::purge::{Bookmark, Purged};
-pub use self::review::*;
-pub use self::set_aside::Retrier;
-use self::set_aside::SetAside;
+pub use self::queues::*;
+pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, SoFar};
+pub use self::runs::committed::Applied;
+pub use self::runs::due::{DueLine, Outlook};
+pub use self::runs::finish::Finished;
+pub use self::runs::open::Opened;
+pub use self::runs::quarantine::Retrier;
+pub use self::runs::reconcile::*;
+pub use self::runs::renew::{Bulletin, Standing};
+pub use self::runs::take_over::Leased;
+pub use self::runs::transaction::{Completion, RunTransaction};
 pub use self::tasks::{Declared, Edit, NewTask};
-use self::tokens::LastDraw;
-pub use self::transaction::{Completion, RunTransaction};
-pub use self::waiting::*;
+use crate::db::Database;
+pub use crate::db::Writes;
+pub use crate::db::engine::Connection;
+pub use crate::db::isolation::Refusal;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -131,22 +79,18 @@ impl StoreOptions {
     }
 }
 
-/// Cheap to clone. Every method may be dropped midway, and leaves no transaction open.
+/// An app's database, with a handle for each kind of work. It is cheap to clone. Every method of a
+/// handle may be dropped midway, and leaves no transaction open.
 #[derive(Clone)]
 pub struct Store {
-    engine: Arc<dyn Engine>,
-    sessions: Sessions,
-    without_primary: WithoutPrimary,
-    last_draw: Arc<LastDraw>,
-    column_zone: Offset,
-    clock: Clock,
-    renewals: SeenRenewals,
-    failed_task_check: FailedTaskCheck,
-    set_aside: SetAside,
-    write_limits: WriteLimits,
-    waymarks: Waymarks,
-    #[cfg(feature = "oversight")]
-    on_time: oversight::OnTime,
+    db: Database,
+    runs: RunStore,
+    queues: QueueStore,
+    tasks: TaskStore,
+    controls: ControlStore,
+    workers: WorkerStore,
+    #[cfg(feature = "admin")]
+    admin: AdminStore,
 }
 
 impl Store {
@@ -157,87 +101,123 @@ impl Store {
         column_zone: Option<Offset>,
         options: StoreOptions,
     ) -> Result<Self> {
-        let mut store = Self::unchecked(url, options)?;
-        store.column_zone = store.check_schema().await?;
-        taskbell_migrations::check_zone(store.column_zone, column_zone)?;
-        store.check_layout(url).await?;
-        store.engine.use_column_zone(store.column_zone);
-        Ok(Self { without_primary: WithoutPrimary::Fail, ..store })
+        Database::open(url, column_zone, options).await.map(Self::new)
     }
 
     /// Connects when first used, whatever the schema. It does not know the `Task` columns' zone,
     /// and it reads from a read-only server too.
     pub fn unchecked(url: &Secret, options: StoreOptions) -> Result<Self> {
-        let engine: Arc<dyn Engine> = match Target::parse(url.expose())? {
-            #[cfg(feature = "mysql")]
-            Target::MySql(target) => {
-                let zone = Target::zone_of(url.expose());
-                Arc::new(mysql::MySqlEngine::new(target, zone, options.lease))
-            }
-            #[cfg(feature = "sqlite")]
-            Target::Sqlite(target) => Arc::new(sqlite::SqliteEngine::new(target)),
-        };
-        let sessions = Sessions::new(engine.clone(), options);
-        Ok(Self {
-            engine,
-            sessions,
-            without_primary: WithoutPrimary::Read,
-            last_draw: Arc::default(),
-            column_zone: Offset::UTC,
-            clock: Clock::default(),
-            renewals: SeenRenewals::default(),
-            failed_task_check: FailedTaskCheck::default(),
-            set_aside: SetAside::default(),
-            write_limits: WriteLimits::default(),
-            waymarks: Waymarks::default(),
-            #[cfg(feature = "oversight")]
-            on_time: Default::default(),
-        })
+        Database::unchecked(url, options).map(Self::new)
     }
 
-    /// The same database on other connections, which this store's steps cannot keep busy.
+    pub(crate) fn new(db: Database) -> Self {
+        Self {
+            runs: RunStore { db: db.clone() },
+            queues: QueueStore { db: db.clone() },
+            tasks: TaskStore { db: db.clone() },
+            controls: ControlStore { db: db.clone() },
+            workers: WorkerStore { db: db.clone() },
+            #[cfg(feature = "admin")]
+            admin: AdminStore { db: db.clone() },
+            db,
+        }
+    }
+
+    pub fn runs(&self) -> &RunStore {
+        &self.runs
+    }
+
+    pub fn queues(&self) -> &QueueStore {
+        &self.queues
+    }
+
+    pub fn tasks(&self) -> &TaskStore {
+        &self.tasks
+    }
+
+    pub fn controls(&self) -> &ControlStore {
+        &self.controls
+    }
+
+    pub fn workers(&self) -> &WorkerStore {
+        &self.workers
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn admin(&self) -> &AdminStore {
+        &self.admin
+    }
+
+    /// The same database with a connection pool of its own, which this store cannot keep busy.
     pub fn apart(&self, options: StoreOptions) -> Self {
-        Self { sessions: Sessions::new(self.engine.clone(), options), ..self.clone() }
+        Self::new(self.db.apart(options))
     }
 
-    /// Gives the offset that `taskbell migrate` recorded.
+    /// The same store, which waits through a switchover or a restart for most of its timeout. It is
+    /// for callers that would not retry.
+    pub fn waiting_for_primary(self) -> Self {
+        Self::new(self.db.waiting_for_primary())
+    }
+
+    /// The same store, which can still be read while only a read-only server answers.
+    pub fn reading_replicas(self) -> Self {
+        Self::new(self.db.reading_replicas())
+    }
+
+    /// Returns the offset that `taskbell migrate` recorded.
     pub async fn check_schema(&self) -> Result<Offset> {
-        let rows = self.step(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
-        let mut rows = match rows.await {
-            Err(StoreError::Database(error)) if taskbell_migrations::is_missing_table(&error) => {
-                return Err(taskbell_migrations::Error::Missing.into());
-            }
-            rows => rows?,
-        };
-        let settings = rows.iter_mut().map(|row| Ok((row.text()?, row.text()?)));
-        Ok(taskbell_migrations::check(&settings.collect::<Result<Vec<_>>>()?)?)
+        self.db.check_schema().await
+    }
+
+    /// Checks the columns, indexes and server settings that the SQL depends on.
+    pub async fn check_layout(&self, url: &Secret) -> Result<()> {
+        self.db.check_layout(url).await
     }
 
     /// The offset that the `Task` columns are kept in, as `taskbell migrate` recorded it.
     pub fn column_zone(&self) -> Offset {
-        self.column_zone
+        self.db.column_zone()
     }
 
     /// Resolves when another connection may have written. Only SQLite can tell.
     pub fn writes(&self) -> Writes {
-        Writes(self.engine.watch_writes())
+        self.db.writes()
     }
 }
 
-/// Stands in for the broker's nudges, where the database can report writes.
-pub struct Writes(Option<tokio::sync::watch::Receiver<()>>);
+/// The life of a run, from due to finished.
+#[derive(Clone)]
+pub struct RunStore {
+    pub(crate) db: Database,
+}
 
-impl Writes {
-    pub fn are_reported(&self) -> bool {
-        self.0.is_some()
-    }
+/// Runs that wait: in a queue, for a retry, for a mutex or under a limit.
+#[derive(Clone)]
+pub struct QueueStore {
+    pub(crate) db: Database,
+}
 
-    pub async fn next(&mut self) {
-        if let Some(writes) = &mut self.0
-            && writes.changed().await.is_ok()
-        {
-            return;
-        }
-        std::future::pending().await
-    }
+/// What an app's own code does to its tasks.
+#[derive(Clone)]
+pub struct TaskStore {
+    pub(crate) db: Database,
+}
+
+/// Operators' actions: extra rounds, holds, drains, limits, calendars and rollouts.
+#[derive(Clone)]
+pub struct ControlStore {
+    pub(crate) db: Database,
+}
+
+/// The app's workers and their heartbeats.
+#[derive(Clone)]
+pub struct WorkerStore {
+    pub(crate) db: Database,
+}
+
+/// Searches, statistics, audit, retention and checks. Only the server uses it.
+#[cfg(feature = "admin")]
+#[derive(Clone)]
+pub struct AdminStore {
+    pub(crate) db: Database,
 }

@@ -1,5 +1,8 @@
 //! An app's own hand on its tasks.
 
+pub(crate) mod draft;
+pub(crate) mod operator;
+
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -138,7 +141,7 @@ impl Client {
         connection: Option<&mut dyn Connection>,
     ) -> Result<bool, Error> {
         let commits_itself = connection.is_none();
-        let (applied, due_in) = self.store.edit(&edit, connection).await?;
+        let (applied, due_in) = self.store.tasks().edit(&edit, connection).await?;
         self.nudge(due_in.filter(|_| applied && commits_itself));
         Ok(applied)
     }

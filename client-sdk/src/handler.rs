@@ -1,5 +1,11 @@
 //! Task types, and the functions that handle them.
 
+pub(crate) mod cancel;
+pub(crate) mod context;
+pub(crate) mod outcome;
+pub(crate) mod output;
+pub(crate) mod round;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +15,11 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
-use taskbell_core::retry::Defaults;
 use taskbell_core::run::Step;
+use taskbell_core::run::retry::Defaults;
 
-use crate::meter::Meter;
-use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop, round};
+use crate::worker::recorder::Meter;
+use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop};
 
 /// The data of one type of task, which is stored as JSON in `dataMap`.
 ///

@@ -33,20 +33,15 @@
 
 #![warn(missing_docs)]
 
-mod cancel;
 mod client;
-mod context;
 pub mod dataflow;
-mod draft;
 mod error;
 mod handler;
-mod journal;
-mod meter;
 #[cfg(feature = "metrics")]
 mod metrics;
-mod operator;
-mod outcome;
-mod round;
+#[allow(missing_docs, reason = "hidden from users")]
+#[doc(hidden)]
+pub mod remote;
 mod settings;
 mod signal;
 #[cfg(feature = "testing")]
@@ -55,38 +50,38 @@ mod trace;
 mod transaction;
 mod worker;
 
-pub use jiff::Timestamp;
+pub use anyhow;
 pub use jiff::civil::{Date, Time, Weekday};
 pub use jiff::tz::Offset;
+pub use jiff::{self, Timestamp};
+pub use serde_json;
+pub use sqlx;
 pub use taskbell_backends::store::{Connection as DatabaseConnection, Declared};
-pub use taskbell_core::calendar::Calendar;
-pub use taskbell_core::canary::{Rollout, Tally};
 pub use taskbell_core::chain::Parent;
-pub use taskbell_core::history::Outcome as Ended;
+pub use taskbell_core::control::canary::{Rollout, Tally};
 pub use taskbell_core::name::Name;
-pub use taskbell_core::options::Misfire;
-pub use taskbell_core::request::BackfillPlan;
 pub use taskbell_core::run::Origin;
+pub use taskbell_core::run::history::Outcome as Ended;
+pub use taskbell_core::run::request::BackfillPlan;
+pub use taskbell_core::run::strategy::Strategy;
 pub use taskbell_core::schedule::Schedule;
-pub use taskbell_core::strategy::Strategy;
+pub use taskbell_core::schedule::calendar::Calendar;
 pub use taskbell_core::task::Invalid;
+pub use taskbell_core::task::options::Misfire;
 pub use taskbell_core::trace::TraceContext;
 pub use taskbell_core::worker::WorkerState;
-pub use {anyhow, jiff, serde_json, sqlx};
 
 pub use self::client::Client;
-pub use self::context::{Context, FencingToken, Shard};
-pub use self::draft::{Draft, Saved};
+pub use self::client::draft::{Draft, Saved};
+pub use self::client::operator::{Operator, Scope, WorkerInfo};
 pub use self::error::{DatabaseError, Error};
+pub use self::handler::context::{Context, FencingToken, Shard};
+pub use self::handler::outcome::{Outcome, Stop};
+pub use self::handler::round::{ShardResult, ShardStrategy};
 pub use self::handler::{HandlerOptions, Task};
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
-pub use self::operator::{Operator, Scope, WorkerInfo};
-pub use self::outcome::{Outcome, Stop};
-pub use self::round::{ShardResult, ShardStrategy};
 pub use self::settings::Settings;
 pub use self::signal::stop_signal;
 pub use self::transaction::{AsConnection, RunTransaction};
-#[doc(hidden)]
-pub use self::worker::relay;
 pub use self::worker::{Worker, WorkerBuilder};

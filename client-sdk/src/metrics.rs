@@ -9,12 +9,12 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
-use taskbell_core::history::{Entry, Outcome};
+use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Origin, Run, Step, Via};
 use taskbell_core::time;
 use taskbell_core::word::Word;
 
-use crate::meter::{Meter, Sign};
+use crate::worker::recorder::{Meter, Sign};
 
 type Labels = Vec<(&'static str, String)>;
 type Series<M> = Family<Labels, M>;
@@ -151,7 +151,7 @@ where
 }
 
 fn seconds() -> Histogram {
-    Histogram::new(taskbell_core::stats::BUCKETS)
+    Histogram::new(taskbell_core::admin::stats::BUCKETS)
 }
 
 impl Default for Metrics {

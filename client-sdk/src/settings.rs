@@ -7,10 +7,11 @@ use jiff::tz::Offset;
 use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
 use taskbell_backends::store::{Store, StoreOptions};
+use taskbell_core::duration;
 use taskbell_core::limits::{SHORTEST_LEASE, start_of};
 use taskbell_core::name::check_segment;
+use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
-use taskbell_core::{duration, zone};
 
 use crate::Error;
 

@@ -8,14 +8,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::store::{Applied, StoreError};
-use taskbell_core::history::Entry;
+use taskbell_core::run::history::Entry;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::{duration, time};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::handler::erase;
-use crate::journal::{Journal, lines_in};
+use crate::handler::output::{Journal, lines_in};
 use crate::{Client, Context, Ended, Error, Settings, Timestamp, Worker};
 
 const POLL: Duration = Duration::from_millis(2);
@@ -70,7 +70,7 @@ impl Simulation {
         // No jump of the clock may end a lease.
         let client = Client::connect(Settings::new(&url).lease(duration::LONGEST)).await?;
         let now = time::ceil(time);
-        client.store.simulate(now).await?;
+        client.store.runs().simulate(now).await?;
         let (workers, journals) = Default::default();
         Ok(Self { client, url, now, workers, last_seen: 0, journals, _folder: folder })
     }
@@ -98,9 +98,9 @@ impl Simulation {
             async {}
         });
         worker.hooks.before_run.insert(0, keep_journal);
-        let before = self.client.store.workers().await?.len();
+        let before = self.client.store.workers().list().await?.len();
         self.workers.spawn(worker.run_until(std::future::pending()));
-        while self.client.store.workers().await?.len() == before {
+        while self.client.store.workers().list().await?.len() == before {
             self.pause().await?;
         }
         Ok(())
@@ -121,10 +121,10 @@ impl Simulation {
                 break;
             }
             self.now = next.map_or(end, |next| next.min(end));
-            self.client.store.simulate(self.now).await?;
+            self.client.store.runs().simulate(self.now).await?;
         }
         let entries;
-        (entries, self.last_seen) = self.client.store.history_after(self.last_seen).await?;
+        (entries, self.last_seen) = self.client.store.runs().history_after(self.last_seen).await?;
         let mut journals = self.journals.lock().unwrap();
         let attempts = entries.into_iter().map(|entry| {
             let journal = entry.holder.as_ref().and_then(|holder| journals.remove(&holder.token));
@@ -137,13 +137,13 @@ impl Simulation {
     async fn settle(&mut self) -> Result<Option<Timestamp>, Error> {
         let store = self.client.store.clone();
         loop {
-            let scene = store.scene().await?;
+            let scene = store.controls().scene().await?;
             let is_moving =
                 |run: &Run| run.state == RunState::Leased || scene.is_served(&run.route());
-            let was_moving = store.moving_runs().await?.iter().any(is_moving);
+            let was_moving = store.runs().moving_runs().await?.iter().any(is_moving);
             if !self.serve().await? && !was_moving {
-                let outlook = store.outlook().await?;
-                let behind = store.next_round_in(&outlook.due, self.now).await?;
+                let outlook = store.runs().outlook().await?;
+                let behind = store.runs().next_round_in(&outlook.due, self.now).await?;
                 let times = [behind, outlook.next_round(), outlook.next_retry];
                 return Ok(times.into_iter().flatten().min());
             }
@@ -154,30 +154,30 @@ impl Simulation {
     /// Does what a server would, and says whether there was anything.
     async fn serve(&self) -> Result<bool, Error> {
         let store = &self.client.store;
-        let outlook = store.outlook().await?;
+        let outlook = store.runs().outlook().await?;
         let mut worked =
-            store.open_extras(&outlook, |applied| self.client.announce(applied)).await?;
+            store.runs().open_extras(&outlook, |applied| self.client.announce(applied)).await?;
         for line in &outlook.due {
-            let opened = store.open_rounds(&[(line.clone(), usize::MAX)]).await?;
+            let opened = store.runs().open_rounds(&[(line.clone(), usize::MAX)]).await?;
             worked |= opened.rows > 0;
             self.client.announce(opened.applied);
         }
         let mut edited = Vec::new();
         let mut cursor = None;
         loop {
-            let page = store.page_runs(cursor.as_ref()).await?;
+            let page = store.runs().page_runs(cursor.as_ref()).await?;
             edited.extend(page.edited);
             cursor = page.next;
             if cursor.is_none() {
                 break;
             }
         }
-        store.judge_rollouts().await?;
+        store.controls().judge_rollouts().await?;
         let steps = [
-            store.review(&edited).await?,
-            store.wake_delayed().await?,
-            store.wake_limited().await?,
-            store.wake_waiters(&store.unattended_mutexes().await?).await?,
+            store.runs().review(&edited).await?,
+            store.queues().wake_delayed().await?,
+            store.queues().wake_limited().await?,
+            store.queues().wake_waiters(&store.queues().unattended_mutexes().await?).await?,
         ];
         let did_something = |step: &Applied| !step.notices.is_empty() || step.due_in.is_some();
         Ok(worked || steps.iter().any(did_something))

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use sqlx::Database;
 use sqlx::pool::PoolConnection;
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::lock::CommitGuard;
 use taskbell_backends::store::{self, Applied, Completion, Connection, Store, StoreError};
-use taskbell_backends::trouble::Trouble;
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
 use tokio::runtime::Handle;
@@ -137,7 +137,7 @@ impl Lender {
         while loan.transaction.is_none() {
             // Spawned, because a handler may be dropped at any await and BEGIN must not be.
             let store = self.store.clone();
-            let beginning = self.runtime.spawn(async move { store.begin_run(token).await });
+            let beginning = self.runtime.spawn(async move { store.runs().begin_run(token).await });
             match trouble.check(beginning.await.map_err(|_| ended())?) {
                 Ok(begun) => loan.transaction = Some(begun.guarded_by(self.guard.clone())),
                 Err(pause) => tokio::time::sleep(pause).await,
@@ -160,7 +160,7 @@ impl Lender {
         let (store, lease, transaction) =
             (self.store.clone(), lease.clone(), loan.transaction.take());
         let committing =
-            async move { store.checkpoint(transaction, &lease, progress.as_deref()).await };
+            async move { store.runs().checkpoint(transaction, &lease, progress.as_deref()).await };
         Ok(Refusal::of(self.runtime.spawn(committing).await.map_err(|_| ended())?))
     }
 

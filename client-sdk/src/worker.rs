@@ -12,33 +12,29 @@
 //!   `peers`,
 //! - `crew` starts and stops these in order.
 
-mod attempt;
+pub(crate) mod attempt;
 mod builder;
-mod bulletins;
 mod capacity;
+pub(crate) mod claim;
 mod commit_guard;
-mod crew;
-mod finisher;
-mod inbox;
-mod intake;
-mod keeper;
+mod finish;
+mod lock;
 mod lock_service;
-mod mutexes;
 mod peers;
-mod registry;
-#[allow(missing_docs, reason = "hidden from users")]
-pub mod relay;
-mod services;
+pub(crate) mod recorder;
+pub(crate) mod registry;
+pub(crate) mod renew;
+pub(crate) mod runtime;
+pub(crate) mod services;
 mod slots;
-mod sweep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_core::capacity::SlotLimits;
 use taskbell_core::name::Name;
-use tokio::runtime::{self, Handle};
+use taskbell_core::worker::capacity::SlotLimits;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -49,20 +45,20 @@ use crate::{Client, Error, stop_signal};
 /// Runs the handlers of one app.
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
-    client: Client,
-    handlers: BTreeMap<Name, Handler>,
+    pub(crate) client: Client,
+    pub(crate) handlers: BTreeMap<Name, Handler>,
     pub(crate) hooks: Hooks,
-    canary: Option<Name>,
-    slots: SlotLimits,
-    memory_capacity: Option<u64>,
-    shutdown_grace: Duration,
+    pub(crate) canary: Option<Name>,
+    pub(crate) slots: SlotLimits,
+    pub(crate) memory_capacity: Option<u64>,
+    pub(crate) shutdown_grace: Duration,
     /// Its handlers run elsewhere; see [`relay`].
-    stands_in: bool,
+    pub(crate) stands_in: bool,
 }
 
 /// The two steps of a shutdown.
 #[derive(Clone, Default)]
-struct Stopping {
+pub(crate) struct Stopping {
     /// Claim no more.
     asked: CancellationToken,
     /// Cut the grace period short.
@@ -117,9 +113,10 @@ impl Worker {
     ) -> std::io::Result<oneshot::Receiver<Result<(), Error>>> {
         let (result, ended) = oneshot::channel();
         let handlers_runtime = Handle::current();
-        let own_runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let own_runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("taskbell-worker".into()).spawn(move || {
-            let _ = result.send(own_runtime.block_on(crew::work(self, handlers_runtime, stopping)));
+            let _ =
+                result.send(own_runtime.block_on(runtime::work(self, handlers_runtime, stopping)));
         })?;
         Ok(ended)
     }

@@ -7,8 +7,8 @@
 mod frequency;
 #[cfg(test)]
 mod model;
-mod owed;
 mod pairing;
+mod pending;
 mod planned;
 mod records;
 #[cfg(test)]
@@ -21,12 +21,12 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::owed::OwedPeriod;
 pub use self::pairing::{Owed, Period};
+pub use self::pending::OwedPeriod;
 use self::planned::PlannedTimes;
 pub use self::records::{Pending, Record, Records, RoundOutcome, TimeRange};
 pub use self::unfinished::{Lateness, Unfinished};
-use crate::calendar::Calendar;
+use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;
 use crate::time::Moment;
 

@@ -1,10 +1,13 @@
 //! What operators have ordered for a whole app: holds, drains, limits and canary decisions.
 
+pub mod canary;
+pub mod operation;
+
 use serde::{Deserialize, Serialize};
 
-use crate::canary::{Rollout, Verdict};
+use self::canary::{Rollout, Verdict};
 use crate::name::Name;
-use crate::route::Route;
+use crate::run::route::Route;
 use crate::worker::Registration;
 
 /// A row of `TaskControl`. Where a type is optional, none means the whole app.

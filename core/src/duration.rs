@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::de::{self, Deserializer, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::typed;
+use crate::text;
 
 /// Ten years: longer than any real wait, and safe to add to any time that a column holds.
 pub const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
@@ -15,7 +15,7 @@ const EXPECTED: &str = r#"a duration with a unit, such as "500ms", "30s" or "1h 
 
 pub fn parse(text: &str) -> Result<Duration, String> {
     let unreadable = || format!("{text:?} is not {EXPECTED}");
-    let span: Span = typed::to_plain(text).to_lowercase().parse().map_err(|_| unreadable())?;
+    let span: Span = text::to_plain(text).to_lowercase().parse().map_err(|_| unreadable())?;
     let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| unreadable())?;
     match Duration::try_from(signed) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
@@ -47,7 +47,7 @@ pub fn roughly(duration: Duration) -> String {
     }
 }
 
-pub(crate) fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(longest)
 }
 

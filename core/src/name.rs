@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::typed;
+use crate::text;
 
 /// A type, mutex or canary version: trimmed and case-folded, so that equal in SQL means equal here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ impl Name {
     /// Trims `text`, and puts it in lower case.
     pub fn fold(text: &str) -> Self {
         // One character for one, so that a folded name fits the column it came from.
-        Self(typed::trim(text).chars().filter_map(|c| c.to_lowercase().next()).collect())
+        Self(text::trim(text).chars().filter_map(|c| c.to_lowercase().next()).collect())
     }
 
     /// NULL and blank both mean that there is none.

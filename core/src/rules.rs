@@ -3,24 +3,27 @@
 mod advance;
 mod ancestry;
 mod claim;
+pub mod clock_jumps;
 mod dependencies;
 mod edits;
+pub mod expire;
 mod extra;
 mod finish;
+mod fire_times;
+#[cfg(test)]
+mod model;
 mod open;
 mod overdue;
 mod periods;
-mod review;
+mod reconcile;
 mod round;
 mod round_end;
 mod routing;
-mod slots;
+pub mod snapshot;
 mod split;
 #[cfg(test)]
 mod tests;
 mod upcoming;
-#[cfg(test)]
-mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,15 +38,15 @@ pub use self::dependencies::{
 pub use self::edits::{new_plan, redefined};
 pub use self::extra::{Requested, open_requested};
 pub use self::finish::{Ending, Report, finish};
+pub use self::fire_times::first_due;
 pub use self::open::{Need, open};
 pub use self::overdue::Overdue;
-pub use self::review::{needs_review, review};
+pub use self::reconcile::{needs_review, review};
 pub use self::round_end::{Recording, RoundEnd};
-pub use self::slots::first_due;
 pub use self::split::{Part, Split};
 pub use self::upcoming::{next_run, upcoming};
-use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, start_of};
+use crate::run::history::{Entry, Outcome};
 use crate::run::{Run, RunKey};
 use crate::task::{Invalid, Plan, Progress, TaskRow, status};
 

@@ -1,14 +1,20 @@
 //! One shard of an open round.
 
+pub mod history;
+pub mod request;
+pub mod retry;
+pub mod route;
+pub mod strategy;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::route::Route;
 use crate::limits::HIGHEST_PRIORITY;
 use crate::name::Name;
-use crate::route::Route;
 use crate::task::{Placement, Progress, TaskRow, status};
 use crate::time::{self, Moment};
-use crate::word::words;
+use crate::words;
 
 /// Where a run is stored. A task has one open round at most, so this names one run at a time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,5 +1,10 @@
 //! When a task should run, as code says it.
 
+pub mod calendar;
+pub mod cron;
+pub mod recurrence;
+pub mod zone;
+
 use std::time::Duration;
 
 use jiff::Timestamp;

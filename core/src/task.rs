@@ -1,6 +1,8 @@
 //! A row of `Task` as users wrote it, and what it says once checked.
 
 mod columns;
+pub mod definition;
+pub mod options;
 mod plan;
 mod seen;
 #[cfg(test)]
@@ -14,14 +16,14 @@ use serde_json::Value;
 pub(crate) use self::columns::filled;
 pub use self::columns::name;
 use self::columns::{check_json, fits, instant, json_text};
+use self::options::Options;
 pub use self::plan::Plan;
 pub use self::seen::REJECTED;
 use crate::name::Name;
-use crate::options::Options;
-use crate::recurrence::Recurrence;
-use crate::route::Route;
-use crate::word::words;
-use crate::{limits, time, zone};
+use crate::run::route::Route;
+use crate::schedule::recurrence::Recurrence;
+use crate::schedule::zone;
+use crate::{limits, time, words};
 
 /// The values of the `status` column.
 pub mod status {
@@ -35,7 +37,7 @@ pub mod status {
 
 pub const DEFAULT_PRIORITY: u8 = 2;
 /// 9000-01-01. A task with no cron needs a time from this on to wait for an operator.
-pub(crate) const ONLY_BY_HAND: Timestamp = Timestamp::constant(221_845_392_000, 0);
+pub const ONLY_BY_HAND: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 words! {
     /// A task's status as operators see it.

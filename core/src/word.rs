@@ -10,6 +10,7 @@ pub trait Word: Copy + 'static {
     }
 }
 
+#[macro_export]
 macro_rules! words {
     ($(#[$meta:meta])* pub enum $name:ident {
         $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)?
@@ -38,4 +39,3 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;

@@ -1,10 +1,12 @@
 //! What an app knows of its workers.
 
+pub mod capacity;
+
 use jiff::Timestamp;
 
 use crate::control::Controls;
 use crate::name::Name;
-use crate::word::words;
+use crate::words;
 
 /// What a worker says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

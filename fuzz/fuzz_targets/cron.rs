@@ -3,8 +3,9 @@
 #![no_main]
 
 use jiff::tz::TimeZone;
-use taskbell_core::cron::{CronError, weekday_note};
-use taskbell_core::recurrence::Recurrence;
+use taskbell_core::schedule::cron::CronError;
+use taskbell_core::schedule::cron::weekday_note;
+use taskbell_core::schedule::recurrence::Recurrence;
 use taskbell_fuzz::NOW;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -5,7 +5,7 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use taskbell_core::cron::Cron;
+use taskbell_core::schedule::cron::Cron;
 
 /// With changes at midnight, of half an hour, of two hours and of a whole day.
 const ZONES: [&str; 8] = [

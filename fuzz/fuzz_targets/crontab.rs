@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use taskbell_core::import::crontab::{Owner, read};
+use taskbell_server::import::crontab::Owner;
+use taskbell_server::import::crontab::read;
 use taskbell_fuzz::{check, setup};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -3,7 +3,7 @@
 #![no_main]
 
 use jiff::tz::TimeZone;
-use taskbell_core::options::Options;
+use taskbell_core::task::options::Options;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(options) = Options::parse(text) else { return };

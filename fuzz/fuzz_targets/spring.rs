@@ -3,8 +3,10 @@
 
 #![no_main]
 
-use taskbell_core::import::elasticjob;
-use taskbell_core::import::spring::{Document, Properties, active_profiles};
+use taskbell_server::import::elasticjob;
+use taskbell_server::import::spring::Document;
+use taskbell_server::import::spring::Properties;
+use taskbell_server::import::spring::active_profiles;
 use taskbell_fuzz::{check, setup};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,7 +1,8 @@
 //! What the fuzz targets share.
 
 use jiff::Timestamp;
-use taskbell_core::import::{Plan, Setup};
+use taskbell_server::import::Plan;
+use taskbell_server::import::Setup;
 
 /// 2030-01-01.
 pub const NOW: Timestamp = Timestamp::constant(1_893_456_000, 0);

@@ -15,7 +15,7 @@ mod error;
 mod layout;
 #[cfg(feature = "mysql")]
 mod mysql;
-mod plan;
+pub mod plan;
 mod respell;
 mod settings;
 #[cfg(feature = "sqlite")]

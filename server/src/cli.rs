@@ -2,6 +2,7 @@
 
 mod access;
 mod alert;
+mod api_client;
 mod apply;
 mod check;
 mod completions;
@@ -12,7 +13,6 @@ mod exit;
 mod history;
 mod import;
 mod input;
-mod link;
 mod migrate;
 mod screen;
 mod server;
@@ -28,7 +28,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::Config;
-use crate::{handlers, logging};
+use crate::{exec, logging};
 
 /// Runs scheduled and delayed tasks that live in your own database.
 #[derive(Parser)]
@@ -114,7 +114,7 @@ impl ConfigFile {
 }
 
 pub async fn main() -> ExitCode {
-    if let Some(exit) = handlers::run_as::if_asked() {
+    if let Some(exit) = exec::run_as::if_asked() {
         return exit;
     }
     let Cli { command } = Cli::parse();

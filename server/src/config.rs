@@ -22,11 +22,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
 use taskbell::Settings;
-use taskbell_core::concern::Expectations;
+use taskbell_core::admin::issue::Expectations;
+use taskbell_core::duration;
 use taskbell_core::limits::{self, LONGEST_POLL, SHORTEST_LEASE};
 use taskbell_core::name::{Name, check_segment};
+use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
-use taskbell_core::{duration, zone};
 
 pub use self::access::{Access, Account, TOKEN_MARK, check_account_name, role};
 pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};

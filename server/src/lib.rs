@@ -1,25 +1,18 @@
 //! The `taskbell` binary: the scheduler, its API and console, the ready-made worker and the
 //! command line. It has no Rust API.
 
-mod access;
-mod alerts;
-mod api;
+mod admin;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
-mod console;
 mod demo;
-mod desk;
-mod gateway;
-mod handlers;
-#[doc(hidden)]
-pub mod http;
+mod exec;
+pub mod import;
 mod language;
 mod logging;
-mod metrics;
+mod monitoring;
 mod outbound;
-mod paths;
+mod remote;
 mod scheduler;
-mod traces;
-mod xxl_job;
+pub mod web;

@@ -10,7 +10,7 @@ use tracing_subscriber::fmt::format::JsonFields;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-use crate::traces::Traces;
+use crate::monitoring::traces::Traces;
 
 /// Our own messages say what failed and what follows; these libraries would repeat it on each retry.
 const QUIET_LIBRARIES: &str = "sqlx=error,lapin=off,amq_protocol_tcp=off,zookeeper_client=off,\

@@ -1,7 +1,7 @@
 //! HTTP calls to others: handlers' URLs, alert hooks, executors and servers.
 
 mod redact;
-mod retry_after;
+pub(crate) mod retry_after;
 
 use std::time::Duration;
 

@@ -7,15 +7,13 @@
 
 mod activity;
 mod alarm;
-mod app;
-mod fold;
+pub(crate) mod app;
 mod leases;
-mod lookout;
 mod opener;
-mod outages;
 mod purge;
+mod quarantine;
 mod recovery;
-mod set_aside;
+mod rollup;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -30,16 +28,16 @@ use tracing::info;
 
 pub(crate) use self::activity::Activity;
 use self::app::App;
-use self::lookout::Surroundings;
-pub use self::outages::Outages;
-use self::outages::Sentinel;
-use crate::alerts::Dispatcher;
 use crate::config::{AppConfig, Config, Live};
-use crate::metrics::{AppMetrics, ScrapeCache};
+use crate::monitoring::alerting::Surroundings;
+use crate::monitoring::alerts::Dispatcher;
+use crate::monitoring::metrics::{AppMetrics, ScrapeCache};
+pub use crate::monitoring::outages::Outages;
+use crate::monitoring::outages::Sentinel;
 
 /// The apps being served, for whoever reports on them.
 #[derive(Clone, Default)]
-pub struct Apps(BTreeMap<String, Arc<App>>, Arc<ScrapeCache>);
+pub struct Apps(pub(crate) BTreeMap<String, Arc<App>>, Arc<ScrapeCache>);
 
 impl Apps {
     /// How many apps' databases answer, and how many apps there are.

@@ -1,5 +1,11 @@
 //! The command line as a user meets it.
 
+mod apply;
+pub(crate) mod commands;
+mod cron;
+pub(crate) mod doctor;
+mod imports;
+
 use crate::process::{Process, taskbell, taskbell_with};
 
 #[tokio::test]

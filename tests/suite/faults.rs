@@ -1,12 +1,17 @@
 //! The promises, while processes die or freeze and services go away.
 
+mod bystanders;
 mod clocks;
 mod commits;
 mod databases;
 mod frozen;
+mod guards;
+mod hung_types;
 mod killed;
 mod lock_service;
 mod long_runs;
+mod maintenance;
+mod obstacles;
 mod queues;
 
 use std::time::Duration;
@@ -16,8 +21,8 @@ use url::Url;
 
 use crate::process::Process;
 use crate::proxy::Proxy;
-use crate::rig::Rig;
 use crate::services::{Engine, eventually, redis_url, unique_name, zookeeper_url};
+use crate::support::rig::Rig;
 
 /// Short enough to wait out, and long enough that a busy machine does not lose it.
 const LEASE: Duration = Duration::from_secs(4);

@@ -1,5 +1,9 @@
 //! Scheduling from code, and typed handlers.
 
+mod examples;
+mod steps;
+mod workers;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +16,8 @@ use taskbell::{Client, Context, Declared, Error, Misfire, Outcome, Schedule, Sto
 use tokio::sync::Mutex;
 
 use crate::on_each_engine;
-use crate::rig::Rig;
 use crate::services::Engine;
+use crate::support::rig::Rig;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 struct Invoice {

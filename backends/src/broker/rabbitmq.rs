@@ -7,7 +7,6 @@ mod consumer;
 mod endpoint;
 mod feed;
 mod message;
-mod nudges;
 mod outages;
 mod outbox;
 mod pace;
@@ -16,12 +15,13 @@ mod publisher;
 mod queues;
 mod sources;
 mod supervisor;
+mod wake_ups;
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use taskbell_core::secret::Secret;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -30,13 +30,13 @@ use tokio_util::task::AbortOnDropHandle;
 use self::consumer::Consumer;
 use self::endpoint::Endpoint;
 use self::message::Letter;
-use self::nudges::NudgeListener;
 use self::outages::Outages;
 use self::outbox::SharedOutbox;
 use self::pace::Pace;
 use self::publisher::Publisher;
 use self::sources::Sources;
 use self::supervisor::{Role, supervise};
+use self::wake_ups::NudgeListener;
 use super::{Broker, Notice, Nudge, Subscription};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

@@ -26,7 +26,7 @@ use super::link::Link;
 use super::service::Service;
 use super::turn::{Line, MARK_MILLIS, Mark};
 use super::{Held, LockError, LockScope};
-use crate::remote;
+use crate::connect;
 
 /// How often the entries of holders that died are removed, and how long after their expiry.
 const PRUNE_AFTER: Duration = Duration::from_secs(3600);
@@ -37,7 +37,7 @@ const STEADY_FOR_PRUNING: Duration = Duration::from_secs(60);
 type RawReading = (Option<String>, Option<String>, i64, i64);
 
 pub fn parse(url: &Secret) -> Result<Client, LockError> {
-    remote::check_credentials(url.expose()).map_err(LockError)?;
+    connect::check_credentials(url.expose()).map_err(LockError)?;
     let explain = |error: RedisError| {
         LockError(format!("{error}; expected redis://user:password@host:6379/database"))
     };
@@ -53,7 +53,7 @@ pub fn parse(url: &Secret) -> Result<Client, LockError> {
 /// What `INFO` says. Hosted services that refuse `CONFIG GET` mostly allow this.
 pub async fn info(url: &Secret, patience: Duration) -> Result<String, LockError> {
     let client = parse(url)?;
-    remote::choose_tls_provider();
+    connect::choose_tls_provider();
     let asking =
         async { redis::cmd("INFO").query_async(&mut connect(client, patience).await?.inner).await };
     asking.await.map_err(|error: RedisError| LockError(error.to_string()))
@@ -78,7 +78,7 @@ impl Redis {
     pub fn new(url: &Secret, scope: &LockScope) -> Result<Self, LockError> {
         let client = parse(url)?;
         if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-            remote::choose_tls_provider();
+            connect::choose_tls_provider();
         }
         let (namespace, (expiry, pruned)) = (scope.namespace.clone(), Default::default());
         Ok(Self { client, link: Link::new(), namespace, ttl: scope.ttl, expiry, pruned })

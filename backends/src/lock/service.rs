@@ -78,7 +78,7 @@ impl<S: Service> ServiceLocks<S> {
         let task = self.runtime.spawn(work(self.service.clone()));
         let cause = match tokio::time::timeout(patience, task).await {
             Ok(Ok(Ok(answer))) => return Ok(answer),
-            Ok(Ok(Err(error))) => crate::trouble::explained(error),
+            Ok(Ok(Err(error))) => crate::backoff::explained(error),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer within {} ms", patience.as_millis()),
         };

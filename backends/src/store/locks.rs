@@ -1,7 +1,7 @@
 //! Mutexes in the app's own database, for when there is no lock service.
 
-mod holders;
-mod restores;
+pub(crate) mod holders;
+pub(crate) mod restores;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,10 +15,10 @@ use taskbell_core::time;
 use uuid::Uuid;
 
 use self::restores::Restores;
-use super::batch::{Column, Kind, Table};
-use super::session::{Db, Sql, utc};
-use super::writes::cells;
 use super::{Result, Store, StoreError};
+use crate::db::batch::{Column, Kind, Table};
+use crate::db::writes::cells;
+use crate::db::{Db, Sql, utc};
 use crate::lock::expiry::{Entry, Expiry, Sample};
 use crate::lock::{Held, Identity, Inspection, LockError, Locks};
 
@@ -32,7 +32,7 @@ const EXPIRIES: Table = Table {
 const DEADLOCK: &str = "40001";
 
 pub struct TableLocks {
-    store: Store,
+    db: crate::db::Database,
     ttl: Duration,
     expiry: Expiry,
     restores: Restores,
@@ -48,7 +48,7 @@ enum Found {
 impl TableLocks {
     pub fn new(store: Store, ttl: Duration) -> Self {
         let (expiry, restores, renewals) = Default::default();
-        Self { store, ttl, expiry, restores, renewals }
+        Self { db: store.db, ttl, expiry, restores, renewals }
     }
 
     /// The owner ends in the lock's length, which tells others how long to wait for a renewal.
@@ -117,7 +117,7 @@ impl From<StoreError> for LockError {
 #[async_trait]
 impl Locks for TableLocks {
     async fn check_in(&self, _: Option<&Identity>) -> Result<Option<Identity>, LockError> {
-        let looking = self.store.step(async |db| {
+        let looking = self.db.step(async |db| {
             self.now(db).await?;
             self.restores.is_settled(db, self.ttl).await
         });
@@ -130,7 +130,7 @@ impl Locks for TableLocks {
 
     async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError> {
         let held = self.acquisition(mutex);
-        let taken = self.store.step(async |db| {
+        let taken = self.db.step(async |db| {
             let taken = self.take(db, &held).await?;
             // Afterwards, as the table may be replaced at any moment before.
             if taken && !self.restores.is_settled(db, self.ttl).await? {
@@ -150,7 +150,7 @@ impl Locks for TableLocks {
 
     async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
         let held = self.acquisition(&before.mutex);
-        let passed = self.store.step(async |db| {
+        let passed = self.db.step(async |db| {
             let until = time::after(self.now(db).await?, self.ttl);
             let sql =
                 "UPDATE TaskLock SET owner = ?, expiresAt = ? WHERE mutexId = ? AND owner = ?";
@@ -161,7 +161,7 @@ impl Locks for TableLocks {
     }
 
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError> {
-        let is_free = self.store.step(async |db| {
+        let is_free = self.db.step(async |db| {
             let is_held = matches!(self.find(db, mutex).await?, Found::Held);
             Ok(!is_held && self.restores.is_settled(db, self.ttl).await?)
         });
@@ -171,7 +171,7 @@ impl Locks for TableLocks {
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
         // Others must see a change even while the database's clock stands still.
         let extra = Duration::from_millis(1 + self.renewals.fetch_add(1, Ordering::Relaxed) % 50);
-        let owners = self.store.step(async |db| {
+        let owners = self.db.step(async |db| {
             let until = utc(time::after(self.now(db).await?, self.ttl + extra));
             let rows = held.iter().map(|lock| cells![lock.mutex, lock.owner, until]);
             db.update_rows(&EXPIRIES, rows.collect()).await?;
@@ -186,7 +186,7 @@ impl Locks for TableLocks {
     }
 
     async fn release(&self, held: &Held) -> Result<(), LockError> {
-        Ok(self.store.step(async |db| db.write(deletion(held)).await.map(drop)).await?)
+        Ok(self.db.step(async |db| db.write(deletion(held)).await.map(drop)).await?)
     }
 
     fn validity(&self) -> Duration {

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use taskbell_core::definition::check_id_end;
 use taskbell_core::rules;
 use taskbell_core::schedule::Schedule;
 use taskbell_core::task::TaskRow;
+use taskbell_core::task::definition::check_id_end;
 use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED, RUNNING, WAITING};
 use taskbell_core::time::{self, Moment};
 
-use super::engine::Locking;
-use super::rows::Reading;
-use super::session::{Db, Sql};
-use super::{Connection, Result, Store};
+use super::tables::Reading;
+use super::{Connection, Result};
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::tables::links;
+use crate::store::{TaskStore, tables};
 
 /// A task to insert: a checked row, whose times come from the schedule.
 #[derive(Clone, Debug)]
@@ -58,7 +60,7 @@ pub enum Declared {
 /// something due.
 type Edited = (bool, Option<Duration>);
 
-impl Store {
+impl TaskStore {
     /// Makes the edit on `connection`, which may be in its owner's transaction, or else by itself.
     pub async fn edit(
         &self,
@@ -67,36 +69,39 @@ impl Store {
     ) -> Result<Edited> {
         check_id_end(edit.id())?;
         match connection {
-            Some(connection) => self.on(connection).edit(edit).await,
-            None => self.step(async |db| db.edit(edit).await).await,
+            Some(connection) => self::edit(&mut self.db.on(connection), edit).await,
+            None => self.db.step(async |db| self::edit(db, edit).await).await,
         }
     }
 
     /// Inserts the task, or updates its row unless `digest` is that of the declaration last applied.
     pub async fn declare(&self, task: &NewTask, digest: &str) -> Result<Declared> {
-        self.step(async |db| {
-            let at = db.moment().await?;
-            let row = task.with_times(at)?;
-            db.refuse_cycle(&row).await?;
-            if db.insert(insertion(&row, Some(digest), at)).await? {
-                return Ok(Declared::Created);
-            }
-            let at = db.begin().await?;
-            let stored = db.tasks(vec![&row.id], Reading::WithoutData, Locking::Wait).await?;
-            let row = stored.values().fold(row, |row, stored| rules::redefined(stored, row, at));
-            let sql = Sql::new(format!(
-                "UPDATE Task SET {}, {RETIMING}, declaration = ?, {} \
+        self.db
+            .step(async |db| {
+                let at = db.moment().await?;
+                let row = task.with_times(at)?;
+                links::refuse_cycle(db, &row).await?;
+                if db.insert(insertion(&row, Some(digest), at)).await? {
+                    return Ok(Declared::Created);
+                }
+                let at = db.begin().await?;
+                let stored =
+                    tables::tasks(db, vec![&row.id], Reading::WithoutData, Locking::Wait).await?;
+                let row =
+                    stored.values().fold(row, |row, stored| rules::redefined(stored, row, at));
+                let sql = Sql::new(format!(
+                    "UPDATE Task SET {}, {RETIMING}, declaration = ?, {} \
                  WHERE id = ? AND NOT (declaration {} ?)",
-                redefining(),
-                reviving(),
-                db.engine.same(),
-            ));
-            let sql = times(definition(sql, &row), &row).bind(digest.to_owned());
-            let updated = db.write(sql.bind(row.id.clone()).bind(digest.to_owned())).await? > 0;
-            db.commit().await?;
-            Ok(if updated { Declared::Updated } else { Declared::Unchanged })
-        })
-        .await
+                    redefining(),
+                    reviving(),
+                    db.engine.same(),
+                ));
+                let sql = times(definition(sql, &row), &row).bind(digest.to_owned());
+                let updated = db.write(sql.bind(row.id.clone()).bind(digest.to_owned())).await? > 0;
+                db.commit().await?;
+                Ok(if updated { Declared::Updated } else { Declared::Unchanged })
+            })
+            .await
     }
 }
 
@@ -113,45 +118,43 @@ impl NewTask {
     }
 }
 
-impl Db<'_> {
-    pub(super) async fn edit(&mut self, edit: &Edit) -> Result<Edited> {
-        let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
-        let unended = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
-        let (sql, due_in) = match edit {
-            Edit::Insert(task) => {
-                let at = self.moment().await?;
-                let row = task.with_times(at)?;
-                self.refuse_cycle(&row).await?;
-                return Ok((self.insert(insertion(&row, None, at)).await?, due_in(&row, at)));
-            }
-            Edit::Reschedule(id, schedule) => {
-                let at = self.moment().await?;
-                let row = schedule.columns(at)?;
-                let due_in = due_in(&row, at);
-                let sql = Sql::new(format!(
-                    "UPDATE Task SET firstTriggerTime = ?, cronString = ?, timeZoneId = ?, \
-                     {RETIMING}, {} WHERE id = ?",
-                    reviving(),
-                ));
-                let sql = sql.bind(row.first_trigger_time.clone()).bind(row.cron_string.clone());
-                let sql = times(sql.bind(row.time_zone_id.clone()), &row);
-                (sql.bind(id.clone()), due_in)
-            }
-            Edit::Pause(id) => {
-                let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {unended}");
-                (by_id(sql, id), None)
-            }
-            Edit::Resume(id) => {
-                let sql = format!(
-                    "UPDATE Task SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
-                     ELSE {RUNNING} END WHERE id = ? AND {unended}"
-                );
-                (by_id(sql, id), Some(Duration::ZERO))
-            }
-            Edit::Delete(id) => (by_id("DELETE FROM Task WHERE id = ?".into(), id), None),
-        };
-        Ok((self.write(sql).await? > 0, due_in))
-    }
+pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
+    let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
+    let unended = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
+    let (sql, due_in) = match edit {
+        Edit::Insert(task) => {
+            let at = db.moment().await?;
+            let row = task.with_times(at)?;
+            links::refuse_cycle(db, &row).await?;
+            return Ok((db.insert(insertion(&row, None, at)).await?, due_in(&row, at)));
+        }
+        Edit::Reschedule(id, schedule) => {
+            let at = db.moment().await?;
+            let row = schedule.columns(at)?;
+            let due_in = due_in(&row, at);
+            let sql = Sql::new(format!(
+                "UPDATE Task SET firstTriggerTime = ?, cronString = ?, timeZoneId = ?, \
+                 {RETIMING}, {} WHERE id = ?",
+                reviving(),
+            ));
+            let sql = sql.bind(row.first_trigger_time.clone()).bind(row.cron_string.clone());
+            let sql = times(sql.bind(row.time_zone_id.clone()), &row);
+            (sql.bind(id.clone()), due_in)
+        }
+        Edit::Pause(id) => {
+            let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {unended}");
+            (by_id(sql, id), None)
+        }
+        Edit::Resume(id) => {
+            let sql = format!(
+                "UPDATE Task SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
+                 ELSE {RUNNING} END WHERE id = ? AND {unended}"
+            );
+            (by_id(sql, id), Some(Duration::ZERO))
+        }
+        Edit::Delete(id) => (by_id("DELETE FROM Task WHERE id = ?".into(), id), None),
+    };
+    Ok((db.write(sql).await? > 0, due_in))
 }
 
 fn due_in(row: &TaskRow, at: Moment) -> Option<Duration> {

@@ -8,12 +8,13 @@ use taskbell_core::name::Name;
 use taskbell_core::time;
 use taskbell_core::worker::{Load, Registration, WorkerRecord};
 
-use super::session::{Db, Sql};
-use super::{Result, Store};
+use super::Result;
+use crate::db::{Db, Sql};
+use crate::store::{WorkerStore, tables};
 
 const CLEARLY_AHEAD: Duration = Duration::from_secs(5);
 
-impl Store {
+impl WorkerStore {
     /// Registers the worker if need be, and counts it as alive for `length`. Zero signs it off.
     pub async fn heartbeat(
         &self,
@@ -21,7 +22,7 @@ impl Store {
         load: Load,
         length: Duration,
     ) -> Result<()> {
-        self.step(async |db| {
+        self.db.step(async |db| {
             let now = db.moment().await?.now;
             let beat = |sql: &str| {
                 Sql::new(sql)
@@ -54,79 +55,78 @@ impl Store {
     }
 
     /// Every registered worker, those that stopped lately too.
-    pub async fn workers(&self) -> Result<Vec<WorkerRecord>> {
-        self.step(async |db| db.workers().await).await
+    pub async fn list(&self) -> Result<Vec<WorkerRecord>> {
+        self.db.step(async |db| workers(db).await).await
     }
 
     /// Forgets workers, and table locks, that have been dead for `age`.
     pub async fn prune_dead(&self, age: Duration) -> Result<()> {
-        self.step(async |db| {
-            let now = db.moment().await?.now;
-            let cutoff = time::before(now, age);
-            // After a step of the clock, a lock that is held can look that old.
-            let locks = Sql::new(format!(
-                "DELETE FROM TaskLock WHERE expiresAt < ? AND NOT EXISTS \
+        self.db
+            .step(async |db| {
+                let now = db.moment().await?.now;
+                let cutoff = time::before(now, age);
+                // After a step of the clock, a lock that is held can look that old.
+                let locks = Sql::new(format!(
+                    "DELETE FROM TaskLock WHERE expiresAt < ? AND NOT EXISTS \
                  (SELECT 1 FROM {} WHERE r.state = 'leased' AND r.line = TaskLock.mutexId)",
-                db.runs_by_state(),
-            ));
-            db.write(locks.time(cutoff)).await?;
-            let drains = "DELETE FROM TaskControl WHERE kind = 'drain_worker' \
+                    tables::runs_by_state(db),
+                ));
+                db.write(locks.time(cutoff)).await?;
+                let drains = "DELETE FROM TaskControl WHERE kind = 'drain_worker' \
                           AND name NOT IN (SELECT id FROM TaskWorker)";
-            if db.delete_dead_workers(now, cutoff).await? > 0 {
-                db.write(Sql::new(drains)).await?;
-            }
-            Ok(())
-        })
-        .await
+                if delete_dead_workers(db, now, cutoff).await? > 0 {
+                    db.write(Sql::new(drains)).await?;
+                }
+                Ok(())
+            })
+            .await
     }
 }
 
-impl Db<'_> {
-    pub async fn workers(&mut self) -> Result<Vec<WorkerRecord>> {
-        let sql = format!(
-            "SELECT id, host, pid, canaryVersion, types, slots, app, lockKind, namespace, running, \
-             stopping, CAST(heartbeatAt AS CHAR), CAST(aliveUntil AS CHAR) FROM TaskWorker \
-             ORDER BY id; SELECT {}",
-            self.engine.now(),
-        );
-        let sent = Instant::now();
-        let mut rows = self.script(sql).await?;
-        let now = self.clock.note(rows.pop().ok_or(sqlx::Error::RowNotFound)?.time()?, sent);
-        let mut workers = Vec::new();
-        for mut row in rows {
-            let registration = Registration {
-                id: row.text()?,
-                host: row.text()?,
-                pid: row.int()?,
-                canary: row.name()?,
-                types: row.json()?,
-                slots: row.int()?,
-                app: row.optional_text()?,
-                lock_kind: row.text()?,
-                namespace: row.text()?,
-            };
-            let load = Load { running: row.int()?, stopping: row.flag()? };
-            let alive_until = self.clock.alive_until(row.time()?, row.time()?, now);
-            let is_alive = alive_until > now.time;
-            workers.push(WorkerRecord { registration, load, alive_until, is_alive });
-        }
-        Ok(workers)
+pub(crate) async fn workers(db: &mut Db<'_>) -> Result<Vec<WorkerRecord>> {
+    let sql = format!(
+        "SELECT id, host, pid, canaryVersion, types, slots, app, lockKind, namespace, running, \
+         stopping, CAST(heartbeatAt AS CHAR), CAST(aliveUntil AS CHAR) FROM TaskWorker \
+         ORDER BY id; SELECT {}",
+        db.engine.now(),
+    );
+    let sent = Instant::now();
+    let mut rows = db.script(sql).await?;
+    let now = db.clock.note(rows.pop().ok_or(sqlx::Error::RowNotFound)?.time()?, sent);
+    let mut workers = Vec::new();
+    for mut row in rows {
+        let registration = Registration {
+            id: row.text()?,
+            host: row.text()?,
+            pid: row.int()?,
+            canary: row.name()?,
+            types: row.json()?,
+            slots: row.int()?,
+            app: row.optional_text()?,
+            lock_kind: row.text()?,
+            namespace: row.text()?,
+        };
+        let load = Load { running: row.int()?, stopping: row.flag()? };
+        let alive_until = db.clock.alive_until(row.time()?, row.time()?, now);
+        let is_alive = alive_until > now.time;
+        workers.push(WorkerRecord { registration, load, alive_until, is_alive });
     }
+    Ok(workers)
+}
 
-    /// Gives their number. One that died before the clock stepped back would otherwise seem alive
-    /// again when the clock has caught up.
-    async fn delete_dead_workers(&mut self, now: Timestamp, cutoff: Timestamp) -> Result<u64> {
-        let expired = Sql::new("DELETE FROM TaskWorker WHERE aliveUntil < ?").time(cutoff);
-        let mut deleted = self.write(expired).await?;
-        let future = time::after(now, CLEARLY_AHEAD);
-        let ahead = Sql::new("SELECT id FROM TaskWorker WHERE heartbeatAt > ?").time(future);
-        if self.select(ahead).await?.is_empty() {
-            return Ok(deleted);
-        }
-        for dead in self.workers().await?.into_iter().filter(|worker| !worker.is_alive) {
-            let sql = Sql::new("DELETE FROM TaskWorker WHERE id = ? AND heartbeatAt > ?");
-            deleted += self.write(sql.bind(dead.registration.id).time(future)).await?;
-        }
-        Ok(deleted)
+/// Gives their number. One that died before the clock stepped back would otherwise seem alive
+/// again when the clock has caught up.
+async fn delete_dead_workers(db: &mut Db<'_>, now: Timestamp, cutoff: Timestamp) -> Result<u64> {
+    let expired = Sql::new("DELETE FROM TaskWorker WHERE aliveUntil < ?").time(cutoff);
+    let mut deleted = db.write(expired).await?;
+    let future = time::after(now, CLEARLY_AHEAD);
+    let ahead = Sql::new("SELECT id FROM TaskWorker WHERE heartbeatAt > ?").time(future);
+    if db.select(ahead).await?.is_empty() {
+        return Ok(deleted);
     }
+    for dead in workers(db).await?.into_iter().filter(|worker| !worker.is_alive) {
+        let sql = Sql::new("DELETE FROM TaskWorker WHERE id = ? AND heartbeatAt > ?");
+        deleted += db.write(sql.bind(dead.registration.id).time(future)).await?;
+    }
+    Ok(deleted)
 }

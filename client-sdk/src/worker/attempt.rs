@@ -7,32 +7,32 @@ use std::time::Duration;
 
 use taskbell_backends::lock::Held;
 use taskbell_backends::store::{Applied, Claim};
-use taskbell_core::history::excerpt;
-use taskbell_core::retry::Policy;
 use taskbell_core::rules::{Ending, Report};
+use taskbell_core::run::history::excerpt;
+use taskbell_core::run::retry::Policy;
 use tokio::task::JoinError;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span, warn};
 
+use super::claim::sweep::PATIENCE;
 use super::commit_guard::Guard;
-use super::crew::Crew;
-use super::keeper::{Holding, Kept, Term};
-use super::mutexes::Blocked;
+use super::lock::Blocked;
+use super::recorder::Sign;
+use super::renew::{Holding, Kept, Term};
+use super::runtime::Crew;
 use super::slots::Slot;
-use super::sweep::PATIENCE;
 use crate::handler::Handler;
-use crate::meter::Sign;
-use crate::relay::Fate;
+use crate::remote::Fate;
 use crate::trace::AttemptSpan;
 use crate::transaction::{Lender, Refusal, StillLent};
 use crate::{Context, Outcome, Stop};
 
 /// How long a cancelled handler has to clean up.
-pub(super) const DROP_AFTER: Duration = Duration::from_secs(2);
+pub(crate) const DROP_AFTER: Duration = Duration::from_secs(2);
 /// The shares of a lease or lock that may pass unconfirmed before the handler is cancelled, and
 /// before it is dropped. Both come before another worker can take over.
-pub(super) const CANCEL_AT: f64 = 0.75;
+pub(crate) const CANCEL_AT: f64 = 0.75;
 const DROP_AT: f64 = 0.95;
 
 /// A mutex is kept until the run's end is recorded, unless that takes as long as this, as it does
@@ -41,7 +41,7 @@ const KEEP_MUTEX_FOR: Duration = Duration::from_secs(1);
 const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// `claimed` is when the claim was sent.
-pub(super) async fn run(crew: Arc<Crew>, mut claim: Box<Claim>, claimed: Instant, slot: Slot) {
+pub(crate) async fn run(crew: Arc<Crew>, mut claim: Box<Claim>, claimed: Instant, slot: Slot) {
     let Some(mutex) = claim.work.placement.mutex.clone() else {
         return carry_out(crew, claim, claimed, None, Some(slot)).await;
     };
@@ -65,7 +65,7 @@ pub(super) async fn run(crew: Arc<Crew>, mut claim: Box<Claim>, claimed: Instant
 }
 
 /// Goes on with a run that has its lock, if it needs one.
-pub(super) async fn carry_out(
+pub(crate) async fn carry_out(
     crew: Arc<Crew>,
     claim: Box<Claim>,
     confirmed: Instant,
@@ -175,7 +175,7 @@ async fn handle(
         Ok(Some(transaction)) if succeeded => {
             // The commit may have to wait for a user who holds the task's row.
             slot = None;
-            match Refusal::of(Box::pin(crew.store.complete(transaction, &report)).await) {
+            match Refusal::of(Box::pin(crew.store.runs().complete(transaction, &report)).await) {
                 Ok(applied) => {
                     // The handler may have scheduled something in it.
                     crew.announce(Applied { due_in: Some(Duration::ZERO), ..applied });

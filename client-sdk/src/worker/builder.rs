@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_core::capacity::SlotLimits;
 use taskbell_core::limits;
 use taskbell_core::name::Name;
 use taskbell_core::task::name;
+use taskbell_core::worker::capacity::SlotLimits;
 
 use super::Worker;
 use crate::handler::{Call, Handler, Hooks, decode, erase};

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use taskbell_backends::store::Store;
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use taskbell_core::time;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +30,7 @@ pub(super) async fn keep_line(
             continue;
         }
         // The intake reports a database that is down.
-        let Ok(heads) = store.queue_heads(Some(routes)).await else { continue };
+        let Ok(heads) = store.queues().queue_heads(Some(routes)).await else { continue };
         pause = LINE_INTERVAL.max(heads.rest);
         let queued_by = time::before(heads.now, LINE_INTERVAL);
         let waiting = heads.queues.iter().filter(|it| it.was_queued_by(queued_by, heads.now));

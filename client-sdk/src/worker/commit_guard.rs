@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{CANCEL_AT, DROP_AFTER};
-use super::keeper::Holding;
+use super::renew::Holding;
 
 /// The database counts its timeouts in whole seconds.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::lock::{Contact, Identity, LockKind, LockStatus, Locks};
 use taskbell_backends::store::Store;
-use taskbell_backends::trouble::Trouble;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Error, Settings};
 
-pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// An identity counts as confirmed for this long from the sending of the call that gave it.
-pub(super) const CONFIRMED_FOR: Duration = Duration::from_secs(2);
+pub(crate) const CONFIRMED_FOR: Duration = Duration::from_secs(2);
 /// A service that hangs delays a worker's start by no more than this.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -23,7 +23,7 @@ type Seen = (Option<Identity>, Option<Instant>);
 
 /// Cheap to clone. It checks in until the last clone is dropped.
 #[derive(Clone)]
-pub(super) struct LockService {
+pub(crate) struct LockService {
     kind: LockKind,
     seen: watch::Receiver<Seen>,
     _checking: Arc<AbortOnDropHandle<()>>,
@@ -80,7 +80,7 @@ async fn last_known(
     kind: LockKind,
     namespace: &str,
 ) -> Result<Option<Identity>, Error> {
-    let workers = store.workers().await?.into_iter();
+    let workers = store.workers().list().await?.into_iter();
     let known = workers.filter(|it| it.registration.namespace == namespace).filter_map(|worker| {
         let status = LockStatus::parse(&worker.registration.lock_kind);
         let is_like_ours = status.kind == kind.as_str() && status.contact != Contact::Refused;

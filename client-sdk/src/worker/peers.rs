@@ -51,7 +51,7 @@ pub(super) async fn check(
     loop {
         let status = service.status();
         let mut is_in_doubt = false;
-        let workers = store.workers().await?;
+        let workers = store.workers().list().await?;
         let now = Instant::now();
         for peer in workers.iter().filter(|it| it.is_alive && it.registration.id != ours.id) {
             let Registration { id, lock_kind, namespace, .. } = &peer.registration;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::lock::Contact;
 use taskbell_backends::store::{Store, StoreError};
-use taskbell_backends::trouble::Trouble;
 use taskbell_core::limits::start_of;
 use taskbell_core::name::Name;
 use taskbell_core::worker::{Load, Registration};
@@ -37,7 +37,7 @@ impl Identity {
         Self { id: format!("{host}-{pid}-{mark}"), host, pid }
     }
 
-    pub(super) fn of_this_process() -> Self {
+    pub(crate) fn of_this_process() -> Self {
         let mark = format!("{:06x}", fastrand::u32(..1 << 24));
         Self::new(&gethostname::gethostname().to_string_lossy(), std::process::id(), &mark)
     }
@@ -54,7 +54,7 @@ enum Standing {
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub(super) struct Admission {
+pub(crate) struct Admission {
     service: LockService,
     standing: Arc<Mutex<Standing>>,
 }
@@ -82,7 +82,7 @@ impl Admission {
     }
 }
 
-pub(super) struct Registry {
+pub(crate) struct Registry {
     registration: Registration,
     settings: Arc<Settings>,
     admission: Admission,
@@ -172,7 +172,7 @@ impl Registry {
     ) -> Result<(), StoreError> {
         let worker =
             Registration { lock_kind: self.admission.publish(), ..self.registration.clone() };
-        store.heartbeat(&worker, load, length).await
+        store.workers().heartbeat(&worker, load, length).await
     }
 
     async fn check_peers(&self, store: &Store) -> Result<Option<String>, Error> {

@@ -11,7 +11,7 @@ use crate::{Error, Settings};
 
 /// Cheap to clone, so that the stand-ins of one app can share them.
 #[derive(Clone)]
-pub(super) struct Services {
+pub(crate) struct Services {
     pub store: Store,
     pub renewals: Store,
     pub locks: Arc<dyn Locks>,

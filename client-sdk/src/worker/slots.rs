@@ -3,19 +3,19 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use taskbell_core::capacity::{
+use taskbell_core::name::Name;
+use taskbell_core::worker::capacity::{
     Group, Ledger, Portion, SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage,
 };
-use taskbell_core::name::Name;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::HandlerOptions;
 
 #[derive(Clone)]
-pub(super) struct Slots(watch::Sender<Usage>);
+pub(crate) struct Slots(watch::Sender<Usage>);
 
-pub(super) struct Usage {
+pub(crate) struct Usage {
     limits: SlotLimits,
     types: HashMap<Name, OfType>,
     idle_types: usize,
@@ -35,7 +35,7 @@ struct OfType {
 }
 
 /// Is free again when dropped. Boxed, or every run's future would be larger.
-pub(super) struct Slot(Box<Taken>);
+pub(crate) struct Slot(Box<Taken>);
 
 struct Taken {
     slots: Slots,

@@ -9,8 +9,8 @@ use jiff::civil::Date;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ToSpan};
 
-use crate::calendar::Calendar;
-use crate::cron::Cron;
+use crate::schedule::calendar::Calendar;
+use crate::schedule::cron::Cron;
 
 const DAY_SECONDS: i64 = 86_400;
 const MAX_CACHED: usize = 4096;

@@ -11,9 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::store::Store;
 use super::{Parent, RoundOutcome};
-use crate::calendar::Calendar;
-use crate::recurrence::Recurrence;
 use crate::run::Origin;
+use crate::schedule::calendar::Calendar;
+use crate::schedule::recurrence::Recurrence;
 
 const WALKS: u64 = 40;
 const DAYS: i64 = 9;

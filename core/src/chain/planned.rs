@@ -8,8 +8,8 @@ use jiff::tz::{Offset, TimeZone};
 
 use super::Member;
 use super::frequency::Frequency;
-use crate::calendar::{Calendar, MAX_DAYS_OFF};
-use crate::recurrence::Recurrence;
+use crate::schedule::calendar::{Calendar, MAX_DAYS_OFF};
+use crate::schedule::recurrence::Recurrence;
 use crate::time::{self, Moment};
 
 const DAY: Duration = Duration::from_secs(86_400);

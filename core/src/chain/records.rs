@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
 
-use crate::word::words;
+use crate::words;
 
 words! {
     pub enum RoundOutcome {

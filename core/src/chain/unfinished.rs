@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::{Chain, Owed, RECENT_ROUNDS};
-use crate::options::FinishBy;
+use crate::task::options::FinishBy;
 use crate::task::{TaskRow, status};
 use crate::time;
 

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use super::Changes;
 use super::edits::{first_slot, replanned};
-use super::slots::{Slots, slot_from};
-use crate::recurrence::Recurrence;
+use super::fire_times::{Slots, slot_from};
 use crate::run::Run;
+use crate::schedule::recurrence::Recurrence;
 use crate::task::{Invalid, Plan, TaskRow};
 use crate::time::Moment;
 

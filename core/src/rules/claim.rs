@@ -1,9 +1,9 @@
 //! Whether a queued run may start, given what its row and the controls say now.
 
 use super::edits::replanned;
-use super::slots::Slots;
+use super::fire_times::Slots;
+use super::snapshot::Scene;
 use crate::run::{Origin, Run, Step};
-use crate::scene::Scene;
 use crate::task::{Invalid, TaskRow, Work, status};
 use crate::time::Moment;
 

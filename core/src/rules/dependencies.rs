@@ -4,14 +4,14 @@ use jiff::Timestamp;
 
 use super::periods::{self, Changed};
 use super::round::Opening;
+use super::snapshot::Scene;
 use super::{Changes, Recording, RoundEnd};
 use crate::chain::{Chain, News, Owed, Pending, Record, RoundOutcome};
-use crate::history::{Entry, Outcome};
 use crate::run::Origin;
-use crate::scene::Scene;
+use crate::run::history::{Entry, Outcome};
 use crate::task::{Plan, TaskRow, Work, status};
 use crate::time::Moment;
-use crate::word::words;
+use crate::words;
 
 /// The `nextTriggerTime` of a task that waits for its parents.
 const NEVER: &str = "9999-12-31 00:00:00.000";

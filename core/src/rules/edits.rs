@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::dependencies::awaits_parents;
-use super::slots::{Slots, slot_from};
+use super::fire_times::{Slots, slot_from};
 use crate::name::digest;
-use crate::options::Options;
-use crate::recurrence::Recurrence;
+use crate::schedule::recurrence::Recurrence;
+use crate::task::options::Options;
 use crate::task::{Invalid, Plan, Progress, TaskRow, Timing, filled, status};
 use crate::time::{self, Moment};
 

@@ -1,12 +1,12 @@
 //! Opening the rounds that an operator asked for.
 
 use super::Changes;
+use super::fire_times::Slots;
 use super::open::{Halt, Need, calendar_of};
 use super::round::Opening;
-use super::slots::Slots;
-use crate::request::Request;
+use super::snapshot::Scene;
 use crate::run::Origin;
-use crate::scene::Scene;
+use crate::run::request::Request;
 use crate::task::TaskRow;
 use crate::time;
 

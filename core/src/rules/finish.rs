@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::round::end_run;
 use super::{Changes, Split, split};
 use crate::duration;
-use crate::history::{Entry, Outcome};
 use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, end_of, start_of};
-use crate::retry::{self, MOST_LOST_LEASES, Policy};
-use crate::run::{Failover, Lease, Run, RunState};
+use crate::run::history::{Entry, Outcome};
+use crate::run::retry::{MOST_LOST_LEASES, Policy};
+use crate::run::{Failover, Lease, Run, RunState, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 

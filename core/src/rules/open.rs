@@ -4,15 +4,15 @@
 use jiff::Timestamp;
 
 use super::edits::replanned;
+use super::fire_times::{Skip, Slots, first_due};
 use super::round::Opening;
-use super::slots::{Skip, Slots, first_due};
+use super::snapshot::Scene;
 use super::{Changes, RoundEnd};
-use crate::calendar::Calendar;
-use crate::history::{Entry, Outcome};
 use crate::name::Name;
-use crate::options::Options;
 use crate::run::Origin;
-use crate::scene::Scene;
+use crate::run::history::{Entry, Outcome};
+use crate::schedule::calendar::Calendar;
+use crate::task::options::Options;
 use crate::task::{Invalid, Plan, Progress, TaskRow, Timing, status};
 
 /// What the store must see to before a rule can decide.

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use super::edits::replanned;
-use super::slots::{Slots, first_due};
-use crate::options::Misfire;
-use crate::recurrence::Recurrence;
-use crate::request::Range;
-use crate::scene::Scene;
+use super::fire_times::{Slots, first_due};
+use super::snapshot::Scene;
+use crate::run::request::Range;
+use crate::schedule::recurrence::Recurrence;
+use crate::task::options::Misfire;
 use crate::task::{Invalid, Progress, TaskRow, Timing};
 use crate::time;
 

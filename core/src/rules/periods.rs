@@ -7,8 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::dependencies::{Link, skip_note};
 use super::{Changes, RoundEnd};
 use crate::chain::{Chain, Owed, Pending, Period, Record, RoundOutcome};
-use crate::history::{Entry, Outcome};
 use crate::run::Origin;
+use crate::run::history::{Entry, Outcome};
 use crate::task::TaskRow;
 
 /// Parents are backfilled one by one, and a quick round may end before the next parent is asked for.

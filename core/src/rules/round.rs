@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use super::advance::advance;
-use super::slots::longest_jitter;
+use super::fire_times::longest_jitter;
+use super::snapshot::Scene;
 use super::{Changes, RoundEnd, routing};
-use crate::history::{Entry, Outcome};
 use crate::name::share_of;
+use crate::run::history::{Entry, Outcome};
+use crate::run::strategy::Strategy;
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
-use crate::scene::Scene;
-use crate::strategy::Strategy;
 use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
 

@@ -1,9 +1,9 @@
 //! Which version's workers get a run.
 
-use crate::canary::Verdict;
-use crate::route::Route;
+use super::snapshot::Scene;
+use crate::control::canary::Verdict;
 use crate::run::Detour;
-use crate::scene::Scene;
+use crate::run::route::Route;
 
 /// A rollout's share, for a round that is opening. With no canary alive it stays with the stable.
 pub(super) fn rollout_share(task_id: &str, route: &Route, scene: &Scene) -> Option<Detour> {

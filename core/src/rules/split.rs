@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Changes;
 use super::round::{end_run, may_resume};
-use crate::history::{Entry, Outcome};
-use crate::options::Options;
+use crate::run::history::{Entry, Outcome};
 use crate::run::{Run, Step};
 use crate::task::TaskRow;
+use crate::task::options::Options;
 use crate::time::Moment;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use jiff::tz::Offset;
 
+use super::snapshot::Scene;
 use super::*;
-use crate::retry::{Defaults, Policy};
+use crate::run::retry::{Defaults, Policy};
 use crate::run::{Holder, RunState, Step, Via};
-use crate::scene::Scene;
 use crate::time::{self, Moment};
 
 /// One task and its runs, stepped by the rules with no database.

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 
 use super::advance::slot_after;
 use super::edits::replanned;
-use super::slots::{Slots, first_due};
-use crate::calendar::{Calendar, MAX_DAYS_OFF};
+use super::fire_times::{Slots, first_due};
+use super::snapshot::Scene;
 use crate::name::Name;
-use crate::scene::Scene;
+use crate::schedule::calendar::{Calendar, MAX_DAYS_OFF};
 use crate::task::{Invalid, TaskRow, Timing, is_never, status};
 use crate::time::Moment;
 

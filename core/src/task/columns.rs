@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use super::Invalid;
 use crate::limits::{self, JSON_BYTES, JSON_DEPTH};
 use crate::name::Name;
-use crate::{time, typed};
+use crate::{text, time};
 
 /// NULL and blank are the same.
 pub(crate) fn filled(column: &Option<String>) -> Option<&str> {
-    let text = typed::trim(column.as_deref()?);
+    let text = text::trim(column.as_deref()?);
     (!text.is_empty()).then_some(text)
 }
 
@@ -57,7 +57,7 @@ pub(super) fn check_json<T: DeserializeOwned>(
     text: &str,
 ) -> Result<(), Invalid> {
     let parsed = serde_json::from_str::<T>(text);
-    parsed.map(drop).map_err(|error| Invalid::new(column, typed::not_json(text, &error)))
+    parsed.map(drop).map_err(|error| Invalid::new(column, text::not_json(text, &error)))
 }
 
 pub(super) fn instant(

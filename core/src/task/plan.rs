@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::TaskRow;
-use crate::definition::Definition;
+use super::definition::Definition;
 use crate::name::{Name, digest};
 use crate::time::{self, Moment};
 

@@ -4,7 +4,8 @@
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
 
-use crate::{typed, zone};
+use crate::schedule::zone;
+use crate::text;
 
 /// An earlier year has lost some of its digits.
 pub(super) const FIRST_YEAR: i16 = 1000;
@@ -16,13 +17,13 @@ const DATE_FORMATS: [&str; 11] = [
 
 /// A typed date or time, spelled so that jiff reads it.
 pub(crate) fn to_iso(text: &str) -> String {
-    let plain = typed::to_plain(text).to_uppercase();
+    let plain = text::to_plain(text).to_uppercase();
     respelled(&plain).unwrap_or(plain)
 }
 
 /// A date with no time.
 pub(crate) fn parse_day(text: &str) -> Option<Date> {
-    let plain = typed::to_plain(text);
+    let plain = text::to_plain(text);
     leading_date(&plain).filter(|(_, rest)| rest.is_empty()).map(|(date, _)| date)
 }
 

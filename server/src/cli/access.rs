@@ -9,8 +9,8 @@ use taskbell_core::name::{Name, check_segment};
 use super::exit::{Exit, invalid};
 use super::print;
 use super::screen::aside;
-use crate::access::credentials;
 use crate::config::{check_account_name, role};
+use crate::web::auth::credentials;
 
 const SHORTEST_PASSWORD: usize = 8;
 

@@ -8,9 +8,10 @@ use futures_util::future::join_all;
 use taskbell_core::name::Name;
 
 use super::{ConfigFile, print};
-use crate::alerts::{self, Letter};
 use crate::config::Target;
 use crate::logging::one_line;
+use crate::monitoring::alerts;
+use crate::monitoring::alerts::Letter;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,14 +8,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use axum::http::Method;
-use taskbell_core::cron::weekday_note;
 use taskbell_core::name::Name;
+use taskbell_core::schedule::cron::weekday_note;
 
 use self::file::TaskFile;
+use super::api_client::Choice;
 use super::exit::{self, invalid};
-use super::link::Choice;
 use super::{input, screen};
-use crate::api::shapes::{ApplyBody, ApplyResult, Change, List};
+use crate::web::api::dto::{ApplyBody, ApplyResult, Change, List};
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]

@@ -1,13 +1,13 @@
 //! `taskbell check`: the settings in force, with no secret in them.
 
 use anyhow::bail;
-use taskbell_core::access::Roles;
-use taskbell_core::concern::Kind;
+use taskbell_core::admin::issue::Kind;
 use taskbell_core::duration::format;
 use taskbell_core::secret::Secret;
 
 use super::screen::aside;
 use super::{ConfigFile, print};
+use crate::admin::roles::Roles;
 use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_MARK,
     has_placeholder, may_have_placeholder,

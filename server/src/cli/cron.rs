@@ -2,9 +2,10 @@
 
 use anyhow::{anyhow, bail};
 use jiff::Timestamp;
-use taskbell_core::cron::weekday_note;
-use taskbell_core::recurrence::Recurrence;
-use taskbell_core::{time, zone};
+use taskbell_core::schedule::cron::weekday_note;
+use taskbell_core::schedule::recurrence::Recurrence;
+use taskbell_core::schedule::zone;
+use taskbell_core::time;
 
 use super::print;
 use super::screen::aside;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use taskbell::{Client, Worker};
-use taskbell_core::access::{Role, Roles};
 
 use super::{print, server};
-use crate::access::credentials;
+use crate::admin::roles::{Role, Roles};
 use crate::config::{self, Access, Account, AppConfig, Config, TOKEN_MARK};
-use crate::{demo, http};
+use crate::demo;
+use crate::web::auth::credentials;
+use crate::web::http;
 
 const APP: &str = "dev";
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use axum::http::StatusCode;
 
 use super::screen::plain;
-use crate::api::shapes::Problem;
 use crate::logging::{last_words, one_line};
+use crate::web::api::dto::Problem;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 another error, 2 wrong usage, 3 not found, \
     4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 the task needs someone (`task why`)";

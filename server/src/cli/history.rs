@@ -3,11 +3,11 @@
 use anyhow::Result;
 use taskbell_core::{duration, time};
 
+use super::api_client::{Choice, Extent};
 use super::exit;
-use super::link::{Choice, Extent};
 use super::screen::{self, or_dash};
-use crate::api::shapes::AttemptView;
-use crate::desk::HistoryQuery;
+use crate::admin::HistoryQuery;
+use crate::web::api::dto::AttemptView;
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]

@@ -11,17 +11,18 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use axum::http::Method;
 use jiff::Timestamp;
-use taskbell_core::import::{Job, Plan, Setup};
 use taskbell_core::name::Name;
-use taskbell_core::{time, zone};
+use taskbell_core::schedule::zone;
+use taskbell_core::time;
 
 use self::handlers::Addition;
 use self::report::Report;
 use self::source::{Found, Source};
+use super::api_client::Choice;
 use super::exit::{self, Exit, invalid};
-use super::link::{self, Choice};
-use super::screen;
-use crate::api::shapes::{ApplyBody, ApplyResult, Change, ImportBody, List, TaskBody};
+use super::{api_client, screen};
+use crate::import::{Job, Plan, Setup};
+use crate::web::api::dto::{ApplyBody, ApplyResult, Change, ImportBody, List, TaskBody};
 
 const NO_ZONE: &str = "pass --zone with the time zone of the old scheduler's machine, such as \
     Asia/Shanghai or UTC; `timedatectl` shows it there";
@@ -89,7 +90,7 @@ pub async fn run(args: Args) -> Result<()> {
     let work = args.choice.with_link(async |link| {
         let apply = async |dry_run| -> Result<Vec<ApplyResult>> {
             let answer = link.send(Method::POST, "apply", &body(dry_run)).await?;
-            Ok(link::read::<List<_>>(&answer)?.items)
+            Ok(api_client::read::<List<_>>(&answer)?.items)
         };
         let mut results = apply(true).await?;
         match (risk_of_doubles(&results).filter(|_| !args.keep_orphans), args.dry_run) {

@@ -9,10 +9,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::ConfigFile;
+use crate::admin::Desk;
 use crate::config::{Config, Reloader};
-use crate::desk::Desk;
-use crate::http;
 use crate::scheduler::Scheduler;
+use crate::web::http;
 
 #[derive(clap::Args)]
 pub struct Args {

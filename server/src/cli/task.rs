@@ -9,8 +9,8 @@ mod show;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 
+use super::api_client::Choice;
 use super::exit::{self, Failure, invalid};
-use super::link::Choice;
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]

@@ -6,7 +6,8 @@ use taskbell::{Client, Metrics, Worker};
 use taskbell_core::limits;
 
 use super::ConfigFile;
-use crate::{handlers, metrics};
+use crate::exec;
+use crate::monitoring::metrics;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +38,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(slots) = args.slots.map(|slots| slots as usize).or(config.slots) {
         worker = worker.slots(slots);
     }
-    let mut worker = handlers::add(worker, &config)?;
+    let mut worker = exec::add(worker, &config)?;
     let mut _serving = None;
     if let Some(address) = args.metrics_listen.filter(|address| !address.trim().is_empty()) {
         let metrics = Metrics::new();

@@ -4,11 +4,11 @@ use anyhow::Result;
 use axum::http::Method;
 use serde_json::json;
 
+use super::api_client::{Choice, Link};
 use super::exit;
-use super::link::{Choice, Link};
 use super::screen::{self, or_dash};
-use crate::api::shapes::{List, WorkerView};
-use crate::paths::escaped;
+use crate::web::api::dto::{List, WorkerView};
+use crate::web::paths::escaped;
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail};
-use taskbell_core::access::{Role, Roles};
 use taskbell_core::secret::Secret;
 use taskbell_core::word::Word;
 
 use super::section::Section;
 use super::values::flag;
-use crate::access::credentials;
+use crate::admin::roles::{Role, Roles};
+use crate::web::auth::credentials;
 
 const SHORTEST_COOKIE_SECRET: usize = 32;
 const SHORTEST_SHARED_TOKEN: usize = 16;

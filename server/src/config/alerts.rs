@@ -7,7 +7,7 @@ use std::fmt;
 use anyhow::{Result, anyhow};
 use config::ValueKind;
 use reqwest::header::HeaderMap;
-use taskbell_core::concern::Kind;
+use taskbell_core::admin::issue::Kind;
 use taskbell_core::name::{Name, check_segment};
 use taskbell_core::secret::Secret;
 use taskbell_core::word::Word;

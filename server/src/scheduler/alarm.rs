@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 #[derive(Default)]
-pub(super) struct Alarm(watch::Sender<Option<Instant>>);
+pub(crate) struct Alarm(watch::Sender<Option<Instant>>);
 
 impl Alarm {
     pub fn ring_in(&self, delay: Duration) {

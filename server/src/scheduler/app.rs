@@ -4,27 +4,28 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::broker::Broker;
 use taskbell_backends::store::{Applied, Store, StoreError, StoreOptions};
-use taskbell_backends::trouble::Trouble;
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use tokio::time::sleep;
 use tracing::info;
 
 use super::activity::Activity;
 use super::alarm::Alarm;
-use super::fold::Fold;
-use super::lookout::{self, Surroundings};
 use super::opener::Opener;
 use super::recovery::Recovery;
-use super::{leases, purge, set_aside};
+use super::rollup::Fold;
+use super::{leases, purge, quarantine};
 use crate::config::{AppConfig, Config};
-use crate::metrics::AppMetrics;
+use crate::monitoring::alerting;
+use crate::monitoring::alerting::Surroundings;
+use crate::monitoring::metrics::AppMetrics;
 
 /// For the opener, leases and recovery. The loops that no task waits for share a third.
 const CONNECTIONS: usize = 2;
 
-pub(super) struct App {
+pub(crate) struct App {
     pub name: String,
     pub config: AppConfig,
     pub server: Arc<Config>,
@@ -67,7 +68,7 @@ impl App {
             Opener::new(&self, &store).run(),
             Recovery::new(&self, &store).run(),
             leases::run(&self, &store),
-            set_aside::run(&self, retrier),
+            quarantine::run(&self, retrier),
             self.keep_house(&store, around)
         );
     }
@@ -83,7 +84,7 @@ impl App {
         tokio::join!(
             counting,
             self.metrics.keep_sampling(&store, &self.activity),
-            lookout::run(self, &store, around)
+            alerting::run(self, &store, around)
         );
     }
 
@@ -118,7 +119,7 @@ impl App {
     /// Applies edits to the runs of these tasks.
     pub async fn review(&self, store: &Store, task_ids: &[String]) -> Result<(), StoreError> {
         if !task_ids.is_empty() {
-            self.announce(store.review(task_ids).await?);
+            self.announce(store.runs().review(task_ids).await?);
             // A row that replaced another may have been waiting for its runs to go.
             self.alarm.ring_in(Duration::ZERO);
         }

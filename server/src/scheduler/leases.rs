@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::store::Store;
-use taskbell_backends::trouble::Trouble;
 use taskbell_core::duration;
 use tracing::warn;
 
@@ -15,8 +15,9 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) async fn run(app: &App, store: &Store) {
     let mut trouble = Trouble::new(&app.name, "expire leases");
     loop {
-        let _ = trouble.check(store.expire_leases(|applied| _ = app.announce(applied)).await);
-        if let Some(step) = store.take_clock_step() {
+        let _ =
+            trouble.check(store.runs().expire_leases(|applied| _ = app.announce(applied)).await);
+        if let Some(step) = store.runs().take_clock_step() {
             let direction = if step.is_positive() { "forward" } else { "back" };
             let by = duration::roughly(step.unsigned_abs());
             warn!(app = app.name, by, "the database's clock has stepped {direction}");

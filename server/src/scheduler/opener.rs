@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use taskbell_backends::backoff::{Trouble, is_news};
 use taskbell_backends::store::{DueLine, Outlook, QueueRoom, Store, StoreError};
-use taskbell_backends::trouble::{Trouble, is_news};
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -97,7 +97,7 @@ impl<'a> Opener<'a> {
         }
         // From the asking, so that the time which the answer takes makes nothing late.
         let asked = Instant::now();
-        let outlook = self.store.outlook().await?;
+        let outlook = self.store.runs().outlook().await?;
         let ring_at = |time| app.alarm.ring_after(asked, time::between(outlook.now, time));
         let (retry_due, retry_later) = match outlook.next_retry {
             Some(time) if time <= outlook.now => (true, None),
@@ -129,7 +129,8 @@ impl<'a> Opener<'a> {
             _ = self.open(&untimed.collect::<Vec<_>>()).await;
         }
         // First, or a task that is behind its schedule would never be free for them.
-        let extras = self.store.open_extras(&outlook, |applied| _ = app.announce(applied)).await;
+        let extras =
+            self.store.runs().open_extras(&outlook, |applied| _ = app.announce(applied)).await;
         let (rows, held) = self.open(&lines).await?;
         self.clear_replaced(&lines).await?;
         if (woken? | extras?) || rows > 0 {
@@ -138,7 +139,12 @@ impl<'a> Opener<'a> {
         if lines.len() > held {
             // A locked row at the head of a line hides the times of those behind it.
             let stuck = lines.iter().map(|(line, _)| line);
-            self.store.next_round_in(stuck, outlook.now).await?.into_iter().for_each(ring_at);
+            self.store
+                .runs()
+                .next_round_in(stuck, outlook.now)
+                .await?
+                .into_iter()
+                .for_each(ring_at);
             self.warn_of_blocked(&lines).await?;
         }
         Ok(Found::Stuck)
@@ -148,13 +154,13 @@ impl<'a> Opener<'a> {
     async fn wake_retries(&mut self, outlook: &Outlook, is_due: bool) -> Result<bool, StoreError> {
         let mut worked = false;
         if outlook.has_deferred {
-            let mut queues = self.store.deferred_queues(&mut self.room).await?;
+            let mut queues = self.store.queues().deferred_queues(&mut self.room).await?;
             while !queues.is_empty() {
-                worked |= self.app.announce(self.store.wake_deferred(&mut queues).await?);
+                worked |= self.app.announce(self.store.queues().wake_deferred(&mut queues).await?);
             }
         }
         if is_due {
-            worked |= self.app.announce(self.store.wake_due(&mut self.room).await?);
+            worked |= self.app.announce(self.store.queues().wake_due(&mut self.room).await?);
         }
         Ok(worked)
     }
@@ -163,7 +169,7 @@ impl<'a> Opener<'a> {
     async fn open(&self, mut lines: &[(DueLine, usize)]) -> Result<(usize, usize), StoreError> {
         let (mut rows, mut held) = (0, 0);
         while !lines.is_empty() {
-            let opened = self.store.open_rounds(lines).await?;
+            let opened = self.store.runs().open_rounds(lines).await?;
             lines = &lines[opened.lines..];
             rows += opened.rows;
             held += opened.held;
@@ -186,12 +192,12 @@ impl<'a> Opener<'a> {
         if lasting.is_empty() {
             return Ok(());
         }
-        self.app.review(self.store, &self.store.replacing_tasks(&lasting).await?).await
+        self.app.review(self.store, &self.store.runs().replacing_tasks(&lasting).await?).await
     }
 
     /// Another server's batch locks rows too, so only a line whose head stays put is blocked.
     async fn warn_of_blocked(&mut self, lines: &[(DueLine, usize)]) -> Result<(), StoreError> {
-        let controls = self.store.controls().await?;
+        let controls = self.store.controls().load().await?;
         let mut seen = std::mem::take(&mut self.blocked);
         for (line, _) in lines.iter().filter(|(line, _)| !controls.holds(&line.route.task_type)) {
             let (app, route) = (self.app.name.as_str(), &line.route);
@@ -217,7 +223,8 @@ impl<'a> Opener<'a> {
             return Ok(Vec::new());
         }
         let queue = |line: &DueLine| (line.route.clone(), line.priority);
-        let room = self.store.room_in(due.iter().map(queue).collect(), &mut self.room).await?;
+        let room =
+            self.store.queues().room_in(due.iter().map(queue).collect(), &mut self.room).await?;
         let lines = due.iter().map(|line| (line.clone(), room[&queue(line)]));
         Ok(lines.filter(|(line, room)| *room > 0 || !line.timed).collect())
     }

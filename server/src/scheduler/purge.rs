@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use taskbell_backends::store::{Purged, Store, StoreError};
-use taskbell_backends::trouble::Trouble;
-use taskbell_core::stats::Grain;
+use taskbell_backends::backoff::Trouble;
+use taskbell_backends::store::admin::Purged;
+use taskbell_backends::store::{Store, StoreError};
+use taskbell_core::admin::stats::Grain;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
@@ -25,27 +26,27 @@ pub(super) async fn run(app: &App, store: &Store) {
     let retention = app.config.retention;
     let stats = |grain: Grain| {
         walk(app, "purge the statistics", Some(grain.kept()), BETWEEN_SLOW_WALKS, move |kept, _| {
-            store.purge_stats(grain, kept)
+            store.admin().purge_stats(grain, kept)
         })
     };
     tokio::join!(
         stats(Grain::Minute),
         stats(Grain::Quarter),
         walk(app, "purge the audit trail", retention.audit, BETWEEN_SLOW_WALKS, |kept, after| {
-            store.purge_audit(kept, after)
+            store.admin().purge_audit(kept, after)
         }),
         walk(app, "purge the history", retention.history, BETWEEN_WALKS, |kept, after| {
-            store.purge_history(kept, after)
+            store.admin().purge_history(kept, after)
         }),
         walk(
             app,
             "purge the rounds of chains",
             retention.history,
             BETWEEN_SLOW_WALKS,
-            |kept, _| { store.purge_rounds(kept) }
+            |kept, _| { store.admin().purge_rounds(kept) }
         ),
         walk(app, "purge done tasks", retention.done_tasks, BETWEEN_WALKS, |kept, after| {
-            store.purge_done_tasks(kept, after)
+            store.admin().purge_done_tasks(kept, after)
         }),
     );
 }

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use taskbell_backends::backoff::Trouble;
 use taskbell_backends::store::{EditScan, Store, StoreError};
-use taskbell_backends::trouble::Trouble;
-use taskbell_core::canary::Rollout;
-use taskbell_core::concern::Kind;
-use taskbell_core::{canary, concern};
+use taskbell_core::admin::issue;
+use taskbell_core::admin::issue::Kind;
+use taskbell_core::control::canary;
+use taskbell_core::control::canary::Rollout;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -75,7 +76,9 @@ impl<'a> Recovery<'a> {
     }
 
     async fn judge_rollouts(&self) -> Result<(), StoreError> {
-        for Rollout { version, rolled_back: why, .. } in self.store.judge_rollouts().await? {
+        for Rollout { version, rolled_back: why, .. } in
+            self.store.controls().judge_rollouts().await?
+        {
             warn!(app = self.app.name, %version, why, "a rollout was rolled back; rows that name its version stay on it until it is aborted");
         }
         Ok(())
@@ -85,7 +88,7 @@ impl<'a> Recovery<'a> {
     async fn follow_edits(&mut self) -> Result<bool, StoreError> {
         let mut has_runs = false;
         for _ in 0..LOOKS_PER_TURN {
-            let edits = self.store.find_edits(&mut self.scan).await?;
+            let edits = self.store.runs().find_edits(&mut self.scan).await?;
             has_runs |= edits.has_runs;
             for task_ids in edits.task_ids.chunks(TASKS_PER_REVIEW) {
                 self.app.review(self.store, task_ids).await?;
@@ -99,10 +102,10 @@ impl<'a> Recovery<'a> {
 
     /// For mutexes and limits whose last holder died or was in another app.
     async fn wake_waiters(&self) -> Result<(), StoreError> {
-        for mutexes in self.store.unattended_mutexes().await?.chunks(MUTEXES_PER_STEP) {
-            self.app.announce(self.store.wake_waiters(mutexes).await?);
+        for mutexes in self.store.queues().unattended_mutexes().await?.chunks(MUTEXES_PER_STEP) {
+            self.app.announce(self.store.queues().wake_waiters(mutexes).await?);
         }
-        self.app.announce(self.store.wake_limited().await?);
+        self.app.announce(self.store.queues().wake_limited().await?);
         Ok(())
     }
 
@@ -111,9 +114,9 @@ impl<'a> Recovery<'a> {
         if Instant::now() < self.next_queue_check {
             return Ok(());
         }
-        let heads = self.store.queue_heads(None).await?;
+        let heads = self.store.queues().queue_heads(None).await?;
         self.next_queue_check = Instant::now() + heads.rest;
-        let scene = self.store.scene().await?;
+        let scene = self.store.controls().scene().await?;
         let (queues, now) = (heads.queues, scene.at.now);
         let mut falling_back = HashSet::new();
         for queue in &queues {
@@ -125,16 +128,20 @@ impl<'a> Recovery<'a> {
                 falling_back.insert(queue.route.clone());
                 let until = canary::fallback_until(alive_until, wait, now);
                 if let Some(until) = until.filter(|until| queue.was_queued_by(*until, now)) {
-                    while self.app.announce(self.store.fall_back(queue, until).await?) {}
+                    while self.app.announce(self.store.queues().fall_back(queue, until).await?) {}
                 }
             }
         }
         *self.app.falling_back.lock().unwrap() = falling_back;
         // The log gives no counts.
         let mut concerns =
-            concern::of_queues(queues.iter().map(|it| (&it.route, 1, it.since)), &scene);
+            issue::of_queues(queues.iter().map(|it| (&it.route, 1, it.since)), &scene);
         if concerns.iter().any(|it| it.kind == Kind::NoFreeSlot) {
-            concern::name_slot_holders(&mut concerns, &self.store.slot_holders().await?, &scene);
+            issue::name_slot_holders(
+                &mut concerns,
+                &self.store.queues().slot_holders().await?,
+                &scene,
+            );
         }
         self.unserved.now(concerns);
         Ok(())
@@ -142,13 +149,13 @@ impl<'a> Recovery<'a> {
 
     async fn warn_of_oddities(&mut self) -> Result<(), StoreError> {
         let expected = self.app.server.expectations(&self.app.name);
-        let scene = self.store.scene().await?;
-        self.oddities.now(self.store.oddities(&scene, &expected).await?);
+        let scene = self.store.controls().scene().await?;
+        self.oddities.now(self.store.admin().oddities(&scene, &expected).await?);
         Ok(())
     }
 
     async fn forget_dead_workers(&self) -> Result<(), StoreError> {
         let kept = DEAD_WORKERS_KEPT.max(self.app.config.canary_fallback.unwrap_or_default());
-        self.store.prune_dead(kept).await
+        self.store.workers().prune_dead(kept).await
     }
 }

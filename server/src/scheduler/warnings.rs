@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use taskbell_core::concern::Concern;
+use taskbell_core::admin::issue::Concern;
 use tracing::{info, warn};
 
 const REMIND_AFTER: Duration = Duration::from_secs(300);

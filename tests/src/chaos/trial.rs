@@ -10,9 +10,8 @@ use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 
 use super::check::{Evidence, Verdict, check};
-use super::faults;
-use super::workload;
 use super::world::{APPS, READ_COMMITTED, World};
+use super::{faults, workload};
 use crate::ledger::Event;
 use crate::sql::column;
 

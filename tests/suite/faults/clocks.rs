@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use taskbell_tests::ledger::Event;
 
-use crate::rig::{Rig, column};
+use crate::support::rig::{Rig, column};
 
 fn at(instant: &str) -> Timestamp {
     instant.parse().unwrap()

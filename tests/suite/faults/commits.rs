@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::one_attempt;
 use crate::proxy::Commit;
-use crate::rig::Rig;
+use crate::support::rig::Rig;
 
 /// The first thing that only a completion writes.
 const COMPLETION: &str = "succeeded";

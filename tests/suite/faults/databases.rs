@@ -5,8 +5,8 @@ use taskbell_tests::ledger::Event;
 
 use super::{Outage, one_attempt, short_leases};
 use crate::proxy::Proxy;
-use crate::rig::{Rig, ids, most_at_once};
 use crate::services::Engine;
+use crate::support::rig::{Rig, ids, most_at_once};
 
 async fn other_apps_go_on(outage: Outage) {
     let shop = Rig::mysql().await;

@@ -6,8 +6,8 @@ use taskbell_tests::ledger::Event;
 
 use super::{one_attempt, short_leases};
 use crate::proxy::{Commit, Proxy};
-use crate::rig::{Rig, ids};
 use crate::services::{Engine, broker_url, eventually};
+use crate::support::rig::{Rig, ids};
 
 #[tokio::test]
 async fn a_round_runs_although_its_server_died_before_publishing_it() {

@@ -6,8 +6,8 @@ use taskbell_core::name::Name;
 
 use super::{LEASE, Outage, short_leases};
 use crate::proxy::Proxy;
-use crate::rig::{Rig, ids, most_at_once};
 use crate::services::{Engine, eventually, redis_url, zookeeper_url};
+use crate::support::rig::{Rig, ids, most_at_once};
 
 async fn only_mutex_tasks_wait(url: String, outage: Outage) {
     let service = Proxy::to(&url).await;

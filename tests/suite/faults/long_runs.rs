@@ -7,8 +7,8 @@ use tokio::time::sleep;
 
 use super::queues::Operator;
 use super::{LEASE, one_attempt, short_leases, with_each_lock};
-use crate::rig::{Rig, ids, most_at_once};
 use crate::services::Engine;
+use crate::support::rig::{Rig, ids, most_at_once};
 
 #[tokio::test]
 async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_message() {

@@ -4,13 +4,13 @@ use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use taskbell_tests::ledger::Event;
 
 use super::Outage;
 use crate::proxy::Proxy;
-use crate::rig::{Rig, ids, in_seconds};
 use crate::services::{broker_url, eventually};
+use crate::support::rig::{Rig, ids, in_seconds};
 
 /// A hand in the queue of the type `job`.
 pub struct Operator {

@@ -7,7 +7,7 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Connection, ConnectionProperties};
 use taskbell_core::secret::Secret;
 
-use crate::remote;
+use crate::connect;
 
 const HEARTBEAT_SECONDS: u16 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ impl Endpoint {
         if !matches!(url.split_once("://"), Some(("amqp" | "amqps", _))) {
             return Err("must start with amqp:// or amqps://".into());
         }
-        remote::check_credentials(url)?;
+        connect::check_credentials(url)?;
         let mut uri: AMQPUri = url.parse().map_err(|cause| {
             format!("{cause}; expected amqp://user:password@host:5672/vhost?heartbeat=10")
         })?;
@@ -37,7 +37,7 @@ impl Endpoint {
     /// `name` shows in RabbitMQ's list of connections.
     pub async fn connect(&self, name: &str) -> lapin::Result<Connection> {
         if self.0.scheme == AMQPScheme::AMQPS {
-            remote::choose_tls_provider();
+            connect::choose_tls_provider();
         }
         let properties =
             ConnectionProperties::default().with_connection_name(format!("taskbell {name}").into());

@@ -126,8 +126,8 @@ fn time_left((nudged, due_in): (Instant, Duration), now: Instant) -> Option<Dura
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
-    use taskbell_core::route::Route;
     use taskbell_core::run::RunKey;
+    use taskbell_core::run::route::Route;
 
     use super::*;
     use crate::broker::Notice;

@@ -11,9 +11,9 @@ use taskbell_core::secret::Secret;
 
 use super::endpoint::Endpoint;
 use super::message::write_nudge;
-use super::nudges::{declare_exchange, exchange_name};
+use super::wake_ups::{declare_exchange, exchange_name};
+use crate::backoff::explained;
 use crate::broker::Nudge;
-use crate::trouble::explained;
 
 /// What permissions call the exchange that has no name.
 pub const DEFAULT_EXCHANGE: &str = "amq.default";

@@ -9,10 +9,10 @@ use lapin::options::{BasicPublishOptions, BasicQosOptions};
 use lapin::{Channel, Connection};
 
 use super::message::Letter;
-use super::nudges::NudgeSender;
 use super::outbox::SharedOutbox;
 use super::queues::Declared;
 use super::supervisor::Role;
+use super::wake_ups::NudgeSender;
 
 const BATCH: usize = 1000;
 /// lapin keeps returned messages until it is asked, so we ask often for a while after sending.

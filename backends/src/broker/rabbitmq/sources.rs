@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use tracing::warn;
 
 pub struct Sources {

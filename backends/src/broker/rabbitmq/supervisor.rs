@@ -78,7 +78,7 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role
             return;
         }
         was_refused = is_publishing_refused(&error);
-        let error = crate::trouble::explained(error);
+        let error = crate::backoff::explained(error);
         if outage.replace(outages.begin(format!("{endpoint}: {error}"))).is_none() {
             warn!(
                 "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \

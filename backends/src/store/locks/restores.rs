@@ -9,9 +9,9 @@ use jiff::SignedDuration;
 use taskbell_core::time;
 use tracing::warn;
 
+use crate::db::{Db, Sql};
 use crate::lock::DEFAULT_TTL;
 use crate::store::Result;
-use crate::store::session::{Db, Sql};
 
 /// For each origin of the table that was seen, from when its locks can be trusted. It keeps them
 /// all, as connections to a cluster may reach its servers in turn.

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde_json::json;
 
-use crate::calendar::Calendar;
 use crate::chain::{Chain, Member, News, Owed, Parent, Pending, Record, RoundOutcome};
+use crate::rules::snapshot::Scene;
 use crate::rules::{self, Changes, Child, Link, LinkState};
 use crate::run::Origin;
-use crate::scene::Scene;
+use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 

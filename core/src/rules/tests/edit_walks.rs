@@ -12,8 +12,8 @@ use jiff::civil::Date;
 use self::definition::{Definition, Repeat};
 use super::polling::App;
 use super::*;
-use crate::calendar::Calendar;
 use crate::schedule::Schedule;
+use crate::schedule::calendar::Calendar;
 
 const WALKS: u64 = 150;
 const MINUTES: usize = 90;

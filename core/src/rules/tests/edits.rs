@@ -4,7 +4,7 @@ use jiff::civil::date;
 
 use super::polling::App;
 use super::*;
-use crate::calendar::Calendar;
+use crate::schedule::calendar::Calendar;
 
 const HOURLY: &str = "0 * * * *";
 const ALL: &str = r#"{"misfire": "all"}"#;

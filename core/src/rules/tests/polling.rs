@@ -1,9 +1,9 @@
 //! A server and a worker for the one task, with the lanes as the schema works them out.
 
 use super::*;
-use crate::calendar::Calendar;
 use crate::control::Control;
 use crate::name::Name;
+use crate::schedule::calendar::Calendar;
 
 pub struct App {
     pub table: Table,

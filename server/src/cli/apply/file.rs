@@ -4,9 +4,9 @@ use serde_json::value::to_raw_value;
 use taskbell_core::name::Name;
 use toml::{Table, Value};
 
-use crate::api::shapes::{TaskBody, Verbatim};
+use crate::admin::AppDesk;
 use crate::config::{has_placeholder, without_quotation};
-use crate::desk::AppDesk;
+use crate::web::api::dto::{TaskBody, Verbatim};
 
 type Result<T> = std::result::Result<T, String>;
 

@@ -51,7 +51,7 @@ impl Patient<'_> {
         let options =
             StoreOptions { patience: self.patience, ..StoreOptions::new(1, self.config.lease) };
         let store = Store::unchecked(&self.app.database_url, options)?;
-        store.answers().await.map(|()| store)
+        store.admin().answers().await.map(|()| store)
     }
 
     async fn examine_with(&self, store: &Store) -> Vec<Finding> {
@@ -131,7 +131,7 @@ impl Patient<'_> {
 
     async fn clock(&self, store: &Store) -> Finding {
         let before = Timestamp::now();
-        let theirs = match store.now().await {
+        let theirs = match store.admin().now().await {
             Ok(theirs) => theirs,
             Err(error) => return Finding::failed("clock", error, CHECK_DATABASE),
         };

@@ -1,7 +1,8 @@
 //! What the app's account may do, beside what a server and a worker need.
 
-use taskbell_backends::store::Privilege::{self, Delete, Insert, Select, Update};
-use taskbell_backends::store::{Access, Account, Store, StoreError};
+use taskbell_backends::store::admin::Privilege::{self, Delete, Insert, Select, Update};
+use taskbell_backends::store::admin::{Access, Account};
+use taskbell_backends::store::{Store, StoreError};
 
 use super::finding::{Finding, Status};
 use crate::config::{AppConfig, Config};
@@ -52,12 +53,12 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(store: &Store, is_mysql: bool) -> Result<Self, StoreError> {
-        let account = if is_mysql { Some(store.account().await?) } else { None };
+        let account = if is_mysql { Some(store.admin().account().await?) } else { None };
         let mut answers: Vec<(Need, Access)> = Vec::new();
         for (table, privilege) in needs(SERVER).chain(needs(WORKER)) {
             let need = (table, if is_mysql { privilege } else { Select });
             if answers.iter().all(|(asked, _)| *asked != need) {
-                answers.push((need, store.access(need.0, need.1).await?));
+                answers.push((need, store.admin().access(need.0, need.1).await?));
             }
         }
         Ok(Self { account, answers })

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use taskbell::{Client, Ended, HandlerOptions, Schedule, Worker};
 use taskbell_backends::broker;
 use taskbell_backends::store::Store;
-use taskbell_core::route::Route;
+use taskbell_core::run::route::Route;
 use taskbell_core::run::{RunState, Via};
 use taskbell_core::time;
 use tokio::time::{Instant, sleep, timeout};
@@ -82,7 +82,7 @@ impl Ping<'_> {
     async fn travel(&mut self) -> Result<Finding> {
         let joined = within(self.patient.patience, self.worker_joined()).await;
         joined.map_err(|cause| anyhow!("its worker cannot start: {cause}"))?;
-        let scene = self.store.scene().await?;
+        let scene = self.store.controls().scene().await?;
         if scene.controls.holds(&self.route.task_type) {
             let message = "not sent, as the app or the ping's type is on hold";
             return Ok(Finding::warning(CHECK, message, "end the hold"));
@@ -101,7 +101,7 @@ impl Ping<'_> {
     async fn worker_joined(&mut self) -> Result<()> {
         while self.worker_id.is_none() {
             sleep(POLL).await;
-            let live = self.store.workers().await?.into_iter().filter(|it| it.is_alive);
+            let live = self.store.workers().list().await?.into_iter().filter(|it| it.is_alive);
             let ours = live.map(|it| it.registration).find(|worker| {
                 worker.canary == self.route.canary && worker.pid == std::process::id()
             });
@@ -125,7 +125,7 @@ impl Ping<'_> {
         let (mut furthest, mut was_parked) = (None, false);
         while Instant::now() < deadline {
             sleep(POLL).await;
-            let (run, ending) = self.store.whereabouts(&id).await?;
+            let (run, ending) = self.store.admin().whereabouts(&id).await?;
             if let Some(ending) = ending.filter(|it| it.outcome == Ended::Succeeded) {
                 let took =
                     time::between(ending.scheduled_at.unwrap_or(ending.ended_at), ending.ended_at);
@@ -142,12 +142,12 @@ impl Ping<'_> {
     async fn clean_up(&self) -> Result<()> {
         let Patient { config, name, patience, .. } = *self.patient;
         for id in &self.sent {
-            let forgotten = self.store.forget_ping(id).await;
+            let forgotten = self.store.admin().forget_ping(id).await;
             forgotten.map_err(|error| anyhow!("cannot delete the task {id}: {error}"))?;
         }
         let Some(worker) = &self.worker_id else { return Ok(()) };
         // Servers remove the row in time, and a broker that is down has been reported.
-        let _ = self.store.forget_worker(worker).await;
+        let _ = self.store.admin().forget_worker(worker).await;
         if let Some(url) = &config.broker_url {
             let routes = [self.route.to_worker(worker), self.route.clone()];
             let queues = routes.map(|route| route.queue_name(&config.namespace, name));

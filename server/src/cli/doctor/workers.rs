@@ -8,7 +8,7 @@ use taskbell_backends::lock::{
 };
 use taskbell_backends::store::{Queue, Store, StoreError};
 use taskbell_core::name::Name;
-use taskbell_core::scene::Scene;
+use taskbell_core::rules::snapshot::Scene;
 use taskbell_core::worker::Registration;
 
 use super::app::{CHECK_DATABASE, Patient};
@@ -20,7 +20,9 @@ const MOST_NAMED: usize = 3;
 const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(30);
 
 pub async fn check(patient: &Patient<'_>, store: &Store) -> Finding {
-    let reading = async { Ok::<_, StoreError>((store.scene().await?, store.queues().await?.0)) };
+    let reading = async {
+        Ok::<_, StoreError>((store.controls().scene().await?, store.queues().list().await?.0))
+    };
     let service = within(patient.patience, inspect(patient)).await.ok();
     let service = service.map(|found| found.map(|it| it.id));
     match reading.await {

@@ -8,13 +8,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use taskbell_core::import::Handler;
 use taskbell_core::name::Name;
 use toml::{Table, Value};
 
 use crate::cli::exit::invalid;
 use crate::cli::screen::{self, plain_json};
 use crate::config::without_quotation;
+use crate::import::Handler;
 
 const OWNER_ONLY: u32 = 0o600;
 const GROUP_AND_OTHERS: u32 = 0o077;

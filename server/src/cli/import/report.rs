@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use serde_json::json;
-use taskbell_core::import::{Job, Note, Plan, Timing};
 
 use super::Args;
 use super::handlers::Addition;
-use crate::api::shapes::{ApplyResult, Change, TaskBody};
 use crate::cli::{apply, print, screen};
+use crate::import::{Job, Note, Plan, Timing};
+use crate::web::api::dto::{ApplyResult, Change, TaskBody};
 
 pub struct Report<'a> {
     pub args: &'a Args,

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use taskbell_backends::store::{Store, StoreError, StoreOptions};
-use taskbell_core::import::crontab::{self, Owner};
-use taskbell_core::import::{Plan, Setup, elasticjob, xxl_job};
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{Target, is_missing_table};
@@ -15,6 +13,8 @@ use taskbell_migrations::{Target, is_missing_table};
 use super::spring;
 use crate::cli::exit::Exit;
 use crate::cli::input;
+use crate::import::crontab::Owner;
+use crate::import::{Plan, Setup, crontab, elasticjob, xxl_job};
 
 /// Where cronie, Debian, SUSE and Alpine keep each user's crontab.
 const SPOOLS: [&str; 4] = ["spool/cron", "cron/crontabs", "cron/tabs", "etc/crontabs"];
@@ -157,13 +157,15 @@ async fn xxl_table(url: &Secret) -> Result<xxl_job::Table> {
     }
     Target::parse(url.expose()).map_err(|it| failure(Exit::Invalid, it.to_string()))?;
     let store = Store::unchecked(url, StoreOptions::new(1, Duration::ZERO))?;
-    Ok(store.xxl_jobs().await.map_err(|error| match &error {
-        StoreError::Database(cause) if is_missing_table(cause) => {
-            failure(Exit::NotFound, "it has no xxl_job_info and xxl_job_group".into())
-        }
-        StoreError::Database(_) => failure(Exit::Other, error.to_string()),
-        _ => failure(Exit::Unreachable, error.to_string()),
-    })?)
+    Ok(store.admin().xxl_jobs(&xxl_job::COLUMNS).await.map(xxl_job::Table::from).map_err(
+        |error| match &error {
+            StoreError::Database(cause) if is_missing_table(cause) => {
+                failure(Exit::NotFound, "it has no xxl_job_info and xxl_job_group".into())
+            }
+            StoreError::Database(_) => failure(Exit::Other, error.to_string()),
+            _ => failure(Exit::Unreachable, error.to_string()),
+        },
+    )?)
 }
 
 #[cfg(test)]

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use java_properties::{LineContent, PropertiesIter};
-use taskbell_core::import::spring::{Document, Properties, active_profiles};
 
 use super::source::text_of;
 use super::yaml::{self, Entries};
 use crate::cli::exit::{Exit, invalid};
 use crate::cli::screen;
+use crate::import::spring::{Document, Properties, active_profiles};
 
 /// Of two files with one name, Spring lets the later of these win.
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "properties"];

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use taskbell_core::{duration, time};
 
 use super::json_flag;
-use crate::api::shapes::{TaskBody, TaskDetail};
+use crate::admin::AppDesk;
+use crate::cli::api_client::Link;
 use crate::cli::exit::{Exit, invalid};
-use crate::cli::link::Link;
 use crate::cli::screen;
-use crate::desk::AppDesk;
-use crate::paths::task_path;
+use crate::web::api::dto::{TaskBody, TaskDetail};
+use crate::web::paths::task_path;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use axum::http::Method;
 use serde::Serialize;
-use taskbell_core::request::Range;
+use taskbell_core::run::request::Range;
 
-use crate::api::shapes::{BackfillBody, BackfillView, List};
+use crate::cli::api_client::Link;
 use crate::cli::exit::{Failure, invalid};
-use crate::cli::link::Link;
 use crate::cli::screen;
-use crate::paths::task_path;
+use crate::web::api::dto::{BackfillBody, BackfillView, List};
+use crate::web::paths::task_path;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,9 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::{backfill, json_flag};
-use crate::api::shapes::RunBody;
-use crate::cli::link::Link;
-use crate::paths::task_path;
+use crate::cli::api_client::Link;
+use crate::web::api::dto::RunBody;
+use crate::web::paths::task_path;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

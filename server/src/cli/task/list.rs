@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::api::shapes::TaskSummary;
-use crate::cli::link::{Extent, Link};
+use crate::admin::TaskQuery;
+use crate::cli::api_client::{Extent, Link};
 use crate::cli::screen::{self, or_dash};
-use crate::desk::TaskQuery;
+use crate::web::api::dto::TaskSummary;
 
 #[derive(clap::Args)]
 pub struct Args {

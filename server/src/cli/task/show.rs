@@ -4,11 +4,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::list::cron_in_zone;
-use crate::api::shapes::{RunView, TaskDetail, Verbatim, WhyView};
+use crate::cli::api_client::Link;
 use crate::cli::exit::Exit;
-use crate::cli::link::Link;
 use crate::cli::screen::{self, or_dash};
-use crate::paths::task_path;
+use crate::web::api::dto::{RunView, TaskDetail, Verbatim, WhyView};
+use crate::web::paths::task_path;
 
 pub async fn why(link: &Link, id: &str) -> Result<()> {
     let answer = link.get(&task_path(id, "/why")).await?;

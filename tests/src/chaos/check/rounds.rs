@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use taskbell_core::retry::MOST_LOST_LEASES;
+use taskbell_core::run::retry::MOST_LOST_LEASES;
 
 use super::attempts::Attempt;
 use super::{Evidence, Rule, Verdict};

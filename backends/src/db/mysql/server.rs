@@ -1,0 +1,44 @@
+//! Connecting to the server, and asking whether it is still the primary.
+
+use sqlx::mysql::MySqlConnectOptions;
+use sqlx::{ConnectOptions, MySqlConnection};
+
+use super::zone::SessionZone;
+use crate::db::engine::{Checked, Connection};
+use crate::store::tables::Row;
+use crate::store::{Result, StoreError};
+
+pub(super) const NOW: &str = "CAST(UTC_TIMESTAMP(3) AS CHAR)";
+
+pub(super) struct Server {
+    pub target: MySqlConnectOptions,
+    pub zone: SessionZone,
+}
+
+impl Server {
+    pub fn new(target: MySqlConnectOptions, zone: Option<String>) -> Self {
+        // The driver would set UTC, and add two modes to the server's.
+        let target = target.timezone(None).pipes_as_concat(false).no_engine_substitution(false);
+        let zone = SessionZone { of_url: zone, of_columns: Default::default() };
+        Self { target: target.disable_statement_logging(), zone }
+    }
+
+    pub async fn connect(&self) -> Result<MySqlConnection> {
+        let mut connection = self.target.connect().await.map_err(StoreError::Connect)?;
+        self.zone.try_name(&mut connection).await?;
+        Ok(connection)
+    }
+
+    /// Also corrects the session's zone. `first` is sent in the same round trip, and ends in `;`.
+    pub async fn check(&self, connection: &mut dyn Connection, first: &str) -> Result<Checked> {
+        // `super_read_only` turns on the first, and the readers of Aurora have only the second.
+        let sql =
+            format!("{first}SELECT @@read_only, @@innodb_read_only, @@time_zone, {NOW} LIMIT 1");
+        let row = connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let mut row = Row::new(row);
+        let is_on = |value: &String| value != "0" && value != "OFF";
+        let is_read_only = [row.text()?, row.text()?].iter().any(is_on);
+        let valid_for = self.zone.correct(connection, &row.text()?, row.time()?).await?;
+        Ok(Checked { is_read_only, valid_for })
+    }
+}

@@ -1,0 +1,186 @@
+//! SQLite. It has one writer at a time, so a transaction needs no row locks.
+
+mod turns;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow};
+use sqlx::{ConnectOptions, Sqlite, SqliteConnection, SqlitePool, Transaction};
+use tokio::sync::watch;
+
+use self::turns::{Insistent, Turns};
+use super::batch::{Column, Table, listed};
+use super::engine::{
+    Argument, Connection, DriverRow, Engine, LentTransaction, Locking, implement_connection,
+};
+use crate::store::runs::transaction::TRANSACTION_WAIT;
+use crate::store::{Result, StoreError};
+
+implement_connection!(Sqlite, SqliteConnection, SqliteRow);
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+/// Takes the write lock at once; upgrading to it later can fail without waiting.
+const BEGIN: &str = "BEGIN IMMEDIATE";
+
+pub(crate) struct SqliteEngine {
+    target: SqliteConnectOptions,
+    handlers: OnceLock<SqlitePool>,
+    turns: Arc<Turns>,
+}
+
+impl SqliteEngine {
+    pub(crate) fn new(target: SqliteConnectOptions) -> Self {
+        let target = target.create_if_missing(false).disable_statement_logging();
+        Self { target, handlers: OnceLock::new(), turns: Turns::new() }
+    }
+
+    fn handlers_pool(&self) -> SqlitePool {
+        let turns = self.turns.clone();
+        let options = SqlitePoolOptions::new().before_acquire(move |_, connection| {
+            let turns = turns.clone();
+            Box::pin(async move {
+                turns.let_others_write(connection.idle_for).await;
+                Ok(true)
+            })
+        });
+        let options = options.max_connections(1).acquire_timeout(TRANSACTION_WAIT);
+        options.acquire_slow_threshold(TRANSACTION_WAIT).connect_lazy_with(self.target.clone())
+    }
+}
+
+#[async_trait]
+impl Engine for SqliteEngine {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let file = self.target.get_filename();
+        if !file.exists() {
+            return Err(taskbell_migrations::Error::NoFile(file.into()).into());
+        }
+        let connection = self.target.connect().await.map_err(StoreError::Connect)?;
+        Ok(Box::new(Insistent::new(connection, self.turns.clone()).await?))
+    }
+
+    fn now(&self) -> &'static str {
+        // Only the SDK's test kit sets this, in a database of its own.
+        "COALESCE((SELECT value FROM TaskSetting WHERE name = 'simulated_time'), \
+                  strftime('%Y-%m-%d %H:%M:%f', 'now'))"
+    }
+
+    fn begin(&self) -> String {
+        BEGIN.into()
+    }
+
+    fn commit(&self) -> &'static str {
+        "COMMIT"
+    }
+
+    fn locking(&self, _: Locking) -> &'static str {
+        ""
+    }
+
+    fn same(&self) -> &'static str {
+        "IS"
+    }
+
+    fn join(&self) -> &'static str {
+        "CROSS JOIN"
+    }
+
+    fn force_index(&self, _: &str) -> String {
+        String::new()
+    }
+
+    fn union_all(&self, selects: &[String]) -> String {
+        format!("SELECT * FROM ({})", selects.join(") UNION ALL SELECT * FROM ("))
+    }
+
+    fn odd_text(&self, text: &[u8]) -> String {
+        match str::from_utf8(text) {
+            // Bytes would be read in the file's encoding, which may be UTF-16.
+            Ok(text) => format!("('{}')", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
+            // A bare CAST has an affinity, which keeps an index from being sought.
+            Err(_) => format!("(CAST(x'{}' AS TEXT)||'')", hex::encode(text)),
+        }
+    }
+
+    fn past_line(&self, lane: u8, task_type: &str, canary_version: Option<&str>) -> String {
+        // With `>` it would read through the line. NULL sorts before any text, and a blob after.
+        match canary_version {
+            None => format!("(lane, typeKey, canaryKey) >= ({lane}, {task_type}, '')"),
+            Some(version) => format!(
+                "(lane, typeKey, canaryKey, nextTriggerTime) >= ({lane}, {task_type}, {version}, x'')"
+            ),
+        }
+    }
+
+    fn draw_number(&self) -> &'static str {
+        "INSERT INTO TaskToken DEFAULT VALUES; DELETE FROM TaskToken; SELECT last_insert_rowid()"
+    }
+
+    fn batch(&self, columns: &[Column]) -> String {
+        let columns = listed(columns.iter().enumerate(), |(index, Column(name, _))| {
+            format!("value ->> {index} AS {name}")
+        });
+        format!("(SELECT {columns} FROM json_each(?)) AS j")
+    }
+
+    fn delete_batch(&self, table: &Table) -> String {
+        let (key, batch) = (listed(table.key, |column| column.0.into()), self.batch(table.key));
+        format!("DELETE FROM {} WHERE ({key}) IN (SELECT {key} FROM {batch})", table.name)
+    }
+
+    async fn lend_transaction(&self, _: u64) -> Result<Box<dyn LentTransaction>> {
+        let pool = self.handlers.get_or_init(|| self.handlers_pool());
+        Ok(Box::new(pool.begin_with(BEGIN).await?))
+    }
+
+    fn watch_writes(&self) -> Option<watch::Receiver<()>> {
+        let (writes, receiver) = watch::channel(());
+        let target = self.target.clone();
+        // It ends with its receiver. An error only leaves the receiver to its own polling.
+        tokio::spawn(async move {
+            while !writes.is_closed() {
+                let _ = report_writes(&target, &writes).await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        });
+        Some(receiver)
+    }
+}
+
+async fn report_writes(
+    target: &SqliteConnectOptions,
+    writes: &watch::Sender<()>,
+) -> sqlx::Result<()> {
+    let mut connection = target.connect().await?;
+    let mut seen = None;
+    while !writes.is_closed() {
+        let version = sqlx::query_scalar::<_, i64>("PRAGMA data_version");
+        let version = Some(version.fetch_one(&mut connection).await?);
+        if std::mem::replace(&mut seen, version) != version {
+            writes.send_replace(());
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl LentTransaction for Transaction<'static, Sqlite> {
+    fn connection(&mut self) -> &mut dyn Connection {
+        &mut **self
+    }
+
+    async fn take_back(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        Ok(Transaction::commit(*self).await?)
+    }
+
+    async fn rollback(self: Box<Self>) -> Result<()> {
+        Ok(Transaction::rollback(*self).await?)
+    }
+}

@@ -1,0 +1,185 @@
+//! XXL-JOB's executors, which may speak to any server while one stands in for each.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use taskbell_core::run::{Lease, RunKey};
+use taskbell_core::time;
+
+use crate::db::Sql;
+use crate::store::{AdminStore, Result, tables};
+
+/// The history has no index by worker, so only its newest rows are searched.
+const RECENT_HISTORY: u64 = 50_000;
+const MOST_LOSSES: usize = 1000;
+/// The `registeredUntil` of one that has unregistered.
+const UNREGISTERED: Timestamp = Timestamp::UNIX_EPOCH;
+
+/// A row of `TaskExecutor`.
+#[derive(Clone, Debug)]
+pub struct Enrolled {
+    pub address: String,
+    /// Its app name, as it spells it.
+    pub name: String,
+    pub is_registered: bool,
+    /// It has said so, which one whose registration has only run out has not.
+    pub is_stopping: bool,
+}
+
+impl AdminStore {
+    /// Counts it as registered for `length`. False if it is new, and there are `most` already.
+    pub async fn register_executor(
+        &self,
+        address: &str,
+        name: &str,
+        length: Duration,
+        most: usize,
+    ) -> Result<bool> {
+        self.db
+            .step(async |db| {
+                let now = db.moment().await?.now;
+                let write = |sql| {
+                    let sql = Sql::new(sql).bind(name.to_owned()).time(time::after(now, length));
+                    sql.bind(address.to_owned())
+                };
+                let update =
+                    "UPDATE TaskExecutor SET name = ?, registeredUntil = ? WHERE address = ?";
+                if db.write(write(update)).await? > 0 {
+                    return Ok(true);
+                }
+                if db.script_row("SELECT COUNT(*) FROM TaskExecutor").await?.int::<usize>()? >= most
+                {
+                    return Ok(false);
+                }
+                let insert = "INSERT INTO TaskExecutor (name, registeredUntil, address, heldUntil) \
+                          VALUES (?, ?, ?, ?)";
+                db.insert(write(insert).time(now)).await.map(|_| true)
+            })
+            .await
+    }
+
+    /// Its row stays until its server releases it, as it may still have jobs.
+    pub async fn unregister_executor(&self, address: &str, name: &str) -> Result<()> {
+        self.db
+            .step(async |db| {
+                let sql =
+                    "UPDATE TaskExecutor SET registeredUntil = ? WHERE address = ? AND name = ?";
+                let sql = Sql::new(sql).time(UNREGISTERED);
+                db.write(sql.bind(address.to_owned()).bind(name.to_owned())).await.map(drop)
+            })
+            .await
+    }
+
+    pub async fn has_unregistered(&self, address: &str) -> Result<bool> {
+        self.db
+            .step(async |db| {
+                let sql = Sql::new(
+                    "SELECT 1 FROM TaskExecutor WHERE address = ? AND registeredUntil <= ?",
+                );
+                Ok(!db.select(sql.bind(address.to_owned()).time(UNREGISTERED)).await?.is_empty())
+            })
+            .await
+    }
+
+    /// Holds for `length` the executors that `server` has and those that no other holds.
+    pub async fn hold_executors(&self, server: &str, length: Duration) -> Result<Vec<Enrolled>> {
+        self.db
+            .step(async |db| {
+                let now = db.moment().await?.now;
+                let hold = Sql::new(
+                    "UPDATE TaskExecutor SET server = ?, heldUntil = ? \
+                 WHERE server = ? OR heldUntil <= ?",
+                );
+                let hold = hold.bind(server.to_owned()).time(time::after(now, length));
+                db.write(hold.bind(server.to_owned()).time(now)).await?;
+                let read = Sql::new(
+                    "SELECT address, name, registeredUntil > ?, registeredUntil <= ? \
+                 FROM TaskExecutor WHERE server = ?",
+                );
+                let mut held = Vec::new();
+                for mut row in
+                    db.select(read.time(now).time(UNREGISTERED).bind(server.to_owned())).await?
+                {
+                    let (address, name) = (row.text()?, row.text()?);
+                    let (is_registered, is_stopping) = (row.flag()?, row.flag()?);
+                    held.push(Enrolled { address, name, is_registered, is_stopping });
+                }
+                Ok(held)
+            })
+            .await
+    }
+
+    /// Leaves it to any server, or forgets it if it is no longer registered.
+    pub async fn release_executor(&self, address: &str, server: &str) -> Result<()> {
+        self.db.step(async |db| {
+            let now = db.moment().await?.now;
+            for sql in [
+                "DELETE FROM TaskExecutor WHERE registeredUntil <= ? AND address = ? AND server = ?",
+                "UPDATE TaskExecutor SET server = NULL, heldUntil = ? WHERE address = ? AND server = ?",
+            ] {
+                let sql = Sql::new(sql).time(now).bind(address.to_owned());
+                db.write(sql.bind(server.to_owned())).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Keeps it with its run, for whichever server holds that, now or next.
+    pub async fn leave_callback(
+        &self,
+        Lease { run, token }: &Lease,
+        it: &impl Serialize,
+    ) -> Result<()> {
+        self.db
+            .step(async |db| {
+                let sql = Sql::new(
+                    "UPDATE TaskRun SET callback = ? WHERE taskId = ? AND shard = ? AND token = ?",
+                );
+                let sql = sql.bind(json!(it).to_string()).bind(run.task_id.clone());
+                db.write(sql.int(run.shard).int(*token)).await.map(drop)
+            })
+            .await
+    }
+
+    /// Those that leased runs have, perhaps from an earlier attempt.
+    pub async fn callbacks<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.db
+            .step(async |db| {
+                let sql = Sql::new(format!(
+                    "SELECT callback FROM {} WHERE state = 'leased' AND callback IS NOT NULL",
+                    tables::runs_by_state(db),
+                ));
+                db.select(sql).await?.iter_mut().map(|row| row.json()).collect()
+            })
+            .await
+    }
+
+    /// The runs that this worker has lately lost.
+    pub async fn lost_by(&self, worker: &str) -> Result<Vec<RunKey>> {
+        self.db.step(async |db| {
+            let newest: u64 = db.script_row("SELECT MAX(id) FROM TaskHistory").await?.int()?;
+            let sql = Sql::new(format!(
+                "SELECT taskId, shard FROM TaskHistory \
+                 WHERE id > ? AND outcome = 'lost' AND worker = ? ORDER BY id DESC LIMIT {MOST_LOSSES}"
+            ));
+            let sql = sql.int(newest.saturating_sub(RECENT_HISTORY)).bind(worker.to_owned());
+            db.select(sql).await?.iter_mut().map(|row| row.run_key()).collect()
+        })
+        .await
+    }
+
+    /// A worker's row is written once, so one that returns under its old id needs a new row.
+    pub async fn forget_dead_worker(&self, id: &str) -> Result<()> {
+        self.db
+            .step(async |db| {
+                let now = db.engine.now();
+                let sql = format!("DELETE FROM TaskWorker WHERE id = ? AND aliveUntil <= {now}");
+                db.write(Sql::new(sql).bind(id.to_owned())).await.map(drop)
+            })
+            .await
+    }
+}

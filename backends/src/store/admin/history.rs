@@ -1,0 +1,136 @@
+//! Pages of the history and of the audit trail, newest first.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use taskbell_core::name::Name;
+use taskbell_core::run::history::{Entry, Outcome};
+
+use super::page::{Page, Terms};
+use crate::db::Db;
+use crate::db::batch::listed;
+use crate::store::tables::Row;
+use crate::store::tables::history::ENTRY_COLUMNS;
+use crate::store::{AdminStore, Result};
+
+/// Only a task has an index here, and another would slow every run. So any other search reads a
+/// window of rows at a time, and ends its page early once it has taken long.
+const WINDOW: u64 = 100_000;
+const LONG: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Default)]
+pub struct HistoryFilter {
+    pub task: Option<String>,
+    pub task_type: Option<Name>,
+    /// Any of these; none is all.
+    pub outcomes: Vec<Outcome>,
+}
+
+/// A row of `TaskAudit`.
+#[derive(Clone, Debug)]
+pub struct AuditEntry {
+    pub at: Timestamp,
+    pub actor: String,
+    pub action: String,
+    pub task: Option<String>,
+    /// A JSON object, cut short if it was long.
+    pub detail: String,
+}
+
+struct Trail<T> {
+    table: &'static str,
+    columns: &'static str,
+    read: fn(&mut Row) -> Result<T>,
+}
+
+const HISTORY: Trail<Entry> =
+    Trail { table: "TaskHistory", columns: ENTRY_COLUMNS, read: Row::entry };
+
+const AUDIT: Trail<AuditEntry> = Trail {
+    table: "TaskAudit",
+    columns: "CAST(h.at AS CHAR), h.actor, h.action, h.taskId, h.detail",
+    read: |row| {
+        let (at, actor, action) = (row.time()?, row.text()?, row.text()?);
+        Ok(AuditEntry { at, actor, action, task: row.optional_text()?, detail: row.text()? })
+    },
+};
+
+impl AdminStore {
+    pub async fn history(
+        &self,
+        filter: &HistoryFilter,
+        before: Option<u64>,
+        most: usize,
+    ) -> Result<Page<Entry, u64>> {
+        let mut terms =
+            Terms::default().and("h.type = ?", filter.task_type.as_ref().map(Name::as_str));
+        if !filter.outcomes.is_empty() {
+            let words = listed(&filter.outcomes, |outcome| format!("'{}'", outcome.as_str()));
+            terms = terms.always(format!("h.outcome IN ({words})"));
+        }
+        let task = filter.task.as_deref();
+        self.db.step(async |db| page(db, &HISTORY, task, terms, before, most).await).await
+    }
+
+    pub async fn audit_trail(
+        &self,
+        task: Option<&str>,
+        before: Option<u64>,
+        most: usize,
+    ) -> Result<Page<AuditEntry, u64>> {
+        self.db.step(async |db| page(db, &AUDIT, task, Terms::default(), before, most).await).await
+    }
+}
+
+pub(crate) async fn newest_history(
+    db: &mut Db<'_>,
+    task: &str,
+    most: usize,
+) -> Result<Page<Entry, u64>> {
+    page(db, &HISTORY, Some(task), Terms::default(), None, most).await
+}
+
+pub(crate) async fn newest_change(db: &mut Db<'_>, task: &str) -> Result<Option<AuditEntry>> {
+    Ok(page(db, &AUDIT, Some(task), Terms::default(), None, 1).await?.items.pop())
+}
+
+async fn page<T>(
+    db: &mut Db<'_>,
+    trail: &Trail<T>,
+    task: Option<&str>,
+    terms: Terms,
+    before: Option<u64>,
+    most: usize,
+) -> Result<Page<T, u64>> {
+    let Trail { table, columns, read } = trail;
+    let ends = format!("SELECT (SELECT MIN(id) FROM {table}), (SELECT MAX(id) FROM {table})");
+    let mut ends = db.script_row(ends).await?;
+    let (oldest, past_newest) = (ends.int::<u64>()?, ends.int::<u64>()? + 1);
+    let (index, window) = match task {
+        Some(_) => (format!("IX_{table}_task"), u64::MAX),
+        None => ("PRIMARY".into(), WINDOW),
+    };
+    let terms = terms.and("h.taskId = ?", task).always("h.id >= ? AND h.id < ?".into());
+    let (index, clause) = (db.engine.force_index(&index), terms.clause());
+    let statement = format!(
+        "SELECT h.id, {columns} FROM {table} AS h {index} {clause} ORDER BY h.id DESC LIMIT ?"
+    );
+
+    let (began, mut items) = (Instant::now(), Vec::new());
+    let mut before = before.map_or(past_newest, |before| before.min(past_newest));
+    loop {
+        let from = before.saturating_sub(window);
+        let sql = terms.bound(statement.clone()).int(from).int(before).int(most + 1 - items.len());
+        for mut row in db.select(sql).await? {
+            if items.len() == most {
+                return Ok(Page { items, next: Some(before) });
+            }
+            before = row.int()?;
+            items.push(read(&mut row)?);
+        }
+        before = from;
+        if from <= oldest || began.elapsed() > LONG {
+            return Ok(Page { items, next: (from > oldest).then_some(from) });
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Counting new history rows into `TaskStat`, each once, whichever server does it.
+
+use jiff::Timestamp;
+use taskbell_core::admin::stats;
+use taskbell_core::admin::stats::{Attempt, Cursor, Failures, Gap};
+use taskbell_core::name::Name;
+use taskbell_core::run::history::Outcome;
+use taskbell_core::word::Word;
+
+use super::stats::add_stats;
+use super::totals;
+use crate::db::Db;
+use crate::store::tables::shared_state::Memo;
+use crate::store::tables::{Row, shared_state};
+use crate::store::{AdminStore, Result};
+
+pub(super) const CURSOR: &str = "history";
+pub(super) const FAILURES: &str = "failures";
+
+const PAGE_ROWS: usize = 5000;
+const GAPS_PER_QUERY: usize = 500;
+const ERROR_CHARS: usize = 300;
+
+impl AdminStore {
+    /// Adds the next page of the history to the statistics, and says whether more may be waiting.
+    pub async fn fold_history(&self) -> Result<bool> {
+        self.db
+            .step(async |db| {
+                let Memo { version, value: before } =
+                    shared_state::memo::<Cursor>(db, CURSOR).await?;
+                let (now, newest) = newest_row(db).await?;
+                let mut cursor = match newest {
+                    Some((id, ended_at)) if before.was_outrun(id, ended_at) => Cursor::default(),
+                    _ => before.clone(),
+                };
+                let has_new = newest.is_some_and(|(id, _)| id > cursor.last);
+                let (rows, is_full) = uncounted(db, &cursor, has_new).await?;
+                let mut attempts = Vec::new();
+                for mut row in rows {
+                    let (id, ended_at) = (row.int()?, row.time()?);
+                    cursor.pass(id, ended_at, now);
+                    attempts.extend(attempt(row, ended_at)?);
+                }
+                close_gaps(db, &mut cursor, now).await?;
+                if cursor == before {
+                    return Ok(false);
+                }
+
+                db.begin().await?;
+                let is_first = shared_state::replace_memo(db, CURSOR, version, &cursor).await?;
+                if is_first {
+                    add_stats(db, stats::roll_up(&attempts, now)).await?;
+                    note_failures(db, &attempts, now).await?;
+                    totals::add_totals(db, &attempts, version + 1).await?;
+                }
+                db.commit().await?;
+                Ok(is_full || !is_first)
+            })
+            .await
+    }
+}
+
+/// The time, and the id and end of the history's last row.
+async fn newest_row(db: &mut Db<'_>) -> Result<(Timestamp, Option<(i64, Timestamp)>)> {
+    let sql = format!(
+        "SELECT {}; SELECT id, CAST(endedAt AS CHAR) FROM TaskHistory ORDER BY id DESC LIMIT 1",
+        db.engine.now(),
+    );
+    let mut rows = db.script(sql).await?.into_iter();
+    let now = rows.next().ok_or(sqlx::Error::RowNotFound)?.time()?;
+    let Some(mut row) = rows.next() else { return Ok((now, None)) };
+    Ok((now, Some((row.int()?, row.time()?))))
+}
+
+/// A page of the rows in the cursor's gaps and after it, and whether it is full.
+async fn uncounted(db: &mut Db<'_>, cursor: &Cursor, has_new: bool) -> Result<(Vec<Row>, bool)> {
+    let filters = cursor.gaps.chunks(GAPS_PER_QUERY).map(within);
+    let mut rows = Vec::new();
+    for filter in filters.chain(has_new.then(|| format!("id > {}", cursor.last))) {
+        let sql = format!(
+            "SELECT id, CAST(endedAt AS CHAR), outcome, taskId, type, roundId, origin, step, \
+             shard, attempt, SUBSTR(error, 1, {ERROR_CHARS}), retryAt IS NOT NULL, \
+             CAST(scheduledAt AS CHAR), CAST(startedAt AS CHAR) \
+             FROM TaskHistory {} WHERE {filter} ORDER BY id LIMIT {}",
+            db.engine.force_index("PRIMARY"),
+            PAGE_ROWS - rows.len(),
+        );
+        rows.extend(db.script(sql).await?);
+        if rows.len() == PAGE_ROWS {
+            return Ok((rows, true));
+        }
+    }
+    Ok((rows, false))
+}
+
+/// Gives up on the gaps that nothing will fill. A transaction may stay open for as long as
+/// its worker's lease, so time alone cannot tell; a look at uncommitted rows can.
+async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Result<()> {
+    let Some(begin) = db.engine.begin_dirty_read() else {
+        cursor.gaps.clear();
+        return Ok(());
+    };
+    for settled in cursor.take_settled(now).chunks(GAPS_PER_QUERY) {
+        let (primary, filter) = (db.engine.force_index("PRIMARY"), within(settled));
+        let sql = format!("{begin}; SELECT id FROM TaskHistory {primary} WHERE {filter}; COMMIT");
+        let written: Result<Vec<i64>> = db.script(sql).await?.iter_mut().map(Row::int).collect();
+        cursor.keep_filled(settled.to_vec(), &written?);
+    }
+    Ok(())
+}
+
+/// The lock on the cursor guards this memo too.
+async fn note_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
+    let Memo { version, value: before } = shared_state::memo::<Failures>(db, FAILURES).await?;
+    let mut failures = before.clone();
+    failures.note(attempts, now);
+    if failures != before {
+        shared_state::replace_memo(db, FAILURES, version, &failures).await?;
+    }
+    Ok(())
+}
+
+fn within(gaps: &[Gap]) -> String {
+    let ranges = gaps.iter().map(|gap| format!("id BETWEEN {} AND {}", gap.first, gap.last));
+    ranges.collect::<Vec<_>>().join(" OR ")
+}
+
+/// A later release may write words that this one does not know, and they must not stop the count.
+fn attempt(mut row: Row, ended_at: Timestamp) -> Result<Option<Attempt>> {
+    let Some(outcome) = Outcome::from_word(&row.text()?) else { return Ok(None) };
+    Ok(Some(Attempt {
+        task_id: row.text()?,
+        task_type: Name::fold(&row.text()?).to_string(),
+        round_id: row.text()?,
+        origin: Word::from_word(&row.text()?),
+        step: Word::from_word(&row.text()?),
+        shard: row.int()?,
+        number: row.int()?,
+        outcome,
+        error: row.optional_text()?,
+        is_retried: row.flag()?,
+        scheduled_at: row.optional_time().unwrap_or_default(),
+        started_at: row.optional_time().unwrap_or_default(),
+        ended_at,
+    }))
+}

@@ -1,0 +1,152 @@
+//! Applying a set of tasks, all or none.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::json;
+use taskbell_core::control::operation::{Operation, Seen};
+use taskbell_core::name::{Name, digest};
+use taskbell_core::rules;
+use taskbell_core::task::Invalid;
+use taskbell_core::task::definition::Definition;
+use taskbell_core::time::Moment;
+
+use super::{Defined, Expect, Import};
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::admin::{definitions, imports};
+use crate::store::controls::operations;
+use crate::store::tables::{Reading, links};
+use crate::store::{AdminStore, Result, StoreError, tables};
+
+/// Tasks that are kept together, as in one file.
+#[derive(Clone, Debug)]
+pub struct TaskSet {
+    pub name: String,
+    pub tasks: Vec<(String, Definition)>,
+    /// Deletes the tasks that were last applied under this name and are no longer in the set.
+    pub prune: bool,
+    pub dry_run: bool,
+    pub import: Option<Import>,
+}
+
+impl TaskSet {
+    /// What its tasks have in `Task.declaration`.
+    fn mark(&self) -> String {
+        digest(&["apply", Name::fold(&self.name).as_str()])
+    }
+
+    fn ids(&self) -> Vec<&str> {
+        self.tasks.iter().map(|(id, _)| id.as_str()).collect()
+    }
+}
+
+impl AdminStore {
+    /// An invalid task's error names its id.
+    pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
+        self.db
+            .step(async |db| {
+                // This reads the whole table, so it comes before any lock is taken.
+                let looks_back = set.prune || set.import.is_some();
+                let dropped = if looks_back { dropped_from(db, set).await? } else { Vec::new() };
+                let (at, mut applied) = (db.begin().await?, Vec::new());
+                for id in dropped {
+                    if !set.prune {
+                        applied.push((id, Defined::Orphaned));
+                    } else if lock_member(db, &id, set).await? {
+                        let delete = Operation::Delete { task: id.clone() };
+                        let _ =
+                            operations::operate_on_task(db, actor, &id, &delete, &Seen::default())
+                                .await?;
+                        if set.import.is_some() {
+                            imports::forget_import(db, &id).await?;
+                        }
+                        applied.push((id, Defined::Deleted));
+                    }
+                }
+                for (id, wanted) in &set.tasks {
+                    let defined = match &set.import {
+                        Some(import) => {
+                            imports::import_member(db, actor, id, wanted, set, import, at).await
+                        }
+                        None => define_member(db, actor, id, wanted, set, at).await,
+                    };
+                    applied.push((id.clone(), defined.map_err(|error| naming(id, error))?));
+                }
+                check_whole(db, set).await?;
+                // A dry run does the same work, so that it finds the same faults.
+                let end = if set.dry_run { "ROLLBACK" } else { "COMMIT" };
+                db.script(db.engine.commit().replacen("COMMIT", end, 1)).await?;
+                Ok(applied)
+            })
+            .await
+    }
+}
+
+fn naming(id: &str, error: StoreError) -> StoreError {
+    match error {
+        StoreError::Invalid(fault) => Invalid::new("tasks", format!("{id:?}: {fault}")).into(),
+        other => other,
+    }
+}
+
+async fn dropped_from(db: &mut Db<'_>, set: &TaskSet) -> Result<Vec<String>> {
+    let kept: HashSet<_> = set.ids().into_iter().collect();
+    let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
+    let mut rows = db.select(sql.bind(set.mark())).await?;
+    let mut members = rows.iter_mut().map(|row| row.text()).collect::<Result<Vec<_>>>()?;
+    members.retain(|id| !kept.contains(id.as_str()));
+    Ok(members)
+}
+
+/// False if it has left the set meanwhile.
+async fn lock_member(db: &mut Db<'_>, id: &str, set: &TaskSet) -> Result<bool> {
+    let locking = db.engine.locking(Locking::Wait);
+    let sql = Sql::new(format!("SELECT 1 FROM Task WHERE id = ? AND declaration = ? {locking}"));
+    Ok(!db.select(sql.bind(id.to_owned()).bind(set.mark())).await?.is_empty())
+}
+
+pub(crate) async fn define_member(
+    db: &mut Db<'_>,
+    actor: &str,
+    id: &str,
+    wanted: &Definition,
+    set: &TaskSet,
+    at: Moment,
+) -> Result<Defined> {
+    let defined = definitions::define(db, actor, id, wanted, &Expect::Anything, at).await?;
+    let defined = defined.ok_or(Invalid::new("id", "was inserted by someone else just now"))?;
+    let same = db.engine.same();
+    let sql = Sql::new(format!(
+        "UPDATE Task SET declaration = ? WHERE id = ? AND NOT (declaration {same} ?)"
+    ));
+    let has_joined = db.write(sql.bind(set.mark()).bind(id.to_owned()).bind(set.mark())).await? > 0;
+    let changes = match defined {
+        Defined::Updated(changes) if has_joined => changes,
+        Defined::Unchanged if has_joined => Vec::new(),
+        _ => return Ok(defined),
+    };
+    // A prune of this set can now delete it.
+    operations::audit(db, actor, Some(id), json!({"action": "join_set", "set": set.name}), at)
+        .await?;
+    Ok(Defined::Updated([changes, vec!["set"]].concat()))
+}
+
+/// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
+async fn check_whole(db: &mut Db<'_>, set: &TaskSet) -> Result<()> {
+    let rows = tables::tasks(db, set.ids(), Reading::WithoutData, Locking::None).await?;
+    let members: HashMap<_, _> =
+        rows.iter().map(|(id, row)| (id.as_str(), row.parents())).collect();
+
+    // A walk from every member would take the square of a chain's length, with the rows locked.
+    // A cycle is either among the members, or passes a parent outside them.
+    let named = members.values().flatten().map(String::as_str).collect();
+    let parents = tables::tasks(db, named, Reading::WithoutData, Locking::None).await?;
+    let graph = members.iter().map(|(id, its)| (*id, its.iter().map(String::as_str).collect()));
+    let in_a_cycle = rules::in_a_cycle(&graph.collect());
+    for row in parents.values() {
+        if in_a_cycle == Some(&row.id) || (!members.contains_key(&*row.id) && row.has_parents()) {
+            links::refuse_cycle(db, row).await.map_err(|error| naming(&row.id, error))?;
+        }
+    }
+    Ok(())
+}

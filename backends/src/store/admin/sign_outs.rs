@@ -1,0 +1,39 @@
+//! The console sessions that each user has ended, which all servers share.
+
+use jiff::Timestamp;
+use taskbell_core::name::digest;
+
+use super::alerts::SharedValue;
+use crate::store::tables::shared_state;
+use crate::store::tables::shared_state::Memo;
+use crate::store::{AdminStore, Result};
+
+fn memo_name(user: &str) -> String {
+    format!("sign-outs:{}", digest(&[user]))
+}
+
+impl AdminStore {
+    pub async fn sign_outs<M: SharedValue>(&self, user: &str) -> Result<M> {
+        let name = memo_name(user);
+        self.db.step(async |db| Ok(shared_state::memo(db, &name).await?.value)).await
+    }
+
+    /// False if another server was quicker, and nothing was added.
+    pub async fn add_sign_outs<M: SharedValue>(
+        &self,
+        user: &str,
+        add: impl FnOnce(&mut M, Timestamp),
+    ) -> Result<bool> {
+        let name = memo_name(user);
+        self.db
+            .step(async |db| {
+                let Memo { version, mut value } = shared_state::memo::<M>(db, &name).await?;
+                add(&mut value, db.moment().await?.now);
+                db.begin().await?;
+                let is_first = shared_state::replace_memo(db, &name, version, &value).await?;
+                db.commit().await?;
+                Ok(is_first)
+            })
+            .await
+    }
+}

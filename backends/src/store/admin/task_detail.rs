@@ -1,0 +1,214 @@
+//! All that is known of one task.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use taskbell_core::admin::issue::USUAL_OVER;
+use taskbell_core::admin::why::Situation;
+use taskbell_core::chain::{OwedPeriod, Pending};
+use taskbell_core::name::Name;
+use taskbell_core::rules;
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::run::request::Request;
+use taskbell_core::run::{Run, RunState};
+use taskbell_core::task::TaskRow;
+use taskbell_core::time::{self, Moment};
+use taskbell_core::worker::capacity::Crowding;
+
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::admin::{history, stats};
+use crate::store::queues::holders;
+use crate::store::tables::{RUN_COLUMNS, Reading, chains, rounds};
+use crate::store::{AdminStore, Bulletin, Result, controls, tables};
+
+const MOST_RUNS: usize = 100;
+const MOST_ENTRIES: usize = 100;
+const MAX_PERIODS: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Dossier {
+    pub situation: Situation,
+    /// What running handlers have said so far, by shard.
+    pub news: HashMap<u32, Bulletin>,
+    /// Where the history goes on.
+    pub older: Option<u64>,
+    /// The last entry of a deleted task that had the id, if that is among the newest.
+    pub earlier_task_until: Option<Timestamp>,
+}
+
+impl Dossier {
+    /// Without those of a deleted task that had the id.
+    pub fn own_runs(&self) -> &[Run] {
+        // A round opens only once no run is stored under its id, so they are all of one round.
+        let Situation { task, runs, .. } = &self.situation;
+        if runs.iter().all(|run| run.belongs_to(task)) { runs } else { &[] }
+    }
+}
+
+impl AdminStore {
+    pub async fn task(&self, id: &str) -> Result<TaskRow> {
+        self.db.step(async |db| tables::task(db, id, Locking::None).await).await
+    }
+
+    pub async fn dossier(&self, id: &str) -> Result<Dossier> {
+        self.db
+            .step(async |db| {
+                let task = tables::task(db, id, Locking::None).await?;
+                let (mut runs, news) = open_runs(db, id).await?;
+                // A deleted task's run matters only while it holds this one up.
+                runs.retain(|run| run.belongs_to(&task) || run.holder.is_some());
+                let parked = runs.iter().find(|run| run.state == RunState::Parked);
+                let mutex_holder = match parked.and_then(|run| run.placement.mutex.as_ref()) {
+                    Some(mutex) => mutex_holder(db, mutex).await?.map(|run| (None, run)),
+                    None => None,
+                };
+                let requests = waiting_requests(db, &task).await?;
+                let (page, mut scene) = (
+                    history::newest_history(db, id, MOST_ENTRIES).await?,
+                    controls::whole_scene(db).await?,
+                );
+                let backfill_root =
+                    chains::root_of(db, requests.iter().find(|it| it.root.is_some())).await?;
+                let schedule = backfill_root.as_ref().unwrap_or(&task);
+                if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
+                    controls::add_calendar(db, name, &mut scene).await?;
+                }
+                let older = page
+                    .next
+                    .filter(|_| page.items.last().is_some_and(|it| task.progress.owns(it)));
+                let (history, earlier): (Vec<_>, Vec<_>) =
+                    page.items.into_iter().partition(|entry| task.progress.owns(entry));
+                let (earlier_task_until, stuck_ancestor) =
+                    (earlier.first().map(|it| it.ended_at), None);
+                let (parents, owed) = awaited_parents(db, &task, scene.at).await?;
+                let situation = Situation {
+                    has_unrecorded_result: has_unrecorded_result(db, id).await?,
+                    crowding: crowding(db, &task, &runs, &scene).await?,
+                    task,
+                    runs,
+                    history,
+                    parents,
+                    owed,
+                    backfill_root,
+                    mutex_holder,
+                    requests,
+                    stuck_ancestor,
+                    changed_at: history::newest_change(db, id).await?.map(|change| change.at),
+                    scene,
+                };
+                Ok(Dossier { situation, news, older, earlier_task_until })
+            })
+            .await
+    }
+
+    pub async fn mutex_holder(&self, mutex: &Name) -> Result<Option<Run>> {
+        self.db.step(async |db| mutex_holder(db, mutex).await).await
+    }
+}
+
+async fn has_unrecorded_result(db: &mut Db<'_>, id: &str) -> Result<bool> {
+    let sql = Sql::new(
+        "SELECT 1 FROM TaskRun WHERE taskId = ? AND state = 'leased' AND report IS NOT NULL LIMIT 1",
+    );
+    Ok(!db.select(sql.bind(id.to_owned())).await?.is_empty())
+}
+
+async fn crowding(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    runs: &[Run],
+    scene: &Scene,
+) -> Result<Option<Crowding>> {
+    let route = runs.first().map(Run::route).or_else(|| Some(task.placement().ok()?.route));
+    let Some(route) = route else { return Ok(None) };
+    let mut crowding = Crowding::of(&route, &holders::slot_holders(db).await?, scene);
+    if let Some(it) = &mut crowding {
+        let usual = stats::stat_since(db, &it.task_type, time::before(scene.at.now, USUAL_OVER));
+        it.longest_success = usual.await?.max_duration();
+    }
+    Ok(crowding)
+}
+
+async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, Bulletin>)> {
+    let sql = Sql::new(format!(
+        "SELECT r.output, r.progressDone, r.progressTotal, {RUN_COLUMNS} FROM TaskRun AS r \
+         WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MOST_RUNS}"
+    ));
+    let (mut runs, mut news) = (Vec::new(), HashMap::new());
+    for mut row in db.select(sql.bind(id.to_owned())).await? {
+        let output = row.optional_text()?;
+        let progress = row.optional_int()?.zip(row.optional_int()?);
+        let progress = progress.map(|(done, total)| (done as u64, total as u64));
+        let run = row.run()?;
+        if run.state == RunState::Leased {
+            news.insert(run.key.shard, Bulletin { output, progress });
+        }
+        runs.push(run);
+    }
+    Ok((runs, news))
+}
+
+async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
+    // Others may be leased for the moment that they take to find it locked.
+    let sql = Sql::new(format!(
+        "SELECT {RUN_COLUMNS} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
+         ORDER BY r.startedAt LIMIT 1"
+    ));
+    db.select(sql.bind(mutex.to_string())).await?.pop().map(|mut row| row.run()).transpose()
+}
+
+/// The parents that its current period waits for, and all that they owe.
+async fn awaited_parents(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    at: Moment,
+) -> Result<(Vec<(String, Option<TaskRow>)>, Vec<OwedPeriod>)> {
+    let sql = Sql::new(format!(
+        "SELECT l.parentId, l.state = 'met' OR l.succeeded = 1, CAST(l.linkedAt AS CHAR), {} \
+         FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
+         WHERE l.childId = ? ORDER BY l.ordinal",
+        Reading::WithoutData.columns(),
+    ));
+    let (mut links, mut since) = (Vec::new(), at.now);
+    for mut row in db.select(sql.bind(task.id.clone())).await? {
+        let (id, is_met) = (row.text()?, row.flag()?);
+        since = row.optional_time()?.map_or(since, |time| time.min(since));
+        links.push((id, is_met, row.task()?));
+    }
+    if !task.has_parents() || rules::ignores_parents(task, at) {
+        return Ok(Default::default());
+    }
+    if links.is_empty() {
+        // No server has looked at it yet.
+        let ids = task.parents();
+        let wanted = ids.iter().map(String::as_str).collect();
+        let rows = tables::tasks(db, wanted, Reading::WithoutData, Locking::None).await?;
+        links = ids.into_iter().map(|id| (id.clone(), false, rows.get(&id).cloned())).collect();
+    }
+    let waiting = rounds::pending_periods(db, &task.id, Pending::Waiting, MAX_PERIODS).await?;
+    let waiting: Vec<_> = waiting.iter().map(|record| record.scheduled_at).collect();
+    let mut chain = chains::chain(db, task, at).await?;
+    let owed =
+        rounds::with_records(db, &mut chain, |it| it.owed_periods(&task.id, &waiting, since));
+    let owed = owed.await?;
+    let scheduled = chain.scheduled_parents(&task.id);
+    let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
+    links.retain(|(id, is_met, row)| match scheduled.contains(id.as_str()) {
+        true => current().any(|round| round.task_id == *id),
+        false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_for_good),
+    });
+    // These hold up the periods that are ready, too.
+    links.sort_by_key(|(id, ..)| scheduled.contains(id.as_str()));
+    Ok((links.into_iter().map(|(id, _, row)| (id, row)).collect(), owed))
+}
+
+async fn waiting_requests(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Request>> {
+    if !task.requested {
+        return Ok(Vec::new());
+    }
+    let sql = Sql::new(format!(
+        "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT {MOST_RUNS}"
+    ));
+    db.select(sql.bind(task.id.clone())).await?.iter_mut().map(|row| row.json()).collect()
+}

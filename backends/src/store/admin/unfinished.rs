@@ -1,0 +1,100 @@
+//! Finding the rounds that have not succeeded by their `finish_by`.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use taskbell_core::admin::issue;
+use taskbell_core::admin::issue::{Concern, MOST_COUNTED};
+use taskbell_core::chain::{Chain, Lateness};
+use taskbell_core::rules;
+use taskbell_core::task::TaskRow;
+use taskbell_core::time::{self, Moment};
+
+use crate::db::{Db, Sql};
+use crate::store::tables::{Reading, chains, rounds};
+use crate::store::{AdminStore, Result};
+
+/// Tasks that one step checks with statements of their own.
+const BATCH_TASKS: usize = 25;
+/// A parent's edit, or a backfill that fails, can make a task late before its next deadline.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The tasks that were on time, each with its row and the time of its next check.
+#[derive(Clone, Default)]
+pub(crate) struct OnTime(Arc<Mutex<HashMap<String, (TaskRow, Timestamp)>>>);
+
+impl AdminStore {
+    pub(super) async fn unfinished(&self, at: Moment) -> Result<Vec<Concern>> {
+        let tasks = self.db.step(async |db| tasks_with_deadlines(db, at).await).await?;
+        let mut on_time = self.db.on_time.0.lock().unwrap().clone();
+        on_time.retain(|_, (_, until)| {
+            (at.now..=time::after(at.now, MAX_CHECK_INTERVAL)).contains(until)
+        });
+        let is_known = |task: &TaskRow| on_time.get(&task.id).is_some_and(|(row, _)| row == task);
+        let (mut with_past, mut late) = (Vec::new(), Vec::new());
+        for (task, since) in tasks {
+            if !task.is_recurring() && !task.has_parents() {
+                late.push((Chain::of_one(task.clone(), at).lateness(&task.id, since), task));
+            } else if !is_known(&task)
+                && (task.is_recurring() || !rules::ignores_parents(&task, at))
+            {
+                with_past.push((task, since));
+            }
+        }
+        for batch in with_past.chunks(BATCH_TASKS) {
+            self.db
+                .step(async |db| {
+                    for (task, since) in batch {
+                        let lateness = lateness(db, task, *since, at).await?;
+                        if lateness.rounds.is_empty() {
+                            let latest = time::after(at.now, MAX_CHECK_INTERVAL);
+                            let until =
+                                lateness.next_deadline.map_or(latest, |next| next.min(latest));
+                            on_time.insert(task.id.clone(), (task.clone(), until));
+                        }
+                        late.push((lateness, task.clone()));
+                    }
+                    Ok(())
+                })
+                .await?;
+        }
+        *self.db.on_time.0.lock().unwrap() = on_time;
+        Ok(issue::unfinished(late))
+    }
+}
+
+/// Those with `finish_by` that may be late, each with when it was created or linked.
+async fn tasks_with_deadlines(db: &mut Db<'_>, at: Moment) -> Result<Vec<(TaskRow, Timestamp)>> {
+    let sql = Sql::new(format!(
+        "SELECT CAST(t.createTime AS CHAR), \
+             (SELECT CAST(MIN(l.linkedAt) AS CHAR) FROM TaskLink AS l WHERE l.childId = t.id), {} \
+         FROM Task AS t {} WHERE t.finishKey <= ? ORDER BY t.finishKey LIMIT {MOST_COUNTED}",
+        Reading::WithoutData.columns(),
+        db.engine.force_index("IX_Task_finish"),
+    ));
+    let mut tasks = Vec::new();
+    for mut row in db.select(sql.bind(time::to_column(at.now, at.column_zone))).await? {
+        let created_at = time::from_column(&row.text()?, at.column_zone);
+        let since = row.optional_time()?.or(created_at).unwrap_or(at.now);
+        tasks.extend(row.task()?.map(|task| (task, since)));
+    }
+    Ok(tasks)
+}
+
+async fn lateness(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    since: Timestamp,
+    at: Moment,
+) -> Result<Lateness> {
+    let mut chain = chains::chain(db, task, at).await?;
+    if task.progress.round > 0 && rounds::last_recorded(db, &task.id).await?.is_none() {
+        // It has had no round since it got its `finish_by`.
+        for record in rounds::records_in_history(db, task).await? {
+            chain.records.add(&task.id, record);
+        }
+    }
+    rounds::with_records(db, &mut chain, |chain| chain.lateness(&task.id, since)).await
+}

@@ -1,0 +1,169 @@
+//! Carrying out an operator's orders. Each that changes something gets an entry in `TaskAudit`.
+
+pub(crate) mod app;
+pub(crate) mod extra_rounds;
+
+use serde_json::{Value, json};
+use taskbell_core::control::operation::{Effect, Operation, Seen};
+use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::task::definition::Definition;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::Moment;
+
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::runs::open::requested;
+use crate::store::{Applied, ControlStore, Edit, Result, StoreError, controls, tables, tasks};
+
+const ACTOR_CHARS: usize = 128;
+const MAX_TRIES: usize = 10;
+
+impl ControlStore {
+    pub async fn operate(
+        &self,
+        actor: &str,
+        operation: &Operation,
+        seen: &Seen,
+    ) -> Result<(Effect, Applied)> {
+        operation.check()?;
+        let mut tries = 1..MAX_TRIES;
+        let effect = loop {
+            let step = self.db.step(async |db| {
+                let scene = controls::begin_scene(db).await?;
+                let effect = match operation.task() {
+                    Some(id) => operate_on_task(db, actor, id, operation, seen).await?,
+                    None => app::operate_on_app(db, actor, operation, seen, &scene).await?,
+                };
+                db.commit().await.map(|()| effect)
+            });
+            match step.await {
+                // Orders that insert the same control at once can deadlock on its key.
+                Err(error) if is_deadlock(&error) && tries.next().is_some() => {}
+                result => break result?,
+            }
+        };
+
+        let mut applied = Applied::default();
+        if effect != Effect::Changed {
+            return Ok((effect, applied));
+        }
+        if let Operation::Cancel { task }
+        | Operation::Resume { task }
+        | Operation::RunNow { task, .. }
+        | Operation::Delete { task } = operation
+        {
+            // A server would see to it too, so a failure here loses nothing.
+            applied =
+                self.db.store().runs().review(std::slice::from_ref(task)).await.unwrap_or_default();
+        }
+        Ok((effect, Applied { due_in: Some(Default::default()), ..applied }))
+    }
+}
+
+fn is_deadlock(error: &StoreError) -> bool {
+    let StoreError::Database(sqlx::Error::Database(error)) = error else { return false };
+    error.code().is_some_and(|state| state == "40001")
+}
+
+/// `detail` is an object with an `action`.
+pub(crate) async fn audit(
+    db: &mut Db<'_>,
+    actor: &str,
+    task: Option<&str>,
+    mut detail: Value,
+    at: Moment,
+) -> Result<()> {
+    let action = detail.as_object_mut().and_then(|detail| detail.remove("action"));
+    let sql = Sql::new(
+        "INSERT INTO TaskAudit (at, actor, action, taskId, detail) VALUES (?, ?, ?, ?, ?)",
+    );
+    let sql = (sql.time(at.now).bind(start_of(actor, ACTOR_CHARS).to_owned()))
+        .bind(action.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned())
+        .bind(task.map(str::to_owned))
+        .bind(start_of(&detail.to_string(), ERROR_CHARS).to_owned());
+    db.write(sql).await.map(drop)
+}
+
+/// The row's lock puts orders that come at once in sequence, so the second sees the first.
+pub(crate) async fn operate_on_task(
+    db: &mut Db<'_>,
+    actor: &str,
+    id: &str,
+    operation: &Operation,
+    seen: &Seen,
+) -> Result<Effect> {
+    let task = &tables::task(db, id, Locking::Wait).await?;
+    // After the lock, so that it is no earlier than a time that the last order wrote.
+    let at = db.moment().await?;
+    if !seen.matches_task(task, operation, at.column_zone) {
+        return Ok(Effect::Stale);
+    }
+    let mut detail = json!(operation);
+    let has_changed = match operation {
+        Operation::Pause { .. } => pause(db, task, at).await?,
+        Operation::Resume { .. } => {
+            controls::refuse_unknown_calendar(db, task).await?;
+            let status = task.status_when_resumed(at.column_zone)?;
+            !task.progress.is_active() && set_status(db, task, status).await?
+        }
+        Operation::Delete { .. } => {
+            detail["definition"] = Definition::of(task, at.column_zone).summary();
+            tasks::edit(db, &Edit::Delete(task.id.clone())).await?.0
+        }
+        Operation::RunNow { data, .. } => extra_rounds::run_now(db, task, data.clone(), at).await?,
+        Operation::Backfill { range, limit, no_downstream, .. } => {
+            let plan = extra_rounds::backfill(db, task, range, *limit, *no_downstream, at).await?;
+            detail = json!({
+                "action": detail["action"], "task": task.id,
+                "from": plan.first, "until": plan.last, "rounds": plan.rounds,
+            });
+            plan.rounds > 0
+        }
+        Operation::Rerun { round, from_start, .. } => {
+            extra_rounds::rerun(db, task, *round, *from_start, at).await.map(|()| true)?
+        }
+        Operation::SetShard { shard, enabled, .. } => set_shard(db, task, *shard, *enabled).await?,
+        _ => cancel(db, task).await?,
+    };
+    if has_changed {
+        audit(db, actor, Some(&task.id), detail, at).await?;
+    }
+    Ok(Effect::changed_if(has_changed))
+}
+
+async fn pause(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
+    let status = task.status_when_paused()?;
+    let sql = Sql::new("UPDATE Task SET status = ?, schedulePlan = ? WHERE id = ?");
+    let sql = sql.int(status).bind(task.plan_when_paused(at.now).to_column()).bind(task.id.clone());
+    Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
+}
+
+async fn set_status(db: &mut Db<'_>, task: &TaskRow, status: i64) -> Result<bool> {
+    let sql = Sql::new("UPDATE Task SET status = ? WHERE id = ?");
+    let sql = sql.int(status).bind(task.id.clone());
+    Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
+}
+
+async fn set_shard(db: &mut Db<'_>, task: &TaskRow, shard: u32, enabled: bool) -> Result<bool> {
+    let options = task.options()?;
+    if options.is_disabled(shard) != enabled {
+        return Ok(false);
+    }
+    let sql = Sql::new("UPDATE Task SET options = ? WHERE id = ?");
+    let options = options.with_shard(shard, enabled)?.to_json();
+    db.write(sql.bind(options).bind(task.id.clone())).await.map(|_| true)
+}
+
+async fn cancel(db: &mut Db<'_>, task: &TaskRow) -> Result<bool> {
+    let dropped = requested::drop_requests(db, &task.id, "AND roundId IS NULL").await?;
+    // Without the flag, they were a deleted task's.
+    let has_dropped = dropped > 0 && task.requested;
+    match &task.progress.open {
+        Some(round) if !round.cancelled => {
+            let sql = Sql::new("UPDATE Task SET cancelled = 1 WHERE id = ?");
+            db.write(sql.bind(task.id.clone())).await.map(|_| true)
+        }
+        None if !has_dropped => Err(Invalid::new("task", "has no round to cancel").into()),
+        _ => Ok(has_dropped),
+    }
+}

@@ -1,0 +1,73 @@
+//! Orders for a whole app: holds, drains, limits, calendars, rollouts and verdicts.
+
+use serde_json::json;
+use taskbell_core::control::operation::{CALENDAR, Effect, Operation, Seen};
+use taskbell_core::name::Name;
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::task::Invalid;
+use taskbell_core::worker::WorkerRecord;
+
+use crate::db::Db;
+use crate::store::controls::{operations, rollouts};
+use crate::store::tables::calendars;
+use crate::store::{Result, controls, workers};
+
+pub(crate) async fn operate_on_app(
+    db: &mut Db<'_>,
+    actor: &str,
+    operation: &Operation,
+    seen: &Seen,
+    scene: &Scene,
+) -> Result<Effect> {
+    let effect = match (operation, operation.control()) {
+        (Operation::SetCalendar { name, calendar }, _) => {
+            if controls::calendar(db, name).await?.is_some() != calendar.is_some() {
+                calendars::recheck_calendar_users(db, name).await?;
+            }
+            let wanted = calendar.as_ref().map(|it| json!(it));
+            controls::replace(db, (CALENDAR, name.as_str()), wanted, seen, scene.at).await?
+        }
+        (Operation::RollOut { rollout }, _) => rollouts::roll_out(db, rollout, seen, scene).await?,
+        (_, Some((control, is_set))) => {
+            if is_set && !scene.controls.0.contains(&control) {
+                refuse_unknown_subject(db, operation, scene).await?;
+            }
+            let wanted = is_set.then(|| json!(control));
+            controls::replace(db, control.key(), wanted, seen, scene.at).await?
+        }
+        (_, None) => Effect::Unchanged,
+    };
+    if effect == Effect::Changed {
+        if let Operation::SetVerdict { version, verdict: Some(_) } = operation {
+            rollouts::end_rollouts_of(db, version, scene).await?;
+        }
+        operations::audit(db, actor, None, json!(operation), scene.at).await?;
+    }
+    Ok(effect)
+}
+
+/// A name that nothing has is more likely a typo.
+async fn refuse_unknown_subject(
+    db: &mut Db<'_>,
+    operation: &Operation,
+    scene: &Scene,
+) -> Result<()> {
+    let (is_known, fault) = match operation {
+        Operation::SetWorker { worker, .. } => {
+            let is_it = |it: &WorkerRecord| it.registration.id == *worker;
+            let fault = Invalid::new("worker", format!("none has the id {worker:?}"));
+            (workers::workers(db).await?.iter().any(is_it), fault)
+        }
+        Operation::SetHost { host, .. } => {
+            let is_on_it = |it: &WorkerRecord| Name::fold(&it.registration.host) == *host;
+            let fault = Invalid::new("host", format!("no worker is on `{host}`"));
+            (workers::workers(db).await?.iter().any(is_on_it), fault)
+        }
+        Operation::SetVerdict { version, .. } => {
+            let cause = format!("no worker, rollout or task has `{version}`");
+            (rollouts::knows_version(db, version, scene).await?, Invalid::new("version", cause))
+        }
+        _ => return Ok(()),
+    };
+    if is_known { Ok(()) } else { Err(fault.into()) }
+}

@@ -1,0 +1,182 @@
+//! Run now, rerun and backfill.
+
+use jiff::Timestamp;
+use taskbell_core::rules::Overdue;
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::run::Origin;
+use taskbell_core::run::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
+use taskbell_core::task::{Invalid, Progress, TaskRow};
+use taskbell_core::time::{self, Moment};
+
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::controls::operations;
+use crate::store::runs::open::requested;
+use crate::store::tables::history::given_data;
+use crate::store::tables::{chains, history};
+use crate::store::tasks::{RETIMING, times};
+use crate::store::{ControlStore, Result, controls, tables};
+
+impl ControlStore {
+    /// What a backfill would run, of the slots up to `as_of` or now.
+    pub async fn plan_backfill(
+        &self,
+        id: &str,
+        range: &Range,
+        as_of: Option<Timestamp>,
+    ) -> Result<BackfillPlan> {
+        self.db
+            .step(async |db| {
+                let (task, mut at) =
+                    (tables::task(db, id, Locking::None).await?, db.moment().await?);
+                at.now = as_of.map_or(at.now, |as_of| as_of.min(at.now));
+                Ok(plan_backfill(db, &task, range, at).await?.0)
+            })
+            .await
+    }
+}
+
+/// Says whether anything changed.
+pub(crate) async fn run_now(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    data: Option<String>,
+    at: Moment,
+) -> Result<bool> {
+    Request::check_status(task)?;
+    let under_way = under_way(db, task, at).await?;
+    let steps = RunNow::of(task, data, &under_way, at)?;
+    if steps.retime {
+        let sql = Sql::new(
+            "UPDATE Task SET schedulePlan = ?, nextTriggerTime = ?, firstTriggerTime = \
+             CASE WHEN firstTriggerTime > ? THEN ? ELSE firstTriggerTime END WHERE id = ?",
+        );
+        let sql = sql.bind(task.plan_when_brought_forward(at).to_column());
+        let now = time::to_column(at.now, at.column_zone);
+        let sql = sql.bind(now.clone()).bind(now.clone()).bind(now);
+        db.write(sql.bind(task.id.clone())).await?;
+    }
+    if steps.resume {
+        operations::set_status(db, task, task.status_when_resumed(at.column_zone)?).await?;
+    }
+    let woken = task.progress.open.as_ref().filter(|_| steps.wake).map(|it| it.id.as_str());
+    if woken.is_some() {
+        let sql = Sql::new(format!(
+            "UPDATE TaskRun {} SET wakeAt = ? WHERE taskId = ? AND state = 'delayed' \
+             AND wakeAt > ?",
+            db.engine.force_index("PRIMARY"),
+        ));
+        db.write(sql.time(at.now).bind(task.id.clone()).time(at.now)).await?;
+    }
+    if let Some(request) = &steps.request {
+        let stands_for_it = under_way.origin == Some(Origin::Schedule);
+        requested::request(db, task, request, woken.filter(|_| stands_for_it)).await?;
+    }
+    Ok(steps != RunNow::default())
+}
+
+pub(crate) async fn rerun(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    round: Option<u32>,
+    from_start: bool,
+    at: Moment,
+) -> Result<()> {
+    Request::check_status(task)?;
+    let last = u32::try_from(task.progress.round - 1).unwrap_or_default();
+    let round = round.unwrap_or(last);
+    let past =
+        history::past_round(db, task, round).await?.filter(|_| task.progress.round > round.into());
+    let unknown =
+        || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
+    let (scheduled_at, endings) = past.ok_or_else(unknown)?;
+    let given = match Request::failed_by_hand(&endings) {
+        Some(round_id) => given_data::given_data(db, &task.id, round_id).await?,
+        None => None,
+    };
+    let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
+    let by_hand = history::done_by_hand(db, task, round).await?;
+    request.refuse_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
+    request.checkpoints.retain(|_| !from_start);
+    requested::request(db, task, &request, None).await
+}
+
+pub(crate) async fn backfill(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    range: &Range,
+    limit: Option<u64>,
+    no_downstream: bool,
+    at: Moment,
+) -> Result<BackfillPlan> {
+    let (plan, requests, moved) = plan_backfill(db, task, range, at).await?;
+    plan.check(limit)?;
+    let mut task = task.clone();
+    if let Some(progress) = moved.filter(|_| plan.rounds > 0) {
+        task.progress = progress;
+        let sql = Sql::new(format!("UPDATE Task SET {RETIMING} WHERE id = ?"));
+        db.write(times(sql, &task).bind(task.id.clone())).await?;
+    }
+    for request in requests.into_iter().filter(|_| plan.rounds > 0) {
+        requested::request(db, &task, &Request { no_downstream, ..request }, None).await?;
+        task.requested = true;
+    }
+    Ok(plan)
+}
+
+/// Also gives the task's progress, if the backfill takes over slots from its schedule.
+async fn plan_backfill(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    range: &Range,
+    at: Moment,
+) -> Result<(BackfillPlan, Vec<Request>, Option<Progress>)> {
+    Request::check_status(task)?;
+    task.work()?;
+    let chain = if task.has_parents() { Some(chains::chain(db, task, at).await?) } else { None };
+    let root_at = |time| chain.as_ref()?.root_row(&task.id, time);
+    // The lead of that time may have ended since.
+    let from = |row: &TaskRow| Some(range.resolve(&row.zone().ok()?, at.now).ok()?[0]);
+    let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
+    let (schedule, mut scene) = (root.as_ref().unwrap_or(task), Scene::at(at));
+    if let Some(name) = schedule.options()?.calendar {
+        controls::add_calendar(db, name, &mut scene).await?;
+    }
+    let under_way = under_way(db, task, at).await?;
+    let origin = match &root {
+        Some(root) => self::under_way(db, root, at).await?.origin,
+        None => under_way.origin,
+    };
+    let is_running = origin == Some(Origin::Schedule);
+    let Overdue { left_out, moved } =
+        Overdue::of(schedule, range, is_running, root.is_none(), &scene)?;
+    let mut requests = Request::backfill(schedule, range, under_way.requests(), &left_out, &scene)?;
+    requests.iter_mut().for_each(|it| it.root = root.as_ref().map(|root| root.id.clone()));
+    Ok((BackfillPlan::of(schedule, &requests, &scene)?, requests, moved))
+}
+
+async fn under_way(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<UnderWay> {
+    let mut under_way = UnderWay::default();
+    let open = task.progress.open.as_ref().filter(|it| !it.cancelled).map(|it| &it.id);
+    if let Some(round_id) = open {
+        let sql = Sql::new(
+            "SELECT origin, MAX(state = 'delayed' AND wakeAt > ?) FROM TaskRun \
+             WHERE taskId = ? AND roundId = ? GROUP BY origin",
+        );
+        let sql = sql.time(at.now).bind(task.id.clone()).bind(round_id.clone());
+        if let Some(mut row) = db.select(sql).await?.pop() {
+            (under_way.origin, under_way.is_delayed) = (Some(row.word()?), row.flag()?);
+        }
+    }
+    let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
+    if task.requested {
+        for mut row in db.select(sql.bind(task.id.clone())).await? {
+            match row.optional_text()? {
+                None => under_way.waiting.push(row.json()?),
+                Some(id) if Some(&id) == open => under_way.open = Some(row.json()?),
+                Some(_) => {}
+            }
+        }
+    }
+    Ok(under_way)
+}

@@ -1,0 +1,76 @@
+//! How many runs are in each state, at a cost that does not grow with them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use taskbell_core::run::RunState;
+use taskbell_core::word::Word;
+
+use crate::db::batch::listed;
+use crate::store::{QueueStore, Result, tables};
+
+/// A state with fewer runs is counted each time.
+const MOST_COUNTED: usize = 1000;
+/// A larger count is kept for this long for each of its runs,
+const KEPT_PER_RUN: Duration = Duration::from_millis(1);
+/// or until one attempt has ended for this many of them.
+const RUNS_PER_ATTEMPT: usize = 2;
+
+/// The last count of each large state.
+#[derive(Default)]
+pub(crate) struct LargeCounts(HashMap<&'static str, Count>);
+
+#[derive(Clone, Copy)]
+struct Count {
+    runs: usize,
+    at: Instant,
+    last_history_id: usize,
+}
+
+impl QueueStore {
+    /// A count of many thousands may be some time old.
+    pub async fn run_counts(&self) -> Result<Vec<(RunState, usize)>> {
+        self.db
+            .step(async |db| {
+                let rows_in = |state: &RunState| {
+                    format!("FROM {} WHERE state = '{}'", tables::runs_by_state(db), state.as_str())
+                };
+                let states: Vec<_> = RunState::ALL.iter().map(|it| (*it, rows_in(it))).collect();
+                let capped = listed(&states, |(_, rows)| {
+                    format!(
+                        "(SELECT COUNT(*) FROM (SELECT 1 {rows} LIMIT {MOST_COUNTED}) AS counted)"
+                    )
+                });
+                let sql = format!("SELECT (SELECT MAX(id) FROM TaskHistory), {capped}");
+                let mut row = db.script_row(sql).await?;
+                let last_history_id: usize = row.int()?;
+                let is_fresh = |count: &Count| {
+                    count.at.elapsed() < KEPT_PER_RUN * count.runs as u32
+                        && last_history_id.abs_diff(count.last_history_id)
+                            < count.runs / RUNS_PER_ATTEMPT
+                };
+                let mut counts = Vec::new();
+                for (state, rows) in states {
+                    let kept = self.db.waymarks.large_counts().0.remove(state.as_str());
+                    let mut runs = row.int()?;
+                    if runs >= MOST_COUNTED {
+                        let count = match kept.filter(is_fresh) {
+                            Some(count) => count,
+                            None => {
+                                let runs = db
+                                    .script_row(format!("SELECT COUNT(*) {rows}"))
+                                    .await?
+                                    .int()?;
+                                Count { runs, at: Instant::now(), last_history_id }
+                            }
+                        };
+                        self.db.waymarks.large_counts().0.insert(state.as_str(), count);
+                        runs = count.runs;
+                    }
+                    counts.push((state, runs));
+                }
+                Ok(counts)
+            })
+            .await
+    }
+}

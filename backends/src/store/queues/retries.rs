@@ -1,0 +1,111 @@
+//! Queueing the runs whose retry, snooze or jitter is over, as far as their queues have room.
+//!
+//! They all wait in one line, by time. One that is due while its queue is full is deferred: it
+//! moves to a line that is named for its route, where it keeps no other route's runs waiting.
+
+use std::time::Duration;
+
+use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::run::{Run, RunState};
+
+use super::room::QueueKey;
+use super::{QueueHead, QueueRoom, WAKE_BATCH};
+use crate::db::batch::Table;
+use crate::db::writes::cells;
+use crate::store::queues::{groups, room};
+use crate::store::tables::RUN_KEY;
+use crate::store::{Applied, QueueStore, Result, queues};
+
+/// A condition for the runs that are deferred, among the delayed ones.
+pub(crate) const DEFERRED: &str = "line > ''";
+const LINES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
+const BATCH_LINES: usize = 32;
+
+impl QueueStore {
+    /// One batch of [`wake_due`](Self::wake_due), or else of [`wake_deferred`](Self::wake_deferred).
+    pub async fn wake_delayed(&self) -> Result<Applied> {
+        let mut room = QueueRoom::default();
+        let mut applied = self.wake_due(&mut room).await?;
+        if applied.notices.is_empty() && applied.due_in.is_none() {
+            let mut queues = self.deferred_queues(&mut room).await?;
+            applied = self.wake_deferred(&mut queues).await?;
+        }
+        Ok(applied)
+    }
+
+    /// Queues or defers a batch of the runs that are due.
+    pub async fn wake_due(&self, known: &mut QueueRoom) -> Result<Applied> {
+        self.db
+            .step(async |db| {
+                let at = db.begin().await?;
+                let runs =
+                    queues::lock_front(db, RunState::Delayed, "", Some((0, at.now)), WAKE_BATCH)
+                        .await?;
+                let mut room =
+                    room::room_in(db, runs.iter().map(queue_of).collect(), known).await?;
+                let (queued, deferred): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| {
+                    let room = room.entry(queue_of(run)).or_default();
+                    std::mem::replace(room, room.saturating_sub(run.weight() as usize)) > 0
+                });
+                let moves = deferred.iter().map(|Run { key, placement, .. }| {
+                    let place = HIGHEST_PRIORITY - placement.priority;
+                    cells![key.task_id, key.shard, placement.route.key(), place]
+                });
+                db.update_rows(&LINES, moves.collect()).await?;
+                let applied = queues::requeue(db, queued, at).await?;
+                let more_is_due = (!deferred.is_empty()).then_some(Duration::ZERO);
+                Ok(Applied { due_in: more_is_due.or(applied.due_in), ..applied })
+            })
+            .await
+    }
+
+    /// The queues that have deferred runs and room, each with that room. The most urgent is last.
+    pub async fn deferred_queues(&self, known: &mut QueueRoom) -> Result<Vec<(QueueHead, usize)>> {
+        self.db
+            .step(async |db| {
+                let (heads, _) = groups::heads(db, RunState::Delayed, DEFERRED).await?;
+                let mut queues: Vec<QueueHead> = heads.into_iter().map(Into::into).collect();
+                queues.sort_by_key(|queue| queue.priority);
+                let key = |queue: &QueueHead| (queue.route.clone(), queue.priority);
+                let room = room::room_in(db, queues.iter().map(key).collect(), known).await?;
+                let with_room =
+                    |queue| Some((*room.get(&key(&queue)).filter(|it| **it > 0)?, queue));
+                Ok(queues
+                    .into_iter()
+                    .filter_map(with_room)
+                    .map(|(room, queue)| (queue, room))
+                    .collect())
+            })
+            .await
+    }
+
+    /// Takes queues from the end of the list, until their deferred runs make a batch.
+    pub async fn wake_deferred(&self, queues: &mut Vec<(QueueHead, usize)>) -> Result<Applied> {
+        if queues.is_empty() {
+            return Ok(Applied::default());
+        }
+        self.db
+            .step(async |db| {
+                let (at, mut runs, mut lines) = (db.begin().await?, Vec::new(), 0);
+                while runs.len() < WAKE_BATCH
+                    && lines < BATCH_LINES
+                    && let Some((queue, room)) = queues.pop()
+                {
+                    // They were due, whatever the database's clock has done since.
+                    let (line, due) =
+                        (queue.route.key(), Some((queue.place(), super::END_OF_TIME)));
+                    runs.extend(
+                        queues::lock_front(db, RunState::Delayed, &line, due, room.min(WAKE_BATCH))
+                            .await?,
+                    );
+                    lines += 1;
+                }
+                queues::requeue(db, runs, at).await
+            })
+            .await
+    }
+}
+
+fn queue_of(run: &Run) -> QueueKey {
+    (run.placement.route.clone(), run.placement.priority)
+}

@@ -1,0 +1,130 @@
+//! Telling others what a step has committed.
+
+use std::time::Duration;
+
+use taskbell_core::limits::LONGEST_POLL;
+use taskbell_core::name::Name;
+use taskbell_core::rules::Changes;
+use taskbell_core::run::history::{Entry, Outcome};
+use taskbell_core::run::{Origin, RunState, Step};
+use taskbell_core::task::status;
+use taskbell_core::time::{self, Moment};
+use tracing::{info, warn};
+
+use crate::backoff::is_news;
+use crate::broker::{Broker, Notice, Nudge};
+use crate::db::isolation::Refusal;
+
+/// What others must hear of once a step has committed.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Applied {
+    pub notices: Vec<Notice>,
+    /// How soon the first thing that the step left waiting is due.
+    pub due_in: Option<Duration>,
+    pub history: Vec<Entry>,
+    /// The type of each round that it opened, and how late that was if a schedule called for it.
+    pub opened: Vec<(Name, Option<Duration>)>,
+    /// Tasks that were left as they were because their writes failed or had to wait.
+    pub refused: Vec<(String, Refusal)>,
+}
+
+impl Applied {
+    pub(crate) fn was_refused(&self, task_id: &str) -> bool {
+        self.refused.iter().any(|(id, _)| id == task_id)
+    }
+
+    pub(crate) fn of(
+        changes: Changes,
+        more_is_due: bool,
+        refused: Vec<(String, Refusal)>,
+        at: Moment,
+    ) -> Self {
+        let runs = || changes.new_runs.iter().chain(&changes.changed_runs);
+        let notices = runs().filter(|run| run.state == RunState::Queued).map(|run| Notice {
+            run: run.key.clone(),
+            route: run.route(),
+            priority: run.placement.priority,
+            queued_at: run.wake_at,
+        });
+        let retries = runs().filter(|run| run.state == RunState::Delayed).map(|run| run.wake_at);
+        let waiting = changes.tasks.values().filter(|task| task.status == status::WAITING);
+        let rounds = waiting.map(|task| {
+            let next = task.next_trigger_time.as_deref();
+            next.and_then(|text| time::from_column(text, at.column_zone)).unwrap_or(at.now)
+        });
+        let firsts =
+            changes.new_runs.iter().filter(|it| matches!(it.step, Step::Whole | Step::Before));
+        let opened = firsts.map(|run| {
+            let late = time::between(run.scheduled_at, at.now);
+            (
+                run.placement.route.task_type.clone(),
+                (run.origin == Origin::Schedule).then_some(late),
+            )
+        });
+        Self {
+            opened: opened.collect(),
+            notices: notices.collect(),
+            due_in: retries
+                .chain(rounds)
+                .chain(more_is_due.then_some(at.now))
+                .min()
+                .map(|due| time::between(at.now, due)),
+            history: changes.history,
+            refused,
+        }
+    }
+
+    /// Tells the workers, the servers and the log.
+    pub fn announce(self, app: &str, broker: Option<&dyn Broker>) {
+        self.announce_traced(app, broker, |_| None);
+    }
+
+    /// `trace_id` knows attempts by their tokens.
+    pub fn announce_traced(
+        self,
+        app: &str,
+        broker: Option<&dyn Broker>,
+        trace_id: impl Fn(u64) -> Option<String>,
+    ) {
+        for entry in &self.history {
+            log(app, entry, entry.holder.as_ref().and_then(|holder| trace_id(holder.token)));
+        }
+        for (task, refusal) in self.refused.iter().filter(|(_, it)| *it != Refusal::NotTried) {
+            if is_news(&[app, "refused", task]) {
+                let error = refusal.to_string();
+                warn!(app, task, error, "cannot update this task; it is set aside and retried");
+            }
+        }
+        let Some(broker) = broker else { return };
+        if !self.notices.is_empty() {
+            broker.publish(app, self.notices);
+        }
+        if let Some(due_in) = self.due_in.filter(|due_in| *due_in < LONGEST_POLL) {
+            broker.nudge(Nudge { app: app.to_owned(), due_in });
+        }
+    }
+}
+
+fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
+    let Entry { task_id: task, round, shard, attempt, .. } = entry;
+    let (outcome, error) = (entry.outcome.as_str(), entry.error.as_deref());
+    match (entry.outcome, entry.retry_at) {
+        (Outcome::Succeeded | Outcome::Snoozed, _) => {
+            tracing::debug!(app, task, round, shard, attempt, outcome, trace_id, "attempt ended");
+        }
+        (Outcome::Interrupted | Outcome::Cancelled, _) => {
+            info!(app, task, round, shard, attempt, outcome, trace_id, "attempt stopped");
+        }
+        (Outcome::Skipped, _) => info!(app, task, note = entry.note.as_deref(), "skipped"),
+        (Outcome::Invalid, _) => {
+            warn!(app, task, error, "task is invalid; mend its row and set status = 0");
+        }
+        (_, Some(retry_at)) => {
+            warn!(app, task, round, shard, attempt, outcome, error, %retry_at, trace_id, "attempt failed");
+        }
+        (_, None) => {
+            warn!(app, task, round, shard, attempt, outcome, error, trace_id, "run failed for good")
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! Finding the lines of waiting tasks, and which of them are due.
+//!
+//! `GROUP BY` could skip from line to line in the index, but whether it does depends on statistics
+//! that MariaDB may never refresh, and SQLite never does. So this walks the index a page at a time,
+//! and seeks past the line that each full page ends in.
+
+pub(crate) mod by_time;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use jiff::Timestamp;
+use taskbell_core::run::route::Route;
+use taskbell_core::time::{self, Moment};
+
+use super::open::requested::READY_REQUESTS;
+use super::open::triggered::FRESH_LINKS;
+use crate::db::{Db, Sql, literal};
+use crate::store::queues::{DEFERRED, LargeCounts};
+use crate::store::tables::lanes::{CALENDAR_LANES, LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
+use crate::store::tables::{Row, lanes};
+use crate::store::{Result, RunStore, tables};
+
+const PAGE_TASKS: usize = 64;
+const SHORT_WALK_PAGES: usize = 2;
+
+/// Waiting tasks of one priority, type and canary version.
+#[derive(Clone, Debug)]
+pub struct DueLine {
+    pub route: Route,
+    pub priority: u8,
+    /// False for tasks whose time is still to be worked out, or checked after an edit.
+    pub timed: bool,
+    /// When its first task falls due.
+    pub since: Option<Timestamp>,
+    lane: u8,
+    task_type: String,
+    canary_version: Option<String>,
+}
+
+impl DueLine {
+    /// Adds the arguments of [`Db::in_line`], for the tasks that are due `at`.
+    pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
+        let sql = sql.int(self.lane).bind(self.task_type.clone()).bind(self.canary_version.clone());
+        if self.timed { sql.bind(time::to_column(at.now, at.column_zone)) } else { sql }
+    }
+}
+
+/// What a server has to do for an app, and when.
+#[derive(Debug)]
+pub struct Outlook {
+    pub now: Timestamp,
+    /// Highest priority first.
+    pub due: Vec<DueLine>,
+    /// Of the other lines, those that will be due first.
+    pub upcoming: Vec<DueLine>,
+    pub next_retry: Option<Timestamp>,
+    /// Retries are due whose queues were full.
+    pub has_deferred: bool,
+    /// Operators have asked for rounds that may be ready to open.
+    pub has_requests: bool,
+    /// Tasks that others wait for have succeeded.
+    pub has_triggers: bool,
+    pub has_runs: bool,
+}
+
+impl Outlook {
+    pub fn next_round(&self) -> Option<Timestamp> {
+        self.upcoming.first()?.since
+    }
+}
+
+/// What a store remembers of its last long reads, to make the next ones shorter.
+#[derive(Clone)]
+pub(crate) struct Waymarks {
+    /// The conditions that the last walk's pages began with. The next asks for them all at once,
+    /// so it needs one round trip unless the lines have changed.
+    marks: Arc<Mutex<Vec<String>>>,
+    /// The last walk was long and found few due tasks, so going by the tasks' times costs less.
+    goes_by_time: Arc<AtomicBool>,
+    large_counts: Arc<Mutex<LargeCounts>>,
+}
+
+const START: &str = "lane >= 0";
+
+impl Default for Waymarks {
+    fn default() -> Self {
+        Self {
+            marks: Arc::new(Mutex::new(vec![START.into()])),
+            goes_by_time: Arc::default(),
+            large_counts: Arc::default(),
+        }
+    }
+}
+
+impl Waymarks {
+    pub fn large_counts(&self) -> MutexGuard<'_, LargeCounts> {
+        self.large_counts.lock().unwrap()
+    }
+}
+
+/// A line, as far as one page shows it.
+pub(crate) struct Head {
+    time: Option<String>,
+    lane: u8,
+    task_type: Vec<u8>,
+    canary_version: Option<Vec<u8>>,
+    tasks: usize,
+}
+
+impl Head {
+    fn line(&self) -> (u8, &[u8], Option<&[u8]>) {
+        (self.lane, &self.task_type, self.canary_version.as_deref())
+    }
+
+    /// Compared as text, like SQL does, since a head may be a date that cannot be parsed.
+    fn is_due(&self, now: &str) -> bool {
+        self.lane >= UNTIMED_LANES || self.time.as_deref().is_none_or(|time| time <= now)
+    }
+}
+
+impl RunStore {
+    pub async fn outlook(&self) -> Result<Outlook> {
+        self.db
+            .step(async |db| {
+                let marks = self.db.waymarks.marks.lock().unwrap().clone();
+                let walks = !self.db.waymarks.goes_by_time.load(Relaxed);
+                let sql = format!(
+                    "SELECT {}, (SELECT CAST(MIN(wakeAt) AS CHAR) FROM TaskRun \
+                             WHERE state = 'delayed' AND line = '' AND place = 0), \
+                 (SELECT 1 {READY_REQUESTS} LIMIT 1), (SELECT 1 {FRESH_LINKS} LIMIT 1), \
+                 (SELECT 1 FROM TaskRun LIMIT 1), \
+                 (SELECT 1 FROM {} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1); {}",
+                    db.engine.now(),
+                    tables::runs_by_state(db),
+                    if walks { pages_from(db, &marks) } else { String::new() },
+                );
+                let mut rows = db.script(sql).await?.into_iter();
+                let mut first = rows.next().ok_or(sqlx::Error::RowNotFound)?;
+                let (now, next_retry) = (first.time()?, first.optional_time()?);
+                let (has_requests, has_triggers, has_runs, has_deferred) =
+                    (first.flag()?, first.flag()?, first.flag()?, first.flag()?);
+                let at = Moment { now, column_zone: db.column_zone };
+                let by_time = if walks { None } else { by_time::heads_by_time(db, at).await? };
+                let heads = match by_time {
+                    Some(heads) => heads,
+                    None => {
+                        if !walks {
+                            rows = db.script(pages_from(db, &marks)).await?.into_iter();
+                        }
+                        let (heads, marks) = walk(db, pages(marks, rows)?).await?;
+                        let now = time::to_column(now, at.column_zone);
+                        let due =
+                            heads.iter().filter(|head| head.is_due(&now)).map(|head| head.tasks);
+                        let has_few_due = due.sum::<usize>() < PAGE_TASKS;
+                        let is_long = marks.len() > SHORT_WALK_PAGES;
+                        self.db.waymarks.goes_by_time.store(is_long && has_few_due, Relaxed);
+                        *self.db.waymarks.marks.lock().unwrap() = marks;
+                        heads
+                    }
+                };
+                let (due, upcoming) = sort_out(heads, at);
+                Ok(Outlook {
+                    now,
+                    due,
+                    upcoming,
+                    next_retry,
+                    has_deferred,
+                    has_requests,
+                    has_triggers,
+                    has_runs,
+                })
+            })
+            .await
+    }
+
+    /// The first time after `now` in these lines, behind due tasks that cannot be opened.
+    pub async fn next_round_in(
+        &self,
+        lines: impl IntoIterator<Item = &DueLine>,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let lines: Vec<_> = lines.into_iter().filter(|line| line.timed).collect();
+        self.db
+            .step(async |db| {
+                let sql = format!(
+                    "SELECT CAST(t.nextTriggerTime AS CHAR) FROM {} WHERE {} \
+                 ORDER BY t.nextTriggerTime LIMIT 1",
+                    lanes::tasks_by_lane(db),
+                    in_line_with(db, "AND t.nextTriggerTime > ?"),
+                );
+                let (at, mut times) = (Moment { now, column_zone: db.column_zone }, Vec::new());
+                for line in lines {
+                    for mut row in db.select(line.bind(Sql::new(&sql), at)).await? {
+                        times.extend(time::from_column(&row.text()?, db.column_zone));
+                    }
+                }
+                Ok(times.into_iter().min())
+            })
+            .await
+    }
+}
+
+/// A condition on `Task AS t`.
+pub(crate) fn in_line(db: &Db<'_>, line: &DueLine) -> String {
+    in_line_with(db, if line.timed { "AND t.nextTriggerTime <= ?" } else { "" })
+}
+
+fn in_line_with(db: &Db<'_>, time: &str) -> String {
+    format!("t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}", db.engine.same(),)
+}
+
+/// Every line, and where each page began.
+async fn walk(
+    db: &mut Db<'_>,
+    mut fetched: HashMap<String, Vec<Head>>,
+) -> Result<(Vec<Head>, Vec<String>)> {
+    let (mut heads, mut marks, mut next) = (Vec::new(), Vec::new(), Some(START.to_owned()));
+    // A mark comes twice only on SQLite, for a type that is stored as a blob.
+    while let Some(mark) = next.filter(|mark| !marks.contains(mark)) {
+        if !fetched.contains_key(&mark) {
+            let wanted = vec![mark.clone()];
+            let rows = db.script(pages_from(db, &wanted)).await?;
+            fetched.extend(pages(wanted, rows)?);
+        }
+        let page = fetched.remove(&mark).unwrap_or_default();
+        let is_full = page.iter().map(|head| head.tasks).sum::<usize>() == PAGE_TASKS;
+        next = page.last().filter(|_| is_full).map(|last| past(db, last));
+        heads.extend(page);
+        marks.push(mark);
+    }
+    Ok((heads, marks))
+}
+
+fn pages_from(db: &Db<'_>, marks: &[String]) -> String {
+    const LINE: &str = "lane, typeKey, canaryKey";
+    let index = db.engine.force_index(LANE_INDEX);
+    let page = |(number, mark)| {
+        format!(
+            "SELECT {number}, CAST(nextTriggerTime AS CHAR), {LINE} FROM Task {index} \
+             WHERE {mark} AND lane < {OPEN_LANE} \
+             ORDER BY {LINE}, nextTriggerTime LIMIT {PAGE_TASKS};"
+        )
+    };
+    marks.iter().enumerate().map(page).collect()
+}
+
+fn past(db: &Db<'_>, line: &Head) -> String {
+    let text = |bytes: &Vec<u8>| literal::text(bytes, db.engine);
+    let canary_version = line.canary_version.as_ref().map(text);
+    db.engine.past_line(line.lane, &text(&line.task_type), canary_version.as_deref())
+}
+
+fn pages(
+    marks: Vec<String>,
+    rows: impl IntoIterator<Item = Row>,
+) -> Result<HashMap<String, Vec<Head>>> {
+    let mut pages: Vec<Vec<Head>> = marks.iter().map(|_| Vec::new()).collect();
+    for mut row in rows {
+        let page = &mut pages[row.int::<usize>()?];
+        let head = Head {
+            time: row.optional_text()?,
+            lane: row.int()?,
+            task_type: row.optional_bytes()?.unwrap_or_default(),
+            canary_version: row.optional_bytes()?,
+            tasks: 1,
+        };
+        match page.last_mut().filter(|last| last.line() == head.line()) {
+            Some(last) => last.tasks += 1,
+            None => page.push(head),
+        }
+    }
+    Ok(marks.into_iter().zip(pages).collect())
+}
+
+/// The lines that are due, and those that will be due first; each by priority.
+fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueLine>, Vec<DueLine>) {
+    let now = time::to_column(at.now, at.column_zone);
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    let (mut due, mut later) = (Vec::new(), Vec::new());
+    for head in heads {
+        let is_due = head.is_due(&now);
+        let Head { time, lane, task_type, canary_version, .. } = head;
+        let (task_type, canary_version) = (text(task_type), canary_version.map(text));
+        let timed = lane < UNTIMED_LANES;
+        let line = DueLine {
+            since: time.filter(|_| timed).and_then(|time| time::from_column(&time, at.column_zone)),
+            route: Route::new(&task_type, canary_version.as_deref()),
+            priority: lane % CALENDAR_LANES,
+            timed,
+            lane,
+            task_type,
+            canary_version,
+        };
+        if is_due { due.push(line) } else { later.push(line) }
+    }
+    let first = later.iter().filter_map(|line| line.since).min();
+    later.retain(|line| first.is_some() && line.since == first);
+    for lines in [&mut due, &mut later] {
+        lines.sort_by_key(|line| (Reverse(line.priority), !line.timed));
+    }
+    (due, later)
+}

@@ -1,0 +1,76 @@
+//! Reports that wait on their runs' rows, because their tasks cannot be updated yet.
+//!
+//! Such a run stays leased, so nobody starts it again, but it holds no mutex and no place under a
+//! limit. Its worker is done with it, and a server applies the report.
+
+use serde_json::{Value, json};
+use taskbell_core::limits::DATA_EXCERPT_CHARS;
+use taskbell_core::rules::Report;
+
+use super::Source;
+use crate::db::Db;
+use crate::db::batch::Table;
+use crate::db::writes::cells;
+use crate::store::runs::{finish, renew};
+use crate::store::tables::{RUN_KEY, TASK_ID};
+use crate::store::{Applied, Result, RunStore, tables};
+
+const STORED_REPORTS: Table =
+    Table { name: "TaskRun", key: RUN_KEY, values: &["report", "line", "lockOwner"] };
+
+impl RunStore {
+    /// Gives the tokens of those that it could not store: their runs are locked, or have passed on.
+    pub async fn store_reports(&self, reports: &[Report]) -> Result<Vec<u64>> {
+        self.db
+            .step(async |db| {
+                db.begin().await?;
+                let locked =
+                    renew::lock_leases(db, reports.iter().map(|report| &report.lease)).await?;
+                let (held, others): (Vec<_>, Vec<_>) =
+                    reports.iter().partition(|report| locked.contains_key(&report.lease.token));
+                store_reports(db, held).await?;
+                db.commit().await?;
+                Ok(others.into_iter().map(|report| report.lease.token).collect())
+            })
+            .await
+    }
+
+    /// Applies the reports that are stored for these tasks, other than those with a locked row.
+    pub(crate) async fn finish_stored(&self, task_ids: &[String]) -> Result<Applied> {
+        self.db
+            .step(async |db| {
+                let sql = format!(
+                    "SELECT r.report, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), r.output \
+                 FROM {} {} {} ON r.taskId = j.taskId {} WHERE r.report IS NOT NULL",
+                    db.engine.batch(&[TASK_ID]),
+                    db.engine.join(),
+                    tables::runs_by_task(db),
+                    tables::with_tasks(db),
+                );
+                let mut reports = Vec::new();
+                for mut row in
+                    db.select_batch(sql, task_ids.iter().map(|id| json!([id])).collect()).await?
+                {
+                    let mut report: Report = row.json()?;
+                    // A dead worker has said neither.
+                    report.data = report.data.or(row.optional_text()?);
+                    report.output = report.output.or(row.optional_text()?);
+                    reports.push(report);
+                }
+                if reports.is_empty() {
+                    return Ok(Applied::default());
+                }
+                Ok(finish::finish(db, &reports, Source::Stored).await?.applied)
+            })
+            .await
+    }
+}
+
+/// The caller holds the lock on their runs.
+pub(crate) async fn store_reports(db: &mut Db<'_>, reports: Vec<&Report>) -> Result<()> {
+    let rows = reports.into_iter().map(|report| {
+        let (run, text) = (&report.lease.run, json!(report.clone().truncated()).to_string());
+        cells![run.task_id, run.shard, text, "", Value::Null]
+    });
+    db.update_rows(&STORED_REPORTS, rows.collect()).await.map(drop)
+}

@@ -1,0 +1,196 @@
+//! `TaskRequest`: extra rounds, from being asked for to their end.
+
+use serde_json::json;
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::{self, Changes, Need, Requested};
+use taskbell_core::run::Run;
+use taskbell_core::run::request::Request;
+use taskbell_core::task::TaskRow;
+use uuid::Uuid;
+
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql};
+use crate::store::tables::history::restoration;
+use crate::store::tables::{Reading, chains, changes};
+use crate::store::{Applied, Result, RunStore, controls, tables};
+
+/// Requests, as `q`, whose task has no open round or is gone.
+pub(crate) const READY_REQUESTS: &str =
+    "FROM TaskRequest AS q LEFT JOIN Task AS t ON t.id = q.taskId WHERE t.openRound IS NULL";
+
+/// What became of one task's requests.
+struct Turn {
+    /// What to write to `TaskRequest` if the changes are applied.
+    writes: Vec<Sql>,
+    /// The writes erase the sign of that, so they must wait until the schedule's round opens.
+    is_the_schedules: bool,
+}
+
+impl RunStore {
+    /// The request that the run's round was opened with, if any.
+    pub async fn request_of(&self, run: &Run) -> Result<Option<Request>> {
+        self.db.step(async |db| request_of(db, &run.key.task_id, &run.round_id).await).await
+    }
+
+    /// The tasks that may have a request to open. Requests whose task has gone are dropped.
+    pub(crate) async fn requested_tasks(&self) -> Result<Vec<String>> {
+        self.db.step(async |db| {
+            let sql = format!(
+                "SELECT q.taskId, MAX(t.requested), MAX(q.id) {READY_REQUESTS} GROUP BY q.taskId"
+            );
+            let mut ids = Vec::new();
+            for mut row in db.select(Sql::new(sql)).await? {
+                match (row.text()?, row.flag()?, row.int::<u64>()?) {
+                    (id, true, _) => ids.push(id),
+                    (id, false, last) => {
+                        let sql = Sql::new("DELETE FROM TaskRequest WHERE taskId = ? AND id <= ?");
+                        db.write(sql.bind(id).int(last)).await?;
+                    }
+                }
+            }
+            Ok(ids)
+        })
+        .await
+    }
+
+    /// Opens the first request of each task that can be. Says whether any was dealt with.
+    pub(crate) async fn open_requests(&self, task_ids: &[String]) -> Result<(Applied, bool)> {
+        self.db
+            .step(async |db| {
+                let mut scene = controls::begin_opening(db).await?;
+                let ids = task_ids.iter().map(String::as_str).collect();
+                let (mut changes, mut writes) = (Changes::default(), Vec::new());
+                for task in
+                    tables::tasks(db, ids, Reading::Whole, Locking::Skip).await?.into_values()
+                {
+                    if task.requested
+                        && task.progress.open.is_none()
+                        && !tables::has_runs(db, &task.id).await?
+                    {
+                        let turn = open_request(db, &task, &mut scene, &mut changes).await?;
+                        if !turn.is_the_schedules {
+                            writes.push((task.id, turn.writes));
+                        }
+                    }
+                }
+                changes::apply_then_write(db, changes, writes, scene.at).await
+            })
+            .await
+    }
+}
+
+/// The caller holds the task's row. With a `round_id`, the request's round is open already.
+pub(crate) async fn request(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    request: &Request,
+    round_id: Option<&str>,
+) -> Result<()> {
+    if !task.requested {
+        // Any that are there were meant for a row that this one replaced.
+        drop_requests(db, &task.id, "").await?;
+        let sql = Sql::new("UPDATE Task SET requested = 1 WHERE id = ?");
+        db.write(sql.bind(task.id.clone())).await?;
+    }
+    db.write(insertion(&task.id, request, round_id)).await.map(drop)
+}
+
+pub(crate) async fn drop_requests(db: &mut Db<'_>, task_id: &str, filter: &str) -> Result<u64> {
+    let sql = Sql::new(format!("DELETE FROM TaskRequest WHERE taskId = ? {filter}"));
+    db.write(sql.bind(task_id.to_owned())).await
+}
+
+/// The request that a round was opened for.
+pub(crate) async fn request_of(
+    db: &mut Db<'_>,
+    task_id: &str,
+    round_id: &str,
+) -> Result<Option<Request>> {
+    let sql = Sql::new("SELECT request FROM TaskRequest WHERE taskId = ? AND roundId = ?");
+    let found = db.select(sql.bind(task_id.to_owned()).bind(round_id.to_owned())).await?.pop();
+    found.map(|mut row| row.json()).transpose()
+}
+
+/// Says whether the task's schedule may open a round now, or a request comes first. That must
+/// be decided under the row's lock: a round may have ended since the requests were looked at.
+pub(crate) async fn take_scheduled_turn(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    scene: &mut Scene,
+) -> Result<bool> {
+    if !task.requested {
+        return Ok(true);
+    }
+    let mut unapplied = Changes::default();
+    let turn = open_request(db, task, scene, &mut unapplied).await?;
+    for sql in if turn.is_the_schedules { turn.writes } else { Vec::new() } {
+        db.write(sql).await?;
+    }
+    Ok(unapplied.new_runs.is_empty())
+}
+
+/// Opens the first request that can be.
+async fn open_request(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    scene: &mut Scene,
+    changes: &mut Changes,
+) -> Result<Turn> {
+    let sql = Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
+    let (mut writes, mut follows_extra, mut is_the_schedules) = (Vec::new(), false, false);
+    for mut row in db.select(sql.bind(task.id.clone())).await? {
+        let id: u64 = row.int()?;
+        let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").int(id);
+        let (None, Ok(request)) = (row.optional_text()?, row.json::<Request>()) else {
+            // Its round has ended.
+            writes.push(removal);
+            follows_extra = true;
+            continue;
+        };
+        let round_id = Uuid::now_v7().to_string();
+        let root = chains::root_of(db, Some(&request)).await?;
+        let (write, rest) = loop {
+            match rules::open_requested(
+                task,
+                root.as_ref().unwrap_or(task),
+                &request,
+                follows_extra,
+                &round_id,
+                scene,
+                changes,
+            ) {
+                Requested::Needs(Need::Calendar(name)) => {
+                    controls::add_calendar(db, name, scene).await?
+                }
+                Requested::Waits | Requested::Needs(Need::Parents(_)) => break (None, None),
+                Requested::Yields => {
+                    is_the_schedules = true;
+                    break (None, None);
+                }
+                Requested::Skipped { rest } => break (Some(removal), rest),
+                Requested::Opened { rest } => {
+                    if let Some(run) = changes.new_runs.last() {
+                        writes.extend(restoration(run, &request));
+                        writes.extend(chains::follow_requested(db, task, run, scene.at).await?);
+                    }
+                    let sql = Sql::new("UPDATE TaskRequest SET roundId = ? WHERE id = ?");
+                    break (Some(sql.bind(round_id).int(id)), rest);
+                }
+            }
+        };
+        if let Some(write) = write {
+            // The rest of a backfill goes to the back, so that other requests get their turn.
+            writes.extend(
+                [write].into_iter().chain(rest.map(|rest| insertion(&task.id, &rest, None))),
+            );
+            is_the_schedules = false;
+            break;
+        }
+    }
+    Ok(Turn { writes, is_the_schedules })
+}
+
+fn insertion(task_id: &str, request: &Request, round_id: Option<&str>) -> Sql {
+    let sql = Sql::new("INSERT INTO TaskRequest (taskId, roundId, request) VALUES (?, ?, ?)");
+    sql.bind(task_id.to_owned()).bind(round_id.map(str::to_owned)).bind(json!(request).to_string())
+}

@@ -1,0 +1,205 @@
+//! Finding edited rows among the open rounds, at a cost that does not grow with them.
+//!
+//! Nothing tells of an edit by SQL, so each look reads one page of the runs. Where that is not all
+//! of them, it also reads where an edit would have an effect now: the runs that wait for something
+//! other than a time, and the tasks whose `status` or `nextTriggerTime` stands out. Any other edit
+//! matters only when its run is claimed, and the claim checks the row.
+
+use std::time::Duration;
+
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::run::RunState;
+use taskbell_core::task::status;
+use taskbell_core::{rules, time};
+
+use super::pages::{Position, Range};
+use crate::db::{Db, Sql};
+use crate::store::queues::readable_run;
+use crate::store::runs::due;
+use crate::store::runs::reconcile::pages;
+use crate::store::tables::lanes::OPEN_LANE;
+use crate::store::tables::{RUN_COLUMNS, Reading, Row, distinct, key_row, lanes};
+use crate::store::{DueLine, Result, RunStore, controls, tables};
+
+const PAGE_ROWS: usize = 500;
+const WAITING_STATES: [RunState; 4] =
+    [RunState::Queued, RunState::Parked, RunState::Limited, RunState::Held];
+/// How many rows are read at an end of an index.
+const END_ROWS: usize = 50;
+/// A time this recent may have been written by an edit.
+const RECENT: Duration = Duration::from_secs(5);
+const MOST_RECENT_ROWS: usize = 1000;
+const TASK_ORDER: [&str; 3] = ["t.status", "t.nextTriggerTime", "t.id"];
+
+/// Where each of the looks goes on.
+#[derive(Debug, Default)]
+pub struct EditScan {
+    runs: Position,
+    waiting: [Position; WAITING_STATES.len()],
+    tasks: Position,
+    resumed: Position,
+    ended: Position,
+}
+
+#[derive(Debug)]
+pub struct Edits {
+    /// The ids to pass to [`RunStore::review`].
+    pub task_ids: Vec<String>,
+    pub has_runs: bool,
+}
+
+impl RunStore {
+    pub async fn find_edits(&self, scan: &mut EditScan) -> Result<Edits> {
+        self.db
+            .step(async |db| {
+                let mut task_ids = stranded_tasks(db, &mut scan.tasks).await?;
+                let (columns, was_at_start) = (run_and_task(), scan.runs.is_start());
+                let rows =
+                    format!("{} {} WHERE 1 = 1", tables::runs_by_task(db), tables::with_tasks(db));
+                let order = &["r.taskId", "r.shard"];
+                let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+                let mut found = pages::next_page(db, range, &mut scan.runs).await?;
+                let has_runs = !(was_at_start && found.is_empty());
+                if has_runs {
+                    let scene = controls::whole_scene(db).await?;
+                    if !(was_at_start && scan.runs.is_start()) {
+                        found.extend(waiting_runs(db, &mut scan.waiting).await?);
+                        let mut tasks = tasks_with_odd_times(db, &scene).await?;
+                        tasks.extend(tasks_with_odd_statuses(db, scan).await?);
+                        found.extend(runs_of(db, tasks).await?);
+                    }
+                    task_ids.extend(edited(found, &scene)?);
+                }
+                Ok(Edits { task_ids: distinct(task_ids), has_runs })
+            })
+            .await
+    }
+
+    /// The first due tasks of these lines, if the rows that they replaced have left runs behind.
+    pub async fn replacing_tasks(&self, lines: &[DueLine]) -> Result<Vec<String>> {
+        self.db.step(async |db| {
+            let (at, mut ids) = (db.moment().await?, Vec::new());
+            for line in lines {
+                let sql = Sql::new(format!(
+                    "SELECT due.id FROM (SELECT t.id FROM {} WHERE {} LIMIT {PAGE_ROWS}) AS due \
+                     WHERE (SELECT 1 FROM {} WHERE r.taskId = due.id LIMIT 1) IS NOT NULL",
+                    lanes::tasks_by_lane(db),
+                    due::in_line(db, line),
+                    tables::runs_by_task(db),
+                ));
+                for mut row in db.select(line.bind(sql, at)).await? {
+                    ids.push(row.text()?);
+                }
+            }
+            Ok(ids)
+        })
+        .await
+    }
+}
+
+/// Tasks with an open round but no runs: they were renamed, or their runs deleted by hand.
+async fn stranded_tasks(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<String>> {
+    let columns = format!(
+        "t.id, (SELECT 1 FROM {} WHERE r.taskId = t.id AND r.roundId = t.openRound LIMIT 1)",
+        tables::runs_by_task(db),
+    );
+    let rows = format!("{} WHERE t.lane = {OPEN_LANE}", lanes::tasks_by_time(db));
+    let order = &TASK_ORDER;
+    let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+    let mut stranded = Vec::new();
+    for mut row in pages::next_page(db, range, position).await? {
+        let (id, has_runs) = (row.text()?, row.flag()?);
+        stranded.extend((!has_runs).then_some(id));
+    }
+    Ok(stranded)
+}
+
+async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec<Row>> {
+    let (columns, mut found) = (run_and_task(), Vec::new());
+    let order = &["r.line", "r.place", "r.wakeAt", "r.taskId", "r.shard"];
+    for (state, position) in WAITING_STATES.iter().zip(positions) {
+        let (runs, tasks) = (tables::runs_by_state(db), tables::with_tasks(db));
+        let rows = format!("{runs} {tasks} WHERE r.state = '{}'", state.as_str());
+        let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+        found.extend(pages::next_page(db, range, position).await?);
+        if *state == RunState::Held && !position.is_start() {
+            // Those that a claim has just held for an edit.
+            let newest = format!(
+                "SELECT {columns} FROM {rows} AND r.line = '' AND r.place = 0 \
+                 ORDER BY r.wakeAt DESC LIMIT {END_ROWS}"
+            );
+            found.extend(db.script(newest).await?);
+        }
+    }
+    Ok(found)
+}
+
+/// An open round's `nextTriggerTime` is its planned time, so a new one is likely to be the
+/// first, the last, or about now.
+async fn tasks_with_odd_times(db: &mut Db<'_>, scene: &Scene) -> Result<Vec<Row>> {
+    let column = |time| time::to_column(time, db.column_zone);
+    let (from, to) = (column(time::before(scene.at.now, RECENT)), column(scene.at.now));
+    let parts = [
+        format!("ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
+        format!("AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
+        format!("ORDER BY t.nextTriggerTime DESC LIMIT {END_ROWS}"),
+        format!(
+            "AND t.nextTriggerTime BETWEEN '{from}' AND '{to}' \
+             ORDER BY t.nextTriggerTime DESC LIMIT {MOST_RECENT_ROWS}"
+        ),
+    ];
+    let (columns, rows) = open_with_status(db, &format!("= {}", status::RUNNING));
+    db.script(parts.map(|part| format!("SELECT {columns} FROM {rows} {part}")).join("; ")).await
+}
+
+/// Tasks with an open round that have been resumed or ended.
+async fn tasks_with_odd_statuses(db: &mut Db<'_>, scan: &mut EditScan) -> Result<Vec<Row>> {
+    let (columns, rows) = open_with_status(db, &format!("= {}", status::WAITING));
+    let order = &TASK_ORDER[1..];
+    let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+    let mut tasks = pages::next_page(db, range, &mut scan.resumed).await?;
+
+    let (columns, rows) = open_with_status(db, &format!("> {}", status::PAUSED));
+    let range = Range { columns: &columns, rows: &rows, order: &TASK_ORDER, page_rows: PAGE_ROWS };
+    tasks.extend(pages::next_page(db, range, &mut scan.ended).await?);
+    Ok(tasks)
+}
+
+/// For the tasks with an open round and such a status: the columns of the key of one run that
+/// waits, and what follows FROM.
+fn open_with_status(db: &Db<'_>, status: &str) -> (String, String) {
+    let (runs, tasks) = (tables::runs_by_task(db), lanes::tasks_by_time(db));
+    (
+        format!(
+            "t.id, (SELECT r.shard FROM {runs} WHERE r.taskId = t.id AND r.state <> 'leased' LIMIT 1)"
+        ),
+        format!("{tasks} WHERE t.lane = {OPEN_LANE} AND t.status {status}"),
+    )
+}
+
+async fn runs_of(db: &mut Db<'_>, mut keys: Vec<Row>) -> Result<Vec<Row>> {
+    let keys: Vec<_> = keys.iter_mut().map(Row::run_key).collect::<Result<_>>()?;
+    let sql = format!(
+        "SELECT {} FROM {} {}",
+        run_and_task(),
+        tables::keyed_runs(db),
+        tables::with_tasks(db)
+    );
+    db.select_batch(sql, distinct(keys).iter().map(key_row).collect()).await
+}
+
+pub(super) fn run_and_task() -> String {
+    format!("{RUN_COLUMNS}, {}", Reading::WithoutData.columns())
+}
+
+/// Of rows with the columns of [`run_and_task`].
+pub(super) fn edited(rows: Vec<Row>, scene: &Scene) -> Result<Vec<String>> {
+    let mut task_ids = Vec::new();
+    for mut row in rows {
+        let Some(run) = readable_run(&mut row) else { continue };
+        if rules::needs_review(&run, row.task()?.as_ref(), scene) {
+            task_ids.push(run.key.task_id);
+        }
+    }
+    Ok(task_ids)
+}

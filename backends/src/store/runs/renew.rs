@@ -1,0 +1,186 @@
+//! Keeping leases.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use taskbell_core::run::Lease;
+use taskbell_core::time;
+
+use crate::db::batch::{Column, Kind, Table};
+use crate::db::engine::Locking;
+use crate::db::writes::cells;
+use crate::db::{Db, literal, utc};
+use crate::store::tables::{RUN_KEY, Row, TASK_ID, keys_to_lock};
+use crate::store::{Result, RunStore, tables};
+
+/// After `Task` could not be read, renewals leave it alone for this long.
+const TASK_CHECK_PAUSE: Duration = Duration::from_secs(1);
+
+const LEASE_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int), Column("token", Kind::Int)];
+
+const EXPIRIES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["wakeAt"] };
+
+const BULLETINS: Table =
+    Table { name: "TaskRun", key: RUN_KEY, values: &["output", "progressDone", "progressTotal"] };
+
+/// What a running handler has said so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bulletin {
+    pub output: Option<String>,
+    /// Done, of a total.
+    pub progress: Option<(u64, u64)>,
+}
+
+/// What the database says of a lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// False if its row was locked at that moment.
+    pub renewed: bool,
+    /// Its task was deleted or replaced.
+    pub orphaned: bool,
+    /// Its round was cancelled.
+    pub cancelled: bool,
+    /// Its attempt has ended, and the report waits on the run's row.
+    pub has_report: bool,
+}
+
+/// When a renewal last failed to read `Task`.
+#[derive(Clone, Default)]
+pub(crate) struct FailedTaskCheck(Arc<Mutex<Option<Instant>>>);
+
+impl RunStore {
+    /// Extends leases to `length` from now. One that is missing from the answer is lost.
+    /// A bulletin is written only if its lease is renewed.
+    pub async fn renew(
+        &self,
+        leases: &[Lease],
+        length: Duration,
+        bulletins: &[(Lease, Bulletin)],
+    ) -> Result<HashMap<Lease, Standing>> {
+        self.db
+            .step(async |db| {
+                let until = utc(time::after(db.begin().await?.now, length));
+                let locked = lock_leases(db, leases).await?;
+                let is_locked = |lease: &Lease| locked.contains_key(&lease.token);
+                let renewals = leases.iter().filter(|lease| is_locked(lease));
+                let rows = renewals.map(|lease| cells![lease.run.task_id, lease.run.shard, until]);
+                db.update_rows(&EXPIRIES, rows.collect()).await?;
+                let held = bulletins.iter().filter(|(lease, _)| is_locked(lease));
+                let rows = held.map(|(Lease { run, .. }, Bulletin { output, progress })| {
+                    let (done, total) = progress.unzip();
+                    cells![run.task_id, run.shard, output, done, total]
+                });
+                db.update_rows(&BULLETINS, rows.collect()).await?;
+                db.commit().await?;
+
+                let mut standings = match self.check_tasks(db, leases).await? {
+                    Some(standings) => standings,
+                    None => {
+                        let held = find_leases(db, leases, Locking::None).await?;
+                        let held = leases.iter().filter(|lease| held.contains_key(&lease.token));
+                        held.map(|lease| (lease.clone(), Standing::default())).collect()
+                    }
+                };
+                standings.retain(|_, standing| !standing.has_report);
+                standings
+                    .iter_mut()
+                    .for_each(|(lease, standing)| standing.renewed = is_locked(lease));
+                Ok(standings)
+            })
+            .await
+    }
+
+    /// `None` if `Task` cannot be read just now, as while an ALTER of it waits.
+    async fn check_tasks(
+        &self,
+        db: &mut Db<'_>,
+        leases: &[Lease],
+    ) -> Result<Option<HashMap<Lease, Standing>>> {
+        let last_failure = &self.db.failed_task_check.0;
+        if last_failure.lock().unwrap().is_some_and(|at| at.elapsed() < TASK_CHECK_PAUSE) {
+            return Ok(None);
+        }
+        // Not as a parameter, since preparing a statement would wait for the table too.
+        let keys = Value::from_iter(leases.iter().map(lease_row)).to_string();
+        let query =
+            standings_query(db).replacen('?', &literal::text(keys.as_bytes(), db.engine), 1);
+        match db.script(db.engine.select_without_waiting(&query)).await {
+            Ok(rows) => standings_of(rows).map(Some),
+            Err(error) if error.is_outage() => Err(error),
+            Err(_) => {
+                *last_failure.lock().unwrap() = Some(Instant::now());
+                Ok(None)
+            }
+        }
+    }
+}
+
+/// A FROM clause: a batch of leases, and as `r` the runs that are held under them. With the
+/// token in the join, a locking read leaves alone a run that has passed on.
+pub(crate) fn leased_runs(db: &Db<'_>) -> String {
+    let (batch, join, runs) =
+        (db.engine.batch(LEASE_KEY), db.engine.join(), tables::runs_by_task(db));
+    format!(
+        "{batch} {join} {runs} ON r.taskId = j.taskId AND r.shard = j.shard AND r.token = j.token"
+    )
+}
+
+/// Locks the runs that are held under these leases and have no report yet, unless someone else
+/// has. Gives the end of each lease, by its token.
+pub(crate) async fn lock_leases<'a>(
+    db: &mut Db<'_>,
+    leases: impl IntoIterator<Item = &'a Lease>,
+) -> Result<HashMap<u64, Timestamp>> {
+    find_leases(db, leases, Locking::Skip).await
+}
+
+async fn find_leases<'a>(
+    db: &mut Db<'_>,
+    leases: impl IntoIterator<Item = &'a Lease>,
+    locking: Locking,
+) -> Result<HashMap<u64, Timestamp>> {
+    let sql = format!(
+        "SELECT r.token, CAST(r.wakeAt AS CHAR) FROM {} WHERE r.report IS NULL {}",
+        leased_runs(db),
+        db.engine.locking(locking),
+    );
+    let keys = keys_to_lock(leases.into_iter().map(lease_row));
+    let mut rows = db.select_batch(sql, keys).await?;
+    rows.iter_mut().map(|row| Ok((row.int()?, row.time()?))).collect()
+}
+
+/// Reads without locking, so it also sees the leases whose rows a locking read skipped.
+pub(crate) async fn standings(
+    db: &mut Db<'_>,
+    leases: Vec<&Lease>,
+) -> Result<HashMap<Lease, Standing>> {
+    let sql = format!("SELECT {}", standings_query(db));
+    standings_of(db.select_batch(sql, leases.into_iter().map(lease_row).collect()).await?)
+}
+
+/// What follows the word SELECT.
+fn standings_query(db: &Db<'_>) -> String {
+    format!(
+        "r.taskId, r.shard, r.token, t.openRound = r.roundId, t.cancelled, \
+         r.report IS NOT NULL FROM {} {}",
+        leased_runs(db),
+        tables::with_tasks(db),
+    )
+}
+
+pub(crate) fn lease_row(Lease { run, token }: &Lease) -> Value {
+    json!([run.task_id, run.shard, token])
+}
+
+fn standings_of(rows: Vec<Row>) -> Result<HashMap<Lease, Standing>> {
+    let mut standings = HashMap::new();
+    for mut row in rows {
+        let lease = Lease { run: row.run_key()?, token: row.int()? };
+        let (orphaned, cancelled, has_report) = (!row.flag()?, row.flag()?, row.flag()?);
+        standings.insert(lease, Standing { renewed: false, orphaned, cancelled, has_report });
+    }
+    Ok(standings)
+}

@@ -1,0 +1,257 @@
+//! The transaction that a handler writes in, and that then completes its run.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use taskbell_core::rules::{self, Changes, Report};
+use taskbell_core::run::Lease;
+use taskbell_core::task::TaskRow;
+use tracing::warn;
+
+use super::finish::Source;
+use crate::backoff::is_news;
+use crate::db::engine::{Connection, LentTransaction, Locking};
+use crate::db::{Db, Sql};
+use crate::lock::CommitGuard;
+use crate::store::runs::finish::stored_reports;
+use crate::store::runs::{finish, renew};
+use crate::store::tables::{Reading, changes};
+use crate::store::{Applied, Result, RunStore, StoreError, tables};
+
+/// Waiting for a transaction is not a failure, and a timeout or a lost lease ends the wait sooner.
+pub(crate) const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// Longer than a batch's, as no other run waits for it.
+const ADVANCE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a transaction waits for its task's row while it keeps other handlers from beginning one.
+const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
+const ROLLBACK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct RunTransaction(Box<dyn LentTransaction>, Option<Arc<dyn CommitGuard>>);
+
+impl RunTransaction {
+    /// Without a guard, only the run's token decides, and the task's row is waited for only once.
+    #[must_use]
+    pub fn guarded_by(self, guard: Arc<dyn CommitGuard>) -> Self {
+        Self(self.0, Some(guard))
+    }
+
+    /// `None` if the app's database is of another kind.
+    pub fn connection<C: Connection>(&mut self) -> Option<&mut C> {
+        (self.0.connection() as &mut dyn Any).downcast_mut()
+    }
+
+    /// Says whether the connection turned out to be gone, or its server read-only. If it only
+    /// hangs, finishing the run evicts the transaction.
+    pub async fn rollback(self) -> bool {
+        let answer = tokio::time::timeout(ROLLBACK_PATIENCE, self.0.rollback()).await;
+        matches!(answer, Ok(Err(error)) if error.is_outage())
+    }
+}
+
+#[derive(Debug)]
+pub enum Completion {
+    Committed(Applied),
+    /// The lease or the lock had run out or passed on.
+    LeaseLost,
+    /// The task was deleted or replaced.
+    Orphaned,
+    /// The handler ended the transaction itself, or the database rolled it back.
+    Broken,
+}
+
+impl RunStore {
+    /// Not safe to drop midway: sqlx would pool the connection with its transaction open.
+    pub async fn begin_run(&self, token: u64) -> Result<RunTransaction> {
+        let mut transaction = self.db.engine.lend_transaction(token).await?;
+        // A savepoint goes with its transaction, which shows later whether this is still the same.
+        transaction.connection().script("SAVEPOINT taskbell_run".into()).await?;
+        Ok(RunTransaction(transaction, None))
+    }
+
+    /// Commits the handler's writes together with `report`, or neither. After an error, which of
+    /// the two happened is unknown, and a later `finish` of the same lease sorts it out.
+    pub async fn complete(&self, run: RunTransaction, report: &Report) -> Result<Completion> {
+        self.commit_if_held(run, &report.lease, Seal::Report(report)).await
+    }
+
+    /// Saves the run's progress together with what the handler has written so far, or neither.
+    pub async fn checkpoint(
+        &self,
+        run: Option<RunTransaction>,
+        lease: &Lease,
+        progress: Option<&str>,
+    ) -> Result<Completion> {
+        match (run, progress) {
+            (Some(run), _) => self.commit_if_held(run, lease, Seal::Checkpoint(progress)).await,
+            (None, Some(_))
+                if !self.db.step(async |db| save_progress(db, lease, progress).await).await? =>
+            {
+                Ok(Completion::LeaseLost)
+            }
+            (None, _) => Ok(Completion::Committed(Applied::default())),
+        }
+    }
+
+    async fn commit_if_held(
+        &self,
+        mut run: RunTransaction,
+        lease: &Lease,
+        seal: Seal<'_>,
+    ) -> Result<Completion> {
+        let guard = run.1.clone();
+        let lapsed = async {
+            match &guard {
+                Some(guard) => guard.lapsed().await,
+                None => std::future::pending().await,
+            }
+        };
+        let sealing = async {
+            let Some(task) = self.wait_for_task(&mut run, lease).await? else {
+                return Ok(Completion::Broken);
+            };
+            self.db.patiently(self.seal(&mut run, task, lease, seal)).await
+        };
+        let sealed = tokio::select! {
+            biased;
+            () = lapsed => Ok(Completion::LeaseLost),
+            sealed = sealing => sealed,
+        };
+        let sealed = match (sealed, &guard) {
+            (Ok(committed @ Completion::Committed(_)), Some(guard)) => {
+                let may_commit = self.db.patiently(self.may_commit(&mut run, &**guard)).await;
+                may_commit.map(|may| if may { committed } else { Completion::LeaseLost })
+            }
+            (sealed, _) => sealed,
+        };
+        match sealed {
+            Ok(committed @ Completion::Committed(_)) => {
+                self.db.patiently(run.0.commit()).await?;
+                guard.inspect(|guard| guard.committed());
+                Ok(committed)
+            }
+            refused => {
+                run.rollback().await;
+                refused
+            }
+        }
+    }
+
+    /// Locks the task's row, if it has one. `None` if the transaction has ended.
+    ///
+    /// It waits, so that the database can see a deadlock with a user who holds the task's row and
+    /// wants one of the handler's.
+    async fn wait_for_task(
+        &self,
+        run: &mut RunTransaction,
+        lease: &Lease,
+    ) -> Result<Option<Option<TaskRow>>> {
+        self.db.patiently(run.0.take_back()).await?;
+        let (id, began) = (&lease.run.task_id, Instant::now());
+        loop {
+            let mut db = self.db.on(run.0.connection());
+            let locking = async {
+                let check = "RELEASE SAVEPOINT taskbell_run; SAVEPOINT taskbell_run";
+                match db.connection.script(check.into()).await {
+                    Err(sqlx::Error::Database(_)) => return Ok(None),
+                    released => released?,
+                };
+                Ok(Some(
+                    tables::tasks(&mut db, vec![id], Reading::WithoutData, Locking::Wait)
+                        .await?
+                        .remove(id),
+                ))
+            };
+            match self.db.patiently(locking).await {
+                Err(error) if run.1.is_some() && is_lock_wait_timeout(&error) => {
+                    if is_news(&["locked", id]) {
+                        warn!(
+                            task = id,
+                            "an attempt has ended, but someone holds its task's row locked"
+                        );
+                    }
+                    if !run.0.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
+                        return Err(StoreError::Silent(MAX_BLOCKING_WAIT));
+                    }
+                }
+                locked => return locked,
+            }
+        }
+    }
+
+    /// The guard is asked last. A COMMIT that is then held up on its way finds its connection
+    /// closed before the lock can pass on.
+    async fn may_commit(&self, run: &mut RunTransaction, guard: &dyn CommitGuard) -> Result<bool> {
+        let timeout = guard.commit_timeout();
+        if let Some(sql) = timeout.and_then(|it| self.db.engine.idle_timeout(it.as_secs())) {
+            run.0.connection().script(sql).await?;
+        }
+        Ok(guard.begin_commit(timeout))
+    }
+
+    async fn seal(
+        &self,
+        transaction: &mut RunTransaction,
+        task: Option<TaskRow>,
+        lease: &Lease,
+        seal: Seal<'_>,
+    ) -> Result<Completion> {
+        let mut db = self.db.on(transaction.0.connection());
+        db.write_limits.timeout = ADVANCE_TIMEOUT;
+        let run = finish::held_runs(&mut db, vec![lease], Source::Worker, Locking::Wait)
+            .await?
+            .remove(&lease.run);
+        let at = db.moment().await?;
+        let Some(run) = run.filter(|run| run.is_held_by(lease)) else {
+            return Ok(Completion::LeaseLost);
+        };
+        if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
+            // If others still see the task, it was the handler that deleted it, which it may.
+            let outside = self.db.step(async |db| renew::standings(db, vec![lease]).await).await?;
+            if outside.get(lease).is_none_or(|standing| standing.orphaned) {
+                return Ok(Completion::Orphaned);
+            }
+        }
+        let mut changes = Changes::default();
+        match seal {
+            Seal::Report(report) => {
+                rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes)
+            }
+            Seal::Checkpoint(progress) => drop(save_progress(&mut db, lease, progress).await?),
+        }
+        let applied = changes::apply(&mut db, changes, at).await?;
+        if let (Seal::Report(report), false) = (seal, applied.refused.is_empty()) {
+            // The handler's writes commit with the report, so it need not run again.
+            stored_reports::store_reports(&mut db, vec![report]).await?;
+        }
+        Ok(Completion::Committed(applied))
+    }
+}
+
+/// It ends only the statement, unless `innodb_rollback_on_timeout` is set.
+fn is_lock_wait_timeout(error: &StoreError) -> bool {
+    match error {
+        #[cfg(feature = "mysql")]
+        StoreError::Database(sqlx::Error::Database(error)) => {
+            let error = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
+            error.is_some_and(|error| error.number() == 1205)
+        }
+        _ => false,
+    }
+}
+
+/// What Taskbell adds to a handler's transaction before it commits.
+enum Seal<'a> {
+    Report(&'a Report),
+    Checkpoint(Option<&'a str>),
+}
+
+/// With no `progress`, it only notes that a part of the work is committed.
+async fn save_progress(db: &mut Db<'_>, lease: &Lease, progress: Option<&str>) -> Result<bool> {
+    let sql = Sql::new(
+        "UPDATE TaskRun SET checkpoint = COALESCE(?, checkpoint, 'null') \
+         WHERE taskId = ? AND shard = ? AND token = ? AND report IS NULL",
+    );
+    let sql = sql.bind(progress.map(str::to_owned)).bind(lease.run.task_id.clone());
+    Ok(db.write(sql.int(lease.run.shard).int(lease.token)).await? == 1)
+}

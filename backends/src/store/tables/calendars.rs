@@ -1,0 +1,61 @@
+//! The tasks that use a calendar, which are found by their lanes.
+
+use serde_json::json;
+use taskbell_core::name::Name;
+use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::task::status::{INVALID, PAUSED};
+use taskbell_core::task::{Plan, REJECTED, TaskRow};
+
+use super::distinct;
+use super::lanes::{CALENDAR_LANES, STATUS_LANES, UNTIMED_LANES};
+use crate::db::batch::{Column, Kind, Table, listed};
+use crate::db::{Db, Sql};
+use crate::store::tables::lanes;
+use crate::store::{ControlStore, Result, controls};
+
+const SEEN: Table =
+    Table { name: "Task", key: &[Column("id", Kind::TaskId)], values: &["scheduleSeen"] };
+
+impl ControlStore {
+    /// The time, and the calendars of these tasks.
+    pub async fn scene_for(&self, tasks: &[TaskRow]) -> Result<Scene> {
+        let names = distinct(tasks.iter().filter_map(|it| it.options().ok()?.calendar).collect());
+        self.db
+            .step(async |db| {
+                let mut scene = Scene::at(db.moment().await?);
+                for name in names {
+                    controls::add_calendar(db, name, &mut scene).await?;
+                }
+                Ok(scene)
+            })
+            .await
+    }
+}
+
+/// Has servers check the tasks that use a calendar which is new or deleted. Its days need no
+/// such step, since they are read when a slot is due.
+pub(crate) async fn recheck_calendar_users(db: &mut Db<'_>, name: &Name) -> Result<()> {
+    let lanes = (CALENDAR_LANES..UNTIMED_LANES)
+        .map(i64::from)
+        .chain([STATUS_LANES + PAUSED, STATUS_LANES + INVALID]);
+    let sql = format!("SELECT t.id FROM {}", calendar_users(db, name, lanes));
+    let mut rows = db.select(Sql::new(sql)).await?;
+    let rows = rows.iter_mut().map(|row| Ok(vec![json!(row.text()?), json!(REJECTED)]));
+    db.update_rows(&SEEN, rows.collect::<Result<_>>()?).await.map(drop)
+}
+
+/// What follows FROM for the waiting tasks that use a calendar, and for the running ones.
+#[cfg(feature = "admin")]
+pub(crate) fn active_calendar_users(db: &Db<'_>, name: &Name) -> [String; 2] {
+    let waiting = calendar_users(db, name, (CALENDAR_LANES..UNTIMED_LANES).map(i64::from));
+    [waiting, calendar_users(db, name, [super::lanes::OPEN_LANE.into()])]
+}
+
+fn calendar_users(db: &Db<'_>, name: &Name, lanes: impl IntoIterator<Item = i64>) -> String {
+    format!(
+        "{} WHERE t.lane IN ({}) AND t.schedulePlan LIKE '%{}%'",
+        lanes::tasks_by_lane(db),
+        listed(lanes, |lane| lane.to_string()),
+        Plan::calendar_key(name),
+    )
+}

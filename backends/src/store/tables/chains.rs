@@ -1,0 +1,177 @@
+//! Reading a task's ancestors, and noting which of its parents' rounds its open round follows.
+
+use std::collections::HashMap;
+
+use serde_json::json;
+use taskbell_core::chain::{Chain, Member, Owed, Parent, Pending, Record};
+use taskbell_core::limits::ANCESTORS;
+use taskbell_core::run::request::Request;
+use taskbell_core::run::{Origin, Run};
+use taskbell_core::task::TaskRow;
+use taskbell_core::time::Moment;
+
+use super::rounds::replacement;
+use super::{Reading, TASK_ID};
+use crate::db::engine::Locking;
+use crate::db::{Db, Sql, utc};
+use crate::store::tables::rounds;
+use crate::store::{Result, controls, tables};
+
+pub(crate) type Members = HashMap<String, Member>;
+
+pub(crate) async fn chain(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<Chain> {
+    Ok(Chain::new(members(db, task, task.parents()).await?, at))
+}
+
+/// The task with these parents, and those of its ancestors that bear on its periods.
+pub(crate) async fn members(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    parents: Vec<String>,
+) -> Result<Members> {
+    let mut wanted = parents.clone();
+    let own = Member { parents, ..member(db, task.clone()).await? };
+    let mut members = Members::from([(task.id.clone(), own)]);
+    while !wanted.is_empty() && members.len() <= ANCESTORS {
+        let ids = wanted.iter().map(String::as_str).collect();
+        let found = tables::tasks(db, ids, Reading::WithoutData, Locking::None).await?;
+        wanted.clear();
+        for (id, row) in found {
+            let member = member(db, TaskRow { id: id.clone(), ..row }).await?;
+            wanted.extend(member.parents.iter().cloned());
+            members.entry(id).or_insert(member);
+        }
+        wanted.retain(|id| !members.contains_key(id));
+    }
+    Ok(members)
+}
+
+async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
+    let options = row.options().unwrap_or_default();
+    let mut member = Member { row, ..Member::default() };
+    if let Some(name) = &options.calendar {
+        member.calendar = controls::calendar(db, name).await?;
+    }
+    let is_one_shot = !member.row.is_recurring() && options.after.is_none();
+    if member.row.progress.has_ended() && !is_one_shot {
+        member.last_recorded = rounds::last_recorded(db, &member.row.id).await?;
+    }
+    member.parents = options.after.filter(|_| member.may_have_periods()).unwrap_or_default();
+    Ok(member)
+}
+
+/// The row that a backfill takes its slots from, if that is not its own task's.
+pub(crate) async fn root_of(db: &mut Db<'_>, request: Option<&Request>) -> Result<Option<TaskRow>> {
+    let Some(id) = request.and_then(|it| it.root.as_deref()) else { return Ok(None) };
+    Ok(tables::tasks(db, vec![id], Reading::WithoutData, Locking::None).await?.remove(id))
+}
+
+/// Adds what backfills have yet to do. The reads go in the order that a round does, so that one
+/// which moves on meanwhile is still seen.
+pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Result<()> {
+    let ids: Vec<_> = members.keys().map(|id| json!([id])).collect();
+    let (batch, join) = (db.engine.batch(&[TASK_ID]), db.engine.join());
+    let sql = format!(
+        "SELECT j.taskId, q.roundId IS NOT NULL, q.request FROM {batch} \
+         {join} TaskRequest AS q {} ON q.taskId = j.taskId {join} Task AS t ON t.id = j.taskId \
+         WHERE t.requested = 1 AND (q.roundId IS NULL OR q.roundId = t.openRound)",
+        db.engine.force_index("IX_TaskRequest_task"),
+    );
+    for mut row in db.select_batch(sql, ids.iter().cloned().collect()).await? {
+        let (id, is_open, request) = (row.text()?, row.flag()?, row.json::<Request>());
+        if let (Some(member), Ok(request)) = (members.get_mut(&id), request)
+            && request.origin == Origin::Backfill
+            && !request.no_downstream
+        {
+            let until = request.until.filter(|_| !is_open).unwrap_or(request.scheduled_at);
+            member.backfills.push(request.scheduled_at..=until);
+        }
+    }
+    let sql = format!(
+        "SELECT j.taskId, l.news FROM {batch} {join} TaskLink AS l {} ON l.childId = j.taskId \
+         WHERE l.news IS NOT NULL",
+        db.engine.force_index("IX_TaskLink_child"),
+    );
+    for mut row in db.select_batch(sql, ids.into_iter().collect()).await? {
+        if let Some(member) = members.get_mut(&row.text()?) {
+            member.has_backfill_news |= row.news()?.iter().any(|it| it.is_backfill);
+        }
+    }
+    Ok(())
+}
+
+/// The same as [`Self::follow`], for a round that an operator has asked for.
+pub(crate) async fn follow_requested(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    run: &Run,
+    at: Moment,
+) -> Result<Vec<Sql>> {
+    if !task.has_parents() {
+        return Ok(Vec::new());
+    }
+    let (id, time, mut chain) = (&task.id, run.scheduled_at, chain(db, task, at).await?);
+    let rule = |chain: &Chain| {
+        let period = chain.period_at(id, time)?;
+        Some((period, chain.owed(id, period), chain.records.get(id, time)))
+    };
+    let Some((period, owed, record)) = rounds::with_records(db, &mut chain, rule).await? else {
+        return follow(db, task, &[]).await;
+    };
+    let mut writes = follow(db, task, &owed).await?;
+    if period.time == time && run.origin != Origin::Rerun {
+        // So that the period does not run again if it was ready.
+        let (round, pending) = (Some(run.round), Some(Pending::Open));
+        let record = Record { scheduled_at: time, round, pending, ..record.unwrap_or_default() };
+        writes.extend(replacement(id, &record, at.now));
+    }
+    Ok(writes)
+}
+
+/// What notes the parents' rounds for the round that is opening. `owed` has those of the
+/// scheduled parents, and the others count with their last success.
+pub(crate) async fn follow(db: &mut Db<'_>, task: &TaskRow, owed: &[Owed]) -> Result<Vec<Sql>> {
+    let mut writes = Vec::new();
+    for id in task.parents() {
+        let parent = match owed.iter().find(|it| it.task_id == id) {
+            Some(owed) => owed.to_parent(),
+            None => last_success(db, id).await?,
+        };
+        let sql = Sql::new(
+            "UPDATE TaskLink SET parentRound = ?, parentScheduledAt = ? \
+             WHERE parentId = ? AND childId = ?",
+        );
+        let sql = sql.bind(parent.round.map(|round| round.to_string()));
+        writes.push(sql.bind(parent.scheduled_at.map(utc)).bind(parent.id).bind(task.id.clone()));
+    }
+    Ok(writes)
+}
+
+pub(crate) async fn last_success(db: &mut Db<'_>, id: String) -> Result<Parent> {
+    let sql = Sql::new(format!(
+        "SELECT h.round, CAST(h.scheduledAt AS CHAR) FROM TaskHistory AS h {} \
+         WHERE h.taskId = ? AND h.outcome = 'succeeded' \
+         AND h.round < (SELECT t.round FROM Task AS t WHERE t.id = h.taskId) \
+         ORDER BY h.id DESC LIMIT 1",
+        db.engine.force_index("IX_TaskHistory_task"),
+    ));
+    Ok(match db.select(sql.bind(id.clone())).await?.pop() {
+        Some(mut row) => Parent::new(id, Some(row.int()?), row.optional_time()?),
+        None => Parent::new(id, None, None),
+    })
+}
+
+/// For the task's open round, in the order of its `after`.
+pub(crate) async fn followed_parents(db: &mut Db<'_>, task_id: &str) -> Result<Vec<Parent>> {
+    let sql = Sql::new(format!(
+        "SELECT parentId, parentRound, CAST(parentScheduledAt AS CHAR) FROM TaskLink {} \
+         WHERE childId = ? ORDER BY ordinal",
+        db.engine.force_index("IX_TaskLink_child"),
+    ));
+    let mut parents = Vec::new();
+    for mut row in db.select(sql.bind(task_id.to_owned())).await? {
+        let (id, round) = (row.text()?, row.optional_int()?.map(|round| round as u32));
+        parents.push(Parent::new(id, round, row.optional_time()?));
+    }
+    Ok(parents)
+}

@@ -1,0 +1,125 @@
+//! The runs at the two ends of a round: the one that splits it, and the one that follows its shards.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use taskbell_core::name::Name;
+use taskbell_core::rules::{Part, Split};
+use taskbell_core::run::Failover;
+use taskbell_core::run::history::Entry;
+
+use crate::handler::{Handler, Hooks};
+use crate::{Context, Ended, Outcome, Stop, Strategy, WorkerInfo};
+
+/// A database that is down is no failure of the handler's.
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+
+/// A way of your own to spread shards. Register it with
+/// [`WorkerBuilder::strategy`](crate::WorkerBuilder::strategy) on every worker of the type.
+pub trait ShardStrategy: Send + Sync + 'static {
+    /// For each of the `shards`, the index of its worker. `workers` is in the order of their ids,
+    /// and never empty.
+    fn assign(&self, task_id: &str, shards: u32, workers: &[WorkerInfo]) -> Vec<usize>;
+}
+
+/// How one shard of a round ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShardResult {
+    /// Its index.
+    pub shard: u32,
+    /// How its last attempt ended. A disabled shard is `Skipped`.
+    pub ended: Ended,
+    /// Why, if it failed.
+    pub error: Option<String>,
+    result: Option<String>,
+}
+
+impl ShardResult {
+    /// Whether the shard ran to its end.
+    pub fn succeeded(&self) -> bool {
+        self.ended == Ended::Succeeded
+    }
+
+    /// What the shard gave to [`Context::set_result`], if it did and then succeeded.
+    pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Stop> {
+        let value = self.result.as_deref().map(serde_json::from_str).transpose();
+        value.map_err(|error| Stop::give_up(format!("the result of shard {}: {error}", self.shard)))
+    }
+}
+
+/// Runs the step before the round, and then decides its shards.
+pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Outcome {
+    if let Some(step) = &handler.before_round {
+        step(cx.clone()).await?;
+    }
+    let claim = &cx.0.claim;
+    let mut request = claim.request.clone();
+    if !claim.run.origin.is_extra() && claim.run.round > 0 && !claim.work.recurring {
+        // A one-shot task that was set to wait again may resume its last round.
+        let found = cx.client().store.runs().request_of(&claim.run).await;
+        request = found.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
+    }
+    let done = request.map(|it| it.succeeded).unwrap_or_default();
+    let _ = cx.0.split.set(Split {
+        parts: Part::all(assignees(hooks, cx).await?, &claim.work.options, &done),
+        had_before: handler.before_round.is_some(),
+        has_after: handler.after_round.is_some(),
+    });
+    Ok(())
+}
+
+/// Each shard's worker, if it is to have a certain one.
+async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, Stop> {
+    let (run, strategy) = (&cx.0.claim.run, cx.0.claim.work.options.strategy());
+    let is_broadcast = run.failover == Failover::Drop;
+    if !is_broadcast && *strategy == Strategy::Any {
+        return Ok(vec![None; run.shards as usize]);
+    }
+    let scene =
+        cx.client().store.controls().scene().await.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
+    let route = run.shared_route();
+    let workers: Vec<_> =
+        scene.serving(&route).map(|it| WorkerInfo::of(it, &scene.controls)).collect();
+    if workers.is_empty() {
+        // This one has been stopped or drained since its claim.
+        return Err(Stop::Snooze(AFTER_OUTAGE));
+    }
+    let chosen = match strategy {
+        _ if is_broadcast => (0..workers.len()).collect(),
+        Strategy::Custom(name) => {
+            let unknown = || Stop::retry(format!("strategy: this worker has none named `{name}`"));
+            let custom = hooks.strategies.get(&Name::fold(name)).ok_or_else(unknown)?;
+            let chosen = custom.assign(cx.task_id(), run.shards, &workers);
+            if chosen.len() != run.shards as usize || chosen.iter().any(|it| *it >= workers.len()) {
+                let cause = format!("strategy: `{name}` must give a worker's index for each shard");
+                return Err(Stop::give_up(cause));
+            }
+            chosen
+        }
+        built_in => {
+            let slots: Vec<_> = workers.iter().map(|worker| worker.slots).collect();
+            built_in.assign(cx.task_id(), run.shards, &slots).unwrap_or_default()
+        }
+    };
+    Ok(chosen.into_iter().map(|index| Some(workers[index].id.clone())).collect())
+}
+
+pub(crate) async fn end(handler: &Handler, cx: &Context) -> Outcome {
+    let missing =
+        || Stop::retry("this worker has no step after the round, but the one that began it had");
+    let step = handler.after_round.as_ref().ok_or_else(missing)?;
+    let endings = cx.client().store.runs().shard_endings(&cx.0.claim.run).await;
+    let results: Vec<_> = (endings.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?.into_iter())
+        .map(|Entry { shard, outcome: ended, error, result, .. }| ShardResult {
+            shard,
+            ended,
+            error,
+            result,
+        })
+        .collect();
+    if results.len() < cx.shard().count as usize {
+        return Err(Stop::give_up("some shards' results are no longer in the history"));
+    }
+    step((cx.clone(), results)).await
+}

@@ -1,0 +1,6 @@
+//! Rules that only the server needs: statistics, issues, and why a task is not running.
+
+pub mod import;
+pub mod issue;
+pub mod stats;
+pub mod why;

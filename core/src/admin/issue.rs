@@ -1,0 +1,136 @@
+//! What needs an operator's attention. The overview, the alerts and the log all stand on this.
+
+mod calendars;
+mod rules;
+mod unfinished;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub use self::calendars::EndingCalendar;
+pub use self::rules::{
+    LEAST_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders,
+    of_queues, of_workers, overdue, rolled_back, running_long, unknown_status,
+};
+pub use self::unfinished::unfinished;
+use crate::name::Name;
+use crate::sentence::Sentence;
+use crate::words;
+
+/// Counting stops here, so a count of this size means "or more".
+pub const MOST_COUNTED: u64 = 10_000;
+/// The same for a [`Sample`], since a survey takes one for each type.
+pub const MOST_SAMPLED: u64 = 1000;
+pub const MOST_EXAMPLES: usize = 5;
+
+words! {
+    /// The gravest first.
+    #[derive(PartialOrd, Ord)]
+    pub enum Kind {
+        /// A database, the broker or the lock service. No survey finds this; a server does.
+        Unreachable = "unreachable",
+        NoWorker = "no_worker",
+        /// Rounds that failed for good.
+        Failed = "failed",
+        /// Rounds that have not succeeded by their `finish_by`.
+        Unfinished = "unfinished",
+        Invalid = "invalid",
+        RolledBack = "rolled_back",
+        Overdue = "overdue",
+        RunningLong = "running_long",
+        UnknownStatus = "unknown_status",
+        MissingParent = "missing_parent",
+        /// Tasks use a calendar whose dates end soon.
+        CalendarEnding = "calendar_ending",
+        /// A worker listens on other queues than the server uses.
+        WorkerMismatch = "worker_mismatch",
+        NoFreeSlot = "no_free_slot",
+        /// An operator's own doing, but easy to forget.
+        Held = "held",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Concern {
+    pub kind: Kind,
+    /// Tells it from the others of its kind, for as long as it lasts.
+    pub subject: String,
+    pub task_type: Option<Name>,
+    /// The ids of a few of its tasks.
+    pub tasks: Vec<String>,
+    /// How many rounds, tasks, runs or workers it is about.
+    pub count: u64,
+    /// When it last happened, if it is an event and not a state.
+    pub happened_at: Option<Timestamp>,
+    pub sentence: Sentence,
+}
+
+impl Concern {
+    /// About one thing, which is no task or type.
+    pub fn new(kind: Kind, subject: impl Into<String>, sentence: Sentence) -> Self {
+        let (task_type, tasks, happened_at) = Default::default();
+        Self { kind, subject: subject.into(), task_type, tasks, count: 1, happened_at, sentence }
+    }
+}
+
+/// How many tasks or runs something holds for, and the ids of a few.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    pub count: u64,
+    pub tasks: Vec<String>,
+}
+
+impl Sample {
+    pub fn add(&mut self, count: u64, tasks: impl IntoIterator<Item = String>) {
+        self.count = MOST_SAMPLED.min(self.count + count);
+        for task in tasks {
+            if self.tasks.len() < MOST_EXAMPLES && !self.tasks.contains(&task) {
+                self.tasks.push(task);
+            }
+        }
+    }
+
+    fn shown(&self) -> String {
+        format!("{}{}", self.count, if self.count >= MOST_SAMPLED { "+" } else { "" })
+    }
+}
+
+/// What a server expects of an app.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expectations {
+    pub app: String,
+    pub namespace: String,
+    pub has_broker: bool,
+    pub overdue_after: Duration,
+}
+
+/// Each count stops at [`MOST_COUNTED`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    /// Tasks that are due and have no open round yet.
+    pub due: u64,
+    /// Runs that wait for a worker.
+    pub queued: u64,
+    /// Runs that wait for a retry, a mutex, a limit, or the end of a pause or hold.
+    pub waiting: u64,
+    pub running: u64,
+}
+
+/// How an app stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// By the database's clock.
+    pub at: Timestamp,
+    pub backlog: Backlog,
+    /// The gravest first.
+    pub concerns: Vec<Concern>,
+}
+
+/// A backlog's count as it is shown: `12`, or `10000+` where counting stopped.
+pub fn counted(count: u64) -> String {
+    if count >= MOST_COUNTED { format!("{count}+") } else { count.to_string() }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,273 @@
+//! When each kind of concern holds, and what is said of it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Concern, Expectations, Kind, MOST_EXAMPLES, Sample};
+use crate::admin::stats::{Stat, TypeFailures};
+use crate::control::Control;
+use crate::control::canary::Rollout;
+use crate::name::Name;
+use crate::rules::snapshot::Scene;
+use crate::run::route::Route;
+use crate::sentence::Sentence;
+use crate::worker::Registration;
+use crate::worker::capacity::{Crowding, SlotHolder};
+use crate::{duration, say, time};
+
+/// Long enough for a worker to be restarted without a warning.
+const UNSERVED_AFTER: Duration = Duration::from_secs(3);
+const CROWDED_AFTER: Duration = Duration::from_secs(30);
+
+pub const LEAST_LONG_RUN: Duration = Duration::from_secs(60);
+/// How far back a type's usual duration is taken from.
+pub const USUAL_OVER: Duration = Duration::from_secs(30 * 86_400);
+const LEAST_SUCCESSES: u64 = 3;
+const TIMES_THE_MEAN: u32 = 3;
+
+fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Concern {
+    Concern {
+        task_type: Some(task_type.clone()),
+        tasks: sample.tasks,
+        count: sample.count,
+        ..Concern::new(kind, task_type.as_str(), sentence)
+    }
+}
+
+pub fn failed(failures: TypeFailures<'_>) -> Concern {
+    let TypeFailures { task_type, rounds, tasks, error, noticed_at } = failures;
+    let sentence = match rounds {
+        1 => say!(
+            "a round of type `{name}` failed for good: {error}",
+            name = task_type,
+            error = error
+        ),
+        _ => say!(
+            "{count} rounds of type `{name}` failed for good; the last: {error}",
+            count = rounds,
+            name = task_type,
+            error = error,
+        ),
+    };
+    let tasks = tasks.into_iter().take(MOST_EXAMPLES).map(str::to_owned).collect();
+    let sample = Sample { count: rounds, tasks };
+    let concern = of_type(Kind::Failed, &Name::fold(task_type), sample, sentence);
+    Concern { happened_at: Some(noticed_at), ..concern }
+}
+
+/// `cause` is that of the first example, if the history has it.
+pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Concern {
+    let (name, count) = (task_type, rows.shown());
+    let sentence = match (rows.count, cause) {
+        (1, Some(cause)) => {
+            say!("a task of type `{name}` is invalid: {cause}", name = name, cause = cause)
+        }
+        (1, None) => say!("a task of type `{name}` is invalid", name = name),
+        (_, Some(cause)) => say!(
+            "{count} tasks of type `{name}` are invalid; the first: {cause}",
+            count = count,
+            name = name,
+            cause = cause,
+        ),
+        (_, None) => say!("{count} tasks of type `{name}` are invalid", count = count, name = name),
+    };
+    of_type(Kind::Invalid, task_type, rows, sentence)
+}
+
+pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Concern {
+    let (name, limit) = (task_type, duration::format(limit));
+    let sentence = match tasks.count {
+        1 => say!(
+            "a task of type `{name}` is overdue by more than {limit}",
+            name = name,
+            limit = limit
+        ),
+        _ => say!(
+            "{count} tasks of type `{name}` are overdue by more than {limit}",
+            count = tasks.shown(),
+            name = name,
+            limit = limit,
+        ),
+    };
+    of_type(Kind::Overdue, task_type, tasks, sentence)
+}
+
+/// Past this, a run takes far longer than is `usual` for its type. None if too little is known.
+/// A type whose tasks differ widely is judged by the longest of them.
+fn long_run_limit(usual: &Stat) -> Option<Duration> {
+    let mean = usual.mean_duration().filter(|_| usual.succeeded >= LEAST_SUCCESSES)?;
+    Some(LEAST_LONG_RUN.max(mean * TIMES_THE_MEAN).max(usual.max_duration()?))
+}
+
+/// Takes the type's running runs, as their tasks and how long they have run.
+pub fn running_long(
+    task_type: &Name,
+    runs: Vec<(String, Duration)>,
+    usual: &Stat,
+) -> Option<Concern> {
+    let (limit, mut long, mut longest) =
+        (long_run_limit(usual)?, Sample::default(), Duration::ZERO);
+    for (task, took) in runs.into_iter().filter(|(_, took)| *took > limit) {
+        long.add(1, [task]);
+        longest = longest.max(took);
+    }
+    let took = duration::format(Duration::from_secs(longest.as_secs()));
+    let (name, mean) = (task_type, duration::format(usual.mean_duration()?));
+    let sentence = match long.count {
+        0 => return None,
+        1 => say!(
+            "a run of type `{name}` has taken {took} so far, where {mean} is usual",
+            name = name,
+            took = took,
+            mean = mean,
+        ),
+        _ => say!(
+            "{count} runs of type `{name}` have taken up to {took} so far, where {mean} is usual",
+            count = long.shown(),
+            name = name,
+            took = took,
+            mean = mean,
+        ),
+    };
+    Some(of_type(Kind::RunningLong, task_type, long, sentence))
+}
+
+/// Takes each queue's route, its length, and since when its first run has waited.
+pub fn of_queues<'a>(
+    queues: impl IntoIterator<Item = (&'a Route, usize, Timestamp)>,
+    scene: &Scene,
+) -> Vec<Concern> {
+    let mut routes = BTreeMap::new();
+    for (route, runs, since) in queues {
+        let (all, first) = routes.entry(route).or_insert((0, since));
+        (*all, *first) = (*all + runs as u64, since.min(*first));
+    }
+    let concerns = routes.into_iter().filter_map(|(route, (count, since))| {
+        let (kind, sentence) = of_queue(route, since, scene)?;
+        let concern =
+            of_type(kind, &route.task_type, Sample { count, tasks: Vec::new() }, sentence);
+        Some(Concern { subject: route.key(), ..concern })
+    });
+    concerns.collect()
+}
+
+fn of_queue(route: &Route, since: Timestamp, scene: &Scene) -> Option<(Kind, Sentence)> {
+    let (name, now) = (&route.task_type, scene.at.now);
+    let alive_until = scene.last_served(route);
+    if alive_until.is_some_and(|until| until > now) {
+        let sentence = say!(
+            "runs of type `{name}` have waited over {limit} for a free slot",
+            name = name,
+            limit = duration::format(CROWDED_AFTER),
+        );
+        return (time::between(since, now) >= CROWDED_AFTER)
+            .then_some((Kind::NoFreeSlot, sentence));
+    }
+    let sentence = match (&route.worker, &route.canary) {
+        (Some(worker), _) => say!(
+            "runs of type `{name}` wait for worker {worker}, which does not serve them",
+            name = name,
+            worker = worker,
+        ),
+        (None, Some(version)) => say!(
+            "no worker serves type `{name}` at canary version `{version}`, so its tasks wait",
+            name = name,
+            version = version,
+        ),
+        (None, None) => say!("no worker serves type `{name}`, so its tasks wait", name = name),
+    };
+    let unserved_since = alive_until.map_or(since, |until| until.max(since));
+    (time::between(unserved_since, now) >= UNSERVED_AFTER).then_some((Kind::NoWorker, sentence))
+}
+
+/// Has each concern about a lack of slots name the type whose runs hold them.
+pub fn name_slot_holders(concerns: &mut [Concern], holders: &[SlotHolder], scene: &Scene) {
+    for concern in concerns.iter_mut().filter(|it| it.kind == Kind::NoFreeSlot) {
+        let route = Route::from_key(&concern.subject);
+        let Some(crowding) = Crowding::of(&route, holders, scene) else { continue };
+        concern.sentence = say!(
+            "runs of type `{holder}` hold the most slots, and runs of type `{name}` have waited over {limit} for a free slot",
+            holder = crowding.task_type,
+            name = route.task_type,
+            limit = duration::format(CROWDED_AFTER),
+        );
+    }
+}
+
+/// It lasts until the rollout is ended or replaced.
+pub fn rolled_back(rollout: &Rollout) -> Option<Concern> {
+    rollout.rolled_back.as_ref()?;
+    let sentence = say!(
+        "canary version `{version}` was rolled back: {failures} of its {attempts} attempts failed",
+        version = rollout.version,
+        failures = rollout.canary.failures,
+        attempts = rollout.canary.attempts,
+    );
+    let scope = rollout.task_type.as_ref().map_or("", Name::as_str);
+    let concern = Concern::new(Kind::RolledBack, format!("{scope}\t{}", rollout.version), sentence);
+    Some(Concern { task_type: rollout.task_type.clone(), ..concern })
+}
+
+pub fn unknown_status((id, status): (String, i64)) -> Concern {
+    let sentence = say!(
+        "task {task} has status {status} and will never run; write 0 to run it or 2 to pause it",
+        task = format!("{id:?}"),
+        status = status,
+    );
+    Concern { tasks: vec![id.clone()], ..Concern::new(Kind::UnknownStatus, id, sentence) }
+}
+
+pub fn missing_parent((child, parent): (String, String)) -> Concern {
+    let sentence = say!(
+        "task {task} runs after {parent}, which is missing or invalid",
+        task = format!("{child:?}"),
+        parent = format!("{parent:?}"),
+    );
+    let concern = Concern::new(Kind::MissingParent, format!("{child}\t{parent}"), sentence);
+    Concern { tasks: vec![child], ..concern }
+}
+
+/// A worker that listens on other queues finds its runs only by sweeping.
+pub fn of_workers(scene: &Scene, expected: &Expectations) -> Vec<Concern> {
+    let mut mismatches = BTreeMap::<_, u64>::new();
+    for worker in scene.workers.iter().filter(|worker| worker.is_alive) {
+        if let Some(found) = mismatch(&worker.registration, expected) {
+            *mismatches.entry(found).or_default() += 1;
+        }
+    }
+    let concerns = mismatches.into_iter().map(|([setting, ours, theirs], count)| {
+        let sentence = say!(
+            "{setting}: this server uses `{ours}` and a worker `{theirs}`, so its runs start late",
+            setting = setting,
+            ours = ours,
+            theirs = theirs,
+        );
+        let subject = format!("{setting}\t{theirs}");
+        Concern { count, ..Concern::new(Kind::WorkerMismatch, subject, sentence) }
+    });
+    concerns.collect()
+}
+
+/// The setting, the server's value and the worker's.
+fn mismatch<'a>(worker: &'a Registration, expected: &'a Expectations) -> Option<[&'a str; 3]> {
+    let found: [&str; 3] = match (worker.app.as_ref()?, expected.has_broker) {
+        (app, true) if *app != expected.app => ["app", &expected.app, app],
+        (_, true) => ["namespace", &expected.namespace, &worker.namespace],
+        (_, false) => ["broker_url", "none", "a broker"],
+    };
+    (found[1] != found[2]).then_some(found)
+}
+
+pub fn held(control: &Control) -> Option<Concern> {
+    let Control::Hold { task_type } = control else { return None };
+    let sentence = match task_type {
+        Some(name) => say!("type `{name}` is on hold", name = name),
+        None => say!("the whole app is on hold"),
+    };
+    Some(Concern {
+        task_type: task_type.clone(),
+        ..Concern::new(Kind::Held, control.key().1, sentence)
+    })
+}

@@ -1,0 +1,38 @@
+use jiff::tz::Offset;
+
+use super::*;
+use crate::admin::stats::Stat;
+use crate::rules::snapshot::Scene;
+use crate::run::route::Route;
+use crate::time::Moment;
+use crate::worker::{Registration, WorkerRecord};
+
+#[test]
+fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
+    let is_long = |succeeded, mean: u64, longest: u64, took| {
+        let (total_millis, longest_millis) = (succeeded * mean * 1000, longest * 1000);
+        let usual = Stat { succeeded, total_millis, longest_millis, ..Stat::default() };
+        let runs = vec![("a".into(), Duration::from_secs(took))];
+        running_long(&Name::fold("job"), runs, &usual).is_some()
+    };
+    assert!(is_long(3, 100, 100, 301) && !is_long(3, 100, 100, 300));
+    assert!(!is_long(2, 100, 100, 9000));
+    assert!(!is_long(50, 10, 400, 399));
+    assert!(is_long(50, 1, 1, 61) && !is_long(50, 1, 1, 59));
+}
+
+#[test]
+fn a_route_is_one_concern_whatever_its_priorities_and_a_restart_is_none() {
+    let at = |second| Timestamp::from_second(second).unwrap();
+    let route = Route::new("job", None);
+    let found = |alive_until| {
+        let mut scene = Scene::at(Moment { now: at(100), column_zone: Offset::UTC });
+        let registration = Registration { types: vec![Name::fold("job")], ..Default::default() };
+        scene.workers.push(WorkerRecord { registration, alive_until, ..Default::default() });
+        let concerns = of_queues([(&route, 2, at(99)), (&route, 3, at(70))], &scene);
+        concerns.iter().map(|it| (it.kind, it.count)).collect::<Vec<_>>()
+    };
+    assert_eq!(found(at(97)), [(Kind::NoWorker, 5)]);
+    assert_eq!(found(at(98)), []);
+    assert_eq!(found(at(105)), [(Kind::NoFreeSlot, 5)]);
+}

@@ -1,0 +1,71 @@
+//! A type's figures since it first ran. They only rise, so they can be exported as counters.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Attempt;
+use crate::run::history::Outcome;
+use crate::time;
+
+/// The upper bounds of every exported histogram, in seconds.
+pub const BUCKETS: [f64; 13] =
+    [0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
+/// Buckets are most of a type's series, so later types have only a sum and a count.
+const MAX_TYPES_WITH_BUCKETS: usize = 100;
+/// Later ones are counted together.
+pub const MAX_TYPES: usize = 10_000;
+pub const OTHER_TYPES: &str = "other";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub task_type: String,
+    pub succeeded: u64,
+    /// Runs that failed for good.
+    pub failed: u64,
+    /// Those that were retried too.
+    pub failed_attempts: u64,
+    pub lost_attempts: u64,
+    /// Attempts whose duration is known. A lost one's is not.
+    pub timed: u64,
+    pub total_millis: u64,
+    /// Each counts what the one before it does not. Empty, or one for each of [`BUCKETS`].
+    pub buckets: Vec<u64>,
+    pub last_success: Option<Timestamp>,
+    pub last_failure: Option<Timestamp>,
+}
+
+impl Totals {
+    pub fn new(task_type: &str, earlier_types: usize) -> Self {
+        let buckets = if earlier_types < MAX_TYPES_WITH_BUCKETS { BUCKETS.len() } else { 0 };
+        Self { task_type: task_type.to_owned(), buckets: vec![0; buckets], ..Self::default() }
+    }
+
+    /// Rows can make up any number of types, but only those with a handler get this far.
+    pub fn counts(attempt: &Attempt) -> bool {
+        attempt.outcome == Outcome::Succeeded || attempt.outcome.is_failure()
+    }
+
+    /// Takes an attempt that [`Self::counts`].
+    pub fn add(&mut self, attempt: &Attempt) {
+        let (is_lost, ended_at) = (attempt.outcome == Outcome::Lost, Some(attempt.ended_at));
+        if attempt.outcome == Outcome::Succeeded {
+            self.succeeded += 1;
+            self.last_success = self.last_success.max(ended_at);
+        } else if attempt.failed_for_good() {
+            self.failed += 1;
+            self.last_failure = self.last_failure.max(ended_at);
+        }
+        self.failed_attempts += u64::from(attempt.outcome.is_failure());
+        self.lost_attempts += u64::from(is_lost);
+        if let Some(started_at) = attempt.started_at.filter(|_| !is_lost) {
+            let took = time::between(started_at, attempt.ended_at);
+            self.timed += 1;
+            self.total_millis += took.as_millis() as u64;
+            let bucket = BUCKETS.partition_point(|bound| *bound < took.as_secs_f64());
+            if let Some(count) = self.buckets.get_mut(bucket) {
+                *count += 1;
+            }
+        }
+    }
+}

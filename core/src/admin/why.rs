@@ -1,0 +1,290 @@
+//! Why a task is not running, in one sentence.
+
+mod parents;
+mod runs;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::chain::OwedPeriod;
+use crate::limits::start_of;
+use crate::rules::snapshot::Scene;
+use crate::run::history::{Entry, Outcome};
+use crate::run::request::{BackfillPlan, Request};
+use crate::run::route::Route;
+use crate::run::{Run, RunState};
+use crate::sentence::Sentence;
+use crate::task::{TaskRow, status};
+use crate::worker::capacity::Crowding;
+use crate::{duration, say, time, words};
+
+/// Longer than a server takes to open a round that is due.
+const OVERDUE_AFTER: Duration = Duration::from_secs(5);
+const QUOTED_CHARS: usize = 200;
+
+words! {
+    #[non_exhaustive]
+    pub enum Reason {
+        Running = "running",
+        Starting = "starting",
+        Scheduled = "scheduled",
+        Done = "done",
+        Failed = "failed",
+        Invalid = "invalid",
+        Paused = "paused",
+        Held = "held",
+        Cancelling = "cancelling",
+        NoWorker = "no_worker",
+        SlotsBusy = "slots_busy",
+        Limited = "limited",
+        Mutex = "mutex",
+        Retry = "retry",
+        Snoozed = "snoozed",
+        Parent = "parent",
+        Overdue = "overdue",
+    }
+}
+
+impl Reason {
+    /// Whether every task with this reason will stay as it is until someone acts.
+    pub fn needs_someone(self) -> bool {
+        use Reason::*;
+        matches!(self, Failed | Invalid | Paused | Held | NoWorker | Overdue)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Why {
+    pub reason: Reason,
+    pub sentence: Sentence,
+    /// The task that it waits for.
+    pub blocker: Option<Blocker>,
+    /// It will stay as it is until someone acts, on it or on its parent.
+    pub needs_someone: bool,
+    /// What else an operator should know, after the sentence.
+    pub remarks: Vec<Sentence>,
+    /// Said of a task that has not ended.
+    pub last_round_failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    /// None is the task's own.
+    pub app: Option<String>,
+    pub task_id: String,
+}
+
+/// All that bears on whether one task runs.
+#[derive(Clone, Debug)]
+pub struct Situation {
+    pub task: TaskRow,
+    /// The first runs stored under its id, the leased ones first.
+    pub runs: Vec<Run>,
+    /// Its newest history, newest first.
+    pub history: Vec<Entry>,
+    /// The tasks in its `after` that it still waits for, with their rows if they have any.
+    pub parents: Vec<(String, Option<TaskRow>)>,
+    /// The periods for which its parents still owe rounds.
+    pub owed: Vec<OwedPeriod>,
+    /// The run that holds its mutex, and that run's app if it is another.
+    pub mutex_holder: Option<(Option<String>, Run)>,
+    /// Extra rounds that were asked for and have not begun.
+    pub requests: Vec<Request>,
+    /// The row that its backfill takes its slots from, if that is another.
+    pub backfill_root: Option<TaskRow>,
+    /// A task that it comes after, however far, that needs someone.
+    pub stuck_ancestor: Option<(String, Why)>,
+    /// An attempt has ended, and its result waits for the task's row.
+    pub has_unrecorded_result: bool,
+    /// Whose runs hold the slots that it needs.
+    pub crowding: Option<Crowding>,
+    /// When an operator last created or changed it.
+    pub changed_at: Option<Timestamp>,
+    /// With the task's calendar.
+    pub scene: Scene,
+}
+
+fn because(reason: Reason, sentence: Sentence) -> Why {
+    let (blocker, remarks, last_round_failed) = Default::default();
+    Why {
+        reason,
+        sentence,
+        blocker,
+        needs_someone: reason.needs_someone(),
+        remarks,
+        last_round_failed,
+    }
+}
+
+impl Why {
+    pub fn sentences(&self) -> impl Iterator<Item = &Sentence> {
+        [&self.sentence].into_iter().chain(&self.remarks)
+    }
+
+    fn behind(self, app: Option<String>, task_id: &str) -> Self {
+        Self { blocker: Some(Blocker { app, task_id: task_id.to_owned() }), ..self }
+    }
+}
+
+impl Situation {
+    pub fn why(&self) -> Why {
+        let explanations = [Self::running, Self::status, Self::held, Self::waiting_run];
+        let mut why =
+            explanations.iter().find_map(|it| it(self)).unwrap_or_else(|| self.before_its_round());
+        if let (Reason::Parent, Some((id, cause))) = (why.reason, &self.stuck_ancestor) {
+            why.remarks
+                .extend([say!("Before it, {task} is stuck:", task = id), cause.sentence.clone()]);
+            why = Why { needs_someone: true, ..why.behind(None, id) };
+        }
+        let is_crowded = why.reason == Reason::SlotsBusy && !why.needs_someone;
+        why.remarks.extend(self.crowding.iter().filter(|_| is_crowded).map(|it| {
+            say!("Runs of type {type} hold {runs} of the slots.", type = it.task_type, runs = it.runs)
+        }));
+        why.remarks.extend(self.owed_rounds());
+        let count = self.requests.iter().filter(|it| it.until.is_none()).count();
+        if count > 0 && (!self.runs.is_empty() || why.reason == Reason::Paused) {
+            why.remarks.push(say!("Extra rounds that wait their turn: {count}.", count = count));
+        }
+        if let Some(plan) = self.backfill_left() {
+            why.remarks.extend([say!("Left to backfill:"), plan.sentence()]);
+        }
+        if let Some(error) = self
+            .last_rounds_error()
+            .filter(|_| self.runs.is_empty() && !self.task.progress.has_ended())
+        {
+            why.last_round_failed = true;
+            why.remarks.push(say!("Its last round failed: {error}", error = error));
+        }
+        why
+    }
+
+    /// The rounds of its backfills that have not opened.
+    pub fn backfill_left(&self) -> Option<BackfillPlan> {
+        self.requests.first()?;
+        let schedule = self.backfill_root.as_ref().unwrap_or(&self.task);
+        BackfillPlan::of(schedule, &self.requests, &self.scene).ok().filter(|it| it.rounds > 0)
+    }
+
+    fn last_rounds_error(&self) -> Option<&str> {
+        let last = self.history.iter().find_map(|entry| entry.round_id.as_ref())?;
+        let ended_it = |it: &Entry| {
+            it.round_id.as_ref() == Some(last) && it.outcome.is_failure() && it.retry_at.is_none()
+        };
+        self.history.iter().any(ended_it).then(|| self.error_of(ended_it))
+    }
+
+    fn status(&self) -> Option<Why> {
+        let progress = &self.task.progress;
+        let origins =
+            self.runs.iter().map(|run| run.origin).chain(self.requests.iter().map(|it| it.origin));
+        let has_extra_round = origins.filter(|it| it.is_extra()).any(|it| it.may_run(progress));
+        let is_kept_back = self.runs.iter().any(|run| run.state == RunState::Held);
+        let fault =
+            self.task.work().and_then(|_| self.task.timing(self.scene.at.column_zone)).err();
+        Some(match (progress.status, fault) {
+            (status::DONE | status::FAILED, _) if has_extra_round => return None,
+            (status::PAUSED, _) if has_extra_round && !is_kept_back => return None,
+            (status::PAUSED, _) => because(Reason::Paused, say!("It is paused.")),
+            (status::DONE, _) => because(Reason::Done, say!("It is done, and will not run again.")),
+            (status::FAILED, _) => because(Reason::Failed, self.failure()),
+            (status::WAITING | status::RUNNING | status::INVALID, Some(fault)) => {
+                invalid(&fault.to_string())
+            }
+            (status::WAITING | status::RUNNING, None) => return None,
+            (status::INVALID, None) => {
+                let cause = self.error_of(|it| it.outcome == Outcome::Invalid);
+                because(
+                    Reason::Invalid,
+                    say!(
+                        "It was found invalid ({cause}). Once that is mended, resume it.",
+                        cause = cause
+                    ),
+                )
+            }
+            (other, _) => because(
+                Reason::Invalid,
+                say!(
+                    "Its status is {status}, which means nothing to Taskbell. Resume it to run it.",
+                    status = other
+                ),
+            ),
+        })
+    }
+
+    fn failure(&self) -> Sentence {
+        let went_wrong = |it: &Entry| it.outcome.is_failure() || it.outcome == Outcome::Cancelled;
+        match self.history.iter().find(|it| went_wrong(it)).map(|it| it.outcome) {
+            Some(Outcome::Cancelled) => say!("It was cancelled, and will not run again."),
+            Some(_) => say!("It failed for good: {error}", error = self.error_of(went_wrong)),
+            None => say!("It failed for good."),
+        }
+    }
+
+    fn held(&self) -> Option<Why> {
+        let task_type = self.task.placement().ok()?.route.task_type;
+        let sentence = match self.scene.controls.holds_app() {
+            true => say!("The whole app is on hold."),
+            false => say!("Its type {type} is on hold.", type = task_type),
+        };
+        self.scene.controls.holds(&task_type).then(|| because(Reason::Held, sentence))
+    }
+
+    fn lack_of_workers(&self, route: &Route) -> Option<Why> {
+        let Scene { workers, controls, .. } = &self.scene;
+        // A server moves an aborted version's work to the stable workers.
+        let route = &route.at_version(route.canary.clone().filter(|it| !controls.is_aborted(it)));
+        let task_type = &route.task_type;
+        let is_drained =
+            workers.iter().filter(|it| it.is_alive).map(|it| &it.registration).any(|it| {
+                it.types.contains(task_type) && it.canary == route.canary && controls.drains(it)
+            });
+        let sentence = match &route.canary {
+            _ if is_drained => say!("Every worker that could run it is drained."),
+            Some(version) => {
+                say!("No worker of version {version} serves its type {type}.", version = version, type = task_type)
+            }
+            None => say!("No stable worker serves its type {type}.", type = task_type),
+        };
+        (!self.scene.is_served(route)).then(|| because(Reason::NoWorker, sentence))
+    }
+
+    fn crowd(&self, route: &Route) -> Option<Why> {
+        if let Some(it) = self.crowding.as_ref().filter(|it| it.seems_hung(self.scene.at.now)) {
+            let sentence = say!(
+                "It waits behind runs of type {type}, which may hang: they hold {runs} of the {slots} slots that could run it, and each has taken {time} or more.",
+                type = it.task_type,
+                runs = it.runs,
+                slots = it.slots,
+                time = self.since(it.last_start)
+            );
+            return Some(Why { needs_someone: true, ..because(Reason::SlotsBusy, sentence) });
+        }
+        let loads = || self.scene.serving(route).map(|it| (it.load.running, it.registration.slots));
+        let slots: usize = loads().map(|(_, slots)| slots).sum();
+        let sentence =
+            say!("It waits its turn: all {slots} slots that could run it are busy.", slots = slots);
+        (slots > 0 && loads().all(|(running, slots)| running >= slots))
+            .then(|| because(Reason::SlotsBusy, sentence))
+    }
+
+    fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {
+        let error = self.history.iter().find(|it| wanted(it)).and_then(|it| it.error.as_deref());
+        start_of(error.and_then(|error| error.lines().next()).unwrap_or("?"), QUOTED_CHARS)
+    }
+
+    fn since(&self, then: Timestamp) -> String {
+        duration::roughly(time::between(then, self.scene.at.now))
+    }
+
+    fn until(&self, then: Timestamp) -> String {
+        duration::roughly(time::between(self.scene.at.now, then))
+    }
+}
+
+fn invalid(cause: &str) -> Why {
+    because(Reason::Invalid, say!("It is invalid: {cause}", cause = cause))
+}

@@ -1,0 +1,143 @@
+//! What the runs of an open round are doing, or waiting for.
+
+use super::{OVERDUE_AFTER, Reason, Situation, Why, because};
+use crate::run::history::{Entry, Outcome};
+use crate::run::{Run, RunState};
+use crate::{say, time};
+
+impl Situation {
+    pub(super) fn running(&self) -> Option<Why> {
+        let (run, holder) = self.runs.iter().find_map(|run| Some((run, run.holder.as_ref()?)))?;
+        let worker = &holder.worker;
+        if !run.belongs_to(&self.task) {
+            let sentence = say!(
+                "It waits for the task that it replaced to stop on {worker}.",
+                worker = worker
+            );
+            return Some(because(Reason::Starting, sentence));
+        }
+        if self.has_unrecorded_result {
+            let sentence = say!(
+                "An attempt has ended, but its result cannot be recorded yet: a transaction holds its row, or a trigger or constraint refuses the update."
+            );
+            return Some(because(Reason::Overdue, sentence));
+        }
+        if run.wake_at < self.scene.at.now {
+            let sentence = say!(
+                "Its worker {worker} has gone silent. A server will hand the run to another.",
+                worker = worker
+            );
+            let is_stuck = time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER;
+            return Some(because(if is_stuck { Reason::Overdue } else { Reason::Retry }, sentence));
+        }
+        if self.task.progress.is_cancelled() {
+            let sentence = say!(
+                "It was cancelled, and its handler on {worker} has not stopped yet.",
+                worker = worker
+            );
+            return Some(because(Reason::Cancelling, sentence));
+        }
+        let leased = self.runs.iter().filter(|run| run.holder.is_some()).count();
+        let open = self.task.progress.open.as_ref().map_or(0, |round| round.runs);
+        let sentence = match run.shards {
+            1 => say!(
+                "It has been running on {worker} for {time}.",
+                worker = worker,
+                time = self.since(holder.started_at)
+            ),
+            shards => say!(
+                "It is running, with {open} of {shards} shards still to finish and {leased} at work.",
+                open = open,
+                shards = shards,
+                leased = leased
+            ),
+        };
+        Some(because(Reason::Running, sentence))
+    }
+
+    pub(super) fn waiting_run(&self) -> Option<Why> {
+        let whys: Vec<_> = self.runs.iter().map(|run| self.of_run(run)).collect();
+        whys.iter().find(|why| why.reason.needs_someone()).or(whys.first()).cloned()
+    }
+
+    fn of_run(&self, run: &Run) -> Why {
+        let task_type = &run.placement.route.task_type;
+        let waiting = match run.state {
+            RunState::Delayed => self.delay(run),
+            RunState::Parked => self.mutex(run),
+            RunState::Limited => {
+                let limit = self.scene.controls.limit(task_type).unwrap_or_default();
+                because(
+                    Reason::Limited,
+                    say!("Its type {type} is at its limit of {limit} at once.", type = task_type, limit = limit),
+                )
+            }
+            RunState::Queued | RunState::Held | RunState::Leased => {
+                self.crowd(&run.route()).unwrap_or_else(|| {
+                    let time = self.since(run.wake_at);
+                    match time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER {
+                        true => because(Reason::SlotsBusy, say!("It has been queued for {time}. A worker has a free slot, so its type is at that worker's own `concurrency`, the slot is kept for another type, or other runs are ahead.", time = time)),
+                        false => because(Reason::Starting, say!("It has been queued for {time}, and a worker has a free slot.", time = time)),
+                    }
+                })
+            }
+        };
+        self.lack_of_workers(&run.route()).unwrap_or(waiting)
+    }
+
+    fn delay(&self, run: &Run) -> Why {
+        let time = self.until(run.wake_at);
+        let is_own =
+            |it: &Entry| it.round_id.as_ref() == Some(&run.round_id) && it.shard == run.key.shard;
+        match self.history.iter().find(|it| is_own(it)).map(|it| it.outcome) {
+            _ if time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER => {
+                self.crowd(&run.route()).unwrap_or_else(|| self.overdue(run.wake_at))
+            }
+            _ if run.attempt == 0 => because(
+                Reason::Starting,
+                say!("It starts in {time}, after its jitter.", time = time),
+            ),
+            Some(Outcome::Snoozed) => because(
+                Reason::Snoozed,
+                say!("Its handler asked to be called again in {time}.", time = time),
+            ),
+            _ => because(
+                Reason::Retry,
+                say!(
+                    "It will be retried in {time}. Attempt {attempt} failed: {error}",
+                    time = time,
+                    attempt = run.attempt,
+                    error = self.error_of(is_own)
+                ),
+            ),
+        }
+    }
+
+    fn mutex(&self, run: &Run) -> Why {
+        let mutex = run.placement.mutex.as_ref().map_or("", |it| it.as_str());
+        let held = self
+            .mutex_holder
+            .as_ref()
+            .and_then(|(app, run)| Some((app, run, run.holder.as_ref()?)));
+        let Some((app, other, holder)) = held else {
+            return because(
+                Reason::Mutex,
+                say!(
+                    "It waits for the mutex {mutex}, which no run in sight holds. It is changing hands, another app has it, or the lock service is down.",
+                    mutex = mutex
+                ),
+            );
+        };
+        let id = &other.key.task_id;
+        let sentence = say!(
+            "It waits for the mutex {mutex}, which {task} (round {round}, shard {shard}) has held on {worker} for {time}.",
+            mutex = mutex,
+            task = app.as_ref().map_or(id.clone(), |app| format!("{app}/{id}")),
+            round = other.round,
+            shard = other.key.shard,
+            worker = holder.worker,
+            time = self.since(holder.started_at),
+        );
+        because(Reason::Mutex, sentence).behind(app.clone(), id)
+    }
+}

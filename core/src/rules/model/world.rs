@@ -1,0 +1,298 @@
+//! One task id, stepped as a store would step it, beside a tally of its own to check the rules by.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::rules::snapshot::Scene;
+use crate::rules::{self, Changes, Ending, Part, Report, Split};
+use crate::run::history::Outcome;
+use crate::run::retry::{MOST_LOST_LEASES, Policy};
+use crate::run::{Holder, Lease, Run, RunState, Step, Via};
+use crate::task::{TaskRow, status};
+use crate::time::{self, Moment};
+
+pub struct World {
+    pub task: Option<TaskRow>,
+    /// By shard.
+    pub runs: BTreeMap<u32, Run>,
+    pub at: Moment,
+    /// The outcomes and corners that the walk came to.
+    pub seen: BTreeSet<&'static str>,
+    /// The shards that have yet to end, of the round that this row has open.
+    unended: BTreeMap<u32, Tally>,
+    shards: usize,
+    has_failed: bool,
+    rounds_ended: i64,
+    /// The time that the user last wrote, until it has come.
+    asked: Option<Timestamp>,
+    /// The slot of the last round that ended, unless the user has written a time since.
+    last_slot: Option<Timestamp>,
+    /// Shown on failure.
+    trail: Vec<String>,
+}
+
+#[derive(Default)]
+struct Tally {
+    policy: Option<Policy>,
+    attempts: u32,
+    failures: u32,
+    lost: u32,
+}
+
+impl World {
+    pub fn new(seed: u64, task: TaskRow) -> Self {
+        let now = "2030-06-01T12:00:00Z".parse().unwrap();
+        Self {
+            task: Some(task),
+            runs: BTreeMap::new(),
+            at: Moment { now, column_zone: Offset::constant(seed as i8 % 9) },
+            seen: BTreeSet::new(),
+            unended: BTreeMap::new(),
+            shards: 0,
+            has_failed: false,
+            rounds_ended: 0,
+            asked: None,
+            last_slot: None,
+            trail: vec![format!("seed {seed}")],
+        }
+    }
+
+    pub fn edit(&mut self, what: &str, edit: impl FnOnce(&mut TaskRow)) {
+        self.trail.push(format!("edit: {what}"));
+        self.task.as_mut().map(edit);
+    }
+
+    pub fn replace(&mut self, task: Option<TaskRow>) {
+        self.trail.push(format!("replace: {:?}", task.as_ref().map(|task| &task.options)));
+        (self.task, self.rounds_ended, self.asked, self.last_slot) = (task, 0, None, None);
+        self.unended.clear();
+    }
+
+    pub fn reschedule(&mut self, seconds: i64) {
+        // Writing the open round's own time is no edit at all.
+        let time = self.at.now + SignedDuration::from_secs(seconds);
+        if self.task.is_some() && self.runs.values().all(|run| run.scheduled_at != time) {
+            let text = time::to_column(time, self.at.column_zone);
+            self.edit(&text.clone(), |task| task.progress.next_trigger_time = Some(text));
+            (self.asked, self.last_slot) = (Some(time), None);
+        }
+    }
+
+    /// Lets time pass, in which retries fall due and mutexes are released.
+    pub fn pass(&mut self, span: Duration) {
+        self.at.now += span;
+        self.trail.push(format!("it is {}", self.at.now));
+        for run in self.runs.values_mut().filter(|run| run.wake_at <= self.at.now) {
+            if matches!(run.state, RunState::Delayed | RunState::Parked) {
+                run.state = RunState::Queued;
+            }
+        }
+    }
+
+    pub fn open(&mut self) {
+        let Some(task) = &self.task else { return };
+        let now = time::to_column(self.at.now, self.at.column_zone);
+        let is_due = task.progress.next_trigger_time.as_ref().is_none_or(|next| *next <= now);
+        if !is_due || !task.progress.is_active() || !self.runs.is_empty() {
+            return;
+        }
+        self.trail.push("open".into());
+        let mut changes = Changes::default();
+        rules::open(task, Some(self.trail.len().to_string()), &Scene::at(self.at), &mut changes);
+        split(task, self.at, &mut changes);
+        let noted = changes.history.first().map(|entry| entry.outcome);
+        let asked = self.asked.take_if(|_| noted != Some(Outcome::Invalid));
+        for run in &changes.new_runs {
+            assert!(run.scheduled_at <= self.at.now, "a round opened early");
+            assert!(
+                self.last_slot.is_none_or(|last| last < run.scheduled_at) || !task.is_recurring()
+            );
+            let expected = asked.or(self
+                .last_slot
+                .and_then(|last| task.recurrence().ok()??.next_after(last, last)));
+            let is_expected = expected.is_none_or(|slot| slot == run.scheduled_at);
+            assert!(is_expected || noted == Some(Outcome::Skipped), "a slot was lost in silence");
+            assert_eq!(i64::from(run.round), self.rounds_ended);
+        }
+        // Slots that were skipped are accounted for.
+        self.last_slot.take_if(|_| noted == Some(Outcome::Skipped));
+        self.unended =
+            changes.new_runs.iter().map(|run| (run.key.shard, Tally::default())).collect();
+        (self.shards, self.has_failed) = (self.unended.len(), false);
+        self.apply(changes);
+    }
+
+    pub fn claim(&mut self, shard: u32) {
+        let any_leased = self.any_leased();
+        let Some(run) = self.runs.get_mut(&shard).filter(|run| run.state == RunState::Queued)
+        else {
+            return;
+        };
+        self.trail.push(format!("claim {shard}"));
+        let task = self.task.as_ref();
+        let Some(work) =
+            task.and_then(|task| rules::startable(run, task, any_leased, &Scene::at(self.at)))
+        else {
+            run.state = RunState::Held;
+            self.seen.insert("held");
+            return;
+        };
+        let has_begun = any_leased || self.unended.len() < self.shards;
+        assert!(self.asked.is_none() || has_begun, "a round started at a time that was taken back");
+        assert!(task.is_some_and(|task| task.progress.is_active()), "a paused task started");
+        assert_eq!(run.route(), work.placement.route, "the wrong worker got it");
+        let tally = self.unended.get_mut(&shard).expect("only an unended run of this row starts");
+        tally.policy = Some(Policy::of(&work, Default::default()));
+        tally.attempts += 1;
+
+        let (token, started_at) = (self.trail.len() as u64, self.at.now);
+        run.holder = Some(Holder { token, worker: "w".into(), via: Via::Queue, started_at });
+        (run.state, run.placement) = (RunState::Leased, work.placement);
+        run.attempt += 1;
+    }
+
+    pub fn end(&mut self, shard: u32, jitter: f64, ending: impl FnOnce(Policy) -> Ending) {
+        let Some(run) = self.runs.get(&shard).cloned() else { return };
+        let Some(lease) = run.lease() else { return };
+        let policy = self.unended.get(&shard).and_then(|tally| tally.policy);
+        let ending = policy.map_or(Ending::Succeeded, ending);
+        self.trail.push(format!("end {shard}: {ending:?}"));
+        let report = Report::new(lease, ending.clone());
+        let (slot, mut changes) = (run.scheduled_at, Changes::default());
+        rules::finish(run, self.task.as_ref(), &report, jitter, self.at, &mut changes);
+
+        let Some(tally) = self.unended.get_mut(&shard) else {
+            self.seen.insert("orphaned");
+            assert!(changes.tasks.is_empty(), "a deleted task's run wrote to its successor");
+            assert_eq!(changes.removed_runs.len(), 1);
+            return self.apply(changes);
+        };
+        let recorded: Vec<_> = changes.history.iter().map(|entry| entry.attempt).collect();
+        let is_last = tally.count(&ending, &mut self.seen);
+        assert_eq!(recorded, Vec::from_iter(ending.outcome().map(|_| tally.attempts)));
+        assert_eq!(changes.removed_runs.len(), usize::from(is_last));
+        if is_last {
+            self.unended.remove(&shard);
+            self.has_failed |= ending != Ending::Succeeded;
+        }
+        if self.unended.is_empty() {
+            self.rounds_ended += 1;
+            self.last_slot = self.asked.is_none().then_some(slot);
+            let is_over = self.asked.is_none() && !self.task.as_ref().unwrap().is_recurring();
+            let expected = if self.has_failed { status::FAILED } else { status::DONE };
+            let found = Some(changes.tasks["a"].status);
+            let found = found.filter(|found| matches!(*found, status::DONE | status::FAILED));
+            assert_eq!(found, is_over.then_some(expected));
+        }
+        self.apply(changes);
+    }
+
+    /// As a server does, it first looks without the data.
+    pub fn review(&mut self) {
+        let glance = self.task.clone().map(|task| TaskRow { data_map: None, ..task });
+        if !self
+            .runs
+            .values()
+            .any(|run| rules::needs_review(run, glance.as_ref(), &Scene::at(self.at)))
+        {
+            return;
+        }
+        self.trail.push("review".into());
+        let (runs, mut changes) = (self.runs.values().cloned().collect(), Changes::default());
+        rules::review(self.task.as_ref(), runs, &Scene::at(self.at), &mut changes);
+        let touched =
+            changes.removed_runs.iter().chain(changes.changed_runs.iter().map(|run| &run.key));
+        assert!(touched.map(|key| &self.runs[&key.shard]).all(|run| run.holder.is_none()));
+        if !self.unended.is_empty() && !changes.removed_runs.is_empty() {
+            let is_untouched = self.unended.len() == self.shards && !self.any_leased();
+            // That the slot of a misfired round is accounted for is checked at the next opening.
+            let is_late = |run: &Run| time::between(run.scheduled_at, self.at.now).as_secs() >= 60;
+            let has_misfired = self.runs.values().all(|run| run.attempt == 0 && is_late(run))
+                && self.task.as_ref().is_some_and(TaskRow::is_recurring);
+            assert!((self.asked.is_some() || has_misfired) && is_untouched, "a round was dropped");
+            self.seen.insert("withdrawn");
+            self.unended.clear();
+        }
+        self.apply(changes);
+    }
+
+    fn any_leased(&self) -> bool {
+        self.runs.values().any(|run| run.state == RunState::Leased)
+    }
+
+    /// Writes the changes, and checks what must hold after any step.
+    fn apply(&mut self, mut changes: Changes) {
+        self.seen.extend(changes.history.iter().map(|entry| entry.outcome.as_str()));
+        self.runs.retain(|_, run| !changes.removed_runs.contains(&run.key));
+        // No handler here saves a checkpoint, so a store would find none for a new run.
+        let new_runs = changes.new_runs.into_iter().map(|run| Run { has_checkpoint: false, ..run });
+        let written = new_runs.chain(changes.changed_runs);
+        self.runs.extend(written.map(|run| (run.key.shard, run)));
+        let Some(task) = &mut self.task else { return assert!(changes.tasks.is_empty()) };
+
+        let before = task.progress.status;
+        if let Some(progress) = changes.tasks.remove("a") {
+            task.progress = progress;
+        }
+        let after = task.progress.status;
+        let is_finished = !task.is_recurring() && matches!(after, status::DONE | status::FAILED);
+        assert!(before != status::PAUSED || after == before || is_finished, "a pause was undone");
+        let is_explained = changes.history.iter().any(|entry| entry.outcome == Outcome::Invalid);
+        assert!(after != status::INVALID || after == before || is_explained);
+        if let Some(asked) = self.asked {
+            let asked = time::to_column(asked, self.at.column_zone);
+            assert_eq!(task.progress.next_trigger_time, Some(asked), "a new time was undone");
+        }
+        assert_eq!(task.progress.round, self.rounds_ended);
+        let own = self.runs.values().filter(|run| run.belongs_to(task)).map(|run| run.key.shard);
+        assert!(own.eq(self.unended.keys().copied()), "a run was lost or repeated");
+        assert_eq!(task.progress.open.is_some(), !self.unended.is_empty());
+    }
+}
+
+/// Splits a round that has just opened, as its first worker would.
+fn split(task: &TaskRow, at: Moment, changes: &mut Changes) {
+    let Some(run) = changes.new_runs.pop_if(|run| run.step == Step::Before) else { return };
+    let parts = vec![Part::Run(None); run.shards as usize];
+    let report = Report {
+        split: Some(Split { parts, had_before: false, has_after: false }),
+        ..Report::new(Lease { run: run.key.clone(), token: 0 }, Ending::Succeeded)
+    };
+    let opened = TaskRow { progress: changes.tasks["a"].clone(), ..task.clone() };
+    rules::finish(run, Some(&opened), &report, 0.0, at, changes);
+}
+
+impl Tally {
+    /// Says whether this ending is the run's last.
+    fn count(&mut self, ending: &Ending, seen: &mut BTreeSet<&str>) -> bool {
+        let mut out_of = |what, is_out: bool| {
+            seen.extend(is_out.then_some(what));
+            is_out
+        };
+        match ending {
+            Ending::Blocked | Ending::NotStarted => self.attempts -= 1,
+            Ending::Died(_) => self.lost += 1,
+            Ending::Lost(_) => {}
+            _ => self.lost = 0,
+        }
+        match ending {
+            Ending::Succeeded | Ending::GaveUp(_) => true,
+            Ending::Failed(_, policy) | Ending::TimedOut(policy) => {
+                self.failures += 1;
+                out_of("out_of_attempts", self.failures == policy.max_attempts)
+            }
+            _ => out_of("out_of_leases", self.lost == MOST_LOST_LEASES),
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}\n{:#?}\n{:#?}", self.trail.join("\n"), self.task, self.runs);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What a rule needs to know of the app beyond the rows that it is given.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use crate::control::Controls;
+use crate::name::Name;
+use crate::run::route::Route;
+use crate::schedule::calendar::Calendar;
+use crate::time::Moment;
+use crate::worker::WorkerRecord;
+
+#[derive(Clone, Debug)]
+pub struct Scene {
+    pub at: Moment,
+    pub controls: Controls,
+    /// In the order of their ids. Read only by the steps that need them.
+    pub workers: Vec<WorkerRecord>,
+    /// Those that have been looked up; `None` for one that is not defined.
+    pub calendars: HashMap<Name, Option<Calendar>>,
+}
+
+impl Scene {
+    /// With no controls and no workers.
+    pub fn at(at: Moment) -> Self {
+        Self { at, controls: Controls::default(), workers: Vec::new(), calendars: HashMap::new() }
+    }
+
+    /// The workers that would take a run on `route` now.
+    pub fn serving(&self, route: &Route) -> impl Iterator<Item = &WorkerRecord> {
+        let ready = self.workers.iter().filter(|worker| worker.is_alive && !worker.load.stopping);
+        ready.filter(|worker| self.controls.lets_serve(&worker.registration, route))
+    }
+
+    pub fn is_served(&self, route: &Route) -> bool {
+        self.serving(route).next().is_some()
+    }
+
+    /// Until when `route` has had a worker, if it ever had one.
+    pub fn last_served(&self, route: &Route) -> Option<Timestamp> {
+        let serves = |worker: &&WorkerRecord| self.controls.lets_serve(&worker.registration, route);
+        self.workers.iter().filter(serves).map(|worker| worker.alive_until).max()
+    }
+}

@@ -1,0 +1,167 @@
+//! Rounds that an operator has asked for, beside those of the schedule.
+
+mod backfill;
+mod repeat;
+mod run_now;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
+pub use self::repeat::ByHand;
+pub use self::run_now::{RunNow, UnderWay};
+use super::history::{Entry, Outcome, excerpt};
+use crate::run::{Failover, Origin, Run, Step};
+use crate::task::{Invalid, TaskRow, status};
+
+/// What `TaskRequest` holds. It waits until its task has no open round.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub origin: Origin,
+    pub scheduled_at: Timestamp,
+    /// A backfill goes on, slot by slot, up to this time.
+    pub until: Option<Timestamp>,
+    /// The first slot of the range that it was asked for with.
+    #[serde(default)]
+    pub since: Option<Timestamp>,
+    /// For a task with `after`, the task whose slots are its periods.
+    #[serde(default)]
+    pub root: Option<String>,
+    /// A backfill leaves out the tasks that run after this one.
+    #[serde(default)]
+    pub no_downstream: bool,
+    /// In place of the row's `dataMap`.
+    pub data: Option<String>,
+    /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
+    pub shards: Option<u32>,
+    pub succeeded: BTreeSet<u32>,
+    /// Where the other parts of that round had got to.
+    #[serde(default)]
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+/// The checkpoint with which a shard, or a step, has failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    step: Option<Step>,
+    shard: u32,
+    history_id: u64,
+}
+
+/// `past` has how each part of a planned time last ended, newest first.
+fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
+    // A step that failed before later shards ran has been left behind.
+    let newest_shard = past.iter().position(|run| run.step.is_none()).unwrap_or(past.len());
+    let standing =
+        past.iter().enumerate().filter(move |(at, run)| run.step.is_none() || *at < newest_shard);
+    standing
+        .map(|(_, run)| run)
+        .filter(|run| !matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped))
+}
+
+impl Request {
+    pub(crate) fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
+        let (until, since, root, no_downstream) = Default::default();
+        let (data, shards, succeeded, checkpoints) = Default::default();
+        Self {
+            origin,
+            scheduled_at,
+            until,
+            since,
+            root,
+            no_downstream,
+            data,
+            shards,
+            succeeded,
+            checkpoints,
+        }
+    }
+
+    /// Refuses a request that would wait for ever.
+    pub fn check_status(task: &TaskRow) -> Result<(), Invalid> {
+        match task.progress.status {
+            status::WAITING..=status::FAILED => Ok(()),
+            other => Err(Invalid::new(
+                "status",
+                format!("is {other}, so the task is invalid; mend it and resume it first"),
+            )),
+        }
+    }
+
+    /// What the history keeps of it for a rerun: its data, or blank for the row's.
+    pub fn given_data(&self) -> String {
+        let data = self.data.as_deref().map(|it| if it.trim().is_empty() { "{}" } else { it });
+        data.unwrap_or_default().to_owned()
+    }
+
+    /// The round that was asked for by hand, if one is what last failed in `past`.
+    pub fn failed_by_hand(past: &[Entry]) -> Option<&str> {
+        failures(past).next().filter(|run| run.fails_round_by_hand())?.round_id.as_deref()
+    }
+
+    /// `past` has how each part of that planned time last ended, newest first, and `given` is the
+    /// [`given_data`](Self::given_data) of the round that failed, if the history has it.
+    pub fn rerun(
+        task: &TaskRow,
+        scheduled_at: Timestamp,
+        past: &[Entry],
+        given: Option<String>,
+    ) -> Result<Self, Invalid> {
+        let refuse = |cause| Err(Invalid::new("round", cause));
+        let Some(failed) = failures(past).next() else {
+            return refuse("did not fail, or has been rerun since");
+        };
+        let data = Some(excerpt(&task.work()?.data));
+        let is_unknown = given.is_none() && failed.origin == Some(Origin::Manual);
+        if is_unknown && !past.iter().any(|run| run.data == data) {
+            return refuse("was run by hand, perhaps with other data than the row's; use run now");
+        }
+        let recorded = past.iter().filter(|run| run.step.is_none()).count();
+        if failed.step != Some(Step::Before) && recorded < failed.shards as usize {
+            return refuse("is no longer whole in the history, so shards could be repeated");
+        }
+        let data = given.filter(|data| !data.is_empty());
+        let rerun = Self { data, ..Self::new(Origin::Rerun, scheduled_at) };
+        if task.work()?.options.is_broadcast() {
+            return Ok(rerun);
+        }
+        Ok(rerun.resuming(failed.shards, past))
+    }
+
+    /// For the first run of a one-shot task that was set to wait again. `None` unless its last
+    /// round, which `past` has, failed with a part of its work committed.
+    pub fn reopened(run: &Run, past: &[Entry]) -> Option<Self> {
+        let resumes = failures(past).next()?.shards == run.shards
+            && past.iter().any(|ended| ended.has_checkpoint)
+            && run.failover != Failover::Drop;
+        let mut request = Self::new(run.origin, run.scheduled_at).resuming(run.shards, past);
+        if failures(past).all(|failed| failed.step == Some(Step::Before)) {
+            // It never reached its shards, so those are of a round that was done.
+            request.succeeded.clear();
+        }
+        resumes.then_some(request)
+    }
+
+    fn resuming(self, shards: u32, past: &[Entry]) -> Self {
+        let own = past.iter().filter(|run| run.step.is_none() && run.shards == shards);
+        let succeeded = own.filter(|run| run.outcome == Outcome::Succeeded).map(|run| run.shard);
+        let saved = failures(past).filter(|run| run.has_checkpoint && run.shards == shards);
+        let checkpoints = saved.filter_map(|run| {
+            Some(Checkpoint { step: run.step, shard: run.shard, history_id: run.id? })
+        });
+        Self {
+            shards: Some(shards),
+            succeeded: succeeded.collect(),
+            checkpoints: checkpoints.collect(),
+            ..self
+        }
+    }
+
+    /// The id of the history's row whose checkpoint a new run of the round starts with.
+    pub fn checkpoint_of(&self, run: &Run) -> Option<u64> {
+        let part = (Some(run.step).filter(|step| !step.is_shard()), run.key.shard);
+        self.checkpoints.iter().find(|it| (it.step, it.shard) == part).map(|it| it.history_id)
+    }
+}

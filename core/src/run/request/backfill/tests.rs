@@ -1,0 +1,157 @@
+use jiff::tz::Offset;
+
+use super::*;
+use crate::name::Name;
+use crate::rules::Overdue;
+use crate::schedule::calendar::Calendar;
+use crate::time::Moment;
+
+fn task(cron: &str, zone: &str) -> TaskRow {
+    let (cron_string, time_zone_id) = (Some(cron.into()), Some(zone.into()));
+    TaskRow { task_type: "job".into(), cron_string, time_zone_id, ..TaskRow::default() }
+}
+
+fn on_weekdays(task: TaskRow) -> TaskRow {
+    TaskRow { options: Some(r#"{"calendar": "work"}"#.into()), ..task }
+}
+
+fn scene() -> Scene {
+    let now = "2025-06-02T04:00Z".parse().unwrap();
+    let mut scene = Scene::at(Moment { now, column_zone: Offset::UTC });
+    scene.calendars.insert(Name::fold("work"), Some(Calendar::new()));
+    scene
+}
+
+fn ask(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> Result<Vec<Request>, Invalid> {
+    let range = Range { from: ends[0].into(), until: Some(ends[1].into()) };
+    Request::backfill(task, &range, pending, &[], &scene())
+}
+
+fn plan(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> BackfillPlan {
+    BackfillPlan::of(task, &ask(task, ends, pending).unwrap(), &scene()).unwrap()
+}
+
+#[test]
+fn a_date_is_its_whole_day_in_the_tasks_zone() {
+    let nightly = task("30 23 * * *", "America/New_York");
+    assert_eq!(
+        plan(&nightly, ["2024-03-01", "2024-03-03"], &[]).sentence().to_string(),
+        "3 rounds, from 2024-03-01 23:30:00 -05:00 to 2024-03-03 23:30:00 -05:00."
+    );
+    let hourly = task("@hourly", "America/New_York");
+    for (ends, rounds) in [
+        (["2024-03-01", "2024/3/1"], 24),
+        (["1 Mar 2024", "March 3, 2024"], 72),
+        (["2024-03-10", "2024-03-10"], 23),
+        (["2024-11-03", "2024-11-03"], 25),
+        (["2024-03-01 12:00", "2024-03-01"], 12),
+        (["2024-03-01", "2024-03-02 00:00"], 25),
+        // It is midnight there.
+        (["2025-06-01", "2025-06-02"], 25),
+    ] {
+        assert_eq!(plan(&hourly, ends, &[]).rounds, rounds, "{ends:?}");
+    }
+    for (ends, field) in [
+        (["2025-06-01", "2025-06-03"], "until"),
+        (["2024-03-02", "2024-03-01"], "from"),
+        (["24-03-01", "2024-03-01"], "from"),
+        (["2024-03-01", "03/02/24"], "until"),
+    ] {
+        assert_eq!(ask(&hourly, ends, &[]).unwrap_err().column, field, "{ends:?}");
+    }
+}
+
+#[test]
+fn the_count_is_that_of_walking_through_the_slots() {
+    let crons = ["*/20 */15 * * * ?", "0 30 2 * * ?", "0 */10 0-2,23 * * ?", "@every 47m"];
+    for (zone, ends) in [
+        ("Europe/Berlin", ["2024-03-28 07:15:30", "2024-04-02 01:15:20"]),
+        ("Europe/Berlin", ["2024-10-24", "2024-10-29"]),
+        ("Australia/Lord_Howe", ["2024-04-04", "2024-04-09"]),
+        ("America/Santiago", ["2024-09-05", "2024-09-10"]),
+        ("America/St_Johns", ["2006-10-26", "2006-10-31"]),
+    ] {
+        let tasks = crons.map(|cron| task(cron, zone));
+        for task in tasks.clone().into_iter().chain(tasks.map(on_weekdays)) {
+            let [request] = &ask(&task, ends, &[]).unwrap()[..] else { panic!() };
+            let (recurrence, first) = (task.recurrence().unwrap().unwrap(), request.scheduled_at);
+            let is_worked = |slot: &Timestamp| {
+                let day = task.zone().unwrap().to_datetime(*slot).date();
+                task.options.is_none() || Calendar::new().is_working_day(day)
+            };
+            let slots = [first].into_iter().chain(recurrence.upcoming(first, first));
+            let slots: Vec<_> =
+                slots.take_while(|slot| Some(*slot) <= request.until).filter(is_worked).collect();
+            let BackfillPlan { rounds, first, last, .. } = plan(&task, ends, &[]);
+            let walked = (slots.len() as u64, slots.first().copied(), slots.last().copied());
+            assert_eq!((rounds, first, last), walked, "{task:?} {ends:?}");
+        }
+    }
+}
+
+/// Walking through these would take hours.
+#[test]
+fn a_wrong_year_is_counted_and_refused_unless_it_is_meant() {
+    for cron in ["* * * * * ?", "@every 1s"] {
+        let plan = plan(&task(cron, "Europe/Berlin"), ["2014-01-01", "2023-12-31"], &[]);
+        assert_eq!(plan.rounds, 3652 * 86_400);
+        let refusal = plan.check(None).unwrap_err().to_string();
+        let facts = "315532800 rounds, from 2014-01-01 00:00:00 +01:00 to 2023-12-31 23:59:59";
+        assert!(refusal.contains(facts), "{refusal}");
+        assert_eq!(plan.check(Some(plan.rounds)), Ok(()));
+    }
+    assert_eq!(
+        plan(&task("@hourly", "UTC"), ["2024-01-01", "2024-12-31"], &[]).check(None),
+        Ok(())
+    );
+}
+
+#[test]
+fn slots_that_are_being_backfilled_are_not_asked_for_again() {
+    let (daily, day) = (task("0 9 * * *", "UTC"), |day: u8| format!("2024-03-{day:02}"));
+    let mut pending = ask(&daily, [&day(10), &day(20)], &[]).unwrap();
+    pending[0].scheduled_at = "2024-03-15T09:00Z".parse().unwrap();
+    // The last is asked for on purpose: it has run, and is not the same order.
+    for (from, until, rounds) in [(10, 20, 0), (16, 17, 0), (8, 23, 5), (19, 21, 1), (11, 11, 1)] {
+        let plan = plan(&daily, [&day(from), &day(until)], &pending);
+        assert_eq!(plan.rounds, rounds, "{from} to {until}");
+    }
+}
+
+#[test]
+fn a_slot_that_is_being_rerun_is_not_backfilled() {
+    let rerun = Request::new(Origin::Rerun, "2024-03-02T09:00Z".parse().unwrap());
+    assert_eq!(plan(&task("0 9 * * *", "UTC"), ["2024-03-01", "2024-03-03"], &[rerun]).rounds, 2);
+}
+
+/// The task has been paused since before its slot of 28 May, and the last is that of 1 June.
+#[test]
+fn an_overdue_slot_is_the_backfills_or_the_schedules() {
+    for (misfire, [from, until], is_running, is_own, rounds, moved_to) in [
+        ("once", ["05-27", "06-01"], false, true, 6, Some("06-02")),
+        ("once", ["05-31", "06-01"], false, true, 2, Some("06-02")),
+        ("once", ["05-28", "05-29"], false, true, 2, Some("05-30")),
+        ("once", ["05-29", "05-30"], false, true, 2, None),
+        ("once", ["05-20", "05-27"], false, true, 8, None),
+        ("once", ["05-27", "06-01"], true, true, 4, None),
+        ("once", ["05-27", "06-01"], false, false, 5, None),
+        ("skip", ["05-27", "06-01"], false, true, 6, Some("06-02")),
+        ("skip", ["05-27", "06-01"], true, true, 5, None),
+        ("all", ["05-27", "06-01"], false, true, 1, None),
+        ("all", ["05-30", "05-31"], false, true, 0, None),
+    ] {
+        let mut task = task("0 9 * * *", "UTC");
+        task.options = Some(format!(r#"{{"misfire": "{misfire}"}}"#));
+        task.progress.status = crate::task::status::PAUSED;
+        task.progress.next_trigger_time = Some("2025-05-28 09:00:00.000".into());
+        let range = Range { from: format!("2025-{from}"), until: Some(format!("2025-{until}")) };
+        let overdue = Overdue::of(&task, &range, is_running, is_own, &scene()).unwrap();
+        let requests = Request::backfill(&task, &range, [], &overdue.left_out, &scene()).unwrap();
+        let planned = BackfillPlan::of(&task, &requests, &scene()).unwrap().rounds;
+        assert_eq!(
+            (planned, overdue.moved.and_then(|it| it.next_trigger_time)),
+            (rounds, moved_to.map(|day| format!("2025-{day} 09:00:00.000"))),
+            "{misfire} {range:?} {is_running} {is_own}"
+        );
+    }
+}

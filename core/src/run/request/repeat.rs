@@ -1,0 +1,120 @@
+//! Refusing a rerun whose work is on its way, or has been done since.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::run_now::{runs_once, same_data};
+use super::{Request, UnderWay};
+use crate::run::history::{Entry, excerpt};
+use crate::run::{Origin, Step};
+use crate::task::{Invalid, TaskRow};
+use crate::time::Moment;
+
+/// What operators have had a task do.
+#[derive(Clone, Debug, Default)]
+pub struct ByHand {
+    /// The planned times of the rounds that "run now" added.
+    pub times: BTreeSet<Timestamp>,
+    /// What such rounds and reruns have completed, after the round that is to be rerun.
+    pub successes: Vec<Entry>,
+}
+
+impl Request {
+    pub fn refuse_repeat(
+        &self,
+        task: &TaskRow,
+        under_way: &UnderWay,
+        by_hand: &ByHand,
+        at: Moment,
+    ) -> Result<(), Invalid> {
+        // Rounds for no slot do the same work if they have the same data.
+        let has_no_slot = |time: Timestamp| runs_once(task) || by_hand.times.contains(&time);
+        let goes_by_data = has_no_slot(self.scheduled_at);
+        let does_its_work = |other: &Self| {
+            let times = other.scheduled_at..=other.until.unwrap_or(other.scheduled_at);
+            let is_alike = other.origin == Origin::Manual || has_no_slot(other.scheduled_at);
+            match goes_by_data {
+                true => {
+                    other.scheduled_at == self.scheduled_at
+                        || (is_alike && same_data(task, &self.data, &other.data))
+                }
+                false => times.contains(&self.scheduled_at),
+            }
+        };
+        let is_reopened = runs_once(task)
+            && !task.progress.has_ended()
+            && task.next_time(at.column_zone) == Some(self.scheduled_at);
+        if is_reopened || under_way.requests().any(does_its_work) {
+            return Err(Invalid::new("round", "is being rerun already"));
+        }
+
+        let data = Some(excerpt(self.data.as_ref().unwrap_or(&task.work()?.data)));
+        let did_its_work = |done: &&Entry| {
+            goes_by_data
+                && done
+                    .scheduled_at
+                    .is_some_and(|time| time != self.scheduled_at && has_no_slot(time))
+                && done.data.is_some()
+                && same_data(task, &done.data, &data)
+                && self.would_repeat(done)
+        };
+        let last = by_hand.successes.iter().filter(did_its_work).map(|done| done.round).max();
+        last.map_or(Ok(()), |round| {
+            let cause = format!("has been rerun since, as round {round}; if that failed, rerun it");
+            Err(Invalid::new("round", cause))
+        })
+    }
+
+    fn would_repeat(&self, done: &Entry) -> bool {
+        match done.step {
+            None => self.shards != Some(done.shards) || !self.succeeded.contains(&done.shard),
+            Some(step) => step == Step::After && self.shards == Some(self.succeeded.len() as u32),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::Offset;
+
+    use super::*;
+    use crate::run::history::Outcome;
+
+    #[test]
+    fn a_rerun_repeats_nothing_that_is_done_or_on_its_way() {
+        let time = |second| Timestamp::constant(second, 0);
+        let once = TaskRow { task_type: "job".into(), ..TaskRow::default() };
+        let daily = TaskRow { cron_string: Some("@daily".into()), ..once.clone() };
+        // Of three shards, the last has succeeded.
+        let rerun = Request {
+            shards: Some(3),
+            succeeded: [2].into(),
+            ..Request::new(Origin::Rerun, time(5))
+        };
+        let at = Moment { now: time(99), column_zone: Offset::UTC };
+        for (task, by_hand, shard, data, is_refused) in [
+            (&once, &[7][..], 0, "{ }", true),
+            (&once, &[7], 2, "{}", false),
+            (&once, &[7], 0, "[1]", false),
+            (&daily, &[5, 7], 0, "{}", true),
+            (&daily, &[5, 7], 0, "[1]", false),
+            (&daily, &[7], 0, "{}", false),
+            (&daily, &[5], 0, "{}", false),
+        ] {
+            let (scheduled_at, data) = (Some(time(7)), Some(data.to_owned()));
+            let entry = Entry::of_task(task, Outcome::Succeeded, at.now);
+            let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
+            let by_hand = ByHand { times: by_hand.iter().copied().map(time).collect(), successes };
+            let result = rerun.refuse_repeat(task, &UnderWay::default(), &by_hand, at);
+            assert_eq!(result.is_err(), is_refused, "{task:?} {by_hand:?}");
+        }
+        for (until, is_refused) in [(4, false), (6, true)] {
+            let backfill =
+                Request { until: Some(time(until)), ..Request::new(Origin::Backfill, time(1)) };
+            let under_way = UnderWay { waiting: vec![backfill], ..UnderWay::default() };
+            let result = rerun.refuse_repeat(&daily, &under_way, &ByHand::default(), at);
+            assert_eq!(result.is_err(), is_refused);
+        }
+    }
+}

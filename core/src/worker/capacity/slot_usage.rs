@@ -1,0 +1,63 @@
+//! Which type's runs hold the slots that a waiting run needs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::name::Name;
+use crate::rules::snapshot::Scene;
+use crate::run::route::Route;
+use crate::time;
+
+/// Runs seem to hang once they have taken this long, and twice the longest success of their type.
+const LEAST_HANG: Duration = Duration::from_secs(5);
+
+/// The running runs of one type on one worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SlotHolder {
+    pub worker: String,
+    pub task_type: Name,
+    pub runs: usize,
+    pub last_start: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crowding {
+    pub task_type: Name,
+    pub runs: usize,
+    /// Of all the workers that could take the waiting run.
+    pub slots: usize,
+    pub last_start: Timestamp,
+    /// If it has been looked up, and the type has ever succeeded.
+    pub longest_success: Option<Duration>,
+}
+
+impl Crowding {
+    /// `None` if a worker has room for a run on `route`, as far as can be told.
+    pub fn of(route: &Route, holders: &[SlotHolder], scene: &Scene) -> Option<Self> {
+        let (mut types, mut slots) = (BTreeMap::new(), 0);
+        for worker in scene.serving(route).map(|it| &it.registration) {
+            let held = || holders.iter().filter(|it| it.worker == worker.id);
+            // Up to a quarter may be kept for other types.
+            let is_full =
+                held().map(|it| it.runs).sum::<usize>() >= worker.slots - worker.slots / 4;
+            // With slots to spare, only the type's own `concurrency` can keep it out.
+            let mut in_the_way =
+                held().filter(|it| is_full || it.task_type == route.task_type).peekable();
+            in_the_way.peek()?;
+            for holder in in_the_way {
+                let (runs, last) = types.entry(&holder.task_type).or_insert((0, holder.last_start));
+                (*runs, *last) = (*runs + holder.runs, holder.last_start.max(*last));
+            }
+            slots += worker.slots;
+        }
+        let (task_type, (runs, last_start)) = types.into_iter().max_by_key(|(_, it)| it.0)?;
+        Some(Self { task_type: task_type.clone(), runs, slots, last_start, longest_success: None })
+    }
+
+    pub fn seems_hung(&self, now: Timestamp) -> bool {
+        let limit = LEAST_HANG.max(self.longest_success.unwrap_or_default().saturating_mul(2));
+        time::between(self.last_start, now) > limit
+    }
+}

@@ -1,0 +1,178 @@
+//! Why a request was not carried out.
+
+use std::fmt;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use taskbell_backends::store::StoreError;
+use taskbell_core::say;
+use taskbell_core::sentence::Sentence;
+use taskbell_core::task::Invalid;
+
+use super::roles::Role;
+
+pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    /// No account is configured.
+    Closed,
+    Unauthenticated,
+    Forbidden {
+        app: String,
+        needed: Role,
+    },
+    /// A form came without its session's token.
+    Forged,
+    NoSuchApp(String),
+    NoSuchTask(String),
+    NoSuchPath,
+    WrongMethod,
+    IdTaken(String),
+    EditedMeanwhile,
+    /// What an operation is about is not as it was seen.
+    ChangedMeanwhile,
+    /// A form lacks something.
+    Incomplete(Sentence),
+    /// The request cannot be read.
+    Malformed(String),
+    Invalid {
+        field: &'static str,
+        cause: String,
+    },
+    TooLarge {
+        most_bytes: usize,
+    },
+    /// The body did not arrive within this time.
+    TimedOut(Duration),
+    Unavailable(String),
+}
+
+impl Refusal {
+    pub fn invalid(field: &'static str, cause: impl ToString) -> Self {
+        Self::Invalid { field, cause: cause.to_string() }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Closed | Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Forbidden { .. } | Self::Forged => StatusCode::FORBIDDEN,
+            Self::NoSuchApp(_) | Self::NoSuchTask(_) | Self::NoSuchPath => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::IdTaken(_) | Self::EditedMeanwhile | Self::ChangedMeanwhile => {
+                StatusCode::CONFLICT
+            }
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Invalid { .. } | Self::Incomplete(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TimedOut(_) => StatusCode::REQUEST_TIMEOUT,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    /// For programs, which must not depend on the sentence.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Unauthenticated => "unauthenticated",
+            Self::Forbidden { .. } | Self::Forged => "forbidden",
+            Self::NoSuchApp(_) => "no_such_app",
+            Self::NoSuchTask(_) => "no_such_task",
+            Self::NoSuchPath => "no_such_route",
+            Self::WrongMethod => "wrong_method",
+            Self::IdTaken(_) => "id_taken",
+            Self::EditedMeanwhile | Self::ChangedMeanwhile => "edited_meanwhile",
+            Self::Malformed(_) => "malformed",
+            Self::Invalid { .. } | Self::Incomplete(_) => "invalid",
+            Self::TooLarge { .. } => "too_large",
+            Self::TimedOut(_) => "timed_out",
+            Self::Unavailable(_) => "unavailable",
+        }
+    }
+
+    pub fn field(&self) -> Option<&'static str> {
+        match self {
+            Self::Invalid { field, .. } => Some(field),
+            Self::IdTaken(_) => Some("id"),
+            _ => None,
+        }
+    }
+
+    pub fn sentence(&self) -> Sentence {
+        match self {
+            Self::Closed => say!(
+                "No user or token is configured, so the console and the API are closed. `taskbell access --help` says how to add one."
+            ),
+            Self::Unauthenticated => {
+                say!("Sign in, or send a valid token as `Authorization: Bearer`.")
+            }
+            Self::Forbidden { app, needed } => say!(
+                "This needs the role {role} in the app {app}.",
+                role = needed.as_str(),
+                app = app
+            ),
+            Self::Forged => say!(
+                "This form is out of date, or came from another site. Reload the page and try again."
+            ),
+            Self::NoSuchApp(app) => say!("No app is named {app}.", app = app),
+            Self::NoSuchTask(id) => say!("No task has the id {id}.", id = id),
+            Self::Incomplete(sentence) => sentence.clone(),
+            Self::NoSuchPath => say!("There is nothing at this address."),
+            Self::WrongMethod => say!("This address does not take that HTTP method."),
+            Self::IdTaken(id) => say!("A task with the id {id} exists already.", id = id),
+            Self::EditedMeanwhile => say!(
+                "Someone has changed this task since it was read. Read it again, and repeat the edit."
+            ),
+            Self::ChangedMeanwhile => say!(
+                "This has changed since it was read, so nothing was done. Read it again, and then decide."
+            ),
+            Self::Malformed(cause) => say!("The request cannot be read: {cause}", cause = cause),
+            Self::Invalid { field, cause } => {
+                say!("{field}: {cause}", field = field, cause = cause)
+            }
+            Self::TooLarge { most_bytes } => {
+                say!("The request is larger than {bytes} bytes.", bytes = most_bytes)
+            }
+            Self::TimedOut(timeout) => say!(
+                "The request did not arrive within {seconds} seconds.",
+                seconds = timeout.as_secs()
+            ),
+            Self::Unavailable(cause) => {
+                say!("The app's database cannot be used: {cause}", cause = cause)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sentence().fmt(f)
+    }
+}
+
+impl From<Invalid> for Refusal {
+    /// Operators know a column by the name of its field.
+    fn from(Invalid { column, cause, .. }: Invalid) -> Self {
+        let field = match column {
+            "cronString" => "cron",
+            "timeZoneId" => "time_zone",
+            "firstTriggerTime" | "nextTriggerTime" => "at",
+            "dataMap" => "data",
+            "contextMap" => "context",
+            "mutexId" => "mutex",
+            "canaryVersion" => "canary",
+            other => other,
+        };
+        Self::Invalid { field, cause }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::NoSuchTask(id) => Self::NoSuchTask(id),
+            StoreError::Invalid(fault) => fault.into(),
+            other => Self::Unavailable(other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The jobs that ElasticJob's Spring Boot starter finds under `elasticjob.jobs`.
+
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use taskbell_core::duration::DurationText;
+use taskbell_core::run::strategy::Strategy;
+use taskbell_core::schedule::zone;
+use taskbell_core::task::Invalid;
+use taskbell_core::task::options::{Misfire, Options, Shards, Text};
+
+use self::settings::Settings;
+use super::spring::{Properties, path};
+use super::{Draft, Handler, Plan, Setup, Timing, quartz};
+
+const METHODS: [&str; 6] = ["POST", "PUT", "PATCH", "DELETE", "GET", "HEAD"];
+/// What ElasticJob's HTTP job waits for an answer unless it is told otherwise.
+const READ_TIMEOUT_MILLISECONDS: u32 = 5000;
+const NEEDS_A_HANDLER: &str = "its code needs a worker with a handler for the task's type";
+
+pub fn read(properties: &Properties, setup: &Setup) -> Plan {
+    let mut plan = Plan { notes: properties.notes.clone(), ..Plan::default() };
+    let mut shared = Settings::below(properties, &path("elasticjob"), "elasticjob");
+    let is_enabled = shared.flag("enabled").unwrap_or_else(|fault| {
+        plan.fault("elasticjob", fault);
+        Some(false)
+    });
+    shared.forget("jobs");
+    plan.notes.extend(shared.finish());
+
+    let (jobs, mut names) = (path("elasticjob.jobs"), BTreeMap::new());
+    for (path, property) in properties.below(&jobs).filter(|(path, _)| path.len() > 3) {
+        // As the earliest document spells it: a variable has no letter case.
+        let first = names.entry(path[..3].to_vec()).or_insert(property);
+        if property.document < first.document {
+            *first = property;
+        }
+    }
+    for (path, first) in names {
+        let name = &first.spelling[2];
+        let mut settings = Settings::below(properties, &path, name);
+        let read = draft(format!("{}{name}", setup.prefix), &mut settings).and_then(|mut draft| {
+            plan.notes.extend(settings.finish());
+            quartz::rewrite(&mut draft, name, &mut plan).map(|()| draft)
+        });
+        match read {
+            Ok(mut draft) => {
+                draft.is_disabled |= is_enabled == Some(false);
+                // Quartz counts a millisecond as late here, with `misfire` on or off.
+                draft.options.misfire_after = draft.timing.short_misfire_threshold();
+                plan.add(name, draft, setup);
+            }
+            Err(fault) => plan.fault(name, fault),
+        }
+    }
+    plan
+}
+
+/// What tells one service's jobs from another's, when both files are `application.yml`.
+pub fn service(properties: &Properties) -> String {
+    let keys = ["spring.application.name", "elasticjob.reg-center.namespace"];
+    keys.map(|key| properties.list(key)).concat().join(" ")
+}
+
+/// The name is the type too, as a script reads that in `jobName`.
+fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
+    let zone = time_zone(job)?;
+    if job.flag("overwrite")? != Some(true) {
+        job.note("overwrite", "is off, so ElasticJob goes by the registry, which may differ");
+    }
+    let mut draft = Draft {
+        task_type: id.clone(),
+        id,
+        timing: job.text("cron")?.map_or(Timing::OnRequest, Timing::Cron),
+        zone,
+        data: data(job)?,
+        options: options(job)?,
+        mutex: None,
+        handler: None,
+        is_disabled: job.flag("disabled")? == Some(true),
+    };
+    let kind = job.text("elastic-job-type")?.map(|kind| kind.to_uppercase());
+    match (kind.as_deref(), job.text("elastic-job-class")?) {
+        (Some("SCRIPT"), _) => draft.handler = Some(script(job)?),
+        (Some("HTTP"), _) => http(job, &mut draft)?,
+        (None, Some(_)) => job.note("elastic-job-class", NEEDS_A_HANDLER),
+        (None, None) if draft.timing == Timing::OnRequest => {
+            let cause = r#"is missing, as are a type and a cron; write a dotted name as "[a.b]""#;
+            return Err(Invalid::new("elastic-job-class", cause));
+        }
+        _ => job.note("elastic-job-type", NEEDS_A_HANDLER),
+    }
+    Ok(draft)
+}
+
+fn time_zone(job: &mut Settings) -> Result<Option<String>, Invalid> {
+    let Some(name) = job.text("time-zone")? else { return Ok(None) };
+    zone::parse(&name).map_err(|cause| Invalid::new("time-zone", cause))?;
+    if name.starts_with("GMT") && !name.chars().all(|c| c.is_ascii_graphic()) {
+        job.note("time-zone", "has a space or a wide character, so Java reads it as GMT");
+        return Ok(Some("GMT".into()));
+    }
+    Ok(Some(name))
+}
+
+fn data(job: &mut Settings) -> Result<Option<String>, Invalid> {
+    Ok(job.text("job-parameter")?.map(|text| {
+        if serde_json::from_str::<IgnoredAny>(&text).is_ok() {
+            return text;
+        }
+        job.note("job-parameter", "is not JSON, so it becomes a string: jobParameter has quotes");
+        json!(text).to_string()
+    }))
+}
+
+/// The starter turns `misfire` and `failover` off unless they are set, and nothing is retried.
+fn options(job: &mut Settings) -> Result<Options, Invalid> {
+    let shards = job.number("sharding-total-count")?.filter(|count| *count != 1);
+    let strategy = match job.text("job-sharding-strategy-type")?.map(|name| name.parse()) {
+        None => shards.map(|_| Strategy::Average),
+        Some(Ok(strategy)) => Some(strategy),
+        Some(Err(_)) => {
+            let reason = "has no counterpart, so shards go to whichever worker is free";
+            job.note("job-sharding-strategy-type", reason);
+            None
+        }
+    };
+    let makes_up = job.flag("misfire")? == Some(true);
+    Ok(Options {
+        shards: shards.map(Shards::Count),
+        shard_params: job.text("sharding-item-parameters")?,
+        strategy: strategy.map(Text),
+        misfire: Some(if makes_up { Misfire::Once } else { Misfire::Skip }),
+        failover: Some(job.flag("failover")? == Some(true)),
+        max_attempts: Some(1),
+        description: job.text("description")?,
+        ..Options::default()
+    })
+}
+
+/// No shell reads the line: spaces part its words, and quotes of either kind join them.
+fn script(job: &mut Settings) -> Result<Handler, Invalid> {
+    const KEY: &str = "props.script.command.line";
+    let (mut command, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    for c in job.required(KEY)?.chars() {
+        match (c, quote) {
+            ('"' | '\'', None) => (quote, word) = (Some(c), word.or(Some(String::new()))),
+            (_, Some(open)) if c == open => quote = None,
+            (' ', None) => command.extend(word.take()),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    command.extend(word);
+    if quote.is_some() || command[0].trim().is_empty() {
+        return Err(Invalid::new(KEY, "has a quote that is not closed, or no program"));
+    }
+    if command[0].contains('/') && !command[0].starts_with('/') {
+        job.note(KEY, "its path now starts from the folder of the worker's file");
+    }
+    Ok(Handler::Command { command, user: None, env: Vec::new() })
+}
+
+fn http(job: &mut Settings, draft: &mut Draft) -> Result<(), Invalid> {
+    const URI: &str = "props.http.uri";
+    const METHOD: &str = "props.http.method";
+    let (url, method) = (job.required(URI)?, job.required(METHOD)?.to_uppercase());
+    if !["http://", "https://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme)) {
+        return Err(Invalid::new(URI, "must start with http:// or https://"));
+    } else if !METHODS.contains(&method.as_str()) {
+        return Err(Invalid::new(METHOD, format!("is not one of {}", METHODS.join(", "))));
+    }
+    job.note(
+        "shardingContext",
+        "this header is not sent; a body has its fields, but a GET has none",
+    );
+    // Another body could make the service do something else.
+    if job.text("props.http.data")?.is_some() && method != "GET" {
+        job.note("props.http.data", "the body is Taskbell's payload, so the task arrives paused");
+        draft.is_disabled = true;
+    }
+    let timeout = job.number("props.http.read.timeout.milliseconds")?;
+    let timeout = timeout.or(Some(READ_TIMEOUT_MILLISECONDS)).filter(|it| *it > 0);
+    draft.options.timeout = timeout.map(|it| DurationText(Duration::from_millis(it.into())));
+    draft.handler = Some(Handler::Http { url, method });
+    Ok(())
+}

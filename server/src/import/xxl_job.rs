@@ -1,0 +1,171 @@
+//! The rows of XXL-JOB's `xxl_job_info`, as tasks for its executors.
+
+mod family;
+mod row;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use taskbell_core::name::Name;
+use taskbell_core::task::Invalid;
+
+use self::family::Family;
+pub use self::row::Row;
+use super::{Draft, Plan, Setup, Timing, quartz};
+use crate::remote::xxl_job::protocol::RUN_THEIR_PARAMETER;
+
+/// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`. The
+/// newest releases call `job_desc` `name`.
+#[rustfmt::skip]
+pub const COLUMNS: [&str; 21] = [
+    "id", "job_group", "job_desc", "author", "alarm_email", "job_cron", "schedule_type",
+    "schedule_conf", "misfire_strategy", "executor_route_strategy", "executor_handler",
+    "executor_param", "executor_block_strategy", "executor_timeout", "executor_fail_retry_count",
+    "glue_type", "child_jobid", "trigger_status", "trigger_next_time", "schedule_timezone",
+    "name",
+];
+#[rustfmt::skip]
+const UNREAD: [&str; 6] =
+    ["add_time", "update_time", "trigger_last_time", "glue_source", "glue_remark", "glue_updatetime"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    /// All that `xxl_job_info` has.
+    pub columns: Vec<String>,
+    pub rows: Vec<Row>,
+}
+
+impl From<taskbell_backends::store::admin::XxlJobs> for Table {
+    fn from(jobs: taskbell_backends::store::admin::XxlJobs) -> Self {
+        Self { columns: jobs.columns, rows: jobs.rows.into_iter().map(Row).collect() }
+    }
+}
+
+/// With no `executors`, the jobs of all.
+pub fn read(table: &Table, executors: &[Name], setup: &Setup) -> Plan {
+    let (mut plan, family) = (Plan::default(), Family::of(&table.rows));
+    let is_known = |it: &str| COLUMNS.contains(&it) || UNREAD.contains(&it);
+    for column in table.columns.iter().filter(|column| !is_known(column)) {
+        plan.note("xxl_job_info", column, "is a column that the import does not know");
+    }
+    let has = |name: &str| table.columns.iter().any(|column| column == name);
+    if !has("trigger_status") || !(has("job_cron") || has("schedule_conf")) {
+        let cause =
+            "expected trigger_status, and job_cron or schedule_conf, as from XXL-JOB 2.1 on";
+        plan.fault("xxl_job_info", Invalid::new("columns", cause));
+        return plan;
+    }
+    refuse_unknown(executors, &table.rows, &mut plan);
+    let (chosen, others): (Vec<_>, Vec<_>) = (table.rows.iter())
+        .partition(|row| executors.is_empty() || executors.contains(&row.executor()));
+    for row in &chosen {
+        let (place, handler) = (row.place(), row.text("executor_handler"));
+        if !["BEAN", ""].contains(&row.text("glue_type")) {
+            plan.leave_out(
+                &place,
+                "glue_type",
+                "GLUE source never goes in a row; make it a handler",
+            );
+        } else if RUN_THEIR_PARAMETER.contains(&handler) {
+            let reason = "a command or URL never goes in a row; make it a [handlers] entry";
+            plan.leave_out(&place, "executor_handler", reason);
+        } else if row.text("app_name").is_empty() {
+            plan.leave_out(&place, "job_group", "its executor is not in xxl_job_group");
+        } else if let Err(fault) = add(row, &family, setup, &mut plan) {
+            plan.fault(&place, fault);
+        }
+    }
+    note_absent_parents(&mut plan);
+    note_absent_children(&chosen, &others, &mut plan);
+    plan
+}
+
+fn refuse_unknown(executors: &[Name], rows: &[Row], plan: &mut Plan) {
+    let known: BTreeSet<_> = rows.iter().map(Row::executor).collect();
+    let names: Vec<_> = known.iter().map(Name::as_str).filter(|it| !it.is_empty()).collect();
+    for name in executors.iter().filter(|name| !known.contains(name)) {
+        let cause = format!("{name} has no jobs; those that have are: {}", names.join(", "));
+        plan.fault("xxl_job_group", Invalid::new("--executor", cause));
+    }
+}
+
+fn add(row: &Row, family: &Family, setup: &Setup, plan: &mut Plan) -> Result<(), Invalid> {
+    if row.text("executor_handler").is_empty() {
+        return Err(Invalid::new("executor_handler", "is blank"));
+    }
+    let (id, place) = (row.text("id"), row.place());
+    let task_id = |name| format!("{}xxl-job-{name}", setup.prefix);
+    let tasks = family.tasks(id);
+    note_ties(row, &tasks, family, plan);
+    row.note_losses(plan);
+    // An executor runs a job's triggers one by one. A mutex would do that to a broadcast's shards too.
+    let mutex = (tasks.len() > 1 && !row.is_broadcast()).then(|| task_id(id));
+    let faults = plan.faults.len();
+    for (name, parent) in tasks {
+        let mut draft = Draft {
+            id: task_id(name),
+            task_type: row.text("app_name").into(),
+            timing: parent.map_or_else(|| row.timing(), |it| Ok(Timing::After(task_id(it))))?,
+            zone: Some(row.text("schedule_timezone").to_owned()).filter(|it| !it.is_empty()),
+            data: Some(row.data()),
+            options: row.options(),
+            mutex: mutex.clone(),
+            handler: None,
+            is_disabled: parent.is_none() && !row.is_started(),
+        };
+        quartz::rewrite(&mut draft, &place, plan)?;
+        if row.discards_later_triggers() {
+            draft.options.misfire_after = draft.timing.short_misfire_threshold();
+        }
+        plan.add(&place, draft, setup);
+        if plan.faults.len() > faults {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn note_ties(row: &Row, tasks: &[(&str, Option<&str>)], family: &Family, plan: &mut Plan) {
+    let mut note = |setting: &str, reason: &str| plan.note(&row.place(), setting, reason);
+    if tasks.iter().all(|(_, parent)| parent.is_some()) && row.timing() != Ok(Timing::OnRequest) {
+        note("schedule", "is stopped, and the task runs after its parent instead");
+    }
+    if tasks.len() > 1 {
+        let overlap = if row.is_broadcast() { "they may overlap" } else { "they share a mutex" };
+        let reason = "it starts in several ways, so it is a task for each: edit or pause them all";
+        note("one id", &format!("{reason}; {overlap}"));
+    }
+    for (parent, reason) in family.lost_parents(row.text("id")) {
+        note(&format!("child_jobid of {parent}"), reason);
+    }
+    if row.is_broadcast() && row.children().next().is_some() {
+        let reason = "a child runs once, when all shards have succeeded, and not once for each";
+        note("child_jobid", reason);
+    }
+}
+
+fn note_absent_parents(plan: &mut Plan) {
+    for job in plan.jobs.clone() {
+        if let Timing::After(parent) = &job.timing
+            && !plan.ids.contains(&Name::fold(parent))
+        {
+            plan.note(&job.id, "child_jobid", format!("waits for {parent}, not in this import"));
+        }
+    }
+}
+
+fn note_absent_children(chosen: &[&Row], others: &[&Row], plan: &mut Plan) {
+    let others: BTreeSet<_> = others.iter().map(|row| row.text("id")).collect();
+    let known: BTreeSet<_> =
+        chosen.iter().map(|row| row.text("id")).chain(others.clone()).collect();
+    for row in chosen {
+        for child in row.children().filter(|child| !known.contains(child)) {
+            plan.note(&row.place(), "child_jobid", format!("there is no job {child} to start"));
+        }
+        for child in row.children().filter(|child| others.contains(child)) {
+            let reason = format!("job {child} is another executor's, and not in this import");
+            plan.note(&row.place(), "child_jobid", reason);
+        }
+    }
+}

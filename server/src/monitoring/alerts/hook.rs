@@ -1,0 +1,134 @@
+//! Channels that take a POST: a plain webhook, and the chat services' bots.
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use jiff::Timestamp;
+use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use serde_json::{Value, json};
+use sha2::Sha256;
+use url::Url;
+
+use super::service::Reply;
+use super::state::SEND_TIMEOUT;
+use super::{Letter, within};
+use crate::config::{Hook, Service};
+use crate::outbound::{Secrets, client_for, retry_after};
+
+const ANSWER_BYTES: usize = 8192;
+
+/// The letter as the service takes it, and how many of its alerts fit.
+pub(super) fn text(service: Service, letter: &Letter) -> (String, usize) {
+    let escape = match service {
+        Service::Webhook => str::to_owned,
+        Service::Slack => for_slack,
+        Service::DingTalk | Service::WeCom | Service::Feishu => defused,
+    };
+    letter.text(service.max_bytes(), escape)
+}
+
+/// A webhook gets the `letter`'s fields beside the text.
+pub(super) async fn send(hook: &Hook, text: &str, letter: Option<&Letter>) -> Reply {
+    let mut asked_for = None;
+    let sending = async {
+        let (url, body) = request(hook, text, letter, Timestamp::now())?;
+        let mut headers = hook.headers.clone();
+        headers
+            .entry(CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static("application/json; charset=utf-8"));
+        let secrets = Secrets::of_hook(&url, &hook.headers);
+        let request = client_for(&url)?.post(url).headers(headers).body(body.to_string());
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let header = response.headers().get(RETRY_AFTER);
+        asked_for = header.and_then(|header| retry_after(header, Timestamp::now()));
+        let mut answer = Vec::new();
+        while hook.service != Service::Webhook
+            && answer.len() < ANSWER_BYTES
+            && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
+        {
+            answer.extend_from_slice(&chunk);
+        }
+        Ok(hook.service.judge(response.status(), String::from_utf8_lossy(&answer).trim(), &secrets))
+    };
+    let reply = within(SEND_TIMEOUT, sending).await.unwrap_or_else(|error| Err(error).into());
+    Reply { retry_after: asked_for.or(reply.retry_after), ..reply }
+}
+
+pub(super) fn request(
+    hook: &Hook,
+    text: &str,
+    letter: Option<&Letter>,
+    now: Timestamp,
+) -> Result<(Url, Value)> {
+    let mut url = Url::parse(hook.url.expose())?;
+    let secret = hook.secret.as_ref().map(|secret| secret.expose());
+    let body = match hook.service {
+        Service::Webhook => letter.map_or_else(|| json!({"text": text}), |it| webhook(it, text)),
+        Service::Slack => json!({
+            "text": text,
+            "mrkdwn": false,
+            "unfurl_links": false,
+            "unfurl_media": false,
+        }),
+        Service::DingTalk => {
+            if let Some(secret) = secret {
+                let millis = now.as_millisecond().to_string();
+                let sign = signature(secret, &format!("{millis}\n{secret}"))?;
+                url.query_pairs_mut().append_pair("timestamp", &millis).append_pair("sign", &sign);
+            }
+            json!({"msgtype": "text", "text": {"content": text}})
+        }
+        Service::WeCom => {
+            json!({"msgtype": "text", "text": {"content": text}})
+        }
+        Service::Feishu => {
+            let mut body = json!({"msg_type": "text", "content": {"text": text}});
+            if let Some(secret) = secret {
+                // Unlike DingTalk's, this text is the key, and nothing is signed with it.
+                let seconds = now.as_second().to_string();
+                body["sign"] = signature(&format!("{seconds}\n{secret}"), "")?.into();
+                body["timestamp"] = seconds.into();
+            }
+            body
+        }
+    };
+    Ok((url, body))
+}
+
+fn webhook(letter: &Letter, text: &str) -> Value {
+    let alerts = letter.alerts.iter().map(|(alert, link)| {
+        json!({
+            "kind": alert.kind,
+            "app": alert.app,
+            "type": alert.task_type,
+            "subject": alert.subject,
+            "count": alert.count,
+            "tasks": alert.tasks,
+            "message": alert.text,
+            "url": link,
+        })
+    });
+    json!({
+        "status": letter.status,
+        "app": letter.app,
+        "title": letter.title,
+        "text": text,
+        "alerts": alerts.collect::<Vec<_>>(),
+    })
+}
+
+fn signature(key: &str, text: &str) -> Result<String> {
+    let mac = Hmac::<Sha256>::new_from_slice(key.as_bytes())?.chain_update(text);
+    Ok(STANDARD.encode(mac.finalize().into_bytes()))
+}
+
+fn for_slack(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "＠")
+}
+
+/// These services read mentions, tags and links even in plain text, and have no way to escape
+/// them. Look-alikes stand in for the characters that begin them.
+fn defused(text: &str) -> String {
+    text.replace('<', "＜").replace('>', "＞").replace('@', "＠").replace("](", "] (")
+}

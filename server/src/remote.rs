@@ -1,0 +1,4 @@
+//! Workers that reach Taskbell through a server.
+
+pub(crate) mod gateway;
+pub(crate) mod xxl_job;

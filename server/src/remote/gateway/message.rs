@@ -1,0 +1,275 @@
+//! The messages, as they are written and read.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+use taskbell::remote::Answer;
+use taskbell_core::limits::start_of;
+
+use super::clock::WorkerClock;
+use super::registration::Reg;
+use crate::web::api::dto::Verbatim;
+use crate::web::http::extract::BODY_BYTES;
+
+const ID_CHARS: usize = 64;
+/// A cause may quote what was sent.
+const CAUSE_CHARS: usize = 500;
+
+pub enum Request {
+    Hello,
+    Conn(Conn),
+    InSession(SessionRequest),
+}
+
+pub enum SessionRequest {
+    Reg(Reg),
+    Heartbeat(Heartbeat),
+    Log(Log),
+    Checkpoint(Checkpoint),
+    Result(RunResult),
+    Bye(Bye),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Empty {}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Conn {
+    pub app: String,
+    pub challenge: String,
+    pub nonce: String,
+    pub proof: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Heartbeat {
+    pub stopping: Option<bool>,
+    pub runs: Option<Vec<String>>,
+    pub clock_ms: Option<WorkerClock>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bye {
+    pub runs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub run_id: String,
+    pub lines: Option<Vec<String>>,
+    pub progress: Option<Progress>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Progress {
+    pub done: u64,
+    pub total: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    pub run_id: String,
+    pub checkpoint: Verbatim,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunResult {
+    pub run_id: String,
+    outcome: Outcome,
+    error: Option<String>,
+    snooze_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Succeeded,
+    Failed,
+    GaveUp,
+    Snoozed,
+    Interrupted,
+    Lost,
+}
+
+impl RunResult {
+    pub fn answer(&self) -> Result<Answer, Fault> {
+        let error = |or: &str| self.error.clone().unwrap_or_else(|| or.to_owned());
+        let no_wait = || Code::Invalid.because("snooze_ms: is missing");
+        Ok(match self.outcome {
+            Outcome::Succeeded => Answer::Succeeded,
+            Outcome::Failed => Answer::Failed(error("the worker gave no cause")),
+            Outcome::GaveUp => Answer::GaveUp(error("the worker gave no cause")),
+            Outcome::Snoozed => {
+                Answer::Snoozed(Duration::from_millis(self.snooze_ms.ok_or_else(no_wait)?))
+            }
+            Outcome::Interrupted => Answer::Interrupted,
+            Outcome::Lost => Answer::Lost(error("the worker could not confirm its lease")),
+        })
+    }
+}
+
+/// Gives the `msg_id`, if that much can be read, and the request.
+pub fn read(bytes: &[u8]) -> (Value, Result<Request, Fault>) {
+    #[derive(Deserialize)]
+    struct Named {
+        msg_id: Value,
+    }
+    let fits =
+        |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| start_of(id, ID_CHARS) == id);
+    let id = serde_json::from_slice(bytes).ok().map(|Named { msg_id }| msg_id).filter(fits);
+    let request = match bytes.len() > BODY_BYTES {
+        true => Err(Fault::too_large()),
+        false => request(bytes, id.is_some()),
+    };
+    (id.unwrap_or_default(), request)
+}
+
+fn request(bytes: &[u8], has_id: bool) -> Result<Request, Fault> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields, expecting = "a JSON object with msg_id, msg_type and msg_body")]
+    struct Envelope {
+        #[serde(rename = "msg_id")]
+        _id: Verbatim,
+        msg_type: String,
+        msg_body: Option<Verbatim>,
+        #[serde(rename = "reply_to")]
+        _reply_to: Option<Verbatim>,
+    }
+    let envelope = serde_json::from_slice(bytes).map_err(|it| Code::Malformed.because(it))?;
+    let Envelope { msg_type, msg_body, .. } = envelope;
+    if !has_id {
+        let cause = format!("msg_id: expected a whole number, or up to {ID_CHARS} characters");
+        return Err(Code::Malformed.because(cause));
+    }
+    let json = msg_body.as_deref().map_or("{}", RawValue::get);
+    Ok(Request::InSession(match msg_type.as_str() {
+        "hello" => return body(json).map(|Empty {}| Request::Hello),
+        "conn" => return body(json).map(Request::Conn),
+        "reg" => SessionRequest::Reg(body(json)?),
+        "heartbeat" => SessionRequest::Heartbeat(body(json)?),
+        "log" => SessionRequest::Log(body(json)?),
+        "checkpoint" => SessionRequest::Checkpoint(body(json)?),
+        "result" => SessionRequest::Result(body(json)?),
+        "bye" => SessionRequest::Bye(body(json)?),
+        _ => {
+            let known = "hello, conn, reg, heartbeat, log, checkpoint, result or bye";
+            return Err(Code::Malformed.because(format!("msg_type: expected {known}")));
+        }
+    }))
+}
+
+fn body<T: DeserializeOwned>(json: &str) -> Result<T, Fault> {
+    let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
+    read.map_err(|error| Code::Malformed.because(format!("msg_body: {error}")))
+}
+
+pub fn check_length(field: &str, text: &str, chars: RangeInclusive<usize>) -> Result<(), Fault> {
+    let cause = || format!("{field}: must have {} to {} characters", chars.start(), chars.end());
+    chars
+        .contains(&text.chars().count())
+        .then_some(())
+        .ok_or_else(|| Code::Invalid.because(cause()))
+}
+
+/// From the server.
+#[derive(Serialize)]
+pub struct Message {
+    msg_id: String,
+    msg_type: &'static str,
+    msg_body: Verbatim,
+    reply_to: Value,
+}
+
+impl Message {
+    pub fn new(msg_type: &'static str, body: impl Serialize) -> Self {
+        static SENT: AtomicU64 = AtomicU64::new(1);
+        let msg_id = format!("s{}", SENT.fetch_add(1, Ordering::Relaxed));
+        let msg_body = to_raw_value(&body).expect("a body has only text for keys");
+        Self { msg_id, msg_type, msg_body, reply_to: Value::Null }
+    }
+
+    pub fn reply(reply_to: Value, answer: Result<Value, Fault>) -> Self {
+        let message = match answer {
+            Ok(body) => Self::new("ok", body),
+            Err(Fault { code, cause }) => {
+                Self::new("error", json!({"code": code, "message": cause}))
+            }
+        };
+        Self { reply_to, ..message }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Malformed,
+    TooLarge,
+    Unauthenticated,
+    NoSession,
+    Invalid,
+    UnknownRun,
+    Unavailable,
+}
+
+impl Code {
+    pub fn because(self, cause: impl Display) -> Fault {
+        Fault { code: self, cause: start_of(&cause.to_string(), CAUSE_CHARS).to_owned() }
+    }
+
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::Malformed => StatusCode::BAD_REQUEST,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Unauthenticated | Self::NoSession => StatusCode::UNAUTHORIZED,
+            Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::UnknownRun => StatusCode::NOT_FOUND,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub code: Code,
+    cause: String,
+}
+
+impl Fault {
+    pub fn no_session() -> Self {
+        Code::NoSession.because("there is no session, or it has ended; begin with hello and conn")
+    }
+
+    pub fn too_large() -> Self {
+        Code::TooLarge.because(format!("a message may have up to {BODY_BYTES} bytes"))
+    }
+}
+
+impl From<taskbell::Error> for Fault {
+    fn from(error: taskbell::Error) -> Self {
+        let is_ours =
+            |cause: &str| matches!(cause.split_once(':'), Some(("lock_url" | "namespace", _)));
+        match &error {
+            // A worker stops when it is blamed, though another server might take it.
+            taskbell::Error::Setting(cause) if is_ours(cause) => Code::Unavailable.because(error),
+            taskbell::Error::Setting(_) | taskbell::Error::Invalid(_) => {
+                Code::Invalid.because(error)
+            }
+            _ => Code::Unavailable.because(error),
+        }
+    }
+}

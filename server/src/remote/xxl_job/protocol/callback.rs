@@ -1,0 +1,112 @@
+//! How an executor says that a job has ended.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use taskbell_core::limits::{ERROR_CHARS, start_of};
+
+use super::SUCCESS;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Callback {
+    /// The attempt's fencing token.
+    pub log_id: u64,
+    pub code: i64,
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a result with its logId")]
+struct Sent {
+    log_id: u64,
+    handle_code: Option<i64>,
+    /// pyxxl sends whatever the handler has returned.
+    #[serde(default)]
+    handle_msg: Value,
+    /// XXL-JOB 2.2 has this in place of the two above.
+    execute_result: Option<Nested>,
+}
+
+#[derive(Deserialize)]
+struct Nested {
+    code: i64,
+    #[serde(default)]
+    msg: Value,
+}
+
+impl Callback {
+    /// Reads a list, which the newest executors put under `callbackList`.
+    pub fn read_all(mut body: Value) -> Result<Vec<Self>, String> {
+        let list = body.get_mut("callbackList").map(Value::take).unwrap_or(body);
+        let sent: Vec<Sent> =
+            serde_path_to_error::deserialize(list).map_err(|it| it.to_string())?;
+        sent.into_iter().map(Self::of).collect()
+    }
+
+    fn of(Sent { log_id, handle_code, handle_msg, execute_result }: Sent) -> Result<Self, String> {
+        let (code, message) = (handle_code.map(|code| (code, handle_msg)))
+            .or(execute_result.map(|it| (it.code, it.msg)))
+            .ok_or_else(|| format!("logId {log_id} has no handleCode or executeResult"))?;
+        let message = match message {
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        Ok(Self { log_id, code, message: start_of(message.trim(), ERROR_CHARS).to_owned() })
+    }
+
+    /// Whether it says that its Java executor was shutting down.
+    pub fn is_from_a_shutdown(&self) -> bool {
+        self.message.starts_with("web container destroy")
+    }
+
+    /// `None` if the job has succeeded.
+    pub fn error(&self) -> Option<String> {
+        (self.code != SUCCESS).then(|| match self.message.as_str() {
+            "" => format!("the job failed with code {}", self.code),
+            message => message.to_owned(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_releases_shape_reads_alike() {
+        let nested = json!({"code": 500, "msg": "closed", "content": null});
+        let flat = json!({"logId": 7, "logDateTim": 1, "handleCode": 500, "handleMsg": "closed"});
+        let both =
+            json!({"logId": 7, "handleCode": 500, "handleMsg": "closed", "executeResult": nested});
+        for body in [
+            json!([{"logId": 7, "logDateTim": 1, "executeResult": nested}]),
+            json!([flat]),
+            json!({"callbackList": [flat]}),
+            json!([both]),
+        ] {
+            let expected = Callback { log_id: 7, code: 500, message: "closed".into() };
+            assert_eq!(Callback::read_all(body), Ok(vec![expected]));
+        }
+    }
+
+    #[test]
+    fn a_message_may_be_missing_long_or_no_text() {
+        let body = json!([
+            {"logId": 1, "handleCode": 200, "handleMsg": {"rows": 3}},
+            {"logId": 2, "handleCode": 502},
+            {"logId": 3, "handleCode": 500, "handleMsg": "长".repeat(50_000)},
+        ]);
+        let read = Callback::read_all(body).unwrap();
+        assert_eq!((read[0].error(), read[0].message.as_str()), (None, r#"{"rows":3}"#));
+        assert_eq!(read[1].error().unwrap(), "the job failed with code 502");
+        assert_eq!(read[2].error().unwrap().chars().count(), ERROR_CHARS);
+    }
+
+    #[test]
+    fn a_result_with_no_code_is_no_success() {
+        let error = Callback::read_all(json!([{"logId": 7}])).unwrap_err();
+        assert_eq!(error, "logId 7 has no handleCode or executeResult");
+    }
+}

@@ -1,0 +1,68 @@
+//! The OpenAPI document: what the routes say of themselves, and what holds for all of them.
+
+use axum::Json;
+use axum::http::Method;
+use utoipa::PartialSchema;
+use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{
+    Content, InfoBuilder, OpenApi, Ref, RefOr, Required, ResponseBuilder, SecurityRequirement,
+    Server,
+};
+
+use super::PREFIX;
+use super::dto::Problem;
+
+const REFUSALS: &str = "400 unreadable, 401 no valid token, 403 too weak a role, 404 no such app \
+    or task, 409 id taken or edited meanwhile, 413 over 1 MiB, 422 invalid, 503 the app's \
+    database cannot be used";
+
+/// This document
+#[utoipa::path(get, path = "/openapi.json", responses((status = OK, body = Object)))]
+pub async fn openapi() -> Json<OpenApi> {
+    let mut document = super::described().into_openapi();
+    document.info = InfoBuilder::new().title("Taskbell").version(env!("CARGO_PKG_VERSION")).build();
+    document.servers = Some(vec![Server::new(PREFIX)]);
+    document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
+    let components = document.components.get_or_insert_default();
+    components
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    components.schemas.insert("Problem".into(), Problem::schema());
+    operations(&mut document).for_each(|(_, path, operation)| complete(path, operation));
+    Json(document)
+}
+
+pub fn operations(document: &mut OpenApi) -> impl Iterator<Item = (Method, &str, &mut Operation)> {
+    document.paths.paths.iter_mut().flat_map(|(path, item)| {
+        let methods = [
+            (Method::GET, &mut item.get),
+            (Method::POST, &mut item.post),
+            (Method::PUT, &mut item.put),
+            (Method::PATCH, &mut item.patch),
+            (Method::DELETE, &mut item.delete),
+        ];
+        methods.into_iter().filter_map(|(method, it)| Some((method, path.as_str(), it.as_mut()?)))
+    })
+}
+
+fn complete(path: &str, operation: &mut Operation) {
+    let names = path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+    let parameters = names.map(|name| {
+        let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
+        parameter.required(Required::True).schema(Some(String::schema())).build().into()
+    });
+    operation.parameters.get_or_insert_default().splice(..0, parameters);
+
+    let responses = &mut operation.responses.responses;
+    if responses.is_empty() {
+        responses.insert("204".into(), ResponseBuilder::new().into());
+    }
+    for response in responses.values_mut() {
+        if let RefOr::T(response) = response {
+            *response = ResponseBuilder::from(response.clone()).description("Done").build();
+        }
+    }
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let refusal = ResponseBuilder::new().description(REFUSALS).content("application/json", problem);
+    responses.insert("default".into(), refusal.into());
+}

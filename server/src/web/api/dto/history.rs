@@ -1,0 +1,94 @@
+//! The history and the audit trail.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use taskbell_backends::store::admin::AuditEntry;
+use taskbell_core::run::history::{Entry, Outcome};
+use taskbell_core::run::{Origin, Step, Via};
+use utoipa::ToSchema;
+
+use super::tasks::{Verbatim, verbatim};
+
+/// A row of `TaskHistory`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AttemptView {
+    pub task: String,
+    #[serde(rename = "type")]
+    pub task_type: String,
+    pub round: u32,
+    pub shard: u32,
+    pub shards: u32,
+    /// before or after; null for a shard.
+    #[schema(value_type = Option<String>)]
+    pub step: Option<Step>,
+    pub attempt: u32,
+    /// succeeded, failed, timed_out, gave_up, snoozed, interrupted, lost, cancelled, skipped or
+    /// invalid.
+    #[schema(value_type = String)]
+    pub outcome: Outcome,
+    /// What opened the round, such as schedule or manual.
+    #[schema(value_type = Option<String>)]
+    pub origin: Option<Origin>,
+    pub error: Option<String>,
+    pub note: Option<String>,
+    /// The start of the data that it was given, as text.
+    pub data: Option<String>,
+    pub output: Option<String>,
+    #[schema(value_type = Option<Value>)]
+    pub result: Option<Verbatim>,
+    pub worker: Option<String>,
+    pub canary: Option<String>,
+    /// queue or sweep.
+    #[schema(value_type = Option<String>)]
+    pub via: Option<Via>,
+    pub scheduled_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Timestamp,
+    /// Null if no other attempt follows.
+    pub retry_at: Option<Timestamp>,
+}
+
+impl From<Entry> for AttemptView {
+    fn from(entry: Entry) -> Self {
+        Self {
+            task: entry.task_id,
+            task_type: entry.task_type,
+            round: entry.round,
+            shard: entry.shard,
+            shards: entry.shards,
+            step: entry.step,
+            attempt: entry.attempt,
+            outcome: entry.outcome,
+            origin: entry.origin,
+            error: entry.error,
+            note: entry.note,
+            data: entry.data,
+            output: entry.output,
+            result: entry.result.and_then(verbatim),
+            canary: entry.canary.map(|version| version.to_string()),
+            via: entry.holder.as_ref().map(|holder| holder.via),
+            scheduled_at: entry.scheduled_at,
+            started_at: entry.holder.as_ref().map(|holder| holder.started_at),
+            worker: entry.holder.map(|holder| holder.worker),
+            ended_at: entry.ended_at,
+            retry_at: entry.retry_at,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AuditView {
+    pub at: Timestamp,
+    pub actor: String,
+    pub action: String,
+    pub task: Option<String>,
+    /// An object, or the start of its text if it was long.
+    #[schema(value_type = Option<Value>)]
+    pub detail: Option<Verbatim>,
+}
+
+impl From<AuditEntry> for AuditView {
+    fn from(AuditEntry { at, actor, action, task, detail }: AuditEntry) -> Self {
+        Self { at, actor, action, task, detail: verbatim(detail) }
+    }
+}

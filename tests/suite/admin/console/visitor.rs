@@ -1,0 +1,87 @@
+//! Someone who uses the console over plain HTTP, and keeps its cookies.
+
+use std::collections::BTreeMap;
+
+use reqwest::{Method, RequestBuilder};
+
+use crate::admin::api::client::{Answer, Api, PASSWORD, escaped};
+
+pub const SESSION: &str = "taskbell_session";
+
+#[derive(Clone)]
+pub struct Visitor {
+    pub api: Api,
+    /// As they are sent, with their escapes.
+    pub cookies: BTreeMap<String, String>,
+    pub form_token: Option<String>,
+}
+
+impl Visitor {
+    /// Has seen the sign-in page.
+    pub async fn arriving(api: &Api) -> Self {
+        let mut api = api.clone();
+        api.token = None;
+        let mut visitor = Self { api, cookies: BTreeMap::new(), form_token: None };
+        visitor.read_form("/login").await;
+        visitor
+    }
+
+    pub async fn signed_in(api: &Api, user: &str) -> Self {
+        let mut visitor = Self::arriving(api).await;
+        let answer = visitor.try_password(user, PASSWORD).await;
+        assert_eq!(answer.status, 303, "{}", answer.text);
+        visitor.keep_cookies(&answer);
+        // A page that needs no database, and has the form for signing out.
+        visitor.read_form("/nowhere").await;
+        visitor
+    }
+
+    pub async fn try_password(&self, user: &str, password: &str) -> Answer {
+        self.post("/login", &format!("name={}&password={}", escaped(user), escaped(password))).await
+    }
+
+    async fn read_form(&mut self, path: &str) {
+        let page = self.get(path).await;
+        self.keep_cookies(&page);
+        self.form_token = hidden_field(&page, "form_token");
+    }
+
+    pub fn keep_cookies(&mut self, answer: &Answer) {
+        for line in answer.headers.get_all("set-cookie") {
+            let pair = line.to_str().unwrap().split(';').next().unwrap();
+            let (name, value) = pair.split_once('=').unwrap();
+            self.cookies.insert(name.to_owned(), value.to_owned());
+        }
+    }
+
+    pub async fn is_signed_in(&self) -> bool {
+        let answer = self.get("/apps/shop/new-task").await;
+        !answer.header("location").starts_with("/login") && answer.status != 401
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let cookies = self.cookies.iter().map(|(name, value)| format!("{name}={value}"));
+        self.api.request(method, path).header("cookie", Vec::from_iter(cookies).join("; "))
+    }
+
+    pub async fn get(&self, path: &str) -> Answer {
+        Answer::to(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post(&self, path: &str, fields: &str) -> Answer {
+        Answer::to(self.form(path, fields)).await
+    }
+
+    /// `fields` are encoded already.
+    pub fn form(&self, path: &str, fields: &str) -> RequestBuilder {
+        let token = self.form_token.iter().map(|token| format!("&form_token={}", escaped(token)));
+        let request = self.request(Method::POST, path);
+        let request = request.header("content-type", "application/x-www-form-urlencoded");
+        request.body(fields.to_owned() + &String::from_iter(token))
+    }
+}
+
+pub fn hidden_field(page: &Answer, name: &str) -> Option<String> {
+    let (_, rest) = page.text.split_once(&format!(r#"name="{name}" value=""#))?;
+    Some(rest.split_once('"')?.0.to_owned())
+}

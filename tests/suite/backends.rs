@@ -1,0 +1,6 @@
+//! The broker and the lock services.
+
+mod broker;
+mod locks;
+mod permissions;
+mod tls;

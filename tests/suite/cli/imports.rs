@@ -1,0 +1,36 @@
+//! `taskbell import`.
+
+mod crontab;
+mod elasticjob;
+mod xxl_job;
+
+use serde_json::Value;
+
+use crate::support::rig::Rig;
+
+impl Rig {
+    pub fn file(&self, name: &str, text: impl AsRef<[u8]>) -> String {
+        let path = self.folder.join(name);
+        std::fs::write(&path, text).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    async fn imported(&self, columns: &str) -> Vec<String> {
+        self.sql(&format!("SELECT id, {columns} FROM Task ORDER BY id")).await
+    }
+
+    /// All that an import may write.
+    async fn footprint(&self) -> [Vec<String>; 3] {
+        let columns =
+            "type, status, cronString, options, declaration, CAST(nextTriggerTime AS CHAR)";
+        let memos = self.sql("SELECT name FROM TaskMemo WHERE name LIKE 'import%' ORDER BY name");
+        [self.imported(columns).await, self.audit().await, memos.await]
+    }
+}
+
+/// These two fields of each item in a list of the `--json` report.
+fn pairs(list: &Value, [first, second]: [&str; 2]) -> Vec<String> {
+    let text = |item: &Value, field: &str| item[field].as_str().unwrap().to_owned();
+    let pair = |item| format!("{}: {}", text(item, first), text(item, second));
+    list.as_array().unwrap().iter().map(pair).collect()
+}

@@ -1,0 +1,5 @@
+//! The files for Docker Compose, systemd and Kubernetes.
+
+mod compose;
+mod kubernetes;
+mod systemd;

@@ -1,0 +1,157 @@
+//! No process of a command is left to run beside the next attempt.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use super::{is_gone, worker};
+use crate::process::Process;
+use crate::services::eventually;
+use crate::support::rig::Rig;
+
+/// The first attempt writes its id to the file `$1`, and ignores TERM. Later ones fail if it lives.
+const WORK: &str = r#"
+if [ -e "$1" ]; then ! grep -qs '^State:.[^Z]' "/proc/$(cat "$1")/status"; exit; fi
+trap '' TERM
+echo $$ >"$1.new"; mv "$1.new" "$1"
+exec sleep 120
+"#;
+
+/// Ways for a process to leave its command's group, session, family and variables.
+const WAYS: [(&str, &str); 4] = [
+    ("timeout", "timeout 300 sh work.sh timeout; exit"),
+    ("setsid", "exec setsid -w sh work.sh setsid"),
+    (
+        "forks",
+        "[ -e forks ] && exec sh work.sh forks; (env -i setsid sh work.sh forks &); sleep 120",
+    ),
+    ("limits", "(ulimit -w unlimited || ulimit -x unlimited; setsid sh work.sh limits); exit"),
+];
+
+struct Scene {
+    rig: Rig,
+    handlers: String,
+    _server: Process,
+    worker: Process,
+    workloads: Vec<Pid>,
+}
+
+impl Scene {
+    async fn running(ways: &[(&str, &str)], settings: &str) -> Self {
+        let rig = Rig { lease: "6s", ..Rig::mysql().await };
+        fs::write(rig.folder.join("work.sh"), WORK).unwrap();
+        let handler = |(name, line): &(&str, &str)| {
+            format!("[handlers.{name}]\ncommand = ['sh', '-c', '{line}']\n{settings}\n")
+        };
+        let handlers: String = ways.iter().map(handler).collect();
+        let (_server, worker) = (rig.server().await, worker(&rig, &handlers, &[]).await);
+        for (name, _) in ways {
+            rig.add(name, Value::Null, json!({"type": name})).await;
+        }
+        let mut workloads = Vec::new();
+        for (name, _) in ways {
+            let read = async || fs::read_to_string(rig.folder.join(name)).ok();
+            let id = eventually("the command starts its work", read).await;
+            workloads.push(Pid::from_raw(id.trim().parse().unwrap()));
+        }
+        Self { rig, handlers, _server, worker, workloads }
+    }
+
+    /// The worker's watchdogs whose name begins like this.
+    fn watchdogs(&self, name: &str) -> Vec<Pid> {
+        let worker = self.worker.pid().to_string();
+        let watchdog = |entry: fs::DirEntry| {
+            let line = fs::read_to_string(entry.path().join("cmdline")).ok()?;
+            let words: Vec<_> = line.split('\0').collect();
+            let [_, "-c", _, title, owner, ..] = words[..] else { return None };
+            let is_it = ["taskbell-watchdog", "lease-timer"].contains(&title)
+                && title.starts_with(name)
+                && owner == worker;
+            entry.file_name().to_str()?.parse().ok().filter(|_| is_it).map(Pid::from_raw)
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(watchdog).collect()
+    }
+
+    /// As if at the same moment.
+    fn kill_worker_and(&self, watchdogs: &[Pid]) {
+        self.worker.signal(Signal::SIGSTOP);
+        assert!(!watchdogs.is_empty());
+        for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+            watchdogs.iter().for_each(|id| _ = kill(*id, signal));
+        }
+        self.worker.signal(Signal::SIGKILL);
+    }
+
+    async fn assert_work_ends_before(&self, outcome: &str) {
+        let all = format!("SELECT COUNT(*) FROM TaskHistory WHERE outcome = '{outcome}'");
+        self.rig.until(&all, &[&self.workloads.len().to_string()]).await;
+        let left: Vec<_> = self.workloads.iter().map(|id| !is_gone(*id)).collect();
+        assert!(!left.contains(&true), "these still run: {left:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_commands_of_a_killed_worker_end_before_their_leases() {
+    let scene = Scene::running(&WAYS, "").await;
+    scene.worker.signal(Signal::SIGKILL);
+    scene.assert_work_ends_before("lost").await;
+    let all_gone = async || scene.watchdogs("").is_empty().then_some(());
+    eventually("the watchdogs end", all_gone).await;
+}
+
+#[tokio::test]
+async fn they_end_too_if_all_that_is_named_taskbell_is_killed() {
+    let scene = Scene::running(&WAYS, "").await;
+    scene.kill_worker_and(&scene.watchdogs("taskbell"));
+    scene.assert_work_ends_before("lost").await;
+}
+
+#[tokio::test]
+async fn the_commands_of_a_frozen_worker_end_before_their_leases() {
+    let scene = Scene::running(&WAYS, "").await;
+    scene.worker.signal(Signal::SIGSTOP);
+    scene.assert_work_ends_before("lost").await;
+    scene.worker.signal(Signal::SIGCONT);
+    scene.rig.until_all_done().await;
+    assert_eq!(scene.rig.history("setsid", "outcome").await, ["lost", "succeeded"]);
+}
+
+#[tokio::test]
+async fn with_no_watchdog_left_the_next_attempt_on_the_machine_ends_them() {
+    let scene = Scene::running(&WAYS, "max_attempts = 1").await;
+    scene.kill_worker_and(&scene.watchdogs(""));
+    let _next = worker(&scene.rig, &scene.handlers, &[]).await;
+    scene.assert_work_ends_before("succeeded").await;
+}
+
+#[tokio::test]
+async fn a_cancel_ends_them_in_any_session() {
+    let scene = Scene::running(&WAYS, "").await;
+    scene.rig.sql("DELETE FROM Task").await;
+    scene.assert_work_ends_before("cancelled").await;
+}
+
+#[tokio::test]
+async fn a_command_that_fails_leaves_no_daemon() {
+    let line = "setsid sh work.sh daemon & until [ -e daemon ]; do sleep 0.05; done; exit 1";
+    let scene = Scene::running(&[("daemon", line)], "max_attempts = 1").await;
+    scene.assert_work_ends_before("failed").await;
+}
+
+#[tokio::test]
+async fn a_command_outlasts_its_first_lease_though_the_watchdogs_are_killed() {
+    let scene = Scene::running(&WAYS[..1], "").await;
+    // Without its timers, which would go on to end the command.
+    let leader = |id: &Pid| nix::unistd::getpgid(Some(*id)).ok();
+    let mut watchdogs = scene.watchdogs("");
+    watchdogs.sort();
+    watchdogs.dedup_by_key(|id| leader(id));
+    watchdogs.iter().for_each(|id| _ = kill(*id, Signal::SIGKILL));
+    let renewed = "SELECT TIMESTAMPDIFF(SECOND, startedAt, wakeAt) > 12 FROM TaskRun";
+    scene.rig.until(renewed, &["1"]).await;
+    assert!(!is_gone(scene.workloads[0]));
+    scene.worker.signal(Signal::SIGKILL);
+    scene.assert_work_ends_before("lost").await;
+}

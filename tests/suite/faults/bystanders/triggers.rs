@@ -1,0 +1,92 @@
+//! A user's trigger on `Task` that fails, waits or is slow for some rows.
+
+use serde_json::json;
+use taskbell_tests::ledger::Event;
+
+use crate::services::Engine;
+use crate::support::rig::{Rig, ids, in_seconds};
+
+/// Tasks named `opening…` as their round opens, and `ending…` as it ends.
+const VICTIMS: &str = "(NEW.id LIKE 'opening%' AND NEW.status = 1) \
+                       OR (NEW.id LIKE 'ending%' AND NEW.status = 3)";
+
+async fn create_trigger(rig: &Rig, action: &str) {
+    let body = format!("FOR EACH ROW IF {VICTIMS} THEN {action}; END IF");
+    rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
+}
+
+/// With the trigger in place others are on time, and after `mend` each victim has run once.
+async fn only_the_victims_wait(rig: &Rig, mend: impl AsyncFnOnce()) {
+    let (server, worker) = rig.server_and_worker().await;
+    rig.add_many(ids("opening", 3).chain(ids("ending", 3)), json!({}), json!({})).await;
+    rig.add("ending_writer", json!({"do": ["effect"]}), json!({})).await;
+    rig.assert_others_are_on_time().await;
+    server.wait_for_log(r#"task="opening0""#).await;
+    worker.wait_for_log(r#"task="ending0""#).await;
+    rig.until_event(Event::Stopped, "ending_writer", 1).await;
+    rig.assert_others_are_on_time().await;
+
+    mend().await;
+    rig.until_all_done().await;
+    assert!(rig.ledger().iter().all(|line| line.attempt == 1));
+    assert_eq!(rig.sql("SELECT task FROM Effect").await, ["ending_writer"]);
+}
+
+#[tokio::test]
+async fn a_trigger_that_fails_with_any_error_delays_no_other_task() {
+    let rig = Rig::alone(Engine::MySql).await;
+    create_trigger(&rig, "SET @two_rows = (SELECT 1 UNION SELECT 2)").await;
+    only_the_victims_wait(&rig, async || drop(rig.sql("DROP TRIGGER veto").await)).await;
+}
+
+#[tokio::test]
+async fn a_trigger_that_waits_for_a_locked_row_delays_no_other_task() {
+    let rig = Rig::alone(Engine::MySql).await;
+    rig.sql("CREATE TABLE Orders (id int PRIMARY KEY, seen int); INSERT INTO Orders VALUES (1, 0)")
+        .await;
+    create_trigger(&rig, "UPDATE Orders SET seen = seen + 1 WHERE id = 1").await;
+    let mut user = rig.open_transaction("SELECT id FROM Orders FOR UPDATE").await;
+    only_the_victims_wait(&rig, async || drop(user.run("COMMIT").await.unwrap())).await;
+    assert_eq!(rig.sql("SELECT seen FROM Orders").await, ["7"]);
+}
+
+#[tokio::test]
+async fn a_slow_trigger_delays_no_other_task_and_its_own_still_run() {
+    let rig = Rig::alone(Engine::MySql).await;
+    // Unlike `DO`, this fails when it is cancelled.
+    create_trigger(&rig, "UPDATE Slow SET id = id WHERE SLEEP(1.2) = 0").await;
+    rig.sql("CREATE TABLE Slow (id int); INSERT INTO Slow VALUES (1)").await;
+    let _processes = rig.server_and_worker().await;
+    rig.add_many(ids("opening", 3).chain(ids("ending", 3)), json!({}), json!({})).await;
+    rig.assert_others_are_on_time().await;
+    rig.until_all_done().await;
+    assert!(rig.ledger().iter().all(|line| line.attempt == 1));
+}
+
+#[tokio::test]
+async fn a_trigger_that_rolls_the_transaction_back_delays_no_other_task() {
+    let rig = Rig::alone(Engine::Sqlite).await;
+    let body = format!("WHEN {VICTIMS} BEGIN SELECT RAISE(ROLLBACK, 'not so'); END");
+    rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
+    let (server, _worker) = rig.server_and_worker().await;
+    rig.add_many(ids("opening", 1).chain(ids("ending", 1)), json!({}), json!({})).await;
+    rig.assert_others_are_on_time().await;
+    server.wait_for_log(r#"task="opening0""#).await;
+    server.wait_for_log(r#"task="ending0""#).await;
+
+    rig.sql("DROP TRIGGER veto").await;
+    rig.until_all_done().await;
+    assert!(rig.ledger().iter().all(|line| line.attempt == 1));
+}
+
+#[tokio::test]
+async fn more_refused_rows_than_fill_a_batch_do_not_hide_those_behind_them() {
+    let rig = Rig::alone(Engine::MySql).await;
+    create_trigger(&rig, "SIGNAL SQLSTATE '45000'").await;
+    rig.add_many(ids("opening", 520), json!({}), json!({"nextTriggerTime": in_seconds(-60)})).await;
+    let _processes = rig.server_and_worker().await;
+    rig.let_work_pass().await;
+    rig.assert_others_are_on_time().await;
+    rig.sql("DROP TRIGGER veto").await;
+    rig.until_all_done().await;
+}

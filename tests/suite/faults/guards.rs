@@ -1,0 +1,29 @@
+//! `scripts/chaos --without` edits a copy of the source, so its edits must keep up with the source.
+
+use std::path::Path;
+
+#[test]
+fn each_guard_can_still_be_taken_out() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    for line in include_str!("../../src/chaos/guards.tsv").lines() {
+        let [guard, file, old, new] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!(
+                "{line:?} is not a guard, a file, a text and its replacement, with tabs between"
+            );
+        };
+        let source = std::fs::read_to_string(root.join(file)).unwrap();
+        let found = source.matches(old).count();
+        assert_eq!(found, 1, "{file} must hold {old:?} once; mend {guard} in guards.tsv");
+        // A build for each guard would take minutes. This catches a type that is no longer imported.
+        for name in type_names(new) {
+            assert!(
+                type_names(&source).any(|it| it == name),
+                "{file} does not know {name}; mend {guard} in guards.tsv"
+            );
+        }
+    }
+}
+
+fn type_names(code: &str) -> impl Iterator<Item = &str> {
+    code.split(|it: char| !it.is_alphanumeric()).filter(|word| word.starts_with(char::is_uppercase))
+}

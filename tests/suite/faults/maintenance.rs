@@ -1,0 +1,44 @@
+//! Ordinary database operations cost no attempt and repeat no work.
+
+mod clock_steps;
+mod outages;
+
+use serde_json::json;
+use taskbell_tests::ledger::Event;
+
+use crate::support::rig::{Rig, in_seconds};
+
+#[tokio::test]
+async fn handlers_go_on_while_an_alter_of_task_waits_for_longer_than_their_leases() {
+    let rig = Rig { lease: "4s", ..Rig::mysql().await };
+    let _processes = rig.server_and_worker().await;
+    for (id, steps) in [
+        ("runs_on", json!([{"gate": "after"}])),
+        ("holder", json!([{"gate": "after"}])),
+        ("ends", json!([{"gate": "during"}])),
+        ("commits", json!(["effect", {"gate": "during"}])),
+    ] {
+        rig.add(id, json!({"do": steps}), json!({"mutexId": (id == "holder").then_some("m")}))
+            .await;
+        rig.until_started(id).await;
+    }
+    let mut user = rig.open_transaction("SELECT COUNT(*) FROM Task").await;
+    let waiting = async {
+        let altering = "SELECT COUNT(*) FROM information_schema.PROCESSLIST \
+                        WHERE DB = DATABASE() AND INFO LIKE 'ALTER%' AND STATE LIKE '%metadata%'";
+        rig.until(altering, &["1"]).await;
+        rig.open_gate("during");
+        // Longer than any one step waits for the database.
+        let renewed =
+            format!("SELECT wakeAt > '{}' FROM TaskRun WHERE taskId = 'holder'", in_seconds(16));
+        rig.until(&renewed, &["1"]).await;
+        user.run("COMMIT").await.unwrap();
+    };
+    tokio::join!(rig.sql("ALTER TABLE Task COMMENT 'tasks'"), waiting);
+
+    assert!(rig.events(Event::Stopped, "runs_on").is_empty());
+    rig.open_gate("after");
+    rig.until_all_done().await;
+    assert_eq!(rig.sql("SELECT outcome FROM TaskHistory").await, ["succeeded"; 4]);
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
+}

@@ -1,0 +1,4 @@
+//! Alerts, metrics, traces and logs.
+
+pub(crate) mod alerts;
+pub(crate) mod telemetry;

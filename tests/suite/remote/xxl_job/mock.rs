@@ -1,0 +1,134 @@
+//! An executor that answers as XXL-JOB's newest does in Java, and sends only what a test tells it to.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::{Json, Router};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::TOKEN;
+use crate::admin::api::client::{Answer, Api};
+use crate::process::Process;
+use crate::services::eventually;
+
+const NAME: &str = "Job";
+
+pub struct Mock {
+    pub address: String,
+    memory: Arc<Mutex<Memory>>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// Each path, with its body.
+    pub calls: Vec<(String, Value)>,
+    /// By `jobId`.
+    pub running: Vec<Value>,
+    /// Every job's.
+    pub log: Vec<&'static str>,
+    pub redirects_jobs_to: Option<String>,
+    /// They have their effect all the same.
+    pub answers_kills_badly: bool,
+    /// As a proxy in front of a closed port would, it answers every call with an error.
+    pub is_closed: bool,
+}
+
+impl Mock {
+    /// It ends with the test's runtime.
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, memory) =
+            (format!("http://{}/", listener.local_addr().unwrap()), Arc::default());
+        let routes = Router::new().fallback(answer).with_state(Arc::clone(&memory));
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        Self { address, memory }
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap()
+    }
+
+    pub fn calls(&self, path: &str) -> Vec<Value> {
+        self.memory()
+            .calls
+            .iter()
+            .filter(|call| call.0 == path)
+            .map(|call| call.1.clone())
+            .collect()
+    }
+
+    /// Waits for the call with this number, from 1.
+    pub async fn call(&self, path: &str, number: usize) -> Value {
+        let what = format!("call {number} to {path} comes");
+        eventually(&what, async || self.calls(path).get(number - 1).cloned()).await
+    }
+
+    pub fn registration(&self) -> Value {
+        json!({"registryGroup": "EXECUTOR", "registryKey": NAME, "registryValue": self.address})
+    }
+
+    pub async fn register(&self, server: &Process) {
+        tell(server, "registry", self.registration()).await;
+    }
+
+    pub async fn finish(&self, server: &Process, job: &Value) {
+        self.memory().running.retain(|id| *id != job["jobId"]);
+        let result = json!({"logId": job["logId"], "logDateTime": 0, "handleCode": 200});
+        tell(server, "callback", json!({"callbackList": [result]})).await;
+    }
+}
+
+/// The reply's `code` and `msg`.
+pub async fn post(server: &Process, path: &str, token: &str, body: String) -> String {
+    let request = Api::of(server).await.request(Method::POST, &format!("/xxl-job/{path}"));
+    let reply =
+        Answer::to(request.header("XXL-JOB-ACCESS-TOKEN", token).body(body)).await.expect(200);
+    format!("{} {}", reply["code"], reply["msg"].as_str().unwrap_or_default())
+}
+
+pub async fn tell(server: &Process, call: &str, body: Value) {
+    assert_eq!(post(server, &format!("shop/api/{call}"), TOKEN, body.to_string()).await, "200 ");
+}
+
+async fn answer(
+    State(memory): State<Arc<Mutex<Memory>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    Json(body): Json<Value>,
+) -> Response {
+    let (mut memory, path) = (memory.lock().unwrap(), uri.path());
+    memory.calls.push((path.to_owned(), body.clone()));
+    if memory.is_closed {
+        return StatusCode::BAD_GATEWAY.into_response();
+    }
+    let no = |message: &str| Json(json!({"code": 500, "msg": message})).into_response();
+    if headers["xxl-job-access-token"] != TOKEN || headers["xxl-job-appname"] != NAME {
+        return no("the token or the name is wrong");
+    }
+    let mut data = Value::Null;
+    match (path, memory.redirects_jobs_to.clone()) {
+        ("/run" | "/trigger", Some(elsewhere)) => {
+            return Redirect::temporary(&elsewhere).into_response();
+        }
+        ("/trigger", _) => memory.running.push(body["jobId"].clone()),
+        ("/kill", _) => {
+            memory.running.retain(|id| *id != body["jobId"]);
+            if memory.answers_kills_badly {
+                return StatusCode::GATEWAY_TIMEOUT.into_response();
+            }
+        }
+        ("/idleBeat", _) if memory.running.contains(&body["jobId"]) => return no("it is running"),
+        ("/idleBeat" | "/beat", _) => {}
+        ("/log", _) if body["logDateTime"].is_i64() => {
+            let lines = memory.log.iter().skip(body["fromLineNum"].as_u64().unwrap() as usize - 1);
+            let content: String = lines.flat_map(|line| [line, "\n"]).collect();
+            data = json!({"toLineNum": memory.log.len(), "logContent": content});
+        }
+        _ => return no(&format!("invalid request, uri-mapping({path}) not found.")),
+    }
+    Json(json!({"code": 200, "msg": "Success", "data": data})).into_response()
+}

@@ -1,0 +1,19 @@
+//! The life of a run, with real servers and workers.
+
+mod bad_rows;
+mod canaries;
+mod chains;
+mod controls;
+mod dependencies;
+mod edits;
+mod extra_rounds;
+mod limits;
+pub(crate) mod mutexes;
+mod outcomes;
+mod reruns;
+mod rollouts;
+mod rounds;
+mod schedules;
+pub(crate) mod server;
+mod shards;
+mod strategies;

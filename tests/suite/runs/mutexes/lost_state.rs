@@ -1,0 +1,193 @@
+//! A lock service that forgets a lock while its holder works on.
+
+use serde_json::{Value, json};
+use taskbell_tests::ledger::Event;
+
+use super::own_redis::OwnRedis;
+use super::rig_with;
+use crate::on_each_engine;
+use crate::proxy::Proxy;
+use crate::services::Engine;
+use crate::support::own_stack::OwnStack;
+use crate::support::rig::{Rig, most_at_once};
+
+/// Its first attempt goes on until it is dropped.
+fn deaf() -> Value {
+    json!({"attempts": [[{"deaf_gate": "never"}]]})
+}
+
+#[derive(PartialEq)]
+enum Rival {
+    /// Its run is waiting when the lock is lost.
+    Waiting,
+    /// Its first worker ever starts after that.
+    New,
+}
+
+/// One app holds a mutex and is cut off, so it cannot hear of the loss. Another, whose lease is
+/// shorter, wants the mutex. `prepare` runs before the lock is taken.
+async fn two_apps_never_overlap<S>(
+    (mut service, url): (S, String),
+    rival: Rival,
+    prepare: impl AsyncFnOnce(&mut S),
+    lose: impl AsyncFnOnce(&mut S, &Rig, &Proxy),
+) {
+    let (holders_way, rivals_way) = (Proxy::to(&url).await, Proxy::to(&url).await);
+    let app_behind = async |way: &Proxy| Rig {
+        broker_url: None,
+        ..rig_with(Engine::MySql, Some(way.url.clone())).await
+    };
+    let shop = app_behind(&holders_way).await;
+    let billing = Rig {
+        app: "billing".into(),
+        namespace: shop.namespace.clone(),
+        folder: shop.folder.clone(),
+        lease: "4s",
+        ..app_behind(&rivals_way).await
+    };
+    let section = billing.app_section();
+    let _processes = tokio::join!(shop.server_with(&section), shop.worker());
+    let early = if rival == Rival::Waiting { Some(billing.worker().await) } else { None };
+    shop.add("first", json!({}), json!({"mutexId": "m"})).await;
+    shop.until_all_done().await;
+    prepare(&mut service).await;
+    shop.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    shop.until_started("holder").await;
+    billing.add("rival", json!({}), json!({"mutexId": "m"})).await;
+    if early.is_some() {
+        billing.until("SELECT state FROM TaskRun", &["parked"]).await;
+    }
+
+    holders_way.cut();
+    lose(&mut service, &shop, &rivals_way).await;
+    let _late = if early.is_none() { Some(billing.worker().await) } else { None };
+    billing.until_all_done().await;
+    assert_eq!(most_at_once(&shop.ledger(), |_| true), 1);
+}
+
+async fn redis() -> (OwnRedis, String) {
+    let redis = OwnRedis::start().await;
+    let url = redis.url();
+    (redis, url)
+}
+
+async fn after_a_restart(rival: Rival, is_saved: bool) {
+    let save = async |redis: &mut OwnRedis| {
+        if is_saved {
+            redis.until("SAVE", "OK").await;
+        }
+    };
+    two_apps_never_overlap(redis().await, rival, save, async |redis, _, _| redis.restart().await)
+        .await;
+}
+
+async fn after_commands(rival: Rival, commands: &[&str]) {
+    two_apps_never_overlap(
+        redis().await,
+        rival,
+        async |_| {},
+        async |redis, shop, _| {
+            for command in commands {
+                let answer = redis.run(&command.replace("NAMESPACE", &shop.namespace)).await;
+                assert!(["OK", "1"].contains(&answer.trim()), "{command}: {answer}");
+            }
+        },
+    )
+    .await;
+}
+
+async fn after_a_failover_to_a_replica_that_lags() {
+    let replica = OwnRedis::start().await;
+    let lag = async |primary: &mut OwnRedis| {
+        primary.run("CONFIG SET repl-diskless-sync-delay 0").await;
+        replica.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port)).await;
+        replica.until("INFO replication", "master_link_status:up").await;
+        replica.run("REPLICAOF NO ONE").await;
+    };
+    two_apps_never_overlap(redis().await, Rival::Waiting, lag, async |_, _, way| {
+        way.redirect(&replica.url());
+        way.cut();
+        way.restore();
+    })
+    .await;
+}
+
+/// The cases of a test run side by side, as they mostly wait.
+#[tokio::test]
+async fn a_redis_that_is_restarted_or_replaced_grants_nothing_that_is_held() {
+    tokio::join!(
+        after_a_restart(Rival::Waiting, false),
+        after_a_restart(Rival::New, false),
+        after_a_restart(Rival::New, true),
+        after_a_failover_to_a_replica_that_lags(),
+    );
+}
+
+#[tokio::test]
+async fn a_redis_that_loses_keys_grants_nothing_that_is_held() {
+    let evict = [
+        "CONFIG SET maxmemory-policy allkeys-lru",
+        "CONFIG SET maxmemory 1",
+        "CONFIG SET maxmemory 0",
+    ];
+    tokio::join!(
+        after_commands(Rival::Waiting, &["FLUSHALL"]),
+        after_commands(Rival::New, &["FLUSHALL"]),
+        after_commands(Rival::Waiting, &evict),
+        after_commands(Rival::New, &["PEXPIRE NAMESPACE:lock:m 0"]),
+    );
+}
+
+#[tokio::test]
+async fn a_zookeeper_that_was_wiped_grants_nothing_that_is_held() {
+    let (stack, [url]) = OwnStack::start(&[], ["zookeeper"]);
+    two_apps_never_overlap(
+        (stack, url),
+        Rival::New,
+        async |_| {},
+        async |stack, _, _| {
+            stack.run(&["kill", "zookeeper"]).await;
+            std::fs::remove_dir_all(stack.folder.path().join("zookeeper/data")).unwrap();
+            stack.run(&["start", "zookeeper"]).await;
+        },
+    )
+    .await;
+}
+
+on_each_engine!(an_app_knows_its_holder_without_the_lock);
+
+async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
+    let rig = rig_with(engine, None).await;
+    let _processes = tokio::join!(rig.server(), rig.worker());
+    rig.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+    let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
+    rig.sql("DELETE FROM TaskLock").await;
+    rig.add("rival", json!({}), json!({"mutexId": "m", "type": "other"})).await;
+    rig.until_all_done().await;
+    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+}
+
+/// A dump from before the holder's task was added knows neither its run nor its lock.
+#[tokio::test]
+async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
+    let rig = rig_with(Engine::MySql, None).await;
+    let _processes = tokio::join!(rig.server(), rig.worker());
+    rig.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+    let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
+    // A table's age is known only to the second.
+    let age = "SELECT MIN(startedAt) < UTC_TIMESTAMP() - INTERVAL 2 SECOND FROM TaskWorker";
+    rig.until(age, &["1"]).await;
+    rig.sql(
+        "CREATE TABLE Restored LIKE TaskLock; RENAME TABLE TaskLock TO Old, Restored TO TaskLock; \
+         DELETE FROM Task; DELETE FROM TaskRun",
+    )
+    .await;
+    rig.add("rival", json!({}), json!({"mutexId": "m", "type": "other"})).await;
+    rig.add("newcomer", json!({}), json!({"mutexId": "m", "type": "new"})).await;
+    let _new = rig.worker_with(&[("TEST_TYPES", "new")]).await;
+    rig.until_all_done().await;
+    rig.until_event(Event::Stopped, "holder", 1).await;
+    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+}

@@ -1,0 +1,10 @@
+//! The app's database: its schema, sessions and queries.
+
+mod batches;
+mod costs;
+mod database_sessions;
+mod exact_ids;
+mod grants;
+mod purge;
+pub(crate) mod schema;
+mod upgrade;

@@ -1,0 +1,88 @@
+//! Many rows at once: each is found, and each gets its own values.
+
+use serde_json::{Value, json};
+
+use crate::on_each_engine;
+use crate::services::Engine;
+use crate::support::rig::{Rig, ids, in_seconds};
+
+on_each_engine!(
+    every_line_is_found_behind_long_ones,
+    a_batch_of_odd_texts_keeps_each_rows_own,
+    a_row_refused_late_in_a_batch_has_no_other_written_twice,
+);
+
+async fn every_line_is_found_behind_long_ones(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let store = rig.store().await;
+    let due = async || {
+        let lines = store.runs().outlook().await.unwrap().due;
+        let mut lines: Vec<_> =
+            lines.iter().map(|it| format!("{} {}", it.priority, it.route.key())).collect();
+        lines.sort();
+        lines
+    };
+    let lines = [
+        (100, 2, "a", None),
+        (100, 2, "a", Some("v'1")),
+        (1, 2, "a", Some("v2")),
+        (64, 2, "b\\'订", None),
+        (40, 2, "c", None),
+        (70, 2, " D ", Some(" ")),
+        (100, 3, "a", None),
+        (1, 4, "z", None),
+    ];
+    for (line, (count, priority, task_type, canary)) in lines.into_iter().enumerate() {
+        let columns = json!({"priority": priority, "type": task_type, "canaryVersion": canary,
+                             "nextTriggerTime": in_seconds(-1)});
+        rig.add_many(ids(&format!("{line}-"), count), Value::Null, columns).await;
+    }
+    let all = due().await;
+    assert_eq!(all.len(), lines.len(), "{all:?}");
+    assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
+    assert_eq!(due().await, all);
+
+    // The pages that the last walk began at are now others.
+    rig.sql("DELETE FROM Task WHERE id LIKE '0-%'").await;
+    rig.add("untimed", Value::Null, json!({"priority": 0})).await;
+    let changed = due().await;
+    assert_eq!((&*changed[0], &changed[1..]), ("0 job", &all[1..]));
+}
+
+async fn a_row_refused_late_in_a_batch_has_no_other_written_twice(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let refused = "NEW.id = 't90' OR NEW.status = OLD.status";
+    let body = match engine {
+        Engine::MySql => format!("FOR EACH ROW IF {refused} THEN SIGNAL SQLSTATE '45000'; END IF"),
+        Engine::Sqlite => format!("WHEN {refused} BEGIN SELECT RAISE(ABORT, 'not so'); END"),
+    };
+    rig.add_many(ids("t", 120), Value::Null, json!({"nextTriggerTime": in_seconds(-1)})).await;
+    rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
+    let store = rig.store().await;
+    let line = store.runs().outlook().await.unwrap().due.remove(0);
+    drop(store.runs().open_rounds(&[(line, 120)]).await.unwrap());
+    let unopened = "SELECT id FROM Task WHERE id NOT IN (SELECT taskId FROM TaskRun)";
+    assert_eq!(rig.sql(unopened).await, ["t90"]);
+}
+
+async fn a_batch_of_odd_texts_keeps_each_rows_own(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let texts = ["'", "\\", "\\'); --", "?", "\"", "\n.", "订😀", "/*", "%_", "x'00'", "; NULL"];
+    for (number, text) in texts.iter().cycle().take(120).enumerate() {
+        let columns = json!({"round": number, "nextTriggerTime": in_seconds(-1 - number as i64)});
+        // Such a run ends in its handler's transaction, under the handler's `sql_mode`.
+        let mode = "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'";
+        let sql = if engine == Engine::MySql { mode } else { "SELECT 1" };
+        let steps = if number % 4 == 0 { json!([{"sql": sql}]) } else { json!([]) };
+        rig.add(&format!("{number}{text}"), json!({"do": steps, "text": text}), columns).await;
+    }
+    let _server = rig.server().await;
+    rig.until("SELECT COUNT(*) FROM TaskRun", &["120"]).await;
+    let _worker = rig.worker_with(&[("TEST_SLOTS", "200")]).await;
+    rig.until_all_done().await;
+    let matching = "SELECT COUNT(DISTINCT h.roundId), COUNT(DISTINCT h.fencingToken) \
+        FROM Task AS t JOIN TaskHistory AS h ON HEX(h.taskId) = HEX(t.id) \
+        WHERE HEX(h.data) = HEX(t.dataMap) AND t.round = h.round + 1 AND h.attempt = 1 \
+        AND h.scheduledAt = t.nextTriggerTime AND h.outcome = 'succeeded'";
+    assert_eq!(rig.sql(matching).await, ["120|120"]);
+}

@@ -1,0 +1,231 @@
+//! What runs cost the database, by its own counters and not by a clock. The counters are the whole
+//! server's, so each test has a server of its own.
+//!
+//! Rows read show a plan better than EXPLAIN does, and for the very statements that are sent. The
+//! tables' statistics are left as they were when empty, which is when planners go wrong.
+
+mod edits;
+mod growth;
+
+use std::time::Duration;
+
+use jiff::tz::Offset;
+use serde_json::{Value, json};
+use taskbell_backends::store::{
+    Applied, Claim, Claimant, EditScan, Offer, QueueRoom, Store, StoreError, StoreOptions,
+};
+use taskbell_core::name::Name;
+use taskbell_core::rules::{Ending, Report};
+use taskbell_core::run::Via;
+use taskbell_core::worker::Registration;
+
+use crate::services::Database;
+use crate::sql::Session;
+use crate::support::own_stack::OwnStack;
+use crate::support::rig::{Rig, ids, in_seconds};
+
+const LEASE: Duration = Duration::from_secs(600);
+/// Of each kind: done, overdue, waiting and in the history.
+const ROWS: usize = 5000;
+const WAITERS: usize = 1000;
+
+#[derive(Debug)]
+struct Cost {
+    statements: u64,
+    rows_read: u64,
+}
+
+struct Meter {
+    session: Session,
+    /// What reading the counters adds to them.
+    own_rows: u64,
+}
+
+impl Meter {
+    async fn new(db: &Database) -> Self {
+        let mut meter = Self { session: Session::open(db).await.unwrap(), own_rows: 0 };
+        meter.own_rows = meter.cost_of(async {}).await.1.rows_read;
+        meter
+    }
+
+    async fn totals(&mut self) -> Cost {
+        let show = "SHOW GLOBAL STATUS WHERE Variable_name = 'Questions' \
+                    OR Variable_name LIKE 'Handler_read%' OR Variable_name = 'Handler_icp_attempts'";
+        let mut totals = Cost { statements: 0, rows_read: 0 };
+        for row in self.session.run(show).await.unwrap() {
+            let (name, count) = row.split_once('|').unwrap();
+            let total = match name {
+                "Questions" => &mut totals.statements,
+                _ => &mut totals.rows_read,
+            };
+            *total += count.parse::<u64>().unwrap();
+        }
+        totals
+    }
+
+    async fn cost_of<T>(&mut self, work: impl Future<Output = T>) -> (T, Cost) {
+        let (before, done, after) = (self.totals().await, work.await, self.totals().await);
+        let rows_read = (after.rows_read - before.rows_read).saturating_sub(self.own_rows);
+        (done, Cost { statements: after.statements - before.statements - 1, rows_read })
+    }
+
+    /// Fails if a step reads more than a small part of any table or line.
+    async fn seeking<T>(
+        &mut self,
+        what: &str,
+        step: impl Future<Output = Result<T, StoreError>>,
+    ) -> T {
+        let (done, cost) = self.cost_of(step).await;
+        assert!(cost.rows_read < WAITERS as u64 * 3 / 4, "{what}: {cost:?}");
+        done.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn runs_take_few_statements_and_no_step_reads_through_a_table() {
+    let (_stack, [url]) = OwnStack::start(&[], ["mysql"]);
+    let rig = Rig::on(Database::at(format!("{url}/shop")), Offset::UTC).await;
+    let options = StoreOptions::new(1, LEASE);
+    let store = Store::open(&rig.db.url.as_str().into(), None, options).await.unwrap();
+    let (past, future) = (in_seconds(-60), in_seconds(3600));
+    for (prefix, count, columns) in [
+        ("done", ROWS, json!({"status": 3, "nextTriggerTime": past})),
+        ("due", ROWS, json!({"nextTriggerTime": past})),
+        ("later", ROWS, json!({"nextTriggerTime": future})),
+        ("canary", ROWS, json!({"nextTriggerTime": future, "canaryVersion": "v2"})),
+        ("waiter", WAITERS + 10, json!({"nextTriggerTime": past, "priority": 1, "mutexId": "m"})),
+    ] {
+        rig.add_many(ids(prefix, count), Value::Null, columns).await;
+    }
+    rig.sql(
+        "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, endedAt) \
+         SELECT id, type, 0, 0, 1, 'succeeded', NOW() FROM Task WHERE status = 3",
+    )
+    .await;
+    let mut meter = Meter::new(&rig.db).await;
+
+    a_thousand_runs_share_their_statements(&store, &mut meter).await;
+    park_the_waiters(&store).await;
+    each_step_seeks(&store, &mut meter).await;
+    a_mutex_passes_on_at_a_fixed_cost(&rig, &store, &mut meter).await;
+    runs_are_sought_by_task_in_a_table_that_has_shrunk(&rig, &store, &mut meter).await;
+}
+
+async fn a_thousand_runs_share_their_statements(store: &Store, meter: &mut Meter) {
+    let running = async {
+        let mut ended = 0;
+        while ended < 1000 {
+            let opened = open(store, 2, 1000 - ended).await.unwrap();
+            let claims = claim(store, &opened).await.unwrap();
+            ended += finish(store, &claims, Ending::Succeeded).await.unwrap().history.len();
+        }
+    };
+    let ((), cost) = meter.cost_of(running).await;
+    assert!(cost.statements <= 180 && cost.rows_read <= 25_000, "{cost:?}");
+}
+
+async fn park_the_waiters(store: &Store) {
+    let mut parked = 0;
+    while parked < WAITERS {
+        let opened = open(store, 1, WAITERS - parked).await.unwrap();
+        parked += opened.notices.len();
+        let claims = claim(store, &opened).await.unwrap();
+        drop(finish(store, &claims, Ending::Blocked).await.unwrap());
+    }
+}
+
+async fn each_step_seeks(store: &Store, meter: &mut Meter) {
+    let outlook = meter.seeking("outlook", store.runs().outlook()).await;
+    assert_eq!((outlook.due.len(), outlook.upcoming.len()), (2, 1));
+    let behind =
+        meter.seeking("next round", store.runs().next_round_in(&outlook.due, outlook.now)).await;
+    assert_eq!(behind, outlook.next_round());
+    let (queue, mut room) = ((outlook.due[0].route.clone(), 2), QueueRoom::default());
+    meter.seeking("room", store.queues().room_in(vec![queue], &mut room)).await;
+    let lines = [(outlook.due[0].clone(), 10)];
+    let opened = meter.seeking("open", store.runs().open_rounds(&lines)).await.applied;
+    let (queues, now) = meter.seeking("queues", store.queues().list()).await;
+    assert_eq!(meter.seeking("sweep", store.queues().queued(&queues[0], now, 5)).await.len(), 5);
+
+    let claims = meter.seeking("claim", claim(store, &opened)).await;
+    let leases: Vec<_> = claims.iter().map(|claim| claim.lease.clone()).collect();
+    assert_eq!(meter.seeking("renew", store.runs().renew(&leases, LEASE, &[])).await.len(), 10);
+    meter.seeking("expiry", store.runs().expire_leases(drop)).await;
+    let ended = meter.seeking("finish", finish(store, &claims, Ending::Succeeded)).await;
+    assert_eq!(ended.history.len(), 10);
+    drop(meter.seeking("retries", store.queues().wake_delayed()).await);
+    drop(meter.seeking("limits", store.queues().wake_limited()).await);
+    let (purged, cost) = meter.cost_of(store.admin().purge_history(LEASE, None)).await;
+    assert!(purged.unwrap().next.is_none() && cost.rows_read < ROWS as u64 / 4, "{cost:?}");
+}
+
+async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut Meter) {
+    // Far ahead of the clock, the token counter never needs the statements that raise it.
+    rig.sql("INSERT INTO TaskToken (id) VALUES (8000000000000); DELETE FROM TaskToken").await;
+    let passing = async {
+        let woken = store.queues().wake_waiters(&[Name::fold("m")]).await?;
+        let mut claims = claim(store, &woken).await?;
+        claims[0].lease = store.runs().refence(&claims[0].lease, "owner", LEASE).await?.unwrap();
+        finish(store, &claims, Ending::Succeeded).await
+    };
+    let (ended, cost) = meter.cost_of(passing).await;
+    assert_eq!(ended.unwrap().history.len(), 1);
+    // One of them is for a check of the connection, which may be due.
+    assert!(cost.statements <= 45 && cost.rows_read < 100, "{cost:?}");
+}
+
+/// As after a burst: the statistics say that one task has more runs than the table now holds.
+async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
+    rig: &Rig,
+    store: &Store,
+    meter: &mut Meter,
+) {
+    rig.sql(
+        "ALTER TABLE TaskRun STATS_AUTO_RECALC = 0; SET sql_mode = ''; \
+         CREATE TABLE Kept SELECT * FROM TaskRun; DELETE FROM TaskRun; \
+         INSERT INTO TaskRun (taskId, shard, state) \
+           SELECT 'wide', ROW_NUMBER() OVER (), 'held' FROM Task WHERE status = 3; \
+         ANALYZE TABLE TaskRun; INSERT INTO TaskRun SELECT * FROM Kept",
+    )
+    .await;
+    // Each of the server's handles on a table keeps the estimates from when it was opened.
+    rig.sql(
+        "SELECT 1 FROM TaskRun AS a, TaskRun AS b, TaskRun AS c, TaskRun AS d LIMIT 1; \
+         DELETE FROM TaskRun WHERE state = 'held'",
+    )
+    .await;
+
+    let mut scan = EditScan::default();
+    for _ in 0..3 {
+        let (edits, cost) = meter.cost_of(store.runs().find_edits(&mut scan)).await;
+        assert!(edits.unwrap().has_runs && cost.rows_read < 8 * WAITERS as u64, "{cost:?}");
+    }
+    let opened = meter.seeking("open", open(store, 2, 10)).await;
+    let ids: Vec<_> = opened.notices.into_iter().map(|notice| notice.run.task_id).collect();
+    drop(meter.seeking("review", store.runs().review(&ids)).await);
+}
+
+/// As a server's turn does, for the line of one priority.
+async fn open(store: &Store, priority: u8, room: usize) -> Result<Applied, StoreError> {
+    let line =
+        store.runs().outlook().await?.due.into_iter().find(|it| it.priority == priority).unwrap();
+    store.queues().room_in(vec![(line.route.clone(), priority)], &mut QueueRoom::default()).await?;
+    Ok(store.runs().open_rounds(&[(line, room)]).await?.applied)
+}
+
+async fn claim(store: &Store, queued: &Applied) -> Result<Vec<Claim>, StoreError> {
+    let types = vec![Name::fold("job")];
+    let worker = Registration { id: "worker".into(), types, ..Registration::default() };
+    let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
+    let mut claims = Vec::new();
+    for notices in queued.notices.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
+        let offers = notices.iter().map(|it| Offer { run: it.run.clone(), via: Via::Queue });
+        claims.extend(store.runs().claim(&claimant, &offers.collect::<Vec<_>>()).await?.claims);
+    }
+    Ok(claims)
+}
+
+async fn finish(store: &Store, claims: &[Claim], ending: Ending) -> Result<Applied, StoreError> {
+    let reports = claims.iter().map(|claim| Report::new(claim.lease.clone(), ending.clone()));
+    Ok(store.runs().finish(&reports.collect::<Vec<_>>()).await?.applied)
+}

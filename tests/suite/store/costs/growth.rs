@@ -1,0 +1,214 @@
+//! What a run costs a real server and worker, beside few and beside many that wait.
+//!
+//! `TASKBELL_TEST_RETRIES` and `TASKBELL_TEST_TYPES` each give two other sizes, as `2000,200000`.
+
+use std::time::{Duration, Instant};
+
+use jiff::tz::Offset;
+use serde_json::{Value, json};
+
+use super::{Cost, Meter};
+use crate::monitoring::telemetry::metrics;
+use crate::process::Process;
+use crate::services::{Database, broker_url, eventually, unique_name};
+use crate::sql::sql;
+use crate::support::own_stack::OwnStack;
+use crate::support::rig::{Rig, ids};
+
+const NEW_TASKS: usize = 500;
+const AT_REST: Duration = Duration::from_secs(3);
+/// Far more than an edit takes, and less than a look at each run of the larger backlog does.
+const SOON: Duration = Duration::from_secs(8);
+
+pub(super) struct Services {
+    _stack: OwnStack,
+    mysql: String,
+    /// Each case is measured with each of these.
+    brokers: Vec<Option<String>>,
+}
+
+impl Services {
+    /// Sizes that were asked for get a broker of their own, which thousands of queues may slow down.
+    pub fn for_sizes(
+        variable: &str,
+        default: [usize; 2],
+        broker: Option<String>,
+    ) -> (Self, Vec<usize>) {
+        let Ok(sizes) = std::env::var(variable) else {
+            let (_stack, [mysql]) = OwnStack::start(&[], ["mysql"]);
+            return (Self { _stack, mysql, brokers: vec![broker] }, default.into());
+        };
+        let (_stack, [mysql, broker]) = OwnStack::start(&[], ["mysql", "rabbitmq"]);
+        let sizes = sizes.split(',').map(|size| size.parse().expect(variable)).collect();
+        (Self { _stack, mysql, brokers: vec![None, Some(broker)] }, sizes)
+    }
+
+    pub async fn rig(&self, broker_url: &Option<String>) -> Rig {
+        let name = unique_name();
+        let first = Database::at(format!("{}/shop", self.mysql));
+        sql(&first, &format!("CREATE DATABASE {name}")).await;
+        let db = Database::at(format!("{}/{name}", self.mysql));
+        let rig = Rig::on(db, Offset::UTC).await;
+        Rig { broker_url: broker_url.clone(), lock_url: None, lease: "60s", ..rig }
+    }
+}
+
+/// A table `numbers` whose column `n` goes from 0 to one less than `count`.
+pub(super) fn numbers(count: usize) -> String {
+    let digits = (0..10).map(|it| format!("SELECT {it} AS d")).collect::<Vec<_>>().join(" UNION ");
+    let places = 0..(count - 1).ilog10() + 1;
+    let sum: Vec<_> = places.clone().map(|at| format!("t{at}.d * {}", 10u32.pow(at))).collect();
+    let tables: Vec<_> = places.map(|at| format!("({digits}) AS t{at}")).collect();
+    let (sum, tables) = (sum.join(" + "), tables.join(", "));
+    format!("(SELECT {sum} AS n FROM {tables} WHERE {sum} < {count}) AS numbers")
+}
+
+impl Rig {
+    /// As each would be after one failed attempt.
+    async fn add_retries(&self, count: usize, wake_at: &str) {
+        let time = "'2020-01-01 00:00:00' + INTERVAL n DIV 500 SECOND";
+        self.sql(&format!(
+            "INSERT INTO Task (id, type, status, nextTriggerTime, openRound, openRuns) \
+               SELECT CONCAT('retry', LPAD(n, 7, '0')), 'job', 1, {time}, UUID(), 1 FROM {}; \
+             INSERT INTO TaskRun (taskId, shard, shards, roundId, round, scheduledAt, type, priority, \
+                 origin, step, failover, state, line, place, wakeAt, attempt, failures) \
+               SELECT id, 0, 1, openRound, 0, nextTriggerTime, type, 2, \
+                 'schedule', 'whole', 'move', 'delayed', '', 0, '{wake_at}', 1, 1 FROM Task",
+            numbers(count),
+        ))
+        .await;
+    }
+
+    /// Its look at the history costs one row.
+    async fn until_attempts(&self, count: usize) {
+        let ended = async || -> usize {
+            self.sql("SELECT COALESCE(MAX(id), 0) FROM TaskHistory").await[0].parse().unwrap()
+        };
+        let mut so_far = ended().await;
+        while so_far < count {
+            so_far = eventually(&format!("more than {so_far} attempts end"), async || {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                Some(ended().await).filter(|now| *now > so_far)
+            })
+            .await;
+        }
+    }
+
+    async fn busy_worker(&self) -> Process {
+        self.worker_with(&[("TEST_SLOTS", "100")]).await
+    }
+}
+
+/// Prints each figure for one `unit`, and fails if the last is twice the first.
+pub(super) fn compare(what: &str, broker: &Option<String>, figures: &[(usize, Cost, usize)]) {
+    let broker = if broker.is_some() { "with" } else { "without" };
+    let each = |(_, cost, units): &(usize, Cost, usize)| {
+        [cost.rows_read, cost.statements].map(|count| count as f64 / *units as f64)
+    };
+    for figure in figures {
+        let ([rows, statements], size) = (each(figure), figure.0);
+        println!(
+            "{what}, {broker} a broker, at {size}: {rows:.1} rows, {statements:.2} statements"
+        );
+    }
+    let (first, last) = (each(&figures[0]), each(&figures[figures.len() - 1]));
+    assert!(last[0] <= 2.0 * first[0], "{what}: {figures:?}");
+}
+
+#[tokio::test]
+async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
+    let (services, sizes) = Services::for_sizes("TASKBELL_TEST_RETRIES", [2000, 20_000], None);
+    for broker in &services.brokers {
+        let (mut runs, mut rests) = (Vec::new(), Vec::new());
+        for &size in &sizes {
+            let rig = services.rig(broker).await;
+            rig.add_retries(size, "2099-01-01").await;
+            let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
+            // A server counts the retries as it starts, and again after a millisecond for each.
+            // The figure is taken just after the first count.
+            let server = rig.server().await;
+            metrics::until(&server, &[(r#"runs{app="shop",state="delayed"}"#, size as f64)]).await;
+            rig.let_work_pass().await;
+            let ((), rest) = meter.cost_of(tokio::time::sleep(AT_REST)).await;
+            rests.push((size, rest, AT_REST.as_secs() as usize));
+            let running = async {
+                rig.add_many(ids("new", NEW_TASKS), Value::Null, json!({})).await;
+                rig.until_attempts(NEW_TASKS + 1).await;
+                // So that the reads which come each second are in every figure alike.
+                tokio::time::sleep(AT_REST).await;
+            };
+            runs.push((size, meter.cost_of(running).await.1, NEW_TASKS));
+            edits_apply_soon(&rig, size).await;
+        }
+        compare("a second beside waiting retries", broker, &rests);
+        compare("a run beside waiting retries", broker, &runs);
+    }
+}
+
+/// To the tasks that a look at each run in turn would come to last.
+async fn edits_apply_soon(rig: &Rig, size: usize) {
+    let id = |back: usize| format!("retry{:07}", size - back);
+    let times = ["UTC_TIMESTAMP()", "NULL", "'2001-01-01'", "'2090-01-01'"];
+    for (back, time) in (1..).zip(times) {
+        rig.sql(&format!("UPDATE Task SET nextTriggerTime = {time} WHERE id = '{}'", id(back)))
+            .await;
+    }
+    rig.sql(&format!("REPLACE INTO Task (id, type) VALUES ('{}', 'job')", id(5))).await;
+    rig.sql(&format!("UPDATE Task SET status = 4 WHERE id = '{}'", id(6))).await;
+    let began = Instant::now();
+    rig.until(&format!("SELECT state FROM TaskRun WHERE taskId = '{}'", id(6)), &[]).await;
+    let statuses =
+        format!("SELECT status FROM Task WHERE id >= '{}' AND id < 's' ORDER BY id", id(5));
+    rig.until(&statuses, &["3", "0", "3", "3", "3"]).await;
+    println!("edits beside {size} waiting retries took {:.1?}", began.elapsed());
+    assert!(began.elapsed() < SOON);
+}
+
+#[tokio::test]
+async fn retries_that_fall_due_together_keep_to_the_queues_cap() {
+    let broker = Some(broker_url());
+    let (services, sizes) = Services::for_sizes("TASKBELL_TEST_RETRIES", [1500, 9000], broker);
+    for broker in &services.brokers {
+        let mut runs = Vec::new();
+        for &size in &sizes {
+            let rig = services.rig(broker).await;
+            rig.add_retries(size, "2020-01-02").await;
+            let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
+            let running = async {
+                let _server = rig.server().await;
+                rig.until_attempts(size / 4).await;
+                let queued = rig.sql("SELECT COUNT(*) FROM TaskRun WHERE state = 'queued'").await;
+                rig.until_attempts(size).await;
+                queued[0].parse::<usize>().unwrap()
+            };
+            let (queued, cost) = meter.cost_of(running).await;
+            runs.push((size, cost, size));
+            assert!(queued <= 1000, "{queued} runs were queued: {runs:?}");
+        }
+        compare("a retry that falls due", broker, &runs);
+    }
+}
+
+#[tokio::test]
+async fn a_run_costs_the_same_with_many_types() {
+    let (services, sizes) = Services::for_sizes("TASKBELL_TEST_TYPES", [10, 500], None);
+    let tasks = 2 * sizes[sizes.len() - 1];
+    for broker in &services.brokers {
+        let mut runs = Vec::new();
+        for &size in &sizes {
+            let (rig, types) =
+                (services.rig(broker).await, Vec::from_iter(ids("t", size)).join(","));
+            let (mut meter, _server) = (Meter::new(&rig.db).await, rig.server().await);
+            let worker = rig.worker_with(&[("TEST_TYPES", &types)]).await;
+            let running = async {
+                let rows = format!("SELECT n, CONCAT('t', n % {size}) FROM {}", numbers(tasks));
+                rig.sql(&format!("INSERT INTO Task (id, type) {rows}")).await;
+                rig.until_attempts(tasks).await;
+            };
+            runs.push((size, meter.cost_of(running).await.1, tasks));
+            assert!(!worker.log().contains("cannot be consumed"));
+        }
+        compare("a run among types", broker, &runs);
+        assert!(runs[runs.len() - 1].1.statements <= 3 * runs[0].1.statements, "{runs:?}");
+    }
+}

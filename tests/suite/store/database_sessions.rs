@@ -1,0 +1,32 @@
+//! The sessions that Taskbell opens on the database of an app.
+
+mod eviction;
+mod settings;
+mod switchover;
+mod tokens;
+mod zones;
+
+use serde_json::{Value, json};
+
+use crate::services::Database;
+use crate::support::rig::Rig;
+
+/// Columns for a task that fails if a fault is counted against it.
+fn one_attempt() -> Value {
+    json!({"options": {"max_attempts": 1}})
+}
+
+/// An app in the sample database of a test's own server.
+async fn rig_at(server: &str) -> Rig {
+    let rig = Rig::on(Database::at(format!("{server}/shop")), jiff::tz::Offset::UTC).await;
+    Rig { broker_url: None, lock_url: None, ..rig }
+}
+
+impl Rig {
+    /// Runs a task whose handler runs this statement in its transaction.
+    async fn handle_sql(&self, id: &str, statement: &str) {
+        self.add(id, json!({"do": [{"sql": statement}]}), one_attempt()).await;
+        self.until(&format!("SELECT status >= 3 FROM Task WHERE id = '{id}'"), &["1"]).await;
+        assert_eq!(self.history(id, "outcome, error").await, ["succeeded|NULL"]);
+    }
+}

@@ -1,0 +1,213 @@
+//! The grants that docs/reference/operations.md gives are enough. They are read out of that page.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use url::Url;
+
+use crate::admin::api::client::Api;
+use crate::admin::api::controls::steer_app;
+use crate::admin::api::tasks::steer_tasks;
+use crate::process::{Process, taskbell};
+use crate::services::{Database, Engine, eventually, unique_name};
+use crate::sql::sql;
+use crate::support::rig::{Rig, in_seconds};
+
+const PAGE: &str = include_str!("../../../docs/reference/operations.md");
+
+/// An account that has what the page gives to these of its accounts.
+struct Account {
+    name: String,
+    url: String,
+}
+
+impl Account {
+    async fn create(db: &Database, roles: &[&str]) -> Self {
+        Self::with(db, roles, grants()).await
+    }
+
+    async fn with(db: &Database, roles: &[&str], grants: impl Iterator<Item = &str>) -> Self {
+        let (name, mut url) = (unique_name(), Url::parse(&db.url).unwrap());
+        sql(db, &format!("CREATE USER {name} IDENTIFIED BY 'Secret-123'")).await;
+        let is_mariadb = sql(db, "SELECT VERSION()").await[0].contains("MariaDB");
+        let other_kind = if is_mariadb { "-- MySQL" } else { "-- MariaDB" };
+        let (database, mut granted) = (format!(" {}.", &url.path()[1..]), 0);
+        for line in grants.filter(|line| !line.ends_with(other_kind)) {
+            let (grant, grantee) = line.split(';').next().unwrap().split_once(" TO ").unwrap();
+            if roles.iter().any(|role| grantee == format!("taskbell_{role}")) {
+                sql(db, &format!("{} TO {name}", grant.replace(" shop.", &database))).await;
+                granted += 1;
+            }
+        }
+        assert!(granted > 0, "docs/reference/operations.md has no GRANT for {roles:?}");
+        url.set_username(&name).unwrap();
+        url.set_password(Some("Secret-123")).unwrap();
+        Self { name, url: url.into() }
+    }
+
+    async fn remove(self, db: &Database) {
+        sql(db, &format!("DROP USER {}", self.name)).await;
+    }
+}
+
+fn grants() -> impl Iterator<Item = &'static str> {
+    PAGE.lines().filter(|line| line.starts_with("GRANT "))
+}
+
+/// The database's refusal names the privilege and the table.
+fn assert_nothing_denied(role: &str, log: &str) {
+    let is_refusal = |line: &&str| line.contains("denied") || line.contains("not owner of thread");
+    if let Some(line) = log.lines().find(is_refusal) {
+        panic!("docs/reference/operations.md lacks a GRANT to taskbell_{role}:\n{line}");
+    }
+}
+
+/// Runs `job`, but fails as soon as a process is refused anything.
+async fn watching(processes: &[(&str, &Process)], job: impl Future<Output = ()>) {
+    let look = || processes.iter().for_each(|(role, it)| assert_nothing_denied(role, &it.log()));
+    let watch = async {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            look();
+        }
+    };
+    tokio::select! { () = job => look(), () = watch => {} }
+}
+
+fn server(rig: &Rig, account: &Account) -> Process {
+    let variables = [("TASKBELL_APPS__SHOP__DATABASE_URL", account.url.as_str())];
+    Process::start("taskbell", &["server", "--config", &rig.configure("")], &variables)
+}
+
+async fn worker(rig: &Rig, account: &Account) -> Process {
+    // The handlers' own table is the app's business.
+    rig.sql(&format!("GRANT ALL ON Effect TO {}", account.name)).await;
+    let worker = rig.start("test-worker", &[("TASKBELL_DATABASE_URL", &account.url)]);
+    watching(&[("worker", &worker)], worker.wait_for_log("worker has started")).await;
+    worker
+}
+
+#[tokio::test]
+async fn every_table_has_a_grant() {
+    let rig = Rig::mysql().await;
+    for table in rig.sql("SHOW TABLES LIKE 'Task%'").await {
+        let is_granted = grants().any(|line| line.contains(&format!(" shop.{table} ")));
+        assert!(
+            is_granted || table == "TaskMigration",
+            "docs/reference/operations.md lacks `GRANT … ON shop.{table} TO …` for the server or the worker"
+        );
+    }
+}
+
+#[tokio::test]
+async fn migrate_creates_and_adopts() {
+    let old_row = "INSERT INTO Task (id, type, firstTriggerTime, nextTriggerTime, round, \
+                   createTime) VALUES ('a', 'job', NOW(), NOW(), 0, NOW())";
+    for before in [&[][..], &[include_str!("schema/task-table.sql"), old_row]] {
+        let db = Database::empty(Engine::MySql).await;
+        for statement in before {
+            sql(&db, statement).await;
+        }
+        let account = Account::create(&db, &["migrate"]).await;
+        let url = format!("--database-url={}", account.url);
+        let output = taskbell(&["migrate", "--yes", "--column-time-zone=UTC", &url]).await;
+        account.remove(&db).await;
+        assert_nothing_denied("migrate", &output.stderr);
+        assert!(output.status.success(), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_and_a_worker_do_the_main_job() {
+    let mut rig = Rig::mysql().await;
+    rig.lock_url = None;
+    rig.top_settings = "done_task_retention = '1d'".into();
+    let long_ago = in_seconds(-40 * 86_400);
+    rig.add("spent", json!({}), json!({"status": 3, "nextTriggerTime": long_ago})).await;
+    rig.sql(&format!(
+        "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, endedAt) \
+         VALUES ('spent', 'job', 0, 0, 1, 'succeeded', '{long_ago}'); \
+         INSERT INTO TaskLock VALUES ('stale', 'nobody', '{long_ago}'), ('m', 'nobody', NOW())"
+    ))
+    .await;
+    let retried = json!({"attempts": [[{"fail": "once"}]], "do": ["effect", {"child": "child"}]});
+    rig.add("retried", retried, json!({})).await;
+    rig.add("locked", json!({}), json!({"mutexId": "m", "options": {"shards": 3}})).await;
+    rig.add("cron", json!({}), json!({"cronString": "* * * * * ?"})).await;
+    rig.add("invalid", json!("{"), json!({})).await;
+    rig.add("unserved", json!({}), json!({"type": "other"})).await;
+    let deletes_itself = json!({"do": [{"sql": "DELETE FROM Task WHERE id = 'gone'"}]});
+    rig.add("gone", deletes_itself, json!({})).await;
+
+    let serving = Account::create(&rig.db, &["server"]).await;
+    let working = Account::create(&rig.db, &["worker"]).await;
+    let (server, worker) = (server(&rig, &serving), worker(&rig, &working).await);
+    watching(&[("server", &server), ("worker", &worker)], async {
+        let rows = "SELECT id, IF(id = 'cron', round > 0, status) FROM Task ORDER BY id";
+        let ended = ["child|3", "cron|1", "invalid|5", "locked|3", "retried|3", "unserved|1"];
+        rig.until(rows, &ended).await;
+        rig.sql("DELETE FROM Task").await;
+        let left = "SELECT taskId FROM TaskRun UNION SELECT mutexId FROM TaskLock \
+                    UNION SELECT taskId FROM TaskHistory WHERE taskId = 'spent'";
+        rig.until(left, &[]).await;
+    })
+    .await;
+    assert_eq!(rig.sql("SELECT task FROM Effect").await, ["retried"]);
+    serving.remove(&rig.db).await;
+    working.remove(&rig.db).await;
+}
+
+/// The next attempt needs a row that the frozen one has locked.
+async fn a_frozen_transaction_is_ended(rig: &mut Rig, serving: &Account, working: &Account) {
+    rig.lease = "4s";
+    let rig = &*rig;
+    rig.sql("INSERT INTO Effect VALUES ('a', 0, 0, 0)").await;
+    let count = json!({"sql": "UPDATE Effect SET attempt = attempt + 1"});
+    let script = json!({"do": [count, {"child": "holding"}, {"deaf_gate": "frozen"}]});
+    let (server, frozen) = (server(rig, serving), worker(rig, working).await);
+    rig.add("a", script, json!({})).await;
+    watching(&[("server", &server), ("worker", &frozen)], async {
+        let is_holding = async || rig.sql("SELECT 1 FROM Task WHERE id = 'holding'").await.pop();
+        eventually("the handler holds the row", is_holding).await;
+        frozen.signal(Signal::SIGSTOP);
+        rig.open_gate("frozen");
+        let _successor = worker(rig, working).await;
+        rig.until_task("a", "3|1").await;
+    })
+    .await;
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
+}
+
+#[tokio::test]
+async fn a_server_ends_the_transaction_of_another_account() {
+    let mut rig = Rig::mysql().await;
+    let serving = Account::create(&rig.db, &["server"]).await;
+    let working = Account::create(&rig.db, &["worker"]).await;
+    a_frozen_transaction_is_ended(&mut rig, &serving, &working).await;
+    serving.remove(&rig.db).await;
+    working.remove(&rig.db).await;
+}
+
+#[tokio::test]
+async fn one_account_for_both_needs_no_global_grant() {
+    let mut rig = Rig::mysql().await;
+    let on_tables = grants().filter(|line| !line.contains(" *.* "));
+    let both = Account::with(&rig.db, &["server", "worker"], on_tables).await;
+    a_frozen_transaction_is_ended(&mut rig, &both, &both).await;
+    both.remove(&rig.db).await;
+}
+
+#[tokio::test]
+async fn the_api_needs_no_more_than_the_servers_grants() {
+    let rig = Rig::mysql().await.with_accounts();
+    let serving = Account::create(&rig.db, &["server"]).await;
+    let (server, _worker) = (server(&rig, &serving), rig.worker().await);
+    let api = Api::of(&server).await.acting_as("admin");
+    watching(&[("server", &server)], async {
+        steer_tasks(&rig, &api).await;
+        steer_app(&api).await;
+        tokio::join!(api.read("overview"), api.read("report"));
+        assert_eq!(api.read("audit?limit=1").await["items"][0]["action"], "set_calendar");
+    })
+    .await;
+    serving.remove(&rig.db).await;
+}

@@ -1,0 +1,65 @@
+//! Rows from 0.1.0 that spell an id otherwise than their task does.
+
+use jiff::tz::Offset;
+use taskbell_migrations::migrate;
+
+use super::restored;
+use crate::on_each_engine;
+use crate::services::{Database, Engine};
+use crate::sql::sql;
+use crate::support::rig::Rig;
+
+/// As if the user had edited the ids' case, which 0.1.0 took for no change.
+pub const RESPELL: &str = "UPDATE Task SET id = UPPER(id)";
+
+/// Every row belongs to a task, by a comparison that no collation loosens.
+pub async fn assert_spelled_as_their_tasks(db: &Database) {
+    let columns = "TaskRun.taskId TaskHistory.taskId TaskRequest.taskId TaskAudit.taskId \
+                   TaskLink.parentId TaskLink.childId";
+    for (table, column) in columns.split(' ').filter_map(|it| it.split_once('.')) {
+        let has_task = format!(
+            "SELECT DISTINCT HEX({column}) IN (SELECT HEX(id) FROM Task) FROM {table} \
+             WHERE {column} IS NOT NULL"
+        );
+        assert_eq!(sql(db, &has_task).await, ["1"], "{table}.{column}");
+    }
+    let options = "SELECT options FROM Task WHERE id = 'CHILD' \
+                   UNION ALL SELECT options FROM TaskLink WHERE ordinal = 0";
+    assert_eq!(sql(db, options).await, [r#"{"after": ["RETRYING","DONE"]}"#; 2]);
+}
+
+on_each_engine!(they_still_belong_to_their_task);
+
+async fn they_still_belong_to_their_task(engine: Engine) {
+    let db = restored("0.1.0", engine).await;
+    sql(&db, RESPELL).await;
+    let late = r#"INSERT INTO Task (id, type, options) VALUES
+        ('late', 'job', ' {"max_attempts":  2, "after": "Child"}'),
+        ('orphan', 'job', '{"after": ["Nobody"]}')"#;
+    sql(&db, late).await;
+    let mut rig = Rig::on(db, Offset::UTC).await;
+    rig.top_settings = "history_retention = 'forever'".into();
+    assert_spelled_as_their_tasks(&rig.db).await;
+    assert_eq!(
+        rig.sql("SELECT options FROM Task WHERE id IN ('late', 'orphan') ORDER BY id").await,
+        [r#" {"max_attempts":  2, "after": "CHILD"}"#, r#"{"after": ["Nobody"]}"#]
+    );
+
+    rig.open_gate("go");
+    let _processes = rig.server_and_worker().await;
+    rig.until_task("late", "3|1").await;
+    rig.until_task("RUNNING", "3|2").await;
+    assert_eq!(rig.history("RETRYING", "attempt, outcome").await, ["1|failed", "2|succeeded"]);
+}
+
+#[tokio::test]
+async fn also_where_a_dba_has_made_the_id_exact_already() {
+    let db = restored("0.1.0", Engine::MySql).await;
+    sql(&db, RESPELL).await;
+    sql(&db, "ALTER TABLE Task MODIFY id varchar(256) COLLATE utf8mb4_bin NOT NULL").await;
+    sql(&db, "INSERT INTO Task (id, type) VALUES ('Future', 'job')").await;
+    sql(&db, "UPDATE TaskAudit SET taskId = 'Future' WHERE id = 1").await;
+    migrate(&db.url, None).await.unwrap();
+    assert_spelled_as_their_tasks(&db).await;
+    assert_eq!(sql(&db, "SELECT taskId FROM TaskAudit WHERE id = 1").await, ["Future"]);
+}
