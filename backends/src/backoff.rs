@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 const REMIND_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub struct Trouble {
+pub struct Backoff {
     app: String,
     /// Completes "cannot …".
     job: &'static str,
@@ -20,12 +20,12 @@ pub struct Trouble {
     pause: Duration,
 }
 
-impl Trouble {
+impl Backoff {
     pub fn new(app: &str, job: &'static str) -> Self {
         Self { app: app.to_owned(), job, told: None, pause: FIRST_PAUSE }
     }
 
-    pub fn is_ongoing(&self) -> bool {
+    pub fn is_failing(&self) -> bool {
         self.told.is_some()
     }
 
@@ -37,11 +37,11 @@ impl Trouble {
             warn!(app = self.app, error, "cannot {}; will keep trying", self.job);
             self.told = Some((error, Instant::now()));
         }
-        let longer = (self.pause * 2).min(LONGEST_PAUSE);
+        let longer = (self.pause * 2).min(MAX_PAUSE);
         std::mem::replace(&mut self.pause, longer)
     }
 
-    pub fn passed(&mut self) {
+    pub fn succeeded(&mut self) {
         if self.told.take().is_some() {
             info!(app = self.app, "can {} again", self.job);
         }
@@ -51,7 +51,7 @@ impl Trouble {
     /// The value, or else the wait before the next try.
     pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Result<T, Duration> {
         let value = result.map_err(|error| self.failed(&error))?;
-        self.passed();
+        self.succeeded();
         Ok(value)
     }
 }
@@ -75,15 +75,15 @@ pub fn explained(error: impl Display) -> String {
 }
 
 /// Whether a lasting condition is due to be logged: true once a minute for each `subject`.
-pub fn is_news(subject: &[&str]) -> bool {
+pub fn should_log(subject: &[&str]) -> bool {
     static TOLD: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
-    const MOST_AT_ONCE: usize = 100;
+    const MAX_AT_ONCE: usize = 100;
     let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
     told.retain(|_, at| at.elapsed() < REMIND_AFTER);
     // A flood of one kind must not silence the others.
     let kind = subject[..subject.len().saturating_sub(1)].join("\n");
     let subject = subject.join("\n");
-    told.keys().filter(|told| told.starts_with(&kind)).count() < MOST_AT_ONCE
+    told.keys().filter(|told| told.starts_with(&kind)).count() < MAX_AT_ONCE
         && !told.contains_key(&subject)
         && told.insert(subject, Instant::now()).is_none()
 }

@@ -19,7 +19,7 @@ pub use self::rabbitmq::probe::{delete_queues, probe};
 
 /// Says that a run was queued.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
+pub struct RunMessage {
     pub run: RunKey,
     pub route: Route,
     /// 0 to 4, higher first.
@@ -29,7 +29,7 @@ pub struct Notice {
 
 /// Tells servers that something in an app is due sooner than their next poll may be.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Nudge {
+pub struct WakeUp {
     pub app: String,
     pub due_in: Duration,
 }
@@ -38,13 +38,13 @@ pub struct Nudge {
 /// implementation connects when first used, reconnects by itself and logs why it cannot.
 #[async_trait]
 pub trait Broker: Send + Sync {
-    fn publish(&self, app: &str, notices: Vec<Notice>);
+    fn publish(&self, app: &str, notices: Vec<RunMessage>);
 
     /// Reaches every server. Nudges for one app that wait together are sent as the soonest.
-    fn nudge(&self, nudge: Nudge);
+    fn wake_up(&self, wake_up: WakeUp);
 
     /// Every nudge in the namespace from now on, until the receiver is dropped.
-    fn nudges(&self) -> mpsc::UnboundedReceiver<Nudge>;
+    fn wake_ups(&self) -> mpsc::UnboundedReceiver<WakeUp>;
 
     /// Starts consuming, with at most `prefetch` unacknowledged messages for each route. While a
     /// route moves fast, one message may bring several deliveries.
@@ -52,10 +52,10 @@ pub trait Broker: Send + Sync {
 
     /// The cause, while a connection that this process needs is failing or the broker blocks it.
     /// `None` until one has been tried.
-    fn reach(&self) -> Option<Result<(), String>>;
+    fn connection_state(&self) -> Option<Result<(), String>>;
 
     fn is_up(&self) -> bool {
-        self.reach().is_none_or(|reach| reach.is_ok())
+        self.connection_state().is_none_or(|reach| reach.is_ok())
     }
 
     /// Sends what is still buffered, giving up after a moment. For a process about to exit.
@@ -75,7 +75,7 @@ pub enum Event {
     Listening,
     /// The broker cannot be reached. Earlier receipts are void, and their messages come again.
     Down,
-    Delivered(Notice, Receipt),
+    Delivered(RunMessage, Receipt),
 }
 
 #[derive(Debug)]

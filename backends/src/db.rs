@@ -28,9 +28,9 @@ use self::engine::{Argument, Connection, Engine};
 use self::isolation::WriteLimits;
 use self::pool::{Sessions, WithoutPrimary};
 use self::tokens::LastDraw;
-use crate::store::runs::due::Waymarks;
+use crate::store::runs::due::Cursors;
 use crate::store::runs::expire::SeenRenewals;
-use crate::store::runs::quarantine::SetAside;
+use crate::store::runs::quarantine::Quarantine;
 use crate::store::runs::renew::FailedTaskCheck;
 use crate::store::tables::Row;
 use crate::store::{Result, StoreError, StoreOptions};
@@ -70,7 +70,7 @@ pub(crate) struct Db<'a> {
     pub column_zone: Offset,
     pub last_draw: &'a LastDraw,
     pub clock: &'a Clock,
-    pub set_aside: &'a SetAside,
+    pub quarantine: &'a Quarantine,
     pub write_limits: WriteLimits,
 }
 
@@ -127,9 +127,9 @@ pub struct Database {
     pub(crate) clock: Clock,
     pub(crate) renewals: SeenRenewals,
     pub(crate) failed_task_check: FailedTaskCheck,
-    pub(crate) set_aside: SetAside,
+    pub(crate) quarantine: Quarantine,
     pub(crate) write_limits: WriteLimits,
-    pub(crate) waymarks: Waymarks,
+    pub(crate) cursors: Cursors,
     #[cfg(feature = "admin")]
     pub(crate) on_time: crate::store::admin::OnTime,
 }
@@ -172,22 +172,23 @@ impl Database {
             clock: Clock::default(),
             renewals: SeenRenewals::default(),
             failed_task_check: FailedTaskCheck::default(),
-            set_aside: SetAside::default(),
+            quarantine: Quarantine::default(),
             write_limits: WriteLimits::default(),
-            waymarks: Waymarks::default(),
+            cursors: Cursors::default(),
             #[cfg(feature = "admin")]
             on_time: Default::default(),
         })
     }
 
     /// The same database on other connections, which this store's steps cannot keep busy.
-    pub fn apart(&self, options: StoreOptions) -> Self {
+    pub fn with_own_pool(&self, options: StoreOptions) -> Self {
         Self { sessions: Sessions::new(self.engine.clone(), options), ..self.clone() }
     }
 
     /// Gives the offset that `taskbell migrate` recorded.
     pub async fn check_schema(&self) -> Result<Offset> {
-        let rows = self.step(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
+        let rows =
+            self.with_connection(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
         let mut rows = match rows.await {
             Err(StoreError::Database(error)) if taskbell_migrations::is_missing_table(&error) => {
                 return Err(taskbell_migrations::Error::Missing.into());

@@ -22,21 +22,21 @@ use taskbell_migrations::connect_advice;
 
 pub use self::locks::TableLocks;
 pub use self::queues::*;
-pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, SoFar};
-pub use self::runs::committed::Applied;
-pub use self::runs::due::{DueLine, Outlook};
+pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
+pub use self::runs::committed::Committed;
+pub use self::runs::due::{DueGroup, DueWork};
 pub use self::runs::finish::Finished;
 pub use self::runs::open::Opened;
 pub use self::runs::quarantine::Retrier;
 pub use self::runs::reconcile::*;
-pub use self::runs::renew::{Bulletin, Standing};
+pub use self::runs::renew::{LeaseStatus, ProgressUpdate};
 pub use self::runs::take_over::Leased;
 pub use self::runs::transaction::{Completion, RunTransaction};
 pub use self::tasks::{Declared, Edit, NewTask};
 use crate::db::Database;
 pub use crate::db::Writes;
 pub use crate::db::engine::Connection;
-pub use crate::db::isolation::Refusal;
+pub use crate::db::isolation::WriteFailure;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -46,7 +46,7 @@ pub enum StoreError {
     #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
     Connect(sqlx::Error),
     #[error("database_url: the database did not answer within {0:?}")]
-    Silent(Duration),
+    Timeout(Duration),
     #[error("database_url: the database is read-only; it must lead to the primary")]
     ReadOnly,
     #[error(transparent)]
@@ -68,14 +68,14 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub struct StoreOptions {
     pub connections: usize,
     /// How long a step may take before its connection is given up.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// How long the database lets a silent process keep the rows that it has locked.
     pub lease: Duration,
 }
 
 impl StoreOptions {
     pub fn new(connections: usize, lease: Duration) -> Self {
-        Self { connections, patience: Duration::from_secs(10), lease }
+        Self { connections, timeout: Duration::from_secs(10), lease }
     }
 }
 
@@ -149,8 +149,8 @@ impl Store {
     }
 
     /// The same database with a connection pool of its own, which this store cannot keep busy.
-    pub fn apart(&self, options: StoreOptions) -> Self {
-        Self::new(self.db.apart(options))
+    pub fn with_own_pool(&self, options: StoreOptions) -> Self {
+        Self::new(self.db.with_own_pool(options))
     }
 
     /// The same store, which waits through a switchover or a restart for most of its timeout. It is

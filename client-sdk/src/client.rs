@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Applied, Connection, Edit, Store, StoreError};
+use taskbell_backends::store::{Committed, Connection, Edit, Store, StoreError};
 use taskbell_core::name::Name;
 use tokio::runtime::{Builder, Handle};
 
@@ -123,7 +123,7 @@ impl Client {
         tx: sqlx::Transaction<'_, DB>,
     ) -> Result<(), Error> {
         tx.commit().await.map_err(StoreError::from)?;
-        self.nudge(Some(Duration::ZERO));
+        self.wake_up(Some(Duration::ZERO));
         Ok(())
     }
 
@@ -142,15 +142,15 @@ impl Client {
     ) -> Result<bool, Error> {
         let commits_itself = connection.is_none();
         let (applied, due_in) = self.store.tasks().edit(&edit, connection).await?;
-        self.nudge(due_in.filter(|_| applied && commits_itself));
+        self.wake_up(due_in.filter(|_| applied && commits_itself));
         Ok(applied)
     }
 
-    pub(crate) fn nudge(&self, due_in: Option<Duration>) {
-        self.announce(Applied { due_in, ..Applied::default() });
+    pub(crate) fn wake_up(&self, due_in: Option<Duration>) {
+        self.announce(Committed { due_in, ..Committed::default() });
     }
 
-    pub(crate) fn announce(&self, applied: Applied) {
+    pub(crate) fn announce(&self, applied: Committed) {
         applied.announce(self.settings.app_name(), self.broker.as_deref());
     }
 

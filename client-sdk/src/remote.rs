@@ -14,7 +14,7 @@ use taskbell_backends::store::{NewTask, Store};
 use taskbell_core::task::definition::Definition;
 use tokio::runtime::Handle;
 
-pub use self::proxy::{Profile, StandIn};
+pub use self::proxy::{Profile, WorkerProxy};
 pub(crate) use self::run::Fate;
 pub use self::run::{Answer, RemoteRun, Runs};
 pub use crate::worker::registry::Identity;
@@ -24,13 +24,13 @@ use crate::{Client, Declared, Error, Settings};
 const CONNECTIONS: usize = 8;
 
 /// The connections that all of an app's stand-ins share.
-pub struct Relay {
+pub struct RemoteWorkers {
     client: Client,
     services: Services,
     runtime: Handle,
 }
 
-impl Relay {
+impl RemoteWorkers {
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
         let client = Client::connect(settings).await?;
         let services = Services::open(&client.settings, CONNECTIONS).await?;
@@ -52,7 +52,7 @@ impl Relay {
     }
 }
 
-impl Drop for Relay {
+impl Drop for RemoteWorkers {
     /// Closing a ZooKeeper session would free locks whose handlers still run.
     fn drop(&mut self) {
         let (locks, wait) = (self.services.locks.clone(), 2 * self.lease());

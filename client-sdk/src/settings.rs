@@ -8,7 +8,7 @@ use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
 use taskbell_backends::store::{Store, StoreOptions};
 use taskbell_core::duration;
-use taskbell_core::limits::{SHORTEST_LEASE, start_of};
+use taskbell_core::limits::{MIN_LEASE, truncate};
 use taskbell_core::name::check_segment;
 use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
@@ -121,7 +121,7 @@ impl Settings {
         let path = after_scheme.and_then(|(_, rest)| rest.rsplit('@').next()?.split_once('/'));
         Ok(match path.map(|(_, path)| path.trim_end_matches('/')) {
             None | Some("" | "0") => kind.to_owned(),
-            Some(path) => start_of(&format!("{kind}/{path}"), LOCK_PLACE_CHARS).to_owned(),
+            Some(path) => truncate(&format!("{kind}/{path}"), LOCK_PLACE_CHARS).to_owned(),
         })
     }
 
@@ -133,7 +133,7 @@ impl Settings {
         }
         check_segment(self.app_name()).map_err(|cause| Error::setting("app", cause))?;
         check_segment(&self.namespace).map_err(|cause| Error::setting("namespace", cause))?;
-        if !(SHORTEST_LEASE..=duration::LONGEST).contains(&self.lease) {
+        if !(MIN_LEASE..=duration::MAX).contains(&self.lease) {
             return Err(Error::setting("lease", "must be from a second to ten years"));
         }
         LockKind::of(self.lock_url.as_ref())?;

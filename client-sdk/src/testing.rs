@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use taskbell_backends::store::{Applied, StoreError};
+use taskbell_backends::store::{Committed, StoreError};
 use taskbell_core::run::history::Entry;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::{duration, time};
@@ -68,7 +68,7 @@ impl Simulation {
         let url = format!("sqlite://{}", folder.path().join("app.db").display());
         taskbell_migrations::migrate(&url, None).await.map_err(StoreError::from)?;
         // No jump of the clock may end a lease.
-        let client = Client::connect(Settings::new(&url).lease(duration::LONGEST)).await?;
+        let client = Client::connect(Settings::new(&url).lease(duration::MAX)).await?;
         let now = time::ceil(time);
         client.store.runs().simulate(now).await?;
         let (workers, journals) = Default::default();
@@ -137,14 +137,14 @@ impl Simulation {
     async fn settle(&mut self) -> Result<Option<Timestamp>, Error> {
         let store = self.client.store.clone();
         loop {
-            let scene = store.controls().scene().await?;
+            let snapshot = store.controls().snapshot().await?;
             let is_moving =
-                |run: &Run| run.state == RunState::Leased || scene.is_served(&run.route());
+                |run: &Run| run.state == RunState::Leased || snapshot.is_served(&run.route());
             let was_moving = store.runs().moving_runs().await?.iter().any(is_moving);
             if !self.serve().await? && !was_moving {
-                let outlook = store.runs().outlook().await?;
-                let behind = store.runs().next_round_in(&outlook.due, self.now).await?;
-                let times = [behind, outlook.next_round(), outlook.next_retry];
+                let due_work = store.runs().due_work().await?;
+                let behind = store.runs().next_round_in(&due_work.due, self.now).await?;
+                let times = [behind, due_work.next_round(), due_work.next_retry];
                 return Ok(times.into_iter().flatten().min());
             }
             self.pause().await?;
@@ -154,10 +154,10 @@ impl Simulation {
     /// Does what a server would, and says whether there was anything.
     async fn serve(&self) -> Result<bool, Error> {
         let store = &self.client.store;
-        let outlook = store.runs().outlook().await?;
+        let due_work = store.runs().due_work().await?;
         let mut worked =
-            store.runs().open_extras(&outlook, |applied| self.client.announce(applied)).await?;
-        for line in &outlook.due {
+            store.runs().open_extras(&due_work, |applied| self.client.announce(applied)).await?;
+        for line in &due_work.due {
             let opened = store.runs().open_rounds(&[(line.clone(), usize::MAX)]).await?;
             worked |= opened.rows > 0;
             self.client.announce(opened.applied);
@@ -174,12 +174,12 @@ impl Simulation {
         }
         store.controls().judge_rollouts().await?;
         let steps = [
-            store.runs().review(&edited).await?,
+            store.runs().reconcile(&edited).await?,
             store.queues().wake_delayed().await?,
             store.queues().wake_limited().await?,
             store.queues().wake_waiters(&store.queues().unattended_mutexes().await?).await?,
         ];
-        let did_something = |step: &Applied| !step.notices.is_empty() || step.due_in.is_some();
+        let did_something = |step: &Committed| !step.notices.is_empty() || step.due_in.is_some();
         Ok(worked || steps.iter().any(did_something))
     }
 

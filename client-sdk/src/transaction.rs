@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use sqlx::Database;
 use sqlx::pool::PoolConnection;
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::CommitGuard;
-use taskbell_backends::store::{self, Applied, Completion, Connection, Store, StoreError};
+use taskbell_backends::store::{self, Committed, Completion, Connection, Store, StoreError};
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
 use tokio::runtime::Handle;
@@ -84,7 +84,7 @@ pub(crate) enum Refusal {
 }
 
 impl Refusal {
-    pub fn of(completion: Result<Completion, StoreError>) -> Result<Applied, Self> {
+    pub fn of(completion: Result<Completion, StoreError>) -> Result<Committed, Self> {
         let lost = |cause: String| Self::Ends(Ending::Lost(cause));
         Err(match completion {
             Ok(Completion::Committed(applied)) => return Ok(applied),
@@ -95,7 +95,7 @@ impl Refusal {
             Ok(Completion::Broken) => Self::Failed(
                 "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
             ),
-            Err(StoreError::Silent(waited)) => lost(format!(
+            Err(StoreError::Timeout(waited)) => lost(format!(
                 "it could not commit within {waited:?}: someone holds its task's row locked, or \
                  the database hangs"
             )),
@@ -133,12 +133,12 @@ impl Lender {
     {
         let mut loan = self.loan()?;
         // An outage is not the handler's failure. If it lasts, the lost lease ends the wait.
-        let mut trouble = Trouble::new(&self.app, "begin a run's transaction");
+        let mut backoff = Backoff::new(&self.app, "begin a run's transaction");
         while loan.transaction.is_none() {
             // Spawned, because a handler may be dropped at any await and BEGIN must not be.
             let store = self.store.clone();
             let beginning = self.runtime.spawn(async move { store.runs().begin_run(token).await });
-            match trouble.check(beginning.await.map_err(|_| ended())?) {
+            match backoff.check(beginning.await.map_err(|_| ended())?) {
                 Ok(begun) => loan.transaction = Some(begun.guarded_by(self.guard.clone())),
                 Err(pause) => tokio::time::sleep(pause).await,
             }
@@ -155,7 +155,7 @@ impl Lender {
         &self,
         lease: &Lease,
         progress: Option<String>,
-    ) -> Result<Result<Applied, Refusal>, Error> {
+    ) -> Result<Result<Committed, Refusal>, Error> {
         let mut loan = self.loan()?;
         let (store, lease, transaction) =
             (self.store.clone(), lease.clone(), loan.transaction.take());

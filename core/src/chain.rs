@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::pairing::{Owed, Period};
-pub use self::pending::OwedPeriod;
+pub use self::pending::PendingPeriod;
 use self::planned::PlannedTimes;
 pub use self::records::{Pending, Record, Records, RoundOutcome, TimeRange};
 pub use self::unfinished::{Lateness, Unfinished};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::text;
 
 /// Ten years: longer than any real wait, and safe to add to any time that a column holds.
-pub const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+pub const MAX: Duration = Duration::from_secs(3650 * 86_400);
 
 const EXPECTED: &str = r#"a duration with a unit, such as "500ms", "30s" or "1h 30m""#;
 
@@ -18,7 +18,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     let span: Span = text::to_plain(text).to_lowercase().parse().map_err(|_| unreadable())?;
     let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| unreadable())?;
     match Duration::try_from(signed) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX => Ok(duration),
         Ok(_) => Err(format!("{text:?} is longer than ten years")),
         Err(_) => Err(format!("{text:?} is negative")),
     }
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn what_is_written_reads_back() {
-        for duration in [Duration::ZERO, Duration::from_millis(90_250), LONGEST] {
+        for duration in [Duration::ZERO, Duration::from_millis(90_250), MAX] {
             assert_eq!(parse(&format(duration)), Ok(duration));
         }
     }

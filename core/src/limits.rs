@@ -21,25 +21,25 @@ pub const ANCESTORS: usize = 10_000;
 pub const RESULT_BYTES: usize = 16_384;
 /// Tasks that one request may change.
 pub const TASKS_AT_ONCE: usize = 1000;
-pub const HIGHEST_PRIORITY: u8 = 4;
+pub const MAX_PRIORITY: u8 = 4;
 
 /// Servers look at least this often, so what is due later needs no nudge.
-pub const LONGEST_POLL: Duration = Duration::from_secs(60);
-pub const SHORTEST_LEASE: Duration = Duration::from_secs(1);
+pub const MAX_POLL: Duration = Duration::from_secs(60);
+pub const MIN_LEASE: Duration = Duration::from_secs(1);
 pub const SLOTS: u32 = 100_000;
 /// Anything shorter is more likely an attempt to turn the purge off.
-pub const SHORTEST_RETENTION: Duration = Duration::from_secs(60);
+pub const MIN_RETENTION: Duration = Duration::from_secs(60);
 
 /// The history keeps the start of an error and of the data, and the end of the output.
 pub const ERROR_CHARS: usize = 4000;
 pub const DATA_EXCERPT_CHARS: usize = 256;
 pub const OUTPUT_CHARS: usize = 4096;
 
-pub fn start_of(text: &str, chars: usize) -> &str {
+pub fn truncate(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
 }
 
-pub fn end_of(text: &str, chars: usize) -> &str {
+pub fn tail(text: &str, chars: usize) -> &str {
     text.char_indices().nth_back(chars).map_or(text, |(at, cut)| &text[at + cut.len_utf8()..])
 }
 
@@ -66,8 +66,8 @@ mod tests {
 
     #[test]
     fn text_is_cut_between_characters() {
-        assert_eq!((start_of("对账单", 2), end_of("对账单", 2)), ("对账", "账单"));
-        assert_eq!((start_of("ab", 2), end_of("ab", 2)), ("ab", "ab"));
+        assert_eq!((truncate("对账单", 2), tail("对账单", 2)), ("对账", "账单"));
+        assert_eq!((truncate("ab", 2), tail("ab", 2)), ("ab", "ab"));
     }
 
     #[test]

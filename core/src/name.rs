@@ -15,7 +15,7 @@ pub struct Name(String);
 #[warn(missing_docs)]
 impl Name {
     /// Trims `text`, and puts it in lower case.
-    pub fn fold(text: &str) -> Self {
+    pub fn normalize(text: &str) -> Self {
         // One character for one, so that a folded name fits the column it came from.
         Self(text::trim(text).chars().filter_map(|c| c.to_lowercase().next()).collect())
     }
@@ -23,7 +23,7 @@ impl Name {
     /// NULL and blank both mean that there is none.
     #[doc(hidden)]
     pub fn optional(text: Option<&str>) -> Option<Self> {
-        text.map(Self::fold).filter(|name| !name.0.is_empty())
+        text.map(Self::normalize).filter(|name| !name.0.is_empty())
     }
 
     /// The folded text.
@@ -34,7 +34,7 @@ impl Name {
 
 impl From<String> for Name {
     fn from(text: String) -> Self {
-        Self::fold(&text)
+        Self::normalize(&text)
     }
 }
 
@@ -75,13 +75,13 @@ mod tests {
 
     #[test]
     fn case_and_padding_do_not_count() {
-        assert_eq!(Name::fold(" Billing.Settle\u{3000}"), Name::fold("billing.settle"));
+        assert_eq!(Name::normalize(" Billing.Settle\u{3000}"), Name::normalize("billing.settle"));
         assert_eq!(Name::optional(Some("  ")), None);
     }
 
     #[test]
     fn folding_never_lengthens_a_name() {
-        assert_eq!(Name::fold("İİ").as_str().chars().count(), 2);
+        assert_eq!(Name::normalize("İİ").as_str().chars().count(), 2);
     }
 
     #[test]

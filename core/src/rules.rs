@@ -41,11 +41,11 @@ pub use self::finish::{Ending, Report, finish};
 pub use self::fire_times::first_due;
 pub use self::open::{Need, open};
 pub use self::overdue::Overdue;
-pub use self::reconcile::{needs_review, review};
+pub use self::reconcile::{needs_reconciling, reconcile};
 pub use self::round_end::{Recording, RoundEnd};
 pub use self::split::{Part, Split};
 pub use self::upcoming::{next_run, upcoming};
-use crate::limits::{ERROR_CHARS, start_of};
+use crate::limits::{ERROR_CHARS, truncate};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Run, RunKey};
 use crate::task::{Invalid, Plan, Progress, TaskRow, status};
@@ -135,7 +135,7 @@ impl Changes {
 
     /// Leaves the status alone, which may be a pause.
     fn record_fault(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
-        let error = Some(start_of(&fault.to_string(), ERROR_CHARS).to_owned());
+        let error = Some(truncate(&fault.to_string(), ERROR_CHARS).to_owned());
         self.history.push(Entry { error, ..Entry::of_task(task, Outcome::Invalid, now) });
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::route::Route;
-use crate::limits::HIGHEST_PRIORITY;
+use crate::limits::MAX_PRIORITY;
 use crate::name::Name;
 use crate::task::{Placement, Progress, TaskRow, status};
 use crate::time::{self, Moment};
@@ -138,7 +138,7 @@ impl Detour {
 
     pub fn from_column(text: &str) -> Self {
         match text.strip_prefix("rollout:") {
-            Some(version) => Self::Rollout(Name::fold(version)),
+            Some(version) => Self::Rollout(Name::normalize(version)),
             None if text == "abort" => Self::Abort,
             None => Self::Fallback,
         }
@@ -239,8 +239,8 @@ impl Run {
 
     /// The line it stands in and its place there, lower first. With the state and the wake time,
     /// these let one index answer every search for runs.
-    pub fn line(&self) -> (String, u8) {
-        let place = HIGHEST_PRIORITY - self.placement.priority;
+    pub fn group(&self) -> (String, u8) {
+        let place = MAX_PRIORITY - self.placement.priority;
         let mutex = || self.placement.mutex.as_ref().map(ToString::to_string).unwrap_or_default();
         match self.state {
             RunState::Queued => (self.route().key(), place),

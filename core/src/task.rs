@@ -37,7 +37,7 @@ pub mod status {
 
 pub const DEFAULT_PRIORITY: u8 = 2;
 /// 9000-01-01. A task with no cron needs a time from this on to wait for an operator.
-pub const ONLY_BY_HAND: Timestamp = Timestamp::constant(221_845_392_000, 0);
+pub const MANUAL_ONLY: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 words! {
     /// A task's status as operators see it.
@@ -226,7 +226,7 @@ impl TaskRow {
     }
 
     pub fn clamped_priority(&self) -> u8 {
-        self.priority.clamp(0, limits::HIGHEST_PRIORITY.into()) as u8
+        self.priority.clamp(0, limits::MAX_PRIORITY.into()) as u8
     }
 
     /// `nextTriggerTime`, unless it is missing, unreadable or stands for "never".

@@ -13,7 +13,7 @@ use crate::settings::Settings;
 use crate::{Adoption, Error, TableCopy, Target};
 
 /// How long a statement is tried again while others hold its locks.
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 /// Lets through the app's statements that queued behind ours.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);
 
@@ -93,7 +93,7 @@ pub async fn connect(url: &str, purpose: Purpose) -> Result<Box<dyn Database>, E
 impl dyn Database + '_ {
     /// Runs SQL, and again for a while if it timed out on a lock.
     pub async fn run(&mut self, sql: &str) -> Result<Vec<Cells>, Error> {
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             let cause = match self.fetch(sql.to_owned()).await {
                 Ok(rows) => return Ok(rows),

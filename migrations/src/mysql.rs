@@ -20,7 +20,7 @@ use crate::respell::IdColumn;
 use crate::settings::{Settings, release};
 use crate::{Adoption, Error, StatusCount};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
 
@@ -57,7 +57,7 @@ pub const DIALECT: Dialect = Dialect {
 pub async fn connect(options: MySqlConnectOptions) -> Result<Box<dyn Database>, Error> {
     let options = options.disable_statement_logging();
     let silent = |_| Err(io::Error::new(ErrorKind::TimedOut, "the server did not answer").into());
-    let connection = tokio::time::timeout(CONNECT_PATIENCE, options.connect()).await;
+    let connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
     let mut db: Box<dyn Database> =
         Box::new(connection.unwrap_or_else(silent).map_err(Error::Connect)?);
     check_server(db.value("SELECT VERSION()").await?.unwrap_or_default())?;

@@ -53,7 +53,7 @@ impl Plan {
 /// Looks at the database, and changes nothing. `zone` is the app's `column_time_zone`.
 pub async fn plan(url: &str, zone: Option<Offset>) -> Result<Plan, Error> {
     let mut db = connect(url, Purpose::Look).await?;
-    let plan = survey(&mut *db, zone).await;
+    let plan = health(&mut *db, zone).await;
     let _ = db.close().await;
     plan
 }
@@ -78,14 +78,14 @@ async fn carry_out(db: &mut dyn Database, zone: Option<Offset>) -> Result<Plan, 
     db.run(db.dialect().setup).await?;
     if let Some((begin, commit)) = db.dialect().transaction {
         db.run(begin).await?;
-        let plan = survey(db, zone).await?;
+        let plan = health(db, zone).await?;
         run_all(db, &plan).await?;
         db.run(commit).await?;
         return Ok(plan);
     }
     // A cluster may have no lock, or one for each node. A statement that another migrator has
     // run already does nothing or fails whole, and then there is less to do than was planned.
-    let mut plan = survey(db, zone).await?;
+    let mut plan = health(db, zone).await?;
     while let Err(error) = run_all(db, &plan).await {
         plan = changed_plan(db, zone, &plan).await.ok_or(error)?;
     }
@@ -94,7 +94,7 @@ async fn carry_out(db: &mut dyn Database, zone: Option<Offset>) -> Result<Plan, 
 
 async fn changed_plan(db: &mut dyn Database, zone: Option<Offset>, failed: &Plan) -> Option<Plan> {
     for _ in 0..MAX_RECHECKS {
-        match survey(db, zone).await {
+        match health(db, zone).await {
             Ok(plan) if plan.statements != failed.statements => return Some(plan),
             Ok(_) | Err(Error::Differs { .. }) => tokio::time::sleep(RECHECK_DELAY).await,
             Err(_) => break,
@@ -110,7 +110,7 @@ async fn run_all(db: &mut dyn Database, plan: &Plan) -> Result<(), Error> {
     Ok(())
 }
 
-async fn survey(db: &mut dyn Database, configured: Option<Offset>) -> Result<Plan, Error> {
+async fn health(db: &mut dyn Database, configured: Option<Offset>) -> Result<Plan, Error> {
     let dialect = db.dialect();
     let layout = read_layout(db).await?;
     let settings = read_settings(db, &layout).await?;

@@ -17,7 +17,7 @@ use taskbell_core::name::Name;
 use tokio::sync::watch;
 
 pub use self::changes::check_count;
-pub use self::error::{Refusal, Result};
+pub use self::error::{ApiError, Result};
 pub use self::queries::{
     AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, filled,
 };
@@ -31,7 +31,7 @@ use crate::web::auth::Caller;
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Desk {
+pub struct Admin {
     live: Live,
     broker: Option<Arc<dyn Broker>>,
     stores: Stores,
@@ -46,10 +46,10 @@ pub struct AppDesk {
     pub role: Role,
     caller: Caller,
     config: AppConfig,
-    desk: Desk,
+    admin: Admin,
 }
 
-impl Desk {
+impl Admin {
     pub fn new(live: Live, broker: Option<Arc<dyn Broker>>) -> Self {
         let (stores, sign_outs) = Default::default();
         Self { live, broker, stores, sign_outs, outages: None }
@@ -70,13 +70,13 @@ impl Desk {
 
     /// Whether an app exists is told only to those who could see it.
     pub fn app(&self, caller: &Caller, name: &str) -> Result<AppDesk> {
-        let name = Name::fold(name).to_string();
+        let name = Name::normalize(name).to_string();
         let Some(role) = caller.roles.in_app(&name) else {
-            return Err(Refusal::Forbidden { app: name, needed: Role::Viewer });
+            return Err(ApiError::Forbidden { app: name, needed: Role::Viewer });
         };
         let config = self.config().apps.get(&name).cloned();
-        let config = config.ok_or_else(|| Refusal::NoSuchApp(name.clone()))?;
-        Ok(AppDesk { name, role, caller: caller.clone(), config, desk: self.clone() })
+        let config = config.ok_or_else(|| ApiError::NoSuchApp(name.clone()))?;
+        Ok(AppDesk { name, role, caller: caller.clone(), config, admin: self.clone() })
     }
 }
 
@@ -88,10 +88,10 @@ impl AppDesk {
     pub fn require(&self, needed: Role) -> Result<()> {
         self.may(needed)
             .then_some(())
-            .ok_or_else(|| Refusal::Forbidden { app: self.name.clone(), needed })
+            .ok_or_else(|| ApiError::Forbidden { app: self.name.clone(), needed })
     }
 
     async fn store(&self) -> Result<Store> {
-        Ok(self.desk.stores.open(&self.config, self.desk.config().lease).await?)
+        Ok(self.admin.stores.open(&self.config, self.admin.config().lease).await?)
     }
 }

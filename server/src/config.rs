@@ -24,7 +24,7 @@ use jiff::tz::Offset;
 use taskbell::Settings;
 use taskbell_core::admin::issue::Expectations;
 use taskbell_core::duration;
-use taskbell_core::limits::{self, LONGEST_POLL, SHORTEST_LEASE};
+use taskbell_core::limits::{self, MAX_POLL, MIN_LEASE};
 use taskbell_core::name::{Name, check_segment};
 use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
@@ -106,10 +106,10 @@ impl Config {
                 .parse("namespace", |text| check_segment(text).map(|()| text.to_owned()))?
                 .unwrap_or_else(|| "taskbell".into()),
             poll_interval: top
-                .parse("poll_interval", values::between(Duration::from_millis(1), LONGEST_POLL))?
+                .parse("poll_interval", values::between(Duration::from_millis(1), MAX_POLL))?
                 .unwrap_or(Duration::from_secs(1)),
             lease: top
-                .parse("lease", values::at_least(SHORTEST_LEASE))?
+                .parse("lease", values::at_least(MIN_LEASE))?
                 .unwrap_or(Duration::from_secs(10)),
             shutdown_grace: top
                 .parse("shutdown_grace", duration::parse)?
@@ -168,7 +168,7 @@ impl Config {
                  database_url, or set TASKBELL_APPS__NAME__DATABASE_URL"
             );
         }
-        let found = self.apps.get_key_value(Name::fold(name).as_str());
+        let found = self.apps.get_key_value(Name::normalize(name).as_str());
         found.map(|(name, app)| (name.as_str(), app)).with_context(|| {
             let known: Vec<_> = self.apps.keys().map(String::as_str).collect();
             format!("no app is named {name:?}; the configuration has {}", known.join(", "))

@@ -17,7 +17,7 @@ use taskbell_core::name::Name;
 use taskbell_core::schedule::recurrence::Recurrence;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::options::Options;
-use taskbell_core::task::{Invalid, ONLY_BY_HAND};
+use taskbell_core::task::{Invalid, MANUAL_ONLY};
 use taskbell_core::time;
 
 /// What the source does not say.
@@ -168,11 +168,11 @@ impl Plan {
         }
         let Draft { id, timing, handler, is_disabled, .. } = draft;
         // Folded, since a job's name may be its type too, and two such jobs would share a handler.
-        if !self.ids.insert(Name::fold(&id)) {
+        if !self.ids.insert(Name::normalize(&id)) {
             let cause = format!("{id:?} is another job's too, or differs only in letter case");
             return self.fault(place, Invalid::new("id", cause));
         }
-        self.handlers.extend(handler.map(|it| (Name::fold(&definition.task_type), it)));
+        self.handlers.extend(handler.map(|it| (Name::normalize(&definition.task_type), it)));
         self.jobs.push(Job { id, definition, timing, is_disabled });
     }
 }
@@ -198,7 +198,7 @@ impl Draft {
                 options.after = Some(vec![parent.clone()]);
                 (None, setup.start)
             }
-            Timing::OnRequest => (None, Some(ONLY_BY_HAND)),
+            Timing::OnRequest => (None, Some(MANUAL_ONLY)),
         };
         if cron.is_none() {
             (options.misfire, options.misfire_after) = (None, None);

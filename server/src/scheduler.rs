@@ -1,7 +1,7 @@
 //! The scheduler. It keeps no state that matters, so any number can serve the same apps.
 //!
 //! Each app has its own connections and loops: `opener` for what falls due, `leases` for the runs
-//! of dead workers, `recovery` for what a crash or an edit left behind, `set_aside` for tasks whose
+//! of dead workers, `recovery` for what a crash or an edit left behind, `quarantine` for tasks whose
 //! writes fail, `fold` for the statistics, `lookout` for alerts, and `purge` for what is past its
 //! retention.
 
@@ -21,7 +21,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use taskbell_backends::broker::{self, Broker, Nudge};
+use taskbell_backends::broker::{self, Broker, WakeUp};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
@@ -113,7 +113,7 @@ impl Scheduler {
 
     /// Follows edits to the set of apps until `stop`. Only a panic makes it fail.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut nudges = self.broker.as_ref().map(|broker| broker.nudges());
+        let mut wake_ups = self.broker.as_ref().map(|broker| broker.wake_ups());
         tokio::pin!(stop);
         loop {
             tokio::select! {
@@ -122,7 +122,7 @@ impl Scheduler {
                     let config = self.live.borrow_and_update().clone();
                     self.serve(&config.apps);
                 }
-                Some(Nudge { app, due_in }) = next_nudge(&mut nudges) => {
+                Some(WakeUp { app, due_in }) = next_wake_up(&mut wake_ups) => {
                     self.apps.borrow().0.get(&app).inspect(|app| app.alarm.ring_in(due_in));
                 }
                 Some(Err(error)) = self.loops.join_next() => if error.is_panic() {
@@ -166,9 +166,9 @@ impl Scheduler {
     }
 }
 
-async fn next_nudge(nudges: &mut Option<mpsc::UnboundedReceiver<Nudge>>) -> Option<Nudge> {
-    match nudges {
-        Some(nudges) => nudges.recv().await,
+async fn next_wake_up(wake_ups: &mut Option<mpsc::UnboundedReceiver<WakeUp>>) -> Option<WakeUp> {
+    match wake_ups {
+        Some(wake_ups) => wake_ups.recv().await,
         None => pending().await,
     }
 }

@@ -36,8 +36,8 @@ use self::pace::Pace;
 use self::publisher::Publisher;
 use self::sources::Sources;
 use self::supervisor::{Role, supervise};
-use self::wake_ups::NudgeListener;
-use super::{Broker, Notice, Nudge, Subscription};
+use self::wake_ups::WakeUpListener;
+use super::{Broker, RunMessage, Subscription, WakeUp};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -83,9 +83,9 @@ impl RabbitMq {
 
 #[async_trait]
 impl Broker for RabbitMq {
-    fn publish(&self, app: &str, notices: Vec<Notice>) {
+    fn publish(&self, app: &str, notices: Vec<RunMessage>) {
         let (now, mut letters) = (Instant::now(), Vec::new());
-        let are_alike = |a: &Notice, b: &Notice| {
+        let are_alike = |a: &RunMessage, b: &RunMessage| {
             (&a.route, a.priority, a.queued_at) == (&b.route, b.priority, b.queued_at)
         };
         for alike in notices.chunk_by(are_alike) {
@@ -98,14 +98,14 @@ impl Broker for RabbitMq {
         self.wake_publisher();
     }
 
-    fn nudge(&self, nudge: Nudge) {
-        self.outbox.lock().add_nudge(nudge, Instant::now());
+    fn wake_up(&self, wake_up: WakeUp) {
+        self.outbox.lock().add_wake_up(wake_up, Instant::now());
         self.wake_publisher();
     }
 
-    fn nudges(&self) -> mpsc::UnboundedReceiver<Nudge> {
+    fn wake_ups(&self) -> mpsc::UnboundedReceiver<WakeUp> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        let listener = NudgeListener::new(&self.namespace, sender.clone());
+        let listener = WakeUpListener::new(&self.namespace, sender.clone());
         let listening = self.supervise(listener);
         self.runtime.spawn(async move {
             tokio::select! {
@@ -124,7 +124,7 @@ impl Broker for RabbitMq {
         subscription
     }
 
-    fn reach(&self) -> Option<Result<(), String>> {
+    fn connection_state(&self) -> Option<Result<(), String>> {
         self.outages.reach()
     }
 

@@ -43,7 +43,7 @@ impl Clock {
 
 impl RunStore {
     /// The last step of the database's clock since the previous call.
-    pub fn take_clock_step(&self) -> Option<SignedDuration> {
+    pub fn take_clock_jump(&self) -> Option<SignedDuration> {
         self.db.clock.0.lock().unwrap().last_step.take()
     }
 }

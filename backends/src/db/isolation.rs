@@ -41,7 +41,7 @@ impl Default for WriteLimits {
 
 /// Why a task was left as it was.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum WriteFailure {
     /// In the database's words.
     Error(String),
     Timeout,
@@ -49,7 +49,7 @@ pub enum Refusal {
     NotTried,
 }
 
-impl Refusal {
+impl WriteFailure {
     pub(crate) fn of(error: &StoreError) -> Self {
         match error {
             StoreError::Database(sqlx::Error::Database(error)) => {
@@ -60,7 +60,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for WriteFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Error(message) => message,
@@ -86,7 +86,7 @@ pub(crate) struct WaitControl {
 pub(crate) struct Isolated {
     /// Other tasks run after one that was written.
     pub has_dependents: bool,
-    pub refused: Vec<(String, Refusal)>,
+    pub refused: Vec<(String, WriteFailure)>,
 }
 
 impl<'a> Db<'a> {
@@ -114,7 +114,7 @@ impl<'a> Db<'a> {
             if time_in_timeouts > MAX_TIME_IN_TIMEOUTS || began.elapsed() > MAX_SPLITTING_TIME {
                 isolated
                     .refused
-                    .extend(ids.into_iter().map(|id| (id.to_owned(), Refusal::NotTried)));
+                    .extend(ids.into_iter().map(|id| (id.to_owned(), WriteFailure::NotTried)));
                 continue;
             }
             match self.write_part(&changes.only(|id| ids.contains(id)), timeout, &mut timer).await?
@@ -124,7 +124,7 @@ impl<'a> Db<'a> {
                     self.script("SAVEPOINT changes").await?;
                 }
                 Err(refusal) => {
-                    time_in_timeouts += timeout * u32::from(refusal == Refusal::Timeout);
+                    time_in_timeouts += timeout * u32::from(refusal == WriteFailure::Timeout);
                     split(ids, refusal, &mut parts, &mut isolated);
                 }
             }
@@ -158,7 +158,7 @@ impl<'a> Db<'a> {
         changes: &Changes,
         timeout: Duration,
         timer: &mut WriteTimer<'_>,
-    ) -> Result<Result<bool, Refusal>> {
+    ) -> Result<Result<bool, WriteFailure>> {
         timer.timeout = timeout + TIMEOUT_PER_ROW * changes.rows() as u32;
         timer.has_cancelled = false;
         let error = match crate::store::tables::changes::write_changes(self, changes, timer).await {
@@ -168,16 +168,16 @@ impl<'a> Db<'a> {
         };
         if self.script("ROLLBACK TO changes").await.is_err() {
             // The error took the whole transaction with it, as a deadlock does.
-            self.set_aside.add(changes.task_ids(), &Refusal::NotTried);
+            self.quarantine.add(changes.task_ids(), &WriteFailure::NotTried);
             return Err(error);
         }
-        Ok(Err(if timer.has_cancelled { Refusal::Timeout } else { Refusal::of(&error) }))
+        Ok(Err(if timer.has_cancelled { WriteFailure::Timeout } else { WriteFailure::of(&error) }))
     }
 }
 
 fn split<'a>(
     ids: BTreeSet<&'a str>,
-    refusal: Refusal,
+    refusal: WriteFailure,
     parts: &mut Vec<(BTreeSet<&'a str>, Duration)>,
     isolated: &mut Isolated,
 ) {

@@ -11,9 +11,10 @@ impl Database {
     /// Reports every difference at once. `url` is the one that the store was made with.
     pub async fn check_layout(&self, url: &Secret) -> Result<()> {
         let check = LayoutCheck::of(&Target::parse(url.expose())?);
-        let mut rows = self.step(async |db| db.script(check.script()).await).await?;
+        let mut rows = self.with_connection(async |db| db.script(check.script()).await).await?;
         // `check_schema` reports a `TaskSetting` that cannot be read.
-        let version = self.step(async |db| db.script(LayoutCheck::VERSION_QUERY).await).await;
+        let version =
+            self.with_connection(async |db| db.script(LayoutCheck::VERSION_QUERY).await).await;
         rows.extend(version.unwrap_or_default());
         // The statements' rows differ in width, and reading past the last column fails.
         let cells = |mut row: Row| std::iter::from_fn(|| row.text().ok()).collect();

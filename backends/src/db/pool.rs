@@ -63,7 +63,7 @@ impl Manager for Connector {
 
 impl Sessions {
     pub fn new(engine: Arc<dyn Engine>, options: StoreOptions) -> Self {
-        Self { pool: pool_of(Connector(engine), options.connections), patience: options.patience }
+        Self { pool: pool_of(Connector(engine), options.connections), patience: options.timeout }
     }
 }
 
@@ -179,7 +179,7 @@ impl Database {
     }
 
     /// Runs one step on a connection of its own, within the store's patience.
-    pub(crate) async fn step<T>(
+    pub(crate) async fn with_connection<T>(
         &self,
         step: impl AsyncFnOnce(&mut Db<'_>) -> Result<T>,
     ) -> Result<T> {
@@ -198,16 +198,16 @@ impl Database {
             }
             done
         };
-        self.patiently(stepping).await.inspect_err(|error| {
-            if error.is_outage() || matches!(error, StoreError::Silent(_)) {
+        self.with_timeout(stepping).await.inspect_err(|error| {
+            if error.is_outage() || matches!(error, StoreError::Timeout(_)) {
                 self.clock.note_outage();
             }
         })
     }
 
-    pub(crate) async fn patiently<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn with_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let patience = self.sessions.patience;
-        timeout(patience, work).await.unwrap_or(Err(StoreError::Silent(patience)))
+        timeout(patience, work).await.unwrap_or(Err(StoreError::Timeout(patience)))
     }
 
     pub(crate) fn on<'a>(&'a self, connection: &'a mut dyn Connection) -> Db<'a> {
@@ -217,7 +217,7 @@ impl Database {
             column_zone: self.column_zone,
             last_draw: &self.last_draw,
             clock: &self.clock,
-            set_aside: &self.set_aside,
+            quarantine: &self.quarantine,
             write_limits: self.write_limits,
         }
     }

@@ -128,7 +128,7 @@ mod tests {
     /// The second at which a lock of 10 s that is first looked at in second 20 counts as expired.
     /// The clock has been sampled each second from `watched_from`, and is `offset` seconds ahead.
     fn expiry(watched_from: i64, expires: i64, offset: impl Fn(i64) -> i64) -> i64 {
-        let (expiry, start, mutex) = (Expiry::default(), Instant::now(), Name::fold("m"));
+        let (expiry, start, mutex) = (Expiry::default(), Instant::now(), Name::normalize("m"));
         let sample = |second: i64| {
             let at = start + Duration::from_secs(second.unsigned_abs());
             Sample { now: (second + offset(second)) * 1000, sent: at, received: at }

@@ -4,7 +4,7 @@
 //! would never find it free. So an app that keeps being refused is given the next turn.
 
 /// Refusals this far apart earn the turn. Less than the second between retries.
-const PATIENCE_MILLIS: i64 = 750;
+const TIMEOUT_MILLIS: i64 = 750;
 /// An app that has not asked for this long no longer wants the lock.
 pub const MARK_MILLIS: i64 = 3000;
 
@@ -28,7 +28,7 @@ pub struct Line {
 
 impl Line {
     pub fn is_open_to(&self, app: &str) -> bool {
-        let earned = |mark: &&Mark| mark.latest - mark.first >= PATIENCE_MILLIS;
+        let earned = |mark: &&Mark| mark.latest - mark.first >= TIMEOUT_MILLIS;
         let live = self.marks.iter().filter(|mark| !self.has_lapsed(mark));
         let next = live.filter(earned).min_by_key(|mark| (mark.first, &mark.app));
         self.owner.is_none() && next.is_none_or(|mark| mark.app == app)

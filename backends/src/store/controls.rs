@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use taskbell_core::control::operation::{CALENDAR, Effect, Revisions, Seen, stamped};
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::schedule::calendar::Calendar;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
@@ -24,19 +24,19 @@ const DELETE: &str = "DELETE FROM TaskControl WHERE kind = ? AND name = ?";
 
 impl ControlStore {
     pub async fn load(&self) -> Result<Controls> {
-        self.db.step(async |db| controls(db).await).await
+        self.db.with_connection(async |db| controls(db).await).await
     }
 
     /// The time, the controls and the workers.
-    pub async fn scene(&self) -> Result<Scene> {
-        self.db.step(async |db| whole_scene(db).await).await
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.db.with_connection(async |db| whole_snapshot(db).await).await
     }
 
     /// Read them before what they describe, so that a change in between is found stale.
     pub async fn revisions(&self) -> Result<Revisions> {
         let sql = Sql::new("SELECT kind, name, value FROM TaskControl");
         let mut revisions = Revisions::default();
-        for mut row in self.db.step(async |db| db.select(sql).await).await? {
+        for mut row in self.db.with_connection(async |db| db.select(sql).await).await? {
             revisions.add(row.text()?, row.text()?, &row.json().unwrap_or_default());
         }
         Ok(revisions)
@@ -44,36 +44,42 @@ impl ControlStore {
 
     pub async fn calendars(&self) -> Result<Vec<(Name, Calendar)>> {
         let sql = Sql::new("SELECT name, value FROM TaskControl WHERE kind = ? ORDER BY name");
-        let mut rows =
-            self.db.step(async |db| db.select(sql.bind(CALENDAR.to_owned())).await).await?;
-        rows.iter_mut().map(|row| Ok((Name::fold(&row.text()?), row.json()?))).collect()
+        let mut rows = self
+            .db
+            .with_connection(async |db| db.select(sql.bind(CALENDAR.to_owned())).await)
+            .await?;
+        rows.iter_mut().map(|row| Ok((Name::normalize(&row.text()?), row.json()?))).collect()
     }
 }
 
 /// Begins a transaction, and reads the controls in the same round trip.
-pub(crate) async fn begin_scene(db: &mut Db<'_>) -> Result<Scene> {
-    scene_after(db, &format!("{};", db.engine.begin())).await
+pub(crate) async fn begin_snapshot(db: &mut Db<'_>) -> Result<Snapshot> {
+    snapshot_after(db, &format!("{};", db.engine.begin())).await
 }
 
 /// The same, with the workers if the controls make them matter to a round that opens.
-pub(crate) async fn begin_opening(db: &mut Db<'_>) -> Result<Scene> {
-    let mut scene = begin_scene(db).await?;
-    if scene.controls.0.iter().any(|it| matches!(it, Control::Rollout(_) | Control::Verdict { .. }))
+pub(crate) async fn begin_opening(db: &mut Db<'_>) -> Result<Snapshot> {
+    let mut snapshot = begin_snapshot(db).await?;
+    if snapshot
+        .controls
+        .0
+        .iter()
+        .any(|it| matches!(it, Control::Rollout(_) | Control::Verdict { .. }))
     {
-        scene.workers = workers::workers(db).await?;
+        snapshot.workers = workers::workers(db).await?;
     }
-    Ok(scene)
+    Ok(snapshot)
 }
 
 pub(crate) async fn controls(db: &mut Db<'_>) -> Result<Controls> {
-    Ok(scene_after(db, "").await?.controls)
+    Ok(snapshot_after(db, "").await?.controls)
 }
 
-pub(crate) async fn whole_scene(db: &mut Db<'_>) -> Result<Scene> {
-    Ok(Scene { workers: workers::workers(db).await?, ..scene_after(db, "").await? })
+pub(crate) async fn whole_snapshot(db: &mut Db<'_>) -> Result<Snapshot> {
+    Ok(Snapshot { workers: workers::workers(db).await?, ..snapshot_after(db, "").await? })
 }
 
-async fn scene_after(db: &mut Db<'_>, first: &str) -> Result<Scene> {
+async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {
     let now = db.engine.now();
     let sql =
         format!("{first} SELECT {now}; SELECT value FROM TaskControl WHERE kind <> '{CALENDAR}'");
@@ -82,12 +88,16 @@ async fn scene_after(db: &mut Db<'_>, first: &str) -> Result<Scene> {
     let now = db.clock.note(rows.next().ok_or(sqlx::Error::RowNotFound)?.time()?, sent).time;
     // A later release may have kinds that this one does not know.
     let controls = Controls(rows.filter_map(|mut row| row.json().ok()).collect());
-    Ok(Scene { controls, ..Scene::at(Moment { now, column_zone: db.column_zone }) })
+    Ok(Snapshot { controls, ..Snapshot::at(Moment { now, column_zone: db.column_zone }) })
 }
 
-pub(crate) async fn add_calendar(db: &mut Db<'_>, name: Name, scene: &mut Scene) -> Result<()> {
+pub(crate) async fn add_calendar(
+    db: &mut Db<'_>,
+    name: Name,
+    snapshot: &mut Snapshot,
+) -> Result<()> {
     let calendar = calendar(db, &name).await?;
-    scene.calendars.insert(name, calendar);
+    snapshot.calendars.insert(name, calendar);
     Ok(())
 }
 

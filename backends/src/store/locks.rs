@@ -117,7 +117,7 @@ impl From<StoreError> for LockError {
 #[async_trait]
 impl Locks for TableLocks {
     async fn check_in(&self, _: Option<&Identity>) -> Result<Option<Identity>, LockError> {
-        let looking = self.db.step(async |db| {
+        let looking = self.db.with_connection(async |db| {
             self.now(db).await?;
             self.restores.is_settled(db, self.ttl).await
         });
@@ -130,7 +130,7 @@ impl Locks for TableLocks {
 
     async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError> {
         let held = self.acquisition(mutex);
-        let taken = self.db.step(async |db| {
+        let taken = self.db.with_connection(async |db| {
             let taken = self.take(db, &held).await?;
             // Afterwards, as the table may be replaced at any moment before.
             if taken && !self.restores.is_settled(db, self.ttl).await? {
@@ -150,7 +150,7 @@ impl Locks for TableLocks {
 
     async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
         let held = self.acquisition(&before.mutex);
-        let passed = self.db.step(async |db| {
+        let passed = self.db.with_connection(async |db| {
             let until = time::after(self.now(db).await?, self.ttl);
             let sql =
                 "UPDATE TaskLock SET owner = ?, expiresAt = ? WHERE mutexId = ? AND owner = ?";
@@ -161,7 +161,7 @@ impl Locks for TableLocks {
     }
 
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError> {
-        let is_free = self.db.step(async |db| {
+        let is_free = self.db.with_connection(async |db| {
             let is_held = matches!(self.find(db, mutex).await?, Found::Held);
             Ok(!is_held && self.restores.is_settled(db, self.ttl).await?)
         });
@@ -171,7 +171,7 @@ impl Locks for TableLocks {
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
         // Others must see a change even while the database's clock stands still.
         let extra = Duration::from_millis(1 + self.renewals.fetch_add(1, Ordering::Relaxed) % 50);
-        let owners = self.db.step(async |db| {
+        let owners = self.db.with_connection(async |db| {
             let until = utc(time::after(self.now(db).await?, self.ttl + extra));
             let rows = held.iter().map(|lock| cells![lock.mutex, lock.owner, until]);
             db.update_rows(&EXPIRIES, rows.collect()).await?;
@@ -186,7 +186,7 @@ impl Locks for TableLocks {
     }
 
     async fn release(&self, held: &Held) -> Result<(), LockError> {
-        Ok(self.db.step(async |db| db.write(deletion(held)).await.map(drop)).await?)
+        Ok(self.db.with_connection(async |db| db.write(deletion(held)).await.map(drop)).await?)
     }
 
     fn validity(&self) -> Duration {

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::json;
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::route::Route;
@@ -23,8 +23,8 @@ pub use self::groups::{QueueHead, QueueHeads};
 pub(crate) use self::retries::DEFERRED;
 pub use self::room::QueueRoom;
 use super::tables::{RUN_COLUMNS, Row, distinct};
-use super::{Applied, Result};
-use crate::backoff::is_news;
+use super::{Committed, Result};
+use crate::backoff::should_log;
 use crate::db::batch::{Column, Kind};
 use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
@@ -55,7 +55,7 @@ impl QueueStore {
     /// The queues that hold runs, and the time. It reads every queued run, to count them.
     pub async fn list(&self) -> Result<(Vec<Queue>, Timestamp)> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = format!(
                     "SELECT line, place, COUNT(*), CAST(MIN(wakeAt) AS CHAR) FROM {} \
                  WHERE state = 'queued' GROUP BY line, place; SELECT {}",
@@ -67,7 +67,7 @@ impl QueueStore {
                 let queues = rows.iter_mut().map(|row| {
                     Ok(Queue {
                         route: Route::from_key(&row.text()?),
-                        priority: HIGHEST_PRIORITY.saturating_sub(row.int()?),
+                        priority: MAX_PRIORITY.saturating_sub(row.int()?),
                         runs: row.int()?,
                         since: row.time()?,
                     })
@@ -90,9 +90,9 @@ impl QueueStore {
     }
 
     /// Queues the first run that waits for each mutex.
-    pub async fn wake_waiters(&self, mutexes: &[Name]) -> Result<Applied> {
+    pub async fn wake_waiters(&self, mutexes: &[Name]) -> Result<Committed> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.begin().await?;
                 let mut runs = Vec::new();
                 for mutex in mutexes {
@@ -104,18 +104,18 @@ impl QueueStore {
     }
 
     /// Queues as many of the runs that wait under a limit as it has room for.
-    pub async fn wake_limited(&self) -> Result<Applied> {
+    pub async fn wake_limited(&self) -> Result<Committed> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let types = groups::lines(db, RunState::Limited).await?;
                 if types.is_empty() {
-                    return Ok(Applied::default());
+                    return Ok(Committed::default());
                 }
-                let (scene, mut runs) = (controls::begin_scene(db).await?, Vec::new());
+                let (snapshot, mut runs) = (controls::begin_snapshot(db).await?, Vec::new());
                 for task_type in types {
-                    let task_type = Name::fold(&task_type);
+                    let task_type = Name::normalize(&task_type);
                     let limit =
-                        scene.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
+                        snapshot.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
                     let room = limit.saturating_sub(leased(db, &task_type).await?).min(WAKE_BATCH);
                     if room > 0 {
                         runs.extend(
@@ -124,7 +124,7 @@ impl QueueStore {
                         );
                     }
                 }
-                requeue(db, runs, scene.at).await
+                requeue(db, runs, snapshot.at).await
             })
             .await
     }
@@ -132,7 +132,7 @@ impl QueueStore {
     /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
     pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let parked = groups::lines(db, RunState::Parked).await?;
                 let sql = format!(
                     "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} \
@@ -142,15 +142,15 @@ impl QueueStore {
                 );
                 let mut rows =
                     db.select_batch(sql, parked.iter().map(|it| json!([it])).collect()).await?;
-                rows.iter_mut().map(|row| Ok(Name::fold(&row.text()?))).collect()
+                rows.iter_mut().map(|row| Ok(Name::normalize(&row.text()?))).collect()
             })
             .await
     }
 
     /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
-    pub async fn fall_back(&self, queue: &QueueHead, until: Timestamp) -> Result<Applied> {
+    pub async fn fall_back(&self, queue: &QueueHead, until: Timestamp) -> Result<Committed> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.begin().await?;
                 let until = if queue.since > at.now { END_OF_TIME } else { until };
                 let (line, due) = (queue.route.key(), Some((queue.place(), until)));
@@ -191,7 +191,7 @@ pub(crate) async fn first_waiters(
     let rows = distinct(lines).into_iter().map(|line| json!([line])).collect();
     let mut waiters = HashMap::new();
     for mut row in db.select_batch(sql, rows).await? {
-        let (line, place) = (Name::fold(&row.text()?), row.int()?);
+        let (line, place) = (Name::normalize(&row.text()?), row.int()?);
         waiters.extend(row.optional_time()?.map(|turn| (line, (place, turn))));
     }
     Ok(waiters)
@@ -220,7 +220,7 @@ async fn lock_front(
     Ok(db.select(sql.int(most)).await?.iter_mut().filter_map(readable_run).collect())
 }
 
-async fn requeue(db: &mut Db<'_>, runs: Vec<Run>, at: Moment) -> Result<Applied> {
+async fn requeue(db: &mut Db<'_>, runs: Vec<Run>, at: Moment) -> Result<Committed> {
     let changed_runs = runs.into_iter().map(|run| run.moved(RunState::Queued, at.now)).collect();
     changes::apply_and_commit(db, Changes { changed_runs, ..Changes::default() }, at).await
 }
@@ -228,7 +228,7 @@ async fn requeue(db: &mut Db<'_>, runs: Vec<Run>, at: Moment) -> Result<Applied>
 /// A run whose row cannot be read is logged and left alone, so that it stops no other.
 pub(crate) fn readable_run(row: &mut Row) -> Option<Run> {
     let report = |error: &super::StoreError| {
-        if is_news(&["unreadable run", &error.to_string()]) {
+        if should_log(&["unreadable run", &error.to_string()]) {
             warn!(%error, "a row of TaskRun is left as it is");
         }
     };

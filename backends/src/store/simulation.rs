@@ -12,7 +12,7 @@ impl RunStore {
     /// Stops the database's clock at `time`.
     pub async fn simulate(&self, time: Timestamp) -> Result<()> {
         let sql = Sql::new("REPLACE INTO TaskSetting (name, value) VALUES ('simulated_time', ?)");
-        self.db.step(async |db| db.write(sql.time(time)).await.map(drop)).await
+        self.db.with_connection(async |db| db.write(sql.time(time)).await.map(drop)).await
     }
 
     /// The runs that are queued or leased, as of one instant.
@@ -20,7 +20,7 @@ impl RunStore {
         let sql =
             format!("SELECT {RUN_COLUMNS} FROM TaskRun AS r WHERE r.state IN ('queued', 'leased')");
         self.db
-            .step(async |db| db.select(Sql::new(sql)).await)
+            .with_connection(async |db| db.select(Sql::new(sql)).await)
             .await?
             .iter_mut()
             .map(Row::run)

@@ -182,7 +182,7 @@ impl Row {
             scheduled_at: self.time()?,
             placement: Placement {
                 route: Route {
-                    task_type: Name::fold(&self.text()?),
+                    task_type: Name::normalize(&self.text()?),
                     canary: self.name()?,
                     worker: None,
                 },

@@ -70,14 +70,14 @@ impl TaskStore {
         check_id_end(edit.id())?;
         match connection {
             Some(connection) => self::edit(&mut self.db.on(connection), edit).await,
-            None => self.db.step(async |db| self::edit(db, edit).await).await,
+            None => self.db.with_connection(async |db| self::edit(db, edit).await).await,
         }
     }
 
     /// Inserts the task, or updates its row unless `digest` is that of the declaration last applied.
     pub async fn declare(&self, task: &NewTask, digest: &str) -> Result<Declared> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.moment().await?;
                 let row = task.with_times(at)?;
                 links::refuse_cycle(db, &row).await?;

@@ -22,7 +22,7 @@ impl WorkerStore {
         load: Load,
         length: Duration,
     ) -> Result<()> {
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             let now = db.moment().await?.now;
             let beat = |sql: &str| {
                 Sql::new(sql)
@@ -56,13 +56,13 @@ impl WorkerStore {
 
     /// Every registered worker, those that stopped lately too.
     pub async fn list(&self) -> Result<Vec<WorkerRecord>> {
-        self.db.step(async |db| workers(db).await).await
+        self.db.with_connection(async |db| workers(db).await).await
     }
 
     /// Forgets workers, and table locks, that have been dead for `age`.
     pub async fn prune_dead(&self, age: Duration) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let cutoff = time::before(now, age);
                 // After a step of the clock, a lock that is held can look that old.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use taskbell_backends::store::{Connection, Edit, NewTask};
 use taskbell_core::duration::DurationText;
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::{Name, digest};
 use taskbell_core::task::definition::check_id;
 use taskbell_core::task::options::{FinishBy, Options, Shards, Text, Until};
@@ -77,7 +77,7 @@ impl Draft {
 
     /// From 0 to 4, higher first. The default is 2.
     pub fn priority(mut self, priority: u8) -> Self {
-        self.row.priority = priority.min(HIGHEST_PRIORITY).into();
+        self.row.priority = priority.min(MAX_PRIORITY).into();
         self
     }
 
@@ -169,7 +169,7 @@ impl Draft {
 
     /// A recurring task runs only on the working days of this calendar.
     pub fn calendar(mut self, name: &str) -> Self {
-        self.options.calendar = Some(Name::fold(name));
+        self.options.calendar = Some(Name::normalize(name));
         self
     }
 
@@ -272,7 +272,7 @@ impl Draft {
 impl Client {
     pub(crate) async fn declare(&self, task: &NewTask) -> Result<Declared, Error> {
         let declared = self.store.tasks().declare(task, &fingerprint(task)).await?;
-        self.nudge((declared != Declared::Unchanged).then_some(Duration::ZERO));
+        self.wake_up((declared != Declared::Unchanged).then_some(Duration::ZERO));
         Ok(declared)
     }
 }

@@ -70,7 +70,7 @@ impl Scope<'_> {
     fn task_type(self) -> Option<Name> {
         match self {
             Self::App => None,
-            Self::Type(task_type) => Some(Name::fold(task_type)),
+            Self::Type(task_type) => Some(Name::normalize(task_type)),
         }
     }
 }
@@ -194,22 +194,22 @@ impl Operator {
 
     /// Drains every worker on a host, also those that start later.
     pub async fn drain_host(&self, host: &str) -> Result<(), Error> {
-        self.apply(Operation::SetHost { host: Name::fold(host), drained: true }).await
+        self.apply(Operation::SetHost { host: Name::normalize(host), drained: true }).await
     }
 
     /// Undoes [`drain_host`](Self::drain_host).
     pub async fn enable_host(&self, host: &str) -> Result<(), Error> {
-        self.apply(Operation::SetHost { host: Name::fold(host), drained: false }).await
+        self.apply(Operation::SetHost { host: Name::normalize(host), drained: false }).await
     }
 
     /// The most runs of a type at once across all workers. `None` lifts the limit.
     pub async fn set_limit(&self, task_type: &str, runs: Option<u32>) -> Result<(), Error> {
-        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), runs }).await
+        self.apply(Operation::SetLimit { task_type: Name::normalize(task_type), runs }).await
     }
 
     /// Defines or replaces the calendar that tasks name in their `calendar`. `None` removes it.
     pub async fn set_calendar(&self, name: &str, calendar: Option<Calendar>) -> Result<(), Error> {
-        self.apply(Operation::SetCalendar { name: Name::fold(name), calendar }).await
+        self.apply(Operation::SetCalendar { name: Name::normalize(name), calendar }).await
     }
 
     /// Starts a rollout, or changes the one that its type or the app has.
@@ -239,8 +239,12 @@ impl Operator {
 
     /// The live workers and those that stopped in the last hour, in the order of their ids.
     pub async fn workers(&self) -> Result<Vec<WorkerInfo>, Error> {
-        let scene = self.client.store.controls().scene().await?;
-        Ok(scene.workers.iter().map(|worker| WorkerInfo::of(worker, &scene.controls)).collect())
+        let snapshot = self.client.store.controls().snapshot().await?;
+        Ok(snapshot
+            .workers
+            .iter()
+            .map(|worker| WorkerInfo::of(worker, &snapshot.controls))
+            .collect())
     }
 
     /// The rollouts, with how both versions have fared and why any was rolled back.
@@ -257,6 +261,6 @@ impl Operator {
     }
 
     async fn judge(&self, version: &str, verdict: Option<Verdict>) -> Result<(), Error> {
-        self.apply(Operation::SetVerdict { version: Name::fold(version), verdict }).await
+        self.apply(Operation::SetVerdict { version: Name::normalize(version), verdict }).await
     }
 }

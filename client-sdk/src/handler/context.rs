@@ -215,7 +215,7 @@ impl Context {
 
     /// Since the attempt started, on whichever server that was.
     pub(crate) fn elapsed(&self) -> Duration {
-        let before = self.0.claim.so_far.as_ref().map(|so_far| so_far.elapsed);
+        let before = self.0.claim.taken_over.as_ref().map(|taken_over| taken_over.elapsed);
         before.unwrap_or_default() + self.0.began.elapsed()
     }
 

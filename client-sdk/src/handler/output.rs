@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use taskbell_backends::store::Bulletin;
-use taskbell_core::limits::{OUTPUT_CHARS, end_of, start_of};
+use taskbell_backends::store::ProgressUpdate;
+use taskbell_core::limits::{OUTPUT_CHARS, tail, truncate};
 
 use crate::Timestamp;
 
@@ -30,7 +30,7 @@ impl Journal {
     pub fn log(&self, at: Timestamp, text: &str) {
         let mut pages = self.change();
         for line in text.lines().chain(text.is_empty().then_some("")) {
-            let kept = start_of(line, LINE_CHARS);
+            let kept = truncate(line, LINE_CHARS);
             let line = format!("{at:.3} {kept}{}\n", if kept == line { "" } else { "…" });
             pages.line_chars += line.chars().count();
             pages.lines.push_back(line);
@@ -51,7 +51,7 @@ impl Journal {
     }
 
     pub fn set_output(&self, text: &str) {
-        self.change().output = Some(end_of(text, OUTPUT_CHARS).to_owned());
+        self.change().output = Some(tail(text, OUTPUT_CHARS).to_owned());
     }
 
     pub fn set_progress(&self, done: u64, total: u64) {
@@ -63,12 +63,12 @@ impl Journal {
     }
 
     /// The lines and then the output, or as much of their end as the history keeps.
-    pub fn bulletin(&self) -> Bulletin {
+    pub fn bulletin(&self) -> ProgressUpdate {
         let pages = self.pages();
         let parts = pages.lines.iter().chain(&pages.output).map(String::as_str);
         let text: String = pages.was_cut.then_some(CUT_MARK).into_iter().chain(parts).collect();
-        let output = (!text.is_empty()).then(|| end_of(&text, OUTPUT_CHARS).to_owned());
-        Bulletin { output, progress: pages.progress }
+        let output = (!text.is_empty()).then(|| tail(&text, OUTPUT_CHARS).to_owned());
+        ProgressUpdate { output, progress: pages.progress }
     }
 
     /// Since when it has had something that the database lacks.
@@ -76,7 +76,7 @@ impl Journal {
         self.pages().unsent_since
     }
 
-    pub fn send(&self) -> Bulletin {
+    pub fn send(&self) -> ProgressUpdate {
         self.pages().unsent_since = None;
         self.bulletin()
     }

@@ -76,11 +76,11 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
     if !is_broadcast && *strategy == Strategy::Any {
         return Ok(vec![None; run.shards as usize]);
     }
-    let scene =
-        cx.client().store.controls().scene().await.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
+    let snapshot =
+        cx.client().store.controls().snapshot().await.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
     let route = run.shared_route();
     let workers: Vec<_> =
-        scene.serving(&route).map(|it| WorkerInfo::of(it, &scene.controls)).collect();
+        snapshot.serving(&route).map(|it| WorkerInfo::of(it, &snapshot.controls)).collect();
     if workers.is_empty() {
         // This one has been stopped or drained since its claim.
         return Err(Stop::Snooze(AFTER_OUTAGE));
@@ -89,7 +89,7 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
         _ if is_broadcast => (0..workers.len()).collect(),
         Strategy::Custom(name) => {
             let unknown = || Stop::retry(format!("strategy: this worker has none named `{name}`"));
-            let custom = hooks.strategies.get(&Name::fold(name)).ok_or_else(unknown)?;
+            let custom = hooks.strategies.get(&Name::normalize(name)).ok_or_else(unknown)?;
             let chosen = custom.assign(cx.task_id(), run.shards, &workers);
             if chosen.len() != run.shards as usize || chosen.iter().any(|it| *it >= workers.len()) {
                 let cause = format!("strategy: `{name}` must give a worker's index for each shard");

@@ -12,12 +12,12 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::run::{Dispatch, RemoteRun, Runs};
-use super::{Identity, Relay};
+use super::{Identity, RemoteWorkers};
 use crate::worker::attempt::{self, CANCEL_AT};
 use crate::worker::claim;
 use crate::worker::registry::Registry;
 use crate::worker::renew::Term;
-use crate::worker::runtime::{Crew, HAND_BACK_PATIENCE};
+use crate::worker::runtime::{Crew, HAND_BACK_TIMEOUT};
 use crate::{Error, HandlerOptions, Worker};
 
 /// What a remote worker says of itself.
@@ -30,19 +30,19 @@ pub struct Profile {
 }
 
 /// Dropping it ends its claims and heartbeats, and signs nothing off: the worker may be back.
-pub struct StandIn {
+pub struct WorkerProxy {
     crew: Arc<Crew>,
     registry: Arc<Registry>,
     adoptions: Mutex<mpsc::UnboundedReceiver<RemoteRun>>,
     taking: CancellationToken,
     stopping: CancellationToken,
     gone: DropGuard,
-    _relay: Arc<Relay>,
+    _relay: Arc<RemoteWorkers>,
 }
 
-impl StandIn {
+impl WorkerProxy {
     /// Registers the worker. It claims nothing until [`take_runs`](Self::take_runs).
-    pub async fn join(relay: Arc<Relay>, profile: Profile) -> Result<(Self, Runs), Error> {
+    pub async fn join(relay: Arc<RemoteWorkers>, profile: Profile) -> Result<(Self, Runs), Error> {
         let gone = CancellationToken::new();
         let (dispatch, runs, adoptions) = Dispatch::new(gone.clone());
         let mut builder = Worker::builder(relay.client.clone(), Arc::new(dispatch))
@@ -86,7 +86,7 @@ impl StandIn {
             let beating = registry.keep_alive(&crew.renewals, &crew.attempts, &stopping);
             tokio::join!(claiming, heeding_stop, gone.run_until_cancelled(beating));
             crew.attempts.close();
-            let _ = timeout(HAND_BACK_PATIENCE, crew.attempts.wait()).await;
+            let _ = timeout(HAND_BACK_TIMEOUT, crew.attempts.wait()).await;
             crew.mutexes.hand_on_now(&crew).await;
         }
     }
@@ -137,7 +137,7 @@ impl StandIn {
             .unzip();
 
         let sent = Instant::now();
-        let mut claims = self.crew.store.runs().adopt(&leased, self.crew.lease()).await?;
+        let mut claims = self.crew.store.runs().take_over(&leased, self.crew.lease()).await?;
         claims
             .retain(|claim| self.crew.handlers.contains_key(&claim.run.placement.route.task_type));
         let mut runs = Vec::new();

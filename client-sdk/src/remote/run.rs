@@ -147,7 +147,7 @@ impl Dispatch {
     pub fn handle(&self, cx: Context) -> impl Future<Output = Outcome> + Send + use<> {
         let (outcome, answered) = oneshot::channel();
         let run = RemoteRun { cx: cx.clone(), outcome, stand_in_gone: self.stand_in_gone.clone() };
-        if cx.0.claim.so_far.is_some() {
+        if cx.0.claim.taken_over.is_some() {
             let _ = self.adopted.send(run);
         } else if let Err(unsent) = self.claimed.send(run) {
             drop(unsent.0.end(Answer::NotStarted));

@@ -2,7 +2,7 @@
 
 use opentelemetry::Context;
 use opentelemetry::trace::{SpanContext, SpanId, Status, TraceContextExt, TraceFlags, TraceId};
-use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::limits::{ERROR_CHARS, truncate};
 use taskbell_core::rules::Ending;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -33,7 +33,7 @@ pub(super) fn end(span: &Span, ending: &Ending) {
     let Some((outcome, error)) = ending.outcome() else { return };
     span.set_attribute("outcome", outcome.as_str());
     if let Some(error) = error {
-        span.set_status(Status::error(start_of(&error, ERROR_CHARS).to_owned()));
+        span.set_status(Status::error(truncate(&error, ERROR_CHARS).to_owned()));
     }
 }
 

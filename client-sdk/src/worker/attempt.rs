@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell_backends::lock::Held;
-use taskbell_backends::store::{Applied, Claim};
+use taskbell_backends::store::{Claim, Committed};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::history::excerpt;
 use taskbell_core::run::retry::Policy;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span, warn};
 
-use super::claim::sweep::PATIENCE;
+use super::claim::sweep::TIMEOUT;
 use super::commit_guard::Guard;
 use super::lock::Blocked;
 use super::recorder::Sign;
@@ -38,7 +38,7 @@ const DROP_AT: f64 = 0.95;
 /// A mutex is kept until the run's end is recorded, unless that takes as long as this, as it does
 /// while a user holds the task's row. The handler has stopped by then.
 const KEEP_MUTEX_FOR: Duration = Duration::from_secs(1);
-const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
+const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `claimed` is when the claim was sent.
 pub(crate) async fn run(crew: Arc<Crew>, mut claim: Box<Claim>, claimed: Instant, slot: Slot) {
@@ -126,7 +126,7 @@ impl Handled<'_> {
         };
         let (recorded, woken) = tokio::join!(releasing, waking);
         // After a long wait, a sweep may have found the woken run and parked it again.
-        if woken.is_none() || began.elapsed() >= PATIENCE {
+        if woken.is_none() || began.elapsed() >= TIMEOUT {
             crew.mutexes.hand_on(&held.mutex);
         }
         woken.into_iter().for_each(|applied| crew.announce(applied));
@@ -152,7 +152,9 @@ async fn handle(
     let (lease, data) = (claim.lease.clone(), Some(excerpt(&claim.work.data)));
     let lender = Lender::new(crew.store.clone(), crew.app(), guard.clone());
     let Holding { cancel, journal, trace_id, .. } = &*kept.holding;
-    if let Some(output) = claim.so_far.as_ref().and_then(|so_far| so_far.output.as_ref()) {
+    if let Some(output) =
+        claim.taken_over.as_ref().and_then(|taken_over| taken_over.output.as_ref())
+    {
         journal.continue_from(output);
     }
     let traced = AttemptSpan::begin(crew.app(), &claim);
@@ -178,7 +180,7 @@ async fn handle(
             match Refusal::of(Box::pin(crew.store.runs().complete(transaction, &report)).await) {
                 Ok(applied) => {
                     // The handler may have scheduled something in it.
-                    crew.announce(Applied { due_in: Some(Duration::ZERO), ..applied });
+                    crew.announce(Committed { due_in: Some(Duration::ZERO), ..applied });
                     is_recorded = true;
                 }
                 Err(Refusal::Failed(cause)) => report.ending = Ending::Failed(cause, policy),
@@ -208,10 +210,8 @@ async fn tell_listeners(crew: &Crew, cx: Context, ending: &Ending) {
         let Some((outcome, error)) = ending.outcome() else { return };
         let (listener, told) = (listener.clone(), (cx.clone(), outcome, error));
         let listening = crew.handlers_runtime.spawn(async move { listener(told).await });
-        if !matches!(
-            timeout(LISTENER_PATIENCE, AbortOnDropHandle::new(listening)).await,
-            Ok(Ok(()))
-        ) {
+        if !matches!(timeout(LISTENER_TIMEOUT, AbortOnDropHandle::new(listening)).await, Ok(Ok(())))
+        {
             warn!(app = crew.app(), task = cx.task_id(), "a listener panicked or took too long");
         }
     }
@@ -231,7 +231,7 @@ async fn supervise(
     let overdue =
         || Some(holding.unconfirmed_at(CANCEL_AT)).filter(|(at, _)| *at <= Instant::now());
     if let Some(reason) = cancel.reason().cloned().or(overdue().map(|(_, what)| lost(what)))
-        && cx.0.claim.so_far.is_none()
+        && cx.0.claim.taken_over.is_none()
     {
         return if reason == Ending::Cancelled { reason } else { Ending::NotStarted };
     }

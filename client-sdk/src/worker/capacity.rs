@@ -1,5 +1,5 @@
 //! Keeping room for large runs, on a worker that has a `memory_capacity`. The rules are the
-//! [`Ledger`](taskbell_core::capacity::Ledger)'s.
+//! [`CapacityTracker`](taskbell_core::capacity::Ledger)'s.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -10,7 +10,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::broker::Event;
 use taskbell_backends::store::{Claimant, Writes};
 use taskbell_core::control::Controls;
@@ -21,20 +21,20 @@ use tracing::info;
 
 use self::inbox::{Inbox, Letter};
 use self::listener::Listener;
-use self::sweep::{PATIENCE, Sweeper};
+use self::sweep::{Sweeper, TIMEOUT};
 use super::capacity;
 use super::runtime::Crew;
 use super::slots::Slots;
 
 /// A worker hands a route's deliveries back for others to take once it has had no room for them for
-/// this long, or once the first has waited for `LONGEST_HOLD`.
-const LONGEST_FULL: Duration = Duration::from_millis(100);
-const LONGEST_HOLD: Duration = Duration::from_millis(400);
+/// this long, or once the first has waited for `MAX_HOLD`.
+const MAX_FULL: Duration = Duration::from_millis(100);
+const MAX_HOLD: Duration = Duration::from_millis(400);
 const HOLD_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// Lets every queue deliver after a pause, so that priority holds across types.
 const SETTLE: Duration = Duration::from_millis(10);
 /// Connecting and subscribing take longer than a message does.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Takes runs until `stop`, from the routes that the controls allow at each moment.
 pub(crate) async fn run(crew: &Arc<Crew>, stop: &CancellationToken) {
@@ -105,7 +105,7 @@ impl<'a> Intake<'a> {
             controls: None,
             writes: listener.is_none().then(|| crew.store.writes()),
             is_polling: listener.is_none(),
-            next_sweep: if listener.is_some() { now + CONNECT_PATIENCE } else { now },
+            next_sweep: if listener.is_some() { now + CONNECT_TIMEOUT } else { now },
             listener,
             inbox: Inbox::default(),
             sweeper: Sweeper::default(),
@@ -121,14 +121,14 @@ impl<'a> Intake<'a> {
 
     /// A claim in flight is seen through: dropping it would leave its runs to their leases.
     async fn run(mut self, stop: &CancellationToken) {
-        let mut trouble = Trouble::new(self.crew.app(), "claim runs");
+        let mut backoff = Backoff::new(self.crew.app(), "claim runs");
         while stop.run_until_cancelled(self.wait()).await.is_some() {
             match self.fill_slots(stop).await {
                 Ok(false) => {}
-                Ok(true) => trouble.passed(),
+                Ok(true) => backoff.succeeded(),
                 Err(error) => {
                     self.hand_back(self.inbox.fronts().map(|it| it.notice.route.clone()).collect());
-                    stop.run_until_cancelled(sleep(trouble.failed(&error))).await;
+                    stop.run_until_cancelled(sleep(backoff.failed(&error))).await;
                 }
             }
         }
@@ -201,10 +201,10 @@ impl<'a> Intake<'a> {
             }
             Event::Listening => {
                 if std::mem::take(&mut self.is_polling) {
-                    self.next_sweep = now + PATIENCE;
+                    self.next_sweep = now + TIMEOUT;
                 }
                 self.resuming_until = None;
-                self.resumed.values_mut().for_each(|until| *until = (now + PATIENCE).min(*until));
+                self.resumed.values_mut().for_each(|until| *until = (now + TIMEOUT).min(*until));
                 self.resumed.retain(|_, until| *until > now);
                 self.settle();
             }
@@ -218,7 +218,7 @@ impl<'a> Intake<'a> {
 
     /// Not on a worker that is claiming all the time, which it would slow down.
     fn settle(&mut self) {
-        if self.last_claim.elapsed() >= LONGEST_FULL {
+        if self.last_claim.elapsed() >= MAX_FULL {
             self.settled = Instant::now() + SETTLE;
         }
     }
@@ -227,7 +227,7 @@ impl<'a> Intake<'a> {
         let is_out_of_runs = self.inbox.is_empty() && self.resuming_until.is_none();
         let routes = self.listener.as_mut().map(|it| it.resume(is_out_of_runs)).unwrap_or_default();
         if !routes.is_empty() && !self.is_polling {
-            let until = Instant::now() + CONNECT_PATIENCE;
+            let until = Instant::now() + CONNECT_TIMEOUT;
             self.resumed.extend(routes.into_iter().map(|route| (route, until)));
             self.resuming_until.get_or_insert(until);
             self.settle();
@@ -245,8 +245,8 @@ impl<'a> Intake<'a> {
         let is_overdue = |letter: &&Letter| {
             let task_type = &letter.notice.route.task_type;
             let last_start = if is_full { None } else { usage.last_taken(task_type) };
-            let is_late = now - last_start.unwrap_or(self.last_claim) >= LONGEST_FULL
-                || now - letter.arrived >= LONGEST_HOLD;
+            let is_late = now - last_start.unwrap_or(self.last_claim) >= MAX_FULL
+                || now - letter.arrived >= MAX_HOLD;
             is_late && !usage.has_room(task_type)
         };
         let overdue = self.inbox.fronts().filter(is_overdue);

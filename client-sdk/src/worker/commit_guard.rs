@@ -14,7 +14,7 @@ use super::attempt::{CANCEL_AT, DROP_AFTER};
 use super::renew::Holding;
 
 /// The database counts its timeouts in whole seconds.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Guard {
     holding: Arc<Holding>,
@@ -67,7 +67,7 @@ impl CommitGuard for Guard {
 
     fn commit_timeout(&self) -> Option<Duration> {
         let seconds = || Duration::from_secs(self.time_left().mul_f64(CANCEL_AT).as_secs());
-        self.has_lock.then(|| seconds().max(SHORTEST_TIMEOUT))
+        self.has_lock.then(|| seconds().max(MIN_TIMEOUT))
     }
 
     fn begin_commit(&self, timeout: Option<Duration>) -> bool {
@@ -75,7 +75,7 @@ impl CommitGuard for Guard {
         let may = !self.closed.is_cancelled()
             && !self.is_lost()
             && Instant::now() < self.holding.unconfirmed_at(CANCEL_AT).0
-            && timeout.is_none_or(|timeout| timeout <= self.time_left().max(SHORTEST_TIMEOUT));
+            && timeout.is_none_or(|timeout| timeout <= self.time_left().max(MIN_TIMEOUT));
         if may {
             *in_doubt_until = timeout.map(|timeout| Instant::now() + timeout);
         }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use taskbell_backends::backoff::{Trouble, is_news};
-use taskbell_backends::store::{Finished, Refusal, StoreError};
+use taskbell_backends::backoff::{Backoff, should_log};
+use taskbell_backends::store::{Finished, StoreError, WriteFailure};
 use taskbell_core::rules::Report;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -17,7 +17,7 @@ use super::slots::Slot;
 const BATCH: usize = 500;
 /// A row is usually locked by a sibling shard's finish, for a moment; a user may keep it for long.
 const FIRST_BUSY_WAIT: Duration = Duration::from_millis(2);
-const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(250);
+const MAX_BUSY_WAIT: Duration = Duration::from_millis(250);
 /// Then the report is stored for a server to apply.
 const MAX_BUSY_TIME: Duration = Duration::from_secs(1);
 
@@ -56,20 +56,20 @@ impl Finisher {
 
 impl Reports {
     pub async fn keep_recording(mut self, crew: &Crew) {
-        let mut trouble = Trouble::new(crew.app(), "record how runs ended");
+        let mut backoff = Backoff::new(crew.app(), "record how runs ended");
         let mut busy: Vec<Busy> = Vec::new();
         loop {
             let batch = self.next_batch(&mut busy).await;
             let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
             let unrecorded = loop {
-                match trouble.check(record(crew, &submissions).await) {
+                match backoff.check(record(crew, &submissions).await) {
                     Ok(unrecorded) => break unrecorded,
                     Err(pause) => sleep(pause).await,
                 }
             };
             for (submission, wait) in batch {
                 if unrecorded.contains(&submission.report.lease.token) {
-                    let wait = (wait * 2).clamp(FIRST_BUSY_WAIT, LONGEST_BUSY_WAIT);
+                    let wait = (wait * 2).clamp(FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
                     busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
                 } else {
                     let _ = submission.recorded.send(());
@@ -104,13 +104,13 @@ async fn record(crew: &Crew, submissions: &[&Submission]) -> Result<HashSet<u64>
         Err(error) if error.is_outage() => return Err(error),
         Err(error) => {
             let unstored = crew.store.runs().store_reports(&reports).await?;
-            if is_news(&[app, "unfinished", ""]) {
+            if should_log(&[app, "unfinished", ""]) {
                 warn!(app, %error, "cannot record how runs ended; a server will do so");
             }
             return Ok(unstored.into_iter().collect());
         }
     };
-    let refused = applied.refused.iter().filter(|(_, refusal)| *refusal != Refusal::NotTried);
+    let refused = applied.refused.iter().filter(|(_, refusal)| *refusal != WriteFailure::NotTried);
     let refused: HashSet<_> = refused.map(|(task_id, _)| task_id.clone()).collect();
     crew.announce(applied);
 
@@ -118,7 +118,7 @@ async fn record(crew: &Crew, submissions: &[&Submission]) -> Result<HashSet<u64>
     for Submission { report, since, .. } in submissions {
         let (task, token) = (&report.lease.run.task_id, &report.lease.token);
         if (refused.contains(task) || since.elapsed() > MAX_BUSY_TIME) && busy.remove(token) {
-            if !refused.contains(task) && is_news(&[app, "busy", task]) {
+            if !refused.contains(task) && should_log(&[app, "busy", task]) {
                 warn!(app, task, "an attempt has ended, but someone holds its task's row locked");
             }
             blocked.push(report.clone());

@@ -5,9 +5,9 @@ use std::slice;
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::join_all;
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::{Held, Locks};
-use taskbell_backends::store::Applied;
+use taskbell_backends::store::Committed;
 use taskbell_core::name::Name;
 use taskbell_core::run::Lease;
 use tokio::sync::{Notify, Semaphore};
@@ -32,7 +32,7 @@ struct State {
     ours: HashSet<Name>,
     /// May be free, with runs parked behind them.
     to_hand_on: HashSet<Name>,
-    trouble: Trouble,
+    backoff: Backoff,
     asking: usize,
     /// After a failure the slot gets as long for other runs as the asking took.
     rest_until: Instant,
@@ -49,9 +49,9 @@ pub(crate) enum Blocked {
 
 impl Mutexes {
     pub fn new(locks: Arc<dyn Locks>, admission: Admission, app: &str) -> Self {
-        let trouble = Trouble::new(app, "take locks, so tasks with a mutexId wait");
+        let backoff = Backoff::new(app, "take locks, so tasks with a mutexId wait");
         let (ours, to_hand_on) = Default::default();
-        let state = State { ours, to_hand_on, trouble, asking: 0, rest_until: Instant::now() };
+        let state = State { ours, to_hand_on, backoff, asking: 0, rest_until: Instant::now() };
         let early_wake = Semaphore::new(1);
         Self { locks, admission, state: Mutex::new(state), to_hand_on: Notify::new(), early_wake }
     }
@@ -83,7 +83,7 @@ impl Mutexes {
         {
             let mut state = self.state.lock().unwrap();
             // A service that hangs may tie up one slot, not all of them.
-            let spare_slots = state.trouble.is_ongoing()
+            let spare_slots = state.backoff.is_failing()
                 && (state.asking > 0 || Instant::now() < state.rest_until);
             if spare_slots || !self.admission.may_lock() || !state.ours.insert(mutex.clone()) {
                 return None;
@@ -95,7 +95,7 @@ impl Mutexes {
         let mut state = self.state.lock().unwrap();
         state.asking -= 1;
         state.rest_until = Instant::now() + confirmed.elapsed();
-        let held = state.trouble.check(answer).ok().flatten();
+        let held = state.backoff.check(answer).ok().flatten();
         if held.is_none() {
             state.ours.remove(mutex);
         }
@@ -124,7 +124,7 @@ impl Mutexes {
     pub async fn take_over(&self, before: &Held) -> Option<(Held, Term)> {
         let confirmed = Instant::now();
         let answer = self.locks.take_over(before).await;
-        let held = self.state.lock().unwrap().trouble.check(answer).ok()??;
+        let held = self.state.lock().unwrap().backoff.check(answer).ok()??;
         Some((held, Term { confirmed, length: self.locks.validity() }))
     }
 
@@ -137,7 +137,7 @@ impl Mutexes {
 
     /// Queues the first waiter while the holder's finish commits, which takes a commit off a busy
     /// mutex's path. Announce it once the lock is free. Workers that poll would find it too soon.
-    pub async fn wake_early(&self, crew: &Crew, held: &Held) -> Option<Applied> {
+    pub async fn wake_early(&self, crew: &Crew, held: &Held) -> Option<Committed> {
         crew.broker.as_ref().filter(|broker| broker.is_up())?;
         let _alone = self.early_wake.try_acquire().ok()?;
         let woken = crew.store.queues().wake_waiters(slice::from_ref(&held.mutex)).await;
@@ -154,8 +154,8 @@ impl Mutexes {
     /// Servers wake the first waiter of an idle mutex each second, so a failure only costs time.
     pub async fn hand_on_now(&self, crew: &Crew) {
         let candidates: Vec<_> = {
-            let State { ours, to_hand_on, trouble, .. } = &mut *self.state.lock().unwrap();
-            let can_lock = !trouble.is_ongoing() && self.admission.may_lock();
+            let State { ours, to_hand_on, backoff, .. } = &mut *self.state.lock().unwrap();
+            let can_lock = !backoff.is_failing() && self.admission.may_lock();
             let worth_asking = |mutex: &Name| can_lock && !ours.contains(mutex);
             to_hand_on.drain().filter(worth_asking).collect()
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::{Contact, Identity, LockKind, LockStatus, Locks};
 use taskbell_backends::store::Store;
 use tokio::sync::watch;
@@ -41,12 +41,12 @@ impl LockService {
             _ => last_known(store, kind, &settings.namespace).await?,
         };
         let (tell, mut seen) = watch::channel((earlier.clone(), None));
-        let mut trouble =
-            Trouble::new(settings.app_name(), "take locks, so tasks with a mutexId wait");
+        let mut backoff =
+            Backoff::new(settings.app_name(), "take locks, so tasks with a mutexId wait");
         let checking = tokio::spawn(async move {
             loop {
                 let sent = Instant::now();
-                match trouble.check(locks.check_in(earlier.as_ref()).await) {
+                match backoff.check(locks.check_in(earlier.as_ref()).await) {
                     // The table needs no watching.
                     Ok(None) => return,
                     Ok(identity) => drop(tell.send_replace((identity, Some(sent)))),

@@ -14,7 +14,7 @@ use super::lock_service::{CHECK_INTERVAL, CONFIRMED_FOR, LockService};
 use crate::Error;
 
 /// A worker that uses a lock service sends a heartbeat at least this often, whatever its lease.
-pub(super) const LONGEST_HEARTBEAT: Duration = Duration::from_millis(2500);
+pub(super) const MAX_HEARTBEAT: Duration = Duration::from_millis(2500);
 /// A peer that has missed this many heartbeats is taken to have died.
 const MISSED_HEARTBEATS: u32 = 3;
 
@@ -80,7 +80,7 @@ pub(super) async fn check(
                 );
                 return Err(refusal("lock_url", &uses));
             }
-            is_in_doubt |= now - dissent.heard < MISSED_HEARTBEATS * LONGEST_HEARTBEAT;
+            is_in_doubt |= now - dissent.heard < MISSED_HEARTBEATS * MAX_HEARTBEAT;
         }
         if !is_in_doubt {
             return Ok(status.confirmed_id().map(str::to_owned));

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::Contact;
 use taskbell_backends::store::{Store, StoreError};
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 use taskbell_core::name::Name;
 use taskbell_core::worker::{Load, Registration};
 use tokio::time::sleep;
@@ -16,7 +16,7 @@ use tracing::info;
 
 use super::Worker;
 use super::lock_service::{CHECK_INTERVAL, LockService};
-use super::peers::{self, LONGEST_HEARTBEAT};
+use super::peers::{self, MAX_HEARTBEAT};
 use crate::{Error, Settings};
 
 const HOST_CHARS: usize = 64;
@@ -33,7 +33,7 @@ pub struct Identity {
 impl Identity {
     /// `mark` tells it from others: containers reuse pids, and a process may run several workers.
     pub fn new(host: &str, pid: u32, mark: &str) -> Self {
-        let host = start_of(host, HOST_CHARS).to_owned();
+        let host = truncate(host, HOST_CHARS).to_owned();
         Self { id: format!("{host}-{pid}-{mark}"), host, pid }
     }
 
@@ -45,7 +45,7 @@ impl Identity {
 
 /// Whether the worker is known to lock where its peers do.
 #[derive(Clone, PartialEq, Eq)]
-enum Standing {
+enum LeaseStatus {
     Unchecked,
     /// With the id of the service, unless it is the table.
     Admitted(Option<String>),
@@ -56,16 +56,16 @@ enum Standing {
 #[derive(Clone)]
 pub(crate) struct Admission {
     service: LockService,
-    standing: Arc<Mutex<Standing>>,
+    standing: Arc<Mutex<LeaseStatus>>,
 }
 
 impl Admission {
     pub fn may_lock(&self) -> bool {
         let id = self.service.status().identity.map(|identity| identity.id);
-        *self.standing.lock().unwrap() == Standing::Admitted(id)
+        *self.standing.lock().unwrap() == LeaseStatus::Admitted(id)
     }
 
-    fn set(&self, standing: Standing) {
+    fn set(&self, standing: LeaseStatus) {
         *self.standing.lock().unwrap() = standing;
     }
 
@@ -73,10 +73,10 @@ impl Admission {
     /// uses another, so it has to check again.
     fn publish(&self) -> String {
         let (mut status, mut standing) = (self.service.status(), self.standing.lock().unwrap());
-        if *standing == Standing::Refused {
+        if *standing == LeaseStatus::Refused {
             status.contact = Contact::Refused;
         } else if status.contact == Contact::Unreachable {
-            *standing = Standing::Unchecked;
+            *standing = LeaseStatus::Unchecked;
         }
         status.to_string()
     }
@@ -108,7 +108,8 @@ impl Registry {
             lock_kind: service.status().to_string(),
             namespace: settings.namespace.clone(),
         };
-        let admission = Admission { service, standing: Arc::new(Mutex::new(Standing::Unchecked)) };
+        let admission =
+            Admission { service, standing: Arc::new(Mutex::new(LeaseStatus::Unchecked)) };
         let registry = Self { registration, settings, admission };
 
         registry.check_peers(store).await?;
@@ -140,9 +141,9 @@ impl Registry {
     ) {
         let load = || Load { running: attempts.len(), stopping: stop.is_cancelled() };
         let (lease, is_table) = (self.settings.lease, self.admission.service.is_table());
-        let interval = if is_table { lease / 4 } else { LONGEST_HEARTBEAT.min(lease / 4) };
+        let interval = if is_table { lease / 4 } else { MAX_HEARTBEAT.min(lease / 4) };
         let beating = async {
-            let mut trouble = Trouble::new(self.settings.app_name(), "send heartbeats");
+            let mut backoff = Backoff::new(self.settings.app_name(), "send heartbeats");
             let mut stopping = false;
             loop {
                 tokio::select! {
@@ -150,7 +151,7 @@ impl Registry {
                     // At once, so that no more shards are assigned to it.
                     () = stop.cancelled(), if !stopping => stopping = true,
                 }
-                let _ = trouble.check(self.heartbeat(store, load(), lease).await);
+                let _ = backoff.check(self.heartbeat(store, load(), lease).await);
             }
         };
         tokio::select! {
@@ -182,12 +183,12 @@ impl Registry {
     /// Tells the peers our service before it reads theirs, so that of two who differ, at least one
     /// sees the other.
     async fn seek_admission(&self, store: &Store, load: Load) -> Result<(), Error> {
-        self.admission.set(Standing::Unchecked);
+        self.admission.set(LeaseStatus::Unchecked);
         let told = self.admission.service.status().confirmed_id().map(str::to_owned);
         self.heartbeat(store, load, self.settings.lease).await?;
         let agreed = self.check_peers(store).await?;
         if agreed == told && (agreed.is_some() || self.admission.service.is_table()) {
-            self.admission.set(Standing::Admitted(agreed));
+            self.admission.set(LeaseStatus::Admitted(agreed));
         }
         Ok(())
     }
@@ -195,7 +196,7 @@ impl Registry {
     /// Checks the peers again whenever the service has a new id or is back. A worker that is
     /// refused now goes on with the tasks that have no mutex.
     async fn keep_admitted(&self, store: &Store, load: impl Fn() -> Load) {
-        let mut trouble = Trouble::new(self.settings.app_name(), "take locks beside its peers");
+        let mut backoff = Backoff::new(self.settings.app_name(), "take locks beside its peers");
         loop {
             sleep(CHECK_INTERVAL).await;
             let is_confirmed = self.admission.service.status().confirmed_id().is_some();
@@ -203,16 +204,16 @@ impl Registry {
                 continue;
             }
             let seeking = async {
-                if *self.admission.standing.lock().unwrap() == Standing::Refused {
+                if *self.admission.standing.lock().unwrap() == LeaseStatus::Refused {
                     self.check_peers(store).await?;
                 }
                 self.seek_admission(store, load()).await
             };
             let sought = seeking.await;
             if let Err(Error::Setting(_)) = sought {
-                self.admission.set(Standing::Refused);
+                self.admission.set(LeaseStatus::Refused);
             }
-            let _ = trouble.check(sought);
+            let _ = backoff.check(sought);
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::{Held, Locks};
 use taskbell_backends::store::Store;
 use taskbell_core::rules::Ending;
@@ -22,7 +22,7 @@ use crate::handler::cancel::{Cancel, Expiry};
 use crate::handler::output::Journal;
 
 /// A renewal also learns of a deleted task, so a long lease must not make it rare.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A lease or lock is certain for `length` from the sending of the last call that confirmed it.
 #[derive(Clone, Copy)]
@@ -131,7 +131,7 @@ impl Keeper {
     }
 
     pub async fn keep_leases(&self) {
-        let mut trouble = Trouble::new(&self.app, "renew leases");
+        let mut backoff = Backoff::new(&self.app, "renew leases");
         let mut bulletins = Bulletins::new();
         loop {
             let holdings = self.due_after(self.lease, |holding| Some(&holding.lease_term)).await;
@@ -139,7 +139,7 @@ impl Keeper {
             let carried = bulletins.collect(&holdings);
             let sent = Instant::now();
             let renewal =
-                trouble.check(self.store.runs().renew(&leases, self.lease, &carried).await);
+                backoff.check(self.store.runs().renew(&leases, self.lease, &carried).await);
             for (lease, _) in &carried {
                 let standing = renewal.as_ref().ok().and_then(|standings| standings.get(lease));
                 if !standing.is_some_and(|standing| standing.renewed) {
@@ -166,14 +166,14 @@ impl Keeper {
     }
 
     pub async fn keep_locks(&self) {
-        let mut trouble = Trouble::new(&self.app, "renew locks");
+        let mut backoff = Backoff::new(&self.app, "renew locks");
         loop {
             let length = self.locks.validity();
             let holdings = self.due_after(length, |holding| Some(&holding.lock.as_ref()?.1)).await;
             let locks = || holdings.iter().filter_map(|it| Some((it, it.lock.as_ref()?)));
             let held: Vec<_> = locks().map(|(_, (held, _))| held.clone()).collect();
             let confirmed = Instant::now();
-            let Ok(renewed) = trouble.check(self.locks.renew(&held).await) else { continue };
+            let Ok(renewed) = backoff.check(self.locks.renew(&held).await) else { continue };
             for ((holding, (held, term)), renewed) in locks().zip(renewed) {
                 if renewed {
                     *term.lock().unwrap() = Term { confirmed, length: self.locks.validity() };
@@ -191,7 +191,7 @@ impl Keeper {
         length: Duration,
         term: fn(&Holding) -> Option<&Mutex<Term>>,
     ) -> Vec<Arc<Holding>> {
-        let interval = (length / 5).min(LONGEST_INTERVAL);
+        let interval = (length / 5).min(MAX_INTERVAL);
         let is_due = |term: &Mutex<Term>| term.lock().unwrap().confirmed.elapsed() >= interval / 4;
         loop {
             sleep(interval).await;

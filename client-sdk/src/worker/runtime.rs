@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Applied, Store};
+use taskbell_backends::store::{Committed, Store};
 use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Ending;
@@ -32,7 +32,7 @@ use crate::{Client, Error};
 const CONNECTIONS: usize = 4;
 const CONTROLS_INTERVAL: Duration = Duration::from_secs(1);
 const WAKE_INTERVAL: Duration = Duration::from_millis(2);
-pub(crate) const HAND_BACK_PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Crew {
     pub client: Client,
@@ -115,7 +115,7 @@ impl Crew {
         self.client.settings.lease
     }
 
-    pub fn announce(&self, applied: Applied) {
+    pub fn announce(&self, applied: Committed) {
         applied.history.iter().for_each(|entry| self.show(Sign::Recorded(entry)));
         applied.announce_traced(self.app(), self.broker.as_deref(), |token| {
             self.keeper.trace_id(token)
@@ -166,7 +166,7 @@ impl Crew {
         self.keeper.cancel_all(&Ending::Interrupted);
         // However long one blocks its thread: without its lease, it would run beside its successor.
         self.executing.wait().await;
-        if timeout(HAND_BACK_PATIENCE, self.attempts.wait()).await.is_err() {
+        if timeout(HAND_BACK_TIMEOUT, self.attempts.wait()).await.is_err() {
             let (app, runs) = (self.app(), self.attempts.len());
             warn!(app, runs, "some runs were not handed back; they restart when their leases end");
         }

@@ -25,14 +25,14 @@ impl Services {
         let store = settings.open_store(connections).await?;
         let ttl = settings.lease;
         // A renewal that hangs must fail in time for another to be tried.
-        let prompt = StoreOptions { patience: ttl / 3, ..StoreOptions::new(connections / 2, ttl) };
+        let prompt = StoreOptions { timeout: ttl / 3, ..StoreOptions::new(connections / 2, ttl) };
         let (namespace, app) = (settings.namespace.clone(), settings.app_name().to_owned());
         let locks: Arc<dyn Locks> = match &settings.lock_url {
             Some(url) => lock::open(url, LockScope { namespace, app, ttl })?,
-            None => Arc::new(TableLocks::new(store.apart(prompt), ttl)),
+            None => Arc::new(TableLocks::new(store.with_own_pool(prompt), ttl)),
         };
         let broker = settings.open_broker()?;
         let lock_service = LockService::watch(locks.clone(), &store, settings).await?;
-        Ok(Self { renewals: store.apart(prompt), store, locks, lock_service, broker })
+        Ok(Self { renewals: store.with_own_pool(prompt), store, locks, lock_service, broker })
     }
 }

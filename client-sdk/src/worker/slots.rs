@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use taskbell_core::name::Name;
 use taskbell_core::worker::capacity::{
-    Group, Ledger, Portion, SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage,
+    CapacityTracker, Group, Reservation, SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage,
 };
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,7 +23,7 @@ pub(crate) struct Usage {
     taken: BTreeMap<u64, Instant>,
     next_number: u64,
     /// Only under a `memory_capacity`.
-    ledger: Option<Ledger>,
+    ledger: Option<CapacityTracker>,
 }
 
 struct OfType {
@@ -41,7 +41,7 @@ struct Taken {
     slots: Slots,
     task_type: Name,
     number: u64,
-    portion: Option<Portion>,
+    portion: Option<Reservation>,
     has_run: bool,
 }
 
@@ -67,7 +67,7 @@ impl Slots {
             types,
             taken: BTreeMap::new(),
             next_number: 0,
-            ledger: capacity.map(|memory| Ledger::new(limits.most_runs(), memory)),
+            ledger: capacity.map(|memory| CapacityTracker::new(limits.max_runs(), memory)),
         }))
     }
 
@@ -119,7 +119,7 @@ impl Usage {
         self.limits.slots
     }
 
-    pub fn ledger(&self) -> Option<&Ledger> {
+    pub fn ledger(&self) -> Option<&CapacityTracker> {
         self.ledger.as_ref()
     }
 
@@ -143,7 +143,7 @@ impl Usage {
     /// The most runs of the type that could ever be here at once.
     pub fn most_of(&self, task_type: &Name) -> usize {
         let Some(of) = self.types.get(task_type) else { return 0 };
-        let fitting = self.ledger.as_ref().and_then(|ledger| ledger.most_of(of.group));
+        let fitting = self.ledger.as_ref().and_then(|ledger| ledger.max_of(of.group));
         [of.concurrency, fitting].into_iter().flatten().fold(self.slots(), usize::min)
     }
 
@@ -169,7 +169,7 @@ impl Usage {
         self.limits.room(WorkerUsage { running, idle_types: self.idle_types, is_stalled }, of)
     }
 
-    fn take(&mut self, task_type: &Name) -> Option<(u64, Option<Portion>)> {
+    fn take(&mut self, task_type: &Name) -> Option<(u64, Option<Reservation>)> {
         let (of, now) = (self.types.get_mut(task_type)?, Instant::now());
         self.idle_types -= usize::from(of.running == 0);
         (of.running, of.last_taken) = (of.running + 1, Some(now));
@@ -181,7 +181,7 @@ impl Usage {
     fn give_back(&mut self, slot: &Taken) {
         self.taken.remove(&slot.number);
         if let Some((ledger, portion)) = self.ledger.as_mut().zip(slot.portion) {
-            ledger.give_back(portion);
+            ledger.release(portion);
         }
         let Some(of) = self.types.get_mut(&slot.task_type) else { return };
         of.running -= 1;
@@ -223,7 +223,7 @@ mod tests {
     fn a_run_needs_a_slot_its_memory_and_room_under_its_concurrency() {
         let options = HandlerOptions::new();
         let types = [("a", options), ("b", options.memory(30)), ("c", options.concurrency(1))];
-        let types = types.map(|(name, options)| (Name::fold(name), options));
+        let types = types.map(|(name, options)| (Name::normalize(name), options));
         let listed = types.iter().map(|(name, options)| (name, *options));
         let slots = Slots::new(SlotLimits::strict(8), Some(100), listed);
         let fill = |name: &Name| -> Vec<_> {

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 pub use self::calendars::EndingCalendar;
 pub use self::rules::{
-    LEAST_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders,
-    of_queues, of_workers, overdue, rolled_back, running_long, unknown_status,
+    MIN_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders, of_queues,
+    of_workers, overdue, rolled_back, running_long, unknown_status,
 };
 pub use self::unfinished::unfinished;
 use crate::name::Name;
@@ -19,10 +19,10 @@ use crate::sentence::Sentence;
 use crate::words;
 
 /// Counting stops here, so a count of this size means "or more".
-pub const MOST_COUNTED: u64 = 10_000;
+pub const MAX_COUNTED: u64 = 10_000;
 /// The same for a [`Sample`], since a survey takes one for each type.
-pub const MOST_SAMPLED: u64 = 1000;
-pub const MOST_EXAMPLES: usize = 5;
+pub const MAX_SAMPLED: u64 = 1000;
+pub const MAX_EXAMPLES: usize = 5;
 
 words! {
     /// The gravest first.
@@ -52,7 +52,7 @@ words! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Concern {
+pub struct Issue {
     pub kind: Kind,
     /// Tells it from the others of its kind, for as long as it lasts.
     pub subject: String,
@@ -66,7 +66,7 @@ pub struct Concern {
     pub sentence: Sentence,
 }
 
-impl Concern {
+impl Issue {
     /// About one thing, which is no task or type.
     pub fn new(kind: Kind, subject: impl Into<String>, sentence: Sentence) -> Self {
         let (task_type, tasks, happened_at) = Default::default();
@@ -83,16 +83,16 @@ pub struct Sample {
 
 impl Sample {
     pub fn add(&mut self, count: u64, tasks: impl IntoIterator<Item = String>) {
-        self.count = MOST_SAMPLED.min(self.count + count);
+        self.count = MAX_SAMPLED.min(self.count + count);
         for task in tasks {
-            if self.tasks.len() < MOST_EXAMPLES && !self.tasks.contains(&task) {
+            if self.tasks.len() < MAX_EXAMPLES && !self.tasks.contains(&task) {
                 self.tasks.push(task);
             }
         }
     }
 
     fn shown(&self) -> String {
-        format!("{}{}", self.count, if self.count >= MOST_SAMPLED { "+" } else { "" })
+        format!("{}{}", self.count, if self.count >= MAX_SAMPLED { "+" } else { "" })
     }
 }
 
@@ -105,7 +105,7 @@ pub struct Expectations {
     pub overdue_after: Duration,
 }
 
-/// Each count stops at [`MOST_COUNTED`].
+/// Each count stops at [`MAX_COUNTED`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
     /// Tasks that are due and have no open round yet.
@@ -119,17 +119,17 @@ pub struct Backlog {
 
 /// How an app stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Survey {
+pub struct Health {
     /// By the database's clock.
     pub at: Timestamp,
     pub backlog: Backlog,
     /// The gravest first.
-    pub concerns: Vec<Concern>,
+    pub issues: Vec<Issue>,
 }
 
 /// A backlog's count as it is shown: `12`, or `10000+` where counting stopped.
 pub fn counted(count: u64) -> String {
-    if count >= MOST_COUNTED { format!("{count}+") } else { count.to_string() }
+    if count >= MAX_COUNTED { format!("{count}+") } else { count.to_string() }
 }
 
 #[cfg(test)]

@@ -132,14 +132,14 @@ impl Grain {
     }
 
     /// The longest that `step` is made of.
-    pub fn of_step(step: Duration) -> Self {
+    pub fn of_interval(step: Duration) -> Self {
         let is_whole = step.as_secs().is_multiple_of(Self::Quarter.length().as_secs());
         if is_whole { Self::Quarter } else { Self::Minute }
     }
 }
 
 /// The start of the step that `time` is in, when steps are counted from 1970.
-pub fn step_start(time: Timestamp, step: Duration) -> Timestamp {
+pub fn interval_start(time: Timestamp, step: Duration) -> Timestamp {
     let past = time.as_second().rem_euclid(step.as_secs().max(1) as i64);
     Timestamp::from_second(time.as_second() - past).unwrap_or(Timestamp::MIN)
 }
@@ -159,7 +159,7 @@ pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
     for attempt in attempts {
         let mut add = |grain: Grain, task_type: &str, stat: &Stat| {
             if *stat != Stat::default() && time::between(attempt.ended_at, now) < grain.kept() {
-                let starts_at = step_start(attempt.ended_at, grain.length());
+                let starts_at = interval_start(attempt.ended_at, grain.length());
                 let bucket = Bucket { grain, starts_at, task_type: task_type.to_owned() };
                 buckets.entry(bucket).or_default().merge(stat);
             }

@@ -10,16 +10,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::chain::OwedPeriod;
-use crate::limits::start_of;
-use crate::rules::snapshot::Scene;
+use crate::chain::PendingPeriod;
+use crate::limits::truncate;
+use crate::rules::snapshot::Snapshot;
 use crate::run::history::{Entry, Outcome};
 use crate::run::request::{BackfillPlan, Request};
 use crate::run::route::Route;
 use crate::run::{Run, RunState};
 use crate::sentence::Sentence;
 use crate::task::{TaskRow, status};
-use crate::worker::capacity::Crowding;
+use crate::worker::capacity::SlotUsage;
 use crate::{duration, say, time, words};
 
 /// Longer than a server takes to open a round that is due.
@@ -89,7 +89,7 @@ pub struct Situation {
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
     pub parents: Vec<(String, Option<TaskRow>)>,
     /// The periods for which its parents still owe rounds.
-    pub owed: Vec<OwedPeriod>,
+    pub owed: Vec<PendingPeriod>,
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
@@ -101,11 +101,11 @@ pub struct Situation {
     /// An attempt has ended, and its result waits for the task's row.
     pub has_unrecorded_result: bool,
     /// Whose runs hold the slots that it needs.
-    pub crowding: Option<Crowding>,
+    pub crowding: Option<SlotUsage>,
     /// When an operator last created or changed it.
     pub changed_at: Option<Timestamp>,
     /// With the task's calendar.
-    pub scene: Scene,
+    pub snapshot: Snapshot,
 }
 
 fn because(reason: Reason, sentence: Sentence) -> Why {
@@ -166,7 +166,7 @@ impl Situation {
     pub fn backfill_left(&self) -> Option<BackfillPlan> {
         self.requests.first()?;
         let schedule = self.backfill_root.as_ref().unwrap_or(&self.task);
-        BackfillPlan::of(schedule, &self.requests, &self.scene).ok().filter(|it| it.rounds > 0)
+        BackfillPlan::of(schedule, &self.requests, &self.snapshot).ok().filter(|it| it.rounds > 0)
     }
 
     fn last_rounds_error(&self) -> Option<&str> {
@@ -184,7 +184,7 @@ impl Situation {
         let has_extra_round = origins.filter(|it| it.is_extra()).any(|it| it.may_run(progress));
         let is_kept_back = self.runs.iter().any(|run| run.state == RunState::Held);
         let fault =
-            self.task.work().and_then(|_| self.task.timing(self.scene.at.column_zone)).err();
+            self.task.work().and_then(|_| self.task.timing(self.snapshot.at.column_zone)).err();
         Some(match (progress.status, fault) {
             (status::DONE | status::FAILED, _) if has_extra_round => return None,
             (status::PAUSED, _) if has_extra_round && !is_kept_back => return None,
@@ -226,15 +226,15 @@ impl Situation {
 
     fn held(&self) -> Option<Why> {
         let task_type = self.task.placement().ok()?.route.task_type;
-        let sentence = match self.scene.controls.holds_app() {
+        let sentence = match self.snapshot.controls.holds_app() {
             true => say!("The whole app is on hold."),
             false => say!("Its type {type} is on hold.", type = task_type),
         };
-        self.scene.controls.holds(&task_type).then(|| because(Reason::Held, sentence))
+        self.snapshot.controls.holds(&task_type).then(|| because(Reason::Held, sentence))
     }
 
     fn lack_of_workers(&self, route: &Route) -> Option<Why> {
-        let Scene { workers, controls, .. } = &self.scene;
+        let Snapshot { workers, controls, .. } = &self.snapshot;
         // A server moves an aborted version's work to the stable workers.
         let route = &route.at_version(route.canary.clone().filter(|it| !controls.is_aborted(it)));
         let task_type = &route.task_type;
@@ -249,11 +249,11 @@ impl Situation {
             }
             None => say!("No stable worker serves its type {type}.", type = task_type),
         };
-        (!self.scene.is_served(route)).then(|| because(Reason::NoWorker, sentence))
+        (!self.snapshot.is_served(route)).then(|| because(Reason::NoWorker, sentence))
     }
 
     fn crowd(&self, route: &Route) -> Option<Why> {
-        if let Some(it) = self.crowding.as_ref().filter(|it| it.seems_hung(self.scene.at.now)) {
+        if let Some(it) = self.crowding.as_ref().filter(|it| it.seems_hung(self.snapshot.at.now)) {
             let sentence = say!(
                 "It waits behind runs of type {type}, which may hang: they hold {runs} of the {slots} slots that could run it, and each has taken {time} or more.",
                 type = it.task_type,
@@ -263,7 +263,8 @@ impl Situation {
             );
             return Some(Why { needs_someone: true, ..because(Reason::SlotsBusy, sentence) });
         }
-        let loads = || self.scene.serving(route).map(|it| (it.load.running, it.registration.slots));
+        let loads =
+            || self.snapshot.serving(route).map(|it| (it.load.running, it.registration.slots));
         let slots: usize = loads().map(|(_, slots)| slots).sum();
         let sentence =
             say!("It waits its turn: all {slots} slots that could run it are busy.", slots = slots);
@@ -273,15 +274,15 @@ impl Situation {
 
     fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {
         let error = self.history.iter().find(|it| wanted(it)).and_then(|it| it.error.as_deref());
-        start_of(error.and_then(|error| error.lines().next()).unwrap_or("?"), QUOTED_CHARS)
+        truncate(error.and_then(|error| error.lines().next()).unwrap_or("?"), QUOTED_CHARS)
     }
 
     fn since(&self, then: Timestamp) -> String {
-        duration::roughly(time::between(then, self.scene.at.now))
+        duration::roughly(time::between(then, self.snapshot.at.now))
     }
 
     fn until(&self, then: Timestamp) -> String {
-        duration::roughly(time::between(self.scene.at.now, then))
+        duration::roughly(time::between(self.snapshot.at.now, then))
     }
 }
 

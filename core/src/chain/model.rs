@@ -157,7 +157,7 @@ impl Model {
         }
     }
 
-    fn run_by_hand(&mut self) {
+    fn run_manually(&mut self) {
         self.settle();
         self.store.now += SignedDuration::from_millis(1);
         let (now, is_alone) = (self.store.now, self.parents.len() == 1);
@@ -262,7 +262,7 @@ fn a_child_runs_once_for_each_period_after_the_rounds_that_belong_to_it() {
         while model.store.now < end {
             match model.rng.u8(..30) {
                 0 | 1 => model.rerun(),
-                2 | 3 => model.run_by_hand(),
+                2 | 3 => model.run_manually(),
                 4 => model.backfill(),
                 5..=14 => _ = model.step(),
                 _ => model.pass_time(),

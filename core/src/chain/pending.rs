@@ -8,7 +8,7 @@ use super::planned::PlannedTimes;
 use super::{Chain, Owed, Period, RECENT_ROUNDS};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OwedPeriod {
+pub struct PendingPeriod {
     pub time: Timestamp,
     /// It is the latest that has begun, or else the next.
     pub is_current: bool,
@@ -18,12 +18,12 @@ pub struct OwedPeriod {
 impl Chain {
     /// Oldest first. `waiting` has the periods that are stored as waiting, and `since` is when the
     /// task began to wait for its parents.
-    pub fn owed_periods(
+    pub fn pending_periods(
         &self,
         id: &str,
         waiting: &[Timestamp],
         since: Timestamp,
-    ) -> Vec<OwedPeriod> {
+    ) -> Vec<PendingPeriod> {
         let now = self.at.now;
         let Some(root) = self.roots(now).get(id).copied() else { return Vec::new() };
         let due = self.due_rounds(id, root, root.up_to(now).take(RECENT_ROUNDS).collect(), since);
@@ -38,7 +38,7 @@ impl Chain {
         let period = |time| {
             let mut rounds = self.owed(id, Period::at(time));
             rounds.retain(|round| !round.has_succeeded());
-            (!rounds.is_empty()).then(|| OwedPeriod {
+            (!rounds.is_empty()).then(|| PendingPeriod {
                 time,
                 is_current: Some(time) == current,
                 rounds,

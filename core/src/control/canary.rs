@@ -9,7 +9,7 @@ use crate::name::{Name, share_of};
 use crate::time;
 
 /// Counts are halved past this, so that an old good record cannot hide new failures.
-const MOST_COUNTED: u64 = 1000;
+const MAX_COUNTED: u64 = 1000;
 
 /// How an operator has ended a version's time as a canary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +84,7 @@ impl Rollout {
     pub fn new(version: &str, percent: u8) -> Self {
         let (task_type, max_failure_rate, rolled_back, canary, stable) = Default::default();
         Self {
-            version: Name::fold(version),
+            version: Name::normalize(version),
             task_type,
             percent,
             max_failure_rate,
@@ -99,7 +99,7 @@ impl Rollout {
     /// Only the rounds of one type.
     #[must_use]
     pub fn of_type(self, task_type: &str) -> Self {
-        Self { task_type: Some(Name::fold(task_type)), ..self }
+        Self { task_type: Some(Name::normalize(task_type)), ..self }
     }
 
     /// Rolls back once more than `rate` of the canary's attempts fail, after `min_attempts` of them.
@@ -129,7 +129,7 @@ impl Rollout {
     /// Adds new attempts, and says whether they have rolled it back.
     #[doc(hidden)]
     pub fn count(&mut self, canary: Tally, stable: Tally) -> bool {
-        let most = MOST_COUNTED.max(2 * u64::from(self.min_attempts));
+        let most = MAX_COUNTED.max(2 * u64::from(self.min_attempts));
         self.canary.add(canary, most);
         self.stable.add(stable, most);
         let Tally { attempts, failures } = self.canary;

@@ -2,7 +2,7 @@
 
 use super::edits::replanned;
 use super::fire_times::Slots;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use crate::run::{Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, Work, status};
 use crate::time::Moment;
@@ -10,23 +10,28 @@ use crate::time::Moment;
 /// The work to do, or `None` if an edit stands in the way. Such a run is held for `review`.
 ///
 /// `sibling_leased` says whether another shard of the round is running.
-pub fn startable(run: &Run, task: &TaskRow, sibling_leased: bool, scene: &Scene) -> Option<Work> {
+pub fn startable(
+    run: &Run,
+    task: &TaskRow,
+    sibling_leased: bool,
+    snapshot: &Snapshot,
+) -> Option<Work> {
     let version = run.shared_route().canary;
     let free_to_start = run.belongs_to(task)
-        && is_allowed(run, task, scene)
+        && is_allowed(run, task, snapshot)
         && !task.progress.is_cancelled()
-        && version.is_none_or(|it| !scene.controls.is_aborted(&it))
-        && !is_withdrawn(run, task, sibling_leased, scene.at);
+        && version.is_none_or(|it| !snapshot.controls.is_aborted(&it))
+        && !is_withdrawn(run, task, sibling_leased, snapshot.at);
     let work = free_to_start.then(|| task.work().ok()).flatten()?;
     (work.placement.route == run.placement.route).then_some(work)
 }
 
 /// Neither its task's status nor a hold keeps it back.
-pub(super) fn is_allowed(run: &Run, task: &TaskRow, scene: &Scene) -> bool {
+pub(super) fn is_allowed(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> bool {
     let is_paused = task.progress.status == status::PAUSED && !run.in_pause;
     run.origin.may_run(&task.progress)
         && !is_paused
-        && !scene.controls.holds(&run.placement.route.task_type)
+        && !snapshot.controls.holds(&run.placement.route.task_type)
 }
 
 /// A new time withdraws a round, unless one of its runs is running or has ended. One that has not

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::periods::{self, Changed};
 use super::round::Opening;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use super::{Changes, Recording, RoundEnd};
 use crate::chain::{Chain, News, Owed, Pending, Record, RoundOutcome};
 use crate::run::Origin;
@@ -70,8 +70,8 @@ pub fn ignores_parents(task: &TaskRow, at: Moment) -> bool {
     };
     let is_waiting = awaits_parents(task);
     let is_postponed = !is_waiting && timing.next > Some(at.now);
-    let was_ended_by_hand = is_waiting && task.progress.has_ended();
-    options.after.is_none() || timing.first > Some(at.now) || is_postponed || was_ended_by_hand
+    let was_ended_manually = is_waiting && task.progress.has_ended();
+    options.after.is_none() || timing.first > Some(at.now) || is_postponed || was_ended_manually
 }
 
 /// With no time, it is linked afresh or runs by its own schedule.
@@ -105,13 +105,18 @@ pub struct Triggered {
     pub has_more: bool,
 }
 
-pub fn trigger(child: &Child, round_id: &str, scene: &Scene, changes: &mut Changes) -> Triggered {
+pub fn trigger(
+    child: &Child,
+    round_id: &str,
+    snapshot: &Snapshot,
+    changes: &mut Changes,
+) -> Triggered {
     let Child { task, links, chain, .. } = *child;
-    let mut changed = periods::read_news(task, links, chain, scene.at.now, changes);
-    let triggered = match startable(child, scene.at, changes) {
+    let mut changed = periods::read_news(task, links, chain, snapshot.at.now, changes);
+    let triggered = match startable(child, snapshot.at, changes) {
         None => Triggered { has_more: true, ..Triggered::default() },
         Some(work) => {
-            let step = Step { child, work, round_id, scene };
+            let step = Step { child, work, round_id, snapshot };
             match chain.scheduled_parents(&task.id).is_empty() {
                 true => step.open_after_all(changes),
                 false => step.open_period(&mut changed, changes),
@@ -144,7 +149,7 @@ struct Step<'a> {
     child: &'a Child<'a>,
     work: Work,
     round_id: &'a str,
-    scene: &'a Scene,
+    snapshot: &'a Snapshot,
 }
 
 impl Step<'_> {
@@ -171,7 +176,7 @@ impl Step<'_> {
             return triggered;
         }
         let Some((record, owed)) =
-            periods::next_to_open(task, &ready, chain, self.scene.at.now, changed)
+            periods::next_to_open(task, &ready, chain, self.snapshot.at.now, changed)
         else {
             return triggered;
         };
@@ -196,7 +201,7 @@ impl Step<'_> {
 
     /// With no scheduled parent, it runs each time that all its parents have succeeded.
     fn open_after_all(&self, changes: &mut Changes) -> Triggered {
-        let (Child { task, links, .. }, now) = (*self.child, self.scene.at.now);
+        let (Child { task, links, .. }, now) = (*self.child, self.snapshot.at.now);
         let states = with_events(links);
         let has_failed = |(link, state): &(&Link, &LinkState)| {
             **state == LinkState::Failed && !link.parent_is_done
@@ -230,7 +235,7 @@ impl Step<'_> {
     }
 
     fn is_held(&self) -> bool {
-        self.scene.controls.holds(&self.work.placement.route.task_type)
+        self.snapshot.controls.holds(&self.work.placement.route.task_type)
     }
 
     fn open(
@@ -246,10 +251,14 @@ impl Step<'_> {
             changes.progress(task).status = status::WAITING;
         }
         if origin == Origin::LastParents {
-            changes.progress(task).set_time(Some(scheduled_at), self.scene.at.column_zone);
+            changes.progress(task).set_time(Some(scheduled_at), self.snapshot.at.column_zone);
         }
-        Opening { round_id: self.round_id.into(), scheduled_at, origin, shards: None }
-            .begin(task, &self.work, self.scene, changes);
+        Opening { round_id: self.round_id.into(), scheduled_at, origin, shards: None }.begin(
+            task,
+            &self.work,
+            self.snapshot,
+            changes,
+        );
         let states = Some(vec![LinkState::Unmet; links.len()]);
         Triggered { states, opened: Some(owed), ..Triggered::default() }
     }

@@ -13,7 +13,7 @@ use crate::task::{Invalid, Plan, Progress, TaskRow, Timing, filled, status};
 use crate::time::{self, Moment};
 
 /// The longest day, with a change of the clocks.
-const LONGEST_DAY: Duration = Duration::from_secs(25 * 3600);
+const MAX_DAY: Duration = Duration::from_secs(25 * 3600);
 
 /// The plan of a row whose time Taskbell has just worked out.
 pub fn new_plan(task: &TaskRow, timing: &Timing) -> Plan {
@@ -122,7 +122,7 @@ fn is_own_time(
     at: Moment,
 ) -> bool {
     // It may have passed over a day off.
-    let from = slots.options.calendar.as_ref().map_or(at.now, |_| time::after(at.now, LONGEST_DAY));
+    let from = slots.options.calendar.as_ref().map_or(at.now, |_| time::after(at.now, MAX_DAY));
     let from = timing.first.map_or(from, |first| first.max(from));
     match slots.recurrence {
         Recurrence::Cron(cron) => {

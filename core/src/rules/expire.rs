@@ -39,7 +39,7 @@ impl Renewals {
         self.last_check = Some(now);
         let is_expired = |row: &LeaseRow| {
             let unchanged = before.get(&row.lease.token).filter(|(until, _)| *until == row.until);
-            let unrenewed = unchanged.map_or(Duration::ZERO, |(_, so_far)| *so_far + gap);
+            let unrenewed = unchanged.map_or(Duration::ZERO, |(_, taken_over)| *taken_over + gap);
             self.seen.insert(row.lease.token, (row.until, unrenewed));
             unrenewed >= row.length
         };

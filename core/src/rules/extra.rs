@@ -4,7 +4,7 @@ use super::Changes;
 use super::fire_times::Slots;
 use super::open::{Halt, Need, calendar_of};
 use super::round::Opening;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use crate::run::Origin;
 use crate::run::request::Request;
 use crate::task::TaskRow;
@@ -35,11 +35,11 @@ pub fn open_requested(
     request: &Request,
     follows_extra: bool,
     round_id: &str,
-    scene: &Scene,
+    snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Requested {
     // A backfill and the schedule take turns.
-    let now = time::to_column(scene.at.now, scene.at.column_zone);
+    let now = time::to_column(snapshot.at.now, snapshot.at.column_zone);
     let is_due = task.progress.is_active() && task.progress.next_trigger_time <= Some(now);
     if request.origin == Origin::Backfill && follows_extra && is_due {
         return Requested::Yields;
@@ -49,11 +49,11 @@ pub fn open_requested(
     if awaits_links || task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
         return Requested::Waits;
     }
-    match try_open(task, schedule, request, round_id, scene, changes) {
+    match try_open(task, schedule, request, round_id, snapshot, changes) {
         Ok(requested) => requested,
         Err(Halt::Need(need)) => Requested::Needs(need),
         Err(Halt::Invalid(fault)) => {
-            changes.record_fault(task, &fault, scene.at.now);
+            changes.record_fault(task, &fault, snapshot.at.now);
             Requested::Skipped { rest: None }
         }
     }
@@ -64,18 +64,18 @@ fn try_open(
     schedule: &TaskRow,
     request: &Request,
     round_id: &str,
-    scene: &Scene,
+    snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Result<Requested, Halt> {
     let work = task.work()?;
-    if scene.controls.holds(&work.placement.route.task_type) {
+    if snapshot.controls.holds(&work.placement.route.task_type) {
         return Ok(Requested::Waits);
     }
     let Request { origin, scheduled_at, shards, .. } = *request;
     let mut rest = None;
     if let (Some(until), Some(recurrence)) = (request.until, &schedule.recurrence()?) {
         let (zone, options) = (&schedule.zone()?, &schedule.options()?);
-        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, scene)? };
+        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, snapshot)? };
         let from = |slot: Option<_>| {
             let scheduled_at = slot.filter(|slot| *slot <= until)?;
             Some(Request { scheduled_at, ..request.clone() })
@@ -86,6 +86,6 @@ fn try_open(
         rest = from(recurrence.next_after(scheduled_at, scheduled_at));
     }
     Opening { round_id: round_id.into(), scheduled_at, origin, shards }
-        .begin(task, &work, scene, changes);
+        .begin(task, &work, snapshot, changes);
     Ok(Requested::Opened { rest })
 }

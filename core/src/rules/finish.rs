@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::round::end_run;
 use super::{Changes, Split, split};
 use crate::duration;
-use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, end_of, start_of};
+use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::run::history::{Entry, Outcome};
-use crate::run::retry::{MOST_LOST_LEASES, Policy};
+use crate::run::retry::{MAX_LOST_LEASES, Policy};
 use crate::run::{Failover, Lease, Run, RunState, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
@@ -88,7 +88,7 @@ impl Report {
         | Ending::Died(error)
         | Ending::Disconnected(error) = &mut self.ending
         {
-            error.truncate(start_of(error, ERROR_CHARS).len());
+            error.truncate(truncate(error, ERROR_CHARS).len());
         }
         self
     }
@@ -126,8 +126,8 @@ pub fn finish(
     };
 
     let mut entry = Entry {
-        error: error.map(|error| start_of(&error, ERROR_CHARS).to_owned()),
-        output: report.output.as_deref().map(|output| end_of(output, OUTPUT_CHARS).to_owned()),
+        error: error.map(|error| truncate(&error, ERROR_CHARS).to_owned()),
+        output: report.output.as_deref().map(|output| tail(output, OUTPUT_CHARS).to_owned()),
         result: report.result.clone().filter(|_| outcome == Outcome::Succeeded),
         data: report.data.clone(),
         ..Entry::of_attempt(&run, outcome, at.now)
@@ -212,14 +212,14 @@ fn judge(
             run.failures += 1;
             policy.delay(run.failures, jitter).map_or(Next::Fail, Next::Again)
         }
-        Ending::Snoozed(delay) => Next::Again(duration::LONGEST.min(*delay)),
+        Ending::Snoozed(delay) => Next::Again(duration::MAX.min(*delay)),
         Ending::Interrupted | Ending::Cancelled | Ending::Blocked | Ending::NotStarted => {
             Next::Again(Duration::ZERO)
         }
         Ending::Lost(_) | Ending::Died(_) | Ending::Disconnected(_) => {
             match retry::restart_delay(run.lost_leases, jitter) {
                 Some(delay) => Next::Again(delay),
-                None => fail_because(format!("; {MOST_LOST_LEASES} attempts in a row were lost")),
+                None => fail_because(format!("; {MAX_LOST_LEASES} attempts in a row were lost")),
             }
         }
     };

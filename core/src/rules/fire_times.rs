@@ -16,7 +16,7 @@ use crate::time;
 /// How long a round may take to start on time. Without it, a slot at `until` could never run.
 const START_GRACE: Duration = Duration::from_secs(2);
 /// Counting a month of missed seconds would hold up every other task.
-const MOST_SLOTS_COUNTED: usize = 100;
+const MAX_SLOTS_COUNTED: usize = 100;
 
 /// When a task's next round is due, before any misfire policy.
 pub fn first_due(timing: &Timing, now: Timestamp) -> Result<Timestamp, Invalid> {
@@ -130,13 +130,13 @@ impl Slots<'_> {
         let after = since.map_or(due, |since| due.max(time::before(since, time::INSTANT)));
         let slots = iter::once(due).chain(self.recurrence.upcoming(due, after));
         let mut missed: Vec<_> =
-            slots.take_while(|slot| *slot <= last).take(MOST_SLOTS_COUNTED + 1).collect();
+            slots.take_while(|slot| *slot <= last).take(MAX_SLOTS_COUNTED + 1).collect();
         let note = match missed.len() {
             1 => format!("skipped 1 missed slot, {due}"),
-            count @ ..=MOST_SLOTS_COUNTED => {
+            count @ ..=MAX_SLOTS_COUNTED => {
                 format!("skipped {count} missed slots, {due} to {last}")
             }
-            _ => format!("skipped over {MOST_SLOTS_COUNTED} missed slots, {due} to {last}"),
+            _ => format!("skipped over {MAX_SLOTS_COUNTED} missed slots, {due} to {last}"),
         };
         missed.truncate(RECENT_ROUNDS);
         missed.extend(Some(last).filter(|last| !missed.contains(last)));

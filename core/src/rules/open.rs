@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::edits::replanned;
 use super::fire_times::{Skip, Slots, first_due};
 use super::round::Opening;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd};
 use crate::name::Name;
 use crate::run::Origin;
@@ -40,12 +40,12 @@ impl From<Invalid> for Halt {
 pub fn open(
     task: &TaskRow,
     round_id: Option<String>,
-    scene: &Scene,
+    snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Option<Need> {
-    match try_open(task, round_id, scene, changes) {
+    match try_open(task, round_id, snapshot, changes) {
         Ok(()) => {}
-        Err(Halt::Invalid(fault)) => changes.reject_schedule(task, &fault, scene.at.now),
+        Err(Halt::Invalid(fault)) => changes.reject_schedule(task, &fault, snapshot.at.now),
         Err(Halt::Need(need)) => return Some(need),
     }
     None
@@ -54,13 +54,13 @@ pub fn open(
 fn try_open(
     task: &TaskRow,
     mut round_id: Option<String>,
-    scene: &Scene,
+    snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Result<(), Halt> {
-    let (at, now) = (scene.at, scene.at.now);
+    let (at, now) = (snapshot.at, snapshot.at.now);
     let stored = task.timing(at.column_zone)?;
     let work = task.work()?;
-    let calendar = calendar_of(&work.options, scene)?;
+    let calendar = calendar_of(&work.options, snapshot)?;
     let mut progress = replanned(task, at)?;
     task.accept_schedule(&mut progress);
 
@@ -109,7 +109,7 @@ fn try_open(
     changes.round_ends.extend(ends);
     if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= now)) {
         let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };
-        opening.begin(task, &work, scene, changes);
+        opening.begin(task, &work, snapshot, changes);
     }
     Ok(())
 }
@@ -155,10 +155,10 @@ fn next_slot(
 
 pub(super) fn calendar_of<'a>(
     options: &Options,
-    scene: &'a Scene,
+    snapshot: &'a Snapshot,
 ) -> Result<Option<&'a Calendar>, Halt> {
     let Some(name) = &options.calendar else { return Ok(None) };
-    match scene.calendars.get(name) {
+    match snapshot.calendars.get(name) {
         Some(Some(calendar)) => Ok(Some(calendar)),
         Some(None) => Err(Invalid::unknown_calendar(name).into()),
         None => Err(Halt::Need(Need::Calendar(name.clone()))),

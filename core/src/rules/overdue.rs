@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::edits::replanned;
 use super::fire_times::{Slots, first_due};
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use crate::run::request::Range;
 use crate::schedule::recurrence::Recurrence;
 use crate::task::options::Misfire;
@@ -27,9 +27,9 @@ impl Overdue {
         range: &Range,
         is_running: bool,
         is_own: bool,
-        scene: &Scene,
+        snapshot: &Snapshot,
     ) -> Result<Self, Invalid> {
-        let (at, mut overdue) = (scene.at, Self::default());
+        let (at, mut overdue) = (snapshot.at, Self::default());
         let (stored, options) = (task.timing(at.column_zone)?, &task.options()?);
         let (Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))), Ok(mut progress)) =
             (&stored.recurrence, replanned(task, at))
@@ -48,7 +48,7 @@ impl Overdue {
         }
 
         let calendar =
-            options.calendar.as_ref().and_then(|name| scene.calendars.get(name)?.as_ref());
+            options.calendar.as_ref().and_then(|name| snapshot.calendars.get(name)?.as_ref());
         let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
         let skip = slots.skip_missed(next, progress.plan.since, at.now);
         let first_to_run = skip.map_or(Some(next), |skip| skip.resume);

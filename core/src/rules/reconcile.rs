@@ -6,7 +6,7 @@ use super::claim::{is_allowed, is_withdrawn};
 use super::edits::replanned;
 use super::fire_times::{Skip, Slots};
 use super::round::end_run;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use super::{Changes, routing};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Run, RunState, Step};
@@ -21,7 +21,7 @@ enum Fate {
 }
 
 /// Whether `review` may have something to do about this run. It needs no lock, and no data.
-pub fn needs_review(run: &Run, task: Option<&TaskRow>, scene: &Scene) -> bool {
+pub fn needs_reconciling(run: &Run, task: Option<&TaskRow>, snapshot: &Snapshot) -> bool {
     if task.is_some_and(|task| run.belongs_to(task) && task.is_edited()) {
         return true;
     }
@@ -29,15 +29,20 @@ pub fn needs_review(run: &Run, task: Option<&TaskRow>, scene: &Scene) -> bool {
         return false;
     }
     let Some(task) = task.filter(|task| run.belongs_to(task)) else { return true };
-    is_off(run, task, false, scene)
+    is_off(run, task, false, snapshot)
         || (task.progress.is_active() && task.placement().is_err())
-        || fate(run, task, true, scene).is_some()
+        || fate(run, task, true, snapshot).is_some()
 }
 
 /// Brings `runs`, all that are stored under one task id, in line with the row that has that id.
 /// Leased runs are left to their workers.
-pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &mut Changes) {
-    let at = scene.at;
+pub fn reconcile(
+    task: Option<&TaskRow>,
+    runs: Vec<Run>,
+    snapshot: &Snapshot,
+    changes: &mut Changes,
+) {
+    let at = snapshot.at;
     let (own, orphans): (Vec<_>, Vec<_>) =
         runs.into_iter().partition(|run| task.is_some_and(|task| run.belongs_to(task)));
     let unleased = |run: &Run| run.state != RunState::Leased;
@@ -46,7 +51,7 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &m
     let Some(task) = task.filter(|task| task.progress.open.is_some()) else { return };
     let any_leased = !own.iter().all(unleased);
     // A round has no runs if its task was renamed, or they were deleted by hand.
-    if own.first().is_none_or(|run| is_off(run, task, any_leased, scene)) {
+    if own.first().is_none_or(|run| is_off(run, task, any_leased, snapshot)) {
         changes.progress(task).wait();
         changes.removed_runs.extend(own.into_iter().map(|run| run.key));
         return;
@@ -67,12 +72,12 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &m
     }
     // A broadcast may leave workers out, but not all of them.
     let is_dropped = |run: &Run| {
-        matches!(fate(run, task, work.is_ok(), scene), Some(Fate::Ends(Outcome::Skipped, _)))
+        matches!(fate(run, task, work.is_ok(), snapshot), Some(Fate::Ends(Outcome::Skipped, _)))
     };
     let none_ended = task.progress.open.as_ref().is_some_and(|round| round.runs == own[0].shards);
     let reached_nobody = none_ended && !any_leased && own.iter().all(is_dropped);
     for run in own.iter().filter(|run| unleased(run)) {
-        match fate(run, task, work.is_ok(), scene) {
+        match fate(run, task, work.is_ok(), snapshot) {
             None => {}
             Some(Fate::Becomes(run)) => changes.changed_runs.push(*run),
             Some(Fate::Ends(outcome, cause)) => {
@@ -88,10 +93,10 @@ pub fn review(task: Option<&TaskRow>, runs: Vec<Run>, scene: &Scene, changes: &m
 }
 
 /// Whether the round should be taken back, as though it had not opened.
-fn is_off(run: &Run, task: &TaskRow, any_leased: bool, scene: &Scene) -> bool {
-    let ended_by_hand = !run.origin.is_extra() && task.progress.has_ended();
-    is_withdrawn(run, task, any_leased, scene.at)
-        || (!any_leased && (ended_by_hand || has_misfired(run, task, scene.at.now).is_some()))
+fn is_off(run: &Run, task: &TaskRow, any_leased: bool, snapshot: &Snapshot) -> bool {
+    let ended_manually = !run.origin.is_extra() && task.progress.has_ended();
+    is_withdrawn(run, task, any_leased, snapshot.at)
+        || (!any_leased && (ended_manually || has_misfired(run, task, snapshot.at.now).is_some()))
 }
 
 /// A slot that no worker has taken is as missed as one that no server has opened.
@@ -111,7 +116,7 @@ fn has_misfired(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Skip> {
 }
 
 /// `None` if the run is as it should be.
-fn fate(run: &Run, task: &TaskRow, is_valid: bool, scene: &Scene) -> Option<Fate> {
+fn fate(run: &Run, task: &TaskRow, is_valid: bool, snapshot: &Snapshot) -> Option<Fate> {
     if task.progress.is_cancelled() {
         return Some(Fate::Ends(Outcome::Cancelled, "the round was cancelled".into()));
     }
@@ -119,14 +124,15 @@ fn fate(run: &Run, task: &TaskRow, is_valid: bool, scene: &Scene) -> Option<Fate
     next.placement = task.placement().unwrap_or(next.placement);
     let route = &next.placement.route;
     let detour = run.detour.as_ref().filter(|_| *route == run.placement.route);
-    next.detour = routing::detour(&task.id, route, detour, scene);
-    let may_run = is_valid && is_allowed(&next, task, scene);
+    next.detour = routing::detour(&task.id, route, detour, snapshot);
+    let may_run = is_valid && is_allowed(&next, task, snapshot);
 
     let shared_route = next.shared_route();
-    let is_gone =
-        |id: &mut String| scene.serving(&shared_route).all(|worker| worker.registration.id != *id);
+    let is_gone = |id: &mut String| {
+        snapshot.serving(&shared_route).all(|worker| worker.registration.id != *id)
+    };
     if let Some(worker) = next.assignee.take_if(|id| may_run && is_gone(id)) {
-        let record = scene.workers.iter().find(|it| it.registration.id == worker);
+        let record = snapshot.workers.iter().find(|it| it.registration.id == worker);
         let has_died = record.is_none_or(|it| !it.is_alive && !it.load.stopping);
         let cause = format!("its worker {worker} has left");
         match run.failover {
@@ -139,16 +145,16 @@ fn fate(run: &Run, task: &TaskRow, is_valid: bool, scene: &Scene) -> Option<Fate
         }
     }
 
-    let same_line = next.line().0 == run.line().0;
+    let same_line = next.group().0 == run.group().0;
     (next.state, next.wake_at) = match run.state {
         RunState::Delayed => (run.state, run.wake_at),
         _ if !may_run => (RunState::Held, run.wake_at),
-        RunState::Queued if next.line() == run.line() => (run.state, run.wake_at),
+        RunState::Queued if next.group() == run.group() => (run.state, run.wake_at),
         // At the head of a line, a run that no worker would take holds up those behind it.
-        RunState::Parked | RunState::Limited if same_line && scene.is_served(&next.route()) => {
+        RunState::Parked | RunState::Limited if same_line && snapshot.is_served(&next.route()) => {
             (run.state, run.wake_at)
         }
-        _ => (RunState::Queued, scene.at.now),
+        _ => (RunState::Queued, snapshot.at.now),
     };
     (next != *run).then(|| Fate::Becomes(Box::new(next)))
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::advance::advance;
 use super::fire_times::longest_jitter;
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd, routing};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
@@ -22,8 +22,8 @@ pub(super) struct Opening {
 }
 
 impl Opening {
-    pub fn begin(self, task: &TaskRow, work: &Work, scene: &Scene, changes: &mut Changes) {
-        let (options, route, now) = (&work.options, &work.placement.route, scene.at.now);
+    pub fn begin(self, task: &TaskRow, work: &Work, snapshot: &Snapshot, changes: &mut Changes) {
+        let (options, route, now) = (&work.options, &work.placement.route, snapshot.at.now);
         let progress = changes.progress(task);
         if progress.is_active() {
             progress.status = status::RUNNING;
@@ -45,7 +45,7 @@ impl Opening {
         });
         // On the canary alone, a broadcast would miss every stable worker.
         let share =
-            routing::rollout_share(&task.id, route, scene).filter(|_| !options.is_broadcast());
+            routing::rollout_share(&task.id, route, snapshot).filter(|_| !options.is_broadcast());
         changes.new_runs.push(Run {
             key: RunKey { task_id: task.id.clone(), shard: 0 },
             shards,
@@ -58,7 +58,7 @@ impl Opening {
             has_after: false,
             in_pause: task.progress.status == status::PAUSED,
             has_checkpoint: is_reopened(self.origin, task.progress.round as u32, task),
-            detour: routing::detour(&task.id, route, share.as_ref(), scene),
+            detour: routing::detour(&task.id, route, share.as_ref(), snapshot),
             assignee: None,
             failover: match (options.is_broadcast(), options.failover) {
                 (true, _) => Failover::Drop,

@@ -1,14 +1,14 @@
 //! Which version's workers get a run.
 
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use crate::control::canary::Verdict;
 use crate::run::Detour;
 use crate::run::route::Route;
 
 /// A rollout's share, for a round that is opening. With no canary alive it stays with the stable.
-pub(super) fn rollout_share(task_id: &str, route: &Route, scene: &Scene) -> Option<Detour> {
-    let rollout = scene.controls.rollout(&route.task_type).filter(|_| route.canary.is_none())?;
-    let is_served = || scene.is_served(&route.at_version(Some(rollout.version.clone())));
+pub(super) fn rollout_share(task_id: &str, route: &Route, snapshot: &Snapshot) -> Option<Detour> {
+    let rollout = snapshot.controls.rollout(&route.task_type).filter(|_| route.canary.is_none())?;
+    let is_served = || snapshot.is_served(&route.at_version(Some(rollout.version.clone())));
     (rollout.includes(task_id) && is_served()).then(|| Detour::Rollout(rollout.version.clone()))
 }
 
@@ -17,15 +17,15 @@ pub(super) fn detour(
     task_id: &str,
     route: &Route,
     current: Option<&Detour>,
-    scene: &Scene,
+    snapshot: &Snapshot,
 ) -> Option<Detour> {
     let Some(version) = &route.canary else {
-        return rollout_share(task_id, route, scene).filter(|share| Some(share) == current);
+        return rollout_share(task_id, route, snapshot).filter(|share| Some(share) == current);
     };
-    match scene.controls.verdict(version) {
+    match snapshot.controls.verdict(version) {
         Some(Verdict::Aborted) => Some(Detour::Abort),
         // Its workers have been restarted as stable ones.
-        Some(Verdict::Promoted) if !scene.is_served(route) => Some(Detour::Fallback),
+        Some(Verdict::Promoted) if !snapshot.is_served(route) => Some(Detour::Fallback),
         _ => current.filter(|detour| **detour == Detour::Fallback).cloned(),
     }
 }

@@ -12,7 +12,7 @@ use crate::time::Moment;
 use crate::worker::WorkerRecord;
 
 #[derive(Clone, Debug)]
-pub struct Scene {
+pub struct Snapshot {
     pub at: Moment,
     pub controls: Controls,
     /// In the order of their ids. Read only by the steps that need them.
@@ -21,7 +21,7 @@ pub struct Scene {
     pub calendars: HashMap<Name, Option<Calendar>>,
 }
 
-impl Scene {
+impl Snapshot {
     /// With no controls and no workers.
     pub fn at(at: Moment) -> Self {
         Self { at, controls: Controls::default(), workers: Vec::new(), calendars: HashMap::new() }

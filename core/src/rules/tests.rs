@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::tz::Offset;
 
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use super::*;
 use crate::run::retry::{Defaults, Policy};
 use crate::run::{Holder, RunState, Step, Via};
@@ -56,7 +56,7 @@ impl Table {
     fn open(&mut self) {
         self.ids += 1;
         let mut changes = Changes::default();
-        open(&self.task, Some(self.ids.to_string()), &self.scene(), &mut changes);
+        open(&self.task, Some(self.ids.to_string()), &self.snapshot(), &mut changes);
         self.apply(changes);
         if self.runs.first().is_some_and(|run| run.step == Step::Before) {
             let parts = vec![Part::Run(None); self.runs[0].shards as usize];
@@ -67,8 +67,8 @@ impl Table {
         }
     }
 
-    fn scene(&self) -> Scene {
-        Scene::at(self.at)
+    fn snapshot(&self) -> Snapshot {
+        Snapshot::at(self.at)
     }
 
     fn lease(&mut self) {
@@ -100,14 +100,18 @@ impl Table {
     }
 
     fn review(&mut self) {
-        assert!(self.runs.iter().any(|run| needs_review(run, Some(&self.task), &self.scene())));
+        assert!(self.runs.iter().any(|run| needs_reconciling(
+            run,
+            Some(&self.task),
+            &self.snapshot()
+        )));
         let mut changes = Changes::default();
-        review(Some(&self.task), self.runs.clone(), &self.scene(), &mut changes);
+        reconcile(Some(&self.task), self.runs.clone(), &self.snapshot(), &mut changes);
         self.apply(changes);
     }
 
     fn may_start(&self) -> bool {
-        startable(&self.runs[0], &self.task, false, &self.scene()).is_some()
+        startable(&self.runs[0], &self.task, false, &self.snapshot()).is_some()
     }
 
     /// Status, round and the time of day that it is next due.

@@ -5,15 +5,15 @@ use jiff::Timestamp;
 use super::advance::slot_after;
 use super::edits::replanned;
 use super::fire_times::{Slots, first_due};
-use super::snapshot::Scene;
+use super::snapshot::Snapshot;
 use crate::name::Name;
 use crate::schedule::calendar::{Calendar, MAX_DAYS_OFF};
 use crate::task::{Invalid, TaskRow, Timing, is_never, status};
 use crate::time::Moment;
 
 /// The first of its [`upcoming`] times. The scene must have the task's calendar.
-pub fn next_run(task: &TaskRow, scene: &Scene) -> Option<Timestamp> {
-    let (at, options) = (scene.at, task.options().ok()?);
+pub fn next_run(task: &TaskRow, snapshot: &Snapshot) -> Option<Timestamp> {
+    let (at, options) = (snapshot.at, task.options().ok()?);
     if !task.progress.is_active() && task.progress.status != status::PAUSED {
         return None;
     }
@@ -21,7 +21,7 @@ pub fn next_run(task: &TaskRow, scene: &Scene) -> Option<Timestamp> {
         return task.next_time(at.column_zone).filter(|time| *time >= at.now);
     }
     let calendar = options.calendar.and_then(|name| {
-        let calendar = scene.calendars.get(&name)?.clone()?;
+        let calendar = snapshot.calendars.get(&name)?.clone()?;
         Some((name, calendar))
     });
     upcoming(task, calendar.as_slice(), at, 1).ok()?.pop()
@@ -85,7 +85,7 @@ mod tests {
         let (cron_string, options) = (Some("0 9 * * *".into()), Some(options.into()));
         let task = TaskRow { cron_string, options, ..TaskRow::default() };
         let friday = Moment { now: "2030-01-04T00:00Z".parse().unwrap(), column_zone: Offset::UTC };
-        let times = upcoming(&task, &[(Name::fold("work"), calendar)], friday, 3).unwrap();
+        let times = upcoming(&task, &[(Name::normalize("work"), calendar)], friday, 3).unwrap();
         times.iter().map(|time| time.to_string()[8..10].to_owned()).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::limits::{self, start_of};
+use crate::limits::{self, truncate};
 use crate::name::Name;
 use crate::run::{Detour, Holder, Origin, Run, Step};
 use crate::task::{Progress, TaskRow, status};
@@ -75,7 +75,7 @@ pub struct Entry {
 
 impl Entry {
     /// Whether it fails a round that an operator may have given other data.
-    pub fn fails_round_by_hand(&self) -> bool {
+    pub fn fails_round_manually(&self) -> bool {
         matches!(self.origin, Some(Origin::Manual | Origin::Rerun))
             && self.retry_at.is_none()
             && !matches!(self.outcome, Outcome::Succeeded | Outcome::Skipped)
@@ -85,7 +85,8 @@ impl Entry {
     pub(crate) fn of_task(task: &TaskRow, outcome: Outcome, now: Timestamp) -> Self {
         Self {
             task_id: task.id.clone(),
-            task_type: start_of(Name::fold(&task.task_type).as_str(), limits::TYPE_CHARS).into(),
+            task_type: truncate(Name::normalize(&task.task_type).as_str(), limits::TYPE_CHARS)
+                .into(),
             round: task.progress.round.clamp(0, i32::MAX.into()) as u32,
             round_id: None,
             origin: None,
@@ -171,5 +172,5 @@ impl Progress {
 
 /// The part of a task's data that its history keeps.
 pub fn excerpt(data: &str) -> String {
-    start_of(data, limits::DATA_EXCERPT_CHARS).to_owned()
+    truncate(data, limits::DATA_EXCERPT_CHARS).to_owned()
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
-pub use self::repeat::ByHand;
+pub use self::repeat::ManualRounds;
 pub use self::run_now::{RunNow, UnderWay};
 use super::history::{Entry, Outcome, excerpt};
 use crate::run::{Failover, Origin, Run, Step};
@@ -97,8 +97,8 @@ impl Request {
     }
 
     /// The round that was asked for by hand, if one is what last failed in `past`.
-    pub fn failed_by_hand(past: &[Entry]) -> Option<&str> {
-        failures(past).next().filter(|run| run.fails_round_by_hand())?.round_id.as_deref()
+    pub fn failed_manually(past: &[Entry]) -> Option<&str> {
+        failures(past).next().filter(|run| run.fails_round_manually())?.round_id.as_deref()
     }
 
     /// `past` has how each part of that planned time last ended, newest first, and `given` is the

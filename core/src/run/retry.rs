@@ -11,10 +11,10 @@ const ONE_SHOT_ATTEMPTS: u32 = 10;
 /// Fewer, because a recurring task's next round is waiting.
 const RECURRING_ATTEMPTS: u32 = 3;
 const DEFAULT_BACKOFF: Duration = Duration::from_secs(5);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// A run whose worker dies this many times in a row is taken to be what kills them.
-pub const MOST_LOST_LEASES: u32 = 5;
+pub const MAX_LOST_LEASES: u32 = 5;
 /// A run that has lost this many is a suspect. A worker runs one suspect at a time, so that the
 /// runs which died beside a killer do not share its last attempts too.
 pub const SUSPECT_LOST_LEASES: u32 = 3;
@@ -58,7 +58,7 @@ impl Policy {
     /// The wait after the `failures`th failure, or `None` if that was the last allowed.
     /// `jitter`, from 0 to 1, adds up to a quarter.
     pub fn delay(&self, failures: u32, jitter: f64) -> Option<Duration> {
-        let longest = LONGEST_BACKOFF.max(self.backoff);
+        let longest = MAX_BACKOFF.max(self.backoff);
         let wait = doubled(self.backoff, failures.saturating_sub(1), longest);
         let delay = wait.mul_f64(1.0 + jitter / 4.0).min(longest).max(self.min_delay);
         (failures < self.max_attempts).then_some(delay)
@@ -69,7 +69,7 @@ impl Policy {
 ///
 /// The window widens so that runs which died together part from the one that killed them.
 pub fn restart_delay(lost: u32, jitter: f64) -> Option<Duration> {
-    (lost < MOST_LOST_LEASES).then(|| Duration::from_secs(1 << lost).mul_f64(jitter / 2.0))
+    (lost < MAX_LOST_LEASES).then(|| Duration::from_secs(1 << lost).mul_f64(jitter / 2.0))
 }
 
 #[cfg(test)]

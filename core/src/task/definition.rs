@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::limits::{HIGHEST_PRIORITY, ID_CHARS};
+use crate::limits::{ID_CHARS, MAX_PRIORITY};
 use crate::name::{Name, digest};
 use crate::schedule::recurrence::Recurrence;
 use crate::schedule::{Schedule, zone};
@@ -69,8 +69,8 @@ impl Definition {
     /// Applies the checks that a server would. The row has no times yet.
     pub fn checked(&self, id: &str) -> Result<(TaskRow, Schedule), Invalid> {
         check_id(id)?;
-        if !(0..=HIGHEST_PRIORITY.into()).contains(&self.priority) {
-            return Err(Invalid::new("priority", format!("must be from 0 to {HIGHEST_PRIORITY}")));
+        if !(0..=MAX_PRIORITY.into()).contains(&self.priority) {
+            return Err(Invalid::new("priority", format!("must be from 0 to {MAX_PRIORITY}")));
         }
         let own = |column| filled(column).map(str::to_owned);
         let row = TaskRow {
@@ -163,12 +163,12 @@ impl Definition {
         };
         let time_zone = filled(&self.time_zone).unwrap_or_default();
         let time_zone = zone::parse_offset(time_zone).map_or_else(
-            |_| Name::fold(time_zone).to_string(),
+            |_| Name::normalize(time_zone).to_string(),
             |it| if it.is_zero() { "utc".into() } else { it.to_string() },
         );
         let name = |column| json!(Name::optional(filled(column)));
         [
-            ("type", json!(Name::fold(&self.task_type))),
+            ("type", json!(Name::normalize(&self.task_type))),
             ("cron", json!(filled(&self.cron))),
             ("time_zone", json!(time_zone)),
             ("at", json!(self.at.map(time::ceil))),

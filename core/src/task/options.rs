@@ -20,7 +20,7 @@ use crate::task::Invalid;
 use crate::text;
 
 /// Every round opens a little late, so with less, every slot would be missed.
-const LEAST_MISFIRE_AFTER: Duration = Duration::from_secs(1);
+const MIN_MISFIRE_AFTER: Duration = Duration::from_secs(1);
 const DEFAULT_MISFIRE_AFTER: Duration = Duration::from_secs(60);
 
 /// What a recurring task does about slots that passed while it could not run.
@@ -146,7 +146,7 @@ impl Options {
     }
 
     pub fn misfire_threshold(&self) -> Duration {
-        self.misfire_after.map_or(DEFAULT_MISFIRE_AFTER, |text| text.0.max(LEAST_MISFIRE_AFTER))
+        self.misfire_after.map_or(DEFAULT_MISFIRE_AFTER, |text| text.0.max(MIN_MISFIRE_AFTER))
     }
 
     pub fn shard_parameter(&self, shard: u32) -> Option<&str> {

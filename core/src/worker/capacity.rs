@@ -7,7 +7,7 @@
 mod slot_usage;
 mod slots;
 
-pub use self::slot_usage::{Crowding, SlotHolder};
+pub use self::slot_usage::{SlotHolder, SlotUsage};
 pub use self::slots::{SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage};
 
 /// Types that take turns as one, and the bytes that each of their runs needs.
@@ -19,7 +19,7 @@ pub struct Group {
 
 /// One run's slot and memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Portion {
+pub struct Reservation {
     memory: u64,
     /// How many had joined the line when it was taken.
     joins: u64,
@@ -35,7 +35,7 @@ struct Waiter {
 }
 
 #[derive(Debug)]
-pub struct Ledger {
+pub struct CapacityTracker {
     slots: usize,
     memory: u64,
     free_slots: usize,
@@ -44,7 +44,7 @@ pub struct Ledger {
     joins: u64,
 }
 
-impl Ledger {
+impl CapacityTracker {
     pub fn new(slots: usize, memory: u64) -> Self {
         Self { slots, memory, free_slots: slots, free_memory: memory, line: Vec::new(), joins: 0 }
     }
@@ -55,7 +55,7 @@ impl Ledger {
     }
 
     /// How many of the group's runs fit in all the memory. `None` if they need none.
-    pub fn most_of(&self, group: Group) -> Option<usize> {
+    pub fn max_of(&self, group: Group) -> Option<usize> {
         self.memory.checked_div(group.memory).map(|runs| runs.min(self.slots as u64) as usize)
     }
 
@@ -78,17 +78,17 @@ impl Ledger {
     }
 
     /// Portions for as many of `most` runs as there is room for. To get any ends the group's turn.
-    pub fn take(&mut self, group: Group, most: usize) -> Vec<Portion> {
+    pub fn take(&mut self, group: Group, most: usize) -> Vec<Reservation> {
         let count = self.room(group).min(most);
         let memory = group.memory * count as u64;
         self.free_slots -= count;
         self.free_memory -= memory;
         self.line.retain(|waiter| count == 0 || waiter.group != group);
         self.line.iter_mut().for_each(|waiter| waiter.overtaken_by += memory);
-        vec![Portion { memory: group.memory, joins: self.joins }; count]
+        vec![Reservation { memory: group.memory, joins: self.joins }; count]
     }
 
-    pub fn give_back(&mut self, portion: Portion) {
+    pub fn release(&mut self, portion: Reservation) {
         self.free_slots += 1;
         self.free_memory += portion.memory;
         for waiter in self.line.iter_mut().filter(|waiter| waiter.joins < portion.joins) {
@@ -116,37 +116,37 @@ mod tests {
     const MEDIUM: Group = Group { id: 2, memory: 50 };
     const LARGE: Group = Group { id: 3, memory: 70 };
 
-    fn rooms(ledger: &Ledger) -> [usize; 4] {
+    fn rooms(ledger: &CapacityTracker) -> [usize; 4] {
         [WEIGHTLESS, SMALL, MEDIUM, LARGE].map(|group| ledger.room(group))
     }
 
     #[test]
     fn a_run_needs_a_slot_and_its_memory() {
-        let mut ledger = Ledger::new(5, 100);
+        let mut ledger = CapacityTracker::new(5, 100);
         assert_eq!(rooms(&ledger), [5, 5, 2, 1]);
         let large = ledger.take(LARGE, 9);
         assert_eq!((large.len(), rooms(&ledger)), (1, [4, 3, 0, 0]));
         assert!(!ledger.is_idle());
-        ledger.give_back(large[0]);
+        ledger.release(large[0]);
         assert!(ledger.is_idle() && rooms(&ledger) == [5, 5, 2, 1]);
     }
 
     #[test]
     fn a_run_that_waits_for_an_older_one_leaves_others_what_it_will_not_need() {
-        let mut ledger = Ledger::new(16, 100);
+        let mut ledger = CapacityTracker::new(16, 100);
         let older = ledger.take(MEDIUM, 1)[0];
         ledger.set_waiting(LARGE, true);
         let small = ledger.take(SMALL, 9);
         assert_eq!((small.len(), rooms(&ledger)), (3, [12, 0, 0, 0]));
-        ledger.give_back(small[0]);
+        ledger.release(small[0]);
         assert_eq!(ledger.room(SMALL), 1);
-        ledger.give_back(older);
+        ledger.release(older);
         assert_eq!(rooms(&ledger), [13, 1, 0, 1]);
     }
 
     #[test]
     fn what_was_kept_for_a_run_is_free_once_another_worker_has_it() {
-        let mut ledger = Ledger::new(16, 100);
+        let mut ledger = CapacityTracker::new(16, 100);
         ledger.take(MEDIUM, 1);
         ledger.set_waiting(LARGE, true);
         assert_eq!(ledger.room(SMALL), 3);
@@ -157,7 +157,7 @@ mod tests {
     #[test]
     fn endless_backlogs_all_get_turns_beside_a_run_that_never_ends() {
         for slots in [2, 4, 16] {
-            let mut ledger = Ledger::new(slots, 100);
+            let mut ledger = CapacityTracker::new(slots, 100);
             ledger.take(Group { id: 4, memory: 25 }, 1);
             let (mut running, mut turns) = (Vec::new(), [0; 4]);
             for _ in 0..400 {
@@ -170,7 +170,7 @@ mod tests {
                 }
                 assert!(running.iter().map(|it| it.memory).sum::<u64>() <= 75);
                 assert!(running.len() < slots);
-                ledger.give_back(running.remove(0));
+                ledger.release(running.remove(0));
             }
             assert!(turns.iter().all(|turns| *turns >= 10), "{slots} slots: {turns:?}");
         }

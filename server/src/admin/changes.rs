@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use taskbell_backends::store::Applied;
+use taskbell_backends::store::Committed;
 use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
 use taskbell_core::control::operation::{Effect, Operation, Seen};
 use taskbell_core::task::definition::Definition;
 use uuid::Uuid;
 
 use super::roles::Role;
-use super::{AppDesk, Refusal, Result};
+use super::{ApiError, AppDesk, Result};
 
 /// Tasks in one bulk operation or one applied set.
-pub const MOST_AT_ONCE: usize = taskbell_core::limits::TASKS_AT_ONCE;
+pub const MAX_AT_ONCE: usize = taskbell_core::limits::TASKS_AT_ONCE;
 
 impl AppDesk {
     /// Says whether it changed anything.
@@ -24,7 +24,7 @@ impl AppDesk {
             store.controls().operate(&self.caller.actor, &operation, seen).await?;
         self.announce(applied);
         match effect {
-            Effect::Stale => Err(Refusal::ChangedMeanwhile),
+            Effect::Stale => Err(ApiError::ChangedMeanwhile),
             _ => Ok(effect == Effect::Changed),
         }
     }
@@ -43,11 +43,11 @@ impl AppDesk {
             let (as_seen, operation) = order(id.clone());
             // Two in a row are not a locked row but the database, and each try takes seconds.
             let result = match outages.get(1) {
-                Some(outage) => Err(Refusal::clone(outage)),
+                Some(outage) => Err(ApiError::clone(outage)),
                 None => self.operate(operation, &as_seen).await,
             };
             match &result {
-                Err(outage @ Refusal::Unavailable(_)) => outages.push(outage.clone()),
+                Err(outage @ ApiError::Unavailable(_)) => outages.push(outage.clone()),
                 _ => outages.clear(),
             }
             results.push((id, result));
@@ -65,10 +65,10 @@ impl AppDesk {
         self.require(Role::Operator)?;
         let defined =
             self.store().await?.admin().define(&self.caller.actor, id, task, &expect).await?;
-        self.nudge();
+        self.wake_up();
         defined.ok_or_else(|| match expect {
-            Expect::Absent => Refusal::IdTaken(id.to_owned()),
-            _ => Refusal::EditedMeanwhile,
+            Expect::Absent => ApiError::IdTaken(id.to_owned()),
+            _ => ApiError::EditedMeanwhile,
         })
     }
 
@@ -77,34 +77,34 @@ impl AppDesk {
         check_count("tasks", set.tasks.len())?;
         let mut seen = HashSet::new();
         if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !seen.insert(id)) {
-            return Err(Refusal::invalid("tasks", format!("{id:?} is given twice")));
+            return Err(ApiError::invalid("tasks", format!("{id:?} is given twice")));
         }
         if let Some(id) = set.import.iter().flat_map(|it| &it.paused).find(|it| !seen.contains(it))
         {
-            return Err(Refusal::invalid("paused", format!("`{id}` is not among the tasks")));
+            return Err(ApiError::invalid("paused", format!("`{id}` is not among the tasks")));
         }
         for (id, task) in &set.tasks {
             let named =
-                |fault| Refusal::invalid("tasks", format!("{id:?}: {}", Refusal::from(fault)));
+                |fault| ApiError::invalid("tasks", format!("{id:?}: {}", ApiError::from(fault)));
             task.checked(id).map_err(named)?;
         }
         let applied = self.store().await?.admin().apply_set(&self.caller.actor, set).await?;
-        self.nudge();
+        self.wake_up();
         Ok(applied)
     }
 
-    fn nudge(&self) {
-        self.announce(Applied { due_in: Some(Duration::ZERO), ..Applied::default() });
+    fn wake_up(&self) {
+        self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
     }
 
-    fn announce(&self, applied: Applied) {
-        applied.announce(&self.name, self.desk.broker.as_deref());
+    fn announce(&self, applied: Committed) {
+        applied.announce(&self.name, self.admin.broker.as_deref());
     }
 }
 
 pub fn check_count(field: &'static str, count: usize) -> Result<()> {
-    match count > MOST_AT_ONCE {
-        true => Err(Refusal::invalid(field, format!("the most at once is {MOST_AT_ONCE}"))),
+    match count > MAX_AT_ONCE {
+        true => Err(ApiError::invalid(field, format!("the most at once is {MAX_AT_ONCE}"))),
         false => Ok(()),
     }
 }

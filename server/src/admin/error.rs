@@ -11,10 +11,10 @@ use taskbell_core::task::Invalid;
 
 use super::roles::Role;
 
-pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
-pub enum Refusal {
+pub enum ApiError {
     /// No account is configured.
     Closed,
     Unauthenticated,
@@ -48,7 +48,7 @@ pub enum Refusal {
     Unavailable(String),
 }
 
-impl Refusal {
+impl ApiError {
     pub fn invalid(field: &'static str, cause: impl ToString) -> Self {
         Self::Invalid { field, cause: cause.to_string() }
     }
@@ -144,13 +144,13 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.sentence().fmt(f)
     }
 }
 
-impl From<Invalid> for Refusal {
+impl From<Invalid> for ApiError {
     /// Operators know a column by the name of its field.
     fn from(Invalid { column, cause, .. }: Invalid) -> Self {
         let field = match column {
@@ -167,7 +167,7 @@ impl From<Invalid> for Refusal {
     }
 }
 
-impl From<StoreError> for Refusal {
+impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::NoSuchTask(id) => Self::NoSuchTask(id),

@@ -7,7 +7,7 @@ use taskbell_core::run::history::Outcome;
 use taskbell_core::word::Word;
 use utoipa::IntoParams;
 
-use super::{Refusal, Result};
+use super::{ApiError, Result};
 
 const PAGE: usize = 50;
 pub const LARGEST_PAGE: usize = 500;
@@ -113,11 +113,11 @@ pub(super) fn whole_id(id: &Option<String>) -> Option<&str> {
 fn word<T: Word>(field: &'static str, text: &str) -> Result<T> {
     T::from_word(&text.to_lowercase()).ok_or_else(|| {
         let known: Vec<_> = T::ALL.iter().map(|it| it.word()).collect();
-        Refusal::invalid(field, format!("{text:?} is not one of {}", known.join(", ")))
+        ApiError::invalid(field, format!("{text:?} is not one of {}", known.join(", ")))
     })
 }
 
 pub(super) fn page_size(limit: Option<usize>) -> Result<usize> {
     let size = Some(limit.unwrap_or(PAGE)).filter(|size| (1..=LARGEST_PAGE).contains(size));
-    size.ok_or_else(|| Refusal::invalid("limit", format!("must be from 1 to {LARGEST_PAGE}")))
+    size.ok_or_else(|| ApiError::invalid("limit", format!("must be from 1 to {LARGEST_PAGE}")))
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use taskbell_backends::store::admin::{AuditEntry, Dossier, Page, parse_cursor};
+use taskbell_backends::store::admin::{AuditEntry, Page, TaskDetail, parse_cursor};
 use taskbell_backends::store::{Queue, StoreError};
 use taskbell_core::admin::why::{Situation, Why};
 use taskbell_core::control::operation::Revisions;
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::history::Entry;
 use taskbell_core::run::request::{BackfillPlan, Range};
 use taskbell_core::run::{Run, RunState};
@@ -23,17 +23,17 @@ use tokio::time::timeout;
 
 use super::queries::{page_size, whole_id};
 use super::{
-    AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Refusal, Result, TaskQuery, filled,
+    ApiError, AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, filled,
 };
 
 /// Another app's database must not hold up this app's page.
-const NEIGHBOUR_PATIENCE: Duration = Duration::from_secs(1);
-const MOST_ANCESTORS: usize = 10;
+const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_ANCESTORS: usize = 10;
 const FIRE_TIMES: usize = 5;
 
 impl AppDesk {
-    pub async fn scene_for(&self, tasks: &[TaskRow]) -> Result<Scene> {
-        Ok(self.store().await?.controls().scene_for(tasks).await?)
+    pub async fn snapshot_for(&self, tasks: &[TaskRow]) -> Result<Snapshot> {
+        Ok(self.store().await?.controls().snapshot_for(tasks).await?)
     }
 
     pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow, String>> {
@@ -46,9 +46,9 @@ impl AppDesk {
         Ok(Definition::of(&store.admin().task(id).await?, store.column_zone()))
     }
 
-    pub async fn dossier(&self, id: &str) -> Result<Dossier> {
-        let mut dossier = self.store().await?.admin().dossier(id).await?;
-        let situation = &mut dossier.situation;
+    pub async fn detail(&self, id: &str) -> Result<TaskDetail> {
+        let mut detail = self.store().await?.admin().task_detail(id).await?;
+        let situation = &mut detail.situation;
         let parked = situation.runs.iter().find(|run| run.state == RunState::Parked);
         let mutex = parked.and_then(|run| run.placement.mutex.as_ref());
         if let (Some(mutex), None) = (mutex, &situation.mutex_holder) {
@@ -57,7 +57,7 @@ impl AppDesk {
         if !situation.parents.is_empty() && !situation.why().needs_someone {
             situation.stuck_ancestor = self.stuck_ancestor(situation).await?;
         }
-        Ok(dossier)
+        Ok(detail)
     }
 
     /// Among the nearest of the tasks that it waits for.
@@ -66,11 +66,11 @@ impl AppDesk {
             Vec::from_iter(it.parents.iter().filter_map(|(_, row)| Some(row.as_ref()?.id.clone())))
         };
         let (store, mut awaited) = (self.store().await?, VecDeque::from(existing(situation)));
-        for _ in 0..MOST_ANCESTORS {
+        for _ in 0..MAX_ANCESTORS {
             let Some(id) = awaited.pop_front() else { break };
-            let parent = match store.admin().dossier(&id).await {
+            let parent = match store.admin().task_detail(&id).await {
                 Err(StoreError::NoSuchTask(_)) => continue,
-                dossier => dossier?.situation,
+                detail => detail?.situation,
             };
             match parent.why() {
                 why if why.needs_someone => return Ok(Some((id, why))),
@@ -82,11 +82,11 @@ impl AppDesk {
 
     /// Looks in the apps that share this one's locks and that the caller may see.
     async fn holder_elsewhere(&self, mutex: &Name) -> Option<(Option<String>, Run)> {
-        self.desk.config().lock_url.as_ref()?;
-        let others = self.desk.apps(&self.caller).into_iter().filter(|app| app.name != self.name);
+        self.admin.config().lock_url.as_ref()?;
+        let others = self.admin.apps(&self.caller).into_iter().filter(|app| app.name != self.name);
         let holders = others.map(async |app| {
             let holder = async { app.store().await.ok()?.admin().mutex_holder(mutex).await.ok()? };
-            let run = timeout(NEIGHBOUR_PATIENCE, holder).await.ok()??;
+            let run = timeout(NEIGHBOUR_TIMEOUT, holder).await.ok()??;
             Some((Some(app.name), run))
         });
         join_all(holders).await.into_iter().flatten().next()
@@ -105,8 +105,8 @@ impl AppDesk {
     }
 
     /// The workers and the controls.
-    pub async fn scene(&self) -> Result<Scene> {
-        Ok(self.store().await?.controls().scene().await?)
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.store().await?.controls().snapshot().await?)
     }
 
     /// Read them before the controls or calendars that they describe.
@@ -137,13 +137,13 @@ impl AppDesk {
         let FireTimesQuery { cron, time_zone, options, task, .. } = query;
         let definition = Definition { cron, time_zone, at, options, ..Definition::new("any") };
         let (row, schedule) = definition.checked("any")?;
-        let (scene, calendars) = (self.scene().await?, self.calendars().await?);
-        let mut timed = TaskRow { options: row.options, ..schedule.columns(scene.at)? };
+        let (snapshot, calendars) = (self.snapshot().await?, self.calendars().await?);
+        let mut timed = TaskRow { options: row.options, ..schedule.columns(snapshot.at)? };
         if let Some(id) = whole_id(&task) {
             let stored = self.store().await?.admin().task(id).await?;
             timed.progress.round = stored.progress.round;
-            if definition.retimes(&stored, scene.at.column_zone) {
-                timed = rules::redefined(&stored, timed, scene.at);
+            if definition.retimes(&stored, snapshot.at.column_zone) {
+                timed = rules::redefined(&stored, timed, snapshot.at);
             } else {
                 if stored.progress.has_ended() {
                     return Ok(Vec::new());
@@ -152,7 +152,7 @@ impl AppDesk {
                     TaskRow { options: timed.options, time_zone_id: row.time_zone_id, ..stored };
             }
         }
-        Ok(rules::upcoming(&timed, &calendars, scene.at, FIRE_TIMES)?)
+        Ok(rules::upcoming(&timed, &calendars, snapshot.at, FIRE_TIMES)?)
     }
 
     /// A task's `at` as it was typed beside its `time_zone`.
@@ -161,8 +161,8 @@ impl AppDesk {
         time_zone: &Option<String>,
     ) -> Result<Option<Timestamp>> {
         let zone = zone::parse(filled(time_zone).unwrap_or_default());
-        let zone = zone.map_err(|cause| Refusal::invalid("time_zone", cause))?;
+        let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
         let time = filled(at).map(|text| time::parse(text, &zone)).transpose();
-        time.map_err(|cause| Refusal::invalid("at", cause))
+        time.map_err(|cause| ApiError::invalid("at", cause))
     }
 }

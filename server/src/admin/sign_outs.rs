@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::Store;
 use tokio::time::{sleep, timeout};
 
 use super::roles::SignOuts;
-use super::{Desk, Refusal, Result};
+use super::{Admin, ApiError, Result};
 use crate::web::auth::Caller;
 
 /// For the databases of apps that a request is not about. Their reads and writes go on after it.
@@ -42,17 +42,17 @@ impl KnownSignOuts {
     }
 }
 
-impl Desk {
+impl Admin {
     /// A database that does not take it now is tried until the session would have expired.
     pub async fn sign_out(&self, user: &str, session: String, expires: Timestamp) {
         let ended = SignOuts::of(session, expires);
         self.sign_outs.add(user, &ended);
-        self.in_every_app(|desk, app| {
+        self.in_every_app(|admin, app| {
             let (user, ended) = (user.to_owned(), ended.clone());
             async move {
-                let mut trouble = Trouble::new(&app, "record a sign-out");
-                while Timestamp::now() < expires && desk.config().apps.contains_key(&app) {
-                    match trouble.check(desk.write_sign_outs(&app, &user, &ended).await) {
+                let mut backoff = Backoff::new(&app, "record a sign-out");
+                while Timestamp::now() < expires && admin.config().apps.contains_key(&app) {
+                    match backoff.check(admin.write_sign_outs(&app, &user, &ended).await) {
                         Ok(()) => return,
                         Err(pause) => sleep(pause).await,
                     }
@@ -83,9 +83,9 @@ impl Desk {
         };
         let all_read_at = self.sign_outs.with(user, |known| known.all_read_at);
         if app.is_none() || all_read_at.is_none_or(|at| at.elapsed() > READ_ALL_INTERVAL) {
-            self.in_every_app(|desk, app| {
+            self.in_every_app(|admin, app| {
                 let user = user.clone();
-                async move { drop(desk.read_sign_outs(&app, &user).await) }
+                async move { drop(admin.read_sign_outs(&app, &user).await) }
             })
             .await;
             self.sign_outs.with(user, |known| known.all_read_at = Some(Instant::now()));
@@ -115,13 +115,13 @@ impl Desk {
             .admin()
             .add_sign_outs(user, |stored: &mut SignOuts, now| stored.merge(ended, now))
             .await?;
-        let busy = || Refusal::Unavailable("another server is recording one for this user".into());
+        let busy = || ApiError::Unavailable("another server is recording one for this user".into());
         is_written.then_some(()).ok_or_else(busy)
     }
 
     async fn store_of(&self, app: &str) -> Result<Store> {
         let config = self.config();
-        let app = config.apps.get(app).ok_or_else(|| Refusal::NoSuchApp(app.to_owned()))?;
+        let app = config.apps.get(app).ok_or_else(|| ApiError::NoSuchApp(app.to_owned()))?;
         Ok(self.stores.open(app, config.lease).await?)
     }
 }

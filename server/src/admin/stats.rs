@@ -7,19 +7,19 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
 use taskbell_backends::store::StoreError;
-use taskbell_core::admin::issue::Survey;
+use taskbell_core::admin::issue::Health;
 use taskbell_core::admin::stats::Stat;
 use taskbell_core::schedule::zone;
 use taskbell_core::time;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{AppDesk, Refusal, Result, filled};
+use super::{ApiError, AppDesk, Result, filled};
 
 /// A page that shows many apps waits this long for the slowest.
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 const DAYS: i32 = 7;
-const MOST_DAYS: i32 = 400;
+const MAX_DAYS: i32 = 400;
 
 /// How far back an overview looks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
@@ -53,7 +53,7 @@ pub struct OverviewQuery {
 }
 
 pub struct Overview {
-    pub survey: Survey,
+    pub health: Health,
     pub series: Vec<(Timestamp, Stat)>,
 }
 
@@ -79,28 +79,26 @@ impl AppDesk {
     pub async fn overview(&self, span: Span) -> Result<Overview> {
         let reading = async {
             let (store, (step, steps)) = (self.store().await?, span.steps());
-            let mut survey =
-                store.admin().survey(&self.desk.config().expectations(&self.name)).await?;
-            let outages = self.desk.outages.as_ref().and_then(|it| it.borrow().clone());
-            survey.concerns.splice(..0, outages.into_iter().flat_map(|it| it.concerns));
+            let mut health =
+                store.admin().health(&self.admin.config().expectations(&self.name)).await?;
+            let outages = self.admin.outages.as_ref().and_then(|it| it.borrow().clone());
+            health.issues.splice(..0, outages.into_iter().flat_map(|it| it.issues));
             let series =
-                store.admin().series(time::before(survey.at, step * (steps - 1)), step).await?;
-            Ok(Overview { survey, series })
+                store.admin().series(time::before(health.at, step * (steps - 1)), step).await?;
+            Ok(Overview { health, series })
         };
-        timeout(PATIENCE, reading)
-            .await
-            .unwrap_or_else(|_| Err(StoreError::Silent(PATIENCE).into()))
+        timeout(TIMEOUT, reading).await.unwrap_or_else(|_| Err(StoreError::Timeout(TIMEOUT).into()))
     }
 
     pub async fn report(&self, query: &ReportQuery, usual_zone: &TimeZone) -> Result<Report> {
         let zone = filled(&query.time_zone).map(zone::parse).transpose();
-        let zone = zone.map_err(|cause| Refusal::invalid("time_zone", cause))?;
+        let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
         let zone = zone.as_ref().unwrap_or(usual_zone);
         let until = query.until.unwrap_or_else(|| zone.to_datetime(Timestamp::now()).date());
         let from = query.from.unwrap_or(until.saturating_sub((DAYS - 1).days()));
-        if !(0..MOST_DAYS).contains(&(until - from).get_days()) {
-            let cause = format!("must be on or before until, and within {MOST_DAYS} days of it");
-            return Err(Refusal::invalid("from", cause));
+        if !(0..MAX_DAYS).contains(&(until - from).get_days()) {
+            let cause = format!("must be on or before until, and within {MAX_DAYS} days of it");
+            return Err(ApiError::invalid("from", cause));
         }
         Ok(Report {
             from,

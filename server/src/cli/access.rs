@@ -12,7 +12,7 @@ use super::screen::aside;
 use crate::config::{check_account_name, role};
 use crate::web::auth::credentials;
 
-const SHORTEST_PASSWORD: usize = 8;
+const MIN_PASSWORD: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each prints lines to paste into the server's configuration file. A \
@@ -71,7 +71,7 @@ impl Account {
         if !self.stray.is_empty() {
             bail!(Exit::Invalid.because("give one name, and each role after --role"));
         }
-        let name = Name::fold(&self.name).to_string();
+        let name = Name::normalize(&self.name).to_string();
         check_account_name(&name).map_err(invalid("NAME"))?;
         // With no control character in it, a JSON string is a TOML one.
         let key = if check_segment(&name).is_ok() { name } else { serde_json::to_string(&name)? };
@@ -82,7 +82,7 @@ impl Account {
         let mut roles = BTreeMap::new();
         for text in &self.role {
             let (app, word) = match text.split_once('=') {
-                Some((app, word)) => (Some(Name::fold(app).to_string()), word),
+                Some((app, word)) => (Some(Name::normalize(app).to_string()), word),
                 None => (None, text.as_str()),
             };
             app.as_deref().map_or(Ok(()), check_segment).map_err(invalid("--role"))?;
@@ -112,8 +112,8 @@ fn password() -> Result<String> {
         let text = std::io::read_to_string(stdin()).context("cannot read the password")?;
         text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
     };
-    if password.chars().count() < SHORTEST_PASSWORD || password.contains(char::is_control) {
-        bail!(refuse(format!("must be one line of {SHORTEST_PASSWORD} characters or more")));
+    if password.chars().count() < MIN_PASSWORD || password.contains(char::is_control) {
+        bail!(refuse(format!("must be one line of {MIN_PASSWORD} characters or more")));
     }
     Ok(password)
 }

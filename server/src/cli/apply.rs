@@ -38,7 +38,7 @@ pub async fn run(Args { file, dry_run, prune, mut choice }: Args) -> Result<()> 
     let TaskFile { app, set, tasks } = read.map_err(invalid(&title))?;
 
     if let Some((own, typed)) = app.as_deref().zip(choice.app.as_deref())
-        && Name::fold(own) != Name::fold(typed)
+        && Name::normalize(own) != Name::normalize(typed)
     {
         bail!(invalid(&title)(format!("it is for the app {own}, and --app says {typed}")));
     }

@@ -10,7 +10,7 @@ use taskbell_core::time;
 use super::print;
 use super::screen::aside;
 
-const MOST_TIMES: i64 = 100_000;
+const MAX_TIMES: i64 = 100_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +40,7 @@ struct Next {
     after: Option<String>,
     /// How many times to show
     #[arg(long, value_name = "N", default_value_t = 5)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_TIMES))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_TIMES))]
     count: u32,
     /// Print a JSON array of UTC instants
     #[arg(long)]

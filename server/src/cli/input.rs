@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::exit::invalid;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 pub fn file(path: &Path) -> Result<String> {
     let title = path.display().to_string();
@@ -18,8 +18,8 @@ pub fn file(path: &Path) -> Result<String> {
 /// UTF-8, or the encoding that a BOM names.
 pub fn text(source: impl Read, title: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    let read = source.take(MOST_BYTES + 1).read_to_end(&mut bytes);
-    if read.with_context(|| format!("cannot read {title}"))? as u64 > MOST_BYTES {
+    let read = source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    if read.with_context(|| format!("cannot read {title}"))? as u64 > MAX_BYTES {
         bail!(invalid(title)("is larger than 1 MiB"));
     }
     match encoding_rs::UTF_8.decode(&bytes) {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde::Serialize;
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 
 use super::print;
 
@@ -75,7 +75,7 @@ pub fn time(time: Timestamp) -> String {
 
 /// The start of the first line.
 pub fn excerpt(text: &str) -> String {
-    let start = start_of(text.lines().next().unwrap_or_default(), EXCERPT_CHARS);
+    let start = truncate(text.lines().next().unwrap_or_default(), EXCERPT_CHARS);
     format!("{start}{}", if start.len() < text.trim_end().len() { "…" } else { "" })
 }
 

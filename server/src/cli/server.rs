@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::ConfigFile;
-use crate::admin::Desk;
+use crate::admin::Admin;
 use crate::config::{Config, Reloader};
 use crate::scheduler::Scheduler;
 use crate::web::http;
@@ -43,11 +43,11 @@ pub(super) async fn serve(
 ) -> Result<()> {
     let (edits, live) = watch::channel(Arc::new(config.clone()));
     let scheduler = Scheduler::start(live.clone())?;
-    let desk = Desk::new(live.clone(), scheduler.broker()).heeding(scheduler.outages());
+    let admin = Admin::new(live.clone(), scheduler.broker()).heeding(scheduler.outages());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     tokio::select! {
-        ended = http::serve(listener, scheduler.apps(), desk, live) => ended,
+        ended = http::serve(listener, scheduler.apps(), admin, live) => ended,
         ended = scheduler.run(stop) => ended,
     }
 }

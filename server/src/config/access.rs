@@ -11,8 +11,8 @@ use super::values::flag;
 use crate::admin::roles::{Role, Roles};
 use crate::web::auth::credentials;
 
-const SHORTEST_COOKIE_SECRET: usize = 32;
-const SHORTEST_SHARED_TOKEN: usize = 16;
+const MIN_COOKIE_SECRET: usize = 32;
+const MIN_SHARED_TOKEN: usize = 16;
 const NAME_CHARS: usize = 100;
 /// Tells a token from a user of the same name, in the audit trail too.
 pub const TOKEN_MARK: &str = "token:";
@@ -104,19 +104,19 @@ pub fn role(text: &str) -> Result<Role, String> {
 }
 
 pub fn shared_token(text: &str) -> Result<Secret, String> {
-    match text.chars().count() >= SHORTEST_SHARED_TOKEN {
+    match text.chars().count() >= MIN_SHARED_TOKEN {
         true => Ok(text.into()),
         false => Err(format!(
-            "needs {SHORTEST_SHARED_TOKEN} characters or more; `openssl rand -hex 32` makes one"
+            "needs {MIN_SHARED_TOKEN} characters or more; `openssl rand -hex 32` makes one"
         )),
     }
 }
 
 fn cookie_secret(text: &str) -> Result<Secret, String> {
-    match text.len() >= SHORTEST_COOKIE_SECRET {
+    match text.len() >= MIN_COOKIE_SECRET {
         true => Ok(text.into()),
         false => Err(format!(
-            "needs {SHORTEST_COOKIE_SECRET} characters or more; `taskbell access cookie-secret` makes one"
+            "needs {MIN_COOKIE_SECRET} characters or more; `taskbell access cookie-secret` makes one"
         )),
     }
 }

@@ -21,7 +21,7 @@ use super::values;
 /// The type that every `taskbell worker` serves, by doing nothing.
 pub const PING: &str = "taskbell.ping";
 
-const SHORTEST_CPU_TIME: Duration = Duration::from_millis(100);
+const MIN_CPU_TIME: Duration = Duration::from_millis(100);
 const METHODS: [Method; 6] =
     [Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::GET, Method::HEAD];
 
@@ -127,7 +127,7 @@ impl HandlerConfig {
         let env = section.take("env").map(|it| variables(&it)).transpose()?;
         let limits = Limits {
             memory: section.parse("memory", |text| memory(text, capacity))?,
-            cpu_time: section.parse("cpu_time", values::at_least(SHORTEST_CPU_TIME))?,
+            cpu_time: section.parse("cpu_time", values::at_least(MIN_CPU_TIME))?,
         };
         section.finish()?;
 
@@ -163,7 +163,7 @@ impl HandlerConfig {
                 headers: headers.unwrap_or_default(),
             }),
         };
-        Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff, concurrency }))
+        Ok((Name::normalize(name), Self { action, timeout, max_attempts, backoff, concurrency }))
     }
 }
 

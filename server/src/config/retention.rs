@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use taskbell_core::duration;
-use taskbell_core::limits::SHORTEST_RETENTION;
+use taskbell_core::limits::MIN_RETENTION;
 
 use super::section::Section;
 use super::values;
@@ -54,7 +54,7 @@ fn read(text: &str) -> Result<Option<Duration>, String> {
     if text.eq_ignore_ascii_case(FOREVER) {
         return Ok(None);
     }
-    let kept = values::at_least(SHORTEST_RETENTION)(text);
+    let kept = values::at_least(MIN_RETENTION)(text);
     kept.map(Some).map_err(|cause| format!("{cause}; write \"30d\" or the like, or {FOREVER:?}"))
 }
 

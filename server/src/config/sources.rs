@@ -81,7 +81,7 @@ pub fn look_alike(typed: char) -> Option<&'static str> {
 fn fold_keys(table: Table, path: &str) -> Result<Table> {
     let mut folded = Table::new();
     for (key, mut value) in table {
-        let key = Name::fold(&key).to_string();
+        let key = Name::normalize(&key).to_string();
         if let ValueKind::Table(inner) = &mut value.kind {
             *inner = fold_keys(std::mem::take(inner), &format!("{path}{key}."))?;
         }

@@ -11,7 +11,7 @@ use super::section::Section;
 use super::{access, alerts, values};
 
 const DEFAULT_SLOTS: u32 = 16;
-const MOST_SLOTS: u32 = 1000;
+const MAX_SLOTS: u32 = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct XxlJobConfig {
@@ -26,7 +26,7 @@ impl XxlJobConfig {
         let Some(mut section) = app.section("xxl_job")? else { return Ok(None) };
         let access_token = section.secret("access_token", access_token)?;
         let executors = alerts::list(&mut section, "executors", Allowed::parse)?;
-        let slots = section.parse("slots", values::count(MOST_SLOTS))?.unwrap_or(DEFAULT_SLOTS);
+        let slots = section.parse("slots", values::count(MAX_SLOTS))?.unwrap_or(DEFAULT_SLOTS);
         section.finish()?;
         match (access_token, executors) {
             (None, None) => Ok(None),

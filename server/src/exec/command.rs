@@ -33,7 +33,7 @@ use crate::config::{CommandConfig, Limits};
 const LINGER: Duration = Duration::from_secs(1);
 /// A process that has left the group can hold the pipe open for ever.
 const LAST_READ: Duration = Duration::from_millis(200);
-const LONGEST_QUOTED_LINE: usize = 300;
+const MAX_QUOTED_LINE: usize = 300;
 
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
@@ -168,7 +168,7 @@ fn failure(status: ExitStatus, output: &str) -> String {
         _ => format!("ended with {status}"),
     };
     match output.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()) {
-        Some(line) => format!("{how}: {line:.LONGEST_QUOTED_LINE$}"),
+        Some(line) => format!("{how}: {line:.MAX_QUOTED_LINE$}"),
         None => how,
     }
 }

@@ -17,8 +17,8 @@ use super::mark::Mark;
 use super::tree::Tree;
 use crate::config::{Limits, Size};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A tree that is costly to measure is measured less often.
 const PAUSE_PER_READING: u32 = 20;
 /// One reading can count twice a child that is just starting, or just ending.
@@ -29,7 +29,7 @@ pub async fn enforce(limits: Limits, leader: Pid, mark: Mark) -> String {
     if limits == Limits::default() {
         return pending().await;
     }
-    let (mut tree, mut pause) = (Tree::new(Some(leader), mark), SHORTEST_PAUSE);
+    let (mut tree, mut pause) = (Tree::new(Some(leader), mark), MIN_PAUSE);
     let (mut was_over, mut has_warned) = (false, false);
     loop {
         sleep(pause).await;
@@ -45,7 +45,7 @@ pub async fn enforce(limits: Limits, leader: Pid, mark: Mark) -> String {
             Ok(measured) => measured,
             Err(error) => return format!("was stopped, as it could not be measured: {error}"),
         };
-        pause = (took * PAUSE_PER_READING).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        pause = (took * PAUSE_PER_READING).clamp(MIN_PAUSE, MAX_PAUSE);
         match reading {
             Ok(Some(excess)) if was_over => {
                 tree.signal(Some(Signal::SIGKILL));

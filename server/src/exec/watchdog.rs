@@ -14,7 +14,7 @@ use std::{env, fmt};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use taskbell_backends::backoff::is_news;
+use taskbell_backends::backoff::should_log;
 use tokio::net::unix::pipe::Sender;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -139,7 +139,7 @@ impl Watchdogs {
             let lines: String = self.deadlines.iter().map(|(id, it)| it.line(*id)).collect();
             match Shell::start(is_timed, &lines) {
                 Ok(started) => *shell = Some(started),
-                Err(error) if is_news(&["watchdog"]) => {
+                Err(error) if should_log(&["watchdog"]) => {
                     warn!("cannot start /bin/sh, so a command may outlive a crash: {error}");
                 }
                 Err(_) => {}

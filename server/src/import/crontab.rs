@@ -25,7 +25,7 @@ use super::{Draft, Plan, Setup, Timing};
 const MAIL_VARIABLES: [&str; 4] =
     ["MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"];
 /// Each job's handler repeats them all.
-const MOST_VARIABLE_BYTES: usize = 16_384;
+const MAX_VARIABLE_BYTES: usize = 16_384;
 
 type Variables<'a> = BTreeMap<&'a str, &'a str>;
 
@@ -136,8 +136,8 @@ impl<'a> Scope<'a> {
             _ => {
                 let replaced = self.variables.get(name).map_or(0, |old| name.len() + old.len());
                 let bytes = self.variable_bytes - replaced + name.len() + value.len();
-                if bytes > MOST_VARIABLE_BYTES {
-                    let cause = format!("the most is {MOST_VARIABLE_BYTES} bytes in all");
+                if bytes > MAX_VARIABLE_BYTES {
+                    let cause = format!("the most is {MAX_VARIABLE_BYTES} bytes in all");
                     return Err(Invalid::new("variables", cause));
                 }
                 self.variables.insert(name, value);
@@ -187,7 +187,8 @@ impl Entry<'_> {
     /// What its task does otherwise than a cron would, or than its writer may think.
     fn note_differences(&self, setup: &Setup, plan: &mut Plan) {
         let Self { place, cron, zone, command, .. } = self;
-        let is_elsewhere = |zone| Some(Name::fold(zone)) != setup.zone.as_deref().map(Name::fold);
+        let is_elsewhere =
+            |zone| Some(Name::normalize(zone)) != setup.zone.as_deref().map(Name::normalize);
         if self.is_rewritten {
             let reason =
                 "~ is one fixed value, and a step starts again in each hour, day and so on";

@@ -148,7 +148,7 @@ fn note_ties(row: &Row, tasks: &[(&str, Option<&str>)], family: &Family, plan: &
 fn note_absent_parents(plan: &mut Plan) {
     for job in plan.jobs.clone() {
         if let Timing::After(parent) = &job.timing
-            && !plan.ids.contains(&Name::fold(parent))
+            && !plan.ids.contains(&Name::normalize(parent))
         {
             plan.note(&job.id, "child_jobid", format!("waits for {parent}, not in this import"));
         }

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::{Store, StoreError};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -23,7 +23,7 @@ const WHILE_CONCERNED: Duration = Duration::from_secs(10);
 const WHILE_IDLE: Duration = Duration::from_secs(30);
 /// Keeps the surveys of a large backlog to a small share of the database's time.
 const PAUSE_FACTOR: u32 = 5;
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 const RECORD_PAUSE: Duration = Duration::from_millis(100);
 
 /// What an app's lookout follows, beside its database.
@@ -36,7 +36,7 @@ pub(crate) struct Surroundings {
 }
 
 pub(crate) async fn run(app: &App, store: &Store, mut around: Surroundings) {
-    let mut trouble = Trouble::new(&app.name, "look for alerts");
+    let mut backoff = Backoff::new(&app.name, "look for alerts");
     let store = &Arc::new(store.clone());
     around.dispatcher.add_database(&app.name, store);
     // Tasks of their own, so that a channel that hangs holds up nothing else.
@@ -52,8 +52,8 @@ pub(crate) async fn run(app: &App, store: &Store, mut around: Surroundings) {
         };
         let began = Instant::now();
         let looked = look(app, store, &config, &outages, &around.dispatcher, &mut deliveries).await;
-        let longest = trouble.check(looked).unwrap_or(WHILE_CONCERNED);
-        let least = (began.elapsed() * PAUSE_FACTOR).clamp(WHILE_BUSY, LONGEST_PAUSE);
+        let longest = backoff.check(looked).unwrap_or(WHILE_CONCERNED);
+        let least = (began.elapsed() * PAUSE_FACTOR).clamp(WHILE_BUSY, MAX_PAUSE);
         tokio::select! {
             () = app.activity.rest(least, longest) => {}
             _ = async { tokio::join!(sleep(least), around.changed()) } => {}
@@ -82,10 +82,10 @@ async fn look(
 ) -> Result<Duration, StoreError> {
     let mut expected = app.server.expectations(&app.name);
     expected.overdue_after = config.overdue_after;
-    let concerns = store.admin().concerns(&expected).await?;
+    let issues = store.admin().issues(&expected).await?;
     let mut wait = WHILE_IDLE;
     for (name, channel) in config.alerts.iter().filter(|(_, it)| it.covers(&app.name)) {
-        let mut found = alerts::for_channel(channel, Some(&app.name), &concerns);
+        let mut found = alerts::for_channel(channel, Some(&app.name), &issues);
         let is_reporter = outages.reporters.get(name) == Some(&app.name);
         let take = |account: &mut Account, now| {
             let shared = outages.to_tell(channel, account, is_reporter);
@@ -105,14 +105,14 @@ async fn look(
             store.admin().update_alerts(name, take).await?.unwrap_or((None, WHILE_BUSY));
         wait = wait.min(its_wait);
         if let Some(message) = message {
-            let trouble = Trouble::new(&app.name, "record an alert");
+            let backoff = Backoff::new(&app.name, "record an alert");
             deliveries.spawn(deliver(
                 dispatcher.clone(),
                 store.clone(),
                 config.clone(),
                 name.clone(),
                 message,
-                trouble,
+                backoff,
             ));
         }
     }
@@ -125,12 +125,12 @@ async fn deliver(
     config: Arc<Config>,
     name: String,
     message: Message,
-    mut trouble: Trouble,
+    mut backoff: Backoff,
 ) {
     let delivery = dispatcher.deliver(&config, &name, &message).await;
     let record = |account: &mut Account, now| account.sent(&message, &delivery, now);
     loop {
-        match trouble.check(store.admin().update_alerts(&name, record).await) {
+        match backoff.check(store.admin().update_alerts(&name, record).await) {
             Ok(Some(())) => return,
             Ok(None) => sleep(RECORD_PAUSE).await,
             Err(pause) => sleep(pause).await,

@@ -15,7 +15,7 @@ mod tests;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use taskbell_core::admin::issue::Concern;
+use taskbell_core::admin::issue::Issue;
 use tokio::time::timeout;
 
 pub use self::dispatcher::Dispatcher;
@@ -44,7 +44,7 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
 }
 
 /// Those of the concerns that the channel asks for, in its language.
-pub fn for_channel(channel: &Channel, app: Option<&str>, concerns: &[Concern]) -> Vec<Alert> {
-    let wanted = concerns.iter().filter(|concern| channel.wants(concern.kind));
+pub fn for_channel(channel: &Channel, app: Option<&str>, issues: &[Issue]) -> Vec<Alert> {
+    let wanted = issues.iter().filter(|issue| channel.wants(issue.kind));
     wanted.map(|it| Alert::new(app, it, channel.language.say(&it.sentence))).collect()
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::broker::Broker;
 use taskbell_backends::lock::{self, LockScope};
-use taskbell_core::admin::issue::{Concern, Kind};
+use taskbell_core::admin::issue::{Issue, Kind};
 use taskbell_core::name::Name;
 use taskbell_core::say;
 use taskbell_core::secret::Secret;
@@ -35,7 +35,7 @@ type Reach = Option<Result<(), String>>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outages {
     /// Of the services that all apps share.
-    pub concerns: Vec<Concern>,
+    pub issues: Vec<Issue>,
     /// The app that reports them, by channel.
     pub(crate) reporters: BTreeMap<String, String>,
 }
@@ -48,7 +48,7 @@ impl Outages {
         account: &Account,
         is_reporter: bool,
     ) -> Vec<Alert> {
-        let mut alerts = alerts::for_channel(channel, None, &self.concerns);
+        let mut alerts = alerts::for_channel(channel, None, &self.issues);
         alerts.retain(|alert| is_reporter || account.has(alert));
         alerts
     }
@@ -107,7 +107,8 @@ impl Sentinel {
     }
 
     fn outages(&self, config: &Config, locks: Reach) -> Option<Outages> {
-        let broker = self.broker.as_ref().map_or(Some(Ok(())), |broker| broker.reach())?;
+        let broker =
+            self.broker.as_ref().map_or(Some(Ok(())), |broker| broker.connection_state())?;
         let broker = broker.err().map(|cause| {
             (
                 "broker",
@@ -126,17 +127,17 @@ impl Sentinel {
                 ),
             )
         });
-        let concerns = broker.into_iter().chain(locks);
-        let concerns: Vec<_> =
-            concerns.map(|(it, said)| Concern::new(Kind::Unreachable, it, said)).collect();
+        let issues = broker.into_iter().chain(locks);
+        let issues: Vec<_> =
+            issues.map(|(it, said)| Issue::new(Kind::Unreachable, it, said)).collect();
         let apps = self.apps.borrow();
         let reporters =
-            config.alerts.iter().filter(|_| !concerns.is_empty()).filter_map(|(name, channel)| {
+            config.alerts.iter().filter(|_| !issues.is_empty()).filter_map(|(name, channel)| {
                 let app =
                     apps.0.values().find(|app| app.fault().is_none() && channel.covers(&app.name));
                 Some((name.clone(), app?.name.clone()))
             });
-        Some(Outages { reporters: reporters.collect(), concerns })
+        Some(Outages { reporters: reporters.collect(), issues })
     }
 
     fn lost_databases(&self, channel: &Channel) -> Vec<Alert> {
@@ -149,8 +150,8 @@ impl Sentinel {
                 app = app.name,
                 cause = cause,
             );
-            let concern = Concern::new(Kind::Unreachable, "database", sentence);
-            lost.extend(alerts::for_channel(channel, Some(&app.name), &[concern]));
+            let issue = Issue::new(Kind::Unreachable, "database", sentence);
+            lost.extend(alerts::for_channel(channel, Some(&app.name), &[issue]));
         }
         lost
     }
@@ -170,7 +171,9 @@ impl Sentinel {
             let locks = url.as_ref().and_then(|url| lock::open(url, scope).ok());
             while wanted_url() == url {
                 let answer = match &locks {
-                    Some(locks) => locks.is_free(&Name::fold("taskbell.probe")).await.map(drop),
+                    Some(locks) => {
+                        locks.is_free(&Name::normalize("taskbell.probe")).await.map(drop)
+                    }
                     None => Ok(()),
                 };
                 *reach.lock().unwrap() = Some(answer.map_err(|error| error.into_cause()));

@@ -12,7 +12,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExpor
 use tracing::{info, warn};
 use url::Url;
 
-const LAST_EXPORT_PATIENCE: Duration = Duration::from_secs(3);
+const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Sends the last spans when it is dropped.
 pub struct Traces(SdkTracerProvider);
@@ -35,7 +35,7 @@ impl Traces {
 
 impl Drop for Traces {
     fn drop(&mut self) {
-        let _ = self.0.shutdown_with_timeout(LAST_EXPORT_PATIENCE);
+        let _ = self.0.shutdown_with_timeout(LAST_EXPORT_TIMEOUT);
     }
 }
 

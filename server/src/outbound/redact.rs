@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 /// Anything shorter would match ordinary words and numbers.
-const SHORTEST_SECRET: usize = 6;
+const MIN_SECRET: usize = 6;
 
 /// Longest first, since one may hold another.
 pub struct Secrets(Vec<String>);
@@ -29,7 +29,7 @@ impl Secrets {
         let mut secrets: Vec<_> = (of_url.into_iter().chain(of_headers).flatten())
             .map(str::to_owned)
             .chain(url.query_pairs().map(|(_, value)| value.into_owned()))
-            .filter(|secret| secret.len() >= SHORTEST_SECRET)
+            .filter(|secret| secret.len() >= MIN_SECRET)
             .collect();
         secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self(secrets)

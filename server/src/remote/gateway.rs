@@ -27,7 +27,7 @@ use self::message::{Code, Conn, Fault, Request};
 use self::session::Session;
 use crate::config::Live;
 
-const MOST_SESSIONS: usize = 1000;
+const MAX_SESSIONS: usize = 1000;
 
 struct Gateway {
     live: Live,
@@ -67,8 +67,8 @@ impl Gateway {
         let Admitted { app, config, token, proof } = self.door.admit(conn, &config)?;
         let session = Arc::new(Session::new(app, config, token, self.relays.lease()));
         let mut sessions = self.sessions.lock().unwrap();
-        if sessions.values().filter(|other| other.app == session.app).count() >= MOST_SESSIONS {
-            let cause = format!("this server has {MOST_SESSIONS} sessions for the app already");
+        if sessions.values().filter(|other| other.app == session.app).count() >= MAX_SESSIONS {
+            let cause = format!("this server has {MAX_SESSIONS} sessions for the app already");
             return Err(Code::Unavailable.because(cause));
         }
         sessions.insert(session.id.clone(), session.clone());

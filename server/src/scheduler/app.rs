@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Applied, Store, StoreError, StoreOptions};
+use taskbell_backends::store::{Committed, Store, StoreError, StoreOptions};
 use taskbell_core::run::route::Route;
 use tokio::time::sleep;
 use tracing::info;
@@ -74,7 +74,7 @@ impl App {
     }
 
     async fn keep_house(&self, store: &Store, around: Surroundings) {
-        let store = store.apart(StoreOptions::new(1, self.server.lease));
+        let store = store.with_own_pool(StoreOptions::new(1, self.server.lease));
         let counting = async {
             let mut fold = Fold::new(self, &store);
             // First, or after a long stop the purge would take history that was never counted.
@@ -107,7 +107,7 @@ impl App {
     }
 
     /// Says whether the step queued anything.
-    pub fn announce(&self, mut applied: Applied) -> bool {
+    pub fn announce(&self, mut applied: Committed) -> bool {
         self.metrics.count(&applied);
         let queued = !applied.notices.is_empty();
         // This server will see to it, so the others need no nudge.
@@ -119,7 +119,7 @@ impl App {
     /// Applies edits to the runs of these tasks.
     pub async fn review(&self, store: &Store, task_ids: &[String]) -> Result<(), StoreError> {
         if !task_ids.is_empty() {
-            self.announce(store.runs().review(task_ids).await?);
+            self.announce(store.runs().reconcile(task_ids).await?);
             // A row that replaced another may have been waiting for its runs to go.
             self.alarm.ring_in(Duration::ZERO);
         }
@@ -129,11 +129,11 @@ impl App {
     async fn connect(&self) -> Store {
         let AppConfig { database_url, column_time_zone, .. } = &self.config;
         let options = StoreOptions::new(CONNECTIONS, self.server.lease);
-        let mut trouble = Trouble::new(&self.name, "use the app's database");
+        let mut backoff = Backoff::new(&self.name, "use the app's database");
         loop {
             let opened = Store::open(database_url, *column_time_zone, options).await;
             self.note_health(&opened);
-            match trouble.check(opened) {
+            match backoff.check(opened) {
                 Ok(store) => return store,
                 Err(pause) => sleep(pause).await,
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::Store;
 use taskbell_core::duration;
 use tracing::warn;
@@ -13,11 +13,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(app: &App, store: &Store) {
-    let mut trouble = Trouble::new(&app.name, "expire leases");
+    let mut backoff = Backoff::new(&app.name, "expire leases");
     loop {
         let _ =
-            trouble.check(store.runs().expire_leases(|applied| _ = app.announce(applied)).await);
-        if let Some(step) = store.runs().take_clock_step() {
+            backoff.check(store.runs().expire_leases(|applied| _ = app.announce(applied)).await);
+        if let Some(step) = store.runs().take_clock_jump() {
             let direction = if step.is_positive() { "forward" } else { "back" };
             let by = duration::roughly(step.unsigned_abs());
             warn!(app = app.name, by, "the database's clock has stepped {direction}");

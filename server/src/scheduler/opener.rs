@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_backends::backoff::{Trouble, is_news};
-use taskbell_backends::store::{DueLine, Outlook, QueueRoom, Store, StoreError};
+use taskbell_backends::backoff::{Backoff, should_log};
+use taskbell_backends::store::{DueGroup, DueWork, QueueRoom, Store, StoreError};
 use taskbell_core::run::route::Route;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
@@ -14,7 +14,7 @@ use tracing::warn;
 use super::app::App;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_STUCK_PAUSE: Duration = Duration::from_millis(500);
+const MAX_STUCK_PAUSE: Duration = Duration::from_millis(500);
 const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 /// How often lines whose first task stays due are searched for rows that have replaced others.
 const REPLACED_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ pub(super) struct Opener<'a> {
     searched: (HashSet<LineHead>, Instant),
     /// The lines that fall due before the next poll, and when. Having their room worked out ahead,
     /// they open without a look first.
-    upcoming: Option<(Instant, Vec<(DueLine, usize)>)>,
+    upcoming: Option<(Instant, Vec<(DueGroup, usize)>)>,
     room: QueueRoom,
 }
 
@@ -56,30 +56,30 @@ impl<'a> Opener<'a> {
     }
 
     pub async fn run(mut self) {
-        let mut trouble = Trouble::new(&self.app.name, "open due rounds");
+        let mut backoff = Backoff::new(&self.app.name, "open due rounds");
         let mut writes = self.store.writes();
         let poll = self.app.server.poll_interval;
         let is_nudged = self.app.broker.is_some() || writes.are_reported();
-        let mut backoff = FIRST_PAUSE;
+        let mut idle_pause = FIRST_PAUSE;
         loop {
             self.app.alarm.clear();
             let found = self.look().await;
             self.app.note_health(&found);
-            let pause = match trouble.check(found) {
+            let pause = match backoff.check(found) {
                 Ok(Found::Work) => {
-                    backoff = FIRST_PAUSE;
+                    idle_pause = FIRST_PAUSE;
                     continue;
                 }
-                Ok(Found::Stuck) => backoff.min(LONGEST_STUCK_PAUSE),
+                Ok(Found::Stuck) => idle_pause.min(MAX_STUCK_PAUSE),
                 Ok(Found::Nothing) if is_nudged => poll,
                 // What was just opened may end soon, and leave something else due.
-                Ok(Found::Nothing) => backoff,
+                Ok(Found::Nothing) => idle_pause,
                 Err(pause) => {
                     sleep(pause).await;
                     continue;
                 }
             };
-            backoff = (backoff * 2).min(poll);
+            idle_pause = (idle_pause * 2).min(poll);
             tokio::select! {
                 () = sleep(pause.min(poll)) => {}
                 () = self.app.alarm.rung() => {}
@@ -97,21 +97,21 @@ impl<'a> Opener<'a> {
         }
         // From the asking, so that the time which the answer takes makes nothing late.
         let asked = Instant::now();
-        let outlook = self.store.runs().outlook().await?;
-        let ring_at = |time| app.alarm.ring_after(asked, time::between(outlook.now, time));
-        let (retry_due, retry_later) = match outlook.next_retry {
-            Some(time) if time <= outlook.now => (true, None),
+        let due_work = self.store.runs().due_work().await?;
+        let ring_at = |time| app.alarm.ring_after(asked, time::between(due_work.now, time));
+        let (retry_due, retry_later) = match due_work.next_retry {
+            Some(time) if time <= due_work.now => (true, None),
             later => (false, later),
         };
-        retry_later.into_iter().chain(outlook.next_round()).for_each(ring_at);
-        if outlook.has_runs {
+        retry_later.into_iter().chain(due_work.next_round()).for_each(ring_at);
+        if due_work.has_runs {
             app.activity.note();
         }
-        let has_extras = outlook.has_requests || outlook.has_triggers;
-        if !retry_due && !outlook.has_deferred && outlook.due.is_empty() && !has_extras {
-            let wait = outlook.next_round().map(|time| time::between(outlook.now, time));
+        let has_extras = due_work.has_requests || due_work.has_triggers;
+        if !retry_due && !due_work.has_deferred && due_work.due.is_empty() && !has_extras {
+            let wait = due_work.next_round().map(|time| time::between(due_work.now, time));
             if let Some(wait) = wait.filter(|wait| *wait <= app.server.poll_interval) {
-                let lines = self.with_room(&outlook.upcoming).await?;
+                let lines = self.with_room(&due_work.upcoming).await?;
                 self.upcoming = Some((asked + wait, lines));
             }
             return Ok(Found::Nothing);
@@ -119,10 +119,10 @@ impl<'a> Opener<'a> {
 
         self.app.activity.note();
         // Before the retries take it, so that neither they nor new rounds keep the others out.
-        let lines = self.with_room(&outlook.due).await?;
+        let lines = self.with_room(&due_work.due).await?;
         // A step that fails does not keep the others from their turn.
-        let woken = self.wake_retries(&outlook, retry_due).await;
-        if outlook.has_requests {
+        let woken = self.wake_retries(&due_work, retry_due).await;
+        if due_work.has_requests {
             // A new child is linked before a backfill of its parent can end a round. An error here
             // comes again below.
             let untimed = lines.iter().filter(|(line, _)| !line.timed).cloned();
@@ -130,7 +130,7 @@ impl<'a> Opener<'a> {
         }
         // First, or a task that is behind its schedule would never be free for them.
         let extras =
-            self.store.runs().open_extras(&outlook, |applied| _ = app.announce(applied)).await;
+            self.store.runs().open_extras(&due_work, |applied| _ = app.announce(applied)).await;
         let (rows, held) = self.open(&lines).await?;
         self.clear_replaced(&lines).await?;
         if (woken? | extras?) || rows > 0 {
@@ -141,7 +141,7 @@ impl<'a> Opener<'a> {
             let stuck = lines.iter().map(|(line, _)| line);
             self.store
                 .runs()
-                .next_round_in(stuck, outlook.now)
+                .next_round_in(stuck, due_work.now)
                 .await?
                 .into_iter()
                 .for_each(ring_at);
@@ -151,9 +151,9 @@ impl<'a> Opener<'a> {
     }
 
     /// Says whether it queued any.
-    async fn wake_retries(&mut self, outlook: &Outlook, is_due: bool) -> Result<bool, StoreError> {
+    async fn wake_retries(&mut self, due_work: &DueWork, is_due: bool) -> Result<bool, StoreError> {
         let mut worked = false;
-        if outlook.has_deferred {
+        if due_work.has_deferred {
             let mut queues = self.store.queues().deferred_queues(&mut self.room).await?;
             while !queues.is_empty() {
                 worked |= self.app.announce(self.store.queues().wake_deferred(&mut queues).await?);
@@ -166,7 +166,7 @@ impl<'a> Opener<'a> {
     }
 
     /// Gives each line a turn. Says how many rows that changed, and how many lines are on hold.
-    async fn open(&self, mut lines: &[(DueLine, usize)]) -> Result<(usize, usize), StoreError> {
+    async fn open(&self, mut lines: &[(DueGroup, usize)]) -> Result<(usize, usize), StoreError> {
         let (mut rows, mut held) = (0, 0);
         while !lines.is_empty() {
             let opened = self.store.runs().open_rounds(lines).await?;
@@ -180,7 +180,7 @@ impl<'a> Opener<'a> {
 
     /// A task is not opened while the row that it replaced has runs. Among many runs, the look for
     /// edits would take long to come to those.
-    async fn clear_replaced(&mut self, lines: &[(DueLine, usize)]) -> Result<(), StoreError> {
+    async fn clear_replaced(&mut self, lines: &[(DueGroup, usize)]) -> Result<(), StoreError> {
         if self.searched.1.elapsed() < REPLACED_INTERVAL {
             return Ok(());
         }
@@ -196,7 +196,7 @@ impl<'a> Opener<'a> {
     }
 
     /// Another server's batch locks rows too, so only a line whose head stays put is blocked.
-    async fn warn_of_blocked(&mut self, lines: &[(DueLine, usize)]) -> Result<(), StoreError> {
+    async fn warn_of_blocked(&mut self, lines: &[(DueGroup, usize)]) -> Result<(), StoreError> {
         let controls = self.store.controls().load().await?;
         let mut seen = std::mem::take(&mut self.blocked);
         for (line, _) in lines.iter().filter(|(line, _)| !controls.holds(&line.route.task_type)) {
@@ -204,7 +204,7 @@ impl<'a> Opener<'a> {
             let head = head_of(line);
             let since = seen.remove(&head).unwrap_or_else(Instant::now);
             self.blocked.insert(head, since);
-            if since.elapsed() > BLOCKED_AFTER && is_news(&[app, "blocked", &route.key()]) {
+            if since.elapsed() > BLOCKED_AFTER && should_log(&[app, "blocked", &route.key()]) {
                 warn!(
                     app,
                     "a due task of {route} cannot be opened: its row is locked, a trigger or \
@@ -216,13 +216,13 @@ impl<'a> Opener<'a> {
     }
 
     /// The lines that are worth a turn, each with the room in its queue.
-    async fn with_room(&mut self, due: &[DueLine]) -> Result<Vec<(DueLine, usize)>, StoreError> {
+    async fn with_room(&mut self, due: &[DueGroup]) -> Result<Vec<(DueGroup, usize)>, StoreError> {
         // Capped, such a backlog would wait out the fallback anew for each thousand runs.
         self.room.uncapped.clone_from(&self.app.falling_back.lock().unwrap());
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let queue = |line: &DueLine| (line.route.clone(), line.priority);
+        let queue = |line: &DueGroup| (line.route.clone(), line.priority);
         let room =
             self.store.queues().room_in(due.iter().map(queue).collect(), &mut self.room).await?;
         let lines = due.iter().map(|line| (line.clone(), room[&queue(line)]));
@@ -230,6 +230,6 @@ impl<'a> Opener<'a> {
     }
 }
 
-fn head_of(line: &DueLine) -> LineHead {
+fn head_of(line: &DueGroup) -> LineHead {
     (line.route.clone(), line.priority, line.since)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::admin::Purged;
 use taskbell_backends::store::{Store, StoreError};
 use taskbell_core::admin::stats::Grain;
@@ -16,7 +16,7 @@ const BETWEEN_WALKS: Duration = Duration::from_secs(60);
 const BETWEEN_SLOW_WALKS: Duration = Duration::from_secs(3600);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// Long enough for a writer that is waiting for SQLite to get its turn.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const MIN_PAUSE: Duration = Duration::from_millis(25);
 /// A page is followed by a pause of this many times its length, so a busy database is asked less.
 const PAUSE_FACTOR: u32 = 3;
 /// Old tasks that must stay are passed again by each walk, which this keeps to 1% of the time.
@@ -52,7 +52,7 @@ pub(super) async fn run(app: &App, store: &Store) {
 }
 
 pub(super) fn pause_after(page: Duration) -> Duration {
-    SHORTEST_PAUSE.max(page * PAUSE_FACTOR)
+    MIN_PAUSE.max(page * PAUSE_FACTOR)
 }
 
 /// Goes through the pages again and again, unless rows are kept for ever.
@@ -64,11 +64,11 @@ async fn walk<Place: Clone, Page: Future<Output = Result<Purged<Place>, StoreErr
     page: impl Fn(Duration, Option<Place>) -> Page,
 ) {
     let Some(kept) = kept else { return };
-    let mut trouble = Trouble::new(&app.name, job);
+    let mut backoff = Backoff::new(&app.name, job);
     let (mut place, mut deleted, mut fruitless) = (None, 0, Duration::ZERO);
     loop {
         let began = Instant::now();
-        let Ok(purged) = trouble.check(page(kept, place.clone()).await) else {
+        let Ok(purged) = backoff.check(page(kept, place.clone()).await) else {
             sleep(AFTER_FAILURE).await;
             continue;
         };

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::{EditScan, Store, StoreError};
 use taskbell_core::admin::issue;
 use taskbell_core::admin::issue::Kind;
@@ -51,9 +51,9 @@ impl<'a> Recovery<'a> {
     }
 
     pub async fn run(mut self) {
-        let mut trouble = Trouble::new(&self.app.name, "recover runs");
+        let mut backoff = Backoff::new(&self.app.name, "recover runs");
         loop {
-            let _ = trouble.check(self.turn().await);
+            let _ = backoff.check(self.turn().await);
             self.app.activity.rest(INTERVAL, CHORE_INTERVAL).await;
         }
     }
@@ -116,11 +116,11 @@ impl<'a> Recovery<'a> {
         }
         let heads = self.store.queues().queue_heads(None).await?;
         self.next_queue_check = Instant::now() + heads.rest;
-        let scene = self.store.controls().scene().await?;
-        let (queues, now) = (heads.queues, scene.at.now);
+        let snapshot = self.store.controls().snapshot().await?;
+        let (queues, now) = (heads.queues, snapshot.at.now);
         let mut falling_back = HashSet::new();
         for queue in &queues {
-            let alive_until = scene.last_served(&queue.route);
+            let alive_until = snapshot.last_served(&queue.route);
             if alive_until.is_some_and(|until| until > now) {
                 continue;
             }
@@ -134,23 +134,23 @@ impl<'a> Recovery<'a> {
         }
         *self.app.falling_back.lock().unwrap() = falling_back;
         // The log gives no counts.
-        let mut concerns =
-            issue::of_queues(queues.iter().map(|it| (&it.route, 1, it.since)), &scene);
-        if concerns.iter().any(|it| it.kind == Kind::NoFreeSlot) {
+        let mut issues =
+            issue::of_queues(queues.iter().map(|it| (&it.route, 1, it.since)), &snapshot);
+        if issues.iter().any(|it| it.kind == Kind::NoFreeSlot) {
             issue::name_slot_holders(
-                &mut concerns,
+                &mut issues,
                 &self.store.queues().slot_holders().await?,
-                &scene,
+                &snapshot,
             );
         }
-        self.unserved.now(concerns);
+        self.unserved.now(issues);
         Ok(())
     }
 
     async fn warn_of_oddities(&mut self) -> Result<(), StoreError> {
         let expected = self.app.server.expectations(&self.app.name);
-        let scene = self.store.controls().scene().await?;
-        self.oddities.now(self.store.admin().oddities(&scene, &expected).await?);
+        let snapshot = self.store.controls().snapshot().await?;
+        self.oddities.now(self.store.admin().anomalies(&snapshot, &expected).await?);
         Ok(())
     }
 

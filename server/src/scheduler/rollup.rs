@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::Store;
 use tokio::time::{Instant, sleep};
 
@@ -17,12 +17,12 @@ const AFTER_FAILURE: Duration = Duration::from_secs(5);
 pub(super) struct Fold<'a> {
     app: &'a App,
     store: &'a Store,
-    trouble: Trouble,
+    backoff: Backoff,
 }
 
 impl<'a> Fold<'a> {
     pub fn new(app: &'a App, store: &'a Store) -> Self {
-        Self { app, store, trouble: Trouble::new(&app.name, "count the history") }
+        Self { app, store, backoff: Backoff::new(&app.name, "count the history") }
     }
 
     pub async fn run(mut self) {
@@ -36,7 +36,7 @@ impl<'a> Fold<'a> {
     pub async fn catch_up(&mut self) -> bool {
         loop {
             let began = Instant::now();
-            match self.trouble.check(self.store.admin().fold_history().await) {
+            match self.backoff.check(self.store.admin().roll_up_history().await) {
                 Ok(true) => sleep(pause_after(began.elapsed())).await,
                 Ok(false) => return true,
                 Err(_) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use taskbell_core::admin::issue::Concern;
+use taskbell_core::admin::issue::Issue;
 use tracing::{info, warn};
 
 const REMIND_AFTER: Duration = Duration::from_secs(300);
@@ -19,9 +19,8 @@ impl Warnings {
     }
 
     /// Takes every concern that holds now.
-    pub fn now(&mut self, concerns: impl IntoIterator<Item = Concern>) {
-        let warnings: BTreeSet<_> =
-            concerns.into_iter().map(|it| it.sentence.to_string()).collect();
+    pub fn now(&mut self, issues: impl IntoIterator<Item = Issue>) {
+        let warnings: BTreeSet<_> = issues.into_iter().map(|it| it.sentence.to_string()).collect();
         for (warning, _) in self.told.extract_if(|warning, _| !warnings.contains(warning)) {
             info!(app = self.app, was = warning, "a warning has ended");
         }

@@ -23,7 +23,7 @@ use super::auth::Caller;
 use super::console;
 use super::http::extract;
 use super::http::extract::is_reading;
-use crate::admin::{Desk, Refusal, Result};
+use crate::admin::{Admin, ApiError, Result};
 
 pub const PREFIX: &str = "/api/v1";
 
@@ -37,21 +37,21 @@ fn described() -> OpenApiRouter {
 }
 
 /// The API for whoever shows credentials.
-pub fn guarded(desk: Desk) -> Router {
-    let routes = unguarded(desk.clone()).layer(from_fn_with_state(desk, identify));
+pub fn guarded(admin: Admin) -> Router {
+    let routes = unguarded(admin.clone()).layer(from_fn_with_state(admin, identify));
     Router::new().nest(PREFIX, routes)
 }
 
 /// The API within a process that can reach the databases by itself.
-pub fn for_caller(desk: Desk, caller: Caller) -> Router {
-    Router::new().nest(PREFIX, unguarded(desk).layer(Extension(caller)))
+pub fn for_caller(admin: Admin, caller: Caller) -> Router {
+    Router::new().nest(PREFIX, unguarded(admin).layer(Extension(caller)))
 }
 
-fn unguarded(desk: Desk) -> Router {
+fn unguarded(admin: Admin) -> Router {
     Router::from(described())
-        .method_not_allowed_fallback(async || Refusal::WrongMethod)
-        .fallback(async || Refusal::NoSuchPath)
-        .layer(Extension(desk))
+        .method_not_allowed_fallback(async || ApiError::WrongMethod)
+        .fallback(async || ApiError::NoSuchPath)
+        .layer(Extension(admin))
 }
 
 pub fn routes() -> Vec<(Method, String)> {
@@ -62,17 +62,21 @@ pub fn routes() -> Vec<(Method, String)> {
 }
 
 /// A browser's cookie is good for reading alone, so no other site can make it change anything.
-async fn identify(State(desk): State<Desk>, mut request: Request, next: Next) -> Result<Response> {
-    let access = &desk.config().access;
+async fn identify(
+    State(admin): State<Admin>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let access = &admin.config().access;
     if access.accounts.is_empty() {
-        return Err(Refusal::Closed);
+        return Err(ApiError::Closed);
     }
     let caller = match request.headers().get(header::AUTHORIZATION) {
         Some(value) => bearer(value).and_then(|token| Caller::with_token(token, access)),
         None if is_reading(request.method()) => console::signed_in(request.headers(), access),
         None => None,
     };
-    request.extensions_mut().insert(caller.ok_or(Refusal::Unauthenticated)?);
+    request.extensions_mut().insert(caller.ok_or(ApiError::Unauthenticated)?);
     Ok(next.run(request).await)
 }
 
@@ -83,8 +87,8 @@ pub(crate) fn bearer(value: &HeaderValue) -> Option<&str> {
 
 /// The apps that the caller has a role in
 #[utoipa::path(get, path = "/apps", responses((status = OK, body = List<AppView>)))]
-async fn list_apps(desk: Extension<Desk>, caller: Extension<Caller>) -> Json<List<AppView>> {
-    let apps = desk.apps(&caller).into_iter();
+async fn list_apps(admin: Extension<Admin>, caller: Extension<Caller>) -> Json<List<AppView>> {
+    let apps = admin.apps(&caller).into_iter();
     Json(apps.map(|app| AppView { name: app.name, role: app.role }).collect())
 }
 
@@ -92,7 +96,7 @@ async fn list_apps(desk: Extension<Desk>, caller: Extension<Caller>) -> Json<Lis
 struct Body<T>(T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = extract::body(request).await?;
@@ -101,12 +105,12 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
         let read = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
         let whole = read.and_then(|body| json.end().map(|()| body).map_err(|it| it.to_string()));
-        whole.map(Self).map_err(Refusal::Malformed)
+        whole.map(Self).map_err(ApiError::Malformed)
     }
 }
 
 /// The console finds the refusal among the extensions, and shows it as a page.
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let is_unknown = matches!(self, Self::Closed | Self::Unauthenticated);
         let challenge = is_unknown.then_some([(header::WWW_AUTHENTICATE, "Bearer")]);

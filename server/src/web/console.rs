@@ -37,7 +37,7 @@ use axum::{Extension, Router};
 pub use self::cookies::signed_in;
 pub use self::credentials::check_credentials;
 use super::auth::Doorman;
-use crate::admin::{Desk, Refusal};
+use crate::admin::{Admin, ApiError};
 
 struct Route(Method, &'static str, MethodRouter);
 
@@ -80,12 +80,12 @@ fn table() -> Vec<Route> {
     ]
 }
 
-pub fn router(desk: Desk) -> Router {
+pub fn router(admin: Admin) -> Router {
     let add = |router: Router, Route(_, path, handler)| router.route(path, handler);
     (table().into_iter().fold(Router::new(), add))
-        .method_not_allowed_fallback(async || Refusal::WrongMethod)
-        .fallback(async || Refusal::NoSuchPath)
-        .layer(from_fn_with_state(desk, guard::attend))
+        .method_not_allowed_fallback(async || ApiError::WrongMethod)
+        .fallback(async || ApiError::NoSuchPath)
+        .layer(from_fn_with_state(admin, guard::attend))
         .layer(Extension(Arc::new(Doorman::new())))
 }
 

@@ -21,7 +21,7 @@ pub(crate) use self::connections::{Connection, network_of};
 pub(crate) use self::listener::{answer, bind, connections_for_probes};
 pub(crate) use self::shared_response::shared;
 use super::{api, console};
-use crate::admin::Desk;
+use crate::admin::Admin;
 use crate::config::Live;
 use crate::monitoring::metrics;
 use crate::remote::{gateway, xxl_job};
@@ -34,15 +34,15 @@ pub(crate) fn listen(address: SocketAddr) -> Result<TcpListener> {
 pub(crate) async fn serve(
     listener: TcpListener,
     apps: watch::Receiver<Apps>,
-    desk: Desk,
+    admin: Admin,
     live: Live,
 ) -> Result<()> {
     let probes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
     let scrape = async |apps: State<watch::Receiver<Apps>>| metrics::scrape(&apps.borrow());
     let relays = gateway::Relays::new(&live.borrow());
     let (executors, _standing_in) = xxl_job::start(live.clone(), relays.clone());
-    let for_accounts = (api::guarded(desk.clone()).merge(console::router(desk.clone())))
-        .layer(from_fn_with_state(desk, console::check_credentials));
+    let for_accounts = (api::guarded(admin.clone()).merge(console::router(admin.clone())))
+        .layer(from_fn_with_state(admin, console::check_credentials));
     let routes = (probes.route("/metrics", shared(get(scrape))).with_state(apps))
         .merge(gateway::router(live, relays))
         .merge(executors)

@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(200);
 /// What a poll takes beyond this is the machine's delay, not Taskbell's.
 const PROMPT_POLL: Duration = Duration::from_millis(100);
 /// How long to wait for the last bystander, and for Taskbell to catch up before the first.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const SAMPLE: Duration = Duration::from_secs(1);
 /// With more due tasks than this in an app, bystanders would wait for those and not for an obstacle.
 const MAX_BACKLOG: usize = 1000;
@@ -36,7 +36,7 @@ pub async fn watch<T>(world: &World, obstacles: impl Future<Output = T>, mut rng
     let is_prompt = |it: &Bystander| it.recorded.is_some_and(|at| at <= it.due + PROMPT);
     let (start, mut sampling) = (Instant::now(), rng.fork());
     while !observe(world, SAMPLE, &mut sampling).await.iter().all(is_prompt)
-        && start.elapsed() < PATIENCE
+        && start.elapsed() < TIMEOUT
     {}
 
     let (bystanders, done) = tokio::join!(observe(world, OBSTACLE_LENGTH, &mut rng), obstacles);
@@ -50,7 +50,7 @@ async fn wait_for_backlog(world: &World) {
     let due = "SELECT COUNT(*) FROM Task FORCE INDEX (IX_Task_due) \
                WHERE lane IS NOT NULL AND status < 2 AND nextTriggerTime <= UTC_TIMESTAMP()";
     let (mut smallest, mut shrank) = (usize::MAX, Instant::now());
-    while shrank.elapsed() < PATIENCE {
+    while shrank.elapsed() < TIMEOUT {
         let counts = join_all(APPS.map(|app| world.sql(app, due))).await;
         let backlog = counts.iter().map(|rows| rows[0].parse().unwrap()).fold(0, usize::max);
         if backlog <= MAX_BACKLOG {
@@ -88,7 +88,7 @@ async fn observe(world: &World, length: Duration, rng: &mut Rng) -> Vec<Bystande
         "UPDATE Poll SET count = count + 1; SELECT id FROM Task WHERE id LIKE '{prefix}-%' AND status = 3"
     );
     while bystanders.iter().any(|it| it.recorded.is_none())
-        && time::between(now, Timestamp::now()) < length + PATIENCE
+        && time::between(now, Timestamp::now()) < length + TIMEOUT
     {
         let polling = async {
             sleep(POLL).await;

@@ -16,7 +16,7 @@ use crate::ledger::Event;
 use crate::sql::column;
 
 /// With no progress for this many leases, what is left is stuck.
-const PATIENCE_IN_LEASES: u32 = 10;
+const TIMEOUT_IN_LEASES: u32 = 10;
 /// It names the ids, so that no poll reads the whole table.
 const RECURRING: &str = "cronString IS NOT NULL \
     AND (id LIKE 'cron%' OR id LIKE 'edited-%' OR id LIKE 'obstructed-%')";
@@ -65,7 +65,7 @@ async fn settle(world: &World, end: Timestamp) {
         column(end)
     );
     let (mut before, mut moved) = (Vec::new(), Instant::now());
-    while moved.elapsed() < world.options.lease * PATIENCE_IN_LEASES {
+    while moved.elapsed() < world.options.lease * TIMEOUT_IN_LEASES {
         let mut counts = Vec::new();
         for app in APPS {
             counts.extend(world.sql(app, &sql).await);

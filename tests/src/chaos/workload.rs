@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use self::Pace::{PerLease, Rest, Share, Standing};
+use self::Pace::{LeaseStatus, PerLease, Rest, Share};
 use super::record::Planned;
 use super::world::{APPS, World};
 use crate::sql::column;
@@ -39,13 +39,13 @@ pub enum Pace {
     Rest,
     PerLease(f64),
     /// This many, all at the start.
-    Standing(u32),
+    LeaseStatus(u32),
 }
 
 /// Its pace is none: faults insert the tasks that they edit.
 pub const EDITED: Kind = Kind {
     name: "edited",
-    pace: Standing(0),
+    pace: LeaseStatus(0),
     period: None,
     shards: 1,
     mutexes: &[],
@@ -77,10 +77,10 @@ pub const KINDS: &[Kind] = &[
     Kind { name: "long", pace: PerLease(8.0), work: 1.5, ..SHORT },
     Kind { name: "long-mutex", pace: PerLease(0.25), mutexes: &["slow"], work: 1.2, ..SHORT },
     Kind { name: "long-mutex-rival", pace: PerLease(2.0), mutexes: &["slow"], ..SHORT },
-    Kind { name: "cron", pace: Standing(4), ..CRON },
-    Kind { name: "cron-sharded", pace: Standing(2), shards: 3, ..CRON },
-    Kind { name: "cron-spread", pace: Standing(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
-    Kind { name: "cron-mutex", pace: Standing(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
+    Kind { name: "cron", pace: LeaseStatus(4), ..CRON },
+    Kind { name: "cron-sharded", pace: LeaseStatus(2), shards: 3, ..CRON },
+    Kind { name: "cron-spread", pace: LeaseStatus(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
+    Kind { name: "cron-mutex", pace: LeaseStatus(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
     EDITED,
     BYSTANDER,
     HUNG[0],
@@ -91,7 +91,7 @@ pub const KINDS: &[Kind] = &[
 /// much more that a small machine would fall far behind.
 const MAX_MIXED_RATE: f64 = 250.0;
 const TICK: Duration = Duration::from_millis(500);
-const LONGEST_DELAY_MILLIS: u64 = 1000;
+const MAX_DELAY_MILLIS: u64 = 1000;
 
 /// A row of `Task`.
 pub struct Row {
@@ -112,7 +112,7 @@ impl Kind {
         lease: Duration,
         rng: &mut Rng,
     ) -> Row {
-        let mut due = after(now, Duration::from_millis(rng.u64(..LONGEST_DELAY_MILLIS)));
+        let mut due = after(now, Duration::from_millis(rng.u64(..MAX_DELAY_MILLIS)));
         if let Some(period) = self.period.map(|period| period as i64) {
             due = Timestamp::from_second((due.as_second() / period + 1) * period).unwrap();
         }
@@ -151,7 +151,7 @@ impl Kind {
             Share(share) => share * mixed,
             Rest => tasks - KINDS.iter().map(share_of).sum::<f64>() * mixed,
             PerLease(count) => count * elapsed.div_duration_f64(world.options.lease),
-            Standing(count) => count.into(),
+            LeaseStatus(count) => count.into(),
         };
         wanted.ceil() as usize
     }

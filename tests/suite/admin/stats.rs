@@ -43,7 +43,7 @@ fn ago(seconds: i64) -> Timestamp {
 }
 
 async fn fold(store: &Store) {
-    while store.admin().fold_history().await.unwrap() {}
+    while store.admin().roll_up_history().await.unwrap() {}
 }
 
 async fn total(store: &Store, since: Timestamp, step: Duration) -> Stat {

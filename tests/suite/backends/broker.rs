@@ -7,7 +7,7 @@ mod rig;
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use taskbell_backends::broker::{Broker, Command, Event, Notice, Nudge};
+use taskbell_backends::broker::{Broker, Command, Event, RunMessage, WakeUp};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use self::rig::{APP, Rig, delivery, listening, next_event, notice};
@@ -39,7 +39,7 @@ async fn higher_priorities_come_first_and_equal_ones_in_order() {
     let rig = Rig::new().await;
     let (broker, route) = (rig.broker(), rig.route("mail", None));
     let mut sent: Vec<_> =
-        (0..100).map(|id| Notice { priority: id % 5, ..notice(&route, id) }).collect();
+        (0..100).map(|id| RunMessage { priority: id % 5, ..notice(&route, id) }).collect();
     broker.publish(APP, sent.clone());
     rig.queue_has(&route, 100, 0).await;
 
@@ -211,34 +211,34 @@ async fn what_was_flushed_outlives_its_publisher() {
 }
 
 /// Nudges until one arrives, since a listener hears only what is sent after it has connected.
-async fn hears(broker: &dyn Broker, nudges: &mut UnboundedReceiver<Nudge>, app: &str) -> Nudge {
+async fn hears(broker: &dyn Broker, wake_ups: &mut UnboundedReceiver<WakeUp>, app: &str) -> WakeUp {
     eventually("a nudge arrives", async || {
-        broker.nudge(Nudge { app: app.into(), due_in: Duration::from_secs(600) });
-        std::iter::from_fn(|| nudges.try_recv().ok()).find(|nudge| nudge.app == app)
+        broker.wake_up(WakeUp { app: app.into(), due_in: Duration::from_secs(600) });
+        std::iter::from_fn(|| wake_ups.try_recv().ok()).find(|wake_up| wake_up.app == app)
     })
     .await
 }
 
 #[tokio::test]
-async fn a_nudge_reaches_every_server_of_its_namespace() {
+async fn a_wake_up_reaches_every_server_of_its_namespace() {
     let (rig, other) = (Rig::new().await, Rig::new().await);
     let (broker, outsider) = (rig.broker(), other.broker());
-    let mut outside = outsider.nudges();
+    let mut outside = outsider.wake_ups();
     hears(&*outsider, &mut outside, "outside").await;
-    let mut servers = [rig.broker().nudges(), rig.broker().nudges()];
-    for nudges in &mut servers {
-        hears(&*broker, nudges, "connected").await;
+    let mut servers = [rig.broker().wake_ups(), rig.broker().wake_ups()];
+    for wake_ups in &mut servers {
+        hears(&*broker, wake_ups, "connected").await;
     }
 
     for seconds in [300, 100, 200] {
-        broker.nudge(Nudge { app: APP.into(), due_in: Duration::from_secs(seconds) });
+        broker.wake_up(WakeUp { app: APP.into(), due_in: Duration::from_secs(seconds) });
     }
-    for nudges in &mut servers {
-        let first = async || nudges.try_recv().ok().filter(|nudge| nudge.app == APP);
+    for wake_ups in &mut servers {
+        let first = async || wake_ups.try_recv().ok().filter(|wake_up| wake_up.app == APP);
         let due_in = eventually("the nudge arrives", first).await.due_in;
         assert!((70..=100).contains(&due_in.as_secs()), "{due_in:?}");
     }
-    assert!(std::iter::from_fn(|| outside.try_recv().ok()).all(|nudge| nudge.app == "outside"));
+    assert!(std::iter::from_fn(|| outside.try_recv().ok()).all(|wake_up| wake_up.app == "outside"));
     drop((servers, outside));
     rig.clean_up().await;
     other.clean_up().await;

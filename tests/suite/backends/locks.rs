@@ -128,7 +128,7 @@ async fn a_lock_that_is_taken_over_is_the_new_holders_alone(rig: impl Rig) {
 }
 
 fn ledger() -> Name {
-    Name::fold("ledger")
+    Name::normalize("ledger")
 }
 
 async fn take(locks: &dyn Locks, mutex: &Name) -> Held {
@@ -148,7 +148,7 @@ async fn a_lock_has_one_holder_until_it_is_released(rig: impl Rig) {
     assert!(second.is_free(&ledger()).await.unwrap());
     let held = take(&*first, &ledger()).await;
     for locks in [&first, &second] {
-        assert!(is_refused(&**locks, &Name::fold(" LEDGER ")).await);
+        assert!(is_refused(&**locks, &Name::normalize(" LEDGER ")).await);
         assert!(!locks.is_free(&ledger()).await.unwrap());
     }
     assert!(first.validity() <= LONG && !first.validity().is_zero());
@@ -163,7 +163,7 @@ async fn any_text_names_a_lock_of_its_own(rig: impl Rig) {
     let long = "账".repeat(taskbell_core::limits::MUTEX_CHARS);
     let texts = ["a", "a/b", "/a", "..", "}", "{a}", "😀", "😁", "对账", "a b", "'\"\\%", &long];
     let mut held = Vec::new();
-    for mutex in texts.map(Name::fold) {
+    for mutex in texts.map(Name::normalize) {
         held.push(take(&*first, &mutex).await);
         assert!(is_refused(&*second, &mutex).await, "{mutex}");
     }
@@ -190,7 +190,7 @@ async fn contenders_never_overlap(rig: impl Rig) {
 
 async fn a_lock_lasts_only_while_it_is_renewed(rig: impl Rig) {
     let (holder, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
-    let kept = wait_for(&*holder, &Name::fold("kept")).await;
+    let kept = wait_for(&*holder, &Name::normalize("kept")).await;
     let sent = Instant::now();
     let neglected = take(&*holder, &ledger()).await;
     eventually("the neglected lock is free", async || {
@@ -219,7 +219,7 @@ async fn a_late_renewal_or_release_leaves_the_next_holder_alone(rig: impl Rig) {
 
 async fn a_dropped_call_leaves_no_lock_for_ever(rig: impl Rig) {
     let (hasty, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
-    let mutexes: Vec<_> = (0..10).map(|index| Name::fold(&index.to_string())).collect();
+    let mutexes: Vec<_> = (0..10).map(|index| Name::normalize(&index.to_string())).collect();
     for (millis, mutex) in (0..).zip(&mutexes) {
         let _ = tokio::time::timeout(Duration::from_millis(millis), hasty.try_lock(mutex)).await;
     }

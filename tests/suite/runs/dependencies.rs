@@ -49,7 +49,7 @@ async fn a_transaction_links_only_a_few_tasks_to_their_parents(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.add_many(ids("c", 100), json!({}), json!({"options": {"after": ["parent"]}})).await;
     let store = rig.store().await;
-    let line = store.runs().outlook().await.unwrap().due.remove(0);
+    let line = store.runs().due_work().await.unwrap().due.remove(0);
     let linked = store.runs().open_rounds(&[(line, 1000)]).await.unwrap().rows;
     assert!((1..=25).contains(&linked), "{linked}");
 }
@@ -170,7 +170,7 @@ async fn an_edit_of_after_is_found_by_the_poll(engine: Engine) {
     let poll = async || {
         for _ in 0..3 {
             let lines =
-                store.runs().outlook().await.unwrap().due.into_iter().map(|line| (line, 10));
+                store.runs().due_work().await.unwrap().due.into_iter().map(|line| (line, 10));
             _ = store.runs().open_rounds(&lines.collect::<Vec<_>>()).await.unwrap();
         }
     };

@@ -183,20 +183,20 @@ async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
     let hour = |it| format!("2019-01-01T0{it}:00:00Z").parse().unwrap();
     rig.operator().await.backfill("a", hour(1), hour(2)).await.unwrap();
     let (store, _worker) = tokio::join!(rig.store(), rig.worker());
-    let outlook = store.runs().outlook().await.unwrap();
-    let lines = [(outlook.due[0].clone(), 1)];
+    let due_work = store.runs().due_work().await.unwrap();
+    let lines = [(due_work.due[0].clone(), 1)];
     let origins = "SELECT origin FROM TaskHistory ORDER BY id";
 
     store.runs().open_rounds(&lines).await.unwrap();
-    store.runs().open_extras(&outlook, drop).await.unwrap();
+    store.runs().open_extras(&due_work, drop).await.unwrap();
     rig.until("SELECT COUNT(*) > 0 FROM TaskHistory", &["1"]).await;
     assert_eq!(rig.sql(origins).await, ["backfill"]);
 
     for _ in 0..2 {
-        store.runs().open_extras(&outlook, drop).await.unwrap();
+        store.runs().open_extras(&due_work, drop).await.unwrap();
     }
     // Its schedule has been checked by now, which moves it to another line.
-    let lines = [(store.runs().outlook().await.unwrap().due[0].clone(), 1)];
+    let lines = [(store.runs().due_work().await.unwrap().due[0].clone(), 1)];
     store.runs().open_rounds(&lines).await.unwrap();
     rig.until("SELECT COUNT(*) > 1 FROM TaskHistory", &["1"]).await;
     assert_eq!(rig.sql(origins).await, ["backfill", "schedule"]);

@@ -16,7 +16,7 @@ async fn every_line_is_found_behind_long_ones(engine: Engine) {
     let rig = Rig::new(engine).await;
     let store = rig.store().await;
     let due = async || {
-        let lines = store.runs().outlook().await.unwrap().due;
+        let lines = store.runs().due_work().await.unwrap().due;
         let mut lines: Vec<_> =
             lines.iter().map(|it| format!("{} {}", it.priority, it.route.key())).collect();
         lines.sort();
@@ -59,7 +59,7 @@ async fn a_row_refused_late_in_a_batch_has_no_other_written_twice(engine: Engine
     rig.add_many(ids("t", 120), Value::Null, json!({"nextTriggerTime": in_seconds(-1)})).await;
     rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
     let store = rig.store().await;
-    let line = store.runs().outlook().await.unwrap().due.remove(0);
+    let line = store.runs().due_work().await.unwrap().due.remove(0);
     drop(store.runs().open_rounds(&[(line, 120)]).await.unwrap());
     let unopened = "SELECT id FROM Task WHERE id NOT IN (SELECT taskId FROM TaskRun)";
     assert_eq!(rig.sql(unopened).await, ["t90"]);

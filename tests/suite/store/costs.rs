@@ -12,7 +12,7 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 use taskbell_backends::store::{
-    Applied, Claim, Claimant, EditScan, Offer, QueueRoom, Store, StoreError, StoreOptions,
+    Claim, Claimant, Committed, EditScan, Offer, QueueRoom, Store, StoreError, StoreOptions,
 };
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
@@ -135,14 +135,14 @@ async fn park_the_waiters(store: &Store) {
 }
 
 async fn each_step_seeks(store: &Store, meter: &mut Meter) {
-    let outlook = meter.seeking("outlook", store.runs().outlook()).await;
-    assert_eq!((outlook.due.len(), outlook.upcoming.len()), (2, 1));
+    let due_work = meter.seeking("outlook", store.runs().due_work()).await;
+    assert_eq!((due_work.due.len(), due_work.upcoming.len()), (2, 1));
     let behind =
-        meter.seeking("next round", store.runs().next_round_in(&outlook.due, outlook.now)).await;
-    assert_eq!(behind, outlook.next_round());
-    let (queue, mut room) = ((outlook.due[0].route.clone(), 2), QueueRoom::default());
+        meter.seeking("next round", store.runs().next_round_in(&due_work.due, due_work.now)).await;
+    assert_eq!(behind, due_work.next_round());
+    let (queue, mut room) = ((due_work.due[0].route.clone(), 2), QueueRoom::default());
     meter.seeking("room", store.queues().room_in(vec![queue], &mut room)).await;
-    let lines = [(outlook.due[0].clone(), 10)];
+    let lines = [(due_work.due[0].clone(), 10)];
     let opened = meter.seeking("open", store.runs().open_rounds(&lines)).await.applied;
     let (queues, now) = meter.seeking("queues", store.queues().list()).await;
     assert_eq!(meter.seeking("sweep", store.queues().queued(&queues[0], now, 5)).await.len(), 5);
@@ -163,7 +163,7 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut
     // Far ahead of the clock, the token counter never needs the statements that raise it.
     rig.sql("INSERT INTO TaskToken (id) VALUES (8000000000000); DELETE FROM TaskToken").await;
     let passing = async {
-        let woken = store.queues().wake_waiters(&[Name::fold("m")]).await?;
+        let woken = store.queues().wake_waiters(&[Name::normalize("m")]).await?;
         let mut claims = claim(store, &woken).await?;
         claims[0].lease = store.runs().refence(&claims[0].lease, "owner", LEASE).await?.unwrap();
         finish(store, &claims, Ending::Succeeded).await
@@ -202,19 +202,19 @@ async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
     }
     let opened = meter.seeking("open", open(store, 2, 10)).await;
     let ids: Vec<_> = opened.notices.into_iter().map(|notice| notice.run.task_id).collect();
-    drop(meter.seeking("review", store.runs().review(&ids)).await);
+    drop(meter.seeking("review", store.runs().reconcile(&ids)).await);
 }
 
 /// As a server's turn does, for the line of one priority.
-async fn open(store: &Store, priority: u8, room: usize) -> Result<Applied, StoreError> {
+async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, StoreError> {
     let line =
-        store.runs().outlook().await?.due.into_iter().find(|it| it.priority == priority).unwrap();
+        store.runs().due_work().await?.due.into_iter().find(|it| it.priority == priority).unwrap();
     store.queues().room_in(vec![(line.route.clone(), priority)], &mut QueueRoom::default()).await?;
     Ok(store.runs().open_rounds(&[(line, room)]).await?.applied)
 }
 
-async fn claim(store: &Store, queued: &Applied) -> Result<Vec<Claim>, StoreError> {
-    let types = vec![Name::fold("job")];
+async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {
+    let types = vec![Name::normalize("job")];
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
     let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
     let mut claims = Vec::new();
@@ -225,7 +225,7 @@ async fn claim(store: &Store, queued: &Applied) -> Result<Vec<Claim>, StoreError
     Ok(claims)
 }
 
-async fn finish(store: &Store, claims: &[Claim], ending: Ending) -> Result<Applied, StoreError> {
+async fn finish(store: &Store, claims: &[Claim], ending: Ending) -> Result<Committed, StoreError> {
     let reports = claims.iter().map(|claim| Report::new(claim.lease.clone(), ending.clone()));
     Ok(store.runs().finish(&reports.collect::<Vec<_>>()).await?.applied)
 }

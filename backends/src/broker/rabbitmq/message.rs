@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use lapin::BasicProperties;
 use lapin::message::Delivery;
 use serde::{Deserialize, Serialize};
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::RunKey;
 use taskbell_core::run::route::Route;
 
-use crate::broker::{Notice, Nudge};
+use crate::broker::{RunMessage, WakeUp};
 
 /// Runs can leave a queue by other ways, and their messages must not pile up in it for ever.
 const LIFE_MILLIS: &str = "3600000";
@@ -28,7 +28,7 @@ struct NoticeBody {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct NudgeBody {
+struct WakeUpBody {
     app: String,
     due_in_micros: u64,
 }
@@ -43,12 +43,12 @@ pub struct Letter {
 
 impl Letter {
     /// Of one or more notices that differ only in their runs.
-    pub fn of(notices: &[Notice]) -> Self {
-        let key = |notice: &Notice| (notice.run.task_id.clone(), notice.run.shard);
+    pub fn of(notices: &[RunMessage]) -> Self {
+        let key = |notice: &RunMessage| (notice.run.task_id.clone(), notice.run.shard);
         let (first, more) = (&notices[0], notices[1..].iter().map(key).collect());
         let (task_id, shard) = key(first);
         let body = json(&NoticeBody { task_id, shard, queued_at: first.queued_at, more });
-        Self { body, priority: first.priority.min(HIGHEST_PRIORITY), returned: false }
+        Self { body, priority: first.priority.min(MAX_PRIORITY), returned: false }
     }
 
     pub fn returned(delivery: Delivery) -> Self {
@@ -61,26 +61,26 @@ impl Letter {
     }
 }
 
-pub fn read_notices(delivery: &Delivery, route: &Route) -> serde_json::Result<Vec<Notice>> {
+pub fn read_notices(delivery: &Delivery, route: &Route) -> serde_json::Result<Vec<RunMessage>> {
     let NoticeBody { task_id, shard, queued_at, more } = serde_json::from_slice(&delivery.data)?;
     let notice = |(task_id, shard)| {
         let run = RunKey { task_id, shard };
-        Notice { run, route: route.clone(), priority: priority(delivery), queued_at }
+        RunMessage { run, route: route.clone(), priority: priority(delivery), queued_at }
     };
     Ok([(task_id, shard)].into_iter().chain(more).map(notice).collect())
 }
 
-pub fn write_nudge(Nudge { app, due_in }: Nudge) -> Vec<u8> {
-    json(&NudgeBody { app, due_in_micros: due_in.as_micros().try_into().unwrap_or(u64::MAX) })
+pub fn write_wake_up(WakeUp { app, due_in }: WakeUp) -> Vec<u8> {
+    json(&WakeUpBody { app, due_in_micros: due_in.as_micros().try_into().unwrap_or(u64::MAX) })
 }
 
-pub fn read_nudge(delivery: &Delivery) -> serde_json::Result<Nudge> {
-    let NudgeBody { app, due_in_micros } = serde_json::from_slice(&delivery.data)?;
-    Ok(Nudge { app, due_in: Duration::from_micros(due_in_micros) })
+pub fn read_wake_up(delivery: &Delivery) -> serde_json::Result<WakeUp> {
+    let WakeUpBody { app, due_in_micros } = serde_json::from_slice(&delivery.data)?;
+    Ok(WakeUp { app, due_in: Duration::from_micros(due_in_micros) })
 }
 
 fn priority(delivery: &Delivery) -> u8 {
-    delivery.properties.priority().unwrap_or(0).min(HIGHEST_PRIORITY)
+    delivery.properties.priority().unwrap_or(0).min(MAX_PRIORITY)
 }
 
 fn json(body: &impl Serialize) -> Vec<u8> {

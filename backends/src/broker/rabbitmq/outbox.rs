@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 use tracing::warn;
 
 use super::message::Letter;
-use crate::broker::Nudge;
+use crate::broker::WakeUp;
 
 const CAPACITY: usize = 200_000;
 /// By now the workers have found the run, and the servers the task, in the database.
@@ -32,7 +32,7 @@ pub struct Outbox {
     count: usize,
     overflowed: bool,
     /// By app: when it was nudged, and how long after that something is due.
-    nudges: HashMap<String, (Instant, Duration)>,
+    wake_ups: HashMap<String, (Instant, Duration)>,
     flushes: Vec<oneshot::Sender<()>>,
 }
 
@@ -87,15 +87,15 @@ impl Outbox {
         });
     }
 
-    pub fn add_nudge(&mut self, nudge: Nudge, now: Instant) {
-        let earlier = self.nudges.get(&nudge.app).and_then(|waiting| time_left(*waiting, now));
-        let due_in = earlier.map_or(nudge.due_in, |earlier| earlier.min(nudge.due_in));
-        self.nudges.insert(nudge.app, (now, due_in));
+    pub fn add_wake_up(&mut self, wake_up: WakeUp, now: Instant) {
+        let earlier = self.wake_ups.get(&wake_up.app).and_then(|waiting| time_left(*waiting, now));
+        let due_in = earlier.map_or(wake_up.due_in, |earlier| earlier.min(wake_up.due_in));
+        self.wake_ups.insert(wake_up.app, (now, due_in));
     }
 
-    pub fn take_nudges(&mut self, now: Instant) -> Vec<Nudge> {
-        let fresh = |(app, waiting)| Some(Nudge { app, due_in: time_left(waiting, now)? });
-        self.nudges.drain().filter_map(fresh).collect()
+    pub fn take_wake_ups(&mut self, now: Instant) -> Vec<WakeUp> {
+        let fresh = |(app, waiting)| Some(WakeUp { app, due_in: time_left(waiting, now)? });
+        self.wake_ups.drain().filter_map(fresh).collect()
     }
 
     /// Ends when everything is sent, or when the publisher fails.
@@ -106,7 +106,7 @@ impl Outbox {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0 && self.nudges.is_empty()
+        self.count == 0 && self.wake_ups.is_empty()
     }
 
     pub fn has_flushes(&self) -> bool {
@@ -130,12 +130,12 @@ mod tests {
     use taskbell_core::run::route::Route;
 
     use super::*;
-    use crate::broker::Notice;
+    use crate::broker::RunMessage;
 
     const SECOND: Duration = Duration::from_secs(1);
 
     fn letters(queue: &str, count: usize) -> Vec<(String, Letter)> {
-        let notice = Notice {
+        let notice = RunMessage {
             run: RunKey { task_id: "t".into(), shard: 0 },
             route: Route::new(queue, None),
             priority: 2,
@@ -175,15 +175,15 @@ mod tests {
     }
 
     #[test]
-    fn an_apps_nudges_become_the_soonest_less_its_wait() {
+    fn an_apps_wake_ups_become_the_soonest_less_its_wait() {
         let (mut outbox, now) = (Outbox::default(), Instant::now());
-        let nudge = |app: &str, seconds| Nudge { app: app.into(), due_in: seconds * SECOND };
-        outbox.add_nudge(nudge("stale", 0), now);
+        let wake_up = |app: &str, seconds| WakeUp { app: app.into(), due_in: seconds * SECOND };
+        outbox.add_wake_up(wake_up("stale", 0), now);
         let now = now + STALE_AFTER;
         for seconds in [9, 5, 7] {
-            outbox.add_nudge(nudge("shop", seconds), now);
+            outbox.add_wake_up(wake_up("shop", seconds), now);
         }
-        outbox.add_nudge(nudge("shop", 4), now + 2 * SECOND);
-        assert_eq!(outbox.take_nudges(now + 3 * SECOND), [nudge("shop", 2)]);
+        outbox.add_wake_up(wake_up("shop", 4), now + 2 * SECOND);
+        assert_eq!(outbox.take_wake_ups(now + 3 * SECOND), [wake_up("shop", 2)]);
     }
 }

@@ -10,10 +10,10 @@ use lapin::{Channel, Consumer, ErrorKind};
 use taskbell_core::secret::Secret;
 
 use super::endpoint::Endpoint;
-use super::message::write_nudge;
+use super::message::write_wake_up;
 use super::wake_ups::{declare_exchange, exchange_name};
 use crate::backoff::explained;
-use crate::broker::Nudge;
+use crate::broker::WakeUp;
 
 /// What permissions call the exchange that has no name.
 pub const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -34,8 +34,8 @@ pub async fn probe(url: &Secret, namespace: &str) -> Result<String, String> {
         let _nudges = listen(channel, &listener).await?;
         needs("configure", "exchange", &exchange, declare_exchange(channel, &exchange).await)?;
         // No app has this name, so servers pass it over.
-        let nudge = write_nudge(Nudge { app: String::new(), due_in: Duration::ZERO });
-        needs("write", "exchange", &exchange, publish(channel, &exchange, "", &nudge).await)?;
+        let wake_up = write_wake_up(WakeUp { app: String::new(), due_in: Duration::ZERO });
+        needs("write", "exchange", &exchange, publish(channel, &exchange, "", &wake_up).await)?;
         let (options, arguments) = Default::default();
         let (to, from) = (listener.as_str().into(), exchange.as_str().into());
         match channel.queue_bind(to, from, "".into(), options, arguments).await {

@@ -12,7 +12,7 @@ use super::message::Letter;
 use super::outbox::SharedOutbox;
 use super::queues::Declared;
 use super::supervisor::Role;
-use super::wake_ups::NudgeSender;
+use super::wake_ups::WakeUpSender;
 
 const BATCH: usize = 1000;
 /// lapin keeps returned messages until it is asked, so we ask often for a while after sending.
@@ -64,11 +64,11 @@ impl Role for Publisher {
     async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
         let channel = connection.create_channel().await?;
         let mut declared = Declared::new(connection.clone());
-        let mut nudger = NudgeSender::new(connection.clone(), &self.namespace);
+        let mut nudger = WakeUpSender::new(connection.clone(), &self.namespace);
         let mut last_sent = Instant::now();
         loop {
-            let nudges = self.outbox.lock().take_nudges(Instant::now());
-            nudger.send(nudges).await?;
+            let wake_ups = self.outbox.lock().take_wake_ups(Instant::now());
+            nudger.send(wake_ups).await?;
             self.take_returns(&channel, &mut declared).await?;
             let batch = self.next_batch(&mut declared);
             if !batch.is_empty() {

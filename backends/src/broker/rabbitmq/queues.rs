@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection};
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::route::is_own_queue;
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -24,7 +24,7 @@ pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
     let mut arguments = FieldTable::default();
     // Named, because a vhost may default to quorum queues, which refuse `x-max-priority`.
     arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
-    arguments.insert("x-max-priority".into(), AMQPValue::LongInt(HIGHEST_PRIORITY.into()));
+    arguments.insert("x-max-priority".into(), AMQPValue::LongInt(MAX_PRIORITY.into()));
     if is_own_queue(queue) {
         arguments.insert("x-expires".into(), AMQPValue::LongInt(OWN_QUEUE_OUTLIVES_MILLIS));
     }

@@ -15,7 +15,7 @@ use super::outages::Outages;
 use super::probe::{DEFAULT_EXCHANGE, check_publishing, is_access_refused};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// A connection that fails sooner belongs to the same outage.
 const STEADY_AFTER: Duration = Duration::from_secs(2);
 /// Why the broker closed a channel is reported a moment after the channel fails.
@@ -86,7 +86,7 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role
             );
         }
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
     }
 }
 

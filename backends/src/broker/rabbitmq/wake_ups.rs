@@ -13,11 +13,11 @@ use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
-use super::message::{read_nudge, write_nudge};
+use super::message::{read_wake_up, write_wake_up};
 use super::publisher::settle;
 use super::queues::RETRY_REFUSED;
 use super::supervisor::Role;
-use crate::broker::Nudge;
+use crate::broker::WakeUp;
 
 /// Deleting the exchange unbinds its queues and tells nobody.
 const REBIND_EVERY: Duration = Duration::from_secs(5);
@@ -34,24 +34,24 @@ pub async fn declare_exchange(channel: &Channel, exchange: &str) -> lapin::Resul
 }
 
 /// Has a channel of its own, so that a missing or forbidden exchange costs no notices.
-pub struct NudgeSender {
+pub struct WakeUpSender {
     connection: Arc<Connection>,
     exchange: String,
     channel: Option<Channel>,
     refused_at: Option<Instant>,
 }
 
-impl NudgeSender {
+impl WakeUpSender {
     pub fn new(connection: Arc<Connection>, namespace: &str) -> Self {
         Self { connection, exchange: exchange_name(namespace), channel: None, refused_at: None }
     }
 
     /// Fails only with the connection.
-    pub async fn send(&mut self, nudges: Vec<Nudge>) -> lapin::Result<()> {
-        if nudges.is_empty() || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_REFUSED) {
+    pub async fn send(&mut self, wake_ups: Vec<WakeUp>) -> lapin::Result<()> {
+        if wake_ups.is_empty() || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_REFUSED) {
             return Ok(());
         }
-        match self.try_send(nudges).await {
+        match self.try_send(wake_ups).await {
             Ok(()) => self.refused_at = None,
             Err(error) if !self.connection.status().connected() => return Err(error),
             Err(error) => {
@@ -64,7 +64,7 @@ impl NudgeSender {
         Ok(())
     }
 
-    async fn try_send(&mut self, nudges: Vec<Nudge>) -> lapin::Result<()> {
+    async fn try_send(&mut self, wake_ups: Vec<WakeUp>) -> lapin::Result<()> {
         let channel = match self.channel.take() {
             Some(channel) if channel.status().connected() => channel,
             _ => {
@@ -73,7 +73,7 @@ impl NudgeSender {
                 channel
             }
         };
-        let bodies: Vec<_> = nudges.into_iter().map(write_nudge).collect();
+        let bodies: Vec<_> = wake_ups.into_iter().map(write_wake_up).collect();
         let mut writes = Vec::new();
         for body in &bodies {
             let (exchange, key) = (self.exchange.as_str().into(), "".into());
@@ -92,19 +92,19 @@ impl NudgeSender {
     }
 }
 
-pub struct NudgeListener {
+pub struct WakeUpListener {
     exchange: String,
-    nudges: mpsc::UnboundedSender<Nudge>,
+    wake_ups: mpsc::UnboundedSender<WakeUp>,
 }
 
-impl NudgeListener {
-    pub fn new(namespace: &str, nudges: mpsc::UnboundedSender<Nudge>) -> Self {
-        Self { exchange: exchange_name(namespace), nudges }
+impl WakeUpListener {
+    pub fn new(namespace: &str, wake_ups: mpsc::UnboundedSender<WakeUp>) -> Self {
+        Self { exchange: exchange_name(namespace), wake_ups }
     }
 }
 
 #[async_trait]
-impl Role for NudgeListener {
+impl Role for WakeUpListener {
     fn name(&self) -> String {
         "nudge listener".into()
     }
@@ -131,8 +131,8 @@ impl Role for NudgeListener {
                 }
                 delivery = deliveries.next() => {
                     let deleted = || std::io::Error::other("its queue was deleted");
-                    match read_nudge(&delivery.ok_or_else(deleted)??) {
-                        Ok(nudge) => drop(self.nudges.send(nudge)),
+                    match read_wake_up(&delivery.ok_or_else(deleted)??) {
+                        Ok(wake_up) => drop(self.wake_ups.send(wake_up)),
                         Err(error) => warn!("dropped a nudge that cannot be read: {error}"),
                     }
                 }

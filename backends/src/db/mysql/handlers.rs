@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::server::Server;
 use super::settings;
-use crate::backoff::is_news;
+use crate::backoff::should_log;
 use crate::db::engine::{Connection, LentTransaction};
 use crate::db::errors::mysql_error;
 use crate::db::pool::{Borrowed, CHECK_TIMEOUT, close_idle, pool_of};
@@ -23,7 +23,7 @@ use crate::store::{Result, StoreError};
 
 /// The most that one worker's handlers have open, whatever its slots: the database's connections
 /// are shared.
-const MOST_TRANSACTIONS: usize = 32;
+const MAX_TRANSACTIONS: usize = 32;
 /// This many more may be waiting for a user who holds their task's row.
 const MAX_WAITING: usize = 64;
 /// Seconds after which a transaction counts as waiting. A timeout must leave it whole.
@@ -59,7 +59,7 @@ impl Manager for Connector {
             let probe = "SELECT GET_LOCK('taskbell', 0), RELEASE_ALL_LOCKS()";
             let has_named_locks = match connection.script(probe.into()).await {
                 Err(error) if refuses_named_locks(&error) => {
-                    if is_news(&["named locks"]) {
+                    if should_log(&["named locks"]) {
                         warn!(%error, "a frozen worker's transaction cannot be ended from outside");
                     }
                     false
@@ -82,7 +82,7 @@ impl Manager for Connector {
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(CONNECT_TIMEOUT, work).await.unwrap_or(Err(StoreError::Silent(CONNECT_TIMEOUT)))
+    timeout(CONNECT_TIMEOUT, work).await.unwrap_or(Err(StoreError::Timeout(CONNECT_TIMEOUT)))
 }
 
 /// As Percona XtraDB Cluster and MariaDB with Galera may.
@@ -92,7 +92,7 @@ pub(super) fn refuses_named_locks(error: &sqlx::Error) -> bool {
 
 impl Handlers {
     pub fn new(server: Arc<Server>) -> Self {
-        let pool = pool_of(Connector(server), MOST_TRANSACTIONS + MAX_WAITING);
+        let pool = pool_of(Connector(server), MAX_TRANSACTIONS + MAX_WAITING);
         let weak = pool.weak();
         tokio::spawn(async move {
             loop {
@@ -101,7 +101,7 @@ impl Handlers {
                 pool.retain(|_, metrics| metrics.last_used() < IDLE_TIMEOUT);
             }
         });
-        let [working, waiting] = [MOST_TRANSACTIONS, MAX_WAITING].map(Semaphore::new).map(Arc::new);
+        let [working, waiting] = [MAX_TRANSACTIONS, MAX_WAITING].map(Semaphore::new).map(Arc::new);
         Self { pool, working, waiting }
     }
 

@@ -15,8 +15,8 @@ use crate::db::engine::{Argument, Connection, DriverRow};
 /// Waiting by itself, SQLite would soon try only every 100 ms.
 const NO_WAIT: &str = "PRAGMA busy_timeout = 0";
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_millis(10);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Other processes cannot say that they wait, so each `STRETCH` handlers leave them a `GAP`.
 const STRETCH: Duration = Duration::from_millis(200);
 const GAP: Duration = Duration::from_millis(20);
@@ -61,14 +61,14 @@ impl Insistent {
         let (start, mut pause, mut waiting) = (Instant::now(), FIRST_PAUSE, None);
         loop {
             match statement(&mut self.connection).await {
-                Err(error) if is_sqlite_busy(&error) && start.elapsed() < PATIENCE => {}
+                Err(error) if is_sqlite_busy(&error) && start.elapsed() < TIMEOUT => {}
                 answer => return answer,
             }
             if waiting.is_none() {
                 waiting = self.turns.waiting.try_read().ok();
             }
             tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 }

@@ -39,7 +39,7 @@ impl AdminStore {
         change: impl FnOnce(&mut M, Timestamp) -> T,
     ) -> Result<Option<T>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let Memo { version, value: before } = shared_state::memo::<M>(db, &name).await?;
                 let mut value = before.clone();
                 let answer = change(&mut value, db.moment().await?.now);

@@ -48,7 +48,7 @@ impl AdminStore {
         expect: &Expect,
     ) -> Result<Option<Defined>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.begin().await?;
                 links::refuse_cycle(db, &wanted.checked(id)?.0).await?;
                 let defined = define(db, actor, id, wanted, expect, at).await?;

@@ -37,18 +37,18 @@ pub struct Account {
 }
 
 impl AdminStore {
-    pub async fn answers(&self) -> Result<()> {
-        self.db.step(async |db| db.script("SELECT 1").await.map(drop)).await
+    pub async fn ping(&self) -> Result<()> {
+        self.db.with_connection(async |db| db.script("SELECT 1").await.map(drop)).await
     }
 
     pub async fn now(&self) -> Result<Timestamp> {
-        self.db.step(async |db| Ok(db.moment().await?.now)).await
+        self.db.with_connection(async |db| Ok(db.moment().await?.now)).await
     }
 
     /// Only for MySQL.
     pub async fn account(&self) -> Result<Account> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let mut row = db.script_row("SELECT CURRENT_USER(), DATABASE(), VERSION()").await?;
                 let (name, database, version) = (row.text()?, row.text()?, row.text()?);
                 let mut may_kill_others = false;
@@ -73,7 +73,7 @@ impl AdminStore {
     /// a poor guide. On SQLite only `Select` can be tried.
     pub async fn access(&self, table: &'static str, privilege: Privilege) -> Result<Access> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = match privilege {
                     Privilege::Select => format!("SELECT 1 FROM {table} WHERE 1 = 0"),
                     Privilege::Delete => format!("DELETE FROM {table} WHERE 1 = 0"),
@@ -98,9 +98,9 @@ impl AdminStore {
     }
 
     /// The run of a task that has one shard, or else how its last attempt ended.
-    pub async fn whereabouts(&self, task_id: &str) -> Result<(Option<Run>, Option<Entry>)> {
+    pub async fn locate_ping(&self, task_id: &str) -> Result<(Option<Run>, Option<Entry>)> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let key = RunKey { task_id: task_id.to_owned(), shard: 0 };
                 let run = tables::runs(db, vec![&key], Locking::None).await?.remove(&key);
                 let sql = Sql::new(format!(
@@ -116,7 +116,7 @@ impl AdminStore {
     /// Removes a ping. Its history stays if the account may not delete that.
     pub async fn forget_ping(&self, task_id: &str) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let delete =
                     |from| Sql::new(format!("DELETE FROM {from} = ?")).bind(task_id.to_owned());
                 db.write(delete("Task WHERE id")).await?;
@@ -129,7 +129,7 @@ impl AdminStore {
 
     pub async fn forget_worker(&self, id: &str) -> Result<()> {
         let sql = Sql::new("DELETE FROM TaskWorker WHERE id = ?").bind(id.to_owned());
-        self.db.step(async |db| db.write(sql).await.map(drop)).await
+        self.db.with_connection(async |db| db.write(sql).await.map(drop)).await
     }
 }
 

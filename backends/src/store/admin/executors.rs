@@ -14,13 +14,13 @@ use crate::store::{AdminStore, Result, tables};
 
 /// The history has no index by worker, so only its newest rows are searched.
 const RECENT_HISTORY: u64 = 50_000;
-const MOST_LOSSES: usize = 1000;
+const MAX_LOSSES: usize = 1000;
 /// The `registeredUntil` of one that has unregistered.
 const UNREGISTERED: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// A row of `TaskExecutor`.
 #[derive(Clone, Debug)]
-pub struct Enrolled {
+pub struct RegisteredExecutor {
     pub address: String,
     /// Its app name, as it spells it.
     pub name: String,
@@ -39,7 +39,7 @@ impl AdminStore {
         most: usize,
     ) -> Result<bool> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let write = |sql| {
                     let sql = Sql::new(sql).bind(name.to_owned()).time(time::after(now, length));
@@ -64,7 +64,7 @@ impl AdminStore {
     /// Its row stays until its server releases it, as it may still have jobs.
     pub async fn unregister_executor(&self, address: &str, name: &str) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql =
                     "UPDATE TaskExecutor SET registeredUntil = ? WHERE address = ? AND name = ?";
                 let sql = Sql::new(sql).time(UNREGISTERED);
@@ -75,7 +75,7 @@ impl AdminStore {
 
     pub async fn has_unregistered(&self, address: &str) -> Result<bool> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = Sql::new(
                     "SELECT 1 FROM TaskExecutor WHERE address = ? AND registeredUntil <= ?",
                 );
@@ -85,9 +85,13 @@ impl AdminStore {
     }
 
     /// Holds for `length` the executors that `server` has and those that no other holds.
-    pub async fn hold_executors(&self, server: &str, length: Duration) -> Result<Vec<Enrolled>> {
+    pub async fn hold_executors(
+        &self,
+        server: &str,
+        length: Duration,
+    ) -> Result<Vec<RegisteredExecutor>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let hold = Sql::new(
                     "UPDATE TaskExecutor SET server = ?, heldUntil = ? \
@@ -105,7 +109,7 @@ impl AdminStore {
                 {
                     let (address, name) = (row.text()?, row.text()?);
                     let (is_registered, is_stopping) = (row.flag()?, row.flag()?);
-                    held.push(Enrolled { address, name, is_registered, is_stopping });
+                    held.push(RegisteredExecutor { address, name, is_registered, is_stopping });
                 }
                 Ok(held)
             })
@@ -114,7 +118,7 @@ impl AdminStore {
 
     /// Leaves it to any server, or forgets it if it is no longer registered.
     pub async fn release_executor(&self, address: &str, server: &str) -> Result<()> {
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             let now = db.moment().await?.now;
             for sql in [
                 "DELETE FROM TaskExecutor WHERE registeredUntil <= ? AND address = ? AND server = ?",
@@ -135,7 +139,7 @@ impl AdminStore {
         it: &impl Serialize,
     ) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = Sql::new(
                     "UPDATE TaskRun SET callback = ? WHERE taskId = ? AND shard = ? AND token = ?",
                 );
@@ -148,7 +152,7 @@ impl AdminStore {
     /// Those that leased runs have, perhaps from an earlier attempt.
     pub async fn callbacks<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = Sql::new(format!(
                     "SELECT callback FROM {} WHERE state = 'leased' AND callback IS NOT NULL",
                     tables::runs_by_state(db),
@@ -160,11 +164,11 @@ impl AdminStore {
 
     /// The runs that this worker has lately lost.
     pub async fn lost_by(&self, worker: &str) -> Result<Vec<RunKey>> {
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             let newest: u64 = db.script_row("SELECT MAX(id) FROM TaskHistory").await?.int()?;
             let sql = Sql::new(format!(
                 "SELECT taskId, shard FROM TaskHistory \
-                 WHERE id > ? AND outcome = 'lost' AND worker = ? ORDER BY id DESC LIMIT {MOST_LOSSES}"
+                 WHERE id > ? AND outcome = 'lost' AND worker = ? ORDER BY id DESC LIMIT {MAX_LOSSES}"
             ));
             let sql = sql.int(newest.saturating_sub(RECENT_HISTORY)).bind(worker.to_owned());
             db.select(sql).await?.iter_mut().map(|row| row.run_key()).collect()
@@ -175,7 +179,7 @@ impl AdminStore {
     /// A worker's row is written once, so one that returns under its old id needs a new row.
     pub async fn forget_dead_worker(&self, id: &str) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.engine.now();
                 let sql = format!("DELETE FROM TaskWorker WHERE id = ? AND aliveUntil <= {now}");
                 db.write(Sql::new(sql).bind(id.to_owned())).await.map(drop)

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use taskbell_core::admin::issue;
 use taskbell_core::admin::issue::{
-    Backlog, Concern, EndingCalendar, Expectations, Kind, LEAST_LONG_RUN, MOST_COUNTED,
-    MOST_EXAMPLES, MOST_SAMPLED, Sample, Survey, USUAL_OVER,
+    Backlog, EndingCalendar, Expectations, Health, Issue, Kind, MAX_COUNTED, MAX_EXAMPLES,
+    MAX_SAMPLED, MIN_LONG_RUN, Sample, USUAL_OVER,
 };
 use taskbell_core::admin::stats::Failures;
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::status::INVALID;
 use taskbell_core::time::{self, Moment};
 
@@ -23,107 +23,111 @@ use crate::store::admin::stats;
 use crate::store::runs::due;
 use crate::store::tables::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
 use crate::store::tables::{Reading, Row, calendars, lanes, shared_state};
-use crate::store::{AdminStore, DueLine, Queue, Result, tables};
+use crate::store::{AdminStore, DueGroup, Queue, Result, tables};
 
 const INVALID_LANE: i64 = STATUS_LANES + INVALID;
 /// Of one kind of concern, as each takes a query or two.
-const MOST_TYPES: usize = 50;
-const MOST_LINES: usize = 200;
-const MOST_CALENDAR_USERS: usize = 200;
+const MAX_TYPES: usize = 50;
+const MAX_LINES: usize = 200;
+const MAX_CALENDAR_USERS: usize = 200;
 
 impl AdminStore {
-    pub async fn survey(&self, expected: &Expectations) -> Result<Survey> {
-        self.survey_counting(expected, MOST_COUNTED).await
+    pub async fn health(&self, expected: &Expectations) -> Result<Health> {
+        self.survey_counting(expected, MAX_COUNTED).await
     }
 
     /// Costs less than a survey, since it does not count the backlog.
-    pub async fn concerns(&self, expected: &Expectations) -> Result<Vec<Concern>> {
-        Ok(self.survey_counting(expected, 1).await?.concerns)
+    pub async fn issues(&self, expected: &Expectations) -> Result<Vec<Issue>> {
+        Ok(self.survey_counting(expected, 1).await?.issues)
     }
 
-    async fn survey_counting(&self, expected: &Expectations, most: u64) -> Result<Survey> {
-        let mut lines = self.db.store().runs().outlook().await?.due;
+    async fn survey_counting(&self, expected: &Expectations, most: u64) -> Result<Health> {
+        let mut lines = self.db.store().runs().due_work().await?.due;
         lines.sort_by_key(|line| (!line.timed, line.since));
-        lines.truncate(MOST_LINES);
+        lines.truncate(MAX_LINES);
         let (queues, _) = self.db.store().queues().list().await?;
-        let scene = self.db.store().controls().scene().await?;
+        let snapshot = self.db.store().controls().snapshot().await?;
 
-        let mut concerns = self.queue_concerns(&queues, &scene).await?;
-        concerns.extend(scene.controls.rollouts().filter_map(issue::rolled_back));
-        concerns.extend(scene.controls.0.iter().filter_map(issue::held));
-        concerns.extend(self.oddities(&scene, expected).await?);
-        concerns.extend(self.ending_calendars(scene.at).await?);
-        concerns.extend(self.unfinished(scene.at).await?);
+        let mut issues = self.queue_issues(&queues, &snapshot).await?;
+        issues.extend(snapshot.controls.rollouts().filter_map(issue::rolled_back));
+        issues.extend(snapshot.controls.0.iter().filter_map(issue::held));
+        issues.extend(self.anomalies(&snapshot, expected).await?);
+        issues.extend(self.ending_calendars(snapshot.at).await?);
+        issues.extend(self.unfinished(snapshot.at).await?);
         self.db
-            .step(async |db| {
-                let backlog = backlog(db, &lines, scene.at, most).await?;
+            .with_connection(async |db| {
+                let backlog = backlog(db, &lines, snapshot.at, most).await?;
                 let mut failures = shared_state::memo::<Failures>(db, FAILURES).await?.value;
                 let tasks =
                     tables::tasks(db, failures.task_ids(), Reading::WithoutData, Locking::None)
                         .await?;
                 failures.unname_replaced(&tasks);
-                concerns.extend(failures.by_type(scene.at.now).map(issue::failed));
-                concerns.extend(invalid_rows(db).await?);
+                issues.extend(failures.by_type(snapshot.at.now).map(issue::failed));
+                issues.extend(invalid_rows(db).await?);
                 if backlog != Backlog::default() {
-                    concerns.extend(overdue(db, &lines, &scene, expected.overdue_after).await?);
-                    concerns.extend(long_runs(db, scene.at).await?);
+                    issues.extend(overdue(db, &lines, &snapshot, expected.overdue_after).await?);
+                    issues.extend(long_runs(db, snapshot.at).await?);
                 }
-                concerns.sort_by_key(|concern| concern.kind);
-                Ok(Survey { at: scene.at.now, backlog, concerns })
+                issues.sort_by_key(|issue| issue.kind);
+                Ok(Health { at: snapshot.at.now, backlog, issues })
             })
             .await
     }
 
     /// The part of a survey that is about workers and rows which were set up wrongly.
-    pub async fn oddities(&self, scene: &Scene, expected: &Expectations) -> Result<Vec<Concern>> {
-        let mut concerns = issue::of_workers(scene, expected);
-        concerns.extend(self.unknown_statuses().await?.into_iter().map(issue::unknown_status));
-        concerns.extend(self.missing_parents().await?.into_iter().map(issue::missing_parent));
-        Ok(concerns)
+    pub async fn anomalies(
+        &self,
+        snapshot: &Snapshot,
+        expected: &Expectations,
+    ) -> Result<Vec<Issue>> {
+        let mut issues = issue::of_workers(snapshot, expected);
+        issues.extend(self.unknown_statuses().await?.into_iter().map(issue::unknown_status));
+        issues.extend(self.missing_parents().await?.into_iter().map(issue::missing_parent));
+        Ok(issues)
     }
 
     /// It reads tasks only for a calendar whose dates end soon.
-    async fn ending_calendars(&self, at: Moment) -> Result<Vec<Concern>> {
+    async fn ending_calendars(&self, at: Moment) -> Result<Vec<Issue>> {
         let calendars = self.db.store().controls().calendars().await?.into_iter();
         let ending = calendars.filter_map(|(name, it)| EndingCalendar::of(name, it, at.now));
-        let mut concerns = Vec::new();
+        let mut issues = Vec::new();
         for calendar in ending {
-            let users = self.db.step(async |db| {
+            let users = self.db.with_connection(async |db| {
                 let columns = Reading::WithoutData.columns();
                 let select =
-                    |rows| format!("SELECT {columns} FROM {rows} LIMIT {MOST_CALENDAR_USERS}");
+                    |rows| format!("SELECT {columns} FROM {rows} LIMIT {MAX_CALENDAR_USERS}");
                 let selects = calendars::active_calendar_users(db, &calendar.name).map(select);
                 let mut rows = db.script(selects.join("; ")).await?;
                 rows.iter_mut().filter_map(|row| row.task().transpose()).collect::<Result<Vec<_>>>()
             });
             let users = users.await?;
-            concerns.extend(calendar.concern(&users));
+            issues.extend(calendar.issue(&users));
         }
-        Ok(concerns)
+        Ok(issues)
     }
 
-    async fn queue_concerns(&self, queues: &[Queue], scene: &Scene) -> Result<Vec<Concern>> {
-        let mut concerns = issue::of_queues(queues.iter().map(Queue::summary), scene);
-        if concerns.iter().any(|it| it.kind == Kind::NoFreeSlot) {
+    async fn queue_issues(&self, queues: &[Queue], snapshot: &Snapshot) -> Result<Vec<Issue>> {
+        let mut issues = issue::of_queues(queues.iter().map(Queue::summary), snapshot);
+        if issues.iter().any(|it| it.kind == Kind::NoFreeSlot) {
             issue::name_slot_holders(
-                &mut concerns,
+                &mut issues,
                 &self.db.store().queues().slot_holders().await?,
-                scene,
+                snapshot,
             );
         }
-        for concern in concerns.iter_mut().filter(|it| it.kind == Kind::NoWorker).take(MOST_TYPES) {
-            if let Some(queue) = queues.iter().find(|queue| queue.route.key() == concern.subject) {
+        for issue in issues.iter_mut().filter(|it| it.kind == Kind::NoWorker).take(MAX_TYPES) {
+            if let Some(queue) = queues.iter().find(|queue| queue.route.key() == issue.subject) {
                 let runs =
-                    self.db.store().queues().queued(queue, scene.at.now, MOST_EXAMPLES).await?;
-                concern.tasks = runs.into_iter().map(|run| run.task_id).collect();
-                concern.tasks.dedup();
+                    self.db.store().queues().queued(queue, snapshot.at.now, MAX_EXAMPLES).await?;
+                issue.tasks = runs.into_iter().map(|run| run.task_id).collect();
+                issue.tasks.dedup();
             }
         }
-        Ok(concerns)
+        Ok(issues)
     }
 }
 
-async fn backlog(db: &mut Db<'_>, lines: &[DueLine], at: Moment, most: u64) -> Result<Backlog> {
+async fn backlog(db: &mut Db<'_>, lines: &[DueGroup], at: Moment, most: u64) -> Result<Backlog> {
     let states = ["'queued'", "'delayed', 'parked', 'limited', 'held'", "'leased'"];
     let counts = listed(states, |states| {
         let rows = format!("{} WHERE state IN ({states})", tables::runs_by_state(db));
@@ -144,17 +148,17 @@ async fn backlog(db: &mut Db<'_>, lines: &[DueLine], at: Moment, most: u64) -> R
 /// A paused task is in no line, and its runs are held.
 async fn overdue(
     db: &mut Db<'_>,
-    lines: &[DueLine],
-    scene: &Scene,
+    lines: &[DueGroup],
+    snapshot: &Snapshot,
     limit: Duration,
-) -> Result<Vec<Concern>> {
-    let cutoff = Moment { now: time::before(scene.at.now, limit), ..scene.at };
+) -> Result<Vec<Issue>> {
+    let cutoff = Moment { now: time::before(snapshot.at.now, limit), ..snapshot.at };
     let mut types = BTreeMap::<Name, Sample>::new();
     // A later shard, a retry or an extra round is not late for its planned time.
     let sql = format!(
         "SELECT type, COUNT(*), MIN(taskId), MAX(taskId) FROM (SELECT type, taskId, shard, \
              attempt, origin, state, scheduledAt, wakeAt FROM {runs} \
-             WHERE state IN ('queued', 'parked', 'limited') LIMIT {MOST_COUNTED}) AS r \
+             WHERE state IN ('queued', 'parked', 'limited') LIMIT {MAX_COUNTED}) AS r \
          WHERE shard = 0 AND ((state = 'queued' AND wakeAt <= '{time}') \
              OR (attempt = 0 AND origin = 'schedule' AND scheduledAt <= '{time}')) \
          GROUP BY type",
@@ -162,13 +166,13 @@ async fn overdue(
         time = utc(cutoff.now),
     );
     for mut row in db.script(sql).await? {
-        let sample = types.entry(Name::fold(&row.text()?)).or_default();
+        let sample = types.entry(Name::normalize(&row.text()?)).or_default();
         sample.add(row.int()?, [row.text()?, row.text()?]);
     }
-    let is_held = |task_type: &Name| scene.controls.holds(task_type);
-    let is_late = |line: &&DueLine| line.since.is_some_and(|since| since <= cutoff.now);
+    let is_held = |task_type: &Name| snapshot.controls.holds(task_type);
+    let is_late = |line: &&DueGroup| line.since.is_some_and(|since| since <= cutoff.now);
     let late = lines.iter().filter(is_late).filter(|line| !is_held(&line.route.task_type));
-    for line in late.take(MOST_TYPES).collect::<Vec<_>>() {
+    for line in late.take(MAX_TYPES).collect::<Vec<_>>() {
         let (rows, bind) = due_in(db, line, cutoff);
         let Sample { count, tasks } = sample(db, &rows, bind).await?;
         types.entry(line.route.task_type.clone()).or_default().add(count, tasks);
@@ -177,14 +181,14 @@ async fn overdue(
     Ok(types.into_iter().map(|(name, sample)| issue::overdue(&name, sample, limit)).collect())
 }
 
-async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Concern>> {
+async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
     let (index, by_status) = (db.engine.force_index(LANE_INDEX), lanes::tasks_by_time(db));
     let mut types = BTreeMap::<Name, Sample>::new();
     let sql = format!(
         "SELECT typeKey, lane FROM Task {index} WHERE lane = {INVALID_LANE} \
-         GROUP BY lane, typeKey LIMIT {MOST_TYPES}; \
+         GROUP BY lane, typeKey LIMIT {MAX_TYPES}; \
          SELECT typeKey, {OPEN_LANE} FROM {by_status} WHERE lane = {OPEN_LANE} \
-         AND status = {INVALID} GROUP BY typeKey LIMIT {MOST_TYPES}"
+         AND status = {INVALID} GROUP BY typeKey LIMIT {MAX_TYPES}"
     );
     for mut row in db.script(sql).await? {
         let (task_type, lane) = (row.text()?, row.int::<i64>()?);
@@ -193,9 +197,9 @@ async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Concern>> {
             _ => format!("{by_status} WHERE lane = {lane} AND status = {INVALID} AND typeKey = ?"),
         };
         let Sample { count, tasks } = sample(db, &rows, |sql| sql.bind(task_type.clone())).await?;
-        types.entry(Name::fold(&task_type)).or_default().add(count, tasks);
+        types.entry(Name::normalize(&task_type)).or_default().add(count, tasks);
     }
-    let mut concerns = Vec::new();
+    let mut issues = Vec::new();
     for (task_type, rows) in types {
         let Some(first) = rows.tasks.first() else { continue };
         let sql = Sql::new(format!(
@@ -205,34 +209,34 @@ async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Concern>> {
         ));
         let found = db.select(sql.bind(first.clone())).await?.pop();
         let cause = found.map(|mut row| row.text()).transpose()?;
-        concerns.push(issue::invalid(&task_type, rows, cause.as_deref()));
+        issues.push(issue::invalid(&task_type, rows, cause.as_deref()));
     }
-    Ok(concerns)
+    Ok(issues)
 }
 
-async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Concern>> {
+async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     let sql = Sql::new(format!(
         "SELECT type, taskId, CAST(startedAt AS CHAR) FROM {} \
-         WHERE state = 'leased' AND startedAt < ? LIMIT {MOST_COUNTED}",
+         WHERE state = 'leased' AND startedAt < ? LIMIT {MAX_COUNTED}",
         tables::runs_by_state(db),
     ));
     let mut types = BTreeMap::<Name, Vec<_>>::new();
-    for mut row in db.select(sql.time(time::before(at.now, LEAST_LONG_RUN))).await? {
-        let runs = types.entry(Name::fold(&row.text()?)).or_default();
+    for mut row in db.select(sql.time(time::before(at.now, MIN_LONG_RUN))).await? {
+        let runs = types.entry(Name::normalize(&row.text()?)).or_default();
         runs.push((row.text()?, time::between(row.time()?, at.now)));
     }
-    let mut concerns = Vec::new();
-    for (task_type, runs) in types.into_iter().take(MOST_TYPES) {
+    let mut issues = Vec::new();
+    for (task_type, runs) in types.into_iter().take(MAX_TYPES) {
         let usual = stats::stat_since(db, &task_type, time::before(at.now, USUAL_OVER)).await?;
-        concerns.extend(issue::running_long(&task_type, runs, &usual));
+        issues.extend(issue::running_long(&task_type, runs, &usual));
     }
-    Ok(concerns)
+    Ok(issues)
 }
 
 /// The tasks of a line that were due at a time: what follows FROM, and its arguments.
 fn due_in<'a>(
     db: &Db<'_>,
-    line: &'a DueLine,
+    line: &'a DueGroup,
     at: Moment,
 ) -> (String, impl Fn(Sql) -> Sql + use<'a>) {
     let rows = format!("{} WHERE {}", lanes::tasks_by_lane(db), due::in_line(db, line));
@@ -240,10 +244,10 @@ fn due_in<'a>(
 }
 
 async fn sample(db: &mut Db<'_>, rows: &str, bind: impl Fn(Sql) -> Sql) -> Result<Sample> {
-    let sql = bind(Sql::new(format!("SELECT id FROM {rows} LIMIT {MOST_EXAMPLES}")));
+    let sql = bind(Sql::new(format!("SELECT id FROM {rows} LIMIT {MAX_EXAMPLES}")));
     let tasks: Vec<_> = db.select(sql).await?.iter_mut().map(Row::text).collect::<Result<_>>()?;
     let count = match tasks.len() {
-        MOST_EXAMPLES => count(db, bind(Sql::new(capped_count(rows, MOST_SAMPLED)))).await?,
+        MAX_EXAMPLES => count(db, bind(Sql::new(capped_count(rows, MAX_SAMPLED)))).await?,
         all => all as u64,
     };
     Ok(Sample { count, tasks })

@@ -69,7 +69,9 @@ impl AdminStore {
             terms = terms.always(format!("h.outcome IN ({words})"));
         }
         let task = filter.task.as_deref();
-        self.db.step(async |db| page(db, &HISTORY, task, terms, before, most).await).await
+        self.db
+            .with_connection(async |db| page(db, &HISTORY, task, terms, before, most).await)
+            .await
     }
 
     pub async fn audit_trail(
@@ -78,7 +80,11 @@ impl AdminStore {
         before: Option<u64>,
         most: usize,
     ) -> Result<Page<AuditEntry, u64>> {
-        self.db.step(async |db| page(db, &AUDIT, task, Terms::default(), before, most).await).await
+        self.db
+            .with_connection(async |db| {
+                page(db, &AUDIT, task, Terms::default(), before, most).await
+            })
+            .await
     }
 }
 

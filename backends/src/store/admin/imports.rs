@@ -43,7 +43,7 @@ async fn import_memo(db: &mut Db<'_>, id: &str) -> Result<Memo<bool>> {
         return Ok(memo);
     }
     // 0.1.0 kept a digest of the folded id, from which no migration can get the id back.
-    let folded = format!("import:{}", digest(&[Name::fold(id).as_str()]));
+    let folded = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
     Ok(Memo { version: 0, value: shared_state::memo(db, &folded).await?.value })
 }
 

@@ -22,7 +22,7 @@ const AUDIT: Table = Table { name: "TaskAudit", ..HISTORY };
 const TASKS: Table = Table { name: "Task", key: &[Column("id", Kind::TaskId)], values: &[] };
 
 /// The `nextTriggerTime` and id of the last task on a page.
-pub type Bookmark = (String, String);
+pub type PurgeCursor = (String, String);
 
 #[derive(Debug)]
 pub struct Purged<Place> {
@@ -50,7 +50,7 @@ impl AdminStore {
         after: Option<i64>,
     ) -> Result<Purged<i64>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let is_old = format!("t.{dated} < '{}'", utc(time::before(now, kept)));
                 // Ids rise with time, so the walk ends at the first young row. One that is dated in
@@ -78,10 +78,10 @@ impl AdminStore {
     pub async fn purge_done_tasks(
         &self,
         kept: Duration,
-        after: Option<Bookmark>,
-    ) -> Result<Purged<Bookmark>> {
+        after: Option<PurgeCursor>,
+    ) -> Result<Purged<PurgeCursor>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.moment().await?;
                 let cutoff = time::before(at.now, kept);
                 let was_due =

@@ -23,9 +23,9 @@ const ERROR_CHARS: usize = 300;
 
 impl AdminStore {
     /// Adds the next page of the history to the statistics, and says whether more may be waiting.
-    pub async fn fold_history(&self) -> Result<bool> {
+    pub async fn roll_up_history(&self) -> Result<bool> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let Memo { version, value: before } =
                     shared_state::memo::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
@@ -130,7 +130,7 @@ fn attempt(mut row: Row, ended_at: Timestamp) -> Result<Option<Attempt>> {
     let Some(outcome) = Outcome::from_word(&row.text()?) else { return Ok(None) };
     Ok(Some(Attempt {
         task_id: row.text()?,
-        task_type: Name::fold(&row.text()?).to_string(),
+        task_type: Name::normalize(&row.text()?).to_string(),
         round_id: row.text()?,
         origin: Word::from_word(&row.text()?),
         step: Word::from_word(&row.text()?),

@@ -17,7 +17,7 @@ use crate::store::{AdminStore, Result, tables};
 
 /// Rows read in id order before an index is asked, which is slower only if matches are common.
 const FIRST_LOOK: usize = 2000;
-const MOST_LOOKUPS: usize = 50_000;
+const MAX_LOOKUPS: usize = 50_000;
 /// Where no index helps, rows are read this many at a time, and a page ends once it has taken long.
 const WINDOW: usize = 20_000;
 const LONG: Duration = Duration::from_secs(1);
@@ -83,7 +83,7 @@ impl AdminStore {
     ) -> Result<Page<TaskRow, String>> {
         let start = Cursor::parse(after.unwrap_or("0"))?;
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 // One more than a page shows whether there is another.
                 let mut finds = Finds { ids: Vec::new(), wanted: most + 1, began: Instant::now() };
                 let mut next = search(db, filter, start, &mut finds).await?;
@@ -174,7 +174,7 @@ async fn suits_lane_index(db: &mut Db<'_>, filter: &TaskFilter, lanes: &str) -> 
     }
     let entries = Terms::default().always(lanes.to_owned());
     let entries = entries.and(SAME_TYPE, filter.task_type.as_deref());
-    Ok(id_at(db, MOST_LOOKUPS, entries, LANE_INDEX, "").await?.is_none())
+    Ok(id_at(db, MAX_LOOKUPS, entries, LANE_INDEX, "").await?.is_none())
 }
 
 async fn id_at(

@@ -32,7 +32,7 @@ pub struct TaskSet {
 impl TaskSet {
     /// What its tasks have in `Task.declaration`.
     fn mark(&self) -> String {
-        digest(&["apply", Name::fold(&self.name).as_str()])
+        digest(&["apply", Name::normalize(&self.name).as_str()])
     }
 
     fn ids(&self) -> Vec<&str> {
@@ -44,7 +44,7 @@ impl AdminStore {
     /// An invalid task's error names its id.
     pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 // This reads the whole table, so it comes before any lock is taken.
                 let looks_back = set.prune || set.import.is_some();
                 let dropped = if looks_back { dropped_from(db, set).await? } else { Vec::new() };

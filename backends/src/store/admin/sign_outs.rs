@@ -15,7 +15,7 @@ fn memo_name(user: &str) -> String {
 impl AdminStore {
     pub async fn sign_outs<M: SharedValue>(&self, user: &str) -> Result<M> {
         let name = memo_name(user);
-        self.db.step(async |db| Ok(shared_state::memo(db, &name).await?.value)).await
+        self.db.with_connection(async |db| Ok(shared_state::memo(db, &name).await?.value)).await
     }
 
     /// False if another server was quicker, and nothing was added.
@@ -26,7 +26,7 @@ impl AdminStore {
     ) -> Result<bool> {
         let name = memo_name(user);
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let Memo { version, mut value } = shared_state::memo::<M>(db, &name).await?;
                 add(&mut value, db.moment().await?.now);
                 db.begin().await?;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use taskbell_core::admin::stats::{Bucket, Grain, Stat, step_start};
+use taskbell_core::admin::stats::{Bucket, Grain, Stat, interval_start};
 use taskbell_core::name::Name;
 use taskbell_core::time;
 
@@ -40,11 +40,11 @@ impl AdminStore {
     /// they are whole quarter hours, they reach back two days.
     pub async fn series(&self, since: Timestamp, step: Duration) -> Result<Vec<(Timestamp, Stat)>> {
         let step = Duration::from_secs(step.as_secs().div_ceil(60).max(1) * 60);
-        let grain = Grain::of_step(step);
+        let grain = Grain::of_interval(step);
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let first = step_start(since.max(time::before(now, grain.kept())), step);
+                let first = interval_start(since.max(time::before(now, grain.kept())), step);
                 let starts = std::iter::successors(Some(first), |at| at.checked_add(step).ok());
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
@@ -54,7 +54,7 @@ impl AdminStore {
                     db.engine.force_index("IX_TaskStat_type"),
                 ));
                 for mut row in db.select(sql.int(grain as u8).time(first)).await? {
-                    if let Some(sum) = series.get_mut(&step_start(row.time()?, step)) {
+                    if let Some(sum) = series.get_mut(&interval_start(row.time()?, step)) {
                         sum.merge(&stat(&mut row)?);
                     }
                 }
@@ -71,7 +71,7 @@ impl AdminStore {
         until_day: Date,
         zone: &TimeZone,
     ) -> Result<Vec<(Date, String, Stat)>> {
-        let now = self.db.step(async |db| db.moment().await).await?.now;
+        let now = self.db.with_connection(async |db| db.moment().await).await?.now;
         let day_of = |time| zone.to_datetime(time).date();
         let start_of = |day: Date| zone.to_timestamp(day.into()).unwrap_or(Timestamp::MAX);
         let mut day = from_day.max(day_of(time::before(now, Grain::Quarter.kept())));
@@ -83,7 +83,7 @@ impl AdminStore {
                 self.db.engine.force_index("PRIMARY"),
             ));
             let sql = sql.time(start_of(day)).time(start_of(next));
-            for mut row in self.db.step(async |db| db.select(sql).await).await? {
+            for mut row in self.db.with_connection(async |db| db.select(sql).await).await? {
                 report.push((day, row.text()?, stat(&mut row)?));
             }
             day = next;
@@ -94,7 +94,7 @@ impl AdminStore {
     /// Deletes a page of the buckets of this grain that are older than `kept`.
     pub async fn purge_stats(&self, grain: Grain, kept: Duration) -> Result<Purged<()>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = Sql::new(format!(
                     "SELECT CAST(startsAt AS CHAR), type FROM TaskStat WHERE minutes = ? \
                  AND startsAt < ? ORDER BY startsAt LIMIT {PURGE_ROWS}"

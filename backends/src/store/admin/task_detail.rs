@@ -5,39 +5,39 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::admin::issue::USUAL_OVER;
 use taskbell_core::admin::why::Situation;
-use taskbell_core::chain::{OwedPeriod, Pending};
+use taskbell_core::chain::{Pending, PendingPeriod};
 use taskbell_core::name::Name;
 use taskbell_core::rules;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::task::TaskRow;
 use taskbell_core::time::{self, Moment};
-use taskbell_core::worker::capacity::Crowding;
+use taskbell_core::worker::capacity::SlotUsage;
 
 use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
 use crate::store::admin::{history, stats};
 use crate::store::queues::holders;
 use crate::store::tables::{RUN_COLUMNS, Reading, chains, rounds};
-use crate::store::{AdminStore, Bulletin, Result, controls, tables};
+use crate::store::{AdminStore, ProgressUpdate, Result, controls, tables};
 
-const MOST_RUNS: usize = 100;
-const MOST_ENTRIES: usize = 100;
+const MAX_RUNS: usize = 100;
+const MAX_ENTRIES: usize = 100;
 const MAX_PERIODS: usize = 100;
 
 #[derive(Clone, Debug)]
-pub struct Dossier {
+pub struct TaskDetail {
     pub situation: Situation,
     /// What running handlers have said so far, by shard.
-    pub news: HashMap<u32, Bulletin>,
+    pub progress: HashMap<u32, ProgressUpdate>,
     /// Where the history goes on.
     pub older: Option<u64>,
     /// The last entry of a deleted task that had the id, if that is among the newest.
     pub earlier_task_until: Option<Timestamp>,
 }
 
-impl Dossier {
+impl TaskDetail {
     /// Without those of a deleted task that had the id.
     pub fn own_runs(&self) -> &[Run] {
         // A round opens only once no run is stored under its id, so they are all of one round.
@@ -48,12 +48,12 @@ impl Dossier {
 
 impl AdminStore {
     pub async fn task(&self, id: &str) -> Result<TaskRow> {
-        self.db.step(async |db| tables::task(db, id, Locking::None).await).await
+        self.db.with_connection(async |db| tables::task(db, id, Locking::None).await).await
     }
 
-    pub async fn dossier(&self, id: &str) -> Result<Dossier> {
+    pub async fn task_detail(&self, id: &str) -> Result<TaskDetail> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let task = tables::task(db, id, Locking::None).await?;
                 let (mut runs, news) = open_runs(db, id).await?;
                 // A deleted task's run matters only while it holds this one up.
@@ -64,15 +64,15 @@ impl AdminStore {
                     None => None,
                 };
                 let requests = waiting_requests(db, &task).await?;
-                let (page, mut scene) = (
-                    history::newest_history(db, id, MOST_ENTRIES).await?,
-                    controls::whole_scene(db).await?,
+                let (page, mut snapshot) = (
+                    history::newest_history(db, id, MAX_ENTRIES).await?,
+                    controls::whole_snapshot(db).await?,
                 );
                 let backfill_root =
                     chains::root_of(db, requests.iter().find(|it| it.root.is_some())).await?;
                 let schedule = backfill_root.as_ref().unwrap_or(&task);
                 if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
-                    controls::add_calendar(db, name, &mut scene).await?;
+                    controls::add_calendar(db, name, &mut snapshot).await?;
                 }
                 let older = page
                     .next
@@ -81,10 +81,10 @@ impl AdminStore {
                     page.items.into_iter().partition(|entry| task.progress.owns(entry));
                 let (earlier_task_until, stuck_ancestor) =
                     (earlier.first().map(|it| it.ended_at), None);
-                let (parents, owed) = awaited_parents(db, &task, scene.at).await?;
+                let (parents, owed) = awaited_parents(db, &task, snapshot.at).await?;
                 let situation = Situation {
                     has_unrecorded_result: has_unrecorded_result(db, id).await?,
-                    crowding: crowding(db, &task, &runs, &scene).await?,
+                    crowding: crowding(db, &task, &runs, &snapshot).await?,
                     task,
                     runs,
                     history,
@@ -95,15 +95,15 @@ impl AdminStore {
                     requests,
                     stuck_ancestor,
                     changed_at: history::newest_change(db, id).await?.map(|change| change.at),
-                    scene,
+                    snapshot,
                 };
-                Ok(Dossier { situation, news, older, earlier_task_until })
+                Ok(TaskDetail { situation, progress: news, older, earlier_task_until })
             })
             .await
     }
 
     pub async fn mutex_holder(&self, mutex: &Name) -> Result<Option<Run>> {
-        self.db.step(async |db| mutex_holder(db, mutex).await).await
+        self.db.with_connection(async |db| mutex_holder(db, mutex).await).await
     }
 }
 
@@ -118,22 +118,22 @@ async fn crowding(
     db: &mut Db<'_>,
     task: &TaskRow,
     runs: &[Run],
-    scene: &Scene,
-) -> Result<Option<Crowding>> {
+    snapshot: &Snapshot,
+) -> Result<Option<SlotUsage>> {
     let route = runs.first().map(Run::route).or_else(|| Some(task.placement().ok()?.route));
     let Some(route) = route else { return Ok(None) };
-    let mut crowding = Crowding::of(&route, &holders::slot_holders(db).await?, scene);
+    let mut crowding = SlotUsage::of(&route, &holders::slot_holders(db).await?, snapshot);
     if let Some(it) = &mut crowding {
-        let usual = stats::stat_since(db, &it.task_type, time::before(scene.at.now, USUAL_OVER));
+        let usual = stats::stat_since(db, &it.task_type, time::before(snapshot.at.now, USUAL_OVER));
         it.longest_success = usual.await?.max_duration();
     }
     Ok(crowding)
 }
 
-async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, Bulletin>)> {
+async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, ProgressUpdate>)> {
     let sql = Sql::new(format!(
         "SELECT r.output, r.progressDone, r.progressTotal, {RUN_COLUMNS} FROM TaskRun AS r \
-         WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MOST_RUNS}"
+         WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MAX_RUNS}"
     ));
     let (mut runs, mut news) = (Vec::new(), HashMap::new());
     for mut row in db.select(sql.bind(id.to_owned())).await? {
@@ -142,7 +142,7 @@ async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, 
         let progress = progress.map(|(done, total)| (done as u64, total as u64));
         let run = row.run()?;
         if run.state == RunState::Leased {
-            news.insert(run.key.shard, Bulletin { output, progress });
+            news.insert(run.key.shard, ProgressUpdate { output, progress });
         }
         runs.push(run);
     }
@@ -163,7 +163,7 @@ async fn awaited_parents(
     db: &mut Db<'_>,
     task: &TaskRow,
     at: Moment,
-) -> Result<(Vec<(String, Option<TaskRow>)>, Vec<OwedPeriod>)> {
+) -> Result<(Vec<(String, Option<TaskRow>)>, Vec<PendingPeriod>)> {
     let sql = Sql::new(format!(
         "SELECT l.parentId, l.state = 'met' OR l.succeeded = 1, CAST(l.linkedAt AS CHAR), {} \
          FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
@@ -190,7 +190,7 @@ async fn awaited_parents(
     let waiting: Vec<_> = waiting.iter().map(|record| record.scheduled_at).collect();
     let mut chain = chains::chain(db, task, at).await?;
     let owed =
-        rounds::with_records(db, &mut chain, |it| it.owed_periods(&task.id, &waiting, since));
+        rounds::with_records(db, &mut chain, |it| it.pending_periods(&task.id, &waiting, since));
     let owed = owed.await?;
     let scheduled = chain.scheduled_parents(&task.id);
     let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
@@ -208,7 +208,7 @@ async fn waiting_requests(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Request
         return Ok(Vec::new());
     }
     let sql = Sql::new(format!(
-        "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT {MOST_RUNS}"
+        "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT {MAX_RUNS}"
     ));
     db.select(sql.bind(task.id.clone())).await?.iter_mut().map(|row| row.json()).collect()
 }

@@ -34,7 +34,7 @@ impl AdminStore {
     /// All of them if `known_version` is zero.
     pub async fn totals_since(&self, known_version: u64) -> Result<ChangedTotals> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = Sql::new("SELECT version FROM TaskMemo WHERE name = ?");
                 let cursor = db.select(sql.bind(CURSOR.to_owned())).await?.pop();
                 let version = cursor.map_or(Ok(0), |mut row| row.int())?;

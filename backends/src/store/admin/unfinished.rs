@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::admin::issue;
-use taskbell_core::admin::issue::{Concern, MOST_COUNTED};
+use taskbell_core::admin::issue::{Issue, MAX_COUNTED};
 use taskbell_core::chain::{Chain, Lateness};
 use taskbell_core::rules;
 use taskbell_core::task::TaskRow;
@@ -26,8 +26,8 @@ const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 pub(crate) struct OnTime(Arc<Mutex<HashMap<String, (TaskRow, Timestamp)>>>);
 
 impl AdminStore {
-    pub(super) async fn unfinished(&self, at: Moment) -> Result<Vec<Concern>> {
-        let tasks = self.db.step(async |db| tasks_with_deadlines(db, at).await).await?;
+    pub(super) async fn unfinished(&self, at: Moment) -> Result<Vec<Issue>> {
+        let tasks = self.db.with_connection(async |db| tasks_with_deadlines(db, at).await).await?;
         let mut on_time = self.db.on_time.0.lock().unwrap().clone();
         on_time.retain(|_, (_, until)| {
             (at.now..=time::after(at.now, MAX_CHECK_INTERVAL)).contains(until)
@@ -45,7 +45,7 @@ impl AdminStore {
         }
         for batch in with_past.chunks(BATCH_TASKS) {
             self.db
-                .step(async |db| {
+                .with_connection(async |db| {
                     for (task, since) in batch {
                         let lateness = lateness(db, task, *since, at).await?;
                         if lateness.rounds.is_empty() {
@@ -70,7 +70,7 @@ async fn tasks_with_deadlines(db: &mut Db<'_>, at: Moment) -> Result<Vec<(TaskRo
     let sql = Sql::new(format!(
         "SELECT CAST(t.createTime AS CHAR), \
              (SELECT CAST(MIN(l.linkedAt) AS CHAR) FROM TaskLink AS l WHERE l.childId = t.id), {} \
-         FROM Task AS t {} WHERE t.finishKey <= ? ORDER BY t.finishKey LIMIT {MOST_COUNTED}",
+         FROM Task AS t {} WHERE t.finishKey <= ? ORDER BY t.finishKey LIMIT {MAX_COUNTED}",
         Reading::WithoutData.columns(),
         db.engine.force_index("IX_Task_finish"),
     ));

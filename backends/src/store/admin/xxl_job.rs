@@ -17,7 +17,7 @@ impl AdminStore {
     /// For a store that is `unchecked`, on MySQL. It needs SELECT on two tables, and writes nothing.
     pub async fn xxl_jobs(&self, wanted: &[&'static str]) -> Result<XxlJobs> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let mut described = db.script("SHOW COLUMNS FROM xxl_job_info").await?;
                 let columns = described.iter_mut().map(|row| Ok(row.text()?.to_lowercase()));
                 let columns = columns.collect::<Result<Vec<_>>>()?;

@@ -5,7 +5,7 @@ pub(crate) mod extra_rounds;
 
 use serde_json::{Value, json};
 use taskbell_core::control::operation::{Effect, Operation, Seen};
-use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::limits::{ERROR_CHARS, truncate};
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
@@ -13,7 +13,7 @@ use taskbell_core::time::Moment;
 use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
 use crate::store::runs::open::requested;
-use crate::store::{Applied, ControlStore, Edit, Result, StoreError, controls, tables, tasks};
+use crate::store::{Committed, ControlStore, Edit, Result, StoreError, controls, tables, tasks};
 
 const ACTOR_CHARS: usize = 128;
 const MAX_TRIES: usize = 10;
@@ -24,15 +24,15 @@ impl ControlStore {
         actor: &str,
         operation: &Operation,
         seen: &Seen,
-    ) -> Result<(Effect, Applied)> {
+    ) -> Result<(Effect, Committed)> {
         operation.check()?;
         let mut tries = 1..MAX_TRIES;
         let effect = loop {
-            let step = self.db.step(async |db| {
-                let scene = controls::begin_scene(db).await?;
+            let step = self.db.with_connection(async |db| {
+                let snapshot = controls::begin_snapshot(db).await?;
                 let effect = match operation.task() {
                     Some(id) => operate_on_task(db, actor, id, operation, seen).await?,
-                    None => app::operate_on_app(db, actor, operation, seen, &scene).await?,
+                    None => app::operate_on_app(db, actor, operation, seen, &snapshot).await?,
                 };
                 db.commit().await.map(|()| effect)
             });
@@ -43,7 +43,7 @@ impl ControlStore {
             }
         };
 
-        let mut applied = Applied::default();
+        let mut applied = Committed::default();
         if effect != Effect::Changed {
             return Ok((effect, applied));
         }
@@ -53,10 +53,15 @@ impl ControlStore {
         | Operation::Delete { task } = operation
         {
             // A server would see to it too, so a failure here loses nothing.
-            applied =
-                self.db.store().runs().review(std::slice::from_ref(task)).await.unwrap_or_default();
+            applied = self
+                .db
+                .store()
+                .runs()
+                .reconcile(std::slice::from_ref(task))
+                .await
+                .unwrap_or_default();
         }
-        Ok((effect, Applied { due_in: Some(Default::default()), ..applied }))
+        Ok((effect, Committed { due_in: Some(Default::default()), ..applied }))
     }
 }
 
@@ -77,10 +82,10 @@ pub(crate) async fn audit(
     let sql = Sql::new(
         "INSERT INTO TaskAudit (at, actor, action, taskId, detail) VALUES (?, ?, ?, ?, ?)",
     );
-    let sql = (sql.time(at.now).bind(start_of(actor, ACTOR_CHARS).to_owned()))
+    let sql = (sql.time(at.now).bind(truncate(actor, ACTOR_CHARS).to_owned()))
         .bind(action.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned())
         .bind(task.map(str::to_owned))
-        .bind(start_of(&detail.to_string(), ERROR_CHARS).to_owned());
+        .bind(truncate(&detail.to_string(), ERROR_CHARS).to_owned());
     db.write(sql).await.map(drop)
 }
 

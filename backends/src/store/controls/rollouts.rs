@@ -5,7 +5,7 @@ use taskbell_core::control::Control;
 use taskbell_core::control::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::operation::{Effect, Seen};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::task::Invalid;
 use taskbell_core::time::Moment;
@@ -17,13 +17,13 @@ use crate::store::controls::operations;
 use crate::store::{ControlStore, Result, controls, workers};
 
 /// Bounds one look at the history, after a time with no server.
-const MOST_ROWS_COUNTED: u64 = 100_000;
+const MAX_ROWS_COUNTED: u64 = 100_000;
 
 impl ControlStore {
     /// Counts new attempts towards each rollout, and gives those that they have rolled back.
     pub async fn judge_rollouts(&self) -> Result<Vec<Rollout>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let controls = controls::controls(db).await?;
                 let mut rolled_back = Vec::new();
                 for rollout in controls.rollouts().filter(|rollout| rollout.rolled_back.is_none()) {
@@ -46,10 +46,10 @@ pub(crate) async fn roll_out(
     db: &mut Db<'_>,
     wanted: &Rollout,
     seen: &Seen,
-    scene: &Scene,
+    snapshot: &Snapshot,
 ) -> Result<Effect> {
     let version = wanted.version.clone();
-    let verdict = scene.controls.verdict(&version);
+    let verdict = snapshot.controls.verdict(&version);
     if verdict == Some(Verdict::Promoted) {
         return Err(Invalid::new("version", format!("`{version}` is promoted already")).into());
     }
@@ -59,30 +59,39 @@ pub(crate) async fn roll_out(
             _ => None,
         };
     let rollout = Control::Rollout(wanted.replacing(running, last_history_id(db).await?));
-    let effect = controls::replace(db, rollout.key(), Some(json!(rollout)), seen, scene.at).await?;
+    let effect =
+        controls::replace(db, rollout.key(), Some(json!(rollout)), seen, snapshot.at).await?;
     if let (Effect::Changed, Some(verdict)) = (effect, verdict) {
         controls::clear_control(db, &Control::Verdict { version, verdict }).await?;
     }
     Ok(effect)
 }
 
-pub(crate) async fn end_rollouts_of(db: &mut Db<'_>, version: &Name, scene: &Scene) -> Result<()> {
-    for rollout in scene.controls.rollouts().filter(|it| it.version == *version) {
+pub(crate) async fn end_rollouts_of(
+    db: &mut Db<'_>,
+    version: &Name,
+    snapshot: &Snapshot,
+) -> Result<()> {
+    for rollout in snapshot.controls.rollouts().filter(|it| it.version == *version) {
         controls::clear_control(db, &Control::Rollout(rollout.clone())).await?;
     }
     Ok(())
 }
 
-pub(crate) async fn knows_version(db: &mut Db<'_>, version: &Name, scene: &Scene) -> Result<bool> {
+pub(crate) async fn knows_version(
+    db: &mut Db<'_>,
+    version: &Name,
+    snapshot: &Snapshot,
+) -> Result<bool> {
     let has_it = |it: &WorkerRecord| it.registration.canary.as_ref() == Some(version);
     let sql = Sql::new("SELECT 1 FROM Task WHERE canaryKey = ? LIMIT 1");
-    Ok(scene.controls.rollouts().any(|rollout| rollout.version == *version)
+    Ok(snapshot.controls.rollouts().any(|rollout| rollout.version == *version)
         || workers::workers(db).await?.iter().any(has_it)
         || !db.select(sql.bind(version.to_string())).await?.is_empty())
 }
 
 async fn judge(db: &mut Db<'_>, mut rollout: Rollout, at: Moment) -> Result<Option<Rollout>> {
-    let last = last_history_id(db).await?.min(rollout.counted_to + MOST_ROWS_COUNTED);
+    let last = last_history_id(db).await?.min(rollout.counted_to + MAX_ROWS_COUNTED);
     if last <= rollout.counted_to || rollout.rolled_back.is_some() {
         return Ok(None);
     }

@@ -10,7 +10,7 @@ impl RunStore {
     /// Whether a run of this app holds the mutex under another lock. Ask after `refence` has
     /// committed: of two runs that both have a lock, at least one then sees the other.
     pub async fn has_other_holder(&self, held: &Held) -> Result<bool> {
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             let sql = Sql::new(format!(
                 "SELECT 1 FROM {} WHERE state = 'leased' AND line = ? AND lockOwner <> ? LIMIT 1",
                 tables::runs_by_state(db),
@@ -26,6 +26,6 @@ impl RunStore {
         let sql =
             "UPDATE TaskRun SET lockOwner = NULL WHERE taskId = ? AND shard = ? AND token = ?";
         let sql = Sql::new(sql).bind(lease.run.task_id.clone()).int(lease.run.shard);
-        self.db.step(async |db| db.write(sql.int(lease.token)).await.map(drop)).await
+        self.db.with_connection(async |db| db.write(sql.int(lease.token)).await.map(drop)).await
     }
 }

@@ -10,7 +10,7 @@ use crate::db::batch::listed;
 use crate::store::{QueueStore, Result, tables};
 
 /// A state with fewer runs is counted each time.
-const MOST_COUNTED: usize = 1000;
+const MAX_COUNTED: usize = 1000;
 /// A larger count is kept for this long for each of its runs,
 const KEPT_PER_RUN: Duration = Duration::from_millis(1);
 /// or until one attempt has ended for this many of them.
@@ -31,14 +31,14 @@ impl QueueStore {
     /// A count of many thousands may be some time old.
     pub async fn run_counts(&self) -> Result<Vec<(RunState, usize)>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let rows_in = |state: &RunState| {
                     format!("FROM {} WHERE state = '{}'", tables::runs_by_state(db), state.as_str())
                 };
                 let states: Vec<_> = RunState::ALL.iter().map(|it| (*it, rows_in(it))).collect();
                 let capped = listed(&states, |(_, rows)| {
                     format!(
-                        "(SELECT COUNT(*) FROM (SELECT 1 {rows} LIMIT {MOST_COUNTED}) AS counted)"
+                        "(SELECT COUNT(*) FROM (SELECT 1 {rows} LIMIT {MAX_COUNTED}) AS counted)"
                     )
                 });
                 let sql = format!("SELECT (SELECT MAX(id) FROM TaskHistory), {capped}");
@@ -51,9 +51,9 @@ impl QueueStore {
                 };
                 let mut counts = Vec::new();
                 for (state, rows) in states {
-                    let kept = self.db.waymarks.large_counts().0.remove(state.as_str());
+                    let kept = self.db.cursors.large_counts().0.remove(state.as_str());
                     let mut runs = row.int()?;
-                    if runs >= MOST_COUNTED {
+                    if runs >= MAX_COUNTED {
                         let count = match kept.filter(is_fresh) {
                             Some(count) => count,
                             None => {
@@ -64,7 +64,7 @@ impl QueueStore {
                                 Count { runs, at: Instant::now(), last_history_id }
                             }
                         };
-                        self.db.waymarks.large_counts().0.insert(state.as_str(), count);
+                        self.db.cursors.large_counts().0.insert(state.as_str(), count);
                         runs = count.runs;
                     }
                     counts.push((state, runs));

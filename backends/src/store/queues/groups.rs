@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::route::Route;
 use taskbell_core::run::{RunKey, RunState};
 
@@ -14,12 +14,12 @@ use crate::store::{QueueStore, Result, tables};
 
 /// A page has this many rows for each line that the page before it had.
 const ROWS_PER_LINE: usize = 8;
-const MOST_PAGE_ROWS: usize = 1024;
+const MAX_PAGE_ROWS: usize = 1024;
 /// Up to this many routes are looked up by name. For a list of one, MariaDB sorts the whole line.
-const MOST_NAMED: usize = 32;
+const MAX_NAMED: usize = 32;
 /// Who reads the list again only after this long for each row, reads 2,000 rows a second.
 const REST_PER_ROW: Duration = Duration::from_micros(500);
-const LONGEST_REST: Duration = Duration::from_secs(5);
+const MAX_REST: Duration = Duration::from_secs(5);
 
 /// The first of the runs that wait on one route at one priority.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ impl QueueHead {
     }
 
     pub(super) fn place(&self) -> u8 {
-        HIGHEST_PRIORITY - self.priority
+        MAX_PRIORITY - self.priority
     }
 }
 
@@ -57,7 +57,7 @@ pub(crate) struct Head {
 
 impl From<Head> for QueueHead {
     fn from(Head { line, place, wake_at: since }: Head) -> Self {
-        let priority = HIGHEST_PRIORITY.saturating_sub(place);
+        let priority = MAX_PRIORITY.saturating_sub(place);
         Self { route: Route::from_key(&line), priority, since }
     }
 }
@@ -66,12 +66,11 @@ impl QueueStore {
     /// The queues that hold runs, of all routes or of these.
     pub async fn queue_heads(&self, routes: Option<&HashSet<Route>>) -> Result<QueueHeads> {
         self.db
-            .step(async |db| {
-                let filter = match routes.filter(|routes| (2..=MOST_NAMED).contains(&routes.len()))
-                {
+            .with_connection(async |db| {
+                let filter = match routes.filter(|routes| (2..=MAX_NAMED).contains(&routes.len())) {
                     // Given only equalities, MySQL goes by averages and may read the whole index.
                     Some(routes) => format!(
-                        "line IN ({}) AND place <= {HIGHEST_PRIORITY}",
+                        "line IN ({}) AND place <= {MAX_PRIORITY}",
                         listed(routes, |it| text(db, &it.key())),
                     ),
                     None => "1 = 1".into(),
@@ -81,7 +80,7 @@ impl QueueStore {
                 queues.retain(|queue| routes.is_none_or(|routes| routes.contains(&queue.route)));
                 // After the runs, so that none is from the future. With no queue it matters to nobody.
                 let now = if queues.is_empty() { Timestamp::now() } else { db.moment().await?.now };
-                let rest = REST_PER_ROW.saturating_mul(rows as u32).min(LONGEST_REST);
+                let rest = REST_PER_ROW.saturating_mul(rows as u32).min(MAX_REST);
                 Ok(QueueHeads { queues, now, rest })
             })
             .await
@@ -93,7 +92,7 @@ impl QueueStore {
         queues: &[(QueueHead, Option<Timestamp>, usize)],
     ) -> Result<Vec<Vec<RunKey>>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let select =
                     |(number, (queue, until, most)): (usize, &(QueueHead, Option<_>, _))| {
                         format!(
@@ -156,7 +155,7 @@ pub(crate) async fn heads(
         if rows.len() < most || heads.len() == known {
             return Ok((heads, read));
         }
-        most = ((heads.len() - known) * ROWS_PER_LINE).min(MOST_PAGE_ROWS);
+        most = ((heads.len() - known) * ROWS_PER_LINE).min(MAX_PAGE_ROWS);
     }
 }
 

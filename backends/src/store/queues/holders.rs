@@ -9,7 +9,7 @@ use crate::store::{QueueStore, Result, tables};
 
 impl QueueStore {
     pub async fn slot_holders(&self) -> Result<Vec<SlotHolder>> {
-        self.db.step(async |db| slot_holders(db).await).await
+        self.db.with_connection(async |db| slot_holders(db).await).await
     }
 }
 
@@ -21,7 +21,7 @@ pub(crate) async fn slot_holders(db: &mut Db<'_>) -> Result<Vec<SlotHolder>> {
         tables::runs_by_state(db),
     ));
     let holder = |row: &mut Row| {
-        let (worker, task_type) = (row.text()?, Name::fold(&row.text()?));
+        let (worker, task_type) = (row.text()?, Name::normalize(&row.text()?));
         Ok(SlotHolder { worker, task_type, runs: row.int()?, last_start: row.time()? })
     };
     db.select(sql).await?.iter_mut().map(holder).collect()

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::{Run, RunState};
 
 use super::room::QueueKey;
@@ -14,7 +14,7 @@ use crate::db::batch::Table;
 use crate::db::writes::cells;
 use crate::store::queues::{groups, room};
 use crate::store::tables::RUN_KEY;
-use crate::store::{Applied, QueueStore, Result, queues};
+use crate::store::{Committed, QueueStore, Result, queues};
 
 /// A condition for the runs that are deferred, among the delayed ones.
 pub(crate) const DEFERRED: &str = "line > ''";
@@ -23,7 +23,7 @@ const BATCH_LINES: usize = 32;
 
 impl QueueStore {
     /// One batch of [`wake_due`](Self::wake_due), or else of [`wake_deferred`](Self::wake_deferred).
-    pub async fn wake_delayed(&self) -> Result<Applied> {
+    pub async fn wake_delayed(&self) -> Result<Committed> {
         let mut room = QueueRoom::default();
         let mut applied = self.wake_due(&mut room).await?;
         if applied.notices.is_empty() && applied.due_in.is_none() {
@@ -34,9 +34,9 @@ impl QueueStore {
     }
 
     /// Queues or defers a batch of the runs that are due.
-    pub async fn wake_due(&self, known: &mut QueueRoom) -> Result<Applied> {
+    pub async fn wake_due(&self, known: &mut QueueRoom) -> Result<Committed> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.begin().await?;
                 let runs =
                     queues::lock_front(db, RunState::Delayed, "", Some((0, at.now)), WAKE_BATCH)
@@ -48,13 +48,13 @@ impl QueueStore {
                     std::mem::replace(room, room.saturating_sub(run.weight() as usize)) > 0
                 });
                 let moves = deferred.iter().map(|Run { key, placement, .. }| {
-                    let place = HIGHEST_PRIORITY - placement.priority;
+                    let place = MAX_PRIORITY - placement.priority;
                     cells![key.task_id, key.shard, placement.route.key(), place]
                 });
                 db.update_rows(&LINES, moves.collect()).await?;
                 let applied = queues::requeue(db, queued, at).await?;
                 let more_is_due = (!deferred.is_empty()).then_some(Duration::ZERO);
-                Ok(Applied { due_in: more_is_due.or(applied.due_in), ..applied })
+                Ok(Committed { due_in: more_is_due.or(applied.due_in), ..applied })
             })
             .await
     }
@@ -62,7 +62,7 @@ impl QueueStore {
     /// The queues that have deferred runs and room, each with that room. The most urgent is last.
     pub async fn deferred_queues(&self, known: &mut QueueRoom) -> Result<Vec<(QueueHead, usize)>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let (heads, _) = groups::heads(db, RunState::Delayed, DEFERRED).await?;
                 let mut queues: Vec<QueueHead> = heads.into_iter().map(Into::into).collect();
                 queues.sort_by_key(|queue| queue.priority);
@@ -80,12 +80,12 @@ impl QueueStore {
     }
 
     /// Takes queues from the end of the list, until their deferred runs make a batch.
-    pub async fn wake_deferred(&self, queues: &mut Vec<(QueueHead, usize)>) -> Result<Applied> {
+    pub async fn wake_deferred(&self, queues: &mut Vec<(QueueHead, usize)>) -> Result<Committed> {
         if queues.is_empty() {
-            return Ok(Applied::default());
+            return Ok(Committed::default());
         }
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let (at, mut runs, mut lines) = (db.begin().await?, Vec::new(), 0);
                 while runs.len() < WAKE_BATCH
                     && lines < BATCH_LINES

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use taskbell_core::limits::HIGHEST_PRIORITY;
+use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::route::Route;
 
 use crate::db::Db;
@@ -14,13 +14,13 @@ use crate::store::{QueueStore, Result, tables};
 /// retry, where it costs the broker and the workers nothing.
 const QUEUE_CAP: usize = 1000;
 /// A fuller queue is left to drain, not topped up a few rows at a time.
-const LEAST_ROOM: usize = 250;
+const MIN_ROOM: usize = 250;
 
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 /// The longest wait before a full queue is counted again is this for each few that are full.
 const LONG_WAIT: Duration = Duration::from_millis(500);
 const FULL_PER_LONG_WAIT: usize = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 const TYPES_PER_COUNT: usize = 100;
 
 pub(super) type QueueKey = (Route, u8);
@@ -41,7 +41,7 @@ impl QueueStore {
         queues: Vec<(Route, u8)>,
         known: &mut QueueRoom,
     ) -> Result<HashMap<(Route, u8), usize>> {
-        self.db.step(async |db| room_in(db, queues, known).await).await
+        self.db.with_connection(async |db| room_in(db, queues, known).await).await
     }
 }
 
@@ -51,7 +51,7 @@ pub(crate) async fn room_in(
     known: &mut QueueRoom,
 ) -> Result<HashMap<QueueKey, usize>> {
     let now = Instant::now();
-    known.full.retain(|_, (at, _)| now.duration_since(*at) < LONGEST_WAIT);
+    known.full.retain(|_, (at, _)| now.duration_since(*at) < MAX_WAIT);
     let (mut room, mut counted) = (HashMap::new(), HashSet::new());
     for queue in queues {
         if known.uncapped.contains(&queue.0) {
@@ -67,11 +67,11 @@ pub(crate) async fn room_in(
     for queue in counted {
         let free = QUEUE_CAP.saturating_sub(backlogs.get(&queue).copied().unwrap_or(0));
         let last_wait = known.full.remove(&queue).map(|(_, wait)| wait);
-        if free < LEAST_ROOM {
-            let wait = last_wait.map_or(FIRST_WAIT, |it| (it * 2).min(longest).min(LONGEST_WAIT));
+        if free < MIN_ROOM {
+            let wait = last_wait.map_or(FIRST_WAIT, |it| (it * 2).min(longest).min(MAX_WAIT));
             known.full.insert(queue.clone(), (now + wait, wait));
         }
-        room.insert(queue, if free < LEAST_ROOM { 0 } else { free });
+        room.insert(queue, if free < MIN_ROOM { 0 } else { free });
     }
     Ok(room)
 }
@@ -85,7 +85,7 @@ async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap
     for types in Vec::from_iter(types).chunks(TYPES_PER_COUNT) {
         let lines = types.iter().map(|(task_type, priority)| {
             let [line, from, to] = ["", "\u{8}", "\n"].map(|end| groups::text(db, &format!("{task_type}{end}")));
-            let place = HIGHEST_PRIORITY - **priority;
+            let place = MAX_PRIORITY - **priority;
             format!("(line = {line} AND place = {place}) OR (line > {from} AND line < {to} AND place = {place})")
         });
         let sql = format!(

@@ -8,7 +8,7 @@ use taskbell_core::chain::Parent;
 use taskbell_core::control::canary::Verdict;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
 use taskbell_core::run::{Holder, Lease, Origin, Run, RunKey, RunState, Step, Via};
@@ -59,11 +59,11 @@ pub struct Claim {
     /// Other runs were waiting for its mutex.
     pub is_awaited: bool,
     /// Only an attempt that was adopted has a past.
-    pub so_far: Option<SoFar>,
+    pub taken_over: Option<TakenOver>,
 }
 
 #[derive(Clone, Debug)]
-pub struct SoFar {
+pub struct TakenOver {
     pub elapsed: Duration,
     pub output: Option<String>,
 }
@@ -79,7 +79,7 @@ pub struct Claimed {
 /// One claim's view of why runs must wait.
 struct Gate<'a> {
     claimant: &'a Claimant,
-    scene: &'a Scene,
+    snapshot: &'a Snapshot,
     first_waiters: HashMap<Name, (u8, Timestamp)>,
     first_limited: HashMap<Name, (u8, Timestamp)>,
     /// How many more runs each limited type may start.
@@ -95,13 +95,13 @@ impl RunStore {
     pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Claimed> {
         assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has only so many tokens");
         self.db
-            .step(async |db| {
-                let scene = controls::begin_scene(db).await?;
+            .with_connection(async |db| {
+                let snapshot = controls::begin_snapshot(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
-                runs.retain(|_, run| scene.controls.lets_serve(&claimant.worker, &run.route()));
+                runs.retain(|_, run| snapshot.controls.lets_serve(&claimant.worker, &run.route()));
                 if runs.is_empty() {
                     db.commit().await?;
-                    return Ok(Claimed { controls: scene.controls, ..Claimed::default() });
+                    return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });
                 }
                 let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
                 let tasks = tables::tasks(db, ids, Reading::Whole, Locking::None).await?;
@@ -109,13 +109,19 @@ impl RunStore {
                     runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
                 let first_waiters = queues::first_waiters(db, RunState::Parked, mutexes).await?;
                 let types = runs.values().map(|run| &run.placement.route.task_type);
-                let limited = types.filter(|it| scene.controls.limit(it).is_some()).collect();
+                let limited = types.filter(|it| snapshot.controls.limit(it).is_some()).collect();
                 let first_limited = queues::first_waiters(db, RunState::Limited, limited).await?;
                 let first_token = draw_tokens(db).await?;
 
                 let (room, claims) = Default::default();
-                let mut gate =
-                    Gate { claimant, scene: &scene, first_waiters, first_limited, room, claims };
+                let mut gate = Gate {
+                    claimant,
+                    snapshot: &snapshot,
+                    first_waiters,
+                    first_limited,
+                    room,
+                    claims,
+                };
                 let mut moves = Vec::new();
                 for (token, offer) in (first_token..).zip(offers) {
                     let Some(run) = runs.remove(&offer.run) else { continue };
@@ -130,7 +136,7 @@ impl RunStore {
                 brief(db, &mut claims).await?;
                 changes::amend_runs(db, &moves).await?;
                 db.commit().await?;
-                Ok(Claimed { claims, controls: scene.controls, met_limit })
+                Ok(Claimed { claims, controls: snapshot.controls, met_limit })
             })
             .await
     }
@@ -144,13 +150,13 @@ impl Gate<'_> {
         run: &Run,
         task: Option<&TaskRow>,
     ) -> Result<Result<Work, (RunState, Timestamp)>> {
-        let at = self.scene.at;
+        let at = self.snapshot.at;
         let Some(task) = task else { return Ok(Err((RunState::Held, at.now))) };
         let sibling_leased = run.step == Step::Shard
             && run.was_rescheduled(task, at)
             && (self.claims.iter().any(|claim| claim.run.round_id == run.round_id)
                 || has_leased_run(db, &run.key.task_id).await?);
-        let Some(work) = rules::startable(run, task, sibling_leased, self.scene) else {
+        let Some(work) = rules::startable(run, task, sibling_leased, self.snapshot) else {
             return Ok(Err((RunState::Held, at.now)));
         };
         if is_suspect(run)
@@ -160,7 +166,7 @@ impl Gate<'_> {
             return Ok(Err((RunState::Delayed, time::after(at.now, SUSPECT_WAIT))));
         }
         // Going on would take the turn of a run that has waited longer.
-        let is_ahead = |first: &(u8, Timestamp)| *first < (run.line().1, run.scheduled_at);
+        let is_ahead = |first: &(u8, Timestamp)| *first < (run.group().1, run.scheduled_at);
         let mutex = work.placement.mutex.as_ref().filter(|_| work.placement == run.placement);
         if mutex.and_then(|mutex| self.first_waiters.get(mutex)).is_some_and(is_ahead) {
             return Ok(Err((RunState::Parked, run.scheduled_at)));
@@ -176,7 +182,7 @@ impl Gate<'_> {
 
     /// Takes one place under the type's limit, if it has one.
     async fn has_room(&mut self, db: &mut Db<'_>, task_type: &Name) -> Result<bool> {
-        let Some(runs) = self.scene.controls.limit(task_type) else { return Ok(true) };
+        let Some(runs) = self.snapshot.controls.limit(task_type) else { return Ok(true) };
         if !self.room.contains_key(task_type) {
             // The limit's row is the lock that makes workers count one at a time.
             let limit = Control::Limit { task_type: task_type.clone(), runs };
@@ -191,7 +197,7 @@ impl Gate<'_> {
     }
 
     fn admit(&mut self, mut run: Run, work: Work, token: u64, via: Via) -> Run {
-        let Scene { at, controls, .. } = self.scene;
+        let Snapshot { at, controls, .. } = self.snapshot;
         let Claimant { worker, with_steps, lease } = self.claimant;
         let task_type = &work.placement.route.task_type;
         run.holder = Some(Holder { token, worker: worker.id.clone(), via, started_at: at.now });
@@ -215,7 +221,7 @@ impl Gate<'_> {
             is_limited: controls.limit(task_type).is_some(),
             is_awaited: (work.placement.mutex.as_ref())
                 .is_some_and(|mutex| self.first_waiters.contains_key(mutex)),
-            so_far: None,
+            taken_over: None,
             work,
         });
         run

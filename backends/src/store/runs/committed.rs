@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskbell_core::limits::LONGEST_POLL;
+use taskbell_core::limits::MAX_POLL;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::history::{Entry, Outcome};
@@ -11,25 +11,25 @@ use taskbell_core::task::status;
 use taskbell_core::time::{self, Moment};
 use tracing::{info, warn};
 
-use crate::backoff::is_news;
-use crate::broker::{Broker, Notice, Nudge};
-use crate::db::isolation::Refusal;
+use crate::backoff::should_log;
+use crate::broker::{Broker, RunMessage, WakeUp};
+use crate::db::isolation::WriteFailure;
 
 /// What others must hear of once a step has committed.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Applied {
-    pub notices: Vec<Notice>,
+pub struct Committed {
+    pub notices: Vec<RunMessage>,
     /// How soon the first thing that the step left waiting is due.
     pub due_in: Option<Duration>,
     pub history: Vec<Entry>,
     /// The type of each round that it opened, and how late that was if a schedule called for it.
     pub opened: Vec<(Name, Option<Duration>)>,
     /// Tasks that were left as they were because their writes failed or had to wait.
-    pub refused: Vec<(String, Refusal)>,
+    pub refused: Vec<(String, WriteFailure)>,
 }
 
-impl Applied {
+impl Committed {
     pub(crate) fn was_refused(&self, task_id: &str) -> bool {
         self.refused.iter().any(|(id, _)| id == task_id)
     }
@@ -37,11 +37,11 @@ impl Applied {
     pub(crate) fn of(
         changes: Changes,
         more_is_due: bool,
-        refused: Vec<(String, Refusal)>,
+        refused: Vec<(String, WriteFailure)>,
         at: Moment,
     ) -> Self {
         let runs = || changes.new_runs.iter().chain(&changes.changed_runs);
-        let notices = runs().filter(|run| run.state == RunState::Queued).map(|run| Notice {
+        let notices = runs().filter(|run| run.state == RunState::Queued).map(|run| RunMessage {
             run: run.key.clone(),
             route: run.route(),
             priority: run.placement.priority,
@@ -90,8 +90,8 @@ impl Applied {
         for entry in &self.history {
             log(app, entry, entry.holder.as_ref().and_then(|holder| trace_id(holder.token)));
         }
-        for (task, refusal) in self.refused.iter().filter(|(_, it)| *it != Refusal::NotTried) {
-            if is_news(&[app, "refused", task]) {
+        for (task, refusal) in self.refused.iter().filter(|(_, it)| *it != WriteFailure::NotTried) {
+            if should_log(&[app, "refused", task]) {
                 let error = refusal.to_string();
                 warn!(app, task, error, "cannot update this task; it is set aside and retried");
             }
@@ -100,8 +100,8 @@ impl Applied {
         if !self.notices.is_empty() {
             broker.publish(app, self.notices);
         }
-        if let Some(due_in) = self.due_in.filter(|due_in| *due_in < LONGEST_POLL) {
-            broker.nudge(Nudge { app: app.to_owned(), due_in });
+        if let Some(due_in) = self.due_in.filter(|due_in| *due_in < MAX_POLL) {
+            broker.wake_up(WakeUp { app: app.to_owned(), due_in });
         }
     }
 }

@@ -29,7 +29,7 @@ const SHORT_WALK_PAGES: usize = 2;
 
 /// Waiting tasks of one priority, type and canary version.
 #[derive(Clone, Debug)]
-pub struct DueLine {
+pub struct DueGroup {
     pub route: Route,
     pub priority: u8,
     /// False for tasks whose time is still to be worked out, or checked after an edit.
@@ -41,7 +41,7 @@ pub struct DueLine {
     canary_version: Option<String>,
 }
 
-impl DueLine {
+impl DueGroup {
     /// Adds the arguments of [`Db::in_line`], for the tasks that are due `at`.
     pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
         let sql = sql.int(self.lane).bind(self.task_type.clone()).bind(self.canary_version.clone());
@@ -51,12 +51,12 @@ impl DueLine {
 
 /// What a server has to do for an app, and when.
 #[derive(Debug)]
-pub struct Outlook {
+pub struct DueWork {
     pub now: Timestamp,
     /// Highest priority first.
-    pub due: Vec<DueLine>,
+    pub due: Vec<DueGroup>,
     /// Of the other lines, those that will be due first.
-    pub upcoming: Vec<DueLine>,
+    pub upcoming: Vec<DueGroup>,
     pub next_retry: Option<Timestamp>,
     /// Retries are due whose queues were full.
     pub has_deferred: bool,
@@ -67,7 +67,7 @@ pub struct Outlook {
     pub has_runs: bool,
 }
 
-impl Outlook {
+impl DueWork {
     pub fn next_round(&self) -> Option<Timestamp> {
         self.upcoming.first()?.since
     }
@@ -75,7 +75,7 @@ impl Outlook {
 
 /// What a store remembers of its last long reads, to make the next ones shorter.
 #[derive(Clone)]
-pub(crate) struct Waymarks {
+pub(crate) struct Cursors {
     /// The conditions that the last walk's pages began with. The next asks for them all at once,
     /// so it needs one round trip unless the lines have changed.
     marks: Arc<Mutex<Vec<String>>>,
@@ -86,7 +86,7 @@ pub(crate) struct Waymarks {
 
 const START: &str = "lane >= 0";
 
-impl Default for Waymarks {
+impl Default for Cursors {
     fn default() -> Self {
         Self {
             marks: Arc::new(Mutex::new(vec![START.into()])),
@@ -96,7 +96,7 @@ impl Default for Waymarks {
     }
 }
 
-impl Waymarks {
+impl Cursors {
     pub fn large_counts(&self) -> MutexGuard<'_, LargeCounts> {
         self.large_counts.lock().unwrap()
     }
@@ -123,11 +123,11 @@ impl Head {
 }
 
 impl RunStore {
-    pub async fn outlook(&self) -> Result<Outlook> {
+    pub async fn due_work(&self) -> Result<DueWork> {
         self.db
-            .step(async |db| {
-                let marks = self.db.waymarks.marks.lock().unwrap().clone();
-                let walks = !self.db.waymarks.goes_by_time.load(Relaxed);
+            .with_connection(async |db| {
+                let marks = self.db.cursors.marks.lock().unwrap().clone();
+                let walks = !self.db.cursors.goes_by_time.load(Relaxed);
                 let sql = format!(
                     "SELECT {}, (SELECT CAST(MIN(wakeAt) AS CHAR) FROM TaskRun \
                              WHERE state = 'delayed' AND line = '' AND place = 0), \
@@ -157,13 +157,13 @@ impl RunStore {
                             heads.iter().filter(|head| head.is_due(&now)).map(|head| head.tasks);
                         let has_few_due = due.sum::<usize>() < PAGE_TASKS;
                         let is_long = marks.len() > SHORT_WALK_PAGES;
-                        self.db.waymarks.goes_by_time.store(is_long && has_few_due, Relaxed);
-                        *self.db.waymarks.marks.lock().unwrap() = marks;
+                        self.db.cursors.goes_by_time.store(is_long && has_few_due, Relaxed);
+                        *self.db.cursors.marks.lock().unwrap() = marks;
                         heads
                     }
                 };
                 let (due, upcoming) = sort_out(heads, at);
-                Ok(Outlook {
+                Ok(DueWork {
                     now,
                     due,
                     upcoming,
@@ -180,12 +180,12 @@ impl RunStore {
     /// The first time after `now` in these lines, behind due tasks that cannot be opened.
     pub async fn next_round_in(
         &self,
-        lines: impl IntoIterator<Item = &DueLine>,
+        lines: impl IntoIterator<Item = &DueGroup>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
         let lines: Vec<_> = lines.into_iter().filter(|line| line.timed).collect();
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = format!(
                     "SELECT CAST(t.nextTriggerTime AS CHAR) FROM {} WHERE {} \
                  ORDER BY t.nextTriggerTime LIMIT 1",
@@ -205,7 +205,7 @@ impl RunStore {
 }
 
 /// A condition on `Task AS t`.
-pub(crate) fn in_line(db: &Db<'_>, line: &DueLine) -> String {
+pub(crate) fn in_line(db: &Db<'_>, line: &DueGroup) -> String {
     in_line_with(db, if line.timed { "AND t.nextTriggerTime <= ?" } else { "" })
 }
 
@@ -277,7 +277,7 @@ fn pages(
 }
 
 /// The lines that are due, and those that will be due first; each by priority.
-fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueLine>, Vec<DueLine>) {
+fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
     let now = time::to_column(at.now, at.column_zone);
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     let (mut due, mut later) = (Vec::new(), Vec::new());
@@ -286,7 +286,7 @@ fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueLine>, Vec<DueLine>) {
         let Head { time, lane, task_type, canary_version, .. } = head;
         let (task_type, canary_version) = (text(task_type), canary_version.map(text));
         let timed = lane < UNTIMED_LANES;
-        let line = DueLine {
+        let line = DueGroup {
             since: time.filter(|_| timed).and_then(|time| time::from_column(&time, at.column_zone)),
             route: Route::new(&task_type, canary_version.as_deref()),
             priority: lane % CALENDAR_LANES,

@@ -7,11 +7,11 @@ use taskbell_core::rules::expire::{LeaseRow, Renewals};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::Lease;
 
-use crate::db::isolation::Refusal;
+use crate::db::isolation::WriteFailure;
 use crate::store::runs::finish::stored_reports;
 use crate::store::runs::{finish, renew};
 use crate::store::tables::distinct;
-use crate::store::{Applied, Result, RunStore, tables};
+use crate::store::{Committed, Result, RunStore, tables};
 
 const BATCH: usize = 250;
 
@@ -21,7 +21,7 @@ pub(crate) struct SeenRenewals(Arc<Mutex<Renewals>>);
 impl RunStore {
     /// Checks every lease once, and ends those that the earlier calls have shown to be expired.
     /// It is to be called about once a second.
-    pub async fn expire_leases(&self, announce: impl Fn(Applied)) -> Result<()> {
+    pub async fn expire_leases(&self, announce: impl Fn(Committed)) -> Result<()> {
         let gap = self.db.renewals.0.lock().unwrap().begin_check(Instant::now());
         let rows = self.read_leases().await?;
         let expired = self.db.renewals.0.lock().unwrap().end_check(rows, gap, Instant::now());
@@ -39,7 +39,7 @@ impl RunStore {
     /// Tasks with a stored report are set aside on the way, which has it applied.
     async fn read_leases(&self) -> Result<Vec<LeaseRow>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = format!(
                     "SELECT {}; SELECT taskId, shard, token, CAST(wakeAt AS CHAR), leaseMillis, \
                  report IS NOT NULL FROM {} WHERE state = 'leased'",
@@ -61,7 +61,9 @@ impl RunStore {
                         None => Duration::MAX,
                     };
                     match row.flag()? {
-                        true => db.set_aside.add([lease.run.task_id.as_str()], &Refusal::NotTried),
+                        true => {
+                            db.quarantine.add([lease.run.task_id.as_str()], &WriteFailure::NotTried)
+                        }
                         false => leases.push(LeaseRow { lease, until, length }),
                     }
                 }
@@ -72,7 +74,7 @@ impl RunStore {
 
     async fn report_deaths(&self, rows: &[LeaseRow]) -> Result<()> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 db.begin().await?;
                 let locked = renew::lock_leases(db, rows.iter().map(|row| &row.lease)).await?;
                 // A worker may have renewed since the rows were read.

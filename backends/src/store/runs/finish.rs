@@ -13,10 +13,10 @@ use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
 use crate::store::runs::renew;
 use crate::store::tables::{RUN_COLUMNS, Reading, changes, key_row, keys_to_lock};
-use crate::store::{Applied, Result, RunStore, tables};
+use crate::store::{Committed, Result, RunStore, tables};
 
 /// Further splits wait for the next transaction.
-const MOST_NEW_RUNS: usize = 2000;
+const MAX_NEW_RUNS: usize = 2000;
 
 #[derive(Debug)]
 pub struct Finished {
@@ -24,7 +24,7 @@ pub struct Finished {
     /// reason. They must be made again.
     /// Every other report was recorded, or was too late because its lease had passed on.
     pub busy: Vec<u64>,
-    pub applied: Applied,
+    pub applied: Committed,
 }
 
 /// Where the reports come from.
@@ -39,7 +39,7 @@ impl RunStore {
     /// Safe to repeat when its outcome is unknown.
     pub async fn finish(&self, reports: &[Report]) -> Result<Finished> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 evict_stopped(db, reports).await;
                 finish(db, reports, Source::Worker).await
             })
@@ -75,7 +75,7 @@ pub(crate) async fn finish(
             (None, None) => late.extend((source == Source::Worker).then_some(lease)),
             (None, Some(_)) => busy.push(lease.token),
             (Some(_), Some(standing)) if !standing.orphaned => busy.push(lease.token),
-            (Some(_), _) if report.split.is_some() && changes.new_runs.len() >= MOST_NEW_RUNS => {
+            (Some(_), _) if report.split.is_some() && changes.new_runs.len() >= MAX_NEW_RUNS => {
                 busy.push(lease.token);
             }
             (Some(_), _) => {

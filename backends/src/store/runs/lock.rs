@@ -43,7 +43,7 @@ impl RunStore {
         length: Duration,
     ) -> Result<Option<Lease>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let at = db.begin().await?;
                 let token = claim::draw_tokens(db).await?;
                 let sql = Sql::new(format!(

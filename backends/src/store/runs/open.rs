@@ -5,7 +5,7 @@ pub(crate) mod triggered;
 
 use serde_json::json;
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need};
 use taskbell_core::run::Run;
 use taskbell_core::task::TaskRow;
@@ -18,7 +18,7 @@ use crate::db::{Db, Sql, literal};
 use crate::store::runs::due;
 use crate::store::tables::lanes::{OPEN_LANE, UNTIMED_LANES};
 use crate::store::tables::{Reading, TASK_ID, changes, lanes, links};
-use crate::store::{Applied, DueLine, Outlook, Result, RunStore, controls, tables};
+use crate::store::{Committed, DueGroup, DueWork, Result, RunStore, controls, tables};
 
 /// Rows and lines that one transaction takes. More would gain little and delay the first of them.
 const BATCH_ROWS: usize = 500;
@@ -36,23 +36,27 @@ pub struct Opened {
     pub held: usize,
     /// How many rows were opened, given a time or found invalid.
     pub rows: usize,
-    pub applied: Applied,
+    pub applied: Committed,
 }
 
 impl RunStore {
     /// Opens the rounds that operators and other tasks have called for, and says whether there were any.
-    pub async fn open_extras(&self, outlook: &Outlook, announce: impl Fn(Applied)) -> Result<bool> {
+    pub async fn open_extras(
+        &self,
+        due_work: &DueWork,
+        announce: impl Fn(Committed),
+    ) -> Result<bool> {
         let mut worked = false;
-        let mut note = |(applied, wrote): (Applied, bool)| {
+        let mut note = |(applied, wrote): (Committed, bool)| {
             worked |= wrote;
             announce(applied);
         };
-        if outlook.has_requests {
+        if due_work.has_requests {
             for ids in self.requested_tasks().await?.chunks(BATCH_EXTRAS) {
                 note(self.open_requests(ids).await?);
             }
         }
-        if outlook.has_triggers {
+        if due_work.has_triggers {
             for ids in self.triggered_tasks().await?.chunks(BATCH_CHILDREN) {
                 note(self.open_triggered(ids).await?);
             }
@@ -62,23 +66,23 @@ impl RunStore {
 
     /// Gives lines their turn, in order, until a batch is full. With each line comes how many
     /// more runs its queue has room for.
-    pub async fn open_rounds(&self, lines: &[(DueLine, usize)]) -> Result<Opened> {
+    pub async fn open_rounds(&self, lines: &[(DueGroup, usize)]) -> Result<Opened> {
         self.db
-            .step(async |db| {
-                let mut scene = controls::begin_opening(db).await?;
+            .with_connection(async |db| {
+                let mut snapshot = controls::begin_opening(db).await?;
                 let mut changes = Changes::default();
                 let (mut turns, mut held) = (0, 0);
                 for (line, room) in lines.iter().take(BATCH_LINES) {
                     turns += 1;
                     // A held task still gets its time, or its links.
-                    let is_held = scene.controls.holds(&line.route.task_type);
+                    let is_held = snapshot.controls.holds(&line.route.task_type);
                     held += usize::from(is_held);
                     if !is_held || !line.timed {
                         open_line(
                             db,
                             line,
                             if is_held { 0 } else { *room },
-                            &mut scene,
+                            &mut snapshot,
                             &mut changes,
                         )
                         .await?;
@@ -88,7 +92,7 @@ impl RunStore {
                     }
                 }
                 let changed = changes.tasks.len();
-                let applied = changes::apply_and_commit(db, changes, scene.at).await?;
+                let applied = changes::apply_and_commit(db, changes, snapshot.at).await?;
                 Ok(Opened {
                     lines: turns,
                     held,
@@ -100,9 +104,9 @@ impl RunStore {
     }
 
     /// The same for certain tasks, whatever room their queues have.
-    pub(crate) async fn open_tasks(&self, task_ids: &[String]) -> Result<Applied> {
-        self.db.step(async |db| {
-            let (mut scene, mut changes) = (controls::begin_opening(db).await?, Changes::default());
+    pub(crate) async fn open_tasks(&self, task_ids: &[String]) -> Result<Committed> {
+        self.db.with_connection(async |db| {
+            let (mut snapshot, mut changes) = (controls::begin_opening(db).await?, Changes::default());
             let sql = format!(
                 "SELECT {} FROM {} {} Task AS t {} ON t.id = j.taskId WHERE t.lane < {OPEN_LANE} \
                  AND (t.lane >= {UNTIMED_LANES} OR t.nextTriggerTime <= '{}') AND {} {}",
@@ -110,7 +114,7 @@ impl RunStore {
                 db.engine.batch(&[TASK_ID]),
                 db.engine.join(),
                 db.engine.force_index("PRIMARY"),
-                time::to_column(scene.at.now, scene.at.column_zone),
+                time::to_column(snapshot.at.now, snapshot.at.column_zone),
                 has_no_runs(db),
                 db.engine.locking(Locking::Skip),
             );
@@ -118,10 +122,10 @@ impl RunStore {
                 db.select_batch(sql, task_ids.iter().map(|id| json!([id])).collect()).await?
             {
                 let Some(task) = row.task()? else { continue };
-                let is_held = scene.controls.holds(&Name::fold(&task.task_type));
-                open_task(db, &task, !is_held, &mut scene, &mut changes).await?;
+                let is_held = snapshot.controls.holds(&Name::normalize(&task.task_type));
+                open_task(db, &task, !is_held, &mut snapshot, &mut changes).await?;
             }
-            changes::apply_and_commit(db, changes, scene.at).await
+            changes::apply_and_commit(db, changes, snapshot.at).await
         })
         .await
     }
@@ -129,19 +133,19 @@ impl RunStore {
 
 async fn open_line(
     db: &mut Db<'_>,
-    line: &DueLine,
+    line: &DueGroup,
     room: usize,
-    scene: &mut Scene,
+    snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<()> {
-    let at = scene.at;
-    let set_aside = listed(db.set_aside.ids(), |id| literal::text(id.as_bytes(), db.engine));
+    let at = snapshot.at;
+    let quarantine = listed(db.quarantine.ids(), |id| literal::text(id.as_bytes(), db.engine));
     let sql = Sql::new(format!(
         "SELECT {} FROM {} WHERE {} {} AND {} {} LIMIT ? {}",
         Reading::Whole.columns(),
         lanes::tasks_by_lane(db),
         due::in_line(db, line),
-        if set_aside.is_empty() { set_aside } else { format!("AND t.id NOT IN ({set_aside})") },
+        if quarantine.is_empty() { quarantine } else { format!("AND t.id NOT IN ({quarantine})") },
         has_no_runs(db),
         // Given the index's other columns too, MariaDB would lock and sort every due row.
         if line.timed { "ORDER BY t.nextTriggerTime" } else { "" },
@@ -153,7 +157,7 @@ async fn open_line(
     for mut row in db.select(sql).await? {
         let Some(task) = row.task()?.filter(|_| room > 0 || !line.timed) else { continue };
         let opened = changes.new_runs.len();
-        links += usize::from(open_task(db, &task, room > 0, scene, changes).await?);
+        links += usize::from(open_task(db, &task, room > 0, snapshot, changes).await?);
         if links == BATCH_EXTRAS {
             break;
         }
@@ -172,16 +176,16 @@ async fn open_task(
     db: &mut Db<'_>,
     task: &TaskRow,
     may_start: bool,
-    scene: &mut Scene,
+    snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<bool> {
-    let may_start = may_start && requested::take_scheduled_turn(db, task, scene).await?;
+    let may_start = may_start && requested::take_scheduled_turn(db, task, snapshot).await?;
     let round_id = may_start.then(|| Uuid::now_v7().to_string());
-    while let Some(need) = rules::open(task, round_id.clone(), scene, changes) {
+    while let Some(need) = rules::open(task, round_id.clone(), snapshot, changes) {
         match need {
-            Need::Calendar(name) => controls::add_calendar(db, name, scene).await?,
+            Need::Calendar(name) => controls::add_calendar(db, name, snapshot).await?,
             Need::Parents(parents) => {
-                links::link(db, task, &parents, scene.at, changes).await?;
+                links::link(db, task, &parents, snapshot.at, changes).await?;
                 return Ok(changes.tasks.contains_key(&task.id));
             }
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::db::isolation::{Refusal, WriteLimits};
-use crate::store::{Applied, Result, RunStore, Store, StoreOptions};
+use crate::db::isolation::{WriteFailure, WriteLimits};
+use crate::store::{Committed, Result, RunStore, Store, StoreOptions};
 
 /// Further ones are tried with everything else.
 const MAX_TASKS: usize = 10_000;
@@ -23,7 +23,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Holds nothing in a store that has no [`Retrier`].
 #[derive(Clone, Default)]
-pub(crate) struct SetAside(Option<Arc<Shared>>);
+pub(crate) struct Quarantine(Option<Arc<Shared>>);
 
 #[derive(Default)]
 struct Shared {
@@ -36,13 +36,13 @@ struct Retry {
     has_timed_out: bool,
 }
 
-impl SetAside {
-    pub fn add<'a>(&self, ids: impl IntoIterator<Item = &'a str>, refusal: &Refusal) {
+impl Quarantine {
+    pub fn add<'a>(&self, ids: impl IntoIterator<Item = &'a str>, refusal: &WriteFailure) {
         let Some(shared) = &self.0 else { return };
         let mut tasks = shared.tasks.lock().unwrap();
         for id in ids {
             if tasks.len() < MAX_TASKS && !tasks.contains_key(id) {
-                let has_timed_out = *refusal == Refusal::Timeout;
+                let has_timed_out = *refusal == WriteFailure::Timeout;
                 tasks.insert(id.to_owned(), Retry { at: Instant::now(), has_timed_out });
                 shared.added.notify_one();
             }
@@ -80,8 +80,8 @@ pub struct Retrier {
 impl Store {
     /// Makes this store and its later clones set tasks aside. `options` are for the retries.
     pub fn retrier(&mut self, options: StoreOptions) -> Retrier {
-        let (shared, store) = (Arc::<Shared>::default(), self.db.apart(options));
-        self.db.set_aside = SetAside(Some(shared.clone()));
+        let (shared, store) = (Arc::<Shared>::default(), self.db.with_own_pool(options));
+        self.db.quarantine = Quarantine(Some(shared.clone()));
         *self = Self::new(self.db.clone());
         Retrier {
             shared,
@@ -106,7 +106,7 @@ impl Retrier {
                 None if tokio::time::timeout(IDLE_TIMEOUT, added).await.is_ok() => {}
                 None => {
                     // Closes the connection.
-                    self.store.db = self.store.db.apart(self.options);
+                    self.store.db = self.store.db.with_own_pool(self.options);
                     self.shared.added.notified().await;
                 }
             }
@@ -114,7 +114,7 @@ impl Retrier {
     }
 
     /// Retries a batch, and says whether any of its tasks is no longer set aside.
-    pub async fn retry(&mut self, announce: impl Fn(Applied)) -> Result<bool> {
+    pub async fn retry(&mut self, announce: impl Fn(Committed)) -> Result<bool> {
         let began = Instant::now();
         let long_try = self.take_long_try();
         let timeout = long_try.as_ref().map_or(WriteLimits::default().timeout, |_| LONG_TIMEOUT);
@@ -128,16 +128,16 @@ impl Retrier {
             // An error that ends the transaction gets past a step's own splitting.
             let mut parts: Vec<_> = left.chunks(BATCH).collect();
             while let Some(part) = parts.pop() {
-                let all_refused = |refusal: Refusal| {
+                let all_refused = |refusal: WriteFailure| {
                     let refused = part.iter().map(|id| (id.clone(), refusal.clone())).collect();
-                    vec![Applied { refused, ..Applied::default() }]
+                    vec![Committed { refused, ..Committed::default() }]
                 };
                 let results = match began.elapsed() > MAX_TURN && long_try.is_none() {
-                    true => all_refused(Refusal::NotTried),
+                    true => all_refused(WriteFailure::NotTried),
                     false => match self.take_step(step, part).await {
                         Ok(results) => results,
                         Err(error) if error.is_outage() => return Err(error),
-                        Err(error) if part.len() == 1 => all_refused(Refusal::of(&error)),
+                        Err(error) if part.len() == 1 => all_refused(WriteFailure::of(&error)),
                         Err(_) => {
                             parts.extend(part.chunks(part.len().div_ceil(2)));
                             continue;
@@ -179,7 +179,7 @@ impl Retrier {
         (first.has_timed_out && self.next_long_try <= now).then(|| id.clone())
     }
 
-    async fn take_step(&self, step: Step, ids: &[String]) -> Result<Vec<Applied>> {
+    async fn take_step(&self, step: Step, ids: &[String]) -> Result<Vec<Committed>> {
         let store = &self.store;
         let among = |mut found: Vec<String>| {
             found.retain(|id| ids.contains(id));
@@ -187,7 +187,7 @@ impl Retrier {
         };
         Ok(match step {
             Step::Finish => vec![store.finish_stored(ids).await?],
-            Step::Review => vec![store.review(ids).await?],
+            Step::Review => vec![store.reconcile(ids).await?],
             Step::Open => vec![store.open_tasks(ids).await?],
             Step::OpenExtra => {
                 let (requested, triggered) =
@@ -200,15 +200,15 @@ impl Retrier {
         })
     }
 
-    fn reschedule(&self, ids: &[String], refused: &BTreeMap<String, Refusal>) -> bool {
+    fn reschedule(&self, ids: &[String], refused: &BTreeMap<String, WriteFailure>) -> bool {
         let mut tasks = self.shared.tasks.lock().unwrap();
         for id in ids {
             match refused.get(id) {
                 None => drop(tasks.remove(id)),
-                Some(Refusal::NotTried) => {}
+                Some(WriteFailure::NotTried) => {}
                 Some(refusal) => {
                     let (at, has_timed_out) =
-                        (Instant::now() + RETRY_INTERVAL, *refusal == Refusal::Timeout);
+                        (Instant::now() + RETRY_INTERVAL, *refusal == WriteFailure::Timeout);
                     tasks.insert(id.clone(), Retry { at, has_timed_out });
                 }
             }

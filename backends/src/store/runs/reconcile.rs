@@ -16,10 +16,10 @@ use crate::db::engine::Locking;
 use crate::store::queues::readable_run;
 use crate::store::tables::lanes::{OPEN_LANE, UNKNOWN_STATUS_LANE};
 use crate::store::tables::{RUN_COLUMNS, Reading, TASK_ID, changes, distinct, lanes};
-use crate::store::{AdminStore, Applied, Result, RunStore, controls, tables};
+use crate::store::{AdminStore, Committed, Result, RunStore, controls, tables};
 
 const PAGE_RUNS: usize = 1000;
-const MOST_EXAMPLES: usize = 10;
+const MAX_EXAMPLES: usize = 10;
 
 #[derive(Debug)]
 pub struct RunPage {
@@ -33,7 +33,7 @@ impl RunStore {
     /// For a caller that must see every edit now, whatever that costs.
     pub async fn page_runs(&self, after: Option<&RunKey>) -> Result<RunPage> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let filter =
                     after.map_or("", |_| "WHERE r.taskId > ? OR (r.taskId = ? AND r.shard > ?)");
                 let mut sql = Sql::new(format!(
@@ -49,16 +49,16 @@ impl RunStore {
                 let mut rows = db.select(sql).await?;
                 let keys: Vec<_> =
                     rows.iter_mut().map(|row| row.run_key()).collect::<Result<_>>()?;
-                let edited = scan::edited(rows, &controls::whole_scene(db).await?)?;
+                let edited = scan::edited(rows, &controls::whole_snapshot(db).await?)?;
                 Ok(RunPage { edited, next: keys.into_iter().nth(PAGE_RUNS - 1) })
             })
             .await
     }
 
     /// Applies edits to the runs of these tasks. One with a locked row is left for the next time.
-    pub async fn review(&self, task_ids: &[String]) -> Result<Applied> {
+    pub async fn reconcile(&self, task_ids: &[String]) -> Result<Committed> {
         let ids = distinct(task_ids.iter().map(String::as_str).collect());
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             db.begin().await?;
             let tasks = tables::tasks(db, ids.clone(), Reading::Whole, Locking::Skip).await?;
             let id_rows = || ids.iter().map(|id| json!([id])).collect();
@@ -84,16 +84,16 @@ impl RunStore {
                  (SELECT COUNT(*) FROM {runs} WHERE r.taskId = j.taskId) FROM {batch}"
             );
             // After the runs, so that it has every worker that they were assigned to.
-            let scene = controls::whole_scene(db).await?;
+            let snapshot = controls::whole_snapshot(db).await?;
             let mut changes = Changes::default();
             for mut row in db.select_batch(sql, id_rows()).await? {
                 let (id, exists, stored) = (row.text()?, row.int::<u8>()? > 0, row.int::<usize>()?);
                 let (task, runs) = (tasks.get(&id), found.remove(&id).unwrap_or_default());
                 if task.is_some() == exists && runs.len() == stored {
-                    rules::review(task, runs, &scene, &mut changes);
+                    rules::reconcile(task, runs, &snapshot, &mut changes);
                 }
             }
-            changes::apply_and_commit(db, changes, scene.at).await
+            changes::apply_and_commit(db, changes, snapshot.at).await
         })
         .await
     }
@@ -103,7 +103,7 @@ impl AdminStore {
     /// The id and status of a few tasks whose status means nothing to Taskbell.
     pub async fn unknown_statuses(&self) -> Result<Vec<(String, i64)>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let (tasks, open) =
                     (lanes::tasks_by_time(db), format!("lane = {OPEN_LANE} AND status"));
                 let parts = [
@@ -112,7 +112,7 @@ impl AdminStore {
                     format!("{open} > {INVALID}"),
                 ];
                 let select = |part| {
-                    format!("SELECT id, status FROM {tasks} WHERE {part} LIMIT {MOST_EXAMPLES}")
+                    format!("SELECT id, status FROM {tasks} WHERE {part} LIMIT {MAX_EXAMPLES}")
                 };
                 let mut rows = db.script(parts.map(select).join("; ")).await?;
                 rows.iter_mut().map(|row| Ok((row.text()?, row.int()?))).collect()

@@ -28,7 +28,7 @@ const BULLETINS: Table =
 
 /// What a running handler has said so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bulletin {
+pub struct ProgressUpdate {
     pub output: Option<String>,
     /// Done, of a total.
     pub progress: Option<(u64, u64)>,
@@ -36,7 +36,7 @@ pub struct Bulletin {
 
 /// What the database says of a lease.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct LeaseStatus {
     /// False if its row was locked at that moment.
     pub renewed: bool,
     /// Its task was deleted or replaced.
@@ -58,10 +58,10 @@ impl RunStore {
         &self,
         leases: &[Lease],
         length: Duration,
-        bulletins: &[(Lease, Bulletin)],
-    ) -> Result<HashMap<Lease, Standing>> {
+        bulletins: &[(Lease, ProgressUpdate)],
+    ) -> Result<HashMap<Lease, LeaseStatus>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let until = utc(time::after(db.begin().await?.now, length));
                 let locked = lock_leases(db, leases).await?;
                 let is_locked = |lease: &Lease| locked.contains_key(&lease.token);
@@ -69,7 +69,7 @@ impl RunStore {
                 let rows = renewals.map(|lease| cells![lease.run.task_id, lease.run.shard, until]);
                 db.update_rows(&EXPIRIES, rows.collect()).await?;
                 let held = bulletins.iter().filter(|(lease, _)| is_locked(lease));
-                let rows = held.map(|(Lease { run, .. }, Bulletin { output, progress })| {
+                let rows = held.map(|(Lease { run, .. }, ProgressUpdate { output, progress })| {
                     let (done, total) = progress.unzip();
                     cells![run.task_id, run.shard, output, done, total]
                 });
@@ -81,7 +81,7 @@ impl RunStore {
                     None => {
                         let held = find_leases(db, leases, Locking::None).await?;
                         let held = leases.iter().filter(|lease| held.contains_key(&lease.token));
-                        held.map(|lease| (lease.clone(), Standing::default())).collect()
+                        held.map(|lease| (lease.clone(), LeaseStatus::default())).collect()
                     }
                 };
                 standings.retain(|_, standing| !standing.has_report);
@@ -98,7 +98,7 @@ impl RunStore {
         &self,
         db: &mut Db<'_>,
         leases: &[Lease],
-    ) -> Result<Option<HashMap<Lease, Standing>>> {
+    ) -> Result<Option<HashMap<Lease, LeaseStatus>>> {
         let last_failure = &self.db.failed_task_check.0;
         if last_failure.lock().unwrap().is_some_and(|at| at.elapsed() < TASK_CHECK_PAUSE) {
             return Ok(None);
@@ -156,7 +156,7 @@ async fn find_leases<'a>(
 pub(crate) async fn standings(
     db: &mut Db<'_>,
     leases: Vec<&Lease>,
-) -> Result<HashMap<Lease, Standing>> {
+) -> Result<HashMap<Lease, LeaseStatus>> {
     let sql = format!("SELECT {}", standings_query(db));
     standings_of(db.select_batch(sql, leases.into_iter().map(lease_row).collect()).await?)
 }
@@ -175,12 +175,12 @@ pub(crate) fn lease_row(Lease { run, token }: &Lease) -> Value {
     json!([run.task_id, run.shard, token])
 }
 
-fn standings_of(rows: Vec<Row>) -> Result<HashMap<Lease, Standing>> {
+fn standings_of(rows: Vec<Row>) -> Result<HashMap<Lease, LeaseStatus>> {
     let mut standings = HashMap::new();
     for mut row in rows {
         let lease = Lease { run: row.run_key()?, token: row.int()? };
         let (orphaned, cancelled, has_report) = (!row.flag()?, row.flag()?, row.flag()?);
-        standings.insert(lease, Standing { renewed: false, orphaned, cancelled, has_report });
+        standings.insert(lease, LeaseStatus { renewed: false, orphaned, cancelled, has_report });
     }
     Ok(standings)
 }

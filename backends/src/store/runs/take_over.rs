@@ -7,7 +7,7 @@ use taskbell_core::name::Name;
 use taskbell_core::run::Lease;
 use taskbell_core::time;
 
-use super::claim::{Claim, SoFar};
+use super::claim::{Claim, TakenOver};
 use crate::db::Sql;
 use crate::db::engine::Locking;
 use crate::store::runs::claim;
@@ -28,7 +28,7 @@ impl RunStore {
     /// The leases on shards of the workers whose id starts with `prefix`.
     pub async fn leased_to(&self, prefix: &str) -> Result<Vec<Leased>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let sql = Sql::new(format!(
                     "SELECT taskId, shard, token, worker, CAST(wakeAt AS CHAR), mutexId, lockOwner \
@@ -54,10 +54,10 @@ impl RunStore {
     }
 
     /// Renews those that still stand, notes their locks' owners, and gives them as claims.
-    pub async fn adopt(&self, leased: &[Leased], length: Duration) -> Result<Vec<Claim>> {
+    pub async fn take_over(&self, leased: &[Leased], length: Duration) -> Result<Vec<Claim>> {
         self.db
-            .step(async |db| {
-                let scene = controls::begin_scene(db).await?;
+            .with_connection(async |db| {
+                let snapshot = controls::begin_snapshot(db).await?;
                 let mut renewed = HashSet::new();
                 for Leased { lease, lock_owner, .. } in leased {
                     // This waits for the row, which the other server may be renewing.
@@ -65,7 +65,8 @@ impl RunStore {
                         "UPDATE TaskRun SET wakeAt = ?, leaseMillis = ?, lockOwner = ? \
                      WHERE taskId = ? AND shard = ? AND token = ? AND report IS NULL",
                     );
-                    let sql = sql.time(time::after(scene.at.now, length)).int(length.as_millis());
+                    let sql =
+                        sql.time(time::after(snapshot.at.now, length)).int(length.as_millis());
                     let sql = sql.bind(lock_owner.clone()).bind(lease.run.task_id.clone());
                     let sql = sql.int(lease.run.shard).int(lease.token);
                     renewed.extend((db.write(sql).await? == 1).then_some(&lease.run));
@@ -86,16 +87,19 @@ impl RunStore {
                     let row =
                         db.select(sql.bind(run.key.task_id.clone()).int(run.key.shard)).await?;
                     let output = row.into_iter().next().map(|mut row| row.optional_text());
-                    let elapsed = scene.at.now.duration_since(holder.started_at);
+                    let elapsed = snapshot.at.now.duration_since(holder.started_at);
                     claims.push(Claim {
                         lease: Lease { run: run.key.clone(), token: holder.token },
                         canary: None,
                         checkpoint: None,
                         request: None,
                         parents: Vec::new(),
-                        is_limited: scene.controls.limit(&run.placement.route.task_type).is_some(),
+                        is_limited: snapshot
+                            .controls
+                            .limit(&run.placement.route.task_type)
+                            .is_some(),
                         is_awaited: false,
-                        so_far: Some(SoFar {
+                        taken_over: Some(TakenOver {
                             elapsed: elapsed.try_into().unwrap_or_default(),
                             output: output.transpose()?.flatten(),
                         }),

@@ -10,14 +10,14 @@ use taskbell_core::task::TaskRow;
 use tracing::warn;
 
 use super::finish::Source;
-use crate::backoff::is_news;
+use crate::backoff::should_log;
 use crate::db::engine::{Connection, LentTransaction, Locking};
 use crate::db::{Db, Sql};
 use crate::lock::CommitGuard;
 use crate::store::runs::finish::stored_reports;
 use crate::store::runs::{finish, renew};
 use crate::store::tables::{Reading, changes};
-use crate::store::{Applied, Result, RunStore, StoreError, tables};
+use crate::store::{Committed, Result, RunStore, StoreError, tables};
 
 /// Waiting for a transaction is not a failure, and a timeout or a lost lease ends the wait sooner.
 pub(crate) const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
@@ -25,7 +25,7 @@ pub(crate) const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
 const ADVANCE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a transaction waits for its task's row while it keeps other handlers from beginning one.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
-const ROLLBACK_PATIENCE: Duration = Duration::from_secs(1);
+const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct RunTransaction(Box<dyn LentTransaction>, Option<Arc<dyn CommitGuard>>);
 
@@ -44,14 +44,14 @@ impl RunTransaction {
     /// Says whether the connection turned out to be gone, or its server read-only. If it only
     /// hangs, finishing the run evicts the transaction.
     pub async fn rollback(self) -> bool {
-        let answer = tokio::time::timeout(ROLLBACK_PATIENCE, self.0.rollback()).await;
+        let answer = tokio::time::timeout(ROLLBACK_TIMEOUT, self.0.rollback()).await;
         matches!(answer, Ok(Err(error)) if error.is_outage())
     }
 }
 
 #[derive(Debug)]
 pub enum Completion {
-    Committed(Applied),
+    Committed(Committed),
     /// The lease or the lock had run out or passed on.
     LeaseLost,
     /// The task was deleted or replaced.
@@ -85,11 +85,14 @@ impl RunStore {
         match (run, progress) {
             (Some(run), _) => self.commit_if_held(run, lease, Seal::Checkpoint(progress)).await,
             (None, Some(_))
-                if !self.db.step(async |db| save_progress(db, lease, progress).await).await? =>
+                if !self
+                    .db
+                    .with_connection(async |db| save_progress(db, lease, progress).await)
+                    .await? =>
             {
                 Ok(Completion::LeaseLost)
             }
-            (None, _) => Ok(Completion::Committed(Applied::default())),
+            (None, _) => Ok(Completion::Committed(Committed::default())),
         }
     }
 
@@ -110,7 +113,7 @@ impl RunStore {
             let Some(task) = self.wait_for_task(&mut run, lease).await? else {
                 return Ok(Completion::Broken);
             };
-            self.db.patiently(self.seal(&mut run, task, lease, seal)).await
+            self.db.with_timeout(self.seal(&mut run, task, lease, seal)).await
         };
         let sealed = tokio::select! {
             biased;
@@ -119,14 +122,14 @@ impl RunStore {
         };
         let sealed = match (sealed, &guard) {
             (Ok(committed @ Completion::Committed(_)), Some(guard)) => {
-                let may_commit = self.db.patiently(self.may_commit(&mut run, &**guard)).await;
+                let may_commit = self.db.with_timeout(self.may_commit(&mut run, &**guard)).await;
                 may_commit.map(|may| if may { committed } else { Completion::LeaseLost })
             }
             (sealed, _) => sealed,
         };
         match sealed {
             Ok(committed @ Completion::Committed(_)) => {
-                self.db.patiently(run.0.commit()).await?;
+                self.db.with_timeout(run.0.commit()).await?;
                 guard.inspect(|guard| guard.committed());
                 Ok(committed)
             }
@@ -146,7 +149,7 @@ impl RunStore {
         run: &mut RunTransaction,
         lease: &Lease,
     ) -> Result<Option<Option<TaskRow>>> {
-        self.db.patiently(run.0.take_back()).await?;
+        self.db.with_timeout(run.0.take_back()).await?;
         let (id, began) = (&lease.run.task_id, Instant::now());
         loop {
             let mut db = self.db.on(run.0.connection());
@@ -162,16 +165,16 @@ impl RunStore {
                         .remove(id),
                 ))
             };
-            match self.db.patiently(locking).await {
+            match self.db.with_timeout(locking).await {
                 Err(error) if run.1.is_some() && is_lock_wait_timeout(&error) => {
-                    if is_news(&["locked", id]) {
+                    if should_log(&["locked", id]) {
                         warn!(
                             task = id,
                             "an attempt has ended, but someone holds its task's row locked"
                         );
                     }
                     if !run.0.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
-                        return Err(StoreError::Silent(MAX_BLOCKING_WAIT));
+                        return Err(StoreError::Timeout(MAX_BLOCKING_WAIT));
                     }
                 }
                 locked => return locked,
@@ -207,7 +210,8 @@ impl RunStore {
         };
         if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
             // If others still see the task, it was the handler that deleted it, which it may.
-            let outside = self.db.step(async |db| renew::standings(db, vec![lease]).await).await?;
+            let outside =
+                self.db.with_connection(async |db| renew::standings(db, vec![lease]).await).await?;
             if outside.get(lease).is_none_or(|standing| standing.orphaned) {
                 return Ok(Completion::Orphaned);
             }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::status::{INVALID, PAUSED};
 use taskbell_core::task::{Plan, REJECTED, TaskRow};
 
@@ -18,15 +18,15 @@ const SEEN: Table =
 
 impl ControlStore {
     /// The time, and the calendars of these tasks.
-    pub async fn scene_for(&self, tasks: &[TaskRow]) -> Result<Scene> {
+    pub async fn snapshot_for(&self, tasks: &[TaskRow]) -> Result<Snapshot> {
         let names = distinct(tasks.iter().filter_map(|it| it.options().ok()?.calendar).collect());
         self.db
-            .step(async |db| {
-                let mut scene = Scene::at(db.moment().await?);
+            .with_connection(async |db| {
+                let mut snapshot = Snapshot::at(db.moment().await?);
                 for name in names {
-                    controls::add_calendar(db, name, &mut scene).await?;
+                    controls::add_calendar(db, name, &mut snapshot).await?;
                 }
-                Ok(scene)
+                Ok(snapshot)
             })
             .await
     }

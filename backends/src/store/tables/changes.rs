@@ -11,12 +11,12 @@ use taskbell_core::time::{self, Moment};
 
 use super::{RUN_KEY, key_row};
 use crate::db::batch::{Column, Kind, Table};
-use crate::db::isolation::{Isolated, Refusal, WriteTimer};
+use crate::db::isolation::{Isolated, WriteFailure, WriteTimer};
 use crate::db::writes::{Cells, cells};
 use crate::db::{Db, Sql, utc};
 use crate::store::tables::history::checkpoints;
 use crate::store::tables::{history, links};
-use crate::store::{Applied, Result, StoreError};
+use crate::store::{Committed, Result, StoreError};
 
 const PROGRESS: Table = Table {
     name: "Task",
@@ -89,7 +89,7 @@ const RUNS: Table = Table {
 };
 
 fn run_row(run: &Run) -> Cells {
-    let (line, place) = run.line();
+    let (line, place) = run.group();
     let [token, worker, via, started_at] = holder_cells(run.holder.as_ref());
     let lease = run.holder.as_ref().map(|holder| time::between(holder.started_at, run.wake_at));
     cells![
@@ -140,9 +140,9 @@ pub(crate) fn holder_cells(holder: Option<&Holder>) -> [Value; 4] {
 
 /// The caller holds the lock on every row that this touches. A task whose writes fail or wait
 /// is left as it was.
-pub(crate) async fn apply(db: &mut Db<'_>, changes: Changes, at: Moment) -> Result<Applied> {
-    let set_aside = changes.tasks.keys().filter(|id| db.set_aside.contains(id));
-    let mut refused: Vec<_> = set_aside.map(|id| (id.clone(), Refusal::NotTried)).collect();
+pub(crate) async fn apply(db: &mut Db<'_>, changes: Changes, at: Moment) -> Result<Committed> {
+    let quarantine = changes.tasks.keys().filter(|id| db.quarantine.contains(id));
+    let mut refused: Vec<_> = quarantine.map(|id| (id.clone(), WriteFailure::NotTried)).collect();
     let mut changes = without(changes, &refused);
     for (id, progress) in &mut changes.tasks {
         progress.first_seen = changes.tasks_before[id].first_seen_after_write(at.now);
@@ -156,12 +156,12 @@ pub(crate) async fn apply(db: &mut Db<'_>, changes: Changes, at: Moment) -> Resu
         db.write_isolated(&changes).await?
     };
     for (id, refusal) in &isolated.refused {
-        db.set_aside.add([id.as_str()], refusal);
+        db.quarantine.add([id.as_str()], refusal);
     }
     let changes = without(changes, &isolated.refused);
     refused.extend(isolated.refused);
     let more_is_due = isolated.has_dependents || changes.extra_ended;
-    Ok(Applied::of(changes, more_is_due, refused, at))
+    Ok(Committed::of(changes, more_is_due, refused, at))
 }
 
 /// Says whether other tasks run after one of these.
@@ -200,7 +200,7 @@ pub(crate) async fn apply_and_commit(
     db: &mut Db<'_>,
     changes: Changes,
     at: Moment,
-) -> Result<Applied> {
+) -> Result<Committed> {
     let applied = apply(db, changes, at).await?;
     db.commit().await?;
     Ok(applied)
@@ -213,7 +213,7 @@ pub(crate) async fn apply_then_write(
     changes: Changes,
     writes: Vec<(String, Vec<Sql>)>,
     at: Moment,
-) -> Result<(Applied, bool)> {
+) -> Result<(Committed, bool)> {
     let (applied, mut wrote) = (apply(db, changes, at).await?, false);
     for (task_id, statements) in writes {
         for sql in if applied.was_refused(&task_id) { Vec::new() } else { statements } {
@@ -235,7 +235,7 @@ async fn write_progress(db: &mut Db<'_>, changes: &Changes) -> Result<()> {
     }
 }
 
-fn without(changes: Changes, refused: &[(String, Refusal)]) -> Changes {
+fn without(changes: Changes, refused: &[(String, WriteFailure)]) -> Changes {
     let refused: HashSet<_> = refused.iter().map(|(id, _)| id.as_str()).collect();
     if refused.is_empty() { changes } else { changes.only(|id| !refused.contains(id)) }
 }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use taskbell_core::run::Run;
 use taskbell_core::run::history::Entry;
-use taskbell_core::run::request::ByHand;
+use taskbell_core::run::request::ManualRounds;
 use taskbell_core::task::TaskRow;
 
 pub(crate) use self::checkpoints::restoration;
@@ -132,7 +132,7 @@ impl RunStore {
             if endings.len() < run.shards as usize {
                 endings = self
                     .db
-                    .step(async |db| self::endings(db, id, time, &filter, &limit).await)
+                    .with_connection(async |db| self::endings(db, id, time, &filter, &limit).await)
                     .await?;
             }
         }
@@ -146,7 +146,9 @@ impl RunStore {
             "SELECT h.id, {ENTRY_COLUMNS} FROM TaskHistory AS h WHERE h.id > ? ORDER BY h.id"
         );
         let mut entries = Vec::new();
-        for mut row in self.db.step(async |db| db.select(Sql::new(sql).int(id)).await).await? {
+        for mut row in
+            self.db.with_connection(async |db| db.select(Sql::new(sql).int(id)).await).await?
+        {
             id = row.int()?;
             entries.push(row.entry()?);
         }
@@ -177,11 +179,11 @@ pub(crate) async fn past_round(
     Ok((!endings.is_empty()).then_some((time, endings)))
 }
 
-pub(crate) async fn done_by_hand(
+pub(crate) async fn done_manually(
     db: &mut Db<'_>,
     task: &TaskRow,
     after_round: u32,
-) -> Result<ByHand> {
+) -> Result<ManualRounds> {
     let own = format!(
         "FROM TaskHistory AS h {} WHERE h.taskId = ?",
         db.engine.force_index("IX_TaskHistory_task")
@@ -198,7 +200,7 @@ pub(crate) async fn done_by_hand(
     let mut rows = db.select(sql.bind(task.id.clone()).int(after_round)).await?;
     let mut successes = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
     successes.retain(|entry| task.progress.owns(entry));
-    Ok(ByHand { times, successes })
+    Ok(ManualRounds { times, successes })
 }
 
 /// Without those of a deleted task that had the same id and planned time.

@@ -50,7 +50,7 @@ impl AdminStore {
     /// that are new, or whose own task is gone or edited, are marked on the way to be looked at.
     pub async fn missing_parents(&self) -> Result<Vec<(String, String)>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let is_stale = format!(
                     "(l.fresh = 0 AND (t.id IS NULL OR l.linkedAt IS NULL \
                      OR (l.ordinal = 0 AND NOT (l.options {} t.options))))",

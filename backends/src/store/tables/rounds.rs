@@ -50,7 +50,7 @@ impl AdminStore {
     /// and the periods that are ready to run.
     pub async fn purge_rounds(&self, kept: Duration) -> Result<Purged<()>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let cutoff = time::before(now, kept.max(MIN_RETENTION));
                 let sql = Sql::new(format!(

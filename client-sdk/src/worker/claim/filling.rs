@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use taskbell_backends::backoff::is_news;
+use taskbell_backends::backoff::should_log;
 use taskbell_backends::store::StoreError;
 use taskbell_core::run::route::Route;
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use tracing::info;
 
 use super::Intake;
 use super::inbox::Letter;
-use super::sweep::{PATIENCE, Wanted, with_spares};
+use super::sweep::{TIMEOUT, Wanted, with_spares};
 use crate::worker::attempt;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -55,7 +55,7 @@ impl Intake<'_> {
             return Ok(None);
         }
         if self.next_sweep <= now {
-            self.next_sweep = now + if self.is_polling { POLL } else { PATIENCE };
+            self.next_sweep = now + if self.is_polling { POLL } else { TIMEOUT };
             self.inbox.fronts().for_each(|letter| self.sweeper.delivered(&letter.notice));
             self.sweeper.begin_stretch();
         }
@@ -135,7 +135,7 @@ impl Intake<'_> {
     fn report_extra_runs(&self) {
         let (app, usage) = (self.crew.app(), self.slots.usage());
         if let Some((task_type, runs)) = usage.cause_of_extra_runs()
-            && is_news(&[app, "extra runs", task_type.as_str()])
+            && should_log(&[app, "extra runs", task_type.as_str()])
         {
             let slots = usage.slots();
             info!(

@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 
-use taskbell_backends::broker::{Notice, Receipt};
+use taskbell_backends::broker::{Receipt, RunMessage};
 use taskbell_backends::store::Offer;
 use taskbell_core::run::Via;
 use taskbell_core::run::route::Route;
 use tokio::time::Instant;
 
 pub(crate) struct Letter {
-    pub notice: Notice,
+    pub notice: RunMessage,
     /// `None` for what a sweep found.
     pub receipt: Option<Receipt>,
     pub arrived: Instant,
 }
 
 impl Letter {
-    pub fn new(notice: Notice, receipt: Option<Receipt>) -> Self {
+    pub fn new(notice: RunMessage, receipt: Option<Receipt>) -> Self {
         Self { notice, receipt, arrived: Instant::now() }
     }
 
@@ -114,7 +114,7 @@ mod tests {
         let letters =
             [("a", 2, 2), ("a", 2, 1), ("a", 2, 3), ("b", 2, 9), ("c", 0, 0), ("c", 4, 9)];
         for (task_type, priority, second) in letters {
-            let notice = Notice {
+            let notice = RunMessage {
                 run: RunKey { task_id: format!("{task_type}{second}"), shard: 0 },
                 route: Route::new(task_type, None),
                 priority,

@@ -17,7 +17,7 @@ const FEW: usize = 8;
 /// Between two such batches, unless the first has been used up.
 const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 /// With more routes, the worker's own queue for a type is made only once a shard is assigned to it.
-const MOST_EAGER_ROUTES: usize = 128;
+const MAX_EAGER_ROUTES: usize = 128;
 
 pub(super) struct Listener {
     subscription: Subscription,
@@ -31,7 +31,7 @@ pub(super) struct Listener {
 
 impl Listener {
     pub fn new(broker: &dyn Broker, app: &str, routes: &HashSet<Route>, slots: Slots) -> Self {
-        let is_eager = |route: &Route| route.worker.is_none() || routes.len() <= MOST_EAGER_ROUTES;
+        let is_eager = |route: &Route| route.worker.is_none() || routes.len() <= MAX_EAGER_ROUTES;
         let (eager, unsubscribed): (HashSet<_>, _) = routes.iter().cloned().partition(is_eager);
         let mut groups = by_prefetch(eager, &slots.usage());
         let (prefetch, first) = groups.pop_last().unwrap_or_default();

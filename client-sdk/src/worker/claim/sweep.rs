@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_backends::broker::Notice;
+use taskbell_backends::broker::RunMessage;
 use taskbell_backends::store::{QueueHead, Store, StoreError};
 use taskbell_core::run::route::Route;
 use taskbell_core::time;
@@ -14,14 +14,14 @@ use tokio::time::Instant;
 use super::inbox::{Inbox, in_turn};
 
 /// How long a message gets to arrive.
-pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
+pub(crate) const TIMEOUT: Duration = Duration::from_millis(500);
 /// How far messages may overtake each other, with several servers and workers.
 const DISORDER: Duration = Duration::from_secs(2);
 /// A sweep reads from at least this many queues, as the runs of some may be locked.
-const LEAST_QUEUES: usize = 8;
+const MIN_QUEUES: usize = 8;
 /// How often one sweep tries further queues, when others have emptied those that it chose.
-const MOST_READS: usize = 16;
-const MOST_CROWDED: usize = 32;
+const MAX_READS: usize = 16;
+const MAX_CROWDED: usize = 32;
 
 /// More runs than fit, because other workers may be taking the first.
 pub(crate) fn with_spares(room: usize) -> usize {
@@ -71,7 +71,7 @@ pub(crate) struct Wanted<'a, F> {
 }
 
 impl Sweeper {
-    pub fn delivered(&mut self, notice: &Notice) {
+    pub fn delivered(&mut self, notice: &RunMessage) {
         let priorities = self.current.oldest.entry(notice.route.clone()).or_default();
         let oldest = priorities.entry(notice.priority).or_insert(notice.queued_at);
         *oldest = notice.queued_at.min(*oldest);
@@ -81,7 +81,7 @@ impl Sweeper {
         self.current.worker_was_full = true;
     }
 
-    /// Called each time that the worker has listened for `PATIENCE`.
+    /// Called each time that the worker has listened for `TIMEOUT`.
     pub fn begin_stretch(&mut self) {
         self.previous = std::mem::take(&mut self.current);
     }
@@ -92,9 +92,9 @@ impl Sweeper {
         &mut self,
         store: &Store,
         wanted: Wanted<'_, impl Fn(&Route) -> Option<usize>>,
-    ) -> Result<Vec<Notice>, StoreError> {
+    ) -> Result<Vec<RunMessage>, StoreError> {
         let now = self.list_queues(store, wanted.routes).await?;
-        for _ in 0..MOST_READS {
+        for _ in 0..MAX_READS {
             let chosen = self.choose(&wanted, now);
             if chosen.is_empty() {
                 break;
@@ -105,7 +105,7 @@ impl Sweeper {
                 if runs.is_empty() {
                     self.queues.entry(priority).or_default().remove(&route);
                 }
-                let notice = |run| Notice { run, route: route.clone(), priority, queued_at };
+                let notice = |run| RunMessage { run, route: route.clone(), priority, queued_at };
                 found.extend(runs.into_iter().map(notice));
             }
             if let Some(listed) = self.listed.as_mut().filter(|_| !found.is_empty()) {
@@ -153,12 +153,12 @@ impl Sweeper {
                     false => None,
                 };
                 let room = (wanted.room)(route)?;
-                if room == 0 && crowded.len() < MOST_CROWDED {
+                if room == 0 && crowded.len() < MAX_CROWDED {
                     crowded.push(route.clone());
                 }
                 (room > 0).then_some((queue, until, room))
             });
-            let due: Vec<_> = due.take(wanted.runs.max(LEAST_QUEUES) - chosen.len()).collect();
+            let due: Vec<_> = due.take(wanted.runs.max(MIN_QUEUES) - chosen.len()).collect();
             let each = (wanted.most / due.len().max(1)).max(wanted.most.min(2));
             let share = |(queue, until, room): (&QueueHead, _, _)| {
                 (queue.clone(), until, each.min(with_spares(room)))
@@ -179,7 +179,7 @@ impl Sweeper {
         }
         let behind_others = stretches.iter().any(|it| it.worker_was_full)
             && delivered().any(|(priority, _)| *priority > queue.priority);
-        (!behind_others).then(|| time::before(now, PATIENCE))
+        (!behind_others).then(|| time::before(now, TIMEOUT))
     }
 }
 
@@ -201,7 +201,12 @@ mod tests {
     fn after_delivery(priority: u8, queued_at: Timestamp) -> Sweeper {
         let mut sweeper = Sweeper::default();
         let run = RunKey { task_id: "t".into(), shard: 0 };
-        sweeper.delivered(&Notice { run, route: Route::new("mail", None), priority, queued_at });
+        sweeper.delivered(&RunMessage {
+            run,
+            route: Route::new("mail", None),
+            priority,
+            queued_at,
+        });
         sweeper.begin_stretch();
         sweeper
     }
@@ -211,15 +216,15 @@ mod tests {
         let mut sweeper = after_delivery(2, at(50));
         assert_eq!(lost_until(&sweeper, 2), Some(at(48)));
         sweeper.begin_stretch();
-        assert_eq!(lost_until(&sweeper, 2), Some(at(100) - PATIENCE));
+        assert_eq!(lost_until(&sweeper, 2), Some(at(100) - TIMEOUT));
     }
 
     #[test]
     fn a_lower_priority_is_not_lost_while_a_higher_one_fills_the_worker() {
         let mut sweeper = after_delivery(2, at(50));
-        assert_eq!(lost_until(&sweeper, 1), Some(at(100) - PATIENCE));
+        assert_eq!(lost_until(&sweeper, 1), Some(at(100) - TIMEOUT));
         sweeper.worker_is_full();
         assert_eq!(lost_until(&sweeper, 1), None);
-        assert_eq!(lost_until(&sweeper, 3), Some(at(100) - PATIENCE));
+        assert_eq!(lost_until(&sweeper, 3), Some(at(100) - TIMEOUT));
     }
 }

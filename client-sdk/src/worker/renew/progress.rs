@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::store::Bulletin;
+use taskbell_backends::store::ProgressUpdate;
 use taskbell_core::run::Lease;
 use tokio::time::Instant;
 
@@ -14,7 +14,7 @@ use super::Holding;
 /// A little under a second, or renewals a second apart would miss every other turn.
 const INTERVAL: Duration = Duration::from_millis(900);
 /// Keeps a renewal quick. Those that do not fit go first the next time.
-const MOST_BYTES: usize = 256 * 1024;
+const MAX_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Bulletins {
     next: Instant,
@@ -25,7 +25,7 @@ impl Bulletins {
         Self { next: Instant::now() }
     }
 
-    pub fn collect(&mut self, holdings: &[Arc<Holding>]) -> Vec<(Lease, Bulletin)> {
+    pub fn collect(&mut self, holdings: &[Arc<Holding>]) -> Vec<(Lease, ProgressUpdate)> {
         if self.next > Instant::now() {
             return Vec::new();
         }
@@ -39,7 +39,7 @@ impl Bulletins {
                 holding.lease.run.task_id.len() + bulletin.output.as_deref().map_or(0, str::len);
             bulletins.push((holding.lease.clone(), bulletin));
             self.next = Instant::now() + INTERVAL;
-            if bytes >= MOST_BYTES {
+            if bytes >= MAX_BYTES {
                 break;
             }
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use super::{Concern, Kind, MOST_EXAMPLES};
+use super::{Issue, Kind, MAX_EXAMPLES};
 use crate::name::Name;
 use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;
@@ -29,21 +29,21 @@ impl EndingCalendar {
     }
 
     /// `None` unless one of the tasks that use it goes on past its last date.
-    pub fn concern(&self, users: &[TaskRow]) -> Option<Concern> {
+    pub fn issue(&self, users: &[TaskRow]) -> Option<Issue> {
         let last_day_of = |task: &TaskRow| {
             let (until, zone) = (task.options().ok()?.until?, task.zone().ok()?);
             Some(zone.to_datetime(until.0.in_zone(&zone)).date())
         };
         let goes_on = |task: &&TaskRow| last_day_of(task).is_none_or(|day| day > self.last_day);
         let ids = users.iter().filter(goes_on).map(|task| task.id.clone());
-        let tasks: Vec<_> = ids.take(MOST_EXAMPLES).collect();
+        let tasks: Vec<_> = ids.take(MAX_EXAMPLES).collect();
         let sentence = say!(
             "calendar `{name}` has no dates after {day}, so its tasks will run on later holidays; add the coming dates",
             name = self.name,
             day = self.last_day,
         );
-        let concern = Concern::new(Kind::CalendarEnding, self.name.as_str(), sentence);
-        (!tasks.is_empty()).then_some(Concern { tasks, ..concern })
+        let issue = Issue::new(Kind::CalendarEnding, self.name.as_str(), sentence);
+        (!tasks.is_empty()).then_some(Issue { tasks, ..issue })
     }
 }
 
@@ -61,8 +61,8 @@ mod tests {
         };
         let users: Vec<_> = options.iter().map(user).collect();
         let now = "2030-12-01T08:00:00Z".parse().unwrap();
-        EndingCalendar::of(Name::fold("cn"), calendar, now)
-            .is_some_and(|it| it.concern(&users).is_some())
+        EndingCalendar::of(Name::normalize("cn"), calendar, now)
+            .is_some_and(|it| it.issue(&users).is_some())
     }
 
     #[test]

@@ -5,38 +5,38 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Concern, Expectations, Kind, MOST_EXAMPLES, Sample};
+use super::{Expectations, Issue, Kind, MAX_EXAMPLES, Sample};
 use crate::admin::stats::{Stat, TypeFailures};
 use crate::control::Control;
 use crate::control::canary::Rollout;
 use crate::name::Name;
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::run::route::Route;
 use crate::sentence::Sentence;
 use crate::worker::Registration;
-use crate::worker::capacity::{Crowding, SlotHolder};
+use crate::worker::capacity::{SlotHolder, SlotUsage};
 use crate::{duration, say, time};
 
 /// Long enough for a worker to be restarted without a warning.
 const UNSERVED_AFTER: Duration = Duration::from_secs(3);
 const CROWDED_AFTER: Duration = Duration::from_secs(30);
 
-pub const LEAST_LONG_RUN: Duration = Duration::from_secs(60);
+pub const MIN_LONG_RUN: Duration = Duration::from_secs(60);
 /// How far back a type's usual duration is taken from.
 pub const USUAL_OVER: Duration = Duration::from_secs(30 * 86_400);
-const LEAST_SUCCESSES: u64 = 3;
+const MIN_SUCCESSES: u64 = 3;
 const TIMES_THE_MEAN: u32 = 3;
 
-fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Concern {
-    Concern {
+fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Issue {
+    Issue {
         task_type: Some(task_type.clone()),
         tasks: sample.tasks,
         count: sample.count,
-        ..Concern::new(kind, task_type.as_str(), sentence)
+        ..Issue::new(kind, task_type.as_str(), sentence)
     }
 }
 
-pub fn failed(failures: TypeFailures<'_>) -> Concern {
+pub fn failed(failures: TypeFailures<'_>) -> Issue {
     let TypeFailures { task_type, rounds, tasks, error, noticed_at } = failures;
     let sentence = match rounds {
         1 => say!(
@@ -51,14 +51,14 @@ pub fn failed(failures: TypeFailures<'_>) -> Concern {
             error = error,
         ),
     };
-    let tasks = tasks.into_iter().take(MOST_EXAMPLES).map(str::to_owned).collect();
+    let tasks = tasks.into_iter().take(MAX_EXAMPLES).map(str::to_owned).collect();
     let sample = Sample { count: rounds, tasks };
-    let concern = of_type(Kind::Failed, &Name::fold(task_type), sample, sentence);
-    Concern { happened_at: Some(noticed_at), ..concern }
+    let issue = of_type(Kind::Failed, &Name::normalize(task_type), sample, sentence);
+    Issue { happened_at: Some(noticed_at), ..issue }
 }
 
 /// `cause` is that of the first example, if the history has it.
-pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Concern {
+pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Issue {
     let (name, count) = (task_type, rows.shown());
     let sentence = match (rows.count, cause) {
         (1, Some(cause)) => {
@@ -76,7 +76,7 @@ pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Concern {
     of_type(Kind::Invalid, task_type, rows, sentence)
 }
 
-pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Concern {
+pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Issue {
     let (name, limit) = (task_type, duration::format(limit));
     let sentence = match tasks.count {
         1 => say!(
@@ -97,8 +97,8 @@ pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Concern {
 /// Past this, a run takes far longer than is `usual` for its type. None if too little is known.
 /// A type whose tasks differ widely is judged by the longest of them.
 fn long_run_limit(usual: &Stat) -> Option<Duration> {
-    let mean = usual.mean_duration().filter(|_| usual.succeeded >= LEAST_SUCCESSES)?;
-    Some(LEAST_LONG_RUN.max(mean * TIMES_THE_MEAN).max(usual.max_duration()?))
+    let mean = usual.mean_duration().filter(|_| usual.succeeded >= MIN_SUCCESSES)?;
+    Some(MIN_LONG_RUN.max(mean * TIMES_THE_MEAN).max(usual.max_duration()?))
 }
 
 /// Takes the type's running runs, as their tasks and how long they have run.
@@ -106,7 +106,7 @@ pub fn running_long(
     task_type: &Name,
     runs: Vec<(String, Duration)>,
     usual: &Stat,
-) -> Option<Concern> {
+) -> Option<Issue> {
     let (limit, mut long, mut longest) =
         (long_run_limit(usual)?, Sample::default(), Duration::ZERO);
     for (task, took) in runs.into_iter().filter(|(_, took)| *took > limit) {
@@ -137,25 +137,24 @@ pub fn running_long(
 /// Takes each queue's route, its length, and since when its first run has waited.
 pub fn of_queues<'a>(
     queues: impl IntoIterator<Item = (&'a Route, usize, Timestamp)>,
-    scene: &Scene,
-) -> Vec<Concern> {
+    snapshot: &Snapshot,
+) -> Vec<Issue> {
     let mut routes = BTreeMap::new();
     for (route, runs, since) in queues {
         let (all, first) = routes.entry(route).or_insert((0, since));
         (*all, *first) = (*all + runs as u64, since.min(*first));
     }
-    let concerns = routes.into_iter().filter_map(|(route, (count, since))| {
-        let (kind, sentence) = of_queue(route, since, scene)?;
-        let concern =
-            of_type(kind, &route.task_type, Sample { count, tasks: Vec::new() }, sentence);
-        Some(Concern { subject: route.key(), ..concern })
+    let issues = routes.into_iter().filter_map(|(route, (count, since))| {
+        let (kind, sentence) = of_queue(route, since, snapshot)?;
+        let issue = of_type(kind, &route.task_type, Sample { count, tasks: Vec::new() }, sentence);
+        Some(Issue { subject: route.key(), ..issue })
     });
-    concerns.collect()
+    issues.collect()
 }
 
-fn of_queue(route: &Route, since: Timestamp, scene: &Scene) -> Option<(Kind, Sentence)> {
-    let (name, now) = (&route.task_type, scene.at.now);
-    let alive_until = scene.last_served(route);
+fn of_queue(route: &Route, since: Timestamp, snapshot: &Snapshot) -> Option<(Kind, Sentence)> {
+    let (name, now) = (&route.task_type, snapshot.at.now);
+    let alive_until = snapshot.last_served(route);
     if alive_until.is_some_and(|until| until > now) {
         let sentence = say!(
             "runs of type `{name}` have waited over {limit} for a free slot",
@@ -183,11 +182,11 @@ fn of_queue(route: &Route, since: Timestamp, scene: &Scene) -> Option<(Kind, Sen
 }
 
 /// Has each concern about a lack of slots name the type whose runs hold them.
-pub fn name_slot_holders(concerns: &mut [Concern], holders: &[SlotHolder], scene: &Scene) {
-    for concern in concerns.iter_mut().filter(|it| it.kind == Kind::NoFreeSlot) {
-        let route = Route::from_key(&concern.subject);
-        let Some(crowding) = Crowding::of(&route, holders, scene) else { continue };
-        concern.sentence = say!(
+pub fn name_slot_holders(issues: &mut [Issue], holders: &[SlotHolder], snapshot: &Snapshot) {
+    for issue in issues.iter_mut().filter(|it| it.kind == Kind::NoFreeSlot) {
+        let route = Route::from_key(&issue.subject);
+        let Some(crowding) = SlotUsage::of(&route, holders, snapshot) else { continue };
+        issue.sentence = say!(
             "runs of type `{holder}` hold the most slots, and runs of type `{name}` have waited over {limit} for a free slot",
             holder = crowding.task_type,
             name = route.task_type,
@@ -197,7 +196,7 @@ pub fn name_slot_holders(concerns: &mut [Concern], holders: &[SlotHolder], scene
 }
 
 /// It lasts until the rollout is ended or replaced.
-pub fn rolled_back(rollout: &Rollout) -> Option<Concern> {
+pub fn rolled_back(rollout: &Rollout) -> Option<Issue> {
     rollout.rolled_back.as_ref()?;
     let sentence = say!(
         "canary version `{version}` was rolled back: {failures} of its {attempts} attempts failed",
@@ -206,38 +205,38 @@ pub fn rolled_back(rollout: &Rollout) -> Option<Concern> {
         attempts = rollout.canary.attempts,
     );
     let scope = rollout.task_type.as_ref().map_or("", Name::as_str);
-    let concern = Concern::new(Kind::RolledBack, format!("{scope}\t{}", rollout.version), sentence);
-    Some(Concern { task_type: rollout.task_type.clone(), ..concern })
+    let issue = Issue::new(Kind::RolledBack, format!("{scope}\t{}", rollout.version), sentence);
+    Some(Issue { task_type: rollout.task_type.clone(), ..issue })
 }
 
-pub fn unknown_status((id, status): (String, i64)) -> Concern {
+pub fn unknown_status((id, status): (String, i64)) -> Issue {
     let sentence = say!(
         "task {task} has status {status} and will never run; write 0 to run it or 2 to pause it",
         task = format!("{id:?}"),
         status = status,
     );
-    Concern { tasks: vec![id.clone()], ..Concern::new(Kind::UnknownStatus, id, sentence) }
+    Issue { tasks: vec![id.clone()], ..Issue::new(Kind::UnknownStatus, id, sentence) }
 }
 
-pub fn missing_parent((child, parent): (String, String)) -> Concern {
+pub fn missing_parent((child, parent): (String, String)) -> Issue {
     let sentence = say!(
         "task {task} runs after {parent}, which is missing or invalid",
         task = format!("{child:?}"),
         parent = format!("{parent:?}"),
     );
-    let concern = Concern::new(Kind::MissingParent, format!("{child}\t{parent}"), sentence);
-    Concern { tasks: vec![child], ..concern }
+    let issue = Issue::new(Kind::MissingParent, format!("{child}\t{parent}"), sentence);
+    Issue { tasks: vec![child], ..issue }
 }
 
 /// A worker that listens on other queues finds its runs only by sweeping.
-pub fn of_workers(scene: &Scene, expected: &Expectations) -> Vec<Concern> {
+pub fn of_workers(snapshot: &Snapshot, expected: &Expectations) -> Vec<Issue> {
     let mut mismatches = BTreeMap::<_, u64>::new();
-    for worker in scene.workers.iter().filter(|worker| worker.is_alive) {
+    for worker in snapshot.workers.iter().filter(|worker| worker.is_alive) {
         if let Some(found) = mismatch(&worker.registration, expected) {
             *mismatches.entry(found).or_default() += 1;
         }
     }
-    let concerns = mismatches.into_iter().map(|([setting, ours, theirs], count)| {
+    let issues = mismatches.into_iter().map(|([setting, ours, theirs], count)| {
         let sentence = say!(
             "{setting}: this server uses `{ours}` and a worker `{theirs}`, so its runs start late",
             setting = setting,
@@ -245,9 +244,9 @@ pub fn of_workers(scene: &Scene, expected: &Expectations) -> Vec<Concern> {
             theirs = theirs,
         );
         let subject = format!("{setting}\t{theirs}");
-        Concern { count, ..Concern::new(Kind::WorkerMismatch, subject, sentence) }
+        Issue { count, ..Issue::new(Kind::WorkerMismatch, subject, sentence) }
     });
-    concerns.collect()
+    issues.collect()
 }
 
 /// The setting, the server's value and the worker's.
@@ -260,14 +259,14 @@ fn mismatch<'a>(worker: &'a Registration, expected: &'a Expectations) -> Option<
     (found[1] != found[2]).then_some(found)
 }
 
-pub fn held(control: &Control) -> Option<Concern> {
+pub fn held(control: &Control) -> Option<Issue> {
     let Control::Hold { task_type } = control else { return None };
     let sentence = match task_type {
         Some(name) => say!("type `{name}` is on hold", name = name),
         None => say!("the whole app is on hold"),
     };
-    Some(Concern {
+    Some(Issue {
         task_type: task_type.clone(),
-        ..Concern::new(Kind::Held, control.key().1, sentence)
+        ..Issue::new(Kind::Held, control.key().1, sentence)
     })
 }

@@ -2,7 +2,7 @@ use jiff::tz::Offset;
 
 use super::*;
 use crate::admin::stats::Stat;
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::run::route::Route;
 use crate::time::Moment;
 use crate::worker::{Registration, WorkerRecord};
@@ -13,7 +13,7 @@ fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
         let (total_millis, longest_millis) = (succeeded * mean * 1000, longest * 1000);
         let usual = Stat { succeeded, total_millis, longest_millis, ..Stat::default() };
         let runs = vec![("a".into(), Duration::from_secs(took))];
-        running_long(&Name::fold("job"), runs, &usual).is_some()
+        running_long(&Name::normalize("job"), runs, &usual).is_some()
     };
     assert!(is_long(3, 100, 100, 301) && !is_long(3, 100, 100, 300));
     assert!(!is_long(2, 100, 100, 9000));
@@ -22,15 +22,16 @@ fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
 }
 
 #[test]
-fn a_route_is_one_concern_whatever_its_priorities_and_a_restart_is_none() {
+fn a_route_is_one_issue_whatever_its_priorities_and_a_restart_is_none() {
     let at = |second| Timestamp::from_second(second).unwrap();
     let route = Route::new("job", None);
     let found = |alive_until| {
-        let mut scene = Scene::at(Moment { now: at(100), column_zone: Offset::UTC });
-        let registration = Registration { types: vec![Name::fold("job")], ..Default::default() };
-        scene.workers.push(WorkerRecord { registration, alive_until, ..Default::default() });
-        let concerns = of_queues([(&route, 2, at(99)), (&route, 3, at(70))], &scene);
-        concerns.iter().map(|it| (it.kind, it.count)).collect::<Vec<_>>()
+        let mut snapshot = Snapshot::at(Moment { now: at(100), column_zone: Offset::UTC });
+        let registration =
+            Registration { types: vec![Name::normalize("job")], ..Default::default() };
+        snapshot.workers.push(WorkerRecord { registration, alive_until, ..Default::default() });
+        let issues = of_queues([(&route, 2, at(99)), (&route, 3, at(70))], &snapshot);
+        issues.iter().map(|it| (it.kind, it.count)).collect::<Vec<_>>()
     };
     assert_eq!(found(at(97)), [(Kind::NoWorker, 5)]);
     assert_eq!(found(at(98)), []);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Concern, Kind, MOST_EXAMPLES};
+use super::{Issue, Kind, MAX_EXAMPLES};
 use crate::chain::{Lateness, Unfinished};
 use crate::name::Name;
 use crate::task::TaskRow;
@@ -11,23 +11,19 @@ use crate::{say, time};
 const MAX_CONCERNS: usize = 200;
 
 /// One for each task that recurs or has parents, and one for each type of the other tasks.
-pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Concern> {
+pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Issue> {
     let mut groups = BTreeMap::<String, Vec<(Unfinished, &TaskRow)>>::new();
     for (lateness, task) in tasks.iter().filter(|(lateness, _)| !lateness.rounds.is_empty()) {
         let subject = match task.is_recurring() || task.has_parents() {
-            true => format!("{}\t{}", Name::fold(&task.task_type), task.id),
-            false => Name::fold(&task.task_type).to_string(),
+            true => format!("{}\t{}", Name::normalize(&task.task_type), task.id),
+            false => Name::normalize(&task.task_type).to_string(),
         };
         groups.entry(subject).or_default().extend(lateness.rounds.iter().map(|it| (*it, task)));
     }
-    groups
-        .into_iter()
-        .take(MAX_CONCERNS)
-        .map(|(subject, rounds)| concern(subject, rounds))
-        .collect()
+    groups.into_iter().take(MAX_CONCERNS).map(|(subject, rounds)| issue(subject, rounds)).collect()
 }
 
-fn concern(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Concern {
+fn issue(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Issue {
     rounds.sort_by_key(|(round, _)| std::cmp::Reverse(round.deadline));
     let ((latest, task), count) = (rounds[0], rounds.len());
     let shown = |time| time::in_zone(time, &task.zone().unwrap_or(jiff::tz::TimeZone::UTC));
@@ -50,12 +46,12 @@ fn concern(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Concern 
     };
     let mut tasks: Vec<_> = rounds.iter().map(|(_, task)| task.id.clone()).collect();
     tasks.dedup();
-    tasks.truncate(MOST_EXAMPLES);
-    Concern {
-        task_type: Some(Name::fold(&task.task_type)),
+    tasks.truncate(MAX_EXAMPLES);
+    Issue {
+        task_type: Some(Name::normalize(&task.task_type)),
         tasks,
         count: count as u64,
         happened_at: Some(latest.deadline),
-        ..Concern::new(Kind::Unfinished, subject, sentence)
+        ..Issue::new(Kind::Unfinished, subject, sentence)
     }
 }

@@ -13,7 +13,7 @@ use crate::time;
 /// By then, the statement that drew an id has written its row or has failed.
 const SETTLED_AFTER: Duration = Duration::from_secs(30);
 /// With `auto_increment_increment` above 1, there is a gap before every row.
-const MOST_GAPS: usize = 10_000;
+const MAX_GAPS: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
@@ -52,7 +52,7 @@ impl Cursor {
 
     /// Takes out the gaps that only a row which is written already can still fill.
     pub fn take_settled(&mut self, now: Timestamp) -> Vec<Gap> {
-        let mut surplus = self.gaps.len().saturating_sub(MOST_GAPS);
+        let mut surplus = self.gaps.len().saturating_sub(MAX_GAPS);
         let is_settled = |gap: &mut Gap| {
             let is_surplus = surplus > 0;
             surplus -= usize::from(is_surplus);

@@ -14,10 +14,10 @@ use crate::time;
 
 const LATELY: Duration = Duration::from_secs(3600);
 /// A failure is shown for this long even if a success follows at once, so that no alert misses it.
-const LEAST_SHOWN: Duration = Duration::from_secs(15);
+const MIN_SHOWN: Duration = Duration::from_secs(15);
 /// Further types are told together, so that a hundred which fail hide no other.
-const MOST_TYPES: usize = 100;
-const MOST_TASKS: usize = 50;
+const MAX_TYPES: usize = 100;
+const MAX_TASKS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failures(BTreeMap<String, Vec<Failure>>);
@@ -104,12 +104,12 @@ impl Failures {
                 && !it.has_others
         };
         if let Some(it) = self.0.get_mut(&success.task_type).into_iter().flatten().find(is_mended) {
-            it.shown_until = time::after(it.noticed_at, LEAST_SHOWN);
+            it.shown_until = time::after(it.noticed_at, MIN_SHOWN);
         }
     }
 
     fn add(&mut self, attempt: &Attempt, now: Timestamp) {
-        let is_named = self.0.len() < MOST_TYPES || self.0.contains_key(&attempt.task_type);
+        let is_named = self.0.len() < MAX_TYPES || self.0.contains_key(&attempt.task_type);
         let task_type = if is_named { &attempt.task_type } else { OTHER_TYPES };
         let failures = self.0.entry(task_type.to_owned()).or_default();
         let place = failures.iter().position(|it| it.task_id == attempt.task_id);
@@ -124,9 +124,9 @@ impl Failures {
             error: attempt.error.clone().unwrap_or_else(|| attempt.outcome.as_str().into()),
             ended_at: Some(attempt.ended_at),
             noticed_at: now,
-            shown_until: time::after(attempt.ended_at, LATELY).max(time::after(now, LEAST_SHOWN)),
+            shown_until: time::after(attempt.ended_at, LATELY).max(time::after(now, MIN_SHOWN)),
         });
-        if failures.len() > MOST_TASKS {
+        if failures.len() > MAX_TASKS {
             let (oldest, next) = (failures.remove(0), &mut failures[0]);
             next.rounds += oldest.rounds;
             next.has_others = true;

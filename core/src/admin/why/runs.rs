@@ -22,12 +22,12 @@ impl Situation {
             );
             return Some(because(Reason::Overdue, sentence));
         }
-        if run.wake_at < self.scene.at.now {
+        if run.wake_at < self.snapshot.at.now {
             let sentence = say!(
                 "Its worker {worker} has gone silent. A server will hand the run to another.",
                 worker = worker
             );
-            let is_stuck = time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER;
+            let is_stuck = time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER;
             return Some(because(if is_stuck { Reason::Overdue } else { Reason::Retry }, sentence));
         }
         if self.task.progress.is_cancelled() {
@@ -66,7 +66,7 @@ impl Situation {
             RunState::Delayed => self.delay(run),
             RunState::Parked => self.mutex(run),
             RunState::Limited => {
-                let limit = self.scene.controls.limit(task_type).unwrap_or_default();
+                let limit = self.snapshot.controls.limit(task_type).unwrap_or_default();
                 because(
                     Reason::Limited,
                     say!("Its type {type} is at its limit of {limit} at once.", type = task_type, limit = limit),
@@ -75,7 +75,7 @@ impl Situation {
             RunState::Queued | RunState::Held | RunState::Leased => {
                 self.crowd(&run.route()).unwrap_or_else(|| {
                     let time = self.since(run.wake_at);
-                    match time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER {
+                    match time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER {
                         true => because(Reason::SlotsBusy, say!("It has been queued for {time}. A worker has a free slot, so its type is at that worker's own `concurrency`, the slot is kept for another type, or other runs are ahead.", time = time)),
                         false => because(Reason::Starting, say!("It has been queued for {time}, and a worker has a free slot.", time = time)),
                     }
@@ -90,7 +90,7 @@ impl Situation {
         let is_own =
             |it: &Entry| it.round_id.as_ref() == Some(&run.round_id) && it.shard == run.key.shard;
         match self.history.iter().find(|it| is_own(it)).map(|it| it.outcome) {
-            _ if time::between(run.wake_at, self.scene.at.now) > OVERDUE_AFTER => {
+            _ if time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER => {
                 self.crowd(&run.route()).unwrap_or_else(|| self.overdue(run.wake_at))
             }
             _ if run.attempt == 0 => because(

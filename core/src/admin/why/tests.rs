@@ -26,10 +26,10 @@ fn task(id: &str, status: i64) -> TaskRow {
 
 /// Its worker is alive and has both slots free.
 fn due_in(seconds: i64) -> Situation {
-    let (id, types) = ("w1".into(), vec![Name::fold("mail")]);
+    let (id, types) = ("w1".into(), vec![Name::normalize("mail")]);
     let registration = Registration { id, types, slots: 2, ..Registration::default() };
-    let mut scene = Scene::at(Moment { now: at(0), column_zone: Offset::UTC });
-    scene.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
+    let mut snapshot = Snapshot::at(Moment { now: at(0), column_zone: Offset::UTC });
+    snapshot.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
     let mut task = task("a", status::WAITING);
     task.progress.next_trigger_time = Some(time::to_column(at(seconds), Offset::UTC));
     let (runs, history, parents, mutex_holder, requests, stuck_ancestor) = Default::default();
@@ -47,7 +47,7 @@ fn due_in(seconds: i64) -> Situation {
         has_unrecorded_result: false,
         crowding: None,
         changed_at,
-        scene,
+        snapshot,
     }
 }
 
@@ -103,7 +103,7 @@ impl Situation {
     }
 
     fn under(self, control: Control) -> Self {
-        self.but(|it| it.scene.controls.0.push(control))
+        self.but(|it| it.snapshot.controls.0.push(control))
     }
 
     fn having(mut self, outcome: Outcome) -> Self {
@@ -113,7 +113,7 @@ impl Situation {
     }
 
     fn full(self) -> Self {
-        self.but(|it| it.scene.workers[0].load.running = 2)
+        self.but(|it| it.snapshot.workers[0].load.running = 2)
     }
 
     fn for_canary(self) -> Self {
@@ -121,7 +121,7 @@ impl Situation {
     }
 
     fn with_extra_round(self) -> Self {
-        self.but(|it| it.requests = vec![Request::new(Origin::Manual, it.scene.at.now)])
+        self.but(|it| it.requests = vec![Request::new(Origin::Manual, it.snapshot.at.now)])
     }
 }
 
@@ -129,11 +129,11 @@ impl Situation {
 fn cases() -> Vec<(Situation, Reason, &'static str)> {
     use RunState::{Delayed, Leased, Parked, Queued};
     use Reason::*;
-    let mail = || Name::fold("mail");
+    let mail = || Name::normalize("mail");
     let running = || with_run(Leased, 5);
     let pause = |it: &mut Situation| it.task.progress.status = status::PAUSED;
     let cancel = |it: &mut Situation| it.task.progress.open.as_mut().unwrap().cancelled = true;
-    let abort = Control::Verdict { version: Name::fold("v2"), verdict: Verdict::Aborted };
+    let abort = Control::Verdict { version: Name::normalize("v2"), verdict: Verdict::Aborted };
     let limit = Control::Limit { task_type: mail(), runs: 3 };
     vec![
         (running(), Running, "running on w1 for 1m 30s."),
@@ -163,12 +163,12 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (with_status(9), Invalid, "status is 9"),
         (due_in(60).under(Control::Hold { task_type: None }), Held, "whole app"),
         (due_in(60).under(Control::Hold { task_type: Some(mail()) }), Held, "type mail is on"),
-        (due_in(60).under(Control::Hold { task_type: Some(Name::fold("x")) }), Scheduled, "due"),
+        (due_in(60).under(Control::Hold { task_type: Some(Name::normalize("x")) }), Scheduled, "due"),
         (due_in(60).but(|it| it.task.task_type = "fax".into()), NoWorker, "its type fax"),
         (due_in(60).for_canary(), NoWorker, "version v2"),
         (due_in(60).for_canary().under(abort), Scheduled, "due"),
         (due_in(60).under(Control::DrainWorker { id: "w1".into() }), NoWorker, "is drained"),
-        (with_run(Parked, 0).but(|it| it.scene.workers[0].is_alive = false), NoWorker, "No stable"),
+        (with_run(Parked, 0).but(|it| it.snapshot.workers[0].is_alive = false), NoWorker, "No stable"),
         (with_run(Queued, -2), Starting, "queued for 2s"),
         (with_run(Queued, -2).full(), SlotsBusy, "all 2 slots"),
         (with_run(RunState::Limited, 0).under(limit), Limited, "limit of 3"),
@@ -194,11 +194,11 @@ fn each_situation_has_its_reason_and_a_sentence_with_the_facts() {
 #[test]
 fn a_run_needs_someone_only_behind_runs_that_take_far_longer_than_is_usual() {
     let why = |runs, longest_success| {
-        let (worker, task_type) = ("w1".into(), Name::fold("fax"));
+        let (worker, task_type) = ("w1".into(), Name::normalize("fax"));
         let holders = [SlotHolder { worker, task_type, runs, last_start: at(-60) }];
         let mut situation = with_run(RunState::Queued, -20).full();
-        let crowding = Crowding::of(&situation.runs[0].route(), &holders, &situation.scene);
-        situation.crowding = crowding.map(|it| Crowding { longest_success, ..it });
+        let crowding = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
+        situation.crowding = crowding.map(|it| SlotUsage { longest_success, ..it });
         let why = situation.why();
         (why.needs_someone, why.sentences().any(|it| it.to_string().contains("of type fax")))
     };
@@ -243,7 +243,7 @@ fn a_parent_that_is_stuck_is_the_one_named_and_needs_someone() {
 
 #[test]
 fn among_shards_the_one_that_needs_someone_speaks() {
-    let detour = Some(Detour::Rollout(Name::fold("v2")));
+    let detour = Some(Detour::Rollout(Name::normalize("v2")));
     let stranded = Run { detour, ..run("a", RunState::Queued, 0) };
     let why = with_run(RunState::Delayed, 20).but(|it| it.runs.push(stranded)).why();
     assert_eq!((why.reason, why.needs_someone), (Reason::NoWorker, true));
@@ -279,7 +279,7 @@ fn a_next_round_is_promised_only_if_it_will_run() {
     let today_off =
         crate::schedule::calendar::Calendar::new().days_off(["1970-01-12".parse().unwrap()]);
     let on_a_day_off = on_working_days()
-        .but(|it| _ = it.scene.calendars.insert(Name::fold("c"), Some(today_off.clone())));
+        .but(|it| _ = it.snapshot.calendars.insert(Name::normalize("c"), Some(today_off.clone())));
     assert_eq!(said(on_a_day_off), "Its next round is due in 1d.");
     let never = due_in(0).but(|it| it.task.progress.next_trigger_time = Some("9999-12-31".into()));
     assert!(said(never).contains("only by hand"));

@@ -8,7 +8,7 @@ use crate::{rules, say, time};
 
 impl Situation {
     pub(super) fn before_its_round(&self) -> Why {
-        let at = self.scene.at;
+        let at = self.snapshot.at;
         let route = self.task.placement().ok().map(|it| it.route);
         let lack = route.as_ref().and_then(|route| self.lack_of_workers(route));
         if !self.requests.is_empty() {
@@ -45,7 +45,9 @@ impl Situation {
         let by_hand = self.requests.iter().find(|request| request.origin == Origin::Manual);
         let last_ended = self.history.first().map(|entry| entry.ended_at).unwrap_or_default();
         match by_hand.map(|request| request.scheduled_at.max(last_ended)) {
-            Some(due) if time::between(due, self.scene.at.now) > OVERDUE_AFTER => self.overdue(due),
+            Some(due) if time::between(due, self.snapshot.at.now) > OVERDUE_AFTER => {
+                self.overdue(due)
+            }
             _ => because(
                 Reason::Starting,
                 say!("An extra round was asked for, and waits for a server to open it."),
@@ -56,11 +58,12 @@ impl Situation {
     /// A server finds out only at `due` that it is a day off, or past the task's end.
     fn next_round(&self, due: Timestamp) -> Why {
         let calendars =
-            self.scene.calendars.clone().into_iter().filter_map(|(name, it)| Some((name, it?)));
-        let next = match rules::upcoming(&self.task, &Vec::from_iter(calendars), self.scene.at, 1) {
-            Err(fault) => return invalid(&fault.to_string()),
-            Ok(times) => times.first().copied().or(self.task.has_parents().then_some(due)),
-        };
+            self.snapshot.calendars.clone().into_iter().filter_map(|(name, it)| Some((name, it?)));
+        let next =
+            match rules::upcoming(&self.task, &Vec::from_iter(calendars), self.snapshot.at, 1) {
+                Err(fault) => return invalid(&fault.to_string()),
+                Ok(times) => times.first().copied().or(self.task.has_parents().then_some(due)),
+            };
         match next {
             Some(due) => because(
                 Reason::Scheduled,

@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 use serde_json::json;
 
 use crate::chain::{Chain, Member, News, Owed, Parent, Pending, Record, RoundOutcome};
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Child, Link, LinkState};
 use crate::run::Origin;
 use crate::schedule::calendar::Calendar;
@@ -101,7 +101,7 @@ impl Store {
             let child =
                 Child { task, links: &self.links[id], ready: &ready, chain: &chain, has_runs };
             let mut changes = Changes::default();
-            let triggered = rules::trigger(&child, "round", &Scene::at(at), &mut changes);
+            let triggered = rules::trigger(&child, "round", &Snapshot::at(at), &mut changes);
             let missing = chain.records.take_missing();
             if missing.is_empty() {
                 break (triggered, changes);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
 use crate::run::history::Outcome;
-use crate::run::retry::{MOST_LOST_LEASES, Policy};
+use crate::run::retry::{MAX_LOST_LEASES, Policy};
 use crate::run::{Holder, Lease, Run, RunState, Step, Via};
 use crate::task::{TaskRow, status};
 use crate::time::{self, Moment};
@@ -101,7 +101,7 @@ impl World {
         }
         self.trail.push("open".into());
         let mut changes = Changes::default();
-        rules::open(task, Some(self.trail.len().to_string()), &Scene::at(self.at), &mut changes);
+        rules::open(task, Some(self.trail.len().to_string()), &Snapshot::at(self.at), &mut changes);
         split(task, self.at, &mut changes);
         let noted = changes.history.first().map(|entry| entry.outcome);
         let asked = self.asked.take_if(|_| noted != Some(Outcome::Invalid));
@@ -134,7 +134,7 @@ impl World {
         self.trail.push(format!("claim {shard}"));
         let task = self.task.as_ref();
         let Some(work) =
-            task.and_then(|task| rules::startable(run, task, any_leased, &Scene::at(self.at)))
+            task.and_then(|task| rules::startable(run, task, any_leased, &Snapshot::at(self.at)))
         else {
             run.state = RunState::Held;
             self.seen.insert("held");
@@ -196,13 +196,13 @@ impl World {
         if !self
             .runs
             .values()
-            .any(|run| rules::needs_review(run, glance.as_ref(), &Scene::at(self.at)))
+            .any(|run| rules::needs_reconciling(run, glance.as_ref(), &Snapshot::at(self.at)))
         {
             return;
         }
         self.trail.push("review".into());
         let (runs, mut changes) = (self.runs.values().cloned().collect(), Changes::default());
-        rules::review(self.task.as_ref(), runs, &Scene::at(self.at), &mut changes);
+        rules::reconcile(self.task.as_ref(), runs, &Snapshot::at(self.at), &mut changes);
         let touched =
             changes.removed_runs.iter().chain(changes.changed_runs.iter().map(|run| &run.key));
         assert!(touched.map(|key| &self.runs[&key.shard]).all(|run| run.holder.is_none()));
@@ -284,7 +284,7 @@ impl Tally {
                 self.failures += 1;
                 out_of("out_of_attempts", self.failures == policy.max_attempts)
             }
-            _ => out_of("out_of_leases", self.lost == MOST_LOST_LEASES),
+            _ => out_of("out_of_leases", self.lost == MAX_LOST_LEASES),
         }
     }
 }

@@ -173,7 +173,7 @@ impl Walk {
             // One that is past the task's end leaves it no rounds.
             self.users_time = task.progress.has_ended().then_some(now);
         }
-        if let Some(shown) = next_run(task, &self.app.scene()) {
+        if let Some(shown) = next_run(task, &self.app.snapshot()) {
             assert!(shown >= now && !definition.is_off(shown, &self.days_off), "it shows {shown}");
         }
         if definition.repeat == Repeat::Unreadable {
@@ -213,7 +213,7 @@ impl Walk {
                 let minutes = (1..3 * 1440).map(|it| (now.as_second() / 60 + it) * 60);
                 let mut times = minutes.map(|it| Timestamp::from_second(it).unwrap());
                 if progress.round > rounds_before || self.definitions.last().unwrap().0 == now {
-                    assert_eq!(next_run(&table.task, &self.app.scene()), times.find(is_wanted));
+                    assert_eq!(next_run(&table.task, &self.app.snapshot()), times.find(is_wanted));
                 }
             }
             Repeat::Every(minutes) if has_rounds_left => {

@@ -114,7 +114,7 @@ fn a_day_off_is_in_the_history_once_and_can_be_taken_back() {
     let working = app.calendar.replace(Calendar::new().weekend([]).days_off([date(2030, 6, 1)]));
     app.run_until("12:17:00");
     assert_eq!(app.table.history.len(), 1);
-    assert_eq!(next_run(&app.table.task, &app.scene()), "2030-06-02T00:00Z".parse().ok());
+    assert_eq!(next_run(&app.table.task, &app.snapshot()), "2030-06-02T00:00Z".parse().ok());
     app.calendar = working;
     app.run_until("12:22:00");
     assert_eq!(app.ran(), "12:20");
@@ -123,7 +123,7 @@ fn a_day_off_is_in_the_history_once_and_can_be_taken_back() {
 #[test]
 fn a_one_shot_tasks_next_time_is_never_in_the_past() {
     let mut table = Table::new("", Some("11:00:00"), "");
-    assert_eq!(next_run(&table.task, &table.scene()), Some(time("12:00:00")));
+    assert_eq!(next_run(&table.task, &table.snapshot()), Some(time("12:00:00")));
     table.open();
-    assert_eq!(next_run(&table.task, &table.scene()), None);
+    assert_eq!(next_run(&table.task, &table.snapshot()), None);
 }

@@ -30,11 +30,11 @@ impl App {
         Self { table, calendar, is_held: false, has_worker: true, takes, started: vec![] }
     }
 
-    pub fn scene(&self) -> Scene {
-        let mut scene = self.table.scene();
-        scene.calendars.insert(Name::fold("work"), self.calendar.clone());
-        scene.controls.0.extend(self.is_held.then_some(Control::Hold { task_type: None }));
-        scene
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.table.snapshot();
+        snapshot.calendars.insert(Name::normalize("work"), self.calendar.clone());
+        snapshot.controls.0.extend(self.is_held.then_some(Control::Hold { task_type: None }));
+        snapshot
     }
 
     /// Does all that there is to do at this time.
@@ -43,8 +43,8 @@ impl App {
     }
 
     fn step(&mut self) -> bool {
-        let (scene, table) = (self.scene(), &mut self.table);
-        let (task, now, mut changes) = (&mut table.task, scene.at.now, Changes::default());
+        let (snapshot, table) = (self.snapshot(), &mut self.table);
+        let (task, now, mut changes) = (&mut table.task, snapshot.at.now, Changes::default());
         let columns =
             (&task.cron_string, &task.time_zone_id, &task.first_trigger_time, &task.options);
         task.schedule_key = Some(format!("{columns:?}"));
@@ -54,17 +54,17 @@ impl App {
         match table.runs.first() {
             None if task.is_edited() || (task.progress.is_active() && is_due) => {
                 table.ids += 1;
-                open(task, (!self.is_held).then(|| table.ids.to_string()), &scene, &mut changes);
+                open(task, (!self.is_held).then(|| table.ids.to_string()), &snapshot, &mut changes);
             }
             None => return false,
-            Some(run) if needs_review(run, Some(task), &scene) => {
-                review(Some(task), table.runs.clone(), &scene, &mut changes);
+            Some(run) if needs_reconciling(run, Some(task), &snapshot) => {
+                reconcile(Some(task), table.runs.clone(), &snapshot, &mut changes);
             }
             Some(run) if run.state == RunState::Delayed && run.wake_at <= now => {
                 changes.changed_runs.push(run.clone().moved(RunState::Queued, now));
             }
             Some(run) if run.state == RunState::Queued && self.has_worker => {
-                assert!(startable(run, task, false, &scene).is_some());
+                assert!(startable(run, task, false, &snapshot).is_some());
                 self.started.push((run.scheduled_at, now));
                 table.lease();
             }

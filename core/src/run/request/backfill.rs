@@ -11,7 +11,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use super::Request;
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::run::Origin;
 use crate::schedule::recurrence::Recurrence;
 use crate::sentence::Sentence;
@@ -83,10 +83,10 @@ impl Request {
         range: &Range,
         pending: impl IntoIterator<Item = &'a Self>,
         left_out: &[[Timestamp; 2]],
-        scene: &Scene,
+        snapshot: &Snapshot,
     ) -> Result<Vec<Self>, Invalid> {
         task.work()?;
-        let timing = task.timing(scene.at.column_zone)?;
+        let timing = task.timing(snapshot.at.column_zone)?;
         let Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))) = timing.recurrence
         else {
             return Err(Invalid::new(
@@ -94,7 +94,7 @@ impl Request {
                 "only a cron or @every, or a task that runs after one, has slots to backfill",
             ));
         };
-        let [from, until] = range.resolve(&timing.zone, scene.at.now)?;
+        let [from, until] = range.resolve(&timing.zone, snapshot.at.now)?;
         let from = from.max(Timestamp::UNIX_EPOCH);
         let anchor = timing.next.unwrap_or(from);
         let from_slot = |[from, until]: [Timestamp; 2]| {
@@ -137,10 +137,10 @@ impl Request {
 impl BackfillPlan {
     /// Of the backfills among `requests`. The scene has the task's calendar.
     #[doc(hidden)]
-    pub fn of(task: &TaskRow, requests: &[Request], scene: &Scene) -> Result<Self, Invalid> {
+    pub fn of(task: &TaskRow, requests: &[Request], snapshot: &Snapshot) -> Result<Self, Invalid> {
         let mut plan = Self { rounds: 0, first: None, last: None, zone: task.zone()? };
         let find = |name| {
-            let found = scene.calendars.get(&name).and_then(Option::as_ref);
+            let found = snapshot.calendars.get(&name).and_then(Option::as_ref);
             found.ok_or_else(|| Invalid::unknown_calendar(&name))
         };
         let calendar = task.options()?.calendar.map(find).transpose()?;

@@ -13,7 +13,7 @@ use crate::time::Moment;
 
 /// What operators have had a task do.
 #[derive(Clone, Debug, Default)]
-pub struct ByHand {
+pub struct ManualRounds {
     /// The planned times of the rounds that "run now" added.
     pub times: BTreeSet<Timestamp>,
     /// What such rounds and reruns have completed, after the round that is to be rerun.
@@ -25,7 +25,7 @@ impl Request {
         &self,
         task: &TaskRow,
         under_way: &UnderWay,
-        by_hand: &ByHand,
+        by_hand: &ManualRounds,
         at: Moment,
     ) -> Result<(), Invalid> {
         // Rounds for no slot do the same work if they have the same data.
@@ -105,7 +105,8 @@ mod tests {
             let (scheduled_at, data) = (Some(time(7)), Some(data.to_owned()));
             let entry = Entry::of_task(task, Outcome::Succeeded, at.now);
             let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
-            let by_hand = ByHand { times: by_hand.iter().copied().map(time).collect(), successes };
+            let by_hand =
+                ManualRounds { times: by_hand.iter().copied().map(time).collect(), successes };
             let result = rerun.refuse_repeat(task, &UnderWay::default(), &by_hand, at);
             assert_eq!(result.is_err(), is_refused, "{task:?} {by_hand:?}");
         }
@@ -113,7 +114,7 @@ mod tests {
             let backfill =
                 Request { until: Some(time(until)), ..Request::new(Origin::Backfill, time(1)) };
             let under_way = UnderWay { waiting: vec![backfill], ..UnderWay::default() };
-            let result = rerun.refuse_repeat(&daily, &under_way, &ByHand::default(), at);
+            let result = rerun.refuse_repeat(&daily, &under_way, &ManualRounds::default(), at);
             assert_eq!(result.is_err(), is_refused);
         }
     }

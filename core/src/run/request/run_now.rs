@@ -3,7 +3,7 @@
 use super::Request;
 use crate::run::Origin;
 use crate::task::definition::Definition;
-use crate::task::{Invalid, ONLY_BY_HAND, TaskRow, status};
+use crate::task::{Invalid, MANUAL_ONLY, TaskRow, status};
 use crate::time::Moment;
 
 /// What a task has under way. A round that is being cancelled is no part of it.
@@ -54,8 +54,8 @@ impl RunNow {
         if runs_once(task) && has_own_data && !progress.has_ended() && !progress.is_cancelled() {
             let timing = task.timing(at.column_zone)?;
             let due = timing.next.max(timing.first);
-            let runs_only_by_hand = due >= Some(ONLY_BY_HAND);
-            if !runs_only_by_hand {
+            let runs_only_manually = due >= Some(MANUAL_ONLY);
+            if !runs_only_manually {
                 return Ok(Self {
                     retime: !is_scheduled && due > Some(at.now),
                     resume: progress.status == status::PAUSED,

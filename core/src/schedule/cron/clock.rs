@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::pattern::Pattern;
 
 /// An expression can match only in gaps, year after year. After this many, it always will.
-const MOST_CHANGES_SKIPPED: usize = 100;
+const MAX_CHANGES_SKIPPED: usize = 100;
 
 /// `after` is a whole second.
 pub(super) fn next_after(
@@ -32,7 +32,7 @@ fn ahead_on_the_clock(
     wall: DateTime,
 ) -> Option<Timestamp> {
     let mut from = wall.checked_add(SignedDuration::from_secs(1)).ok()?;
-    for _ in 0..MOST_CHANGES_SKIPPED {
+    for _ in 0..MAX_CHANGES_SKIPPED {
         let found = pattern.first_from(from)?;
         from = match zone.to_ambiguous_timestamp(found).offset() {
             AmbiguousOffset::Unambiguous { offset } => return offset.to_timestamp(found).ok(),

@@ -4,7 +4,7 @@ use super::CronError;
 use super::field::{self, DAY, Field, HOUR, MINUTE, MONTH, SECOND, YEAR, list, number};
 use crate::text;
 
-const LONGEST_EXPRESSION: usize = 2048;
+const MAX_EXPRESSION: usize = 2048;
 
 /// An expression with its dialect taken out.
 #[derive(PartialEq)]
@@ -33,8 +33,8 @@ enum Dialect {
 }
 
 pub(super) fn read(expression: &str) -> Result<Plain, CronError> {
-    if expression.len() > LONGEST_EXPRESSION {
-        return Err(CronError::TooLong(LONGEST_EXPRESSION));
+    if expression.len() > MAX_EXPRESSION {
+        return Err(CronError::TooLong(MAX_EXPRESSION));
     }
     let text = text::to_plain(expression).to_ascii_uppercase();
     if text.starts_with("TZ=") || text.starts_with("CRON_TZ=") {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Map, json};
 
 use super::*;
-use crate::duration::LONGEST;
+use crate::duration::MAX;
 use crate::limits;
 use crate::run::retry::{Defaults, Policy};
 use crate::task::TaskRow;
@@ -16,7 +16,7 @@ fn sometimes<T>(rng: &mut Rng, make: impl FnOnce(&mut Rng) -> T) -> Option<T> {
 /// From a millisecond to the longest, with each order of magnitude as likely.
 fn duration(rng: &mut Rng) -> DurationText {
     let most = 1 << rng.u32(..40);
-    DurationText(Duration::from_millis(rng.u64(1..=most)).min(LONGEST))
+    DurationText(Duration::from_millis(rng.u64(1..=most)).min(MAX))
 }
 
 fn text(rng: &mut Rng, letters: &str) -> String {

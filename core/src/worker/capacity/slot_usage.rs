@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::name::Name;
-use crate::rules::snapshot::Scene;
+use crate::rules::snapshot::Snapshot;
 use crate::run::route::Route;
 use crate::time;
 
 /// Runs seem to hang once they have taken this long, and twice the longest success of their type.
-const LEAST_HANG: Duration = Duration::from_secs(5);
+const MIN_HANG: Duration = Duration::from_secs(5);
 
 /// The running runs of one type on one worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct SlotHolder {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Crowding {
+pub struct SlotUsage {
     pub task_type: Name,
     pub runs: usize,
     /// Of all the workers that could take the waiting run.
@@ -33,11 +33,11 @@ pub struct Crowding {
     pub longest_success: Option<Duration>,
 }
 
-impl Crowding {
+impl SlotUsage {
     /// `None` if a worker has room for a run on `route`, as far as can be told.
-    pub fn of(route: &Route, holders: &[SlotHolder], scene: &Scene) -> Option<Self> {
+    pub fn of(route: &Route, holders: &[SlotHolder], snapshot: &Snapshot) -> Option<Self> {
         let (mut types, mut slots) = (BTreeMap::new(), 0);
-        for worker in scene.serving(route).map(|it| &it.registration) {
+        for worker in snapshot.serving(route).map(|it| &it.registration) {
             let held = || holders.iter().filter(|it| it.worker == worker.id);
             // Up to a quarter may be kept for other types.
             let is_full =
@@ -57,7 +57,7 @@ impl Crowding {
     }
 
     pub fn seems_hung(&self, now: Timestamp) -> bool {
-        let limit = LEAST_HANG.max(self.longest_success.unwrap_or_default().saturating_mul(2));
+        let limit = MIN_HANG.max(self.longest_success.unwrap_or_default().saturating_mul(2));
         time::between(self.last_start, now) > limit
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 /// A run is slow from this age, and a type is moving for this long after one of its runs ends.
 pub const SLOW_AFTER: Duration = Duration::from_secs(1);
 /// The most slots that are reserved, or added.
-const MOST_SPARE: usize = 8;
+const MAX_SPARE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlotLimits {
@@ -39,15 +39,15 @@ pub struct TypeUsage {
 impl SlotLimits {
     /// Never more than `slots` at once.
     pub fn strict(slots: usize) -> Self {
-        Self { slots, reserved: (slots / 4).min(MOST_SPARE), extra: 0 }
+        Self { slots, reserved: (slots / 4).min(MAX_SPARE), extra: 0 }
     }
 
     /// For a number that nobody chose.
     pub fn flexible(slots: usize) -> Self {
-        Self { slots, reserved: 0, extra: MOST_SPARE }
+        Self { slots, reserved: 0, extra: MAX_SPARE }
     }
 
-    pub fn most_runs(&self) -> usize {
+    pub fn max_runs(&self) -> usize {
         self.slots + self.extra
     }
 
@@ -76,7 +76,7 @@ impl SlotLimits {
 
     /// A type may hold up to half as many as stay free, so each that hangs leaves some to the next.
     fn extra_room(&self, worker: WorkerUsage, of: TypeUsage) -> usize {
-        let free = self.most_runs().saturating_sub(worker.running);
+        let free = self.max_runs().saturating_sub(worker.running);
         free.saturating_sub(2 * of.running).div_ceil(3)
     }
 }

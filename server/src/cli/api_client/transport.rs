@@ -15,7 +15,7 @@ use tower::ServiceExt;
 use url::Url;
 
 use crate::admin::roles::{Role, Roles};
-use crate::admin::{Desk, Refusal};
+use crate::admin::{Admin, ApiError};
 use crate::cli::exit::{Exit, Failure, invalid};
 use crate::config::Config;
 use crate::logging::one_line;
@@ -27,7 +27,7 @@ use crate::web::auth::Caller;
 use crate::web::http::extract::BODY_BYTES;
 
 /// Longer than a server waits for its database, so that its own account of an outage arrives.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Transport {
     Server { client: reqwest::Client, url: Url, authorization: HeaderValue },
@@ -50,9 +50,9 @@ impl Transport {
     pub fn in_process(config: Config) -> Result<Self> {
         let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
         let broker = broker.transpose()?;
-        let desk = Desk::new(watch::channel(Arc::new(config)).1, broker.clone());
+        let admin = Admin::new(watch::channel(Arc::new(config)).1, broker.clone());
         let caller = Caller { actor: local_actor(), roles: Roles::everywhere(Role::Admin) };
-        Ok(Self::InProcess { routes: api::for_caller(desk, caller), broker })
+        Ok(Self::InProcess { routes: api::for_caller(admin, caller), broker })
     }
 
     /// Gives the body of a success.
@@ -69,7 +69,7 @@ impl Transport {
     ) -> Result<(HeaderMap, String), Failure> {
         // A server may hang up on such a body before its refusal can be read.
         if body.len() > BODY_BYTES {
-            return Err(Exit::Invalid.because(Refusal::TooLarge { most_bytes: BODY_BYTES }));
+            return Err(Exit::Invalid.because(ApiError::TooLarge { most_bytes: BODY_BYTES }));
         }
         let unreachable = |cause| Exit::Unreachable.because(format!("{}: {cause}", self.title()));
         let answer = self.exchange(method, &format!("{PREFIX}{path}"), body).await;
@@ -80,7 +80,7 @@ impl Transport {
         // A proxy's 404 must not pass for a task that is not there.
         let mut problem: Problem = serde_json::from_str(&text)
             .map_err(|_| unreachable(format!("the answer was {status}, and not from the API")))?;
-        if problem.code == Refusal::Unauthenticated.code() {
+        if problem.code == ApiError::Unauthenticated.code() {
             problem.message = format!("{} does not know this token", self.title());
         }
         Err(Failure { exit: Exit::of(status), status: Some(status), problem })
@@ -98,7 +98,7 @@ impl Transport {
                 let request = (client.request(method, format!("{root}{path}")))
                     .header(header::AUTHORIZATION, authorization)
                     .header(header::CONTENT_TYPE, "application/json");
-                let sent = request.body(body).timeout(PATIENCE).send().await;
+                let sent = request.body(body).timeout(TIMEOUT).send().await;
                 let response = sent.map_err(reqwest::Error::without_url)?;
                 (
                     response.status(),

@@ -13,7 +13,7 @@ use super::grants::Survey;
 use super::{ping, workers};
 use crate::config::{AppConfig, Config};
 
-const MOST_SKEW: Duration = Duration::from_secs(1);
+const MAX_SKEW: Duration = Duration::from_secs(1);
 pub const CHECK_DATABASE: &str =
     "check database_url, and that the database runs and can be reached";
 /// MariaDB's `mysqldump` writes the values of generated columns, which MySQL refuses. The filter
@@ -49,9 +49,9 @@ impl Patient<'_> {
 
     async fn connect(&self) -> Result<Store, StoreError> {
         let options =
-            StoreOptions { patience: self.patience, ..StoreOptions::new(1, self.config.lease) };
+            StoreOptions { timeout: self.patience, ..StoreOptions::new(1, self.config.lease) };
         let store = Store::unchecked(&self.app.database_url, options)?;
-        store.admin().answers().await.map(|()| store)
+        store.admin().ping().await.map(|()| store)
     }
 
     async fn examine_with(&self, store: &Store) -> Vec<Finding> {
@@ -140,7 +140,7 @@ impl Patient<'_> {
             true => (time::between(theirs, before), "behind"),
             false => (time::between(Timestamp::now(), theirs), "ahead of"),
         };
-        if skew <= MOST_SKEW {
+        if skew <= MAX_SKEW {
             return Finding::ok("clock", "the database's is within a second of this machine's");
         }
         Finding::warning(

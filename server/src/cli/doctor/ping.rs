@@ -82,12 +82,12 @@ impl Ping<'_> {
     async fn travel(&mut self) -> Result<Finding> {
         let joined = within(self.patient.patience, self.worker_joined()).await;
         joined.map_err(|cause| anyhow!("its worker cannot start: {cause}"))?;
-        let scene = self.store.controls().scene().await?;
-        if scene.controls.holds(&self.route.task_type) {
+        let snapshot = self.store.controls().snapshot().await?;
+        if snapshot.controls.holds(&self.route.task_type) {
             let message = "not sent, as the app or the ping's type is on hold";
             return Ok(Finding::warning(CHECK, message, "end the hold"));
         }
-        if !scene.is_served(&self.route) {
+        if !snapshot.is_served(&self.route) {
             return Ok(Finding::warning(CHECK, "not sent, as this host is drained", "enable it"));
         }
         loop {
@@ -125,7 +125,7 @@ impl Ping<'_> {
         let (mut furthest, mut was_parked) = (None, false);
         while Instant::now() < deadline {
             sleep(POLL).await;
-            let (run, ending) = self.store.admin().whereabouts(&id).await?;
+            let (run, ending) = self.store.admin().locate_ping(&id).await?;
             if let Some(ending) = ending.filter(|it| it.outcome == Ended::Succeeded) {
                 let took =
                     time::between(ending.scheduled_at.unwrap_or(ending.ended_at), ending.ended_at);

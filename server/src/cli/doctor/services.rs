@@ -41,7 +41,7 @@ pub async fn locks(config: &Config, patience: Duration) -> Finding {
         let (namespace, ttl) = (config.namespace.clone(), 3 * patience);
         let locks = lock::open(url, LockScope { namespace, app: "doctor".into(), ttl })?;
         // Another doctor may hold it, which is an answer too.
-        if let Some(held) = locks.try_lock(&Name::fold("taskbell.doctor")).await? {
+        if let Some(held) = locks.try_lock(&Name::normalize("taskbell.doctor")).await? {
             locks.release(&held).await?;
         }
         Ok::<_, LockError>(LockKind::of(Some(url))?.as_str())

@@ -8,7 +8,7 @@ use taskbell_backends::lock::{
 };
 use taskbell_backends::store::{Queue, Store, StoreError};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::worker::Registration;
 
 use super::app::{CHECK_DATABASE, Patient};
@@ -16,17 +16,17 @@ use super::finding::{Finding, within};
 use super::ping;
 
 const CHECK: &str = "workers";
-const MOST_NAMED: usize = 3;
-const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(30);
+const MAX_NAMED: usize = 3;
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(30);
 
 pub async fn check(patient: &Patient<'_>, store: &Store) -> Finding {
     let reading = async {
-        Ok::<_, StoreError>((store.controls().scene().await?, store.queues().list().await?.0))
+        Ok::<_, StoreError>((store.controls().snapshot().await?, store.queues().list().await?.0))
     };
     let service = within(patient.patience, inspect(patient)).await.ok();
     let service = service.map(|found| found.map(|it| it.id));
     match reading.await {
-        Ok((scene, queues)) => judge(patient, &scene, &queues, service),
+        Ok((snapshot, queues)) => judge(patient, &snapshot, &queues, service),
         Err(error) => Finding::failed(CHECK, error, format!("{CHECK_DATABASE}; see the grants")),
     }
 }
@@ -34,7 +34,7 @@ pub async fn check(patient: &Patient<'_>, store: &Store) -> Finding {
 /// How much longer a ping may take, because the lock service is new or has lost state.
 pub async fn lock_wait(patient: &Patient<'_>) -> Duration {
     let found = within(patient.patience, inspect(patient)).await.ok().flatten();
-    found.map_or(Duration::ZERO, |it| it.wait.min(LONGEST_LOCK_WAIT))
+    found.map_or(Duration::ZERO, |it| it.wait.min(MAX_LOCK_WAIT))
 }
 
 async fn inspect(patient: &Patient<'_>) -> Result<Option<Inspection>, LockError> {
@@ -80,11 +80,11 @@ fn split(live: &[(&Registration, LockStatus)]) -> Option<String> {
 /// `service` is the id in this configuration's lock service, if that could be asked.
 fn judge(
     Patient { config, name, .. }: &Patient,
-    scene: &Scene,
+    snapshot: &Snapshot,
     queues: &[Queue],
     service: Option<Option<String>>,
 ) -> Finding {
-    let live = scene.workers.iter().filter(|it| it.is_alive).map(|it| &it.registration);
+    let live = snapshot.workers.iter().filter(|it| it.is_alive).map(|it| &it.registration);
     let is_a_doctors =
         |it: &Registration| it.canary.as_ref().map(Name::as_str) == Some(ping::VERSION);
     let live = live.filter(|it| !is_a_doctors(it));
@@ -124,13 +124,13 @@ fn judge(
         }
     }
 
-    let unserved = queues.iter().filter(|queue| !scene.is_served(&queue.route));
+    let unserved = queues.iter().filter(|queue| !snapshot.is_served(&queue.route));
     let unserved: BTreeSet<_> = unserved.map(|queue| queue.route.to_string()).collect();
     if unserved.is_empty() {
         return Finding::ok(CHECK, format!("{} alive, with the same settings", live.len()));
     }
-    let named = unserved.iter().take(MOST_NAMED).cloned().collect::<Vec<_>>().join(", ");
-    let more = if unserved.len() > MOST_NAMED { " and more" } else { "" };
+    let named = unserved.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
+    let more = if unserved.len() > MAX_NAMED { " and more" } else { "" };
     let remedy = "start a worker that has the handler, or correct the rows";
     Finding::warning(CHECK, format!("runs are queued, but none serves {named}{more}"), remedy)
 }

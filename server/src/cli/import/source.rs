@@ -95,7 +95,8 @@ impl Source {
             }
             Self::XxlJob { from, from_file, executor } => {
                 let table = xxl_table(&xxl_url(from.as_ref(), from_file.as_deref())?).await?;
-                let mut executors: Vec<_> = executor.iter().map(|name| Name::fold(name)).collect();
+                let mut executors: Vec<_> =
+                    executor.iter().map(|name| Name::normalize(name)).collect();
                 executors.sort();
                 let names: Vec<_> = executors.iter().map(Name::as_str).collect();
                 (format!("xxl-job {}", names.join(",")), xxl_job::read(&table, &executors, setup))

@@ -13,7 +13,7 @@ type Result<T> = std::result::Result<T, String>;
 
 const DEEPEST: usize = 64;
 /// Of keys and values, each time that they are copied. Aliases can multiply a small file.
-const MOST_BYTES: usize = 32 << 20;
+const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_ENTRY: usize = size_of::<(String, String)>();
 
 struct Reader<'a> {
@@ -117,7 +117,7 @@ impl Reader<'_> {
     fn within(&mut self, start: &str, entries: Entries) -> Result<Entries> {
         let sizes = entries.iter().map(|(key, value)| key.len() + value.len());
         self.bytes += sizes.map(|size| size + start.len() + BYTES_PER_ENTRY).sum::<usize>();
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return Err(self.fault("it grows too large as its keys and aliases are spelled out"));
         }
         Ok(entries.into_iter().map(|(key, value)| (format!("{start}{key}"), value)).collect())

@@ -5,7 +5,7 @@ use taskbell_core::limits::JSON_BYTES;
 use super::{Properties, parts, path, variable_name};
 
 /// Ends a cycle, and placeholders that multiply each other.
-const MOST_PLACEHOLDERS: usize = 100;
+const MAX_PLACEHOLDERS: usize = 100;
 /// How many times their own size the documents may grow, over all their settings.
 const MAX_GROWTH: usize = 100;
 const MAX_GROWTH_BYTES: usize = 4 << 20;
@@ -58,7 +58,7 @@ impl Properties {
         {
             to.text.push_str(before);
             to.placeholders += 1;
-            if to.placeholders > MOST_PLACEHOLDERS
+            if to.placeholders > MAX_PLACEHOLDERS
                 || to.text.len() > JSON_BYTES
                 || self.bytes_expanded.get() > JSON_BYTES + max_growth
             {

@@ -2,7 +2,7 @@
 
 use super::{Document, Properties, path};
 
-const MOST_PROFILES: usize = 100;
+const MAX_PROFILES: usize = 100;
 
 /// `chosen`, or else those that the documents make active, with what they include.
 pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<String>, String> {
@@ -23,8 +23,8 @@ pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<
     while let Some(profile) = pending.pop() {
         if profile.contains(['$', '@', '/']) {
             return Err(format!("the profile {profile:?} is not filled in; pass --profile"));
-        } else if profiles.len() == MOST_PROFILES {
-            return Err(format!("more than {MOST_PROFILES} profiles are active"));
+        } else if profiles.len() == MAX_PROFILES {
+            return Err(format!("more than {MAX_PROFILES} profiles are active"));
         } else if !profiles.contains(&profile) {
             pending
                 .extend(base.list(&format!("spring.profiles.group.{profile}")).into_iter().rev());

@@ -1,6 +1,6 @@
 //! A message as people read it.
 
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 use taskbell_core::say;
 
 use super::state::{Alert, Message};
@@ -90,7 +90,7 @@ impl Letter {
 
 /// One line, so that a task's text cannot pass for another alert.
 fn tidy(text: &str, chars: usize) -> String {
-    let start = start_of(text, chars);
+    let start = truncate(text, chars);
     let words =
         start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|it| !it.is_empty());
     words.collect::<Vec<_>>().join(" ") + if start.len() < text.len() { "…" } else { "" }

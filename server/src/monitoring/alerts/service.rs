@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use reqwest::StatusCode;
 use serde_json::Value;
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 use taskbell_core::name::digest;
 use url::Url;
 
@@ -68,8 +68,8 @@ impl Service {
         let words = words.or(is_word.then(|| answer.to_owned())).unwrap_or_default();
         let words = secrets.hide_in(&words).replace(char::is_control, " ");
         let mut said = status.to_string();
-        said.extend(code.as_ref().map(|code| format!(", code {}", start_of(code, 20))));
-        said.extend((!words.is_empty()).then(|| format!(": {}", start_of(&words, ANSWER_CHARS))));
+        said.extend(code.as_ref().map(|code| format!(", code {}", truncate(code, 20))));
+        said.extend((!words.is_empty()).then(|| format!(": {}", truncate(&words, ANSWER_CHARS))));
 
         // None for a reply that is not this service's at all.
         let is_success = match self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use taskbell_core::admin::issue::{Concern, Kind};
+use taskbell_core::admin::issue::{Issue, Kind};
 use taskbell_core::duration::doubled;
 use taskbell_core::time;
 
@@ -15,17 +15,17 @@ pub use super::rate_limit::RateLimit;
 /// How long a concern must have lasted, stopped growing or been gone, before that is told.
 const SETTLES_IN: Duration = Duration::from_secs(5);
 /// The longest that one which keeps growing is held back.
-const LONGEST_GATHERING: Duration = Duration::from_secs(30);
+const MAX_GATHERING: Duration = Duration::from_secs(30);
 /// Before more of the same is told. It doubles each time.
 const FIRST_FOLLOW_UP: Duration = Duration::from_secs(300);
-const LONGEST_FOLLOW_UP: Duration = Duration::from_secs(4 * 3600);
+const MAX_FOLLOW_UP: Duration = Duration::from_secs(4 * 3600);
 /// Of one app to one channel. A bot has a [`RateLimit`] too, for all of them.
 const BETWEEN_MESSAGES: Duration = Duration::from_secs(4);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const MAX_RETRY: Duration = Duration::from_secs(60);
 /// For how long a concern that has ended is still worth telling a channel that was down.
 const STALE_AFTER: Duration = Duration::from_secs(86_400);
-const MOST_ITEMS: usize = 500;
+const MAX_ITEMS: usize = 500;
 
 /// The longest that a receiver may take to answer.
 pub const SEND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,15 +51,15 @@ pub struct Alert {
 }
 
 impl Alert {
-    pub fn new(app: Option<&str>, concern: &Concern, text: String) -> Self {
+    pub fn new(app: Option<&str>, issue: &Issue, text: String) -> Self {
         Self {
-            kind: concern.kind,
-            subject: concern.subject.clone(),
+            kind: issue.kind,
+            subject: issue.subject.clone(),
             app: app.map(str::to_owned),
-            task_type: concern.task_type.as_ref().map(ToString::to_string),
-            tasks: concern.tasks.clone(),
-            count: concern.count,
-            happened_at: concern.happened_at,
+            task_type: issue.task_type.as_ref().map(ToString::to_string),
+            tasks: issue.tasks.clone(),
+            count: issue.count,
+            happened_at: issue.happened_at,
             text,
         }
     }
@@ -136,10 +136,10 @@ impl Item {
     /// From when its news is to be told.
     fn due_at(&self) -> Option<Timestamp> {
         let (first, last) = self.news.filter(|_| self.is_real)?;
-        let gathered = time::after(last, SETTLES_IN).min(time::after(first, LONGEST_GATHERING));
+        let gathered = time::after(last, SETTLES_IN).min(time::after(first, MAX_GATHERING));
         let pause = match (self.times_told, self.gone_since) {
             (0, _) | (_, Some(_)) => Duration::ZERO,
-            (times, None) => doubled(FIRST_FOLLOW_UP, times - 1, LONGEST_FOLLOW_UP),
+            (times, None) => doubled(FIRST_FOLLOW_UP, times - 1, MAX_FOLLOW_UP),
         };
         Some(gathered.max(time::after(self.told_at, pause)))
     }
@@ -174,13 +174,13 @@ impl Account {
             self.deferred.retain(|(_, account)| !account.is_empty());
         }
         self.deferred.iter_mut().for_each(|(_, account)| account.observe(alerts.clone(), now));
-        self.quiet_until = self.quiet_until.min(time::after(now, LONGEST_RETRY));
+        self.quiet_until = self.quiet_until.min(time::after(now, MAX_RETRY));
         for item in self.items.values_mut() {
             item.gone_since.get_or_insert(now);
             item.clamp_times(now);
         }
         for alert in alerts {
-            if self.items.len() < MOST_ITEMS || self.has(&alert) {
+            if self.items.len() < MAX_ITEMS || self.has(&alert) {
                 let new = || Item::new(alert.clone(), now);
                 self.items.entry(alert.key()).or_insert_with(new).see(alert, now);
             }
@@ -242,11 +242,11 @@ impl Account {
         let (pause, failed_sends, told) = match delivery {
             Delivery::Sent { alerts, .. } => (BETWEEN_MESSAGES, 0, *alerts),
             Delivery::Failed => {
-                let pause = doubled(FIRST_RETRY, self.failed_sends, LONGEST_RETRY);
+                let pause = doubled(FIRST_RETRY, self.failed_sends, MAX_RETRY);
                 (pause, self.failed_sends.saturating_add(1), 0)
             }
             // The rate limit is asked again, since the channel may be given another receiver.
-            Delivery::Postponed(wait) => (LONGEST_RETRY.min(*wait), self.failed_sends, 0),
+            Delivery::Postponed(wait) => (MAX_RETRY.min(*wait), self.failed_sends, 0),
         };
         (self.quiet_until, self.failed_sends) = (time::after(now, pause), failed_sends);
         for alert in message.alerts.iter().take(told) {

@@ -20,8 +20,8 @@ const CHATS: [(Service, &str, usize); 4] = [
 
 /// Of `count` alerts, each with `text` as its error and its task's id.
 fn letter(text: &str, count: usize) -> Letter {
-    let concern = Concern { tasks: vec![text.into()], ..Concern::new(Kind::Failed, "", say!("")) };
-    let alerts = vec![Alert::new(Some("shop"), &concern, text.into()); count];
+    let issue = Issue { tasks: vec![text.into()], ..Issue::new(Kind::Failed, "", say!("")) };
+    let alerts = vec![Alert::new(Some("shop"), &issue, text.into()); count];
     let message = Message { is_recovery: false, alerts, recipients: Recipients::ALL };
     Letter::of(&message, Language::English, Some("https://bell"))
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
-use taskbell_backends::store::{Applied, Store, StoreError};
+use taskbell_backends::store::{Committed, Store, StoreError};
 use taskbell_core::admin::stats::{BUCKETS, MAX_TYPES, OTHER_TYPES, Totals};
 use taskbell_core::name::Name;
 use taskbell_core::run::RunState;
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::scheduler::Activity;
 
 /// Types come from users' rows, and a bug there can make up any number.
-const MOST_TYPES: usize = 100;
+const MAX_LABELLED_TYPES: usize = 100;
 const WHILE_BUSY: Duration = Duration::from_secs(3);
 const WHILE_IDLE: Duration = Duration::from_secs(15);
 /// Keeps the counting of a large backlog to a small share of the database's time.
@@ -81,7 +81,7 @@ impl Default for AppMetrics {
 }
 
 impl AppMetrics {
-    pub fn count(&self, applied: &Applied) {
+    pub fn count(&self, applied: &Committed) {
         let mut figures = self.0.lock().unwrap();
         for (task_type, lateness) in &applied.opened {
             *figures.rounds_of(task_type) += 1;
@@ -125,10 +125,11 @@ impl AppMetrics {
     }
 
     async fn sample(&self, store: &Store) -> Result<(), StoreError> {
-        let (scene, outlook) = (store.controls().scene().await?, store.runs().outlook().await?);
+        let (snapshot, due_work) =
+            (store.controls().snapshot().await?, store.runs().due_work().await?);
         let (runs, (queues, now)) =
             (store.queues().run_counts().await?, store.queues().list().await?);
-        let live = || scene.workers.iter().filter(|worker| worker.is_alive);
+        let live = || snapshot.workers.iter().filter(|worker| worker.is_alive);
         let slots = live().map(|worker| worker.registration.slots).sum();
         let served: BTreeSet<_> = live().flat_map(|worker| &worker.registration.types).collect();
 
@@ -136,13 +137,13 @@ impl AppMetrics {
         for queue in &queues {
             waiting.entry(&queue.route.task_type).or_default().merge(&Waiting {
                 queued: queue.runs,
-                unserved: if scene.is_served(&queue.route) { 0 } else { queue.runs },
+                unserved: if snapshot.is_served(&queue.route) { 0 } else { queue.runs },
                 oldest_queued: time::between(queue.since, now),
                 overdue: Duration::ZERO,
             });
         }
-        for line in outlook.due.iter().filter(|it| !scene.controls.holds(&it.route.task_type)) {
-            let overdue = line.since.map(|since| time::between(since, outlook.now));
+        for line in due_work.due.iter().filter(|it| !snapshot.controls.holds(&it.route.task_type)) {
+            let overdue = line.since.map(|since| time::between(since, due_work.now));
             let line_waits = Waiting { overdue: overdue.unwrap_or_default(), ..Waiting::default() };
             waiting.entry(&line.route.task_type).or_default().merge(&line_waits);
         }
@@ -164,7 +165,7 @@ impl AppMetrics {
 impl Figures {
     fn rounds_of(&mut self, task_type: &Name) -> &mut u64 {
         let types = &mut self.rounds_opened;
-        let is_named = types.len() < MOST_TYPES || types.contains_key(task_type.as_str());
+        let is_named = types.len() < MAX_LABELLED_TYPES || types.contains_key(task_type.as_str());
         let label = if is_named { task_type.as_str() } else { OTHER_TYPES };
         types.entry(label.to_owned()).or_default()
     }
@@ -185,7 +186,7 @@ impl Figures {
     fn label(&self, waiting: BTreeMap<&Name, Waiting>) -> BTreeMap<String, Waiting> {
         let mut labelled: BTreeMap<_, _> =
             self.rounds_opened.keys().map(|name| (name.clone(), Waiting::default())).collect();
-        let max_labels = labelled.len() + MOST_TYPES;
+        let max_labels = labelled.len() + MAX_LABELLED_TYPES;
         let mut waiting: Vec<_> = waiting.into_iter().collect();
         waiting.sort_by_key(|(_, it)| Reverse((it.unserved > 0, it.oldest_queued.max(it.overdue))));
         for (task_type, waits) in waiting {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use taskbell_backends::backoff::is_news;
+use taskbell_backends::backoff::should_log;
 use taskbell_core::secret::Secret;
 use tracing::warn;
 
@@ -54,7 +54,7 @@ impl Door {
             };
             let token = app.gateway_tokens().find(|it| matches(by("worker", it), proof))?.clone();
             let proof = digits(by("server", &token));
-            if app.gateway_token.as_ref() != Some(&token) && is_news(&["previous token", name]) {
+            if app.gateway_token.as_ref() != Some(&token) && should_log(&["previous token", name]) {
                 warn!(app = name, "a worker has connected with the previous_gateway_token");
             }
             Some(Admitted { app: name.into(), config: app.clone(), token, proof })
@@ -62,7 +62,7 @@ impl Door {
         let Some(admitted) = proven else {
             // An unknown name may be a token in the wrong field.
             let app = known.map(|(name, _)| name);
-            if is_news(&["gateway", app.unwrap_or_default()]) {
+            if should_log(&["gateway", app.unwrap_or_default()]) {
                 warn!(app, "a worker was refused at the gateway: its app or its token is wrong");
             }
             let cause = "the token is wrong, or this server has no such app with a gateway_token";

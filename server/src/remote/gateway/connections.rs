@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use taskbell::Error;
-use taskbell::remote::Relay;
+use taskbell::remote::RemoteWorkers;
 
 use crate::config::{AppConfig, Config};
 
-type Opened = Option<(AppConfig, Weak<Relay>)>;
+type Opened = Option<(AppConfig, Weak<RemoteWorkers>)>;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -34,14 +34,14 @@ impl Relays {
         Ok(format!("{} {}", self.config.namespace, self.config.settings(name, app).lock_place()?))
     }
 
-    pub async fn of(&self, name: &str, app: &AppConfig) -> Result<Arc<Relay>, Error> {
+    pub async fn of(&self, name: &str, app: &AppConfig) -> Result<Arc<RemoteWorkers>, Error> {
         let opened = self.apps.lock().unwrap().entry(name.to_owned()).or_default().clone();
         let mut opened = opened.lock().await;
         let current = opened.as_ref().filter(|(config, _)| config.same_but_for_gateway_tokens(app));
         if let Some(relay) = current.and_then(|(_, relay)| relay.upgrade()) {
             return Ok(relay);
         }
-        let relay = Arc::new(Relay::connect(self.config.settings(name, app)).await?);
+        let relay = Arc::new(RemoteWorkers::connect(self.config.settings(name, app)).await?);
         *opened = Some((app.clone(), Arc::downgrade(&relay)));
         Ok(relay)
     }

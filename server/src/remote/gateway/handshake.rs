@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::Error;
 
 use super::Gateway;
 use super::message::{self, Code, Fault, Message};
-use super::session::{GREETING_PATIENCE, Session};
+use super::session::{GREETING_TIMEOUT, Session};
 use super::socket::{close, open, send};
 use crate::web::http::Connection;
 
@@ -35,7 +35,7 @@ pub async fn greet(
     let reader = Bytewise(reader.take(MAX_BYTES as u64));
     let mut socket = open(join(reader, writer), MAX_BYTES, 0).await;
     let greeting = async {
-        let last_word = match timeout(GREETING_PATIENCE, until_conn(gateway, &mut socket)).await {
+        let last_word = match timeout(GREETING_TIMEOUT, until_conn(gateway, &mut socket)).await {
             Ok(Ok(opened)) => return Some(opened),
             Ok(Err(last_word)) => last_word,
             Err(_) => Some(Message::reply(Value::Null, Err(Fault::no_session()))),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use taskbell::remote::Answer;
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 
 use super::clock::WorkerClock;
 use super::registration::Reg;
@@ -130,7 +130,7 @@ pub fn read(bytes: &[u8]) -> (Value, Result<Request, Fault>) {
         msg_id: Value,
     }
     let fits =
-        |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| start_of(id, ID_CHARS) == id);
+        |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| truncate(id, ID_CHARS) == id);
     let id = serde_json::from_slice(bytes).ok().map(|Named { msg_id }| msg_id).filter(fits);
     let request = match bytes.len() > BODY_BYTES {
         true => Err(Fault::too_large()),
@@ -228,7 +228,7 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, cause: impl Display) -> Fault {
-        Fault { code: self, cause: start_of(&cause.to_string(), CAUSE_CHARS).to_owned() }
+        Fault { code: self, cause: truncate(&cause.to_string(), CAUSE_CHARS).to_owned() }
     }
 
     pub fn status(self) -> StatusCode {

@@ -13,12 +13,12 @@ use tokio::time::timeout;
 use super::Gateway;
 use super::message::{self, Code, Fault, Message};
 use super::session::Session;
-use crate::admin::Refusal;
+use crate::admin::ApiError;
 use crate::web::api::bearer;
 use crate::web::http::{Connection, extract};
 
 /// Below the idle limits that proxies usually have.
-const LONGEST_POLL: Duration = Duration::from_secs(20);
+const MAX_POLL: Duration = Duration::from_secs(20);
 
 pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let session = session_of(&gateway, &request);
@@ -40,13 +40,13 @@ pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Resp
     respond(id, answer.await)
 }
 
-fn fault_of(refusal: Refusal, has_session: bool, names_session: bool) -> Fault {
+fn fault_of(refusal: ApiError, has_session: bool, names_session: bool) -> Fault {
     match refusal {
-        Refusal::TooLarge { .. } if has_session => Fault::too_large(),
+        ApiError::TooLarge { .. } if has_session => Fault::too_large(),
         // In the session that has ended, it may have been small enough.
-        Refusal::TooLarge { .. } if names_session => Fault::no_session(),
-        Refusal::TooLarge { .. } => Code::TooLarge.because(refusal),
-        Refusal::TimedOut(_) => Code::Unavailable.because(refusal),
+        ApiError::TooLarge { .. } if names_session => Fault::no_session(),
+        ApiError::TooLarge { .. } => Code::TooLarge.because(refusal),
+        ApiError::TimedOut(_) => Code::Unavailable.because(refusal),
         other => Code::Malformed.because(other),
     }
 }
@@ -55,7 +55,7 @@ pub async fn poll(State(gateway): State<Arc<Gateway>>, request: Request) -> Resp
     let session = session_of(&gateway, &request);
     let waiting = async {
         let session = session.ok_or_else(Fault::no_session)?;
-        timeout(LONGEST_POLL, session.messages()).await.unwrap_or(Ok(Vec::new()))
+        timeout(MAX_POLL, session.messages()).await.unwrap_or(Ok(Vec::new()))
     };
     match waiting.await {
         Ok(messages) => Json(messages).into_response(),

@@ -9,7 +9,7 @@ use taskbell_core::task::definition::Definition;
 
 use super::clock::WorkerClock;
 use super::message::{Code, Fault, check_length};
-use crate::admin::Refusal;
+use crate::admin::ApiError;
 use crate::web::api::dto::TaskBody;
 
 /// Of slots, types and recurring tasks.
@@ -80,7 +80,7 @@ impl Reg {
                 |cause: String| Code::Invalid.because(format!("recurring: {id:?}: {cause}"));
             let task = task.definition();
             let (row, schedule) =
-                task.checked(&id).map_err(|it| refuse(Refusal::from(it).to_string()))?;
+                task.checked(&id).map_err(|it| refuse(ApiError::from(it).to_string()))?;
             if !schedule.is_recurring() && !row.options().is_ok_and(|it| it.after.is_some()) {
                 return Err(refuse("cron: is missing".into()));
             }

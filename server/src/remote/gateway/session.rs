@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use taskbell::remote::StandIn;
+use taskbell::remote::WorkerProxy;
 use taskbell_backends::store::Store;
 use taskbell_core::secret::Secret;
 use tokio::sync::{Mutex, SetOnce, watch};
@@ -20,9 +20,9 @@ use crate::config::{AppConfig, Live};
 use crate::web::auth::credentials::random_secret;
 
 /// For `conn`, and then for `reg`.
-pub const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// While the worker waits for the server.
-const REGISTERING_PATIENCE: Duration = Duration::from_secs(60);
+const REGISTERING_TIMEOUT: Duration = Duration::from_secs(60);
 const HEARTBEATS_PER_LEASE: u32 = 8;
 
 /// When the last reference is dropped, it hands back the runs that were never sent and walks away
@@ -45,7 +45,7 @@ pub struct Session {
 impl Session {
     pub fn new(app: String, config: AppConfig, token: Secret, lease: Duration) -> Self {
         let (ended, registering, store, workload) = Default::default();
-        let deadline = watch::Sender::new(Instant::now() + GREETING_PATIENCE);
+        let deadline = watch::Sender::new(Instant::now() + GREETING_TIMEOUT);
         let id = random_secret();
         Self { id, app, lease, config, token, deadline, ended, registering, store, workload }
     }
@@ -153,9 +153,9 @@ impl Session {
         let alone = self.registering.try_lock().ok().filter(|_| !self.workload.initialized());
         let _alone =
             alone.ok_or_else(|| Code::Malformed.because("this session has had its reg"))?;
-        self.allow(REGISTERING_PATIENCE);
+        self.allow(REGISTERING_TIMEOUT);
         let workload = self.put_to_work(&gateway, reg).await;
-        self.allow(if workload.is_ok() { self.lease / 2 } else { GREETING_PATIENCE });
+        self.allow(if workload.is_ok() { self.lease / 2 } else { GREETING_TIMEOUT });
         let workload = workload?;
         let reply = json!({"worker": workload.stand_in.id(), "runs": workload.terms()});
         workload.stand_in.take_runs();
@@ -169,7 +169,7 @@ impl Session {
         // While a database hangs, those that have given up must not keep their place in line.
         let relay = self.while_open(gateway.relays.of(&self.app, &self.config)).await??;
         gateway.end_sessions_of(&self.app, &profile.identity.id);
-        let (stand_in, runs) = StandIn::join(relay.clone(), profile).await?;
+        let (stand_in, runs) = WorkerProxy::join(relay.clone(), profile).await?;
         for (id, task) in &recurring {
             relay.declare(id, task).await?;
         }

@@ -31,8 +31,8 @@ const READ_BYTES: usize = 4 * BODY_BYTES;
 const READ_BUFFER_BYTES: usize = 16 << 10;
 const GREETING_BUFFER_BYTES: usize = 1 << 10;
 /// More than a worker with the most slots has reason to leave unanswered.
-const MOST_UNANSWERED: usize = 4096;
-const SEND_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_UNANSWERED: usize = 4096;
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn upgrade(State(gateway): State<Arc<Gateway>>, mut request: HttpRequest) -> Response {
     let response = match create_response_with_body(&request, Body::empty) {
@@ -93,7 +93,7 @@ async fn serve(
                 Ok(messages) => messages,
                 Err(fault) => return refusal(fault),
             },
-            frame = socket.next(), if unanswered.len() < MOST_UNANSWERED => {
+            frame = socket.next(), if unanswered.len() < MAX_UNANSWERED => {
                 match frame? {
                     Ok(frame @ (Frame::Text(_) | Frame::Binary(_))) => {
                         let read = message::read(&frame.into_data());
@@ -137,7 +137,7 @@ pub async fn send(
     message: &Message,
 ) -> bool {
     let text = serde_json::to_string(message).expect("a message has only text for keys");
-    matches!(timeout(SEND_PATIENCE, socket.send(Frame::text(text))).await, Ok(Ok(())))
+    matches!(timeout(SEND_TIMEOUT, socket.send(Frame::text(text))).await, Ok(Ok(())))
 }
 
 pub async fn close(
@@ -147,5 +147,5 @@ pub async fn close(
     if let Some(message) = last_word {
         send(socket, &message).await;
     }
-    let _ = timeout(SEND_PATIENCE, socket.send(Frame::Close(None))).await;
+    let _ = timeout(SEND_TIMEOUT, socket.send(Frame::Close(None))).await;
 }

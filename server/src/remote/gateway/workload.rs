@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use taskbell::remote::{Answer, RemoteRun, Runs, StandIn};
+use taskbell::remote::{Answer, RemoteRun, Runs, WorkerProxy};
 use taskbell::{Context, Stop, TraceContext};
 use taskbell_core::limits::{JSON_DEPTH, depth_of};
 use tokio::sync::mpsc;
@@ -24,7 +24,7 @@ const MESSAGES_AT_ONCE: usize = 100;
 const LINES_AT_ONCE: usize = 200;
 
 pub struct Workload {
-    pub stand_in: StandIn,
+    pub stand_in: WorkerProxy,
     /// After this, a message that the worker has not acted on may have been lost: a proxy can lose
     /// the response to a poll, and ask again without a word.
     transit: Duration,
@@ -69,7 +69,12 @@ struct RunBody<'a> {
 }
 
 impl Workload {
-    pub fn new(stand_in: StandIn, runs: Runs, adopted: Vec<RemoteRun>, lease: Duration) -> Self {
+    pub fn new(
+        stand_in: WorkerProxy,
+        runs: Runs,
+        adopted: Vec<RemoteRun>,
+        lease: Duration,
+    ) -> Self {
         let (sender, cancels) = mpsc::unbounded_channel();
         let outbox = Outbox { runs, cancels }.into();
         let (clock, held) = Default::default();

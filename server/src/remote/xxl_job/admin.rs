@@ -9,21 +9,21 @@ use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use taskbell_backends::backoff::is_news;
+use taskbell_backends::backoff::should_log;
 use taskbell_backends::store::{Store, StoreError};
-use taskbell_core::limits::{TYPE_CHARS, start_of};
+use taskbell_core::limits::{TYPE_CHARS, truncate};
 use tracing::{info, warn};
 
 use super::protocol::{Callback, SUCCESS};
 use super::{BODY_BYTES, TOKEN_HEADER, WORKER_PREFIX, XxlJob};
-use crate::admin::Refusal;
+use crate::admin::ApiError;
 use crate::config::{Address, XxlJobConfig};
 use crate::web::auth::credentials::hash_token;
 use crate::web::http::extract;
 
 /// Java's executors register every 30 seconds.
 const REGISTRATION_LASTS: Duration = Duration::from_secs(90);
-const MOST_EXECUTORS: usize = 1000;
+const MAX_EXECUTORS: usize = 1000;
 const CAUSE_CHARS: usize = 300;
 
 struct Fault(StatusCode, String);
@@ -78,10 +78,10 @@ async fn hear(xxl_job: &XxlJob, app: &str, call: &str, request: Request) -> Resu
                 address.as_str(),
                 &key,
                 REGISTRATION_LASTS,
-                MOST_EXECUTORS,
+                MAX_EXECUTORS,
             );
             if !registering.await? {
-                let cause = format!("the app has {MOST_EXECUTORS} executors already");
+                let cause = format!("the app has {MAX_EXECUTORS} executors already");
                 return Err(Fault::unavailable(cause).logged(Some(name)));
             }
             news.of_executors.notify_one();
@@ -111,7 +111,7 @@ async fn leave(store: &Store, app: &str, callbacks: Vec<Callback>) -> Result<(),
         let (token, code) = (callback.log_id, callback.code);
         match leased.iter().find(|it| it.lease.token == token) {
             Some(leased) => store.admin().leave_callback(&leased.lease, &callback).await?,
-            None if is_news(&[app, "late callback"]) => {
+            None if should_log(&[app, "late callback"]) => {
                 info!(app, token, code, "an executor called back for an attempt that is over");
             }
             None => {}
@@ -163,7 +163,7 @@ impl Registration {
 
 async fn json_of(request: Request) -> Result<Value, Fault> {
     let body = extract::body(request).await.map_err(|refusal| match refusal {
-        Refusal::TooLarge { .. } => {
+        ApiError::TooLarge { .. } => {
             let cause = format!("the body is over {} MiB", BODY_BYTES >> 20);
             Fault(StatusCode::PAYLOAD_TOO_LARGE, cause)
         }
@@ -176,7 +176,7 @@ async fn json_of(request: Request) -> Result<Value, Fault> {
 fn malformed(cause: impl Display) -> Fault {
     // It may quote a value of any length.
     let cause = cause.to_string();
-    Fault(StatusCode::BAD_REQUEST, start_of(&cause, CAUSE_CHARS).to_owned())
+    Fault(StatusCode::BAD_REQUEST, truncate(&cause, CAUSE_CHARS).to_owned())
 }
 
 impl Fault {
@@ -186,7 +186,7 @@ impl Fault {
 
     /// Whoever looks for a missing executor reads the server's log first.
     fn logged(self, app: Option<&str>) -> Self {
-        if is_news(&["xxl_job", app.unwrap_or_default(), self.0.as_str()]) {
+        if should_log(&["xxl_job", app.unwrap_or_default(), self.0.as_str()]) {
             warn!(app, cause = self.1, "an XXL-JOB executor was refused");
         }
         self

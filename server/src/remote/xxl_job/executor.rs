@@ -5,11 +5,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use taskbell::remote::{Identity, Profile, RemoteRun, StandIn};
+use taskbell::remote::{Identity, Profile, RemoteRun, WorkerProxy};
 use taskbell::{Error, HandlerOptions};
-use taskbell_backends::backoff::Trouble;
+use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::Leased;
-use taskbell_backends::store::admin::Enrolled;
+use taskbell_backends::store::admin::RegisteredExecutor;
 use taskbell_core::name::{Name, digest};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
@@ -39,15 +39,15 @@ pub struct Shift {
     pub executor: Arc<Executor>,
     /// Why its jobs are lost, unless it is stopping, once it has been silent for a lease.
     pub silence: SetOnce<String>,
-    stand_in: StandIn,
+    stand_in: WorkerProxy,
     stopped: CancellationToken,
 }
 
 impl Executor {
-    pub fn new(roster: Arc<Roster>, row: &Enrolled) -> anyhow::Result<Self> {
+    pub fn new(roster: Arc<Roster>, row: &RegisteredExecutor) -> anyhow::Result<Self> {
         // The list may have changed since it registered.
         let address = roster.settings.allow(&row.address).map_err(anyhow::Error::msg)?;
-        let mark = digest(&[&row.address, Name::fold(&row.name).as_str()]);
+        let mark = digest(&[&row.address, Name::normalize(&row.name).as_str()]);
         let identity = Identity::new(address.authority(), 0, &mark[..MARK_CHARS]);
         let id = format!("{WORKER_PREFIX}{}-{}", identity.host, &mark[..MARK_CHARS]);
         let executor = Self {
@@ -62,7 +62,7 @@ impl Executor {
         Ok(executor)
     }
 
-    pub fn update(&self, row: &Enrolled) {
+    pub fn update(&self, row: &RegisteredExecutor) {
         self.is_registered.store(row.is_registered, Ordering::Relaxed);
         self.stopping.set(row.is_stopping);
     }
@@ -73,8 +73,8 @@ impl Executor {
 
     /// Ends once it has no jobs, and either has left or does not answer.
     pub async fn attend(self: Arc<Self>) {
-        let mut trouble = Trouble::new(&self.roster.app, "stand in for an XXL-JOB executor");
-        while !matches!(trouble.check(self.serve().await), Ok(false)) {
+        let mut backoff = Backoff::new(&self.roster.app, "stand in for an XXL-JOB executor");
+        while !matches!(backoff.check(self.serve().await), Ok(false)) {
             sleep(self.roster.tick()).await;
         }
     }
@@ -109,7 +109,7 @@ impl Executor {
             canary: None,
             slots: self.roster.settings.slots,
         };
-        let (stand_in, mut runs) = StandIn::join(relay, profile).await?;
+        let (stand_in, mut runs) = WorkerProxy::join(relay, profile).await?;
         let tokens: Vec<_> = leased.iter().map(|it| it.lease.token).collect();
         let adopted = stand_in.adopt(&tokens).await?;
         let strays = self.strays(leased, &adopted).await?;

@@ -18,7 +18,7 @@ const CALLBACK_LEASES: u32 = 4;
 /// How many leases a job has to call back after its kill, or its executor's stop. Java's executors
 /// lack it from then on, though an interrupt does not end a socket read.
 const STOP_LEASES: u32 = 30;
-const LAST_LOG_PATIENCE: Duration = Duration::from_secs(10);
+const LAST_LOG_TIMEOUT: Duration = Duration::from_secs(10);
 /// Executors read a log from its start for each page, so a long one is asked for less often.
 const REST_PER_READING: u32 = 4;
 
@@ -125,7 +125,7 @@ impl<'a> Following<'a> {
             }
             never = self.keep_reading(&mut log) => never,
         };
-        let read = timeout(LAST_LOG_PATIENCE, self.catch_up(&mut log)).await;
+        let read = timeout(LAST_LOG_TIMEOUT, self.catch_up(&mut log)).await;
         if let Err(miss) = read.unwrap_or_else(|_| Err(Miss::Unclear("it took too long".into()))) {
             log.note(&format!("(the end of the log is on the executor only: {miss})"));
             self.run.replace_output(log.text());

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell::remote::Relay;
-use taskbell_backends::backoff::{Trouble, is_news};
+use taskbell::remote::RemoteWorkers;
+use taskbell_backends::backoff::{Backoff, should_log};
 use taskbell_backends::store::StoreError;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ use super::protocol::Callback;
 use crate::config::{AppConfig, XxlJobConfig};
 
 const TICKS_PER_LEASE: u32 = 10;
-const LONGEST_TICK: Duration = Duration::from_secs(1);
+const MAX_TICK: Duration = Duration::from_secs(1);
 /// The share of a lease that a hold lasts. A dead server's must end well before its runs' leases.
 const HOLD: f64 = 0.4;
 /// For the callbacks that other servers take.
@@ -27,7 +27,7 @@ const CALLBACK_POLL: Duration = Duration::from_millis(200);
 pub struct Roster {
     pub app: String,
     pub settings: XxlJobConfig,
-    pub relay: Arc<Relay>,
+    pub relay: Arc<RemoteWorkers>,
     /// By `log_id`. They are read only while some job listens.
     pub callbacks: watch::Sender<HashMap<u64, Callback>>,
 }
@@ -41,9 +41,9 @@ pub(super) async fn keep(
     config: AppConfig,
     settings: XxlJobConfig,
 ) {
-    let mut trouble = Trouble::new(&app, "serve XXL-JOB executors");
+    let mut backoff = Backoff::new(&app, "serve XXL-JOB executors");
     let relay = loop {
-        match trouble.check(xxl_job.relays.of(&app, &config).await) {
+        match backoff.check(xxl_job.relays.of(&app, &config).await) {
             Ok(relay) => break relay,
             Err(pause) => sleep(pause).await,
         }
@@ -53,7 +53,7 @@ pub(super) async fn keep(
     let holding = async {
         let mut attended = Attended::new();
         loop {
-            let _ = trouble.check(roster.hold(&xxl_job.server, &mut attended).await);
+            let _ = backoff.check(roster.hold(&xxl_job.server, &mut attended).await);
             let _ = timeout(roster.tick(), news.of_executors.notified()).await;
         }
     };
@@ -70,7 +70,7 @@ impl Roster {
 
     /// How often holds are renewed, and executors are asked how they do.
     pub fn tick(&self) -> Duration {
-        (self.lease() / TICKS_PER_LEASE).min(LONGEST_TICK)
+        (self.lease() / TICKS_PER_LEASE).min(MAX_TICK)
     }
 
     async fn hold(
@@ -107,18 +107,18 @@ impl Roster {
     }
 
     pub fn warn_of(&self, executor: &str, cause: &str) {
-        if is_news(&[&self.app, "executor", executor]) {
+        if should_log(&[&self.app, "executor", executor]) {
             warn!(app = self.app, executor, cause, "cannot call an XXL-JOB executor");
         }
     }
 
     async fn keep_reading_callbacks(&self, news: &Notify) {
-        let mut trouble = Trouble::new(&self.app, "read executors' callbacks");
+        let mut backoff = Backoff::new(&self.app, "read executors' callbacks");
         loop {
             let _ = timeout(CALLBACK_POLL, news.notified()).await;
             if self.callbacks.receiver_count() > 0
                 && let Ok(callbacks) =
-                    trouble.check(self.relay.store().admin().callbacks::<Callback>().await)
+                    backoff.check(self.relay.store().admin().callbacks::<Callback>().await)
             {
                 let by_id = callbacks.into_iter().map(|callback| (callback.log_id, callback));
                 self.callbacks.send_replace(by_id.collect());

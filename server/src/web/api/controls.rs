@@ -16,7 +16,7 @@ use super::dto::{
     WorkerView,
 };
 use super::operate::{AsRead, Done, operate};
-use crate::admin::{AppDesk, Refusal, Result};
+use crate::admin::{ApiError, AppDesk, Result};
 use crate::web::http::extract::{AsAdmin, Named, from_form};
 
 pub fn router() -> OpenApiRouter {
@@ -39,12 +39,12 @@ pub fn router() -> OpenApiRouter {
 
 /// A type sent in the body by mistake must not leave the whole app in scope.
 impl<S: Send + Sync> FromRequest<S> for Scope {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let scope = from_form(request.uri().query().unwrap_or_default().as_bytes())?;
         let Body::<BTreeMap<String, IgnoredAny>>(body) = Body::from_request(request, state).await?;
-        let misplaced = || Refusal::Malformed("it takes no body; the type goes in ?type=".into());
+        let misplaced = || ApiError::Malformed("it takes no body; the type goes in ?type=".into());
         body.is_empty().then_some(scope).ok_or_else(misplaced)
     }
 }
@@ -52,9 +52,9 @@ impl<S: Send + Sync> FromRequest<S> for Scope {
 /// The live workers, and those that stopped in the last hour
 #[utoipa::path(get, path = "/apps/{app}/workers", responses((status = OK, body = List<WorkerView>)))]
 async fn list_workers(app: AppDesk) -> Result<Json<List<WorkerView>>> {
-    let (revisions, scene) = (app.revisions().await?, app.scene().await?);
-    let view = |it| WorkerView::of(it, &scene.controls, &revisions);
-    Ok(Json(scene.workers.iter().map(view).collect()))
+    let (revisions, snapshot) = (app.revisions().await?, app.snapshot().await?);
+    let view = |it| WorkerView::of(it, &snapshot.controls, &revisions);
+    Ok(Json(snapshot.workers.iter().map(view).collect()))
 }
 
 /// Let a worker finish its runs and take no more
@@ -85,7 +85,7 @@ async fn enable_host(app: AppDesk, read: AsRead, Named(host): Named) -> Result<D
 #[utoipa::path(get, path = "/apps/{app}/controls", responses((status = OK, body = ControlsView)))]
 async fn show_controls(app: AppDesk) -> Result<Json<ControlsView>> {
     let revisions = app.revisions().await?;
-    Ok(Json(ControlsView::of(&app.scene().await?.controls, &revisions)))
+    Ok(Json(ControlsView::of(&app.snapshot().await?.controls, &revisions)))
 }
 
 /// Start nothing of a type, or of the app, until it is released
@@ -120,8 +120,8 @@ async fn lift_limit(AsAdmin(app): AsAdmin, read: AsRead, Named(name): Named) -> 
 /// The rollouts, with how both versions have fared
 #[utoipa::path(get, path = "/apps/{app}/rollouts", responses((status = OK, body = List<RolloutView>)))]
 async fn list_rollouts(app: AppDesk) -> Result<Json<List<RolloutView>>> {
-    let (revisions, scene) = (app.revisions().await?, app.scene().await?);
-    Ok(Json(scene.controls.rollouts().map(|it| RolloutView::of(it, &revisions)).collect()))
+    let (revisions, snapshot) = (app.revisions().await?, app.snapshot().await?);
+    Ok(Json(snapshot.controls.rollouts().map(|it| RolloutView::of(it, &revisions)).collect()))
 }
 
 /// Start a rollout, or change the one that its type or the app has (admin)

@@ -15,7 +15,7 @@ pub use self::controls::*;
 pub use self::history::*;
 pub use self::stats::*;
 pub use self::tasks::*;
-use crate::admin::Refusal;
+use crate::admin::ApiError;
 use crate::admin::roles::Role;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -29,8 +29,8 @@ pub struct Problem {
     pub field: Option<String>,
 }
 
-impl From<&Refusal> for Problem {
-    fn from(refusal: &Refusal) -> Self {
+impl From<&ApiError> for Problem {
+    fn from(refusal: &ApiError) -> Self {
         let field = refusal.field().map(str::to_owned);
         Self { code: refusal.code().into(), message: refusal.to_string(), field }
     }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use taskbell_core::control::operation::{Operation, Seen};
 use utoipa::IntoParams;
 
-use crate::admin::{AppDesk, Refusal, Result};
+use crate::admin::{ApiError, AppDesk, Result};
 use crate::web::http::extract::Query;
 
 /// Says `false` if it was so already. A body would turn the 204 into another status.
@@ -39,7 +39,7 @@ impl AsRead {
 pub struct NoQuery {}
 
 impl<S: Send + Sync> FromRequestParts<S> for AsRead {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         Ok(Query::from_request_parts(parts, state).await?.0)
@@ -58,10 +58,10 @@ impl IntoResponse for Done {
 
 pub async fn operate(app: AppDesk, read: AsRead, operation: Operation) -> Result<Done> {
     if read.round.is_some() && operation.task().is_none() {
-        return Err(Refusal::Malformed("round: only a task has one".into()));
+        return Err(ApiError::Malformed("round: only a task has one".into()));
     }
     if read.id.is_some() && read.id.as_deref() != operation.task() {
-        return Err(Refusal::Malformed("id: is for a task's path with `-` as its id".into()));
+        return Err(ApiError::Malformed("id: is for a task's path with `-` as its id".into()));
     }
     let seen = Seen { revision: read.revision, round: read.round };
     Ok(Done { has_changed: app.operate(operation, &seen).await? })

@@ -19,7 +19,7 @@ use super::dto::{
 };
 use super::operate::{AsRead, Done, NoQuery, operate};
 use super::{Body, PREFIX};
-use crate::admin::{AppDesk, FireTimesQuery, Refusal, Result, TaskQuery, check_count};
+use crate::admin::{ApiError, AppDesk, FireTimesQuery, Result, TaskQuery, check_count};
 use crate::web::http::extract::{AsAdmin, Query, TaskId};
 use crate::web::paths::task_url;
 
@@ -50,8 +50,8 @@ async fn list_tasks(
     Query(query): Query<TaskQuery>,
 ) -> Result<Json<Paged<TaskSummary>>> {
     let page = app.tasks(&query).await?;
-    let scene = app.scene_for(&page.items).await?;
-    Ok(Json(Paged::of(page, |row| TaskSummary::of(&row, &scene))))
+    let snapshot = app.snapshot_for(&page.items).await?;
+    Ok(Json(Paged::of(page, |row| TaskSummary::of(&row, &snapshot))))
 }
 
 /// Create a task
@@ -76,7 +76,7 @@ async fn create_task(
 /// Show a task, its open runs and why it is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}", responses((status = OK, body = TaskDetail)))]
 async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>> {
-    Ok(Json(app.dossier(&id).await?.into()))
+    Ok(Json(app.detail(&id).await?.into()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -103,7 +103,7 @@ async fn put_task(
     Body(task): Body<TaskBody>,
 ) -> Result<Response> {
     if task.id.as_ref().is_some_and(|other| *other != id) {
-        return Err(Refusal::invalid("id", "differs from the one in the path"));
+        return Err(ApiError::invalid("id", "differs from the one in the path"));
     }
     let expect = seen.revision.map_or(Expect::Anything, Expect::Revision);
     written(&app, &id, app.define(&id, &task.definition(), expect).await?).await
@@ -112,7 +112,7 @@ async fn put_task(
 async fn written(app: &AppDesk, id: &str, defined: Defined) -> Result<Response> {
     let status = if defined == Defined::Created { StatusCode::CREATED } else { StatusCode::OK };
     let location = format!("{PREFIX}{}", task_url(&app.name, id, ""));
-    let task = TaskDetail::from(app.dossier(id).await?);
+    let task = TaskDetail::from(app.detail(id).await?);
     Ok((status, [(header::LOCATION, location)], Json(task)).into_response())
 }
 
@@ -125,7 +125,7 @@ async fn delete_task(AsAdmin(app): AsAdmin, read: AsRead, TaskId(task): TaskId) 
 /// Say why a task is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}/why", responses((status = OK, body = WhyView)))]
 async fn explain_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<WhyView>> {
-    Ok(Json(app.dossier(&id).await?.situation.why().into()))
+    Ok(Json(app.detail(&id).await?.situation.why().into()))
 }
 
 /// Hold back the runs that have not started
@@ -213,11 +213,11 @@ async fn change_tasks(
 ) -> Result<Json<List<BulkResult>>> {
     let BulkBody { action, ids, range: backfill, seen } = body;
     if matches!(action, TaskAction::Backfill) && backfill.is_none() {
-        return Err(Refusal::invalid("range", "a backfill needs one"));
+        return Err(ApiError::invalid("range", "a backfill needs one"));
     }
     check_count("ids", ids.len())?;
     if let Some(id) = seen.keys().find(|id| !ids.contains(id)) {
-        return Err(Refusal::invalid("seen", format!("{id:?} is not among the ids")));
+        return Err(ApiError::invalid("seen", format!("{id:?} is not among the ids")));
     }
     let (range, limit, no_downstream) =
         backfill.map(|it| (it.range(), it.limit, it.no_downstream)).unwrap_or_default();
@@ -226,7 +226,7 @@ async fn change_tasks(
         (seen.unwrap_or_default(), action.operation(id, range.clone(), limit, no_downstream))
     };
     let results = app.operate_on_each(ids, order).await?.into_iter().map(|(id, result)| {
-        let status = result.as_ref().map_or_else(Refusal::status, |_| StatusCode::NO_CONTENT);
+        let status = result.as_ref().map_or_else(ApiError::status, |_| StatusCode::NO_CONTENT);
         let (changed, error) = (matches!(result, Ok(true)), result.as_ref().err().map(Into::into));
         BulkResult { id, status: status.as_u16(), changed, error }
     });
@@ -241,12 +241,12 @@ async fn apply_tasks(
     Body(body): Body<ApplyBody>,
 ) -> Result<Json<List<AppliedTask>>> {
     if body.set.trim().is_empty() {
-        return Err(Refusal::invalid("set", "is blank"));
+        return Err(ApiError::invalid("set", "is blank"));
     }
     let tasks = body.tasks.into_iter().map(|mut task| Some((task.id.take()?, task.definition())));
     let tasks = tasks
         .collect::<Option<_>>()
-        .ok_or_else(|| Refusal::invalid("tasks", "each needs an id"))?;
+        .ok_or_else(|| ApiError::invalid("tasks", "each needs an id"))?;
     let import = body.import.map(Into::into);
     let set = TaskSet { name: body.set, tasks, prune: body.prune, dry_run: body.dry_run, import };
     let result = |(id, defined)| {

@@ -85,7 +85,7 @@ impl Doorman {
         Client { address, device }: Client,
         access: &Access,
     ) -> Result<Caller, Denial> {
-        let name = Name::fold(name).to_string();
+        let name = Name::normalize(name).to_string();
         let source = device.map_or(Source::Network(network_of(address)), Source::Device);
         let allow = || {
             let allowed = self.throttle.lock().unwrap().allow(&name, &source, Instant::now());

@@ -8,7 +8,7 @@ use taskbell_core::name::Name;
 
 use super::guard::{Form, go_back};
 use super::viewer::Viewer;
-use crate::admin::{AppDesk, Refusal, Result};
+use crate::admin::{ApiError, AppDesk, Result};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,8 +42,8 @@ pub struct AppOrder {
 
 pub async fn on_app(v: Viewer, app: AppDesk, Form(order): Form<AppOrder>) -> Result<Redirect> {
     let AppOrder { action, name: text, number, revision, back } = order;
-    let (name, task_type) = (Name::fold(&text), Name::optional(Some(&text)));
-    let shard = || number.ok_or(Refusal::invalid("shard", "is missing"));
+    let (name, task_type) = (Name::normalize(&text), Name::optional(Some(&text)));
+    let shard = || number.ok_or(ApiError::invalid("shard", "is missing"));
     let operation = match action {
         AppAction::Hold => Operation::Hold { task_type },
         AppAction::Release => Operation::Release { task_type },

@@ -6,7 +6,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use taskbell_core::name::digest;
 
-use crate::admin::{Refusal, Result};
+use crate::admin::{ApiError, Result};
 use crate::web::http::extract::Named;
 
 const ASSETS: [(&str, &str, &str); 3] = [
@@ -22,6 +22,6 @@ pub fn url(name: &str) -> String {
 }
 
 pub async fn serve(Named(name): Named) -> Result<impl IntoResponse> {
-    let (_, kind, text) = ASSETS.into_iter().find(|it| it.0 == name).ok_or(Refusal::NoSuchPath)?;
+    let (_, kind, text) = ASSETS.into_iter().find(|it| it.0 == name).ok_or(ApiError::NoSuchPath)?;
     Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=86400")], text))
 }

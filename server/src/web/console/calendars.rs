@@ -14,7 +14,7 @@ use super::layout;
 use super::viewer::Viewer;
 use super::widgets::{app_buttons, app_url, field, form, grave_button, hidden, nothing};
 use crate::admin::roles::Role;
-use crate::admin::{AppDesk, Refusal, Result};
+use crate::admin::{ApiError, AppDesk, Result};
 use crate::web::http::extract::AsAdmin;
 
 #[derive(Default, Deserialize)]
@@ -33,15 +33,15 @@ pub async fn save(
     AsAdmin(app): AsAdmin,
     Form(wanted): Form<Wanted>,
 ) -> Result<Redirect> {
-    let days = |field, text| parse_days(text).map_err(|cause| Refusal::invalid(field, cause));
+    let days = |field, text| parse_days(text).map_err(|cause| ApiError::invalid(field, cause));
     let calendar = (Calendar::new().weekend_by_number(wanted.weekend))
         .days_off(days("days_off", &wanted.days_off)?)
         .working_days(days("working_days", &wanted.working_days)?);
     let is_new = wanted.revision.as_deref() == Some(ABSENT);
     let operation = Operation::SetCalendar { name: wanted.name.into(), calendar: Some(calendar) };
     match carry_out(&v, &app, operation, wanted.revision, &wanted.back).await {
-        Err(Refusal::ChangedMeanwhile) if is_new => {
-            Err(Refusal::invalid("name", v.t("another calendar has it")))
+        Err(ApiError::ChangedMeanwhile) if is_new => {
+            Err(ApiError::invalid("name", v.t("another calendar has it")))
         }
         other => other,
     }

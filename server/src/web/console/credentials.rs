@@ -6,19 +6,23 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::cookies::Cookies;
-use crate::admin::{Desk, Refusal};
+use crate::admin::{Admin, ApiError};
 use crate::web::api::bearer;
 use crate::web::auth::Caller;
 use crate::web::http::{Connection, extract};
 
 /// The session may have signed out on another server, so it may change nothing.
 #[derive(Clone)]
-pub struct UncheckedSession(pub Refusal);
+pub struct UncheckedSession(pub ApiError);
 
 /// Takes a session that has signed out off the request, and tells the connection of valid
 /// credentials.
-pub async fn check_credentials(State(desk): State<Desk>, request: Request, next: Next) -> Response {
-    let (config, connection) = (desk.config(), Connection::of(&request));
+pub async fn check_credentials(
+    State(admin): State<Admin>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (config, connection) = (admin.config(), Connection::of(&request));
     let (mut parts, body) = request.into_parts();
     let cookies = Cookies::of(&parts.headers, &config.access);
     let needs_session = !parts.uri.path().starts_with("/assets/");
@@ -28,7 +32,7 @@ pub async fn check_credentials(State(desk): State<Desk>, request: Request, next:
         connection.authenticate();
         let app = extract::parameter(&mut parts, "app").await.ok();
         let ended =
-            desk.has_signed_out(&caller, &session.id(), session.until, app.as_deref()).await;
+            admin.has_signed_out(&caller, &session.id(), session.until, app.as_deref()).await;
         is_signed_in = !matches!(ended, Ok(true));
         match ended {
             Ok(true) => cookies.hide_session(&mut parts.headers),

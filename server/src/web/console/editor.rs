@@ -127,7 +127,7 @@ fn zone_of(name: &Option<String>) -> TimeZone {
 
 async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) -> Result<Markup> {
     app.require(Role::Operator)?;
-    let workers = app.scene().await?.workers;
+    let workers = app.snapshot().await?.workers;
     let types: std::collections::BTreeSet<_> =
         workers.iter().flat_map(|it| &it.registration.types).collect();
     // With its offset, since a wall-clock time can come twice, and the zone may be edited.

@@ -12,7 +12,7 @@ use taskbell_core::name::digest;
 use super::credentials::UncheckedSession;
 use super::layout;
 use super::viewer::Viewer;
-use crate::admin::{Desk, Refusal, Result};
+use crate::admin::{Admin, ApiError, Result};
 use crate::web::http::extract::{anonymous_body, body, from_form, is_reading};
 use crate::web::paths::escaped;
 
@@ -20,10 +20,10 @@ fn is_public(path: &str) -> bool {
     ["/login", "/preferences"].contains(&path) || path.starts_with("/assets/")
 }
 
-pub async fn attend(State(desk): State<Desk>, request: Request, next: Next) -> Response {
-    let viewer = Viewer::of(request.uri(), request.headers(), desk);
+pub async fn attend(State(admin): State<Admin>, request: Request, next: Next) -> Response {
+    let viewer = Viewer::of(request.uri(), request.headers(), admin);
     let mut response = admit(&viewer, request, next).await.into_response();
-    if let Some(refusal) = response.extensions().get::<Refusal>() {
+    if let Some(refusal) = response.extensions().get::<ApiError>() {
         response = match viewer.is_script {
             true => (refusal.status(), viewer.say(&refusal.sentence())).into_response(),
             false => (refusal.status(), layout::refusal(&viewer, refusal)).into_response(),
@@ -41,12 +41,12 @@ pub async fn attend(State(desk): State<Desk>, request: Request, next: Next) -> R
 }
 
 async fn admit(viewer: &Viewer, mut request: Request, next: Next) -> Result<Response> {
-    if viewer.desk.config().access.accounts.is_empty() {
-        return Err(Refusal::Closed);
+    if viewer.admin.config().access.accounts.is_empty() {
+        return Err(ApiError::Closed);
     }
     if viewer.caller.is_none() && !is_public(request.uri().path()) {
         if viewer.is_script || !is_reading(request.method()) {
-            return Err(Refusal::Unauthenticated);
+            return Err(ApiError::Unauthenticated);
         }
         return Ok(
             Redirect::to(&format!("/login?back={}", escaped(&viewer.address))).into_response()
@@ -59,7 +59,7 @@ async fn admit(viewer: &Viewer, mut request: Request, next: Next) -> Result<Resp
         request = with_form_token(request, viewer).await?;
     }
     let extensions = request.extensions_mut();
-    extensions.insert(viewer.desk.clone());
+    extensions.insert(viewer.admin.clone());
     extensions.insert(viewer.clone());
     viewer.caller.clone().map(|caller| extensions.insert(caller));
     Ok(next.run(request).await)
@@ -82,14 +82,14 @@ async fn with_form_token(request: Request, viewer: &Viewer) -> Result<Request> {
         Some((sent, known)) if digest(&[&sent]) == digest(&[known]) => {
             Ok(Request::from_parts(parts, Body::from(bytes)))
         }
-        _ => Err(Refusal::Forged),
+        _ => Err(ApiError::Forged),
     }
 }
 
 pub struct Form<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Form<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         from_form(&body(request).await?).map(Self)

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, html};
 use super::assets;
 use super::viewer::Viewer;
 use super::widgets::{app_url, form, prose};
-use crate::admin::{AppDesk, Refusal};
+use crate::admin::{ApiError, AppDesk};
 use crate::language::Language;
 use crate::web::paths::escaped;
 
@@ -35,7 +35,7 @@ pub fn page(v: &Viewer, title: &str, content: Markup) -> Markup {
     frame(v, title, None, content)
 }
 
-pub fn refusal(v: &Viewer, refusal: &Refusal) -> Markup {
+pub fn refusal(v: &Viewer, refusal: &ApiError) -> Markup {
     let title = v.t("That did not work");
     let content = html! {
         section.card.narrow {
@@ -93,7 +93,7 @@ fn app_menu(v: &Viewer, current: Option<&AppDesk>) -> Markup {
             summary { (current.map_or(v.t("All apps"), |app| &app.name)) }
             div {
                 a href="/" { (v.t("All apps")) }
-                @for app in v.desk.apps(caller) { a href=(app_url(&app, "")) { (app.name) } }
+                @for app in v.admin.apps(caller) { a href=(app_url(&app, "")) { (app.name) } }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use maud::{Markup, html};
-use taskbell_core::admin::issue::{Backlog, Concern, Kind, MOST_COUNTED};
+use taskbell_core::admin::issue::{Backlog, Issue, Kind, MAX_COUNTED};
 use taskbell_core::admin::stats::Stat;
 
 use super::viewer::Viewer;
@@ -14,13 +14,13 @@ use super::widgets::{
     task_link,
 };
 use super::{charts, layout};
-use crate::admin::{AppDesk, Overview, OverviewQuery, Refusal, Result, Span};
+use crate::admin::{ApiError, AppDesk, Overview, OverviewQuery, Result, Span};
 use crate::web::http::extract::Query;
 
 type Reading = (AppDesk, Result<Overview>);
 
 pub async fn of_all(v: Viewer, Query(query): Query<OverviewQuery>) -> Result<Markup> {
-    let apps = v.desk.apps(v.caller.as_ref().ok_or(Refusal::Unauthenticated)?);
+    let apps = v.admin.apps(v.caller.as_ref().ok_or(ApiError::Unauthenticated)?);
     let readings = read(apps, query.span).await;
     let content = overview(&v, v.t("All apps"), query.span, &readings, app_table(&v, &readings));
     Ok(layout::page(&v, v.t("All apps"), content))
@@ -51,7 +51,7 @@ fn overview(v: &Viewer, title: &str, span: Span, readings: &[Reading], more: Mar
     let series = Vec::from_iter(series);
     let total = total(&series);
     let backlog =
-        |part: fn(&Backlog) -> u64| capped(overviews().map(|it| part(&it.survey.backlog)));
+        |part: fn(&Backlog) -> u64| capped(overviews().map(|it| part(&it.health.backlog)));
     let tiles = [
         (v.t("Runs"), count(total.ended()), false),
         (v.t("Failed"), count(total.failed), total.failed > 0),
@@ -87,41 +87,41 @@ fn total(series: &[(Timestamp, Stat)]) -> Stat {
 /// A sum of counts, any of which may have stopped short.
 fn capped(counts: impl Iterator<Item = u64>) -> String {
     let (sum, most) = counts.fold((0, 0), |(sum, most), count| (sum + count, most.max(count)));
-    count(sum) + if most >= MOST_COUNTED { "+" } else { "" }
+    count(sum) + if most >= MAX_COUNTED { "+" } else { "" }
 }
 
 fn attention(v: &Viewer, readings: &[Reading]) -> Markup {
-    let mut concerns = Vec::new();
+    let mut issues = Vec::new();
     for (app, overview) in readings {
         match overview {
             Ok(overview) => {
-                concerns.extend(overview.survey.concerns.iter().map(|it| (app, it.clone())))
+                issues.extend(overview.health.issues.iter().map(|it| (app, it.clone())))
             }
             Err(refusal) => {
-                concerns.push((app, Concern::new(Kind::Unreachable, "", refusal.sentence())))
+                issues.push((app, Issue::new(Kind::Unreachable, "", refusal.sentence())))
             }
         }
     }
-    concerns.sort_by_key(|(_, concern)| concern.kind);
+    issues.sort_by_key(|(_, issue)| issue.kind);
     // Every app reports the services that they share.
     let mut told = HashSet::new();
-    concerns.retain(|(_, it)| !is_shared(it) || told.insert(it.subject.clone()));
+    issues.retain(|(_, it)| !is_shared(it) || told.insert(it.subject.clone()));
     html! {
-        @if concerns.is_empty() {
+        @if issues.is_empty() {
             p.banner.good { (v.t("Nothing needs attention.")) }
         } @else {
             section.card {
                 header { h2 { (v.t("Needs attention")) } }
-                ul.concerns {
-                    @for (app, concern) in &concerns {
-                        li.(if concern.kind <= Kind::Invalid { Tone::Bad } else { Tone::Warn }) {
+                ul.issues {
+                    @for (app, issue) in &issues {
+                        li.(if issue.kind <= Kind::Invalid { Tone::Bad } else { Tone::Warn }) {
                             p {
-                                @if readings.len() > 1 && !is_shared(concern) { a.plain href=(app_url(app, "")) { strong { (app.name) } } " · " }
-                                (prose(&v.say(&concern.sentence)))
+                                @if readings.len() > 1 && !is_shared(issue) { a.plain href=(app_url(app, "")) { strong { (app.name) } } " · " }
+                                (prose(&v.say(&issue.sentence)))
                             }
                             p.links {
-                                @for id in &concern.tasks { (task_link(&app.name, id)) }
-                                @if let Some((url, label)) = way_in(v, app, concern) { a href=(url) { (label) " →" } }
+                                @for id in &issue.tasks { (task_link(&app.name, id)) }
+                                @if let Some((url, label)) = way_in(v, app, issue) { a href=(url) { (label) " →" } }
                             }
                         }
                     }
@@ -131,14 +131,14 @@ fn attention(v: &Viewer, readings: &[Reading]) -> Markup {
     }
 }
 
-fn is_shared(concern: &Concern) -> bool {
-    concern.kind == Kind::Unreachable && !concern.subject.is_empty()
+fn is_shared(issue: &Issue) -> bool {
+    issue.kind == Kind::Unreachable && !issue.subject.is_empty()
 }
 
 /// The page that has more on a concern.
-fn way_in(v: &Viewer, app: &AppDesk, concern: &Concern) -> Option<(String, &'static str)> {
-    let task_type = ("type", concern.task_type.as_ref().map_or("", |it| it.as_str()));
-    Some(match concern.kind {
+fn way_in(v: &Viewer, app: &AppDesk, issue: &Issue) -> Option<(String, &'static str)> {
+    let task_type = ("type", issue.task_type.as_ref().map_or("", |it| it.as_str()));
+    Some(match issue.kind {
         Kind::Failed => {
             (query_url(app, "/history", [task_type, ("outcome", "failures")]), v.t("History"))
         }
@@ -171,10 +171,10 @@ fn app_table(v: &Viewer, readings: &[Reading]) -> Markup {
             tr {
                 td { a.id href=(app_url(app, "")) { (app.name) } }
                 @match overview {
-                    Ok(Overview { survey, series }) => {
-                        @let (total, Backlog { running, queued, due, waiting }) = (total(series), survey.backlog);
+                    Ok(Overview { health, series }) => {
+                        @let (total, Backlog { running, queued, due, waiting }) = (total(series), health.backlog);
                         td {
-                            @if survey.concerns.is_empty() { (badge(Tone::Good, v.t("Healthy"))) }
+                            @if health.issues.is_empty() { (badge(Tone::Good, v.t("Healthy"))) }
                             @else { (badge(Tone::Warn, v.t("Needs attention"))) }
                         }
                         td.number { (count(total.ended())) }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::layout;
 use super::viewer::Viewer;
 use super::widgets::hidden;
-use crate::admin::{Refusal, Result};
+use crate::admin::{ApiError, Result};
 use crate::web::http::extract::{body, from_form};
 
 /// The field that a form is sent again with. One that may need a question has it blank at first.
@@ -23,7 +23,7 @@ pub struct Confirmation {
 }
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Confirmable<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = body(request).await?;

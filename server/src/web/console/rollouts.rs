@@ -10,7 +10,7 @@ use taskbell_core::control::Control;
 use taskbell_core::control::canary::{Rollout, Tally, Verdict};
 use taskbell_core::control::operation::{Operation, Revisions};
 use taskbell_core::name::{Name, digest};
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
 
@@ -50,9 +50,9 @@ pub async fn save(
         RolloutBody { version, task_type, percent, max_failure_rate, min_attempts }.into();
     if confirmation.token().is_some() {
         // The form for a new one cannot know which its type has, so the question shows it.
-        let (revisions, scene) = (app.revisions().await?, app.scene().await?);
+        let (revisions, snapshot) = (app.revisions().await?, app.snapshot().await?);
         let current = revisions.of(Control::Rollout(rollout.clone()).key());
-        let question = Vec::from_iter(objections(&rollout, &scene).iter().map(|it| v.say(it)));
+        let question = Vec::from_iter(objections(&rollout, &snapshot).iter().map(|it| v.say(it)));
         let question = question.join(" ");
         let token = digest(&[current, &question]);
         if let Some(asked) =
@@ -67,7 +67,7 @@ pub async fn save(
 }
 
 /// What starting a rollout would undo, as a question. Empty if nothing.
-fn objections(wanted: &Rollout, Scene { controls, workers, .. }: &Scene) -> Vec<Sentence> {
+fn objections(wanted: &Rollout, Snapshot { controls, workers, .. }: &Snapshot) -> Vec<Sentence> {
     let version = &wanted.version;
     let running = controls.rollouts().find(|it| it.task_type == wanted.task_type);
     let replaced = running.filter(|it| wanted.replacing(Some(Rollout::clone(it)), 0) != **it);
@@ -111,15 +111,15 @@ fn objections(wanted: &Rollout, Scene { controls, workers, .. }: &Scene) -> Vec<
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
     let revisions = app.revisions().await?;
-    let (scene, queues) = (app.scene().await?, app.queues().await?);
+    let (snapshot, queues) = (app.snapshot().await?, app.queues().await?);
     let content = html! {
         header.title { h1 { (v.t("Rollouts")) } }
         div #rollouts .stack data-live="3" {
-            @for rollout in scene.controls.rollouts() { (card(&v, &app, rollout, revisions.of(Control::Rollout(rollout.clone()).key()))) }
-            @if scene.controls.rollouts().next().is_none() {
+            @for rollout in snapshot.controls.rollouts() { (card(&v, &app, rollout, revisions.of(Control::Rollout(rollout.clone()).key()))) }
+            @if snapshot.controls.rollouts().next().is_none() {
                 section.card { (nothing(v.t("No rollout. One sends a share of the rounds to the workers of a canary version."))) }
             }
-            (versions(&v, &app, &scene, &revisions, &queues))
+            (versions(&v, &app, &snapshot, &revisions, &queues))
         }
         @if app.may(Role::Admin) {
             section.card {
@@ -193,7 +193,7 @@ fn editor(v: &Viewer, app: &AppDesk, rollout: &Rollout, revision: Option<&str>) 
 fn versions(
     v: &Viewer,
     app: &AppDesk,
-    Scene { workers, controls, .. }: &Scene,
+    Snapshot { workers, controls, .. }: &Snapshot,
     revisions: &Revisions,
     queues: &[Queue],
 ) -> Markup {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use maud::{Markup, html};
-use taskbell_backends::store::admin::Dossier;
+use taskbell_backends::store::admin::TaskDetail;
 use taskbell_core::duration::roughly;
 use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Origin, Run, Step};
@@ -38,9 +38,9 @@ struct Bar {
     look: (Tone, &'static str),
 }
 
-pub fn card(v: &Viewer, app: &AppDesk, dossier: &Dossier) -> Markup {
-    let Dossier { situation, older, earlier_task_until, .. } = dossier;
-    let mut rounds = rounds_of(dossier.own_runs(), &situation.history);
+pub fn card(v: &Viewer, app: &AppDesk, detail: &TaskDetail) -> Markup {
+    let TaskDetail { situation, older, earlier_task_until, .. } = detail;
+    let mut rounds = rounds_of(detail.own_runs(), &situation.history);
     // The history was cut somewhere in the last one.
     let is_cut = older.is_some() && rounds.len() == 1;
     rounds.truncate(ROUNDS_SHOWN.min(rounds.len() - usize::from(older.is_some() && !is_cut)));
@@ -59,7 +59,7 @@ pub fn card(v: &Viewer, app: &AppDesk, dossier: &Dossier) -> Markup {
                 ))))
             }
             @for (place, round) in rounds.iter().enumerate() {
-                @let bars = round.bars(v, situation.scene.at.now);
+                @let bars = round.bars(v, situation.snapshot.at.now);
                 @let has_failed = round.outcome().is_some_and(|it| it.is_failure() || it == Outcome::Cancelled);
                 details.round #{ "round-" (round.key()) } open[place == 0] {
                     summary { (round.summary(v, &bars, is_cut)) }

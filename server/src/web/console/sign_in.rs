@@ -28,7 +28,7 @@ pub struct Arrival {
 }
 
 pub async fn page(v: Viewer, Query(arrival): Query<Arrival>) -> Response {
-    let access = &v.desk.config().access;
+    let access = &v.admin.config().access;
     let token = arrival.token.filter(|_| access.links_sign_in);
     if let Some(caller) = token.and_then(|token| Caller::with_token(&token, access)) {
         v.cookies().begin_session(caller, access);
@@ -53,10 +53,10 @@ pub async fn with_password(
     headers: HeaderMap,
     Form(Attempt { name, password, back }): Form<Attempt>,
 ) -> Response {
-    let access = &v.desk.config().access;
+    let access = &v.admin.config().access;
     let again = |problem| sign_in_page(&v, &name, &back, Some(problem));
     let forwarded = forwarded_for(&headers).filter(|_| access.behind_proxy);
-    let account = access.accounts.get(Name::fold(&name).as_str());
+    let account = access.accounts.get(Name::normalize(&name).as_str());
     let device = account.and_then(|account| v.cookies().device(account));
     let client = Client { address: forwarded.unwrap_or(connection.address()), device };
     match doorman.admit(&name, password, client, &connection, access).await {
@@ -88,7 +88,7 @@ fn forwarded_for(headers: &HeaderMap) -> Option<IpAddr> {
 }
 
 fn sign_in_page(v: &Viewer, name: &str, back: &str, problem: Option<&str>) -> Markup {
-    let access = &v.desk.config().access;
+    let access = &v.admin.config().access;
     let token = v.form_token.clone().unwrap_or_else(credentials::random_secret);
     v.cookies().set_signed(cookies::FORM_TOKEN, token.clone());
     let content = html! {
@@ -120,10 +120,10 @@ fn sign_in_page(v: &Viewer, name: &str, back: &str, problem: Option<&str>) -> Ma
 }
 
 pub async fn leave(v: Viewer) -> Redirect {
-    let session = v.cookies().session(&v.desk.config().access);
+    let session = v.cookies().session(&v.admin.config().access);
     if let Some((caller, session)) = session {
         // Another copy of the cookie may have been prolonged since.
-        v.desk.sign_out(&caller.actor, session.id(), Session::expiry().max(session.until)).await;
+        v.admin.sign_out(&caller.actor, session.id(), Session::expiry().max(session.until)).await;
     }
     v.cookies().remove(cookies::SESSION);
     Redirect::to("/login")

@@ -1,7 +1,7 @@
 //! One task: whether it ran, and if not, why.
 
 use maud::{Markup, html};
-use taskbell_backends::store::admin::Dossier;
+use taskbell_backends::store::admin::TaskDetail;
 use taskbell_core::admin::why::{Reason, Situation, Why};
 use taskbell_core::control::operation::task_revision;
 use taskbell_core::run::{Origin, RunState};
@@ -28,10 +28,11 @@ const RUNS_SHOWN: usize = 12;
 const TIMES_SHOWN: usize = 5;
 
 pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
-    let (dossier, calendars) = (app.dossier(&id).await?, app.calendars().await?);
-    let Situation { task: row, scene, .. } = &dossier.situation;
-    let task = TaskSummary::of(row, scene);
-    let upcoming = task.next_time.and(rules::upcoming(row, &calendars, scene.at, TIMES_SHOWN).ok());
+    let (detail, calendars) = (app.detail(&id).await?, app.calendars().await?);
+    let Situation { task: row, snapshot, .. } = &detail.situation;
+    let task = TaskSummary::of(row, snapshot);
+    let upcoming =
+        task.next_time.and(rules::upcoming(row, &calendars, snapshot.at, TIMES_SHOWN).ok());
     let upcoming = upcoming.unwrap_or_default();
     let content = html! {
         div #heading .stack data-live="2" {
@@ -40,24 +41,24 @@ pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup>
                     h1 { span.id { (task.id) } " " (v.state_badge(task.state)) }
                     @if let Some(description) = &task.description { p.quiet { (description) } }
                 }
-                @if app.may(Role::Operator) { (buttons(&v, &app, &task, &dossier.situation)) }
+                @if app.may(Role::Operator) { (buttons(&v, &app, &task, &detail.situation)) }
             }
-            (why(&v, &app, &dossier.situation))
+            (why(&v, &app, &detail.situation))
         }
         div.columns {
-            div #rounds .stack data-live="2" { (at_work(&v, &dossier)) (rounds::card(&v, &app, &dossier)) }
+            div #rounds .stack data-live="2" { (at_work(&v, &detail)) (rounds::card(&v, &app, &detail)) }
             aside.stack {
                 section #facts .card data-live="2" {
                     header { h2 { (v.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (v.t("Changes")) } }
                     dl.facts {
-                        (facts(&v, &app, &task, &Definition::of(row, scene.at.column_zone)))
+                        (facts(&v, &app, &task, &Definition::of(row, snapshot.at.column_zone)))
                         @if !upcoming.is_empty() {
                             dt { (v.t("Next time")) }
                             dd { @for time in upcoming { div { (v.time(time)) } } }
                         }
                     }
                 }
-                @if app.may(Role::Operator) { (more_actions(&v, &app, &dossier.situation)) }
+                @if app.may(Role::Operator) { (more_actions(&v, &app, &detail.situation)) }
             }
         }
     };
@@ -70,8 +71,8 @@ pub fn task_form(v: &Viewer, app: &AppDesk, situation: &Situation, content: Mark
     form_with(v, app, id, as_seen(id, &revision(situation), None), content)
 }
 
-fn revision(Situation { task, scene, .. }: &Situation) -> String {
-    task_revision(task, scene.at.column_zone)
+fn revision(Situation { task, snapshot, .. }: &Situation) -> String {
+    task_revision(task, snapshot.at.column_zone)
 }
 
 fn form_with(v: &Viewer, app: &AppDesk, id: &str, seen: Markup, content: Markup) -> Markup {
@@ -132,8 +133,8 @@ fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
     }
 }
 
-fn at_work(v: &Viewer, dossier: &Dossier) -> Markup {
-    let (runs, news) = (dossier.own_runs(), &dossier.news);
+fn at_work(v: &Viewer, detail: &TaskDetail) -> Markup {
+    let (runs, news) = (detail.own_runs(), &detail.progress);
     html! {
         @if !runs.is_empty() {
             section.card {

@@ -17,7 +17,7 @@ use super::question::{Confirmable, Confirmation};
 use super::viewer::Viewer;
 use super::widgets::{app_url, hidden};
 use crate::admin::roles::Role;
-use crate::admin::{AppDesk, Refusal, Result, check_count, filled};
+use crate::admin::{ApiError, AppDesk, Result, check_count, filled};
 use crate::web::api::dto::TaskAction;
 
 #[derive(Deserialize)]
@@ -59,7 +59,7 @@ impl TaskOrder {
     fn range(&self) -> Result<Range> {
         let ends = filled(&self.from).zip(filled(&self.until));
         let (from, until) =
-            ends.ok_or(Refusal::Incomplete(say!("Give both ends of the range.")))?;
+            ends.ok_or(ApiError::Incomplete(say!("Give both ends of the range.")))?;
         Ok(Range { from: from.to_owned(), until: Some(until.to_owned()) })
     }
 
@@ -116,7 +116,7 @@ pub async fn carry_out(
     app.require(Role::needed_for(&order.operation(String::new(), &plans)))?;
     check_count("id", order.ids.len())?;
     if order.ids.is_empty() {
-        return Err(Refusal::Incomplete(say!("Choose some tasks first.")));
+        return Err(ApiError::Incomplete(say!("Choose some tasks first.")));
     }
     let question = match order.action {
         TaskAction::Backfill => plan(&v, &app, &order, &confirmation, &mut plans).await?,
@@ -151,11 +151,11 @@ async fn plan(
     let mut lines = vec![v.t("Run these rounds?").to_owned()];
     for id in &order.ids {
         let plan = app.plan_backfill(id, &range, Some(as_of)).await;
-        let sentence = plan.as_ref().map_or_else(Refusal::sentence, BackfillPlan::sentence);
+        let sentence = plan.as_ref().map_or_else(ApiError::sentence, BackfillPlan::sentence);
         lines.push(format!("{id}: {}", v.say(&sentence)));
         match plan {
             Ok(plan) => plans.extend([(id.clone(), plan)]),
-            Err(outage @ Refusal::Unavailable(_)) => return Err(outage),
+            Err(outage @ ApiError::Unavailable(_)) => return Err(outage),
             Err(_) => {}
         }
     }
@@ -182,7 +182,7 @@ fn notice(v: &Viewer, action: TaskAction, results: &[(String, Result<bool>)]) ->
         done = done,
         count = left.len(),
         task = id,
-        cause = v.say(&result.as_ref().map_or_else(Refusal::sentence, unchanged))
+        cause = v.say(&result.as_ref().map_or_else(ApiError::sentence, unchanged))
     )))
 }
 

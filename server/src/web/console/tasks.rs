@@ -19,8 +19,8 @@ use crate::web::http::extract::Query;
 
 pub async fn page(v: Viewer, app: AppDesk, Query(query): Query<TaskQuery>) -> Result<Markup> {
     let page = app.tasks(&query).await?;
-    let scene = app.scene_for(&page.items).await?;
-    let tasks: Vec<_> = page.items.iter().map(|row| TaskSummary::of(row, &scene)).collect();
+    let snapshot = app.snapshot_for(&page.items).await?;
+    let tasks: Vec<_> = page.items.iter().map(|row| TaskSummary::of(row, &snapshot)).collect();
     let from = |cursor| query_url(&app, "/tasks", TaskQuery { cursor, ..query.clone() });
     let (first, next) =
         (query.cursor.as_ref().map(|_| from(None)), page.next.map(|next| from(Some(next))));

@@ -9,12 +9,12 @@ use axum::http::{HeaderMap, Uri, header};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
-use taskbell_core::limits::start_of;
+use taskbell_core::limits::truncate;
 use taskbell_core::schedule::zone;
 use taskbell_core::sentence::Sentence;
 
 use super::cookies::{self, Cookies};
-use crate::admin::{Desk, Refusal, Result};
+use crate::admin::{Admin, ApiError, Result};
 use crate::language::Language;
 use crate::web::auth::Caller;
 
@@ -26,7 +26,7 @@ const NOTICE_CHARS: usize = 300;
 pub struct Viewer(Arc<Visit>);
 
 pub struct Visit {
-    pub desk: Desk,
+    pub admin: Admin,
     pub caller: Option<Caller>,
     pub form_token: Option<String>,
     pub language: Language,
@@ -42,8 +42,8 @@ pub struct Visit {
 }
 
 impl Viewer {
-    pub fn of(uri: &Uri, headers: &HeaderMap, desk: Desk) -> Self {
-        let access = &desk.config().access;
+    pub fn of(uri: &Uri, headers: &HeaderMap, admin: Admin) -> Self {
+        let access = &admin.config().access;
         let jar = Cookies::of(headers, access);
         let (caller, form_token) =
             jar.session(access).map(|(caller, it)| (caller, it.form_token)).unzip();
@@ -52,7 +52,7 @@ impl Viewer {
         let zone = jar.plain(cookies::ZONE).and_then(|name| Some((name, zone::parse(name).ok()?)));
         let (zone_name, zone) = zone.unwrap_or(("UTC", TimeZone::UTC));
         Self(Arc::new(Visit {
-            desk,
+            admin,
             caller,
             form_token: form_token.or_else(|| jar.signed(cookies::FORM_TOKEN)),
             language: tags.find_map(Language::of_tag).unwrap_or_default(),
@@ -90,7 +90,7 @@ impl Visit {
 
     /// Leaves a line for the next page.
     pub fn notify(&self, notice: &str) {
-        self.cookies().set_signed(cookies::NOTICE, start_of(notice, NOTICE_CHARS).to_owned());
+        self.cookies().set_signed(cookies::NOTICE, truncate(notice, NOTICE_CHARS).to_owned());
     }
 
     pub fn notify_saved(&self, has_changed: bool) {
@@ -119,9 +119,9 @@ impl Visit {
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Viewer {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or(Refusal::Unauthenticated)
+        parts.extensions.get().cloned().ok_or(ApiError::Unauthenticated)
     }
 }

@@ -7,7 +7,7 @@ use taskbell_backends::store::Queue;
 use taskbell_core::control::Control;
 use taskbell_core::control::operation::Revisions;
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::say;
 use taskbell_core::worker::WorkerState;
 
@@ -22,11 +22,14 @@ use crate::web::api::dto::WorkerView;
 
 pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
     let revisions = app.revisions().await?;
-    let (scene, queues) = (app.scene().await?, app.queues().await?);
-    let mut workers: Vec<_> =
-        scene.workers.iter().map(|it| WorkerView::of(it, &scene.controls, &revisions)).collect();
+    let (snapshot, queues) = (app.snapshot().await?, app.queues().await?);
+    let mut workers: Vec<_> = snapshot
+        .workers
+        .iter()
+        .map(|it| WorkerView::of(it, &snapshot.controls, &revisions))
+        .collect();
     workers.sort_by_key(|worker| worker.state == WorkerState::Gone);
-    let is_held = scene.controls.holds_app();
+    let is_held = snapshot.controls.holds_app();
     let hold = match is_held {
         true => button("release", v.t("Release the app")),
         false => grave_button(
@@ -42,8 +45,8 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
         }
         div #workers .stack data-live="3" {
             @if is_held { p.banner.warn { (v.t("The whole app is on hold.")) } }
-            (by_host(&v, &app, &scene, &revisions, &workers))
-            (by_type(&v, &app, &scene, &revisions, &workers, &queues))
+            (by_host(&v, &app, &snapshot, &revisions, &workers))
+            (by_type(&v, &app, &snapshot, &revisions, &workers, &queues))
         }
     };
     Ok(layout::app_page(&v, &app, "/workers", v.t("Workers"), content))
@@ -52,19 +55,19 @@ pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
 fn by_host(
     v: &Viewer,
     app: &AppDesk,
-    scene: &Scene,
+    snapshot: &Snapshot,
     revisions: &Revisions,
     workers: &[WorkerView],
 ) -> Markup {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
-    workers.iter().for_each(|it| hosts.entry(Name::fold(&it.host)).or_default().push(it));
+    workers.iter().for_each(|it| hosts.entry(Name::normalize(&it.host)).or_default().push(it));
     // A drain outlives its host's workers, and must stay where it can be undone.
-    for control in &scene.controls.0 {
+    for control in &snapshot.controls.0 {
         if let Control::DrainHost { host } = control {
             hosts.entry(host.clone()).or_default();
         }
     }
-    let has = |control: &Control| scene.controls.0.contains(control);
+    let has = |control: &Control| snapshot.controls.0.contains(control);
     let action = |drain, button| html! { td.end { @if app.may(Role::Operator) { (control_buttons(v, app, revisions, drain, button)) } } };
     let rows = html! {
         @for (host, workers) in &hosts {
@@ -120,17 +123,17 @@ fn load(running: usize, slots: usize) -> Markup {
 fn by_type(
     v: &Viewer,
     app: &AppDesk,
-    scene: &Scene,
+    snapshot: &Snapshot,
     revisions: &Revisions,
     workers: &[WorkerView],
     queues: &[Queue],
 ) -> Markup {
-    let controlled = scene.controls.0.iter().filter_map(|control| match control {
+    let controlled = snapshot.controls.0.iter().filter_map(|control| match control {
         Control::Hold { task_type } => task_type.as_ref(),
         Control::Limit { task_type, .. } => Some(task_type),
         _ => None,
     });
-    let served = scene.workers.iter().flat_map(|it| &it.registration.types);
+    let served = snapshot.workers.iter().flat_map(|it| &it.registration.types);
     let queued = queues.iter().map(|queue| &queue.route.task_type);
     let types: BTreeSet<_> = served.chain(queued).chain(controlled).collect();
     let rows = html! {
@@ -138,13 +141,13 @@ fn by_type(
             @let serves = |it: &&WorkerView| it.state == WorkerState::Active && it.types.iter().any(|it| it == name.as_str());
             @let serving = || workers.iter().filter(serves);
             @let hold = Control::Hold { task_type: Some(Name::clone(name)) };
-            @let is_held = scene.controls.0.contains(&hold);
-            @let is_unserved = |it: &Queue| it.route.task_type == **name && !scene.is_served(&it.route);
-            @let limit = scene.controls.limit(name);
+            @let is_held = snapshot.controls.0.contains(&hold);
+            @let is_unserved = |it: &Queue| it.route.task_type == **name && !snapshot.is_served(&it.route);
+            @let limit = snapshot.controls.limit(name);
             tr {
                 td.name { (type_link(app, name.as_str())) }
                 td {
-                    @if scene.controls.holds(name) { (badge(Tone::Warn, v.t("On hold"))) }
+                    @if snapshot.controls.holds(name) { (badge(Tone::Warn, v.t("On hold"))) }
                     @else if serving().next().is_none() || queues.iter().any(is_unserved) { (badge(Tone::Bad, v.t("No worker"))) }
                     @else { (badge(Tone::Good, v.t("Served"))) }
                 }

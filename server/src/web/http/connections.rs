@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::extract::Request;
-use taskbell_backends::backoff::is_news;
+use taskbell_backends::backoff::should_log;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -82,7 +82,7 @@ impl Connections {
     /// Waits until there is room for it.
     pub async fn add(self: &Arc<Self>, address: IpAddr) -> Connection {
         while let Some(wait) = self.make_room() {
-            if is_news(&["connections"]) {
+            if should_log(&["connections"]) {
                 warn!("too many connections are open; closing old ones that have no credentials");
             }
             let _ = timeout(wait, self.released.notified()).await;

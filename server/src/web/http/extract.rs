@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::connections::ANONYMOUS_TIMEOUT;
 use crate::admin::roles::Role;
-use crate::admin::{AppDesk, Desk, Refusal, Result};
+use crate::admin::{Admin, ApiError, AppDesk, Result};
 use crate::web::auth::Caller;
 
 /// Holds a task at all of its limits, even as a form encodes it.
@@ -23,13 +23,13 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The `{app}` of the route. A viewer is turned away from a change before its body is read.
 impl<S: Send + Sync> FromRequestParts<S> for AppDesk {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let name = parameter(parts, "app").await?;
-        let known = parts.extensions.get::<Desk>().zip(parts.extensions.get::<Caller>());
-        let (desk, caller) = known.ok_or(Refusal::Unauthenticated)?;
-        let app = desk.app(caller, &name)?;
+        let known = parts.extensions.get::<Admin>().zip(parts.extensions.get::<Caller>());
+        let (admin, caller) = known.ok_or(ApiError::Unauthenticated)?;
+        let app = admin.app(caller, &name)?;
         app.require(if is_reading(&parts.method) { Role::Viewer } else { Role::Operator })?;
         Ok(app)
     }
@@ -39,7 +39,7 @@ impl<S: Send + Sync> FromRequestParts<S> for AppDesk {
 pub struct AsAdmin(pub AppDesk);
 
 impl<S: Send + Sync> FromRequestParts<S> for AsAdmin {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let app = AppDesk::from_request_parts(parts, state).await?;
@@ -55,7 +55,7 @@ pub fn is_reading(method: &Method) -> bool {
 pub struct TaskId(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for TaskId {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let id = parameter(parts, "id").await?;
@@ -69,7 +69,7 @@ impl<S: Send + Sync> FromRequestParts<S> for TaskId {
 pub struct Named(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Named {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         parameter(parts, "name").await.map(Self)
@@ -78,14 +78,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
 pub async fn parameter(parts: &mut Parts, name: &str) -> Result<String> {
     let all = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
-    let Path(mut all) = all.map_err(|error| Refusal::Malformed(error.body_text()))?;
-    all.remove(name).ok_or(Refusal::NoSuchPath)
+    let Path(mut all) = all.map_err(|error| ApiError::Malformed(error.body_text()))?;
+    all.remove(name).ok_or(ApiError::NoSuchPath)
 }
 
 pub struct Query<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         from_form(parts.uri.query().unwrap_or_default().as_bytes()).map(Self)
@@ -94,7 +94,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
 pub fn from_form<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
     let read = serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(text));
-    read.map_err(|error| Refusal::Malformed(error.to_string()))
+    read.map_err(|error| ApiError::Malformed(error.to_string()))
 }
 
 /// Only for a request whose credentials have been checked.
@@ -109,8 +109,8 @@ pub async fn anonymous_body(mut request: Request) -> Result<Bytes> {
 
 async fn read(request: Request, most_bytes: usize, timeout: Duration) -> Result<Bytes> {
     let read = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
-    read.map_err(|_| Refusal::TimedOut(timeout))?.map_err(|error| match error.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => Refusal::TooLarge { most_bytes },
-        _ => Refusal::Malformed(error.body_text()),
+    read.map_err(|_| ApiError::TimedOut(timeout))?.map_err(|error| match error.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { most_bytes },
+        _ => ApiError::Malformed(error.body_text()),
     })
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use taskbell_core::run::retry::MOST_LOST_LEASES;
+use taskbell_core::run::retry::MAX_LOST_LEASES;
 
 use super::attempts::Attempt;
 use super::{Evidence, Rule, Verdict};
@@ -52,7 +52,7 @@ pub fn check(task: &Planned, attempts: &[&Attempt], evidence: &Evidence, verdict
 /// Taskbell fails a run that loses several attempts in a row. That is right only if a fault
 /// accounts for each of them, and the task's row says so.
 fn was_given_up(task: &Planned, attempts: &[&Attempt], evidence: &Evidence) -> bool {
-    let Some(last) = attempts.last_chunk::<{ MOST_LOST_LEASES as usize }>() else { return false };
+    let Some(last) = attempts.last_chunk::<{ MAX_LOST_LEASES as usize }>() else { return false };
     let has_failed = evidence.failed.contains_key(&(task.app.into(), task.id.clone()));
     (has_failed || task.period.is_some())
         && effects(attempts) == 0

@@ -10,7 +10,7 @@ use crate::chaos::member::Member;
 use crate::chaos::world::{Service, World};
 use crate::proxy::{Commit, Proxy};
 
-const LONGEST_OUTAGE_IN_LEASES: f64 = 1.6;
+const MAX_OUTAGE_IN_LEASES: f64 = 1.6;
 const COMMIT_TIME: Duration = Duration::from_millis(100);
 
 pub async fn disturb(
@@ -22,7 +22,7 @@ pub async fn disturb(
 ) -> String {
     let _hold = member.hold(world).await;
     let links = || services.iter().flat_map(|service| member.links(*service));
-    let length = world.options.lease.mul_f64(rng.f64() * LONGEST_OUTAGE_IN_LEASES);
+    let length = world.options.lease.mul_f64(rng.f64() * MAX_OUTAGE_IN_LEASES);
     links().for_each(how);
     sleep(length).await;
     links().for_each(Proxy::restore);

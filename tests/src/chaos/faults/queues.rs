@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use jiff::Timestamp;
 use lapin::{Connection, ConnectionProperties};
-use taskbell_backends::broker::{self, Notice};
+use taskbell_backends::broker::{self, RunMessage};
 use taskbell_core::run::RunKey;
 use taskbell_core::run::route::Route;
 use taskbell_core::secret::Secret;
@@ -17,7 +17,7 @@ use crate::chaos::world::{APPS, NAMESPACE, Service, World};
 
 /// Long enough for messages to gather in queues that are otherwise empty.
 const BACKLOG: Duration = Duration::from_secs(1);
-const MOST_RUNS_REPEATED: usize = 200;
+const MAX_RUNS_REPEATED: usize = 200;
 const COPIES: usize = 3;
 
 /// Purges or deletes each queue of one app.
@@ -56,14 +56,14 @@ pub async fn duplicate(world: &World, mut rng: Rng) -> Option<String> {
     let _up = world.uptime(Service::Broker).read().await;
     let query = format!(
         "SELECT JSON_ARRAY(taskId, shard, type, priority) FROM TaskRun \
-         ORDER BY state = 'queued' LIMIT {MOST_RUNS_REPEATED}"
+         ORDER BY state = 'queued' LIMIT {MAX_RUNS_REPEATED}"
     );
     let runs = world.sql(app, &query).await;
     let notices = runs.iter().flat_map(|run| {
         let (task_id, shard, task_type, priority): (_, _, String, _) =
             serde_json::from_str(run).unwrap();
         let (run, route) = (RunKey { task_id, shard }, Route::new(&task_type, None));
-        vec![Notice { run, route, priority, queued_at: Timestamp::now() }; COPIES]
+        vec![RunMessage { run, route, priority, queued_at: Timestamp::now() }; COPIES]
     });
     let broker = broker::open(&Secret::from(world.url(Service::Broker)), NAMESPACE).unwrap();
     broker.publish(app, notices.collect());

@@ -16,7 +16,7 @@ use crate::chaos::world::World;
 
 const PERIOD: Duration = Duration::from_secs(90);
 /// The share of a period that its mix gets, however late the run is.
-const LEAST_MIX: f64 = 0.6;
+const MIN_MIX: f64 = 0.6;
 
 /// Gives the names of the faults that took place.
 pub async fn follow(world: &World, deck: &[&Fault], mut rng: Rng) -> Vec<&'static str> {
@@ -35,7 +35,7 @@ pub async fn follow(world: &World, deck: &[&Fault], mut rng: Rng) -> Vec<&'stati
             names.extend(bystanders::watch(world, obstacles, rng.fork()).await);
         }
         let left = (period * (number as u32 + 1)).saturating_sub(start.elapsed());
-        names.extend(spread(world, mix, left.max(period.mul_f64(LEAST_MIX)), rng.fork()).await);
+        names.extend(spread(world, mix, left.max(period.mul_f64(MIN_MIX)), rng.fork()).await);
     }
     names
 }

@@ -12,7 +12,7 @@ const TAB: &str = "\u{e004}";
 const ENTER: &str = "\u{e007}";
 const SHIFT: &str = "\u{e008}";
 const ESCAPE: &str = "\u{e00c}";
-const MOST_TABS: usize = 40;
+const MAX_TABS: usize = 40;
 
 impl Browser {
     /// Presses each in turn, wherever the focus is. Shift is held to the end.
@@ -33,7 +33,7 @@ impl Browser {
     }
 
     async fn reach(&self, place: &str, keys: &str) {
-        for _ in 0..MOST_TABS {
+        for _ in 0..MAX_TABS {
             if self.is_at(place).await {
                 let outline = "return getComputedStyle(document.activeElement).outlineStyle";
                 return assert_ne!(self.run(outline, "").await, "none", "{place} hides its focus");

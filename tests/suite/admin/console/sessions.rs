@@ -150,13 +150,13 @@ async fn back_stays_on_this_site(admin: &Visitor) {
 }
 
 async fn a_large_body_is_refused(admin: &Visitor, rig: &Rig) {
-    const MOST_BYTES: usize = 1 << 20;
+    const MAX_BYTES: usize = 1 << 20;
     let token = format!("&form_token={}", escaped(admin.form_token.as_ref().unwrap()));
     // One byte over, so that all of it has been sent before the server hangs up.
     for (path, bytes, status) in [
-        ("/login", MOST_BYTES + 1, 413),
-        ("/apps/shop/new-task", MOST_BYTES + 1, 413),
-        ("/apps/shop/new-task", MOST_BYTES, 303),
+        ("/login", MAX_BYTES + 1, 413),
+        ("/apps/shop/new-task", MAX_BYTES + 1, 413),
+        ("/apps/shop/new-task", MAX_BYTES, 303),
     ] {
         let start = format!("id={bytes}&type=job&priority=2&padding=");
         let form = start.clone() + &"x".repeat(bytes - start.len() - token.len());
@@ -164,5 +164,5 @@ async fn a_large_body_is_refused(admin: &Visitor, rig: &Rig) {
         assert_eq!(answer.status, status, "{path}: {}", answer.text);
         assert_eq!(answer.text.contains("larger than 1048576 bytes"), status == 413);
     }
-    assert_eq!(rig.sql("SELECT id FROM Task").await, [MOST_BYTES.to_string()]);
+    assert_eq!(rig.sql("SELECT id FROM Task").await, [MAX_BYTES.to_string()]);
 }

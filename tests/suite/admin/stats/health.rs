@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use taskbell::Scope;
 use taskbell_backends::store::Store;
-use taskbell_core::admin::issue::{Backlog, Expectations, Kind, Survey};
+use taskbell_core::admin::issue::{Backlog, Expectations, Health, Kind};
 
 use super::{ago, history};
 use crate::on_each_engine;
@@ -14,20 +14,20 @@ use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(with_no_server_due_tasks_are_overdue_unless_held, each_kind_of_trouble_is_named);
 
-async fn survey(rig: &Rig, store: &Store) -> Survey {
+async fn health(rig: &Rig, store: &Store) -> Health {
     let expected = Expectations {
         app: rig.app.clone(),
         namespace: rig.namespace.clone(),
         has_broker: rig.broker_url.is_some(),
         overdue_after: Duration::from_secs(300),
     };
-    store.admin().survey(&expected).await.unwrap()
+    store.admin().health(&expected).await.unwrap()
 }
 
 async fn with_no_server_due_tasks_are_overdue_unless_held(engine: Engine) {
     let rig = Rig::new(engine).await;
     let store = rig.store().await;
-    assert_eq!(survey(&rig, &store).await.concerns, []);
+    assert_eq!(health(&rig, &store).await.issues, []);
     let late = in_seconds(-400);
     rig.add_many(ids("late", 7), json!({}), json!({"nextTriggerTime": late})).await;
     rig.add("due", json!({}), json!({"nextTriggerTime": in_seconds(-5)})).await;
@@ -37,9 +37,9 @@ async fn with_no_server_due_tasks_are_overdue_unless_held(engine: Engine) {
     rig.add("held", json!({}), json!({"nextTriggerTime": late, "type": "held"})).await;
     rig.operator().await.hold(Scope::Type("held")).await.unwrap();
 
-    let Survey { backlog, concerns, .. } = survey(&rig, &store).await;
+    let Health { backlog, issues, .. } = health(&rig, &store).await;
     assert_eq!(backlog, Backlog { due: 10, ..Backlog::default() });
-    let [overdue, held] = &concerns[..] else { panic!("{concerns:#?}") };
+    let [overdue, held] = &issues[..] else { panic!("{issues:#?}") };
     assert_eq!(held.sentence.to_string(), "type `held` is on hold");
     assert_eq!(overdue.sentence.to_string(), "7 tasks of type `job` are overdue by more than 5m");
     assert!(overdue.tasks.len() == 5 && overdue.tasks.iter().all(|id| id.starts_with("late")));
@@ -61,8 +61,8 @@ async fn each_kind_of_trouble_is_named(engine: Engine) {
     rig.sql(&format!("UPDATE TaskRun SET startedAt = '{started}' WHERE taskId = 'slow'")).await;
 
     let store = rig.store().await;
-    let is_whole = async || Some(survey(&rig, &store).await).filter(|it| it.concerns.len() >= 7);
-    let Survey { backlog, concerns, .. } = eventually("all is found", is_whole).await;
+    let is_whole = async || Some(health(&rig, &store).await).filter(|it| it.issues.len() >= 7);
+    let Health { backlog, issues, .. } = eventually("all is found", is_whole).await;
     assert_eq!(backlog, Backlog { queued: 1, running: 1, ..Backlog::default() });
     let expected = [
         (Kind::NoWorker, "alone", "no worker serves type `new`"),
@@ -73,9 +73,9 @@ async fn each_kind_of_trouble_is_named(engine: Engine) {
         (Kind::UnknownStatus, "odd", "has status 9"),
         (Kind::MissingParent, "orphan", "runs after \"nobody\""),
     ];
-    assert_eq!(concerns.len(), expected.len(), "{concerns:#?}");
-    for (concern, (kind, task, text)) in concerns.iter().zip(expected) {
-        assert_eq!((concern.kind, concern.count, concern.tasks.concat()), (kind, 1, task.into()));
-        assert!(concern.sentence.to_string().contains(text), "{}", concern.sentence);
+    assert_eq!(issues.len(), expected.len(), "{issues:#?}");
+    for (issue, (kind, task, text)) in issues.iter().zip(expected) {
+        assert_eq!((issue.kind, issue.count, issue.tasks.concat()), (kind, 1, task.into()));
+        assert!(issue.sentence.to_string().contains(text), "{}", issue.sentence);
     }
 }

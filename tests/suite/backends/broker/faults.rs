@@ -159,17 +159,17 @@ async fn a_refused_queue_stops_no_other_and_is_tried_again() {
 }
 
 #[tokio::test]
-async fn nudges_come_back_after_an_outage_or_a_deleted_exchange() {
+async fn wake_ups_come_back_after_an_outage_or_a_deleted_exchange() {
     let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
     let broker = rig.broker_at(&proxy.url);
-    let mut nudges = broker.nudges();
-    hears(&*broker, &mut nudges, "first").await;
+    let mut wake_ups = broker.wake_ups();
+    hears(&*broker, &mut wake_ups, "first").await;
     proxy.cut();
     proxy.restore();
-    hears(&*broker, &mut nudges, "reconnected").await;
+    hears(&*broker, &mut wake_ups, "reconnected").await;
     rig.delete_exchange().await;
-    hears(&*broker, &mut nudges, "bound-again").await;
-    drop(nudges);
+    hears(&*broker, &mut wake_ups, "bound-again").await;
+    drop(wake_ups);
     rig.clean_up().await;
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use lapin::options::QueueDeclareOptions;
 use lapin::{Channel, Connection};
-use taskbell_backends::broker::{self, Broker, Event, Notice, Receipt, Subscription};
+use taskbell_backends::broker::{self, Broker, Event, Receipt, RunMessage, Subscription};
 use taskbell_core::run::RunKey;
 use taskbell_core::run::route::Route;
 
@@ -81,8 +81,8 @@ impl Rig {
     }
 }
 
-pub fn notice(route: &Route, task_id: impl ToString) -> Notice {
-    Notice {
+pub fn notice(route: &Route, task_id: impl ToString) -> RunMessage {
+    RunMessage {
         run: RunKey { task_id: task_id.to_string(), shard: 0 },
         route: route.clone(),
         priority: 2,
@@ -96,7 +96,7 @@ pub async fn next_event(subscription: &mut Subscription) -> Event {
 }
 
 /// The next delivery. `Listening` may come before it; `Down` may not.
-pub async fn delivery(subscription: &mut Subscription) -> (Notice, Receipt) {
+pub async fn delivery(subscription: &mut Subscription) -> (RunMessage, Receipt) {
     loop {
         match next_event(subscription).await {
             Event::Delivered(notice, receipt) => return (notice, receipt),

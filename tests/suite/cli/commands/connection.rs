@@ -84,15 +84,15 @@ async fn with_no_server_it_works_on_the_database_in_the_users_name() {
 }
 
 #[tokio::test]
-async fn a_change_nudges_the_servers_before_the_command_exits() {
+async fn a_change_wake_ups_the_servers_before_the_command_exits() {
     let rig = Rig::mysql().await;
     let url = rig.broker_url.as_deref().unwrap().into();
-    let mut nudges = taskbell_backends::broker::open(&url, &rig.namespace).unwrap().nudges();
+    let mut wake_ups = taskbell_backends::broker::open(&url, &rig.namespace).unwrap().wake_ups();
     let shell = Shell::beside(&rig);
     // Nudges that are sent before the listener has connected are lost.
     crate::services::eventually("a nudge arrives", async || {
         shell.ok("task add --type job").await;
-        nudges.try_recv().ok().filter(|nudge| nudge.app == "shop")
+        wake_ups.try_recv().ok().filter(|wake_up| wake_up.app == "shop")
     })
     .await;
 }

@@ -24,8 +24,8 @@ impl Rig {
         };
         let mut last = None;
         eventually(&format!("these are unfinished: {expected}"), async || {
-            let concerns = self.store().await.admin().concerns(&expectations).await.unwrap();
-            let late = concerns.iter().filter(|it| it.kind == Kind::Unfinished);
+            let issues = self.store().await.admin().issues(&expectations).await.unwrap();
+            let late = issues.iter().filter(|it| it.kind == Kind::Unfinished);
             let mut late: Vec<_> =
                 late.map(|it| format!("{}:{}", it.tasks.join("+"), it.count)).collect();
             late.sort();

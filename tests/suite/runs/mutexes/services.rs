@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell::remote::{Identity, Profile, Relay, StandIn};
+use taskbell::remote::{Identity, Profile, RemoteWorkers, WorkerProxy};
 use taskbell::{HandlerOptions, Settings};
 
 use super::own_redis::OwnRedis;
@@ -26,11 +26,11 @@ async fn is_refused(rig: &Rig, url: &str) {
 /// What a server does for each gateway worker and XXL-JOB executor.
 async fn stand_in_is_refused(rig: &Rig, url: &str) {
     let settings = Settings::new(&rig.db.url).app(&rig.app).namespace(&rig.namespace).lock_url(url);
-    let relay = Relay::connect(settings).await.unwrap();
+    let relay = RemoteWorkers::connect(settings).await.unwrap();
     let types = vec![("job".into(), HandlerOptions::new())];
     let profile =
         Profile { identity: Identity::new("remote", 1, "a"), types, canary: None, slots: 1 };
-    let refusal = StandIn::join(relay.into(), profile).await.map(drop).unwrap_err().to_string();
+    let refusal = WorkerProxy::join(relay.into(), profile).await.map(drop).unwrap_err().to_string();
     assert!(refusal.starts_with("lock_url: "), "{refusal}");
 }
 

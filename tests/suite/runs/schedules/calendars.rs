@@ -27,8 +27,8 @@ impl Rig {
             has_broker: false,
             overdue_after: Duration::from_secs(300),
         };
-        let concerns = self.store().await.admin().concerns(&expected).await.unwrap();
-        concerns.into_iter().filter(|it| it.kind == kind).flat_map(|it| it.tasks).collect()
+        let issues = self.store().await.admin().issues(&expected).await.unwrap();
+        issues.into_iter().filter(|it| it.kind == kind).flat_map(|it| it.tasks).collect()
     }
 }
 

@@ -24,7 +24,7 @@ async fn an_edited_schedule_is_found_without_a_scan() {
         let (store, mut meter) = (rig.store().await, Meter::new(&rig.db).await);
         let poll = async || {
             let lines = Vec::from_iter(
-                store.runs().outlook().await.unwrap().due.into_iter().map(|it| (it, 0)),
+                store.runs().due_work().await.unwrap().due.into_iter().map(|it| (it, 0)),
             );
             if lines.is_empty() { 0 } else { store.runs().open_rounds(&lines).await.unwrap().rows }
         };

@@ -84,11 +84,11 @@ impl Rig {
         let ended = async || -> usize {
             self.sql("SELECT COALESCE(MAX(id), 0) FROM TaskHistory").await[0].parse().unwrap()
         };
-        let mut so_far = ended().await;
-        while so_far < count {
-            so_far = eventually(&format!("more than {so_far} attempts end"), async || {
+        let mut taken_over = ended().await;
+        while taken_over < count {
+            taken_over = eventually(&format!("more than {taken_over} attempts end"), async || {
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                Some(ended().await).filter(|now| *now > so_far)
+                Some(ended().await).filter(|now| *now > taken_over)
             })
             .await;
         }

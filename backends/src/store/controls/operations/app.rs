@@ -3,7 +3,7 @@
 use serde_json::json;
 use taskbell_core::control::operation::{CALENDAR, Effect, Operation, Seen};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::Invalid;
 use taskbell_core::worker::WorkerRecord;
 
@@ -17,7 +17,7 @@ pub(crate) async fn operate_on_app(
     actor: &str,
     operation: &Operation,
     seen: &Seen,
-    scene: &Scene,
+    snapshot: &Snapshot,
 ) -> Result<Effect> {
     let effect = match (operation, operation.control()) {
         (Operation::SetCalendar { name, calendar }, _) => {
@@ -25,23 +25,25 @@ pub(crate) async fn operate_on_app(
                 calendars::recheck_calendar_users(db, name).await?;
             }
             let wanted = calendar.as_ref().map(|it| json!(it));
-            controls::replace(db, (CALENDAR, name.as_str()), wanted, seen, scene.at).await?
+            controls::replace(db, (CALENDAR, name.as_str()), wanted, seen, snapshot.at).await?
         }
-        (Operation::RollOut { rollout }, _) => rollouts::roll_out(db, rollout, seen, scene).await?,
+        (Operation::RollOut { rollout }, _) => {
+            rollouts::roll_out(db, rollout, seen, snapshot).await?
+        }
         (_, Some((control, is_set))) => {
-            if is_set && !scene.controls.0.contains(&control) {
-                refuse_unknown_subject(db, operation, scene).await?;
+            if is_set && !snapshot.controls.0.contains(&control) {
+                refuse_unknown_subject(db, operation, snapshot).await?;
             }
             let wanted = is_set.then(|| json!(control));
-            controls::replace(db, control.key(), wanted, seen, scene.at).await?
+            controls::replace(db, control.key(), wanted, seen, snapshot.at).await?
         }
         (_, None) => Effect::Unchanged,
     };
     if effect == Effect::Changed {
         if let Operation::SetVerdict { version, verdict: Some(_) } = operation {
-            rollouts::end_rollouts_of(db, version, scene).await?;
+            rollouts::end_rollouts_of(db, version, snapshot).await?;
         }
-        operations::audit(db, actor, None, json!(operation), scene.at).await?;
+        operations::audit(db, actor, None, json!(operation), snapshot.at).await?;
     }
     Ok(effect)
 }
@@ -50,7 +52,7 @@ pub(crate) async fn operate_on_app(
 async fn refuse_unknown_subject(
     db: &mut Db<'_>,
     operation: &Operation,
-    scene: &Scene,
+    snapshot: &Snapshot,
 ) -> Result<()> {
     let (is_known, fault) = match operation {
         Operation::SetWorker { worker, .. } => {
@@ -59,13 +61,13 @@ async fn refuse_unknown_subject(
             (workers::workers(db).await?.iter().any(is_it), fault)
         }
         Operation::SetHost { host, .. } => {
-            let is_on_it = |it: &WorkerRecord| Name::fold(&it.registration.host) == *host;
+            let is_on_it = |it: &WorkerRecord| Name::normalize(&it.registration.host) == *host;
             let fault = Invalid::new("host", format!("no worker is on `{host}`"));
             (workers::workers(db).await?.iter().any(is_on_it), fault)
         }
         Operation::SetVerdict { version, .. } => {
             let cause = format!("no worker, rollout or task has `{version}`");
-            (rollouts::knows_version(db, version, scene).await?, Invalid::new("version", cause))
+            (rollouts::knows_version(db, version, snapshot).await?, Invalid::new("version", cause))
         }
         _ => return Ok(()),
     };

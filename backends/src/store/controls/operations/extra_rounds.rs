@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use taskbell_core::rules::Overdue;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::Origin;
 use taskbell_core::run::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
 use taskbell_core::task::{Invalid, Progress, TaskRow};
@@ -26,7 +26,7 @@ impl ControlStore {
         as_of: Option<Timestamp>,
     ) -> Result<BackfillPlan> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let (task, mut at) =
                     (tables::task(db, id, Locking::None).await?, db.moment().await?);
                 at.now = as_of.map_or(at.now, |as_of| as_of.min(at.now));
@@ -90,12 +90,12 @@ pub(crate) async fn rerun(
     let unknown =
         || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
     let (scheduled_at, endings) = past.ok_or_else(unknown)?;
-    let given = match Request::failed_by_hand(&endings) {
+    let given = match Request::failed_manually(&endings) {
         Some(round_id) => given_data::given_data(db, &task.id, round_id).await?,
         None => None,
     };
     let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
-    let by_hand = history::done_by_hand(db, task, round).await?;
+    let by_hand = history::done_manually(db, task, round).await?;
     request.refuse_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
     request.checkpoints.retain(|_| !from_start);
     requested::request(db, task, &request, None).await
@@ -138,9 +138,9 @@ async fn plan_backfill(
     // The lead of that time may have ended since.
     let from = |row: &TaskRow| Some(range.resolve(&row.zone().ok()?, at.now).ok()?[0]);
     let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
-    let (schedule, mut scene) = (root.as_ref().unwrap_or(task), Scene::at(at));
+    let (schedule, mut snapshot) = (root.as_ref().unwrap_or(task), Snapshot::at(at));
     if let Some(name) = schedule.options()?.calendar {
-        controls::add_calendar(db, name, &mut scene).await?;
+        controls::add_calendar(db, name, &mut snapshot).await?;
     }
     let under_way = under_way(db, task, at).await?;
     let origin = match &root {
@@ -149,10 +149,11 @@ async fn plan_backfill(
     };
     let is_running = origin == Some(Origin::Schedule);
     let Overdue { left_out, moved } =
-        Overdue::of(schedule, range, is_running, root.is_none(), &scene)?;
-    let mut requests = Request::backfill(schedule, range, under_way.requests(), &left_out, &scene)?;
+        Overdue::of(schedule, range, is_running, root.is_none(), &snapshot)?;
+    let mut requests =
+        Request::backfill(schedule, range, under_way.requests(), &left_out, &snapshot)?;
     requests.iter_mut().for_each(|it| it.root = root.as_ref().map(|root| root.id.clone()));
-    Ok((BackfillPlan::of(schedule, &requests, &scene)?, requests, moved))
+    Ok((BackfillPlan::of(schedule, &requests, &snapshot)?, requests, moved))
 }
 
 async fn under_way(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<UnderWay> {

@@ -12,7 +12,7 @@ use crate::store::tables::lanes;
 use crate::store::tables::lanes::{EDITED_LANE, UNTIMED_LANES};
 
 /// With this many due, the lines are walked.
-const MOST_DUE: usize = 256;
+const MAX_DUE: usize = 256;
 /// Of each lane. Any more with the same time are found once they are due.
 const UPCOMING: usize = 4;
 /// All that a waiting task may have.
@@ -23,10 +23,10 @@ pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<
     let now = time::to_column(at.now, at.column_zone);
     let timed = listed(0..UNTIMED_LANES, |lane| lane.to_string());
     let untimed = listed(UNTIMED_LANES..=EDITED_LANE, |lane| lane.to_string());
-    let mut parts = vec![format!("lane IN ({untimed}) LIMIT {MOST_DUE}")];
+    let mut parts = vec![format!("lane IN ({untimed}) LIMIT {MAX_DUE}")];
     for status in WAITING_STATUSES {
         parts.push(format!(
-            "lane IN ({timed}) AND {status} AND nextTriggerTime <= '{now}' LIMIT {MOST_DUE}"
+            "lane IN ({timed}) AND {status} AND nextTriggerTime <= '{now}' LIMIT {MAX_DUE}"
         ));
         parts.extend((0..UNTIMED_LANES).map(|lane| {
             format!(
@@ -40,7 +40,7 @@ pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<
     let select = |part| format!("SELECT {columns} FROM {tasks} WHERE {part}");
     let selects: Vec<_> = parts.iter().map(select).collect();
     let rows = db.script(db.engine.union_all(&selects)).await?;
-    if rows.len() >= MOST_DUE {
+    if rows.len() >= MAX_DUE {
         return Ok(None);
     }
     let mut lines = BTreeMap::new();

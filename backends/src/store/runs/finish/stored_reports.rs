@@ -13,7 +13,7 @@ use crate::db::batch::Table;
 use crate::db::writes::cells;
 use crate::store::runs::{finish, renew};
 use crate::store::tables::{RUN_KEY, TASK_ID};
-use crate::store::{Applied, Result, RunStore, tables};
+use crate::store::{Committed, Result, RunStore, tables};
 
 const STORED_REPORTS: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &["report", "line", "lockOwner"] };
@@ -22,7 +22,7 @@ impl RunStore {
     /// Gives the tokens of those that it could not store: their runs are locked, or have passed on.
     pub async fn store_reports(&self, reports: &[Report]) -> Result<Vec<u64>> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 db.begin().await?;
                 let locked =
                     renew::lock_leases(db, reports.iter().map(|report| &report.lease)).await?;
@@ -36,9 +36,9 @@ impl RunStore {
     }
 
     /// Applies the reports that are stored for these tasks, other than those with a locked row.
-    pub(crate) async fn finish_stored(&self, task_ids: &[String]) -> Result<Applied> {
+    pub(crate) async fn finish_stored(&self, task_ids: &[String]) -> Result<Committed> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let sql = format!(
                     "SELECT r.report, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), r.output \
                  FROM {} {} {} ON r.taskId = j.taskId {} WHERE r.report IS NOT NULL",
@@ -58,7 +58,7 @@ impl RunStore {
                     reports.push(report);
                 }
                 if reports.is_empty() {
-                    return Ok(Applied::default());
+                    return Ok(Committed::default());
                 }
                 Ok(finish::finish(db, &reports, Source::Stored).await?.applied)
             })

@@ -1,7 +1,7 @@
 //! `TaskRequest`: extra rounds, from being asked for to their end.
 
 use serde_json::json;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need, Requested};
 use taskbell_core::run::Run;
 use taskbell_core::run::request::Request;
@@ -12,7 +12,7 @@ use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
 use crate::store::tables::history::restoration;
 use crate::store::tables::{Reading, chains, changes};
-use crate::store::{Applied, Result, RunStore, controls, tables};
+use crate::store::{Committed, Result, RunStore, controls, tables};
 
 /// Requests, as `q`, whose task has no open round or is gone.
 pub(crate) const READY_REQUESTS: &str =
@@ -29,12 +29,14 @@ struct Turn {
 impl RunStore {
     /// The request that the run's round was opened with, if any.
     pub async fn request_of(&self, run: &Run) -> Result<Option<Request>> {
-        self.db.step(async |db| request_of(db, &run.key.task_id, &run.round_id).await).await
+        self.db
+            .with_connection(async |db| request_of(db, &run.key.task_id, &run.round_id).await)
+            .await
     }
 
     /// The tasks that may have a request to open. Requests whose task has gone are dropped.
     pub(crate) async fn requested_tasks(&self) -> Result<Vec<String>> {
-        self.db.step(async |db| {
+        self.db.with_connection(async |db| {
             let sql = format!(
                 "SELECT q.taskId, MAX(t.requested), MAX(q.id) {READY_REQUESTS} GROUP BY q.taskId"
             );
@@ -54,10 +56,10 @@ impl RunStore {
     }
 
     /// Opens the first request of each task that can be. Says whether any was dealt with.
-    pub(crate) async fn open_requests(&self, task_ids: &[String]) -> Result<(Applied, bool)> {
+    pub(crate) async fn open_requests(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
-            .step(async |db| {
-                let mut scene = controls::begin_opening(db).await?;
+            .with_connection(async |db| {
+                let mut snapshot = controls::begin_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
                 let (mut changes, mut writes) = (Changes::default(), Vec::new());
                 for task in
@@ -67,13 +69,13 @@ impl RunStore {
                         && task.progress.open.is_none()
                         && !tables::has_runs(db, &task.id).await?
                     {
-                        let turn = open_request(db, &task, &mut scene, &mut changes).await?;
+                        let turn = open_request(db, &task, &mut snapshot, &mut changes).await?;
                         if !turn.is_the_schedules {
                             writes.push((task.id, turn.writes));
                         }
                     }
                 }
-                changes::apply_then_write(db, changes, writes, scene.at).await
+                changes::apply_then_write(db, changes, writes, snapshot.at).await
             })
             .await
     }
@@ -116,13 +118,13 @@ pub(crate) async fn request_of(
 pub(crate) async fn take_scheduled_turn(
     db: &mut Db<'_>,
     task: &TaskRow,
-    scene: &mut Scene,
+    snapshot: &mut Snapshot,
 ) -> Result<bool> {
     if !task.requested {
         return Ok(true);
     }
     let mut unapplied = Changes::default();
-    let turn = open_request(db, task, scene, &mut unapplied).await?;
+    let turn = open_request(db, task, snapshot, &mut unapplied).await?;
     for sql in if turn.is_the_schedules { turn.writes } else { Vec::new() } {
         db.write(sql).await?;
     }
@@ -133,7 +135,7 @@ pub(crate) async fn take_scheduled_turn(
 async fn open_request(
     db: &mut Db<'_>,
     task: &TaskRow,
-    scene: &mut Scene,
+    snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<Turn> {
     let sql = Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
@@ -156,11 +158,11 @@ async fn open_request(
                 &request,
                 follows_extra,
                 &round_id,
-                scene,
+                snapshot,
                 changes,
             ) {
                 Requested::Needs(Need::Calendar(name)) => {
-                    controls::add_calendar(db, name, scene).await?
+                    controls::add_calendar(db, name, snapshot).await?
                 }
                 Requested::Waits | Requested::Needs(Need::Parents(_)) => break (None, None),
                 Requested::Yields => {
@@ -171,7 +173,7 @@ async fn open_request(
                 Requested::Opened { rest } => {
                     if let Some(run) = changes.new_runs.last() {
                         writes.extend(restoration(run, &request));
-                        writes.extend(chains::follow_requested(db, task, run, scene.at).await?);
+                        writes.extend(chains::follow_requested(db, task, run, snapshot.at).await?);
                     }
                     let sql = Sql::new("UPDATE TaskRequest SET roundId = ? WHERE id = ?");
                     break (Some(sql.bind(round_id).int(id)), rest);

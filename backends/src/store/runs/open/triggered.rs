@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 use taskbell_core::chain::{Chain, News, Pending, RECENT_ROUNDS};
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Child, Link, LinkEvent, LinkState, Triggered};
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::DONE;
@@ -16,7 +16,7 @@ use crate::db::{Db, Sql};
 use crate::store::tables::links::{options_seen, unlink};
 use crate::store::tables::rounds::{drop_pending, replacement};
 use crate::store::tables::{Reading, chains, changes, rounds};
-use crate::store::{Applied, Result, RunStore, controls, tables};
+use crate::store::{Committed, Result, RunStore, controls, tables};
 
 /// Links, as `l`, to look at. `fresh` is 1 after a parent's round, whose news are read at once so
 /// that they do not pile up. It is 2 while the task has a round to open as soon as it can.
@@ -36,7 +36,7 @@ impl RunStore {
     pub(crate) async fn triggered_tasks(&self) -> Result<Vec<String>> {
         let sql = Sql::new(format!("SELECT DISTINCT l.childId {FRESH_LINKS}"));
         self.db
-            .step(async |db| db.select(sql).await)
+            .with_connection(async |db| db.select(sql).await)
             .await?
             .iter_mut()
             .map(|row| row.text())
@@ -44,27 +44,27 @@ impl RunStore {
     }
 
     /// Opens a round for each task whose parents have all succeeded. Says whether any was dealt with.
-    pub(crate) async fn open_triggered(&self, task_ids: &[String]) -> Result<(Applied, bool)> {
+    pub(crate) async fn open_triggered(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
-            .step(async |db| {
-                let scene = controls::begin_opening(db).await?;
+            .with_connection(async |db| {
+                let snapshot = controls::begin_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
                 let tasks = tables::tasks(db, ids, Reading::Whole, Locking::Skip).await?;
                 let (mut changes, mut writes) = (Changes::default(), Vec::new());
                 for id in task_ids {
                     let Some(links) = lock_links(db, id).await? else { continue };
                     let statements = match tasks.get(id) {
-                        Some(task) if rules::ignores_parents(task, scene.at) => {
+                        Some(task) if rules::ignores_parents(task, snapshot.at) => {
                             rules::stop_awaiting_parents(task, &mut changes);
                             vec![unlink(id), drop_pending(id)]
                         }
-                        Some(task) => trigger(db, task, links, &scene, &mut changes).await?,
+                        Some(task) => trigger(db, task, links, &snapshot, &mut changes).await?,
                         None if is_gone(db, id).await? => vec![unlink(id), drop_pending(id)],
                         None => continue,
                     };
                     writes.push((tasks.get(id).map_or(id, |task| &task.id).clone(), statements));
                 }
-                changes::apply_then_write(db, changes, writes, scene.at).await
+                changes::apply_then_write(db, changes, writes, snapshot.at).await
             })
             .await
     }
@@ -79,10 +79,10 @@ async fn trigger(
     db: &mut Db<'_>,
     task: &TaskRow,
     Links { mut links, new_parents, has_news }: Links,
-    scene: &Scene,
+    snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Result<Vec<Sql>> {
-    let at = scene.at;
+    let at = snapshot.at;
     for link in links.iter_mut().filter(|link| new_parents.contains(&link.parent)) {
         if !catch_up(db, link, at.now).await? {
             return Ok(Vec::new());
@@ -98,7 +98,7 @@ async fn trigger(
     let (has_runs, round_id) = (tables::has_runs(db, &task.id).await?, Uuid::now_v7().to_string());
     let trigger = |chain: &Chain, changes: &mut Changes| {
         let child = Child { task, links: &links, ready: &ready, chain, has_runs };
-        rules::trigger(&child, &round_id, scene, changes)
+        rules::trigger(&child, &round_id, snapshot, changes)
     };
     let mut chain = Chain::new(members, at);
     rounds::with_records(db, &mut chain, |chain| trigger(chain, &mut Changes::default())).await?;

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::RunState;
 use taskbell_core::task::status;
 use taskbell_core::{rules, time};
@@ -19,7 +19,7 @@ use crate::store::runs::due;
 use crate::store::runs::reconcile::pages;
 use crate::store::tables::lanes::OPEN_LANE;
 use crate::store::tables::{RUN_COLUMNS, Reading, Row, distinct, key_row, lanes};
-use crate::store::{DueLine, Result, RunStore, controls, tables};
+use crate::store::{DueGroup, Result, RunStore, controls, tables};
 
 const PAGE_ROWS: usize = 500;
 const WAITING_STATES: [RunState; 4] =
@@ -28,7 +28,7 @@ const WAITING_STATES: [RunState; 4] =
 const END_ROWS: usize = 50;
 /// A time this recent may have been written by an edit.
 const RECENT: Duration = Duration::from_secs(5);
-const MOST_RECENT_ROWS: usize = 1000;
+const MAX_RECENT_ROWS: usize = 1000;
 const TASK_ORDER: [&str; 3] = ["t.status", "t.nextTriggerTime", "t.id"];
 
 /// Where each of the looks goes on.
@@ -51,7 +51,7 @@ pub struct Edits {
 impl RunStore {
     pub async fn find_edits(&self, scan: &mut EditScan) -> Result<Edits> {
         self.db
-            .step(async |db| {
+            .with_connection(async |db| {
                 let mut task_ids = stranded_tasks(db, &mut scan.tasks).await?;
                 let (columns, was_at_start) = (run_and_task(), scan.runs.is_start());
                 let rows =
@@ -61,14 +61,14 @@ impl RunStore {
                 let mut found = pages::next_page(db, range, &mut scan.runs).await?;
                 let has_runs = !(was_at_start && found.is_empty());
                 if has_runs {
-                    let scene = controls::whole_scene(db).await?;
+                    let snapshot = controls::whole_snapshot(db).await?;
                     if !(was_at_start && scan.runs.is_start()) {
                         found.extend(waiting_runs(db, &mut scan.waiting).await?);
-                        let mut tasks = tasks_with_odd_times(db, &scene).await?;
+                        let mut tasks = tasks_with_odd_times(db, &snapshot).await?;
                         tasks.extend(tasks_with_odd_statuses(db, scan).await?);
                         found.extend(runs_of(db, tasks).await?);
                     }
-                    task_ids.extend(edited(found, &scene)?);
+                    task_ids.extend(edited(found, &snapshot)?);
                 }
                 Ok(Edits { task_ids: distinct(task_ids), has_runs })
             })
@@ -76,8 +76,8 @@ impl RunStore {
     }
 
     /// The first due tasks of these lines, if the rows that they replaced have left runs behind.
-    pub async fn replacing_tasks(&self, lines: &[DueLine]) -> Result<Vec<String>> {
-        self.db.step(async |db| {
+    pub async fn replacing_tasks(&self, lines: &[DueGroup]) -> Result<Vec<String>> {
+        self.db.with_connection(async |db| {
             let (at, mut ids) = (db.moment().await?, Vec::new());
             for line in lines {
                 let sql = Sql::new(format!(
@@ -136,16 +136,16 @@ async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec
 
 /// An open round's `nextTriggerTime` is its planned time, so a new one is likely to be the
 /// first, the last, or about now.
-async fn tasks_with_odd_times(db: &mut Db<'_>, scene: &Scene) -> Result<Vec<Row>> {
+async fn tasks_with_odd_times(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Vec<Row>> {
     let column = |time| time::to_column(time, db.column_zone);
-    let (from, to) = (column(time::before(scene.at.now, RECENT)), column(scene.at.now));
+    let (from, to) = (column(time::before(snapshot.at.now, RECENT)), column(snapshot.at.now));
     let parts = [
         format!("ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
         format!("AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
         format!("ORDER BY t.nextTriggerTime DESC LIMIT {END_ROWS}"),
         format!(
             "AND t.nextTriggerTime BETWEEN '{from}' AND '{to}' \
-             ORDER BY t.nextTriggerTime DESC LIMIT {MOST_RECENT_ROWS}"
+             ORDER BY t.nextTriggerTime DESC LIMIT {MAX_RECENT_ROWS}"
         ),
     ];
     let (columns, rows) = open_with_status(db, &format!("= {}", status::RUNNING));
@@ -193,11 +193,11 @@ pub(super) fn run_and_task() -> String {
 }
 
 /// Of rows with the columns of [`run_and_task`].
-pub(super) fn edited(rows: Vec<Row>, scene: &Scene) -> Result<Vec<String>> {
+pub(super) fn edited(rows: Vec<Row>, snapshot: &Snapshot) -> Result<Vec<String>> {
     let mut task_ids = Vec::new();
     for mut row in rows {
         let Some(run) = readable_run(&mut row) else { continue };
-        if rules::needs_review(&run, row.task()?.as_ref(), scene) {
+        if rules::needs_reconciling(&run, row.task()?.as_ref(), snapshot) {
             task_ids.push(run.key.task_id);
         }
     }

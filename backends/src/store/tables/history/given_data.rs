@@ -15,7 +15,7 @@ pub(crate) async fn data_to_keep(
     db: &mut Db<'_>,
     entries: &[Entry],
 ) -> Result<Vec<Option<String>>> {
-    let failed = entries.iter().filter(|entry| entry.fails_round_by_hand());
+    let failed = entries.iter().filter(|entry| entry.fails_round_manually());
     let ids: BTreeSet<_> = failed.map(|entry| &entry.task_id).collect();
     let mut by_round = HashMap::new();
     if !ids.is_empty() {
@@ -32,7 +32,7 @@ pub(crate) async fn data_to_keep(
         }
     }
     let take = |entry: &Entry| {
-        by_round.remove(entry.round_id.as_ref().filter(|_| entry.fails_round_by_hand())?)
+        by_round.remove(entry.round_id.as_ref().filter(|_| entry.fails_round_manually())?)
     };
     Ok(entries.iter().map(take).collect())
 }

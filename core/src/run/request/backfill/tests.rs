@@ -15,20 +15,20 @@ fn on_weekdays(task: TaskRow) -> TaskRow {
     TaskRow { options: Some(r#"{"calendar": "work"}"#.into()), ..task }
 }
 
-fn scene() -> Scene {
+fn snapshot() -> Snapshot {
     let now = "2025-06-02T04:00Z".parse().unwrap();
-    let mut scene = Scene::at(Moment { now, column_zone: Offset::UTC });
-    scene.calendars.insert(Name::fold("work"), Some(Calendar::new()));
-    scene
+    let mut snapshot = Snapshot::at(Moment { now, column_zone: Offset::UTC });
+    snapshot.calendars.insert(Name::normalize("work"), Some(Calendar::new()));
+    snapshot
 }
 
 fn ask(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> Result<Vec<Request>, Invalid> {
     let range = Range { from: ends[0].into(), until: Some(ends[1].into()) };
-    Request::backfill(task, &range, pending, &[], &scene())
+    Request::backfill(task, &range, pending, &[], &snapshot())
 }
 
 fn plan(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> BackfillPlan {
-    BackfillPlan::of(task, &ask(task, ends, pending).unwrap(), &scene()).unwrap()
+    BackfillPlan::of(task, &ask(task, ends, pending).unwrap(), &snapshot()).unwrap()
 }
 
 #[test]
@@ -145,9 +145,10 @@ fn an_overdue_slot_is_the_backfills_or_the_schedules() {
         task.progress.status = crate::task::status::PAUSED;
         task.progress.next_trigger_time = Some("2025-05-28 09:00:00.000".into());
         let range = Range { from: format!("2025-{from}"), until: Some(format!("2025-{until}")) };
-        let overdue = Overdue::of(&task, &range, is_running, is_own, &scene()).unwrap();
-        let requests = Request::backfill(&task, &range, [], &overdue.left_out, &scene()).unwrap();
-        let planned = BackfillPlan::of(&task, &requests, &scene()).unwrap().rounds;
+        let overdue = Overdue::of(&task, &range, is_running, is_own, &snapshot()).unwrap();
+        let requests =
+            Request::backfill(&task, &range, [], &overdue.left_out, &snapshot()).unwrap();
+        let planned = BackfillPlan::of(&task, &requests, &snapshot()).unwrap().rounds;
         assert_eq!(
             (planned, overdue.moved.and_then(|it| it.next_trigger_time)),
             (rounds, moved_to.map(|day| format!("2025-{day} 09:00:00.000"))),

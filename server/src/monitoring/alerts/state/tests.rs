@@ -7,8 +7,8 @@ fn at(second: i64) -> Timestamp {
 }
 
 fn state(kind: Kind, count: i64) -> Alert {
-    let concern = Concern { count: count as u64, ..Concern::new(kind, "job", say!("trouble")) };
-    Alert::new(Some("shop"), &concern, String::new())
+    let issue = Issue { count: count as u64, ..Issue::new(kind, "job", say!("trouble")) };
+    Alert::new(Some("shop"), &issue, String::new())
 }
 
 fn failures(count: i64, last: i64) -> Alert {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use taskbell_core::limits::{ERROR_CHARS, start_of};
+use taskbell_core::limits::{ERROR_CHARS, truncate};
 
 use super::SUCCESS;
 
@@ -51,7 +51,7 @@ impl Callback {
             Value::String(text) => text,
             other => other.to_string(),
         };
-        Ok(Self { log_id, code, message: start_of(message.trim(), ERROR_CHARS).to_owned() })
+        Ok(Self { log_id, code, message: truncate(message.trim(), ERROR_CHARS).to_owned() })
     }
 
     /// Whether it says that its Java executor was shutting down.

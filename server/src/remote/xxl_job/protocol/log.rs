@@ -1,7 +1,7 @@
 //! The end of a job's log, from the pages that its executor gives.
 
 use serde::Deserialize;
-use taskbell_core::limits::{OUTPUT_CHARS, end_of};
+use taskbell_core::limits::{OUTPUT_CHARS, tail};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,7 +42,7 @@ impl LogTail {
     /// Adds text that is not in the executor's file.
     pub fn note(&mut self, text: &str) {
         self.text.extend(text.lines().flat_map(|line| [line, "\n"]));
-        self.text = end_of(&self.text, OUTPUT_CHARS).to_owned();
+        self.text = tail(&self.text, OUTPUT_CHARS).to_owned();
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
-use taskbell_core::admin::issue::{Backlog, Concern, Kind};
+use taskbell_core::admin::issue::{Backlog, Issue, Kind};
 use taskbell_core::admin::stats::Stat;
 use utoipa::ToSchema;
 
@@ -27,9 +27,9 @@ pub struct OverviewView {
 }
 
 impl From<Overview> for OverviewView {
-    fn from(Overview { survey, series }: Overview) -> Self {
-        let Backlog { due, queued, waiting, running } = survey.backlog;
-        let concerns = survey.concerns.into_iter().map(ConcernView::from).collect();
+    fn from(Overview { health, series }: Overview) -> Self {
+        let Backlog { due, queued, waiting, running } = health.backlog;
+        let concerns = health.issues.into_iter().map(ConcernView::from).collect();
         let series = series.into_iter().map(StepView::from).collect();
         Self { due, queued, waiting, running, concerns, series }
     }
@@ -47,8 +47,8 @@ pub struct ConcernView {
     pub tasks: Vec<String>,
 }
 
-impl From<Concern> for ConcernView {
-    fn from(Concern { kind, sentence, task_type, count, tasks, .. }: Concern) -> Self {
+impl From<Issue> for ConcernView {
+    fn from(Issue { kind, sentence, task_type, count, tasks, .. }: Issue) -> Self {
         let task_type = task_type.map(|it| it.to_string());
         Self { kind, sentence: sentence.to_string(), task_type, count, tasks }
     }

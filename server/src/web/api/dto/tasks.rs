@@ -3,12 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use taskbell_backends::store::Bulletin;
-use taskbell_backends::store::admin::Dossier;
+use taskbell_backends::store::{ProgressUpdate, admin};
 use taskbell_core::admin::why::{Reason, Why};
 use taskbell_core::control::operation::{stable_revision, task_revision};
 use taskbell_core::rules;
-use taskbell_core::rules::snapshot::Scene;
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::schedule::cron::weekday_note;
 use taskbell_core::task::definition::Definition;
@@ -114,16 +113,16 @@ pub struct TaskSummary {
 }
 
 impl TaskSummary {
-    pub fn of(row: &TaskRow, scene: &Scene) -> Self {
+    pub fn of(row: &TaskRow, snapshot: &Snapshot) -> Self {
         let Definition { task_type, cron, time_zone, mutex, canary, priority, .. } =
-            Definition::of(row, scene.at.column_zone);
+            Definition::of(row, snapshot.at.column_zone);
         let options = row.options().unwrap_or_default();
         Self {
             id: row.id.clone(),
             state: State::of(&row.progress),
-            next_time: rules::next_run(row, scene),
+            next_time: rules::next_run(row, snapshot),
             round: row.progress.round,
-            revision: task_revision(row, scene.at.column_zone),
+            revision: task_revision(row, snapshot.at.column_zone),
             description: options.description,
             after: options.after.unwrap_or_default(),
             task_type,
@@ -158,12 +157,12 @@ pub struct TaskDetail {
     pub earlier_task_until: Option<Timestamp>,
 }
 
-impl From<Dossier> for TaskDetail {
-    fn from(dossier: Dossier) -> Self {
-        let Dossier { situation, news, earlier_task_until, .. } = &dossier;
-        let zone = situation.scene.at.column_zone;
+impl From<admin::TaskDetail> for TaskDetail {
+    fn from(detail: admin::TaskDetail) -> Self {
+        let admin::TaskDetail { situation, progress: news, earlier_task_until, .. } = &detail;
+        let zone = situation.snapshot.at.column_zone;
         let TaskSummary { id, state, next_time, round, .. } =
-            TaskSummary::of(&situation.task, &situation.scene);
+            TaskSummary::of(&situation.task, &situation.snapshot);
         let definition = Definition::of(&situation.task, zone);
         let view =
             |run: &Run| RunView::of(run, news.get(&run.key.shard).cloned().unwrap_or_default());
@@ -178,7 +177,7 @@ impl From<Dossier> for TaskDetail {
             why: situation.why().into(),
             backfill: situation.backfill_left().map(Into::into),
             earlier_task_until: *earlier_task_until,
-            runs: dossier.own_runs().iter().map(view).collect(),
+            runs: detail.own_runs().iter().map(view).collect(),
         }
     }
 }
@@ -235,7 +234,7 @@ pub struct RunView {
 }
 
 impl RunView {
-    fn of(run: &Run, news: Bulletin) -> Self {
+    fn of(run: &Run, news: ProgressUpdate) -> Self {
         let (started_at, worker) = run.holder.clone().map(|it| (it.started_at, it.worker)).unzip();
         Self {
             round: run.round,
