@@ -2,7 +2,7 @@
 
 mod advance;
 mod ancestry;
-mod claim;
+pub mod claim;
 pub mod clock_jumps;
 mod dependencies;
 mod edits;
@@ -21,6 +21,7 @@ mod round_end;
 mod routing;
 pub mod snapshot;
 mod split;
+mod startable;
 #[cfg(test)]
 mod tests;
 mod upcoming;
@@ -30,7 +31,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 pub use self::ancestry::{Ancestry, in_a_cycle};
-pub use self::claim::startable;
 pub use self::dependencies::{
     Child, Link, LinkEvent, LinkState, Triggered, await_parents, ignores_parents,
     stop_awaiting_parents, trigger,

@@ -1,64 +1,234 @@
-//! Whether a queued run may start, given what its row and the controls say now.
+//! The claim rule: whether a worker may lease a queued run and, if not, where the run waits.
+//!
+//! The store locks the offered runs and calls [`ClaimBatch::decide`] for each in turn. Some facts
+//! cost a query or a row lock, so the rule asks for one only when the decision depends on it.
 
-use super::edits::replanned;
-use super::fire_times::Slots;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::snapshot::Snapshot;
-use crate::run::{Origin, Run, Step};
-use crate::task::{Invalid, TaskRow, Work, status};
-use crate::time::Moment;
+use super::startable::startable;
+use crate::control::Controls;
+use crate::control::canary::Verdict;
+use crate::name::Name;
+use crate::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
+use crate::run::{Holder, Run, RunState, Step, Via};
+use crate::task::{TaskRow, Work};
+use crate::time;
+use crate::worker::Registration;
 
-/// The work to do, or `None` if an edit stands in the way. Such a run is held for `review`.
-///
-/// `sibling_leased` says whether another shard of the round is running.
-pub fn startable(
-    run: &Run,
-    task: &TaskRow,
-    sibling_leased: bool,
-    snapshot: &Snapshot,
-) -> Option<Work> {
-    let version = run.shared_route().canary;
-    let free_to_start = run.belongs_to(task)
-        && is_allowed(run, task, snapshot)
-        && !task.progress.is_cancelled()
-        && version.is_none_or(|it| !snapshot.controls.is_aborted(&it))
-        && !is_withdrawn(run, task, sibling_leased, snapshot.at);
-    let work = free_to_start.then(|| task.work().ok()).flatten()?;
-    (work.placement.route == run.placement.route).then_some(work)
+/// A run's position among the waiters for a mutex or a limit: its priority rank, then its planned
+/// time. The lowest goes first.
+pub type Position = (u8, Timestamp);
+
+/// What the store has read for one batch of claims.
+#[derive(Debug, Default)]
+pub struct ClaimFacts {
+    /// The first parked run of each mutex that the batch's runs name, if it has one.
+    pub first_parked: HashMap<Name, Position>,
+    /// The first waiting run of each of the batch's types that has a limit, if it has one.
+    pub first_limited: HashMap<Name, Position>,
+    /// By task id. Answers [`MissingFact::TaskHasLeasedRun`].
+    pub task_has_leased_run: HashMap<String, bool>,
+    /// Answers [`MissingFact::WorkerRunsSuspect`].
+    pub worker_runs_suspect: Option<bool>,
+    /// By type. Answers [`MissingFact::LimitUsage`].
+    pub limit_usage: HashMap<Name, LimitUsage>,
 }
 
-/// Neither its task's status nor a hold keeps it back.
-pub(super) fn is_allowed(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> bool {
-    let is_paused = task.progress.status == status::PAUSED && !run.in_pause;
-    run.origin.may_run(&task.progress)
-        && !is_paused
-        && !snapshot.controls.holds(&run.placement.route.task_type)
+/// A fact that the store must add to [`ClaimFacts`] before it calls the rule again. Each describes
+/// the stored runs, without the leases that this batch has granted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MissingFact {
+    /// Whether any run of this task is leased.
+    TaskHasLeasedRun { task_id: String },
+    /// Whether the worker holds a run that has lost [`SUSPECT_LOST_LEASES`] leases or more.
+    WorkerRunsSuspect,
+    /// How many runs of this type are leased. It is asked only for a run that has passed every
+    /// other check, because the answer needs a lock.
+    LimitUsage { task_type: Name, limit: u32 },
 }
 
-/// A new time withdraws a round, unless one of its runs is running or has ended. One that has not
-/// started at all must also still be in its task's schedule.
-pub(super) fn is_withdrawn(run: &Run, task: &TaskRow, any_leased: bool, at: Moment) -> bool {
-    let none_ended = task.progress.open.as_ref().is_some_and(|round| round.ended == 0);
-    let is_unstarted = run.origin == Origin::Schedule
-        && run.attempt == 0
-        && matches!(run.step, Step::Whole | Step::Before);
-    none_ended
-        && !any_leased
-        && (run.was_rescheduled(task, at)
-            || (is_unstarted && is_unscheduled(run, task, at) == Ok(true)))
+/// How much of a type's limit is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LimitUsage {
+    /// This many runs of the type are leased.
+    Leased(usize),
+    /// Another transaction has locked the limit, so this batch may start no run of the type.
+    Locked,
 }
 
-/// Whether an edit has removed the round's slot, or the task's end has passed.
-fn is_unscheduled(run: &Run, task: &TaskRow, at: Moment) -> Result<bool, Invalid> {
-    if task.first_trigger_time.is_none() && !task.is_recurring() {
-        return Ok(false);
+/// What becomes of an offered run.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every decision is a lease")]
+pub enum Decision {
+    Lease(Granted),
+    /// The run may not start now. This is its row in the state in which it waits.
+    Wait(Run),
+}
+
+/// A run that the worker may start.
+#[derive(Debug)]
+pub struct Granted {
+    /// The run's row, now leased.
+    pub run: Run,
+    pub work: Work,
+    /// The worker's version, unless it is stable or has been promoted.
+    pub canary: Option<Name>,
+    /// Its type has a limit, so its end may make room for another run.
+    pub is_limited: bool,
+    /// Other runs are waiting for its mutex.
+    pub is_awaited: bool,
+}
+
+/// Whether the run is routed to this worker. A run that is not stays queued for the others.
+pub fn may_claim(worker: &Registration, run: &Run, controls: &Controls) -> bool {
+    controls.lets_serve(worker, &run.route())
+}
+
+/// Decides the runs that one worker claims in one transaction.
+#[derive(Debug)]
+pub struct ClaimBatch<'a> {
+    worker: &'a Registration,
+    /// The types for which the worker has a step before or after the round.
+    types_with_steps: &'a HashSet<Name>,
+    lease: Duration,
+    snapshot: &'a Snapshot,
+    granted: GrantedSoFar,
+}
+
+/// The leases that a batch has granted. The store has not written them yet, so no fact has them.
+#[derive(Debug, Default)]
+struct GrantedSoFar {
+    round_ids: HashSet<String>,
+    count_by_limited_type: HashMap<Name, usize>,
+    has_suspect: bool,
+}
+
+impl<'a> ClaimBatch<'a> {
+    pub fn new(
+        worker: &'a Registration,
+        types_with_steps: &'a HashSet<Name>,
+        lease: Duration,
+        snapshot: &'a Snapshot,
+    ) -> Self {
+        Self { worker, types_with_steps, lease, snapshot, granted: GrantedSoFar::default() }
     }
-    let (slot, timing) = (run.scheduled_at, task.timing(at.column_zone)?);
-    let is_early = timing.first > Some(slot);
-    let Some(recurrence) = &timing.recurrence else { return Ok(is_early) };
-    let slots = Slots { recurrence, zone: &timing.zone, options: &task.options()?, calendar: None };
-    let mut waiting = task.clone();
-    waiting.progress.open = None;
-    Ok(is_early
-        || !slots.may_start(slot, task.progress.round, at.now)
-        || replanned(&waiting, at)?.next_trigger_time != task.progress.next_trigger_time)
+
+    /// Decides one queued run that has passed [`may_claim`]. `task` is `None` if it was deleted.
+    /// A lease gets the fencing token `token`.
+    ///
+    /// An `Err` changes nothing: add the fact and call again with the same run.
+    pub fn decide(
+        &mut self,
+        run: &Run,
+        task: Option<&TaskRow>,
+        token: u64,
+        via: Via,
+        facts: &ClaimFacts,
+    ) -> Result<Decision, MissingFact> {
+        let now = self.snapshot.at.now;
+        let wait = |state, wake_at| Ok(Decision::Wait(run.clone().moved(state, wake_at)));
+
+        let Some(task) = task else { return wait(RunState::Held, now) };
+        let sibling_leased = run.step == Step::Shard
+            && run.was_rescheduled(task, self.snapshot.at)
+            && self.has_leased_sibling(run, facts)?;
+        let Some(work) = startable(run, task, sibling_leased, self.snapshot) else {
+            return wait(RunState::Held, now);
+        };
+        if is_suspect(run) && self.worker_runs_suspect(facts)? {
+            return wait(RunState::Delayed, time::after(now, SUSPECT_WAIT));
+        }
+        // Waiters are served in FIFO order within a priority, so a run may not pass an earlier one.
+        // If the task's placement was edited, the run's position is out of date and is ignored.
+        if let Some(mutex) = &work.placement.mutex
+            && work.placement == run.placement
+            && is_behind(run, facts.first_parked.get(mutex))
+        {
+            return wait(RunState::Parked, run.scheduled_at);
+        }
+        let task_type = &run.placement.route.task_type;
+        if is_behind(run, facts.first_limited.get(task_type)) || !self.has_room(task_type, facts)? {
+            return wait(RunState::Limited, run.scheduled_at);
+        }
+        Ok(Decision::Lease(self.grant(run.clone(), work, token, via, facts)))
+    }
+
+    fn has_leased_sibling(&self, run: &Run, facts: &ClaimFacts) -> Result<bool, MissingFact> {
+        if self.granted.round_ids.contains(&run.round_id) {
+            return Ok(true);
+        }
+        let task_id = &run.key.task_id;
+        let known = facts.task_has_leased_run.get(task_id).copied();
+        known.ok_or_else(|| MissingFact::TaskHasLeasedRun { task_id: task_id.clone() })
+    }
+
+    fn worker_runs_suspect(&self, facts: &ClaimFacts) -> Result<bool, MissingFact> {
+        if self.granted.has_suspect {
+            return Ok(true);
+        }
+        facts.worker_runs_suspect.ok_or(MissingFact::WorkerRunsSuspect)
+    }
+
+    /// Whether one more run of the type may start. A type without a limit always has room.
+    fn has_room(&self, task_type: &Name, facts: &ClaimFacts) -> Result<bool, MissingFact> {
+        let Some(limit) = self.snapshot.controls.limit(task_type) else { return Ok(true) };
+        match facts.limit_usage.get(task_type) {
+            None => Err(MissingFact::LimitUsage { task_type: task_type.clone(), limit }),
+            Some(LimitUsage::Locked) => Ok(false),
+            Some(LimitUsage::Leased(leased)) => {
+                let granted = self.granted.count_by_limited_type.get(task_type).unwrap_or(&0);
+                Ok(leased + granted < limit as usize)
+            }
+        }
+    }
+
+    fn grant(
+        &mut self,
+        mut run: Run,
+        work: Work,
+        token: u64,
+        via: Via,
+        facts: &ClaimFacts,
+    ) -> Granted {
+        let Snapshot { at, controls, .. } = self.snapshot;
+        let task_type = &work.placement.route.task_type;
+        run.holder =
+            Some(Holder { token, worker: self.worker.id.clone(), via, started_at: at.now });
+        run.state = RunState::Leased;
+        run.wake_at = time::after(at.now, self.lease);
+        run.attempt += 1;
+        run.placement = work.placement.clone();
+        if run.step == Step::Whole && run.attempt == 1 && self.types_with_steps.contains(task_type)
+        {
+            run.step = Step::Before;
+        }
+
+        let is_limited = controls.limit(task_type).is_some();
+        if is_limited {
+            *self.granted.count_by_limited_type.entry(task_type.clone()).or_default() += 1;
+        }
+        self.granted.round_ids.insert(run.round_id.clone());
+        self.granted.has_suspect |= is_suspect(&run);
+
+        let is_promoted = |version: &Name| controls.verdict(version) == Some(Verdict::Promoted);
+        let canary = self.worker.canary.clone().filter(|version| !is_promoted(version));
+        let mutex = work.placement.mutex.as_ref();
+        let is_awaited = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
+        Granted { run, work, canary, is_limited, is_awaited }
+    }
+}
+
+/// A run that has lost several leases in a row may be crashing its workers, so a worker takes only
+/// one such run at a time.
+fn is_suspect(run: &Run) -> bool {
+    run.lost_leases >= SUSPECT_LOST_LEASES
+}
+
+/// Whether `first_waiter` should start before `run`.
+fn is_behind(run: &Run, first_waiter: Option<&Position>) -> bool {
+    first_waiter.is_some_and(|first| *first < (run.group().1, run.scheduled_at))
 }

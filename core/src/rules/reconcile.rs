@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::claim::{is_allowed, is_withdrawn};
 use super::edits::replanned;
 use super::fire_times::{Skip, Slots};
 use super::round::end_run;
 use super::snapshot::Snapshot;
+use super::startable::{is_allowed, is_withdrawn};
 use super::{Changes, routing};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Run, RunState, Step};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::tz::Offset;
 
 use super::snapshot::Snapshot;
+use super::startable::startable;
 use super::*;
 use crate::run::retry::{Defaults, Policy};
 use crate::run::{Holder, RunState, Step, Via};

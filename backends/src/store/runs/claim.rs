@@ -3,18 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use taskbell_core::chain::Parent;
-use taskbell_core::control::canary::Verdict;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
-use taskbell_core::rules::snapshot::Snapshot;
+use taskbell_core::rules::claim::{
+    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, may_claim,
+};
 use taskbell_core::run::request::Request;
-use taskbell_core::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
-use taskbell_core::run::{Holder, Lease, Origin, Run, RunKey, RunState, Step, Via};
-use taskbell_core::task::{TaskRow, Work};
+use taskbell_core::run::retry::SUSPECT_LOST_LEASES;
+use taskbell_core::run::{Lease, Origin, Run, RunKey, RunState, Via};
+use taskbell_core::task::Work;
 use taskbell_core::worker::Registration;
-use taskbell_core::{rules, time};
 
 use crate::db::engine::Locking;
 use crate::db::{Db, Sql};
@@ -76,17 +75,6 @@ pub struct Claimed {
     pub met_limit: bool,
 }
 
-/// One claim's view of why runs must wait.
-struct Gate<'a> {
-    claimant: &'a Claimant,
-    snapshot: &'a Snapshot,
-    first_waiters: HashMap<Name, (u8, Timestamp)>,
-    first_limited: HashMap<Name, (u8, Timestamp)>,
-    /// How many more runs each limited type may start.
-    room: HashMap<Name, usize>,
-    claims: Vec<Claim>,
-}
-
 impl RunStore {
     /// The most offers that one claim takes.
     pub const CLAIM_BATCH: usize = 250;
@@ -98,41 +86,38 @@ impl RunStore {
             .with_connection(async |db| {
                 let snapshot = controls::begin_snapshot(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
-                runs.retain(|_, run| snapshot.controls.lets_serve(&claimant.worker, &run.route()));
+                runs.retain(|_, run| may_claim(&claimant.worker, run, &snapshot.controls));
                 if runs.is_empty() {
                     db.commit().await?;
                     return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });
                 }
                 let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
                 let tasks = tables::tasks(db, ids, Reading::Whole, Locking::None).await?;
-                let mutexes =
-                    runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
-                let first_waiters = queues::first_waiters(db, RunState::Parked, mutexes).await?;
-                let types = runs.values().map(|run| &run.placement.route.task_type);
-                let limited = types.filter(|it| snapshot.controls.limit(it).is_some()).collect();
-                let first_limited = queues::first_waiters(db, RunState::Limited, limited).await?;
+                let mut facts = load_first_waiters(db, &runs, &snapshot.controls).await?;
                 let first_token = draw_tokens(db).await?;
 
-                let (room, claims) = Default::default();
-                let mut gate = Gate {
-                    claimant,
-                    snapshot: &snapshot,
-                    first_waiters,
-                    first_limited,
-                    room,
-                    claims,
-                };
+                let Claimant { worker, with_steps, lease } = claimant;
+                let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
+                let mut claims = Vec::new();
                 let mut moves = Vec::new();
                 for (token, offer) in (first_token..).zip(offers) {
                     let Some(run) = runs.remove(&offer.run) else { continue };
-                    let moved = match gate.check(db, &run, tasks.get(&run.key.task_id)).await? {
-                        Ok(work) => gate.admit(run.clone(), work, token, offer.via),
-                        Err((state, wake_at)) => run.clone().moved(state, wake_at),
+                    let task = tasks.get(&run.key.task_id);
+                    let decision = loop {
+                        match batch.decide(&run, task, token, offer.via, &facts) {
+                            Ok(decision) => break decision,
+                            Err(missing) => load_fact(db, missing, worker, &mut facts).await?,
+                        }
                     };
-                    moves.push((run, moved));
+                    match decision {
+                        Decision::Lease(granted) => {
+                            moves.push((run, granted.run.clone()));
+                            claims.push(new_claim(granted, token));
+                        }
+                        Decision::Wait(waiting) => moves.push((run, waiting)),
+                    }
                 }
                 let met_limit = moves.iter().any(|(_, run)| run.state == RunState::Limited);
-                let mut claims = gate.claims;
                 brief(db, &mut claims).await?;
                 changes::amend_runs(db, &moves).await?;
                 db.commit().await?;
@@ -142,94 +127,62 @@ impl RunStore {
     }
 }
 
-impl Gate<'_> {
-    /// The work to do, or else the state that the run waits in and its wake time there.
-    async fn check(
-        &mut self,
-        db: &mut Db<'_>,
-        run: &Run,
-        task: Option<&TaskRow>,
-    ) -> Result<Result<Work, (RunState, Timestamp)>> {
-        let at = self.snapshot.at;
-        let Some(task) = task else { return Ok(Err((RunState::Held, at.now))) };
-        let sibling_leased = run.step == Step::Shard
-            && run.was_rescheduled(task, at)
-            && (self.claims.iter().any(|claim| claim.run.round_id == run.round_id)
-                || has_leased_run(db, &run.key.task_id).await?);
-        let Some(work) = rules::startable(run, task, sibling_leased, self.snapshot) else {
-            return Ok(Err((RunState::Held, at.now)));
-        };
-        if is_suspect(run)
-            && (self.claims.iter().any(|claim| is_suspect(&claim.run))
-                || runs_a_suspect(db, &self.claimant.worker.id).await?)
-        {
-            return Ok(Err((RunState::Delayed, time::after(at.now, SUSPECT_WAIT))));
-        }
-        // Going on would take the turn of a run that has waited longer.
-        let is_ahead = |first: &(u8, Timestamp)| *first < (run.group().1, run.scheduled_at);
-        let mutex = work.placement.mutex.as_ref().filter(|_| work.placement == run.placement);
-        if mutex.and_then(|mutex| self.first_waiters.get(mutex)).is_some_and(is_ahead) {
-            return Ok(Err((RunState::Parked, run.scheduled_at)));
-        }
-        let task_type = &run.placement.route.task_type;
-        if self.first_limited.get(task_type).is_some_and(is_ahead)
-            || !self.has_room(db, task_type).await?
-        {
-            return Ok(Err((RunState::Limited, run.scheduled_at)));
-        }
-        Ok(Ok(work))
-    }
-
-    /// Takes one place under the type's limit, if it has one.
-    async fn has_room(&mut self, db: &mut Db<'_>, task_type: &Name) -> Result<bool> {
-        let Some(runs) = self.snapshot.controls.limit(task_type) else { return Ok(true) };
-        if !self.room.contains_key(task_type) {
-            // The limit's row is the lock that makes workers count one at a time.
-            let limit = Control::Limit { task_type: task_type.clone(), runs };
-            let room = match controls::control(db, &limit, Locking::Skip).await? {
-                Some(_) => (runs as usize).saturating_sub(queues::leased(db, task_type).await?),
-                None => 0,
-            };
-            self.room.insert(task_type.clone(), room);
-        }
-        let room = self.room.entry(task_type.clone()).or_default();
-        Ok(room.checked_sub(1).inspect(|left| *room = *left).is_some())
-    }
-
-    fn admit(&mut self, mut run: Run, work: Work, token: u64, via: Via) -> Run {
-        let Snapshot { at, controls, .. } = self.snapshot;
-        let Claimant { worker, with_steps, lease } = self.claimant;
-        let task_type = &work.placement.route.task_type;
-        run.holder = Some(Holder { token, worker: worker.id.clone(), via, started_at: at.now });
-        run.state = RunState::Leased;
-        run.wake_at = time::after(at.now, *lease);
-        run.attempt += 1;
-        run.placement = work.placement.clone();
-        if run.step == Step::Whole && run.attempt == 1 && with_steps.contains(task_type) {
-            run.step = Step::Before;
-        }
-        self.claims.push(Claim {
-            lease: Lease { run: run.key.clone(), token },
-            run: run.clone(),
-            canary: worker
-                .canary
-                .clone()
-                .filter(|it| controls.verdict(it) != Some(Verdict::Promoted)),
-            checkpoint: None,
-            request: None,
-            parents: Vec::new(),
-            is_limited: controls.limit(task_type).is_some(),
-            is_awaited: (work.placement.mutex.as_ref())
-                .is_some_and(|mutex| self.first_waiters.contains_key(mutex)),
-            taken_over: None,
-            work,
-        });
-        run
-    }
+/// Reads the first run that waits for each mutex and each limit that `runs` need.
+async fn load_first_waiters(
+    db: &mut Db<'_>,
+    runs: &HashMap<RunKey, Run>,
+    controls: &Controls,
+) -> Result<ClaimFacts> {
+    let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
+    let first_parked = queues::first_waiters(db, RunState::Parked, mutexes).await?;
+    let types = runs.values().map(|run| &run.placement.route.task_type);
+    let limited = types.filter(|task_type| controls.limit(task_type).is_some()).collect();
+    let first_limited = queues::first_waiters(db, RunState::Limited, limited).await?;
+    Ok(ClaimFacts { first_parked, first_limited, ..ClaimFacts::default() })
 }
 
-fn is_suspect(run: &Run) -> bool {
-    run.lost_leases >= SUSPECT_LOST_LEASES
+/// Reads a fact that the claim rule has asked for, and adds it to `facts`.
+async fn load_fact(
+    db: &mut Db<'_>,
+    missing: MissingFact,
+    worker: &Registration,
+    facts: &mut ClaimFacts,
+) -> Result<()> {
+    match missing {
+        MissingFact::TaskHasLeasedRun { task_id } => {
+            let is_leased = has_leased_run(db, &task_id).await?;
+            facts.task_has_leased_run.insert(task_id, is_leased);
+        }
+        MissingFact::WorkerRunsSuspect => {
+            facts.worker_runs_suspect = Some(runs_a_suspect(db, &worker.id).await?);
+        }
+        MissingFact::LimitUsage { task_type, limit } => {
+            // Locking the limit's row makes workers count the leased runs one at a time.
+            let control = Control::Limit { task_type: task_type.clone(), runs: limit };
+            let usage = match controls::control(db, &control, Locking::Skip).await? {
+                Some(_) => LimitUsage::Leased(queues::leased(db, &task_type).await?),
+                None => LimitUsage::Locked,
+            };
+            facts.limit_usage.insert(task_type, usage);
+        }
+    }
+    Ok(())
+}
+
+fn new_claim(granted: Granted, token: u64) -> Claim {
+    let Granted { run, work, canary, is_limited, is_awaited } = granted;
+    Claim {
+        lease: Lease { run: run.key.clone(), token },
+        run,
+        work,
+        canary,
+        checkpoint: None,
+        request: None,
+        parents: Vec::new(),
+        is_limited,
+        is_awaited,
+        taken_over: None,
+    }
 }
 
 /// The database filters, so that a claimant which freezes here holds no run of another's.

@@ -133,9 +133,9 @@ impl World {
         };
         self.trail.push(format!("claim {shard}"));
         let task = self.task.as_ref();
-        let Some(work) =
-            task.and_then(|task| rules::startable(run, task, any_leased, &Snapshot::at(self.at)))
-        else {
+        let Some(work) = task.and_then(|task| {
+            rules::startable::startable(run, task, any_leased, &Snapshot::at(self.at))
+        }) else {
             run.state = RunState::Held;
             self.seen.insert("held");
             return;
