@@ -9,17 +9,17 @@ import java.io.StringWriter;
 import java.util.Objects;
 import java.util.concurrent.CancellationException;
 
-/** A run while this worker holds it: its lease, its cancellation and what it tells the server. */
+/** The state of a run on this worker: its lease, its cancellation and its result. */
 final class Attempt {
-  private static final int LONGEST_ERROR = 4000;
+  private static final int MAX_ERROR_CHARS = 4000;
 
   final String runId;
   final Output output;
   private final Connection connection;
   private long deadlineNanos;
   private String reason;
-  /** Set only while the handler runs, so that no interrupt reaches the reporting. */
-  private Thread handling;
+  /** Set only while the handler runs, so that a cancellation cannot interrupt the reporting. */
+  private Thread handlerThread;
 
   Attempt(String runId, long deadlineNanos, Connection connection) {
     this.runId = runId;
@@ -34,7 +34,7 @@ final class Attempt {
     }
   }
 
-  synchronized void lose() {
+  synchronized void markLost() {
     deadlineNanos = System.nanoTime();
     cancel("lost");
   }
@@ -42,13 +42,13 @@ final class Attempt {
   synchronized void cancel(String why) {
     if (reason == null) {
       reason = why;
-      if (handling != null) {
-        handling.interrupt();
+      if (handlerThread != null) {
+        handlerThread.interrupt();
       }
     }
   }
 
-  /** Cancels it if its lease has passed, and returns the reason to stop, or null. */
+  /** Cancels the attempt if its lease has expired. Returns the reason to stop, or null. */
   synchronized String check() {
     if (!isLeased()) {
       cancel("lost");
@@ -59,23 +59,23 @@ final class Attempt {
   void checkpoint(JsonElement value) {
     try {
       var body = Json.object("run_id", runId, "checkpoint", value);
-      connection.insist("checkpoint", body, this::isLeased);
+      connection.callWithRetry("checkpoint", body, this::isLeased);
     } catch (Disconnected | GatewayException error) {
       if (error instanceof GatewayException refused && !refused.is("unknown_run")) {
         throw new GiveUp("the checkpoint was refused: " + error.getMessage());
       }
-      lose();
+      markLost();
       throw new Cancelled(check());
     }
   }
 
-  /** Calls the handler, and returns once the result is settled or the worker has stopped. */
-  void carryOut(Handler handler, Run run) {
+  /** Calls the handler, and returns once the result is reported or the worker has stopped. */
+  void execute(Handler handler, Run run) {
     JsonObject result = handle(handler, run);
     output.finish();
     String refusal = report(result);
     if (refusal != null) {
-      // Left without a result, the run would stay ours for ever.
+      // Without a result, this worker would hold the run forever.
       report(failure("failed", "the result was refused: " + refusal));
     }
   }
@@ -84,29 +84,30 @@ final class Attempt {
     return deadlineNanos - System.nanoTime() > 0;
   }
 
-  private synchronized void setHandling(Thread thread) {
-    handling = thread;
+  private synchronized void setHandlerThread(Thread thread) {
+    handlerThread = thread;
   }
 
   private JsonObject handle(Handler handler, Run run) {
     Throwable error = null;
     try {
-      setHandling(Thread.currentThread());
+      setHandlerThread(Thread.currentThread());
       run.checkCancelled();
       handler.handle(run);
     } catch (Throwable thrown) {
       error = thrown;
     }
-    setHandling(null);
+    setHandlerThread(null);
     Thread.interrupted();
     String why = check();
     if (isUnexpected(error, why != null)) {
       var trace = new StringWriter();
       error.printStackTrace(new PrintWriter(trace));
       output.write(trace.toString());
-      Worker.LOG.log(WARNING, run + " failed", error);
+      Log.LOGGER.log(WARNING, run + " failed", error);
     }
-    // A handler that returns may have seen the interrupt, so its work is not known to be done.
+    // A cancelled handler may have returned early because of the interrupt, so its work does not
+    // count as done.
     return why == null ? resultOf(error) : outcome(why.equals("lost") ? "lost" : "interrupted");
   }
 
@@ -136,14 +137,14 @@ final class Attempt {
 
   private JsonObject failure(String outcome, String error) {
     JsonObject result = outcome(outcome);
-    result.addProperty("error", Json.cut(error, LONGEST_ERROR));
+    result.addProperty("error", Json.truncate(error, MAX_ERROR_CHARS));
     return result;
   }
 
-  /** Returns why the server refused it, or null. */
+  /** Sends the result. Returns the server's message if it rejects it, or else null. */
   private String report(JsonObject result) {
     try {
-      connection.insist("result", result, () -> true);
+      connection.callWithRetry("result", result, () -> true);
       return null;
     } catch (Disconnected stopped) {
       return null;

@@ -2,7 +2,7 @@ package taskbell;
 
 import java.util.concurrent.CancellationException;
 
-/** Unwinds a handler that must stop. */
+/** Thrown in a handler that must stop. */
 public final class Cancelled extends CancellationException {
   private static final long serialVersionUID = 1;
 

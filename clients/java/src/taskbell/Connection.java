@@ -18,86 +18,89 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.BooleanSupplier;
 
-/** Keeps a session open with one server or another, and the leases renewed through it. */
+/** Keeps a session open with one of the servers, and renews the leases through it. */
 final class Connection {
-  /** Whoever holds the runs. */
-  interface Holder {
+  /** Keeps track of the worker's runs. The supervisor implements it. */
+  interface RunTracker {
     List<String> runIds();
 
-    void obey(String kind, JsonObject body);
+    void onRequest(String kind, JsonObject body);
 
     void extend(JsonObject leases, long sinceNanos);
 
-    void lose(String runId);
+    void markLost(String runId);
   }
 
   private static final Duration REG_TIMEOUT = Duration.ofSeconds(30);
   private static final Duration BYE_TIMEOUT = Duration.ofSeconds(2);
-  // Short, since running handlers have only their lease in which to find a server.
-  private static final long FIRST_PAUSE_MS = 50;
-  private static final long LONGEST_PAUSE_MS = 1000;
-  private static final long RETRY_PAUSE_MS = 100;
-  private static final Set<String> WORKERS_FAULT = Set.of("invalid", "malformed", "too_large");
+  // These are short because running handlers must reach a server before their leases expire.
+  private static final long MIN_RECONNECT_DELAY_MS = 50;
+  private static final long MAX_RECONNECT_DELAY_MS = 1000;
+  private static final long RETRY_DELAY_MS = 100;
+  /** Errors in the worker's own registration or messages, which reconnecting cannot fix. */
+  private static final Set<String> FATAL_CODES = Set.of("invalid", "malformed", "too_large");
 
   private final Settings settings;
   private final JsonObject registration;
-  private final Holder holder;
+  private final RunTracker tracker;
   private final HttpClient http =
       HttpClient.newBuilder()
           .version(HttpClient.Version.HTTP_1_1)
-          .connectTimeout(Link.CONNECT_TIMEOUT)
+          .connectTimeout(Transport.CONNECT_TIMEOUT)
           .build();
   private final CountDownLatch closed = new CountDownLatch(1);
-  /** What has gone wrong with each server since the last session. */
-  private final Map<URI, String> troubles = new HashMap<>();
+  /** The latest error code of each server since the last successful registration. */
+  private final Map<URI, String> lastErrors = new HashMap<>();
 
   private volatile Session session;
   private volatile boolean stopping;
-  private volatile GatewayException refusal;
+  private volatile GatewayException fatalError;
 
-  Connection(Settings settings, JsonObject registration, Holder holder) {
+  Connection(Settings settings, JsonObject registration, RunTracker tracker) {
     this.settings = settings;
     this.registration = registration;
-    this.holder = holder;
+    this.tracker = tracker;
   }
 
-  /** Why it has given up for good, or null. */
-  GatewayException refusal() {
-    return refusal;
+  /** The error that stopped the connection permanently, or null. */
+  GatewayException fatalError() {
+    return fatalError;
   }
 
-  /** Returns once it is closed or refused. */
-  void keepUp() throws InterruptedException {
-    for (long pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 2, LONGEST_PAUSE_MS)) {
+  /** Connects and reconnects until the connection is closed or a fatal error occurs. */
+  void maintain() throws InterruptedException {
+    long delay = MIN_RECONNECT_DELAY_MS;
+    while (true) {
       for (URI url : settings.urls()) {
-        for (var tokens = settings.tokens().toTry().iterator(); tokens.hasNext(); ) {
+        for (var tokens = settings.tokens().candidates().iterator(); tokens.hasNext(); ) {
           Token token = tokens.next();
-          var next = new Session(http, url, holder::obey);
+          var next = new Session(http, url, tracker::onRequest);
           try {
             Duration interval = next.authenticate(settings.app(), token);
-            settings.tokens().noteAccepted(token);
+            settings.tokens().setAccepted(token);
             register(next, url);
-            pause = FIRST_PAUSE_MS;
-            beat(next, interval);
+            delay = MIN_RECONNECT_DELAY_MS;
+            sendHeartbeats(next, interval);
           } catch (Disconnected | RuntimeException error) {
             if (codeOf(error).equals("unauthenticated") && tokens.hasNext()) {
               continue;
             }
-            note(url, error);
+            recordError(url, error);
           } finally {
             next.end("the worker has left this session");
           }
           break;
         }
-        long jittered = ThreadLocalRandom.current().nextLong(pause / 2, pause);
-        if (refusal != null || closed.await(jittered, MILLISECONDS)) {
+        long jittered = ThreadLocalRandom.current().nextLong(delay / 2, delay);
+        if (fatalError != null || closed.await(jittered, MILLISECONDS)) {
           return;
         }
       }
+      delay = Math.min(delay * 2, MAX_RECONNECT_DELAY_MS);
     }
   }
 
-  /** One try, in the present session. */
+  /** Sends a message once, in the current session. */
   void call(String kind, JsonObject body) throws Disconnected {
     if (session == null) {
       throw new Disconnected("there is no session yet");
@@ -105,9 +108,12 @@ final class Connection {
     session.call(kind, body, null);
   }
 
-  /** Sends it in session after session, until it is answered or that is of no use. */
-  void insist(String kind, JsonObject body, BooleanSupplier worthwhile) throws Disconnected {
-    while (worthwhile.getAsBoolean() && !isClosed()) {
+  /**
+   * Sends a message, and retries across sessions until it is answered, the connection is closed or
+   * {@code isNeeded} is false.
+   */
+  void callWithRetry(String kind, JsonObject body, BooleanSupplier isNeeded) throws Disconnected {
+    while (isNeeded.getAsBoolean() && !isClosed()) {
       try {
         call(kind, body);
         return;
@@ -116,28 +122,28 @@ final class Connection {
           throw refused;
         }
       }
-      // Unlike sleep, it works on the interrupted thread of a cancelled handler.
-      new CompletableFuture<>().completeOnTimeout(null, RETRY_PAUSE_MS, MILLISECONDS).join();
+      // Unlike Thread.sleep, this also waits on the interrupted thread of a cancelled handler.
+      new CompletableFuture<>().completeOnTimeout(null, RETRY_DELAY_MS, MILLISECONDS).join();
     }
     throw new Disconnected("no server took the " + kind);
   }
 
-  void askForNoMore() {
+  void announceStopping() {
     stopping = true;
     if (session != null) {
       session.send("heartbeat", Json.object("stopping", true));
     }
   }
 
-  void close(boolean signOff) {
+  void close(boolean deregister) {
     closed.countDown();
     Session last = session;
     try {
-      if (last != null && signOff) {
-        last.call("bye", Json.object("runs", holder.runIds()), BYE_TIMEOUT);
+      if (last != null && deregister) {
+        last.call("bye", Json.object("runs", tracker.runIds()), BYE_TIMEOUT);
       }
     } catch (Disconnected | GatewayException error) {
-      // The server signs a silent worker off by itself.
+      // The server deregisters an unresponsive worker by itself.
     }
     if (last != null) {
       last.end("the worker has stopped");
@@ -152,32 +158,34 @@ final class Connection {
     if (isClosed()) {
       throw new Disconnected("the worker has stopped");
     }
-    List<String> listed = holder.runIds();
+    List<String> listed = tracker.runIds();
     registration.add("runs", Json.tree(listed));
     long sent = System.nanoTime();
     registration.addProperty("clock_ms", NANOSECONDS.toMillis(sent));
     JsonObject reply = next.call("reg", registration, REG_TIMEOUT);
-    // Declared again, they would undo what a newer release has declared since.
+    // Declare recurring tasks only once, or a reconnect would undo what a newer release has
+    // declared since.
     registration.remove("recurring");
     JsonObject kept = reply.getAsJsonObject("runs");
-    holder.extend(kept, sent);
-    listed.stream().filter(runId -> !kept.has(runId)).forEach(holder::lose);
+    tracker.extend(kept, sent);
+    listed.stream().filter(runId -> !kept.has(runId)).forEach(tracker::markLost);
     next.listen();
-    troubles.clear();
+    lastErrors.clear();
     session = next;
-    Worker.LOG.log(INFO, "connected to " + url + " as " + Json.string(reply, "worker"));
+    Log.LOGGER.log(INFO, "connected to " + url + " as " + Json.string(reply, "worker"));
   }
 
-  private void beat(Session current, Duration interval) throws Disconnected, InterruptedException {
+  private void sendHeartbeats(Session current, Duration interval)
+      throws Disconnected, InterruptedException {
     while (!isClosed()) {
       long sent = System.nanoTime();
-      JsonObject body = Json.object("runs", holder.runIds(), "stopping", stopping);
+      JsonObject body = Json.object("runs", tracker.runIds(), "stopping", stopping);
       body.addProperty("clock_ms", NANOSECONDS.toMillis(sent));
       JsonObject reply = current.call("heartbeat", body, interval.multipliedBy(3));
-      holder.extend(reply.getAsJsonObject("runs"), sent);
+      tracker.extend(reply.getAsJsonObject("runs"), sent);
       current.awaitEnd(sent + interval.toNanos() - System.nanoTime());
     }
-    // `close` may still be saying goodbye.
+    // `close` may still be waiting for the reply to `bye`.
     current.awaitEnd(BYE_TIMEOUT.toNanos());
   }
 
@@ -185,18 +193,18 @@ final class Connection {
     return error instanceof GatewayException refused ? refused.code() : "disconnected";
   }
 
-  private void note(URI url, Exception error) {
+  private void recordError(URI url, Exception error) {
     String code = codeOf(error);
-    // A server that stays down is reported once, and not at each try.
-    if (!code.equals(troubles.put(url, code)) && !isClosed()) {
-      Worker.LOG.log(WARNING, "no session with " + url + ": " + error.getMessage());
+    // Log a server that stays down once, not on every retry.
+    if (!code.equals(lastErrors.put(url, code)) && !isClosed()) {
+      Log.LOGGER.log(WARNING, "no session with " + url + ": " + error.getMessage());
     }
-    // One server with another token must not stop a worker that the others would take.
+    // A rejected token is fatal only if every server rejects it.
     boolean allRefuse =
-        settings.urls().stream().map(troubles::get).allMatch("unauthenticated"::equals)
+        settings.urls().stream().map(lastErrors::get).allMatch("unauthenticated"::equals)
             && !settings.tokens().mayBeChanging();
-    if (error instanceof GatewayException refused && (allRefuse || WORKERS_FAULT.contains(code))) {
-      refusal = refused;
+    if (error instanceof GatewayException refused && (allRefuse || FATAL_CODES.contains(code))) {
+      fatalError = refused;
     }
   }
 }

@@ -1,6 +1,6 @@
 package taskbell;
 
-/** A refusal. */
+/** An error from the gateway. */
 public final class GatewayException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
@@ -11,7 +11,7 @@ public final class GatewayException extends RuntimeException {
     this.code = code;
   }
 
-  /** The protocol's, such as {@code unauthenticated} or {@code invalid}. */
+  /** The protocol's error code, such as {@code unauthenticated} or {@code invalid}. */
   public String code() {
     return code;
   }

@@ -1,6 +1,6 @@
 package taskbell;
 
-/** Throw it to fail the run for good, when a retry would not help. */
+/** Throw it to fail the run permanently, when a retry would not help. */
 public final class GiveUp extends RuntimeException {
   private static final long serialVersionUID = 1;
 

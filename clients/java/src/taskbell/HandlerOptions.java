@@ -3,11 +3,11 @@ package taskbell;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 
-/** A handler's defaults. A row's {@code options} win over the first three. */
+/** A handler's options. A task's {@code options} override all of them except concurrency. */
 public final class HandlerOptions {
   final JsonObject fields = new JsonObject();
 
-  /** How many failures end a run. */
+  /** How many failed attempts end a run. */
   public HandlerOptions maxAttempts(int count) {
     fields.addProperty("max_attempts", count);
     return this;
@@ -25,7 +25,7 @@ public final class HandlerOptions {
     return this;
   }
 
-  /** The most runs of the type that this worker takes at once. */
+  /** The maximum number of runs of this type that the worker executes at once. */
   public HandlerOptions concurrency(int runs) {
     fields.addProperty("concurrency", runs);
     return this;

@@ -8,13 +8,13 @@ import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.util.TreeSet;
 
-/** Java's values, as the protocol writes them. */
+/** Converts between Java values and the protocol's JSON. */
 final class Json {
   private static final Gson GSON = new GsonBuilder().serializeNulls().create();
 
   private Json() {}
 
-  /** From names and values in turn. A null value is left out. */
+  /** Builds an object from alternating names and values. Null values are omitted. */
   static JsonObject object(Object... fields) {
     var object = new JsonObject();
     for (int index = 0; index < fields.length; index += 2) {
@@ -25,12 +25,15 @@ final class Json {
     return object;
   }
 
-  /** It refuses NaN and the infinities, which JSON lacks. */
+  /** Converts a value to JSON. Throws on NaN and infinities, which JSON cannot represent. */
   static JsonElement tree(Object value) {
     return GSON.toJsonTree(value);
   }
 
-  /** {@code Map.of} has another order in each JVM, which must not pass for a new declaration. */
+  /**
+   * Returns a copy with sorted keys. {@code Map.of} has a different order in each JVM, which would
+   * otherwise look like a changed declaration.
+   */
   static JsonElement sorted(JsonElement value) {
     if (value instanceof JsonObject object) {
       var copy = new JsonObject();
@@ -45,7 +48,7 @@ final class Json {
     return value;
   }
 
-  /** Null if the field is null or absent. */
+  /** Returns a field as a string, or null if it is null or absent. */
   static String string(JsonObject object, String name) {
     JsonElement value = object.get(name);
     return value == null || value.isJsonNull() ? null : value.getAsString();
@@ -55,13 +58,13 @@ final class Json {
     return duration.toMillis() + "ms";
   }
 
-  static String cut(String text, int characters) {
+  static String truncate(String text, int characters) {
     boolean fits = text.codePointCount(0, text.length()) <= characters;
     return fits ? text : text.substring(0, text.offsetByCodePoints(0, characters));
   }
 
-  /** One character for one, as the server does it. */
-  static String fold(String type) {
+  /** Trims and lowercases a type as the server does, mapping each character to exactly one. */
+  static String normalizeType(String type) {
     int[] lower = type.strip().codePoints().map(Character::toLowerCase).toArray();
     return new String(lower, 0, lower.length);
   }

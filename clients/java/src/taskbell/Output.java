@@ -8,17 +8,17 @@ import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
 
-/** A run's lines and progress, from the handler's call until a server has them. */
+/** Buffers a run's log lines and progress until a server has received them. */
 final class Output {
-  private static final int LONGEST_LINE = 1000;
-  /** In characters: several times what the history keeps, and far less than a message holds. */
-  private static final int MOST_WAITING = 16_384;
+  private static final int MAX_LINE_CHARS = 1000;
+  /** Several times what the history keeps, and far less than fits in a message. */
+  private static final int MAX_BUFFERED_CHARS = 16_384;
 
   private record Batch(List<String> lines, JsonObject progress) {}
 
   private final String runId;
   private final Connection connection;
-  /** Held from taking lines until their reply, which keeps them in order. */
+  /** Held from taking a batch until its reply arrives, so that batches stay in order. */
   private final Object sending = new Object();
 
   private final Deque<String> lines = new ArrayDeque<>();
@@ -31,24 +31,25 @@ final class Output {
   }
 
   synchronized void write(String text) {
-    (text.isEmpty() ? "\n" : text).lines().forEach(line -> keep(Json.cut(line, LONGEST_LINE)));
+    String nonEmpty = text.isEmpty() ? "\n" : text;
+    nonEmpty.lines().forEach(line -> append(Json.truncate(line, MAX_LINE_CHARS)));
   }
 
   synchronized void setProgress(long done, long total) {
     progress = Json.object("done", done, "total", total);
   }
 
-  /** Sends what is waiting, or keeps it for the next call if there is no session. */
+  /** Sends the buffer, or keeps it for the next call if there is no session. */
   void flush() {
     send(false);
   }
 
-  /** Sends the rest, however long it takes to find a server. */
+  /** Sends the rest of the buffer, retrying until a server is reachable. */
   void finish() {
     send(true);
   }
 
-  private void send(boolean insist) {
+  private void send(boolean retry) {
     synchronized (sending) {
       Batch batch = take();
       if (batch.lines().isEmpty() && batch.progress() == null) {
@@ -56,8 +57,8 @@ final class Output {
       }
       var body = Json.object("run_id", runId, "lines", batch.lines(), "progress", batch.progress());
       try {
-        if (insist) {
-          connection.insist("log", body, () -> true);
+        if (retry) {
+          connection.callWithRetry("log", body, () -> true);
         } else {
           connection.call("log", body);
         }
@@ -65,7 +66,7 @@ final class Output {
         putBack(batch);
       } catch (GatewayException error) {
         if (!error.is("unknown_run")) {
-          Worker.LOG.log(WARNING, "run " + runId + "'s log was refused: " + error.getMessage());
+          Log.LOGGER.log(WARNING, "run " + runId + "'s log was refused: " + error.getMessage());
         }
       }
     }
@@ -81,15 +82,15 @@ final class Output {
 
   private synchronized void putBack(Batch older) {
     Batch newer = take();
-    older.lines().forEach(this::keep);
-    newer.lines().forEach(this::keep);
+    older.lines().forEach(this::append);
+    newer.lines().forEach(this::append);
     progress = newer.progress() != null ? newer.progress() : older.progress();
   }
 
-  private void keep(String line) {
+  private void append(String line) {
     lines.add(line);
     size += line.length() + 1;
-    while (size > MOST_WAITING) {
+    while (size > MAX_BUFFERED_CHARS) {
       size -= lines.remove().length() + 1;
     }
   }

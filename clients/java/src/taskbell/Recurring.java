@@ -16,19 +16,19 @@ public final class Recurring {
     fields.addProperty("cron", cron);
   }
 
-  /** The type by default. */
+  /** The task's id. It defaults to the type. */
   public Recurring id(String id) {
     fields.addProperty("id", id);
     return this;
   }
 
-  /** Such as {@code Asia/Shanghai}; GMT by default. */
+  /** The cron's time zone, such as {@code Asia/Shanghai}. It defaults to GMT. */
   public Recurring timeZone(String zone) {
     fields.addProperty("time_zone", zone);
     return this;
   }
 
-  /** Anything that the worker's Gson can write. */
+  /** The task's data: anything that the worker's Gson can serialize. */
   public Recurring data(Object data) {
     this.data = data;
     return this;
@@ -58,7 +58,7 @@ public final class Recurring {
     return option("shards", count);
   }
 
-  /** Any key of the task's {@code options}. The value may be a {@link Duration}. */
+  /** Sets any key of the task's {@code options}. The value may be a {@link Duration}. */
   public Recurring option(String key, Object value) {
     options.add(key, Json.tree(value instanceof Duration span ? Json.text(span) : value));
     return this;

@@ -11,71 +11,71 @@ import java.util.Optional;
 
 /** One attempt at one shard of a task's round. Any thread may use it. */
 public final class Run {
-  /** {@code parameter} is null unless the task has {@code shard_params}. */
+  /** The run's shard. {@code parameter} is null unless the task has {@code shard_params}. */
   public record Shard(int index, int count, String parameter) {}
 
   /**
-   * The round of a task in {@code after} that a round follows. {@code round} is null if it had none,
-   * and so is {@code scheduledAt} if that task has no schedule either.
+   * The round of a parent (a task in {@code after}) that this round follows. {@code round} is null
+   * if the parent had no round. {@code scheduledAt} is then null too if the parent has no schedule.
    */
   public record Parent(String id, Long round, Instant scheduledAt) {}
 
-  private final JsonObject order;
+  private final JsonObject message;
   private final Attempt attempt;
   private final Gson gson;
 
-  Run(JsonObject order, Attempt attempt, Gson gson) {
-    this.order = order;
+  Run(JsonObject message, Attempt attempt, Gson gson) {
+    this.message = message;
     this.attempt = attempt;
     this.gson = gson;
   }
 
   public String taskId() {
-    return Json.string(order, "task_id");
+    return Json.string(message, "task_id");
   }
 
   public String type() {
-    return Json.string(order, "type");
+    return Json.string(message, "type");
   }
 
   /** The row's {@code dataMap}, which need not be an object. */
   public JsonElement data() {
-    return order.get("data");
+    return message.get("data");
   }
 
-  /** The data as a record or a class of yours. If it does not fit, the run gives up. */
+  /** The data as your own record or class. If it cannot be decoded, the run fails permanently. */
   public <T> T data(Class<T> type) {
     return decode("data", type);
   }
 
   public JsonElement context() {
-    return order.get("context");
+    return message.get("context");
   }
 
-  /** From 0. */
+  /** The round's number, starting at 0. */
   public long round() {
-    return order.get("round").getAsLong();
+    return message.get("round").getAsLong();
   }
 
-  /** From 1. It counts every start. */
+  /** The attempt's number, starting at 1. Every start counts. */
   public int attempt() {
-    return order.get("attempt").getAsInt();
+    return message.get("attempt").getAsInt();
   }
 
   public Shard shard() {
-    JsonObject shard = order.getAsJsonObject("shard");
+    JsonObject shard = message.getAsJsonObject("shard");
     int index = shard.get("index").getAsInt();
     return new Shard(index, shard.get("count").getAsInt(), Json.string(shard, "parameter"));
   }
 
   public Instant scheduledAt() {
-    return Instant.parse(Json.string(order, "scheduled_at"));
+    return Instant.parse(Json.string(message, "scheduled_at"));
   }
 
-  /** One for each task in the row's {@code after}, in that order. */
+  /** One entry for each task in the row's {@code after}, in that order. */
   public List<Parent> parents() {
     var parents = new ArrayList<Parent>();
-    for (JsonElement element : order.getAsJsonArray("parents")) {
+    for (JsonElement element : message.getAsJsonArray("parents")) {
       JsonObject parent = element.getAsJsonObject();
       String round = Json.string(parent, "round");
       String time = Json.string(parent, "scheduled_at");
@@ -90,24 +90,27 @@ public final class Run {
 
   /** Why the round was opened, such as {@code schedule}. */
   public String origin() {
-    return Json.string(order, "origin");
+    return Json.string(message, "origin");
   }
 
-  /** It rises with each attempt in the app, so an outside system can refuse a stale worker. */
+  /**
+   * A number that increases with each attempt in the app, so that an external system can reject a
+   * stale worker.
+   */
   public long fencingToken() {
-    return order.get("fencing_token").getAsLong();
+    return message.get("fencing_token").getAsLong();
   }
 
   public Optional<String> traceparent() {
-    return Optional.ofNullable(Json.string(order, "traceparent"));
+    return Optional.ofNullable(Json.string(message, "traceparent"));
   }
 
-  /** Adds to what the console and the history show. It never waits for the network. */
+  /** Adds text to the run's output in the console and the history. It never blocks. */
   public void log(Object text) {
     attempt.output.write(String.valueOf(text));
   }
 
-  /** A {@code total} of 0 means that it is not known. It never waits for the network. */
+  /** Reports progress. A {@code total} of 0 means unknown. It never blocks. */
   public void progress(long done, long total) {
     if (done < 0 || total < 0) {
       throw new IllegalArgumentException("progress cannot be negative: " + done + " of " + total);
@@ -116,7 +119,7 @@ public final class Run {
   }
 
   /**
-   * Saves up to 64 KiB of JSON for the next attempt, and waits until that is done.
+   * Saves up to 64 KiB of JSON for the next attempt, and blocks until it is saved.
    *
    * @throws Cancelled if the run is lost first
    */
@@ -124,9 +127,12 @@ public final class Run {
     attempt.checkpoint(gson.toJsonTree(value));
   }
 
-  /** What an earlier attempt saved last. If it does not fit, the run gives up. */
+  /**
+   * The last checkpoint that an earlier attempt saved. If it cannot be decoded, the run fails
+   * permanently.
+   */
   public <T> Optional<T> lastCheckpoint(Class<T> type) {
-    boolean isSaved = order.has("checkpoint") && !order.get("checkpoint").isJsonNull();
+    boolean isSaved = message.has("checkpoint") && !message.get("checkpoint").isJsonNull();
     return isSaved ? Optional.ofNullable(decode("checkpoint", type)) : Optional.empty();
   }
 
@@ -150,7 +156,7 @@ public final class Run {
 
   private <T> T decode(String field, Class<T> type) {
     try {
-      return gson.fromJson(order.get(field), type);
+      return gson.fromJson(message.get(field), type);
     } catch (JsonParseException | NumberFormatException error) {
       String why = "the %s does not fit %s: %s";
       throw new GiveUp(why.formatted(field, type.getSimpleName(), error.getMessage()));

@@ -18,53 +18,58 @@ import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiConsumer;
 
-/** One session with one server: the proofs of the token, and the pairing of replies. */
-final class Session implements Link.Listener {
-  private static final int LARGEST_MESSAGE = 1 << 20;
+/** One session with one server: authenticates both sides and matches replies to requests. */
+final class Session implements Transport.Listener {
+  private static final int MAX_MESSAGE_BYTES = 1 << 20;
 
-  private final Link link;
-  private final BiConsumer<String, JsonObject> onOrder;
-  private final Map<String, CompletableFuture<JsonObject>> waiting = new HashMap<>();
+  private final Transport transport;
+  private final BiConsumer<String, JsonObject> onRequest;
+  private final Map<String, CompletableFuture<JsonObject>> pending = new HashMap<>();
   private final AtomicLong sent = new AtomicLong();
   private final CountDownLatch ended = new CountDownLatch(1);
-  private volatile boolean trusted;
+  private volatile boolean authenticated;
   private String cause;
 
-  /** {@code onOrder} gets the server's own messages, from its proof until {@link #end} returns. */
-  Session(HttpClient http, URI url, BiConsumer<String, JsonObject> onOrder) {
-    this.onOrder = onOrder;
-    // The link may call back before it is assigned.
+  /**
+   * Passes the server's requests to {@code onRequest}, from authentication until {@link #end}
+   * returns.
+   */
+  Session(HttpClient http, URI url, BiConsumer<String, JsonObject> onRequest) {
+    this.onRequest = onRequest;
+    // The lock makes the transport's callbacks wait until the field is assigned.
     synchronized (this) {
       boolean isSocket = url.getScheme().startsWith("ws");
-      link = isSocket ? new SocketLink(http, url, this) : new PollingLink(http, url, this);
+      transport =
+          isSocket ? new SocketTransport(http, url, this) : new PollingTransport(http, url, this);
     }
   }
 
-  /** Returns the time from one heartbeat to the next. */
+  /** Proves the token, checks the server's proof, and returns the heartbeat interval. */
   Duration authenticate(String app, Token token) throws Disconnected {
-    String challenge = Json.string(call("hello", Json.object(), Link.CONNECT_TIMEOUT), "challenge");
+    JsonObject hello = call("hello", Json.object(), Transport.CONNECT_TIMEOUT);
+    String challenge = Json.string(hello, "challenge");
     String nonce = Token.nonce();
     JsonObject conn = Json.object("app", app, "challenge", challenge, "nonce", nonce);
     conn.addProperty("proof", token.proof("worker", app, challenge, nonce));
-    JsonObject reply = call("conn", conn, Link.CONNECT_TIMEOUT);
+    JsonObject reply = call("conn", conn, Transport.CONNECT_TIMEOUT);
     byte[] proof = String.valueOf(Json.string(reply, "proof")).getBytes(UTF_8);
     byte[] expected = token.proof("server", app, challenge, nonce).getBytes(UTF_8);
     if (!MessageDigest.isEqual(expected, proof)) {
       throw new GatewayException(
           "unauthenticated", "the server cannot prove that it has the token");
     }
-    trusted = true;
-    link.authorize(Json.string(reply, "session"));
+    authenticated = true;
+    transport.authorize(Json.string(reply, "session"));
     return Duration.ofMillis(reply.get("heartbeat_ms").getAsLong());
   }
 
   void listen() {
-    link.listen();
+    transport.listen();
   }
 
   /**
-   * Returns the body of {@code ok}. An interrupt does not end the wait, which lasts for as long as
-   * the session if {@code timeout} is null.
+   * Sends a message and returns the body of the {@code ok} reply. The wait ignores interrupts. If
+   * {@code timeout} is null, it lasts until the session ends.
    *
    * @throws GatewayException if the reply is an error
    */
@@ -83,13 +88,13 @@ final class Session implements Link.Listener {
     }
   }
 
-  /** Encodes outside the lock, or a large message would keep a heartbeat's reply waiting. */
+  /** Sends a message. It is encoded outside the lock, so that a large one delays no heartbeat. */
   CompletableFuture<JsonObject> send(String kind, JsonObject body) {
     String id = Long.toString(sent.incrementAndGet());
     JsonObject envelope = Json.object("msg_id", id, "msg_type", kind);
     envelope.add("msg_body", body);
     byte[] message = envelope.toString().getBytes(UTF_8);
-    if (message.length > LARGEST_MESSAGE) {
+    if (message.length > MAX_MESSAGE_BYTES) {
       return CompletableFuture.failedFuture(
           new GatewayException("too_large", "the " + kind + " is over 1 MiB"));
     }
@@ -98,8 +103,8 @@ final class Session implements Link.Listener {
         return CompletableFuture.failedFuture(disconnected());
       }
       var reply = new CompletableFuture<JsonObject>();
-      waiting.put(id, reply);
-      link.send(message);
+      pending.put(id, reply);
+      transport.send(message);
       return reply;
     }
   }
@@ -108,9 +113,9 @@ final class Session implements Link.Listener {
     if (cause == null) {
       cause = why;
       ended.countDown();
-      link.close();
-      waiting.values().forEach(reply -> reply.completeExceptionally(disconnected()));
-      waiting.clear();
+      transport.close();
+      pending.values().forEach(reply -> reply.completeExceptionally(disconnected()));
+      pending.clear();
     }
   }
 
@@ -121,26 +126,26 @@ final class Session implements Link.Listener {
   @Override
   public synchronized void receive(JsonObject message) {
     String kind = Json.string(message, "msg_type");
-    JsonObject body = message.get("msg_body") instanceof JsonObject given ? given : Json.object();
+    JsonObject body = message.get("msg_body") instanceof JsonObject object ? object : Json.object();
     String id = Json.string(message, "reply_to");
     if (kind.equals("error")) {
       var error = new GatewayException(Json.string(body, "code"), Json.string(body, "message"));
-      if (error.is("no_session") || !waiting.containsKey(id)) {
+      if (error.is("no_session") || !pending.containsKey(id)) {
         end(error.getMessage());
       } else {
-        waiting.remove(id).completeExceptionally(error);
+        pending.remove(id).completeExceptionally(error);
       }
     } else if (kind.equals("ok")) {
-      if (waiting.containsKey(id)) {
-        waiting.remove(id).complete(body);
+      if (pending.containsKey(id)) {
+        pending.remove(id).complete(body);
       }
-    } else if (trusted && cause == null) {
-      onOrder.accept(kind, body);
+    } else if (authenticated && cause == null) {
+      onRequest.accept(kind, body);
     }
   }
 
   @Override
-  public void broken(Throwable failure) {
+  public void onFailure(Throwable failure) {
     Throwable error = failure instanceof CompletionException ? failure.getCause() : failure;
     if (error instanceof WebSocketHandshakeException refusal) {
       end("status " + refusal.getResponse().statusCode() + " in place of a WebSocket");

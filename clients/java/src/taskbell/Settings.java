@@ -6,12 +6,12 @@ import java.util.List;
 import java.util.Locale;
 import java.util.regex.Pattern;
 
-/** Where the servers are and how to prove who we are. */
+/** The server URLs, the app and the gateway token. */
 record Settings(List<URI> urls, String app, Tokens tokens) {
   private static final Pattern SERVER =
       Pattern.compile("((?i)wss?|https?)(://[^/]+.*?)(/gateway/v1(/socket|/messages)?)?/*");
 
-  /** Each argument that is null is read from its variable. */
+  /** Builds the settings, reading each null argument from its environment variable. */
   static Settings find(String servers, String app, Tokens tokens) {
     servers = required(servers, "servers", "TASKBELL_GATEWAY_URL");
     var listed = Pattern.compile("[,\\s]+").splitAsStream(servers).filter(url -> !url.isEmpty());
@@ -20,17 +20,17 @@ record Settings(List<URI> urls, String app, Tokens tokens) {
       throw new IllegalArgumentException("the list of servers has no URL");
     }
     app = required(app, "app", "TASKBELL_APP");
-    return new Settings(urls, app, tokens != null ? tokens : tokensOfVariables());
+    return new Settings(urls, app, tokens != null ? tokens : tokensFromEnv());
   }
 
-  /** Null if it is blank. */
-  static String variable(String name) {
+  /** Returns an environment variable, or null if it is unset or blank. */
+  static String readEnv(String name) {
     String value = System.getenv(name);
     return value == null || value.isBlank() ? null : value.strip();
   }
 
   private static String required(String given, String method, String variable) {
-    String value = given == null || given.isBlank() ? variable(variable) : given.strip();
+    String value = given == null || given.isBlank() ? readEnv(variable) : given.strip();
     if (value == null) {
       throw new IllegalArgumentException(
           "no %s: call %1$s(), or set %s".formatted(method, variable));
@@ -38,9 +38,9 @@ record Settings(List<URI> urls, String app, Tokens tokens) {
     return value;
   }
 
-  private static Tokens tokensOfVariables() {
-    String text = variable("TASKBELL_GATEWAY_TOKEN");
-    String file = variable("TASKBELL_GATEWAY_TOKEN_FILE");
+  private static Tokens tokensFromEnv() {
+    String text = readEnv("TASKBELL_GATEWAY_TOKEN");
+    String file = readEnv("TASKBELL_GATEWAY_TOKEN_FILE");
     if (text != null && file != null) {
       throw new IllegalArgumentException("there is both a token and a token file: give one");
     }
@@ -53,7 +53,7 @@ record Settings(List<URI> urls, String app, Tokens tokens) {
   }
 
   private static URI endpoint(String url) {
-    // URLs are logged, so one that may hold a secret is refused without being repeated.
+    // URLs are logged, so reject one that may contain a secret, and do not quote it.
     if (url.matches(".*[@?#].*")) {
       throw new IllegalArgumentException(
           "a server's URL takes no user, password, query or fragment");

@@ -2,7 +2,7 @@ package taskbell;
 
 import java.time.Duration;
 
-/** Throw it to run again after a delay, at no cost in attempts. */
+/** Throw it to run again after a delay. This does not count as a failed attempt. */
 public final class Snooze extends RuntimeException {
   private static final long serialVersionUID = 1;
 

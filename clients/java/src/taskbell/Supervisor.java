@@ -16,12 +16,12 @@ import java.util.concurrent.CountDownLatch;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
-/** A worker at work: it starts handlers, watches their leases, and stops in order. */
-final class Supervisor implements Connection.Holder {
-  private static final long TICK_MS = 50;
+/** Runs a worker: starts handlers, watches their leases and shuts down gracefully. */
+final class Supervisor implements Connection.RunTracker {
+  private static final long POLL_INTERVAL_MS = 50;
   private static final long FLUSH_INTERVAL_MS = 500;
   /** How long a stopping worker waits for the handlers that it has cancelled. */
-  private static final Duration WIND_DOWN = Duration.ofSeconds(5);
+  private static final Duration CANCEL_TIMEOUT = Duration.ofSeconds(5);
 
   private final Connection connection;
   private final Map<String, Handler> handlers;
@@ -29,7 +29,10 @@ final class Supervisor implements Connection.Holder {
   private final Duration grace;
   private final Map<String, Attempt> attempts = new ConcurrentHashMap<>();
   private final CountDownLatch stopped = new CountDownLatch(1);
-  /** Handlers' threads are started by the JDK's, whose loader may not see the program's classes. */
+  /**
+   * The class loader for handlers. Their threads are started from the JDK's own threads, whose
+   * loader may not see the program's classes.
+   */
   private final ClassLoader loader = Thread.currentThread().getContextClassLoader();
 
   private volatile boolean stopping;
@@ -46,37 +49,37 @@ final class Supervisor implements Connection.Holder {
     this.grace = grace;
   }
 
-  /** Works until it is asked to stop, and throws {@link GatewayException} if it is refused. */
+  /** Runs until it is asked to stop. Throws {@link GatewayException} after a fatal error. */
   void work() throws InterruptedException {
     try {
-      Threads.start("connection", connection::keepUp);
+      Threads.start("connection", connection::maintain);
       Threads.start("output", this::flushOutputs);
-      while (!stopping && !isRefused()) {
+      while (!stopping && !hasFatalError()) {
         tick();
       }
       stopping = true;
-      connection.askForNoMore();
-      Worker.LOG.log(INFO, "stopping, with " + attempts.size() + " runs to finish");
-      watchUntil(() -> attempts.isEmpty() || isRefused(), grace);
+      connection.announceStopping();
+      Log.LOGGER.log(INFO, "stopping, with " + attempts.size() + " runs to finish");
+      watchUntil(() -> attempts.isEmpty() || hasFatalError(), grace);
       attempts.values().forEach(attempt -> attempt.cancel("stopping"));
-      if (isRefused()) {
+      if (hasFatalError()) {
         connection.close(false);
       }
-      watchUntil(attempts::isEmpty, WIND_DOWN);
+      watchUntil(attempts::isEmpty, CANCEL_TIMEOUT);
     } finally {
       List<String> unfinished = runIds();
       if (!unfinished.isEmpty()) {
-        Worker.LOG.log(WARNING, "runs " + unfinished + " are unfinished, and left to their leases");
+        Log.LOGGER.log(WARNING, "runs " + unfinished + " are unfinished, and left to their leases");
       }
       connection.close(unfinished.isEmpty());
       stopped.countDown();
     }
-    if (isRefused()) {
-      throw connection.refusal();
+    if (hasFatalError()) {
+      throw connection.fatalError();
     }
   }
 
-  void askToStop() {
+  void requestStop() {
     stopping = true;
   }
 
@@ -86,11 +89,11 @@ final class Supervisor implements Connection.Holder {
   }
 
   @Override
-  public void obey(String kind, JsonObject body) {
+  public void onRequest(String kind, JsonObject body) {
     if (kind.equals("run")) {
       start(body);
     } else if (kind.equals("cancel")) {
-      ifHeld(Json.string(body, "run_id"), attempt -> attempt.cancel(Json.string(body, "reason")));
+      ifActive(Json.string(body, "run_id"), attempt -> attempt.cancel(Json.string(body, "reason")));
     }
   }
 
@@ -98,32 +101,32 @@ final class Supervisor implements Connection.Holder {
   public void extend(JsonObject leases, long sinceNanos) {
     for (String runId : leases.keySet()) {
       long deadline = sinceNanos + MILLISECONDS.toNanos(leases.get(runId).getAsLong());
-      ifHeld(runId, attempt -> attempt.extend(deadline));
+      ifActive(runId, attempt -> attempt.extend(deadline));
     }
   }
 
   @Override
-  public void lose(String runId) {
-    ifHeld(runId, Attempt::lose);
+  public void markLost(String runId) {
+    ifActive(runId, Attempt::markLost);
   }
 
-  private void ifHeld(String runId, Consumer<Attempt> action) {
+  private void ifActive(String runId, Consumer<Attempt> action) {
     Optional.ofNullable(attempts.get(runId)).ifPresent(action);
   }
 
-  private boolean isRefused() {
-    return connection.refusal() != null;
+  private boolean hasFatalError() {
+    return connection.fatalError() != null;
   }
 
   private void tick() throws InterruptedException {
-    Thread.sleep(TICK_MS);
+    Thread.sleep(POLL_INTERVAL_MS);
     attempts.values().forEach(Attempt::check);
   }
 
-  private void watchUntil(BooleanSupplier condition, Duration longest) throws InterruptedException {
+  private void watchUntil(BooleanSupplier condition, Duration timeout) throws InterruptedException {
     long start = System.nanoTime();
     while (!condition.getAsBoolean()
-        && longest.compareTo(Duration.ofNanos(System.nanoTime() - start)) > 0) {
+        && timeout.compareTo(Duration.ofNanos(System.nanoTime() - start)) > 0) {
       tick();
     }
   }
@@ -134,29 +137,30 @@ final class Supervisor implements Connection.Holder {
     }
   }
 
-  private void start(JsonObject order) {
-    String runId = Json.string(order, "run_id");
-    // Counted from now, a run that lay unread during a freeze would start beside its successor.
-    long deadline = order.get("sent_ms").getAsLong() + order.get("lease_ms").getAsLong();
+  private void start(JsonObject message) {
+    String runId = Json.string(message, "run_id");
+    // The lease counts from when the server sent the run, not from now. Otherwise a run that sat
+    // unread while the process was frozen could start alongside its retry.
+    long deadline = message.get("sent_ms").getAsLong() + message.get("lease_ms").getAsLong();
     var attempt = new Attempt(runId, MILLISECONDS.toNanos(deadline), connection);
-    var run = new Run(order, attempt, gson);
+    var run = new Run(message, attempt, gson);
     attempts.put(runId, attempt);
     if (stopping) {
       attempt.cancel("stopping");
     }
     try {
-      Threads.start("run-" + runId, () -> carryOut(attempt, run));
+      Threads.start("run-" + runId, () -> execute(attempt, run));
     } catch (OutOfMemoryError error) {
-      // This ends the session, and the next one does not list the run.
+      // Throwing ends the session, and the next registration does not list this run.
       attempts.remove(runId);
       throw new IllegalStateException("there is no thread for run " + runId, error);
     }
   }
 
-  private void carryOut(Attempt attempt, Run run) {
+  private void execute(Attempt attempt, Run run) {
     try {
       Thread.currentThread().setContextClassLoader(loader);
-      attempt.carryOut(handlers.get(run.type()), run);
+      attempt.execute(handlers.get(run.type()), run);
     } finally {
       attempts.remove(attempt.runId);
     }

@@ -3,7 +3,7 @@ package taskbell;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 
-/** Daemon threads, so that a handler which never stops cannot keep the JVM from ending. */
+/** Creates daemon threads, so that a handler that never returns cannot keep the JVM alive. */
 final class Threads {
   interface Work {
     void run() throws InterruptedException;

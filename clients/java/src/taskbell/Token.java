@@ -12,18 +12,18 @@ import java.util.HexFormat;
 import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 
-/** The app's token. It gives out proofs, and never its text. */
+/** A gateway token. It computes HMAC proofs and never exposes its text. */
 final class Token {
-  private static final int SHORTEST = 16;
+  private static final int MIN_CHARS = 16;
   private static final String ALGORITHM = "HmacSHA256";
   private static final SecureRandom RANDOM = new SecureRandom();
 
   private final Mac mac;
 
   Token(String text) {
-    if (text.strip().length() < SHORTEST) {
+    if (text.strip().length() < MIN_CHARS) {
       throw new IllegalArgumentException(
-          "the gateway's token has " + SHORTEST + " characters or more");
+          "the gateway's token must have " + MIN_CHARS + " characters or more");
     }
     try {
       mac = Mac.getInstance(ALGORITHM);

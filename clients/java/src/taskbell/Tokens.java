@@ -25,15 +25,15 @@ final class Tokens {
     newest = Token.read(file);
   }
 
-  /** What the file holds now, and then the last that worked: a server may lag behind. */
-  synchronized List<Token> toTry() {
+  /** Returns the current token, then the last accepted one, which a server may still use. */
+  synchronized List<Token> candidates() {
     if (file != null) {
       try {
         newest = Token.read(file);
         isReadable = true;
       } catch (UncheckedIOException | IllegalArgumentException error) {
         if (isReadable) {
-          Worker.LOG.log(WARNING, "cannot read a token in " + file + "; keeping the last one");
+          Log.LOGGER.log(WARNING, "cannot read a token in " + file + "; keeping the last one");
         }
         isReadable = false;
       }
@@ -42,11 +42,11 @@ final class Tokens {
     return hasChanged ? List.of(newest, accepted) : List.of(newest);
   }
 
-  synchronized void noteAccepted(Token token) {
+  synchronized void setAccepted(Token token) {
     accepted = token;
   }
 
-  /** Whether a refusal may only mean that the file lags behind the servers. */
+  /** Whether a rejection may only mean that the token file has not been updated yet. */
   synchronized boolean mayBeChanging() {
     return file != null && accepted != null;
   }

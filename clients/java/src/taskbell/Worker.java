@@ -20,8 +20,6 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Takes an app's runs from a server's gateway, and calls their handlers. */
 public final class Worker implements AutoCloseable {
-  static final System.Logger LOG = System.getLogger("taskbell");
-
   private final Supervisor supervisor;
   private final AtomicBoolean started = new AtomicBoolean();
   private final CompletableFuture<Void> ended = new CompletableFuture<>();
@@ -35,7 +33,7 @@ public final class Worker implements AutoCloseable {
   }
 
   /**
-   * Works until SIGTERM, Ctrl-C or {@link #close}. It waits for servers that are down.
+   * Runs until SIGTERM, Ctrl-C or {@link #close}. It waits for servers that are down.
    *
    * @throws GatewayException if every server refuses the token, or one refuses a setting
    */
@@ -49,8 +47,8 @@ public final class Worker implements AutoCloseable {
   }
 
   /**
-   * Works in the background until {@link #close}, and leaves signals to you. The future completes
-   * when the worker has stopped, and fails with what {@link #run} would throw.
+   * Runs in the background until {@link #close}, without a shutdown hook. The future completes when
+   * the worker has stopped, or fails with the exception that {@link #run} would throw.
    */
   public CompletableFuture<Void> start() {
     if (started.getAndSet(true)) {
@@ -62,10 +60,10 @@ public final class Worker implements AutoCloseable {
     return ended.copy();
   }
 
-  /** Takes no more runs, cancels the handlers that outlast the grace period, and waits for them. */
+  /** Stops taking runs, cancels the handlers that outlast the grace period, and waits for them. */
   @Override
   public void close() {
-    supervisor.askToStop();
+    supervisor.requestStop();
     if (started.get()) {
       ended.exceptionally(logged -> null).join();
     }
@@ -76,12 +74,12 @@ public final class Worker implements AutoCloseable {
       supervisor.work();
       ended.complete(null);
     } catch (Throwable error) {
-      LOG.log(ERROR, "the worker has stopped: " + error);
+      Log.LOGGER.log(ERROR, "the worker has stopped: " + error);
       ended.completeExceptionally(error);
     }
   }
 
-  /** What is not set is read from the variable that its method names. */
+  /** Configures a worker. An omitted setting is read from the variable that its method names. */
   public static final class Builder {
     private final Map<String, Handler> handlers = new HashMap<>();
     private final JsonArray types = new JsonArray();
@@ -89,7 +87,7 @@ public final class Worker implements AutoCloseable {
     private String servers;
     private String app;
     private Tokens tokens;
-    private String canary = Settings.variable("TASKBELL_CANARY");
+    private String canary = Settings.readEnv("TASKBELL_CANARY");
     private int slots = 16;
     private Duration grace = Duration.ofSeconds(30);
     private Gson gson = new Gson();
@@ -97,51 +95,55 @@ public final class Worker implements AutoCloseable {
     private Builder() {}
 
     /**
-     * Tried in order. {@code ws://} and {@code wss://} use a WebSocket, and {@code http://} and
-     * {@code https://} long polling. {@code TASKBELL_GATEWAY_URL}, with commas.
+     * The servers' URLs, which are tried in order. {@code ws://} and {@code wss://} use a
+     * WebSocket, and {@code http://} and {@code https://} use long polling. Defaults to the
+     * comma-separated {@code TASKBELL_GATEWAY_URL}.
      */
     public Builder servers(String... urls) {
       servers = String.join(",", urls);
       return this;
     }
 
-    /** Its name in the server's configuration. {@code TASKBELL_APP}. */
+    /** The app's name in the server's configuration. Defaults to {@code TASKBELL_APP}. */
     public Builder app(String name) {
       app = name;
       return this;
     }
 
-    /** {@code TASKBELL_GATEWAY_TOKEN}. */
+    /** The gateway token. Defaults to {@code TASKBELL_GATEWAY_TOKEN}. */
     public Builder token(String text) {
       tokens = new Tokens(Objects.requireNonNull(text, "the token is null"));
       return this;
     }
 
-    /** {@code TASKBELL_GATEWAY_TOKEN_FILE}. It is read again for each new session. */
+    /**
+     * A file with the gateway token, which is read again for each new session. Defaults to {@code
+     * TASKBELL_GATEWAY_TOKEN_FILE}.
+     */
     public Builder tokenFile(Path file) {
       tokens = new Tokens(file);
       return this;
     }
 
-    /** Makes this worker a canary. {@code TASKBELL_CANARY}. */
+    /** Makes this worker a canary of the given version. Defaults to {@code TASKBELL_CANARY}. */
     public Builder canary(String version) {
       canary = version;
       return this;
     }
 
-    /** Runs at once; 16 by default. */
+    /** How many runs the worker executes at once; 16 by default. */
     public Builder slots(int count) {
       slots = count;
       return this;
     }
 
-    /** How long handlers get to finish at a stop; 30 seconds by default. */
+    /** How long handlers get to finish when the worker stops; 30 seconds by default. */
     public Builder shutdownGrace(Duration period) {
       grace = Objects.requireNonNull(period);
       return this;
     }
 
-    /** For data and checkpoints that need your adapters or naming policy. */
+    /** The Gson for data and checkpoints, if they need your adapters or naming policy. */
     public Builder gson(Gson gson) {
       this.gson = Objects.requireNonNull(gson);
       return this;
@@ -152,7 +154,7 @@ public final class Worker implements AutoCloseable {
     }
 
     public Builder handle(String type, HandlerOptions options, Handler handler) {
-      String name = Json.fold(type);
+      String name = Json.normalizeType(type);
       if (handlers.putIfAbsent(name, Objects.requireNonNull(handler)) != null) {
         throw new IllegalArgumentException("the type " + name + " has a handler already");
       }
@@ -190,7 +192,7 @@ public final class Worker implements AutoCloseable {
       try {
         return InetAddress.getLocalHost().getHostName();
       } catch (UnknownHostException unresolved) {
-        return Objects.requireNonNullElse(Settings.variable("HOSTNAME"), "unknown");
+        return Objects.requireNonNullElse(Settings.readEnv("HOSTNAME"), "unknown");
       }
     }
   }

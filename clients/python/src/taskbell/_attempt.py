@@ -1,4 +1,4 @@
-"""A run while this worker holds it: its lease, its cancellation and what it tells the server."""
+"""The state of a run on this worker: its lease, its cancellation and its result."""
 
 import time
 from collections.abc import Callable
@@ -15,8 +15,8 @@ class Attempt:
         self.run_id = run_id
         self.output = Output(run_id, connection)
         self.reason: str | None = None
-        # Whether the handler has learnt of its cancellation.
-        self.noticed = False
+        # Whether the handler has seen that it was cancelled.
+        self.saw_cancellation = False
         self._connection = connection
         self._deadline = deadline
         self._lock = Lock()
@@ -33,7 +33,7 @@ class Attempt:
         if not self.is_leased():
             self.cancel("lost")
 
-    def lose(self) -> None:
+    def mark_lost(self) -> None:
         self._deadline = float("-inf")
         self.cancel("lost")
 
@@ -51,36 +51,38 @@ class Attempt:
             if interrupt and self.reason:
                 interrupt()
 
-    def notice(self, wait: float = 0) -> str | None:
-        """The reason to stop, if one comes within `wait` seconds."""
+    def poll_cancellation(self, wait: float = 0) -> str | None:
+        """Waits up to `wait` seconds for a cancellation, and returns its reason or None."""
         if wait:
             self._cancelled.wait(wait)
-        # A handler that wakes from a freeze may get here before the supervisor does.
+        # After the process was frozen, the handler may get here before the supervisor has checked
+        # the lease.
         self.check_lease()
         if reason := self.reason:
-            self.noticed = True
+            self.saw_cancellation = True
         return reason
 
     def checkpoint(self, value: object) -> None:
         body = {"run_id": self.run_id, "checkpoint": value}
         try:
-            self._connection.insist("checkpoint", body, self.is_leased)
+            self._connection.call_with_retry("checkpoint", body, self.is_leased)
         except (Disconnected, GatewayError) as error:
             if isinstance(error, GatewayError) and error.code != "unknown_run":
                 raise GiveUp(f"the checkpoint was refused: {error.message}") from None
-            self.lose()
-            raise Cancelled(self.notice() or "lost") from None
+            self.mark_lost()
+            raise Cancelled(self.poll_cancellation() or "lost") from None
 
     def report(self, result: Json) -> None:
-        """Returns once the result is settled, and raises `Disconnected` if the worker stops."""
+        """Sends the remaining output and the result. Raises `Disconnected` if the worker stops."""
         self.output.finish()
         if refusal := self._send_result(result):
-            # Left without a result, the run would stay ours for ever.
+            # Without a result, this worker would hold the run forever.
             self._send_result({"outcome": "failed", "error": f"the result was refused: {refusal}"})
 
+    # Returns the server's message if it rejects the result.
     def _send_result(self, result: Json) -> str | None:
         try:
-            self._connection.insist("result", {"run_id": self.run_id, **result})
+            self._connection.call_with_retry("result", {"run_id": self.run_id, **result})
         except GatewayError as error:
             if error.code != "unknown_run":
                 return error.message

@@ -1,10 +1,10 @@
-"""What handlers raise, and what is raised at them."""
+"""The exceptions that handlers raise or receive."""
 
 from ._values import Seconds, seconds
 
 
 class Snooze(Exception):
-    """Raise it to run again after `delay`, at no cost in attempts."""
+    """Raise it to run again after `delay`. This does not count as a failed attempt."""
 
     def __init__(self, delay: Seconds) -> None:
         super().__init__(delay)
@@ -12,11 +12,11 @@ class Snooze(Exception):
 
 
 class GiveUp(Exception):
-    """Raise it to fail the run for good, when a retry would not help."""
+    """Raise it to fail the run permanently, when a retry would not help."""
 
 
 class Cancelled(BaseException):
-    """Unwinds a handler that must stop. `except Exception` lets it through.
+    """Raised in a handler that must stop. `except Exception` does not catch it.
 
     `reason` is `timed_out`, `cancelled`, `lost` or `stopping`.
     """
@@ -27,7 +27,7 @@ class Cancelled(BaseException):
 
 
 class GatewayError(Exception):
-    """A refusal. `code` is the protocol's, such as `unauthenticated` or `invalid`."""
+    """An error from the gateway. `code` is the protocol's error code, such as `invalid`."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

@@ -1,4 +1,4 @@
-"""Calls a handler, and turns the way it ends into a result."""
+"""Calls a handler, and converts its return or exception into a result."""
 
 import asyncio
 import inspect
@@ -15,11 +15,11 @@ log = logging.getLogger("taskbell")
 
 Handler = Callable[[Run], object]
 
-LONGEST_ERROR = 4000
+MAX_ERROR_CHARS = 4000
 
 
 def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractEventLoop) -> Json:
-    """A plain function runs on this thread, and a coroutine on `loop`."""
+    """Runs a plain handler on this thread, or an async one on `loop`, and returns the result."""
     error: BaseException | None = None
     try:
         run.check_cancelled()
@@ -28,9 +28,9 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
     except BaseException as raised:
         error = raised
     attempt.check_lease()
-    is_obeying = attempt.reason and isinstance(error, Cancelled | asyncio.CancelledError)
-    if error is not None and not is_obeying and not isinstance(error, Snooze | GiveUp):
-        # The first frame is ours.
+    stopped_as_asked = attempt.reason and isinstance(error, Cancelled | asyncio.CancelledError)
+    if error is not None and not stopped_as_asked and not isinstance(error, Snooze | GiveUp):
+        # Skip the first frame, which is this module's.
         frames = error.__traceback__ and error.__traceback__.tb_next
         run.log("".join(traceback.format_exception(type(error), error, frames)))
         log.warning("%r failed", run, exc_info=(type(error), error, frames))
@@ -38,12 +38,12 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
 
 
 async def until_cancelled(work: Awaitable[object], attempt: Attempt) -> BaseException | None:
-    """Returns what `work` raises, since a `SystemExit` that left a task would stop the loop."""
+    """Returns the exception instead of raising it, as a `SystemExit` would stop the event loop."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
 
     def interrupt() -> None:
         if task and task.cancel():
-            attempt.noticed = True
+            attempt.saw_cancellation = True
 
     attempt.on_cancel(lambda: loop.is_closed() or loop.call_soon_threadsafe(interrupt))
     try:
@@ -56,14 +56,18 @@ async def until_cancelled(work: Awaitable[object], attempt: Attempt) -> BaseExce
 
 
 def result_of(error: BaseException | None, attempt: Attempt) -> Json:
-    # Work that was finished in spite of a shutdown need not be done again.
-    if attempt.reason and (attempt.reason != "stopping" or attempt.noticed):
+    # A handler that finished during a shutdown without seeing the cancellation has done its work,
+    # so it need not run again.
+    if attempt.reason and (attempt.reason != "stopping" or attempt.saw_cancellation):
         return {"outcome": "lost" if attempt.reason == "lost" else "interrupted"}
     if error is None:
         return {"outcome": "succeeded"}
     if isinstance(error, Snooze):
         return {"outcome": "snoozed", "snooze_ms": round(error.seconds * 1000)}
     if isinstance(error, GiveUp):
-        return {"outcome": "gave_up", "error": str(error)[:LONGEST_ERROR] or "the handler gave up"}
+        return {
+            "outcome": "gave_up",
+            "error": str(error)[:MAX_ERROR_CHARS] or "the handler gave up",
+        }
     summary = "".join(traceback.format_exception_only(error)).strip()
-    return {"outcome": "failed", "error": summary[:LONGEST_ERROR]}
+    return {"outcome": "failed", "error": summary[:MAX_ERROR_CHARS]}

@@ -1,4 +1,4 @@
-"""A run's lines and progress, from the handler's call until a server has them."""
+"""Buffers a run's log lines and progress until a server has received them."""
 
 import logging
 from collections import deque
@@ -6,13 +6,13 @@ from threading import Lock
 
 from ._connection import Connection
 from ._errors import Disconnected, GatewayError
-from ._values import Json, given
+from ._values import Json, without_none
 
 log = logging.getLogger("taskbell")
 
-LONGEST_LINE = 1000
-# In characters: several times what the history keeps, and far less than a message holds.
-MOST_WAITING = 16_384
+MAX_LINE_CHARS = 1000
+# Several times what the history keeps, and far less than fits in a message.
+MAX_BUFFERED_CHARS = 16_384
 
 
 class Output:
@@ -20,7 +20,7 @@ class Output:
         self._run_id = run_id
         self._connection = connection
         self._lock = Lock()
-        # Held from taking lines until their reply, which keeps them in order.
+        # Held from taking a batch until its reply arrives, so that batches stay in order.
         self._sending = Lock()
         self._lines: deque[str] = deque()
         self._size = 0
@@ -28,14 +28,14 @@ class Output:
 
     def write(self, text: str) -> None:
         with self._lock:
-            self._keep([line[:LONGEST_LINE] for line in text.splitlines() or [""]])
+            self._append([line[:MAX_LINE_CHARS] for line in text.splitlines() or [""]])
 
     def set_progress(self, done: int, total: int) -> None:
         with self._lock:
             self._progress = {"done": done, "total": total}
 
     def flush(self) -> None:
-        """Sends what is waiting, or keeps it for the next call if there is no session."""
+        """Sends the buffer, or keeps it for the next call if there is no session."""
         with self._sending:
             lines, progress = self._take()
             try:
@@ -44,39 +44,43 @@ class Output:
             except Disconnected:
                 self._put_back(lines, progress)
             except GatewayError as error:
-                self._note(error)
+                self._log_rejection(error)
 
     def finish(self) -> None:
-        """Sends the rest, however long it takes to find a server."""
+        """Sends the rest of the buffer, retrying until a server is reachable."""
         with self._sending:
             lines, progress = self._take()
             try:
                 if lines or progress:
-                    self._connection.insist("log", self._body(lines, progress))
+                    self._connection.call_with_retry("log", self._body(lines, progress))
             except GatewayError as error:
-                self._note(error)
+                self._log_rejection(error)
 
     def _body(self, lines: list[str], progress: Json | None) -> Json:
-        return given(run_id=self._run_id, lines=lines, progress=progress)
+        return without_none(run_id=self._run_id, lines=lines, progress=progress)
 
-    def _note(self, error: GatewayError) -> None:
+    def _log_rejection(self, error: GatewayError) -> None:
         if error.code != "unknown_run":
             log.warning("the log of run %s was refused: %s", self._run_id, error)
 
     def _take(self) -> tuple[list[str], Json | None]:
         with self._lock:
             taken = list(self._lines), self._progress
-            self._lines, self._size, self._progress = deque(), 0, None
+            self._lines = deque()
+            self._size = 0
+            self._progress = None
             return taken
 
     def _put_back(self, lines: list[str], progress: Json | None) -> None:
         with self._lock:
-            newer, self._lines, self._size = self._lines, deque(), 0
-            self._keep([*lines, *newer])
+            newer = self._lines
+            self._lines = deque()
+            self._size = 0
+            self._append([*lines, *newer])
             self._progress = self._progress or progress
 
-    def _keep(self, lines: list[str]) -> None:
+    def _append(self, lines: list[str]) -> None:
         self._lines.extend(lines)
         self._size += sum(len(line) + 1 for line in lines)
-        while self._size > MOST_WAITING:
+        while self._size > MAX_BUFFERED_CHARS:
             self._size -= len(self._lines.popleft()) + 1

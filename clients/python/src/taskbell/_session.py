@@ -1,4 +1,4 @@
-"""One session with one server: the proofs of the token, and the pairing of replies."""
+"""One session with one server: authenticates both sides and matches replies to requests."""
 
 import hmac
 import itertools
@@ -9,30 +9,32 @@ from concurrent.futures import TimeoutError as NoReply
 from threading import Event, RLock
 
 from ._errors import Disconnected, GatewayError
-from ._links import CONNECT_TIMEOUT, PollingLink, SocketLink
 from ._settings import Token
+from ._transport import CONNECT_TIMEOUT, PollingTransport, SocketTransport
 from ._values import Json, encode
 
-LARGEST_MESSAGE = 1 << 20
+MAX_MESSAGE_BYTES = 1 << 20
 
 
 class Session:
-    """`on_order` gets the server's own messages, from its proof until `end` returns."""
+    """Passes the server's requests to `on_request`, from authentication until `end` returns."""
 
-    def __init__(self, url: str, on_order: Callable[[str, Json], None]) -> None:
+    def __init__(self, url: str, on_request: Callable[[str, Json], None]) -> None:
         self.ended = Event()
         self._cause = ""
-        self._on_order = on_order
-        self._trusted = False
+        self._on_request = on_request
+        self._authenticated = False
         self._lock = RLock()
         self._ids = itertools.count(1)
-        self._waiting: dict[str, Future[Json]] = {}
-        link = SocketLink if url.startswith("ws") else PollingLink
-        self._link = link(url, self._receive, self.end)
-        self._link.open()
+        self._pending: dict[str, Future[Json]] = {}
+        transport = SocketTransport if url.startswith("ws") else PollingTransport
+        self._transport = transport(url, self._receive, self.end)
+        self._transport.open()
 
     def authenticate(self, app: str, token: Token) -> float:
-        """Returns the seconds from one heartbeat to the next."""
+        """Proves the token, checks the server's proof, and returns the heartbeat interval in
+        seconds.
+        """
         challenge = self.call("hello", {}, CONNECT_TIMEOUT)["challenge"]
         signed = {"app": app, "challenge": challenge, "nonce": secrets.token_hex(16)}
         proof = token.proof("worker", *signed.values())
@@ -40,12 +42,12 @@ class Session:
         expected = token.proof("server", *signed.values())
         if not hmac.compare_digest(encode(reply.get("proof")), encode(expected)):
             raise GatewayError("unauthenticated", "the server cannot prove that it has the token")
-        self._trusted = True
-        self._link.authorize(reply["session"])
+        self._authenticated = True
+        self._transport.authorize(reply["session"])
         return float(reply["heartbeat_ms"]) / 1000
 
     def listen(self) -> None:
-        self._link.listen()
+        self._transport.listen()
 
     def call(self, kind: str, body: Json, timeout: float | None = None) -> Json:
         """Returns the body of `ok`. Raises `GatewayError` or `Disconnected`."""
@@ -61,13 +63,13 @@ class Session:
         with self._lock:
             number = str(next(self._ids))
             message = encode({"msg_id": number, "msg_type": kind, "msg_body": body})
-            if len(message) > LARGEST_MESSAGE:
+            if len(message) > MAX_MESSAGE_BYTES:
                 reply.set_exception(GatewayError("too_large", f"the {kind} is over 1 MiB"))
             elif self.ended.is_set():
                 reply.set_exception(Disconnected(self._cause))
             else:
-                self._waiting[number] = reply
-                self._link.send(message)
+                self._pending[number] = reply
+                self._transport.send(message)
         return reply
 
     def end(self, cause: str) -> None:
@@ -76,9 +78,9 @@ class Session:
                 return
             self._cause = cause
             self.ended.set()
-            self._link.close()
-            while self._waiting:
-                self._waiting.popitem()[1].set_exception(Disconnected(cause))
+            self._transport.close()
+            while self._pending:
+                self._pending.popitem()[1].set_exception(Disconnected(cause))
 
     def _receive(self, message: Json) -> None:
         kind, body = message["msg_type"], message.get("msg_body") or {}
@@ -86,12 +88,12 @@ class Session:
         with self._lock:
             if kind == "error":
                 error = GatewayError(body["code"], body["message"])
-                if error.code == "no_session" or number not in self._waiting:
+                if error.code == "no_session" or number not in self._pending:
                     self.end(str(error))
                 else:
-                    self._waiting.pop(number).set_exception(error)
+                    self._pending.pop(number).set_exception(error)
             elif kind == "ok":
-                if number in self._waiting:
-                    self._waiting.pop(number).set_result(body)
-            elif self._trusted and not self.ended.is_set():
-                self._on_order(kind, body)
+                if number in self._pending:
+                    self._pending.pop(number).set_result(body)
+            elif self._authenticated and not self.ended.is_set():
+                self._on_request(kind, body)

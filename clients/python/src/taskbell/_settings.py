@@ -1,4 +1,4 @@
-"""Where the servers are and how to prove who we are, from arguments or variables."""
+"""Reads the server URLs, the app and the gateway token from arguments or the environment."""
 
 import hmac
 import logging
@@ -11,16 +11,16 @@ from urllib.parse import urlsplit
 
 log = logging.getLogger("taskbell")
 
-SHORTEST_TOKEN = 16
+MIN_TOKEN_CHARS = 16
 ENDPOINTS = {"ws": "socket", "wss": "socket", "http": "messages", "https": "messages"}
 
 
 class Token:
-    """It gives out proofs, and never its text."""
+    """A gateway token. It computes HMAC proofs and never exposes its text."""
 
     def __init__(self, text: str) -> None:
-        if len(text.strip()) < SHORTEST_TOKEN:
-            raise ValueError(f"the gateway's token has {SHORTEST_TOKEN} characters or more")
+        if len(text.strip()) < MIN_TOKEN_CHARS:
+            raise ValueError(f"the gateway's token must have {MIN_TOKEN_CHARS} characters or more")
         self._keyed = hmac.new(text.strip().encode(), digestmod="sha256")
 
     def proof(self, *parts: str) -> str:
@@ -41,8 +41,8 @@ class Tokens:
         self._file = file
         self._is_readable = True
 
-    def to_try(self) -> list[Token]:
-        """What the file holds now, and then the last that worked: a server may lag behind."""
+    def candidates(self) -> list[Token]:
+        """Returns the current token, then the last accepted one, which a server may still use."""
         if self._file:
             try:
                 self._newest, self._is_readable = read_token(self._file), True
@@ -55,7 +55,7 @@ class Tokens:
         return [self._newest]
 
     def may_be_changing(self) -> bool:
-        """Whether a refusal may only mean that the file lags behind the servers."""
+        """Whether a rejection may only mean that the token file has not been updated yet."""
         return self._file is not None and self.accepted is not None
 
 
@@ -70,12 +70,12 @@ class Settings:
     tokens: Tokens
 
 
-def variable(name: str) -> str | None:
+def read_env(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
 def find_app(app: str | None) -> str:
-    app = (app or "").strip() or variable("TASKBELL_APP")
+    app = (app or "").strip() or read_env("TASKBELL_APP")
     if not app:
         raise ValueError("no app: give `app`, or set TASKBELL_APP")
     return app
@@ -83,11 +83,11 @@ def find_app(app: str | None) -> str:
 
 def find_token(text: str | None, file: str | os.PathLike[str] | None) -> Tokens:
     if text is None and file is None:
-        text, file = variable("TASKBELL_GATEWAY_TOKEN"), variable("TASKBELL_GATEWAY_TOKEN_FILE")
+        text, file = read_env("TASKBELL_GATEWAY_TOKEN"), read_env("TASKBELL_GATEWAY_TOKEN_FILE")
     if text is not None and file is not None:
         raise ValueError("there is both a token and a token file: give one")
     if file is not None:
-        # Absolute, since a handler may change the working directory.
+        # Make it absolute, because a handler may change the working directory.
         path = Path(file).absolute()
         return Tokens(read_token(path), path)
     if text is None:
@@ -99,7 +99,7 @@ def find_token(text: str | None, file: str | os.PathLike[str] | None) -> Tokens:
 
 
 def find_urls(servers: str | Sequence[str] | None) -> list[str]:
-    servers = servers or variable("TASKBELL_GATEWAY_URL") or ""
+    servers = servers or read_env("TASKBELL_GATEWAY_URL") or ""
     listed = servers if isinstance(servers, str) else ",".join(servers)
     urls = [endpoint(url) for url in listed.replace(",", " ").split()]
     if not urls:
@@ -108,7 +108,7 @@ def find_urls(servers: str | Sequence[str] | None) -> list[str]:
 
 
 def endpoint(url: str) -> str:
-    # URLs are logged, so one that may hold a secret is refused without being repeated.
+    # URLs are logged, so reject one that may contain a secret, and do not quote it.
     if re.search("[@?#]", url):
         raise ValueError("a server's URL takes no user, password, query or fragment")
     parts = urlsplit(url)

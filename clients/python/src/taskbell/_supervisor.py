@@ -1,4 +1,4 @@
-"""A worker at work: it starts handlers, watches their leases, and stops in order."""
+"""Runs a worker: starts handlers, watches their leases and shuts down gracefully."""
 
 import asyncio
 import logging
@@ -17,10 +17,10 @@ from ._values import Json
 
 log = logging.getLogger("taskbell")
 
-TICK = 0.05
+POLL_INTERVAL = 0.05
 FLUSH_INTERVAL = 0.5
 # How long a stopping worker waits for the handlers that it has cancelled.
-WIND_DOWN = 5.0
+CANCEL_TIMEOUT = 5.0
 
 
 class Supervisor:
@@ -34,41 +34,41 @@ class Supervisor:
         self._connection = Connection(settings, registration, self)
         self._handlers = handlers
         self._loop = loop
-        # Several threads change it, so each reader takes a copy.
+        # Several threads modify this, so readers iterate over a copy.
         self._attempts: dict[str, Attempt] = {}
         self._stopping = False
         self._stopped = Event()
 
     def work(self, grace: float, stop_requests: Callable[[], int]) -> None:
-        """Works until the first request to stop. A second one ends the grace period."""
+        """Runs until the first request to stop. A second request ends the grace period."""
         connection = self._connection
-        Thread(target=connection.keep_up, name="taskbell-connection", daemon=True).start()
+        Thread(target=connection.maintain, name="taskbell-connection", daemon=True).start()
         Thread(target=self._flush_outputs, name="taskbell-output", daemon=True).start()
-        self._watch_until(lambda: stop_requests() or connection.refusal, float("inf"))
+        self._watch_until(lambda: stop_requests() or connection.fatal_error, float("inf"))
 
         self._stopping = True
-        connection.ask_for_no_more()
+        connection.announce_stopping()
         log.info("stopping, with %d runs to finish", len(self._attempts))
         self._watch_until(
-            lambda: not self._attempts or stop_requests() > 1 or connection.refusal, grace
+            lambda: not self._attempts or stop_requests() > 1 or connection.fatal_error, grace
         )
-        for attempt in self._held():
+        for attempt in self._active_attempts():
             attempt.cancel("stopping")
-        if connection.refusal:
-            connection.close(sign_off=False)
-        self._watch_until(lambda: not self._attempts, WIND_DOWN)
+        if connection.fatal_error:
+            connection.close(deregister=False)
+        self._watch_until(lambda: not self._attempts, CANCEL_TIMEOUT)
 
         if unfinished := self.run_ids():
             log.warning("runs %s are unfinished, and left to their leases", ", ".join(unfinished))
-        connection.close(sign_off=not unfinished)
+        connection.close(deregister=not unfinished)
         self._stopped.set()
-        if connection.refusal:
-            raise connection.refusal
+        if connection.fatal_error:
+            raise connection.fatal_error
 
     def run_ids(self) -> list[str]:
         return list(self._attempts.copy())
 
-    def obey(self, kind: str, body: Json) -> None:
+    def on_request(self, kind: str, body: Json) -> None:
         if kind == "run":
             self._start(body)
         elif kind == "cancel" and (attempt := self._attempts.get(body["run_id"])):
@@ -79,34 +79,35 @@ class Supervisor:
             if attempt := self._attempts.get(run_id):
                 attempt.extend(since + milliseconds / 1000)
 
-    def lose(self, run_id: str) -> None:
+    def mark_lost(self, run_id: str) -> None:
         if attempt := self._attempts.get(run_id):
-            attempt.lose()
+            attempt.mark_lost()
 
-    def _held(self) -> list[Attempt]:
+    def _active_attempts(self) -> list[Attempt]:
         return list(self._attempts.copy().values())
 
-    def _watch_until(self, condition: Callable[[], object], longest: float) -> None:
-        # It polls, since a signal handler that asks for a stop must take no lock.
-        deadline = time.monotonic() + longest
+    def _watch_until(self, condition: Callable[[], object], timeout: float) -> None:
+        # This polls because the signal handler that requests a stop must not take a lock.
+        deadline = time.monotonic() + timeout
         while not condition() and time.monotonic() < deadline:
-            time.sleep(TICK)
-            for attempt in self._held():
+            time.sleep(POLL_INTERVAL)
+            for attempt in self._active_attempts():
                 attempt.check_lease()
 
     def _flush_outputs(self) -> None:
         while not self._stopped.wait(FLUSH_INTERVAL):
-            for attempt in self._held():
+            for attempt in self._active_attempts():
                 attempt.output.flush()
 
-    def _start(self, order: Json) -> None:
-        # Counted from now, a run that lay unread during a freeze would start beside its successor.
-        deadline = (order["sent_ms"] + order["lease_ms"]) / 1000
-        attempt = Attempt(order["run_id"], deadline, self._connection)
-        run = Run(order, attempt)
+    def _start(self, message: Json) -> None:
+        # The lease counts from when the server sent the run, not from now. Otherwise a run that sat
+        # unread while the process was frozen could start alongside its retry.
+        deadline = (message["sent_ms"] + message["lease_ms"]) / 1000
+        attempt = Attempt(message["run_id"], deadline, self._connection)
+        run = Run(message, attempt)
         handler = self._handlers[run.type]
 
-        def carry_out() -> None:
+        def execute() -> None:
             try:
                 with suppress(Disconnected):
                     attempt.report(handle(handler, run, attempt, self._loop))
@@ -117,8 +118,9 @@ class Supervisor:
         if self._stopping:
             attempt.cancel("stopping")
         try:
-            Thread(target=carry_out, name=f"taskbell-run-{attempt.run_id}", daemon=True).start()
+            Thread(target=execute, name=f"taskbell-run-{attempt.run_id}", daemon=True).start()
         except RuntimeError:
-            # Out of threads. This ends the session, and the next one does not list the run.
+            # No more threads can be started. Raising ends the session, and the next registration
+            # does not list this run.
             del self._attempts[attempt.run_id]
             raise

@@ -1,4 +1,4 @@
-"""Python's values, as the protocol writes them."""
+"""Converts between Python values and the protocol's JSON."""
 
 import json
 from datetime import datetime, timedelta
@@ -11,16 +11,17 @@ Seconds = float | timedelta
 
 def encode(value: object) -> bytes:
     text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    # Half a surrogate pair, as in a file name that is not UTF-8, would be refused by the server.
+    # Replace lone surrogates, such as those in a file name that is not UTF-8, because the server
+    # rejects them.
     return text.encode(errors="replace")
 
 
 def decode(text: str | bytes) -> Any:
-    # `int` refuses over 4,300 digits, and one task's data must not end the session.
+    # `int` rejects text of over 4,300 digits, and one task's data must not end the session.
     return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
 
 
-def given(**fields: object) -> Json:
+def without_none(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -37,12 +38,12 @@ def duration_text(duration: Seconds | str | None) -> str | None:
     return f"{round(seconds(duration) * 1000)}ms"
 
 
-def instant(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     # Before Python 3.11, `fromisoformat` reads neither `Z` nor a fraction such as `.25`.
     fraction = ".%f" if "." in text else ""
     return datetime.strptime(text, f"%Y-%m-%dT%H:%M:%S{fraction}%z")
 
 
-def fold(task_type: str) -> str:
-    """One character for one, as the server does it."""
+def normalize_type(task_type: str) -> str:
+    """Trims and lowercases a type as the server does, mapping each character to exactly one."""
     return "".join(character.lower()[0] for character in task_type.strip())

@@ -1,4 +1,4 @@
-"""The worker, as a program sets it up."""
+"""`Worker`, the entry point for registering handlers and running them."""
 
 import asyncio
 import inspect
@@ -12,9 +12,9 @@ from datetime import timedelta
 from typing import TypeVar
 
 from ._handling import Handler
-from ._settings import Settings, find_app, find_token, find_urls, variable
+from ._settings import Settings, find_app, find_token, find_urls, read_env
 from ._supervisor import Supervisor
-from ._values import Json, Seconds, duration_text, encode, fold, given, seconds
+from ._values import Json, Seconds, duration_text, encode, normalize_type, seconds, without_none
 
 H = TypeVar("H", bound=Handler)
 
@@ -23,9 +23,9 @@ class Worker:
     """Takes an app's runs from a server's gateway, and calls their handlers.
 
     `servers` is one URL or several, tried in order: `ws://` or `wss://` for a WebSocket, and
-    `http://` or `https://` for long polling. What is left out is read from `TASKBELL_GATEWAY_URL`,
-    `TASKBELL_APP`, `TASKBELL_GATEWAY_TOKEN` or `TASKBELL_GATEWAY_TOKEN_FILE`, and
-    `TASKBELL_CANARY`.
+    `http://` or `https://` for long polling. Omitted arguments are read from
+    `TASKBELL_GATEWAY_URL`, `TASKBELL_APP`, `TASKBELL_GATEWAY_TOKEN` or
+    `TASKBELL_GATEWAY_TOKEN_FILE`, and `TASKBELL_CANARY`.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Worker:
     ) -> None:
         self._settings = Settings(find_urls(servers), find_app(app), find_token(token, token_file))
         self._slots = slots
-        self._canary = canary or variable("TASKBELL_CANARY")
+        self._canary = canary or read_env("TASKBELL_CANARY")
         self._grace = seconds(shutdown_grace)
         self._handlers: dict[str, Handler] = {}
         self._types: list[Json] = []
@@ -63,13 +63,13 @@ class Worker:
     ) -> Callable[[H], H]:
         """Decorates the function, plain or `async`, that is called with each `Run` of a type.
 
-        A row's `options` win over the first three defaults. `concurrency` is the most runs of the
-        type that this worker takes at once.
+        A task's `options` override `max_attempts`, `backoff` and `timeout`. `concurrency` is the
+        maximum number of runs of this type that the worker executes at once.
         """
         if not isinstance(task_type, str):
             raise TypeError('name the type of task: @worker.handler("report")')
-        name = fold(task_type)
-        defaults = given(
+        name = normalize_type(task_type)
+        defaults = without_none(
             max_attempts=max_attempts,
             backoff=duration_text(backoff),
             timeout=duration_text(timeout),
@@ -110,15 +110,15 @@ class Worker:
         for name, value in options.items():
             if isinstance(value, timedelta):
                 options[name] = duration_text(value)
-        task = given(id=id, type=task_type, cron=cron, time_zone=time_zone, data=data)
-        task |= given(context=context, mutex=mutex, priority=priority, canary=canary)
-        task |= given(options=given(**options) or None)
-        # What is not JSON fails here, where the traceback leads to it.
+        task = without_none(id=id, type=task_type, cron=cron, time_zone=time_zone, data=data)
+        task |= without_none(context=context, mutex=mutex, priority=priority, canary=canary)
+        task |= without_none(options=without_none(**options) or None)
+        # Fail now if a value is not JSON, so that the traceback points at the caller.
         encode(task)
         self._recurring.append(task)
 
     def run(self) -> None:
-        """Works until `stop`, or on the main thread until SIGTERM or Ctrl-C.
+        """Runs until `stop` is called or, on the main thread, until SIGTERM or Ctrl-C.
 
         It waits for servers that are down, and raises `GatewayError` if it is refused.
         """
@@ -130,7 +130,8 @@ class Worker:
             if os.getpid() == pid:
                 self.stop()
             else:
-                # A child that a handler has forked inherits this, and `terminate` must end it.
+                # A child process forked by a handler inherits this signal handler, but must still
+                # die on `terminate`.
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
 
@@ -142,15 +143,15 @@ class Worker:
                 signal.signal(number, action)
 
     async def serve(self) -> None:
-        """`run` within your own event loop, on which `async` handlers then run.
+        """Like `run`, but in your own event loop, where `async` handlers then run.
 
-        It leaves signals to you. Cancelling it has the effect of `stop`.
+        It installs no signal handlers. Cancelling it has the same effect as `stop`.
         """
         self._check_not_started()
         if not self._handlers:
             raise ValueError("the worker has no handler")
         self._started = True
-        registration = given(
+        registration = without_none(
             instance=secrets.token_hex(16),
             host=socket.gethostname(),
             pid=os.getpid(),
@@ -161,7 +162,8 @@ class Worker:
         )
         loop = asyncio.get_running_loop()
         supervisor = Supervisor(self._settings, registration, self._handlers, loop)
-        # On threads of its own, so that a handler which blocks the loop loses no lease.
+        # The supervisor runs on its own threads, so that a handler that blocks the event loop does
+        # not lose any lease.
         work = loop.run_in_executor(None, supervisor.work, self._grace, lambda: self._stop_requests)
         try:
             await asyncio.shield(work)
@@ -171,7 +173,8 @@ class Worker:
             raise
 
     def stop(self) -> None:
-        """Takes no more runs, and gives handlers the `shutdown_grace`. A second call ends that.
+        """Stops taking runs and gives handlers `shutdown_grace` to finish. A second call cuts it
+        short.
 
         It returns at once, and any thread or signal handler may call it.
         """

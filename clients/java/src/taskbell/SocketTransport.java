@@ -9,17 +9,17 @@ import java.net.http.WebSocket;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 
-/** A WebSocket. The connection itself is the session. */
-final class SocketLink implements Link, WebSocket.Listener {
-  private static final int LARGEST_INCOMING = 16 << 20;
+/** The WebSocket transport. The connection itself identifies the session. */
+final class SocketTransport implements Transport, WebSocket.Listener {
+  private static final int MAX_INCOMING_CHARS = 16 << 20;
 
-  private final Link.Listener listener;
+  private final Transport.Listener listener;
   private final StringBuilder incoming = new StringBuilder();
   private final CompletableFuture<WebSocket> opened;
-  /** The JDK takes one message at a time, so each follows the last. */
+  /** The JDK allows only one pending send, so each send is chained to the previous one. */
   private CompletableFuture<WebSocket> lastSent;
 
-  SocketLink(HttpClient http, URI url, Link.Listener listener) {
+  SocketTransport(HttpClient http, URI url, Transport.Listener listener) {
     this.listener = listener;
     opened = http.newWebSocketBuilder().connectTimeout(CONNECT_TIMEOUT).buildAsync(url, this);
     lastSent = opened;
@@ -30,7 +30,7 @@ final class SocketLink implements Link, WebSocket.Listener {
     lastSent = lastSent.thenCompose(socket -> socket.sendText(new String(message, UTF_8), true));
     lastSent.exceptionallyAsync(
         error -> {
-          listener.broken(error);
+          listener.onFailure(error);
           return null;
         },
         Threads.POOL);
@@ -43,7 +43,7 @@ final class SocketLink implements Link, WebSocket.Listener {
 
   @Override
   public CompletionStage<?> onText(WebSocket socket, CharSequence part, boolean isLast) {
-    if (incoming.append(part).length() > LARGEST_INCOMING) {
+    if (incoming.append(part).length() > MAX_INCOMING_CHARS) {
       throw new IllegalStateException("a message from the server is over 16 MiB");
     }
     if (isLast) {
@@ -56,12 +56,12 @@ final class SocketLink implements Link, WebSocket.Listener {
 
   @Override
   public CompletionStage<?> onClose(WebSocket socket, int status, String reason) {
-    listener.broken(new Disconnected("the connection was closed with status " + status));
+    listener.onFailure(new Disconnected("the connection was closed with status " + status));
     return null;
   }
 
   @Override
   public void onError(WebSocket socket, Throwable error) {
-    listener.broken(error);
+    listener.onFailure(error);
   }
 }

@@ -3,21 +3,21 @@ package taskbell;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 
-/** A transport. No method waits for the network, so a stalled line blocks no caller. */
-interface Link {
+/** Carries messages to and from one server. No method blocks on the network. */
+interface Transport {
   Duration CONNECT_TIMEOUT = Duration.ofSeconds(5);
 
   interface Listener {
     void receive(JsonObject message);
 
-    void broken(Throwable cause);
+    void onFailure(Throwable cause);
   }
 
   void send(byte[] message);
 
   default void authorize(String sessionKey) {}
 
-  /** Starts to take the server's own messages. */
+  /** Starts receiving the messages that the server sends unasked, such as runs. */
   default void listen() {}
 
   void close();

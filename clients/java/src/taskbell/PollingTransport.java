@@ -14,20 +14,20 @@ import java.net.http.HttpResponse.BodyHandlers;
 import java.time.Duration;
 import java.util.concurrent.ExecutorService;
 
-/** A POST for each message, and one GET that is always open. */
-final class PollingLink implements Link {
-  /** Well over the 20 seconds for which a server holds a poll. */
+/** Long polling: one POST for each outgoing message, and one GET that is always open. */
+final class PollingTransport implements Transport {
+  /** Well over the 20 seconds for which a server keeps a poll open. */
   private static final Duration RESPONSE_TIMEOUT = Duration.ofSeconds(60);
 
   private final HttpClient http;
   private final URI url;
   private final Listener listener;
-  // Not sendAsync, which answers on the common pool, where a handler's parallel streams could keep
-  // a heartbeat's reply waiting.
+  // sendAsync is not used because it completes on the common pool, where a handler's parallel
+  // streams could delay a heartbeat's reply.
   private final ExecutorService exchanges = Threads.pool();
   private volatile String sessionKey;
 
-  PollingLink(HttpClient http, URI url, Listener listener) {
+  PollingTransport(HttpClient http, URI url, Listener listener) {
     this.http = http;
     this.url = url;
     this.listener = listener;
@@ -68,7 +68,7 @@ final class PollingLink implements Link {
             deliver(http.send(request, BodyHandlers.ofString()));
             next.run();
           } catch (Exception error) {
-            listener.broken(error);
+            listener.onFailure(error);
           }
         });
   }

@@ -1,4 +1,4 @@
-"""The two transports. Each works on threads of its own, so a stalled line blocks no caller."""
+"""The WebSocket and long-polling transports. They use their own threads and never block callers."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -15,26 +15,27 @@ from ._errors import Disconnected
 from ._values import Json, decode
 
 CONNECT_TIMEOUT = 5.0
-# Well over the 20 seconds for which a server holds a poll.
+# Well over the 20 seconds for which a server keeps a poll open.
 RESPONSE_TIMEOUT = 60.0
-LARGEST_INCOMING = 16 << 20
-# Over the most slots: urllib3 warns of each connection that it has no room for.
-IDLE_CONNECTIONS = 1024
+MAX_INCOMING_BYTES = 16 << 20
+# More than the maximum number of slots, because urllib3 warns about each connection that does not
+# fit in its pool.
+MAX_IDLE_CONNECTIONS = 1024
 
-# At DEBUG, websockets would log each message, with the session's key and the tasks' data.
+# At DEBUG, websockets would log every message, including the session key and the tasks' data.
 socket_log = logging.getLogger("taskbell.socket")
 socket_log.setLevel(logging.WARNING)
 
 
-class Link(ABC):
-    """Gives each of the server's messages to `receive`, and any failure to `broken`."""
+class Transport(ABC):
+    """Passes each message from the server to `receive`, and any failure to `on_failure`."""
 
     def __init__(
-        self, url: str, receive: Callable[[Json], None], broken: Callable[[str], None]
+        self, url: str, receive: Callable[[Json], None], on_failure: Callable[[str], None]
     ) -> None:
         self._url = url
         self._receive = receive
-        self._broken = broken
+        self._on_failure = on_failure
 
     @abstractmethod
     def open(self) -> None: ...
@@ -47,7 +48,7 @@ class Link(ABC):
 
     @abstractmethod
     def listen(self) -> None:
-        """Starts to take the server's own messages."""
+        """Starts receiving the messages that the server sends unasked, such as runs."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -57,12 +58,12 @@ class Link(ABC):
             try:
                 work()
             except Exception as error:
-                self._broken(str(error) or type(error).__name__)
+                self._on_failure(str(error) or type(error).__name__)
 
         Thread(target=guarded, name="taskbell-link", daemon=True).start()
 
 
-class SocketLink(Link):
+class SocketTransport(Transport):
     def open(self) -> None:
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._in_background(self._write)
@@ -71,10 +72,10 @@ class SocketLink(Link):
         self._outbox.put(message)
 
     def authorize(self, session_key: str) -> None:
-        """The connection itself is the session."""
+        """Does nothing, because the WebSocket itself identifies the session."""
 
     def listen(self) -> None:
-        """They come as the replies do."""
+        """Does nothing, because all messages arrive on the WebSocket."""
 
     def close(self) -> None:
         self._outbox.put(None)
@@ -85,7 +86,7 @@ class SocketLink(Link):
             proxy=None,
             open_timeout=CONNECT_TIMEOUT,
             ping_interval=None,
-            max_size=LARGEST_INCOMING,
+            max_size=MAX_INCOMING_BYTES,
             logger=socket_log,
         ) as socket:
             self._in_background(lambda: self._read(socket))
@@ -97,12 +98,12 @@ class SocketLink(Link):
             self._receive(decode(socket.recv()))
 
 
-class PollingLink(Link):
+class PollingTransport(Transport):
     def open(self) -> None:
         self._headers = {"Content-Type": "application/json"}
         self._closed = False
         self._pool = urllib3.PoolManager(
-            maxsize=IDLE_CONNECTIONS,
+            maxsize=MAX_IDLE_CONNECTIONS,
             retries=False,
             timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=RESPONSE_TIMEOUT),
         )
@@ -123,7 +124,7 @@ class PollingLink(Link):
     def _poll(self) -> None:
         while not self._closed:
             answer = self._request("GET", None)
-            # In place of the array there may be one error.
+            # The server sends either an array of messages or a single error.
             for message in answer if isinstance(answer, list) else [answer]:
                 self._receive(message)
 
