@@ -16,16 +16,18 @@ services:
     ports: ["127.0.0.1:${MYSQL_PORT:-3306}:3306"]
     volumes: ["mysql:/var/lib/mysql"]
     healthcheck:
-      # By TCP, because the temporary server that sets up a new volume answers on the socket.
+      # Check over TCP, because the temporary server that sets up a new volume answers on the
+      # socket.
       test: [CMD, mysql, -h127.0.0.1, -utaskbell, -ptaskbell, shop, -e, SELECT 1]
       interval: 5s
       start_period: 3m
 
   rabbitmq:
     image: rabbitmq:4-management
-    # The data folder is named after the host.
+    # RabbitMQ names its data folder after the host, so the host name must not change.
     hostname: rabbitmq
-    # As root, an early health check can create an Erlang cookie that the server cannot read.
+    # If this ran as root, an early health check could create an Erlang cookie that the server
+    # cannot read.
     user: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: taskbell
@@ -63,7 +65,8 @@ services:
   migrate:
     build: { context: ., target: taskbell }
     command: [migrate, --config, /etc/taskbell/compose.toml]
-    # The folder, because a mount of one file misses the edits of an editor that replaces it.
+    # Mount the folder, because a single-file mount misses edits by an editor that replaces the
+    # file.
     volumes: &configuration ["./deploy:/etc/taskbell:ro"]
     depends_on:
       mysql: { condition: service_healthy }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures a server of its own under slow and idle clients that have no account. Linux only."""
+"""Starts a server and measures it under slow and idle unauthenticated clients. Linux only."""
 
 import argparse
 import asyncio
@@ -15,8 +15,10 @@ from contextlib import ExitStack, closing, suppress
 from multiprocessing import Process
 from pathlib import Path
 
-CLIENTS, SECONDS = 2000, 25
-SIGN_INS, SIGN_INS_AT_ONCE = 100, 4
+CLIENTS = 2000
+SECONDS = 25
+SIGN_INS = 100
+SIGN_INS_AT_ONCE = 4
 ADDRESS_SPACE = 1 << 30
 PASSWORD = "a-password-to-measure"
 
@@ -30,22 +32,22 @@ UPGRADE = request(
     "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
     "Sec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n",
 )
-ALMOST_ALL = b"x" * 1_000_000
-# What a client sends before it falls silent.
+FILLER = b"x" * 1_000_000
+# What each kind of client sends before it stalls.
 STALLS = [
     b"",
-    b"GET / HTTP/1.1\r\nCookie: " + ALMOST_ALL[:30_000],
-    request("POST /login", "Content-Length: 1048576\r\n", ALMOST_ALL),
-    request("POST /login", "Content-Length: 1048576\r\n", ALMOST_ALL[:16_000]),
-    request("POST /gateway/v1/messages", "Content-Length: 1048576\r\n", ALMOST_ALL[:16_000]),
+    b"GET / HTTP/1.1\r\nCookie: " + FILLER[:30_000],
+    request("POST /login", "Content-Length: 1048576\r\n", FILLER),
+    request("POST /login", "Content-Length: 1048576\r\n", FILLER[:16_000]),
+    request("POST /gateway/v1/messages", "Content-Length: 1048576\r\n", FILLER[:16_000]),
     request("GET /metrics"),
     UPGRADE,
-    UPGRADE + b"\x81\xff" + (4 << 20).to_bytes(8) + ALMOST_ALL[:16_000],
+    UPGRADE + b"\x81\xff" + (4 << 20).to_bytes(8) + FILLER[:16_000],
 ]
 
 
 async def stall(port: int, sent: bytes) -> None:
-    """Comes back a second after each time that it is closed."""
+    """Sends `sent` and stalls. Reconnects a second after the server closes the connection."""
     while True:
         with suppress(OSError):
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
@@ -57,13 +59,13 @@ async def stall(port: int, sent: bytes) -> None:
 
 def flood(port: int) -> None:
     async def all_clients() -> None:
-        await asyncio.gather(*(stall(port, STALLS[it % len(STALLS)]) for it in range(CLIENTS)))
+        await asyncio.gather(*(stall(port, STALLS[i % len(STALLS)]) for i in range(CLIENTS)))
 
     asyncio.run(all_clients())
 
 
 def call(port: int, line: str, headers: str = "", body: bytes = b"") -> str:
-    """Blank if the connection broke or hung."""
+    """Returns the response, or an empty string if the connection failed or timed out."""
     headers += f"Connection: close\r\nContent-Length: {len(body)}\r\n"
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 10) as connection:
         connection.sendall(request(line, headers, body))
@@ -72,7 +74,9 @@ def call(port: int, line: str, headers: str = "", body: bytes = b"") -> str:
 
 
 def probe(port: int) -> str:
-    times, failed, end = [], 0, time.monotonic() + SECONDS
+    times = []
+    failed = 0
+    end = time.monotonic() + SECONDS
     while (start := time.monotonic()) < end:
         failed += not call(port, "GET /healthz").startswith("HTTP/1.1 200")
         times.append(time.monotonic() - start)
@@ -88,7 +92,8 @@ def sign_in(port: int, page: str) -> bool:
 
 
 def use_under_flood(port: int, stack: ExitStack) -> None:
-    page, clients = call(port, "GET /login"), Process(target=flood, args=(port,))
+    page = call(port, "GET /login")
+    clients = Process(target=flood, args=(port,))
     clients.start()
     stack.callback(clients.kill)
     with ThreadPoolExecutor(1 + SIGN_INS_AT_ONCE) as threads:
@@ -96,11 +101,13 @@ def use_under_flood(port: int, stack: ExitStack) -> None:
         worked = sum(threads.map(lambda _: sign_in(port, page), range(SIGN_INS)))
         print(f"{probing.result()}\nsign-ins: {worked} of {SIGN_INS} worked")
     if not clients.is_alive():
-        raise SystemExit("the slow clients did not last")
+        raise SystemExit("the process of the slow clients exited early")
 
 
 def measure(binary: str, files: int, folder: Path, stack: ExitStack) -> None:
-    config, database, log = folder / "taskbell.toml", folder / "shop.db", folder / "log"
+    config = folder / "taskbell.toml"
+    database = folder / "shop.db"
+    log = folder / "log"
 
     def run(*arguments: str) -> str:
         return subprocess.check_output([binary, *arguments], input=PASSWORD, text=True)

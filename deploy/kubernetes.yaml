@@ -1,5 +1,5 @@
-# Two servers and two workers of the app `shop`. MySQL, RabbitMQ and Redis are your own, and so are
-# the image and the Secret `taskbell`. See docs/guides/kubernetes.md.
+# Two servers and two workers for the app `shop`. You provide MySQL, RabbitMQ, Redis, the image and
+# the Secret `taskbell`. See docs/guides/kubernetes.md.
 
 apiVersion: v1
 kind: ConfigMap
@@ -44,7 +44,8 @@ kind: Job
 metadata:
   name: taskbell-migrate
 spec:
-  # A Job cannot be changed, so it makes way for that of the next `kubectl apply`.
+  # A Job is immutable, so it is deleted when it finishes and the next `kubectl apply` can create it
+  # again.
   ttlSecondsAfterFinished: 300
   template:
     spec:
@@ -114,7 +115,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2
             failureThreshold: 30
-          # Not /readyz: a restart does not mend a database.
+          # Not /readyz, because a restart does not fix an unreachable database.
           livenessProbe:
             httpGet: { path: /healthz, port: http }
             timeoutSeconds: 5
@@ -123,7 +124,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
-            # A server stops at once, so the Service must have let go of it first.
+            # A server stops at once, so wait until the Service has stopped sending it requests.
             preStop:
               exec: { command: [sleep, "5"] }
           resources:
@@ -133,7 +134,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
-          # Whole folders, because a subPath mount never sees an edit.
+          # Mount whole folders, because a subPath mount never sees an edit.
           volumeMounts:
             - { name: configuration, mountPath: /etc/taskbell, readOnly: true }
             - { name: secrets, mountPath: /run/taskbell, readOnly: true }
@@ -167,7 +168,8 @@ metadata:
   name: taskbell-worker
 spec:
   replicas: 2
-  # A worker that its app refuses exits just after it first answers, and must not count as ready.
+  # A worker that its app rejects exits just after its first probe succeeds, and must not count as
+  # ready.
   minReadySeconds: 10
   selector:
     matchLabels: { app.kubernetes.io/name: taskbell, app.kubernetes.io/component: worker }
@@ -175,9 +177,9 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: taskbell, app.kubernetes.io/component: worker }
     spec:
-      # shutdown_grace, and then time to cancel what is left and hand it back.
+      # Covers shutdown_grace, plus time to cancel the remaining runs and return them to the queue.
       terminationGracePeriodSeconds: 45
-      # Gives the pod a first process that reaps what commands leave behind.
+      # Gives the pod an init process that reaps the orphans of commands.
       shareProcessNamespace: true
       automountServiceAccountToken: false
       enableServiceLinks: false

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import psutil
 
-from . import chart, loads, races
-from .figures import Findings
+from . import chart, comparisons, loads
+from .results import Results
 from .services import ROOT, Database, stack
-from .trial import Rig
+from .trial import Setup
 from .waiting import TrialError
 
 TRIALS = {
     trial.__name__: trial
     for trial in (
-        races.burst,
-        races.trickle,
+        comparisons.burst,
+        comparisons.trickle,
         loads.stream,
         loads.cron,
         loads.sdk,
@@ -77,7 +77,7 @@ def positive(text: str) -> int:
 
 
 def build(folder: Path) -> None:
-    """Into a folder of our own, so that a build made meanwhile changes no trial."""
+    """Builds and copies the binaries to `folder`, so that a later build cannot affect a trial."""
     command = ["cargo", "build", "--release", "--workspace", "--locked"]
     subprocess.run([*command, *(f"--bin={name}" for name in BINARIES)], cwd=ROOT, check=True)
     for name in BINARIES:
@@ -90,17 +90,17 @@ def install(options: argparse.Namespace) -> None:
     subprocess.run([ROOT / "scripts/lib/bench-packages.sh", *packages], check=True)
 
 
-def set_up(options: argparse.Namespace, undo: ExitStack) -> Rig:
+def set_up(options: argparse.Namespace, cleanup: ExitStack) -> Setup:
     install(options)
-    scratch = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="taskbell-bench.")))
+    scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="taskbell-bench.")))
     stacks = options.stacks or scratch
-    services = undo.enter_context(stack(stacks / "mariadb"))
+    services = cleanup.enter_context(stack(stacks / "mariadb"))
     databases = [Database(services["mysql"])]
     if not options.no_mysql:
-        conda = undo.enter_context(stack(stacks / "mysql", "--conda", "mysql"))
+        conda = cleanup.enter_context(stack(stacks / "mysql", "--conda", "mysql"))
         databases.append(Database(conda["mysql"]))
     build(scratch)
-    return Rig(
+    return Setup(
         databases=databases,
         services=services,
         binaries=scratch,
@@ -118,23 +118,24 @@ def hardware() -> str:
 
 
 def main() -> int:
-    options, findings = parse_options(), Findings()
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
+    options = parse_options()
+    results = Results()
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, signal.default_int_handler)
     failures = 0
-    with ExitStack() as undo:
-        rig = set_up(options, undo)
+    with ExitStack() as cleanup:
+        setup = set_up(options, cleanup)
         for name in options.trials or TRIALS:
             try:
-                TRIALS[name](rig, findings)
+                TRIALS[name](setup, results)
             except TrialError as error:
                 failures += 1
                 print(f"scripts/bench: {name} failed: {error}", file=sys.stderr)
-                findings.add(name, "the trial failed", is_met=False)
-    print(f"\n{hardware()}; a worker has {rig.slots:,} slots\n\n{findings.table()}")
+                results.add(name, "the trial failed", is_met=False)
+    print(f"\n{hardware()}; a worker has {setup.slots:,} slots\n\n{results.table()}")
     if len(sys.argv) == 1 and not failures:
-        chart.draw(findings, CHART)
-    return int(any(figure.is_met is False for figure in findings.figures))
+        chart.draw(results, CHART)
+    return int(any(measurement.is_met is False for measurement in results.measurements))
 
 
 try:
@@ -142,5 +143,5 @@ try:
 except KeyboardInterrupt:
     sys.exit(130)
 except subprocess.CalledProcessError as error:
-    # The command has said why.
+    # The command has already printed its error.
     sys.exit(error.returncode)

@@ -1,4 +1,4 @@
-"""The picture in docs/reference/performance.md."""
+"""Draws the chart in docs/reference/performance.md."""
 
 from pathlib import Path
 
@@ -6,28 +6,31 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .figures import Findings
+from .results import Results
 
-OURS, THEIRS = "#2563eb", "#9ca3af"
+TASKBELL_COLOR = "#2563eb"
+PEER_COLOR = "#9ca3af"
 
 
-def draw(findings: Findings, path: Path) -> None:
-    # Text stays text, and the same figures give the same file.
+def draw(results: Results, path: Path) -> None:
+    # Keep text as text in the SVG, and make the file the same for the same results.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "taskbell"})
     matplotlib.rcParams["font.sans-serif"] = ["Helvetica", "Arial", "DejaVu Sans"]
     figure = Figure(figsize=(8, 5.2), layout="constrained")
     rates, lateness = figure.subplots(2)
-    fastest = sorted(findings.rates.items(), key=lambda bar: -bar[1])
-    _bars(rates, "100,000 due at once: runs a second (more is better)", fastest, "{:,.0f}")
-    promptest = sorted(findings.lateness.items(), key=lambda bar: bar[1])
-    _bars(lateness, "50 due a second: p99 lateness in ms (less is better)", promptest, "{:,.1f}")
+    fastest = sorted(results.rates.items(), key=lambda bar: -bar[1])
+    _draw_bars(rates, "100,000 due at once: runs a second (more is better)", fastest, "{:,.0f}")
+    least_late = sorted(results.lateness.items(), key=lambda bar: bar[1])
+    _draw_bars(
+        lateness, "50 due a second: p99 lateness in ms (less is better)", least_late, "{:,.1f}"
+    )
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def _bars(axes: Axes, title: str, bars: list[tuple[str, float]], form: str) -> None:
+def _draw_bars(axes: Axes, title: str, bars: list[tuple[str, float]], label_format: str) -> None:
     labels, values = zip(*bars, strict=True)
-    colors = [OURS if label.startswith("Taskbell") else THEIRS for label in labels]
-    axes.bar_label(axes.barh(labels, values, color=colors), fmt=form, padding=4)
+    colors = [TASKBELL_COLOR if label.startswith("Taskbell") else PEER_COLOR for label in labels]
+    axes.bar_label(axes.barh(labels, values, color=colors), fmt=label_format, padding=4)
     axes.set_title(title, loc="left", fontsize=11)
     axes.invert_yaxis()
     axes.margins(x=0.12)

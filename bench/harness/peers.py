@@ -1,8 +1,8 @@
-"""Another scheduler in a trial, driven through its script in peers/.
+"""Drives another scheduler through its script in peers/.
 
 The script's commands are `install`, which prints the product and its version; `prepare`, which
 makes its tables or queue; `load COUNT FIRST_DUE SPACING`, in microseconds; and `work`, which prints
-`ready` and then writes stamps.
+`ready` and then writes a sample for each run.
 """
 
 from functools import cache
@@ -16,16 +16,17 @@ from .trial import Trial, run
 
 class Peer:
     def __init__(self, name: str, trial: Trial) -> None:
-        self._trial, self._script = trial, ROOT / "bench/peers" / name / "peer"
-        assert trial.rig.peer_cache
-        folder = trial.rig.peer_cache / name
+        self._trial = trial
+        self._script = ROOT / "bench/peers" / name / "peer"
+        assert trial.setup.peer_cache
+        folder = trial.setup.peer_cache / name
         self.title = _install(self._script, folder)
         self._env = {
             "BENCH_CACHE": str(folder),
             "BENCH_DATABASE_URL": trial.create_database(trial.name),
-            "BENCH_BROKER_URL": trial.rig.services["rabbitmq"].url,
+            "BENCH_BROKER_URL": trial.setup.services["rabbitmq"].url,
             "BENCH_NAME": trial.name,
-            "BENCH_STAMPS": str(trial.stamps.folder),
+            "BENCH_SAMPLES": str(trial.samples.folder),
         }
         run([self._script, "prepare"], self._env)
 
@@ -38,6 +39,6 @@ class Peer:
 
 @cache
 def _install(script: Path, folder: Path) -> str:
-    """Gives the product and its version."""
+    """Installs the peer, and returns its name and version."""
     folder.mkdir(parents=True, exist_ok=True)
     return run([script, "install"], {"BENCH_CACHE": str(folder)}).splitlines()[-1]

@@ -1,4 +1,4 @@
-"""Services at their default durability, from `scripts/stack`."""
+"""Starts services through `scripts/stack`, with their default durability settings."""
 
 import shlex
 import subprocess
@@ -26,9 +26,9 @@ def stack(folder: Path, *arguments: str) -> Iterator[dict[str, Service]]:
     """Brings up the stack in `folder`, and removes it afterwards unless it was there before."""
     script = ["env", "-u", "TASKBELL_STACK_THROWAWAY", f"TASKBELL_STACK_DIR={folder}"]
     script.append(str(ROOT / "scripts/stack"))
-    with ExitStack() as undo:
+    with ExitStack() as cleanup:
         if not folder.exists():
-            undo.callback(subprocess.run, [*script, "down"])
+            cleanup.callback(subprocess.run, [*script, "down"])
             subprocess.run([*script, "up", *arguments], check=True, stdout=subprocess.DEVNULL)
         words = shlex.split(subprocess.check_output([*script, "env"], text=True))
         services = {}
@@ -43,7 +43,8 @@ class Database:
     """A MariaDB or MySQL server."""
 
     def __init__(self, service: Service) -> None:
-        self.url, self.process = service.url, service.process
+        self.url = service.url
+        self.process = service.process
         url = urlsplit(service.url)
         self._connection = pymysql.connect(
             host=url.hostname,
@@ -62,9 +63,9 @@ class Database:
             return cursor.fetchall()
 
     def value(self, sql: str, *arguments: object) -> Any:
-        """The last cell of the first row."""
+        """Returns the last value of the first row."""
         return self.run(sql, *arguments)[0][-1]
 
     def statements(self) -> int:
-        """How many it has been sent since it started."""
+        """Returns how many statements the server has received since it started."""
         return int(self.value("SHOW GLOBAL STATUS LIKE 'Questions'"))

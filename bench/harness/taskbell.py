@@ -1,16 +1,16 @@
-"""Taskbell in a trial: its apps, its processes, and rows for them."""
+"""Sets up Taskbell for a trial: creates its apps, starts its processes and inserts tasks."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from .stamps import Stamp, require_once_and_not_early
+from .samples import Sample, require_once_and_not_early
 from .trial import Command, Trial, run
 from .waiting import SECOND, TrialError, now, wait_for
 
 ROWS_PER_INSERT = 100_000
-# Counts from 0 to 99,999.
+# Selects the numbers from 0 to 99,999.
 NUMBERS = (
     "WITH digit (d) AS (SELECT 0 UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 "
     "UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9) "
@@ -37,14 +37,14 @@ class Tasks:
 
 
 class Taskbell:
-    """At its default settings, apart from the workers' slots."""
+    """Taskbell with its default settings, except for the workers' slots."""
 
     def __init__(self, trial: Trial, apps: int = 1, lock_url: str | None = None) -> None:
         self.trial = trial
         self.apps = [f"{trial.name}_{number}" for number in range(apps)]
         self._urls = [trial.create_database(app) for app in self.apps]
         self._settings = {
-            "TASKBELL_BROKER_URL": trial.rig.services["rabbitmq"].url,
+            "TASKBELL_BROKER_URL": trial.setup.services["rabbitmq"].url,
             "TASKBELL_LISTEN": "127.0.0.1:0",
             **({"TASKBELL_LOCK_URL": lock_url} if lock_url else {}),
         }
@@ -58,12 +58,12 @@ class Taskbell:
         return self.trial.start(command, self._settings, ready="serving app")
 
     def start_worker(self, app: int = 0, slots: int | None = None) -> psutil.Process:
-        stamps = self.trial.stamps.folder / str(now())
+        samples = self.trial.samples.folder / str(now())
         command: Command = [
             self._binary("bench-worker"),
             "work",
-            slots or self.trial.rig.slots,
-            stamps,
+            slots or self.trial.setup.slots,
+            samples,
         ]
         return self.trial.start(command, self._worker_settings(app), ready="worker has started")
 
@@ -85,13 +85,15 @@ class Taskbell:
         )
 
     def insert_ahead(self, tasks: Tasks, app: int = 0) -> None:
-        """For a server that is running, which must see the rows before they are due."""
+        """Inserts tasks for a running server, and fails unless that ends a second before they are
+        due.
+        """
         self.insert(tasks, app)
         if now() > tasks.due - SECOND:
             raise TrialError("the rows took too long to insert; is the machine busy?")
 
     def insert_history(self, count: int, days: int) -> None:
-        """One success for each of the first `count` ids, spread evenly over the last `days`."""
+        """Inserts one success for each of the first `count` ids, spread over the last `days`."""
         spacing = days * 86_400 * SECOND // count
         ended = f"{EPOCH} + INTERVAL {now()} - ({count} - n) * {spacing} MICROSECOND"
         self._insert_numbered(
@@ -105,13 +107,13 @@ class Taskbell:
     def oldest_history_id(self) -> int:
         return int(self.trial.database.value(f"SELECT MIN(id) FROM {self.apps[0]}.TaskHistory"))
 
-    def collect(self, count: int) -> list[Stamp]:
+    def collect(self, count: int) -> list[Sample]:
         """Waits until that many runs have started and none is left open."""
-        stamps = self.trial.collect(count)
-        require_once_and_not_early(stamps)
+        samples = self.trial.collect(count)
+        require_once_and_not_early(samples)
         open_runs = f"SELECT COUNT(*) FROM {self.apps[0]}.TaskRun"
         wait_for("runs to be recorded", lambda: self.trial.database.value(open_runs) == 0)
-        return stamps
+        return samples
 
     def _insert_numbered(self, into: str, cells: str, numbers: range, *arguments: object) -> None:
         self.trial.database.run(f"USE {self.apps[0]}")
@@ -128,4 +130,4 @@ class Taskbell:
         return {**self._settings, **own}
 
     def _binary(self, name: str) -> Path:
-        return self.trial.rig.binaries / name
+        return self.trial.setup.binaries / name

@@ -1,4 +1,4 @@
-"""One measurement's databases, processes and stamps, which are removed when it ends."""
+"""A trial's databases, processes and samples, which are removed when it ends."""
 
 import os
 import signal
@@ -12,39 +12,41 @@ from pathlib import Path
 
 import psutil
 
+from .samples import Sample, SampleReader
 from .services import Database, Service
-from .stamps import Stamp, Stamps
-from .waiting import TrialError, holds_within, wait_for
+from .waiting import TrialError, poll_until, wait_for
 
 Command = Sequence[str | Path | int]
 
 
 @dataclass(frozen=True)
-class Rig:
-    """What all trials share."""
+class Setup:
+    """The services and settings that all trials share."""
 
-    # MariaDB, and then perhaps MySQL.
+    # MariaDB, followed by MySQL if it is used.
     databases: Sequence[Database]
     services: Mapping[str, Service]
     binaries: Path
     slots: int
-    # None leaves the peers out.
+    # Where the peers are installed, or None to skip them.
     peer_cache: Path | None
     peer_seconds: float
 
 
 class Trial:
-    def __init__(self, rig: Rig, database: Database, undo: ExitStack) -> None:
-        self.rig, self.database, self._undo = rig, database, undo
+    def __init__(self, setup: Setup, database: Database, cleanup: ExitStack) -> None:
+        self.setup = setup
+        self.database = database
+        self._cleanup = cleanup
         self.name = f"bench_{uuid.uuid4().hex[:8]}"
-        self.folder = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix=self.name)))
-        self.stamps = Stamps(self.folder / "stamps")
+        self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=self.name)))
+        self.samples = SampleReader(self.folder / "samples")
         self._started: list[tuple[subprocess.Popen[bytes], Path]] = []
 
     def create_database(self, name: str) -> str:
-        """Gives its URL."""
+        """Creates a database for this trial, and returns its URL."""
         self.database.run(f"CREATE DATABASE {name}")
-        self._undo.callback(self.database.run, f"DROP DATABASE {name}")
+        self._cleanup.callback(self.database.run, f"DROP DATABASE {name}")
         return f"{self.database.url}/{name}"
 
     def start(self, command: Command, env: Mapping[str, str], ready: str) -> psutil.Process:
@@ -58,20 +60,22 @@ class Trial:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        self._undo.callback(_end, process)
+        self._cleanup.callback(_kill, process)
         self._started.append((process, log))
-        wait_for(f"{command[0]} to start", lambda: self._all_run() and ready in log.read_text())
+        wait_for(
+            f"{command[0]} to start", lambda: self._check_running() and ready in log.read_text()
+        )
         return psutil.Process(process.pid)
 
-    def collect(self, count: int, seconds: float = 120) -> list[Stamp]:
-        if not self.has_stamps(count, seconds):
-            raise TrialError(f"{self.stamps.count()} of {count} runs started in {seconds:g} s")
-        return self.stamps.take()
+    def collect(self, count: int, seconds: float = 120) -> list[Sample]:
+        if not self.wait_for_samples(count, seconds):
+            raise TrialError(f"{self.samples.count()} of {count} runs started in {seconds:g} s")
+        return self.samples.take()
 
-    def has_stamps(self, count: int, seconds: float) -> bool:
-        return holds_within(seconds, lambda: self._all_run() and self.stamps.count() >= count)
+    def wait_for_samples(self, count: int, seconds: float) -> bool:
+        return poll_until(seconds, lambda: self._check_running() and self.samples.count() >= count)
 
-    def _all_run(self) -> bool:
+    def _check_running(self) -> bool:
         for process, log in self._started:
             if process.poll() is not None:
                 raise TrialError(f"{process.args!r} ended:\n{log.read_text()[-2000:]}")
@@ -79,14 +83,14 @@ class Trial:
 
 
 @contextmanager
-def begin(rig: Rig, database: Database | None = None) -> Iterator[Trial]:
-    _await_quiet()
-    with ExitStack() as undo:
-        yield Trial(rig, database or rig.databases[0], undo)
+def begin(setup: Setup, database: Database | None = None) -> Iterator[Trial]:
+    _wait_for_idle_cpu()
+    with ExitStack() as cleanup:
+        yield Trial(setup, database or setup.databases[0], cleanup)
 
 
 def run(command: Command, env: Mapping[str, str]) -> str:
-    """Gives what it printed."""
+    """Runs a command to its end, and returns its standard output."""
     words = [str(word) for word in command]
     ended = subprocess.run(words, env=_environment(env), capture_output=True, text=True)
     if ended.returncode != 0:
@@ -95,7 +99,7 @@ def run(command: Command, env: Mapping[str, str]) -> str:
 
 
 def cpu_seconds(process: psutil.Process) -> float:
-    """With its children's."""
+    """Returns the CPU time of a process and its children."""
     family = [process, *process.children(recursive=True)]
     return sum(times.user + times.system for times in map(psutil.Process.cpu_times, family))
 
@@ -106,18 +110,18 @@ def peak_megabytes(process: psutil.Process) -> float:
 
 
 def _environment(added: Mapping[str, str]) -> dict[str, str]:
-    """Without the caller's own Taskbell settings, so that the defaults are what is measured."""
+    """Drops the caller's Taskbell and Rust variables, so that the defaults are measured."""
     own = ("TASKBELL_", "RUST_")
     kept = {name: text for name, text in os.environ.items() if not name.startswith(own)}
     return {**kept, **added}
 
 
-def _await_quiet() -> None:
-    """A database goes on tidying for a while after a trial."""
-    holds_within(10, lambda: psutil.cpu_percent(0.5) < 10)
+def _wait_for_idle_cpu() -> None:
+    """Waits for the CPU to be idle, as a database keeps cleaning up for a while after a trial."""
+    poll_until(10, lambda: psutil.cpu_percent(0.5) < 10)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _kill(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()

@@ -1,4 +1,4 @@
-"""The clock that handlers stamp with, and waiting for a condition."""
+"""Time in the samples' unit, microseconds, and waiting for a condition."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ SECOND = 1_000_000
 
 
 class TrialError(Exception):
-    """A trial that gives no figure."""
+    """A trial failed to produce a result."""
 
 
 def now() -> int:
@@ -17,7 +17,7 @@ def now() -> int:
 
 
 def seconds_from_now(seconds: float) -> int:
-    """In whole milliseconds, which is all that the databases keep."""
+    """Returns a time rounded down to a millisecond, which is the databases' precision."""
     return (now() + int(seconds * SECOND)) // MILLI * MILLI
 
 
@@ -25,7 +25,7 @@ def sleep_until(moment: int) -> None:
     time.sleep(max(0, moment - now()) / SECOND)
 
 
-def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
+def poll_until(seconds: float, condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -35,5 +35,5 @@ def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def wait_for(what: str, condition: Callable[[], bool], seconds: float = 120) -> None:
-    if not holds_within(seconds, condition):
+    if not poll_until(seconds, condition):
         raise TrialError(f"waited {seconds:g} s for {what}")

@@ -1,4 +1,5 @@
-//! A service built on the SDK as a user's would be. Its handlers only note when they started.
+//! The benchmark's worker, built on the SDK like a user's service. Its handlers record when they
+//! start.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -18,7 +19,7 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Parser)]
 enum Command {
     /// Runs the types `order` and `other`, and writes `ID DUE STARTED` for each run.
-    Work { slots: usize, stamps: PathBuf },
+    Work { slots: usize, samples: PathBuf },
     /// Schedules tasks for now, one at a time.
     Schedule { count: u64, per_second: u32 },
 }
@@ -26,7 +27,7 @@ enum Command {
 #[derive(Serialize, Deserialize)]
 struct Order {
     id: u64,
-    /// When `save` was called, for a task that has no time of its own.
+    /// When `save` was called. Lateness counts from here for a task that is scheduled for now.
     saved: Option<Timestamp>,
     /// How long the handler takes.
     #[serde(default)]
@@ -37,13 +38,13 @@ impl Task for Order {
     const TYPE: &'static str = "order";
 }
 
-type Stamps = Mutex<BufWriter<File>>;
+type SampleFile = Mutex<BufWriter<File>>;
 
-async fn stamp(stamps: Arc<Stamps>, cx: Context) -> Outcome {
+async fn record_start(samples: Arc<SampleFile>, cx: Context) -> Outcome {
     let started = Timestamp::now().as_microsecond();
     let Order { id, saved, millis } = serde_json::from_str(cx.data_json())?;
     let due = saved.unwrap_or(cx.scheduled_at()).as_microsecond();
-    writeln!(stamps.lock().unwrap(), "{id} {due} {started}")?;
+    writeln!(samples.lock().unwrap(), "{id} {due} {started}")?;
     if millis > 0 {
         sleep(Duration::from_millis(millis)).await;
     }
@@ -51,16 +52,16 @@ async fn stamp(stamps: Arc<Stamps>, cx: Context) -> Outcome {
 }
 
 async fn work(client: Client, slots: usize, path: PathBuf) -> anyhow::Result<()> {
-    let stamps = Arc::new(Mutex::new(BufWriter::new(File::create(path)?)));
-    let worker = Worker::builder(client, stamps.clone())
-        .handle_raw(Order::TYPE, HandlerOptions::new(), stamp)
-        .handle_raw("other", HandlerOptions::new(), stamp)
+    let samples = Arc::new(Mutex::new(BufWriter::new(File::create(path)?)));
+    let worker = Worker::builder(client, samples.clone())
+        .handle_raw(Order::TYPE, HandlerOptions::new(), record_start)
+        .handle_raw("other", HandlerOptions::new(), record_start)
         .slots(slots)
         .build()?;
     let flushing = async {
         loop {
             sleep(FLUSH_INTERVAL).await;
-            stamps.lock().unwrap().flush()?;
+            samples.lock().unwrap().flush()?;
         }
     };
     tokio::select! {
@@ -86,7 +87,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false).init();
     let client = Client::connect(Settings::from_env()?).await?;
     match command {
-        Command::Work { slots, stamps } => work(client, slots, stamps).await,
+        Command::Work { slots, samples } => work(client, slots, samples).await,
         Command::Schedule { count, per_second } => schedule(client, count, per_second).await,
     }
 }

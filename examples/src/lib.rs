@@ -1,4 +1,5 @@
-//! The examples are the programs in `src/bin`. This crate only has the manual's code compiled.
+//! The examples are the programs in `src/bin`. This library only compiles the documentation's code
+//! samples as doctests.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -18,7 +19,7 @@ mod sharding {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/reference/controls.md")]
-mod steering {}
+mod controls {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/reference/sdk.md")]

@@ -2,7 +2,7 @@
 # Run as root: installs packages without their system services starting, now or at the next boot.
 set -euo pipefail
 
-# An administrator's own policy stays in force.
+# Keep an existing policy, which the administrator may have written.
 policy=/usr/sbin/policy-rc.d
 if [[ ! -e $policy && ! -L $policy ]]; then
   trap 'rm -f "$policy"' EXIT
@@ -16,7 +16,7 @@ for unit in {mariadb,rabbitmq-server,redis-server,epmd}.service {mariadb,mariadb
 done
 
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-# One broken third-party source must not stop us; the install fails if the lists are of no use.
+# Ignore a broken third-party source. If the package lists are unusable, the install fails anyway.
 apt-get update -qq || true
 # --no-remove: MariaDB conflicts with an installed MySQL, which apt would otherwise uninstall.
 apt-get install -qq --no-install-recommends --no-remove -o DPkg::Lock::Timeout=120 "$@"

@@ -1,14 +1,16 @@
 # shellcheck shell=bash
-# A wall clock for the database that can be stepped while it runs, through libfaketime. The file
-# $STACK/clock holds how many seconds it is ahead. The monotonic clock stays real.
+# A fake wall clock for the database, through libfaketime, that can jump while the database runs.
+# The file $STACK/clock holds its offset in seconds. The monotonic clock stays real.
 
 has_clock() { [[ -f $STACK/clock ]]; }
 
 create_clock() { echo +0 >"$STACK/clock"; }
 
-# with_clock COMMAND...: prints the command that runs it on this clock, a word to a line.
+# with_clock COMMAND...: prints the command line that runs COMMAND on the fake clock, one word per
+# line.
 with_clock() {
-  # The file is read once a second. Shared memory would be left behind by a killed server.
+  # The file is read without caching. Shared memory is off, because a killed server would leave it
+  # behind.
   printf '%s\n' env "LD_PRELOAD=$(faketime_library)" "FAKETIME_TIMESTAMP_FILE=$STACK/clock" \
     FAKETIME_CACHE_DURATION=0 FAKETIME_DONT_FAKE_MONOTONIC=1 FAKETIME_FORCE_MONOTONIC_FIX=0 \
     FAKETIME_DISABLE_SHM=1 NO_FAKE_STAT=1 "$@"
@@ -20,7 +22,7 @@ step_clock() {
   has_clock || fail "this stack was made without --clock"
   [[ $1 =~ ^[-+]?[1-9][0-9]{0,8}$ ]] || fail "'$1' is not a whole number of seconds, such as -3600"
   offset=$(($(<"$STACK/clock") + $1))
-  # Renamed into place, so that no server reads half of it.
+  # Rename the file into place, so that no server reads it half written.
   printf '%+d\n' "$offset" >"$STACK/clock.new"
   mv "$STACK/clock.new" "$STACK/clock"
   for service in mysql replica; do

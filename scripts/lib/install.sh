@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installing what is missing, from apt and from conda-forge.
+# Installs missing packages from apt and conda-forge.
 
 CACHE=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/taskbell
 
@@ -7,7 +7,7 @@ have() { command -v "$1" >/dev/null; }
 
 from_conda() { [[ $FLAVOR == conda ]] && have "$1_conda_install"; }
 
-# Rust needs one to link, and to build SQLite.
+# Rust needs a C compiler to link and to build SQLite.
 install_compiler() { have cc || apt_install gcc libc6-dev; }
 
 faketime_library() {
@@ -21,11 +21,11 @@ faketime_library() {
 # A test runs the commands of docs/guides/settlement.md.
 install_guide_programs() { { have curl && have python3; } || apt_install curl python3; }
 
-# It gives a worker or a database a wrong clock.
+# Tests use libfaketime to give a worker or a database a wrong clock.
 install_faketime() { faketime_library >/dev/null || apt_install libfaketime; }
 
-# The console's tests drive it. The functions below take `browser`, `java` and `python` as they
-# take a service.
+# The console's tests need a browser. The functions below accept `browser`, `java` and `python` as
+# if they were services.
 browser_missing_packages() { have chromedriver || printf '%s\n' chromium chromium-driver; }
 
 GSON=/usr/share/java/gson.jar
@@ -36,7 +36,7 @@ java_missing_packages() {
   [[ -e $GSON ]] || echo libgoogle-gson-java
 }
 
-# missing_packages SERVICE...: those to take from apt, one to a line.
+# missing_packages SERVICE...: prints the apt packages to install, one per line.
 missing_packages() {
   local service
   for service; do
@@ -44,7 +44,8 @@ missing_packages() {
   done
 }
 
-# prepare_install SERVICE...: has sudo ask for its password now, before other output can bury that.
+# prepare_install SERVICE...: makes sudo ask for its password now, before other output hides the
+# prompt.
 prepare_install() {
   local packages
   mapfile -t packages < <(missing_packages "$@")
@@ -76,7 +77,7 @@ apt_install() {
   "${as_root[@]}" bash "$SCRIPTS/lib/apt-install.sh" "$@" >&2 || fail "could not install $*"
 }
 
-# conda_install NAME SPEC...: into $CACHE/NAME, once.
+# conda_install NAME SPEC...: installs into $CACHE/NAME, unless that is already done.
 conda_install() {
   local prefix=$CACHE/$1
   shift

@@ -8,7 +8,7 @@ listening() {
 # port NAME
 port() { cat "$STACK/ports/$1"; }
 
-# reserve_port NAME: below 32768, where Linux starts handing out ports to outgoing connections.
+# reserve_port NAME: picks a free port below 32768, where Linux's ephemeral ports begin.
 reserve_port() {
   local candidate
   until [[ -s $STACK/ports/$1 ]]; do
@@ -18,13 +18,13 @@ reserve_port() {
   done
 }
 
-# require_free NAME: otherwise a stranger's answer would pass for ours.
+# require_free NAME: fails if the port is in use, since another program could answer our probe.
 require_free() {
   ! listening "$(port "$1")" ||
     fail "another program took $1's port $(port "$1"); 'scripts/stack down', then 'up', picks new ports"
 }
 
-# replies NAME REQUEST PREFIX: whether the reply to the request (with \x escapes) starts so.
+# replies NAME REQUEST PREFIX: whether the reply to REQUEST (with \x escapes) starts with PREFIX.
 replies() (
   exec 3<>"/dev/tcp/127.0.0.1/$(port "$1")" &&
     printf %b "$2" >&3 &&

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Starting, finding and stopping background processes, each known by a record file.
+# Starts, finds and stops background processes. A record file holds each one's id and start time.
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -8,7 +8,7 @@ fail() {
   exit 1
 }
 
-# An id can be reused after its process ends; the id and the start time together cannot.
+# Prints a process's id and start time. The id alone can be reused after the process ends.
 identity_of() {
   local stat fields
   { stat=$(<"/proc/$1/stat"); } 2>/dev/null || return 1
@@ -22,13 +22,14 @@ running() {
   [[ -s $1 ]] && read -r pid started <"$1" && [[ $(identity_of "$pid") == "$pid $started" ]]
 }
 
-# spawn RECORD LOG COMMAND...: runs the command in a session of its own, so it outlives the terminal.
+# spawn RECORD LOG COMMAND...: runs the command in a new session, so that it outlives the terminal.
 spawn() {
   local record=$1 log=$2
   shift 2
   rm -f "$record"
   (
-    # Recorded before it leaves our process group, so an interrupt never loses track of it.
+    # Write the record before leaving our process group, so that an interrupt cannot orphan the
+    # process.
     self=$BASHPID
     identity_of "$self" >"$record"
     exec setsid "$@"
@@ -36,11 +37,13 @@ spawn() {
   until [[ -s $record ]] || ! kill -0 $! 2>/dev/null; do sleep 0.02; done
 }
 
-# Not `kill -0`, which counts zombies: in a container nobody may ever reap them.
-# Threads count, because a killed process looks like a zombie while they still hold its ports.
+# Whether a process group has a live thread. `kill -0` would count zombies, which may never be
+# reaped in a container. Threads are checked because a killed process looks like a zombie while its
+# threads still hold its ports.
 group_lives() { grep -qsE "\) [^Z] [0-9]+ $1 " /proc/[0-9]*/task/*/stat; }
 
-# end_group GROUP SIGNAL: signals a process group and waits for its end, by force after 30 seconds.
+# end_group GROUP SIGNAL: signals a process group and waits for it to exit. Kills it after 30
+# seconds.
 end_group() {
   local deadline=$((SECONDS + 30))
   kill "-$2" -- "-$1" 2>/dev/null || return 0
@@ -50,7 +53,7 @@ end_group() {
   done
 }
 
-# halt RECORD SIGNAL
+# halt RECORD SIGNAL: stops the recorded process with its group, and removes the record.
 halt() {
   local pid
   if running "$1"; then
@@ -60,7 +63,7 @@ halt() {
   rm -f "$1"
 }
 
-# await NAME RECORD LOG PROBE...: waits until the probe succeeds, or shows why it never will.
+# await NAME RECORD LOG PROBE...: waits until the probe succeeds, or fails and shows the log.
 await() {
   local name=$1 record=$2 log=$3 deadline=$((SECONDS + 180)) problem
   shift 3

@@ -14,7 +14,8 @@ end_scratch() {
   rm -rf "$SCRATCH"
 }
 
-# start_sample SERVICE...: with the database `shop`, and a configuration for it.
+# start_sample SERVICE...: starts the services, and creates the database `shop` and its
+# configuration.
 start_sample() {
   install_missing "$@"
   create_stack "$@"
@@ -31,7 +32,8 @@ start() {
   until_true "$1" grep -F "$2" "$SCRATCH/$1.log"
 }
 
-# until_true NAME PROBE...: fails with that program's log if it ends or takes too long.
+# until_true NAME PROBE...: waits for the probe. Fails with NAME's log if NAME exits or time runs
+# out.
 until_true() { await "$1" "$SCRATCH/$1.pid" "$SCRATCH/$1.log" "${@:2}"; }
 
 # stop_programs SIGNAL

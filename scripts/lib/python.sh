@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Python packages, each set in a virtual environment of its own.
+# Installs each set of Python packages into its own virtual environment.
 
 python_missing_packages() { python3 -c 'import ensurepip' &>/dev/null || echo python3-venv; }
 
-# python_with NAME REQUIREMENTS: prints the folder of its programs.
+# python_with NAME REQUIREMENTS: creates the environment if needed, and prints its bin folder.
 python_with() {
   local prefix=$CACHE/python-$1
   if ! cmp -s "$2" "$prefix/requirements.txt"; then

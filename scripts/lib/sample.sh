@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A database and a configuration for trying Taskbell by hand on a stack.
+# A sample database and configuration for trying Taskbell manually on a stack.
 
 sample_config() {
   ! has_member rabbitmq || echo "broker_url = \"$(rabbitmq_url)\""

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# A stack: private services whose state is in the folder $STACK, of $FLAVOR debian or conda.
+# A stack is a set of private services whose state is in the folder $STACK. $FLAVOR is debian or
+# conda.
 #
 # Each file in services/ defines NAME_missing_packages, NAME_start, NAME_answers and NAME_url, and
 # NAME_conda_install if the conda flavor replaces it. Its files are in $STACK/NAME: the output in
@@ -40,7 +41,7 @@ members() {
 create_stack() {
   local service
   if ! stack_exists; then
-    # `down` deletes what it takes for its own.
+    # The folder must be empty, because `down` deletes files in it by name.
     [[ -z $(ls -A "$STACK" 2>/dev/null) ]] ||
       fail "$STACK holds other files; set TASKBELL_STACK_DIR to a new or empty folder"
     mkdir -p "$STACK/ports"
@@ -60,14 +61,14 @@ start_service() {
   local dir=$STACK/$1
   if ! running "$dir/pid"; then
     require_free "$1"
-    # Services see their own folder as the working directory, and hold no other open.
+    # Run each service in its own folder, so that it keeps no other folder open.
     cd "$dir" || exit
     "$1_start" "$dir"
   fi
   await "$1" "$dir/pid" "$dir/log" "$1_answers"
 }
 
-# start_services SERVICE...: side by side; returns when all answer.
+# start_services SERVICE...: starts them in parallel, and returns when all answer.
 start_services() {
   local service starter starters=() status=0
   for service; do
@@ -85,7 +86,7 @@ stop_service() {
   for record in "$STACK/$1/pid" "$STACK/$1"/*.pid; do halt "$record" "$2"; done
 }
 
-# The data goes too, so there is no reason to wait for clean shutdowns.
+# The data is deleted too, so there is no reason to wait for clean shutdowns.
 destroy_stack() {
   local service
   for service in $(members); do

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Steps: background jobs with a process group each. A signal interrupts our `wait` for one at once,
-# and whatever a step leaves behind can be ended with it.
+# Runs steps as background jobs, each in its own process group. A signal then interrupts our `wait`
+# at once, and any processes that a step leaves behind can be killed with it.
 
 declare -A steps=()
 

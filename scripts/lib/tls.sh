@@ -3,10 +3,10 @@
 
 has_tls() { [[ -d $STACK/tls ]]; }
 
-# scheme NAME: the URL scheme, with its `s` in such a stack.
+# scheme NAME: prints the URL scheme, with an `s` appended if the stack uses TLS.
 scheme() { if has_tls; then echo "$1s"; else echo "$1"; fi; }
 
-# Makes the authority `ca`, which signs `server` and `client`, and `stranger`, which signs nothing.
+# Creates the CA `ca`, which signs `server` and `client`, and the unrelated CA `stranger`.
 create_certificates() {
   have openssl || apt_install openssl
   mkdir "$STACK/tls"
@@ -26,8 +26,8 @@ certificate() {
     { rm -rf "$STACK/tls" && fail "OpenSSL 3 is needed to make certificates: $output"; }
 }
 
-# shakes_hands NAME
-shakes_hands() {
+# tls_answers NAME: whether a TLS handshake with the service succeeds.
+tls_answers() {
   timeout 5 openssl s_client -connect "127.0.0.1:$(port "$1")" -CAfile "$STACK/tls/ca.pem" \
     -verify_return_error </dev/null
 }

@@ -7,7 +7,7 @@ mysql_missing_packages() {
 
 mysql_conda_install() { conda_install mysql-8.4 'mysql-server=8.4.*' 'mysql-client=8.4.*'; }
 
-# It starts the replica too: the folder's name is the service's.
+# mysql_start FOLDER: starts `mysql` or `replica`, whichever the folder is named after.
 mysql_start() {
   local dir=$1 name=${1##*/} server=(mariadbd --no-defaults)
   [[ $FLAVOR != conda ]] || server=("$CACHE/mysql-8.4/bin/mysqld" --no-defaults --mysqlx=OFF)
@@ -31,7 +31,7 @@ mysql_start() {
       fail_with_log "$name could not create its data folder" "$dir/log"
     mv "$dir/new" "$dir/data"
   fi
-  # After a kill, MySQL takes whichever process now has the old id for the owner of its socket.
+  # After a kill, MySQL would mistake any process that reuses the old id for the socket's owner.
   rm -f "$dir/data/mysql.sock.lock"
   # The socket is relative to the data folder, because its path may have only 107 bytes.
   spawn "$dir/pid" "$dir/log" "${server[@]}" --user="$(id -un)" --datadir="$dir/data" \
@@ -41,7 +41,8 @@ mysql_start() {
 
 mysql_initialize() {
   if [[ $FLAVOR == conda ]]; then
-    # Not the account that we probe with: its first login has to take the full password exchange.
+    # Tests get an account that the probe does not use, so that its first login does the full
+    # password exchange.
     cat >account.sql <<'SQL'
 CREATE USER taskbell@'%' IDENTIFIED BY 'taskbell';
 GRANT ALL ON *.* TO taskbell@'%' WITH GRANT OPTION;

@@ -11,7 +11,7 @@ rabbitmq_conda_install() { conda_install rabbitmq-4 'rabbitmq-server=4.*'; }
 rabbitmq_start() {
   local dir=$1
   rabbitmq_configure "$dir"
-  # Left to itself, RabbitMQ starts a mapper that nobody stops, or joins somebody else's.
+  # Start our own epmd. Otherwise RabbitMQ starts one that is never stopped, or uses someone else's.
   if ! running "$dir/epmd.pid"; then
     require_free epmd
     spawn "$dir/epmd.pid" "$dir/log" epmd -address 127.0.0.1 -port "$ERL_EPMD_PORT"
@@ -26,7 +26,7 @@ rabbitmq_control() (
   rabbitmqctl "$@"
 )
 
-# Names every file that RabbitMQ would otherwise look for under /etc or /var.
+# Sets the path of every file that RabbitMQ would otherwise look for under /etc or /var.
 rabbitmq_configure() {
   local dir=$1 bin=$SYSTEM_RABBITMQ
   [[ $FLAVOR != conda ]] || bin=$CACHE/rabbitmq-4/bin
@@ -44,7 +44,7 @@ rabbitmq_configure() {
     RABBITMQ_CONFIG_FILE=$dir/rabbitmq.conf RABBITMQ_ADVANCED_CONFIG_FILE=$dir/advanced.config \
     RABBITMQ_ENABLED_PLUGINS_FILE=$dir/plugins RABBITMQ_MNESIA_BASE=$dir/data \
     RABBITMQ_LOG_BASE=$dir RABBITMQ_LOGS=-
-  # One scheduler that never spins leaves the cores to the code under test.
+  # One Erlang scheduler without busy waiting leaves the CPU to the code under test.
   export RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none \
 -kernel inet_dist_use_interface {127,0,0,1}"
 }
@@ -63,7 +63,7 @@ CONFIG
 
 # The protocol header is answered by a method frame, whose type is 1.
 rabbitmq_answers() {
-  if has_tls; then shakes_hands rabbitmq; else replies rabbitmq 'AMQP\x00\x00\x09\x01' $'\x01'; fi
+  if has_tls; then tls_answers rabbitmq; else replies rabbitmq 'AMQP\x00\x00\x09\x01' $'\x01'; fi
 }
 
 rabbitmq_url() { echo "$(scheme amqp)://127.0.0.1:$(port rabbitmq)/%2f"; }

@@ -10,9 +10,9 @@ redis_start() {
   spawn "$1/pid" "$1/log" redis-server --bind 127.0.0.1 "${listener[@]}" --save '' --appendonly yes
 }
 
-# Before Redis 7, it is one file.
+# Before Redis 7, the append-only log is a file instead of a folder.
 redis_wipe() { rm -rf "$1"/{appendonlydir,appendonly.aof,dump.rdb}; }
 
-redis_answers() { if has_tls; then shakes_hands redis; else replies redis 'PING\r\n' +PONG; fi; }
+redis_answers() { if has_tls; then tls_answers redis; else replies redis 'PING\r\n' +PONG; fi; }
 
 redis_url() { echo "$(scheme redis)://127.0.0.1:$(port redis)"; }

@@ -32,7 +32,7 @@ replication_options() {
   [[ $1 == "$(primary)" ]] || echo "--$(read_only_variable)=ON"
 }
 
-# Once, when both have first started.
+# Sets up replication in both directions, the first time that both servers are up.
 link_replica() {
   local service source
   [[ ! -e $STACK/primary ]] || return 0
@@ -48,7 +48,7 @@ link_replica() {
         MASTER_USE_GTID = slave_pos, MASTER_SSL = $(has_tls && echo 1 || echo 0); START REPLICA"
     fi | sql_on "$service"
   done
-  # Unlike root, it is bound by `read_only`.
+  # Tests use this account because, unlike root, it cannot write while `read_only` is on.
   [[ $FLAVOR == conda ]] || sql_on mysql -e "CREATE USER taskbell@'%' IDENTIFIED BY 'taskbell';
     GRANT ALL ON *.* TO taskbell@'%' WITH GRANT OPTION;
     REVOKE SUPER, READ_ONLY ADMIN ON *.* FROM taskbell@'%'"
@@ -65,12 +65,12 @@ catch_up() {
     fail_with_log "$1 did not catch up in 180 seconds" "$STACK/$1/log"
 }
 
-# No write is lost, and no connection is closed.
+# Swaps the primary and the replica without losing a write or closing a connection.
 switch_over() {
   local old new
   old=$(primary)
   new=$(peer_of "$old")
-  # First while the primary still takes writes, so that the time when neither does is short.
+  # Catch up once while the primary still takes writes, to shorten the time when neither does.
   catch_up "$new"
   sql_on "$old" -e "SET GLOBAL $(read_only_variable) = ON"
   catch_up "$new"

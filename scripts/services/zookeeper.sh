@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One ZooKeeper node, tuned for tests: sessions of 1 to 60 seconds, empty containers swept each second.
+# One ZooKeeper node for tests: sessions last 1 to 60 seconds, and empty containers go each second.
 
 JARS=/usr/share/java
 
@@ -24,7 +24,7 @@ CONFIG
     org.apache.zookeeper.server.ZooKeeperServerMain "$1/zoo.cfg"
 }
 
-# Not ruok, which is answered before the node serves clients.
+# Probe with srvr, because ruok is answered before the node serves clients.
 zookeeper_answers() { replies zookeeper srvr 'Zookeeper version'; }
 
 zookeeper_url() { echo "zk://127.0.0.1:$(port zookeeper)/taskbell-test"; }

@@ -1,3 +1,5 @@
+"""The Celery peer of the benchmark. bench/harness/peers.py describes its commands."""
+
 import multiprocessing
 import os
 import signal
@@ -26,7 +28,7 @@ app.conf.update(
     # Runs a task in the consumer itself. Prefork's pipe costs more than this handler.
     worker_pool="solo",
     worker_concurrency=1,
-    # So that a worker never waits for the broker.
+    # Prefetch enough that a worker never waits for the broker.
     worker_prefetch_multiplier=500,
     worker_disable_rate_limits=True,
     worker_enable_remote_control=False,
@@ -35,16 +37,16 @@ app.conf.update(
 lines: list[str] = []
 
 
-def stamp(number: int, due_micros: int) -> None:
+def sample(number: int, due_micros: int) -> None:
     started_micros = time.time_ns() // 1000
     lines.append(f"{number} {due_micros} {started_micros}\n")
 
 
-stamp_task = app.task(stamp, name="stamp")
+sample_task = app.task(sample, name="sample")
 
 
-def write_stamps() -> None:
-    with Path(os.environ["BENCH_STAMPS"], str(os.getpid())).open("a") as file:
+def write_samples() -> None:
+    with Path(os.environ["BENCH_SAMPLES"], str(os.getpid())).open("a") as file:
         while True:
             time.sleep(0.05)
             count = len(lines)
@@ -65,7 +67,7 @@ def publish(numbers: range, first_due_micros: int, spacing_micros: int) -> None:
             due_micros = first_due_micros + number * spacing_micros
             due = EPOCH + timedelta(microseconds=due_micros)
             eta = due if due > datetime.now(UTC) else None
-            stamp_task.apply_async((number, due_micros), eta=eta, producer=producer)
+            sample_task.apply_async((number, due_micros), eta=eta, producer=producer)
 
 
 def load(count: int, first_due_micros: int, spacing_micros: int) -> None:
@@ -82,7 +84,7 @@ def run_worker(all_ready: Barrier) -> None:
         if all_ready.wait() == 0:
             print("ready", flush=True)
 
-    threading.Thread(target=write_stamps, daemon=True).start()
+    threading.Thread(target=write_samples, daemon=True).start()
     signals.worker_ready.connect(on_ready)
     app.Worker(
         hostname=f"{os.getpid()}@{QUEUE}",

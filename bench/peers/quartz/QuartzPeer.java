@@ -21,13 +21,14 @@ import org.quartz.Scheduler;
 import org.quartz.core.QuartzScheduler;
 import org.quartz.impl.StdSchedulerFactory;
 
+/** The Quartz peer of the benchmark. bench/harness/peers.py describes its commands. */
 public final class QuartzPeer {
   private static final String SCHEMA = "/org/quartz/impl/jdbcjobstore/tables_mysql_innodb.sql";
   private static final String INSERT_TRIGGER = """
       INSERT INTO QRTZ_TRIGGERS (SCHED_NAME, TRIGGER_NAME, TRIGGER_GROUP, JOB_NAME, JOB_GROUP,
         NEXT_FIRE_TIME, PREV_FIRE_TIME, PRIORITY, TRIGGER_STATE, TRIGGER_TYPE, START_TIME,
         END_TIME, MISFIRE_INSTR, JOB_DATA)
-      VALUES ('bench', ?, 'DEFAULT', 'stamp', 'DEFAULT', ?, -1, 5, 'WAITING', 'SIMPLE', ?, 0, 0, ?)
+      VALUES ('bench', ?, 'DEFAULT', 'sample', 'DEFAULT', ?, -1, 5, 'WAITING', 'SIMPLE', ?, 0, 0, ?)
       """;
   private static final String INSERT_SCHEDULE = """
       INSERT INTO QRTZ_SIMPLE_TRIGGERS (SCHED_NAME, TRIGGER_NAME, TRIGGER_GROUP, REPEAT_COUNT,
@@ -35,16 +36,16 @@ public final class QuartzPeer {
       VALUES ('bench', ?, 'DEFAULT', 0, 0, 0)
       """;
 
-  private static Writer stamps;
+  private static Writer samples;
 
-  public static final class Stamp implements Job {
+  public static final class Sample implements Job {
     @Override
     public void execute(JobExecutionContext context) throws JobExecutionException {
       Instant started = Instant.now();
       JobDataMap data = context.getTrigger().getJobDataMap();
       long startedMicros = ChronoUnit.MICROS.between(Instant.EPOCH, started);
       try {
-        stamps.write(data.get("id") + " " + data.get("due") + " " + startedMicros + "\n");
+        samples.write(data.get("id") + " " + data.get("due") + " " + startedMicros + "\n");
       } catch (IOException error) {
         throw new JobExecutionException(error);
       }
@@ -86,13 +87,13 @@ public final class QuartzPeer {
   private static void addJob() throws Exception {
     // One durable job for all triggers leaves no job row to delete after each run.
     // Recovery runs a task again if its node dies, as the other products do.
-    JobBuilder job = JobBuilder.newJob(Stamp.class).storeDurably().requestRecovery();
+    JobBuilder job = JobBuilder.newJob(Sample.class).storeDurably().requestRecovery();
     Scheduler scheduler = scheduler();
-    scheduler.addJob(job.withIdentity("stamp").build(), true);
+    scheduler.addJob(job.withIdentity("sample").build(), true);
     scheduler.shutdown();
   }
 
-  // These are the rows that scheduleJob writes, but it sends several statements for each.
+  // Inserts the same rows as scheduleJob, which would send several statements for each trigger.
   private static void load(int count, long firstDueMicros, long spacingMicros) throws Exception {
     try (Connection connection =
             DriverManager.getConnection(jdbcUrl() + "&rewriteBatchedStatements=true");
@@ -119,12 +120,12 @@ public final class QuartzPeer {
 
   private static void work() throws Exception {
     String name = Long.toString(ProcessHandle.current().pid());
-    stamps = Files.newBufferedWriter(Path.of(System.getenv("BENCH_STAMPS"), name));
+    samples = Files.newBufferedWriter(Path.of(System.getenv("BENCH_SAMPLES"), name));
     scheduler().start();
     System.out.println("ready");
     while (true) {
       Thread.sleep(50);
-      stamps.flush();
+      samples.flush();
     }
   }
 

@@ -1,5 +1,5 @@
--- No index of Quartz's has the order in which it acquires triggers, so each batch would sort the
--- whole backlog.
+-- None of Quartz's indexes matches the order in which it acquires triggers, so each batch would
+-- sort the whole backlog.
 CREATE INDEX ACQUISITION_ORDER
   ON QRTZ_TRIGGERS (SCHED_NAME, TRIGGER_STATE, NEXT_FIRE_TIME, PRIORITY DESC, MISFIRE_INSTR);
 

@@ -29,7 +29,7 @@ impl Task for NightlyReport {
 
 async fn report(mailer: Arc<Mailer>, cx: Context, task: NightlyReport) -> Outcome {
     let region = cx.shard_parameter().ok_or_else(|| Stop::give_up("this shard has no region"))?;
-    // The planned time, not the clock: a round that runs late still reports on its own day.
+    // Use the scheduled time, not the clock, so that a late round still reports on the right day.
     let day = cx.scheduled_at().in_tz(ZONE)?.date().yesterday()?;
     println!("{} to {}: sales in {region} on {day}", mailer.sender, task.to);
     Ok(())

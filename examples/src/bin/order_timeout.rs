@@ -64,7 +64,8 @@ async fn main() -> anyhow::Result<()> {
     let pool = MySqlPool::connect(&std::env::var("TASKBELL_DATABASE_URL")?).await?;
     sqlx::raw_sql(TABLES).execute(&pool).await?;
 
-    let (paid, unpaid) = (place_order(&pool, &client).await?, place_order(&pool, &client).await?);
+    let paid = place_order(&pool, &client).await?;
+    let unpaid = place_order(&pool, &client).await?;
     pay(&pool, &client, paid).await?;
     println!("order {paid} is paid; order {unpaid} has {TIME_TO_PAY:?} left");
 

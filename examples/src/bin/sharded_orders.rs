@@ -1,4 +1,4 @@
-//! Settles a million orders in nine shards, each exactly once, though a worker is killed midway.
+//! Settles a million orders in nine shards, each exactly once, even if a worker is killed midway.
 //!
 //! It needs a migrated MySQL database and a running server. It replaces the tables `demo_orders`
 //! and `demo_totals`, and starts its workers as copies of itself.
@@ -19,8 +19,8 @@ use taskbell::{
 use tokio::time::sleep;
 
 const SHARDS: u32 = 9;
-const BATCH: i64 = 1000;
-const POLL: Duration = Duration::from_millis(50);
+const BATCH_SIZE: i64 = 1000;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 const TABLES: &str = "
     DROP TABLE IF EXISTS demo_orders, demo_totals;
@@ -59,7 +59,8 @@ impl Settle {
     }
 }
 
-/// The update is not safe to repeat. It need not be, as each batch commits with its checkpoint.
+/// The update is not idempotent. That is safe because each batch commits together with its
+/// checkpoint.
 async fn settle(_: Arc<()>, cx: Context, task: Settle) -> Outcome {
     let ids = task.ids_of(cx.shard());
     let (mut next, mut cents) = cx.last_checkpoint()?.unwrap_or((ids.start, 0));
@@ -67,7 +68,7 @@ async fn settle(_: Arc<()>, cx: Context, task: Settle) -> Outcome {
         println!("shard {} resumes at order {next}", cx.shard().index);
     }
     while next < ids.end {
-        let end = ids.end.min(next + BATCH);
+        let end = ids.end.min(next + BATCH_SIZE);
         cents += settle_batch(&cx, next..end).await?;
         next = end;
         cx.checkpoint((next, cents)).await?;
@@ -95,12 +96,12 @@ async fn add_up(_: Arc<()>, cx: Context, _: Settle, shards: Vec<ShardResult>) ->
     Ok(())
 }
 
-/// Works until its input closes, so that it does not outlive the demonstration.
+/// Runs a worker until its standard input closes, so that it does not outlive the parent process.
 async fn work(client: Client) -> Result<()> {
     let worker =
         Worker::builder(client, Arc::new(())).handle(settle).after_round(add_up).build()?;
     let closed =
-        async { drop(tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await) };
+        async { let _ = tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await; };
     Ok(worker.run_until(closed).await?)
 }
 
@@ -119,7 +120,8 @@ async fn main() -> Result<()> {
     seed(&pool, args.orders).await?;
     let mut workers = start_workers(&client, args.workers).await?;
 
-    let (task, started) = (Settle { orders: args.orders }, Instant::now());
+    let task = Settle { orders: args.orders };
+let started = Instant::now();
     let draft = client.schedule(task, Schedule::now()).id(Settle::TYPE);
     let schedule = async {
         draft.shards(SHARDS).strategy(Strategy::Average).save().await?;
@@ -133,11 +135,11 @@ async fn main() -> Result<()> {
     } else {
         schedule.await?;
     }
-    until_done(&pool).await?;
+    wait_until_done(&pool).await?;
     println!("the round took {:.1?}", started.elapsed());
 
     for mut worker in workers {
-        // Waiting closes its input.
+        // `wait` closes the worker's standard input, which makes it stop.
         worker.wait()?;
     }
     check(&pool).await
@@ -157,7 +159,8 @@ async fn seed(pool: &MySqlPool, orders: i64) -> Result<()> {
     Ok(())
 }
 
-/// Gives them in the order of their ids, once they are the only live workers of the type.
+/// Starts the workers and waits until they are the only active ones for the type. Returns them in
+/// the order of their worker ids.
 async fn start_workers(client: &Client, count: u8) -> Result<Vec<Child>> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("--as-worker").stdin(Stdio::piped());
@@ -165,15 +168,15 @@ async fn start_workers(client: &Client, count: u8) -> Result<Vec<Child>> {
     loop {
         let mut live = client.operator("example").workers().await?;
         live.retain(|worker| worker.state == WorkerState::Active && worker.types == [Settle::TYPE]);
-        let place = |child: &Child| live.iter().position(|worker| worker.pid == child.id());
-        if live.len() == children.len() && children.iter().all(|child| place(child).is_some()) {
-            children.sort_by_key(place);
+        let position = |child: &Child| live.iter().position(|worker| worker.pid == child.id());
+        if live.len() == children.len() && children.iter().all(|child| position(child).is_some()) {
+            children.sort_by_key(position);
             return Ok(children);
         }
         for child in &mut children {
             ensure!(child.try_wait()?.is_none(), "worker {} did not start", child.id());
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -194,18 +197,18 @@ async fn kill_at_order(
     start_round.await?;
     let reached = "SELECT 1 FROM demo_orders WHERE id = ? AND settled > 0";
     while query(reached).bind(order - 1).fetch_optional(&mut *tx).await?.is_none() {
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
     worker.kill()?;
     println!("killed worker {} at order {order}", worker.id());
     Ok(tx.rollback().await?)
 }
 
-async fn until_done(pool: &MySqlPool) -> Result<()> {
+async fn wait_until_done(pool: &MySqlPool) -> Result<()> {
     loop {
         let status = query_scalar("SELECT status FROM Task WHERE id = ?").bind(Settle::TYPE);
         match status.fetch_one(pool).await? {
-            0..=2 => sleep(POLL).await,
+            0..=2 => sleep(POLL_INTERVAL).await,
             3 => return Ok(()),
             status => bail!("the task ended with status {status}; TaskHistory has the cause"),
         }

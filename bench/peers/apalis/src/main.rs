@@ -1,3 +1,5 @@
+//! The apalis peer of the benchmark. bench/harness/peers.py describes its commands.
+
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -10,16 +12,16 @@ use apalis_mysql::{Config, MySqlPool, MySqlStorage, MySqlTask, PoolOptions};
 
 /// Each fetch sorts every pending row, so a backlog needs few, large fetches.
 const FETCH_SIZE: usize = 10_000;
-/// Without the default backoff, which lengthens the wait while the queue is idle.
+/// A fixed poll interval. The default backoff lengthens the wait while the queue is idle.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A task commits twice, and concurrent commits share a flush. More connections gain nothing.
 const CONNECTIONS: u32 = 32;
 const CONCURRENCY: usize = 64;
 
-type Stamps = Arc<Mutex<BufWriter<File>>>;
+type Samples = Arc<Mutex<BufWriter<File>>>;
 
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Stamp {
+struct Sample {
     id: u64,
     due_micros: u64,
 }
@@ -28,22 +30,22 @@ fn now_micros() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).expect("the clock is past 1970").as_micros() as u64
 }
 
-async fn stamp(task: Stamp, stamps: Data<Stamps>) -> std::io::Result<()> {
+async fn sample(task: Sample, samples: Data<Samples>) -> std::io::Result<()> {
     let started = now_micros();
-    writeln!(stamps.lock().unwrap(), "{} {} {started}", task.id, task.due_micros)
+    writeln!(samples.lock().unwrap(), "{} {} {started}", task.id, task.due_micros)
 }
 
-fn open_stamps() -> Result<Stamps, BoxDynError> {
-    let path = Path::new(&env::var("BENCH_STAMPS")?).join(process::id().to_string());
-    let stamps = Arc::new(Mutex::new(BufWriter::new(File::create(path)?)));
-    let flushed = stamps.clone();
+fn open_samples() -> Result<Samples, BoxDynError> {
+    let path = Path::new(&env::var("BENCH_SAMPLES")?).join(process::id().to_string());
+    let samples = Arc::new(Mutex::new(BufWriter::new(File::create(path)?)));
+    let flushed = samples.clone();
     thread::spawn(move || {
         loop {
             thread::sleep(Duration::from_millis(50));
-            flushed.lock().unwrap().flush().expect("the stamps are writable");
+            flushed.lock().unwrap().flush().expect("the samples are writable");
         }
     });
-    Ok(stamps)
+    Ok(samples)
 }
 
 fn config() -> Result<Config, BoxDynError> {
@@ -60,7 +62,7 @@ async fn load(pool: &MySqlPool, count: u64, first: u64, spacing: u64) -> Result<
         // apalis keeps whole seconds. Rounding a future time down would run the task early.
         let second =
             if due_micros > now { due_micros.div_ceil(1_000_000) } else { now / 1_000_000 };
-        MySqlTask::builder(Stamp { id, due_micros }).run_at_timestamp(second).build()
+        MySqlTask::builder(Sample { id, due_micros }).run_at_timestamp(second).build()
     });
     let mut storage = MySqlStorage::new_with_config(pool, &config()?);
     Ok(storage.push_all(futures::stream::iter(tasks)).await?)
@@ -70,8 +72,8 @@ async fn work(pool: &MySqlPool) -> Result<(), BoxDynError> {
     let worker = WorkerBuilder::new("worker")
         .backend(MySqlStorage::new_with_config(pool, &config()?))
         .concurrency(CONCURRENCY)
-        .data(open_stamps()?)
-        .build(stamp);
+        .data(open_samples()?)
+        .build(sample);
     println!("ready");
     Ok(worker.run().await?)
 }

@@ -1,4 +1,4 @@
-"""What handlers noted: a line `ID DUE STARTED` for each run, in microseconds."""
+"""Reads the samples that handlers write: a line `ID DUE STARTED` per run, times in microseconds."""
 
 import math
 from collections import Counter
@@ -10,14 +10,14 @@ from .waiting import MILLI, SECOND, TrialError
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
+class Sample:
     id: int
     due: int
     started: int
 
 
-class Stamps:
-    """Follows the files in a folder. It parses them only when asked, to leave the cores alone."""
+class SampleReader:
+    """Tails the files in a folder. Lines are parsed only in `take`, to save CPU during a trial."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir()
@@ -26,7 +26,7 @@ class Stamps:
         self._lines: list[bytes] = []
 
     def count(self) -> int:
-        """How many there are to take."""
+        """Reads the new lines, and returns how many samples are available."""
         for path in self.folder.iterdir():
             with path.open("rb") as file:
                 file.seek(self._read[path])
@@ -35,26 +35,26 @@ class Stamps:
             self._lines += whole.splitlines()
         return len(self._lines)
 
-    def take(self) -> list[Stamp]:
+    def take(self) -> list[Sample]:
         self.count()
         lines, self._lines = self._lines, []
-        return [Stamp(*map(int, line.split())) for line in lines]
+        return [Sample(*map(int, line.split())) for line in lines]
 
 
-def lateness(stamps: Sequence[Stamp], share: float) -> float:
-    """In milliseconds, by nearest rank."""
-    ordered = sorted(stamp.started - stamp.due for stamp in stamps)
+def lateness(samples: Sequence[Sample], share: float) -> float:
+    """Returns a nearest-rank percentile of lateness in milliseconds. `share` is from 0 to 1."""
+    ordered = sorted(sample.started - sample.due for sample in samples)
     return ordered[math.ceil(share * len(ordered)) - 1] / MILLI
 
 
-def rate(stamps: Sequence[Stamp]) -> float:
-    """Runs a second, from the first start to the last."""
-    starts = [stamp.started for stamp in stamps]
+def rate(samples: Sequence[Sample]) -> float:
+    """Returns the runs per second, from the first start to the last."""
+    starts = [sample.started for sample in samples]
     return (len(starts) - 1) * SECOND / (max(starts) - min(starts))
 
 
-def require_once_and_not_early(stamps: Sequence[Stamp], leeway: int = 0) -> None:
-    doubled = len(stamps) - len({(stamp.id, stamp.due) for stamp in stamps})
-    early = sum(stamp.started < stamp.due - leeway for stamp in stamps)
+def require_once_and_not_early(samples: Sequence[Sample], leeway: int = 0) -> None:
+    doubled = len(samples) - len({(sample.id, sample.due) for sample in samples})
+    early = sum(sample.started < sample.due - leeway for sample in samples)
     if doubled or early:
         raise TrialError(f"{doubled} runs started twice, and {early} before their time")

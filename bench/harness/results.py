@@ -1,4 +1,4 @@
-"""What the trials found."""
+"""Collects the trials' results and formats them as a table."""
 
 from dataclasses import dataclass, field
 
@@ -6,11 +6,11 @@ from tabulate import tabulate
 
 
 @dataclass(frozen=True)
-class Figure:
+class Measurement:
     work: str
     result: str
     target: str = ""
-    # None for a figure that has no target.
+    # None if there is no target.
     is_met: bool | None = None
 
     def cells(self) -> list[str]:
@@ -19,16 +19,16 @@ class Figure:
 
 
 @dataclass
-class Findings:
-    figures: list[Figure] = field(default_factory=list)
-    # For the chart, by product and what it ran on.
+class Results:
+    measurements: list[Measurement] = field(default_factory=list)
+    # The chart's data, keyed by a label that names the product and its database or broker.
     rates: dict[str, float] = field(default_factory=dict)
     lateness: dict[str, float] = field(default_factory=dict)
 
     def add(self, work: str, result: str, target: str = "", is_met: bool | None = None) -> None:
-        self.figures.append(Figure(work, result, target, is_met))
-        print(": ".join(filter(None, self.figures[-1].cells())), flush=True)
+        self.measurements.append(Measurement(work, result, target, is_met))
+        print(": ".join(filter(None, self.measurements[-1].cells())), flush=True)
 
     def table(self) -> str:
-        rows = [figure.cells() for figure in self.figures]
+        rows = [measurement.cells() for measurement in self.measurements]
         return tabulate(rows, ["Work", "Result", "Target", ""], tablefmt="github")
