@@ -1,17 +1,19 @@
-//! What a user should know before Taskbell takes over a table with rows.
+//! The summary that is shown before Taskbell adopts a `Task` table that has rows.
 
 use std::fmt;
 
+/// The rows of a user's `Task` table, counted by status.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Adoption {
     pub statuses: Vec<StatusCount>,
 }
 
+/// The number of rows with one value of `Task.status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StatusCount {
     pub status: Option<i64>,
     pub rows: u64,
-    /// How many of them would fire as soon as a server starts.
+    /// How many of these rows would fire as soon as a server starts.
     pub due: u64,
 }
 
@@ -28,7 +30,8 @@ impl fmt::Display for Adoption {
     }
 }
 
-/// The table's owner may have given the numbers other meanings.
+/// What Taskbell takes a status to mean. It is shown because the user's app may use the numbers
+/// differently.
 fn meaning(status: Option<i64>) -> &'static str {
     match status {
         None | Some(0) => "waiting",

@@ -1,15 +1,16 @@
 //! The migrations, in order. A released one is never edited.
 //!
-//! They are not run one by one. Together they define each table, and `migrate` makes up the
-//! difference between that and the database, with one statement for each table. So a table is copied
-//! at most once, and an interrupted upgrade is simply planned again.
+//! Migrations are not run one by one. Together they define each table, and `migrate` compares that
+//! definition with the database and fixes the differences with one statement per table. So a table
+//! is copied at most once, and an interrupted upgrade is simply planned again.
 
+pub mod change;
 mod schedule_edits;
 
+use self::change::{Change, Sql, column, drop_index, index};
 use self::schedule_edits::SCHEDULE_EDITS;
-use crate::change::{Change, column, drop_index, index};
 
-/// The oldest release that can work on the schema these migrations leave.
+/// The oldest release that can use the schema that these migrations produce.
 pub const OLDEST_RELEASE: &str = "0.2.0";
 
 pub const TASK: &str = "Task";
@@ -21,20 +22,12 @@ pub struct Migration {
 }
 
 pub enum Step {
-    /// One CREATE TABLE, which on SQLite its indexes and triggers follow.
+    /// One CREATE TABLE. On SQLite, the table's indexes and triggers follow it.
     Create {
         table: &'static str,
         sql: Sql,
     },
     Alter(&'static [Change]),
-}
-
-/// The same thing in each engine's words.
-#[derive(Clone, Copy)]
-#[allow(dead_code, reason = "a build may leave an engine out")]
-pub struct Sql {
-    pub mysql: &'static str,
-    pub sqlite: &'static str,
 }
 
 macro_rules! create {
@@ -56,10 +49,10 @@ const fn alter(name: &'static str, changes: &'static [Change]) -> Migration {
     Migration { name, step: Step::Alter(changes) }
 }
 
-/// Comes before the migrations, which it records.
-pub const LEDGER: Migration = create!("ledger", "TaskMigration");
+/// The table that records the applied migrations. It is created before them.
+pub const MIGRATION_TABLE: Migration = create!("ledger", "TaskMigration");
 
-/// A migration's version is its place here, from 1.
+/// A migration's version is its position in this list, starting at 1.
 pub const MIGRATIONS: &[Migration] = &[
     create!("001_settings", SETTINGS),
     create!("002_tasks", TASK),
@@ -87,7 +80,8 @@ pub const MIGRATIONS: &[Migration] = &[
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
 
-/// Before this version, a row could name its task in another spelling than `Task.id`.
+/// Before this schema version, ids were compared ignoring case, so a row could refer to its task by
+/// an id that is not exactly `Task.id`.
 pub const EXACT_IDS_VERSION: u32 = 15;
 
 /// The columns, other than `Task.id`, that held a task's id before that version.
@@ -100,12 +94,14 @@ pub const ID_COLUMNS: [(&str, &str); 6] = [
     ("TaskAudit", "taskId"),
 ];
 
-/// SQL for `Name::fold` of a column. No collation folds case alone on every engine. It never
-/// joins two names that Rust keeps apart, though it trims less and, on SQLite, folds only ASCII.
-macro_rules! folded {
+/// SQL that normalizes a column as `Name` does (trim, then lower case). A collation cannot do this,
+/// because none ignores only case on every engine. The SQL never merges two names that Rust keeps
+/// apart, but it trims fewer characters, and on SQLite it lowers only ASCII.
+macro_rules! normalized {
     (mysql, $column:literal) => {
         concat!(
-            // Only in ASCII does an expression survive every table's character set, and every dump.
+            // The expression is pure ASCII so that it survives any table character set and any
+            // dump.
             "LOWER(TRIM(TRIM(CONVERT(UNHEX('C2A0') USING utf8mb4) ",
             "FROM TRIM(CONVERT(UNHEX('E38080') USING utf8mb4) ",
             r"FROM TRIM('\t' FROM TRIM('\r' FROM TRIM('\n' FROM TRIM(",
@@ -132,30 +128,31 @@ const EXACT_NAMES: &[Change] = &[
     column("TaskLink", "parentId", "varchar(256) NOT NULL", "TEXT NOT NULL"),
     column("TaskLink", "childId", "varchar(256) NOT NULL", "TEXT NOT NULL"),
     column("TaskAudit", "taskId", "varchar(256) NULL", "TEXT"),
-    // It holds the definition of a foreign key while that is dropped.
+    // Widened to hold the definition of a foreign key while that key is dropped.
     column(SETTINGS, "value", "text NOT NULL", "TEXT NOT NULL"),
     column(
         TASK,
         "typeKey",
         concat!(
             "varchar(256) COLLATE utf8mb4_bin AS (LEFT(",
-            folded!(mysql, "type"),
+            normalized!(mysql, "type"),
             ", 256)) STORED INVISIBLE"
         ),
-        concat!("TEXT AS (", folded!(sqlite, "type"), ") STORED"),
+        concat!("TEXT AS (", normalized!(sqlite, "type"), ") STORED"),
     ),
     column(
         TASK,
         "canaryKey",
         concat!(
             "varchar(20) COLLATE utf8mb4_bin AS (NULLIF(LEFT(",
-            folded!(mysql, "canaryVersion"),
+            normalized!(mysql, "canaryVersion"),
             ", 20), '')) STORED INVISIBLE"
         ),
-        concat!("TEXT AS (nullif(", folded!(sqlite, "canaryVersion"), ", '')) STORED"),
+        concat!("TEXT AS (nullif(", normalized!(sqlite, "canaryVersion"), ", '')) STORED"),
     ),
     index(TASK, "IX_Task_line", "lane, typeKey, canaryKey, nextTriggerTime"),
-    // A server of 0.1.0 that is still running names this index, and so stops opening rounds.
+    // A 0.1.0 server that is still running names this index, so dropping it stops that server from
+    // opening rounds.
     drop_index(TASK, "IX_Task_lane"),
 ];
 
@@ -175,9 +172,10 @@ const RUNS: &[Change] = &[
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),
 ];
 
-/// From when a task with `finish_by` may be late: at any time if it recurs or has parents, and
-/// otherwise once it is due. NULL for all other tasks, so that their entries never move. It is text,
-/// as MariaDB indexes no time that an expression gives.
+/// The time from which a task with `finish_by` can be late. It is the empty string (any time) for a
+/// task that recurs or has parents, and otherwise the time when the task is due. It is NULL for all
+/// other tasks, so that their index entries never move. It is text because MariaDB cannot index a
+/// time that an expression computes.
 macro_rules! finish_key {
     () => {
         "CASE WHEN options IS NULL OR INSTR(options, 'finish_by') = 0 OR status = 3 THEN NULL \

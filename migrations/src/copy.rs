@@ -1,14 +1,15 @@
-//! What a user should know before a table is rewritten.
+//! The summary that is shown before a table is rewritten.
 
 use std::fmt;
 
+/// A table that the migration copies, and its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableCopy {
     pub table: String,
     pub rows: u64,
-    /// The database's estimate, with the indexes.
+    /// The database's estimate of the size, indexes included.
     pub bytes: u64,
-    /// Whether the app itself writes to the table.
+    /// Whether the app itself writes to the table, and so has to wait for the copy.
     pub blocks_app: bool,
 }
 

@@ -1,31 +1,31 @@
-//! A table as its CREATE TABLE defines it, with the later migrations' changes.
+//! Builds each table's definition from its CREATE TABLE and the changes of later migrations.
 
-use crate::catalog::{LEDGER, MIGRATIONS, Sql, Step};
-use crate::change::{Action, Change};
+use crate::catalog::change::{Action, Change, Sql};
+use crate::catalog::{MIGRATION_TABLE, MIGRATIONS, Step};
 
-/// The words that begin a table's constraint, where a column's name would stand.
+/// The keywords that start a table constraint instead of a column.
 const CONSTRAINTS: [&str; 5] = ["PRIMARY", "UNIQUE", "CHECK", "FOREIGN", "CONSTRAINT"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {
     pub name: &'static str,
-    /// The line that marks one of Taskbell's tables on SQLite.
-    pub mark: Option<String>,
+    /// The comment line that marks a table as Taskbell's on SQLite.
+    pub marker: Option<String>,
     pub columns: Vec<Column>,
     pub constraints: Vec<String>,
-    /// Each with its columns.
+    /// Each index's name and column list.
     pub indexes: Vec<(String, String)>,
     pub dropped_indexes: Vec<&'static str>,
-    /// Each with its whole statement.
+    /// Each trigger's name and CREATE statement.
     pub triggers: Vec<(String, String)>,
-    /// What follows the closing parenthesis.
+    /// The table options after the closing parenthesis.
     pub options: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
-    /// What follows the name.
+    /// The definition after the column's name.
     pub sql: String,
     pub after: Option<&'static str>,
 }
@@ -40,16 +40,19 @@ impl Column {
     }
 }
 
-/// Every table as this release needs it, the ledger first.
+/// Returns every table as this release needs it, `TaskMigration` first. `pick` selects the engine's
+/// SQL.
 pub fn tables(pick: fn(&Sql) -> &'static str) -> Vec<Table> {
     let mut tables: Vec<Table> = Vec::new();
-    for migration in [&LEDGER].into_iter().chain(MIGRATIONS) {
+    for migration in [&MIGRATION_TABLE].into_iter().chain(MIGRATIONS) {
         match &migration.step {
             Step::Create { table, sql } => tables.push(Table::parse(table, pick(sql))),
             Step::Alter(changes) => {
                 for change in *changes {
                     let table = tables.iter_mut().find(|table| table.name == change.table);
-                    table.expect("an earlier migration creates it").apply(change, pick);
+                    table
+                        .expect("an earlier migration should create the table")
+                        .apply(change, pick);
                 }
             }
         }
@@ -58,10 +61,10 @@ pub fn tables(pick: fn(&Sql) -> &'static str) -> Vec<Table> {
 }
 
 impl Table {
-    /// Reads a migration's file, or the text that SQLite keeps of a table.
+    /// Parses a migration file, or the CREATE TABLE text that SQLite stores.
     pub fn parse(name: &'static str, sql: &str) -> Self {
-        let mark = sql.lines().map(str::trim).find(|line| line.starts_with("-- Taskbell:"));
-        let mut table = Self { name, mark: mark.map(Into::into), ..Self::default() };
+        let marker = sql.lines().map(str::trim).find(|line| line.starts_with("-- Taskbell:"));
+        let mut table = Self { name, marker: marker.map(Into::into), ..Self::default() };
         let (items, rest) = split_list(sql);
         for item in items {
             let (first, sql) = split_name(&item);
@@ -95,7 +98,7 @@ impl Table {
 
     /// Replaces the column of that name, or adds it.
     pub fn set_column(&mut self, column: Column) {
-        let position = |name| self.columns.iter().position(|it| it.is_named(name));
+        let position = |name| self.columns.iter().position(|column| column.is_named(name));
         match (position(&column.name), column.after.and_then(position)) {
             (Some(at), _) => self.columns[at].sql = column.sql,
             (None, Some(before)) => self.columns.insert(before + 1, column),
@@ -103,12 +106,17 @@ impl Table {
         }
     }
 
-    /// The CREATE TABLE, with `keys` after its constraints.
+    /// Returns the CREATE TABLE statement, with `keys` after the constraints.
     pub fn create(&self, keys: impl Iterator<Item = String>) -> String {
         let columns = self.columns.iter().map(|column| format!("{} {}", column.name, column.sql));
         let items: Vec<_> = columns.chain(self.constraints.clone()).chain(keys).collect();
-        let mark = self.mark.as_ref().map_or(String::new(), |mark| format!("{mark}\n  "));
-        format!("CREATE TABLE {} (\n  {mark}{}\n){};", self.name, items.join(",\n  "), self.options)
+        let marker = self.marker.as_ref().map_or(String::new(), |marker| format!("{marker}\n  "));
+        format!(
+            "CREATE TABLE {} (\n  {marker}{}\n){};",
+            self.name,
+            items.join(",\n  "),
+            self.options
+        )
     }
 
     fn apply(&mut self, change: &Change, pick: fn(&Sql) -> &'static str) {
@@ -129,7 +137,7 @@ pub fn one_line(sql: &str) -> String {
     sql.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The first word or quoted name, and the rest.
+/// Splits off the first word or quoted name.
 fn split_name(sql: &str) -> (&str, &str) {
     let end = match sql.chars().next().and_then(closing_quote) {
         Some(quote) => sql[1..].find(quote).map(|at| at + 2),
@@ -141,25 +149,28 @@ fn split_name(sql: &str) -> (&str, &str) {
 
 fn closing_quote(opening: char) -> Option<&'static str> {
     let quotes = [('\'', "'"), ('"', "\""), ('`', "`"), ('[', "]")];
-    quotes.into_iter().find(|(it, _)| *it == opening).map(|(_, closing)| closing)
+    quotes.into_iter().find(|(quote, _)| *quote == opening).map(|(_, closing)| closing)
 }
 
-/// The items in the first parentheses, less their comments, and what follows them.
+/// Returns the comma-separated items in the first pair of parentheses, without comments, and the
+/// text after them.
 pub fn split_list(sql: &str) -> (Vec<String>, &str) {
     let mut rest = sql.split_once('(').map_or("", |(_, rest)| rest);
-    let (mut items, mut item, mut depth) = (Vec::new(), String::new(), 0);
+    let mut items = Vec::new();
+    let mut item = String::new();
+    let mut depth = 0;
     while let Some(next) = rest.chars().next() {
-        let through = |from: usize, end: &str| {
+        let length_through = |from: usize, end: &str| {
             rest[from..].find(end).map_or(rest.len(), |at| from + at + end.len())
         };
         let (length, is_comment) = match closing_quote(next) {
-            Some(quote) => (through(1, quote), false),
-            None if rest.starts_with("--") => (through(2, "\n"), true),
-            None if rest.starts_with("/*") => (through(2, "*/"), true),
+            Some(quote) => (length_through(1, quote), false),
+            None if rest.starts_with("--") => (length_through(2, "\n"), true),
+            None if rest.starts_with("/*") => (length_through(2, "*/"), true),
             None => (next.len_utf8(), false),
         };
-        let token;
-        (token, rest) = rest.split_at(length);
+        let token = &rest[..length];
+        rest = &rest[length..];
         if depth == 0 && matches!(token, "," | ")") {
             items.push(std::mem::take(&mut item).trim().to_owned());
             if token == ")" {

@@ -1,11 +1,13 @@
+//! The errors of connecting, checking the schema and migrating.
+
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use jiff::tz::Offset;
 
-use crate::settings::{zone_name, zone_value};
+use crate::zone::{zone_name, zone_value};
 
-/// Why a database cannot be used or migrated. It never holds a password.
+/// Why a database cannot be used or migrated. The message never contains a password.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -27,7 +29,8 @@ pub enum Error {
     Setting { name: &'static str, value: String, example: &'static str },
     #[error("the server is version {0}; Taskbell needs MySQL 8.0.23, MariaDB 10.6 or later")]
     OldServer(String),
-    /// `migrate` mends the differences, once someone has mended the faults.
+    /// The tables are not as this release needs them. The user must fix the `faults`, and `migrate`
+    /// then fixes the `differences`.
     #[error("{}", describe(.faults, .differences))]
     Differs { faults: Vec<String>, differences: Vec<String> },
     #[error(
@@ -59,22 +62,32 @@ fn describe(faults: &[String], differences: &[String]) -> String {
     match (faults.is_empty(), differences.is_empty()) {
         (true, _) => format!("{differences}; run `taskbell migrate`"),
         (false, true) => faults,
-        (false, false) => format!("{faults}. After that, `taskbell migrate` mends: {differences}"),
+        (false, false) => {
+            format!("{faults}. After that, `taskbell migrate` fixes: {differences}")
+        }
     }
 }
 
-/// What to do about a failure to connect, where the driver's words do not say; else empty.
+/// Returns advice to append to a connection error whose own message does not say what to do, or
+/// else an empty string.
 pub fn connect_advice(error: &sqlx::Error) -> &'static str {
     let is_unreadable = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::PermissionDenied);
     match error {
         sqlx::Error::Io(error) if is_unreadable(error.kind()) => {
             "; check the files that ssl-ca, ssl-cert, ssl-key or socket name"
         }
-        // The driver passes rustls's error on as text.
-        _ if error.to_string().contains("invalid peer certificate") => {
+        #[cfg(feature = "mysql")]
+        sqlx::Error::Io(error) if is_invalid_certificate(error) => {
             "; ssl-ca must name the authority that signed the server's certificate, and with \
              verify_identity the certificate must name the host"
         }
         _ => "",
     }
+}
+
+/// Whether a TLS handshake failed on the server's certificate. rustls wraps that in an I/O error.
+#[cfg(feature = "mysql")]
+fn is_invalid_certificate(error: &std::io::Error) -> bool {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }

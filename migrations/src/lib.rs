@@ -1,33 +1,36 @@
-//! Taskbell's tables: creating and upgrading them, adopting a user's `Task`, and checking them at start-up.
+//! Creates and upgrades Taskbell's tables, adopts a user's `Task` table, and checks the schema at
+//! start-up.
 //!
 //! This crate may change in any release. Use `taskbell migrate` instead.
 
-// With no engine there is no `Target`, and so nothing to migrate.
+// A build without an engine has no `Target`, which leaves most of the code unused.
 #![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
 
 mod adoption;
 mod catalog;
-mod change;
 mod copy;
-mod database;
 mod definition;
+mod engine;
 mod error;
+mod exact_ids;
 mod layout;
+mod layout_check;
 #[cfg(feature = "mysql")]
 mod mysql;
-pub mod plan;
-mod respell;
+mod plan;
 mod settings;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod target;
+mod zone;
 
 pub use self::adoption::{Adoption, StatusCount};
 pub use self::copy::TableCopy;
 pub use self::error::{Error, connect_advice};
-pub use self::layout::LayoutCheck;
+pub use self::layout_check::LayoutCheck;
 pub use self::plan::{Plan, apply, migrate, plan};
-pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table, zone_name};
+pub use self::settings::{SCHEMA_QUERY, check, check_zone, is_missing_table};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::is_busy as is_sqlite_busy;
 pub use self::target::Target;
+pub use self::zone::zone_name;

@@ -1,9 +1,11 @@
-//! MySQL and MariaDB, where each statement commits by itself.
+//! The MySQL and MariaDB engine. Each statement commits on its own.
 
+mod alter;
 mod column;
 mod foreign_keys;
 mod layout;
-mod shape;
+mod options;
+mod table;
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -13,21 +15,25 @@ use jiff::tz::Offset;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, MySqlConnection};
 
-use crate::database::{Cells, Database, Dialect, cells, identifier};
-use crate::layout::Layout;
-use crate::plan::Around;
-use crate::respell::IdColumn;
-use crate::settings::{Settings, release};
-use crate::{Adoption, Error, StatusCount};
+pub use self::options::parse_url;
+use self::options::session_zone;
+use crate::adoption::{Adoption, StatusCount};
+use crate::engine::{
+    Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier, text_row,
+};
+use crate::error::Error;
+use crate::layout::{Layout, TextRow};
+use crate::settings::{Settings, parse_version};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
-const DEADLOCK: u16 = 1213;
+const ER_LOCK_WAIT_TIMEOUT: u16 = 1205;
+const ER_LOCK_DEADLOCK: u16 = 1213;
 
 pub const DIALECT: Dialect = Dialect {
-    // The mode lets zero dates through and nothing be cut short. The wait is brief because the
-    // app's statements queue behind an ALTER that waits. MySQL would give sizes up to a day old.
-    // The server's limits on a statement would cut a copy short, or hide rows.
+    // `sql_mode` accepts zero dates and forbids truncation. The lock wait is short because the
+    // app's statements queue behind a waiting ALTER. Statistics are not cached, or MySQL would
+    // report sizes up to a day old. The server's statement limits are lifted, because they could
+    // abort a copy or hide rows.
     setup: "SET NAMES utf8mb4;\n\
             SET SESSION sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION',\n  \
             lock_wait_timeout = 2, autocommit = 1, sql_safe_updates = 0,\n  \
@@ -38,38 +44,44 @@ pub const DIALECT: Dialect = Dialect {
     now: "UTC_TIMESTAMP(3)",
     quote,
     layout_query: layout::query,
-    layout: layout::compare,
-    respell,
+    compare_layout: layout::compare,
+    id_fix,
     size_query: |table| {
         format!(
             "SELECT COUNT(*), (SELECT MAX(DATA_LENGTH + INDEX_LENGTH) FROM information_schema.TABLES \
              WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}) FROM {}",
             quote(table),
-            identifier(table),
+            quote_identifier(table),
         )
     },
     is_busy: |error| {
-        let error = error.as_database_error().and_then(|it| it.try_downcast_ref());
-        matches!(error.map(MySqlDatabaseError::number), Some(LOCK_WAIT_TIMEOUT | DEADLOCK))
+        let error = error.as_database_error().and_then(|error| error.try_downcast_ref());
+        matches!(
+            error.map(MySqlDatabaseError::number),
+            Some(ER_LOCK_WAIT_TIMEOUT | ER_LOCK_DEADLOCK)
+        )
     },
 };
 
-pub async fn connect(options: MySqlConnectOptions) -> Result<Box<dyn Database>, Error> {
-    let options = options.disable_statement_logging();
-    let silent = |_| Err(io::Error::new(ErrorKind::TimedOut, "the server did not answer").into());
+pub async fn connect(options: MySqlConnectOptions, url: &str) -> Result<Box<dyn Database>, Error> {
+    // By default the driver sets UTC, which would hide the zone that the app's own sessions get.
+    let options = options.timezone(session_zone(url)).disable_statement_logging();
+    let timed_out =
+        |_| Err(io::Error::new(ErrorKind::TimedOut, "the server did not answer").into());
     let connection = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
     let mut db: Box<dyn Database> =
-        Box::new(connection.unwrap_or_else(silent).map_err(Error::Connect)?);
+        Box::new(connection.unwrap_or_else(timed_out).map_err(Error::Connect)?);
     check_server(db.value("SELECT VERSION()").await?.unwrap_or_default())?;
     db.run(DIALECT.setup).await?;
     Ok(db)
 }
 
-/// These releases brought the last of what Taskbell needs: INVISIBLE, and SKIP LOCKED.
+/// Checks the server's version. Taskbell needs INVISIBLE columns (MySQL 8.0.23) and SKIP LOCKED
+/// (MariaDB 10.6).
 fn check_server(version: String) -> Result<(), Error> {
     let oldest = if version.contains("MariaDB") { [10, 6, 0] } else { [8, 0, 23] };
-    // Proxies pass on the prefix that MariaDB greets old clients with.
-    match release(version.trim_start_matches("5.5.5-")) {
+    // Proxies pass through the `5.5.5-` prefix that MariaDB sends for old clients.
+    match parse_version(version.trim_start_matches("5.5.5-")) {
         Some(found) if found >= oldest => Ok(()),
         _ => Err(Error::OldServer(version)),
     }
@@ -81,24 +93,28 @@ impl Database for MySqlConnection {
         &DIALECT
     }
 
-    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<Cells>> {
-        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(cells).collect()
+    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>> {
+        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(text_row).collect()
     }
 
     async fn lock(&mut self) -> Result<(), Error> {
         lock(self).await
     }
 
-    async fn clock(&mut self) -> Result<Offset, Error> {
-        clock(self).await
+    async fn utc_offset(&mut self) -> Result<Offset, Error> {
+        utc_offset(self).await
     }
 
     async fn count_tasks(&mut self, zone: Offset) -> Result<Adoption, Error> {
-        count_rows(self, zone).await
+        count_tasks(self, zone).await
     }
 
-    async fn around_task(&mut self, layout: &Layout, settings: &Settings) -> Result<Around, Error> {
-        foreign_keys::around_task(self, layout, settings).await
+    async fn plan_foreign_keys(
+        &mut self,
+        layout: &Layout,
+        settings: &Settings,
+    ) -> Result<ForeignKeyPlan, Error> {
+        foreign_keys::plan_foreign_keys(self, layout, settings).await
     }
 
     async fn close(self: Box<Self>) -> sqlx::Result<()> {
@@ -106,14 +122,15 @@ impl Database for MySqlConnection {
     }
 }
 
-/// It waits for as long as it takes, since the holder may be copying a large table.
+/// Takes the migration lock. There is no timeout, because the holder may be copying a large table.
 async fn lock(db: &mut dyn Database) -> Result<(), Error> {
     let sql = "SELECT GET_LOCK(LEFT(CONCAT('taskbell.migrate.', DATABASE()), 64), 5)";
     loop {
         match db.value(sql).await {
             Ok(taken) if taken.as_deref() == Some("1") => return Ok(()),
             Ok(_) => tracing::info!("waiting for another `taskbell migrate` on this database"),
-            // Galera clusters refuse named locks. Migrators then only get in each other's way.
+            // Galera clusters reject named locks. Concurrent migrators are still safe there, but
+            // may have to plan again.
             Err(Error::Statement { cause: sqlx::Error::Database(cause), .. }) => {
                 tracing::info!(%cause, "the server has no named locks; migrating without one");
                 return Ok(());
@@ -123,14 +140,14 @@ async fn lock(db: &mut dyn Database) -> Result<(), Error> {
     }
 }
 
-/// For the `sql_mode` that the session sets.
+/// Quotes a string literal. It relies on the session's `sql_mode`, in which a backslash escapes.
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace('\0', "\\0"))
 }
 
-fn respell(column: &IdColumn) -> (String, String) {
+fn id_fix(column: &IdColumn) -> IdFix {
     let IdColumn { table, name, collation, compares_like_task } = column;
-    // Each form can use an index.
+    // Both forms of the join can use an index.
     let (same, unless) = match compares_like_task {
         true => (format!("t.id = x.{name}"), String::new()),
         false => (
@@ -140,14 +157,15 @@ fn respell(column: &IdColumn) -> (String, String) {
     };
     let rows = format!("{table} AS x JOIN Task AS t ON {same}");
     let differs = format!("WHERE HEX(t.id) <> HEX(x.{name}){unless}");
-    (
-        format!("SELECT 1 FROM {rows} {differs} LIMIT 1"),
-        format!("UPDATE {rows}\n  SET x.{name} = t.id {differs};"),
-    )
+    IdFix {
+        select: format!("SELECT 1 FROM {rows} {differs} LIMIT 1"),
+        update: format!("UPDATE {rows}\n  SET x.{name} = t.id {differs};"),
+    }
 }
 
-/// Half a year on is asked too, because London keeps UTC in winter only.
-async fn clock(db: &mut dyn Database) -> Result<Offset, Error> {
+/// Returns the session's offset from UTC. It also checks half a year ahead, because a zone such as
+/// London is at UTC only in winter.
+async fn utc_offset(db: &mut dyn Database) -> Result<Offset, Error> {
     let offsets = [0, 182].map(|days| {
         format!(
             "TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP() + INTERVAL {days} DAY, \
@@ -155,13 +173,14 @@ async fn clock(db: &mut dyn Database) -> Result<Offset, Error> {
         )
     });
     let seconds = db.run(&format!("SELECT {}", offsets.join(", "))).await?.concat();
-    let mut offsets = seconds.iter().filter_map(|it| Offset::from_seconds(it.parse().ok()?).ok());
+    let mut offsets =
+        seconds.iter().filter_map(|text| Offset::from_seconds(text.parse().ok()?).ok());
     Ok(offsets.find(|offset| *offset != Offset::UTC).unwrap_or(Offset::UTC))
 }
 
-async fn count_rows(db: &mut dyn Database, zone: Offset) -> Result<Adoption, Error> {
+async fn count_tasks(db: &mut dyn Database, zone: Offset) -> Result<Adoption, Error> {
     let now = format!("UTC_TIMESTAMP(3) + INTERVAL {} SECOND", zone.seconds());
-    // A date outside the calendar makes its row invalid, not due.
+    // A row with an impossible date is invalid, so it does not count as due.
     let passed = |time| {
         format!("{time} <= {now} AND COALESCE(DAY({time}) BETWEEN 1 AND DAY(LAST_DAY({time})), 0)")
     };
@@ -186,7 +205,7 @@ mod tests {
     use super::check_server;
 
     #[test]
-    fn a_server_too_old_is_refused_by_name() {
+    fn an_old_server_is_rejected_with_its_version() {
         for version in ["8.0.23", "8.4.2-log", "9.1.0", "10.6.0-MariaDB", "5.5.5-10.11.2-MariaDB"] {
             assert!(check_server(version.into()).is_ok(), "{version}");
         }

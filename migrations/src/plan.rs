@@ -1,28 +1,33 @@
-//! Working out what a database lacks, and adding it.
+//! Plans the statements that bring a database up to date, and runs them.
 
 use std::time::Duration;
 
 use jiff::tz::Offset;
 
+use crate::adoption::Adoption;
 use crate::catalog::{EXACT_IDS_VERSION, MIGRATIONS, SETTINGS, TASK, VERSION};
-use crate::database::{Database, Dialect, Purpose, connect};
-use crate::layout::{Layout, Owner};
+use crate::copy::TableCopy;
+use crate::engine::{ConnectMode, Database, Dialect, ForeignKeyPlan};
+use crate::error::Error;
+use crate::exact_ids;
+use crate::layout::{Layout, TableKind};
 use crate::settings::{SCHEMA_QUERY, Settings, check_zone};
-use crate::{Adoption, Error, TableCopy, respell};
+use crate::target::connect;
 
-/// The information schema may leave out, or half describe, a table that is being made or altered.
+/// The wait before reading the layout again. The information schema may omit or only partly
+/// describe a table that is being created or altered.
 const RECHECK_DELAY: Duration = Duration::from_millis(200);
 const MAX_RECHECKS: usize = 10;
 
-/// What migrating a database takes.
+/// The work needed to bring a database up to date.
 pub struct Plan {
-    /// The offset that the `Task` columns are kept in afterwards.
+    /// The UTC offset of the times in `Task` after the migration.
     pub zone: Offset,
-    /// Present if a user's table with rows is taken over.
+    /// Present if a user's `Task` table that has rows is adopted.
     pub adoption: Option<Adoption>,
-    /// How the tables that are there differ from what this release needs.
+    /// How the existing tables differ from what this release needs.
     pub differences: Vec<String>,
-    /// The tables with rows that are rewritten.
+    /// The non-empty tables that are rewritten.
     pub copies: Vec<TableCopy>,
     statements: Vec<String>,
     dialect: &'static Dialect,
@@ -38,7 +43,7 @@ impl Plan {
         self.copies.iter().any(|copy| copy.blocks_app)
     }
 
-    /// SQL for the database's own client, with the same effect as [`apply`].
+    /// Returns a script for the database's own client, with the same effect as [`apply`].
     pub fn script(&self) -> String {
         if self.is_empty() {
             return String::new();
@@ -50,51 +55,54 @@ impl Plan {
     }
 }
 
-/// Looks at the database, and changes nothing. `zone` is the app's `column_time_zone`.
+/// Plans the migration without changing anything. `zone` is the app's `column_time_zone`.
 pub async fn plan(url: &str, zone: Option<Offset>) -> Result<Plan, Error> {
-    let mut db = connect(url, Purpose::Look).await?;
-    let plan = health(&mut *db, zone).await;
+    let mut db = connect(url, ConnectMode::Plan).await?;
+    let plan = make_plan(&mut *db, zone).await;
     let _ = db.close().await;
     plan
 }
 
-/// Brings the database up to date, and tells what that took. It plans afresh once other migrators
-/// are locked out, so it may run beside them, or after one that was killed.
+/// Brings the database up to date and returns the plan that it ran. It plans only after locking out
+/// other migrators, so it is safe to run alongside them or after one was killed.
 pub async fn apply(url: &str, zone: Option<Offset>) -> Result<Plan, Error> {
-    let mut db = connect(url, Purpose::Change).await?;
-    let plan = carry_out(&mut *db, zone).await;
-    // Closing frees the lock, and undoes a transaction that failed.
+    let mut db = connect(url, ConnectMode::Apply).await?;
+    let plan = lock_and_apply(&mut *db, zone).await;
+    // Closing releases the lock and rolls back a failed transaction.
     let _ = db.close().await;
     plan
 }
 
-/// [`apply`], for a caller with no use for the plan. It adopts and copies tables without asking.
+/// Like [`apply`], but discards the plan. It adopts and copies tables without asking.
 pub async fn migrate(url: &str, zone: Option<Offset>) -> Result<(), Error> {
-    apply(url, zone).await.map(drop)
+    apply(url, zone).await?;
+    Ok(())
 }
 
-async fn carry_out(db: &mut dyn Database, zone: Option<Offset>) -> Result<Plan, Error> {
+async fn lock_and_apply(db: &mut dyn Database, zone: Option<Offset>) -> Result<Plan, Error> {
     db.lock().await?;
     db.run(db.dialect().setup).await?;
     if let Some((begin, commit)) = db.dialect().transaction {
         db.run(begin).await?;
-        let plan = health(db, zone).await?;
+        let plan = make_plan(db, zone).await?;
         run_all(db, &plan).await?;
         db.run(commit).await?;
         return Ok(plan);
     }
-    // A cluster may have no lock, or one for each node. A statement that another migrator has
-    // run already does nothing or fails whole, and then there is less to do than was planned.
-    let mut plan = health(db, zone).await?;
+    // A cluster may have no named locks, or separate ones on each node, so another migrator may be
+    // running. A statement that it has already run either does nothing or fails as a whole. After a
+    // failure, plan again and continue if the plan has changed.
+    let mut plan = make_plan(db, zone).await?;
     while let Err(error) = run_all(db, &plan).await {
-        plan = changed_plan(db, zone, &plan).await.ok_or(error)?;
+        plan = replan(db, zone, &plan).await.ok_or(error)?;
     }
     Ok(plan)
 }
 
-async fn changed_plan(db: &mut dyn Database, zone: Option<Offset>, failed: &Plan) -> Option<Plan> {
+/// Plans again until the result differs from the `failed` plan. Returns `None` if it never does.
+async fn replan(db: &mut dyn Database, zone: Option<Offset>, failed: &Plan) -> Option<Plan> {
     for _ in 0..MAX_RECHECKS {
-        match health(db, zone).await {
+        match make_plan(db, zone).await {
             Ok(plan) if plan.statements != failed.statements => return Some(plan),
             Ok(_) | Err(Error::Differs { .. }) => tokio::time::sleep(RECHECK_DELAY).await,
             Err(_) => break,
@@ -110,69 +118,70 @@ async fn run_all(db: &mut dyn Database, plan: &Plan) -> Result<(), Error> {
     Ok(())
 }
 
-async fn health(db: &mut dyn Database, configured: Option<Offset>) -> Result<Plan, Error> {
+async fn make_plan(db: &mut dyn Database, configured: Option<Offset>) -> Result<Plan, Error> {
     let dialect = db.dialect();
     let layout = read_layout(db).await?;
     let settings = read_settings(db, &layout).await?;
-    // The tables of a later release are for that release to mend.
-    let is_later = settings.version > Some(VERSION);
-    let differences = if is_later { Vec::new() } else { layout.differences() };
-    let mut around = Around::default();
-    if !is_later {
-        around = db.around_task(&layout, &settings).await?;
-        let faults = [layout.all_faults(), std::mem::take(&mut around.faults)].concat();
+    // Leave the tables alone if a later release has migrated them.
+    let is_newer_schema = settings.version > Some(VERSION);
+    let differences = if is_newer_schema { Vec::new() } else { layout.differences() };
+    let mut foreign_keys = ForeignKeyPlan::default();
+    if !is_newer_schema {
+        foreign_keys = db.plan_foreign_keys(&layout, &settings).await?;
+        let faults = [layout.all_faults(), std::mem::take(&mut foreign_keys.faults)].concat();
         if !faults.is_empty() {
             return Err(Error::Differs { faults, differences });
         }
     }
     let zone = choose_zone(db, &layout, settings.zone, configured).await?;
-    let (copies, statements) = Default::default();
-    let mut plan = Plan { zone, adoption: None, differences, copies, statements, dialect };
-    if !is_later {
-        change_tables(db, &layout, &settings, around, &mut plan).await?;
+    let mut plan = Plan {
+        zone,
+        adoption: None,
+        differences,
+        copies: Vec::new(),
+        statements: Vec::new(),
+        dialect,
+    };
+    if !is_newer_schema {
+        plan_table_changes(db, &layout, &settings, foreign_keys, &mut plan).await?;
         record_migrations(db, &layout, &mut plan).await?;
     }
-    // Last, so that no process starts on a schema that is half made.
+    // The version is recorded last, so that no process starts on a half-migrated schema.
     plan.statements.extend(settings.update(zone));
     Ok(plan)
 }
 
-/// What the user's other tables need while `Task` is altered.
-#[derive(Default)]
-pub struct Around {
-    pub before: Vec<String>,
-    pub after: Vec<String>,
-    pub copies: Vec<TableCopy>,
-    pub faults: Vec<String>,
-}
-
-/// The tables decide, not the ledger: a kill can fall between a statement and its record, and a
-/// user can alter `Task`, drop it or restore it from an older dump.
-async fn change_tables(
+/// Adds the statements that create and alter the tables. They are based on the actual tables and
+/// not on `TaskMigration`, because a migrator can be killed between a statement and its record, and
+/// a user can alter `Task`, drop it or restore it from an older dump.
+async fn plan_table_changes(
     db: &mut dyn Database,
     layout: &Layout,
     settings: &Settings,
-    around: Around,
+    foreign_keys: ForeignKeyPlan,
     plan: &mut Plan,
 ) -> Result<(), Error> {
-    // First, so that no earlier release starts on a schema that is half changed.
-    plan.statements.extend(settings.shut_out_earlier_releases());
+    // This comes first, so that no earlier release starts on a half-migrated schema.
+    plan.statements.extend(settings.block_earlier_releases());
     if settings.version.is_some_and(|version| version < EXACT_IDS_VERSION) {
-        plan.statements.extend(respell::statements(db, layout).await?);
+        plan.statements.extend(exact_ids::plan_fixes(db, layout).await?);
     }
-    // `Task` comes last: until then, its old collation shows which task another spelling means.
-    let (task, others) = (layout.table(TASK), layout.tables.iter().filter(|it| it.name != TASK));
+    // `Task` is altered last, because until then its old collation is needed to match inexact ids
+    // to their tasks.
+    let task = layout.table(TASK);
+    let others = layout.tables.iter().filter(|table| table.name != TASK);
     plan.statements.extend(others.clone().filter_map(|table| table.statement.clone()));
-    plan.statements.extend(around.before);
+    plan.statements.extend(foreign_keys.before);
     plan.statements.extend(task.statement.clone());
-    plan.statements.extend(around.after);
+    plan.statements.extend(foreign_keys.after);
 
     for table in [task].into_iter().chain(others).filter(|table| table.is_copied) {
         plan.copies.extend(db.measure(table.name, table.name == TASK).await?);
     }
-    plan.copies.extend(around.copies);
-    if task.owner == Owner::User {
-        plan.adoption = Some(db.count_tasks(plan.zone).await?).filter(|it| !it.statuses.is_empty());
+    plan.copies.extend(foreign_keys.copies);
+    if task.kind == TableKind::UserDefined {
+        let adoption = db.count_tasks(plan.zone).await?;
+        plan.adoption = (!adoption.statuses.is_empty()).then_some(adoption);
     }
     Ok(())
 }
@@ -183,13 +192,15 @@ async fn record_migrations(
     plan: &mut Plan,
 ) -> Result<(), Error> {
     let mut recorded = Vec::new();
-    if layout.table("TaskMigration").owner == Owner::Taskbell {
+    if layout.table("TaskMigration").kind == TableKind::Managed {
         recorded = db.run("SELECT version FROM TaskMigration").await?.concat();
     }
     let rows: Vec<_> = (1..=VERSION)
         .zip(MIGRATIONS)
         .filter(|(version, _)| !recorded.contains(&version.to_string()))
-        .map(|(version, it)| format!("({version}, '{}', {})", it.name, plan.dialect.now))
+        .map(|(version, migration)| {
+            format!("({version}, '{}', {})", migration.name, plan.dialect.now)
+        })
         .collect();
     if !rows.is_empty() {
         let into = "REPLACE INTO TaskMigration (version, name, appliedAt) VALUES";
@@ -198,11 +209,13 @@ async fn record_migrations(
     Ok(())
 }
 
-/// A fault counts once it has been seen twice, since another migrator may be at work.
+/// Reads the layout. Faults are believed only when two reads in a row agree, because another
+/// migrator may be changing the tables.
 async fn read_layout(db: &mut dyn Database) -> Result<Layout, Error> {
-    let (dialect, mut seen) = (db.dialect(), Vec::new());
+    let dialect = db.dialect();
+    let mut seen = Vec::new();
     loop {
-        let layout = (dialect.layout)(&db.run(&(dialect.layout_query)()).await?);
+        let layout = (dialect.compare_layout)(&db.run(&(dialect.layout_query)()).await?);
         let faults = layout.all_faults();
         if faults.is_empty() || faults == seen {
             return Ok(layout);
@@ -213,7 +226,7 @@ async fn read_layout(db: &mut dyn Database) -> Result<Layout, Error> {
 }
 
 async fn read_settings(db: &mut dyn Database, layout: &Layout) -> Result<Settings, Error> {
-    if layout.table(SETTINGS).owner != Owner::Taskbell {
+    if layout.table(SETTINGS).kind != TableKind::Managed {
         return Ok(Settings::default());
     }
     let rows = db.run(SCHEMA_QUERY).await?;
@@ -228,13 +241,13 @@ async fn choose_zone(
 ) -> Result<Offset, Error> {
     match (recorded, configured) {
         (_, Some(zone)) if zone.seconds() % 60 != 0 => Err(Error::ZoneWithSeconds),
-        (None, None) => match db.clock().await? {
+        (None, None) => match db.utc_offset().await? {
             Offset::UTC => Ok(Offset::UTC),
             clock => Err(Error::ZoneNeeded { clock }),
         },
         (Some(recorded), Some(zone)) if recorded != zone => {
-            // Another zone would move every task there is.
-            let has_tasks = layout.table(TASK).owner == Owner::Taskbell
+            // Changing the zone would shift the times of all existing tasks.
+            let has_tasks = layout.table(TASK).kind == TableKind::Managed
                 && db.value("SELECT 1 FROM Task LIMIT 1").await?.is_some();
             if has_tasks {
                 check_zone(recorded, configured)?;

@@ -1,11 +1,12 @@
-//! `TaskSetting`: what `migrate` records, and every process checks when it starts.
+//! The `TaskSetting` rows that `migrate` writes and every process checks when it starts.
 
 use jiff::tz::Offset;
 
-use crate::Error;
 use crate::catalog::{OLDEST_RELEASE, VERSION};
+use crate::error::Error;
+use crate::zone::zone_value;
 
-/// Gives the rows for [`check`], on either engine.
+/// Selects the rows that [`check`] takes, on either engine.
 pub const SCHEMA_QUERY: &str = "SELECT name, value FROM TaskSetting";
 
 const SCHEMA_VERSION: &str = "schema_version";
@@ -20,11 +21,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Refuses a schema that has left this release behind.
+    /// Parses the rows. Fails if the schema needs a later release than this one.
     pub fn read(rows: &[(String, String)]) -> Result<Self, Error> {
-        let needed = setting(rows, RELEASE, "0.1.0", |it| Some((release(it)?, it.to_owned())))?;
+        let needed =
+            setting(rows, RELEASE, "0.1.0", |text| Some((parse_version(text)?, text.to_owned())))?;
         if let Some((number, name)) = needed
-            && Some(number) > release(env!("CARGO_PKG_VERSION"))
+            && Some(number) > parse_version(env!("CARGO_PKG_VERSION"))
         {
             return Err(Error::TooNew { release: name });
         }
@@ -37,12 +39,12 @@ impl Settings {
         })
     }
 
-    /// The statement that keeps releases from starting that cannot use the upgraded schema.
-    pub fn shut_out_earlier_releases(&self) -> Option<String> {
-        let is_earlier = self
-            .rows
-            .iter()
-            .any(|(name, value)| name == RELEASE && release(value) < release(OLDEST_RELEASE));
+    /// Returns the statement that stops earlier releases from starting on the upgraded schema, if
+    /// one is needed.
+    pub fn block_earlier_releases(&self) -> Option<String> {
+        let is_earlier = self.rows.iter().any(|(name, value)| {
+            name == RELEASE && parse_version(value) < parse_version(OLDEST_RELEASE)
+        });
         is_earlier.then(|| {
             format!(
                 "REPLACE INTO TaskSetting (name, value) VALUES ('{RELEASE}', '{OLDEST_RELEASE}');"
@@ -50,7 +52,8 @@ impl Settings {
         })
     }
 
-    /// The statement that records this release's schema and `zone`, unless they are recorded.
+    /// Returns the statement that records this release's schema version and `zone`, unless both are
+    /// already recorded.
     pub fn update(&self, zone: Offset) -> Option<String> {
         let mut rows = Vec::new();
         if self.zone != Some(zone) {
@@ -76,14 +79,14 @@ fn setting<T>(
     read(value).map(Some).ok_or_else(|| Error::Setting { name, value: value.clone(), example })
 }
 
-/// The numbers that a version such as `10.11.2-MariaDB` starts with.
-pub(crate) fn release(text: &str) -> Option<[u32; 3]> {
+/// Parses the three numbers at the start of a version such as `10.11.2-MariaDB`.
+pub fn parse_version(text: &str) -> Option<[u32; 3]> {
     let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
     Some([numbers.next()??, numbers.next()??, numbers.next()??])
 }
 
-/// Whether this release can use the schema, from the rows of [`SCHEMA_QUERY`]. It gives the
-/// offset that the `Task` columns are kept in.
+/// Checks that this release can use the schema, given the rows of [`SCHEMA_QUERY`]. Returns the UTC
+/// offset of the times in `Task`.
 pub fn check(rows: &[(String, String)]) -> Result<Offset, Error> {
     match Settings::read(rows)? {
         Settings { version: Some(found), .. } if found < VERSION => {
@@ -94,7 +97,7 @@ pub fn check(rows: &[(String, String)]) -> Result<Offset, Error> {
     }
 }
 
-/// A process need not be told the zone, but must not be told another.
+/// Checks that `column_time_zone`, if it is configured, matches the recorded one.
 pub fn check_zone(recorded: Offset, configured: Option<Offset>) -> Result<(), Error> {
     match configured {
         Some(configured) if configured != recorded => {
@@ -106,21 +109,10 @@ pub fn check_zone(recorded: Offset, configured: Option<Offset>) -> Result<(), Er
 
 /// Whether [`SCHEMA_QUERY`] failed for a reason that means [`Error::Missing`].
 pub fn is_missing_table(error: &sqlx::Error) -> bool {
-    // SQLite has no code for it.
+    // SQLite has no specific error code for a missing table, so its message is matched.
     error.as_database_error().is_some_and(|error| {
         error.code().as_deref() == Some("42S02") || error.message().starts_with("no such table")
     })
-}
-
-/// An offset as `column_time_zone` is written: `UTC` or `+08:00`.
-pub fn zone_name(zone: Offset) -> String {
-    if zone == Offset::UTC { "UTC".into() } else { zone_value(zone) }
-}
-
-/// Always with digits, because SQLite's triggers add it to times.
-pub(crate) fn zone_value(zone: Offset) -> String {
-    let (sign, minutes) = (if zone.is_negative() { '-' } else { '+' }, zone.seconds().abs() / 60);
-    format!("{sign}{:02}:{:02}", minutes / 60, minutes % 60)
 }
 
 #[cfg(test)]

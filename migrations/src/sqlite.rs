@@ -1,4 +1,4 @@
-//! SQLite, where all the migrations are one transaction.
+//! The SQLite engine. All the migrations run in one transaction.
 
 mod layout;
 
@@ -7,26 +7,27 @@ use jiff::tz::Offset;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, SqliteConnection};
 
-use crate::Error;
 use crate::catalog::TASK;
-use crate::database::{Cells, Database, Dialect, Purpose, cells, identifier};
-use crate::layout::Layout;
-use crate::plan::Around;
-use crate::respell::{self, IdColumn};
+use crate::engine::{
+    ConnectMode, Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier, text_row,
+};
+use crate::error::Error;
+use crate::exact_ids::plan_column_fix;
+use crate::layout::{Layout, TextRow};
 use crate::settings::Settings;
 
-const BUSY: i32 = 5;
+const SQLITE_BUSY: i32 = 5;
 
 pub const DIALECT: Dialect = Dialect {
-    // The mode stays with the file, and lets readers work beside the writer. The others let a table
-    // be made anew with no effect on those that refer to it.
+    // WAL mode is stored in the file, and lets readers run alongside the writer. The other two
+    // pragmas let a table be rebuilt without affecting the tables that refer to it.
     setup: "PRAGMA journal_mode = WAL;\nPRAGMA foreign_keys = OFF;\nPRAGMA legacy_alter_table = ON;",
     transaction: Some(("BEGIN IMMEDIATE;", "COMMIT;")),
     now: "strftime('%Y-%m-%d %H:%M:%f', 'now')",
     quote: |text| format!("'{}'", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
     layout_query: layout::query,
-    layout: layout::compare,
-    respell,
+    compare_layout: layout::compare,
+    id_fix,
     size_query: |table| {
         format!(
             "SELECT COUNT(*), (SELECT SUM(pgsize) FROM dbstat WHERE name IN \
@@ -36,47 +37,65 @@ pub const DIALECT: Dialect = Dialect {
     is_busy,
 };
 
-fn respell(IdColumn { table, name, .. }: &IdColumn) -> (String, String) {
+fn id_fix(IdColumn { table, name, .. }: &IdColumn) -> IdFix {
     let differs = format!("t.id = x.{name} AND t.id <> x.{name} COLLATE BINARY");
-    (
-        format!("SELECT 1 FROM {table} AS x, Task AS t WHERE {differs} LIMIT 1"),
-        format!(
+    IdFix {
+        select: format!("SELECT 1 FROM {table} AS x, Task AS t WHERE {differs} LIMIT 1"),
+        update: format!(
             "UPDATE {table} AS x SET {name} = (SELECT id FROM Task WHERE id = x.{name})\n  \
              WHERE EXISTS (SELECT 1 FROM Task AS t WHERE {differs});"
         ),
-    )
+    }
 }
 
-/// A foreign key compares as `Task.id` does, so a row in another case would lose its task.
-async fn respell_foreign_keys(db: &mut dyn Database, collation: &str) -> Result<Around, Error> {
+/// Fixes inexact ids in the user's foreign key columns. A foreign key uses the collation of
+/// `Task.id`, so a row whose id is in another case would lose its task.
+async fn fix_foreign_key_ids(
+    db: &mut dyn Database,
+    collation: &str,
+) -> Result<ForeignKeyPlan, Error> {
     let sql = r#"SELECT t.name, k."from" FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS k
         WHERE t.type = 'table' AND lower(k."table") = 'task' AND lower(coalesce(k."to", 'id')) = 'id'"#;
-    let mut around = Around::default();
+    let mut foreign_keys = ForeignKeyPlan::default();
     for row in db.run(sql).await? {
-        let [table, name] = [&row[0], &row[1]].map(|it| identifier(it));
+        let [table, name] = [&row[0], &row[1]].map(|name| quote_identifier(name));
         let column = IdColumn { table: &table, name: &name, collation, compares_like_task: true };
-        around.before.extend(respell::update(db, &column).await?);
+        foreign_keys.before.extend(plan_column_fix(db, &column).await?);
     }
-    Ok(around)
+    Ok(foreign_keys)
 }
 
 /// Whether a SQLite statement did nothing because another connection had the write lock.
 pub fn is_busy(error: &sqlx::Error) -> bool {
     let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
-    code.is_some_and(|extended| extended & 0xff == BUSY)
+    code.is_some_and(|extended| extended & 0xff == SQLITE_BUSY)
+}
+
+/// Parses the part of a URL that follows `sqlite:`.
+pub fn parse_url(rest: &str) -> Result<SqliteConnectOptions, String> {
+    let options: SqliteConnectOptions = format!("sqlite:{rest}")
+        .parse()
+        .map_err(|_| "expected sqlite://FILE, with no parameter but mode, cache, immutable, vfs")?;
+    if options.get_filename().as_os_str().is_empty()
+        || rest.contains(":memory:")
+        || rest.contains("mode=memory")
+    {
+        return Err("must name a file, such as sqlite://tasks.db, for connections to share".into());
+    }
+    Ok(options)
 }
 
 pub async fn connect(
     options: SqliteConnectOptions,
-    purpose: Purpose,
+    mode: ConnectMode,
 ) -> Result<Box<dyn Database>, Error> {
     let file = options.get_filename();
     if file.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
         return Err(Error::Url("the folder of the SQLite file does not exist".into()));
     }
-    let options = match purpose {
-        // An empty database stands in, so that looking creates no file.
-        Purpose::Look if !file.exists() => SqliteConnectOptions::new().in_memory(true),
+    let options = match mode {
+        // Plan against an empty in-memory database, so that planning creates no file.
+        ConnectMode::Plan if !file.exists() => SqliteConnectOptions::new().in_memory(true),
         _ => options.create_if_missing(true),
     };
     Ok(Box::new(options.disable_statement_logging().connect().await.map_err(Error::Connect)?))
@@ -88,22 +107,26 @@ impl Database for SqliteConnection {
         &DIALECT
     }
 
-    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<Cells>> {
-        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(cells).collect()
+    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>> {
+        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(text_row).collect()
     }
 
     async fn lock(&mut self) -> Result<(), Error> {
         Ok(())
     }
 
-    async fn clock(&mut self) -> Result<Offset, Error> {
+    async fn utc_offset(&mut self) -> Result<Offset, Error> {
         Ok(Offset::UTC)
     }
 
-    async fn around_task(&mut self, layout: &Layout, _: &Settings) -> Result<Around, Error> {
-        match layout.table(TASK).loose("id") {
-            Some(collation) => respell_foreign_keys(self, collation).await,
-            None => Ok(Around::default()),
+    async fn plan_foreign_keys(
+        &mut self,
+        layout: &Layout,
+        _: &Settings,
+    ) -> Result<ForeignKeyPlan, Error> {
+        match layout.table(TASK).inexact_collation("id") {
+            Some(collation) => fix_foreign_key_ids(self, collation).await,
+            None => Ok(ForeignKeyPlan::default()),
         }
     }
 

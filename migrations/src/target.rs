@@ -1,9 +1,14 @@
-//! Reading a `database_url`. No message quotes more of it than a parameter's name, since a mistyped
-//! URL may have its password anywhere.
+//! Chooses the engine from a `database_url`. This is the only module that knows both engines.
 
 use jiff::tz::Offset;
 
-use crate::Error;
+use crate::engine::{ConnectMode, Database, Dialect};
+use crate::error::Error;
+#[cfg(feature = "mysql")]
+use crate::mysql;
+#[cfg(feature = "sqlite")]
+use crate::sqlite;
+use crate::zone::{zone_in_url, zone_value};
 
 /// The database that a URL names. It has no `Debug`, which would show the password.
 #[derive(Clone)]
@@ -16,13 +21,15 @@ pub enum Target {
 }
 
 impl Target {
+    /// Parses a URL. An error quotes at most a parameter's name, because a mistyped URL can have
+    /// its password anywhere.
     pub fn parse(url: &str) -> Result<Self, Error> {
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         let target = match scheme.to_lowercase().as_str() {
             #[cfg(feature = "mysql")]
-            "mysql" | "mariadb" => mysql(rest).map(Self::MySql),
+            "mysql" | "mariadb" => mysql::parse_url(rest).map(Self::MySql),
             #[cfg(feature = "sqlite")]
-            "sqlite" => sqlite(rest).map(Self::Sqlite),
+            "sqlite" => sqlite::parse_url(rest).map(Self::Sqlite),
             #[cfg(not(feature = "mysql"))]
             "mysql" | "mariadb" => Err("this program was built without the feature `mysql`".into()),
             #[cfg(not(feature = "sqlite"))]
@@ -34,120 +41,33 @@ impl Target {
 
     /// The `timezone` that a MySQL URL sets for its sessions.
     pub fn zone_of(url: &str) -> Option<String> {
-        let url = url::Url::parse(url.trim()).ok()?;
-        let mut pairs = url.query_pairs();
-        let (_, zone) = pairs.find(|(key, _)| key == "timezone" || key == "time-zone")?;
-        // In a query, the + of `+08:00` reads as a space.
-        Some(zone.replace(' ', "+"))
+        zone_in_url(url)
     }
 
-    /// An offset as a session's `time_zone` is written.
+    /// Formats an offset as a value for a MySQL session's `time_zone`.
     pub fn offset_text(offset: Offset) -> String {
-        crate::settings::zone_value(offset)
+        zone_value(offset)
+    }
+
+    pub(crate) fn dialect(&self) -> &'static Dialect {
+        match *self {
+            #[cfg(feature = "mysql")]
+            Self::MySql(_) => &mysql::DIALECT,
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(_) => &sqlite::DIALECT,
+        }
     }
 }
 
-#[cfg(feature = "mysql")]
-fn mysql(rest: &str) -> Result<sqlx::mysql::MySqlConnectOptions, String> {
-    use sqlx::mysql::MySqlSslMode::{VerifyCa, VerifyIdentity};
-
-    const FORM: &str = "expected mysql://user:password@host:3306/database, with any / ? # or @ \
-                        in the password written as %2F %3F %23 or %40";
-    // The driver ignores any other, so that `useSSL=true` would quietly not require TLS.
-    const PARAMETERS: &str = "ssl-mode, ssl-ca, ssl-cert, ssl-key, tls-sni-servername, socket, \
-                              charset, collation, timezone, statement-cache-capacity";
-
-    let url = url::Url::parse(&format!("mysql:{rest}")).map_err(|it| format!("{it}; {FORM}"))?;
-    if !url.has_host() || url.fragment().is_some() || url.path().contains('@') {
-        return Err(FORM.into());
+/// Opens a connection for planning or applying migrations.
+#[cfg_attr(not(feature = "sqlite"), allow(unused_variables))]
+pub async fn connect(url: &str, mode: ConnectMode) -> Result<Box<dyn Database>, Error> {
+    match Target::parse(url)? {
+        #[cfg(feature = "mysql")]
+        Target::MySql(options) => mysql::connect(options, url).await,
+        #[cfg(feature = "sqlite")]
+        Target::Sqlite(options) => sqlite::connect(options, mode).await,
     }
-    if url.path().trim_matches('/').is_empty() {
-        return Err(format!("names no database; {FORM}"));
-    }
-    let is_known = |key: &str| {
-        key == "time-zone"
-            || PARAMETERS.split(", ").any(|it| it == key || it.replace("ssl-", "ssl") == key)
-    };
-    let unknown = url.query_pairs().filter(|(key, _)| !is_known(key));
-    let unknown: Vec<_> = unknown.map(|(key, value)| describe(&key, &value, &url)).collect();
-    if !unknown.is_empty() {
-        let unknown = unknown.join(", ");
-        return Err(format!(
-            "has an unknown parameter after the ?: {unknown}; expected one of {PARAMETERS}"
-        ));
-    }
-    let options: sqlx::mysql::MySqlConnectOptions = url.as_str().parse().map_err(|_| {
-        "has a value that cannot be read: text must be UTF-8, statement-cache-capacity a number, \
-         and ssl-mode one of disabled, preferred, required, verify_ca, verify_identity"
-    })?;
-    // The driver would take the authority and check nothing against it.
-    let verifies = matches!(options.get_ssl_mode(), VerifyCa | VerifyIdentity);
-    if !verifies && url.query_pairs().any(|(key, _)| key == "ssl-ca" || key == "sslca") {
-        return Err("ssl-ca needs ssl-mode=verify_identity or ssl-mode=verify_ca".into());
-    }
-    let is_plain = |it: char| it.is_ascii_alphanumeric() || "/_+-:".contains(it);
-    if Target::zone_of(url.as_str()).is_some_and(|it| it.is_empty() || !it.chars().all(is_plain)) {
-        return Err(
-            "timezone must be an offset such as +08:00, or a name such as Asia/Tokyo".into()
-        );
-    }
-    Ok(match session_zone(url.as_str()) {
-        Some(zone) => options.timezone(zone),
-        None => options,
-    })
-}
-
-/// An unknown parameter's name, and what takes the place of JDBC's.
-#[cfg(feature = "mysql")]
-fn describe(key: &str, value: &str, url: &url::Url) -> String {
-    // A password with a `?` in it runs on into the query, up to its `@`.
-    let runs_on = url.query().is_some_and(|it| it.contains('@'));
-    // One that is given as a parameter runs on past any `&` in it.
-    let has_secret = url.query_pairs().any(|(key, value)| {
-        let pair = format!("{key}={value}").to_lowercase();
-        ["pass", "pw", "secret", "token"].iter().any(|word| pair.contains(word))
-    });
-    let is_name = key.chars().all(|it| it.is_ascii_alphabetic() || "-_".contains(it));
-    let may_be_password = value.is_empty() || runs_on || has_secret || !is_name;
-    let advice = match key {
-        "useUnicode" | "characterEncoding" => "leave it out, as text is always UTF-8",
-        "autoReconnect" | "allowPublicKeyRetrieval" => "leave it out, as that is always on",
-        "useSSL" | "requireSSL" | "sslMode" | "verifyServerCertificate" => "write ssl-mode",
-        "serverTimezone" | "connectionTimeZone" => "set the app's column_time_zone",
-        "user" | "password" => "write user:password@ before the host",
-        _ if may_be_password => return "one that may be part of a password".into(),
-        _ => return key.into(),
-    };
-    format!("{key} (JDBC's; {advice})")
-}
-
-/// The URL's `timezone` for a migrator's session. A name becomes an offset, as the server may have
-/// no time zone tables. If that is UTC only for the season, it is the other season's, so that the
-/// migrator does not take the zone for UTC.
-#[cfg(feature = "mysql")]
-pub(crate) fn session_zone(url: &str) -> Option<String> {
-    let name = Target::zone_of(url)?;
-    let Ok(zone) = jiff::tz::TimeZone::get(&name) else { return Some(name) };
-    let now = jiff::Timestamp::now();
-    let offsets =
-        [now, now + jiff::SignedDuration::from_hours(182 * 24)].map(|at| zone.to_offset(at));
-    Some(Target::offset_text(
-        offsets.into_iter().find(|it| *it != Offset::UTC).unwrap_or(Offset::UTC),
-    ))
-}
-
-#[cfg(feature = "sqlite")]
-fn sqlite(rest: &str) -> Result<sqlx::sqlite::SqliteConnectOptions, String> {
-    let options: sqlx::sqlite::SqliteConnectOptions = format!("sqlite:{rest}")
-        .parse()
-        .map_err(|_| "expected sqlite://FILE, with no parameter but mode, cache, immutable, vfs")?;
-    if options.get_filename().as_os_str().is_empty()
-        || rest.contains(":memory:")
-        || rest.contains("mode=memory")
-    {
-        return Err("must name a file, such as sqlite://tasks.db, for connections to share".into());
-    }
-    Ok(options)
 }
 
 #[cfg(all(test, feature = "mysql", feature = "sqlite"))]
@@ -155,22 +75,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn urls_are_read_as_people_write_them() {
+    fn common_url_forms_are_parsed() {
         for url in [
             "mysql://u:p%2Fw@db:3307/shop",
             " MariaDB://u:p@ss@db:3307/shop?sslmode=required&timezone=+08:00\n",
         ] {
-            let Ok(Target::MySql(it)) = Target::parse(url) else { panic!("{url}") };
+            let Ok(Target::MySql(options)) = Target::parse(url) else { panic!("{url}") };
             assert_eq!(
-                (it.get_host(), it.get_port(), it.get_database()),
+                (options.get_host(), options.get_port(), options.get_database()),
                 ("db", 3307, Some("shop"))
             );
         }
         for (url, file) in
             [("sqlite://a.db", "a.db"), ("sqlite:///My Data/a?mode=rwc", "/My Data/a")]
         {
-            let Ok(Target::Sqlite(it)) = Target::parse(url) else { panic!("{url}") };
-            assert_eq!(it.get_filename().to_str(), Some(file));
+            let Ok(Target::Sqlite(options)) = Target::parse(url) else { panic!("{url}") };
+            assert_eq!(options.get_filename().to_str(), Some(file));
         }
     }
 

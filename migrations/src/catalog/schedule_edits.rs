@@ -1,10 +1,11 @@
-//! The columns by which servers find an edited schedule without a scan, and with no trigger.
+//! The columns that let servers find an edited schedule without a table scan or a trigger.
 
 use super::TASK;
-use crate::change::{Change, column};
+use super::change::{Change, column};
 
-/// `lane`, with what differs between the engines. A one-shot task has neither a cron nor a
-/// `scheduleSeen`, so it never counts as edited. A `!` marks a schedule that cannot run.
+/// The definition of `lane`, given the engine's expression for the clamped priority. A one-shot
+/// task has neither a cron nor a `scheduleSeen`, so it never counts as edited. A `!` in
+/// `scheduleSeen` marks a schedule that cannot run.
 macro_rules! lane {
     ($priority:literal) => {
         concat!(
@@ -27,7 +28,9 @@ macro_rules! lane {
     };
 }
 
-/// SQLite has no hash function. Hexadecimal digits come back unchanged, whatever the bytes are.
+/// The definition of `scheduleKey`, given the engine's digest of the schedule's columns. SQLite has
+/// no hash function, so it uses their hex encoding, which reads back unchanged whatever the bytes
+/// are.
 macro_rules! key {
     ($digest:literal) => {
         concat!(

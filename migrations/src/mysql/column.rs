@@ -1,12 +1,13 @@
-//! Comparing a column with its definition. No value may be lost or changed in mending it.
+//! Describes a column, and compares its type with the wanted one. Changing a column must never lose
+//! or alter a value.
 
 use std::cmp::Ordering;
 
 use super::quote;
 use crate::definition;
 
-/// The 4-byte characters that a `text` holds.
-const TEXT_LENGTH: u32 = 16_383;
+/// How many 4-byte characters a `text` column holds.
+const MAX_TEXT_CHARS: u32 = 16_383;
 const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"];
 const TEXTS: [&str; 3] = ["text", "mediumtext", "longtext"];
 
@@ -15,21 +16,21 @@ pub struct Column {
     pub name: String,
     pub kind: String,
     pub nullable: bool,
-    /// Empty unless it holds text.
+    /// Empty unless the column holds text.
     pub collation: String,
-    /// As SQL.
+    /// The default value, as SQL.
     pub default: Option<String>,
     pub auto_increment: bool,
     pub invisible: bool,
     pub generated: bool,
     pub comment: String,
-    /// Only on MariaDB does a CHECK belong to its column.
+    /// The column's CHECK clause. Only MariaDB attaches a CHECK to a column.
     pub check: Option<String>,
 }
 
-/// How the type that a column has stands to the one that it should have.
+/// How a column's actual type compares with the wanted type.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Fit {
+pub enum TypeMatch {
     Same,
     Wider,
     Narrower,
@@ -37,11 +38,11 @@ pub enum Fit {
 }
 
 impl Column {
-    /// Its collation is empty unless the definition names one.
+    /// Parses a column's definition. The collation is empty unless the definition names one.
     pub fn defined(column: &definition::Column) -> Self {
         let words: Vec<_> = column.sql.split_whitespace().collect();
         let word_after =
-            |word| words.windows(2).find(|it| it[0] == word).map(|it| it[1].to_owned());
+            |word| words.windows(2).find(|pair| pair[0] == word).map(|pair| pair[1].to_owned());
         let generated = column.is_generated();
         Self {
             name: column.name.clone(),
@@ -61,7 +62,8 @@ impl Column {
         self.kind.contains("char") || self.kind.contains("text")
     }
 
-    /// What follows the name in an ADD or a MODIFY, which drops whatever it does not repeat.
+    /// Returns the full definition for an ADD or MODIFY clause. MODIFY drops any attribute that is
+    /// not repeated.
     pub fn sql(&self, table_collation: &str) -> String {
         let has_own_collation = !["", table_collation].contains(&self.collation.as_str());
         let parts = [
@@ -78,14 +80,14 @@ impl Column {
     }
 }
 
-pub fn fit(found: &str, wanted: &str) -> Fit {
+pub fn compare_types(found: &str, wanted: &str) -> TypeMatch {
     let sized = |kind: &'_ str| {
         let (base, size) = kind.split_once('(').unwrap_or((kind, "0)"));
         Some((base.to_owned(), size.strip_suffix(')')?.parse::<u32>().ok()?))
     };
     let (Some((base, size)), Some((wanted_base, wanted_size))) = (sized(found), sized(wanted))
     else {
-        return Fit::Other;
+        return TypeMatch::Other;
     };
     let ranked = |kinds: &[&str]| {
         let rank = |base: &str| kinds.iter().position(|kind| *kind == base);
@@ -93,15 +95,15 @@ pub fn fit(found: &str, wanted: &str) -> Fit {
     };
     // The number in `int(11)` is only a width for display.
     let order = ranked(&INTEGERS).or(ranked(&TEXTS)).or(match (&*base, &*wanted_base) {
-        ("varchar", "text" | "mediumtext") if size <= TEXT_LENGTH => Some(Ordering::Less),
+        ("varchar", "text" | "mediumtext") if size <= MAX_TEXT_CHARS => Some(Ordering::Less),
         ("char", "varchar") if size <= wanted_size => Some(Ordering::Less),
-        // Times are compared as text, to the millisecond.
+        // Times are compared as text with millisecond precision, so a finer column does not work.
         ("datetime", "datetime") if wanted_size > 0 && size > wanted_size => None,
         _ => (base == wanted_base).then(|| size.cmp(&wanted_size)),
     });
-    order.map_or(Fit::Other, |order| match order {
-        Ordering::Less => Fit::Narrower,
-        Ordering::Equal => Fit::Same,
-        Ordering::Greater => Fit::Wider,
+    order.map_or(TypeMatch::Other, |order| match order {
+        Ordering::Less => TypeMatch::Narrower,
+        Ordering::Equal => TypeMatch::Same,
+        Ordering::Greater => TypeMatch::Wider,
     })
 }

@@ -1,21 +1,21 @@
-//! The user's foreign keys to `Task.id`. Both ends of one must have the same collation, and neither
-//! can change while it stands, so it is dropped and made again. Meanwhile `TaskSetting` holds the
-//! statement that restores it, for the next migrator should this one be killed.
+//! Converts the user's foreign keys to `Task.id`. Both ends of a key must have the same collation,
+//! and neither can change while the key exists, so the key is dropped and added again. In between,
+//! `TaskSetting` holds the statement that restores it, in case this migrator is killed and another
+//! has to finish.
 
 use super::{layout, quote};
-use crate::Error;
 use crate::catalog::TASK;
-use crate::database::{Cells, Database, identifier};
-use crate::layout::Layout;
-use crate::plan::Around;
-use crate::respell::{self, IdColumn};
+use crate::engine::{Database, ForeignKeyPlan, IdColumn, quote_identifier};
+use crate::error::Error;
+use crate::exact_ids::plan_column_fix;
+use crate::layout::{Layout, TextRow};
 use crate::settings::Settings;
 
-/// Starts the name of such a setting, which goes on with a digest of the key's name.
-const DROPPED: &str = "dropped_foreign_key:";
+/// The prefix of the setting that holds a dropped key. A digest of the key's name follows it.
+const DROPPED_KEY_PREFIX: &str = "dropped_foreign_key:";
 
-/// A column of a foreign key, from or to this database.
-struct Part {
+/// One column of a foreign key that starts or ends in this database.
+struct KeyColumn {
     is_local: bool,
     name: String,
     setting: String,
@@ -26,42 +26,51 @@ struct Part {
     rules: String,
 }
 
-pub async fn around_task(
+pub async fn plan_foreign_keys(
     db: &mut dyn Database,
     layout: &Layout,
     settings: &Settings,
-) -> Result<Around, Error> {
-    let mut around = Around::default();
-    let dropped: Vec<_> = settings.rows.iter().filter(|row| row.0.starts_with(DROPPED)).collect();
-    let collation = layout.table(TASK).loose("id");
+) -> Result<ForeignKeyPlan, Error> {
+    let mut foreign_keys = ForeignKeyPlan::default();
+    let dropped: Vec<_> =
+        settings.rows.iter().filter(|row| row.0.starts_with(DROPPED_KEY_PREFIX)).collect();
+    let collation = layout.table(TASK).inexact_collation("id");
     if collation.is_none() && dropped.is_empty() {
-        return Ok(around);
+        return Ok(foreign_keys);
     }
-    let parts = read(db).await?;
+    let key_columns = read_key_columns(db).await?;
     for (setting, restore) in dropped {
-        let stands = parts.iter().any(|part| part.setting == *setting);
-        around.after.extend((!stands).then(|| restore.clone()));
-        // One that stands beside the old `Task` is dealt with below.
-        around.after.extend((!stands || collation.is_none()).then(|| forget(setting)));
-    }
-    let Some(collation) = collation else { return Ok(around) };
-    for part in parts.iter().filter(|part| part.touches(TASK, "id")) {
-        let shares =
-            |other: &&Part| other.name == part.name || other.touches(&part.table, &part.column);
-        if !part.is_local || part.is_from(TASK) || parts.iter().filter(shares).count() > 1 {
-            around.faults.push(format!(
-                "the foreign key {} of {} keeps Task.id from changing to utf8mb4_bin, so drop it, \
-                 migrate, and add it again between columns of that collation",
-                part.name, part.table
-            ));
-        } else {
-            part.convert(db, collation, &mut around).await?;
+        let exists = key_columns.iter().any(|key_column| key_column.setting == *setting);
+        if !exists {
+            foreign_keys.after.push(restore.clone());
+        }
+        // A key that still exists while `Task.id` has its old collation is converted below.
+        if !exists || collation.is_none() {
+            foreign_keys.after.push(delete_setting(setting));
         }
     }
-    Ok(around)
+    let Some(collation) = collation else { return Ok(foreign_keys) };
+    for key_column in key_columns.iter().filter(|key_column| key_column.touches(TASK, "id")) {
+        let overlaps = |other: &&KeyColumn| {
+            other.name == key_column.name || other.touches(&key_column.table, &key_column.column)
+        };
+        if !key_column.is_local
+            || key_column.is_from(TASK)
+            || key_columns.iter().filter(overlaps).count() > 1
+        {
+            foreign_keys.faults.push(format!(
+                "the foreign key {} of {} keeps Task.id from changing to utf8mb4_bin, so drop it, \
+                 migrate, and add it again between columns of that collation",
+                key_column.name, key_column.table
+            ));
+        } else {
+            key_column.convert(db, collation, &mut foreign_keys).await?;
+        }
+    }
+    Ok(foreign_keys)
 }
 
-impl Part {
+impl KeyColumn {
     fn is_from(&self, table: &str) -> bool {
         self.is_local && self.table.eq_ignore_ascii_case(table)
     }
@@ -76,9 +85,10 @@ impl Part {
         &self,
         db: &mut dyn Database,
         collation: &str,
-        around: &mut Around,
+        foreign_keys: &mut ForeignKeyPlan,
     ) -> Result<(), Error> {
-        let [key, table, name] = [&self.name, &self.table, &self.column].map(|it| identifier(it));
+        let [key, table, name] =
+            [&self.name, &self.table, &self.column].map(|name| quote_identifier(name));
         let mut column = layout::read_column(db, &self.table, &self.column).await?;
         column.collation = "utf8mb4_bin".into();
         let restore = format!(
@@ -87,32 +97,35 @@ impl Part {
             column.sql(""),
             self.rules,
         );
-        let remember = format!(
+        let save_setting = format!(
             "REPLACE INTO TaskSetting (name, value) VALUES\n  ('{}', {});",
             self.setting,
             quote(&restore)
         );
         let ids = IdColumn { table: &table, name: &name, collation, compares_like_task: true };
-        around.before.extend(respell::update(db, &ids).await?);
-        around.before.extend([remember, format!("ALTER TABLE {table} DROP FOREIGN KEY {key};")]);
-        around.after.extend([restore, forget(&self.setting)]);
-        around.copies.extend(db.measure(&self.table, true).await?);
+        foreign_keys.before.extend(plan_column_fix(db, &ids).await?);
+        foreign_keys
+            .before
+            .extend([save_setting, format!("ALTER TABLE {table} DROP FOREIGN KEY {key};")]);
+        foreign_keys.after.extend([restore, delete_setting(&self.setting)]);
+        foreign_keys.copies.extend(db.measure(&self.table, true).await?);
         Ok(())
     }
 }
 
-/// Only if the key stands, since a migrator that is behind this one may have dropped it again.
-fn forget(setting: &str) -> String {
+/// Returns the statement that deletes the setting, but only if the key exists. A slower migrator
+/// may have dropped the key again.
+fn delete_setting(setting: &str) -> String {
     format!(
         "DELETE FROM TaskSetting WHERE name = {} AND SUBSTR(name, {}) IN\n  \
          (SELECT CAST(LEFT(SHA2(CONSTRAINT_NAME, 256), 32) AS BINARY) FROM information_schema.KEY_COLUMN_USAGE\n   \
          WHERE TABLE_SCHEMA = DATABASE());",
         quote(setting),
-        DROPPED.len() + 1,
+        DROPPED_KEY_PREFIX.len() + 1,
     )
 }
 
-async fn read(db: &mut dyn Database) -> Result<Vec<Part>, Error> {
+async fn read_key_columns(db: &mut dyn Database) -> Result<Vec<KeyColumn>, Error> {
     let sql = "SELECT TABLE_SCHEMA = DATABASE(), CONSTRAINT_NAME, LEFT(SHA2(CONSTRAINT_NAME, 256), 32),\n \
                TABLE_NAME, COLUMN_NAME, \
                IF(REFERENCED_TABLE_SCHEMA = DATABASE(), REFERENCED_TABLE_NAME, ''), \
@@ -122,14 +135,15 @@ async fn read(db: &mut dyn Database) -> Result<Vec<Part>, Error> {
     let rules = "SELECT CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE \
                  FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()";
     let rules = db.run(rules).await?;
-    let part = |row: Cells| {
+    let key_column = |row: TextRow| {
         let [is_local, name, digest, table, column, parent, parent_column] =
             row.try_into().unwrap_or_default();
         let rules = rules.iter().find(|rule| rule[0] == name);
-        let rules =
-            rules.map_or(String::new(), |it| format!("ON DELETE {} ON UPDATE {}", it[1], it[2]));
-        let (is_local, setting) = (is_local == "1", format!("{DROPPED}{digest}"));
-        Part { is_local, name, setting, table, column, parent, parent_column, rules }
+        let rules = rules
+            .map_or(String::new(), |rule| format!("ON DELETE {} ON UPDATE {}", rule[1], rule[2]));
+        let is_local = is_local == "1";
+        let setting = format!("{DROPPED_KEY_PREFIX}{digest}");
+        KeyColumn { is_local, name, setting, table, column, parent, parent_column, rules }
     };
-    Ok(db.run(sql).await?.into_iter().map(part).collect())
+    Ok(db.run(sql).await?.into_iter().map(key_column).collect())
 }

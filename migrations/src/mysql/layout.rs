@@ -1,29 +1,31 @@
-//! Reading the tables from the information schema.
+//! Reads the tables from the information schema and compares them with their definitions.
 
 use super::column::Column;
-use super::quote;
-use super::shape::{Shape, create};
-use crate::Error;
+use super::table::ExistingTable;
+use super::{alter, quote};
 use crate::catalog::TASK;
-use crate::database::{Cells, Database};
 use crate::definition::{self, Table};
-use crate::layout::{Layout, TableState, tagged};
+use crate::engine::Database;
+use crate::error::Error;
+use crate::layout::{Layout, TableState, TextRow, rows_tagged};
 
 pub fn query() -> String {
-    let names: Vec<_> = tables().iter().map(|it| format!("'{}'", it.name.to_lowercase())).collect();
-    describing(&format!("LOWER(TABLE_NAME) IN ({})", names.join(", ")), TASK)
+    let names: Vec<_> =
+        tables().iter().map(|table| format!("'{}'", table.name.to_lowercase())).collect();
+    describe_query(&format!("LOWER(TABLE_NAME) IN ({})", names.join(", ")), TASK)
 }
 
-/// A column of any table.
+/// Reads one column of any table, including the user's.
 pub async fn read_column(db: &mut dyn Database, table: &str, name: &str) -> Result<Column, Error> {
-    let rows = db.run(&describing(&format!("TABLE_NAME = {}", quote(table)), table)).await?;
-    let column = read(&rows, table).and_then(|shape| shape.column(name).cloned());
+    let rows = db.run(&describe_query(&format!("TABLE_NAME = {}", quote(table)), table)).await?;
+    let column = read_table(&rows, table).and_then(|found| found.column(name).cloned());
     let statement = format!("SHOW COLUMNS FROM {table}");
     column.ok_or(Error::Statement { statement, cause: sqlx::Error::ColumnNotFound(name.into()) })
 }
 
-/// CHECKs are read for one table, as MariaDB would otherwise open all of the app's.
-fn describing(tables: &str, with_checks: &str) -> String {
+/// Returns the statements that describe the tables matching the condition `tables`. CHECKs are read
+/// only for the table `with_checks`, because MariaDB would otherwise open all of the app's tables.
+fn describe_query(tables: &str, with_checks: &str) -> String {
     let with_checks = quote(with_checks);
     let ours = format!("TABLE_SCHEMA = DATABASE() AND {tables}");
     format!(
@@ -45,9 +47,11 @@ fn tables() -> Vec<Table> {
     definition::tables(|sql| sql.mysql)
 }
 
-pub fn compare(rows: &[Cells]) -> Layout {
-    let [_, lower_case, log_bin, binlog_format] = tagged(rows, "server").next().unwrap_or([""; 4]);
-    let (mut layout, mut renames) = (Layout::default(), Vec::new());
+pub fn compare(rows: &[TextRow]) -> Layout {
+    let [_, lower_case, log_bin, binlog_format] =
+        rows_tagged(rows, "server").next().unwrap_or([""; 4]);
+    let mut layout = Layout::default();
+    let mut renames = Vec::new();
     if matches!(log_bin, "1" | "ON") && binlog_format == "STATEMENT" {
         layout.faults.push(
             "binlog_format is STATEMENT, which cannot log writes at READ COMMITTED, so set it to \
@@ -57,16 +61,18 @@ pub fn compare(rows: &[Cells]) -> Layout {
     }
     for wanted in tables() {
         let in_lower_case = wanted.name.to_lowercase();
-        layout.tables.push(match (read(rows, wanted.name), read(rows, &in_lower_case)) {
-            (Some(found), _) => found.compare(&wanted),
-            (None, Some(found)) if lower_case != "0" => found.compare(&wanted),
-            // Beside a new table, the rows of this one would be ignored.
-            (None, Some(found)) if found.resembles(wanted.name) => {
-                renames.push(format!("{in_lower_case} TO {}", wanted.name));
-                TableState { name: wanted.name, ..TableState::default() }
-            }
-            (None, _) => create(&wanted),
-        });
+        layout.tables.push(
+            match (read_table(rows, wanted.name), read_table(rows, &in_lower_case)) {
+                (Some(found), _) => alter::compare(&found, &wanted),
+                (None, Some(found)) if lower_case != "0" => alter::compare(&found, &wanted),
+                // Creating a new table would leave the rows of this one unused, so ask for a rename.
+                (None, Some(found)) if found.resembles(wanted.name) => {
+                    renames.push(format!("{in_lower_case} TO {}", wanted.name));
+                    TableState { name: wanted.name, ..TableState::default() }
+                }
+                (None, _) => alter::create(&wanted),
+            },
+        );
     }
     if !renames.is_empty() {
         layout.faults.push(format!(
@@ -78,30 +84,34 @@ pub fn compare(rows: &[Cells]) -> Layout {
     layout
 }
 
-fn read(rows: &[Cells], table: &str) -> Option<Shape> {
-    let is_mariadb = tagged(rows, "server").any(|[version]| version.contains("MariaDB"));
-    let [_, engine, collation, comment] = tagged(rows, "table").find(|row| row[0] == table)?;
-    let columns = tagged(rows, "column").filter(|row| row[0] == table).map(|row| {
+fn read_table(rows: &[TextRow], table: &str) -> Option<ExistingTable> {
+    let is_mariadb = rows_tagged(rows, "server").any(|[version]| version.contains("MariaDB"));
+    let [_, engine, collation, comment] = rows_tagged(rows, "table").find(|row| row[0] == table)?;
+    let columns = rows_tagged(rows, "column").filter(|row| row[0] == table).map(|row| {
         let [_, name, kind, nullable, collation, lacks_default, default, extra, comment] = row;
         Column {
             name: name.into(),
             kind: kind.into(),
             nullable: nullable == "YES",
             collation: collation.into(),
-            default: (lacks_default == "0").then(|| as_sql(default, extra, is_mariadb)),
+            default: (lacks_default == "0").then(|| default_as_sql(default, extra, is_mariadb)),
             auto_increment: extra.contains("auto_increment"),
             invisible: extra.contains("INVISIBLE"),
             generated: extra.contains(" GENERATED"),
             comment: comment.into(),
-            check: tagged(rows, "check")
+            check: rows_tagged(rows, "check")
                 .find(|[of_table, of_column, _]| (*of_table, *of_column) == (table, name))
                 .map(|[.., clause]| clause.into()),
         }
     });
-    let keys = tagged(rows, "key").filter(|row| row[0] == table).map(|[_, index, column, part]| {
-        (index.into(), if part.is_empty() { column.into() } else { format!("{column}({part})") })
-    });
-    Some(Shape {
+    let keys =
+        rows_tagged(rows, "key").filter(|row| row[0] == table).map(|[_, index, column, part]| {
+            (
+                index.into(),
+                if part.is_empty() { column.into() } else { format!("{column}({part})") },
+            )
+        });
+    Some(ExistingTable {
         engine: engine.into(),
         collation: collation.into(),
         comment: comment.into(),
@@ -110,23 +120,14 @@ fn read(rows: &[Cells], table: &str) -> Option<Shape> {
     })
 }
 
-/// MariaDB gives a column's default as SQL, and MySQL as a bare value.
-fn as_sql(default: &str, extra: &str, is_mariadb: bool) -> String {
+/// Converts a column's default to SQL. MariaDB reports it as SQL already, and MySQL as a bare
+/// value.
+fn default_as_sql(default: &str, extra: &str, is_mariadb: bool) -> String {
     if is_mariadb || default.starts_with("CURRENT_TIMESTAMP") {
         default.into()
     } else if extra.contains("DEFAULT_GENERATED") {
         format!("({})", default.replace("\\'", "'"))
     } else {
         quote(default)
-    }
-}
-
-impl Shape {
-    /// Whether a table in lower case is the one that Taskbell knows by this name.
-    fn resembles(&self, name: &str) -> bool {
-        match name {
-            TASK => self.has_all(&["nextTriggerTime", "mutexId", "canaryVersion"]),
-            _ => self.is_marked(),
-        }
     }
 }

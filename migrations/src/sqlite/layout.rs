@@ -1,10 +1,9 @@
-//! Comparing the tables with their definitions. SQLite cannot change a column, so a table that
-//! differs is made anew, with whatever columns, indexes and triggers its owner has added.
+//! Compares the tables with their definitions. SQLite cannot alter a column, so a table that
+//! differs is rebuilt, keeping the columns, indexes and triggers that the user has added.
 
 use crate::catalog::TASK;
-use crate::database::Cells;
 use crate::definition::{self, Table, one_line};
-use crate::layout::{Layout, Owner, TableState, tagged};
+use crate::layout::{Layout, TableKind, TableState, TextRow, rows_tagged};
 
 pub fn query() -> String {
     "SELECT 'object', type, name, tbl_name, sql FROM sqlite_master \
@@ -19,15 +18,19 @@ struct Object {
     sql: String,
 }
 
-pub fn compare(rows: &[Cells]) -> Layout {
+pub fn compare(rows: &[TextRow]) -> Layout {
     let tables = definition::tables(|sql| sql.sqlite);
-    Layout { tables: tables.iter().map(|it| compare_table(rows, it)).collect(), faults: Vec::new() }
+    Layout {
+        tables: tables.iter().map(|table| compare_table(rows, table)).collect(),
+        faults: Vec::new(),
+    }
 }
 
-fn compare_table(rows: &[Cells], wanted: &Table) -> TableState {
+fn compare_table(rows: &[TextRow], wanted: &Table) -> TableState {
     let name = wanted.name;
-    let (mut state, ours) = (TableState { name, ..TableState::default() }, objects(wanted));
-    let (table, found): (Vec<_>, Vec<_>) = tagged(rows, "object")
+    let mut state = TableState { name, ..TableState::default() };
+    let ours = objects(wanted);
+    let (table, found): (Vec<_>, Vec<_>) = rows_tagged(rows, "object")
         .filter(|[_, _, table, _]| table.eq_ignore_ascii_case(name))
         .map(|[kind, name, _, sql]| Object {
             kind: kind.into(),
@@ -36,35 +39,42 @@ fn compare_table(rows: &[Cells], wanted: &Table) -> TableState {
         })
         .partition(|object| object.name.eq_ignore_ascii_case(name));
     let Some(old) = table.first().map(|table| Table::parse(name, &table.sql)) else {
-        let statements = [wanted.create(std::iter::empty())].into_iter().chain(creating(&ours));
+        let statements =
+            [wanted.create(std::iter::empty())].into_iter().chain(create_statements(&ours));
         state.statement = Some(statements.collect::<Vec<_>>().join("\n"));
         return state;
     };
-    if old.mark.is_none() {
-        state.owner = Owner::User;
-        state.faults.extend((name == TASK).then(|| NOT_ADOPTED.into()));
+    if old.marker.is_none() {
+        state.kind = TableKind::UserDefined;
+        if name == TASK {
+            state.faults.push(NOT_ADOPTED.into());
+        }
         return state;
     }
-    state.owner = Owner::Taskbell;
-    let new = mend_columns(&old, wanted, &mut state);
+    state.kind = TableKind::Managed;
+    let new = fix_columns(&old, wanted, &mut state);
     let mut statements = Vec::new();
     let is_dropped = |object: &Object| wanted.dropped_indexes.contains(&object.name.as_str());
-    for Object { name: index, .. } in found.iter().filter(|it| is_dropped(it)) {
+    for Object { name: index, .. } in found.iter().filter(|existing| is_dropped(existing)) {
         state.differences.push(format!("{name} still has the index {index}"));
         statements.push(format!("DROP INDEX {index};"));
     }
     for object in &ours {
-        let same_name = found.iter().find(|it| it.name == object.name);
-        if same_name.is_none_or(|it| one_line(&it.sql) != one_line(&object.sql)) {
+        let same_name = found.iter().find(|existing| existing.name == object.name);
+        if same_name.is_none_or(|existing| one_line(&existing.sql) != one_line(&object.sql)) {
             state.differences.push(format!("{name} lacks the {} {}", object.kind, object.name));
-            let drop = |it: &Object| format!("DROP {} {};", it.kind.to_uppercase(), it.name);
-            statements.extend(same_name.map(drop).into_iter().chain(creating([object])));
+            if let Some(old) = same_name {
+                statements.push(format!("DROP {} {};", old.kind.to_uppercase(), old.name));
+            }
+            statements.extend(create_statements([object]));
         }
     }
     if state.is_copied {
-        let is_users = |it: &&Object| !is_dropped(it) && ours.iter().all(|our| our.name != it.name);
+        let is_users = |existing: &&Object| {
+            !is_dropped(existing) && ours.iter().all(|our| our.name != existing.name)
+        };
         statements = rebuild(&old, &new);
-        statements.extend(creating(ours.iter().chain(found.iter().filter(is_users))));
+        statements.extend(create_statements(ours.iter().chain(found.iter().filter(is_users))));
     }
     state.statement = (!statements.is_empty()).then(|| statements.join("\n"));
     state
@@ -73,10 +83,13 @@ fn compare_table(rows: &[Cells], wanted: &Table) -> TableState {
 const NOT_ADOPTED: &str = "Task is not Taskbell's, and on SQLite it cannot be adopted, so rename it, \
     drop its indexes, run `taskbell migrate`, and copy its rows with INSERT INTO Task (…) SELECT";
 
-fn mend_columns(old: &Table, wanted: &Table, state: &mut TableState) -> Table {
-    let (mut new, table) = (old.clone(), wanted.name);
+/// Records how the columns differ in `state`, and returns the table with them fixed.
+fn fix_columns(old: &Table, wanted: &Table, state: &mut TableState) -> Table {
+    let mut new = old.clone();
+    let table = wanted.name;
     for column in &wanted.columns {
-        let (name, sql) = (&column.name, one_line(&column.sql));
+        let name = &column.name;
+        let sql = one_line(&column.sql);
         if column.is_generated() && old.column(name).is_some_and(|found| !found.is_generated()) {
             state
                 .faults
@@ -86,7 +99,7 @@ fn mend_columns(old: &Table, wanted: &Table, state: &mut TableState) -> Table {
             Some(found) if found == sql => continue,
             Some(found) if found.contains("COLLATE NOCASE") && !sql.contains("NOCASE") => {
                 state.differences.push(format!("{table}.{name} is in NOCASE, not BINARY"));
-                state.loose_columns.push((name.clone(), "NOCASE".into()));
+                state.inexact_columns.push((name.clone(), "NOCASE".into()));
             }
             Some(found) => state.differences.push(format!("{table}.{name} is {found}, not {sql}")),
             None => state.differences.push(format!("{table} lacks {name}")),
@@ -97,20 +110,24 @@ fn mend_columns(old: &Table, wanted: &Table, state: &mut TableState) -> Table {
     new
 }
 
-/// The session's pragmas keep views and foreign keys from following the table to its other name.
+/// Returns the statements that rename the old table and copy its rows into a new one. The session's
+/// pragmas stop views and foreign keys from following the rename.
 fn rebuild(old: &Table, new: &Table) -> Vec<String> {
-    let (name, aside) = (new.name, format!("{}_before_migration", new.name));
-    let kept = new.columns.iter().filter(|it| !it.is_generated());
-    let kept = kept.map(|it| it.name.as_str());
-    let kept: Vec<_> = kept.filter(|name| old.columns.iter().any(|it| it.name == *name)).collect();
+    let name = new.name;
+    let old_name = format!("{name}_before_migration");
+    let kept = new.columns.iter().filter(|column| !column.is_generated());
+    let kept = kept.map(|column| column.name.as_str());
+    let kept: Vec<_> =
+        kept.filter(|name| old.columns.iter().any(|column| column.name == *name)).collect();
     let kept = kept.join(", ");
     vec![
-        format!("ALTER TABLE {name} RENAME TO {aside};"),
+        format!("ALTER TABLE {name} RENAME TO {old_name};"),
         new.create(std::iter::empty()),
-        // The counter may be past the last row, and a number must not be given twice.
-        format!("UPDATE sqlite_sequence SET name = '{name}' WHERE name = '{aside}';"),
-        format!("INSERT INTO {name} ({kept})\n  SELECT {kept} FROM {aside};"),
-        format!("DROP TABLE {aside};"),
+        // Keep the AUTOINCREMENT counter. It may be past the last row, and an id must not be
+        // reused.
+        format!("UPDATE sqlite_sequence SET name = '{name}' WHERE name = '{old_name}';"),
+        format!("INSERT INTO {name} ({kept})\n  SELECT {kept} FROM {old_name};"),
+        format!("DROP TABLE {old_name};"),
     ]
 }
 
@@ -128,6 +145,8 @@ fn objects(table: &Table) -> Vec<Object> {
     indexes.chain(triggers).collect()
 }
 
-fn creating<'a>(objects: impl IntoIterator<Item = &'a Object>) -> impl Iterator<Item = String> {
+fn create_statements<'a>(
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> impl Iterator<Item = String> {
     objects.into_iter().map(|object| format!("{};", object.sql))
 }

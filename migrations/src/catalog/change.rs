@@ -1,14 +1,20 @@
-//! What a migration can do to a table that an earlier one created.
+//! The changes that a migration can make to an existing table.
 
-use crate::catalog::Sql;
+/// The same SQL fragment for each engine.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "a build may leave an engine out")]
+pub struct Sql {
+    pub mysql: &'static str,
+    pub sqlite: &'static str,
+}
 
 #[derive(Clone, Copy)]
 pub struct Change {
     pub table: &'static str,
-    /// Of the column or index.
+    /// The name of the column or index.
     pub name: &'static str,
     pub action: Action,
-    /// The column that a new one follows. Without it, the new one comes last.
+    /// The column that a new column is placed after. By default it comes last.
     pub after: Option<&'static str>,
 }
 
@@ -19,8 +25,8 @@ pub enum Action {
     DropIndex,
 }
 
-/// Adds a column, or redefines it. MySQL rewrites expressions, so a changed one cannot be noticed:
-/// a generated column that changes needs a new name, or must come to use a new column.
+/// Adds or redefines a column. MySQL rewrites expressions, so a changed expression cannot be
+/// detected. To change a generated column, give it a new name or make it use a new column.
 pub const fn column(
     table: &'static str,
     name: &'static str,

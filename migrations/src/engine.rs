@@ -1,0 +1,158 @@
+//! The interface that each database engine implements for migrations.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use jiff::tz::Offset;
+use sqlx::{ColumnIndex, Decode, Row};
+
+use crate::adoption::Adoption;
+use crate::copy::TableCopy;
+use crate::error::Error;
+use crate::layout::{Layout, TextRow};
+use crate::settings::Settings;
+
+/// How long a statement is retried while other transactions hold the locks that it needs.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause between retries, which lets the app's statements that queued behind ours run.
+const LOCK_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// The SQL, and the handling of results, that differ between engines.
+pub struct Dialect {
+    /// Prepares a session for migrating.
+    pub setup: &'static str,
+    /// The BEGIN and COMMIT statements, if the engine can migrate in one transaction.
+    pub transaction: Option<(&'static str, &'static str)>,
+    /// An expression for the current time in UTC.
+    pub now: &'static str,
+    /// Quotes text as a string literal.
+    pub quote: fn(&str) -> String,
+    /// Returns the statements that describe the existing tables.
+    pub layout_query: fn() -> String,
+    /// Compares the rows of `layout_query` with the tables' definitions.
+    pub compare_layout: fn(&[TextRow]) -> Layout,
+    pub id_fix: fn(&IdColumn) -> IdFix,
+    /// Returns a SELECT of a table's row count and size in bytes.
+    pub size_query: fn(&str) -> String,
+    /// Whether a statement failed on a lock, and can be retried.
+    pub is_busy: fn(&sqlx::Error) -> bool,
+}
+
+/// A column that holds task ids and does not yet compare them exactly.
+pub struct IdColumn<'a> {
+    pub table: &'a str,
+    pub name: &'a str,
+    pub collation: &'a str,
+    /// Whether the column has the same collation as `Task.id`. It does not if someone has already
+    /// changed `Task.id`.
+    pub compares_like_task: bool,
+}
+
+/// The statements that rewrite the ids in an [`IdColumn`] to match `Task.id` exactly.
+pub struct IdFix {
+    /// Finds one row whose id differs from its task's, for example in case.
+    pub select: String,
+    /// Fixes all such rows.
+    pub update: String,
+}
+
+/// The work that keeps the user's foreign keys to `Task.id` valid while its collation changes.
+#[derive(Default)]
+pub struct ForeignKeyPlan {
+    /// Statements to run before `Task` is altered.
+    pub before: Vec<String>,
+    /// Statements to run after `Task` is altered.
+    pub after: Vec<String>,
+    pub copies: Vec<TableCopy>,
+    /// Problems that the user must fix first.
+    pub faults: Vec<String>,
+}
+
+/// A connection that is used only for migrating.
+#[async_trait]
+pub trait Database: Send {
+    fn dialect(&self) -> &'static Dialect;
+
+    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>>;
+
+    /// Locks out other migrators until the connection closes. Does nothing on an engine whose
+    /// transaction already locks them out.
+    async fn lock(&mut self) -> Result<(), Error>;
+
+    /// Returns the offset of the database's `NOW()` from UTC.
+    async fn utc_offset(&mut self) -> Result<Offset, Error>;
+
+    /// Counts the rows of a user's `Task` table by status.
+    async fn count_tasks(&mut self, _zone: Offset) -> Result<Adoption, Error> {
+        Ok(Adoption { statuses: Vec::new() })
+    }
+
+    /// Plans what the user's foreign keys need while `Task.id` becomes case-sensitive.
+    async fn plan_foreign_keys(
+        &mut self,
+        layout: &Layout,
+        settings: &Settings,
+    ) -> Result<ForeignKeyPlan, Error>;
+
+    async fn close(self: Box<Self>) -> sqlx::Result<()>;
+}
+
+/// What a connection is opened for. Planning must not create a SQLite file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ConnectMode {
+    Plan,
+    Apply,
+}
+
+impl dyn Database + '_ {
+    /// Runs SQL, and retries for up to [`LOCK_TIMEOUT`] if it fails on a lock.
+    pub async fn run(&mut self, sql: &str) -> Result<Vec<TextRow>, Error> {
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        loop {
+            let cause = match self.fetch(sql.to_owned()).await {
+                Ok(rows) => return Ok(rows),
+                Err(cause) => cause,
+            };
+            let statement =
+                sql.lines().next().unwrap_or_default().trim_end_matches([' ', '(', ';']);
+            if !(self.dialect().is_busy)(&cause) {
+                return Err(Error::Statement { statement: statement.into(), cause });
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Busy(statement.into()));
+            }
+            tracing::warn!(statement, "another transaction holds a lock; trying again");
+            tokio::time::sleep(LOCK_RETRY_DELAY).await;
+        }
+    }
+
+    /// Returns the size of a table that will be copied, or `None` if it is empty.
+    pub async fn measure(
+        &mut self,
+        table: &str,
+        blocks_app: bool,
+    ) -> Result<Option<TableCopy>, Error> {
+        let size = self.run(&(self.dialect().size_query)(table)).await?.concat();
+        let [rows, bytes] = [0, 1].map(|at| size[at].parse().unwrap_or_default());
+        Ok((rows > 0).then(|| TableCopy { table: table.into(), rows, bytes, blocks_app }))
+    }
+
+    /// Returns the first value of the first row, if there is a row.
+    pub async fn value(&mut self, sql: &str) -> Result<Option<String>, Error> {
+        Ok(self.run(sql).await?.into_iter().flatten().next())
+    }
+}
+
+/// Quotes a user's table or column name in a way that both engines accept.
+pub fn quote_identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub fn text_row<R: Row>(row: &R) -> sqlx::Result<TextRow>
+where
+    usize: ColumnIndex<R>,
+    for<'r> Option<String>: Decode<'r, R::Database>,
+{
+    let cell = |index| Ok(row.try_get_unchecked::<Option<String>, _>(index)?.unwrap_or_default());
+    (0..row.len()).map(cell).collect()
+}
