@@ -1,5 +1,6 @@
-//! The fault harness: real servers and workers, a `workload` of tasks, `faults` drawn by seed, and
-//! a `check` of what the handlers did against the harness's own `record`.
+//! The fault harness. It runs real servers and workers on a `workload` of tasks, injects `faults`
+//! that are chosen from a seed, and then runs a `check` of what the handlers did against its own
+//! `record` of what it inserted and broke.
 
 mod bystanders;
 mod check;
@@ -20,7 +21,7 @@ use taskbell_core::duration;
 
 use self::world::World;
 
-/// Run it through `scripts/chaos`, whose `--help` describes the options.
+/// The harness's flags. `scripts/chaos --help` describes them.
 #[derive(Debug, clap::Parser)]
 #[command(bin_name = "scripts/chaos")]
 pub struct Options {
@@ -50,11 +51,11 @@ pub struct Options {
 
 fn parse_lease(text: &str) -> Result<Duration, String> {
     let lease = duration::parse(text)?;
-    // The most that the private ZooKeeper grants is 60 seconds.
+    // The harness's ZooKeeper allows a session timeout of at most 60 seconds.
     (2..=60).contains(&lease.as_secs()).then_some(lease).ok_or("must be from 2s to 60s".into())
 }
 
-/// Says whether every promise was kept, or every figure reached.
+/// Returns true if no rule was broken or, with `--figures`, if every target was met.
 pub async fn run(options: Options) -> bool {
     let world = World::start(options).await;
     let passed = match world.options.figures {

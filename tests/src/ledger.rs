@@ -1,4 +1,5 @@
-//! The handlers' own record of what they did, apart from Taskbell's tables.
+//! The event log: a file in which the test handlers record when they start and stop, independently
+//! of Taskbell's tables.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -15,6 +16,7 @@ pub enum Event {
     Stopped,
 }
 
+/// One event, with what the handler's context said at the time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
     pub event: Event,
@@ -31,14 +33,14 @@ pub struct Line {
     pub attempt: u32,
     pub token: u64,
     pub scheduled_at: Timestamp,
-    /// Each as its id, round and planned time.
+    /// The id, round and scheduled time of each parent.
     #[serde(default)]
     pub parents: Vec<(String, Option<u32>, Option<Timestamp>)>,
     pub data: String,
     pub context: serde_json::Value,
 }
 
-/// One file for all workers. Appends are atomic, so its order is the order of events.
+/// One file that all workers share. Appends are atomic, so entries are in the order of events.
 pub struct Ledger(File);
 
 impl Ledger {
@@ -50,7 +52,7 @@ impl Ledger {
         (&self.0).write_all(format!("{}\n", serde_json::to_string(line)?).as_bytes())
     }
 
-    /// Leaves out a last line that is still being written.
+    /// Reads all entries, except a last one that is still being written.
     pub fn read(path: &Path) -> io::Result<Vec<Line>> {
         let bytes = std::fs::read(path)?;
         let lines = bytes.split_inclusive(|byte| *byte == b'\n').filter(|it| it.ends_with(b"\n"));

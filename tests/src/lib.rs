@@ -1,4 +1,4 @@
-//! What the suite, the fault harness and the worker that they run have in common.
+//! Code that the integration suite, the fault harness and the test worker share.
 
 pub mod chaos;
 pub mod ledger;

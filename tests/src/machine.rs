@@ -1,4 +1,5 @@
-//! Sharing the machine between tests, each of which has a thread of its own.
+//! A lock that lets a timing-sensitive test have the machine to itself. It relies on each test
+//! having its own thread.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -15,31 +16,32 @@ enum Claim {
 }
 
 thread_local! {
-    /// Ends with the thread, and so with the test.
+    /// The lock that this test holds. It is released when the test's thread ends.
     static CLAIM: RefCell<Option<Claim>> = const { RefCell::new(None) };
 }
 
-/// Waits while another test has the machine to itself. Making a database calls it.
+/// Waits while another test has exclusive use of the machine. `Database::empty` calls this.
 pub async fn share() {
     while !try_share() {
         tokio::time::sleep(RETRY).await;
     }
 }
 
-/// The same, for starting services.
+/// The blocking version of `share`, for code that starts services.
 pub fn share_blocking() {
     while !try_share() {
         std::thread::sleep(RETRY);
     }
 }
 
-/// Not the lock's own queue: a test that asks twice at once would wait there for itself.
+/// Does not wait in the lock's queue, where a test that asks twice concurrently could deadlock with
+/// itself.
 fn try_share() -> bool {
     CLAIM.with_borrow(Option::is_some)
         || MACHINE.try_read().map(|_held| CLAIM.set(Some(Claim::Share { _held }))).is_ok()
 }
 
-/// For a test whose premise is that the services answer promptly.
+/// Waits for exclusive use of the machine, for a test that needs the services to answer quickly.
 pub async fn have_alone() {
     CLAIM.take();
     let _held = MACHINE.write().await;

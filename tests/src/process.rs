@@ -1,4 +1,4 @@
-//! The workspace's binaries, run as real processes.
+//! Runs the workspace's binaries as real processes.
 
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -11,7 +11,7 @@ use crate::services::{DEADLINE, eventually};
 
 const LINES_SHOWN_ON_FAILURE: usize = 40;
 
-/// A running binary. It is killed on drop, and shows the end of its log if the test failed.
+/// A running program. Dropping it kills it, and prints the end of its log if the test has failed.
 pub struct Process {
     title: String,
     child: Child,
@@ -19,12 +19,12 @@ pub struct Process {
 }
 
 impl Process {
-    /// `program` is a binary's name, such as `taskbell` or `test-worker`.
+    /// Starts one of the workspace's binaries, such as `taskbell` or `test-worker`.
     pub fn start(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Self {
         Self::spawn(&format!("{program} {}", args.join(" ")), command(program, args, envs))
     }
 
-    /// Any other program. It gets only those `TASKBELL_…` settings that `command` gives it.
+    /// Starts any program. It inherits no `TASKBELL_…` variables other than those set on `command`.
     pub fn spawn(title: &str, mut command: Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let sink = || log.as_file().try_clone().unwrap();
@@ -37,7 +37,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Standard output and standard error so far.
+    /// Returns everything written to standard output and standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
     }
@@ -82,7 +82,7 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// Runs a short `taskbell` command to its end.
+/// Runs a short `taskbell` command and returns its output.
 pub async fn taskbell(args: &[&str]) -> Output {
     taskbell_with(args, &[]).await
 }
@@ -101,7 +101,8 @@ fn command(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Command {
     command
 }
 
-/// Keeps from it the terminal and the `TASKBELL_…` settings of whoever runs the tests.
+/// Detaches the command from standard input and from the `TASKBELL_…` variables of whoever runs the
+/// tests.
 fn isolate(command: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let is_given = command.get_envs().any(|(given, _)| given == name);

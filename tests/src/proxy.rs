@@ -1,4 +1,5 @@
-//! A loopback TCP proxy, to take a service away from one client while other tests keep it.
+//! A loopback TCP proxy that can cut, stall or rewrite one client's connections while other tests
+//! keep using the service.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,7 +14,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::services::eventually;
 
-/// A thread of their own, so that a test which is busy or blocks does not stall its proxies.
+/// Proxies run on their own thread, so that a busy or blocked test does not stall them.
 static RELAYS: LazyLock<Runtime> = LazyLock::new(|| {
     runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
 });
@@ -22,32 +23,34 @@ static RELAYS: LazyLock<Runtime> = LazyLock::new(|| {
 struct Line {
     stalled: bool,
     refusing: bool,
-    /// A connection ends once this has risen, however soon the line is restored.
+    /// The number of cuts so far. A connection closes when this changes, even if the proxy is
+    /// restored at once.
     cuts: u64,
     trap: Option<(&'static str, Commit)>,
     replacement: Option<(&'static str, &'static str)>,
 }
 
-/// Which half of a COMMIT is held back.
+/// Which half of a COMMIT exchange the proxy holds back.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Commit {
     Request,
     Reply,
 }
 
-/// Dropping it closes its connections.
+/// A proxy to one service. Dropping it closes its connections.
 pub struct Proxy {
-    /// The service's URL, leading through the proxy.
+    /// The service's URL, with the proxy's address in place of the service's.
     pub url: String,
     line: watch::Sender<Line>,
-    /// The address that new connections are led to.
+    /// The address to which new connections are forwarded.
     service: watch::Sender<String>,
     attempts: Arc<AtomicUsize>,
     server: JoinHandle<()>,
 }
 
 impl Proxy {
-    /// `url` must give a port. Of a list of hosts, the first is used.
+    /// Starts a proxy to `url`, which must include a port. If it lists several hosts, the first is
+    /// used.
     pub async fn to(url: &str) -> Self {
         let (scheme, user, service, path) = split(url);
         let binding = RELAYS.spawn(TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))));
@@ -60,23 +63,23 @@ impl Proxy {
         Self { url, line, service, attempts, server }
     }
 
-    /// Leads new connections to the host and port of `url`. Open ones stay where they are.
+    /// Forwards new connections to the host and port of `url`. Open connections are not affected.
     pub fn redirect(&self, url: &str) {
         self.service.send_replace(split(url).2.to_owned());
     }
 
-    /// Closes every connection, and each new one at once.
+    /// Closes every connection, and closes new ones immediately until `restore`.
     pub fn cut(&self) {
         self.line.send_modify(|line| *line = Line { refusing: true, cuts: line.cuts + 1, ..*line });
     }
 
-    /// Keeps connections open but holds back their bytes, and their closing, until `restore`.
+    /// Keeps connections open, but forwards neither data nor a close until `restore`.
     pub fn stall(&self) {
         self.line.send_modify(|line| *line = Line { stalled: true, refusing: false, ..*line });
     }
 
-    /// Stalls at the first COMMIT on a connection that has sent `marker` since now. The future
-    /// resolves then.
+    /// Stalls the proxy at the next COMMIT on a connection that sends `marker` after this call. The
+    /// future resolves once that has happened.
     pub fn stall_at(&self, half: Commit, marker: &'static str) -> impl Future<Output = ()> + use<> {
         self.line.send_modify(|line| line.trap = Some((marker, half)));
         let line = self.line.subscribe();
@@ -93,7 +96,7 @@ impl Proxy {
         self.line.send_modify(|line| *line = Line { cuts: line.cuts, ..Line::default() });
     }
 
-    /// How many connections clients have made, refused ones too.
+    /// The number of connections that clients have made, including refused ones.
     pub fn attempts(&self) -> usize {
         self.attempts.load(Ordering::Relaxed)
     }
@@ -105,7 +108,7 @@ impl Drop for Proxy {
     }
 }
 
-/// The scheme, the user with its `@`, the first host with its port, and the rest.
+/// Splits a URL into its scheme, its user with the `@`, its first host with the port, and the rest.
 fn split(url: &str) -> (&str, &str, &str, &str) {
     let (scheme, rest) = url.split_once("://").expect("a URL");
     let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));

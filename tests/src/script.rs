@@ -1,4 +1,5 @@
-//! A handler that does what its task's data says.
+//! The test worker's handler. It runs the script in its task's data, such as
+//! `{"do": ["effect", {"gate": "go"}]}`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,18 +11,20 @@ use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
 
 use crate::ledger::{Event, Ledger, Line};
 
+/// The state that the test worker's handlers share.
 pub struct Stage {
     pub app: String,
     pub is_sqlite: bool,
     pub ledger: Ledger,
-    /// A gate is open once a file of its name is in here.
+    /// The folder of the gates. A gate is a file that a handler waits for, and a test opens it by
+    /// creating the file.
     pub folder: PathBuf,
-    /// As an app would keep in its state, apart from the context's.
+    /// A client that the app keeps in its own state, separate from the context's client.
     pub client: Client,
 }
 
-/// `{"do": [...]}` is for every attempt. `{"attempts": [[...], [...]]}` comes before it, for the
-/// first attempt, the second and so on; `{"shards": [...]}` likewise.
+/// The steps to run. `do` is the default. `attempts` overrides it for the first attempt, the second
+/// and so on, and `shards` overrides the whole script for the first shard, the second and so on.
 #[derive(Deserialize)]
 struct Script {
     #[serde(default)]
@@ -36,25 +39,28 @@ struct Script {
 #[serde(rename_all = "snake_case")]
 enum Step {
     Sleep(u64),
-    /// Keeps the thread until the gate opens.
+    /// Blocks the thread until the gate opens.
     Block(String),
-    /// Waits until the gate opens. If cancelled first, it returns `Ok` as a careless handler would.
+    /// Waits until the gate opens. If it is cancelled first, the handler returns `Ok`, as a
+    /// careless one would.
     Gate(String),
-    /// Waits until the gate opens, whatever happens.
+    /// Waits until the gate opens, and ignores cancellation.
     DeafGate(String),
-    /// Adds a row to `Effect` in the run's transaction.
+    /// Adds a row to the table `Effect` in the run's transaction, so that a test can count commits.
     Effect,
-    /// Likewise on MySQL, with the fencing token, which no two attempts of an app share.
+    /// Like `Effect`, but MySQL only. It stores the fencing token, which identifies the attempt
+    /// within its app.
     FencedEffect,
     Sql(String),
     /// Schedules a task with this id through the state's client.
     Child(String),
-    /// The same through the context's client, from another Tokio task.
+    /// Like `Child`, but through the context's client and from another Tokio task.
     SpawnedChild(String),
     Output(String),
     Log(String),
     Progress(u64, u64),
-    /// Goes from the last checkpoint up to this count, with an effect and a checkpoint for each.
+    /// Counts from the last checkpoint up to this number, with an effect and a checkpoint for each
+    /// count.
     CountTo(u32),
     Snooze(u64),
     Fail(String),
@@ -63,6 +69,7 @@ enum Step {
     KillWorker,
 }
 
+/// Logs `Event::Stopped` however the handler ends.
 struct Performance<'a>(&'a Stage, &'a Context);
 
 impl Drop for Performance<'_> {

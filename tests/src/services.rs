@@ -1,4 +1,4 @@
-//! The services under test, and private corners of them for each test.
+//! The URLs of the test services, a private database for each test, and polling.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,8 @@ use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 use tempfile::TempDir;
 use url::Url;
 
-/// Generous, because tests share two cores with the services. Nothing waits this long to pass.
+/// How long a test waits for anything. It is generous because tests may share two cores with the
+/// services. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(90);
 
 fn url_from(variable: &str) -> String {
@@ -30,12 +31,12 @@ pub fn zookeeper_url() -> String {
     url_from("TASKBELL_TEST_ZOOKEEPER_URL")
 }
 
-/// A name for a database or namespace that no other test uses.
+/// Returns a name for a database or namespace that no other test uses.
 pub fn unique_name() -> String {
     format!("tbtest_{}", &uuid::Uuid::now_v7().simple().to_string()[20..])
 }
 
-/// Polls until `probe` gives a value.
+/// Polls until `probe` returns a value, and panics after `DEADLINE`.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + DEADLINE;
     loop {
@@ -66,7 +67,7 @@ enum Place {
 }
 
 impl Database {
-    /// One on a server of the test's own, which goes with that server.
+    /// Refers to a database on a server that the test owns. Dropping this does not remove it.
     pub fn at(url: String) -> Self {
         Self { url, place: Place::Elsewhere }
     }
@@ -109,7 +110,7 @@ async fn on_server(sql: String) -> sqlx::Result<()> {
     connection.close().await
 }
 
-/// Makes a test for each engine from an `async fn name(engine: Engine)`.
+/// Defines one test for MySQL and one for SQLite from each `async fn name(engine: Engine)`.
 #[macro_export]
 macro_rules! on_each_engine {
     ($($case:ident),+ $(,)?) => {$(

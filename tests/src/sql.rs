@@ -1,4 +1,4 @@
-//! SQL as a user at a prompt would run it, on either engine.
+//! Runs plain SQL on either engine, as a user at a prompt would.
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -23,7 +23,7 @@ impl Session {
         })
     }
 
-    /// Gives each row as its values joined by `|`.
+    /// Returns each row as its values joined by `|`.
     pub async fn run(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
         macro_rules! rows {
             ($connection:expr) => {{
@@ -49,7 +49,7 @@ impl Session {
     }
 }
 
-/// Runs SQL in a session of its own.
+/// Runs SQL in a new session.
 pub async fn try_sql(db: &Database, sql: &str) -> sqlx::Result<Vec<String>> {
     let mut session = Session::open(db).await?;
     let rows = session.run(sql).await;
@@ -61,7 +61,7 @@ pub async fn sql(db: &Database, sql: &str) -> Vec<String> {
     try_sql(db, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
 }
 
-/// A time as a UTC column holds it.
+/// Formats a time for a UTC column.
 pub fn column(time: Timestamp) -> String {
     time::to_column(time, Offset::UTC)
 }

@@ -1,8 +1,8 @@
-//! Commands of `scripts/stack`.
+//! Runs commands of `scripts/stack`.
 
 use tokio::process::Command;
 
-/// Gives what the command printed, and panics if it fails.
+/// Returns the command's output, and panics if it fails.
 pub async fn run(command: &mut Command) -> String {
     let output = command.output().await.unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);

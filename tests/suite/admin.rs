@@ -1,4 +1,4 @@
-//! The API, the console and what they show.
+//! The REST API, the web console, access to both, and the statistics that they show.
 
 mod access;
 pub(crate) mod api;

@@ -1,4 +1,4 @@
-//! The broker and the lock services.
+//! The broker and the lock services, and TLS to every service.
 
 mod broker;
 mod locks;

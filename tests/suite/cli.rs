@@ -1,4 +1,4 @@
-//! The command line as a user meets it.
+//! The command line. This file tests `taskbell check`, and its modules test the other commands.
 
 mod apply;
 pub(crate) mod commands;

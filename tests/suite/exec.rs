@@ -1,4 +1,4 @@
-//! `taskbell worker`: rows become commands and HTTP calls.
+//! `taskbell worker`, which runs tasks as commands and HTTP calls.
 
 mod leftovers;
 mod replies;
@@ -20,7 +20,8 @@ use crate::process::{Process, taskbell};
 use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids};
 
-/// Its first attempt never ends, and starts a child that ignores TERM. Later ones succeed.
+/// A command whose first attempt never ends, and starts a child that ignores TERM. Later attempts
+/// succeed.
 const STUBBORN: &str = r#"
 [handlers.job]
 command = ["sh", "-c", '''
@@ -173,7 +174,8 @@ async fn a_command_does_not_outlive_its_worker() {
     }
 }
 
-/// Answers each attempt with the next of the task's `statuses`, and an error page's indiscretion.
+/// Starts a service that answers each attempt with the next of the task's `statuses`. Its body
+/// echoes the secret header, as an error page might.
 async fn service(calls: Arc<Mutex<Vec<Value>>>) -> String {
     let answer = async move |headers: HeaderMap, axum::Json(run): axum::Json<Value>| {
         let status = &run["data"]["statuses"][run["attempt"].as_u64().unwrap() as usize - 1];

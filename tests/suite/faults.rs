@@ -1,4 +1,5 @@
-//! The promises, while processes die or freeze and services go away.
+//! Taskbell's guarantees, tested with one fault at a time: processes that die or freeze, and
+//! services that go down.
 
 mod bystanders;
 mod clocks;
@@ -24,29 +25,30 @@ use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, unique_name, zookeeper_url};
 use crate::support::rig::Rig;
 
-/// Short enough to wait out, and long enough that a busy machine does not lose it.
+/// Short enough for a test to wait for its expiry, and long enough not to expire on a busy machine.
 const LEASE: Duration = Duration::from_secs(4);
 
 async fn short_leases(engine: Engine) -> Rig {
     Rig { lease: "4s", ..Rig::new(engine).await }
 }
 
-/// Runs `case` with Redis, ZooKeeper and the table side by side, as it mostly waits.
+/// Runs `case` with locks in Redis, ZooKeeper and the table. The three run concurrently, as they
+/// mostly wait.
 async fn with_each_lock(case: impl AsyncFn(Rig)) {
     let with = async |lock_url| case(Rig { lock_url, ..short_leases(Engine::MySql).await }).await;
     tokio::join!(with(Some(redis_url())), with(Some(zookeeper_url())), with(None));
 }
 
-/// Columns for a task that fails if a fault is counted against it.
+/// Columns for a task with one attempt, which fails if a fault is counted as a failed attempt.
 fn one_attempt() -> Value {
     json!({"options": {"max_attempts": 1}})
 }
 
-/// A way in which a service goes away.
+/// A kind of outage: `Proxy::cut` or `Proxy::stall`.
 type Outage = fn(&Proxy);
 
 impl Rig {
-    /// Without TLS, so that the proxy can see a COMMIT.
+    /// Starts a proxy to the database. TLS is off, so that the proxy can see a COMMIT.
     pub async fn database_proxy(&self) -> Proxy {
         let mut url = Url::parse(&self.db.url).unwrap();
         url.set_query(Some("ssl-mode=disabled"));
@@ -68,7 +70,8 @@ impl Rig {
         self.until(&format!("SELECT state FROM TaskRun WHERE taskId = '{id}'"), &[state]).await;
     }
 
-    /// The sweep would hide a broken queue from any test that only waits for its tasks.
+    /// Waits until a run is delivered by the broker. A test that only waits for its tasks would
+    /// miss a broken queue, since the sweep runs them too.
     async fn until_work_comes_by_queue(&self) {
         eventually("a run comes by queue", async || {
             let id = unique_name();

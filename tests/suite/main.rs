@@ -1,4 +1,5 @@
-//! Every test that needs a real service or process. Run it with `scripts/test`.
+//! The integration suite: every test that needs a real service or process. Run it with
+//! `scripts/test`. The shared fixtures are in `support`.
 
 use taskbell_tests::{on_each_engine, process, proxy, services, sql};
 

@@ -1,4 +1,4 @@
-//! Workers that reach Taskbell through a server.
+//! Workers that reach Taskbell through a server: gateway clients and XXL-JOB executors.
 
 mod clients;
 pub(crate) mod gateway;

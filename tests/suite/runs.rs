@@ -1,4 +1,4 @@
-//! The life of a run, with real servers and workers.
+//! How tasks become rounds and runs, and how those end, mostly with real servers and workers.
 
 mod bad_rows;
 mod canaries;

@@ -1,4 +1,4 @@
-//! Scheduling from code, and typed handlers.
+//! The Rust SDK. This file tests scheduling from code and typed handlers.
 
 mod examples;
 mod steps;
@@ -178,7 +178,8 @@ async fn edits_in_a_callers_transaction_share_its_fate() {
     check!(Sqlite, SqliteConnection);
 }
 
-/// With polls a minute apart and a deadline of 90 seconds, three tasks in turn need their nudges.
+/// Polls are a minute apart and the deadline is 90 seconds, so consecutive tasks finish in time
+/// only if wake-ups work.
 #[tokio::test]
 async fn a_task_saved_from_code_does_not_wait_for_the_next_poll() {
     let mut rig = Rig::mysql().await;

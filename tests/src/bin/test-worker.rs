@@ -1,4 +1,5 @@
-//! A worker built on the SDK as a user's would be, whose handlers follow their tasks' scripts.
+//! The worker that tests start. It uses the SDK as an app would, and its handler runs the script in
+//! each task's data.
 
 use std::env::var;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! Tasks that fall due while other rows and types are obstructed, and when each is recorded.
+//! Measures the delay of unaffected tasks: those that fall due while a fault blocks other rows or
+//! types. The harness's report calls them bystanders.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,20 +18,23 @@ use super::world::{APPS, World};
 
 pub const SETUP: &str = "CREATE TABLE Poll (count int PRIMARY KEY); INSERT INTO Poll VALUES (0)";
 
-/// Well over the delay that a bystander may have, so that one which waits for an obstacle is late.
+/// How long a blocker lasts. It is well above `MAX_UNAFFECTED_DELAY`, so a task that waits for the
+/// blocker breaks the rule.
 pub const OBSTACLE_LENGTH: Duration = Duration::from_secs(10);
-/// A bystander that is later than this may have met an overloaded machine.
+/// A longer delay than this suggests that the machine is overloaded.
 const PROMPT: Duration = BYSTANDER_DELAY.checked_div(2).unwrap();
 const POLL: Duration = Duration::from_millis(200);
-/// What a poll takes beyond this is the machine's delay, not Taskbell's.
+/// If a poll takes longer than this, the excess counts as a stall of the machine.
 const PROMPT_POLL: Duration = Duration::from_millis(100);
-/// How long to wait for the last bystander, and for Taskbell to catch up before the first.
+/// How long to wait for Taskbell to catch up before measuring, and for the last task to be done.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const SAMPLE: Duration = Duration::from_secs(1);
-/// With more due tasks than this in an app, bystanders would wait for those and not for an obstacle.
+/// With more due tasks than this in an app, the measurement would show the backlog instead of the
+/// blocker.
 const MAX_BACKLOG: usize = 1000;
 
-/// Lets Taskbell catch up with earlier faults, and then notes how bystanders fare beside `obstacles`.
+/// Lets Taskbell catch up after earlier faults, then runs `blockers` and records the delays of
+/// unaffected tasks meanwhile.
 pub async fn watch<T>(world: &World, obstacles: impl Future<Output = T>, mut rng: Rng) -> T {
     wait_for_backlog(world).await;
     let is_prompt = |it: &Bystander| it.recorded.is_some_and(|at| at <= it.due + PROMPT);
@@ -45,7 +49,7 @@ pub async fn watch<T>(world: &World, obstacles: impl Future<Output = T>, mut rng
     done
 }
 
-/// Pauses the feed meanwhile. It gives up on a backlog that has stopped shrinking.
+/// Pauses the workload until the backlog is small. Gives up if the backlog stops shrinking.
 async fn wait_for_backlog(world: &World) {
     let due = "SELECT COUNT(*) FROM Task FORCE INDEX (IX_Task_due) \
                WHERE lane IS NOT NULL AND status < 2 AND nextTriggerTime <= UTC_TIMESTAMP()";
@@ -65,7 +69,7 @@ async fn wait_for_backlog(world: &World) {
     world.is_feed_paused.store(false, Ordering::Relaxed);
 }
 
-/// Inserts bystanders that fall due at a steady beat, and polls until their rows are done.
+/// Inserts tasks that fall due at a fixed interval, and polls until their rows are done.
 async fn observe(world: &World, length: Duration, rng: &mut Rng) -> Vec<Bystander> {
     let (prefix, now) = (format!("bystander-{}", rng.u32(..)), Timestamp::now());
     let ahead = world.record().clock_reached(now).duration_since(now);
@@ -83,7 +87,8 @@ async fn observe(world: &World, length: Duration, rng: &mut Rng) -> Vec<Bystande
     }
     stalls::note_during(world, PROMPT_POLL, world.add(rows)).await;
 
-    // It writes too, so that it is held up by whatever holds up every commit.
+    // The poll also writes, so anything that delays all commits delays it too and counts as a
+    // stall.
     let poll = format!(
         "UPDATE Poll SET count = count + 1; SELECT id FROM Task WHERE id LIKE '{prefix}-%' AND status = 3"
     );
@@ -103,7 +108,8 @@ async fn observe(world: &World, length: Duration, rng: &mut Rng) -> Vec<Bystande
                 bystander.recorded.get_or_insert(at);
             }
         }
-        // Less load does not help one that waits for an obstacle.
+        // Reduce the load when a task is late. This hides no bug: a task that waits for a blocker
+        // stays late.
         if bystanders.iter().any(|it| it.recorded.is_none() && it.due + PROMPT < Timestamp::now()) {
             world.is_feed_paused.store(true, Ordering::Relaxed);
         }

@@ -1,4 +1,4 @@
-//! The checker: a pure function from what happened to the promises that were broken.
+//! The checker: a pure function from the observations of a run to the rules that it broke.
 
 mod attempts;
 mod bystanders;
@@ -18,20 +18,22 @@ pub use self::bystanders::BYSTANDER_DELAY;
 use super::record::Record;
 use crate::ledger::Line;
 
+/// Everything that the harness knows about a run once it has ended.
 pub struct Evidence {
     pub record: Record,
     pub ledger: Vec<Line>,
     /// The app and the fencing token of each row of `Effect`.
     pub effects: Vec<(String, u64)>,
-    /// The app and the id of each task that ended as failed, with its last error.
+    /// The last error of each failed task, by app and task id.
     pub failed: HashMap<(String, String), String>,
-    /// The tasks that had not ended, and the runs that were left.
+    /// The tasks that had not ended, and the rows that were left in `TaskRun`.
     pub leftovers: Vec<String>,
-    /// Recurring tasks owe every slot until then, by the database's clock.
+    /// Recurring tasks must have run every fire time up to this time, by the database's clock.
     pub end: Timestamp,
     pub lease: Duration,
 }
 
+/// A guarantee that the harness checks. The report prints these names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     NothingLost,
@@ -53,12 +55,13 @@ pub struct Verdict {
     pub violations: Vec<(Rule, String)>,
     pub rounds_owed: usize,
     pub rounds_run: usize,
-    /// The app and id of the task, for each run that Taskbell rightly failed for its lost attempts.
+    /// The app and task id of each run that Taskbell correctly failed after too many lost attempts.
     pub given_up: Vec<(String, String)>,
     pub attempts: usize,
-    /// The app and token of each attempt that woke from a freeze beside its successor.
+    /// The app and fencing token of each frozen attempt that overlapped the attempt that replaced
+    /// it.
     pub woken: HashSet<(String, u64)>,
-    /// Of those that were recorded, less the time that the machine stalled.
+    /// The delay of each unaffected task that finished, minus the time that the machine stalled.
     pub bystander_delays: Vec<Duration>,
 }
 

@@ -1,4 +1,4 @@
-//! The kinds of fault, and how often each is drawn.
+//! The kinds of fault, and how often each is chosen.
 
 mod churn;
 mod database;
@@ -27,9 +27,9 @@ use crate::proxy::Proxy;
 enum Action {
     End(Role, Signal),
     Drain,
-    /// For about this many leases.
+    /// Freezes a process for about this many lease lengths.
     Freeze(Role, f64),
-    /// After this verb of `scripts/stack`.
+    /// Ends the service with this `scripts/stack` command, and starts it again.
     Restart(Service, &'static str),
     Disturb(Role, &'static [Service], fn(&Proxy)),
     LoseReply(Role, &'static str),
@@ -43,15 +43,16 @@ enum Action {
     StepClockBack,
     StepClockForward,
     Alter,
-    /// It concerns only some rows or one type, so the others must stay on time.
+    /// Blocks only some rows or one type. All other tasks must stay on time.
     Obstruct(Obstacle),
 }
 
-/// A name, a weight and an action.
+/// A fault's name, its weight in the random choice, and its action.
 type Fault = (&'static str, usize, Action);
 
 const ALL: &[Service] = &[Database, Broker, Locks];
-/// As the MySQL protocol frames them. They differ in how the session is reset afterwards.
+/// The start of the MySQL packets that commit the store's own transaction and a handler's. They
+/// differ in how they reset the session afterwards.
 const STEP_COMMIT: &str = "\x03COMMIT; SET wait_timeout";
 const HANDLER_COMMIT: &str = "\x03COMMIT; SET SESSION";
 
@@ -110,8 +111,8 @@ pub fn parse_filter(text: &str) -> Result<String, String> {
     }
 }
 
-/// Injects one fault of each kind and then more by weight. They overlap, unless they need the same
-/// process or service. Gives the names of those that took place.
+/// Injects one fault of each kind, and then more that are chosen by weight. Faults overlap unless
+/// they need the same process or service. Returns the names of those that took place.
 pub async fn inject(world: &World, mut rng: Rng) -> Vec<&'static str> {
     let options = &world.options;
     let only = options.only.as_deref().unwrap_or("");
@@ -124,7 +125,8 @@ pub async fn inject(world: &World, mut rng: Rng) -> Vec<&'static str> {
     timetable::follow(world, &deck, rng).await
 }
 
-/// Says what it hit, if anything, once all is as it was before.
+/// Injects one fault and undoes it. Returns a description of its target, or `None` if it found
+/// nothing to hit.
 async fn act(world: &World, action: Action, mut rng: Rng) -> Option<String> {
     let mut member = |role| rng.choice(world.members(role)).expect("each role has members");
     Some(match action {

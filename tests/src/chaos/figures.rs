@@ -1,4 +1,4 @@
-//! How long recovery takes at default settings, one outage at a time.
+//! `--figures`: measures how long recovery takes at default settings, one outage at a time.
 
 mod outages;
 mod workers;
@@ -14,16 +14,16 @@ use tokio::time::sleep;
 use super::pings;
 use super::world::World;
 
-/// Lets the pings of one outage start, and connections come back, before the next.
+/// The pause after an outage, in which its pings start and connections are restored.
 const CALM: Duration = Duration::from_secs(5);
 
-/// Prints each figure as it is measured.
+/// Prints each measurement, and remembers whether any missed its target.
 struct Sheet<'a> {
     world: &'a World,
     missed: Cell<bool>,
 }
 
-/// Says whether every figure was reached.
+/// Returns true if every measurement met its target.
 pub async fn measure(world: &World) -> bool {
     let sheet = Sheet { world, missed: Cell::new(false) };
     let measuring = async {
@@ -56,7 +56,7 @@ impl Sheet<'_> {
         );
     }
 
-    /// The longest of some times, which must be at most `seconds`.
+    /// Reports the longest of `times`, with a target of at most `seconds`.
     fn longest(&self, name: &str, times: impl IntoIterator<Item = Duration>, seconds: u64) {
         let times: Vec<_> = times.into_iter().collect();
         let longest = *times.iter().max().expect("something was measured");
@@ -64,7 +64,7 @@ impl Sheet<'_> {
         self.figure(name, value, &format!("{seconds} s"), longest <= Duration::from_secs(seconds));
     }
 
-    /// The delay of these apps' pings in these stretches.
+    /// Reports the longest delay of these apps' pings that were due in these time ranges.
     async fn delay(&self, name: &str, apps: &[&str], during: &[Range<Timestamp>], seconds: u64) {
         sleep(CALM).await;
         let pings = pings::during(self.world, during);
@@ -73,7 +73,7 @@ impl Sheet<'_> {
     }
 }
 
-/// From just before `work` until it has ended and `more` has passed.
+/// Runs `work`, waits for `more`, and returns the time range that the two took.
 async fn stretch(work: impl Future<Output = ()>, more: Duration) -> Range<Timestamp> {
     let from = Timestamp::now();
     work.await;

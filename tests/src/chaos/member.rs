@@ -1,4 +1,5 @@
-//! A server or a worker: its process of the moment, and the proxies between it and the services.
+//! A server or worker in the cluster: its current process, and the proxies between it and the
+//! services.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -30,24 +31,25 @@ pub struct Member {
     pub name: String,
     pub role: Role,
     pub apps: Vec<&'static str>,
-    /// One for each of `apps`.
+    /// One proxy for each of `apps`.
     pub databases: Vec<Proxy>,
     pub broker: Proxy,
     pub locks: Proxy,
     process: Mutex<Option<Process>>,
 }
 
-/// The right to harm a member, which one fault has at a time.
+/// Exclusive access to a node, so that only one fault acts on it at a time. Dropping it records a
+/// fault window.
 pub struct Hold<'a> {
     pub member: &'a Member,
     world: &'a World,
     process: MutexGuard<'a, Option<Process>>,
-    /// The process that there was at first, and when that was.
+    /// The node's pid when the guard was taken, and the time of that.
     taken: (Option<u32>, Timestamp),
 }
 
 impl Member {
-    /// A worker of `app`, or else a server.
+    /// Creates a worker of `app`, or a server if `app` is `None`.
     pub async fn new(number: usize, app: Option<&'static str>, world: &World) -> Self {
         let apps = app.map_or(APPS.to_vec(), |app| vec![app]);
         let mut databases = Vec::new();
@@ -73,7 +75,7 @@ impl Member {
         }
     }
 
-    /// `None` while a fault has it.
+    /// Returns `None` while a fault has the node locked.
     pub fn pid(&self) -> Option<u32> {
         self.process.try_lock().ok()?.as_ref().map(Process::pid)
     }
@@ -84,7 +86,7 @@ impl Member {
         Hold { member: self, world, process, taken }
     }
 
-    /// The process, and what it logs once it is at work.
+    /// Starts the process. Also returns the text that it logs once it is ready.
     fn spawn(&self, world: &World) -> (Process, &'static str) {
         let lease = duration::format(world.options.lease);
         let mut variables = vec![
@@ -128,7 +130,8 @@ impl Hold<'_> {
         self.process.as_ref().expect("it was started")
     }
 
-    /// Tries until it works, as a supervisor would: a worker does not start without its database.
+    /// Starts the process and retries as a supervisor would, since a worker exits if its database
+    /// is down.
     pub async fn start(&mut self) {
         eventually(&format!("{} starts", self.member.name), async || {
             let (process, at_work) = self.member.spawn(self.world);
@@ -151,7 +154,8 @@ impl Hold<'_> {
         self.process.as_mut().is_none_or(Process::has_exited)
     }
 
-    /// Sends a signal that ends the process, and waits for that.
+    /// Sends a signal that ends the process, and waits for it to exit. Records a crash if it had
+    /// exited already.
     pub async fn end(&mut self, signal: Signal) {
         if self.has_exited() {
             let crash = format!("{} (pid {})", self.member.name, self.process().pid());
@@ -163,7 +167,7 @@ impl Hold<'_> {
         self.bury();
     }
 
-    /// Notes that the process has ended, and keeps its log.
+    /// Records that the process has ended, and appends its output to the node's log file.
     pub fn bury(&mut self) {
         let Some(process) = self.process.take() else { return };
         self.world.record().deaths.push((process.pid(), Timestamp::now()));

@@ -1,4 +1,4 @@
-//! Tasks that do nothing, at a steady beat. How late they start shows what an outage costs.
+//! Pings: empty tasks that fall due at a fixed interval. Their delay shows the cost of an outage.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -16,11 +16,12 @@ use super::world::{APPS, World};
 use crate::ledger::{Event, Line};
 
 const BEAT: Duration = Duration::from_millis(200);
-/// More than a server's poll, which is not what is being measured.
+/// How far ahead pings are inserted. It exceeds a server's poll interval, which is not being
+/// measured.
 const NOTICE: Duration = Duration::from_secs(3);
 const PROMPT: Duration = Duration::from_secs(1);
 
-/// A one-shot task with this script.
+/// Builds a one-shot task with this script.
 pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row {
     let (period, mutex, edit) = Default::default();
     let plan =
@@ -28,7 +29,7 @@ pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row 
     Row { plan, task_type: PING, cron: None, script, options: json!({}) }
 }
 
-/// Never ends.
+/// Inserts pings until the future is dropped.
 pub async fn keep_inserting(world: &World) {
     let mut due = from_now(NOTICE);
     loop {
@@ -46,11 +47,11 @@ pub async fn keep_inserting(world: &World) {
 pub struct Ping {
     pub app: &'static str,
     pub due: Timestamp,
-    /// For one that has not started, as of now.
+    /// For a ping that has not started, this is its delay so far.
     pub lateness: Duration,
 }
 
-/// The pings that were due in any of these stretches.
+/// Returns the pings that were due in any of these time ranges.
 pub fn during(world: &World, stretches: &[Range<Timestamp>]) -> Vec<Ping> {
     let (ledger, now) = (world.ledger(), Timestamp::now());
     let starts = ledger.iter().rev().filter(|line| line.event == Event::Started);
@@ -71,7 +72,7 @@ impl Ping {
     }
 }
 
-/// For each app and second, whether a ping that was due in it started promptly.
+/// Returns, for each app and second, whether a ping that was due in that second started on time.
 pub fn seconds(pings: &[Ping]) -> Vec<bool> {
     let mut seconds: BTreeMap<_, bool> = BTreeMap::new();
     for ping in pings {

@@ -1,4 +1,5 @@
-//! What the harness itself did: the tasks it inserted and edited, and the processes it harmed.
+//! The harness's record of its own actions: the tasks that it inserted and edited, and the faults
+//! that it injected.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,33 +10,34 @@ use jiff::Timestamp;
 pub struct Record {
     pub tasks: Vec<Planned>,
     pub harms: Vec<Harm>,
-    /// In the order that they ended.
+    /// The freezes, in the order that they ended.
     pub freezes: Vec<Freeze>,
-    /// A process id, and a time by which that process was gone.
+    /// The pid of each process that ended, and a time by which it was gone.
     pub deaths: Vec<(u32, Timestamp)>,
-    /// The processes that ended without being told to.
+    /// The processes that exited without a signal from the harness.
     pub crashes: Vec<String>,
-    /// The tasks that were found waiting or running when their pause was to end.
+    /// The tasks that were waiting or running when they should still have been paused.
     pub undone_pauses: Vec<String>,
-    /// What Taskbell's own tables show to have completed twice. For a handler without an effect,
-    /// the ledger cannot tell that from a restart.
+    /// The runs that completed twice according to Taskbell's tables. For a handler without an
+    /// effect, the event log cannot distinguish that from a restart.
     pub doubled: Vec<String>,
-    /// When the database's clock was stepped forward for good, and by how much.
+    /// When the database's clock was permanently moved forward, and by how much.
     pub clock_steps: Vec<(Timestamp, Duration)>,
     pub bystanders: Vec<Bystander>,
-    /// The times during which the machine was too busy for anything to be on time.
+    /// The times when the machine was too busy for any task to be on time.
     pub stalls: Vec<Range<Timestamp>>,
 }
 
 impl Record {
-    /// The latest time that the database's clock can have shown by this real time.
+    /// The latest time that the database's clock can have shown by the real time `at`.
     pub fn clock_reached(&self, at: Timestamp) -> Timestamp {
         let steps = self.clock_steps.iter().filter(|(from, _)| *from <= at);
         at + steps.map(|(_, step)| *step).sum::<Duration>()
     }
 }
 
-/// A task that fell due while only other rows and types had faults. Its times are real ones.
+/// A task that fell due while only other rows and types were blocked. Its times are by the real
+/// clock.
 #[derive(Clone, Debug)]
 pub struct Bystander {
     pub app: &'static str,
@@ -45,17 +47,18 @@ pub struct Bystander {
     pub recorded: Option<Timestamp>,
 }
 
+/// A task as the harness inserted it, from which the checker derives what must run.
 #[derive(Clone, Debug)]
 pub struct Planned {
     pub app: &'static str,
     pub id: String,
-    /// The first slot, by the database's clock.
+    /// The first fire time, by the database's clock.
     pub due: Timestamp,
     pub period: Option<Duration>,
     pub shards: u32,
     pub mutex: Option<String>,
     pub has_effect: bool,
-    /// The attempts that fail on purpose.
+    /// How many attempts fail on purpose.
     pub failures: u32,
     pub edit: Option<Edit>,
 }
@@ -69,7 +72,8 @@ pub enum Edit {
     Rescheduled {
         to: Timestamp,
     },
-    /// Deleted when it had this many effects, and perhaps replaced by a row that is due then.
+    /// The row was deleted when it had this many `effects`. If it was replaced, the new row is due
+    /// at `successor`.
     Removed {
         at: Timestamp,
         effects: usize,
@@ -77,7 +81,7 @@ pub enum Edit {
     },
 }
 
-/// Any fault of one process, or else of a service.
+/// The time during which a fault affected one process or, if `pid` is `None`, a service.
 #[derive(Clone, Copy, Debug)]
 pub struct Harm {
     pub pid: Option<u32>,
@@ -93,7 +97,7 @@ pub struct Freeze {
 }
 
 impl Planned {
-    /// The slots that must run, if recurring tasks are kept until `end`.
+    /// The fire times that must run, if recurring tasks continue until `end`.
     pub fn owed_slots(&self, end: Timestamp) -> Vec<Timestamp> {
         match (self.edit, self.period) {
             (Some(Edit::Rescheduled { to }), _) => vec![to],
@@ -105,7 +109,7 @@ impl Planned {
         }
     }
 
-    /// Whether a round may be planned for this time.
+    /// Whether this is a valid fire time for a round of the task.
     pub fn has_slot(&self, slot: Timestamp) -> bool {
         slot == self.due || self.owed_slots(slot).contains(&slot)
     }

@@ -1,4 +1,4 @@
-//! Telling the machine's delays from Taskbell's.
+//! Detects stalls of the machine, so that the checker does not count them as Taskbell's delays.
 
 use std::collections::HashMap;
 use std::fs;
@@ -11,8 +11,9 @@ use taskbell_core::time;
 use super::member::Member;
 use super::world::World;
 
-/// Notes a stall for as long as `work` took more than `expected`, or else for the longest that one
-/// thread of a server or worker waited for a CPU meanwhile.
+/// Runs `work` and records a stall. Its length is the time by which `work` exceeded `expected`, or
+/// the longest that a thread of a server or worker waited for a CPU meanwhile, whichever is
+/// greater.
 pub async fn note_during<T>(world: &World, expected: Duration, work: impl Future<Output = T>) -> T {
     let (from, before) = (Timestamp::now(), cpu_waits(world));
     let done = work.await;
@@ -25,7 +26,7 @@ pub async fn note_during<T>(world: &World, expected: Duration, work: impl Future
     done
 }
 
-/// For each thread, how long it has been ready to run and not running.
+/// Returns the total time that each thread has spent waiting for a CPU.
 fn cpu_waits(world: &World) -> HashMap<PathBuf, Duration> {
     let pids = world.members.iter().filter_map(Member::pid);
     let threads = pids.filter_map(|pid| fs::read_dir(format!("/proc/{pid}/task")).ok()).flatten();

@@ -1,4 +1,5 @@
-//! A run under faults, from the first task to the verdict.
+//! The harness's default mode: runs the workload under faults, checks the result and prints a
+//! report.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
@@ -15,14 +16,14 @@ use super::{faults, workload};
 use crate::ledger::Event;
 use crate::sql::column;
 
-/// With no progress for this many leases, what is left is stuck.
+/// If nothing changes for this many lease lengths, the remaining tasks count as stuck.
 const TIMEOUT_IN_LEASES: u32 = 10;
-/// It names the ids, so that no poll reads the whole table.
+/// Selects the recurring tasks. It lists their id prefixes to avoid a table scan.
 const RECURRING: &str = "cronString IS NOT NULL \
     AND (id LIKE 'cron%' OR id LIKE 'edited-%' OR id LIKE 'obstructed-%')";
 const VIOLATIONS_SHOWN_PER_RULE: usize = 5;
 
-/// Says whether every promise was kept.
+/// Returns true if no rule was broken.
 pub async fn run(world: &World) -> bool {
     let options = &world.options;
     println!(
@@ -52,9 +53,10 @@ pub async fn run(world: &World) -> bool {
     verdict.violations.is_empty()
 }
 
-/// Waits until nothing is left to run, or nothing moves.
+/// Waits until nothing is left to run, or there is no more progress.
 async fn settle(world: &World, end: Timestamp) {
-    // A recurring task that has caught up becomes a one-shot, so that every task ends as done.
+    // Turn each recurring task that has caught up into a one-shot task, so that all tasks end as
+    // done.
     let sql = format!(
         "{READ_COMMITTED}; {}; \
          UPDATE Task SET cronString = NULL WHERE {RECURRING} AND nextTriggerTime > '{}'; \
@@ -113,11 +115,12 @@ async fn gather(world: &World, end: Timestamp) -> Evidence {
     }
 }
 
-/// No rule bounds these, but they show a kind of task that recovers slowly.
+/// Prints the delays of first attempts. No rule limits them, but they show which kinds of task
+/// recover slowly.
 fn report_delays(Evidence { ledger, record, .. }: &Evidence, began: Timestamp) {
     let mut delays: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let firsts = ledger.iter().filter(|line| line.event == Event::Started && line.attempt == 1);
-    // What was inserted while the clock was set back would seem an hour late.
+    // Skip tasks that were inserted while the clock was set back, which would seem an hour late.
     for line in firsts.filter(|line| line.scheduled_at >= began) {
         let delay = time::between(line.scheduled_at, record.clock_reached(line.at));
         delays.entry(&line.task_type).or_default().push(delay);

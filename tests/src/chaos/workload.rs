@@ -13,36 +13,39 @@ use super::record::Planned;
 use super::world::{APPS, World};
 use crate::sql::column;
 
-/// Its name is the task's type. An attempt writes its effect, works, and then fails or succeeds.
+/// A kind of task. `name` is the task's type. An attempt writes its effect, sleeps, and then fails
+/// or succeeds.
 #[derive(Clone, Copy)]
 pub struct Kind {
     pub name: &'static str,
     pub pace: Pace,
-    /// In seconds; it must divide a minute.
+    /// The time between rounds, in seconds. It must divide a minute evenly.
     pub period: Option<u64>,
     pub shards: u32,
-    /// One of these is drawn. Both apps use the same.
+    /// Each task gets one of these at random. Both apps use the same names.
     pub mutexes: &'static [&'static str],
-    /// In leases, so that a short lease makes a short run.
+    /// How long an attempt sleeps, in lease lengths, so that a short lease makes the whole run
+    /// short.
     pub work: f64,
     pub has_effect: bool,
     pub failures: u32,
-    /// More of the row's `options`, as JSON.
+    /// Additional `options` for the row, as JSON.
     pub options: &'static str,
 }
 
+/// How many tasks of a kind the workload inserts.
 #[derive(Clone, Copy)]
 pub enum Pace {
-    /// Of `--rate`, up to `MAX_MIXED_RATE`.
+    /// This share of `--rate`, which is first capped at `MAX_MIXED_RATE`.
     Share(f64),
-    /// What the shares leave of `--rate`.
+    /// The part of `--rate` that the shares leave over.
     Rest,
     PerLease(f64),
-    /// This many, all at the start.
+    /// This many tasks, all inserted at the start.
     LeaseStatus(u32),
 }
 
-/// Its pace is none: faults insert the tasks that they edit.
+/// The workload inserts none of these: the faults that edit rows insert their own.
 pub const EDITED: Kind = Kind {
     name: "edited",
     pace: LeaseStatus(0),
@@ -55,7 +58,7 @@ pub const EDITED: Kind = Kind {
     options: "{}",
 };
 const SHORT: Kind = Kind { work: 0.0, ..EDITED };
-/// The type of the bystanders, and of the rows that faults obstruct, so that they share batches.
+/// Unaffected and blocked tasks share this type, so that they end up in the same batches.
 pub const BYSTANDER: Kind = Kind { name: "bystander", ..SHORT };
 pub const HUNG: [Kind; 2] = [Kind { name: "hung", ..SHORT }, Kind { name: "hung-too", ..SHORT }];
 const SPREAD: Kind = Kind { shards: 4, work: 0.02, ..EDITED };
@@ -73,7 +76,8 @@ pub const KINDS: &[Kind] = &[
     Kind { name: "rotated", pace: Share(0.002), options: r#"{"strategy": "round_robin"}"#, ..SPREAD },
     Kind { name: "weighted", pace: Share(0.002), options: r#"{"strategy": "weighted"}"#, ..SPREAD },
     Kind { name: "mutex", pace: PerLease(15.0), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
-    // These outlast a lease, so a fault finds some running and their successors are still there.
+    // These run for longer than a lease, so faults hit running attempts, and a frozen attempt wakes
+    // up while its replacement still runs.
     Kind { name: "long", pace: PerLease(8.0), work: 1.5, ..SHORT },
     Kind { name: "long-mutex", pace: PerLease(0.25), mutexes: &["slow"], work: 1.2, ..SHORT },
     Kind { name: "long-mutex-rival", pace: PerLease(2.0), mutexes: &["slow"], ..SHORT },
@@ -87,8 +91,8 @@ pub const KINDS: &[Kind] = &[
     HUNG[1],
 ];
 
-/// Tasks beyond this many a second are all plain. The other kinds use a transaction, which costs so
-/// much more that a small machine would fall far behind.
+/// Tasks above this rate per second are all `plain`. The other kinds use a transaction, which costs
+/// so much more that a small machine would fall far behind.
 const MAX_MIXED_RATE: f64 = 250.0;
 const TICK: Duration = Duration::from_millis(500);
 const MAX_DELAY_MILLIS: u64 = 1000;
@@ -103,7 +107,8 @@ pub struct Row {
 }
 
 impl Kind {
-    /// It is due within a second of `now`, or at its first slot after that.
+    /// Builds a row that is due within a second of `now` or, if it recurs, at its first fire time
+    /// after that.
     pub fn row(
         &self,
         app: &'static str,
@@ -119,12 +124,14 @@ impl Kind {
         let work = lease.mul_f64(self.work).as_millis() as u64;
         let mut steps = Vec::from_iter(self.has_effect.then(|| json!("fenced_effect")));
         steps.extend((work > 0).then(|| json!({"sleep": work})));
-        // A transaction that is opened late outlives more faults than one opened early.
+        // Vary the order, since a transaction that opens late survives more faults than one that
+        // opens early.
         rng.shuffle(&mut steps);
         let failing = [steps.clone(), vec![json!({"fail": "on purpose"})]].concat();
 
         let mut options: Value = serde_json::from_str(self.options).expect("options are JSON");
-        // Faults make handlers fail too, and put rounds far behind; no run may be given up for that.
+        // Faults also make handlers fail and rounds late. Neither should make Taskbell give up or
+        // skip a run.
         options["max_attempts"] = 20.into();
         options["misfire"] = "all".into();
         if self.shards > 1 {
@@ -158,7 +165,7 @@ impl Kind {
 }
 
 impl Row {
-    /// What follows `INSERT` or `REPLACE`.
+    /// Returns the rest of an `INSERT` or `REPLACE` statement for these rows, from `INTO` on.
     pub fn into_task<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
         let quoted = |text: Option<String>| text.map_or("NULL".into(), |text| format!("'{text}'"));
         let values = rows.into_iter().map(|Row { plan, task_type, cron, script, options }| {
@@ -173,7 +180,7 @@ impl Row {
     }
 }
 
-/// In whole milliseconds, as a column holds it.
+/// Adds `delay` to `time`, truncated to the milliseconds that a column can hold.
 pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
     Timestamp::from_millisecond((time + delay).as_millisecond()).unwrap()
 }
@@ -182,7 +189,8 @@ pub fn from_now(delay: Duration) -> Timestamp {
     after(Timestamp::now(), delay)
 }
 
-/// Inserts tasks at their pace, until `is_over`. It makes up for an outage, but not for a pause.
+/// Inserts tasks at their rates until `is_over`. It catches up after an outage, but not after being
+/// paused.
 pub async fn feed(world: &World, mut rng: Rng, is_over: impl Fn() -> bool) {
     let mut start = Instant::now();
     let mut feeds: Vec<_> = KINDS.iter().map(|kind| (kind, rng.fork(), 0)).collect();

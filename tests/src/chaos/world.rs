@@ -1,4 +1,4 @@
-//! The services, apps, servers and workers of one run.
+//! The cluster under test: the services, apps, servers and workers of one run.
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -22,7 +22,7 @@ use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
 
 pub const APPS: [&str; 2] = ["shop", "depot"];
 pub const NAMESPACE: &str = "chaos";
-/// For the harness's own statements that must take no gap locks.
+/// Precedes those of the harness's own statements that must not take gap locks.
 pub const READ_COMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 const SERVERS: usize = 2;
 const WORKERS_PER_APP: usize = 3;
@@ -38,17 +38,18 @@ pub enum Service {
 pub struct World {
     pub options: Options,
     pub members: Vec<Member>,
-    /// Holds the ledger and the logs.
+    /// Holds the event log and the processes' logs.
     folder: TempDir,
     record: Mutex<Record>,
-    /// Written while a service is down, and read while the harness uses it. So the harness always
-    /// knows whether a statement of its own took effect.
+    /// One lock for each service. A fault takes it for writing while the service is down, and the
+    /// harness takes it for reading while it uses the service. So the harness always knows whether
+    /// its own statements took effect.
     uptime: [RwLock<()>; 3],
-    /// The name in the stack, and the URL, of the database server that takes writes.
+    /// The current primary database: its name in `scripts/stack`, and its URL.
     primary: Mutex<(&'static str, String)>,
-    /// How far the database's clock is set back for the moment.
+    /// How far the database's clock is currently set back.
     pub setback: Mutex<Duration>,
-    /// Held by the fault that is moving that clock.
+    /// Held by the fault that is changing the database's clock.
     pub clock: tokio::sync::Mutex<()>,
     pub is_feed_paused: AtomicBool,
 }
@@ -131,12 +132,12 @@ impl World {
         }
     }
 
-    /// Without TLS, so that a proxy can see a COMMIT.
+    /// The URL disables TLS, so that a proxy can see a COMMIT.
     pub fn database_url(&self, app: &str) -> String {
         format!("{}/{app}?ssl-mode=disabled", self.url(Service::Database))
     }
 
-    /// What the database's clock shows, apart from a setback.
+    /// The time on the database's clock, ignoring a temporary `setback`.
     pub fn latest_time(&self) -> Timestamp {
         self.record().clock_reached(Timestamp::now())
     }
@@ -145,7 +146,7 @@ impl World {
         self.latest_time() - *self.setback.lock().unwrap()
     }
 
-    /// Promotes the replica, and leads new connections to it. Gives its name.
+    /// Promotes the replica and sends new connections to it. Returns its name.
     pub async fn switch_over(&self) -> &'static str {
         let url = self.stack(&["switchover"]).await;
         self.members.iter().flat_map(|it| &it.databases).for_each(|link| link.redirect(&url));
@@ -154,7 +155,7 @@ impl World {
         primary.0
     }
 
-    /// `verb` is `start`, `stop`, `kill` or `wipe`.
+    /// Applies `verb` to a service: `start`, `stop`, `kill` or `wipe`.
     pub async fn control(&self, verb: &str, service: Service) {
         let name = match service {
             Service::Database => self.primary.lock().unwrap().0,
@@ -164,12 +165,12 @@ impl World {
         self.stack(&[verb, name]).await;
     }
 
-    /// Runs a command of `scripts/stack`, and gives what it printed.
+    /// Runs a `scripts/stack` command and returns its output.
     pub async fn stack(&self, arguments: &[&str]) -> String {
         crate::stack::run(Command::new(&self.options.stack_script).args(arguments)).await
     }
 
-    /// Runs SQL as a user would, and gives the first value of each row.
+    /// Runs SQL on a new connection and returns the first value of each row.
     pub async fn sql(&self, app: &str, sql: &str) -> Vec<String> {
         let _up = self.uptime(Service::Database).read().await;
         let (connection, values) = self.session(app, sql).await;
@@ -177,7 +178,8 @@ impl World {
         values
     }
 
-    /// The same on a connection that stays open. The caller holds the database's `uptime`.
+    /// Like `sql`, but keeps the connection open. The caller must hold the database's `uptime`
+    /// lock.
     pub async fn session(&self, app: &str, sql: &str) -> (MySqlConnection, Vec<String>) {
         const DEADLOCK: Option<&str> = Some("40001");
         let mut connection = MySqlConnection::connect(&self.database_url(app)).await.unwrap();
@@ -190,7 +192,7 @@ impl World {
         (connection, rows.iter().map(|row| row.get_unchecked(0)).collect())
     }
 
-    /// Inserts the rows, and notes what they are owed.
+    /// Inserts the rows and records them for the checker.
     pub async fn add(&self, rows: Vec<Row>) {
         self.insert(&rows).await;
         self.record().tasks.extend(rows.into_iter().map(|row| row.plan));

@@ -1,4 +1,4 @@
-//! Who may use the API.
+//! Accounts, roles and secrets in the API.
 
 mod floods;
 mod routes;

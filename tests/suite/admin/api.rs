@@ -11,7 +11,7 @@ mod why;
 use crate::support::rig::Rig;
 
 impl Rig {
-    /// Each entry as `actor|action|task`, oldest first.
+    /// Returns each audit entry as `actor|action|task`, oldest first.
     pub async fn audit(&self) -> Vec<String> {
         self.sql("SELECT actor, action, taskId FROM TaskAudit ORDER BY id").await
     }

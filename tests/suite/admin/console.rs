@@ -17,17 +17,17 @@ pub mod visitor;
 
 use reqwest::Method;
 
-/// The console's routes, as the router writes them.
+/// Returns the console's routes, with their placeholders.
 fn console_routes() -> Vec<(Method, String)> {
     let all = taskbell_server::web::http::routes().into_iter();
     all.filter(|(_, path)| !path.starts_with("/api/v1")).collect()
 }
 
-/// A route's path in the app `shop`, for the task with this id.
+/// Fills in a route's path for the app `shop` and the task with this id.
 fn address(route: &str, id: &str) -> String {
     let id = super::api::client::escaped(id);
     route.replace("{app}", "shop").replace("{id}", &id).replace("{name}", "console.js")
 }
 
-/// Its slots are long past or far off, so it opens no round by itself.
+/// Its fire times are far in the past or the future, so it never fires during a test.
 const RARE_CRON: &str = "0 30 9 1 1 ? 2020,2021,2090-2099";

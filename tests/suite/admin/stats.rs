@@ -134,7 +134,7 @@ async fn a_row_that_commits_long_after_later_ones_is_counted() {
         total(&store, ago(3600), MINUTE).await.succeeded
     };
     let gaps = "SELECT JSON_LENGTH(value, '$.gaps') FROM TaskMemo WHERE name = 'history'";
-    // So long ago that time alone would give their gaps up.
+    // These rows are so old that a timeout alone would stop tracking the gaps in their ids.
     let rows = |count| history("job", "succeeded", count, ago(600));
     let mut slow = Session::open(&rig.db).await.unwrap();
     slow.run(&format!("BEGIN; {}", rows(2))).await.unwrap();

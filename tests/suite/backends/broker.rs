@@ -147,7 +147,7 @@ async fn a_pause_hands_back_deliveries_and_voids_their_receipts() {
 #[tokio::test]
 async fn pausing_and_resuming_at_any_moment_loses_nothing() {
     let rig = Rig::new().await;
-    // So many that some share channels.
+    // Use so many routes that some share a channel.
     let routes: Vec<_> = (0..52).map(|index| rig.route(&format!("type{index}"), None)).collect();
     let broker = rig.broker();
     broker.publish(APP, (0..600).map(|id| notice(&routes[id % routes.len()], id)).collect());
@@ -200,7 +200,7 @@ async fn a_route_on_a_shared_channel_is_acknowledged_and_paused_alone() {
 async fn what_was_flushed_outlives_its_publisher() {
     let rig = Rig::new().await;
     let (broker, route) = (rig.broker(), rig.route("mail", None));
-    // Connected first, since a flush does not wait long.
+    // Connect first, since a flush waits only briefly.
     broker.publish(APP, vec![notice(&route, "first")]);
     rig.queue_has(&route, 1, 0).await;
     broker.publish(APP, (0..100).map(|id| notice(&route, id)).collect());
@@ -210,7 +210,8 @@ async fn what_was_flushed_outlives_its_publisher() {
     rig.clean_up().await;
 }
 
-/// Nudges until one arrives, since a listener hears only what is sent after it has connected.
+/// Sends wake-ups until one arrives, since a listener receives only those sent after it has
+/// connected.
 async fn hears(broker: &dyn Broker, wake_ups: &mut UnboundedReceiver<WakeUp>, app: &str) -> WakeUp {
     eventually("a nudge arrives", async || {
         broker.wake_up(WakeUp { app: app.into(), due_in: Duration::from_secs(600) });

@@ -15,14 +15,15 @@ use taskbell_core::name::Name;
 
 use crate::services::{Database, Engine, eventually, redis_url, unique_name, zookeeper_url};
 
-/// Outlasts any test.
+/// A TTL that outlasts any test.
 const LONG: Duration = Duration::from_secs(60);
-/// For tests that wait it out. A call may take a third of it, even on a busy machine.
+/// A TTL for tests that wait for expiry. A third of it is enough for a call, even on a busy
+/// machine.
 const SHORT: Duration = Duration::from_secs(4);
 
 /// A private set of mutexes.
 trait Rig {
-    /// What one more worker of the same app has.
+    /// Returns the lock client of one more worker of the same app.
     async fn worker(&self, ttl: Duration) -> Arc<dyn Locks>;
 }
 
@@ -49,7 +50,7 @@ impl Rig for Service {
     }
 }
 
-/// The table in an app's database.
+/// The lock table in an app's database.
 struct Table(Database);
 
 impl Table {
@@ -75,7 +76,8 @@ macro_rules! cases {
     )+};
 }
 
-/// `lock_suite!(name, rig)` tests any `Rig`; with `service`, also what only a `Service` promises.
+/// `lock_suite!(name, rig)` defines the tests for any `Rig`. With `service`, it adds those that
+/// apply only to a `Service`.
 macro_rules! lock_suite {
     ($name:ident, service $url:expr) => {
         lock_suite!($name, Service::at($url), cases! { Service::at($url);

@@ -11,14 +11,14 @@ use crate::support::rig::Rig;
 const PAGE: &str = include_str!("../../../docs/reference/operations.md");
 const NOTHING: &str = "^$";
 
-/// Configure, write and read.
+/// Returns the documented patterns for configure, write and read.
 fn documented() -> [&'static str; 3] {
     let line = PAGE.lines().find(|line| line.starts_with("rabbitmqctl set_permissions"));
     let patterns = line.expect("the page sets permissions").split('\'').skip(1).step_by(2);
     patterns.collect::<Vec<_>>().try_into().unwrap()
 }
 
-/// In one call, as each takes seconds.
+/// Adds all users with one `rabbitmqctl` call, since each call takes seconds.
 async fn add_users(stack: &OwnStack, users: &[(&str, [&str; 3])]) {
     let (mut logins, mut permissions) = (Vec::new(), Vec::new());
     for (name, [configure, write, read]) in users {
@@ -33,7 +33,7 @@ async fn add_users(stack: &OwnStack, users: &[(&str, [&str; 3])]) {
     stack.run(&["rabbitmqctl", "import_definitions", file.to_str().unwrap()]).await;
 }
 
-/// The line of `doctor` about the broker.
+/// Returns the line that `taskbell doctor` prints about the broker.
 async fn diagnosis(rig: &Rig, url: &str) -> String {
     let config = rig.folder.join("doctor.toml");
     std::fs::write(&config, format!("broker_url = '{url}'")).unwrap();

@@ -1,4 +1,5 @@
-//! MySQL, RabbitMQ and Redis that speak only TLS. It is one test, since they are slow to start.
+//! MySQL, RabbitMQ and Redis that accept only TLS. This is a single test because they are slow to
+//! start.
 
 use jiff::tz::Offset;
 use serde_json::json;
@@ -48,7 +49,7 @@ async fn certificates_are_verified_and_untrusted_ones_refused() {
     crate::cli::doctor::a_read_only_database_fails(&rig, &stack.file("ca.pem")).await;
 }
 
-/// Connects with `taskbell migrate`, and gives its complaint.
+/// Connects with `taskbell migrate`, and returns its error message if it fails.
 async fn refusal(url: &str) -> Option<String> {
     let output = taskbell(&["migrate", "--database-url", url]).await;
     (!output.status.success()).then_some(output.stderr)

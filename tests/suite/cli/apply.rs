@@ -33,7 +33,7 @@ impl Rig {
         Shell::beside(self).exits(code, "apply", &[&[path.to_str().unwrap()], flags].concat()).await
     }
 
-    /// What it says of each task.
+    /// Applies a file and returns the output line for each task.
     async fn applied(&self, text: &str, flags: &[&str]) -> Vec<String> {
         let mut lines = cells(&self.apply(0, ("tasks.toml", text), flags).await.stdout);
         lines.pop();

@@ -10,19 +10,22 @@ use crate::process::{Output, binary, taskbell_with};
 use crate::services::{Engine, eventually};
 use crate::support::rig::Rig;
 
-/// `taskbell` with the variables that say where the app is.
+/// Runs `taskbell` with the variables that point it at an app.
 pub struct Shell(Vec<(&'static str, String)>);
 
 impl Shell {
+    /// Returns a shell whose commands go through the server at `origin`.
     pub fn at(origin: &str, account: &str) -> Self {
         Self(vec![("TASKBELL_URL", origin.into()), ("TASKBELL_TOKEN", token(account))])
     }
 
+    /// Returns a shell whose commands use the rig's database directly.
     pub fn beside(rig: &Rig) -> Self {
         Self(vec![("TASKBELL_CONFIG", rig.configure(""))])
     }
 
-    /// The words of `line` are split at spaces, and `more` follow as they are.
+    /// Runs a command and checks its exit code. `line` is split at spaces, and `more` is appended
+    /// unsplit.
     pub async fn exits(&self, code: i32, line: &str, more: &[&str]) -> Output {
         let args: Vec<_> = line.split(' ').chain(more.iter().copied()).collect();
         let variables: Vec<_> = self.0.iter().map(|(name, it)| (*name, it.as_str())).collect();
@@ -40,7 +43,7 @@ impl Shell {
     }
 }
 
-/// The lines, with one space between their cells.
+/// Returns the lines of a table, with one space between cells.
 pub fn cells(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }

@@ -13,9 +13,9 @@ use crate::proxy::Proxy;
 use crate::services::{Database, Engine, eventually, unique_name, zookeeper_url};
 use crate::support::rig::{Rig, in_seconds};
 
-/// For a check that is meant to pass, however busy the machine is.
+/// The timeout for a check that must pass, however busy the machine is.
 const PATIENT: &str = "60s";
-/// For one that is meant to run out.
+/// The timeout for a check that is expected to time out.
 const HASTY: &str = "4s";
 const LEFT_BEHIND: &str = "SELECT id FROM Task UNION ALL SELECT taskId FROM TaskRun \
     UNION ALL SELECT taskId FROM TaskHistory UNION ALL SELECT mutexId FROM TaskLock";
@@ -35,7 +35,8 @@ impl Report {
         Self(checks)
     }
 
-    /// `subject` is a check's name, after `app: ` if it is an app's.
+    /// Asserts the result of a check. `subject` is the check's name, prefixed with `app: ` if it
+    /// belongs to an app.
     #[track_caller]
     fn has(&self, subject: &str, status: &str, text: &str) {
         let (app, name) = subject.split_once(": ").map_or((None, subject), |it| (Some(it.0), it.1));
@@ -85,7 +86,7 @@ async fn services_that_hang_or_refuse_keep_no_other_from_its_check() {
     locks.cut();
     let mut refused = Url::parse(&rig.db.url).unwrap();
     refused.set_password(Some("hunter2")).unwrap();
-    // The server goes on with its own file.
+    // Use a new folder, so that the running server keeps its own configuration file.
     let folder = tempfile::tempdir().unwrap();
     (rig.folder, rig.broker_url) = (folder.path().into(), Some(broker.url.clone()));
     rig.lock_url = Some(locks.url.clone());
@@ -159,7 +160,7 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
     let _server = unserved.server().await;
     unserved.add("waits", Value::Null, json!({})).await;
     unserved.until("SELECT state FROM TaskRun", &["queued"]).await;
-    // Or their pings would wait for a server.
+    // Hold the ping type, or the doctor's pings would wait for a server.
     for rig in [&unserved, &apps[2], &apps[4]] {
         rig.operator().await.hold(taskbell::Scope::Type("taskbell.ping")).await.unwrap();
     }
@@ -253,7 +254,7 @@ async fn a_redis_that_can_forget_locks_is_a_warning() {
     report.has("apps", "failed", "none is configured");
 }
 
-/// The test of TLS calls it, as only that has a database server that no other test uses.
+/// The TLS test calls this, because it has a private database server that can be made read-only.
 pub async fn a_read_only_database_fails(rig: &Rig, authority: &str) {
     let mut url = Url::parse(&rig.db.url).unwrap();
     url.set_username("plain").and(url.set_password(None)).unwrap();

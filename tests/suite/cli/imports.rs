@@ -19,7 +19,7 @@ impl Rig {
         self.sql(&format!("SELECT id, {columns} FROM Task ORDER BY id")).await
     }
 
-    /// All that an import may write.
+    /// Returns everything that an import may write.
     async fn footprint(&self) -> [Vec<String>; 3] {
         let columns =
             "type, status, cronString, options, declaration, CAST(nextTriggerTime AS CHAR)";
@@ -28,7 +28,7 @@ impl Rig {
     }
 }
 
-/// These two fields of each item in a list of the `--json` report.
+/// Returns two fields of each item in a list from the `--json` report.
 fn pairs(list: &Value, [first, second]: [&str; 2]) -> Vec<String> {
     let text = |item: &Value, field: &str| item[field].as_str().unwrap().to_owned();
     let pair = |item| format!("{}: {}", text(item, first), text(item, second));

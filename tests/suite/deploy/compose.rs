@@ -45,7 +45,8 @@ async fn each_row_runs_on_its_worker(shell: &[(&str, &str)]) {
     let pool = MySqlPool::connect(&database.url).await.unwrap();
     let cases = [("Ada", None, &stable, &canary), ("Grace", Some("v2"), &canary, &stable)];
     for (name, version, right, wrong) in cases {
-        // The sweep would run a row even if the server and the workers disagreed about the queues.
+        // Require delivery by queue, since the sweep would run a row even if the server and the
+        // workers used different queues.
         eventually("a row comes by queue", async || {
             let (ran_on, via) = greet(&pool, name, version).await;
             assert_eq!(ran_on.as_deref(), version);
@@ -60,7 +61,7 @@ async fn each_row_runs_on_its_worker(shell: &[(&str, &str)]) {
     assert!(stack.start("migrate").exit().await.success());
 }
 
-/// Runs one task, and gives the version of its worker and the way it came there.
+/// Runs one task, and returns its worker's canary version and how the run was delivered.
 async fn greet(pool: &MySqlPool, name: &str, version: Option<&str>) -> (Option<String>, String) {
     let id = unique_name();
     let insert = "INSERT INTO Task (id, type, dataMap, canaryVersion, mutexId)
@@ -76,7 +77,7 @@ async fn greet(pool: &MySqlPool, name: &str, version: Option<&str>) -> (Option<S
 
 struct Stack {
     services: BTreeMap<String, Value>,
-    /// What the containers would see, and what the processes see in its place.
+    /// Pairs of a value that the containers would see and the value that the processes get instead.
     swaps: Vec<(String, String)>,
     mounts: TempDir,
 }
@@ -84,7 +85,8 @@ struct Stack {
 impl Stack {
     fn new(shell: &[(&str, &str)], database_url: &str) -> Self {
         let services = services(shell);
-        // Spelled from the containers' own settings, so a URL with a wrong part is not swapped.
+        // Build the URLs from the containers' own settings, so that a URL with a mistake is not
+        // replaced.
         let at = |service: &str| format!("{service}:{}", inner_port(&services[service]));
         let [mysql, rabbitmq] = ["mysql", "rabbitmq"].map(|it| variables(&services[it]));
         let mysql_login = format!("{}:{}", mysql["MYSQL_USER"], mysql["MYSQL_PASSWORD"]);
@@ -130,7 +132,7 @@ impl Stack {
         Process::start(&entrypoint(service["build"]["target"].as_str().unwrap()), &args, &variables)
     }
 
-    /// Asks for the URL of the server's health check.
+    /// Requests the URL of the server's health check until it succeeds.
     async fn wait_until_healthy(&self, server: &Process) {
         let service = &self.services["server"];
         let url = Url::parse(&texts(&service["healthcheck"]["test"]).pop().unwrap()).unwrap();
@@ -149,7 +151,7 @@ impl Stack {
     }
 }
 
-/// The compose file's services, as Compose reads them in a shell with these variables.
+/// Returns the compose file's services, with these shell variables substituted as Compose would.
 fn services(shell: &[(&str, &str)]) -> BTreeMap<String, Value> {
     let mut text = read("docker-compose.yml".into());
     while let Some((before, rest)) = text.split_once("${") {
@@ -175,7 +177,7 @@ fn merge_keys(value: &mut Value) {
     }
 }
 
-/// The program that a stage of the Dockerfile runs.
+/// Returns the program that a stage of the Dockerfile runs.
 fn entrypoint(target: &str) -> String {
     let dockerfile = read("Dockerfile".into());
     let is_target = |stage: &&str| stage.contains(&format!(" AS {target}\n"));

@@ -21,7 +21,7 @@ use crate::sql::sql;
 const MANIFEST: &str = include_str!("../../../deploy/kubernetes.yaml");
 const DOCKERFILE: &str = include_str!("../../../Dockerfile");
 const MANUAL: &str = include_str!("../../../docs/guides/kubernetes.md");
-/// After its grace, a worker may take 2 s to cancel commands and 5 s to hand their runs back.
+/// After its grace period, a worker may take 2 s to cancel commands and 5 s to release their runs.
 const SECONDS_AFTER_GRACE: u64 = 10;
 const SLOW_HANDLER: (&str, &str) =
     ("TASKBELL_HANDLERS__SLOW__COMMAND", r#"["sh", "-c", "until [ -e go ]; do sleep 0.1; done"]"#);
@@ -34,7 +34,7 @@ async fn its_pods_answer_their_probes_and_a_stopping_worker_finishes_its_run() {
         [("Job", "migrate"), ("Deployment", "server"), ("Deployment", "worker")]
             .map(|(kind, name)| Pod::new(object(kind, &format!("taskbell-{name}")), &secret));
 
-    // They all start at once, so a server may find no tables.
+    // All pods start at once, so a server may start before the tables exist.
     let mut serving = server.start(&namespace);
     assert!(server.passes("livenessProbe", &serving).await);
     assert!(!server.passes("readinessProbe", &serving).await);
@@ -118,7 +118,7 @@ fn named<'a>(list: &'a Value, name: &Value) -> &'a Value {
 
 type Files = BTreeMap<String, String>;
 
-/// With the keys that the manual tells users to give it.
+/// Builds the secret, with the keys that the guide lists.
 fn secret(database_url: &str) -> Files {
     let value = |key| match key {
         "shop-database-url" => database_url.to_owned(),
@@ -132,7 +132,7 @@ fn secret(database_url: &str) -> Files {
     keys.map(|key| (key.to_owned(), value(key))).collect()
 }
 
-/// A pod whose file system is a folder with nothing in it but its volumes.
+/// A simulated pod. Its file system is a folder that contains only its volumes.
 struct Pod {
     spec: Value,
     root: TempDir,
@@ -173,7 +173,7 @@ impl Pod {
         }
     }
 
-    /// What stands for a path in the container, or for the address of its declared port.
+    /// Maps a path in the container, or the address of its declared port, to the local equivalent.
     fn outside(&self, word: &str) -> String {
         if let Some(port) = word.strip_prefix("0.0.0.0:") {
             let declared = self.container()["ports"][0]["containerPort"].as_u64();

@@ -8,7 +8,8 @@ fn setting<'a>(unit: &'a str, name: &str) -> &'a str {
     found.unwrap_or_else(|| panic!("the unit has no {name}"))
 }
 
-/// systemd gives a state directory, with all that is in it, to the user of the unit that starts.
+/// When a unit starts, systemd makes its user the owner of the state directory and everything in
+/// it.
 #[test]
 fn a_worker_that_runs_as_root_takes_no_folder_of_the_server_or_of_another_worker() {
     let (server, worker) = (setting(SERVER, "StateDirectory"), setting(WORKER, "StateDirectory"));

@@ -1,4 +1,4 @@
-//! No process of a command is left to run beside the next attempt.
+//! No process that a command started is still running when the next attempt starts.
 
 use std::fs;
 
@@ -11,7 +11,8 @@ use crate::process::Process;
 use crate::services::eventually;
 use crate::support::rig::Rig;
 
-/// The first attempt writes its id to the file `$1`, and ignores TERM. Later ones fail if it lives.
+/// The first attempt writes its pid to the file `$1` and ignores TERM. Later attempts fail if that
+/// process is still alive.
 const WORK: &str = r#"
 if [ -e "$1" ]; then ! grep -qs '^State:.[^Z]' "/proc/$(cat "$1")/status"; exit; fi
 trap '' TERM
@@ -19,7 +20,7 @@ echo $$ >"$1.new"; mv "$1.new" "$1"
 exec sleep 120
 "#;
 
-/// Ways for a process to leave its command's group, session, family and variables.
+/// Ways for a process to escape its command's process group, session, process tree and environment.
 const WAYS: [(&str, &str); 4] = [
     ("timeout", "timeout 300 sh work.sh timeout; exit"),
     ("setsid", "exec setsid -w sh work.sh setsid"),
@@ -59,7 +60,7 @@ impl Scene {
         Self { rig, handlers, _server, worker, workloads }
     }
 
-    /// The worker's watchdogs whose name begins like this.
+    /// Returns the worker's watchdog processes whose title starts with `name`.
     fn watchdogs(&self, name: &str) -> Vec<Pid> {
         let worker = self.worker.pid().to_string();
         let watchdog = |entry: fs::DirEntry| {
@@ -74,7 +75,7 @@ impl Scene {
         fs::read_dir("/proc").unwrap().flatten().filter_map(watchdog).collect()
     }
 
-    /// As if at the same moment.
+    /// Stops all of them before killing any, so that they die as if at the same moment.
     fn kill_worker_and(&self, watchdogs: &[Pid]) {
         self.worker.signal(Signal::SIGSTOP);
         assert!(!watchdogs.is_empty());
@@ -143,7 +144,7 @@ async fn a_command_that_fails_leaves_no_daemon() {
 #[tokio::test]
 async fn a_command_outlasts_its_first_lease_though_the_watchdogs_are_killed() {
     let scene = Scene::running(&WAYS[..1], "").await;
-    // Without its timers, which would go on to end the command.
+    // Kill only one process of each group, and spare the timers, whose death would end the command.
     let leader = |id: &Pid| nix::unistd::getpgid(Some(*id)).ok();
     let mut watchdogs = scene.watchdogs("");
     watchdogs.sort();

@@ -1,4 +1,4 @@
-//! What an HTTP handler makes of a service's whole reply.
+//! How an HTTP handler interprets a service's response.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::support::rig::Rig;
 
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
-/// Writes the parts in the task's `reply`, and closes. A number is a pause in milliseconds.
+/// Writes the parts in the task's `reply`, then closes the connection. A number is a pause in
+/// milliseconds.
 async fn answer(stream: TcpStream) -> std::io::Result<()> {
     let (mut stream, mut head) = (BufReader::new(stream), String::new());
     while stream.read_line(&mut head).await? > 2 {}

@@ -1,4 +1,4 @@
-//! What a command may use, and what a worker takes on.
+//! Resource limits of commands, and the memory capacity of a worker.
 
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -89,7 +89,8 @@ async fn a_line_of_a_system_crontab_runs_as_its_user_if_the_worker_is_root() {
     assert!(said.contains("nobody cannot enter the folder"), "{said}");
 
     let line = r#"@yearly nobody [ "$(id)" = "$(id nobody)" ] && echo $USER $REGION"#;
-    // Whatever starts as root with these writes a file where the user cannot.
+    // With these variables, any program that starts as root writes a file to a folder that the user
+    // cannot write to.
     let loader = format!("LD_DEBUG=reloc\nLD_DEBUG_OUTPUT={}/by-root", rig.folder.display());
     let line = format!("{line}\n{loader}\n@yearly nobody true");
     let crontab = rig.file("jobs", format!("CRON_TZ=UTC\nHOME=/\n{line}"));
@@ -147,7 +148,7 @@ async fn what_does_not_fit_is_left_for_another_worker(engine: Engine) {
 async fn a_large_run_gets_past_small_ones(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.top_settings = "memory_capacity = '100MiB'".into();
-    // The small ones end at different times, so the worker is never empty by chance.
+    // The small runs end at different times, so the worker is never idle by chance.
     let handlers = "
         [handlers.job]
         command = ['sh', '-c', 'sleep 0.$(shuf -i 100-400 -n 1)']

@@ -1,4 +1,4 @@
-//! Whatever goes wrong with one row or report delays no other.
+//! A problem with one row or one run's result must not delay other tasks.
 
 mod leases;
 mod triggers;
@@ -13,17 +13,19 @@ use crate::services::{Engine, unique_name};
 use crate::sql::Session;
 use crate::support::rig::{Rig, ids, in_seconds};
 
-/// From a task's INSERT to its recorded end: a poll, two seconds, and some room for a slow machine.
+/// The time allowed from a task's INSERT until it is done: a poll, two seconds, and a margin for a
+/// slow machine.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
 impl Rig {
-    /// For a test that bounds a delay, which other tests must not cause.
+    /// Returns a rig with exclusive use of the machine, for a test that asserts a maximum delay.
     pub async fn alone(engine: Engine) -> Self {
         have_alone().await;
         Self::new(engine).await
     }
 
-    /// Runs more tasks than a worker has slots, twice over, and bounds the time that they take.
+    /// Twice runs more tasks than a worker has slots, and asserts that they finish within
+    /// `MAX_DELAY`.
     pub async fn assert_others_are_on_time(&self) {
         for _ in 0..2 {
             let (prefix, began) = (unique_name(), Instant::now());
@@ -38,7 +40,7 @@ impl Rig {
         }
     }
 
-    /// A user's transaction that has run `statements` and stays open.
+    /// Runs `statements` in a user's transaction, and leaves it open.
     pub async fn open_transaction(&self, statements: &str) -> Session {
         let mut user = Session::open(&self.db).await.unwrap();
         user.run(&format!("BEGIN; {statements}")).await.unwrap();
@@ -76,7 +78,7 @@ async fn an_apps_gap_lock_delays_only_the_tasks_that_move_into_the_gap() {
 async fn a_lock_on_one_tasks_history_delays_no_other() {
     let rig = Rig::alone(Engine::MySql).await;
     let _processes = rig.server_and_worker().await;
-    // These bound the gap that the user locks.
+    // These two rows bound the gap that the user locks.
     rig.add_many(["zz0".into(), "zz2".into()], json!({}), json!({})).await;
     rig.until_all_done().await;
     let look = "SELECT id FROM TaskHistory FORCE INDEX (IX_TaskHistory_task) \

@@ -12,7 +12,7 @@ fn at(instant: &str) -> Timestamp {
     instant.parse().unwrap()
 }
 
-/// The slots of the first `rounds` rounds of a task that catches up from a past time.
+/// Returns the fire times of the first `rounds` rounds of a task that catches up from a past time.
 async fn catch_up(cron: &str, zone: &str, from: Timestamp, rounds: usize) -> Vec<Timestamp> {
     let rig = Rig::mysql().await;
     let _processes = rig.server_and_worker().await;
@@ -54,7 +54,7 @@ async fn a_worker_with_a_slow_clock_repeats_no_slot() {
         ("LD_PRELOAD", library.to_str().unwrap()),
         ("FAKETIME", "-60"),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-        // It would leave its shared memory behind when the worker is killed.
+        // Otherwise libfaketime leaves its shared memory behind when the worker is killed.
         ("FAKETIME_DISABLE_SHM", "1"),
     ];
     let _processes = tokio::join!(rig.server(), rig.worker_with(&slow_clock));

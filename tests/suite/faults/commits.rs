@@ -1,4 +1,4 @@
-//! A COMMIT that is lost, or whose reply is, so that its sender cannot know what became of it.
+//! A COMMIT or its reply is lost, so the sender cannot know whether it took effect.
 
 use serde_json::json;
 
@@ -6,10 +6,10 @@ use super::one_attempt;
 use crate::proxy::Commit;
 use crate::support::rig::Rig;
 
-/// The first thing that only a completion writes.
+/// The first text on the connection that only a completion sends.
 const COMPLETION: &str = "succeeded";
 
-/// Gives the outcomes of a task's attempts, and the attempts whose effects were kept.
+/// Returns the outcomes of the task's attempts, and the attempts whose effects were committed.
 async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str]) -> [String; 2] {
     let rig = Rig::mysql().await;
     let database = rig.database_proxy().await;
@@ -21,7 +21,8 @@ async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str
     database.restore();
 
     rig.until_task("order-1", "3|1").await;
-    // Reports are recorded in order, so the worker has made its last about the first task.
+    // Results are recorded in order, so after this the worker has nothing more to record for the
+    // first task.
     rig.let_work_pass().await;
     rig.until_task("order-1", "3|1").await;
     let outcomes = rig.history("order-1", "outcome").await;

@@ -21,7 +21,7 @@ async fn other_apps_go_on(outage: Outage) {
     billing.add("waits", json!({}), json!({})).await;
     shop.add("tick", json!({}), json!({"cronString": "* * * * * ?"})).await;
     shop.until_event(Event::Started, "tick", 3).await;
-    // A server that let one app wait for another would be stuck for ten seconds at a time.
+    // If one app had to wait for the other, the server would be stuck for ten seconds at a time.
     let late = "SELECT COUNT(*) FROM TaskHistory WHERE startedAt > scheduledAt + INTERVAL 5 SECOND";
     assert_eq!(shop.sql(late).await, ["0"]);
     server.wait_for_log("will keep trying app=\"billing\"").await;

@@ -1,4 +1,4 @@
-//! Processes that stand still for longer than a lease, and then go on.
+//! Processes that are frozen for longer than a lease, and then continue.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -9,7 +9,7 @@ use crate::process::Process;
 use crate::proxy::Commit;
 use crate::services::Engine;
 
-/// A worker exits only once it has said all that it has to say.
+/// Stops the worker gracefully, so that it has reported all of its results when this returns.
 async fn let_it_finish(mut worker: Process) {
     worker.signal(Signal::SIGTERM);
     assert!(worker.exit().await.success());
@@ -44,7 +44,7 @@ async fn a_worker_that_wakes_beside_its_successor_is_stopped_and_commits_nothing
     for (id, _) in &first_attempts {
         rig.until_event(Event::Started, id, 2).await;
     }
-    // The frozen transaction must not keep its rows from others.
+    // The frozen transaction must have lost its row locks.
     rig.sql("SELECT paid FROM Account FOR UPDATE NOWAIT").await;
     rig.open_gate("thaw");
     frozen.signal(Signal::SIGCONT);
@@ -61,7 +61,7 @@ async fn a_worker_that_wakes_beside_its_successor_is_stopped_and_commits_nothing
     assert_eq!(rig.sql("SELECT paid FROM Account").await, ["1"]);
 }
 
-/// The worker's own checks have passed by then, so only the database can refuse it.
+/// The worker's own checks have already passed, so only the database can refuse the completion.
 #[tokio::test]
 async fn a_completion_that_arrives_after_the_lease_has_passed_on_is_refused() {
     let rig = short_leases(Engine::MySql).await;
@@ -91,7 +91,7 @@ async fn a_mutex_holder_that_wakes_does_not_free_its_successors_lock() {
         rig.add("holder", script, json!({"mutexId": "m"})).await;
         rig.until_started("holder").await;
         frozen.signal(Signal::SIGSTOP);
-        // The waiter has a worker of its own, which knows only what the lock says.
+        // The waiter gets its own worker, which can learn of the holder only from the lock.
         let _workers = tokio::join!(rig.worker(), rig.worker_with(&[("TEST_TYPES", "other")]));
         rig.until_event(Event::Started, "holder", 2).await;
         frozen.signal(Signal::SIGCONT);

@@ -1,4 +1,5 @@
-//! `scripts/chaos --without` edits a copy of the source, so its edits must keep up with the source.
+//! `scripts/chaos --without` patches a copy of the source. This checks that its patches still
+//! apply.
 
 use std::path::Path;
 
@@ -14,7 +15,8 @@ fn each_guard_can_still_be_taken_out() {
         let source = std::fs::read_to_string(root.join(file)).unwrap();
         let found = source.matches(old).count();
         assert_eq!(found, 1, "{file} must hold {old:?} once; mend {guard} in guards.tsv");
-        // A build for each guard would take minutes. This catches a type that is no longer imported.
+        // Building each patched copy would take minutes, so only check that the file still mentions
+        // each type that the patch uses.
         for name in type_names(new) {
             assert!(
                 type_names(&source).any(|it| it == name),

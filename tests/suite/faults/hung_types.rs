@@ -1,4 +1,4 @@
-//! Handlers of one type that hang, beside the other types of their worker.
+//! Handlers of one type that hang must not block their worker's other types.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::process::{Process, taskbell};
 use crate::services::Engine;
 use crate::support::rig::{Rig, ids, most_at_once};
 
-/// Far more than it takes, and far less than the handlers hang.
+/// Much longer than the other tasks need, and much shorter than the handlers hang.
 const SOON: Duration = Duration::from_secs(10);
 
 impl Rig {

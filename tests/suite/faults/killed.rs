@@ -1,4 +1,4 @@
-//! Processes killed at the worst moment. Dropping a `Process` is a SIGKILL.
+//! Processes that are killed at the worst moment. Dropping a `Process` sends SIGKILL.
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -30,7 +30,8 @@ async fn the_other_server_goes_on_without_missing_a_slot() {
     let (first, _worker) = (rig.server_behind(&database).await, rig.worker().await);
     rig.add("tick", json!({}), json!({"cronString": "* * * * * ?"})).await;
     rig.until_started("tick").await;
-    // It dies with the row locked, and the other starts late so as not to get there first.
+    // The first server dies with the row locked. The second starts only now, so that it cannot lock
+    // the row first.
     database.stall_at(Commit::Request, "tick").await;
     let _second = rig.server().await;
     drop((first, database));
@@ -79,7 +80,8 @@ async fn a_killed_workers_runs_and_mutexes_pass_to_another_even_with_the_broker_
     assert_eq!(effects, ["holder|2", "plain|2"]);
 }
 
-/// The one worker comes back only once every run is queued, so chance never parts them.
+/// The single worker restarts only when every run is queued, so the runs are never separated by
+/// chance.
 #[tokio::test]
 async fn a_task_that_always_kills_its_worker_fails_and_those_beside_it_complete() {
     let rig = Rig { lease: "2s", ..Rig::new(Engine::Sqlite).await };

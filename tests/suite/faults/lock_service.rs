@@ -1,4 +1,4 @@
-//! Redis or ZooKeeper, when it is down, hangs, or forgets a worker.
+//! Redis or ZooKeeper is down, hangs, or expires a worker's session.
 
 use serde_json::json;
 use taskbell_backends::lock::{self, LockScope};
@@ -17,7 +17,7 @@ async fn only_mutex_tasks_wait(url: String, outage: Outage) {
     rig.until_started("holder").await;
 
     outage(&service);
-    // They come first, and there are always some that want the only slot.
+    // These have the highest priority, so some of them always compete for the only slot.
     for id in ids("waiter", 4) {
         let row = json!({"mutexId": id, "priority": 4, "options": {"max_attempts": 1}});
         rig.add(&id, json!({}), row).await;
@@ -58,7 +58,8 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
         rig.add(&id, json!({"do": [{"gate": id}]}), json!({"mutexId": "m"})).await;
         rig.until_started(&id).await;
         service.cut();
-        // The worker cannot release its node, so it goes only with the session.
+        // The worker cannot delete its ZooKeeper node, so the node disappears only when the session
+        // expires.
         let is_free = async || onlooker.is_free(&mutex).await.ok()?.then_some(());
         eventually("the session expires", is_free).await;
         rig.open_gate(&id);

@@ -20,8 +20,8 @@ async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_mess
         let _rival = rig.worker_with(&[("TEST_TYPES", "other")]).await;
         sleep(LEASE * 5).await;
 
-        // A worker that stops consuming gives back what it has not acknowledged. There is nothing,
-        // so the broker's consumer timeout has nothing to act on.
+        // A worker that stops consuming returns its unacknowledged messages to the queue. The queue
+        // stays empty, so the worker held no message that could hit the broker's consumer timeout.
         worker.signal(Signal::SIGTERM);
         Operator::of(&rig).await.until_queue_has(0, 0).await;
         rig.add("waiter", json!({}), json!({"type": "other", "mutexId": "m"})).await;
@@ -43,7 +43,7 @@ async fn blocked_threads_and_a_long_transaction_cost_no_run_its_lease() {
     rig.add("writer", json!({"do": ["effect", {"child": "ready"}, wait]}), json!({})).await;
     rig.until_started("bystander").await;
     rig.until_task("ready", "3|1").await;
-    // As many as the worker has threads for handlers.
+    // Block every thread that the worker has for handlers.
     for id in ids("blocker", 2) {
         rig.add(&id, json!({"do": [block]}), json!({})).await;
         rig.until_started(&id).await;
@@ -55,7 +55,7 @@ async fn blocked_threads_and_a_long_transaction_cost_no_run_its_lease() {
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
-/// Nothing else can write meanwhile, not even a renewal.
+/// During the transaction nothing else can write, not even a lease renewal.
 #[tokio::test]
 async fn on_sqlite_a_long_transaction_restarts_the_running_handlers_at_no_cost() {
     let rig = short_leases(Engine::Sqlite).await;
@@ -77,7 +77,7 @@ async fn a_full_worker_leaves_new_runs_to_an_idle_one() {
     let _full = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "2")]));
     rig.add("long", json!({"do": [{"gate": "never"}]}), json!({"options": {"shards": 2}})).await;
     rig.until_event(Event::Started, "long", 2).await;
-    // It must give these back, not keep them for its next free slot.
+    // The full worker must return these to the queue, and not keep them for its next free slot.
     rig.add_many(ids("early", 4), json!({}), json!({})).await;
     let operator = Operator::of(&rig).await;
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'queued'", &["4"]).await;
@@ -94,7 +94,8 @@ async fn a_full_worker_leaves_new_runs_to_an_idle_one() {
 async fn an_unbroken_line_of_sqlite_transactions_costs_no_run_its_lease() {
     let rig = Rig::new(Engine::Sqlite).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "60")]));
-    // Each takes the write lock as the one before lets go, so the last waits longer than a lease.
+    // Each takes the write lock as soon as the previous one releases it, so the last waits for
+    // longer than a lease.
     rig.add_many(ids("writer", 60), json!({"do": ["effect", {"sleep": 200}]}), json!({})).await;
     rig.until_all_done().await;
     assert_eq!(rig.sql("SELECT DISTINCT outcome FROM TaskHistory").await, ["succeeded"]);

@@ -1,4 +1,4 @@
-//! Ordinary database operations cost no attempt and repeat no work.
+//! Routine database operations cost no attempt and repeat no work.
 
 mod clock_steps;
 mod outages;
@@ -28,7 +28,7 @@ async fn handlers_go_on_while_an_alter_of_task_waits_for_longer_than_their_lease
                         WHERE DB = DATABASE() AND INFO LIKE 'ALTER%' AND STATE LIKE '%metadata%'";
         rig.until(altering, &["1"]).await;
         rig.open_gate("during");
-        // Longer than any one step waits for the database.
+        // Wait for longer than the timeout of any single store operation.
         let renewed =
             format!("SELECT wakeAt > '{}' FROM TaskRun WHERE taskId = 'holder'", in_seconds(16));
         rig.until(&renewed, &["1"]).await;

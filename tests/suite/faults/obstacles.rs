@@ -1,4 +1,4 @@
-//! What one task is stuck behind holds up no other, and is named in a log.
+//! Whatever blocks one task blocks no other, and is logged.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -73,7 +73,7 @@ async fn a_new_run_does_not_take_the_turn_of_one_that_waits_for_a_mutex(engine: 
     .await;
     rig.add("newcomer", json!({}), json!({"mutexId": "m", "type": "other"})).await;
     rig.until("SELECT state FROM TaskRun", &["queued"; 2]).await;
-    // The mutex is free, and with no server nobody wakes the waiter.
+    // The mutex is free, but with no server nothing wakes the waiting run.
     drop(server);
     rig.sql("UPDATE TaskRun SET state = 'parked', line = 'm', wakeAt = scheduledAt WHERE taskId = 'waiter'").await;
     let _worker = rig.worker_with(&[("TEST_TYPES", "other")]).await;

@@ -1,4 +1,4 @@
-//! RabbitMQ, when it repeats itself, loses a queue, is down or hangs.
+//! RabbitMQ duplicates a message, loses a queue, is down or hangs.
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
@@ -12,7 +12,7 @@ use crate::proxy::Proxy;
 use crate::services::{broker_url, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 
-/// A hand in the queue of the type `job`.
+/// Direct access to the queue of the type `job`.
 pub struct Operator {
     connection: Connection,
     queue: String,
@@ -28,7 +28,7 @@ impl Operator {
         self.connection.create_channel().await.unwrap()
     }
 
-    /// `wanted` gets the numbers of ready messages and of consumers.
+    /// Waits until `wanted` accepts the numbers of ready messages and of consumers.
     pub async fn until_queue(&self, wanted: impl Fn(u32, u32) -> bool) {
         eventually("the queue has the expected messages and consumers", async || {
             let passive = QueueDeclareOptions { passive: true, ..Default::default() };
@@ -73,7 +73,8 @@ async fn a_message_that_comes_again_starts_nothing() {
     let message = operator.take_message().await;
     let worker = rig.worker().await;
 
-    // The copies are ahead of the passing work in the queue.
+    // Each duplicate is queued before the task that the test then waits for, so it is handled
+    // first.
     rig.until_started("a").await;
     operator.publish(&message).await;
     rig.until_work_comes_by_queue().await;
@@ -103,7 +104,7 @@ async fn a_deleted_queue_loses_nothing_and_is_used_again() {
     rig.until_all_done().await;
     rig.until_work_comes_by_queue().await;
 
-    // And now under its consumer.
+    // Delete it again, this time while it has a consumer.
     operator.delete_queue().await;
     rig.until_work_comes_by_queue().await;
     assert_eq!(rig.sql("SELECT MAX(attempt) FROM TaskHistory").await, ["1"]);
@@ -121,12 +122,12 @@ async fn work_goes_on_without_the_broker(outage: Outage) {
     rig.add_many(ids("due", 100), json!({}), json!({})).await;
     rig.until("SELECT id FROM Task WHERE status <> 3", &["tick"]).await;
     rig.until_event(Event::Started, "tick", 3).await;
-    // Well before the heartbeat could have shown that the broker hangs.
+    // The tasks must run well before a heartbeat could detect that the broker hangs.
     let late =
         "SELECT COUNT(*) FROM TaskHistory WHERE startedAt > scheduledAt + INTERVAL 10 SECOND";
     assert_eq!(rig.sql(late).await, ["0"]);
 
-    // It comes back empty.
+    // The broker comes back without its queue.
     Operator::of(&rig).await.delete_queue().await;
     broker.restore();
     rig.until_work_comes_by_queue().await;

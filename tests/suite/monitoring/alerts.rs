@@ -28,7 +28,8 @@ async fn two_servers_tell_each_channel_once_and_then_of_the_recovery() {
             smtp.port,
         ),
     ];
-    // They fail before any channel is set up, so that a slow machine cannot split the burst.
+    // The tasks fail before any channel is configured, so that a slow machine cannot split them
+    // over several alerts.
     let (first, second, _worker) =
         tokio::join!(rig.server(), rig.server(), rig.worker_with(&[("TEST_SLOTS", "250")]));
     rig.add_many(ids("t", 1000), json!({"do": [{"give_up": "no stock"}]}), json!({})).await;

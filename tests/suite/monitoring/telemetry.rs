@@ -1,4 +1,4 @@
-//! What Taskbell tells of itself while it runs.
+//! Metrics, traces, logs and the output of running handlers.
 
 mod history;
 mod lines;
@@ -8,7 +8,7 @@ mod traces;
 use crate::process::Process;
 use crate::support::rig::Rig;
 
-/// A `taskbell worker` with these handlers.
+/// Starts a `taskbell worker` with these handlers.
 async fn worker(rig: &Rig, handlers: &str, flags: &[&str], variables: &[(&str, &str)]) -> Process {
     let config = rig.configure(handlers);
     let args = [&["worker", "--config", &config, "--app", &rig.app], flags].concat();

@@ -55,7 +55,7 @@ async fn a_worker_that_is_cut_off_or_frozen_gives_up_its_runs_and_comes_back() {
         rig.add(&id, json!({"do": "wait"}), json!({"type": id})).await;
         worker.wait_for_log(&format!("started {id}/0")).await;
 
-        // Nothing is closed, so the worker has only its own clock to go by.
+        // The connection stays open, so the worker can detect the loss only by its own clock.
         proxy.stall();
         worker.wait_for_log(&format!("lost {id}/0 attempt 1")).await;
         worker.wait_for_log("no reply to heartbeat").await;
@@ -67,7 +67,7 @@ async fn a_worker_that_is_cut_off_or_frozen_gives_up_its_runs_and_comes_back() {
         outcomes.dedup();
         assert_eq!(outcomes, ["lost"]);
 
-        // This run lies unread until its lease has passed.
+        // The frozen worker does not read this run until its lease has expired.
         let late = format!("{id}-late");
         worker.signal(Signal::SIGSTOP);
         rig.add(&late, json!({"do": "give_up"}), json!({"type": id})).await;

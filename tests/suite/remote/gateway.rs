@@ -1,4 +1,5 @@
-//! The gateway's protocol, spoken by hand. MySQL goes with a WebSocket, and SQLite with polling.
+//! The gateway's protocol, message by message. Tests on MySQL use a WebSocket, and those on SQLite
+//! use polling.
 
 mod moves;
 pub mod peer;
@@ -17,7 +18,7 @@ on_each_engine!(
     a_cancelled_run_keeps_its_mutex_until_its_result,
 );
 
-/// With a lease so long that a worker needs no heartbeats.
+/// Returns a rig whose lease is so long that a worker needs no heartbeats.
 async fn rig(engine: Engine) -> (Rig, Transport) {
     let app_settings = format!("gateway_token = '{TOKEN}'");
     let transport = if engine == Engine::MySql { Transport::Socket } else { Transport::Polling };
@@ -99,7 +100,7 @@ async fn a_cancelled_run_keeps_its_mutex_until_its_result(engine: Engine) {
     assert_eq!(peer.next("cancel").await, json!({"run_id": slow["run_id"], "reason": "timed_out"}));
 
     rig.add("next", json!({}), json!({"mutexId": "m", "options": {"timeout": "1h"}})).await;
-    // The SDK would have dropped its own handler by now.
+    // Wait until the SDK would have dropped a handler of its own.
     let until = crate::support::rig::in_seconds(603);
     rig.until(&format!("SELECT taskId FROM TaskRun WHERE wakeAt > '{until}'"), &["slow"]).await;
     rig.until("SELECT state FROM TaskRun WHERE taskId = 'next'", &["parked"]).await;

@@ -1,4 +1,4 @@
-//! Rows that cannot run say why, and hold up no others.
+//! A row that cannot run is reported with its cause, and blocks no other.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `canaryVersion`.
+//! Routing tasks to workers by `canaryVersion`.
 
 use jiff::SignedDuration;
 use serde_json::json;

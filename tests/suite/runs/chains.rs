@@ -18,7 +18,8 @@ on_each_engine!(
     a_new_or_edited_chain_runs_the_period_that_is_under_way,
 );
 
-/// The nights of these tests are from 2020, and the tasks' next ones are far off.
+/// The cron fields for the nights of these tests, which are in March 2020. The next fire times are
+/// in 2090.
 const MARCH: &str = "1-5 3 ? 2020,2090";
 
 fn nightly(hour: u8) -> Value {
@@ -30,7 +31,8 @@ fn at(day: u8, hour: u8) -> Timestamp {
 }
 
 impl Rig {
-    /// `orders` at 01:00 and `refunds` at 02:00, then `report`, then `mail`.
+    /// Adds `orders` at 01:00 and `refunds` at 02:00, `report` after both, and `mail` after
+    /// `report`.
     async fn add_chain(&self) {
         self.add("orders", json!({}), nightly(1)).await;
         self.add("refunds", json!({}), nightly(2)).await;
@@ -39,7 +41,7 @@ impl Rig {
         self.until("SELECT COUNT(*) FROM TaskLink", &["3"]).await;
     }
 
-    /// Has the task's schedule run every slot from `time` on, and waits for its `round`.
+    /// Makes the task run every fire time from `time` on, and waits until it reaches `round`.
     async fn run_from(&self, id: &str, time: Timestamp, round: u32) {
         let time = column(time);
         self.sql(&format!("UPDATE Task SET nextTriggerTime = '{time}' WHERE id = '{id}'")).await;
@@ -53,7 +55,8 @@ impl Rig {
         self.until(busy, &[]).await;
     }
 
-    /// The days of March that it has run for. Each round must have followed that day's parents.
+    /// Returns the days of March that the task has run for, and checks that each round followed
+    /// that day's parent rounds.
     fn days_of(&self, id: &str) -> Vec<u8> {
         let day = |line: taskbell_tests::ledger::Line| {
             let day = line.scheduled_at.strftime("%d").to_string().parse().unwrap();
@@ -81,7 +84,7 @@ async fn each_night_is_paired_and_one_that_fails_holds_up_only_itself(engine: En
     let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
     rig.add_chain().await;
 
-    // One parent is a night ahead, and misses one. The other fails on the last two.
+    // `orders` runs ahead and misses the first night. `refunds` fails on the last two nights.
     rig.sql("UPDATE Task SET status = 2 WHERE id = 'report'").await;
     rig.run_from("orders", at(2, 1), 4).await;
     operator.backfill("refunds", at(1, 0), at(3, 23)).await.unwrap();
@@ -114,7 +117,8 @@ async fn each_night_is_paired_and_one_that_fails_holds_up_only_itself(engine: En
 
     operator.rerun("refunds", 3).await.unwrap();
     rig.until_task("mail", "0|3").await;
-    // A run by hand stands in for the latest round. Another has nothing to be paired with.
+    // The first manual run replaces the latest round. The second has no round of the other parent
+    // to pair with.
     rig.sql(r#"UPDATE Task SET dataMap = '{"by hand": 1}' WHERE id = 'report'"#).await;
     for round in ["0|7", "0|8"] {
         operator.run_now("refunds").await.unwrap();
@@ -124,7 +128,7 @@ async fn each_night_is_paired_and_one_that_fails_holds_up_only_itself(engine: En
     assert_eq!([rig.days_of("report"), rig.days_of("mail")], [[2, 3, 4, 5]; 2]);
     assert_eq!(rig.starts("report")[3].parents[1], ("refunds".into(), Some(6), Some(at(5, 2))));
 
-    // A child with one parent does follow it.
+    // A child with only one parent does follow that parent's manual run.
     operator.run_now("report").await.unwrap();
     rig.until_task("mail", "0|5").await;
     let (report, mail) = (&rig.starts("report")[4], &rig.starts("mail")[4]);
@@ -147,7 +151,7 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     backfill("orders --from 2020-03-01 --until 2020-03-02 --no-downstream", &[1, 2, 3, 4, 5]).await;
     backfill("report --from 2020-03-02 --until 2020-03-02", &[1, 2, 3, 4, 5, 2]).await;
 
-    // Both have succeeded before, and the one that was asked for last is slow.
+    // Both parents have succeeded for this day before, and the second one's backfill is delayed.
     rig.client().await.pause("refunds").await.unwrap();
     for id in ["orders", "refunds"] {
         operator.backfill(id, at(3, 0), at(3, 23)).await.unwrap();
@@ -170,7 +174,7 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     rig.until_task("mail", "0|8").await;
     assert_eq!([rig.days_of("report")[8], rig.days_of("mail")[7]], [4, 4]);
 
-    // A rerun of a backfill that left the child out does so too.
+    // If a backfill excluded the child, its rerun excludes the child too.
     rig.sql(r#"UPDATE Task SET dataMap = '{"do": [{"give_up": "no"}]}' WHERE id = 'refunds'"#)
         .await;
     operator.backfill_without_downstream("refunds", at(5, 0), at(5, 23)).await.unwrap();
@@ -181,7 +185,7 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     rig.until_chain_is_idle().await;
     assert_eq!(rig.starts("report").len(), 9);
 
-    // Old records go, but for each task's last.
+    // The purge deletes old rounds, except each task's last.
     rig.sql("UPDATE TaskRound SET changedAt = '2020-01-01'; DELETE FROM Task WHERE id = 'mail'")
         .await;
     rig.store().await.admin().purge_rounds(std::time::Duration::ZERO).await.unwrap();
@@ -198,7 +202,8 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     operator.backfill("refunds", at(4, 0), at(4, 23)).await.unwrap();
     rig.until_task("refunds", "0|1").await;
 
-    // Between 01:00 and 02:00 the child is created, and the parent that has run gets another hour.
+    // Between 01:00 and 02:00, the child is created and the parent that has run gets a new fire
+    // time.
     rig.add("once", json!({}), json!({"status": 2})).await;
     let after = json!({"options": {"after": ["orders", "refunds", "once"]}});
     rig.add("report", json!({}), after.clone()).await;
@@ -207,7 +212,7 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     rig.run_from("refunds", at(5, 2), 2).await;
     rig.until("SELECT COUNT(*) FROM TaskRound WHERE pending = 'ready'", &["1"]).await;
 
-    // Its period outlasts a new row under its id, and waits for the one-shot parent.
+    // The child's period survives the replacement of its row, and waits for the one-shot parent.
     rig.sql(&format!(
         "REPLACE INTO Task (id, type, options) VALUES ('report', 'job', '{}')",
         after["options"]
@@ -229,7 +234,7 @@ async fn a_new_or_edited_chain_runs_the_period_that_is_under_way(engine: Engine)
     rig.until_chain_is_idle().await;
     assert_eq!(rig.starts("report").len(), 1);
 
-    // A period that waits only for a parent which is then taken out runs.
+    // A period that waits for only one parent runs when that parent is removed from `after`.
     operator.backfill("refunds", at(3, 0), at(3, 23)).await.unwrap();
     rig.until("SELECT COUNT(*) FROM TaskRound WHERE pending = 'waiting'", &["1"]).await;
     rig.sql(r#"UPDATE Task SET options = '{"after": "refunds"}' WHERE id = 'report'"#).await;

@@ -34,7 +34,7 @@ async fn a_hold_covers_queued_runs_and_later_rows(engine: Engine) {
     operator.hold(Scope::App).await.unwrap();
     operator.release(Scope::Type("mail")).await.unwrap();
     operator.run_now_with("later", json!({"extra": 1})).await.unwrap();
-    // An unknown status is reported by a server that has looked at everything before it.
+    // Once the server reports this unknown status, it has also seen all earlier changes.
     rig.add("odd", json!({}), json!({"status": 9})).await;
     server.wait_for_log("has status 9").await;
     assert!(rig.ledger().iter().all(|line| line.task_type == "job"));

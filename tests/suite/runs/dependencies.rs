@@ -43,8 +43,8 @@ async fn a_task_runs_once_when_all_its_parents_have_succeeded(engine: Engine) {
     rig.until("SELECT COUNT(*) FROM TaskLink", &["0"]).await;
 }
 
-/// Each takes several statements. All in one transaction, they would keep SQLite's write lock from
-/// lease renewals, and on a busy machine never commit within a step's time limit.
+/// Linking a task takes several statements. One transaction for all tasks would hold SQLite's write
+/// lock for too long for lease renewals, and on a busy machine would always time out.
 async fn a_transaction_links_only_a_few_tasks_to_their_parents(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.add_many(ids("c", 100), json!({}), json!({"options": {"after": ["parent"]}})).await;
@@ -98,7 +98,7 @@ async fn parents_with_a_delay_trigger_a_round_each_time_that_all_have_run(engine
         rig.until_task("child", child).await;
     }
 
-    // A paused task keeps what has been met, and runs once for it when resumed.
+    // A paused task remembers which parents have run, and runs once when it is resumed.
     rig.sql("UPDATE Task SET status = 2 WHERE id = 'child'").await;
     for (parent, state) in [("a", "0|4"), ("b", "0|3"), ("a", "0|5"), ("b", "0|4")] {
         operator.run_now(parent).await.unwrap();
@@ -163,7 +163,7 @@ async fn a_waiting_task_follows_edits_to_its_row(engine: Engine) {
     assert!(rig.ledger().iter().all(|line| line.task == "a"));
 }
 
-/// The test takes only the steps of a poll, and not the slower look at all links.
+/// The test runs only the operations of a poll, and not the slower scan of all links.
 async fn an_edit_of_after_is_found_by_the_poll(engine: Engine) {
     let rig = Rig::new(engine).await;
     let store = rig.store().await;

@@ -133,7 +133,7 @@ async fn a_backfill_runs_each_slot_in_order_with_its_own_time(engine: Engine) {
     );
     assert!(refusal(operator.backfill("a", day(2), day(1)).await).starts_with("from: "));
 
-    // Resuming would run the last slot of the pause, but the backfill has taken that over.
+    // Resuming would run the last fire time that was missed, but the backfill already covers it.
     let cron = "0 0 1 1-3 3 ? 2024,2098";
     rig.add(
         "gap",
@@ -175,7 +175,7 @@ async fn extra_rounds_get_their_turn_on_a_task_that_is_behind(engine: Engine) {
     rig.until("SELECT COUNT(*) FROM TaskHistory WHERE origin = 'manual'", &["1"]).await;
 }
 
-/// A round can end at any point of a server's look, and two servers look in any order.
+/// A round can end at any point during a server's poll, and two servers poll in any order.
 async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
     let rig = Rig::new(engine).await;
     let row = json!({"cronString": "@hourly", "nextTriggerTime": "2020-01-01 00:00:00", "options": {"misfire": "all"}});
@@ -195,7 +195,7 @@ async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
     for _ in 0..2 {
         store.runs().open_extras(&due_work, drop).await.unwrap();
     }
-    // Its schedule has been checked by now, which moves it to another line.
+    // The task's schedule has been checked by now, which moves it to another due group.
     let lines = [(store.runs().due_work().await.unwrap().due[0].clone(), 1)];
     store.runs().open_rounds(&lines).await.unwrap();
     rig.until("SELECT COUNT(*) > 1 FROM TaskHistory", &["1"]).await;
@@ -232,7 +232,7 @@ async fn a_rerun_is_refused_where_it_would_do_the_wrong_work(engine: Engine) {
 
     operator.run_now_with("a", json!({"do": [{"give_up": "no"}]})).await.unwrap();
     rig.until_task("a", "4|3").await;
-    // As an earlier release left it.
+    // Simulate history that an earlier release wrote.
     rig.sql("UPDATE TaskHistory SET givenData = NULL").await;
     assert!(refusal(operator.rerun("a", 2).await).contains("other data"));
 

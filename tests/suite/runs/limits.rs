@@ -1,4 +1,5 @@
-//! Each limit takes its largest value, and refuses the next by name, from SQL and from the SDK.
+//! Each size limit accepts its maximum, and refuses one more with an error that names the column,
+//! by SQL and in the SDK.
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -19,7 +20,8 @@ on_each_engine!(
 
 const JSON_COLUMNS: [&str; 3] = ["dataMap", "contextMap", "options"];
 
-/// JSON that fits any of the three columns. Most of its characters take three bytes.
+/// Returns JSON of this size that is valid in all three columns. Most of its characters take three
+/// bytes.
 fn of_bytes(bytes: usize) -> String {
     let room = bytes - r#"{"description":""}"#.len();
     json!({"description": "账".repeat(room / 3) + &"a".repeat(room % 3)}).to_string()
@@ -52,7 +54,7 @@ async fn the_table_refuses_what_is_too_long(engine: Engine) {
 
 async fn a_row_past_a_limit_is_invalid_and_one_at_it_runs(engine: Engine) {
     let rig = Rig::new(engine).await;
-    // Blank at first, so that a part of it would pass for an empty map.
+    // The value starts with spaces, so a truncated copy would look like an empty map.
     rig.sql(match engine {
         Engine::MySql => {
             "ALTER TABLE Task MODIFY dataMap longtext; \

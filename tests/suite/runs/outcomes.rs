@@ -1,4 +1,4 @@
-//! What follows each way that a handler can end.
+//! What happens after a handler succeeds, fails, snoozes, panics or times out.
 
 use jiff::SignedDuration;
 use serde_json::json;

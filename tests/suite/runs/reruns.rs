@@ -1,4 +1,4 @@
-//! A rerun goes on from the checkpoints of the round that failed.
+//! A rerun resumes from the checkpoints of the round that failed.
 
 use std::sync::{Arc, Mutex};
 
@@ -26,7 +26,7 @@ async fn set_script(rig: &Rig, id: &str, script: Value) {
     rig.sql(&format!("UPDATE Task SET dataMap = '{script}' WHERE id = '{id}'")).await;
 }
 
-/// As `round|shard|count`.
+/// Returns the task's effects as `round|shard|count`.
 async fn effects(rig: &Rig, id: &str) -> Vec<String> {
     rig.sql(&format!(
         "SELECT round, shard, COUNT(*) FROM Effect WHERE task = '{id}' \
@@ -41,7 +41,7 @@ async fn each_shard_resumes_from_its_checkpoint(engine: Engine) {
     let script = json!({"shards": [ends_at(1), fails_at(2), fails_at(3)]});
     rig.add("a", script, json!({"options": {"shards": 3}})).await;
     rig.until_task("a", "4|1").await;
-    // Neither a rerun that saves nothing new, nor one that never starts, loses them.
+    // The checkpoints survive a rerun that saves none, and a rerun that never starts.
     operator.rerun("a", 0).await.unwrap();
     rig.until_task("a", "4|2").await;
     set_script(&rig, "a", json!({"do": [{"gate": "never"}]})).await;
@@ -110,7 +110,8 @@ impl Task for Job {
 
 type Log = Mutex<Vec<String>>;
 
-/// Notes whose checkpoint it starts with, saves its own, and fails if this is its round to.
+/// Logs the checkpoint that it starts with, saves its own, and fails if this is the round in which
+/// `name` should fail.
 async fn part(log: &Log, cx: &Context, name: &str) -> Outcome {
     let from = cx.last_checkpoint::<String>()?.map(|it| format!(" from {it}"));
     log.lock().unwrap().push(format!("{} {name}{}", cx.round(), from.unwrap_or_default()));

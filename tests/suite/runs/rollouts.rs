@@ -1,4 +1,4 @@
-//! Rolling a canary out, back, and on.
+//! Rolling out, rolling back, promoting and aborting a canary version.
 
 use std::collections::BTreeSet;
 
@@ -60,7 +60,7 @@ async fn a_rollout_rolls_back_when_its_canary_fails_too_often(engine: Engine) {
     operator.roll_out(Rollout::new("v2", 100).roll_back_above(0.5, 5)).await.unwrap();
     rig.add("broadcast", json!({}), json!({"options": {"shards": "broadcast"}})).await;
     assert_eq!(rig.until_started("broadcast").await.canary, None);
-    // Each retry waits long enough to be moved.
+    // The long backoff keeps each retry waiting until the rollback reroutes it.
     let script = json!({"attempts": [[{"fail": "bug"}]]});
     rig.add_many(ids("t", 8), script, json!({"options": {"backoff": "1h"}})).await;
     server.wait_for_log("a rollout was rolled back").await;
@@ -107,7 +107,8 @@ async fn promoting_makes_a_canarys_workers_stable(engine: Engine) {
     assert_eq!(operator.rollouts().await.unwrap(), []);
     assert!(operator.roll_out(Rollout::new("v2", 10)).await.is_err());
 
-    // Its workers come back as plain stable ones, and rows that still name it are not stranded.
+    // The promoted version's workers restart as plain stable ones, and rows that still name the
+    // version keep running.
     canary.signal(nix::sys::signal::Signal::SIGTERM);
     canary.exit().await;
     let _stable = rig.worker().await;

@@ -1,4 +1,4 @@
-//! The main job: rows become rounds, once each and none early.
+//! The basics: each due row opens exactly one round, and never early.
 
 use std::collections::HashSet;
 
@@ -86,7 +86,8 @@ async fn rounds_of_a_slow_task_never_overlap(engine: Engine) {
     assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
 }
 
-/// Three hours of five-minute slots. The next is minutes away, so it does not fall due meanwhile.
+/// The tasks have missed three hours of fire times, five minutes apart. The next is minutes away,
+/// so it does not fall due during the test.
 async fn missed_slots_follow_the_misfire_policy(engine: Engine) {
     let rig = Rig::new(engine).await;
     let latest = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 120).unwrap();
@@ -142,7 +143,7 @@ async fn higher_priorities_run_first(engine: Engine) {
         let query = "SELECT COUNT(*) FROM TaskRun WHERE state = 'queued'";
         rig.until(query, &[&(queued + 1).to_string()]).await;
     }
-    // A last row of the lowest priority has been queued only once the others were published.
+    // Once this row of the lowest priority is queued, the others have been published.
     rig.add("last", json!({}), json!({"priority": 0})).await;
     rig.until_task("last", "1|0").await;
     rig.open_gate("go");
@@ -154,7 +155,7 @@ async fn higher_priorities_run_first(engine: Engine) {
 
 #[tokio::test]
 async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
-    // A broker that other tests starve of CPU is not healthy, and workers rightly sweep past it.
+    // If other tests starved the broker of CPU, workers would correctly fall back to the sweep.
     taskbell_tests::machine::have_alone().await;
     let rig = Rig::mysql().await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());

@@ -19,7 +19,8 @@ use crate::support::rig::Rig;
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Snoozes for as many seconds as its data says at the first attempt, which is how a round takes time.
+/// On its first attempt, snoozes for as many seconds as its data says. This makes a round take
+/// simulated time.
 async fn job(_: Arc<()>, cx: Context) -> Outcome {
     match cx.data_json().parse() {
         Ok(seconds) if cx.attempt() == 1 => Err(Stop::Snooze(Duration::from_secs(seconds))),
@@ -27,7 +28,7 @@ async fn job(_: Arc<()>, cx: Context) -> Outcome {
     }
 }
 
-/// Friday 27 September 2030, at 00:00 UTC.
+/// Starts a simulation on Friday 27 September 2030, at 00:00 UTC.
 async fn simulation() -> Simulation {
     let mut sim = Simulation::starting_at("2030-09-27T00:00:00Z".parse().unwrap()).await.unwrap();
     let worker = Worker::builder(sim.client(), Arc::new(()));
@@ -100,7 +101,7 @@ async fn a_calendar_skips_days_off_in_the_tasks_zone_and_keeps_make_up_days() {
     draft(&sim, "a", None, nightly()).calendar("cn").save().await.unwrap();
     draft(&sim, "typo", None, nightly()).calendar("nc").save().await.unwrap();
 
-    // The make-up Sunday is announced on the Saturday.
+    // On Saturday, Sunday is declared a working day.
     let mut attempts = sim.advance(DAY).await.unwrap();
     let corrected = holidays.working_days([date(2030, 9, 29)]);
     operator.set_calendar("cn", Some(corrected.clone())).await.unwrap();
@@ -145,7 +146,8 @@ async fn a_slot_that_no_worker_takes_misfires() {
     assert_eq!(planned(&attempts, "skip", "%H"), ["03"]);
 }
 
-/// Two daily parents, of which one fails on the first day, a child and a grandchild.
+/// Runs two daily parents, a child and a grandchild. One parent fails on the first day. Returns the
+/// child's fire times.
 async fn days_after_a_failure(failing: &'static str, rerun: bool) -> Vec<String> {
     let mut sim = Simulation::starting_at("2030-09-01T00:00:00Z".parse().unwrap()).await.unwrap();
     let job = move |_, cx: Context| async move {

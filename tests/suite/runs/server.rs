@@ -1,4 +1,4 @@
-//! One server for many apps, and what it says when something is wrong.
+//! One server for many apps: reloading its configuration, and reporting errors.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -9,7 +9,7 @@ use crate::proxy::Proxy;
 use crate::services::{Database, Engine, broker_url, eventually, redis_url};
 use crate::support::rig::{Rig, ids};
 
-/// The status line and the body.
+/// Sends a GET without credentials, and returns the status code and the body.
 pub async fn get(server: &Process, path: &str) -> String {
     let answer = Api::of(server).await.get(path).await;
     format!("{} {}", answer.status, answer.text.trim())

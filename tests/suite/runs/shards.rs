@@ -51,7 +51,7 @@ async fn shards_that_end_together_advance_their_round_once(engine: Engine) {
     let rig = Rig::new(engine).await;
     let odd_slots = || rig.worker_with(&[("TEST_SLOTS", "7")]);
     let _processes = tokio::join!(rig.server(), odd_slots(), odd_slots(), odd_slots());
-    // One shard ends in its own transaction and the other in a batch.
+    // One shard finishes in its handler's transaction, and the other in a batch.
     let script = json!({"shards": [{"do": ["effect"]}]});
     rig.add_many(ids("t", 1000), script, json!({"options": {"shards": 2}})).await;
     rig.until_all_done().await;

@@ -1,4 +1,4 @@
-//! Giving shards to certain workers, and moving them when one is gone.
+//! Assigning shards to workers, and moving them when a worker is gone.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -19,7 +19,7 @@ on_each_engine!(
     an_orderly_stop_moves_only_waiting_shards_when_failover_is_off,
 );
 
-/// The workers' pids, in the order of their ids.
+/// Returns the live workers' pids, in the order of their ids.
 async fn pids(rig: &Rig) -> Vec<u32> {
     let workers = rig.operator().await.workers().await.unwrap();
     workers
@@ -29,7 +29,7 @@ async fn pids(rig: &Rig) -> Vec<u32> {
         .collect()
 }
 
-/// For each shard of a round, the place of the worker that ran it.
+/// Returns, for each shard of a round, the index of the worker that ran it.
 async fn owners(rig: &Rig, id: &str, round: u32) -> Vec<usize> {
     rig.until(&format!("SELECT round > {round} FROM Task WHERE id = '{id}'"), &["1"]).await;
     let (pids, mut starts) = (pids(rig).await, rig.starts(id));
@@ -83,7 +83,7 @@ async fn a_dead_workers_shards_move_or_fail_as_their_task_says(engine: Engine) {
     rig.lease = "5s";
     let (_server, victim, _survivor): (_, Process, _) =
         tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "2")]), rig.worker());
-    // Two runs fill the victim, so whatever else it is given stays queued for it.
+    // The first two runs fill the worker that will be killed, so its later shards stay queued.
     let gated = json!({"do": [{"gate": "go"}]});
     for (id, options) in [
         ("moves_running", json!({"shards": 2, "strategy": "average"})),
@@ -145,7 +145,7 @@ async fn a_worker_that_has_lost_its_run_saves_no_checkpoint() {
     let script = json!({"attempts": [[{"count_to": 1}, {"block": "go"}, {"count_to": 9}]]});
     rig.add("a", script, json!({})).await;
     rig.until("SELECT checkpoint FROM TaskRun", &["1"]).await;
-    // As though another worker had claimed it.
+    // Simulate a claim by another worker.
     rig.sql("UPDATE TaskRun SET token = token + 1, wakeAt = '2090-01-01'").await;
     rig.open_gate("go");
     rig.until_event(Event::Stopped, "a", 1).await;

@@ -44,7 +44,7 @@ async fn each_order_is_settled_once_though_a_worker_is_killed() {
     let _server = rig.server().await;
     let mut example = rig.start_with("sharded_orders", &["--orders=45001", "--kill"], &[]);
     assert!(example.exit().await.success());
-    // The kill came at order 2500, and undid the half of a batch.
+    // The worker was killed at order 2500, which rolled back half of a batch.
     assert!(example.log().contains("shard 0 resumes at order 2000"));
     let settled = "SELECT settled, COUNT(*) FROM demo_orders GROUP BY settled";
     assert_eq!(rig.sql(settled).await, ["1|45001"]);
@@ -57,7 +57,7 @@ async fn the_check_notices_orders_that_were_not_settled_once() {
     let rig = Rig::mysql().await;
     let mut example = rig.start_with("sharded_orders", &["--orders=100", "--workers=1"], &[]);
     example.wait_for_log("scheduled 100 orders").await;
-    // Their sum stays right, so only a look at each order can tell.
+    // The sum stays correct, so only a check of each order can detect this.
     rig.sql("UPDATE demo_orders SET settled = IF(id = 7, 1, -1) WHERE id IN (7, 70)").await;
     let _server = rig.server().await;
     assert!(!example.exit().await.success());

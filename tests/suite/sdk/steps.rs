@@ -1,4 +1,4 @@
-//! Steps around a round, listeners around a run, dataflow and strategies of one's own.
+//! Steps before and after a round, run listeners, dataflow and custom shard strategies.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -72,7 +72,7 @@ fn map_reduce(worker: WorkerBuilder<Log>) -> WorkerBuilder<Log> {
     worker.handle(square).before_round(before).after_round(total)
 }
 
-/// Runs `test` beside a server and three workers that share a log.
+/// Runs `test` with a server and three workers that share a log.
 async fn with_workers(
     engine: Engine,
     build: impl Fn(WorkerBuilder<Log>) -> WorkerBuilder<Log>,
@@ -203,7 +203,7 @@ async fn a_users_own_strategy_places_the_shards(engine: Engine) {
 }
 
 async fn dataflow_fetches_once_or_until_nothing_is_left(engine: Engine) {
-    /// The log is the pile of items.
+    /// The log serves as the list of items to process.
     async fn fetch(pile: Arc<Log>, _: Context, _: Sum) -> Result<Vec<String>, Stop> {
         Ok(pile.0.lock().unwrap().iter().take(2).cloned().collect())
     }

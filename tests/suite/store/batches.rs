@@ -1,4 +1,4 @@
-//! Many rows at once: each is found, and each gets its own values.
+//! Operations on many rows at once find every row, and write each row's own values.
 
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ async fn every_line_is_found_behind_long_ones(engine: Engine) {
     assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
     assert_eq!(due().await, all);
 
-    // The pages that the last walk began at are now others.
+    // The delete shifts the pages at which the previous scan started.
     rig.sql("DELETE FROM Task WHERE id LIKE '0-%'").await;
     rig.add("untimed", Value::Null, json!({"priority": 0})).await;
     let changed = due().await;
@@ -70,7 +70,7 @@ async fn a_batch_of_odd_texts_keeps_each_rows_own(engine: Engine) {
     let texts = ["'", "\\", "\\'); --", "?", "\"", "\n.", "订😀", "/*", "%_", "x'00'", "; NULL"];
     for (number, text) in texts.iter().cycle().take(120).enumerate() {
         let columns = json!({"round": number, "nextTriggerTime": in_seconds(-1 - number as i64)});
-        // Such a run ends in its handler's transaction, under the handler's `sql_mode`.
+        // These runs finish in their handler's transaction, under the handler's `sql_mode`.
         let mode = "SET sql_mode = 'NO_BACKSLASH_ESCAPES,ANSI_QUOTES'";
         let sql = if engine == Engine::MySql { mode } else { "SELECT 1" };
         let steps = if number % 4 == 0 { json!([{"sql": sql}]) } else { json!([]) };

@@ -1,8 +1,8 @@
-//! What runs cost the database, by its own counters and not by a clock. The counters are the whole
-//! server's, so each test has a server of its own.
+//! What runs cost the database, measured by its counters instead of by time. The counters are
+//! global, so each test has its own database server.
 //!
-//! Rows read show a plan better than EXPLAIN does, and for the very statements that are sent. The
-//! tables' statistics are left as they were when empty, which is when planners go wrong.
+//! The number of rows read shows the plan of the actual statements better than EXPLAIN does. The
+//! tables keep the statistics from when they were empty, which is when planners choose badly.
 
 mod edits;
 mod growth;
@@ -25,7 +25,7 @@ use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, ids, in_seconds};
 
 const LEASE: Duration = Duration::from_secs(600);
-/// Of each kind: done, overdue, waiting and in the history.
+/// The number of rows of each kind: done, overdue, waiting and in the history.
 const ROWS: usize = 5000;
 const WAITERS: usize = 1000;
 
@@ -37,7 +37,7 @@ struct Cost {
 
 struct Meter {
     session: Session,
-    /// What reading the counters adds to them.
+    /// The number of rows that reading the counters adds to them.
     own_rows: u64,
 }
 
@@ -69,7 +69,7 @@ impl Meter {
         (done, Cost { statements: after.statements - before.statements - 1, rows_read })
     }
 
-    /// Fails if a step reads more than a small part of any table or line.
+    /// Runs a store operation, and fails if it reads more than a small part of any table or queue.
     async fn seeking<T>(
         &mut self,
         what: &str,
@@ -160,7 +160,8 @@ async fn each_step_seeks(store: &Store, meter: &mut Meter) {
 }
 
 async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut Meter) {
-    // Far ahead of the clock, the token counter never needs the statements that raise it.
+    // Set the fencing token counter far ahead of the clock, so that no statements are spent on
+    // raising it.
     rig.sql("INSERT INTO TaskToken (id) VALUES (8000000000000); DELETE FROM TaskToken").await;
     let passing = async {
         let woken = store.queues().wake_waiters(&[Name::normalize("m")]).await?;
@@ -170,11 +171,12 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut
     };
     let (ended, cost) = meter.cost_of(passing).await;
     assert_eq!(ended.unwrap().history.len(), 1);
-    // One of them is for a check of the connection, which may be due.
+    // The limit allows one statement for a connection check, which may be due.
     assert!(cost.statements <= 45 && cost.rows_read < 100, "{cost:?}");
 }
 
-/// As after a burst: the statistics say that one task has more runs than the table now holds.
+/// As after a burst, the table's statistics say that one task has more runs than the table now
+/// holds.
 async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
     rig: &Rig,
     store: &Store,
@@ -188,7 +190,7 @@ async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
          ANALYZE TABLE TaskRun; INSERT INTO TaskRun SELECT * FROM Kept",
     )
     .await;
-    // Each of the server's handles on a table keeps the estimates from when it was opened.
+    // Each open table handle in the database server keeps the estimates from when it was opened.
     rig.sql(
         "SELECT 1 FROM TaskRun AS a, TaskRun AS b, TaskRun AS c, TaskRun AS d LIMIT 1; \
          DELETE FROM TaskRun WHERE state = 'held'",
@@ -205,7 +207,7 @@ async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
     drop(meter.seeking("review", store.runs().reconcile(&ids)).await);
 }
 
-/// As a server's turn does, for the line of one priority.
+/// Opens rounds as a server's poll does, for the due group of one priority.
 async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, StoreError> {
     let line =
         store.runs().due_work().await?.due.into_iter().find(|it| it.priority == priority).unwrap();

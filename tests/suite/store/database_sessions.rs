@@ -16,7 +16,7 @@ fn one_attempt() -> Value {
     json!({"options": {"max_attempts": 1}})
 }
 
-/// An app in the sample database of a test's own server.
+/// Returns a rig in the sample database of a test's private server.
 async fn rig_at(server: &str) -> Rig {
     let rig = Rig::on(Database::at(format!("{server}/shop")), jiff::tz::Offset::UTC).await;
     Rig { broker_url: None, lock_url: None, ..rig }

@@ -1,4 +1,4 @@
-//! The grants that docs/reference/operations.md gives are enough. They are read out of that page.
+//! The grants in docs/reference/operations.md are sufficient. The tests read them from that page.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -14,7 +14,7 @@ use crate::support::rig::{Rig, in_seconds};
 
 const PAGE: &str = include_str!("../../../docs/reference/operations.md");
 
-/// An account that has what the page gives to these of its accounts.
+/// A database account with the grants that the page gives to some of its roles.
 struct Account {
     name: String,
     url: String,
@@ -53,7 +53,7 @@ fn grants() -> impl Iterator<Item = &'static str> {
     PAGE.lines().filter(|line| line.starts_with("GRANT "))
 }
 
-/// The database's refusal names the privilege and the table.
+/// Panics with the database's error, which names the missing privilege and the table.
 fn assert_nothing_denied(role: &str, log: &str) {
     let is_refusal = |line: &&str| line.contains("denied") || line.contains("not owner of thread");
     if let Some(line) = log.lines().find(is_refusal) {
@@ -61,7 +61,7 @@ fn assert_nothing_denied(role: &str, log: &str) {
     }
 }
 
-/// Runs `job`, but fails as soon as a process is refused anything.
+/// Runs `job`, but fails as soon as a process logs a denied statement.
 async fn watching(processes: &[(&str, &Process)], job: impl Future<Output = ()>) {
     let look = || processes.iter().for_each(|(role, it)| assert_nothing_denied(role, &it.log()));
     let watch = async {
@@ -79,7 +79,7 @@ fn server(rig: &Rig, account: &Account) -> Process {
 }
 
 async fn worker(rig: &Rig, account: &Account) -> Process {
-    // The handlers' own table is the app's business.
+    // The handlers' own table belongs to the app, so the page has no grant for it.
     rig.sql(&format!("GRANT ALL ON Effect TO {}", account.name)).await;
     let worker = rig.start("test-worker", &[("TASKBELL_DATABASE_URL", &account.url)]);
     watching(&[("worker", &worker)], worker.wait_for_log("worker has started")).await;

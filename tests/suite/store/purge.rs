@@ -1,4 +1,4 @@
-//! What is past its retention goes, and nothing else.
+//! The purge deletes what is past its retention, and nothing else.
 
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ async fn only_one_shot_tasks_that_are_long_done_are_deleted(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.top_settings = "done_task_retention = '7d'".into();
     rig.app_settings = "history_retention = 'forever'".into();
-    // More than a page of each, at one time, with those that stay first.
+    // Add more than a page of each, all with the same time. The rows that must stay sort first.
     let long_ago = in_seconds(-8 * DAY);
     let row =
         |status| json!({"status": status, "nextTriggerTime": long_ago, "cronString": " \t\r"});

@@ -1,4 +1,4 @@
-//! The tables that `taskbell migrate` makes, and how it gets there.
+//! The tables that `taskbell migrate` creates, and how it creates them.
 
 mod adoption;
 mod command;
@@ -18,7 +18,7 @@ use crate::sql::{sql, try_sql};
 
 const EAST: Offset = Offset::constant(8);
 
-/// What a process does when it starts.
+/// Checks the schema as a process does when it starts.
 pub async fn start_up(db: &Database) -> Result<Offset, Error> {
     let rows = match try_sql(db, SCHEMA_QUERY).await {
         Err(error) if is_missing_table(&error) => return Err(Error::Missing),
@@ -41,7 +41,7 @@ pub async fn migrate_command(db: &Database, flags: &[&str]) -> Output {
     .await
 }
 
-/// Every table's definition, and what is recorded about them.
+/// Returns every table's definition, and the recorded migrations and settings.
 pub async fn schema(db: &Database) -> Vec<String> {
     let mut schema = sql(db, "SELECT version, name FROM TaskMigration ORDER BY version").await;
     schema.extend(sql(db, "SELECT name, value FROM TaskSetting ORDER BY name").await);

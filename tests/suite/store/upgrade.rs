@@ -1,4 +1,5 @@
-//! Databases that earlier releases left in mid-work. `scripts/snapshot` makes them.
+//! Upgrading databases that earlier releases left with work in progress. `scripts/snapshot` creates
+//! them.
 
 mod chains;
 mod interruptions;
@@ -71,7 +72,8 @@ async fn what_the_user_added_outlasts_an_upgrade(engine: Engine) {
     let row = row.await.concat();
     assert!(row.contains("|o|g|") && row.contains("|a, (b"), "{row}");
     assert!(schema(&db).await.concat().contains("by_tenant"));
-    // Statistics are counted up to an id, so those of deleted rows must not come again.
+    // Statistics remember the last history id that they counted, so the ids of deleted rows must
+    // not be reused.
     let entry = "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, endedAt) \
                  VALUES ('new', 't', 0, 0, 1, 'lost', '2030-01-01'); SELECT id > 6 FROM TaskHistory";
     assert_eq!(sql(&db, entry).await, ["1"]);
@@ -97,7 +99,7 @@ async fn the_work_of_0_1_0_is_finished(engine: Engine) {
     operator.release(Scope::Type("frozen")).await.unwrap();
     assert!(rig.client().await.resume("paused").await.unwrap());
     rig.until(unfinished, &["cron|0", "failed|4", "future|0", "invalid|5"]).await;
-    // The second is the one that an operator asked for.
+    // The second round is one that an operator requested.
     rig.until_task("running", "3|2").await;
 
     let effects = rig.sql("SELECT task, round, COUNT(*) FROM Effect GROUP BY 1, 2 ORDER BY 1, 2");

@@ -1,4 +1,4 @@
-//! Services that one test has to itself.
+//! Starts private services, for a test that must restart or reconfigure them.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/stack");
 
-/// The services stay until its input closes, so they go even if the test is killed.
+/// A shell script that keeps the services up until its standard input closes, so they stop even if
+/// the test is killed.
 const KEEPER: &str = r#"
     trap '"$0" down' EXIT
     trap '' PIPE
@@ -23,7 +24,8 @@ pub struct OwnStack {
 }
 
 impl OwnStack {
-    /// Gives the services' URLs too. They must be in the order of `scripts/stack env`.
+    /// Starts the services and returns their URLs too. List them in the order in which
+    /// `scripts/stack env` prints them.
     pub fn start<const N: usize>(options: &[&str], services: [&str; N]) -> (Self, [String; N]) {
         machine::share_blocking();
         let folder = tempfile::tempdir().unwrap();
@@ -42,19 +44,20 @@ impl OwnStack {
         (Self { keeper, folder }, urls)
     }
 
-    /// Runs a command of `scripts/stack`, and gives what it printed.
+    /// Runs a `scripts/stack` command and returns its output.
     pub async fn run(&self, arguments: &[&str]) -> String {
         let mut command = tokio::process::Command::new(SCRIPT);
         stack::run(command.args(arguments).env("TASKBELL_STACK_DIR", self.folder.path())).await
     }
 
-    /// Steps the database's wall clock, and returns once it shows. Needs the option `--clock`.
+    /// Makes the database's clock jump, and returns once the change is visible. Needs the option
+    /// `--clock`.
     pub async fn step_clock(&self, seconds: i64) {
         self.run(&["step-clock", &seconds.to_string()]).await;
     }
 
-    /// Swaps the roles of the services `mysql` and `replica`. The old primary turns read-only and
-    /// keeps its connections; new ones through `address` reach the new primary.
+    /// Swaps the roles of the services `mysql` and `replica`. The old primary becomes read-only and
+    /// keeps its connections. New connections through `address` reach the new primary.
     pub async fn switch_over(&self, address: &Proxy) {
         address.redirect(&self.run(&["switchover"]).await);
     }
@@ -62,7 +65,7 @@ impl OwnStack {
 
 impl Drop for OwnStack {
     fn drop(&mut self) {
-        // Waiting closes its input first.
+        // `wait` first closes the script's standard input, which stops the services.
         let _ = self.keeper.wait();
     }
 }

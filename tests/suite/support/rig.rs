@@ -1,4 +1,5 @@
-//! One app with a database of its own, and the servers and workers that a test starts for it.
+//! The main fixture: one app with its own database, and the servers and workers that a test starts
+//! for it.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ use crate::services::{DEADLINE, Database, Engine, broker_url, eventually, redis_
 pub use crate::sql::column;
 use crate::sql::sql;
 
-/// Change its fields before starting processes.
+/// An app under test. To change its settings, set the fields before starting any process.
 pub struct Rig {
     pub db: Database,
     pub app: String,
@@ -24,16 +25,16 @@ pub struct Rig {
     pub broker_url: Option<String>,
     pub lock_url: Option<String>,
     pub lease: &'static str,
-    /// More lines for the top of the configuration file, and for its end, under the app.
+    /// Extra lines for the top of the configuration file. `app_settings` go into the app's section.
     pub top_settings: String,
     pub app_settings: String,
-    /// Holds the configuration, the ledger and the gates.
+    /// Holds the configuration file, the event log and the gates.
     pub folder: PathBuf,
     pub _folder: TempDir,
 }
 
 impl Rig {
-    /// MySQL comes with RabbitMQ and Redis, and SQLite with no other service.
+    /// A rig on MySQL also uses RabbitMQ and Redis. One on SQLite uses no other service.
     pub async fn new(engine: Engine) -> Self {
         Self::on(Database::empty(engine).await, Offset::UTC).await
     }
@@ -63,7 +64,7 @@ impl Rig {
         }
     }
 
-    /// Another app in the same namespace, which writes to the same ledger.
+    /// Creates another app in the same namespace, which writes to the same event log.
     pub async fn neighbour(&self, app: &str) -> Self {
         Self {
             app: app.into(),
@@ -78,7 +79,7 @@ impl Rig {
         format!("[apps.{}]\ndatabase_url = '{}'\n{}\n", self.app, self.db.url, self.app_settings)
     }
 
-    /// Writes the configuration file with `more` at its end, and gives its path.
+    /// Writes the configuration file with `more` at its end, and returns its path.
     pub fn configure(&self, more: &str) -> String {
         let url =
             |name, url: &Option<String>| format!("{name} = '{}'", url.as_deref().unwrap_or(""));
@@ -110,7 +111,7 @@ impl Rig {
         server
     }
 
-    /// A `test-worker` for the type `job`.
+    /// Starts a `test-worker` for the type `job`.
     pub async fn worker(&self) -> Process {
         self.worker_with(&[]).await
     }
@@ -125,7 +126,7 @@ impl Rig {
         tokio::join!(self.server(), self.worker())
     }
 
-    /// Starts a program that is built on the SDK.
+    /// Starts a program that is built on the SDK, with the variables that point it at this app.
     pub fn start(&self, program: &str, more: &[(&str, &str)]) -> Process {
         self.start_with(program, &[], more)
     }
@@ -152,7 +153,7 @@ impl Rig {
         self.client().await.operator("tester")
     }
 
-    /// For a test that takes a server's or a worker's steps itself.
+    /// Opens the store, for a test that does a server's or a worker's operations itself.
     pub async fn store(&self) -> Store {
         let options = StoreOptions::new(1, Duration::from_secs(60));
         Store::open(&self.db.url.as_str().into(), None, options).await.unwrap()
@@ -194,7 +195,7 @@ impl Rig {
         format!("'{}'", if is_sqlite { text } else { text.replace('\\', "\\\\") })
     }
 
-    /// Waits until a query gives these rows.
+    /// Waits until a query returns these rows.
     pub async fn until(&self, query: &str, expected: &[&str]) {
         let deadline = Instant::now() + DEADLINE;
         loop {
@@ -207,7 +208,7 @@ impl Rig {
         }
     }
 
-    /// Waits until a task's `status|round` is this.
+    /// Waits until a task has this `status|round`, such as `3|1` for done after one round.
     pub async fn until_task(&self, id: &str, status_and_round: &str) {
         self.until(
             &format!("SELECT status, round FROM Task WHERE id = '{id}'"),
@@ -216,8 +217,9 @@ impl Rig {
         .await;
     }
 
-    /// Gives up only when work stops ending, so that a busy machine fails no large backlog. Runs
-    /// count too: of many sharded tasks, none ends until most of their runs have.
+    /// Waits until every task is done. It times out only if progress stops, so a large backlog does
+    /// not fail on a busy machine. Finished shards count as progress, because with many sharded
+    /// tasks none is done until most runs are.
     pub async fn until_all_done(&self) {
         const COUNTS: &str = "SELECT COUNT(*) FROM Task WHERE status <> 3; \
             SELECT COUNT(*) FROM TaskHistory WHERE outcome = 'succeeded' AND shards > 1";
@@ -229,7 +231,8 @@ impl Rig {
         while left > 0 {
             [left, succeeded] =
                 eventually(&format!("fewer than {left} tasks are left"), async || {
-                    // Counting a large table often would take the database's time from the tasks.
+                    // Poll less often when many tasks are left, since counting them competes with
+                    // running them.
                     tokio::time::sleep(Duration::from_millis(left.min(1000).into())).await;
                     Some(count().await).filter(|now| now[0] < left || now[1] > succeeded)
                 })
@@ -237,18 +240,21 @@ impl Rig {
         }
     }
 
-    /// Runs a task through, to show that what was due before it has had its chance.
+    /// Runs a new task of the lowest priority to completion. Anything that was due earlier has then
+    /// had its chance to run.
     pub async fn let_work_pass(&self) {
         let id = unique_name();
         self.add(&id, Value::Null, serde_json::json!({"priority": 0})).await;
         self.until_task(&id, "3|1").await;
     }
 
+    /// Returns these columns of the task's rows in `TaskHistory`, oldest first.
     pub async fn history(&self, id: &str, columns: &str) -> Vec<String> {
         self.sql(&format!("SELECT {columns} FROM TaskHistory WHERE taskId = '{id}' ORDER BY id"))
             .await
     }
 
+    /// Lets handlers continue past the script step `{"gate": name}`.
     pub fn open_gate(&self, name: &str) {
         std::fs::write(self.folder.join(name), "").unwrap();
     }
@@ -276,7 +282,7 @@ impl Rig {
     }
 }
 
-/// A time this many seconds from now, as a UTC column holds it.
+/// Returns the time this many seconds from now, formatted for a UTC column.
 pub fn in_seconds(seconds: i64) -> String {
     column(Timestamp::now() + jiff::SignedDuration::from_secs(seconds))
 }
@@ -285,7 +291,8 @@ pub fn ids(prefix: &str, count: usize) -> impl Iterator<Item = String> {
     (0..count).map(move |index| format!("{prefix}{index}"))
 }
 
-/// The most handlers that ran at once, of those that `counts`.
+/// Returns the highest number of handlers that ran at once, among the entries that `counts`
+/// accepts.
 pub fn most_at_once(ledger: &[Line], counts: impl Fn(&Line) -> bool) -> i32 {
     let steps = ledger.iter().filter(|line| counts(line)).map(|line| match line.event {
         Event::Started => 1,

@@ -1,4 +1,4 @@
-//! HTTP on loopback: calling a process, and being called by one.
+//! An HTTP client and a loopback HTTP server for tests.
 
 use axum::Router;
 use reqwest::{Client, redirect};
@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 use crate::process::Process;
 use crate::services::{DEADLINE, eventually};
 
-/// It follows no redirect and keeps no cookie.
+/// Returns a client that follows no redirects and keeps no cookies.
 pub fn client() -> Client {
     #[allow(deprecated, reason = "the provider that the product uses")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -15,7 +15,7 @@ pub fn client() -> Client {
     client.tls_certs_only([]).timeout(DEADLINE).build().unwrap()
 }
 
-/// Where a process listens, such as `http://127.0.0.1:40000`.
+/// Waits for a process to log its address, and returns it, such as `http://127.0.0.1:40000`.
 pub async fn origin_of(process: &Process) -> String {
     eventually("the process logs its address", async || {
         let log = process.log();
@@ -25,7 +25,7 @@ pub async fn origin_of(process: &Process) -> String {
     .await
 }
 
-/// Answers until the test ends, and gives its origin.
+/// Serves `routes` until the test ends, and returns the origin.
 pub async fn serve(routes: Router) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let origin = format!("http://{}", listener.local_addr().unwrap());

@@ -1,4 +1,5 @@
-//! Joining the ledger's lines, the effects and the harm done to processes into attempts.
+//! Reconstructs attempts from the event log, the rows of `Effect`, and the record of freezes and
+//! kills.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,13 +11,13 @@ use super::{Evidence, Rule, Verdict};
 use crate::chaos::record::Freeze;
 use crate::ledger::{Event, Line};
 
-/// How long a process that wakes has to notice what it lost.
+/// How long a process may take after a freeze to notice that it has lost its leases.
 const WAKING: Duration = Duration::from_secs(2);
 
 pub struct Attempt<'a> {
-    /// The line of its start.
+    /// The attempt's `Started` entry in the event log.
     pub line: &'a Line,
-    /// When it stopped or its process died.
+    /// When the handler stopped or its process died.
     pub end: Timestamp,
     pub stopped: bool,
     pub effects: usize,
@@ -24,9 +25,10 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Whether its process was frozen, or only just awake, for all of this time.
+    /// Whether the attempt's process was frozen, or within `WAKE_UP_GRACE` of a freeze, for this
+    /// whole time.
     pub fn was_frozen(&self, from: Timestamp, until: Timestamp) -> bool {
-        // One freeze may follow another before the process has woken.
+        // A second freeze may begin during the grace period of the first.
         let mut reached = from;
         self.freezes.iter().any(|freeze| {
             let goes_on = (freeze.from..=freeze.until + WAKING).contains(&reached);
@@ -37,7 +39,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// Whether a fault met it while it ran, or while it was being recorded.
+    /// Whether a fault hit the attempt while it ran, or while its result was being recorded.
     pub fn was_harmed(&self, evidence: &Evidence) -> bool {
         evidence.record.harms.iter().any(|harm| {
             harm.pid.is_none_or(|pid| pid == self.line.pid)
@@ -55,7 +57,7 @@ impl fmt::Display for Attempt<'_> {
     }
 }
 
-/// In the order that they started.
+/// Returns all attempts in the order that they started.
 pub fn of<'a>(evidence: &'a Evidence, verdict: &mut Verdict) -> Vec<Attempt<'a>> {
     let mut attempts: HashMap<(&str, u64), Attempt> = HashMap::new();
     for line in &evidence.ledger {

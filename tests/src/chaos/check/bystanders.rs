@@ -1,4 +1,4 @@
-//! Tasks that had no fault of their own, and so must be on time.
+//! Checks that tasks were on time when only other rows or types were blocked.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use super::attempts::Attempt;
 use super::{Rule, Verdict};
 use crate::chaos::record::{Bystander, Record};
 
-/// From a bystander's due time until its row is seen as done. That includes a server's poll.
+/// The time allowed from a task's due time until its row is seen as done, including a server's
+/// poll.
 pub const BYSTANDER_DELAY: Duration = Duration::from_secs(4);
 
 pub fn check(bystander: &Bystander, attempts: &[&Attempt], record: &Record, verdict: &mut Verdict) {

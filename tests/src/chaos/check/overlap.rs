@@ -1,9 +1,10 @@
-//! Attempts that must not run at the same time.
+//! Checks that the attempts of one task, or under one mutex, do not overlap, and that their fencing
+//! tokens increase.
 
 use super::attempts::Attempt;
 use super::{Rule, Verdict};
 
-/// Only the shards of one round may run side by side.
+/// Of one task's attempts, only different shards of the same round may overlap.
 pub fn check_task(attempts: &[&Attempt], verdict: &mut Verdict) {
     let are_siblings = |a: &Attempt, b: &Attempt| {
         a.line.scheduled_at == b.line.scheduled_at && a.line.shard != b.line.shard
@@ -28,7 +29,8 @@ fn check(
         for later in beside.filter(|later| !may_overlap(earlier, later)) {
             judge_overlap(earlier, later, rule, verdict);
         }
-        // An attempt that was frozen just as it began starts late, under its old token.
+        // An attempt that was frozen right after its claim starts late, with an old fencing token.
+        // That is allowed if it commits nothing.
         if let Some(next) = rivals().find(|later| later.line.app == earlier.line.app)
             && next.line.token < earlier.line.token
             && !may_overlap(earlier, next)
@@ -39,7 +41,7 @@ fn check(
     }
 }
 
-/// An overlap is allowed if one of the two was frozen all through it, and committed nothing.
+/// An overlap is allowed if one of the two attempts was frozen throughout and committed nothing.
 fn judge_overlap(earlier: &Attempt, later: &Attempt, rule: Rule, verdict: &mut Verdict) {
     let (from, until) = (later.line.at, earlier.end.min(later.end));
     let frozen = [earlier, later].into_iter().filter(|attempt| attempt.was_frozen(from, until));

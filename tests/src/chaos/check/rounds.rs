@@ -1,4 +1,5 @@
-//! What one task is owed: each of its rounds, on time and once, and respect for its edit.
+//! Checks one task: each expected round completed once and did not start early, and the harness's
+//! edit took effect.
 
 use std::collections::BTreeMap;
 
@@ -49,8 +50,8 @@ pub fn check(task: &Planned, attempts: &[&Attempt], evidence: &Evidence, verdict
     check_edit(task, attempts, evidence, verdict);
 }
 
-/// Taskbell fails a run that loses several attempts in a row. That is right only if a fault
-/// accounts for each of them, and the task's row says so.
+/// Taskbell fails a run that loses several attempts in a row. That is correct only if a fault hit
+/// each of those attempts and, for a one-shot task, the row is marked as failed.
 fn was_given_up(task: &Planned, attempts: &[&Attempt], evidence: &Evidence) -> bool {
     let Some(last) = attempts.last_chunk::<{ MAX_LOST_LEASES as usize }>() else { return false };
     let has_failed = evidence.failed.contains_key(&(task.app.into(), task.id.clone()));
@@ -75,10 +76,10 @@ fn check_edit(task: &Planned, attempts: &[&Attempt], evidence: &Evidence, verdic
             }
             (old, at, Timestamp::MAX)
         }
-        // A new time is among the slots that are owed.
+        // `expected_fire_times` already includes the new time.
         Some(Edit::Rescheduled { .. }) | None => return,
     };
-    // A run that was claimed just before the edit may start for as long as its lease lasts.
+    // A run that was claimed just before the edit may still start until its lease expires.
     let barred = from + evidence.lease..until;
     for attempt in attempts {
         let start = attempt.line.at;

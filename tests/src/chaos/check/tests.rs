@@ -1,4 +1,5 @@
-//! Each rule, with a ledger that breaks it and the nearest that does not. Times are in seconds.
+//! Tests each rule with an event log that breaks it and a similar one that does not. Times are in
+//! seconds.
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-/// Due at 0, with an effect.
+/// A task that is due at 0 and writes an effect.
 fn task(id: &str) -> Planned {
     Planned {
         app: "shop",
@@ -26,7 +27,7 @@ fn task(id: &str) -> Planned {
     }
 }
 
-/// Owes the slots 0 and 20.
+/// A task that is expected to run at 0 and at 20.
 fn recurring(id: &str) -> Planned {
     Planned { period: Some(Duration::from_secs(20)), ..task(id) }
 }
@@ -35,11 +36,12 @@ fn edited(task: Planned, edit: Edit) -> Planned {
     Planned { edit: Some(edit), ..task }
 }
 
-/// An attempt, in a process of its own whose id is its token.
+/// An attempt: its `Started` entry, its end and its number of effects. Its pid equals its fencing
+/// token.
 #[derive(Clone)]
 struct Run(Line, Option<i64>, usize);
 
-/// For the slot 0. It commits.
+/// An attempt for the fire time 0 that commits one effect.
 fn run(task: &str, token: u32, time: Range<i64>) -> Run {
     let line = serde_json::json!({
         "event": "Started", "at": at(time.start), "app": "shop", "pid": token, "task": task,

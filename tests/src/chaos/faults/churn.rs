@@ -1,4 +1,4 @@
-//! Workers that leave and join by an operator's order.
+//! Drains a worker and enables it again, as an operator would.
 
 use fastrand::Rng;
 use taskbell::{Client, Settings, WorkerState};

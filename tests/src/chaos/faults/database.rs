@@ -1,4 +1,5 @@
-//! Ordinary operations on the database. None is noted as a harm, for none may cost a run.
+//! Routine database operations. They are not recorded as fault windows, because they must not cost
+//! an attempt.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ pub async fn switch_over(world: &World) -> String {
     format!("to `{primary}`, in {:.1?}", start.elapsed())
 }
 
-/// What was due next would wait out the hour, so a step forward follows.
+/// Sets the clock back, and soon forward again so that due tasks do not wait for an hour.
 pub async fn step_clock_back(world: &World, mut rng: Rng) -> String {
     let _clock = world.clock.lock().await;
     let length = world.options.lease.mul_f64(0.5 + rng.f64());
@@ -42,11 +43,12 @@ async fn step_clock(world: &World, sign: char, step: Duration) {
     world.stack(&["step-clock", &format!("{sign}{}", step.as_secs())]).await;
 }
 
-/// An ALTER waits for a transaction that has read `Task`, and every later statement for the ALTER.
+/// Makes an ALTER wait for a transaction that has read `Task`. All later statements on the table
+/// then wait for the ALTER.
 pub async fn alter(world: &World, mut rng: Rng) -> String {
     let app = APPS[rng.usize(..APPS.len())];
     let length = world.options.lease.mul_f64(1.0 + rng.f64() / 2.0);
-    // The harness's own statements would wait too.
+    // Keep the harness's own statements out, since they would wait too.
     let _down = world.uptime(Service::Database).write().await;
     let (reader, _) = world.session(app, "BEGIN; SELECT id FROM Task LIMIT 1").await;
     let reading = async move {

@@ -1,4 +1,4 @@
-//! Editing rows by SQL, before, during and after their rounds.
+//! Edits rows by SQL before, during and after their rounds.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::chaos::world::{APPS, World};
 use crate::sql::column;
 
 const ROWS: usize = 6;
-/// After the first time of any row, so that the two cannot be confused.
+/// Puts a row's new time after any original time, so that the checker can distinguish the two.
 const NEW_DELAY: Duration = Duration::from_millis(1100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +24,8 @@ pub enum Change {
     Replace,
 }
 
-/// Inserts rows, and edits each at a moment of its own. `None` if all were done by then.
+/// Inserts rows and edits each at a random moment. Returns `None` if all were done before their
+/// edits.
 pub async fn edit(world: &World, change: Change, mut rng: Rng) -> Option<String> {
     let (lease, batch) = (world.options.lease, rng.u32(..));
     let rows = (0..ROWS).map(|index| {
@@ -81,7 +82,8 @@ async fn apply(world: &World, change: Change, mut row: Row) -> Option<Edit> {
                 Change::Delete => format!("DELETE FROM Task WHERE id = '{id}'"),
                 _ => format!("REPLACE {}", Row::into_task([&row])),
             };
-            // Counted under the row's lock: what came before has committed, and nothing else can.
+            // Count while holding the row lock: earlier effects have committed, and no later one
+            // can.
             let count = format!("SELECT COUNT(*) FROM Effect WHERE task = '{id}'");
             let effects = world.sql(app, &format!("BEGIN; {sql}; {count}; COMMIT")).await;
             let (at, effects) = (Timestamp::now(), effects[0].parse().unwrap());

@@ -1,4 +1,4 @@
-//! Coming between a process and its services.
+//! Cuts or stalls the connections between a process and its services.
 
 use std::time::Duration;
 
@@ -29,7 +29,8 @@ pub async fn disturb(
     format!("{}, for {length:.1?}", member.name)
 }
 
-/// Cuts the line between a COMMIT and its reply. `None` if none came for the length of a lease.
+/// Cuts the connection between a COMMIT and its reply. Returns `None` if the process sent no such
+/// COMMIT within one lease length.
 pub async fn lose_reply(world: &World, member: &Member, commit: &'static str) -> Option<String> {
     let _hold = member.hold(world).await;
     let traps = member.databases.iter().map(|link| Box::pin(link.stall_at(Commit::Reply, commit)));

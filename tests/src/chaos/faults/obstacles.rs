@@ -1,4 +1,5 @@
-//! What an app does that holds up some of its rows, or one of its types.
+//! Blockers: things that an app can do to block some of its rows or one of its types, such as
+//! holding locks.
 
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use crate::chaos::bystanders::OBSTACLE_LENGTH;
 use crate::chaos::workload::{BYSTANDER, HUNG, Kind, Row};
 use crate::chaos::world::{APPS, READ_COMMITTED, Service, World};
 
-/// The trigger stays for the whole run, since creating one stops the table as an ALTER does. It
-/// acts on the tasks that `Obstacle` names, when their round opens or when it ends. The finished
-/// task keeps the gap locks off the times that other tasks are inserted with.
+/// Creates the trigger once for the whole run, because creating one blocks the table as an ALTER
+/// does. The trigger acts on the tasks that are listed in the table `Obstacle`, when their round
+/// opens or ends. The task `gap` bounds the gap locks, so that they do not cover the times of other
+/// tasks.
 pub const SETUP: &str = "
     CREATE TABLE Obstacle (task varchar(64), atEnd bool, error char(5), PRIMARY KEY (task, atEnd))
       CHARSET = latin1;
@@ -31,15 +33,15 @@ const ERRORS: [&str; 3] = ["45000", "21000", "42000"];
 const REPEATABLE_READ: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 const LOCK_GAPS: &str = "UPDATE Task FORCE INDEX (IX_Task_nextTriggerTime) SET status = 2 \
                          WHERE nextTriggerTime >= '2091-01-01'";
-/// A task that has this is moved into the locked gap by the end of its first round.
+/// A cron that moves a task into the locked gap when its first round ends.
 const INTO_THE_GAP: &str = "0 0 0 1 1 ? 2095";
-/// Ends the tasks that have got there.
+/// Marks the tasks that have moved into the gap as done.
 pub const RETIRE: &str = "UPDATE Task SET status = 3 WHERE nextTriggerTime >= '2091-01-01'";
 
 const ROWS: usize = 12;
-/// More than an app's workers have slots.
+/// More than the total number of slots of an app's workers.
 const HUNG_RUNS: usize = 80;
-/// Time to put the obstacle in place before the first of its rows is due.
+/// The time to set the blocker up before the first of its rows is due.
 const NOTICE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +53,7 @@ pub enum Obstacle {
     HungType,
 }
 
-/// Inserts tasks and obstructs them. Afterwards they are owed what any task is.
+/// Inserts tasks and blocks them for a while. Afterwards they must complete like any other task.
 pub async fn obstruct(world: &World, obstacle: Obstacle, mut rng: Rng) -> String {
     let app = APPS[rng.usize(..APPS.len())];
     let prefix = format!("obstructed-{}", rng.u32(..));
@@ -71,7 +73,7 @@ pub async fn obstruct(world: &World, obstacle: Obstacle, mut rng: Rng) -> String
 
     match obstacle {
         Obstacle::RowLocks => {
-            // By now some wait, and some run.
+            // After this delay, some of the tasks are running and some are still waiting.
             sleep(NOTICE * 2).await;
             let lock =
                 format!("SELECT id FROM Task FORCE INDEX (PRIMARY) WHERE id {among} FOR UPDATE");
@@ -109,7 +111,7 @@ fn rows(
     };
     let now = world.latest_time() + NOTICE;
     let row = |index| {
-        // Some end in their handler's transaction, and the others in a batch.
+        // Tasks with an effect finish in their handler's transaction, and the others in a batch.
         let kind = Kind { has_effect: obstacle != Obstacle::HungType && index % 2 == 0, ..kind };
         let row = kind.row(app, format!("{prefix}-{index}"), now, world.options.lease, &mut rng);
         match obstacle {
@@ -121,8 +123,8 @@ fn rows(
     (0..count).map(row).collect()
 }
 
-/// Keeps a transaction open, and rolls it back. Meanwhile the database may restart,
-/// or stop being the primary.
+/// Keeps a transaction open for `BLOCKER_DURATION`, then rolls it back. The database may restart or
+/// switch over meanwhile.
 async fn hold(world: &World, app: &str, isolation: &str, statement: &str) {
     let up = world.uptime(Service::Database).read().await;
     let _transaction = world.session(app, &format!("{isolation}; BEGIN; {statement}")).await;

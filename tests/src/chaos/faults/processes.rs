@@ -1,4 +1,4 @@
-//! Ending, freezing and restarting processes, and making one forget.
+//! Kills, freezes and restarts processes and services, and flushes Redis.
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -45,7 +45,7 @@ pub async fn restart(world: &World, service: Service, verb: &str) -> String {
     format!("back after {:.1?}", until.duration_since(from).unsigned_abs())
 }
 
-/// Redis loses its state and keeps its connections, so nothing tells its clients.
+/// Redis loses its keys but keeps its connections, so its clients get no error.
 pub async fn flush_redis(world: &World) -> String {
     let _up = world.uptime(Service::Locks).read().await;
     let (url, from) = (world.url(Service::Locks), Timestamp::now());

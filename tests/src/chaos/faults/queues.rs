@@ -1,4 +1,4 @@
-//! Losing and repeating messages.
+//! Loses and duplicates the broker's messages.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::chaos::member::Role;
 use crate::chaos::workload::KINDS;
 use crate::chaos::world::{APPS, NAMESPACE, Service, World};
 
-/// Long enough for messages to gather in queues that are otherwise empty.
+/// How long workers are cut off before a purge, so that there are messages to lose.
 const BACKLOG: Duration = Duration::from_secs(1);
 const MAX_RUNS_REPEATED: usize = 200;
 const COPIES: usize = 3;
@@ -50,7 +50,7 @@ pub async fn empty(world: &World, delete: bool, mut rng: Rng) -> String {
     format!("{app}, with {messages} messages")
 }
 
-/// Announces one app's open runs again, whatever their state. `None` if it has none.
+/// Publishes one app's open runs again, whatever their state. Returns `None` if it has none.
 pub async fn duplicate(world: &World, mut rng: Rng) -> Option<String> {
     let app = APPS[rng.usize(..APPS.len())];
     let _up = world.uptime(Service::Broker).read().await;

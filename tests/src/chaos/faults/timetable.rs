@@ -1,7 +1,8 @@
-//! When each fault happens.
+//! Decides when each fault happens.
 //!
-//! Overlapping faults leave no moment at which a task must be on time. So a run is made of periods,
-//! each of which begins with obstacles alone, beside bystanders, and goes on with any mix of faults.
+//! While faults overlap, no task can be required to be on time. So a run is divided into periods.
+//! Each period starts with blockers only, while the delay of unaffected tasks is measured, and
+//! continues with any mix of faults.
 
 use std::time::Duration;
 
@@ -15,10 +16,10 @@ use crate::chaos::bystanders;
 use crate::chaos::world::World;
 
 const PERIOD: Duration = Duration::from_secs(90);
-/// The share of a period that its mix gets, however late the run is.
+/// The minimum share of a period for its mix of faults, even if the run is behind schedule.
 const MIN_MIX: f64 = 0.6;
 
-/// Gives the names of the faults that took place.
+/// Injects the faults, and returns the names of those that took place.
 pub async fn follow(world: &World, deck: &[&Fault], mut rng: Rng) -> Vec<&'static str> {
     let (start, duration) = (Instant::now(), world.options.duration);
     let periods = (duration.div_duration_f64(PERIOD) as usize).max(1);
@@ -28,7 +29,7 @@ pub async fn follow(world: &World, deck: &[&Fault], mut rng: Rng) -> Vec<&'stati
         let (alone, mix) = divide(faults);
         if !alone.is_empty() {
             if number > 0 {
-                // Whatever a lost worker held comes free within a lease.
+                // Wait for the leases and locks of workers that the last period killed to expire.
                 sleep(world.options.lease).await;
             }
             let obstacles = spread(world, alone, Duration::ZERO, rng.fork());
@@ -40,7 +41,7 @@ pub async fn follow(world: &World, deck: &[&Fault], mut rng: Rng) -> Vec<&'stati
     names
 }
 
-/// The first obstacle of each kind, and all other faults.
+/// Splits the faults into the first blocker of each kind, and all the others.
 fn divide<'a>(faults: &[&'a Fault]) -> (Vec<&'a Fault>, Vec<&'a Fault>) {
     let mut seen = Vec::new();
     faults.iter().partition(|(name, _, action)| {
@@ -50,7 +51,7 @@ fn divide<'a>(faults: &[&'a Fault]) -> (Vec<&'a Fault>, Vec<&'a Fault>) {
     })
 }
 
-/// Begins the faults at even distances over this time, and waits until all have ended.
+/// Starts the faults evenly over `time`, and waits until all have ended.
 async fn spread(
     world: &World,
     faults: Vec<&Fault>,

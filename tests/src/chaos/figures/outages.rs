@@ -1,4 +1,4 @@
-//! What an outage does to the pings.
+//! Measures how each kind of outage delays the pings.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ use crate::proxy::Proxy;
 use crate::services::eventually;
 use crate::sql::column;
 
-/// Longer than a lease, and than the patience of any call.
+/// Longer than a lease, and than the timeout of any call.
 const OUTAGE: Duration = Duration::from_secs(15);
 const ABSENCE: Duration = Duration::from_secs(3);
-/// Seconds of delay that still count as being on time.
+/// The delay, in seconds, that still counts as on time.
 const ON_TIME: u64 = 1;
 
 pub async fn none(sheet: &Sheet<'_>) {
@@ -45,7 +45,7 @@ pub async fn one_process_at_a_time(sheet: &Sheet<'_>) {
     }
     let whole = |time: Timestamp| Timestamp::from_second(time.as_second()).unwrap();
     let all = whole(from)..whole(Timestamp::now());
-    // By then a ping that a killed worker had claimed has started too.
+    // Wait until the pings that a killed worker had claimed have started elsewhere.
     sleep(OUTAGE).await;
     sheet.delay("Delay when a server is killed", &APPS, &without_server, 2).await;
 

@@ -1,4 +1,4 @@
-//! What becomes of the runs of a worker that ends.
+//! Measures what happens to the runs of a worker that is killed or terminated.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ pub async fn terminated(sheet: &Sheet<'_>) {
     std::fs::write(world.folder().join(gate), "").unwrap();
     hold.start().await;
 
-    // A claim that was under way may still start.
+    // Allow for a claim that was in progress when the signal arrived.
     let is_new =
         |line: &&Line| line.pid == pid && line.scheduled_at > asked + Duration::from_millis(200);
     let claims = world.ledger().iter().filter(is_new).count();
@@ -87,7 +87,7 @@ async fn insert(world: &World, ids: impl IntoIterator<Item = String>, script: Va
     world.insert(&rows.collect::<Vec<_>>()).await;
 }
 
-/// Starts tasks that wait for `gate`, and gives a worker with the number of them that it runs.
+/// Starts tasks that wait for `gate`. Returns a worker that runs some of them, and how many.
 async fn worker_with_runs<'a>(world: &'a World, gate: &str) -> (Hold<'a>, usize) {
     let ids = (0..TASKS).map(|index| format!("{gate}-{index}"));
     insert(world, ids, json!({"do": [{"gate": gate}]})).await;
@@ -101,11 +101,11 @@ async fn worker_with_runs<'a>(world: &'a World, gate: &str) -> (Hold<'a>, usize)
     unreachable!("some worker started them")
 }
 
-/// Waits until the tasks of `gate` have had an event this often, in that attempt.
+/// Waits until the tasks of `gate` have logged `event` at least `count` times in this attempt.
 async fn events(world: &World, gate: &str, event: Event, attempt: u32, count: usize) -> Vec<Line> {
     let deadline = Instant::now() + DEADLINE;
     loop {
-        // Reading the ledger takes a while, so it is not read often.
+        // The event log is slow to read, so poll it rarely.
         sleep(LOOK_INTERVAL * 3).await;
         let mut lines = world.ledger();
         lines.retain(|it| it.task.starts_with(gate) && it.event == event && it.attempt == attempt);

@@ -1,4 +1,4 @@
-//! Clients without an account that are many, slow or idle.
+//! Unauthenticated clients that are many, slow or idle must not overload a process.
 
 use std::process::Command;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use crate::support::rig::Rig;
 use crate::support::web::origin_of;
 
 const OPEN_FILES: usize = 1024;
-/// Less than any of the server's timeouts.
+/// Shorter than any of the server's timeouts.
 const AT_ONCE: Duration = Duration::from_secs(8);
 const UPGRADE: &str = "GET /gateway/v1/socket HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\n\
     Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
@@ -32,7 +32,7 @@ fn post(path: &str, sent_bytes: usize) -> String {
     format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000\r\n\r\n{body}")
 }
 
-/// What a client sends before it falls silent, and how the response to it starts.
+/// What a client sends before it goes idle, and how the server's response starts.
 fn stalls() -> [(String, &'static str); 7] {
     [
         (String::new(), ""),
@@ -55,12 +55,12 @@ fn with_few_files(args: &[&str]) -> Process {
 async fn client(origin: &str, sent: &str) -> TcpStream {
     let connecting = timeout(AT_ONCE, TcpStream::connect(origin.trim_start_matches("http://")));
     let mut stream = connecting.await.expect("the server accepts").unwrap();
-    // The server may have heard enough.
+    // The server may already have closed the connection.
     let _ = stream.write_all(sent.as_bytes()).await;
     stream
 }
 
-/// More of them than the process may have files.
+/// Opens more connections than the process's limit on open files.
 async fn flood(origin: &str, sent: &[String]) -> Vec<TcpStream> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(8192)), hard).unwrap();
@@ -73,7 +73,7 @@ async fn flood(origin: &str, sent: &[String]) -> Vec<TcpStream> {
 
 async fn until_closed(stream: &mut TcpStream, within: Duration) -> String {
     let mut received = Vec::new();
-    // A reset closes it too.
+    // A connection reset counts as closed too.
     let _ = timeout(within, stream.read_to_end(&mut received)).await.expect("the server hangs up");
     String::from_utf8_lossy(&received).into_owned()
 }

@@ -1,4 +1,4 @@
-//! Every route of the API, with every kind of credentials that must not do.
+//! Every API route rejects missing, wrong and insufficient credentials.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::support::rig::Rig;
 
 const ROLES: [&str; 3] = ["viewer", "operator", "admin"];
 
-/// Each route, the role that it needs in the app, and a body that it would act on. `-` is no role.
+/// Each route, with the role that it needs in the app (`-` for none) and a valid body.
 const TABLE: &str = r#"
     -        GET    /api/v1/apps
     -        GET    /api/v1/openapi.json
@@ -77,7 +77,7 @@ fn cases() -> impl Iterator<Item = Case> {
     })
 }
 
-/// The path in the app `shop`, with `a` for any other parameter.
+/// Fills in a route's path: `shop` for the app, and `a` for any other parameter.
 pub fn filled(path: &str) -> String {
     let segment = |it| match it {
         "{app}" => "shop",
@@ -158,7 +158,8 @@ async fn no_route_yields_to_missing_wrong_weaker_or_another_apps_credentials() {
     api.call(Method::GET, "/api/v1/nothing", Value::Null).await.expect(401);
     assert_eq!(everything(&rig).await, before);
 
-    // The same requests are good with the role, so it was the credentials that stopped them.
+    // The same requests succeed with the right role, which shows that the credentials caused the
+    // rejections.
     for case in cases() {
         let account = if case.role == "-" { "stranger" } else { case.role };
         let answer = case.send(&api, Some(&bearer(account))).await;

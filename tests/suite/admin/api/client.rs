@@ -1,4 +1,4 @@
-//! Accounts for a rig's server, and an HTTP client that shows one's token.
+//! Test accounts for a rig's server, and a client for its REST API.
 
 use std::sync::LazyLock;
 
@@ -13,11 +13,11 @@ use crate::process::Process;
 use crate::support::rig::Rig;
 use crate::support::web;
 
-/// Every user's.
+/// The password of every test user.
 pub const PASSWORD: &str = "correct horse battery";
 pub const COOKIE_SECRET: &str = "a-cookie-secret-that-is-long-enough";
 
-/// Each is both a user and a token.
+/// Each account exists both as a user and as an API token.
 const ACCOUNTS: [(&str, &str); 5] = [
     ("viewer", "roles = { shop = 'viewer' }"),
     ("operator", "roles = { shop = 'operator' }"),
@@ -42,20 +42,21 @@ pub fn user_section(account: &str, roles: &str) -> String {
     format!("[users.{account}]\npassword_hash = '{}'\n{roles}\n", *PASSWORD_HASH)
 }
 
-/// The lines for the top of a configuration file that define [`ACCOUNTS`].
+/// Returns the lines for the top of a configuration file that define [`ACCOUNTS`].
 pub fn accounts() -> String {
     let both = |(name, roles)| user_section(name, roles) + &token_section(name, roles);
     format!("cookie_secret = '{COOKIE_SECRET}'\n{}", ACCOUNTS.map(both).concat())
 }
 
 impl Rig {
-    /// Call it after any other change to `top_settings`, since it ends in headings.
+    /// Adds [`ACCOUNTS`]. Call it after any other change to `top_settings`, since it appends TOML
+    /// tables.
     pub fn with_accounts(mut self) -> Self {
         self.top_settings = format!("{}\n{}", self.top_settings, accounts());
         self
     }
 
-    /// Starts a server, and calls it as `admin`.
+    /// Starts a server, and returns it with a client that acts as `admin`.
     pub async fn api(&self) -> (Process, Api) {
         let server = self.server().await;
         let api = Api::of(&server).await.acting_as("admin");
@@ -63,10 +64,10 @@ impl Rig {
     }
 }
 
-/// It follows no redirect and keeps no cookie.
+/// An API client. It follows no redirects and keeps no cookies.
 #[derive(Clone)]
 pub struct Api {
-    /// Such as `http://127.0.0.1:40000`.
+    /// The server's origin, such as `http://127.0.0.1:40000`.
     pub origin: String,
     pub token: Option<String>,
     http: reqwest::Client,
@@ -80,7 +81,7 @@ pub struct Answer {
 }
 
 impl Api {
-    /// With no credentials.
+    /// Returns a client with no credentials.
     pub async fn of(server: &Process) -> Self {
         Self { origin: web::origin_of(server).await, token: None, http: web::client() }
     }
@@ -89,14 +90,14 @@ impl Api {
         Self { token: Some(token(account)), ..self.clone() }
     }
 
-    /// A path that does not start with `/` is below `/api/v1/apps/shop/`.
+    /// A path that does not start with `/` is relative to `/api/v1/apps/shop/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let base = if path.starts_with('/') { "" } else { "/api/v1/apps/shop/" };
         let request = self.http.request(method, format!("{}{base}{path}", self.origin));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
-    /// Null is no body.
+    /// Sends a request. A null `body` sends no body.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Answer {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         Answer::to(self.request(method, path).body(body)).await
@@ -118,12 +119,12 @@ impl Api {
         self.call(Method::DELETE, path, Value::Null).await
     }
 
-    /// The JSON of a GET that must succeed.
+    /// Sends a GET that must succeed, and returns its JSON.
     pub async fn read(&self, path: &str) -> Value {
         self.get(path).await.expect(200)
     }
 
-    /// The items of a list, or of its first page.
+    /// Returns the items on the first page of a list.
     pub async fn list(&self, path: &str) -> Value {
         self.read(path).await["items"].take()
     }
@@ -136,7 +137,7 @@ impl Answer {
         Self { status, headers, text: response.text().await.unwrap() }
     }
 
-    /// Checks the status, and gives the JSON, or null if there is no body.
+    /// Checks the status and returns the JSON body, or null if there is none.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text);
@@ -146,18 +147,18 @@ impl Answer {
         }
     }
 
-    /// Blank if it is absent.
+    /// Returns an empty string if the header is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 }
 
-/// Text as one segment of a path, or one value of a query.
+/// Percent-encodes text for a path segment or a query value.
 pub fn escaped(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// One field of each member of an array.
+/// Returns one field of each item in an array.
 pub fn each<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|it| it[field].as_str().unwrap_or("-")).collect()
 }

@@ -1,4 +1,4 @@
-//! Workers, holds, limits, rollouts and calendars.
+//! The API routes for workers, holds, limits, rollouts and calendars.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -16,7 +16,8 @@ async fn each_control_is_set_shown_lifted_and_audited() {
     assert_eq!(rig.audit().await, expected);
 }
 
-/// Uses each route that changes a control, and gives the actions that this should leave audited.
+/// Calls each route that changes a control, and returns the actions that the audit log should then
+/// have.
 pub async fn steer_app(api: &Api) -> &'static str {
     let change = async |method, path: &str, body| api.call(method, path, body).await.expect(204);
     let post = async |path: &str| change(Method::POST, path, Value::Null).await;

@@ -1,4 +1,4 @@
-//! Orders that are repeated, out of date, or larger than was meant.
+//! Actions that are repeated, based on stale data, or larger than the caller intended.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ async fn a_guard_that_would_not_be_checked_is_refused(api: &Api) {
     assert_eq!(api.post("bulk", bulk).await.expect(422)["field"], "seen");
 }
 
-/// The task is paused, so none of it runs.
+/// The task is paused, so the backfill does not run.
 async fn a_backfill_shows_its_size(rig: &Rig, api: &Api, shell: &Shell) {
     let day = api.read("tasks/a/backfill?from=2024-03-01&until=2024-03-01").await;
     let ends = ["2024-02-29T16:00:00Z", "2024-03-01T15:59:55Z"];
@@ -183,7 +183,7 @@ async fn a_task_that_has_changed_refuses(rig: &Rig, api: &Api) {
     }
     api.post(&resume, Value::Null).await.expect(409);
 
-    // Running it early is no edit, so the same definition does not run it again.
+    // Running a task early does not edit it, so applying the same definition does not run it again.
     api.post(&as_listed("run").await, Value::Null).await.expect(204);
     rig.until_task("later", "3|1").await;
     let mut task = later(2);

@@ -9,7 +9,7 @@ use crate::support::rig::Rig;
 
 on_each_engine!(tasks_are_found_however_far_down_the_table, the_history_is_filtered_and_paged);
 
-/// One field of every item of a list, page after page.
+/// Reads every page of a list, and returns one field of each item.
 async fn all(api: &Api, path: &str, field: &str) -> Vec<String> {
     let (mut found, mut next) = (Vec::new(), String::new());
     loop {
@@ -26,7 +26,7 @@ async fn tasks_are_found_however_far_down_the_table(engine: Engine) {
         columns["nextTriggerTime"] = "2090-01-01".into();
         rig.add(id, Value::Null, columns).await;
     };
-    // More than a search reads before it turns to an index.
+    // More rows than a search reads before it switches to an index.
     let filler: Vec<_> = (0..4500).map(|number| format!("m{number:04}")).collect();
     rig.add_many(filler.clone(), Value::Null, json!({"status": 3, "type": "filler"})).await;
     for end in ["a", "z"] {
@@ -88,7 +88,7 @@ async fn tasks_are_found_however_far_down_the_table(engine: Engine) {
     assert_eq!(find("type=filler&limit=500").await, filler);
     assert_eq!(find("limit=500").await, rig.sql("SELECT id FROM Task ORDER BY id").await);
 
-    // The whole id is answered before the rest of the table has been searched.
+    // An exact match on the id is returned before the rest of the table has been searched.
     let pasted = api.read("tasks?search=m4400").await;
     assert!(each(&pasted["items"], "id") == ["m4400"] && pasted["next"].is_string(), "{pasted}");
 }
@@ -103,7 +103,7 @@ async fn a_filter_that_no_index_serves_reads_on_through_a_large_table() {
          SELECT i, 'job', 3, CASE WHEN i IN (102000, 102001, 122001, 122002) THEN 'm' END FROM n",
     )
     .await;
-    // The trigger would have slowed the INSERT, but a server needs it.
+    // Restore the trigger, which was dropped to speed up the INSERT.
     taskbell_migrations::migrate(&rig.db.url, None).await.unwrap();
     let (_server, api) = rig.api().await;
     let found = all(&api, "tasks?mutex=m", "id").await;
@@ -113,7 +113,7 @@ async fn a_filter_that_no_index_serves_reads_on_through_a_large_table() {
 
 async fn the_history_is_filtered_and_paged(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
-    // The gaps are wider than what a search reads at a time.
+    // The gaps between the ids are wider than the range that a search reads at a time.
     let rows = [
         (1, "a%", "mail", "failed"),
         (2, "ab", "job", "succeeded"),

@@ -1,4 +1,4 @@
-//! Creating, editing and steering tasks.
+//! The API routes that create, edit and control tasks.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -66,7 +66,8 @@ async fn each_operation_takes_effect_and_is_audited_with_its_actor(engine: Engin
     assert_eq!(rig.audit().await, expected);
 }
 
-/// Uses each route that changes a task, and gives the audit trail that this should leave.
+/// Calls each route that changes a task, and returns the entries that the audit log should then
+/// have.
 pub async fn steer_tasks(rig: &Rig, admin: &Api) -> Vec<String> {
     let api = admin.acting_as("operator");
     let order = async |verb, body| api.post(&format!("tasks/a/{verb}"), body).await.expect(204);

@@ -1,4 +1,4 @@
-//! Why a task is not running, with real workers in the way.
+//! The `why` route, which explains why a task is not running, tested with real workers.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::support::rig::{Rig, in_seconds};
 on_each_engine!(whatever_keeps_a_task_back_is_named);
 
 impl Api {
-    /// Waits until this is the reason, and the sentence has these words.
+    /// Waits until the task has this reason, and its explanation contains `words`.
     async fn until_why(&self, id: &str, reason: &str, words: &str) -> Value {
         let is_it = |why: &Value| {
             why["reason"] == reason && why["sentence"].as_str().unwrap().contains(words)

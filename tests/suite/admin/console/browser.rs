@@ -1,4 +1,4 @@
-//! What a person does in a browser. Every page that it reaches is checked for errors.
+//! A user's actions in a browser. Every page that loads is checked for errors.
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ impl Browser {
         Self { driver, origin: origin.to_owned() }
     }
 
-    /// Tries again and again, since pages load and live regions are swapped at any time.
+    /// Retries `step` until it succeeds, since a page may load or update a live region at any time.
     async fn until<T>(&self, what: &str, step: impl AsyncFn() -> Result<T, String>) -> T {
         let deadline = Instant::now() + DEADLINE;
         loop {
@@ -42,7 +42,8 @@ impl Browser {
         self.until(script, async || self.driver.run(script, argument).await).await
     }
 
-    /// Waits until the texts of all that match, or the values of controls, satisfy `holds`.
+    /// Waits until `holds` accepts the texts of all matching elements. For a form control, the text
+    /// is its value.
     async fn until_texts(
         &self,
         place: &str,
@@ -93,12 +94,12 @@ impl Browser {
         self.type_in(place, text).await;
     }
 
-    /// For dates and times, where the keys to press depend on the system's locale.
+    /// Sets a date or time directly, since the keys to press depend on the system's locale.
     pub async fn pick(&self, place: &str, value: &str) {
         self.run(&format!("all(it)[0].value = {}", json!(value)), place).await;
     }
 
-    /// `reply` is `accept` or `dismiss`. Gives the question.
+    /// Answers a confirmation dialog with `accept` or `dismiss`, and returns its question.
     pub async fn answer(&self, reply: &str) -> String {
         let question =
             self.until("a question", async || self.driver.get("/alert/text").await).await;
@@ -107,7 +108,7 @@ impl Browser {
         question.as_str().unwrap().to_owned()
     }
 
-    /// Does something that leads to another page, or loads this one again.
+    /// Runs an action that loads another page or reloads this one, and waits for the page.
     pub async fn leaving(&self, deed: impl Future<Output = ()>) {
         self.run("window.isLeft = true; document.getElementById('problem')?.remove()", "").await;
         deed.await;
@@ -137,7 +138,7 @@ impl Browser {
         self.check_page().await;
     }
 
-    /// Gives the question.
+    /// Returns the question of the confirmation dialog.
     pub async fn press_and_confirm(&self, place: &str) -> String {
         let mut question = String::new();
         let deed = async {
@@ -154,14 +155,15 @@ impl Browser {
         self.sees(ALERT, refusal).await;
     }
 
-    /// On the sign-in page.
+    /// Fills in the sign-in page, which must be open.
     pub async fn sign_in(&self, user: &str) {
         self.fill(&field("User name"), user).await;
         self.fill(&field("Password"), PASSWORD).await;
         self.press(&button("Sign in")).await;
     }
 
-    /// Fails if the browser has logged a complaint, or the page has asked another origin.
+    /// Fails if the browser has logged a warning or error, or the page has requested another
+    /// origin.
     pub async fn check_page(&self) {
         let foreign = "const asked = performance.getEntriesByType('resource').map((it) => it.name);
             const named = all('//*[@src] | //link').map((it) => it.src ?? it.href);
@@ -169,7 +171,7 @@ impl Browser {
         assert_eq!(self.run(foreign, &self.origin).await, json!([]));
         let log = self.driver.post("/se/log", json!({"type": "browser"})).await.unwrap();
         for entry in log.as_array().unwrap() {
-            // The browser also logs the refusals that the tests ask for.
+            // The browser also logs the 4xx responses that tests provoke on purpose.
             let message = entry["message"].as_str().unwrap();
             let is_of_page = |it| message.starts_with(&format!("{}{it}", self.origin));
             let is_refusal = entry["source"] == "network" && message.contains("status of 4");

@@ -1,4 +1,4 @@
-//! Headless Chromium, and the WebDriver protocol that drives it.
+//! Starts headless Chromium and drives it through WebDriver.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -11,15 +11,15 @@ use tempfile::TempDir;
 use crate::services::eventually;
 use crate::support::web;
 
-/// Not UTC, so that a time which misses its conversion shows.
+/// The browser's zone is not UTC, so that tests notice a time that is not converted.
 pub const ZONE: &str = "Asia/Shanghai";
 
-/// The shell ends its process group, which the browser is in, once its input closes. That also
-/// happens when the tests are killed, and no destructor runs.
+/// Starts chromedriver, and kills its process group, including the browser, when standard input
+/// closes. That also happens if the tests are killed and no destructor runs.
 const KEEPER: &str = "(chromedriver --port=0; echo driver ended) & read -r _; kill -KILL 0";
 
 const FLAGS: [&str; 10] = [
-    // A page that is loaded again on Back is the harder case, and any may be.
+    // Make Back reload the page. That is the harder case, and a browser may always do it.
     "--disable-back-forward-cache",
     "--headless",
     "--disable-gpu",
@@ -36,7 +36,7 @@ pub struct Driver {
     url: String,
     http: reqwest::Client,
     keeper: Child,
-    /// The profile, and all else that the browser writes.
+    /// Holds the profile and everything else that the browser writes.
     folder: TempDir,
 }
 
@@ -92,14 +92,15 @@ impl Driver {
         if is_success { Ok(value) } else { Err(value["message"].to_string()) }
     }
 
-    /// Gives the path of the first element that matches, for commands about it.
+    /// Returns the WebDriver path of the first element that matches.
     pub async fn find(&self, xpath: &str) -> Result<String, String> {
         let found = self.post("/element", json!({"using": "xpath", "value": xpath})).await?;
         let id = found.as_object().and_then(|it| it.values().next()?.as_str());
         Ok(format!("/element/{}", id.unwrap()))
     }
 
-    /// The script has `all(xpath)`, and its argument as `it`.
+    /// Runs JavaScript in the page. The script can call `all(xpath)`, and gets its argument as
+    /// `it`.
     pub async fn run(&self, script: &str, argument: &str) -> Result<Value, String> {
         let script = format!(
             "const [it] = arguments;
@@ -119,7 +120,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // Waiting closes its input first.
+        // `wait` first closes the script's standard input, which stops the browser.
         let _ = self.keeper.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! An admin's work on workers, rollouts, calendars and reports, in the browser.
+//! The pages for workers, rollouts, calendars and reports, in the browser.
 
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use super::places::*;
 use crate::services::Engine;
 use crate::support::rig::{Rig, ids};
 
-/// One test, since starting a browser costs more than most of these steps.
+/// This is a single test because starting a browser takes longer than most of its parts.
 #[tokio::test]
 async fn an_admin_runs_the_fleet_on_pages_that_fit_any_text_screen_and_language() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
@@ -88,7 +88,7 @@ async fn read_the_report(b: &Browser) {
     b.sees_just(&fact("Runs"), &["24"]).await;
     b.sees_just(&fact("Failed"), &["8"]).await;
     b.press(&tab("Reports")).await;
-    // Midnight may have cut the runs into two rows.
+    // The runs may be split over two rows if the test crosses midnight.
     let sum = "return all(it).reduce((sum, cell) => sum + Number(cell.textContent), 0)";
     assert_eq!(b.run(sum, &(row("job") + "/td[3]")).await, 24);
     assert_eq!(b.run(sum, &(row("job") + "/td[4]")).await, 8);

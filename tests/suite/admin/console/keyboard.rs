@@ -1,4 +1,4 @@
-//! A first look at `taskbell dev`, by keyboard alone.
+//! The console of `taskbell dev`, used with the keyboard only.
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ const ESCAPE: &str = "\u{e00c}";
 const MAX_TABS: usize = 40;
 
 impl Browser {
-    /// Presses each in turn, wherever the focus is. Shift is held to the end.
+    /// Presses each key in turn on the focused element. Shift stays down until the end.
     async fn keys(&self, keys: &str) {
         let step = |kind, key: char| json!({"type": kind, "value": key});
         let mut steps = Vec::new();

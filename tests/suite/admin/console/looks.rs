@@ -1,4 +1,5 @@
-//! What holds on every page: text stays text, a phone is wide enough, and choices are kept.
+//! Checks for every page: text is escaped, the page fits a phone, and the theme and language
+//! persist.
 
 use reqwest::Method;
 use serde_json::json;
@@ -9,10 +10,11 @@ use super::{address, console_routes};
 use crate::support::rig::Rig;
 
 const PHONE_WIDTH: u32 = 360;
-/// The routes that give no page of their own to someone who is signed in.
+/// The routes that do not show a signed-in user a page of their own.
 const NOT_PAGES: [&str; 5] = ["{name}", "/preferences", "/login", "/fire-times", ".csv"];
 
-/// It would end whatever it is in and add an element, and is too long for a phone's line.
+/// Text that would inject an element if it were not escaped, and that is too long for a line on a
+/// phone.
 pub fn markup(what: &str) -> String {
     format!("\"'></textarea></title><marquee>&amp;{what}{}", "w".repeat(50))
 }
@@ -39,7 +41,7 @@ pub async fn markup_stays_text_and_pages_fit_a_phone(b: &Browser, rig: &Rig) {
     let phone =
         json!({"width": PHONE_WIDTH, "height": 740, "deviceScaleFactor": 1, "mobile": false});
     b.driver.devtools("Emulation.setDeviceMetricsOverride", phone).await;
-    // The overview comes first, and waits until the runs are counted for the report.
+    // The overview comes first and waits until the runs are counted, which the report page needs.
     for (method, route) in console_routes() {
         if method != Method::GET || NOT_PAGES.iter().any(|it| route.ends_with(it)) {
             continue;
@@ -84,7 +86,7 @@ pub async fn markup_stays_text_and_pages_fit_a_phone(b: &Browser, rig: &Rig) {
     b.sign_in("viewer").await;
 }
 
-/// From a viewer's list of tasks.
+/// Expects the browser to be on a viewer's list of tasks.
 pub async fn dark_and_chinese_are_kept(b: &Browser) {
     let is_dark = async || {
         let script = "const { color, backgroundColor } = getComputedStyle(document.body);
@@ -108,6 +110,6 @@ pub async fn dark_and_chinese_are_kept(b: &Browser) {
     b.sees(WHY, "任务最终失败").await;
     b.sees("/html/@lang", "zh").await;
     assert!(is_dark().await);
-    // A viewer is offered nothing that would be refused.
+    // A viewer sees no button for an action that would be refused.
     b.sees_no("//main//button").await;
 }

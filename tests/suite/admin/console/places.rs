@@ -1,4 +1,4 @@
-//! The parts of a page as a person would name them, in XPath. `a + &b` is `b` within `a`.
+//! XPath locators for the parts of a page. `a + &b` finds `b` inside `a`.
 
 pub const MAIN: &str = "//main";
 pub const HEADING: &str = "//h1";
@@ -18,7 +18,7 @@ pub fn tab(label: &str) -> String {
     format!("//nav{}", link(label))
 }
 
-/// What opens a menu or a fold.
+/// The element that opens a menu or a collapsed section.
 pub fn summary(label: &str) -> String {
     format!("//summary[normalize-space()='{label}']")
 }
@@ -33,7 +33,7 @@ pub fn checkbox(name: &str) -> String {
     format!("//input[@type='checkbox'][@aria-label='{name}']")
 }
 
-/// The rows of a table that have an element with just this text.
+/// The table rows that contain an element with exactly this text.
 pub fn row(text: &str) -> String {
     format!("//tbody/tr[.//*[normalize-space()='{text}']]")
 }
@@ -42,7 +42,7 @@ pub fn section(heading: &str) -> String {
     format!("//section[.//h2[starts-with(normalize-space(), '{heading}')]]")
 }
 
-/// What a list of terms says of this one.
+/// The value of this term in a description list.
 pub fn fact(term: &str) -> String {
     format!("//dt[normalize-space()='{term}']/following-sibling::dd[1]")
 }

@@ -1,4 +1,4 @@
-//! Every route of the console, with each kind of session that must not get through.
+//! Every console route rejects missing, forged and insufficient sessions.
 
 use std::collections::BTreeSet;
 
@@ -45,7 +45,7 @@ const PAGES: [(&str, Needs); 17] = [
     ("/apps/{app}/audit", Viewer),
 ];
 
-/// In an order in which each succeeds for someone who may send it.
+/// The forms are ordered so that each succeeds for a user who may send it.
 const FORMS: [(&str, Needs, &str); 27] = [
     ("/login", Nothing, "name=root&password=correct+horse+battery"),
     ("/logout", AnySession, ""),
@@ -111,7 +111,8 @@ async fn check_that_the_tables_are_whole(admin: &Visitor) {
     assert_eq!(BTreeSet::from_iter(listed), BTreeSet::from_iter(routed));
 
     for route in [TASKS, ACT] {
-        // The refusal of an unknown action names the known ones, and the script gets it as text.
+        // The error for an unknown action lists the known ones. The header asks for it as plain
+        // text.
         let request = admin.form(&address(route, ""), "action=unknown");
         let refusal = Answer::to(request.header("taskbell-script", "1")).await.text;
         let known = refusal.split_once("expected one of").unwrap().1;
@@ -122,7 +123,8 @@ async fn check_that_the_tables_are_whole(admin: &Visitor) {
     }
 }
 
-/// Each has a form token that is good, so only the session can be what stops them.
+/// Returns clients without a valid session. Each has a valid form token, so only the session can
+/// cause a rejection.
 async fn without_a_session(api: &Api, viewer: &Visitor) -> Vec<(&'static str, Visitor)> {
     const SIGNATURE_END: &str = "%3D";
     let (nobody, real) = (Visitor::arriving(api).await, &viewer.cookies[SESSION]);
@@ -132,7 +134,8 @@ async fn without_a_session(api: &Api, viewer: &Visitor) -> Vec<(&'static str, Vi
         visitor
     };
     let content = &real[real.find("%7B").unwrap()..];
-    // All users have one password hash, so the signature alone tells this from the admin's own.
+    // All users share one password hash, so only the signature distinguishes this from the admin's
+    // cookie.
     let altered = real.replace("%22viewer%22", "%22admin%22");
     assert_ne!(&altered, real);
     vec![
@@ -217,7 +220,7 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     assert_eq!(admin.get("tasks/secret").await.status, 200, "a cookie may read through the API");
     assert_eq!(contents(&rig).await, before);
 
-    // The same requests do work for the least role that should be enough.
+    // The same requests succeed with the lowest role that should be enough.
     let nobody = &outsiders.last().unwrap().1;
     for step in &steps {
         let (who, _, user) = users.iter().find(|(_, has, _)| *has >= step.needs).unwrap();

@@ -1,4 +1,4 @@
-//! Signing in, and how long that lasts.
+//! Signing in, and when a session ends.
 
 use argon2::Argon2;
 use argon2::password_hash::PasswordHasher;
@@ -58,7 +58,8 @@ async fn guessing_passwords_is_stopped() {
     let rig = rig().await;
     let (server, api) = rig.api().await;
     let guesser = Visitor::arriving(&api).await;
-    // On a slow machine, the minute that failures count for may pass among them.
+    // Do not expect an exact count: on a slow machine, early failures may expire, which they do
+    // after a minute.
     let mut guesses = 0;
     let stopped = eventually("a guess is not even checked", async || {
         let answer = guesser.try_password(["admin", "ADMIN "][guesses % 2], "hunter2").await;
@@ -101,7 +102,8 @@ async fn links_and_forms_are_not_trusted() {
     back_stays_on_this_site(&admin).await;
     a_large_body_is_refused(&admin, &rig).await;
 
-    // Only `taskbell dev` lets a link sign in, and a token is never a password.
+    // Only `taskbell dev` allows signing in by link, and an API token is never accepted as a
+    // password.
     let mut visitor = Visitor::arriving(&api).await;
     let page = visitor.get(&format!("/login?token={}", token("admin"))).await;
     visitor.keep_cookies(&page);
@@ -115,7 +117,7 @@ async fn links_and_forms_are_not_trusted() {
     }
 }
 
-/// The addresses are only read from the answers, and never asked for.
+/// The test only reads these addresses from the responses. It never requests them.
 async fn back_stays_on_this_site(admin: &Visitor) {
     let home = Url::parse(&admin.api.origin).unwrap();
     let own = "/apps/shop/tasks?search=a%20b";
@@ -136,7 +138,7 @@ async fn back_stays_on_this_site(admin: &Visitor) {
             admin.get(&format!("/preferences?{field}")).await,
             admin.post("/apps/shop/act", &format!("action=release&name=&{field}")).await,
         ];
-        // Checking a password is slow.
+        // Checking a password is slow, so only two cases go through the sign-in form.
         if back == own || back == foreign[1] {
             let form = format!("name=admin&password={}&{field}", escaped(PASSWORD));
             answers.push(admin.post("/login", &form).await);
@@ -152,7 +154,8 @@ async fn back_stays_on_this_site(admin: &Visitor) {
 async fn a_large_body_is_refused(admin: &Visitor, rig: &Rig) {
     const MAX_BYTES: usize = 1 << 20;
     let token = format!("&form_token={}", escaped(admin.form_token.as_ref().unwrap()));
-    // One byte over, so that all of it has been sent before the server hangs up.
+    // Exceed the limit by only one byte, so that the whole body is sent before the server closes
+    // the connection.
     for (path, bytes, status) in [
         ("/login", MAX_BYTES + 1, 413),
         ("/apps/shop/new-task", MAX_BYTES + 1, 413),

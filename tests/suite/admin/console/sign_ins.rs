@@ -1,4 +1,4 @@
-//! What others' guesses do to a user, and what signing out ends.
+//! Throttling of password guesses, and signing out.
 
 use futures_util::future::join_all;
 
@@ -37,7 +37,8 @@ async fn guesses_from_other_addresses_are_slowed_and_lock_nobody_out() {
             assert_eq!(try_from(visitor, &format!("192.0.2.{address}"), "guess").await, 401);
         }
     }
-    // An IPv6 host has all of its /64 to choose from, and gains nothing by asking at once.
+    // An IPv6 client gains nothing from using other addresses in its /64, or from guessing
+    // concurrently.
     let guesses = (1..=20)
         .map(|host| async move { try_from(visitor, &format!("2001:db8::{host}"), "guess").await });
     let statuses = join_all(guesses).await;
@@ -82,7 +83,7 @@ async fn sign_ins_share_their_memory() {
     for _ in 0..12 {
         assert_eq!(try_from(&visitor, "192.0.2.1", PASSWORD).await, 303);
     }
-    // One check takes 19.
+    // One password check needs 19 MiB.
     assert!(resident_megabytes() < before + 15, "from {before} to {}", resident_megabytes());
 }
 
@@ -112,7 +113,7 @@ async fn signing_out_ends_every_copy_on_every_server_and_for_good() {
     assert_ended(&first).await;
     assert_ended(&second).await;
 
-    // An app that is added later has no record of it.
+    // An app that is added later has no record of the sign-out.
     drop(first_server);
     let billing = Rig { app: "billing".into(), ..Rig::new(Engine::Sqlite).await };
     let restarted_server = rig.server_with(&billing.app_section()).await;

@@ -1,4 +1,5 @@
-//! Pages that have gone out of date, in the browser: each acts on what it shows, or on nothing.
+//! Pages that are out of date, in the browser. An action applies to what the page showed, or is
+//! refused.
 
 use serde_json::{Value, json};
 
@@ -145,7 +146,7 @@ async fn an_old_calendar_form_erases_nothing(b: &Browser, api: &Api) {
     assert_eq!(api.list("calendars").await, json!([]));
 }
 
-/// Typing keeps the page from updating, the buttons beside the box too.
+/// Typing stops the page from updating, so the buttons next to the input go stale too.
 async fn an_old_limit_is_refused(b: &Browser, api: &Api) {
     let job = section("By type") + &row("job");
     api.put("hold?type=job", Value::Null).await.expect(204);
@@ -199,7 +200,7 @@ async fn a_rollout_is_neither_restarted_nor_replaced_unasked(b: &Browser, rig: &
 
 async fn the_question_is_a_page_without_the_script(b: &Browser, rig: &Rig) {
     b.open(LIST).await;
-    // The script leaves such a form to the browser.
+    // The page's script does not intercept a form with this attribute.
     b.run("all(it)[0].form.dataset.plain = ''", &button("Delete")).await;
     b.click(&field("All")).await;
     b.press(&button("Delete")).await;

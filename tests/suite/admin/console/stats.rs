@@ -12,7 +12,7 @@ use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(the_figures_are_those_of_the_runs);
 
-/// Runs may end on both sides of a minute, or of midnight.
+/// Sums fields over all rows, since the runs may end in different minutes or days.
 fn sums<const N: usize>(rows: &Value, fields: [&str; N]) -> [u64; N] {
     fields.map(|field| rows.as_array().unwrap().iter().map(|it| it[field].as_u64().unwrap()).sum())
 }
@@ -33,7 +33,7 @@ async fn the_figures_are_those_of_the_runs(engine: Engine) {
             let overview = api.get(&format!("overview?span={span}")).await;
             let it = (overview.status != 503).then(|| overview.expect(200))?;
             let backlog = ["running", "queued", "due", "waiting"].map(|part| &it[part]);
-            // The concerns are read before the series, so they may be behind it.
+            // The `concerns` field is read before the series, so it may lag behind.
             let failed = it["concerns"].as_array()?.iter().find(|it| it["kind"] == "failed")?;
             let is_named = failed["type"] == "job" && failed["count"] == 2;
             let is_counted = sums(&it["series"], COUNTS) == [6, 2, 5] && backlog == [1, 3, 0, 0];

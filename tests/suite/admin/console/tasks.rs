@@ -1,4 +1,4 @@
-//! An operator's work on tasks, in the browser.
+//! The pages for tasks, in the browser.
 
 use serde_json::json;
 
@@ -127,7 +127,7 @@ async fn edit(b: &Browser, rig: &Rig) {
 
 async fn backfill(b: &Browser) {
     b.click(&summary("Backfill")).await;
-    // In UTC, this would start after the first slot.
+    // If this were read as UTC, the range would start after the first fire time.
     b.pick(&field("From"), "2020-01-01T09:00").await;
     b.pick(&field("Until"), "2021-06-01T00:00").await;
     b.press_and_confirm(&button("Run each slot")).await;

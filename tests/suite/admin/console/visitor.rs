@@ -1,4 +1,4 @@
-//! Someone who uses the console over plain HTTP, and keeps its cookies.
+//! A client that uses the console over plain HTTP and keeps its cookies.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,13 @@ pub const SESSION: &str = "taskbell_session";
 #[derive(Clone)]
 pub struct Visitor {
     pub api: Api,
-    /// As they are sent, with their escapes.
+    /// The cookies as they are sent, still percent-encoded.
     pub cookies: BTreeMap<String, String>,
     pub form_token: Option<String>,
 }
 
 impl Visitor {
-    /// Has seen the sign-in page.
+    /// Returns a client that has loaded the sign-in page.
     pub async fn arriving(api: &Api) -> Self {
         let mut api = api.clone();
         api.token = None;
@@ -31,7 +31,7 @@ impl Visitor {
         let answer = visitor.try_password(user, PASSWORD).await;
         assert_eq!(answer.status, 303, "{}", answer.text);
         visitor.keep_cookies(&answer);
-        // A page that needs no database, and has the form for signing out.
+        // The 404 page needs no database, and its sign-out form has a form token.
         visitor.read_form("/nowhere").await;
         visitor
     }
@@ -72,7 +72,7 @@ impl Visitor {
         Answer::to(self.form(path, fields)).await
     }
 
-    /// `fields` are encoded already.
+    /// Builds a POST with the form token. `fields` must already be encoded.
     pub fn form(&self, path: &str, fields: &str) -> RequestBuilder {
         let token = self.form_token.iter().map(|token| format!("&form_token={}", escaped(token)));
         let request = self.request(Method::POST, path);

@@ -1,4 +1,4 @@
-//! What a survey finds, and what it leaves alone.
+//! Which issues the health check reports, and which states it accepts.
 
 use std::time::Duration;
 

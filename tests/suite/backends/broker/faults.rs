@@ -1,4 +1,4 @@
-//! The broker when it is cut off, or when an operator meddles with its queues.
+//! The broker client when RabbitMQ is unreachable, or an operator changes its queues.
 
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use taskbell_backends::broker::{Command, Event};
@@ -127,7 +127,7 @@ async fn a_refused_queue_stops_no_other_and_is_tried_again() {
     let rig = Rig::new().await;
     let [taken, plain, good] = ["taken", "plain", "good"].map(|name| rig.route(name, None));
     let channel = rig.channel().await;
-    // Both lack priorities, and somebody else has the first to themselves.
+    // Neither queue supports priorities, and another consumer has exclusive use of the first.
     for route in [&taken, &plain] {
         let (queue, durable) = (rig.queue(route).into(), QueueDeclareOptions::durable());
         channel.queue_declare(queue, durable, Default::default()).await.unwrap();

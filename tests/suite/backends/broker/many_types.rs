@@ -40,7 +40,7 @@ async fn types_outnumber_the_channels_and_a_full_worker_pauses_only_those_with_r
         queues.queue_has(route, 0, 1).await;
     }
 
-    // Its own queue for the type is made only now.
+    // The worker's own queue for this type is created only now.
     let broadcast = json!({"type": "t7", "options": {"shards": "broadcast"}});
     rig.add("everywhere", Value::Null, broadcast).await;
     rig.until_all_done().await;

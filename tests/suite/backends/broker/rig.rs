@@ -1,4 +1,5 @@
-//! A private namespace on the broker, and an operator's hand in it.
+//! The fixture for broker tests: a private namespace, and a direct connection to inspect and change
+//! it.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -36,7 +37,7 @@ impl Rig {
         broker::open(&url.into(), &self.namespace).unwrap()
     }
 
-    /// A route whose queue `clean_up` deletes.
+    /// Returns a route whose queue `clean_up` deletes.
     pub fn route(&self, task_type: &str, canary: Option<&str>) -> Route {
         let route = Route::new(task_type, canary);
         self.queues.borrow_mut().insert(self.queue(&route));
@@ -72,7 +73,7 @@ impl Rig {
         self.channel().await.exchange_delete(exchange, Default::default()).await.unwrap();
     }
 
-    /// A subscription that is still open would declare its queues again.
+    /// Drop all subscriptions first, or they declare their queues again.
     pub async fn clean_up(self) {
         for queue in self.queues.take() {
             self.delete_queue(&queue).await;
@@ -95,7 +96,7 @@ pub async fn next_event(subscription: &mut Subscription) -> Event {
     event.expect("no event came").expect("the subscription ended")
 }
 
-/// The next delivery. `Listening` may come before it; `Down` may not.
+/// Returns the next delivery. It skips `Listening` and panics on `Down`.
 pub async fn delivery(subscription: &mut Subscription) -> (RunMessage, Receipt) {
     loop {
         match next_event(subscription).await {
@@ -111,7 +112,7 @@ pub async fn listening(subscription: &mut Subscription) {
     assert!(matches!(event, Event::Listening), "{event:?}");
 }
 
-/// What Taskbell logs on this thread, where a test's runtime runs every task.
+/// Captures what Taskbell logs on this thread, where the test's runtime runs all of its tasks.
 #[derive(Clone, Default)]
 pub struct Log(Arc<Mutex<Vec<u8>>>);
 
@@ -119,8 +120,8 @@ impl Log {
     pub fn capture() -> (Self, impl Sized) {
         use tracing_subscriber::util::SubscriberInitExt;
 
-        // With a single subscriber, tracing lets the first thread that meets a log line decide for
-        // all threads whether it is wanted.
+        // Register a second subscriber. With only one, tracing lets the first thread that reaches a
+        // log statement decide for all threads whether it is enabled.
         let second = tracing_subscriber::registry().set_default();
         let log = Self::default();
         let writer = log.clone();

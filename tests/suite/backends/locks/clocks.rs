@@ -1,4 +1,4 @@
-//! Locks, when the clock of what holds them steps.
+//! Locks when the clock of the database or of Redis jumps.
 
 use std::slice::from_ref;
 use std::time::Instant;

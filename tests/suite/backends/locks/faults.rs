@@ -25,7 +25,7 @@ pub async fn a_lock_outlasts_a_short_outage(service: Service) {
     take(&*rival, &ledger()).await;
 }
 
-/// To the service, a cut is a killed holder and a stall is a frozen one.
+/// To the service, a cut looks like a killed holder, and a stall looks like a frozen one.
 pub async fn a_holder_that_is_cut_off_loses_its_lock_and_recovers(service: Service) {
     let proxy = Proxy::to(&service.url).await;
     let (holder, rival) = (service.open(&proxy.url, "shop", SHORT), service.worker(LONG).await);
@@ -71,7 +71,7 @@ pub async fn a_silent_service_is_an_error_and_leaves_no_lock(service: Service) {
     wait_for(&*rival, &ledger()).await;
 }
 
-/// A worker renews on one runtime what it takes on another, where a handler may block.
+/// A worker takes a lock on one runtime, which a handler may block, and renews it on another.
 pub async fn a_lock_outlives_the_runtime_that_asked_for_it(service: Service) {
     let locks = service.worker(LONG).await;
     let elsewhere = locks.clone();

@@ -1,4 +1,4 @@
-//! One lock service, several apps.
+//! Several apps that share one lock service, and take turns at a lock.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use super::{LONG, Service, is_refused, ledger, take, wait_for};
 use crate::runs::mutexes::own_redis::OwnRedis;
 use crate::services::eventually;
 
-/// Longer than an app must wait to earn a turn.
+/// Longer than an app must wait before the next turn is reserved for it.
 const A_WHILE: Duration = Duration::from_secs(1);
 
 async fn for_a_while(mut step: impl AsyncFnMut()) {
@@ -78,7 +78,8 @@ pub async fn asking_whether_it_is_free_earns_no_turn(service: Service) {
     take(&*shop, &ledger()).await;
 }
 
-/// Each app takes the lock again at once after a run, but retries a refusal only after a second.
+/// Each app retakes the lock immediately after a run, but waits a second before retrying after a
+/// refusal.
 pub async fn busy_apps_starve_nobody(service: Service) {
     let apps = ["a", "b", "c"].map(|app| (service.open(&service.url, app, LONG), Cell::new(0)));
     let work = async |locks: &dyn Locks, turns: &Cell<u32>| {

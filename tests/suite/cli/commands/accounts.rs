@@ -1,4 +1,4 @@
-//! `taskbell access`, and what `taskbell check` says of accounts.
+//! `taskbell access`, and how `taskbell check` reports accounts.
 
 use std::process::Stdio;
 
@@ -13,7 +13,7 @@ use crate::process::binary;
 use crate::services::Engine;
 use crate::support::rig::Rig;
 
-/// The exit code and standard output of `taskbell access user`.
+/// Runs `taskbell access user`, and returns its exit code and standard output.
 async fn user(name: &str, typed: &str) -> (Option<i32>, String) {
     let mut command = tokio::process::Command::new(binary("taskbell"));
     command.args(["access", "user", name, "--role", "Shop=Admin,viewer"]).env_clear();

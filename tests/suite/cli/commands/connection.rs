@@ -1,4 +1,4 @@
-//! How a command finds its app, and what it says when it cannot.
+//! How a command finds its app, and its errors when it cannot.
 
 use serde_json::json;
 
@@ -89,7 +89,7 @@ async fn a_change_wake_ups_the_servers_before_the_command_exits() {
     let url = rig.broker_url.as_deref().unwrap().into();
     let mut wake_ups = taskbell_backends::broker::open(&url, &rig.namespace).unwrap().wake_ups();
     let shell = Shell::beside(&rig);
-    // Nudges that are sent before the listener has connected are lost.
+    // Retry, since wake-ups that are sent before the listener has connected are lost.
     crate::services::eventually("a nudge arrives", async || {
         shell.ok("task add --type job").await;
         wake_ups.try_recv().ok().filter(|wake_up| wake_up.app == "shop")

@@ -1,4 +1,4 @@
-//! From a crontab.
+//! `taskbell import crontab`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -18,7 +18,7 @@ const LINES: [&str; 4] = [
     "@reboot warm-cache",
 ];
 
-/// Each task's change and its id's first word.
+/// Returns the change to each task, with the first word of its id.
 fn changes(stdout: &str) -> Vec<String> {
     let rows = cells(stdout).into_iter().skip(1).take_while(|line| !line.is_empty());
     let mut changes: Vec<_> = rows.map(|it| it.split('-').next().unwrap().to_owned()).collect();

@@ -1,4 +1,4 @@
-//! From ElasticJob's Spring files.
+//! `taskbell import elasticjob`, which reads Spring configuration files.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! From XXL-JOB's tables.
+//! `taskbell import xxl-job`, which reads XXL-JOB's tables.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Locked rows, and the leases of other runs.
+//! Locked rows must not affect the leases of other runs.
 
 use std::time::Duration;
 

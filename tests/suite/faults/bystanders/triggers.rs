@@ -6,7 +6,7 @@ use taskbell_tests::ledger::Event;
 use crate::services::Engine;
 use crate::support::rig::{Rig, ids, in_seconds};
 
-/// Tasks named `opening…` as their round opens, and `ending…` as it ends.
+/// Matches tasks named `opening…` when their round opens, and tasks named `ending…` when it ends.
 const VICTIMS: &str = "(NEW.id LIKE 'opening%' AND NEW.status = 1) \
                        OR (NEW.id LIKE 'ending%' AND NEW.status = 3)";
 
@@ -15,7 +15,8 @@ async fn create_trigger(rig: &Rig, action: &str) {
     rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
 }
 
-/// With the trigger in place others are on time, and after `mend` each victim has run once.
+/// Checks that other tasks are on time while the trigger blocks some, and that after `repair` each
+/// blocked task has run once.
 async fn only_the_victims_wait(rig: &Rig, mend: impl AsyncFnOnce()) {
     let (server, worker) = rig.server_and_worker().await;
     rig.add_many(ids("opening", 3).chain(ids("ending", 3)), json!({}), json!({})).await;
@@ -53,7 +54,7 @@ async fn a_trigger_that_waits_for_a_locked_row_delays_no_other_task() {
 #[tokio::test]
 async fn a_slow_trigger_delays_no_other_task_and_its_own_still_run() {
     let rig = Rig::alone(Engine::MySql).await;
-    // Unlike `DO`, this fails when it is cancelled.
+    // Unlike `DO SLEEP`, this statement fails when it is cancelled.
     create_trigger(&rig, "UPDATE Slow SET id = id WHERE SLEEP(1.2) = 0").await;
     rig.sql("CREATE TABLE Slow (id int); INSERT INTO Slow VALUES (1)").await;
     let _processes = rig.server_and_worker().await;

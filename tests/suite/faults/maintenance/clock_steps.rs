@@ -1,4 +1,4 @@
-//! Steps of the database's clock.
+//! Jumps of the database's clock.
 
 use jiff::tz::Offset;
 use serde_json::json;
@@ -20,7 +20,7 @@ async fn healthy_runs_and_workers_are_left_alone_when_the_clock_steps_forward() 
     let (server, _worker) = rig.server_and_worker().await;
     let waits = json!({"do": ["effect", {"gate": "go"}]});
     rig.add("plain", waits.clone(), json!({})).await;
-    // One shard runs, and the others wait for the mutex and for their worker.
+    // One shard runs, while the others wait for the mutex and for their assigned worker.
     let pinned = json!({"shards": 3, "strategy": "average", "failover": false});
     rig.add("pinned", waits, json!({"mutexId": "m", "options": pinned})).await;
     rig.until_started("plain").await;

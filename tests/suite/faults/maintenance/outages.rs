@@ -1,4 +1,4 @@
-//! Short outages, which say nothing against the runs that they meet.
+//! Short outages, which must not count against the runs that they interrupt.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -8,8 +8,8 @@ use crate::proxy::{Commit, Proxy};
 use crate::services::redis_url;
 use crate::support::rig::Rig;
 
-/// Cuts `service` off in each of five attempts, until the worker has stopped the handler and
-/// `meanwhile` is done. The sixth attempt must still start.
+/// Cuts `service` off during each of five attempts, until the worker has stopped the handler and
+/// `meanwhile` has returned. The sixth attempt must still start.
 async fn outlast_five_outages(rig: &Rig, service: &Proxy, meanwhile: impl AsyncFn()) {
     rig.add("long", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
     for attempt in 1..=5 {
@@ -53,7 +53,7 @@ async fn a_handler_that_ends_in_an_outage_longer_than_its_lease_does_not_run_aga
     of_worker.cut();
     rig.open_gate("go");
     rig.until("SELECT wakeAt < UTC_TIMESTAMP(3) FROM TaskRun", &["1"]).await;
-    // The server is back first.
+    // The server reconnects before the worker.
     of_server.restore();
     server.wait_for_log("can expire leases again").await;
     of_worker.restore();

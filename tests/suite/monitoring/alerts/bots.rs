@@ -1,4 +1,4 @@
-//! Chat bots' and webhooks' limits, and their replies.
+//! The rate limits and responses of chat bots and webhooks.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::process::taskbell;
 use crate::services::{Engine, eventually};
 use crate::support::rig::Rig;
 
-/// How long a concern lasts before it is sent.
+/// How long an issue must last before its alert is sent.
 const SETTLES_IN: Duration = Duration::from_secs(5);
 
 async fn app(name: &str) -> Rig {
@@ -63,7 +63,7 @@ async fn apps_channels_and_servers_share_a_bots_limit_and_lose_no_alert() {
     let posts = until_told(&hooks, "dingtalk", &titles).await;
     let turns = 1 + posts.last().unwrap().at.duration_since(first_due).as_secs() / 4;
     assert!(posts.len() as u64 <= turns, "{} messages in {turns} turns", posts.len());
-    // A bot that hangs takes 10 s for each message.
+    // Each message to the hanging bot takes 10 s to time out.
     let apart = posts[0].at.saturating_duration_since(hooks.posts("hanging")[0].at);
     assert!(apart < Duration::from_secs(8), "{apart:?}");
 

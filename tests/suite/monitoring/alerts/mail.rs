@@ -1,4 +1,4 @@
-//! Mail to several recipients, of whom the server refuses some.
+//! Mail to several recipients, some of whom the mail server refuses.
 
 use serde_json::json;
 

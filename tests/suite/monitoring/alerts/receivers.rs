@@ -1,4 +1,4 @@
-//! Local stand-ins for the services that alerts go to.
+//! Local mock services that receive alerts: webhooks, chat bots and a mail server.
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
@@ -29,8 +29,8 @@ pub struct Post {
     pub body: Value,
 }
 
-/// Takes POSTs. `/hanging` never answers, `/flaky` fails twice, and `/refusing` fails with a 200.
-/// `/busy…` answers the first with [`RETRY_AFTER`].
+/// Records POST requests. `/hanging` never answers, `/flaky` fails twice, and `/refusing` reports
+/// an error with status 200. `/busy…` answers its first request with a 429 and [`RETRY_AFTER`].
 pub struct Hooks {
     pub url: String,
     posts: Arc<Mutex<HashMap<String, Vec<Post>>>>,
@@ -70,7 +70,7 @@ impl Hooks {
         Self { url: web::serve(Router::new().fallback(take)).await, posts }
     }
 
-    /// The settings of a channel that posts to `/name`.
+    /// Returns the settings of a channel that posts to `/name`.
     pub fn channel(&self, name: &str, service: &str, more: &str) -> String {
         format!(
             "[alerts.{name}]\ntype = '{service}'\nurl = '{}/{name}?key=hunter2'\n{more}\n",
@@ -82,7 +82,7 @@ impl Hooks {
         self.posts.lock().unwrap().get(name).cloned().unwrap_or_default()
     }
 
-    /// A webhook's alerts so far, as `status kind subject count`, sorted.
+    /// Returns a webhook's alerts so far, sorted, each as `status kind subject count`.
     pub fn alerts(&self, name: &str) -> Vec<String> {
         let mut told = Vec::new();
         for Post { body, .. } in self.posts(name) {
@@ -106,15 +106,15 @@ const DELIVERED: &str = "(delivered) ";
 trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
-/// Takes mail, and keeps each line that it is sent, after `tls ` if that was encrypted. It
-/// refuses `gone`, `hangs-up` and `closing`, and `greylisted` the first time.
+/// A mail server that records each line it receives, prefixed with `tls ` if it was encrypted. It
+/// always refuses the recipients `gone`, `hangs-up` and `closing`, and refuses `greylisted` once.
 pub struct Smtp {
     pub port: u16,
     lines: Arc<Mutex<Vec<String>>>,
 }
 
 impl Smtp {
-    /// With `tls` it offers STARTTLS, unless it is encrypted `from_start`.
+    /// With `tls`, it offers STARTTLS, or uses TLS from the start if `from_start` is set.
     pub fn start(tls: Option<Arc<ServerConfig>>, from_start: bool) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let smtp = Self { port: listener.local_addr().unwrap().port(), lines: Arc::default() };
@@ -131,7 +131,7 @@ impl Smtp {
         self.lines.lock().unwrap().clone()
     }
 
-    /// The part before the `@` of each recipient of each mail that it took, in order.
+    /// Returns the local part of each recipient of each accepted mail, in order.
     pub fn delivered(&self) -> Vec<String> {
         self.lines().iter().filter_map(|it| it.strip_prefix(DELIVERED)).map(Into::into).collect()
     }
@@ -195,7 +195,7 @@ fn converse(
     }
 }
 
-/// Writes `cert.pem`, which is signed by itself and names 127.0.0.1, and gives a server that uses it.
+/// Writes a self-signed `cert.pem` for 127.0.0.1, and returns a server configuration that uses it.
 pub fn certified(folder: &Path) -> Arc<ServerConfig> {
     let arguments = "req -config /dev/null -x509 -subj /CN=mail -noenc -newkey ec \
         -pkeyopt ec_paramgen_curve:P-256 -keyout key.pem -out cert.pem \

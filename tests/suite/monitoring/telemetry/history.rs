@@ -1,4 +1,5 @@
-//! What servers export of the runs of every kind of worker, and the alert rules that read it.
+//! The metrics that servers derive from the history for every kind of worker, and the alert rules
+//! that use them.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -23,7 +24,7 @@ fn age(scraped: &Scrape, name: &str, task_type: &str) -> f64 {
     Timestamp::now().as_second() as f64 - scraped[&series]
 }
 
-/// Every metric and label that the documented rules use.
+/// Checks that every metric and label in the documented alert rules is exported.
 fn assert_rules_can_fire(scraped: &Scrape) {
     let page = include_str!("../../../../docs/reference/monitoring.md");
     let rules: Vec<_> = page.lines().filter_map(|it| it.trim().strip_prefix("expr: ")).collect();

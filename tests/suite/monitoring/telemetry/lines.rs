@@ -1,4 +1,4 @@
-//! A handler's lines and progress, while it runs and afterwards.
+//! A handler's output and progress, while it runs and afterwards.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::{Rig, ids};
 
-/// Without the first line's time.
+/// `SUBSTR` removes the timestamp from the first line of output.
 const LIVE: &str = "SELECT attempt, SUBSTR(output, 26), progressDone, progressTotal FROM TaskRun \
                     WHERE state = 'leased'";
 const KEPT: &str = "outcome, SUBSTR(output, 26)";

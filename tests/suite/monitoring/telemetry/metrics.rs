@@ -130,7 +130,8 @@ async fn outages_show_and_a_database_that_hangs_holds_up_no_scrape() {
     until(&server, &healthy).await;
 
     database.stall();
-    // A scrape that had asked the database could only say that it is down.
+    // This value must be cached: a scrape that queried the stalled database would report it as
+    // down.
     assert_eq!(scrape(&server).await[up], 1.0);
     database.cut();
     broker.cut();

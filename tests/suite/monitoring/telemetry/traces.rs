@@ -1,4 +1,5 @@
-//! Traces from where a task is scheduled into its handler, and the logs that name them.
+//! Traces that continue from the code that schedules a task into its handler, and trace ids in
+//! logs.
 
 use std::sync::{Arc, Mutex};
 
@@ -29,7 +30,7 @@ const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 const PRINT: &str = r#"[handlers.job]
     command = ["sh", "-c", 'printf %s "$TRACEPARENT $TRACESTATE"']"#;
 
-/// An OTLP receiver, and a service that answers 422 with the `traceparent` that it got.
+/// Starts an OTLP receiver, and a service that answers 422 with the `traceparent` that it received.
 async fn receiver(spans: Arc<Mutex<Vec<Span>>>) -> String {
     let export = async move |body: Bytes| {
         for of_service in ExportTraceServiceRequest::decode(body).unwrap().resource_spans {
@@ -46,7 +47,8 @@ async fn receiver(spans: Arc<Mutex<Vec<Span>>>) -> String {
     web::serve(Router::new().route("/v1/traces", post(export)).route("/echo", post(echo))).await
 }
 
-/// Calls `work` as a traced service would while it answers a request, and gives its `traceparent`.
+/// Calls `work` inside a request's span, as a traced service would. Also returns the span's
+/// `traceparent`.
 fn in_a_request<T>(work: impl FnOnce() -> T) -> (T, String) {
     let provider = SdkTracerProvider::builder().build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("shop"));

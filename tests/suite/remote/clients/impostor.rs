@@ -1,4 +1,4 @@
-//! A server that lacks the token, but welcomes every worker and offers it a run.
+//! A fake server that lacks the gateway token, but accepts every worker and offers it a run.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -38,7 +38,7 @@ impl Impostor {
         Self { address, heard }
     }
 
-    /// Checks that workers came as far as their proof, and then said nothing more.
+    /// Checks that workers got as far as sending their proof, and sent nothing after that.
     pub fn assert_shunned(&self) {
         let heard = self.heard.lock().unwrap();
         let kinds: Vec<_> = heard.iter().map(|it| it["msg_type"].as_str().unwrap()).collect();
@@ -56,7 +56,7 @@ async fn talk(mut socket: WebSocket, heard: Heard) {
     }
 }
 
-/// For its own proof, it gives the worker's back.
+/// Replies `ok`, and echoes the worker's proof as its own.
 fn answer(text: &str, heard: &Heard) -> Value {
     let message: Value = serde_json::from_str(text).unwrap();
     heard.lock().unwrap().push(message.clone());

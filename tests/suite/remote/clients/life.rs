@@ -1,4 +1,4 @@
-//! One worker's whole life, in each language and over each transport.
+//! One worker from start to shutdown, in each language and over each transport.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -145,7 +145,8 @@ async fn its_recurring_task_runs(rig: &Rig) {
     assert_has(&output(rig, "nightly").await, &expected);
 }
 
-/// Returns once the run's first line and its progress are in the database.
+/// Adds a task that waits, and returns once its first output line and its progress are in the
+/// database.
 async fn start_waiting(rig: &Rig, id: &str) {
     rig.add(id, json!({"do": "wait"}), json!({})).await;
     let shown = format!(
@@ -198,7 +199,7 @@ async fn the_run_was_kept(rig: &Rig, id: &str) {
 async fn it_stops_gracefully(rig: &Rig, worker: &mut Process, language: Language) {
     worker.signal(Signal::SIGTERM);
     rig.open_gate("finishes");
-    // A JVM's status tells of the signal.
+    // A JVM exits with 128 plus the signal's number.
     assert_eq!(worker.exit().await.code(), Some(if language == Java { 143 } else { 0 }));
     assert_eq!(rig.history("finishes", "outcome").await, ["succeeded"]);
     assert_eq!(rig.history("outlasts", "outcome").await, ["interrupted"]);

@@ -1,4 +1,4 @@
-//! Python and Java workers, as processes.
+//! Starts Python and Java workers as processes.
 
 use std::process::Command;
 
@@ -32,7 +32,7 @@ impl Language {
         }
     }
 
-    /// Starts the worker that does what each task's data says.
+    /// Starts the test worker, whose handler does what each task's data says.
     pub fn scripted(self, rig: &Rig, urls: &str, variables: &[(&str, &str)]) -> Process {
         let program = match self {
             Self::Python => {
@@ -56,7 +56,7 @@ impl Language {
 pub async fn rig_with_token(engine: Engine) -> Rig {
     let mut rig = Rig::new(engine).await;
     rig.app_settings = format!("gateway_token = \"{TOKEN}\"");
-    // As Notepad saves it.
+    // Write it with a byte order mark and CRLF, as Notepad does.
     std::fs::write(rig.folder.join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();
     rig
 }

@@ -1,4 +1,4 @@
-//! The app's token changes under workers that have runs.
+//! The app's gateway token changes while its workers have runs.
 
 use serde_json::json;
 
@@ -31,7 +31,7 @@ async fn the_token_changes(language: Language, scheme: &str) {
         eventually(&format!("the worker has had {count} sessions"), has_them).await;
     };
 
-    // The server is first.
+    // First the server gets the new gateway token before the worker does.
     rig.app_settings = "gateway_token = 'the-second-gateway-token'".into();
     rig.configure("");
     worker.wait_for_log("unauthenticated").await;
@@ -40,7 +40,8 @@ async fn the_token_changes(language: Language, scheme: &str) {
     rig.file("token", "the-second-gateway-token\n");
     until_sessions(2).await;
 
-    // The file is first, and the connection breaks meanwhile.
+    // Then the worker's file changes before the server's setting, and the connection breaks in
+    // between.
     rig.file("token", "the-third-gateway-token\n");
     proxy.cut();
     proxy.restore();

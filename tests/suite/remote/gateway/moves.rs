@@ -1,4 +1,4 @@
-//! Workers that reconnect, fall silent or miss a message.
+//! Workers that reconnect, stop responding or miss a message.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -28,7 +28,8 @@ async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String
     assert_eq!(reply["runs"], json!({}));
     stranger.ok("bye", Value::Null).await;
 
-    // To the same server, to the other while the first still holds it, and back and away again.
+    // Reconnect to the same server, then to the other while the first still holds the run, then
+    // back, and to the other again.
     let mut sessions = Vec::new();
     for (step, server) in [&first, &second, &first, &second].into_iter().enumerate() {
         if step == 3 {
@@ -123,7 +124,7 @@ async fn a_server_that_loses_the_database_sends_its_workers_on_in_time() {
     let run = peer.next("run").await;
     let listed = json!({"runs": [run["run_id"]]});
 
-    // A cancel is said again, in case it was lost.
+    // The server repeats a cancel, in case the first was lost.
     let mut pulse = Peer::to(&first, Transport::Polling).await;
     pulse.session = peer.session.clone();
     let beating = eventually("the session ends", async || {

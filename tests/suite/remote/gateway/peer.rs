@@ -1,4 +1,4 @@
-//! A worker that speaks the protocol by hand, over either transport.
+//! A minimal gateway worker that sends only the messages a test asks for, over either transport.
 
 use std::collections::VecDeque;
 
@@ -55,14 +55,14 @@ impl Peer {
         peer
     }
 
-    /// Gives the reply to its `reg` too.
+    /// Connects and registers. Also returns the reply to `reg`.
     pub async fn working(server: &Process, transport: Transport, more: Value) -> (Self, Value) {
         let mut peer = Self::connected(server, transport).await;
         let reply = peer.ok("reg", reg(more)).await;
         (peer, reply)
     }
 
-    /// Says hello, and gives the body for `conn`.
+    /// Sends `hello`, and returns the body for `conn`.
     pub async fn conn(&mut self, app: &str, token: &str) -> Value {
         let challenge = &self.ok("hello", json!({})).await["challenge"];
         let proof = proof("worker", app, token, challenge);
@@ -91,7 +91,7 @@ impl Peer {
         reply
     }
 
-    /// Gives the next reply.
+    /// Sends raw bytes and returns the reply.
     pub async fn send(&mut self, bytes: Vec<u8>) -> Value {
         let Some(socket) = &mut self.socket else {
             let request = self.http.post(&self.url).bearer_auth(&self.session).body(bytes);
@@ -111,7 +111,7 @@ impl Peer {
         }
     }
 
-    /// The body of the server's next own message, which must be of this type.
+    /// Returns the body of the next message that is not a reply. It must have this type.
     pub async fn next(&mut self, msg_type: &str) -> Value {
         while self.inbox.is_empty() {
             let messages = self.receive().await.expect("a message");
@@ -122,7 +122,7 @@ impl Peer {
         message["msg_body"].clone()
     }
 
-    /// `None` once a WebSocket is closed.
+    /// Returns the next messages, or `None` once a WebSocket is closed.
     pub async fn receive(&mut self) -> Option<Vec<Value>> {
         let bytes = match &mut self.socket {
             Some(socket) => {
@@ -141,7 +141,7 @@ impl Peer {
     }
 }
 
-/// A worker for the type `job`, but for `more`.
+/// Returns a `reg` body for the type `job`, with the fields of `more` added or replaced.
 pub fn reg(more: Value) -> Value {
     let mut reg = json!({"instance": "instance-1", "host": "box", "pid": 7, "slots": 4,
                          "types": [{"type": "Job", "backoff": "1ms"}]});
@@ -149,7 +149,7 @@ pub fn reg(more: Value) -> Value {
     reg
 }
 
-/// As `code: message`.
+/// Formats an error reply as `code: message`.
 pub fn refusal(reply: &Value) -> String {
     assert_eq!(reply["msg_type"], "error", "{reply}");
     ["code", "message"].map(|field| reply["msg_body"][field].as_str().unwrap()).join(": ")

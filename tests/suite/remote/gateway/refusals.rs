@@ -1,4 +1,4 @@
-//! What the gateway refuses, and that no other connection notices.
+//! Messages that the gateway refuses, without affecting other connections.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! An app with two tokens.
+//! An app with a current and a previous gateway token.
 
 use serde_json::json;
 

@@ -1,4 +1,5 @@
-//! An executor that answers as XXL-JOB's newest does in Java, and sends only what a test tells it to.
+//! A mock executor. It answers like XXL-JOB's newest Java executor, and sends only what a test asks
+//! for.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -24,21 +25,21 @@ pub struct Mock {
 
 #[derive(Default)]
 pub struct Memory {
-    /// Each path, with its body.
+    /// The path and body of each call that it has received.
     pub calls: Vec<(String, Value)>,
-    /// By `jobId`.
+    /// The `jobId` of each running job.
     pub running: Vec<Value>,
-    /// Every job's.
+    /// The log that it returns for every job.
     pub log: Vec<&'static str>,
     pub redirects_jobs_to: Option<String>,
-    /// They have their effect all the same.
+    /// Kills get an error response, but still take effect.
     pub answers_kills_badly: bool,
-    /// As a proxy in front of a closed port would, it answers every call with an error.
+    /// Every call gets an error response, as from a proxy in front of a closed port.
     pub is_closed: bool,
 }
 
 impl Mock {
-    /// It ends with the test's runtime.
+    /// Starts the mock, which stops with the test's runtime.
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, memory) =
@@ -61,7 +62,7 @@ impl Mock {
             .collect()
     }
 
-    /// Waits for the call with this number, from 1.
+    /// Waits for the call to `path` with this number, counting from 1.
     pub async fn call(&self, path: &str, number: usize) -> Value {
         let what = format!("call {number} to {path} comes");
         eventually(&what, async || self.calls(path).get(number - 1).cloned()).await
@@ -82,7 +83,7 @@ impl Mock {
     }
 }
 
-/// The reply's `code` and `msg`.
+/// Posts to the server, and returns the reply's `code` and `msg`.
 pub async fn post(server: &Process, path: &str, token: &str, body: String) -> String {
     let request = Api::of(server).await.request(Method::POST, &format!("/xxl-job/{path}"));
     let reply =

@@ -1,4 +1,4 @@
-//! Jobs that outlast their server, and executors that forget theirs.
+//! Jobs that outlast their server, and executors that lose their jobs.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -25,7 +25,8 @@ async fn any_server_takes_a_callback_and_adopts_a_dead_ones_jobs() {
     rig.add("meanwhile", waits_for("c"), json!({})).await;
     let meanwhile = mock.call("/trigger", 3).await;
     rig.add("waiter", waits_for("d"), json!({"mutexId": "m"})).await;
-    // Killed between this run's claim and its parking, the server would leave it to be lost.
+    // Wait until the run is parked. If the server were killed between claiming and parking it, the
+    // run would be lost.
     rig.until("SELECT state FROM TaskRun WHERE taskId = 'waiter'", &["parked"]).await;
     rig.until("SELECT output FROM TaskRun WHERE taskId = 'held'", &["before\n"]).await;
 
@@ -57,7 +58,8 @@ async fn a_job_that_outlasts_every_server_is_killed_before_it_starts_again() {
     mock.call("/trigger", 2).await;
     mock.memory().answers_kills_badly = true;
     drop(server);
-    // A server that serves executors could adopt the jobs before it has seen their leases expire.
+    // Use a server without executors, since one with them could take the jobs over before it sees
+    // their leases expire.
     let settings = std::mem::take(&mut rig.app_settings);
     let without_executors = rig.server().await;
     for id in ["long", "once"] {
@@ -73,7 +75,7 @@ async fn a_job_that_outlasts_every_server_is_killed_before_it_starts_again() {
     let late = json!([{"logId": stray["logId"], "handleCode": 500, "handleMsg": "killed"}]);
     tell(&server, "callback", late).await;
 
-    // It leaves and comes back, and keeps its job throughout.
+    // The executor unregisters and registers again, and keeps its job throughout.
     tell(&server, "registryRemove", mock.registration()).await;
     rig.until(LIVE_WORKERS, &["0"]).await;
     rig.add("next", waits_for("b"), json!({})).await;
@@ -102,7 +104,7 @@ async fn a_job_that_is_forgotten_or_taken_back_starts_again_and_frees_its_slot()
     until_history(&rig, "forgotten", "outcome, COALESCE(error, '')", &endings).await;
     assert!(rig.history("kept", "outcome").await.is_empty());
 
-    // As when the database was away for a lease. Its successor has the same `jobId`.
+    // Simulate a database outage that outlasted the lease. The next attempt has the same `jobId`.
     rig.sql("UPDATE TaskRun SET worker = 'gone', token = token + 1 WHERE taskId = 'kept'").await;
     assert_eq!(mock.call("/trigger", 4).await["executorParams"], "a");
     rig.add("later", waits_for("c"), json!({})).await;

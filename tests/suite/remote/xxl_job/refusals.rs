@@ -45,7 +45,7 @@ async fn a_bad_message_is_refused_and_only_allowed_addresses_are_called() {
         "the executor refused the job: it answered 307 Temporary Redirect, which is not followed";
     until_history(&rig, "sent on", "error", &[refusal]).await;
 
-    // As one that registered under an earlier list.
+    // Simulate an executor that registered under an earlier list of allowed addresses.
     rig.sql(&format!("UPDATE TaskExecutor SET address = '{}'", stranger.address)).await;
     server.wait_for_log("cannot call an XXL-JOB executor").await;
     assert!(stranger.memory().calls.is_empty());

@@ -1,4 +1,4 @@
-//! Jobs that go on for a while after they, or their executor, were told to stop.
+//! Jobs that keep running for a while after they, or their executor, were asked to stop.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back() {
         mock.register(&server).await;
         rig.add(id, waits_for(id), once.clone()).await;
         jobs.push(mock.call("/trigger", 1).await);
-        // As a Java executor does on SIGTERM.
+        // Close the port and unregister, as a Java executor does on SIGTERM.
         mock.memory().is_closed = true;
         tell(&server, "registryRemove", mock.registration()).await;
         rig.until("SELECT COUNT(*) FROM TaskWorker WHERE stopping = 0", &["0"]).await;
@@ -44,13 +44,13 @@ async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back() {
     let options = json!({"options": {"max_attempts": 1, "timeout": "500ms"}});
     rig.add("killed", waits_for("killed"), options).await;
     let killed = plain.call("/trigger", 1).await;
-    // With a timeout of its own, a Java job would call back while its handler still runs.
+    // If the executor had its own timeout, a Java job would call back while its handler still runs.
     assert_eq!(killed["executorTimeout"], 0);
     plain.call("/kill", 1).await;
     // A new process takes the port, and knows nothing of the old one's job.
     *replaced.memory() = Default::default();
     replaced.register(&server).await;
-    // Longer than the four leases that a job gets which is merely missing.
+    // Wait for longer than the four lease lengths after which a job that is merely missing is lost.
     assert_still_held(&rig, 3, 11).await;
 
     call_back(&server, &killed, 500, "scheduling center kill job. [job running, killed]").await;
@@ -80,7 +80,7 @@ async fn a_job_that_its_executors_stop_ends_costs_no_attempt() {
     let server = rig.server().await;
     mock.register(&server).await;
     rig.add("long", waits_for("gate"), json!({"options": {"max_attempts": 1}})).await;
-    // Its `registryRemove` has gone astray.
+    // The executor is stopping, but its `registryRemove` never arrived.
     let message = "web container destroy and kill the job. [job running, killed]";
     call_back(&server, &mock.call("/trigger", 1).await, 500, message).await;
     mock.finish(&server, &mock.call("/trigger", 2).await).await;

@@ -10,7 +10,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 struct Night {
     sim: Simulation,
-    /// The planned times of the rounds of `c`.
+    /// The scheduled times of the rounds that `c` has run.
     settled: Vec<String>,
 }
 
@@ -19,7 +19,7 @@ async fn job(_: Arc<()>, _: Context) -> Outcome {
 }
 
 impl Night {
-    /// At midnight, with `a` at 01:00, `b` at 02:00, and `c` after these parents.
+    /// Starts at midnight, with `a` at 01:00, `b` at 02:00, and `c` after these parents.
     async fn new(parents: [&str; 2]) -> Self {
         let mut sim =
             Simulation::starting_at("2030-09-01T00:00:01Z".parse().unwrap()).await.unwrap();

@@ -1,4 +1,4 @@
-//! The `unfinished` concern.
+//! The `finish_by` option, and the `unfinished` issue that it raises.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::support::rig::{Rig, column};
 on_each_engine!(a_round_is_unfinished_whatever_the_cause_until_it_succeeds);
 
 impl Rig {
-    /// The tasks that a server which has just started finds late, each with how many rounds.
+    /// Waits until a newly opened store reports these unfinished tasks, each as
+    /// `id:number of rounds`.
     async fn until_unfinished(&self, expected: &str) {
         let expectations = Expectations {
             app: self.app.clone(),
@@ -43,7 +44,7 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     let rig = Rig::new(engine).await;
     let operator = rig.operator().await;
     operator.hold(Scope::Type("held")).await.unwrap();
-    // A daily slot that came between three and four hours ago.
+    // A daily fire time that passed between three and four hours ago.
     let slot = Timestamp::now() - SignedDuration::from_hours(3);
     let slot = Timestamp::from_second(slot.as_second() / 3600 * 3600).unwrap();
     let (cron, an_hour_on) =
@@ -83,7 +84,7 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     let _processes = rig.server_and_worker().await;
     rig.until_task("later", "0|1").await;
     rig.until("SELECT COUNT(linkedAt) FROM TaskLink", &["2"]).await;
-    // That period is from before the child was there.
+    // `child` is not reported, since it did not exist during that period.
     rig.until_unfinished("failed:1 held:1 invalid:1 missed:1 once:1 paused:1").await;
     rig.sql(
         r#"UPDATE TaskLink SET linkedAt = '2020-01-01 00:00:00.000';
@@ -93,7 +94,7 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     rig.until_unfinished("child:1 failed:1 held:1 invalid:1 later:1 missed:1 once:1 paused:1")
         .await;
 
-    // No slot of a new schedule is late for having passed before the edit.
+    // A new schedule's fire times from before the edit do not count as unfinished.
     rig.sql(
         "UPDATE Task SET cronString = '30 * * * *', options = '{\"finish_by\": \"2h\"}' WHERE id = 'fine';
          UPDATE Task SET dataMap = NULL, type = 'job', status = 0
@@ -110,7 +111,7 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     operator.backfill("missed", slot, slot).await.unwrap();
     rig.until_unfinished("").await;
 
-    // An edit that takes an overdue slot away does not end its alert.
+    // An edit that removes an overdue fire time does not resolve its issue.
     rig.add("edited", json!({}), daily(json!({"status": 2}), json!({}))).await;
     rig.until("SELECT COUNT(scheduleSeen) FROM Task WHERE id = 'edited'", &["1"]).await;
     let later = slot.strftime("30 %H * * *");

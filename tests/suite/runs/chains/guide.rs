@@ -1,4 +1,4 @@
-//! docs/guides/settlement.md, as it is written.
+//! Runs the files and commands in docs/guides/settlement.md, exactly as written.
 
 use std::process::Command;
 
@@ -63,7 +63,7 @@ async fn the_nightly_settlement_works_as_the_guide_says() {
     let expected = (0..48).map(|run| format!("settle 2026-10-09 shard {} after {after}", run % 16));
     assert_eq!(outputs, Vec::from_iter(expected));
 
-    // The last six nights are due, and `refunds` is paused.
+    // Make the last six nights due, and pause `refunds`.
     let since = (Timestamp::now() - SignedDuration::from_hours(6 * 24)).strftime("%F").to_string();
     let night = |hour| column(format!("{since}T{hour}:00Z").parse().unwrap());
     rig.sql(&format!(

@@ -17,7 +17,7 @@ on_each_engine!(
     a_task_under_a_deleted_ones_id_has_none_of_its_past,
 );
 
-/// Gives how many succeeded.
+/// Sends an action three times concurrently, and returns how many calls succeeded.
 async fn thrice(order: impl AsyncFn() -> Result<(), Error>) -> usize {
     join_all([order(), order(), order()]).await.iter().flatten().count()
 }
@@ -115,7 +115,7 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     let script = json!({"shards": [{}, {"do": [{"give_up": "no"}]}]});
     let row = json!({"cronString": "@daily", "nextTriggerTime": FAR, "options": {"shards": 3}});
     rig.add("a", script.clone(), row).await;
-    // Longer than the excerpt that the history has of any attempt.
+    // The data is longer than the excerpt that the history keeps for every attempt.
     let given = json!({"padding": "x".repeat(5000), "shards": script["shards"]});
     operator.run_now_with("a", &given).await.unwrap();
     for round in 0..2 {
@@ -128,7 +128,7 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     assert_eq!(reruns, [(1, &starts[0].data); 2]);
     assert!(starts[0].data.contains("padding"));
 
-    // A round that was given none gets the row's, as that has been mended.
+    // If a round was given no data, its rerun uses the row's current data, which has been fixed.
     operator.run_now("a").await.unwrap();
     rig.until_task("a", "0|4").await;
     rig.sql("UPDATE Task SET dataMap = NULL").await;
@@ -136,7 +136,7 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     rig.until_task("a", "0|5").await;
     assert_eq!(rig.history("a", "round, shard, outcome").await.pop().unwrap(), "4|1|succeeded");
 
-    // The same order again has done the work of the one that failed.
+    // A second, identical run-now has done the work of the one that failed.
     rig.add(
         "b",
         script,
@@ -166,7 +166,8 @@ async fn a_task_under_a_deleted_ones_id_has_none_of_its_past(engine: Engine) {
     assert_eq!(shell.json("task why a").await["last_round_failed"], false);
     assert!(refusal(operator.rerun("a", 0).await).contains("not in the history"));
 
-    // With the same planned time, the old task's second shard would pass for its own.
+    // With the same scheduled time, the old task's second shard could be mistaken for the new
+    // task's.
     rig.sql("DELETE FROM Task").await;
     rig.add("a", json!({}), json!({"nextTriggerTime": then})).await;
     rig.until_task("a", "3|1").await;

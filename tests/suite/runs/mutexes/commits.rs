@@ -1,4 +1,4 @@
-//! A handler's transaction that waits for its task's row while its mutex passes on.
+//! A handler's transaction waits for its task's row while its mutex passes to another run.
 
 use serde_json::{Value, json};
 use taskbell_tests::ledger::Event;
@@ -8,7 +8,8 @@ use crate::proxy::{Commit, Proxy};
 use crate::sql::Session;
 use crate::support::rig::Rig;
 
-/// Has the first attempt of `holder` take `steps` while a user holds its row, and gives that user.
+/// Makes the first attempt of `holder` run `steps` while a user's transaction locks its row.
+/// Returns that user's session.
 async fn hold_up(rig: &Rig, steps: Value, options: Value) -> Session {
     let script = json!({"attempts": [[{"gate": "go"}, steps]]});
     rig.add("holder", script, json!({"mutexId": "m", "options": options})).await;
@@ -32,7 +33,7 @@ async fn nothing_commits_once_the_next_holder_has_run(
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["0"]);
 }
 
-/// The shop's worker reaches its database and Redis through the two proxies.
+/// Starts two apps. The shop's worker reaches its database and Redis through the two proxies.
 async fn two_apps(lease: &'static str) -> ([Rig; 2], [Proxy; 2], [Process; 3]) {
     let shop = Rig { lease, ..Rig::mysql().await };
     let billing = shop.neighbour("billing").await;
@@ -70,7 +71,7 @@ async fn a_checkpoint_that_waits_until_its_handler_is_dropped_is_refused() {
 #[tokio::test]
 async fn a_commit_that_is_held_up_until_its_lock_has_expired_is_refused() {
     let ([shop, billing], [database, redis], _processes) = two_apps("10s").await;
-    // The sleep uses up a part of the lock, but none of the lease.
+    // During the sleep, the lock gets closer to expiry while the lease is still renewed.
     let script = json!({"attempts": [[{"sleep": 3000}, "effect"]]});
     shop.add("holder", script, json!({"mutexId": "m"})).await;
     shop.until_started("holder").await;

@@ -1,4 +1,4 @@
-//! A lock service that forgets a lock while its holder works on.
+//! The lock service loses a lock while its holder is still running.
 
 use serde_json::{Value, json};
 use taskbell_tests::ledger::Event;
@@ -11,21 +11,21 @@ use crate::services::Engine;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, most_at_once};
 
-/// Its first attempt goes on until it is dropped.
+/// A script whose first attempt ignores cancellation and runs until it is dropped.
 fn deaf() -> Value {
     json!({"attempts": [[{"deaf_gate": "never"}]]})
 }
 
 #[derive(PartialEq)]
 enum Rival {
-    /// Its run is waiting when the lock is lost.
+    /// The other app's run is already waiting when the lock is lost.
     Waiting,
-    /// Its first worker ever starts after that.
+    /// The other app's first worker starts only after the lock is lost.
     New,
 }
 
-/// One app holds a mutex and is cut off, so it cannot hear of the loss. Another, whose lease is
-/// shorter, wants the mutex. `prepare` runs before the lock is taken.
+/// One app holds a mutex and is cut off, so it cannot learn that the lock is lost. Another app,
+/// with a shorter lease, wants the mutex. `prepare` runs before the lock is taken.
 async fn two_apps_never_overlap<S>(
     (mut service, url): (S, String),
     rival: Rival,
@@ -112,7 +112,7 @@ async fn after_a_failover_to_a_replica_that_lags() {
     .await;
 }
 
-/// The cases of a test run side by side, as they mostly wait.
+/// The cases run concurrently, as they mostly wait.
 #[tokio::test]
 async fn a_redis_that_is_restarted_or_replaced_grants_nothing_that_is_held() {
     tokio::join!(
@@ -168,7 +168,8 @@ async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
     assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
 }
 
-/// A dump from before the holder's task was added knows neither its run nor its lock.
+/// Simulates restoring a dump from before the holder's task was added, which has neither its run
+/// nor its lock.
 #[tokio::test]
 async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
     let rig = rig_with(Engine::MySql, None).await;
@@ -176,7 +177,7 @@ async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
     rig.add("holder", deaf(), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;
     let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
-    // A table's age is known only to the second.
+    // A table's creation time has a resolution of one second.
     let age = "SELECT MIN(startedAt) < UTC_TIMESTAMP() - INTERVAL 2 SECOND FROM TaskWorker";
     rig.until(age, &["1"]).await;
     rig.sql(

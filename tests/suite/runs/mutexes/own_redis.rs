@@ -1,4 +1,4 @@
-//! A Redis with the settings that it comes with, for a test to restart or empty.
+//! A private Redis with default settings, which a test may restart or flush.
 
 use std::net::TcpListener;
 use std::process::Command;
@@ -37,21 +37,22 @@ impl OwnRedis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    /// Puts a clock of its own this many seconds ahead.
+    /// Sets its clock this many seconds ahead. Needs `with_own_clock`.
     pub fn set_clock(&self, seconds: i64) {
         let draft = self.folder.path().join("draft");
         std::fs::write(&draft, format!("{seconds:+}\n")).unwrap();
         std::fs::rename(draft, self.folder.path().join("clock")).unwrap();
     }
 
-    /// Kills it first, so it comes back with what it last saved, if anything.
+    /// Kills Redis and starts it again, so it has only what it last saved.
     pub async fn restart(&mut self) {
         self.process = None;
         let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &self.port]).current_dir(&self.folder);
         if self.has_own_clock {
             command.env("FAKETIME_TIMESTAMP_FILE", self.folder.path().join("clock")).envs([
-                // With libc's allocator, as jemalloc reads the clock while libfaketime starts.
+                // Use libc's allocator, since jemalloc reads the clock while libfaketime is
+                // initializing.
                 ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1 libc.so.6"),
                 ("FAKETIME_NO_CACHE", "1"),
                 ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),

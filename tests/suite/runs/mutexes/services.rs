@@ -1,4 +1,4 @@
-//! Workers of one app that name different lock services.
+//! Workers of one app that are configured with different lock services.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -23,7 +23,8 @@ async fn is_refused(rig: &Rig, url: &str) {
     assert!(!worker.exit().await.success());
 }
 
-/// What a server does for each gateway worker and XXL-JOB executor.
+/// Joins the way a server does on behalf of a gateway worker or XXL-JOB executor, and expects a
+/// refusal.
 async fn stand_in_is_refused(rig: &Rig, url: &str) {
     let settings = Settings::new(&rig.db.url).app(&rig.app).namespace(&rig.namespace).lock_url(url);
     let relay = RemoteWorkers::connect(settings).await.unwrap();

@@ -32,7 +32,7 @@ impl Rig {
     }
 }
 
-/// Three days from `first` on, so that midnight may pass during a test.
+/// Returns a calendar with three days off from `first`, so that a test may cross midnight.
 fn days_off(first: Date) -> Calendar {
     Calendar::new().weekend([]).days_off(first.series(1.day()).take(3))
 }

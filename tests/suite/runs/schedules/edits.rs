@@ -1,4 +1,5 @@
-//! Edits of a schedule by each route, with a real server and worker.
+//! Edits of a schedule through SQL, the API, `apply`, the console and the SDK, with a real server
+//! and worker.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ const IN_2090: &str = "0 0 0 1 1 ? 2090";
 const IN_2095: &str = "0 0 0 1 1 ? 2095";
 const EACH_SECOND: &str = "* * * * * ?";
 const USERS_TIME: &str = "2098-03-04 05:06:07.000";
-/// It would show any slot that was taken for a missed one.
+/// With `misfire: all`, any fire time that is wrongly treated as missed shows up as a round.
 const TWO_ROUNDS: &str = r#"{"misfire": "all", "max_rounds": 2}"#;
 
 impl Rig {
@@ -33,7 +34,8 @@ impl Rig {
         self.until("SELECT id FROM Task WHERE lane BETWEEN 10 AND 19", &[]).await;
     }
 
-    /// Its last two rounds are for consecutive seconds after the edit.
+    /// Waits for `rounds` rounds, and checks that the last two are for consecutive seconds after
+    /// the edit.
     async fn until_it_has_run_since(&self, id: &str, rounds: usize, edit: Timestamp) {
         let starts = self.until_event(Event::Started, id, rounds).await;
         let [first, second] = [rounds - 2, rounds - 1].map(|at| starts[at].scheduled_at);
@@ -107,7 +109,7 @@ async fn an_edit_by_sql_is_in_force_at_once(engine: Engine) {
 
 const ROUTES: [&str; 4] = ["api", "apply", "console", "declare"];
 
-/// Gives the task that is named after the route this cron, and ends it after so many rounds.
+/// Sets the cron and `max_rounds` of the task that is named after `route`, by that route.
 async fn define(rig: &Rig, api: &Api, visitor: &Visitor, route: &str, cron: &str, rounds: u32) {
     let options = json!({"misfire": "all", "max_rounds": rounds});
     match route {
@@ -162,7 +164,8 @@ async fn every_other_route_gives_the_same_runs(engine: Engine) {
         rig.until_task(id, "3|2").await;
     }
 
-    // A time that one of these routes worked out is not the user's, so SQL can move it.
+    // These routes compute the next time themselves. It is not one that the user chose, so an SQL
+    // edit of the cron moves it.
     define_all(IN_2090, 9).await;
     let times = "SELECT DISTINCT status, CAST(nextTriggerTime AS CHAR) FROM Task WHERE id <> 'sdk'";
     assert_eq!(rig.sql(times).await, ["0|2090-01-01 00:00:00.000"]);

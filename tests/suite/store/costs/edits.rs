@@ -1,4 +1,4 @@
-//! What finding an edited schedule costs, beside few and beside many tasks.
+//! The cost of finding an edited schedule, with few and with many tasks.
 //!
 //! `TASKBELL_TEST_SCHEDULES` gives two other sizes, as `2000,1000000`. A tenth of the tasks recur.
 
@@ -49,7 +49,7 @@ async fn an_edited_schedule_is_found_without_a_scan() {
         if std::env::var("TASKBELL_TEST_SCHEDULES").is_ok() {
             let _server = rig.server().await;
             for (update, year) in (1..=EDITS).map(edit) {
-                // Long enough for the server to poll at its slowest.
+                // Wait until the server has slowed to its longest poll interval.
                 tokio::time::sleep(Duration::from_millis(3000 + fastrand::u64(..1000))).await;
                 rig.sql(&update).await;
                 let began = Instant::now();

@@ -1,4 +1,4 @@
-//! What a run costs a real server and worker, beside few and beside many that wait.
+//! The cost of a run with a real server and worker, with few and with many waiting runs or types.
 //!
 //! `TASKBELL_TEST_RETRIES` and `TASKBELL_TEST_TYPES` each give two other sizes, as `2000,200000`.
 
@@ -17,18 +17,18 @@ use crate::support::rig::{Rig, ids};
 
 const NEW_TASKS: usize = 500;
 const AT_REST: Duration = Duration::from_secs(3);
-/// Far more than an edit takes, and less than a look at each run of the larger backlog does.
+/// Much longer than an edit takes, and shorter than a scan of every run in the larger backlog.
 const SOON: Duration = Duration::from_secs(8);
 
 pub(super) struct Services {
     _stack: OwnStack,
     mysql: String,
-    /// Each case is measured with each of these.
+    /// Each case is measured with each of these broker URLs.
     brokers: Vec<Option<String>>,
 }
 
 impl Services {
-    /// Sizes that were asked for get a broker of their own, which thousands of queues may slow down.
+    /// Sizes from `variable` get a private broker, since thousands of queues may slow one down.
     pub fn for_sizes(
         variable: &str,
         default: [usize; 2],
@@ -53,7 +53,7 @@ impl Services {
     }
 }
 
-/// A table `numbers` whose column `n` goes from 0 to one less than `count`.
+/// Returns a derived table `numbers` whose column `n` goes from 0 to `count - 1`.
 pub(super) fn numbers(count: usize) -> String {
     let digits = (0..10).map(|it| format!("SELECT {it} AS d")).collect::<Vec<_>>().join(" UNION ");
     let places = 0..(count - 1).ilog10() + 1;
@@ -64,7 +64,7 @@ pub(super) fn numbers(count: usize) -> String {
 }
 
 impl Rig {
-    /// As each would be after one failed attempt.
+    /// Adds tasks and runs in the state that follows one failed attempt.
     async fn add_retries(&self, count: usize, wake_at: &str) {
         let time = "'2020-01-01 00:00:00' + INTERVAL n DIV 500 SECOND";
         self.sql(&format!(
@@ -79,7 +79,8 @@ impl Rig {
         .await;
     }
 
-    /// Its look at the history costs one row.
+    /// Waits until `count` attempts have ended. Each poll reads only one row, so it barely affects
+    /// the counters.
     async fn until_attempts(&self, count: usize) {
         let ended = async || -> usize {
             self.sql("SELECT COALESCE(MAX(id), 0) FROM TaskHistory").await[0].parse().unwrap()
@@ -99,7 +100,8 @@ impl Rig {
     }
 }
 
-/// Prints each figure for one `unit`, and fails if the last is twice the first.
+/// Prints the cost per unit at each size, and fails if the last size reads more than twice as many
+/// rows as the first.
 pub(super) fn compare(what: &str, broker: &Option<String>, figures: &[(usize, Cost, usize)]) {
     let broker = if broker.is_some() { "with" } else { "without" };
     let each = |(_, cost, units): &(usize, Cost, usize)| {
@@ -124,8 +126,8 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
             let rig = services.rig(broker).await;
             rig.add_retries(size, "2099-01-01").await;
             let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
-            // A server counts the retries as it starts, and again after a millisecond for each.
-            // The figure is taken just after the first count.
+            // A server counts the retries when it starts, and again after one millisecond per
+            // retry. Measure just after the first count.
             let server = rig.server().await;
             metrics::until(&server, &[(r#"runs{app="shop",state="delayed"}"#, size as f64)]).await;
             rig.let_work_pass().await;
@@ -134,7 +136,8 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
             let running = async {
                 rig.add_many(ids("new", NEW_TASKS), Value::Null, json!({})).await;
                 rig.until_attempts(NEW_TASKS + 1).await;
-                // So that the reads which come each second are in every figure alike.
+                // Wait, so that each measurement includes about as many of the reads that happen
+                // every second.
                 tokio::time::sleep(AT_REST).await;
             };
             runs.push((size, meter.cost_of(running).await.1, NEW_TASKS));
@@ -145,7 +148,7 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
     }
 }
 
-/// To the tasks that a look at each run in turn would come to last.
+/// Edits the tasks that a scan of all runs would reach last.
 async fn edits_apply_soon(rig: &Rig, size: usize) {
     let id = |back: usize| format!("retry{:07}", size - back);
     let times = ["UTC_TIMESTAMP()", "NULL", "'2001-01-01'", "'2090-01-01'"];

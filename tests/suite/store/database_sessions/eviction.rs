@@ -1,4 +1,5 @@
-//! Ending a frozen worker's transaction, behind a proxy or on a cluster that is particular about it.
+//! Killing a frozen worker's transaction behind a database proxy, or on a cluster that refuses
+//! named locks.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -23,7 +24,8 @@ async fn a_proxy_with_session_ids_of_its_own_ends_no_other_session() {
     rig.until(&format!("{dirty} COUNT(*) FROM Account"), &["1"]).await;
     let kill = format!("KILL {}", rig.sql(&format!("{dirty} session FROM Account")).await.concat());
 
-    // To this proxy, the number of the handler's session means the bystander's.
+    // Simulate a proxy with its own session ids, where the handler's id refers to an unrelated
+    // session.
     let misread = format!("{:width$}", format!("KILL {id}"), width = kill.len());
     proxy.replace(kill.leak(), misread.leak());
     frozen.signal(Signal::SIGSTOP);
@@ -36,7 +38,7 @@ async fn a_proxy_with_session_ids_of_its_own_ends_no_other_session() {
 #[tokio::test]
 async fn transactions_work_where_named_locks_are_refused() {
     let rig = Rig::mysql().await;
-    // What Percona XtraDB Cluster answers in its strict mode.
+    // This is the error that Percona XtraDB Cluster returns in strict mode.
     rig.sql(
         "CREATE FUNCTION NO_LOCKS(name text, seconds int) RETURNS int NO SQL BEGIN \
          SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1105, MESSAGE_TEXT = 'prohibited'; RETURN 0; END",

@@ -33,13 +33,13 @@ async fn tasks_run_whatever_the_global_settings_and_handlers_keep_them() {
     rig.add("retried", json!({"attempts": [[{"fail": "once"}]]}), json!({})).await;
     rig.add("child", json!({}), json!({"options": {"after": ["retried"]}})).await;
     rig.add("slow", json!({}), one_attempt()).await;
-    // This one outlasts the limit on statements.
+    // The trigger makes one statement run for longer than the global statement timeout.
     rig.sql(
         "CREATE TRIGGER slow BEFORE UPDATE ON Task FOR EACH ROW \
          SET @slept = IF(NEW.id = 'slow' AND NEW.status = 3, SLEEP(0.6), 0)",
     )
     .await;
-    // It keeps the settings that it began with.
+    // This session keeps the settings that it started with.
     let mut session = Session::open(&rig.db).await.unwrap();
     session.run(GLOBALS).await.unwrap();
 
@@ -52,7 +52,7 @@ async fn tasks_run_whatever_the_global_settings_and_handlers_keep_them() {
         left.is_empty().then_some(())
     })
     .await;
-    // By now the server would have closed its idle connection.
+    // By now the global `wait_timeout` would have closed the client's idle connection.
     assert!(client.delete("saved").await.unwrap());
 
     let odd = "SELECT taskId, error FROM TaskHistory WHERE outcome <> 'succeeded'";

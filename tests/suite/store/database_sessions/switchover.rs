@@ -29,7 +29,7 @@ impl Pair {
         let (stack, [primary, _]) = OwnStack::start(&[], ["mysql", "replica"]);
         have_alone().await;
         let address = Proxy::to(&primary).await;
-        // A long lease, so that none runs out and hides a pool that has not moved.
+        // Use a long lease, so that no expiry hides a pool that is still on the old primary.
         let rig = Rig { lease: "10m", ..rig_at(&address.url).await }.with_accounts();
         Self { stack, address, rig }
     }
@@ -95,7 +95,7 @@ async fn clients_and_the_api_see_no_error(pair: &Pair, api: &Api) {
         }
         api.read("tasks/waits0").await;
     };
-    // Their connections are in use up to the last moment, and so are trusted.
+    // Keep the connections in use until the switchover, so that the pools do not check them first.
     let keep_using = async {
         loop {
             use_each().await;
@@ -140,7 +140,7 @@ async fn a_read_only_server_counts_as_down(pair: &Pair, api: &Api) {
     api.read("tasks/saves").await;
     assert!(rig.events(Event::Stopped, "saves").is_empty());
     pair.stack.run(&["sql", "SET GLOBAL read_only = OFF"]).await;
-    // It has just read from the read-only server, and must not stay with that session.
+    // The server has just read from the read-only database, and must not keep using that session.
     api.post("tasks", json!({"id": "posted", "type": "job"})).await.expect(201);
     both_say(1).await;
     rig.until_task("kept", "3|1").await;
@@ -148,7 +148,8 @@ async fn a_read_only_server_counts_as_down(pair: &Pair, api: &Api) {
     assert_eq!(rig.history("saves", "outcome").await, ["succeeded"]);
 }
 
-/// No error tells these processes to move, and they are idle. It comes last, as it ends replication.
+/// These processes are idle and get no error that would make them reconnect. This case comes last
+/// because it stops replication.
 async fn an_account_that_could_still_write_moves_too(mut pair: Pair) {
     pair.stack.run(&["sql", "CREATE USER boss; GRANT ALL ON *.* TO boss"]).await;
     pair.rig.db.url = pair.rig.db.url.replace("taskbell:taskbell@", "boss@");

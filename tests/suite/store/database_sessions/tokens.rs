@@ -1,4 +1,4 @@
-//! Fencing tokens, after the counter that they come from has gone back.
+//! Fencing tokens keep increasing after their counter is restored to an older value.
 
 use serde_json::{Value, json};
 use taskbell_tests::on_each_engine;
@@ -20,7 +20,7 @@ impl Rig {
         token
     }
 
-    /// The statements with which a dump that is made now restores the counter.
+    /// Returns the statements with which a dump made now would restore the counter.
     async fn dump_counter(&self) -> String {
         if self.db.url.starts_with("sqlite") {
             let row = "WHERE name = 'TaskToken'";
@@ -31,7 +31,7 @@ impl Rig {
         format!("DROP TABLE TaskToken; {}", shown.split_once('|').unwrap().1)
     }
 
-    /// Leaves the counter behind the token that it gives.
+    /// Restores an older counter, and returns a fencing token that was issued after it.
     async fn restore_an_older_counter(&self) -> u64 {
         self.next_token().await;
         let dump = self.dump_counter().await;
@@ -54,7 +54,7 @@ async fn tokens_rise_after_an_older_dump_is_restored(engine: Engine) {
 #[tokio::test]
 async fn a_worker_that_lives_through_a_restore_needs_no_clock() {
     let rig = Rig::mysql().await;
-    // Where a clock that was decades ahead would have left it.
+    // Set the counter to where a clock that was decades ahead would have left it.
     rig.sql("ALTER TABLE TaskToken AUTO_INCREMENT = 8900000000000").await;
     let _processes = rig.server_and_worker().await;
     let highest = rig.restore_an_older_counter().await;

@@ -10,11 +10,11 @@ use crate::services::{Database, Engine};
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::Rig;
 
-/// How far the session is ahead of UTC.
+/// How many minutes the session's zone is ahead of UTC.
 const AHEAD: &str = "TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), NOW())";
 
 impl Rig {
-    /// From now on, each write to `Task` notes the zone of its session.
+    /// Adds triggers that record the session's zone on each write to `Task`.
     async fn watch_zones(&self) {
         self.sql("CREATE TABLE Seen (minutes int)").await;
         for event in ["INSERT", "UPDATE"] {
@@ -26,7 +26,8 @@ impl Rig {
         }
     }
 
-    /// The zones in which a client saves a task, a server opens it, and its handler writes.
+    /// Returns the zones of the sessions in which a client saves a task, a server opens it, and its
+    /// handler writes.
     async fn zones_of_a_run(&self, client: &taskbell::Client) -> Vec<String> {
         self.sql("DELETE FROM Seen").await;
         let sql = format!("INSERT INTO Seen VALUES ({AHEAD})");
@@ -82,7 +83,8 @@ async fn a_named_zone_follows_daylight_saving_on_a_server_that_knows_no_names() 
     taskbell_migrations::migrate(&rig.db.url, Some(Offset::UTC)).await.unwrap();
     let (_processes, client) = tokio::join!(rig.server_and_worker(), rig.client());
     assert_eq!(rig.zones_of_a_run(&client).await, [minutes_at(soon)]);
-    // The sessions are open, and have seen the new time, when the zone changes.
+    // Stop just short of the change, so that the sessions are open and have seen the new time when
+    // it comes.
     let left = format!("SELECT {} - UNIX_TIMESTAMP()", change.as_second());
     stack.step_clock(rig.sql(&left).await.concat().parse::<i64>().unwrap() - 4).await;
     rig.until(&format!("SELECT UNIX_TIMESTAMP() >= {}", change.as_second()), &["1"]).await;

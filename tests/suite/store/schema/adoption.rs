@@ -1,4 +1,4 @@
-//! Taking over a `Task` table that a user already has.
+//! Adopting a `Task` table that a user already has.
 
 use jiff::tz::Offset;
 use nix::sys::signal::Signal;
@@ -31,7 +31,7 @@ async fn users_database() -> Database {
     db
 }
 
-/// Every visible value, less the milliseconds and the `options` that adoption adds.
+/// Returns every visible value, without the milliseconds and the `options` that adoption adds.
 async fn rows(db: &Database) -> Vec<String> {
     let rows = sql(db, "SELECT * FROM Task ORDER BY id").await;
     let cells = |row: &String| row.split('|').take(14).collect::<Vec<_>>().join("|");
@@ -61,7 +61,7 @@ async fn a_table_with_rows_is_shown_first_and_adopted_unchanged_with_yes() {
     assert!(adopted.status.success(), "{adopted:?}");
     assert_eq!(rows(&db).await, before);
     assert_eq!(schema(&db).await, schema(&migrated(Engine::MySql).await).await);
-    // A zero date is a time, and not the lack of one, so the server will report it.
+    // A zero date counts as a time and not as NULL, so the server will report it.
     assert_eq!(sql(&db, "SELECT lane FROM Task WHERE id = 'zero'").await, ["2"]);
     assert!(migrate_command(&db, &[]).await.stdout.contains("already up to date"));
 }

@@ -1,4 +1,4 @@
-//! How `taskbell migrate` is told which databases, and in which zone.
+//! How `taskbell migrate` chooses its databases and the time zone of their columns.
 
 use jiff::tz::Offset;
 use url::Url;

@@ -1,4 +1,5 @@
-//! MySQL servers that are set up otherwise than the tests' own. A proxy plays the difference.
+//! MySQL servers with other settings than the test server's. A proxy simulates them by rewriting
+//! statements.
 
 use jiff::tz::Offset;
 use taskbell_migrations::{migrate, plan};
@@ -8,7 +9,7 @@ use super::{migrated, schema, sql};
 use crate::proxy::Proxy;
 use crate::services::{Database, Engine};
 
-/// The proxy, and the database's URL through it.
+/// Returns the proxy, and the database's URL through it.
 async fn rewriting(db: &Database, from: &'static str, to: &'static str) -> (Proxy, String) {
     let proxy = Proxy::to(&db.url).await;
     proxy.replace(from, to);
@@ -26,7 +27,7 @@ async fn a_binary_log_of_statements_is_refused() {
     assert!(refusal.contains("binlog_format is STATEMENT") && refusal.contains("ROW"), "{refusal}");
     assert!(sql(&db, "SHOW TABLES").await.is_empty());
 
-    // With no log, its format does not matter.
+    // With the binary log off, its format does not matter.
     proxy.replace(settings, "0        , 'STATEMENT'    ");
     migrate(&url, Some(Offset::UTC)).await.unwrap();
 }
@@ -48,12 +49,12 @@ async fn migrators_at_once_need_no_named_lock() {
 async fn tables_in_lower_case_are_all_named_and_none_is_made_beside_them() {
     let db = migrated(Engine::MySql).await;
     let (whole, tables) = (schema(&db).await, sql(&db, "SHOW TABLES").await);
-    // Where the server folds names itself, they are in lower case already.
+    // If the server lower-cases table names itself, there is nothing to rename.
     if sql(&db, "SELECT @@lower_case_table_names").await == ["0"] {
         for table in &tables {
             sql(&db, &format!("RENAME TABLE {table} TO {}", table.to_lowercase())).await;
         }
-        // One rename is not enough.
+        // Renaming only one table is not enough.
         for first in ["DO 0", "RENAME TABLE task TO Task"] {
             sql(&db, first).await;
             let refusal = migrate(&db.url, Some(Offset::UTC)).await.unwrap_err().to_string();

@@ -1,4 +1,4 @@
-//! What SQLite's schema does by hand that MySQL's column types do by themselves.
+//! The triggers and checks with which SQLite's schema imitates MySQL's column types.
 
 use taskbell_migrations::{migrate, plan};
 

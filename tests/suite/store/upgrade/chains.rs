@@ -10,8 +10,9 @@ use crate::support::rig::Rig;
 
 on_each_engine!(a_chain_that_was_waiting_goes_on);
 
-/// `orders` has run tonight and `refunds` has not. `held` is paused with both its parents' rounds
-/// counted, and `last` has counted a round of `early`, which 0.1.0 planned for when it opened.
+/// `orders` has run tonight and `refunds` has not. `held` is paused, with both rounds of its parent
+/// counted. `last` has counted a round of `early`, whose scheduled time 0.1.0 set to the time when
+/// it opened.
 const ROWS: &str = r#"
     DELETE FROM Task; DELETE FROM TaskRun; DELETE FROM TaskLink; DELETE FROM TaskControl;
     INSERT INTO Task (id, type, cronString, nextTriggerTime, round, status, options) VALUES

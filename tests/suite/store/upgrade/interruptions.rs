@@ -1,4 +1,4 @@
-//! Upgrades that are cut short.
+//! Upgrades that are interrupted.
 
 use jiff::tz::Offset;
 use nix::sys::signal::Signal;
@@ -24,12 +24,13 @@ async fn one_that_stops_after_any_statement_is_finished_by_the_next(engine: Engi
     let script = plan(&old().await.url, None).await.unwrap().script();
     let statements: Vec<_> = script.split("\n\n").collect();
     let new = schema(&migrated(engine).await).await;
-    // From the first statement that changes anything.
+    // Start at the first statement that changes anything.
     for done in 2..statements.len() {
         let db = old().await;
         sql(&db, &statements[..done].join("\n")).await;
         assert!(start_up(&db).await.is_err(), "after {done}");
-        // SQLite has undone it all. On MySQL, 0.1.0 must not start on what is half changed.
+        // SQLite has rolled everything back. On MySQL, 0.1.0 must refuse to start on the
+        // half-changed schema.
         let oldest = sql(&db, "SELECT value FROM TaskSetting WHERE name = 'oldest_release'").await;
         assert_eq!(oldest, [if engine == Engine::MySql { "0.2.0" } else { "0.1.0" }]);
 

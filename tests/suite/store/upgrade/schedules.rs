@@ -1,4 +1,4 @@
-//! Recurring tasks that an earlier release has given their times.
+//! Recurring tasks whose next times an earlier release computed.
 
 use jiff::tz::Offset;
 

@@ -1,4 +1,4 @@
-//! Rows from 0.1.0 that spell an id otherwise than their task does.
+//! Rows from 0.1.0 that refer to a task by its id in another letter case.
 
 use jiff::tz::Offset;
 use taskbell_migrations::migrate;
@@ -9,10 +9,10 @@ use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::Rig;
 
-/// As if the user had edited the ids' case, which 0.1.0 took for no change.
+/// Simulates a user who changed the ids' case, which 0.1.0 did not treat as a change.
 pub const RESPELL: &str = "UPDATE Task SET id = UPPER(id)";
 
-/// Every row belongs to a task, by a comparison that no collation loosens.
+/// Checks that every row's task id matches a task byte for byte, whatever the collation.
 pub async fn assert_spelled_as_their_tasks(db: &Database) {
     let columns = "TaskRun.taskId TaskHistory.taskId TaskRequest.taskId TaskAudit.taskId \
                    TaskLink.parentId TaskLink.childId";
