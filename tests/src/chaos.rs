@@ -2,24 +2,24 @@
 //! that are chosen from a seed, and then runs a `check` of what the handlers did against its own
 //! `record` of what it inserted and broke.
 
-mod bystanders;
 mod check;
+mod cluster;
+mod fault_run;
 mod faults;
-mod figures;
-mod member;
+mod node;
 mod pings;
 mod record;
+mod recovery;
 mod stalls;
-mod trial;
+mod unaffected;
 mod workload;
-mod world;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use taskbell_core::duration;
 
-use self::world::World;
+use self::cluster::Cluster;
 
 /// The harness's flags. `scripts/chaos --help` describes them.
 #[derive(Debug, clap::Parser)]
@@ -57,11 +57,11 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
 
 /// Returns true if no rule was broken or, with `--figures`, if every target was met.
 pub async fn run(options: Options) -> bool {
-    let world = World::start(options).await;
-    let passed = match world.options.figures {
-        true => figures::measure(&world).await,
-        false => trial::run(&world).await,
+    let cluster = Cluster::start(options).await;
+    let passed = match cluster.options.figures {
+        true => recovery::measure(&cluster).await,
+        false => fault_run::run(&cluster).await,
     };
-    world.close(passed);
+    cluster.close(passed);
     passed
 }

@@ -1,7 +1,7 @@
 //! Code that the integration suite, the fault harness and the test worker share.
 
 pub mod chaos;
-pub mod ledger;
+pub mod event_log;
 pub mod machine;
 pub mod process;
 pub mod proxy;

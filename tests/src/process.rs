@@ -116,8 +116,11 @@ fn isolate(command: &mut Command) -> &mut Command {
 pub fn binary(program: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     // Tests are built into `deps`, one folder below the binaries.
-    let path =
-        own.parent().filter(|it| it.ends_with("deps")).unwrap_or(&own).with_file_name(program);
+    let path = own
+        .parent()
+        .filter(|folder| folder.ends_with("deps"))
+        .unwrap_or(&own)
+        .with_file_name(program);
     assert!(path.is_file(), "{} is missing: run `cargo build --workspace`", path.display());
     path
 }

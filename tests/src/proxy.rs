@@ -15,18 +15,18 @@ use tokio::task::{JoinHandle, JoinSet};
 use crate::services::eventually;
 
 /// Proxies run on their own thread, so that a busy or blocked test does not stall them.
-static RELAYS: LazyLock<Runtime> = LazyLock::new(|| {
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()
 });
 
 #[derive(Clone, Copy, Default)]
-struct Line {
+struct State {
     stalled: bool,
     refusing: bool,
     /// The number of cuts so far. A connection closes when this changes, even if the proxy is
     /// restored at once.
     cuts: u64,
-    trap: Option<(&'static str, Commit)>,
+    stall_trigger: Option<(&'static str, Commit)>,
     replacement: Option<(&'static str, &'static str)>,
 }
 
@@ -41,7 +41,7 @@ pub enum Commit {
 pub struct Proxy {
     /// The service's URL, with the proxy's address in place of the service's.
     pub url: String,
-    line: watch::Sender<Line>,
+    state: watch::Sender<State>,
     /// The address to which new connections are forwarded.
     service: watch::Sender<String>,
     attempts: Arc<AtomicUsize>,
@@ -53,14 +53,14 @@ impl Proxy {
     /// used.
     pub async fn to(url: &str) -> Self {
         let (scheme, user, service, path) = split(url);
-        let binding = RELAYS.spawn(TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))));
+        let binding = RUNTIME.spawn(TcpListener::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))));
         let listener = binding.await.unwrap().unwrap();
         let url = format!("{scheme}://{user}{}{path}", listener.local_addr().unwrap());
-        let line = watch::Sender::default();
+        let state = watch::Sender::default();
         let attempts = Arc::default();
         let (service, address) = watch::channel(service.to_owned());
-        let server = RELAYS.spawn(serve(listener, address, line.clone(), Arc::clone(&attempts)));
-        Self { url, line, service, attempts, server }
+        let server = RUNTIME.spawn(serve(listener, address, state.clone(), Arc::clone(&attempts)));
+        Self { url, state, service, attempts, server }
     }
 
     /// Forwards new connections to the host and port of `url`. Open connections are not affected.
@@ -70,30 +70,31 @@ impl Proxy {
 
     /// Closes every connection, and closes new ones immediately until `restore`.
     pub fn cut(&self) {
-        self.line.send_modify(|line| *line = Line { refusing: true, cuts: line.cuts + 1, ..*line });
+        self.state
+            .send_modify(|state| *state = State { refusing: true, cuts: state.cuts + 1, ..*state });
     }
 
     /// Keeps connections open, but forwards neither data nor a close until `restore`.
     pub fn stall(&self) {
-        self.line.send_modify(|line| *line = Line { stalled: true, refusing: false, ..*line });
+        self.state.send_modify(|state| *state = State { stalled: true, refusing: false, ..*state });
     }
 
     /// Stalls the proxy at the next COMMIT on a connection that sends `marker` after this call. The
     /// future resolves once that has happened.
     pub fn stall_at(&self, half: Commit, marker: &'static str) -> impl Future<Output = ()> + use<> {
-        self.line.send_modify(|line| line.trap = Some((marker, half)));
-        let line = self.line.subscribe();
-        eventually("a COMMIT is held back", async move || line.borrow().stalled.then_some(()))
+        self.state.send_modify(|state| state.stall_trigger = Some((marker, half)));
+        let state = self.state.subscribe();
+        eventually("a COMMIT is held back", async move || state.borrow().stalled.then_some(()))
     }
 
     /// Overwrites each `from` in the bytes that pass, in either direction, until `restore`.
     pub fn replace(&self, from: &'static str, to: &'static str) {
         assert_eq!(from.len(), to.len(), "a packet must keep its length");
-        self.line.send_modify(|line| line.replacement = Some((from, to)));
+        self.state.send_modify(|state| state.replacement = Some((from, to)));
     }
 
     pub fn restore(&self) {
-        self.line.send_modify(|line| *line = Line { cuts: line.cuts, ..Line::default() });
+        self.state.send_modify(|state| *state = State { cuts: state.cuts, ..State::default() });
     }
 
     /// The number of connections that clients have made, including refused ones.
@@ -119,7 +120,7 @@ fn split(url: &str) -> (&str, &str, &str, &str) {
 async fn serve(
     listener: TcpListener,
     service: watch::Receiver<String>,
-    line: watch::Sender<Line>,
+    state: watch::Sender<State>,
     attempts: Arc<AtomicUsize>,
 ) {
     let mut connections = JoinSet::new();
@@ -127,53 +128,53 @@ async fn serve(
         let (client, _) = listener.accept().await.unwrap();
         attempts.fetch_add(1, Ordering::Relaxed);
         while connections.try_join_next().is_some() {}
-        let Line { refusing, cuts, .. } = *line.borrow();
+        let State { refusing, cuts, .. } = *state.borrow();
         if refusing {
             continue;
         }
         let address = service.borrow().clone();
-        let (relay, mut line) = (relay(client, address, line.clone()), line.subscribe());
+        let (forward, mut state) = (forward(client, address, state.clone()), state.subscribe());
         connections.spawn(async move {
             tokio::select! {
                 biased;
-                _ = line.wait_for(|line| line.cuts != cuts) => {}
-                _ = relay => {}
+                _ = state.wait_for(|state| state.cuts != cuts) => {}
+                _ = forward => {}
             }
         });
     }
 }
 
-async fn relay(
+async fn forward(
     mut client: TcpStream,
     service: String,
-    line: watch::Sender<Line>,
+    state: watch::Sender<State>,
 ) -> std::io::Result<()> {
     let mut service = TcpStream::connect(service).await?;
     client.set_nodelay(true)?;
     service.set_nodelay(true)?;
     let ((from_client, to_client), (from_service, to_service)) = (client.split(), service.split());
     tokio::try_join!(
-        pump(from_client, to_service, line.clone()),
-        pump(from_service, to_client, line)
+        copy_one_way(from_client, to_service, state.clone()),
+        copy_one_way(from_service, to_client, state)
     )?;
     Ok(())
 }
 
-async fn pump(
+async fn copy_one_way(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    line: watch::Sender<Line>,
+    state: watch::Sender<State>,
 ) -> std::io::Result<()> {
-    let (mut buffer, mut watcher) = (vec![0; 64 * 1024], line.subscribe());
+    let (mut buffer, mut watcher) = (vec![0; 64 * 1024], state.subscribe());
     let mut marked = false;
     loop {
         let read = from.read(&mut buffer).await;
         let bytes = &mut buffer[..*read.as_ref().unwrap_or(&0)];
-        if let Some((from, to)) = line.borrow().replacement {
+        if let Some((from, to)) = state.borrow().replacement {
             overwrite(bytes, from.as_bytes(), to.as_bytes());
         }
-        if spring_trap(&line, bytes, &mut marked) != Some(Commit::Reply) {
-            let _ = watcher.wait_for(|line| !line.stalled).await;
+        if stall_if_triggered(&state, bytes, &mut marked) != Some(Commit::Reply) {
+            let _ = watcher.wait_for(|state| !state.stalled).await;
         }
         match read? {
             0 => return to.shutdown().await,
@@ -190,13 +191,17 @@ fn overwrite(bytes: &mut [u8], from: &[u8], to: &[u8]) {
     }
 }
 
-fn spring_trap(line: &watch::Sender<Line>, bytes: &[u8], marked: &mut bool) -> Option<Commit> {
-    let (marker, half) = line.borrow().trap?;
+fn stall_if_triggered(
+    state: &watch::Sender<State>,
+    bytes: &[u8],
+    marked: &mut bool,
+) -> Option<Commit> {
+    let (marker, half) = state.borrow().stall_trigger?;
     let text = String::from_utf8_lossy(bytes);
     *marked |= text.contains(marker);
     (*marked && text.contains("COMMIT")).then(|| {
         *marked = false;
-        line.send_modify(|line| *line = Line { stalled: true, trap: None, ..*line });
+        state.send_modify(|state| *state = State { stalled: true, stall_trigger: None, ..*state });
         half
     })
 }

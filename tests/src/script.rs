@@ -9,13 +9,13 @@ use serde::Deserialize;
 use sqlx::{AssertSqlSafe, MySql, Sqlite};
 use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
 
-use crate::ledger::{Event, Ledger, Line};
+use crate::event_log::{Entry, Event, EventLog};
 
 /// The state that the test worker's handlers share.
-pub struct Stage {
+pub struct WorkerState {
     pub app: String,
     pub is_sqlite: bool,
-    pub ledger: Ledger,
+    pub event_log: EventLog,
     /// The folder of the gates. A gate is a file that a handler waits for, and a test opens it by
     /// creating the file.
     pub folder: PathBuf,
@@ -70,23 +70,23 @@ enum Step {
 }
 
 /// Logs `Event::Stopped` however the handler ends.
-struct Performance<'a>(&'a Stage, &'a Context);
+struct StopGuard<'a>(&'a WorkerState, &'a Context);
 
-impl Drop for Performance<'_> {
+impl Drop for StopGuard<'_> {
     fn drop(&mut self) {
         self.0.record(self.1, Event::Stopped);
     }
 }
 
-pub async fn perform(stage: Arc<Stage>, cx: Context) -> Outcome {
-    stage.record(&cx, Event::Started);
-    let _performance = Performance(&stage, &cx);
+pub async fn run_script(state: Arc<WorkerState>, cx: Context) -> Outcome {
+    state.record(&cx, Event::Started);
+    let _stop_guard = StopGuard(&state, &cx);
     let script: Script = serde_json::from_str(cx.data_json()).map_err(Stop::give_up)?;
     let script = script.shards.get(cx.shard().index as usize).unwrap_or(&script);
     for step in script.attempts.get(cx.attempt() as usize - 1).unwrap_or(&script.steps) {
-        stage.take(step, &cx).await?;
+        state.run_step(step, &cx).await?;
         if matches!(step, Step::Gate(_)) && cx.is_cancelled() {
-            stage.record(&cx, Event::SawCancel);
+            state.record(&cx, Event::SawCancel);
             break;
         }
     }
@@ -95,8 +95,8 @@ pub async fn perform(stage: Arc<Stage>, cx: Context) -> Outcome {
 
 const GATE_POLL: Duration = Duration::from_millis(10);
 
-impl Stage {
-    async fn take(&self, step: &Step, cx: &Context) -> Outcome {
+impl WorkerState {
+    async fn run_step(&self, step: &Step, cx: &Context) -> Outcome {
         let child =
             |client: &Client, id| client.schedule_raw(cx.task_type(), (), Schedule::now()).id(id);
         match step {
@@ -107,10 +107,10 @@ impl Stage {
                 }
             }
             Step::Gate(gate) => tokio::select! {
-                () = self.pass(gate) => {}
+                () = self.wait_for_gate(gate) => {}
                 () = cx.cancelled() => {}
             },
-            Step::DeafGate(gate) => self.pass(gate).await,
+            Step::DeafGate(gate) => self.wait_for_gate(gate).await,
             Step::Effect => {
                 let (task, round, shard) = (cx.task_id(), cx.round(), cx.shard().index);
                 let insert = "INSERT INTO Effect (task, round, shard, attempt) VALUES (?, ?, ?, ?)";
@@ -122,7 +122,9 @@ impl Stage {
                 insert.execute(&mut *cx.transaction::<MySql>().await?).await?;
             }
             Step::Sql(sql) => self.write(cx, sql, None).await?,
-            Step::Child(id) => drop(child(&self.client, id).save().await?),
+            Step::Child(id) => {
+                child(&self.client, id).save().await?;
+            }
             Step::SpawnedChild(id) => {
                 let (cx, id) = (cx.clone(), id.clone());
                 let saving = async move {
@@ -136,7 +138,7 @@ impl Stage {
             }
             Step::CountTo(last) => {
                 for count in cx.last_checkpoint::<u32>()?.unwrap_or(0) + 1..=*last {
-                    Box::pin(self.take(&Step::Effect, cx)).await?;
+                    Box::pin(self.run_step(&Step::Effect, cx)).await?;
                     cx.checkpoint(count).await?;
                 }
             }
@@ -152,7 +154,7 @@ impl Stage {
         Ok(())
     }
 
-    async fn pass(&self, gate: &str) {
+    async fn wait_for_gate(&self, gate: &str) {
         while !self.folder.join(gate).exists() {
             tokio::time::sleep(GATE_POLL).await;
         }
@@ -182,7 +184,7 @@ impl Stage {
     }
 
     fn record(&self, cx: &Context, event: Event) {
-        let line = Line {
+        let entry = Entry {
             event,
             at: Timestamp::now(),
             app: self.app.clone(),
@@ -200,11 +202,11 @@ impl Stage {
             parents: cx
                 .parents()
                 .iter()
-                .map(|it| (it.id.clone(), it.round, it.scheduled_at))
+                .map(|parent| (parent.id.clone(), parent.round, parent.scheduled_at))
                 .collect(),
             data: cx.data_json().to_owned(),
             context: cx.context_map().clone(),
         };
-        self.ledger.write(&line).expect("the ledger can be written");
+        self.event_log.write(&entry).expect("the event log can be written");
     }
 }

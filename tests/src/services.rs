@@ -57,19 +57,19 @@ pub enum Engine {
 /// An empty database, removed on drop.
 pub struct Database {
     pub url: String,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     Server { name: String },
     Folder { _folder: TempDir },
-    Elsewhere,
+    External,
 }
 
 impl Database {
     /// Refers to a database on a server that the test owns. Dropping this does not remove it.
     pub fn at(url: String) -> Self {
-        Self { url, place: Place::Elsewhere }
+        Self { url, location: Location::External }
     }
 
     pub async fn empty(engine: Engine) -> Self {
@@ -80,12 +80,12 @@ impl Database {
                 on_server(format!("CREATE DATABASE {name}")).await.unwrap();
                 let mut url = Url::parse(&mysql_url()).unwrap();
                 url.set_path(&name);
-                Self { url: url.into(), place: Place::Server { name } }
+                Self { url: url.into(), location: Location::Server { name } }
             }
             Engine::Sqlite => {
                 let folder = tempfile::tempdir().unwrap();
                 let url = format!("sqlite://{}", folder.path().join("app.db").display());
-                Self { url, place: Place::Folder { _folder: folder } }
+                Self { url, location: Location::Folder { _folder: folder } }
             }
         }
     }
@@ -93,7 +93,7 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
-        let Place::Server { name } = &self.place else { return };
+        let Location::Server { name } = &self.location else { return };
         // The timeout keeps a failed test's open transaction from hanging the suite.
         let sql = format!("SET lock_wait_timeout = 2; DROP DATABASE IF EXISTS {name}");
         let cleaner = std::thread::spawn(|| {

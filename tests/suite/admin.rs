@@ -2,5 +2,5 @@
 
 mod access;
 pub(crate) mod api;
-pub(crate) mod console;
+mod console;
 mod stats;

@@ -1,7 +1,7 @@
 //! The command line. This file tests `taskbell check`, and its modules test the other commands.
 
 mod apply;
-pub(crate) mod commands;
+mod commands;
 mod cron;
 pub(crate) mod doctor;
 mod imports;
@@ -25,7 +25,7 @@ async fn check_shows_the_settings_in_force_without_secrets() {
         "app shop: mysql, history_retention 30d",
         "type order.sync: POST http://127.0.0.1:9000",
     ] {
-        assert!(output.stdout.lines().any(|it| it == line), "{line}: {output:?}");
+        assert!(output.stdout.lines().any(|printed| printed == line), "{line}: {output:?}");
     }
     assert!(!output.stdout.contains("hunter2"));
 }
@@ -46,7 +46,7 @@ async fn a_blank_config_variable_means_no_file() {
 }
 
 #[tokio::test]
-async fn check_refuses_an_empty_file_and_warns_of_what_no_shell_expands() {
+async fn check_refuses_an_empty_file_and_warns_of_unexpanded_variables() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (text, code, words) in [
         ("", 1, "configures no app"),

@@ -1,6 +1,6 @@
 //! `taskbell worker`, which runs tasks as commands and HTTP calls.
 
-mod leftovers;
+mod orphans;
 mod replies;
 mod resources;
 
@@ -16,13 +16,14 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::on_each_engine;
-use crate::process::{Process, taskbell};
+use crate::process::taskbell;
 use crate::services::{Engine, eventually};
+use crate::support::command_worker::worker;
 use crate::support::rig::{Rig, ids};
 
 /// A command whose first attempt never ends, and starts a child that ignores TERM. Later attempts
 /// succeed.
-const STUBBORN: &str = r#"
+const IGNORES_TERM: &str = r#"
 [handlers.job]
 command = ["sh", "-c", '''
     [ -e pid ] && exit
@@ -32,23 +33,14 @@ command = ["sh", "-c", '''
 ''']
 "#;
 
-pub async fn worker(rig: &Rig, handlers: &str, flags: &[&str]) -> Process {
-    let config = rig.configure(handlers);
-    let args = [&["worker", "--config", &config, "--app", &rig.app], flags].concat();
-    let variables = [("TASKBELL_APPS__SHOP__DATABASE_URL", &*rig.db.url), ("REGION", "north")];
-    let worker = Process::start("taskbell", &args, &variables);
-    worker.wait_for_log("worker has started").await;
-    worker
-}
-
-async fn stubborn_child(rig: &Rig) -> Pid {
+async fn child_pid(rig: &Rig) -> Pid {
     let read = async || std::fs::read_to_string(rig.folder.join("pid")).ok();
     Pid::from_raw(eventually("the command starts its child", read).await.trim().parse().unwrap())
 }
 
 fn is_gone(pid: Pid) -> bool {
-    let is_zombie =
-        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| it.contains(") Z "));
+    let is_zombie = std::fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| stat.contains(") Z "));
     is_zombie || kill(pid, None).is_err()
 }
 
@@ -56,7 +48,7 @@ async fn until_gone(pid: Pid) {
     eventually("the command's child ends", async || is_gone(pid).then_some(())).await;
 }
 
-on_each_engine!(a_command_gets_its_run_as_json, a_timeout_ends_the_whole_group);
+on_each_engine!(a_command_gets_its_run_as_json, a_timeout_kills_the_whole_process_group);
 
 async fn a_command_gets_its_run_as_json(engine: Engine) {
     let rig = Rig::new(engine).await;
@@ -90,14 +82,15 @@ async fn a_command_gets_its_run_as_json(engine: Engine) {
     assert!(output.contains(data), "the long number lost digits: {output}");
 }
 
-async fn a_timeout_ends_the_whole_group(engine: Engine) {
+async fn a_timeout_kills_the_whole_process_group(engine: Engine) {
     let rig = Rig::new(engine).await;
     let _server = rig.server().await;
-    let _worker = worker(&rig, &format!("{STUBBORN}timeout = '3s'\nmax_attempts = 1"), &[]).await;
+    let _worker =
+        worker(&rig, &format!("{IGNORES_TERM}timeout = '3s'\nmax_attempts = 1"), &[]).await;
     rig.add("slow", Value::Null, json!({})).await;
     rig.until_task("slow", "4|1").await;
     assert_eq!(rig.history("slow", "outcome, output").await, ["timed_out|working\n"]);
-    until_gone(stubborn_child(&rig).await).await;
+    until_gone(child_pid(&rig).await).await;
 }
 
 #[tokio::test]
@@ -148,9 +141,9 @@ async fn a_command_has_the_environment_but_not_the_settings() {
 #[tokio::test]
 async fn deleting_a_task_ends_its_command() {
     let rig = Rig::mysql().await;
-    let (_server, _worker) = (rig.server().await, worker(&rig, STUBBORN, &[]).await);
+    let (_server, _worker) = (rig.server().await, worker(&rig, IGNORES_TERM, &[]).await);
     rig.add("doomed", Value::Null, json!({})).await;
-    let child = stubborn_child(&rig).await;
+    let child = child_pid(&rig).await;
     rig.sql("DELETE FROM Task").await;
     until_gone(child).await;
     rig.until("SELECT outcome FROM TaskHistory", &["cancelled"]).await;
@@ -160,15 +153,16 @@ async fn deleting_a_task_ends_its_command() {
 async fn a_command_does_not_outlive_its_worker() {
     for (signal, outcome) in [(Signal::SIGTERM, "interrupted"), (Signal::SIGKILL, "lost")] {
         let mut rig = Rig::mysql().await;
-        (rig.lease, rig.top_settings) = ("5s", "shutdown_grace = '100ms'".into());
-        let (_server, mut first) = (rig.server().await, worker(&rig, STUBBORN, &[]).await);
+        rig.lease = "5s";
+        rig.top_settings = "shutdown_grace = '100ms'".into();
+        let (_server, mut first) = (rig.server().await, worker(&rig, IGNORES_TERM, &[]).await);
         rig.add("long", Value::Null, json!({"options": {"max_attempts": 1}})).await;
-        let child = stubborn_child(&rig).await;
+        let child = child_pid(&rig).await;
 
         first.signal(signal);
         assert_eq!(first.exit().await.success(), signal == Signal::SIGTERM);
         until_gone(child).await;
-        let _second = worker(&rig, STUBBORN, &[]).await;
+        let _second = worker(&rig, IGNORES_TERM, &[]).await;
         rig.until_task("long", "3|1").await;
         assert_eq!(rig.history("long", "outcome").await, [outcome, "succeeded"]);
     }
@@ -207,8 +201,8 @@ async fn an_http_status_completes_snoozes_retries_or_gives_up() {
     assert_eq!(rig.history("busy", "outcome").await, ["snoozed", "snoozed", "failed", "succeeded"]);
     assert_eq!(rig.history("wrong", "outcome, output").await, [r#"gave_up|got "***""#]);
     assert_eq!(calls.lock().unwrap().len(), 5);
-    let told = rig.sql("SELECT error, output FROM TaskHistory").await.concat() + &worker.log();
-    assert!(told.contains("answered 422") && !told.contains("hunter2"), "{told}");
+    let reported = rig.sql("SELECT error, output FROM TaskHistory").await.concat() + &worker.log();
+    assert!(reported.contains("answered 422") && !reported.contains("hunter2"), "{reported}");
 }
 
 #[tokio::test]

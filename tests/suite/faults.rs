@@ -1,26 +1,24 @@
 //! Taskbell's guarantees, tested with one fault at a time: processes that die or freeze, and
 //! services that go down.
 
-mod bystanders;
+mod blocked_tasks;
 mod clocks;
 mod commits;
 mod databases;
 mod frozen;
 mod guards;
 mod hung_types;
+mod isolation;
 mod killed;
 mod lock_service;
 mod long_runs;
 mod maintenance;
-mod obstacles;
 mod queues;
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use url::Url;
 
-use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, unique_name, zookeeper_url};
 use crate::support::rig::Rig;
@@ -39,33 +37,10 @@ async fn with_each_lock(case: impl AsyncFn(Rig)) {
     tokio::join!(with(Some(redis_url())), with(Some(zookeeper_url())), with(None));
 }
 
-/// Columns for a task with one attempt, which fails if a fault is counted as a failed attempt.
-fn one_attempt() -> Value {
-    json!({"options": {"max_attempts": 1}})
-}
-
 /// A kind of outage: `Proxy::cut` or `Proxy::stall`.
 type Outage = fn(&Proxy);
 
 impl Rig {
-    /// Starts a proxy to the database. TLS is off, so that the proxy can see a COMMIT.
-    pub async fn database_proxy(&self) -> Proxy {
-        let mut url = Url::parse(&self.db.url).unwrap();
-        url.set_query(Some("ssl-mode=disabled"));
-        Proxy::to(url.as_str()).await
-    }
-
-    pub async fn server_behind(&mut self, database: &Proxy) -> Process {
-        let direct = std::mem::replace(&mut self.db.url, database.url.clone());
-        let server = self.server().await;
-        self.db.url = direct;
-        server
-    }
-
-    pub async fn worker_behind(&self, database: &Proxy) -> Process {
-        self.worker_with(&[("TASKBELL_DATABASE_URL", &database.url)]).await
-    }
-
     async fn until_run(&self, id: &str, state: &str) {
         self.until(&format!("SELECT state FROM TaskRun WHERE taskId = '{id}'"), &[state]).await;
     }

@@ -13,5 +13,6 @@ mod monitoring;
 mod remote;
 mod runs;
 mod sdk;
+mod server;
 mod store;
 mod support;

@@ -1,4 +1,4 @@
 //! Alerts, metrics, traces and logs.
 
-pub(crate) mod alerts;
-pub(crate) mod telemetry;
+mod alerts;
+mod telemetry;

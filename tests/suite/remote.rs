@@ -1,5 +1,5 @@
 //! Workers that reach Taskbell through a server: gateway clients and XXL-JOB executors.
 
 mod clients;
-pub(crate) mod gateway;
+mod gateway;
 pub(crate) mod xxl_job;

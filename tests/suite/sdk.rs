@@ -16,7 +16,7 @@ use taskbell::{Client, Context, Declared, Error, Misfire, Outcome, Schedule, Sto
 use tokio::sync::Mutex;
 
 use crate::on_each_engine;
-use crate::services::Engine;
+use crate::services::{DEADLINE, Engine};
 use crate::support::rig::Rig;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ async fn tasks_are_paused_resumed_rescheduled_and_deleted(engine: Engine) {
     let id = client.schedule_raw("job", (), in_2098()).save().await.unwrap().id;
     assert!(client.pause(&id).await.unwrap());
     assert!(client.reschedule(&id, Schedule::now()).await.unwrap());
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     rig.until_task(&id, "2|0").await;
 
     assert!(client.resume(&id).await.unwrap());
@@ -126,8 +126,9 @@ async fn a_declaration_is_applied_only_when_it_changes(engine: Engine) {
     };
     let instances = join_all((0..6).map(|_| rig.client())).await;
     let at_once = async |tenant| {
-        let declared = join_all(instances.iter().map(|it| declare(it, tenant, in_2098()))).await;
-        declared.into_iter().filter(|it| *it != Declared::Unchanged).collect::<Vec<_>>()
+        let declared =
+            join_all(instances.iter().map(|client| declare(client, tenant, in_2098()))).await;
+        declared.into_iter().filter(|result| *result != Declared::Unchanged).collect::<Vec<_>>()
     };
     let row =
         async || rig.sql("SELECT id, status, priority, dataMap, nextTriggerTime FROM Task").await;
@@ -145,7 +146,7 @@ async fn a_declaration_is_applied_only_when_it_changes(engine: Engine) {
 }
 
 #[tokio::test]
-async fn edits_in_a_callers_transaction_share_its_fate() {
+async fn edits_in_a_callers_transaction_commit_or_roll_back_with_it() {
     macro_rules! check {
         ($engine:ident, $connection:ty) => {{
             let rig = Rig::new(Engine::$engine).await;
@@ -197,7 +198,7 @@ async fn a_task_saved_from_code_does_not_wait_for_the_next_poll() {
             rig.until_started(&saved.id).await;
         }
     };
-    tokio::time::timeout(crate::services::DEADLINE, in_turn).await.unwrap();
+    tokio::time::timeout(DEADLINE, in_turn).await.unwrap();
 }
 
 #[tokio::test]

@@ -1,5 +1,14 @@
 //! Fixtures and helpers that several groups of tests use. Most tests start with a `rig::Rig`.
 
-pub(crate) mod own_stack;
-pub(crate) mod rig;
-pub(crate) mod web;
+pub mod alert_receivers;
+pub mod api;
+pub mod command_worker;
+pub mod console_client;
+pub mod faults;
+pub mod gateway_client;
+pub mod metrics;
+pub mod own_redis;
+pub mod own_stack;
+pub mod rig;
+pub mod shell;
+pub mod web;

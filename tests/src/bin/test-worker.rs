@@ -9,8 +9,8 @@ use std::time::Duration;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use taskbell::{Client, HandlerOptions, Settings, Worker};
-use taskbell_tests::ledger::Ledger;
-use taskbell_tests::script::{Stage, perform};
+use taskbell_tests::event_log::EventLog;
+use taskbell_tests::script::{WorkerState, run_script};
 use tracing_subscriber::prelude::*;
 
 #[tokio::main(flavor = "multi_thread", worker_threads = 2)]
@@ -21,22 +21,22 @@ async fn main() -> anyhow::Result<()> {
     log.finish().with(spans).init();
     let client = Client::connect(Settings::from_env()?).await?;
     let folder = PathBuf::from(var("TEST_FOLDER")?);
-    let stage = Stage {
+    let state = WorkerState {
         app: var("TASKBELL_APP")?,
         is_sqlite: var("TASKBELL_DATABASE_URL")?.starts_with("sqlite"),
-        ledger: Ledger::open(&folder.join("ledger"))?,
+        event_log: EventLog::open(&folder.join("ledger"))?,
         folder,
         client: client.clone(),
     };
-    let mut worker = Worker::builder(client, Arc::new(stage));
+    let mut worker = Worker::builder(client, Arc::new(state));
     for task_type in var("TEST_TYPES").as_deref().unwrap_or("job").split(',') {
         let options = HandlerOptions::new().backoff(Duration::from_millis(20));
         // `type=2` gives the type a concurrency.
         let (task_type, options) = match task_type.split_once('=') {
-            Some((task_type, most)) => (task_type, options.concurrency(most.parse()?)),
+            Some((task_type, max)) => (task_type, options.concurrency(max.parse()?)),
             None => (task_type, options),
         };
-        worker = worker.handle_raw(task_type, options, perform);
+        worker = worker.handle_raw(task_type, options, run_script);
     }
     if let Ok(slots) = var("TEST_SLOTS") {
         worker = worker.slots(slots.parse()?);

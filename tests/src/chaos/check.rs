@@ -1,11 +1,11 @@
 //! The checker: a pure function from the observations of a run to the rules that it broke.
 
 mod attempts;
-mod bystanders;
 mod overlap;
 mod rounds;
 #[cfg(test)]
 mod tests;
+mod unaffected;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
@@ -14,14 +14,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::attempts::Attempt;
-pub use self::bystanders::BYSTANDER_DELAY;
+pub use self::unaffected::MAX_UNAFFECTED_DELAY;
 use super::record::Record;
-use crate::ledger::Line;
+use crate::event_log::Entry;
 
 /// Everything that the harness knows about a run once it has ended.
-pub struct Evidence {
+pub struct Observations {
     pub record: Record,
-    pub ledger: Vec<Line>,
+    pub event_log: Vec<Entry>,
     /// The app and the fencing token of each row of `Effect`.
     pub effects: Vec<(String, u64)>,
     /// The last error of each failed task, by app and task id.
@@ -45,15 +45,15 @@ pub enum Rule {
     WokenCommitRefused,
     TokensRise,
     EditsWin,
-    BystandersOnTime,
+    UnaffectedOnTime,
     NothingStuck,
     NoCrash,
 }
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct CheckResult {
     pub violations: Vec<(Rule, String)>,
-    pub rounds_owed: usize,
+    pub rounds_expected: usize,
     pub rounds_run: usize,
     /// The app and task id of each run that Taskbell correctly failed after too many lost attempts.
     pub given_up: Vec<(String, String)>,
@@ -62,51 +62,53 @@ pub struct Verdict {
     /// it.
     pub woken: HashSet<(String, u64)>,
     /// The delay of each unaffected task that finished, minus the time that the machine stalled.
-    pub bystander_delays: Vec<Duration>,
+    pub unaffected_delays: Vec<Duration>,
 }
 
-impl Verdict {
+impl CheckResult {
     fn broken(&mut self, rule: Rule, how: impl Display) {
         self.violations.push((rule, how.to_string()));
     }
 }
 
-pub fn check(evidence: &Evidence) -> Verdict {
-    let mut verdict = Verdict::default();
-    let attempts = attempts::of(evidence, &mut verdict);
-    verdict.attempts = attempts.len();
+pub fn check(observed: &Observations) -> CheckResult {
+    let mut result = CheckResult::default();
+    let attempts = attempts::of(observed, &mut result);
+    result.attempts = attempts.len();
 
     let mut by_task: HashMap<_, Vec<&Attempt>> = HashMap::new();
     for attempt in &attempts {
-        by_task.entry((&*attempt.line.app, &*attempt.line.task)).or_default().push(attempt);
+        by_task.entry((&*attempt.entry.app, &*attempt.entry.task)).or_default().push(attempt);
     }
-    for bystander in &evidence.record.bystanders {
-        let attempts = by_task.get(&(bystander.app, &*bystander.id)).map_or(&[][..], Vec::as_slice);
-        bystanders::check(bystander, attempts, &evidence.record, &mut verdict);
+    for unaffected_task in &observed.record.unaffected {
+        let attempts = by_task
+            .get(&(unaffected_task.app, &*unaffected_task.id))
+            .map_or(&[][..], Vec::as_slice);
+        unaffected::check(unaffected_task, attempts, &observed.record, &mut result);
     }
     let mut by_mutex: HashMap<_, Vec<&Attempt>> = HashMap::new();
-    for task in &evidence.record.tasks {
+    for task in &observed.record.tasks {
         let attempts = by_task.remove(&(task.app, &*task.id)).unwrap_or_default();
-        rounds::check(task, &attempts, evidence, &mut verdict);
-        overlap::check_task(&attempts, &mut verdict);
+        rounds::check(task, &attempts, observed, &mut result);
+        overlap::check_task(&attempts, &mut result);
         if let Some(mutex) = &task.mutex {
             by_mutex.entry(mutex).or_default().extend(attempts);
         }
     }
-    by_mutex.into_values().for_each(|attempts| overlap::check_mutex(attempts, &mut verdict));
+    by_mutex.into_values().for_each(|attempts| overlap::check_mutex(attempts, &mut result));
     for attempt in by_task.into_values().flatten() {
-        verdict.broken(Rule::NothingEarly, format!("{attempt} was never inserted"));
+        result.broken(Rule::NothingEarly, format!("{attempt} was never inserted"));
     }
 
-    for (task, error) in &evidence.failed {
-        if !verdict.given_up.contains(task) {
-            verdict.broken(Rule::NothingStuck, format!("{}/{} failed: {error}", task.0, task.1));
+    for (task, error) in &observed.failed {
+        if !result.given_up.contains(task) {
+            result.broken(Rule::NothingStuck, format!("{}/{} failed: {error}", task.0, task.1));
         }
     }
-    evidence.leftovers.iter().for_each(|it| verdict.broken(Rule::NothingStuck, it));
-    evidence.record.crashes.iter().for_each(|it| verdict.broken(Rule::NoCrash, it));
-    evidence.record.undone_pauses.iter().for_each(|it| verdict.broken(Rule::EditsWin, it));
-    evidence.record.doubled.iter().for_each(|it| verdict.broken(Rule::CompletedOnce, it));
-    verdict.violations.sort();
-    verdict
+    observed.leftovers.iter().for_each(|leftover| result.broken(Rule::NothingStuck, leftover));
+    observed.record.crashes.iter().for_each(|crash| result.broken(Rule::NoCrash, crash));
+    observed.record.undone_pauses.iter().for_each(|task| result.broken(Rule::EditsWin, task));
+    observed.record.completed_twice.iter().for_each(|run| result.broken(Rule::CompletedOnce, run));
+    result.violations.sort();
+    result
 }

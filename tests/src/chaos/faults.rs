@@ -1,13 +1,13 @@
 //! The kinds of fault, and how often each is chosen.
 
-mod churn;
+mod blockers;
 mod database;
+mod drain;
 mod edits;
-mod links;
-mod obstacles;
+mod network;
 mod processes;
 mod queues;
-mod timetable;
+mod timing;
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use fastrand::Rng;
 use nix::sys::signal::Signal::{self, SIGKILL, SIGTERM};
 
 use self::Action::*;
+use self::blockers::Blocker;
+pub use self::blockers::{FINISH_GAP_TASKS, SETUP};
 use self::edits::Change;
-use self::obstacles::Obstacle;
-pub use self::obstacles::{RETIRE, SETUP};
-use super::member::Role::{self, Server, Worker};
-use super::world::Service::{self, Broker, Database, Locks};
-use super::world::World;
+use super::cluster::Cluster;
+use super::cluster::Service::{self, Broker, Database, Locks};
+use super::node::Role::{self, Server, Worker};
 use crate::proxy::Proxy;
 
 #[derive(Clone, Copy)]
@@ -40,11 +40,11 @@ enum Action {
     WipeRedis,
     FlushRedis,
     SwitchOver,
-    StepClockBack,
-    StepClockForward,
+    JumpClockBack,
+    JumpClockForward,
     Alter,
     /// Blocks only some rows or one type. All other tasks must stay on time.
-    Obstruct(Obstacle),
+    Block(Blocker),
 }
 
 /// A fault's name, its weight in the random choice, and its action.
@@ -53,7 +53,7 @@ type Fault = (&'static str, usize, Action);
 const ALL: &[Service] = &[Database, Broker, Locks];
 /// The start of the MySQL packets that commit the store's own transaction and a handler's. They
 /// differ in how they reset the session afterwards.
-const STEP_COMMIT: &str = "\x03COMMIT; SET wait_timeout";
+const STORE_COMMIT: &str = "\x03COMMIT; SET wait_timeout";
 const HANDLER_COMMIT: &str = "\x03COMMIT; SET SESSION";
 
 const FAULTS: &[Fault] = &[
@@ -79,8 +79,8 @@ const FAULTS: &[Fault] = &[
     ("stall a server's database", 2, Disturb(Server, &[Database], Proxy::stall)),
     ("stall a server's broker", 2, Disturb(Server, &[Broker], Proxy::stall)),
     ("lose the reply to a handler's COMMIT", 4, LoseReply(Worker, HANDLER_COMMIT)),
-    ("lose the reply to a worker's COMMIT", 4, LoseReply(Worker, STEP_COMMIT)),
-    ("lose the reply to a server's COMMIT", 3, LoseReply(Server, STEP_COMMIT)),
+    ("lose the reply to a worker's COMMIT", 4, LoseReply(Worker, STORE_COMMIT)),
+    ("lose the reply to a server's COMMIT", 3, LoseReply(Server, STORE_COMMIT)),
     ("purge queues", 2, PurgeQueues),
     ("delete queues", 2, DeleteQueues),
     ("duplicate messages", 4, DuplicateMessages),
@@ -91,17 +91,17 @@ const FAULTS: &[Fault] = &[
     ("restart Redis without its data", 1, WipeRedis),
     ("flush Redis", 1, FlushRedis),
     ("switch over to the replica", 1, SwitchOver),
-    ("step the database's clock back an hour", 1, StepClockBack),
-    ("step the database's clock forward 30 s", 1, StepClockForward),
+    ("step the database's clock back an hour", 1, JumpClockBack),
+    ("step the database's clock forward 30 s", 1, JumpClockForward),
     ("keep an ALTER waiting", 1, Alter),
-    ("obstruct rows by row locks", 2, Obstruct(Obstacle::RowLocks)),
-    ("obstruct rows by gap locks", 3, Obstruct(Obstacle::GapLocks)),
-    ("obstruct rows by a failing trigger", 3, Obstruct(Obstacle::FailingTrigger)),
-    ("obstruct rows by a waiting trigger", 3, Obstruct(Obstacle::WaitingTrigger)),
-    ("obstruct a type by hung handlers", 2, Obstruct(Obstacle::HungType)),
+    ("obstruct rows by row locks", 2, Block(Blocker::RowLocks)),
+    ("obstruct rows by gap locks", 3, Block(Blocker::GapLocks)),
+    ("obstruct rows by a failing trigger", 3, Block(Blocker::FailingTrigger)),
+    ("obstruct rows by a waiting trigger", 3, Block(Blocker::WaitingTrigger)),
+    ("obstruct a type by hung handlers", 2, Block(Blocker::HungType)),
 ];
 
-const USUAL_GAP: Duration = Duration::from_secs(3);
+const DEFAULT_FAULT_INTERVAL: Duration = Duration::from_secs(3);
 
 pub fn parse_filter(text: &str) -> Result<String, String> {
     let names: Vec<_> = FAULTS.iter().map(|(name, ..)| *name).collect();
@@ -113,42 +113,42 @@ pub fn parse_filter(text: &str) -> Result<String, String> {
 
 /// Injects one fault of each kind, and then more that are chosen by weight. Faults overlap unless
 /// they need the same process or service. Returns the names of those that took place.
-pub async fn inject(world: &World, mut rng: Rng) -> Vec<&'static str> {
-    let options = &world.options;
+pub async fn inject(cluster: &Cluster, mut rng: Rng) -> Vec<&'static str> {
+    let options = &cluster.options;
     let only = options.only.as_deref().unwrap_or("");
-    let mut deck: Vec<_> = FAULTS.iter().filter(|(name, ..)| name.contains(only)).collect();
-    let weighted: Vec<_> = deck.iter().flat_map(|fault| vec![*fault; fault.1]).collect();
-    let usual = options.duration.div_duration_f64(USUAL_GAP) as usize;
-    let count = options.faults.unwrap_or(usual.max(deck.len()));
-    rng.shuffle(&mut deck);
-    deck.resize_with(count, || weighted[rng.usize(..weighted.len())]);
-    timetable::follow(world, &deck, rng).await
+    let mut chosen: Vec<_> = FAULTS.iter().filter(|(name, ..)| name.contains(only)).collect();
+    let weighted: Vec<_> = chosen.iter().flat_map(|fault| vec![*fault; fault.1]).collect();
+    let usual = options.duration.div_duration_f64(DEFAULT_FAULT_INTERVAL) as usize;
+    let count = options.faults.unwrap_or(usual.max(chosen.len()));
+    rng.shuffle(&mut chosen);
+    chosen.resize_with(count, || weighted[rng.usize(..weighted.len())]);
+    timing::inject_over_time(cluster, &chosen, rng).await
 }
 
 /// Injects one fault and undoes it. Returns a description of its target, or `None` if it found
 /// nothing to hit.
-async fn act(world: &World, action: Action, mut rng: Rng) -> Option<String> {
-    let mut member = |role| rng.choice(world.members(role)).expect("each role has members");
+async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> {
+    let mut node = |role| rng.choice(cluster.nodes(role)).expect("each role has members");
     Some(match action {
-        End(role, signal) => processes::end(world, member(role), signal, rng).await,
-        Drain => churn::drain(world, member(Worker), rng).await?,
-        Freeze(role, leases) => processes::freeze(world, member(role), leases, rng).await,
-        Restart(service, verb) => processes::restart(world, service, verb).await,
+        End(role, signal) => processes::end(cluster, node(role), signal, rng).await,
+        Drain => drain::drain(cluster, node(Worker), rng).await?,
+        Freeze(role, leases) => processes::freeze(cluster, node(role), leases, rng).await,
+        Restart(service, verb) => processes::restart(cluster, service, verb).await,
         Disturb(role, services, how) => {
-            links::disturb(world, member(role), services, how, rng).await
+            network::disturb(cluster, node(role), services, how, rng).await
         }
-        LoseReply(role, request) => links::lose_reply(world, member(role), request).await?,
-        PurgeQueues => queues::empty(world, false, rng).await,
-        DeleteQueues => queues::empty(world, true, rng).await,
-        DuplicateMessages => queues::duplicate(world, rng).await?,
-        EditRows(change) => edits::edit(world, change, rng).await?,
-        WipeRedis | FlushRedis if world.options.locks != "redis" => return None,
-        WipeRedis => processes::restart(world, Locks, "wipe").await,
-        FlushRedis => processes::flush_redis(world).await,
-        SwitchOver => database::switch_over(world).await,
-        StepClockBack => database::step_clock_back(world, rng).await,
-        StepClockForward => database::step_clock_forward(world).await,
-        Alter => database::alter(world, rng).await,
-        Obstruct(obstacle) => obstacles::obstruct(world, obstacle, rng).await,
+        LoseReply(role, request) => network::lose_reply(cluster, node(role), request).await?,
+        PurgeQueues => queues::empty(cluster, false, rng).await,
+        DeleteQueues => queues::empty(cluster, true, rng).await,
+        DuplicateMessages => queues::duplicate(cluster, rng).await?,
+        EditRows(change) => edits::edit(cluster, change, rng).await?,
+        WipeRedis | FlushRedis if cluster.options.locks != "redis" => return None,
+        WipeRedis => processes::restart(cluster, Locks, "wipe").await,
+        FlushRedis => processes::flush_redis(cluster).await,
+        SwitchOver => database::switch_over(cluster).await,
+        JumpClockBack => database::jump_clock_back(cluster, rng).await,
+        JumpClockForward => database::jump_clock_forward(cluster).await,
+        Alter => database::alter(cluster, rng).await,
+        Block(blocker) => blockers::block(cluster, blocker, rng).await,
     })
 }

@@ -9,37 +9,45 @@ use serde_json::{Value, json};
 use taskbell_core::time;
 use tokio::time::sleep;
 
-use super::member::PING;
+use super::cluster::{APPS, Cluster};
+use super::node::PING;
 use super::record::Planned;
 use super::workload::{Row, from_now};
-use super::world::{APPS, World};
-use crate::ledger::{Event, Line};
+use crate::event_log::{Entry, Event};
 
-const BEAT: Duration = Duration::from_millis(200);
+const PING_INTERVAL: Duration = Duration::from_millis(200);
 /// How far ahead pings are inserted. It exceeds a server's poll interval, which is not being
 /// measured.
-const NOTICE: Duration = Duration::from_secs(3);
-const PROMPT: Duration = Duration::from_secs(1);
+const LEAD_TIME: Duration = Duration::from_secs(3);
+const ON_TIME_DELAY: Duration = Duration::from_secs(1);
 
 /// Builds a one-shot task with this script.
 pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row {
-    let (period, mutex, edit) = Default::default();
-    let plan =
-        Planned { app, id, due, period, shards: 1, mutex, has_effect: false, failures: 0, edit };
+    let plan = Planned {
+        app,
+        id,
+        due,
+        period: None,
+        shards: 1,
+        mutex: None,
+        has_effect: false,
+        failures: 0,
+        edit: None,
+    };
     Row { plan, task_type: PING, cron: None, script, options: json!({}) }
 }
 
 /// Inserts pings until the future is dropped.
-pub async fn keep_inserting(world: &World) {
-    let mut due = from_now(NOTICE);
+pub async fn keep_inserting(cluster: &Cluster) {
+    let mut due = from_now(LEAD_TIME);
     loop {
         let mut rows = Vec::new();
-        while due < from_now(NOTICE + Duration::from_secs(1)) {
+        while due < from_now(LEAD_TIME + Duration::from_secs(1)) {
             let id = format!("ping-{}", due.as_millisecond());
             rows.extend(APPS.map(|app| row(app, id.clone(), due, json!({}))));
-            due += BEAT;
+            due += PING_INTERVAL;
         }
-        world.add(rows).await;
+        cluster.add(rows).await;
         sleep(Duration::from_secs(1)).await;
     }
 }
@@ -52,13 +60,13 @@ pub struct Ping {
 }
 
 /// Returns the pings that were due in any of these time ranges.
-pub fn during(world: &World, stretches: &[Range<Timestamp>]) -> Vec<Ping> {
-    let (ledger, now) = (world.ledger(), Timestamp::now());
-    let starts = ledger.iter().rev().filter(|line| line.event == Event::Started);
+pub fn during(cluster: &Cluster, ranges: &[Range<Timestamp>]) -> Vec<Ping> {
+    let (event_log, now) = (cluster.event_log(), Timestamp::now());
+    let starts = event_log.iter().rev().filter(|entry| entry.event == Event::Started);
     let first: HashMap<_, _> =
-        starts.map(|Line { app, task, at, .. }| ((&**app, task), *at)).collect();
-    let record = world.record();
-    let pings = record.tasks.iter().filter(|it| stretches.iter().any(|s| s.contains(&it.due)));
+        starts.map(|Entry { app, task, at, .. }| ((&**app, task), *at)).collect();
+    let record = cluster.record();
+    let pings = record.tasks.iter().filter(|task| ranges.iter().any(|s| s.contains(&task.due)));
     let pings = pings.map(|Planned { app, id, due, .. }| {
         let start = first.get(&(*app, id)).unwrap_or(&now);
         Ping { app, due: *due, lateness: time::between(*due, *start) }
@@ -67,8 +75,8 @@ pub fn during(world: &World, stretches: &[Range<Timestamp>]) -> Vec<Ping> {
 }
 
 impl Ping {
-    pub fn was_prompt(&self) -> bool {
-        self.lateness <= PROMPT
+    pub fn was_on_time(&self) -> bool {
+        self.lateness <= ON_TIME_DELAY
     }
 }
 
@@ -76,7 +84,7 @@ impl Ping {
 pub fn seconds(pings: &[Ping]) -> Vec<bool> {
     let mut seconds: BTreeMap<_, bool> = BTreeMap::new();
     for ping in pings {
-        *seconds.entry((ping.app, ping.due.as_second())).or_default() |= ping.was_prompt();
+        *seconds.entry((ping.app, ping.due.as_second())).or_default() |= ping.was_on_time();
     }
     seconds.into_values().collect()
 }

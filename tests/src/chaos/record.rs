@@ -9,7 +9,7 @@ use jiff::Timestamp;
 #[derive(Debug, Default)]
 pub struct Record {
     pub tasks: Vec<Planned>,
-    pub harms: Vec<Harm>,
+    pub fault_windows: Vec<FaultWindow>,
     /// The freezes, in the order that they ended.
     pub freezes: Vec<Freeze>,
     /// The pid of each process that ended, and a time by which it was gone.
@@ -20,10 +20,10 @@ pub struct Record {
     pub undone_pauses: Vec<String>,
     /// The runs that completed twice according to Taskbell's tables. For a handler without an
     /// effect, the event log cannot distinguish that from a restart.
-    pub doubled: Vec<String>,
+    pub completed_twice: Vec<String>,
     /// When the database's clock was permanently moved forward, and by how much.
-    pub clock_steps: Vec<(Timestamp, Duration)>,
-    pub bystanders: Vec<Bystander>,
+    pub clock_jumps: Vec<(Timestamp, Duration)>,
+    pub unaffected: Vec<UnaffectedTask>,
     /// The times when the machine was too busy for any task to be on time.
     pub stalls: Vec<Range<Timestamp>>,
 }
@@ -31,7 +31,7 @@ pub struct Record {
 impl Record {
     /// The latest time that the database's clock can have shown by the real time `at`.
     pub fn clock_reached(&self, at: Timestamp) -> Timestamp {
-        let steps = self.clock_steps.iter().filter(|(from, _)| *from <= at);
+        let steps = self.clock_jumps.iter().filter(|(from, _)| *from <= at);
         at + steps.map(|(_, step)| *step).sum::<Duration>()
     }
 }
@@ -39,7 +39,7 @@ impl Record {
 /// A task that fell due while only other rows and types were blocked. Its times are by the real
 /// clock.
 #[derive(Clone, Debug)]
-pub struct Bystander {
+pub struct UnaffectedTask {
     pub app: &'static str,
     pub id: String,
     pub due: Timestamp,
@@ -83,7 +83,7 @@ pub enum Edit {
 
 /// The time during which a fault affected one process or, if `pid` is `None`, a service.
 #[derive(Clone, Copy, Debug)]
-pub struct Harm {
+pub struct FaultWindow {
     pub pid: Option<u32>,
     pub from: Timestamp,
     pub until: Timestamp,
@@ -98,19 +98,21 @@ pub struct Freeze {
 
 impl Planned {
     /// The fire times that must run, if recurring tasks continue until `end`.
-    pub fn owed_slots(&self, end: Timestamp) -> Vec<Timestamp> {
+    pub fn expected_fire_times(&self, end: Timestamp) -> Vec<Timestamp> {
         match (self.edit, self.period) {
             (Some(Edit::Rescheduled { to }), _) => vec![to],
             (Some(Edit::Removed { successor, .. }), _) => successor.into_iter().collect(),
             (_, None) => vec![self.due],
-            (_, Some(period)) => std::iter::successors(Some(self.due), |slot| Some(*slot + period))
-                .take_while(|slot| *slot <= end)
-                .collect(),
+            (_, Some(period)) => {
+                std::iter::successors(Some(self.due), |fire_time| Some(*fire_time + period))
+                    .take_while(|fire_time| *fire_time <= end)
+                    .collect()
+            }
         }
     }
 
     /// Whether this is a valid fire time for a round of the task.
-    pub fn has_slot(&self, slot: Timestamp) -> bool {
-        slot == self.due || self.owed_slots(slot).contains(&slot)
+    pub fn has_fire_time(&self, fire_time: Timestamp) -> bool {
+        fire_time == self.due || self.expected_fire_times(fire_time).contains(&fire_time)
     }
 }

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use self::Pace::{LeaseStatus, PerLease, Rest, Share};
+use self::Rate::{AtStart, PerLease, Rest, Share};
+use super::cluster::{APPS, Cluster};
 use super::record::Planned;
-use super::world::{APPS, World};
 use crate::sql::column;
 
 /// A kind of task. `name` is the task's type. An attempt writes its effect, sleeps, and then fails
@@ -18,7 +18,7 @@ use crate::sql::column;
 #[derive(Clone, Copy)]
 pub struct Kind {
     pub name: &'static str,
-    pub pace: Pace,
+    pub frequency: Rate,
     /// The time between rounds, in seconds. It must divide a minute evenly.
     pub period: Option<u64>,
     pub shards: u32,
@@ -35,20 +35,20 @@ pub struct Kind {
 
 /// How many tasks of a kind the workload inserts.
 #[derive(Clone, Copy)]
-pub enum Pace {
+pub enum Rate {
     /// This share of `--rate`, which is first capped at `MAX_MIXED_RATE`.
     Share(f64),
     /// The part of `--rate` that the shares leave over.
     Rest,
     PerLease(f64),
     /// This many tasks, all inserted at the start.
-    LeaseStatus(u32),
+    AtStart(u32),
 }
 
 /// The workload inserts none of these: the faults that edit rows insert their own.
 pub const EDITED: Kind = Kind {
     name: "edited",
-    pace: LeaseStatus(0),
+    frequency: AtStart(0),
     period: None,
     shards: 1,
     mutexes: &[],
@@ -59,7 +59,7 @@ pub const EDITED: Kind = Kind {
 };
 const SHORT: Kind = Kind { work: 0.0, ..EDITED };
 /// Unaffected and blocked tasks share this type, so that they end up in the same batches.
-pub const BYSTANDER: Kind = Kind { name: "bystander", ..SHORT };
+pub const UNAFFECTED: Kind = Kind { name: "bystander", ..SHORT };
 pub const HUNG: [Kind; 2] = [Kind { name: "hung", ..SHORT }, Kind { name: "hung-too", ..SHORT }];
 const SPREAD: Kind = Kind { shards: 4, work: 0.02, ..EDITED };
 const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
@@ -67,26 +67,26 @@ const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
 
 #[rustfmt::skip]
 pub const KINDS: &[Kind] = &[
-    Kind { name: "plain", pace: Rest, has_effect: false, ..SHORT },
-    Kind { name: "effect", pace: Share(0.10), ..SHORT },
-    Kind { name: "retrying", pace: Share(0.01), failures: 2, ..SHORT },
-    Kind { name: "sharded", pace: Share(0.01), shards: 3, work: 0.005, ..SHORT },
-    Kind { name: "average", pace: Share(0.004), options: r#"{"strategy": "average"}"#, ..SPREAD },
-    Kind { name: "odevity", pace: Share(0.002), options: r#"{"strategy": "odevity"}"#, ..SPREAD },
-    Kind { name: "rotated", pace: Share(0.002), options: r#"{"strategy": "round_robin"}"#, ..SPREAD },
-    Kind { name: "weighted", pace: Share(0.002), options: r#"{"strategy": "weighted"}"#, ..SPREAD },
-    Kind { name: "mutex", pace: PerLease(15.0), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
+    Kind { name: "plain", frequency: Rest, has_effect: false, ..SHORT },
+    Kind { name: "effect", frequency: Share(0.10), ..SHORT },
+    Kind { name: "retrying", frequency: Share(0.01), failures: 2, ..SHORT },
+    Kind { name: "sharded", frequency: Share(0.01), shards: 3, work: 0.005, ..SHORT },
+    Kind { name: "average", frequency: Share(0.004), options: r#"{"strategy": "average"}"#, ..SPREAD },
+    Kind { name: "odevity", frequency: Share(0.002), options: r#"{"strategy": "odevity"}"#, ..SPREAD },
+    Kind { name: "rotated", frequency: Share(0.002), options: r#"{"strategy": "round_robin"}"#, ..SPREAD },
+    Kind { name: "weighted", frequency: Share(0.002), options: r#"{"strategy": "weighted"}"#, ..SPREAD },
+    Kind { name: "mutex", frequency: PerLease(15.0), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
     // These run for longer than a lease, so faults hit running attempts, and a frozen attempt wakes
     // up while its replacement still runs.
-    Kind { name: "long", pace: PerLease(8.0), work: 1.5, ..SHORT },
-    Kind { name: "long-mutex", pace: PerLease(0.25), mutexes: &["slow"], work: 1.2, ..SHORT },
-    Kind { name: "long-mutex-rival", pace: PerLease(2.0), mutexes: &["slow"], ..SHORT },
-    Kind { name: "cron", pace: LeaseStatus(4), ..CRON },
-    Kind { name: "cron-sharded", pace: LeaseStatus(2), shards: 3, ..CRON },
-    Kind { name: "cron-spread", pace: LeaseStatus(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
-    Kind { name: "cron-mutex", pace: LeaseStatus(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
+    Kind { name: "long", frequency: PerLease(8.0), work: 1.5, ..SHORT },
+    Kind { name: "long-mutex", frequency: PerLease(0.25), mutexes: &["slow"], work: 1.2, ..SHORT },
+    Kind { name: "long-mutex-rival", frequency: PerLease(2.0), mutexes: &["slow"], ..SHORT },
+    Kind { name: "cron", frequency: AtStart(4), ..CRON },
+    Kind { name: "cron-sharded", frequency: AtStart(2), shards: 3, ..CRON },
+    Kind { name: "cron-spread", frequency: AtStart(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
+    Kind { name: "cron-mutex", frequency: AtStart(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
     EDITED,
-    BYSTANDER,
+    UNAFFECTED,
     HUNG[0],
     HUNG[1],
 ];
@@ -149,16 +149,16 @@ impl Kind {
         }
     }
 
-    fn wanted_after(&self, elapsed: Duration, world: &World) -> usize {
-        let (rate, max_tasks) = (f64::from(world.options.rate), world.options.tasks);
+    fn wanted_after(&self, elapsed: Duration, cluster: &Cluster) -> usize {
+        let (rate, max_tasks) = (f64::from(cluster.options.rate), cluster.options.tasks);
         let tasks = (rate * elapsed.as_secs_f64()).min(max_tasks.map_or(f64::MAX, f64::from));
         let mixed = tasks * (MAX_MIXED_RATE / rate).min(1.0);
-        let share_of = |kind: &Kind| if let Share(share) = kind.pace { share } else { 0.0 };
-        let wanted = match self.pace {
+        let share_of = |kind: &Kind| if let Share(share) = kind.frequency { share } else { 0.0 };
+        let wanted = match self.frequency {
             Share(share) => share * mixed,
             Rest => tasks - KINDS.iter().map(share_of).sum::<f64>() * mixed,
-            PerLease(count) => count * elapsed.div_duration_f64(world.options.lease),
-            LeaseStatus(count) => count.into(),
+            PerLease(count) => count * elapsed.div_duration_f64(cluster.options.lease),
+            AtStart(count) => count.into(),
         };
         wanted.ceil() as usize
     }
@@ -191,24 +191,24 @@ pub fn from_now(delay: Duration) -> Timestamp {
 
 /// Inserts tasks at their rates until `is_over`. It catches up after an outage, but not after being
 /// paused.
-pub async fn feed(world: &World, mut rng: Rng, is_over: impl Fn() -> bool) {
+pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
     let mut start = Instant::now();
     let mut feeds: Vec<_> = KINDS.iter().map(|kind| (kind, rng.fork(), 0)).collect();
     while !is_over() {
-        if world.is_feed_paused.load(Ordering::Relaxed) {
+        if cluster.is_workload_paused.load(Ordering::Relaxed) {
             sleep(TICK).await;
             start += TICK;
             continue;
         }
-        let (mut rows, now) = (Vec::new(), world.database_time());
+        let (mut rows, now) = (Vec::new(), cluster.database_time());
         for (kind, rng, made) in &mut feeds {
-            while *made < kind.wanted_after(start.elapsed(), world) {
+            while *made < kind.wanted_after(start.elapsed(), cluster) {
                 let (app, id) = (APPS[*made % APPS.len()], format!("{}-{made}", kind.name));
-                rows.push(kind.row(app, id, now, world.options.lease, rng));
+                rows.push(kind.row(app, id, now, cluster.options.lease, rng));
                 *made += 1;
             }
         }
-        world.add(rows).await;
+        cluster.add(rows).await;
         sleep(TICK).await;
     }
 }

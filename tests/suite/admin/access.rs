@@ -1,14 +1,14 @@
 //! Accounts, roles and secrets in the API.
 
-mod floods;
+mod overload;
 mod routes;
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::api::client::{Answer, Api, COOKIE_SECRET, token, token_section, user_section};
 use crate::process::{Process, taskbell};
 use crate::services::{Engine, eventually};
+use crate::support::api::{Api, COOKIE_SECRET, Reply, token, token_section, user_section};
 use crate::support::rig::Rig;
 
 async fn until_status(api: &Api, path: &str, status: u16) {
@@ -17,7 +17,7 @@ async fn until_status(api: &Api, path: &str, status: u16) {
 }
 
 #[tokio::test]
-async fn accounts_come_change_and_go_with_the_configuration() {
+async fn accounts_are_added_changed_and_removed_with_the_configuration() {
     let rig = Rig::new(Engine::Sqlite).await;
     let server = rig.server().await;
     let api = Api::of(&server).await.acting_as("ci");
@@ -62,7 +62,7 @@ async fn with_no_account_only_the_probes_answer() {
 }
 
 #[tokio::test]
-async fn no_secret_reaches_an_answer_or_the_log() {
+async fn no_secret_appears_in_a_response_or_the_log() {
     let rig = Rig::mysql().await.with_accounts();
     let mut refused = url::Url::parse(&rig.db.url).unwrap();
     refused.set_username("nobody").unwrap();
@@ -83,7 +83,7 @@ async fn no_secret_reaches_an_answer_or_the_log() {
         seen.push(api.acting_as(account).get(&path).await.expect(status).to_string());
     }
     let unschemed = api.request(Method::GET, "tasks").header("authorization", token("root"));
-    seen.push(Answer::to(unschemed).await.expect(401).to_string());
+    seen.push(Reply::to(unschemed).await.expect(401).to_string());
     assert!(seen[0].contains("database_url"), "{seen:?}");
     let seen = seen.concat() + &server.log();
     for secret in ["hunter2", &token(""), COOKIE_SECRET, "$argon2", "sha256:"] {
@@ -92,7 +92,7 @@ async fn no_secret_reaches_an_answer_or_the_log() {
 }
 
 #[tokio::test]
-async fn a_faulty_account_is_named_without_its_secret() {
+async fn an_invalid_account_is_reported_without_its_secret() {
     let mut rig = Rig::new(Engine::Sqlite).await;
     let (role, user) = ("role = 'admin'", user_section("ann", "role = 'admin'"));
     let twins = token_section("a", role) + &token_section("a", role).replace(".a]", ".b]");

@@ -1,21 +1,21 @@
 //! The web console, in a real browser and over plain HTTP.
 
+mod appearance;
 mod browser;
 mod driver;
-mod fleet;
 mod keyboard;
-mod looks;
-mod places;
-mod stale;
-mod tasks;
-
+mod locators;
+mod operations;
 mod routes;
 mod sessions;
 mod sign_ins;
+mod stale_pages;
 mod stats;
-pub mod visitor;
+mod tasks;
 
 use reqwest::Method;
+
+use crate::support::api::escaped;
 
 /// Returns the console's routes, with their placeholders.
 fn console_routes() -> Vec<(Method, String)> {
@@ -25,7 +25,7 @@ fn console_routes() -> Vec<(Method, String)> {
 
 /// Fills in a route's path for the app `shop` and the task with this id.
 fn address(route: &str, id: &str) -> String {
-    let id = super::api::client::escaped(id);
+    let id = escaped(id);
     route.replace("{app}", "shop").replace("{id}", &id).replace("{name}", "console.js")
 }
 

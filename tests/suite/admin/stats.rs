@@ -17,8 +17,8 @@ use crate::support::rig::{Rig, column, ids, in_seconds};
 
 on_each_engine!(
     two_servers_count_each_attempt_once,
-    days_are_cut_in_any_zone_and_old_buckets_go,
-    the_audit_trail_is_purged_and_history_is_counted_before_it_goes,
+    days_are_split_in_any_zone_and_old_buckets_are_purged,
+    the_audit_log_is_purged_and_history_is_counted_before_its_purge,
 );
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -42,13 +42,19 @@ fn ago(seconds: i64) -> Timestamp {
     Timestamp::now() - SignedDuration::from_secs(seconds)
 }
 
-async fn fold(store: &Store) {
+async fn roll_up(store: &Store) {
     while store.admin().roll_up_history().await.unwrap() {}
 }
 
-async fn total(store: &Store, since: Timestamp, step: Duration) -> Stat {
+async fn total(store: &Store, since: Timestamp, interval: Duration) -> Stat {
     let mut total = Stat::default();
-    store.admin().series(since, step).await.unwrap().iter().for_each(|(_, stat)| total.merge(stat));
+    store
+        .admin()
+        .series(since, interval)
+        .await
+        .unwrap()
+        .iter()
+        .for_each(|(_, stat)| total.merge(stat));
     total
 }
 
@@ -63,20 +69,20 @@ async fn two_servers_count_each_attempt_once(engine: Engine) {
 
     let store = rig.store().await;
     let is_counted =
-        async || Some(total(&store, ago(3600), MINUTE).await).filter(|it| it.ended() >= 5410);
+        async || Some(total(&store, ago(3600), MINUTE).await).filter(|stat| stat.ended() >= 5410);
     let fine = eventually("the servers have counted every run", is_counted).await;
     assert_eq!((fine.succeeded, fine.failed, fine.failed_attempts), (5400, 10, 20));
     assert_eq!(fine.lateness.count(), 5410);
     assert_eq!(fine.lateness_percentile(50.0), Some(Duration::from_millis(100)));
-    fold(&store).await;
+    roll_up(&store).await;
     assert_eq!(total(&store, ago(DAY), 30 * MINUTE).await, fine);
     assert!(
         store.admin().series(ago(3600), MINUTE).await.unwrap().len() > 60,
-        "empty steps are given too"
+        "empty intervals are included"
     );
 }
 
-async fn days_are_cut_in_any_zone_and_old_buckets_go(engine: Engine) {
+async fn days_are_split_in_any_zone_and_old_buckets_are_purged(engine: Engine) {
     let rig = Rig::new(engine).await;
     let kathmandu = TimeZone::fixed(offset(5) + SignedDuration::from_mins(45));
     let day = kathmandu.to_datetime(ago(5 * DAY)).date();
@@ -92,11 +98,11 @@ async fn days_are_cut_in_any_zone_and_old_buckets_go(engine: Engine) {
     ] {
         let ended = midnight + SignedDuration::from_secs(second);
         rig.sql(&history(task_type, outcome, rows, ended)).await;
-        fold(&store).await;
+        roll_up(&store).await;
     }
     let report = store.admin().report(day, day, &kathmandu).await.unwrap();
     let lines =
-        report.iter().map(|(day, name, it)| (*day, &name[..], it.ended(), it.success_rate()));
+        report.iter().map(|(day, name, stat)| (*day, &name[..], stat.ended(), stat.success_rate()));
     assert_eq!(
         lines.collect::<Vec<_>>(),
         [(day, "job", 4, Some(0.75)), (day, "对账", 2, Some(1.0))]
@@ -112,7 +118,7 @@ async fn days_are_cut_in_any_zone_and_old_buckets_go(engine: Engine) {
     assert_eq!(all().await.unwrap(), report);
 }
 
-async fn the_audit_trail_is_purged_and_history_is_counted_before_it_goes(engine: Engine) {
+async fn the_audit_log_is_purged_and_history_is_counted_before_its_purge(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.app_settings = "history_retention = '1m'".into();
     rig.sql(&history("job", "succeeded", 600, ago(600))).await;
@@ -130,7 +136,7 @@ async fn a_row_that_commits_long_after_later_ones_is_counted() {
     let rig = Rig::mysql().await;
     let store = rig.store().await;
     let counted = async || {
-        fold(&store).await;
+        roll_up(&store).await;
         total(&store, ago(3600), MINUTE).await.succeeded
     };
     let gaps = "SELECT JSON_LENGTH(value, '$.gaps') FROM TaskMemo WHERE name = 'history'";

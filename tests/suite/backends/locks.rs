@@ -83,12 +83,12 @@ macro_rules! lock_suite {
         lock_suite!($name, Service::at($url), cases! { Service::at($url);
             sharing::apps_share_a_lock_and_namespaces_do_not,
             sharing::an_app_that_keeps_asking_gets_the_next_turn,
-            sharing::a_turn_that_is_not_taken_lapses,
-            sharing::asking_whether_it_is_free_earns_no_turn,
+            sharing::an_unused_turn_expires,
+            sharing::checking_whether_a_lock_is_free_reserves_no_turn,
             sharing::busy_apps_starve_nobody,
             faults::a_lock_outlasts_a_short_outage,
             faults::a_holder_that_is_cut_off_loses_its_lock_and_recovers,
-            faults::a_silent_service_is_an_error_and_leaves_no_lock,
+            faults::an_unresponsive_service_is_an_error_and_leaves_no_lock,
             faults::a_lock_outlives_the_runtime_that_asked_for_it,
         });
     };
@@ -102,8 +102,8 @@ macro_rules! lock_suite {
                 super::contenders_never_overlap,
                 super::a_lock_lasts_only_while_it_is_renewed,
                 super::a_late_renewal_or_release_leaves_the_next_holder_alone,
-                super::a_lock_that_is_taken_over_is_the_new_holders_alone,
-                super::a_dropped_call_leaves_no_lock_for_ever,
+                super::a_lock_that_is_taken_over_belongs_only_to_the_new_holder,
+                super::a_cancelled_call_leaves_no_permanent_lock,
             }
             $($more)?
         }
@@ -115,21 +115,21 @@ lock_suite!(sqlite_table, Table::on(Engine::Sqlite).await);
 lock_suite!(redis, service redis_url());
 lock_suite!(zookeeper, service zookeeper_url());
 
-async fn a_lock_that_is_taken_over_is_the_new_holders_alone(rig: impl Rig) {
+async fn a_lock_that_is_taken_over_belongs_only_to_the_new_holder(rig: impl Rig) {
     let (first, second) = (rig.worker(LONG).await, rig.worker(LONG).await);
-    let before = take(&*first, &ledger()).await;
+    let before = take(&*first, &mutex_name()).await;
     let after = second.take_over(&before).await.unwrap().unwrap();
     assert_eq!(second.take_over(&before).await.unwrap(), None);
     assert_eq!(first.renew(std::slice::from_ref(&before)).await.unwrap(), [false]);
     first.release(&before).await.unwrap();
-    assert!(!first.is_free(&ledger()).await.unwrap());
+    assert!(!first.is_free(&mutex_name()).await.unwrap());
     assert_eq!(second.renew(std::slice::from_ref(&after)).await.unwrap(), [true]);
     second.release(&after).await.unwrap();
     assert_eq!(first.take_over(&after).await.unwrap(), None);
-    take(&*first, &ledger()).await;
+    take(&*first, &mutex_name()).await;
 }
 
-fn ledger() -> Name {
+fn mutex_name() -> Name {
     Name::normalize("ledger")
 }
 
@@ -147,17 +147,17 @@ async fn is_refused(locks: &dyn Locks, mutex: &Name) -> bool {
 
 async fn a_lock_has_one_holder_until_it_is_released(rig: impl Rig) {
     let (first, second) = (rig.worker(LONG).await, rig.worker(LONG).await);
-    assert!(second.is_free(&ledger()).await.unwrap());
-    let held = take(&*first, &ledger()).await;
+    assert!(second.is_free(&mutex_name()).await.unwrap());
+    let held = take(&*first, &mutex_name()).await;
     for locks in [&first, &second] {
         assert!(is_refused(&**locks, &Name::normalize(" LEDGER ")).await);
-        assert!(!locks.is_free(&ledger()).await.unwrap());
+        assert!(!locks.is_free(&mutex_name()).await.unwrap());
     }
     assert!(first.validity() <= LONG && !first.validity().is_zero());
 
     first.release(&held).await.unwrap();
-    assert!(second.is_free(&ledger()).await.unwrap());
-    assert_ne!(take(&*second, &ledger()).await.owner, held.owner);
+    assert!(second.is_free(&mutex_name()).await.unwrap());
+    assert_ne!(take(&*second, &mutex_name()).await.owner, held.owner);
 }
 
 async fn any_text_names_a_lock_of_its_own(rig: impl Rig) {
@@ -180,7 +180,7 @@ async fn contenders_never_overlap(rig: impl Rig) {
         (join_all((0..4).map(|_| rig.worker(LONG))).await, AtomicBool::new(false));
     let contend = async |locks: &Arc<dyn Locks>| {
         for _ in 0..10 {
-            let held = wait_for(&**locks, &ledger()).await;
+            let held = wait_for(&**locks, &mutex_name()).await;
             assert!(!inside.swap(true, Ordering::SeqCst));
             assert_eq!(locks.renew(std::slice::from_ref(&held)).await.unwrap(), [true]);
             inside.store(false, Ordering::SeqCst);
@@ -194,39 +194,40 @@ async fn a_lock_lasts_only_while_it_is_renewed(rig: impl Rig) {
     let (holder, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
     let kept = wait_for(&*holder, &Name::normalize("kept")).await;
     let sent = Instant::now();
-    let neglected = take(&*holder, &ledger()).await;
+    let unrenewed = take(&*holder, &mutex_name()).await;
     eventually("the neglected lock is free", async || {
         let _ = holder.renew(std::slice::from_ref(&kept)).await;
-        rival.try_lock(&ledger()).await.unwrap()
+        rival.try_lock(&mutex_name()).await.unwrap()
     })
     .await;
     assert!(sent.elapsed() >= holder.validity());
     assert!(is_refused(&*rival, &kept.mutex).await);
-    assert_eq!(holder.renew(&[neglected, kept]).await.unwrap(), [false, true]);
+    assert_eq!(holder.renew(&[unrenewed, kept]).await.unwrap(), [false, true]);
 }
 
 async fn a_late_renewal_or_release_leaves_the_next_holder_alone(rig: impl Rig) {
     let (first, second) = (rig.worker(SHORT).await, rig.worker(LONG).await);
-    let released = wait_for(&*first, &ledger()).await;
+    let released = wait_for(&*first, &mutex_name()).await;
     first.release(&released).await.unwrap();
-    let expired = take(&*first, &ledger()).await;
+    let expired = take(&*first, &mutex_name()).await;
     first.release(&released).await.unwrap();
-    assert!(is_refused(&*second, &ledger()).await);
+    assert!(is_refused(&*second, &mutex_name()).await);
 
-    let next = wait_for(&*second, &ledger()).await;
+    let next = wait_for(&*second, &mutex_name()).await;
     assert_eq!(first.renew(&[released, expired.clone()]).await.unwrap(), [false, false]);
     first.release(&expired).await.unwrap();
     assert_eq!(second.renew(&[next]).await.unwrap(), [true]);
 }
 
-async fn a_dropped_call_leaves_no_lock_for_ever(rig: impl Rig) {
-    let (hasty, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
+async fn a_cancelled_call_leaves_no_permanent_lock(rig: impl Rig) {
+    let (impatient, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
     let mutexes: Vec<_> = (0..10).map(|index| Name::normalize(&index.to_string())).collect();
     for (millis, mutex) in (0..).zip(&mutexes) {
-        let _ = tokio::time::timeout(Duration::from_millis(millis), hasty.try_lock(mutex)).await;
+        let _ =
+            tokio::time::timeout(Duration::from_millis(millis), impatient.try_lock(mutex)).await;
     }
     for mutex in &mutexes {
         wait_for(&*rival, mutex).await;
     }
-    wait_for(&*hasty, &ledger()).await;
+    wait_for(&*impatient, &mutex_name()).await;
 }

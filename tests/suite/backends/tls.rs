@@ -40,12 +40,13 @@ async fn certificates_are_verified_and_untrusted_ones_refused() {
     let stack = Stack::start();
     let db = Database::at(stack.database("ssl-mode=verify_identity&ssl-ca=@ca.pem"));
     let mut rig = Rig::on(db, Offset::UTC).await;
-    (rig.broker_url, rig.lock_url) = (Some(stack.broker.clone()), Some(stack.redis.clone()));
+    rig.broker_url = Some(stack.broker.clone());
+    rig.lock_url = Some(stack.redis.clone());
 
     each_ssl_mode_checks_what_it_says(&stack).await;
     an_account_may_require_a_client_certificate(&stack, &rig).await;
     an_untrusted_service_is_named_and_not_used(&stack, &rig).await;
-    the_main_job_runs(&stack, &rig).await;
+    tasks_run_over_tls(&stack, &rig).await;
     crate::cli::doctor::a_read_only_database_fails(&rig, &stack.file("ca.pem")).await;
 }
 
@@ -92,9 +93,9 @@ fn server_and_worker(rig: &Rig, more_apps: &str, authority: &str) -> (Process, P
 }
 
 async fn an_untrusted_service_is_named_and_not_used(stack: &Stack, rig: &Rig) {
-    let doubted = stack.database("ssl-mode=verify_identity");
-    let doubted = format!("[apps.doubted]\ndatabase_url = '{doubted}'");
-    let (server, worker) = server_and_worker(rig, &doubted, &stack.file("stranger.pem"));
+    let untrusted = stack.database("ssl-mode=verify_identity");
+    let untrusted = format!("[apps.doubted]\ndatabase_url = '{untrusted}'");
+    let (server, worker) = server_and_worker(rig, &untrusted, &stack.file("stranger.pem"));
     rig.add("locked", json!({}), json!({"mutexId": "m"})).await;
     for (process, setting, remedy) in [
         (&server, "database_url: ", "ssl-ca"),
@@ -103,16 +104,16 @@ async fn an_untrusted_service_is_named_and_not_used(stack: &Stack, rig: &Rig) {
         (&worker, "lock_url: ", "SSL_CERT_FILE"),
     ] {
         let says_so =
-            |line: &str| [setting, "UnknownIssuer", remedy].iter().all(|it| line.contains(it));
+            |line: &str| [setting, "UnknownIssuer", remedy].iter().all(|part| line.contains(part));
         let what = format!("{setting}is refused");
         eventually(&what, async || process.log().lines().any(says_so).then_some(())).await;
     }
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.sql("SELECT DISTINCT via FROM TaskHistory").await, ["sweep"]);
     assert!(rig.starts("locked").is_empty());
 }
 
-async fn the_main_job_runs(stack: &Stack, rig: &Rig) {
+async fn tasks_run_over_tls(stack: &Stack, rig: &Rig) {
     let _processes = server_and_worker(rig, "", &stack.file("ca.pem"));
     eventually("a run with a mutex comes by queue", async || {
         let id = unique_name();

@@ -1,14 +1,14 @@
 //! `taskbell apply`.
 
-use super::commands::{Shell, cells};
 use crate::on_each_engine;
 use crate::process::Output;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::support::shell::{Shell, cells};
 
 on_each_engine!(
-    it_makes_the_tasks_what_the_file_says_and_no_more,
-    a_fault_anywhere_changes_nothing,
+    apply_makes_the_tasks_match_the_file,
+    a_file_with_any_error_changes_nothing,
     tasks_that_have_run_are_not_run_again_by_the_same_file,
 );
 
@@ -48,7 +48,7 @@ impl Rig {
     }
 }
 
-async fn it_makes_the_tasks_what_the_file_says_and_no_more(engine: Engine) {
+async fn apply_makes_the_tasks_match_the_file(engine: Engine) {
     let rig = Rig::new(engine).await;
     let dry = rig.apply(0, ("tasks.toml", FILE), &["--dry-run"]).await.stdout;
     assert!(dry.ends_with("nothing was changed: 2 created, 0 updated, 0 unchanged, 0 deleted\n"));
@@ -87,7 +87,7 @@ async fn it_makes_the_tasks_what_the_file_says_and_no_more(engine: Engine) {
     assert!(deleted.contains("2090-01-31T01:00:00.001Z"), "{deleted}");
 }
 
-async fn a_fault_anywhere_changes_nothing(engine: Engine) {
+async fn a_file_with_any_error_changes_nothing(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.applied(FILE, &[]).await;
     let before = rig.tasks_and_audit().await;
@@ -131,7 +131,7 @@ async fn tasks_that_have_run_are_not_run_again_by_the_same_file(engine: Engine) 
 }
 
 #[tokio::test]
-async fn a_dependency_can_be_turned_round_in_one_go() {
+async fn one_apply_can_reverse_a_dependency() {
     let rig = Rig::new(Engine::Sqlite).await;
     let file = |first, then| {
         format!(
@@ -143,7 +143,7 @@ async fn a_dependency_can_be_turned_round_in_one_go() {
 }
 
 #[tokio::test]
-async fn it_goes_through_a_server_where_only_an_admin_prunes() {
+async fn apply_works_through_a_server_where_only_an_admin_may_prune() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let (_server, api) = rig.api().await;
     let path = rig.folder.join("tasks.toml");
@@ -157,7 +157,7 @@ async fn it_goes_through_a_server_where_only_an_admin_prunes() {
 }
 
 #[tokio::test]
-async fn it_names_a_numeric_weekday() {
+async fn apply_explains_a_numeric_weekday() {
     let rig = Rig::new(Engine::Sqlite).await;
     let file = "tasks.weekly = { type = 'job', cron = '0 0 6 ? * 1' }";
     let said = rig.apply(0, ("tasks.toml", file), &[]).await.stderr;

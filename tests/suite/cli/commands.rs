@@ -5,51 +5,14 @@ mod connection;
 
 use serde_json::{Value, json};
 
-use crate::admin::api::client::{each, token};
-use crate::process::{Output, binary, taskbell_with};
+use crate::process::{Output, binary};
 use crate::services::{Engine, eventually};
+use crate::support::api::each;
 use crate::support::rig::Rig;
-
-/// Runs `taskbell` with the variables that point it at an app.
-pub struct Shell(Vec<(&'static str, String)>);
-
-impl Shell {
-    /// Returns a shell whose commands go through the server at `origin`.
-    pub fn at(origin: &str, account: &str) -> Self {
-        Self(vec![("TASKBELL_URL", origin.into()), ("TASKBELL_TOKEN", token(account))])
-    }
-
-    /// Returns a shell whose commands use the rig's database directly.
-    pub fn beside(rig: &Rig) -> Self {
-        Self(vec![("TASKBELL_CONFIG", rig.configure(""))])
-    }
-
-    /// Runs a command and checks its exit code. `line` is split at spaces, and `more` is appended
-    /// unsplit.
-    pub async fn exits(&self, code: i32, line: &str, more: &[&str]) -> Output {
-        let args: Vec<_> = line.split(' ').chain(more.iter().copied()).collect();
-        let variables: Vec<_> = self.0.iter().map(|(name, it)| (*name, it.as_str())).collect();
-        let output = taskbell_with(&args, &variables).await;
-        assert_eq!(output.status.code(), Some(code), "{args:?}: {output:?}");
-        output
-    }
-
-    pub async fn ok(&self, line: &str) -> String {
-        self.exits(0, line, &[]).await.stdout
-    }
-
-    pub async fn json(&self, line: &str) -> Value {
-        serde_json::from_str(&self.exits(0, line, &["--json"]).await.stdout).unwrap()
-    }
-}
-
-/// Returns the lines of a table, with one space between cells.
-pub fn cells(table: &str) -> Vec<String> {
-    table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-}
+use crate::support::shell::{Shell, cells};
 
 #[tokio::test]
-async fn an_operators_day_through_a_server() {
+async fn the_operator_commands_work_through_a_server() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let shell = Shell::at(&api.origin, "admin");
@@ -122,7 +85,7 @@ async fn an_operators_day_through_a_server() {
 }
 
 #[tokio::test]
-async fn a_list_is_joined_from_pages_and_can_go_on_where_it_stopped() {
+async fn a_list_spans_pages_and_can_resume_from_a_cursor() {
     let rig = Rig::new(Engine::Sqlite).await;
     let ids: Vec<_> = (0..1100).map(|number| format!("t{number:04}")).collect();
     rig.add_many(ids.clone(), json!({}), json!({})).await;
@@ -137,7 +100,7 @@ async fn a_list_is_joined_from_pages_and_can_go_on_where_it_stopped() {
 }
 
 #[tokio::test]
-async fn a_tasks_text_cannot_steer_the_terminal() {
+async fn control_characters_in_a_task_do_not_reach_the_terminal() {
     let rig = Rig::new(Engine::Sqlite).await;
     let text = "a\u{1b}[2J\u{9b}31m\r\u{202e}b";
     let columns = json!({"type": text, "cronString": text, "mutexId": text, "status": 4});

@@ -56,7 +56,7 @@ async fn an_interval_counts_from_the_start() {
 }
 
 #[tokio::test]
-async fn an_expression_that_runs_out_says_so() {
+async fn an_expression_with_no_more_fire_times_is_reported() {
     let output = next(&["0 0 0 30 2 ?", "--json"]).await;
     assert_eq!((output.status.code(), output.stdout.as_str()), (Some(0), "[]\n"));
     assert!(output.stderr.contains("never fires"), "{output:?}");
@@ -67,7 +67,7 @@ async fn an_expression_that_runs_out_says_so() {
 }
 
 #[tokio::test]
-async fn a_mistake_is_named() {
+async fn an_invalid_argument_is_explained() {
     for (args, cause) in [
         (&["0 0 25 * * ?"][..], "hour field"),
         (&["@every 90"], "@every: \"90\" is not a duration with a unit"),
@@ -83,7 +83,7 @@ async fn a_mistake_is_named() {
 }
 
 #[tokio::test]
-async fn a_numeric_weekday_in_six_fields_is_named() {
+async fn a_numeric_weekday_in_six_fields_is_explained() {
     let output = next(&["0 0 6 ? * 1", "--after=2030/1/1", "--count=1"]).await;
     assert!(output.stdout.starts_with("Sun 2030-01-06 06:00:00"), "{output:?}");
     assert!(

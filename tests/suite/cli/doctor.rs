@@ -11,12 +11,13 @@ use crate::on_each_engine;
 use crate::process::{Process, taskbell, taskbell_with};
 use crate::proxy::Proxy;
 use crate::services::{Database, Engine, eventually, unique_name, zookeeper_url};
+use crate::support::api::token_section;
 use crate::support::rig::{Rig, in_seconds};
 
 /// The timeout for a check that must pass, however busy the machine is.
-const PATIENT: &str = "60s";
+const LONG_TIMEOUT: &str = "60s";
 /// The timeout for a check that is expected to time out.
-const HASTY: &str = "4s";
+const SHORT_TIMEOUT: &str = "4s";
 const LEFT_BEHIND: &str = "SELECT id FROM Task UNION ALL SELECT taskId FROM TaskRun \
     UNION ALL SELECT taskId FROM TaskHistory UNION ALL SELECT mutexId FROM TaskLock";
 
@@ -26,9 +27,9 @@ impl Report {
     async fn of(config: &str, timeout: &str, variables: &[(&str, &str)]) -> Self {
         let arguments = ["doctor", "--config", config, "--json", "--timeout", timeout];
         let output = taskbell_with(&arguments, variables).await;
-        let told = format!("{output:?}");
-        assert!(!told.contains("hunter2") && !told.contains("panicked"), "{told}");
-        let json: Value = serde_json::from_str(&output.stdout).expect(&told);
+        let reported = format!("{output:?}");
+        assert!(!reported.contains("hunter2") && !reported.contains("panicked"), "{reported}");
+        let json: Value = serde_json::from_str(&output.stdout).expect(&reported);
         let checks = json["checks"].as_array().unwrap().clone();
         let is_ok = checks.iter().all(|check| check["status"] != "failed");
         assert_eq!((&json["ok"], output.status.code()), (&json!(is_ok), Some((!is_ok).into())));
@@ -39,9 +40,11 @@ impl Report {
     /// belongs to an app.
     #[track_caller]
     fn has(&self, subject: &str, status: &str, text: &str) {
-        let (app, name) = subject.split_once(": ").map_or((None, subject), |it| (Some(it.0), it.1));
-        let check = self.0.iter().find(|it| it["app"].as_str() == app && it["check"] == name);
-        let fits = |it: &Value| it["status"] == status && it.to_string().contains(text);
+        let (app, name) =
+            subject.split_once(": ").map_or((None, subject), |pair| (Some(pair.0), pair.1));
+        let check =
+            self.0.iter().find(|check| check["app"].as_str() == app && check["check"] == name);
+        let fits = |check: &Value| check["status"] == status && check.to_string().contains(text);
         assert!(
             check.is_some_and(fits),
             "no {status} {subject} with {text:?}: {:#}",
@@ -56,7 +59,7 @@ async fn a_healthy_app_passes_and_nothing_is_left_behind(engine: Engine) {
     let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     let output =
-        taskbell(&["doctor", "-c", &rig.configure(""), "--app", "SHOP", "--timeout", PATIENT])
+        taskbell(&["doctor", "-c", &rig.configure(""), "--app", "SHOP", "--timeout", LONG_TIMEOUT])
             .await;
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     assert!(output.stdout.lines().all(|line| line.starts_with("ok ")), "{}", output.stdout);
@@ -76,7 +79,7 @@ async fn a_healthy_app_passes_and_nothing_is_left_behind(engine: Engine) {
 }
 
 #[tokio::test]
-async fn services_that_hang_or_refuse_keep_no_other_from_its_check() {
+async fn a_service_that_hangs_or_refuses_blocks_no_other_check() {
     let (mut rig, absent) = (Rig::mysql().await, Database::empty(Engine::Sqlite).await);
     let _server = rig.server().await;
     let broker = Proxy::to(rig.broker_url.as_ref().unwrap()).await;
@@ -88,7 +91,8 @@ async fn services_that_hang_or_refuse_keep_no_other_from_its_check() {
     refused.set_password(Some("hunter2")).unwrap();
     // Use a new folder, so that the running server keeps its own configuration file.
     let folder = tempfile::tempdir().unwrap();
-    (rig.folder, rig.broker_url) = (folder.path().into(), Some(broker.url.clone()));
+    rig.folder = folder.path().into();
+    rig.broker_url = Some(broker.url.clone());
     rig.lock_url = Some(locks.url.clone());
     let apps = [("hangs", &database.url), ("refuses", &refused.into()), ("absent", &absent.url)];
     let apps = apps.map(|(name, url)| format!("[apps.{name}]\ndatabase_url = '{url}'\n"));
@@ -108,7 +112,7 @@ async fn services_that_hang_or_refuse_keep_no_other_from_its_check() {
 async fn a_ping_with_no_server_is_stuck_and_is_removed_even_after_ctrl_c() {
     let rig = Rig::new(Engine::Sqlite).await;
     let config = rig.configure("");
-    let report = Report::of(&config, HASTY, &[]).await;
+    let report = Report::of(&config, SHORT_TIMEOUT, &[]).await;
     report.has("shop: workers", "warning", "none is alive");
     report.has("shop: ping", "failed", "no server opened its round");
 
@@ -125,13 +129,14 @@ async fn a_server_in_another_namespace_shows_as_a_ping_by_sweep() {
     rig.lock_url = Some(zookeeper_url());
     let _server = rig.server().await;
     let report =
-        Report::of(&rig.configure(""), PATIENT, &[("TASKBELL_NAMESPACE", &unique_name())]).await;
+        Report::of(&rig.configure(""), LONG_TIMEOUT, &[("TASKBELL_NAMESPACE", &unique_name())])
+            .await;
     report.has("locks", "ok", "zookeeper");
     report.has("shop: ping", "warning", "came by sweep");
 }
 
 #[tokio::test]
-async fn schemas_clocks_workers_and_holds_have_their_findings() {
+async fn problems_with_schemas_clocks_workers_and_holds_are_reported() {
     let mut apps = Vec::new();
     let worker = |id: &str, locks: &str, app: &str| {
         format!(
@@ -152,7 +157,8 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
         ("unserved", worker("a", "table", "NULL")),
     ] {
         let mut rig = Rig::new(Engine::Sqlite).await;
-        (rig.app, rig.namespace) = (app.into(), "same".into());
+        rig.app = app.into();
+        rig.namespace = "same".into();
         rig.sql(&damage).await;
         apps.push(rig);
     }
@@ -166,14 +172,15 @@ async fn schemas_clocks_workers_and_holds_have_their_findings() {
     }
 
     let mut drained = Rig::new(Engine::Sqlite).await;
-    (drained.app, drained.namespace) = ("drained".into(), "same".into());
+    drained.app = "drained".into();
+    drained.namespace = "same".into();
     let _worker = drained.worker().await;
     let host = drained.sql("SELECT host FROM TaskWorker").await.concat();
     drained.operator().await.drain_host(&host).await.unwrap();
 
     let others: String =
         apps[1..].iter().chain([&unserved, &drained]).map(Rig::app_section).collect();
-    let report = Report::of(&apps[0].configure(&others), PATIENT, &[]).await;
+    let report = Report::of(&apps[0].configure(&others), LONG_TIMEOUT, &[]).await;
     report.has("behind: schema", "failed", "run `taskbell migrate`");
     report.has("dropped: schema", "failed", "lacks TaskLink");
     report.has("skewed: clock", "warning", "s behind this machine's");
@@ -196,9 +203,10 @@ async fn a_missing_grant_is_named_and_its_remedy_works() {
     let _server = rig.server().await;
     let (config, variables) =
         (rig.configure(""), [("TASKBELL_APPS__SHOP__DATABASE_URL", url.as_str())]);
-    let examine = async || Report::of(&config, PATIENT, &variables).await;
+    let examine = async || Report::of(&config, LONG_TIMEOUT, &variables).await;
     let grant = async |report: &Report, name: &str| {
-        let remedy = report.0.iter().find(|it| it["check"] == name).unwrap()["remedy"].as_str();
+        let remedy =
+            report.0.iter().find(|check| check["check"] == name).unwrap()["remedy"].as_str();
         rig.sql(&remedy.unwrap()[remedy.unwrap().find("GRANT").unwrap()..]).await;
     };
 
@@ -212,17 +220,17 @@ async fn a_missing_grant_is_named_and_its_remedy_works() {
 
     let with_gateway =
         [variables[0], ("TASKBELL_APPS__SHOP__GATEWAY_TOKEN", "hunter2-of-16-chars")];
-    let report = Report::of(&config, PATIENT, &with_gateway).await;
+    let report = Report::of(&config, LONG_TIMEOUT, &with_gateway).await;
     report.has("shop: stand-in grants", "failed", ".TaskToken TO");
     grant(&report, "stand-in grants").await;
     rig.sql(&format!("GRANT DELETE ON Task TO {user}")).await;
-    let report = Report::of(&config, PATIENT, &with_gateway).await;
+    let report = Report::of(&config, LONG_TIMEOUT, &with_gateway).await;
     report.has("shop: stand-in grants", "ok", &user);
     report.has("shop: worker grants", "ok", &user);
     report.has("shop: server grants", "ok", &user);
     report.has("shop: ping", "ok", "came by queue");
 
-    rig.configure(&crate::admin::api::client::token_section("ci", "role = 'admin'"));
+    rig.configure(&token_section("ci", "role = 'admin'"));
     examine().await.has("shop: server grants", "warning", "GRANT INSERT ON");
     rig.configure("");
 
@@ -246,9 +254,12 @@ async fn a_redis_that_can_forget_locks_is_a_warning() {
     let connect = async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.ok();
     eventually("Redis listens", connect).await;
 
-    let report =
-        Report::of("", PATIENT, &[("TASKBELL_LOCK_URL", &format!("redis://127.0.0.1:{port}"))])
-            .await;
+    let report = Report::of(
+        "",
+        LONG_TIMEOUT,
+        &[("TASKBELL_LOCK_URL", &format!("redis://127.0.0.1:{port}"))],
+    )
+    .await;
     report.has("redis persistence", "warning", "appendonly yes");
     report.has("redis eviction", "warning", "allkeys-lru");
     report.has("apps", "failed", "none is configured");
@@ -261,7 +272,7 @@ pub async fn a_read_only_database_fails(rig: &Rig, authority: &str) {
     rig.sql("CREATE USER plain; GRANT ALL ON shop.* TO plain; SET GLOBAL read_only = 1").await;
     let variables =
         [("SSL_CERT_FILE", authority), ("TASKBELL_APPS__SHOP__DATABASE_URL", url.as_str())];
-    let report = Report::of(&rig.configure(""), PATIENT, &variables).await;
+    let report = Report::of(&rig.configure(""), LONG_TIMEOUT, &variables).await;
     report.has("broker", "ok", "RabbitMQ");
     report.has("redis persistence", "ok", "restart");
     report.has("shop: database", "failed", "read-only");

@@ -9,18 +9,12 @@ use serde_json::Value;
 use crate::support::rig::Rig;
 
 impl Rig {
-    pub fn file(&self, name: &str, text: impl AsRef<[u8]>) -> String {
-        let path = self.folder.join(name);
-        std::fs::write(&path, text).unwrap();
-        path.to_str().unwrap().to_owned()
-    }
-
     async fn imported(&self, columns: &str) -> Vec<String> {
         self.sql(&format!("SELECT id, {columns} FROM Task ORDER BY id")).await
     }
 
     /// Returns everything that an import may write.
-    async fn footprint(&self) -> [Vec<String>; 3] {
+    async fn imported_state(&self) -> [Vec<String>; 3] {
         let columns =
             "type, status, cronString, options, declaration, CAST(nextTriggerTime AS CHAR)";
         let memos = self.sql("SELECT name FROM TaskMemo WHERE name LIKE 'import%' ORDER BY name");

@@ -39,7 +39,8 @@ async fn each_row_runs_on_its_worker(shell: &[(&str, &str)]) {
     let database = Database::empty(Engine::MySql).await;
     let stack = Stack::new(shell, &database.url);
     assert!(stack.start("migrate").exit().await.success());
-    let [server, stable, canary] = ["server", "worker", "canary-worker"].map(|it| stack.start(it));
+    let [server, stable, canary] =
+        ["server", "worker", "canary-worker"].map(|name| stack.start(name));
     stack.wait_until_healthy(&server).await;
 
     let pool = MySqlPool::connect(&database.url).await.unwrap();
@@ -88,7 +89,7 @@ impl Stack {
         // Build the URLs from the containers' own settings, so that a URL with a mistake is not
         // replaced.
         let at = |service: &str| format!("{service}:{}", inner_port(&services[service]));
-        let [mysql, rabbitmq] = ["mysql", "rabbitmq"].map(|it| variables(&services[it]));
+        let [mysql, rabbitmq] = ["mysql", "rabbitmq"].map(|name| variables(&services[name]));
         let mysql_login = format!("{}:{}", mysql["MYSQL_USER"], mysql["MYSQL_PASSWORD"]);
         let broker_login =
             format!("{}:{}", rabbitmq["RABBITMQ_DEFAULT_USER"], rabbitmq["RABBITMQ_DEFAULT_PASS"]);
@@ -107,9 +108,10 @@ impl Stack {
     }
 
     fn swap(&self, text: &str) -> String {
-        let rest = self.swaps.iter().fold(text.to_owned(), |it, (from, _)| it.replace(from, ""));
+        let rest =
+            self.swaps.iter().fold(text.to_owned(), |text, (from, _)| text.replace(from, ""));
         assert!(!rest.contains("://") && !rest.contains("0.0.0.0"), "no container fits: {rest}");
-        self.swaps.iter().fold(text.to_owned(), |it, (from, to)| it.replace(from, to))
+        self.swaps.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
     }
 
     fn start(&self, name: &str) -> Process {
@@ -157,7 +159,7 @@ fn services(shell: &[(&str, &str)]) -> BTreeMap<String, Value> {
     while let Some((before, rest)) = text.split_once("${") {
         let (reference, after) = rest.split_once('}').unwrap();
         let (name, default) = reference.split_once(":-").unwrap();
-        let value = shell.iter().find(|it| it.0 == name).map_or(default, |it| it.1);
+        let value = shell.iter().find(|pair| pair.0 == name).map_or(default, |pair| pair.1);
         text = format!("{before}{value}{after}");
     }
     let mut file = FileFormat::Yaml.parse(None, &text).unwrap();

@@ -14,9 +14,9 @@ use taskbell_server::config::Config;
 use tempfile::TempDir;
 
 use crate::process::Process;
-use crate::runs::server::get;
 use crate::services::{Database, Engine, broker_url, eventually, redis_url, unique_name};
 use crate::sql::sql;
+use crate::support::api::get;
 
 const MANIFEST: &str = include_str!("../../../deploy/kubernetes.yaml");
 const DOCKERFILE: &str = include_str!("../../../Dockerfile");
@@ -72,8 +72,9 @@ async fn its_pods_answer_their_probes_and_a_stopping_worker_finishes_its_run() {
 
 #[test]
 fn pods_run_as_the_images_user_and_selectors_find_them() {
-    let workloads = objects().into_iter().filter(|it| it["spec"]["template"].is_object());
-    let pods: Vec<_> = workloads.map(|it| it["spec"]["template"]["spec"].clone()).collect();
+    let workloads = objects().into_iter().filter(|object| object["spec"]["template"].is_object());
+    let pods: Vec<_> =
+        workloads.map(|workload| workload["spec"]["template"]["spec"].clone()).collect();
     assert_eq!(pods.len(), 3);
     for pod in pods {
         let security = &pod["securityContext"];
@@ -82,8 +83,8 @@ fn pods_run_as_the_images_user_and_selectors_find_them() {
         assert_eq!(security["fsGroup"], security["runAsGroup"], "it could not read its secrets");
         assert_eq!(pod["containers"][0]["image"], concat!("taskbell:", env!("CARGO_PKG_VERSION")));
     }
-    let [server, worker] =
-        ["taskbell-server", "taskbell-worker"].map(|it| object("Deployment", it)["spec"].take());
+    let [server, worker] = ["taskbell-server", "taskbell-worker"]
+        .map(|name| object("Deployment", name)["spec"].take());
     for spec in [&server, &worker] {
         assert_eq!(spec["selector"]["matchLabels"], spec["template"]["metadata"]["labels"]);
     }
@@ -102,8 +103,9 @@ fn objects() -> Vec<Value> {
 }
 
 fn object(kind: &str, name: &str) -> Value {
-    let found =
-        objects().into_iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+    let found = objects()
+        .into_iter()
+        .find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
     found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
 }
 
@@ -112,7 +114,7 @@ fn text(value: &Value) -> &str {
 }
 
 fn named<'a>(list: &'a Value, name: &Value) -> &'a Value {
-    let found = list.as_array().unwrap().iter().find(|it| it["name"] == *name);
+    let found = list.as_array().unwrap().iter().find(|item| item["name"] == *name);
     found.unwrap_or_else(|| panic!("{list} has no {name}"))
 }
 
@@ -128,7 +130,7 @@ fn secret(database_url: &str) -> Files {
         "admin-password-hash" => Argon2::default().hash_password(b"password").unwrap().to_string(),
         other => panic!("the test has no value for {other}"),
     };
-    let keys = MANUAL.split("--from-file=").skip(1).flat_map(|it| it.split_whitespace().next());
+    let keys = MANUAL.split("--from-file=").skip(1).flat_map(|rest| rest.split_whitespace().next());
     keys.map(|key| (key.to_owned(), value(key))).collect()
 }
 
@@ -160,12 +162,14 @@ impl Pod {
         if let Some(name) = volume["configMap"]["name"].as_str() {
             let data = object("ConfigMap", name)["data"].take();
             let file = |(name, content): (&String, &Value)| {
-                let parts: Vec<_> = text(content).split('"').map(|it| self.outside(it)).collect();
+                let parts: Vec<_> =
+                    text(content).split('"').map(|part| self.outside(part)).collect();
                 (name.clone(), parts.join("\""))
             };
             return data.as_object().unwrap().iter().map(file).collect();
         }
-        let item = |it: &Value| (text(&it["path"]).to_owned(), secret[text(&it["key"])].clone());
+        let item =
+            |item: &Value| (text(&item["path"]).to_owned(), secret[text(&item["key"])].clone());
         match (&volume["secret"], volume["secret"]["items"].as_array()) {
             (Value::Null, _) => Files::new(),
             (_, Some(items)) => items.iter().map(item).collect(),
@@ -191,7 +195,7 @@ impl Pod {
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| self.outside(text(it)))
+            .map(|arg| self.outside(text(arg)))
             .collect()
     }
 

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::worker;
 use crate::process::Process;
 use crate::services::Engine;
+use crate::support::command_worker::worker;
 use crate::support::rig::Rig;
 
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -53,7 +53,7 @@ async fn until_outcomes(rig: &Rig, id: &str, outcomes: &[&str]) {
 }
 
 #[tokio::test]
-async fn a_success_is_a_reply_that_came_to_its_end_in_time() {
+async fn only_a_complete_response_within_the_timeout_is_a_success() {
     let (rig, _processes) = service().await;
     let long = "HTTP/1.1 200 OK\r\nContent-Length: 1048577\r\n\r\n";
     let cases = [
@@ -85,8 +85,10 @@ async fn a_status_is_retried_only_if_that_can_help_and_no_sooner_than_it_asks() 
         let head = format!("HTTP/1.1 {status} X\r\n{header}Connection: close\r\n\r\n");
         json!({"reply": [head]})
     };
-    let final_ones = ["301", "303", "400", "401", "404", "410", "501"].map(|it| (it, "gave_up"));
-    let cases = [&final_ones[..], &["408", "409", "429", "502"].map(|it| (it, "failed"))].concat();
+    let final_ones =
+        ["301", "303", "400", "401", "404", "410", "501"].map(|status| (status, "gave_up"));
+    let cases =
+        [&final_ones[..], &["408", "409", "429", "502"].map(|status| (status, "failed"))].concat();
     for (status, _) in &cases {
         rig.add(status, reply(status, ""), json!({})).await;
     }

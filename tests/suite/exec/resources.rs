@@ -7,13 +7,16 @@ use nix::unistd::{Uid, User};
 use serde_json::{Value, json};
 use taskbell::{HandlerOptions, Worker};
 
-use super::worker;
 use crate::on_each_engine;
 use crate::process::taskbell;
 use crate::services::{Engine, eventually};
+use crate::support::command_worker::worker;
 use crate::support::rig::{Rig, ids};
 
-on_each_engine!(what_does_not_fit_is_left_for_another_worker, a_large_run_gets_past_small_ones);
+on_each_engine!(
+    a_run_that_does_not_fit_is_left_for_another_worker,
+    a_large_run_is_not_starved_by_small_ones
+);
 
 async fn add(rig: &Rig, task_type: &str) {
     rig.add(task_type, Value::Null, json!({"type": task_type, "options": {"max_attempts": 1}}))
@@ -28,7 +31,7 @@ async fn refusal(rig: &Rig, settings: &str) -> String {
 }
 
 #[tokio::test]
-async fn a_command_is_held_to_its_limits_folder_and_variables() {
+async fn a_command_gets_its_limits_folder_and_variables() {
     let rig = Rig::new(Engine::Sqlite).await;
     std::fs::create_dir(rig.folder.join("jobs")).unwrap();
     let handlers = r#"
@@ -110,7 +113,7 @@ async fn a_line_of_a_system_crontab_runs_as_its_user_if_the_worker_is_root() {
 
     rig.until("SELECT COUNT(*) FROM TaskHistory", &["4"]).await;
     assert_eq!(rig.history("loader", "outcome").await, ["succeeded"]);
-    let mut files = std::fs::read_dir(&rig.folder).unwrap().map(|it| it.unwrap().file_name());
+    let mut files = std::fs::read_dir(&rig.folder).unwrap().map(|entry| entry.unwrap().file_name());
     assert!(!files.any(|name| name.to_string_lossy().starts_with("by-root")));
     assert_eq!(rig.history("line", "outcome, output").await, ["succeeded|nobody\n"]);
     let home = User::from_name("nobody").unwrap().unwrap().dir;
@@ -119,7 +122,7 @@ async fn a_line_of_a_system_crontab_runs_as_its_user_if_the_worker_is_root() {
     assert!(error.contains("as nobody, cannot start ./absent.sh: No such file"), "{error}");
 }
 
-async fn what_does_not_fit_is_left_for_another_worker(engine: Engine) {
+async fn a_run_that_does_not_fit_is_left_for_another_worker(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.top_settings = "memory_capacity = '100MiB'".into();
     let handlers = "
@@ -145,7 +148,7 @@ async fn what_does_not_fit_is_left_for_another_worker(engine: Engine) {
     assert_eq!(rig.sql(workers).await, ["2"]);
 }
 
-async fn a_large_run_gets_past_small_ones(engine: Engine) {
+async fn a_large_run_is_not_starved_by_small_ones(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.top_settings = "memory_capacity = '100MiB'".into();
     // The small runs end at different times, so the worker is never idle by chance.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::one_attempt;
 use crate::proxy::Commit;
+use crate::support::faults::one_attempt;
 use crate::support::rig::Rig;
 
 /// The first text on the connection that only a completion sends.
@@ -23,7 +23,7 @@ async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str
     rig.until_task("order-1", "3|1").await;
     // Results are recorded in order, so after this the worker has nothing more to record for the
     // first task.
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     rig.until_task("order-1", "3|1").await;
     let outcomes = rig.history("order-1", "outcome").await;
     [outcomes, rig.sql("SELECT attempt FROM Effect").await].map(|rows| rows.join(", "))
@@ -66,7 +66,7 @@ async fn a_round_is_opened_once_whichever_half_of_its_commit_is_lost() {
         database.cut();
         database.restore();
         rig.until_task(id, "3|1").await;
-        rig.let_work_pass().await;
+        rig.run_barrier_task().await;
         assert_eq!(rig.starts(id).len(), 1);
     }
 }

@@ -1,21 +1,22 @@
 //! A database that is down or hangs, and comes back.
 
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
-use super::{Outage, one_attempt, short_leases};
+use super::{Outage, short_leases};
 use crate::proxy::Proxy;
 use crate::services::Engine;
-use crate::support::rig::{Rig, ids, most_at_once};
+use crate::support::faults::one_attempt;
+use crate::support::rig::{Rig, ids, max_concurrent};
 
-async fn other_apps_go_on(outage: Outage) {
+async fn other_apps_keep_running(outage: Outage) {
     let shop = Rig::mysql().await;
     let billing = shop.neighbour("billing").await;
     let database = billing.database_proxy().await;
     let section = format!("[apps.billing]\ndatabase_url = '{}'", database.url);
     let _workers = tokio::join!(shop.worker(), billing.worker());
     let server = shop.server_with(&section).await;
-    billing.let_work_pass().await;
+    billing.run_barrier_task().await;
 
     outage(&database);
     billing.add("waits", json!({}), json!({})).await;
@@ -28,7 +29,7 @@ async fn other_apps_go_on(outage: Outage) {
 
     drop(server);
     let _started_in_the_outage = shop.server_with(&section).await;
-    shop.let_work_pass().await;
+    shop.run_barrier_task().await;
     assert!(billing.starts("waits").is_empty());
     database.restore();
     billing.until_all_done().await;
@@ -36,7 +37,7 @@ async fn other_apps_go_on(outage: Outage) {
 
 #[tokio::test]
 async fn an_app_whose_database_is_down_or_hangs_delays_no_other() {
-    tokio::join!(other_apps_go_on(Proxy::cut), other_apps_go_on(Proxy::stall));
+    tokio::join!(other_apps_keep_running(Proxy::cut), other_apps_keep_running(Proxy::stall));
 }
 
 async fn work_resumes(outage: Outage) {
@@ -57,7 +58,7 @@ async fn work_resumes(outage: Outage) {
     rig.until_all_done().await;
     assert_eq!(rig.history("running", "outcome").await[0], "lost");
     assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["4|4"]);
-    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "running"), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |entry| entry.task == "running"), 1);
     rig.until_work_comes_by_queue().await;
 }
 

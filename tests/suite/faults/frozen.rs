@@ -2,21 +2,22 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
-use super::{one_attempt, short_leases, with_each_lock};
+use super::{short_leases, with_each_lock};
 use crate::process::Process;
 use crate::proxy::Commit;
 use crate::services::Engine;
+use crate::support::faults::one_attempt;
 
 /// Stops the worker gracefully, so that it has reported all of its results when this returns.
-async fn let_it_finish(mut worker: Process) {
+async fn stop_gracefully(mut worker: Process) {
     worker.signal(Signal::SIGTERM);
     assert!(worker.exit().await.success());
 }
 
 #[tokio::test]
-async fn a_worker_that_wakes_beside_its_successor_is_stopped_and_commits_nothing() {
+async fn a_worker_that_wakes_after_losing_its_runs_stops_them_and_commits_nothing() {
     let rig = short_leases(Engine::MySql).await;
     rig.sql(
         "CREATE TABLE Account (id int PRIMARY KEY, paid int); INSERT INTO Account VALUES (1, 0)",
@@ -49,7 +50,7 @@ async fn a_worker_that_wakes_beside_its_successor_is_stopped_and_commits_nothing
     rig.open_gate("thaw");
     frozen.signal(Signal::SIGCONT);
     rig.until_event(Event::Stopped, "endless", 1).await;
-    let_it_finish(frozen).await;
+    stop_gracefully(frozen).await;
     assert_eq!(rig.sql("SELECT state, attempt FROM TaskRun").await, ["leased|2"; 4]);
 
     rig.open_gate("go");
@@ -63,7 +64,7 @@ async fn a_worker_that_wakes_beside_its_successor_is_stopped_and_commits_nothing
 
 /// The worker's own checks have already passed, so only the database can refuse the completion.
 #[tokio::test]
-async fn a_completion_that_arrives_after_the_lease_has_passed_on_is_refused() {
+async fn a_completion_that_arrives_after_another_worker_has_the_lease_is_refused() {
     let rig = short_leases(Engine::MySql).await;
     let database = rig.database_proxy().await;
     let (_server, slow) = tokio::join!(rig.server(), rig.worker_behind(&database));
@@ -95,7 +96,7 @@ async fn a_mutex_holder_that_wakes_does_not_free_its_successors_lock() {
         let _workers = tokio::join!(rig.worker(), rig.worker_with(&[("TEST_TYPES", "other")]));
         rig.until_event(Event::Started, "holder", 2).await;
         frozen.signal(Signal::SIGCONT);
-        let_it_finish(frozen).await;
+        stop_gracefully(frozen).await;
 
         rig.add("waiter", json!({}), json!({"type": "other", "mutexId": "m"})).await;
         rig.until_run("waiter", "parked").await;
@@ -122,7 +123,7 @@ async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writ
 
     database.restore();
     frozen.signal(Signal::SIGCONT);
-    let_it_finish(frozen).await;
+    stop_gracefully(frozen).await;
     assert_eq!(rig.history("a", "outcome").await, ["lost", "succeeded"]);
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
 }
@@ -142,6 +143,6 @@ async fn a_server_frozen_while_it_opens_a_round_leaves_it_to_another() {
     drop(other);
     database.restore();
     frozen.signal(Signal::SIGCONT);
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.history("order-1", "outcome").await, ["succeeded"]);
 }

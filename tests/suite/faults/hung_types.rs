@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::admin::api::client::Api;
 use crate::process::{Process, taskbell};
 use crate::services::Engine;
-use crate::support::rig::{Rig, ids, most_at_once};
+use crate::support::api::Api;
+use crate::support::command_worker;
+use crate::support::rig::{Rig, ids, max_concurrent};
 
 /// Much longer than the other tasks need, and much shorter than the handlers hang.
 const SOON: Duration = Duration::from_secs(10);
@@ -45,21 +46,21 @@ async fn several_types_hang_at_default_settings(rig: Rig) {
     rig.other_tasks_run("second").await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    assert_eq!(most_at_once(&rig.ledger(), |it| it.task_type == "fax"), 16);
+    assert_eq!(max_concurrent(&rig.event_log(), |entry| entry.task_type == "fax"), 16);
 }
 
 #[tokio::test]
-async fn hung_types_stop_no_other_with_a_broker() {
+async fn hung_types_block_no_other_with_a_broker() {
     several_types_hang_at_default_settings(Rig::mysql().await).await;
 }
 
 #[tokio::test]
-async fn hung_types_stop_no_other_without_a_broker() {
+async fn hung_types_block_no_other_without_a_broker() {
     several_types_hang_at_default_settings(Rig::new(Engine::Sqlite).await).await;
 }
 
 #[tokio::test]
-async fn a_set_number_of_slots_is_never_passed_and_keeps_one_for_an_idle_type() {
+async fn a_fixed_number_of_slots_is_never_exceeded_and_reserves_one_for_an_idle_type() {
     let rig = Rig::mysql().await;
     let settings = [("TEST_TYPES", "job,fax"), ("TEST_SLOTS", "8")];
     let _processes = tokio::join!(rig.server(), rig.worker_with(&settings));
@@ -67,24 +68,24 @@ async fn a_set_number_of_slots_is_never_passed_and_keeps_one_for_an_idle_type() 
     rig.other_tasks_run("job").await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    assert_eq!(most_at_once(&rig.ledger(), |_| true), 8);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 8);
 }
 
 #[tokio::test]
-async fn hung_commands_stop_no_other() {
+async fn hung_commands_block_no_other_type() {
     let rig = Rig::new(Engine::Sqlite).await;
     let handlers = "
         [handlers.job]
         command = 'true'
         [handlers.fax]
         command = ['sh', '-c', 'exec sleep 100']";
-    let _processes = (rig.server().await, crate::exec::worker(&rig, handlers, &[]).await);
+    let _processes = (rig.server().await, command_worker::worker(&rig, handlers, &[]).await);
     rig.hang("fax", 16).await;
     rig.other_tasks_run("job").await;
 }
 
 #[tokio::test]
-async fn hung_handlers_of_a_gateway_worker_stop_no_other() {
+async fn hung_handlers_of_a_gateway_worker_block_no_other_type() {
     const TOKEN: &str = "the-token-of-the-shop";
     const PROGRAM: &str = "
 import time, taskbell

@@ -2,11 +2,12 @@
 
 use jiff::SignedDuration;
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
-use super::{one_attempt, short_leases};
+use super::short_leases;
 use crate::proxy::{Commit, Proxy};
 use crate::services::{Engine, broker_url, eventually};
+use crate::support::faults::one_attempt;
 use crate::support::rig::{Rig, ids};
 
 #[tokio::test]
@@ -24,7 +25,7 @@ async fn a_round_runs_although_its_server_died_before_publishing_it() {
 }
 
 #[tokio::test]
-async fn the_other_server_goes_on_without_missing_a_slot() {
+async fn another_server_takes_over_without_missing_a_fire_time() {
     let mut rig = Rig::mysql().await;
     let database = rig.database_proxy().await;
     let (first, _worker) = (rig.server_behind(&database).await, rig.worker().await);
@@ -52,7 +53,7 @@ async fn a_worker_killed_between_claim_and_handler_costs_no_attempt() {
     stalled.await;
     rig.until_run("order-1", "leased").await;
     drop(worker);
-    assert!(rig.ledger().is_empty());
+    assert!(rig.event_log().is_empty());
 
     let _successor = rig.worker().await;
     rig.until_task("order-1", "3|1").await;

@@ -7,7 +7,7 @@ use taskbell_core::name::Name;
 use super::{LEASE, Outage, short_leases};
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, zookeeper_url};
-use crate::support::rig::{Rig, ids, most_at_once};
+use crate::support::rig::{Rig, ids, max_concurrent};
 
 async fn only_mutex_tasks_wait(url: String, outage: Outage) {
     let service = Proxy::to(&url).await;
@@ -23,9 +23,9 @@ async fn only_mutex_tasks_wait(url: String, outage: Outage) {
         rig.add(&id, json!({}), row).await;
     }
     worker.wait_for_log("cannot take locks, so tasks with a mutexId wait").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.history("holder", "outcome").await, ["lost"]);
-    assert!(rig.ledger().iter().all(|line| !line.task.starts_with("waiter")));
+    assert!(rig.event_log().iter().all(|entry| !entry.task.starts_with("waiter")));
 
     service.restore();
     rig.until_all_done().await;
@@ -50,7 +50,7 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
     let service = Proxy::to(&zookeeper_url()).await;
     let rig = Rig { lock_url: Some(service.url.clone()), lease: "2s", ..Rig::mysql().await };
     let scope = LockScope { namespace: rig.namespace.clone(), app: rig.app.clone(), ttl: LEASE };
-    let (onlooker, mutex) =
+    let (observer, mutex) =
         (lock::open(&zookeeper_url().into(), scope).unwrap(), Name::normalize("m"));
     let _processes = rig.server_and_worker().await;
     // Each holder starts only after the session of the one before it has expired.
@@ -60,7 +60,7 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
         service.cut();
         // The worker cannot delete its ZooKeeper node, so the node disappears only when the session
         // expires.
-        let is_free = async || onlooker.is_free(&mutex).await.ok()?.then_some(());
+        let is_free = async || observer.is_free(&mutex).await.ok()?.then_some(());
         eventually("the session expires", is_free).await;
         rig.open_gate(&id);
         service.restore();
@@ -68,5 +68,5 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
     rig.until_all_done().await;
     let lost = "SELECT COUNT(DISTINCT taskId) FROM TaskHistory WHERE outcome = 'lost'";
     assert_eq!(rig.sql(lost).await, ["10"]);
-    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
 }

@@ -2,13 +2,14 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 use tokio::time::sleep;
 
-use super::queues::Operator;
-use super::{LEASE, one_attempt, short_leases, with_each_lock};
+use super::queues::Queue;
+use super::{LEASE, short_leases, with_each_lock};
 use crate::services::Engine;
-use crate::support::rig::{Rig, ids, most_at_once};
+use crate::support::faults::one_attempt;
+use crate::support::rig::{Rig, ids, max_concurrent};
 
 #[tokio::test]
 async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_message() {
@@ -23,13 +24,13 @@ async fn a_handler_five_leases_long_keeps_its_run_and_its_lock_and_holds_no_mess
         // A worker that stops consuming returns its unacknowledged messages to the queue. The queue
         // stays empty, so the worker held no message that could hit the broker's consumer timeout.
         worker.signal(Signal::SIGTERM);
-        Operator::of(&rig).await.until_queue_has(0, 0).await;
+        Queue::of(&rig).await.until_queue_has(0, 0).await;
         rig.add("waiter", json!({}), json!({"type": "other", "mutexId": "m"})).await;
         rig.until_run("waiter", "parked").await;
         rig.open_gate("go");
         rig.until_all_done().await;
         assert_eq!(rig.history("long", "outcome").await, ["succeeded"]);
-        assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+        assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
     })
     .await;
 }
@@ -79,19 +80,19 @@ async fn a_full_worker_leaves_new_runs_to_an_idle_one() {
     rig.until_event(Event::Started, "long", 2).await;
     // The full worker must return these to the queue, and not keep them for its next free slot.
     rig.add_many(ids("early", 4), json!({}), json!({})).await;
-    let operator = Operator::of(&rig).await;
+    let queue = Queue::of(&rig).await;
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'queued'", &["4"]).await;
-    operator.until_queue(|messages, consumers| messages >= 4 && consumers == 0).await;
+    queue.until_queue(|messages, consumers| messages >= 4 && consumers == 0).await;
 
     let idle = rig.worker().await;
     rig.until_work_comes_by_queue().await;
     rig.until("SELECT id FROM Task WHERE status <> 3", &["long"]).await;
-    operator.until_queue_has(0, 1).await;
-    assert!(rig.ledger().iter().all(|line| line.task == "long" || line.pid == idle.pid()));
+    queue.until_queue_has(0, 1).await;
+    assert!(rig.event_log().iter().all(|entry| entry.task == "long" || entry.pid == idle.pid()));
 }
 
 #[tokio::test]
-async fn an_unbroken_line_of_sqlite_transactions_costs_no_run_its_lease() {
+async fn back_to_back_sqlite_transactions_cost_no_run_its_lease() {
     let rig = Rig::new(Engine::Sqlite).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "60")]));
     // Each takes the write lock as soon as the previous one releases it, so the last waits for

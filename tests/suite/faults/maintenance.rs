@@ -1,15 +1,15 @@
 //! Routine database operations cost no attempt and repeat no work.
 
-mod clock_steps;
+mod clock_jumps;
 mod outages;
 
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::support::rig::{Rig, in_seconds};
 
 #[tokio::test]
-async fn handlers_go_on_while_an_alter_of_task_waits_for_longer_than_their_leases() {
+async fn handlers_keep_running_while_an_alter_of_task_waits_for_longer_than_their_leases() {
     let rig = Rig { lease: "4s", ..Rig::mysql().await };
     let _processes = rig.server_and_worker().await;
     for (id, steps) in [

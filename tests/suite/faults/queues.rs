@@ -5,7 +5,7 @@ use lapin::{Channel, Connection};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use taskbell_core::run::route::Route;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use super::Outage;
 use crate::proxy::Proxy;
@@ -13,12 +13,12 @@ use crate::services::{broker_url, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 
 /// Direct access to the queue of the type `job`.
-pub struct Operator {
+pub struct Queue {
     connection: Connection,
     queue: String,
 }
 
-impl Operator {
+impl Queue {
     pub async fn of(rig: &Rig) -> Self {
         let connection = Connection::connect(&broker_url(), Default::default()).await.unwrap();
         Self { connection, queue: Route::new("job", None).queue_name(&rig.namespace, &rig.app) }
@@ -53,8 +53,9 @@ impl Operator {
     async fn publish(&self, body: &[u8]) {
         let (channel, name) = (self.channel().await, self.queue.as_str().into());
         channel.confirm_select(Default::default()).await.unwrap();
-        let (options, properties) = Default::default();
-        let sent = channel.basic_publish("".into(), name, options, body, properties).await;
+        let sent = channel
+            .basic_publish("".into(), name, Default::default(), body, Default::default())
+            .await;
         sent.unwrap().await.unwrap();
     }
 
@@ -65,52 +66,52 @@ impl Operator {
 }
 
 #[tokio::test]
-async fn a_message_that_comes_again_starts_nothing() {
+async fn a_duplicate_message_starts_nothing() {
     let rig = Rig::mysql().await;
-    let (_server, operator) = tokio::join!(rig.server(), Operator::of(&rig));
+    let (_server, queue) = tokio::join!(rig.server(), Queue::of(&rig));
     let row = json!({"cronString": "0 0 0 1 1 ? 2099", "nextTriggerTime": in_seconds(0)});
     rig.add("a", json!({"do": [{"gate": "go"}]}), row).await;
-    let message = operator.take_message().await;
+    let message = queue.take_message().await;
     let worker = rig.worker().await;
 
     // Each duplicate is queued before the task that the test then waits for, so it is handled
     // first.
     rig.until_started("a").await;
-    operator.publish(&message).await;
+    queue.publish(&message).await;
     rig.until_work_comes_by_queue().await;
     rig.open_gate("go");
     rig.until_task("a", "0|1").await;
-    operator.publish(&message).await;
+    queue.publish(&message).await;
     rig.until_work_comes_by_queue().await;
 
     assert_eq!(rig.starts("a").len(), 1);
     let row = rig.sql("SELECT status, round, nextTriggerTime FROM Task WHERE id = 'a'").await;
     assert_eq!(row, ["0|1|2099-01-01 00:00:00.000"]);
     worker.signal(Signal::SIGTERM);
-    operator.until_queue_has(0, 0).await;
+    queue.until_queue_has(0, 0).await;
 }
 
 #[tokio::test]
 async fn a_deleted_queue_loses_nothing_and_is_used_again() {
     let rig = Rig::mysql().await;
-    let operator = Operator::of(&rig).await;
+    let queue = Queue::of(&rig).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
     rig.add("holder", json!({"do": [{"gate": "go"}]}), json!({})).await;
     rig.until_started("holder").await;
     rig.add_many(ids("queued", 20), json!({}), json!({})).await;
-    operator.until_queue(|messages, _| messages >= 20).await;
-    operator.delete_queue().await;
+    queue.until_queue(|messages, _| messages >= 20).await;
+    queue.delete_queue().await;
     rig.open_gate("go");
     rig.until_all_done().await;
     rig.until_work_comes_by_queue().await;
 
     // Delete it again, this time while it has a consumer.
-    operator.delete_queue().await;
+    queue.delete_queue().await;
     rig.until_work_comes_by_queue().await;
     assert_eq!(rig.sql("SELECT MAX(attempt) FROM TaskHistory").await, ["1"]);
 }
 
-async fn work_goes_on_without_the_broker(outage: Outage) {
+async fn tasks_run_without_the_broker(outage: Outage) {
     let broker = Proxy::to(&broker_url()).await;
     let rig = Rig { broker_url: Some(broker.url.clone()), ..Rig::mysql().await };
     let _processes = rig.server_and_worker().await;
@@ -128,7 +129,7 @@ async fn work_goes_on_without_the_broker(outage: Outage) {
     assert_eq!(rig.sql(late).await, ["0"]);
 
     // The broker comes back without its queue.
-    Operator::of(&rig).await.delete_queue().await;
+    Queue::of(&rig).await.delete_queue().await;
     broker.restore();
     rig.until_work_comes_by_queue().await;
     let due = "SELECT via, COUNT(*) FROM TaskHistory WHERE taskId LIKE 'due%' GROUP BY via";
@@ -137,10 +138,10 @@ async fn work_goes_on_without_the_broker(outage: Outage) {
 
 #[tokio::test]
 async fn tasks_run_while_the_broker_is_down_and_go_back_to_the_queue() {
-    work_goes_on_without_the_broker(Proxy::cut).await;
+    tasks_run_without_the_broker(Proxy::cut).await;
 }
 
 #[tokio::test]
 async fn tasks_run_while_the_broker_hangs_and_go_back_to_the_queue() {
-    work_goes_on_without_the_broker(Proxy::stall).await;
+    tasks_run_without_the_broker(Proxy::stall).await;
 }

@@ -3,19 +3,18 @@
 mod bots;
 mod command;
 mod mail;
-pub mod receivers;
 
 use serde_json::json;
 use taskbell_core::control::canary::Rollout;
 
-use self::receivers::{Hooks, Smtp};
 use crate::proxy::Proxy;
 use crate::services::{Engine, broker_url, eventually, redis_url};
+use crate::support::alert_receivers::{Smtp, Webhooks};
 use crate::support::rig::{Rig, ids};
 
 #[tokio::test]
-async fn two_servers_tell_each_channel_once_and_then_of_the_recovery() {
-    let (mut rig, hooks) = tokio::join!(Rig::mysql(), Hooks::start());
+async fn two_servers_send_each_alert_and_its_resolution_once() {
+    let (mut rig, hooks) = tokio::join!(Rig::mysql(), Webhooks::start());
     let smtp = Smtp::start(None, false);
     rig.top_settings = "public_url = 'https://bell.example/'".into();
     let channels = [
@@ -58,8 +57,9 @@ async fn two_servers_tell_each_channel_once_and_then_of_the_recovery() {
     ] {
         assert!(bodies.contains(text), "{bodies}");
     }
-    let starting = |start| smtp.lines().into_iter().filter(|it| it.starts_with(start)).collect();
-    let both = async || Some(starting("Subject")).filter(|it: &Vec<_>| it.len() >= 2);
+    let starting =
+        |start| smtp.lines().into_iter().filter(|line| line.starts_with(start)).collect();
+    let both = async || Some(starting("Subject")).filter(|lines: &Vec<_>| lines.len() >= 2);
     let subjects =
         ["Subject: [Taskbell] shop needs attention", "Subject: [Taskbell] resolved in shop"];
     assert_eq!(eventually("both mails have come", both).await, subjects);
@@ -70,9 +70,9 @@ async fn two_servers_tell_each_channel_once_and_then_of_the_recovery() {
 }
 
 #[tokio::test]
-async fn a_rollback_and_a_failure_that_is_mended_go_to_their_own_apps_channel() {
+async fn alerts_for_a_rollback_and_a_fixed_failure_go_to_their_own_apps_channel() {
     let (rig, mut other, hooks) =
-        tokio::join!(Rig::new(Engine::Sqlite), Rig::new(Engine::Sqlite), Hooks::start());
+        tokio::join!(Rig::new(Engine::Sqlite), Rig::new(Engine::Sqlite), Webhooks::start());
     other.app = "blog".into();
     let settings = [
         other.app_section(),
@@ -97,11 +97,12 @@ async fn a_rollback_and_a_failure_that_is_mended_go_to_their_own_apps_channel() 
 
 #[tokio::test]
 async fn shared_services_are_reported_once_and_a_database_by_each_server() {
-    let (mut rig, hooks) = tokio::join!(Rig::mysql(), Hooks::start());
+    let (mut rig, hooks) = tokio::join!(Rig::mysql(), Webhooks::start());
     let (blog, mut lost) = tokio::join!(Rig::new(Engine::Sqlite), Rig::mysql());
     let (broker, locks) = (Proxy::to(&broker_url()).await, Proxy::to(&redis_url()).await);
     let database = Proxy::to(&lost.db.url).await;
-    (rig.broker_url, rig.lock_url) = (Some(broker.url.clone()), Some(locks.url.clone()));
+    rig.broker_url = Some(broker.url.clone());
+    rig.lock_url = Some(locks.url.clone());
     lost.app = "lost".into();
     let settings = [
         blog.app_section().replace("apps.shop", "apps.blog"),
@@ -113,10 +114,11 @@ async fn shared_services_are_reported_once_and_a_database_by_each_server() {
 
     let proxies = [&broker, &locks, &database];
     proxies.iter().for_each(|proxy| proxy.cut());
-    let told = |status| {
-        ["broker", "database", "database", "locks"].map(|it| format!("{status} unreachable {it} 1"))
+    let alerts = |status| {
+        ["broker", "database", "database", "locks"]
+            .map(|service| format!("{status} unreachable {service} 1"))
     };
-    assert_eq!(hooks.until_alerts("ops", 4).await, told("firing"));
+    assert_eq!(hooks.until_alerts("ops", 4).await, alerts("firing"));
     proxies.iter().for_each(|proxy| proxy.restore());
-    assert_eq!(hooks.until_alerts("ops", 8).await, [told("firing"), told("resolved")].concat());
+    assert_eq!(hooks.until_alerts("ops", 8).await, [alerts("firing"), alerts("resolved")].concat());
 }

@@ -1,7 +1,7 @@
 //! The gateway's Python and Java clients, as real workers of real servers.
 
-mod impostor;
-mod life;
+mod fake_server;
+mod lifecycle;
 mod programs;
 mod tokens;
 
@@ -9,12 +9,13 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use self::impostor::Impostor;
+use self::fake_server::FakeServer;
 use self::programs::Language::{Java, Python};
 use self::programs::{rig_with_token, url_of};
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually};
+use crate::support::rig::in_seconds;
 
 #[tokio::test]
 async fn a_sharded_round_completes_once_though_a_python_worker_is_killed() {
@@ -87,14 +88,14 @@ async fn a_worker_that_is_cut_off_or_frozen_gives_up_its_runs_and_comes_back() {
 #[tokio::test]
 async fn a_worker_that_is_refused_stops_and_says_why() {
     let rig = &rig_with_token(Engine::Sqlite).await;
-    let (server, impostor) = tokio::join!(rig.server(), Impostor::start());
+    let (server, fake_server) = tokio::join!(rig.server(), FakeServer::start());
     let (socket, polling) = (&url_of(&server, "ws").await, &url_of(&server, "http").await);
-    let all = &format!("ws://{0},{socket},http://{0},{polling}", impostor.address);
+    let all = &format!("ws://{0},{socket},http://{0},{polling}", fake_server.address);
     let wrong_token =
         [("TASKBELL_GATEWAY_TOKEN", "another-gateway-token"), ("TASKBELL_GATEWAY_TOKEN_FILE", "")];
     join_all([(Python, socket), (Java, polling)].map(|(language, url)| async move {
         let mut stranger = language.scripted(rig, all, &wrong_token);
-        let mut muddled = language.scripted(rig, url, &[("TEST_CRON", "at dawn")]);
+        let mut misconfigured = language.scripted(rig, url, &[("TEST_CRON", "at dawn")]);
         assert_eq!(stranger.exit().await.code(), Some(1));
         let log = stranger.log();
         for endpoint in
@@ -105,11 +106,16 @@ async fn a_worker_that_is_refused_stops_and_says_why() {
         assert_eq!(log.matches("the server cannot prove that it has the token").count(), 2);
         assert!(!log.contains("started bait") && !log.contains("gateway-token"));
 
-        assert_eq!(muddled.exit().await.code(), Some(1));
-        assert!(muddled.log().lines().any(|it| it.contains(": invalid: ") && it.contains("cron")));
+        assert_eq!(misconfigured.exit().await.code(), Some(1));
+        assert!(
+            misconfigured
+                .log()
+                .lines()
+                .any(|line| line.contains(": invalid: ") && line.contains("cron"))
+        );
     }))
     .await;
-    impostor.assert_shunned();
+    fake_server.assert_workers_rejected_it();
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Task").await, ["0"]);
 }
 
@@ -128,11 +134,7 @@ async fn the_worker_in_each_readme_runs() {
         let url = url_of(&server, "ws").await;
         let worker = language.start(path.to_str().unwrap(), &rig, &url, &[]);
         worker.wait_for_log("connected to").await;
-        rig.sql(&format!(
-            "UPDATE Task SET nextTriggerTime = '{}'",
-            crate::support::rig::in_seconds(0)
-        ))
-        .await;
+        rig.sql(&format!("UPDATE Task SET nextTriggerTime = '{}'", in_seconds(0))).await;
         rig.until_task("report", "0|1").await;
         let history = rig.history("report", "outcome, output").await.concat();
         assert!(history.starts_with("succeeded|") && history.contains("reporting on US"));

@@ -1,17 +1,16 @@
 //! The gateway's protocol, message by message. Tests on MySQL use a WebSocket, and those on SQLite
 //! use polling.
 
-mod moves;
-pub mod peer;
+mod reconnects;
 mod refusals;
 mod tokens;
 
 use serde_json::json;
 
-use self::peer::{Peer, TOKEN, Transport};
 use crate::on_each_engine;
 use crate::services::Engine;
-use crate::support::rig::Rig;
+use crate::support::gateway_client::{GatewayClient, TOKEN, Transport};
+use crate::support::rig::{Rig, in_seconds};
 
 on_each_engine!(
     each_outcome_is_recorded_as_the_sdks_would_be,
@@ -29,9 +28,12 @@ async fn each_outcome_is_recorded_as_the_sdks_would_be(engine: Engine) {
     let (rig, transport) = rig(engine).await;
     let server = rig.server().await;
     let recurring = json!([{"type": "job", "cron": "0 0 3 1 1 ? 2090", "options": {"shards": 2}}]);
-    let (mut peer, reply) =
-        Peer::working(&server, transport, json!({"recurring": recurring, "clock_ms": -900_000}))
-            .await;
+    let (mut peer, reply) = GatewayClient::working(
+        &server,
+        transport,
+        json!({"recurring": recurring, "clock_ms": -900_000}),
+    )
+    .await;
     assert_eq!(rig.sql("SELECT id, options FROM Task").await, [r#"job|{"shards":2}"#]);
     rig.add("canary", json!({}), json!({"canaryVersion": "v2"})).await;
     let columns = json!({"contextMap": {"tenant": 3}, "options": {"shard_params": "0=北京"}});
@@ -42,7 +44,7 @@ async fn each_outcome_is_recorded_as_the_sdks_would_be(engine: Engine) {
     let expected = json!({"type": "job", "task_id": "t", "round": 0, "attempt": 1, "data": [1, "二"],
         "context": {"tenant": 3}, "shard": {"index": 0, "count": 1, "parameter": "北京"},
         "origin": "schedule", "checkpoint": null});
-    expected.as_object().unwrap().iter().for_each(|(field, it)| assert_eq!(run[field], *it));
+    expected.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(run[field], *value));
     assert!((-899_999..-800_000).contains(&run["sent_ms"].as_i64().unwrap()), "{run}");
     let terms = peer.ok("heartbeat", json!({"runs": [id], "clock_ms": i64::MAX})).await;
     for term in [&run["lease_ms"], &terms["runs"][id.as_str().unwrap()]] {
@@ -73,7 +75,7 @@ async fn each_outcome_is_recorded_as_the_sdks_would_be(engine: Engine) {
     }
     assert_eq!(rig.history("t", "outcome").await, outcomes);
 
-    let (mut canary, _) = Peer::working(&server, transport, json!({"canary": "V2"})).await;
+    let (mut canary, _) = GatewayClient::working(&server, transport, json!({"canary": "V2"})).await;
     let run = canary.next("run").await;
     canary.end(&run, "succeeded").await;
     rig.until("SELECT id, status FROM Task ORDER BY id", &["canary|3", "job|0", "t|4"]).await;
@@ -94,14 +96,14 @@ async fn a_cancelled_run_keeps_its_mutex_until_its_result(engine: Engine) {
     let (rig, transport) = rig(engine).await;
     let server = rig.server().await;
     let types = json!([{"type": "job", "timeout": "100ms", "max_attempts": 1}]);
-    let (mut peer, _) = Peer::working(&server, transport, json!({"types": types})).await;
+    let (mut peer, _) = GatewayClient::working(&server, transport, json!({"types": types})).await;
     rig.add("slow", json!({}), json!({"mutexId": "m"})).await;
     let slow = peer.next("run").await;
     assert_eq!(peer.next("cancel").await, json!({"run_id": slow["run_id"], "reason": "timed_out"}));
 
     rig.add("next", json!({}), json!({"mutexId": "m", "options": {"timeout": "1h"}})).await;
     // Wait until the SDK would have dropped a handler of its own.
-    let until = crate::support::rig::in_seconds(603);
+    let until = in_seconds(603);
     rig.until(&format!("SELECT taskId FROM TaskRun WHERE wakeAt > '{until}'"), &["slow"]).await;
     rig.until("SELECT state FROM TaskRun WHERE taskId = 'next'", &["parked"]).await;
     peer.end(&slow, "succeeded").await;

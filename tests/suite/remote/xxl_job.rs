@@ -1,19 +1,19 @@
 //! XXL-JOB executors: pyxxl as a real process, and a mock where a test must choose each message.
 
 pub mod mock;
-mod moves;
 mod refusals;
 mod stops;
+mod takeover;
 
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::admin::api::client::Api;
 use crate::process::Process;
 use crate::services::{Engine, eventually};
-use crate::support::rig::Rig;
+use crate::support::api::Api;
+use crate::support::rig::{Rig, in_seconds};
 
 const TOKEN: &str = "the-shop's access token";
 const LIVE_WORKERS: &str =
@@ -51,7 +51,7 @@ async fn a_sharded_round_completes_once_though_an_executor_is_killed() {
     rig.app_settings += "slots = 2";
     let server = rig.server().await;
     let (victim, survivor) = (pyxxl(&rig, &server).await, pyxxl(&rig, &server).await);
-    let columns = json!({"cronString": "0 0 3 1 1 ?", "nextTriggerTime": crate::support::rig::in_seconds(0),
+    let columns = json!({"cronString": "0 0 3 1 1 ?", "nextTriggerTime": in_seconds(0),
         "options": {"shards": 4}});
     rig.add("nightly", waits_for("gate"), columns).await;
     let started = |executor: &Process| executor.log().matches("> started gate").count();

@@ -99,7 +99,7 @@ async fn a_type_with_no_worker_waits_and_is_reported(engine: Engine) {
         json!({"type": "new", "nextTriggerTime": in_seconds(-60), "options": {"max_attempts": 1}});
     rig.add_many(ids("new", 1300), json!({}), row).await;
     server.wait_for_log("no worker serves type `new`").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.sql("SELECT COUNT(*) FROM TaskRun").await, ["1000"]);
 
     let _new_release = rig.worker_with(&[("TEST_TYPES", "job,new")]).await;
@@ -116,7 +116,7 @@ async fn an_unknown_status_is_reported_and_never_run(engine: Engine) {
     rig.add("odd", json!({}), json!({"status": 9})).await;
     let (server, _worker) = rig.server_and_worker().await;
     server.wait_for_log("task \"odd\" has status 9").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert!(rig.starts("odd").is_empty());
 }
 

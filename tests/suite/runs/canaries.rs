@@ -10,7 +10,7 @@ use crate::support::rig::{Rig, ids};
 on_each_engine!(
     rows_reach_only_the_workers_of_their_version,
     a_row_waits_for_its_canary_and_is_reported,
-    with_a_fallback_it_goes_to_stable_workers_in_the_end,
+    with_a_fallback_a_row_eventually_runs_on_a_stable_worker,
     tasks_scheduled_by_a_canary_inherit_its_version,
 );
 
@@ -34,9 +34,9 @@ async fn rows_reach_only_the_workers_of_their_version(engine: Engine) {
         rig.add_many(ids(prefix, 30), json!({}), json!({"canaryVersion": version})).await;
     }
     rig.until_all_done().await;
-    for line in rig.ledger() {
-        let (.., worker) = groups.iter().find(|group| line.task.starts_with(group.0)).unwrap();
-        assert_eq!(line.pid, worker.pid(), "{line:?}");
+    for entry in rig.event_log() {
+        let (.., worker) = groups.iter().find(|group| entry.task.starts_with(group.0)).unwrap();
+        assert_eq!(entry.pid, worker.pid(), "{entry:?}");
     }
     let versions =
         "SELECT canaryVersion, COUNT(*) FROM TaskHistory GROUP BY canaryVersion ORDER BY 1";
@@ -54,7 +54,7 @@ async fn a_row_waits_for_its_canary_and_is_reported(engine: Engine) {
     assert_eq!(rig.history("a", "attempt, canaryVersion, note").await, ["1|v2|NULL"]);
 }
 
-async fn with_a_fallback_it_goes_to_stable_workers_in_the_end(engine: Engine) {
+async fn with_a_fallback_a_row_eventually_runs_on_a_stable_worker(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.top_settings = "canary_fallback = '2s'".into();
     let _processes = rig.server_and_worker().await;

@@ -6,6 +6,7 @@ mod guide;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use taskbell_tests::event_log::Entry;
 
 use crate::on_each_engine;
 use crate::process::taskbell;
@@ -58,14 +59,14 @@ impl Rig {
     /// Returns the days of March that the task has run for, and checks that each round followed
     /// that day's parent rounds.
     fn days_of(&self, id: &str) -> Vec<u8> {
-        let day = |line: taskbell_tests::ledger::Line| {
-            let day = line.scheduled_at.strftime("%d").to_string().parse().unwrap();
-            assert_eq!(line.scheduled_at, at(day, 1));
-            for (parent, round, time) in line.parents {
+        let day = |entry: Entry| {
+            let day = entry.scheduled_at.strftime("%d").to_string().parse().unwrap();
+            assert_eq!(entry.scheduled_at, at(day, 1));
+            for (parent, round, time) in entry.parents {
                 assert_eq!(time, Some(at(day, if parent == "refunds" { 2 } else { 1 })));
-                let mut ran = self.starts(&parent).into_iter().filter(|it| it.at < line.at);
-                let last = ran.rfind(|it| Some(it.scheduled_at) == time);
-                assert!(round == last.map(|it| it.round) || line.data.contains("by hand"));
+                let mut ran = self.starts(&parent).into_iter().filter(|start| start.at < entry.at);
+                let last = ran.rfind(|start| Some(start.scheduled_at) == time);
+                assert!(round == last.map(|start| start.round) || entry.data.contains("by hand"));
             }
             day
         };
@@ -106,12 +107,12 @@ async fn each_night_is_paired_and_one_that_fails_holds_up_only_itself(engine: En
 
     let (code, why) = rig.cli("task why report").await;
     assert_eq!(code, Some(8), "{why}");
-    for owed in [
+    for missing in [
         "For 2020-03-01T01:00:00Z, it needs orders of 2020-03-01T01:00:00Z.",
         "For 2020-03-04T01:00:00Z, it needs refunds of 2020-03-04T02:00:00Z, whose round 3 failed.",
         "For 2020-03-05T01:00:00Z, it needs refunds of 2020-03-05T02:00:00Z, whose round 4 failed.",
     ] {
-        assert!(why.contains(owed), "{why}");
+        assert!(why.contains(missing), "{why}");
     }
     assert_eq!(why.matches("it needs").count(), 3, "{why}");
 
@@ -159,7 +160,7 @@ async fn a_backfill_runs_each_period_once_after_the_last_parent(engine: Engine) 
     rig.until_task("orders", "0|8").await;
     rig.until("SELECT COUNT(*) FROM TaskRound WHERE pending = 'ready'", &["1"]).await;
     rig.sql("UPDATE TaskRound SET changedAt = '2020-01-01' WHERE pending = 'ready'").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     rig.client().await.resume("refunds").await.unwrap();
     rig.until_chain_is_idle().await;
     assert_eq!([rig.days_of("report"), rig.days_of("mail")], [[1, 2, 3, 4, 5, 2, 3]; 2]);

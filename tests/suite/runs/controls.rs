@@ -2,11 +2,11 @@
 
 use serde_json::json;
 use taskbell::{Error, Scope, WorkerState};
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::{Engine, eventually};
-use crate::support::rig::{Rig, ids, in_seconds, most_at_once};
+use crate::support::rig::{Rig, ids, in_seconds, max_concurrent};
 
 on_each_engine!(
     a_hold_covers_queued_runs_and_later_rows,
@@ -28,8 +28,8 @@ async fn a_hold_covers_queued_runs_and_later_rows(engine: Engine) {
     rig.add("later", json!({}), json!({"type": "mail"})).await;
     let _worker = rig.worker_with(TWO_TYPES).await;
     rig.until("SELECT taskId, state FROM TaskRun", &["queued|held"]).await;
-    rig.let_work_pass().await;
-    assert!(rig.ledger().iter().all(|line| line.task_type == "job"));
+    rig.run_barrier_task().await;
+    assert!(rig.event_log().iter().all(|entry| entry.task_type == "job"));
 
     operator.hold(Scope::App).await.unwrap();
     operator.release(Scope::Type("mail")).await.unwrap();
@@ -37,7 +37,7 @@ async fn a_hold_covers_queued_runs_and_later_rows(engine: Engine) {
     // Once the server reports this unknown status, it has also seen all earlier changes.
     rig.add("odd", json!({}), json!({"status": 9})).await;
     server.wait_for_log("has status 9").await;
-    assert!(rig.ledger().iter().all(|line| line.task_type == "job"));
+    assert!(rig.event_log().iter().all(|entry| entry.task_type == "job"));
     operator.release(Scope::App).await.unwrap();
     rig.until("SELECT status, round FROM Task WHERE type = 'mail' ORDER BY id", &["3|2", "3|1"])
         .await;
@@ -52,7 +52,8 @@ async fn a_drained_worker_or_host_finishes_its_runs_and_takes_no_more(engine: En
     let rig = Rig::new(engine).await;
     let ((server, first), operator) = (rig.server_and_worker().await, rig.operator().await);
     rig.add("running", json!({"do": [{"gate": "go"}]}), json!({})).await;
-    let busy = async || operator.workers().await.unwrap().pop().filter(|it| it.running == 1);
+    let busy =
+        async || operator.workers().await.unwrap().pop().filter(|worker| worker.running == 1);
     let info = eventually("the registry shows the load", busy).await;
     assert_eq!((info.pid, info.slots, &info.types[..]), (first.pid(), 16, &["job".to_owned()][..]));
 
@@ -64,7 +65,11 @@ async fn a_drained_worker_or_host_finishes_its_runs_and_takes_no_more(engine: En
         .await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    assert!(rig.ledger().iter().all(|line| (line.pid == second.pid()) == (line.task != "running")));
+    assert!(
+        rig.event_log()
+            .iter()
+            .all(|entry| (entry.pid == second.pid()) == (entry.task != "running"))
+    );
 
     operator.drain_host(&info.host.to_uppercase()).await.unwrap();
     operator.enable_worker(&info.id).await.unwrap();
@@ -96,10 +101,10 @@ async fn a_limit_holds_across_workers(engine: Engine) {
         &["leased|3", "limited|37"],
     )
     .await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    assert_eq!(most_at_once(&rig.ledger(), |line| line.task_type == "mail"), 3);
+    assert_eq!(max_concurrent(&rig.event_log(), |entry| entry.task_type == "mail"), 3);
     assert_eq!(rig.sql("SELECT MAX(attempt) FROM TaskHistory").await, ["1"]);
 
     rig.add_many(ids("b", 9), json!({"do": [{"gate": "never"}]}), json!({"type": "mail"})).await;
@@ -118,7 +123,7 @@ async fn runs_under_a_limit_keep_their_order_and_their_cap(engine: Engine) {
     rig.add("first", json!({"do": [{"gate": "never"}]}), row(-60)).await;
     rig.add_many(ids("t", 1200), json!({"do": [{"gate": "never"}]}), row(-30)).await;
     rig.until("SELECT COUNT(*) > 750, SUM(state = 'queued') FROM TaskRun", &["1|0"]).await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.sql("SELECT COUNT(*) <= 1001 FROM TaskRun").await, ["1"]);
     rig.open_gate("go");
     rig.until_started("first").await;
@@ -136,21 +141,22 @@ async fn a_types_concurrency_leaves_slots_to_other_types(engine: Engine) {
     .await;
     let running = async |count| {
         let starts = || {
-            rig.ledger()
+            rig.event_log()
                 .iter()
-                .filter(|it| it.task_type == "mail" && it.event == Event::Started)
+                .filter(|entry| entry.task_type == "mail" && entry.event == Event::Started)
                 .count()
         };
         eventually("mail runs", async || (starts() == count).then_some(())).await;
     };
     running(2).await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     let _second = limited().await;
     running(4).await;
     rig.open_gate("go");
     rig.until_all_done().await;
     assert_eq!(
-        most_at_once(&rig.ledger(), |it| it.task_type == "mail" && it.pid == first.pid()),
+        max_concurrent(&rig.event_log(), |entry| entry.task_type == "mail"
+            && entry.pid == first.pid()),
         2
     );
 }

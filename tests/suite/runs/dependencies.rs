@@ -30,7 +30,7 @@ async fn a_task_runs_once_when_all_its_parents_have_succeeded(engine: Engine) {
     rig.add("join", json!({}), after(&["early", "fails"])).await;
     rig.add("fails", json!({"do": [{"give_up": "no"}]}), json!({})).await;
     rig.until_task("fails", "4|1").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     let skipped = r#"skipped|it runs after "fails", whose round failed"#;
     rig.until("SELECT outcome, note FROM TaskHistory WHERE taskId = 'join'", &[skipped]).await;
     assert!(rig.starts("join").is_empty());
@@ -49,8 +49,8 @@ async fn a_transaction_links_only_a_few_tasks_to_their_parents(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.add_many(ids("c", 100), json!({}), json!({"options": {"after": ["parent"]}})).await;
     let store = rig.store().await;
-    let line = store.runs().due_work().await.unwrap().due.remove(0);
-    let linked = store.runs().open_rounds(&[(line, 1000)]).await.unwrap().rows;
+    let group = store.runs().due_work().await.unwrap().due.remove(0);
+    let linked = store.runs().open_rounds(&[(group, 1000)]).await.unwrap().rows;
     assert!((1..=25).contains(&linked), "{linked}");
 }
 
@@ -71,7 +71,7 @@ async fn parents_that_end_together_trigger_their_child_once(engine: Engine) {
     assert_eq!(rig.sql("SELECT round, COUNT(*) FROM Task GROUP BY 1").await, ["1|300"]);
     rig.until("SELECT COUNT(*) FROM TaskLink WHERE fresh = 1 OR state = 'met'", &["0"]).await;
 
-    let order: Vec<_> = rig.ledger().into_iter().map(|line| line.task).collect();
+    let order: Vec<_> = rig.event_log().into_iter().map(|entry| entry.task).collect();
     assert_eq!(order.len(), 600);
     for n in 0..100 {
         let start = order.iter().position(|id| *id == format!("c{n}"));
@@ -160,7 +160,7 @@ async fn a_waiting_task_follows_edits_to_its_row(engine: Engine) {
     rig.until(later, &["2090-01-01 00:00:00.000"; 2]).await;
     operator.release(taskbell::Scope::Type("held")).await.unwrap();
     rig.until_task("held", "1|0").await;
-    assert!(rig.ledger().iter().all(|line| line.task == "a"));
+    assert!(rig.event_log().iter().all(|entry| entry.task == "a"));
 }
 
 /// The test runs only the operations of a poll, and not the slower scan of all links.
@@ -169,9 +169,9 @@ async fn an_edit_of_after_is_found_by_the_poll(engine: Engine) {
     let store = rig.store().await;
     let poll = async || {
         for _ in 0..3 {
-            let lines =
-                store.runs().due_work().await.unwrap().due.into_iter().map(|line| (line, 10));
-            _ = store.runs().open_rounds(&lines.collect::<Vec<_>>()).await.unwrap();
+            let groups =
+                store.runs().due_work().await.unwrap().due.into_iter().map(|group| (group, 10));
+            _ = store.runs().open_rounds(&groups.collect::<Vec<_>>()).await.unwrap();
         }
     };
     rig.add_many(["moved", "timed", "freed"].map(String::from), json!({}), after(&["a"])).await;

@@ -1,11 +1,12 @@
 //! Edits by SQL while a round is open. The user's edit wins.
 
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::Engine;
-use crate::support::rig::{Rig, column, in_seconds, most_at_once};
+use crate::sql::Session;
+use crate::support::rig::{Rig, column, in_seconds, max_concurrent};
 
 const FAR: &str = "2098-01-01 00:00:00.000";
 
@@ -16,7 +17,7 @@ on_each_engine!(
     a_new_time_withdraws_a_round_that_has_not_started,
     a_new_time_is_kept_by_a_round_that_has_started,
     a_new_time_ends_the_wait_for_a_retry,
-    a_new_cron_is_used_when_the_time_is_next_worked_out,
+    a_new_cron_is_used_when_the_next_time_is_computed,
     queued_runs_follow_their_row,
     deleting_a_task_cancels_its_handler_and_drops_its_runs,
     a_task_that_replaces_another_waits_for_the_old_handler,
@@ -54,7 +55,7 @@ async fn a_pause_holds_runs_that_have_not_started(engine: Engine) {
     rig.sql("UPDATE Task SET status = 2").await;
     rig.open_gate("go");
     rig.until("SELECT state FROM TaskRun", &["held", "held"]).await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.starts("a").len(), 1);
 
     rig.sql("UPDATE Task SET status = 0 WHERE id = 'a'").await;
@@ -89,7 +90,7 @@ async fn a_new_time_withdraws_a_round_that_has_not_started(engine: Engine) {
     rig.sql(&format!("UPDATE Task SET nextTriggerTime = '{FAR}'")).await;
     let _worker = rig.worker().await;
     rig.until_task("a", "0|0").await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert!(rig.starts("a").is_empty());
     assert_eq!(rig.sql("SELECT nextTriggerTime FROM Task WHERE id = 'a'").await, [FAR]);
     assert_eq!(rig.sql("SELECT COUNT(*) FROM TaskRun").await, ["0"]);
@@ -118,7 +119,7 @@ async fn a_new_time_ends_the_wait_for_a_retry(engine: Engine) {
     rig.until_task("a", "3|1").await;
 }
 
-async fn a_new_cron_is_used_when_the_time_is_next_worked_out(engine: Engine) {
+async fn a_new_cron_is_used_when_the_next_time_is_computed(engine: Engine) {
     let rig = Rig::new(engine).await;
     let _processes = rig.server_and_worker().await;
     rig.add("a", gated(), json!({"cronString": "* * * * * ?"})).await;
@@ -185,13 +186,13 @@ async fn a_new_row_waits_for_the_old_handler(engine: Engine, verb: &str) {
     rig.until_started("a").await;
     let row = r#"INTO Task (id, type, dataMap) VALUES ('a', 'job', '{"do":["effect"]}')"#;
     rig.sql(&format!("{verb} {row}")).await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.starts("a").len(), 1);
     rig.open_gate("go");
     rig.until_task("a", "3|1").await;
     assert_eq!(rig.history("a", "round, outcome").await, ["7|cancelled", "0|succeeded"]);
     assert_eq!(rig.sql("SELECT round FROM Effect").await, ["0"]);
-    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "a"), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |entry| entry.task == "a"), 1);
 }
 
 async fn a_handler_may_edit_its_own_task(engine: Engine) {
@@ -221,7 +222,7 @@ async fn rows_that_a_user_holds_locked_delay_no_others() {
     rig.add("running", gated(), json!({})).await;
     rig.until_started("running").await;
     rig.add("due", json!({}), json!({"nextTriggerTime": FAR})).await;
-    let mut user = crate::sql::Session::open(&rig.db).await.unwrap();
+    let mut user = Session::open(&rig.db).await.unwrap();
     let due = in_seconds(1);
     let hold = format!(
         "UPDATE Task SET nextTriggerTime = '{due}' WHERE id = 'due'; BEGIN; \

@@ -5,20 +5,20 @@ mod once;
 use jiff::Timestamp;
 use serde_json::json;
 use taskbell::{Calendar, Error};
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::Engine;
-use crate::support::rig::{Rig, most_at_once};
+use crate::support::rig::{Rig, in_seconds, max_concurrent};
 
 on_each_engine!(
     running_now_leaves_the_schedule_and_a_pause_alone,
-    cancelling_ends_the_round_and_the_task_goes_on,
+    cancelling_ends_the_round_but_not_the_schedule,
     a_rerun_repeats_only_what_failed,
-    a_backfill_runs_each_slot_in_order_with_its_own_time,
+    a_backfill_runs_each_fire_time_in_order,
     a_row_that_replaces_another_does_not_inherit_its_requests,
     extra_rounds_get_their_turn_on_a_task_that_is_behind,
-    turns_do_not_depend_on_the_order_of_a_servers_steps,
+    turns_do_not_depend_on_the_order_of_a_servers_operations,
     a_pause_holds_a_manual_round_that_began_before_it,
     a_rerun_is_refused_where_it_would_do_the_wrong_work,
 );
@@ -55,7 +55,7 @@ async fn running_now_leaves_the_schedule_and_a_pause_alone(engine: Engine) {
     let is_other: Vec<_> =
         rig.starts("daily").iter().map(|start| start.data.contains("other")).collect();
     assert_eq!(is_other, [false, true, false]);
-    assert_eq!(most_at_once(&rig.ledger(), |line| line.task == "daily"), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |entry| entry.task == "daily"), 1);
     assert_eq!(rig.history("paused", "origin").await, ["manual"]);
     rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
     assert!(matches!(operator.run_now("nobody").await, Err(Error::NoSuchTask(_))));
@@ -64,18 +64,18 @@ async fn running_now_leaves_the_schedule_and_a_pause_alone(engine: Engine) {
     );
 }
 
-async fn cancelling_ends_the_round_and_the_task_goes_on(engine: Engine) {
+async fn cancelling_ends_the_round_but_not_the_schedule(engine: Engine) {
     let rig = Rig::new(engine).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_SLOTS", "1")]));
     let operator = rig.operator().await;
-    let row = json!({"cronString": "0 0 0 1 1 ? 2098", "nextTriggerTime": crate::support::rig::in_seconds(0), "options": {"shards": 3}});
+    let row = json!({"cronString": "0 0 0 1 1 ? 2098", "nextTriggerTime": in_seconds(0), "options": {"shards": 3}});
     rig.add("a", json!({"do": [{"gate": "never"}]}), row).await;
     rig.until_started("a").await;
     operator.run_now("a").await.unwrap();
     operator.cancel("a").await.unwrap();
     rig.until_event(Event::SawCancel, "a", 1).await;
     rig.until("SELECT status, round, nextTriggerTime FROM Task", &[&format!("0|1|{FAR}")]).await;
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     assert_eq!(rig.history("a", "outcome").await, ["cancelled"; 3]);
     assert_eq!(refusal(operator.cancel("a").await), "task: has no round to cancel");
 
@@ -104,12 +104,12 @@ async fn a_rerun_repeats_only_what_failed(engine: Engine) {
     rig.open_gate("go");
     rig.until_task("a", "3|2").await;
 
-    let [first, _, _, again] = &rig.starts("a")[..] else { panic!("{:?}", rig.ledger()) };
+    let [first, _, _, again] = &rig.starts("a")[..] else { panic!("{:?}", rig.event_log()) };
     assert_eq!((again.shard, again.shards, again.scheduled_at), (1, 3, first.scheduled_at));
     assert!(refusal(operator.rerun("a", 0).await).contains("did not fail, or has been rerun"));
 }
 
-async fn a_backfill_runs_each_slot_in_order_with_its_own_time(engine: Engine) {
+async fn a_backfill_runs_each_fire_time_in_order(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
     operator.set_calendar("weekdays", Some(Calendar::new())).await.unwrap();
@@ -158,7 +158,7 @@ async fn a_row_that_replaces_another_does_not_inherit_its_requests(engine: Engin
     let _processes = rig.server_and_worker().await;
     rig.until("SELECT COUNT(*) FROM TaskRequest", &["0"]).await;
     rig.until_task("replaced", "0|0").await;
-    assert!(rig.ledger().is_empty());
+    assert!(rig.event_log().is_empty());
 }
 
 async fn extra_rounds_get_their_turn_on_a_task_that_is_behind(engine: Engine) {
@@ -166,7 +166,7 @@ async fn extra_rounds_get_their_turn_on_a_task_that_is_behind(engine: Engine) {
     let row = json!({"cronString": "@hourly", "nextTriggerTime": "2020-01-01 00:00:00", "options": {"misfire": "all"}});
     rig.add("a", json!({}), row).await;
     let (operator, hour) =
-        (rig.operator().await, |it| format!("2019-01-01T0{it}:00:00Z").parse().unwrap());
+        (rig.operator().await, |hour| format!("2019-01-01T0{hour}:00:00Z").parse().unwrap());
     operator.backfill("a", hour(1), hour(3)).await.unwrap();
     let _processes = rig.server_and_worker().await;
     let first = ["backfill", "schedule", "backfill", "schedule", "backfill", "schedule"];
@@ -176,18 +176,18 @@ async fn extra_rounds_get_their_turn_on_a_task_that_is_behind(engine: Engine) {
 }
 
 /// A round can end at any point during a server's poll, and two servers poll in any order.
-async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
+async fn turns_do_not_depend_on_the_order_of_a_servers_operations(engine: Engine) {
     let rig = Rig::new(engine).await;
     let row = json!({"cronString": "@hourly", "nextTriggerTime": "2020-01-01 00:00:00", "options": {"misfire": "all"}});
     rig.add("a", json!({}), row).await;
-    let hour = |it| format!("2019-01-01T0{it}:00:00Z").parse().unwrap();
+    let hour = |hour| format!("2019-01-01T0{hour}:00:00Z").parse().unwrap();
     rig.operator().await.backfill("a", hour(1), hour(2)).await.unwrap();
     let (store, _worker) = tokio::join!(rig.store(), rig.worker());
     let due_work = store.runs().due_work().await.unwrap();
-    let lines = [(due_work.due[0].clone(), 1)];
+    let groups = [(due_work.due[0].clone(), 1)];
     let origins = "SELECT origin FROM TaskHistory ORDER BY id";
 
-    store.runs().open_rounds(&lines).await.unwrap();
+    store.runs().open_rounds(&groups).await.unwrap();
     store.runs().open_extras(&due_work, drop).await.unwrap();
     rig.until("SELECT COUNT(*) > 0 FROM TaskHistory", &["1"]).await;
     assert_eq!(rig.sql(origins).await, ["backfill"]);
@@ -196,8 +196,8 @@ async fn turns_do_not_depend_on_the_order_of_a_servers_steps(engine: Engine) {
         store.runs().open_extras(&due_work, drop).await.unwrap();
     }
     // The task's schedule has been checked by now, which moves it to another due group.
-    let lines = [(store.runs().due_work().await.unwrap().due[0].clone(), 1)];
-    store.runs().open_rounds(&lines).await.unwrap();
+    let groups = [(store.runs().due_work().await.unwrap().due[0].clone(), 1)];
+    store.runs().open_rounds(&groups).await.unwrap();
     rig.until("SELECT COUNT(*) > 1 FROM TaskHistory", &["1"]).await;
     assert_eq!(rig.sql(origins).await, ["backfill", "schedule"]);
 }

@@ -2,14 +2,13 @@
 
 mod commits;
 mod lost_state;
-pub mod own_redis;
 mod services;
 
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::services::{Engine, redis_url, zookeeper_url};
-use crate::support::rig::{Rig, ids, most_at_once};
+use crate::support::rig::{Rig, ids, max_concurrent};
 
 async fn rig_with(engine: Engine, lock_url: Option<String>) -> Rig {
     let mut rig = Rig::new(engine).await;
@@ -45,9 +44,9 @@ async fn holders_never_overlap_and_their_tokens_rise(rig: Rig) {
     rig.add("c", script, json!({"mutexId": "LEDGER", "options": {"shards": 10}})).await;
     rig.until_all_done().await;
 
-    let ledger = rig.ledger();
-    assert_eq!(most_at_once(&ledger, |_| true), 1);
-    assert!(ledger.is_sorted_by_key(|line| line.token));
+    let event_log = rig.event_log();
+    assert_eq!(max_concurrent(&event_log, |_| true), 1);
+    assert!(event_log.is_sorted_by_key(|entry| entry.token));
     assert_eq!(rig.sql("SELECT COUNT(*), MAX(attempt) FROM TaskHistory").await, ["50|1"]);
 }
 
@@ -86,9 +85,9 @@ async fn apps_share_a_mutex(shop: Rig) {
     }
     shop.open_gate("go");
     tokio::join!(shop.until_all_done(), billing.until_all_done());
-    let ledger = shop.ledger();
-    assert_eq!(ledger.iter().filter(|line| line.event == Event::Started).count(), 11);
-    assert_eq!(most_at_once(&ledger, |_| true), 1);
+    let event_log = shop.event_log();
+    assert_eq!(event_log.iter().filter(|entry| entry.event == Event::Started).count(), 11);
+    assert_eq!(max_concurrent(&event_log, |_| true), 1);
 }
 
 #[tokio::test]

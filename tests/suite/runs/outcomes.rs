@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::Engine;
@@ -30,8 +30,8 @@ async fn failures_are_retried_with_a_doubling_backoff(engine: Engine) {
         rig.history("a", "attempt, outcome, error, output, retryAt IS NOT NULL").await,
         expected
     );
-    for (pair, least) in rig.starts("a").windows(2).zip([400, 800]) {
-        assert!(pair[1].at.duration_since(pair[0].at) >= SignedDuration::from_millis(least));
+    for (pair, min) in rig.starts("a").windows(2).zip([400, 800]) {
+        assert!(pair[1].at.duration_since(pair[0].at) >= SignedDuration::from_millis(min));
         assert!(pair[1].token > pair[0].token && pair[1].scheduled_at == pair[0].scheduled_at);
     }
 }
@@ -93,7 +93,7 @@ async fn a_timeout_cancels_the_handler_and_then_drops_it(engine: Engine) {
     rig.add("a", script, json!({"options": {"timeout": "300ms", "max_attempts": 2}})).await;
     rig.until_task("a", "4|1").await;
     assert_eq!(rig.history("a", "outcome, error").await, ["timed_out|timed out after 300ms"; 2]);
-    let events: Vec<_> = rig.ledger().iter().map(|line| line.event).collect();
+    let events: Vec<_> = rig.event_log().iter().map(|entry| entry.event).collect();
     use Event::{SawCancel, Started, Stopped};
     assert_eq!(events, [Started, SawCancel, Stopped, Started, Stopped]);
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use taskbell::{Context, Outcome, ShardResult, Stop, Task, Worker};
 
-use crate::cli::commands::Shell;
 use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 on_each_engine!(each_shard_resumes_from_its_checkpoint, status_0_resumes_a_failed_task);
 
@@ -79,7 +79,7 @@ async fn status_0_resumes_a_failed_task(engine: Engine) {
 }
 
 #[tokio::test]
-async fn the_api_and_the_command_line_resume_unless_told_to_start_over() {
+async fn the_api_and_the_command_line_resume_unless_asked_to_start_over() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let shell = Shell::at(&api.origin, "admin");
@@ -113,7 +113,7 @@ type Log = Mutex<Vec<String>>;
 /// Logs the checkpoint that it starts with, saves its own, and fails if this is the round in which
 /// `name` should fail.
 async fn part(log: &Log, cx: &Context, name: &str) -> Outcome {
-    let from = cx.last_checkpoint::<String>()?.map(|it| format!(" from {it}"));
+    let from = cx.last_checkpoint::<String>()?.map(|name| format!(" from {name}"));
     log.lock().unwrap().push(format!("{} {name}{}", cx.round(), from.unwrap_or_default()));
     cx.checkpoint(name).await?;
     match ["before", "shard 1", "after 2"].get(cx.round() as usize) == Some(&name) {

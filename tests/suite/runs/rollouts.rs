@@ -33,8 +33,11 @@ async fn a_share_is_stable_by_task_and_can_change_while_running(engine: Engine) 
         rig.sql("UPDATE Task SET status = 0").await;
         rig.until_all_done().await;
         round += 1;
-        let lines = rig.ledger().into_iter().filter(|line| line.round == round - 1);
-        lines.filter(|line| line.pid == canary.pid()).map(|line| line.task).collect::<BTreeSet<_>>()
+        let entries = rig.event_log().into_iter().filter(|entry| entry.round == round - 1);
+        entries
+            .filter(|entry| entry.pid == canary.pid())
+            .map(|entry| entry.task)
+            .collect::<BTreeSet<_>>()
     };
     let (small, again, large) = (share_at(20).await, share_at(20).await, share_at(60).await);
     assert!(
@@ -45,8 +48,9 @@ async fn a_share_is_stable_by_task_and_can_change_while_running(engine: Engine) 
         small == again && small.is_subset(&large) && large.iter().all(|id| id.starts_with('t'))
     );
 
-    let counted =
-        async || operator.rollouts().await.unwrap().pop().filter(|it| it.canary.attempts > 0);
+    let counted = async || {
+        operator.rollouts().await.unwrap().pop().filter(|rollout| rollout.canary.attempts > 0)
+    };
     assert_eq!(eventually("attempts are counted", counted).await.canary.failures, 0);
     assert!(operator.roll_out(Rollout::new("v2", 101)).await.is_err());
     operator.end_rollout(Scope::Type("job")).await.unwrap();
@@ -89,8 +93,8 @@ async fn a_share_goes_to_stable_workers_while_no_canary_is_alive(engine: Engine)
     rig.until("SELECT detour FROM TaskRun", &["rollout:v2"; 2]).await;
     drop(canary);
     rig.until_all_done().await;
-    rig.let_work_pass().await;
-    assert!(rig.ledger()[1..].iter().all(|line| line.pid == stable.pid()));
+    rig.run_barrier_task().await;
+    assert!(rig.event_log()[1..].iter().all(|entry| entry.pid == stable.pid()));
 }
 
 async fn promoting_makes_a_canarys_workers_stable(engine: Engine) {
@@ -132,7 +136,11 @@ async fn aborting_sends_a_versions_work_to_stable_workers(engine: Engine) {
     rig.add("later", json!({}), pinned.clone()).await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    assert!(rig.ledger().iter().all(|line| (line.pid == stable.pid()) == (line.task != "running")));
+    assert!(
+        rig.event_log()
+            .iter()
+            .all(|entry| (entry.pid == stable.pid()) == (entry.task != "running"))
+    );
     assert_eq!(
         rig.history("inherited", "note").await,
         ["ran on a stable worker, as `v2` was aborted"]

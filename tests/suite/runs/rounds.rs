@@ -6,19 +6,20 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use taskbell_core::time;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
+use taskbell_tests::machine::take_exclusive;
 
 use crate::on_each_engine;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
-use crate::support::rig::{Rig, column, ids, in_seconds, most_at_once};
+use crate::support::rig::{Rig, column, ids, in_seconds, max_concurrent};
 
 on_each_engine!(
     a_plain_insert_runs_once_and_is_recorded,
     a_one_shot_task_waits_for_its_time,
     cron_rounds_are_consecutive_and_none_is_early,
     rounds_of_a_slow_task_never_overlap,
-    missed_slots_follow_the_misfire_policy,
+    missed_fire_times_follow_the_misfire_policy,
     columns_can_be_kept_in_another_zone,
     higher_priorities_run_first,
 );
@@ -30,7 +31,7 @@ async fn a_plain_insert_runs_once_and_is_recorded(engine: Engine) {
     rig.add("a", data.clone(), json!({"type": " JOB ", "contextMap": {"tenant": 7}})).await;
     rig.until_task("a", "3|1").await;
 
-    let [start] = &rig.starts("a")[..] else { panic!("{:?}", rig.ledger()) };
+    let [start] = &rig.starts("a")[..] else { panic!("{:?}", rig.event_log()) };
     assert_eq!((start.round, start.attempt, start.shard, start.shards), (0, 1, 0, 1));
     assert_eq!((&start.data, &start.context), (&data.to_string(), &json!({"tenant": 7})));
     let recorded =
@@ -53,7 +54,7 @@ async fn a_one_shot_task_waits_for_its_time(engine: Engine) {
         .await;
     rig.until_all_done().await;
     for (id, due) in [("next", &soon), ("first", &soon), ("bound", &soon), ("old", &past)] {
-        let [start] = &rig.starts(id)[..] else { panic!("{:?}", rig.ledger()) };
+        let [start] = &rig.starts(id)[..] else { panic!("{:?}", rig.event_log()) };
         assert_eq!(&column(start.scheduled_at), due, "{id}");
         assert!(start.at >= start.scheduled_at, "{start:?}");
     }
@@ -66,9 +67,9 @@ async fn cron_rounds_are_consecutive_and_none_is_early(engine: Engine) {
     rig.sql("INSERT INTO Task (id, type, cronString) VALUES ('tick', 'job', '* * * * * ?')").await;
     let starts = rig.until_event(Event::Started, "tick", 5).await;
     for (round, start) in starts.iter().enumerate() {
-        let slot = starts[0].scheduled_at + SignedDuration::from_secs(round as i64);
-        assert_eq!((start.round as usize, start.scheduled_at), (round, slot));
-        assert!(start.at >= slot && slot.subsec_nanosecond() == 0, "{start:?}");
+        let fire_time = starts[0].scheduled_at + SignedDuration::from_secs(round as i64);
+        assert_eq!((start.round as usize, start.scheduled_at), (round, fire_time));
+        assert!(start.at >= fire_time && fire_time.subsec_nanosecond() == 0, "{start:?}");
     }
 
     let row = rig.sql("SELECT round, nextTriggerTime FROM Task").await.concat();
@@ -83,35 +84,34 @@ async fn rounds_of_a_slow_task_never_overlap(engine: Engine) {
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker());
     rig.add("slow", json!({"do": [{"sleep": 1300}]}), json!({"cronString": "* * * * * ?"})).await;
     rig.until_event(Event::Started, "slow", 3).await;
-    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
 }
 
 /// The tasks have missed three hours of fire times, five minutes apart. The next is minutes away,
 /// so it does not fall due during the test.
-async fn missed_slots_follow_the_misfire_policy(engine: Engine) {
+async fn missed_fire_times_follow_the_misfire_policy(engine: Engine) {
     let rig = Rig::new(engine).await;
     let latest = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 120).unwrap();
-    let slot = |index: i64| latest + SignedDuration::from_mins(5 * index);
+    let fire_time = |index: i64| latest + SignedDuration::from_mins(5 * index);
     let cron = format!("{}-59/5 * * * *", latest.as_second() / 60 % 5);
     for policy in ["once", "skip", "all"] {
         let options = json!({"misfire": policy});
-        let row =
-            json!({"cronString": cron, "nextTriggerTime": column(slot(-35)), "options": options});
+        let row = json!({"cronString": cron, "nextTriggerTime": column(fire_time(-35)), "options": options});
         rig.add(policy, json!({}), row).await;
     }
     let _processes = rig.server_and_worker().await;
     let rows = [("all", 36), ("once", 1), ("skip", 0)];
-    let rows = rows.map(|(id, rounds)| format!("{id}|0|{rounds}|{}", column(slot(1))));
+    let rows = rows.map(|(id, rounds)| format!("{id}|0|{rounds}|{}", column(fire_time(1))));
     let query = "SELECT id, status, round, nextTriggerTime FROM Task ORDER BY id";
     rig.until(query, &rows.each_ref().map(String::as_str)).await;
 
     let planned = |id| rig.starts(id).iter().map(|start| start.scheduled_at).collect::<Vec<_>>();
-    assert_eq!(planned("all"), (-35..=0).map(slot).collect::<Vec<_>>());
+    assert_eq!(planned("all"), (-35..=0).map(fire_time).collect::<Vec<_>>());
     assert_eq!((planned("once"), planned("skip")), (vec![latest], vec![]));
     let skipped = "SELECT taskId, note FROM TaskHistory WHERE outcome = 'skipped' ORDER BY taskId";
     let expected = [
-        format!("once|skipped 35 missed slots, {} to {}", slot(-35), slot(-1)),
-        format!("skip|skipped 36 missed slots, {} to {latest}", slot(-35)),
+        format!("once|skipped 35 missed slots, {} to {}", fire_time(-35), fire_time(-1)),
+        format!("skip|skipped 36 missed slots, {} to {latest}", fire_time(-35)),
     ];
     assert_eq!(rig.sql(skipped).await, expected);
 }
@@ -148,23 +148,23 @@ async fn higher_priorities_run_first(engine: Engine) {
     rig.until_task("last", "1|0").await;
     rig.open_gate("go");
     rig.until_all_done().await;
-    let order = rig.ledger().into_iter().filter(|line| line.event == Event::Started);
-    let order: Vec<_> = order.map(|line| line.task).collect();
+    let order = rig.event_log().into_iter().filter(|entry| entry.event == Event::Started);
+    let order: Vec<_> = order.map(|entry| entry.task).collect();
     assert_eq!(order, ["first", "p9", "p3", "p2", "p1", "p-3", "last"]);
 }
 
 #[tokio::test]
 async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queue() {
     // If other tests starved the broker of CPU, workers would correctly fall back to the sweep.
-    taskbell_tests::machine::have_alone().await;
+    take_exclusive().await;
     let rig = Rig::mysql().await;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());
     let _more_servers = (rig.server().await, rig.server().await);
-    rig.let_work_pass().await;
+    rig.run_barrier_task().await;
     rig.add_many(ids("t", 10_000), json!({}), json!({})).await;
     rig.until_all_done().await;
 
-    let starts = rig.ledger().into_iter().filter(|line| line.event == Event::Started).skip(1);
+    let starts = rig.event_log().into_iter().filter(|entry| entry.event == Event::Started).skip(1);
     let starts: Vec<_> = starts.collect();
     assert_eq!(starts.len(), 10_000);
     assert_eq!(starts.iter().map(|start| &start.task).collect::<HashSet<_>>().len(), 10_000);
@@ -179,7 +179,8 @@ async fn three_servers_and_three_workers_complete_10_000_tasks_once_each_by_queu
 #[tokio::test]
 async fn mysql_needs_no_broker_or_lock_service() {
     let mut rig = Rig::mysql().await;
-    (rig.broker_url, rig.lock_url) = (None, None);
+    rig.broker_url = None;
+    rig.lock_url = None;
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker());
     rig.add_many(ids("t", 1500), json!({}), json!({})).await;
     rig.until_all_done().await;

@@ -14,7 +14,7 @@ use taskbell::{Calendar, Context, Draft, Ended, HandlerOptions, Outcome, Schedul
 
 use crate::on_each_engine;
 use crate::services::Engine;
-use crate::support::rig::Rig;
+use crate::support::rig::{Rig, ids};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const DAY: Duration = Duration::from_secs(86_400);
@@ -41,8 +41,9 @@ fn draft(sim: &Simulation, id: &str, takes: Option<u32>, schedule: Schedule) -> 
 }
 
 fn planned(attempts: &[Attempt], id: &str, format: &str) -> Vec<String> {
-    let done = attempts.iter().filter(|it| it.task == id && it.ended == Ended::Succeeded);
-    done.map(|it| it.scheduled_at.unwrap().strftime(format).to_string()).collect()
+    let done =
+        attempts.iter().filter(|attempt| attempt.task == id && attempt.ended == Ended::Succeeded);
+    done.map(|attempt| attempt.scheduled_at.unwrap().strftime(format).to_string()).collect()
 }
 
 #[tokio::test]
@@ -75,7 +76,7 @@ async fn a_task_ends_at_its_end_time_or_count() {
 #[tokio::test]
 async fn jitter_spreads_starts_and_keeps_the_planned_time() {
     let mut sim = simulation().await;
-    for id in crate::support::rig::ids("t", 8) {
+    for id in ids("t", 8) {
         let hourly = Schedule::cron("@hourly", "UTC").unwrap();
         draft(&sim, &id, None, hourly).jitter(MINUTE).save().await.unwrap();
     }
@@ -84,11 +85,8 @@ async fn jitter_spreads_starts_and_keeps_the_planned_time() {
     let mut starts: Vec<_> = attempts.iter().map(|attempt| attempt.ran_at).collect();
     starts.dedup();
     assert_eq!(starts.len(), 8);
-    assert!(
-        attempts
-            .iter()
-            .all(|it| it.scheduled_at == Some(hour) && (hour..hour + MINUTE).contains(&it.ran_at))
-    );
+    assert!(attempts.iter().all(|attempt| attempt.scheduled_at == Some(hour)
+        && (hour..hour + MINUTE).contains(&attempt.ran_at)));
 }
 
 #[tokio::test]
@@ -108,7 +106,8 @@ async fn a_calendar_skips_days_off_in_the_tasks_zone_and_keeps_make_up_days() {
     attempts.extend(sim.advance(7 * DAY).await.unwrap());
     // 19:00 UTC is the next day in Shanghai.
     assert_eq!(planned(&attempts, "a", "%m-%d %H"), ["09-28 19", "09-29 19", "10-03 19"]);
-    let message = |id| attempts.iter().find(|it| it.task == id).unwrap().message.clone().unwrap();
+    let message =
+        |id| attempts.iter().find(|attempt| attempt.task == id).unwrap().message.clone().unwrap();
     assert_eq!(message("a"), "2030-09-28 is a day off in the calendar `cn`");
     assert_eq!(message("typo"), "options: calendar: `nc` is not defined");
     assert!(
@@ -129,7 +128,7 @@ async fn after_an_outage_the_latest_working_day_runs() {
 }
 
 #[tokio::test]
-async fn a_slot_that_no_worker_takes_misfires() {
+async fn a_fire_time_that_no_worker_takes_misfires() {
     let mut sim = Simulation::starting_at(Timestamp::UNIX_EPOCH + DAY).await.unwrap();
     for (id, policy) in [("once", taskbell::Misfire::Once), ("skip", taskbell::Misfire::Skip)] {
         draft(&sim, id, None, Schedule::cron("0 * * * *", "UTC").unwrap())
@@ -172,7 +171,7 @@ async fn days_after_a_failure(failing: &'static str, rerun: bool) -> Vec<String>
 }
 
 #[tokio::test]
-async fn a_failed_parent_does_not_put_later_days_out_of_step() {
+async fn a_failed_parent_does_not_misalign_later_days() {
     for failing in ["early", "late"] {
         assert_eq!(days_after_a_failure(failing, false).await, ["02 01:00", "03 01:00"]);
         assert_eq!(days_after_a_failure(failing, true).await, ["01 01:00", "02 01:00", "03 01:00"]);

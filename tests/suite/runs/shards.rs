@@ -1,7 +1,7 @@
 //! Rounds that are split into shards.
 
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::services::Engine;
@@ -25,8 +25,11 @@ async fn shards_go_to_free_workers_and_the_round_ends_after_the_last(engine: Eng
     rig.open_gate("go");
     rig.until_task("a", "3|1").await;
 
-    let mut seen: Vec<_> =
-        rig.starts("a").into_iter().map(|it| (it.shard, it.shards, it.parameter)).collect();
+    let mut seen: Vec<_> = rig
+        .starts("a")
+        .into_iter()
+        .map(|start| (start.shard, start.shards, start.parameter))
+        .collect();
     seen.sort();
     let city = |name: &str| Some(name.to_owned());
     assert_eq!(

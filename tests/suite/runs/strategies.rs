@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 use taskbell::WorkerState;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::on_each_engine;
 use crate::process::Process;
@@ -16,7 +16,7 @@ on_each_engine!(
     the_next_attempt_resumes_from_the_checkpoint,
     shard_settings_take_effect_at_the_next_round,
     a_new_time_does_not_withdraw_a_round_that_has_a_checkpoint,
-    an_orderly_stop_moves_only_waiting_shards_when_failover_is_off,
+    a_graceful_stop_moves_only_waiting_shards_when_failover_is_off,
 );
 
 /// Returns the live workers' pids, in the order of their ids.
@@ -47,12 +47,13 @@ async fn strategies_spread_shards_over_the_workers_that_are_alive_at_each_round(
         rig.worker_with(&[("TEST_TYPES", "other")]),
     );
     let operator = rig.operator().await;
-    let bystander = operator.workers().await.unwrap().into_iter().find(|it| it.types == ["other"]);
+    let unrelated =
+        operator.workers().await.unwrap().into_iter().find(|worker| worker.types == ["other"]);
     rig.add("all", json!({}), json!({"options": {"shards": "broadcast"}})).await;
     rig.until_task("all", "3|1").await;
     let seen: Vec<_> = rig.starts("all").iter().map(|start| (start.shards, start.pid)).collect();
     assert!(
-        matches!(seen[..], [(2, a), (2, b)] if a != b && ![a, b].contains(&bystander.unwrap().pid))
+        matches!(seen[..], [(2, a), (2, b)] if a != b && ![a, b].contains(&unrelated.unwrap().pid))
     );
     other_type.signal(Signal::SIGTERM);
     other_type.wait_for_log("worker has stopped").await;
@@ -192,7 +193,7 @@ async fn a_new_time_does_not_withdraw_a_round_that_has_a_checkpoint(engine: Engi
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["3"]);
 }
 
-async fn an_orderly_stop_moves_only_waiting_shards_when_failover_is_off(engine: Engine) {
+async fn a_graceful_stop_moves_only_waiting_shards_when_failover_is_off(engine: Engine) {
     let rig = Rig::new(engine).await;
     let brief = [("TEST_GRACE_MS", "0"), ("TEST_SLOTS", "2")];
     let (_server, mut worker) = tokio::join!(rig.server(), rig.worker_with(&brief));

@@ -11,14 +11,14 @@ use taskbell::{
 };
 
 use crate::on_each_engine;
-use crate::services::Engine;
+use crate::services::{Engine, eventually};
 use crate::support::rig::Rig;
 
 on_each_engine!(
     steps_run_once_around_a_round_and_the_last_sees_every_result,
-    a_step_that_fails_for_good_fails_its_round,
+    a_step_that_fails_permanently_fails_its_round,
     a_round_that_is_cancelled_before_its_last_step_has_failed,
-    listeners_hear_of_every_attempt,
+    listeners_are_called_for_every_attempt,
     a_users_own_strategy_places_the_shards,
     dataflow_fetches_once_or_until_nothing_is_left,
 );
@@ -81,7 +81,8 @@ async fn with_workers(
     let rig = Rig::new(engine).await;
     let (_server, client, log) = (rig.server().await, rig.client().await, Arc::<Log>::default());
     let worker = |_| build(Worker::builder(client.clone(), log.clone()).slots(2)).build().unwrap();
-    let workers = join_all((0..3).map(worker).map(|it| it.run_until(std::future::pending())));
+    let workers =
+        join_all((0..3).map(worker).map(|worker| worker.run_until(std::future::pending())));
     let testing = async {
         rig.until("SELECT COUNT(*) FROM TaskWorker", &["3"]).await;
         test(&rig, &client, &log).await;
@@ -117,7 +118,7 @@ async fn steps_run_once_around_a_round_and_the_last_sees_every_result(engine: En
     .await;
 }
 
-async fn a_step_that_fails_for_good_fails_its_round(engine: Engine) {
+async fn a_step_that_fails_permanently_fails_its_round(engine: Engine) {
     with_workers(engine, map_reduce, async |rig, client, log| {
         sum(client, "a", "before", 3).save().await.unwrap();
         rig.until_task("a", "4|1").await;
@@ -138,7 +139,7 @@ async fn a_round_that_is_cancelled_before_its_last_step_has_failed(engine: Engin
         async |_, cx: Context, _: Sum| Ok(cx.client().operator("tester").cancel("a").await?);
     with_workers(
         engine,
-        |it| it.handle(cancels_itself).after_round(total),
+        |worker| worker.handle(cancels_itself).after_round(total),
         async |rig, client, log| {
             sum(client, "a", "", 1).save().await.unwrap();
             rig.until_task("a", "4|1").await;
@@ -149,7 +150,7 @@ async fn a_round_that_is_cancelled_before_its_last_step_has_failed(engine: Engin
     .await;
 }
 
-async fn listeners_hear_of_every_attempt(engine: Engine) {
+async fn listeners_are_called_for_every_attempt(engine: Engine) {
     let build = |worker: WorkerBuilder<Log>| {
         let handler = async |_, cx: Context, _: Sum| match cx.attempt() {
             1 => panic!("oh no"),
@@ -167,7 +168,7 @@ async fn listeners_hear_of_every_attempt(engine: Engine) {
         sum(client, "a", "", 1).backoff(Duration::ZERO).save().await.unwrap();
         rig.until_task("a", "3|1").await;
         let heard = async || Some(log.0.lock().unwrap().clone()).filter(|lines| lines.len() == 4);
-        let mut lines = crate::services::eventually("the listeners have heard", heard).await;
+        let mut lines = eventually("the listeners have been called", heard).await;
         lines.sort();
         assert_eq!(
             lines,
@@ -186,7 +187,7 @@ async fn a_users_own_strategy_places_the_shards(engine: Engine) {
     }
     with_workers(
         engine,
-        |it| it.handle(square).strategy("Last", Last),
+        |worker| worker.handle(square).strategy("Last", Last),
         async |rig, client, _| {
             for (id, name) in [("a", "last"), ("beyond", "last"), ("unknown", "first")] {
                 let strategy = Strategy::Custom(name.into());
@@ -204,10 +205,10 @@ async fn a_users_own_strategy_places_the_shards(engine: Engine) {
 
 async fn dataflow_fetches_once_or_until_nothing_is_left(engine: Engine) {
     /// The log serves as the list of items to process.
-    async fn fetch(pile: Arc<Log>, _: Context, _: Sum) -> Result<Vec<String>, Stop> {
-        Ok(pile.0.lock().unwrap().iter().take(2).cloned().collect())
+    async fn fetch(items_left: Arc<Log>, _: Context, _: Sum) -> Result<Vec<String>, Stop> {
+        Ok(items_left.0.lock().unwrap().iter().take(2).cloned().collect())
     }
-    async fn process(pile: Arc<Log>, cx: Context, items: Vec<String>) -> Outcome {
+    async fn process(items_left: Arc<Log>, cx: Context, items: Vec<String>) -> Outcome {
         assert!(!items.is_empty());
         let insert = "INSERT INTO Effect (task) VALUES ('batch')";
         if let Ok(mut tx) = cx.transaction::<sqlx::MySql>().await {
@@ -215,36 +216,39 @@ async fn dataflow_fetches_once_or_until_nothing_is_left(engine: Engine) {
         } else {
             sqlx::query(insert).execute(&mut *cx.transaction::<sqlx::Sqlite>().await?).await?;
         }
-        pile.0.lock().unwrap().retain(|item| !items.contains(item) || item == "endless");
+        items_left.0.lock().unwrap().retain(|item| !items.contains(item) || item == "endless");
         if items.contains(&"bad".into()) { Err(Stop::give_up("bad item")) } else { Ok(()) }
     }
     let batches = "SELECT COUNT(*) FROM Effect";
     with_workers(
         engine,
-        |it| it.handle(dataflow::once(fetch, process)),
-        async |rig, client, pile| {
-            ["a", "b", "c"].into_iter().for_each(|item| pile.add(item));
+        |worker| worker.handle(dataflow::once(fetch, process)),
+        async |rig, client, items_left| {
+            ["a", "b", "c"].into_iter().for_each(|item| items_left.add(item));
             sum(client, "a", "", 1).save().await.unwrap();
             rig.until_task("a", "3|1").await;
-            assert_eq!((pile.take(), rig.sql(batches).await), (vec!["c".into()], vec!["1".into()]));
+            assert_eq!(
+                (items_left.take(), rig.sql(batches).await),
+                (vec!["c".into()], vec!["1".into()])
+            );
         },
     )
     .await;
     with_workers(
         engine,
-        |it| it.handle(dataflow::streaming(fetch, process)),
-        async |rig, client, pile| {
-            ["a", "b", "c", "d", "e"].into_iter().for_each(|item| pile.add(item));
+        |worker| worker.handle(dataflow::streaming(fetch, process)),
+        async |rig, client, items_left| {
+            ["a", "b", "c", "d", "e"].into_iter().for_each(|item| items_left.add(item));
             sum(client, "a", "", 1).save().await.unwrap();
             rig.until_task("a", "3|1").await;
             assert_eq!(rig.sql(batches).await, ["3"]);
 
-            ["a", "b", "bad"].into_iter().for_each(|item| pile.add(item));
+            ["a", "b", "bad"].into_iter().for_each(|item| items_left.add(item));
             sum(client, "b", "", 1).save().await.unwrap();
             rig.until_task("b", "4|1").await;
             assert_eq!(rig.sql(batches).await, ["4"]);
 
-            pile.add("endless");
+            items_left.add("endless");
             sum(client, "c", "", 1).save().await.unwrap();
             rig.until("SELECT COUNT(*) > 10 FROM Effect", &["1"]).await;
             client.operator("tester").cancel("c").await.unwrap();

@@ -8,12 +8,12 @@ use crate::services::{Engine, eventually};
 use crate::support::rig::Rig;
 
 on_each_engine!(
-    a_worker_registers_beats_and_signs_off,
+    a_worker_registers_sends_heartbeats_and_unregisters,
     a_stopping_worker_finishes_what_it_runs_and_takes_no_more,
-    what_outlasts_the_grace_period_is_handed_back_at_no_cost,
+    a_run_that_outlasts_the_grace_period_is_requeued_at_no_cost,
 );
 
-async fn a_worker_registers_beats_and_signs_off(engine: Engine) {
+async fn a_worker_registers_sends_heartbeats_and_unregisters(engine: Engine) {
     let mut rig = Rig::new(engine).await;
     rig.lease = "4s";
     let variables = [("TEST_TYPES", "b,A"), ("TEST_SLOTS", "3"), ("TASKBELL_CANARY", "v2")];
@@ -42,7 +42,7 @@ async fn a_stopping_worker_finishes_what_it_runs_and_takes_no_more(engine: Engin
     assert_eq!(rig.sql("SELECT taskId, state, attempt FROM TaskRun").await, ["late|queued|0"]);
 }
 
-async fn what_outlasts_the_grace_period_is_handed_back_at_no_cost(engine: Engine) {
+async fn a_run_that_outlasts_the_grace_period_is_requeued_at_no_cost(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_server, mut worker) =
         tokio::join!(rig.server(), rig.worker_with(&[("TEST_GRACE_MS", "100")]));
@@ -78,7 +78,7 @@ async fn a_second_signal_ends_the_grace_period() {
 }
 
 #[tokio::test]
-async fn a_worker_refuses_to_join_others_that_lock_elsewhere() {
+async fn a_worker_refuses_to_join_others_that_use_different_locks() {
     let rig = Rig::mysql().await;
     let mut first = rig.worker().await;
     for (variable, value, named) in

@@ -7,22 +7,24 @@ use crate::services::Engine;
 use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
-    every_line_is_found_behind_long_ones,
-    a_batch_of_odd_texts_keeps_each_rows_own,
+    every_due_group_is_found_behind_large_ones,
+    a_batch_with_special_characters_keeps_each_rows_values,
     a_row_refused_late_in_a_batch_has_no_other_written_twice,
 );
 
-async fn every_line_is_found_behind_long_ones(engine: Engine) {
+async fn every_due_group_is_found_behind_large_ones(engine: Engine) {
     let rig = Rig::new(engine).await;
     let store = rig.store().await;
     let due = async || {
-        let lines = store.runs().due_work().await.unwrap().due;
-        let mut lines: Vec<_> =
-            lines.iter().map(|it| format!("{} {}", it.priority, it.route.key())).collect();
-        lines.sort();
-        lines
+        let groups = store.runs().due_work().await.unwrap().due;
+        let mut groups: Vec<_> = groups
+            .iter()
+            .map(|group| format!("{} {}", group.priority, group.route.key()))
+            .collect();
+        groups.sort();
+        groups
     };
-    let lines = [
+    let groups = [
         (100, 2, "a", None),
         (100, 2, "a", Some("v'1")),
         (1, 2, "a", Some("v2")),
@@ -32,13 +34,13 @@ async fn every_line_is_found_behind_long_ones(engine: Engine) {
         (100, 3, "a", None),
         (1, 4, "z", None),
     ];
-    for (line, (count, priority, task_type, canary)) in lines.into_iter().enumerate() {
+    for (group, (count, priority, task_type, canary)) in groups.into_iter().enumerate() {
         let columns = json!({"priority": priority, "type": task_type, "canaryVersion": canary,
                              "nextTriggerTime": in_seconds(-1)});
-        rig.add_many(ids(&format!("{line}-"), count), Value::Null, columns).await;
+        rig.add_many(ids(&format!("{group}-"), count), Value::Null, columns).await;
     }
     let all = due().await;
-    assert_eq!(all.len(), lines.len(), "{all:?}");
+    assert_eq!(all.len(), groups.len(), "{all:?}");
     assert!(all.is_sorted_by(|a, b| a < b), "{all:?}");
     assert_eq!(due().await, all);
 
@@ -59,13 +61,13 @@ async fn a_row_refused_late_in_a_batch_has_no_other_written_twice(engine: Engine
     rig.add_many(ids("t", 120), Value::Null, json!({"nextTriggerTime": in_seconds(-1)})).await;
     rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
     let store = rig.store().await;
-    let line = store.runs().due_work().await.unwrap().due.remove(0);
-    drop(store.runs().open_rounds(&[(line, 120)]).await.unwrap());
+    let group = store.runs().due_work().await.unwrap().due.remove(0);
+    drop(store.runs().open_rounds(&[(group, 120)]).await.unwrap());
     let unopened = "SELECT id FROM Task WHERE id NOT IN (SELECT taskId FROM TaskRun)";
     assert_eq!(rig.sql(unopened).await, ["t90"]);
 }
 
-async fn a_batch_of_odd_texts_keeps_each_rows_own(engine: Engine) {
+async fn a_batch_with_special_characters_keeps_each_rows_values(engine: Engine) {
     let rig = Rig::new(engine).await;
     let texts = ["'", "\\", "\\'); --", "?", "\"", "\n.", "订😀", "/*", "%_", "x'00'", "; NULL"];
     for (number, text) in texts.iter().cycle().take(120).enumerate() {

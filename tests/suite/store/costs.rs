@@ -35,17 +35,17 @@ struct Cost {
     rows_read: u64,
 }
 
-struct Meter {
+struct CostCounter {
     session: Session,
     /// The number of rows that reading the counters adds to them.
     own_rows: u64,
 }
 
-impl Meter {
+impl CostCounter {
     async fn new(db: &Database) -> Self {
-        let mut meter = Self { session: Session::open(db).await.unwrap(), own_rows: 0 };
-        meter.own_rows = meter.cost_of(async {}).await.1.rows_read;
-        meter
+        let mut counter = Self { session: Session::open(db).await.unwrap(), own_rows: 0 };
+        counter.own_rows = counter.cost_of(async {}).await.1.rows_read;
+        counter
     }
 
     async fn totals(&mut self) -> Cost {
@@ -70,19 +70,19 @@ impl Meter {
     }
 
     /// Runs a store operation, and fails if it reads more than a small part of any table or queue.
-    async fn seeking<T>(
+    async fn assert_indexed<T>(
         &mut self,
         what: &str,
-        step: impl Future<Output = Result<T, StoreError>>,
+        operation: impl Future<Output = Result<T, StoreError>>,
     ) -> T {
-        let (done, cost) = self.cost_of(step).await;
+        let (done, cost) = self.cost_of(operation).await;
         assert!(cost.rows_read < WAITERS as u64 * 3 / 4, "{what}: {cost:?}");
         done.unwrap()
     }
 }
 
 #[tokio::test]
-async fn runs_take_few_statements_and_no_step_reads_through_a_table() {
+async fn runs_take_few_statements_and_no_operation_scans_a_table() {
     let (_stack, [url]) = OwnStack::start(&[], ["mysql"]);
     let rig = Rig::on(Database::at(format!("{url}/shop")), Offset::UTC).await;
     let options = StoreOptions::new(1, LEASE);
@@ -102,16 +102,16 @@ async fn runs_take_few_statements_and_no_step_reads_through_a_table() {
          SELECT id, type, 0, 0, 1, 'succeeded', NOW() FROM Task WHERE status = 3",
     )
     .await;
-    let mut meter = Meter::new(&rig.db).await;
+    let mut counter = CostCounter::new(&rig.db).await;
 
-    a_thousand_runs_share_their_statements(&store, &mut meter).await;
+    a_thousand_runs_share_their_statements(&store, &mut counter).await;
     park_the_waiters(&store).await;
-    each_step_seeks(&store, &mut meter).await;
-    a_mutex_passes_on_at_a_fixed_cost(&rig, &store, &mut meter).await;
-    runs_are_sought_by_task_in_a_table_that_has_shrunk(&rig, &store, &mut meter).await;
+    each_operation_uses_an_index(&store, &mut counter).await;
+    a_mutex_passes_on_at_a_fixed_cost(&rig, &store, &mut counter).await;
+    runs_are_looked_up_by_task_in_a_table_that_has_shrunk(&rig, &store, &mut counter).await;
 }
 
-async fn a_thousand_runs_share_their_statements(store: &Store, meter: &mut Meter) {
+async fn a_thousand_runs_share_their_statements(store: &Store, counter: &mut CostCounter) {
     let running = async {
         let mut ended = 0;
         while ended < 1000 {
@@ -120,7 +120,7 @@ async fn a_thousand_runs_share_their_statements(store: &Store, meter: &mut Meter
             ended += finish(store, &claims, Ending::Succeeded).await.unwrap().history.len();
         }
     };
-    let ((), cost) = meter.cost_of(running).await;
+    let ((), cost) = counter.cost_of(running).await;
     assert!(cost.statements <= 180 && cost.rows_read <= 25_000, "{cost:?}");
 }
 
@@ -134,32 +134,39 @@ async fn park_the_waiters(store: &Store) {
     }
 }
 
-async fn each_step_seeks(store: &Store, meter: &mut Meter) {
-    let due_work = meter.seeking("outlook", store.runs().due_work()).await;
+async fn each_operation_uses_an_index(store: &Store, counter: &mut CostCounter) {
+    let due_work = counter.assert_indexed("due work", store.runs().due_work()).await;
     assert_eq!((due_work.due.len(), due_work.upcoming.len()), (2, 1));
-    let behind =
-        meter.seeking("next round", store.runs().next_round_in(&due_work.due, due_work.now)).await;
+    let behind = counter
+        .assert_indexed("next round", store.runs().next_round_in(&due_work.due, due_work.now))
+        .await;
     assert_eq!(behind, due_work.next_round());
     let (queue, mut room) = ((due_work.due[0].route.clone(), 2), QueueRoom::default());
-    meter.seeking("room", store.queues().room_in(vec![queue], &mut room)).await;
-    let lines = [(due_work.due[0].clone(), 10)];
-    let opened = meter.seeking("open", store.runs().open_rounds(&lines)).await.applied;
-    let (queues, now) = meter.seeking("queues", store.queues().list()).await;
-    assert_eq!(meter.seeking("sweep", store.queues().queued(&queues[0], now, 5)).await.len(), 5);
+    counter.assert_indexed("room", store.queues().room_in(vec![queue], &mut room)).await;
+    let groups = [(due_work.due[0].clone(), 10)];
+    let opened = counter.assert_indexed("open", store.runs().open_rounds(&groups)).await.applied;
+    let (queues, now) = counter.assert_indexed("queues", store.queues().list()).await;
+    assert_eq!(
+        counter.assert_indexed("sweep", store.queues().queued(&queues[0], now, 5)).await.len(),
+        5
+    );
 
-    let claims = meter.seeking("claim", claim(store, &opened)).await;
+    let claims = counter.assert_indexed("claim", claim(store, &opened)).await;
     let leases: Vec<_> = claims.iter().map(|claim| claim.lease.clone()).collect();
-    assert_eq!(meter.seeking("renew", store.runs().renew(&leases, LEASE, &[])).await.len(), 10);
-    meter.seeking("expiry", store.runs().expire_leases(drop)).await;
-    let ended = meter.seeking("finish", finish(store, &claims, Ending::Succeeded)).await;
+    assert_eq!(
+        counter.assert_indexed("renew", store.runs().renew(&leases, LEASE, &[])).await.len(),
+        10
+    );
+    counter.assert_indexed("expiry", store.runs().expire_leases(drop)).await;
+    let ended = counter.assert_indexed("finish", finish(store, &claims, Ending::Succeeded)).await;
     assert_eq!(ended.history.len(), 10);
-    drop(meter.seeking("retries", store.queues().wake_delayed()).await);
-    drop(meter.seeking("limits", store.queues().wake_limited()).await);
-    let (purged, cost) = meter.cost_of(store.admin().purge_history(LEASE, None)).await;
+    drop(counter.assert_indexed("retries", store.queues().wake_delayed()).await);
+    drop(counter.assert_indexed("limits", store.queues().wake_limited()).await);
+    let (purged, cost) = counter.cost_of(store.admin().purge_history(LEASE, None)).await;
     assert!(purged.unwrap().next.is_none() && cost.rows_read < ROWS as u64 / 4, "{cost:?}");
 }
 
-async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut Meter) {
+async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &mut CostCounter) {
     // Set the fencing token counter far ahead of the clock, so that no statements are spent on
     // raising it.
     rig.sql("INSERT INTO TaskToken (id) VALUES (8000000000000); DELETE FROM TaskToken").await;
@@ -169,7 +176,7 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut
         claims[0].lease = store.runs().refence(&claims[0].lease, "owner", LEASE).await?.unwrap();
         finish(store, &claims, Ending::Succeeded).await
     };
-    let (ended, cost) = meter.cost_of(passing).await;
+    let (ended, cost) = counter.cost_of(passing).await;
     assert_eq!(ended.unwrap().history.len(), 1);
     // The limit allows one statement for a connection check, which may be due.
     assert!(cost.statements <= 45 && cost.rows_read < 100, "{cost:?}");
@@ -177,10 +184,10 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, meter: &mut
 
 /// As after a burst, the table's statistics say that one task has more runs than the table now
 /// holds.
-async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
+async fn runs_are_looked_up_by_task_in_a_table_that_has_shrunk(
     rig: &Rig,
     store: &Store,
-    meter: &mut Meter,
+    counter: &mut CostCounter,
 ) {
     rig.sql(
         "ALTER TABLE TaskRun STATS_AUTO_RECALC = 0; SET sql_mode = ''; \
@@ -199,20 +206,29 @@ async fn runs_are_sought_by_task_in_a_table_that_has_shrunk(
 
     let mut scan = EditScan::default();
     for _ in 0..3 {
-        let (edits, cost) = meter.cost_of(store.runs().find_edits(&mut scan)).await;
+        let (edits, cost) = counter.cost_of(store.runs().find_edits(&mut scan)).await;
         assert!(edits.unwrap().has_runs && cost.rows_read < 8 * WAITERS as u64, "{cost:?}");
     }
-    let opened = meter.seeking("open", open(store, 2, 10)).await;
+    let opened = counter.assert_indexed("open", open(store, 2, 10)).await;
     let ids: Vec<_> = opened.notices.into_iter().map(|notice| notice.run.task_id).collect();
-    drop(meter.seeking("review", store.runs().reconcile(&ids)).await);
+    drop(counter.assert_indexed("reconcile", store.runs().reconcile(&ids)).await);
 }
 
 /// Opens rounds as a server's poll does, for the due group of one priority.
 async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, StoreError> {
-    let line =
-        store.runs().due_work().await?.due.into_iter().find(|it| it.priority == priority).unwrap();
-    store.queues().room_in(vec![(line.route.clone(), priority)], &mut QueueRoom::default()).await?;
-    Ok(store.runs().open_rounds(&[(line, room)]).await?.applied)
+    let group = store
+        .runs()
+        .due_work()
+        .await?
+        .due
+        .into_iter()
+        .find(|group| group.priority == priority)
+        .unwrap();
+    store
+        .queues()
+        .room_in(vec![(group.route.clone(), priority)], &mut QueueRoom::default())
+        .await?;
+    Ok(store.runs().open_rounds(&[(group, room)]).await?.applied)
 }
 
 async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {
@@ -221,7 +237,8 @@ async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreErr
     let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
     let mut claims = Vec::new();
     for notices in queued.notices.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
-        let offers = notices.iter().map(|it| Offer { run: it.run.clone(), via: Via::Queue });
+        let offers =
+            notices.iter().map(|message| Offer { run: message.run.clone(), via: Via::Queue });
         claims.extend(store.runs().claim(&claimant, &offers.collect::<Vec<_>>()).await?.claims);
     }
     Ok(claims)

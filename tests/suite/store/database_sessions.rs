@@ -6,15 +6,11 @@ mod switchover;
 mod tokens;
 mod zones;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::services::Database;
+use crate::support::faults::one_attempt;
 use crate::support::rig::Rig;
-
-/// Columns for a task that fails if a fault is counted against it.
-fn one_attempt() -> Value {
-    json!({"options": {"max_attempts": 1}})
-}
 
 /// Returns a rig in the sample database of a test's private server.
 async fn rig_at(server: &str) -> Rig {

@@ -4,21 +4,21 @@ use serde_json::{Value, json};
 use taskbell::{Schedule, Scope};
 use taskbell_core::name::Name;
 
-use crate::admin::api::client::each;
-use crate::cli::commands::Shell;
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::support::api::each;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
-const TWINS: [&str; 6] = ["Ab3X", "aB3x", "rene", "rené", "😀", "😁"];
+const SIMILAR_IDS: [&str; 6] = ["Ab3X", "aB3x", "rene", "rené", "😀", "😁"];
 
 on_each_engine!(
-    each_runs_once_and_has_its_own_history,
-    a_task_runs_after_the_very_one_that_it_names,
+    similar_ids_each_run_once_and_have_their_own_history,
+    a_task_runs_after_exactly_the_id_that_it_names,
     a_command_touches_only_the_task_that_it_names,
     an_id_that_ends_in_a_space_is_refused,
-    a_type_is_told_from_another_as_rust_tells_it,
-    the_database_joins_no_names_that_rust_keeps_apart,
+    the_database_compares_types_as_rust_does,
+    the_database_merges_no_names_that_rust_distinguishes,
 );
 
 async fn listed(shell: &Shell, flags: &str) -> Vec<String> {
@@ -26,19 +26,19 @@ async fn listed(shell: &Shell, flags: &str) -> Vec<String> {
     each(&page["items"], "id").into_iter().map(Into::into).collect()
 }
 
-async fn each_runs_once_and_has_its_own_history(engine: Engine) {
+async fn similar_ids_each_run_once_and_have_their_own_history(engine: Engine) {
     let rig = Rig::new(engine).await;
-    rig.add_many(TWINS.map(Into::into), json!({}), json!({})).await;
+    rig.add_many(SIMILAR_IDS.map(Into::into), json!({}), json!({})).await;
     let _processes = rig.server_and_worker().await;
     rig.until_all_done().await;
-    for id in TWINS {
+    for id in SIMILAR_IDS {
         assert_eq!(rig.history(id, "taskId, outcome").await, [format!("{id}|succeeded")]);
     }
     rig.sql("UPDATE Task SET groupId = id").await;
     assert_eq!(rig.sql("SELECT COUNT(DISTINCT groupId) FROM Task").await, ["6"]);
 }
 
-async fn a_task_runs_after_the_very_one_that_it_names(engine: Engine) {
+async fn a_task_runs_after_exactly_the_id_that_it_names(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.add("load", json!({"do": [{"gate": "go"}]}), json!({})).await;
     rig.add("LOAD", json!({}), json!({})).await;
@@ -58,15 +58,15 @@ async fn a_command_touches_only_the_task_that_it_names(engine: Engine) {
         let tasks = ids.iter().map(|id| format!("[tasks.'{id}']\ntype = 'job'\n"));
         rig.file("tasks.toml", tasks.collect::<String>())
     };
-    shell.exits(0, "apply", &[&set(&TWINS)]).await;
-    assert_eq!(listed(&shell, "").await, TWINS);
-    assert_eq!(listed(&shell, "AB3").await, TWINS[..2]);
+    shell.exits(0, "apply", &[&set(&SIMILAR_IDS)]).await;
+    assert_eq!(listed(&shell, "").await, SIMILAR_IDS);
+    assert_eq!(listed(&shell, "AB3").await, SIMILAR_IDS[..2]);
 
     shell.ok("task add AB3X --type other --replace").await;
     shell.ok("task pause Ab3X aB3x").await;
     shell.exits(3, "task rm ab3x", &[]).await;
     shell.ok("task rm 😀").await;
-    shell.exits(0, "apply --prune", &[&set(&TWINS[..3])]).await;
+    shell.exits(0, "apply --prune", &[&set(&SIMILAR_IDS[..3])]).await;
     assert_eq!(
         rig.sql("SELECT id, type, status FROM Task ORDER BY id").await,
         ["AB3X|other|0", "Ab3X|job|2", "aB3x|job|2", "rene|job|0"]
@@ -74,7 +74,7 @@ async fn a_command_touches_only_the_task_that_it_names(engine: Engine) {
 }
 
 #[tokio::test]
-async fn an_import_tells_a_new_job_from_a_deleted_one_in_another_case() {
+async fn an_import_distinguishes_a_new_job_from_a_deleted_one_in_another_case() {
     let rig = Rig::new(Engine::Sqlite).await;
     let shell = Shell::beside(&rig);
     let import = async |code, name: &str| {
@@ -114,7 +114,7 @@ async fn an_id_that_ends_in_a_space_is_refused(engine: Engine) {
     assert_eq!(rig.sql("SELECT id, type, status FROM Task").await, ["a|job|2"]);
 }
 
-async fn a_type_is_told_from_another_as_rust_tells_it(engine: Engine) {
+async fn the_database_compares_types_as_rust_does(engine: Engine) {
     let rig = Rig::new(engine).await;
     for (id, name) in [("1", "resume"), ("2", "résumé"), ("3", "\u{3000}Resume\r\n")] {
         let mut columns = json!({"type": name, "mutexId": name});
@@ -130,9 +130,9 @@ async fn a_type_is_told_from_another_as_rust_tells_it(engine: Engine) {
     rig.until("SELECT id FROM Task WHERE status = 3", &["2"]).await;
 }
 
-async fn the_database_joins_no_names_that_rust_keeps_apart(engine: Engine) {
+async fn the_database_merges_no_names_that_rust_distinguishes(engine: Engine) {
     let rig = Rig::new(engine).await;
-    let letters: Vec<_> = ('\u{a1}'..='\u{1ffff}').filter(|it| it.is_uppercase()).collect();
+    let letters: Vec<_> = ('\u{a1}'..='\u{1ffff}').filter(|c| c.is_uppercase()).collect();
     let names = letters.chunks(200).map(String::from_iter).chain(["\t a\u{a0}B \u{a0}".into()]);
     for (id, name) in names.enumerate() {
         rig.add(&id.to_string(), json!({}), json!({"type": name})).await;

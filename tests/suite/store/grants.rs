@@ -4,12 +4,12 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use url::Url;
 
-use crate::admin::api::client::Api;
-use crate::admin::api::controls::steer_app;
-use crate::admin::api::tasks::steer_tasks;
+use crate::admin::api::controls::change_each_control;
+use crate::admin::api::tasks::apply_each_task_action;
 use crate::process::{Process, taskbell};
 use crate::services::{Database, Engine, eventually, unique_name};
 use crate::sql::sql;
+use crate::support::api::Api;
 use crate::support::rig::{Rig, in_seconds};
 
 const PAGE: &str = include_str!("../../../docs/reference/operations.md");
@@ -63,14 +63,15 @@ fn assert_nothing_denied(role: &str, log: &str) {
 
 /// Runs `job`, but fails as soon as a process logs a denied statement.
 async fn watching(processes: &[(&str, &Process)], job: impl Future<Output = ()>) {
-    let look = || processes.iter().for_each(|(role, it)| assert_nothing_denied(role, &it.log()));
+    let check_logs =
+        || processes.iter().for_each(|(role, process)| assert_nothing_denied(role, &process.log()));
     let watch = async {
         loop {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            look();
+            check_logs();
         }
     };
-    tokio::select! { () = job => look(), () = watch => {} }
+    tokio::select! { () = job => check_logs(), () = watch => {} }
 }
 
 fn server(rig: &Rig, account: &Account) -> Process {
@@ -117,7 +118,7 @@ async fn migrate_creates_and_adopts() {
 }
 
 #[tokio::test]
-async fn a_server_and_a_worker_do_the_main_job() {
+async fn a_server_and_a_worker_run_tasks_with_the_documented_grants() {
     let mut rig = Rig::mysql().await;
     rig.lock_url = None;
     rig.top_settings = "done_task_retention = '1d'".into();
@@ -203,8 +204,8 @@ async fn the_api_needs_no_more_than_the_servers_grants() {
     let (server, _worker) = (server(&rig, &serving), rig.worker().await);
     let api = Api::of(&server).await.acting_as("admin");
     watching(&[("server", &server)], async {
-        steer_tasks(&rig, &api).await;
-        steer_app(&api).await;
+        apply_each_task_action(&rig, &api).await;
+        change_each_control(&api).await;
         tokio::join!(api.read("overview"), api.read("report"));
         assert_eq!(api.read("audit?limit=1").await["items"][0]["action"], "set_calendar");
     })

@@ -12,7 +12,7 @@ use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
     two_servers_purge_the_history_after_30_days,
-    a_walk_ends_at_young_rows_but_not_at_those_from_the_future,
+    a_purge_stops_at_recent_rows_but_not_at_those_from_the_future,
     only_one_shot_tasks_that_are_long_done_are_deleted,
 );
 
@@ -45,7 +45,7 @@ async fn two_servers_purge_the_history_after_30_days(engine: Engine) {
     }
 }
 
-async fn a_walk_ends_at_young_rows_but_not_at_those_from_the_future(engine: Engine) {
+async fn a_purge_stops_at_recent_rows_but_not_at_those_from_the_future(engine: Engine) {
     let rig = Rig::new(engine).await;
     add_history(&rig, "future", 600, -1000).await;
     add_history(&rig, "old", 300, 2).await;

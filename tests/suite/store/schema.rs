@@ -62,19 +62,19 @@ pub async fn schema(db: &Database) -> Vec<String> {
 }
 
 on_each_engine!(
-    an_id_and_a_type_are_a_whole_task,
+    a_task_needs_only_an_id_and_a_type,
     a_task_is_in_the_lane_of_its_state,
     types_ignore_case_and_values_must_fit,
     a_fencing_token_is_never_given_twice,
     a_process_starts_only_on_a_schema_that_it_can_use,
     the_zone_changes_only_while_there_are_no_tasks,
-    migrators_at_once_do_the_work_once,
+    concurrent_migrations_do_the_work_once,
     the_apps_own_tables_are_left_alone,
     a_dropped_table_is_made_again,
     the_printed_sql_does_what_migrating_does,
 );
 
-async fn an_id_and_a_type_are_a_whole_task(engine: Engine) {
+async fn a_task_needs_only_an_id_and_a_type(engine: Engine) {
     let db = migrated(engine).await;
     sql(&db, "INSERT INTO Task (id, type) VALUES ('a', 'report')").await;
     let row = sql(&db, "SELECT * FROM Task").await.concat();
@@ -172,7 +172,7 @@ async fn the_zone_changes_only_while_there_are_no_tasks(engine: Engine) {
     assert_eq!(start_up(&db).await.unwrap(), Offset::UTC);
 }
 
-async fn migrators_at_once_do_the_work_once(engine: Engine) {
+async fn concurrent_migrations_do_the_work_once(engine: Engine) {
     let db = Database::empty(engine).await;
     let mut migrators = tokio::task::JoinSet::new();
     for url in vec![db.url.clone(); 5] {

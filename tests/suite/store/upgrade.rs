@@ -2,9 +2,9 @@
 //! them.
 
 mod chains;
+mod id_case;
 mod interruptions;
 mod schedules;
-mod spellings;
 
 use std::path::Path;
 
@@ -30,7 +30,7 @@ async fn an_upgrade_needs_yes_and_gives_a_new_databases_schema(engine: Engine) {
     assert!(!asked.status.success() && asked.stderr.contains("--yes"), "{asked:?}");
     assert!(asked.stdout.contains("  Task: 18 rows, about 1 MiB"), "{asked:?}");
     let script = migrate_command(&db, &["--print-sql"]).await.stdout;
-    let alters_task = |line: &&str| line.split(' ').take(3).eq(["ALTER", "TABLE", "Task"]);
+    let alters_task = |sql: &&str| sql.split(' ').take(3).eq(["ALTER", "TABLE", "Task"]);
     assert_eq!(script.lines().filter(alters_task).count(), 1, "{script}");
     assert_eq!(schema(&db).await, before);
 
@@ -115,7 +115,7 @@ async fn the_work_of_0_1_0_is_finished(engine: Engine) {
     assert_eq!(rig.sql(next).await, ["2089-12-31 16:00:00.000"]);
     assert_eq!(rig.history("canary", "canaryVersion").await, ["v2"]);
     assert!(rig.history("done", "output").await[0].contains("结算完成 🔔"));
-    assert!(rig.ledger().iter().all(|line| line.token > last_token));
+    assert!(rig.event_log().iter().all(|entry| entry.token > last_token));
     assert_eq!(operator.rollouts().await.unwrap()[0].percent, 10);
     assert_eq!(rig.sql("SELECT COUNT(*) FROM TaskRun").await, ["0"]);
 }

@@ -12,14 +12,14 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/stack");
 
 /// A shell script that keeps the services up until its standard input closes, so they stop even if
 /// the test is killed.
-const KEEPER: &str = r#"
+const SUPERVISOR: &str = r#"
     trap '"$0" down' EXIT
     trap '' PIPE
     "$0" up "$@" >/dev/null && "$0" env | cut -d= -f2- && read -r
 "#;
 
 pub struct OwnStack {
-    keeper: Child,
+    supervisor: Child,
     pub folder: TempDir,
 }
 
@@ -29,9 +29,9 @@ impl OwnStack {
     pub fn start<const N: usize>(options: &[&str], services: [&str; N]) -> (Self, [String; N]) {
         machine::share_blocking();
         let folder = tempfile::tempdir().unwrap();
-        let is_conda = std::env::var("TASKBELL_TEST_FLAVOR").is_ok_and(|it| it == "conda");
-        let mut keeper = Command::new("bash")
-            .args(["-c", KEEPER, SCRIPT])
+        let is_conda = std::env::var("TASKBELL_TEST_FLAVOR").is_ok_and(|flavor| flavor == "conda");
+        let mut supervisor = Command::new("bash")
+            .args(["-c", SUPERVISOR, SCRIPT])
             .args(options.iter().chain(is_conda.then_some(&"--conda")).chain(&services))
             .env("TASKBELL_STACK_DIR", folder.path())
             .process_group(0)
@@ -39,9 +39,9 @@ impl OwnStack {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut urls = BufReader::new(keeper.stdout.take().unwrap()).lines();
+        let mut urls = BufReader::new(supervisor.stdout.take().unwrap()).lines();
         let urls = services.map(|_| urls.next().expect("`scripts/stack up` failed").unwrap());
-        (Self { keeper, folder }, urls)
+        (Self { supervisor, folder }, urls)
     }
 
     /// Runs a `scripts/stack` command and returns its output.
@@ -52,7 +52,7 @@ impl OwnStack {
 
     /// Makes the database's clock jump, and returns once the change is visible. Needs the option
     /// `--clock`.
-    pub async fn step_clock(&self, seconds: i64) {
+    pub async fn jump_clock(&self, seconds: i64) {
         self.run(&["step-clock", &seconds.to_string()]).await;
     }
 
@@ -66,6 +66,6 @@ impl OwnStack {
 impl Drop for OwnStack {
     fn drop(&mut self) {
         // `wait` first closes the script's standard input, which stops the services.
-        let _ = self.keeper.wait();
+        let _ = self.supervisor.wait();
     }
 }

@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 use serde_json::Value;
 use taskbell::{Client, Operator, Settings};
 use taskbell_backends::store::{Store, StoreOptions};
-use taskbell_tests::ledger::{Event, Ledger, Line};
+use taskbell_tests::event_log::{Entry, Event, EventLog};
 use tempfile::TempDir;
 
 use crate::process::Process;
@@ -48,7 +48,7 @@ impl Rig {
         let columns = "task varchar(256), round int, shard int, attempt int";
         sql(&db, &format!("CREATE TABLE IF NOT EXISTS Effect ({columns})")).await;
         let folder = tempfile::tempdir().unwrap();
-        Ledger::open(&folder.path().join("ledger")).unwrap();
+        EventLog::open(&folder.path().join("ledger")).unwrap();
         let has_services = !db.url.starts_with("sqlite");
         Self {
             db,
@@ -97,6 +97,13 @@ impl Rig {
         let (draft, path) = (self.folder.join("draft"), self.folder.join("taskbell.toml"));
         std::fs::write(&draft, lines.join("\n")).unwrap();
         std::fs::rename(draft, &path).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// Writes a file in the rig's folder, and returns its path.
+    pub fn file(&self, name: &str, text: impl AsRef<[u8]>) -> String {
+        let path = self.folder.join(name);
+        std::fs::write(&path, text).unwrap();
         path.to_str().unwrap().to_owned()
     }
 
@@ -242,7 +249,7 @@ impl Rig {
 
     /// Runs a new task of the lowest priority to completion. Anything that was due earlier has then
     /// had its chance to run.
-    pub async fn let_work_pass(&self) {
+    pub async fn run_barrier_task(&self) {
         let id = unique_name();
         self.add(&id, Value::Null, serde_json::json!({"priority": 0})).await;
         self.until_task(&id, "3|1").await;
@@ -259,25 +266,30 @@ impl Rig {
         std::fs::write(self.folder.join(name), "").unwrap();
     }
 
-    pub fn ledger(&self) -> Vec<Line> {
-        Ledger::read(&self.folder.join("ledger")).unwrap()
+    pub fn event_log(&self) -> Vec<Entry> {
+        EventLog::read(&self.folder.join("ledger")).unwrap()
     }
 
-    pub fn events(&self, event: Event, id: &str) -> Vec<Line> {
-        self.ledger().into_iter().filter(|line| line.event == event && line.task == id).collect()
+    pub fn events(&self, event: Event, id: &str) -> Vec<Entry> {
+        self.event_log()
+            .into_iter()
+            .filter(|entry| entry.event == event && entry.task == id)
+            .collect()
     }
 
-    pub fn starts(&self, id: &str) -> Vec<Line> {
+    pub fn starts(&self, id: &str) -> Vec<Entry> {
         self.events(Event::Started, id)
     }
 
-    pub async fn until_event(&self, event: Event, id: &str, count: usize) -> Vec<Line> {
+    pub async fn until_event(&self, event: Event, id: &str, count: usize) -> Vec<Entry> {
         let what = format!("{id} has {count} of {event:?}");
-        eventually(&what, async || Some(self.events(event, id)).filter(|it| it.len() >= count))
-            .await
+        eventually(&what, async || {
+            Some(self.events(event, id)).filter(|found| found.len() >= count)
+        })
+        .await
     }
 
-    pub async fn until_started(&self, id: &str) -> Line {
+    pub async fn until_started(&self, id: &str) -> Entry {
         self.until_event(Event::Started, id, 1).await.remove(0)
     }
 }
@@ -293,11 +305,11 @@ pub fn ids(prefix: &str, count: usize) -> impl Iterator<Item = String> {
 
 /// Returns the highest number of handlers that ran at once, among the entries that `counts`
 /// accepts.
-pub fn most_at_once(ledger: &[Line], counts: impl Fn(&Line) -> bool) -> i32 {
-    let steps = ledger.iter().filter(|line| counts(line)).map(|line| match line.event {
+pub fn max_concurrent(event_log: &[Entry], counts: impl Fn(&Entry) -> bool) -> i32 {
+    let changes = event_log.iter().filter(|entry| counts(entry)).map(|entry| match entry.event {
         Event::Started => 1,
         Event::SawCancel => 0,
         Event::Stopped => -1,
     });
-    steps.fold((0, 0), |(now, most), step| (now + step, most.max(now + step))).1
+    changes.fold((0, 0), |(now, max), change| (now + change, max.max(now + change))).1
 }

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Evidence, Rule, Verdict};
+use super::{CheckResult, Observations, Rule};
 use crate::chaos::record::Freeze;
-use crate::ledger::{Event, Line};
+use crate::event_log::{Entry, Event};
 
 /// How long a process may take after a freeze to notice that it has lost its leases.
-const WAKING: Duration = Duration::from_secs(2);
+const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Attempt<'a> {
     /// The attempt's `Started` entry in the event log.
-    pub line: &'a Line,
+    pub entry: &'a Entry,
     /// When the handler stopped or its process died.
     pub end: Timestamp,
     pub stopped: bool,
@@ -31,65 +31,70 @@ impl Attempt<'_> {
         // A second freeze may begin during the grace period of the first.
         let mut reached = from;
         self.freezes.iter().any(|freeze| {
-            let goes_on = (freeze.from..=freeze.until + WAKING).contains(&reached);
-            if goes_on {
-                reached = freeze.until + WAKING;
+            let continues = (freeze.from..=freeze.until + WAKE_UP_GRACE).contains(&reached);
+            if continues {
+                reached = freeze.until + WAKE_UP_GRACE;
             }
-            goes_on && until <= reached
+            continues && until <= reached
         })
     }
 
     /// Whether a fault hit the attempt while it ran, or while its result was being recorded.
-    pub fn was_harmed(&self, evidence: &Evidence) -> bool {
-        evidence.record.harms.iter().any(|harm| {
-            harm.pid.is_none_or(|pid| pid == self.line.pid)
-                && self.line.at <= harm.until
-                && harm.from - evidence.lease <= self.end
+    pub fn was_hit_by_fault(&self, observed: &Observations) -> bool {
+        observed.record.fault_windows.iter().any(|window| {
+            window.pid.is_none_or(|pid| pid == self.entry.pid)
+                && self.entry.at <= window.until
+                && window.from - observed.lease <= self.end
         })
     }
 }
 
 impl fmt::Display for Attempt<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Line { app, task, round, shard, attempt, token, pid, at, .. } = self.line;
+        let Entry { app, task, round, shard, attempt, token, pid, at, .. } = self.entry;
         write!(f, "{app}/{task} round {round} shard {shard} attempt {attempt} ")?;
         write!(f, "(token {token}, pid {pid}, {at:.3} to {:.3})", self.end)
     }
 }
 
 /// Returns all attempts in the order that they started.
-pub fn of<'a>(evidence: &'a Evidence, verdict: &mut Verdict) -> Vec<Attempt<'a>> {
+pub fn of<'a>(observed: &'a Observations, result: &mut CheckResult) -> Vec<Attempt<'a>> {
     let mut attempts: HashMap<(&str, u64), Attempt> = HashMap::new();
-    for line in &evidence.ledger {
-        let key = (&*line.app, line.token);
-        match (line.event, attempts.get_mut(&key)) {
-            (Event::Started, None) => drop(attempts.insert(key, started(line, evidence))),
-            (Event::Started, Some(first)) => {
-                verdict.broken(Rule::TokensRise, format!("{first} shares its token with {line:?}"));
+    for entry in &observed.event_log {
+        let key = (&*entry.app, entry.token);
+        match (entry.event, attempts.get_mut(&key)) {
+            (Event::Started, None) => {
+                attempts.insert(key, started(entry, observed));
             }
-            (Event::Stopped, Some(attempt)) => (attempt.end, attempt.stopped) = (line.at, true),
+            (Event::Started, Some(first)) => {
+                result.broken(Rule::TokensRise, format!("{first} shares its token with {entry:?}"));
+            }
+            (Event::Stopped, Some(attempt)) => {
+                attempt.end = entry.at;
+                attempt.stopped = true;
+            }
             _ => {}
         }
     }
-    for (app, token) in &evidence.effects {
+    for (app, token) in &observed.effects {
         match attempts.get_mut(&(app, *token)) {
             Some(attempt) => attempt.effects += 1,
-            None => verdict.broken(Rule::EffectOnce, format!("no attempt made {app}'s {token}")),
+            None => result.broken(Rule::EffectOnce, format!("no attempt made {app}'s {token}")),
         }
     }
     let mut attempts: Vec<_> = attempts.into_values().collect();
-    attempts.sort_by_key(|attempt| attempt.line.at);
+    attempts.sort_by_key(|attempt| attempt.entry.at);
     attempts
 }
 
-fn started<'a>(line: &'a Line, evidence: &'a Evidence) -> Attempt<'a> {
-    let record = &evidence.record;
-    let death = record.deaths.iter().find(|(pid, at)| *pid == line.pid && *at >= line.at);
+fn started<'a>(entry: &'a Entry, observed: &'a Observations) -> Attempt<'a> {
+    let record = &observed.record;
+    let death = record.deaths.iter().find(|(pid, at)| *pid == entry.pid && *at >= entry.at);
     Attempt {
-        line,
+        entry,
         end: death.map_or(Timestamp::MAX, |(_, at)| *at),
         stopped: false,
         effects: 0,
-        freezes: record.freezes.iter().filter(|freeze| freeze.pid == line.pid).collect(),
+        freezes: record.freezes.iter().filter(|freeze| freeze.pid == entry.pid).collect(),
     }
 }

@@ -7,55 +7,55 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::chaos::world::{APPS, Service, World};
+use crate::chaos::cluster::{APPS, Cluster, Service};
 
-const STEP_BACK: Duration = Duration::from_secs(3600);
-const STEP_FORWARD: Duration = Duration::from_secs(30);
+const JUMP_BACK: Duration = Duration::from_secs(3600);
+const JUMP_FORWARD: Duration = Duration::from_secs(30);
 
-pub async fn switch_over(world: &World) -> String {
-    let _down = world.uptime(Service::Database).write().await;
+pub async fn switch_over(cluster: &Cluster) -> String {
+    let _down = cluster.uptime(Service::Database).write().await;
     let start = Instant::now();
-    let primary = world.switch_over().await;
+    let primary = cluster.switch_over().await;
     format!("to `{primary}`, in {:.1?}", start.elapsed())
 }
 
 /// Sets the clock back, and soon forward again so that due tasks do not wait for an hour.
-pub async fn step_clock_back(world: &World, mut rng: Rng) -> String {
-    let _clock = world.clock.lock().await;
-    let length = world.options.lease.mul_f64(0.5 + rng.f64());
-    step_clock(world, '-', STEP_BACK).await;
-    *world.setback.lock().unwrap() = STEP_BACK;
+pub async fn jump_clock_back(cluster: &Cluster, mut rng: Rng) -> String {
+    let _clock = cluster.clock.lock().await;
+    let length = cluster.options.lease.mul_f64(0.5 + rng.f64());
+    jump_clock(cluster, '-', JUMP_BACK).await;
+    *cluster.setback.lock().unwrap() = JUMP_BACK;
     sleep(length).await;
-    step_clock(world, '+', STEP_BACK).await;
-    *world.setback.lock().unwrap() = Duration::ZERO;
+    jump_clock(cluster, '+', JUMP_BACK).await;
+    *cluster.setback.lock().unwrap() = Duration::ZERO;
     format!("and forward again after {length:.1?}")
 }
 
-pub async fn step_clock_forward(world: &World) -> String {
-    let _clock = world.clock.lock().await;
-    world.record().clock_steps.push((Timestamp::now(), STEP_FORWARD));
-    step_clock(world, '+', STEP_FORWARD).await;
-    "for good".into()
+pub async fn jump_clock_forward(cluster: &Cluster) -> String {
+    let _clock = cluster.clock.lock().await;
+    cluster.record().clock_jumps.push((Timestamp::now(), JUMP_FORWARD));
+    jump_clock(cluster, '+', JUMP_FORWARD).await;
+    "permanently".into()
 }
 
-async fn step_clock(world: &World, sign: char, step: Duration) {
-    let _up = world.uptime(Service::Database).read().await;
-    world.stack(&["step-clock", &format!("{sign}{}", step.as_secs())]).await;
+async fn jump_clock(cluster: &Cluster, sign: char, step: Duration) {
+    let _up = cluster.uptime(Service::Database).read().await;
+    cluster.stack(&["step-clock", &format!("{sign}{}", step.as_secs())]).await;
 }
 
 /// Makes an ALTER wait for a transaction that has read `Task`. All later statements on the table
 /// then wait for the ALTER.
-pub async fn alter(world: &World, mut rng: Rng) -> String {
+pub async fn alter(cluster: &Cluster, mut rng: Rng) -> String {
     let app = APPS[rng.usize(..APPS.len())];
-    let length = world.options.lease.mul_f64(1.0 + rng.f64() / 2.0);
+    let length = cluster.options.lease.mul_f64(1.0 + rng.f64() / 2.0);
     // Keep the harness's own statements out, since they would wait too.
-    let _down = world.uptime(Service::Database).write().await;
-    let (reader, _) = world.session(app, "BEGIN; SELECT id FROM Task LIMIT 1").await;
+    let _down = cluster.uptime(Service::Database).write().await;
+    let (reader, _) = cluster.session(app, "BEGIN; SELECT id FROM Task LIMIT 1").await;
     let reading = async move {
         sleep(length).await;
         drop(reader);
     };
     let alter = format!("ALTER TABLE Task COMMENT = 'revision {}'", rng.u32(..));
-    tokio::join!(world.session(app, &alter), reading);
+    tokio::join!(cluster.session(app, &alter), reading);
     format!("{app}, for {length:.1?}")
 }

@@ -7,9 +7,9 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
+use crate::chaos::cluster::{APPS, Cluster};
 use crate::chaos::record::Edit;
 use crate::chaos::workload::{EDITED, Kind, Row, after};
-use crate::chaos::world::{APPS, World};
 use crate::sql::column;
 
 const ROWS: usize = 6;
@@ -26,16 +26,16 @@ pub enum Change {
 
 /// Inserts rows and edits each at a random moment. Returns `None` if all were done before their
 /// edits.
-pub async fn edit(world: &World, change: Change, mut rng: Rng) -> Option<String> {
-    let (lease, batch) = (world.options.lease, rng.u32(..));
+pub async fn edit(cluster: &Cluster, change: Change, mut rng: Rng) -> Option<String> {
+    let (lease, batch) = (cluster.options.lease, rng.u32(..));
     let rows = (0..ROWS).map(|index| {
         let period = (change == Change::Pause && index == 0).then_some(5);
         let kind = Kind { shards: rng.u32(1..=2), period, ..EDITED };
         let app = APPS[rng.usize(..APPS.len())];
-        kind.row(app, format!("edited-{batch}-{index}"), world.latest_time(), lease, &mut rng)
+        kind.row(app, format!("edited-{batch}-{index}"), cluster.latest_time(), lease, &mut rng)
     });
     let rows: Vec<_> = rows.collect();
-    world.insert(&rows).await;
+    cluster.insert(&rows).await;
 
     let life = Duration::from_secs(2) + lease.mul_f64(EDITED.work);
     let edits = rows.into_iter().map(|row| {
@@ -43,9 +43,9 @@ pub async fn edit(world: &World, change: Change, mut rng: Rng) -> Option<String>
         async move {
             sleep(delay).await;
             let mut plan = row.plan.clone();
-            plan.edit = apply(world, change, row).await;
+            plan.edit = apply(cluster, change, row).await;
             let applied = plan.edit.is_some();
-            world.record().tasks.push(plan);
+            cluster.record().tasks.push(plan);
             applied
         }
     });
@@ -53,20 +53,21 @@ pub async fn edit(world: &World, change: Change, mut rng: Rng) -> Option<String>
     (count > 0).then(|| format!("{count} of edited-{batch}-*"))
 }
 
-async fn apply(world: &World, change: Change, mut row: Row) -> Option<Edit> {
+async fn apply(cluster: &Cluster, change: Change, mut row: Row) -> Option<Edit> {
     let (app, id) = (row.plan.app, row.plan.id.clone());
     let update = async |set: &str, statuses: &str| {
         let sql = format!("UPDATE Task SET {set} WHERE id = '{id}' AND status IN ({statuses})");
-        (world.sql(app, &format!("{sql}; SELECT ROW_COUNT()")).await == ["1"]).then(Timestamp::now)
+        (cluster.sql(app, &format!("{sql}; SELECT ROW_COUNT()")).await == ["1"])
+            .then(Timestamp::now)
     };
-    let new_time = after(world.latest_time(), NEW_DELAY);
+    let new_time = after(cluster.latest_time(), NEW_DELAY);
     match change {
         Change::Pause => {
             let from = update("status = 2", "0, 1").await?;
-            sleep(world.options.lease.mul_f64(1.5)).await;
+            sleep(cluster.options.lease.mul_f64(1.5)).await;
             let undone = format!("SELECT 1 FROM Task WHERE id = '{id}' AND status IN (0, 1)");
-            if !world.sql(app, &undone).await.is_empty() {
-                world.record().undone_pauses.push(format!("{app}/{id} was resumed by nobody"));
+            if !cluster.sql(app, &undone).await.is_empty() {
+                cluster.record().undone_pauses.push(format!("{app}/{id} was resumed by nobody"));
             }
             let until = Timestamp::now();
             update("status = 0", "2").await;
@@ -85,7 +86,7 @@ async fn apply(world: &World, change: Change, mut row: Row) -> Option<Edit> {
             // Count while holding the row lock: earlier effects have committed, and no later one
             // can.
             let count = format!("SELECT COUNT(*) FROM Effect WHERE task = '{id}'");
-            let effects = world.sql(app, &format!("BEGIN; {sql}; {count}; COMMIT")).await;
+            let effects = cluster.sql(app, &format!("BEGIN; {sql}; {count}; COMMIT")).await;
             let (at, effects) = (Timestamp::now(), effects[0].parse().unwrap());
             let successor = (change == Change::Replace).then_some(new_time);
             Some(Edit::Removed { at, effects, successor })

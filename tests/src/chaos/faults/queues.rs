@@ -11,9 +11,9 @@ use taskbell_core::run::route::Route;
 use taskbell_core::secret::Secret;
 use tokio::time::sleep;
 
-use crate::chaos::member::Role;
+use crate::chaos::cluster::{APPS, Cluster, NAMESPACE, Service};
+use crate::chaos::node::Role;
 use crate::chaos::workload::KINDS;
-use crate::chaos::world::{APPS, NAMESPACE, Service, World};
 
 /// How long workers are cut off before a purge, so that there are messages to lose.
 const BACKLOG: Duration = Duration::from_secs(1);
@@ -21,13 +21,14 @@ const MAX_RUNS_REPEATED: usize = 200;
 const COPIES: usize = 3;
 
 /// Purges or deletes each queue of one app.
-pub async fn empty(world: &World, delete: bool, mut rng: Rng) -> String {
+pub async fn empty(cluster: &Cluster, delete: bool, mut rng: Rng) -> String {
     let app = APPS[rng.usize(..APPS.len())];
-    let _up = world.uptime(Service::Broker).read().await;
-    let url = world.url(Service::Broker);
+    let _up = cluster.uptime(Service::Broker).read().await;
+    let url = cluster.url(Service::Broker);
     let connection = Connection::connect(&url, ConnectionProperties::default()).await.unwrap();
-    let workers = world.members(Role::Worker);
-    let links = || workers.iter().filter(|it| it.apps == [app]).map(|worker| &worker.broker);
+    let workers = cluster.nodes(Role::Worker);
+    let links =
+        || workers.iter().filter(|worker| worker.apps == [app]).map(|worker| &worker.broker);
     if !delete {
         links().for_each(|link| link.cut());
         sleep(BACKLOG).await;
@@ -51,22 +52,22 @@ pub async fn empty(world: &World, delete: bool, mut rng: Rng) -> String {
 }
 
 /// Publishes one app's open runs again, whatever their state. Returns `None` if it has none.
-pub async fn duplicate(world: &World, mut rng: Rng) -> Option<String> {
+pub async fn duplicate(cluster: &Cluster, mut rng: Rng) -> Option<String> {
     let app = APPS[rng.usize(..APPS.len())];
-    let _up = world.uptime(Service::Broker).read().await;
+    let _up = cluster.uptime(Service::Broker).read().await;
     let query = format!(
         "SELECT JSON_ARRAY(taskId, shard, type, priority) FROM TaskRun \
          ORDER BY state = 'queued' LIMIT {MAX_RUNS_REPEATED}"
     );
-    let runs = world.sql(app, &query).await;
-    let notices = runs.iter().flat_map(|run| {
+    let runs = cluster.sql(app, &query).await;
+    let messages = runs.iter().flat_map(|run| {
         let (task_id, shard, task_type, priority): (_, _, String, _) =
             serde_json::from_str(run).unwrap();
         let (run, route) = (RunKey { task_id, shard }, Route::new(&task_type, None));
         vec![RunMessage { run, route, priority, queued_at: Timestamp::now() }; COPIES]
     });
-    let broker = broker::open(&Secret::from(world.url(Service::Broker)), NAMESPACE).unwrap();
-    broker.publish(app, notices.collect());
+    let broker = broker::open(&Secret::from(cluster.url(Service::Broker)), NAMESPACE).unwrap();
+    broker.publish(app, messages.collect());
     broker.flush().await;
     (!runs.is_empty()).then(|| format!("{app}, {} runs", runs.len()))
 }

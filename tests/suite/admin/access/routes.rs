@@ -6,8 +6,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::admin::api::client::{Answer, Api, PASSWORD, token};
 use crate::services::Engine;
+use crate::support::api::{Api, PASSWORD, Reply, token};
 use crate::support::rig::Rig;
 
 const ROLES: [&str; 3] = ["viewer", "operator", "admin"];
@@ -79,22 +79,26 @@ fn cases() -> impl Iterator<Item = Case> {
 
 /// Fills in a route's path: `shop` for the app, and `a` for any other parameter.
 pub fn filled(path: &str) -> String {
-    let segment = |it| match it {
+    let segment = |part| match part {
         "{app}" => "shop",
-        _ if str::starts_with(it, '{') => "a",
-        _ => it,
+        _ if str::starts_with(part, '{') => "a",
+        _ => part,
     };
     path.split('/').map(segment).collect::<Vec<_>>().join("/")
 }
 
 impl Case {
-    async fn send(&self, api: &Api, authorization: Option<&str>) -> Answer {
+    async fn send(&self, api: &Api, authorization: Option<&str>) -> Reply {
         let request = api.request(self.method.clone(), &filled(&self.path)).body(self.body);
-        Answer::to(authorization.into_iter().fold(request, |it, to| it.header("authorization", to)))
-            .await
+        Reply::to(
+            authorization
+                .into_iter()
+                .fold(request, |request, to| request.header("authorization", to)),
+        )
+        .await
     }
 
-    async fn expect(&self, api: &Api, authorization: Option<&str>, status: u16) -> Answer {
+    async fn expect(&self, api: &Api, authorization: Option<&str>, status: u16) -> Reply {
         let answer = self.send(api, authorization).await;
         let Self { method, path, .. } = self;
         assert_eq!(answer.status, status, "{method} {path} with {authorization:?}: {answer:?}");
@@ -123,7 +127,7 @@ fn every_route_is_in_the_table() {
 }
 
 #[tokio::test]
-async fn no_route_yields_to_missing_wrong_weaker_or_another_apps_credentials() {
+async fn every_route_rejects_missing_wrong_weaker_or_another_apps_credentials() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let billing = Rig { app: "billing".into(), ..Rig::new(Engine::Sqlite).await };
     let server = rig.server_with(&billing.app_section()).await;
@@ -143,7 +147,7 @@ async fn no_route_yields_to_missing_wrong_weaker_or_another_apps_credentials() {
         format!("Basic {}", token("admin")),
     ];
     for case in cases() {
-        for credentials in wrong.iter().map(|it| Some(it.as_str())).chain([None]) {
+        for credentials in wrong.iter().map(|header| Some(header.as_str())).chain([None]) {
             let answer = case.expect(&api, credentials, 401).await;
             assert_eq!(answer.header("www-authenticate"), "Bearer");
         }

@@ -3,22 +3,23 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::client::{Api, escaped};
 use crate::services::Engine;
+use crate::support::api::{Api, escaped};
 use crate::support::rig::Rig;
 
 #[tokio::test]
-async fn each_control_is_set_shown_lifted_and_audited() {
+async fn each_control_is_set_shown_cleared_and_audited() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
-    let actions = steer_app(&api).await;
-    let expected: Vec<_> = actions.split(' ').map(|it| format!("token:admin|{it}|NULL")).collect();
+    let actions = change_each_control(&api).await;
+    let expected: Vec<_> =
+        actions.split(' ').map(|action| format!("token:admin|{action}|NULL")).collect();
     assert_eq!(rig.audit().await, expected);
 }
 
 /// Calls each route that changes a control, and returns the actions that the audit log should then
 /// have.
-pub async fn steer_app(api: &Api) -> &'static str {
+pub async fn change_each_control(api: &Api) -> &'static str {
     let change = async |method, path: &str, body| api.call(method, path, body).await.expect(204);
     let post = async |path: &str| change(Method::POST, path, Value::Null).await;
     let delete = async |path: &str| change(Method::DELETE, path, Value::Null).await;
@@ -68,7 +69,7 @@ pub async fn steer_app(api: &Api) -> &'static str {
 }
 
 #[tokio::test]
-async fn a_slip_in_the_type_never_widens_an_order_to_the_whole_app() {
+async fn a_typo_in_the_type_never_applies_an_action_to_the_whole_app() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let (_server, api) = rig.api().await;
     for (method, path) in

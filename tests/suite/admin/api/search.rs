@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::client::{Api, each, escaped};
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::support::api::{Api, each, escaped};
 use crate::support::rig::Rig;
 
-on_each_engine!(tasks_are_found_however_far_down_the_table, the_history_is_filtered_and_paged);
+on_each_engine!(search_finds_tasks_anywhere_in_the_table, the_history_is_filtered_and_paged);
 
 /// Reads every page of a list, and returns one field of each item.
 async fn all(api: &Api, path: &str, field: &str) -> Vec<String> {
@@ -20,7 +20,7 @@ async fn all(api: &Api, path: &str, field: &str) -> Vec<String> {
     }
 }
 
-async fn tasks_are_found_however_far_down_the_table(engine: Engine) {
+async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let add = async |id: &str, mut columns: Value| {
         columns["nextTriggerTime"] = "2090-01-01".into();
@@ -94,7 +94,7 @@ async fn tasks_are_found_however_far_down_the_table(engine: Engine) {
 }
 
 #[tokio::test]
-async fn a_filter_that_no_index_serves_reads_on_through_a_large_table() {
+async fn a_filter_without_an_index_pages_through_a_large_table() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     rig.sql(
         "DROP TRIGGER Task_times_inserted; \

@@ -3,9 +3,9 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::client::{Answer, Api, each, escaped};
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::support::api::{Api, Reply, each, escaped};
 use crate::support::rig::Rig;
 
 on_each_engine!(
@@ -45,50 +45,50 @@ async fn a_task_is_created_read_and_edited(engine: Engine) {
     api.put("tasks/absent?revision=1", whole).await.expect(404);
     assert_eq!(api.read("tasks/a").await["definition"], edited);
 
-    let trail = api.read("audit?task=a&limit=2").await;
-    assert_eq!(each(&trail["items"], "action"), ["edit", "pause"]);
+    let audit = api.read("audit?task=a&limit=2").await;
+    assert_eq!(each(&audit["items"], "action"), ["edit", "pause"]);
     let change = json!({"changes": {"time_zone": {"from": "asia/shanghai", "to": "utc"}}});
-    assert_eq!(trail["items"][0]["detail"], change);
-    let rest = api.read(&format!("audit?cursor={}", trail["next"].as_str().unwrap())).await;
+    assert_eq!(audit["items"][0]["detail"], change);
+    let rest = api.read(&format!("audit?cursor={}", audit["next"].as_str().unwrap())).await;
     assert_eq!((each(&rest["items"], "action"), &rest["next"]), (vec!["create"], &Value::Null));
 
     rig.add("broken", json!("{"), json!({})).await;
     rig.until_task("broken", "5|0").await;
     api.post("tasks/broken/resume", Value::Null).await.expect(422);
-    let mended = api.put("tasks/broken", json!({"type": "job"})).await.expect(200);
-    assert_eq!(mended["why"]["reason"], "no_worker");
+    let fixed = api.put("tasks/broken", json!({"type": "job"})).await.expect(200);
+    assert_eq!(fixed["why"]["reason"], "no_worker");
 }
 
 async fn each_operation_takes_effect_and_is_audited_with_its_actor(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let ((_server, admin), _worker) = tokio::join!(rig.api(), rig.worker());
-    let expected = steer_tasks(&rig, &admin).await;
+    let expected = apply_each_task_action(&rig, &admin).await;
     assert_eq!(rig.audit().await, expected);
 }
 
 /// Calls each route that changes a task, and returns the entries that the audit log should then
 /// have.
-pub async fn steer_tasks(rig: &Rig, admin: &Api) -> Vec<String> {
+pub async fn apply_each_task_action(rig: &Rig, admin: &Api) -> Vec<String> {
     let api = admin.acting_as("operator");
-    let order = async |verb, body| api.post(&format!("tasks/a/{verb}"), body).await.expect(204);
+    let action = async |verb, body| api.post(&format!("tasks/a/{verb}"), body).await.expect(204);
     let fails = json!({"do": [{"give_up": "no route"}]});
     let task = json!({"id": "a", "type": "job", "cron": NEW_YEAR, "data": fails});
     api.post("tasks", task).await.expect(201);
-    order("run", Value::Null).await;
+    action("run", Value::Null).await;
     rig.until_task("a", "0|1").await;
     api.put("tasks/a", json!({"type": "job", "cron": NEW_YEAR})).await.expect(200);
     let range = json!({"from": "2020-01-01T00:00:00Z", "until": "2021-01-01T00:00:00Z"});
-    order("backfill", range).await;
+    action("backfill", range).await;
     rig.until_task("a", "0|3").await;
-    order("run", json!({"data": {"do": [{"gate": "never"}]}})).await;
+    action("run", json!({"data": {"do": [{"gate": "never"}]}})).await;
     rig.until("SELECT state FROM TaskRun", &["leased"]).await;
-    order("cancel", Value::Null).await;
+    action("cancel", Value::Null).await;
     rig.until_task("a", "0|4").await;
-    order("pause", Value::Null).await;
+    action("pause", Value::Null).await;
     rig.until_task("a", "2|4").await;
-    order("resume", Value::Null).await;
+    action("resume", Value::Null).await;
     rig.until_task("a", "0|4").await;
-    order("shards", json!({"shard": 0, "enabled": false})).await;
+    action("shards", json!({"shard": 0, "enabled": false})).await;
     let options = &api.read("tasks/a").await["definition"]["options"];
     assert_eq!(*options, json!({"disabled_shards": [0]}));
     let history = api.read("history?task=a").await;
@@ -168,7 +168,7 @@ async fn a_bad_request_is_refused_with_its_field_and_changes_nothing() {
         task[field] = value;
         assert_eq!(api.post("tasks", task).await.expect(422)["field"], field);
     }
-    let send = async |body: String| Answer::to(api.request(Method::POST, "tasks").body(body)).await;
+    let send = async |body: String| Reply::to(api.request(Method::POST, "tasks").body(body)).await;
     for (body, named) in [
         (r#"{"type": "job", "corn": ""}"#, "corn"),
         (r#"{"type": "job", "at": "noon"}"#, "at"),
@@ -210,14 +210,14 @@ async fn data_and_a_trace_reach_the_row_as_they_were_sent() {
     let (data, trace) = (r#"{"n":123456789012345678901234}"#, format!("00-{:032}-{:016}-01", 1, 1));
     let request = api.request(Method::POST, "tasks").header("traceparent", &trace);
     let created =
-        Answer::to(request.body(format!("\u{feff}{{\"type\":\"job\",\"data\":{data}}}"))).await;
+        Reply::to(request.body(format!("\u{feff}{{\"type\":\"job\",\"data\":{data}}}"))).await;
     assert!(created.text.contains(data), "{created:?}");
     let row = format!(r#"{data}|{{"traceparent":"{trace}"}}"#);
     assert_eq!(rig.sql("SELECT dataMap, contextMap FROM Task").await, [row]);
 
     let other = data.replace("1234}", "1235}");
     let run = format!("tasks/{}/run", created.expect(201)["id"].as_str().unwrap());
-    Answer::to(api.request(Method::POST, &run).body(format!(r#"{{"data":{other}}}"#)))
+    Reply::to(api.request(Method::POST, &run).body(format!(r#"{{"data":{other}}}"#)))
         .await
         .expect(204);
     assert!(

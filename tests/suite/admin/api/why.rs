@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::client::Api;
 use crate::on_each_engine;
 use crate::services::{Engine, eventually};
+use crate::support::api::Api;
 use crate::support::rig::{Rig, in_seconds};
 
-on_each_engine!(whatever_keeps_a_task_back_is_named);
+on_each_engine!(each_reason_for_not_running_is_reported);
 
 impl Api {
     /// Waits until the task has this reason, and its explanation contains `words`.
@@ -24,7 +24,7 @@ fn gate() -> Value {
     json!({"do": [{"gate": "open"}]})
 }
 
-async fn whatever_keeps_a_task_back_is_named(engine: Engine) {
+async fn each_reason_for_not_running_is_reported(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let variables = [("TEST_SLOTS", "3"), ("TEST_TYPES", "job,scarce")];
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker_with(&variables));
@@ -109,7 +109,7 @@ async fn a_mutex_is_traced_into_another_app_for_those_who_may_see_it() {
 }
 
 #[tokio::test]
-async fn what_is_easy_to_overlook_is_said() {
+async fn a_paused_grandparent_a_hold_and_a_moved_time_are_reported() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let (_server, api) = rig.api().await;
     rig.add("first", json!({}), json!({"status": 2})).await;

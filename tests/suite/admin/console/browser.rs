@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::driver::Driver;
-use super::places::{ALERT, button, field};
-use crate::admin::api::client::PASSWORD;
+use super::locators::{ALERT, button, field};
 use crate::services::DEADLINE;
+use crate::support::api::PASSWORD;
 
 pub struct Browser {
     pub driver: Driver,
@@ -42,61 +42,61 @@ impl Browser {
         self.until(script, async || self.driver.run(script, argument).await).await
     }
 
-    /// Waits until `holds` accepts the texts of all matching elements. For a form control, the text
+    /// Waits until `accepts` accepts the texts of all matching elements. For a form control, the text
     /// is its value.
     async fn until_texts(
         &self,
-        place: &str,
+        locator: &str,
         wanted: impl Debug,
-        holds: impl Fn(&[String]) -> bool,
+        accepts: impl Fn(&[String]) -> bool,
     ) {
         let script = "return all(it).map((node) =>
             node.matches?.('input, textarea, select') ? node.value : (node.innerText ?? node.textContent).trim())";
-        let look = async || {
+        let poll = async || {
             let texts: Vec<_> =
-                serde_json::from_value(self.driver.run(script, place).await?).unwrap();
-            if holds(&texts) { Ok(()) } else { Err(format!("it is {texts:?}")) }
+                serde_json::from_value(self.driver.run(script, locator).await?).unwrap();
+            if accepts(&texts) { Ok(()) } else { Err(format!("it is {texts:?}")) }
         };
-        self.until(&format!("seeing {wanted:?} in {place}"), look).await;
+        self.until(&format!("seeing {wanted:?} in {locator}"), poll).await;
     }
 
-    pub async fn sees(&self, place: &str, part: &str) {
-        self.until_texts(place, part, |texts| texts.iter().any(|it| it.contains(part))).await;
+    pub async fn sees(&self, locator: &str, part: &str) {
+        self.until_texts(locator, part, |texts| texts.iter().any(|text| text.contains(part))).await;
     }
 
-    pub async fn sees_just(&self, place: &str, wanted: &[impl AsRef<str>]) {
+    pub async fn sees_just(&self, locator: &str, wanted: &[impl AsRef<str>]) {
         let wanted: Vec<_> = wanted.iter().map(AsRef::as_ref).collect();
-        self.until_texts(place, &wanted, |texts| texts == wanted).await;
+        self.until_texts(locator, &wanted, |texts| texts == wanted).await;
     }
 
-    pub async fn sees_no(&self, place: &str) {
-        self.until_texts(place, "nothing", <[_]>::is_empty).await;
+    pub async fn sees_no(&self, locator: &str) {
+        self.until_texts(locator, "nothing", <[_]>::is_empty).await;
     }
 
-    async fn on(&self, place: &str, command: &str, body: Value) {
+    async fn on(&self, locator: &str, command: &str, body: Value) {
         let step = async || {
-            let element = self.driver.find(place).await?;
+            let element = self.driver.find(locator).await?;
             self.driver.post(&format!("{element}/{command}"), body.clone()).await
         };
-        self.until(&format!("{command} on {place}"), step).await;
+        self.until(&format!("{command} on {locator}"), step).await;
     }
 
-    pub async fn click(&self, place: &str) {
-        self.on(place, "click", json!({})).await;
+    pub async fn click(&self, locator: &str) {
+        self.on(locator, "click", json!({})).await;
     }
 
-    pub async fn type_in(&self, place: &str, text: &str) {
-        self.on(place, "value", json!({"text": text})).await;
+    pub async fn type_in(&self, locator: &str, text: &str) {
+        self.on(locator, "value", json!({"text": text})).await;
     }
 
-    pub async fn fill(&self, place: &str, text: &str) {
-        self.on(place, "clear", json!({})).await;
-        self.type_in(place, text).await;
+    pub async fn fill(&self, locator: &str, text: &str) {
+        self.on(locator, "clear", json!({})).await;
+        self.type_in(locator, text).await;
     }
 
     /// Sets a date or time directly, since the keys to press depend on the system's locale.
-    pub async fn pick(&self, place: &str, value: &str) {
-        self.run(&format!("all(it)[0].value = {}", json!(value)), place).await;
+    pub async fn pick(&self, locator: &str, value: &str) {
+        self.run(&format!("all(it)[0].value = {}", json!(value)), locator).await;
     }
 
     /// Answers a confirmation dialog with `accept` or `dismiss`, and returns its question.
@@ -109,9 +109,9 @@ impl Browser {
     }
 
     /// Runs an action that loads another page or reloads this one, and waits for the page.
-    pub async fn leaving(&self, deed: impl Future<Output = ()>) {
+    pub async fn leaving(&self, action: impl Future<Output = ()>) {
         self.run("window.isLeft = true; document.getElementById('problem')?.remove()", "").await;
-        deed.await;
+        action.await;
         let script = "return document.getElementById('problem')?.textContent
             ?? (!window.isLeft && document.readyState === 'complete')";
         let arrive = async || match self.driver.run(script, "").await? {
@@ -129,8 +129,8 @@ impl Browser {
         self.check_page().await;
     }
 
-    pub async fn press(&self, place: &str) {
-        self.leaving(self.click(place)).await;
+    pub async fn press(&self, locator: &str) {
+        self.leaving(self.click(locator)).await;
     }
 
     pub async fn go_back(&self) {
@@ -139,19 +139,19 @@ impl Browser {
     }
 
     /// Returns the question of the confirmation dialog.
-    pub async fn press_and_confirm(&self, place: &str) -> String {
+    pub async fn press_and_confirm(&self, locator: &str) -> String {
         let mut question = String::new();
-        let deed = async {
-            self.click(place).await;
+        let action = async {
+            self.click(locator).await;
             question = self.answer("accept").await;
         };
-        self.leaving(deed).await;
+        self.leaving(action).await;
         question
     }
 
-    pub async fn press_in_vain(&self, place: &str, refusal: &str) {
+    pub async fn press_expecting_error(&self, locator: &str, refusal: &str) {
         self.run("document.getElementById('problem')?.remove()", "").await;
-        self.click(place).await;
+        self.click(locator).await;
         self.sees(ALERT, refusal).await;
     }
 
@@ -173,7 +173,7 @@ impl Browser {
         for entry in log.as_array().unwrap() {
             // The browser also logs the 4xx responses that tests provoke on purpose.
             let message = entry["message"].as_str().unwrap();
-            let is_of_page = |it| message.starts_with(&format!("{}{it}", self.origin));
+            let is_of_page = |path| message.starts_with(&format!("{}{path}", self.origin));
             let is_refusal = entry["source"] == "network" && message.contains("status of 4");
             assert!(is_refusal && ["/apps/", "/login"].into_iter().any(is_of_page), "{entry}");
         }

@@ -16,7 +16,7 @@ pub const ZONE: &str = "Asia/Shanghai";
 
 /// Starts chromedriver, and kills its process group, including the browser, when standard input
 /// closes. That also happens if the tests are killed and no destructor runs.
-const KEEPER: &str = "(chromedriver --port=0; echo driver ended) & read -r _; kill -KILL 0";
+const SUPERVISOR: &str = "(chromedriver --port=0; echo driver ended) & read -r _; kill -KILL 0";
 
 const FLAGS: [&str; 10] = [
     // Make Back reload the page. That is the harder case, and a browser may always do it.
@@ -35,7 +35,7 @@ const FLAGS: [&str; 10] = [
 pub struct Driver {
     url: String,
     http: reqwest::Client,
-    keeper: Child,
+    supervisor: Child,
     /// Holds the profile and everything else that the browser writes.
     folder: TempDir,
 }
@@ -45,15 +45,15 @@ impl Driver {
         taskbell_tests::machine::share().await;
         let folder = tempfile::tempdir().unwrap();
         let log = File::create(folder.path().join("log")).unwrap();
-        let keeper = (Command::new("sh").args(["-c", KEEPER]).process_group(0))
-            .envs(["TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"].map(|it| (it, folder.path())))
+        let supervisor = (Command::new("sh").args(["-c", SUPERVISOR]).process_group(0))
+            .envs(["TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"].map(|name| (name, folder.path())))
             .envs([("TZ", ZONE), ("LANGUAGE", "en_US")])
             .stdin(Stdio::piped())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn()
             .unwrap();
-        let mut driver = Self { url: String::new(), http: web::client(), keeper, folder };
+        let mut driver = Self { url: String::new(), http: web::client(), supervisor, folder };
         let port = eventually("chromedriver listens", async || driver.port()).await;
         driver.url = format!("http://127.0.0.1:{port}/session");
 
@@ -95,7 +95,7 @@ impl Driver {
     /// Returns the WebDriver path of the first element that matches.
     pub async fn find(&self, xpath: &str) -> Result<String, String> {
         let found = self.post("/element", json!({"using": "xpath", "value": xpath})).await?;
-        let id = found.as_object().and_then(|it| it.values().next()?.as_str());
+        let id = found.as_object().and_then(|fields| fields.values().next()?.as_str());
         Ok(format!("/element/{}", id.unwrap()))
     }
 
@@ -121,6 +121,6 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         // `wait` first closes the script's standard input, which stops the browser.
-        let _ = self.keeper.wait();
+        let _ = self.supervisor.wait();
     }
 }

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::browser::Browser;
 use super::driver::{Driver, ZONE};
-use super::places::*;
-use crate::admin::api::client::Api;
+use super::locators::*;
 use crate::process::Process;
+use crate::support::api::Api;
 
 const TAB: &str = "\u{e004}";
 const ENTER: &str = "\u{e007}";
@@ -23,34 +23,38 @@ impl Browser {
             steps.push(step("keyDown", key));
             steps.extend((!SHIFT.contains(key)).then(|| step("keyUp", key)));
         }
-        steps.extend(keys.chars().filter(|key| SHIFT.contains(*key)).map(|it| step("keyUp", it)));
+        steps.extend(keys.chars().filter(|key| SHIFT.contains(*key)).map(|key| step("keyUp", key)));
         let actions = json!({"actions": [{"type": "key", "id": "keyboard", "actions": steps}]});
         self.driver.post("/actions", actions).await.unwrap();
     }
 
-    async fn is_at(&self, place: &str) -> bool {
-        self.run("return all(it).includes(document.activeElement)", place).await == true
+    async fn is_at(&self, locator: &str) -> bool {
+        self.run("return all(it).includes(document.activeElement)", locator).await == true
     }
 
-    async fn reach(&self, place: &str, keys: &str) {
+    async fn reach(&self, locator: &str, keys: &str) {
         for _ in 0..MAX_TABS {
-            if self.is_at(place).await {
+            if self.is_at(locator).await {
                 let outline = "return getComputedStyle(document.activeElement).outlineStyle";
-                return assert_ne!(self.run(outline, "").await, "none", "{place} hides its focus");
+                return assert_ne!(
+                    self.run(outline, "").await,
+                    "none",
+                    "{locator} hides its focus"
+                );
             }
             self.keys(keys).await;
         }
-        panic!("the keyboard does not reach {place}");
+        panic!("the keyboard does not reach {locator}");
     }
 
-    async fn enter(&self, place: &str) {
-        self.reach(place, TAB).await;
+    async fn enter(&self, locator: &str) {
+        self.reach(locator, TAB).await;
         self.leaving(self.keys(ENTER)).await;
     }
 }
 
 #[tokio::test]
-async fn the_link_of_dev_opens_a_console_that_needs_no_mouse() {
+async fn the_dev_console_works_with_the_keyboard_only() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("dev.db");
     let file = file.to_str().unwrap();

@@ -6,10 +6,10 @@ use reqwest::Method;
 use serde_json::json;
 
 use self::Needs::*;
-use super::visitor::{SESSION, Visitor, hidden_field};
 use super::{RARE_CRON, address, console_routes};
-use crate::admin::api::client::{Answer, Api, escaped};
 use crate::services::Engine;
+use crate::support::api::{Api, Reply, escaped};
+use crate::support::console_client::{ConsoleClient, SESSION, hidden_field};
 use crate::support::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -93,10 +93,10 @@ impl Step {
         PAGES.map(|(route, needs)| step(route, needs, None)).into_iter().chain(forms).collect()
     }
 
-    async fn expect(&self, visitor: &Visitor, who: &str, status: u16) -> Answer {
+    async fn expect(&self, console: &ConsoleClient, who: &str, status: u16) -> Reply {
         let answer = match &self.form {
-            Some(form) => visitor.post(&self.path, form).await,
-            None => visitor.get(&self.path).await,
+            Some(form) => console.post(&self.path, form).await,
+            None => console.get(&self.path).await,
         };
         let Self { path, form, .. } = self;
         assert_eq!(answer.status, status, "{who} at {path} with {form:?}: {answer:?}");
@@ -104,7 +104,7 @@ impl Step {
     }
 }
 
-async fn check_that_the_tables_are_whole(admin: &Visitor) {
+async fn assert_all_routes_and_actions_are_listed(admin: &ConsoleClient) {
     let pages = PAGES.map(|(route, _)| format!("GET {route}"));
     let listed = pages.into_iter().chain(FORMS.map(|(route, ..)| format!("POST {route}")));
     let routed = console_routes().into_iter().map(|(method, path)| format!("{method} {path}"));
@@ -114,7 +114,7 @@ async fn check_that_the_tables_are_whole(admin: &Visitor) {
         // The error for an unknown action lists the known ones. The header asks for it as plain
         // text.
         let request = admin.form(&address(route, ""), "action=unknown");
-        let refusal = Answer::to(request.header("taskbell-script", "1")).await.text;
+        let refusal = Reply::to(request.header("taskbell-script", "1")).await.text;
         let known = refusal.split_once("expected one of").unwrap().1;
         let forms = FORMS.iter().filter(|form| form.0 == route);
         let listed = forms.map(|(.., form)| form.split(['=', '&']).nth(1).unwrap());
@@ -125,13 +125,16 @@ async fn check_that_the_tables_are_whole(admin: &Visitor) {
 
 /// Returns clients without a valid session. Each has a valid form token, so only the session can
 /// cause a rejection.
-async fn without_a_session(api: &Api, viewer: &Visitor) -> Vec<(&'static str, Visitor)> {
+async fn without_a_session(
+    api: &Api,
+    viewer: &ConsoleClient,
+) -> Vec<(&'static str, ConsoleClient)> {
     const SIGNATURE_END: &str = "%3D";
-    let (nobody, real) = (Visitor::arriving(api).await, &viewer.cookies[SESSION]);
+    let (nobody, real) = (ConsoleClient::signed_out(api).await, &viewer.cookies[SESSION]);
     let with = |session: String| {
-        let mut visitor = viewer.clone();
-        visitor.cookies.insert(SESSION.into(), session);
-        visitor
+        let mut console = viewer.clone();
+        console.cookies.insert(SESSION.into(), session);
+        console
     };
     let content = &real[real.find("%7B").unwrap()..];
     // All users share one password hash, so only the signature distinguishes this from the admin's
@@ -143,7 +146,7 @@ async fn without_a_session(api: &Api, viewer: &Visitor) -> Vec<(&'static str, Vi
         ("unsigned", with(content.to_owned())),
         ("forged", with(format!("{}{SIGNATURE_END}{content}", "A".repeat(43)))),
         ("another signed cookie", with(nobody.cookies["taskbell_form"].clone())),
-        ("an API token", Visitor { api: api.acting_as("root"), ..nobody.clone() }),
+        ("an API token", ConsoleClient { api: api.acting_as("root"), ..nobody.clone() }),
         ("nobody", nobody),
     ]
 }
@@ -173,10 +176,10 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     for (name, has) in
         [("stranger", AnySession), ("viewer", Viewer), ("operator", Operator), ("admin", Admin)]
     {
-        users.push((name, has, Visitor::signed_in(&api, name).await));
+        users.push((name, has, ConsoleClient::signed_in(&api, name).await));
     }
     let (viewer, admin) = (&users[1].2, &users[3].2);
-    check_that_the_tables_are_whole(admin).await;
+    assert_all_routes_and_actions_are_listed(admin).await;
     let editor = admin.get(&address(EDIT, "secret")).await;
     let steps = Step::all(&[
         ("{cron}", RARE_CRON.into()),
@@ -186,9 +189,9 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
         ("{host}", rig.sql("SELECT host FROM TaskWorker").await.concat()),
     ]);
     let outsiders = without_a_session(&api, viewer).await;
-    let other_session = Visitor::signed_in(&api, "admin").await;
+    let other_session = ConsoleClient::signed_in(&api, "admin").await;
     let bad_tokens = [None, Some(String::new()), other_session.form_token]
-        .map(|form_token| Visitor { form_token, ..admin.clone() });
+        .map(|form_token| ConsoleClient { form_token, ..admin.clone() });
 
     let before = contents(&rig).await;
     for step in &steps {
@@ -206,14 +209,14 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
         for (who, _, user) in users.iter().filter(|(_, has, _)| *has < step.needs) {
             assert!(step.expect(user, who, 403).await.text.contains("This needs the role"));
         }
-        for visitor in bad_tokens.iter().filter(|_| step.form.is_some()) {
-            let answer = step.expect(visitor, "a bad form token", 403).await;
+        for console in bad_tokens.iter().filter(|_| step.form.is_some()) {
+            let answer = step.expect(console, "a bad form token", 403).await;
             assert!(answer.text.contains("came from another site"));
         }
     }
     for (method, route) in taskbell_server::web::http::routes() {
         if method != Method::GET && route.starts_with("/api/v1") {
-            let answer = Answer::to(admin.request(method, &address(&route, "secret"))).await;
+            let answer = Reply::to(admin.request(method, &address(&route, "secret"))).await;
             assert_eq!(answer.status, 401, "a cookie at {route}");
         }
     }
@@ -238,9 +241,9 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
 async fn with_no_account_every_route_is_closed() {
     let rig = Rig::new(Engine::Sqlite).await;
     let (_server, api) = rig.api().await;
-    let nobody = Visitor::arriving(&api).await;
+    let nobody = ConsoleClient::signed_out(&api).await;
     for (method, route) in console_routes() {
-        let answer = Answer::to(nobody.request(method, &address(&route, "a"))).await;
+        let answer = Reply::to(nobody.request(method, &address(&route, "a"))).await;
         assert_eq!(answer.status, 401, "{route}");
         assert!(answer.text.contains("No user or token is configured"), "{route}");
     }

@@ -4,9 +4,9 @@ use argon2::Argon2;
 use argon2::password_hash::PasswordHasher;
 use url::Url;
 
-use super::visitor::{SESSION, Visitor};
-use crate::admin::api::client::{Answer, COOKIE_SECRET, PASSWORD, escaped, token, user_section};
 use crate::services::{Engine, eventually};
+use crate::support::api::{COOKIE_SECRET, PASSWORD, Reply, escaped, token, user_section};
+use crate::support::console_client::{ConsoleClient, SESSION};
 use crate::support::rig::Rig;
 
 async fn rig() -> Rig {
@@ -20,7 +20,7 @@ async fn a_session_works_on_every_server_until_its_account_changes() {
     let (_second, second) = rig.api().await;
     let mut users = Vec::new();
     for name in ["admin", "operator", "root"] {
-        let mut user = Visitor::signed_in(&first, name).await;
+        let mut user = ConsoleClient::signed_in(&first, name).await;
         user.api.origin = second.origin.clone();
         assert_eq!(user.post("/apps/shop/act", "action=hold&name=job&back=/").await.status, 303);
         users.push(user);
@@ -31,7 +31,7 @@ async fn a_session_works_on_every_server_until_its_account_changes() {
         rig.top_settings = rig.top_settings.replace(old, new);
         rig.configure("");
     };
-    let ends = async |user: &Visitor| {
+    let ends = async |user: &ConsoleClient| {
         eventually("the session ends", async || (!user.is_signed_in().await).then_some(())).await;
         assert_eq!(user.get("tasks").await.status, 401);
     };
@@ -54,10 +54,10 @@ async fn a_session_works_on_every_server_until_its_account_changes() {
 }
 
 #[tokio::test]
-async fn guessing_passwords_is_stopped() {
+async fn password_guessing_is_throttled() {
     let rig = rig().await;
     let (server, api) = rig.api().await;
-    let guesser = Visitor::arriving(&api).await;
+    let guesser = ConsoleClient::signed_out(&api).await;
     // Do not expect an exact count: on a slow machine, early failures may expire, which they do
     // after a minute.
     let mut guesses = 0;
@@ -65,27 +65,27 @@ async fn guessing_passwords_is_stopped() {
         let answer = guesser.try_password(["admin", "ADMIN "][guesses % 2], "hunter2").await;
         assert!(!answer.header("set-cookie").contains(SESSION));
         guesses += 1;
-        Some(answer).filter(|it| it.status != 401)
+        Some(answer).filter(|reply| reply.status != 401)
     });
     let stopped = stopped.await;
     assert!(stopped.status == 429 && guesses > 5, "{guesses}: {stopped:?}");
     let wait: u32 = stopped.header("retry-after").parse().unwrap();
     assert!(stopped.text.contains(&format!("Try again in {wait} seconds.")));
     assert_eq!(guesser.try_password("admin", PASSWORD).await.status, 429);
-    assert!(Visitor::signed_in(&api, "operator").await.is_signed_in().await);
+    assert!(ConsoleClient::signed_in(&api, "operator").await.is_signed_in().await);
     assert!(!server.log().contains("hunter2"));
 }
 
 #[tokio::test]
-async fn behind_a_proxy_one_clients_failures_stop_no_other() {
+async fn behind_a_proxy_each_client_is_throttled_separately() {
     let mut rig = Rig::new(Engine::Sqlite).await;
     rig.top_settings = "behind_proxy = true".into();
     let rig = rig.with_accounts();
     let (_server, api) = rig.api().await;
-    let visitor = Visitor::arriving(&api).await;
+    let console = ConsoleClient::signed_out(&api).await;
     let status_from = async |client: &str, password: &str| {
-        let request = visitor.form("/login", &format!("name=admin&password={}", escaped(password)));
-        Answer::to(request.header("x-forwarded-for", format!("192.0.2.2, {client}"))).await.status
+        let request = console.form("/login", &format!("name=admin&password={}", escaped(password)));
+        Reply::to(request.header("x-forwarded-for", format!("192.0.2.2, {client}"))).await.status
     };
     eventually("the guesser is stopped", async || {
         (status_from("192.0.2.1", "guess").await == 429).then_some(())
@@ -98,27 +98,27 @@ async fn behind_a_proxy_one_clients_failures_stop_no_other() {
 async fn links_and_forms_are_not_trusted() {
     let rig = rig().await;
     let (_server, api) = rig.api().await;
-    let admin = Visitor::signed_in(&api, "admin").await;
+    let admin = ConsoleClient::signed_in(&api, "admin").await;
     back_stays_on_this_site(&admin).await;
     a_large_body_is_refused(&admin, &rig).await;
 
     // Only `taskbell dev` allows signing in by link, and an API token is never accepted as a
     // password.
-    let mut visitor = Visitor::arriving(&api).await;
-    let page = visitor.get(&format!("/login?token={}", token("admin"))).await;
-    visitor.keep_cookies(&page);
-    assert!(page.status == 200 && !visitor.is_signed_in().await);
-    assert_eq!(visitor.try_password("token:admin", &token("admin")).await.status, 401);
+    let mut console = ConsoleClient::signed_out(&api).await;
+    let page = console.get(&format!("/login?token={}", token("admin"))).await;
+    console.keep_cookies(&page);
+    assert!(page.status == 200 && !console.is_signed_in().await);
+    assert_eq!(console.try_password("token:admin", &token("admin")).await.status, 401);
 
-    let request = visitor.form("/login", &format!("name=root&password={}", escaped(PASSWORD)));
-    let answer = Answer::to(request.header("x-forwarded-proto", "https")).await;
+    let request = console.form("/login", &format!("name=root&password={}", escaped(PASSWORD)));
+    let answer = Reply::to(request.header("x-forwarded-proto", "https")).await;
     for part in [SESSION, "; HttpOnly", "; SameSite=Lax", "; Secure"] {
         assert!(answer.header("set-cookie").contains(part), "{part}: {answer:?}");
     }
 }
 
 /// The test only reads these addresses from the responses. It never requests them.
-async fn back_stays_on_this_site(admin: &Visitor) {
+async fn back_stays_on_this_site(admin: &ConsoleClient) {
     let home = Url::parse(&admin.api.origin).unwrap();
     let own = "/apps/shop/tasks?search=a%20b";
     let foreign = [
@@ -151,7 +151,7 @@ async fn back_stays_on_this_site(admin: &Visitor) {
     }
 }
 
-async fn a_large_body_is_refused(admin: &Visitor, rig: &Rig) {
+async fn a_large_body_is_refused(admin: &ConsoleClient, rig: &Rig) {
     const MAX_BYTES: usize = 1 << 20;
     let token = format!("&form_token={}", escaped(admin.form_token.as_ref().unwrap()));
     // Exceed the limit by only one byte, so that the whole body is sent before the server closes

@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 
-use super::visitor::{SESSION, Visitor};
-use crate::admin::api::client::{Answer, Api, PASSWORD, escaped};
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually};
+use crate::support::api::{Api, PASSWORD, Reply, escaped};
+use crate::support::console_client::{ConsoleClient, SESSION};
 use crate::support::rig::Rig;
 
 const HOLD: &str = "action=hold&name=job&back=/";
@@ -16,13 +16,13 @@ async fn behind_proxy() -> Rig {
     Rig { top_settings, ..Rig::new(Engine::Sqlite).await }.with_accounts()
 }
 
-async fn try_from(visitor: &Visitor, address: &str, password: &str) -> u16 {
-    let request = visitor.form("/login", &format!("name=admin&password={}", escaped(password)));
-    Answer::to(request.header("x-forwarded-for", address)).await.status
+async fn try_from(console: &ConsoleClient, address: &str, password: &str) -> u16 {
+    let request = console.form("/login", &format!("name=admin&password={}", escaped(password)));
+    Reply::to(request.header("x-forwarded-for", address)).await.status
 }
 
-fn at(api: &Api, visitor: &Visitor) -> Visitor {
-    let mut copy = visitor.clone();
+fn at(api: &Api, console: &ConsoleClient) -> ConsoleClient {
+    let mut copy = console.clone();
     copy.api.origin = api.origin.clone();
     copy
 }
@@ -31,35 +31,35 @@ fn at(api: &Api, visitor: &Visitor) -> Visitor {
 async fn guesses_from_other_addresses_are_slowed_and_lock_nobody_out() {
     let rig = behind_proxy().await;
     let (_server, api) = rig.api().await;
-    let visitor = &Visitor::arriving(&api).await;
+    let console = &ConsoleClient::signed_out(&api).await;
     for address in 1..=4 {
         for _ in 0..5 {
-            assert_eq!(try_from(visitor, &format!("192.0.2.{address}"), "guess").await, 401);
+            assert_eq!(try_from(console, &format!("192.0.2.{address}"), "guess").await, 401);
         }
     }
     // An IPv6 client gains nothing from using other addresses in its /64, or from guessing
     // concurrently.
     let guesses = (1..=20)
-        .map(|host| async move { try_from(visitor, &format!("2001:db8::{host}"), "guess").await });
+        .map(|host| async move { try_from(console, &format!("2001:db8::{host}"), "guess").await });
     let statuses = join_all(guesses).await;
-    assert_eq!(statuses.iter().filter(|it| **it != 429).count(), 3, "{statuses:?}");
-    assert_eq!(try_from(visitor, "192.0.2.1", PASSWORD).await, 429);
+    assert_eq!(statuses.iter().filter(|status| **status != 429).count(), 3, "{statuses:?}");
+    assert_eq!(try_from(console, "192.0.2.1", PASSWORD).await, 429);
 
-    assert_eq!(try_from(visitor, "192.0.2.100", "a typing error").await, 401);
-    assert_eq!(try_from(visitor, "192.0.2.100", PASSWORD).await, 303);
+    assert_eq!(try_from(console, "192.0.2.100", "a typing error").await, 401);
+    assert_eq!(try_from(console, "192.0.2.100", PASSWORD).await, 303);
 }
 
 #[tokio::test]
-async fn a_browser_that_has_signed_in_before_is_not_stopped_with_its_address() {
+async fn a_known_browser_is_not_throttled_with_its_address() {
     let rig = Rig::new(Engine::Sqlite).await.with_accounts();
     let (_server, api) = rig.api().await;
-    let mut returning = Visitor::arriving(&api).await;
+    let mut returning = ConsoleClient::signed_out(&api).await;
     let first_time = returning.try_password("admin", PASSWORD).await;
     returning.keep_cookies(&first_time);
     returning.cookies.remove(SESSION);
 
-    let colleague = Visitor::signed_in(&api, "viewer").await;
-    let is_stopped = async |guesser: &Visitor| {
+    let colleague = ConsoleClient::signed_in(&api, "viewer").await;
+    let is_stopped = async |guesser: &ConsoleClient| {
         (guesser.try_password("admin", "guess").await.status == 429).then_some(())
     };
     eventually("the colleague is stopped", async || is_stopped(&colleague).await).await;
@@ -69,7 +69,7 @@ async fn a_browser_that_has_signed_in_before_is_not_stopped_with_its_address() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn sign_ins_share_their_memory() {
+async fn sign_ins_reuse_their_hashing_memory() {
     let rig = behind_proxy().await;
     let (server, api) = rig.api().await;
     let resident_megabytes = || {
@@ -77,22 +77,24 @@ async fn sign_ins_share_their_memory() {
         let kilobytes = status.split_once("RssAnon:").unwrap().1.split_whitespace().next();
         kilobytes.unwrap().parse::<u64>().unwrap() >> 10
     };
-    let visitor = Visitor::arriving(&api).await;
-    assert_eq!(try_from(&visitor, "192.0.2.1", PASSWORD).await, 303);
+    let console = ConsoleClient::signed_out(&api).await;
+    assert_eq!(try_from(&console, "192.0.2.1", PASSWORD).await, 303);
     let before = resident_megabytes();
     for _ in 0..12 {
-        assert_eq!(try_from(&visitor, "192.0.2.1", PASSWORD).await, 303);
+        assert_eq!(try_from(&console, "192.0.2.1", PASSWORD).await, 303);
     }
     // One password check needs 19 MiB.
     assert!(resident_megabytes() < before + 15, "from {before} to {}", resident_megabytes());
 }
 
 #[tokio::test]
-async fn signing_out_ends_every_copy_on_every_server_and_for_good() {
+async fn signing_out_permanently_ends_every_copy_of_the_session_on_every_server() {
     let rig = Rig::mysql().await.with_accounts();
     let ((first_server, first), (_second_server, second)) = (rig.api().await, rig.api().await);
-    let (mut user, elsewhere) =
-        (Visitor::signed_in(&first, "root").await, Visitor::signed_in(&first, "root").await);
+    let (mut user, elsewhere) = (
+        ConsoleClient::signed_in(&first, "root").await,
+        ConsoleClient::signed_in(&first, "root").await,
+    );
     let earlier = user.clone();
     let again = user.try_password("root", PASSWORD).await;
     user.keep_cookies(&again);
@@ -103,7 +105,7 @@ async fn signing_out_ends_every_copy_on_every_server_and_for_good() {
     misspelt.cookies.insert("taskbell%5Fsession".into(), cookie);
     assert_eq!(earlier.post("/logout", "").await.status, 303);
     let assert_ended = async |api: &Api| {
-        for copy in [&user, &earlier, &misspelt].map(|it| at(api, it)) {
+        for copy in [&user, &earlier, &misspelt].map(|client| at(api, client)) {
             assert_eq!(copy.post("/apps/shop/act", HOLD).await.status, 401);
             assert_eq!(copy.get("tasks").await.status, 401);
             assert!(copy.get("/").await.header("location").starts_with("/login"));
@@ -132,7 +134,7 @@ async fn a_sign_out_during_an_outage_reaches_other_servers_after_it() {
     let text = std::fs::read_to_string(rig.configure("")).unwrap();
     let config = rig.file("proxied.toml", text.replace(&rig.db.url, &database.url));
     let server = Process::start("taskbell", &["server", "--config", &config], &[]);
-    let user = Visitor::signed_in(&Api::of(&server).await, "admin").await;
+    let user = ConsoleClient::signed_in(&Api::of(&server).await, "admin").await;
 
     database.cut();
     assert_eq!(user.post("/logout", "").await.status, 303);

@@ -3,21 +3,22 @@
 use serde_json::{Value, json};
 use url::Url;
 
-use super::visitor::Visitor;
-use crate::admin::api::client::{Api, each};
 use crate::on_each_engine;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually};
+use crate::support::api::{Api, each};
+use crate::support::console_client::ConsoleClient;
 use crate::support::rig::{Rig, ids, in_seconds};
 
-on_each_engine!(the_figures_are_those_of_the_runs);
+on_each_engine!(the_statistics_match_the_runs);
 
 /// Sums fields over all rows, since the runs may end in different minutes or days.
 fn sums<const N: usize>(rows: &Value, fields: [&str; N]) -> [u64; N] {
-    fields.map(|field| rows.as_array().unwrap().iter().map(|it| it[field].as_u64().unwrap()).sum())
+    fields
+        .map(|field| rows.as_array().unwrap().iter().map(|row| row[field].as_u64().unwrap()).sum())
 }
 
-async fn the_figures_are_those_of_the_runs(engine: Engine) {
+async fn the_statistics_match_the_runs(engine: Engine) {
     const COUNTS: [&str; 3] = ["succeeded", "failed", "failed_attempts"];
     let rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
@@ -34,7 +35,8 @@ async fn the_figures_are_those_of_the_runs(engine: Engine) {
             let it = (overview.status != 503).then(|| overview.expect(200))?;
             let backlog = ["running", "queued", "due", "waiting"].map(|part| &it[part]);
             // The `concerns` field is read before the series, so it may lag behind.
-            let failed = it["concerns"].as_array()?.iter().find(|it| it["kind"] == "failed")?;
+            let failed =
+                it["concerns"].as_array()?.iter().find(|issue| issue["kind"] == "failed")?;
             let is_named = failed["type"] == "job" && failed["count"] == 2;
             let is_counted = sums(&it["series"], COUNTS) == [6, 2, 5] && backlog == [1, 3, 0, 0];
             (is_named && is_counted).then_some(())
@@ -43,7 +45,7 @@ async fn the_figures_are_those_of_the_runs(engine: Engine) {
     }
     let report = api.list("report").await;
     assert_eq!((sums(&report, COUNTS), sums(&report, ["runs"])), ([6, 2, 5], [8]));
-    assert!(each(&report, "type").iter().all(|it| *it == "job"));
+    assert!(each(&report, "type").iter().all(|name| *name == "job"));
     for row in report.as_array().unwrap().iter().filter(|row| row["succeeded"] != 0) {
         let number = |field: &str| row[field].as_f64().unwrap();
         assert_eq!(number("success_rate"), number("succeeded") / number("runs"));
@@ -73,7 +75,7 @@ async fn a_formula_stays_text_in_csv(rig: &Rig, api: &Api) {
     }
     let is_counted = async || (sums(&api.list("report").await, ["runs"]) == [13]).then_some(());
     eventually("the report has them", is_counted).await;
-    let viewer = Visitor::signed_in(api, "viewer").await;
+    let viewer = ConsoleClient::signed_in(api, "viewer").await;
     for csv in [api.get("report.csv").await, viewer.get("/apps/shop/reports.csv").await] {
         assert!(csv.header("content-type").starts_with("text/csv"), "{csv:?}");
         for (_, cell) in cells {
@@ -95,17 +97,17 @@ async fn the_overview_shows_the_callers_apps_even_when_one_hangs() {
     let section = format!("[apps.billing]\ndatabase_url = '{}'", database.url);
     let server = shop.server_with(&section).await;
     let api = Api::of(&server).await;
-    let overview_with = async |user: &Visitor, parts: &[&str]| {
+    let overview_with = async |user: &ConsoleClient, parts: &[&str]| {
         let has_all = |page: &String| parts.iter().all(|part| page.contains(part));
-        let look = async || Some(user.get("/").await.text).filter(has_all);
-        eventually(&format!("the overview shows {parts:?}"), look).await
+        let poll = async || Some(user.get("/").await.text).filter(has_all);
+        eventually(&format!("the overview shows {parts:?}"), poll).await
     };
     for (user, own, other) in [("viewer", "shop", "billing"), ("stranger", "billing", "shop")] {
-        let user = Visitor::signed_in(&api, user).await;
+        let user = ConsoleClient::signed_in(&api, user).await;
         assert!(!overview_with(&user, &[&format!("broken-in-{own}")]).await.contains(other));
     }
 
-    let root = Visitor::signed_in(&api, "root").await;
+    let root = ConsoleClient::signed_in(&api, "root").await;
     overview_with(&root, &["broken-in-shop", "broken-in-billing"]).await;
     database.stall();
     let page = overview_with(&root, &["broken-in-shop", "Unreachable"]).await;

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::RARE_CRON;
 use super::browser::Browser;
 use super::driver::{Driver, ZONE};
-use super::places::*;
+use super::locators::*;
 use crate::process::Process;
 use crate::support::rig::Rig;
 
@@ -13,7 +13,7 @@ const LISTED_IDS: &str = "//tbody//input[@name='id']";
 const FIRE_TIMES: &str = "//*[@id='fire-times']";
 
 #[tokio::test]
-async fn an_operator_finds_creates_watches_and_steers_tasks() {
+async fn an_operator_finds_creates_watches_and_controls_tasks() {
     let rig = Rig::mysql().await.with_accounts();
     let (driver, (_server, api)) = tokio::join!(Driver::start(), rig.api());
     let b = Browser::new(driver, &api.origin);
@@ -22,8 +22,8 @@ async fn an_operator_finds_creates_watches_and_steers_tasks() {
     create(&b, &rig).await;
     let _worker = watch(&b, &rig).await;
     edit(&b, &rig).await;
-    steer_one(&b, &rig).await;
-    steer_many(&b, &rig).await;
+    act_on_one_task(&b, &rig).await;
+    act_on_many_tasks(&b, &rig).await;
     read_the_audit_trail(&b).await;
 
     b.click(&summary("admin")).await;
@@ -63,7 +63,7 @@ async fn search_and_page(b: &Browser, rig: &Rig) {
 async fn create(b: &Browser, rig: &Rig) {
     let (cron, times) = (field("Cron"), format!("{FIRE_TIMES}//li/time"));
     let five_from =
-        |year| Vec::from_iter((year..year + 5).map(|it| format!("{it}-01-01 09:30:00")));
+        |year| Vec::from_iter((year..year + 5).map(|year| format!("{year}-01-01 09:30:00")));
     b.press(&link("New task")).await;
     b.fill(&cron, "0 0 6 ? * 1").await;
     b.sees(FIRE_TIMES, "The weekday 1 means Sunday").await;
@@ -84,7 +84,7 @@ async fn create(b: &Browser, rig: &Rig) {
     for (label, text) in typed {
         b.fill(&field(label), text).await;
     }
-    b.press_in_vain(&button("Save"), "A task with the id other exists already.").await;
+    b.press_expecting_error(&button("Save"), "A task with the id other exists already.").await;
     for (label, text) in typed {
         b.sees_just(&field(label), &[text]).await;
     }
@@ -118,7 +118,7 @@ async fn edit(b: &Browser, rig: &Rig) {
     b.sees_just(&field("Cron"), &[RARE_CRON]).await;
     b.fill(&field("Data"), r#"{"do": [{"gate": "one"}]"#).await;
     b.fill(&field("Mutex"), "ledger").await;
-    b.press_in_vain(&button("Save"), "data: ").await;
+    b.press_expecting_error(&button("Save"), "data: ").await;
     b.type_in(&field("Data"), "}").await;
     b.press(&button("Save")).await;
     b.sees(&fact("Data"), r#""one""#).await;
@@ -133,7 +133,7 @@ async fn backfill(b: &Browser) {
     b.press_and_confirm(&button("Run each slot")).await;
 }
 
-async fn steer_one(b: &Browser, rig: &Rig) {
+async fn act_on_one_task(b: &Browser, rig: &Rig) {
     b.press(&button("Pause")).await;
     b.sees(WHY, "It is paused.").await;
     b.press(&button("Resume")).await;
@@ -159,7 +159,7 @@ async fn steer_one(b: &Browser, rig: &Rig) {
     assert!(rig.sql("SELECT id FROM Task WHERE id = 'report'").await.is_empty());
 }
 
-async fn steer_many(b: &Browser, rig: &Rig) {
+async fn act_on_many_tasks(b: &Browser, rig: &Rig) {
     let ids = ["bulk-a", "bulk-b", "bulk-c"].map(String::from);
     let row = json!({"cronString": RARE_CRON, "timeZoneId": ZONE});
     rig.add_many(ids, json!({"do": [{"gate": "many"}]}), row).await;
@@ -173,7 +173,7 @@ async fn steer_many(b: &Browser, rig: &Rig) {
         rig.until(states, &[state, "0|0", state]).await;
     };
     b.open("/apps/shop/tasks?search=bulk").await;
-    b.press_in_vain(&button("Pause"), "Choose some tasks first.").await;
+    b.press_expecting_error(&button("Pause"), "Choose some tasks first.").await;
     for (label, notice, state) in [
         ("Pause", "Tasks paused: 2.", "2|0"),
         ("Resume", "Tasks resumed: 2.", "0|0"),

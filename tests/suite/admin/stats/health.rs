@@ -12,7 +12,7 @@ use crate::on_each_engine;
 use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 
-on_each_engine!(with_no_server_due_tasks_are_overdue_unless_held, each_kind_of_trouble_is_named);
+on_each_engine!(with_no_server_due_tasks_are_overdue_unless_held, each_kind_of_issue_is_reported);
 
 async fn health(rig: &Rig, store: &Store) -> Health {
     let expected = Expectations {
@@ -45,7 +45,7 @@ async fn with_no_server_due_tasks_are_overdue_unless_held(engine: Engine) {
     assert!(overdue.tasks.len() == 5 && overdue.tasks.iter().all(|id| id.starts_with("late")));
 }
 
-async fn each_kind_of_trouble_is_named(engine: Engine) {
+async fn each_kind_of_issue_is_reported(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.sql(&history("job", "succeeded", 3, ago(7200))).await;
     let _processes = rig.server_and_worker().await;
@@ -61,8 +61,9 @@ async fn each_kind_of_trouble_is_named(engine: Engine) {
     rig.sql(&format!("UPDATE TaskRun SET startedAt = '{started}' WHERE taskId = 'slow'")).await;
 
     let store = rig.store().await;
-    let is_whole = async || Some(health(&rig, &store).await).filter(|it| it.issues.len() >= 7);
-    let Health { backlog, issues, .. } = eventually("all is found", is_whole).await;
+    let is_whole =
+        async || Some(health(&rig, &store).await).filter(|health| health.issues.len() >= 7);
+    let Health { backlog, issues, .. } = eventually("all issues are found", is_whole).await;
     assert_eq!(backlog, Backlog { queued: 1, running: 1, ..Backlog::default() });
     let expected = [
         (Kind::NoWorker, "alone", "no worker serves type `new`"),

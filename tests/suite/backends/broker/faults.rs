@@ -4,33 +4,39 @@ use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use taskbell_backends::broker::{Command, Event};
 use url::Url;
 
-use super::hears;
-use super::rig::{APP, Log, Rig, delivery, listening, next_event, notice};
+use super::receive_wake_up;
+use super::rig::{APP, Log, Rig, delivery, listening, next_event, run_message};
 use crate::proxy::Proxy;
 use crate::services::{broker_url, eventually};
 
 #[tokio::test]
-async fn a_subscription_rides_out_outages_and_logs_each_once() {
+async fn a_subscription_survives_outages_and_logs_each_once() {
     let (log, _capturing) = Log::capture();
     let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
     let (broker, route) = (rig.broker(), rig.route("mail", None));
     let mut subscription = rig.broker_at(&proxy.url).subscribe(APP, vec![route.clone()], 10);
     listening(&mut subscription).await;
-    broker.publish(APP, vec![notice(&route, "held")]);
-    let (_, mut void) = delivery(&mut subscription).await;
+    broker.publish(APP, vec![run_message(&route, "held")]);
+    let (_, mut stale_receipt) = delivery(&mut subscription).await;
 
     for outage in 1..=2 {
         proxy.cut();
         assert!(matches!(next_event(&mut subscription).await, Event::Down));
         let retried = proxy.attempts() + 3;
-        eventually("it has retried", async || (proxy.attempts() >= retried).then_some(())).await;
+        eventually("the subscription has retried", async || {
+            (proxy.attempts() >= retried).then_some(())
+        })
+        .await;
         proxy.restore();
         listening(&mut subscription).await;
         let (again, receipt) = delivery(&mut subscription).await;
         assert_eq!(again.run.task_id, "held");
-        subscription.commands.send(Command::Ack(vec![void])).unwrap();
-        void = receipt;
-        eventually("it says so", async || (log.count(" again") == outage).then_some(())).await;
+        subscription.commands.send(Command::Ack(vec![stale_receipt])).unwrap();
+        stale_receipt = receipt;
+        eventually("the recovery is logged", async || {
+            (log.count(" again") == outage).then_some(())
+        })
+        .await;
         assert_eq!(log.count("broker_url"), outage);
     }
     drop(subscription);
@@ -39,7 +45,7 @@ async fn a_subscription_rides_out_outages_and_logs_each_once() {
 }
 
 #[tokio::test]
-async fn a_silent_broker_is_noticed_and_a_pause_outlasts_it() {
+async fn an_unresponsive_broker_is_detected_and_a_pause_survives_the_reconnect() {
     let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
     let mut url = Url::parse(&proxy.url).unwrap();
     url.set_query(Some("heartbeat=2"));
@@ -53,7 +59,7 @@ async fn a_silent_broker_is_noticed_and_a_pause_outlasts_it() {
     proxy.restore();
     rig.queue_has(&route, 0, 0).await;
     let broker = rig.broker();
-    broker.publish(APP, vec![notice(&route, "later")]);
+    broker.publish(APP, vec![run_message(&route, "later")]);
     rig.queue_has(&route, 1, 0).await;
     subscription.commands.send(Command::Resume(vec![route.clone()], 10)).unwrap();
     assert_eq!(delivery(&mut subscription).await.0.run.task_id, "later");
@@ -62,17 +68,17 @@ async fn a_silent_broker_is_noticed_and_a_pause_outlasts_it() {
 }
 
 #[tokio::test]
-async fn the_publisher_keeps_notices_through_an_outage_and_declares_again() {
+async fn the_publisher_keeps_messages_through_an_outage_and_declares_again() {
     let (log, _capturing) = Log::capture();
     let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
     let (broker, route) = (rig.broker_at(&proxy.url), rig.route("mail", None));
-    broker.publish(APP, vec![notice(&route, "before")]);
+    broker.publish(APP, vec![run_message(&route, "before")]);
     rig.queue_has(&route, 1, 0).await;
 
     proxy.cut();
     log.shows("the publisher cannot use the broker").await;
     rig.delete_queue(&rig.queue(&route)).await;
-    broker.publish(APP, (0..50).map(|id| notice(&route, id)).collect());
+    broker.publish(APP, (0..50).map(|id| run_message(&route, id)).collect());
     broker.flush().await;
     proxy.restore();
     rig.queue_has(&route, 50, 0).await;
@@ -83,10 +89,10 @@ async fn the_publisher_keeps_notices_through_an_outage_and_declares_again() {
 async fn a_deleted_queue_is_declared_again_from_either_side() {
     let rig = Rig::new().await;
     let (broker, route) = (rig.broker(), rig.route("mail", None));
-    broker.publish(APP, vec![notice(&route, "deleted")]);
+    broker.publish(APP, vec![run_message(&route, "deleted")]);
     rig.queue_has(&route, 1, 0).await;
     rig.delete_queue(&rig.queue(&route)).await;
-    broker.publish(APP, (0..50).map(|id| notice(&route, id)).collect());
+    broker.publish(APP, (0..50).map(|id| run_message(&route, id)).collect());
     rig.queue_has(&route, 50, 0).await;
 
     rig.delete_queue(&rig.queue(&route)).await;
@@ -94,7 +100,7 @@ async fn a_deleted_queue_is_declared_again_from_either_side() {
     listening(&mut subscription).await;
     rig.delete_queue(&rig.queue(&route)).await;
     rig.queue_has(&route, 0, 1).await;
-    broker.publish(APP, vec![notice(&route, "after")]);
+    broker.publish(APP, vec![run_message(&route, "after")]);
     assert_eq!(delivery(&mut subscription).await.0.run.task_id, "after");
     drop(subscription);
     rig.clean_up().await;
@@ -109,12 +115,15 @@ async fn an_unreadable_message_is_logged_and_dropped() {
     listening(&mut subscription).await;
     let channel = rig.channel().await;
     for body in [&b""[..], b"\xff\xfe", br#"{"taskId": 7}"#] {
-        let (queue, (options, properties)) = (rig.queue(&route).into(), Default::default());
-        channel.basic_publish("".into(), queue, options, body, properties).await.unwrap();
+        let queue = rig.queue(&route).into();
+        channel
+            .basic_publish("".into(), queue, Default::default(), body, Default::default())
+            .await
+            .unwrap();
     }
     eventually("all are dropped", async || (log.count("cannot be read") == 3).then_some(())).await;
 
-    broker.publish(APP, vec![notice(&route, "good")]);
+    broker.publish(APP, vec![run_message(&route, "good")]);
     assert_eq!(delivery(&mut subscription).await.0.run.task_id, "good");
     drop(subscription);
     rig.queue_has(&route, 1, 0).await;
@@ -144,7 +153,7 @@ async fn a_refused_queue_stops_no_other_and_is_tried_again() {
     assert_eq!(log.count(&format!("{} cannot be consumed", rig.queue(&taken))), 1);
     assert_eq!(log.count(&format!("{} is used as it is", rig.queue(&plain))), 1);
     for route in [&plain, &good] {
-        broker.publish(APP, vec![notice(route, 1)]);
+        broker.publish(APP, vec![run_message(route, 1)]);
         assert_eq!(&delivery(&mut subscription).await.0.route, route);
     }
 
@@ -152,7 +161,7 @@ async fn a_refused_queue_stops_no_other_and_is_tried_again() {
     rig.queue_has(&taken, 0, 1).await;
     rig.delete_queue(&rig.queue(&taken)).await;
     rig.queue_has(&taken, 0, 1).await;
-    broker.publish(APP, vec![notice(&taken, 1)]);
+    broker.publish(APP, vec![run_message(&taken, 1)]);
     assert_eq!(delivery(&mut subscription).await.0.route, taken);
     drop(subscription);
     rig.clean_up().await;
@@ -163,18 +172,18 @@ async fn wake_ups_come_back_after_an_outage_or_a_deleted_exchange() {
     let (rig, proxy) = (Rig::new().await, Proxy::to(&broker_url()).await);
     let broker = rig.broker_at(&proxy.url);
     let mut wake_ups = broker.wake_ups();
-    hears(&*broker, &mut wake_ups, "first").await;
+    receive_wake_up(&*broker, &mut wake_ups, "first").await;
     proxy.cut();
     proxy.restore();
-    hears(&*broker, &mut wake_ups, "reconnected").await;
+    receive_wake_up(&*broker, &mut wake_ups, "reconnected").await;
     rig.delete_exchange().await;
-    hears(&*broker, &mut wake_ups, "bound-again").await;
+    receive_wake_up(&*broker, &mut wake_ups, "bound-again").await;
     drop(wake_ups);
     rig.clean_up().await;
 }
 
 #[tokio::test]
-async fn a_wrong_password_is_named_but_not_shown() {
+async fn a_wrong_password_is_reported_but_not_shown() {
     let (log, _capturing) = Log::capture();
     let rig = Rig::new().await;
     let mut url = Url::parse(&broker_url()).unwrap();

@@ -18,7 +18,7 @@ async fn types_outnumber_the_channels_and_a_full_worker_pauses_only_those_with_r
     let (namespace, broker_url) = (queues.namespace.clone(), Some(url.into()));
     let rig = Rig { namespace, broker_url, ..Rig::mysql().await };
     let types: Vec<_> = ids("t", TYPES).collect();
-    let routes: Vec<Route> = types.iter().map(|it| queues.route(it, None)).collect();
+    let routes: Vec<Route> = types.iter().map(|name| queues.route(name, None)).collect();
     let settings = [("TEST_TYPES", &*types.join(",")), ("TEST_SLOTS", "1")];
     let processes = tokio::join!(rig.server(), rig.worker_with(&settings));
     for route in &routes {

@@ -82,7 +82,7 @@ impl Rig {
     }
 }
 
-pub fn notice(route: &Route, task_id: impl ToString) -> RunMessage {
+pub fn run_message(route: &Route, task_id: impl ToString) -> RunMessage {
     RunMessage {
         run: RunKey { task_id: task_id.to_string(), shard: 0 },
         route: route.clone(),
@@ -100,7 +100,7 @@ pub async fn next_event(subscription: &mut Subscription) -> Event {
 pub async fn delivery(subscription: &mut Subscription) -> (RunMessage, Receipt) {
     loop {
         match next_event(subscription).await {
-            Event::Delivered(notice, receipt) => return (notice, receipt),
+            Event::Delivered(run_message, receipt) => return (run_message, receipt),
             Event::Listening => {}
             Event::Down => panic!("the subscription went down"),
         }

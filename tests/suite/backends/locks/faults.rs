@@ -5,24 +5,26 @@ use std::time::Instant;
 
 use taskbell_core::name::Name;
 
-use super::{LONG, Rig, SHORT, Service, is_refused, ledger, take, wait_for};
+use super::{LONG, Rig, SHORT, Service, is_refused, mutex_name, take, wait_for};
 use crate::proxy::Proxy;
 use crate::services::eventually;
 
 pub async fn a_lock_outlasts_a_short_outage(service: Service) {
     let proxy = Proxy::to(&service.url).await;
     let (holder, rival) = (service.open(&proxy.url, "shop", LONG), service.worker(LONG).await);
-    let held = take(&*holder, &ledger()).await;
+    let held = take(&*holder, &mutex_name()).await;
     proxy.cut();
     let error = holder.renew(from_ref(&held)).await.unwrap_err().to_string();
     assert!(error.starts_with("lock_url: ") && error.contains(" at 127.0.0.1:"), "{error}");
-    assert!(is_refused(&*rival, &ledger()).await);
+    assert!(is_refused(&*rival, &mutex_name()).await);
 
     proxy.restore();
-    let renewed = eventually("it answers", async || holder.renew(from_ref(&held)).await.ok()).await;
+    let renewed =
+        eventually("the lock service answers", async || holder.renew(from_ref(&held)).await.ok())
+            .await;
     assert_eq!(renewed, [true]);
     holder.release(&held).await.unwrap();
-    take(&*rival, &ledger()).await;
+    take(&*rival, &mutex_name()).await;
 }
 
 /// To the service, a cut looks like a killed holder, and a stall looks like a frozen one.
@@ -34,27 +36,29 @@ pub async fn a_holder_that_is_cut_off_loses_its_lock_and_recovers(service: Servi
     proxy.restore();
 
     for fault in [Proxy::cut, Proxy::stall, Proxy::cut] {
-        let lost = wait_for(&*holder, &ledger()).await;
+        let lost = wait_for(&*holder, &mutex_name()).await;
         let sent = Instant::now();
         assert_eq!(holder.renew(from_ref(&lost)).await.unwrap(), [true]);
         fault(&proxy);
-        let next = wait_for(&*rival, &ledger()).await;
+        let next = wait_for(&*rival, &mutex_name()).await;
         assert!((holder.validity()..SHORT * 5).contains(&sent.elapsed()), "{:?}", sent.elapsed());
 
         proxy.restore();
-        let answer = eventually("it answers", async || holder.renew(from_ref(&lost)).await.ok());
+        let answer = eventually("the lock service answers", async || {
+            holder.renew(from_ref(&lost)).await.ok()
+        });
         assert_eq!(answer.await, [false]);
         let _ = holder.release(&lost).await;
         assert_eq!(rival.renew(from_ref(&next)).await.unwrap(), [true]);
         rival.release(&next).await.unwrap();
     }
-    wait_for(&*holder, &ledger()).await;
+    wait_for(&*holder, &mutex_name()).await;
 }
 
-pub async fn a_silent_service_is_an_error_and_leaves_no_lock(service: Service) {
+pub async fn an_unresponsive_service_is_an_error_and_leaves_no_lock(service: Service) {
     let proxy = Proxy::to(&service.url).await;
     let (holder, rival) = (service.open(&proxy.url, "shop", SHORT), service.worker(LONG).await);
-    let (held, other) = (wait_for(&*holder, &ledger()).await, Name::normalize("other"));
+    let (held, other) = (wait_for(&*holder, &mutex_name()).await, Name::normalize("other"));
     proxy.stall();
     let (taken, free, renewed, released) = tokio::join!(
         holder.try_lock(&other),
@@ -68,7 +72,7 @@ pub async fn a_silent_service_is_an_error_and_leaves_no_lock(service: Service) {
     proxy.restore();
     wait_for(&*holder, &Name::normalize("afterwards")).await;
     wait_for(&*rival, &other).await;
-    wait_for(&*rival, &ledger()).await;
+    wait_for(&*rival, &mutex_name()).await;
 }
 
 /// A worker takes a lock on one runtime, which a handler may block, and renews it on another.
@@ -77,7 +81,7 @@ pub async fn a_lock_outlives_the_runtime_that_asked_for_it(service: Service) {
     let elsewhere = locks.clone();
     let held = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(take(&*elsewhere, &ledger()))
+        runtime.block_on(take(&*elsewhere, &mutex_name()))
     });
     assert_eq!(locks.renew(&[held.await.unwrap()]).await.unwrap(), [true]);
 }

@@ -7,11 +7,11 @@ use argon2::password_hash::PasswordVerifier;
 use argon2::password_hash::phc::PasswordHash;
 use tokio::io::AsyncWriteExt;
 
-use super::Shell;
-use crate::admin::api::client::Api;
 use crate::process::binary;
 use crate::services::Engine;
+use crate::support::api::Api;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 /// Runs `taskbell access user`, and returns its exit code and standard output.
 async fn user(name: &str, typed: &str) -> (Option<i32>, String) {
@@ -25,7 +25,7 @@ async fn user(name: &str, typed: &str) -> (Option<i32>, String) {
 }
 
 #[tokio::test]
-async fn what_access_prints_can_be_pasted_and_lets_its_owner_in() {
+async fn the_output_of_access_works_as_configuration() {
     let mut rig = Rig::new(Engine::Sqlite).await;
     let shell = Shell(Vec::new());
     let (_, ann) = user("Ann.Lee@example.com", "\u{feff} open 芝麻 sesame \r\n").await;
@@ -51,7 +51,7 @@ async fn what_access_prints_can_be_pasted_and_lets_its_owner_in() {
 }
 
 #[tokio::test]
-async fn a_weak_password_or_an_unfit_name_or_role_is_refused() {
+async fn a_weak_password_or_an_invalid_name_or_role_is_refused() {
     for typed in ["", "short\n", "two long\nlines of it\n"] {
         assert_eq!(user("ann", typed).await, (Some(5), String::new()));
     }

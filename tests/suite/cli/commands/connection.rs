@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::Shell;
-use crate::admin::api::client::{Api, token};
 use crate::proxy::Proxy;
-use crate::services::Engine;
+use crate::services::{Engine, eventually};
+use crate::support::api::{Api, token};
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 #[tokio::test]
 async fn each_kind_of_failure_has_its_exit_code_and_shows_no_secret() {
@@ -66,7 +66,7 @@ async fn each_kind_of_failure_has_its_exit_code_and_shows_no_secret() {
 }
 
 #[tokio::test]
-async fn with_no_server_it_works_on_the_database_in_the_users_name() {
+async fn without_a_server_commands_use_the_database_and_audit_the_local_user() {
     let rig = Rig::new(Engine::Sqlite).await;
     let by_variable = Shell(vec![("TASKBELL_DATABASE_URL", rig.db.url.clone())]);
     let _worker = rig.worker().await;
@@ -84,13 +84,13 @@ async fn with_no_server_it_works_on_the_database_in_the_users_name() {
 }
 
 #[tokio::test]
-async fn a_change_wake_ups_the_servers_before_the_command_exits() {
+async fn a_change_wakes_the_servers_before_the_command_exits() {
     let rig = Rig::mysql().await;
     let url = rig.broker_url.as_deref().unwrap().into();
     let mut wake_ups = taskbell_backends::broker::open(&url, &rig.namespace).unwrap().wake_ups();
     let shell = Shell::beside(&rig);
     // Retry, since wake-ups that are sent before the listener has connected are lost.
-    crate::services::eventually("a nudge arrives", async || {
+    eventually("a wake-up arrives", async || {
         shell.ok("task add --type job").await;
         wake_ups.try_recv().ok().filter(|wake_up| wake_up.app == "shop")
     })

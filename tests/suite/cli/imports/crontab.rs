@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::cli::commands::{Shell, cells};
 use crate::on_each_engine;
 use crate::process::{Process, binary, taskbell};
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::support::shell::{Shell, cells};
 
 on_each_engine!(a_second_import_undoes_nothing);
 
@@ -21,7 +21,7 @@ const LINES: [&str; 4] = [
 /// Returns the change to each task, with the first word of its id.
 fn changes(stdout: &str) -> Vec<String> {
     let rows = cells(stdout).into_iter().skip(1).take_while(|line| !line.is_empty());
-    let mut changes: Vec<_> = rows.map(|it| it.split('-').next().unwrap().to_owned()).collect();
+    let mut changes: Vec<_> = rows.map(|row| row.split('-').next().unwrap().to_owned()).collect();
     changes.sort();
     changes
 }
@@ -46,11 +46,11 @@ async fn a_second_import_undoes_nothing(engine: Engine) {
     }
     let dry = import(0, &text, "--zone UTC --dry-run").await.stdout;
     assert!(dry.contains("line 4: @reboot: the job is left out") && !dry.contains("hunter2"));
-    assert!(rig.footprint().await == [[""; 0]; 3] && !handlers.exists());
+    assert!(rig.imported_state().await == [[""; 0]; 3] && !handlers.exists());
 
     let first = import(0, &text, flags).await.stdout;
     assert_eq!(changes(&first), ["created backup", "created digest", "created report"]);
-    let (before, toml) = (rig.footprint().await, fs::read_to_string(&handlers).unwrap());
+    let (before, toml) = (rig.imported_state().await, fs::read_to_string(&handlers).unwrap());
     assert!(before[0][0].ends_with("2090-01-01 17:30:00.000"), "{before:?}");
     assert!(toml.contains("hunter2") && !format!("{before:?}{first}").contains("hunter2"));
     assert_eq!(fs::metadata(&handlers).unwrap().permissions().mode() & 0o777, 0o600);
@@ -60,26 +60,26 @@ async fn a_second_import_undoes_nothing(engine: Engine) {
         LINES[0], LINES[1], LINES[2], LINES[3]
     );
     assert!(import(0, &shuffled, flags).await.stdout.ends_with("\n0 created, 3 unchanged\n"));
-    assert_eq!(rig.footprint().await, before);
+    assert_eq!(rig.imported_state().await, before);
 
     rig.sql(
         "UPDATE Task SET status = 2, cronString = '@hourly' WHERE id LIKE 'backup%'; \
          DELETE FROM Task WHERE id LIKE 'digest%'",
     )
     .await;
-    let (edited, shorter) = (rig.footprint().await, LINES[..2].join("\n"));
+    let (edited, shorter) = (rig.imported_state().await, LINES[..2].join("\n"));
     let again = import(0, &shorter, flags).await.stdout;
     assert_eq!(changes(&again), ["gone digest", "kept backup", "orphaned report"]);
-    assert_eq!(rig.footprint().await, edited);
+    assert_eq!(rig.imported_state().await, edited);
 
     import(0, &shorter, &format!("{flags} --overwrite --keep-orphans")).await;
     let tasks = rig.sql("SELECT status, cronString FROM Task ORDER BY id").await;
     assert_eq!(tasks, ["2|30 2 * * *", "0|@daily", "0|0 9 * * mon-fri"]);
     assert_eq!(fs::read_to_string(&handlers).unwrap(), toml);
 
-    let (before, reworded) = (rig.footprint().await, text.replace("report", "summary"));
+    let (before, reworded) = (rig.imported_state().await, text.replace("report", "summary"));
     assert!(import(6, &reworded, flags).await.stderr.contains("may run twice"));
-    assert_eq!(rig.footprint().await, before);
+    assert_eq!(rig.imported_state().await, before);
     let prune = format!("{flags} --prune");
     assert!(
         import(0, &reworded, &prune).await.stdout.ends_with("1 created, 2 unchanged, 1 deleted\n")
@@ -129,7 +129,7 @@ async fn other_users_see_neither_variables_nor_input() {
 }
 
 #[tokio::test]
-async fn a_users_crontab_is_one_wherever_it_is_kept() {
+async fn a_users_crontab_is_not_taken_for_a_system_one_by_its_path() {
     let rig = Rig::new(Engine::Sqlite).await;
     fs::create_dir(rig.folder.join("etc")).unwrap();
     let import = async |code, text: &str, flags: &str| {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::pairs;
-use crate::cli::commands::Shell;
 use crate::services::Engine;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 const YAML: &str = r#"
 spring.profiles.active: live

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::pairs;
-use crate::cli::commands::Shell;
 use crate::services::{Database, Engine};
 use crate::sql::sql;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 /// Job 2's next time is at 7 seconds past a minute.
 const TABLES: &str = r#"
@@ -48,7 +48,7 @@ async fn bean_jobs_of_each_layout_become_tasks_for_their_executors() {
     assert!(import(3, "--json").await.stderr.contains("it has no xxl_job_info"));
     sql(&xxl, TABLES).await;
     assert!(import(5, "--json").await.stderr.contains("job 7: cron: "));
-    assert_eq!(rig.footprint().await, [[""; 0]; 3]);
+    assert_eq!(rig.imported_state().await, [[""; 0]; 3]);
 
     let stdout = import(0, "--json --skip-invalid").await.stdout;
     assert!(!stdout.contains("hunter2"), "{stdout}");
@@ -71,11 +71,11 @@ async fn bean_jobs_of_each_layout_become_tasks_for_their_executors() {
         ]
     );
 
-    let before = rig.footprint().await;
+    let before = rig.imported_state().await;
     sql(&xxl, "UPDATE xxl_job_info SET trigger_next_time = trigger_next_time + 1234").await;
     sql(&xxl, "ALTER TABLE xxl_job_info CHANGE job_desc name varchar(255)").await;
     assert!(import(0, "--skip-invalid").await.stdout.ends_with("\n0 created, 6 unchanged\n"));
     sql(&xxl, OLDER_LAYOUT).await;
     assert!(import(0, "--executor Billing").await.stdout.ends_with("\n0 created, 1 unchanged\n"));
-    assert_eq!(rig.footprint().await, before);
+    assert_eq!(rig.imported_state().await, before);
 }

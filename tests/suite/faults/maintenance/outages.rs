@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::proxy::{Commit, Proxy};
 use crate::services::redis_url;

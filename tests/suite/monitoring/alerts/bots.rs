@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::receivers::{Hooks, Post, RETRY_AFTER};
 use crate::process::taskbell;
 use crate::services::{Engine, eventually};
+use crate::support::alert_receivers::{Post, RETRY_AFTER, Webhooks};
 use crate::support::rig::Rig;
 
 /// How long an issue must last before its alert is sent.
-const SETTLES_IN: Duration = Duration::from_secs(5);
+const ALERT_DELAY: Duration = Duration::from_secs(5);
 
 async fn app(name: &str) -> Rig {
     Rig { app: name.into(), ..Rig::new(Engine::Sqlite).await }
@@ -20,10 +20,10 @@ async fn add_invalid(rig: &Rig, task_type: &str) {
     rig.add(task_type, json!("{"), json!({"type": task_type})).await;
 }
 
-async fn until_told(hooks: &Hooks, bot: &str, texts: &[String]) -> Vec<Post> {
-    let said = |posts: &[Post]| posts.iter().map(|it| it.body.to_string()).collect::<String>();
+async fn until_received(hooks: &Webhooks, bot: &str, texts: &[String]) -> Vec<Post> {
+    let said = |posts: &[Post]| posts.iter().map(|post| post.body.to_string()).collect::<String>();
     let has_all = |posts: &Vec<Post>| texts.iter().all(|text| said(posts).contains(text));
-    let what = format!("{bot} is told everything");
+    let what = format!("{bot} has received every alert");
     let posts = eventually(&what, async || Some(hooks.posts(bot)).filter(has_all)).await;
     let said = said(&posts);
     assert!(texts.iter().all(|text| said.matches(text).count() == 1), "{said}");
@@ -32,7 +32,7 @@ async fn until_told(hooks: &Hooks, bot: &str, texts: &[String]) -> Vec<Post> {
 
 #[tokio::test]
 async fn apps_channels_and_servers_share_a_bots_limit_and_lose_no_alert() {
-    let (rig, hooks) = tokio::join!(app("shop"), Hooks::start());
+    let (rig, hooks) = tokio::join!(app("shop"), Webhooks::start());
     let types: Vec<_> = (10..60).map(|index| format!("kind-{index}")).collect();
     for task_type in &types {
         add_invalid(&rig, task_type).await;
@@ -44,7 +44,7 @@ async fn apps_channels_and_servers_share_a_bots_limit_and_lose_no_alert() {
     }
     let apps: String = others.iter().map(Rig::app_section).collect();
     let _servers = (rig.server_with(&apps).await, rig.server_with(&apps).await);
-    let names: Vec<_> = others.iter().map(|it| it.app.as_str()).collect();
+    let names: Vec<_> = others.iter().map(|rig| rig.app.as_str()).collect();
     let channel = |name: &str, url_end: &str, apps: &[&str]| {
         let url = format!("{}/dingtalk?access_token=hunter2{url_end}", hooks.url);
         format!("[alerts.{name}]\ntype = 'dingtalk'\nurl = '{url}'\napps = {apps:?}\n")
@@ -56,11 +56,11 @@ async fn apps_channels_and_servers_share_a_bots_limit_and_lose_no_alert() {
         hooks.channel("hanging", "dingtalk", "apps = ['app10', 'shop']"),
         hooks.channel("slack", "slack", "apps = ['shop']"),
     ];
-    let first_due = Instant::now() + SETTLES_IN;
+    let first_due = Instant::now() + ALERT_DELAY;
     rig.configure(&settings.concat());
 
     let titles: Vec<_> = names.iter().map(|app| format!("{app} needs attention")).collect();
-    let posts = until_told(&hooks, "dingtalk", &titles).await;
+    let posts = until_received(&hooks, "dingtalk", &titles).await;
     let turns = 1 + posts.last().unwrap().at.duration_since(first_due).as_secs() / 4;
     assert!(posts.len() as u64 <= turns, "{} messages in {turns} turns", posts.len());
     // Each message to the hanging bot takes 10 s to time out.
@@ -68,12 +68,12 @@ async fn apps_channels_and_servers_share_a_bots_limit_and_lose_no_alert() {
     assert!(apart < Duration::from_secs(8), "{apart:?}");
 
     let types: Vec<_> = types.iter().map(|name| format!("`{name}`")).collect();
-    assert!(until_told(&hooks, "slack", &types).await.len() > 1);
+    assert!(until_received(&hooks, "slack", &types).await.len() > 1);
 }
 
 #[tokio::test]
-async fn retry_after_holds_for_every_app_and_server_and_for_that_receiver_alone() {
-    let (shop, blog, hooks) = tokio::join!(app("shop"), app("blog"), Hooks::start());
+async fn retry_after_applies_to_every_app_and_server_but_only_to_that_receiver() {
+    let (shop, blog, hooks) = tokio::join!(app("shop"), app("blog"), Webhooks::start());
     let settings = [
         blog.app_section(),
         hooks.channel("busy-hook", "webhook", ""),
@@ -89,10 +89,13 @@ async fn retry_after_holds_for_every_app_and_server_and_for_that_receiver_alone(
     let _second = shop.server_with(&settings).await;
 
     for name in ["busy-hook", "busy-bot"] {
-        let has = |posts: &[Post], app| posts.iter().any(|it| it.body.to_string().contains(app));
-        let is_told = |posts: &Vec<Post>| has(&posts[1..], "shop") && has(&posts[1..], "blog");
-        let posts =
-            eventually("it is told", async || Some(hooks.posts(name)).filter(is_told)).await;
+        let has =
+            |posts: &[Post], app| posts.iter().any(|post| post.body.to_string().contains(app));
+        let has_arrived = |posts: &Vec<Post>| has(&posts[1..], "shop") && has(&posts[1..], "blog");
+        let posts = eventually("both apps' alerts arrive", async || {
+            Some(hooks.posts(name)).filter(has_arrived)
+        })
+        .await;
         let pause = posts[1].at - posts[0].at;
         assert!(pause >= RETRY_AFTER, "{name} was left alone for {pause:?}");
     }
@@ -101,7 +104,7 @@ async fn retry_after_holds_for_every_app_and_server_and_for_that_receiver_alone(
 
 #[tokio::test]
 async fn only_a_services_own_reply_for_success_counts_as_delivered() {
-    let (file, hooks) = (tempfile::NamedTempFile::new().unwrap(), Hooks::start().await);
+    let (file, hooks) = (tempfile::NamedTempFile::new().unwrap(), Webhooks::start().await);
     let mut cases = vec![("webhook", "empty", true), ("slack", "workflow", true)];
     for service in ["slack", "dingtalk", "wecom", "feishu"] {
         cases.extend(["empty", "object", "word", "not-ok"].map(|reply| (service, reply, false)));

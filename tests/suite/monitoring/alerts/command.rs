@@ -1,11 +1,11 @@
 //! `taskbell alert test` and `taskbell check`, with every type of channel.
 
-use super::receivers::{Hooks, Smtp, certified};
 use crate::process::{taskbell, taskbell_with};
+use crate::support::alert_receivers::{Smtp, Webhooks, certified};
 
 #[tokio::test]
 async fn each_channel_is_tried_and_its_answer_is_shown() {
-    let (folder, hooks) = (tempfile::tempdir().unwrap(), Hooks::start().await);
+    let (folder, hooks) = (tempfile::tempdir().unwrap(), Webhooks::start().await);
     let tls = certified(folder.path());
     let (starttls, smtps) = (Smtp::start(Some(tls.clone()), false), Smtp::start(Some(tls), true));
     let plain = Smtp::start(None, false);

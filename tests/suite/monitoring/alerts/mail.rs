@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::receivers::Smtp;
 use crate::process::taskbell;
 use crate::services::{Engine, eventually};
+use crate::support::alert_receivers::Smtp;
 use crate::support::rig::Rig;
 
 fn channel(smtp: &Smtp, to: &[&str], more: &str) -> String {
@@ -35,7 +35,7 @@ async fn the_greeting_has_a_fully_qualified_name() {
 }
 
 #[tokio::test]
-async fn a_refusal_of_any_kind_stops_the_mail_for_no_other_recipient() {
+async fn a_refused_recipient_does_not_stop_mail_to_the_others() {
     let smtp = Smtp::start(None, false);
     let to = ["gone", "a", "hangs-up", "b", "closing", "运维", "c", "a"];
     let said = send_test(channel(&smtp, &to, "")).await;

@@ -4,11 +4,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::metrics::{Scrape, scrape, until};
 use crate::on_each_engine;
-use crate::remote::gateway::peer::{Peer, TOKEN, Transport};
-use crate::remote::xxl_job::mock::{Mock, tell};
+use crate::remote::xxl_job::mock::{Mock, call_server};
 use crate::services::{Engine, eventually};
+use crate::support::command_worker;
+use crate::support::gateway_client::{GatewayClient, TOKEN, Transport};
+use crate::support::metrics::{Scrape, scrape, until};
 use crate::support::rig::{Rig, in_seconds};
 
 on_each_engine!(a_type_among_thousands_is_named_and_its_totals_outlive_the_history);
@@ -27,12 +28,13 @@ fn age(scraped: &Scrape, name: &str, task_type: &str) -> f64 {
 /// Checks that every metric and label in the documented alert rules is exported.
 fn assert_rules_can_fire(scraped: &Scrape) {
     let page = include_str!("../../../../docs/reference/monitoring.md");
-    let rules: Vec<_> = page.lines().filter_map(|it| it.trim().strip_prefix("expr: ")).collect();
+    let rules: Vec<_> =
+        page.lines().filter_map(|line| line.trim().strip_prefix("expr: ")).collect();
     assert!(rules.len() >= 7, "{rules:?}");
     for rule in rules {
         let words = || rule.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         for name in words().filter_map(|word| word.strip_prefix("taskbell_")) {
-            let found = scraped.keys().find(|it| it.split('{').next() == Some(name));
+            let found = scraped.keys().find(|series| series.split('{').next() == Some(name));
             let found = found.unwrap_or_else(|| panic!("a server does not export {name}"));
             for label in words().filter(|word| ["app", "type"].contains(word)) {
                 assert!(found.contains(&format!("{label}=")), "{found} has no {label}");
@@ -47,10 +49,10 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
     rig.app_settings.insert_str(0, &format!("gateway_token = '{TOKEN}'\n"));
     let _sdk = rig.worker_with(&[("TEST_TYPES", "sdk")]).await;
     let handlers = "[handlers.command]\ncommand = ['false']\nmax_attempts = 2\nbackoff = '1ms'";
-    let _command = super::worker(&rig, handlers, &[], &[]).await;
+    let _command = command_worker::worker_with(&rig, handlers, &[], &[]).await;
     let (first, second) = (rig.server().await, rig.server().await);
     let types = json!({"types": [{"type": "gateway"}]});
-    let (mut peer, _) = Peer::working(&first, Transport::Socket, types).await;
+    let (mut peer, _) = GatewayClient::working(&first, Transport::Socket, types).await;
     let executor = Mock::start().await;
     executor.register(&second).await;
     let kinds = ["sdk", "command", "gateway", "job"];
@@ -68,7 +70,7 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
     peer.ok("result", json!({"run_id": run["run_id"], "outcome": "failed", "error": "no"})).await;
     let job = executor.call("/trigger", 1).await;
     let result = json!({"logId": job["logId"], "logDateTime": 0, "handleCode": 500});
-    tell(&second, "callback", json!({"callbackList": [result]})).await;
+    call_server(&second, "callback", json!({"callbackList": [result]})).await;
 
     let mut expected: Vec<_> = failed.into_iter().map(|series| (series, 1.0)).collect();
     expected.extend([
@@ -79,7 +81,8 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
         (series("attempt_duration_seconds_count", "job"), 1.0),
         (series("attempt_duration_seconds_bucket", "gateway").replace('{', r#"{le="900.0","#), 1.0),
     ]);
-    let expected: Vec<_> = expected.iter().map(|(series, it)| (series.as_str(), *it)).collect();
+    let expected: Vec<_> =
+        expected.iter().map(|(series, value)| (series.as_str(), *value)).collect();
     for server in [&first, &second] {
         let scraped = until(server, &expected).await;
         assert!(kinds.iter().all(|kind| (0.0..600.0).contains(&age(&scraped, "failure", kind))));

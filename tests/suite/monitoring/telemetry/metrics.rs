@@ -1,42 +1,16 @@
 //! What Prometheus reads from a server and from a worker.
 
-use std::collections::HashMap;
-
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::admin::api::client::Api;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually};
-use crate::support::rig::Rig;
-
-/// Values by series, as in `name{label="value"}` without the prefix `taskbell_`.
-pub type Scrape = HashMap<String, f64>;
-
-pub async fn scrape(process: &Process) -> Scrape {
-    let answer = Api::of(process).await.get("/metrics").await;
-    assert_eq!(answer.status, 200);
-    assert!(answer.header("content-type").starts_with("application/openmetrics"));
-    let text = answer.text;
-    assert!(text.ends_with("# EOF\n"), "{text}");
-    for family in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
-        let name = family.split(' ').next().unwrap();
-        let page = include_str!("../../../../docs/reference/monitoring.md");
-        assert!(page.contains(&format!("| `{name}")), "docs/reference/monitoring.md lacks {name}");
-        assert_eq!(text.matches(&format!("# TYPE {name} ")).count(), 1, "{text}");
-    }
-    let samples = text.lines().filter_map(|line| line.strip_prefix("taskbell_")?.rsplit_once(' '));
-    samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect()
-}
-
-pub async fn until(process: &Process, expected: &[(&str, f64)]) -> Scrape {
-    eventually(&format!("the metrics have {expected:?}"), async || {
-        let has_all = |it: &Scrape| expected.iter().all(|(key, value)| it.get(*key) == Some(value));
-        Some(scrape(process).await).filter(has_all)
-    })
-    .await
-}
+use crate::sql::Session;
+use crate::support::api::Api;
+use crate::support::command_worker;
+use crate::support::metrics::{scrape, until};
+use crate::support::rig::{Rig, in_seconds};
 
 #[tokio::test]
 async fn a_server_and_a_worker_count_what_happens() {
@@ -46,7 +20,7 @@ async fn a_server_and_a_worker_count_what_happens() {
         [handlers.bad]\ncommand = ['false']\nmax_attempts = 2\nbackoff = '10ms'";
     let server = rig.server().await;
     let flags = ["--metrics-listen", "localhost:0", "--slots", "5"];
-    let worker = super::worker(&rig, handlers, &flags, &[]).await;
+    let worker = command_worker::worker_with(&rig, handlers, &flags, &[]).await;
     assert_eq!(Api::of(&worker).await.get("/healthz").await.text, "ok\n");
     until(&worker, &[(r#"worker_failed_runs_total{app="shop",type="bad"}"#, 0.0)]).await;
 
@@ -100,7 +74,10 @@ async fn types_are_capped_and_a_removed_apps_series_go() {
     let server = rig.server_with(&billing.app_section()).await;
     let scraped =
         until(&server, &[(r#"rounds_opened_total{app="billing",type="other"}"#, 30.0)]).await;
-    assert_eq!(scraped.keys().filter(|it| it.starts_with("rounds_opened_total")).count(), 101);
+    assert_eq!(
+        scraped.keys().filter(|series| series.starts_with("rounds_opened_total")).count(),
+        101
+    );
     assert!(!scraped.contains_key("broker_up"));
     let unserved = r#"unserved_runs{app="billing",type="order-"#;
     eventually("each type that has no worker is named", async || {
@@ -146,9 +123,8 @@ async fn outages_show_and_a_database_that_hangs_holds_up_no_scrape() {
 #[tokio::test]
 async fn a_due_task_that_cannot_be_opened_is_overdue() {
     let rig = Rig::mysql().await;
-    rig.add("late", Value::Null, json!({"nextTriggerTime": crate::support::rig::in_seconds(-600)}))
-        .await;
-    let mut user = crate::sql::Session::open(&rig.db).await.unwrap();
+    rig.add("late", Value::Null, json!({"nextTriggerTime": in_seconds(-600)})).await;
+    let mut user = Session::open(&rig.db).await.unwrap();
     user.run("BEGIN; SELECT id FROM Task FOR UPDATE").await.unwrap();
     let server = rig.server().await;
     let overdue = r#"overdue_seconds{app="shop",type="job"}"#;

@@ -20,10 +20,11 @@ use taskbell::{Declared, Schedule};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::prelude::*;
 
-use crate::process::taskbell_with;
+use crate::process::{Process, taskbell_with};
+use crate::proxy::Proxy;
 use crate::services::Engine;
 use crate::support::rig::Rig;
-use crate::support::web;
+use crate::support::{command_worker, web};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -38,7 +39,7 @@ async fn receiver(spans: Arc<Mutex<Vec<Span>>>) -> String {
             spans
                 .lock()
                 .unwrap()
-                .extend(of_service.scope_spans.into_iter().flat_map(|it| it.spans));
+                .extend(of_service.scope_spans.into_iter().flat_map(|scope| scope.spans));
         }
     };
     let echo = async |headers: HeaderMap| {
@@ -64,7 +65,7 @@ fn traceparent(trace: &[u8], span: &[u8]) -> String {
 }
 
 #[tokio::test]
-async fn an_attempt_continues_the_request_and_a_recurring_one_links_to_it() {
+async fn an_attempt_continues_the_requests_trace_and_a_recurring_one_links_to_it() {
     let (rig, spans) = (Rig::new(Engine::Sqlite).await, Arc::default());
     let url = receiver(Arc::clone(&spans)).await;
     let client = rig.client().await;
@@ -88,7 +89,7 @@ async fn an_attempt_continues_the_request_and_a_recurring_one_links_to_it() {
     let handlers = format!("{PRINT}\n[handlers.call]\nurl = '{url}/echo'");
     let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", url.as_str()), ("NO_PROXY", "127.0.0.1")];
     let (_server, mut worker) =
-        (rig.server().await, super::worker(&rig, &handlers, &[], &variables).await);
+        (rig.server().await, command_worker::worker_with(&rig, &handlers, &[], &variables).await);
     rig.until("SELECT COUNT(*) FROM TaskHistory", &["3"]).await;
     worker.signal(Signal::SIGTERM);
     assert!(worker.exit().await.success());
@@ -97,7 +98,8 @@ async fn an_attempt_continues_the_request_and_a_recurring_one_links_to_it() {
     assert_eq!(spans.len(), 3, "{spans:?}");
     let seen_by = async |task| {
         let seen = rig.history(task, "output").await.concat();
-        let span = spans.iter().find(|it| traceparent(&it.trace_id, &it.span_id) == seen.trim());
+        let span =
+            spans.iter().find(|span| traceparent(&span.trace_id, &span.span_id) == seen.trim());
         span.unwrap_or_else(|| panic!("{task} saw {seen}, which is none of {spans:?}"))
     };
     let (once, call, hourly) =
@@ -114,7 +116,7 @@ async fn an_attempt_continues_the_request_and_a_recurring_one_links_to_it() {
 }
 
 #[tokio::test]
-async fn a_handlers_tasks_continue_its_attempt() {
+async fn tasks_that_a_handler_schedules_continue_its_trace() {
     let rig = Rig::new(Engine::Sqlite).await;
     let _processes = tokio::join!(rig.server(), rig.worker_with(&[("TEST_TRACED", "1")]));
     let script = json!({"do": [{"child": "a"}, {"spawned_child": "b"}]});
@@ -143,7 +145,7 @@ async fn a_worker_with_no_exporter_passes_the_trace_on_and_names_it_in_json_logs
     let variables = [("TASKBELL_LOG_FORMAT", " JSON"), ("TRACEPARENT", "the worker's own")];
     let handlers = format!("{PRINT}\n[handlers.bad]\ncommand = ['false']\nmax_attempts = 1");
     let (_server, worker) =
-        (rig.server().await, super::worker(&rig, &handlers, &[], &variables).await);
+        (rig.server().await, command_worker::worker_with(&rig, &handlers, &[], &variables).await);
     let traced = json!({"traceparent": PARENT, "tracestate": "k=v"});
     rig.add("traced", Value::Null, json!({"contextMap": traced})).await;
     rig.add("hourly", Value::Null, json!({"contextMap": traced, "cronString": "@every 1h"})).await;
@@ -170,7 +172,7 @@ async fn a_handlers_own_json_line_says_which_run_it_is_from() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("dev.db");
     let arguments = ["dev", "--database", file.to_str().unwrap(), "--listen", "127.0.0.1:0"];
-    let collector = crate::proxy::Proxy::to(&receiver(Arc::default()).await).await;
+    let collector = Proxy::to(&receiver(Arc::default()).await).await;
     collector.cut();
     let variables = [
         ("TASKBELL_LOG_FORMAT", "json"),
@@ -179,12 +181,12 @@ async fn a_handlers_own_json_line_says_which_run_it_is_from() {
         ("OTEL_BSP_SCHEDULE_DELAY", "50"),
         ("NO_PROXY", "127.0.0.1"),
     ];
-    let dev = crate::process::Process::start("taskbell", &arguments, &variables);
+    let dev = Process::start("taskbell", &arguments, &variables);
     dev.wait_for_log("Hello, world").await;
     dev.wait_for_log("cannot export traces").await;
     let log = dev.log();
     let line: Value =
-        serde_json::from_str(log.lines().find(|it| it.contains("Hello")).unwrap()).unwrap();
+        serde_json::from_str(log.lines().find(|line| line.contains("Hello")).unwrap()).unwrap();
     let fields = ["app", "type", "round", "attempt", "otel.name"].map(|name| line[name].clone());
     assert_eq!(json!(fields), json!(["dev", "demo.greet", 0, 1, null]));
     assert!(line["task"].is_string() && line["trace_id"].as_str().unwrap().len() == 32, "{line}");

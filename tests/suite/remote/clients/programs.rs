@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use crate::admin::api::client::Api;
 use crate::process::Process;
 use crate::services::Engine;
+use crate::support::api::Api;
 use crate::support::rig::Rig;
 
 pub const TOKEN: &str = "the-shop's-gateway-token-é";

@@ -2,38 +2,38 @@
 
 use serde_json::{Value, json};
 
-use super::peer::{Peer, TOKEN, Transport, refusal, reg};
 use super::rig;
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::support::gateway_client::{GatewayClient, TOKEN, Transport, refusal, reg};
 
-on_each_engine!(bad_messages_get_their_cause_and_harm_no_other_worker);
+on_each_engine!(bad_messages_get_an_error_and_affect_no_other_worker);
 
-async fn bad_messages_get_their_cause_and_harm_no_other_worker(engine: Engine) {
+async fn bad_messages_get_an_error_and_affect_no_other_worker(engine: Engine) {
     let (rig, transport) = rig(engine).await;
     let server = rig.server_with(&format!("[apps.closed]\ndatabase_url = '{}'", rig.db.url)).await;
-    let (mut bystander, _) = Peer::working(&server, transport, json!({})).await;
+    let (mut unrelated, _) = GatewayClient::working(&server, transport, json!({})).await;
     rig.add("t", json!({}), json!({})).await;
-    let run = bystander.next("run").await;
+    let run = unrelated.next("run").await;
     let result = json!({"run_id": run["run_id"], "outcome": "gave_up"});
     let starts = |said: String, expected: &str| assert!(said.starts_with(expected), "{said}");
 
     for (app, token) in [("shop", "a-wrong-token-for-shop"), ("closed", TOKEN), (TOKEN, TOKEN)] {
-        let mut peer = Peer::to(&server, transport).await;
+        let mut peer = GatewayClient::to(&server, transport).await;
         starts(peer.refused("result", result.clone()).await, "no_session");
         let conn = peer.conn(app, token).await;
         starts(peer.refused("conn", conn).await, "unauthenticated");
         assert!(transport == Transport::Polling || peer.receive().await.is_none());
     }
-    let mut first = Peer::to(&server, transport).await;
+    let mut first = GatewayClient::to(&server, transport).await;
     let conn = first.conn("shop", TOKEN).await;
     first.ok("conn", conn.clone()).await;
     starts(
-        Peer::to(&server, transport).await.refused("conn", conn).await,
+        GatewayClient::to(&server, transport).await.refused("conn", conn).await,
         "no_session: the challenge",
     );
 
-    let mut peer = Peer::connected(&server, transport).await;
+    let mut peer = GatewayClient::connected(&server, transport).await;
     let deep = format!(r#"{{"msg_id": {}"#, "[".repeat(100_000));
     let large = json!({"msg_id": 1, "msg_type": "log", "msg_body": "x".repeat(1 << 20)});
     for (bytes, expected) in [
@@ -72,9 +72,9 @@ async fn bad_messages_get_their_cause_and_harm_no_other_worker(engine: Engine) {
     starts(peer.refused("reg", reg(json!({}))).await, "malformed: this session has had");
     starts(peer.refused("result", result).await, "unknown_run");
 
-    bystander.end(&run, "succeeded").await;
+    unrelated.end(&run, "succeeded").await;
     assert_eq!(rig.sql("SELECT id, status FROM Task").await, ["t|3"]);
     let log = server.log();
     assert!(log.contains("a worker was refused") && !log.contains(TOKEN), "{log}");
-    assert!(!log.contains(&bystander.session));
+    assert!(!log.contains(&unrelated.session));
 }

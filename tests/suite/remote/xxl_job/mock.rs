@@ -12,19 +12,19 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::TOKEN;
-use crate::admin::api::client::{Answer, Api};
 use crate::process::Process;
 use crate::services::eventually;
+use crate::support::api::{Api, Reply};
 
 const NAME: &str = "Job";
 
 pub struct Mock {
     pub address: String,
-    memory: Arc<Mutex<Memory>>,
+    state: Arc<Mutex<MockState>>,
 }
 
 #[derive(Default)]
-pub struct Memory {
+pub struct MockState {
     /// The path and body of each call that it has received.
     pub calls: Vec<(String, Value)>,
     /// The `jobId` of each running job.
@@ -42,24 +42,19 @@ impl Mock {
     /// Starts the mock, which stops with the test's runtime.
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, memory) =
+        let (address, state) =
             (format!("http://{}/", listener.local_addr().unwrap()), Arc::default());
-        let routes = Router::new().fallback(answer).with_state(Arc::clone(&memory));
+        let routes = Router::new().fallback(answer).with_state(Arc::clone(&state));
         tokio::spawn(axum::serve(listener, routes).into_future());
-        Self { address, memory }
+        Self { address, state }
     }
 
-    pub fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap()
+    pub fn state(&self) -> MutexGuard<'_, MockState> {
+        self.state.lock().unwrap()
     }
 
     pub fn calls(&self, path: &str) -> Vec<Value> {
-        self.memory()
-            .calls
-            .iter()
-            .filter(|call| call.0 == path)
-            .map(|call| call.1.clone())
-            .collect()
+        self.state().calls.iter().filter(|call| call.0 == path).map(|call| call.1.clone()).collect()
     }
 
     /// Waits for the call to `path` with this number, counting from 1.
@@ -73,13 +68,13 @@ impl Mock {
     }
 
     pub async fn register(&self, server: &Process) {
-        tell(server, "registry", self.registration()).await;
+        call_server(server, "registry", self.registration()).await;
     }
 
     pub async fn finish(&self, server: &Process, job: &Value) {
-        self.memory().running.retain(|id| *id != job["jobId"]);
+        self.state().running.retain(|id| *id != job["jobId"]);
         let result = json!({"logId": job["logId"], "logDateTime": 0, "handleCode": 200});
-        tell(server, "callback", json!({"callbackList": [result]})).await;
+        call_server(server, "callback", json!({"callbackList": [result]})).await;
     }
 }
 
@@ -87,23 +82,23 @@ impl Mock {
 pub async fn post(server: &Process, path: &str, token: &str, body: String) -> String {
     let request = Api::of(server).await.request(Method::POST, &format!("/xxl-job/{path}"));
     let reply =
-        Answer::to(request.header("XXL-JOB-ACCESS-TOKEN", token).body(body)).await.expect(200);
+        Reply::to(request.header("XXL-JOB-ACCESS-TOKEN", token).body(body)).await.expect(200);
     format!("{} {}", reply["code"], reply["msg"].as_str().unwrap_or_default())
 }
 
-pub async fn tell(server: &Process, call: &str, body: Value) {
+pub async fn call_server(server: &Process, call: &str, body: Value) {
     assert_eq!(post(server, &format!("shop/api/{call}"), TOKEN, body.to_string()).await, "200 ");
 }
 
 async fn answer(
-    State(memory): State<Arc<Mutex<Memory>>>,
+    State(state): State<Arc<Mutex<MockState>>>,
     uri: Uri,
     headers: HeaderMap,
     Json(body): Json<Value>,
 ) -> Response {
-    let (mut memory, path) = (memory.lock().unwrap(), uri.path());
-    memory.calls.push((path.to_owned(), body.clone()));
-    if memory.is_closed {
+    let (mut state, path) = (state.lock().unwrap(), uri.path());
+    state.calls.push((path.to_owned(), body.clone()));
+    if state.is_closed {
         return StatusCode::BAD_GATEWAY.into_response();
     }
     let no = |message: &str| Json(json!({"code": 500, "msg": message})).into_response();
@@ -111,23 +106,23 @@ async fn answer(
         return no("the token or the name is wrong");
     }
     let mut data = Value::Null;
-    match (path, memory.redirects_jobs_to.clone()) {
+    match (path, state.redirects_jobs_to.clone()) {
         ("/run" | "/trigger", Some(elsewhere)) => {
             return Redirect::temporary(&elsewhere).into_response();
         }
-        ("/trigger", _) => memory.running.push(body["jobId"].clone()),
+        ("/trigger", _) => state.running.push(body["jobId"].clone()),
         ("/kill", _) => {
-            memory.running.retain(|id| *id != body["jobId"]);
-            if memory.answers_kills_badly {
+            state.running.retain(|id| *id != body["jobId"]);
+            if state.answers_kills_badly {
                 return StatusCode::GATEWAY_TIMEOUT.into_response();
             }
         }
-        ("/idleBeat", _) if memory.running.contains(&body["jobId"]) => return no("it is running"),
+        ("/idleBeat", _) if state.running.contains(&body["jobId"]) => return no("it is running"),
         ("/idleBeat" | "/beat", _) => {}
         ("/log", _) if body["logDateTime"].is_i64() => {
-            let lines = memory.log.iter().skip(body["fromLineNum"].as_u64().unwrap() as usize - 1);
+            let lines = state.log.iter().skip(body["fromLineNum"].as_u64().unwrap() as usize - 1);
             let content: String = lines.flat_map(|line| [line, "\n"]).collect();
-            data = json!({"toLineNum": memory.log.len(), "logContent": content});
+            data = json!({"toLineNum": state.log.len(), "logContent": content});
         }
         _ => return no(&format!("invalid request, uri-mapping({path}) not found.")),
     }

@@ -39,7 +39,7 @@ async fn a_bad_message_is_refused_and_only_allowed_addresses_are_called() {
     mock.finish(&server, &job).await;
     until_history(&rig, "calm", "outcome", &["succeeded"]).await;
 
-    mock.memory().redirects_jobs_to = Some(format!("{}trigger", stranger.address));
+    mock.state().redirects_jobs_to = Some(format!("{}trigger", stranger.address));
     rig.add("sent on", waits_for("b"), json!({"options": {"max_attempts": 1}})).await;
     let refusal =
         "the executor refused the job: it answered 307 Temporary Redirect, which is not followed";
@@ -48,6 +48,6 @@ async fn a_bad_message_is_refused_and_only_allowed_addresses_are_called() {
     // Simulate an executor that registered under an earlier list of allowed addresses.
     rig.sql(&format!("UPDATE TaskExecutor SET address = '{}'", stranger.address)).await;
     server.wait_for_log("cannot call an XXL-JOB executor").await;
-    assert!(stranger.memory().calls.is_empty());
+    assert!(stranger.state().calls.is_empty());
     assert!(!server.log().contains(TOKEN) && !server.log().contains("another access token"));
 }

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::mock::{Mock, tell};
+use super::mock::{Mock, call_server};
 use super::{pyxxl, rig, until_history, waits_for};
 use crate::process::Process;
 use crate::services::Engine;
@@ -11,7 +11,7 @@ use crate::support::rig::Rig;
 
 async fn call_back(server: &Process, job: &Value, code: u16, message: &str) {
     let result = json!([{"logId": job["logId"], "handleCode": code, "handleMsg": message}]);
-    tell(server, "callback", result).await;
+    call_server(server, "callback", result).await;
 }
 
 /// Waits until `count` runs have had their leases renewed for this many seconds.
@@ -36,8 +36,8 @@ async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back() {
         rig.add(id, waits_for(id), once.clone()).await;
         jobs.push(mock.call("/trigger", 1).await);
         // Close the port and unregister, as a Java executor does on SIGTERM.
-        mock.memory().is_closed = true;
-        tell(&server, "registryRemove", mock.registration()).await;
+        mock.state().is_closed = true;
+        call_server(&server, "registryRemove", mock.registration()).await;
         rig.until("SELECT COUNT(*) FROM TaskWorker WHERE stopping = 0", &["0"]).await;
     }
     plain.register(&server).await;
@@ -48,7 +48,7 @@ async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back() {
     assert_eq!(killed["executorTimeout"], 0);
     plain.call("/kill", 1).await;
     // A new process takes the port, and knows nothing of the old one's job.
-    *replaced.memory() = Default::default();
+    *replaced.state() = Default::default();
     replaced.register(&server).await;
     // Wait for longer than the four lease lengths after which a job that is merely missing is lost.
     assert_still_held(&rig, 3, 11).await;
@@ -75,7 +75,7 @@ async fn an_executor_that_has_closed_its_port_finishes_its_job() {
 }
 
 #[tokio::test]
-async fn a_job_that_its_executors_stop_ends_costs_no_attempt() {
+async fn a_job_killed_by_its_executors_shutdown_costs_no_attempt() {
     let (rig, mock) = (rig(Engine::Sqlite, "10s").await, Mock::start().await);
     let server = rig.server().await;
     mock.register(&server).await;

@@ -45,13 +45,16 @@ impl Night {
 
     async fn pass(&mut self, hours: u32) {
         let attempts = self.sim.advance(hours * HOUR).await.unwrap();
-        let times = attempts.iter().filter(|it| it.task == "c").filter_map(|it| it.scheduled_at);
+        let times = attempts
+            .iter()
+            .filter(|attempt| attempt.task == "c")
+            .filter_map(|attempt| attempt.scheduled_at);
         self.settled.extend(times.map(|time| time.strftime("%d %H").to_string()));
     }
 }
 
 #[tokio::test]
-async fn a_day_is_settled_once_though_its_lead_is_moved_to_later() {
+async fn a_period_runs_once_though_its_lead_parent_is_moved_to_later() {
     for is_paused in [false, true] {
         let mut night = Night::new(["a", "b"]).await;
         night.pass(0).await;
@@ -68,7 +71,7 @@ async fn a_day_is_settled_once_though_its_lead_is_moved_to_later() {
 }
 
 #[tokio::test]
-async fn a_day_is_settled_once_though_another_parent_becomes_the_lead() {
+async fn a_period_runs_once_though_another_parent_becomes_the_lead() {
     let mut night = Night::new(["a", "b"]).await;
     night.pass(3).await;
     night.declare("x", "0 4 * * *").await;
@@ -78,7 +81,7 @@ async fn a_day_is_settled_once_though_another_parent_becomes_the_lead() {
 }
 
 #[tokio::test]
-async fn a_day_is_settled_once_though_its_lead_is_missing_for_a_while() {
+async fn a_period_runs_once_though_its_lead_parent_is_missing_for_a_while() {
     let mut night = Night::new(["late", "b"]).await;
     night.pass(3).await;
     night.declare("late", "0 4 * * *").await;

@@ -26,9 +26,9 @@ impl Rig {
         let mut last = None;
         eventually(&format!("these are unfinished: {expected}"), async || {
             let issues = self.store().await.admin().issues(&expectations).await.unwrap();
-            let late = issues.iter().filter(|it| it.kind == Kind::Unfinished);
+            let late = issues.iter().filter(|issue| issue.kind == Kind::Unfinished);
             let mut late: Vec<_> =
-                late.map(|it| format!("{}:{}", it.tasks.join("+"), it.count)).collect();
+                late.map(|issue| format!("{}:{}", issue.tasks.join("+"), issue.count)).collect();
             late.sort();
             let late = late.join(" ");
             if last.replace(late.clone()).is_none_or(|last| last != late) {
@@ -45,14 +45,14 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     let operator = rig.operator().await;
     operator.hold(Scope::Type("held")).await.unwrap();
     // A daily fire time that passed between three and four hours ago.
-    let slot = Timestamp::now() - SignedDuration::from_hours(3);
-    let slot = Timestamp::from_second(slot.as_second() / 3600 * 3600).unwrap();
+    let fire_time = Timestamp::now() - SignedDuration::from_hours(3);
+    let fire_time = Timestamp::from_second(fire_time.as_second() / 3600 * 3600).unwrap();
     let (cron, an_hour_on) =
-        (slot.strftime("0 %H * * *").to_string(), slot + SignedDuration::from_hours(1));
+        (fire_time.strftime("0 %H * * *").to_string(), fire_time + SignedDuration::from_hours(1));
     let daily = |more: Value, mut options: Value| {
         options.as_object_mut().unwrap().entry("finish_by").or_insert("1h".into());
         let mut row =
-            json!({"cronString": cron, "nextTriggerTime": column(slot), "options": options});
+            json!({"cronString": cron, "nextTriggerTime": column(fire_time), "options": options});
         row.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         row
     };
@@ -108,13 +108,13 @@ async fn a_round_is_unfinished_whatever_the_cause_until_it_succeeds(engine: Engi
     rig.add("replaced", none, daily(json!({"nextTriggerTime": null}), json!({}))).await;
     operator.rerun("failed", 0).await.unwrap();
     operator.run_now("later").await.unwrap();
-    operator.backfill("missed", slot, slot).await.unwrap();
+    operator.backfill("missed", fire_time, fire_time).await.unwrap();
     rig.until_unfinished("").await;
 
     // An edit that removes an overdue fire time does not resolve its issue.
     rig.add("edited", json!({}), daily(json!({"status": 2}), json!({}))).await;
     rig.until("SELECT COUNT(scheduleSeen) FROM Task WHERE id = 'edited'", &["1"]).await;
-    let later = slot.strftime("30 %H * * *");
+    let later = fire_time.strftime("30 %H * * *");
     rig.sql(&format!("UPDATE Task SET cronString = '{later}' WHERE id = 'edited'")).await;
     rig.until("SELECT outcome FROM TaskHistory WHERE taskId = 'edited'", &["skipped"]).await;
     rig.until_unfinished("edited:1").await;

@@ -4,10 +4,10 @@ use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::admin::api::client::{Api, token};
-use crate::monitoring::alerts::receivers::Hooks;
 use crate::process::{Process, binary};
 use crate::services::eventually;
+use crate::support::alert_receivers::Webhooks;
+use crate::support::api::{Api, token};
 use crate::support::rig::{Rig, column};
 
 const GUIDE: &str = include_str!("../../../../docs/guides/settlement.md");
@@ -19,7 +19,7 @@ fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
 
 #[tokio::test]
 async fn the_nightly_settlement_works_as_the_guide_says() {
-    let (rig, hooks) = tokio::join!(Rig::mysql(), Hooks::start());
+    let (rig, hooks) = tokio::join!(Rig::mysql(), Webhooks::start());
     let rig = rig.with_accounts();
     for file in blocks("python").chain(blocks("toml")) {
         let name = file.lines().next().unwrap().trim_start_matches("# ");
@@ -58,7 +58,8 @@ async fn the_nightly_settlement_works_as_the_guide_says() {
     assert!(said[1].contains("T01:00:00+08:00, it needs refunds of "), "{}", said[1]);
     let outputs = "SELECT output FROM TaskHistory WHERE taskId = 'settle' \
                    AND outcome = 'succeeded' AND scheduledAt < '2026-11-01' ORDER BY round, shard";
-    let outputs: Vec<_> = rig.sql(outputs).await.iter().map(|it| it.trim().to_owned()).collect();
+    let outputs: Vec<_> =
+        rig.sql(outputs).await.iter().map(|output| output.trim().to_owned()).collect();
     let after = "['orders 2026-10-08T17:00:00Z', 'refunds 2026-10-08T18:00:00Z']";
     let expected = (0..48).map(|run| format!("settle 2026-10-09 shard {} after {after}", run % 16));
     assert_eq!(outputs, Vec::from_iter(expected));
@@ -74,17 +75,18 @@ async fn the_nightly_settlement_works_as_the_guide_says() {
         night(17),
     ))
     .await;
-    let until_told = async |status: &str| {
-        let told = format!("{status} unfinished settle");
-        let is_told = async || hooks.alerts("finance").into_iter().find(|it| it.starts_with(&told));
-        eventually(&told, is_told).await
+    let until_received = async |status: &str| {
+        let expected = format!("{status} unfinished settle");
+        let has_arrived =
+            async || hooks.alerts("finance").into_iter().find(|alert| alert.starts_with(&expected));
+        eventually(&expected, has_arrived).await
     };
-    until_told("firing").await;
+    until_received("firing").await;
     let text = hooks.posts("finance")[0].body.to_string();
     assert!(text.contains("T06:00:00+08:00"), "{text}");
     let mut why = start("taskbell task why settle");
     assert_eq!(why.exit().await.code(), Some(8));
     assert!(why.log().contains("refunds, which is paused"), "{}", why.log());
     assert!(start("taskbell task resume refunds").exit().await.success());
-    until_told("resolved").await;
+    until_received("resolved").await;
 }

@@ -5,21 +5,21 @@ use serde_json::json;
 use taskbell::{Calendar, Error, Rollout, Scope};
 
 use super::{FAR, refusal};
-use crate::cli::commands::Shell;
 use crate::on_each_engine;
 use crate::services::Engine;
-use crate::support::rig::{Rig, ids};
+use crate::support::rig::{Rig, ids, in_seconds};
+use crate::support::shell::Shell;
 
 on_each_engine!(
     running_now_brings_the_awaited_run_forward,
-    an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_once,
+    an_action_sent_several_times_at_once_is_applied_and_audited_once,
     a_shard_is_rerun_with_the_data_that_its_round_was_given,
-    a_task_under_a_deleted_ones_id_has_none_of_its_past,
+    a_task_that_reuses_an_id_does_not_inherit_its_history,
 );
 
 /// Sends an action three times concurrently, and returns how many calls succeeded.
-async fn thrice(order: impl AsyncFn() -> Result<(), Error>) -> usize {
-    join_all([order(), order(), order()]).await.iter().flatten().count()
+async fn three_times(action: impl AsyncFn() -> Result<(), Error>) -> usize {
+    join_all([action(), action(), action()]).await.iter().flatten().count()
 }
 
 async fn running_now_brings_the_awaited_run_forward(engine: Engine) {
@@ -31,7 +31,7 @@ async fn running_now_brings_the_awaited_run_forward(engine: Engine) {
     rig.add("paused", gated.clone(), json!({"nextTriggerTime": FAR, "status": 2})).await;
     let slow = json!({"backoff": "1h"});
     rig.add("retrying", fails.clone(), json!({"options": slow})).await;
-    let now = crate::support::rig::in_seconds(0);
+    let now = in_seconds(0);
     let row = json!({"cronString": "0 0 0 1 1 ? 2098", "nextTriggerTime": now, "options": slow});
     rig.add("recurring", fails.clone(), row).await;
     rig.add_many(ids("failed", 5), fails, json!({"options": {"max_attempts": 1}})).await;
@@ -41,7 +41,7 @@ async fn running_now_brings_the_awaited_run_forward(engine: Engine) {
 
     let all = rig.sql("SELECT id FROM Task").await;
     for id in &all {
-        assert_eq!(thrice(async || operator.run_now(id).await).await, 3);
+        assert_eq!(three_times(async || operator.run_now(id).await).await, 3);
     }
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'leased'", &["10"]).await;
     for id in &all {
@@ -60,9 +60,7 @@ async fn running_now_brings_the_awaited_run_forward(engine: Engine) {
     assert!(refusal(operator.rerun(&failed, 0).await).contains("has been rerun since"));
 }
 
-async fn an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_once(
-    engine: Engine,
-) {
+async fn an_action_sent_several_times_at_once_is_applied_and_audited_once(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_processes, op) = (rig.server_and_worker().await, rig.operator().await);
     let row = json!({"cronString": "@daily", "nextTriggerTime": FAR, "options": {"shards": 2}});
@@ -71,9 +69,9 @@ async fn an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_
     let worker = op.workers().await.unwrap().remove(0);
 
     let accepted = [
-        thrice(async || op.set_shard_enabled("a", 1, false).await).await,
-        thrice(async || op.backfill("a", day(1), day(3)).await).await,
-        thrice(async || op.backfill("a", day(2), day(4)).await).await,
+        three_times(async || op.set_shard_enabled("a", 1, false).await).await,
+        three_times(async || op.backfill("a", day(1), day(3)).await).await,
+        three_times(async || op.backfill("a", day(2), day(4)).await).await,
     ];
     assert_eq!(accepted, [3; 3]);
     assert_eq!(op.plan_backfill("a", day(1), day(5)).await.unwrap().rounds, 1);
@@ -86,23 +84,23 @@ async fn an_order_that_is_sent_several_times_at_once_is_carried_out_and_audited_
 
     rig.add("b", json!({"do": [{"gate": "never"}]}), json!({})).await;
     rig.until_started("b").await;
-    thrice(async || op.cancel("b").await).await;
+    three_times(async || op.cancel("b").await).await;
     rig.until_task("b", "4|1").await;
-    assert_eq!(thrice(async || op.rerun("b", 0).await).await, 1);
+    assert_eq!(three_times(async || op.rerun("b", 0).await).await, 1);
     let accepted = [
-        thrice(async || op.hold(Scope::App).await).await,
-        thrice(async || op.release(Scope::App).await).await,
-        thrice(async || op.set_limit("job", Some(2)).await).await,
-        thrice(async || op.set_limit("job", None).await).await,
-        thrice(async || op.set_calendar("office", Some(Calendar::new())).await).await,
-        thrice(async || op.set_calendar("office", None).await).await,
-        thrice(async || op.drain_worker(&worker.id).await).await,
-        thrice(async || op.drain_host(&worker.host).await).await,
-        thrice(async || op.roll_out(Rollout::new("v2", 10)).await).await,
-        thrice(async || op.end_rollout(Scope::Type("job")).await).await,
+        three_times(async || op.hold(Scope::App).await).await,
+        three_times(async || op.release(Scope::App).await).await,
+        three_times(async || op.set_limit("job", Some(2)).await).await,
+        three_times(async || op.set_limit("job", None).await).await,
+        three_times(async || op.set_calendar("office", Some(Calendar::new())).await).await,
+        three_times(async || op.set_calendar("office", None).await).await,
+        three_times(async || op.drain_worker(&worker.id).await).await,
+        three_times(async || op.drain_host(&worker.host).await).await,
+        three_times(async || op.roll_out(Rollout::new("v2", 10)).await).await,
+        three_times(async || op.end_rollout(Scope::Type("job")).await).await,
     ];
     assert_eq!(accepted, [3; 10]);
-    thrice(async || op.abort("v2").await).await;
+    three_times(async || op.abort("v2").await).await;
     op.abort("v2").await.unwrap();
     let actions = "set_shard backfill backfill cancel rerun hold release set_limit set_limit \
                    set_calendar set_calendar set_worker set_host roll_out set_verdict";
@@ -124,7 +122,7 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     }
     rig.until_task("a", "0|3").await;
     let starts = rig.starts("a");
-    let reruns: Vec<_> = starts[3..].iter().map(|it| (it.shard, &it.data)).collect();
+    let reruns: Vec<_> = starts[3..].iter().map(|start| (start.shard, &start.data)).collect();
     assert_eq!(reruns, [(1, &starts[0].data); 2]);
     assert!(starts[0].data.contains("padding"));
 
@@ -151,7 +149,7 @@ async fn a_shard_is_rerun_with_the_data_that_its_round_was_given(engine: Engine)
     assert!(refusal(operator.rerun("b", 0).await).contains("rerun since, as round 1"));
 }
 
-async fn a_task_under_a_deleted_ones_id_has_none_of_its_past(engine: Engine) {
+async fn a_task_that_reuses_an_id_does_not_inherit_its_history(engine: Engine) {
     let rig = Rig::new(engine).await;
     let (_processes, operator) = (rig.server_and_worker().await, rig.operator().await);
     let (shell, then) = (Shell::beside(&rig), "2020-01-01 00:00:00.000");

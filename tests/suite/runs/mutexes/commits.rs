@@ -1,7 +1,7 @@
 //! A handler's transaction waits for its task's row while its mutex passes to another run.
 
 use serde_json::{Value, json};
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
 use crate::process::Process;
 use crate::proxy::{Commit, Proxy};
@@ -23,11 +23,11 @@ async fn hold_up(rig: &Rig, steps: Value, options: Value) -> Session {
 async fn nothing_commits_once_the_next_holder_has_run(
     rig: &Rig,
     next: &Rig,
-    let_go: impl AsyncFnOnce(),
+    unblock: impl AsyncFnOnce(),
 ) {
     next.add("next", json!({}), json!({"mutexId": "m"})).await;
     next.until_started("next").await;
-    let_go().await;
+    unblock().await;
     rig.until("SELECT COUNT(*) FROM TaskHistory WHERE taskId = 'holder' AND attempt = 1", &["1"])
         .await;
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["0"]);
@@ -55,8 +55,8 @@ async fn a_finish_that_waits_while_its_lock_expires_is_refused() {
     let mut user = hold_up(&shop, json!("effect"), json!({})).await;
     shop.until_event(Event::Stopped, "holder", 1).await;
     redis.cut();
-    let let_go = async || drop(user.run("COMMIT").await.unwrap());
-    nothing_commits_once_the_next_holder_has_run(&shop, &billing, let_go).await;
+    let unblock = async || drop(user.run("COMMIT").await.unwrap());
+    nothing_commits_once_the_next_holder_has_run(&shop, &billing, unblock).await;
 }
 
 #[tokio::test]
@@ -64,8 +64,8 @@ async fn a_checkpoint_that_waits_until_its_handler_is_dropped_is_refused() {
     let rig = Rig::mysql().await;
     let _processes = rig.server_and_worker().await;
     let mut user = hold_up(&rig, json!({"count_to": 1}), json!({"timeout": "2s"})).await;
-    let let_go = async || drop(user.run("COMMIT").await.unwrap());
-    nothing_commits_once_the_next_holder_has_run(&rig, &rig, let_go).await;
+    let unblock = async || drop(user.run("COMMIT").await.unwrap());
+    nothing_commits_once_the_next_holder_has_run(&rig, &rig, unblock).await;
 }
 
 #[tokio::test]

@@ -1,18 +1,18 @@
 //! The lock service loses a lock while its holder is still running.
 
 use serde_json::{Value, json};
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
-use super::own_redis::OwnRedis;
 use super::rig_with;
 use crate::on_each_engine;
 use crate::proxy::Proxy;
 use crate::services::Engine;
+use crate::support::own_redis::OwnRedis;
 use crate::support::own_stack::OwnStack;
-use crate::support::rig::{Rig, most_at_once};
+use crate::support::rig::{Rig, max_concurrent};
 
 /// A script whose first attempt ignores cancellation and runs until it is dropped.
-fn deaf() -> Value {
+fn ignores_cancel() -> Value {
     json!({"attempts": [[{"deaf_gate": "never"}]]})
 }
 
@@ -32,18 +32,18 @@ async fn two_apps_never_overlap<S>(
     prepare: impl AsyncFnOnce(&mut S),
     lose: impl AsyncFnOnce(&mut S, &Rig, &Proxy),
 ) {
-    let (holders_way, rivals_way) = (Proxy::to(&url).await, Proxy::to(&url).await);
-    let app_behind = async |way: &Proxy| Rig {
+    let (holders_proxy, rivals_proxy) = (Proxy::to(&url).await, Proxy::to(&url).await);
+    let app_behind = async |proxy: &Proxy| Rig {
         broker_url: None,
-        ..rig_with(Engine::MySql, Some(way.url.clone())).await
+        ..rig_with(Engine::MySql, Some(proxy.url.clone())).await
     };
-    let shop = app_behind(&holders_way).await;
+    let shop = app_behind(&holders_proxy).await;
     let billing = Rig {
         app: "billing".into(),
         namespace: shop.namespace.clone(),
         folder: shop.folder.clone(),
         lease: "4s",
-        ..app_behind(&rivals_way).await
+        ..app_behind(&rivals_proxy).await
     };
     let section = billing.app_section();
     let _processes = tokio::join!(shop.server_with(&section), shop.worker());
@@ -51,18 +51,18 @@ async fn two_apps_never_overlap<S>(
     shop.add("first", json!({}), json!({"mutexId": "m"})).await;
     shop.until_all_done().await;
     prepare(&mut service).await;
-    shop.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    shop.add("holder", ignores_cancel(), json!({"mutexId": "m"})).await;
     shop.until_started("holder").await;
     billing.add("rival", json!({}), json!({"mutexId": "m"})).await;
     if early.is_some() {
         billing.until("SELECT state FROM TaskRun", &["parked"]).await;
     }
 
-    holders_way.cut();
-    lose(&mut service, &shop, &rivals_way).await;
+    holders_proxy.cut();
+    lose(&mut service, &shop, &rivals_proxy).await;
     let _late = if early.is_none() { Some(billing.worker().await) } else { None };
     billing.until_all_done().await;
-    assert_eq!(most_at_once(&shop.ledger(), |_| true), 1);
+    assert_eq!(max_concurrent(&shop.event_log(), |_| true), 1);
 }
 
 async fn redis() -> (OwnRedis, String) {
@@ -104,10 +104,10 @@ async fn after_a_failover_to_a_replica_that_lags() {
         replica.until("INFO replication", "master_link_status:up").await;
         replica.run("REPLICAOF NO ONE").await;
     };
-    two_apps_never_overlap(redis().await, Rival::Waiting, lag, async |_, _, way| {
-        way.redirect(&replica.url());
-        way.cut();
-        way.restore();
+    two_apps_never_overlap(redis().await, Rival::Waiting, lag, async |_, _, proxy| {
+        proxy.redirect(&replica.url());
+        proxy.cut();
+        proxy.restore();
     })
     .await;
 }
@@ -159,13 +159,13 @@ on_each_engine!(an_app_knows_its_holder_without_the_lock);
 async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
     let rig = rig_with(engine, None).await;
     let _processes = tokio::join!(rig.server(), rig.worker());
-    rig.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    rig.add("holder", ignores_cancel(), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;
     let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
     rig.sql("DELETE FROM TaskLock").await;
     rig.add("rival", json!({}), json!({"mutexId": "m", "type": "other"})).await;
     rig.until_all_done().await;
-    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
 }
 
 /// Simulates restoring a dump from before the holder's task was added, which has neither its run
@@ -174,7 +174,7 @@ async fn an_app_knows_its_holder_without_the_lock(engine: Engine) {
 async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
     let rig = rig_with(Engine::MySql, None).await;
     let _processes = tokio::join!(rig.server(), rig.worker());
-    rig.add("holder", deaf(), json!({"mutexId": "m"})).await;
+    rig.add("holder", ignores_cancel(), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;
     let _other = rig.worker_with(&[("TEST_TYPES", "other")]).await;
     // A table's creation time has a resolution of one second.
@@ -190,5 +190,5 @@ async fn table_locks_that_were_restored_grant_nothing_that_is_held() {
     let _new = rig.worker_with(&[("TEST_TYPES", "new")]).await;
     rig.until_all_done().await;
     rig.until_event(Event::Stopped, "holder", 1).await;
-    assert_eq!(most_at_once(&rig.ledger(), |_| true), 1);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
 }

@@ -5,11 +5,11 @@ use serde_json::json;
 use taskbell::remote::{Identity, Profile, RemoteWorkers, WorkerProxy};
 use taskbell::{HandlerOptions, Settings};
 
-use super::own_redis::OwnRedis;
 use super::rig_with;
 use crate::process::taskbell_with;
 use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, zookeeper_url};
+use crate::support::own_redis::OwnRedis;
 use crate::support::rig::Rig;
 
 async fn is_refused(rig: &Rig, url: &str) {
@@ -25,13 +25,14 @@ async fn is_refused(rig: &Rig, url: &str) {
 
 /// Joins the way a server does on behalf of a gateway worker or XXL-JOB executor, and expects a
 /// refusal.
-async fn stand_in_is_refused(rig: &Rig, url: &str) {
+async fn remote_worker_is_refused(rig: &Rig, url: &str) {
     let settings = Settings::new(&rig.db.url).app(&rig.app).namespace(&rig.namespace).lock_url(url);
-    let relay = RemoteWorkers::connect(settings).await.unwrap();
+    let remote_workers = RemoteWorkers::connect(settings).await.unwrap();
     let types = vec![("job".into(), HandlerOptions::new())];
     let profile =
         Profile { identity: Identity::new("remote", 1, "a"), types, canary: None, slots: 1 };
-    let refusal = WorkerProxy::join(relay.into(), profile).await.map(drop).unwrap_err().to_string();
+    let refusal =
+        WorkerProxy::join(remote_workers.into(), profile).await.map(drop).unwrap_err().to_string();
     assert!(refusal.starts_with("lock_url: "), "{refusal}");
 }
 
@@ -42,7 +43,7 @@ async fn doctor_on_workers(rig: &Rig, url: &str) -> String {
 }
 
 #[tokio::test]
-async fn another_redis_is_refused_and_another_address_is_not_also_after_a_restart() {
+async fn another_redis_is_refused_but_an_alias_is_not_even_after_a_restart() {
     let (mut redis, other) = (OwnRedis::start().await, redis_url());
     let rig = rig_with(Engine::Sqlite, Some(redis.url())).await;
     let (first, alias) = (rig.worker().await, Proxy::to(&redis.url()).await);
@@ -54,7 +55,7 @@ async fn another_redis_is_refused_and_another_address_is_not_also_after_a_restar
     let ((), (), (), same, different) = tokio::join!(
         is_refused(&rig, &other),
         is_refused(&rig, &database),
-        stand_in_is_refused(&rig, &other),
+        remote_worker_is_refused(&rig, &other),
         doctor_on_workers(&rig, &alias.url),
         doctor_on_workers(&rig, &other),
     );

@@ -5,16 +5,16 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use taskbell::Schedule;
 use taskbell_core::admin::issue::Kind;
-use taskbell_tests::ledger::Event;
+use taskbell_tests::event_log::Event;
 
-use crate::admin::api::client::{Api, escaped};
-use crate::admin::console::visitor::{Visitor, hidden_field};
-use crate::cli::commands::Shell;
 use crate::on_each_engine;
 use crate::services::Engine;
+use crate::support::api::{Api, escaped};
+use crate::support::console_client::{ConsoleClient, hidden_field};
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
-on_each_engine!(an_edit_by_sql_is_in_force_at_once, every_other_route_gives_the_same_runs);
+on_each_engine!(an_edit_by_sql_is_in_force_at_once, an_edit_by_any_other_means_gives_the_same_runs);
 
 const IN_2090: &str = "0 0 0 1 1 ? 2090";
 const IN_2095: &str = "0 0 0 1 1 ? 2095";
@@ -102,7 +102,7 @@ async fn an_edit_by_sql_is_in_force_at_once(engine: Engine) {
     ] {
         rig.until_row(id, &format!("0|{time}")).await;
     }
-    assert_eq!(rig.concerned_tasks(Kind::Invalid).await, ["typo"]);
+    assert_eq!(rig.tasks_with_issue(Kind::Invalid).await, ["typo"]);
     rig.sql(&format!("UPDATE Task SET cronString = '{IN_2095}' WHERE id = 'typo'")).await;
     rig.until_row("typo", "0|2095-01-01 00:00:00.000").await;
 }
@@ -110,7 +110,14 @@ async fn an_edit_by_sql_is_in_force_at_once(engine: Engine) {
 const ROUTES: [&str; 4] = ["api", "apply", "console", "declare"];
 
 /// Sets the cron and `max_rounds` of the task that is named after `route`, by that route.
-async fn define(rig: &Rig, api: &Api, visitor: &Visitor, route: &str, cron: &str, rounds: u32) {
+async fn define(
+    rig: &Rig,
+    api: &Api,
+    console: &ConsoleClient,
+    route: &str,
+    cron: &str,
+    rounds: u32,
+) {
     let options = json!({"misfire": "all", "max_rounds": rounds});
     match route {
         "api" => {
@@ -126,11 +133,11 @@ async fn define(rig: &Rig, api: &Api, visitor: &Visitor, route: &str, cron: &str
         }
         "console" => {
             let path = "/apps/shop/tasks/console/edit";
-            let revision = hidden_field(&visitor.get(path).await, "revision").unwrap();
+            let revision = hidden_field(&console.get(path).await, "revision").unwrap();
             let (cron, options) = (escaped(cron), escaped(&options.to_string()));
             let fields =
                 format!("revision={revision}&type=job&priority=2&cron={cron}&options={options}");
-            let answer = visitor.post(path, &fields).await;
+            let answer = console.post(path, &fields).await;
             assert!(answer.status < 400, "{}", answer.text);
         }
         _ => {
@@ -141,13 +148,13 @@ async fn define(rig: &Rig, api: &Api, visitor: &Visitor, route: &str, cron: &str
     }
 }
 
-async fn every_other_route_gives_the_same_runs(engine: Engine) {
+async fn an_edit_by_any_other_means_gives_the_same_runs(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
-    let (client, visitor) = (rig.client().await, Visitor::signed_in(&api, "admin").await);
+    let (client, console) = (rig.client().await, ConsoleClient::signed_in(&api, "admin").await);
     let define_all = async |cron: &str, rounds| {
         for route in ROUTES {
-            define(&rig, &api, &visitor, route, cron, rounds).await;
+            define(&rig, &api, &console, route, cron, rounds).await;
         }
     };
     let row = json!({

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Meter;
+use super::CostCounter;
 use super::growth::{Services, compare, numbers};
 
 const EDITS: usize = 5;
@@ -21,20 +21,24 @@ async fn an_edited_schedule_is_found_without_a_scan() {
             numbers(size),
         ))
         .await;
-        let (store, mut meter) = (rig.store().await, Meter::new(&rig.db).await);
+        let (store, mut counter) = (rig.store().await, CostCounter::new(&rig.db).await);
         let poll = async || {
-            let lines = Vec::from_iter(
-                store.runs().due_work().await.unwrap().due.into_iter().map(|it| (it, 0)),
+            let groups = Vec::from_iter(
+                store.runs().due_work().await.unwrap().due.into_iter().map(|group| (group, 0)),
             );
-            if lines.is_empty() { 0 } else { store.runs().open_rounds(&lines).await.unwrap().rows }
+            if groups.is_empty() {
+                0
+            } else {
+                store.runs().open_rounds(&groups).await.unwrap().rows
+            }
         };
         let (began, mut checked) = (Instant::now(), 0);
         while let rows @ 1.. = poll().await {
             checked += rows;
         }
-        assert_eq!(checked, size / 10, "only recurring tasks get a look");
-        println!("the first look at {checked} recurring tasks took {:.1?}", began.elapsed());
-        polls.push((size, meter.cost_of(poll()).await.1, 1));
+        assert_eq!(checked, size / 10, "only recurring tasks are checked");
+        println!("the first check of {checked} recurring tasks took {:.1?}", began.elapsed());
+        polls.push((size, counter.cost_of(poll()).await.1, 1));
 
         let edit = |number: usize| {
             let id = format!("WHERE id = '{:07}'", size / 2 + 10 * number);
@@ -42,7 +46,7 @@ async fn an_edited_schedule_is_found_without_a_scan() {
             (update, format!("SELECT YEAR(nextTriggerTime) FROM Task {id}"))
         };
         rig.sql(&edit(0).0).await;
-        let (rows, cost) = meter.cost_of(poll()).await;
+        let (rows, cost) = counter.cost_of(poll()).await;
         assert_eq!((rows, rig.sql(&edit(0).1).await), (1, vec!["2080".into()]));
         edits.push((size, cost, 1));
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 
-use super::{Cost, Meter};
-use crate::monitoring::telemetry::metrics;
+use super::{Cost, CostCounter};
 use crate::process::Process;
 use crate::services::{Database, broker_url, eventually, unique_name};
 use crate::sql::sql;
+use crate::support::metrics;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, ids};
 
@@ -55,7 +55,8 @@ impl Services {
 
 /// Returns a derived table `numbers` whose column `n` goes from 0 to `count - 1`.
 pub(super) fn numbers(count: usize) -> String {
-    let digits = (0..10).map(|it| format!("SELECT {it} AS d")).collect::<Vec<_>>().join(" UNION ");
+    let digits =
+        (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>().join(" UNION ");
     let places = 0..(count - 1).ilog10() + 1;
     let sum: Vec<_> = places.clone().map(|at| format!("t{at}.d * {}", 10u32.pow(at))).collect();
     let tables: Vec<_> = places.map(|at| format!("({digits}) AS t{at}")).collect();
@@ -85,13 +86,14 @@ impl Rig {
         let ended = async || -> usize {
             self.sql("SELECT COALESCE(MAX(id), 0) FROM TaskHistory").await[0].parse().unwrap()
         };
-        let mut taken_over = ended().await;
-        while taken_over < count {
-            taken_over = eventually(&format!("more than {taken_over} attempts end"), async || {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                Some(ended().await).filter(|now| *now > taken_over)
-            })
-            .await;
+        let mut ended_so_far = ended().await;
+        while ended_so_far < count {
+            ended_so_far =
+                eventually(&format!("more than {ended_so_far} attempts end"), async || {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    Some(ended().await).filter(|now| *now > ended_so_far)
+                })
+                .await;
         }
     }
 
@@ -102,19 +104,19 @@ impl Rig {
 
 /// Prints the cost per unit at each size, and fails if the last size reads more than twice as many
 /// rows as the first.
-pub(super) fn compare(what: &str, broker: &Option<String>, figures: &[(usize, Cost, usize)]) {
+pub(super) fn compare(what: &str, broker: &Option<String>, costs: &[(usize, Cost, usize)]) {
     let broker = if broker.is_some() { "with" } else { "without" };
     let each = |(_, cost, units): &(usize, Cost, usize)| {
         [cost.rows_read, cost.statements].map(|count| count as f64 / *units as f64)
     };
-    for figure in figures {
-        let ([rows, statements], size) = (each(figure), figure.0);
+    for cost in costs {
+        let ([rows, statements], size) = (each(cost), cost.0);
         println!(
             "{what}, {broker} a broker, at {size}: {rows:.1} rows, {statements:.2} statements"
         );
     }
-    let (first, last) = (each(&figures[0]), each(&figures[figures.len() - 1]));
-    assert!(last[0] <= 2.0 * first[0], "{what}: {figures:?}");
+    let (first, last) = (each(&costs[0]), each(&costs[costs.len() - 1]));
+    assert!(last[0] <= 2.0 * first[0], "{what}: {costs:?}");
 }
 
 #[tokio::test]
@@ -125,13 +127,13 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
         for &size in &sizes {
             let rig = services.rig(broker).await;
             rig.add_retries(size, "2099-01-01").await;
-            let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
+            let (mut counter, _worker) = (CostCounter::new(&rig.db).await, rig.busy_worker().await);
             // A server counts the retries when it starts, and again after one millisecond per
             // retry. Measure just after the first count.
             let server = rig.server().await;
             metrics::until(&server, &[(r#"runs{app="shop",state="delayed"}"#, size as f64)]).await;
-            rig.let_work_pass().await;
-            let ((), rest) = meter.cost_of(tokio::time::sleep(AT_REST)).await;
+            rig.run_barrier_task().await;
+            let ((), rest) = counter.cost_of(tokio::time::sleep(AT_REST)).await;
             rests.push((size, rest, AT_REST.as_secs() as usize));
             let running = async {
                 rig.add_many(ids("new", NEW_TASKS), Value::Null, json!({})).await;
@@ -140,7 +142,7 @@ async fn retries_that_wait_cost_nothing_and_hold_up_no_edit() {
                 // every second.
                 tokio::time::sleep(AT_REST).await;
             };
-            runs.push((size, meter.cost_of(running).await.1, NEW_TASKS));
+            runs.push((size, counter.cost_of(running).await.1, NEW_TASKS));
             edits_apply_soon(&rig, size).await;
         }
         compare("a second beside waiting retries", broker, &rests);
@@ -176,7 +178,7 @@ async fn retries_that_fall_due_together_keep_to_the_queues_cap() {
         for &size in &sizes {
             let rig = services.rig(broker).await;
             rig.add_retries(size, "2020-01-02").await;
-            let (mut meter, _worker) = (Meter::new(&rig.db).await, rig.busy_worker().await);
+            let (mut counter, _worker) = (CostCounter::new(&rig.db).await, rig.busy_worker().await);
             let running = async {
                 let _server = rig.server().await;
                 rig.until_attempts(size / 4).await;
@@ -184,7 +186,7 @@ async fn retries_that_fall_due_together_keep_to_the_queues_cap() {
                 rig.until_attempts(size).await;
                 queued[0].parse::<usize>().unwrap()
             };
-            let (queued, cost) = meter.cost_of(running).await;
+            let (queued, cost) = counter.cost_of(running).await;
             runs.push((size, cost, size));
             assert!(queued <= 1000, "{queued} runs were queued: {runs:?}");
         }
@@ -201,14 +203,14 @@ async fn a_run_costs_the_same_with_many_types() {
         for &size in &sizes {
             let (rig, types) =
                 (services.rig(broker).await, Vec::from_iter(ids("t", size)).join(","));
-            let (mut meter, _server) = (Meter::new(&rig.db).await, rig.server().await);
+            let (mut counter, _server) = (CostCounter::new(&rig.db).await, rig.server().await);
             let worker = rig.worker_with(&[("TEST_TYPES", &types)]).await;
             let running = async {
                 let rows = format!("SELECT n, CONCAT('t', n % {size}) FROM {}", numbers(tasks));
                 rig.sql(&format!("INSERT INTO Task (id, type) {rows}")).await;
                 rig.until_attempts(tasks).await;
             };
-            runs.push((size, meter.cost_of(running).await.1, tasks));
+            runs.push((size, counter.cost_of(running).await.1, tasks));
             assert!(!worker.log().contains("cannot be consumed"));
         }
         compare("a run among types", broker, &runs);

@@ -4,16 +4,16 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::one_attempt;
 use crate::sql::Session;
+use crate::support::faults::one_attempt;
 use crate::support::rig::Rig;
 
 #[tokio::test]
 async fn a_proxy_with_session_ids_of_its_own_ends_no_other_session() {
     let mut rig = Rig { lease: "4s", ..Rig::mysql().await };
     let proxy = rig.database_proxy().await;
-    let mut bystander = Session::open(&rig.db).await.unwrap();
-    let id = bystander.run("SELECT CONNECTION_ID()").await.unwrap().concat();
+    let mut unrelated = Session::open(&rig.db).await.unwrap();
+    let id = unrelated.run("SELECT CONNECTION_ID()").await.unwrap().concat();
     rig.sql("CREATE TABLE Account (id int PRIMARY KEY, session bigint)").await;
     let frozen = rig.worker().await;
     let _server = rig.server_behind(&proxy).await;
@@ -30,7 +30,7 @@ async fn a_proxy_with_session_ids_of_its_own_ends_no_other_session() {
     proxy.replace(kill.leak(), misread.leak());
     frozen.signal(Signal::SIGSTOP);
     rig.until("SELECT outcome FROM TaskHistory", &["lost"]).await;
-    bystander.run("SELECT 1").await.unwrap();
+    unrelated.run("SELECT 1").await.unwrap();
     let _successor = rig.worker().await;
     rig.until_task("a", "3|1").await;
 }

@@ -4,9 +4,10 @@ use serde_json::json;
 use sqlx::{Connection, Executor, MySqlConnection};
 use taskbell::Schedule;
 
-use super::{one_attempt, rig_at};
+use super::rig_at;
 use crate::services::eventually;
 use crate::sql::Session;
+use crate::support::faults::one_attempt;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, ids};
 
@@ -70,12 +71,12 @@ async fn a_handler_has_the_servers_sql_mode_whatever_the_last_one_set() {
     let rig = Rig::mysql().await;
     rig.sql("CREATE TABLE Seen (what text)").await;
     let _processes = rig.server_and_worker().await;
-    let look = "INSERT INTO Seen VALUES (CONCAT_WS(' ', @@sql_mode = @@global.sql_mode, \
+    let query = "INSERT INTO Seen VALUES (CONCAT_WS(' ', @@sql_mode = @@global.sql_mode, \
                 (1 || 0), @@time_zone, @@foreign_key_checks + 0))";
-    rig.handle_sql("first", look).await;
-    let meddle = "SET sql_mode = 'ANSI', time_zone = '+03:00', foreign_key_checks = 0";
-    rig.handle_sql("meddles", meddle).await;
-    rig.handle_sql("next", look).await;
+    rig.handle_sql("first", query).await;
+    let change_settings = "SET sql_mode = 'ANSI', time_zone = '+03:00', foreign_key_checks = 0";
+    rig.handle_sql("meddles", change_settings).await;
+    rig.handle_sql("next", query).await;
     assert_eq!(rig.sql("SELECT what FROM Seen").await, ["1 1 +00:00 1"; 2]);
 }
 

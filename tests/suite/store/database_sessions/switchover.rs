@@ -4,14 +4,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use taskbell::Schedule;
-use taskbell_tests::ledger::Event;
-use taskbell_tests::machine::have_alone;
+use taskbell_tests::event_log::Event;
+use taskbell_tests::machine::take_exclusive;
 
-use super::{one_attempt, rig_at};
-use crate::admin::api::client::Api;
+use super::rig_at;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::eventually;
+use crate::support::api::Api;
+use crate::support::faults::one_attempt;
 use crate::support::own_stack::OwnStack;
 use crate::support::rig::{Rig, ids, in_seconds};
 
@@ -27,7 +28,7 @@ struct Pair {
 impl Pair {
     async fn start() -> Self {
         let (stack, [primary, _]) = OwnStack::start(&[], ["mysql", "replica"]);
-        have_alone().await;
+        take_exclusive().await;
         let address = Proxy::to(&primary).await;
         // Use a long lease, so that no expiry hides a pool that is still on the old primary.
         let rig = Rig { lease: "10m", ..rig_at(&address.url).await }.with_accounts();
@@ -50,14 +51,14 @@ impl Pair {
 async fn every_pool_follows_a_switchover_and_no_attempt_is_spent() {
     let pair = Pair::start().await;
     let ((server, api), worker) = tokio::join!(pair.rig.api(), pair.rig.worker());
-    running_handlers_go_on_or_start_again(&pair).await;
+    running_handlers_continue_or_restart(&pair).await;
     clients_and_the_api_see_no_error(&pair, &api).await;
     a_read_only_server_counts_as_down(&pair, &api).await;
     drop((server, worker));
     an_account_that_could_still_write_moves_too(pair).await;
 }
 
-async fn running_handlers_go_on_or_start_again(pair: &Pair) {
+async fn running_handlers_continue_or_restart(pair: &Pair) {
     let rig = &pair.rig;
     let gate = json!({"gate": "switched"});
     let scripts = [

@@ -68,7 +68,7 @@ async fn tokens_rise_when_the_restored_databases_clock_is_behind() {
     let processes = rig.server_and_worker().await;
     let highest = rig.restore_an_older_counter().await;
     drop(processes);
-    stack.step_clock(-3600).await;
+    stack.jump_clock(-3600).await;
     let _processes = rig.server_and_worker().await;
     assert!(rig.next_token().await > highest);
 }

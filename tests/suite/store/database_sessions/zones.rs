@@ -77,7 +77,7 @@ async fn a_named_zone_follows_daylight_saving_on_a_server_that_knows_no_names() 
     let soon = Timestamp::now() + jiff::SignedDuration::from_hours(1);
     let change = zone.following(soon).next().unwrap().timestamp();
     let minutes_at = |time| (zone.to_offset(time).seconds() / 60).to_string();
-    stack.step_clock(change.as_second() - Timestamp::now().as_second() - 600).await;
+    stack.jump_clock(change.as_second() - Timestamp::now().as_second() - 600).await;
 
     rig.db.url += "?timezone=Europe/Berlin";
     taskbell_migrations::migrate(&rig.db.url, Some(Offset::UTC)).await.unwrap();
@@ -86,7 +86,7 @@ async fn a_named_zone_follows_daylight_saving_on_a_server_that_knows_no_names() 
     // Stop just short of the change, so that the sessions are open and have seen the new time when
     // it comes.
     let left = format!("SELECT {} - UNIX_TIMESTAMP()", change.as_second());
-    stack.step_clock(rig.sql(&left).await.concat().parse::<i64>().unwrap() - 4).await;
+    stack.jump_clock(rig.sql(&left).await.concat().parse::<i64>().unwrap() - 4).await;
     rig.until(&format!("SELECT UNIX_TIMESTAMP() >= {}", change.as_second()), &["1"]).await;
     assert_eq!(rig.zones_of_a_run(&client).await, [minutes_at(change)]);
 }

@@ -8,6 +8,7 @@ use taskbell_migrations::{Error, migrate, plan};
 use super::{EAST, migrate_command, migrated, schema, sql, start_up};
 use crate::process::Process;
 use crate::services::{Database, Engine};
+use crate::sql::try_sql;
 
 pub const TABLE: &str = include_str!("task-table.sql");
 
@@ -53,7 +54,7 @@ async fn a_table_with_rows_is_shown_first_and_adopted_unchanged_with_yes() {
         "  status 9 (unknown, never run): 1",
         "Would fire at once when a server starts: 2",
     ] {
-        assert!(asked.stdout.lines().any(|it| it == line), "{line}: {asked:?}");
+        assert!(asked.stdout.lines().any(|printed| printed == line), "{line}: {asked:?}");
     }
     assert_eq!(sql(&db, "SHOW TABLES").await, ["Task"]);
 
@@ -100,7 +101,7 @@ async fn an_empty_table_needs_no_yes_and_keeps_what_its_owner_added() {
 }
 
 #[tokio::test]
-async fn a_table_that_cannot_be_adopted_is_refused_with_all_its_faults() {
+async fn a_table_that_cannot_be_adopted_is_refused_with_every_reason() {
     for (change, causes) in [
         (
             "DROP mutexId, DROP canaryVersion, MODIFY nextTriggerTime datetime(6), \
@@ -160,7 +161,7 @@ async fn a_foreign_key_outlasts_an_interruption_after_any_statement() {
     let script = migrate_command(&with_notes().await, &["--print-sql"]).await.stdout;
     assert!(script.contains("Note: 2 rows"), "{script}");
     let statements: Vec<_> = script.split("\n\n").collect();
-    let first = statements.iter().position(|it| it.contains("`Note`")).unwrap();
+    let first = statements.iter().position(|sql| sql.contains("`Note`")).unwrap();
     for done in first + 1..statements.len() {
         let db = with_notes().await;
         sql(&db, &statements[..done].join("\n")).await;
@@ -176,7 +177,7 @@ async fn a_migration_cut_short_after_any_statement_can_be_finished() {
     let script = migrate_command(&users_database().await, &["--print-sql"]).await.stdout;
     let whole = schema(&migrated(Engine::MySql).await).await;
     let statements: Vec<_> = script.split("\n\n").collect();
-    assert!(statements.iter().any(|it| it.starts_with("ALTER TABLE Task")), "{script}");
+    assert!(statements.iter().any(|sql| sql.starts_with("ALTER TABLE Task")), "{script}");
     for done in 1..=statements.len() {
         let db = users_database().await;
         let before = rows(&db).await;
@@ -216,6 +217,6 @@ async fn a_check_on_a_column_that_changes_is_kept() {
     sql(&db, "ALTER TABLE Task MODIFY id varchar(256) NOT NULL CHECK (id <> 'banned')").await;
     migrate(&db.url, Some(Offset::UTC)).await.unwrap();
     sql(&db, "INSERT INTO Task (id, type) VALUES ('allowed', 'job')").await;
-    let banned = crate::sql::try_sql(&db, "INSERT INTO Task (id, type) VALUES ('banned', 'job')");
+    let banned = try_sql(&db, "INSERT INTO Task (id, type) VALUES ('banned', 'job')");
     assert!(banned.await.unwrap_err().to_string().to_lowercase().contains("constraint"));
 }

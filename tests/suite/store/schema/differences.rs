@@ -13,9 +13,9 @@ use crate::process::taskbell;
 use crate::services::{Database, Engine};
 use crate::support::rig::Rig;
 
-on_each_engine!(all_are_reported_at_once_and_then_mended);
+on_each_engine!(all_differences_are_reported_at_once_and_then_repaired);
 
-async fn all_are_reported_at_once_and_then_mended(engine: Engine) {
+async fn all_differences_are_reported_at_once_and_then_repaired(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.add("a", json!({}), json!({})).await;
     let (damage, differences) = match engine {
@@ -99,7 +99,8 @@ async fn the_users_columns_order_and_collation_are_kept_and_tasks_run() {
 async fn a_dump_with_the_generated_columns_values_loads_as_the_doctor_advises() {
     let rig = Rig::mysql().await;
     let report = taskbell(&["doctor", "--config", &rig.configure(""), "--timeout", "2s"]).await;
-    let filter = report.stdout.split('`').find(|it| it.starts_with("sed ")).expect(&report.stdout);
+    let filter =
+        report.stdout.split('`').find(|part| part.starts_with("sed ")).expect(&report.stdout);
     assert!(include_str!("../../../../docs/reference/migrate.md").contains(filter));
 
     let table = rig.sql("SHOW CREATE TABLE Task").await.concat();

@@ -33,7 +33,7 @@ async fn a_binary_log_of_statements_is_refused() {
 }
 
 #[tokio::test]
-async fn migrators_at_once_need_no_named_lock() {
+async fn concurrent_migrations_need_no_named_lock() {
     let db = Database::empty(Engine::MySql).await;
     sql(&db, TABLE).await;
     let (_proxy, url) = rewriting(&db, "GET_LOCK", "NOT_HERE").await;
@@ -69,7 +69,7 @@ async fn tables_in_lower_case_are_all_named_and_none_is_made_beside_them() {
 }
 
 #[tokio::test]
-async fn a_users_table_in_lower_case_is_not_passed_over() {
+async fn a_users_table_in_lower_case_is_not_ignored() {
     let db = Database::empty(Engine::MySql).await;
     sql(&db, &TABLE.replace("`Task`", "task")).await;
     let outcome = migrate(&db.url, Some(Offset::UTC)).await;

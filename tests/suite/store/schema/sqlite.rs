@@ -15,7 +15,7 @@ fn writes(column: &str, value: &str) -> [String; 2] {
 }
 
 #[tokio::test]
-async fn times_are_kept_in_one_spelling_and_zone() {
+async fn times_are_stored_in_one_format_and_zone() {
     let db = Database::empty(Engine::Sqlite).await;
     migrate(&db.url, Some(EAST)).await.unwrap();
     for (written, kept) in [

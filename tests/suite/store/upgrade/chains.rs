@@ -8,7 +8,7 @@ use crate::services::Engine;
 use crate::sql::sql;
 use crate::support::rig::Rig;
 
-on_each_engine!(a_chain_that_was_waiting_goes_on);
+on_each_engine!(a_chain_that_was_waiting_continues);
 
 /// `orders` has run tonight and `refunds` has not. `held` is paused, with both rounds of its parent
 /// counted. `last` has counted a round of `early`, whose scheduled time 0.1.0 set to the time when
@@ -36,7 +36,7 @@ const ROWS: &str = r#"
       ('orders', 'job', 1, 0, 1, 'succeeded', 'c', 'schedule', '2020-03-05 01:00:00.000', '2020-03-05'),
       ('early', 'job', 1, 0, 1, 'succeeded', 'd', 'after', '2020-03-05 01:00:07.000', '2020-03-05')"#;
 
-async fn a_chain_that_was_waiting_goes_on(engine: Engine) {
+async fn a_chain_that_was_waiting_continues(engine: Engine) {
     let db = restored("0.1.0", engine).await;
     sql(&db, ROWS).await;
     let mut rig = Rig::on(db, Offset::UTC).await;

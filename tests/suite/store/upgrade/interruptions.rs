@@ -4,8 +4,8 @@ use jiff::tz::Offset;
 use nix::sys::signal::Signal;
 use taskbell_migrations::{migrate, plan};
 
+use super::id_case::{UPPERCASE_IDS, assert_ids_match_their_tasks};
 use super::restored;
-use super::spellings::{RESPELL, assert_spelled_as_their_tasks};
 use crate::on_each_engine;
 use crate::process::Process;
 use crate::services::Engine;
@@ -13,12 +13,12 @@ use crate::sql::{Session, sql};
 use crate::store::schema::{migrated, schema, start_up};
 use crate::support::rig::Rig;
 
-on_each_engine!(one_that_stops_after_any_statement_is_finished_by_the_next);
+on_each_engine!(an_upgrade_that_stops_after_any_statement_is_finished_by_the_next);
 
-async fn one_that_stops_after_any_statement_is_finished_by_the_next(engine: Engine) {
+async fn an_upgrade_that_stops_after_any_statement_is_finished_by_the_next(engine: Engine) {
     let old = async || {
         let db = restored("0.1.0", engine).await;
-        sql(&db, RESPELL).await;
+        sql(&db, UPPERCASE_IDS).await;
         db
     };
     let script = plan(&old().await.url, None).await.unwrap().script();
@@ -39,7 +39,7 @@ async fn one_that_stops_after_any_statement_is_finished_by_the_next(engine: Engi
         assert!(copies(&statements[..done].concat()) + copies(&rest) <= 1, "after {done}: {rest}");
         migrate(&db.url, None).await.unwrap();
         assert_eq!(schema(&db).await, new, "after {done}");
-        assert_spelled_as_their_tasks(&db).await;
+        assert_ids_match_their_tasks(&db).await;
     }
 }
 

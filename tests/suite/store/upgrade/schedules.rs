@@ -8,9 +8,9 @@ use crate::services::Engine;
 use crate::sql::sql;
 use crate::support::rig::{Rig, in_seconds};
 
-on_each_engine!(they_keep_their_times_and_then_follow_edits);
+on_each_engine!(recurring_tasks_keep_their_times_and_then_follow_edits);
 
-async fn they_keep_their_times_and_then_follow_edits(engine: Engine) {
+async fn recurring_tasks_keep_their_times_and_then_follow_edits(engine: Engine) {
     let (db, soon) = (restored("0.1.0", engine).await, in_seconds(1800));
     let rows = format!(
         r#"INSERT INTO Task (id, type, cronString, nextTriggerTime, status, round, options) VALUES

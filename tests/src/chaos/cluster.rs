@@ -1,0 +1,211 @@
+//! The cluster under test: the services, apps, servers and workers of one run.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use nix::sys::signal::Signal;
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row as _};
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::sync::RwLock;
+
+use super::node::{Node, Role};
+use super::record::Record;
+use super::workload::Row;
+use super::{Options, faults, unaffected};
+use crate::event_log::{Entry, EventLog};
+use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
+
+pub const APPS: [&str; 2] = ["shop", "depot"];
+pub const NAMESPACE: &str = "chaos";
+/// Precedes those of the harness's own statements that must not take gap locks.
+pub const READ_COMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+const SERVERS: usize = 2;
+const WORKERS_PER_APP: usize = 3;
+const ROWS_PER_INSERT: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Database,
+    Broker,
+    Locks,
+}
+
+pub struct Cluster {
+    pub options: Options,
+    pub nodes: Vec<Node>,
+    /// Holds the event log and the processes' logs.
+    folder: TempDir,
+    record: Mutex<Record>,
+    /// One lock for each service. A fault takes it for writing while the service is down, and the
+    /// harness takes it for reading while it uses the service. So the harness always knows whether
+    /// its own statements took effect.
+    uptime: [RwLock<()>; 3],
+    /// The current primary database: its name in `scripts/stack`, and its URL.
+    primary: Mutex<(&'static str, String)>,
+    /// How far the database's clock is currently set back.
+    pub setback: Mutex<Duration>,
+    /// Held by the fault that is changing the database's clock.
+    pub clock: tokio::sync::Mutex<()>,
+    pub is_workload_paused: AtomicBool,
+}
+
+impl Cluster {
+    pub async fn start(options: Options) -> Self {
+        let folder = tempfile::Builder::new().prefix("taskbell-evidence.").tempdir().unwrap();
+        EventLog::open(&folder.path().join("ledger")).unwrap();
+        let mut cluster = Self {
+            options,
+            nodes: Vec::new(),
+            folder,
+            record: Mutex::default(),
+            uptime: Default::default(),
+            primary: Mutex::new(("mysql", mysql_url())),
+            setback: Mutex::default(),
+            clock: Default::default(),
+            is_workload_paused: AtomicBool::new(false),
+        };
+        for app in APPS {
+            cluster.sql("", &format!("CREATE DATABASE {app}")).await;
+            let (url, zone) = (cluster.database_url(app), Some(jiff::tz::Offset::UTC));
+            taskbell_migrations::migrate(&url, zone).await.unwrap();
+            cluster
+                .sql(app, "CREATE TABLE Effect (task varchar(256), token bigint, KEY (task))")
+                .await;
+            if !cluster.options.figures {
+                cluster.sql(app, &[faults::SETUP, unaffected::SETUP].join(";")).await;
+            }
+        }
+        let servers = (1..=SERVERS).map(|number| (number, None));
+        let workers = APPS.map(|app| (1..=WORKERS_PER_APP).map(move |number| (number, Some(app))));
+        for (number, app) in servers.chain(workers.into_iter().flatten()) {
+            cluster.nodes.push(Node::new(number, app, &cluster).await);
+        }
+        join_all(cluster.nodes.iter().map(async |node| node.lock(&cluster).await.start().await))
+            .await;
+        cluster
+    }
+
+    pub async fn kill_all(&self) {
+        for node in &self.nodes {
+            node.lock(self).await.end(Signal::SIGKILL).await;
+        }
+    }
+
+    pub fn close(self, passed: bool) {
+        if !passed || self.options.keep {
+            println!(
+                "The event log (`ledger`) and the process logs are in {}",
+                self.folder.keep().display()
+            );
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        self.record.lock().unwrap()
+    }
+
+    pub fn event_log(&self) -> Vec<Entry> {
+        EventLog::read(&self.folder().join("ledger")).unwrap()
+    }
+
+    pub fn nodes(&self, role: Role) -> Vec<&Node> {
+        self.nodes.iter().filter(|node| node.role == role).collect()
+    }
+
+    pub fn uptime(&self, service: Service) -> &RwLock<()> {
+        &self.uptime[service as usize]
+    }
+
+    pub fn url(&self, service: Service) -> String {
+        match service {
+            Service::Database => self.primary.lock().unwrap().1.clone(),
+            Service::Broker => broker_url(),
+            Service::Locks if self.options.locks == "redis" => redis_url(),
+            Service::Locks => zookeeper_url(),
+        }
+    }
+
+    /// The URL disables TLS, so that a proxy can see a COMMIT.
+    pub fn database_url(&self, app: &str) -> String {
+        format!("{}/{app}?ssl-mode=disabled", self.url(Service::Database))
+    }
+
+    /// The time on the database's clock, ignoring a temporary `setback`.
+    pub fn latest_time(&self) -> Timestamp {
+        self.record().clock_reached(Timestamp::now())
+    }
+
+    pub fn database_time(&self) -> Timestamp {
+        self.latest_time() - *self.setback.lock().unwrap()
+    }
+
+    /// Promotes the replica and sends new connections to it. Returns its name.
+    pub async fn switch_over(&self) -> &'static str {
+        let url = self.stack(&["switchover"]).await;
+        self.nodes.iter().flat_map(|node| &node.databases).for_each(|link| link.redirect(&url));
+        let mut primary = self.primary.lock().unwrap();
+        *primary = (if primary.0 == "mysql" { "replica" } else { "mysql" }, url);
+        primary.0
+    }
+
+    /// Applies `verb` to a service: `start`, `stop`, `kill` or `wipe`.
+    pub async fn control(&self, verb: &str, service: Service) {
+        let name = match service {
+            Service::Database => self.primary.lock().unwrap().0,
+            Service::Broker => "rabbitmq",
+            Service::Locks => &self.options.locks,
+        };
+        self.stack(&[verb, name]).await;
+    }
+
+    /// Runs a `scripts/stack` command and returns its output.
+    pub async fn stack(&self, arguments: &[&str]) -> String {
+        crate::stack::run(Command::new(&self.options.stack_script).args(arguments)).await
+    }
+
+    /// Runs SQL on a new connection and returns the first value of each row.
+    pub async fn sql(&self, app: &str, sql: &str) -> Vec<String> {
+        let _up = self.uptime(Service::Database).read().await;
+        let (connection, values) = self.session(app, sql).await;
+        connection.close().await.unwrap();
+        values
+    }
+
+    /// Like `sql`, but keeps the connection open. The caller must hold the database's `uptime`
+    /// lock.
+    pub async fn session(&self, app: &str, sql: &str) -> (MySqlConnection, Vec<String>) {
+        const DEADLOCK: Option<&str> = Some("40001");
+        let mut connection = MySqlConnection::connect(&self.database_url(app)).await.unwrap();
+        let rows = loop {
+            match connection.fetch_all(AssertSqlSafe(sql.to_owned())).await {
+                Err(sqlx::Error::Database(error)) if error.code().as_deref() == DEADLOCK => {}
+                rows => break rows.unwrap_or_else(|error| panic!("{sql:.200}: {error}")),
+            }
+        };
+        (connection, rows.iter().map(|row| row.get_unchecked(0)).collect())
+    }
+
+    /// Inserts the rows and records them for the checker.
+    pub async fn add(&self, rows: Vec<Row>) {
+        self.insert(&rows).await;
+        self.record().tasks.extend(rows.into_iter().map(|row| row.plan));
+    }
+
+    pub async fn insert(&self, rows: &[Row]) {
+        for app in APPS {
+            let rows: Vec<_> = rows.iter().filter(|row| row.plan.app == app).collect();
+            for rows in rows.chunks(ROWS_PER_INSERT) {
+                self.sql(app, &format!("INSERT {}", Row::into_task(rows.iter().copied()))).await;
+            }
+        }
+    }
+}

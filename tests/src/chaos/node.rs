@@ -1,0 +1,182 @@
+//! A server or worker in the cluster: its current process, and the proxies between it and the
+//! services.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nix::sys::signal::Signal;
+use taskbell_core::duration;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::sleep;
+
+use super::cluster::{APPS, Cluster, NAMESPACE, Service};
+use super::record::FaultWindow;
+use super::workload::KINDS;
+use crate::process::Process;
+use crate::proxy::Proxy;
+use crate::services::eventually;
+
+pub const PING: &str = "ping";
+const RESTART_DELAY: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    Worker,
+}
+
+pub struct Node {
+    pub name: String,
+    pub role: Role,
+    pub apps: Vec<&'static str>,
+    /// One proxy for each of `apps`.
+    pub databases: Vec<Proxy>,
+    pub broker: Proxy,
+    pub locks: Proxy,
+    process: Mutex<Option<Process>>,
+}
+
+/// Exclusive access to a node, so that only one fault acts on it at a time. Dropping it records a
+/// fault window.
+pub struct NodeGuard<'a> {
+    pub node: &'a Node,
+    cluster: &'a Cluster,
+    process: MutexGuard<'a, Option<Process>>,
+    /// The node's pid when the guard was taken, and the time of that.
+    taken: (Option<u32>, Timestamp),
+}
+
+impl Node {
+    /// Creates a worker of `app`, or a server if `app` is `None`.
+    pub async fn new(number: usize, app: Option<&'static str>, cluster: &Cluster) -> Self {
+        let apps = app.map_or(APPS.to_vec(), |app| vec![app]);
+        let mut databases = Vec::new();
+        for app in &apps {
+            databases.push(Proxy::to(&cluster.database_url(app)).await);
+        }
+        Self {
+            name: format!("{}-{number}", app.unwrap_or("server")),
+            role: app.map_or(Role::Server, |_| Role::Worker),
+            apps,
+            databases,
+            broker: Proxy::to(&cluster.url(Service::Broker)).await,
+            locks: Proxy::to(&cluster.url(Service::Locks)).await,
+            process: Mutex::default(),
+        }
+    }
+
+    pub fn links(&self, service: Service) -> &[Proxy] {
+        match service {
+            Service::Database => &self.databases,
+            Service::Broker => std::slice::from_ref(&self.broker),
+            Service::Locks => std::slice::from_ref(&self.locks),
+        }
+    }
+
+    /// Returns `None` while a fault has the node locked.
+    pub fn pid(&self) -> Option<u32> {
+        self.process.try_lock().ok()?.as_ref().map(Process::pid)
+    }
+
+    pub async fn lock<'a>(&'a self, cluster: &'a Cluster) -> NodeGuard<'a> {
+        let process = self.process.lock().await;
+        let taken = (process.as_ref().map(Process::pid), Timestamp::now());
+        NodeGuard { node: self, cluster, process, taken }
+    }
+
+    /// Starts the process. Also returns the text that it logs once it is ready.
+    fn spawn(&self, cluster: &Cluster) -> (Process, &'static str) {
+        let lease = duration::format(cluster.options.lease);
+        let mut variables = vec![
+            ("TASKBELL_BROKER_URL", self.broker.url.as_str()),
+            ("TASKBELL_LOCK_URL", &self.locks.url),
+            ("TASKBELL_NAMESPACE", NAMESPACE),
+        ];
+        if !cluster.options.figures {
+            variables.extend([("TASKBELL_LEASE", lease.as_str()), ("TEST_GRACE_MS", "1000")]);
+        }
+        if self.role == Role::Server {
+            let apps = self.apps.iter().zip(&self.databases);
+            let apps = apps.map(|(app, db)| format!("[apps.{app}]\ndatabase_url = '{}'\n", db.url));
+            let path = cluster.folder().join(format!("{}.toml", self.name));
+            std::fs::write(&path, format!("listen = '127.0.0.1:0'\n{}", String::from_iter(apps)))
+                .unwrap();
+            let arguments = ["server", "--config", path.to_str().unwrap()];
+            return (Process::start("taskbell", &arguments, &variables), "serving app");
+        }
+        let types = KINDS.iter().map(|kind| kind.name).chain([PING]).collect::<Vec<_>>().join(",");
+        variables.extend([
+            ("TASKBELL_APP", self.apps[0]),
+            ("TASKBELL_DATABASE_URL", &self.databases[0].url),
+            ("TEST_FOLDER", cluster.folder().to_str().unwrap()),
+            ("TEST_TYPES", &types),
+        ]);
+        (Process::start("test-worker", &[], &variables), "worker has started")
+    }
+}
+
+impl Drop for NodeGuard<'_> {
+    fn drop(&mut self) {
+        if let (pid @ Some(_), from) = self.taken {
+            self.cluster.record().fault_windows.push(FaultWindow {
+                pid,
+                from,
+                until: Timestamp::now(),
+            });
+        }
+    }
+}
+
+impl NodeGuard<'_> {
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the node has a process")
+    }
+
+    /// Starts the process and retries as a supervisor would, since a worker exits if its database
+    /// is down.
+    pub async fn start(&mut self) {
+        eventually(&format!("{} starts", self.node.name), async || {
+            let (process, ready_text) = self.node.spawn(self.cluster);
+            *self.process = Some(process);
+            let started = eventually(ready_text, async || match self.has_exited() {
+                true => Some(false),
+                false => self.process().log().contains(ready_text).then_some(true),
+            });
+            if started.await {
+                return Some(());
+            }
+            self.record_exit();
+            sleep(RESTART_DELAY).await;
+            None
+        })
+        .await;
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().is_none_or(Process::has_exited)
+    }
+
+    /// Sends a signal that ends the process, and waits for it to exit. Records a crash if it had
+    /// exited already.
+    pub async fn end(&mut self, signal: Signal) {
+        if self.has_exited() {
+            let crash = format!("{} (pid {})", self.node.name, self.process().pid());
+            self.cluster.record().crashes.push(crash);
+        } else if let Some(process) = self.process.as_mut() {
+            process.signal(signal);
+            process.exit().await;
+        }
+        self.record_exit();
+    }
+
+    /// Records that the process has ended, and appends its output to the node's log file.
+    pub fn record_exit(&mut self) {
+        let Some(process) = self.process.take() else { return };
+        self.cluster.record().deaths.push((process.pid(), Timestamp::now()));
+        let path = self.cluster.folder().join(format!("{}.log", self.node.name));
+        let mut file = OpenOptions::new().create(true).append(true).open(path).unwrap();
+        write!(file, "--- pid {}\n{}", process.pid(), process.log()).unwrap();
+    }
+}

@@ -1,0 +1,62 @@
+//! The event log: a file in which the test handlers record when they start and stop, independently
+//! of Taskbell's tables.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use taskbell::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    Started,
+    SawCancel,
+    /// The handler returned, panicked or was dropped.
+    Stopped,
+}
+
+/// One event, with what the handler's context said at the time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub event: Event,
+    pub at: Timestamp,
+    pub app: String,
+    pub pid: u32,
+    pub canary: Option<String>,
+    pub task: String,
+    pub task_type: String,
+    pub round: u32,
+    pub shard: u32,
+    pub shards: u32,
+    pub parameter: Option<String>,
+    pub attempt: u32,
+    pub token: u64,
+    pub scheduled_at: Timestamp,
+    /// The id, round and scheduled time of each parent.
+    #[serde(default)]
+    pub parents: Vec<(String, Option<u32>, Option<Timestamp>)>,
+    pub data: String,
+    pub context: serde_json::Value,
+}
+
+/// One file that all workers share. Appends are atomic, so entries are in the order of events.
+pub struct EventLog(File);
+
+impl EventLog {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        OpenOptions::new().create(true).append(true).open(path).map(Self)
+    }
+
+    pub fn write(&self, entry: &Entry) -> io::Result<()> {
+        (&self.0).write_all(format!("{}\n", serde_json::to_string(entry)?).as_bytes())
+    }
+
+    /// Reads all entries, except a last one that is still being written.
+    pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
+        let bytes = std::fs::read(path)?;
+        let entries =
+            bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        entries.map(|entry| Ok(serde_json::from_slice(entry)?)).collect()
+    }
+}

@@ -1,0 +1,163 @@
+//! Workers that reconnect, stop responding or miss a message.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::rig;
+use crate::process::Process;
+use crate::proxy::Proxy;
+use crate::services::{Engine, eventually, redis_url, zookeeper_url};
+use crate::support::gateway_client::{GatewayClient, Transport, refusal, reg};
+use crate::support::rig::Rig;
+
+async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String>) {
+    let rig = Rig { lock_url, ..rig(Engine::MySql).await.0 };
+    let (first, second) = (rig.server().await, rig.server().await);
+    let (mut peer, _) = GatewayClient::working(&first, Transport::Socket, json!({})).await;
+    rig.add("held", json!({}), json!({"mutexId": "m"})).await;
+    let run = peer.next("run").await;
+    let id = run["run_id"].as_str().unwrap();
+    peer.ok("log", json!({"run_id": id, "lines": ["before"]})).await;
+    rig.until("SELECT taskId FROM TaskRun WHERE output LIKE '%before%'", &["held"]).await;
+    rig.add("waiter", json!({}), json!({"mutexId": "m"})).await;
+    let waiter = "SELECT state FROM TaskRun WHERE taskId = 'waiter'";
+    rig.until(waiter, &["parked"]).await;
+
+    let stranger = json!({"instance": "another one", "runs": [id]});
+    let (mut stranger, reply) = GatewayClient::working(&second, Transport::Socket, stranger).await;
+    assert_eq!(reply["runs"], json!({}));
+    stranger.ok("bye", Value::Null).await;
+
+    // Reconnect to the same server, then to the other while the first still holds the run, then
+    // back, and to the other again.
+    let mut sessions = Vec::new();
+    for (step, server) in [&first, &second, &first, &second].into_iter().enumerate() {
+        if step == 3 {
+            first.signal(Signal::SIGKILL);
+        }
+        let listed = json!({"runs": [id, "1", "junk"]});
+        let (peer, reply) = GatewayClient::working(server, Transport::Polling, listed).await;
+        assert_eq!(reply["runs"].as_object().unwrap().keys().collect::<Vec<_>>(), [id]);
+        sessions.push(peer);
+    }
+    assert_eq!(peer.next("error").await["code"], "no_session");
+    let expiry = "SELECT CAST(wakeAt AS CHAR) FROM TaskRun WHERE taskId = 'held'";
+    let taken_over = rig.sql(expiry).await;
+    eventually("the lease is renewed", async || (rig.sql(expiry).await > taken_over).then_some(()))
+        .await;
+    rig.until(waiter, &["parked"]).await;
+
+    let mut peer = sessions.pop().unwrap();
+    peer.ok("log", json!({"run_id": id, "lines": ["after"]})).await;
+    peer.end(&run, "succeeded").await;
+    let columns = "attempt, outcome, fencingToken, output LIKE '%before%after%'";
+    assert_eq!(rig.history("held", columns).await, [format!("1|succeeded|{id}|1")]);
+    assert_eq!(peer.next("run").await["task_id"], "waiter");
+}
+
+#[tokio::test]
+async fn a_reconnecting_worker_keeps_its_lock_in_redis() {
+    a_worker_keeps_its_run_and_mutex_across_servers(Some(redis_url())).await;
+}
+
+#[tokio::test]
+async fn a_reconnecting_worker_keeps_its_lock_in_zookeeper() {
+    a_worker_keeps_its_run_and_mutex_across_servers(Some(zookeeper_url())).await;
+}
+
+#[tokio::test]
+async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
+    a_worker_keeps_its_run_and_mutex_across_servers(None).await;
+}
+
+#[tokio::test]
+async fn a_run_that_was_never_sent_is_handed_back_when_the_token_changes() {
+    let (mut rig, transport) = rig(Engine::Sqlite).await;
+    let server = rig.server().await;
+    let (mut peer, _) = GatewayClient::working(&server, transport, json!({})).await;
+    rig.add("sent", json!({}), json!({})).await;
+    peer.next("run").await;
+    rig.add("unsent", json!({}), json!({})).await;
+    let states = "SELECT taskId, state FROM TaskRun ORDER BY taskId";
+    rig.until(states, &["sent|leased", "unsent|leased"]).await;
+
+    rig.app_settings = "gateway_token = 'quite-another-token'".into();
+    rig.configure("");
+    rig.until(states, &["sent|leased", "unsent|queued"]).await;
+    assert!(rig.sql("SELECT outcome FROM TaskHistory").await.is_empty());
+    assert!(peer.refused("heartbeat", json!({})).await.starts_with("no_session"));
+}
+
+#[tokio::test]
+async fn runs_that_a_heartbeat_does_not_list_are_lost() {
+    let (rig, transport) = rig(Engine::MySql).await;
+    let rig = Rig { lease: "6s", ..rig };
+    let server = rig.server().await;
+    rig.add_many(["kept".into(), "missed".into()], json!({}), json!({})).await;
+    rig.until("SELECT COUNT(*) FROM TaskRun", &["2"]).await;
+    let (mut peer, _) = GatewayClient::working(&server, transport, json!({})).await;
+    let runs = [peer.next("run").await, peer.next("run").await];
+    let kept =
+        runs.iter().find(|run| run["task_id"] == "kept").unwrap()["run_id"].as_str().unwrap();
+
+    eventually("the gateway drops the unlisted run", async || {
+        let reply = peer.ok("heartbeat", json!({"runs": [kept]})).await;
+        reply["runs"].as_object().unwrap().keys().eq([kept]).then_some(())
+    })
+    .await;
+    server.wait_for_log("the worker fell silent").await;
+    let history = "SELECT taskId, outcome FROM TaskHistory ORDER BY id";
+    rig.until(history, &["missed|lost", "kept|lost"]).await;
+    let (_, reply) = GatewayClient::working(&server, transport, json!({"runs": [kept]})).await;
+    assert_eq!(reply["runs"], json!({}));
+}
+
+#[tokio::test]
+async fn a_server_that_loses_the_database_disconnects_its_workers_in_time() {
+    let rig = Rig { lease: "6s", ..rig(Engine::MySql).await.0 };
+    let (second, proxy) = tokio::join!(rig.server(), Proxy::to(&rig.db.url));
+    let path = rig.folder.join("proxied.toml");
+    let settings = std::fs::read_to_string(rig.configure("")).unwrap();
+    std::fs::write(&path, settings.replace(&rig.db.url, &proxy.url)).unwrap();
+    let first = Process::start("taskbell", &["server", "--config", path.to_str().unwrap()], &[]);
+    rig.add("slow", json!({}), json!({"mutexId": "m", "options": {"timeout": "1ms"}})).await;
+    let (mut peer, _) = GatewayClient::working(&first, Transport::Polling, json!({})).await;
+    let run = peer.next("run").await;
+    let listed = json!({"runs": [run["run_id"]]});
+
+    // The server repeats a cancel, in case the first was lost.
+    let mut heartbeater = GatewayClient::to(&first, Transport::Polling).await;
+    heartbeater.session = peer.session.clone();
+    let beating = eventually("the session ends", async || {
+        (heartbeater.ask("heartbeat", listed.clone()).await["msg_type"] == "error").then_some(())
+    });
+    let listening = async {
+        assert_eq!(peer.next("cancel").await, peer.next("cancel").await);
+        proxy.stall();
+        loop {
+            let mut messages = peer.receive().await.unwrap().into_iter();
+            if let Some(error) = messages.find(|message| message["msg_type"] == "error") {
+                return refusal(&error);
+            }
+        }
+    };
+    assert!(tokio::join!(beating, listening).1.starts_with("no_session"));
+    first.wait_for_log("has ended: the server cannot reach the app's database").await;
+    let (_, reply) = GatewayClient::working(&second, Transport::Socket, listed).await;
+    assert!(reply["runs"].get(run["run_id"].as_str().unwrap()).is_some(), "{reply}");
+}
+
+#[tokio::test]
+async fn a_worker_outlives_a_change_of_the_servers_lock_service() {
+    let (mut rig, transport) = rig(Engine::Sqlite).await;
+    let old = rig.server().await;
+    rig.lock_url = Some(redis_url());
+    let new = rig.server().await;
+    old.wait_for_log("lock_url was changed, which takes effect at the next start").await;
+    let (mut peer, _) = GatewayClient::working(&old, transport, json!({})).await;
+
+    let mut again = GatewayClient::connected(&new, transport).await;
+    assert!(again.refused("reg", reg(json!({}))).await.starts_with("unavailable: lock_url: "));
+    peer.ok("bye", json!({})).await;
+    again.ok("reg", reg(json!({}))).await;
+}
