@@ -1,4 +1,5 @@
-//! What a background loop does when its step keeps failing: say so once, and slow down.
+//! Handles repeated failures in a background loop: logs each error once a minute, and doubles the
+//! delay between retries.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,48 +8,53 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
-const REMIND_AFTER: Duration = Duration::from_secs(60);
+const MIN_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(1);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The retry state of one loop.
 #[derive(Debug)]
 pub struct Backoff {
     app: String,
-    /// Completes "cannot …".
+    /// What the loop does, worded to follow "cannot", such as "expire leases".
     job: &'static str,
-    told: Option<(String, Instant)>,
-    pause: Duration,
+    /// The last error that was logged, and when. `None` while the loop works.
+    logged: Option<(String, Instant)>,
+    delay: Duration,
 }
 
 impl Backoff {
     pub fn new(app: &str, job: &'static str) -> Self {
-        Self { app: app.to_owned(), job, told: None, pause: FIRST_PAUSE }
+        Self { app: app.to_owned(), job, logged: None, delay: MIN_DELAY }
     }
 
     pub fn is_failing(&self) -> bool {
-        self.told.is_some()
+        self.logged.is_some()
     }
 
-    /// Logs the error unless it was just logged, and gives the wait before the next try.
+    /// Logs the error unless it was logged recently, and returns the delay before the next try.
     pub fn failed(&mut self, error: &dyn Display) -> Duration {
         let error = error.to_string();
-        if self.told.as_ref().is_none_or(|(told, at)| *told != error || at.elapsed() > REMIND_AFTER)
+        if self
+            .logged
+            .as_ref()
+            .is_none_or(|(last, at)| *last != error || at.elapsed() > REMINDER_INTERVAL)
         {
             warn!(app = self.app, error, "cannot {}; will keep trying", self.job);
-            self.told = Some((error, Instant::now()));
+            self.logged = Some((error, Instant::now()));
         }
-        let longer = (self.pause * 2).min(MAX_PAUSE);
-        std::mem::replace(&mut self.pause, longer)
+        let longer = (self.delay * 2).min(MAX_DELAY);
+        std::mem::replace(&mut self.delay, longer)
     }
 
     pub fn succeeded(&mut self) {
-        if self.told.take().is_some() {
+        if self.logged.take().is_some() {
             info!(app = self.app, "can {} again", self.job);
         }
-        self.pause = FIRST_PAUSE;
+        self.delay = MIN_DELAY;
     }
 
-    /// The value, or else the wait before the next try.
+    /// Records a result. Returns its value, or else the delay before the next try.
     pub fn check<T>(&mut self, result: Result<T, impl Display>) -> Result<T, Duration> {
         let value = result.map_err(|error| self.failed(&error))?;
         self.succeeded();
@@ -56,34 +62,20 @@ impl Backoff {
     }
 }
 
-/// The text of an error from RabbitMQ's or Redis's client, with advice if it is about a certificate
-/// or a permission.
-#[doc(hidden)]
-pub fn explained(error: impl Display) -> String {
-    let mut text = error.to_string();
-    // Both clients pass rustls's error on as text.
-    if text.contains("invalid peer certificate") {
-        text.push_str(
-            "; the certificate must name the host, and be signed by an authority of the system's \
-             or in SSL_CERT_FILE",
-        );
-    }
-    if text.contains("ACCESS_REFUSED") && text.contains("refused for user") {
-        text.push_str("; the user lacks a permission, and `taskbell doctor` says which");
-    }
-    text
-}
-
-/// Whether a lasting condition is due to be logged: true once a minute for each `subject`.
+/// Rate-limits the logging of a lasting condition: returns true once a minute for each `subject`.
+/// Subjects that differ only in their last part are of one kind.
 pub fn should_log(subject: &[&str]) -> bool {
-    static TOLD: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
-    const MAX_AT_ONCE: usize = 100;
-    let mut told = TOLD.lock().unwrap_or_else(PoisonError::into_inner);
-    told.retain(|_, at| at.elapsed() < REMIND_AFTER);
-    // A flood of one kind must not silence the others.
+    static LOGGED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
+    const MAX_SUBJECTS_PER_KIND: usize = 100;
+    let mut logged = LOGGED.lock().unwrap_or_else(PoisonError::into_inner);
+    logged.retain(|_, at| at.elapsed() < REMINDER_INTERVAL);
+    // The limit applies to each kind, so that a flood of one kind does not suppress the others.
     let kind = subject[..subject.len().saturating_sub(1)].join("\n");
     let subject = subject.join("\n");
-    told.keys().filter(|told| told.starts_with(&kind)).count() < MAX_AT_ONCE
-        && !told.contains_key(&subject)
-        && told.insert(subject, Instant::now()).is_none()
+    let of_this_kind = logged.keys().filter(|other| other.starts_with(&kind)).count();
+    if of_this_kind >= MAX_SUBJECTS_PER_KIND || logged.contains_key(&subject) {
+        return false;
+    }
+    logged.insert(subject, Instant::now());
+    true
 }

@@ -1,5 +1,5 @@
-//! The broker tells workers and servers where to look. The database decides what runs, so a
-//! message may be lost, repeated or late.
+//! The interface to the message broker, which notifies workers of queued runs and wakes servers.
+//! The database decides what runs, so a message may safely be lost, repeated or late.
 
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 #[cfg(feature = "rabbitmq")]
 pub use self::rabbitmq::probe::{delete_queues, probe};
 
-/// Says that a run was queued.
+/// Notifies a worker that a run was queued.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunMessage {
     pub run: RunKey,
@@ -27,42 +27,43 @@ pub struct RunMessage {
     pub queued_at: Timestamp,
 }
 
-/// Tells servers that something in an app is due sooner than their next poll may be.
+/// Notifies servers that something in an app may be due before their next poll.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WakeUp {
     pub app: String,
     pub due_in: Duration,
 }
 
-/// No method waits for the network or fails: a broker that is down only loses messages. The
-/// implementation connects when first used, reconnects by itself and logs why it cannot.
+/// A message broker. No method fails, and only `flush` waits for the network: a broker that is down
+/// just loses messages. An implementation connects on first use, reconnects by itself, and logs why
+/// it cannot.
 #[async_trait]
 pub trait Broker: Send + Sync {
-    fn publish(&self, app: &str, notices: Vec<RunMessage>);
+    fn publish(&self, app: &str, runs: Vec<RunMessage>);
 
-    /// Reaches every server. Nudges for one app that wait together are sent as the soonest.
+    /// Sends a wake-up to every server. Pending wake-ups for one app are merged into the earliest.
     fn wake_up(&self, wake_up: WakeUp);
 
-    /// Every nudge in the namespace from now on, until the receiver is dropped.
+    /// Receives every wake-up in the namespace from now on, until the receiver is dropped.
     fn wake_ups(&self) -> mpsc::UnboundedReceiver<WakeUp>;
 
-    /// Starts consuming, with at most `prefetch` unacknowledged messages for each route. While a
-    /// route moves fast, one message may bring several deliveries.
+    /// Starts consuming, with at most `prefetch` unacknowledged messages for each route. On a busy
+    /// route, one message may carry several runs, each of which is a delivery.
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription;
 
-    /// The cause, while a connection that this process needs is failing or the broker blocks it.
-    /// `None` until one has been tried.
+    /// Returns the error while a connection that this process needs is failing or blocked by the
+    /// broker. Returns `None` until a connection has been tried.
     fn connection_state(&self) -> Option<Result<(), String>>;
 
     fn is_up(&self) -> bool {
-        self.connection_state().is_none_or(|reach| reach.is_ok())
+        self.connection_state().is_none_or(|state| state.is_ok())
     }
 
-    /// Sends what is still buffered, giving up after a moment. For a process about to exit.
+    /// Sends the buffered messages, with a short timeout. Call it before the process exits.
     async fn flush(&self);
 }
 
-/// A worker's side of its queues. Dropping it hands back what was not acknowledged.
+/// A worker's subscription to its queues. Dropping it requeues the unacknowledged messages.
 pub struct Subscription {
     pub events: mpsc::UnboundedReceiver<Event>,
     pub commands: mpsc::UnboundedSender<Command>,
@@ -70,31 +71,34 @@ pub struct Subscription {
 
 #[derive(Debug)]
 pub enum Event {
-    /// Every route that is not paused has a consumer: at the start, after `Resume` and after a
-    /// reconnection. One that the broker refuses is not waited for; it is logged and tried again.
+    /// Every route that is not paused has a consumer. Sent at the start, after `Resume` and after a
+    /// reconnection. It does not wait for a route that the broker refuses, which is logged and
+    /// retried.
     Listening,
-    /// The broker cannot be reached. Earlier receipts are void, and their messages come again.
+    /// The broker cannot be reached. Earlier receipts are invalid, and their messages will be
+    /// redelivered.
     Down,
     Delivered(RunMessage, Receipt),
 }
 
 #[derive(Debug)]
 pub enum Command {
-    /// A void receipt is ignored.
+    /// Acknowledges deliveries. An invalid receipt is ignored.
     Ack(Vec<Receipt>),
-    /// Stops consuming these routes and hands back their unacknowledged deliveries, which voids
-    /// the receipts.
+    /// Stops consuming these routes and requeues their unacknowledged deliveries, whose receipts
+    /// become invalid.
     Pause(Vec<Route>),
     /// Consumes these routes with this prefetch. They may be new to the subscription.
     Resume(Vec<Route>, u16),
 }
 
-/// Names one delivery, for its acknowledgement.
+/// Identifies one delivery, so that it can be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
+    /// Identifies the AMQP consumer that received the message.
     pub(crate) generation: u64,
     pub(crate) tag: u64,
-    /// Which of the runs in its message.
+    /// The run's position in its message.
     pub(crate) part: usize,
 }
 
@@ -103,7 +107,7 @@ pub struct Receipt {
 pub struct BrokerUrlError(String);
 
 impl BrokerUrlError {
-    /// The message without the setting's name.
+    /// Returns the message without the setting's name.
     pub fn into_cause(self) -> String {
         self.0
     }
@@ -114,7 +118,7 @@ pub fn check_url(url: &Secret) -> Result<(), BrokerUrlError> {
     rabbitmq::check_url(url).map_err(BrokerUrlError)
 }
 
-/// The broker that `url` names. It runs on the current Tokio runtime.
+/// Creates the client for `url`. Its background work runs on the current Tokio runtime.
 pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, BrokerUrlError> {
     rabbitmq::open(url, namespace).map_err(BrokerUrlError)
 }

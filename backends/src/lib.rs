@@ -1,4 +1,4 @@
-//! Where Taskbell meets other systems: the app's database, the broker and the lock service.
+//! Taskbell's clients for other systems: the app's database, the broker and the lock service.
 //!
 //! This crate may change in any release. Depend on `taskbell` instead.
 
@@ -7,8 +7,7 @@
 
 pub mod backoff;
 pub mod broker;
-#[cfg(any(feature = "rabbitmq", feature = "redis"))]
-mod connect;
+pub mod connect;
 mod db;
 pub mod lock;
 pub mod store;

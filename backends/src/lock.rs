@@ -1,17 +1,20 @@
-//! The locks behind `mutexId`.
+//! The distributed locks behind `mutexId`.
+//!
+//! [`Locks`] is the interface. The store implements it on the `TaskLock` table, and `service`
+//! implements it on `redis` and `zookeeper`.
 
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
 mod epoch;
 pub(crate) mod expiry;
+#[cfg(any(feature = "redis", feature = "zookeeper"))]
+mod fairness;
 mod identity;
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
-mod link;
+mod lazy_connection;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(any(feature = "redis", feature = "zookeeper"))]
 mod service;
-#[cfg(any(feature = "redis", feature = "zookeeper"))]
-mod turn;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -27,7 +30,7 @@ pub use self::identity::{Contact, Identity, Inspection, LockStatus};
 #[cfg(feature = "redis")]
 pub use self::redis::info as redis_info;
 
-/// What a holder that we know nothing of is taken to have: the default lease.
+/// The TTL that is assumed for an unknown holder. It equals the default lease.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 /// One acquisition of a lock.
@@ -38,7 +41,7 @@ pub struct Held {
     pub owner: String,
 }
 
-/// Who takes locks, and for how long they outlive their holder.
+/// Which app takes the locks, and how long a lock lasts without renewal.
 #[derive(Clone, Debug)]
 pub struct LockScope {
     pub namespace: String,
@@ -46,48 +49,55 @@ pub struct LockScope {
     pub ttl: Duration,
 }
 
-/// Every call answers within a third of the scope's `ttl`, and may be dropped midway. An
-/// implementation connects when first used and reconnects by itself.
+/// A lock provider. Every call returns within a third of the scope's `ttl`, and may be dropped
+/// midway. An implementation connects on first use and reconnects by itself.
 #[async_trait]
 pub trait Locks: Send + Sync {
-    /// A worker calls this before it takes locks, and for a service twice a second from then on.
-    /// It is how a loss of state is noticed and waited out. `earlier` is what the app's workers knew
-    /// before this process began. The table has no identity.
+    /// Detects whether the service has lost state, and returns its identity. After a loss, no lock
+    /// is granted until the old holders have stopped.
+    ///
+    /// A worker calls this before it takes locks, and then twice a second if it uses a service.
+    /// `earlier` is the identity that the app's workers knew before this process started. The table
+    /// has no identity.
     async fn check_in(&self, earlier: Option<&Identity>) -> Result<Option<Identity>, LockError>;
 
-    /// What the workers that use this service have noted in it, if any have. It changes nothing.
+    /// Reads the epoch that workers have recorded in the service, if any. It changes nothing.
     async fn inspect(&self) -> Result<Option<Inspection>, LockError>;
 
-    /// `None` if the lock is held or may be, or if it is the turn of another app that has been waiting.
+    /// Returns `None` if the lock is or may be held, or if another app has waited for it and is
+    /// next.
     async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError>;
 
-    /// Gives a lock that any process holds a new owner, with no moment between at which it is free.
-    /// `None` if it is no longer held so.
+    /// Atomically transfers a held lock from any process to a new owner. Returns `None` if `before`
+    /// no longer holds it.
     async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError>;
 
-    /// Whether `try_lock` would succeed now. Asking does not count as waiting.
+    /// Whether `try_lock` would succeed now. This does not register the app as a waiter.
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError>;
 
-    /// Extends each lock, and says for each whether it is still held. A lock is renewed and
-    /// released through the value that took it.
+    /// Extends each lock, and returns for each whether it is still held. A lock must be renewed and
+    /// released through the same `Locks` value that took it.
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError>;
 
     async fn release(&self, held: &Held) -> Result<(), LockError>;
 
-    /// How long a lock is certain to last from the sending of the call that took or renewed it.
+    /// How long a lock is guaranteed to last, from when the call that took or renewed it was sent.
     /// It is the scope's `ttl` unless the service grants less.
     fn validity(&self) -> Duration;
 }
 
-/// What the worker knows of whether a handler's transaction may still commit.
+/// Lets the store ask the worker whether a handler's transaction may still commit.
 pub trait CommitGuard: Send + Sync {
-    /// Resolves once the transaction may not commit, which ends its wait for the task's row.
-    fn lapsed(&self) -> BoxFuture<'_, ()>;
+    /// Resolves once the transaction may no longer commit. That cancels its wait for the task's
+    /// row.
+    fn lapsed(&self) -> BoxFuture<'_, ()>; // RENAME: expired
 
-    /// How long a COMMIT may take to arrive, if the run has a mutex: no lock service can refuse it.
+    /// If the run has a mutex, how long a COMMIT may take to reach the database. A limit is needed
+    /// because a lock service cannot reject a late COMMIT.
     fn commit_timeout(&self) -> Option<Duration>;
 
-    /// False if it may not. Otherwise the mutex is kept until `committed`, or for `timeout`.
+    /// Returns false if the transaction may not commit. Otherwise the mutex is kept until
+    /// `committed` is called or `timeout` has passed.
     fn begin_commit(&self, timeout: Option<Duration>) -> bool;
 
     fn committed(&self);
@@ -98,7 +108,7 @@ pub trait CommitGuard: Send + Sync {
 pub struct LockError(pub(crate) String);
 
 impl LockError {
-    /// The message without the setting's name.
+    /// Returns the message without the setting's name.
     pub fn into_cause(self) -> String {
         self.0
     }
@@ -135,14 +145,15 @@ impl LockKind {
 pub fn check_url(url: &Secret) -> Result<(), LockError> {
     match LockKind::of(Some(url))? {
         #[cfg(feature = "redis")]
-        LockKind::Redis => redis::parse(url).map(drop),
+        LockKind::Redis => redis::parse(url).map(|_| ()),
         #[cfg(feature = "zookeeper")]
-        LockKind::ZooKeeper => zookeeper::Address::parse(url).map(drop),
+        LockKind::ZooKeeper => zookeeper::Address::parse(url).map(|_| ()),
         kind => Err(not_built(kind)),
     }
 }
 
-/// The lock service that `url` names. It runs on the current Tokio runtime, whichever one calls it.
+/// Creates the client for `url`. Its work runs on the current Tokio runtime, even if it is later
+/// called from another.
 #[cfg_attr(not(any(feature = "redis", feature = "zookeeper")), allow(unused_variables))]
 pub fn open(url: &Secret, scope: LockScope) -> Result<Arc<dyn Locks>, LockError> {
     match LockKind::of(Some(url))? {

@@ -1,4 +1,4 @@
-//! The tasks that `taskbell dev` shows.
+//! The demo tasks of `taskbell dev`, and their handlers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +59,7 @@ pub async fn schedule(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn handle(worker: WorkerBuilder<()>) -> WorkerBuilder<()> {
+pub fn handle(worker: WorkerBuilder<()>) -> WorkerBuilder<()> { // RENAME: add_handlers
     // Ctrl-C should not wait for a reindex.
     let worker = worker.shutdown_grace(Duration::from_secs(1));
     worker.handle(greet).handle(tick).handle(flaky).handle(settle).handle(reindex)
@@ -90,12 +90,12 @@ async fn settle(_: Arc<()>, cx: Context, _: Settle) -> Outcome {
 
 async fn reindex(_: Arc<()>, cx: Context, task: Reindex) -> Outcome {
     let catalog = cx.shard_parameter().unwrap_or("the rest");
-    let pace = Duration::from_millis(800 + 300 * u64::from(cx.shard().index % 3));
+    let page_time = Duration::from_millis(800 + 300 * u64::from(cx.shard().index % 3));
     cx.log(format_args!("reindexing {catalog}: {} pages", task.pages));
     for page in 1..=task.pages {
         cx.progress(page - 1, task.pages);
         tokio::select! {
-            () = tokio::time::sleep(pace) => cx.log(format_args!("page {page} is indexed")),
+            () = tokio::time::sleep(page_time) => cx.log(format_args!("page {page} is indexed")),
             () = cx.cancelled() => return Err(Stop::Interrupted),
         }
     }

@@ -1,6 +1,7 @@
-//! The log on standard error, and how an error is put into words.
+//! Sets up the log on standard error and the export of traces, and formats errors for the log.
 
 mod json;
+mod traces;
 
 use std::io::IsTerminal;
 
@@ -10,13 +11,15 @@ use tracing_subscriber::fmt::format::JsonFields;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-use crate::monitoring::traces::Traces;
+use self::traces::Traces;
 
-/// Our own messages say what failed and what follows; these libraries would repeat it on each retry.
+/// Our own messages say what failed and what that means. These libraries would repeat the failure
+/// on every retry.
 const QUIET_LIBRARIES: &str = "sqlx=error,lapin=off,amq_protocol_tcp=off,zookeeper_client=off,\
                                redis=warn,rustls=warn,hyper_util=warn,reqwest=warn";
 
-/// `level` holds unless `TASKBELL_LOG` says another. Spans are exported until the result is dropped.
+/// Starts logging at `level`, unless `TASKBELL_LOG` overrides it. Spans are exported until the
+/// returned value is dropped.
 pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
     let filter = filter(level, &std::env::var("TASKBELL_LOG").unwrap_or_default())?;
     let lines = fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
@@ -35,12 +38,12 @@ pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
         layer.with_location(false).with_threads(false).with_tracked_inactivity(false)
     });
     tracing_subscriber::registry().with(lines).with(spans).with(filter).init();
-    // Tasks matter more than their traces.
+    // A bad tracing setup only logs a warning, since it must not keep tasks from running.
     Ok(traces.inspect_err(|error| warn!("{}; no traces are sent", one_line(error))).ok().flatten())
 }
 
-/// Says why the process ends, whatever the log's level.
-pub fn last_words(error: &str) {
+/// Prints the error that ends the process, whatever the log level is.
+pub fn last_words(error: &str) { // RENAME: log_fatal_error
     match is_json() {
         Ok(true) => eprintln!("{}", json::error_line(error.to_owned())),
         _ => eprintln!("error: {error}"),
@@ -58,7 +61,7 @@ fn is_json() -> anyhow::Result<bool> {
 fn filter(level: &str, wanted: &str) -> anyhow::Result<EnvFilter> {
     let mut directives = vec![level, QUIET_LIBRARIES];
     for directive in wanted.split(',').map(str::trim).filter(|text| !text.is_empty()) {
-        // Alone, a mistyped level would be taken for the name of a module and do nothing.
+        // `EnvFilter` would read a mistyped level as the name of a module, and silently ignore it.
         if !directive.contains('=')
             && directive.parse::<tracing::level_filters::LevelFilter>().is_err()
         {
@@ -72,7 +75,7 @@ fn filter(level: &str, wanted: &str) -> anyhow::Result<EnvFilter> {
     EnvFilter::try_new(directives.join(",")).map_err(|error| anyhow!("TASKBELL_LOG: {error}"))
 }
 
-/// An error and its causes on one line, without the causes that an outer message already quotes.
+/// Formats an error and its causes on one line. Skips a cause that an outer message already quotes.
 pub fn one_line(error: &anyhow::Error) -> String {
     let mut line = String::new();
     for cause in error.chain() {
@@ -91,7 +94,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_the_user_asks_for_wins() {
+    fn taskbell_log_overrides_the_defaults() {
         let directives = filter("info", " WARN, lapin=debug").unwrap().to_string();
         let directives: Vec<_> = directives.split(',').collect();
         assert!(directives.contains(&"warn") && directives.contains(&"lapin=debug"));
@@ -105,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cause_is_told_once() {
+    fn a_cause_is_printed_once() {
         let error = anyhow!("refused").context("no connection:\n  refused").context("app shop");
         assert_eq!(one_line(&error), "app shop: no connection: refused");
     }

@@ -1,7 +1,7 @@
-//! HTTP calls to others: handlers' URLs, alert hooks, executors and servers.
+//! The HTTP client for outgoing calls: to HTTP handlers, alert hooks, executors and other servers.
 
 mod redact;
-pub(crate) mod retry_after;
+mod retry_after;
 
 use std::time::Duration;
 
@@ -18,14 +18,15 @@ pub fn client_for(url: &Url) -> reqwest::Result<Client> {
     builder_for(url).build()
 }
 
-/// Its clients follow no redirect.
+/// Returns a builder for a client that follows no redirects, and uses no proxy for a local `url`.
 pub fn builder_for(url: &Url) -> ClientBuilder {
     let mut client = Client::builder()
         .user_agent(concat!("taskbell/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .connect_timeout(CONNECT_TIMEOUT);
     if url.scheme() == "http" {
-        // Otherwise a system with no root certificates could not even call plain HTTP.
+        // Load no root certificates. On a system that has none, loading them would fail even for
+        // plain HTTP.
         client = client.tls_certs_only([]);
     }
     let is_local = match url.host() {

@@ -1,20 +1,25 @@
-//! The scheduler. It keeps no state that matters, so any number can serve the same apps.
+//! The scheduler: the background loops of `taskbell server`. All state that matters is in the apps'
+//! databases, so any number of servers can serve the same apps.
 //!
-//! Each app has its own connections and loops: `opener` for what falls due, `leases` for the runs
-//! of dead workers, `recovery` for what a crash or an edit left behind, `quarantine` for tasks whose
-//! writes fail, `fold` for the statistics, `lookout` for alerts, and `purge` for what is past its
-//! retention.
+//! Each app has its own connections and its own set of loops, which `serve` starts:
+//!
+//! - `open_rounds` queues rounds and retries when they are due.
+//! - `expire_leases` takes runs back from dead workers.
+//! - `recover_runs` repairs what a crash or an edit left behind, and logs what cannot run.
+//! - `retry_quarantined` retries the tasks whose writes have failed.
+//! - `roll_up` adds new history to the statistics.
+//! - `purge` deletes rows that are past their retention.
+//!
+//! `app` holds what those loops share. The loops for metrics and alerts are in `monitoring`.
 
-mod activity;
-mod alarm;
-pub(crate) mod app;
-mod leases;
-mod opener;
+mod app;
+mod expire_leases;
+mod open_rounds;
 mod purge;
-mod quarantine;
-mod recovery;
-mod rollup;
-mod warnings;
+mod recover_runs;
+mod retry_quarantined;
+mod roll_up;
+mod serve;
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -26,42 +31,18 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::info;
 
-pub(crate) use self::activity::Activity;
 use self::app::App;
+use self::serve::serve;
 use crate::config::{AppConfig, Config, Live};
-use crate::monitoring::alerting::Surroundings;
+use crate::monitoring::alerting::AlertContext;
 use crate::monitoring::alerts::Dispatcher;
-use crate::monitoring::metrics::{AppMetrics, ScrapeCache};
+pub use crate::monitoring::apps::Apps;
+use crate::monitoring::outages::OutageMonitor;
 pub use crate::monitoring::outages::Outages;
-use crate::monitoring::outages::Sentinel;
 
-/// The apps being served, for whoever reports on them.
-#[derive(Clone, Default)]
-pub struct Apps(pub(crate) BTreeMap<String, Arc<App>>, Arc<ScrapeCache>);
-
-impl Apps {
-    /// How many apps' databases answer, and how many apps there are.
-    pub fn working(&self) -> (usize, usize) {
-        (self.0.values().filter(|app| app.is_working()).count(), self.0.len())
-    }
-
-    /// Each app's name, whether its database answers, and its figures.
-    pub fn metrics(&self) -> impl Iterator<Item = (&str, bool, &AppMetrics)> {
-        self.0.values().map(|app| (app.name.as_str(), app.is_working(), &app.metrics))
-    }
-
-    pub fn scrape_cache(&self) -> &ScrapeCache {
-        &self.1
-    }
-
-    /// `None` if there is no broker, or no app to use it for.
-    pub fn is_broker_up(&self) -> Option<bool> {
-        Some(self.0.values().next()?.broker.as_ref()?.is_up())
-    }
-}
-
+/// Runs the loops of every configured app, and the outage monitor.
 pub struct Scheduler {
-    /// As it was at the start, for the settings that need a restart.
+    /// The configuration at startup, for the settings that need a restart.
     config: Arc<Config>,
     live: Live,
     broker: Option<Arc<dyn Broker>>,
@@ -69,7 +50,12 @@ pub struct Scheduler {
     outages: watch::Sender<Option<Outages>>,
     dispatcher: Dispatcher,
     loops: JoinSet<()>,
-    handles: BTreeMap<String, AbortHandle>,
+    running: BTreeMap<String, RunningApp>,
+}
+
+struct RunningApp {
+    app: Arc<App>,
+    loops: AbortHandle,
 }
 
 impl Scheduler {
@@ -84,17 +70,17 @@ impl Scheduler {
             outages: watch::Sender::default(),
             dispatcher: Dispatcher::default(),
             loops: JoinSet::new(),
-            handles: BTreeMap::new(),
+            running: BTreeMap::new(),
         };
-        scheduler.serve(&config.apps);
-        let sentinel = Sentinel {
+        scheduler.update_apps(&config.apps);
+        let monitor = OutageMonitor {
             live: scheduler.live.clone(),
             apps: scheduler.apps(),
             broker: scheduler.broker(),
             outages: scheduler.outages.clone(),
             dispatcher: scheduler.dispatcher.clone(),
         };
-        scheduler.loops.spawn(sentinel.run());
+        scheduler.loops.spawn(monitor.run());
         Ok(scheduler)
     }
 
@@ -102,7 +88,7 @@ impl Scheduler {
         self.apps.subscribe()
     }
 
-    /// None until each service has been tried.
+    /// The value is `None` until the broker and the lock service have both been tried.
     pub fn outages(&self) -> watch::Receiver<Option<Outages>> {
         self.outages.subscribe()
     }
@@ -111,7 +97,7 @@ impl Scheduler {
         self.broker.clone()
     }
 
-    /// Follows edits to the set of apps until `stop`. Only a panic makes it fail.
+    /// Applies changes to the configured apps until `stop` resolves. Fails only if a loop panics.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let mut wake_ups = self.broker.as_ref().map(|broker| broker.wake_ups());
         tokio::pin!(stop);
@@ -120,17 +106,20 @@ impl Scheduler {
                 () = &mut stop => break,
                 Ok(()) = self.live.changed() => {
                     let config = self.live.borrow_and_update().clone();
-                    self.serve(&config.apps);
+                    self.update_apps(&config.apps);
                 }
                 Some(WakeUp { app, due_in }) = next_wake_up(&mut wake_ups) => {
-                    self.apps.borrow().0.get(&app).inspect(|app| app.alarm.ring_in(due_in));
+                    if let Some(running) = self.running.get(&app) {
+                        running.app.wake_timer.wake_in(due_in);
+                    }
                 }
                 Some(Err(error)) = self.loops.join_next() => if error.is_panic() {
                     return Err(anyhow!("the scheduler failed: {error}"));
                 },
             }
         }
-        // A step that is dropped rolls back, and workers find runs that were never published.
+        // Aborting is safe: a dropped transaction rolls back, and the workers' sweeps find the runs
+        // that were never published.
         self.loops.shutdown().await;
         if let Some(broker) = &self.broker {
             broker.flush().await;
@@ -139,30 +128,32 @@ impl Scheduler {
     }
 
     /// Starts, restarts and stops apps, and leaves the unchanged ones running.
-    fn serve(&mut self, wanted: &BTreeMap<String, AppConfig>) {
-        let Apps(mut apps, _) = self.apps.borrow().clone();
+    fn update_apps(&mut self, wanted: &BTreeMap<String, AppConfig>) {
         let is_unchanged = |name: &String, app: &App| {
-            wanted.get(name).is_some_and(|it| it.same_but_for_gateway_tokens(&app.config))
+            wanted.get(name).is_some_and(|config| config.same_but_for_gateway_tokens(&app.config))
         };
-        for (name, _) in apps.extract_if(.., |name, app| !is_unchanged(name, app)) {
-            self.handles.remove(&name).inspect(AbortHandle::abort);
+        for (name, running) in
+            self.running.extract_if(.., |name, running| !is_unchanged(name, &running.app))
+        {
+            running.loops.abort();
             let change = if wanted.contains_key(&name) { "changed" } else { "removed" };
             info!(app = name, "app was {change}");
         }
         for (name, config) in wanted {
-            apps.entry(name.clone()).or_insert_with(|| {
-                let (server, broker) = (self.config.clone(), self.broker.clone());
-                let app = Arc::new(App::new(name, config.clone(), server, broker));
-                let around = Surroundings {
-                    live: self.live.clone(),
-                    outages: self.outages.subscribe(),
-                    dispatcher: self.dispatcher.clone(),
-                };
-                self.handles.insert(name.clone(), self.loops.spawn(app.clone().serve(around)));
-                app
-            });
+            if self.running.contains_key(name) {
+                continue;
+            }
+            let app = Arc::new(App::new(name, config.clone(), self.config.clone(), self.broker()));
+            let alert_context = AlertContext {
+                live: self.live.clone(),
+                outages: self.outages.subscribe(),
+                dispatcher: self.dispatcher.clone(),
+            };
+            let loops = self.loops.spawn(serve(app.clone(), alert_context));
+            self.running.insert(name.clone(), RunningApp { app, loops });
         }
-        self.apps.send_replace(Apps(apps, Arc::default()));
+        let statuses = self.running.values().map(|running| running.app.status.clone());
+        self.apps.send_replace(Apps::new(statuses.collect(), self.broker()));
     }
 }
 

@@ -1,19 +1,23 @@
-//! The broker on RabbitMQ. The publisher, each subscription and each nudge listener has its own
-//! connection, because a broker short of memory stops reading from those that publish.
+//! The broker on RabbitMQ.
+//!
+//! The `publisher`, each `subscriber` and each listener for `wake_ups` has its own connection,
+//! because a broker that is short of memory stops reading from connections that publish.
+//! `supervisor` keeps each of them connected.
 
 mod acks;
 mod channels;
-mod consumer;
 mod endpoint;
-mod feed;
+mod errors;
 mod message;
 mod outages;
 mod outbox;
-mod pace;
-pub mod probe;
+pub(super) mod probe;
+mod publish_rate;
 mod publisher;
+mod queue_consumer;
 mod queues;
-mod sources;
+mod routes;
+mod subscriber;
 mod supervisor;
 mod wake_ups;
 
@@ -27,22 +31,22 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::consumer::Consumer;
 use self::endpoint::Endpoint;
-use self::message::Letter;
+use self::message::OutgoingMessage;
 use self::outages::Outages;
 use self::outbox::SharedOutbox;
-use self::pace::Pace;
+use self::publish_rate::PublishRate;
 use self::publisher::Publisher;
-use self::sources::Sources;
-use self::supervisor::{Role, supervise};
+use self::routes::Routes;
+use self::subscriber::Subscriber;
+use self::supervisor::{ConnectionTask, supervise};
 use self::wake_ups::WakeUpListener;
 use super::{Broker, RunMessage, Subscription, WakeUp};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn check_url(url: &Secret) -> Result<(), String> {
-    Endpoint::parse(url).map(drop)
+    Endpoint::parse(url).map(|_| ())
 }
 
 pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, String> {
@@ -52,7 +56,7 @@ pub fn open(url: &Secret, namespace: &str) -> Result<Arc<dyn Broker>, String> {
         runtime: Handle::current(),
         outages: Outages::default(),
         outbox: Arc::default(),
-        pace: Mutex::default(),
+        publish_rate: Mutex::default(),
         publisher: OnceLock::new(),
     }))
 }
@@ -63,13 +67,13 @@ struct RabbitMq {
     runtime: Handle,
     outages: Outages,
     outbox: Arc<SharedOutbox>,
-    pace: Mutex<Pace>,
+    publish_rate: Mutex<PublishRate>,
     publisher: OnceLock<AbortOnDropHandle<()>>,
 }
 
 impl RabbitMq {
-    fn supervise<R: Role>(&self, role: R) -> impl Future<Output = ()> + use<R> {
-        supervise(self.endpoint.clone(), self.outages.clone(), role)
+    fn supervise<R: ConnectionTask>(&self, task: R) -> impl Future<Output = ()> + use<R> {
+        supervise(self.endpoint.clone(), self.outages.clone(), task)
     }
 
     fn wake_publisher(&self) {
@@ -83,18 +87,27 @@ impl RabbitMq {
 
 #[async_trait]
 impl Broker for RabbitMq {
-    fn publish(&self, app: &str, notices: Vec<RunMessage>) {
-        let (now, mut letters) = (Instant::now(), Vec::new());
+    fn publish(&self, app: &str, runs: Vec<RunMessage>) {
+        let now = Instant::now();
+        let mut messages = Vec::new();
         let are_alike = |a: &RunMessage, b: &RunMessage| {
             (&a.route, a.priority, a.queued_at) == (&b.route, b.priority, b.queued_at)
         };
-        for alike in notices.chunk_by(are_alike) {
+        for alike in runs.chunk_by(are_alike) {
             let queue = alike[0].route.queue_name(&self.namespace, app);
-            let sharing =
-                self.pace.lock().unwrap().note(&queue, alike[0].priority, alike.len(), now);
-            letters.extend(alike.chunks(sharing).map(|it| (queue.clone(), Letter::of(it))));
+            let runs_per_message = self.publish_rate.lock().unwrap().record(
+                &queue,
+                alike[0].priority,
+                alike.len(),
+                now,
+            );
+            messages.extend(
+                alike
+                    .chunks(runs_per_message)
+                    .map(|chunk| (queue.clone(), OutgoingMessage::of(chunk))),
+            );
         }
-        self.outbox.lock().add_letters(letters, now);
+        self.outbox.lock().add_messages(messages, now);
         self.wake_publisher();
     }
 
@@ -117,15 +130,15 @@ impl Broker for RabbitMq {
     }
 
     fn subscribe(&self, app: &str, routes: Vec<Route>, prefetch: u16) -> Subscription {
-        let mut sources = Sources::new(&self.namespace, app);
-        sources.resume(routes, prefetch);
-        let (consumer, subscription) = Consumer::new(app, sources);
-        self.runtime.spawn(self.supervise(consumer));
+        let mut subscribed = Routes::new(&self.namespace, app);
+        subscribed.resume(routes, prefetch);
+        let (subscriber, subscription) = Subscriber::new(app, subscribed);
+        self.runtime.spawn(self.supervise(subscriber));
         subscription
     }
 
     fn connection_state(&self) -> Option<Result<(), String>> {
-        self.outages.reach()
+        self.outages.state()
     }
 
     async fn flush(&self) {

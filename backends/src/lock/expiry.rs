@@ -1,18 +1,20 @@
-//! When a lock that was not released has expired, though the service's clock may step.
+//! Decides when an unreleased lock has expired, even if the service's clock jumps.
 //!
-//! A lock has expired once we have seen it unrenewed for its whole length on our own monotonic
-//! clock. Its expiry time only shortens that wait, while the service's clock keeps pace with ours.
+//! A lock has expired once this process has seen it unrenewed for its whole TTL, on the local
+//! monotonic clock. The lock's stored expiry time can shorten that wait, but only while the
+//! service's clock keeps pace with the local one.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use taskbell_core::name::Name;
 
-/// A larger difference between the two clocks is a step.
+/// A larger difference between the two clocks counts as a clock jump.
 const TOLERANCE_MILLIS: i64 = 100;
-/// Longer than a live holder takes to renew. In a longer gap between samples, the clock may have
-/// stepped back and forward again.
+/// Longer than the time between a live holder's renewals. During a longer gap between samples, the
+/// clock may have jumped back and forward again.
 const RENEWAL_GAP: Duration = Duration::from_millis(1500);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
@@ -29,42 +31,45 @@ impl Sample {
         Self { now, sent, received: Instant::now() }
     }
 
-    /// The least and the most that the service's clock has gained on ours since `earlier`.
-    fn gain_since(&self, earlier: &Self) -> (i64, i64) {
+    /// The range of how many milliseconds the service's clock has gained on ours since `earlier`.
+    fn gain_since(&self, earlier: &Self) -> RangeInclusive<i64> {
         let gain = |passed: Duration| self.now - earlier.now - passed.as_millis() as i64;
-        (gain(self.received - earlier.sent), gain(self.sent - earlier.received))
+        gain(self.received - earlier.sent)..=gain(self.sent - earlier.received)
     }
 }
 
-/// A lock as the service holds it.
+/// A lock as the service stores it.
 pub struct Entry {
     /// Changes with each renewal.
     pub version: String,
     /// In milliseconds on the service's clock.
     pub expires: i64,
-    /// The holder's, which may differ from ours.
+    /// The holder's TTL, which may differ from this process's.
     pub ttl: Duration,
 }
 
+/// Tracks the service's clock, and when each lock was last seen to change.
 #[derive(Default)]
 pub struct Expiry(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     clock: Option<Clock>,
-    sightings: HashMap<Name, Sighting>,
+    observations: HashMap<Name, Observation>,
     pruned: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
 struct Clock {
-    /// The first sample since the last step.
+    /// The first sample since the last clock jump.
     first: Sample,
     latest: Instant,
+    /// Since then, no two samples have been more than `RENEWAL_GAP` apart.
     gapless_since: Instant,
 }
 
-struct Sighting {
+/// When one version of a lock was first and last seen.
+struct Observation {
     version: String,
     first: Instant,
     latest: Instant,
@@ -75,17 +80,17 @@ impl Expiry {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Says for how long the service's clock is known not to have stepped.
-    pub fn note(&self, sample: Sample) -> Duration {
-        sample.sent - self.state().note(sample).first.received
+    /// Records a sample, and returns for how long the service's clock is known not to have jumped.
+    pub fn note(&self, sample: Sample) -> Duration { // RENAME: record_sample
+        sample.sent - self.state().record_clock(sample).first.received
     }
 
-    /// `sample` was read together with `entry`, or before it.
+    /// `sample` must have been read together with `entry`, or before it.
     pub fn has_expired(&self, mutex: &Name, entry: &Entry, sample: Sample) -> bool {
         let mut state = self.state();
-        let clock = state.note(sample);
+        let clock = state.record_clock(sample);
         let unchanged = sample.sent - state.first_seen(mutex, &entry.version, sample.received);
-        let margin = sample.gain_since(&clock.first).1.max(0) + TOLERANCE_MILLIS;
+        let margin = (*sample.gain_since(&clock.first).end()).max(0) + TOLERANCE_MILLIS;
         let is_clock_trusted = sample.sent - clock.first.received >= entry.ttl
             && (sample.sent - clock.gapless_since >= entry.ttl || unchanged >= RENEWAL_GAP);
         unchanged >= entry.ttl || (is_clock_trusted && sample.now - margin >= entry.expires)
@@ -93,10 +98,10 @@ impl Expiry {
 }
 
 impl State {
-    fn note(&mut self, sample: Sample) -> Clock {
+    fn record_clock(&mut self, sample: Sample) -> Clock {
         self.clock.take_if(|clock| {
-            let (least, most) = sample.gain_since(&clock.first);
-            least > TOLERANCE_MILLIS || most < -TOLERANCE_MILLIS
+            let gain = sample.gain_since(&clock.first);
+            *gain.start() > TOLERANCE_MILLIS || *gain.end() < -TOLERANCE_MILLIS
         });
         let at = sample.received;
         let clock =
@@ -110,13 +115,14 @@ impl State {
 
     fn first_seen(&mut self, mutex: &Name, version: &str, now: Instant) -> Instant {
         if self.pruned.is_none_or(|pruned| now - pruned > FORGET_AFTER) {
-            self.sightings.retain(|_, sighting| now - sighting.latest < FORGET_AFTER);
+            self.observations.retain(|_, observation| now - observation.latest < FORGET_AFTER);
             self.pruned = Some(now);
         }
-        let same = self.sightings.get(mutex).filter(|sighting| sighting.version == version);
-        let first = same.map_or(now, |sighting| sighting.first);
-        let sighting = Sighting { version: version.to_owned(), first, latest: now };
-        self.sightings.insert(mutex.clone(), sighting);
+        let same =
+            self.observations.get(mutex).filter(|observation| observation.version == version);
+        let first = same.map_or(now, |observation| observation.first);
+        let observation = Observation { version: version.to_owned(), first, latest: now };
+        self.observations.insert(mutex.clone(), observation);
         first
     }
 }
@@ -125,10 +131,12 @@ impl State {
 mod tests {
     use super::*;
 
-    /// The second at which a lock of 10 s that is first looked at in second 20 counts as expired.
-    /// The clock has been sampled each second from `watched_from`, and is `offset` seconds ahead.
+    /// Returns the second at which a 10 s lock, first read in second 20, counts as expired. The
+    /// clock is sampled every second from `watched_from`, and is `offset` seconds ahead.
     fn expiry(watched_from: i64, expires: i64, offset: impl Fn(i64) -> i64) -> i64 {
-        let (expiry, start, mutex) = (Expiry::default(), Instant::now(), Name::normalize("m"));
+        let expiry = Expiry::default();
+        let start = Instant::now();
+        let mutex = Name::normalize("m");
         let sample = |second: i64| {
             let at = start + Duration::from_secs(second.unsigned_abs());
             Sample { now: (second + offset(second)) * 1000, sent: at, received: at }
@@ -149,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn a_step_neither_shortens_a_lock_nor_prolongs_it() {
+    fn a_clock_jump_neither_shortens_a_lock_nor_prolongs_it() {
         assert_eq!(expiry(0, 29, |second| if second < 20 { 0 } else { 30 }), 30);
         assert_eq!(expiry(0, 29, |second| if second < 20 { 0 } else { -3600 }), 30);
     }

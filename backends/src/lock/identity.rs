@@ -1,4 +1,5 @@
-//! Telling lock services apart by what they hold.
+//! Identifies a lock service by an id that is stored in it, so that workers can check that they all
+//! use the same one.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,13 +7,14 @@ use std::time::Duration;
 /// What a worker knows of its lock service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
-    /// Random, and drawn anew whenever the service may have lost locks.
+    /// The id of the current epoch. It is random, and replaced whenever the service may have lost
+    /// locks.
     pub id: String,
-    /// Of all the workers that use the service, in any app.
+    /// The longest lease of all the workers that use the service, in any app.
     pub longest_lease: Duration,
 }
 
-/// What an onlooker finds in a lock service.
+/// The current epoch, as seen by a process that takes no locks.
 #[derive(Clone, Debug)]
 pub struct Inspection {
     pub id: String,
@@ -20,22 +22,24 @@ pub struct Inspection {
     pub wait: Duration,
 }
 
+/// Whether a worker can use its lock service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contact {
-    /// The service has just shown this identity.
+pub enum Contact { // RENAME: Connectivity
+    /// The service has recently confirmed this identity.
     Confirmed,
     Unreachable,
     /// The app's other workers use another service, so this one takes no locks.
     Refused,
 }
 
-/// What a worker's `lockKind` holds: `table`, or `redis:<id>:<longest lease in seconds>`, which
-/// ends in `?` while the service is unreachable and in `!` while the worker is refused.
+/// The value of a worker's `lockKind` column: `table`, or for example `redis:<id>:<longest lease in
+/// seconds>`. It ends in `?` while the service is unreachable, and in `!` while the worker is
+/// refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LockStatus {
     pub kind: String,
     pub identity: Option<Identity>,
-    pub contact: Contact,
+    pub contact: Contact, // RENAME: connectivity
 }
 
 impl LockStatus {
@@ -56,7 +60,7 @@ impl LockStatus {
         Self { kind, identity, contact }
     }
 
-    /// The service that the worker takes locks in now.
+    /// Returns the id of the service in which the worker currently takes locks.
     pub fn confirmed_id(&self) -> Option<&str> {
         let identity = self.identity.as_ref().filter(|_| self.contact == Contact::Confirmed);
         identity.map(|identity| identity.id.as_str())

@@ -1,4 +1,5 @@
-//! Locks in Redis: one hash for the namespace, and for each mutex a key and a hash of marks.
+//! Locks in Redis. Each namespace has one hash. Each mutex has a key, and a hash of waiters whose
+//! name contains `marks`.
 
 mod scripts;
 
@@ -19,22 +20,22 @@ use redis::{
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 
-use self::scripts::{LOOK, MARK, PRUNE, READ, RELEASE, RENEW, REPLACE, TAKE, WRITE};
-use super::epoch::Reading;
+use self::scripts::{ADD_WAITER, PRUNE, READ, READ_LOCK, RELEASE, RENEW, REPLACE, TAKE, WRITE};
+use super::epoch::ServiceState;
 use super::expiry::{Entry, Expiry, Sample};
-use super::link::Link;
+use super::fairness::{LockState, WAITER_TTL_MILLIS, Waiter};
+use super::lazy_connection::LazyConnection;
 use super::service::Service;
-use super::turn::{Line, MARK_MILLIS, Mark};
 use super::{Held, LockError, LockScope};
 use crate::connect;
 
-/// How often the entries of holders that died are removed, and how long after their expiry.
+/// The entries of dead holders are removed at this interval, once they have been expired this long.
 const PRUNE_AFTER: Duration = Duration::from_secs(3600);
-/// Every live holder has renewed since a step of the clock that is this long ago.
-const STEADY_FOR_PRUNING: Duration = Duration::from_secs(60);
+/// Pruning waits this long after a clock jump, by when every live holder has renewed.
+const MIN_STABLE_CLOCK_TIME: Duration = Duration::from_secs(60);
 
 /// The epoch's record, the server's id, the count of changes and the time.
-type RawReading = (Option<String>, Option<String>, i64, i64);
+type RawServiceState = (Option<String>, Option<String>, i64, i64);
 
 pub fn parse(url: &Secret) -> Result<Client, LockError> {
     connect::check_credentials(url.expose()).map_err(LockError)?;
@@ -50,18 +51,18 @@ pub fn parse(url: &Secret) -> Result<Client, LockError> {
     Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(explain)
 }
 
-/// What `INFO` says. Hosted services that refuse `CONFIG GET` mostly allow this.
-pub async fn info(url: &Secret, patience: Duration) -> Result<String, LockError> {
+/// Returns the output of `INFO`. Hosted services that refuse `CONFIG GET` usually allow this.
+pub async fn info(url: &Secret, timeout: Duration) -> Result<String, LockError> {
     let client = parse(url)?;
     connect::choose_tls_provider();
-    let asking =
-        async { redis::cmd("INFO").query_async(&mut connect(client, patience).await?.inner).await };
-    asking.await.map_err(|error: RedisError| LockError(error.to_string()))
+    let request =
+        async { redis::cmd("INFO").query_async(&mut connect(client, timeout).await?.inner).await };
+    request.await.map_err(|error: RedisError| LockError(error.to_string()))
 }
 
 pub struct Redis {
     client: Client,
-    link: Link<Connection, RedisError>,
+    connection: LazyConnection<Connection, RedisError>,
     namespace: String,
     ttl: Duration,
     expiry: Expiry,
@@ -80,8 +81,14 @@ impl Redis {
         if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             connect::choose_tls_provider();
         }
-        let (namespace, (expiry, pruned)) = (scope.namespace.clone(), Default::default());
-        Ok(Self { client, link: Link::new(), namespace, ttl: scope.ttl, expiry, pruned })
+        Ok(Self {
+            client,
+            connection: LazyConnection::new(),
+            namespace: scope.namespace.clone(),
+            ttl: scope.ttl,
+            expiry: Expiry::default(),
+            pruned: Mutex::default(),
+        })
     }
 
     fn on_namespace(&self, script: &'static Script) -> ScriptInvocation<'static> {
@@ -104,8 +111,11 @@ impl Redis {
         format!("{}:{kind}:{mutex}", self.namespace)
     }
 
-    /// Tries twice if the connection had died, as idle ones do.
-    async fn ask<T, F>(&self, request: impl Fn(MultiplexedConnection) -> F) -> RedisResult<T>
+    /// Sends a request. Retries once if the connection was dropped, as idle connections often are.
+    async fn request_with_retry<T, F>(
+        &self,
+        request: impl Fn(MultiplexedConnection) -> F,
+    ) -> RedisResult<T>
     where
         F: Future<Output = RedisResult<T>>,
     {
@@ -113,12 +123,13 @@ impl Redis {
         loop {
             let usable = |connection: &Connection| !connection.failed.load(Ordering::Relaxed);
             let connect = || connect(self.client.clone(), self.ttl / 3);
-            let Connection { inner, failed } = self.link.get(usable, connect).await?;
+            let Connection { inner, failed } = self.connection.get(usable, connect).await?;
             let error = match request(inner).await {
-                Ok(answer) => return Ok(answer),
+                Ok(result) => return Ok(result),
                 Err(error) => error,
             };
-            // Whatever the error: after a failover the old server answers, but only READONLY.
+            // Reconnect after any error. After a failover, the old server still responds, but only
+            // with READONLY.
             failed.store(true, Ordering::Relaxed);
             if std::mem::replace(&mut retried, true) || !error.is_connection_dropped() {
                 return Err(first_cause(error));
@@ -127,7 +138,10 @@ impl Redis {
     }
 
     async fn run<T: FromRedisValue>(&self, call: &ScriptInvocation<'_>) -> RedisResult<T> {
-        self.ask(|mut to| async move { call.invoke_async(&mut to).await }).await
+        self.request_with_retry(
+            |mut connection| async move { call.invoke_async(&mut connection).await },
+        )
+        .await
     }
 
     fn is_time_to_prune(&self) -> bool {
@@ -140,38 +154,39 @@ impl Redis {
     }
 }
 
-async fn connect(client: Client, patience: Duration) -> RedisResult<Connection> {
+async fn connect(client: Client, timeout: Duration) -> RedisResult<Connection> {
     let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(patience))
-        .set_response_timeout(Some(patience));
+        .set_connection_timeout(Some(timeout))
+        .set_response_timeout(Some(timeout));
     let inner = client.get_multiplexed_async_connection_with_config(&config).await?;
     Ok(Connection { inner, failed: Arc::default() })
 }
 
-/// A pipeline repeats a refusal for each of its commands.
+/// Returns only the first server error, since a pipeline repeats it for each of its commands.
 fn first_cause(error: RedisError) -> RedisError {
     let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
     first.map_or(error, |(_, cause)| cause.into())
 }
 
-fn read_mark((app, times): (String, String)) -> Option<Mark> {
+fn parse_waiter((app, times): (String, String)) -> Option<Waiter> {
     let (first, latest) = times.split_once(' ')?;
-    Some(Mark { app, first: first.parse().ok()?, latest: latest.parse().ok()? })
+    Some(Waiter { app, first: first.parse().ok()?, latest: latest.parse().ok()? })
 }
 
-/// With its owner.
-fn read_entry(text: &str) -> Option<(String, Entry)> {
+/// Parses a lock's entry in the namespace's hash, and returns the owner with it.
+fn parse_entry(text: &str) -> Option<(String, Entry)> {
     let mut parts = text.split(' ');
-    let (owner, expires) = (parts.next()?.to_owned(), parts.next()?.parse().ok()?);
+    let owner = parts.next()?.to_owned();
+    let expires = parts.next()?.parse().ok()?;
     let ttl = Duration::from_millis(parts.next()?.parse().ok()?);
     Some((owner, Entry { version: text.to_owned(), expires, ttl }))
 }
 
-/// The uptime, unless keys have been flushed or evicted in it: Redis does not say when.
-fn age_in(info: &str) -> Duration {
+/// Returns the uptime, or zero if keys have been flushed or evicted, since Redis does not say when.
+fn parse_age(info: &str) -> Duration {
     let value = |name| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
     let flushes = ["cmdstat_flushall", "cmdstat_flushdb", "cmdstat_swapdb"];
-    if value("evicted_keys") != Some("0") || flushes.into_iter().any(|it| value(it).is_some()) {
+    if value("evicted_keys") != Some("0") || flushes.into_iter().any(|name| value(name).is_some()) {
         return Duration::ZERO;
     }
     let uptime = value("uptime_in_seconds").and_then(|seconds| seconds.parse::<u64>().ok());
@@ -182,16 +197,16 @@ fn age_in(info: &str) -> Duration {
 impl Service for Redis {
     type Error = RedisError;
 
-    async fn read(&self) -> RedisResult<Reading> {
+    async fn read(&self) -> RedisResult<ServiceState> {
         let sent = Instant::now();
-        let (record, server, changes, now): RawReading =
+        let (record, server, changes, now): RawServiceState =
             self.run(&self.on_namespace(&READ)).await?;
-        let steady_for = self.expiry.note(Sample::new(now, sent));
-        if steady_for >= STEADY_FOR_PRUNING && self.is_time_to_prune() {
+        let stable_for = self.expiry.note(Sample::new(now, sent));
+        if stable_for >= MIN_STABLE_CLOCK_TIME && self.is_time_to_prune() {
             let cutoff = now - PRUNE_AFTER.as_millis() as i64;
             self.run::<()>(self.on_namespace(&PRUNE).arg(cutoff)).await?;
         }
-        Ok(Reading { record, server, changes })
+        Ok(ServiceState { record, server, changes })
     }
 
     async fn write(&self, old: &str, new: &str) -> RedisResult<()> {
@@ -199,30 +214,32 @@ impl Service for Redis {
     }
 
     async fn age(&self) -> Duration {
-        let info = self.ask(|mut to| async move {
-            redis::cmd("INFO").arg("all").query_async::<String>(&mut to).await
+        let info = self.request_with_retry(|mut connection| async move {
+            redis::cmd("INFO").arg("all").query_async::<String>(&mut connection).await
         });
-        age_in(&info.await.unwrap_or_default())
+        parse_age(&info.await.unwrap_or_default())
     }
 
-    async fn look(&self, mutex: &Name) -> RedisResult<(Line, Reading)> {
-        type Seen = (RawReading, Option<String>, Option<String>, HashMap<String, String>);
+    async fn read_lock(&self, mutex: &Name) -> RedisResult<(LockState, ServiceState)> {
+        type Seen = (RawServiceState, Option<String>, Option<String>, HashMap<String, String>);
         let sent = Instant::now();
-        let ((record, server, changes, now), entry, keyed, marks): Seen =
-            self.run(self.on_mutex(&LOOK, mutex).key(self.key("marks", mutex))).await?;
-        let (owner, expired) = match entry.as_deref().and_then(read_entry) {
-            Some((listed, it)) if self.expiry.has_expired(mutex, &it, Sample::new(now, sent)) => {
-                (keyed.filter(|keyed| *keyed != listed), entry)
+        let ((record, server, changes, now), entry, key_owner, waiters): Seen =
+            self.run(self.on_mutex(&READ_LOCK, mutex).key(self.key("marks", mutex))).await?;
+        let (owner, expired) = match entry.as_deref().and_then(parse_entry) {
+            Some((hash_owner, parsed))
+                if self.expiry.has_expired(mutex, &parsed, Sample::new(now, sent)) =>
+            {
+                (key_owner.filter(|key_owner| *key_owner != hash_owner), entry)
             }
-            Some((listed, _)) => (Some(listed), None),
-            None => (keyed, entry),
+            Some((hash_owner, _)) => (Some(hash_owner), None),
+            None => (key_owner, entry),
         };
-        let marks = marks.into_iter().filter_map(read_mark).collect();
-        Ok((Line { owner, expired, marks, now }, Reading { record, server, changes }))
+        let waiters = waiters.into_iter().filter_map(parse_waiter).collect();
+        Ok((LockState { owner, expired, waiters, now }, ServiceState { record, server, changes }))
     }
 
-    async fn take(&self, held: &Held, seen: &(Line, Reading)) -> RedisResult<bool> {
-        let (Line { expired, .. }, Reading { record, server, changes }) = seen;
+    async fn take(&self, held: &Held, seen: &(LockState, ServiceState)) -> RedisResult<bool> {
+        let (LockState { expired, .. }, ServiceState { record, server, changes }) = seen;
         let mut call = self.on_lock(&TAKE, held);
         for text in [expired, record, server] {
             call.arg(text.as_deref().unwrap_or_default());
@@ -243,13 +260,16 @@ impl Service for Redis {
         self.run(&self.on_lock(&RELEASE, held)).await
     }
 
-    async fn mark(&self, mutex: &Name, app: &str) -> RedisResult<()> {
-        self.run(MARK.key(self.key("marks", mutex)).arg(app).arg(MARK_MILLIS)).await
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> RedisResult<()> {
+        self.run(ADD_WAITER.key(self.key("marks", mutex)).arg(app).arg(WAITER_TTL_MILLIS)).await
     }
 
-    async fn unmark(&self, mutex: &Name, app: &str) -> RedisResult<()> {
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> RedisResult<()> {
         let command = &redis::Cmd::hdel(self.key("marks", mutex), app);
-        self.ask(|mut to| async move { command.query_async(&mut to).await }).await
+        self.request_with_retry(|mut connection| async move {
+            command.query_async(&mut connection).await
+        })
+        .await
     }
 
     fn validity(&self) -> Duration {
@@ -276,7 +296,7 @@ mod tests {
             ("redis://u:12/hunter2@h", "%2F"),
             ("rediss://:hunter2@h/#insecure", "SSL_CERT_FILE"),
         ] {
-            let error = parse(&url.into()).map(drop).unwrap_err().to_string();
+            let error = parse(&url.into()).map(|_| ()).unwrap_err().to_string();
             assert!(error.starts_with("lock_url: ") && error.contains(cause), "{url}: {error}");
             assert!(!error.contains("hunter2"), "{error}");
         }

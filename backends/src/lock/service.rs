@@ -1,5 +1,7 @@
-//! `Locks` on top of a lock service: epochs, turns between apps, deadlines, and dropped calls.
+//! Implements `Locks` on a lock service. It adds what Redis and ZooKeeper both need: epochs,
+//! fairness between apps, timeouts, and cleanup after dropped calls.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,76 +13,86 @@ use tokio::sync::oneshot;
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::epoch::{Memory, Next, Reading};
-use super::turn::Line;
+use super::epoch::{EpochTracker, Next, ServiceState};
+use super::fairness::LockState;
 use super::{Held, Identity, Inspection, LockError, LockScope, Locks};
+use crate::connect::describe_error;
 
-pub type Answer<S, T> = Result<T, <S as Service>::Error>;
+pub type ServiceResult<S, T> = Result<T, <S as Service>::Error>;
 
-/// A call is never dropped midway, so it must end by itself. Displays as a name and an address.
+/// The operations of one lock service. A call is never dropped midway, so it must end by itself.
+/// `Display` shows the service's name and address.
 #[async_trait]
 pub trait Service: Display + Send + Sync + 'static {
-    type Error: Display + Send;
+    type Error: Error + Send + 'static;
 
-    async fn read(&self) -> Answer<Self, Reading>;
+    async fn read(&self) -> ServiceResult<Self, ServiceState>;
 
-    /// Replaces the epoch's record if it is still `old`, which is empty for none.
-    async fn write(&self, old: &str, new: &str) -> Answer<Self, ()>;
+    /// Replaces the epoch's record if it still equals `old`, which is empty if there was none.
+    async fn write(&self, old: &str, new: &str) -> ServiceResult<Self, ()>;
 
-    /// How long a service that has no record is known to have lost nothing.
+    /// For a service with no record, returns how long it is known to have lost nothing.
     async fn age(&self) -> Duration;
 
-    async fn look(&self, mutex: &Name) -> Answer<Self, (Line, Reading)>;
+    async fn read_lock(&self, mutex: &Name) -> ServiceResult<Self, (LockState, ServiceState)>;
 
-    /// Takes the lock unless it is held, or the service has lost state since `look` gave `seen`.
-    /// Only this keeps holders apart; turns are a courtesy.
-    async fn take(&self, held: &Held, seen: &(Line, Reading)) -> Answer<Self, bool>;
+    /// Takes the lock, unless it is held or the service has lost state since `read_lock` returned
+    /// `seen`. This alone guarantees mutual exclusion; fairness is best effort.
+    async fn take(
+        &self,
+        held: &Held,
+        seen: &(LockState, ServiceState),
+    ) -> ServiceResult<Self, bool>;
 
-    /// Puts `held` in the place of `owner`, if that holds the lock.
-    async fn replace(&self, owner: &str, held: &Held) -> Answer<Self, bool>;
+    /// Makes `held` the holder, if `owner` holds the lock.
+    async fn replace(&self, owner: &str, held: &Held) -> ServiceResult<Self, bool>;
 
-    async fn renew(&self, held: &[Held]) -> Answer<Self, Vec<bool>>;
+    async fn renew(&self, held: &[Held]) -> ServiceResult<Self, Vec<bool>>;
 
-    async fn release(&self, held: &Held) -> Answer<Self, ()>;
+    async fn release(&self, held: &Held) -> ServiceResult<Self, ()>;
 
-    /// Starts the app's mark, or moves its `latest` to now.
-    async fn mark(&self, mutex: &Name, app: &str) -> Answer<Self, ()>;
+    /// Adds the app as a waiter, or sets its `latest` to now.
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<Self, ()>;
 
-    async fn unmark(&self, mutex: &Name, app: &str) -> Answer<Self, ()>;
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<Self, ()>;
 
     fn validity(&self) -> Duration;
 }
 
 pub fn locks(service: impl Service, scope: LockScope) -> Arc<dyn Locks> {
-    let (service, memory) = (Arc::new(service), Arc::default());
-    Arc::new(ServiceLocks { service, memory, scope, runtime: Handle::current() })
+    Arc::new(ServiceLocks {
+        service: Arc::new(service),
+        tracker: Arc::default(),
+        scope,
+        runtime: Handle::current(),
+    })
 }
 
 struct ServiceLocks<S> {
     service: Arc<S>,
-    memory: Arc<Mutex<Memory>>,
+    tracker: Arc<Mutex<EpochTracker>>,
     scope: LockScope,
     runtime: Handle,
 }
 
 impl<S: Service> ServiceLocks<S> {
-    fn acquisition(&self, mutex: &Name) -> Held {
+    fn new_acquisition(&self, mutex: &Name) -> Held {
         Held { mutex: mutex.clone(), owner: format!("{}.{}", self.scope.app, Uuid::now_v7()) }
     }
 
-    /// Runs `work` to its end on our own runtime, however soon the caller stops waiting.
+    /// Runs `work` to completion on our own runtime, even if the caller times out or is dropped.
     async fn call<T, F>(&self, work: impl FnOnce(Arc<S>) -> F) -> Result<T, LockError>
     where
         T: Send + 'static,
-        F: Future<Output = Answer<S, T>> + Send + 'static,
+        F: Future<Output = ServiceResult<S, T>> + Send + 'static,
     {
-        let patience = self.scope.ttl / 3;
+        let timeout = self.scope.ttl / 3;
         let task = self.runtime.spawn(work(self.service.clone()));
-        let cause = match tokio::time::timeout(patience, task).await {
-            Ok(Ok(Ok(answer))) => return Ok(answer),
-            Ok(Ok(Err(error))) => crate::backoff::explained(error),
+        let cause = match tokio::time::timeout(timeout, task).await {
+            Ok(Ok(Ok(result))) => return Ok(result),
+            Ok(Ok(Err(error))) => describe_error(&error),
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer within {} ms", patience.as_millis()),
+            Err(_) => format!("no answer within {} ms", timeout.as_millis()),
         };
         Err(LockError(format!("{}: {cause}", self.service)))
     }
@@ -89,32 +101,35 @@ impl<S: Service> ServiceLocks<S> {
 #[async_trait]
 impl<S: Service> Locks for ServiceLocks<S> {
     async fn check_in(&self, earlier: Option<&Identity>) -> Result<Option<Identity>, LockError> {
-        let (memory, scope) = (self.memory.clone(), self.scope.clone());
-        if let unknown @ None = &mut memory.lock().unwrap().known {
-            *unknown = earlier.cloned();
+        let tracker = self.tracker.clone();
+        let scope = self.scope.clone();
+        if let Some(earlier) = earlier {
+            tracker.lock().unwrap().known.get_or_insert_with(|| earlier.clone());
         }
-        self.call(|service| async move { check_in(&*service, &memory, &scope).await })
+        self.call(|service| async move { check_in(&*service, &tracker, &scope).await })
             .await
             .map(Some)
     }
 
     async fn inspect(&self) -> Result<Option<Inspection>, LockError> {
-        let reading = self.call(|service| async move { service.read().await }).await?;
-        Ok(reading.epoch().map(|epoch| {
+        let state = self.call(|service| async move { service.read().await }).await?;
+        Ok(state.epoch().map(|epoch| {
             let wait = if epoch.is_open { Duration::ZERO } else { epoch.wait };
             Inspection { id: epoch.id, wait }
         }))
     }
 
     async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError> {
-        let (app, memory) = (self.scope.app.clone(), self.memory.clone());
-        let held = self.acquisition(mutex);
+        let app = self.scope.app.clone();
+        let tracker = self.tracker.clone();
+        let held = self.new_acquisition(mutex);
         let (received, receipt) = oneshot::channel();
         let wanted = held.clone();
         let work = |service: Arc<S>| async move {
-            let taken = acquire(&*service, &memory, &app, &wanted).await;
+            let taken = acquire(&*service, &tracker, &app, &wanted).await;
             if !matches!(taken, Ok(false)) {
-                // After an error too, since the service may have granted the lock unheard.
+                // Release the lock if the caller never receives it. Do so after an error too, since
+                // the service may have granted the lock although its reply was lost.
                 tokio::spawn(async move {
                     if receipt.await.is_err() {
                         let _ = service.release(&wanted).await;
@@ -129,7 +144,8 @@ impl<S: Service> Locks for ServiceLocks<S> {
     }
 
     async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
-        let (owner, held) = (before.owner.clone(), self.acquisition(&before.mutex));
+        let owner = before.owner.clone();
+        let held = self.new_acquisition(&before.mutex);
         self.call(
             |service| async move { Ok(service.replace(&owner, &held).await?.then_some(held)) },
         )
@@ -137,9 +153,10 @@ impl<S: Service> Locks for ServiceLocks<S> {
     }
 
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError> {
-        let (mutex, memory) = (mutex.clone(), self.memory.clone());
-        let seen = self.call(|service| async move { look(&*service, &memory, &mutex).await });
-        Ok(seen.await?.is_some_and(|(line, _)| line.is_open_to(&self.scope.app)))
+        let mutex = mutex.clone();
+        let tracker = self.tracker.clone();
+        let seen = self.call(|service| async move { read_lock(&*service, &tracker, &mutex).await });
+        Ok(seen.await?.is_some_and(|(lock, _)| lock.is_available_to(&self.scope.app)))
     }
 
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
@@ -162,29 +179,29 @@ impl<S: Service> Locks for ServiceLocks<S> {
 
 async fn check_in<S: Service>(
     service: &S,
-    memory: &Mutex<Memory>,
+    tracker: &Mutex<EpochTracker>,
     LockScope { app, ttl, .. }: &LockScope,
-) -> Answer<S, Identity> {
-    let known_id = memory.lock().unwrap().known.as_ref().map(|known| known.id.clone());
+) -> ServiceResult<S, Identity> {
+    let known_id = tracker.lock().unwrap().known.as_ref().map(|known| known.id.clone());
     loop {
-        let before = memory.lock().unwrap().progress.clone();
-        let reading = service.read().await?;
-        let is_first_use = memory.lock().unwrap().is_first_use(&reading);
+        let before = tracker.lock().unwrap().progress.clone();
+        let state = service.read().await?;
+        let is_first_use = tracker.lock().unwrap().is_first_use(&state);
         let age = if is_first_use { service.age().await } else { Duration::ZERO };
         let next = {
-            let mut memory = memory.lock().unwrap();
-            memory.note(&reading, before);
-            memory.next(&reading, *ttl, age, Instant::now())
+            let mut tracker = tracker.lock().unwrap();
+            tracker.observe(&state, before);
+            tracker.next(&state, *ttl, age, Instant::now())
         };
         let identity = match next {
             Next::Keep(identity) => identity,
             Next::Write(epoch) => {
-                let old = reading.record.as_deref().unwrap_or_default();
+                let old = state.record.as_deref().unwrap_or_default();
                 service.write(old, &serde_json::json!(epoch).to_string()).await?;
                 continue;
             }
         };
-        match (reading.epoch().filter(|epoch| !epoch.is_open).map(|epoch| epoch.wait), known_id) {
+        match (state.epoch().filter(|epoch| !epoch.is_open).map(|epoch| epoch.wait), known_id) {
             (Some(wait), None) => {
                 info!(
                     app,
@@ -201,38 +218,38 @@ async fn check_in<S: Service>(
     }
 }
 
-/// `None` while the service may have forgotten a lock that is still held.
-async fn look<S: Service>(
+/// Reads a lock. Returns `None` while the service may have lost a lock that is still held.
+async fn read_lock<S: Service>(
     service: &S,
-    memory: &Mutex<Memory>,
+    tracker: &Mutex<EpochTracker>,
     mutex: &Name,
-) -> Answer<S, Option<(Line, Reading)>> {
-    let before = memory.lock().unwrap().progress.clone();
-    let (line, reading) = service.look(mutex).await?;
-    let mut memory = memory.lock().unwrap();
-    memory.note(&reading, before);
-    Ok(memory.allows_locking(&reading).then_some((line, reading)))
+) -> ServiceResult<S, Option<(LockState, ServiceState)>> {
+    let before = tracker.lock().unwrap().progress.clone();
+    let (lock, state) = service.read_lock(mutex).await?;
+    let mut tracker = tracker.lock().unwrap();
+    tracker.observe(&state, before);
+    Ok(tracker.allows_locking(&state).then_some((lock, state)))
 }
 
 async fn acquire<S: Service>(
     service: &S,
-    memory: &Mutex<Memory>,
+    tracker: &Mutex<EpochTracker>,
     app: &str,
     wanted: &Held,
-) -> Answer<S, bool> {
+) -> ServiceResult<S, bool> {
     let mutex = &wanted.mutex;
-    let Some(seen) = look(service, memory, mutex).await? else { return Ok(false) };
-    let line = &seen.0;
-    let taken = line.is_open_to(app) && service.take(wanted, &seen).await?;
-    for mark in &line.marks {
-        if line.has_lapsed(mark) || (taken && mark.app == app) {
-            service.unmark(mutex, &mark.app).await?;
+    let Some(seen) = read_lock(service, tracker, mutex).await? else { return Ok(false) };
+    let lock = &seen.0;
+    let taken = lock.is_available_to(app) && service.take(wanted, &seen).await?;
+    for waiter in &lock.waiters {
+        if lock.has_expired(waiter) || (taken && waiter.app == app) {
+            service.remove_waiter(mutex, &waiter.app).await?;
         }
     }
-    // Waiting behind oneself earns nothing, or a busy app would always be first in line.
-    let holder = line.owner.as_ref().and_then(|owner| Some(owner.rsplit_once('.')?.0));
+    // An app that waits for its own lock is not added, or a busy app would always have priority.
+    let holder = lock.owner.as_ref().and_then(|owner| Some(owner.rsplit_once('.')?.0));
     if !taken && holder != Some(app) {
-        service.mark(mutex, app).await?;
+        service.add_waiter(mutex, app).await?;
     }
     Ok(taken)
 }

@@ -1,7 +1,7 @@
-//! Locks in ZooKeeper: ephemeral nodes of a session that lasts the scope's `ttl`.
+//! Locks in ZooKeeper. Each is an ephemeral node, in a session whose timeout is the scope's `ttl`.
 
 mod address;
-mod holdings;
+mod held_locks;
 mod nodes;
 mod record;
 
@@ -17,12 +17,12 @@ use tokio::time::Instant;
 use zookeeper_client::{Client, Error, SessionState};
 
 pub use self::address::Address;
-use self::holdings::Holdings;
+use self::held_locks::HeldLocks;
 use self::nodes::Nodes;
-use super::epoch::Reading;
-use super::link::Link;
+use super::epoch::ServiceState;
+use super::fairness::LockState;
+use super::lazy_connection::LazyConnection;
 use super::service::Service;
-use super::turn::Line;
 use super::{Held, LockError, LockScope};
 
 pub struct ZooKeeper {
@@ -30,10 +30,11 @@ pub struct ZooKeeper {
     /// `<root>/<namespace>`.
     home: String,
     ttl: Duration,
-    /// The shortest session that a server has granted; it allows 2 to 20 of its ticks by default.
+    /// The shortest session timeout that a server has granted. By default, servers allow 2 to 20
+    /// ticks.
     granted_millis: AtomicU64,
-    link: Link<Client, Error>,
-    holdings: Holdings,
+    connection: LazyConnection<Client, Error>,
+    held_locks: HeldLocks,
 }
 
 impl ZooKeeper {
@@ -44,8 +45,8 @@ impl ZooKeeper {
             home: format!("{root}/{}", scope.namespace),
             ttl: scope.ttl,
             granted_millis: AtomicU64::new(u64::MAX),
-            link: Link::new(),
-            holdings: Holdings::default(),
+            connection: LazyConnection::new(),
+            held_locks: HeldLocks::default(),
         })
     }
 
@@ -55,7 +56,7 @@ impl ZooKeeper {
             let hosts = self.hosts.clone();
             async move { connector.connect(&hosts).await }
         };
-        let client = self.link.get(|client| !client.state().is_terminated(), connect).await?;
+        let client = self.connection.get(|client| !client.state().is_terminated(), connect).await?;
         let granted = client.session_timeout().as_millis() as u64;
         self.granted_millis.fetch_min(granted, Ordering::Relaxed);
         Ok(client)
@@ -65,26 +66,28 @@ impl ZooKeeper {
         Ok(Nodes::new(self.client().await?, &self.home, mutex))
     }
 
-    fn note(&self, held: &Held, nodes: Nodes, taken: Result<bool, Error>) -> Result<bool, Error> {
-        // After an error the node may exist all the same.
+    /// Tracks the lock if it was or may have been taken, and passes the result on.
+    fn track(&self, held: &Held, nodes: Nodes, taken: Result<bool, Error>) -> Result<bool, Error> {
+        // The node may have been created even if the request failed.
         if taken != Ok(false) {
-            self.holdings.add(&held.owner, nodes, Instant::now() + self.ttl);
+            self.held_locks.add(&held.owner, nodes, Instant::now() + self.ttl);
         }
         taken
     }
 
     async fn renew_one(&self, held: &Held) -> Result<bool, Error> {
-        let Some(nodes) = self.holdings.extend(&held.owner, Instant::now() + self.ttl) else {
+        let Some(nodes) = self.held_locks.extend(&held.owner, Instant::now() + self.ttl) else {
             return Ok(false);
         };
-        let answer = while_connected(&nodes.client, nodes.is_held_by(&held.owner)).await;
-        answer.or_else(
+        let result = while_connected(&nodes.client, nodes.is_held_by(&held.owner)).await;
+        result.or_else(
             |error| if nodes.client.state().is_terminated() { Ok(false) } else { Err(error) },
         )
     }
 }
 
-/// While it is disconnected a client knows nothing of its session, and would only queue requests.
+/// Runs `request`, but fails as soon as the client is disconnected. A disconnected client does not
+/// know whether its session is alive, and would only queue the request.
 async fn while_connected<T>(
     client: &Client,
     request: impl Future<Output = Result<T, Error>>,
@@ -95,7 +98,7 @@ async fn while_connected<T>(
     }
     tokio::select! {
         biased;
-        answer = request => answer,
+        result = request => result,
         _ = watcher.changed() => Err(Error::ConnectionLoss),
     }
 }
@@ -104,7 +107,7 @@ async fn while_connected<T>(
 impl Service for ZooKeeper {
     type Error = Error;
 
-    async fn read(&self) -> Result<Reading, Error> {
+    async fn read(&self) -> Result<ServiceState, Error> {
         let client = self.client().await?;
         while_connected(&client, record::read(&client, &self.home)).await
     }
@@ -119,16 +122,20 @@ impl Service for ZooKeeper {
         while_connected(&client, record::age(&client, &self.home)).await.unwrap_or_default()
     }
 
-    async fn look(&self, mutex: &Name) -> Result<(Line, Reading), Error> {
+    async fn read_lock(&self, mutex: &Name) -> Result<(LockState, ServiceState), Error> {
         let nodes = self.nodes(mutex).await?;
-        let looking = try_join(nodes.look(), record::read(&nodes.client, &self.home));
-        while_connected(&nodes.client, looking).await
+        let reads = try_join(nodes.read_lock(), record::read(&nodes.client, &self.home));
+        while_connected(&nodes.client, reads).await
     }
 
-    async fn take(&self, held: &Held, (_, before): &(Line, Reading)) -> Result<bool, Error> {
+    async fn take(
+        &self,
+        held: &Held,
+        (_, before): &(LockState, ServiceState),
+    ) -> Result<bool, Error> {
         let nodes = self.nodes(&held.mutex).await?;
         let taken = nodes.take(&held.mutex, &held.owner).await;
-        if !self.note(held, nodes, taken)? {
+        if !self.track(held, nodes, taken)? {
             return Ok(false);
         }
         let after = self.read().await?;
@@ -142,7 +149,7 @@ impl Service for ZooKeeper {
     async fn replace(&self, owner: &str, held: &Held) -> Result<bool, Error> {
         let nodes = self.nodes(&held.mutex).await?;
         let taken = nodes.replace(owner, &held.owner).await;
-        self.note(held, nodes, taken)
+        self.track(held, nodes, taken)
     }
 
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, Error> {
@@ -150,18 +157,18 @@ impl Service for ZooKeeper {
     }
 
     async fn release(&self, held: &Held) -> Result<(), Error> {
-        if let Some(nodes) = self.holdings.forget(&held.owner) {
-            holdings::release(&nodes, &held.owner).await;
+        if let Some(nodes) = self.held_locks.remove(&held.owner) {
+            held_locks::release(&nodes, &held.owner).await;
         }
         Ok(())
     }
 
-    async fn mark(&self, mutex: &Name, app: &str) -> Result<(), Error> {
-        self.nodes(mutex).await?.mark(app).await
+    async fn add_waiter(&self, mutex: &Name, app: &str) -> Result<(), Error> {
+        self.nodes(mutex).await?.add_waiter(app).await
     }
 
-    async fn unmark(&self, mutex: &Name, app: &str) -> Result<(), Error> {
-        self.nodes(mutex).await?.unmark(app).await
+    async fn remove_waiter(&self, mutex: &Name, app: &str) -> Result<(), Error> {
+        self.nodes(mutex).await?.remove_waiter(app).await
     }
 
     fn validity(&self) -> Duration {

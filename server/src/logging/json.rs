@@ -1,4 +1,4 @@
-//! One flat JSON object for each line of the log.
+//! The JSON log format: one flat object on each line.
 
 use std::fmt;
 
@@ -10,8 +10,9 @@ use tracing_subscriber::fmt::format::{JsonFields, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormattedFields};
 use tracing_subscriber::registry::LookupSpan;
 
-/// The library's format nests a span's fields, so `task` would be in two places to search.
-pub struct Flat;
+/// Merges span fields with event fields. The JSON format of `tracing_subscriber` nests span fields,
+/// so users would have to search for `task` in two places.
+pub(super) struct Flat;
 
 #[derive(Default)]
 struct Fields(Map<String, Value>);
@@ -35,7 +36,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
     }
 }
 
-pub fn error_line(message: String) -> String {
+pub(super) fn error_line(message: String) -> String {
     Fields(Map::from_iter([("message".into(), message.into())])).line(Level::ERROR)
 }
 

@@ -1,4 +1,5 @@
-//! Alerts about one app. Every server looks, and the app's database decides which of them sends.
+//! The loop that alerts on one app's issues. Every server checks for them, and the state in the
+//! app's database decides which server sends a message.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -11,57 +12,66 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::alerts;
-use super::alerts::Dispatcher;
-use super::alerts::state::{Account, Message};
+use super::alerts::{ChannelState, Dispatcher, Message};
+use super::apps::AppStatus;
 use super::outages::Outages;
 use crate::config::{Config, Live};
-use crate::scheduler::app::App;
 
-const WHILE_BUSY: Duration = Duration::from_secs(2);
-/// Mending a row or starting a worker may bring no activity.
-const WHILE_CONCERNED: Duration = Duration::from_secs(10);
-const WHILE_IDLE: Duration = Duration::from_secs(30);
-/// Keeps the surveys of a large backlog to a small share of the database's time.
-const PAUSE_FACTOR: u32 = 5;
-const MAX_PAUSE: Duration = Duration::from_secs(10);
-const RECORD_PAUSE: Duration = Duration::from_millis(100);
+const BUSY_INTERVAL: Duration = Duration::from_secs(2);
+/// Used while an alert is firing, since fixing a row or starting a worker may cause no activity.
+const FIRING_INTERVAL: Duration = Duration::from_secs(10);
+const IDLE_INTERVAL: Duration = Duration::from_secs(30);
+/// The delay is this many times as long as a check took, so that checking a large backlog uses
+/// little of the database's time.
+const DELAY_FACTOR: u32 = 5;
+const MAX_BUSY_INTERVAL: Duration = Duration::from_secs(10);
+/// The delay before retrying an update that conflicted with another server's.
+const CONFLICT_DELAY: Duration = Duration::from_millis(100);
 
-/// What an app's lookout follows, beside its database.
+/// What the alerting loops of all apps share.
 #[derive(Clone)]
-pub(crate) struct Surroundings {
+pub(crate) struct AlertContext {
     pub live: Live,
-    /// None until each service has been tried.
+    /// `None` until the broker and the lock service have both been tried.
     pub outages: watch::Receiver<Option<Outages>>,
     pub dispatcher: Dispatcher,
 }
 
-pub(crate) async fn run(app: &App, store: &Store, mut around: Surroundings) {
-    let mut backoff = Backoff::new(&app.name, "look for alerts");
+/// `server` is the configuration at startup.
+pub(crate) async fn run(
+    app: &AppStatus,
+    server: &Config,
+    store: &Store,
+    mut context: AlertContext,
+) {
+    let mut backoff = Backoff::new(&app.name, "check for alerts");
     let store = &Arc::new(store.clone());
-    around.dispatcher.add_database(&app.name, store);
-    // Tasks of their own, so that a channel that hangs holds up nothing else.
+    context.dispatcher.add_database(&app.name, store);
+    // Each delivery is its own Tokio task, so that a channel that hangs blocks nothing else.
     let mut deliveries = JoinSet::new();
     loop {
         while deliveries.try_join_next().is_some() {}
-        let config = around.live.borrow_and_update().clone();
-        let outages = around.outages.borrow_and_update().clone();
+        let config = context.live.borrow_and_update().clone();
+        let outages = context.outages.borrow_and_update().clone();
         let is_covered = config.alerts.values().any(|channel| channel.covers(&app.name));
         let Some(outages) = outages.filter(|_| is_covered) else {
-            around.changed().await;
+            context.changed().await;
             continue;
         };
         let began = Instant::now();
-        let looked = look(app, store, &config, &outages, &around.dispatcher, &mut deliveries).await;
-        let longest = backoff.check(looked).unwrap_or(WHILE_CONCERNED);
-        let least = (began.elapsed() * PAUSE_FACTOR).clamp(WHILE_BUSY, MAX_PAUSE);
+        let checked =
+            check(app, server, store, &config, &outages, &context.dispatcher, &mut deliveries)
+                .await;
+        let max_delay = backoff.check(checked).unwrap_or(FIRING_INTERVAL);
+        let min_delay = (began.elapsed() * DELAY_FACTOR).clamp(BUSY_INTERVAL, MAX_BUSY_INTERVAL);
         tokio::select! {
-            () = app.activity.rest(least, longest) => {}
-            _ = async { tokio::join!(sleep(least), around.changed()) } => {}
+            () = app.activity.wait(min_delay, max_delay) => {}
+            _ = async { tokio::join!(sleep(min_delay), context.changed()) } => {}
         }
     }
 }
 
-impl Surroundings {
+impl AlertContext {
     async fn changed(&mut self) {
         tokio::select! {
             Ok(()) = self.live.changed() => {}
@@ -71,39 +81,43 @@ impl Surroundings {
     }
 }
 
-/// Starts the deliveries that are due, and gives the longest wait before the next look.
-async fn look(
-    app: &App,
+/// Starts the deliveries that are due. Returns the longest allowed delay before the next check.
+async fn check(
+    app: &AppStatus,
+    server: &Config,
     store: &Store,
     config: &Arc<Config>,
     outages: &Outages,
     dispatcher: &Dispatcher,
     deliveries: &mut JoinSet<()>,
 ) -> Result<Duration, StoreError> {
-    let mut expected = app.server.expectations(&app.name);
+    let mut expected = server.expectations(&app.name);
     expected.overdue_after = config.overdue_after;
     let issues = store.admin().issues(&expected).await?;
-    let mut wait = WHILE_IDLE;
-    for (name, channel) in config.alerts.iter().filter(|(_, it)| it.covers(&app.name)) {
+    let mut wait = IDLE_INTERVAL;
+    for (name, channel) in config.alerts.iter().filter(|(_, channel)| channel.covers(&app.name)) {
         let mut found = alerts::for_channel(channel, Some(&app.name), &issues);
         let is_reporter = outages.reporters.get(name) == Some(&app.name);
-        let take = |account: &mut Account, now| {
-            let shared = outages.to_tell(channel, account, is_reporter);
-            // Often, since a server that does reach the service takes it for mended.
+        let update = |state: &mut ChannelState, now| {
+            let shared = outages.alerts_for(channel, state, is_reporter);
+            // Check often during an outage. Otherwise a server that can reach the service would
+            // mark the alert as resolved.
             let is_urgent = !shared.is_empty();
             found.extend(shared);
-            account.keep_only(|alert| channel.wants(alert.kind));
-            account.observe(found, now);
-            let wait = match account.is_empty() {
-                true => WHILE_IDLE,
-                false if is_urgent || account.is_unsettled() => WHILE_BUSY,
-                false => WHILE_CONCERNED,
+            state.retain(|alert| channel.wants(alert.kind));
+            state.observe(found, now);
+            let wait = if state.is_empty() {
+                IDLE_INTERVAL
+            } else if is_urgent || state.has_pending_message() {
+                BUSY_INTERVAL
+            } else {
+                FIRING_INTERVAL
             };
-            (account.take(now), wait)
+            (state.take_due(now), wait)
         };
-        let (message, its_wait) =
-            store.admin().update_alerts(name, take).await?.unwrap_or((None, WHILE_BUSY));
-        wait = wait.min(its_wait);
+        let (message, channel_wait) =
+            store.admin().update_alerts(name, update).await?.unwrap_or((None, BUSY_INTERVAL));
+        wait = wait.min(channel_wait);
         if let Some(message) = message {
             let backoff = Backoff::new(&app.name, "record an alert");
             deliveries.spawn(deliver(
@@ -128,12 +142,12 @@ async fn deliver(
     mut backoff: Backoff,
 ) {
     let delivery = dispatcher.deliver(&config, &name, &message).await;
-    let record = |account: &mut Account, now| account.sent(&message, &delivery, now);
+    let record = |state: &mut ChannelState, now| state.record_delivery(&message, &delivery, now);
     loop {
         match backoff.check(store.admin().update_alerts(&name, record).await) {
             Ok(Some(())) => return,
-            Ok(None) => sleep(RECORD_PAUSE).await,
-            Err(pause) => sleep(pause).await,
+            Ok(None) => sleep(CONFLICT_DELAY).await,
+            Err(delay) => sleep(delay).await,
         }
     }
 }

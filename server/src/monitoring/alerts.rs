@@ -1,14 +1,16 @@
-//! Sending a message to a channel. The scheduler decides when, by the rules in `core::alert`.
+//! Alert channels. `state` decides when a channel is notified, `render` writes the text, and
+//! `dispatcher` sends it through `hook` or `mail`, within the receiver's rate limit.
 
+mod alert;
 mod delivery;
 mod dispatcher;
 mod hook;
 mod mail;
-mod message;
 mod rate_limit;
-mod rate_limits;
+mod rate_limiter;
+mod render;
 mod service;
-pub(crate) mod state;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -18,33 +20,37 @@ use anyhow::{Result, anyhow, bail};
 use taskbell_core::admin::issue::Issue;
 use tokio::time::timeout;
 
+pub(super) use self::alert::Alert;
+pub(super) use self::delivery::Message;
+use self::delivery::Recipients;
 pub use self::dispatcher::Dispatcher;
-pub use self::message::Letter;
-use self::state::{Alert, Recipients};
+pub use self::render::Letter;
+pub(super) use self::state::ChannelState;
 use crate::config::{Channel, Target};
 
-/// Sends at once, and gives what the channel answered. Neither that nor an error holds a secret.
-pub async fn send(channel: &Channel, letter: &Letter) -> Result<String> {
+/// Sends immediately, ignoring rate limits, and returns the channel's response. Neither the
+/// response nor an error contains a secret.
+pub async fn send(channel: &Channel, rendered: &Letter) -> Result<String> {
     match &channel.target {
         Target::Hook(hook) => {
-            hook::send(hook, &hook::text(hook.service, letter).0, Some(letter)).await.said
+            hook::send(hook, &hook::text(hook.service, rendered).text, Some(rendered)).await.summary
         }
         Target::Mail(mail) => {
-            let receipt = mail::send(mail, letter, &Recipients::ALL).await?;
-            if !receipt.refusals.is_empty() {
-                bail!("sent to all but {}", mail::listed(&receipt.refusals));
+            let receipt = mail::send(mail, rendered, &Recipients::ALL).await?;
+            if !receipt.rejections.is_empty() {
+                bail!("sent to all but {}", mail::describe(&receipt.rejections));
             }
-            Ok(receipt.said)
+            Ok(receipt.summary)
         }
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, work).await.unwrap_or_else(|_| Err(anyhow!("no answer within {limit:?}")))
 }
 
-/// Those of the concerns that the channel asks for, in its language.
-pub fn for_channel(channel: &Channel, app: Option<&str>, issues: &[Issue]) -> Vec<Alert> {
+/// Returns an alert, in the channel's language, for each issue that the channel subscribes to.
+pub(super) fn for_channel(channel: &Channel, app: Option<&str>, issues: &[Issue]) -> Vec<Alert> {
     let wanted = issues.iter().filter(|issue| channel.wants(issue.kind));
-    wanted.map(|it| Alert::new(app, it, channel.language.say(&it.sentence))).collect()
+    wanted.map(|issue| Alert::new(app, issue, channel.language.say(&issue.sentence))).collect()
 }

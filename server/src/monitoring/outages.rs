@@ -1,7 +1,8 @@
-//! Alerts about the services that a server cannot reach.
+//! Detects the services that this server cannot reach, and alerts on them.
 //!
-//! The broker and the lock service are reported through the first app whose database works, so
-//! once for all apps and servers. What no database can record, each server tells from its memory.
+//! An outage of the broker or the lock service is reported through the first app whose database
+//! works, so that it is sent once for all apps and servers. If no database can record an alert,
+//! each server keeps the state in memory and sends the alert itself.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -19,42 +20,42 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::alerts;
-use super::alerts::Dispatcher;
-use super::alerts::state::{Account, Alert};
+use super::alerts::{Alert, ChannelState, Dispatcher};
+use super::apps::Apps;
 use crate::config::{Channel, Config, Live};
-use crate::scheduler::Apps;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-/// A call may take a third of it.
+/// A probe times out after a third of this.
 const PROBE_TTL: Duration = Duration::from_secs(12);
 
-/// None until the service has been tried.
-type Reach = Option<Result<(), String>>;
+/// Whether a service can be reached, or why not. `None` until it has been tried.
+type Reachability = Option<Result<(), String>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outages {
-    /// Of the services that all apps share.
+    /// The outages of the broker and the lock service, which all apps share.
     pub issues: Vec<Issue>,
-    /// The app that reports them, by channel.
-    pub(crate) reporters: BTreeMap<String, String>,
+    /// For each channel, the app that reports these outages to it.
+    pub(super) reporters: BTreeMap<String, String>,
 }
 
 impl Outages {
-    /// An account that has begun to tell of an outage follows it to its end.
-    pub(crate) fn to_tell(
+    /// Returns the outages that `state` should track. A state that already tracks an outage keeps
+    /// it until it ends, even if another app has become the reporter.
+    pub(super) fn alerts_for(
         &self,
         channel: &Channel,
-        account: &Account,
+        state: &ChannelState,
         is_reporter: bool,
     ) -> Vec<Alert> {
         let mut alerts = alerts::for_channel(channel, None, &self.issues);
-        alerts.retain(|alert| is_reporter || account.has(alert));
+        alerts.retain(|alert| is_reporter || state.has(alert));
         alerts
     }
 }
 
-pub(crate) struct Sentinel {
+pub(crate) struct OutageMonitor {
     pub live: Live,
     pub apps: watch::Receiver<Apps>,
     pub broker: Option<Arc<dyn Broker>>,
@@ -62,37 +63,38 @@ pub(crate) struct Sentinel {
     pub dispatcher: Dispatcher,
 }
 
-impl Sentinel {
+impl OutageMonitor {
     pub async fn run(self) {
         let locks = Mutex::new(None);
-        tokio::join!(self.probe_locks(&locks), self.tell(&locks));
+        tokio::join!(self.probe_locks(&locks), self.report(&locks));
     }
 
-    async fn tell(&self, locks: &Mutex<Reach>) {
-        let (mut accounts, mut deliveries) = (BTreeMap::<String, Account>::new(), JoinSet::new());
+    /// Publishes the current outages, and sends the alerts that no app's database can record.
+    async fn report(&self, locks: &Mutex<Reachability>) {
+        let mut states = BTreeMap::<String, ChannelState>::new();
+        let mut deliveries = JoinSet::new();
         loop {
             let config = self.live.borrow().clone();
             let outages = self.outages(&config, locks.lock().unwrap().clone());
             self.outages.send_if_modified(|old| std::mem::replace(old, outages.clone()) != outages);
 
-            accounts.retain(|name, _| config.alerts.contains_key(name));
+            states.retain(|name, _| config.alerts.contains_key(name));
             for (name, channel) in &config.alerts {
-                let (account, now) = (accounts.entry(name.clone()).or_default(), Timestamp::now());
-                let mut found = self.lost_databases(channel);
+                let state = states.entry(name.clone()).or_default();
+                let now = Timestamp::now();
+                let mut found = self.unreachable_databases(channel);
                 if let Some(outages) = &outages {
-                    found.extend(outages.to_tell(
-                        channel,
-                        account,
-                        !outages.reporters.contains_key(name),
-                    ));
+                    let is_reporter = !outages.reporters.contains_key(name);
+                    found.extend(outages.alerts_for(channel, state, is_reporter));
                 }
                 let is_served = |app: &String| channel.covers(app) && config.apps.contains_key(app);
-                account.keep_only(|it| {
-                    channel.wants(it.kind) && it.app.as_ref().is_none_or(is_served)
+                state.retain(|alert| {
+                    channel.wants(alert.kind) && alert.app.as_ref().is_none_or(is_served)
                 });
-                account.observe(found, now);
-                if let Some(message) = account.take(now) {
-                    let (config, name) = (config.clone(), name.clone());
+                state.observe(found, now);
+                if let Some(message) = state.take_due(now) {
+                    let config = config.clone();
+                    let name = name.clone();
                     let dispatcher = self.dispatcher.clone();
                     deliveries.spawn(async move {
                         (dispatcher.deliver(&config, &name, &message).await, name, message)
@@ -101,49 +103,48 @@ impl Sentinel {
             }
             sleep(INTERVAL).await;
             while let Some(Ok((delivery, name, message))) = deliveries.try_join_next() {
-                accounts.entry(name).or_default().sent(&message, &delivery, Timestamp::now());
+                states.entry(name).or_default().record_delivery(
+                    &message,
+                    &delivery,
+                    Timestamp::now(),
+                );
             }
         }
     }
 
-    fn outages(&self, config: &Config, locks: Reach) -> Option<Outages> {
+    fn outages(&self, config: &Config, locks: Reachability) -> Option<Outages> {
         let broker =
             self.broker.as_ref().map_or(Some(Ok(())), |broker| broker.connection_state())?;
-        let broker = broker.err().map(|cause| {
-            (
-                "broker",
-                say!(
-                    "the broker is unreachable, so tasks start a little later: {cause}",
-                    cause = cause
-                ),
-            )
-        });
-        let locks = locks?.err().map(|cause| {
-            (
-                "locks",
-                say!(
-                    "the lock service is unreachable, so tasks with a mutex wait: {cause}",
-                    cause = cause
-                ),
-            )
-        });
-        let issues = broker.into_iter().chain(locks);
-        let issues: Vec<_> =
-            issues.map(|(it, said)| Issue::new(Kind::Unreachable, it, said)).collect();
+        let mut issues = Vec::new();
+        if let Err(cause) = broker {
+            let sentence = say!(
+                "the broker is unreachable, so tasks start a little later: {cause}",
+                cause = cause
+            );
+            issues.push(Issue::new(Kind::Unreachable, "broker", sentence));
+        }
+        if let Err(cause) = locks? {
+            let sentence = say!(
+                "the lock service is unreachable, so tasks with a mutex wait: {cause}",
+                cause = cause
+            );
+            issues.push(Issue::new(Kind::Unreachable, "locks", sentence));
+        }
         let apps = self.apps.borrow();
         let reporters =
             config.alerts.iter().filter(|_| !issues.is_empty()).filter_map(|(name, channel)| {
-                let app =
-                    apps.0.values().find(|app| app.fault().is_none() && channel.covers(&app.name));
+                let app = apps
+                    .iter()
+                    .find(|app| app.database_error().is_none() && channel.covers(&app.name));
                 Some((name.clone(), app?.name.clone()))
             });
         Some(Outages { reporters: reporters.collect(), issues })
     }
 
-    fn lost_databases(&self, channel: &Channel) -> Vec<Alert> {
-        let mut lost = Vec::new();
-        for app in self.apps.borrow().0.values().filter(|app| channel.covers(&app.name)) {
-            let Some(cause) = app.fault() else { continue };
+    fn unreachable_databases(&self, channel: &Channel) -> Vec<Alert> {
+        let mut found = Vec::new();
+        for app in self.apps.borrow().iter().filter(|app| channel.covers(&app.name)) {
+            let Some(cause) = app.database_error() else { continue };
             let sentence = say!(
                 "the server on {host} cannot use the database of {app}: {cause}",
                 host = gethostname::gethostname().display(),
@@ -151,13 +152,14 @@ impl Sentinel {
                 cause = cause,
             );
             let issue = Issue::new(Kind::Unreachable, "database", sentence);
-            lost.extend(alerts::for_channel(channel, Some(&app.name), &[issue]));
+            found.extend(alerts::for_channel(channel, Some(&app.name), &[issue]));
         }
-        lost
+        found
     }
 
-    /// A server takes no locks, so it connects only to see that it can, and only if anyone asks.
-    async fn probe_locks(&self, reach: &Mutex<Reach>) {
+    /// Checks that the lock service can be reached. A server takes no locks itself, so it connects
+    /// only if an alert channel or the console would show the result.
+    async fn probe_locks(&self, reachability: &Mutex<Reachability>) {
         let wanted_url = || -> Option<Secret> {
             let config = self.live.borrow();
             let is_wanted = config.alerts.values().any(|channel| channel.wants(Kind::Unreachable))
@@ -172,11 +174,11 @@ impl Sentinel {
             while wanted_url() == url {
                 let answer = match &locks {
                     Some(locks) => {
-                        locks.is_free(&Name::normalize("taskbell.probe")).await.map(drop)
+                        locks.is_free(&Name::normalize("taskbell.probe")).await.map(|_| ())
                     }
                     None => Ok(()),
                 };
-                *reach.lock().unwrap() = Some(answer.map_err(|error| error.into_cause()));
+                *reachability.lock().unwrap() = Some(answer.map_err(|error| error.into_cause()));
                 sleep(PROBE_INTERVAL).await;
             }
         }

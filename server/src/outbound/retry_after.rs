@@ -1,4 +1,4 @@
-//! How long a service has asked to be left alone.
+//! Parses the `Retry-After` header.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::header::HeaderValue;
 
-/// None at all would be a busy loop.
+/// A wait of zero would cause a busy loop.
 const MIN_WAIT: Duration = Duration::from_secs(1);
-/// Some services put a Unix time where the seconds belong.
+/// Some services send a Unix time instead of a number of seconds.
 const MAX_WAIT: Duration = Duration::from_secs(86_400);
 
-/// Reads `Retry-After`: seconds, or a date.
+/// Returns how long to wait. The header holds either seconds or a date.
 pub fn retry_after(header: &HeaderValue, now: Timestamp) -> Option<Duration> {
     let text = header.to_str().ok()?.trim();
     let wait = match text.parse() {

@@ -1,4 +1,5 @@
-//! Deleting what is past its retention, slowly enough to leave the database to the tasks.
+//! The loops that delete rows past their retention. They work in pages, with delays between them,
+//! so that tasks keep most of the database's time.
 
 use std::time::Duration;
 
@@ -11,79 +12,97 @@ use tracing::debug;
 
 use super::app::App;
 
-const BETWEEN_WALKS: Duration = Duration::from_secs(60);
-/// For tables that grow slowly.
-const BETWEEN_SLOW_WALKS: Duration = Duration::from_secs(3600);
-const AFTER_FAILURE: Duration = Duration::from_secs(5);
-/// Long enough for a writer that is waiting for SQLite to get its turn.
-const MIN_PAUSE: Duration = Duration::from_millis(25);
-/// A page is followed by a pause of this many times its length, so a busy database is asked less.
-const PAUSE_FACTOR: u32 = 3;
-/// Old tasks that must stay are passed again by each walk, which this keeps to 1% of the time.
-const REST_FACTOR: u32 = 100;
+/// The time between two passes over a table.
+const PASS_INTERVAL: Duration = Duration::from_secs(60);
+/// The same, for tables that grow slowly.
+const SLOW_PASS_INTERVAL: Duration = Duration::from_secs(3600);
+const RETRY_DELAY: Duration = Duration::from_secs(5);
+/// Long enough for another writer that is waiting for SQLite to get the write lock.
+const MIN_PAGE_DELAY: Duration = Duration::from_millis(25);
+/// The delay after a page is this many times as long as the page took, which spares a busy
+/// database.
+const PAGE_DELAY_FACTOR: u32 = 3;
+/// Every pass rereads the old tasks that must be kept. This limits those reads to 1% of the time.
+const PASS_DELAY_FACTOR: u32 = 100;
 
 pub(super) async fn run(app: &App, store: &Store) {
     let retention = app.config.retention;
     let stats = |grain: Grain| {
-        walk(app, "purge the statistics", Some(grain.kept()), BETWEEN_SLOW_WALKS, move |kept, _| {
-            store.admin().purge_stats(grain, kept)
-        })
+        keep_purging(
+            app,
+            "purge the statistics",
+            Some(grain.kept()),
+            SLOW_PASS_INTERVAL,
+            move |kept, _| store.admin().purge_stats(grain, kept),
+        )
     };
     tokio::join!(
         stats(Grain::Minute),
         stats(Grain::Quarter),
-        walk(app, "purge the audit trail", retention.audit, BETWEEN_SLOW_WALKS, |kept, after| {
-            store.admin().purge_audit(kept, after)
-        }),
-        walk(app, "purge the history", retention.history, BETWEEN_WALKS, |kept, after| {
+        keep_purging(
+            app,
+            "purge the audit trail",
+            retention.audit,
+            SLOW_PASS_INTERVAL,
+            |kept, after| { store.admin().purge_audit(kept, after) }
+        ),
+        keep_purging(app, "purge the history", retention.history, PASS_INTERVAL, |kept, after| {
             store.admin().purge_history(kept, after)
         }),
-        walk(
+        keep_purging(
             app,
             "purge the rounds of chains",
             retention.history,
-            BETWEEN_SLOW_WALKS,
+            SLOW_PASS_INTERVAL,
             |kept, _| { store.admin().purge_rounds(kept) }
         ),
-        walk(app, "purge done tasks", retention.done_tasks, BETWEEN_WALKS, |kept, after| {
-            store.admin().purge_done_tasks(kept, after)
-        }),
+        keep_purging(
+            app,
+            "purge done tasks",
+            retention.done_tasks,
+            PASS_INTERVAL,
+            |kept, after| { store.admin().purge_done_tasks(kept, after) }
+        ),
     );
 }
 
-pub(super) fn pause_after(page: Duration) -> Duration {
-    MIN_PAUSE.max(page * PAUSE_FACTOR)
+pub(super) fn delay_after_page(page_time: Duration) -> Duration {
+    MIN_PAGE_DELAY.max(page_time * PAGE_DELAY_FACTOR)
 }
 
-/// Goes through the pages again and again, unless rows are kept for ever.
-async fn walk<Place: Clone, Page: Future<Output = Result<Purged<Place>, StoreError>>>(
+/// Makes pass after pass over one table. Returns at once if its rows are kept forever.
+async fn keep_purging<Cursor: Clone, Page: Future<Output = Result<Purged<Cursor>, StoreError>>>(
     app: &App,
     job: &'static str,
     kept: Option<Duration>,
-    between: Duration,
-    page: impl Fn(Duration, Option<Place>) -> Page,
+    interval: Duration,
+    page: impl Fn(Duration, Option<Cursor>) -> Page,
 ) {
     let Some(kept) = kept else { return };
     let mut backoff = Backoff::new(&app.name, job);
-    let (mut place, mut deleted, mut fruitless) = (None, 0, Duration::ZERO);
+    let mut cursor = None;
+    let mut deleted = 0;
+    // The time that this pass has spent on pages with nothing to delete.
+    let mut wasted = Duration::ZERO;
     loop {
         let began = Instant::now();
-        let Ok(purged) = backoff.check(page(kept, place.clone()).await) else {
-            sleep(AFTER_FAILURE).await;
+        let Ok(purged) = backoff.check(page(kept, cursor.clone()).await) else {
+            sleep(RETRY_DELAY).await;
             continue;
         };
         let took = began.elapsed();
-        place = purged.next;
+        cursor = purged.next;
         deleted += purged.deleted;
-        if place.is_none() {
-            debug!(app = app.name, deleted, "finished a walk to {job}");
-            sleep(between.max(fruitless * REST_FACTOR)).await;
-            (deleted, fruitless) = (0, Duration::ZERO);
+        if cursor.is_none() {
+            debug!(app = app.name, deleted, "finished a pass to {job}");
+            sleep(interval.max(wasted * PASS_DELAY_FACTOR)).await;
+            deleted = 0;
+            wasted = Duration::ZERO;
         } else {
             if purged.deleted == 0 {
-                fruitless += took;
+                wasted += took;
             }
-            sleep(pause_after(took)).await;
+            sleep(delay_after_page(took)).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The deliveries that one consumer has yet to acknowledge.
+//! Tracks one consumer's unacknowledged deliveries, and batches their acknowledgements.
 
 use std::collections::BTreeMap;
 
@@ -11,42 +11,47 @@ pub struct Ack {
 
 #[derive(Default)]
 pub struct Unacked {
-    /// By tag, the parts of each message that are not done.
-    held: BTreeMap<u64, Vec<usize>>,
+    /// By delivery tag, the positions of the message's runs that are not done yet.
+    pending: BTreeMap<u64, Vec<usize>>,
+    /// The tags of the messages that are ready to be acknowledged.
     done: Vec<u64>,
 }
 
 impl Unacked {
     pub fn delivered(&mut self, tag: u64, parts: usize) {
-        self.held.insert(tag, (0..parts).collect());
+        self.pending.insert(tag, (0..parts).collect());
     }
 
-    /// A second acknowledgement would close the channel, so it is ignored.
+    /// Marks one run of a message as done. A repeat is ignored, since acknowledging a message twice
+    /// would close the channel.
     pub fn done(&mut self, tag: u64, part: usize) {
-        let Some(parts) = self.held.get_mut(&tag) else { return };
-        parts.retain(|held| *held != part);
+        let Some(parts) = self.pending.get_mut(&tag) else { return };
+        parts.retain(|other| *other != part);
         if parts.is_empty() {
-            self.held.remove(&tag);
+            self.pending.remove(&tag);
             self.done.push(tag);
         }
     }
 
-    /// A frame for each, as on a channel that has other consumers' deliveries too.
+    /// Returns one frame for each message, for a channel that other consumers share.
     pub fn take_single_acks(&mut self) -> Vec<Ack> {
         self.done.drain(..).map(|tag| Ack { tag, multiple: false }).collect()
     }
 
-    pub fn held(&self) -> impl Iterator<Item = u64> {
-        self.held.keys().copied()
+    pub fn tags(&self) -> impl Iterator<Item = u64> {
+        self.pending.keys().copied()
     }
 
-    /// The fewest frames that acknowledge what is done and nothing else.
+    /// Returns the fewest frames that acknowledge the finished messages and no others.
     pub fn take_acks(&mut self) -> Vec<Ack> {
-        let oldest_held = self.held.keys().next().copied().unwrap_or(u64::MAX);
+        let oldest_pending = self.pending.keys().next().copied().unwrap_or(u64::MAX);
         let (before, after): (Vec<_>, Vec<_>) =
-            self.done.drain(..).partition(|tag| *tag < oldest_held);
-        let run = before.into_iter().max().map(|tag| Ack { tag, multiple: true });
-        run.into_iter().chain(after.into_iter().map(|tag| Ack { tag, multiple: false })).collect()
+            self.done.drain(..).partition(|tag| *tag < oldest_pending);
+        let prefix = before.into_iter().max().map(|tag| Ack { tag, multiple: true });
+        prefix
+            .into_iter()
+            .chain(after.into_iter().map(|tag| Ack { tag, multiple: false }))
+            .collect()
     }
 }
 
@@ -55,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_frame_covers_a_run_but_never_a_held_delivery() {
+    fn one_frame_covers_many_tags_but_never_a_pending_one() {
         let mut unacked = Unacked::default();
         (1..=6).for_each(|tag| unacked.delivered(tag, 1));
         [3, 1, 5, 2, 5, 9].into_iter().for_each(|tag| unacked.done(tag, 0));
@@ -68,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn a_shared_message_is_held_until_its_last_run_is_done() {
+    fn a_shared_message_is_acknowledged_after_its_last_run() {
         let mut unacked = Unacked::default();
         unacked.delivered(1, 3);
         [2, 0, 0].into_iter().for_each(|part| unacked.done(1, part));

@@ -1,4 +1,4 @@
-//! Where the broker is, and one attempt to connect to it.
+//! Parses the broker's URL, and connects to it.
 
 use std::time::Duration;
 use std::{fmt, io};
@@ -12,7 +12,7 @@ use crate::connect;
 const HEARTBEAT_SECONDS: u16 = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Displays as the host and port alone.
+/// The broker's address and credentials. `Display` shows only the host and port.
 #[derive(Clone)]
 pub struct Endpoint(AMQPUri);
 
@@ -26,7 +26,8 @@ impl Endpoint {
         let mut uri: AMQPUri = url.parse().map_err(|cause| {
             format!("{cause}; expected amqp://user:password@host:5672/vhost?heartbeat=10")
         })?;
-        // By the letter a trailing slash names the empty vhost, which nobody means.
+        // By the specification, a trailing slash means the vhost with an empty name. Nobody intends
+        // that.
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
@@ -41,7 +42,7 @@ impl Endpoint {
         }
         let properties =
             ConnectionProperties::default().with_connection_name(format!("taskbell {name}").into());
-        // lapin's own timeout leaves out the AMQP handshake.
+        // lapin's own timeout does not cover the AMQP handshake.
         let timeout = self.0.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
         tokio::time::timeout(timeout, Connection::connect_uri(self.0.clone(), properties))
             .await

@@ -1,4 +1,4 @@
-//! Messages as they travel. Unknown fields are ignored, so that a later release may add some.
+//! The JSON format of messages. Unknown fields are ignored, so that a later release can add some.
 
 use std::time::Duration;
 
@@ -12,12 +12,13 @@ use taskbell_core::run::route::Route;
 
 use crate::broker::{RunMessage, WakeUp};
 
-/// Runs can leave a queue by other ways, and their messages must not pile up in it for ever.
-const LIFE_MILLIS: &str = "3600000";
+/// The message TTL. A run can stop being queued without its message being consumed, and such
+/// messages must not pile up.
+const TTL_MILLIS: &str = "3600000";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct NoticeBody {
+struct RunBody {
     task_id: String,
     shard: u32,
     queued_at: Timestamp,
@@ -33,21 +34,25 @@ struct WakeUpBody {
     due_in_micros: u64,
 }
 
-/// A message on its way to a queue.
-pub struct Letter {
+/// A message about one or more runs, ready to be published.
+pub struct OutgoingMessage {
     pub body: Vec<u8>,
     priority: u8,
-    /// It came back once for want of a queue, and will not be asked back again.
+    /// The broker returned it once because its queue was missing. It is not retried a second time.
     pub returned: bool,
 }
 
-impl Letter {
-    /// Of one or more notices that differ only in their runs.
-    pub fn of(notices: &[RunMessage]) -> Self {
-        let key = |notice: &RunMessage| (notice.run.task_id.clone(), notice.run.shard);
-        let (first, more) = (&notices[0], notices[1..].iter().map(key).collect());
-        let (task_id, shard) = key(first);
-        let body = json(&NoticeBody { task_id, shard, queued_at: first.queued_at, more });
+impl OutgoingMessage {
+    /// `runs` must not be empty, and must share their route, priority and `queued_at`.
+    pub fn of(runs: &[RunMessage]) -> Self {
+        let first = &runs[0];
+        let more = runs[1..].iter().map(|other| (other.run.task_id.clone(), other.run.shard));
+        let body = json(&RunBody {
+            task_id: first.run.task_id.clone(),
+            shard: first.run.shard,
+            queued_at: first.queued_at,
+            more: more.collect(),
+        });
         Self { body, priority: first.priority.min(MAX_PRIORITY), returned: false }
     }
 
@@ -55,19 +60,19 @@ impl Letter {
         Self { priority: priority(&delivery), body: delivery.data, returned: true }
     }
 
-    /// With no delivery mode a message is transient.
+    /// Sets no delivery mode, which makes the message transient.
     pub fn properties(&self) -> BasicProperties {
-        BasicProperties::default().with_priority(self.priority).with_expiration(LIFE_MILLIS.into())
+        BasicProperties::default().with_priority(self.priority).with_expiration(TTL_MILLIS.into())
     }
 }
 
-pub fn read_notices(delivery: &Delivery, route: &Route) -> serde_json::Result<Vec<RunMessage>> {
-    let NoticeBody { task_id, shard, queued_at, more } = serde_json::from_slice(&delivery.data)?;
-    let notice = |(task_id, shard)| {
+pub fn read_runs(delivery: &Delivery, route: &Route) -> serde_json::Result<Vec<RunMessage>> {
+    let RunBody { task_id, shard, queued_at, more } = serde_json::from_slice(&delivery.data)?;
+    let to_message = |(task_id, shard)| {
         let run = RunKey { task_id, shard };
         RunMessage { run, route: route.clone(), priority: priority(delivery), queued_at }
     };
-    Ok([(task_id, shard)].into_iter().chain(more).map(notice).collect())
+    Ok([(task_id, shard)].into_iter().chain(more).map(to_message).collect())
 }
 
 pub fn write_wake_up(WakeUp { app, due_in }: WakeUp) -> Vec<u8> {
@@ -84,5 +89,5 @@ fn priority(delivery: &Delivery) -> u8 {
 }
 
 fn json(body: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(body).expect("a struct of texts and numbers is valid JSON")
+    serde_json::to_vec(body).expect("a struct of strings and numbers is valid JSON")
 }

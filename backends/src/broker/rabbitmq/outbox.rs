@@ -1,4 +1,5 @@
-//! What waits to be published. It is bounded, and kept by queue so that none holds up another.
+//! A bounded buffer of the messages that wait to be published. They are kept by queue, so that one
+//! queue cannot delay another.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,11 +8,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, oneshot};
 use tracing::warn;
 
-use super::message::Letter;
+use super::message::OutgoingMessage;
 use crate::broker::WakeUp;
 
 const CAPACITY: usize = 200_000;
-/// By now the workers have found the run, and the servers the task, in the database.
+/// Older messages are dropped. By then, workers and servers have found the work by polling.
 const STALE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -28,59 +29,59 @@ impl SharedOutbox {
 
 #[derive(Default)]
 pub struct Outbox {
-    letters: HashMap<String, VecDeque<(Instant, Letter)>>,
+    messages: HashMap<String, VecDeque<(Instant, OutgoingMessage)>>,
     count: usize,
     overflowed: bool,
-    /// By app: when it was nudged, and how long after that something is due.
+    /// By app: when the wake-up was added, and how long after that something is due.
     wake_ups: HashMap<String, (Instant, Duration)>,
     flushes: Vec<oneshot::Sender<()>>,
 }
 
 impl Outbox {
-    pub fn add_letters(&mut self, letters: Vec<(String, Letter)>, now: Instant) {
-        if self.count + letters.len() > CAPACITY {
+    pub fn add_messages(&mut self, messages: Vec<(String, OutgoingMessage)>, now: Instant) {
+        if self.count + messages.len() > CAPACITY {
             self.drop_stale(now);
         }
         let room = CAPACITY - self.count;
-        if letters.len() > room && !std::mem::replace(&mut self.overflowed, true) {
+        if messages.len() > room && !std::mem::replace(&mut self.overflowed, true) {
             warn!(
                 "{CAPACITY} messages wait for the broker; further ones are dropped, and workers \
                  find their runs in the database"
             );
         }
-        for (queue, letter) in letters.into_iter().take(room) {
-            self.letters.entry(queue).or_default().push_back((now, letter));
+        for (queue, message) in messages.into_iter().take(room) {
+            self.messages.entry(queue).or_default().push_back((now, message));
             self.count += 1;
         }
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &str> {
-        self.letters.keys().map(String::as_str)
+        self.messages.keys().map(String::as_str)
     }
 
-    /// About `most` letters, in equal shares from the queues that are `ready`.
-    pub fn take_letters(
+    /// Takes about `max` messages, in equal shares from the queues that are `ready`.
+    pub fn take_messages(
         &mut self,
-        most: usize,
+        max: usize,
         ready: impl Fn(&str) -> bool,
         now: Instant,
-    ) -> Vec<(String, Vec<Letter>)> {
+    ) -> Vec<(String, Vec<OutgoingMessage>)> {
         self.drop_stale(now);
         self.overflowed &= self.count > 0;
-        let ready: Vec<_> = self.letters.iter_mut().filter(|(queue, _)| ready(queue)).collect();
-        let share = most.div_ceil(ready.len().max(1));
+        let ready: Vec<_> = self.messages.iter_mut().filter(|(queue, _)| ready(queue)).collect();
+        let share = max.div_ceil(ready.len().max(1));
         let mut batch = Vec::new();
         for (queue, waiting) in ready {
             let taken = waiting.drain(..share.min(waiting.len()));
             self.count -= taken.len();
-            batch.push((queue.clone(), taken.map(|(_, letter)| letter).collect()));
+            batch.push((queue.clone(), taken.map(|(_, message)| message).collect()));
         }
-        self.letters.retain(|_, waiting| !waiting.is_empty());
+        self.messages.retain(|_, waiting| !waiting.is_empty());
         batch
     }
 
     fn drop_stale(&mut self, now: Instant) {
-        self.letters.retain(|_, waiting| {
+        self.messages.retain(|_, waiting| {
             let stale = waiting.partition_point(|(added, _)| now - *added > STALE_AFTER);
             self.count -= waiting.drain(..stale).len();
             !waiting.is_empty()
@@ -98,7 +99,7 @@ impl Outbox {
         self.wake_ups.drain().filter_map(fresh).collect()
     }
 
-    /// Ends when everything is sent, or when the publisher fails.
+    /// Returns a receiver that resolves when everything is sent, or when the publisher fails.
     pub fn add_flush(&mut self) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         self.flushes.push(sender);
@@ -118,8 +119,8 @@ impl Outbox {
     }
 }
 
-fn time_left((nudged, due_in): (Instant, Duration), now: Instant) -> Option<Duration> {
-    let waited = now - nudged;
+fn time_left((added, due_in): (Instant, Duration), now: Instant) -> Option<Duration> {
+    let waited = now - added;
     (waited <= STALE_AFTER).then(|| due_in.saturating_sub(waited))
 }
 
@@ -134,29 +135,32 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn letters(queue: &str, count: usize) -> Vec<(String, Letter)> {
-        let notice = RunMessage {
+    fn messages(queue: &str, count: usize) -> Vec<(String, OutgoingMessage)> {
+        let run = RunMessage {
             run: RunKey { task_id: "t".into(), shard: 0 },
             route: Route::new(queue, None),
             priority: 2,
             queued_at: Timestamp::UNIX_EPOCH,
         };
-        (0..count).map(|_| (queue.to_owned(), Letter::of(std::slice::from_ref(&notice)))).collect()
+        (0..count)
+            .map(|_| (queue.to_owned(), OutgoingMessage::of(std::slice::from_ref(&run))))
+            .collect()
     }
 
-    fn take(outbox: &mut Outbox, most: usize, now: Instant) -> Vec<String> {
-        let batch = outbox.take_letters(most, |queue| queue != "undeclared", now);
+    fn take(outbox: &mut Outbox, max: usize, now: Instant) -> Vec<String> {
+        let batch = outbox.take_messages(max, |queue| queue != "undeclared", now);
         let mut counts: Vec<_> =
-            batch.iter().map(|(queue, letters)| format!("{queue} {}", letters.len())).collect();
+            batch.iter().map(|(queue, messages)| format!("{queue} {}", messages.len())).collect();
         counts.sort();
         counts
     }
 
     #[test]
     fn no_queue_holds_up_another() {
-        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        let mut outbox = Outbox::default();
+        let now = Instant::now();
         for (queue, count) in [("undeclared", 5), ("busy", 100), ("quiet", 1)] {
-            outbox.add_letters(letters(queue, count), now);
+            outbox.add_messages(messages(queue, count), now);
         }
         assert_eq!(take(&mut outbox, 10, now), ["busy 5", "quiet 1"]);
         assert_eq!(take(&mut outbox, 1000, now), ["busy 95"]);
@@ -164,19 +168,21 @@ mod tests {
     }
 
     #[test]
-    fn a_full_outbox_has_room_only_once_its_letters_are_stale() {
-        let (mut outbox, now) = (Outbox::default(), Instant::now());
-        outbox.add_letters(letters("old", CAPACITY - 1), now);
-        outbox.add_letters(letters("full", 3), now + 2 * SECOND);
+    fn a_full_outbox_has_room_only_once_its_messages_are_stale() {
+        let mut outbox = Outbox::default();
+        let now = Instant::now();
+        outbox.add_messages(messages("old", CAPACITY - 1), now);
+        outbox.add_messages(messages("full", 3), now + 2 * SECOND);
         let later = now + STALE_AFTER + SECOND;
-        outbox.add_letters(letters("new", 3), later);
+        outbox.add_messages(messages("new", 3), later);
         assert_eq!(take(&mut outbox, 1000, later), ["full 1", "new 3"]);
         assert!(outbox.is_empty());
     }
 
     #[test]
-    fn an_apps_wake_ups_become_the_soonest_less_its_wait() {
-        let (mut outbox, now) = (Outbox::default(), Instant::now());
+    fn wake_ups_merge_into_the_earliest_minus_the_time_waited() {
+        let mut outbox = Outbox::default();
+        let now = Instant::now();
         let wake_up = |app: &str, seconds| WakeUp { app: app.into(), due_in: seconds * SECOND };
         outbox.add_wake_up(wake_up("stale", 0), now);
         let now = now + STALE_AFTER;

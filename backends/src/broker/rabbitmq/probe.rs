@@ -1,45 +1,54 @@
-//! Errands on a connection of their own, for `taskbell doctor`. The caller bounds their time.
+//! The checks that `taskbell doctor` makes on a connection of its own. The caller sets the timeout.
 
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions, QueueDeleteOptions};
+use lapin::options::{
+    BasicConsumeOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions,
+};
 use lapin::protocol::constants::REPLY_SUCCESS;
-use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
+use lapin::types::FieldTable;
 use lapin::{Channel, Consumer, ErrorKind};
 use taskbell_core::secret::Secret;
 
+use super::channels::publish_confirmed;
 use super::endpoint::Endpoint;
+use super::errors::{DEFAULT_EXCHANGE, describe, is_access_refused, is_queue_refused};
 use super::message::write_wake_up;
 use super::wake_ups::{declare_exchange, exchange_name};
-use crate::backoff::explained;
 use crate::broker::WakeUp;
+use crate::connect::describe_error;
 
-/// What permissions call the exchange that has no name.
-pub const DEFAULT_EXCHANGE: &str = "amq.default";
-
-/// Sends a message to itself, and then a nudge, through queues that go with the connection. That
-/// takes each permission that servers and workers need.
+/// Sends itself a message and then a wake-up, through temporary queues. This needs every permission
+/// that servers and workers need. Returns the broker's address.
 pub async fn probe(url: &Secret, namespace: &str) -> Result<String, String> {
-    let (id, exchange) = (uuid::Uuid::now_v7().simple(), exchange_name(namespace));
-    let (queue, listener) = (format!("{namespace}.probe-{id}"), format!("{exchange}-{id}"));
-    errand(url, async |channel| {
+    let id = uuid::Uuid::now_v7().simple();
+    let exchange = exchange_name(namespace);
+    let queue = format!("{namespace}.probe-{id}");
+    let listener = format!("{exchange}-{id}");
+    with_channel(url, async |channel| {
         channel.confirm_select(Default::default()).await?;
         let mut deliveries = listen(channel, &queue).await?;
-        let sent = publish(channel, "", &queue, b"").await;
+        let sent = publish_confirmed(channel, "", &queue, b"").await;
         needs("write", "exchange", DEFAULT_EXCHANGE, sent)?;
         let deleted = || std::io::Error::other("the queue was deleted");
         deliveries.next().await.ok_or_else(deleted)??;
 
-        let _nudges = listen(channel, &listener).await?;
+        let _wake_ups = listen(channel, &listener).await?;
         needs("configure", "exchange", &exchange, declare_exchange(channel, &exchange).await)?;
-        // No app has this name, so servers pass it over.
+        // No app has this name, so servers ignore it.
         let wake_up = write_wake_up(WakeUp { app: String::new(), due_in: Duration::ZERO });
-        needs("write", "exchange", &exchange, publish(channel, &exchange, "", &wake_up).await)?;
-        let (options, arguments) = Default::default();
-        let (to, from) = (listener.as_str().into(), exchange.as_str().into());
-        match channel.queue_bind(to, from, "".into(), options, arguments).await {
-            Err(error) if error.to_string().contains("queue '") => {
+        let sent = publish_confirmed(channel, &exchange, "", &wake_up).await;
+        needs("write", "exchange", &exchange, sent)?;
+        let binding = channel.queue_bind(
+            listener.as_str().into(),
+            exchange.as_str().into(),
+            "".into(),
+            QueueBindOptions::default(),
+            FieldTable::default(),
+        );
+        match binding.await {
+            Err(error) if is_queue_refused(&error) => {
                 needs("write", "queue", &listener, Err(error))
             }
             bound => needs("read", "exchange", &exchange, bound),
@@ -48,26 +57,20 @@ pub async fn probe(url: &Secret, namespace: &str) -> Result<String, String> {
     .await
 }
 
-/// Fails if the account may not send to queues. The message goes to none.
-pub async fn check_publishing(channel: &Channel) -> lapin::Result<()> {
-    channel.confirm_select(Default::default()).await?;
-    publish(channel, "", "", b"").await
-}
-
-pub fn is_access_refused(error: &lapin::Error) -> bool {
-    let refused = AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED);
-    matches!(error.kind(), ErrorKind::ProtocolError(error) if *error.kind() == refused)
-}
-
-/// RabbitMQ 3 says what was refused, but not which permission it takes.
-fn needs<T>(permission: &str, kind: &str, name: &str, done: lapin::Result<T>) -> lapin::Result<T> {
-    done.map_err(|error| match is_access_refused(&error) {
-        true => std::io::Error::other(format!(
-            "its user lacks the {permission} permission on the {kind} {name}"
-        ))
-        .into(),
-        false => error,
-    })
+/// Replaces a refusal by an error that names the missing permission, which RabbitMQ 3 does not do.
+fn needs<T>(
+    permission: &str,
+    kind: &str,
+    name: &str,
+    result: lapin::Result<T>,
+) -> lapin::Result<T> {
+    match result {
+        Err(error) if is_access_refused(&error) => {
+            let cause = format!("its user lacks the {permission} permission on the {kind} {name}");
+            Err(std::io::Error::other(cause).into())
+        }
+        other => other,
+    }
 }
 
 async fn listen(channel: &Channel, queue: &str) -> lapin::Result<Consumer> {
@@ -79,15 +82,9 @@ async fn listen(channel: &Channel, queue: &str) -> lapin::Result<Consumer> {
     needs("read", "queue", queue, consumer)
 }
 
-/// On a channel with confirms, as nothing else answers a publish.
-async fn publish(channel: &Channel, exchange: &str, key: &str, body: &[u8]) -> lapin::Result<()> {
-    let (options, properties) = Default::default();
-    let confirm = channel.basic_publish(exchange.into(), key.into(), options, body, properties);
-    confirm.await?.await.map(drop)
-}
-
+/// Deletes the queues, and returns the broker's address.
 pub async fn delete_queues(url: &Secret, queues: &[String]) -> Result<String, String> {
-    errand(url, async |channel| {
+    with_channel(url, async |channel| {
         for queue in queues {
             channel.queue_delete(queue.as_str().into(), QueueDeleteOptions::default()).await?;
         }
@@ -96,8 +93,8 @@ pub async fn delete_queues(url: &Secret, queues: &[String]) -> Result<String, St
     .await
 }
 
-/// Gives the broker's address.
-async fn errand(
+/// Runs `work` on a new connection, and returns the broker's address.
+async fn with_channel(
     url: &Secret,
     work: impl AsyncFnOnce(&Channel) -> lapin::Result<()>,
 ) -> Result<String, String> {
@@ -110,8 +107,12 @@ async fn errand(
     match running.await {
         Ok(()) => Ok(endpoint.to_string()),
         Err(error) => {
-            let cause = explained(error);
-            Err(format!("RabbitMQ at {endpoint}: {}", cause.trim_start_matches("IO error: ")))
+            let cause = match error.kind() {
+                // Without lapin's "IO error" prefix, which would mislead for a missing permission.
+                ErrorKind::IOError(cause) => describe_error(&**cause),
+                _ => describe(&error),
+            };
+            Err(format!("RabbitMQ at {endpoint}: {cause}"))
         }
     }
 }

@@ -1,24 +1,26 @@
-//! Sends what the outbox holds.
+//! The background task that publishes the messages in the outbox.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use lapin::options::{BasicPublishOptions, BasicQosOptions};
+use lapin::options::BasicPublishOptions;
 use lapin::{Channel, Connection};
 
-use super::message::Letter;
+use super::channels::round_trip;
+use super::message::OutgoingMessage;
 use super::outbox::SharedOutbox;
-use super::queues::Declared;
-use super::supervisor::Role;
+use super::queues::DeclaredQueues;
+use super::supervisor::ConnectionTask;
 use super::wake_ups::WakeUpSender;
 
-const BATCH: usize = 1000;
-/// lapin keeps returned messages until it is asked, so we ask often for a while after sending.
+const BATCH_SIZE: usize = 1000;
+/// lapin holds returned messages until it is polled for them. After sending, it is polled at the
+/// short interval for this long.
 const RETURNS_EXPECTED_FOR: Duration = Duration::from_secs(2);
-const ASK_OFTEN: Duration = Duration::from_millis(25);
-const ASK_SELDOM: Duration = Duration::from_secs(1);
+const SHORT_POLL_INTERVAL: Duration = Duration::from_millis(25);
+const LONG_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
     outbox: Arc<SharedOutbox>,
@@ -30,23 +32,30 @@ impl Publisher {
         Self { outbox, namespace: namespace.to_owned() }
     }
 
-    /// Queues again what the broker had no queue for.
-    async fn take_returns(&self, channel: &Channel, declared: &mut Declared) -> lapin::Result<()> {
-        let mut letters = Vec::new();
-        // Without confirms this waits for nothing.
+    /// Puts back in the outbox the messages that the broker returned because their queue was
+    /// missing.
+    async fn take_returns(
+        &self,
+        channel: &Channel,
+        declared: &mut DeclaredQueues,
+    ) -> lapin::Result<()> {
+        let mut messages = Vec::new();
+        // The channel is not in confirm mode, so this returns at once with the returned messages.
         for message in channel.wait_for_confirms().await? {
             let queue = message.delivery.routing_key.to_string();
-            declared.missing(&queue);
-            letters.push((queue, Letter::returned(message.delivery)));
+            declared.mark_missing(&queue);
+            messages.push((queue, OutgoingMessage::returned(message.delivery)));
         }
-        self.outbox.lock().add_letters(letters, Instant::now());
+        self.outbox.lock().add_messages(messages, Instant::now());
         Ok(())
     }
 
-    fn next_batch(&self, declared: &mut Declared) -> Vec<(String, Vec<Letter>)> {
+    fn next_batch(&self, declared: &mut DeclaredQueues) -> Vec<(String, Vec<OutgoingMessage>)> {
         let mut outbox = self.outbox.lock();
-        outbox.queues().for_each(|queue| declared.prepare(queue));
-        outbox.take_letters(BATCH, |queue| declared.is_ready(queue), Instant::now())
+        for queue in outbox.queues() {
+            declared.prepare(queue);
+        }
+        outbox.take_messages(BATCH_SIZE, |queue| declared.is_ready(queue), Instant::now())
     }
 
     fn is_flushed(&self) -> bool {
@@ -56,19 +65,19 @@ impl Publisher {
 }
 
 #[async_trait]
-impl Role for Publisher {
+impl ConnectionTask for Publisher {
     fn name(&self) -> String {
         "publisher".into()
     }
 
     async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
         let channel = connection.create_channel().await?;
-        let mut declared = Declared::new(connection.clone());
-        let mut nudger = WakeUpSender::new(connection.clone(), &self.namespace);
+        let mut declared = DeclaredQueues::new(connection.clone());
+        let mut wake_up_sender = WakeUpSender::new(connection.clone(), &self.namespace);
         let mut last_sent = Instant::now();
         loop {
             let wake_ups = self.outbox.lock().take_wake_ups(Instant::now());
-            nudger.send(wake_ups).await?;
+            wake_up_sender.send(wake_ups).await?;
             self.take_returns(&channel, &mut declared).await?;
             let batch = self.next_batch(&mut declared);
             if !batch.is_empty() {
@@ -76,8 +85,8 @@ impl Role for Publisher {
                 last_sent = Instant::now();
                 self.outbox.changed.notify_one();
             } else if self.is_flushed() {
-                nudger.settle().await;
-                settle(&channel).await?;
+                wake_up_sender.flush().await;
+                round_trip(&channel).await?;
                 self.take_returns(&channel, &mut declared).await?;
                 if self.is_flushed() {
                     self.outbox.lock().end_flushes();
@@ -85,11 +94,12 @@ impl Role for Publisher {
                 continue;
             }
             let recent = last_sent.elapsed() < RETURNS_EXPECTED_FOR;
+            let interval = if recent { SHORT_POLL_INTERVAL } else { LONG_POLL_INTERVAL };
             tokio::select! {
                 biased;
-                result = declared.progress() => result?,
+                result = declared.finish_one() => result?,
                 () = self.outbox.changed.notified() => {}
-                () = tokio::time::sleep(if recent { ASK_OFTEN } else { ASK_SELDOM }) => {}
+                () = tokio::time::sleep(interval) => {}
             }
         }
     }
@@ -101,25 +111,20 @@ impl Role for Publisher {
 }
 
 /// Each publish waits for its own write to the socket, so a batch is awaited together.
-async fn send(channel: &Channel, batch: &[(String, Vec<Letter>)]) -> lapin::Result<()> {
+async fn send(channel: &Channel, batch: &[(String, Vec<OutgoingMessage>)]) -> lapin::Result<()> {
     let mut writes = Vec::new();
-    for (queue, letters) in batch {
-        for letter in letters {
-            let options = BasicPublishOptions { mandatory: !letter.returned, immediate: false };
-            let (exchange, queue) = ("".into(), queue.as_str().into());
+    for (queue, messages) in batch {
+        for message in messages {
+            let options = BasicPublishOptions { mandatory: !message.returned, immediate: false };
             writes.push(channel.basic_publish(
-                exchange,
-                queue,
+                "".into(),
+                queue.as_str().into(),
                 options,
-                &letter.body,
-                letter.properties(),
+                &message.body,
+                message.properties(),
             ));
         }
     }
-    try_join_all(writes).await.map(drop)
-}
-
-/// A request that changes nothing. Its answer shows that the broker has read all before it.
-pub async fn settle(channel: &Channel) -> lapin::Result<()> {
-    channel.basic_qos(0, BasicQosOptions::default()).await
+    try_join_all(writes).await?;
+    Ok(())
 }

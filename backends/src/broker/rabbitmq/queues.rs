@@ -1,4 +1,4 @@
-//! Declaring work queues.
+//! Declares the queues that carry run messages.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,28 +12,30 @@ use taskbell_core::run::route::is_own_queue;
 use tokio::task::JoinSet;
 use tracing::warn;
 
-/// How long a refusal stands before the broker is asked again.
-pub const RETRY_REFUSED: Duration = Duration::from_secs(2);
-const DECLARED_AT_ONCE: usize = 16;
+/// The delay before retrying something that the broker has refused.
+pub const REFUSAL_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_CONCURRENT_DECLARATIONS: usize = 16;
 
-/// A worker's own queue goes once nobody has consumed from it for this long.
-const OWN_QUEUE_OUTLIVES_MILLIS: i32 = 600_000;
+/// The broker deletes a worker's own queue once it has had no consumer for this long.
+const OWN_QUEUE_EXPIRY_MILLIS: i32 = 600_000;
 
-/// A refusal closes `channel`.
+/// Declares a queue. A refusal closes `channel`.
 pub async fn declare(channel: &Channel, queue: &str) -> lapin::Result<()> {
     let mut arguments = FieldTable::default();
-    // Named, because a vhost may default to quorum queues, which refuse `x-max-priority`.
+    // Set the type explicitly, because a vhost may default to quorum queues, which reject
+    // `x-max-priority`.
     arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
     arguments.insert("x-max-priority".into(), AMQPValue::LongInt(MAX_PRIORITY.into()));
     if is_own_queue(queue) {
-        arguments.insert("x-expires".into(), AMQPValue::LongInt(OWN_QUEUE_OUTLIVES_MILLIS));
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(OWN_QUEUE_EXPIRY_MILLIS));
     }
-    channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await.map(drop)
+    channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await?;
+    Ok(())
 }
 
 /// The queues that the publisher has declared on one connection. Each is declared in the
 /// background and on its own channel, so that a slow or refused one delays no other.
-pub struct Declared {
+pub struct DeclaredQueues {
     connection: Arc<Connection>,
     states: HashMap<String, State>,
     pending: JoinSet<(String, lapin::Result<()>)>,
@@ -47,11 +49,12 @@ enum State {
         refused_before: bool,
     },
     Declared,
-    /// Still published to: the queue may exist with other settings, or be not ours to declare.
+    /// Messages are still published to it. The queue may exist with other settings, or the user may
+    /// only lack the permission to declare it.
     Refused(Instant),
 }
 
-impl Declared {
+impl DeclaredQueues {
     pub fn new(connection: Arc<Connection>) -> Self {
         Self { connection, states: HashMap::new(), pending: JoinSet::new() }
     }
@@ -60,15 +63,16 @@ impl Declared {
         matches!(self.states.get(queue), Some(State::Declared | State::Refused(_)))
     }
 
-    /// Starts declaring `queue` if it needs that and there is room.
+    /// Starts declaring `queue`, unless that is unnecessary or too many declarations are in flight.
     pub fn prepare(&mut self, queue: &str) {
         let refused_before = match self.states.get(queue) {
-            _ if self.pending.len() >= DECLARED_AT_ONCE => return,
+            _ if self.pending.len() >= MAX_CONCURRENT_DECLARATIONS => return,
             None => false,
             Some(State::Wanted { refused_before }) => *refused_before,
             Some(_) => return,
         };
-        let (connection, queue) = (self.connection.clone(), queue.to_owned());
+        let connection = self.connection.clone();
+        let queue = queue.to_owned();
         self.states.insert(queue.clone(), State::Pending { refused_before });
         self.pending.spawn(async move {
             let result = async { declare(&connection.create_channel().await?, &queue).await }.await;
@@ -76,20 +80,20 @@ impl Declared {
         });
     }
 
-    /// The broker returned a message for `queue`.
-    pub fn missing(&mut self, queue: &str) {
+    /// Records that the broker returned a message for `queue`, so that it is declared again.
+    pub fn mark_missing(&mut self, queue: &str) {
         let Some(state) = self.states.get_mut(queue) else { return };
         match state {
             State::Declared => *state = State::Wanted { refused_before: false },
-            State::Refused(at) if at.elapsed() >= RETRY_REFUSED => {
+            State::Refused(at) if at.elapsed() >= REFUSAL_RETRY_DELAY => {
                 *state = State::Wanted { refused_before: true };
             }
             _ => {}
         }
     }
 
-    /// Waits for one declaration to end; for ever if there is none.
-    pub async fn progress(&mut self) -> lapin::Result<()> {
+    /// Waits for one declaration to finish. Never resolves if none is in flight.
+    pub async fn finish_one(&mut self) -> lapin::Result<()> {
         let Some(Ok((queue, result))) = self.pending.join_next().await else {
             return std::future::pending().await;
         };

@@ -1,4 +1,4 @@
-//! Keeps one role connected, and logs each outage once.
+//! Keeps one `ConnectionTask` connected: reconnects with backoff, and logs each outage once.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,56 +10,60 @@ use lapin::{Connection, ConnectionState, ErrorKind, Event};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::channels::publish_confirmed;
 use super::endpoint::Endpoint;
+use super::errors::{describe, is_publishing_refused};
 use super::outages::Outages;
-use super::probe::{DEFAULT_EXCHANGE, check_publishing, is_access_refused};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
-/// A connection that fails sooner belongs to the same outage.
-const STEADY_AFTER: Duration = Duration::from_secs(2);
-/// Why the broker closed a channel is reported a moment after the channel fails.
+const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(50);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(2);
+/// An outage ends once a new connection has lasted this long.
+const STABLE_AFTER: Duration = Duration::from_secs(2);
+/// How long to wait for the broker's reason for closing a channel, which arrives after the failure.
 const CAUSE_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// Work that needs a connection of its own, and starts again on each new connection.
 #[async_trait]
-pub trait Role: Send {
+pub trait ConnectionTask: Send {
+    /// Shown in the log and in RabbitMQ's list of connections.
     fn name(&self) -> String;
 
-    /// Works until the connection fails, or with `Ok` until nobody needs the role any more. It is
-    /// dropped if the connection is lost meanwhile.
+    /// Runs until it fails, or returns `Ok` once the task is no longer needed. The future is
+    /// dropped if the connection is lost.
     async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()>;
 
-    /// Follows each failure. Says whether to connect again.
+    /// Called after each failure. Returns whether to reconnect.
     fn failed(&mut self) -> bool {
         true
     }
 }
 
-pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role) {
-    let name = role.name();
-    let mut pause = FIRST_PAUSE;
-    let (mut outage, mut was_refused) = (None, false);
+pub async fn supervise(endpoint: Endpoint, outages: Outages, mut task: impl ConnectionTask) {
+    let name = task.name();
+    let mut delay = MIN_RECONNECT_DELAY;
+    let mut outage = None;
+    let mut was_refused = false;
     loop {
         let attempt = async {
             let connection = Arc::new(endpoint.connect(&name).await?);
             outages.connected();
             let mut watch = pin!(async {
-                let mut lost = pin!(lost(&connection, &endpoint, &outages));
-                if let Ok(error) = timeout(STEADY_AFTER, &mut lost).await {
+                let mut failure = pin!(wait_for_failure(&connection, &endpoint, &outages));
+                if let Ok(error) = timeout(STABLE_AFTER, &mut failure).await {
                     return error;
                 }
-                pause = FIRST_PAUSE;
+                delay = MIN_RECONNECT_DELAY;
                 if outage.take().is_some() {
                     info!("the {name} is connected to the broker at {endpoint} again");
                 }
-                lost.await
+                failure.await
             });
             let serving = async {
-                // Or the outage would seem to be over until the next message.
+                // Without this check, the outage would appear to be over until the next message.
                 if was_refused {
-                    check_publishing(&connection.create_channel().await?).await?;
+                    check_publishing(&connection).await?;
                 }
-                role.serve(&connection).await
+                task.serve(&connection).await
             };
             let result = tokio::select! {
                 biased;
@@ -74,31 +78,40 @@ pub async fn supervise(endpoint: Endpoint, outages: Outages, mut role: impl Role
             }
         };
         let Err(error) = attempt.await else { return };
-        if !role.failed() {
+        if !task.failed() {
             return;
         }
         was_refused = is_publishing_refused(&error);
-        let error = crate::backoff::explained(error);
+        let error = describe(&error);
         if outage.replace(outages.begin(format!("{endpoint}: {error}"))).is_none() {
             warn!(
                 "broker_url: the {name} cannot use the broker at {endpoint}: {error}; tasks still \
                  run, a little later, while it keeps trying"
             );
         }
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = MAX_PAUSE.min(pause * 2);
+        sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        delay = MAX_RECONNECT_DELAY.min(delay * 2);
     }
 }
 
-fn is_publishing_refused(error: &lapin::Error) -> bool {
-    is_access_refused(error) && error.to_string().contains(&format!("'{DEFAULT_EXCHANGE}'"))
+/// Fails if the user may not publish to queues. The test message reaches no queue.
+async fn check_publishing(connection: &Connection) -> lapin::Result<()> {
+    let channel = connection.create_channel().await?;
+    channel.confirm_select(Default::default()).await?;
+    publish_confirmed(&channel, "", "", b"").await
 }
 
-async fn lost(connection: &Connection, endpoint: &Endpoint, outages: &Outages) -> lapin::Error {
+/// Waits until the connection is unusable, and returns why. Meanwhile it records an outage
+/// whenever the broker blocks publishing.
+async fn wait_for_failure(
+    connection: &Connection,
+    endpoint: &Endpoint,
+    outages: &Outages,
+) -> lapin::Error {
     let mut blocked = None;
     let mut events = pin!(connection.events_listener());
     loop {
-        // Not every way of closing has an event.
+        // Also check the status every second, since lapin has no event for some ways of closing.
         match timeout(Duration::from_secs(1), events.next()).await {
             Ok(Some(Event::Error(error))) if !connection.status().connected() => return error,
             Ok(Some(Event::Error(error))) if is_publishing_refused(&error) => return error,

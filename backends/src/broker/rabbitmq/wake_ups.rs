@@ -1,4 +1,5 @@
-//! Nudges: one fanout exchange for each namespace, and a private queue for each server.
+//! Sends and receives wake-ups. Each namespace has one fanout exchange, and each server has a
+//! private queue that is bound to it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,21 +7,24 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
-use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicConsumeOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueBindOptions,
+    QueueDeclareOptions,
+};
 use lapin::types::FieldTable;
-use lapin::{Channel, Connection, ExchangeKind};
+use lapin::{BasicProperties, Channel, Connection, ExchangeKind};
 use tokio::sync::mpsc;
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
+use super::channels::round_trip;
 use super::message::{read_wake_up, write_wake_up};
-use super::publisher::settle;
-use super::queues::RETRY_REFUSED;
-use super::supervisor::Role;
+use super::queues::REFUSAL_RETRY_DELAY;
+use super::supervisor::ConnectionTask;
 use crate::broker::WakeUp;
 
-/// Deleting the exchange unbinds its queues and tells nobody.
-const REBIND_EVERY: Duration = Duration::from_secs(5);
+/// The queue is bound again at this interval, because deleting the exchange silently unbinds it.
+const REBIND_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn exchange_name(namespace: &str) -> String {
     format!("{namespace}.nudges")
@@ -33,7 +37,8 @@ pub async fn declare_exchange(channel: &Channel, exchange: &str) -> lapin::Resul
         .await
 }
 
-/// Has a channel of its own, so that a missing or forbidden exchange costs no notices.
+/// Publishes wake-ups on a channel of its own, so that a missing or forbidden exchange does not
+/// affect run messages.
 pub struct WakeUpSender {
     connection: Arc<Connection>,
     exchange: String,
@@ -46,9 +51,11 @@ impl WakeUpSender {
         Self { connection, exchange: exchange_name(namespace), channel: None, refused_at: None }
     }
 
-    /// Fails only with the connection.
+    /// Returns an error only if the connection has failed. Other errors are logged.
     pub async fn send(&mut self, wake_ups: Vec<WakeUp>) -> lapin::Result<()> {
-        if wake_ups.is_empty() || self.refused_at.is_some_and(|at| at.elapsed() < RETRY_REFUSED) {
+        if wake_ups.is_empty()
+            || self.refused_at.is_some_and(|at| at.elapsed() < REFUSAL_RETRY_DELAY)
+        {
             return Ok(());
         }
         match self.try_send(wake_ups).await {
@@ -76,18 +83,23 @@ impl WakeUpSender {
         let bodies: Vec<_> = wake_ups.into_iter().map(write_wake_up).collect();
         let mut writes = Vec::new();
         for body in &bodies {
-            let (exchange, key) = (self.exchange.as_str().into(), "".into());
-            let (options, properties) = Default::default();
-            writes.push(channel.basic_publish(exchange, key, options, body, properties));
+            writes.push(channel.basic_publish(
+                self.exchange.as_str().into(),
+                "".into(),
+                BasicPublishOptions::default(),
+                body,
+                BasicProperties::default(),
+            ));
         }
         try_join_all(writes).await?;
         self.channel = Some(channel);
         Ok(())
     }
 
-    pub async fn settle(&self) {
+    /// Waits until the broker has read the wake-ups that were sent.
+    pub async fn flush(&self) {
         if let Some(channel) = &self.channel {
-            let _ = settle(channel).await;
+            let _ = round_trip(channel).await;
         }
     }
 }
@@ -104,14 +116,15 @@ impl WakeUpListener {
 }
 
 #[async_trait]
-impl Role for WakeUpListener {
+impl ConnectionTask for WakeUpListener {
     fn name(&self) -> String {
-        "nudge listener".into()
+        "wake-up listener".into()
     }
 
     async fn serve(&mut self, connection: &Arc<Connection>) -> lapin::Result<()> {
         let channel = connection.create_channel().await?;
-        // Named by us, so that a user whose rights end at the namespace may declare it.
+        // Choose the name here, so that a user whose permissions cover only the namespace can
+        // declare it.
         let queue = format!("{}-{}", self.exchange, uuid::Uuid::now_v7().simple());
         let queue = || queue.as_str().into();
         let private = QueueDeclareOptions { exclusive: true, ..Default::default() };
@@ -119,21 +132,22 @@ impl Role for WakeUpListener {
         let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
         let mut deliveries =
             channel.basic_consume(queue(), "".into(), no_ack, FieldTable::default()).await?;
-        let mut rebind = tokio::time::interval(REBIND_EVERY);
+        let mut rebind = tokio::time::interval(REBIND_INTERVAL);
         rebind.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = rebind.tick() => {
                     declare_exchange(&channel, &self.exchange).await?;
-                    let (exchange, key) = (self.exchange.as_str().into(), "".into());
-                    let (options, arguments) = Default::default();
-                    channel.queue_bind(queue(), exchange, key, options, arguments).await?;
+                    let exchange = self.exchange.as_str().into();
+                    let options = QueueBindOptions::default();
+                    let arguments = FieldTable::default();
+                    channel.queue_bind(queue(), exchange, "".into(), options, arguments).await?;
                 }
                 delivery = deliveries.next() => {
                     let deleted = || std::io::Error::other("its queue was deleted");
                     match read_wake_up(&delivery.ok_or_else(deleted)??) {
-                        Ok(wake_up) => drop(self.wake_ups.send(wake_up)),
-                        Err(error) => warn!("dropped a nudge that cannot be read: {error}"),
+                        Ok(wake_up) => _ = self.wake_ups.send(wake_up),
+                        Err(error) => warn!("dropped a wake-up that cannot be read: {error}"),
                     }
                 }
             }

@@ -1,9 +1,10 @@
-//! The scripts that Redis runs. Each can be sent twice.
+//! The Lua scripts that Redis runs. Each is safe to send twice.
 //!
-//! `KEYS[1]` is the namespace's hash. It never expires, and has the fields `epoch`, `changes` and,
-//! for each lock, `lock:<mutex>` with `<owner> <expiry> <ttl> <change>`. So no lock is lost
-//! without the epoch. `KEYS[2]` holds the owner alone and expires; apps on release 0.1 know only that.
-//! `ARGV` begins with the lock's field, its owner and its ttl in milliseconds.
+//! - `KEYS[1]` is the namespace's hash, which never expires. Its fields are `epoch`, `changes` and,
+//!   for each lock, `lock:<mutex>` with the value `<owner> <expiry> <ttl> <change>`. So no lock can
+//!   be lost without losing the epoch too.
+//! - `KEYS[2]` holds only the owner, and expires. Apps on release 0.1 use only this key.
+//! - `ARGV` begins with the lock's field, its owner and its TTL in milliseconds.
 
 use std::sync::LazyLock;
 
@@ -47,14 +48,15 @@ macro_rules! scripts {
 scripts! {
     READ = "return reading()";
 
-    /// Takes the old record and the new one.
+    /// `ARGV` is the old record and the new one.
     WRITE = "if (field('epoch') or '') == ARGV[1] then redis.call('HSET', KEYS[1], 'epoch', ARGV[2]) end";
 
-    /// `KEYS[3]` is the hash of marks.
-    LOOK = "
+    /// `KEYS[3]` is the hash of waiters.
+    READ_LOCK = "
         return {reading(), field(ARGV[1]), redis.call('GET', KEYS[2]), redis.call('HGETALL', KEYS[3])}";
 
-    /// Also takes what `LOOK` gave: the entry, if one had expired, and then the reading.
+    /// `ARGV` continues with what `READ_LOCK` returned: the expired entry, if any, and then the
+    /// epoch's record, the server's id and the count of changes.
     TAKE = "
         if is_held_by(ARGV[2]) then return 1 end
         local listed, keyed = owners()
@@ -63,10 +65,11 @@ scripts! {
         if (epoch or '') ~= ARGV[5] or (server or '') ~= ARGV[6] then return 0 end
         return changes >= tonumber(ARGV[7]) and hold() or 0";
 
-    /// Also takes the old owner.
+    /// `ARGV[4]` is the old owner.
     REPLACE = "return (is_held_by(ARGV[4]) or is_held_by(ARGV[2])) and hold() or 0";
 
-    /// A Redis that is out of memory lets a script go on writing if it began with `PEXPIRE`.
+    /// The first write is `PEXPIRE`, which Redis allows even when it is out of memory. It then lets
+    /// the script continue to write.
     RENEW = "
         if not is_held_by(ARGV[2]) then return 0 end
         redis.call('PEXPIRE', KEYS[2], ARGV[3])
@@ -77,7 +80,7 @@ scripts! {
         if listed == ARGV[2] then redis.call('HDEL', KEYS[1], ARGV[1]) end
         if keyed == ARGV[2] then redis.call('DEL', KEYS[2]) end";
 
-    /// Removes the entries that expired before `ARGV[1]`, of mutexes that nobody wanted again.
+    /// Removes the entries that expired before `ARGV[1]`, whose mutexes were never locked again.
     PRUNE = "
         local fields = redis.call('HGETALL', KEYS[1])
         for at = 1, #fields, 2 do
@@ -87,8 +90,9 @@ scripts! {
             end
         end";
 
-    /// `KEYS[1]` is the hash of marks, and a mark is `<first> <latest>`. Takes the app and a ttl.
-    MARK = "
+    /// `KEYS[1]` is the hash of waiters, whose values are `<first> <latest>`. `ARGV` is the app and
+    /// the hash's TTL.
+    ADD_WAITER = "
         local latest = string.format('%.0f', now())
         local first = string.match(field(ARGV[1]) or latest, '%d+')
         redis.call('HSET', KEYS[1], ARGV[1], first .. ' ' .. latest)

@@ -1,4 +1,4 @@
-//! Reads `zk://host:2181,host2:2181/root`.
+//! Parses `zk://host:2181,host2:2181/root`.
 
 use taskbell_core::secret::Secret;
 use url::Url;
@@ -9,7 +9,7 @@ const DEFAULT_PORT: u16 = 2181;
 
 #[derive(Debug)]
 pub struct Address {
-    /// `host:port`, parted by commas.
+    /// `host:port`, separated by commas.
     pub hosts: String,
     /// Empty, or a path with no slash at its end.
     pub root: String,
@@ -40,7 +40,8 @@ fn host_and_port(text: &str) -> Option<String> {
     (port != 0 && !host.contains([';', '%'])).then(|| format!("{host}:{port}"))
 }
 
-/// The colon is ours to refuse: it shows a second URL, or a root before a further host.
+/// ZooKeeper allows a colon, but here it suggests a mistake: a second URL, or a root before another
+/// host.
 fn is_node_name(name: &str) -> bool {
     let refused =
         |c: char| c.is_control() || c == ':' || matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
@@ -77,8 +78,8 @@ mod tests {
             ("zk://a/root,b:2181/root", "path"),
         ] {
             let error = Address::parse(&url.into()).unwrap_err().to_string();
-            let told = error.split(';').next().unwrap();
-            assert!(told.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
+            let message = error.split(';').next().unwrap();
+            assert!(message.contains(cause) && !error.contains("hunter2"), "{url}: {error}");
         }
     }
 }

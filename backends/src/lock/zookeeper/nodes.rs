@@ -1,53 +1,58 @@
-//! The nodes of one mutex.
+//! The ZooKeeper nodes of one mutex.
 //!
-//! `locks/<hash>` can be created only once, and has one ephemeral child named for its owner. So a
-//! release deletes a path that no later holder can have. `marks/<hash>` has a child for each app
-//! that waits. Both are containers, which the server removes once they are empty.
+//! Creating `locks/<hash>` takes the lock. That node has one ephemeral child, named after the
+//! owner, so a release deletes a path that no later holder can have. `marks/<hash>` has a child for
+//! each app that is waiting. Both are container nodes, which the server removes once they are
+//! empty.
 
 use futures_util::future::{try_join, try_join_all};
 use taskbell_core::name::{Name, digest};
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
 
-use crate::lock::turn::{Line, Mark};
+use crate::lock::fairness::{LockState, Waiter};
 
 pub const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
 const CONTAINER: CreateOptions = CreateMode::Container.with_acls(Acls::anyone_all());
 const EPHEMERAL: CreateOptions = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
 
-/// Holding one keeps its session open.
+/// The paths of one mutex. This value keeps its client's session open.
 #[derive(Clone)]
 pub struct Nodes {
     pub client: Client,
     lock: String,
-    marks: String,
+    waiters: String,
 }
 
 impl Nodes {
-    /// The name is hashed because a path can hold neither `/` nor emoji.
+    /// The name is hashed because a path can contain neither `/` nor emoji.
     pub fn new(client: Client, home: &str, mutex: &Name) -> Self {
         let hash = digest(&[mutex.as_str()]);
-        Self { client, lock: format!("{home}/locks/{hash}"), marks: format!("{home}/marks/{hash}") }
+        Self {
+            client,
+            lock: format!("{home}/locks/{hash}"),
+            waiters: format!("{home}/marks/{hash}"),
+        }
     }
 
-    pub async fn look(&self) -> Result<Line, Error> {
+    pub async fn read_lock(&self) -> Result<LockState, Error> {
         let (mut owners, apps) =
-            try_join(self.children(&self.lock), self.children(&self.marks)).await?;
-        let mut line = Line { owner: owners.pop(), ..Line::default() };
+            try_join(self.children(&self.lock), self.children(&self.waiters)).await?;
+        let mut state = LockState { owner: owners.pop(), ..LockState::default() };
         if apps.is_empty() {
-            return Ok(line);
+            return Ok(state);
         }
-        let marks = try_join_all(apps.into_iter().map(|app| self.read_mark(app))).await?;
+        let waiters = try_join_all(apps.into_iter().map(|app| self.read_waiter(app))).await?;
         // A write is the only way to read the server's clock.
-        if let Some(stat) = unless_missing(self.client.set_data(&self.marks, &[], None).await)? {
-            line.now = stat.mtime;
-            line.marks = marks.into_iter().flatten().collect();
+        if let Some(stat) = unless_missing(self.client.set_data(&self.waiters, &[], None).await)? {
+            state.now = stat.mtime;
+            state.waiters = waiters.into_iter().flatten().collect();
         }
-        Ok(line)
+        Ok(state)
     }
 
-    async fn read_mark(&self, app: String) -> Result<Option<Mark>, Error> {
-        let stat = self.client.check_stat(&format!("{}/{app}", self.marks)).await?;
-        Ok(stat.map(|stat| Mark { app, first: stat.ctime, latest: stat.mtime }))
+    async fn read_waiter(&self, app: String) -> Result<Option<Waiter>, Error> {
+        let stat = self.client.check_stat(&format!("{}/{app}", self.waiters)).await?;
+        Ok(stat.map(|stat| Waiter { app, first: stat.ctime, latest: stat.mtime }))
     }
 
     async fn children(&self, path: &str) -> Result<Vec<String>, Error> {
@@ -63,7 +68,7 @@ impl Nodes {
             match both.commit().await.map_err(cause) {
                 Ok(_) => return Ok(true),
                 Err(Error::NoNode) => self.make_parent(&self.lock).await?,
-                // A holder that died leaves it empty.
+                // A holder that died leaves the lock's node empty.
                 Err(Error::NodeExists) if self.remove_if_empty(&self.lock).await? => {}
                 Err(Error::NodeExists) => return Ok(false),
                 Err(error) => return Err(error),
@@ -71,7 +76,8 @@ impl Nodes {
         }
     }
 
-    /// Any session may delete another's ephemeral node.
+    /// Transfers the lock from `before` to `owner`. A session may delete another session's
+    /// ephemeral node.
     pub async fn replace(&self, before: &str, owner: &str) -> Result<bool, Error> {
         let mut both = self.client.new_multi_writer();
         both.add_delete(&self.owner(before), None)?;
@@ -80,7 +86,7 @@ impl Nodes {
     }
 
     pub async fn is_held_by(&self, owner: &str) -> Result<bool, Error> {
-        // A follower that is cut off from its leader would go on answering reads.
+        // Sync first, because a follower that is cut off from its leader keeps serving stale reads.
         let synced = self.client.sync(&self.lock);
         let ((), stat) = try_join(synced, self.client.check_stat(&self.owner(owner))).await?;
         Ok(stat.is_some())
@@ -90,8 +96,8 @@ impl Nodes {
         self.remove_child(&self.lock, &self.owner(owner)).await
     }
 
-    pub async fn mark(&self, app: &str) -> Result<(), Error> {
-        let path = format!("{}/{app}", self.marks);
+    pub async fn add_waiter(&self, app: &str) -> Result<(), Error> {
+        let path = format!("{}/{app}", self.waiters);
         if unless_missing(self.client.set_data(&path, &[], None).await)?.is_some() {
             return Ok(());
         }
@@ -99,16 +105,16 @@ impl Nodes {
             match self.client.create(&path, &[], &EPHEMERAL).await {
                 Ok(_) | Err(Error::NodeExists) => return Ok(()),
                 Err(Error::NoNode) => {
-                    self.make_parent(&self.marks).await?;
-                    self.client.mkdir(&self.marks, &CONTAINER).await?;
+                    self.make_parent(&self.waiters).await?;
+                    self.client.mkdir(&self.waiters, &CONTAINER).await?;
                 }
                 Err(error) => return Err(error),
             }
         }
     }
 
-    pub async fn unmark(&self, app: &str) -> Result<(), Error> {
-        self.remove_child(&self.marks, &format!("{}/{app}", self.marks)).await
+    pub async fn remove_waiter(&self, app: &str) -> Result<(), Error> {
+        self.remove_child(&self.waiters, &format!("{}/{app}", self.waiters)).await
     }
 
     fn owner(&self, owner: &str) -> String {
@@ -120,11 +126,13 @@ impl Nodes {
         self.client.mkdir(parent, &PERSISTENT).await
     }
 
-    /// The server's own sweep of containers is too slow for a mutex per order.
+    /// Also removes the parent if it is empty. The server's own cleanup of containers is too slow
+    /// for apps with many short-lived mutexes, such as one for each order.
     async fn remove_child(&self, parent: &str, child: &str) -> Result<(), Error> {
         let deleted = self.client.delete(child, None);
         let deleted = async { unless_missing(deleted.await) };
-        try_join(deleted, self.remove_if_empty(parent)).await.map(drop)
+        try_join(deleted, self.remove_if_empty(parent)).await?;
+        Ok(())
     }
 
     async fn remove_if_empty(&self, path: &str) -> Result<bool, Error> {

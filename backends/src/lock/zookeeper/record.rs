@@ -1,20 +1,22 @@
-//! The epoch's record, which is the data of `locks`, the parent of every lock.
+//! Reads and writes the epoch's record. It is the data of the node `locks`, the parent of every
+//! lock.
 
 use std::time::Duration;
 
 use zookeeper_client::{Client, Error};
 
 use super::nodes::{PERSISTENT, unless_missing};
-use crate::lock::epoch::Reading;
+use crate::lock::epoch::ServiceState;
 
-/// Shared by the namespaces under one root. No namespace has a dot in its name.
+/// A node that all namespaces under one root share. It cannot collide with a namespace, since their
+/// names have no dots.
 const FIRST_USE: &str = "taskbell.first-use";
 
-pub async fn read(client: &Client, home: &str) -> Result<Reading, Error> {
+pub async fn read(client: &Client, home: &str) -> Result<ServiceState, Error> {
     let node = unless_missing(client.get_data(&format!("{home}/locks")).await)?;
-    let Some((data, stat)) = node else { return Ok(Reading::default()) };
-    let record = Some(String::from_utf8_lossy(&data).into_owned()).filter(|it| !it.is_empty());
-    Ok(Reading { record, server: None, changes: stat.pzxid })
+    let Some((data, stat)) = node else { return Ok(ServiceState::default()) };
+    let record = Some(String::from_utf8_lossy(&data).into_owned()).filter(|text| !text.is_empty());
+    Ok(ServiceState { record, server: None, changes: stat.pzxid })
 }
 
 /// Does nothing unless the record is still `old`.
@@ -32,7 +34,8 @@ pub async fn write(client: &Client, home: &str, old: &str, new: &str) -> Result<
     }
 }
 
-/// ZooKeeper does not say when it began, so this is the time since Taskbell first used the root.
+/// Returns the time since Taskbell first used the root, since ZooKeeper does not report its own
+/// age.
 pub async fn age(client: &Client, home: &str) -> Result<Duration, Error> {
     let path = format!("{}/{FIRST_USE}", home.rsplit_once('/').map_or("", |(root, _)| root));
     client.mkdir(&path, &PERSISTENT).await?;

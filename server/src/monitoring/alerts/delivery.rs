@@ -1,19 +1,19 @@
-//! A message, whom it is for, and what came of sending it.
+//! A message, its recipients, and the result of sending it.
 
 use std::time::Duration;
 
-use super::state::Alert;
+use super::alert::Alert;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// These have ended.
+    /// True if the alerts are resolved, and false if they are firing.
     pub is_recovery: bool,
-    /// The gravest first.
+    /// The most severe comes first.
     pub alerts: Vec<Alert>,
     pub recipients: Recipients,
 }
 
-/// Of a mail channel's addresses.
+/// Which of a mail channel's addresses a message is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Recipients {
     AllBut(Vec<String>),
@@ -25,8 +25,8 @@ impl Recipients {
 
     pub fn include(&self, address: &str) -> bool {
         match self {
-            Self::AllBut(others) => others.iter().all(|it| it != address),
-            Self::Only(listed) => listed.iter().any(|it| it == address),
+            Self::AllBut(others) => others.iter().all(|other| other != address),
+            Self::Only(listed) => listed.iter().any(|other| other == address),
         }
     }
 }
@@ -34,9 +34,9 @@ impl Recipients {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delivery {
     Sent {
-        /// How many of the alerts it had room for. The rest go in the next message.
+        /// How many of the alerts fit. The rest go in the next message.
         alerts: usize,
-        /// The recipients that are to be tried again.
+        /// The recipients that failed temporarily, and are to be retried.
         deferred: Vec<String>,
     },
     Failed,

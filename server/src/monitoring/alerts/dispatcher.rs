@@ -1,17 +1,19 @@
-//! All of a server's messages go out through here. Each chat bot has a queue, and the messages that
-//! wait in it for the bot's next turn are joined into one.
+//! Sends all of a server's alerts. Each chat bot has a queue, and the messages that wait in it for
+//! the bot's rate limit are joined into one.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::store::Store;
+use taskbell_core::duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::rate_limits::RateLimits;
-use super::state::{Delivery, MAX_QUEUE_TIME, Message};
+use super::delivery::{Delivery, Message};
+use super::rate_limiter::RateLimiter;
+use super::state::MAX_QUEUE_TIME;
 use super::{Letter, hook, mail};
 use crate::config::{Config, Hook, Service, Target};
 use crate::logging::one_line;
@@ -23,8 +25,8 @@ pub struct Dispatcher(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    limits: RateLimits,
-    /// By receiver. A bot is in here for as long as a task works through its queue.
+    limiter: RateLimiter,
+    /// By receiver. A bot has an entry for as long as a Tokio task is draining its queue.
     queues: Mutex<HashMap<String, VecDeque<Queued>>>,
 }
 
@@ -43,34 +45,38 @@ enum Outcome {
 }
 
 impl Dispatcher {
-    /// Offers an app's database for the rate limits, for as long as the caller keeps `store`.
+    /// Lets the rate limiter use this app's database for as long as the caller keeps `store`.
     pub fn add_database(&self, app: &str, store: &Arc<Store>) {
-        self.0.limits.add_database(app, store);
+        self.0.limiter.add_database(app, store);
     }
 
-    /// Sends a message to the channel `name`, and logs how that went.
+    /// Sends a message to the channel `name`, and logs the result.
     pub async fn deliver(&self, config: &Config, name: &str, message: &Message) -> Delivery {
         let Some(channel) = config.alerts.get(name) else { return Delivery::Failed };
-        let letter = Letter::of(message, channel.language, config.public_url.as_deref());
-        let (app, target) = (letter.app.as_deref(), &channel.target);
-        let (mut alerts, mut deferred) = (message.alerts.len(), Vec::new());
+        let rendered = Letter::of(message, channel.language, config.public_url.as_deref());
+        let app = rendered.app.as_deref();
+        let target = &channel.target;
+        let mut alerts = message.alerts.len();
+        let mut deferred = Vec::new();
         let outcome = match target {
             Target::Hook(hook) if hook.service == Service::Webhook => {
-                let text = hook::text(hook.service, &letter).0;
-                match self.0.limits.acquire(&hook.receiver(), Duration::ZERO).await {
-                    Ok(()) => self.0.post(hook, &text, Some(&letter)).await,
+                let text = hook::text(hook.service, &rendered).text;
+                match self.0.limiter.acquire(&hook.receiver(), Duration::ZERO).await {
+                    Ok(()) => self.0.post(hook, &text, Some(&rendered)).await,
                     Err(wait) => Outcome::Postponed(wait),
                 }
             }
             Target::Hook(hook) => {
-                let text;
-                (text, alerts) = hook::text(hook.service, &letter);
-                self.enqueue(hook, text).await.unwrap_or(Outcome::Postponed(Duration::ZERO))
+                let body = hook::text(hook.service, &rendered);
+                alerts = body.alerts;
+                self.enqueue(hook, body.text).await.unwrap_or(Outcome::Postponed(Duration::ZERO))
             }
-            Target::Mail(mail) => match mail::send(mail, &letter, &message.recipients).await {
+            Target::Mail(mail) => match mail::send(mail, &rendered, &message.recipients).await {
                 Ok(receipt) => {
                     alerts = receipt.alerts;
-                    for mail::Refusal { address, cause: error, is_temporary } in receipt.refusals {
+                    for mail::Rejection { address, cause: error, is_temporary } in
+                        receipt.rejections
+                    {
                         let next = if is_temporary { "; will keep trying" } else { "" };
                         warn!(
                             app,
@@ -78,7 +84,9 @@ impl Dispatcher {
                             error,
                             "cannot mail an alert to {address}{next}"
                         );
-                        deferred.extend(is_temporary.then_some(address));
+                        if is_temporary {
+                            deferred.push(address);
+                        }
                     }
                     Outcome::Sent
                 }
@@ -87,7 +95,7 @@ impl Dispatcher {
         };
         match outcome {
             Outcome::Sent => {
-                info!(app, channel = name, status = letter.status, "sent an alert");
+                info!(app, channel = name, status = rendered.status, "sent an alert");
                 Delivery::Sent { alerts, deferred }
             }
             Outcome::Failed(error) => {
@@ -119,24 +127,27 @@ impl Dispatcher {
 impl Shared {
     async fn drain(self: Arc<Self>, bot: String, interval: Duration) {
         let mut wait = Duration::ZERO;
-        while self.keep_waiting(&bot, wait) {
+        while self.postpone_late(&bot, wait) {
             sleep(wait).await;
-            wait = self.limits.acquire(&bot, interval).await.err().unwrap_or_default();
+            wait = self.limiter.acquire(&bot, interval).await.err().unwrap_or_default();
             if wait.is_zero()
                 && let Some((text, joined)) = self.next_message(&bot)
             {
                 let outcome = self.post(&joined[0].hook, &text, None).await;
-                joined.into_iter().for_each(|queued| _ = queued.outcome.send(outcome.clone()));
+                for queued in joined {
+                    let _ = queued.outcome.send(outcome.clone());
+                }
             }
         }
     }
 
-    /// Hands back the messages that cannot wait so long, and says whether any is left.
-    fn keep_waiting(&self, bot: &str, wait: Duration) -> bool {
-        let (mut queues, turn) = (self.queues.lock().unwrap(), Instant::now() + wait);
+    /// Postpones the messages whose deadline is less than `wait` away. Returns whether any remain.
+    fn postpone_late(&self, bot: &str, wait: Duration) -> bool {
+        let mut queues = self.queues.lock().unwrap();
+        let send_at = Instant::now() + wait;
         let Some(queue) = queues.get_mut(bot) else { return false };
         queue.retain(|queued| !queued.outcome.is_closed());
-        while let Some(late) = queue.pop_front_if(|queued| queued.deadline < turn) {
+        while let Some(late) = queue.pop_front_if(|queued| queued.deadline < send_at) {
             _ = late.outcome.send(Outcome::Postponed(wait));
         }
         let has_any = !queue.is_empty();
@@ -146,13 +157,14 @@ impl Shared {
         has_any
     }
 
-    /// The first message, and all others that fit with it. One that is signed with another secret
-    /// goes apart, so that a wrong secret stops only its own channel.
+    /// Joins the first message with all others that fit. A message that is signed with another
+    /// secret is sent separately, so that a wrong secret breaks only its own channel.
     fn next_message(&self, bot: &str) -> Option<(String, Vec<Queued>)> {
         let mut queues = self.queues.lock().unwrap();
         let queue = queues.get_mut(bot)?;
         let first = queue.pop_front()?;
-        let (mut text, mut joined) = (first.text.clone(), vec![first]);
+        let mut text = first.text.clone();
+        let mut joined = vec![first];
         for next in std::mem::take(queue) {
             let hook = &joined[0].hook;
             let fits = text.len() + SEPARATOR.len() + next.text.len() <= hook.service.max_bytes();
@@ -166,14 +178,13 @@ impl Shared {
         Some((text, joined))
     }
 
-    async fn post(&self, hook: &Hook, text: &str, letter: Option<&Letter>) -> Outcome {
-        let reply = hook::send(hook, text, letter).await;
-        let Err(error) = reply.said else { return Outcome::Sent };
+    async fn post(&self, hook: &Hook, text: &str, rendered: Option<&Letter>) -> Outcome {
+        let reply = hook::send(hook, text, rendered).await;
+        let Err(error) = reply.summary else { return Outcome::Sent };
         let mut error = one_line(&error);
         if let Some(pause) = reply.retry_after {
-            self.limits.pause(&hook.receiver(), pause).await;
-            error +=
-                &format!(", so it gets nothing for {}", taskbell_core::duration::roughly(pause));
+            self.limiter.pause(&hook.receiver(), pause).await;
+            error += &format!(", so it gets nothing for {}", duration::roughly(pause));
         }
         Outcome::Failed(error)
     }

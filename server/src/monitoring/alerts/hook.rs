@@ -1,4 +1,4 @@
-//! Channels that take a POST: a plain webhook, and the chat services' bots.
+//! Sends alerts by HTTP POST, to a plain webhook or to a chat service's bot.
 
 use anyhow::Result;
 use base64::Engine;
@@ -10,29 +10,30 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 use url::Url;
 
+use super::render::Body;
 use super::service::Reply;
 use super::state::SEND_TIMEOUT;
-use super::{Letter, within};
+use super::{Letter, with_timeout};
 use crate::config::{Hook, Service};
 use crate::outbound::{Secrets, client_for, retry_after};
 
-const ANSWER_BYTES: usize = 8192;
+const MAX_RESPONSE_BYTES: usize = 8192;
 
-/// The letter as the service takes it, and how many of its alerts fit.
-pub(super) fn text(service: Service, letter: &Letter) -> (String, usize) {
+/// Returns the message's text, escaped and truncated for `service`.
+pub(super) fn text(service: Service, rendered: &Letter) -> Body {
     let escape = match service {
         Service::Webhook => str::to_owned,
-        Service::Slack => for_slack,
-        Service::DingTalk | Service::WeCom | Service::Feishu => defused,
+        Service::Slack => escape_for_slack,
+        Service::DingTalk | Service::WeCom | Service::Feishu => replace_markup,
     };
-    letter.text(service.max_bytes(), escape)
+    rendered.text(service.max_bytes(), escape)
 }
 
-/// A webhook gets the `letter`'s fields beside the text.
-pub(super) async fn send(hook: &Hook, text: &str, letter: Option<&Letter>) -> Reply {
-    let mut asked_for = None;
+/// Posts `text`. A plain webhook also gets the fields of `rendered`.
+pub(super) async fn send(hook: &Hook, text: &str, rendered: Option<&Letter>) -> Reply {
+    let mut header_delay = None;
     let sending = async {
-        let (url, body) = request(hook, text, letter, Timestamp::now())?;
+        let (url, body) = request(hook, text, rendered, Timestamp::now())?;
         let mut headers = hook.headers.clone();
         headers
             .entry(CONTENT_TYPE)
@@ -41,30 +42,36 @@ pub(super) async fn send(hook: &Hook, text: &str, letter: Option<&Letter>) -> Re
         let request = client_for(&url)?.post(url).headers(headers).body(body.to_string());
         let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
         let header = response.headers().get(RETRY_AFTER);
-        asked_for = header.and_then(|header| retry_after(header, Timestamp::now()));
+        header_delay = header.and_then(|header| retry_after(header, Timestamp::now()));
         let mut answer = Vec::new();
         while hook.service != Service::Webhook
-            && answer.len() < ANSWER_BYTES
+            && answer.len() < MAX_RESPONSE_BYTES
             && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
         {
             answer.extend_from_slice(&chunk);
         }
-        Ok(hook.service.judge(response.status(), String::from_utf8_lossy(&answer).trim(), &secrets))
+        Ok(hook.service.parse_reply(
+            response.status(),
+            String::from_utf8_lossy(&answer).trim(),
+            &secrets,
+        ))
     };
-    let reply = within(SEND_TIMEOUT, sending).await.unwrap_or_else(|error| Err(error).into());
-    Reply { retry_after: asked_for.or(reply.retry_after), ..reply }
+    let reply = with_timeout(SEND_TIMEOUT, sending).await.unwrap_or_else(|error| Err(error).into());
+    Reply { retry_after: header_delay.or(reply.retry_after), ..reply }
 }
 
 pub(super) fn request(
     hook: &Hook,
     text: &str,
-    letter: Option<&Letter>,
+    rendered: Option<&Letter>,
     now: Timestamp,
 ) -> Result<(Url, Value)> {
     let mut url = Url::parse(hook.url.expose())?;
     let secret = hook.secret.as_ref().map(|secret| secret.expose());
     let body = match hook.service {
-        Service::Webhook => letter.map_or_else(|| json!({"text": text}), |it| webhook(it, text)),
+        Service::Webhook => {
+            rendered.map_or_else(|| json!({"text": text}), |rendered| webhook(rendered, text))
+        }
         Service::Slack => json!({
             "text": text,
             "mrkdwn": false,
@@ -85,7 +92,7 @@ pub(super) fn request(
         Service::Feishu => {
             let mut body = json!({"msg_type": "text", "content": {"text": text}});
             if let Some(secret) = secret {
-                // Unlike DingTalk's, this text is the key, and nothing is signed with it.
+                // Unlike DingTalk, Feishu uses this text as the key, and signs an empty message.
                 let seconds = now.as_second().to_string();
                 body["sign"] = signature(&format!("{seconds}\n{secret}"), "")?.into();
                 body["timestamp"] = seconds.into();
@@ -96,8 +103,8 @@ pub(super) fn request(
     Ok((url, body))
 }
 
-fn webhook(letter: &Letter, text: &str) -> Value {
-    let alerts = letter.alerts.iter().map(|(alert, link)| {
+fn webhook(rendered: &Letter, text: &str) -> Value {
+    let alerts = rendered.alerts.iter().map(|(alert, link)| {
         json!({
             "kind": alert.kind,
             "app": alert.app,
@@ -110,9 +117,9 @@ fn webhook(letter: &Letter, text: &str) -> Value {
         })
     });
     json!({
-        "status": letter.status,
-        "app": letter.app,
-        "title": letter.title,
+        "status": rendered.status,
+        "app": rendered.app,
+        "title": rendered.title,
         "text": text,
         "alerts": alerts.collect::<Vec<_>>(),
     })
@@ -123,12 +130,12 @@ fn signature(key: &str, text: &str) -> Result<String> {
     Ok(STANDARD.encode(mac.finalize().into_bytes()))
 }
 
-fn for_slack(text: &str) -> String {
+fn escape_for_slack(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "＠")
 }
 
-/// These services read mentions, tags and links even in plain text, and have no way to escape
-/// them. Look-alikes stand in for the characters that begin them.
-fn defused(text: &str) -> String {
+/// DingTalk, WeCom and Feishu interpret mentions, tags and links even in plain text, and offer no
+/// escaping. So this replaces the characters that start them with look-alikes.
+fn replace_markup(text: &str) -> String {
     text.replace('<', "＜").replace('>', "＞").replace('@', "＠").replace("](", "] (")
 }

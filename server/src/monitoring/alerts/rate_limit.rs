@@ -1,4 +1,4 @@
-//! When a bot or a webhook may next be sent a message.
+//! The rate limit of one bot or webhook. It is stored as JSON in `TaskMemo`.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ pub struct RateLimit {
 }
 
 impl RateLimit {
-    /// Takes the next turn, after which nobody sends for `interval`, or says how long until it.
+    /// Takes permission to send, and blocks other senders for `interval`. Otherwise returns how
+    /// long to wait.
     pub fn acquire(&mut self, interval: Duration, now: Timestamp) -> Result<(), Duration> {
         let wait = self.wait(now);
         if !wait.is_zero() {
@@ -23,15 +24,15 @@ impl RateLimit {
         Ok(())
     }
 
-    /// Never shortens a pause.
+    /// Blocks senders for `pause`, unless they are already blocked for longer.
     pub fn pause_for(&mut self, pause: Duration, now: Timestamp) {
         if pause > self.wait(now) {
             *self = Self { since: now, pause };
         }
     }
 
-    pub fn wait(&mut self, now: Timestamp) -> Duration {
-        // A clock that steps back starts the pause again, whatever the size of the step.
+    fn wait(&mut self, now: Timestamp) -> Duration {
+        // If the clock jumps back, the pause restarts. It does not grow by the size of the jump.
         self.since = self.since.min(now);
         self.pause.saturating_sub(time::between(self.since, now))
     }

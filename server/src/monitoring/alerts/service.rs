@@ -12,27 +12,28 @@ use url::Url;
 use crate::config::{Hook, Service};
 use crate::outbound::Secrets;
 
-const ANSWER_CHARS: usize = 300;
-/// The limits are by the minute. DingTalk blocks for ten, but does not say since when.
-const AFTER_RATE_LIMIT: Duration = Duration::from_secs(60);
+const MAX_QUOTED_CHARS: usize = 300;
+/// The services limit messages per minute. DingTalk blocks a bot for ten minutes, but does not say
+/// when the block began.
+const RATE_LIMIT_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub struct Reply {
-    /// What was answered, and `Ok` only if the message was delivered. It holds no secret.
-    pub said: Result<String>,
+pub(super) struct Reply {
+    /// The response, with secrets removed. It is `Ok` only if the message was delivered.
+    pub summary: Result<String>,
     /// The receiver wants no message for this long.
     pub retry_after: Option<Duration>,
 }
 
 impl From<Result<String>> for Reply {
-    fn from(said: Result<String>) -> Self {
-        Self { said, retry_after: None }
+    fn from(summary: Result<String>) -> Self {
+        Self { summary, retry_after: None }
     }
 }
 
 impl Service {
-    /// Between two messages to one bot. DingTalk and WeCom take 20 a minute, Feishu 100 and Slack
-    /// 60. The margin is for messages that are slow on their way, and for `taskbell alert test`.
+    /// The minimum time between two messages to one bot. DingTalk and WeCom allow 20 a minute,
+    /// Feishu 100 and Slack 60. The margin covers network delays and `taskbell alert test`.
     pub fn min_interval(self) -> Duration {
         Duration::from_secs(match self {
             Self::Webhook => 0,
@@ -41,8 +42,8 @@ impl Service {
         })
     }
 
-    /// Slack advises at most 4,000 characters. DingTalk and Feishu refuse a request of over 20,000
-    /// bytes, which this stays under however JSON escapes it.
+    /// The size limit of a message's text. Slack advises at most 4,000 characters. DingTalk and
+    /// Feishu reject a request of over 20,000 bytes, which 4,000 stays under after JSON escaping.
     pub(super) fn max_bytes(self) -> usize {
         match self {
             Self::Webhook => 20_000,
@@ -51,9 +52,10 @@ impl Service {
         }
     }
 
-    /// Only the service's own words are quoted. A proxy's error page may repeat the URL.
-    pub(super) fn judge(self, status: StatusCode, answer: &str, secrets: &Secrets) -> Reply {
-        let json: Option<Value> = serde_json::from_str(answer).ok();
+    /// Interprets a response. It quotes only the service's own error message, because a proxy's
+    /// error page may repeat the secret URL.
+    pub(super) fn parse_reply(self, status: StatusCode, body: &str, secrets: &Secrets) -> Reply {
+        let json: Option<Value> = serde_json::from_str(body).ok();
         let field = |names: &[&str]| {
             let value = names.iter().find_map(|name| json.as_ref()?.get(name))?;
             Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
@@ -63,31 +65,35 @@ impl Service {
             Self::Feishu => &["code", "StatusCode"],
             Self::Webhook | Self::Slack => &[],
         });
-        let is_word = answer.chars().all(|c| c.is_ascii_lowercase() || c == '_');
-        let words = field(&["errmsg", "msg", "StatusMessage", "error"]);
-        let words = words.or(is_word.then(|| answer.to_owned())).unwrap_or_default();
-        let words = secrets.hide_in(&words).replace(char::is_control, " ");
-        let mut said = status.to_string();
-        said.extend(code.as_ref().map(|code| format!(", code {}", truncate(code, 20))));
-        said.extend((!words.is_empty()).then(|| format!(": {}", truncate(&words, ANSWER_CHARS))));
+        let is_word = body.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+        let message = field(&["errmsg", "msg", "StatusMessage", "error"]);
+        let message = message.or(is_word.then(|| body.to_owned())).unwrap_or_default();
+        let message = secrets.hide_in(&message).replace(char::is_control, " ");
+        let mut summary = status.to_string();
+        if let Some(code) = &code {
+            summary += &format!(", code {}", truncate(code, 20));
+        }
+        if !message.is_empty() {
+            summary += &format!(": {}", truncate(&message, MAX_QUOTED_CHARS));
+        }
 
-        // None for a reply that is not this service's at all.
+        // `None` if the response is not in this service's format at all.
         let is_success = match self {
             Self::Webhook => Some(true),
-            Self::Slack if answer == "ok" => Some(true),
+            Self::Slack if body == "ok" => Some(true),
             // A workflow's trigger answers in JSON.
             Self::Slack => field(&["ok"]).map(|ok| ok == "true"),
             _ => code.as_ref().map(|code| code == "0"),
         };
-        let said = match is_success {
+        let summary = match is_success {
             _ if status.is_redirection() => {
-                Err(anyhow!("answered {said}; redirects are not followed"))
+                Err(anyhow!("answered {summary}; redirects are not followed"))
             }
-            Some(true) if status.is_success() => Ok(said),
+            Some(true) if status.is_success() => Ok(summary),
             None if status.is_success() => {
-                Err(anyhow!("answered {said}, but not as {self:?} does; check the url"))
+                Err(anyhow!("answered {summary}, but not as {self:?} does; check the url"))
             }
-            _ => Err(anyhow!("answered {said}")),
+            _ => Err(anyhow!("answered {summary}")),
         };
         let is_limited = matches!(
             (self, code.as_deref()),
@@ -95,12 +101,13 @@ impl Service {
                 | (Self::WeCom, Some("45009"))
                 | (Self::Feishu, Some("11232"))
         );
-        Reply { said, retry_after: is_limited.then_some(AFTER_RATE_LIMIT) }
+        Reply { summary, retry_after: is_limited.then_some(RATE_LIMIT_DELAY) }
     }
 }
 
 impl Hook {
-    /// The same for channels that reach one bot or webhook. It gives away no secret.
+    /// Returns a hash that identifies the bot or webhook, so that channels which share one also
+    /// share its rate limit. It reveals no secret.
     pub fn receiver(&self) -> String {
         let Ok(url) = Url::parse(self.url.expose()) else { return digest(&[self.url.expose()]) };
         let token_name = match self.service {

@@ -1,151 +1,125 @@
-//! When a channel is told of a concern, told again, and told that it has ended.
+//! Decides when a channel is notified of an issue, reminded of it, and told that it is resolved.
+//!
+//! The state is stored as JSON in `TaskMemo`, so the serialized field names must not change.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use taskbell_core::admin::issue::{Issue, Kind};
+use taskbell_core::admin::issue::Kind;
 use taskbell_core::duration::doubled;
 use taskbell_core::time;
 
-pub use super::delivery::{Delivery, Message, Recipients};
-pub use super::rate_limit::RateLimit;
+use super::alert::Alert;
+use super::delivery::{Delivery, Message, Recipients};
 
-/// How long a concern must have lasted, stopped growing or been gone, before that is told.
-const SETTLES_IN: Duration = Duration::from_secs(5);
-/// The longest that one which keeps growing is held back.
-const MAX_GATHERING: Duration = Duration::from_secs(30);
-/// Before more of the same is told. It doubles each time.
-const FIRST_FOLLOW_UP: Duration = Duration::from_secs(300);
-const MAX_FOLLOW_UP: Duration = Duration::from_secs(4 * 3600);
-/// Of one app to one channel. A bot has a [`RateLimit`] too, for all of them.
-const BETWEEN_MESSAGES: Duration = Duration::from_secs(4);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-const MAX_RETRY: Duration = Duration::from_secs(60);
-/// For how long a concern that has ended is still worth telling a channel that was down.
+/// How long an issue must have lasted, stopped growing or been gone before a message says so.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
+/// The longest that the message about a growing issue is held back.
+const MAX_GROUPING_DELAY: Duration = Duration::from_secs(30);
+/// The delay before a second message about the same issue. It doubles with each message.
+const MIN_REPEAT_INTERVAL: Duration = Duration::from_secs(300);
+const MAX_REPEAT_INTERVAL: Duration = Duration::from_secs(4 * 3600);
+/// The minimum time between one app's messages to one channel. A bot also has a rate limit that
+/// covers all apps.
+const MESSAGE_INTERVAL: Duration = Duration::from_secs(4);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// How long a resolved issue is kept for a channel that could not be reached.
 const STALE_AFTER: Duration = Duration::from_secs(86_400);
 const MAX_ITEMS: usize = 500;
 
 /// The longest that a receiver may take to answer.
-pub const SEND_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a mail's whole conversation, in which each recipient may take [`SEND_TIMEOUT`].
-pub const MAIL_TIMEOUT: Duration = Duration::from_secs(30);
-/// The longest that a message waits for a bot's turn. With the sending, it fits in the lease.
-pub const MAX_QUEUE_TIME: Duration = Duration::from_secs(15);
+pub(super) const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout of a whole SMTP session, in which each recipient may take [`SEND_TIMEOUT`].
+pub(super) const MAIL_TIMEOUT: Duration = Duration::from_secs(30);
+/// The longest that a message waits for a bot's rate limit. This plus the sending fits in
+/// `SEND_LEASE`.
+pub(super) const MAX_QUEUE_TIME: Duration = Duration::from_secs(15);
 /// After this, a server that took a message is presumed dead, and another sends it.
 const SEND_LEASE: Duration = Duration::from_secs(40);
 
-/// A concern in a channel's language.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alert {
-    pub kind: Kind,
-    pub subject: String,
-    /// None for a service that all apps use.
-    pub app: Option<String>,
-    pub task_type: Option<String>,
-    pub tasks: Vec<String>,
-    pub count: u64,
-    pub happened_at: Option<Timestamp>,
-    pub text: String,
-}
-
-impl Alert {
-    pub fn new(app: Option<&str>, issue: &Issue, text: String) -> Self {
-        Self {
-            kind: issue.kind,
-            subject: issue.subject.clone(),
-            app: app.map(str::to_owned),
-            task_type: issue.task_type.as_ref().map(ToString::to_string),
-            tasks: issue.tasks.clone(),
-            count: issue.count,
-            happened_at: issue.happened_at,
-            text,
-        }
-    }
-
-    fn key(&self) -> String {
-        [self.kind.as_str(), self.app.as_deref().unwrap_or_default(), &self.subject].join("\n")
-    }
-
-    /// A longer queue is the same trouble, but another failure or invalid row is news.
-    fn outgrows(&self, earlier: &Self) -> bool {
-        // Fewer rows bring other examples into view, which is no news.
-        let has_others =
-            self.count == earlier.count && self.tasks.iter().any(|id| !earlier.tasks.contains(id));
-        self.happened_at > earlier.happened_at
-            || (self.kind == Kind::Invalid && (self.count > earlier.count || has_others))
-    }
-}
-
-/// What one channel has been told, and has yet to be.
+/// The alerts that one channel has been sent, and those that are still to be sent.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub struct ChannelState {
     items: BTreeMap<String, Item>,
-    /// No message goes before this.
+    /// No message is sent before this time.
     quiet_until: Timestamp,
     failed_sends: u32,
-    /// Recipients that missed a mail which others got. Each group is told apart, so that it holds
-    /// up nobody and nobody gets a mail twice, until all have heard the end of everything.
+    /// The groups of recipients that missed a mail which others received. Each group has its own
+    /// state until all alerts are resolved, so that it delays nobody and nobody gets a mail twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    deferred: Vec<(Vec<String>, Account)>,
+    deferred: Vec<(Vec<String>, ChannelState)>,
 }
 
+/// The state of one alert.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Item {
     alert: Alert,
-    /// When the first and the last of what is untold were seen.
-    news: Option<(Timestamp, Timestamp)>,
-    /// It was an event, or has lasted. A state that passes at once is never told.
-    is_real: bool,
+    /// When the first and the last change that has not been sent were seen.
+    #[serde(rename = "news")]
+    unsent: Option<(Timestamp, Timestamp)>,
+    /// True for an event, and for a condition that has lasted. A brief condition is never sent.
+    #[serde(rename = "is_real")]
+    is_confirmed: bool,
     gone_since: Option<Timestamp>,
-    times_told: u32,
-    told_at: Timestamp,
+    #[serde(rename = "times_told")]
+    times_sent: u32,
+    #[serde(rename = "told_at")]
+    sent_at: Timestamp,
 }
 
 impl Item {
     fn new(alert: Alert, now: Timestamp) -> Self {
-        let (is_real, gone_since, times_told, told_at) = Default::default();
-        Self { alert, news: Some((now, now)), is_real, gone_since, times_told, told_at }
+        Self {
+            alert,
+            unsent: Some((now, now)),
+            is_confirmed: false,
+            gone_since: None,
+            times_sent: 0,
+            sent_at: Timestamp::UNIX_EPOCH,
+        }
     }
 
-    fn see(&mut self, alert: Alert, now: Timestamp) {
-        if alert.outgrows(&self.alert) {
-            self.news = Some((self.news.map_or(now, |(first, _)| first), now));
+    fn observe(&mut self, alert: Alert, now: Timestamp) {
+        if alert.has_grown_since(&self.alert) {
+            self.unsent = Some((self.unsent.map_or(now, |(first, _)| first), now));
         }
         let has_lasted =
-            self.news.is_some_and(|(first, _)| time::between(first, now) >= SETTLES_IN);
-        self.is_real |= has_lasted || alert.happened_at.is_some();
+            self.unsent.is_some_and(|(first, _)| time::between(first, now) >= SETTLE_TIME);
+        self.is_confirmed |= has_lasted || alert.happened_at.is_some();
         self.gone_since = None;
-        if self.news.is_some() || alert.kind == Kind::Invalid {
+        if self.unsent.is_some() || alert.kind == Kind::Invalid {
             self.alert = alert;
         }
     }
 
-    /// A clock that has stepped back must not hold up a message for the length of the step.
+    /// Moves future times to `now`, so that a backward clock jump does not delay a message by its
+    /// size.
     fn clamp_times(&mut self, now: Timestamp) {
-        self.news = self.news.map(|(first, last)| (first.min(now), last.min(now)));
+        self.unsent = self.unsent.map(|(first, last)| (first.min(now), last.min(now)));
         self.gone_since = self.gone_since.map(|since| since.min(now));
-        self.told_at = self.told_at.min(now);
+        self.sent_at = self.sent_at.min(now);
     }
 
     fn gone_for(&self, now: Timestamp) -> Duration {
         self.gone_since.map_or(Duration::ZERO, |since| time::between(since, now))
     }
 
-    /// From when its news is to be told.
+    /// Returns when the unsent changes are due to be sent.
     fn due_at(&self) -> Option<Timestamp> {
-        let (first, last) = self.news.filter(|_| self.is_real)?;
-        let gathered = time::after(last, SETTLES_IN).min(time::after(first, MAX_GATHERING));
-        let pause = match (self.times_told, self.gone_since) {
+        let (first, last) = self.unsent.filter(|_| self.is_confirmed)?;
+        let settled = time::after(last, SETTLE_TIME).min(time::after(first, MAX_GROUPING_DELAY));
+        let delay = match (self.times_sent, self.gone_since) {
             (0, _) | (_, Some(_)) => Duration::ZERO,
-            (times, None) => doubled(FIRST_FOLLOW_UP, times - 1, MAX_FOLLOW_UP),
+            (times, None) => doubled(MIN_REPEAT_INTERVAL, times - 1, MAX_REPEAT_INTERVAL),
         };
-        Some(gathered.max(time::after(self.told_at, pause)))
+        Some(settled.max(time::after(self.sent_at, delay)))
     }
 }
 
-impl Account {
+impl ChannelState {
     pub fn is_empty(&self) -> bool {
         self.items.is_empty() && self.deferred.is_empty()
     }
@@ -155,26 +129,28 @@ impl Account {
     }
 
     /// Whether a message may be due in a few seconds, with no further change.
-    pub fn is_unsettled(&self) -> bool {
-        self.items.values().any(|item| item.times_told == 0 || item.gone_since.is_some())
-            || self.deferred.iter().any(|(_, account)| account.is_unsettled())
+    pub fn has_pending_message(&self) -> bool {
+        self.items.values().any(|item| item.times_sent == 0 || item.gone_since.is_some())
+            || self.deferred.iter().any(|(_, state)| state.has_pending_message())
     }
 
-    /// Forgets, with no notice, what the channel no longer asks for.
-    pub fn keep_only(&mut self, is_wanted: impl Fn(&Alert) -> bool) {
+    /// Drops the alerts that the channel no longer subscribes to, without sending a recovery.
+    pub fn retain(&mut self, is_wanted: impl Fn(&Alert) -> bool) {
         self.items.retain(|_, item| is_wanted(&item.alert));
-        for (_, account) in &mut self.deferred {
-            account.items.retain(|_, item| is_wanted(&item.alert));
+        for (_, state) in &mut self.deferred {
+            state.items.retain(|_, item| is_wanted(&item.alert));
         }
     }
 
-    /// Takes all that holds now.
+    /// Updates the state from all current alerts. A tracked alert that is missing counts as gone.
     pub fn observe(&mut self, alerts: Vec<Alert>, now: Timestamp) {
         if self.items.is_empty() {
-            self.deferred.retain(|(_, account)| !account.is_empty());
+            self.deferred.retain(|(_, state)| !state.is_empty());
         }
-        self.deferred.iter_mut().for_each(|(_, account)| account.observe(alerts.clone(), now));
-        self.quiet_until = self.quiet_until.min(time::after(now, MAX_RETRY));
+        for (_, state) in &mut self.deferred {
+            state.observe(alerts.clone(), now);
+        }
+        self.quiet_until = self.quiet_until.min(time::after(now, MAX_RETRY_DELAY));
         for item in self.items.values_mut() {
             item.gone_since.get_or_insert(now);
             item.clamp_times(now);
@@ -182,25 +158,27 @@ impl Account {
         for alert in alerts {
             if self.items.len() < MAX_ITEMS || self.has(&alert) {
                 let new = || Item::new(alert.clone(), now);
-                self.items.entry(alert.key()).or_insert_with(new).see(alert, now);
+                self.items.entry(alert.key()).or_insert_with(new).observe(alert, now);
             }
         }
         self.items.retain(|_, item| {
-            item.gone_for(now) < if item.is_real { STALE_AFTER } else { SETTLES_IN }
+            item.gone_for(now) < if item.is_confirmed { STALE_AFTER } else { SETTLE_TIME }
         });
     }
 
-    /// The message that is due, if any. The caller sends it, and reports to [`Self::sent`].
-    pub fn take(&mut self, now: Timestamp) -> Option<Message> {
+    /// Returns the message that is due, if any. The caller must send it and then call
+    /// [`Self::record_delivery`].
+    pub fn take_due(&mut self, now: Timestamp) -> Option<Message> {
         let others = self.deferred.iter().flat_map(|(group, _)| group.clone()).collect();
-        self.take_for(Recipients::AllBut(others), now).or_else(|| {
+        self.take_due_for(Recipients::AllBut(others), now).or_else(|| {
             let mut groups = self.deferred.iter_mut();
-            groups.find_map(|(group, it)| it.take_for(Recipients::Only(group.clone()), now))
+            groups
+                .find_map(|(group, state)| state.take_due_for(Recipients::Only(group.clone()), now))
         })
     }
 
-    fn take_for(&mut self, recipients: Recipients, now: Timestamp) -> Option<Message> {
-        let those = |is_due: &dyn Fn(&Item) -> bool, is_recovery| {
+    fn take_due_for(&mut self, recipients: Recipients, now: Timestamp) -> Option<Message> {
+        let message_of = |is_due: &dyn Fn(&Item) -> bool, is_recovery| {
             let due = self.items.values().filter(|item| is_due(item));
             let mut alerts: Vec<_> = due.map(|item| item.alert.clone()).collect();
             alerts.sort_by_key(|alert| alert.kind);
@@ -210,54 +188,64 @@ impl Account {
                 recipients: recipients.clone(),
             })
         };
-        let message = those(&|item| item.due_at().is_some_and(|due| due <= now), false)
-            .or_else(|| those(&|it| it.news.is_none() && it.gone_for(now) >= SETTLES_IN, true))?;
+        let message = message_of(&|item| item.due_at().is_some_and(|due| due <= now), false)
+            .or_else(|| {
+                message_of(&|item| item.unsent.is_none() && item.gone_for(now) >= SETTLE_TIME, true)
+            })?;
         self.quiet_until = time::after(now, SEND_LEASE);
         Some(message)
     }
 
-    pub fn sent(&mut self, message: &Message, delivery: &Delivery, now: Timestamp) {
+    pub fn record_delivery(&mut self, message: &Message, delivery: &Delivery, now: Timestamp) {
         let missed = match delivery {
             Delivery::Sent { deferred, .. } => deferred.as_slice(),
             _ => &[],
         };
-        let account = match &message.recipients {
+        let state = match &message.recipients {
             Recipients::AllBut(_) => &mut *self,
             Recipients::Only(group) => {
-                let found = self.deferred.iter_mut().find(|(it, _)| it == group);
-                let Some((group, account)) = found else { return };
+                let found = self.deferred.iter_mut().find(|(addresses, _)| addresses == group);
+                let Some((group, state)) = found else { return };
                 group.retain(|address| !missed.contains(address));
-                account
+                state
             }
         };
-        let behind = (!missed.is_empty()).then(|| Self { deferred: Vec::new(), ..account.clone() });
-        account.record(message, delivery, now);
-        if let Some(mut behind) = behind {
-            behind.record(message, &Delivery::Failed, now);
-            self.deferred.push((missed.to_vec(), behind));
+        let missed_state =
+            (!missed.is_empty()).then(|| Self { deferred: Vec::new(), ..state.clone() });
+        state.record(message, delivery, now);
+        if let Some(mut missed_state) = missed_state {
+            missed_state.record(message, &Delivery::Failed, now);
+            self.deferred.push((missed.to_vec(), missed_state));
         }
     }
 
     fn record(&mut self, message: &Message, delivery: &Delivery, now: Timestamp) {
-        let (pause, failed_sends, told) = match delivery {
-            Delivery::Sent { alerts, .. } => (BETWEEN_MESSAGES, 0, *alerts),
-            Delivery::Failed => {
-                let pause = doubled(FIRST_RETRY, self.failed_sends, MAX_RETRY);
-                (pause, self.failed_sends.saturating_add(1), 0)
+        let mut sent_alerts = 0;
+        let delay = match delivery {
+            Delivery::Sent { alerts, .. } => {
+                sent_alerts = *alerts;
+                self.failed_sends = 0;
+                MESSAGE_INTERVAL
             }
-            // The rate limit is asked again, since the channel may be given another receiver.
-            Delivery::Postponed(wait) => (MAX_RETRY.min(*wait), self.failed_sends, 0),
+            Delivery::Failed => {
+                let delay = doubled(MIN_RETRY_DELAY, self.failed_sends, MAX_RETRY_DELAY);
+                self.failed_sends = self.failed_sends.saturating_add(1);
+                delay
+            }
+            // Check the rate limit again soon, since the channel may get another receiver.
+            Delivery::Postponed(wait) => MAX_RETRY_DELAY.min(*wait),
         };
-        (self.quiet_until, self.failed_sends) = (time::after(now, pause), failed_sends);
-        for alert in message.alerts.iter().take(told) {
+        self.quiet_until = time::after(now, delay);
+        for alert in message.alerts.iter().take(sent_alerts) {
             let Some(item) = self.items.get_mut(&alert.key()) else { continue };
             if !message.is_recovery {
-                item.news.take_if(|_| !item.alert.outgrows(alert));
-                (item.times_told, item.told_at) = (item.times_told + 1, now);
-            } else if item.news.is_some() {
-                item.times_told = 0;
+                item.unsent.take_if(|_| !item.alert.has_grown_since(alert));
+                item.times_sent += 1;
+                item.sent_at = now;
+            } else if item.unsent.is_some() {
+                item.times_sent = 0;
             } else {
-                // If it has come back meanwhile, the next look finds it anew.
+                // If the issue has come back meanwhile, the next check adds it again.
                 self.items.remove(&alert.key());
             }
         }

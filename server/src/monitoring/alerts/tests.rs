@@ -1,10 +1,11 @@
+//! Tests of the requests to chat services, and of how their responses are read.
+
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde_json::Value;
 use taskbell_core::admin::issue::Kind;
 use taskbell_core::say;
 
-use super::state::Message;
 use super::*;
 use crate::config::{Hook, Service};
 use crate::language::Language;
@@ -18,37 +19,37 @@ const CHATS: [(Service, &str, usize); 4] = [
     (Service::Feishu, "/content/text", 4000),
 ];
 
-/// Of `count` alerts, each with `text` as its error and its task's id.
-fn letter(text: &str, count: usize) -> Letter {
+/// A message of `count` alerts, each with `text` as both its error and its task's id.
+fn rendered(text: &str, count: usize) -> Letter {
     let issue = Issue { tasks: vec![text.into()], ..Issue::new(Kind::Failed, "", say!("")) };
     let alerts = vec![Alert::new(Some("shop"), &issue, text.into()); count];
     let message = Message { is_recovery: false, alerts, recipients: Recipients::ALL };
     Letter::of(&message, Language::English, Some("https://bell"))
 }
 
-fn request(service: Service, letter: &Letter) -> (String, Value) {
-    let (url, secret) = (URL.into(), Some("SECtest".into()));
-    let hook = Hook { service, url, secret, headers: Default::default() };
+fn request(service: Service, rendered: &Letter) -> (String, Value) {
+    let secret = Some("SECtest".into());
+    let hook = Hook { service, url: URL.into(), secret, headers: Default::default() };
     let now = Timestamp::from_second(1_700_000_000).unwrap();
     let (url, body) =
-        hook::request(&hook, &hook::text(service, letter).0, Some(letter), now).unwrap();
+        hook::request(&hook, &hook::text(service, rendered).text, Some(rendered), now).unwrap();
     (url.into(), body)
 }
 
 #[test]
 fn dingtalk_and_feishu_each_get_their_own_signature() {
     let sign = "timestamp=1700000000000&sign=aZLLrriXgn05YbwaGR7knYsLeJADjr9NwLaNNKpxh4g%3D";
-    assert_eq!(request(Service::DingTalk, &letter("a", 1)).0, format!("{URL}&{sign}"));
-    let (url, body) = request(Service::Feishu, &letter("a", 1));
+    assert_eq!(request(Service::DingTalk, &rendered("a", 1)).0, format!("{URL}&{sign}"));
+    let (url, body) = request(Service::Feishu, &rendered("a", 1));
     assert_eq!((url.as_str(), &body["timestamp"]), (URL, &"1700000000".into()));
     assert_eq!(body["sign"], "G7XpBpG8NgG02fJOAhX6FRAObIljmFoxVReo8I62pEk=");
 }
 
 #[test]
 fn a_tasks_text_mentions_nobody_and_links_nowhere() {
-    let letter = letter("<!channel> @all <at user_id=\"all\"></at>\n- fake <@u1> [a](b)", 1);
+    let rendered = rendered("<!channel> @all <at user_id=\"all\"></at>\n- fake <@u1> [a](b)", 1);
     for (service, path, _) in CHATS {
-        let body = request(service, &letter).1;
+        let body = request(service, &rendered).1;
         let text = body.pointer(path).unwrap().as_str().unwrap();
         assert!(!text.contains(['<', '>', '@']) && text.lines().count() == 4, "{text}");
         assert!(body["mrkdwn"] == false || !text.contains("]("), "{text}");
@@ -59,19 +60,19 @@ fn a_tasks_text_mentions_nobody_and_links_nowhere() {
 #[test]
 fn a_long_message_is_cut_to_fit_and_says_what_is_missing() {
     for filler in ["错", "😀", "<", "\""] {
-        for (service, path, most) in CHATS {
-            let body = request(service, &letter(&filler.repeat(600), 200)).1;
+        for (service, path, max_bytes) in CHATS {
+            let body = request(service, &rendered(&filler.repeat(600), 200)).1;
             let text = body.pointer(path).unwrap().as_str().unwrap();
             let shown = text.matches("\n- ").count();
             assert!(shown > 0 && text.ends_with(&format!("\nand {} more", 200 - shown)), "{text}");
-            assert!(text.len() <= most && body.to_string().len() < 20_000);
+            assert!(text.len() <= max_bytes && body.to_string().len() < 20_000);
         }
     }
 }
 
-fn judged(service: Service, status: u16, answer: &str) -> service::Reply {
+fn parsed(service: Service, status: u16, answer: &str) -> service::Reply {
     let secrets = Secrets::of_hook(&URL.parse().unwrap(), &Default::default());
-    service.judge(StatusCode::from_u16(status).unwrap(), answer, &secrets)
+    service.parse_reply(StatusCode::from_u16(status).unwrap(), answer, &secrets)
 }
 
 #[test]
@@ -89,13 +90,16 @@ fn an_error_in_a_200_is_an_error_and_repeats_no_secret() {
         (Feishu, 200, r#"{"StatusCode":0}"#, Ok("200 OK, code 0")),
         (Feishu, 200, r#"{"code":19021,"msg":"bad sign"}"#, Err("200 OK, code 19021: bad sign")),
     ] {
-        let expected = expected.map(str::to_owned).map_err(|said| format!("answered {said}"));
-        assert_eq!(judged(service, status, answer).said.map_err(|it| it.to_string()), expected);
+        let expected = expected.map(str::to_owned).map_err(|summary| format!("answered {summary}"));
+        assert_eq!(
+            parsed(service, status, answer).summary.map_err(|error| error.to_string()),
+            expected
+        );
     }
 }
 
 #[test]
-fn a_bot_that_is_over_its_limit_is_left_alone_for_a_minute() {
+fn a_rate_limit_error_pauses_the_bot_for_a_minute() {
     for (service, answer, seconds) in [
         (Service::DingTalk, r#"{"errcode":410100}"#, Some(60)),
         (Service::DingTalk, r#"{"errcode":"130101"}"#, Some(60)),
@@ -103,15 +107,20 @@ fn a_bot_that_is_over_its_limit_is_left_alone_for_a_minute() {
         (Service::WeCom, r#"{"errcode":45009}"#, Some(60)),
         (Service::Feishu, r#"{"code":11232}"#, Some(60)),
     ] {
-        assert_eq!(judged(service, 200, answer).retry_after.map(|it| it.as_secs()), seconds);
+        assert_eq!(parsed(service, 200, answer).retry_after.map(|delay| delay.as_secs()), seconds);
     }
 }
 
 #[test]
-fn a_bot_is_known_by_its_token() {
+fn a_bot_is_identified_by_its_token() {
     let receiver = |url: &str| {
-        let (service, url) = (Service::DingTalk, url.into());
-        Hook { service, url, secret: None, headers: Default::default() }.receiver()
+        Hook {
+            service: Service::DingTalk,
+            url: url.into(),
+            secret: None,
+            headers: Default::default(),
+        }
+        .receiver()
     };
     assert_eq!(receiver(URL), receiver("https://CHAT.example:443/send/?a=1&access_token=hunter2"));
     assert_ne!(receiver(URL), receiver("https://chat.example/send?access_token=another"));

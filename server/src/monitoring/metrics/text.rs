@@ -1,4 +1,4 @@
-//! The server's figures as metric families.
+//! Encodes the server's stats as Prometheus metric families.
 
 use std::fmt;
 
@@ -10,92 +10,113 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::stats::{Figures, Sample, Waiting};
+use crate::monitoring::stats::{AppStats, Sample, Waiting};
 
-pub(super) struct Reading {
+pub(super) struct AppSnapshot {
     pub app: String,
     pub is_working: bool,
-    pub figures: Figures,
+    pub stats: AppStats,
 }
 
-pub(super) fn of(apps: Vec<Reading>, is_broker_up: Option<bool>) -> String {
+pub(super) fn render(apps: Vec<AppSnapshot>, is_broker_up: Option<bool>) -> String {
     let mut registry = Registry::with_prefix("taskbell");
     let version = [("version", env!("CARGO_PKG_VERSION"))];
     registry.register("build", "The release", prometheus_client::metrics::info::Info::new(version));
     if let Some(is_up) = is_broker_up {
         registry.register("broker_up", "Whether the broker can be used", gauge(is_up.into()));
     }
-    registry.register_collector(Box::new(Readings(apps)));
+    registry.register_collector(Box::new(AppCollector(apps)));
     let mut text = String::new();
-    encode(&mut text, &registry).expect("a string takes any text");
+    encode(&mut text, &registry).expect("writing to a String cannot fail");
     text
 }
 
-pub(super) struct Readings(Vec<Reading>);
+pub(super) struct AppCollector(Vec<AppSnapshot>);
 
-/// A series of one app, and its other label if it has one.
+/// One series of an app: its label besides `app`, if it has one, and its value.
 type Series<'a, M> = (Option<(&'static str, &'a str)>, M);
 
-impl Collector for Readings {
+impl Collector for AppCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let to = &mut encoder;
-        self.family(to, "database_up", "Whether the app's database answers.", |app| {
+        let encoder = &mut encoder;
+        self.family(encoder, "database_up", "Whether the app's database answers.", |app| {
             vec![(None, gauge(app.is_working.into()))]
         })?;
-        self.family(to, "rounds_opened", "Rounds that this server opened.", |app| {
-            let types = app.figures.rounds_opened.iter();
+        self.family(encoder, "rounds_opened", "Rounds that this server opened.", |app| {
+            let types = app.stats.rounds_opened.iter();
             types
                 .map(|(name, rounds)| (Some(("type", &**name)), ConstCounter::new(*rounds)))
                 .collect()
         })?;
-        self.family(to, "round_lateness_seconds", "From a planned time to the opening.", |app| {
-            vec![(None, app.figures.lateness.clone())]
-        })?;
-        self.counter(to, "expired_leases", "Attempts whose worker fell silent.", |it| {
-            it.expired_leases
+        self.family(
+            encoder,
+            "round_lateness_seconds",
+            "From a planned time to the opening.",
+            |app| vec![(None, app.stats.lateness.clone())],
+        )?;
+        self.counter(encoder, "expired_leases", "Attempts whose lease expired.", |stats| {
+            stats.expired_leases
         })?;
         self.counter(
-            to,
+            encoder,
             "failed_runs",
-            "Runs that failed for good with their worker gone.",
-            |it| it.failed_runs,
+            "Runs that failed permanently when their lease expired.",
+            |stats| stats.failed_runs,
         )?;
-        self.counter(to, "invalid_tasks", "Rows that were found invalid.", |it| it.invalid_tasks)?;
-        self.counter(to, "skips", "Times that slots or a shard were left out.", |it| it.skips)?;
+        self.counter(encoder, "invalid_tasks", "Rows that were found invalid.", |stats| {
+            stats.invalid_tasks
+        })?;
+        self.counter(
+            encoder,
+            "skips",
+            "Times that fire times or a shard were skipped.",
+            |stats| stats.skips,
+        )?;
 
-        self.history(to)?;
+        self.history(encoder)?;
 
-        self.sampled(to, "live_workers", "Workers that are alive.", |it| it.workers)?;
-        self.sampled(to, "live_slots", "The slots of those workers.", |it| it.slots)?;
-        self.family(to, "runs", "The runs of open rounds.", |app| {
-            let runs = app.figures.sample.iter().flat_map(|sample| &sample.runs);
+        self.sampled(encoder, "live_workers", "Workers that are alive.", |sample| sample.workers)?;
+        self.sampled(encoder, "live_slots", "The slots of those workers.", |sample| sample.slots)?;
+        self.family(encoder, "runs", "The runs of open rounds.", |app| {
+            let runs = app.stats.sample.iter().flat_map(|sample| &sample.runs);
             runs.map(|(state, runs)| (Some(("state", state.as_str())), gauge(*runs))).collect()
         })?;
-        self.waiting(to, "queued_runs", "Runs that wait for a slot.", |it| it.queued as f64)?;
-        self.waiting(to, "unserved_runs", "Queued runs that no worker would take.", |it| {
-            it.unserved as f64
+        self.waiting(encoder, "queued_runs", "Runs that wait for a slot.", |stats| {
+            stats.queued as f64
         })?;
-        self.waiting(to, "oldest_queued_seconds", "How long the first has been queued.", |it| {
-            it.oldest_queued.as_secs_f64()
-        })?;
-        self.waiting(to, "overdue_seconds", "How long a due task has waited for its round.", |it| {
-            it.overdue.as_secs_f64()
-        })
+        self.waiting(
+            encoder,
+            "unserved_runs",
+            "Queued runs that no worker would take.",
+            |stats| stats.unserved as f64,
+        )?;
+        self.waiting(
+            encoder,
+            "oldest_queued_seconds",
+            "How long the oldest run has been queued.",
+            |stats| stats.oldest_queued.as_secs_f64(),
+        )?;
+        self.waiting(
+            encoder,
+            "overdue_seconds",
+            "How long a due task has waited for its round.",
+            |stats| stats.overdue.as_secs_f64(),
+        )
     }
 }
 
-impl Readings {
+impl AppCollector {
     pub(super) fn family<M: EncodeMetric + TypedMetric>(
         &self,
-        to: &mut DescriptorEncoder,
+        encoder: &mut DescriptorEncoder,
         name: &str,
         help: &str,
-        series: impl Fn(&Reading) -> Vec<Series<M>>,
+        series: impl Fn(&AppSnapshot) -> Vec<Series<M>>,
     ) -> fmt::Result {
-        let mut family = to.encode_descriptor(name, help, None, M::TYPE)?;
-        for reading in &self.0 {
-            for (label, metric) in series(reading) {
-                let labels: Vec<_> = [("app", &*reading.app)].into_iter().chain(label).collect();
+        let mut family = encoder.encode_descriptor(name, help, None, M::TYPE)?;
+        for snapshot in &self.0 {
+            for (label, metric) in series(snapshot) {
+                let labels: Vec<_> = [("app", &*snapshot.app)].into_iter().chain(label).collect();
                 metric.encode(family.encode_family(&labels)?)?;
             }
         }
@@ -104,36 +125,38 @@ impl Readings {
 
     fn counter(
         &self,
-        to: &mut DescriptorEncoder,
+        encoder: &mut DescriptorEncoder,
         name: &str,
         help: &str,
-        value: fn(&Figures) -> u64,
+        value: fn(&AppStats) -> u64,
     ) -> fmt::Result {
-        self.family(to, name, help, |app| vec![(None, ConstCounter::new(value(&app.figures)))])
+        self.family(encoder, name, help, |app| vec![(None, ConstCounter::new(value(&app.stats)))])
     }
 
     fn sampled(
         &self,
-        to: &mut DescriptorEncoder,
+        encoder: &mut DescriptorEncoder,
         name: &str,
         help: &str,
         value: fn(&Sample) -> usize,
     ) -> fmt::Result {
-        self.family(to, name, help, |app| {
-            app.figures.sample.iter().map(|sample| (None, gauge(value(sample)))).collect()
+        self.family(encoder, name, help, |app| {
+            app.stats.sample.iter().map(|sample| (None, gauge(value(sample)))).collect()
         })
     }
 
     fn waiting(
         &self,
-        to: &mut DescriptorEncoder,
+        encoder: &mut DescriptorEncoder,
         name: &str,
         help: &str,
         value: fn(&Waiting) -> f64,
     ) -> fmt::Result {
-        self.family(to, name, help, |Reading { figures, .. }| {
-            let types = figures.sample.iter().flat_map(|sample| &sample.waiting);
-            types.map(|(name, it)| (Some(("type", &**name)), ConstGauge::new(value(it)))).collect()
+        self.family(encoder, name, help, |AppSnapshot { stats, .. }| {
+            let types = stats.sample.iter().flat_map(|sample| &sample.waiting);
+            types
+                .map(|(name, waiting)| (Some(("type", &**name)), ConstGauge::new(value(waiting))))
+                .collect()
         })
     }
 }
@@ -142,8 +165,8 @@ fn gauge(value: usize) -> ConstGauge {
     ConstGauge::new(value as i64)
 }
 
-impl fmt::Debug for Readings {
+impl fmt::Debug for AppCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|reading| &reading.app)).finish()
+        f.debug_list().entries(self.0.iter().map(|snapshot| &snapshot.app)).finish()
     }
 }

@@ -9,14 +9,14 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config;
 use crate::web::http;
 
-/// Answers until the handle is dropped.
+/// Serves both endpoints until the returned handle is dropped.
 pub async fn serve(address: &str, metrics: Metrics) -> Result<AbortOnDropHandle<()>> {
     let address = config::address(address).map_err(|cause| anyhow!("--metrics-listen: {cause}"))?;
     let listener =
         http::bind(address).with_context(|| format!("--metrics-listen: cannot use {address}"))?;
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
-        .route("/metrics", http::shared(get(async move || super::answer(metrics.text()))));
-    let answering = http::answer(listener, routes, http::connections_for_probes());
-    Ok(AbortOnDropHandle::new(tokio::spawn(answering)))
+        .route("/metrics", http::shared(get(async move || super::response(metrics.text()))));
+    let serving = http::answer(listener, routes, http::connections_for_probes());
+    Ok(AbortOnDropHandle::new(tokio::spawn(serving)))
 }

@@ -1,4 +1,4 @@
-//! One route's consumer.
+//! The AMQP consumer of one route's queue.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,25 +11,26 @@ use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, Connection, Consumer};
 
 use super::acks::{Ack, Unacked};
-use super::channels::{Shared, SharedChannels, usable};
+use super::channels::{Shared, SharedChannels, get_or_open};
 use super::queues::declare;
 
 static NEXT_GENERATION: AtomicU64 = AtomicU64::new(0);
 
-pub struct Feed {
-    /// Never reused, whereas delivery tags start again on each channel.
+pub struct QueueConsumer {
+    /// Identifies this consumer and is never reused, whereas delivery tags restart on each channel.
     pub generation: u64,
     pub unacked: Unacked,
-    /// Why the queue could not be declared, though it can be consumed.
-    pub undeclared: Option<lapin::Error>,
-    /// Its deliveries are about to go back.
+    /// Set if the queue could not be declared but can still be consumed.
+    pub declare_error: Option<lapin::Error>,
+    /// The consumer is being cancelled, and its deliveries will be requeued.
     pub is_cancelled: bool,
     channel: Channel,
     tag: ShortString,
     shared: Option<Shared>,
 }
 
-impl Feed {
+impl QueueConsumer {
+    /// Declares the queue and starts consuming it, on `shared` or else on a channel of its own.
     pub async fn open(
         connection: &Connection,
         shared: Option<Shared>,
@@ -42,37 +43,42 @@ impl Feed {
         };
         let mut own = SharedChannels::default();
         let channels = locked.as_deref_mut().unwrap_or(&mut own);
-        let declaring = usable(&mut channels.declaring, connection).await?;
-        let undeclared = declare(&declaring, queue).await.err();
-        channels.declaring.take_if(|_| undeclared.is_some());
+        let declaring = get_or_open(&mut channels.declaring, connection).await?;
+        let declare_error = declare(&declaring, queue).await.err();
+        if declare_error.is_some() {
+            // The refusal has closed the channel.
+            channels.declaring = None;
+        }
         if shared.is_none() {
             channels.consuming = channels.declaring.take();
         }
-        let channel = usable(&mut channels.consuming, connection).await?;
-        // To RabbitMQ, 0 means no limit. The limit is that of the consumer which comes next.
+        let channel = get_or_open(&mut channels.consuming, connection).await?;
+        // The prefetch applies to the next consumer on the channel. To RabbitMQ, 0 means no limit.
         channel.basic_qos(prefetch.max(1), BasicQosOptions::default()).await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        let deliveries =
-            match channel.basic_consume(queue.into(), "".into(), options, arguments).await {
-                Ok(deliveries) => deliveries,
-                Err(error) => {
-                    channels.consuming = None;
-                    return Err(undeclared.unwrap_or(error));
-                }
-            };
-        let feed = Self {
+        let options = BasicConsumeOptions::default();
+        let deliveries = match channel
+            .basic_consume(queue.into(), "".into(), options, FieldTable::default())
+            .await
+        {
+            Ok(deliveries) => deliveries,
+            Err(error) => {
+                channels.consuming = None;
+                return Err(declare_error.unwrap_or(error));
+            }
+        };
+        let consumer = Self {
             generation: NEXT_GENERATION.fetch_add(1, Ordering::Relaxed),
             unacked: Unacked::default(),
-            undeclared,
+            declare_error,
             is_cancelled: false,
             channel,
             tag: deliveries.tag(),
             shared,
         };
-        Ok((feed, deliveries))
+        Ok((consumer, deliveries))
     }
 
-    /// A failure ends the stream of deliveries too, and is handled there.
+    /// Errors are ignored here. A failure also ends the stream of deliveries, and is handled there.
     pub async fn send_acks(&mut self) {
         let acks = match self.shared {
             Some(_) => self.unacked.take_single_acks(),
@@ -82,10 +88,12 @@ impl Feed {
         let _ = try_join_all(acks.into_iter().map(ack)).await;
     }
 
-    /// Ends the stream of deliveries, after those that are on their way.
+    /// Ends the stream of deliveries, after those that are in flight.
     pub fn cancel(&mut self) -> impl Future<Output = ()> + use<> {
         self.is_cancelled = true;
-        let (channel, tag, shared) = (self.channel.clone(), self.tag.clone(), self.shared.clone());
+        let channel = self.channel.clone();
+        let tag = self.tag.clone();
+        let shared = self.shared.clone();
         async move {
             let _locked = match &shared {
                 Some(shared) => Some(shared.lock().await),
@@ -99,12 +107,13 @@ impl Feed {
         self.shared.is_some()
     }
 
-    /// Hands back what is not acknowledged. On a shared channel, its deliveries must have ended.
+    /// Requeues the unacknowledged deliveries. On a shared channel, call this only after the stream
+    /// of deliveries has ended.
     pub async fn close(mut self) {
         self.send_acks().await;
         if self.is_shared() {
             let options = BasicNackOptions { multiple: false, requeue: true };
-            let nacks = self.unacked.held().map(|tag| self.channel.basic_nack(tag, options));
+            let nacks = self.unacked.tags().map(|tag| self.channel.basic_nack(tag, options));
             let _ = try_join_all(nacks).await;
         } else {
             let _ = self.channel.close(REPLY_SUCCESS, "".into()).await;

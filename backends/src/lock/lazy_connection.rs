@@ -1,4 +1,5 @@
-//! One connection, made when it is needed. Callers that come meanwhile share the attempt.
+//! A connection that is opened on first use and reopened after a failure. Concurrent callers share
+//! one attempt.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -7,14 +8,14 @@ use futures_util::future::{BoxFuture, Shared};
 
 type Attempt<C, E> = Shared<BoxFuture<'static, Result<C, E>>>;
 
-pub struct Link<C, E>(Mutex<Option<Attempt<C, E>>>);
+pub struct LazyConnection<C, E>(Mutex<Option<Attempt<C, E>>>);
 
-impl<C: Clone, E: Clone> Link<C, E> {
+impl<C: Clone, E: Clone> LazyConnection<C, E> {
     pub fn new() -> Self {
         Self(Mutex::new(None))
     }
 
-    /// The last connection if it is `usable`, else a new one.
+    /// Returns the last connection if it is `usable`, and otherwise connects again.
     pub fn get<F>(&self, usable: impl Fn(&C) -> bool, connect: impl FnOnce() -> F) -> Attempt<C, E>
     where
         F: Future<Output = Result<C, E>> + Send + 'static,

@@ -1,31 +1,40 @@
-//! A message as people read it.
+//! Renders a message as text for people to read.
 
 use taskbell_core::limits::truncate;
 use taskbell_core::say;
 
-use super::state::{Alert, Message};
+use super::alert::Alert;
+use super::delivery::Message;
 use crate::language::Language;
 use crate::web::paths::task_url;
 
-const TEXT_CHARS: usize = 500;
-const ID_CHARS: usize = 80;
-/// For the line that says how many were left out.
+const MAX_TEXT_CHARS: usize = 500;
+const MAX_ID_CHARS: usize = 80;
+/// Space kept for the line that says how many alerts were left out.
 const RESERVED_BYTES: usize = 60;
 
-pub struct Letter {
+/// The text of a message, cut to fit a receiver's size limit.
+pub(super) struct Body {
+    pub text: String,
+    /// How many alerts fit. At least one does, if the message has any.
+    pub alerts: usize,
+}
+
+/// A message with its title and links, in a channel's language.
+pub struct Letter { // RENAME: RenderedMessage
     /// `firing`, `resolved` or `test`.
     pub status: &'static str,
-    /// If it is about just one.
+    /// Set if the message is about exactly one app.
     pub app: Option<String>,
-    /// Holds no task's text, so that it is safe in a header.
+    /// Contains no text from a task, so it is safe in a mail header.
     pub title: String,
-    /// Each with its link.
+    /// Each alert, with its link to the console.
     pub alerts: Vec<(Alert, Option<String>)>,
     language: Language,
 }
 
 impl Letter {
-    pub fn of(message: &Message, language: Language, public_url: Option<&str>) -> Self {
+    pub(super) fn of(message: &Message, language: Language, public_url: Option<&str>) -> Self {
         let Message { is_recovery, alerts, .. } = message;
         let mut apps = alerts.iter().filter_map(|alert| alert.app.clone());
         let app = apps.next().filter(|first| apps.all(|app| app == *first));
@@ -51,32 +60,35 @@ impl Letter {
         Self { status: "test", app: None, title, alerts: Vec::new(), language }
     }
 
-    /// At most `most_bytes`, of lines that `escape` has made plain text for the reader's app.
-    /// Gives how many of the alerts it holds too, which is at least one if there is any.
-    pub fn text(&self, most_bytes: usize, escape: fn(&str) -> String) -> (String, usize) {
+    /// Returns at most `max_bytes` of text. `escape` makes a line plain text for the receiver.
+    pub(super) fn text(&self, max_bytes: usize, escape: fn(&str) -> String) -> Body {
         let mut text = self.title.clone();
         let mut add = |line: String| {
-            let fits = text.len() + 1 + line.len() + RESERVED_BYTES <= most_bytes;
+            let fits = text.len() + 1 + line.len() + RESERVED_BYTES <= max_bytes;
             if fits {
                 text.extend(["\n", &line]);
             }
             fits
         };
         for (shown, (alert, link)) in self.alerts.iter().enumerate() {
-            let mut said = tidy(&alert.text, TEXT_CHARS);
+            let mut summary = single_line(&alert.text, MAX_TEXT_CHARS);
             if self.status == "resolved" {
-                said = self.language.say(&say!("no longer: {text}", text = said));
+                summary = self.language.say(&say!("no longer: {text}", text = summary));
             }
-            let mut line = format!("- {}", escape(&said));
+            let mut line = format!("- {}", escape(&summary));
             if shown == 0 {
-                line.truncate(line.floor_char_boundary(most_bytes / 2));
+                line.truncate(line.floor_char_boundary(max_bytes / 2));
             }
             if !add(line) {
                 let more = say!("and {count} more", count = self.alerts.len() - shown);
-                return (format!("{text}\n{}", self.language.say(&more)), shown);
+                return Body {
+                    text: format!("{text}\n{}", self.language.say(&more)),
+                    alerts: shown,
+                };
             }
             if !alert.tasks.is_empty() {
-                let ids: Vec<_> = alert.tasks.iter().map(|id| tidy(id, ID_CHARS)).collect();
+                let ids: Vec<_> =
+                    alert.tasks.iter().map(|id| single_line(id, MAX_ID_CHARS)).collect();
                 let ids = self.language.say(&say!("tasks: {ids}", ids = ids.join(", ")));
                 add(format!("  {}", escape(&ids)));
             }
@@ -84,15 +96,15 @@ impl Letter {
                 add(format!("  {link}"));
             }
         }
-        (text, self.alerts.len())
+        Body { text, alerts: self.alerts.len() }
     }
 }
 
-/// One line, so that a task's text cannot pass for another alert.
-fn tidy(text: &str, chars: usize) -> String {
+/// Truncates `text` and puts it on one line, so that a task's text cannot look like another alert.
+fn single_line(text: &str, chars: usize) -> String {
     let start = truncate(text, chars);
     let words =
-        start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|it| !it.is_empty());
+        start.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ") + if start.len() < text.len() { "…" } else { "" }
 }
 

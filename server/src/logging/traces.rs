@@ -1,4 +1,4 @@
-//! Sending spans by OTLP over HTTP, if the `OTEL_…` variables ask for it.
+//! Exports spans by OTLP over HTTP, if the `OTEL_…` variables enable that.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,12 +14,12 @@ use url::Url;
 
 const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Sends the last spans when it is dropped.
+/// The exporter of spans. Dropping it sends the remaining ones.
 pub struct Traces(SdkTracerProvider);
 
 impl Traces {
     pub fn start() -> Result<Option<Self>> {
-        if !is_wanted(|name| std::env::var(name).ok())? {
+        if !is_enabled(|name| std::env::var(name).ok())? {
             return Ok(None);
         }
         let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
@@ -39,7 +39,7 @@ impl Drop for Traces {
     }
 }
 
-fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool> {
+fn is_enabled(variable: impl Fn(&str) -> Option<String>) -> Result<bool> {
     let read = |name: &str| {
         let value = variable(name)?.trim().to_lowercase();
         (!value.is_empty()).then(|| (name.to_owned(), value))
@@ -63,7 +63,7 @@ fn is_wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool> {
         bail!("{name}: only http/protobuf is supported, which collectors take on port 4318");
     }
     let is_http = |url: &str| Url::parse(url).is_ok_and(|url| url.scheme().starts_with("http"));
-    // The library's message would quote it, with any password.
+    // Check this here, because the exporter's own error would quote the URL and any password in it.
     let is_uri = |url: &str| url.parse::<axum::http::Uri>().is_ok();
     if let Some((name, _)) = otlp("ENDPOINT").filter(|(_, url)| !is_http(url) || !is_uri(url)) {
         bail!("{name}: expected a URL such as http://collector:4318");
@@ -114,29 +114,30 @@ mod tests {
 
     const ENDPOINT: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://collector:4318");
 
-    fn wanted(pairs: &[(&str, &str)]) -> Result<bool, String> {
-        let find = |name: &str| pairs.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        is_wanted(find).map_err(|error| error.to_string())
+    fn enabled(pairs: &[(&str, &str)]) -> Result<bool, String> {
+        let find =
+            |name: &str| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+        is_enabled(find).map_err(|error| error.to_string())
     }
 
     #[test]
-    fn nothing_is_sent_unless_it_is_asked_for() {
-        assert_eq!(wanted(&[("OTEL_SERVICE_NAME", "shop"), (ENDPOINT.0, " ")]), Ok(false));
-        assert_eq!(wanted(&[ENDPOINT, ("OTEL_SDK_DISABLED", "TRUE")]), Ok(false));
-        assert_eq!(wanted(&[ENDPOINT, ("OTEL_TRACES_EXPORTER", "none")]), Ok(false));
-        assert_eq!(wanted(&[ENDPOINT]), Ok(true));
-        assert_eq!(wanted(&[("OTEL_TRACES_EXPORTER", "console, otlp")]), Ok(true));
+    fn export_is_off_unless_a_variable_enables_it() {
+        assert_eq!(enabled(&[("OTEL_SERVICE_NAME", "shop"), (ENDPOINT.0, " ")]), Ok(false));
+        assert_eq!(enabled(&[ENDPOINT, ("OTEL_SDK_DISABLED", "TRUE")]), Ok(false));
+        assert_eq!(enabled(&[ENDPOINT, ("OTEL_TRACES_EXPORTER", "none")]), Ok(false));
+        assert_eq!(enabled(&[ENDPOINT]), Ok(true));
+        assert_eq!(enabled(&[("OTEL_TRACES_EXPORTER", "console, otlp")]), Ok(true));
     }
 
     #[test]
-    fn what_cannot_work_is_named() {
+    fn an_error_names_the_unsupported_variable() {
         for variable in [
             ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
             ("OTEL_TRACES_EXPORTER", "zipkin"),
             ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "collector:4318"),
             ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://u:hunter2 @collector"),
         ] {
-            let error = wanted(&[ENDPOINT, variable]).unwrap_err();
+            let error = enabled(&[ENDPOINT, variable]).unwrap_err();
             assert!(error.starts_with(variable.0) && !error.contains("hunter2"), "{error}");
         }
     }

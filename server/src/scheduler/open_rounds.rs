@@ -1,0 +1,266 @@
+//! The loop that opens rounds and queues retries when they are due.
+//!
+//! Due tasks are handled in groups that share a route and a priority.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use taskbell_backends::backoff::{Backoff, should_log};
+use taskbell_backends::store::{DueGroup, DueWork, QueueRoom, Store, StoreError};
+use taskbell_core::run::route::Route;
+use taskbell_core::time;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::app::App;
+
+const MIN_DELAY: Duration = Duration::from_millis(10);
+const MAX_STUCK_DELAY: Duration = Duration::from_millis(500);
+/// A group whose first task stays due for this long is logged as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_secs(5);
+/// How often the groups whose first task stays due are searched for rows that replaced others.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_GROUPS_PER_SEARCH: usize = 16;
+
+/// A group's route, priority and first due time. It stays the same until the first task is opened.
+type GroupHead = (Route, u8, Option<Timestamp>);
+
+/// The result of one poll.
+enum Found {
+    /// Something was opened or queued.
+    Work,
+    /// Tasks are due, but their queue is full, their rows are locked, or they are on hold.
+    Stuck,
+    Nothing,
+}
+
+/// The groups that are due before the next poll. The room in their queues is worked out ahead, so
+/// that they can be opened on time with no query first.
+struct Upcoming {
+    due_at: Instant,
+    groups: Vec<(DueGroup, usize)>,
+}
+
+#[derive(Default)]
+struct OpenCounts {
+    changed_rows: usize,
+    groups_on_hold: usize,
+}
+
+pub(super) struct Opener<'a> {
+    app: &'a App,
+    store: &'a Store,
+    /// The groups that could not be opened, and since when.
+    blocked: HashMap<GroupHead, Instant>,
+    /// The groups that were due at the last search for replaced rows.
+    due_at_last_search: HashSet<GroupHead>,
+    last_search: Instant,
+    upcoming: Option<Upcoming>,
+    room: QueueRoom,
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(app: &'a App, store: &'a Store) -> Self {
+        Self {
+            app,
+            store,
+            blocked: HashMap::new(),
+            due_at_last_search: HashSet::new(),
+            last_search: Instant::now(),
+            upcoming: None,
+            room: QueueRoom::default(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut backoff = Backoff::new(&self.app.name, "open due rounds");
+        let mut writes = self.store.writes();
+        let poll_interval = self.app.server.poll_interval;
+        let gets_wake_ups = self.app.broker.is_some() || writes.are_reported();
+        let mut idle_delay = MIN_DELAY;
+        loop {
+            self.app.wake_timer.clear();
+            let found = self.poll().await;
+            self.app.status.record_health(&found);
+            let delay = match backoff.check(found) {
+                Ok(Found::Work) => {
+                    idle_delay = MIN_DELAY;
+                    continue;
+                }
+                Ok(Found::Stuck) => idle_delay.min(MAX_STUCK_DELAY),
+                Ok(Found::Nothing) if gets_wake_ups => poll_interval,
+                // No wake-up will come, and a run that was just opened may end soon and make
+                // something else due.
+                Ok(Found::Nothing) => idle_delay,
+                Err(delay) => {
+                    sleep(delay).await;
+                    continue;
+                }
+            };
+            idle_delay = (idle_delay * 2).min(poll_interval);
+            tokio::select! {
+                () = sleep(delay.min(poll_interval)) => {}
+                () = self.app.wake_timer.wait() => {}
+                () = writes.next() => {}
+            }
+        }
+    }
+
+    /// Opens and queues what is due, and sets the timer for the next due time.
+    async fn poll(&mut self) -> Result<Found, StoreError> {
+        let app = self.app;
+        if let Some(upcoming) = self.upcoming.take()
+            && upcoming.due_at <= Instant::now()
+        {
+            app.status.activity.record();
+            self.open(&upcoming.groups).await?;
+        }
+        // Measure from before the query, so that its latency does not delay the wake-up.
+        let queried_at = Instant::now();
+        let due_work = self.store.runs().due_work().await?;
+        let wake_at =
+            |time| app.wake_timer.wake_after(queried_at, time::between(due_work.now, time));
+        let retry_due = due_work.next_retry.is_some_and(|time| time <= due_work.now);
+        if !retry_due && let Some(time) = due_work.next_retry {
+            wake_at(time);
+        }
+        if let Some(time) = due_work.next_round() {
+            wake_at(time);
+        }
+        if due_work.has_runs {
+            app.status.activity.record();
+        }
+        let has_extras = due_work.has_requests || due_work.has_triggers;
+        if !retry_due && !due_work.has_deferred && due_work.due.is_empty() && !has_extras {
+            let wait = due_work.next_round().map(|time| time::between(due_work.now, time));
+            if let Some(wait) = wait.filter(|wait| *wait <= app.server.poll_interval) {
+                let groups = self.with_room(&due_work.upcoming).await?;
+                self.upcoming = Some(Upcoming { due_at: queried_at + wait, groups });
+            }
+            return Ok(Found::Nothing);
+        }
+
+        self.app.status.activity.record();
+        // Measure the room before the retries use it up, so that retries and new rounds cannot
+        // starve each other.
+        let groups = self.with_room(&due_work.due).await?;
+        // Errors from retries and extra rounds are returned later, so that the rest still runs.
+        let woken = self.wake_retries(&due_work, retry_due).await;
+        if due_work.has_requests {
+            // Link new children before a backfill of their parent can end a round. An error here is
+            // ignored, because the same groups are opened again below.
+            let untimed = groups.iter().filter(|(group, _)| !group.timed).cloned();
+            _ = self.open(&untimed.collect::<Vec<_>>()).await;
+        }
+        // Open extra rounds first. A task that is behind its schedule would otherwise never be free
+        // for them.
+        let extras =
+            self.store.runs().open_extras(&due_work, |committed| _ = app.announce(committed)).await;
+        let counts = self.open(&groups).await?;
+        self.reconcile_replaced(&groups).await?;
+        if (woken? | extras?) || counts.changed_rows > 0 {
+            return Ok(Found::Work);
+        }
+        if groups.len() > counts.groups_on_hold {
+            // A locked row at the head of a group hides the due times of the rows behind it.
+            let stuck = groups.iter().map(|(group, _)| group);
+            if let Some(time) = self.store.runs().next_round_in(stuck, due_work.now).await? {
+                wake_at(time);
+            }
+            self.log_blocked(&groups).await?;
+        }
+        Ok(Found::Stuck)
+    }
+
+    /// Queues deferred runs and due retries. Returns whether it queued any.
+    async fn wake_retries(&mut self, due_work: &DueWork, is_due: bool) -> Result<bool, StoreError> {
+        let mut queued_any = false;
+        if due_work.has_deferred {
+            let mut queues = self.store.queues().deferred_queues(&mut self.room).await?;
+            while !queues.is_empty() {
+                queued_any |=
+                    self.app.announce(self.store.queues().wake_deferred(&mut queues).await?);
+            }
+        }
+        if is_due {
+            queued_any |= self.app.announce(self.store.queues().wake_due(&mut self.room).await?);
+        }
+        Ok(queued_any)
+    }
+
+    /// Opens one batch of rounds from each group.
+    async fn open(&self, mut groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
+        let mut counts = OpenCounts::default();
+        while !groups.is_empty() {
+            let opened = self.store.runs().open_rounds(groups).await?;
+            groups = &groups[opened.lines..];
+            counts.changed_rows += opened.rows;
+            counts.groups_on_hold += opened.held;
+            self.app.announce(opened.applied);
+        }
+        Ok(counts)
+    }
+
+    /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the
+    /// old row has runs, and among many runs the regular scan for edits would be slow to find them.
+    async fn reconcile_replaced(&mut self, groups: &[(DueGroup, usize)]) -> Result<(), StoreError> {
+        if self.last_search.elapsed() < SEARCH_INTERVAL {
+            return Ok(());
+        }
+        let groups = || groups.iter().map(|(group, _)| group);
+        let heads = groups().map(head_of).collect();
+        let earlier = std::mem::replace(&mut self.due_at_last_search, heads);
+        self.last_search = Instant::now();
+        let still_due =
+            groups().filter(|group| earlier.contains(&head_of(group))).take(MAX_GROUPS_PER_SEARCH);
+        let still_due: Vec<_> = still_due.cloned().collect();
+        if still_due.is_empty() {
+            return Ok(());
+        }
+        self.app.reconcile(self.store, &self.store.runs().replacing_tasks(&still_due).await?).await
+    }
+
+    /// Logs the groups that stay blocked. Another server's batch also locks rows briefly, so a
+    /// group counts as blocked only if its first task does not change.
+    async fn log_blocked(&mut self, groups: &[(DueGroup, usize)]) -> Result<(), StoreError> {
+        let controls = self.store.controls().load().await?;
+        let mut seen = std::mem::take(&mut self.blocked);
+        for (group, _) in groups.iter().filter(|(group, _)| !controls.holds(&group.route.task_type))
+        {
+            let app = self.app.name.as_str();
+            let route = &group.route;
+            let head = head_of(group);
+            let since = seen.remove(&head).unwrap_or_else(Instant::now);
+            self.blocked.insert(head, since);
+            if since.elapsed() > BLOCKED_AFTER && should_log(&[app, "blocked", &route.key()]) {
+                warn!(
+                    app,
+                    "a due task of {route} cannot be opened: its row is locked, a trigger or \
+                     constraint refuses its update, or it has replaced one whose handler is still \
+                     running"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the groups in which something can be opened, each with the room in its queue.
+    async fn with_room(&mut self, due: &[DueGroup]) -> Result<Vec<(DueGroup, usize)>, StoreError> {
+        // Queues that are falling back have no cap. With one, their backlog would wait for
+        // `canary_fallback` again for every thousand runs.
+        self.room.uncapped.clone_from(&self.app.falling_back.lock().unwrap());
+        if due.is_empty() {
+            return Ok(Vec::new());
+        }
+        let queue = |group: &DueGroup| (group.route.clone(), group.priority);
+        let room =
+            self.store.queues().room_in(due.iter().map(queue).collect(), &mut self.room).await?;
+        let groups = due.iter().map(|group| (group.clone(), room[&queue(group)]));
+        Ok(groups.filter(|(group, room)| *room > 0 || !group.timed).collect())
+    }
+}
+
+fn head_of(group: &DueGroup) -> GroupHead {
+    (group.route.clone(), group.priority, group.since)
+}

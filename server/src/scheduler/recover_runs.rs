@@ -1,0 +1,175 @@
+//! The loop that repairs what a crash or an edit left behind, and logs the runs that cannot start.
+
+mod warnings;
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use taskbell_backends::backoff::Backoff;
+use taskbell_backends::store::{EditScan, Store, StoreError};
+use taskbell_core::admin::issue;
+use taskbell_core::admin::issue::Kind;
+use taskbell_core::control::canary;
+use taskbell_core::control::canary::Rollout;
+use tokio::time::Instant;
+use tracing::warn;
+
+use self::warnings::Warnings;
+use super::app::App;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const SLOW_INTERVAL: Duration = Duration::from_secs(10);
+/// A scan that finds this many edits is followed by another, since one UPDATE may have made many
+/// more.
+const MANY_EDITS: usize = 20;
+/// Limits the scans in one pass, so that they do not hold up its other operations.
+const MAX_SCANS_PER_PASS: usize = 20;
+const TASKS_PER_TRANSACTION: usize = 500;
+const MUTEXES_PER_TRANSACTION: usize = 100;
+const DEAD_WORKER_RETENTION: Duration = Duration::from_secs(3600);
+
+pub(super) struct Recovery<'a> {
+    app: &'a App,
+    store: &'a Store,
+    scan: EditScan,
+    next_slow_pass: Instant,
+    next_queue_check: Instant,
+    unserved: Warnings,
+    anomalies: Warnings,
+}
+
+impl<'a> Recovery<'a> {
+    pub fn new(app: &'a App, store: &'a Store) -> Self {
+        Self {
+            app,
+            store,
+            scan: EditScan::default(),
+            next_slow_pass: Instant::now(),
+            next_queue_check: Instant::now(),
+            unserved: Warnings::new(&app.name),
+            anomalies: Warnings::new(&app.name),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut backoff = Backoff::new(&self.app.name, "recover runs");
+        loop {
+            let _ = backoff.check(self.run_once().await);
+            self.app.status.activity.wait(INTERVAL, SLOW_INTERVAL).await;
+        }
+    }
+
+    /// Runs every operation, even if an earlier one fails, and returns the first error.
+    async fn run_once(&mut self) -> Result<(), StoreError> {
+        let has_runs = self.apply_edits().await;
+        let mut results = vec![self.judge_rollouts().await];
+        if matches!(has_runs, Ok(false)) {
+            self.unserved.update([]);
+        } else {
+            self.app.status.activity.record();
+            results.extend([self.wake_waiters().await, self.check_queues().await]);
+        }
+        if self.next_slow_pass <= Instant::now() {
+            results.extend([self.log_anomalies().await, self.prune_dead_workers().await]);
+            self.next_slow_pass = Instant::now() + SLOW_INTERVAL;
+        }
+        has_runs.and(results.into_iter().collect())
+    }
+
+    async fn judge_rollouts(&self) -> Result<(), StoreError> {
+        for Rollout { version, rolled_back: why, .. } in
+            self.store.controls().judge_rollouts().await?
+        {
+            warn!(
+                app = self.app.name,
+                %version,
+                why,
+                "a rollout was rolled back; rows that name its version stay on it until it is \
+                 aborted"
+            );
+        }
+        Ok(())
+    }
+
+    /// Applies edits of task rows to their runs. Returns false if the app has no runs at all.
+    async fn apply_edits(&mut self) -> Result<bool, StoreError> {
+        let mut has_runs = false;
+        for _ in 0..MAX_SCANS_PER_PASS {
+            let edits = self.store.runs().find_edits(&mut self.scan).await?;
+            has_runs |= edits.has_runs;
+            for task_ids in edits.task_ids.chunks(TASKS_PER_TRANSACTION) {
+                self.app.reconcile(self.store, task_ids).await?;
+            }
+            if edits.task_ids.len() < MANY_EDITS {
+                break;
+            }
+        }
+        Ok(has_runs)
+    }
+
+    /// Queues the runs that wait for a mutex or a limit whose last holder died or was in another
+    /// app.
+    async fn wake_waiters(&self) -> Result<(), StoreError> {
+        for mutexes in
+            self.store.queues().unattended_mutexes().await?.chunks(MUTEXES_PER_TRANSACTION)
+        {
+            self.app.announce(self.store.queues().wake_waiters(mutexes).await?);
+        }
+        self.app.announce(self.store.queues().wake_limited().await?);
+        Ok(())
+    }
+
+    /// Logs the queues that no worker serves, and moves an unserved canary's runs to stable
+    /// workers.
+    async fn check_queues(&mut self) -> Result<(), StoreError> {
+        if Instant::now() < self.next_queue_check {
+            return Ok(());
+        }
+        let heads = self.store.queues().queue_heads(None).await?;
+        self.next_queue_check = Instant::now() + heads.rest;
+        let snapshot = self.store.controls().snapshot().await?;
+        let queues = heads.queues;
+        let now = snapshot.at.now;
+        let mut falling_back = HashSet::new();
+        for queue in &queues {
+            let alive_until = snapshot.last_served(&queue.route);
+            if alive_until.is_some_and(|until| until > now) {
+                continue;
+            }
+            if let Some(wait) = self.app.config.canary_fallback
+                && queue.route.canary.is_some()
+            {
+                falling_back.insert(queue.route.clone());
+                let until = canary::fallback_until(alive_until, wait, now);
+                if let Some(until) = until.filter(|until| queue.was_queued_by(*until, now)) {
+                    while self.app.announce(self.store.queues().fall_back(queue, until).await?) {}
+                }
+            }
+        }
+        *self.app.falling_back.lock().unwrap() = falling_back;
+        // The log does not show how many runs wait, so each queue counts as one.
+        let mut issues =
+            issue::of_queues(queues.iter().map(|queue| (&queue.route, 1, queue.since)), &snapshot);
+        if issues.iter().any(|issue| issue.kind == Kind::NoFreeSlot) {
+            issue::name_slot_holders(
+                &mut issues,
+                &self.store.queues().slot_holders().await?,
+                &snapshot,
+            );
+        }
+        self.unserved.update(issues);
+        Ok(())
+    }
+
+    async fn log_anomalies(&mut self) -> Result<(), StoreError> {
+        let expected = self.app.server.expectations(&self.app.name);
+        let snapshot = self.store.controls().snapshot().await?;
+        self.anomalies.update(self.store.admin().anomalies(&snapshot, &expected).await?);
+        Ok(())
+    }
+
+    async fn prune_dead_workers(&self) -> Result<(), StoreError> {
+        let kept = DEAD_WORKER_RETENTION.max(self.app.config.canary_fallback.unwrap_or_default());
+        self.store.workers().prune_dead(kept).await
+    }
+}
