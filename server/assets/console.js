@@ -1,23 +1,25 @@
-// Keeps pages live, and sends forms without leaving them. Every page also works without it.
+// Refreshes the live parts of a page, and submits forms without leaving the page. Every page also
+// works without this script.
 "use strict";
 
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const ask = (url, options) =>
+// The header tells the server that the request comes from this script.
+const request = (url, options) =>
   fetch(url, { ...options, headers: { "taskbell-script": "1" }, signal: AbortSignal.timeout(60000) });
-const offline = () => document.getElementById("stale").dataset.offline;
+const offlineMessage = () => document.getElementById("stale").dataset.offline;
 
-// Pages are rendered in the browser's zone, which the server learns from a cookie.
-function tellZone() {
+// The server renders times in the browser's time zone, which it reads from this cookie.
+function saveTimeZone() {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const cookie = `taskbell_zone=${encodeURIComponent(zone)}`;
-  const isTold = () => document.cookie.split("; ").includes(cookie);
-  if (isTold()) return;
+  const isSaved = () => document.cookie.split("; ").includes(cookie);
+  if (isSaved()) return;
   document.cookie = `${cookie}; path=/; max-age=31536000; samesite=lax`;
   const showsTimes = location.pathname !== "/login";
-  if (isTold() && showsTimes && zone !== document.documentElement.dataset.zone) location.reload();
+  if (isSaved() && showsTimes && zone !== document.documentElement.dataset.zone) location.reload();
 }
 
-async function send(event) {
+async function submitForm(event) {
   const { target: form, submitter } = event;
   if (form.getAttribute("method") !== "post" || "plain" in form.dataset) return;
   event.preventDefault();
@@ -25,21 +27,25 @@ async function send(event) {
   form.ariaBusy = "true";
   try {
     const body = new URLSearchParams(new FormData(form, submitter));
-    const post = () => ask(form.getAttribute("action"), { method: "POST", body });
+    const post = () => request(form.getAttribute("action"), { method: "POST", body });
     let response = await post();
-    // The server asks about the form that it got, and that same form is sent again.
+    // The server may ask for confirmation. The same form is then sent again, with the prompt's
+    // token.
     while (response.headers.has("taskbell-confirm")) {
-      if (!confirm(await response.text())) return void (form.ariaBusy = null);
+      if (!confirm(await response.text())) {
+        form.ariaBusy = null;
+        return;
+      }
       body.set("confirmed", response.headers.get("taskbell-confirm"));
       response = await post();
     }
     const next = response.headers.get("taskbell-location");
-    // The form stays busy until the page has gone, so that a double click sends it once.
+    // The form stays busy until the page is gone, so that a double click submits it only once.
     if (next === location.pathname + location.search) return location.reload();
     if (next) return location.assign(next);
     showProblem(await response.text());
   } catch {
-    showProblem(offline());
+    showProblem(offlineMessage());
   }
   form.ariaBusy = null;
 }
@@ -53,7 +59,7 @@ function showProblem(text) {
   document.body.append(problem);
 }
 
-// What someone is typing, selecting or sending is not swapped from under them.
+// A region is not refreshed while the user is typing, selecting or submitting in it.
 function isInUse(region) {
   const selection = getSelection();
   const isEdited = (input) => input.value !== input.defaultValue;
@@ -66,58 +72,61 @@ function isInUse(region) {
 
 const isAtEnd = (log) => log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
 const FOCUSABLE = "a, button, summary, [tabindex]";
-const nameOf = (it) => [it.closest("[id]").id, it.tagName, it.form?.elements.name?.value, it.value, it.href].join();
+// Identifies an element across a refresh.
+const keyOf = (node) =>
+  [node.closest("[id]").id, node.tagName, node.form?.elements.name?.value, node.value, node.href].join();
 
-// Keeps what the viewer has folded, scrolled and focused.
-function swap(region, fresh) {
-  const focused = region.contains(document.activeElement) && nameOf(document.activeElement);
-  const scrolls = all(".scroll, pre", region).map((it) => [nameOf(it), it.scrollLeft, it.scrollTop, isAtEnd(it)]);
-  for (const fold of all("details[id][data-touched]", region)) {
-    const twin = fresh.querySelector(`#${CSS.escape(fold.id)}`);
-    if (twin) Object.assign(twin, { open: fold.open }).dataset.touched = "";
+// Replaces a region's content, and keeps its open sections, scroll positions and focus.
+function replaceContent(region, fresh) {
+  const focused = region.contains(document.activeElement) && keyOf(document.activeElement);
+  const scrolls = all(".scroll, pre", region)
+    .map((node) => [keyOf(node), node.scrollLeft, node.scrollTop, isAtEnd(node)]);
+  for (const details of all("details[id][data-touched]", region)) {
+    const freshDetails = fresh.querySelector(`#${CSS.escape(details.id)}`);
+    if (freshDetails) Object.assign(freshDetails, { open: details.open }).dataset.touched = "";
   }
   region.replaceChildren(...fresh.childNodes);
-  for (const it of all(".scroll, pre", region)) {
-    const place = scrolls.findIndex(([name]) => name === nameOf(it));
-    const [, left = 0, top = 0, wasAtEnd = true] = place < 0 ? [] : scrolls.splice(place, 1)[0];
-    it.scrollTo(left, it.matches(".log") && wasAtEnd ? it.scrollHeight : top);
+  for (const node of all(".scroll, pre", region)) {
+    const index = scrolls.findIndex(([name]) => name === keyOf(node));
+    const [, left = 0, top = 0, wasAtEnd = true] = index < 0 ? [] : scrolls.splice(index, 1)[0];
+    node.scrollTo(left, node.matches(".log") && wasAtEnd ? node.scrollHeight : top);
   }
-  all(FOCUSABLE, region).find((it) => nameOf(it) === focused)?.focus({ preventScroll: true });
+  all(FOCUSABLE, region).find((node) => keyOf(node) === focused)?.focus({ preventScroll: true });
 }
 
-async function keepLive(regions) {
+async function refreshPeriodically(regions) {
   const stale = document.getElementById("stale");
   const shown = new Map(regions.map((region) => [region, region.innerHTML]));
   for (;;) {
-    await new Promise((wake) => setTimeout(wake, regions[0].dataset.live * 1000));
+    await new Promise((resolve) => setTimeout(resolve, regions[0].dataset.live * 1000));
     if (document.hidden) continue;
-    const response = await ask(location.href).catch(() => null);
+    const response = await request(location.href).catch(() => null);
     const text = await response?.text().catch(() => null);
     stale.hidden = Boolean(response?.ok && text);
-    stale.lastChild.textContent = stale.hidden ? "" : text || offline();
+    stale.lastChild.textContent = stale.hidden ? "" : text || offlineMessage();
     if (!stale.hidden) continue;
     const page = new DOMParser().parseFromString(text, "text/html");
     for (const region of regions) {
       const fresh = page.getElementById(region.id);
       if (!fresh || fresh.innerHTML === shown.get(region) || isInUse(region)) continue;
       shown.set(region, fresh.innerHTML);
-      swap(region, fresh);
+      replaceContent(region, fresh);
     }
   }
 }
 
 function previewFireTimes(preview) {
   const form = preview.closest("form");
-  let asked = "";
+  let lastQuery = "";
   let timer;
   async function refresh() {
     const names = ["cron", "time_zone", "at", "options", "task"];
     const query = `${new URLSearchParams(names.map((name) => [name, form.elements[name].value]))}`;
-    if (query === asked) return;
-    asked = query;
-    const response = await ask(`${preview.dataset.source}?${query}`).catch(() => null);
-    const text = (await response?.text()) ?? offline();
-    if (query === asked) preview[response?.ok ? "innerHTML" : "textContent"] = text;
+    if (query === lastQuery) return;
+    lastQuery = query;
+    const response = await request(`${preview.dataset.source}?${query}`).catch(() => null);
+    const text = (await response?.text()) ?? offlineMessage();
+    if (query === lastQuery) preview[response?.ok ? "innerHTML" : "textContent"] = text;
   }
   form.addEventListener("input", () => {
     clearTimeout(timer);
@@ -126,23 +135,23 @@ function previewFireTimes(preview) {
   refresh();
 }
 
-function countChosen(master) {
-  const boxes = all("[name=id]", master.form);
+function setUpSelectAll(selectAll) {
+  const boxes = all("[name=id]", selectAll.form);
   function count({ target }) {
-    if (target === master) boxes.forEach((box) => (box.checked = master.checked));
-    const chosen = boxes.filter((box) => box.checked).length;
-    master.checked = chosen === boxes.length;
-    master.indeterminate = chosen > 0 && !master.checked;
-    master.form.querySelector("output").value = chosen ? `(${chosen})` : "";
+    if (target === selectAll) boxes.forEach((box) => (box.checked = selectAll.checked));
+    const selected = boxes.filter((box) => box.checked).length;
+    selectAll.checked = selected === boxes.length;
+    selectAll.indeterminate = selected > 0 && !selectAll.checked;
+    selectAll.form.querySelector("output").value = selected ? `(${selected})` : "";
   }
-  master.form.addEventListener("change", count);
+  selectAll.form.addEventListener("change", count);
 }
 
 function closeMenus(except) {
   all("details.menu[open]").forEach((menu) => (menu.open = menu.contains(except)));
 }
 
-document.addEventListener("submit", send);
+document.addEventListener("submit", submitForm);
 document.addEventListener("click", ({ target }) => {
   closeMenus(target);
   target.closest("summary")?.parentNode.setAttribute("data-touched", "");
@@ -161,9 +170,9 @@ document.addEventListener("keydown", (event) => {
 });
 addEventListener("pageshow", () => all("[aria-busy]").forEach((form) => (form.ariaBusy = null)));
 
-tellZone();
+saveTimeZone();
 all(".log").forEach((log) => log.scrollTo(0, log.scrollHeight));
 all("#fire-times").forEach(previewFireTimes);
-all("[data-all]").forEach(countChosen);
+all("[data-all]").forEach(setUpSelectAll);
 document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
-if (document.querySelector("[data-live]")) keepLive(all("[data-live]"));
+if (document.querySelector("[data-live]")) refreshPeriodically(all("[data-live]"));

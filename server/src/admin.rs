@@ -1,9 +1,10 @@
-//! The operations behind the API, the console and the command line, and who may use which.
+//! The service behind the API, the console and the command line. It checks the caller's role, and
+//! then reads or changes an app's database.
 
 mod changes;
 mod error;
 mod queries;
-mod reading;
+mod reads;
 pub(crate) mod roles;
 mod sign_outs;
 mod stats;
@@ -19,27 +20,27 @@ use tokio::sync::watch;
 pub use self::changes::check_count;
 pub use self::error::{ApiError, Result};
 pub use self::queries::{
-    AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, filled,
+    AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, non_blank,
 };
 use self::roles::Role;
-use self::sign_outs::KnownSignOuts;
+use self::sign_outs::SignOutCache;
 pub use self::stats::{Overview, OverviewQuery, Report, ReportQuery, Span};
 use self::stores::Stores;
 use crate::config::{AppConfig, Config, Live};
 use crate::scheduler::Outages;
 use crate::web::auth::Caller;
 
-/// Cheap to clone.
+/// The entry point for all apps. It is cheap to clone.
 #[derive(Clone)]
 pub struct Admin {
     live: Live,
     broker: Option<Arc<dyn Broker>>,
     stores: Stores,
-    sign_outs: KnownSignOuts,
+    sign_outs: SignOutCache,
     outages: Option<watch::Receiver<Option<Outages>>>,
 }
 
-/// One app, for one caller who may at least look at it.
+/// One caller's handle to one app. The caller has at least the viewer role in it.
 #[derive(Clone)]
 pub struct AppDesk {
     pub name: String,
@@ -51,11 +52,16 @@ pub struct AppDesk {
 
 impl Admin {
     pub fn new(live: Live, broker: Option<Arc<dyn Broker>>) -> Self {
-        let (stores, sign_outs) = Default::default();
-        Self { live, broker, stores, sign_outs, outages: None }
+        Self {
+            live,
+            broker,
+            stores: Stores::default(),
+            sign_outs: SignOutCache::default(),
+            outages: None,
+        }
     }
 
-    /// Adds what a scheduler knows of the broker and the lock service to each overview.
+    /// Makes each overview include the broker and lock service outages that the scheduler detects.
     pub fn heeding(self, outages: watch::Receiver<Option<Outages>>) -> Self {
         Self { outages: Some(outages), ..self }
     }
@@ -64,11 +70,12 @@ impl Admin {
         self.live.borrow().clone()
     }
 
+    /// The apps in which the caller has a role.
     pub fn apps(&self, caller: &Caller) -> Vec<AppDesk> {
         self.config().apps.keys().filter_map(|name| self.app(caller, name).ok()).collect()
     }
 
-    /// Whether an app exists is told only to those who could see it.
+    /// Checks the role first, so that a caller without one cannot find out which apps exist.
     pub fn app(&self, caller: &Caller, name: &str) -> Result<AppDesk> {
         let name = Name::normalize(name).to_string();
         let Some(role) = caller.roles.in_app(&name) else {
@@ -81,14 +88,16 @@ impl Admin {
 }
 
 impl AppDesk {
-    pub fn may(&self, needed: Role) -> bool {
+    /// Whether the caller has this role or a higher one.
+    pub fn has_role(&self, needed: Role) -> bool {
         self.role >= needed
     }
 
     pub fn require(&self, needed: Role) -> Result<()> {
-        self.may(needed)
-            .then_some(())
-            .ok_or_else(|| ApiError::Forbidden { app: self.name.clone(), needed })
+        if !self.has_role(needed) {
+            return Err(ApiError::Forbidden { app: self.name.clone(), needed });
+        }
+        Ok(())
     }
 
     async fn store(&self) -> Result<Store> {

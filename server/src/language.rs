@@ -1,4 +1,5 @@
-//! English and Simplified Chinese. Code says things in English, and `locales/` has the rest.
+//! Translation into Simplified Chinese. The code contains the English text, which is also the key
+//! into the catalogs in `locales/`.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -11,7 +12,9 @@ static CHINESE: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
         include_str!("../locales/zh/console.toml"),
         include_str!("../locales/zh/reasons.toml"),
     ];
-    let read = |text| toml::from_str::<HashMap<_, _>>(text).expect("a test reads the catalogs");
+    let read = |text| {
+        toml::from_str::<HashMap<_, _>>(text).expect("a test checks that the catalogs parse")
+    };
     catalogs.into_iter().flat_map(read).collect()
 });
 
@@ -23,7 +26,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// Reads a tag such as `en` or `zh-CN`.
+    /// Parses a language tag such as `en` or `zh-CN`.
     pub fn of_tag(tag: &str) -> Option<Self> {
         match tag.trim().to_lowercase().split(['-', '_']).next()? {
             "en" => Some(Self::English),
@@ -39,7 +42,7 @@ impl Language {
         }
     }
 
-    /// Translates a text that has no values.
+    /// Translates a text that has no placeholders.
     pub fn t(self, english: &'static str) -> &'static str {
         match self {
             Self::English => english,
@@ -47,6 +50,7 @@ impl Language {
         }
     }
 
+    /// Translates a sentence and fills in its placeholders.
     pub fn say(self, sentence: &Sentence) -> String {
         sentence.fill(self.t(sentence.template))
     }
@@ -59,37 +63,41 @@ mod tests {
 
     use super::*;
 
-    /// The literal that follows each `say!(` and `.t(` in the code under `folder`, tests aside.
-    fn said_in(folder: &Path, said: &mut BTreeSet<String>) {
+    /// Collects the literal after each `say!(` and `.t(` in the non-test code under `folder`.
+    fn collect_texts(folder: &Path, texts: &mut BTreeSet<String>) {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             if path.is_dir() {
-                said_in(&path, said);
+                collect_texts(&path, texts);
             } else if !path.ends_with("tests.rs") && !path.ends_with("sentence.rs") {
                 let text = std::fs::read_to_string(&path).unwrap();
                 let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
                 let calls = code.split("say!(").skip(1).chain(code.split(".t(").skip(1));
-                let literals = calls.filter_map(|it| it.trim_start().strip_prefix('"'));
-                for literal in literals.map(|it| it.split('"').next().unwrap()) {
-                    said.insert(literal.split("\\\n").map(str::trim_start).collect());
+                let literals = calls.filter_map(|call| call.trim_start().strip_prefix('"'));
+                for literal in literals.map(|rest| rest.split('"').next().unwrap()) {
+                    texts.insert(literal.split("\\\n").map(str::trim_start).collect());
                 }
             }
         }
     }
 
     #[test]
-    fn the_catalogs_hold_exactly_what_is_said_with_the_same_values() {
-        let mut said = BTreeSet::new();
+    fn the_catalogs_translate_exactly_the_texts_in_the_code_with_the_same_placeholders() {
+        let mut texts = BTreeSet::new();
         for folder in ["src", "../core/src"] {
-            said_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &mut said);
+            collect_texts(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), &mut texts);
         }
         let translated: BTreeSet<_> = CHINESE.keys().cloned().collect();
-        let (missing, unused) = (&said - &translated, &translated - &said);
-        assert!(missing.is_empty() && unused.is_empty(), "lack {missing:#?}\nspare {unused:#?}");
-        let names = |text: &str| -> BTreeSet<String> {
-            text.split('{').skip(1).map(|it| it.split('}').next().unwrap().into()).collect()
+        let missing = &texts - &translated;
+        let unused = &translated - &texts;
+        assert!(
+            missing.is_empty() && unused.is_empty(),
+            "missing {missing:#?}\nunused {unused:#?}"
+        );
+        let placeholders = |text: &str| -> BTreeSet<String> {
+            text.split('{').skip(1).map(|rest| rest.split('}').next().unwrap().into()).collect()
         };
         for (english, chinese) in CHINESE.iter() {
-            assert_eq!(names(english), names(chinese), "{english}");
+            assert_eq!(placeholders(english), placeholders(chinese), "{english}");
         }
     }
 }

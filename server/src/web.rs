@@ -1,4 +1,4 @@
-//! The HTTP interfaces: the API and the console.
+//! The server's HTTP interface: the top-level router, with the API and the console below it.
 
 pub(crate) mod api;
 pub(crate) mod auth;
@@ -6,3 +6,57 @@ mod console;
 #[doc(hidden)]
 pub mod http;
 pub(crate) mod paths;
+mod session_check;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::Response;
+use axum::routing::get;
+use tokio::sync::watch;
+
+use self::http::extract::BODY_BYTES;
+use crate::admin::Admin;
+use crate::monitoring::metrics;
+use crate::scheduler::Apps;
+
+/// `worker_routes` are the endpoints for remote workers, which check their own credentials.
+fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> Router {
+    let scrape = async |apps: State<watch::Receiver<Apps>>| metrics::scrape(&apps.borrow());
+    let account_routes = api::router(admin.clone())
+        .merge(console::router(admin.clone()))
+        .layer(from_fn_with_state(admin, session_check::check_credentials));
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", http::shared(get(scrape)))
+        .with_state(apps)
+        .merge(worker_routes)
+        .merge(account_routes)
+        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(map_response(add_security_headers))
+}
+
+/// The server is ready unless all of its apps are failing, so that one app's broken database does
+/// not take it out of service for the others.
+async fn readiness(State(apps): State<watch::Receiver<Apps>>) -> (StatusCode, String) {
+    let (working, all) = apps.borrow().working();
+    let status =
+        if working == 0 && all > 0 { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    (status, format!("{working} of {all} apps are served\n"))
+}
+
+/// A header that the handler has set is kept.
+async fn add_security_headers(mut response: Response) -> Response {
+    let policy = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

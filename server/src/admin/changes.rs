@@ -1,4 +1,5 @@
-//! What operators and admins may change. The store audits each in the same transaction.
+//! The changes that operators and admins can make. The store writes each change and its audit entry
+//! in one transaction.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -6,61 +7,66 @@ use std::time::Duration;
 use taskbell_backends::store::Committed;
 use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
 use taskbell_core::control::operation::{Effect, Operation, Seen};
+use taskbell_core::limits;
 use taskbell_core::task::definition::Definition;
 use uuid::Uuid;
 
 use super::roles::Role;
 use super::{ApiError, AppDesk, Result};
 
-/// Tasks in one bulk operation or one applied set.
-pub const MAX_AT_ONCE: usize = taskbell_core::limits::TASKS_AT_ONCE;
+/// The maximum number of tasks in one bulk operation or one applied set.
+const MAX_TASKS: usize = limits::TASKS_AT_ONCE;
 
 impl AppDesk {
-    /// Says whether it changed anything.
+    /// Applies an operation, and returns whether it changed anything.
     pub async fn operate(&self, operation: Operation, seen: &Seen) -> Result<bool> {
         self.require(Role::needed_for(&operation))?;
         let store = self.store().await?;
-        let (effect, applied) =
+        let (effect, committed) =
             store.controls().operate(&self.caller.actor, &operation, seen).await?;
-        self.announce(applied);
+        self.announce(committed);
         match effect {
-            Effect::Stale => Err(ApiError::ChangedMeanwhile),
+            Effect::Stale => Err(ApiError::StaleTarget),
             _ => Ok(effect == Effect::Changed),
         }
     }
 
-    /// Each task by itself, so that one which refuses keeps no other from its change.
+    /// Applies an operation to each task in its own transaction, so that one task's error does not
+    /// stop the others. Duplicate ids are ignored.
     pub async fn operate_on_each(
         &self,
         ids: Vec<String>,
-        order: impl Fn(String) -> (Seen, Operation),
+        operation_for: impl Fn(String) -> (Seen, Operation),
     ) -> Result<Vec<(String, Result<bool>)>> {
-        self.require(Role::needed_for(&order(String::new()).1))?;
+        self.require(Role::needed_for(&operation_for(String::new()).1))?;
         check_count("ids", ids.len())?;
-        let (mut seen, mut results) = (HashSet::new(), Vec::new());
-        let mut outages = Vec::new();
-        for id in ids.into_iter().filter(|id| seen.insert(id.clone())) {
-            let (as_seen, operation) = order(id.clone());
-            // Two in a row are not a locked row but the database, and each try takes seconds.
-            let result = match outages.get(1) {
+        let mut unique_ids = HashSet::new();
+        let mut results = Vec::new();
+        let mut consecutive_outages = Vec::new();
+        for id in ids.into_iter().filter(|id| unique_ids.insert(id.clone())) {
+            let (seen, operation) = operation_for(id.clone());
+            // One such error may be a locked row, but two in a row mean that the database is down.
+            // Each try takes seconds, so the remaining tasks get the same error without one.
+            let result = match consecutive_outages.get(1) {
                 Some(outage) => Err(ApiError::clone(outage)),
-                None => self.operate(operation, &as_seen).await,
+                None => self.operate(operation, &seen).await,
             };
             match &result {
-                Err(outage @ ApiError::Unavailable(_)) => outages.push(outage.clone()),
-                _ => outages.clear(),
+                Err(outage @ ApiError::Unavailable(_)) => consecutive_outages.push(outage.clone()),
+                _ => consecutive_outages.clear(),
             }
             results.push((id, result));
         }
         Ok(results)
     }
 
-    /// Gives the id, which it makes up if there is none.
+    /// Creates a task and returns its id, which is generated if `id` is `None`.
     pub async fn create(&self, id: Option<String>, task: &Definition) -> Result<String> {
         let id = id.unwrap_or_else(|| Uuid::now_v7().to_string());
         self.define(&id, task, Expect::Absent).await.map(|_| id)
     }
 
+    /// Creates or replaces a task, provided that the stored task matches `expect`.
     pub async fn define(&self, id: &str, task: &Definition, expect: Expect) -> Result<Defined> {
         self.require(Role::Operator)?;
         let defined =
@@ -68,43 +74,48 @@ impl AppDesk {
         self.wake_up();
         defined.ok_or_else(|| match expect {
             Expect::Absent => ApiError::IdTaken(id.to_owned()),
-            _ => ApiError::EditedMeanwhile,
+            _ => ApiError::EditConflict,
         })
     }
 
+    /// Applies a set of tasks in one transaction, and returns what happened to each.
     pub async fn apply(&self, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
         self.require(if set.prune && !set.dry_run { Role::Admin } else { Role::Operator })?;
         check_count("tasks", set.tasks.len())?;
-        let mut seen = HashSet::new();
-        if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !seen.insert(id)) {
+        let mut ids = HashSet::new();
+        if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !ids.insert(id)) {
             return Err(ApiError::invalid("tasks", format!("{id:?} is given twice")));
         }
-        if let Some(id) = set.import.iter().flat_map(|it| &it.paused).find(|it| !seen.contains(it))
+        if let Some(import) = &set.import
+            && let Some(id) = import.paused.iter().find(|id| !ids.contains(id))
         {
             return Err(ApiError::invalid("paused", format!("`{id}` is not among the tasks")));
         }
         for (id, task) in &set.tasks {
-            let named =
-                |fault| ApiError::invalid("tasks", format!("{id:?}: {}", ApiError::from(fault)));
-            task.checked(id).map_err(named)?;
+            let with_id = |invalid| {
+                ApiError::invalid("tasks", format!("{id:?}: {}", ApiError::from(invalid)))
+            };
+            task.checked(id).map_err(with_id)?;
         }
         let applied = self.store().await?.admin().apply_set(&self.caller.actor, set).await?;
         self.wake_up();
         Ok(applied)
     }
 
+    /// Notifies the servers that a task may be due now.
     fn wake_up(&self) {
         self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
     }
 
-    fn announce(&self, applied: Committed) {
-        applied.announce(&self.name, self.admin.broker.as_deref());
+    fn announce(&self, committed: Committed) {
+        committed.announce(&self.name, self.admin.broker.as_deref());
     }
 }
 
+/// Rejects a request that names too many tasks.
 pub fn check_count(field: &'static str, count: usize) -> Result<()> {
-    match count > MAX_AT_ONCE {
-        true => Err(ApiError::invalid(field, format!("the most at once is {MAX_AT_ONCE}"))),
-        false => Ok(()),
+    if count > MAX_TASKS {
+        return Err(ApiError::invalid(field, format!("at most {MAX_TASKS} are allowed at once")));
     }
+    Ok(())
 }

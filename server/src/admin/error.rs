@@ -1,4 +1,4 @@
-//! Why a request was not carried out.
+//! The errors of the admin service, with their HTTP statuses, codes and messages.
 
 use std::fmt;
 use std::time::Duration;
@@ -16,35 +16,37 @@ pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 #[derive(Clone, Debug)]
 pub enum ApiError {
     /// No account is configured.
-    Closed,
+    NoAccounts,
     Unauthenticated,
     Forbidden {
         app: String,
         needed: Role,
     },
-    /// A form came without its session's token.
-    Forged,
+    /// A form was posted without its session's form token.
+    BadFormToken,
     NoSuchApp(String),
     NoSuchTask(String),
     NoSuchPath,
     WrongMethod,
     IdTaken(String),
-    EditedMeanwhile,
-    /// What an operation is about is not as it was seen.
-    ChangedMeanwhile,
-    /// A form lacks something.
+    /// A task's definition has changed since the caller read it.
+    EditConflict,
+    /// An operation's target has changed since the caller read it.
+    StaleTarget,
+    /// A form lacks a required value.
     Incomplete(Sentence),
-    /// The request cannot be read.
+    /// The request cannot be parsed.
     Malformed(String),
     Invalid {
         field: &'static str,
         cause: String,
     },
     TooLarge {
-        most_bytes: usize,
+        most_bytes: usize, // RENAME: max_bytes
     },
     /// The body did not arrive within this time.
     TimedOut(Duration),
+    /// The app's database failed.
     Unavailable(String),
 }
 
@@ -55,13 +57,11 @@ impl ApiError {
 
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Closed | Self::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Self::Forbidden { .. } | Self::Forged => StatusCode::FORBIDDEN,
+            Self::NoAccounts | Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Forbidden { .. } | Self::BadFormToken => StatusCode::FORBIDDEN,
             Self::NoSuchApp(_) | Self::NoSuchTask(_) | Self::NoSuchPath => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Self::IdTaken(_) | Self::EditedMeanwhile | Self::ChangedMeanwhile => {
-                StatusCode::CONFLICT
-            }
+            Self::IdTaken(_) | Self::EditConflict | Self::StaleTarget => StatusCode::CONFLICT,
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::Invalid { .. } | Self::Incomplete(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -70,18 +70,18 @@ impl ApiError {
         }
     }
 
-    /// For programs, which must not depend on the sentence.
+    /// A stable code for programs, which must not depend on the message's wording.
     pub fn code(&self) -> &'static str {
         match self {
-            Self::Closed => "closed",
+            Self::NoAccounts => "closed",
             Self::Unauthenticated => "unauthenticated",
-            Self::Forbidden { .. } | Self::Forged => "forbidden",
+            Self::Forbidden { .. } | Self::BadFormToken => "forbidden",
             Self::NoSuchApp(_) => "no_such_app",
             Self::NoSuchTask(_) => "no_such_task",
             Self::NoSuchPath => "no_such_route",
             Self::WrongMethod => "wrong_method",
             Self::IdTaken(_) => "id_taken",
-            Self::EditedMeanwhile | Self::ChangedMeanwhile => "edited_meanwhile",
+            Self::EditConflict | Self::StaleTarget => "edited_meanwhile",
             Self::Malformed(_) => "malformed",
             Self::Invalid { .. } | Self::Incomplete(_) => "invalid",
             Self::TooLarge { .. } => "too_large",
@@ -90,6 +90,7 @@ impl ApiError {
         }
     }
 
+    /// The request's field that caused the error, if there is one.
     pub fn field(&self) -> Option<&'static str> {
         match self {
             Self::Invalid { field, .. } => Some(field),
@@ -98,9 +99,10 @@ impl ApiError {
         }
     }
 
+    /// The message, in a form that can be translated.
     pub fn sentence(&self) -> Sentence {
         match self {
-            Self::Closed => say!(
+            Self::NoAccounts => say!(
                 "No user or token is configured, so the console and the API are closed. `taskbell access --help` says how to add one."
             ),
             Self::Unauthenticated => {
@@ -111,7 +113,7 @@ impl ApiError {
                 role = needed.as_str(),
                 app = app
             ),
-            Self::Forged => say!(
+            Self::BadFormToken => say!(
                 "This form is out of date, or came from another site. Reload the page and try again."
             ),
             Self::NoSuchApp(app) => say!("No app is named {app}.", app = app),
@@ -120,10 +122,10 @@ impl ApiError {
             Self::NoSuchPath => say!("There is nothing at this address."),
             Self::WrongMethod => say!("This address does not take that HTTP method."),
             Self::IdTaken(id) => say!("A task with the id {id} exists already.", id = id),
-            Self::EditedMeanwhile => say!(
+            Self::EditConflict => say!(
                 "Someone has changed this task since it was read. Read it again, and repeat the edit."
             ),
-            Self::ChangedMeanwhile => say!(
+            Self::StaleTarget => say!(
                 "This has changed since it was read, so nothing was done. Read it again, and then decide."
             ),
             Self::Malformed(cause) => say!("The request cannot be read: {cause}", cause = cause),
@@ -151,7 +153,7 @@ impl fmt::Display for ApiError {
 }
 
 impl From<Invalid> for ApiError {
-    /// Operators know a column by the name of its field.
+    /// Reports the column under the name of its API field, which is what operators see.
     fn from(Invalid { column, cause, .. }: Invalid) -> Self {
         let field = match column {
             "cronString" => "cron",
@@ -171,7 +173,7 @@ impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::NoSuchTask(id) => Self::NoSuchTask(id),
-            StoreError::Invalid(fault) => fault.into(),
+            StoreError::Invalid(invalid) => invalid.into(),
             other => Self::Unavailable(other.to_string()),
         }
     }

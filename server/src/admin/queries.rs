@@ -1,4 +1,4 @@
-//! What callers can ask to see, as a query string says it. A blank value is none.
+//! The query strings of searches and listings. A blank value counts as absent.
 
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{HistoryFilter, TaskFilter};
@@ -9,14 +9,14 @@ use utoipa::IntoParams;
 
 use super::{ApiError, Result};
 
-const PAGE: usize = 50;
-pub const LARGEST_PAGE: usize = 500;
+const DEFAULT_PAGE_SIZE: usize = 50;
+pub const LARGEST_PAGE: usize = 500; // RENAME: MAX_PAGE_SIZE
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct TaskQuery {
-    /// A part of the id, in any letter case.
+    /// Matches any part of the id, ignoring case.
     pub search: Option<String>,
     #[serde(rename = "type")]
     pub task_type: Option<String>,
@@ -25,9 +25,9 @@ pub struct TaskQuery {
     pub canary: Option<String>,
     pub mutex: Option<String>,
     pub recurring: Option<bool>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub cursor: Option<String>,
-    /// From 1 to 500; 50 by default.
+    /// The page size, from 1 to 500. The default is 50.
     pub limit: Option<usize>,
 }
 
@@ -35,15 +35,15 @@ pub struct TaskQuery {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct HistoryQuery {
-    /// A task's whole id.
+    /// A task's exact id.
     pub task: Option<String>,
     #[serde(rename = "type")]
     pub task_type: Option<String>,
     /// An outcome, or `failures` for failed, timed_out, gave_up and lost.
     pub outcome: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub cursor: Option<String>,
-    /// From 1 to 500; 50 by default.
+    /// The page size, from 1 to 500. The default is 50.
     pub limit: Option<usize>,
 }
 
@@ -51,11 +51,11 @@ pub struct HistoryQuery {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
-    /// A task's whole id.
+    /// A task's exact id.
     pub task: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub cursor: Option<String>,
-    /// From 1 to 500; 50 by default.
+    /// The page size, from 1 to 500. The default is 50.
     pub limit: Option<usize>,
 }
 
@@ -65,23 +65,23 @@ pub struct AuditQuery {
 pub struct FireTimesQuery {
     pub cron: Option<String>,
     pub time_zone: Option<String>,
-    /// With no offset, it is a time in `time_zone`.
+    /// A time without an offset is in `time_zone`.
     pub at: Option<String>,
-    /// As JSON, for its `calendar`, `until` and `max_rounds`.
+    /// The task's options as JSON. Only `calendar`, `until` and `max_rounds` matter here.
     pub options: Option<String>,
-    /// The id of the task that would be edited so, which may then keep its time.
+    /// The id of an existing task, to preview an edit of it. The task may keep its next time.
     pub task: Option<String>,
 }
 
 impl TaskQuery {
     pub(super) fn filter(&self) -> Result<TaskFilter> {
-        let own = |text| filled(text).map(str::to_owned);
+        let owned = |text| non_blank(text).map(str::to_owned);
         Ok(TaskFilter {
-            search: own(&self.search),
-            task_type: own(&self.task_type),
-            state: filled(&self.state).map(|text| word("state", text)).transpose()?,
-            canary: own(&self.canary),
-            mutex: own(&self.mutex),
+            search: owned(&self.search),
+            task_type: owned(&self.task_type),
+            state: non_blank(&self.state).map(|text| parse_word("state", text)).transpose()?,
+            canary: owned(&self.canary),
+            mutex: owned(&self.mutex),
             recurring: self.recurring,
         })
     }
@@ -89,35 +89,39 @@ impl TaskQuery {
 
 impl HistoryQuery {
     pub(super) fn filter(&self) -> Result<HistoryFilter> {
-        let outcomes = match filled(&self.outcome) {
+        let outcomes = match non_blank(&self.outcome) {
             None => Vec::new(),
             Some(text) if text.eq_ignore_ascii_case("failures") => {
-                Outcome::ALL.iter().copied().filter(|it| it.is_failure()).collect()
+                Outcome::ALL.iter().copied().filter(|outcome| outcome.is_failure()).collect()
             }
-            Some(text) => vec![word("outcome", text)?],
+            Some(text) => vec![parse_word("outcome", text)?],
         };
         let task_type = Name::optional(self.task_type.as_deref());
-        Ok(HistoryFilter { task: whole_id(&self.task).map(str::to_owned), task_type, outcomes })
+        Ok(HistoryFilter { task: exact_id(&self.task).map(str::to_owned), task_type, outcomes })
     }
 }
 
-pub fn filled(text: &Option<String>) -> Option<&str> {
+/// Returns the trimmed text, unless it is blank.
+pub fn non_blank(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-/// Spaces can be part of an id.
-pub(super) fn whole_id(id: &Option<String>) -> Option<&str> {
+/// Returns the id unless it is empty. It is not trimmed, because spaces can be part of an id.
+pub(super) fn exact_id(id: &Option<String>) -> Option<&str> {
     id.as_deref().filter(|id| !id.is_empty())
 }
 
-fn word<T: Word>(field: &'static str, text: &str) -> Result<T> {
+fn parse_word<T: Word>(field: &'static str, text: &str) -> Result<T> {
     T::from_word(&text.to_lowercase()).ok_or_else(|| {
-        let known: Vec<_> = T::ALL.iter().map(|it| it.word()).collect();
+        let known: Vec<_> = T::ALL.iter().map(|value| value.word()).collect();
         ApiError::invalid(field, format!("{text:?} is not one of {}", known.join(", ")))
     })
 }
 
 pub(super) fn page_size(limit: Option<usize>) -> Result<usize> {
-    let size = Some(limit.unwrap_or(PAGE)).filter(|size| (1..=LARGEST_PAGE).contains(size));
-    size.ok_or_else(|| ApiError::invalid("limit", format!("must be from 1 to {LARGEST_PAGE}")))
+    let size = limit.unwrap_or(DEFAULT_PAGE_SIZE);
+    if !(1..=LARGEST_PAGE).contains(&size) {
+        return Err(ApiError::invalid("limit", format!("must be from 1 to {LARGEST_PAGE}")));
+    }
+    Ok(size)
 }

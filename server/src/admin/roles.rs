@@ -1,14 +1,12 @@
-//! Who may do what.
+//! Roles, and the role that each operation needs.
 
 use std::collections::BTreeMap;
 
 use taskbell_core::control::operation::Operation;
 use taskbell_core::words;
 
-pub use super::sign_outs::list::SignOuts;
-
 words! {
-    /// Each may do all that the ones before it may.
+    /// Each role includes the permissions of the roles before it.
     #[derive(PartialOrd, Ord)]
     pub enum Role {
         Viewer = "viewer",
@@ -18,8 +16,8 @@ words! {
 }
 
 impl Role {
-    /// An operator does what another operation can undo. Deleting, and deciding how the whole app
-    /// runs, are an admin's.
+    /// An operator may do whatever another operation can undo. Deleting a task, and changing how
+    /// the whole app runs, need an admin.
     pub fn needed_for(operation: &Operation) -> Self {
         use Operation::*;
         match operation {
@@ -47,7 +45,7 @@ impl Role {
 /// One account's roles.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roles {
-    /// In each app that `by_app` does not name.
+    /// The role in every app that `by_app` does not list.
     pub elsewhere: Option<Role>,
     pub by_app: BTreeMap<String, Role>,
 }

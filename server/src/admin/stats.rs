@@ -1,4 +1,4 @@
-//! An app in figures: its overview and its reports.
+//! An app's statistics: its overview and its daily report.
 
 use std::time::Duration;
 
@@ -14,14 +14,14 @@ use taskbell_core::time;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ApiError, AppDesk, Result, filled};
+use super::{ApiError, AppDesk, Result, non_blank};
 
-/// A page that shows many apps waits this long for the slowest.
-const TIMEOUT: Duration = Duration::from_secs(4);
-const DAYS: i32 = 7;
-const MAX_DAYS: i32 = 400;
+/// Bounds how long one slow database can delay a page that shows many apps.
+const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(4);
+const DEFAULT_REPORT_DAYS: i32 = 7;
+const MAX_REPORT_DAYS: i32 = 400;
 
-/// How far back an overview looks.
+/// The period that an overview covers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 pub enum Span {
     #[default]
@@ -34,12 +34,20 @@ pub enum Span {
 }
 
 impl Span {
-    /// A step of its charts, and how many there are.
-    fn steps(self) -> (Duration, u32) {
+    /// The length of one interval of the charts.
+    fn interval(self) -> Duration {
         match self {
-            Self::Hour => (Duration::from_mins(1), 60),
-            Self::Day => (Duration::from_mins(30), 48),
-            Self::Week => (Duration::from_hours(4), 42),
+            Self::Hour => Duration::from_mins(1),
+            Self::Day => Duration::from_mins(30),
+            Self::Week => Duration::from_hours(4),
+        }
+    }
+
+    fn interval_count(self) -> u32 {
+        match self {
+            Self::Hour => 60,
+            Self::Day => 48,
+            Self::Week => 42,
         }
     }
 }
@@ -54,6 +62,7 @@ pub struct OverviewQuery {
 
 pub struct Overview {
     pub health: Health,
+    /// The start and the statistics of each interval.
     pub series: Vec<(Timestamp, Stat)>,
 }
 
@@ -61,49 +70,54 @@ pub struct Overview {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct ReportQuery {
-    /// The first day; by default, six days before `until`.
+    /// The first day. The default is six days before `until`.
     pub from: Option<Date>,
-    /// The last day; by default, today.
+    /// The last day. The default is today.
     pub until: Option<Date>,
-    /// Where the days begin and end; GMT by default.
+    /// The time zone in which days begin and end. The default is GMT.
     pub time_zone: Option<String>,
 }
 
 pub struct Report {
     pub from: Date,
     pub until: Date,
+    /// The statistics of each day and task type.
     pub rows: Vec<(Date, String, Stat)>,
 }
 
 impl AppDesk {
     pub async fn overview(&self, span: Span) -> Result<Overview> {
-        let reading = async {
-            let (store, (step, steps)) = (self.store().await?, span.steps());
-            let mut health =
-                store.admin().health(&self.admin.config().expectations(&self.name)).await?;
-            let outages = self.admin.outages.as_ref().and_then(|it| it.borrow().clone());
-            health.issues.splice(..0, outages.into_iter().flat_map(|it| it.issues));
-            let series =
-                store.admin().series(time::before(health.at, step * (steps - 1)), step).await?;
-            Ok(Overview { health, series })
-        };
-        timeout(TIMEOUT, reading).await.unwrap_or_else(|_| Err(StoreError::Timeout(TIMEOUT).into()))
+        match timeout(OVERVIEW_TIMEOUT, self.load_overview(span)).await {
+            Ok(overview) => overview,
+            Err(_) => Err(StoreError::Timeout(OVERVIEW_TIMEOUT).into()),
+        }
     }
 
-    pub async fn report(&self, query: &ReportQuery, usual_zone: &TimeZone) -> Result<Report> {
-        let zone = filled(&query.time_zone).map(zone::parse).transpose();
+    async fn load_overview(&self, span: Span) -> Result<Overview> {
+        let store = self.store().await?;
+        let expectations = self.admin.config().expectations(&self.name);
+        let mut health = store.admin().health(&expectations).await?;
+        let outages = self.admin.outages.as_ref().and_then(|latest| latest.borrow().clone());
+        if let Some(outages) = outages {
+            health.issues.splice(..0, outages.issues);
+        }
+        let start = time::before(health.at, span.interval() * (span.interval_count() - 1));
+        let series = store.admin().series(start, span.interval()).await?;
+        Ok(Overview { health, series })
+    }
+
+    pub async fn report(&self, query: &ReportQuery, default_zone: &TimeZone) -> Result<Report> {
+        let zone = non_blank(&query.time_zone).map(zone::parse).transpose();
         let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
-        let zone = zone.as_ref().unwrap_or(usual_zone);
+        let zone = zone.as_ref().unwrap_or(default_zone);
         let until = query.until.unwrap_or_else(|| zone.to_datetime(Timestamp::now()).date());
-        let from = query.from.unwrap_or(until.saturating_sub((DAYS - 1).days()));
-        if !(0..MAX_DAYS).contains(&(until - from).get_days()) {
-            let cause = format!("must be on or before until, and within {MAX_DAYS} days of it");
+        let from = query.from.unwrap_or(until.saturating_sub((DEFAULT_REPORT_DAYS - 1).days()));
+        if !(0..MAX_REPORT_DAYS).contains(&(until - from).get_days()) {
+            let cause =
+                format!("must be on or before until, and within {MAX_REPORT_DAYS} days of it");
             return Err(ApiError::invalid("from", cause));
         }
-        Ok(Report {
-            from,
-            until,
-            rows: self.store().await?.admin().report(from, until, zone).await?,
-        })
+        let rows = self.store().await?.admin().report(from, until, zone).await?;
+        Ok(Report { from, until, rows })
     }
 }

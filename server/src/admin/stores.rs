@@ -1,4 +1,5 @@
-//! The desk's connections, apart from the scheduler's so that no search can make a task late.
+//! The admin service's database connections. They are separate from the scheduler's, so that a slow
+//! search cannot make a task late.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -7,48 +8,54 @@ use taskbell_backends::store::{Store, StoreError, StoreOptions};
 
 use crate::config::AppConfig;
 
-const CONNECTIONS: usize = 4;
-/// An app that nobody looks at costs no connection.
-const KEPT_UNUSED: Duration = Duration::from_secs(60);
+const MAX_CONNECTIONS_PER_APP: usize = 4;
+/// A store that goes unused for this long is closed, so that an app that nobody views holds no
+/// connections.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-struct Opened {
+struct OpenStore {
     app: AppConfig,
     store: Store,
-    used: Instant,
+    last_used: Instant,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Stores(Arc<Mutex<Vec<Opened>>>);
+pub(super) struct Stores(Arc<Mutex<Vec<OpenStore>>>);
 
 impl Stores {
     pub async fn open(&self, app: &AppConfig, lease: Duration) -> Result<Store, StoreError> {
-        if let Some(store) = self.take_up(app) {
+        if let Some(store) = self.reuse(app) {
             return Ok(store);
         }
-        let options = StoreOptions::new(CONNECTIONS, lease);
+        let options = StoreOptions::new(MAX_CONNECTIONS_PER_APP, lease);
         let store = Store::open(&app.database_url, app.column_time_zone, options).await?;
         let store = store.reading_replicas();
-        let mut all = self.0.lock().unwrap();
-        if all.is_empty() {
-            tokio::spawn(self.clone().close_unused());
+        let mut stores = self.0.lock().unwrap();
+        if stores.is_empty() {
+            tokio::spawn(self.clone().close_idle());
         }
-        all.push(Opened { app: app.clone(), store: store.clone(), used: Instant::now() });
+        stores.push(OpenStore {
+            app: app.clone(),
+            store: store.clone(),
+            last_used: Instant::now(),
+        });
         Ok(store)
     }
 
-    fn take_up(&self, app: &AppConfig) -> Option<Store> {
-        let mut all = self.0.lock().unwrap();
-        let opened = all.iter_mut().find(|opened| opened.app == *app)?;
-        opened.used = Instant::now();
-        Some(opened.store.clone())
+    fn reuse(&self, app: &AppConfig) -> Option<Store> {
+        let mut stores = self.0.lock().unwrap();
+        let open = stores.iter_mut().find(|open| open.app == *app)?;
+        open.last_used = Instant::now();
+        Some(open.store.clone())
     }
 
-    async fn close_unused(self) {
+    /// Runs for as long as any store is open.
+    async fn close_idle(self) {
         loop {
-            tokio::time::sleep(KEPT_UNUSED).await;
-            let mut all = self.0.lock().unwrap();
-            all.retain(|opened| opened.used.elapsed() < KEPT_UNUSED);
-            if all.is_empty() {
+            tokio::time::sleep(IDLE_TIMEOUT).await;
+            let mut stores = self.0.lock().unwrap();
+            stores.retain(|open| open.last_used.elapsed() < IDLE_TIMEOUT);
+            if stores.is_empty() {
                 return;
             }
         }

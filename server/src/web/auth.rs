@@ -1,28 +1,34 @@
-//! Finding out who is asking. What they may do is the desk's business.
+//! Authentication: finds out who made a request. The admin service decides what they may do.
 
+mod app_access;
+pub(super) mod cookies;
 pub mod credentials;
 mod password_check;
 mod throttle;
 
-pub use self::password_check::{Client, Denial, Doorman};
+pub(super) use self::app_access::AsAdmin;
+pub(super) use self::password_check::{Client, PasswordChecker, SignInError};
 use crate::admin::roles::Roles;
 use crate::config::{Access, Account};
 
+/// An authenticated user or API token.
 #[derive(Clone, Debug)]
 pub struct Caller {
-    /// As the audit trail names them.
+    /// The name that the audit trail records.
     pub actor: String,
     pub roles: Roles,
 }
 
 impl Caller {
-    pub fn of((name, account): (&String, &Account)) -> Self {
-        Self { actor: name.clone(), roles: account.roles.clone() }
+    fn from_account(name: &str, account: &Account) -> Self {
+        Self { actor: name.to_owned(), roles: account.roles.clone() }
     }
 
-    pub fn with_token(token: &str, access: &Access) -> Option<Self> {
-        // Hashes are compared, so how long that takes says nothing of a token.
+    /// Finds the account that has this API token.
+    pub(super) fn with_token(token: &str, access: &Access) -> Option<Self> {
+        // Only hashes are compared, so the time that this takes reveals nothing about a token.
         let hash = credentials::hash_token(token.trim());
-        access.tokens().find(|(_, account)| account.hash.expose() == hash).map(Self::of)
+        let (name, account) = access.tokens().find(|(_, account)| account.hash.expose() == hash)?;
+        Some(Self::from_account(name, account))
     }
 }

@@ -1,19 +1,21 @@
-//! The web console. Pages are rendered here, and work without the script, which keeps them live.
+//! The web console. Its pages are rendered on the server and work without JavaScript. The script
+//! only keeps them up to date and submits forms in place.
 
 mod actions;
 mod assets;
 mod audit;
 mod calendars;
 mod charts;
-mod cookies;
-mod credentials;
+mod confirm;
+mod context;
 mod editor;
-mod guard;
+mod forms;
 mod history;
+mod labels;
 mod layout;
+mod middleware;
 mod overview;
 mod preferences;
-mod question;
 mod reports;
 mod rollouts;
 mod rounds;
@@ -21,9 +23,7 @@ mod sign_in;
 mod task;
 mod task_actions;
 mod tasks;
-mod viewer;
 mod widgets;
-mod words;
 mod workers;
 
 use std::sync::Arc;
@@ -34,9 +34,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Extension, Router};
 
-pub use self::cookies::signed_in;
-pub use self::credentials::check_credentials;
-use super::auth::Doorman;
+use super::auth::PasswordChecker;
 use crate::admin::{Admin, ApiError};
 
 struct Route(Method, &'static str, MethodRouter);
@@ -49,19 +47,19 @@ fn post<H: Handler<T, ()>, T: 'static>(path: &'static str, handler: H) -> Route 
     Route(Method::POST, path, on(MethodFilter::POST, handler))
 }
 
-/// All need a session, except those that `guard::is_public` names.
-fn table() -> Vec<Route> {
+/// Every route needs a session, except those that `middleware::is_public` lists.
+fn route_table() -> Vec<Route> {
     vec![
         get("/assets/{name}", assets::serve),
-        get("/preferences", preferences::choose),
+        get("/preferences", preferences::save),
         get("/login", sign_in::page),
-        post("/login", sign_in::with_password),
-        post("/logout", sign_in::leave),
-        get("/", overview::of_all),
-        get("/apps/{app}", overview::of_app),
-        post("/apps/{app}/act", actions::on_app),
+        post("/login", sign_in::submit),
+        post("/logout", sign_in::sign_out),
+        get("/", overview::all_apps_page),
+        get("/apps/{app}", overview::app_page),
+        post("/apps/{app}/act", actions::submit),
         get("/apps/{app}/tasks", tasks::page),
-        post("/apps/{app}/tasks", task_actions::carry_out),
+        post("/apps/{app}/tasks", task_actions::submit),
         get("/apps/{app}/tasks/{id}", task::page),
         get("/apps/{app}/tasks/{id}/edit", editor::edit_page),
         post("/apps/{app}/tasks/{id}/edit", editor::edit),
@@ -81,14 +79,18 @@ fn table() -> Vec<Route> {
 }
 
 pub fn router(admin: Admin) -> Router {
-    let add = |router: Router, Route(_, path, handler)| router.route(path, handler);
-    (table().into_iter().fold(Router::new(), add))
+    let mut router = Router::new();
+    for Route(_, path, handler) in route_table() {
+        router = router.route(path, handler);
+    }
+    router
         .method_not_allowed_fallback(async || ApiError::WrongMethod)
         .fallback(async || ApiError::NoSuchPath)
-        .layer(from_fn_with_state(admin, guard::attend))
-        .layer(Extension(Arc::new(Doorman::new())))
+        .layer(from_fn_with_state(admin, middleware::handle))
+        .layer(Extension(Arc::new(PasswordChecker::new())))
 }
 
+/// Lists the method and path of every route.
 pub fn routes() -> Vec<(Method, String)> {
-    table().into_iter().map(|Route(method, path, _)| (method, path.to_owned())).collect()
+    route_table().into_iter().map(|Route(method, path, _)| (method, path.to_owned())).collect()
 }

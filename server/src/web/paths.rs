@@ -1,15 +1,16 @@
-//! Writing the paths that the API and the console share.
+//! Builds the URL paths that the API and the console share.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// Text as one segment of a path, or one value of a query.
+/// Percent-encodes text for use as one path segment or one query value.
 pub fn escaped(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// `tasks/<id><rest>`. Clients fold a segment of dots away, so such an id goes in the query.
+/// Returns `tasks/<id><rest>`. HTTP clients normalize away a segment that is `.` or `..`, so such
+/// an id, or an empty one, goes in the query instead.
 pub fn task_path(id: &str, rest: &str) -> String {
     match id {
         "" | "." | ".." => format!("tasks/-{rest}?id={id}"),
@@ -17,7 +18,7 @@ pub fn task_path(id: &str, rest: &str) -> String {
     }
 }
 
-/// A task's page in the console. Below the API's prefix, it is the task's route.
+/// The path of a task's page in the console. After the API's prefix, it is the task's endpoint.
 pub fn task_url(app: &str, id: &str, rest: &str) -> String {
     format!("/apps/{app}/{}", task_path(id, rest))
 }

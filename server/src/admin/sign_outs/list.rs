@@ -1,4 +1,4 @@
-//! Which of a user's sessions have ended before their cookies expire.
+//! The stored list of a user's sessions that signed out before their cookies expired.
 
 use std::collections::BTreeMap;
 
@@ -9,9 +9,10 @@ const MAX_SESSIONS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SignOuts {
-    /// By id, with the time when the last copy of each expires.
+    /// Maps a session's id to the time when the last copy of its cookie expires.
     sessions: BTreeMap<String, Timestamp>,
-    /// Every session that expires by then has ended. It stands for those that there is no room for.
+    /// Every session that expires by this time counts as signed out. This covers the sessions that
+    /// were dropped to keep the list within `MAX_SESSIONS`.
     all_until: Option<Timestamp>,
 }
 
@@ -24,6 +25,7 @@ impl SignOuts {
         self.sessions.contains_key(session) || Some(expires) <= self.all_until
     }
 
+    /// Adds `other`, and drops the sessions that have expired or that `all_until` covers.
     pub fn merge(&mut self, other: &Self, now: Timestamp) {
         for (session, expires) in &other.sessions {
             let known = self.sessions.entry(session.clone()).or_insert(*expires);
@@ -31,10 +33,10 @@ impl SignOuts {
         }
         let mut times: Vec<_> = self.sessions.values().copied().collect();
         times.sort_unstable();
-        let without_room = times.into_iter().nth_back(MAX_SESSIONS);
-        self.all_until = self.all_until.max(other.all_until).max(without_room);
-        let needless_until = self.all_until.map_or(now, |until| until.max(now));
-        self.sessions.retain(|_, expires| *expires > needless_until);
+        let latest_overflow = times.into_iter().nth_back(MAX_SESSIONS);
+        self.all_until = self.all_until.max(other.all_until).max(latest_overflow);
+        let drop_until = self.all_until.map_or(now, |until| until.max(now));
+        self.sessions.retain(|_, expires| *expires > drop_until);
     }
 }
 
@@ -47,7 +49,7 @@ mod tests {
     }
 
     #[test]
-    fn it_stays_small_and_forgets_no_session_that_has_not_expired() {
+    fn the_list_is_bounded_and_still_covers_every_unexpired_session() {
         let mut all = SignOuts::default();
         all.merge(&SignOuts::of("one".into(), at(500)), at(0));
         assert!(all.contains("one", at(400)) && !all.contains("other", at(400)));

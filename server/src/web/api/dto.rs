@@ -1,4 +1,6 @@
-//! The JSON that the API takes and gives. The command line speaks it too.
+//! The JSON types of the API's requests and responses. The command line uses them too.
+//!
+//! Their names and doc comments appear in the OpenAPI document.
 
 mod actions;
 mod controls;
@@ -18,21 +20,22 @@ pub use self::tasks::*;
 use crate::admin::ApiError;
 use crate::admin::roles::Role;
 
+/// The body of an error response.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     /// closed, unauthenticated, forbidden, no_such_app, no_such_task, no_such_route, wrong_method,
     /// id_taken, edited_meanwhile, malformed, invalid, timed_out, too_large or unavailable.
     pub code: String,
-    /// For people. Its wording may change.
+    /// A message for people. Its wording may change.
     pub message: String,
-    /// The field at fault, if one is.
+    /// The field that caused the error, if there is one.
     pub field: Option<String>,
 }
 
 impl From<&ApiError> for Problem {
-    fn from(refusal: &ApiError) -> Self {
-        let field = refusal.field().map(str::to_owned);
-        Self { code: refusal.code().into(), message: refusal.to_string(), field }
+    fn from(error: &ApiError) -> Self {
+        let field = error.field().map(str::to_owned);
+        Self { code: error.code().into(), message: error.to_string(), field }
     }
 }
 
@@ -44,7 +47,8 @@ pub struct AppView {
     pub role: Role,
 }
 
-/// A whole list. An answer is never a bare array, which could not gain a field.
+// No response is a bare array, because an array could never gain a field.
+/// A complete list.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct List<Item> {
     pub items: Vec<Item>,
@@ -59,13 +63,13 @@ impl<Item> FromIterator<Item> for List<Item> {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Paged<Item> {
     pub items: Vec<Item>,
-    /// The `cursor` of the next page. A page may be short, and only null ends the list.
+    /// The `cursor` of the next page. A page may be short or empty, and only null marks the end.
     pub next: Option<String>,
 }
 
 impl<Item> Paged<Item> {
-    pub fn of<Row>(page: Page<Row, impl ToString>, show: impl Fn(Row) -> Item) -> Self {
+    pub fn of<Row>(page: Page<Row, impl ToString>, convert: impl Fn(Row) -> Item) -> Self {
         let next = page.next.map(|next| next.to_string());
-        Self { items: page.items.into_iter().map(show).collect(), next }
+        Self { items: page.items.into_iter().map(convert).collect(), next }
     }
 }

@@ -1,4 +1,4 @@
-//! Routes for what has happened.
+//! Endpoints for the history and the audit trail.
 
 use axum::Json;
 use utoipa_axum::router::OpenApiRouter;
@@ -12,7 +12,7 @@ pub fn router() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(list_attempts)).routes(routes!(list_changes))
 }
 
-/// The history of attempts, newest first
+/// List the history of attempts, newest first
 #[utoipa::path(get, path = "/apps/{app}/history", params(HistoryQuery), responses((status = OK, body = Paged<AttemptView>)))]
 async fn list_attempts(
     app: AppDesk,
@@ -21,7 +21,7 @@ async fn list_attempts(
     Ok(Json(Paged::of(app.history(&query).await?, AttemptView::from)))
 }
 
-/// The audit trail, newest first
+/// List the audit trail, newest first
 #[utoipa::path(get, path = "/apps/{app}/audit", params(AuditQuery), responses((status = OK, body = Paged<AuditView>)))]
 async fn list_changes(
     app: AppDesk,

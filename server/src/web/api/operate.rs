@@ -1,4 +1,4 @@
-//! What the routes that carry out an operation have in common.
+//! What the endpoints that apply an operation share: their preconditions and their response.
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -10,35 +10,38 @@ use utoipa::IntoParams;
 use crate::admin::{ApiError, AppDesk, Result};
 use crate::web::http::extract::Query;
 
-/// Says `false` if it was so already. A body would turn the 204 into another status.
+/// A response header that is `false` if the operation changed nothing. It is a header because a 204
+/// response cannot have a body.
 pub const CHANGED_HEADER: &str = "taskbell-changed";
 
+/// What the caller last read of an operation's target. The operation fails if that has changed.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub struct AsRead {
-    /// Its `revision` when it was read, or `none` if it did not exist. If it has another now, the
-    /// answer is 409.
+pub struct Preconditions {
+    /// The target's `revision` when it was read, or `none` if it did not exist. If the revision has
+    /// changed since, the response is 409.
     pub revision: Option<String>,
     /// A task's `round` when it was read.
     pub round: Option<i64>,
-    /// A task's id, where the path has `-`.
+    /// The task's id, if the path has `-` in its place.
     #[param(ignore)]
     id: Option<String>,
 }
 
-impl AsRead {
-    pub fn at(revision: Option<String>) -> Self {
+impl Preconditions {
+    pub fn with_revision(revision: Option<String>) -> Self {
         Self { revision, round: None, id: None }
     }
 }
 
-/// For a route that changes something and has no guard, so that none is taken to be checked.
+/// Rejects every query parameter. It is for endpoints that change something but support no
+/// preconditions, so that a caller cannot believe that one was checked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoQuery {}
 
-impl<S: Send + Sync> FromRequestParts<S> for AsRead {
+impl<S: Send + Sync> FromRequestParts<S> for Preconditions {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
@@ -46,23 +49,30 @@ impl<S: Send + Sync> FromRequestParts<S> for AsRead {
     }
 }
 
-pub struct Done {
+/// The 204 response to an operation.
+pub struct OperationResponse {
     has_changed: bool,
 }
 
-impl IntoResponse for Done {
+impl IntoResponse for OperationResponse {
     fn into_response(self) -> Response {
         ([(CHANGED_HEADER, self.has_changed.to_string())], NoContent).into_response()
     }
 }
 
-pub async fn operate(app: AppDesk, read: AsRead, operation: Operation) -> Result<Done> {
-    if read.round.is_some() && operation.task().is_none() {
+pub async fn operate(
+    app: AppDesk,
+    preconditions: Preconditions,
+    operation: Operation,
+) -> Result<OperationResponse> {
+    if preconditions.round.is_some() && operation.task().is_none() {
         return Err(ApiError::Malformed("round: only a task has one".into()));
     }
-    if read.id.is_some() && read.id.as_deref() != operation.task() {
-        return Err(ApiError::Malformed("id: is for a task's path with `-` as its id".into()));
+    if preconditions.id.is_some() && preconditions.id.as_deref() != operation.task() {
+        return Err(ApiError::Malformed(
+            "id: is only allowed if the path has `-` as the task's id".into(),
+        ));
     }
-    let seen = Seen { revision: read.revision, round: read.round };
-    Ok(Done { has_changed: app.operate(operation, &seen).await? })
+    let seen = Seen { revision: preconditions.revision, round: preconditions.round };
+    Ok(OperationResponse { has_changed: app.operate(operation, &seen).await? })
 }

@@ -1,4 +1,4 @@
-//! Routes for overviews and reports.
+//! Endpoints for overviews and reports.
 
 use axum::Json;
 use axum::http::header;
@@ -18,20 +18,20 @@ pub fn router() -> OpenApiRouter {
         .routes(routes!(report_csv))
 }
 
-/// The backlog, what needs attention, and runs and lateness over time
+/// Get the backlog, the issues that need attention, and runs and lateness over time
 #[utoipa::path(get, path = "/apps/{app}/overview", params(OverviewQuery), responses((status = OK, body = OverviewView)))]
 async fn overview(app: AppDesk, Query(query): Query<OverviewQuery>) -> Result<Json<OverviewView>> {
     Ok(Json(app.overview(query.span).await?.into()))
 }
 
-/// Each type's figures for each day
+/// Get each type's statistics for each day
 #[utoipa::path(get, path = "/apps/{app}/report", params(ReportQuery), responses((status = OK, body = List<ReportRow>)))]
 async fn report(app: AppDesk, Query(query): Query<ReportQuery>) -> Result<Json<List<ReportRow>>> {
     let rows = app.report(&query, &TimeZone::UTC).await?.rows;
     Ok(Json(rows.into_iter().map(ReportRow::from).collect()))
 }
 
-/// The report as CSV
+/// Get the report as CSV
 #[utoipa::path(get, path = "/apps/{app}/report.csv", params(ReportQuery),
     responses((status = OK, body = String, content_type = "text/csv")))]
 async fn report_csv(app: AppDesk, Query(query): Query<ReportQuery>) -> Result<impl IntoResponse> {

@@ -1,4 +1,4 @@
-//! Routes for tasks.
+//! Endpoints for tasks.
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -17,10 +17,11 @@ use super::dto::{
     FireTime, FireTimes, List, Paged, RerunBody, RunBody, ShardBody, TaskAction, TaskBody,
     TaskDetail, TaskSummary, WhyView, cron_note,
 };
-use super::operate::{AsRead, Done, NoQuery, operate};
+use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
 use crate::admin::{ApiError, AppDesk, FireTimesQuery, Result, TaskQuery, check_count};
-use crate::web::http::extract::{AsAdmin, Query, TaskId};
+use crate::web::auth::AsAdmin;
+use crate::web::http::extract::{Query, TaskId};
 use crate::web::paths::task_url;
 
 pub fn router() -> OpenApiRouter {
@@ -42,8 +43,8 @@ pub fn router() -> OpenApiRouter {
 
 /// Search tasks
 ///
-/// They come in the order of their ids. With a filter, a task whose whole id was searched for
-/// comes first, and done tasks come last.
+/// Tasks are ordered by id. With a filter, a task whose id equals the search text comes first, and
+/// done tasks come last.
 #[utoipa::path(get, path = "/apps/{app}/tasks", params(TaskQuery), responses((status = OK, body = Paged<TaskSummary>)))]
 async fn list_tasks(
     app: AppDesk,
@@ -56,24 +57,28 @@ async fn list_tasks(
 
 /// Create a task
 ///
-/// A second request with the same id gets 409, so a caller can safely try again. A `traceparent`
-/// header goes into a one-shot task's context, and its handler continues that trace.
+/// A second request with the same id gets 409, so a caller can safely retry. A `traceparent` header
+/// is stored in a one-shot task's context, and the task's handler continues that trace.
 #[utoipa::path(post, path = "/apps/{app}/tasks", request_body = TaskBody, responses((status = CREATED, body = TaskDetail)))]
 async fn create_task(
     app: AppDesk,
     _: Query<NoQuery>,
     headers: HeaderMap,
-    Body(mut task): Body<TaskBody>,
+    Body(mut body): Body<TaskBody>,
 ) -> Result<Response> {
-    let (id, mut task) = (task.id.take(), task.definition());
+    let id = body.id.take();
+    let mut task = body.definition();
     let header = |name| headers.get(name)?.to_str().ok();
-    let trace = header("traceparent").and_then(|it| TraceContext::new(it, header("tracestate")));
-    trace.inspect(|trace| task.continue_trace(trace));
+    if let Some(parent) = header("traceparent")
+        && let Some(trace) = TraceContext::new(parent, header("tracestate"))
+    {
+        task.continue_trace(&trace);
+    }
     let id = app.create(id, &task).await?;
-    written(&app, &id, Defined::Created).await
+    saved_task_response(&app, &id, Defined::Created).await
 }
 
-/// Show a task, its open runs and why it is not running
+/// Get a task, its open runs and the reason why it is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}", responses((status = OK, body = TaskDetail)))]
 async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>> {
     Ok(Json(app.detail(&id).await?.into()))
@@ -83,94 +88,136 @@ async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>>
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 struct PutQuery {
-    /// The task's `revision` when it was read.
+    /// The task's `revision` when it was read. If the task has been edited since, the response is
+    /// 409.
     revision: Option<String>,
-    /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
+    /// The task's id if it is `.` or `..`, which a path cannot hold. Put `-` in the path instead.
     #[serde(rename = "id")]
     _id: Option<String>,
 }
 
 /// Create a task, or replace its definition
 ///
-/// A paused task stays paused, and an invalid one runs again. The next time is worked out afresh
-/// only if `cron`, its zone or `at` has changed, which also revives a task that has ended.
+/// A paused task stays paused, and an invalid task runs again. The next time is recomputed if
+/// `cron` or `at` has changed, or the `time_zone` of a cron expression.
+///
+/// A task that has ended runs again if `cron` or `at` has changed, or if it is recurring and its
+/// `until` or `max_rounds` option has changed. A change of `time_zone` alone does not revive it.
+///
+/// Giving a task its first parent, or removing its last, counts as a change of `at` if the body has
+/// one.
 #[utoipa::path(put, path = "/apps/{app}/tasks/{id}", params(PutQuery), request_body = TaskBody,
     responses((status = OK, body = TaskDetail), (status = CREATED, body = TaskDetail)))]
 async fn put_task(
     app: AppDesk,
     TaskId(id): TaskId,
-    Query(seen): Query<PutQuery>,
+    Query(query): Query<PutQuery>,
     Body(task): Body<TaskBody>,
 ) -> Result<Response> {
     if task.id.as_ref().is_some_and(|other| *other != id) {
         return Err(ApiError::invalid("id", "differs from the one in the path"));
     }
-    let expect = seen.revision.map_or(Expect::Anything, Expect::Revision);
-    written(&app, &id, app.define(&id, &task.definition(), expect).await?).await
+    let expect = query.revision.map_or(Expect::Anything, Expect::Revision);
+    saved_task_response(&app, &id, app.define(&id, &task.definition(), expect).await?).await
 }
 
-async fn written(app: &AppDesk, id: &str, defined: Defined) -> Result<Response> {
+async fn saved_task_response(app: &AppDesk, id: &str, defined: Defined) -> Result<Response> {
     let status = if defined == Defined::Created { StatusCode::CREATED } else { StatusCode::OK };
     let location = format!("{PREFIX}{}", task_url(&app.name, id, ""));
     let task = TaskDetail::from(app.detail(id).await?);
     Ok((status, [(header::LOCATION, location)], Json(task)).into_response())
 }
 
-/// Delete a task, which cancels its running handlers (admin)
-#[utoipa::path(delete, path = "/apps/{app}/tasks/{id}", params(AsRead))]
-async fn delete_task(AsAdmin(app): AsAdmin, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
-    operate(app, read, Operation::Delete { task }).await
+/// Delete a task and cancel its running handlers (admin)
+#[utoipa::path(delete, path = "/apps/{app}/tasks/{id}", params(Preconditions))]
+async fn delete_task(
+    AsAdmin(app): AsAdmin,
+    preconditions: Preconditions,
+    TaskId(task): TaskId,
+) -> Result<OperationResponse> {
+    operate(app, preconditions, Operation::Delete { task }).await
 }
 
-/// Say why a task is not running
+/// Explain why a task is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}/why", responses((status = OK, body = WhyView)))]
 async fn explain_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<WhyView>> {
     Ok(Json(app.detail(&id).await?.situation.why().into()))
 }
 
-/// Hold back the runs that have not started
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/pause", params(AsRead))]
-async fn pause_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
-    operate(app, read, Operation::Pause { task }).await
+/// Pause a task
+///
+/// Runs that have not started are held back.
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/pause", params(Preconditions))]
+async fn pause_task(
+    app: AppDesk,
+    preconditions: Preconditions,
+    TaskId(task): TaskId,
+) -> Result<OperationResponse> {
+    operate(app, preconditions, Operation::Pause { task }).await
 }
 
-/// Undo a pause, or put a mended task back to work
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/resume", params(AsRead))]
-async fn resume_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
-    operate(app, read, Operation::Resume { task }).await
+/// Resume a paused task, or an invalid task that has been fixed
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/resume", params(Preconditions))]
+async fn resume_task(
+    app: AppDesk,
+    preconditions: Preconditions,
+    TaskId(task): TaskId,
+) -> Result<OperationResponse> {
+    operate(app, preconditions, Operation::Resume { task }).await
 }
 
-/// Bring forward the run that a task waits for, or else ask for one extra round
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", params(AsRead), request_body = Option<RunBody>)]
+/// Run a task now
+///
+/// This brings forward the run that the task is waiting for. If there is none, it requests one
+/// extra round.
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", params(Preconditions), request_body = Option<RunBody>)]
 async fn run_task(
     app: AppDesk,
-    read: AsRead,
+    preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<RunBody>,
-) -> Result<Done> {
-    operate(app, read, Operation::RunNow { task, data: body.data.map(|it| it.get().to_owned()) })
-        .await
+) -> Result<OperationResponse> {
+    operate(
+        app,
+        preconditions,
+        Operation::RunNow { task, data: body.data.map(|json| json.get().to_owned()) },
+    )
+    .await
 }
 
-/// End the open round as failed, and drop the extra rounds that wait
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/cancel", params(AsRead))]
-async fn cancel_task(app: AppDesk, read: AsRead, TaskId(task): TaskId) -> Result<Done> {
-    operate(app, read, Operation::Cancel { task }).await
+/// Cancel a task's round
+///
+/// The open round ends as failed, and the extra rounds that are waiting are dropped.
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/cancel", params(Preconditions))]
+async fn cancel_task(
+    app: AppDesk,
+    preconditions: Preconditions,
+    TaskId(task): TaskId,
+) -> Result<OperationResponse> {
+    operate(app, preconditions, Operation::Cancel { task }).await
 }
 
-/// Run the shards of a failed round that did not succeed
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", params(AsRead), request_body = Option<RerunBody>)]
+/// Rerun a failed round
+///
+/// Only the shards that did not succeed run again.
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", params(Preconditions), request_body = Option<RerunBody>)]
 async fn rerun_task(
     app: AppDesk,
-    read: AsRead,
+    preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<RerunBody>,
-) -> Result<Done> {
-    operate(app, read, Operation::Rerun { task, round: body.round, from_start: body.from_start })
-        .await
+) -> Result<OperationResponse> {
+    operate(
+        app,
+        preconditions,
+        Operation::Rerun { task, round: body.round, from_start: body.from_start },
+    )
+    .await
 }
 
-/// Count the rounds that a backfill would add, with the first and last time
+/// Preview a backfill
+///
+/// Returns the number of rounds that it would add, and the first and last planned time.
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}/backfill", params(BackfillQuery), responses((status = OK, body = BackfillView)))]
 async fn plan_backfill(
     app: AppDesk,
@@ -180,31 +227,44 @@ async fn plan_backfill(
     Ok(Json(app.plan_backfill(&id, &Range { from, until }, None).await?.into()))
 }
 
-/// Ask for an extra round for each slot in a past range
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/backfill", params(AsRead), request_body = BackfillBody)]
+/// Backfill a task
+///
+/// This requests an extra round for each fire time in a past range.
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/backfill", params(Preconditions), request_body = BackfillBody)]
 async fn backfill_task(
     app: AppDesk,
-    read: AsRead,
+    preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<BackfillBody>,
-) -> Result<Done> {
+) -> Result<OperationResponse> {
     let BackfillBody { limit, no_downstream, .. } = body;
-    operate(app, read, Operation::Backfill { task, range: body.range(), limit, no_downstream })
-        .await
+    operate(
+        app,
+        preconditions,
+        Operation::Backfill { task, range: body.range(), limit, no_downstream },
+    )
+    .await
 }
 
-/// Leave one shard out from the next round on, or take it in again
-#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/shards", params(AsRead), request_body = ShardBody)]
+/// Disable a shard from the next round on, or enable it again
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/shards", params(Preconditions), request_body = ShardBody)]
 async fn set_shard(
     app: AppDesk,
-    read: AsRead,
+    preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<ShardBody>,
-) -> Result<Done> {
-    operate(app, read, Operation::SetShard { task, shard: body.shard, enabled: body.enabled }).await
+) -> Result<OperationResponse> {
+    operate(
+        app,
+        preconditions,
+        Operation::SetShard { task, shard: body.shard, enabled: body.enabled },
+    )
+    .await
 }
 
-/// Do one thing to many tasks, each by itself
+/// Apply one action to many tasks
+///
+/// Each task succeeds or fails on its own.
 #[utoipa::path(post, path = "/apps/{app}/bulk", request_body = BulkBody, responses((status = OK, body = List<BulkResult>)))]
 async fn change_tasks(
     app: AppDesk,
@@ -219,21 +279,26 @@ async fn change_tasks(
     if let Some(id) = seen.keys().find(|id| !ids.contains(id)) {
         return Err(ApiError::invalid("seen", format!("{id:?} is not among the ids")));
     }
-    let (range, limit, no_downstream) =
-        backfill.map(|it| (it.range(), it.limit, it.no_downstream)).unwrap_or_default();
-    let order = |id: String| {
-        let seen = seen.get(&id).map(|it| Seen { revision: it.revision.clone(), round: it.round });
+    let range = backfill.as_ref().map(BackfillBody::range).unwrap_or_default();
+    let limit = backfill.as_ref().and_then(|backfill| backfill.limit);
+    let no_downstream = backfill.is_some_and(|backfill| backfill.no_downstream);
+    let operation_for = |id: String| {
+        let seen =
+            seen.get(&id).map(|task| Seen { revision: task.revision.clone(), round: task.round });
         (seen.unwrap_or_default(), action.operation(id, range.clone(), limit, no_downstream))
     };
-    let results = app.operate_on_each(ids, order).await?.into_iter().map(|(id, result)| {
+    let results = app.operate_on_each(ids, operation_for).await?.into_iter().map(|(id, result)| {
         let status = result.as_ref().map_or_else(ApiError::status, |_| StatusCode::NO_CONTENT);
-        let (changed, error) = (matches!(result, Ok(true)), result.as_ref().err().map(Into::into));
+        let changed = matches!(result, Ok(true));
+        let error = result.as_ref().err().map(Into::into);
         BulkResult { id, status: status.as_u16(), changed, error }
     });
     Ok(Json(results.collect()))
 }
 
-/// Make a set of tasks as given, all or none
+/// Apply a set of tasks
+///
+/// The tasks are created or updated to match the request. Either all changes are made, or none.
 #[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<AppliedTask>)))]
 async fn apply_tasks(
     app: AppDesk,
@@ -250,14 +315,14 @@ async fn apply_tasks(
     let import = body.import.map(Into::into);
     let set = TaskSet { name: body.set, tasks, prune: body.prune, dry_run: body.dry_run, import };
     let result = |(id, defined)| {
-        let task = set.tasks.iter().find(|(its, _)| *its == id);
+        let task = set.tasks.iter().find(|(task_id, _)| *task_id == id);
         let cron_note = task.and_then(|(_, task)| cron_note(&task.cron));
         AppliedTask { result: (id, defined).into(), cron_note }
     };
     Ok(Json(app.apply(&set).await?.into_iter().map(result).collect()))
 }
 
-/// The first five times of a schedule
+/// Preview the first five fire times of a schedule
 #[utoipa::path(get, path = "/apps/{app}/fire-times", params(FireTimesQuery), responses((status = OK, body = FireTimes)))]
 async fn fire_times(app: AppDesk, Query(query): Query<FireTimesQuery>) -> Result<Json<FireTimes>> {
     let cron_note = cron_note(&query.cron);

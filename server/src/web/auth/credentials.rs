@@ -1,4 +1,4 @@
-//! Passwords and tokens, and the hashes that the configuration holds in their place.
+//! Passwords and API tokens, and the hashes that the configuration stores instead of them.
 
 use anyhow::{Result, anyhow};
 use argon2::password_hash::PasswordHasher;
@@ -7,14 +7,14 @@ use argon2::{Algorithm, Argon2, Block, Params, Version};
 use sha2::{Digest, Sha256};
 use taskbell_core::secret::Secret;
 
-/// Lets a scanner find a token that has leaked.
+/// Lets a secret scanner recognize a leaked API token.
 const TOKEN_PREFIX: &str = "taskbell_";
 const TOKEN_HASH_PREFIX: &str = "sha256:";
 
-/// 64 hex digits that nobody can guess.
+/// Returns 32 secure random bytes as 64 hex digits.
 pub fn random_secret() -> String {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).expect("the system gives random bytes");
+    getrandom::fill(&mut bytes).expect("the operating system provides random bytes");
     hex::encode(bytes)
 }
 
@@ -22,7 +22,7 @@ pub fn new_token() -> String {
     format!("{TOKEN_PREFIX}{}", random_secret())
 }
 
-/// A token is too long to guess, so a quick hash is enough.
+/// An API token is too long to guess, so a fast hash is enough.
 pub fn hash_token(token: &str) -> String {
     format!("{TOKEN_HASH_PREFIX}{}", hex::encode(Sha256::digest(token)))
 }
@@ -32,13 +32,13 @@ pub fn hash_password(password: &str) -> Result<String> {
     Ok(hash.map_err(|error| anyhow!("cannot hash the password: {error}"))?.to_string())
 }
 
-/// Keeps the 19 MB that a check takes for the next one. Freed, it would stay with the allocator,
-/// once for each thread that has made a check.
+/// Verifies passwords, and reuses the 19 MB that a check needs. If each check freed it, the
+/// allocator would keep that much for every thread that has run one.
 #[derive(Default)]
 pub struct PasswordVerifier(Vec<Block>);
 
 impl PasswordVerifier {
-    pub fn is_password(&mut self, password: &str, hash: &Secret) -> bool {
+    pub fn matches(&mut self, password: &str, hash: &Secret) -> bool {
         self.verify(password, hash).unwrap_or(false)
     }
 
@@ -47,7 +47,8 @@ impl PasswordVerifier {
         let algorithm = Algorithm::new(hash.algorithm.as_str()).ok()?;
         let version = hash.version.map_or(Ok(Version::default()), Version::try_from).ok()?;
         let params = Params::try_from(&hash).ok()?;
-        let (salt, expected) = (hash.salt?, hash.hash?);
+        let salt = hash.salt?;
+        let expected = hash.hash?;
         let memory = &mut self.0;
         memory.try_reserve_exact(params.block_count().saturating_sub(memory.len())).ok()?;
         memory.resize(params.block_count(), Block::default());
@@ -55,36 +56,37 @@ impl PasswordVerifier {
         Argon2::new(algorithm, version, params)
             .hash_password_into_with_memory(password.as_bytes(), &salt, &mut output, memory)
             .ok()?;
-        // In constant time.
+        // `Output` compares in constant time.
         Some(Output::new(&output).ok()? == expected)
     }
 }
 
-/// Reads the setting. The error does not quote it, as it may be a password.
+/// Parses the `password_hash` setting. The error does not quote the value, which may be a password.
 pub fn password_hash(text: &str) -> Result<Secret, String> {
     let is_argon2 = |hash: PasswordHash| {
         Algorithm::new(hash.algorithm.as_str()).is_ok()
             && Params::try_from(&hash).is_ok()
             && hash.hash.is_some()
     };
-    match PasswordHash::new(text).is_ok_and(is_argon2) {
-        true => Ok(text.into()),
-        false => Err("is not an argon2 hash, which starts with $argon2id$; \
-                      `taskbell access user NAME` makes one"
-            .into()),
+    if !PasswordHash::new(text).is_ok_and(is_argon2) {
+        return Err("is not an argon2 hash, which starts with $argon2id$; \
+                    `taskbell access user NAME` makes one"
+            .into());
     }
+    Ok(text.into())
 }
 
-/// Reads the setting. The error does not quote it, as it may be the token.
+/// Parses an API token's `hash` setting. The error does not quote the value, which may be the
+/// token.
 pub fn token_hash(text: &str) -> Result<Secret, String> {
     let text = text.to_lowercase();
     let digits = text.strip_prefix(TOKEN_HASH_PREFIX).and_then(|digits| hex::decode(digits).ok());
-    match digits.is_some_and(|bytes| bytes.len() == 32) {
-        true => Ok(text.into()),
-        false => Err("is not sha256: and the 64 hex digits of a token's hash; \
-                      `taskbell access token NAME` makes both"
-            .into()),
+    if digits.is_none_or(|bytes| bytes.len() != 32) {
+        return Err("is not sha256: and the 64 hex digits of a token's hash; \
+                    `taskbell access token NAME` makes both"
+            .into());
     }
+    Ok(text.into())
 }
 
 #[cfg(test)]
@@ -102,7 +104,7 @@ mod tests {
             let params = Params::new(kilobytes, 2, 2, Some(length)).unwrap();
             let hash = Argon2::new(algorithm, version, params).hash_password(b"right").unwrap();
             let hash = hash.to_string().into();
-            assert!(verifier.is_password("right", &hash) && !verifier.is_password("wrong", &hash));
+            assert!(verifier.matches("right", &hash) && !verifier.matches("wrong", &hash));
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Checking passwords, one at a time: each takes a core and 19 MB, which the scheduler must not
-//! lose to a crowd.
+//! Checks passwords one at a time. Each check takes a core and 19 MB, so a flood of sign-ins would
+//! otherwise starve the scheduler.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -16,12 +16,12 @@ use super::throttle::{Source, Throttle};
 use crate::config::Access;
 use crate::web::http::{Connection, network_of};
 
-/// Bounds the rate of guesses from any number of addresses.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
-/// This many waiting sign-ins are not closed to make room for new connections.
+/// Limits the total rate of guesses, however many addresses they come from.
+const FAILURE_DELAY: Duration = Duration::from_millis(100);
+/// The connections of up to this many waiting sign-ins are protected from eviction.
 const MAX_KEPT_OPEN: usize = 32;
 
-/// Who is signing in.
+/// Where a sign-in comes from.
 pub struct Client {
     pub address: IpAddr,
     /// The id of a browser that has signed in under this name before.
@@ -29,53 +29,58 @@ pub struct Client {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Denial {
-    Wrong,
-    /// Until this has passed.
+pub enum SignInError {
+    WrongPassword,
+    /// Too many sign-ins have failed. The client may retry after this time.
     Throttled(Duration),
 }
 
 #[derive(Default)]
-struct Checker {
+struct VerifierState {
     verifier: PasswordVerifier,
     paused_until: Option<Instant>,
 }
 
-/// A try waits behind those of its own network, and then behind one of each other network. One
-/// from a known device skips both queues. The limit on anonymous connections bounds them all.
-pub struct Doorman {
+/// Queues sign-ins fairly. A sign-in waits behind the others from its own network, and then behind
+/// at most one from each other network. A sign-in from a known device skips both queues. The limit
+/// on anonymous connections bounds the length of the queues.
+pub struct PasswordChecker {
     kept_open: Semaphore,
     throttle: Arc<Mutex<Throttle>>,
     network_queues: Mutex<HashMap<IpAddr, Weak<AsyncMutex<()>>>>,
     shared_queue: AsyncMutex<()>,
-    checker: Arc<AsyncMutex<Checker>>,
+    state: Arc<AsyncMutex<VerifierState>>,
 }
 
-impl Doorman {
+impl PasswordChecker {
     pub fn new() -> Self {
-        let (throttle, network_queues, shared_queue, checker) = Default::default();
-        let kept_open = Semaphore::new(MAX_KEPT_OPEN);
-        Self { kept_open, throttle, network_queues, shared_queue, checker }
+        Self {
+            kept_open: Semaphore::new(MAX_KEPT_OPEN),
+            throttle: Arc::default(),
+            network_queues: Mutex::default(),
+            shared_queue: AsyncMutex::default(),
+            state: Arc::default(),
+        }
     }
 
-    pub async fn admit(
+    pub async fn sign_in(
         &self,
         name: &str,
         password: String,
         client: Client,
         connection: &Connection,
         access: &Access,
-    ) -> Result<Caller, Denial> {
+    ) -> Result<Caller, SignInError> {
         let kept_open = self.kept_open.try_acquire();
         if kept_open.is_ok() || client.device.is_some() {
             connection.authenticate();
         }
-        let checked = self.check(name, password, client, access).await;
-        match checked {
+        let result = self.check(name, password, client, access).await;
+        match result {
             Ok(_) => connection.authenticate(),
             Err(_) => connection.make_anonymous(),
         }
-        checked
+        result
     }
 
     async fn check(
@@ -84,50 +89,54 @@ impl Doorman {
         password: String,
         Client { address, device }: Client,
         access: &Access,
-    ) -> Result<Caller, Denial> {
+    ) -> Result<Caller, SignInError> {
         let name = Name::normalize(name).to_string();
         let source = device.map_or(Source::Network(network_of(address)), Source::Device);
-        let allow = || {
-            let allowed = self.throttle.lock().unwrap().allow(&name, &source, Instant::now());
-            allowed.map_err(Denial::Throttled)
+        let check_throttle = || {
+            let allowed = self.throttle.lock().unwrap().check(&name, &source, Instant::now());
+            allowed.map_err(SignInError::Throttled)
         };
-        allow()?;
-        let _turns = match source {
+        check_throttle()?;
+        let _queue_guards = match source {
             Source::Device(_) => None,
             Source::Network(network) => {
-                let own = self.queue_of(network).lock_owned().await;
-                allow()?;
-                Some((own, self.shared_queue.lock().await))
+                let network_guard = self.queue_of(network).lock_owned().await;
+                check_throttle()?;
+                Some((network_guard, self.shared_queue.lock().await))
             }
         };
-        let mut checker = self.checker.clone().lock_owned().await;
-        allow()?;
+        let mut state = self.state.clone().lock_owned().await;
+        check_throttle()?;
 
         let user = access.users().find(|(known, _)| **known == name);
-        // An unknown name takes as long as a known one.
-        let (_, checked) = user.or(access.users().next()).ok_or(Denial::Wrong)?;
-        if let Some(until) = checker.paused_until {
+        // Check an unknown name against another user's hash, so that it takes as long as a known
+        // name.
+        let (_, account) = user.or(access.users().next()).ok_or(SignInError::WrongPassword)?;
+        if let Some(until) = state.paused_until {
             tokio::time::sleep_until(until.into()).await;
         }
-        let (hash, throttle) = (checked.hash.clone(), self.throttle.clone());
-        let (tried, is_known) = (name.clone(), user.is_some());
-        // It runs to its end, so a client that hangs up is counted all the same.
+        let hash = account.hash.clone();
+        let throttle = self.throttle.clone();
+        let tried_name = name.clone();
+        let is_known = user.is_some();
+        // A blocking task cannot be cancelled, so a failure counts even if the client disconnects.
         let matches = tokio::task::spawn_blocking(move || {
-            let matches = checker.verifier.is_password(&password, &hash) && is_known;
+            let matches = state.verifier.matches(&password, &hash) && is_known;
             if !matches {
-                throttle.lock().unwrap().count_failure(&tried, &source, Instant::now());
-                checker.paused_until = Some(Instant::now() + PAUSE_AFTER_FAILURE);
+                throttle.lock().unwrap().count_failure(&tried_name, &source, Instant::now());
+                state.paused_until = Some(Instant::now() + FAILURE_DELAY);
             }
             matches
         });
         let matches = matches.await.unwrap_or(false);
-        let Some(user) = user.filter(|_| matches) else {
-            // An unknown name may be a password in the wrong box.
+        let Some((_, account)) = user.filter(|_| matches) else {
+            // Do not log an unknown name, which may be a password that was typed in the wrong
+            // field.
             warn!(user = user.map(|(name, _)| name), %address, "a sign-in was refused");
-            return Err(Denial::Wrong);
+            return Err(SignInError::WrongPassword);
         };
         info!(user = name, %address, "signed in");
-        Ok(Caller::of(user))
+        Ok(Caller::from_account(&name, account))
     }
 
     fn queue_of(&self, network: IpAddr) -> Arc<AsyncMutex<()>> {

@@ -1,4 +1,4 @@
-//! How often sign-ins may fail. Nobody is refused for failures from another address.
+//! Rate limits for failed sign-ins. Failures from one address never block another address.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -8,7 +8,7 @@ use taskbell_core::name::digest;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Whose failures count together.
+/// What failures are counted by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     Network(IpAddr),
@@ -23,22 +23,29 @@ struct Limit {
 }
 
 const FOR_NAME_AND_SOURCE: Limit = Limit { failures: 5, window: MINUTE };
-/// High, since behind a proxy all users share it.
+/// High, because all users behind a proxy share one network.
 const FOR_NETWORK: Limit = Limit { failures: 50, window: MINUTE };
-/// It refuses nobody, but puts the next limit in force.
+/// Blocks nobody by itself. Reaching it means that the name is being guessed, which activates the
+/// next limit.
 const FOR_NAME: Limit = Limit { failures: 20, window: Duration::from_secs(15 * 60) };
-/// Leaves the real user a mistake or two.
+/// Still allows the real user a typo or two.
 const FOR_GUESSED_NAME_AND_NETWORK: Limit = Limit { failures: 3, window: FOR_NAME.window };
 
-/// With a name's digest, a source, or both.
+/// A limit, with the name's digest, the source, or both.
 type Key = (Limit, Option<String>, Option<Source>);
 
-/// Failures, and when the first of them was. It grows no faster than passwords are checked.
+/// Counts failures. The map grows no faster than passwords are checked.
 #[derive(Default)]
-pub(super) struct Throttle(HashMap<Key, (u32, Instant)>);
+pub(super) struct Throttle(HashMap<Key, Failures>);
+
+struct Failures {
+    count: u32,
+    first_at: Instant,
+}
 
 fn keys(name: &str, source: &Source) -> [Key; 4] {
-    let (name, source) = (Some(digest(&[name])), Some(source.clone()));
+    let name = Some(digest(&[name]));
+    let source = Some(source.clone());
     [
         (FOR_NAME_AND_SOURCE, name.clone(), source.clone()),
         (FOR_NETWORK, None, source.clone()),
@@ -48,12 +55,13 @@ fn keys(name: &str, source: &Source) -> [Key; 4] {
 }
 
 impl Throttle {
-    /// Says how long a try must wait, if it must.
-    pub fn allow(&self, name: &str, source: &Source, now: Instant) -> Result<(), Duration> {
+    /// Returns the time to wait as an error if a limit blocks this sign-in.
+    pub fn check(&self, name: &str, source: &Source, now: Instant) -> Result<(), Duration> {
         let [own, network, of_name, if_guessed] = keys(name, source).map(|key| {
-            let (count, first) = self.0.get(&key)?;
-            let left = (*first + key.0.window).saturating_duration_since(now);
-            (*count >= key.0.failures && !left.is_zero()).then_some(left)
+            let failures = self.0.get(&key)?;
+            let (limit, ..) = key;
+            let left = (failures.first_at + limit.window).saturating_duration_since(now);
+            (failures.count >= limit.failures && !left.is_zero()).then_some(left)
         });
         let wait = match source {
             Source::Device(_) => own,
@@ -63,9 +71,9 @@ impl Throttle {
     }
 
     pub fn count_failure(&mut self, name: &str, source: &Source, now: Instant) {
-        self.0.retain(|(limit, ..), (_, first)| now < *first + limit.window);
+        self.0.retain(|(limit, ..), failures| now < failures.first_at + limit.window);
         for key in keys(name, source) {
-            self.0.entry(key).or_insert((0, now)).0 += 1;
+            self.0.entry(key).or_insert(Failures { count: 0, first_at: now }).count += 1;
         }
     }
 }
@@ -78,21 +86,21 @@ mod tests {
         Source::Network([192, 0, 2, number].into())
     }
 
-    /// How many of the guesses are checked.
+    /// Returns how many of the guesses get past the throttle.
     fn guess(
         throttle: &mut Throttle,
         now: Instant,
         tries: impl Iterator<Item = (String, Source)>,
     ) -> usize {
         let is_checked = |(name, source): &(String, Source)| {
-            let allowed = throttle.allow(name, source, now);
+            let allowed = throttle.check(name, source, now);
             allowed.map(|()| throttle.count_failure(name, source, now)).is_ok()
         };
         tries.filter(is_checked).count()
     }
 
     #[test]
-    fn one_source_is_stopped_for_a_minute() {
+    fn one_source_is_blocked_for_a_minute() {
         let now = Instant::now();
         let names = (0..100).map(|name| (name.to_string(), address(1)));
         assert_eq!(guess(&mut Throttle::default(), now, names), 50);
@@ -100,20 +108,21 @@ mod tests {
             let mut throttle = Throttle::default();
             let tries = (0..100).map(|_| ("root".into(), source.clone()));
             assert_eq!(guess(&mut throttle, now, tries), 5);
-            assert_eq!(throttle.allow("root", &source, now + MINUTE / 2), Err(MINUTE / 2));
-            assert_eq!(throttle.allow("root", &source, now + MINUTE), Ok(()));
+            assert_eq!(throttle.check("root", &source, now + MINUTE / 2), Err(MINUTE / 2));
+            assert_eq!(throttle.check("root", &source, now + MINUTE), Ok(()));
         }
     }
 
     #[test]
-    fn many_addresses_get_few_guesses_each_and_stop_nobody_else() {
-        let (mut throttle, now) = (Throttle::default(), Instant::now());
+    fn many_addresses_get_few_guesses_each_and_block_nobody_else() {
+        let mut throttle = Throttle::default();
+        let now = Instant::now();
         let tries = || (0..1000).map(|index| ("root".into(), address((index % 100) as u8)));
         assert_eq!(guess(&mut throttle, now, tries()), 300);
         assert_eq!(guess(&mut throttle, now + 14 * MINUTE, tries()), 0);
-        assert_eq!(throttle.allow("root", &address(200), now), Ok(()));
-        assert_eq!(throttle.allow("root", &Source::Device("laptop".into()), now), Ok(()));
-        assert_eq!(throttle.allow("ann", &address(1), now), Ok(()));
-        assert_eq!(throttle.allow("root", &address(1), now + 15 * MINUTE), Ok(()));
+        assert_eq!(throttle.check("root", &address(200), now), Ok(()));
+        assert_eq!(throttle.check("root", &Source::Device("laptop".into()), now), Ok(()));
+        assert_eq!(throttle.check("ann", &address(1), now), Ok(()));
+        assert_eq!(throttle.check("root", &address(1), now + 15 * MINUTE), Ok(()));
     }
 }

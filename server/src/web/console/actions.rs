@@ -1,4 +1,4 @@
-//! What the buttons for an app's workers, types, versions and calendars do.
+//! Handles the buttons for an app's workers, types, versions, calendars and shards.
 
 use axum::response::Redirect;
 use serde::Deserialize;
@@ -6,8 +6,8 @@ use taskbell_core::control::canary::Verdict;
 use taskbell_core::control::operation::{Operation, Seen};
 use taskbell_core::name::Name;
 
-use super::guard::{Form, go_back};
-use super::viewer::Viewer;
+use super::context::PageContext;
+use super::forms::{Form, go_back};
 use crate::admin::{ApiError, AppDesk, Result};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -30,9 +30,9 @@ enum AppAction {
 }
 
 #[derive(Deserialize)]
-pub struct AppOrder {
+pub struct ActionForm {
     action: AppAction,
-    /// Of the type, worker, host, version, calendar or task.
+    /// The name of the type, worker, host, version, calendar or task.
     name: String,
     /// A limit or a shard.
     number: Option<u32>,
@@ -40,9 +40,14 @@ pub struct AppOrder {
     back: String,
 }
 
-pub async fn on_app(v: Viewer, app: AppDesk, Form(order): Form<AppOrder>) -> Result<Redirect> {
-    let AppOrder { action, name: text, number, revision, back } = order;
-    let (name, task_type) = (Name::normalize(&text), Name::optional(Some(&text)));
+pub async fn submit(
+    cx: PageContext,
+    app: AppDesk,
+    Form(form): Form<ActionForm>,
+) -> Result<Redirect> {
+    let ActionForm { action, name: text, number, revision, back } = form;
+    let name = Name::normalize(&text);
+    let task_type = Name::optional(Some(&text));
     let shard = || number.ok_or(ApiError::invalid("shard", "is missing"));
     let operation = match action {
         AppAction::Hold => Operation::Hold { task_type },
@@ -68,17 +73,18 @@ pub async fn on_app(v: Viewer, app: AppDesk, Form(order): Form<AppOrder>) -> Res
         AppAction::Reset => Operation::SetVerdict { version: name, verdict: None },
         AppAction::RemoveCalendar => Operation::SetCalendar { name, calendar: None },
     };
-    carry_out(&v, &app, operation, revision, &back).await
+    apply_and_redirect(&cx, &app, operation, revision, &back).await
 }
 
-pub async fn carry_out(
-    v: &Viewer,
+/// Applies an operation, and redirects to `back` with a notice of the result.
+pub async fn apply_and_redirect(
+    cx: &PageContext,
     app: &AppDesk,
     operation: Operation,
     revision: Option<String>,
     back: &str,
 ) -> Result<Redirect> {
     let has_changed = app.operate(operation, &Seen::at(revision)).await?;
-    v.notify_saved(has_changed);
+    cx.notify_saved(has_changed);
     Ok(go_back(back))
 }

@@ -1,4 +1,4 @@
-//! The style sheet, the script and the icon, from inside the binary.
+//! Serves the style sheet, the script and the icon, which are embedded in the binary.
 
 use std::sync::LazyLock;
 
@@ -9,19 +9,21 @@ use taskbell_core::name::digest;
 use crate::admin::{ApiError, Result};
 use crate::web::http::extract::Named;
 
+/// Each asset's name, content type and content.
 const ASSETS: [(&str, &str, &str); 3] = [
     ("console.css", "text/css; charset=utf-8", include_str!("../../../assets/console.css")),
     ("console.js", "text/javascript; charset=utf-8", include_str!("../../../assets/console.js")),
     ("bell.svg", "image/svg+xml", include_str!("../../../assets/bell.svg")),
 ];
 
-/// The address changes with the content, so browsers may keep what they have.
+/// The URL includes a hash of the assets, so that browsers can cache them.
 pub fn url(name: &str) -> String {
     static VERSION: LazyLock<String> = LazyLock::new(|| digest(&ASSETS.map(|(.., text)| text)));
     format!("/assets/{name}?{}", &VERSION[..8])
 }
 
 pub async fn serve(Named(name): Named) -> Result<impl IntoResponse> {
-    let (_, kind, text) = ASSETS.into_iter().find(|it| it.0 == name).ok_or(ApiError::NoSuchPath)?;
-    Ok(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=86400")], text))
+    let asset = ASSETS.into_iter().find(|(asset_name, ..)| *asset_name == name);
+    let (_, content_type, text) = asset.ok_or(ApiError::NoSuchPath)?;
+    Ok(([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "max-age=86400")], text))
 }

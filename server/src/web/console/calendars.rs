@@ -1,4 +1,4 @@
-//! Calendars of working days.
+//! The calendars page, which lists and edits calendars of working days.
 
 use axum::response::Redirect;
 use jiff::civil::{Date, Weekday};
@@ -8,18 +8,18 @@ use taskbell_core::control::operation::{ABSENT, Operation};
 use taskbell_core::say;
 use taskbell_core::schedule::calendar::{Calendar, parse_days};
 
-use super::actions::carry_out;
-use super::guard::Form;
+use super::actions::apply_and_redirect;
+use super::context::PageContext;
+use super::forms::Form;
 use super::layout;
-use super::viewer::Viewer;
-use super::widgets::{app_buttons, app_url, field, form, grave_button, hidden, nothing};
+use super::widgets::{app_buttons, app_url, confirm_button, empty_message, field, form, hidden};
 use crate::admin::roles::Role;
 use crate::admin::{ApiError, AppDesk, Result};
-use crate::web::http::extract::AsAdmin;
+use crate::web::auth::AsAdmin;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Wanted {
+pub struct CalendarForm {
     name: String,
     revision: Option<String>,
     weekend: Vec<i8>,
@@ -29,81 +29,95 @@ pub struct Wanted {
 }
 
 pub async fn save(
-    v: Viewer,
+    cx: PageContext,
     AsAdmin(app): AsAdmin,
-    Form(wanted): Form<Wanted>,
+    Form(form): Form<CalendarForm>,
 ) -> Result<Redirect> {
     let days = |field, text| parse_days(text).map_err(|cause| ApiError::invalid(field, cause));
-    let calendar = (Calendar::new().weekend_by_number(wanted.weekend))
-        .days_off(days("days_off", &wanted.days_off)?)
-        .working_days(days("working_days", &wanted.working_days)?);
-    let is_new = wanted.revision.as_deref() == Some(ABSENT);
-    let operation = Operation::SetCalendar { name: wanted.name.into(), calendar: Some(calendar) };
-    match carry_out(&v, &app, operation, wanted.revision, &wanted.back).await {
-        Err(ApiError::ChangedMeanwhile) if is_new => {
-            Err(ApiError::invalid("name", v.t("another calendar has it")))
+    let calendar = Calendar::new()
+        .weekend_by_number(form.weekend)
+        .days_off(days("days_off", &form.days_off)?)
+        .working_days(days("working_days", &form.working_days)?);
+    let is_new = form.revision.as_deref() == Some(ABSENT);
+    let operation = Operation::SetCalendar { name: form.name.into(), calendar: Some(calendar) };
+    match apply_and_redirect(&cx, &app, operation, form.revision, &form.back).await {
+        Err(ApiError::StaleTarget) if is_new => {
+            Err(ApiError::invalid("name", cx.t("another calendar has it")))
         }
         other => other,
     }
 }
 
-pub async fn page(v: Viewer, app: AppDesk) -> Result<Markup> {
-    let (revisions, calendars) = (app.revisions().await?, app.calendars().await?);
+pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+    let revisions = app.revisions().await?;
+    let calendars = app.calendars().await?;
     let remove = |name: &str| {
-        let question = say!(
+        let prompt = say!(
             "Delete the calendar {name}? Tasks that name it will become invalid.",
             name = name
         );
-        grave_button("remove_calendar", v.t("Delete"), &v.say(&question))
+        confirm_button("remove_calendar", cx.t("Delete"), &cx.say(&prompt))
     };
     let content = html! {
-        header.title { h1 { (v.t("Calendars")) } }
+        header.title { h1 { (cx.t("Calendars")) } }
         @if calendars.is_empty() {
-            section.card { (nothing(v.t("No calendars. A task that names one in its options runs only on its working days."))) }
+            section.card { (empty_message(cx.t("No calendars. A task that names one in its options runs only on its working days."))) }
         }
         @for (name, calendar) in calendars {
-            @let seen = [name.as_str(), revisions.of_calendar(name.as_str())];
+            @let revision = revisions.of_calendar(name.as_str());
             section.card {
-                header { h2 { (name) } @if app.may(Role::Admin) { (app_buttons(&v, &app, seen, remove(name.as_str()))) } }
-                (editor(&v, &app, Some(seen), calendar))
+                header { h2 { (name) } @if app.has_role(Role::Admin) { (app_buttons(&cx, &app, name.as_str(), revision, remove(name.as_str()))) } }
+                (editor(&cx, &app, Some(Existing { name: name.as_str(), revision }), calendar))
             }
         }
-        @if app.may(Role::Admin) {
-            section.card { header { h2 { (v.t("New calendar")) } } (editor(&v, &app, None, Calendar::new())) }
+        @if app.has_role(Role::Admin) {
+            section.card { header { h2 { (cx.t("New calendar")) } } (editor(&cx, &app, None, Calendar::new())) }
         }
     };
-    Ok(layout::app_page(&v, &app, "/calendars", v.t("Calendars"), content))
+    Ok(layout::app_page(&cx, &app, "/calendars", cx.t("Calendars"), content))
 }
 
-fn editor(v: &Viewer, app: &AppDesk, seen: Option<[&str; 2]>, calendar: Calendar) -> Markup {
+#[derive(Clone, Copy)]
+struct Existing<'a> {
+    name: &'a str,
+    revision: &'a str,
+}
+
+/// The form that edits a calendar. Without `existing`, it creates one.
+fn editor(
+    cx: &PageContext,
+    app: &AppDesk,
+    existing: Option<Existing>,
+    calendar: Calendar,
+) -> Markup {
     let (weekend, days_off, working_days) = calendar.into_parts();
-    let is_fixed = !app.may(Role::Admin);
+    let is_read_only = !app.has_role(Role::Admin);
     let days = |label, name: &str, days: Vec<Date>, example: &str| {
         let days = days.iter().map(Date::to_string).collect::<Vec<_>>().join(" ");
         field(
             label,
-            html! { textarea name=(name) rows="3" readonly[is_fixed] placeholder=[(!is_fixed).then_some(example)] { (days) } },
+            html! { textarea name=(name) rows="3" readonly[is_read_only] placeholder=[(!is_read_only).then_some(example)] { (days) } },
         )
     };
     let fields = html! {
         div.padded.stack {
-            @if let Some([name, revision]) = seen { (hidden(&[("name", name), ("revision", revision)])) } @else {
+            @if let Some(Existing { name, revision }) = existing { (hidden(&[("name", name), ("revision", revision)])) } @else {
                 (hidden(&[("revision", ABSENT)]))
-                (field(v.t("Name"), html! { input name="name" required autocomplete="off"; }))
+                (field(cx.t("Name"), html! { input name="name" required autocomplete="off"; }))
             }
-            fieldset disabled[is_fixed] {
-                legend { (v.t("Off every week")) }
+            fieldset disabled[is_read_only] {
+                legend { (cx.t("Off every week")) }
                 @for day in Weekday::Monday.cycle_forward().take(7) {
                     @let number = day.to_monday_one_offset();
-                    label.check { input type="checkbox" name="weekend" value=(number) checked[weekend.contains(&number)]; (v.weekday(day)) }
+                    label.check { input type="checkbox" name="weekend" value=(number) checked[weekend.contains(&number)]; (cx.weekday(day)) }
                 }
             }
             div.pair {
-                (days(v.t("Holidays"), "days_off", days_off, "2030-01-01 2030-10-01..2030-10-07"))
-                (days(v.t("Weekend days that are worked"), "working_days", working_days, "2030-09-29"))
+                (days(cx.t("Holidays"), "days_off", days_off, "2030-01-01 2030-10-01..2030-10-07"))
+                (days(cx.t("Weekend days that are worked"), "working_days", working_days, "2030-09-29"))
             }
-            @if !is_fixed { div.buttons { button.primary[seen.is_none()] { (v.t("Save")) } } }
+            @if !is_read_only { div.buttons { button.primary[existing.is_none()] { (cx.t("Save")) } } }
         }
     };
-    form(v, &app_url(app, "/calendars"), fields)
+    form(cx, &app_url(app, "/calendars"), fields)
 }

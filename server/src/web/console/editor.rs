@@ -1,4 +1,6 @@
-//! Creating and editing a task.
+//! The form that creates or edits a task.
+
+use std::collections::BTreeSet;
 
 use axum::response::Redirect;
 use jiff::tz::TimeZone;
@@ -9,17 +11,17 @@ use taskbell_core::schedule::cron::weekday_note;
 use taskbell_core::schedule::zone;
 use taskbell_core::task::definition::Definition;
 
-use super::guard::Form;
+use super::context::PageContext;
+use super::forms::Form;
 use super::layout;
-use super::viewer::Viewer;
 use super::widgets::{app_url, choice_field, field, form, hidden, text_field};
 use crate::admin::roles::Role;
-use crate::admin::{AppDesk, FireTimesQuery, Result, filled};
+use crate::admin::{AppDesk, FireTimesQuery, Result, non_blank};
 use crate::web::http::extract::{Query, TaskId};
 use crate::web::paths::task_url;
 
 #[derive(Deserialize)]
-pub struct Draft {
+pub struct EditorForm {
     id: Option<String>,
     #[serde(default)]
     revision: String,
@@ -36,7 +38,7 @@ pub struct Draft {
     priority: i64,
 }
 
-impl Draft {
+impl EditorForm {
     fn definition(self) -> Result<Definition> {
         let at = AppDesk::time_in_zone(&self.at, &self.time_zone)?;
         let Self {
@@ -66,49 +68,57 @@ impl Draft {
     }
 }
 
-pub async fn new_page(v: Viewer, app: AppDesk) -> Result<Markup> {
-    let blank = Definition { time_zone: Some(v.zone_name.clone()), ..Definition::new("") };
-    page(&v, &app, None, &blank).await
+pub async fn new_page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+    let blank = Definition { time_zone: Some(cx.zone_name.clone()), ..Definition::new("") };
+    page(&cx, &app, None, &blank).await
 }
 
-pub async fn edit_page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
-    page(&v, &app, Some(&id), &app.definition(&id).await?).await
+pub async fn edit_page(cx: PageContext, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
+    page(&cx, &app, Some(&id), &app.definition(&id).await?).await
 }
 
-pub async fn create(v: Viewer, app: AppDesk, Form(draft): Form<Draft>) -> Result<Redirect> {
-    let id = draft.id.clone().filter(|_| filled(&draft.id).is_some());
-    let id = app.create(id, &draft.definition()?).await?;
-    v.notify(v.t("Saved."));
+pub async fn create(
+    cx: PageContext,
+    app: AppDesk,
+    Form(form): Form<EditorForm>,
+) -> Result<Redirect> {
+    let id = form.id.clone().filter(|_| non_blank(&form.id).is_some());
+    let id = app.create(id, &form.definition()?).await?;
+    cx.notify(cx.t("Saved."));
     Ok(Redirect::to(&task_url(&app.name, &id, "")))
 }
 
 pub async fn edit(
-    v: Viewer,
+    cx: PageContext,
     app: AppDesk,
     TaskId(id): TaskId,
-    Form(draft): Form<Draft>,
+    Form(form): Form<EditorForm>,
 ) -> Result<Redirect> {
-    let expect = Expect::Revision(draft.revision.clone());
-    let defined = app.define(&id, &draft.definition()?, expect).await?;
-    v.notify_saved(defined != Defined::Unchanged);
+    let expect = Expect::Revision(form.revision.clone());
+    let defined = app.define(&id, &form.definition()?, expect).await?;
+    cx.notify_saved(defined != Defined::Unchanged);
     Ok(Redirect::to(&task_url(&app.name, &id, "")))
 }
 
-/// A part of the editor, which the script asks for as the schedule is typed.
-pub async fn fire_times(v: Viewer, app: AppDesk, Query(query): Query<FireTimesQuery>) -> Markup {
+/// The preview of fire times, which the script fetches as the user types a schedule.
+pub async fn fire_times(
+    cx: PageContext,
+    app: AppDesk,
+    Query(query): Query<FireTimesQuery>,
+) -> Markup {
     let zone = zone_of(&query.time_zone);
     html! {
-        (cron_note(&v, &query.cron))
+        (cron_note(&cx, &query.cron))
         @match app.fire_times(query).await {
-            Err(refusal) => p.bad { (v.say(&refusal.sentence())) },
-            Ok(times) if times.is_empty() => p.quiet { (v.t("It has no times ahead.")) },
+            Err(error) => p.bad { (cx.say(&error.sentence())) },
+            Ok(times) if times.is_empty() => p.quiet { (cx.t("It has no upcoming fire times.")) },
             Ok(times) => ol {
                 @for at in times {
-                    @let there = zone.to_datetime(at);
+                    @let local = zone.to_datetime(at);
                     li {
-                        time datetime=(at) { (there.strftime("%Y-%m-%d %H:%M:%S")) }
-                        " " span.quiet { (v.weekday(there.weekday())) }
-                        @if zone.to_offset(at) != v.zone.to_offset(at) { small { (v.time(at)) " " (v.zone_name) } }
+                        time datetime=(at) { (local.strftime("%Y-%m-%d %H:%M:%S")) }
+                        " " span.quiet { (cx.weekday(local.weekday())) }
+                        @if zone.to_offset(at) != cx.zone.to_offset(at) { small { (cx.time(at)) " " (cx.zone_name) } }
                     }
                 }
             },
@@ -116,32 +126,37 @@ pub async fn fire_times(v: Viewer, app: AppDesk, Query(query): Query<FireTimesQu
     }
 }
 
-pub fn cron_note(v: &Viewer, cron: &Option<String>) -> Markup {
-    html! { @if let Some(note) = cron.as_deref().and_then(weekday_note) { small { (v.say(&note)) } } }
+pub fn cron_note(cx: &PageContext, cron: &Option<String>) -> Markup {
+    html! { @if let Some(note) = cron.as_deref().and_then(weekday_note) { small { (cx.say(&note)) } } }
 }
 
-/// An invalid task's zone may be what is wrong with it.
+/// Falls back to UTC, because an invalid task may have an invalid time zone.
 fn zone_of(name: &Option<String>) -> TimeZone {
-    zone::parse(filled(name).unwrap_or_default()).unwrap_or(TimeZone::UTC)
+    zone::parse(non_blank(name).unwrap_or_default()).unwrap_or(TimeZone::UTC)
 }
 
-async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) -> Result<Markup> {
+async fn page(
+    cx: &PageContext,
+    app: &AppDesk,
+    id: Option<&str>,
+    task: &Definition,
+) -> Result<Markup> {
     app.require(Role::Operator)?;
     let workers = app.snapshot().await?.workers;
-    let types: std::collections::BTreeSet<_> =
-        workers.iter().flat_map(|it| &it.registration.types).collect();
-    // With its offset, since a wall-clock time can come twice, and the zone may be edited.
+    let types: BTreeSet<_> = workers.iter().flat_map(|worker| &worker.registration.types).collect();
+    // Show the offset, because a local time can occur twice, and because the user may edit the
+    // zone.
     let at = task
         .at
         .map(|at| at.display_with_offset(zone_of(&task.time_zone).to_offset(at)).to_string());
     let (title, action, back) = match id {
         Some(id) => {
-            (v.t("Edit task"), task_url(&app.name, id, "/edit"), task_url(&app.name, id, ""))
+            (cx.t("Edit task"), task_url(&app.name, id, "/edit"), task_url(&app.name, id, ""))
         }
-        None => (v.t("New task"), app_url(app, "/new-task"), app_url(app, "/tasks")),
+        None => (cx.t("New task"), app_url(app, "/new-task"), app_url(app, "/tasks")),
     };
     let priorities =
-        [("4", v.t("4, first")), ("3", "3"), ("2", "2"), ("1", "1"), ("0", v.t("0, last"))];
+        [("4", cx.t("4, first")), ("3", "3"), ("2", "2"), ("1", "1"), ("0", cx.t("0, last"))];
     let json = |label, name: &str, text: &Option<String>, rows: u8, example: &str| {
         let text = text.as_deref().unwrap_or("");
         field(
@@ -153,38 +168,38 @@ async fn page(v: &Viewer, app: &AppDesk, id: Option<&str>, task: &Definition) ->
         (hidden(&[("revision", &task.revision()), ("task", id.unwrap_or(""))]))
         div.card.padded.stack.editor {
             div.pair {
-                (field(v.t("Task id"), html! {
+                (field(cx.t("Task id"), html! {
                     input name="id" value=[id] disabled[id.is_some()] autofocus[id.is_none()] autocomplete="off"
-                        placeholder=(v.t("Made up if left blank"));
+                        placeholder=(cx.t("Generated if left blank"));
                 }))
-                (field(v.t("Type"), html! { input name="type" value=(task.task_type) list="types" required autocomplete="off"; }))
+                (field(cx.t("Type"), html! { input name="type" value=(task.task_type) list="types" required autocomplete="off"; }))
             }
-            datalist #types { @for each in types { option value=(each) {} } }
+            datalist #types { @for task_type in types { option value=(task_type) {} } }
             div.pair {
                 div.stack {
-                    (field(v.t("Cron, or blank to run once"), html! {
+                    (field(cx.t("Cron, or blank to run once"), html! {
                         input.code name="cron" value=[&task.cron] autocomplete="off" spellcheck="false"
                             placeholder="0 0 3 * * ?    30 9 * * 1-5    @every 90s";
                     }))
-                    (text_field(v.t("Time zone"), "time_zone", &task.time_zone))
-                    (field(v.t("Run at, or not before"), html! { input name="at" value=[at] placeholder="2030-01-31 09:00" autocomplete="off"; }))
+                    (text_field(cx.t("Time zone"), "time_zone", &task.time_zone))
+                    (field(cx.t("Run at, or not before"), html! { input name="at" value=[at] placeholder="2030-01-31 09:00" autocomplete="off"; }))
                 }
                 div.field {
-                    span { (v.t("Next five times")) }
-                    div #fire-times aria-live="polite" data-source=(app_url(app, "/fire-times")) { (cron_note(v, &task.cron)) }
+                    span { (cx.t("Next five times")) }
+                    div #fire-times aria-live="polite" data-source=(app_url(app, "/fire-times")) { (cron_note(cx, &task.cron)) }
                 }
             }
-            (json(v.t("Data, as JSON"), "data", &task.data, 5, "{}"))
-            (json(v.t("Options, as JSON"), "options", &task.options, 3, r#"{"max_attempts": 5, "timeout": "10m", "shards": 4}"#))
+            (json(cx.t("Data, as JSON"), "data", &task.data, 5, "{}"))
+            (json(cx.t("Options, as JSON"), "options", &task.options, 3, r#"{"max_attempts": 5, "timeout": "10m", "shards": 4}"#))
             div.filters {
-                (text_field(v.t("Mutex"), "mutex", &task.mutex))
-                (text_field(v.t("Canary version"), "canary", &task.canary))
-                (choice_field(v.t("Priority"), "priority", Some(&task.priority.to_string()), priorities))
+                (text_field(cx.t("Mutex"), "mutex", &task.mutex))
+                (text_field(cx.t("Canary version"), "canary", &task.canary))
+                (choice_field(cx.t("Priority"), "priority", Some(&task.priority.to_string()), priorities))
             }
-            (json(v.t("Context, as JSON"), "context", &task.context, 2, "{}"))
-            div.buttons { button.primary { (v.t("Save")) } a.button href=(back) { (v.t("Back")) } }
+            (json(cx.t("Context, as JSON"), "context", &task.context, 2, "{}"))
+            div.buttons { button.primary { (cx.t("Save")) } a.button href=(back) { (cx.t("Back")) } }
         }
     };
-    let content = html! { header.title { h1 { (title) } } (form(v, &action, fields)) };
-    Ok(layout::app_page(v, app, "/tasks", title, content))
+    let content = html! { header.title { h1 { (title) } } (form(cx, &action, fields)) };
+    Ok(layout::app_page(cx, app, "/tasks", title, content))
 }

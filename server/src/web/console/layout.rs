@@ -1,25 +1,31 @@
-//! The frame around every page.
+//! The layout that all pages share: the header, the menus, the tabs and the footer.
 
 use maud::{DOCTYPE, Markup, html};
 
 use super::assets;
-use super::viewer::Viewer;
+use super::context::PageContext;
 use super::widgets::{app_url, form, prose};
 use crate::admin::{ApiError, AppDesk};
 use crate::language::Language;
 use crate::web::paths::escaped;
 
-/// A page of an app, under the tab whose path is `tab`.
-pub fn app_page(v: &Viewer, app: &AppDesk, tab: &str, title: &str, content: Markup) -> Markup {
+/// Renders a page of an app. `tab` is the path of the tab to highlight.
+pub fn app_page(
+    cx: &PageContext,
+    app: &AppDesk,
+    tab: &str,
+    title: &str,
+    content: Markup,
+) -> Markup {
     let tabs = [
-        ("", v.t("Overview")),
-        ("/tasks", v.t("Tasks")),
-        ("/history", v.t("History")),
-        ("/workers", v.t("Workers")),
-        ("/rollouts", v.t("Rollouts")),
-        ("/calendars", v.t("Calendars")),
-        ("/reports", v.t("Reports")),
-        ("/audit", v.t("Audit")),
+        ("", cx.t("Overview")),
+        ("/tasks", cx.t("Tasks")),
+        ("/history", cx.t("History")),
+        ("/workers", cx.t("Workers")),
+        ("/rollouts", cx.t("Rollouts")),
+        ("/calendars", cx.t("Calendars")),
+        ("/reports", cx.t("Reports")),
+        ("/audit", cx.t("Audit")),
     ];
     let tabs = html! {
         nav.tabs aria-label=(app.name) {
@@ -28,30 +34,35 @@ pub fn app_page(v: &Viewer, app: &AppDesk, tab: &str, title: &str, content: Mark
             }
         }
     };
-    frame(v, &format!("{title} · {}", app.name), Some((app, tabs)), content)
+    frame(cx, &format!("{title} · {}", app.name), Some((app, tabs)), content)
 }
 
-pub fn page(v: &Viewer, title: &str, content: Markup) -> Markup {
-    frame(v, title, None, content)
+pub fn page(cx: &PageContext, title: &str, content: Markup) -> Markup {
+    frame(cx, title, None, content)
 }
 
-pub fn refusal(v: &Viewer, refusal: &ApiError) -> Markup {
-    let title = v.t("That did not work");
+pub fn error_page(cx: &PageContext, error: &ApiError) -> Markup {
+    let title = cx.t("That did not work");
     let content = html! {
         section.card.narrow {
             h1 { (title) }
-            p role="alert" { (prose(&v.say(&refusal.sentence()))) }
-            p { a href="/" { (v.t("Go to the overview")) } }
+            p role="alert" { (prose(&cx.say(&error.sentence()))) }
+            p { a href="/" { (cx.t("Go to the overview")) } }
         }
     };
-    page(v, title, content)
+    page(cx, title, content)
 }
 
-fn frame(v: &Viewer, title: &str, app: Option<(&AppDesk, Markup)>, content: Markup) -> Markup {
+fn frame(
+    cx: &PageContext,
+    title: &str,
+    app: Option<(&AppDesk, Markup)>,
+    content: Markup,
+) -> Markup {
     let (app, tabs) = app.unzip();
     html! {
         (DOCTYPE)
-        html lang=(v.language.tag()) data-theme=[v.theme] data-zone=(v.zone_name) {
+        html lang=(cx.language.tag()) data-theme=[cx.theme] data-zone=(cx.zone_name) {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
@@ -61,66 +72,70 @@ fn frame(v: &Viewer, title: &str, app: Option<(&AppDesk, Markup)>, content: Mark
                 script defer src=(assets::url("console.js")) {}
             }
             body {
-                a.skip href="#content" { (v.t("Skip to the content")) }
+                a.skip href="#content" { (cx.t("Skip to the content")) }
                 header.top {
                     div.bar {
                         a.brand href="/" { img src=(assets::url("bell.svg")) alt=""; span { "Taskbell" } }
-                        (app_menu(v, app))
-                        (own_menu(v, app))
+                        (app_menu(cx, app))
+                        (user_menu(cx, app))
                     }
                     @if let Some(tabs) = tabs { (tabs) }
                 }
                 main #content tabindex="-1" {
                     p #stale .banner.warn role="status" hidden
-                        data-offline=(v.t("The server does not answer.")) {
-                        (v.t("This page is not being updated.")) " " span {}
+                        data-offline=(cx.t("The server does not answer.")) {
+                        (cx.t("This page is not being updated.")) " " span {}
                     }
-                    @if let Some(notice) = v.take_notice() {
+                    @if let Some(notice) = cx.take_notice() {
                         p #notice .banner.busy role="status" { (notice) }
                     }
                     (content)
                 }
-                footer { @if v.caller.is_some() { (v.t("Times are shown in")) " " (v.zone_name) } }
+                footer { @if cx.caller.is_some() { (cx.t("Times are shown in")) " " (cx.zone_name) } }
             }
         }
     }
 }
 
-fn app_menu(v: &Viewer, current: Option<&AppDesk>) -> Markup {
-    let Some(caller) = &v.caller else { return html! {} };
+fn app_menu(cx: &PageContext, current: Option<&AppDesk>) -> Markup {
+    let Some(caller) = &cx.caller else { return html! {} };
     html! {
         details.menu {
-            summary { (current.map_or(v.t("All apps"), |app| &app.name)) }
+            summary { (current.map_or(cx.t("All apps"), |app| &app.name)) }
             div {
-                a href="/" { (v.t("All apps")) }
-                @for app in v.admin.apps(caller) { a href=(app_url(&app, "")) { (app.name) } }
+                a href="/" { (cx.t("All apps")) }
+                @for app in cx.admin.apps(caller) { a href=(app_url(&app, "")) { (app.name) } }
             }
         }
     }
 }
 
-fn own_menu(v: &Viewer, app: Option<&AppDesk>) -> Markup {
-    let prefer = |choice: &str| format!("/preferences?{choice}&back={}", escaped(&v.address));
-    let themes =
-        [(None, v.t("System theme")), (Some("light"), v.t("Light")), (Some("dark"), v.t("Dark"))];
-    let (other, name) = match v.language {
+fn user_menu(cx: &PageContext, app: Option<&AppDesk>) -> Markup {
+    let preference_url =
+        |choice: &str| format!("/preferences?{choice}&back={}", escaped(&cx.address));
+    let themes = [
+        (None, cx.t("System theme")),
+        (Some("light"), cx.t("Light")),
+        (Some("dark"), cx.t("Dark")),
+    ];
+    let (other, name) = match cx.language {
         Language::English => (Language::Chinese, "中文"),
         Language::Chinese => (Language::English, "English"),
     };
     html! {
-        a.language href=(prefer(&format!("language={}", other.tag()))) lang=(other.tag()) { (name) }
+        a.language href=(preference_url(&format!("language={}", other.tag()))) lang=(other.tag()) { (name) }
         details.menu.own {
-            summary { (v.caller.as_ref().map_or(v.t("Theme"), |caller| &caller.actor)) }
+            summary { (cx.caller.as_ref().map_or(cx.t("Theme"), |caller| &caller.actor)) }
             div {
-                @if let Some(app) = app { small { (app.name) " · " (v.role(app.role)) } }
+                @if let Some(app) = app { small { (app.name) " · " (cx.role(app.role)) } }
                 @for (theme, label) in themes {
-                    a href=(prefer(&format!("theme={}", theme.unwrap_or("system"))))
-                        aria-current=[(theme == v.theme).then_some("true")] { (label) }
+                    a href=(preference_url(&format!("theme={}", theme.unwrap_or("system"))))
+                        aria-current=[(theme == cx.theme).then_some("true")] { (label) }
                 }
-                @if v.caller.is_some() {
+                @if cx.caller.is_some() {
                     hr;
-                    a href="/api/v1/openapi.json" { (v.t("API description")) }
-                    (form(v, "/logout", html! { button { (v.t("Sign out")) } }))
+                    a href="/api/v1/openapi.json" { (cx.t("API description")) }
+                    (form(cx, "/logout", html! { button { (cx.t("Sign out")) } }))
                 }
             }
         }

@@ -1,12 +1,12 @@
-//! Choosing a language or a theme.
+//! Saves the choice of a language or a theme in a cookie.
 
 use axum::response::Redirect;
 use serde::Deserialize;
 
-use super::cookies;
-use super::guard::go_back;
-use super::viewer::Viewer;
+use super::context::PageContext;
+use super::forms::go_back;
 use crate::language::Language;
+use crate::web::auth::cookies;
 use crate::web::http::extract::Query;
 
 #[derive(Default, Deserialize)]
@@ -17,12 +17,12 @@ pub struct Preference {
     back: String,
 }
 
-pub async fn choose(v: Viewer, Query(wanted): Query<Preference>) -> Redirect {
-    if let Some(language) = Language::of_tag(&wanted.language) {
-        v.cookies().set_plain(cookies::LANGUAGE, language.tag().into());
+pub async fn save(cx: PageContext, Query(preference): Query<Preference>) -> Redirect {
+    if let Some(language) = Language::of_tag(&preference.language) {
+        cx.cookies().set_plain(cookies::LANGUAGE, language.tag().into());
     }
-    if ["light", "dark", "system"].contains(&wanted.theme.as_str()) {
-        v.cookies().set_plain(cookies::THEME, wanted.theme);
+    if ["light", "dark", "system"].contains(&preference.theme.as_str()) {
+        cx.cookies().set_plain(cookies::THEME, preference.theme);
     }
-    go_back(&wanted.back)
+    go_back(&preference.back)
 }

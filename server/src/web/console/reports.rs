@@ -1,33 +1,41 @@
-//! Each type's figures for each day.
+//! The reports page and its CSV export: each type's statistics for each day.
 
 use axum::http::header;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
 
+use super::context::PageContext;
 use super::layout;
-use super::viewer::Viewer;
-use super::widgets::{app_url, count, field, length, nothing, numeric, percent, table, type_link};
+use super::widgets::{
+    app_url, count, empty_message, field, format_duration, numeric, percent, table, type_link,
+};
 use crate::admin::{AppDesk, ReportQuery, Result};
 use crate::web::api::dto::report_as_csv;
 use crate::web::http::extract::Query;
 
-/// Without it, Excel reads names in the system's own encoding.
+/// Without a byte order mark, Excel reads the file in the system's encoding instead of UTF-8.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
-pub async fn page(v: Viewer, app: AppDesk, Query(query): Query<ReportQuery>) -> Result<Markup> {
-    let mut report = app.report(&query, &v.zone).await?;
+pub async fn page(
+    cx: PageContext,
+    app: AppDesk,
+    Query(query): Query<ReportQuery>,
+) -> Result<Markup> {
+    let mut report = app.report(&query, &cx.zone).await?;
     report.rows.sort_by_key(|(day, ..)| std::cmp::Reverse(*day));
     let numbers = [
-        v.t("Runs"),
-        v.t("Failed"),
-        v.t("Failed attempts"),
-        v.t("Success rate"),
-        v.t("Mean time"),
-        v.t("Longest"),
+        cx.t("Runs"),
+        cx.t("Failed"),
+        cx.t("Failed attempts"),
+        cx.t("Success rate"),
+        cx.t("Mean time"),
+        cx.t("Longest"),
     ]
     .map(numeric);
-    let headings: Vec<_> =
-        [v.t("Date"), v.t("Type")].into_iter().chain(numbers.iter().map(String::as_str)).collect();
+    let headings: Vec<_> = [cx.t("Date"), cx.t("Type")]
+        .into_iter()
+        .chain(numbers.iter().map(String::as_str))
+        .collect();
     let rows = html! {
         @for (day, task_type, stat) in &report.rows {
             tr {
@@ -37,32 +45,32 @@ pub async fn page(v: Viewer, app: AppDesk, Query(query): Query<ReportQuery>) -> 
                 td.number.bad[stat.failed > 0] { (count(stat.failed)) }
                 td.number { (count(stat.failed_attempts)) }
                 td.number { (percent(stat.success_rate())) }
-                td.number { (length(stat.mean_duration())) }
-                td.number { (length(stat.max_duration())) }
+                td.number { (format_duration(stat.mean_duration())) }
+                td.number { (format_duration(stat.max_duration())) }
             }
         }
     };
     let content = html! {
-        header.title { h1 { (v.t("Reports")) } }
+        header.title { h1 { (cx.t("Reports")) } }
         form.filters {
-            (field(v.t("From"), html! { input type="date" name="from" value=(report.from); }))
-            (field(v.t("Until"), html! { input type="date" name="until" value=(report.until); }))
-            button { (v.t("Show")) }
-            button formaction=(app_url(&app, "/reports.csv")) { (v.t("Export CSV")) }
+            (field(cx.t("From"), html! { input type="date" name="from" value=(report.from); }))
+            (field(cx.t("Until"), html! { input type="date" name="until" value=(report.until); }))
+            button { (cx.t("Show")) }
+            button formaction=(app_url(&app, "/reports.csv")) { (cx.t("Export CSV")) }
         }
         section.card {
-            @if report.rows.is_empty() { (nothing(v.t("Nothing ran on these days."))) } @else { (table(&headings, rows)) }
+            @if report.rows.is_empty() { (empty_message(cx.t("Nothing ran on these days."))) } @else { (table(&headings, rows)) }
         }
     };
-    Ok(layout::app_page(&v, &app, "/reports", v.t("Reports"), content))
+    Ok(layout::app_page(&cx, &app, "/reports", cx.t("Reports"), content))
 }
 
 pub async fn download(
-    v: Viewer,
+    cx: PageContext,
     app: AppDesk,
     Query(query): Query<ReportQuery>,
 ) -> Result<impl IntoResponse> {
-    let report = app.report(&query, &v.zone).await?;
+    let report = app.report(&query, &cx.zone).await?;
     let file =
         format!("attachment; filename=\"{}_{}_{}.csv\"", app.name, report.from, report.until);
     let headers = [

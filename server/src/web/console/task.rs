@@ -1,20 +1,18 @@
-//! One task: whether it ran, and if not, why.
+//! A task's page: its state, why it is not running, its rounds and its definition.
 
 use maud::{Markup, html};
 use taskbell_backends::store::admin::TaskDetail;
 use taskbell_core::admin::why::{Reason, Situation, Why};
-use taskbell_core::control::operation::task_revision;
 use taskbell_core::run::{Origin, RunState};
 use taskbell_core::task::State;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::{rules, say};
 
-use super::question::CONFIRMED;
-use super::task_actions::as_seen;
-use super::viewer::Viewer;
+use super::context::PageContext;
+use super::task_actions::{revision_of, seen_field, task_form, task_form_with};
 use super::widgets::{
-    Tone, app_buttons, app_url, asking_button, button, field, form, grave_button, hidden, json,
-    prose, query_url, task_link, type_link,
+    Tone, app_buttons, app_url, button, confirm_button, field, json, prose, query_url,
+    server_confirm_button, task_link, type_link,
 };
 use super::{editor, layout, rounds, tasks};
 use crate::admin::roles::Role;
@@ -23,95 +21,88 @@ use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::TaskId;
 use crate::web::paths::task_url;
 
-/// The rounds below list the rest.
-const RUNS_SHOWN: usize = 12;
-const TIMES_SHOWN: usize = 5;
+/// The limit for the card of open runs. The card of rounds below it shows the rest.
+const MAX_RUNS_SHOWN: usize = 12;
+const FIRE_TIMES_SHOWN: usize = 5;
 
-pub async fn page(v: Viewer, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
-    let (detail, calendars) = (app.detail(&id).await?, app.calendars().await?);
+pub async fn page(cx: PageContext, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
+    let detail = app.detail(&id).await?;
+    let calendars = app.calendars().await?;
     let Situation { task: row, snapshot, .. } = &detail.situation;
     let task = TaskSummary::of(row, snapshot);
     let upcoming =
-        task.next_time.and(rules::upcoming(row, &calendars, snapshot.at, TIMES_SHOWN).ok());
+        task.next_time.and(rules::upcoming(row, &calendars, snapshot.at, FIRE_TIMES_SHOWN).ok());
     let upcoming = upcoming.unwrap_or_default();
     let content = html! {
         div #heading .stack data-live="2" {
             header.title {
                 div {
-                    h1 { span.id { (task.id) } " " (v.state_badge(task.state)) }
+                    h1 { span.id { (task.id) } " " (cx.state_badge(task.state)) }
                     @if let Some(description) = &task.description { p.quiet { (description) } }
                 }
-                @if app.may(Role::Operator) { (buttons(&v, &app, &task, &detail.situation)) }
+                @if app.has_role(Role::Operator) { (buttons(&cx, &app, &task, &detail.situation)) }
             }
-            (why(&v, &app, &detail.situation))
+            (why(&cx, &app, &detail.situation))
         }
         div.columns {
-            div #rounds .stack data-live="2" { (at_work(&v, &detail)) (rounds::card(&v, &app, &detail)) }
+            div #rounds .stack data-live="2" { (open_runs(&cx, &detail)) (rounds::card(&cx, &app, &detail)) }
             aside.stack {
                 section #facts .card data-live="2" {
-                    header { h2 { (v.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (v.t("Changes")) } }
+                    header { h2 { (cx.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (cx.t("Changes")) } }
                     dl.facts {
-                        (facts(&v, &app, &task, &Definition::of(row, snapshot.at.column_zone)))
+                        (definition_list(&cx, &app, &task, &Definition::of(row, snapshot.at.column_zone)))
                         @if !upcoming.is_empty() {
-                            dt { (v.t("Next time")) }
-                            dd { @for time in upcoming { div { (v.time(time)) } } }
+                            dt { (cx.t("Next time")) }
+                            dd { @for time in upcoming { div { (cx.time(time)) } } }
                         }
                     }
                 }
-                @if app.may(Role::Operator) { (more_actions(&v, &app, &detail.situation)) }
+                @if app.has_role(Role::Operator) { (more_actions(&cx, &app, &detail.situation)) }
             }
         }
     };
-    Ok(layout::app_page(&v, &app, "/tasks", &task.id, content))
+    Ok(layout::app_page(&cx, &app, "/tasks", &task.id, content))
 }
 
-/// A form for `task_actions::carry_out`. It outlasts the task's rounds.
-pub fn task_form(v: &Viewer, app: &AppDesk, situation: &Situation, content: Markup) -> Markup {
-    let id = &situation.task.id;
-    form_with(v, app, id, as_seen(id, &revision(situation), None), content)
-}
-
-fn revision(Situation { task, snapshot, .. }: &Situation) -> String {
-    task_revision(task, snapshot.at.column_zone)
-}
-
-fn form_with(v: &Viewer, app: &AppDesk, id: &str, seen: Markup, content: Markup) -> Markup {
-    let fields = html! { (hidden(&[("id", id), (CONFIRMED, "")])) (seen) (content) };
-    form(v, &app_url(app, "/tasks"), fields)
-}
-
-fn buttons(v: &Viewer, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
+fn buttons(cx: &PageContext, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
     let Situation { task: row, runs, requests, .. } = situation;
     let is_busy = row.progress.open.is_some() || !requests.is_empty();
-    let mut origins = runs.iter().map(|it| it.origin).chain(requests.iter().map(|it| it.origin));
+    let mut origins =
+        runs.iter().map(|run| run.origin).chain(requests.iter().map(|request| request.origin));
     let adds_a_round = row.is_recurring()
         && !origins.any(|origin| origin == Origin::Manual)
         && !runs.iter().any(|run| run.state == RunState::Delayed);
     let buttons = html! {
         div.buttons {
             @if is_busy && adds_a_round {
-                (grave_button("run", v.t("Run now"), v.t("Add one more round, to run after those that are open or waiting?")))
+                (confirm_button("run", cx.t("Run now"), cx.t("Add one more round, to run after those that are open or waiting?")))
             } @else if task.state != State::Invalid {
-                (button("run", v.t("Run now")))
+                (button("run", cx.t("Run now")))
             }
             @match task.state {
-                State::Waiting | State::Running => (button("pause", v.t("Pause"))),
-                State::Paused | State::Invalid => (button("resume", v.t("Resume"))),
+                State::Waiting | State::Running => (button("pause", cx.t("Pause"))),
+                State::Paused | State::Invalid => (button("resume", cx.t("Resume"))),
                 State::Done | State::Failed => {}
             }
-            a.button href=(task_url(&app.name, &task.id, "/edit")) { (v.t("Edit")) }
+            a.button href=(task_url(&app.name, &task.id, "/edit")) { (cx.t("Edit")) }
             @if is_busy {
-                (asking_button("cancel", v.t("Cancel round")))
+                (server_confirm_button("cancel", cx.t("Cancel round")))
             }
-            @if app.may(Role::Admin) {
-                (asking_button("delete", v.t("Delete")))
+            @if app.has_role(Role::Admin) {
+                (server_confirm_button("delete", cx.t("Delete")))
             }
         }
     };
-    form_with(v, app, &task.id, as_seen(&task.id, &task.revision, Some(task.round)), buttons)
+    task_form_with(
+        cx,
+        app,
+        &task.id,
+        seen_field(&task.id, &task.revision, Some(task.round)),
+        buttons,
+    )
 }
 
-fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
+fn why(cx: &PageContext, app: &AppDesk, situation: &Situation) -> Markup {
     let why = situation.why();
     let Why { reason, ref blocker, needs_someone, last_round_failed, .. } = why;
     let tone = match reason {
@@ -126,35 +117,35 @@ fn why(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
         matches!(reason, Reason::NoWorker | Reason::SlotsBusy | Reason::Held | Reason::Limited);
     html! {
         p #why .banner.large.(tone) data-reason=(reason.as_str()) {
-            @for sentence in why.sentences() { (prose(&v.say(sentence))) " " }
+            @for sentence in why.sentences() { (prose(&cx.say(sentence))) " " }
             @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) }
-            @if is_about_workers { a href=(app_url(app, "/workers")) { (v.t("Workers")) " →" } }
+            @if is_about_workers { a href=(app_url(app, "/workers")) { (cx.t("Workers")) " →" } }
         }
     }
 }
 
-fn at_work(v: &Viewer, detail: &TaskDetail) -> Markup {
-    let (runs, news) = (detail.own_runs(), &detail.progress);
+fn open_runs(cx: &PageContext, detail: &TaskDetail) -> Markup {
+    let runs = detail.own_runs();
     html! {
         @if !runs.is_empty() {
             section.card {
-                header { h2 { (v.t("Open runs")) } }
-                @for run in runs.iter().take(RUNS_SHOWN) {
-                    @let news = news.get(&run.key.shard).cloned().unwrap_or_default();
+                header { h2 { (cx.t("Open runs")) } }
+                @for run in runs.iter().take(MAX_RUNS_SHOWN) {
+                    @let update = detail.progress.get(&run.key.shard).cloned().unwrap_or_default();
                     div.run {
                         p {
-                            strong { (v.part(Some(run.step).filter(|_| run.shards > 1 || run.has_after), run.key.shard)) }
-                            (v.run_badge(run.state))
+                            strong { (cx.part(Some(run.step).filter(|_| run.shards > 1 || run.has_after), run.key.shard)) }
+                            (cx.run_badge(run.state))
                             @if let Some(holder) = &run.holder {
-                                span.quiet { (v.say(&say!("attempt {attempt} on {worker}", attempt = run.attempt, worker = holder.worker))) }
+                                span.quiet { (cx.say(&say!("attempt {attempt} on {worker}", attempt = run.attempt, worker = holder.worker))) }
                             } @else if run.state == RunState::Delayed {
-                                span.quiet { "→ " (v.time(run.wake_at)) }
+                                span.quiet { "→ " (cx.time(run.wake_at)) }
                             }
-                            @if let Some((done, total)) = news.progress {
+                            @if let Some((done, total)) = update.progress {
                                 span.progress { progress value=(done) max=(total) {} (done) " / " (total) }
                             }
                         }
-                        @if let Some(output) = &news.output {
+                        @if let Some(output) = &update.output {
                             pre.log #{ "log-" (run.key.shard) } tabindex="0" { (output) }
                         }
                     }
@@ -164,46 +155,51 @@ fn at_work(v: &Viewer, detail: &TaskDetail) -> Markup {
     }
 }
 
-fn facts(v: &Viewer, app: &AppDesk, task: &TaskSummary, definition: &Definition) -> Markup {
+fn definition_list(
+    cx: &PageContext,
+    app: &AppDesk,
+    task: &TaskSummary,
+    definition: &Definition,
+) -> Markup {
     let columns = [
-        (v.t("Data"), &definition.data),
-        (v.t("Context"), &definition.context),
-        (v.t("Options"), &definition.options),
+        (cx.t("Data"), &definition.data),
+        (cx.t("Context"), &definition.context),
+        (cx.t("Options"), &definition.options),
     ];
     html! {
-        dt { (v.t("Type")) } dd { (type_link(app, &task.task_type)) }
-        dt { (v.t("Schedule")) } dd { (tasks::schedule(v, task)) (editor::cron_note(v, &task.cron)) }
-        dt { (v.t("Rounds")) } dd { (task.round) }
-        dt { (v.t("Priority")) } dd { (task.priority) }
+        dt { (cx.t("Type")) } dd { (type_link(app, &task.task_type)) }
+        dt { (cx.t("Schedule")) } dd { (tasks::schedule(cx, task)) (editor::cron_note(cx, &task.cron)) }
+        dt { (cx.t("Rounds")) } dd { (task.round) }
+        dt { (cx.t("Priority")) } dd { (task.priority) }
         @if let Some(mutex) = &task.mutex {
-            dt { (v.t("Mutex")) } dd { a.plain href=(query_url(app, "/tasks", [("mutex", mutex)])) { (mutex) } }
+            dt { (cx.t("Mutex")) } dd { a.plain href=(query_url(app, "/tasks", [("mutex", mutex)])) { (mutex) } }
         }
-        @if let Some(version) = &task.canary { dt { (v.t("Canary version")) } dd { (version) } }
+        @if let Some(version) = &task.canary { dt { (cx.t("Canary version")) } dd { (version) } }
         @for (label, text) in columns {
             @if let Some(text) = text { dt.wide { (label) } dd.wide { (json(text)) } }
         }
     }
 }
 
-fn more_actions(v: &Viewer, app: &AppDesk, situation: &Situation) -> Markup {
+fn more_actions(cx: &PageContext, app: &AppDesk, situation: &Situation) -> Markup {
     let task = &situation.task;
     let shards = task.options().map_or(1, |options| options.shard_count());
     let other_data = html! {
-        (field(v.t("Data, as JSON"), html! { textarea name="data" rows="4" spellcheck="false" { (task.data_map.as_deref().unwrap_or("{}")) } }))
-        (button("run", v.t("Run once with this")))
+        (field(cx.t("Data, as JSON"), html! { textarea name="data" rows="4" spellcheck="false" { (task.data_map.as_deref().unwrap_or("{}")) } }))
+        (button("run", cx.t("Run once with this")))
     };
     let shard_buttons = html! {
-        (field(v.t("Shard"), html! { input type="number" name="number" min="0" max=(shards - 1) required; }))
-        (button("disable_shard", v.t("Disable"))) (button("enable_shard", v.t("Enable")))
+        (field(cx.t("Shard"), html! { input type="number" name="number" min="0" max=(shards - 1) required; }))
+        (button("disable_shard", cx.t("Disable"))) (button("enable_shard", cx.t("Enable")))
     };
     html! {
         section.card {
-            details.fold { summary { (v.t("Run with other data")) } (task_form(v, app, situation, html! { div.stack { (other_data) } })) }
+            details.fold { summary { (cx.t("Run with other data")) } (task_form(cx, app, situation, html! { div.stack { (other_data) } })) }
             @if task.is_recurring() || task.has_parents() {
-                details.fold { summary { (v.t("Backfill")) } (task_form(v, app, situation, html! { div.stack { (tasks::backfill_fields(v)) } })) }
+                details.fold { summary { (cx.t("Backfill")) } (task_form(cx, app, situation, html! { div.stack { (tasks::backfill_fields(cx)) } })) }
             }
             @if shards > 1 {
-                details.fold { summary { (v.t("Disable a shard")) } (app_buttons(v, app, [&task.id, &revision(situation)], shard_buttons)) }
+                details.fold { summary { (cx.t("Disable a shard")) } (app_buttons(cx, app, &task.id, &revision_of(situation), shard_buttons)) }
             }
         }
     }

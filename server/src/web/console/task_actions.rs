@@ -1,31 +1,32 @@
-//! What the buttons for tasks do.
+//! The forms behind the buttons for tasks, and their handler.
 
 use std::collections::HashMap;
 
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use maud::Markup;
+use maud::{Markup, html};
 use serde::Deserialize;
-use taskbell_core::control::operation::{Operation, Seen};
+use taskbell_core::admin::why::Situation;
+use taskbell_core::control::operation::{Operation, Seen, task_revision};
 use taskbell_core::name::digest;
 use taskbell_core::run::request::{BackfillPlan, Range};
 use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
 
-use super::guard::go_back;
-use super::question::{Confirmable, Confirmation};
-use super::viewer::Viewer;
-use super::widgets::{app_url, hidden};
+use super::confirm::{CONFIRMED, Confirmable, Confirmation};
+use super::context::PageContext;
+use super::forms::go_back;
+use super::widgets::{app_url, form, hidden};
 use crate::admin::roles::Role;
-use crate::admin::{ApiError, AppDesk, Result, check_count, filled};
+use crate::admin::{ApiError, AppDesk, Result, check_count, non_blank};
 use crate::web::api::dto::TaskAction;
 
 #[derive(Deserialize)]
-pub struct TaskOrder {
+pub struct TaskActionForm {
     action: TaskAction,
     #[serde(default, rename = "id")]
     ids: Vec<String>,
-    /// As [`as_seen`] writes them.
+    /// The values that [`seen_field`] writes, one for each task on the page.
     #[serde(default)]
     seen: Vec<String>,
     round: Option<u32>,
@@ -36,17 +37,46 @@ pub struct TaskOrder {
     back: String,
 }
 
-/// Tells [`carry_out`] how a page showed a task.
-pub fn as_seen(id: &str, revision: &str, round: Option<i64>) -> Markup {
-    let round = round.map(|it| it.to_string()).unwrap_or_default();
+/// A hidden field with a task's revision and round as the page shows them, so that [`submit`] can
+/// reject an action on a task that has changed since.
+pub fn seen_field(id: &str, revision: &str, round: Option<i64>) -> Markup {
+    let round = round.map(|round| round.to_string()).unwrap_or_default();
     hidden(&[("seen", &format!("{revision} {round} {id}"))])
 }
 
-impl TaskOrder {
+/// A form that acts on one task. It has no round, so it stays valid while the task's rounds go by.
+pub fn task_form(
+    cx: &PageContext,
+    app: &AppDesk,
+    situation: &Situation,
+    content: Markup,
+) -> Markup {
+    let id = &situation.task.id;
+    task_form_with(cx, app, id, seen_field(id, &revision_of(situation), None), content)
+}
+
+/// A form that acts on one task. `seen` is the task's [`seen_field`].
+pub fn task_form_with(
+    cx: &PageContext,
+    app: &AppDesk,
+    id: &str,
+    seen: Markup,
+    content: Markup,
+) -> Markup {
+    let fields = html! { (hidden(&[("id", id), (CONFIRMED, "")])) (seen) (content) };
+    form(cx, &app_url(app, "/tasks"), fields)
+}
+
+pub fn revision_of(Situation { task, snapshot, .. }: &Situation) -> String {
+    task_revision(task, snapshot.at.column_zone)
+}
+
+impl TaskActionForm {
     fn seen(&self, id: &str) -> Seen {
         let read = |text: &String| match Vec::from_iter(text.splitn(3, ' '))[..] {
-            [revision, round, of] if of == id => {
-                // The list shows no round's outcome, and a rerun refuses one that has not failed.
+            [revision, round, seen_id] if seen_id == id => {
+                // A rerun does not check the round. The list does not show a round's outcome, and a
+                // rerun already rejects a round that has not failed.
                 let round =
                     round.parse().ok().filter(|_| !matches!(self.action, TaskAction::Rerun));
                 Some(Seen { revision: Some(revision.to_owned()), round })
@@ -57,14 +87,15 @@ impl TaskOrder {
     }
 
     fn range(&self) -> Result<Range> {
-        let ends = filled(&self.from).zip(filled(&self.until));
+        let ends = non_blank(&self.from).zip(non_blank(&self.until));
         let (from, until) =
             ends.ok_or(ApiError::Incomplete(say!("Give both ends of the range.")))?;
         Ok(Range { from: from.to_owned(), until: Some(until.to_owned()) })
     }
 
-    fn question(&self) -> Option<Sentence> {
-        let (count, ids) = (self.ids.len(), self.ids.join(", "));
+    fn prompt(&self) -> Option<Sentence> {
+        let count = self.ids.len();
+        let ids = self.ids.join(", ");
         Some(match (self.action, count) {
             (TaskAction::Delete, 1) => {
                 say!("Delete 1 task, {ids}? This cannot be undone.", ids = ids)
@@ -89,104 +120,121 @@ impl TaskOrder {
         })
     }
 
-    /// A backfill runs what its plan showed.
+    /// Builds the operation for one task. A backfill is limited to the rounds that the prompt
+    /// showed.
     fn operation(&self, task: String, plans: &HashMap<String, BackfillPlan>) -> Operation {
         let plan = plans.get(&task);
-        let planned = plan.and_then(|it| Some(Range::between(it.first?, it.last?)));
+        let planned = plan.and_then(|plan| Some(Range::between(plan.first?, plan.last?)));
         let range = planned.or(self.range().ok()).unwrap_or_default();
         match self.action {
-            TaskAction::Run => Operation::RunNow { task, data: filled(&self.data).map(Into::into) },
+            TaskAction::Run => {
+                Operation::RunNow { task, data: non_blank(&self.data).map(Into::into) }
+            }
             TaskAction::Rerun => Operation::Rerun { task, round: self.round, from_start: false },
             action => action.operation(
                 task,
                 range,
-                plan.map(|it| it.rounds),
+                plan.map(|plan| plan.rounds),
                 self.no_downstream.is_some(),
             ),
         }
     }
 }
 
-pub async fn carry_out(
-    v: Viewer,
+pub async fn submit(
+    cx: PageContext,
     app: AppDesk,
-    Confirmable(order, confirmation): Confirmable<TaskOrder>,
+    Confirmable(request, confirmation): Confirmable<TaskActionForm>,
 ) -> Result<Response> {
     let mut plans = HashMap::new();
-    app.require(Role::needed_for(&order.operation(String::new(), &plans)))?;
-    check_count("id", order.ids.len())?;
-    if order.ids.is_empty() {
+    app.require(Role::needed_for(&request.operation(String::new(), &plans)))?;
+    check_count("id", request.ids.len())?;
+    if request.ids.is_empty() {
         return Err(ApiError::Incomplete(say!("Choose some tasks first.")));
     }
-    let question = match order.action {
-        TaskAction::Backfill => plan(&v, &app, &order, &confirmation, &mut plans).await?,
-        _ => order.question().and_then(|it| confirmation.ask(&v, &v.say(&it), "yes")),
+    let prompt = match request.action {
+        TaskAction::Backfill => {
+            plan_backfills(&cx, &app, &request, &confirmation, &mut plans).await?
+        }
+        _ => request.prompt().and_then(|prompt| confirmation.ask(&cx, &cx.say(&prompt), "yes")),
     };
-    if let Some(question) = question {
-        return Ok(question);
+    if let Some(prompt) = prompt {
+        return Ok(prompt);
     }
 
-    let each = |id: String| (order.seen(&id), order.operation(id, &plans));
-    let results = app.operate_on_each(order.ids.clone(), each).await?;
-    v.notify(&notice(&v, order.action, &results)?);
+    let operation_for = |id: String| (request.seen(&id), request.operation(id, &plans));
+    let results = app.operate_on_each(request.ids.clone(), operation_for).await?;
+    cx.notify(&notice(&cx, request.action, &results)?);
     let tasks = app_url(&app, "/tasks");
-    let page_is_gone =
-        matches!(order.action, TaskAction::Delete) && order.back.starts_with(&format!("{tasks}/"));
-    Ok(go_back(if page_is_gone { &tasks } else { &order.back }).into_response())
+    let page_is_gone = matches!(request.action, TaskAction::Delete)
+        && request.back.starts_with(&format!("{tasks}/"));
+    Ok(go_back(if page_is_gone { &tasks } else { &request.back }).into_response())
 }
 
-/// Gives the question about a backfill, until it is confirmed, and then leaves its plans.
-async fn plan(
-    v: &Viewer,
+/// Plans each task's backfill into `plans`. Returns the confirmation prompt, unless the user has
+/// confirmed it or there are no rounds to run.
+async fn plan_backfills(
+    cx: &PageContext,
     app: &AppDesk,
-    order: &TaskOrder,
+    request: &TaskActionForm,
     confirmation: &Confirmation,
     plans: &mut HashMap<String, BackfillPlan>,
 ) -> Result<Option<Response>> {
-    let range = order.range()?;
+    let range = request.range()?;
     let Some(token) = confirmation.token() else { return Ok(None) };
-    // A range that ends today grows while the question is open.
+    // A range that ends today grows while the prompt is open, so the token records when it was
+    // shown.
     let asked_at = token.split(' ').next().and_then(|time| time.parse().ok());
     let as_of = asked_at.unwrap_or_else(Timestamp::now);
-    let mut lines = vec![v.t("Run these rounds?").to_owned()];
-    for id in &order.ids {
+    let mut lines = vec![cx.t("Run these rounds?").to_owned()];
+    for id in &request.ids {
         let plan = app.plan_backfill(id, &range, Some(as_of)).await;
         let sentence = plan.as_ref().map_or_else(ApiError::sentence, BackfillPlan::sentence);
-        lines.push(format!("{id}: {}", v.say(&sentence)));
+        lines.push(format!("{id}: {}", cx.say(&sentence)));
         match plan {
-            Ok(plan) => plans.extend([(id.clone(), plan)]),
+            Ok(plan) => {
+                plans.insert(id.clone(), plan);
+            }
             Err(outage @ ApiError::Unavailable(_)) => return Err(outage),
             Err(_) => {}
         }
     }
-    let (question, has_rounds) = (lines.join("\n"), plans.values().any(|it| it.rounds > 0));
-    let token = format!("{as_of} {}", digest(&[&question]));
-    Ok(confirmation.ask(v, &question, &token).filter(|_| has_rounds))
+    let prompt = lines.join("\n");
+    let has_rounds = plans.values().any(|plan| plan.rounds > 0);
+    let token = format!("{as_of} {}", digest(&[&prompt]));
+    Ok(confirmation.ask(cx, &prompt, &token).filter(|_| has_rounds))
 }
 
-/// An error if every task refused.
-fn notice(v: &Viewer, action: TaskAction, results: &[(String, Result<bool>)]) -> Result<String> {
-    if let (true, Some((_, Err(refusal)))) =
-        (results.iter().all(|(_, it)| it.is_err()), results.first())
+/// Summarizes the results for the next page. If every task failed, returns the first error instead.
+fn notice(
+    cx: &PageContext,
+    action: TaskAction,
+    results: &[(String, Result<bool>)],
+) -> Result<String> {
+    if results.iter().all(|(_, result)| result.is_err())
+        && let Some((_, Err(error))) = results.first()
     {
-        return Err(refusal.clone());
+        return Err(error.clone());
     }
-    let left: Vec<_> = results.iter().filter(|(_, it)| !matches!(it, Ok(true))).collect();
-    let done = v.say(&done(action, results.len() - left.len()));
-    let Some((id, result)) = left.iter().find(|(_, it)| it.is_err()).or(left.first()) else {
+    let unchanged_tasks: Vec<_> =
+        results.iter().filter(|(_, result)| !matches!(result, Ok(true))).collect();
+    let done = cx.say(&success_message(action, results.len() - unchanged_tasks.len()));
+    let Some((id, result)) =
+        unchanged_tasks.iter().find(|(_, result)| result.is_err()).or(unchanged_tasks.first())
+    else {
         return Ok(done);
     };
-    let unchanged = |_: &bool| say!("it was so already, or is on its way");
-    Ok(v.say(&say!(
+    let unchanged = |_: &bool| say!("nothing needed to change, or the change is already under way");
+    Ok(cx.say(&say!(
         "{done} Left as they were: {count}, such as {task} ({cause}).",
         done = done,
-        count = left.len(),
+        count = unchanged_tasks.len(),
         task = id,
-        cause = v.say(&result.as_ref().map_or_else(ApiError::sentence, unchanged))
+        cause = cx.say(&result.as_ref().map_or_else(ApiError::sentence, unchanged))
     )))
 }
 
-fn done(action: TaskAction, count: usize) -> Sentence {
+fn success_message(action: TaskAction, count: usize) -> Sentence {
     match action {
         TaskAction::Pause => say!("Tasks paused: {count}.", count = count),
         TaskAction::Resume => say!("Tasks resumed: {count}.", count = count),

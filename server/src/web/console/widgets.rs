@@ -1,14 +1,16 @@
-//! The small parts that pages are made of.
+//! The small HTML components and formatters that pages share.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use maud::{Markup, Render, html};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use taskbell_core::control::Control;
 use taskbell_core::control::operation::Revisions;
+use taskbell_core::duration::roughly;
 
-use super::viewer::Viewer;
+use super::context::PageContext;
 use crate::admin::AppDesk;
 use crate::web::paths::task_url;
 
@@ -28,7 +30,7 @@ pub fn type_link(app: &AppDesk, task_type: &str) -> Markup {
     html! { a.plain href=(query_url(app, "/tasks", [("type", task_type)])) { (task_type) } }
 }
 
-/// The colour of a thing, which is never the only sign of its state.
+/// The colour of a state. Colour is never the only way in which a state is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Good,
@@ -54,14 +56,16 @@ pub fn badge(tone: Tone, label: &str) -> Markup {
     html! { span.badge.(tone) { (label) } }
 }
 
-/// The script sends it, and shows a refusal beside it so that nothing typed is lost.
+/// A POST form with its form token. The script submits it and shows any error on the same page, so
+/// that nothing typed is lost.
 ///
-/// After Back, a browser would put the old ticks and texts into the fresh page by their position:
-/// on other tasks, and beside a newer revision. `autocomplete` turns that off.
-pub fn form(v: &Viewer, action: &str, content: Markup) -> Markup {
+/// After Back, a browser would restore old checkboxes and texts into the reloaded page by position,
+/// which could select other tasks, or pair old values with a newer revision. `autocomplete="off"`
+/// prevents that.
+pub fn form(cx: &PageContext, action: &str, content: Markup) -> Markup {
     html! {
         form method="post" action=(action) autocomplete="off" {
-            (hidden(&[("form_token", v.form_token.as_deref().unwrap_or("")), ("back", &v.address)]))
+            (hidden(&[("form_token", cx.form_token.as_deref().unwrap_or("")), ("back", &cx.address)]))
             (content)
         }
     }
@@ -71,44 +75,47 @@ pub fn hidden(fields: &[(&str, &str)]) -> Markup {
     html! { @for (name, value) in fields { input type="hidden" name=(name) value=(value); } }
 }
 
-/// A button that sends its form with this `action`.
+/// A button that submits its form with this `action`.
 pub fn button(action: &str, label: &str) -> Markup {
     html! { button name="action" value=(action) { (label) } }
 }
 
-/// The same, for an action that the server asks about first.
-pub fn asking_button(action: &str, label: &str) -> Markup {
+/// A button for an action that the server asks the user to confirm.
+pub fn server_confirm_button(action: &str, label: &str) -> Markup {
     html! { button.grave name="action" value=(action) { (label) } }
 }
 
-/// The same, after a question that the page already knows.
-pub fn grave_button(action: &str, label: &str, question: &str) -> Markup {
-    html! { button.grave name="action" value=(action) data-confirm=(question) { (label) } }
+/// A button for an action that the script asks the user to confirm, with a prompt that is known in
+/// advance.
+pub fn confirm_button(action: &str, label: &str, prompt: &str) -> Markup {
+    html! { button.grave name="action" value=(action) data-confirm=(prompt) { (label) } }
 }
 
-/// Buttons for `actions::on_app`, about the thing with this name and revision.
+/// A form of buttons for `actions::submit`, which act on the target with this name and revision.
 pub fn app_buttons(
-    v: &Viewer,
+    cx: &PageContext,
     app: &AppDesk,
-    [name, revision]: [&str; 2],
+    name: &str,
+    revision: &str,
     buttons: Markup,
 ) -> Markup {
     form(
-        v,
+        cx,
         &app_url(app, "/act"),
         html! { (hidden(&[("name", name), ("revision", revision)])) div.buttons { (buttons) } },
     )
 }
 
-/// The same, about the control that has the key of `like`.
+/// Like [`app_buttons`], for the control that has the same key as `control`.
 pub fn control_buttons(
-    v: &Viewer,
+    cx: &PageContext,
     app: &AppDesk,
     revisions: &Revisions,
-    like: Control,
+    control: Control,
     buttons: Markup,
 ) -> Markup {
-    app_buttons(v, app, [like.key().1, revisions.of(like.key())], buttons)
+    let (_, name) = control.key();
+    app_buttons(cx, app, name, revisions.of(control.key()), buttons)
 }
 
 pub fn field(label: &str, control: Markup) -> Markup {
@@ -125,18 +132,18 @@ pub fn text_field(label: &str, name: &str, value: &Option<String>) -> Markup {
 pub fn choice_field<'a>(
     label: &str,
     name: &str,
-    chosen: Option<&str>,
+    selected: Option<&str>,
     choices: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> Markup {
     let control = html! {
         select name=(name) {
-            @for (value, label) in choices { option value=(value) selected[Some(value) == chosen] { (label) } }
+            @for (value, label) in choices { option value=(value) selected[Some(value) == selected] { (label) } }
         }
     };
     field(label, control)
 }
 
-/// A column's heading. One that starts with `#` holds numbers.
+/// A table. A heading that starts with `#` marks a numeric column; see [`numeric`].
 pub fn table(headings: &[&str], rows: Markup) -> Markup {
     html! {
         div.scroll tabindex="0" {
@@ -150,18 +157,19 @@ pub fn table(headings: &[&str], rows: Markup) -> Markup {
     }
 }
 
+/// Marks a heading as that of a numeric column.
 pub fn numeric(heading: &str) -> String {
     format!("#{heading}")
 }
 
-/// A sentence, with what it quotes in backticks as code.
+/// Renders a sentence, with the parts in backticks as code.
 pub fn prose(text: &str) -> Markup {
     let is_paired = text.matches('`').count().is_multiple_of(2);
     let parts = text.split(|c| is_paired && c == '`').enumerate();
-    html! { @for (place, part) in parts { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! { @for (index, part) in parts { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
-/// An object with a line for each key, and anything else as it is.
+/// Renders a JSON object with one line for each key, and any other text unchanged.
 pub fn json(text: &str) -> Markup {
     html! {
         pre tabindex="0" {
@@ -175,23 +183,24 @@ pub fn json(text: &str) -> Markup {
     }
 }
 
-pub fn nothing(text: &str) -> Markup {
+/// The message that replaces an empty list.
+pub fn empty_message(text: &str) -> Markup {
     html! { p.nothing { (text) } }
 }
 
-/// Links to the first page, unless this is it, and to the next.
-pub fn pager(v: &Viewer, first: Option<String>, next: Option<String>) -> Markup {
+/// Links to the first and the next page. `first` is `None` on the first page.
+pub fn pager(cx: &PageContext, first: Option<String>, next: Option<String>) -> Markup {
     html! {
         @if first.is_some() || next.is_some() {
-            nav.pager aria-label=(v.t("Pages")) {
-                @if let Some(first) = first { a.button href=(first) { (v.t("First page")) } }
-                @if let Some(next) = next { a.button href=(next) rel="next" { (v.t("Next page")) } }
+            nav.pager aria-label=(cx.t("Pages")) {
+                @if let Some(first) = first { a.button href=(first) { (cx.t("First page")) } }
+                @if let Some(next) = next { a.button href=(next) rel="next" { (cx.t("Next page")) } }
             }
         }
     }
 }
 
-/// `1234567` as `1,234,567`.
+/// Formats `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -199,7 +208,7 @@ pub fn count(number: u64) -> String {
     }
 }
 
-/// Never rounds to all or none when it is not.
+/// Formats a fraction as a percentage. Only exactly 0 and 1 are shown as 0% and 100%.
 pub fn percent(share: Option<f64>) -> String {
     match share {
         None => "–".into(),
@@ -208,6 +217,6 @@ pub fn percent(share: Option<f64>) -> String {
     }
 }
 
-pub fn length(duration: Option<std::time::Duration>) -> String {
-    duration.map_or("–".into(), taskbell_core::duration::roughly)
+pub fn format_duration(duration: Option<Duration>) -> String {
+    duration.map_or("–".into(), roughly)
 }

@@ -1,8 +1,9 @@
-//! The open connections of one listener, and which of them gives way to a new one.
+//! Tracks a listener's open connections, and chooses which one to close when there are too many.
 //!
-//! A connection is authenticated from when a request on it shows valid credentials until its next
-//! request, which behind a proxy may be someone else's. The others are anonymous. Their number is
-//! limited by closing old ones, since refusing new ones would shut out probes and users too.
+//! A connection is authenticated from the moment that a request on it shows valid credentials until
+//! its next request, which behind a proxy may come from someone else. All other connections are
+//! anonymous. Their number is limited by closing old ones, because refusing new ones would also
+//! shut out health probes and users.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -17,15 +18,18 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-/// For a request's headers, and again for its body.
+/// How long an anonymous client has to send a request's headers, and then again its body.
 pub const ANONYMOUS_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than proxies usually keep an idle connection, so that they are the ones to close it.
+/// The idle timeout of an authenticated connection. It is longer than a proxy's usual one, so that
+/// the proxy closes the connection first.
 const AUTHENTICATED_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_ANONYMOUS: usize = 512;
-/// Every connection gets this long. It also bounds the rate at which a flood is accepted.
+/// No connection is evicted before this age. This also limits the rate at which a flood of
+/// connections is accepted.
 const MIN_AGE: Duration = Duration::from_millis(250);
 
-/// What counts as one client: an IPv4 address, or the /64 in which an IPv6 host picks its own.
+/// The network that counts as one client: an IPv4 address, or an IPv6 /64, within which a host can
+/// pick any address.
 pub fn network_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -43,8 +47,8 @@ pub struct Connections {
 struct Table {
     open: usize,
     authenticated: usize,
-    /// By network, and then by the time of their last request and their id. Without those that
-    /// have been told to close.
+    /// The tokens that close anonymous connections, by network and then by the time of the last
+    /// request and the connection's id. Connections that are already closing are left out.
     anonymous: HashMap<IpAddr, BTreeMap<(Instant, u64), CancellationToken>>,
     last_id: u64,
 }
@@ -58,10 +62,12 @@ impl Table {
         }
     }
 
-    /// Closes the oldest of the network that has the most, or says how long it is too young for.
+    /// Closes the oldest anonymous connection of the network that has the most. If that connection
+    /// is younger than `MIN_AGE`, returns the time to wait instead.
     fn close_one(&mut self) -> Result<(), Duration> {
-        let oldest = self.anonymous.iter().filter_map(|(network, all)| {
-            all.first_key_value().map(|(key, close)| (all.len(), *key, *network, close))
+        let oldest = self.anonymous.iter().filter_map(|(network, of_network)| {
+            let (key, close) = of_network.first_key_value()?;
+            Some((of_network.len(), *key, *network, close))
         });
         let chosen = oldest.max_by_key(|(count, key, ..)| (*count, Reverse(*key)));
         let (_, key, network, close) = chosen.ok_or(MIN_AGE)?;
@@ -79,11 +85,11 @@ impl Connections {
         Arc::new(Self { max, table: Mutex::default(), released: Notify::new() })
     }
 
-    /// Waits until there is room for it.
+    /// Registers a new connection, after waiting until there is room for it.
     pub async fn add(self: &Arc<Self>, address: IpAddr) -> Connection {
         while let Some(wait) = self.make_room() {
             if should_log(&["connections"]) {
-                warn!("too many connections are open; closing old ones that have no credentials");
+                warn!("too many connections are open; closing old unauthenticated ones");
             }
             let _ = timeout(wait, self.released.notified()).await;
         }
@@ -94,25 +100,27 @@ impl Connections {
             table.last_id
         };
         let state = State { kind: None, idle_since: Some(Instant::now()) };
-        let (all, close) = (self.clone(), CancellationToken::new());
-        let entry = Entry { all, id, address, close, state: Mutex::new(state) };
+        let close = CancellationToken::new();
+        let entry =
+            Entry { connections: self.clone(), id, address, close, state: Mutex::new(state) };
         entry.set_kind(Some(Kind::Anonymous(Instant::now())));
         Connection(Arc::new(entry))
     }
 
-    /// How long to wait for a connection to end, if there is no room yet.
+    /// Returns `None` if there is room for a new connection. Otherwise it starts closing old ones,
+    /// and returns how long to wait for them.
     fn make_room(&self) -> Option<Duration> {
         let mut table = self.table.lock().unwrap();
         let max_anonymous = MAX_ANONYMOUS.min(self.max.saturating_sub(table.authenticated));
         if table.open - table.authenticated < max_anonymous {
             return None;
         }
-        // Those that are closing count until their sockets are closed. Several close at a time, or
-        // each new connection would wait for one task's turn on a busy runtime.
-        let mut staying: usize = table.anonymous.values().map(BTreeMap::len).sum();
-        while staying >= max_anonymous - max_anonymous / 16 {
+        // A closing connection counts until its socket is closed. Close several at a time, or on a
+        // busy runtime each new connection would wait for one task to be scheduled.
+        let mut remaining: usize = table.anonymous.values().map(BTreeMap::len).sum();
+        while remaining >= max_anonymous - max_anonymous / 16 {
             match table.close_one() {
-                Ok(()) => staying -= 1,
+                Ok(()) => remaining -= 1,
                 Err(wait) => return Some(wait),
             }
         }
@@ -122,20 +130,20 @@ impl Connections {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    /// Since then.
+    /// Anonymous since this time.
     Anonymous(Instant),
     Authenticated,
 }
 
 struct State {
-    /// None while it is not in the table.
+    /// `None` while the connection is not in the table.
     kind: Option<Kind>,
-    /// None while a request is being handled.
+    /// `None` while a request is being handled.
     idle_since: Option<Instant>,
 }
 
 struct Entry {
-    all: Arc<Connections>,
+    connections: Arc<Connections>,
     id: u64,
     address: IpAddr,
     close: CancellationToken,
@@ -145,10 +153,10 @@ struct Entry {
 impl Entry {
     fn set_kind(&self, kind: Option<Kind>) {
         let mut state = self.state.lock().unwrap();
-        let mut table = self.all.table.lock().unwrap();
+        let mut table = self.connections.table.lock().unwrap();
         let network = network_of(self.address);
-        // Some room is always left for probes.
-        let is_full = table.authenticated >= self.all.max - self.all.max / 8;
+        // Keep an eighth of the connections anonymous, so that health probes always find room.
+        let is_full = table.authenticated >= self.connections.max - self.connections.max / 8;
         if kind == Some(Kind::Authenticated) && is_full {
             return;
         }
@@ -172,11 +180,11 @@ impl Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         self.set_kind(None);
-        self.all.released.notify_one();
+        self.connections.released.notify_one();
     }
 }
 
-/// It counts as open until its last clone is dropped.
+/// A handle to a connection, which counts as open until the last clone is dropped.
 #[derive(Clone)]
 pub struct Connection(Arc<Entry>);
 
@@ -189,7 +197,7 @@ impl Connection {
         self.0.address
     }
 
-    /// The present request has shown valid credentials.
+    /// Records that the current request has shown valid credentials.
     pub fn authenticate(&self) {
         self.0.set_kind(Some(Kind::Authenticated));
     }
@@ -206,7 +214,7 @@ impl Connection {
         self.0.state.lock().unwrap().idle_since = is_idle.then(Instant::now);
     }
 
-    /// Resolves when it must be closed to make room.
+    /// Resolves when the connection must be closed to make room for new ones.
     pub async fn evicted(&self) {
         self.0.close.cancelled().await;
     }
@@ -214,16 +222,15 @@ impl Connection {
     /// Resolves when the client has taken too long to read a response and send the next headers.
     pub(super) async fn timed_out(&self) {
         loop {
-            let timeout = match self.is_authenticated() {
-                true => AUTHENTICATED_TIMEOUT,
-                false => ANONYMOUS_TIMEOUT,
-            };
+            let timeout =
+                if self.is_authenticated() { AUTHENTICATED_TIMEOUT } else { ANONYMOUS_TIMEOUT };
             let deadline = self.0.state.lock().unwrap().idle_since.map(|since| since + timeout);
-            // No deadline that is set from now on is earlier than this.
-            let next_look = Instant::now() + ANONYMOUS_TIMEOUT;
+            // Any deadline that is set from now on is later than this, so sleeping until then
+            // misses none.
+            let next_check = Instant::now() + ANONYMOUS_TIMEOUT;
             match deadline {
                 Some(deadline) if deadline <= Instant::now() => return,
-                _ => sleep_until(deadline.map_or(next_look, |it| it.min(next_look))).await,
+                _ => sleep_until(deadline.map_or(next_check, |at| at.min(next_check))).await,
             }
         }
     }

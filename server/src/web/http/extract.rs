@@ -1,4 +1,4 @@
-//! Reading the parts of a request that the API and the console have in common.
+//! Extractors for a request's path parameters, query string and body.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,47 +11,20 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::connections::ANONYMOUS_TIMEOUT;
-use crate::admin::roles::Role;
-use crate::admin::{Admin, ApiError, AppDesk, Result};
-use crate::web::auth::Caller;
+use crate::admin::{ApiError, Result};
 
-/// Holds a task at all of its limits, even as a form encodes it.
-pub const BODY_BYTES: usize = 1 << 20;
-/// Holds a sign-in, or a worker's proof of its token.
-const ANONYMOUS_BODY_BYTES: usize = 16 << 10;
+/// Large enough for a task at all of its size limits, even when form-encoded.
+pub const BODY_BYTES: usize = 1 << 20; // RENAME: MAX_BODY_BYTES
+/// Large enough for a sign-in form, or for a worker's proof that it has a gateway token.
+const MAX_ANONYMOUS_BODY_BYTES: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The `{app}` of the route. A viewer is turned away from a change before its body is read.
-impl<S: Send + Sync> FromRequestParts<S> for AppDesk {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let name = parameter(parts, "app").await?;
-        let known = parts.extensions.get::<Admin>().zip(parts.extensions.get::<Caller>());
-        let (admin, caller) = known.ok_or(ApiError::Unauthenticated)?;
-        let app = admin.app(caller, &name)?;
-        app.require(if is_reading(&parts.method) { Role::Viewer } else { Role::Operator })?;
-        Ok(app)
-    }
-}
-
-/// The same, for a route that is an admin's alone.
-pub struct AsAdmin(pub AppDesk);
-
-impl<S: Send + Sync> FromRequestParts<S> for AsAdmin {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let app = AppDesk::from_request_parts(parts, state).await?;
-        app.require(Role::Admin).map(|()| Self(app))
-    }
-}
-
-pub fn is_reading(method: &Method) -> bool {
+pub fn is_read_only(method: &Method) -> bool {
     [Method::GET, Method::HEAD].contains(method)
 }
 
-/// The `{id}` of the route, as [`task_path`](crate::paths::task_path) writes it.
+/// The `{id}` of the path, decoded from the form that [`task_path`](crate::web::paths::task_path)
+/// writes.
 pub struct TaskId(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for TaskId {
@@ -65,7 +38,7 @@ impl<S: Send + Sync> FromRequestParts<S> for TaskId {
     }
 }
 
-/// The `{name}` of the route.
+/// The `{name}` of the path.
 pub struct Named(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Named {
@@ -77,11 +50,13 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 }
 
 pub async fn parameter(parts: &mut Parts, name: &str) -> Result<String> {
-    let all = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
-    let Path(mut all) = all.map_err(|error| ApiError::Malformed(error.body_text()))?;
-    all.remove(name).ok_or(ApiError::NoSuchPath)
+    let parameters = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
+    let Path(mut parameters) =
+        parameters.map_err(|error| ApiError::Malformed(error.body_text()))?;
+    parameters.remove(name).ok_or(ApiError::NoSuchPath)
 }
 
+/// A query string. Unlike axum's extractor, it rejects with an [`ApiError`].
 pub struct Query<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
@@ -92,25 +67,27 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
+/// Parses a query string or a form's body. The error names the field that is wrong.
 pub fn from_form<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
     let read = serde_path_to_error::deserialize(serde_html_form::Deserializer::from_bytes(text));
     read.map_err(|error| ApiError::Malformed(error.to_string()))
 }
 
-/// Only for a request whose credentials have been checked.
+/// Reads the body of a request whose credentials have been checked.
 pub async fn body(request: Request) -> Result<Bytes> {
     read(request, BODY_BYTES, BODY_TIMEOUT).await
 }
 
+/// Reads the body of a request without credentials, within tighter limits on size and time.
 pub async fn anonymous_body(mut request: Request) -> Result<Bytes> {
-    DefaultBodyLimit::max(ANONYMOUS_BODY_BYTES).apply(&mut request);
-    read(request, ANONYMOUS_BODY_BYTES, ANONYMOUS_TIMEOUT).await
+    DefaultBodyLimit::max(MAX_ANONYMOUS_BODY_BYTES).apply(&mut request);
+    read(request, MAX_ANONYMOUS_BODY_BYTES, ANONYMOUS_TIMEOUT).await
 }
 
-async fn read(request: Request, most_bytes: usize, timeout: Duration) -> Result<Bytes> {
+async fn read(request: Request, max_bytes: usize, timeout: Duration) -> Result<Bytes> {
     let read = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
     read.map_err(|_| ApiError::TimedOut(timeout))?.map_err(|error| match error.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { most_bytes },
+        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { most_bytes: max_bytes },
         _ => ApiError::Malformed(error.body_text()),
     })
 }

@@ -1,4 +1,4 @@
-//! Accepting connections and speaking HTTP on them, within limits that no client can raise.
+//! Accepts connections and serves HTTP on them, within limits that no client can raise.
 
 use std::convert::Infallible;
 use std::io;
@@ -24,23 +24,24 @@ use tracing::info;
 
 use super::connections::{Connection, Connections};
 
-/// Of a request's line and headers.
-const HEADER_BYTES: usize = 32 << 10;
-/// Each way. The kernel's own choice grows to megabytes, which count against a container's memory.
+/// The limit on a request line and its headers together.
+const MAX_HEADER_BYTES: usize = 32 << 10;
+/// The size of each socket's send and receive buffers. The kernel would let them grow to megabytes,
+/// which count against a container's memory limit.
 const SOCKET_BUFFER_BYTES: u32 = 64 << 10;
-/// A client that finds it full tries again only after a second or more.
+/// The listen backlog is large because a client that finds it full waits a second or more to retry.
 const BACKLOG: u32 = 2048;
-/// Between requests, over all connections, that follow an anonymous one. A flood of them would
-/// otherwise keep the scheduler's tasks waiting for a thread.
-const ANONYMOUS_INTERVAL: Duration = Duration::from_millis(1);
+/// Rate limit, across all connections, for requests that follow an anonymous request. A flood of
+/// them would otherwise keep the scheduler's tasks waiting for a thread.
+const ANONYMOUS_REQUEST_INTERVAL: Duration = Duration::from_millis(1);
 const WANTED_OPEN_FILES: u64 = 65_536;
-const USUAL_OPEN_FILES: u64 = 1024;
-const MAX_FOR_PROBES: u64 = 256;
+const DEFAULT_OPEN_FILES: u64 = 1024;
+const MAX_PROBE_CONNECTIONS: u64 = 256;
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit them.
+    // Accepted sockets inherit these sizes.
     socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
     socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
     socket.bind(address)?;
@@ -49,54 +50,67 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(listener)
 }
 
-fn open_files() -> (u64, u64) {
-    getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((USUAL_OPEN_FILES, USUAL_OPEN_FILES))
+struct OpenFileLimit {
+    soft: u64,
+    hard: u64,
 }
 
-/// Raises the limit on open files if it may, and leaves half to databases and the configuration.
-pub fn connections_for_server() -> usize {
-    let (soft, hard) = open_files();
+fn open_file_limit() -> OpenFileLimit {
+    let (soft, hard) =
+        getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((DEFAULT_OPEN_FILES, DEFAULT_OPEN_FILES));
+    OpenFileLimit { soft, hard }
+}
+
+/// The connection limit for a server. Raises the limit on open files if it can, and leaves half of
+/// them for databases and configuration files.
+pub fn max_server_connections() -> usize {
+    let OpenFileLimit { soft, hard } = open_file_limit();
     let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(WANTED_OPEN_FILES)), hard);
-    (open_files().0.min(WANTED_OPEN_FILES) / 2) as usize
+    (open_file_limit().soft.min(WANTED_OPEN_FILES) / 2) as usize
 }
 
-/// A worker's files are for its handlers, and its commands would inherit a raised limit.
+/// The connection limit for a worker's probes and metrics. It is low, because the worker's handlers
+/// need the files. The limit on open files is not raised, since commands would inherit it.
 pub fn connections_for_probes() -> usize {
-    (open_files().0 / 4).clamp(1, MAX_FOR_PROBES) as usize
+    (open_file_limit().soft / 4).clamp(1, MAX_PROBE_CONNECTIONS) as usize
 }
 
-/// Never ends.
+/// Accepts connections and serves `routes` on them. It never returns.
 pub async fn answer(mut listener: TcpListener, routes: Router, max_connections: usize) {
-    // Builds each route once, and not for every request.
+    // This builds each route once, instead of for every request.
     let routes = routes.with_state(());
     let connections = Connections::new(max_connections);
-    let mut pace = interval(ANONYMOUS_INTERVAL);
-    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let pace = Arc::new(Mutex::new(pace));
+    let mut rate_limit = interval(ANONYMOUS_REQUEST_INTERVAL);
+    rate_limit.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let rate_limit = Arc::new(Mutex::new(rate_limit));
     loop {
-        // It waits out errors, such as a lack of files.
+        // axum's `accept` waits and retries after errors, such as too many open files.
         let (stream, peer) = Listener::accept(&mut listener).await;
         let connection = connections.add(peer.ip()).await;
-        tokio::spawn(serve(stream, connection, routes.clone(), pace.clone()));
+        tokio::spawn(serve_connection(stream, connection, routes.clone(), rate_limit.clone()));
     }
 }
 
-async fn serve(
+async fn serve_connection(
     stream: TcpStream,
     connection: Connection,
     routes: Router,
-    pace: Arc<Mutex<Interval>>,
+    rate_limit: Arc<Mutex<Interval>>,
 ) {
-    // The gateway's small messages must not wait for each other's acknowledgements.
+    // Without this, each small WebSocket message would wait for the previous one to be
+    // acknowledged.
     let _ = stream.set_nodelay(true);
     let is_first = AtomicBool::new(true);
     let service = service_fn(|request: Request<Incoming>| {
-        let is_paced = !is_first.swap(false, Ordering::Relaxed) && !connection.is_authenticated();
-        let (connection, routes, pace) = (connection.clone(), routes.clone(), pace.clone());
+        let is_rate_limited =
+            !is_first.swap(false, Ordering::Relaxed) && !connection.is_authenticated();
+        let connection = connection.clone();
+        let routes = routes.clone();
+        let rate_limit = rate_limit.clone();
         async move {
             connection.set_idle(false);
-            if is_paced {
-                pace.lock().await.tick().await;
+            if is_rate_limited {
+                rate_limit.lock().await.tick().await;
             }
             connection.make_anonymous();
             let mut request = request.map(Body::new);
@@ -107,9 +121,10 @@ async fn serve(
         }
     });
     let mut http = http1::Builder::new();
-    http.max_buf_size(HEADER_BYTES).header_read_timeout(None);
+    http.max_buf_size(MAX_HEADER_BYTES).header_read_timeout(None);
     tokio::select! {
-        // A request that has arrived is looked at before its connection is closed.
+        // Poll the connection first, so that a request that has arrived is read before it is
+        // closed.
         biased;
         _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades() => {}
         () = connection.evicted() => {}

@@ -1,4 +1,4 @@
-//! What can be done to one task or to many, and how it went.
+//! The JSON forms of actions on one task or on many, and of their results.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use super::tasks::{TaskBody, Verbatim};
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunBody {
-    /// In place of the task's, for this round.
+    /// Replaces the task's data for this round.
     #[schema(value_type = Option<Value>)]
     pub data: Option<Verbatim>,
 }
@@ -23,24 +23,24 @@ pub struct RunBody {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RerunBody {
-    /// By default, the last that ended.
+    /// The round to rerun. The default is the last round that ended.
     pub round: Option<u32>,
-    /// Start those shards with no checkpoint. By default, each goes on from its last.
+    /// Start the shards without a checkpoint. By default, each continues from its last checkpoint.
     #[serde(default)]
     pub from_start: bool,
 }
 
-/// Both ends are included. A date is that whole day, and a date or a time with no offset is in the
-/// task's zone.
+/// A range that includes both ends. A date means that whole day. A date, or a time without an
+/// offset, is in the task's time zone.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillBody {
     pub from: String,
-    /// Now by default.
+    /// The default is now.
     pub until: Option<String>,
-    /// A range with more rounds is refused; 10,000 by default.
+    /// A range with more rounds than this is rejected. The default is 10,000.
     pub limit: Option<u64>,
-    /// Leaves out the tasks that run after this one.
+    /// Do not run the tasks that come after this one.
     #[serde(default)]
     pub no_downstream: bool,
 }
@@ -55,23 +55,23 @@ impl BackfillBody {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillQuery {
-    /// As in the body of a backfill.
+    /// The start of the range, as in the body of a backfill.
     #[serde(default)]
     pub from: String,
     pub until: Option<String>,
-    /// With `-` in the path, an id that a path cannot hold: `.` or `..`.
+    /// The task's id if it is `.` or `..`, which a path cannot hold. Put `-` in the path instead.
     #[serde(rename = "id")]
     _id: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct BackfillView {
-    /// Without those on days off.
+    /// The number of rounds, excluding days off.
     pub rounds: u64,
-    /// The planned times of the first and the last, if there are any.
+    /// The planned times of the first and the last round, if there are any rounds.
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
-    /// The same for people, in the task's zone.
+    /// A summary for people, with times in the task's time zone.
     pub sentence: String,
 }
 
@@ -96,7 +96,7 @@ pub enum TaskAction {
     Resume,
     Run,
     Cancel,
-    /// The last round that ended.
+    /// Rerun the last round that ended.
     Rerun,
     Backfill,
     Delete,
@@ -106,11 +106,12 @@ pub enum TaskAction {
 #[serde(deny_unknown_fields)]
 pub struct BulkBody {
     pub action: TaskAction,
-    /// 1,000 at most.
+    /// At most 1,000.
     pub ids: Vec<String>,
-    /// For a backfill.
+    /// Required for a backfill.
     pub range: Option<BackfillBody>,
-    /// By id, how tasks were when they were read. One that has changed since gets 409.
+    /// Each task's revision and round when it was read, by id. A task that has changed since gets
+    /// 409.
     #[serde(default)]
     pub seen: BTreeMap<String, SeenBody>,
 }
@@ -123,7 +124,7 @@ pub struct SeenBody {
 }
 
 impl TaskAction {
-    /// All but `task` is for a backfill.
+    /// Only a backfill uses `range`, `limit` and `no_downstream`.
     pub fn operation(
         self,
         task: String,
@@ -146,9 +147,9 @@ impl TaskAction {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct BulkResult {
     pub id: String,
-    /// As a request for this task alone would have had it.
+    /// The HTTP status that a request for this task alone would have returned.
     pub status: u16,
-    /// False if it was refused, or was so already.
+    /// False if the action failed or had nothing to change.
     pub changed: bool,
     pub error: Option<Problem>,
 }
@@ -156,16 +157,18 @@ pub struct BulkResult {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ApplyBody {
-    /// Names the set, so that a later `prune` knows which tasks were in it.
+    /// The name of the set, so that a later `prune` knows which tasks were in it.
     pub set: String,
-    /// 1,000 at most, each with its id.
+    /// At most 1,000. Each needs an id.
     pub tasks: Vec<TaskBody>,
-    /// Deletes the tasks that were last applied in this set and no longer are. For admins.
+    /// Delete the tasks that were last applied in this set and are no longer in it. Needs the admin
+    /// role.
     #[serde(default)]
     pub prune: bool,
     #[serde(default)]
     pub dry_run: bool,
-    /// Only adds: tasks that exist, or were deleted after an import, are left so.
+    /// Makes the request an import, which only adds tasks. Existing tasks are not changed, and
+    /// tasks that were deleted after an import stay deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub import: Option<ImportBody>,
 }
@@ -173,9 +176,9 @@ pub struct ApplyBody {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImportBody {
-    /// The ids of the tasks that are paused as they are created.
+    /// The ids of the tasks to create as paused.
     pub paused: Vec<String>,
-    /// Replaces the tasks that exist, and creates deleted ones again.
+    /// Replace existing tasks, and create deleted ones again.
     pub overwrite: bool,
 }
 
@@ -192,11 +195,11 @@ pub enum Change {
     Updated,
     Unchanged,
     Deleted,
-    /// An import left it as it is, though it differs.
+    /// The task differs from the imported one, but was left unchanged.
     Kept,
-    /// It was deleted after an import, and stays so.
+    /// The task was deleted after an import, and was not created again.
     Gone,
-    /// An earlier import made it, and this one no longer has it.
+    /// An earlier import created the task, but this import does not contain it.
     Orphaned,
 }
 
@@ -205,9 +208,9 @@ impl Change {
         format!("{self:?}").to_lowercase()
     }
 
-    /// Such as `2 created`.
+    /// Counts the results with this change, as text such as `2 created`.
     pub fn count_in(self, results: &[ApplyResult]) -> String {
-        format!("{} {}", results.iter().filter(|it| it.change == self).count(), self.word())
+        format!("{} {}", results.iter().filter(|result| result.change == self).count(), self.word())
     }
 }
 
@@ -215,7 +218,7 @@ impl Change {
 pub struct ApplyResult {
     pub id: String,
     pub change: Change,
-    /// Those that were updated, or in which a kept task differs.
+    /// The fields that were updated, or in which a kept task differs.
     pub fields: Vec<String>,
 }
 
@@ -223,7 +226,7 @@ pub struct ApplyResult {
 pub struct AppliedTask {
     #[serde(flatten)]
     pub result: ApplyResult,
-    /// As in a task.
+    /// The same as a task's `cron_note`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cron_note: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Workers, and what operators order for a whole app.
+//! The JSON forms of workers, controls, rollouts and calendars.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub struct WorkerView {
     pub slots: usize,
     pub running: usize,
     pub alive_until: Timestamp,
-    /// That of its own drain.
+    /// The revision of this worker's own drain, as opposed to its host's.
     #[serde(default)]
     pub revision: String,
 }
@@ -56,12 +56,13 @@ pub struct ControlsView {
     pub held_types: Vec<String>,
     pub drained_hosts: Vec<String>,
     pub drained_workers: Vec<String>,
-    /// The most runs at once, by type.
+    /// The maximum number of concurrent runs, by type.
     pub limits: BTreeMap<String, u32>,
     pub promoted_versions: Vec<String>,
     pub aborted_versions: Vec<String>,
-    /// By kind (hold, drain_worker, drain_host, limit, rollout or verdict) and name, which is blank
-    /// for the whole app. One that is not here has the revision `none`.
+    /// Each control's revision, by kind (hold, drain_worker, drain_host, limit, rollout or verdict)
+    /// and then by name. The name is blank for the whole app. A control that is not listed has the
+    /// revision `none`.
     pub revisions: BTreeMap<String, BTreeMap<String, String>>,
 }
 
@@ -69,14 +70,17 @@ impl ControlsView {
     pub fn of(controls: &Controls, revisions: &Revisions) -> Self {
         let mut view = Self { app_is_held: controls.holds_app(), ..Self::default() };
         for control in &controls.0 {
-            let (kind, subject) = (control.key().0.to_owned(), control.key().1.to_owned());
+            let (kind, subject) = control.key();
+            let subject = subject.to_owned();
             let revision = revisions.of(control.key()).to_owned();
-            view.revisions.entry(kind).or_default().insert(subject.clone(), revision);
+            view.revisions.entry(kind.to_owned()).or_default().insert(subject.clone(), revision);
             match control {
                 Control::Hold { task_type: Some(_) } => view.held_types.push(subject),
                 Control::DrainHost { .. } => view.drained_hosts.push(subject),
                 Control::DrainWorker { .. } => view.drained_workers.push(subject),
-                Control::Limit { runs, .. } => view.limits.extend([(subject, *runs)]),
+                Control::Limit { runs, .. } => {
+                    view.limits.insert(subject, *runs);
+                }
                 Control::Verdict { verdict: Verdict::Promoted, .. } => {
                     view.promoted_versions.push(subject)
                 }
@@ -92,16 +96,17 @@ impl ControlsView {
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Scope {
-    /// Without it, the whole app.
-    #[serde(rename = "type", default, deserialize_with = "even_if_blank")]
+    /// The task type. Without it, the request applies to the whole app.
+    #[serde(rename = "type", default, deserialize_with = "keep_blank")]
     #[param(value_type = Option<String>)]
     pub task_type: Option<Name>,
-    /// Its `revision` when it was read, or `none` if it did not exist.
+    /// The target's `revision` when it was read, or `none` if it did not exist.
     pub revision: Option<String>,
 }
 
-/// A script's unset variable must be refused, not taken for the whole app.
-fn even_if_blank<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Name>, D::Error> {
+/// Keeps a blank type, so that it is rejected later. A script's unset variable must not select the
+/// whole app.
+fn keep_blank<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Name>, D::Error> {
     Name::deserialize(from).map(Some)
 }
 
@@ -115,14 +120,15 @@ pub struct LimitBody {
 #[serde(deny_unknown_fields)]
 pub struct RolloutBody {
     pub version: String,
-    /// Null is every type.
+    /// Null means every type.
     #[serde(rename = "type")]
     pub task_type: Option<String>,
-    /// The share of rounds that go to the canary, from 0 to 100.
+    /// The percentage of rounds that go to the canary, from 0 to 100.
     pub percent: u8,
-    /// From 0 to below 1. Past it, the rollout is rolled back.
+    /// At least 0 and less than 1. The rollout is rolled back if the canary's failure rate exceeds
+    /// it.
     pub max_failure_rate: Option<f64>,
-    /// The canary's attempts before its failure rate counts; 20 by default.
+    /// How many attempts the canary must make before its failure rate counts. The default is 20.
     pub min_attempts: Option<u32>,
 }
 
@@ -147,21 +153,24 @@ pub struct RolloutView {
 }
 
 impl RolloutView {
-    pub fn of(it: &Rollout, revisions: &Revisions) -> Self {
-        let rollout = RolloutBody {
-            version: it.version.to_string(),
-            task_type: it.task_type.as_ref().map(Name::to_string),
-            percent: it.percent,
-            max_failure_rate: it.max_failure_rate,
-            min_attempts: Some(it.min_attempts),
-        };
-        let (canary, stable) = (it.canary.into(), it.stable.into());
-        let revision = revisions.of(Control::Rollout(it.clone()).key()).into();
-        Self { rollout, rolled_back: it.rolled_back.clone(), canary, stable, revision }
+    pub fn of(rollout: &Rollout, revisions: &Revisions) -> Self {
+        Self {
+            rollout: RolloutBody {
+                version: rollout.version.to_string(),
+                task_type: rollout.task_type.as_ref().map(Name::to_string),
+                percent: rollout.percent,
+                max_failure_rate: rollout.max_failure_rate,
+                min_attempts: Some(rollout.min_attempts),
+            },
+            rolled_back: rollout.rolled_back.clone(),
+            canary: rollout.canary.into(),
+            stable: rollout.stable.into(),
+            revision: revisions.of(Control::Rollout(rollout.clone()).key()).into(),
+        }
     }
 }
 
-/// Recent attempts.
+/// Counts of a version's recent attempts.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TallyView {
     pub attempts: u64,
@@ -182,26 +191,35 @@ impl From<Tally> for TallyView {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CalendarBody {
-    /// The days of each week that are off, from 1 (Monday) to 7; 6 and 7 by default.
+    /// The weekly days off, from 1 (Monday) to 7. The default is 6 and 7.
     pub weekend: Option<Vec<i8>>,
-    /// Each is a date that starts with its year in full, or a range: `2030-10-01..2030-10-07`.
-    #[serde(default, deserialize_with = "typed_days")]
+    /// Each item is a date that starts with the full year, or a range such as
+    /// `2030-10-01..2030-10-07`.
+    #[serde(default, deserialize_with = "deserialize_days")]
     pub days_off: Vec<Date>,
-    /// Weekend days that are worked.
-    #[serde(default, deserialize_with = "typed_days")]
+    /// Weekend days that count as working days.
+    #[serde(default, deserialize_with = "deserialize_days")]
     pub working_days: Vec<Date>,
 }
 
-fn typed_days<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Date>, D::Error> {
-    // Clients that have no type for a date send its midnight.
-    let days = |text: &String| parse_days(text).or_else(|it| Ok(vec![text.parse().or(Err(it))?]));
-    let days: Result<Vec<_>, String> = Vec::deserialize(from)?.iter().map(days).collect();
-    Ok(days.map_err(D::Error::custom)?.concat())
+fn deserialize_days<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Date>, D::Error> {
+    let mut days = Vec::new();
+    for text in Vec::<String>::deserialize(from)? {
+        match parse_days(&text) {
+            Ok(parsed) => days.extend(parsed),
+            // Clients that have no date type send the date's midnight, which `Date` parses.
+            Err(cause) => days.push(text.parse().map_err(|_| D::Error::custom(cause))?),
+        }
+    }
+    Ok(days)
 }
 
 impl From<CalendarBody> for Calendar {
     fn from(body: CalendarBody) -> Self {
-        let calendar = body.weekend.into_iter().fold(Self::new(), Self::weekend_by_number);
+        let mut calendar = Self::new();
+        if let Some(weekend) = body.weekend {
+            calendar = calendar.weekend_by_number(weekend);
+        }
         calendar.days_off(body.days_off).working_days(body.working_days)
     }
 }
@@ -216,9 +234,9 @@ impl From<Calendar> for CalendarBody {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct CalendarView {
     pub name: String,
-    /// Can be edited and PUT back.
+    /// You can edit this and PUT it back.
     pub calendar: CalendarBody,
-    /// Pass it to that PUT to have it refused if someone else has changed or removed the calendar.
+    /// Pass it to a PUT, which then fails if someone else has changed or deleted the calendar.
     pub revision: String,
 }
 

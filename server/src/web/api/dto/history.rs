@@ -1,4 +1,4 @@
-//! The history and the audit trail.
+//! The JSON forms of the history and the audit trail.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub struct AttemptView {
     pub origin: Option<Origin>,
     pub error: Option<String>,
     pub note: Option<String>,
-    /// The start of the data that it was given, as text.
+    /// The beginning of the data that the attempt received, as text.
     pub data: Option<String>,
     pub output: Option<String>,
     #[schema(value_type = Option<Value>)]
@@ -82,7 +82,7 @@ pub struct AuditView {
     pub actor: String,
     pub action: String,
     pub task: Option<String>,
-    /// An object, or the start of its text if it was long.
+    /// An object. If it was too long, a string with the beginning of its JSON.
     #[schema(value_type = Option<Value>)]
     pub detail: Option<Verbatim>,
 }

@@ -1,4 +1,4 @@
-//! Overviews and reports.
+//! The JSON and CSV forms of overviews and reports.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use crate::admin::{Overview, Report};
 
-/// The counts of the backlog stop at 10,000.
+/// An app's current state. Each count of the backlog is capped at 10,000.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct OverviewView {
     /// Tasks that are due and have no open round yet.
@@ -21,7 +21,7 @@ pub struct OverviewView {
     /// Runs that wait for a retry, a mutex, a limit, or the end of a pause or hold.
     pub waiting: u64,
     pub running: u64,
-    /// What needs attention, the gravest first.
+    /// The issues that need attention, the most severe first.
     pub concerns: Vec<ConcernView>,
     pub series: Vec<StepView>,
 }
@@ -35,6 +35,7 @@ impl From<Overview> for OverviewView {
     }
 }
 
+/// An issue that needs attention.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ConcernView {
     #[schema(value_type = String)]
@@ -43,23 +44,23 @@ pub struct ConcernView {
     #[serde(rename = "type")]
     pub task_type: Option<String>,
     pub count: u64,
-    /// The ids of a few of its tasks.
+    /// The ids of a few of the affected tasks.
     pub tasks: Vec<String>,
 }
 
 impl From<Issue> for ConcernView {
     fn from(Issue { kind, sentence, task_type, count, tasks, .. }: Issue) -> Self {
-        let task_type = task_type.map(|it| it.to_string());
+        let task_type = task_type.map(|name| name.to_string());
         Self { kind, sentence: sentence.to_string(), task_type, count, tasks }
     }
 }
 
-/// The runs that ended in one step of time.
+/// The runs that ended in one interval.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct StepView {
     pub from: Timestamp,
     pub succeeded: u64,
-    /// For good.
+    /// Runs that failed permanently.
     pub failed: u64,
     pub failed_attempts: u64,
     pub lateness_p50_ms: Option<u64>,
@@ -82,7 +83,7 @@ impl From<(Timestamp, Stat)> for StepView {
     }
 }
 
-/// One type on one day. Durations are those of the attempts that succeeded.
+/// The statistics of one type on one day. Durations cover only the attempts that succeeded.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ReportRow {
     pub day: Date,
@@ -114,20 +115,21 @@ impl From<(Date, String, Stat)> for ReportRow {
     }
 }
 
-/// Written out, so that a report with no rows has it too.
+/// The header is written explicitly, so that a report without rows has it too.
 const CSV_HEADER: &str =
     "day,type,runs,succeeded,failed,failed_attempts,success_rate,mean_ms,max_ms\n";
 
 pub fn report_as_csv(report: Report) -> Vec<u8> {
     let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::from(CSV_HEADER));
     for mut row in report.rows.into_iter().map(ReportRow::from) {
-        // A spreadsheet would take such a cell for a formula. Names hold no control characters.
+        // A spreadsheet would treat such a cell as a formula. A leading tab or carriage return
+        // needs no check, because names contain no control characters.
         if row.task_type.starts_with(['=', '+', '-', '@']) {
             row.task_type.insert(0, '\'');
         }
-        csv.serialize(row).expect("a flat row fits in memory");
+        csv.serialize(row).expect("writing flat rows to memory cannot fail");
     }
-    csv.into_inner().expect("a flat row fits in memory")
+    csv.into_inner().expect("writing flat rows to memory cannot fail")
 }
 
 fn millis(duration: Duration) -> u64 {

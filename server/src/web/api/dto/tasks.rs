@@ -1,4 +1,4 @@
-//! Tasks.
+//! The JSON forms of a task: its definition, its summary and its detail.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -16,35 +16,36 @@ use utoipa::ToSchema;
 
 use super::BackfillView;
 
-/// JSON as it was written, so that no digit of a long number is lost.
-pub type Verbatim = Box<RawValue>;
+/// JSON that is kept as text, so that long numbers lose no precision.
+pub type Verbatim = Box<RawValue>; // RENAME: RawJson
 
-/// What a task is. A PUT replaces all of it.
+/// A task's definition. A PUT replaces all of it.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskBody {
-    /// Made up if a POST has none.
+    /// If a POST has no id, one is generated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     #[serde(rename = "type")]
     pub task_type: String,
-    /// A Quartz or Unix expression, `@every 90s` or `@delay 90s`. With none, it runs once.
+    /// A Quartz or Unix cron expression, `@every 90s` or `@delay 90s`. Without it, the task runs
+    /// once.
     pub cron: Option<String>,
-    /// The cron's zone; GMT by default.
+    /// The time zone of `cron`. The default is GMT.
     pub time_zone: Option<String>,
-    /// When a one-shot task runs (by default now, or its old time), or the earliest that a
-    /// recurring one does.
+    /// For a one-shot task, when it runs. The default is now, or the task's existing time. For a
+    /// recurring task, the earliest time at which it runs.
     pub at: Option<Timestamp>,
     #[schema(value_type = Option<Value>)]
     pub data: Option<Verbatim>,
     #[schema(value_type = Option<Value>)]
     pub context: Option<Verbatim>,
-    /// As in the `options` column.
+    /// The same JSON as in the `options` column.
     #[schema(value_type = Option<Value>)]
     pub options: Option<Verbatim>,
     pub mutex: Option<String>,
     pub canary: Option<String>,
-    /// From 0 to 4, higher first; 2 by default.
+    /// From 0 to 4. Higher priorities run first. The default is 2.
     pub priority: Option<i64>,
 }
 
@@ -82,7 +83,7 @@ impl TaskBody {
     }
 }
 
-/// Text that is not JSON becomes a string.
+/// Returns stored text as JSON. Text that is not valid JSON becomes a JSON string.
 pub(super) fn verbatim(text: String) -> Option<Verbatim> {
     serde_json::from_str(&text).or_else(|_| to_raw_value(&text)).ok()
 }
@@ -97,17 +98,18 @@ pub struct TaskSummary {
     pub state: State,
     pub cron: Option<String>,
     pub time_zone: Option<String>,
-    /// The tasks that it runs after.
+    /// The ids of the tasks that this one runs after.
     pub after: Vec<String>,
-    /// When it next runs: never on a day off, or in the past. Null if it has no such time.
+    /// When the task next runs. This is never on a day off or in the past. Null if it has no such
+    /// time.
     pub next_time: Option<Timestamp>,
-    /// Rounds ended so far.
+    /// The number of rounds that have ended.
     pub round: i64,
     pub priority: i64,
     pub mutex: Option<String>,
     pub canary: Option<String>,
     pub description: Option<String>,
-    /// For an operation on the task, or a PUT.
+    /// Pass it to a PUT or an operation, which then fails if the task has changed.
     #[serde(default)]
     pub revision: String,
 }
@@ -142,30 +144,31 @@ pub struct TaskDetail {
     pub state: State,
     pub next_time: Option<Timestamp>,
     pub round: i64,
-    /// Can be edited and PUT back.
+    /// You can edit this and PUT it back.
     pub definition: TaskBody,
-    /// Pass it to that PUT, or to an operation, to have it refused if someone else has edited the task.
+    /// Pass it to a PUT or an operation, which then fails if someone else has edited the task.
     pub revision: String,
-    /// Which day a numeric weekday in six fields means, as Spring counts differently.
+    /// Says which day a numeric weekday in a six-field expression means, because Spring numbers
+    /// weekdays differently.
     pub cron_note: Option<String>,
     pub why: WhyView,
-    /// The first 100 of the open round, the running ones first.
+    /// The first 100 runs of the open round, with the running ones first.
     pub runs: Vec<RunView>,
-    /// The rounds of its backfills that have not opened.
+    /// The backfill rounds that have not opened yet.
     pub backfill: Option<BackfillView>,
-    /// Up to this time, the history under its id is that of a task which was deleted.
+    /// History entries with this id up to this time belong to an earlier task, which was deleted.
     pub earlier_task_until: Option<Timestamp>,
 }
 
 impl From<admin::TaskDetail> for TaskDetail {
     fn from(detail: admin::TaskDetail) -> Self {
-        let admin::TaskDetail { situation, progress: news, earlier_task_until, .. } = &detail;
+        let admin::TaskDetail { situation, progress, earlier_task_until, .. } = &detail;
         let zone = situation.snapshot.at.column_zone;
         let TaskSummary { id, state, next_time, round, .. } =
             TaskSummary::of(&situation.task, &situation.snapshot);
         let definition = Definition::of(&situation.task, zone);
         let view =
-            |run: &Run| RunView::of(run, news.get(&run.key.shard).cloned().unwrap_or_default());
+            |run: &Run| RunView::of(run, progress.get(&run.key.shard).cloned().unwrap_or_default());
         Self {
             id,
             state,
@@ -189,13 +192,13 @@ pub struct WhyView {
     #[schema(value_type = String)]
     pub reason: Reason,
     pub sentence: String,
-    /// It will stay as it is until someone acts.
+    /// Whether the task is stuck until someone acts.
     pub needs_someone: bool,
-    /// Said of a task that has not ended.
+    /// Whether the last round failed, for a task that has not ended.
     pub last_round_failed: bool,
-    /// The task that it waits for.
+    /// The task that this one is waiting for.
     pub blocking_task: Option<String>,
-    /// That task's app, if it is another.
+    /// The app of `blocking_task`, if it is a different app.
     pub blocking_app: Option<String>,
 }
 
@@ -203,7 +206,7 @@ impl From<Why> for WhyView {
     fn from(why: Why) -> Self {
         let sentence = why.sentences().map(ToString::to_string).collect::<Vec<_>>().join(" ");
         let Why { reason, blocker, needs_someone, last_round_failed, .. } = why;
-        let (app, blocking_task) = blocker.map(|it| (it.app, it.task_id)).unzip();
+        let (app, blocking_task) = blocker.map(|blocker| (blocker.app, blocker.task_id)).unzip();
         Self {
             reason,
             sentence,
@@ -223,19 +226,20 @@ pub struct RunView {
     /// queued, leased, delayed, parked, limited or held.
     #[schema(value_type = String)]
     pub state: RunState,
-    /// Starts so far.
+    /// The number of attempts that have started.
     pub attempt: u32,
     pub scheduled_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub worker: Option<String>,
     pub progress: Option<Progress>,
-    /// The end of what the running handler has logged.
+    /// The tail of the running handler's log.
     pub output: Option<String>,
 }
 
 impl RunView {
-    fn of(run: &Run, news: ProgressUpdate) -> Self {
-        let (started_at, worker) = run.holder.clone().map(|it| (it.started_at, it.worker)).unzip();
+    fn of(run: &Run, update: ProgressUpdate) -> Self {
+        let (started_at, worker) =
+            run.holder.clone().map(|holder| (holder.started_at, holder.worker)).unzip();
         Self {
             round: run.round,
             shard: run.key.shard,
@@ -243,15 +247,15 @@ impl RunView {
             state: run.state,
             attempt: run.attempt,
             scheduled_at: run.scheduled_at,
-            progress: news.progress.map(|(done, total)| Progress { done, total }),
-            output: news.output,
+            progress: update.progress.map(|(done, total)| Progress { done, total }),
+            output: update.output,
             started_at,
             worker,
         }
     }
 }
 
-/// As the running handler last reported it.
+/// The progress that the running handler last reported.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub done: u64,
@@ -265,7 +269,7 @@ pub fn cron_note(cron: &Option<String>) -> Option<String> {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct FireTimes {
     pub items: Vec<FireTime>,
-    /// As in a task.
+    /// The same as a task's `cron_note`.
     pub cron_note: Option<String>,
 }
 

@@ -1,21 +1,22 @@
-//! Asking before a form is carried out. The server words the question from the form that it got, so
-//! that what is confirmed is what is done.
+//! Asks for confirmation before a form takes effect. The server builds the prompt from the form
+//! that it received, so that the user confirms exactly what will be done.
 
 use axum::extract::{FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use maud::html;
 use serde::de::DeserializeOwned;
 
+use super::context::PageContext;
 use super::layout;
-use super::viewer::Viewer;
 use super::widgets::hidden;
 use crate::admin::{ApiError, Result};
 use crate::web::http::extract::{body, from_form};
 
-/// The field that a form is sent again with. One that may need a question has it blank at first.
+/// The form field that holds the confirmation token. A form that may need confirmation first sends
+/// it blank, and is then sent again with the token of the prompt.
 pub const CONFIRMED: &str = "confirmed";
 
-/// A form, and the means to ask about it.
+/// Extracts a form, together with what is needed to ask for its confirmation.
 pub struct Confirmable<T>(pub T, pub Confirmation);
 
 pub struct Confirmation {
@@ -32,30 +33,34 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Confirmable<T> {
 }
 
 impl Confirmation {
-    /// The token of the question that was confirmed, or blank if none was yet.
+    /// The token of the prompt that was confirmed. It is blank if none has been confirmed yet, and
+    /// `None` if the form has no such field.
     pub fn token(&self) -> Option<&str> {
         self.fields.iter().find(|(name, _)| name == CONFIRMED).map(|(_, token)| token.as_str())
     }
 
-    /// The response that asks, unless the form has confirmed this token.
-    pub fn ask(&self, v: &Viewer, question: &str, token: &str) -> Option<Response> {
-        self.token().filter(|confirmed| *confirmed != token)?;
-        if v.is_script {
-            return Some(([("taskbell-confirm", token)], question.to_owned()).into_response());
+    /// Returns a response that shows the prompt, unless the form has already confirmed this token
+    /// or has no confirmation field.
+    pub fn ask(&self, cx: &PageContext, prompt: &str, token: &str) -> Option<Response> {
+        if self.token()? == token {
+            return None;
+        }
+        if cx.is_script {
+            return Some(([("taskbell-confirm", token)], prompt.to_owned()).into_response());
         }
         let fields = self.fields.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let fields = fields.filter(|(name, _)| *name != CONFIRMED).chain([(CONFIRMED, token)]);
-        let title = v.t("Please confirm");
+        let title = cx.t("Please confirm");
         let content = html! {
             section.card.narrow {
                 h1 { (title) }
-                @for line in question.lines() { p { (line) } }
-                form method="post" action=(v.address) {
+                @for line in prompt.lines() { p { (line) } }
+                form method="post" action=(cx.address) {
                     (hidden(&Vec::from_iter(fields)))
-                    button.grave { (v.t("Confirm")) }
+                    button.grave { (cx.t("Confirm")) }
                 }
             }
         };
-        Some(layout::page(v, title, content).into_response())
+        Some(layout::page(cx, title, content).into_response())
     }
 }

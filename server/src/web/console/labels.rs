@@ -1,4 +1,4 @@
-//! Taskbell's own words, as the console shows them.
+//! The labels and colours with which the console shows roles, states and outcomes.
 
 use jiff::civil::Weekday;
 use maud::Markup;
@@ -7,11 +7,11 @@ use taskbell_core::run::{Origin, RunState, Step};
 use taskbell_core::say;
 use taskbell_core::task::State;
 
-use super::viewer::Visit;
+use super::context::ContextData;
 use super::widgets::{Tone, badge};
 use crate::admin::roles::Role;
 
-impl Visit {
+impl ContextData {
     pub fn role(&self, role: Role) -> &'static str {
         match role {
             Role::Viewer => self.t("Viewer"),
@@ -68,11 +68,11 @@ impl Visit {
         }
     }
 
-    /// None for a round whose time came.
+    /// What opened a round. Returns `None` for an ordinary scheduled round.
     pub fn origin(&self, origin: Origin) -> Option<&'static str> {
         match origin {
             Origin::Schedule => None,
-            Origin::Manual => Some(self.t("run by hand")),
+            Origin::Manual => Some(self.t("run manually")),
             Origin::Rerun => Some(self.t("rerun")),
             Origin::Backfill => Some(self.t("backfill")),
             _ => Some(self.t("after other tasks")),
@@ -92,7 +92,7 @@ impl Visit {
         days[day.to_monday_zero_offset() as usize]
     }
 
-    /// Which part of its round a run is.
+    /// Names a run within its round: the before step, the after step, or a shard.
     pub fn part(&self, step: Option<Step>, shard: u32) -> String {
         match step {
             Some(Step::Before) => self.t("Before").to_owned(),

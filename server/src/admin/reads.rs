@@ -1,4 +1,4 @@
-//! What any role may see.
+//! The read-only queries, which every role may use.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -21,15 +21,16 @@ use taskbell_core::task::definition::Definition;
 use taskbell_core::{rules, time};
 use tokio::time::timeout;
 
-use super::queries::{page_size, whole_id};
+use super::queries::{exact_id, page_size};
 use super::{
-    ApiError, AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, filled,
+    ApiError, AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, non_blank,
 };
 
-/// Another app's database must not hold up this app's page.
-const NEIGHBOUR_TIMEOUT: Duration = Duration::from_secs(1);
+/// Bounds how long another app's database can delay this app's page.
+const OTHER_APP_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many ancestors are loaded in the search for one that is stuck.
 const MAX_ANCESTORS: usize = 10;
-const FIRE_TIMES: usize = 5;
+const FIRE_TIMES_SHOWN: usize = 5;
 
 impl AppDesk {
     pub async fn snapshot_for(&self, tasks: &[TaskRow]) -> Result<Snapshot> {
@@ -37,8 +38,14 @@ impl AppDesk {
     }
 
     pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow, String>> {
-        let (filter, most) = (query.filter()?, page_size(query.limit)?);
-        Ok(self.store().await?.admin().search_tasks(&filter, whole_id(&query.cursor), most).await?)
+        let filter = query.filter()?;
+        let limit = page_size(query.limit)?;
+        Ok(self
+            .store()
+            .await?
+            .admin()
+            .search_tasks(&filter, exact_id(&query.cursor), limit)
+            .await?)
     }
 
     pub async fn definition(&self, id: &str) -> Result<Definition> {
@@ -52,56 +59,60 @@ impl AppDesk {
         let parked = situation.runs.iter().find(|run| run.state == RunState::Parked);
         let mutex = parked.and_then(|run| run.placement.mutex.as_ref());
         if let (Some(mutex), None) = (mutex, &situation.mutex_holder) {
-            situation.mutex_holder = self.holder_elsewhere(mutex).await;
+            situation.mutex_holder = self.find_holder_in_other_apps(mutex).await;
         }
         if !situation.parents.is_empty() && !situation.why().needs_someone {
-            situation.stuck_ancestor = self.stuck_ancestor(situation).await?;
+            situation.stuck_ancestor = self.find_stuck_ancestor(situation).await?;
         }
         Ok(detail)
     }
 
-    /// Among the nearest of the tasks that it waits for.
-    async fn stuck_ancestor(&self, situation: &Situation) -> Result<Option<(String, Why)>> {
-        let existing = |it: &Situation| {
-            Vec::from_iter(it.parents.iter().filter_map(|(_, row)| Some(row.as_ref()?.id.clone())))
+    /// Searches the task's nearest ancestors, breadth first, for one that needs an operator.
+    async fn find_stuck_ancestor(&self, situation: &Situation) -> Result<Option<(String, Why)>> {
+        let parent_ids = |child: &Situation| -> VecDeque<String> {
+            child.parents.iter().filter_map(|(_, row)| Some(row.as_ref()?.id.clone())).collect()
         };
-        let (store, mut awaited) = (self.store().await?, VecDeque::from(existing(situation)));
+        let store = self.store().await?;
+        let mut to_visit = parent_ids(situation);
         for _ in 0..MAX_ANCESTORS {
-            let Some(id) = awaited.pop_front() else { break };
+            let Some(id) = to_visit.pop_front() else { break };
             let parent = match store.admin().task_detail(&id).await {
                 Err(StoreError::NoSuchTask(_)) => continue,
                 detail => detail?.situation,
             };
             match parent.why() {
                 why if why.needs_someone => return Ok(Some((id, why))),
-                _ => awaited.extend(existing(&parent)),
+                _ => to_visit.extend(parent_ids(&parent)),
             }
         }
         Ok(None)
     }
 
-    /// Looks in the apps that share this one's locks and that the caller may see.
-    async fn holder_elsewhere(&self, mutex: &Name) -> Option<(Option<String>, Run)> {
+    /// Looks for a mutex's holder in the other apps that the caller may see. Returns the app's name
+    /// and the run.
+    async fn find_holder_in_other_apps(&self, mutex: &Name) -> Option<(Option<String>, Run)> {
+        // Apps share mutexes only through a lock service.
         self.admin.config().lock_url.as_ref()?;
         let others = self.admin.apps(&self.caller).into_iter().filter(|app| app.name != self.name);
         let holders = others.map(async |app| {
             let holder = async { app.store().await.ok()?.admin().mutex_holder(mutex).await.ok()? };
-            let run = timeout(NEIGHBOUR_TIMEOUT, holder).await.ok()??;
+            let run = timeout(OTHER_APP_TIMEOUT, holder).await.ok()??;
             Some((Some(app.name), run))
         });
         join_all(holders).await.into_iter().flatten().next()
     }
 
     pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry, u64>> {
-        let (filter, most) = (query.filter()?, page_size(query.limit)?);
-        let before = filled(&query.cursor).map(parse_cursor).transpose()?;
-        Ok(self.store().await?.admin().history(&filter, before, most).await?)
+        let filter = query.filter()?;
+        let limit = page_size(query.limit)?;
+        let before = non_blank(&query.cursor).map(parse_cursor).transpose()?;
+        Ok(self.store().await?.admin().history(&filter, before, limit).await?)
     }
 
     pub async fn audit_trail(&self, query: &AuditQuery) -> Result<Page<AuditEntry, u64>> {
-        let most = page_size(query.limit)?;
-        let before = filled(&query.cursor).map(parse_cursor).transpose()?;
-        Ok(self.store().await?.admin().audit_trail(whole_id(&query.task), before, most).await?)
+        let limit = page_size(query.limit)?;
+        let before = non_blank(&query.cursor).map(parse_cursor).transpose()?;
+        Ok(self.store().await?.admin().audit_trail(exact_id(&query.task), before, limit).await?)
     }
 
     /// The workers and the controls.
@@ -109,7 +120,8 @@ impl AppDesk {
         Ok(self.store().await?.controls().snapshot().await?)
     }
 
-    /// Read them before the controls or calendars that they describe.
+    /// Call this before reading the controls or calendars. A change in between then makes the
+    /// revisions stale, and cannot go unnoticed.
     pub async fn revisions(&self) -> Result<Revisions> {
         Ok(self.store().await?.controls().revisions().await?)
     }
@@ -131,38 +143,39 @@ impl AppDesk {
         Ok(self.store().await?.controls().calendars().await?)
     }
 
-    /// When a task would next run, were it saved with this schedule.
+    /// Previews the next fire times that a task would have if it were saved with this schedule.
     pub async fn fire_times(&self, query: FireTimesQuery) -> Result<Vec<Timestamp>> {
         let at = Self::time_in_zone(&query.at, &query.time_zone)?;
         let FireTimesQuery { cron, time_zone, options, task, .. } = query;
         let definition = Definition { cron, time_zone, at, options, ..Definition::new("any") };
         let (row, schedule) = definition.checked("any")?;
-        let (snapshot, calendars) = (self.snapshot().await?, self.calendars().await?);
-        let mut timed = TaskRow { options: row.options, ..schedule.columns(snapshot.at)? };
-        if let Some(id) = whole_id(&task) {
+        let snapshot = self.snapshot().await?;
+        let calendars = self.calendars().await?;
+        let mut edited = TaskRow { options: row.options, ..schedule.columns(snapshot.at)? };
+        if let Some(id) = exact_id(&task) {
             let stored = self.store().await?.admin().task(id).await?;
-            timed.progress.round = stored.progress.round;
+            edited.progress.round = stored.progress.round;
             if definition.retimes(&stored, snapshot.at.column_zone) {
-                timed = rules::redefined(&stored, timed, snapshot.at);
+                edited = rules::redefined(&stored, edited, snapshot.at);
             } else {
                 if stored.progress.has_ended() {
                     return Ok(Vec::new());
                 }
-                timed =
-                    TaskRow { options: timed.options, time_zone_id: row.time_zone_id, ..stored };
+                edited =
+                    TaskRow { options: edited.options, time_zone_id: row.time_zone_id, ..stored };
             }
         }
-        Ok(rules::upcoming(&timed, &calendars, snapshot.at, FIRE_TIMES)?)
+        Ok(rules::upcoming(&edited, &calendars, snapshot.at, FIRE_TIMES_SHOWN)?)
     }
 
-    /// A task's `at` as it was typed beside its `time_zone`.
+    /// Parses a task's `at`. A time without an offset is in `time_zone`.
     pub fn time_in_zone(
         at: &Option<String>,
         time_zone: &Option<String>,
     ) -> Result<Option<Timestamp>> {
-        let zone = zone::parse(filled(time_zone).unwrap_or_default());
+        let zone = zone::parse(non_blank(time_zone).unwrap_or_default());
         let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
-        let time = filled(at).map(|text| time::parse(text, &zone)).transpose();
+        let time = non_blank(at).map(|text| time::parse(text, &zone)).transpose();
         time.map_err(|cause| ApiError::invalid("at", cause))
     }
 }

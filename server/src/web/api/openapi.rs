@@ -1,4 +1,4 @@
-//! The OpenAPI document: what the routes say of themselves, and what holds for all of them.
+//! Builds the OpenAPI document from the endpoints' attributes, and adds what they have in common.
 
 use axum::Json;
 use axum::http::Method;
@@ -13,14 +13,14 @@ use utoipa::openapi::{
 use super::PREFIX;
 use super::dto::Problem;
 
-const REFUSALS: &str = "400 unreadable, 401 no valid token, 403 too weak a role, 404 no such app \
-    or task, 409 id taken or edited meanwhile, 413 over 1 MiB, 422 invalid, 503 the app's \
-    database cannot be used";
+const ERROR_DESCRIPTION: &str = "An error: 400 malformed request, 401 no valid token, 403 insufficient role, \
+    404 no such app or task, 409 id taken or changed since it was read, 413 body over 1 MiB, \
+    422 invalid value, 503 the app's database is unavailable";
 
-/// This document
+/// Get this OpenAPI document
 #[utoipa::path(get, path = "/openapi.json", responses((status = OK, body = Object)))]
 pub async fn openapi() -> Json<OpenApi> {
-    let mut document = super::described().into_openapi();
+    let mut document = super::documented_router().into_openapi();
     document.info = InfoBuilder::new().title("Taskbell").version(env!("CARGO_PKG_VERSION")).build();
     document.servers = Some(vec![Server::new(PREFIX)]);
     document.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
@@ -28,7 +28,9 @@ pub async fn openapi() -> Json<OpenApi> {
     components
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     components.schemas.insert("Problem".into(), Problem::schema());
-    operations(&mut document).for_each(|(_, path, operation)| complete(path, operation));
+    for (_, path, operation) in operations(&mut document) {
+        add_common_parts(path, operation);
+    }
     Json(document)
 }
 
@@ -41,12 +43,15 @@ pub fn operations(document: &mut OpenApi) -> impl Iterator<Item = (Method, &str,
             (Method::PATCH, &mut item.patch),
             (Method::DELETE, &mut item.delete),
         ];
-        methods.into_iter().filter_map(|(method, it)| Some((method, path.as_str(), it.as_mut()?)))
+        methods
+            .into_iter()
+            .filter_map(|(method, operation)| Some((method, path.as_str(), operation.as_mut()?)))
     })
 }
 
-fn complete(path: &str, operation: &mut Operation) {
-    let names = path.split('/').filter_map(|it| it.strip_prefix('{')?.strip_suffix('}'));
+/// Adds the path parameters, a 204 response if no other is declared, and the error response.
+fn add_common_parts(path: &str, operation: &mut Operation) {
+    let names = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
     let parameters = names.map(|name| {
         let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path);
         parameter.required(Required::True).schema(Some(String::schema())).build().into()
@@ -63,6 +68,7 @@ fn complete(path: &str, operation: &mut Operation) {
         }
     }
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
-    let refusal = ResponseBuilder::new().description(REFUSALS).content("application/json", problem);
-    responses.insert("default".into(), refusal.into());
+    let error =
+        ResponseBuilder::new().description(ERROR_DESCRIPTION).content("application/json", problem);
+    responses.insert("default".into(), error.into());
 }

@@ -1,4 +1,4 @@
-//! Who is looking at a page, and in which language, theme and zone.
+//! The context in which a page is rendered: the user, language, theme, time zone and cookies.
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,104 +13,114 @@ use taskbell_core::limits::truncate;
 use taskbell_core::schedule::zone;
 use taskbell_core::sentence::Sentence;
 
-use super::cookies::{self, Cookies};
 use crate::admin::{Admin, ApiError, Result};
 use crate::language::Language;
-use crate::web::auth::Caller;
+use crate::web::auth::cookies::Cookies;
+use crate::web::auth::{Caller, cookies};
 
-/// A cookie holds 4 KB, and a Chinese character takes nine bytes of it.
-const NOTICE_CHARS: usize = 300;
+/// A notice travels in a cookie, which holds 4 KB. An encoded Chinese character takes nine bytes.
+const MAX_NOTICE_CHARS: usize = 300;
 
-/// Cheap to clone.
+/// The context of one request. It is cheap to clone.
 #[derive(Clone)]
-pub struct Viewer(Arc<Visit>);
+pub struct PageContext(Arc<ContextData>);
 
-pub struct Visit {
+pub struct ContextData {
     pub admin: Admin,
     pub caller: Option<Caller>,
     pub form_token: Option<String>,
     pub language: Language,
-    /// None follows the system.
+    /// `None` means the system's theme.
     pub theme: Option<&'static str>,
     pub zone: TimeZone,
     pub zone_name: String,
-    /// The path and query that were asked for.
+    /// The requested path and query.
     pub address: String,
-    /// The console's script is asking, and not the browser itself.
+    /// Whether the request comes from the console's script, as opposed to a browser navigation.
     pub is_script: bool,
     cookies: Mutex<Cookies>,
 }
 
-impl Viewer {
-    pub fn of(uri: &Uri, headers: &HeaderMap, admin: Admin) -> Self {
+impl PageContext {
+    pub fn new(uri: &Uri, headers: &HeaderMap, admin: Admin) -> Self {
         let access = &admin.config().access;
         let jar = Cookies::of(headers, access);
         let (caller, form_token) =
-            jar.session(access).map(|(caller, it)| (caller, it.form_token)).unzip();
-        let accepted = headers.get(header::ACCEPT_LANGUAGE).and_then(|it| it.to_str().ok());
+            jar.session(access).map(|(caller, session)| (caller, session.form_token)).unzip();
+        let accepted = headers.get(header::ACCEPT_LANGUAGE).and_then(|value| value.to_str().ok());
         let mut tags = jar.plain(cookies::LANGUAGE).or(accepted).unwrap_or("").split([',', ';']);
         let zone = jar.plain(cookies::ZONE).and_then(|name| Some((name, zone::parse(name).ok()?)));
         let (zone_name, zone) = zone.unwrap_or(("UTC", TimeZone::UTC));
-        Self(Arc::new(Visit {
+        Self(Arc::new(ContextData {
             admin,
             caller,
             form_token: form_token.or_else(|| jar.signed(cookies::FORM_TOKEN)),
             language: tags.find_map(Language::of_tag).unwrap_or_default(),
-            theme: ["light", "dark"].into_iter().find(|it| jar.plain(cookies::THEME) == Some(it)),
+            theme: ["light", "dark"]
+                .into_iter()
+                .find(|theme| jar.plain(cookies::THEME) == Some(theme)),
             zone,
             zone_name: zone_name.to_owned(),
-            address: uri.path_and_query().map_or("/", |it| it.as_str()).to_owned(),
+            address: uri.path_and_query().map_or("/", |path| path.as_str()).to_owned(),
             is_script: headers.contains_key("taskbell-script"),
             cookies: Mutex::new(jar),
         }))
     }
 }
 
-impl Deref for Viewer {
-    type Target = Visit;
+impl Deref for PageContext {
+    type Target = ContextData;
 
-    fn deref(&self) -> &Visit {
+    fn deref(&self) -> &ContextData {
         &self.0
     }
 }
 
-impl Visit {
+impl ContextData {
+    /// Translates a text that has no placeholders.
     pub fn t(&self, english: &'static str) -> &'static str {
         self.language.t(english)
     }
 
+    /// Translates a sentence and fills in its placeholders.
     pub fn say(&self, sentence: &Sentence) -> String {
         self.language.say(sentence)
     }
 
-    /// What is changed here is sent with the response.
+    /// Changes to these cookies are sent with the response.
     pub fn cookies(&self) -> MutexGuard<'_, Cookies> {
         self.cookies.lock().unwrap()
     }
 
-    /// Leaves a line for the next page.
+    /// Stores a notice for the next page to show.
     pub fn notify(&self, notice: &str) {
-        self.cookies().set_signed(cookies::NOTICE, truncate(notice, NOTICE_CHARS).to_owned());
+        self.cookies().set_signed(cookies::NOTICE, truncate(notice, MAX_NOTICE_CHARS).to_owned());
     }
 
     pub fn notify_saved(&self, has_changed: bool) {
-        self.notify(if has_changed { self.t("Saved.") } else { self.t("It was so already.") });
+        self.notify(if has_changed {
+            self.t("Saved.")
+        } else {
+            self.t("Nothing needed to change.")
+        });
     }
 
+    /// Returns the notice once. The script's background requests do not use it up.
     pub fn take_notice(&self) -> Option<String> {
         let notice = self.cookies().signed(cookies::NOTICE).filter(|_| !self.is_script)?;
         self.cookies().remove(cookies::NOTICE);
         Some(notice)
     }
 
-    pub fn clock(&self, time: Timestamp, format: &str) -> String {
+    /// Formats a time in the user's time zone.
+    pub fn format_time(&self, time: Timestamp, format: &str) -> String {
         self.zone.to_datetime(time).strftime(format).to_string()
     }
 
     pub fn time(&self, time: impl Into<Option<Timestamp>>) -> Markup {
         html! {
             @if let Some(at) = time.into() {
-                time datetime=(at) title=(at) { (self.clock(at, "%Y-%m-%d %H:%M:%S")) }
+                time datetime=(at) title=(at) { (self.format_time(at, "%Y-%m-%d %H:%M:%S")) }
             } @else {
                 span.quiet { "–" }
             }
@@ -118,7 +128,7 @@ impl Visit {
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Viewer {
+impl<S: Send + Sync> FromRequestParts<S> for PageContext {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
