@@ -1,4 +1,4 @@
-//! An app's own hand on its tasks.
+//! The [`Client`], with which an app schedules and edits its tasks.
 
 pub(crate) mod draft;
 pub(crate) mod operator;
@@ -18,7 +18,7 @@ const CONNECTIONS: usize = 8;
 
 tokio::task_local! {
     /// The client of the worker that runs the current handler.
-    static HANDLING: Client;
+    static HANDLER_CLIENT: Client;
 }
 
 /// Schedules and edits the tasks of one app. Cheap to clone.
@@ -29,19 +29,19 @@ pub struct Client {
     pub(crate) settings: Arc<Settings>,
     pub(crate) store: Store,
     broker: Option<Arc<dyn Broker>>,
-    /// The version of the worker whose handler was given this client.
+    /// The canary version of the worker, if this client was given to a handler.
     canary: Option<Name>,
     /// The trace of that handler's attempt.
     pub(crate) trace: Option<TraceContext>,
 }
 
 impl Client {
-    /// Connects to the database and checks its schema. The broker is reached when first needed.
+    /// Connects to the database and checks its schema. It connects to the broker when first needed.
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
         settings.check()?;
-        let broker = match settings.queued_app() {
+        let broker = match settings.queue_app_name() {
             Some(_) => {
-                let _there = background().enter();
+                let _entered = background().enter();
                 settings.open_broker()?
             }
             None => None,
@@ -50,7 +50,7 @@ impl Client {
         Ok(Self { settings: Arc::new(settings), store, broker, canary: None, trace: None })
     }
 
-    /// Begins a new task. Nothing is written until the draft is saved or declared.
+    /// Starts building a task. Nothing is written until the draft is saved or declared.
     pub fn schedule<T: Task>(&self, task: T, schedule: Schedule) -> Draft {
         self.schedule_raw(T::TYPE, task, schedule)
     }
@@ -65,8 +65,8 @@ impl Client {
         Draft::new(self.clone(), task_type, data, schedule)
     }
 
-    /// Gives a task another schedule. One that has ended runs again; a paused one stays paused.
-    /// False if there is no such task.
+    /// Changes a task's schedule. A task that has ended runs again, and a paused one stays paused.
+    /// Returns false if there is no such task.
     pub async fn reschedule(&self, id: &str, schedule: Schedule) -> Result<bool, Error> {
         self.edit(Edit::Reschedule(id.into(), schedule), None).await
     }
@@ -81,7 +81,8 @@ impl Client {
         self.edit(Edit::Reschedule(id.into(), schedule), Some(tx.as_connection())).await
     }
 
-    /// Holds back the runs that have not started. False if there is no such task, or it has ended.
+    /// Pauses a task, so that runs which have not started wait. Returns false if there is no such
+    /// task, or it has ended.
     pub async fn pause(&self, id: &str) -> Result<bool, Error> {
         self.edit(Edit::Pause(id.into()), None).await
     }
@@ -91,7 +92,7 @@ impl Client {
         self.edit(Edit::Pause(id.into()), Some(tx.as_connection())).await
     }
 
-    /// Undoes a pause. False if there is no such task, or it has ended.
+    /// Resumes a paused task. Returns false if there is no such task, or it has ended.
     pub async fn resume(&self, id: &str) -> Result<bool, Error> {
         self.edit(Edit::Resume(id.into()), None).await
     }
@@ -101,7 +102,7 @@ impl Client {
         self.edit(Edit::Resume(id.into()), Some(tx.as_connection())).await
     }
 
-    /// Deletes a task, which cancels its running handlers. False if there is no such task.
+    /// Deletes a task and cancels its running handlers. Returns false if there is no such task.
     pub async fn delete(&self, id: &str) -> Result<bool, Error> {
         self.edit(Edit::Delete(id.into()), None).await
     }
@@ -111,13 +112,14 @@ impl Client {
         self.edit(Edit::Delete(id.into()), Some(tx.as_connection())).await
     }
 
-    /// Operations that go beyond a row's own columns. The audit trail names `actor` for each.
+    /// Returns a handle for operations that go beyond editing a row. The audit trail records
+    /// `actor` for each of them.
     pub fn operator(&self, actor: &str) -> Operator {
         Operator::new(self.clone(), actor)
     }
 
-    /// Commits, and tells the servers to look now. After a plain `tx.commit()` they find the
-    /// transaction's tasks at their next poll.
+    /// Commits, and wakes the servers. After a plain `tx.commit()`, they find the transaction's
+    /// tasks at their next poll.
     pub async fn commit<DB: sqlx::Database>(
         &self,
         tx: sqlx::Transaction<'_, DB>,
@@ -127,8 +129,8 @@ impl Client {
         Ok(())
     }
 
-    /// Sends the nudges that still wait. Without it, servers find what a short-lived program has
-    /// saved at their next poll.
+    /// Sends the pending wake-ups to the servers. Call it before a short-lived program exits, or
+    /// they find its tasks only at their next poll.
     pub async fn flush(&self) {
         if let Some(broker) = &self.broker {
             broker.flush().await;
@@ -158,33 +160,35 @@ impl Client {
         Self { canary, trace, ..self.clone() }
     }
 
-    /// Makes every client of this app inherit this one's version while `handler` runs.
-    pub(crate) fn around<F: Future>(self, handler: F) -> impl Future<Output = F::Output> {
-        HANDLING.scope(self, handler)
+    /// Runs `handler` so that every client of this app inherits this client's canary version.
+    pub(crate) fn scope<F: Future>(self, handler: F) -> impl Future<Output = F::Output> {
+        HANDLER_CLIENT.scope(self, handler)
     }
 
-    /// Another app has its own releases, so its tasks inherit nothing.
+    /// The canary version that new tasks inherit. Tasks of another app inherit none, because that
+    /// app has its own releases.
     pub(crate) fn inherited_canary(&self) -> Option<Name> {
         let of_handler = |handling: &Client| {
             let same_app = handling.settings.database_url == self.settings.database_url;
             handling.canary.clone().filter(|_| same_app)
         };
-        self.canary.clone().or_else(|| HANDLING.try_with(of_handler).ok().flatten())
+        self.canary.clone().or_else(|| HANDLER_CLIENT.try_with(of_handler).ok().flatten())
     }
 
-    /// The trace that a task which is scheduled here and now continues, in whichever app.
+    /// The trace that a newly scheduled task continues, whichever app it belongs to.
     pub(crate) fn current_trace(&self) -> Option<TraceContext> {
-        let of_handler = || HANDLING.try_with(|handling| handling.trace.clone()).ok().flatten();
+        let of_handler =
+            || HANDLER_CLIENT.try_with(|handling| handling.trace.clone()).ok().flatten();
         trace::current().or_else(|| self.trace.clone()).or_else(of_handler)
     }
 }
 
-/// Where clients' broker connections live. On the caller's runtime, one that is still connecting
-/// when a short program ends would panic.
+/// The runtime for clients' broker connections. On the caller's runtime, a connection that is still
+/// being opened when a short program exits would panic.
 fn background() -> &'static Handle {
     static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
         let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.expect("a process may start a runtime");
+        let runtime = runtime.expect("cannot start the background runtime");
         let handle = runtime.handle().clone();
         std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
         handle

@@ -31,13 +31,13 @@ use futures_util::FutureExt;
 
 use crate::{Context, Outcome, Stop, Task};
 
-type Flowing = Pin<Box<dyn Future<Output = Outcome> + Send>>;
+type HandlerFuture = Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
-/// Fetches once, and processes what that gave unless it is nothing.
+/// Builds a handler that fetches once, and processes the items if there are any.
 pub fn once<S, T, I, F, P>(
     fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
     process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
-) -> impl Fn(Arc<S>, Context, T) -> Flowing + Send + Sync + 'static
+) -> impl Fn(Arc<S>, Context, T) -> HandlerFuture + Send + Sync + 'static
 where
     S: Send + Sync + 'static,
     T: Task + Clone,
@@ -48,12 +48,12 @@ where
     flow(fetch, process, false)
 }
 
-/// Fetches and processes until a fetch gives nothing or the run is cancelled. What each batch
-/// wrote in the run's transaction is committed before the next fetch.
+/// Builds a handler that fetches and processes until a fetch returns nothing or the run is
+/// cancelled. Each batch's writes in the run's transaction are committed before the next fetch.
 pub fn streaming<S, T, I, F, P>(
     fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
     process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
-) -> impl Fn(Arc<S>, Context, T) -> Flowing + Send + Sync + 'static
+) -> impl Fn(Arc<S>, Context, T) -> HandlerFuture + Send + Sync + 'static
 where
     S: Send + Sync + 'static,
     T: Task + Clone,
@@ -68,7 +68,7 @@ fn flow<S, T, I, F, P>(
     fetch: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
     process: impl Fn(Arc<S>, Context, Vec<I>) -> P + Send + Sync + 'static,
     is_streaming: bool,
-) -> impl Fn(Arc<S>, Context, T) -> Flowing + Send + Sync + 'static
+) -> impl Fn(Arc<S>, Context, T) -> HandlerFuture + Send + Sync + 'static
 where
     S: Send + Sync + 'static,
     T: Task + Clone,
@@ -79,7 +79,7 @@ where
     let functions = Arc::new((fetch, process));
     move |state, cx, task| {
         let functions = functions.clone();
-        let flowing = async move {
+        let running = async move {
             let (fetch, process) = &*functions;
             loop {
                 let items = fetch(state.clone(), cx.clone(), task.clone()).await?;
@@ -90,11 +90,11 @@ where
                 if !is_streaming {
                     return Ok(());
                 }
-                // First, since a batch that was cut short must not commit.
+                // Check first, because a batch that was cut short must not commit.
                 cx.check_cancelled()?;
                 cx.commit_with(None).await?;
             }
         };
-        flowing.boxed()
+        running.boxed()
     }
 }

@@ -1,18 +1,18 @@
-//! What can go wrong outside a handler.
+//! Errors from clients and workers, as opposed to a handler's own failures.
 
 use taskbell_backends::broker::BrokerUrlError;
 use taskbell_backends::lock::LockError;
 use taskbell_backends::store::StoreError;
 use taskbell_core::task::Invalid;
 
-/// No message holds a password.
+/// An error from a client or a worker. No message contains a password.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is missing or wrong. The message names it.
     #[error("{0}")]
     Setting(String),
-    /// The task or operation is wrong as given, so nothing was changed.
+    /// The task or operation is invalid, so nothing was changed.
     #[error(transparent)]
     Invalid(#[from] Invalid),
     /// An operation named a task that does not exist.
@@ -24,7 +24,7 @@ pub enum Error {
     /// The worker could not start, or had to stop.
     #[error("{0}")]
     Worker(String),
-    /// The run's transaction is not to be had.
+    /// The run's transaction is not available.
     #[error("the run's transaction {0}")]
     Transaction(String),
 }
@@ -35,8 +35,8 @@ pub enum Error {
 pub struct DatabaseError(StoreError);
 
 impl DatabaseError {
-    /// The driver's error, if that is what this is. It tells, for instance, whether a deadlock has
-    /// ended the transaction that was passed in.
+    /// Returns the driver's error, if that is the cause. Use it to check, for example, whether a
+    /// deadlock has ended the transaction that you passed in.
     pub fn as_sqlx(&self) -> Option<&sqlx::Error> {
         match &self.0 {
             StoreError::Connect(error) | StoreError::Database(error) => Some(error),

@@ -1,4 +1,4 @@
-//! Task types, and the functions that handle them.
+//! Handlers: their options, their context and how they are called.
 
 pub(crate) mod cancel;
 pub(crate) mod context;
@@ -12,24 +12,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
 use taskbell_core::run::Step;
 use taskbell_core::run::retry::Defaults;
 
-use crate::worker::recorder::Meter;
 use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop};
 
-/// The data of one type of task, which is stored as JSON in `dataMap`.
-///
-/// Rows outlive releases, so give new fields a `#[serde(default)]`.
-pub trait Task: Serialize + DeserializeOwned + Send + 'static {
-    /// The row's `type`. Renaming the Rust type then strands no rows.
-    const TYPE: &'static str;
-}
-
-/// A handler's defaults, for rows whose `options` say nothing.
+/// A handler's settings. Those for retries and the timeout are defaults, which a row's `options`
+/// override.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct HandlerOptions {
@@ -39,35 +30,35 @@ pub struct HandlerOptions {
 }
 
 impl HandlerOptions {
-    /// Ten attempts for a one-shot task and three for a recurring one, a backoff of five seconds,
-    /// and no timeout.
+    /// Returns the defaults: ten attempts for a one-shot task and three for a recurring one, a
+    /// backoff of five seconds, and no timeout.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// How many failures end a run.
+    /// Sets how many failed attempts end a run.
     pub fn max_attempts(self, attempts: u32) -> Self {
         Self { defaults: Defaults { max_attempts: Some(attempts), ..self.defaults }, ..self }
     }
 
-    /// The wait before the first retry. It doubles with each failure, up to an hour.
+    /// Sets the delay before the first retry. It doubles with each failure, up to an hour.
     pub fn backoff(self, first_wait: Duration) -> Self {
         Self { defaults: Defaults { backoff: Some(first_wait), ..self.defaults }, ..self }
     }
 
-    /// How long an attempt may take.
+    /// Sets how long an attempt may take.
     pub fn timeout(self, limit: Duration) -> Self {
         Self { defaults: Defaults { timeout: Some(limit), ..self.defaults }, ..self }
     }
 
-    /// The most runs of this type that one worker has at once. Its other slots stay free for
+    /// Limits how many runs of this type one worker has at once. Its other slots stay free for
     /// other types.
     pub fn concurrency(self, runs: usize) -> Self {
         Self { concurrency: Some(runs), ..self }
     }
 
-    /// How much of the worker's [`memory_capacity`](crate::WorkerBuilder::memory_capacity) each run
-    /// takes up. The default is none. It is a declaration: the SDK measures nothing.
+    /// Declares how much of the worker's [`memory_capacity`](crate::WorkerBuilder::memory_capacity)
+    /// each run uses. The default is none. The SDK does not measure the actual use.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: bytes, ..self }
     }
@@ -83,7 +74,7 @@ where
     Arc::new(move |argument| call(argument).boxed())
 }
 
-/// Everything that a worker does for one type.
+/// The functions and options of one task type.
 #[derive(Clone)]
 pub(crate) struct Handler {
     pub options: HandlerOptions,
@@ -92,16 +83,15 @@ pub(crate) struct Handler {
     pub after_round: Option<Call<(Context, Vec<ShardResult>)>>,
 }
 
-/// Is told how an attempt ended, and its error.
+/// A listener that receives an attempt's outcome and error.
 type AfterRun = Call<(Context, Ended, Option<String>), ()>;
 
-/// What a worker does for every type.
+/// The user's listeners and strategies, which apply to every type.
 #[derive(Default)]
 pub(crate) struct Hooks {
     pub before_run: Vec<Call<Context, ()>>,
     pub after_run: Vec<AfterRun>,
     pub strategies: HashMap<Name, Box<dyn ShardStrategy>>,
-    pub meter: Option<Meter>,
 }
 
 impl Handler {
@@ -111,7 +101,7 @@ impl Handler {
 
     /// None of the user's code runs until this is polled.
     pub async fn run(self, hooks: Arc<Hooks>, cx: Context) -> Outcome {
-        // The steps are boxed, or every run would carry their large futures.
+        // The steps are boxed to keep the future of an ordinary run small.
         let running = async {
             match cx.0.claim.run.step {
                 Step::Before => round::begin(&self, &hooks, &cx).boxed().await,
@@ -124,11 +114,11 @@ impl Handler {
                 }
             }
         };
-        cx.client().clone().around(running).await
+        cx.client().clone().scope(running).await
     }
 }
 
-/// Data that does not fit will not fit at the next attempt either.
+/// Gives up on data that does not decode, because a retry would fail in the same way.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Stop> {
     let read =
         |json| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));

@@ -36,6 +36,7 @@
 mod client;
 pub mod dataflow;
 mod error;
+mod event;
 mod handler;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -44,6 +45,7 @@ mod metrics;
 pub mod remote;
 mod settings;
 mod signal;
+mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod trace;
@@ -75,13 +77,14 @@ pub use self::client::Client;
 pub use self::client::draft::{Draft, Saved};
 pub use self::client::operator::{Operator, Scope, WorkerInfo};
 pub use self::error::{DatabaseError, Error};
+pub use self::handler::HandlerOptions;
 pub use self::handler::context::{Context, FencingToken, Shard};
 pub use self::handler::outcome::{Outcome, Stop};
 pub use self::handler::round::{ShardResult, ShardStrategy};
-pub use self::handler::{HandlerOptions, Task};
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
 pub use self::settings::Settings;
 pub use self::signal::stop_signal;
+pub use self::task::Task;
 pub use self::transaction::{AsConnection, RunTransaction};
 pub use self::worker::{Worker, WorkerBuilder};

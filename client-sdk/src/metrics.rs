@@ -1,4 +1,4 @@
-//! A worker's Prometheus metrics. Their labels are bounded by its handlers.
+//! A worker's Prometheus metrics. The number of series is bounded by the number of its handlers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use taskbell_core::run::{Origin, Run, Step, Via};
 use taskbell_core::time;
 use taskbell_core::word::Word;
 
-use crate::worker::recorder::{Meter, Sign};
+use crate::event::{Observer, WorkerEvent};
 
 type Labels = Vec<(&'static str, String)>;
 type Series<M> = Family<Labels, M>;
 
-/// Counts what workers do. Give it to [`WorkerBuilder::metrics`](crate::WorkerBuilder::metrics),
-/// and serve its [`text`](Self::text). Cheap to clone, and several workers may share one.
+/// Collects workers' metrics. Pass it to [`WorkerBuilder::metrics`](crate::WorkerBuilder::metrics),
+/// and serve its [`text`](Self::text). It is cheap to clone, and several workers may share one.
 #[derive(Clone)]
 pub struct Metrics(Arc<Families>);
 
@@ -41,13 +41,13 @@ impl Metrics {
     /// The `Content-Type` to serve the text with.
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-    /// With no series until a worker starts.
+    /// Creates an empty collector. It has no series until a worker starts.
     pub fn new() -> Self {
         let mut registry = Registry::with_prefix("taskbell_worker");
         let r = &mut registry;
         Self(Arc::new(Families {
             attempts: add(r, "attempts", "Attempts, by how they ended", Counter::default),
-            failed_runs: add(r, "failed_runs", "Runs that failed for good", Counter::default),
+            failed_runs: add(r, "failed_runs", "Runs that failed permanently", Counter::default),
             claims: add(r, "claims", "Runs started, by how they were found", Counter::default),
             duration: add(r, "attempt_duration_seconds", "How long attempts took", seconds),
             lateness: add(r, "lateness_seconds", "From a planned time to the start", seconds),
@@ -59,50 +59,55 @@ impl Metrics {
         }))
     }
 
-    /// The present values, in the OpenMetrics text format. It reads only memory.
+    /// Returns the current values in the OpenMetrics text format. It does no I/O.
     pub fn text(&self) -> String {
         let mut text = String::new();
-        encode(&mut text, &self.0.registry).expect("a string takes any text");
+        encode(&mut text, &self.0.registry).expect("writing to a string cannot fail");
         text
     }
 
-    pub(crate) fn meter(&self) -> Meter {
+    pub(crate) fn observer(&self) -> Observer {
         let families = self.0.clone();
-        Box::new(move |app, sign| families.note(app, sign))
+        Arc::new(move |app, event| families.record(app, event))
     }
 }
 
 impl Families {
-    fn note(&self, app: &str, sign: Sign) {
+    fn record(&self, app: &str, event: WorkerEvent) {
         let of_app = || vec![("app", app.to_owned())];
-        match sign {
-            Sign::Joined(worker) => {
+        match event {
+            WorkerEvent::Joined(worker) => {
                 self.slots.get_or_create(&of_app()).inc_by(worker.slots as i64);
                 self.busy_slots.get_or_create(&of_app()).inc_by(0);
-                worker.types.iter().for_each(|it| self.begin_at_zero(app, it.as_str()));
+                for task_type in &worker.types {
+                    self.init_counters(app, task_type.as_str());
+                }
             }
-            Sign::Left(worker) => {
+            WorkerEvent::Left(worker) => {
                 self.slots.get_or_create(&of_app()).dec_by(worker.slots as i64);
             }
-            Sign::Reaches { database, broker } => {
+            WorkerEvent::Connectivity { database, broker } => {
                 self.database_up.get_or_create(&of_app()).set(database.into());
-                broker.map(|is_up| self.broker_up.get_or_create(&of_app()).set(is_up.into()));
+                if let Some(is_up) = broker {
+                    self.broker_up.get_or_create(&of_app()).set(is_up.into());
+                }
             }
-            Sign::HandlerStarted(run) => {
+            WorkerEvent::HandlerStarted(run) => {
                 self.busy_slots.get_or_create(&of_app()).inc();
                 self.started(app, run);
             }
-            Sign::HandlerStopped => {
+            WorkerEvent::HandlerStopped => {
                 self.busy_slots.get_or_create(&of_app()).dec();
             }
-            Sign::Recorded(entry) => self.recorded(app, entry),
+            WorkerEvent::Recorded(entry) => self.recorded(app, entry),
         }
     }
 
-    /// `increase()` cannot see the step with which a series appears.
-    fn begin_at_zero(&self, app: &str, task_type: &str) {
+    /// Creates the counters at zero, because `increase()` misses the first value of a new series.
+    fn init_counters(&self, app: &str, task_type: &str) {
         let labels = |more| labels(app, task_type, more);
-        let is_attempt = |it: &&Outcome| !matches!(it, Outcome::Skipped | Outcome::Invalid);
+        let is_attempt =
+            |outcome: &&Outcome| !matches!(outcome, Outcome::Skipped | Outcome::Invalid);
         for outcome in Outcome::ALL.iter().filter(is_attempt) {
             self.attempts.get_or_create(&labels(Some(("outcome", outcome.as_str())))).inc_by(0);
         }

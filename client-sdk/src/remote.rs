@@ -1,29 +1,46 @@
-//! Standing in for workers whose handlers run elsewhere. The server's gateways are built on this;
-//! it is not a part of the SDK's stable API.
+//! The server's only access to the SDK's internals. It is not part of the stable API.
 //!
-//! A stand-in cannot stop a handler, nor see that it has stopped. So it records only what the
-//! remote side answers. Without an answer it walks away: the lease and the lock run out by
-//! themselves, unless a stand-in for the same worker, on any server, adopts them first.
+//! A [`WorkerProxy`] is a real worker whose handlers run in another process. It cannot stop such a
+//! handler, nor see that it has stopped, so it records only what the remote side reports. Without a
+//! report it abandons the run: the lease and the lock expire, unless a proxy for the same worker,
+//! on any server, takes them over first.
 
+mod context;
 mod proxy;
 mod run;
 
 use std::time::Duration;
 
+use taskbell_backends::lock::LockKind;
 use taskbell_backends::store::{NewTask, Store};
+use taskbell_core::limits::truncate;
+use taskbell_core::secret::Secret;
 use taskbell_core::task::definition::Definition;
 use tokio::runtime::Handle;
 
 pub use self::proxy::{Profile, WorkerProxy};
-pub(crate) use self::run::Fate;
-pub use self::run::{Answer, RemoteRun, Runs};
+pub use self::run::{ClaimedRuns, RemoteOutcome, RemoteRun};
 pub use crate::worker::registry::Identity;
 use crate::worker::services::Services;
 use crate::{Client, Declared, Error, Settings};
 
 const CONNECTIONS: usize = 8;
+const MAX_LOCK_LOCATION_CHARS: usize = 32;
 
-/// The connections that all of an app's stand-ins share.
+/// Returns the kind of lock service, with the Redis database or ZooKeeper root. It leaves out
+/// the hosts, because one service can have many names.
+pub fn lock_location(settings: &Settings) -> Result<String, Error> {
+    let kind = LockKind::of(settings.lock_url.as_ref())?.as_str();
+    let url = settings.lock_url.as_ref().map_or("", Secret::expose);
+    let after_scheme = url.split(['?', '#']).next().and_then(|url| url.split_once("://"));
+    let path = after_scheme.and_then(|(_, rest)| rest.rsplit('@').next()?.split_once('/'));
+    Ok(match path.map(|(_, path)| path.trim_end_matches('/')) {
+        None | Some("" | "0") => kind.to_owned(),
+        Some(path) => truncate(&format!("{kind}/{path}"), MAX_LOCK_LOCATION_CHARS).to_owned(),
+    })
+}
+
+/// The connections that all of an app's proxies share.
 pub struct RemoteWorkers {
     client: Client,
     services: Services,
@@ -45,7 +62,7 @@ impl RemoteWorkers {
         self.client.settings.lease
     }
 
-    /// As [`Draft::declare`](crate::Draft::declare) does.
+    /// Declares a recurring task, like [`Draft::declare`](crate::Draft::declare).
     pub async fn declare(&self, id: &str, task: &Definition) -> Result<Declared, Error> {
         let (row, schedule) = task.checked(id)?;
         self.client.declare(&NewTask { row, schedule }).await
@@ -53,9 +70,11 @@ impl RemoteWorkers {
 }
 
 impl Drop for RemoteWorkers {
-    /// Closing a ZooKeeper session would free locks whose handlers still run.
+    /// Keeps the lock connection open for two more leases. Closing a ZooKeeper session would free
+    /// locks whose handlers are still running.
     fn drop(&mut self) {
-        let (locks, wait) = (self.services.locks.clone(), 2 * self.lease());
+        let locks = self.services.locks.clone();
+        let wait = 2 * self.lease();
         self.runtime.spawn(async move {
             tokio::time::sleep(wait).await;
             drop(locks);

@@ -1,4 +1,4 @@
-//! Where an app's services are.
+//! The addresses of an app's services, and the settings that must match the server's.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,16 +8,15 @@ use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
 use taskbell_backends::store::{Store, StoreOptions};
 use taskbell_core::duration;
-use taskbell_core::limits::{MIN_LEASE, truncate};
+use taskbell_core::limits::MIN_LEASE;
 use taskbell_core::name::check_segment;
 use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
 
 use crate::Error;
 
-/// Stands for the app in logs where nothing needs its real name.
+/// The app's name in logs when no name is configured.
 const UNNAMED: &str = "app";
-const LOCK_PLACE_CHARS: usize = 32;
 
 /// How to reach an app's database, broker and locks. The names are those of the server's settings,
 /// and the values must match them.
@@ -35,7 +34,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// A `mysql://` or `sqlite://` database, with no broker and with locks in its own table.
+    /// Uses a `mysql://` or `sqlite://` database, with no broker and with locks in its own table.
     pub fn new(database_url: impl Into<String>) -> Self {
         Self {
             database_url: database_url.into().into(),
@@ -49,9 +48,10 @@ impl Settings {
         }
     }
 
-    /// Reads `TASKBELL_DATABASE_URL` and, where they are set and not blank, `TASKBELL_APP`,
+    /// Reads `TASKBELL_DATABASE_URL` and, if they are set and not blank, `TASKBELL_APP`,
     /// `_BROKER_URL`, `_LOCK_URL`, `_NAMESPACE`, `_LEASE`, `_COLUMN_TIME_ZONE` and, for workers,
-    /// `_CANARY`. A URL can come from the file that its variable with `_FILE` names.
+    /// `_CANARY`. To read a URL from a file, append `_FILE` to its variable's name and give the
+    /// path.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_variables(&Variables(&|name| std::env::var(name).ok()))
     }
@@ -71,33 +71,34 @@ impl Settings {
         })
     }
 
-    /// The app's name in the server's configuration. Needed with a broker or a lock service.
+    /// Sets the app's name, as in the server's configuration. Required with a broker or a lock
+    /// service.
     pub fn app(self, name: impl Into<String>) -> Self {
         Self { app: Some(name.into().trim().to_lowercase()), ..self }
     }
 
-    /// RabbitMQ, as `amqp://` or `amqps://`. Without it, workers read the database alone.
+    /// Sets the RabbitMQ URL, `amqp://` or `amqps://`. Without it, workers poll the database.
     pub fn broker_url(self, url: impl Into<String>) -> Self {
         Self { broker_url: Some(url.into().into()), ..self }
     }
 
-    /// Redis or ZooKeeper, as `redis://`, `rediss://` or `zk://`.
+    /// Sets the Redis or ZooKeeper URL: `redis://`, `rediss://` or `zk://`.
     pub fn lock_url(self, url: impl Into<String>) -> Self {
         Self { lock_url: Some(url.into().into()), ..self }
     }
 
-    /// Prefixes queues and locks. The default is `taskbell`.
+    /// Sets the prefix of queue and lock names. The default is `taskbell`.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into().trim().to_owned(), ..self }
     }
 
-    /// How long a silent worker keeps its runs. The default is 10 seconds.
+    /// Sets how long an unresponsive worker keeps its runs. The default is 10 seconds.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease, ..self }
     }
 
-    /// Refuses a database whose `Task` columns are kept in another offset. Without it, the one
-    /// that `taskbell migrate` recorded is used.
+    /// Rejects a database whose `Task` columns use another UTC offset. By default, the offset that
+    /// `taskbell migrate` recorded is used.
     pub fn column_time_zone(self, offset: Offset) -> Self {
         Self { column_time_zone: Some(offset), ..self }
     }
@@ -106,23 +107,9 @@ impl Settings {
         self.app.as_deref().unwrap_or(UNNAMED)
     }
 
-    /// The name that its queues carry, if it has any.
-    pub(crate) fn queued_app(&self) -> Option<String> {
+    /// The app's name in its queue names, or `None` without a broker.
+    pub(crate) fn queue_app_name(&self) -> Option<String> {
         self.broker_url.as_ref().and(self.app.clone())
-    }
-
-    /// The kind of lock, with the Redis database or ZooKeeper root. Hosts are left out, as one
-    /// service can have many names.
-    #[doc(hidden)]
-    pub fn lock_place(&self) -> Result<String, Error> {
-        let kind = LockKind::of(self.lock_url.as_ref())?.as_str();
-        let url = self.lock_url.as_ref().map_or("", Secret::expose);
-        let after_scheme = url.split(['?', '#']).next().and_then(|url| url.split_once("://"));
-        let path = after_scheme.and_then(|(_, rest)| rest.rsplit('@').next()?.split_once('/'));
-        Ok(match path.map(|(_, path)| path.trim_end_matches('/')) {
-            None | Some("" | "0") => kind.to_owned(),
-            Some(path) => truncate(&format!("{kind}/{path}"), LOCK_PLACE_CHARS).to_owned(),
-        })
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Testing handlers and schedules with no services and no waiting.
 //!
-//! A [`Simulation`] is an app in a temporary SQLite file whose clock moves only when told to. Its
-//! workers and its rules are the real ones.
+//! A [`Simulation`] is an app in a temporary SQLite file, with a clock that only the test moves. It
+//! uses the real workers and the real scheduling rules.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -15,10 +15,10 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::handler::erase;
-use crate::handler::output::{Journal, lines_in};
+use crate::handler::output::{OutputBuffer, lines_in};
 use crate::{Client, Context, Ended, Error, Settings, Timestamp, Worker};
 
-const POLL: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// An app with a clock of its own. Dropping it stops its workers and removes its database.
 pub struct Simulation {
@@ -27,22 +27,22 @@ pub struct Simulation {
     now: Timestamp,
     workers: JoinSet<Result<(), Error>>,
     last_seen: u64,
-    /// By fencing token. The history does not keep progress.
-    journals: Arc<Mutex<HashMap<u64, Arc<Journal>>>>,
+    /// Each attempt's output buffer, by fencing token. The history does not keep progress.
+    buffers: Arc<Mutex<HashMap<u64, Arc<OutputBuffer>>>>,
     _folder: TempDir,
 }
 
-/// A row of the history: an attempt, or something that befell a task.
+/// A row of the history: an attempt, or another event of a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Attempt {
     /// The task's id.
     pub task: String,
-    /// From 0.
+    /// The round's number, from 0.
     pub round: u32,
-    /// From 0. `None` for a step before or after the round.
+    /// The shard's index, from 0. `None` for a step before or after the round.
     pub shard: Option<u32>,
-    /// From 1.
+    /// The attempt's number, from 1.
     pub attempt: u32,
     /// How it ended.
     pub ended: Ended,
@@ -52,52 +52,61 @@ pub struct Attempt {
     pub scheduled_at: Option<Timestamp>,
     /// The simulated time at which it ran.
     pub ran_at: Timestamp,
-    /// What the history keeps of its lines, with their times, and of its output.
+    /// The timestamped log lines and the output, as the history keeps them.
     pub output: Option<String>,
-    /// Those lines as they were given to [`Context::log`].
+    /// The log lines as they were passed to [`Context::log`].
     pub lines: Vec<String>,
-    /// What a shard last gave to [`Context::progress`].
+    /// The last values that a shard passed to [`Context::progress`].
     pub progress: Option<(u64, u64)>,
 }
 
 impl Simulation {
-    /// An empty app whose clock shows `time`.
+    /// Creates an empty app whose clock is at `time`.
     pub async fn starting_at(time: Timestamp) -> Result<Self, Error> {
         let no_folder = |error| Error::setting("the temporary folder", error);
         let folder = tempfile::tempdir().map_err(no_folder)?;
         let url = format!("sqlite://{}", folder.path().join("app.db").display());
         taskbell_migrations::migrate(&url, None).await.map_err(StoreError::from)?;
-        // No jump of the clock may end a lease.
+        // Use the longest lease, so that no jump of the clock expires one.
         let client = Client::connect(Settings::new(&url).lease(duration::MAX)).await?;
         let now = time::ceil(time);
         client.store.runs().simulate(now).await?;
-        let (workers, journals) = Default::default();
-        Ok(Self { client, url, now, workers, last_seen: 0, journals, _folder: folder })
+
+        Ok(Self {
+            client,
+            url,
+            now,
+            workers: JoinSet::new(),
+            last_seen: 0,
+            buffers: Arc::default(),
+            _folder: folder,
+        })
     }
 
-    /// For scheduling tasks and for building workers.
+    /// Returns a client for scheduling tasks and building workers.
     pub fn client(&self) -> Client {
         self.client.clone()
     }
 
-    /// For the tables that handlers write to in their run's transaction.
+    /// Returns the database's URL, for the tables that handlers write to in their run's
+    /// transaction.
     pub fn database_url(&self) -> &str {
         &self.url
     }
 
-    /// What the clock shows.
+    /// Returns the simulated time.
     pub fn now(&self) -> Timestamp {
         self.now
     }
 
     /// Starts a worker that was built on this simulation's client.
     pub async fn start(&mut self, mut worker: Worker) -> Result<(), Error> {
-        let journals = self.journals.clone();
-        let keep_journal = erase(move |cx: Context| {
-            journals.lock().unwrap().insert(cx.fencing_token().get(), cx.0.journal.clone());
+        let buffers = self.buffers.clone();
+        let keep_buffer = erase(move |cx: Context| {
+            buffers.lock().unwrap().insert(cx.fencing_token().get(), cx.0.output.clone());
             async {}
         });
-        worker.hooks.before_run.insert(0, keep_journal);
+        worker.hooks.before_run.insert(0, keep_buffer);
         let before = self.client.store.workers().list().await?.len();
         self.workers.spawn(worker.run_until(std::future::pending()));
         while self.client.store.workers().list().await?.len() == before {
@@ -106,42 +115,43 @@ impl Simulation {
         Ok(())
     }
 
-    /// Runs everything that is due now, and gives the attempts since the last call.
+    /// Runs everything that is due now, and returns the attempts since the last call.
     pub async fn run_due(&mut self) -> Result<Vec<Attempt>, Error> {
         self.advance(Duration::ZERO).await
     }
 
-    /// Moves the clock, stopping at each round and retry to run it. Handlers take no simulated
-    /// time, and their timeouts are in real time. Gives the attempts since the last call.
+    /// Advances the clock, stopping at each round and retry to run it. Handlers take no simulated
+    /// time, and their timeouts are in real time. Returns the attempts since the last call.
     pub async fn advance(&mut self, by: Duration) -> Result<Vec<Attempt>, Error> {
         let end = time::after(self.now, by);
         loop {
-            let next = self.settle().await?;
+            let next = self.run_until_idle().await?;
             if self.now >= end {
                 break;
             }
             self.now = next.map_or(end, |next| next.min(end));
             self.client.store.runs().simulate(self.now).await?;
         }
-        let entries;
-        (entries, self.last_seen) = self.client.store.runs().history_after(self.last_seen).await?;
-        let mut journals = self.journals.lock().unwrap();
+        let (entries, last_seen) = self.client.store.runs().history_after(self.last_seen).await?;
+        self.last_seen = last_seen;
+        let mut buffers = self.buffers.lock().unwrap();
         let attempts = entries.into_iter().map(|entry| {
-            let journal = entry.holder.as_ref().and_then(|holder| journals.remove(&holder.token));
-            Attempt::of(entry, journal.and_then(|journal| journal.bulletin().progress))
+            let buffer = entry.holder.as_ref().and_then(|holder| buffers.remove(&holder.token));
+            Attempt::of(entry, buffer.and_then(|buffer| buffer.snapshot().progress))
         });
         Ok(attempts.collect())
     }
 
-    /// Works until nothing more can happen at this time, and gives the next at which something can.
-    async fn settle(&mut self) -> Result<Option<Timestamp>, Error> {
+    /// Runs until nothing more can happen at the current time. Returns the next time at which
+    /// something is due.
+    async fn run_until_idle(&mut self) -> Result<Option<Timestamp>, Error> {
         let store = self.client.store.clone();
         loop {
             let snapshot = store.controls().snapshot().await?;
             let is_moving =
                 |run: &Run| run.state == RunState::Leased || snapshot.is_served(&run.route());
             let was_moving = store.runs().moving_runs().await?.iter().any(is_moving);
-            if !self.serve().await? && !was_moving {
+            if !self.act_as_server().await? && !was_moving {
                 let due_work = store.runs().due_work().await?;
                 let behind = store.runs().next_round_in(&due_work.due, self.now).await?;
                 let times = [behind, due_work.next_round(), due_work.next_retry];
@@ -151,14 +161,14 @@ impl Simulation {
         }
     }
 
-    /// Does what a server would, and says whether there was anything.
-    async fn serve(&self) -> Result<bool, Error> {
+    /// Does one pass of a server's work, and returns whether there was any.
+    async fn act_as_server(&self) -> Result<bool, Error> {
         let store = &self.client.store;
         let due_work = store.runs().due_work().await?;
         let mut worked =
             store.runs().open_extras(&due_work, |applied| self.client.announce(applied)).await?;
-        for line in &due_work.due {
-            let opened = store.runs().open_rounds(&[(line.clone(), usize::MAX)]).await?;
+        for group in &due_work.due {
+            let opened = store.runs().open_rounds(&[(group.clone(), usize::MAX)]).await?;
             worked |= opened.rows > 0;
             self.client.announce(opened.applied);
         }
@@ -184,7 +194,7 @@ impl Simulation {
     }
 
     async fn pause(&mut self) -> Result<(), Error> {
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         let stopped = self.workers.try_join_next();
         stopped.map_or(Ok(()), |ended| ended.map_err(|error| Error::Worker(error.to_string()))?)
     }

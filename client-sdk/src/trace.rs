@@ -1,4 +1,4 @@
-//! The span of an attempt, and the trace that leads to it from where its task was scheduled.
+//! An attempt's span, and its relation to the trace in which its task was scheduled.
 
 #[cfg(feature = "opentelemetry")]
 mod bridge;
@@ -13,14 +13,14 @@ use crate::TraceContext;
 
 pub(crate) struct AttemptSpan {
     pub span: Span,
-    /// What the handler's own calls and tasks continue.
+    /// The trace that the handler's own calls and tasks continue.
     pub context: Option<TraceContext>,
 }
 
-/// How an attempt stands to the trace in its task's `contextMap`.
-enum Descent {
+/// How an attempt relates to the trace in its task's `contextMap`.
+enum TraceRelation {
     Continues(TraceContext),
-    /// A task that runs again and again would make a trace that never ends.
+    /// A repeating task only links to the trace, which would otherwise never end.
     #[cfg_attr(not(feature = "opentelemetry"), allow(dead_code))]
     Links(TraceContext),
     None,
@@ -29,7 +29,7 @@ enum Descent {
 impl AttemptSpan {
     pub fn begin(app: &str, Claim { run, work, .. }: &Claim) -> Self {
         let task_type = run.placement.route.task_type.as_str();
-        // At this level, a log of warnings alone still says which run each is from.
+        // Use the error level, so that a log of only warnings still shows which run each is from.
         let span = error_span!(
             "run",
             app,
@@ -42,14 +42,14 @@ impl AttemptSpan {
             otel.name = Empty,
             otel.kind = Empty,
         );
-        let descent = match TraceContext::of_context_map(&work.context) {
-            Some(stored) if work.recurring || run.round > 0 => Descent::Links(stored),
-            Some(stored) => Descent::Continues(stored),
-            None => Descent::None,
+        let relation = match TraceContext::of_context_map(&work.context) {
+            Some(stored) if work.recurring || run.round > 0 => TraceRelation::Links(stored),
+            Some(stored) => TraceRelation::Continues(stored),
+            None => TraceRelation::None,
         };
         // A worker that records no spans still passes the trace on.
-        let context = match (bridge::begin(&span, task_type, &descent), descent) {
-            (None, Descent::Continues(stored)) => Some(stored),
+        let context = match (bridge::begin(&span, task_type, &relation), relation) {
+            (None, TraceRelation::Continues(stored)) => Some(stored),
             (own, _) => own,
         };
         span.record("trace_id", context.as_ref().map(TraceContext::trace_id));
@@ -65,13 +65,13 @@ impl AttemptSpan {
 
 #[cfg(not(feature = "opentelemetry"))]
 mod bridge {
-    use super::{Descent, Ending, Span, TraceContext};
+    use super::{Ending, Span, TraceContext, TraceRelation};
 
     pub fn current() -> Option<TraceContext> {
         None
     }
 
-    pub(super) fn begin(_: &Span, _: &str, _: &Descent) -> Option<TraceContext> {
+    pub(super) fn begin(_: &Span, _: &str, _: &TraceRelation) -> Option<TraceContext> {
         None
     }
 

@@ -47,10 +47,10 @@ impl AsConnection for sqlx::SqliteConnection {
     }
 }
 
-/// A handler's loan of the transaction that completes its run. Pass `&mut *tx` to sqlx.
+/// A handler's handle to the transaction that completes its run. Pass `&mut *tx` to sqlx.
 ///
-/// Dropping it neither commits nor rolls back: the handler's outcome does.
-pub struct RunTransaction<DB: Database>(OwnedMappedMutexGuard<Loan, DB::Connection>);
+/// Dropping it neither commits nor rolls back. The handler's outcome decides that.
+pub struct RunTransaction<DB: Database>(OwnedMappedMutexGuard<State, DB::Connection>);
 
 impl<DB: Database> Deref for RunTransaction<DB> {
     type Target = DB::Connection;
@@ -67,9 +67,9 @@ impl<DB: Database> DerefMut for RunTransaction<DB> {
 }
 
 #[derive(Default)]
-struct Loan {
+struct State {
     transaction: Option<store::RunTransaction>,
-    recalled: bool,
+    is_closed: bool,
 }
 
 fn ended() -> Error {
@@ -77,17 +77,18 @@ fn ended() -> Error {
 }
 
 /// Why a handler's transaction did not commit.
-pub(crate) enum Refusal {
-    /// It counts as the handler's failure.
+pub(crate) enum CommitError {
+    /// The attempt fails, as if the handler had returned this error.
     Failed(String),
+    /// The attempt ends in this way, which is not the handler's fault.
     Ends(Ending),
 }
 
-impl Refusal {
-    pub fn of(completion: Result<Completion, StoreError>) -> Result<Committed, Self> {
+impl CommitError {
+    pub fn check(completion: Result<Completion, StoreError>) -> Result<Committed, Self> {
         let lost = |cause: String| Self::Ends(Ending::Lost(cause));
         Err(match completion {
-            Ok(Completion::Committed(applied)) => return Ok(applied),
+            Ok(Completion::Committed(committed)) => return Ok(committed),
             Ok(Completion::LeaseLost) => {
                 lost("its lease or lock ran out before it committed".into())
             }
@@ -99,7 +100,7 @@ impl Refusal {
                 "it could not commit within {waited:?}: someone holds its task's row locked, or \
                  the database hangs"
             )),
-            // If it did commit, the run is gone and a report of this changes nothing.
+            // If it did commit, the run is gone, and reporting this ending changes nothing.
             Err(error) => {
                 Self::Ends(Ending::Disconnected(format!("its commit was not confirmed: {error}")))
             }
@@ -108,42 +109,48 @@ impl Refusal {
 }
 
 /// The handler passed its transaction to something that outlived it.
-pub(crate) struct StillLent;
+pub(crate) struct StillInUse;
 
-/// Keeps one attempt's transaction, from the handler's first call until it has ended.
-pub(crate) struct Lender {
+/// Owns one attempt's transaction, from the handler's first request for it until it ends.
+pub(crate) struct AttemptTransaction {
     store: Store,
     app: String,
     runtime: Handle,
-    loan: Arc<Mutex<Loan>>,
+    state: Arc<Mutex<State>>,
     guard: Arc<dyn CommitGuard>,
 }
 
-impl Lender {
+impl AttemptTransaction {
     /// Transactions begin on the current runtime, wherever the handler runs.
     pub fn new(store: Store, app: &str, guard: Arc<dyn CommitGuard>) -> Self {
-        // A checkpoint that failed in a switchover would end the attempt.
+        // Wait out a database switchover, because a failed checkpoint would end the attempt.
         let store = store.waiting_for_primary();
-        Self { store, app: app.to_owned(), runtime: Handle::current(), loan: Arc::default(), guard }
+        Self {
+            store,
+            app: app.to_owned(),
+            runtime: Handle::current(),
+            state: Arc::default(),
+            guard,
+        }
     }
 
-    pub async fn lend<DB>(&self, token: u64) -> Result<RunTransaction<DB>, Error>
+    pub async fn acquire<DB>(&self, token: u64) -> Result<RunTransaction<DB>, Error>
     where
         DB: Database<Connection: Connection>,
     {
-        let mut loan = self.loan()?;
+        let mut state = self.state()?;
         // An outage is not the handler's failure. If it lasts, the lost lease ends the wait.
         let mut backoff = Backoff::new(&self.app, "begin a run's transaction");
-        while loan.transaction.is_none() {
-            // Spawned, because a handler may be dropped at any await and BEGIN must not be.
+        while state.transaction.is_none() {
+            // Spawn it: a handler may be dropped at any await, and BEGIN must not be interrupted.
             let store = self.store.clone();
             let beginning = self.runtime.spawn(async move { store.runs().begin_run(token).await });
             match backoff.check(beginning.await.map_err(|_| ended())?) {
-                Ok(begun) => loan.transaction = Some(begun.guarded_by(self.guard.clone())),
+                Ok(begun) => state.transaction = Some(begun.guarded_by(self.guard.clone())),
                 Err(pause) => tokio::time::sleep(pause).await,
             }
         }
-        OwnedMutexGuard::try_map(loan, |loan| loan.transaction.as_mut()?.connection())
+        OwnedMutexGuard::try_map(state, |state| state.transaction.as_mut()?.connection())
             .map(RunTransaction)
             .map_err(|_| {
                 Error::Transaction("is on another kind of database than was asked for".into())
@@ -155,27 +162,30 @@ impl Lender {
         &self,
         lease: &Lease,
         progress: Option<String>,
-    ) -> Result<Result<Committed, Refusal>, Error> {
-        let mut loan = self.loan()?;
-        let (store, lease, transaction) =
-            (self.store.clone(), lease.clone(), loan.transaction.take());
+    ) -> Result<Result<Committed, CommitError>, Error> {
+        let mut state = self.state()?;
+        let store = self.store.clone();
+        let lease = lease.clone();
+        let transaction = state.transaction.take();
         let committing =
             async move { store.runs().checkpoint(transaction, &lease, progress.as_deref()).await };
-        Ok(Refusal::of(self.runtime.spawn(committing).await.map_err(|_| ended())?))
+        Ok(CommitError::check(self.runtime.spawn(committing).await.map_err(|_| ended())?))
     }
 
-    fn loan(&self) -> Result<OwnedMutexGuard<Loan>, Error> {
-        // Waiting would hang a handler that asks twice.
-        match self.loan.clone().try_lock_owned() {
-            Ok(loan) if loan.recalled => Err(ended()),
-            Ok(loan) => Ok(loan),
+    fn state(&self) -> Result<OwnedMutexGuard<State>, Error> {
+        // Fail rather than wait, or a handler that asks twice would deadlock.
+        match self.state.clone().try_lock_owned() {
+            Ok(state) if state.is_closed => Err(ended()),
+            Ok(state) => Ok(state),
             Err(_) => Err(Error::Transaction("is in use; pass it on or drop it".into())),
         }
     }
 
-    pub fn recall(&self) -> Result<Option<store::RunTransaction>, StillLent> {
-        let mut loan = self.loan.try_lock().map_err(|_| StillLent)?;
-        loan.recalled = true;
-        Ok(loan.transaction.take())
+    /// Takes the transaction, if there is one, after the handler has stopped. Later requests for it
+    /// fail.
+    pub fn close(&self) -> Result<Option<store::RunTransaction>, StillInUse> {
+        let mut state = self.state.try_lock().map_err(|_| StillInUse)?;
+        state.is_closed = true;
+        Ok(state.transaction.take())
     }
 }

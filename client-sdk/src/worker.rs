@@ -1,29 +1,36 @@
-//! Running handlers.
+//! The worker, which claims runs and calls their handlers.
 //!
-//! Handlers run on the caller's runtime. Everything else runs on a thread of its own, so a handler
-//! that blocks cannot cost another its lease:
+//! A run goes through these steps, and `attempt` takes it from the second to the last:
 //!
-//! - `intake` claims runs that it hears of from the broker (`inbox`) or the database (`sweep`),
-//!   as far as its `slots` and `capacity` allow,
-//! - `attempt` takes each through its mutex (`mutexes`), its handler and its `commit_guard`,
-//! - `keeper` renews leases and locks meanwhile, and takes the handlers' `bulletins` along,
-//! - `finisher` records how they ended,
-//! - `registry` tells the app that this worker is alive, and that it has the `lock_service` of its
-//!   `peers`,
-//! - `crew` starts and stops these in order.
+//! 1. `claim` finds it through the broker or the database, and leases it if a slot is free.
+//! 2. `lock` takes its mutex, if it has one.
+//! 3. `execute` runs its handler, and commits the handler's transaction under a `commit_guard`.
+//! 4. `renew` keeps its lease and lock valid meanwhile, and saves the handler's progress.
+//! 5. `finish` records the outcome, and `announce` publishes the runs that this has queued.
+//!
+//! `slots`, `capacity` and `routes` decide what the worker may claim. `registry` sends heartbeats,
+//! and checks that the worker's `peers` use the same `lock_service`. `runtime` starts and stops all
+//! these parts.
+//!
+//! Handlers run on the caller's Tokio runtime. Everything else runs on a separate thread, so a
+//! handler that blocks cannot make another lose its lease.
 
-pub(crate) mod attempt;
+mod announce;
+mod attempt;
 mod builder;
 mod capacity;
-pub(crate) mod claim;
+mod claim;
 mod commit_guard;
+mod execute;
+pub(crate) mod extension;
 mod finish;
+mod limit;
 mod lock;
 mod lock_service;
 mod peers;
-pub(crate) mod recorder;
 pub(crate) mod registry;
 pub(crate) mod renew;
+mod routes;
 pub(crate) mod runtime;
 pub(crate) mod services;
 mod slots;
@@ -39,47 +46,50 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 pub use self::builder::WorkerBuilder;
+use self::extension::Extension;
+use crate::event::Observer;
 use crate::handler::{Handler, Hooks};
 use crate::{Client, Error, stop_signal};
 
 /// Runs the handlers of one app.
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
-    pub(crate) client: Client,
-    pub(crate) handlers: BTreeMap<Name, Handler>,
+    client: Client,
+    handlers: BTreeMap<Name, Handler>,
     pub(crate) hooks: Hooks,
-    pub(crate) canary: Option<Name>,
-    pub(crate) slots: SlotLimits,
-    pub(crate) memory_capacity: Option<u64>,
-    pub(crate) shutdown_grace: Duration,
-    /// Its handlers run elsewhere; see [`relay`].
-    pub(crate) stands_in: bool,
+    observer: Option<Observer>,
+    canary: Option<Name>,
+    slots: SlotLimits,
+    memory_capacity: Option<u64>,
+    shutdown_grace: Duration,
+    pub(crate) extension: Option<Arc<dyn Extension>>,
 }
 
-/// The two steps of a shutdown.
+/// The two stages of a shutdown.
 #[derive(Clone, Default)]
-pub(crate) struct Stopping {
-    /// Claim no more.
-    asked: CancellationToken,
-    /// Cut the grace period short.
-    hurried: CancellationToken,
+struct Shutdown {
+    /// Cancelled when the worker must stop claiming runs.
+    requested: CancellationToken,
+    /// Cancelled to end the grace period early.
+    forced: CancellationToken,
 }
 
 impl Worker {
-    /// Begins a worker whose handlers share `state`.
+    /// Starts building a worker whose handlers share `state`.
     pub fn builder<S>(client: Client, state: Arc<S>) -> WorkerBuilder<S> {
         WorkerBuilder::new(client, state)
     }
 
-    /// [`run_until`](Self::run_until) Ctrl-C or SIGTERM. A second one ends the grace period.
+    /// Calls [`run_until`](Self::run_until) to run until Ctrl-C or SIGTERM. A second signal ends
+    /// the grace period.
     pub async fn run(self) -> Result<(), Error> {
         self.run_with(stop_signal(), async { stop_signal().await }).await
     }
 
-    /// Works until `stop` resolves. Running handlers then get the grace period and are cancelled
-    /// after it; their runs go back to the queue at no cost in attempts.
+    /// Runs until `stop` resolves. Running handlers then get the grace period, and are cancelled
+    /// after it. Their runs go back to the queue without counting against `max_attempts`.
     ///
-    /// It fails only at the start. Later it rides out outages, and logs them.
+    /// It returns an error only during start-up. After that, it logs outages and keeps retrying.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         self.run_with(stop, std::future::pending()).await
     }
@@ -87,36 +97,37 @@ impl Worker {
     async fn run_with(
         self,
         stop: impl Future<Output = ()>,
-        hurry: impl Future<Output = ()>,
+        force: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let stopping = Stopping::default();
-        let _if_dropped = (stopping.asked.drop_guard_ref(), stopping.hurried.drop_guard_ref());
-        let ended = self.start_thread(stopping.clone());
+        let shutdown = Shutdown::default();
+        let _if_dropped = (shutdown.requested.drop_guard_ref(), shutdown.forced.drop_guard_ref());
+        let ended = self.start_thread(shutdown.clone());
         let ended =
             ended.map_err(|error| Error::Worker(format!("cannot start a thread: {error}")))?;
-        let relay = async {
+        let forward_signals = async {
             stop.await;
-            stopping.asked.cancel();
-            hurry.await;
-            stopping.hurried.cancel();
+            shutdown.requested.cancel();
+            force.await;
+            shutdown.forced.cancel();
             std::future::pending().await
         };
+        let panicked = |_| Error::Worker("the worker's thread panicked".into());
         tokio::select! {
-            ended = ended => ended.map_err(|_| Error::Worker("the worker's thread panicked".into()))?,
-            never = relay => never,
+            ended = ended => ended.map_err(panicked)?,
+            never = forward_signals => never,
         }
     }
 
     fn start_thread(
         self,
-        stopping: Stopping,
+        shutdown: Shutdown,
     ) -> std::io::Result<oneshot::Receiver<Result<(), Error>>> {
         let (result, ended) = oneshot::channel();
         let handlers_runtime = Handle::current();
         let own_runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("taskbell-worker".into()).spawn(move || {
             let _ =
-                result.send(own_runtime.block_on(runtime::work(self, handlers_runtime, stopping)));
+                result.send(own_runtime.block_on(runtime::run(self, handlers_runtime, shutdown)));
         })?;
         Ok(ended)
     }

@@ -1,4 +1,4 @@
-//! A task that is not saved yet.
+//! Builds a task, and saves or declares it.
 
 use std::time::Duration;
 
@@ -28,10 +28,11 @@ pub struct Draft {
     options: Options,
     inherited_canary: Option<Name>,
     trace: Option<TraceContext>,
-    fault: Option<Invalid>,
+    /// A serialization error, which is returned when the draft is saved.
+    json_error: Option<Invalid>,
 }
 
-/// What saving a task did.
+/// The result of saving a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Saved {
@@ -48,7 +49,8 @@ impl Draft {
         data: impl Serialize,
         schedule: Schedule,
     ) -> Self {
-        let (task_type, priority) = (task_type.trim().to_owned(), DEFAULT_PRIORITY.into());
+        let task_type = task_type.trim().to_owned();
+        let priority = DEFAULT_PRIORITY.into();
         let mut draft = Self {
             inherited_canary: client.inherited_canary(),
             trace: client.current_trace(),
@@ -57,44 +59,45 @@ impl Draft {
             row: TaskRow { task_type, priority, ..TaskRow::default() },
             schedule,
             options: Options::default(),
-            fault: None,
+            json_error: None,
         };
         draft.row.data_map = draft.json("dataMap", data);
         draft
     }
 
-    /// Unique in the app, so a task that is saved twice exists once.
+    /// Sets the task's id. It is unique in the app, so a task that is saved twice exists once.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self
     }
 
-    /// Runs with the same mutex never overlap.
+    /// Sets the task's mutex. Runs with the same mutex never overlap.
     pub fn mutex(mut self, mutex_id: impl Into<String>) -> Self {
         self.row.mutex_id = Some(mutex_id.into().trim().to_owned());
         self
     }
 
-    /// From 0 to 4, higher first. The default is 2.
+    /// Sets the priority, from 0 to 4. Higher priorities run first. The default is 2.
     pub fn priority(mut self, priority: u8) -> Self {
         self.row.priority = priority.min(MAX_PRIORITY).into();
         self
     }
 
-    /// Only workers of this version get it.
+    /// Runs the task only on workers of this canary version.
     pub fn canary(mut self, version: impl Into<String>) -> Self {
         self.row.canary_version = Some(version.into().trim().to_owned());
         self
     }
 
-    /// Only stable workers get it, even if a canary's handler schedules it.
+    /// Runs the task only on stable workers, even if a canary's handler schedules it.
     pub fn stable(mut self) -> Self {
-        (self.row.canary_version, self.inherited_canary) = (None, None);
+        self.row.canary_version = None;
+        self.inherited_canary = None;
         self
     }
 
-    /// JSON that the handler gets beside the data, such as a tenant. The current trace is added to
-    /// an object that has no `traceparent`.
+    /// Sets JSON that the handler receives in addition to the data, such as a tenant. The current
+    /// trace is added to an object that has no `traceparent`.
     pub fn context(mut self, context: impl Serialize) -> Self {
         self.row.context_map = self.json("contextMap", context);
         self
@@ -112,26 +115,26 @@ impl Draft {
         self
     }
 
-    /// How shards are spread over workers.
+    /// Sets how shards are assigned to workers.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
         self.options.strategy = Some(Text(strategy));
         self
     }
 
-    /// With `false`, a shard fails when its worker is gone, and does not move to another.
+    /// With `false`, a shard fails when its worker is gone, instead of moving to another worker.
     pub fn failover(mut self, enabled: bool) -> Self {
         self.options.failover = Some(enabled);
         self
     }
 
-    /// Shards that rounds leave out.
+    /// Sets the shards that rounds skip.
     pub fn disabled_shards(mut self, shards: impl IntoIterator<Item = u32>) -> Self {
         self.options.disabled_shards = Some(shards.into_iter().collect());
         self
     }
 
-    /// Runs it once for each period of these tasks, when all have succeeded for that period. Its
-    /// schedule says only when it starts to listen for them.
+    /// Runs the task once for each period of these parent tasks, when all have succeeded for that
+    /// period. Its own schedule only sets when it starts to follow them.
     pub fn after_tasks(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.after = Some(ids.into_iter().map(Into::into).collect());
         self
@@ -143,73 +146,74 @@ impl Draft {
         self
     }
 
-    /// Raises an alert if a round has not succeeded by the next such time of day in the task's zone.
+    /// Raises an alert if a round has not succeeded by the next occurrence of this time of day in
+    /// the task's time zone.
     pub fn finish_by(mut self, time: crate::Time) -> Self {
         self.options.finish_by = Some(Text(FinishBy::At(time)));
         self
     }
 
     /// Starts each round up to this much after its planned time.
-    pub fn jitter(mut self, most: Duration) -> Self {
-        self.options.jitter = Some(DurationText(most));
+    pub fn jitter(mut self, max: Duration) -> Self {
+        self.options.jitter = Some(DurationText(max));
         self
     }
 
-    /// A recurring task ends with its last slot that is not after `time`.
+    /// Ends a recurring task with its last fire time that is not after `time`.
     pub fn until(mut self, time: Timestamp) -> Self {
         self.options.until = Some(Text(Until::Instant(time)));
         self
     }
 
-    /// A recurring task ends after this many rounds.
+    /// Ends a recurring task after this many rounds.
     pub fn max_rounds(mut self, rounds: u32) -> Self {
         self.options.max_rounds = Some(rounds);
         self
     }
 
-    /// A recurring task runs only on the working days of this calendar.
+    /// Runs a recurring task only on the working days of this calendar.
     pub fn calendar(mut self, name: &str) -> Self {
         self.options.calendar = Some(Name::normalize(name));
         self
     }
 
-    /// A parameter for each shard, as in `0=Beijing,1=Shanghai`.
+    /// Sets a parameter for each shard, as in `0=Beijing,1=Shanghai`.
     pub fn shard_params(mut self, parameters: impl Into<String>) -> Self {
         self.options.shard_params = Some(parameters.into());
         self
     }
 
-    /// What a recurring task does about missed slots.
+    /// Sets what a recurring task does about missed fire times.
     pub fn misfire(mut self, policy: Misfire) -> Self {
         self.options.misfire = Some(policy);
         self
     }
 
-    /// How late a slot must be to count as missed. The default is a minute.
+    /// Sets how late a fire time must be to count as missed. The default is a minute.
     pub fn misfire_after(mut self, lateness: Duration) -> Self {
         self.options.misfire_after = Some(DurationText(lateness));
         self
     }
 
-    /// How many failures end a run.
+    /// Sets how many failed attempts end a run.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.options.max_attempts = Some(attempts);
         self
     }
 
-    /// The wait before the first retry. It doubles with each failure, up to an hour.
+    /// Sets the delay before the first retry. It doubles with each failure, up to an hour.
     pub fn backoff(mut self, first_wait: Duration) -> Self {
         self.options.backoff = Some(DurationText(first_wait));
         self
     }
 
-    /// How long an attempt may take.
+    /// Sets how long an attempt may take.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.options.timeout = Some(DurationText(limit));
         self
     }
 
-    /// A note for operators.
+    /// Sets a note for operators.
     pub fn description(mut self, text: impl Into<String>) -> Self {
         self.options.description = Some(text.into());
         self
@@ -227,9 +231,9 @@ impl Draft {
 
     /// Makes sure that a recurring task exists. Any number of instances may call it at start-up.
     ///
-    /// The row is written only if the declaration differs from the one last applied, so it leaves
-    /// an operator's edits alone. It never undoes a pause, and moves the next time only along with
-    /// the cron or its zone. The id is the task's type unless one is given.
+    /// The row is written only if the declaration differs from the one last applied, so an
+    /// operator's edits are kept. It never resumes a paused task, and changes the next fire time
+    /// only if the cron expression or its time zone changes. The id defaults to the task's type.
     pub async fn declare(mut self) -> Result<Declared, Error> {
         if !self.schedule.is_recurring() && self.options.after.is_none() {
             let cause = "only a recurring task can be declared; save a one-shot task with an id";
@@ -244,7 +248,7 @@ impl Draft {
         let inherited = self.inherited_canary.as_ref().map(Name::to_string);
         self.row.canary_version = self.row.canary_version.or(inherited);
         let traced =
-            self.trace.as_ref().and_then(|it| it.added_to(self.row.context_map.as_deref()));
+            self.trace.as_ref().and_then(|trace| trace.added_to(self.row.context_map.as_deref()));
         self.row.context_map = traced.or(self.row.context_map);
         let task = self.checked()?;
         let id = task.row.id.clone();
@@ -253,19 +257,26 @@ impl Draft {
 
     /// Applies the checks that a server would, so that no row is saved only to become invalid.
     fn checked(&mut self) -> Result<NewTask, Invalid> {
-        self.fault.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.json_error.take() {
+            return Err(error);
+        }
         let id = self.id.take().unwrap_or_else(|| Uuid::now_v7().to_string());
         check_id(&id)?;
-        let (options, cron_string) = (self.options.to_json(), self.schedule.cron_string());
+        let options = self.options.to_json();
+        let cron_string = self.schedule.cron_string();
         let row = TaskRow { id, options, cron_string, ..std::mem::take(&mut self.row) };
         row.work()?;
         Ok(NewTask { row, schedule: self.schedule.clone() })
     }
 
     fn json(&mut self, column: &'static str, value: impl Serialize) -> Option<String> {
-        let json = serde_json::to_string(&value);
-        let json = json.map_err(|error| self.fault = Some(Invalid::new(column, error))).ok();
-        json.filter(|json| json != "null")
+        match serde_json::to_string(&value) {
+            Ok(json) => (json != "null").then_some(json),
+            Err(error) => {
+                self.json_error = Some(Invalid::new(column, error));
+                None
+            }
+        }
     }
 }
 
@@ -277,7 +288,7 @@ impl Client {
     }
 }
 
-/// Equal for equal declarations, whatever order a map gives its keys in.
+/// Hashes a declaration. The order of the keys in its JSON does not matter.
 fn fingerprint(NewTask { row, schedule }: &NewTask) -> String {
     let json = [&row.data_map, &row.context_map, &row.options].map(|text| {
         let mut value: serde_json::Value = serde_json::from_str(text.as_deref()?).ok()?;

@@ -1,4 +1,4 @@
-//! Running an app: extra rounds, holds, drains, limits, calendars and canary rollouts.
+//! Operator actions: extra rounds, holds, drains, limits, calendars and canary rollouts.
 
 use serde::Serialize;
 use taskbell_core::control::Controls;
@@ -10,8 +10,8 @@ use taskbell_core::worker::WorkerRecord;
 
 use crate::{Calendar, Client, Error, Invalid, Rollout, Timestamp, WorkerState};
 
-/// Operations on an app, from [`Client::operator`]. Each that changes something is recorded in
-/// `TaskAudit`, and one that finds its work done or under way succeeds and changes nothing.
+/// Operations on an app, from [`Client::operator`]. Every change is recorded in `TaskAudit`. An
+/// operation that is already done or in progress succeeds and changes nothing.
 #[derive(Clone, Debug)]
 pub struct Operator {
     client: Client,
@@ -32,11 +32,11 @@ pub enum Scope<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct WorkerInfo {
-    /// Its host, its pid and a random suffix.
+    /// The worker's id: its host, its pid and a random suffix.
     pub id: String,
     /// The machine's name.
     pub host: String,
-    /// Its process.
+    /// The process id.
     pub pid: u32,
     /// The canary version that it was started with.
     pub canary: Option<String>,
@@ -44,7 +44,7 @@ pub struct WorkerInfo {
     pub types: Vec<String>,
     /// How many runs it can have at once.
     pub slots: usize,
-    /// How many it had then; 0 once it is gone.
+    /// How many runs it had at that heartbeat, or 0 once it is gone.
     pub running: usize,
     /// Whether it takes runs.
     pub state: WorkerState,
@@ -80,14 +80,14 @@ impl Operator {
         Self { client, actor: actor.to_owned() }
     }
 
-    /// Brings forward a one-shot task's run, or a retry that the task waits for. Otherwise it adds
-    /// one round, as soon as no other is open, which does not move the schedule. It runs even if
-    /// the task is paused or has ended.
+    /// Starts a one-shot task's run, or a pending retry, now. Otherwise it adds one extra round as
+    /// soon as no other is open, which does not move the schedule. The task runs even if it is
+    /// paused or has ended.
     pub async fn run_now(&self, id: &str) -> Result<(), Error> {
         self.apply(Operation::RunNow { task: id.into(), data: None }).await
     }
 
-    /// [`run_now`](Self::run_now), with `data` in place of the row's for this one round.
+    /// Like [`run_now`](Self::run_now), with `data` instead of the row's data for this one round.
     pub async fn run_now_with(&self, id: &str, data: impl Serialize) -> Result<(), Error> {
         let data = serde_json::to_string(&data).map_err(|error| Invalid::new("dataMap", error))?;
         self.apply(Operation::RunNow { task: id.into(), data: Some(data) }).await
@@ -99,25 +99,25 @@ impl Operator {
         self.apply(Operation::Cancel { task: id.into() }).await
     }
 
-    /// Runs the shards of a failed round that did not succeed, as an extra round with the same
-    /// planned time. Each goes on from its last checkpoint.
+    /// Reruns the shards of a failed round that did not succeed, as an extra round with the same
+    /// planned time. Each shard continues from its last checkpoint.
     pub async fn rerun(&self, id: &str, round: u32) -> Result<(), Error> {
         self.apply(Operation::Rerun { task: id.into(), round: Some(round), from_start: false })
             .await
     }
 
-    /// [`rerun`](Self::rerun), in which those shards start with no checkpoint.
+    /// Like [`rerun`](Self::rerun), but the shards start with no checkpoint.
     pub async fn rerun_from_start(&self, id: &str, round: u32) -> Result<(), Error> {
         self.apply(Operation::Rerun { task: id.into(), round: Some(round), from_start: true }).await
     }
 
-    /// An extra round for each of the task's slots from `from` to `until`, in order. It refuses
-    /// more than 10,000, which usually come from a wrong year.
+    /// Adds an extra round for each of the task's fire times from `from` to `until`, in order. It
+    /// rejects more than 10,000 rounds, which usually means a mistyped year.
     pub async fn backfill(&self, id: &str, from: Timestamp, until: Timestamp) -> Result<(), Error> {
         self.backfill_with_limit(id, from, until, DEFAULT_LIMIT).await
     }
 
-    /// [`backfill`](Self::backfill), which refuses more than `limit` rounds.
+    /// Like [`backfill`](Self::backfill), but rejects more than `limit` rounds.
     pub async fn backfill_with_limit(
         &self,
         id: &str,
@@ -135,7 +135,7 @@ impl Operator {
         .await
     }
 
-    /// [`backfill`](Self::backfill), which leaves out the tasks that run after this one.
+    /// Like [`backfill`](Self::backfill), but skips the tasks that run after this one.
     pub async fn backfill_without_downstream(
         &self,
         id: &str,
@@ -147,7 +147,8 @@ impl Operator {
             .await
     }
 
-    /// How many rounds [`backfill`](Self::backfill) would add, and the first and last time.
+    /// Returns how many rounds [`backfill`](Self::backfill) would add, and their first and last
+    /// time.
     pub async fn plan_backfill(
         &self,
         id: &str,
@@ -162,7 +163,7 @@ impl Operator {
             .await?)
     }
 
-    /// Leaves one shard out from the next round on, or takes it in again.
+    /// Disables or enables one shard, starting with the next round.
     pub async fn set_shard_enabled(
         &self,
         id: &str,
@@ -172,7 +173,8 @@ impl Operator {
         self.apply(Operation::SetShard { task: id.into(), shard, enabled }).await
     }
 
-    /// Starts nothing in `scope` until it is released, also of rows that are inserted later.
+    /// Stops runs in `scope` from starting until it is released. This covers rows inserted later
+    /// too.
     pub async fn hold(&self, scope: Scope<'_>) -> Result<(), Error> {
         self.apply(Operation::Hold { task_type: scope.task_type() }).await
     }
@@ -182,7 +184,7 @@ impl Operator {
         self.apply(Operation::Release { task_type: scope.task_type() }).await
     }
 
-    /// The worker finishes its runs and takes no more.
+    /// Drains a worker: it finishes its runs and takes no more.
     pub async fn drain_worker(&self, id: &str) -> Result<(), Error> {
         self.apply(Operation::SetWorker { worker: id.into(), drained: true }).await
     }
@@ -192,7 +194,7 @@ impl Operator {
         self.apply(Operation::SetWorker { worker: id.into(), drained: false }).await
     }
 
-    /// Drains every worker on a host, also those that start later.
+    /// Drains every worker on a host, including those that start later.
     pub async fn drain_host(&self, host: &str) -> Result<(), Error> {
         self.apply(Operation::SetHost { host: Name::normalize(host), drained: true }).await
     }
@@ -202,7 +204,8 @@ impl Operator {
         self.apply(Operation::SetHost { host: Name::normalize(host), drained: false }).await
     }
 
-    /// The most runs of a type at once across all workers. `None` lifts the limit.
+    /// Limits how many runs of a type there are at once across all workers. `None` removes the
+    /// limit.
     pub async fn set_limit(&self, task_type: &str, runs: Option<u32>) -> Result<(), Error> {
         self.apply(Operation::SetLimit { task_type: Name::normalize(task_type), runs }).await
     }
@@ -212,32 +215,33 @@ impl Operator {
         self.apply(Operation::SetCalendar { name: Name::normalize(name), calendar }).await
     }
 
-    /// Starts a rollout, or changes the one that its type or the app has.
+    /// Starts a rollout, or replaces the existing one for the same type or for the app.
     pub async fn roll_out(&self, rollout: Rollout) -> Result<(), Error> {
         self.apply(Operation::RollOut { rollout }).await
     }
 
-    /// Ends a rollout, and leaves its version a canary.
+    /// Ends a rollout. Its version stays a canary.
     pub async fn end_rollout(&self, scope: Scope<'_>) -> Result<(), Error> {
         self.apply(Operation::EndRollout { task_type: scope.task_type() }).await
     }
 
-    /// Makes the version's workers stable ones too, without a restart, and ends its rollouts.
+    /// Makes the version's workers act as stable workers too, without a restart, and ends its
+    /// rollouts.
     pub async fn promote(&self, version: &str) -> Result<(), Error> {
-        self.judge(version, Some(Verdict::Promoted)).await
+        self.set_verdict(version, Some(Verdict::Promoted)).await
     }
 
     /// Sends all of the version's work to the stable workers, and ends its rollouts.
     pub async fn abort(&self, version: &str) -> Result<(), Error> {
-        self.judge(version, Some(Verdict::Aborted)).await
+        self.set_verdict(version, Some(Verdict::Aborted)).await
     }
 
     /// Makes a promoted or aborted version a plain canary again.
     pub async fn reset_version(&self, version: &str) -> Result<(), Error> {
-        self.judge(version, None).await
+        self.set_verdict(version, None).await
     }
 
-    /// The live workers and those that stopped in the last hour, in the order of their ids.
+    /// Lists the live workers and those that stopped in the last hour, sorted by id.
     pub async fn workers(&self) -> Result<Vec<WorkerInfo>, Error> {
         let snapshot = self.client.store.controls().snapshot().await?;
         Ok(snapshot
@@ -247,20 +251,19 @@ impl Operator {
             .collect())
     }
 
-    /// The rollouts, with how both versions have fared and why any was rolled back.
+    /// Lists the rollouts, each with the results of both versions and the reason for any rollback.
     pub async fn rollouts(&self) -> Result<Vec<Rollout>, Error> {
         Ok(self.client.store.controls().load().await?.rollouts().cloned().collect())
     }
 
-    #[doc(hidden)]
-    pub async fn apply(&self, operation: Operation) -> Result<(), Error> {
-        let (_, applied) =
+    async fn apply(&self, operation: Operation) -> Result<(), Error> {
+        let (_, committed) =
             self.client.store.controls().operate(&self.actor, &operation, &Seen::default()).await?;
-        self.client.announce(applied);
+        self.client.announce(committed);
         Ok(())
     }
 
-    async fn judge(&self, version: &str, verdict: Option<Verdict>) -> Result<(), Error> {
+    async fn set_verdict(&self, version: &str, verdict: Option<Verdict>) -> Result<(), Error> {
         self.apply(Operation::SetVerdict { version: Name::normalize(version), verdict }).await
     }
 }

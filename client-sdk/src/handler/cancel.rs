@@ -1,6 +1,4 @@
-//! Telling a handler to stop, and remembering why.
-
-mod expiry;
+//! Asks a handler to stop, and keeps the reason.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, Weak};
@@ -8,9 +6,17 @@ use std::time::Duration;
 
 use taskbell_core::rules::Ending;
 use taskbell_core::run::retry::Policy;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::expiry::Expiry;
+/// How long a cancelled handler has to clean up before it is dropped.
+pub(crate) const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Predicts when an attempt's lease or lock expires.
+pub(crate) trait Expiry: Send + Sync {
+    /// When `share` of the lease or lock will have passed with no renewal.
+    fn at(&self, share: f64) -> Instant;
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Cancel {
@@ -18,37 +24,51 @@ pub(crate) struct Cancel {
     reason: OnceLock<Ending>,
     seen_by_handler: AtomicBool,
     expiry: OnceLock<Weak<dyn Expiry>>,
-    /// Before the retry, if the handler fails.
+    /// The minimum delay before the retry, if the handler fails.
     min_delay: OnceLock<Duration>,
 }
 
 impl Cancel {
-    /// The first reason stands.
-    pub fn fire(&self, reason: Ending) {
+    /// Cancels the attempt. If it is called again, the first reason is kept.
+    pub fn request(&self, reason: Ending) {
         let _ = self.reason.set(reason);
         self.token.cancel();
+    }
+
+    pub fn set_expiry(&self, expiry: Weak<dyn Expiry>) {
+        let _ = self.expiry.set(expiry);
+    }
+
+    /// Returns `None` once the attempt no longer holds its lease.
+    pub fn expires_at(&self, share: f64) -> Option<Instant> {
+        Some(self.expiry.get()?.upgrade()?.at(share))
+    }
+
+    pub fn set_min_retry_delay(&self, delay: Duration) {
+        let _ = self.min_delay.set(delay);
     }
 
     pub fn reason(&self) -> Option<&Ending> {
         self.reason.get()
     }
 
-    pub async fn fired(&self) {
+    pub async fn requested(&self) {
         self.token.cancelled().await;
     }
 
-    /// Whether it has fired, for the handler to know.
-    pub fn look(&self) -> bool {
-        let fired = self.token.is_cancelled();
-        self.seen_by_handler.fetch_or(fired, Ordering::SeqCst);
-        fired
+    /// Returns whether the attempt is cancelled, and notes that the handler has seen it.
+    pub fn observe(&self) -> bool {
+        let requested = self.token.is_cancelled();
+        self.seen_by_handler.fetch_or(requested, Ordering::SeqCst);
+        requested
     }
 
-    /// How an attempt ended, given how its handler did.
+    /// Decides how the attempt ended, given how its handler ended.
     ///
-    /// A handler that was told to stop may return `Ok` with its work half done, so the reason
-    /// decides. One that never saw a shutdown has done all of it, and need not run again.
-    pub fn verdict(&self, handler: Ending) -> Ending {
+    /// A cancelled handler may return `Ok` with its work half done, so the reason for the
+    /// cancellation wins. The exception is a handler that never saw a shutdown: it has done all its
+    /// work, and need not run again.
+    pub fn final_ending(&self, handler: Ending) -> Ending {
         let handler = match (handler, self.min_delay.get()) {
             (Ending::Failed(error, policy), Some(&min_delay)) => {
                 Ending::Failed(error, Policy { min_delay, ..policy })
@@ -70,18 +90,18 @@ mod tests {
     #[test]
     fn a_handler_that_saw_the_shutdown_is_run_again_whatever_it_returns() {
         let cancel = Cancel::default();
-        assert!(!cancel.look());
-        cancel.fire(Ending::Interrupted);
-        assert_eq!(cancel.verdict(Ending::Succeeded), Ending::Succeeded);
-        assert!(cancel.look());
-        assert_eq!(cancel.verdict(Ending::Succeeded), Ending::Interrupted);
+        assert!(!cancel.observe());
+        cancel.request(Ending::Interrupted);
+        assert_eq!(cancel.final_ending(Ending::Succeeded), Ending::Succeeded);
+        assert!(cancel.observe());
+        assert_eq!(cancel.final_ending(Ending::Succeeded), Ending::Interrupted);
     }
 
     #[test]
-    fn the_first_reason_stands() {
+    fn the_first_reason_is_kept() {
         let cancel = Cancel::default();
-        cancel.fire(Ending::Cancelled);
-        cancel.fire(Ending::Interrupted);
-        assert_eq!(cancel.verdict(Ending::Succeeded), Ending::Cancelled);
+        cancel.request(Ending::Cancelled);
+        cancel.request(Ending::Interrupted);
+        assert_eq!(cancel.final_ending(Ending::Succeeded), Ending::Cancelled);
     }
 }

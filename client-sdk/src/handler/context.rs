@@ -1,4 +1,4 @@
-//! What a handler knows of its run.
+//! The [`Context`] that a handler receives.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -14,24 +14,24 @@ use taskbell_core::rules::Split;
 use taskbell_core::time;
 
 use super::cancel::Cancel;
-use super::output::Journal;
-use crate::remote::Fate;
-use crate::transaction::{Lender, Refusal};
+use super::output::OutputBuffer;
+use crate::transaction::{AttemptTransaction, CommitError};
 use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp, TraceContext};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
 #[derive(Clone)]
 pub struct Context(pub(crate) Arc<Attempt>);
 
+/// The state that an attempt's handler shares with the worker.
 pub(crate) struct Attempt {
     pub claim: Box<Claim>,
     pub cancel: Arc<Cancel>,
-    pub lender: Lender,
-    pub journal: Arc<Journal>,
+    pub transaction: AttemptTransaction,
+    pub output: Arc<OutputBuffer>,
     pub result: Mutex<Option<String>>,
     /// Set by the round's first run.
     pub split: OnceLock<Split>,
-    pub fate: OnceLock<Fate>,
+
     checkpoint: Mutex<Option<String>>,
     began: Instant,
     client: Client,
@@ -41,21 +41,22 @@ pub(crate) struct Attempt {
 /// Which part of its round a run is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
-    /// From 0.
+    /// The shard's index, from 0.
     pub index: u32,
-    /// 1 unless the task has `shards`.
+    /// The number of shards in the round. It is 1 unless the task has `shards`.
     pub count: u32,
 }
 
-/// Rises with each attempt in an app, and with each holder of a mutex.
+/// A number that rises with each attempt in an app, and with each holder of a mutex.
 ///
-/// A frozen worker can wake after its successor has started. Pass the token to an outside system,
-/// and have that refuse one lower than the highest it has seen for the same task or mutex.
+/// A frozen worker can wake after its successor has started. Pass the token to an external system,
+/// and have that system reject a token lower than the highest it has seen for the same task or
+/// mutex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FencingToken(u64);
 
 impl FencingToken {
-    /// The number. It fits a signed 64-bit column.
+    /// Returns the number. It fits a signed 64-bit column.
     pub fn get(self) -> u64 {
         self.0
     }
@@ -71,24 +72,22 @@ impl Context {
     pub(crate) fn new(
         claim: Box<Claim>,
         cancel: Arc<Cancel>,
-        journal: Arc<Journal>,
-        lender: Lender,
+        output: Arc<OutputBuffer>,
+        transaction: AttemptTransaction,
         client: Client,
     ) -> Self {
-        let (result, split, fate, context_map) = Default::default();
         let checkpoint = Mutex::new(claim.checkpoint.clone());
         Self(Arc::new(Attempt {
             claim,
             cancel,
-            lender,
-            journal,
-            result,
-            split,
-            fate,
+            transaction,
+            output,
+            result: Mutex::default(),
+            split: OnceLock::new(),
             checkpoint,
             began: Instant::now(),
             client,
-            context_map,
+            context_map: OnceLock::new(),
         }))
     }
 
@@ -107,7 +106,7 @@ impl Context {
         self.0.claim.run.round
     }
 
-    /// Counts every start of this run from 1, also those after a snooze or a crash.
+    /// The attempt's number, from 1. Restarts after a snooze or a crash count too.
     pub fn attempt(&self) -> u32 {
         self.0.claim.run.attempt
     }
@@ -154,7 +153,7 @@ impl Context {
         self.0.context_map.get_or_init(parse)
     }
 
-    /// This attempt's place in a trace, if it is in one, to pass on to what the handler calls.
+    /// This attempt's trace context, if it has one. Pass it to the services that the handler calls.
     pub fn trace(&self) -> Option<&TraceContext> {
         self.0.client.trace.as_ref()
     }
@@ -169,36 +168,38 @@ impl Context {
         &self.0.client
     }
 
-    /// Adds a line, with the time, to this attempt's output. The console shows it about a second
-    /// later, and the history keeps the last 4,096 characters. It never waits and never fails.
+    /// Adds a timestamped line to this attempt's output. The console shows it about a second later,
+    /// and the history keeps the last 4,096 characters. It never blocks and never fails.
     pub fn log(&self, line: impl fmt::Display) {
-        // On the database's clock, like the attempt's other times.
+        // Use the database's clock, like the attempt's other times.
         let holder = self.0.claim.run.holder.as_ref();
         let started_at = holder.map_or(self.scheduled_at(), |holder| holder.started_at);
-        self.0.journal.log(time::after(started_at, self.elapsed()), &line.to_string());
+        self.0.output.log(time::after(started_at, self.elapsed()), &line.to_string());
     }
 
-    /// Says how far this attempt has come, for the console. A `total` of 0 means that it is not
-    /// known. It never waits and never fails, so it can be called for every item.
+    /// Reports this attempt's progress to the console. A `total` of 0 means unknown. It never
+    /// blocks and never fails, so it can be called for every item.
     pub fn progress(&self, done: u64, total: u64) {
-        self.0.journal.set_progress(done, total);
+        self.0.output.set_progress(done, total);
     }
 
     /// Sets the text that follows the [`log`](Self::log) lines in this attempt's output.
     pub fn set_output(&self, text: impl AsRef<str>) {
-        self.0.journal.set_output(text.as_ref());
+        self.0.output.set_output(text.as_ref());
     }
 
-    /// What this shard gives to the step after the round, if the attempt succeeds. Up to 16 KiB.
+    /// Sets the result that the step after the round receives, if this attempt succeeds. The limit
+    /// is 16 KiB.
     pub fn set_result(&self, result: impl Serialize) -> Outcome {
         *self.0.result.lock().unwrap() = Some(json_within("result", result, RESULT_BYTES)?);
         Ok(())
     }
 
-    /// Saves how far the run has come, for its next attempt. Up to 64 KiB.
+    /// Saves the run's progress for its next attempt. The limit is 64 KiB.
     ///
-    /// What was written in the run's [`transaction`](Self::transaction) commits with it, so each
-    /// stretch of work takes effect exactly once. A worker that has lost the run saves neither.
+    /// Writes in the run's [`transaction`](Self::transaction) commit with the checkpoint, so the
+    /// work between two checkpoints takes effect exactly once. A worker that has lost the run saves
+    /// neither.
     pub async fn checkpoint(&self, progress: impl Serialize) -> Outcome {
         let progress = json_within("checkpoint", progress, JSON_BYTES)?;
         self.commit_with(Some(progress.clone())).await?;
@@ -213,44 +214,47 @@ impl Context {
         progress.map_err(|error| Stop::give_up(format!("the checkpoint does not fit: {error}")))
     }
 
-    /// Since the attempt started, on whichever server that was.
+    /// The time since the attempt started, including any time before it was taken over.
     pub(crate) fn elapsed(&self) -> Duration {
         let before = self.0.claim.taken_over.as_ref().map(|taken_over| taken_over.elapsed);
         before.unwrap_or_default() + self.0.began.elapsed()
     }
 
+    /// Commits the run's transaction so far, with a checkpoint if one is given.
     pub(crate) async fn commit_with(&self, progress: Option<String>) -> Outcome {
-        let ending = match self.0.lender.commit_part(&self.0.claim.lease, progress).await? {
+        let ending = match self.0.transaction.commit_part(&self.0.claim.lease, progress).await? {
             Ok(_) => return Ok(()),
-            Err(Refusal::Failed(cause)) => return Err(Stop::retry(cause)),
-            Err(Refusal::Ends(ending)) => ending,
+            Err(CommitError::Failed(cause)) => return Err(Stop::retry(cause)),
+            Err(CommitError::Ends(ending)) => ending,
         };
-        self.0.cancel.fire(ending);
+        self.0.cancel.request(ending);
         self.check_cancelled()
     }
 
     /// Resolves when the handler should stop: on a timeout, a shutdown, a lost lease or lock, an
-    /// operator's cancel or the deletion of its task. The handler is dropped two seconds later at most.
+    /// operator's cancel or the deletion of its task. The handler is dropped at most two seconds
+    /// later.
     pub async fn cancelled(&self) {
-        self.0.cancel.fired().await;
-        self.0.cancel.look();
+        self.0.cancel.requested().await;
+        self.0.cancel.observe();
     }
 
     /// Whether [`cancelled`](Self::cancelled) would resolve now.
     pub fn is_cancelled(&self) -> bool {
-        self.0.cancel.look()
+        self.0.cancel.observe()
     }
 
-    /// For `cx.check_cancelled()?` between the steps of a long handler.
+    /// Returns [`Stop::Interrupted`] if the attempt is cancelled. In a long handler, call
+    /// `cx.check_cancelled()?` between units of work.
     pub fn check_cancelled(&self) -> Outcome {
         if self.is_cancelled() { Err(Stop::Interrupted) } else { Ok(()) }
     }
 
-    /// The transaction that will complete this run, so what is written in it takes effect exactly
+    /// Returns the transaction that will complete this run, so writes in it take effect exactly
     /// once. It commits when the handler returns `Ok`, and is rolled back otherwise.
     ///
-    /// The first call begins it and later calls give it again. SQLite has one writer at a time,
-    /// so there, ask for it after the slow work.
+    /// The first call begins the transaction, and later calls return the same one. SQLite has one
+    /// writer at a time, so on SQLite call this after the slow work.
     ///
     /// ```no_run
     /// # async fn pay(cx: taskbell::Context) -> taskbell::Outcome {
@@ -262,14 +266,14 @@ impl Context {
     where
         DB: sqlx::Database<Connection: Connection>,
     {
-        self.0.lender.lend(self.0.claim.lease.token).await
+        self.0.transaction.acquire(self.0.claim.lease.token).await
     }
 }
 
-fn json_within(what: &str, value: impl Serialize, most: usize) -> Result<String, Stop> {
+fn json_within(what: &str, value: impl Serialize, max_bytes: usize) -> Result<String, Stop> {
     match serde_json::to_string(&value) {
-        Ok(json) if json.len() <= most => Ok(json),
-        Ok(_) => Err(Stop::give_up(format!("the {what} is larger than {most} bytes"))),
+        Ok(json) if json.len() <= max_bytes => Ok(json),
+        Ok(_) => Err(Stop::give_up(format!("the {what} is larger than {max_bytes} bytes"))),
         Err(error) => Err(Stop::give_up(format!("the {what} is not JSON: {error}"))),
     }
 }

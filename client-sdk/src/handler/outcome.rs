@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// `Ok(())` completes the run, and `?` on any error asks for a retry.
+/// A handler's result. `Ok(())` completes the run, and `?` on any error asks for a retry.
 pub type Outcome = Result<(), Stop>;
 
 /// Why a handler did not complete its run.
@@ -13,11 +13,12 @@ pub type Outcome = Result<(), Stop>;
 pub enum Stop {
     /// Try again after the backoff. This counts against `max_attempts`.
     Retry(anyhow::Error),
-    /// Try again after this long, at no cost in attempts.
+    /// Try again after this delay. This does not count against `max_attempts`.
     Snooze(Duration),
-    /// Fail the run now, whatever attempts are left.
+    /// Fail the run now, even if attempts are left.
     GiveUp(anyhow::Error),
-    /// The handler saw that it was cancelled. What follows depends on why.
+    /// The handler saw that it was cancelled. The reason for the cancellation decides what happens
+    /// to the run.
     Interrupted,
 }
 

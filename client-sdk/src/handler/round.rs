@@ -1,4 +1,5 @@
-//! The runs at the two ends of a round: the one that splits it, and the one that follows its shards.
+//! The first and last run of a sharded round: one splits it into shards, and the other collects
+//! their results.
 
 use std::time::Duration;
 
@@ -11,14 +12,14 @@ use taskbell_core::run::history::Entry;
 use crate::handler::{Handler, Hooks};
 use crate::{Context, Ended, Outcome, Stop, Strategy, WorkerInfo};
 
-/// A database that is down is no failure of the handler's.
-const AFTER_OUTAGE: Duration = Duration::from_secs(1);
+/// A database outage is not the handler's failure, so the run snoozes for this long.
+const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 
-/// A way of your own to spread shards. Register it with
+/// A custom way to assign shards to workers. Register it with
 /// [`WorkerBuilder::strategy`](crate::WorkerBuilder::strategy) on every worker of the type.
 pub trait ShardStrategy: Send + Sync + 'static {
-    /// For each of the `shards`, the index of its worker. `workers` is in the order of their ids,
-    /// and never empty.
+    /// Returns an index into `workers` for each of the `shards`. `workers` is sorted by id, and is
+    /// never empty.
     fn assign(&self, task_id: &str, shards: u32, workers: &[WorkerInfo]) -> Vec<usize>;
 }
 
@@ -26,22 +27,22 @@ pub trait ShardStrategy: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShardResult {
-    /// Its index.
+    /// The shard's index.
     pub shard: u32,
     /// How its last attempt ended. A disabled shard is `Skipped`.
     pub ended: Ended,
-    /// Why, if it failed.
+    /// The error, if it failed.
     pub error: Option<String>,
     result: Option<String>,
 }
 
 impl ShardResult {
-    /// Whether the shard ran to its end.
+    /// Whether the shard succeeded.
     pub fn succeeded(&self) -> bool {
         self.ended == Ended::Succeeded
     }
 
-    /// What the shard gave to [`Context::set_result`], if it did and then succeeded.
+    /// The value that the shard passed to [`Context::set_result`], if it set one and succeeded.
     pub fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Stop> {
         let value = self.result.as_deref().map(serde_json::from_str).transpose();
         value.map_err(|error| Stop::give_up(format!("the result of shard {}: {error}", self.shard)))
@@ -58,9 +59,9 @@ pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Out
     if !claim.run.origin.is_extra() && claim.run.round > 0 && !claim.work.recurring {
         // A one-shot task that was set to wait again may resume its last round.
         let found = cx.client().store.runs().request_of(&claim.run).await;
-        request = found.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
+        request = found.map_err(|_| Stop::Snooze(OUTAGE_DELAY))?;
     }
-    let done = request.map(|it| it.succeeded).unwrap_or_default();
+    let done = request.map(|request| request.succeeded).unwrap_or_default();
     let _ = cx.0.split.set(Split {
         parts: Part::all(assignees(hooks, cx).await?, &claim.work.options, &done),
         had_before: handler.before_round.is_some(),
@@ -69,7 +70,7 @@ pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Out
     Ok(())
 }
 
-/// Each shard's worker, if it is to have a certain one.
+/// Returns each shard's worker, or `None` for a shard that any worker may run.
 async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, Stop> {
     let (run, strategy) = (&cx.0.claim.run, cx.0.claim.work.options.strategy());
     let is_broadcast = run.failover == Failover::Drop;
@@ -77,13 +78,13 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
         return Ok(vec![None; run.shards as usize]);
     }
     let snapshot =
-        cx.client().store.controls().snapshot().await.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?;
+        cx.client().store.controls().snapshot().await.map_err(|_| Stop::Snooze(OUTAGE_DELAY))?;
     let route = run.shared_route();
     let workers: Vec<_> =
-        snapshot.serving(&route).map(|it| WorkerInfo::of(it, &snapshot.controls)).collect();
+        snapshot.serving(&route).map(|record| WorkerInfo::of(record, &snapshot.controls)).collect();
     if workers.is_empty() {
-        // This one has been stopped or drained since its claim.
-        return Err(Stop::Snooze(AFTER_OUTAGE));
+        // This worker has been stopped or drained since it claimed the run.
+        return Err(Stop::Snooze(OUTAGE_DELAY));
     }
     let chosen = match strategy {
         _ if is_broadcast => (0..workers.len()).collect(),
@@ -91,7 +92,9 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
             let unknown = || Stop::retry(format!("strategy: this worker has none named `{name}`"));
             let custom = hooks.strategies.get(&Name::normalize(name)).ok_or_else(unknown)?;
             let chosen = custom.assign(cx.task_id(), run.shards, &workers);
-            if chosen.len() != run.shards as usize || chosen.iter().any(|it| *it >= workers.len()) {
+            if chosen.len() != run.shards as usize
+                || chosen.iter().any(|index| *index >= workers.len())
+            {
                 let cause = format!("strategy: `{name}` must give a worker's index for each shard");
                 return Err(Stop::give_up(cause));
             }
@@ -105,12 +108,13 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
     Ok(chosen.into_iter().map(|index| Some(workers[index].id.clone())).collect())
 }
 
+/// Runs the step after the round, with the shards' results.
 pub(crate) async fn end(handler: &Handler, cx: &Context) -> Outcome {
     let missing =
         || Stop::retry("this worker has no step after the round, but the one that began it had");
     let step = handler.after_round.as_ref().ok_or_else(missing)?;
     let endings = cx.client().store.runs().shard_endings(&cx.0.claim.run).await;
-    let results: Vec<_> = (endings.map_err(|_| Stop::Snooze(AFTER_OUTAGE))?.into_iter())
+    let results: Vec<_> = (endings.map_err(|_| Stop::Snooze(OUTAGE_DELAY))?.into_iter())
         .map(|Entry { shard, outcome: ended, error, result, .. }| ShardResult {
             shard,
             ended,

@@ -1,4 +1,4 @@
-//! One remote worker's place in its app.
+//! Claims, renews and finishes runs on behalf of one remote worker.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,16 +11,13 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::run::{Dispatch, RemoteRun, Runs};
+use super::run::{ClaimedRuns, Dispatcher, Dispositions, RemoteRun};
 use super::{Identity, RemoteWorkers};
-use crate::worker::attempt::{self, CANCEL_AT};
-use crate::worker::claim;
-use crate::worker::registry::Registry;
-use crate::worker::renew::Term;
-use crate::worker::runtime::{Crew, HAND_BACK_TIMEOUT};
+use crate::worker::renew::{ActiveLock, CANCEL_AT};
+use crate::worker::runtime::{FINISH_TIMEOUT, Runtime};
 use crate::{Error, HandlerOptions, Worker};
 
-/// What a remote worker says of itself.
+/// What a remote worker declares when it registers.
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub identity: Identity,
@@ -29,134 +26,143 @@ pub struct Profile {
     pub slots: usize,
 }
 
-/// Dropping it ends its claims and heartbeats, and signs nothing off: the worker may be back.
+/// Dropping it stops its claims and heartbeats but does not unregister the worker, which may
+/// reconnect.
 pub struct WorkerProxy {
-    crew: Arc<Crew>,
-    registry: Arc<Registry>,
-    adoptions: Mutex<mpsc::UnboundedReceiver<RemoteRun>>,
-    taking: CancellationToken,
+    runtime: Arc<Runtime>,
+    takeovers: Mutex<mpsc::UnboundedReceiver<RemoteRun>>,
+    claiming_started: CancellationToken,
     stopping: CancellationToken,
     gone: DropGuard,
-    _relay: Arc<RemoteWorkers>,
+    app: Arc<RemoteWorkers>,
 }
 
 impl WorkerProxy {
-    /// Registers the worker. It claims nothing until [`take_runs`](Self::take_runs).
-    pub async fn join(relay: Arc<RemoteWorkers>, profile: Profile) -> Result<(Self, Runs), Error> {
+    /// Registers the worker. It claims nothing until [`start_claiming`](Self::start_claiming).
+    pub async fn join(
+        app: Arc<RemoteWorkers>,
+        profile: Profile,
+    ) -> Result<(Self, ClaimedRuns), Error> {
         let gone = CancellationToken::new();
-        let (dispatch, runs, adoptions) = Dispatch::new(gone.clone());
-        let mut builder = Worker::builder(relay.client.clone(), Arc::new(dispatch))
+        let dispositions = Arc::new(Dispositions::default());
+        let (dispatcher, runs, takeovers) = Dispatcher::new(gone.clone(), dispositions.clone());
+        let mut builder = Worker::builder(app.client.clone(), Arc::new(dispatcher))
             .canary(profile.canary.unwrap_or_default())
             .slots(profile.slots);
         for (task_type, options) in profile.types {
-            builder = builder.handle_raw(&task_type, options, |dispatch, cx| dispatch.handle(cx));
+            builder =
+                builder.handle_raw(&task_type, options, |dispatcher, cx| dispatcher.handle(cx));
         }
-        let worker = Worker { stands_in: true, ..builder.build()? };
-        let (services, runtime) = (relay.services.clone(), relay.runtime.clone());
-        let (crew, registry, reports) =
-            Crew::join(worker, services, profile.identity, runtime).await?;
-        let stand_in = Self {
-            crew: crew.clone(),
-            registry: Arc::new(registry),
-            adoptions: Mutex::new(adoptions),
-            taking: CancellationToken::new(),
+        let mut worker = builder.build()?;
+        worker.extension = Some(dispositions);
+        let services = app.services.clone();
+        let (runtime, finish_loop) =
+            Runtime::start(worker, services, profile.identity, app.runtime.clone()).await?;
+        let runtime = Arc::new(runtime);
+        let proxy = Self {
+            runtime: runtime.clone(),
+            takeovers: Mutex::new(takeovers),
+            claiming_started: CancellationToken::new(),
             stopping: CancellationToken::new(),
             gone: gone.drop_guard(),
-            _relay: relay,
+            app,
         };
-        let working = stand_in.work();
-        tokio::spawn(async move { crew.support(reports, working).await });
-        Ok((stand_in, runs))
+        let working = proxy.work();
+        tokio::spawn(async move { runtime.with_background_loops(finish_loop, working).await });
+        Ok((proxy, runs))
     }
 
     fn work(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (crew, registry) = (self.crew.clone(), self.registry.clone());
-        let (taking, stopping) = (self.taking.clone(), self.stopping.clone());
+        let runtime = self.runtime.clone();
+        let claiming_started = self.claiming_started.clone();
+        let stopping = self.stopping.clone();
         let gone = self.gone.token().clone();
         async move {
             let claims_end = gone.child_token();
             let claiming = async {
-                claims_end.run_until_cancelled(taking.cancelled()).await;
-                claim::run(&crew, &claims_end).await;
+                claims_end.run_until_cancelled(claiming_started.cancelled()).await;
+                runtime.claimer.run(&claims_end).await;
             };
-            let heeding_stop = async {
+            let watching_stop = async {
                 gone.run_until_cancelled(stopping.cancelled()).await;
                 claims_end.cancel();
             };
-            let beating = registry.keep_alive(&crew.renewals, &crew.attempts, &stopping);
-            tokio::join!(claiming, heeding_stop, gone.run_until_cancelled(beating));
-            crew.attempts.close();
-            let _ = timeout(HAND_BACK_TIMEOUT, crew.attempts.wait()).await;
-            crew.mutexes.hand_on_now(&crew).await;
+            let heartbeats = runtime.heartbeat_loop(&stopping);
+            tokio::join!(claiming, watching_stop, gone.run_until_cancelled(heartbeats));
+            runtime.attempts.tasks.close();
+            let _ = timeout(FINISH_TIMEOUT, runtime.attempts.tasks.wait()).await;
+            runtime.mutexes.wake_pending().await;
         }
     }
 
     pub fn id(&self) -> &str {
-        &self.crew.registration.id
+        &self.runtime.registry.registration().id
     }
 
-    pub fn take_runs(&self) {
-        self.taking.cancel();
+    pub fn start_claiming(&self) {
+        self.claiming_started.cancel();
     }
 
-    /// Claims no more, and says so to those who assign shards.
-    pub fn stop_taking(&self) {
+    /// Stops claiming, and reports that in a heartbeat so that no more shards are assigned here.
+    pub fn stop_claiming(&self) {
         self.stopping.cancel();
     }
 
-    /// Has the worker count as gone now, and not a lease later.
-    pub async fn sign_off(&self) {
+    /// Marks the worker as gone now, rather than one lease later.
+    pub async fn unregister(&self) {
         self.gone.token().cancel();
-        self.registry.leave(&self.crew.renewals).await;
+        self.runtime.unregister().await;
     }
 
-    /// How long the run's handler may go on, if nothing is renewed from now.
-    pub fn sure_for(&self, run: &RemoteRun) -> Duration {
-        let until = self.crew.keeper.holding(run.token()).map(|it| it.unconfirmed_at(CANCEL_AT).0);
-        until.map_or(Duration::ZERO, |until| until.duration_since(Instant::now()))
+    /// How long the run's handler may continue if there are no more renewals.
+    pub fn time_left(&self, run: &RemoteRun) -> Duration {
+        let Some(active) = self.runtime.renewer.get(run.token()) else { return Duration::ZERO };
+        let (until, _) = active.unconfirmed_at(CANCEL_AT);
+        until.duration_since(Instant::now())
     }
 
-    /// Takes over those of the runs, named by their tokens, that are still this worker's and that
-    /// this stand-in does not hold. Another stand-in that holds one with a mutex sees it as lost.
-    pub async fn adopt(&self, tokens: &[u64]) -> Result<Vec<RemoteRun>, Error> {
-        let mut adoptions = self.adoptions.lock().await;
-        // Left by a call that was dropped midway.
-        while adoptions.try_recv().is_ok() {}
+    /// Takes over the runs with these fencing tokens, if they are still leased to this worker and
+    /// this proxy does not hold them. Another proxy that holds such a run with a mutex sees it as
+    /// lost.
+    pub async fn take_over(&self, tokens: &[u64]) -> Result<Vec<RemoteRun>, Error> {
+        let mut takeovers = self.takeovers.lock().await;
+        // Discard the runs left by an earlier call that was dropped midway.
+        while takeovers.try_recv().is_ok() {}
         if tokens.is_empty() {
             return Ok(Vec::new());
         }
-        let mut leased = self.crew.store.runs().leased_to(self.id()).await?;
+        let mut leased = self.app.store().runs().leased_to(self.id()).await?;
         leased.retain(|Leased { lease, worker, .. }| {
             worker == self.id()
                 && tokens.contains(&lease.token)
-                && self.crew.keeper.holding(lease.token).is_none()
+                && self.runtime.renewer.get(lease.token).is_none()
         });
-        let taken = join_all(leased.into_iter().map(|it| self.with_its_lock(it))).await;
+        let taken = join_all(leased.into_iter().map(|run| self.take_over_lock(run))).await;
         let (leased, mut locks): (Vec<_>, HashMap<_, _>) = (taken.into_iter().flatten())
             .map(|(leased, lock)| (leased.clone(), (leased.lease.token, lock)))
             .unzip();
 
         let sent = Instant::now();
-        let mut claims = self.crew.store.runs().take_over(&leased, self.crew.lease()).await?;
-        claims
-            .retain(|claim| self.crew.handlers.contains_key(&claim.run.placement.route.task_type));
+        let mut claims = self.app.store().runs().take_over(&leased, self.app.lease()).await?;
+        claims.retain(|claim| {
+            self.runtime.attempts.has_handler(&claim.run.placement.route.task_type)
+        });
         let mut runs = Vec::new();
         for claim in claims {
             let lock = locks.remove(&claim.lease.token).flatten();
-            let slot = self.crew.slots.take(&claim.run.placement.route.task_type);
-            let resuming = attempt::carry_out(self.crew.clone(), Box::new(claim), sent, lock, slot);
-            self.crew.attempts.spawn(resuming);
-            runs.extend(adoptions.recv().await);
+            let slot = self.runtime.slots.take(&claim.run.placement.route.task_type);
+            self.runtime.attempts.resume(claim, sent, lock, slot);
+            runs.extend(takeovers.recv().await);
         }
         Ok(runs)
     }
 
-    /// `None` if it has a mutex that it no longer holds.
-    async fn with_its_lock(&self, mut leased: Leased) -> Option<(Leased, Option<(Held, Term)>)> {
+    /// Takes over the run's lock, if it has a mutex. Returns `None` if the lock is lost.
+    async fn take_over_lock(&self, mut leased: Leased) -> Option<(Leased, Option<ActiveLock>)> {
         let Some(mutex) = leased.mutex.clone() else { return Some((leased, None)) };
         let before = Held { mutex, owner: leased.lock_owner.take()? };
-        let (held, term) = self.crew.mutexes.take_over(&before).await?;
-        leased.lock_owner = Some(held.owner.clone());
-        Some((leased, Some((held, term))))
+        let lock = self.runtime.mutexes.take_over(&before).await?;
+        leased.lock_owner = Some(lock.held.owner.clone());
+        Some((leased, Some(lock)))
     }
 }

@@ -1,44 +1,56 @@
-//! A run whose handler is elsewhere.
+//! A run whose handler is in another process.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_core::rules::Ending;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::worker::extension::{Disposition, Extension};
 use crate::{Context, Ended, Outcome, Stop};
 
 /// How a remote handler ended. If it was cancelled, that reason is recorded instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum RemoteOutcome {
     Succeeded,
     Failed(String),
     GaveUp(String),
     Snoozed(Duration),
     NotStarted,
-    /// It had started, and its worker is stopping.
+    /// The handler had started, and its worker is stopping.
     Interrupted,
-    /// Its worker stopped it, for want of a confirmed lease.
+    /// Its worker stopped it because the lease could not be confirmed.
     Lost(String),
     /// Its worker is gone, or has forgotten it.
     Died(String),
 }
 
-/// What its attempt is to do once a remote run is let go.
-#[derive(Debug)]
-pub(crate) enum Fate {
-    /// Record nothing and release nothing.
-    Abandoned,
-    /// Cancel this once the end is recorded.
-    Awaited(CancellationToken),
+/// What the worker should do with each attempt whose remote run has ended or been dropped, by
+/// fencing token.
+#[derive(Debug, Default)]
+pub(super) struct Dispositions(Mutex<HashMap<u64, Disposition>>);
+
+impl Dispositions {
+    fn set(&self, token: u64, disposition: Disposition) {
+        self.0.lock().unwrap().insert(token, disposition);
+    }
 }
 
-/// Dropping it walks away from the run.
+impl Extension for Dispositions {
+    fn disposition(&self, token: u64) -> Disposition {
+        self.0.lock().unwrap().remove(&token).unwrap_or_default()
+    }
+}
+
+/// Dropping it abandons the run: nothing is recorded, and its lease and lock are left to expire.
 #[derive(Debug)]
 pub struct RemoteRun {
     cx: Context,
     outcome: oneshot::Sender<Outcome>,
-    stand_in_gone: CancellationToken,
+    proxy_gone: CancellationToken,
+    dispositions: Arc<Dispositions>,
 }
 
 impl RemoteRun {
@@ -50,7 +62,7 @@ impl RemoteRun {
         self.cx.fencing_token().get()
     }
 
-    /// The row's own.
+    /// The timeout in the row's `options`, ignoring the handler's default.
     pub fn timeout(&self) -> Option<Duration> {
         self.cx.0.claim.work.options.timeout.map(|text| text.0)
     }
@@ -59,9 +71,9 @@ impl RemoteRun {
         self.cx.0.claim.work.placement.mutex.is_some()
     }
 
-    /// Also replaces what it had when it was adopted.
+    /// Replaces the whole output, including any that was saved before a takeover.
     pub fn replace_output(&self, text: &str) {
-        self.cx.0.journal.continue_from("");
+        self.cx.0.output.continue_from("");
         self.cx.set_output(text);
     }
 
@@ -70,32 +82,32 @@ impl RemoteRun {
     pub fn cancelled(&self) -> impl Future<Output = Ended> + Send + use<> {
         let cancel = self.cx.0.cancel.clone();
         async move {
-            cancel.fired().await;
+            cancel.requested().await;
             cancel.reason().and_then(Ending::outcome).map_or(Ended::Cancelled, |(ended, _)| ended)
         }
     }
 
-    /// Ends it at once. The future says true when that is recorded or known to be too late, and
-    /// false if the stand-in goes first.
-    pub fn end(self, answer: Answer) -> impl Future<Output = bool> + Send + use<> {
+    /// Ends the run immediately, even if the future is dropped. The future returns true once the
+    /// outcome is recorded or known to be too late, and false if the proxy stops first.
+    pub fn end(self, answer: RemoteOutcome) -> impl Future<Output = bool> + Send + use<> {
         let stop_for = |ending| {
-            self.cx.0.cancel.fire(ending);
+            self.cx.0.cancel.request(ending);
             self.cx.check_cancelled()
         };
         let outcome = match answer {
-            Answer::Succeeded => Ok(()),
-            Answer::Failed(error) => Err(Stop::retry(error)),
-            Answer::GaveUp(error) => Err(Stop::give_up(error)),
-            Answer::Snoozed(wait) => Err(Stop::Snooze(wait)),
-            Answer::Interrupted => stop_for(Ending::Interrupted),
-            Answer::Lost(cause) => stop_for(Ending::Lost(cause)),
-            Answer::Died(cause) => stop_for(Ending::Died(cause)),
-            Answer::NotStarted => stop_for(Ending::NotStarted),
+            RemoteOutcome::Succeeded => Ok(()),
+            RemoteOutcome::Failed(error) => Err(Stop::retry(error)),
+            RemoteOutcome::GaveUp(error) => Err(Stop::give_up(error)),
+            RemoteOutcome::Snoozed(wait) => Err(Stop::Snooze(wait)),
+            RemoteOutcome::Interrupted => stop_for(Ending::Interrupted),
+            RemoteOutcome::Lost(cause) => stop_for(Ending::Lost(cause)),
+            RemoteOutcome::Died(cause) => stop_for(Ending::Died(cause)),
+            RemoteOutcome::NotStarted => stop_for(Ending::NotStarted),
         };
         let recorded = CancellationToken::new();
-        let _ = self.cx.0.fate.set(Fate::Awaited(recorded.clone()));
+        self.dispositions.set(self.token(), Disposition::RecordAndSignal(recorded.clone()));
         let _ = self.outcome.send(outcome);
-        let gone = self.stand_in_gone;
+        let gone = self.proxy_gone;
         async move {
             tokio::select! {
                 biased;
@@ -106,11 +118,11 @@ impl RemoteRun {
     }
 }
 
-/// The runs that a stand-in has claimed. Dropping it hands back those that were not taken out.
-pub struct Runs(mpsc::UnboundedReceiver<RemoteRun>);
+/// The runs that a proxy has claimed. Dropping it requeues those that were not received.
+pub struct ClaimedRuns(mpsc::UnboundedReceiver<RemoteRun>);
 
-impl Runs {
-    /// Loses nothing when it is dropped midway.
+impl ClaimedRuns {
+    /// This is cancel-safe.
     pub async fn next(&mut self) -> Option<RemoteRun> {
         self.0.recv().await
     }
@@ -120,41 +132,51 @@ impl Runs {
     }
 }
 
-impl Drop for Runs {
+impl Drop for ClaimedRuns {
     fn drop(&mut self) {
         self.0.close();
-        std::iter::from_fn(|| self.try_next()).for_each(|run| drop(run.end(Answer::NotStarted)));
+        while let Some(run) = self.try_next() {
+            drop(run.end(RemoteOutcome::NotStarted));
+        }
     }
 }
 
-/// The handler of each of a stand-in's types.
-pub(super) struct Dispatch {
+/// The handler for all of a proxy's types. It passes each run on and waits for its outcome.
+pub(super) struct Dispatcher {
     claimed: mpsc::UnboundedSender<RemoteRun>,
-    adopted: mpsc::UnboundedSender<RemoteRun>,
-    stand_in_gone: CancellationToken,
+    taken_over: mpsc::UnboundedSender<RemoteRun>,
+    proxy_gone: CancellationToken,
+    dispositions: Arc<Dispositions>,
 }
 
-impl Dispatch {
-    /// With the runs that are claimed, and those that are adopted.
+impl Dispatcher {
+    /// Also returns the receivers of the runs that are claimed and of those that are taken over.
     pub fn new(
-        stand_in_gone: CancellationToken,
-    ) -> (Self, Runs, mpsc::UnboundedReceiver<RemoteRun>) {
-        let ((claimed, runs), (adopted, adoptions)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        (Self { claimed, adopted, stand_in_gone }, Runs(runs), adoptions)
+        proxy_gone: CancellationToken,
+        dispositions: Arc<Dispositions>,
+    ) -> (Self, ClaimedRuns, mpsc::UnboundedReceiver<RemoteRun>) {
+        let (claimed, runs) = mpsc::unbounded_channel();
+        let (taken_over, takeovers) = mpsc::unbounded_channel();
+        (Self { claimed, taken_over, proxy_gone, dispositions }, ClaimedRuns(runs), takeovers)
     }
 
     pub fn handle(&self, cx: Context) -> impl Future<Output = Outcome> + Send + use<> {
         let (outcome, answered) = oneshot::channel();
-        let run = RemoteRun { cx: cx.clone(), outcome, stand_in_gone: self.stand_in_gone.clone() };
+        let run = RemoteRun {
+            cx: cx.clone(),
+            outcome,
+            proxy_gone: self.proxy_gone.clone(),
+            dispositions: self.dispositions.clone(),
+        };
         if cx.0.claim.taken_over.is_some() {
-            let _ = self.adopted.send(run);
+            let _ = self.taken_over.send(run);
         } else if let Err(unsent) = self.claimed.send(run) {
-            drop(unsent.0.end(Answer::NotStarted));
+            drop(unsent.0.end(RemoteOutcome::NotStarted));
         }
+        let dispositions = self.dispositions.clone();
         async move {
             answered.await.unwrap_or_else(|_| {
-                let _ = cx.0.fate.set(Fate::Abandoned);
+                dispositions.set(cx.fencing_token().get(), Disposition::Abandon);
                 Err(Stop::Interrupted)
             })
         }

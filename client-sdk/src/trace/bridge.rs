@@ -1,4 +1,4 @@
-//! Between `tracing`'s spans and OpenTelemetry's.
+//! Connects `tracing` spans to OpenTelemetry.
 
 use opentelemetry::Context;
 use opentelemetry::trace::{SpanContext, SpanId, Status, TraceContextExt, TraceFlags, TraceId};
@@ -7,26 +7,32 @@ use taskbell_core::rules::Ending;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use super::Descent;
+use super::TraceRelation;
 use crate::TraceContext;
 
-/// The caller's place in a trace, whether it uses `tracing` or OpenTelemetry's own API.
+/// Returns the caller's trace context, whether it uses `tracing` or OpenTelemetry's own API.
 pub fn current() -> Option<TraceContext> {
-    written(&Context::current()).or_else(|| written(&Span::current().context()))
+    from_otel(&Context::current()).or_else(|| from_otel(&Span::current().context()))
 }
 
-/// `None` if nothing in this process records spans.
-pub(super) fn begin(span: &Span, task_type: &str, descent: &Descent) -> Option<TraceContext> {
-    let parent = match descent {
-        Descent::Continues(stored) => Context::new().with_remote_span_context(read(stored)?),
-        Descent::Links(_) | Descent::None => Context::new(),
+/// Returns the span's own context, or `None` if nothing in this process records spans.
+pub(super) fn begin(
+    span: &Span,
+    task_type: &str,
+    relation: &TraceRelation,
+) -> Option<TraceContext> {
+    let parent = match relation {
+        TraceRelation::Continues(stored) => {
+            Context::new().with_remote_span_context(to_otel(stored)?)
+        }
+        TraceRelation::Links(_) | TraceRelation::None => Context::new(),
     };
     span.set_parent(parent).ok()?;
-    if let Descent::Links(stored) = descent {
-        span.add_link(read(stored)?);
+    if let TraceRelation::Links(stored) = relation {
+        span.add_link(to_otel(stored)?);
     }
     span.record("otel.name", task_type).record("otel.kind", "consumer");
-    written(&span.context())
+    from_otel(&span.context())
 }
 
 pub(super) fn end(span: &Span, ending: &Ending) {
@@ -37,7 +43,7 @@ pub(super) fn end(span: &Span, ending: &Ending) {
     }
 }
 
-fn read(stored: &TraceContext) -> Option<SpanContext> {
+fn to_otel(stored: &TraceContext) -> Option<SpanContext> {
     let mut parts = stored.traceparent().split('-').skip(1);
     let trace = TraceId::from_hex(parts.next()?).ok()?;
     let span = SpanId::from_hex(parts.next()?).ok()?;
@@ -46,7 +52,7 @@ fn read(stored: &TraceContext) -> Option<SpanContext> {
     Some(SpanContext::new(trace, span, flags & TraceFlags::SAMPLED, true, state))
 }
 
-fn written(context: &Context) -> Option<TraceContext> {
+fn from_otel(context: &Context) -> Option<TraceContext> {
     let span = context.span();
     let at = Some(span.span_context()).filter(|at| at.is_valid())?;
     let flags = u8::from(at.is_sampled());

@@ -1,4 +1,4 @@
-//! Putting a worker together.
+//! Builds a worker and validates its handlers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use taskbell_core::task::name;
 use taskbell_core::worker::capacity::SlotLimits;
 
 use super::Worker;
+use crate::event::Observer;
 use crate::handler::{Call, Handler, Hooks, decode, erase};
 use crate::{
     Client, Context, Ended, Error, HandlerOptions, Outcome, ShardResult, ShardStrategy, Stop, Task,
@@ -23,6 +24,7 @@ pub struct WorkerBuilder<S> {
     handlers: Vec<(String, Handler)>,
     steps: Vec<(&'static str, RoundStep)>,
     hooks: Hooks,
+    observer: Option<Observer>,
     canary: Option<String>,
     slots: SlotLimits,
     memory_capacity: Option<u64>,
@@ -36,18 +38,17 @@ enum RoundStep {
 
 impl<S> WorkerBuilder<S> {
     pub(super) fn new(client: Client, state: Arc<S>) -> Self {
-        let (handlers, steps, hooks, memory_capacity) = Default::default();
-        let (canary, shutdown_grace) = (client.settings.canary.clone(), Duration::from_secs(30));
         Self {
+            canary: client.settings.canary.clone(),
             client,
             state,
-            handlers,
-            steps,
-            hooks,
-            canary,
+            handlers: Vec::new(),
+            steps: Vec::new(),
+            hooks: Hooks::default(),
+            observer: None,
             slots: SlotLimits::flexible(16),
-            memory_capacity,
-            shutdown_grace,
+            memory_capacity: None,
+            shutdown_grace: Duration::from_secs(30),
         }
     }
 }
@@ -65,7 +66,7 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self.handle_with(HandlerOptions::new(), handler)
     }
 
-    /// [`handle`](Self::handle), with other defaults for retries, the timeout and concurrency.
+    /// Like [`handle`](Self::handle), with other defaults for retries, the timeout and concurrency.
     pub fn handle_with<T, F>(
         self,
         options: HandlerOptions,
@@ -98,7 +99,7 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
     }
 
     /// Runs `step` on one worker before any shard of a round of `T` starts. It is retried like a
-    /// handler, and if it fails for good, the round fails without its shards.
+    /// handler. If it fails permanently, the round fails and its shards do not run.
     pub fn before_round<T, F>(
         mut self,
         step: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
@@ -115,8 +116,8 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self
     }
 
-    /// Runs `step` on one worker when every shard of a round of `T` has ended, well or not, and
-    /// gives it their results. It is retried like a handler.
+    /// Runs `step` on one worker when every shard of a round of `T` has ended, successfully or not,
+    /// and passes it their results. It is retried like a handler.
     pub fn after_round<T, F>(
         mut self,
         step: impl Fn(Arc<S>, Context, T, Vec<ShardResult>) -> F + Send + Sync + 'static,
@@ -146,8 +147,8 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self
     }
 
-    /// Calls `listener` with how each such attempt ended and with its error, once that is
-    /// recorded. It has ten seconds, and cannot change the outcome.
+    /// Calls `listener` after every attempt at a shard has been recorded, with its outcome and its
+    /// error. The listener has ten seconds, and cannot change the outcome.
     pub fn after_run<F>(
         mut self,
         listener: impl Fn(Arc<S>, Context, Ended, Option<String>) -> F + Send + Sync + 'static,
@@ -161,58 +162,59 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self
     }
 
-    /// Spreads the shards of tasks whose `strategy` is `custom:<name>`.
+    /// Registers a strategy that assigns the shards of tasks whose `strategy` is `custom:<name>`.
     pub fn strategy(mut self, name: &str, strategy: impl ShardStrategy) -> Self {
         self.hooks.strategies.insert(Name::normalize(name), Box::new(strategy));
         self
     }
 
-    /// Counts what this worker does in `metrics`.
+    /// Records this worker's activity in `metrics`.
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self, metrics: &crate::Metrics) -> Self {
-        self.hooks.meter = Some(metrics.meter());
+        self.observer = Some(metrics.observer());
         self
     }
 
-    /// Takes the rows with this `canaryVersion`, and no others. Blank means stable.
+    /// Makes the worker run only the tasks with this `canaryVersion`. A blank version means stable.
     pub fn canary(self, version: impl Into<String>) -> Self {
         Self { canary: Some(version.into()), ..self }
     }
 
-    /// How many handlers may run at once. A few of the slots are kept for types that have no run,
-    /// so that a type whose handlers hang stops no other.
+    /// Sets how many handlers may run at once. A few of the slots are reserved for types that have
+    /// no run, so that a type whose handlers hang cannot block the others.
     ///
-    /// The default is 16 with none kept: while slow runs fill them, up to 8 runs of other types
-    /// start beside them.
+    /// The default is 16 slots with none reserved. While slow runs fill those, up to 8 extra runs
+    /// of other types may start.
     pub fn slots(self, slots: usize) -> Self {
         Self { slots: SlotLimits::strict(slots), ..self }
     }
 
-    /// Claims a run only if its handler's [`memory`](HandlerOptions::memory) fits beside that of
-    /// the runs it has. What does not fit stays queued for other workers. The default is no limit.
+    /// Makes the worker claim a run only if its handler's [`memory`](HandlerOptions::memory), added
+    /// to that of its current runs, fits in `bytes`. A run that does not fit stays queued for other
+    /// workers. The default is no limit.
     pub fn memory_capacity(self, bytes: u64) -> Self {
         Self { memory_capacity: Some(bytes), ..self }
     }
 
-    /// How long running handlers may go on after a stop. The default is 30 seconds.
+    /// Sets how long running handlers may continue after a stop. The default is 30 seconds.
     pub fn shutdown_grace(self, shutdown_grace: Duration) -> Self {
         Self { shutdown_grace, ..self }
     }
 
-    /// Checks the handlers and settings.
+    /// Validates the handlers and settings, and returns the worker.
     pub fn build(self) -> Result<Worker, Error> {
         let Self { client, slots, memory_capacity, shutdown_grace, .. } = self;
         let mut handlers = by_type(self.handlers, memory_capacity)?;
         for (task_type, step) in self.steps {
             let handler = handlers.get_mut(&Name::normalize(task_type));
             let handler =
-                handler.ok_or_else(|| refusal(task_type, "is missing, but it has a step"))?;
+                handler.ok_or_else(|| handler_error(task_type, "is missing, but it has a step"))?;
             let had_one = match step {
                 RoundStep::Before(step) => handler.before_round.replace(step).is_some(),
                 RoundStep::After(step) => handler.after_round.replace(step).is_some(),
             };
             if had_one {
-                return Err(refusal(task_type, "has two steps before or after its rounds"));
+                return Err(handler_error(task_type, "has two steps before or after its rounds"));
             }
         }
         if !(1..=limits::SLOTS as usize).contains(&slots.slots) {
@@ -223,16 +225,17 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
             client,
             handlers,
             hooks: self.hooks,
+            observer: self.observer,
             canary,
             slots,
             memory_capacity,
             shutdown_grace,
-            stands_in: false,
+            extension: None,
         })
     }
 }
 
-/// Ends at once if the data did not decode.
+/// Awaits the handler, or fails immediately if its data did not decode.
 async fn decoded(running: Result<impl Future<Output = Outcome>, Stop>) -> Outcome {
     running?.await
 }
@@ -243,22 +246,22 @@ fn by_type(
 ) -> Result<BTreeMap<Name, Handler>, Error> {
     let mut handlers = BTreeMap::new();
     for (task_type, handler) in listed {
-        let refuse = |cause| refusal(&task_type, cause);
+        let reject = |cause| handler_error(&task_type, cause);
         let HandlerOptions { defaults, concurrency, memory } = handler.options;
         if defaults.max_attempts == Some(0) || concurrency == Some(0) {
-            return Err(refuse("max_attempts and concurrency must be at least 1"));
+            return Err(reject("max_attempts and concurrency must be at least 1"));
         }
         if defaults.timeout == Some(Duration::ZERO) {
-            return Err(refuse("timeout must be longer than zero"));
+            return Err(reject("timeout must be longer than zero"));
         }
         if capacity.is_some_and(|capacity| memory > capacity) {
-            return Err(refuse(
+            return Err(reject(
                 "its memory is more than the memory_capacity, so it could never run",
             ));
         }
         let name = name("type", Some(&task_type), limits::TYPE_CHARS)?;
-        if handlers.insert(name.ok_or_else(|| refuse("the type is blank"))?, handler).is_some() {
-            return Err(refuse("another has the same type, letter case aside"));
+        if handlers.insert(name.ok_or_else(|| reject("the type is blank"))?, handler).is_some() {
+            return Err(reject("another has the same type, letter case aside"));
         }
     }
     if handlers.is_empty() {
@@ -267,6 +270,6 @@ fn by_type(
     Ok(handlers)
 }
 
-fn refusal(task_type: &str, cause: &str) -> Error {
+fn handler_error(task_type: &str, cause: &str) -> Error {
     Error::setting(&format!("the handler of {task_type:?}"), cause)
 }

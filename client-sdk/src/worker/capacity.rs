@@ -1,10 +1,10 @@
-//! Keeping room for large runs, on a worker that has a `memory_capacity`. The rules are the
-//! [`CapacityTracker`](taskbell_core::capacity::Ledger)'s.
+//! Reserves memory for large runs on a worker that has a `memory_capacity`. The rules are in
+//! [`CapacityTracker`](taskbell_core::worker::capacity::CapacityTracker).
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use taskbell_backends::store::Store;
+use taskbell_backends::store::QueueStore;
 use taskbell_core::run::route::Route;
 use taskbell_core::time;
 use tokio::time::sleep;
@@ -12,28 +12,30 @@ use tokio_util::sync::CancellationToken;
 
 use super::slots::Slots;
 
-/// Also how long a run is left to other workers before this one makes room for it.
-const LINE_INTERVAL: Duration = Duration::from_millis(250);
+/// How often the queues are polled. It is also how long a run is left to other workers before this
+/// one reserves memory for it.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Tells the ledger which types have runs waiting. A type without room is not consumed, so only
-/// the database knows.
-pub(super) async fn keep_line(
-    store: &Store,
+/// Keeps the capacity tracker informed of which types have runs waiting. It polls the database,
+/// because the worker does not consume messages of a type that has no room.
+pub(super) async fn poll_waiting_types(
+    queues: &QueueStore,
     slots: &Slots,
     routes: &HashSet<Route>,
     stop: &CancellationToken,
 ) {
-    let mut pause = LINE_INTERVAL;
-    while slots.usage().ledger().is_some() && stop.run_until_cancelled(sleep(pause)).await.is_some()
+    let mut pause = POLL_INTERVAL;
+    while slots.usage().tracker().is_some()
+        && stop.run_until_cancelled(sleep(pause)).await.is_some()
     {
-        if slots.usage().ledger().is_some_and(|ledger| ledger.is_idle()) {
+        if slots.usage().tracker().is_some_and(|tracker| tracker.is_idle()) {
             continue;
         }
-        // The intake reports a database that is down.
-        let Ok(heads) = store.queues().queue_heads(Some(routes)).await else { continue };
-        pause = LINE_INTERVAL.max(heads.rest);
-        let queued_by = time::before(heads.now, LINE_INTERVAL);
-        let waiting = heads.queues.iter().filter(|it| it.was_queued_by(queued_by, heads.now));
-        slots.set_waiting(&waiting.map(|it| &it.route.task_type).collect());
+        // The claim loop logs database outages.
+        let Ok(heads) = queues.queue_heads(Some(routes)).await else { continue };
+        pause = POLL_INTERVAL.max(heads.rest);
+        let queued_by = time::before(heads.now, POLL_INTERVAL);
+        let waiting = heads.queues.iter().filter(|queue| queue.was_queued_by(queued_by, heads.now));
+        slots.set_waiting(&waiting.map(|queue| &queue.route.task_type).collect());
     }
 }

@@ -1,9 +1,12 @@
-//! Filling free slots with runs.
+//! Step 1 of a run: claims runs to fill the worker's free slots.
+//!
+//! Candidates reach the `inbox` from the broker (`listener`) or from the database (`sweep`). This
+//! file decides when to claim, and `fill` makes the claim.
 
-mod filling;
+mod fill;
 mod inbox;
 mod listener;
-pub(crate) mod sweep;
+mod sweep;
 
 use std::collections::{HashMap, HashSet};
 use std::future::pending;
@@ -11,63 +14,83 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::broker::Event;
-use taskbell_backends::store::{Claimant, Writes};
+use taskbell_backends::broker::{Broker, Event};
+use taskbell_backends::store::{Claimant, Store, Writes};
 use taskbell_core::control::Controls;
 use taskbell_core::run::route::Route;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use self::inbox::{Inbox, Letter};
+use self::inbox::{Candidate, Inbox};
 use self::listener::Listener;
-use self::sweep::{Sweeper, TIMEOUT};
+use self::sweep::Sweeper;
+use super::announce::DELIVERY_TIMEOUT;
+use super::attempt::Attempts;
 use super::capacity;
-use super::runtime::Crew;
+use super::limit::LimitWaker;
+use super::routes::AllowedRoutes;
 use super::slots::Slots;
 
-/// A worker hands a route's deliveries back for others to take once it has had no room for them for
-/// this long, or once the first has waited for `MAX_HOLD`.
+/// A route's messages are requeued for other workers once this one has had no room for them for
+/// `MAX_FULL`, or once the first of them has waited for `MAX_HOLD`.
 const MAX_FULL: Duration = Duration::from_millis(100);
 const MAX_HOLD: Duration = Duration::from_millis(400);
 const HOLD_CHECK_INTERVAL: Duration = Duration::from_millis(25);
-/// Lets every queue deliver after a pause, so that priority holds across types.
-const SETTLE: Duration = Duration::from_millis(10);
-/// Connecting and subscribing take longer than a message does.
+/// A delay that lets every queue deliver after a pause, so that priority applies across types.
+const SETTLE_DELAY: Duration = Duration::from_millis(10);
+/// Longer than `DELIVERY_TIMEOUT`, because connecting and subscribing are slower than a message.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Takes runs until `stop`, from the routes that the controls allow at each moment.
-pub(crate) async fn run(crew: &Arc<Crew>, stop: &CancellationToken) {
-    let mut allowed = crew.routes.subscribe();
-    let slots = &crew.slots;
-    while !stop.is_cancelled() {
-        let routes: HashSet<_> = allowed.borrow_and_update().iter().cloned().collect();
-        let outdated = stop.child_token();
-        let taking = async {
-            match routes.is_empty() {
-                true => info!(
-                    app = crew.app(),
-                    "worker is drained or its version is aborted; it takes no runs"
-                ),
-                false => Intake::new(crew, &routes, slots).run(&outdated).await,
-            }
-        };
-        let watching = async {
-            outdated.run_until_cancelled(allowed.changed()).await;
-            outdated.cancel();
-        };
-        tokio::join!(taking, watching, capacity::keep_line(&crew.store, slots, &routes, &outdated));
+/// Claims runs for one worker, and starts an attempt for each.
+pub(crate) struct Claimer {
+    pub(super) app: String,
+    pub(super) claimant: Claimant,
+    pub(super) store: Store,
+    pub(super) broker: Option<Arc<dyn Broker>>,
+    pub(super) routes: Arc<AllowedRoutes>,
+    pub(super) slots: Slots,
+    pub(super) limits: Arc<LimitWaker>,
+    pub(super) attempts: Arc<Attempts>,
+}
+
+impl Claimer {
+    /// Claims runs until `stop`. It restarts whenever the controls change the allowed routes.
+    pub async fn run(&self, stop: &CancellationToken) {
+        let mut allowed = self.routes.subscribe();
+        while !stop.is_cancelled() {
+            let routes: HashSet<_> = allowed.borrow_and_update().iter().cloned().collect();
+            let outdated = stop.child_token();
+            let taking = async {
+                if routes.is_empty() {
+                    info!(
+                        app = self.app,
+                        "worker is drained or its version is aborted; it takes no runs"
+                    );
+                } else {
+                    ClaimLoop::new(self, &routes).run(&outdated).await;
+                }
+            };
+            let watching = async {
+                outdated.run_until_cancelled(allowed.changed()).await;
+                outdated.cancel();
+            };
+            let polling =
+                capacity::poll_waiting_types(self.store.queues(), &self.slots, &routes, &outdated);
+            tokio::join!(taking, watching, polling);
+        }
     }
 }
 
-struct Intake<'a> {
-    crew: &'a Arc<Crew>,
+/// The state of claiming from one fixed set of routes.
+struct ClaimLoop<'a> {
+    claimer: &'a Claimer,
     routes: &'a HashSet<Route>,
     slots: &'a Slots,
-    claimant: Claimant,
-    /// As the last claim saw them.
+    /// The controls that the last claim returned.
     controls: Option<Controls>,
     listener: Option<Listener>,
+    /// Without a broker, signals writes to the database that are worth a sweep.
     writes: Option<Writes>,
     /// There is no broker, or it is down.
     is_polling: bool,
@@ -76,41 +99,40 @@ struct Intake<'a> {
     next_sweep: Instant,
     /// Set while sweeps find runs, as there may be more behind them.
     sweep_again: Option<Instant>,
-    /// Sweeps in a row that have found runs.
-    finds: u32,
-    /// Until when each route's silence says nothing of lost messages.
+    /// How many consecutive sweeps have found runs.
+    productive_sweeps: u32,
+    /// Routes that were just resumed. Until the given time, a lack of deliveries does not mean that
+    /// messages were lost, so the route is not swept.
     resumed: HashMap<Route, Instant>,
-    /// While the broker has not confirmed the last resume: until when that is waited for.
+    /// The deadline for the broker to confirm the last resume, while that is pending.
     resuming_until: Option<Instant>,
+    /// No claim or sweep starts before this time. See `SETTLE_DELAY`.
     settled: Instant,
     last_claim: Instant,
     next_hold_check: Instant,
 }
 
-impl<'a> Intake<'a> {
-    fn new(crew: &'a Arc<Crew>, routes: &'a HashSet<Route>, slots: &'a Slots) -> Self {
-        let with_steps = crew.handlers.iter().filter(|(_, handler)| handler.has_steps());
-        let listener =
-            crew.broker.as_deref().map(|it| Listener::new(it, crew.app(), routes, slots.clone()));
+impl<'a> ClaimLoop<'a> {
+    fn new(claimer: &'a Claimer, routes: &'a HashSet<Route>) -> Self {
+        let slots = &claimer.slots;
+        let listener = claimer
+            .broker
+            .as_deref()
+            .map(|broker| Listener::new(broker, &claimer.app, routes, slots.clone()));
         let now = Instant::now();
         Self {
-            crew,
+            claimer,
             routes,
             slots,
-            claimant: Claimant {
-                worker: crew.registration.clone(),
-                with_steps: with_steps.map(|(task_type, _)| task_type.clone()).collect(),
-                lease: crew.lease(),
-            },
             controls: None,
-            writes: listener.is_none().then(|| crew.store.writes()),
+            writes: listener.is_none().then(|| claimer.store.writes()),
             is_polling: listener.is_none(),
             next_sweep: if listener.is_some() { now + CONNECT_TIMEOUT } else { now },
             listener,
             inbox: Inbox::default(),
             sweeper: Sweeper::default(),
             sweep_again: None,
-            finds: 0,
+            productive_sweeps: 0,
             resumed: HashMap::new(),
             resuming_until: None,
             settled: now,
@@ -119,15 +141,21 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// A claim in flight is seen through: dropping it would leave its runs to their leases.
+    /// `stop` does not interrupt a claim in flight: its runs would be stuck until their leases
+    /// expire.
     async fn run(mut self, stop: &CancellationToken) {
-        let mut backoff = Backoff::new(self.crew.app(), "claim runs");
+        let mut backoff = Backoff::new(&self.claimer.app, "claim runs");
         while stop.run_until_cancelled(self.wait()).await.is_some() {
             match self.fill_slots(stop).await {
                 Ok(false) => {}
                 Ok(true) => backoff.succeeded(),
                 Err(error) => {
-                    self.hand_back(self.inbox.fronts().map(|it| it.notice.route.clone()).collect());
+                    self.requeue(
+                        self.inbox
+                            .fronts()
+                            .map(|candidate| candidate.message.route.clone())
+                            .collect(),
+                    );
                     stop.run_until_cancelled(sleep(backoff.failed(&error))).await;
                 }
             }
@@ -139,11 +167,12 @@ impl<'a> Intake<'a> {
         let mut changes = self.slots.changes();
         loop {
             while let Some(event) = self.listener.as_mut().and_then(Listener::try_event) {
-                self.hear(event);
+                self.handle_event(event);
             }
-            // First, so that no turn of the loop misses a time that passes during it.
+            // Read this first, so that the loop cannot miss a time that passes during the
+            // iteration.
             let stalls_at = self.slots.usage().stalls_at().filter(|at| *at > Instant::now());
-            self.hand_back_overdue();
+            self.requeue_overdue();
             self.resume();
             let fill_at = self.when_to_fill();
             if fill_at.is_some_and(|at| at <= Instant::now()) {
@@ -153,7 +182,7 @@ impl<'a> Intake<'a> {
             let resume_at = self.listener.as_ref().and_then(Listener::next_batch);
             let wake_at = [fill_at, stalls_at, check_at, resume_at].into_iter().flatten().min();
             tokio::select! {
-                Some(event) = next_event(&mut self.listener) => self.hear(event),
+                Some(event) = next_event(&mut self.listener) => self.handle_event(event),
                 () = next_write(&mut self.writes) => self.next_sweep = Instant::now(),
                 _ = changes.changed() => {}
                 () = sleep_until(wake_at.unwrap_or(self.settled)), if wake_at.is_some() => {}
@@ -166,14 +195,14 @@ impl<'a> Intake<'a> {
         usage.free() > 0 && self.inbox.next(|route| usage.has_room(&route.task_type)).is_some()
     }
 
-    /// `None` while the worker is full.
+    /// Returns `None` while the worker is full.
     fn when_to_fill(&mut self) -> Option<Instant> {
         if self.can_claim() {
             return Some(self.settled);
         }
         let is_full = self.slots.usage().free() == 0;
         if is_full || !self.inbox.is_empty() {
-            self.sweeper.worker_is_full();
+            self.sweeper.note_worker_full();
         }
         (!is_full).then(|| self.when_to_sweep().max(self.settled))
     }
@@ -181,51 +210,71 @@ impl<'a> Intake<'a> {
     fn when_to_sweep(&self) -> Instant {
         let due = self.sweep_again.map_or(self.next_sweep, |at| at.min(self.next_sweep));
         let has_room = |route: &Route| self.slots.has_room(&route.task_type);
-        let is_eager = self.sweep_again.is_none() && (self.is_polling || self.finds > 1);
-        let due =
-            if is_eager && self.sweeper.crowded.iter().any(has_room) { self.settled } else { due };
-        // Or a swept run would take the slot from a more urgent one that is about to be delivered.
+        let is_eager =
+            self.sweep_again.is_none() && (self.is_polling || self.productive_sweeps > 1);
+        let due = if is_eager && self.sweeper.without_room.iter().any(has_room) {
+            self.settled
+        } else {
+            due
+        };
+        // Wait for a pending resume. Otherwise a swept run could take the slot of a more urgent run
+        // that is about to be delivered.
         let is_rotating = self.listener.as_ref().is_some_and(Listener::has_many_paused);
         self.resuming_until.filter(|_| !is_rotating).map_or(due, |until| until.max(due))
     }
 
-    fn hear(&mut self, event: Event) {
+    fn handle_event(&mut self, event: Event) {
         let now = Instant::now();
         match event {
-            // It was on its way when the pause handed it back.
-            Event::Delivered(notice, _)
-                if self.listener.as_ref().is_some_and(|it| it.is_paused(&notice.route)) => {}
-            Event::Delivered(notice, receipt) => {
-                self.sweeper.delivered(&notice);
-                self.inbox.push(Letter::new(notice, Some(receipt)));
+            // The message was in flight when its route was paused, and the broker has requeued it.
+            Event::Delivered(message, _)
+                if self
+                    .listener
+                    .as_ref()
+                    .is_some_and(|listener| listener.is_paused(&message.route)) => {}
+            Event::Delivered(message, receipt) => {
+                self.sweeper.delivered(&message);
+                self.inbox.push(Candidate::new(message, Some(receipt)));
             }
             Event::Listening => {
                 if std::mem::take(&mut self.is_polling) {
-                    self.next_sweep = now + TIMEOUT;
+                    self.next_sweep = now + DELIVERY_TIMEOUT;
                 }
                 self.resuming_until = None;
-                self.resumed.values_mut().for_each(|until| *until = (now + TIMEOUT).min(*until));
+                for until in self.resumed.values_mut() {
+                    *until = (now + DELIVERY_TIMEOUT).min(*until);
+                }
                 self.resumed.retain(|_, until| *until > now);
                 self.settle();
             }
             Event::Down => {
-                self.listener.iter_mut().for_each(Listener::resume_all);
-                (self.inbox, self.resumed, self.resuming_until) = Default::default();
-                (self.is_polling, self.next_sweep) = (true, now);
+                if let Some(listener) = &mut self.listener {
+                    listener.resume_all();
+                }
+                self.inbox = Inbox::default();
+                self.resumed.clear();
+                self.resuming_until = None;
+                self.is_polling = true;
+                self.next_sweep = now;
             }
         }
     }
 
-    /// Not on a worker that is claiming all the time, which it would slow down.
+    /// Delays the next claim by `SETTLE_DELAY`, unless the worker is claiming constantly and would
+    /// be slowed down.
     fn settle(&mut self) {
         if self.last_claim.elapsed() >= MAX_FULL {
-            self.settled = Instant::now() + SETTLE;
+            self.settled = Instant::now() + SETTLE_DELAY;
         }
     }
 
     fn resume(&mut self) {
         let is_out_of_runs = self.inbox.is_empty() && self.resuming_until.is_none();
-        let routes = self.listener.as_mut().map(|it| it.resume(is_out_of_runs)).unwrap_or_default();
+        let routes = self
+            .listener
+            .as_mut()
+            .map(|listener| listener.resume(is_out_of_runs))
+            .unwrap_or_default();
         if !routes.is_empty() && !self.is_polling {
             let until = Instant::now() + CONNECT_TIMEOUT;
             self.resumed.extend(routes.into_iter().map(|route| (route, until)));
@@ -234,7 +283,7 @@ impl<'a> Intake<'a> {
         }
     }
 
-    fn hand_back_overdue(&mut self) {
+    fn requeue_overdue(&mut self) {
         let now = Instant::now();
         if self.inbox.is_empty() || now < self.next_hold_check {
             return;
@@ -242,21 +291,25 @@ impl<'a> Intake<'a> {
         self.next_hold_check = now + HOLD_CHECK_INTERVAL;
         let usage = self.slots.usage();
         let is_full = usage.free() == 0;
-        let is_overdue = |letter: &&Letter| {
-            let task_type = &letter.notice.route.task_type;
+        let is_overdue = |candidate: &&Candidate| {
+            let task_type = &candidate.message.route.task_type;
             let last_start = if is_full { None } else { usage.last_taken(task_type) };
             let is_late = now - last_start.unwrap_or(self.last_claim) >= MAX_FULL
-                || now - letter.arrived >= MAX_HOLD;
+                || now - candidate.arrived >= MAX_HOLD;
             is_late && !usage.has_room(task_type)
         };
         let overdue = self.inbox.fronts().filter(is_overdue);
-        let routes = overdue.map(|letter| letter.notice.route.clone()).collect();
+        let routes = overdue.map(|candidate| candidate.message.route.clone()).collect();
         drop(usage);
-        self.hand_back(routes);
+        self.requeue(routes);
     }
 
-    fn hand_back(&mut self, routes: Vec<Route>) {
-        routes.iter().for_each(|route| self.inbox.retain(route, |_| false));
+    /// Drops the routes' candidates and pauses the routes, so that the broker requeues their
+    /// messages.
+    fn requeue(&mut self, routes: Vec<Route>) {
+        for route in &routes {
+            self.inbox.retain(route, |_| false);
+        }
         if let Some(listener) = &mut self.listener {
             listener.pause(routes);
         }

@@ -1,105 +1,135 @@
-//! Taking a run's mutex, and handing it on to the next run that waits for it.
+//! Step 2 of a run: takes its mutex, and wakes the next waiter after the release.
 
 use std::collections::HashSet;
 use std::slice;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::{Held, Locks};
-use taskbell_backends::store::Committed;
+use taskbell_backends::store::{Committed, QueueStore, RunStore, Store};
 use taskbell_core::name::Name;
 use taskbell_core::run::Lease;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
+use super::announce::Announcer;
 use super::registry::Admission;
-use super::renew::Term;
-use super::runtime::Crew;
+use super::renew::{ActiveLock, Validity};
+use crate::Settings;
 
 pub(crate) struct Mutexes {
     locks: Arc<dyn Locks>,
     admission: Admission,
+    runs: RunStore,
+    queues: QueueStore,
+    announcer: Arc<Announcer>,
+    lease: Duration,
     state: Mutex<State>,
-    to_hand_on: Notify,
-    /// One at a time, since many busy mutexes are better handed on in batches.
+    wake_requested: Notify,
+    /// Allows one early wake-up at a time. When many mutexes are busy, batches are cheaper.
     early_wake: Semaphore,
 }
 
 struct State {
-    /// Held or being taken by this worker, so there is no need to ask the service.
+    /// Mutexes that this worker holds or is taking. The lock service need not be asked about them.
     ours: HashSet<Name>,
-    /// May be free, with runs parked behind them.
-    to_hand_on: HashSet<Name>,
+    /// Mutexes that may be free and may have parked runs.
+    to_wake: HashSet<Name>,
     backoff: Backoff,
-    asking: usize,
-    /// After a failure the slot gets as long for other runs as the asking took.
-    rest_until: Instant,
+    pending_requests: usize,
+    /// While the lock service is failing, no request is made before this time. The pause is as long
+    /// as the last request took, which leaves the slot to other runs.
+    paused_until: Instant,
 }
 
 /// Why a run does not get its mutex.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Blocked {
-    /// The lock is taken, or the lock service or the database does not say.
+    /// The lock is taken, or the lock service or the database did not answer.
     ByLock,
     /// The lock is free, but `TaskRun` names a holder.
     ByRun,
 }
 
 impl Mutexes {
-    pub fn new(locks: Arc<dyn Locks>, admission: Admission, app: &str) -> Self {
-        let backoff = Backoff::new(app, "take locks, so tasks with a mutexId wait");
-        let (ours, to_hand_on) = Default::default();
-        let state = State { ours, to_hand_on, backoff, asking: 0, rest_until: Instant::now() };
-        let early_wake = Semaphore::new(1);
-        Self { locks, admission, state: Mutex::new(state), to_hand_on: Notify::new(), early_wake }
+    pub(super) fn new(
+        locks: Arc<dyn Locks>,
+        admission: Admission,
+        store: &Store,
+        announcer: Arc<Announcer>,
+        settings: &Settings,
+    ) -> Self {
+        let state = State {
+            ours: HashSet::new(),
+            to_wake: HashSet::new(),
+            backoff: Backoff::new(settings.app_name(), "take locks, so tasks with a mutexId wait"),
+            pending_requests: 0,
+            paused_until: Instant::now(),
+        };
+        Self {
+            locks,
+            admission,
+            runs: store.runs().clone(),
+            queues: store.queues().clone(),
+            announcer,
+            lease: settings.lease,
+            state: Mutex::new(state),
+            wake_requested: Notify::new(),
+            early_wake: Semaphore::new(1),
+        }
     }
 
-    /// Gives the run a fresh token too, and says from when that lease is confirmed.
+    /// Takes the mutex and gives `lease` a new fencing token. Returns the time from which that
+    /// lease is confirmed, and the lock.
     pub async fn take_for(
         &self,
-        crew: &Crew,
+
         lease: &mut Lease,
         mutex: &Name,
-    ) -> Result<(Instant, (Held, Term)), Blocked> {
-        let (held, term) = self.take(mutex).await.ok_or(Blocked::ByLock)?;
+    ) -> Result<(Instant, ActiveLock), Blocked> {
+        let lock = self.take(mutex).await.ok_or(Blocked::ByLock)?;
         let sent = Instant::now();
-        let Ok(Some(refenced)) = crew.store.runs().refence(lease, &held.owner, crew.lease()).await
+        let Ok(Some(refenced)) = self.runs.refence(lease, &lock.held.owner, self.lease).await
         else {
-            self.release(&held).await;
+            self.release(&lock.held).await;
             return Err(Blocked::ByLock);
         };
         *lease = refenced;
-        if let Ok(false) = crew.store.runs().has_other_holder(&held).await {
-            return Ok((sent, (held, term)));
+        if let Ok(false) = self.runs.has_other_holder(&lock.held).await {
+            return Ok((sent, lock));
         }
-        self.release_early(crew, lease, &held).await;
+        self.release_early(lease, &lock.held).await;
         Err(Blocked::ByRun)
     }
 
-    /// `None` if the mutex is taken, or if the lock service does not say.
-    async fn take(&self, mutex: &Name) -> Option<(Held, Term)> {
+    /// Returns `None` if the mutex is taken or the lock service does not answer.
+    async fn take(&self, mutex: &Name) -> Option<ActiveLock> {
         {
             let mut state = self.state.lock().unwrap();
-            // A service that hangs may tie up one slot, not all of them.
-            let spare_slots = state.backoff.is_failing()
-                && (state.asking > 0 || Instant::now() < state.rest_until);
-            if spare_slots || !self.admission.may_lock() || !state.ours.insert(mutex.clone()) {
+            // A lock service that hangs may block one slot, but not all of them.
+            let is_throttled = state.backoff.is_failing()
+                && (state.pending_requests > 0 || Instant::now() < state.paused_until);
+            if is_throttled || !self.admission.may_lock() || !state.ours.insert(mutex.clone()) {
                 return None;
             }
-            state.asking += 1;
+            state.pending_requests += 1;
         }
         let confirmed = Instant::now();
         let answer = self.locks.try_lock(mutex).await;
         let mut state = self.state.lock().unwrap();
-        state.asking -= 1;
-        state.rest_until = Instant::now() + confirmed.elapsed();
+        state.pending_requests -= 1;
+        state.paused_until = Instant::now() + confirmed.elapsed();
         let held = state.backoff.check(answer).ok().flatten();
         if held.is_none() {
             state.ours.remove(mutex);
         }
-        held.map(|held| (held, Term { confirmed, length: self.locks.validity() }))
+        held.map(|held| ActiveLock {
+            held,
+            validity: Validity { confirmed, length: self.locks.validity() },
+        })
     }
 
     pub async fn release(&self, held: &Held) {
@@ -109,55 +139,60 @@ impl Mutexes {
         self.forget(held);
     }
 
-    /// For a run that stays leased for now.
-    pub async fn release_early(&self, crew: &Crew, lease: &Lease, held: &Held) {
-        // If that fails, the app's next holder waits until the lease has ended.
-        let _ = tokio::join!(crew.store.runs().clear_lock_owner(lease), self.release(held));
+    /// Releases the lock of a run that is still leased.
+    pub async fn release_early(&self, lease: &Lease, held: &Held) {
+        // If clearing the owner fails, the app's next holder waits until the lease has ended.
+        let _ = tokio::join!(self.runs.clear_lock_owner(lease), self.release(held));
     }
 
-    /// Leaves the lock to run out, or to whoever takes it over.
+    /// Stops tracking the lock without releasing it. It expires unless it is taken over.
     pub fn forget(&self, held: &Held) {
         self.state.lock().unwrap().ours.remove(&held.mutex);
     }
 
-    /// `None` if it has passed on, or if the lock service does not say.
-    pub async fn take_over(&self, before: &Held) -> Option<(Held, Term)> {
+    /// Takes over a lock from its previous owner. Returns `None` if someone else has it now, or if
+    /// the lock service does not answer.
+    pub async fn take_over(&self, before: &Held) -> Option<ActiveLock> {
         let confirmed = Instant::now();
         let answer = self.locks.take_over(before).await;
         let held = self.state.lock().unwrap().backoff.check(answer).ok()??;
-        Some((held, Term { confirmed, length: self.locks.validity() }))
+        Some(ActiveLock { held, validity: Validity { confirmed, length: self.locks.validity() } })
     }
 
-    /// Wakes the first waiter if the mutex is free. It follows a release, and also a parking,
-    /// which the last holder may have just missed.
-    pub fn hand_on(&self, mutex: &Name) {
-        self.state.lock().unwrap().to_hand_on.insert(mutex.clone());
-        self.to_hand_on.notify_one();
+    /// Schedules a wake-up of the first waiter, if the mutex is free. Call it after a release, and
+    /// also after parking a run, because the last holder may have just missed that run.
+    pub fn request_wake(&self, mutex: &Name) {
+        self.state.lock().unwrap().to_wake.insert(mutex.clone());
+        self.wake_requested.notify_one();
     }
 
-    /// Queues the first waiter while the holder's finish commits, which takes a commit off a busy
-    /// mutex's path. Announce it once the lock is free. Workers that poll would find it too soon.
-    pub async fn wake_early(&self, crew: &Crew, held: &Held) -> Option<Committed> {
-        crew.broker.as_ref().filter(|broker| broker.is_up())?;
+    /// Queues the first waiter while the holder's finish is committing, which saves a busy mutex
+    /// the time of one commit. The caller announces the result once the lock is free.
+    ///
+    /// It does nothing without a broker, because a polling worker would find the run too soon.
+    pub async fn wake_early(&self, held: &Held) -> Option<Committed> {
+        if !self.announcer.is_broker_up() {
+            return None;
+        }
         let _alone = self.early_wake.try_acquire().ok()?;
-        let woken = crew.store.queues().wake_waiters(slice::from_ref(&held.mutex)).await;
-        woken.ok().filter(|applied| !applied.notices.is_empty())
+        let woken = self.queues.wake_waiters(slice::from_ref(&held.mutex)).await;
+        woken.ok().filter(|committed| !committed.notices.is_empty())
     }
 
-    pub async fn keep_handing_on(&self, crew: &Crew) {
+    pub async fn wake_loop(&self) {
         loop {
-            self.to_hand_on.notified().await;
-            self.hand_on_now(crew).await;
+            self.wake_requested.notified().await;
+            self.wake_pending().await;
         }
     }
 
-    /// Servers wake the first waiter of an idle mutex each second, so a failure only costs time.
-    pub async fn hand_on_now(&self, crew: &Crew) {
+    /// Errors only cause a delay: servers wake the first waiter of an idle mutex every second.
+    pub async fn wake_pending(&self) {
         let candidates: Vec<_> = {
-            let State { ours, to_hand_on, backoff, .. } = &mut *self.state.lock().unwrap();
+            let State { ours, to_wake, backoff, .. } = &mut *self.state.lock().unwrap();
             let can_lock = !backoff.is_failing() && self.admission.may_lock();
-            let worth_asking = |mutex: &Name| can_lock && !ours.contains(mutex);
-            to_hand_on.drain().filter(worth_asking).collect()
+            let may_be_free = |mutex: &Name| can_lock && !ours.contains(mutex);
+            to_wake.drain().filter(may_be_free).collect()
         };
         let answers = join_all(candidates.iter().map(|mutex| self.locks.is_free(mutex))).await;
         let answered = candidates.into_iter().zip(answers);
@@ -166,8 +201,8 @@ impl Mutexes {
         if free.is_empty() {
             return;
         }
-        match crew.store.queues().wake_waiters(&free).await {
-            Ok(applied) => crew.announce(applied),
+        match self.queues.wake_waiters(&free).await {
+            Ok(committed) => self.announcer.announce(committed),
             Err(error) => debug!(%error, "cannot wake the runs that wait for a mutex"),
         }
     }

@@ -1,230 +1,175 @@
-//! Renewing the leases and locks of a worker's runs, and knowing how long they are sure to last.
+//! Step 4 of a run: renews its lease and lock while the handler runs.
 
+mod lease;
 mod progress;
 
 use std::collections::HashMap;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::Poll;
 use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::lock::{Held, Locks};
-use taskbell_backends::store::Store;
+use taskbell_backends::lock::Locks;
+use taskbell_backends::store::RunStore;
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use self::progress::Bulletins;
+pub(crate) use self::lease::{ActiveLease, ActiveLock, CANCEL_AT, DROP_AT, Validity};
+use self::progress::ProgressBatcher;
 use crate::Settings;
-use crate::handler::cancel::{Cancel, Expiry};
-use crate::handler::output::Journal;
 
-/// A renewal also learns of a deleted task, so a long lease must not make it rare.
+/// A renewal also detects a deleted task, so it must be frequent even if the lease is long.
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A lease or lock is certain for `length` from the sending of the last call that confirmed it.
-#[derive(Clone, Copy)]
-pub(crate) struct Term {
-    pub confirmed: Instant,
-    pub length: Duration,
-}
-
-/// What one attempt holds.
-pub(crate) struct Holding {
-    pub lease: Lease,
-    lease_term: Mutex<Term>,
-    lock: Option<(Held, Mutex<Term>)>,
-    pub cancel: Arc<Cancel>,
-    pub journal: Arc<Journal>,
-    pub trace_id: OnceLock<String>,
-}
-
-impl Holding {
-    /// When `share` of the lease or lock will have gone unconfirmed, and which of them is first.
-    pub fn unconfirmed_at(&self, share: f64) -> (Instant, &'static str) {
-        let at = |term: &Mutex<Term>| {
-            let Term { confirmed, length } = *term.lock().unwrap();
-            confirmed + length.mul_f64(share)
-        };
-        let lease = (at(&self.lease_term), "lease");
-        self.lock.as_ref().map_or(lease, |(_, term)| lease.min((at(term), "lock")))
-    }
-
-    /// Resolves at [`unconfirmed_at`](Self::unconfirmed_at), however often renewals move it.
-    pub async fn unconfirmed(&self, share: f64) -> &'static str {
-        loop {
-            let (at, what) = self.unconfirmed_at(share);
-            let has_come = || at <= Instant::now();
-            if has_come() {
-                return what;
-            }
-            // After a freeze, the handler's end can be heard of before the runtime fires timers.
-            let mut timer = pin!(sleep_until(at));
-            poll_fn(|cx| if has_come() { Poll::Ready(()) } else { timer.as_mut().poll(cx) }).await;
-        }
-    }
-}
-
-impl Expiry for Holding {
-    fn at(&self, share: f64) -> Instant {
-        self.unconfirmed_at(share).0
-    }
-}
-
-pub(crate) struct Keeper {
+pub(crate) struct Renewer {
     app: String,
-    store: Store,
+    runs: RunStore,
     locks: Arc<dyn Locks>,
     lease: Duration,
-    holdings: Mutex<HashMap<u64, Arc<Holding>>>,
-    /// Set once every handler is to stop, for attempts that were still taking their mutex then.
-    ending_all: OnceLock<Ending>,
+    active_leases: Mutex<HashMap<u64, Arc<ActiveLease>>>,
+    /// Set by `cancel_all`, so that attempts which were still taking their mutex are cancelled too.
+    cancel_reason: OnceLock<Ending>,
 }
 
-/// Is renewed until dropped.
-pub(crate) struct Kept<'a> {
-    keeper: &'a Keeper,
-    pub holding: Arc<Holding>,
+/// The lease and lock are renewed until this is dropped.
+pub(crate) struct RenewalGuard<'a> {
+    renewer: &'a Renewer,
+    pub active: Arc<ActiveLease>,
 }
 
-impl Drop for Kept<'_> {
+impl Drop for RenewalGuard<'_> {
     fn drop(&mut self) {
-        self.keeper.holdings.lock().unwrap().remove(&self.holding.lease.token);
+        self.renewer.active_leases.lock().unwrap().remove(&self.active.lease.token);
     }
 }
 
-impl Keeper {
-    pub fn new(store: Store, locks: Arc<dyn Locks>, settings: &Settings) -> Self {
-        let (holdings, ending_all) = Default::default();
-        let (app, lease) = (settings.app_name().to_owned(), settings.lease);
-        Self { app, store, locks, lease, holdings, ending_all }
+impl Renewer {
+    pub fn new(runs: RunStore, locks: Arc<dyn Locks>, settings: &Settings) -> Self {
+        Self {
+            app: settings.app_name().to_owned(),
+            runs,
+            locks,
+            lease: settings.lease,
+            active_leases: Mutex::default(),
+            cancel_reason: OnceLock::new(),
+        }
     }
 
-    pub fn keep(&self, lease: Lease, confirmed: Instant, lock: Option<(Held, Term)>) -> Kept<'_> {
-        let holding = Arc::new(Holding {
-            lease,
-            lease_term: Mutex::new(Term { confirmed, length: self.lease }),
-            lock: lock.map(|(held, term)| (held, Mutex::new(term))),
-            cancel: Arc::default(),
-            journal: Arc::default(),
-            trace_id: OnceLock::new(),
-        });
-        holding.cancel.set_expiry(Arc::<Holding>::downgrade(&holding));
-        self.ending_all.get().inspect(|&reason| holding.cancel.fire(reason.clone()));
-        self.holdings.lock().unwrap().insert(holding.lease.token, holding.clone());
-        Kept { keeper: self, holding }
+    /// Starts renewing a lease, which was last confirmed at `confirmed`, and its lock.
+    pub fn start(
+        &self,
+        lease: Lease,
+        confirmed: Instant,
+        lock: Option<ActiveLock>,
+    ) -> RenewalGuard<'_> {
+        let active =
+            Arc::new(ActiveLease::new(lease, Validity { confirmed, length: self.lease }, lock));
+        active.cancel.set_expiry(Arc::<ActiveLease>::downgrade(&active));
+        if let Some(reason) = self.cancel_reason.get() {
+            active.cancel.request(reason.clone());
+        }
+        self.active_leases.lock().unwrap().insert(active.lease.token, active.clone());
+        RenewalGuard { renewer: self, active }
     }
 
-    pub fn holding(&self, token: u64) -> Option<Arc<Holding>> {
-        self.holdings.lock().unwrap().get(&token).cloned()
+    pub fn get(&self, token: u64) -> Option<Arc<ActiveLease>> {
+        self.active_leases.lock().unwrap().get(&token).cloned()
     }
 
     pub fn trace_id(&self, token: u64) -> Option<String> {
-        self.holding(token)?.trace_id.get().cloned()
+        self.get(token)?.trace_id.get().cloned()
     }
 
     pub fn cancel_all(&self, reason: &Ending) {
-        let _ = self.ending_all.set(reason.clone());
-        self.holdings().iter().for_each(|holding| holding.cancel.fire(reason.clone()));
+        let _ = self.cancel_reason.set(reason.clone());
+        for active in self.all() {
+            active.cancel.request(reason.clone());
+        }
     }
 
-    pub async fn keep_leases(&self) {
+    pub async fn lease_loop(&self) {
         let mut backoff = Backoff::new(&self.app, "renew leases");
-        let mut bulletins = Bulletins::new();
+        let mut progress = ProgressBatcher::new();
         loop {
-            let holdings = self.due_after(self.lease, |holding| Some(&holding.lease_term)).await;
-            let leases: Vec<_> = holdings.iter().map(|holding| holding.lease.clone()).collect();
-            let carried = bulletins.collect(&holdings);
+            let active_leases =
+                self.wait_for_due(self.lease, |active| Some(&active.lease_validity)).await;
+            let leases: Vec<_> = active_leases.iter().map(|active| active.lease.clone()).collect();
+            let updates = progress.collect(&active_leases);
             let sent = Instant::now();
-            let renewal =
-                backoff.check(self.store.runs().renew(&leases, self.lease, &carried).await);
-            for (lease, _) in &carried {
-                let standing = renewal.as_ref().ok().and_then(|standings| standings.get(lease));
-                if !standing.is_some_and(|standing| standing.renewed) {
-                    self.holding(lease.token).inspect(|holding| holding.journal.send_again());
+            let renewal = backoff.check(self.runs.renew(&leases, self.lease, &updates).await);
+            for (lease, _) in &updates {
+                let status = renewal.as_ref().ok().and_then(|statuses| statuses.get(lease));
+                if !status.is_some_and(|status| status.renewed)
+                    && let Some(active) = self.get(lease.token)
+                {
+                    active.output.mark_unsent();
                 }
             }
-            let Ok(standings) = renewal else {
-                bulletins.hold_back(self.lease);
+            let Ok(statuses) = renewal else {
+                progress.pause(self.lease);
                 continue;
             };
-            for holding in holdings {
-                let Some(standing) = standings.get(&holding.lease) else {
-                    holding.cancel.fire(Ending::Lost("its lease was taken back".into()));
+            for active in active_leases {
+                let Some(status) = statuses.get(&active.lease) else {
+                    active.cancel.request(Ending::Lost("its lease was taken back".into()));
                     continue;
                 };
-                if standing.renewed {
-                    holding.lease_term.lock().unwrap().confirmed = sent;
+                if status.renewed {
+                    active.lease_validity.lock().unwrap().confirmed = sent;
                 }
-                if standing.orphaned || standing.cancelled {
-                    holding.cancel.fire(Ending::Cancelled);
+                if status.orphaned || status.cancelled {
+                    active.cancel.request(Ending::Cancelled);
                 }
             }
         }
     }
 
-    pub async fn keep_locks(&self) {
+    pub async fn lock_loop(&self) {
         let mut backoff = Backoff::new(&self.app, "renew locks");
         loop {
             let length = self.locks.validity();
-            let holdings = self.due_after(length, |holding| Some(&holding.lock.as_ref()?.1)).await;
-            let locks = || holdings.iter().filter_map(|it| Some((it, it.lock.as_ref()?)));
+            let active_leases =
+                self.wait_for_due(length, |active| Some(&active.lock.as_ref()?.1)).await;
+            let locks =
+                || active_leases.iter().filter_map(|active| Some((active, active.lock.as_ref()?)));
             let held: Vec<_> = locks().map(|(_, (held, _))| held.clone()).collect();
             let confirmed = Instant::now();
             let Ok(renewed) = backoff.check(self.locks.renew(&held).await) else { continue };
-            for ((holding, (held, term)), renewed) in locks().zip(renewed) {
+            for ((active, (held, validity)), renewed) in locks().zip(renewed) {
                 if renewed {
-                    *term.lock().unwrap() = Term { confirmed, length: self.locks.validity() };
+                    *validity.lock().unwrap() =
+                        Validity { confirmed, length: self.locks.validity() };
                 } else {
-                    holding.cancel.fire(Ending::Lost(format!("its lock `{}` is gone", held.mutex)));
+                    active
+                        .cancel
+                        .request(Ending::Lost(format!("its lock `{}` is gone", held.mutex)));
                 }
             }
         }
     }
 
-    /// Waits for the next round of renewals that has something to renew. Runs that have only just
-    /// begun are left out: most end before they need one.
-    async fn due_after(
+    /// Waits for the next interval that has something to renew. It skips runs that have just
+    /// started, since most of them end before they need a renewal.
+    async fn wait_for_due(
         &self,
         length: Duration,
-        term: fn(&Holding) -> Option<&Mutex<Term>>,
-    ) -> Vec<Arc<Holding>> {
+        validity: fn(&ActiveLease) -> Option<&Mutex<Validity>>,
+    ) -> Vec<Arc<ActiveLease>> {
         let interval = (length / 5).min(MAX_INTERVAL);
-        let is_due = |term: &Mutex<Term>| term.lock().unwrap().confirmed.elapsed() >= interval / 4;
+        let is_due = |validity: &Mutex<Validity>| {
+            validity.lock().unwrap().confirmed.elapsed() >= interval / 4
+        };
         loop {
             sleep(interval).await;
-            let mut holdings = self.holdings();
-            holdings.retain(|holding| term(holding).is_some_and(is_due));
-            if !holdings.is_empty() {
-                return holdings;
+            let mut active_leases = self.all();
+            active_leases.retain(|active| validity(active).is_some_and(is_due));
+            if !active_leases.is_empty() {
+                return active_leases;
             }
         }
     }
 
-    fn holdings(&self) -> Vec<Arc<Holding>> {
-        self.holdings.lock().unwrap().values().cloned().collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::FutureExt;
-    use taskbell_core::run::RunKey;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_process_that_wakes_knows_of_its_lost_lease_before_any_timer_fires() {
-        let term = Term { confirmed: Instant::now(), length: Duration::from_millis(100) };
-        let lease = Lease { run: RunKey { task_id: "t".into(), shard: 0 }, token: 1 };
-        let (cancel, journal, trace_id) = Default::default();
-        let holding =
-            Holding { lease, lease_term: Mutex::new(term), lock: None, cancel, journal, trace_id };
-        let mut unconfirmed = pin!(holding.unconfirmed(1.0));
-        let early = unconfirmed.as_mut().now_or_never();
-        std::thread::sleep(term.length);
-        assert_eq!(early.or_else(|| unconfirmed.now_or_never()), Some("lease"));
+    fn all(&self) -> Vec<Arc<ActiveLease>> {
+        self.active_leases.lock().unwrap().values().cloned().collect()
     }
 }

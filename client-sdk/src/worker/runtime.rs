@@ -1,201 +1,219 @@
-//! The parts of a running worker, and the order in which they start and stop.
+//! Creates the parts of a worker, and starts and stops them in order.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Committed, Store};
-use taskbell_core::control::Controls;
-use taskbell_core::name::Name;
+use taskbell_backends::store::{Claimant, Store};
 use taskbell_core::rules::Ending;
-use taskbell_core::run::route::Route;
-use taskbell_core::worker::Registration;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::finish::{Finisher, Reports};
+use super::announce::Announcer;
+use super::attempt::Attempts;
+use super::claim::Claimer;
+use super::execute::HandlerRunner;
+use super::finish::{self, FinishLoop};
+use super::limit::LimitWaker;
 use super::lock::Mutexes;
-use super::recorder::Sign;
 use super::registry::{Identity, Registry};
-use super::renew::Keeper;
+use super::renew::Renewer;
+use super::routes::AllowedRoutes;
 use super::services::Services;
 use super::slots::Slots;
-use super::{Stopping, Worker, claim, finish};
-use crate::handler::{Handler, Hooks};
-use crate::{Client, Error};
+use super::{Shutdown, Worker};
+use crate::Error;
+use crate::event::{Events, WorkerEvent};
 
-/// One each for claims and finishes, and two for the rarer steps.
+/// One each for claims and finishes, and two for the rarer transactions.
 const CONNECTIONS: usize = 4;
-const CONTROLS_INTERVAL: Duration = Duration::from_secs(1);
-const WAKE_INTERVAL: Duration = Duration::from_millis(2);
-pub(crate) const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a stopping worker waits for its last outcomes to be recorded.
+pub(crate) const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Crew {
-    pub client: Client,
-    pub handlers: BTreeMap<Name, Handler>,
+/// The parts of a worker that has registered.
+pub(crate) struct Runtime {
+    pub registry: Registry,
+    pub claimer: Claimer,
+    pub attempts: Arc<Attempts>,
+    pub mutexes: Arc<Mutexes>,
+    pub renewer: Arc<Renewer>,
     pub slots: Slots,
-    pub hooks: Arc<Hooks>,
-    pub stands_in: bool,
-    pub handlers_runtime: Handle,
-    pub registration: Registration,
-    /// What the controls let this worker take.
-    pub routes: watch::Sender<Vec<Route>>,
-    pub store: Store,
-    pub renewals: Store,
-    pub broker: Option<Arc<dyn Broker>>,
-    pub attempts: TaskTracker,
-    /// Handlers that have not stopped yet.
-    pub executing: TaskTracker,
-    /// Runs that wait under a limit may have room.
-    pub limit_freed: Notify,
-    pub keeper: Keeper,
-    pub mutexes: Mutexes,
-    pub finisher: Finisher,
+    routes: Arc<AllowedRoutes>,
+    limits: Arc<LimitWaker>,
+    announcer: Arc<Announcer>,
+    events: Events,
+    running_handlers: TaskTracker,
+    store: Store,
+    renewals: Store,
 }
 
-impl Crew {
-    pub async fn join(
+/// Runs a worker from its start to the end of its shutdown.
+pub(super) async fn run(
+    worker: Worker,
+    handlers_runtime: Handle,
+    shutdown: Shutdown,
+) -> Result<(), Error> {
+    let grace = worker.shutdown_grace;
+    let services = Services::open(&worker.client.settings, CONNECTIONS).await?;
+    let (runtime, finish_loop) =
+        Runtime::start(worker, services, Identity::of_this_process(), handlers_runtime).await?;
+    let working = async {
+        runtime.claimer.run(&shutdown.requested).await;
+        runtime.stop_attempts(grace, &shutdown).await;
+        runtime.mutexes.wake_pending().await;
+    };
+    tokio::select! {
+        () = runtime.with_background_loops(finish_loop, working) => {}
+        () = runtime.heartbeat_loop(&shutdown.requested) => {}
+    }
+    runtime.events.emit(WorkerEvent::Left(runtime.registry.registration()));
+    runtime.unregister().await;
+    if let Some(broker) = &runtime.announcer.broker {
+        broker.flush().await;
+    }
+    info!(app = runtime.events.app, "worker has stopped");
+    Ok(())
+}
+
+impl Runtime {
+    /// Registers the worker and creates its parts. None of their loops is running yet.
+    pub async fn start(
         worker: Worker,
         Services { store, renewals, locks, lock_service, broker }: Services,
         identity: Identity,
         handlers_runtime: Handle,
-    ) -> Result<(Arc<Self>, Registry, Reports), Error> {
+    ) -> Result<(Self, FinishLoop), Error> {
         let settings = worker.client.settings.clone();
+        let app = settings.app_name().to_owned();
         let controls = store.controls().load().await?;
         let primary = store.clone().waiting_for_primary();
-        let registry = Registry::join(&worker, identity, &primary, lock_service).await?;
-        let (finisher, reports) = finish::channel();
-        let types = worker.handlers.iter().map(|(task_type, it)| (task_type, it.options));
-        let crew = Arc::new(Self {
-            keeper: Keeper::new(renewals.clone(), locks.clone(), &settings),
-            mutexes: Mutexes::new(locks, registry.admission(), settings.app_name()),
-            slots: Slots::new(worker.slots, worker.memory_capacity, types),
+        let registry = Registry::join(&worker, identity, primary.workers(), lock_service).await?;
+        let registration = registry.registration();
+
+        let events = Events { app: app.clone(), observer: worker.observer };
+        let renewer = Arc::new(Renewer::new(renewals.runs().clone(), locks.clone(), &settings));
+        let announcer = Arc::new(Announcer {
+            app: app.clone(),
+            broker: broker.clone(),
+            events: events.clone(),
+            renewer: renewer.clone(),
+        });
+        let admission = registry.admission();
+        let mutexes =
+            Arc::new(Mutexes::new(locks, admission, &store, announcer.clone(), &settings));
+        let (finisher, finish_loop) =
+            finish::channel(&app, store.runs().clone(), announcer.clone());
+        let limits = Arc::new(LimitWaker::default());
+        let routes = Arc::new(AllowedRoutes::new(registration.clone(), &controls));
+        let options = worker.handlers.iter().map(|(name, handler)| (name, handler.options));
+        let slots = Slots::new(worker.slots, worker.memory_capacity, options);
+        let with_steps = worker.handlers.iter().filter(|(_, handler)| handler.has_steps());
+        let claimant = Claimant {
+            worker: registration.clone(),
+            with_steps: with_steps.map(|(task_type, _)| task_type.clone()).collect(),
+            lease: settings.lease,
+        };
+        let running_handlers = TaskTracker::new();
+        let runner = HandlerRunner {
             client: worker.client,
             handlers: worker.handlers,
             hooks: Arc::new(worker.hooks),
-            stands_in: worker.stands_in,
             handlers_runtime,
-            registration: registry.registration().clone(),
-            routes: watch::Sender::new(controls.routes_of(registry.registration())),
+            drops_cancelled_handlers: worker.extension.is_none(),
+            store: store.clone(),
+            announcer: announcer.clone(),
+            events: events.clone(),
+            running: running_handlers.clone(),
+        };
+        let attempts = Arc::new(Attempts {
+            tasks: TaskTracker::new(),
+            mutexes: mutexes.clone(),
+            runner,
+            renewer: renewer.clone(),
+            finisher,
+            limits: limits.clone(),
+            announcer: announcer.clone(),
+            extension: worker.extension,
+        });
+        let claimer = Claimer {
+            app,
+            claimant,
+            store: store.clone(),
+            broker,
+            routes: routes.clone(),
+            slots: slots.clone(),
+            limits: limits.clone(),
+            attempts: attempts.clone(),
+        };
+        events.emit(WorkerEvent::Joined(registration));
+        let runtime = Self {
+            registry,
+            claimer,
+            attempts,
+            mutexes,
+            renewer,
+            slots,
+            routes,
+            limits,
+            announcer,
+            events,
+            running_handlers,
             store,
             renewals,
-            broker,
-            attempts: TaskTracker::new(),
-            executing: TaskTracker::new(),
-            limit_freed: Notify::new(),
-            finisher,
-        });
-        crew.show(Sign::Joined(&crew.registration));
-        crew.show_reach(true);
-        Ok((crew, registry, reports))
+        };
+        runtime.report_connectivity(true);
+        Ok((runtime, finish_loop))
     }
 
-    /// Keeps up what attempts rely on, for as long as `working` takes.
-    pub async fn support(&self, reports: Reports, working: impl Future<Output = ()>) {
+    /// Runs the loops that attempts depend on, until `working` resolves.
+    pub async fn with_background_loops(
+        &self,
+        finish_loop: FinishLoop,
+        working: impl Future<Output = ()>,
+    ) {
+        let on_poll = |database| self.report_connectivity(database);
         tokio::select! {
             () = working => {}
-            () = self.keeper.keep_leases() => {}
-            () = self.keeper.keep_locks() => {}
-            () = self.mutexes.keep_handing_on(self) => {}
-            () = reports.keep_recording(self) => {}
-            () = self.keep_following_controls() => {}
-            () = self.keep_waking_limited() => {}
+            () = self.renewer.lease_loop() => {}
+            () = self.renewer.lock_loop() => {}
+            () = self.mutexes.wake_loop() => {}
+            () = finish_loop.run() => {}
+            () = self.routes.poll_loop(self.store.controls(), on_poll) => {}
+            () = self.limits.wake_loop(self.store.queues(), &self.announcer) => {}
         }
     }
 
-    pub fn app(&self) -> &str {
-        self.client.settings.app_name()
+    /// Sends heartbeats until it is dropped. After `stop`, they say that the worker is stopping.
+    pub async fn heartbeat_loop(&self, stop: &CancellationToken) {
+        self.registry.keep_alive(self.renewals.workers(), &self.attempts.tasks, stop).await;
     }
 
-    pub fn lease(&self) -> Duration {
-        self.client.settings.lease
+    pub async fn unregister(&self) {
+        self.registry.leave(self.renewals.workers()).await;
     }
 
-    pub fn announce(&self, applied: Committed) {
-        applied.history.iter().for_each(|entry| self.show(Sign::Recorded(entry)));
-        applied.announce_traced(self.app(), self.broker.as_deref(), |token| {
-            self.keeper.trace_id(token)
-        });
+    fn report_connectivity(&self, database: bool) {
+        let broker = self.announcer.broker.as_ref().map(|broker| broker.is_up());
+        self.events.emit(WorkerEvent::Connectivity { database, broker });
     }
 
-    pub fn show(&self, sign: Sign) {
-        if let Some(meter) = &self.hooks.meter {
-            meter(self.app(), sign);
+    /// Gives the attempts their grace period, cancels those that remain, and waits for them.
+    async fn stop_attempts(&self, grace: Duration, shutdown: &Shutdown) {
+        let app = self.events.app.as_str();
+        let attempts = &self.attempts.tasks;
+        attempts.close();
+        self.running_handlers.close();
+        info!(app, running = attempts.len(), "worker is stopping");
+        shutdown.forced.run_until_cancelled(timeout(grace, attempts.wait())).await;
+        self.renewer.cancel_all(&Ending::Interrupted);
+        // No timeout here. If a handler that blocks its thread lost its lease, it would run at the
+        // same time as its successor.
+        self.running_handlers.wait().await;
+        if timeout(FINISH_TIMEOUT, attempts.wait()).await.is_err() {
+            let runs = attempts.len();
+            warn!(app, runs, "some runs were not requeued; they restart when their leases expire");
         }
     }
-
-    fn show_reach(&self, database: bool) {
-        let broker = self.broker.as_ref().map(|broker| broker.is_up());
-        self.show(Sign::Reaches { database, broker });
-    }
-
-    /// Says whether the worker's routes have changed.
-    pub fn follow(&self, controls: &Controls) -> bool {
-        let routes = controls.routes_of(&self.registration);
-        self.routes.send_if_modified(|old| *old != routes && std::mem::replace(old, routes) != *old)
-    }
-
-    async fn keep_following_controls(&self) {
-        loop {
-            sleep(CONTROLS_INTERVAL).await;
-            // The heartbeat reports a database that is down.
-            let followed =
-                self.store.controls().load().await.map(|controls| self.follow(&controls));
-            self.show_reach(followed.is_ok());
-        }
-    }
-
-    /// Servers do this each second too, so a failure only costs time.
-    async fn keep_waking_limited(&self) {
-        loop {
-            self.limit_freed.notified().await;
-            let _ = self.store.queues().wake_limited().await.map(|applied| self.announce(applied));
-            sleep(WAKE_INTERVAL).await;
-        }
-    }
-
-    async fn drain(&self, grace: Duration, stopping: &Stopping) {
-        self.attempts.close();
-        self.executing.close();
-        info!(app = self.app(), running = self.attempts.len(), "worker is stopping");
-        stopping.hurried.run_until_cancelled(timeout(grace, self.attempts.wait())).await;
-        self.keeper.cancel_all(&Ending::Interrupted);
-        // However long one blocks its thread: without its lease, it would run beside its successor.
-        self.executing.wait().await;
-        if timeout(HAND_BACK_TIMEOUT, self.attempts.wait()).await.is_err() {
-            let (app, runs) = (self.app(), self.attempts.len());
-            warn!(app, runs, "some runs were not handed back; they restart when their leases end");
-        }
-    }
-}
-
-pub(crate) async fn work(
-    worker: Worker,
-    handlers_runtime: Handle,
-    stopping: Stopping,
-) -> Result<(), Error> {
-    let grace = worker.shutdown_grace;
-    let services = Services::open(&worker.client.settings, CONNECTIONS).await?;
-    let (crew, registry, reports) =
-        Crew::join(worker, services, Identity::of_this_process(), handlers_runtime).await?;
-    let working = async {
-        claim::run(&crew, &stopping.asked).await;
-        crew.drain(grace, &stopping).await;
-        crew.mutexes.hand_on_now(&crew).await;
-    };
-    tokio::select! {
-        () = crew.support(reports, working) => {}
-        () = registry.keep_alive(&crew.renewals, &crew.attempts, &stopping.asked) => {}
-    }
-    crew.show(Sign::Left(&crew.registration));
-    registry.leave(&crew.renewals).await;
-    if let Some(broker) = &crew.broker {
-        broker.flush().await;
-    }
-    info!(app = crew.app(), "worker has stopped");
-    Ok(())
 }

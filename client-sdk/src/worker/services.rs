@@ -1,4 +1,4 @@
-//! A worker's connections.
+//! A worker's connections to the database, the lock service and the broker.
 
 use std::sync::Arc;
 
@@ -9,10 +9,11 @@ use taskbell_backends::store::{Store, StoreOptions, TableLocks};
 use super::lock_service::LockService;
 use crate::{Error, Settings};
 
-/// Cheap to clone, so that the stand-ins of one app can share them.
+/// Cheap to clone, so that several workers of one app can share the connections.
 #[derive(Clone)]
 pub(crate) struct Services {
     pub store: Store,
+    /// Has its own pool, so that claims and handlers cannot delay renewals and heartbeats.
     pub renewals: Store,
     pub locks: Arc<dyn Locks>,
     pub lock_service: LockService,
@@ -20,19 +21,28 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    /// Renewals and table locks each get half as many `connections` again.
+    /// Opens a main pool of `connections`. Renewals and table locks each get a separate pool of
+    /// half that size.
     pub async fn open(settings: &Settings, connections: usize) -> Result<Self, Error> {
         let store = settings.open_store(connections).await?;
         let ttl = settings.lease;
-        // A renewal that hangs must fail in time for another to be tried.
-        let prompt = StoreOptions { timeout: ttl / 3, ..StoreOptions::new(connections / 2, ttl) };
-        let (namespace, app) = (settings.namespace.clone(), settings.app_name().to_owned());
+        // A renewal that hangs must time out early enough to be retried within the lease.
+        let short_timeout =
+            StoreOptions { timeout: ttl / 3, ..StoreOptions::new(connections / 2, ttl) };
+        let namespace = settings.namespace.clone();
+        let app = settings.app_name().to_owned();
         let locks: Arc<dyn Locks> = match &settings.lock_url {
             Some(url) => lock::open(url, LockScope { namespace, app, ttl })?,
-            None => Arc::new(TableLocks::new(store.with_own_pool(prompt), ttl)),
+            None => Arc::new(TableLocks::new(store.with_own_pool(short_timeout), ttl)),
         };
         let broker = settings.open_broker()?;
         let lock_service = LockService::watch(locks.clone(), &store, settings).await?;
-        Ok(Self { renewals: store.with_own_pool(prompt), store, locks, lock_service, broker })
+        Ok(Self {
+            renewals: store.with_own_pool(short_timeout),
+            store,
+            locks,
+            lock_service,
+            broker,
+        })
     }
 }

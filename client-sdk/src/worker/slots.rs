@@ -1,5 +1,5 @@
-//! How many handlers may run at once, in all and of one type. The rules are in
-//! [`taskbell_core::capacity`].
+//! Limits how many handlers run at once, in total and for each type. The rules are in
+//! [`taskbell_core::worker::capacity`].
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -17,16 +17,16 @@ pub(crate) struct Slots(watch::Sender<Usage>);
 
 pub(crate) struct Usage {
     limits: SlotLimits,
-    types: HashMap<Name, OfType>,
+    types: HashMap<Name, TypeState>,
     idle_types: usize,
-    /// When each slot was taken, by a rising number.
+    /// When each slot in use was taken, by sequence number.
     taken: BTreeMap<u64, Instant>,
     next_number: u64,
-    /// Only under a `memory_capacity`.
-    ledger: Option<CapacityTracker>,
+    /// Set only if the worker has a `memory_capacity`.
+    tracker: Option<CapacityTracker>,
 }
 
-struct OfType {
+struct TypeState {
     running: usize,
     concurrency: Option<usize>,
     group: Group,
@@ -34,14 +34,14 @@ struct OfType {
     last_ended: Option<Instant>,
 }
 
-/// Is free again when dropped. Boxed, or every run's future would be larger.
+/// A slot in use, which is freed on drop. It is boxed to keep every run's future small.
 pub(crate) struct Slot(Box<Taken>);
 
 struct Taken {
     slots: Slots,
     task_type: Name,
     number: u64,
-    portion: Option<Reservation>,
+    reservation: Option<Reservation>,
     has_run: bool,
 }
 
@@ -52,26 +52,27 @@ impl Slots {
         types: impl Iterator<Item = (&'a Name, HandlerOptions)>,
     ) -> Self {
         let mut groups = HashMap::new();
-        let mut of_type = |task_type, HandlerOptions { concurrency, memory, .. }| {
-            // Types of one size take turns as one, unless a `concurrency` can stop one alone.
+        let mut new_state = |task_type, HandlerOptions { concurrency, memory, .. }| {
+            // Types that need the same memory share a group. A type with a `concurrency` gets its
+            // own, because it can be blocked alone.
             let next = groups.len();
             let id = *groups.entry((concurrency.and(Some(task_type)), memory)).or_insert(next);
             let group = Group { id, memory };
-            OfType { running: 0, concurrency, group, last_taken: None, last_ended: None }
+            TypeState { running: 0, concurrency, group, last_taken: None, last_ended: None }
         };
         let types: HashMap<_, _> =
-            types.map(|(it, options)| (it.clone(), of_type(it, options))).collect();
+            types.map(|(name, options)| (name.clone(), new_state(name, options))).collect();
         Self(watch::Sender::new(Usage {
             limits,
             idle_types: types.len(),
             types,
             taken: BTreeMap::new(),
             next_number: 0,
-            ledger: capacity.map(|memory| CapacityTracker::new(limits.max_runs(), memory)),
+            tracker: capacity.map(|memory| CapacityTracker::new(limits.max_runs(), memory)),
         }))
     }
 
-    /// Not to be held across a wait, or while a slot is dropped.
+    /// Do not hold the result across an await, or while dropping a slot.
     pub fn usage(&self) -> watch::Ref<'_, Usage> {
         self.0.borrow()
     }
@@ -85,30 +86,38 @@ impl Slots {
         self.usage().has_room(task_type)
     }
 
-    /// Whether or not there is room, as a run that is held already must be counted.
+    /// Takes a slot even if there is no room, because a run that is already leased must be counted.
+    /// Returns `None` for a type that has no handler.
     pub fn take(&self, task_type: &Name) -> Option<Slot> {
         let mut taken = None;
         self.0.send_if_modified(|usage| {
             taken = usage.take(task_type);
             false
         });
-        let (number, portion) = taken?;
-        let (slots, task_type) = (self.clone(), task_type.clone());
-        Some(Slot(Box::new(Taken { slots, task_type, number, portion, has_run: false })))
+        let (number, reservation) = taken?;
+        Some(Slot(Box::new(Taken {
+            slots: self.clone(),
+            task_type: task_type.clone(),
+            number,
+            reservation,
+            has_run: false,
+        })))
     }
 
-    /// Tells the ledger which types have runs waiting.
+    /// Passes the types that have runs waiting to the capacity tracker.
     pub fn set_waiting(&self, waiting: &HashSet<&Name>) {
         self.0.send_modify(|usage| {
             let mut groups = BTreeMap::new();
-            for (task_type, of) in &usage.types {
-                // One that is out of slots must not keep memory from the others.
-                let could_start = of.running == 0 || usage.slots_for(of.usage()) > 0;
-                let (_, is_waiting) = groups.entry(of.group.id).or_insert((of.group, false));
+            for (task_type, state) in &usage.types {
+                // A type that is out of slots must not reserve memory that others could use.
+                let could_start = state.running == 0 || usage.slots_for(state.usage()) > 0;
+                let (_, is_waiting) = groups.entry(state.group.id).or_insert((state.group, false));
                 *is_waiting |= could_start && waiting.contains(task_type);
             }
-            if let Some(ledger) = &mut usage.ledger {
-                groups.into_values().for_each(|(group, it)| ledger.set_waiting(group, it));
+            if let Some(tracker) = &mut usage.tracker {
+                for (group, is_waiting) in groups.into_values() {
+                    tracker.set_waiting(group, is_waiting);
+                }
             }
         });
     }
@@ -119,80 +128,87 @@ impl Usage {
         self.limits.slots
     }
 
-    pub fn ledger(&self) -> Option<&CapacityTracker> {
-        self.ledger.as_ref()
+    pub fn tracker(&self) -> Option<&CapacityTracker> {
+        self.tracker.as_ref()
     }
 
     /// The most runs that any type could start now.
     pub fn free(&self) -> usize {
-        let unhindered = TypeUsage { concurrency: Some(usize::MAX), ..TypeUsage::default() };
-        self.slots_for(unhindered)
+        let unlimited = TypeUsage { concurrency: Some(usize::MAX), ..TypeUsage::default() };
+        self.slots_for(unlimited)
     }
 
     /// How many runs of the type may start now.
     pub fn room(&self, task_type: &Name) -> usize {
-        let Some(of) = self.types.get(task_type) else { return 0 };
-        let fitting = self.ledger.as_ref().map_or(usize::MAX, |ledger| ledger.room(of.group));
-        self.slots_for(of.usage()).min(fitting)
+        let Some(state) = self.types.get(task_type) else { return 0 };
+        let fitting = self.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room(state.group));
+        self.slots_for(state.usage()).min(fitting)
     }
 
     pub fn has_room(&self, task_type: &Name) -> bool {
         self.room(task_type) > 0
     }
 
-    /// The most runs of the type that could ever be here at once.
-    pub fn most_of(&self, task_type: &Name) -> usize {
-        let Some(of) = self.types.get(task_type) else { return 0 };
-        let fitting = self.ledger.as_ref().and_then(|ledger| ledger.max_of(of.group));
-        [of.concurrency, fitting].into_iter().flatten().fold(self.slots(), usize::min)
+    /// The most runs of the type that this worker could ever have at once.
+    pub fn max_runs_of(&self, task_type: &Name) -> usize {
+        let Some(state) = self.types.get(task_type) else { return 0 };
+        let fitting = self.tracker.as_ref().and_then(|tracker| tracker.max_of(state.group));
+        [state.concurrency, fitting].into_iter().flatten().fold(self.slots(), usize::min)
     }
 
     pub fn last_taken(&self, task_type: &Name) -> Option<Instant> {
         self.types.get(task_type)?.last_taken
     }
 
-    /// From when extra runs may start, unless a slot is freed first.
+    /// When the worker counts as stalled and may start extra runs, unless a slot is freed first.
     pub fn stalls_at(&self) -> Option<Instant> {
         Some(*self.taken.values().nth(self.limits.stalled_at()? - 1)? + SLOW_AFTER)
     }
 
-    /// While there are extra runs, the type that has the most slots, and how many.
+    /// While there are extra runs, returns the type that holds the most slots, and their number.
     pub fn cause_of_extra_runs(&self) -> Option<(&Name, usize)> {
         let types = (self.taken.len() > self.slots()).then_some(&self.types)?;
-        types.iter().map(|(task_type, of)| (task_type, of.running)).max_by_key(|(_, runs)| *runs)
+        types
+            .iter()
+            .map(|(task_type, state)| (task_type, state.running))
+            .max_by_key(|(_, runs)| *runs)
     }
 
-    fn slots_for(&self, of: TypeUsage) -> usize {
+    fn slots_for(&self, state: TypeUsage) -> usize {
         let running = self.taken.len();
         let is_stalled =
             running >= self.slots() && self.stalls_at().is_some_and(|at| at <= Instant::now());
-        self.limits.room(WorkerUsage { running, idle_types: self.idle_types, is_stalled }, of)
+        self.limits.room(WorkerUsage { running, idle_types: self.idle_types, is_stalled }, state)
     }
 
     fn take(&mut self, task_type: &Name) -> Option<(u64, Option<Reservation>)> {
-        let (of, now) = (self.types.get_mut(task_type)?, Instant::now());
-        self.idle_types -= usize::from(of.running == 0);
-        (of.running, of.last_taken) = (of.running + 1, Some(now));
+        let state = self.types.get_mut(task_type)?;
+        let now = Instant::now();
+        self.idle_types -= usize::from(state.running == 0);
+        state.running += 1;
+        state.last_taken = Some(now);
         self.next_number += 1;
         self.taken.insert(self.next_number, now);
-        Some((self.next_number, self.ledger.as_mut().and_then(|it| it.take(of.group, 1).pop())))
+        let reservation =
+            self.tracker.as_mut().and_then(|tracker| tracker.take(state.group, 1).pop());
+        Some((self.next_number, reservation))
     }
 
-    fn give_back(&mut self, slot: &Taken) {
+    fn release(&mut self, slot: &Taken) {
         self.taken.remove(&slot.number);
-        if let Some((ledger, portion)) = self.ledger.as_mut().zip(slot.portion) {
-            ledger.release(portion);
+        if let Some((tracker, reservation)) = self.tracker.as_mut().zip(slot.reservation) {
+            tracker.release(reservation);
         }
-        let Some(of) = self.types.get_mut(&slot.task_type) else { return };
-        of.running -= 1;
-        self.idle_types += usize::from(of.running == 0);
+        let Some(state) = self.types.get_mut(&slot.task_type) else { return };
+        state.running -= 1;
+        self.idle_types += usize::from(state.running == 0);
         if slot.has_run {
-            of.last_ended = Some(Instant::now());
+            state.last_ended = Some(Instant::now());
         }
     }
 }
 
-impl OfType {
+impl TypeState {
     fn usage(&self) -> TypeUsage {
         let is_moving = self.last_ended.is_some_and(|at| at.elapsed() < SLOW_AFTER);
         TypeUsage { running: self.running, concurrency: self.concurrency, is_moving }
@@ -200,7 +216,8 @@ impl OfType {
 }
 
 impl Slot {
-    /// For the run that was claimed, whose type an edit may have changed since its message.
+    /// Assigns the slot to a claimed run. An edit may have changed the run's type since its message
+    /// was sent.
     pub fn for_run_of(self, task_type: &Name) -> Self {
         let other = (self.0.task_type != *task_type).then(|| self.0.slots.take(task_type));
         let mut slot = other.flatten().unwrap_or(self);
@@ -211,7 +228,7 @@ impl Slot {
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        self.slots.0.send_modify(|usage| usage.give_back(self));
+        self.slots.0.send_modify(|usage| usage.release(self));
     }
 }
 
@@ -231,7 +248,7 @@ mod tests {
         };
         let taken = [2, 1, 0].map(|index| fill(&types[index].0));
         assert_eq!(taken.each_ref().map(Vec::len), [1, 3, 4]);
-        assert_eq!(types.each_ref().map(|(name, _)| slots.usage().most_of(name)), [8, 3, 1]);
+        assert_eq!(types.each_ref().map(|(name, _)| slots.usage().max_runs_of(name)), [8, 3, 1]);
 
         let changes = slots.changes();
         drop(taken);

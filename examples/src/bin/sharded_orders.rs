@@ -100,8 +100,9 @@ async fn add_up(_: Arc<()>, cx: Context, _: Settle, shards: Vec<ShardResult>) ->
 async fn work(client: Client) -> Result<()> {
     let worker =
         Worker::builder(client, Arc::new(())).handle(settle).after_round(add_up).build()?;
-    let closed =
-        async { let _ = tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await; };
+    let closed = async {
+        let _ = tokio::task::spawn_blocking(|| std::io::stdin().lines().count()).await;
+    };
     Ok(worker.run_until(closed).await?)
 }
 
@@ -121,7 +122,7 @@ async fn main() -> Result<()> {
     let mut workers = start_workers(&client, args.workers).await?;
 
     let task = Settle { orders: args.orders };
-let started = Instant::now();
+    let started = Instant::now();
     let draft = client.schedule(task, Schedule::now()).id(Settle::TYPE);
     let schedule = async {
         draft.shards(SHARDS).strategy(Strategy::Average).save().await?;

@@ -1,18 +1,21 @@
-//! The way in for workers that reach nothing but a server. See docs/reference/gateway.md.
+//! The endpoint for workers that connect only to a server. See docs/reference/gateway.md.
 //!
-//! `socket` and `polling` carry `message`s. The `door` opens a `session` for whoever proves the
-//! app's token, and its `registration` puts a stand-in to work, whose runs are the `workload`.
+//! `socket` and `polling` carry the `message`s. `auth` checks the app's gateway token, which opens
+//! a `session`. The worker's `registration` then starts a proxy, and the session tracks the proxy's
+//! `runs`.
 
 mod auth;
 mod clock;
 mod connections;
+mod error;
 mod handshake;
 mod message;
 mod polling;
 mod registration;
+mod runs;
 mod session;
 mod socket;
-mod workload;
+mod websocket;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -21,24 +24,31 @@ use axum::Router;
 use axum::routing::get;
 use serde_json::{Value, json};
 
-use self::auth::{Admitted, Door};
+use self::auth::{Authenticated, Authenticator};
 pub use self::connections::Relays;
-use self::message::{Code, Conn, Fault, Request};
+use self::error::{ErrorCode, GatewayError};
+use self::message::{Conn, Request};
 use self::session::Session;
 use crate::config::Live;
 
+/// For each app on this server.
 const MAX_SESSIONS: usize = 1000;
 
 struct Gateway {
     live: Live,
-    relays: Relays,
-    door: Door,
+    connections: Relays,
+    authenticator: Authenticator,
     /// By id.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
-pub fn router(live: Live, relays: Relays) -> Router {
-    let gateway = Gateway { live, relays, door: Door::new(), sessions: Mutex::default() };
+pub fn router(live: Live, connections: Relays) -> Router {
+    let gateway = Gateway {
+        live,
+        connections,
+        authenticator: Authenticator::new(),
+        sessions: Mutex::default(),
+    };
     Router::new()
         .route("/gateway/v1/socket", get(socket::upgrade))
         .route("/gateway/v1/messages", get(polling::poll).post(polling::post))
@@ -46,35 +56,37 @@ pub fn router(live: Live, relays: Relays) -> Router {
 }
 
 impl Gateway {
-    /// The body of the reply, with the session if the request has opened one.
+    /// Returns the body of the reply, and the session if the request has opened one.
     async fn answer(
         self: Arc<Self>,
         request: Request,
         session: Option<Arc<Session>>,
-    ) -> Result<(Value, Option<Arc<Session>>), Fault> {
+    ) -> Result<(Value, Option<Arc<Session>>), GatewayError> {
         match request {
-            Request::Hello => Ok((json!({"challenge": self.door.challenge()}), None)),
+            Request::Hello => Ok((json!({"challenge": self.authenticator.challenge()}), None)),
             Request::Conn(conn) => self.open(&conn).map(|(body, opened)| (body, Some(opened))),
             Request::InSession(request) => {
-                let session = session.ok_or_else(Fault::no_session)?;
+                let session = session.ok_or_else(GatewayError::no_session)?;
                 Ok((session.answer(&self, request).await?, None))
             }
         }
     }
 
-    fn open(self: &Arc<Self>, conn: &Conn) -> Result<(Value, Arc<Session>), Fault> {
+    fn open(self: &Arc<Self>, conn: &Conn) -> Result<(Value, Arc<Session>), GatewayError> {
         let config = self.live.borrow().clone();
-        let Admitted { app, config, token, proof } = self.door.admit(conn, &config)?;
-        let session = Arc::new(Session::new(app, config, token, self.relays.lease()));
+        let Authenticated { app, config, token, proof } =
+            self.authenticator.authenticate(conn, &config)?;
+        let session = Arc::new(Session::new(app, config, token, self.connections.lease()));
         let mut sessions = self.sessions.lock().unwrap();
         if sessions.values().filter(|other| other.app == session.app).count() >= MAX_SESSIONS {
             let cause = format!("this server has {MAX_SESSIONS} sessions for the app already");
-            return Err(Code::Unavailable.because(cause));
+            return Err(ErrorCode::Unavailable.because(cause));
         }
         sessions.insert(session.id.clone(), session.clone());
-        let (gateway, watched) = (self.clone(), session.clone());
+        let gateway = self.clone();
+        let watched = session.clone();
         tokio::spawn(async move {
-            watched.watch_over(gateway.live.clone()).await;
+            watched.supervise(gateway.live.clone()).await;
             gateway.sessions.lock().unwrap().remove(&watched.id);
         });
         let body = json!({

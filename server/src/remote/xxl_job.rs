@@ -1,15 +1,18 @@
-//! XXL-JOB's executors as workers. See docs/reference/xxl-job.md.
+//! Uses XXL-JOB executors as workers. See docs/reference/xxl-job.md.
 //!
-//! The `admin` endpoints only write to the app's database, so an executor may speak to any server.
-//! Each app's `roster` there gives an `executor` to one server, which stands in for it, and makes
-//! the `calls` that start and follow each `job`.
+//! The `admin` endpoints only write to the app's database, so an executor may call any server. The
+//! `registry` assigns each `executor` to one server. There, `serve` runs a `session` with a proxy
+//! for it, which starts and follows each `job` through the executor's HTTP `client`.
 
 mod admin;
-mod calls;
+mod app;
+mod client;
 mod executor;
 mod job;
 pub(crate) mod protocol;
 mod registry;
+mod serve;
+mod session;
 mod stopping;
 
 use std::collections::HashMap;
@@ -26,56 +29,60 @@ use crate::config::{AppConfig, Live};
 use crate::web::auth::credentials::random_secret;
 
 const TOKEN_HEADER: &str = "xxl-job-access-token";
-/// Starts the id of each executor's worker.
+/// The prefix of every executor's worker id.
 const WORKER_PREFIX: &str = "xxl-job-";
-/// Of a message in either direction. Java's executors send results in batches, with 50,000
-/// characters in each at most.
-const BODY_BYTES: usize = 8 << 20;
+/// The size limit of a message in either direction. Java executors send results in batches, with up
+/// to 50,000 characters in each result.
+const MAX_BODY_BYTES: usize = 8 << 20;
 
 struct XxlJob {
     live: Live,
-    relays: Relays,
-    /// What this server holds executors under.
+    connections: Relays,
+    /// The random id under which this server holds executors.
     server: String,
     /// By app.
-    news: Mutex<HashMap<String, Arc<News>>>,
+    wake_ups: Mutex<HashMap<String, Arc<WakeUps>>>,
 }
 
-/// Spares this server the wait for its next look at the database.
+/// Wakes an app's loops, so that they need not wait for their next poll of the database.
 #[derive(Default)]
-struct News {
-    of_executors: Notify,
-    of_callbacks: Notify,
+struct WakeUps {
+    executors: Notify,
+    callbacks: Notify,
 }
 
-/// The admin's routes, and what stands in for executors until it is dropped.
-pub fn start(live: Live, relays: Relays) -> (Router, AbortOnDropHandle<()>) {
+/// Returns the HTTP routes that executors call, and the task that serves executors until it is
+/// dropped.
+pub fn start(live: Live, connections: Relays) -> (Router, AbortOnDropHandle<()>) {
     let xxl_job =
-        Arc::new(XxlJob { live, relays, server: random_secret(), news: Mutex::default() });
-    let standing_in = AbortOnDropHandle::new(tokio::spawn(xxl_job.clone().follow_apps()));
-    let answer = any(admin::answer).layer(DefaultBodyLimit::max(BODY_BYTES));
-    (Router::new().route("/xxl-job/{app}/{*call}", answer).with_state(xxl_job), standing_in)
+        Arc::new(XxlJob { live, connections, server: random_secret(), wake_ups: Mutex::default() });
+    let serving = AbortOnDropHandle::new(tokio::spawn(xxl_job.clone().follow_apps()));
+    let answer = any(admin::answer).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
+    (Router::new().route("/xxl-job/{app}/{*call}", answer).with_state(xxl_job), serving)
 }
 
 impl XxlJob {
-    fn news(&self, app: &str) -> Arc<News> {
-        self.news.lock().unwrap().entry(app.to_owned()).or_default().clone()
+    fn wake_ups(&self, app: &str) -> Arc<WakeUps> {
+        self.wake_ups.lock().unwrap().entry(app.to_owned()).or_default().clone()
     }
 
     async fn follow_apps(self: Arc<Self>) {
         let mut live = self.live.clone();
-        let mut rosters = HashMap::<String, (AppConfig, AbortOnDropHandle<()>)>::new();
+        let mut registries = HashMap::<String, (AppConfig, AbortOnDropHandle<()>)>::new();
         loop {
             let config = live.borrow_and_update().clone();
-            rosters.retain(|name, (app, _)| {
-                config.apps.get(name).is_some_and(|it| it.same_but_for_gateway_tokens(app))
+            registries.retain(|name, (app, _)| {
+                config
+                    .apps
+                    .get(name)
+                    .is_some_and(|current| current.same_but_for_gateway_tokens(app))
             });
             for (name, app) in &config.apps {
                 let Some(settings) = &app.xxl_job else { continue };
-                rosters.entry(name.clone()).or_insert_with(|| {
-                    let keeping =
-                        registry::keep(self.clone(), name.clone(), app.clone(), settings.clone());
-                    (app.clone(), AbortOnDropHandle::new(tokio::spawn(keeping)))
+                registries.entry(name.clone()).or_insert_with(|| {
+                    let running =
+                        registry::run(self.clone(), name.clone(), app.clone(), settings.clone());
+                    (app.clone(), AbortOnDropHandle::new(tokio::spawn(running)))
                 });
             }
             if live.changed().await.is_err() {

@@ -1,30 +1,32 @@
-//! Which of a worker's routes it consumes from the broker.
+//! Decides which of a worker's routes it consumes from the broker.
 //!
-//! Only a route whose deliveries must go back is paused, and many paused routes are resumed a few
+//! A route is paused only when its messages must be requeued, and paused routes are resumed a few
 //! at a time. So a full worker does the same work for each run, however many types it has.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use taskbell_backends::broker::{Broker, Command, Event, Receipt, Subscription};
+use taskbell_backends::store::RunStore;
 use taskbell_core::run::route::Route;
 use tokio::time::Instant;
 
 use crate::worker::slots::{Slots, Usage};
 
-/// This many paused routes are resumed at once, or one for each free slot.
-const FEW: usize = 8;
-/// Between two such batches, unless the first has been used up.
+/// How many paused routes are resumed at once, unless there are more free slots than this.
+const RESUME_BATCH: usize = 8;
+/// The time between two such batches, unless the worker runs out of runs first.
 const RESUME_INTERVAL: Duration = Duration::from_millis(100);
-/// With more routes, the worker's own queue for a type is made only once a shard is assigned to it.
+/// A worker with more routes than this creates its own queue for a type only once a shard of that
+/// type is assigned to it.
 const MAX_EAGER_ROUTES: usize = 128;
 
 pub(super) struct Listener {
     subscription: Subscription,
     slots: Slots,
     paused: HashSet<Route>,
-    /// The paused routes, in the order of their turns.
-    turns: VecDeque<Route>,
+    /// The paused routes, in the order in which they will be resumed.
+    rotation: VecDeque<Route>,
     unsubscribed: HashSet<Route>,
     next_batch: Instant,
 }
@@ -36,9 +38,14 @@ impl Listener {
         let mut groups = by_prefetch(eager, &slots.usage());
         let (prefetch, first) = groups.pop_last().unwrap_or_default();
         let subscription = broker.subscribe(app, first, prefetch);
-        let (paused, turns) = Default::default();
-        let next_batch = Instant::now();
-        let listener = Self { subscription, slots, paused, turns, unsubscribed, next_batch };
+        let listener = Self {
+            subscription,
+            slots,
+            paused: HashSet::new(),
+            rotation: VecDeque::new(),
+            unsubscribed,
+            next_batch: Instant::now(),
+        };
         listener.consume(groups.into_values().flatten());
         listener
     }
@@ -59,16 +66,16 @@ impl Listener {
         self.paused.contains(route)
     }
 
-    /// If so, a paused route may have to wait for its turn though it has room.
+    /// If true, a paused route may have to wait for its turn even though it has room.
     pub fn has_many_paused(&self) -> bool {
-        self.turns.len() > FEW
+        self.rotation.len() > RESUME_BATCH
     }
 
-    /// Hands back their deliveries.
+    /// Stops consuming the routes. The broker requeues their unacknowledged messages.
     pub fn pause(&mut self, mut routes: Vec<Route>) {
         routes.retain(|route| self.paused.insert(route.clone()));
         if !routes.is_empty() {
-            self.turns.extend(routes.iter().cloned());
+            self.rotation.extend(routes.iter().cloned());
             self.command(Command::Pause(routes));
         }
     }
@@ -78,38 +85,42 @@ impl Listener {
         self.has_many_paused().then_some(self.next_batch).filter(|at| *at > Instant::now())
     }
 
-    /// Resumes paused routes that have room, and gives them.
+    /// Resumes paused routes that have room, and returns them.
     pub fn resume(&mut self, is_out_of_runs: bool) -> Vec<Route> {
-        if self.turns.is_empty() || (self.next_batch().is_some() && !is_out_of_runs) {
+        if self.rotation.is_empty() || (self.next_batch().is_some() && !is_out_of_runs) {
             return Vec::new();
         }
-        let (free, mut resumed) = (self.slots.usage().free(), Vec::new());
+        let free = self.slots.usage().free();
+        let mut resumed = Vec::new();
         let mut index = 0;
-        while free > 0 && resumed.len() < free.max(FEW) && index < self.turns.len() {
-            match self.slots.has_room(&self.turns[index].task_type) {
-                true => resumed.extend(self.turns.remove(index)),
+        while free > 0 && resumed.len() < free.max(RESUME_BATCH) && index < self.rotation.len() {
+            match self.slots.has_room(&self.rotation[index].task_type) {
+                true => resumed.extend(self.rotation.remove(index)),
                 false => index += 1,
             }
         }
         if !resumed.is_empty() {
-            resumed.iter().for_each(|route| _ = self.paused.remove(route));
+            for route in &resumed {
+                self.paused.remove(route);
+            }
             self.consume(resumed.iter().cloned());
             self.next_batch = Instant::now() + RESUME_INTERVAL;
         }
         resumed
     }
 
-    /// For when the connection is back.
+    /// Resumes every route, so that all are consumed when the connection is back.
     pub fn resume_all(&mut self) {
         self.paused.clear();
-        let routes = std::mem::take(&mut self.turns);
+        let routes = std::mem::take(&mut self.rotation);
         self.consume(routes);
     }
 
-    /// Subscribes to it, if that was put off.
+    /// Subscribes to the route if its subscription was deferred.
     pub fn found_run_on(&mut self, route: &Route) {
-        let route = self.unsubscribed.take(route);
-        self.consume(route);
+        if let Some(route) = self.unsubscribed.take(route) {
+            self.consume([route]);
+        }
     }
 
     fn consume(&self, routes: impl IntoIterator<Item = Route>) {
@@ -129,9 +140,7 @@ fn by_prefetch(
 ) -> BTreeMap<u16, Vec<Route>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for route in routes {
-        let prefetch = usage
-            .most_of(&route.task_type)
-            .min(2 * taskbell_backends::store::RunStore::CLAIM_BATCH);
+        let prefetch = usage.max_runs_of(&route.task_type).min(2 * RunStore::CLAIM_BATCH);
         groups.entry(prefetch as u16).or_default().push(route);
     }
     groups

@@ -1,112 +1,115 @@
-//! Finding queued runs in the database: those whose message was lost, or all of them while there
-//! is no broker.
+//! Polls the database for queued runs: those whose message was lost, or all of them while there is
+//! no broker.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_backends::broker::RunMessage;
-use taskbell_backends::store::{QueueHead, Store, StoreError};
+use taskbell_backends::store::{QueueHead, QueueStore, StoreError};
 use taskbell_core::run::route::Route;
 use taskbell_core::time;
 use tokio::time::Instant;
 
-use super::inbox::{Inbox, in_turn};
+use super::inbox::{Inbox, round_robin};
+use crate::worker::announce::DELIVERY_TIMEOUT;
 
-/// How long a message gets to arrive.
-pub(crate) const TIMEOUT: Duration = Duration::from_millis(500);
-/// How far messages may overtake each other, with several servers and workers.
-const DISORDER: Duration = Duration::from_secs(2);
+/// How far out of order messages may arrive when there are several servers and workers.
+const MAX_REORDERING: Duration = Duration::from_secs(2);
 /// A sweep reads from at least this many queues, as the runs of some may be locked.
 const MIN_QUEUES: usize = 8;
-/// How often one sweep tries further queues, when others have emptied those that it chose.
+/// The most reads in one sweep. It reads again when other workers have emptied the chosen queues.
 const MAX_READS: usize = 16;
-const MAX_CROWDED: usize = 32;
+/// The most routes to remember in `Sweeper::without_room`.
+const MAX_WITHOUT_ROOM: usize = 32;
 
-/// More runs than fit, because other workers may be taking the first.
-pub(crate) fn with_spares(room: usize) -> usize {
+/// How many runs to read for `room` free slots. It is more, because other workers may be claiming
+/// the first ones.
+pub(super) fn with_spares(room: usize) -> usize {
     (room + 4) * 2
 }
 
-/// What the broker delivered over a stretch of time.
+/// What the broker delivered during one interval of `DELIVERY_TIMEOUT`.
 #[derive(Default)]
 struct Deliveries {
-    /// By route and priority, the time that the oldest was queued.
+    /// The earliest queue time among the delivered runs, by route and priority.
     oldest: HashMap<Route, HashMap<u8, Timestamp>>,
     worker_was_full: bool,
 }
 
-/// Tells runs that stand in a moving queue from runs that the queue has lost.
+/// Distinguishes runs that are waiting in a moving queue from runs whose message was lost.
 #[derive(Default)]
-pub(crate) struct Sweeper {
+pub(super) struct Sweeper {
     current: Deliveries,
     previous: Deliveries,
     /// By priority and route, the queues that held runs when they were last listed.
     queues: BTreeMap<u8, BTreeMap<Route, QueueHead>>,
     listed: Option<Listed>,
     /// A few of the routes whose runs the last sweep left for lack of room.
-    pub crowded: Vec<Route>,
+    pub without_room: Vec<Route>,
 }
 
 struct Listed {
     at: Instant,
-    /// By the database's clock.
+    /// The time of the listing on the database's clock.
     now: Timestamp,
-    /// How long the list must last for its cost to be small.
-    rest: Duration,
+    /// How long to reuse the list, so that listing takes little of the database's time.
+    reuse_for: Duration,
     has_given_runs: bool,
 }
 
-pub(crate) struct Wanted<'a, F> {
+/// What one sweep should look for.
+pub(super) struct SweepRequest<'a, F> {
     pub routes: &'a HashSet<Route>,
     /// How many runs of a route may start; `None` for one that is not to be swept now.
     pub room: F,
-    /// Says whose turn it is.
+    /// Knows which route is next in turn.
     pub inbox: &'a Inbox,
-    /// If so, only the runs whose message is lost are wanted.
+    /// If true, the sweep looks only for runs whose message was lost.
     pub expects_messages: bool,
+    /// How many runs the worker wants to start.
     pub runs: usize,
-    /// How many to read, for that many to start.
-    pub most: usize,
+    /// How many runs to read in order to start that many.
+    pub read_limit: usize,
 }
 
 impl Sweeper {
-    pub fn delivered(&mut self, notice: &RunMessage) {
-        let priorities = self.current.oldest.entry(notice.route.clone()).or_default();
-        let oldest = priorities.entry(notice.priority).or_insert(notice.queued_at);
-        *oldest = notice.queued_at.min(*oldest);
+    pub fn delivered(&mut self, message: &RunMessage) {
+        let priorities = self.current.oldest.entry(message.route.clone()).or_default();
+        let oldest = priorities.entry(message.priority).or_insert(message.queued_at);
+        *oldest = message.queued_at.min(*oldest);
     }
 
-    pub fn worker_is_full(&mut self) {
+    pub fn note_worker_full(&mut self) {
         self.current.worker_was_full = true;
     }
 
-    /// Called each time that the worker has listened for `TIMEOUT`.
-    pub fn begin_stretch(&mut self) {
+    /// Starts a new interval. Call it each time the worker has listened for `DELIVERY_TIMEOUT`.
+    pub fn begin_interval(&mut self) {
         self.previous = std::mem::take(&mut self.current);
     }
 
-    /// Reads a few queues, by priority and in turn, so that its cost is the same however many
-    /// types and runs are waiting.
+    /// Reads a few queues, by priority and then round-robin, so that the cost is the same however
+    /// many types and runs are waiting.
     pub async fn sweep(
         &mut self,
-        store: &Store,
-        wanted: Wanted<'_, impl Fn(&Route) -> Option<usize>>,
+        store: &QueueStore,
+        request: SweepRequest<'_, impl Fn(&Route) -> Option<usize>>,
     ) -> Result<Vec<RunMessage>, StoreError> {
-        let now = self.list_queues(store, wanted.routes).await?;
+        let now = self.list_queues(store, request.routes).await?;
         for _ in 0..MAX_READS {
-            let chosen = self.choose(&wanted, now);
+            let chosen = self.choose(&request, now);
             if chosen.is_empty() {
                 break;
             }
             let mut found = Vec::new();
-            for ((queue, ..), runs) in chosen.iter().zip(store.queues().queued_in(&chosen).await?) {
+            for ((queue, ..), runs) in chosen.iter().zip(store.queued_in(&chosen).await?) {
                 let QueueHead { route, priority, since: queued_at } = queue.clone();
                 if runs.is_empty() {
                     self.queues.entry(priority).or_default().remove(&route);
                 }
-                let notice = |run| RunMessage { run, route: route.clone(), priority, queued_at };
-                found.extend(runs.into_iter().map(notice));
+                let message = |run| RunMessage { run, route: route.clone(), priority, queued_at };
+                found.extend(runs.into_iter().map(message));
             }
             if let Some(listed) = self.listed.as_mut().filter(|_| !found.is_empty()) {
                 listed.has_given_runs = true;
@@ -116,70 +119,81 @@ impl Sweeper {
         Ok(Vec::new())
     }
 
-    /// Lists them again if the list has had its time or is used up. Gives the time of the list.
+    /// Lists the queues again if the list is stale or used up. Returns the time of the list.
     async fn list_queues(
         &mut self,
-        store: &Store,
+        store: &QueueStore,
         routes: &HashSet<Route>,
     ) -> Result<Timestamp, StoreError> {
         let is_empty = self.queues.values().all(BTreeMap::is_empty);
-        let is_good = |it: &&Listed| it.at.elapsed() < it.rest && !(is_empty && it.has_given_runs);
-        if let Some(listed) = self.listed.as_ref().filter(is_good) {
+        let is_usable = |list: &&Listed| {
+            list.at.elapsed() < list.reuse_for && !(is_empty && list.has_given_runs)
+        };
+        if let Some(listed) = self.listed.as_ref().filter(is_usable) {
             return Ok(listed.now);
         }
-        let heads = store.queues().queue_heads(Some(routes)).await?;
+        let heads = store.queue_heads(Some(routes)).await?;
         self.queues.clear();
         for queue in heads.queues {
             self.queues.entry(queue.priority).or_default().insert(queue.route.clone(), queue);
         }
-        let (at, now, rest) = (Instant::now(), heads.now, heads.rest);
-        self.listed = Some(Listed { at, now, rest, has_given_runs: false });
-        Ok(now)
+        self.listed = Some(Listed {
+            at: Instant::now(),
+            now: heads.now,
+            reuse_for: heads.rest,
+            has_given_runs: false,
+        });
+        Ok(heads.now)
     }
 
-    /// The queues to read, each with the latest time and the number of the runs to read from it.
+    /// Chooses the queues to read, each with the latest queue time and the number of runs to read.
     fn choose(
         &mut self,
-        wanted: &Wanted<'_, impl Fn(&Route) -> Option<usize>>,
+        request: &SweepRequest<'_, impl Fn(&Route) -> Option<usize>>,
         now: Timestamp,
     ) -> Vec<(QueueHead, Option<Timestamp>, usize)> {
-        let (mut chosen, mut crowded) = (Vec::new(), Vec::new());
+        let mut chosen = Vec::new();
+        let mut without_room = Vec::new();
         for (priority, routes) in self.queues.iter().rev() {
-            let turns = in_turn(routes, wanted.inbox.last_served(*priority));
-            let due = turns.filter_map(|(route, queue)| {
+            let rotation = round_robin(routes, request.inbox.last_served(*priority));
+            let due = rotation.filter_map(|(route, queue)| {
                 // A time in the future is from before the database's clock was set back.
-                let until = match wanted.expects_messages && queue.since <= now {
-                    true => Some(self.lost_until(queue, now).filter(|it| queue.since <= *it)?),
+                let until = match request.expects_messages && queue.since <= now {
+                    true => {
+                        Some(self.lost_until(queue, now).filter(|until| queue.since <= *until)?)
+                    }
                     false => None,
                 };
-                let room = (wanted.room)(route)?;
-                if room == 0 && crowded.len() < MAX_CROWDED {
-                    crowded.push(route.clone());
+                let room = (request.room)(route)?;
+                if room == 0 && without_room.len() < MAX_WITHOUT_ROOM {
+                    without_room.push(route.clone());
                 }
                 (room > 0).then_some((queue, until, room))
             });
-            let due: Vec<_> = due.take(wanted.runs.max(MIN_QUEUES) - chosen.len()).collect();
-            let each = (wanted.most / due.len().max(1)).max(wanted.most.min(2));
+            let due: Vec<_> = due.take(request.runs.max(MIN_QUEUES) - chosen.len()).collect();
+            let each = (request.read_limit / due.len().max(1)).max(request.read_limit.min(2));
             let share = |(queue, until, room): (&QueueHead, _, _)| {
                 (queue.clone(), until, each.min(with_spares(room)))
             };
             chosen.extend(due.into_iter().map(share));
         }
-        self.crowded = crowded;
+        self.without_room = without_room;
         chosen
     }
 
-    /// Runs queued by this time would have been delivered, had their messages not been lost.
+    /// Returns a time such that runs queued by then would have been delivered, unless their
+    /// messages were lost. Returns `None` if higher priorities explain the lack of deliveries.
     fn lost_until(&self, queue: &QueueHead, now: Timestamp) -> Option<Timestamp> {
-        let stretches = [&self.previous, &self.current];
-        let delivered = || stretches.iter().filter_map(|it| it.oldest.get(&queue.route)).flatten();
+        let intervals = [&self.previous, &self.current];
+        let delivered =
+            || intervals.iter().filter_map(|interval| interval.oldest.get(&queue.route)).flatten();
         let peers = delivered().filter(|(priority, _)| **priority == queue.priority);
         if let Some(oldest) = peers.map(|(_, oldest)| *oldest).min() {
-            return Some(time::before(oldest, DISORDER));
+            return Some(time::before(oldest, MAX_REORDERING));
         }
-        let behind_others = stretches.iter().any(|it| it.worker_was_full)
+        let behind_others = intervals.iter().any(|interval| interval.worker_was_full)
             && delivered().any(|(priority, _)| *priority > queue.priority);
-        (!behind_others).then(|| time::before(now, TIMEOUT))
+        (!behind_others).then(|| time::before(now, DELIVERY_TIMEOUT))
     }
 }
 
@@ -207,24 +221,24 @@ mod tests {
             priority,
             queued_at,
         });
-        sweeper.begin_stretch();
+        sweeper.begin_interval();
         sweeper
     }
 
     #[test]
-    fn a_moving_queue_has_lost_only_what_it_has_passed() {
+    fn only_runs_older_than_the_deliveries_count_as_lost() {
         let mut sweeper = after_delivery(2, at(50));
         assert_eq!(lost_until(&sweeper, 2), Some(at(48)));
-        sweeper.begin_stretch();
-        assert_eq!(lost_until(&sweeper, 2), Some(at(100) - TIMEOUT));
+        sweeper.begin_interval();
+        assert_eq!(lost_until(&sweeper, 2), Some(at(100) - DELIVERY_TIMEOUT));
     }
 
     #[test]
     fn a_lower_priority_is_not_lost_while_a_higher_one_fills_the_worker() {
         let mut sweeper = after_delivery(2, at(50));
-        assert_eq!(lost_until(&sweeper, 1), Some(at(100) - TIMEOUT));
-        sweeper.worker_is_full();
+        assert_eq!(lost_until(&sweeper, 1), Some(at(100) - DELIVERY_TIMEOUT));
+        sweeper.note_worker_full();
         assert_eq!(lost_until(&sweeper, 1), None);
-        assert_eq!(lost_until(&sweeper, 3), Some(at(100) - TIMEOUT));
+        assert_eq!(lost_until(&sweeper, 3), Some(at(100) - DELIVERY_TIMEOUT));
     }
 }

@@ -1,6 +1,6 @@
-//! Which handlers' lines and progress go along with a renewal.
+//! Chooses which handlers' output and progress to send with a renewal.
 //!
-//! A transaction of their own would lock rows that the renewal then has to skip.
+//! A separate transaction would lock rows that the renewal would then have to skip.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,45 +9,46 @@ use taskbell_backends::store::ProgressUpdate;
 use taskbell_core::run::Lease;
 use tokio::time::Instant;
 
-use super::Holding;
+use super::ActiveLease;
 
-/// A little under a second, or renewals a second apart would miss every other turn.
+/// Just under a second. Otherwise, of renewals a second apart, only half would carry progress.
 const INTERVAL: Duration = Duration::from_millis(900);
-/// Keeps a renewal quick. Those that do not fit go first the next time.
+/// Keeps a renewal fast. Updates that do not fit are sent first the next time.
 const MAX_BYTES: usize = 256 * 1024;
 
-pub(crate) struct Bulletins {
+pub(super) struct ProgressBatcher {
     next: Instant,
 }
 
-impl Bulletins {
+impl ProgressBatcher {
     pub fn new() -> Self {
         Self { next: Instant::now() }
     }
 
-    pub fn collect(&mut self, holdings: &[Arc<Holding>]) -> Vec<(Lease, ProgressUpdate)> {
+    pub fn collect(&mut self, active_leases: &[Arc<ActiveLease>]) -> Vec<(Lease, ProgressUpdate)> {
         if self.next > Instant::now() {
             return Vec::new();
         }
-        let changed = holdings.iter().filter_map(|it| Some((it.journal.unsent_since()?, it)));
+        let changed =
+            active_leases.iter().filter_map(|active| Some((active.output.unsent_since()?, active)));
         let mut changed: Vec<_> = changed.collect();
         changed.sort_by_key(|(since, _)| *since);
-        let (mut bulletins, mut bytes) = (Vec::new(), 0);
-        for (_, holding) in changed {
-            let bulletin = holding.journal.send();
-            bytes +=
-                holding.lease.run.task_id.len() + bulletin.output.as_deref().map_or(0, str::len);
-            bulletins.push((holding.lease.clone(), bulletin));
+        let mut updates = Vec::new();
+        let mut bytes = 0;
+        for (_, active) in changed {
+            let update = active.output.take_unsent();
+            bytes += active.lease.run.task_id.len() + update.output.as_deref().map_or(0, str::len);
+            updates.push((active.lease.clone(), update));
             self.next = Instant::now() + INTERVAL;
             if bytes >= MAX_BYTES {
                 break;
             }
         }
-        bulletins
+        updates
     }
 
-    /// Leaves renewals to themselves for a while, in case it was the bulletins that failed one.
-    pub fn hold_back(&mut self, wait: Duration) {
+    /// Sends no progress for a while, in case it was the cause of a failed renewal.
+    pub fn pause(&mut self, wait: Duration) {
         self.next = Instant::now() + wait;
     }
 }

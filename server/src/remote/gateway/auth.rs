@@ -1,4 +1,5 @@
-//! How a worker and a server prove to each other that they have an app's token.
+//! The challenge and response by which a worker and a server prove that they have an app's gateway
+//! token.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -10,75 +11,88 @@ use taskbell_backends::backoff::should_log;
 use taskbell_core::secret::Secret;
 use tracing::warn;
 
-use super::message::{Code, Conn, Fault, check_length};
+use super::error::{ErrorCode, GatewayError, check_length};
+use super::message::Conn;
 use crate::config::{AppConfig, Config};
 use crate::web::auth::credentials::random_secret;
 
-const CHALLENGE_LASTS: Duration = Duration::from_secs(30);
+const CHALLENGE_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A challenge carries its own signed time, so that asking for one costs the server no memory.
-pub struct Door {
+/// Issues challenges and checks the responses. A challenge contains its own signed timestamp, so
+/// issuing one uses no memory.
+pub struct Authenticator {
     key: String,
     started: Instant,
+    /// The challenges that have been answered, to prevent replays.
     used: Mutex<HashMap<String, Instant>>,
 }
 
-pub struct Admitted {
+pub struct Authenticated {
     pub app: String,
     pub config: AppConfig,
-    /// The one of the app's that the worker has.
+    /// Which of the app's gateway tokens the worker has.
     pub token: Secret,
     pub proof: String,
 }
 
-impl Door {
+impl Authenticator {
     pub fn new() -> Self {
         Self { key: random_secret(), started: Instant::now(), used: Mutex::default() }
     }
 
     pub fn challenge(&self) -> String {
-        let issue = format!("{}-{}", self.started.elapsed().as_millis(), &random_secret()[..16]);
-        format!("{issue}.{}", digits(mac(&self.key, &issue)))
+        let payload = format!("{}-{}", self.started.elapsed().as_millis(), &random_secret()[..16]);
+        format!("{payload}.{}", to_hex(mac(&self.key, &payload)))
     }
 
-    pub fn admit(&self, conn: &Conn, config: &Config) -> Result<Admitted, Fault> {
-        let stale = || Code::NoSession.because("the challenge is stale or not this server's");
+    pub fn authenticate(
+        &self,
+        conn: &Conn,
+        config: &Config,
+    ) -> Result<Authenticated, GatewayError> {
+        let stale = || ErrorCode::NoSession.because("the challenge is stale or not this server's");
         check_length("nonce", &conn.nonce, 16..=128)?;
-        self.is_fresh(&conn.challenge).then_some(()).ok_or_else(stale)?;
+        if !self.is_fresh(&conn.challenge) {
+            return Err(stale());
+        }
 
         let known = config.app(&conn.app).ok();
         let proven = known.and_then(|(name, app)| {
             let Conn { app: spelled, challenge, nonce, proof } = conn;
-            let by = |side, token: &Secret| {
+            let sign = |side, token: &Secret| {
                 mac(token.expose(), &format!("{side}\n{spelled}\n{challenge}\n{nonce}"))
             };
-            let token = app.gateway_tokens().find(|it| matches(by("worker", it), proof))?.clone();
-            let proof = digits(by("server", &token));
+            let token =
+                app.gateway_tokens().find(|token| verify(sign("worker", token), proof))?.clone();
+            let proof = to_hex(sign("server", &token));
             if app.gateway_token.as_ref() != Some(&token) && should_log(&["previous token", name]) {
                 warn!(app = name, "a worker has connected with the previous_gateway_token");
             }
-            Some(Admitted { app: name.into(), config: app.clone(), token, proof })
+            Some(Authenticated { app: name.into(), config: app.clone(), token, proof })
         });
-        let Some(admitted) = proven else {
-            // An unknown name may be a token in the wrong field.
+        let Some(authenticated) = proven else {
+            // Do not log an unknown name: it may be a gateway token in the wrong field.
             let app = known.map(|(name, _)| name);
             if should_log(&["gateway", app.unwrap_or_default()]) {
                 warn!(app, "a worker was refused at the gateway: its app or its token is wrong");
             }
             let cause = "the token is wrong, or this server has no such app with a gateway_token";
-            return Err(Code::Unauthenticated.because(cause));
+            return Err(ErrorCode::Unauthenticated.because(cause));
         };
         let mut used = self.used.lock().unwrap();
-        used.retain(|_, at| at.elapsed() <= CHALLENGE_LASTS);
-        used.insert(conn.challenge.clone(), Instant::now()).map_or(Ok(admitted), |_| Err(stale()))
+        used.retain(|_, at| at.elapsed() <= CHALLENGE_LIFETIME);
+        let was_used = used.insert(conn.challenge.clone(), Instant::now()).is_some();
+        if was_used { Err(stale()) } else { Ok(authenticated) }
     }
 
     fn is_fresh(&self, challenge: &str) -> bool {
-        let ours =
-            challenge.split_once('.').filter(|(issue, it)| matches(mac(&self.key, issue), it));
-        let issued = ours.and_then(|(issue, _)| issue.split_once('-')?.0.parse().ok());
-        issued
-            .is_some_and(|at| self.started.elapsed() < Duration::from_millis(at) + CHALLENGE_LASTS)
+        let ours = challenge
+            .split_once('.')
+            .filter(|(payload, signature)| verify(mac(&self.key, payload), signature));
+        let issued = ours.and_then(|(payload, _)| payload.split_once('-')?.0.parse().ok());
+        issued.is_some_and(|at| {
+            self.started.elapsed() < Duration::from_millis(at) + CHALLENGE_LIFETIME
+        })
     }
 }
 
@@ -86,13 +100,13 @@ fn mac(key: &str, text: &str) -> Hmac<Sha256> {
     Hmac::new_from_slice(key.as_bytes()).expect("a key may have any length").chain_update(text)
 }
 
-fn digits(mac: Hmac<Sha256>) -> String {
+fn to_hex(mac: Hmac<Sha256>) -> String {
     hex::encode(mac.finalize().into_bytes())
 }
 
-/// In constant time.
-fn matches(mac: Hmac<Sha256>, digits: &str) -> bool {
-    hex::decode(digits).is_ok_and(|bytes| mac.verify_slice(&bytes).is_ok())
+/// Compares in constant time.
+fn verify(mac: Hmac<Sha256>, signature: &str) -> bool {
+    hex::decode(signature).is_ok_and(|bytes| mac.verify_slice(&bytes).is_ok())
 }
 
 #[cfg(test)]
@@ -100,12 +114,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_challenge_is_good_on_its_own_server_for_a_while() {
-        let mut door = Door::new();
-        let challenge = door.challenge();
-        assert!(door.is_fresh(&challenge) && !door.is_fresh(&format!("9{challenge}")));
-        assert!(!Door::new().is_fresh(&challenge));
-        door.started -= CHALLENGE_LASTS;
-        assert!(!door.is_fresh(&challenge));
+    fn a_challenge_is_valid_only_on_its_own_server_and_expires() {
+        let mut authenticator = Authenticator::new();
+        let challenge = authenticator.challenge();
+        assert!(
+            authenticator.is_fresh(&challenge) && !authenticator.is_fresh(&format!("9{challenge}"))
+        );
+        assert!(!Authenticator::new().is_fresh(&challenge));
+        authenticator.started -= CHALLENGE_LIFETIME;
+        assert!(!authenticator.is_fresh(&challenge));
     }
 }

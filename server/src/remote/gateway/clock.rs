@@ -1,10 +1,11 @@
-//! A worker's own clock, by which it can tell how long a run was on its way.
+//! An estimate of a worker's own clock. With it, the worker can work out how long a run was in
+//! transit.
 
 use std::time::Instant;
 
 use serde::Deserialize;
 
-/// A reading, and when it arrived.
+/// A reading of the worker's clock, and when it arrived.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(from = "i64")]
 pub struct WorkerClock {
@@ -19,7 +20,8 @@ impl From<i64> for WorkerClock {
 }
 
 impl WorkerClock {
-    /// Behind by as long as the reading took to arrive, so a lease that is counted from it is safe.
+    /// The estimate lags by the reading's transit time, so a lease counted from it errs on the safe
+    /// side.
     pub fn now(self) -> i64 {
         self.millis.saturating_add(self.arrived.elapsed().as_millis() as i64)
     }

@@ -1,11 +1,11 @@
-//! Each app's connections for its remote workers, open only while it has some.
+//! Each app's connections for its remote workers. They are open only while they are in use.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use taskbell::Error;
-use taskbell::remote::RemoteWorkers;
+use taskbell::remote::{RemoteWorkers, lock_location};
 
 use crate::config::{AppConfig, Config};
 
@@ -14,9 +14,9 @@ type Opened = Option<(AppConfig, Weak<RemoteWorkers>)>;
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Relays {
-    /// As it was at the start, for the settings that need a restart.
+    /// The configuration at start-up, for the settings that need a restart.
     config: Arc<Config>,
-    /// Each has a lock of its own, so that a database that hangs holds up only its app.
+    /// Each app has its own lock, so that a database that hangs blocks only that app.
     apps: Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<Opened>>>>>,
 }
 
@@ -29,20 +29,22 @@ impl Relays {
         self.config.lease
     }
 
-    /// What all of an app's live workers must agree on.
+    /// The namespace and lock service, on which all of an app's live workers must agree.
     pub fn lock_scope(&self, name: &str, app: &AppConfig) -> Result<String, Error> {
-        Ok(format!("{} {}", self.config.namespace, self.config.settings(name, app).lock_place()?))
+        let location = lock_location(&self.config.settings(name, app))?;
+        Ok(format!("{} {location}", self.config.namespace))
     }
 
-    pub async fn of(&self, name: &str, app: &AppConfig) -> Result<Arc<RemoteWorkers>, Error> {
+    /// Returns the app's connections. It opens them if they are closed or its settings changed.
+    pub async fn connect(&self, name: &str, app: &AppConfig) -> Result<Arc<RemoteWorkers>, Error> {
         let opened = self.apps.lock().unwrap().entry(name.to_owned()).or_default().clone();
         let mut opened = opened.lock().await;
         let current = opened.as_ref().filter(|(config, _)| config.same_but_for_gateway_tokens(app));
-        if let Some(relay) = current.and_then(|(_, relay)| relay.upgrade()) {
-            return Ok(relay);
+        if let Some(remote) = current.and_then(|(_, remote)| remote.upgrade()) {
+            return Ok(remote);
         }
-        let relay = Arc::new(RemoteWorkers::connect(self.config.settings(name, app)).await?);
-        *opened = Some((app.clone(), Arc::downgrade(&relay)));
-        Ok(relay)
+        let remote = Arc::new(RemoteWorkers::connect(self.config.settings(name, app)).await?);
+        *opened = Some((app.clone(), Arc::downgrade(&remote)));
+        Ok(remote)
     }
 }

@@ -1,4 +1,4 @@
-//! A WebSocket until its worker has proved the token, when it gets little time and memory.
+//! Serves a WebSocket until its worker has authenticated, under tight limits on time and memory.
 
 use std::io;
 use std::pin::Pin;
@@ -13,80 +13,85 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Error;
 
 use super::Gateway;
-use super::message::{self, Code, Fault, Message};
-use super::session::{GREETING_TIMEOUT, Session};
-use super::socket::{close, open, send};
+use super::error::{ErrorCode, GatewayError};
+use super::message::{self, Message};
+use super::session::{HANDSHAKE_TIMEOUT, Session};
+use super::websocket::{close, open, send};
 use crate::web::http::Connection;
 
-/// In all. They leave room for several tries at `hello` and `conn`.
+/// Totals for the whole handshake. They allow several tries of `hello` and `conn`.
 const MAX_BYTES: usize = 4 << 10;
 const MAX_MESSAGES: usize = 16;
 
-/// Gives the session, with the reply to `conn`, which is not sent yet.
+/// Returns the session and the reply to `conn`, which the caller must send.
 ///
-/// A WebSocket sets memory aside for a frame as soon as it reads its length, and its limits cannot
-/// be raised later. So this one is dropped, and the session opens another on the same stream.
-pub async fn greet(
+/// A WebSocket allocates memory for a frame as soon as it reads the frame's length, and its limits
+/// cannot be raised later. So this one is dropped, and the session opens another on the same
+/// stream.
+pub async fn handshake(
     gateway: &Arc<Gateway>,
     connection: &Connection,
     reader: impl AsyncRead + Unpin,
     writer: impl AsyncWrite + Unpin,
 ) -> Option<(Arc<Session>, Message)> {
-    let reader = Bytewise(reader.take(MAX_BYTES as u64));
+    let reader = OneByteReader(reader.take(MAX_BYTES as u64));
     let mut socket = open(join(reader, writer), MAX_BYTES, 0).await;
-    let greeting = async {
-        let last_word = match timeout(GREETING_TIMEOUT, until_conn(gateway, &mut socket)).await {
+    let authenticating = async {
+        let final_message = match timeout(HANDSHAKE_TIMEOUT, until_conn(gateway, &mut socket)).await
+        {
             Ok(Ok(opened)) => return Some(opened),
-            Ok(Err(last_word)) => last_word,
-            Err(_) => Some(Message::reply(Value::Null, Err(Fault::no_session()))),
+            Ok(Err(final_message)) => final_message,
+            Err(_) => Some(Message::reply(Value::Null, Err(GatewayError::no_session()))),
         };
-        close(&mut socket, last_word).await;
+        close(&mut socket, final_message).await;
         None
     };
     tokio::select! {
         biased;
-        opened = greeting => opened,
+        opened = authenticating => opened,
         () = connection.evicted() => None,
     }
 }
 
-/// The error is what to close with, if there is someone left to tell.
+/// On failure, returns the message to close with, or `None` if the worker is gone.
 async fn until_conn(
     gateway: &Arc<Gateway>,
     socket: &mut WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
 ) -> Result<(Arc<Session>, Message), Option<Message>> {
     for _ in 0..MAX_MESSAGES {
         let frame = socket.next().await.ok_or(None)?;
-        let frame = frame.map_err(|error| Message::reply(Value::Null, Err(fault_of(error))))?;
+        let frame =
+            frame.map_err(|error| Message::reply(Value::Null, Err(to_gateway_error(error))))?;
         if !frame.is_text() && !frame.is_binary() {
             continue;
         }
         let (id, request) = message::read(&frame.into_data());
         let reply = match async { gateway.clone().answer(request?, None).await }.await {
             Ok((body, Some(session))) => return Ok((session, Message::reply(id, Ok(body)))),
-            Err(fault @ Fault { code: Code::Unauthenticated, .. }) => {
-                return Err(Some(Message::reply(id, Err(fault))));
+            Err(error @ GatewayError { code: ErrorCode::Unauthenticated, .. }) => {
+                return Err(Some(Message::reply(id, Err(error))));
             }
             answer => Message::reply(id, answer.map(|(body, _)| body)),
         };
-        send(socket, &reply).await.then_some(()).ok_or(None)?;
-    }
-    Err(Some(Message::reply(Value::Null, Err(Fault::no_session()))))
-}
-
-fn fault_of(error: Error) -> Fault {
-    match error {
-        Error::Capacity(_) => {
-            Code::TooLarge.because(format!("the most before conn is {MAX_BYTES} bytes in all"))
+        if !send(socket, &reply).await {
+            return Err(None);
         }
-        other => Code::Malformed.because(other),
+    }
+    Err(Some(Message::reply(Value::Null, Err(GatewayError::no_session()))))
+}
+
+fn to_gateway_error(error: Error) -> GatewayError {
+    match error {
+        Error::Capacity(_) => ErrorCode::TooLarge
+            .because(format!("at most {MAX_BYTES} bytes may be sent before conn")),
+        other => ErrorCode::Malformed.because(other),
     }
 }
 
-/// Keeps a WebSocket from reading beyond the frame that it was asked for.
-struct Bytewise<R>(R);
+/// Reads one byte at a time, so that the WebSocket cannot buffer data beyond the current frame.
+struct OneByteReader<R>(R);
 
-impl<R: AsyncRead + Unpin> AsyncRead for Bytewise<R> {
+impl<R: AsyncRead + Unpin> AsyncRead for OneByteReader<R> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,27 +1,22 @@
-//! The messages, as they are written and read.
+//! Parses workers' requests and serializes the server's messages.
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use taskbell::remote::Answer;
+use taskbell::remote::RemoteOutcome;
 use taskbell_core::limits::truncate;
 
 use super::clock::WorkerClock;
+use super::error::{ErrorCode, GatewayError};
 use super::registration::Reg;
 use crate::web::api::dto::Verbatim;
 use crate::web::http::extract::BODY_BYTES;
 
-const ID_CHARS: usize = 64;
-/// A cause may quote what was sent.
-const CAUSE_CHARS: usize = 500;
-
+const MAX_ID_CHARS: usize = 64;
 pub enum Request {
     Hello,
     Conn(Conn),
@@ -107,39 +102,39 @@ enum Outcome {
 }
 
 impl RunResult {
-    pub fn answer(&self) -> Result<Answer, Fault> {
+    pub fn outcome(&self) -> Result<RemoteOutcome, GatewayError> {
         let error = |or: &str| self.error.clone().unwrap_or_else(|| or.to_owned());
-        let no_wait = || Code::Invalid.because("snooze_ms: is missing");
+        let no_wait = || ErrorCode::Invalid.because("snooze_ms: is missing");
         Ok(match self.outcome {
-            Outcome::Succeeded => Answer::Succeeded,
-            Outcome::Failed => Answer::Failed(error("the worker gave no cause")),
-            Outcome::GaveUp => Answer::GaveUp(error("the worker gave no cause")),
+            Outcome::Succeeded => RemoteOutcome::Succeeded,
+            Outcome::Failed => RemoteOutcome::Failed(error("the worker gave no cause")),
+            Outcome::GaveUp => RemoteOutcome::GaveUp(error("the worker gave no cause")),
             Outcome::Snoozed => {
-                Answer::Snoozed(Duration::from_millis(self.snooze_ms.ok_or_else(no_wait)?))
+                RemoteOutcome::Snoozed(Duration::from_millis(self.snooze_ms.ok_or_else(no_wait)?))
             }
-            Outcome::Interrupted => Answer::Interrupted,
-            Outcome::Lost => Answer::Lost(error("the worker could not confirm its lease")),
+            Outcome::Interrupted => RemoteOutcome::Interrupted,
+            Outcome::Lost => RemoteOutcome::Lost(error("the worker could not confirm its lease")),
         })
     }
 }
 
-/// Gives the `msg_id`, if that much can be read, and the request.
-pub fn read(bytes: &[u8]) -> (Value, Result<Request, Fault>) {
+/// Parses a request. It also returns the `msg_id`, or null if that cannot be read.
+pub fn read(bytes: &[u8]) -> (Value, Result<Request, GatewayError>) {
     #[derive(Deserialize)]
     struct Named {
         msg_id: Value,
     }
     let fits =
-        |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| truncate(id, ID_CHARS) == id);
+        |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| truncate(id, MAX_ID_CHARS) == id);
     let id = serde_json::from_slice(bytes).ok().map(|Named { msg_id }| msg_id).filter(fits);
     let request = match bytes.len() > BODY_BYTES {
-        true => Err(Fault::too_large()),
+        true => Err(GatewayError::too_large()),
         false => request(bytes, id.is_some()),
     };
     (id.unwrap_or_default(), request)
 }
 
-fn request(bytes: &[u8], has_id: bool) -> Result<Request, Fault> {
+fn request(bytes: &[u8], has_id: bool) -> Result<Request, GatewayError> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields, expecting = "a JSON object with msg_id, msg_type and msg_body")]
     struct Envelope {
@@ -150,11 +145,12 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, Fault> {
         #[serde(rename = "reply_to")]
         _reply_to: Option<Verbatim>,
     }
-    let envelope = serde_json::from_slice(bytes).map_err(|it| Code::Malformed.because(it))?;
+    let envelope =
+        serde_json::from_slice(bytes).map_err(|error| ErrorCode::Malformed.because(error))?;
     let Envelope { msg_type, msg_body, .. } = envelope;
     if !has_id {
-        let cause = format!("msg_id: expected a whole number, or up to {ID_CHARS} characters");
-        return Err(Code::Malformed.because(cause));
+        let cause = format!("msg_id: expected a whole number, or up to {MAX_ID_CHARS} characters");
+        return Err(ErrorCode::Malformed.because(cause));
     }
     let json = msg_body.as_deref().map_or("{}", RawValue::get);
     Ok(Request::InSession(match msg_type.as_str() {
@@ -168,25 +164,17 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, Fault> {
         "bye" => SessionRequest::Bye(body(json)?),
         _ => {
             let known = "hello, conn, reg, heartbeat, log, checkpoint, result or bye";
-            return Err(Code::Malformed.because(format!("msg_type: expected {known}")));
+            return Err(ErrorCode::Malformed.because(format!("msg_type: expected {known}")));
         }
     }))
 }
 
-fn body<T: DeserializeOwned>(json: &str) -> Result<T, Fault> {
+fn body<T: DeserializeOwned>(json: &str) -> Result<T, GatewayError> {
     let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
-    read.map_err(|error| Code::Malformed.because(format!("msg_body: {error}")))
+    read.map_err(|error| ErrorCode::Malformed.because(format!("msg_body: {error}")))
 }
 
-pub fn check_length(field: &str, text: &str, chars: RangeInclusive<usize>) -> Result<(), Fault> {
-    let cause = || format!("{field}: must have {} to {} characters", chars.start(), chars.end());
-    chars
-        .contains(&text.chars().count())
-        .then_some(())
-        .ok_or_else(|| Code::Invalid.because(cause()))
-}
-
-/// From the server.
+/// A message from the server to a worker.
 #[derive(Serialize)]
 pub struct Message {
     msg_id: String,
@@ -199,77 +187,17 @@ impl Message {
     pub fn new(msg_type: &'static str, body: impl Serialize) -> Self {
         static SENT: AtomicU64 = AtomicU64::new(1);
         let msg_id = format!("s{}", SENT.fetch_add(1, Ordering::Relaxed));
-        let msg_body = to_raw_value(&body).expect("a body has only text for keys");
+        let msg_body = to_raw_value(&body).expect("every map in a body has string keys");
         Self { msg_id, msg_type, msg_body, reply_to: Value::Null }
     }
 
-    pub fn reply(reply_to: Value, answer: Result<Value, Fault>) -> Self {
+    pub fn reply(reply_to: Value, answer: Result<Value, GatewayError>) -> Self {
         let message = match answer {
             Ok(body) => Self::new("ok", body),
-            Err(Fault { code, cause }) => {
+            Err(GatewayError { code, cause }) => {
                 Self::new("error", json!({"code": code, "message": cause}))
             }
         };
         Self { reply_to, ..message }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    Malformed,
-    TooLarge,
-    Unauthenticated,
-    NoSession,
-    Invalid,
-    UnknownRun,
-    Unavailable,
-}
-
-impl Code {
-    pub fn because(self, cause: impl Display) -> Fault {
-        Fault { code: self, cause: truncate(&cause.to_string(), CAUSE_CHARS).to_owned() }
-    }
-
-    pub fn status(self) -> StatusCode {
-        match self {
-            Self::Malformed => StatusCode::BAD_REQUEST,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Unauthenticated | Self::NoSession => StatusCode::UNAUTHORIZED,
-            Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-            Self::UnknownRun => StatusCode::NOT_FOUND,
-            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Fault {
-    pub code: Code,
-    cause: String,
-}
-
-impl Fault {
-    pub fn no_session() -> Self {
-        Code::NoSession.because("there is no session, or it has ended; begin with hello and conn")
-    }
-
-    pub fn too_large() -> Self {
-        Code::TooLarge.because(format!("a message may have up to {BODY_BYTES} bytes"))
-    }
-}
-
-impl From<taskbell::Error> for Fault {
-    fn from(error: taskbell::Error) -> Self {
-        let is_ours =
-            |cause: &str| matches!(cause.split_once(':'), Some(("lock_url" | "namespace", _)));
-        match &error {
-            // A worker stops when it is blamed, though another server might take it.
-            taskbell::Error::Setting(cause) if is_ours(cause) => Code::Unavailable.because(error),
-            taskbell::Error::Setting(_) | taskbell::Error::Invalid(_) => {
-                Code::Invalid.because(error)
-            }
-            _ => Code::Unavailable.because(error),
-        }
     }
 }

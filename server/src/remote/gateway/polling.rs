@@ -1,4 +1,4 @@
-//! Messages over plain HTTP.
+//! The gateway's transport over plain HTTP, with long polling.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,14 +11,15 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::Gateway;
-use super::message::{self, Code, Fault, Message};
+use super::error::{ErrorCode, GatewayError};
+use super::message::{self, Message};
 use super::session::Session;
 use crate::admin::ApiError;
 use crate::web::api::bearer;
 use crate::web::http::{Connection, extract};
 
-/// Below the idle limits that proxies usually have.
-const MAX_POLL: Duration = Duration::from_secs(20);
+/// Shorter than the usual idle timeout of HTTP proxies.
+const POLL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let session = session_of(&gateway, &request);
@@ -30,36 +31,38 @@ pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Resp
     };
     let (id, request) = match body {
         Ok(bytes) => message::read(&bytes),
-        Err(refusal) => (Value::Null, Err(fault_of(refusal, session.is_some(), names_session))),
+        Err(error) => (Value::Null, Err(to_gateway_error(error, session.is_some(), names_session))),
     };
     let answer = async {
         let (body, opened) = gateway.answer(request?, session).await?;
-        opened.inspect(|_| connection.authenticate());
+        if opened.is_some() {
+            connection.authenticate();
+        }
         Ok(body)
     };
     respond(id, answer.await)
 }
 
-fn fault_of(refusal: ApiError, has_session: bool, names_session: bool) -> Fault {
-    match refusal {
-        ApiError::TooLarge { .. } if has_session => Fault::too_large(),
-        // In the session that has ended, it may have been small enough.
-        ApiError::TooLarge { .. } if names_session => Fault::no_session(),
-        ApiError::TooLarge { .. } => Code::TooLarge.because(refusal),
-        ApiError::TimedOut(_) => Code::Unavailable.because(refusal),
-        other => Code::Malformed.because(other),
+fn to_gateway_error(error: ApiError, has_session: bool, names_session: bool) -> GatewayError {
+    match error {
+        ApiError::TooLarge { .. } if has_session => GatewayError::too_large(),
+        // The session has ended. The body might have been within a session's limit.
+        ApiError::TooLarge { .. } if names_session => GatewayError::no_session(),
+        ApiError::TooLarge { .. } => ErrorCode::TooLarge.because(error),
+        ApiError::TimedOut(_) => ErrorCode::Unavailable.because(error),
+        other => ErrorCode::Malformed.because(other),
     }
 }
 
 pub async fn poll(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
     let session = session_of(&gateway, &request);
     let waiting = async {
-        let session = session.ok_or_else(Fault::no_session)?;
-        timeout(MAX_POLL, session.messages()).await.unwrap_or(Ok(Vec::new()))
+        let session = session.ok_or_else(GatewayError::no_session)?;
+        timeout(POLL_TIMEOUT, session.messages()).await.unwrap_or(Ok(Vec::new()))
     };
     match waiting.await {
         Ok(messages) => Json(messages).into_response(),
-        Err(fault) => respond(Value::Null, Err(fault)),
+        Err(error) => respond(Value::Null, Err(error)),
     }
 }
 
@@ -69,7 +72,7 @@ fn session_of(gateway: &Gateway, request: &Request) -> Option<Arc<Session>> {
     Some(session)
 }
 
-fn respond(id: Value, answer: Result<Value, Fault>) -> Response {
-    let status = answer.as_ref().map_or_else(|fault| fault.code.status(), |_| StatusCode::OK);
+fn respond(id: Value, answer: Result<Value, GatewayError>) -> Response {
+    let status = answer.as_ref().map_or_else(|error| error.code.status(), |_| StatusCode::OK);
     (status, Json(Message::reply(id, answer))).into_response()
 }

@@ -1,4 +1,4 @@
-//! What a worker says of itself in `reg`.
+//! Parses and validates `reg`, the message in which a worker describes itself.
 
 use serde::Deserialize;
 use taskbell::HandlerOptions;
@@ -8,13 +8,13 @@ use taskbell_core::name::digest;
 use taskbell_core::task::definition::Definition;
 
 use super::clock::WorkerClock;
-use super::message::{Code, Fault, check_length};
+use super::error::{ErrorCode, GatewayError, check_length};
 use crate::admin::ApiError;
 use crate::web::api::dto::TaskBody;
 
-/// Of slots, types and recurring tasks.
-const MOST: usize = 1000;
-const MARK_CHARS: usize = 10;
+/// The maximum number of slots, of types and of recurring tasks.
+const MAX_COUNT: usize = 1000;
+const ID_SUFFIX_CHARS: usize = 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,46 +42,63 @@ struct Handler {
 }
 
 impl Reg {
-    pub fn profile(&self, lock_scope: &str) -> Result<Profile, Fault> {
+    pub fn profile(&self, lock_scope: &str) -> Result<Profile, GatewayError> {
         check_length("instance", &self.instance, 8..=128)?;
         check_length("host", self.host.trim(), 1..=255)?;
         if self.host.contains(char::is_control) {
-            return Err(Code::Invalid.because("host: must have no control characters"));
+            return Err(ErrorCode::Invalid.because("host: must have no control characters"));
         }
         for (field, count) in [("slots", self.slots), ("types", self.types.len())] {
-            if !(1..=MOST).contains(&count) {
-                return Err(Code::Invalid.because(format!("{field}: must be from 1 to {MOST}")));
+            if !(1..=MAX_COUNT).contains(&count) {
+                return Err(
+                    ErrorCode::Invalid.because(format!("{field}: must be from 1 to {MAX_COUNT}"))
+                );
             }
         }
-        // A worker's row is written once, so one that would have another row is another worker.
-        let (slots, canary) = (self.slots.to_string(), self.canary.clone());
-        let mut facts: Vec<_> = self.types.iter().map(|it| it.task_type.as_str()).collect();
-        facts.sort_unstable();
-        facts.extend([&self.instance, &slots, canary.as_deref().unwrap_or_default(), lock_scope]);
-        let mark = &digest(&facts)[..MARK_CHARS];
+        // These values are written to the worker's row only once, so changing any of them must
+        // change the worker's id.
+        let slots = self.slots.to_string();
+        let canary = self.canary.clone();
+        let mut id_parts: Vec<_> =
+            self.types.iter().map(|handler| handler.task_type.as_str()).collect();
+        id_parts.sort_unstable();
+        id_parts.extend([
+            &self.instance,
+            &slots,
+            canary.as_deref().unwrap_or_default(),
+            lock_scope,
+        ]);
+        let suffix = &digest(&id_parts)[..ID_SUFFIX_CHARS];
         Ok(Profile {
-            identity: Identity::new(self.host.trim(), self.pid.unwrap_or_default(), mark),
-            types: self.types.iter().map(|it| (it.task_type.clone(), it.options())).collect(),
+            identity: Identity::new(self.host.trim(), self.pid.unwrap_or_default(), suffix),
+            types: self
+                .types
+                .iter()
+                .map(|handler| (handler.task_type.clone(), handler.options()))
+                .collect(),
             canary,
             slots: self.slots,
         })
     }
 
-    /// By id. All are checked before any is declared.
-    pub fn take_recurring(&mut self) -> Result<Vec<(String, Definition)>, Fault> {
+    /// Returns the recurring tasks with their ids. All are validated before any is declared.
+    pub fn take_recurring(&mut self) -> Result<Vec<(String, Definition)>, GatewayError> {
         let tasks = self.recurring.take().unwrap_or_default();
-        if tasks.len() > MOST {
-            return Err(Code::Invalid.because(format!("recurring: the most is {MOST}")));
+        if tasks.len() > MAX_COUNT {
+            return Err(ErrorCode::Invalid
+                .because(format!("recurring: at most {MAX_COUNT} tasks are allowed")));
         }
         let mut checked: Vec<(String, Definition)> = Vec::new();
         for task in tasks {
             let id = task.id.clone().unwrap_or_else(|| task.task_type.trim().to_owned());
             let refuse =
-                |cause: String| Code::Invalid.because(format!("recurring: {id:?}: {cause}"));
+                |cause: String| ErrorCode::Invalid.because(format!("recurring: {id:?}: {cause}"));
             let task = task.definition();
             let (row, schedule) =
-                task.checked(&id).map_err(|it| refuse(ApiError::from(it).to_string()))?;
-            if !schedule.is_recurring() && !row.options().is_ok_and(|it| it.after.is_some()) {
+                task.checked(&id).map_err(|error| refuse(ApiError::from(error).to_string()))?;
+            if !schedule.is_recurring()
+                && !row.options().is_ok_and(|options| options.after.is_some())
+            {
                 return Err(refuse("cron: is missing".into()));
             }
             if checked.iter().any(|(other, _)| *other == id) {
@@ -95,10 +112,19 @@ impl Reg {
 
 impl Handler {
     fn options(&self) -> HandlerOptions {
-        let options = HandlerOptions::new();
-        let options = self.max_attempts.into_iter().fold(options, HandlerOptions::max_attempts);
-        let options = self.backoff.iter().fold(options, |it, wait| it.backoff(wait.0));
-        let options = self.timeout.iter().fold(options, |it, limit| it.timeout(limit.0));
-        self.concurrency.into_iter().fold(options, HandlerOptions::concurrency)
+        let mut options = HandlerOptions::new();
+        if let Some(attempts) = self.max_attempts {
+            options = options.max_attempts(attempts);
+        }
+        if let Some(backoff) = &self.backoff {
+            options = options.backoff(backoff.0);
+        }
+        if let Some(timeout) = &self.timeout {
+            options = options.timeout(timeout.0);
+        }
+        if let Some(runs) = self.concurrency {
+            options = options.concurrency(runs);
+        }
+        options
     }
 }

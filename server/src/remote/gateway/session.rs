@@ -1,4 +1,4 @@
-//! One worker's time with this server, from `conn` until it falls silent or leaves.
+//! One worker's session with this server, from `conn` until the worker times out or leaves.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,41 +13,50 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::info;
 
 use super::Gateway;
-use super::message::{Code, Fault, Message, SessionRequest};
+use super::error::{ErrorCode, GatewayError};
+use super::message::{Message, SessionRequest};
 use super::registration::Reg;
-use super::workload::Workload;
+use super::runs::SessionRuns;
 use crate::config::{AppConfig, Live};
 use crate::web::auth::credentials::random_secret;
 
-/// For `conn`, and then for `reg`.
-pub const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
-/// While the worker waits for the server.
+/// How long a worker has to send `conn`, and then again to send `reg`.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The session's timeout while the server is processing `reg`.
 const REGISTERING_TIMEOUT: Duration = Duration::from_secs(60);
 const HEARTBEATS_PER_LEASE: u32 = 8;
 
-/// When the last reference is dropped, it hands back the runs that were never sent and walks away
-/// from the others.
+/// When the last reference is dropped, the runs that were never sent are requeued, and the others
+/// are abandoned.
 pub struct Session {
-    /// A secret.
+    /// A secret, because it authenticates the requests of a polling worker.
     pub id: String,
     pub app: String,
     pub lease: Duration,
     config: AppConfig,
     token: Secret,
     deadline: watch::Sender<Instant>,
-    /// Why.
+    /// Set, with the reason, when the session ends.
     ended: SetOnce<&'static str>,
     registering: Mutex<()>,
     store: SetOnce<Store>,
-    workload: SetOnce<Workload>,
+    session_runs: SetOnce<SessionRuns>,
 }
 
 impl Session {
     pub fn new(app: String, config: AppConfig, token: Secret, lease: Duration) -> Self {
-        let (ended, registering, store, workload) = Default::default();
-        let deadline = watch::Sender::new(Instant::now() + GREETING_TIMEOUT);
-        let id = random_secret();
-        Self { id, app, lease, config, token, deadline, ended, registering, store, workload }
+        Self {
+            id: random_secret(),
+            app,
+            lease,
+            config,
+            token,
+            deadline: watch::Sender::new(Instant::now() + HANDSHAKE_TIMEOUT),
+            ended: SetOnce::new(),
+            registering: Mutex::default(),
+            store: SetOnce::new(),
+            session_runs: SetOnce::new(),
+        }
     }
 
     pub fn heartbeat_interval(&self) -> Duration {
@@ -55,7 +64,7 @@ impl Session {
     }
 
     pub fn worker(&self) -> Option<&str> {
-        Some(self.workload.get()?.stand_in.id())
+        Some(self.session_runs.get()?.proxy.id())
     }
 
     pub fn end(&self, reason: &'static str) {
@@ -64,12 +73,13 @@ impl Session {
         }
     }
 
-    pub async fn ended(&self) -> Fault {
-        Code::NoSession.because(format!("the session has ended: {}", self.ended.wait().await))
+    pub async fn ended(&self) -> GatewayError {
+        ErrorCode::NoSession.because(format!("the session has ended: {}", self.ended.wait().await))
     }
 
-    /// Resolves when the session has ended.
-    pub async fn watch_over(&self, mut live: Live) {
+    /// Ends the session on a timeout, a database outage or a change of settings. Resolves when the
+    /// session has ended for any reason.
+    pub async fn supervise(&self, mut live: Live) {
         let mut deadline = self.deadline.subscribe();
         let is_outdated = |app: Option<&AppConfig>| {
             !app.is_some_and(|app| {
@@ -77,15 +87,15 @@ impl Session {
                     && app.gateway_tokens().any(|token| *token == self.token)
             })
         };
-        let mut cut_off = pin!(self.cut_off());
+        let mut database_outage = pin!(self.database_outage());
         while !self.ended.initialized() {
             let until = *deadline.borrow_and_update();
             tokio::select! {
                 biased;
                 _ = self.ended() => {}
                 _ = deadline.changed() => {}
-                () = sleep_until(until) => self.end("the worker fell silent"),
-                () = &mut cut_off => self.end("the server cannot reach the app's database"),
+                () = sleep_until(until) => self.end("the worker timed out"),
+                () = &mut database_outage => self.end("the server cannot reach the app's database"),
                 Ok(_) = live.wait_for(|config| is_outdated(config.apps.get(&self.app))) => {
                     self.end("its app's settings were changed");
                 }
@@ -93,8 +103,9 @@ impl Session {
         }
     }
 
-    /// Resolves while the worker still has time to take its runs to another server.
-    async fn cut_off(&self) {
+    /// Resolves when the database has been unreachable for half a lease. The worker then still has
+    /// time to move its runs to another server.
+    async fn database_outage(&self) {
         let store = self.store.wait().await;
         let answer = || async {
             loop {
@@ -107,9 +118,9 @@ impl Session {
         while timeout(self.lease / 2, answer()).await.is_ok() {}
     }
 
-    /// Waits for at least one message for the worker, and loses none if it is dropped.
-    pub async fn messages(&self) -> Result<Vec<Message>, Fault> {
-        let waiting = async { self.workload.wait().await.messages().await };
+    /// Waits for at least one message for the worker. This is cancel-safe.
+    pub async fn messages(&self) -> Result<Vec<Message>, GatewayError> {
+        let waiting = async { self.session_runs.wait().await.messages().await };
         self.while_open(waiting).await
     }
 
@@ -117,31 +128,36 @@ impl Session {
         self: Arc<Self>,
         gateway: &Arc<Gateway>,
         request: SessionRequest,
-    ) -> Result<Value, Fault> {
-        let early = || Code::Malformed.because("reg must come first, and be answered");
-        let workload = || self.workload.get().ok_or_else(early);
+    ) -> Result<Value, GatewayError> {
+        let early = || ErrorCode::Malformed.because("reg must come first, and be answered");
+        let session_runs = || self.session_runs.get().ok_or_else(early);
         let answering = async {
             match request {
                 SessionRequest::Reg(reg) => {
-                    // Stopped midway, it could leave a lock with an owner that nobody knows.
+                    // Spawn it: if interrupted, it could leave a lock with an owner that nobody
+                    // knows.
                     let registering = tokio::spawn(self.clone().register(gateway.clone(), reg));
-                    return registering.await.map_err(|it| Code::Unavailable.because(it))?;
+                    return registering
+                        .await
+                        .map_err(|error| ErrorCode::Unavailable.because(error))?;
                 }
                 SessionRequest::Heartbeat(heartbeat) => {
-                    let runs = workload()?.heartbeat(&heartbeat);
-                    self.allow(self.lease / 2);
+                    let runs = session_runs()?.heartbeat(&heartbeat);
+                    self.set_timeout(self.lease / 2);
                     return Ok(json!({"runs": runs}));
                 }
-                SessionRequest::Log(log) => workload()?.log(&log)?,
+                SessionRequest::Log(log) => session_runs()?.log(&log)?,
                 SessionRequest::Checkpoint(checkpoint) => {
-                    workload()?.checkpoint(checkpoint).await?
+                    session_runs()?.checkpoint(checkpoint).await?
                 }
-                SessionRequest::Result(result) => workload()?.finish(&result).await?,
+                SessionRequest::Result(result) => session_runs()?.finish(&result).await?,
                 SessionRequest::Bye(bye) => {
-                    let workload = workload()?;
-                    workload.stand_in.sign_off().await;
+                    let session_runs = session_runs()?;
+                    session_runs.proxy.unregister().await;
                     self.end("the worker has left");
-                    bye.runs.iter().for_each(|runs| workload.hand_back_all_but(runs));
+                    if let Some(unfinished) = &bye.runs {
+                        session_runs.requeue_all_except(unfinished);
+                    }
                 }
             }
             Ok(json!({}))
@@ -149,46 +165,56 @@ impl Session {
         self.while_open(answering).await?
     }
 
-    async fn register(self: Arc<Self>, gateway: Arc<Gateway>, reg: Reg) -> Result<Value, Fault> {
-        let alone = self.registering.try_lock().ok().filter(|_| !self.workload.initialized());
-        let _alone =
-            alone.ok_or_else(|| Code::Malformed.because("this session has had its reg"))?;
-        self.allow(REGISTERING_TIMEOUT);
-        let workload = self.put_to_work(&gateway, reg).await;
-        self.allow(if workload.is_ok() { self.lease / 2 } else { GREETING_TIMEOUT });
-        let workload = workload?;
-        let reply = json!({"worker": workload.stand_in.id(), "runs": workload.terms()});
-        workload.stand_in.take_runs();
-        let _ = self.workload.set(workload);
+    async fn register(
+        self: Arc<Self>,
+        gateway: Arc<Gateway>,
+        reg: Reg,
+    ) -> Result<Value, GatewayError> {
+        let registration_guard =
+            self.registering.try_lock().ok().filter(|_| !self.session_runs.initialized());
+        let _registration_guard = registration_guard
+            .ok_or_else(|| ErrorCode::Malformed.because("this session has already sent reg"))?;
+        self.set_timeout(REGISTERING_TIMEOUT);
+        let session_runs = self.start_proxy(&gateway, reg).await;
+        self.set_timeout(if session_runs.is_ok() { self.lease / 2 } else { HANDSHAKE_TIMEOUT });
+        let session_runs = session_runs?;
+        let reply = json!({"worker": session_runs.proxy.id(), "runs": session_runs.leases_left()});
+        session_runs.proxy.start_claiming();
+        let _ = self.session_runs.set(session_runs);
         Ok(reply)
     }
 
-    async fn put_to_work(&self, gateway: &Gateway, mut reg: Reg) -> Result<Workload, Fault> {
-        let lock_scope = gateway.relays.lock_scope(&self.app, &self.config)?;
+    async fn start_proxy(
+        &self,
+        gateway: &Gateway,
+        mut reg: Reg,
+    ) -> Result<SessionRuns, GatewayError> {
+        let lock_scope = gateway.connections.lock_scope(&self.app, &self.config)?;
         let (profile, recurring) = (reg.profile(&lock_scope)?, reg.take_recurring()?);
-        // While a database hangs, those that have given up must not keep their place in line.
-        let relay = self.while_open(gateway.relays.of(&self.app, &self.config)).await??;
+        // If the database hangs, sessions that have ended must stop waiting for the connection.
+        let remote =
+            self.while_open(gateway.connections.connect(&self.app, &self.config)).await??;
         gateway.end_sessions_of(&self.app, &profile.identity.id);
-        let (stand_in, runs) = WorkerProxy::join(relay.clone(), profile).await?;
+        let (proxy, runs) = WorkerProxy::join(remote.clone(), profile).await?;
         for (id, task) in &recurring {
-            relay.declare(id, task).await?;
+            remote.declare(id, task).await?;
         }
         let listed: Vec<_> = reg.runs.iter().flatten().filter_map(|id| id.parse().ok()).collect();
-        let adopted = stand_in.adopt(&listed).await?;
-        let workload = Workload::new(stand_in, runs, adopted, self.lease);
-        workload.set_clock(reg.clock_ms);
-        let _ = self.store.set(relay.store().clone());
-        Ok(workload)
+        let taken_over = proxy.take_over(&listed).await?;
+        let session_runs = SessionRuns::new(proxy, runs, taken_over, self.lease);
+        session_runs.set_clock(reg.clock_ms);
+        let _ = self.store.set(remote.store().clone());
+        Ok(session_runs)
     }
 
-    fn allow(&self, silence: Duration) {
-        self.deadline.send_replace(Instant::now() + silence);
+    fn set_timeout(&self, timeout_after: Duration) {
+        self.deadline.send_replace(Instant::now() + timeout_after);
     }
 
-    async fn while_open<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+    async fn while_open<T>(&self, work: impl Future<Output = T>) -> Result<T, GatewayError> {
         tokio::select! {
             biased;
-            fault = self.ended() => Err(fault),
+            error = self.ended() => Err(error),
             done = work => Ok(done),
         }
     }

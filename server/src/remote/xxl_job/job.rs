@@ -5,75 +5,74 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use taskbell::Ended;
-use taskbell::remote::{Answer, RemoteRun};
+use taskbell::remote::{RemoteOutcome, RemoteRun};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::calls::{Calls, Miss, Trigger};
-use super::executor::Shift;
-use super::protocol::{Callback, Job, LogTail, job_id};
+use super::client::{CallError, ExecutorClient, Trigger};
+use super::protocol::{Callback, Job, LogTail, job_id_of};
+use super::session::Session;
 
-/// For how many leases an executor may lack a job before that is lost. Java's executors try a
-/// callback again after 30 seconds.
+/// A job is lost once its executor has not had it for this many leases, with no callback. Java
+/// executors retry a callback after 30 seconds.
 const CALLBACK_LEASES: u32 = 4;
-/// How many leases a job has to call back after its kill, or its executor's stop. Java's executors
-/// lack it from then on, though an interrupt does not end a socket read.
+/// How many leases a job has to call back after it was killed or its executor stopped. Java
+/// executors stop listing it immediately, although an interrupt does not end a socket read.
 const STOP_LEASES: u32 = 30;
 const LAST_LOG_TIMEOUT: Duration = Duration::from_secs(10);
-/// Executors read a log from its start for each page, so a long one is asked for less often.
-const REST_PER_READING: u32 = 4;
+/// The pause between log reads, as a multiple of the last read's duration. Executors read a log
+/// from its start for each page, so a long log is polled less often.
+const LOG_PAUSE_FACTOR: u32 = 4;
 
-struct Following<'a> {
-    shift: &'a Shift,
-    calls: &'a Calls,
+/// Watches a job that was sent to its executor, until its outcome is known.
+struct JobWatcher<'a> {
+    session: &'a Session,
+    client: &'a ExecutorClient,
     run: &'a RemoteRun,
-    tick: Duration,
+    poll_interval: Duration,
     killed_at: OnceLock<Instant>,
 }
 
-pub fn id_of(run: &RemoteRun) -> i32 {
-    job_id(run.context().task_id(), run.context().shard().index)
-}
-
-pub async fn start(shift: Arc<Shift>, run: RemoteRun) {
-    let answer = match Job::read(run.context().data_json()) {
-        Ok(job) => send(&shift, &run, job).await,
-        Err(cause) => Answer::GaveUp(cause),
+pub async fn start(session: Arc<Session>, run: RemoteRun) {
+    let outcome = match Job::read(run.context().data_json()) {
+        Ok(job) => send(&session, &run, job).await,
+        Err(cause) => RemoteOutcome::GaveUp(cause),
     };
-    run.end(answer).await;
+    run.end(outcome).await;
 }
 
-/// Goes on with one that another stand-in started.
-pub async fn resume(shift: Arc<Shift>, run: RemoteRun) {
-    let answer = Following::of(&shift, &run).until_answer(LogTail::default()).await;
-    run.end(answer).await;
+/// Continues to watch a job that another proxy started.
+pub async fn resume(session: Arc<Session>, run: RemoteRun) {
+    let outcome = JobWatcher::of(&session, &run).until_outcome(LogTail::default()).await;
+    run.end(outcome).await;
 }
 
-async fn send(shift: &Shift, run: &RemoteRun, job: Job) -> Answer {
+async fn send(session: &Session, run: &RemoteRun, job: Job) -> RemoteOutcome {
     let mut log = LogTail::default();
-    match shift.executor.calls.run(&trigger(run, job)).await {
+    match session.executor.client.run(&trigger(run, job)).await {
         Ok(()) => {}
-        Err(Miss::Unreached(_)) => {
-            shift.stop_taking();
-            return Answer::NotStarted;
+        Err(CallError::NotSent(_)) => {
+            session.stop_claiming();
+            return RemoteOutcome::NotStarted;
         }
-        Err(Miss::Refused(cause) | Miss::Denied(cause)) => {
-            return Answer::Failed(format!("the executor refused the job: {cause}"));
+        Err(CallError::Refused(cause) | CallError::Denied(cause)) => {
+            return RemoteOutcome::Failed(format!("the executor refused the job: {cause}"));
         }
         Err(unclear) => {
             log.note(&format!("(the executor did not say whether it took the job: {unclear})"));
             run.replace_output(log.text());
         }
     }
-    Following::of(shift, run).until_answer(log).await
+    JobWatcher::of(session, run).until_outcome(log).await
 }
 
 fn trigger(run: &RemoteRun, job: Job) -> Trigger {
     let shard = run.context().shard();
     Trigger {
-        job_id: id_of(run),
+        job_id: job_id_of(run),
         executor_handler: job.handler,
         executor_params: job.param,
-        // pyxxl counts a job as running until its callback is answered, and the next may come first.
+        // pyxxl counts a job as running until its callback is answered, and the next job may
+        // arrive before that.
         executor_block_strategy: "SERIAL_EXECUTION",
         // A Java job with a timeout calls back when it is killed, though its handler still runs.
         executor_timeout: 0,
@@ -87,163 +86,176 @@ fn trigger(run: &RemoteRun, job: Job) -> Trigger {
     }
 }
 
-/// It names the log's folder, so it must be the same on whichever server holds the run.
+/// The executor names the log's folder after this time, so it must be the same on every server.
 fn log_time(run: &RemoteRun) -> i64 {
     run.context().scheduled_at().as_millisecond()
 }
 
-impl<'a> Following<'a> {
-    fn of(shift: &'a Shift, run: &'a RemoteRun) -> Self {
+impl<'a> JobWatcher<'a> {
+    fn of(session: &'a Session, run: &'a RemoteRun) -> Self {
         Self {
-            shift,
-            calls: &shift.executor.calls,
+            session,
+            client: &session.executor.client,
             run,
-            tick: shift.executor.roster.tick(),
+            poll_interval: session.executor.app.poll_interval(),
             killed_at: OnceLock::new(),
         }
     }
 
-    async fn until_answer(&self, log: LogTail) -> Answer {
-        let stopping = &self.shift.executor.stopping;
+    async fn until_outcome(&self, log: LogTail) -> RemoteOutcome {
+        let stopping = &self.session.executor.stopping;
         stopping.add(self.run.token());
-        let answer = self.follow(log).await;
+        let outcome = self.follow(log).await;
         stopping.remove(self.run.token());
-        answer
+        outcome
     }
 
-    async fn follow(&self, mut log: LogTail) -> Answer {
+    async fn follow(&self, mut log: LogTail) -> RemoteOutcome {
         let callback = tokio::select! {
             biased;
             callback = self.callback() => callback,
-            cause = self.until_silent() => return self.gone(cause),
+            cause = self.until_unresponsive() => return self.gone(cause),
             () = self.until_forgotten() => {
                 let cause = "the executor no longer has the job, and has not called back";
                 return self.gone(cause);
             }
-            () = self.until_killed_and_unsure() => {
-                return Answer::Lost("the job was killed, and its run is no longer held".into());
+            () = self.kill_on_cancel() => {
+                let cause = "the job was killed, and its run is no longer held";
+                return RemoteOutcome::Lost(cause.into());
             }
-            never = self.keep_reading(&mut log) => never,
+            never = self.poll_log(&mut log) => never,
         };
         let read = timeout(LAST_LOG_TIMEOUT, self.catch_up(&mut log)).await;
-        if let Err(miss) = read.unwrap_or_else(|_| Err(Miss::Unclear("it took too long".into()))) {
-            log.note(&format!("(the end of the log is on the executor only: {miss})"));
+        if let Err(error) =
+            read.unwrap_or_else(|_| Err(CallError::Unknown("it took too long".into())))
+        {
+            log.note(&format!("(the end of the log is on the executor only: {error})"));
             self.run.replace_output(log.text());
         }
         if let Some(error) = callback.error() {
             if !self.was_ended_by_a_stop(&callback).await {
-                return Answer::Failed(error);
+                return RemoteOutcome::Failed(error);
             }
             log.note(&error);
             self.run.replace_output(log.text());
-            return Answer::Interrupted;
+            return RemoteOutcome::Interrupted;
         }
         if !callback.message.is_empty() {
             log.note(&callback.message);
             self.run.replace_output(log.text());
         }
-        Answer::Succeeded
+        RemoteOutcome::Succeeded
     }
 
     async fn callback(&self) -> Callback {
-        let mut callbacks = self.shift.executor.roster.callbacks.subscribe();
+        let mut callbacks = self.session.executor.app.callbacks.subscribe();
         loop {
             if let Some(callback) = callbacks.borrow_and_update().get(&self.run.token()) {
                 return callback.clone();
             }
-            callbacks.changed().await.expect("the roster outlives its jobs");
+            callbacks.changed().await.expect("the app outlives its jobs");
         }
     }
 
-    /// An executor that was stopped on purpose was not killed by its job.
-    fn gone(&self, cause: &str) -> Answer {
-        match self.shift.executor.stopping.since(self.run.token()) {
-            Some(_) => Answer::Lost("the executor was stopped, and has not called back".into()),
-            None => Answer::Died(cause.into()),
+    /// The outcome of a job that has disappeared. If its executor was stopped on purpose, the job
+    /// does not count as having crashed it.
+    fn gone(&self, cause: &str) -> RemoteOutcome {
+        match self.session.executor.stopping.since(self.run.token()) {
+            Some(_) => {
+                RemoteOutcome::Lost("the executor was stopped, and has not called back".into())
+            }
+            None => RemoteOutcome::Died(cause.into()),
         }
     }
 
-    /// The executor unregisters before it ends its jobs, but this server may hear of that second.
+    /// The executor unregisters before it ends its jobs, but this server may see the callback
+    /// first.
     async fn was_ended_by_a_stop(&self, callback: &Callback) -> bool {
-        let executor = &self.shift.executor;
+        let executor = &self.session.executor;
         callback.is_from_a_shutdown()
             || executor.stopping.since(self.run.token()).is_some()
             || executor
-                .roster
-                .relay
+                .app
                 .store()
                 .admin()
-                .has_unregistered(self.calls.address())
+                .has_unregistered(self.client.address())
                 .await
                 .unwrap_or(false)
     }
 
-    /// Whether a job that was told to stop at this time may still be doing so.
+    /// Whether a job that was asked to stop at `since` may still be stopping.
     fn may_be_stopping(&self, since: Option<Instant>) -> bool {
-        since.is_some_and(|it| it.elapsed() < self.shift.executor.roster.lease() * STOP_LEASES)
+        since.is_some_and(|since| since.elapsed() < self.session.executor.app.lease() * STOP_LEASES)
     }
 
-    async fn until_silent(&self) -> &String {
-        let cause = self.shift.silence.wait().await;
-        while self.may_be_stopping(self.shift.executor.stopping.since(self.run.token())) {
-            sleep(self.tick).await;
+    async fn until_unresponsive(&self) -> &String {
+        let cause = self.session.unresponsive.wait().await;
+        while self.may_be_stopping(self.session.executor.stopping.since(self.run.token())) {
+            sleep(self.poll_interval).await;
         }
         cause
     }
 
     async fn until_forgotten(&self) {
-        let (stopping, token) = (&self.shift.executor.stopping, self.run.token());
-        let patience = self.shift.executor.roster.lease() * CALLBACK_LEASES;
+        let stopping = &self.session.executor.stopping;
+        let token = self.run.token();
+        let callback_timeout = self.session.executor.app.lease() * CALLBACK_LEASES;
         let mut last_seen = Instant::now();
         loop {
-            sleep(self.tick).await;
-            match self.calls.is_idle(id_of(self.run)).await {
+            sleep(self.poll_interval).await;
+            match self.client.is_idle(job_id_of(self.run)).await {
                 Ok(false) => {
                     last_seen = Instant::now();
                     stopping.saw_running(token);
                 }
                 Ok(true) if self.may_be_stopping(stopping.since(token)) => {}
                 Ok(true) if self.may_be_stopping(self.killed_at.get().copied()) => {}
-                Ok(true) if last_seen.elapsed() > patience => return,
+                Ok(true) if last_seen.elapsed() > callback_timeout => return,
                 _ => {}
             }
         }
     }
 
-    /// A cancelled run stays held, with its mutex, until the callback says that the job has stopped.
-    /// One that was taken back gets no callback, and `idleBeat` shows its successor in its place.
-    async fn until_killed_and_unsure(&self) {
+    /// Kills the job when its run is cancelled, and then resolves once the run is no longer
+    /// renewed.
+    ///
+    /// A cancelled run keeps its lease and mutex until the callback says that the job has stopped.
+    /// A run whose lease was revoked gets no callback, and `idleBeat` reports its successor
+    /// instead.
+    async fn kill_on_cancel(&self) {
         if self.run.cancelled().await == Ended::Lost {
-            // Another server may have adopted the run. If so, the roster drops this job meanwhile.
-            sleep(self.tick.mul_f64(1.5)).await;
+            // Another server may have taken over the run. If so, the registry drops this job during
+            // the wait.
+            sleep(self.poll_interval.mul_f64(1.5)).await;
         }
         self.killed_at.get_or_init(Instant::now);
-        while self.calls.kill(id_of(self.run)).await.is_err() {
-            sleep(self.tick).await;
+        while self.client.kill(job_id_of(self.run)).await.is_err() {
+            sleep(self.poll_interval).await;
         }
         loop {
-            sleep(self.shift.executor.roster.lease()).await;
-            if !self.shift.is_sure_of(self.run) {
+            sleep(self.session.executor.app.lease()).await;
+            if !self.session.is_renewing(self.run) {
                 return;
             }
         }
     }
 
-    async fn keep_reading<T>(&self, log: &mut LogTail) -> T {
-        let mut rest = self.tick;
+    async fn poll_log<T>(&self, log: &mut LogTail) -> T {
+        let mut pause = self.poll_interval;
         loop {
-            sleep(rest).await;
+            sleep(pause).await;
             let began = Instant::now();
-            if let Err(Miss::TooLarge) = self.catch_up(log).await {
+            if let Err(CallError::TooLarge) = self.catch_up(log).await {
                 return pending().await;
             }
-            rest = self.tick.max(began.elapsed() * REST_PER_READING);
+            pause = self.poll_interval.max(began.elapsed() * LOG_PAUSE_FACTOR);
         }
     }
 
-    async fn catch_up(&self, log: &mut LogTail) -> Result<(), Miss> {
-        let (id, time) = (self.run.token(), log_time(self.run));
-        while log.add(self.calls.log(id, time, log.next_line()).await?) {
+    async fn catch_up(&self, log: &mut LogTail) -> Result<(), CallError> {
+        let id = self.run.token();
+        let time = log_time(self.run);
+        while log.add(self.client.log(id, time, log.next_line()).await?) {
             self.run.replace_output(log.text());
         }
         Ok(())

@@ -1,18 +1,19 @@
-//! A run as a job of an XXL-JOB executor.
+//! Maps a run to a job of an XXL-JOB executor.
 
 mod callback;
 mod log;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use taskbell::remote::RemoteRun;
 use taskbell_core::name::share_of;
 
 pub use self::callback::Callback;
 pub use self::log::{LogPage, LogTail};
 
 /// The sample executor's handlers that run whatever command or URL their parameter names.
-pub const RUN_THEIR_PARAMETER: [&str; 2] = ["commandJobHandler", "httpJobHandler"];
-/// The `code` of a reply or a callback that went well.
+pub const RUN_THEIR_PARAMETER: [&str; 2] = ["commandJobHandler", "httpJobHandler"]; // RENAME: UNSAFE_SAMPLE_HANDLERS
+/// The `code` of a successful reply or callback.
 pub const SUCCESS: i64 = 200;
 
 /// What a task's `dataMap` asks of an executor.
@@ -32,14 +33,14 @@ struct Data {
 
 impl Job {
     pub fn read(data: &str) -> Result<Self, String> {
-        let misfit = |cause: &str| {
+        let invalid = |cause: &str| {
             format!(r#"dataMap: an executor needs {{"handler": …, "param": …}}, but {cause}"#)
         };
         let Data { handler, param } =
-            serde_json::from_str(data).map_err(|error| misfit(&error.to_string()))?;
+            serde_json::from_str(data).map_err(|error| invalid(&error.to_string()))?;
         let handler = handler.trim().to_owned();
         if handler.is_empty() {
-            return Err(misfit("handler is blank"));
+            return Err(invalid("handler is blank"));
         }
         if RUN_THEIR_PARAMETER.contains(&handler.as_str()) {
             return Err(format!(
@@ -51,12 +52,16 @@ impl Job {
     }
 }
 
-/// An executor runs one job of an id at a time, kills by id, and keeps a thread for each. So every
-/// shard has its own, which lasts from round to round.
+/// Returns a job id that is distinct for each shard and the same in every round. An executor runs
+/// one job for each id at a time, kills jobs by id, and keeps a thread for each id.
 pub fn job_id(task_id: &str, shard: u32) -> i32 {
     let share = share_of(&[task_id]);
     let ids = u64::from(i32::MAX.unsigned_abs());
     (((share * ids as f64) as u64 + u64::from(shard)) % ids) as i32 + 1
+}
+
+pub fn job_id_of(run: &RemoteRun) -> i32 {
+    job_id(run.context().task_id(), run.context().shard().index)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! The jobs that an executor had when it said that it is stopping.
+//! Tracks the jobs that an executor had when it reported that it is stopping.
 //!
-//! An executor closes its port first, and then waits for its jobs. Until they call back, neither
-//! its silence nor a new process at its address shows that they have ended.
+//! An executor closes its port first, and then waits for its jobs. Until they call back, neither a
+//! timeout nor a new process at the same address proves that they have ended.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -14,7 +14,7 @@ pub struct Stopping(Mutex<State>);
 #[derive(Default)]
 struct State {
     is_stopping: bool,
-    /// By token, with the time from which each has been stopping.
+    /// When each job started stopping, if it has, by fencing token.
     jobs: HashMap<u64, Option<Instant>>,
 }
 
@@ -27,7 +27,7 @@ impl Stopping {
         }
     }
 
-    /// A job that is there already keeps its time.
+    /// Adding a job again keeps its time.
     pub fn add(&self, token: u64) {
         let mut state = self.0.lock().unwrap();
         let since = state.is_stopping.then(Instant::now);
@@ -38,7 +38,8 @@ impl Stopping {
         self.0.lock().unwrap().jobs.remove(&token);
     }
 
-    /// For a job that the executor lists. If that has registered again, it did not stop after all.
+    /// Notes that the executor still has the job. If the executor has registered again, it did not
+    /// stop after all.
     pub fn saw_running(&self, token: u64) {
         let mut state = self.0.lock().unwrap();
         if !state.is_stopping {

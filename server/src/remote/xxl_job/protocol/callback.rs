@@ -1,4 +1,4 @@
-//! How an executor says that a job has ended.
+//! The callback with which an executor reports that a job has ended.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +16,7 @@ pub struct Callback {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a result with its logId")]
-struct Sent {
+struct RawCallback {
     log_id: u64,
     handle_code: Option<i64>,
     /// pyxxl sends whatever the handler has returned.
@@ -37,14 +37,16 @@ impl Callback {
     /// Reads a list, which the newest executors put under `callbackList`.
     pub fn read_all(mut body: Value) -> Result<Vec<Self>, String> {
         let list = body.get_mut("callbackList").map(Value::take).unwrap_or(body);
-        let sent: Vec<Sent> =
-            serde_path_to_error::deserialize(list).map_err(|it| it.to_string())?;
+        let sent: Vec<RawCallback> =
+            serde_path_to_error::deserialize(list).map_err(|error| error.to_string())?;
         sent.into_iter().map(Self::of).collect()
     }
 
-    fn of(Sent { log_id, handle_code, handle_msg, execute_result }: Sent) -> Result<Self, String> {
+    fn of(
+        RawCallback { log_id, handle_code, handle_msg, execute_result }: RawCallback,
+    ) -> Result<Self, String> {
         let (code, message) = (handle_code.map(|code| (code, handle_msg)))
-            .or(execute_result.map(|it| (it.code, it.msg)))
+            .or(execute_result.map(|nested| (nested.code, nested.msg)))
             .ok_or_else(|| format!("logId {log_id} has no handleCode or executeResult"))?;
         let message = match message {
             Value::Null => String::new(),
@@ -54,7 +56,7 @@ impl Callback {
         Ok(Self { log_id, code, message: truncate(message.trim(), ERROR_CHARS).to_owned() })
     }
 
-    /// Whether it says that its Java executor was shutting down.
+    /// Whether the message says that a Java executor was shutting down.
     pub fn is_from_a_shutdown(&self) -> bool {
         self.message.starts_with("web container destroy")
     }
@@ -75,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_releases_shape_reads_alike() {
+    fn the_formats_of_all_releases_parse_alike() {
         let nested = json!({"code": 500, "msg": "closed", "content": null});
         let flat = json!({"logId": 7, "logDateTim": 1, "handleCode": 500, "handleMsg": "closed"});
         let both =
@@ -92,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn a_message_may_be_missing_long_or_no_text() {
+    fn a_message_may_be_missing_long_or_not_a_string() {
         let body = json!([
             {"logId": 1, "handleCode": 200, "handleMsg": {"rows": 3}},
             {"logId": 2, "handleCode": 502},
@@ -105,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn a_result_with_no_code_is_no_success() {
+    fn a_result_with_no_code_is_an_error() {
         let error = Callback::read_all(json!([{"logId": 7}])).unwrap_err();
         assert_eq!(error, "logId 7 has no handleCode or executeResult");
     }

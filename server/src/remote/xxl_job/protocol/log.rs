@@ -1,4 +1,4 @@
-//! The end of a job's log, from the pages that its executor gives.
+//! Collects the end of a job's log from the pages that its executor returns.
 
 use serde::Deserialize;
 use taskbell_core::limits::{OUTPUT_CHARS, tail};
@@ -26,14 +26,14 @@ impl LogTail {
         &self.text
     }
 
-    /// Takes the page that starts at `next_line`, and says whether it had any lines.
+    /// Appends the page that starts at `next_line`, and returns whether it had any lines.
     pub fn add(&mut self, page: LogPage) -> bool {
         let content = page.log_content.unwrap_or_default();
-        // For a log that does not exist yet, executors give a remark with no line break.
+        // For a log that does not exist yet, executors return a remark with no line break.
         let has_lines = page.to_line_num > self.lines_read && content.contains('\n');
         if has_lines {
             self.lines_read = page.to_line_num;
-            // Java's executors write their own lines for a web page.
+            // Java executors format their own lines as HTML.
             self.note(&content.replace("<br>", "\n"));
         }
         has_lines
@@ -60,7 +60,7 @@ mod tests {
         assert!(!tail.add(page(0, "readLog fail, logFile not exists")));
         assert!(!tail.add(page(1, "No such logid logs.")));
         assert!(tail.add(page(2, "one<br>more\r\ntwo\n")));
-        // Java gives the last line that there is, and pyxxl the one that was asked for.
+        // Java returns the number of the last line, and pyxxl that of the requested line.
         assert!(!tail.add(page(2, "")) && !tail.add(page(3, "")));
         assert_eq!((tail.next_line(), tail.text()), (3, "one\nmore\ntwo\n"));
     }

@@ -1,4 +1,4 @@
-//! What the server asks of one executor.
+//! The HTTP client for one executor.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,21 +11,22 @@ use serde_json::{Value, json};
 use taskbell_core::secret::Secret;
 
 use super::protocol::{LogPage, SUCCESS};
-use super::{BODY_BYTES, TOKEN_HEADER};
+use super::{MAX_BODY_BYTES, TOKEN_HEADER};
 use crate::config::Address;
 use crate::logging::one_line;
 use crate::outbound::builder_for;
 
-/// The newest executors refuse a call that does not name them.
+/// The newest executors reject a call that does not include their app name.
 const NAME_HEADER: &str = "xxl-job-appname";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than executors keep one, since a `run` on a closing connection has no clear outcome.
-const IDLE_CONNECTION_LASTS: Duration = Duration::from_secs(3);
-/// How Java's executors refuse a path that they do not have.
+/// Shorter than executors' own idle timeout, because a `run` sent on a closing connection has an
+/// unknown outcome.
+const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
+/// Part of the message with which Java executors reject an unknown path.
 const NO_SUCH_PATH: &str = "uri-mapping";
 
-pub struct Calls {
+pub struct ExecutorClient {
     client: Client,
     address: Address,
     /// The newest executors have `trigger` in place of `run`.
@@ -33,24 +34,24 @@ pub struct Calls {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Miss {
+pub enum CallError {
     /// The request was not sent.
     #[error("{0}")]
-    Unreached(String),
-    /// It had no effect.
+    NotSent(String),
+    /// The HTTP status shows that the request had no effect.
     #[error("{0}")]
     Refused(String),
-    /// The executor said no.
+    /// The executor replied with an error code.
     #[error("{0}")]
     Denied(String),
-    #[error("the reply is over {} MiB", BODY_BYTES >> 20)]
+    #[error("the reply is over {} MiB", MAX_BODY_BYTES >> 20)]
     TooLarge,
-    /// It may have had its effect.
+    /// The request may or may not have taken effect.
     #[error("{0}")]
-    Unclear(String),
+    Unknown(String),
 }
 
-/// Some releases of pyxxl refuse any other field.
+/// The body of `run`. Some releases of pyxxl reject any other field.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Trigger {
@@ -78,7 +79,7 @@ struct Reply {
     data: Option<Value>,
 }
 
-impl Calls {
+impl ExecutorClient {
     pub fn new(address: Address, name: &str, token: &Secret) -> Result<Self> {
         let mut token = HeaderValue::from_str(token.expose())?;
         token.set_sensitive(true);
@@ -86,10 +87,10 @@ impl Calls {
         headers.insert(TOKEN_HEADER, token);
         headers.insert(NAME_HEADER, HeaderValue::from_bytes(name.as_bytes())?);
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        // A proxy is not among the allowed addresses.
+        // Do not use an HTTP proxy, which is not among the allowed addresses.
         let client = builder_for(address.url()).no_proxy().default_headers(headers);
         let client = client.connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT);
-        let client = client.pool_idle_timeout(IDLE_CONNECTION_LASTS).build()?;
+        let client = client.pool_idle_timeout(IDLE_CONNECTION_TIMEOUT).build()?;
         Ok(Self { client, address, has_trigger: AtomicBool::new(false) })
     }
 
@@ -97,23 +98,23 @@ impl Calls {
         self.address.as_str()
     }
 
-    pub async fn beat(&self) -> Result<(), Miss> {
+    pub async fn beat(&self) -> Result<(), CallError> {
         self.call("beat", json!({})).await.map(drop)
     }
 
-    /// Whether it is known to have no such job, running or queued.
-    pub async fn is_idle(&self, job_id: i32) -> Result<bool, Miss> {
+    /// Returns true if the executor confirms that it has no such job, running or queued.
+    pub async fn is_idle(&self, job_id: i32) -> Result<bool, CallError> {
         match self.call("idleBeat", json!({"jobId": job_id})).await {
-            Err(Miss::Denied(_)) => Ok(false),
+            Err(CallError::Denied(_)) => Ok(false),
             answer => answer.map(|_| true),
         }
     }
 
-    pub async fn run(&self, trigger: &Trigger) -> Result<(), Miss> {
+    pub async fn run(&self, trigger: &Trigger) -> Result<(), CallError> {
         let path = |has_trigger| if has_trigger { "trigger" } else { "run" };
         let has_trigger = self.has_trigger.load(Ordering::Relaxed);
         match self.call(path(has_trigger), json!(trigger)).await {
-            Err(Miss::Denied(cause)) if cause.contains(NO_SUCH_PATH) => {
+            Err(CallError::Denied(cause)) if cause.contains(NO_SUCH_PATH) => {
                 self.has_trigger.store(!has_trigger, Ordering::Relaxed);
                 self.call(path(!has_trigger), json!(trigger)).await.map(drop)
             }
@@ -121,40 +122,49 @@ impl Calls {
         }
     }
 
-    pub async fn kill(&self, job_id: i32) -> Result<(), Miss> {
+    pub async fn kill(&self, job_id: i32) -> Result<(), CallError> {
         self.call("kill", json!({"jobId": job_id})).await.map(drop)
     }
 
-    pub async fn log(&self, log_id: u64, time: i64, from_line: u32) -> Result<LogPage, Miss> {
-        // The newest executors have mended the time's spelling.
-        let body = json!({"logId": log_id, "logDateTim": time, "logDateTime": time, "fromLineNum": from_line});
+    pub async fn log(&self, log_id: u64, time: i64, from_line: u32) -> Result<LogPage, CallError> {
+        // Send both spellings: the newest executors have fixed `logDateTim`.
+        let body = json!({
+            "logId": log_id,
+            "logDateTim": time,
+            "logDateTime": time,
+            "fromLineNum": from_line,
+        });
         let page = self.call("log", body).await?;
-        serde_json::from_value(page).map_err(|error| Miss::Unclear(error.to_string()))
+        serde_json::from_value(page).map_err(|error| CallError::Unknown(error.to_string()))
     }
 
-    async fn call(&self, path: &str, body: Value) -> Result<Value, Miss> {
+    async fn call(&self, path: &str, body: Value) -> Result<Value, CallError> {
         let request = self.client.post(format!("{}{path}", self.address()));
         let mut response = request.body(body.to_string()).send().await?;
         let status = response.status();
         match status.as_u16() {
             200 => {}
-            300..=399 => return Err(Miss::Refused(answered(status) + ", which is not followed")),
-            400..=499 => return Err(Miss::Refused(answered(status))),
-            _ => return Err(Miss::Unclear(answered(status))),
+            300..=399 => {
+                return Err(CallError::Refused(answered(status) + ", which is not followed"));
+            }
+            400..=499 => return Err(CallError::Refused(answered(status))),
+            _ => return Err(CallError::Unknown(answered(status))),
         }
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             bytes.extend_from_slice(&chunk);
-            if bytes.len() > BODY_BYTES {
-                return Err(Miss::TooLarge);
+            if bytes.len() > MAX_BODY_BYTES {
+                return Err(CallError::TooLarge);
             }
         }
         // The body is not quoted: an error page often repeats the request's headers.
         let Reply { code, msg, content, data } = serde_json::from_slice(&bytes)
-            .map_err(|_| Miss::Unclear("its reply is not an XXL-JOB executor's".into()))?;
+            .map_err(|_| CallError::Unknown("its reply is not an XXL-JOB executor's".into()))?;
         match code {
             SUCCESS => Ok(content.or(data).unwrap_or_default()),
-            _ => Err(Miss::Denied(msg.unwrap_or_else(|| format!("it answered with code {code}")))),
+            _ => Err(CallError::Denied(
+                msg.unwrap_or_else(|| format!("it answered with code {code}")),
+            )),
         }
     }
 }
@@ -163,9 +173,9 @@ fn answered(status: StatusCode) -> String {
     format!("it answered {status}")
 }
 
-impl From<reqwest::Error> for Miss {
+impl From<reqwest::Error> for CallError {
     fn from(error: reqwest::Error) -> Self {
-        let kind = if error.is_connect() { Self::Unreached } else { Self::Unclear };
+        let kind = if error.is_connect() { Self::NotSent } else { Self::Unknown };
         kind(one_line(&error.without_url().into()))
     }
 }

@@ -1,0 +1,37 @@
+//! What a handler needs when its work runs in a child process, which does not stop with the worker.
+
+use std::time::Duration;
+
+use taskbell_core::rules::Ending;
+use tokio::time::Instant;
+
+use crate::Context;
+
+#[doc(hidden)]
+impl Context {
+    /// When `share` of the lease or lock will have passed, if there are no more renewals. Returns
+    /// `None` if the attempt holds neither.
+    pub fn expires_at(&self, share: f64) -> Option<Instant> {
+        self.0.cancel.expires_at(share)
+    }
+
+    /// Cancels the attempt because its lease could not be confirmed.
+    pub fn cancel_as_lost(&self, cause: &str) {
+        self.0.cancel.request(Ending::Lost(cause.into()));
+    }
+
+    /// Whether a handler that was stopped midway may start again.
+    pub fn has_failover(&self) -> bool {
+        self.0.claim.work.options.failover != Some(false)
+    }
+
+    /// The round's id, which is unique across all apps.
+    pub fn round_id(&self) -> &str {
+        &self.0.claim.run.round_id
+    }
+
+    /// Sets the minimum delay before the retry, if the attempt fails.
+    pub fn delay_retry(&self, wait: Duration) {
+        self.0.cancel.set_min_retry_delay(wait);
+    }
+}

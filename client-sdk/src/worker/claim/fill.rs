@@ -1,0 +1,159 @@
+//! One pass of the claim loop: a sweep if one is due, and then a claim.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use taskbell_backends::backoff::should_log;
+use taskbell_backends::store::{RunStore, StoreError};
+use taskbell_core::run::route::Route;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::ClaimLoop;
+use super::inbox::Candidate;
+use super::sweep::{SweepRequest, with_spares};
+use crate::worker::announce::DELIVERY_TIMEOUT;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// The delay after a sweep whose runs were all claimed by other workers.
+const CONTENTION_DELAY: Duration = Duration::from_millis(10);
+
+impl ClaimLoop<'_> {
+    /// Returns whether it queried the database.
+    pub(super) async fn fill_slots(
+        &mut self,
+        stop: &CancellationToken,
+    ) -> Result<bool, StoreError> {
+        let swept = self.sweep_if_due().await?;
+        let mut tried = false;
+        let mut started = Ok(0);
+        while matches!(started, Ok(0)) && self.can_claim() && !stop.is_cancelled() {
+            tried = true;
+            started = self.claim().await;
+        }
+        // Drop the swept runs that were not claimed. The next sweep finds them again, in the order
+        // that applies then.
+        for route in swept.iter().flatten() {
+            self.inbox.retain(route, |candidate| candidate.receipt.is_some());
+        }
+        let started = started?;
+        if swept.as_ref().is_some_and(|routes| !routes.is_empty()) {
+            self.productive_sweeps = self.productive_sweeps.saturating_add(1);
+            // A single sweep that finds runs may only mean that the broker was slow for a moment.
+            if self.is_polling || self.productive_sweeps > 1 {
+                let wait = if started > 0 { Duration::ZERO } else { CONTENTION_DELAY };
+                self.sweep_again = Some(Instant::now() + wait);
+            }
+        } else if swept.is_some() && self.sweeper.without_room.is_empty() {
+            self.productive_sweeps = 0;
+        }
+        Ok(tried || swept.is_some())
+    }
+
+    /// Returns the routes on which it found runs, or `None` if no sweep was due.
+    async fn sweep_if_due(&mut self) -> Result<Option<Vec<Route>>, StoreError> {
+        let now = Instant::now();
+        if self.when_to_sweep() > now {
+            return Ok(None);
+        }
+        if self.next_sweep <= now {
+            self.next_sweep = now + if self.is_polling { POLL_INTERVAL } else { DELIVERY_TIMEOUT };
+            self.inbox.fronts().for_each(|candidate| self.sweeper.delivered(&candidate.message));
+            self.sweeper.begin_interval();
+        }
+        self.sweep_again = None;
+        self.resumed.retain(|_, until| *until > now);
+        let free = self.slots.usage().free().min(RunStore::CLAIM_BATCH);
+        let (runs, read_limit) = match self.is_polling || self.productive_sweeps > 0 {
+            true => (free, with_spares(free)),
+            // Fetch one run first. Poll fully only if the broker misses a second interval.
+            false => (1, 1),
+        };
+        let slots = self.slots;
+        let resumed = &self.resumed;
+        let request = SweepRequest {
+            routes: self.routes,
+            room: |route: &Route| {
+                (!resumed.contains_key(route)).then(|| slots.usage().room(&route.task_type))
+            },
+            inbox: &self.inbox,
+            expects_messages: !self.is_polling,
+            runs,
+            read_limit,
+        };
+        let found = self.sweeper.sweep(self.claimer.store.queues(), request).await?;
+        let mut routes: Vec<_> = found.iter().map(|message| message.route.clone()).collect();
+        routes.dedup();
+        for message in found {
+            self.inbox.push(Candidate::new(message, None));
+        }
+        if let Some(listener) = &mut self.listener {
+            routes.iter().for_each(|route| listener.found_run_on(route));
+        }
+        Ok(Some(routes))
+    }
+
+    /// Claims as many runs from the inbox as fit, and returns how many started.
+    async fn claim(&mut self) -> Result<usize, StoreError> {
+        let mut candidates = Vec::new();
+        let mut slots = HashMap::new();
+        while candidates.len() < RunStore::CLAIM_BATCH
+            && self.slots.usage().free() > 0
+            && let Some(candidate) = self.inbox.pop(|route| self.slots.has_room(&route.task_type))
+        {
+            let slot = self.slots.take(&candidate.message.route.task_type);
+            slots.insert(candidate.message.run.clone(), slot);
+            candidates.push(candidate);
+        }
+        let offers: Vec<_> = candidates.iter().map(Candidate::offer).collect();
+        let sent = Instant::now();
+        self.last_claim = sent;
+        let claimed = match self.claimer.store.runs().claim(&self.claimer.claimant, &offers).await {
+            Ok(claimed) => claimed,
+            Err(error) => {
+                candidates.retain(|candidate| candidate.receipt.is_some());
+                self.requeue(
+                    candidates.into_iter().map(|candidate| candidate.message.route).collect(),
+                );
+                return Err(error);
+            }
+        };
+        // Recompute the routes only when the controls change: the cost grows with the types.
+        let is_new = self.controls.as_ref() != Some(&claimed.controls);
+        // If the routes changed, do not acknowledge. Closing the subscription requeues the messages
+        // for other workers.
+        let is_outdated = is_new && self.claimer.routes.update(&claimed.controls);
+        self.controls = Some(claimed.controls);
+        if let Some(listener) = self.listener.as_ref().filter(|_| !is_outdated) {
+            listener.ack(candidates.iter().filter_map(|candidate| candidate.receipt).collect());
+        }
+        if claimed.met_limit {
+            self.claimer.limits.request_wake();
+        }
+        let started = claimed.claims.len();
+        for claim in claimed.claims {
+            let Some(slot) = slots.remove(&claim.run.key).flatten() else { continue };
+            let slot = slot.for_run_of(&claim.run.placement.route.task_type);
+            self.claimer.attempts.start(claim, sent, slot);
+        }
+        drop(slots);
+        self.report_extra_runs();
+        Ok(started)
+    }
+
+    fn report_extra_runs(&self) {
+        let app = self.claimer.app.as_str();
+        let usage = self.slots.usage();
+        if let Some((task_type, runs)) = usage.cause_of_extra_runs()
+            && should_log(&[app, "extra runs", task_type.as_str()])
+        {
+            let slots = usage.slots();
+            info!(
+                app,
+                "slow runs of type `{task_type}` hold {runs} of this worker's {slots} slots; a few \
+                 runs of other types start beside them"
+            );
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Step 3 of a run: calls its handler, stops it if necessary, and ends its transaction.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_backends::store::{Claim, Committed, Store};
+use taskbell_core::name::Name;
+use taskbell_core::rules::{Ending, Report};
+use taskbell_core::run::history::excerpt;
+use taskbell_core::run::retry::Policy;
+use tokio::runtime::Handle;
+use tokio::task::JoinError;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::{Instrument, Span, warn};
+
+use super::announce::Announcer;
+use super::commit_guard::LeaseCommitGuard;
+use super::renew::{ActiveLease, CANCEL_AT, DROP_AT};
+use super::slots::Slot;
+use crate::event::{Events, WorkerEvent};
+use crate::handler::cancel::CLEANUP_TIMEOUT;
+use crate::handler::{Handler, Hooks};
+use crate::trace::AttemptSpan;
+use crate::transaction::{AttemptTransaction, CommitError, StillInUse};
+use crate::{Client, Context, Outcome, Stop};
+
+const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Runs the user's code on the user's Tokio runtime.
+pub(super) struct HandlerRunner {
+    pub client: Client,
+    pub handlers: BTreeMap<Name, Handler>,
+    pub hooks: Arc<Hooks>,
+    pub handlers_runtime: Handle,
+    /// False if dropping a handler would not stop its work.
+    pub drops_cancelled_handlers: bool,
+    pub store: Store,
+    pub announcer: Arc<Announcer>,
+    pub events: Events,
+    /// The handlers that have not stopped yet.
+    pub running: TaskTracker,
+}
+
+/// An attempt whose handler has stopped, and whose transaction has committed or rolled back.
+pub(super) struct Executed {
+    pub cx: Context,
+    pub report: Box<Report>,
+    /// True if the handler's transaction has already recorded the outcome.
+    pub is_recorded: bool,
+    /// The latest time at which an unconfirmed COMMIT can take effect.
+    pub in_doubt_until: Option<Instant>,
+    pub slot: Option<Slot>,
+}
+
+impl HandlerRunner {
+    pub async fn execute(
+        &self,
+        claim: Box<Claim>,
+        active: &Arc<ActiveLease>,
+        mut slot: Option<Slot>,
+    ) -> Executed {
+        let guard = LeaseCommitGuard::new(active.clone());
+        let handler = self.handlers[&claim.work.placement.route.task_type].clone();
+        let policy = Policy::of(&claim.work, handler.options.defaults);
+        let lease = claim.lease.clone();
+        let data = Some(excerpt(&claim.work.data));
+        let transaction = AttemptTransaction::new(self.store.clone(), self.app(), guard.clone());
+        if let Some(taken_over) = &claim.taken_over
+            && let Some(output) = &taken_over.output
+        {
+            active.output.continue_from(output);
+        }
+        let traced = AttemptSpan::begin(self.app(), &claim);
+        if let Some(trace) = &traced.context {
+            active.trace_id.get_or_init(|| trace.trace_id().to_owned());
+        }
+        let client = self.client.for_handler(claim.canary.clone(), traced.context.clone());
+        let cx =
+            Context::new(claim, active.cancel.clone(), active.output.clone(), transaction, client);
+
+        self.events.emit(WorkerEvent::HandlerStarted(&cx.0.claim.run));
+        let supervising = self.supervise(handler, &cx, policy, active, traced.span.clone());
+        let ending = self.running.track_future(Box::pin(supervising)).await;
+        self.events.emit(WorkerEvent::HandlerStopped);
+
+        let output = active.output.snapshot().output;
+        let result = cx.0.result.lock().unwrap().take();
+        let split = cx.0.split.get().cloned();
+        let mut report = Box::new(Report { lease, ending, data, output, result, split });
+        let is_recorded = self.end_transaction(&cx, &mut report, policy, &mut slot).await;
+        traced.end(&report.ending);
+        Executed { cx, report, is_recorded, in_doubt_until: guard.close(), slot }
+    }
+
+    /// Commits the handler's transaction if the handler succeeded, and rolls it back otherwise. If
+    /// that fails, it corrects the report. Returns whether a commit has recorded the outcome.
+    async fn end_transaction(
+        &self,
+        cx: &Context,
+        report: &mut Report,
+        policy: Policy,
+        slot: &mut Option<Slot>,
+    ) -> bool {
+        let succeeded = report.ending == Ending::Succeeded;
+        match cx.0.transaction.close() {
+            Ok(Some(transaction)) if succeeded => {
+                // Free the slot, because the commit may wait for a user who locks the task's row.
+                *slot = None;
+                let completion = Box::pin(self.store.runs().complete(transaction, report)).await;
+                match CommitError::check(completion) {
+                    Ok(committed) => {
+                        // Wake the servers, in case the handler scheduled a task in it.
+                        self.announcer
+                            .announce(Committed { due_in: Some(Duration::ZERO), ..committed });
+                        return true;
+                    }
+                    Err(CommitError::Failed(cause)) => {
+                        report.ending = Ending::Failed(cause, policy)
+                    }
+                    Err(CommitError::Ends(ending)) => report.ending = ending,
+                }
+            }
+            Ok(Some(transaction)) => {
+                let was_disconnected = Box::pin(transaction.rollback()).await;
+                if was_disconnected && let Ending::Failed(error, _) = &report.ending {
+                    report.ending = Ending::Disconnected(format!(
+                        "its transaction lost its connection: {error}"
+                    ));
+                }
+            }
+            Err(StillInUse) if succeeded => {
+                let error = "the handler returned while something else still held its transaction";
+                report.ending = Ending::Failed(error.into(), policy);
+            }
+            Ok(None) | Err(StillInUse) => {}
+        }
+        false
+    }
+
+    /// Runs the handler until it returns or has been stopped.
+    async fn supervise(
+        &self,
+        handler: Handler,
+        cx: &Context,
+        policy: Policy,
+        active: &ActiveLease,
+        span: Span,
+    ) -> Ending {
+        let cancel = &active.cancel;
+        let lost = |what| Ending::Lost(format!("the worker could not confirm its {what}"));
+        let overdue =
+            || Some(active.unconfirmed_at(CANCEL_AT)).filter(|(at, _)| *at <= Instant::now());
+        if let Some(reason) = cancel.reason().cloned().or(overdue().map(|(_, what)| lost(what)))
+            && cx.0.claim.taken_over.is_none()
+        {
+            return if reason == Ending::Cancelled { reason } else { Ending::NotStarted };
+        }
+
+        let time_left =
+            policy.timeout.map_or(Duration::MAX, |limit| limit.saturating_sub(cx.elapsed()));
+        let running = handler.run(self.hooks.clone(), cx.clone()).instrument(span);
+        let mut running = AbortOnDropHandle::new(self.handlers_runtime.spawn(running));
+        tokio::select! {
+            biased;
+            // Check this first. If the process was frozen, others may have held its lock since.
+            what = active.unconfirmed(CANCEL_AT) => cancel.request(lost(what)),
+            ended = &mut running => return cancel.final_ending(ending_of(ended, policy)),
+            () = cancel.requested() => {}
+            () = sleep(time_left) => cancel.request(Ending::TimedOut(policy)),
+        }
+        if !self.drops_cancelled_handlers {
+            return cancel.final_ending(ending_of(running.await, policy));
+        }
+        tokio::select! {
+            ended = &mut running => return cancel.final_ending(ending_of(ended, policy)),
+            _ = active.unconfirmed(DROP_AT) => {}
+            () = sleep(CLEANUP_TIMEOUT) => {}
+        }
+        running.abort();
+        // A handler that blocks its thread stops only at its next await. It keeps its lease until
+        // then.
+        let ended = match timeout(CLEANUP_TIMEOUT, &mut running).await {
+            Ok(ended) => ended,
+            Err(_) => {
+                let task = cx.task_id();
+                warn!(
+                    app = self.app(),
+                    task, "a cancelled handler blocks its thread; waiting for it"
+                );
+                running.await
+            }
+        };
+        cancel.final_ending(ending_of(ended, policy))
+    }
+
+    pub async fn call_after_run_listeners(&self, cx: Context, ending: &Ending) {
+        if !cx.0.claim.run.step.is_shard() {
+            return;
+        }
+        for listener in &self.hooks.after_run {
+            let Some((outcome, error)) = ending.outcome() else { return };
+            let listener = listener.clone();
+            let arguments = (cx.clone(), outcome, error);
+            let listening = self.handlers_runtime.spawn(async move { listener(arguments).await });
+            let listened = timeout(LISTENER_TIMEOUT, AbortOnDropHandle::new(listening)).await;
+            if !matches!(listened, Ok(Ok(()))) {
+                warn!(
+                    app = self.app(),
+                    task = cx.task_id(),
+                    "a listener panicked or took too long"
+                );
+            }
+        }
+    }
+
+    fn app(&self) -> &str {
+        self.client.settings.app_name()
+    }
+}
+
+fn ending_of(ended: Result<Outcome, JoinError>, policy: Policy) -> Ending {
+    match ended.map_err(JoinError::try_into_panic) {
+        Ok(Ok(())) => Ending::Succeeded,
+        Ok(Err(Stop::Retry(error))) => Ending::Failed(format!("{error:#}"), policy),
+        Ok(Err(Stop::GiveUp(error))) => Ending::GaveUp(format!("{error:#}")),
+        Ok(Err(Stop::Snooze(delay))) => Ending::Snoozed(delay),
+        // If it was cancelled, the reason for the cancellation replaces this ending.
+        Ok(Err(Stop::Interrupted)) => {
+            Ending::Failed("the handler said it was interrupted, but it was not".into(), policy)
+        }
+        Err(Ok(panic)) => Ending::Failed(format!("panicked: {}", message_of(&*panic)), policy),
+        Err(Err(_dropped)) => Ending::Interrupted,
+    }
+}
+
+fn message_of(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("with no message")
+}

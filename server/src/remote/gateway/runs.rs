@@ -1,0 +1,254 @@
+//! The runs that a session's worker has, and those that are waiting to be sent to it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, WorkerProxy};
+use taskbell::{Context, Stop, TraceContext};
+use taskbell_core::limits::{JSON_DEPTH, depth_of};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::clock::WorkerClock;
+use super::error::{ErrorCode, GatewayError};
+use super::message::{Checkpoint, Heartbeat, Log, Message, RunResult};
+use crate::web::api::dto::Verbatim;
+
+const MAX_MESSAGE_BATCH: usize = 100;
+/// More lines than the history keeps, even if they are empty, because each gets a timestamp.
+const MAX_LOG_LINES: usize = 200;
+
+pub struct SessionRuns {
+    pub proxy: WorkerProxy,
+    /// A message that the worker has not acted on after this long may be lost: an HTTP proxy can
+    /// drop the response to a poll and silently retry the request.
+    transit_timeout: Duration,
+    clock: Mutex<Option<WorkerClock>>,
+    outbox: tokio::sync::Mutex<Outbox>,
+    cancels: mpsc::UnboundedSender<Message>,
+    /// By `run_id`.
+    held: Mutex<HashMap<String, HeldRun>>,
+}
+
+struct Outbox {
+    runs: ClaimedRuns,
+    cancels: mpsc::UnboundedReceiver<Message>,
+}
+
+struct HeldRun {
+    run: RemoteRun,
+    since: Instant,
+    _cancel_sender: AbortOnDropHandle<()>,
+}
+
+#[derive(Serialize)]
+struct RunBody<'a> {
+    run_id: String,
+    #[serde(rename = "type")]
+    task_type: &'a str,
+    task_id: &'a str,
+    round: u32,
+    attempt: u32,
+    shard: Value,
+    scheduled_at: Timestamp,
+    parents: &'a [taskbell::Parent],
+    origin: &'static str,
+    fencing_token: u64,
+    /// Raw, so that long numbers keep every digit.
+    data: Option<&'a RawValue>,
+    context: &'a Value,
+    checkpoint: Option<Verbatim>,
+    traceparent: Option<&'a str>,
+    sent_ms: Option<i64>,
+    lease_ms: u128,
+}
+
+impl SessionRuns {
+    pub fn new(
+        proxy: WorkerProxy,
+        runs: ClaimedRuns,
+        taken_over: Vec<RemoteRun>,
+        lease: Duration,
+    ) -> Self {
+        let (sender, cancels) = mpsc::unbounded_channel();
+        let outbox = Outbox { runs, cancels }.into();
+        let session_runs = Self {
+            proxy,
+            transit_timeout: lease / 2,
+            clock: Mutex::default(),
+            outbox,
+            cancels: sender,
+            held: Mutex::default(),
+        };
+        for run in taken_over {
+            session_runs.hold(run);
+        }
+        session_runs
+    }
+
+    pub fn set_clock(&self, reading: Option<WorkerClock>) {
+        let mut clock = self.clock.lock().unwrap();
+        *clock = reading.or(*clock);
+    }
+
+    pub async fn messages(&self) -> Vec<Message> {
+        let Outbox { runs, cancels } = &mut *self.outbox.lock().await;
+        let first = tokio::select! {
+            Some(cancel) = cancels.recv() => cancel,
+            Some(run) = runs.next() => self.run_message(run),
+        };
+        let more = || cancels.try_recv().ok().or_else(|| Some(self.run_message(runs.try_next()?)));
+        std::iter::once(first).chain(std::iter::from_fn(more)).take(MAX_MESSAGE_BATCH).collect()
+    }
+
+    /// How many milliseconds each run is certain to stay leased to the worker, by `run_id`.
+    pub fn leases_left(&self) -> BTreeMap<String, u64> {
+        let millis_left = |held: &HeldRun| self.proxy.time_left(&held.run).as_millis() as u64;
+        self.held.lock().unwrap().iter().map(|(id, held)| (id.clone(), millis_left(held))).collect()
+    }
+
+    pub fn heartbeat(&self, heartbeat: &Heartbeat) -> BTreeMap<String, u64> {
+        self.set_clock(heartbeat.clock_ms);
+        if heartbeat.stopping == Some(true) {
+            self.proxy.stop_claiming();
+        }
+        if let Some(runs) = &heartbeat.runs {
+            let known: HashSet<_> = runs.iter().collect();
+            let may_be_in_transit = |held: &HeldRun| held.since.elapsed() < self.transit_timeout;
+            self.held
+                .lock()
+                .unwrap()
+                .retain(|id, held| known.contains(id) || may_be_in_transit(held));
+        }
+        self.leases_left()
+    }
+
+    /// Requeues every run except `unfinished`. The worker has left, so it will not start the runs
+    /// that were in transit.
+    pub fn requeue_all_except(&self, unfinished: &[String]) {
+        let unfinished: HashSet<_> = unfinished.iter().collect();
+        for (_, held) in self.held.lock().unwrap().extract_if(|id, _| !unfinished.contains(id)) {
+            drop(held.run.end(RemoteOutcome::NotStarted));
+        }
+    }
+
+    pub fn log(&self, Log { run_id, lines, progress }: &Log) -> Result<(), GatewayError> {
+        let cx = self.context(run_id)?;
+        for line in last_lines(lines.as_deref().unwrap_or_default()) {
+            cx.log(line);
+        }
+        if let Some(progress) = progress {
+            cx.progress(progress.done, progress.total.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    pub async fn checkpoint(&self, saved: Checkpoint) -> Result<(), GatewayError> {
+        if depth_of(saved.checkpoint.get()) > JSON_DEPTH {
+            return Err(
+                ErrorCode::Invalid.because(format!("checkpoint: nests over {JSON_DEPTH} deep"))
+            );
+        }
+        self.context(&saved.run_id)?.checkpoint(saved.checkpoint).await.map_err(|stop| match stop {
+            Stop::GiveUp(cause) => ErrorCode::Invalid.because(cause),
+            Stop::Retry(cause) => ErrorCode::Unavailable.because(cause),
+            _ => ErrorCode::Unavailable
+                .because("the checkpoint was not saved, and the run is cancelled"),
+        })
+    }
+
+    pub async fn finish(&self, result: &RunResult) -> Result<(), GatewayError> {
+        let outcome = result.outcome()?;
+        let held = self.held.lock().unwrap().remove(&result.run_id);
+        let run = held.map(|held| held.run).ok_or_else(unknown_run)?;
+        run.end(outcome).await.then_some(()).ok_or_else(GatewayError::no_session)
+    }
+
+    fn context(&self, run_id: &str) -> Result<Context, GatewayError> {
+        let held = self.held.lock().unwrap();
+        held.get(run_id).map(|held| held.run.context().clone()).ok_or_else(unknown_run)
+    }
+
+    fn run_message(&self, run: RemoteRun) -> Message {
+        let cx = run.context();
+        let shard = cx.shard();
+        let body = RunBody {
+            run_id: run.token().to_string(),
+            task_type: cx.task_type(),
+            task_id: cx.task_id(),
+            round: cx.round(),
+            attempt: cx.attempt(),
+            shard: json!({
+                "index": shard.index,
+                "count": shard.count,
+                "parameter": cx.shard_parameter(),
+            }),
+            scheduled_at: cx.scheduled_at(),
+            parents: cx.parents(),
+            origin: cx.origin().as_str(),
+            fencing_token: run.token(),
+            data: serde_json::from_str(cx.data_json()).ok(),
+            context: cx.context_map(),
+            checkpoint: cx.last_checkpoint().ok().flatten(),
+            traceparent: cx.trace().map(TraceContext::traceparent),
+            sent_ms: self.clock.lock().unwrap().map(WorkerClock::now),
+            lease_ms: self.proxy.time_left(&run).as_millis(),
+        };
+        let message = Message::new("run", body);
+        self.hold(run);
+        message
+    }
+
+    /// Tracks a run. If it is cancelled, `cancel` is sent repeatedly until the run ends.
+    fn hold(&self, run: RemoteRun) {
+        let id = run.token().to_string();
+        let run_id = id.clone();
+        let cancelled = run.cancelled();
+        let cancels = self.cancels.clone();
+        let transit_timeout = self.transit_timeout;
+        let sending_cancel = tokio::spawn(async move {
+            let body = json!({"run_id": run_id, "reason": cancelled.await.as_str()});
+            while cancels.send(Message::new("cancel", &body)).is_ok() {
+                sleep(transit_timeout).await;
+            }
+        });
+        let held = HeldRun {
+            run,
+            since: Instant::now(),
+            _cancel_sender: AbortOnDropHandle::new(sending_cancel),
+        };
+        self.held.lock().unwrap().insert(id, held);
+    }
+}
+
+/// Returns only the last lines. Timestamping every line of a flood would delay other workers'
+/// heartbeats.
+fn last_lines(texts: &[String]) -> Vec<&str> {
+    let lines = texts.iter().flat_map(|text| text.lines().chain(text.is_empty().then_some("")));
+    let mut last: Vec<_> = lines.rev().take(MAX_LOG_LINES).collect();
+    last.reverse();
+    last
+}
+
+fn unknown_run() -> GatewayError {
+    ErrorCode::UnknownRun.because("this session does not hold that run")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_end_of_a_flood_is_logged() {
+        let texts = ["x\n".repeat(500_000), "a\r\nb".into(), String::new()];
+        let lines = last_lines(&texts);
+        assert_eq!(lines.len(), MAX_LOG_LINES);
+        assert!(lines.ends_with(&["x", "a", "b", ""]));
+    }
+}
