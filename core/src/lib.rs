@@ -8,6 +8,8 @@ pub mod control;
 pub mod duration;
 pub mod limits;
 pub mod name;
+#[cfg(test)]
+mod property;
 pub mod rules;
 pub mod run;
 pub mod schedule;

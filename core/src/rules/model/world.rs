@@ -1,26 +1,29 @@
-//! One task id, stepped as a store would step it, beside a tally of its own to check the rules by.
+//! One task id in an in-memory store, with an independent tally to check the rules against.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
+use super::store::Transaction;
+use crate::rules::claim::{ClaimBatch, Decision, Granted, may_claim};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
 use crate::run::history::Outcome;
 use crate::run::retry::{MAX_LOST_LEASES, Policy};
-use crate::run::{Holder, Lease, Run, RunState, Step, Via};
+use crate::run::{Lease, Run, RunState, Step};
 use crate::task::{TaskRow, status};
 use crate::time::{self, Moment};
+use crate::worker::Registration;
 
 pub struct World {
     pub task: Option<TaskRow>,
     /// By shard.
     pub runs: BTreeMap<u32, Run>,
     pub at: Moment,
-    /// The outcomes and corners that the walk came to.
-    pub seen: BTreeSet<&'static str>,
+    /// The outcomes and edge cases that have occurred.
+    pub reached: BTreeSet<&'static str>,
     /// The shards that have yet to end, of the round that this row has open.
     unended: BTreeMap<u32, Tally>,
     shards: usize,
@@ -30,8 +33,8 @@ pub struct World {
     asked: Option<Timestamp>,
     /// The slot of the last round that ended, unless the user has written a time since.
     last_slot: Option<Timestamp>,
-    /// Shown on failure.
-    trail: Vec<String>,
+    /// The last round id or fencing token that was used.
+    last_id: u64,
 }
 
 #[derive(Default)]
@@ -43,31 +46,34 @@ struct Tally {
 }
 
 impl World {
-    pub fn new(seed: u64, task: TaskRow) -> Self {
+    pub fn new(zone_hours: i8, task: TaskRow) -> Self {
         let now = "2030-06-01T12:00:00Z".parse().unwrap();
         Self {
             task: Some(task),
             runs: BTreeMap::new(),
-            at: Moment { now, column_zone: Offset::constant(seed as i8 % 9) },
-            seen: BTreeSet::new(),
+            at: Moment { now, column_zone: Offset::constant(zone_hours) },
+            reached: BTreeSet::new(),
             unended: BTreeMap::new(),
             shards: 0,
             has_failed: false,
             rounds_ended: 0,
             asked: None,
             last_slot: None,
-            trail: vec![format!("seed {seed}")],
+            last_id: 0,
         }
     }
 
-    pub fn edit(&mut self, what: &str, edit: impl FnOnce(&mut TaskRow)) {
-        self.trail.push(format!("edit: {what}"));
-        self.task.as_mut().map(edit);
+    pub fn edit(&mut self, edit: impl FnOnce(&mut TaskRow)) {
+        if let Some(task) = &mut self.task {
+            edit(task);
+        }
     }
 
     pub fn replace(&mut self, task: Option<TaskRow>) {
-        self.trail.push(format!("replace: {:?}", task.as_ref().map(|task| &task.options)));
-        (self.task, self.rounds_ended, self.asked, self.last_slot) = (task, 0, None, None);
+        self.task = task;
+        self.rounds_ended = 0;
+        self.asked = None;
+        self.last_slot = None;
         self.unended.clear();
     }
 
@@ -76,15 +82,15 @@ impl World {
         let time = self.at.now + SignedDuration::from_secs(seconds);
         if self.task.is_some() && self.runs.values().all(|run| run.scheduled_at != time) {
             let text = time::to_column(time, self.at.column_zone);
-            self.edit(&text.clone(), |task| task.progress.next_trigger_time = Some(text));
-            (self.asked, self.last_slot) = (Some(time), None);
+            self.edit(|task| task.progress.next_trigger_time = Some(text));
+            self.asked = Some(time);
+            self.last_slot = None;
         }
     }
 
     /// Lets time pass, in which retries fall due and mutexes are released.
     pub fn pass(&mut self, span: Duration) {
         self.at.now += span;
-        self.trail.push(format!("it is {}", self.at.now));
         for run in self.runs.values_mut().filter(|run| run.wake_at <= self.at.now) {
             if matches!(run.state, RunState::Delayed | RunState::Parked) {
                 run.state = RunState::Queued;
@@ -99,9 +105,9 @@ impl World {
         if !is_due || !task.progress.is_active() || !self.runs.is_empty() {
             return;
         }
-        self.trail.push("open".into());
+        self.last_id += 1;
         let mut changes = Changes::default();
-        rules::open(task, Some(self.trail.len().to_string()), &Snapshot::at(self.at), &mut changes);
+        rules::open(task, Some(self.last_id.to_string()), &Snapshot::at(self.at), &mut changes);
         split(task, self.at, &mut changes);
         let noted = changes.history.first().map(|entry| entry.outcome);
         let asked = self.asked.take_if(|_| noted != Some(Outcome::Invalid));
@@ -114,44 +120,57 @@ impl World {
                 .last_slot
                 .and_then(|last| task.recurrence().ok()??.next_after(last, last)));
             let is_expected = expected.is_none_or(|slot| slot == run.scheduled_at);
-            assert!(is_expected || noted == Some(Outcome::Skipped), "a slot was lost in silence");
+            assert!(
+                is_expected || noted == Some(Outcome::Skipped),
+                "a slot was dropped without a record"
+            );
             assert_eq!(i64::from(run.round), self.rounds_ended);
         }
         // Slots that were skipped are accounted for.
         self.last_slot.take_if(|_| noted == Some(Outcome::Skipped));
         self.unended =
             changes.new_runs.iter().map(|run| (run.key.shard, Tally::default())).collect();
-        (self.shards, self.has_failed) = (self.unended.len(), false);
+        self.shards = self.unended.len();
+        self.has_failed = false;
         self.apply(changes);
     }
 
+    /// Offers the run to a worker of the version that it is routed to.
     pub fn claim(&mut self, shard: u32) {
-        let any_leased = self.any_leased();
-        let Some(run) = self.runs.get_mut(&shard).filter(|run| run.state == RunState::Queued)
-        else {
+        let Some(run) = self.runs.get(&shard).filter(|run| run.state == RunState::Queued) else {
             return;
         };
-        self.trail.push(format!("claim {shard}"));
+        let route = run.route();
+        let worker = Registration {
+            id: "w".into(),
+            canary: route.canary.clone(),
+            types: vec![route.task_type.clone()],
+            ..Registration::default()
+        };
+        let snapshot = Snapshot::at(self.at);
+        assert!(may_claim(&worker, run, &snapshot.controls));
+        self.last_id += 1;
         let task = self.task.as_ref();
-        let Some(work) = task.and_then(|task| {
-            rules::startable::startable(run, task, any_leased, &Snapshot::at(self.at))
-        }) else {
-            run.state = RunState::Held;
-            self.seen.insert("held");
-            return;
-        };
-        let has_begun = any_leased || self.unended.len() < self.shards;
-        assert!(self.asked.is_none() || has_begun, "a round started at a time that was taken back");
+        let no_steps = HashSet::new();
+        let mut batch = ClaimBatch::new(&worker, &no_steps, Duration::from_secs(30), &snapshot);
+        let mut transaction = Transaction::begin(self.runs.values().cloned().collect(), "w", false);
+        let Granted { run, work, .. } =
+            match transaction.decide(&mut batch, run, task, self.last_id) {
+                Decision::Lease(granted) => granted,
+                Decision::Wait(run) => {
+                    self.reached.insert(run.state.as_str());
+                    self.runs.insert(shard, run);
+                    return;
+                }
+            };
+        let has_begun = self.any_leased() || self.unended.len() < self.shards;
+        assert!(self.asked.is_none() || has_begun, "a round started at a time that was withdrawn");
         assert!(task.is_some_and(|task| task.progress.is_active()), "a paused task started");
-        assert_eq!(run.route(), work.placement.route, "the wrong worker got it");
+        assert_eq!(route, work.placement.route, "the wrong worker got it");
         let tally = self.unended.get_mut(&shard).expect("only an unended run of this row starts");
         tally.policy = Some(Policy::of(&work, Default::default()));
         tally.attempts += 1;
-
-        let (token, started_at) = (self.trail.len() as u64, self.at.now);
-        run.holder = Some(Holder { token, worker: "w".into(), via: Via::Queue, started_at });
-        (run.state, run.placement) = (RunState::Leased, work.placement);
-        run.attempt += 1;
+        self.runs.insert(shard, run);
     }
 
     pub fn end(&mut self, shard: u32, jitter: f64, ending: impl FnOnce(Policy) -> Ending) {
@@ -159,19 +178,18 @@ impl World {
         let Some(lease) = run.lease() else { return };
         let policy = self.unended.get(&shard).and_then(|tally| tally.policy);
         let ending = policy.map_or(Ending::Succeeded, ending);
-        self.trail.push(format!("end {shard}: {ending:?}"));
         let report = Report::new(lease, ending.clone());
         let (slot, mut changes) = (run.scheduled_at, Changes::default());
         rules::finish(run, self.task.as_ref(), &report, jitter, self.at, &mut changes);
 
         let Some(tally) = self.unended.get_mut(&shard) else {
-            self.seen.insert("orphaned");
+            self.reached.insert("orphaned");
             assert!(changes.tasks.is_empty(), "a deleted task's run wrote to its successor");
             assert_eq!(changes.removed_runs.len(), 1);
             return self.apply(changes);
         };
         let recorded: Vec<_> = changes.history.iter().map(|entry| entry.attempt).collect();
-        let is_last = tally.count(&ending, &mut self.seen);
+        let is_last = tally.count(&ending, &mut self.reached);
         assert_eq!(recorded, Vec::from_iter(ending.outcome().map(|_| tally.attempts)));
         assert_eq!(changes.removed_runs.len(), usize::from(is_last));
         if is_last {
@@ -190,17 +208,16 @@ impl World {
         self.apply(changes);
     }
 
-    /// As a server does, it first looks without the data.
-    pub fn review(&mut self) {
-        let glance = self.task.clone().map(|task| TaskRow { data_map: None, ..task });
+    /// As a server does, it first checks the row without its data.
+    pub fn reconcile(&mut self) {
+        let without_data = self.task.clone().map(|task| TaskRow { data_map: None, ..task });
         if !self
             .runs
             .values()
-            .any(|run| rules::needs_reconciling(run, glance.as_ref(), &Snapshot::at(self.at)))
+            .any(|run| rules::needs_reconciling(run, without_data.as_ref(), &Snapshot::at(self.at)))
         {
             return;
         }
-        self.trail.push("review".into());
         let (runs, mut changes) = (self.runs.values().cloned().collect(), Changes::default());
         rules::reconcile(self.task.as_ref(), runs, &Snapshot::at(self.at), &mut changes);
         let touched =
@@ -213,7 +230,7 @@ impl World {
             let has_misfired = self.runs.values().all(|run| run.attempt == 0 && is_late(run))
                 && self.task.as_ref().is_some_and(TaskRow::is_recurring);
             assert!((self.asked.is_some() || has_misfired) && is_untouched, "a round was dropped");
-            self.seen.insert("withdrawn");
+            self.reached.insert("withdrawn");
             self.unended.clear();
         }
         self.apply(changes);
@@ -225,7 +242,7 @@ impl World {
 
     /// Writes the changes, and checks what must hold after any step.
     fn apply(&mut self, mut changes: Changes) {
-        self.seen.extend(changes.history.iter().map(|entry| entry.outcome.as_str()));
+        self.reached.extend(changes.history.iter().map(|entry| entry.outcome.as_str()));
         self.runs.retain(|_, run| !changes.removed_runs.contains(&run.key));
         // No handler here saves a checkpoint, so a store would find none for a new run.
         let new_runs = changes.new_runs.into_iter().map(|run| Run { has_checkpoint: false, ..run });
@@ -267,9 +284,9 @@ fn split(task: &TaskRow, at: Moment, changes: &mut Changes) {
 
 impl Tally {
     /// Says whether this ending is the run's last.
-    fn count(&mut self, ending: &Ending, seen: &mut BTreeSet<&str>) -> bool {
+    fn count(&mut self, ending: &Ending, reached: &mut BTreeSet<&str>) -> bool {
         let mut out_of = |what, is_out: bool| {
-            seen.extend(is_out.then_some(what));
+            reached.extend(is_out.then_some(what));
             is_out
         };
         match ending {
@@ -285,14 +302,6 @@ impl Tally {
                 out_of("out_of_attempts", self.failures == policy.max_attempts)
             }
             _ => out_of("out_of_leases", self.lost == MAX_LOST_LEASES),
-        }
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}\n{:#?}\n{:#?}", self.trail.join("\n"), self.task, self.runs);
         }
     }
 }

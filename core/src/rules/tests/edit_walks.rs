@@ -1,27 +1,32 @@
-//! Seeded walks of edits to a schedule, in any state and by either route. What a definition asks
-//! for is worked out here by arithmetic, and not by the rules.
+//! Random edits to a schedule, in any state, by SQL or through a definition. The expected fire
+//! times are computed here by arithmetic, independently of the rules.
 
 mod definition;
 
 use std::collections::BTreeSet;
 
-use fastrand::Rng;
 use jiff::SignedDuration;
 use jiff::civil::Date;
+use proptest::bool::weighted;
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use self::definition::{Definition, Repeat};
+use self::definition::{Change, Definition, Repeat, any_change, any_definition};
 use super::polling::App;
 use super::*;
+use crate::property;
 use crate::schedule::Schedule;
 use crate::schedule::calendar::Calendar;
 
-const WALKS: u64 = 150;
-const MINUTES: usize = 90;
+const CASES: u32 = 150;
+const MAX_MINUTES: usize = 180;
 const HALF_MINUTE: Duration = Duration::from_secs(30);
 
 struct Walk {
     app: App,
-    rng: Rng,
+
     /// Each with the time from which it was in force.
     definitions: Vec<(Timestamp, Definition)>,
     days_off: BTreeSet<Date>,
@@ -32,32 +37,54 @@ struct Walk {
     /// The times that an interval may count from.
     anchors: BTreeSet<Timestamp>,
     checked: usize,
-    seen: BTreeSet<&'static str>,
-    /// Shown on failure.
-    trail: Vec<String>,
+    reached: BTreeSet<&'static str>,
+}
+
+/// What happens in one minute. A user's time is in minutes from now.
+#[derive(Clone, Debug)]
+enum Action {
+    Nothing,
+    Edit { change: Change, is_by_sql: bool, users_time: Option<i64> },
+    Pause,
+    Resume,
+    SetHeld(bool),
+    SetHasWorker(bool),
+    SetRoundLength(Duration),
+    ToggleDayOff,
+    SetTime(i64),
+}
+
+fn any_action() -> impl Strategy<Value = Action> {
+    let edit = (any_change(), any::<bool>(), option::weighted(1.0 / 6.0, -10..10i64));
+    prop_oneof![
+        13 => Just(Action::Nothing),
+        6 => edit.prop_map(|(change, is_by_sql, users_time)| Action::Edit { change, is_by_sql, users_time }),
+        1 => Just(Action::Pause),
+        6 => Just(Action::Resume),
+        4 => weighted(1.0 / 6.0).prop_map(Action::SetHeld),
+        4 => weighted(5.0 / 6.0).prop_map(Action::SetHasWorker),
+        3 => select(&[0u32, 0, 0, 15][..]).prop_map(|count| Action::SetRoundLength(HALF_MINUTE * count)),
+        2 => Just(Action::ToggleDayOff),
+        1 => (-10..10i64).prop_map(Action::SetTime),
+    ]
 }
 
 impl Walk {
-    fn new(seed: u64) -> Self {
-        let (mut rng, mut table) = (Rng::with_seed(seed), Table::new("", None, ""));
-        // So that the day changes in some zones.
-        table.at.now = time("23:00:30");
-        let definitions = vec![(table.at.now, Definition::any(&mut rng))];
-        definitions[0].1.write(&mut table.task);
-        let (days_off, named, seen) = Default::default();
-        let (anchors, trail) = ([table.at.now].into(), vec![format!("seed {seed}")]);
-        let (app, users_time) = (App::unpolled(table), None);
+    fn new(definition: Definition) -> Self {
+        let mut table = Table::new("", None, "");
+        // Late enough that the day changes in some zones.
+        let start = time("23:00:30");
+        table.at.now = start;
+        definition.write(&mut table.task);
         Self {
-            app,
-            rng,
-            definitions,
-            days_off,
-            users_time,
-            named,
-            anchors,
+            app: App::unpolled(table),
+            definitions: vec![(start, definition)],
+            days_off: BTreeSet::new(),
+            users_time: None,
+            named: BTreeSet::new(),
+            anchors: [start].into(),
             checked: 0,
-            seen,
-            trail,
+            reached: BTreeSet::new(),
         }
     }
 
@@ -69,16 +96,20 @@ impl Walk {
         self.definitions.last().unwrap().1
     }
 
-    fn act(&mut self) {
+    fn act(&mut self, action: Action) {
         let (now, progress) = (self.now(), &mut self.app.table.task.progress);
-        match self.rng.u8(..40) {
-            0..=5 => return self.edit(),
-            6 if progress.is_active() => progress.status = status::PAUSED,
-            7..=12 if progress.status == status::PAUSED => progress.status = status::WAITING,
-            13..=16 => self.app.is_held = self.rng.u8(..6) == 0,
-            17..=20 => self.app.has_worker = self.rng.u8(..6) != 0,
-            21..=23 => self.app.takes = HALF_MINUTE * self.rng.choice([0, 0, 0, 15]).unwrap(),
-            24 | 25 => {
+        match action {
+            Action::Edit { change, is_by_sql, users_time } => {
+                self.edit(change, is_by_sql, users_time)
+            }
+            Action::Pause if progress.is_active() => progress.status = status::PAUSED,
+            Action::Resume if progress.status == status::PAUSED => {
+                progress.status = status::WAITING
+            }
+            Action::SetHeld(is_held) => self.app.is_held = is_held,
+            Action::SetHasWorker(has_worker) => self.app.has_worker = has_worker,
+            Action::SetRoundLength(length) => self.app.takes = length,
+            Action::ToggleDayOff => {
                 let day = self.definition().day_of(now);
                 if !self.days_off.remove(&day) {
                     self.days_off.insert(day);
@@ -86,17 +117,15 @@ impl Walk {
                 let calendar = Calendar::new().weekend([]).days_off(self.days_off.clone());
                 self.app.calendar = Some(calendar);
             }
-            26 if progress.is_active() => self.set_time(),
-            _ => return,
+            Action::SetTime(minutes) if progress.is_active() => self.set_time(minutes),
+            _ => {}
         }
-        let App { is_held, has_worker, takes, table, .. } = &self.app;
-        let state = (table.task.progress.status, is_held, has_worker, takes, &self.days_off);
-        self.trail.push(format!("{now}: {state:?}"));
     }
 
-    /// Never a slot. Nor is it before the last round or edit, which would ask for a replay.
-    fn set_time(&mut self) {
-        let time = self.now() + SignedDuration::from_mins(self.rng.i64(-10..10));
+    /// Writes a time that is not a fire time, and is not before the last round or edit, since that
+    /// would ask for a replay.
+    fn set_time(&mut self, minutes: i64) {
+        let time = self.now() + SignedDuration::from_mins(minutes);
         let time = time.max(self.definitions.last().unwrap().0);
         let time = self.app.started.last().map_or(time, |(slot, _)| time.max(*slot));
         let time = time + SignedDuration::from_millis(7001 + self.named.len() as i64);
@@ -104,15 +133,13 @@ impl Walk {
         self.users_time = Some(time);
         self.named.insert(time);
         self.anchors.insert(time);
-        self.trail.push(format!("the user's time is {time}"));
     }
 
-    fn edit(&mut self) {
+    fn edit(&mut self, change: Change, is_by_sql: bool, users_time: Option<i64>) {
         let (old, at) = (self.definition(), self.app.table.at);
-        let new = old.edited(&mut self.rng, at.now);
-        let (task, is_by_sql) = (&mut self.app.table.task, self.rng.bool());
-        self.trail.push(format!("{}: by SQL {is_by_sql}: {new:?}", at.now));
-        self.seen.insert(match (task.progress.status, task.progress.open.is_some()) {
+        let new = old.edited(change, at.now);
+        let task = &mut self.app.table.task;
+        self.reached.insert(match (task.progress.status, task.progress.open.is_some()) {
             (status::PAUSED, _) => "paused",
             (status::DONE, _) => "done",
             (status::INVALID, _) => "invalid",
@@ -133,8 +160,8 @@ impl Walk {
             task.progress = Progress { next_trigger_time, seen, plan, ..stored.progress };
             let is_moved = matches!(new.repeat, Repeat::Cron { .. }) && old.zone() != new.zone();
             self.users_time.take_if(|_| is_moved || old.repeat != new.repeat);
-        } else if is_active && self.rng.u8(..6) == 0 {
-            self.set_time();
+        } else if is_active && let Some(minutes) = users_time {
+            self.set_time(minutes);
         }
         self.anchors.extend(new.first);
         self.definitions.push((at.now, new));
@@ -157,7 +184,6 @@ impl Walk {
         }
         for index in self.checked..started.len() {
             let slot = started[index].0;
-            self.trail.push(format!("{now}: ran {slot}"));
             assert!(started[..index].iter().all(|(other, _)| *other != slot), "it ran twice");
             assert!(self.is_asked_for(slot), "nobody asked for it");
             assert!(slot <= now && Some(slot) >= definition.first, "it ran early");
@@ -208,7 +234,7 @@ impl Walk {
             Repeat::Cron { .. } => {
                 if is_wanted(&now) {
                     assert_eq!(started.last().map(|it| it.0), Some(now), "a slot was left out");
-                    self.seen.insert("on time");
+                    self.reached.insert("on_time");
                 }
                 let minutes = (1..3 * 1440).map(|it| (now.as_second() / 60 + it) * 60);
                 let mut times = minutes.map(|it| Timestamp::from_second(it).unwrap());
@@ -228,29 +254,20 @@ impl Walk {
     }
 }
 
-impl Drop for Walk {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}\nat {}: {:?}", self.trail.join("\n"), self.now(), self.app.table.task);
-        }
-    }
-}
-
 #[test]
 fn an_edited_schedule_gives_the_runs_that_it_describes_and_no_others() {
-    let mut seen = BTreeSet::new();
-    for seed in 0..WALKS {
-        let mut walk = Walk::new(seed);
+    let case = (any_definition(), vec(any_action(), 0..MAX_MINUTES));
+    let reached = property::check(CASES, case, |(definition, actions)| {
+        let mut walk = Walk::new(definition);
         walk.poll();
-        for _ in 0..MINUTES {
+        for action in actions {
             walk.app.table.at.now += HALF_MINUTE;
             walk.poll();
             walk.app.table.at.now += HALF_MINUTE;
-            walk.act();
+            walk.act(action);
             walk.poll();
         }
-        seen.append(&mut walk.seen);
-    }
-    let expected = ["done", "held", "invalid", "on time", "open", "paused", "waiting"];
-    assert_eq!(Vec::from_iter(seen), expected);
+        walk.reached
+    });
+    property::assert_reached(reached, "done held invalid on_time open paused waiting");
 }

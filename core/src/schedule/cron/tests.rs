@@ -2,11 +2,14 @@
 
 use std::iter::successors;
 
-use fastrand::Rng;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
 use super::{Cron, CronError};
+use crate::property;
 use crate::schedule::zone;
 
 pub(super) fn times(cron: &Cron, after: Timestamp, count: usize) -> Vec<Timestamp> {
@@ -113,49 +116,53 @@ fn a_refusal_names_the_field_and_the_cause() {
     }
 }
 
-fn pick<'a>(rng: &mut Rng, choices: &'a str) -> &'a str {
-    rng.choice(choices.split(' ').collect::<Vec<_>>()).unwrap()
+/// One of the words in `choices`.
+fn one_of(choices: &'static str) -> impl Strategy<Value = &'static str> {
+    select(Vec::from_iter(choices.split(' ')))
 }
 
 /// A zone, and an instant at which its clocks change.
-fn clock_change(rng: &mut Rng) -> (TimeZone, Timestamp) {
+fn clock_change() -> impl Strategy<Value = (TimeZone, Timestamp)> {
     let zones = "America/New_York Europe/Dublin Australia/Lord_Howe America/Santiago \
-        Antarctica/Troll America/Havana Pacific/Chatham";
-    let zone = zone::parse(pick(rng, zones)).unwrap();
-    let from = Timestamp::from_second(rng.i64(1_200_000_000..4_000_000_000)).unwrap();
-    let change = zone.following(from).next().unwrap().timestamp();
-    (zone, change)
+                 Antarctica/Troll America/Havana Pacific/Chatham";
+    (one_of(zones), 1_200_000_000..4_000_000_000i64).prop_map(|(name, second)| {
+        let zone = zone::parse(name).unwrap();
+        let from = Timestamp::from_second(second).unwrap();
+        let change = zone.following(from).next().unwrap().timestamp();
+        (zone, change)
+    })
 }
 
 #[test]
 fn times_rise_and_latest_until_agrees_with_next_after() {
-    let mut rng = Rng::with_seed(1);
-    for _ in 0..400 {
-        let fields =
-            ["0 0 59 */20 *", "0 30 * */15 0/20 50-10", "* 0 1 2 0-3 23 0/2", "* * * L-2 LW"];
-        let expression = fields.map(|choices| pick(&mut rng, choices)).join(" ") + " * ?";
-        let (zone, change) = clock_change(&mut rng);
-        let cron = Cron::parse(&expression, zone).unwrap();
-        let from = change + SignedDuration::from_millis(rng.i64(-7_200_000..3_600_000));
-
+    let fields = ["0 0 59 */20 *", "0 30 * */15 0/20 50-10", "* 0 1 2 0-3 23 0/2", "* * * L-2 LW"];
+    // Each is the index of a time found, and whether to probe before, at or after it.
+    let probes = vec((0..19usize, -1..=1i64), 5);
+    let case = (fields.map(one_of), clock_change(), -7_200_000..3_600_000i64, probes);
+    property::check(400, case, |(fields, (zone, change), millis, probes)| {
+        let cron = Cron::parse(&(fields.join(" ") + " * ?"), zone).unwrap();
+        let from = change + SignedDuration::from_millis(millis);
         let found = times(&cron, from, 20);
         assert_eq!(found.len(), 20, "{cron:?} after {from}");
         assert!(from < found[0] && found.is_sorted_by(|a, b| a < b), "{cron:?} after {from}");
-        for _ in 0..5 {
-            let until = found[rng.usize(..19)] + SignedDuration::from_millis(rng.i64(-1..=1) * 700);
+        for (index, side) in probes {
+            let until = found[index] + SignedDuration::from_millis(side * 700);
             let expected = found.iter().copied().rfind(|time| *time <= until);
             assert_eq!(cron.latest_until(from, until), expected, "{cron:?} {from} to {until}");
         }
-    }
+    });
 }
 
 #[test]
 fn clock_changes_agree_with_watching_the_clock() {
     const MINUTE: SignedDuration = SignedDuration::from_mins(1);
-    let mut rng = Rng::with_seed(2);
-    for _ in 0..200 {
-        let (zone, change) = clock_change(&mut rng);
-        let (hour, minute, real_time) = (rng.i8(23..28) % 24, rng.i8(0..4) * 15, rng.bool());
+    let case = (
+        clock_change(),
+        select(vec![23i8, 0, 1, 2, 3]),
+        select(vec![0i8, 15, 30, 45]),
+        any::<bool>(),
+    );
+    property::check(200, case, |((zone, change), hour, minute, real_time)| {
         let minutes = if real_time { "*/15".to_owned() } else { minute.to_string() };
         let cron = Cron::parse(&format!("{minutes} {hour} * * *"), zone.clone()).unwrap();
         let matches = |wall: jiff::civil::DateTime| {
@@ -181,30 +188,29 @@ fn clock_changes_agree_with_watching_the_clock() {
             let next = expected.iter().copied().find(|time| *time > after);
             assert_eq!(found, next, "{cron:?} after {after}");
         }
-    }
+    });
 }
 
 #[test]
 fn garbage_is_read_or_refused_without_a_panic() {
     let pieces =
         "* ? , - / # L W L- 0 1 5 7 31 59 2030 65535 99999999999 MON dec @ + : GMT é 八 ， \0";
-    let mut rng = Rng::with_seed(3);
-    let mut accepted = 0;
-    for _ in 0..20_000 {
-        let garbage: String = (0..rng.usize(1..5)).map(|_| pick(&mut rng, pieces)).collect();
+    let case = (vec(one_of(pieces), 1..5), 5..8usize, any::<Index>());
+    let parsed = property::check(20_000, case, |(pieces, field_count, field)| {
+        let garbage = pieces.concat();
         let _ = zone::parse_offset(&garbage);
-        let mut fields = vec!["*"; rng.usize(5..8)];
-        *rng.choice(&mut fields).unwrap() = &garbage;
-        match Cron::parse(&fields.join(" "), TimeZone::UTC) {
-            Ok(cron) => {
-                accepted += 1;
-                assert!(cron.next_after(Timestamp::MIN).is_some(), "{cron:?}");
-            }
+        let mut fields = vec!["*"; field_count];
+        *field.get_mut(&mut fields) = &garbage;
+        let parsed = Cron::parse(&fields.join(" "), TimeZone::UTC);
+        match &parsed {
+            Ok(cron) => assert!(cron.next_after(Timestamp::MIN).is_some(), "{cron:?}"),
             Err(error) => {
                 assert!(!matches!(error, CronError::Unsupported(_)), "{fields:?} {error}")
             }
         }
-    }
+        parsed.is_ok()
+    });
+    let accepted = parsed.into_iter().filter(|is_accepted| *is_accepted).count();
     assert!(accepted > 500, "only {accepted} expressions got past the parser");
 }
 

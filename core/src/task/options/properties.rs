@@ -1,43 +1,52 @@
-//! What holds for any options, on seeded random ones.
+//! Property tests of the `options` column.
 
-use fastrand::Rng;
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::{Strategy as Generator, any};
+use proptest::sample::{Index, select};
 use serde_json::{Map, json};
 
 use super::*;
-use crate::duration::MAX;
-use crate::limits;
 use crate::run::retry::{Defaults, Policy};
 use crate::task::TaskRow;
+use crate::{duration, limits, property};
 
-fn sometimes<T>(rng: &mut Rng, make: impl FnOnce(&mut Rng) -> T) -> Option<T> {
-    rng.bool().then(|| make(rng))
+/// From a millisecond to the maximum, with each order of magnitude equally likely.
+fn any_duration() -> impl Generator<Value = DurationText> {
+    let millis = (0..40u32).prop_flat_map(|bits| 1..=1u64 << bits);
+    millis.prop_map(|millis| DurationText(Duration::from_millis(millis).min(duration::MAX)))
 }
 
-/// From a millisecond to the longest, with each order of magnitude as likely.
-fn duration(rng: &mut Rng) -> DurationText {
-    let most = 1 << rng.u32(..40);
-    DurationText(Duration::from_millis(rng.u64(1..=most)).min(MAX))
+fn any_text(letters: &str) -> impl Generator<Value = String> {
+    vec(select(Vec::from_iter(letters.chars())), 1..8).prop_map(String::from_iter)
 }
 
-fn text(rng: &mut Rng, letters: &str) -> String {
-    let letters: Vec<_> = letters.chars().collect();
-    (0..rng.usize(1..8)).map(|_| letters[rng.usize(..letters.len())]).collect()
-}
-
-fn valid(rng: &mut Rng) -> Options {
-    let misfires = [Misfire::Once, Misfire::Skip, Misfire::All];
-    Options {
-        misfire: sometimes(rng, |rng| rng.choice(misfires).unwrap()),
-        misfire_after: sometimes(rng, duration),
-        shards: sometimes(rng, |rng| Shards::Count(rng.u32(1..=limits::SHARDS))),
-        finish_by: sometimes(rng, |rng| Text(FinishBy::After(duration(rng).0))),
-        jitter: sometimes(rng, duration),
-        shard_params: sometimes(rng, |rng| format!("0={}", text(rng, "a上\"\\{😀"))),
-        description: sometimes(rng, |rng| text(rng, "a ,=\n\0\"\\[{😀")),
-        max_attempts: sometimes(rng, |rng| (rng.u32(..) >> rng.u32(1..32)).max(1)),
-        backoff: sometimes(rng, duration),
-        timeout: sometimes(rng, duration),
-        ..Options::default()
+proptest::prop_compose! {
+    fn valid_options()(
+        misfire in option::of(select(vec![Misfire::Once, Misfire::Skip, Misfire::All])),
+        misfire_after in option::of(any_duration()),
+        shards in option::of(1..=limits::SHARDS),
+        finish_by in option::of(any_duration()),
+        jitter in option::of(any_duration()),
+        shard_param in option::of(any_text("a上\"\\{😀")),
+        description in option::of(any_text("a ,=\n\0\"\\[{😀")),
+        max_attempts in option::of((any::<u32>(), 1..32u32)),
+        backoff in option::of(any_duration()),
+        timeout in option::of(any_duration()),
+    ) -> Options {
+        Options {
+            misfire,
+            misfire_after,
+            shards: shards.map(Shards::Count),
+            finish_by: finish_by.map(|length| Text(FinishBy::After(length.0))),
+            jitter,
+            shard_params: shard_param.map(|value| format!("0={value}")),
+            description,
+            max_attempts: max_attempts.map(|(number, shift)| (number >> shift).max(1)),
+            backoff,
+            timeout,
+            ..Options::default()
+        }
     }
 }
 
@@ -47,14 +56,11 @@ fn written(options: &Options) -> Map<String, Value> {
 
 #[test]
 fn what_is_written_reads_back_however_it_is_typed() {
-    let mut rng = Rng::with_seed(1);
-    for _ in 0..500 {
-        let options = valid(&mut rng);
+    property::check(500, (valid_options(), any::<[bool; 10]>()), |(options, are_loose)| {
         let mut typed = written(&options);
         assert_eq!(Options::parse(&json!(typed).to_string()).as_ref(), Ok(&options));
-
-        for (key, value) in &mut typed {
-            if rng.bool() && !["description", "shard_params"].contains(&key.as_str()) {
+        for ((key, value), is_loose) in typed.iter_mut().zip(are_loose) {
+            if is_loose && !["description", "shard_params"].contains(&key.as_str()) {
                 let bare = value.as_str().map_or_else(|| value.to_string(), str::to_uppercase);
                 *value = json!(format!(" {bare} "));
             }
@@ -62,60 +68,62 @@ fn what_is_written_reads_back_however_it_is_typed() {
         typed.entry("timeout").or_insert(Value::Null);
         let typed = format!("{:#}", json!(typed)).replace('\n', "\r\n");
         assert_eq!(Options::parse(&typed), Ok(options), "{typed}");
-    }
+    });
 }
 
 #[test]
-fn one_wrong_entry_is_refused_by_its_key() {
-    let wrong = [json!(-1), json!(0.5), json!(1e30), json!(true), json!([[]]), json!({"a": {}})];
-    let mut rng = Rng::with_seed(2);
-    for _ in 0..1000 {
-        let mut entries = written(&valid(&mut rng));
-        let Some(mut key) = rng.choice(entries.keys()).cloned() else { continue };
-        let mut value = rng.choice(&wrong).unwrap().clone();
-        if rng.bool() {
+fn the_error_for_one_wrong_entry_names_its_key() {
+    let wrong =
+        vec![json!(-1), json!(0.5), json!(1e30), json!(true), json!([[]]), json!({"a": {}})];
+    let case = (valid_options(), any::<Index>(), select(wrong), option::of(any::<Index>()));
+    property::check(1000, case, |(options, entry, mut value, typo)| {
+        let mut entries = written(&options);
+        if entries.is_empty() {
+            return;
+        }
+        let mut key = entries.keys().nth(entry.index(entries.len())).unwrap().clone();
+        if let Some(letter) = typo {
             value = entries.remove(&key).unwrap();
-            key.remove(rng.usize(..key.len()));
+            key.remove(letter.index(key.len()));
         }
         entries.insert(key.clone(), value);
         let json = json!(entries).to_string();
         let error = Options::parse(&json).expect_err(&json);
         assert!(error.starts_with(&format!("{key}: ")), "{json}: {error}");
-    }
+    });
 }
 
 #[test]
-fn damaged_text_is_refused_or_gives_options_that_read_back() {
-    let mut rng = Rng::with_seed(3);
-    let mut accepted = 0;
-    for _ in 0..3000 {
-        let mut letters: Vec<_> = json!(written(&valid(&mut rng))).to_string().chars().collect();
-        let at = rng.usize(..letters.len());
-        letters.splice(at..at + rng.usize(..2), text(&mut rng, "0999-.,=\"{[dé").chars());
-        let Ok(options) = Options::parse(&String::from_iter(letters)) else { continue };
-        accepted += 1;
+fn damaged_text_is_rejected_or_gives_options_that_read_back() {
+    let case = (valid_options(), any::<Index>(), 0..2usize, any_text("0999-.,=\"{[dé"));
+    let parsed = property::check(3000, case, |(options, position, removed, inserted)| {
+        let mut letters: Vec<_> = json!(written(&options)).to_string().chars().collect();
+        let at = position.index(letters.len());
+        letters.splice(at..at + removed, inserted.chars());
+        let Ok(options) = Options::parse(&String::from_iter(letters)) else { return false };
         assert!((1..=limits::SHARDS).contains(&options.shard_count()));
         assert_eq!(Options::parse(&json!(written(&options)).to_string()), Ok(options));
-    }
+        true
+    });
+    let accepted = parsed.into_iter().filter(|is_accepted| *is_accepted).count();
     assert!(accepted > 50, "only {accepted} got past the parser");
 }
 
 #[test]
 fn any_backoff_grows_within_its_bounds_until_the_last_attempt() {
-    let mut rng = Rng::with_seed(4);
-    for _ in 0..500 {
-        let options = valid(&mut rng).to_json();
-        let row = TaskRow { task_type: "a".into(), options, ..TaskRow::default() };
+    property::check(500, (valid_options(), vec(0.0..1.0, 70)), |(options, jitters)| {
+        let row =
+            TaskRow { task_type: "a".into(), options: options.to_json(), ..TaskRow::default() };
         let policy = Policy::of(&row.work().unwrap(), Defaults::default());
-        let longest = policy.backoff.max(Duration::from_secs(3600));
+        let max_delay = policy.backoff.max(Duration::from_secs(3600));
         // Jitter is a float, which may lose the last digits of a long wait.
         let slack = Duration::from_micros(1);
         let mut earlier = policy.backoff;
-        for failures in (1..policy.max_attempts).take(70) {
-            let delay = policy.delay(failures, rng.f64()).unwrap();
-            assert!(earlier <= delay + slack && delay <= longest, "{policy:?} after {failures}");
+        for (failures, jitter) in (1..policy.max_attempts).zip(&jitters) {
+            let delay = policy.delay(failures, *jitter).unwrap();
+            assert!(earlier <= delay + slack && delay <= max_delay, "{policy:?} after {failures}");
             earlier = delay;
         }
-        assert_eq!(policy.delay(policy.max_attempts, rng.f64()), None);
-    }
+        assert_eq!(policy.delay(policy.max_attempts, jitters[0]), None);
+    });
 }

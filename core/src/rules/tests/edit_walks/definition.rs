@@ -1,11 +1,13 @@
-//! Schedules whose times are plain to see.
+//! Simple schedules, whose fire times can be computed by arithmetic.
 
 use std::collections::BTreeSet;
 
-use fastrand::Rng;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::json;
 
 use crate::task::TaskRow;
@@ -37,36 +39,72 @@ pub struct Definition {
     misfire: &'static str,
 }
 
-fn any_repeat(rng: &mut Rng) -> Repeat {
-    let step = rng.choice([2, 4, 10, 30]).unwrap();
-    match rng.u8(..10) {
-        0 => Repeat::Once,
-        1 => Repeat::Unreadable,
-        2 | 3 => Repeat::Every(step + 1),
-        _ => Repeat::Cron { from: rng.i64(0..step), step },
-    }
+/// An edit of one field. Times are in minutes from now.
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Repeat(Repeat),
+    Zone(usize),
+    First(Option<i64>),
+    Until(Option<i64>),
+    MaxRounds(Option<i64>),
+    ToggleCalendar,
+    Misfire(&'static str),
+}
+
+fn any_repeat() -> impl Strategy<Value = Repeat> {
+    let step = || select(&[2i64, 4, 10, 30][..]);
+    prop_oneof![
+        6 => (0..60i64, step()).prop_map(|(minute, step)| Repeat::Cron { from: minute % step, step }),
+        2 => step().prop_map(|step| Repeat::Every(step + 1)),
+        1 => Just(Repeat::Once),
+        1 => Just(Repeat::Unreadable),
+    ]
+}
+
+fn any_misfire() -> impl Strategy<Value = &'static str> {
+    select(&["once", "skip", "all"][..])
+}
+
+pub fn any_definition() -> impl Strategy<Value = Definition> {
+    (any_repeat(), any_misfire()).prop_map(|(repeat, misfire)| Definition {
+        repeat,
+        zone: 0,
+        first: None,
+        until: None,
+        max_rounds: None,
+        has_calendar: false,
+        misfire,
+    })
+}
+
+pub fn any_change() -> impl Strategy<Value = Change> {
+    prop_oneof![
+        4 => any_repeat().prop_map(Change::Repeat),
+        1 => (0..ZONES.len()).prop_map(Change::Zone),
+        1 => option::of(-5..15i64).prop_map(Change::First),
+        2 => option::of(-5..15i64).prop_map(Change::Until),
+        1 => option::of(1..12i64).prop_map(Change::MaxRounds),
+        1 => Just(Change::ToggleCalendar),
+        1 => any_misfire().prop_map(Change::Misfire),
+    ]
 }
 
 impl Definition {
-    pub fn any(rng: &mut Rng) -> Self {
-        let (zone, first, until, max_rounds, has_calendar) = Default::default();
-        let (repeat, misfire) = (any_repeat(rng), rng.choice(["once", "skip", "all"]).unwrap());
-        Self { repeat, zone, first, until, max_rounds, has_calendar, misfire }
-    }
-
-    pub fn edited(mut self, rng: &mut Rng, now: Timestamp) -> Self {
-        let time = now + SignedDuration::from_secs(rng.i64(-5..15) * 60 + 30);
-        match rng.u8(..11) {
-            0 => self.zone = rng.usize(..ZONES.len()),
-            1 => self.first = rng.bool().then_some(time),
-            2 | 3 => self.until = rng.bool().then_some(time),
-            4 => self.max_rounds = rng.bool().then(|| rng.i64(1..12)),
-            5 => self.has_calendar ^= true,
-            6 => self.misfire = Self::any(rng).misfire,
-            _ => self.repeat = any_repeat(rng),
+    pub fn edited(mut self, change: Change, now: Timestamp) -> Self {
+        let time = |minutes: i64| now + SignedDuration::from_secs(minutes * 60 + 30);
+        match change {
+            Change::Repeat(repeat) => self.repeat = repeat,
+            Change::Zone(zone) => self.zone = zone,
+            Change::First(minutes) => self.first = minutes.map(time),
+            Change::Until(minutes) => self.until = minutes.map(time),
+            Change::MaxRounds(rounds) => self.max_rounds = rounds,
+            Change::ToggleCalendar => self.has_calendar ^= true,
+            Change::Misfire(misfire) => self.misfire = misfire,
         }
         if self.repeat == Repeat::Once {
-            (self.until, self.max_rounds, self.has_calendar) = (None, None, false);
+            self.until = None;
+            self.max_rounds = None;
+            self.has_calendar = false;
         }
         self
     }
