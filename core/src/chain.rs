@@ -5,8 +5,7 @@
 //! upwards ends at a task with planned times of its own, the root.
 
 mod frequency;
-#[cfg(test)]
-mod model;
+
 mod pairing;
 mod pending;
 mod planned;
@@ -30,7 +29,7 @@ use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;
 use crate::time::Moment;
 
-/// How many of a task's latest rounds are checked for being owed or unfinished.
+/// How many of a task's latest rounds are checked for being missing or late.
 pub const RECENT_ROUNDS: usize = 20;
 
 /// The round of a task in `after` that a round follows.
@@ -53,7 +52,7 @@ impl Parent {
     }
 }
 
-/// A parent's round that has ended, and that its child has not looked at yet.
+/// A parent's round that has ended, and that its child has not processed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct News {
     pub scheduled_at: Timestamp,
@@ -70,12 +69,12 @@ pub struct Member {
     pub last_recorded: Option<Timestamp>,
     /// The planned times that backfills have yet to run for it and its children.
     pub backfills: Vec<RangeInclusive<Timestamp>>,
-    /// It has not looked at a backfilled round of a parent yet.
+    /// A parent has a backfilled round that this task has not processed yet.
     pub has_backfill_news: bool,
 }
 
 impl Member {
-    /// A task that has ended and left no record counts like a one-shot task.
+    /// False for a task that has ended without leaving a record, which counts as a one-shot task.
     pub fn may_have_periods(&self) -> bool {
         let progress = &self.row.progress;
         !progress.has_ended() || progress.round == 0 || self.last_recorded.is_some()
@@ -114,16 +113,22 @@ impl Chain {
 
     /// Whether the task recurs, and has had a round.
     pub fn has_recurred(&self, id: &str) -> bool {
-        self.members.get(id).is_some_and(|it| it.row.is_recurring() && it.row.progress.round > 0)
+        self.members
+            .get(id)
+            .is_some_and(|member| member.row.is_recurring() && member.row.progress.round > 0)
     }
 
-    /// They depend on the time, since a parent whose schedule has ended stops being a lead.
+    /// Returns each task's root at `time`. Roots depend on the time, because a parent whose
+    /// schedule has ended stops being a lead.
     fn roots(&self, time: Timestamp) -> Roots<'_> {
         let mut roots = Roots::new();
         for id in &self.order {
-            let of_parents = self.parents(id).iter().filter_map(|it| roots.get(it.as_str()));
+            let of_parents =
+                self.parents(id).iter().filter_map(|parent| roots.get(parent.as_str()));
             let root = self.planned.get(id).or_else(|| lead(of_parents.copied().collect(), time));
-            roots.extend(root.map(|root| (id.as_str(), root)));
+            if let Some(root) = root {
+                roots.insert(id.as_str(), root);
+            }
         }
         roots
     }
@@ -133,30 +138,34 @@ impl Chain {
     }
 }
 
-/// The one that fires least often, and the first on a tie.
+/// Returns the parent that fires least often, or the first of them on a tie.
 fn lead(mut parents: Vec<&PlannedTimes>, time: Timestamp) -> Option<&PlannedTimes> {
-    if parents.len() > 1 && parents.iter().any(|it| !it.has_ended_before(time)) {
-        parents.retain(|it| !it.has_ended_before(time));
+    if parents.len() > 1 && parents.iter().any(|parent| !parent.has_ended_before(time)) {
+        parents.retain(|parent| !parent.has_ended_before(time));
     }
     parents
         .into_iter()
         .reduce(|lead, other| if other.is_rarer_than(lead, time) { other } else { lead })
 }
 
-/// A cycle is cut where the walk comes back to it.
+/// Sorts the ids topologically. A cycle is cut where the search returns to it.
 fn parents_first(members: &HashMap<String, Member>) -> Vec<String> {
-    let (mut order, mut seen) = (Vec::new(), HashSet::new());
+    let mut order = Vec::new();
+    let mut visited = HashSet::new();
     for start in members.keys() {
-        let mut path = Vec::from_iter(seen.insert(start).then_some((start, 0)));
+        if !visited.insert(start) {
+            continue;
+        }
+        let mut path = vec![(start, 0)];
         while let Some((id, next)) = path.pop() {
             let Some(parent) = members[id].parents.get(next) else {
                 order.push(id.clone());
                 continue;
             };
             path.push((id, next + 1));
-            path.extend(
-                (members.contains_key(parent) && seen.insert(parent)).then_some((parent, 0)),
-            );
+            if members.contains_key(parent) && visited.insert(parent) {
+                path.push((parent, 0));
+            }
         }
     }
     order

@@ -1,4 +1,4 @@
-//! What operators have ordered for a whole app: holds, drains, limits and canary decisions.
+//! The controls that operators set on an app: holds, drains, limits and canary decisions.
 
 pub mod canary;
 pub mod operation;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use self::canary::{Rollout, Verdict};
 use crate::name::Name;
 use crate::run::route::Route;
-use crate::worker::Registration;
+use crate::worker::{Registration, WorkerRecord, WorkerState};
 
 /// A row of `TaskControl`. Where a type is optional, none means the whole app.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +31,9 @@ impl Control {
             Self::DrainWorker { id } => ("drain_worker", id),
             Self::DrainHost { host } => ("drain_host", host.as_str()),
             Self::Limit { task_type, .. } => ("limit", task_type.as_str()),
-            Self::Rollout(it) => ("rollout", it.task_type.as_ref().map_or("", Name::as_str)),
+            Self::Rollout(rollout) => {
+                ("rollout", rollout.task_type.as_ref().map_or("", Name::as_str))
+            }
             Self::Verdict { version, .. } => ("verdict", version.as_str()),
         }
     }
@@ -86,7 +88,7 @@ impl Controls {
         })
     }
 
-    /// A type's own rollout comes before the app's.
+    /// Returns the type's own rollout, or else the app's.
     pub fn rollout(&self, task_type: &Name) -> Option<&Rollout> {
         let of = |scope| self.rollouts().find(|rollout| rollout.task_type.as_ref() == scope);
         of(Some(task_type)).or_else(|| of(None))
@@ -117,6 +119,7 @@ impl Controls {
         routes
     }
 
+    /// Whether the worker may take runs from the route.
     pub fn lets_serve(&self, worker: &Registration, route: &Route) -> bool {
         let versions = self.versions_of(worker);
         worker.types.contains(&route.task_type)
@@ -124,5 +127,17 @@ impl Controls {
                 Some(id) => *id == worker.id && !versions.is_empty(),
                 None => versions.contains(&route.canary),
             }
+    }
+}
+
+impl WorkerRecord {
+    /// Whether the worker takes runs under these controls, and if not, why.
+    pub fn state(&self, controls: &Controls) -> WorkerState {
+        match self {
+            Self { is_alive: false, .. } => WorkerState::Gone,
+            _ if self.load.stopping => WorkerState::Stopping,
+            _ if controls.drains(&self.registration) => WorkerState::Drained,
+            _ => WorkerState::Active,
+        }
     }
 }

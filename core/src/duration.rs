@@ -30,7 +30,8 @@ pub fn format(duration: Duration) -> String {
 
 /// For people: two units at most, such as `3d 4h`, `2m 5s`, `4.2s` or `35ms`.
 pub fn roughly(duration: Duration) -> String {
-    let (seconds, millis) = (duration.as_secs(), duration.subsec_millis());
+    let seconds = duration.as_secs();
+    let millis = duration.subsec_millis();
     let pair = |(size, unit): (u64, &str), (lesser_size, lesser): (u64, &str)| match seconds % size
         / lesser_size
     {
@@ -47,8 +48,9 @@ pub fn roughly(duration: Duration) -> String {
     }
 }
 
-pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(times)).min(longest)
+/// Returns `first` doubled `times` times, but at most `max`.
+pub fn doubled(first: Duration, times: u32, max: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times)).min(max)
 }
 
 /// A duration that serde reads and writes as text.
@@ -101,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_ambiguous_or_impossible_is_refused() {
+    fn what_is_ambiguous_or_impossible_is_rejected() {
         assert!(parse("60").unwrap_err().contains("with a unit"));
         assert!(parse("1 month").is_err());
         assert!(parse("-5s").unwrap_err().contains("negative"));

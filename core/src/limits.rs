@@ -10,7 +10,7 @@ pub const CRON_CHARS: usize = 1000;
 pub const ZONE_CHARS: usize = 64;
 /// Each of `dataMap`, `contextMap` and `options`: what a MySQL `text` column holds.
 pub const JSON_BYTES: usize = 65_535;
-/// Arrays and objects within each other. Handlers' parsers recurse, and many stop at 128.
+/// The maximum nesting of arrays and objects. Handlers' parsers recurse, and many stop at 128.
 pub const JSON_DEPTH: usize = 100;
 pub const SHARDS: u32 = 10_000;
 /// Tasks that one task's `after` may name.
@@ -23,11 +23,12 @@ pub const RESULT_BYTES: usize = 16_384;
 pub const TASKS_AT_ONCE: usize = 1000;
 pub const MAX_PRIORITY: u8 = 4;
 
-/// Servers look at least this often, so what is due later needs no nudge.
+/// Servers poll at least this often, so a task that is due later needs no wake-up.
 pub const MAX_POLL: Duration = Duration::from_secs(60);
 pub const MIN_LEASE: Duration = Duration::from_secs(1);
+/// The most slots that one worker may have.
 pub const SLOTS: u32 = 100_000;
-/// Anything shorter is more likely an attempt to turn the purge off.
+/// A shorter retention is more likely an attempt to turn the purge off.
 pub const MIN_RETENTION: Duration = Duration::from_secs(60);
 
 /// The history keeps the start of an error and of the data, and the end of the output.
@@ -35,22 +36,29 @@ pub const ERROR_CHARS: usize = 4000;
 pub const DATA_EXCERPT_CHARS: usize = 256;
 pub const OUTPUT_CHARS: usize = 4096;
 
+/// Returns the first `chars` characters.
 pub fn truncate(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
 }
 
+/// Returns the last `chars` characters.
 pub fn tail(text: &str, chars: usize) -> &str {
     text.char_indices().nth_back(chars).map_or(text, |(at, cut)| &text[at + cut.len_utf8()..])
 }
 
 /// How deep arrays and objects nest. It does not recurse, and takes text that is not JSON.
 pub fn depth_of(json: &str) -> usize {
-    let (mut depth, mut deepest, mut in_string) = (0usize, 0, false);
+    let mut depth = 0usize;
+    let mut deepest = 0;
+    let mut in_string = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
+            (b'\\', true) => {
+                // Skip the escaped character.
+                bytes.next();
+            }
             (b'[' | b'{', false) => depth += 1,
             (b']' | b'}', false) => depth = depth.saturating_sub(1),
             _ => {}

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::text;
 
-/// A type, mutex or canary version: trimmed and case-folded, so that equal in SQL means equal here.
+/// A type, mutex or canary version, trimmed and in lower case, so that names which are equal in SQL
+/// are equal here.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String")]
 pub struct Name(String);
@@ -16,7 +17,7 @@ pub struct Name(String);
 impl Name {
     /// Trims `text`, and puts it in lower case.
     pub fn normalize(text: &str) -> Self {
-        // One character for one, so that a folded name fits the column it came from.
+        // Map each character to exactly one, so that a normalized name still fits its column.
         Self(text::trim(text).chars().filter_map(|c| c.to_lowercase().next()).collect())
     }
 
@@ -26,7 +27,7 @@ impl Name {
         text.map(Self::normalize).filter(|name| !name.0.is_empty())
     }
 
-    /// The folded text.
+    /// The normalized text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -44,7 +45,8 @@ impl fmt::Display for Name {
     }
 }
 
-/// 32 hex digits that stand for `parts` where the text itself is too long or unfit.
+/// Returns 32 hex digits that identify `parts`, for places where the text itself is too long or has
+/// forbidden characters.
 pub fn digest(parts: &[&str]) -> String {
     let mut hash = Sha256::new();
     for part in parts {
@@ -80,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn folding_never_lengthens_a_name() {
+    fn normalizing_never_lengthens_a_name() {
         assert_eq!(Name::normalize("İİ").as_str().chars().count(), 2);
     }
 

@@ -1,4 +1,4 @@
-//! One shard of an open round.
+//! A run: the work of one shard in an open round, stored as a row of `TaskRun`.
 
 pub mod history;
 pub mod request;
@@ -35,7 +35,7 @@ words! {
         Parked = "parked",
         /// Waits until its type is below its limit.
         Limited = "limited",
-        /// Waits for a pause or hold to end, or for a server to look at an edit.
+        /// Waits for a pause or hold to end, or for a server to reconcile it with an edit.
         Held = "held",
     }
 }
@@ -49,7 +49,8 @@ words! {
 }
 
 words! {
-    /// Which part of its round a run is. A round opens as one run; a worker splits it if need be.
+    /// Which part of its round a run is: a shard, or the user's step before or after the shards. A
+    /// round opens as one run, and a worker splits it if necessary.
     pub enum Step {
         /// The only shard, unless its worker has steps before or after the round.
         Whole = "whole",
@@ -61,7 +62,7 @@ words! {
 }
 
 impl Step {
-    /// As opposed to the step before or after the round.
+    /// Whether this is a shard, rather than the step before or after the round.
     pub fn is_shard(self) -> bool {
         matches!(self, Self::Whole | Self::Shard)
     }
@@ -76,21 +77,21 @@ words! {
         Schedule = "schedule",
         /// The tasks in its `after` succeeded.
         Parents = "after",
-        /// The same, and they are all done, so it is the last.
+        /// The tasks in its `after` succeeded and are all done, so this is its last round.
         LastParents = "after_last",
-        /// The same, once an operator had mended the one that failed.
+        /// The tasks in its `after` succeeded, after an operator ran again the one that had failed.
         MendedParents = "after_rerun",
         /// An operator asked for it now.
         Manual = "manual",
         /// An operator asked for a failed round again.
         Rerun = "rerun",
-        /// An operator asked for a range of past slots.
+        /// An operator asked for a range of past fire times.
         Backfill = "backfill",
     }
 }
 
 impl Origin {
-    /// An extra round leaves the task's schedule as it is.
+    /// Whether this is an extra round, which does not advance the task's schedule.
     #[doc(hidden)]
     pub fn is_extra(self) -> bool {
         !matches!(self, Self::Schedule | Self::LastParents)
@@ -99,24 +100,26 @@ impl Origin {
     /// Whether the task's status lets such a round open. Asking for one round overrides a pause.
     #[doc(hidden)]
     pub fn may_run(self, task: &Progress) -> bool {
-        let by_hand = matches!(self, Self::Manual | Self::Rerun);
+        let manual = matches!(self, Self::Manual | Self::Rerun);
         task.is_active()
             || (self.is_extra() && task.has_ended())
-            || (by_hand && task.status == status::PAUSED)
+            || (manual && task.status == status::PAUSED)
     }
 }
 
 words! {
-    /// What becomes of a shard whose worker is gone.
+    /// What happens to a shard whose worker is gone.
     pub enum Failover {
+        /// Another worker takes it.
         Move = "move",
+        /// It fails.
         Fail = "fail",
-        /// A broadcast's shard means nothing without its worker.
+        /// It is dropped, because a broadcast's shard is meant only for its own worker.
         Drop = "drop",
     }
 }
 
-/// Why a run goes to other workers than its row says.
+/// A route override: it sends a run to another version's workers than its task's row names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Detour {
     /// Its canary version has no worker, so it goes to the stable ones.
@@ -154,7 +157,7 @@ pub struct Holder {
     pub started_at: Timestamp,
 }
 
-/// What a worker shows to act on a run. Its token is never drawn again.
+/// Identifies one lease of a run. Its fencing token is never used again.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lease {
     pub run: RunKey,
@@ -171,19 +174,20 @@ pub struct Run {
     pub placement: Placement,
     pub origin: Origin,
     pub step: Step,
-    /// A step follows the round's last shard.
+    /// The round has a step that runs after its last shard.
     pub has_after: bool,
-    /// Its round was asked for while its task was paused.
+    /// Its round was requested while its task was paused, so the pause does not hold it.
     pub in_pause: bool,
-    /// An attempt has committed a part of its work. On a run that is yet to be stored, it asks the
-    /// store to look for a checkpoint of the failed round that this one may resume.
+    /// An attempt has saved a checkpoint. On a run that is not stored yet, this tells the store to
+    /// look for a checkpoint of the failed round that this one may resume.
     pub has_checkpoint: bool,
     pub detour: Option<Detour>,
     /// The worker that a strategy chose.
     pub assignee: Option<String>,
     pub failover: Failover,
     pub state: RunState,
-    /// Queued: since when. Leased: until when. Delayed: when to queue it. Parked: its turn.
+    /// Depends on the state. Queued: when it was queued. Leased: when the lease expires. Delayed:
+    /// when to queue it. Parked or limited: its planned time, which orders the waiters.
     pub wake_at: Timestamp,
     /// Starts of the handler, however they ended.
     pub attempt: u32,
@@ -193,7 +197,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// The workers that could run it.
+    /// Its route, ignoring any worker that it is assigned to.
     pub fn shared_route(&self) -> Route {
         match &self.detour {
             None => self.placement.route.clone(),
@@ -212,7 +216,8 @@ impl Run {
         }
     }
 
-    /// How many runs it stands for in its queue.
+    /// How many runs it counts as in its queue. The step before a round counts as all of its
+    /// shards.
     pub fn weight(&self) -> u32 {
         if self.step == Step::Before { self.shards } else { 1 }
     }
@@ -226,7 +231,8 @@ impl Run {
         self.holder.as_ref().is_some_and(|holder| holder.token == lease.token)
     }
 
-    /// False once its task was deleted, even if another row has taken the id since.
+    /// Whether the run is part of the task's open round. False once its task was deleted, even if a
+    /// new task has the same id.
     pub fn belongs_to(&self, task: &TaskRow) -> bool {
         task.progress.open.as_ref().is_some_and(|round| round.id == self.round_id)
     }
@@ -237,8 +243,8 @@ impl Run {
         !self.origin.is_extra() && task.progress.next_trigger_time != opened_with
     }
 
-    /// The line it stands in and its place there, lower first. With the state and the wake time,
-    /// these let one index answer every search for runs.
+    /// The group that the run waits in, and its priority rank there (lowest first). Together with
+    /// the state and the wake time, these let one index serve every query for runs.
     pub fn group(&self) -> (String, u8) {
         let place = MAX_PRIORITY - self.placement.priority;
         let mutex = || self.placement.mutex.as_ref().map(ToString::to_string).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! When a task should run, as code says it.
+//! Schedules: cron expressions, intervals, calendars and time zones, and the SDK's [`Schedule`].
 
 pub mod calendar;
 pub mod cron;
@@ -10,8 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::duration;
-use crate::rules::{first_due, new_plan};
-use crate::task::{Invalid, TaskRow};
+use crate::task::{Invalid, TaskRow, first_due, new_plan};
 use crate::time::{self, Moment};
 
 /// When a task runs. "Now" is the database's clock, not this machine's.
@@ -95,7 +94,8 @@ impl Schedule {
             row.first_trigger_time = self.not_before.map(column);
             first_due(&row.timing(at.column_zone)?, at.now)?
         } else {
-            // With no `firstTriggerTime`, an operator can bring the task forward by one edit.
+            // Leave `firstTriggerTime` unset, so that an operator can bring the task forward by
+            // editing one column.
             let delayed = time::after(at.now, self.delay);
             let only_a_time = self.not_before.filter(|_| self.delay.is_zero());
             only_a_time.unwrap_or(self.not_before.map_or(delayed, |time| time.max(delayed)))
@@ -140,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn what_could_never_run_is_refused() {
+    fn what_could_never_run_is_rejected() {
         assert_eq!(Schedule::cron(" ", "UTC").unwrap_err().column, "cronString");
         assert_eq!(Schedule::cron("@daily", "Mars").unwrap_err().column, "timeZoneId");
         assert!(next(Schedule::cron("0 0 30 2 *", "").unwrap()).is_err());

@@ -1,4 +1,5 @@
-//! Words for operators, kept apart from their values so that they can be translated.
+//! Messages for operators. The template is kept apart from its values, so that it can be
+//! translated.
 
 use std::fmt;
 

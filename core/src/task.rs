@@ -1,12 +1,13 @@
-//! A row of `Task` as users wrote it, and what it says once checked.
+//! A row of the `Task` table as users wrote it, and its values once they are validated.
 
 mod columns;
 pub mod definition;
 pub mod options;
 mod plan;
-mod seen;
+mod schedule_key;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
@@ -15,10 +16,12 @@ use serde_json::Value;
 
 pub(crate) use self::columns::filled;
 pub use self::columns::name;
-use self::columns::{check_json, fits, instant, json_text};
+use self::columns::{check_json, check_length, instant, json_text};
 use self::options::Options;
 pub use self::plan::Plan;
-pub use self::seen::REJECTED;
+pub use self::schedule_key::REJECTED;
+pub use self::timing::Timing;
+pub(crate) use self::timing::{fire_time_from, fire_times_digest, first_due, new_plan};
 use crate::name::Name;
 use crate::run::route::Route;
 use crate::schedule::recurrence::Recurrence;
@@ -36,7 +39,7 @@ pub mod status {
 }
 
 pub const DEFAULT_PRIORITY: u8 = 2;
-/// 9000-01-01. A task with no cron needs a time from this on to wait for an operator.
+/// 9000-01-01. A one-shot task whose time is this or later runs only when an operator asks.
 pub const MANUAL_ONLY: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 words! {
@@ -65,7 +68,7 @@ impl State {
     }
 }
 
-/// Nothing here is trusted: anyone with SQL access may have written it.
+/// A row of `Task`. Nothing in it is validated, because anyone with SQL access may have written it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TaskRow {
     pub id: String,
@@ -79,15 +82,16 @@ pub struct TaskRow {
     pub context_map: Option<String>,
     pub priority: i64,
     pub options: Option<String>,
-    /// Set by the first request for an extra round. A row that replaces this one lacks it, and so
-    /// does not inherit its requests.
+    /// Set by the first request for an extra round. A row that replaces this one starts without it,
+    /// and so does not inherit the requests.
     pub requested: bool,
-    /// The schema works it out from the columns that say when the task runs.
+    /// A generated column, computed from the columns that say when the task runs.
     pub schedule_key: Option<String>,
     pub progress: Progress,
 }
 
-/// The columns that Taskbell writes as a task runs.
+/// The part of a task's row that Taskbell writes as the task runs: its status, round count, next
+/// time and open round. It is unrelated to the progress that a handler reports.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub status: i64,
@@ -95,7 +99,8 @@ pub struct Progress {
     pub next_trigger_time: Option<String>,
     /// Users write `status` too, so only this says whether a round is open.
     pub open: Option<OpenRound>,
-    /// See [`TaskRow::is_edited`].
+    /// The `scheduleSeen` column: the schedule key that a server last checked. See
+    /// [`TaskRow::is_edited`].
     pub seen: Option<String>,
     pub plan: Plan,
     /// When Taskbell first wrote to the row. Earlier history under its id is a deleted task's.
@@ -107,11 +112,12 @@ pub struct OpenRound {
     pub id: String,
     /// Runs that have not ended.
     pub runs: u32,
-    /// Runs that have ended or have committed a checkpoint. With any, the round cannot be withdrawn.
+    /// Runs that have ended or have committed a checkpoint. With any, the round cannot be
+    /// withdrawn.
     pub ended: u32,
-    /// Runs that failed for good.
+    /// Runs that failed permanently.
     pub failed: u32,
-    /// By an operator.
+    /// An operator has cancelled the round.
     pub cancelled: bool,
 }
 
@@ -139,7 +145,7 @@ impl Invalid {
     }
 }
 
-/// The lines that a task's runs stand in.
+/// What decides where a task's runs queue: their route, mutex and priority.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub route: Route,
@@ -156,15 +162,6 @@ pub struct Work {
     pub context: String,
     pub options: Options,
     pub recurring: bool,
-}
-
-/// When a row asks to run.
-#[derive(Clone, Debug)]
-pub struct Timing {
-    pub first: Option<Timestamp>,
-    pub next: Option<Timestamp>,
-    pub recurrence: Option<Recurrence>,
-    pub zone: TimeZone,
 }
 
 /// A time in the year 9999 is a common way to say "never".
@@ -190,14 +187,15 @@ impl Progress {
         instant("nextTriggerTime", &self.next_trigger_time, column_zone)
     }
 
-    /// Writes a time that Taskbell has worked out.
+    /// Sets a next time that Taskbell computed, as opposed to one that the user wrote.
     pub(crate) fn set_time(&mut self, time: Option<Timestamp>, column_zone: Offset) {
         let time = time.map(|time| time::to_column(time, column_zone));
         self.plan.by_user &= time == self.next_trigger_time;
-        (self.plan.time, self.next_trigger_time) = (time.clone(), time);
+        self.plan.time = time.clone();
+        self.next_trigger_time = time;
     }
 
-    /// Leaves the open round, if any, without undoing a pause.
+    /// Closes the open round, if any, and sets an active task to waiting. A pause is kept.
     pub(crate) fn wait(&mut self) {
         self.open = None;
         if self.is_active() {
@@ -220,7 +218,7 @@ impl TaskRow {
         !self.parents().is_empty()
     }
 
-    /// It has run and is done, so the tasks after it never wait for it again.
+    /// Whether the task has run and is done, so that its children never wait for it again.
     pub fn has_succeeded_for_good(&self) -> bool {
         self.progress.status == status::DONE && self.progress.round > 0
     }
@@ -236,17 +234,17 @@ impl TaskRow {
     }
 
     pub fn status_when_paused(&self) -> Result<i64, Invalid> {
-        self.refuse_ended().map(|()| status::PAUSED)
+        self.reject_ended().map(|()| status::PAUSED)
     }
 
     pub fn status_when_resumed(&self, column_zone: Offset) -> Result<i64, Invalid> {
-        self.refuse_ended()?;
+        self.reject_ended()?;
         self.work()?;
         self.timing(column_zone)?;
         Ok(if self.progress.open.is_some() { status::RUNNING } else { status::WAITING })
     }
 
-    fn refuse_ended(&self) -> Result<(), Invalid> {
+    fn reject_ended(&self) -> Result<(), Invalid> {
         match self.progress.has_ended() {
             true => Err(Invalid::new("task", "has ended; run it now, or give it a new time")),
             false => Ok(()),
@@ -264,6 +262,7 @@ impl TaskRow {
         })
     }
 
+    /// Validates and returns what a worker needs.
     pub fn work(&self) -> Result<Work, Invalid> {
         if !(0..i32::MAX.into()).contains(&self.progress.round) {
             return Err(Invalid::new("round", format!("{} is out of range", self.progress.round)));
@@ -288,13 +287,13 @@ impl TaskRow {
     }
 
     pub fn zone(&self) -> Result<TimeZone, Invalid> {
-        fits("timeZoneId", self.time_zone_id.as_deref(), limits::ZONE_CHARS)?;
+        check_length("timeZoneId", self.time_zone_id.as_deref(), limits::ZONE_CHARS)?;
         let zone = zone::parse(filled(&self.time_zone_id).unwrap_or(""));
         zone.map_err(|cause| Invalid::new("timeZoneId", cause))
     }
 
     pub fn recurrence(&self) -> Result<Option<Recurrence>, Invalid> {
-        fits("cronString", self.cron_string.as_deref(), limits::CRON_CHARS)?;
+        check_length("cronString", self.cron_string.as_deref(), limits::CRON_CHARS)?;
         let zone = self.zone()?;
         let recurrence = filled(&self.cron_string).map(|text| Recurrence::parse(text, zone));
         recurrence.transpose().map_err(|cause| Invalid::new("cronString", cause))

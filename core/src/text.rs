@@ -6,17 +6,18 @@ pub(crate) fn to_plain(text: &str) -> String {
     plain.trim().to_owned()
 }
 
-/// Without the padding that cannot be seen: spaces, line ends, a BOM and zero-width characters.
+/// Trims invisible padding: spaces, line ends, a BOM and zero-width characters.
 pub(crate) fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || plain_char(c).is_none())
 }
 
-/// Why `text` is not JSON. A position alone is no help where a look-alike stands there.
+/// Explains why `text` is not JSON. If a look-alike character is the cause, it is named, because
+/// its position alone would not help.
 pub(crate) fn not_json(text: &str, error: &serde_json::Error) -> String {
     let is_look_alike = |c: &char| plain_char(*c) != Some(*c) || "“”‘’".contains(*c);
     let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
     let found = line[line.floor_char_boundary(error.column().saturating_sub(1))..].chars().next();
-    // These two point into a string, which may hold any of them.
+    // These two errors point into a string, where look-alikes are allowed.
     let is_in_string = error.is_eof() || error.to_string().starts_with("control character");
     match found.filter(|c| !is_in_string && is_look_alike(c)) {
         Some(found) => format!("not JSON: {error}, where {found:?} is not ASCII; retype it"),

@@ -10,22 +10,24 @@ use jiff::tz::{Offset, TimeZone};
 
 pub(crate) use self::spelling::{leading_date, parse_day, to_iso};
 
-/// The smallest step between two times that a column holds.
+/// The resolution of a time column.
 pub(crate) const INSTANT: Duration = Duration::from_millis(1);
 
-/// The database's time when a step began, and the offset that its `Task` columns are kept in.
+/// The database's time when a transaction began, and the offset that its `Task` columns are stored
+/// in.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     pub now: Timestamp,
     pub column_zone: Offset,
 }
 
-/// The text sorts as the times do, and is what both databases give back.
+/// Formats a time for a column. The text sorts chronologically, and is what both databases return.
 pub fn to_column(time: Timestamp, zone: Offset) -> String {
     format!("{:.3}", zone.to_datetime(time)).replacen('T', " ", 1)
 }
 
-/// `None` for what MySQL stores but the calendar lacks, such as `0000-00-00`.
+/// Parses a column. Returns `None` for a date that MySQL stores but that does not exist, such as
+/// `0000-00-00`.
 pub fn from_column(text: &str, zone: Offset) -> Option<Timestamp> {
     let civil: DateTime = text.parse().ok()?;
     // `9999-12-31`, a common way to say "never", lies just past the last timestamp.
@@ -49,16 +51,18 @@ pub fn in_zone(time: Timestamp, zone: &TimeZone) -> String {
     }
 }
 
-/// Rounds up to a millisecond, so that nothing comes early for being stored.
+/// Rounds up to a millisecond, so that storing a time never makes it earlier.
 pub fn ceil(time: Timestamp) -> Timestamp {
     let millis = (time.as_nanosecond() + 999_999).div_euclid(1_000_000);
     Timestamp::from_nanosecond(millis * 1_000_000).unwrap_or(Timestamp::MAX)
 }
 
+/// Adds `delay` and rounds up to a millisecond. It saturates on overflow.
 pub fn after(time: Timestamp, delay: Duration) -> Timestamp {
     time.checked_add(delay).map_or(Timestamp::MAX, ceil)
 }
 
+/// Subtracts `span`. It saturates on overflow.
 pub fn before(time: Timestamp, span: Duration) -> Timestamp {
     time.checked_sub(span).unwrap_or(Timestamp::MIN)
 }

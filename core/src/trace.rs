@@ -8,12 +8,13 @@ use crate::limits::JSON_BYTES;
 
 const PARENT: &str = "traceparent";
 const STATE: &str = "tracestate";
-/// What the standard asks everyone to pass on.
+/// The length of `tracestate` that the standard requires everyone to propagate.
 const STATE_BYTES: usize = 512;
 
 type Entries<'a> = BTreeMap<String, &'a RawValue>;
 
-/// A place in a trace. Both of its values are fit for a header or a variable.
+/// A position in a trace. Both of its values are safe to put in a header or an environment
+/// variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TraceContext {
     traceparent: String,
@@ -22,12 +23,14 @@ pub struct TraceContext {
 
 #[warn(missing_docs)]
 impl TraceContext {
-    /// `None` unless `traceparent` is valid. A `tracestate` that is unfit is left out.
+    /// Returns `None` unless `traceparent` is valid. A `tracestate` that is too long or not
+    /// printable ASCII is left out.
     pub fn new(traceparent: &str, tracestate: Option<&str>) -> Option<Self> {
         let parts: Vec<_> = traceparent.trim().splitn(5, '-').collect();
         let [version, trace, span, flags, ref later @ ..] = parts[..] else { return None };
         let is_hex = |(text, digits): (&str, usize)| {
-            text.len() == digits && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+            text.len() == digits
+                && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
         };
         let is_valid = [(version, 2), (trace, 32), (span, 16), (flags, 2)].into_iter().all(is_hex)
             && [trace, span].iter().all(|id| id.bytes().any(|digit| digit != b'0'))
@@ -60,7 +63,9 @@ impl TraceContext {
 
     /// The names and values of the headers that pass it on.
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [(PARENT, self.traceparent())].into_iter().chain(self.tracestate().map(|it| (STATE, it)))
+        [(PARENT, self.traceparent())]
+            .into_iter()
+            .chain(self.tracestate().map(|state| (STATE, state)))
     }
 
     #[doc(hidden)]
@@ -70,8 +75,8 @@ impl TraceContext {
         Self::new(&text(PARENT)?, text(STATE).as_deref())
     }
 
-    /// `json` with this added. `None` if it has a `traceparent` of its own, is no object, or has
-    /// no room: a trace is no reason to refuse a task.
+    /// Returns `json` with this trace added. Returns `None` if it already has a `traceparent`, is
+    /// not an object, or would become too large, because a trace must not make a task invalid.
     #[doc(hidden)]
     pub fn added_to(&self, json: Option<&str>) -> Option<String> {
         let values = self.headers().map(|(key, value)| Some((key, to_raw_value(value).ok()?)));

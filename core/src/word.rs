@@ -1,5 +1,6 @@
 //! Enums that are stored and shown as words.
 
+/// An enum whose variants each have a fixed word. [`words!`](crate::words) implements it.
 pub trait Word: Copy + 'static {
     const ALL: &[Self];
 
@@ -10,6 +11,7 @@ pub trait Word: Copy + 'static {
     }
 }
 
+/// Defines an enum whose variants are stored and serialized as the given words.
 #[macro_export]
 macro_rules! words {
     ($(#[$meta:meta])* pub enum $name:ident {

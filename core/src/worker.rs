@@ -4,11 +4,10 @@ pub mod capacity;
 
 use jiff::Timestamp;
 
-use crate::control::Controls;
 use crate::name::Name;
 use crate::words;
 
-/// What a worker says of itself.
+/// The fixed properties that a worker registers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registration {
     pub id: String,
@@ -17,7 +16,7 @@ pub struct Registration {
     pub canary: Option<Name>,
     pub types: Vec<Name>,
     pub slots: usize,
-    /// The name in its queues, if it uses a broker.
+    /// The app name in its queues' names, if it uses a broker.
     pub app: Option<String>,
     pub lock_kind: String,
     pub namespace: String,
@@ -51,22 +50,13 @@ words! {
         Drained = "drained",
         /// It is finishing its runs before it exits.
         Stopping = "stopping",
-        /// It has exited, or has been silent for a lease.
+        /// It has exited, or has sent no heartbeat for the length of a lease.
         Gone = "gone",
     }
 }
 
 impl WorkerRecord {
-    pub fn state(&self, controls: &Controls) -> WorkerState {
-        match self {
-            Self { is_alive: false, .. } => WorkerState::Gone,
-            _ if self.load.stopping => WorkerState::Stopping,
-            _ if controls.drains(&self.registration) => WorkerState::Drained,
-            _ => WorkerState::Active,
-        }
-    }
-
-    /// What a dead one last reported is running no more.
+    /// The number of its running runs. A dead worker has none, whatever it last reported.
     pub fn running(&self) -> usize {
         if self.is_alive { self.load.running } else { 0 }
     }

@@ -1,7 +1,7 @@
-//! What needs an operator's attention. The overview, the alerts and the log all stand on this.
+//! Issues that need an operator's attention. The overview, the alerts and the log all use them.
 
 mod calendars;
-mod rules;
+mod detect;
 mod unfinished;
 
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::calendars::EndingCalendar;
-pub use self::rules::{
+pub use self::detect::{
     MIN_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders, of_queues,
     of_workers, overdue, rolled_back, running_long, unknown_status,
 };
@@ -20,18 +20,20 @@ use crate::words;
 
 /// Counting stops here, so a count of this size means "or more".
 pub const MAX_COUNTED: u64 = 10_000;
-/// The same for a [`Sample`], since a survey takes one for each type.
+/// The count at which a [`Sample`] stops. It is lower, because a health check takes one for each
+/// type.
 pub const MAX_SAMPLED: u64 = 1000;
 pub const MAX_EXAMPLES: usize = 5;
 
 words! {
-    /// The gravest first.
+    /// The most severe first.
     #[derive(PartialOrd, Ord)]
     pub enum Kind {
-        /// A database, the broker or the lock service. No survey finds this; a server does.
+        /// A database, the broker or the lock service is unreachable. A server reports this itself;
+        /// no health check of an app does.
         Unreachable = "unreachable",
         NoWorker = "no_worker",
-        /// Rounds that failed for good.
+        /// Rounds that failed permanently.
         Failed = "failed",
         /// Rounds that have not succeeded by their `finish_by`.
         Unfinished = "unfinished",
@@ -46,7 +48,7 @@ words! {
         /// A worker listens on other queues than the server uses.
         WorkerMismatch = "worker_mismatch",
         NoFreeSlot = "no_free_slot",
-        /// An operator's own doing, but easy to forget.
+        /// An operator set the hold deliberately, but it is easy to forget.
         Held = "held",
     }
 }
@@ -54,7 +56,7 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Issue {
     pub kind: Kind,
-    /// Tells it from the others of its kind, for as long as it lasts.
+    /// Distinguishes it from other issues of its kind, for as long as it lasts.
     pub subject: String,
     pub task_type: Option<Name>,
     /// The ids of a few of its tasks.
@@ -67,14 +69,21 @@ pub struct Issue {
 }
 
 impl Issue {
-    /// About one thing, which is no task or type.
+    /// An issue about a single subject that is neither a task nor a type.
     pub fn new(kind: Kind, subject: impl Into<String>, sentence: Sentence) -> Self {
-        let (task_type, tasks, happened_at) = Default::default();
-        Self { kind, subject: subject.into(), task_type, tasks, count: 1, happened_at, sentence }
+        Self {
+            kind,
+            subject: subject.into(),
+            task_type: None,
+            tasks: Vec::new(),
+            count: 1,
+            happened_at: None,
+            sentence,
+        }
     }
 }
 
-/// How many tasks or runs something holds for, and the ids of a few.
+/// How many tasks or runs an issue affects, and the ids of a few.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     pub count: u64,
@@ -117,13 +126,13 @@ pub struct Backlog {
     pub running: u64,
 }
 
-/// How an app stands.
+/// The result of an app's health check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     /// By the database's clock.
     pub at: Timestamp,
     pub backlog: Backlog,
-    /// The gravest first.
+    /// The most severe first.
     pub issues: Vec<Issue>,
 }
 

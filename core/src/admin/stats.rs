@@ -1,4 +1,4 @@
-//! The history in figures that can be added up.
+//! Statistics of the history, in a form that can be merged.
 
 mod cursor;
 mod failures;
@@ -39,7 +39,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    fn failed_for_good(&self) -> bool {
+    fn failed_permanently(&self) -> bool {
         self.outcome.is_failure() && !self.is_retried
     }
 
@@ -54,11 +54,11 @@ impl Attempt {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub succeeded: u64,
-    /// Runs that failed for good.
+    /// Runs that failed permanently.
     pub failed: u64,
-    /// Those that were retried too.
+    /// Failed attempts, including those that were retried.
     pub failed_attempts: u64,
-    /// Durations are those of the attempts that succeeded.
+    /// The total duration of the attempts that succeeded.
     pub total_millis: u64,
     pub longest_millis: u64,
     /// How long after its planned time each run of a scheduled round first started.
@@ -73,7 +73,7 @@ impl Stat {
             started_at.map_or(0, |at| time::between(at, attempt.ended_at).as_millis() as u64);
         Self {
             succeeded: succeeded.into(),
-            failed: attempt.failed_for_good().into(),
+            failed: attempt.failed_permanently().into(),
             failed_attempts: attempt.outcome.is_failure().into(),
             total_millis: millis,
             longest_millis: millis,
@@ -90,7 +90,7 @@ impl Stat {
         self.lateness.merge(&other.lateness);
     }
 
-    /// Runs that succeeded or failed for good. A cancelled one did neither.
+    /// Runs that succeeded or failed permanently. A cancelled one did neither.
     pub fn ended(&self) -> u64 {
         self.succeeded + self.failed
     }
@@ -114,7 +114,7 @@ impl Stat {
     }
 }
 
-/// How long a bucket is.
+/// The resolution of statistics: the length of a bucket, in minutes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Grain {
     Minute = 1,
@@ -127,20 +127,21 @@ impl Grain {
         Duration::from_secs(self as u64 * 60)
     }
 
+    /// How long buckets of this resolution are retained.
     pub fn kept(self) -> Duration {
         Duration::from_secs(if self == Self::Minute { 2 * DAY } else { 400 * DAY })
     }
 
-    /// The longest that `step` is made of.
-    pub fn of_interval(step: Duration) -> Self {
-        let is_whole = step.as_secs().is_multiple_of(Self::Quarter.length().as_secs());
+    /// The coarsest resolution that divides `interval` evenly.
+    pub fn of_interval(interval: Duration) -> Self {
+        let is_whole = interval.as_secs().is_multiple_of(Self::Quarter.length().as_secs());
         if is_whole { Self::Quarter } else { Self::Minute }
     }
 }
 
-/// The start of the step that `time` is in, when steps are counted from 1970.
-pub fn interval_start(time: Timestamp, step: Duration) -> Timestamp {
-    let past = time.as_second().rem_euclid(step.as_secs().max(1) as i64);
+/// The start of the interval that contains `time`, counting intervals from 1970.
+pub fn interval_start(time: Timestamp, interval: Duration) -> Timestamp {
+    let past = time.as_second().rem_euclid(interval.as_secs().max(1) as i64);
     Timestamp::from_second(time.as_second() - past).unwrap_or(Timestamp::MIN)
 }
 
@@ -152,8 +153,8 @@ pub struct Bucket {
     pub task_type: String,
 }
 
-/// What these attempts add to each bucket. Charts show all types together and reports show no
-/// lateness, so a single type has only quarter hours, and no histogram.
+/// Returns what these attempts add to each bucket. Charts show all types together and reports show
+/// no lateness, so a single type gets only quarter-hour buckets, without a histogram.
 pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
     let mut buckets = BTreeMap::<_, Stat>::new();
     for attempt in attempts {

@@ -65,20 +65,20 @@ pub struct Why {
     pub blocker: Option<Blocker>,
     /// It will stay as it is until someone acts, on it or on its parent.
     pub needs_someone: bool,
-    /// What else an operator should know, after the sentence.
+    /// Further facts for the operator, shown after the sentence.
     pub remarks: Vec<Sentence>,
-    /// Said of a task that has not ended.
+    /// The task's last round failed. This is set only for a task that has not ended.
     pub last_round_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blocker {
-    /// None is the task's own.
+    /// `None` means the task's own app.
     pub app: Option<String>,
     pub task_id: String,
 }
 
-/// All that bears on whether one task runs.
+/// The facts needed to explain why one task is or is not running.
 #[derive(Clone, Debug)]
 pub struct Situation {
     pub task: TaskRow,
@@ -88,35 +88,34 @@ pub struct Situation {
     pub history: Vec<Entry>,
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
     pub parents: Vec<(String, Option<TaskRow>)>,
-    /// The periods for which its parents still owe rounds.
+    /// The periods that still wait for rounds of its parents.
     pub owed: Vec<PendingPeriod>,
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
     pub requests: Vec<Request>,
-    /// The row that its backfill takes its slots from, if that is another.
+    /// The root of its chain, if its backfill takes its fire times from there.
     pub backfill_root: Option<TaskRow>,
-    /// A task that it comes after, however far, that needs someone.
+    /// An ancestor that is stuck until an operator acts.
     pub stuck_ancestor: Option<(String, Why)>,
-    /// An attempt has ended, and its result waits for the task's row.
+    /// An attempt has ended, but its result could not be written to the task's row yet.
     pub has_unrecorded_result: bool,
-    /// Whose runs hold the slots that it needs.
+    /// The type whose runs hold the slots that it needs.
     pub crowding: Option<SlotUsage>,
     /// When an operator last created or changed it.
     pub changed_at: Option<Timestamp>,
-    /// With the task's calendar.
+    /// It must include the task's calendar.
     pub snapshot: Snapshot,
 }
 
 fn because(reason: Reason, sentence: Sentence) -> Why {
-    let (blocker, remarks, last_round_failed) = Default::default();
     Why {
         reason,
         sentence,
-        blocker,
+        blocker: None,
         needs_someone: reason.needs_someone(),
-        remarks,
-        last_round_failed,
+        remarks: Vec::new(),
+        last_round_failed: false,
     }
 }
 
@@ -133,19 +132,25 @@ impl Why {
 impl Situation {
     pub fn why(&self) -> Why {
         let explanations = [Self::running, Self::status, Self::held, Self::waiting_run];
-        let mut why =
-            explanations.iter().find_map(|it| it(self)).unwrap_or_else(|| self.before_its_round());
+        let mut why = explanations
+            .iter()
+            .find_map(|explain| explain(self))
+            .unwrap_or_else(|| self.before_its_round());
         if let (Reason::Parent, Some((id, cause))) = (why.reason, &self.stuck_ancestor) {
             why.remarks
                 .extend([say!("Before it, {task} is stuck:", task = id), cause.sentence.clone()]);
             why = Why { needs_someone: true, ..why.behind(None, id) };
         }
-        let is_crowded = why.reason == Reason::SlotsBusy && !why.needs_someone;
-        why.remarks.extend(self.crowding.iter().filter(|_| is_crowded).map(|it| {
-            say!("Runs of type {type} hold {runs} of the slots.", type = it.task_type, runs = it.runs)
-        }));
-        why.remarks.extend(self.owed_rounds());
-        let count = self.requests.iter().filter(|it| it.until.is_none()).count();
+        let lacks_slots = why.reason == Reason::SlotsBusy && !why.needs_someone;
+        if lacks_slots && let Some(usage) = &self.crowding {
+            why.remarks.push(say!(
+                "Runs of type {type} hold {runs} of the slots.",
+                type = usage.task_type,
+                runs = usage.runs
+            ));
+        }
+        why.remarks.extend(self.pending_round_remarks());
+        let count = self.requests.iter().filter(|request| request.until.is_none()).count();
         if count > 0 && (!self.runs.is_empty() || why.reason == Reason::Paused) {
             why.remarks.push(say!("Extra rounds that wait their turn: {count}.", count = count));
         }
@@ -166,22 +171,30 @@ impl Situation {
     pub fn backfill_left(&self) -> Option<BackfillPlan> {
         self.requests.first()?;
         let schedule = self.backfill_root.as_ref().unwrap_or(&self.task);
-        BackfillPlan::of(schedule, &self.requests, &self.snapshot).ok().filter(|it| it.rounds > 0)
+        BackfillPlan::of(schedule, &self.requests, &self.snapshot)
+            .ok()
+            .filter(|plan| plan.rounds > 0)
     }
 
     fn last_rounds_error(&self) -> Option<&str> {
         let last = self.history.iter().find_map(|entry| entry.round_id.as_ref())?;
-        let ended_it = |it: &Entry| {
-            it.round_id.as_ref() == Some(last) && it.outcome.is_failure() && it.retry_at.is_none()
+        let ended_it = |entry: &Entry| {
+            entry.round_id.as_ref() == Some(last)
+                && entry.outcome.is_failure()
+                && entry.retry_at.is_none()
         };
         self.history.iter().any(ended_it).then(|| self.error_of(ended_it))
     }
 
     fn status(&self) -> Option<Why> {
         let progress = &self.task.progress;
-        let origins =
-            self.runs.iter().map(|run| run.origin).chain(self.requests.iter().map(|it| it.origin));
-        let has_extra_round = origins.filter(|it| it.is_extra()).any(|it| it.may_run(progress));
+        let origins = self
+            .runs
+            .iter()
+            .map(|run| run.origin)
+            .chain(self.requests.iter().map(|request| request.origin));
+        let has_extra_round =
+            origins.filter(|origin| origin.is_extra()).any(|origin| origin.may_run(progress));
         let is_kept_back = self.runs.iter().any(|run| run.state == RunState::Held);
         let fault =
             self.task.work().and_then(|_| self.task.timing(self.snapshot.at.column_zone)).err();
@@ -196,11 +209,11 @@ impl Situation {
             }
             (status::WAITING | status::RUNNING, None) => return None,
             (status::INVALID, None) => {
-                let cause = self.error_of(|it| it.outcome == Outcome::Invalid);
+                let cause = self.error_of(|entry| entry.outcome == Outcome::Invalid);
                 because(
                     Reason::Invalid,
                     say!(
-                        "It was found invalid ({cause}). Once that is mended, resume it.",
+                        "It was found invalid ({cause}). Once that is fixed, resume it.",
                         cause = cause
                     ),
                 )
@@ -216,11 +229,12 @@ impl Situation {
     }
 
     fn failure(&self) -> Sentence {
-        let went_wrong = |it: &Entry| it.outcome.is_failure() || it.outcome == Outcome::Cancelled;
-        match self.history.iter().find(|it| went_wrong(it)).map(|it| it.outcome) {
+        let went_wrong =
+            |entry: &Entry| entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled;
+        match self.history.iter().find(|entry| went_wrong(entry)).map(|entry| entry.outcome) {
             Some(Outcome::Cancelled) => say!("It was cancelled, and will not run again."),
-            Some(_) => say!("It failed for good: {error}", error = self.error_of(went_wrong)),
-            None => say!("It failed for good."),
+            Some(_) => say!("It failed permanently: {error}", error = self.error_of(went_wrong)),
+            None => say!("It failed permanently."),
         }
     }
 
@@ -236,12 +250,17 @@ impl Situation {
     fn lack_of_workers(&self, route: &Route) -> Option<Why> {
         let Snapshot { workers, controls, .. } = &self.snapshot;
         // A server moves an aborted version's work to the stable workers.
-        let route = &route.at_version(route.canary.clone().filter(|it| !controls.is_aborted(it)));
+        let route =
+            &route.at_version(route.canary.clone().filter(|version| !controls.is_aborted(version)));
         let task_type = &route.task_type;
         let is_drained =
-            workers.iter().filter(|it| it.is_alive).map(|it| &it.registration).any(|it| {
-                it.types.contains(task_type) && it.canary == route.canary && controls.drains(it)
-            });
+            workers.iter().filter(|worker| worker.is_alive).map(|worker| &worker.registration).any(
+                |worker| {
+                    worker.types.contains(task_type)
+                        && worker.canary == route.canary
+                        && controls.drains(worker)
+                },
+            );
         let sentence = match &route.canary {
             _ if is_drained => say!("Every worker that could run it is drained."),
             Some(version) => {
@@ -252,19 +271,24 @@ impl Situation {
         (!self.snapshot.is_served(route)).then(|| because(Reason::NoWorker, sentence))
     }
 
-    fn crowd(&self, route: &Route) -> Option<Why> {
-        if let Some(it) = self.crowding.as_ref().filter(|it| it.seems_hung(self.snapshot.at.now)) {
+    fn lack_of_slots(&self, route: &Route) -> Option<Why> {
+        if let Some(usage) =
+            self.crowding.as_ref().filter(|usage| usage.seems_hung(self.snapshot.at.now))
+        {
             let sentence = say!(
                 "It waits behind runs of type {type}, which may hang: they hold {runs} of the {slots} slots that could run it, and each has taken {time} or more.",
-                type = it.task_type,
-                runs = it.runs,
-                slots = it.slots,
-                time = self.since(it.last_start)
+                type = usage.task_type,
+                runs = usage.runs,
+                slots = usage.slots,
+                time = self.since(usage.last_start)
             );
             return Some(Why { needs_someone: true, ..because(Reason::SlotsBusy, sentence) });
         }
-        let loads =
-            || self.snapshot.serving(route).map(|it| (it.load.running, it.registration.slots));
+        let loads = || {
+            self.snapshot
+                .serving(route)
+                .map(|worker| (worker.load.running, worker.registration.slots))
+        };
         let slots: usize = loads().map(|(_, slots)| slots).sum();
         let sentence =
             say!("It waits its turn: all {slots} slots that could run it are busy.", slots = slots);
@@ -273,7 +297,11 @@ impl Situation {
     }
 
     fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {
-        let error = self.history.iter().find(|it| wanted(it)).and_then(|it| it.error.as_deref());
+        let error = self
+            .history
+            .iter()
+            .find(|entry| wanted(entry))
+            .and_then(|entry| entry.error.as_deref());
         truncate(error.and_then(|error| error.lines().next()).unwrap_or("?"), QUOTED_CHARS)
     }
 

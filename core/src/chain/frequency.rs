@@ -15,11 +15,12 @@ use crate::schedule::cron::Cron;
 const DAY_SECONDS: i64 = 86_400;
 const MAX_CACHED: usize = 4096;
 
-/// Counting takes some hundred searches of the expression.
+/// Caches the counts, because each takes a few hundred searches of the expression.
 static CACHE: LazyLock<Mutex<HashMap<String, Weekdays>>> = LazyLock::new(Mutex::default);
 
-/// Fire times by weekday from Monday, in 52 weeks and in a year. Only the first makes Mondays as
-/// frequent as Tuesdays, and only the second the first of each month as frequent as the last.
+/// The number of fire times on each weekday from Monday, in 52 weeks and in a year. Both are
+/// needed: the first makes Mondays as frequent as Tuesdays, and the second makes the first of each
+/// month as frequent as the last.
 type Weekdays = [[f64; 7]; 2];
 
 #[derive(Clone, Copy, Debug)]
@@ -45,18 +46,20 @@ impl Frequency {
     }
 
     fn new(weekdays: Weekdays, calendar: Option<&Calendar>) -> Self {
-        let is_worked = |(day, _): &(i8, f64)| calendar.is_none_or(|it| !it.is_weekend(*day));
-        let sum = |days: [f64; 7]| (1..).zip(days).filter(is_worked).map(|(_, it)| it).sum();
+        let is_worked =
+            |(day, _): &(i8, f64)| calendar.is_none_or(|calendar| !calendar.is_weekend(*day));
+        let sum = |days: [f64; 7]| (1..).zip(days).filter(is_worked).map(|(_, count)| count).sum();
         Self { times: weekdays.map(sum), holidays: 0 }
     }
 
     /// Holidays in the year of `day` decide between schedules that are otherwise alike.
     pub fn with_holidays(self, calendar: Option<&Calendar>, day: Date) -> Self {
-        Self { holidays: calendar.map_or(0, |it| it.net_days_off(day)), ..self }
+        Self { holidays: calendar.map_or(0, |calendar| calendar.net_days_off(day)), ..self }
     }
 
     pub fn is_below(&self, other: &Self) -> bool {
-        // The margin is for rounding, which would tell `@every 24h` from `@daily`.
+        // The margin absorbs rounding errors, which would otherwise make `@every 24h` differ from
+        // `@daily`.
         let is_less = |one: &Self, other: &Self| {
             one.times.iter().zip(other.times).all(|(one, other)| one * (1.0 + 1e-9) < other)
         };
@@ -64,7 +67,7 @@ impl Frequency {
     }
 }
 
-/// In the first year that it fires in, and with no daylight saving.
+/// Counts the fire times in the first year that the expression fires in, ignoring daylight saving.
 fn count_weekdays(expression: &str) -> Option<Weekdays> {
     let cron = Cron::parse(expression, TimeZone::UTC).ok()?;
     let from =
@@ -75,7 +78,8 @@ fn count_weekdays(expression: &str) -> Option<Weekdays> {
         successors(Some(first), move |time| from(time - time % unit + unit))
             .take_while(move |time| *time < end)
     };
-    // Every day that it fires on has the same hours, and so on down.
+    // Every day that it fires on has the same hours, every hour the same minutes, and every minute
+    // the same seconds.
     let count = |unit, whole: i64| units(unit, first - first % whole + whole).count();
     let daily = (count(3600, DAY_SECONDS) * count(60, 3600) * count(1, 60)) as f64;
 

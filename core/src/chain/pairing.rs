@@ -9,14 +9,14 @@ use super::planned::PlannedTimes;
 use super::{Chain, Parent, Pending, Record, Roots, RoundOutcome};
 use crate::time;
 
-/// One round is nearest to this many periods only where a lead fires in long bursts. Any others are
-/// looked at when the lead's own round ends.
+/// The most periods that one parent round updates. It is reached only if a lead fires in long
+/// bursts. The remaining periods are checked when the lead's own round ends.
 const MAX_PERIODS_PER_ROUND: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period {
     pub time: Timestamp,
-    /// A parent was run by hand at that time.
+    /// A parent was run manually at that time.
     pub is_manual: bool,
 }
 
@@ -27,12 +27,12 @@ impl Period {
     }
 }
 
-/// The round that a parent owes for a period.
+/// The round of one parent that a period requires.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owed {
     pub task_id: String,
     pub scheduled_at: Timestamp,
-    /// Its own, or that of a run by hand which stands in for it.
+    /// The round's own record, or that of a manual run which substitutes for it.
     pub record: Option<Record>,
 }
 
@@ -55,10 +55,14 @@ impl Chain {
     /// The parents with planned times or periods.
     pub fn scheduled_parents(&self, id: &str) -> HashSet<&str> {
         let roots = self.roots(self.at.now);
-        self.parents(id).iter().map(String::as_str).filter(|it| roots.contains_key(it)).collect()
+        self.parents(id)
+            .iter()
+            .map(String::as_str)
+            .filter(|parent| roots.contains_key(parent))
+            .collect()
     }
 
-    /// One for each scheduled parent.
+    /// Returns the rounds that a period requires, one for each scheduled parent.
     pub fn owed(&self, id: &str, period: Period) -> Vec<Owed> {
         let roots = self.roots(period.time);
         let owed = |parent: &String| {
@@ -68,17 +72,21 @@ impl Chain {
                 scheduled_at: period.time,
                 record: self.records.get(parent, period.time),
             };
-            let slot = root.nearest(period.time).filter(|_| !period.is_manual);
-            Some(slot.map_or_else(at_its_time, |slot| self.round_of(parent, root, slot)))
+            let fire_time = root.nearest(period.time).filter(|_| !period.is_manual);
+            Some(
+                fire_time
+                    .map_or_else(at_its_time, |fire_time| self.round_of(parent, root, fire_time)),
+            )
         };
         self.parents(id).iter().filter_map(owed).collect()
     }
 
-    /// The period that a round at `time` is for: that one, or for a run by hand the latest.
+    /// Returns the period that a round at `time` belongs to. For a manual run, that is the latest
+    /// period.
     pub fn period_at(&self, id: &str, time: Timestamp) -> Option<Period> {
         let root = *self.roots(time).get(id)?;
-        let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time))?;
-        Some(Period::at(self.time_of(root, slot)))
+        let fire_time = self.fire_time_of(root, time).or_else(|| root.at_or_before(time))?;
+        Some(Period::at(self.time_of(root, fire_time)))
     }
 
     /// The periods of `child` that have begun, and that the round of `parent` at `time` is for.
@@ -88,79 +96,90 @@ impl Chain {
             return Vec::new();
         };
         let has_several_roots = self.has_several_roots(child, &roots);
-        // A slot from before the parent was created was never due. It still serves to try a chain
-        // by hand whose parents could not be paired otherwise.
-        let stands_in = |slot: &Timestamp| {
-            let record = self.round_of(parent, root, *slot).record;
-            record.is_some_and(|it| it.scheduled_at == time)
-                && (has_several_roots || self.was_due(root, *slot))
+        // A manual run substitutes only for a fire time that was due, so not for one from before
+        // the parent was created. A child with several roots is the exception, because its parents'
+        // manual runs could not be paired otherwise.
+        let substitutes = |fire_time: &Timestamp| {
+            let record = self.round_of(parent, root, *fire_time).record;
+            record.is_some_and(|record| record.scheduled_at == time)
+                && (has_several_roots || self.was_due(root, *fire_time))
         };
-        let slot = self.slot_of(root, time).or_else(|| root.at_or_before(time).filter(stands_in));
-        let Some(slot) = slot else { return vec![Period { time, is_manual: true }] };
+        let fire_time =
+            self.fire_time_of(root, time).or_else(|| root.at_or_before(time).filter(substitutes));
+        let Some(fire_time) = fire_time else { return vec![Period { time, is_manual: true }] };
 
-        let slots = match root.nearest_to(slot) {
-            _ if lead.task_id == root.task_id => vec![slot],
-            // The very first round of a parent is nearest to every earlier period. Only the two
-            // around it can be under way.
+        let fire_times = match root.nearest_to(fire_time) {
+            _ if lead.task_id == root.task_id => vec![fire_time],
+            // A parent's very first round is nearest to every earlier period, but only the two
+            // periods around it can be in progress.
             [first, last] if first == Timestamp::MIN => {
                 lead.up_to(last.min(self.at.now)).take(2).collect()
             }
-            [first, last] => successors(lead.at_or_after(first), |slot| lead.after(*slot))
-                .take_while(|slot| *slot <= last.min(self.at.now))
-                .take(MAX_PERIODS_PER_ROUND)
-                .collect(),
+            [first, last] => {
+                successors(lead.at_or_after(first), |fire_time| lead.after(*fire_time))
+                    .take_while(|fire_time| *fire_time <= last.min(self.at.now))
+                    .take(MAX_PERIODS_PER_ROUND)
+                    .collect()
+            }
         };
-        let period = |slot| {
-            let earlier = self.earlier_round(child, lead, slot).filter(|_| has_several_roots);
-            let time = earlier.map_or_else(|| self.time_of(lead, slot), |it| it.scheduled_at);
+        let period = |fire_time| {
+            let earlier = self.earlier_round(child, lead, fire_time).filter(|_| has_several_roots);
+            let time =
+                earlier.map_or_else(|| self.time_of(lead, fire_time), |record| record.scheduled_at);
             Period::at(time)
         };
-        slots.into_iter().map(period).collect()
+        fire_times.into_iter().map(period).collect()
     }
 
-    /// The time that a period has now, which is another if the lead has changed since it was
-    /// stored. `None` if the task has run for it already, under another time.
-    pub fn present_time(&self, id: &str, period: Period) -> Option<Timestamp> {
+    /// Returns the period's current time, which differs from the stored one if the lead has changed
+    /// since. Returns `None` if the task has already run for it under another time.
+    pub fn current_time(&self, id: &str, period: Period) -> Option<Timestamp> {
         let roots = self.roots(period.time);
         let lead = roots.get(id).filter(|_| !period.is_manual);
-        let Some((lead, slot)) = lead.and_then(|it| Some((it, it.nearest(period.time)?))) else {
+        let Some((lead, fire_time)) =
+            lead.and_then(|lead| Some((lead, lead.nearest(period.time)?)))
+        else {
             return Some(period.time);
         };
         let lead_ran_then = self.records.get(&lead.task_id, period.time).is_some();
-        match self.earlier_round(id, lead, slot) {
+        match self.earlier_round(id, lead, fire_time) {
             Some(earlier) if earlier.scheduled_at == period.time => Some(period.time),
             Some(_) if !lead_ran_then || self.has_several_roots(id, &roots) => None,
-            _ => Some(if lead_ran_then { period.time } else { self.time_of(lead, slot) }),
+            _ => Some(if lead_ran_then { period.time } else { self.time_of(lead, fire_time) }),
         }
     }
 
     fn has_several_roots(&self, id: &str, roots: &Roots) -> bool {
         let mut ids =
-            self.parents(id).iter().filter_map(|it| Some(&roots.get(it.as_str())?.task_id));
+            self.parents(id).iter().filter_map(|parent| Some(&roots.get(parent.as_str())?.task_id));
         ids.next().is_some_and(|first| ids.any(|other| other != first))
     }
 
-    /// The round that a task has had for a slot under another time, as its lead was another then or
-    /// had another time of day. The rounds of a more frequent schedule are no such thing.
-    fn earlier_round(&self, id: &str, root: &PlannedTimes, slot: Timestamp) -> Option<Record> {
-        let ([first, last], time) = (root.nearest_to(slot), self.time_of(root, slot));
-        let near = self.records.between(id, root.around(slot));
-        let rounds: Vec<_> = near.filter(|it| it.round.is_some() && !it.is_manual).collect();
-        let is_other = |it: &&Record| (first..=last).contains(&it.scheduled_at);
-        let round = rounds.iter().find(is_other).filter(|it| it.scheduled_at != time)?;
+    /// Finds a round that the task ran for this fire time under another planned time, because its
+    /// lead was then another task or had another time of day. Rounds of a more frequent schedule do
+    /// not count.
+    fn earlier_round(&self, id: &str, root: &PlannedTimes, fire_time: Timestamp) -> Option<Record> {
+        let [first, last] = root.nearest_to(fire_time);
+        let time = self.time_of(root, fire_time);
+        let near = self.records.between(id, root.around(fire_time));
+        let rounds: Vec<_> =
+            near.filter(|record| record.round.is_some() && !record.is_manual).collect();
+        let is_other = |record: &&Record| (first..=last).contains(&record.scheduled_at);
+        let round = rounds.iter().find(is_other).filter(|record| record.scheduled_at != time)?;
         let min_gap = time::between(first, last) / 2;
-        let is_close = |it: &Record| {
-            it != round
-                && it.scheduled_at.duration_since(round.scheduled_at).unsigned_abs() < min_gap
+        let is_close = |other: &Record| {
+            other != round
+                && other.scheduled_at.duration_since(round.scheduled_at).unsigned_abs() < min_gap
         };
         (!rounds.iter().any(is_close)).then_some(*round)
     }
 
     /// Whether a backfill has yet to run one of the rounds that the period needs.
     pub fn awaits_backfill(&self, id: &str, period: Period) -> bool {
-        let (mut rounds, mut seen) = (self.owed(id, period), HashSet::new());
+        let mut rounds = self.owed(id, period);
+        let mut visited = HashSet::new();
         while let Some(Owed { task_id, scheduled_at: time, .. }) = rounds.pop() {
-            if !seen.insert((task_id.clone(), time)) {
+            if !visited.insert((task_id.clone(), time)) {
                 continue;
             }
             let member = &self.members[&task_id];
@@ -182,47 +201,50 @@ impl Chain {
         false
     }
 
-    /// How a task has fared for a slot of its root. If that round has not succeeded, the first run
-    /// by hand that succeeds before the next slot stands in for it.
-    pub(super) fn round_of(&self, id: &str, root: &PlannedTimes, slot: Timestamp) -> Owed {
-        let (time, [before, after]) = (self.time_of(root, slot), root.around(slot));
+    /// Returns a task's round for a fire time of its root. If that round has not succeeded, the
+    /// first manual run that succeeds before the next fire time substitutes for it.
+    pub(super) fn round_of(&self, id: &str, root: &PlannedTimes, fire_time: Timestamp) -> Owed {
+        let time = self.time_of(root, fire_time);
+        let [before, after] = root.around(fire_time);
         let near: Vec<_> = self.records.between(id, [before, after]).collect();
         let own = near.iter().find(|record| record.scheduled_at == time);
-        let is_unused = own.is_none_or(|it| it.round.is_none() && it.pending.is_none());
-        let may_have_moved = is_unused && id != root.task_id && root.has_passed(slot);
-        let earlier = may_have_moved.then(|| self.earlier_round(id, root, slot)).flatten();
-        let (own, time) = (earlier.as_ref().or(own), earlier.map_or(time, |it| it.scheduled_at));
-        let stands_in = |it: &&Record| {
-            it.has_succeeded()
-                && (time..after).contains(&it.scheduled_at)
-                && (it.is_manual || self.slot_of(root, it.scheduled_at).is_none())
+        let is_unused = own.is_none_or(|record| record.round.is_none() && record.pending.is_none());
+        let may_have_moved = is_unused && id != root.task_id && root.has_passed(fire_time);
+        let earlier = may_have_moved.then(|| self.earlier_round(id, root, fire_time)).flatten();
+        let own = earlier.as_ref().or(own);
+        let time = earlier.map_or(time, |record| record.scheduled_at);
+        let substitutes = |record: &&Record| {
+            record.has_succeeded()
+                && (time..after).contains(&record.scheduled_at)
+                && (record.is_manual || self.fire_time_of(root, record.scheduled_at).is_none())
         };
-        let success = own.filter(|it| it.has_succeeded()).or_else(|| near.iter().find(stands_in));
+        let success =
+            own.filter(|record| record.has_succeeded()).or_else(|| near.iter().find(substitutes));
         Owed { task_id: id.to_owned(), scheduled_at: time, record: success.or(own).copied() }
     }
 
-    /// The planned time of a slot's round. That is the slot, unless the round was moved or the
-    /// schedule has been edited since.
-    pub(super) fn time_of(&self, root: &PlannedTimes, slot: Timestamp) -> Timestamp {
-        let near = self.records.between(&root.task_id, root.around(slot));
-        if !root.has_passed(slot) {
-            return slot;
+    /// The planned time of a fire time's round. That is the fire time, unless the round was moved
+    /// or the schedule has been edited since.
+    pub(super) fn time_of(&self, root: &PlannedTimes, fire_time: Timestamp) -> Timestamp {
+        let near = self.records.between(&root.task_id, root.around(fire_time));
+        if !root.has_passed(fire_time) {
+            return fire_time;
         }
-        let [first, last] = root.nearest_to(slot);
+        let [first, last] = root.nearest_to(fire_time);
         let times = near.filter(|record| !record.is_manual).map(|record| record.scheduled_at);
         let times = times.filter(|time| (first..=last).contains(time));
-        times.min_by_key(|time| time.duration_since(slot).abs()).unwrap_or(slot)
+        times.min_by_key(|time| time.duration_since(fire_time).abs()).unwrap_or(fire_time)
     }
 
-    /// `None` for a round that is no slot's.
-    fn slot_of(&self, root: &PlannedTimes, time: Timestamp) -> Option<Timestamp> {
-        root.nearest(time).filter(|slot| self.time_of(root, *slot) == time)
+    /// Returns the fire time that the round at `time` belongs to, if any.
+    fn fire_time_of(&self, root: &PlannedTimes, time: Timestamp) -> Option<Timestamp> {
+        root.nearest(time).filter(|fire_time| self.time_of(root, *fire_time) == time)
     }
 
-    /// False for a slot from before the task was created, or its schedule was edited.
-    pub(super) fn was_due(&self, root: &PlannedTimes, slot: Timestamp) -> bool {
-        !root.has_passed(slot)
-            || root.is_postponed(slot)
-            || self.records.get(&root.task_id, self.time_of(root, slot)).is_some()
+    /// False for a fire time from before the task was created, or its schedule was edited.
+    pub(super) fn was_due(&self, root: &PlannedTimes, fire_time: Timestamp) -> bool {
+        !root.has_passed(fire_time)
+            || root.is_postponed(fire_time)
+            || self.records.get(&root.task_id, self.time_of(root, fire_time)).is_some()
     }
 }

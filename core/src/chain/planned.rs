@@ -14,16 +14,16 @@ use crate::time::{self, Moment};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// They reach back before the task's first round, as a backfill does.
+/// A task's planned times. They extend back before its first round, as a backfill does.
 pub(super) struct PlannedTimes {
     pub task_id: String,
     expression: String,
     recurrence: Recurrence,
     zone: TimeZone,
     calendar: Option<Calendar>,
-    /// Any slot of an interval.
+    /// Any fire time of an interval.
     anchor: Timestamp,
-    /// The schedule has gone past all times before this.
+    /// The task's next time. The schedule has already handled all earlier times.
     next: Timestamp,
     /// The time that Taskbell had planned, if the user has replaced it with a later one.
     postponed_from: Option<Timestamp>,
@@ -34,7 +34,8 @@ impl PlannedTimes {
     pub fn of(member: &Member, at: Moment) -> Option<Self> {
         let row = Some(&member.row).filter(|_| member.may_have_periods())?;
         let timing = row.timing(at.column_zone).ok()?;
-        let recurrence = timing.recurrence.filter(|it| !matches!(it, Recurrence::Delay(_)))?;
+        let recurrence =
+            timing.recurrence.filter(|recurrence| !matches!(recurrence, Recurrence::Delay(_)))?;
         let options = row.options().unwrap_or_default();
         let until = options.until.as_ref().map(|until| until.0.in_zone(&timing.zone));
         let next = match timing.next {
@@ -51,7 +52,7 @@ impl PlannedTimes {
         let end = ended_at.filter(|_| row.progress.has_ended()).into_iter().chain(until).min();
         let plan = &row.progress.plan;
         let postponed_from =
-            match plan.time.as_ref().and_then(|it| time::from_column(it, at.column_zone)) {
+            match plan.time.as_ref().and_then(|text| time::from_column(text, at.column_zone)) {
                 Some(planned) if planned < next => Some(planned),
                 _ => {
                     plan.last.filter(|_| plan.by_user).map(|last| time::after(last, time::INSTANT))
@@ -70,14 +71,14 @@ impl PlannedTimes {
         })
     }
 
-    /// Whether the round of `slot` has ended, was missed, or was never due.
-    pub fn has_passed(&self, slot: Timestamp) -> bool {
-        slot < self.next
+    /// Whether the round of `fire_time` has ended, was missed, or was never due.
+    pub fn has_passed(&self, fire_time: Timestamp) -> bool {
+        fire_time < self.next
     }
 
-    /// Whether the user has postponed the round of `slot`, by writing a later time.
-    pub fn is_postponed(&self, slot: Timestamp) -> bool {
-        self.postponed_from.is_some_and(|from| from <= slot)
+    /// Whether the user has postponed the round of `fire_time`, by writing a later time.
+    pub fn is_postponed(&self, fire_time: Timestamp) -> bool {
+        self.postponed_from.is_some_and(|from| from <= fire_time)
     }
 
     pub fn is_rarer_than(&self, other: &Self, time: Timestamp) -> bool {
@@ -93,7 +94,8 @@ impl PlannedTimes {
         frequency.with_holidays(calendar, Offset::UTC.to_datetime(time).date())
     }
 
-    /// Whether `time` would be nearer to a further slot than to the last, if there were one.
+    /// Whether the schedule has ended, and `time` is more than half an interval after its last fire
+    /// time.
     pub fn has_ended_before(&self, time: Timestamp) -> bool {
         self.at_or_after(time).is_none()
             && self.at_or_before(time).is_none_or(|last| {
@@ -104,11 +106,11 @@ impl PlannedTimes {
 
     pub fn at_or_after(&self, mut earliest: Timestamp) -> Option<Timestamp> {
         for _ in 0..MAX_DAYS_OFF {
-            let slot = self.recurrence.first_from(self.anchor, earliest)?;
-            match self.day_off(slot) {
-                _ if slot > self.end => break,
+            let fire_time = self.recurrence.first_from(self.anchor, earliest)?;
+            match self.day_off(fire_time) {
+                _ if fire_time > self.end => break,
                 Some([_, next_day]) => earliest = next_day,
-                None => return Some(slot),
+                None => return Some(fire_time),
             }
         }
         None
@@ -117,7 +119,7 @@ impl PlannedTimes {
     pub fn at_or_before(&self, latest: Timestamp) -> Option<Timestamp> {
         let mut latest = latest.min(self.end);
         for _ in 0..MAX_DAYS_OFF {
-            let slot = match &self.recurrence {
+            let fire_time = match &self.recurrence {
                 // A short search first, since most tasks fire every day.
                 Recurrence::Cron(cron) => (cron.latest_until(time::before(latest, DAY), latest))
                     .or_else(|| cron.latest_until(Timestamp::MIN, latest))?,
@@ -125,56 +127,61 @@ impl PlannedTimes {
                     self.recurrence.next_after(self.anchor, time::before(latest, *interval))?
                 }
             };
-            match self.day_off(slot) {
-                Some([start, _]) => latest = time::before(start.min(slot), time::INSTANT),
-                None => return Some(slot),
+            match self.day_off(fire_time) {
+                Some([start, _]) => latest = time::before(start.min(fire_time), time::INSTANT),
+                None => return Some(fire_time),
             }
         }
         None
     }
 
-    pub fn after(&self, slot: Timestamp) -> Option<Timestamp> {
-        self.at_or_after(time::after(slot, time::INSTANT))
+    pub fn after(&self, fire_time: Timestamp) -> Option<Timestamp> {
+        self.at_or_after(time::after(fire_time, time::INSTANT))
     }
 
-    pub fn before(&self, slot: Timestamp) -> Option<Timestamp> {
-        self.at_or_before(time::before(slot, time::INSTANT))
+    pub fn before(&self, fire_time: Timestamp) -> Option<Timestamp> {
+        self.at_or_before(time::before(fire_time, time::INSTANT))
     }
 
-    /// From `latest` backwards.
+    /// The fire times from `latest` backwards.
     pub fn up_to(&self, latest: Timestamp) -> impl Iterator<Item = Timestamp> {
-        successors(self.at_or_before(latest), |slot| self.before(*slot))
+        successors(self.at_or_before(latest), |fire_time| self.before(*fire_time))
     }
 
-    /// The earlier on a tie.
+    /// The fire time nearest to `time`, or the earlier one on a tie.
     pub fn nearest(&self, time: Timestamp) -> Option<Timestamp> {
         let after = self.at_or_after(time);
         if after == Some(time) {
             return after;
         }
-        let slots = self.at_or_before(time).into_iter().chain(after);
-        slots.min_by_key(|slot| slot.duration_since(time).abs())
+        let fire_times = self.at_or_before(time).into_iter().chain(after);
+        fire_times.min_by_key(|fire_time| fire_time.duration_since(time).abs())
     }
 
-    /// The first and the last time that is nearest to `slot`.
-    pub fn nearest_to(&self, slot: Timestamp) -> [Timestamp; 2] {
+    /// The inclusive range of times whose nearest fire time is `fire_time`.
+    pub fn nearest_to(&self, fire_time: Timestamp) -> [Timestamp; 2] {
         let middle = |from: Timestamp, to| {
             let half = Duration::from_millis(time::between(from, to).as_millis() as u64 / 2);
             time::after(from, half)
         };
         [
-            self.before(slot)
-                .map_or(Timestamp::MIN, |it| time::after(middle(it, slot), time::INSTANT)),
-            self.after(slot).map_or(Timestamp::MAX, |after| middle(slot, after)),
+            self.before(fire_time).map_or(Timestamp::MIN, |before| {
+                time::after(middle(before, fire_time), time::INSTANT)
+            }),
+            self.after(fire_time).map_or(Timestamp::MAX, |after| middle(fire_time, after)),
         ]
     }
 
-    /// The slots before and after `slot`, or the ends of time.
-    pub fn around(&self, slot: Timestamp) -> [Timestamp; 2] {
-        [self.before(slot).unwrap_or(Timestamp::MIN), self.after(slot).unwrap_or(Timestamp::MAX)]
+    /// The fire times before and after `fire_time`, or the minimum and maximum timestamps if there
+    /// are none.
+    pub fn around(&self, fire_time: Timestamp) -> [Timestamp; 2] {
+        [
+            self.before(fire_time).unwrap_or(Timestamp::MIN),
+            self.after(fire_time).unwrap_or(Timestamp::MAX),
+        ]
     }
 
-    fn day_off(&self, slot: Timestamp) -> Option<[Timestamp; 2]> {
-        Some(self.calendar.as_ref()?.day_off(slot, &self.zone)?.1)
+    fn day_off(&self, fire_time: Timestamp) -> Option<[Timestamp; 2]> {
+        Some(self.calendar.as_ref()?.day_off(fire_time, &self.zone)?.1)
     }
 }

@@ -1,4 +1,4 @@
-//! What `TaskRound` holds: how each planned time of a task has fared.
+//! The rows of `TaskRound`: the result of each planned time of a task.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::words;
 
 words! {
+    /// How a whole round ended, as opposed to one attempt.
     pub enum RoundOutcome {
         Succeeded = "succeeded",
         Failed = "failed",
@@ -17,9 +18,9 @@ words! {
 }
 
 words! {
-    /// How far a period has come that is yet to run, or to run again.
+    /// The state of a period that has yet to run, or to run again.
     pub enum Pending {
-        /// A parent still owes a round.
+        /// A parent's round has not succeeded yet.
         Waiting = "waiting",
         Ready = "ready",
         Open = "open",
@@ -32,7 +33,7 @@ pub struct Record {
     /// The number of the last round that was opened for it.
     pub round: Option<u32>,
     pub outcome: Option<RoundOutcome>,
-    /// Its time is that of a run by hand, and no planned time.
+    /// Its time is that of a manual run rather than a planned time.
     pub is_manual: bool,
     pub pending: Option<Pending>,
     /// A parent's backfill has made it pending.
@@ -49,9 +50,9 @@ impl Record {
 /// A task's id, and two times that are both included.
 pub type TimeRange = (String, [Timestamp; 2]);
 
-/// The records that have been read. A rule cannot say beforehand which it needs, so one that asks
-/// for others finds none. Its caller then reads those that are [missing](Self::take_missing), and
-/// asks the rule again.
+/// A lazily loaded cache of records. A rule cannot say in advance which records it needs, so a
+/// lookup outside the loaded ranges finds nothing and is remembered. The caller then loads the
+/// [missing](Self::take_missing) ranges and calls the rule again.
 #[derive(Debug, Default)]
 pub struct Records {
     by_task: HashMap<String, BTreeMap<Timestamp, Record>>,
@@ -86,7 +87,9 @@ impl Records {
             asked.missing.push((task_id.to_owned(), [from, to]));
         }
         let records = self.by_task.get(task_id).filter(|_| from <= to);
-        records.into_iter().flat_map(move |it| it.range(from..=to).map(|(_, record)| *record))
+        records
+            .into_iter()
+            .flat_map(move |by_time| by_time.range(from..=to).map(|(_, record)| *record))
     }
 
     pub fn get(&self, task_id: &str, time: Timestamp) -> Option<Record> {

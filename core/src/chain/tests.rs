@@ -17,12 +17,14 @@ fn parent(id: &str, hour: u8, planned: &str, next: &str) -> TaskRow {
     let column = |time| Some(time::to_column(at(time), Offset::UTC));
     let cron_string = Some(format!("0 {hour} * * *"));
     let mut row = TaskRow { id: id.into(), cron_string, ..TaskRow::default() };
-    (row.progress.plan.time, row.progress.next_trigger_time) = (column(planned), column(next));
+    row.progress.plan.time = column(planned);
+    row.progress.next_trigger_time = column(next);
     row
 }
 
 fn succeeded(time: &str) -> Record {
-    let (round, outcome) = (Some(0), Some(RoundOutcome::Succeeded));
+    let round = Some(0);
+    let outcome = Some(RoundOutcome::Succeeded);
     Record { scheduled_at: at(time), round, outcome, ..Record::default() }
 }
 

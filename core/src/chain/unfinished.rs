@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::{Chain, Owed, RECENT_ROUNDS};
 use crate::task::options::FinishBy;
-use crate::task::{TaskRow, status};
+use crate::task::{TaskRow, filled, status};
 use crate::time;
 
 /// How long after its deadline a round is reported, unless it is the task's latest.
@@ -30,7 +30,8 @@ pub struct Lateness {
 impl Chain {
     /// `since` is when the task was created, or began to wait for its parents.
     pub fn lateness(&self, id: &str, since: Timestamp) -> Lateness {
-        let (row, now) = (&self.members[id].row, self.at.now);
+        let row = &self.members[id].row;
+        let now = self.at.now;
         let Some((finish_by, zone)) = finish_by(row) else { return Lateness::default() };
         let round = |scheduled_at| Unfinished {
             scheduled_at,
@@ -40,36 +41,40 @@ impl Chain {
         let root = self.roots(latest).get(id).copied();
         let times = match root {
             Some(root) => {
-                let is_recent = |(at, slot): &(usize, Timestamp)| {
-                    *at == 0 || time::between(round(*slot).deadline, now) < REPORTED_FOR
+                let is_recent = |(at, fire_time): &(usize, Timestamp)| {
+                    *at == 0 || time::between(round(*fire_time).deadline, now) < REPORTED_FOR
                 };
-                let slots = root.up_to(latest).take(RECENT_ROUNDS).enumerate();
-                let slots = slots.take_while(is_recent).map(|(_, slot)| slot).collect();
+                let fire_times = root.up_to(latest).take(RECENT_ROUNDS).enumerate();
+                let fire_times =
+                    fire_times.take_while(is_recent).map(|(_, fire_time)| fire_time).collect();
                 let has_own_time = row.is_recurring() && row.progress.next_trigger_time.is_some();
                 let since = if has_own_time { Timestamp::MIN } else { since };
-                let rounds = self.due_rounds(id, root, slots, since).into_iter();
-                // Not those of a deleted task that had its id.
-                let is_own = |it: &Owed| {
-                    it.record.is_none_or(|it| Some(it.changed_at) >= row.progress.first_seen)
+                let rounds = self.due_rounds(id, root, fire_times, since).into_iter();
+                // Ignore the records of a deleted task that had the same id.
+                let is_own = |round: &Owed| {
+                    round
+                        .record
+                        .is_none_or(|record| Some(record.changed_at) >= row.progress.first_seen)
                 };
                 rounds
-                    .filter(|it| !it.has_succeeded() && is_own(it))
-                    .map(|it| it.scheduled_at)
+                    .filter(|round| !round.has_succeeded() && is_own(round))
+                    .map(|round| round.scheduled_at)
                     .collect()
             }
             None => self.unscheduled_rounds(row, latest, since),
         };
         let (rounds, not_yet): (Vec<_>, Vec<_>) =
-            times.into_iter().map(round).partition(|it| it.deadline <= now);
+            times.into_iter().map(round).partition(|round| round.deadline <= now);
         let next = root.and_then(|root| root.after(latest)).map(round);
         Lateness {
             rounds,
-            next_deadline: not_yet.into_iter().chain(next).map(|it| it.deadline).min(),
+            next_deadline: not_yet.into_iter().chain(next).map(|round| round.deadline).min(),
         }
     }
 
-    /// For a one-shot task, one with `@delay`, or one that runs after only such tasks: the round
-    /// that is to come, and the last whose deadline has passed if none has succeeded since.
+    /// The rounds to check for a one-shot task, a task with `@delay`, or a child of only such
+    /// tasks. They are the next round, and the last one whose deadline has passed, if none has
+    /// succeeded since.
     fn unscheduled_rounds(
         &self,
         row: &TaskRow,
@@ -82,8 +87,8 @@ impl Chain {
         };
         let coming = match row.has_parents() {
             true => {
-                let ancestors = self.members.values().filter(|it| it.row.id != row.id);
-                let times = ancestors.filter_map(|it| time_of(&it.row));
+                let ancestors = self.members.values().filter(|member| member.row.id != row.id);
+                let times = ancestors.filter_map(|member| time_of(&member.row));
                 times.chain([since]).chain(self.usual_next_time(row)).max()
             }
             // A time in the year 9999 stands for never.
@@ -93,33 +98,39 @@ impl Chain {
         let mut times = Vec::from_iter(coming.filter(|_| row.progress.status != status::DONE));
         if row.is_recurring() || row.has_parents() {
             let records = |range| self.records.between(&row.id, range);
-            let last = records([Timestamp::MIN, latest]).rfind(|it| it.outcome.is_some());
-            let has_recovered = records([latest, Timestamp::MAX]).any(|it| it.has_succeeded());
-            let failed = last.filter(|it| !it.has_succeeded() && !has_recovered);
-            times.extend(failed.filter(|_| !row.progress.has_ended()).map(|it| it.scheduled_at));
+            let last = records([Timestamp::MIN, latest]).rfind(|record| record.outcome.is_some());
+            let has_recovered =
+                records([latest, Timestamp::MAX]).any(|record| record.has_succeeded());
+            let failed = last.filter(|record| !record.has_succeeded() && !has_recovered);
+            times.extend(
+                failed.filter(|_| !row.progress.has_ended()).map(|record| record.scheduled_at),
+            );
         }
         times
     }
 
-    /// With a parent missing or unreadable, only the task's own rounds show when the next is due.
+    /// Estimates the next time from the task's last two rounds, if a parent is missing or
+    /// unreadable.
     fn usual_next_time(&self, row: &TaskRow) -> Option<Timestamp> {
         let is_readable = |id: &String| {
-            self.members.get(id).is_some_and(|it| it.row.timing(self.at.column_zone).is_ok())
+            self.members
+                .get(id)
+                .is_some_and(|member| member.row.timing(self.at.column_zone).is_ok())
         };
-        if self.members.values().flat_map(|it| &it.parents).all(is_readable) {
+        if self.members.values().flat_map(|member| &member.parents).all(is_readable) {
             return None;
         }
         let records = self.records.between(&row.id, [Timestamp::MIN, self.at.now]).rev();
-        let mut times = records.filter(|it| it.round.is_some() && !it.is_manual);
-        let (last, before) = (times.next()?.scheduled_at, times.next()?.scheduled_at);
+        let mut times = records.filter(|record| record.round.is_some() && !record.is_manual);
+        let last = times.next()?.scheduled_at;
+        let before = times.next()?.scheduled_at;
         Some(time::after(last, time::between(before, last)))
     }
 }
 
-/// Also of a row that is invalid for another of its columns or options.
+/// Reads `finish_by` even from a row whose other columns or options are invalid.
 fn finish_by(row: &TaskRow) -> Option<(FinishBy, TimeZone)> {
-    let options: serde_json::Value =
-        serde_json::from_str(crate::task::filled(&row.options)?).ok()?;
+    let options: serde_json::Value = serde_json::from_str(filled(&row.options)?).ok()?;
     let finish_by = options.get("finish_by")?.as_str()?.parse().ok()?;
     Some((finish_by, row.zone().unwrap_or(TimeZone::UTC)))
 }

@@ -1,4 +1,4 @@
-//! Canary versions: rolling one out, judging it, and doing without it.
+//! Canary versions: rollouts, automatic rollback, and falling back to stable workers.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub enum Verdict {
 pub struct Rollout {
     /// The canary's version.
     pub version: Name,
-    /// None is every type of the app.
+    /// `None` is every type of the app.
     pub task_type: Option<Name>,
     /// The share of the tasks whose rounds it gets.
     pub percent: u8,
@@ -39,10 +39,10 @@ pub struct Rollout {
     /// Why it was rolled back, if it was. It then sends nothing.
     #[serde(default)]
     pub rolled_back: Option<String>,
-    /// How the canary has fared.
+    /// The canary's recent attempts.
     #[serde(default)]
     pub canary: Tally,
-    /// How the stable workers have fared meanwhile.
+    /// The stable workers' attempts over the same time.
     #[serde(default)]
     pub stable: Tally,
     /// The last history row that the tallies include.
@@ -69,8 +69,8 @@ impl Tally {
         self.failures as f64 / self.attempts.max(1) as f64
     }
 
-    fn add(&mut self, more: Self, most: u64) {
-        while self.attempts > most {
+    fn add(&mut self, more: Self, max: u64) {
+        while self.attempts > max {
             *self = Self { attempts: self.attempts / 2, failures: self.failures / 2 };
         }
         self.attempts += more.attempts;
@@ -82,16 +82,15 @@ impl Tally {
 impl Rollout {
     /// `percent` of every type's rounds, with no automatic rollback.
     pub fn new(version: &str, percent: u8) -> Self {
-        let (task_type, max_failure_rate, rolled_back, canary, stable) = Default::default();
         Self {
             version: Name::normalize(version),
-            task_type,
+            task_type: None,
             percent,
-            max_failure_rate,
+            max_failure_rate: None,
             min_attempts: 20,
-            rolled_back,
-            canary,
-            stable,
+            rolled_back: None,
+            canary: Tally::default(),
+            stable: Tally::default(),
             counted_to: 0,
         }
     }
@@ -102,7 +101,8 @@ impl Rollout {
         Self { task_type: Some(Name::normalize(task_type)), ..self }
     }
 
-    /// Rolls back once more than `rate` of the canary's attempts fail, after `min_attempts` of them.
+    /// Rolls back once more than `rate` of the canary's attempts fail, after `min_attempts` of
+    /// them.
     #[must_use]
     pub fn roll_back_above(self, rate: f64, min_attempts: u32) -> Self {
         Self { max_failure_rate: Some(rate), min_attempts, ..self }
@@ -114,24 +114,25 @@ impl Rollout {
         self.rolled_back.is_none() && place < self.percent.into()
     }
 
-    /// This rollout as it is stored. A change of share keeps the counts; anything else starts them
-    /// afresh, after the history row `last_id`.
+    /// Returns this rollout as it is stored in place of `running`. The counts are kept if `running`
+    /// has the same version and was not rolled back. Otherwise they restart after the history row
+    /// `last_id`.
     #[doc(hidden)]
     #[must_use]
     pub fn replacing(&self, running: Option<Self>, last_id: u64) -> Self {
-        let kept = running.filter(|it| it.version == self.version && it.rolled_back.is_none());
-        let counts = kept.map(|it| (it.canary, it.stable, it.counted_to));
+        let kept = running.filter(|old| old.version == self.version && old.rolled_back.is_none());
+        let counts = kept.map(|old| (old.canary, old.stable, old.counted_to));
         let (canary, stable, counted_to) =
             counts.unwrap_or((Tally::default(), Tally::default(), last_id));
         Self { rolled_back: None, canary, stable, counted_to, ..self.clone() }
     }
 
-    /// Adds new attempts, and says whether they have rolled it back.
+    /// Adds new attempts, and returns whether they have caused a rollback.
     #[doc(hidden)]
     pub fn count(&mut self, canary: Tally, stable: Tally) -> bool {
-        let most = MAX_COUNTED.max(2 * u64::from(self.min_attempts));
-        self.canary.add(canary, most);
-        self.stable.add(stable, most);
+        let max = MAX_COUNTED.max(2 * u64::from(self.min_attempts));
+        self.canary.add(canary, max);
+        self.stable.add(stable, max);
         let Tally { attempts, failures } = self.canary;
         let passed = |limit: &f64| self.canary.failure_rate() > *limit;
         let limit = self.max_failure_rate.filter(|_| attempts >= self.min_attempts.into());
@@ -149,8 +150,9 @@ impl Rollout {
     }
 }
 
-/// Runs queued by the returned time have gone `wait` without a worker, and go to the stable ones.
-/// `alive_until` is that of the canary's last worker, if it ever had one.
+/// Returns the cutoff for falling back: runs queued by then have had no canary worker for `wait`,
+/// and go to the stable workers. `alive_until` is that of the canary's last worker, if it ever had
+/// one.
 pub fn fallback_until(
     alive_until: Option<Timestamp>,
     wait: Duration,
@@ -170,7 +172,8 @@ mod tests {
             let rollout = Rollout::new("v2", percent);
             (0..2000).filter(|id| rollout.includes(&id.to_string())).collect::<Vec<_>>()
         };
-        let (tenth, half) = (share(10), share(50));
+        let tenth = share(10);
+        let half = share(50);
         assert!((150..250).contains(&tenth.len()) && (900..1100).contains(&half.len()));
         assert!(tenth.iter().all(|id| half.contains(id)));
         assert_eq!((share(0).len(), share(100).len()), (0, 2000));
@@ -188,8 +191,8 @@ mod tests {
 
     #[test]
     fn a_canary_that_is_restarting_keeps_its_runs() {
-        let (at, wait) =
-            (|second| Timestamp::from_second(second).unwrap(), Duration::from_secs(60));
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let wait = Duration::from_secs(60);
         assert_eq!(fallback_until(None, wait, at(100)), Some(at(40)));
         assert_eq!(fallback_until(Some(at(40)), wait, at(100)), Some(at(40)));
         assert_eq!(fallback_until(Some(at(41)), wait, at(100)), None);

@@ -1,10 +1,10 @@
-//! What an operator can do. Every face of Taskbell stands on this one list.
+//! What an operator can do. The SDK, API, console and command line all use this one list.
 
-mod seen;
+mod revision;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::seen::{
+pub use self::revision::{
     ABSENT, Effect, Revisions, Seen, is_same_definition, stable_revision, stamped, task_revision,
 };
 use super::canary::{Rollout, Verdict};
@@ -25,14 +25,15 @@ pub enum Operation {
     Pause {
         task: String,
     },
-    /// Also puts an invalid task back to work, once it has been mended.
+    /// Also puts an invalid task back to work, once it has been fixed.
     Resume {
         task: String,
     },
     Delete {
         task: String,
     },
-    /// Brings forward the run that a task waits for, or else adds a round, with other data if given.
+    /// Brings forward the run that a task waits for, or else adds a round, with other data if
+    /// given.
     RunNow {
         task: String,
         /// JSON, kept as text so that no digit of a long number is lost.
@@ -45,23 +46,23 @@ pub enum Operation {
     /// One extra round with the planned time of a failed one, for the shards that did not succeed.
     Rerun {
         task: String,
-        /// None is the last that ended.
+        /// `None` is the last that ended.
         round: Option<u32>,
-        /// They start with no checkpoint, and not from their last.
+        /// Start the shards from the beginning, ignoring their checkpoints.
         #[serde(default)]
         from_start: bool,
     },
-    /// An extra round for each slot in a past range, in order.
+    /// An extra round for each fire time in a past range, in order.
     Backfill {
         task: String,
         range: Range,
-        /// The most rounds that it may have, in place of the default.
+        /// Overrides the default maximum number of rounds.
         limit: Option<u64>,
         /// Leaves out the tasks that run after it.
         #[serde(default)]
         no_downstream: bool,
     },
-    /// From the next round on.
+    /// Enables or disables a shard, from the next round on.
     SetShard {
         task: String,
         shard: u32,
@@ -79,17 +80,17 @@ pub enum Operation {
         worker: String,
         drained: bool,
     },
-    /// The same for every worker on a host, also those that start later.
+    /// Drains or undrains every worker on a host, including those that start later.
     SetHost {
         host: Name,
         drained: bool,
     },
-    /// The most runs of a type at once, across all workers. None lifts the limit.
+    /// The most runs of a type at once, across all workers. `None` lifts the limit.
     SetLimit {
         task_type: Name,
         runs: Option<u32>,
     },
-    /// None removes the calendar.
+    /// `None` removes the calendar.
     SetCalendar {
         name: Name,
         calendar: Option<Calendar>,
@@ -101,7 +102,7 @@ pub enum Operation {
     EndRollout {
         task_type: Option<Name>,
     },
-    /// Ends the version's rollouts. None makes it a plain canary again.
+    /// Ends the version's rollouts. `None` makes it a plain canary again.
     SetVerdict {
         version: Name,
         verdict: Option<Verdict>,
@@ -109,15 +110,15 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Refuses what no state of the app could make right.
+    /// Validates the arguments. These checks do not depend on the app's state.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), Invalid> {
-        let fits = |what, text: &str, most| match name(what, Some(text), most)? {
+        let fits = |what, text: &str, max| match name(what, Some(text), max)? {
             Some(_) => Ok(()),
             None => Err(Invalid::new(what, "is blank")),
         };
         let type_fits = |task_type: Option<&Name>| {
-            task_type.map_or(Ok(()), |it| fits("type", it.as_str(), limits::TYPE_CHARS))
+            task_type.map_or(Ok(()), |name| fits("type", name.as_str(), limits::TYPE_CHARS))
         };
         let version_fits = |version: &Name| fits("version", version.as_str(), limits::CANARY_CHARS);
         let require =

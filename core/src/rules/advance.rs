@@ -1,16 +1,16 @@
-//! What the end of a scheduled round does to a recurring task's next time.
+//! Sets a recurring task's next time when a scheduled round ends.
 
 use jiff::Timestamp;
 
 use super::Changes;
-use super::edits::{first_slot, replanned};
-use super::fire_times::{Slots, slot_from};
+use super::edits::{first_fire_time, replanned};
+use super::fire_times::FireTimes;
 use crate::run::Run;
 use crate::schedule::recurrence::Recurrence;
-use crate::task::{Invalid, Plan, TaskRow};
+use crate::task::{Invalid, Plan, TaskRow, fire_time_from};
 use crate::time::Moment;
 
-/// `ended` is the status of a task that has no more slots.
+/// Moves the task to its next fire time. If it has no more, its status becomes `ended`.
 pub(super) fn advance(run: &Run, task: &TaskRow, ended: i64, at: Moment, changes: &mut Changes) {
     let plan = replanned(task, at).map(|progress| progress.plan);
     let progress = changes.progress(task);
@@ -19,19 +19,20 @@ pub(super) fn advance(run: &Run, task: &TaskRow, ended: i64, at: Moment, changes
     if run.was_rescheduled(task, at) {
         return;
     }
-    // The slot that ran must not stay in the column, or mending the row would run it again.
+    // Clear the fire time that ran. Otherwise, fixing an invalid row would run it again.
     progress.set_time(None, at.column_zone);
     let next = plan.and_then(|_| {
         let Some(recurrence) = &task.recurrence()? else { return Ok(None) };
-        let (zone, options) = (&task.zone()?, &task.options()?);
-        let slots = Slots { recurrence, zone, options, calendar: None };
-        let next = slot_after(recurrence, &progress.plan, run.scheduled_at, at.now)?;
-        Ok(next.filter(|next| slots.reach(*next, progress.round)))
+        let zone = &task.zone()?;
+        let options = &task.options()?;
+        let fire_times = FireTimes { recurrence, zone, options, calendar: None };
+        let next = fire_time_after(recurrence, &progress.plan, run.scheduled_at, at.now)?;
+        Ok(next.filter(|next| fire_times.is_within_bounds(*next, progress.round)))
     });
     match next {
-        Ok(Some(slot)) => {
+        Ok(Some(fire_time)) => {
             progress.plan.since = None;
-            progress.set_time(Some(slot), at.column_zone);
+            progress.set_time(Some(fire_time), at.column_zone);
         }
         Ok(None) => {
             progress.plan.is_over = !progress.has_ended();
@@ -42,27 +43,29 @@ pub(super) fn advance(run: &Run, task: &TaskRow, ended: i64, at: Moment, changes
     }
 }
 
-/// What follows a round for `slot` that ends at `end`. It counts from the slot, not from any clock,
-/// so that rounds are consecutive. `None` if the task has ended with it.
-pub(super) fn slot_after(
+/// Returns the fire time that follows a round for `fire_time` that ends at `end`, or `None` if
+/// there is none. It counts from the fire time rather than from the clock, so that rounds are
+/// consecutive.
+pub(super) fn fire_time_after(
     recurrence: &Recurrence,
     plan: &Plan,
-    slot: Timestamp,
+    fire_time: Timestamp,
     end: Timestamp,
 ) -> Result<Option<Timestamp>, Invalid> {
-    let next = match plan.since.max(plan.first).filter(|from| *from > slot) {
+    let next = match plan.since.max(plan.first).filter(|from| *from > fire_time) {
         Some(_) => {
-            let plan = Plan { last: Some(slot), last_ended: Some(end), ..plan.clone() };
-            first_slot(recurrence, &plan, plan.since.unwrap_or(slot)).ok()
+            let plan = Plan { last: Some(fire_time), last_ended: Some(end), ..plan.clone() };
+            first_fire_time(recurrence, &plan, plan.since.unwrap_or(fire_time)).ok()
         }
         None if matches!(recurrence, Recurrence::Delay(_)) => {
-            recurrence.next_after(slot, end.max(slot))
+            recurrence.next_after(fire_time, end.max(fire_time))
         }
-        None => recurrence.next_after(slot, slot),
+        None => recurrence.next_after(fire_time, fire_time),
     };
     match next {
-        // A cron that does not even have the slot that ran was edited into one that never fires.
-        None => slot_from(recurrence, slot, slot).map(|_| None),
+        // If the cron does not even match the fire time that ran, it was edited into one that never
+        // fires, which is an error.
+        None => fire_time_from(recurrence, fire_time, fire_time).map(|_| None),
         next => Ok(next),
     }
 }

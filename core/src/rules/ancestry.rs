@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::limits::ANCESTORS;
 use crate::task::{Invalid, TaskRow};
 
-/// A walk up the `after` of a task, one generation at a time, to see whether it comes back.
+/// A breadth-first search through a task's ancestors, which fails if it reaches the task again.
 pub struct Ancestry {
     root: String,
     /// For each ancestor found, the task that names it.
@@ -20,7 +20,7 @@ impl Ancestry {
         Self { root: task_id.to_owned(), children: HashMap::new(), wanted }
     }
 
-    /// Takes the wanted rows that exist.
+    /// Advances by one generation. `found` has those of the [`Self::wanted`] rows that exist.
     pub fn visit(&mut self, found: &HashMap<String, TaskRow>) -> Result<(), Invalid> {
         for (id, child) in std::mem::take(&mut self.wanted) {
             if id == self.root {
@@ -48,7 +48,8 @@ impl Ancestry {
     }
 }
 
-/// One task on a cycle, given each task's parents. Parents that are not listed have none.
+/// Returns one task that is on a cycle, given each task's parents. A task that is not listed has no
+/// parents.
 pub fn in_a_cycle<'a>(parents: &BTreeMap<&'a str, Vec<&'a str>>) -> Option<&'a str> {
     // False while the task is on the path being walked.
     let mut is_cleared = HashMap::new();

@@ -2,109 +2,45 @@
 
 use jiff::Timestamp;
 
+use super::links::{
+    Link, LinkState, await_parents, awaits_parents, skip_note, stop_awaiting_parents,
+};
 use super::periods::{self, Changed};
 use super::round::Opening;
 use super::snapshot::Snapshot;
-use super::{Changes, Recording, RoundEnd};
-use crate::chain::{Chain, News, Owed, Pending, Record, RoundOutcome};
+use super::{Changes, LinkEvent, Recording, RoundEnd};
+use crate::chain::{Chain, Owed, Pending, Record, RoundOutcome};
 use crate::run::Origin;
 use crate::run::history::{Entry, Outcome};
-use crate::task::{Plan, TaskRow, Work, status};
+use crate::task::{TaskRow, Work, status};
 use crate::time::Moment;
-use crate::words;
 
-/// The `nextTriggerTime` of a task that waits for its parents.
-const NEVER: &str = "9999-12-31 00:00:00.000";
-
-words! {
-    /// How a parent with no planned times has fared since its child was last triggered.
-    pub enum LinkState {
-        Unmet = "unmet",
-        Met = "met",
-        Failed = "failed",
-    }
-}
-
-words! {
-    /// How a round of such a parent ended. The words are columns of `TaskLink`.
-    pub enum LinkEvent {
-        Succeeded = "succeeded",
-        Failed = "failed",
-        /// A round that an operator asked for has succeeded.
-        Mended = "mended",
-    }
-}
-
-/// A task's tie to one of the tasks in its `after`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    pub parent: String,
-    pub state: LinkState,
-    /// What has happened since `state` was worked out.
-    pub events: Vec<LinkEvent>,
-    /// The same for a parent with planned times, round by round.
-    pub news: Vec<News>,
-    /// The parent has run and will not run again by itself, so its success stands.
-    pub parent_is_done: bool,
-}
-
-/// Takes the task off the clock. Its links will trigger it.
-pub fn await_parents(task: &TaskRow, changes: &mut Changes) {
-    let progress = changes.progress(task);
-    progress.wait();
-    progress.next_trigger_time = Some(NEVER.into());
-    // So that a server notices an edit of its `after` within a poll.
-    progress.plan =
-        Plan { slots: Some(String::new()), time: Some(NEVER.into()), ..Plan::default() };
-    progress.seen = task.schedule_key.clone();
-}
-
-pub(super) fn awaits_parents(task: &TaskRow) -> bool {
-    task.progress.next_trigger_time.as_deref() == Some(NEVER)
-}
-
-/// Whether the task no longer runs after others, or ignores them until a later time.
-pub fn ignores_parents(task: &TaskRow, at: Moment) -> bool {
-    let (Ok(options), Ok(timing)) = (task.options(), task.timing(at.column_zone)) else {
-        return false;
-    };
-    let is_waiting = awaits_parents(task);
-    let is_postponed = !is_waiting && timing.next > Some(at.now);
-    let was_ended_manually = is_waiting && task.progress.has_ended();
-    options.after.is_none() || timing.first > Some(at.now) || is_postponed || was_ended_manually
-}
-
-/// With no time, it is linked afresh or runs by its own schedule.
-pub fn stop_awaiting_parents(task: &TaskRow, changes: &mut Changes) {
-    if awaits_parents(task) {
-        changes.progress(task).next_trigger_time = None;
-    }
-}
-
-/// A task whose links have something new, or that has a round to open.
+/// A child whose links have new events, or that has a round to open.
 #[derive(Clone, Copy)]
 pub struct Child<'a> {
     pub task: &'a TaskRow,
     pub links: &'a [Link],
-    /// Its first periods that are stored as ready.
+    /// The earliest of its periods that are stored as ready.
     pub ready: &'a [Record],
     pub chain: &'a Chain,
-    /// Runs are stored under its id, if only those of a row that it replaced.
+    /// Whether any runs are stored under its id, including those of a task that it replaced.
     pub has_runs: bool,
 }
 
-/// What to write beside the changes. The links' news are dealt with in any case.
+/// What the store must write in addition to the [`Changes`]. The links' ended rounds are always
+/// consumed.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Triggered {
-    /// The links' states, if their events are dealt with.
+    /// The links' new states. `None` leaves their events for the next check.
     pub states: Option<Vec<LinkState>>,
     pub records: Vec<Record>,
-    /// A round was opened, after these rounds of its scheduled parents.
+    /// Set if a round was opened, to the rounds of its scheduled parents that it follows.
     pub opened: Option<Vec<Owed>>,
-    /// Look again as soon as the task can open a round.
+    /// The task must be checked again as soon as it can open a round.
     pub has_more: bool,
 }
 
+/// Applies the parents' latest results to a child, and opens its next round if it is ready.
 pub fn trigger(
     child: &Child,
     round_id: &str,
@@ -112,65 +48,72 @@ pub fn trigger(
     changes: &mut Changes,
 ) -> Triggered {
     let Child { task, links, chain, .. } = *child;
-    let mut changed = periods::read_news(task, links, chain, snapshot.at.now, changes);
-    let triggered = match startable(child, snapshot.at, changes) {
+    let mut changed = periods::apply_ended_rounds(task, links, chain, snapshot.at.now, changes);
+    let triggered = match work_if_ready(child, snapshot.at, changes) {
         None => Triggered { has_more: true, ..Triggered::default() },
         Some(work) => {
-            let step = Step { child, work, round_id, snapshot };
+            let trigger = Trigger { child, work, round_id, snapshot };
             match chain.scheduled_parents(&task.id).is_empty() {
-                true => step.open_after_all(changes),
-                false => step.open_period(&mut changed, changes),
+                true => trigger.open_after_all(changes),
+                false => trigger.open_period(&mut changed, changes),
             }
         }
     };
     Triggered { records: changed.into_values().collect(), ..triggered }
 }
 
-fn startable(child: &Child, at: Moment, changes: &mut Changes) -> Option<Work> {
+/// Returns the child's work if it may open a round now. Marks it invalid, or has it linked again,
+/// if its row calls for that.
+fn work_if_ready(child: &Child, at: Moment, changes: &mut Changes) -> Option<Work> {
     let Child { task, links, has_runs, .. } = *child;
     if has_runs || task.progress.open.is_some() || !Origin::Parents.may_run(&task.progress) {
         return None;
     }
     let work = task.timing(at.column_zone).and_then(|_| task.work());
     let work = work.inspect_err(|fault| changes.invalidate(task, fault, at.now)).ok()?;
-    let is_linked = work.options.after.iter().flatten().eq(links.iter().map(|it| &it.parent));
+    let is_linked = work.options.after.iter().flatten().eq(links.iter().map(|link| &link.parent));
     let is_listening = task.progress.has_ended() || awaits_parents(task);
     if !is_linked || !is_listening {
         stop_awaiting_parents(task, changes);
         return None;
     }
-    if awaits_parents(task) && task.progress.plan.slots.is_none() {
+    if awaits_parents(task) && task.progress.plan.fire_times_digest.is_none() {
         await_parents(task, changes);
     }
     Some(work)
 }
 
-struct Step<'a> {
+/// A child that may open a round now.
+struct Trigger<'a> {
     child: &'a Child<'a>,
     work: Work,
     round_id: &'a str,
     snapshot: &'a Snapshot,
 }
 
-impl Step<'_> {
+impl Trigger<'_> {
+    /// Opens the first period that is ready, for a child with a scheduled parent.
     fn open_period(&self, changed: &mut Changed, changes: &mut Changes) -> Triggered {
         let Child { task, links, chain, .. } = *self.child;
         let scheduled = chain.scheduled_parents(&task.id);
         let is_scheduled = |link: &Link| scheduled.contains(link.parent.as_str());
-        let state = |link: &Link| match link.events.iter().any(|it| *it != LinkEvent::Failed) {
+        let state = |link: &Link| match link.events.iter().any(|event| *event != LinkEvent::Failed)
+        {
             _ if is_scheduled(link) => LinkState::Unmet,
             true => LinkState::Met,
             false => link.state,
         };
         let states: Vec<_> = links.iter().map(state).collect();
         let mut triggered = Triggered { states: Some(states.clone()), ..Triggered::default() };
-        let is_met =
-            |it: &Link| is_scheduled(it) || it.parent_is_done || state(it) == LinkState::Met;
+        let is_met = |link: &Link| {
+            is_scheduled(link) || link.parent_is_done || state(link) == LinkState::Met
+        };
         let mut ready = periods::ready(self.child.ready, changed);
-        // A period of the past need not wait for the next round of a `@delay` parent.
-        let may_backfill = links.iter().all(|it| is_met(it) || chain.has_recurred(&it.parent));
+        // A backfilled period does not wait for the next round of a `@delay` parent.
+        let may_backfill =
+            links.iter().all(|link| is_met(link) || chain.has_recurred(&link.parent));
         let are_all_met = links.iter().all(is_met);
-        ready.retain(|it| if it.is_backfill { may_backfill } else { are_all_met });
+        ready.retain(|record| if record.is_backfill { may_backfill } else { are_all_met });
         triggered.has_more = !ready.is_empty();
         if !triggered.has_more || self.is_held() {
             return triggered;
@@ -182,7 +125,7 @@ impl Step<'_> {
         };
         let origin = match record {
             Record { is_backfill: true, .. } => Origin::Backfill,
-            _ if ready.len() == 1 && links.iter().all(|it| it.parent_is_done) => {
+            _ if ready.len() == 1 && links.iter().all(|link| link.parent_is_done) => {
                 Origin::LastParents
             }
             Record { outcome: Some(RoundOutcome::Skipped), .. } => Origin::MendedParents,
@@ -192,16 +135,19 @@ impl Step<'_> {
         changed
             .insert(record.scheduled_at, Record { round, pending: Some(Pending::Open), ..record });
         let opened = self.open(record.scheduled_at, origin, owed, changes);
-        // One success of such a parent serves all the periods that have waited for it.
+        // One success of an unscheduled parent counts for all the periods that were waiting for it,
+        // so the links are reset only by the last of them.
         let is_used_up =
-            !record.is_backfill && ready.iter().filter(|it| !it.is_backfill).count() == 1;
+            !record.is_backfill && ready.iter().filter(|other| !other.is_backfill).count() == 1;
         let states = if is_used_up { opened.states.clone() } else { Some(states) };
         Triggered { has_more: ready.len() > 1 || changed.len() > 1, states, ..opened }
     }
 
-    /// With no scheduled parent, it runs each time that all its parents have succeeded.
+    /// Opens a round each time that all parents have succeeded, for a child with no scheduled
+    /// parent.
     fn open_after_all(&self, changes: &mut Changes) -> Triggered {
-        let (Child { task, links, .. }, now) = (*self.child, self.snapshot.at.now);
+        let Child { task, links, .. } = *self.child;
+        let now = self.snapshot.at.now;
         let states = with_events(links);
         let has_failed = |(link, state): &(&Link, &LinkState)| {
             **state == LinkState::Failed && !link.parent_is_done
@@ -225,10 +171,11 @@ impl Step<'_> {
         if self.is_held() {
             return Triggered { has_more: true, ..Triggered::default() };
         }
-        let mends = |it: &Link| it.state == LinkState::Failed && it.events == [LinkEvent::Mended];
+        let is_recovery =
+            |link: &Link| link.state == LinkState::Failed && link.events == [LinkEvent::Mended];
         let origin = match links {
             _ if links.iter().all(|link| link.parent_is_done) => Origin::LastParents,
-            _ if links.iter().any(mends) => Origin::MendedParents,
+            _ if links.iter().any(is_recovery) => Origin::MendedParents,
             _ => Origin::Parents,
         };
         self.open(now, origin, Vec::new(), changes)
@@ -264,19 +211,15 @@ impl Step<'_> {
     }
 }
 
-pub(super) fn skip_note(parent: &str, has_failed: bool) -> String {
-    let fate = if has_failed { "failed" } else { "was skipped" };
-    format!("it runs after {parent:?}, whose round {fate}")
-}
-
-/// When every parent has had its turn and one has failed, the states are kept for a rerun to
-/// complete. The next regular round of any parent begins a new turn.
+/// Returns the links' states after their events. If every parent has ended and one has failed, the
+/// states are kept so that a rerun can complete the set. The next regular round of any parent
+/// resets them.
 fn with_events(links: &[Link]) -> Vec<LinkState> {
     let before: Vec<_> = links.iter().map(|link| link.state).collect();
-    let is_new_turn = before.contains(&LinkState::Failed)
+    let starts_over = before.contains(&LinkState::Failed)
         && have_all_ended(links, &before)
         && has_regular_event(links);
-    let state = |link: &Link| match if is_new_turn { LinkState::Unmet } else { link.state } {
+    let state = |link: &Link| match if starts_over { LinkState::Unmet } else { link.state } {
         _ if link.events.iter().any(|event| *event != LinkEvent::Failed) => LinkState::Met,
         LinkState::Unmet if link.events.contains(&LinkEvent::Failed) => LinkState::Failed,
         state => state,
@@ -290,7 +233,7 @@ fn has_regular_event(links: &[Link]) -> bool {
 
 fn have_all_ended(links: &[Link], states: &[LinkState]) -> bool {
     let has_ended = |(link, state): (&Link, _)| link.parent_is_done || state != &LinkState::Unmet;
-    links.iter().zip(states).all(has_ended) && states.iter().any(|it| *it != LinkState::Unmet)
+    links.iter().zip(states).all(has_ended) && states.iter().any(|state| *state != LinkState::Unmet)
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! When a lease has expired. The database's clock may step, so a server does not compare times: it
-//! must itself see the lease go unrenewed for its whole length.
+//! Detects expired leases. The database's clock may jump, so a server does not compare timestamps.
+//! It must itself observe that a lease is not renewed for the lease's whole length.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -8,7 +8,8 @@ use jiff::Timestamp;
 
 use crate::run::Lease;
 
-/// No more of the time between two checks counts, since the database may have been down in it.
+/// At most this much of the time between two checks counts, because the database may have been down
+/// in between.
 const MAX_COUNTED_GAP: Duration = Duration::from_secs(2);
 
 /// A lease as one check finds it.
@@ -20,27 +21,29 @@ pub struct LeaseRow {
     pub length: Duration,
 }
 
+/// What one server has observed of the leases' renewals.
 #[derive(Debug, Default)]
 pub struct Renewals {
-    /// By token: the lease's `until`, and for how long it has been seen to stay the same.
-    seen: HashMap<u64, (Timestamp, Duration)>,
+    /// By fencing token: the lease's `until`, and for how long it has been observed unchanged.
+    observed: HashMap<u64, (Timestamp, Duration)>,
     last_check: Option<Instant>,
 }
 
 impl Renewals {
-    /// Gives the time that counts since the last check. If this one fails, the next counts none.
+    /// Returns the time that counts since the last check. If this check fails before
+    /// [`Self::end_check`], the next one counts no time.
     pub fn begin_check(&mut self, now: Instant) -> Duration {
         self.last_check.take().map_or(Duration::ZERO, |last| MAX_COUNTED_GAP.min(now - last))
     }
 
-    /// Takes all the leases that there are, and gives the expired ones.
+    /// Takes all current leases, and returns the expired ones.
     pub fn end_check(&mut self, rows: Vec<LeaseRow>, gap: Duration, now: Instant) -> Vec<LeaseRow> {
-        let before = std::mem::take(&mut self.seen);
+        let before = std::mem::take(&mut self.observed);
         self.last_check = Some(now);
         let is_expired = |row: &LeaseRow| {
             let unchanged = before.get(&row.lease.token).filter(|(until, _)| *until == row.until);
-            let unrenewed = unchanged.map_or(Duration::ZERO, |(_, taken_over)| *taken_over + gap);
-            self.seen.insert(row.lease.token, (row.until, unrenewed));
+            let unrenewed = unchanged.map_or(Duration::ZERO, |(_, so_far)| *so_far + gap);
+            self.observed.insert(row.lease.token, (row.until, unrenewed));
             unrenewed >= row.length
         };
         rows.into_iter().filter(is_expired).collect()
@@ -53,9 +56,10 @@ mod tests {
     use crate::run::RunKey;
 
     /// Each check is its second and the lease's `until`, or `None` if it fails. The lease is for
-    /// three seconds. Gives the first second at which it has expired.
+    /// three seconds. Returns the first second at which it has expired.
     fn expires_at(checks: &[(u64, Option<i64>)]) -> Option<u64> {
-        let (origin, mut renewals) = (Instant::now(), Renewals::default());
+        let origin = Instant::now();
+        let mut renewals = Renewals::default();
         let lease = Lease { run: RunKey { task_id: "a".into(), shard: 0 }, token: 1 };
         checks.iter().find_map(|&(second, until)| {
             let now = origin + Duration::from_secs(second);

@@ -1,4 +1,4 @@
-//! What follows the end of an attempt: for its run, its round and its task.
+//! Applies the end of an attempt to its run, its round and its task.
 
 use std::time::Duration;
 
@@ -14,7 +14,10 @@ use crate::run::{Failover, Lease, Run, RunState, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 
-/// How a worker's hold on a run ended.
+/// Why a lease ended: the input of [`finish`], which decides from it whether the run is retried.
+///
+/// It is finer than the [`Outcome`] that the history shows. Three endings are all `lost` there, and
+/// two leave no history because the handler never started.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Succeeded,
@@ -39,7 +42,7 @@ pub enum Ending {
 }
 
 impl Ending {
-    /// What the history calls it, and its error. `None` if it was no attempt.
+    /// The outcome and error that the history records. `None` if the handler never started.
     pub fn outcome(&self) -> Option<(Outcome, Option<String>)> {
         Some(match self {
             Self::Blocked | Self::NotStarted => return None,
@@ -60,7 +63,8 @@ impl Ending {
     }
 }
 
-/// What a worker says of a run that it held. One that cannot be applied yet is stored as JSON.
+/// An [`Ending`] together with its lease and what the attempt produced. A report that cannot be
+/// applied yet is stored as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub lease: Lease,
@@ -68,9 +72,9 @@ pub struct Report {
     /// The start of the data that the handler was given.
     pub data: Option<String>,
     pub output: Option<String>,
-    /// For the step after the round.
+    /// The shard's result, which is passed to the step after the round.
     pub result: Option<String>,
-    /// From the step before it.
+    /// How to split the round. Only the step before the round sets it.
     pub split: Option<Split>,
 }
 
@@ -79,7 +83,7 @@ impl Report {
         Self { lease, ending, data: None, output: None, result: None, split: None }
     }
 
-    /// With no more of its error than the history keeps.
+    /// Truncates the error to the length that the history keeps.
     #[must_use]
     pub fn truncated(mut self) -> Self {
         if let Ending::Failed(error, _)
@@ -94,13 +98,15 @@ impl Report {
     }
 }
 
+/// What happens to the run after an attempt.
 enum Next {
     Complete,
     Fail,
     Again(Duration),
 }
 
-/// Ends the lease on `run`. `task` is the row under its id now, if any, and `jitter` is from 0 to 1.
+/// Ends the lease on `run`. `task` is the row under its id now, if any, and `jitter` is from 0 to
+/// 1.
 pub fn finish(
     mut run: Run,
     task: Option<&TaskRow>,
@@ -111,7 +117,8 @@ pub fn finish(
 ) {
     let task = task.filter(|task| run.belongs_to(task));
     let failover_is_off = is_failover_off(&run, task);
-    let Some((outcome, error, next)) = judge(&mut run, &report.ending, failover_is_off, jitter)
+    let Some((outcome, error, next)) =
+        count_ending(&mut run, &report.ending, failover_is_off, jitter)
     else {
         let (state, wake_at) = match report.ending {
             Ending::Blocked => (RunState::Parked, run.scheduled_at),
@@ -148,7 +155,9 @@ pub fn finish(
             let wake_at = time::after(at.now, delay);
             let state = if delay.is_zero() { RunState::Queued } else { RunState::Delayed };
             let worker_is_gone = matches!(outcome, Outcome::Lost | Outcome::Interrupted);
-            run.assignee.take_if(|_| worker_is_gone && run.failover != Failover::Drop);
+            if worker_is_gone && run.failover != Failover::Drop {
+                run.assignee = None;
+            }
             if run.has_checkpoint
                 && let Some(round) = &mut changes.progress(task).open
             {
@@ -158,7 +167,9 @@ pub fn finish(
             changes.changed_runs.push(run.moved(state, wake_at));
         }
         (Next::Complete, Some(split)) => {
-            changes.history.extend(split.had_before.then_some(entry));
+            if split.had_before {
+                changes.history.push(entry);
+            }
             split::apply(run, task, split, at, changes);
         }
         (next, _) => {
@@ -178,8 +189,9 @@ fn is_failover_off(run: &Run, task: Option<&TaskRow>) -> bool {
         }
 }
 
-/// Counts the ending against the run. `None` if there was no attempt to count.
-fn judge(
+/// Updates the run's counts of failures and lost leases. Returns the history's outcome and error,
+/// and what happens next, or `None` if the handler never started.
+fn count_ending(
     run: &mut Run,
     ending: &Ending,
     failover_is_off: bool,
@@ -195,10 +207,13 @@ fn judge(
         _ => 0,
     };
     if failover_is_off && *ending == Ending::Interrupted {
-        (outcome, error) = (Outcome::Lost, Some("its worker shut down before it ended".into()));
+        outcome = Outcome::Lost;
+        error = Some("its worker shut down before it ended".into());
     }
     let mut fail_because = |reason: String| {
-        error.iter_mut().for_each(|error| error.push_str(&reason));
+        if let Some(error) = &mut error {
+            error.push_str(&reason);
+        }
         Next::Fail
     };
     let next = match ending {

@@ -2,6 +2,7 @@
 //!
 //! This file follows one task through its rounds. [`fleet`] has several tasks and workers compete.
 
+mod chain;
 mod fleet;
 mod store;
 mod world;

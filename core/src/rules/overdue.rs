@@ -1,27 +1,28 @@
-//! Sharing a task's overdue slots between its schedule and a backfill, so that each runs once.
+//! Sharing a task's overdue fire times between its schedule and a backfill, so that each runs once.
 
 use jiff::Timestamp;
 
 use super::edits::replanned;
-use super::fire_times::{Slots, first_due};
+use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
 use crate::run::request::Range;
 use crate::schedule::recurrence::Recurrence;
 use crate::task::options::Misfire;
-use crate::task::{Invalid, Progress, TaskRow, Timing};
+use crate::task::{Invalid, Progress, TaskRow, Timing, first_due};
 use crate::time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Overdue {
-    /// The times that the backfill leaves to the schedule, with both ends.
+    /// The inclusive time ranges that the backfill leaves to the schedule.
     pub left_out: Vec<[Timestamp; 2]>,
-    /// The task's progress, with its time past the slots that the backfill takes over.
+    /// The task's progress, with its next time moved past the fire times that the backfill takes
+    /// over.
     pub moved: Option<Progress>,
 }
 
 impl Overdue {
-    /// `is_running` says that the open round is the schedule's, and `is_own` that the backfill is
-    /// this task's and not that of one after it.
+    /// `is_running` says that a scheduled round is open. `is_own` says that the backfill was
+    /// requested for this task rather than for one of its descendants.
     pub fn of(
         task: &TaskRow,
         range: &Range,
@@ -29,8 +30,10 @@ impl Overdue {
         is_own: bool,
         snapshot: &Snapshot,
     ) -> Result<Self, Invalid> {
-        let (at, mut overdue) = (snapshot.at, Self::default());
-        let (stored, options) = (task.timing(at.column_zone)?, &task.options()?);
+        let at = snapshot.at;
+        let mut overdue = Self::default();
+        let stored = task.timing(at.column_zone)?;
+        let options = &task.options()?;
         let (Some(recurrence @ (Recurrence::Cron(_) | Recurrence::Every(_))), Ok(mut progress)) =
             (&stored.recurrence, replanned(task, at))
         else {
@@ -49,28 +52,32 @@ impl Overdue {
 
         let calendar =
             options.calendar.as_ref().and_then(|name| snapshot.calendars.get(name)?.as_ref());
-        let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
-        let skip = slots.skip_missed(next, progress.plan.since, at.now);
+        let fire_times = FireTimes { recurrence, zone: &timing.zone, options, calendar };
+        let skip = fire_times.skip_missed(next, progress.plan.since, at.now);
         let first_to_run = skip.map_or(Some(next), |skip| skip.resume);
-        let may_start = |slot: &Timestamp| slots.may_start(*slot, progress.round, at.now);
+        let may_start =
+            |fire_time: &Timestamp| fire_times.may_start(*fire_time, progress.round, at.now);
         let Some(first_to_run) = first_to_run.filter(may_start) else { return Ok(overdue) };
 
-        // Under the other policies, a slot left to a paused schedule may be missed by the time
-        // that it resumes. A new time would withdraw the schedule's open round.
+        // Unless the misfire policy is `all`, a fire time left to a paused schedule may be missed
+        // by the time that it resumes, so the backfill takes it over. It cannot while a scheduled
+        // round is open, because a new time would withdraw that round.
         let may_move = is_own
             && !is_running
             && !progress.is_cancelled()
             && options.misfire != Some(Misfire::All);
         let [from, until] = range.resolve(&timing.zone, at.now)?;
         let covers = |time| {
-            recurrence.first_from(next, time).is_some_and(|slot| (from..=until).contains(&slot))
+            recurrence
+                .first_from(next, time)
+                .is_some_and(|fire_time| (from..=until).contains(&fire_time))
         };
         let after = recurrence.first_from(next, time::after(until, time::INSTANT));
         if may_move && after.is_some() && (covers(next) || covers(first_to_run)) {
             progress.set_time(after, at.column_zone);
             overdue.moved = Some(progress);
         } else {
-            overdue.left_out.push([first_to_run, slots.end()]);
+            overdue.left_out.push([first_to_run, fire_times.end()]);
         }
         Ok(overdue)
     }

@@ -4,21 +4,22 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::dependencies::{Link, skip_note};
+use super::links::{Link, skip_note};
 use super::{Changes, RoundEnd};
 use crate::chain::{Chain, Owed, Pending, Period, Record, RoundOutcome};
 use crate::run::Origin;
 use crate::run::history::{Entry, Outcome};
 use crate::task::TaskRow;
 
-/// Parents are backfilled one by one, and a quick round may end before the next parent is asked for.
+/// How long a backfilled period with several parents waits before it opens. Parents are backfilled
+/// one by one, and a quick round may end before the next parent's backfill is requested.
 const BACKFILL_DELAY: SignedDuration = SignedDuration::from_secs(3);
 
-/// The task's records that a step has changed.
+/// The task's records that this transaction has changed.
 pub(super) type Changed = BTreeMap<Timestamp, Record>;
 
-/// Works out what the parents' latest rounds mean for each period that they belong to.
-pub(super) fn read_news(
+/// Updates each period that the parents' newly ended rounds belong to.
+pub(super) fn apply_ended_rounds(
     task: &TaskRow,
     links: &[Link],
     chain: &Chain,
@@ -41,14 +42,15 @@ pub(super) fn read_news(
         let is_complete = owed.iter().all(Owed::has_succeeded);
         let is_pending = matches!(record.pending, Some(Pending::Waiting | Pending::Ready));
         let has_run = record.round.is_some() && !is_pending && !is_backfill;
-        // Nothing will ever run the other parents at the time of a run by hand.
+        // A manual run's period is dropped if it is incomplete, because the other parents will
+        // never run for that time.
         if has_run || (period.is_manual && !is_complete) {
             continue;
         }
         record.changed_at = now;
         record.is_backfill = is_backfill || (record.is_backfill && is_pending);
         record.pending = Some(if is_complete { Pending::Ready } else { Pending::Waiting });
-        let failed = owed.iter().find(|it| it.outcome().is_some() && !it.has_succeeded());
+        let failed = owed.iter().find(|round| round.outcome().is_some() && !round.has_succeeded());
         if let Some(failed) = failed.filter(|_| record.outcome.is_none() || is_backfill) {
             skip(task, &mut record, failed, now, changes);
         }
@@ -57,7 +59,8 @@ pub(super) fn read_news(
     changed
 }
 
-/// The period goes on waiting, for a rerun or a backfill of the parent.
+/// Records that the period was skipped. It keeps waiting, because a rerun or a backfill of the
+/// parent can still complete it.
 fn skip(task: &TaskRow, record: &mut Record, failed: &Owed, now: Timestamp, changes: &mut Changes) {
     changes.history.push(Entry {
         note: Some(skip_note(&failed.task_id, failed.outcome() == Some(RoundOutcome::Failed))),
@@ -73,14 +76,14 @@ fn skip(task: &TaskRow, record: &mut Record, failed: &Owed, now: Timestamp, chan
 
 /// The periods that are ready, in the order that they run in: backfills last, and oldest first.
 pub(super) fn ready(stored: &[Record], changed: &Changed) -> Vec<Record> {
-    let unchanged = stored.iter().filter(|it| !changed.contains_key(&it.scheduled_at));
+    let unchanged = stored.iter().filter(|record| !changed.contains_key(&record.scheduled_at));
     let mut ready: Vec<_> = unchanged.chain(changed.values()).copied().collect();
     ready.retain(|record| record.pending == Some(Pending::Ready));
     ready.sort_by_key(|record| (record.is_backfill, record.scheduled_at));
     ready
 }
 
-/// The first that can run now, with its parents' rounds.
+/// Returns the first of the `ready` periods that can open now, with its parents' rounds.
 pub(super) fn next_to_open(
     task: &TaskRow,
     ready: &[Record],
@@ -90,12 +93,12 @@ pub(super) fn next_to_open(
 ) -> Option<(Record, Vec<Owed>)> {
     for record in ready {
         let period = Period { time: record.scheduled_at, is_manual: record.is_manual };
-        let time = chain.present_time(&task.id, period);
+        let time = chain.current_time(&task.id, period);
         if time != Some(period.time) {
             changed.insert(period.time, Record { pending: None, ..*record });
             let stored = |time| changed.get(&time).copied().or(chain.records.get(&task.id, time));
             if let Some(time) =
-                time.filter(|time| stored(*time).is_none_or(|it| it.round.is_none()))
+                time.filter(|time| stored(*time).is_none_or(|existing| existing.round.is_none()))
             {
                 changed.insert(time, Record { scheduled_at: time, round: None, ..*record });
             }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::advance::advance;
-use super::fire_times::longest_jitter;
+use super::fire_times::max_jitter;
 use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd, routing};
 use crate::name::share_of;
@@ -13,17 +13,21 @@ use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
 use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
 
+/// A round that is about to open.
 pub(super) struct Opening {
     pub round_id: String,
     pub scheduled_at: Timestamp,
     pub origin: Origin,
-    /// In place of the row's count.
+    /// Overrides the task's number of shards.
     pub shards: Option<u32>,
 }
 
 impl Opening {
+    /// Marks the round open, and creates its first run.
     pub fn begin(self, task: &TaskRow, work: &Work, snapshot: &Snapshot, changes: &mut Changes) {
-        let (options, route, now) = (&work.options, &work.placement.route, snapshot.at.now);
+        let options = &work.options;
+        let route = &work.placement.route;
+        let now = snapshot.at.now;
         let progress = changes.progress(task);
         if progress.is_active() {
             progress.status = status::RUNNING;
@@ -38,12 +42,13 @@ impl Opening {
             || options.is_disabled(0)
             || self.origin == Origin::Rerun;
         let jitter = options.jitter.filter(|_| self.origin == Origin::Schedule);
-        let start = jitter.map_or(now, |most| {
+        let start = jitter.map_or(now, |max| {
             let share = share_of(&[&task.id, &self.scheduled_at.to_string()]);
-            let most = longest_jitter(most.0, self.scheduled_at, task, options);
-            time::after(self.scheduled_at, most.mul_f64(share)).max(now)
+            let max = max_jitter(max.0, self.scheduled_at, task, options);
+            time::after(self.scheduled_at, max.mul_f64(share)).max(now)
         });
-        // On the canary alone, a broadcast would miss every stable worker.
+        // Rollouts do not apply to broadcasts, which would miss every stable worker if sent to the
+        // canary.
         let share =
             routing::rollout_share(&task.id, route, snapshot).filter(|_| !options.is_broadcast());
         changes.new_runs.push(Run {
@@ -75,18 +80,19 @@ impl Opening {
     }
 }
 
-/// A one-shot task that has had a round, as after `status = 0` on a failed one.
+/// Whether this is a one-shot task that runs again, as after `status = 0` on a failed one.
 fn is_reopened(origin: Origin, round: u32, task: &TaskRow) -> bool {
     origin == Origin::Schedule && round > 0 && !task.is_recurring()
 }
 
-/// Whether the round may go on from one that failed. Its new runs are then given `has_checkpoint`,
-/// for the store to look for theirs.
+/// Whether the round may resume one that failed. Its new runs then get `has_checkpoint`, which
+/// tells the store to look for their checkpoints.
 pub(super) fn may_resume(run: &Run, task: &TaskRow) -> bool {
     run.origin == Origin::Rerun || is_reopened(run.origin, run.round, task)
 }
 
-/// Takes the run out of its round. The last one brings on the step after the round, or its end.
+/// Removes the run from its round. If it was the last, queues the step after the round, or else
+/// ends the round.
 pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, changes: &mut Changes) {
     changes.removed_runs.push(run.key.clone());
     let Some(round) = &mut changes.progress(task).open else { return };
@@ -127,9 +133,10 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     } else if run.was_rescheduled(task, at) {
         // It runs again, at the user's time.
     } else if progress.plan.is_recurring() && task.has_parents() {
-        // It has exchanged its cron for parents. With no time, it is linked to them.
+        // Its cron was replaced by parents. Clear the time, so that a server links it to them.
         progress.set_time(None, at.column_zone);
     } else {
-        (progress.status, progress.plan.by_user) = (ended, false);
+        progress.status = ended;
+        progress.plan.by_user = false;
     }
 }

@@ -2,11 +2,22 @@
 
 use jiff::Timestamp;
 
-use super::LinkEvent;
 use crate::chain::RoundOutcome;
 use crate::run::{Origin, Run};
 use crate::task::TaskRow;
+use crate::words;
 
+words! {
+    /// How a round of a parent with no planned times ended. Each word is a column of `TaskLink`.
+    pub enum LinkEvent {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        /// A round that an operator asked for has succeeded.
+        Mended = "mended",
+    }
+}
+
+/// The result of a whole round, as opposed to that of one attempt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RoundEnd {
     pub task_id: String,
@@ -15,7 +26,7 @@ pub struct RoundEnd {
     pub round: Option<(u32, String)>,
     pub origin: Origin,
     pub outcome: RoundOutcome,
-    /// For children that have no periods.
+    /// The event to send to children that have no periods.
     pub event: Option<LinkEvent>,
     pub recording: Recording,
 }
@@ -56,7 +67,8 @@ impl RoundEnd {
             false if options.after.is_some() => Recording::Always,
             false => Recording::Never,
         };
-        let (task_id, outcome) = (task.id.clone(), RoundOutcome::Skipped);
+        let task_id = task.id.clone();
+        let outcome = RoundOutcome::Skipped;
         Self { task_id, scheduled_at, round: None, origin, outcome, event: None, recording }
     }
 }

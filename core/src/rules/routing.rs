@@ -5,14 +5,15 @@ use crate::control::canary::Verdict;
 use crate::run::Detour;
 use crate::run::route::Route;
 
-/// A rollout's share, for a round that is opening. With no canary alive it stays with the stable.
+/// Returns the route override that sends the task to a rollout's canary, if the task is in the
+/// rollout's share and a canary worker is alive.
 pub(super) fn rollout_share(task_id: &str, route: &Route, snapshot: &Snapshot) -> Option<Detour> {
     let rollout = snapshot.controls.rollout(&route.task_type).filter(|_| route.canary.is_none())?;
     let is_served = || snapshot.is_served(&route.at_version(Some(rollout.version.clone())));
     (rollout.includes(task_id) && is_served()).then(|| Detour::Rollout(rollout.version.clone()))
 }
 
-/// The detour that a run on `route` should be on now, given the one that it is on.
+/// Returns the route override that a run on `route` should have now, given its `current` one.
 pub(super) fn detour(
     task_id: &str,
     route: &Route,

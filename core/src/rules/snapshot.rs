@@ -1,4 +1,4 @@
-//! What a rule needs to know of the app beyond the rows that it is given.
+//! The app-wide state that rules need in addition to the rows that they are given.
 
 use std::collections::HashMap;
 
@@ -15,9 +15,9 @@ use crate::worker::WorkerRecord;
 pub struct Snapshot {
     pub at: Moment,
     pub controls: Controls,
-    /// In the order of their ids. Read only by the steps that need them.
+    /// Sorted by id. Only the transactions that need the workers load them.
     pub workers: Vec<WorkerRecord>,
-    /// Those that have been looked up; `None` for one that is not defined.
+    /// The calendars that have been loaded. The value is `None` for a name that is not defined.
     pub calendars: HashMap<Name, Option<Calendar>>,
 }
 

@@ -1,5 +1,5 @@
-//! Splitting a round into its shards. A worker decides how, since only workers know their own
-//! strategies and steps, and since there is then at least one to give shards to.
+//! Splits a round into its shards. A worker decides how, because only workers know their custom
+//! strategies and steps, and because at least one worker is then alive to take shards.
 
 use std::collections::BTreeSet;
 
@@ -13,9 +13,10 @@ use crate::task::TaskRow;
 use crate::task::options::Options;
 use crate::time::Moment;
 
+/// What happens to one shard.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
-    /// For this worker, or for any.
+    /// It runs on the worker with this id, or on any worker.
     Run(Option<String>),
     Disabled,
     /// It succeeded in the round that this one reruns.

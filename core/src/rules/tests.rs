@@ -1,3 +1,5 @@
+//! Tests of single rules, and the in-memory task that they share.
+
 mod bounds;
 mod edit_walks;
 mod edits;
@@ -5,16 +7,19 @@ mod polling;
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::snapshot::Snapshot;
 use super::startable::startable;
 use super::*;
+use crate::run::history::{Entry, Outcome};
 use crate::run::retry::{Defaults, Policy};
-use crate::run::{Holder, RunState, Step, Via};
+use crate::run::{Holder, Run, RunState, Step, Via};
+use crate::task::{Progress, TaskRow, status};
 use crate::time::{self, Moment};
 
-/// One task and its runs, stepped by the rules with no database.
+/// One task and its runs, driven by the rules with no database.
 struct Table {
     task: TaskRow,
     runs: Vec<Run>,
@@ -76,7 +81,8 @@ impl Table {
         let run = &mut self.runs[0];
         run.state = RunState::Leased;
         run.attempt += 1;
-        let (worker, started_at) = ("w".into(), self.at.now);
+        let worker = "w".into();
+        let started_at = self.at.now;
         run.holder = Some(Holder { token: 1, worker, via: Via::Queue, started_at });
     }
 
@@ -100,7 +106,7 @@ impl Table {
         self.end(Ending::Failed("no".into(), policy));
     }
 
-    fn review(&mut self) {
+    fn reconcile(&mut self) {
         assert!(self.runs.iter().any(|run| needs_reconciling(
             run,
             Some(&self.task),
@@ -159,10 +165,10 @@ fn the_first_trigger_time_is_a_lower_bound() {
 }
 
 #[test]
-fn thirty_six_missed_slots_give_one_none_or_all() {
+fn thirty_six_missed_fire_times_give_one_none_or_all() {
     for (policy, rounds, note) in [
-        ("once", 1, Some("skipped 35 missed slots")),
-        ("skip", 0, Some("skipped 36 missed slots")),
+        ("once", 1, Some("skipped 35 missed fire times")),
+        ("skip", 0, Some("skipped 36 missed fire times")),
         ("all", 36, None),
     ] {
         let options = format!(r#"{{"misfire":"{policy}"}}"#);
@@ -180,7 +186,7 @@ fn thirty_six_missed_slots_give_one_none_or_all() {
 }
 
 #[test]
-fn a_slot_that_opens_on_time_is_never_missed() {
+fn a_fire_time_that_opens_on_time_is_never_missed() {
     let options = r#"{"misfire":"skip","misfire_after":"0s"}"#;
     let mut table = Table::new(EVERY_FIVE, Some("12:00:00"), options);
     table.at.now = time("12:00:00.020");
@@ -196,7 +202,7 @@ fn a_late_one_shot_task_is_never_skipped() {
 }
 
 #[test]
-fn the_next_slot_follows_the_last_whatever_the_clock_says() {
+fn the_next_fire_time_follows_the_last_whatever_the_clock_says() {
     let mut table = Table::opened(EVERY_FIVE, "");
     table.at.now = time("11:59:00");
     table.end(Ending::Succeeded);
@@ -291,11 +297,11 @@ fn a_pause_holds_runs_and_outlasts_the_round() {
     let mut table = Table::opened(EVERY_FIVE, "");
     table.task.progress.status = status::PAUSED;
     assert!(!table.may_start());
-    table.review();
+    table.reconcile();
     assert_eq!(table.runs[0].state, RunState::Held);
 
     table.task.progress.status = status::WAITING;
-    table.review();
+    table.reconcile();
     assert_eq!(table.runs[0].state, RunState::Queued);
     table.lease();
     table.task.progress.status = status::PAUSED;
@@ -308,7 +314,7 @@ fn a_new_time_withdraws_a_round_that_has_not_started() {
     let mut table = Table::opened("", "");
     table.task.progress.next_trigger_time = Some(column("15:00:00"));
     assert!(!table.may_start());
-    table.review();
+    table.reconcile();
     assert!(table.runs.is_empty());
     assert_eq!(table.row(), (status::WAITING, 0, Some("15:00:00")));
 }
@@ -328,23 +334,23 @@ fn a_waiting_run_follows_its_row_to_another_route() {
     let mut table = Table::opened("", "");
     table.task.canary_version = Some("V2".into());
     assert!(!table.may_start());
-    table.review();
+    table.reconcile();
     assert_eq!(table.runs[0].route().key(), "report\tv2");
     assert!(table.may_start());
 }
 
 #[test]
-fn a_row_broken_in_mid_round_is_invalid_until_mended() {
+fn a_row_broken_in_mid_round_is_invalid_until_fixed() {
     let mut table = Table::opened("", "");
     table.task.data_map = Some("{".into());
     assert!(!table.may_start());
     table.runs[0].state = RunState::Held;
-    table.review();
+    table.reconcile();
     assert_eq!((table.row().0, table.runs[0].state), (status::INVALID, RunState::Held));
 
     table.task.data_map = None;
     table.task.progress.status = status::WAITING;
-    table.review();
+    table.reconcile();
     assert!(table.may_start());
 }
 

@@ -2,18 +2,19 @@
 
 use jiff::Timestamp;
 
-use super::advance::slot_after;
+use super::advance::fire_time_after;
 use super::edits::replanned;
-use super::fire_times::{Slots, first_due};
+use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
 use crate::name::Name;
 use crate::schedule::calendar::{Calendar, MAX_DAYS_OFF};
-use crate::task::{Invalid, TaskRow, Timing, is_never, status};
+use crate::task::{Invalid, TaskRow, Timing, first_due, is_never, status};
 use crate::time::Moment;
 
-/// The first of its [`upcoming`] times. The scene must have the task's calendar.
+/// Returns the first of the task's [`upcoming`] times. The snapshot must have the task's calendar.
 pub fn next_run(task: &TaskRow, snapshot: &Snapshot) -> Option<Timestamp> {
-    let (at, options) = (snapshot.at, task.options().ok()?);
+    let at = snapshot.at;
+    let options = task.options().ok()?;
     if !task.progress.is_active() && task.progress.status != status::PAUSED {
         return None;
     }
@@ -27,18 +28,21 @@ pub fn next_run(task: &TaskRow, snapshot: &Snapshot) -> Option<Timestamp> {
     upcoming(task, calendar.as_slice(), at, 1).ok()?.pop()
 }
 
-/// Its next times, if each round is quick and nothing is edited. None is in the past: a recurring
-/// task's missed slots are left out, and a one-shot task that is overdue is due now.
+/// Returns the task's next times, assuming that rounds are quick and nothing is edited. None is in
+/// the past: a recurring task's missed fire times are left out, and an overdue one-shot task is due
+/// now.
 pub fn upcoming(
     task: &TaskRow,
     calendars: &[(Name, Calendar)],
     at: Moment,
-    most: usize,
+    max: usize,
 ) -> Result<Vec<Timestamp>, Invalid> {
-    let (progress, options) = (replanned(task, at)?, &task.options()?);
+    let progress = replanned(task, at)?;
+    let options = &task.options()?;
     let timing =
         Timing { next: progress.next_time(at.column_zone)?, ..task.timing(at.column_zone)? };
-    let (due, is_open) = (first_due(&timing, at.now)?, progress.open.is_some());
+    let due = first_due(&timing, at.now)?;
+    let is_open = progress.open.is_some();
     if options.after.is_some() || is_never(due) {
         return Ok(Vec::new());
     }
@@ -48,27 +52,28 @@ pub fn upcoming(
     };
     let mut next = Some(due);
     if due < at.now || (due == at.now && is_open) {
-        next = slot_after(recurrence, &progress.plan, due, at.now)?
-            .and_then(|slot| recurrence.first_from(slot, slot.max(at.now)));
+        next = fire_time_after(recurrence, &progress.plan, due, at.now)?
+            .and_then(|fire_time| recurrence.first_from(fire_time, fire_time.max(at.now)));
     }
     let find = |name: &Name| {
-        let found = calendars.iter().find(|(known, _)| known == name).map(|(_, it)| it);
+        let found = calendars.iter().find(|(known, _)| known == name).map(|(_, calendar)| calendar);
         found.ok_or_else(|| Invalid::unknown_calendar(name))
     };
     let calendar = options.calendar.as_ref().map(find).transpose()?;
-    let slots = Slots { recurrence, zone: &timing.zone, options, calendar };
+    let fire_times = FireTimes { recurrence, zone: &timing.zone, options, calendar };
     let mut times = Vec::new();
-    for _ in 0..most + MAX_DAYS_OFF {
+    for _ in 0..max + MAX_DAYS_OFF {
         let rounds = progress.round + i64::from(is_open) + times.len() as i64;
-        let Some(slot) = next.filter(|slot| times.len() < most && slots.reach(*slot, rounds))
-        else {
+        let Some(fire_time) = next.filter(|fire_time| {
+            times.len() < max && fire_times.is_within_bounds(*fire_time, rounds)
+        }) else {
             break;
         };
-        next = match slots.skip_day_off(slot) {
+        next = match fire_times.skip_day_off(fire_time) {
             Some(skip) => skip.resume,
             None => {
-                times.push(slot);
-                recurrence.next_after(slot, slot)
+                times.push(fire_time);
+                recurrence.next_after(fire_time, fire_time)
             }
         };
     }
@@ -82,7 +87,8 @@ mod tests {
     use super::*;
 
     fn days(options: &str, calendar: Calendar) -> Vec<String> {
-        let (cron_string, options) = (Some("0 9 * * *".into()), Some(options.into()));
+        let cron_string = Some("0 9 * * *".into());
+        let options = Some(options.into());
         let task = TaskRow { cron_string, options, ..TaskRow::default() };
         let friday = Moment { now: "2030-01-04T00:00Z".parse().unwrap(), column_zone: Offset::UTC };
         let times = upcoming(&task, &[(Name::normalize("work"), calendar)], friday, 3).unwrap();

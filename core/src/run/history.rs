@@ -9,7 +9,7 @@ use crate::task::{Progress, TaskRow, status};
 use crate::words;
 
 words! {
-    /// How an attempt ended.
+    /// How an attempt ended, as the history records it.
     #[non_exhaustive]
     #[warn(missing_docs)]
     pub enum Outcome {
@@ -29,7 +29,7 @@ words! {
         Lost = "lost",
         /// Its round was cancelled, or its task was deleted or replaced.
         Cancelled = "cancelled",
-        /// Not an attempt: slots or a shard that were left out.
+        /// Not an attempt: fire times or a shard that were left out.
         Skipped = "skipped",
         /// Not an attempt: the row could not be read.
         Invalid = "invalid",
@@ -37,12 +37,13 @@ words! {
 }
 
 impl Outcome {
-    /// Whether it speaks against the code that ran.
+    /// Whether it counts as a failure of the handler in statistics and rollouts.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::TimedOut | Self::GaveUp | Self::Lost)
     }
 }
 
+/// A row of `TaskHistory`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub task_id: String,
@@ -67,21 +68,22 @@ pub struct Entry {
     pub scheduled_at: Option<Timestamp>,
     pub ended_at: Timestamp,
     pub retry_at: Option<Timestamp>,
-    /// The run had one. The entry of its last attempt keeps it, for a rerun.
+    /// The run had a checkpoint. The entry of its last attempt keeps it, for a rerun.
     pub has_checkpoint: bool,
-    /// Its row, if it was read as a round's ending.
+    /// The row's id. It is loaded only when reading how a round ended.
     pub id: Option<u64>,
 }
 
 impl Entry {
-    /// Whether it fails a round that an operator may have given other data.
+    /// Whether this is the final failure of a manual run or a rerun, which may have had other data
+    /// than the task's row.
     pub fn fails_round_manually(&self) -> bool {
         matches!(self.origin, Some(Origin::Manual | Origin::Rerun))
             && self.retry_at.is_none()
             && !matches!(self.outcome, Outcome::Succeeded | Outcome::Skipped)
     }
 
-    /// Something that befell a task outside any attempt.
+    /// An entry for an event outside any attempt, such as a skipped round.
     pub(crate) fn of_task(task: &TaskRow, outcome: Outcome, now: Timestamp) -> Self {
         Self {
             task_id: task.id.clone(),
@@ -147,7 +149,7 @@ impl Entry {
     }
 }
 
-/// Telling a task's history from that of a deleted one with the same id.
+/// Distinguishes a task's history from that of a deleted task with the same id.
 impl Progress {
     pub fn owns(&self, entry: &Entry) -> bool {
         let began = entry.holder.as_ref().map_or(entry.ended_at, |holder| holder.started_at);
@@ -159,8 +161,9 @@ impl Progress {
         self.first_seen.map_or(has_a_past, |first_seen| time >= first_seen)
     }
 
-    /// A row that an earlier release has run gets no time, and keeps all of its history. The time
-    /// follows a clock that steps back, so that no later entry is dated before it.
+    /// The value of `first_seen` after a write at `now`. A row that an earlier release has run gets
+    /// none, and so keeps all of its history. If the clock jumps back, so does this time, so that
+    /// no later entry is dated before it.
     pub fn first_seen_after_write(&self, now: Timestamp) -> Option<Timestamp> {
         self.first_seen.map(|time| time.min(now)).or(self.is_new().then_some(now))
     }

@@ -1,4 +1,4 @@
-//! Rounds that an operator has asked for, beside those of the schedule.
+//! Requests for extra rounds: manual runs, reruns and backfills.
 
 mod backfill;
 mod repeat;
@@ -16,28 +16,28 @@ use super::history::{Entry, Outcome, excerpt};
 use crate::run::{Failover, Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, status};
 
-/// What `TaskRequest` holds. It waits until its task has no open round.
+/// A row of `TaskRequest`. It waits until its task has no open round.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
     pub origin: Origin,
     pub scheduled_at: Timestamp,
-    /// A backfill goes on, slot by slot, up to this time.
+    /// For a backfill, the end of its range. It opens one round for each fire time up to this time.
     pub until: Option<Timestamp>,
-    /// The first slot of the range that it was asked for with.
+    /// For a backfill, the first fire time of the range that was originally requested.
     #[serde(default)]
     pub since: Option<Timestamp>,
-    /// For a task with `after`, the task whose slots are its periods.
+    /// For a task with `after`, the task whose fire times are its periods.
     #[serde(default)]
     pub root: Option<String>,
     /// A backfill leaves out the tasks that run after this one.
     #[serde(default)]
     pub no_downstream: bool,
-    /// In place of the row's `dataMap`.
+    /// Overrides the row's `dataMap`.
     pub data: Option<String>,
     /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
     pub shards: Option<u32>,
     pub succeeded: BTreeSet<u32>,
-    /// Where the other parts of that round had got to.
+    /// The checkpoints of the shards and steps that failed in that round.
     #[serde(default)]
     pub checkpoints: Vec<Checkpoint>,
 }
@@ -50,9 +50,10 @@ pub struct Checkpoint {
     history_id: u64,
 }
 
-/// `past` has how each part of a planned time last ended, newest first.
+/// Returns the failures that still stand. `past` has the last entry of each shard and step for one
+/// planned time, newest first.
 fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
-    // A step that failed before later shards ran has been left behind.
+    // Ignore a step that failed before later shards ran.
     let newest_shard = past.iter().position(|run| run.step.is_none()).unwrap_or(past.len());
     let standing =
         past.iter().enumerate().filter(move |(at, run)| run.step.is_none() || *at < newest_shard);
@@ -63,46 +64,46 @@ fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
 
 impl Request {
     pub(crate) fn new(origin: Origin, scheduled_at: Timestamp) -> Self {
-        let (until, since, root, no_downstream) = Default::default();
-        let (data, shards, succeeded, checkpoints) = Default::default();
         Self {
             origin,
             scheduled_at,
-            until,
-            since,
-            root,
-            no_downstream,
-            data,
-            shards,
-            succeeded,
-            checkpoints,
+            until: None,
+            since: None,
+            root: None,
+            no_downstream: false,
+            data: None,
+            shards: None,
+            succeeded: BTreeSet::new(),
+            checkpoints: Vec::new(),
         }
     }
 
-    /// Refuses a request that would wait for ever.
+    /// Rejects a request for an invalid task, since it would wait forever.
     pub fn check_status(task: &TaskRow) -> Result<(), Invalid> {
         match task.progress.status {
             status::WAITING..=status::FAILED => Ok(()),
             other => Err(Invalid::new(
                 "status",
-                format!("is {other}, so the task is invalid; mend it and resume it first"),
+                format!("is {other}, so the task is invalid; fix it and resume it first"),
             )),
         }
     }
 
-    /// What the history keeps of it for a rerun: its data, or blank for the row's.
+    /// The data that the history keeps for a rerun. Blank means the row's own data.
     pub fn given_data(&self) -> String {
-        let data = self.data.as_deref().map(|it| if it.trim().is_empty() { "{}" } else { it });
+        let data =
+            self.data.as_deref().map(|json| if json.trim().is_empty() { "{}" } else { json });
         data.unwrap_or_default().to_owned()
     }
 
-    /// The round that was asked for by hand, if one is what last failed in `past`.
+    /// Returns the round's id, if the last failure in `past` is that of a manual run or a rerun.
     pub fn failed_manually(past: &[Entry]) -> Option<&str> {
         failures(past).next().filter(|run| run.fails_round_manually())?.round_id.as_deref()
     }
 
-    /// `past` has how each part of that planned time last ended, newest first, and `given` is the
-    /// [`given_data`](Self::given_data) of the round that failed, if the history has it.
+    /// Builds the request to rerun a failed round. `past` has the last entry of each shard and step
+    /// for that planned time, newest first. `given` is the [`given_data`](Self::given_data) of the
+    /// round that failed, if the history has it.
     pub fn rerun(
         task: &TaskRow,
         scheduled_at: Timestamp,
@@ -116,7 +117,7 @@ impl Request {
         let data = Some(excerpt(&task.work()?.data));
         let is_unknown = given.is_none() && failed.origin == Some(Origin::Manual);
         if is_unknown && !past.iter().any(|run| run.data == data) {
-            return refuse("was run by hand, perhaps with other data than the row's; use run now");
+            return refuse("was run manually, perhaps with other data than the row's; use run now");
         }
         let recorded = past.iter().filter(|run| run.step.is_none()).count();
         if failed.step != Some(Step::Before) && recorded < failed.shards as usize {
@@ -130,15 +131,16 @@ impl Request {
         Ok(rerun.resuming(failed.shards, past))
     }
 
-    /// For the first run of a one-shot task that was set to wait again. `None` unless its last
-    /// round, which `past` has, failed with a part of its work committed.
+    /// Builds the request that resumes a one-shot task that was set to wait again. Returns `None`
+    /// unless its last round, whose entries are in `past`, failed after saving a checkpoint.
     pub fn reopened(run: &Run, past: &[Entry]) -> Option<Self> {
         let resumes = failures(past).next()?.shards == run.shards
             && past.iter().any(|ended| ended.has_checkpoint)
             && run.failover != Failover::Drop;
         let mut request = Self::new(run.origin, run.scheduled_at).resuming(run.shards, past);
         if failures(past).all(|failed| failed.step == Some(Step::Before)) {
-            // It never reached its shards, so those are of a round that was done.
+            // The round failed before its shards, so these successes belong to an earlier round
+            // that completed.
             request.succeeded.clear();
         }
         resumes.then_some(request)
@@ -162,6 +164,9 @@ impl Request {
     /// The id of the history's row whose checkpoint a new run of the round starts with.
     pub fn checkpoint_of(&self, run: &Run) -> Option<u64> {
         let part = (Some(run.step).filter(|step| !step.is_shard()), run.key.shard);
-        self.checkpoints.iter().find(|it| (it.step, it.shard) == part).map(|it| it.history_id)
+        self.checkpoints
+            .iter()
+            .find(|saved| (saved.step, saved.shard) == part)
+            .map(|saved| saved.history_id)
     }
 }

@@ -13,19 +13,19 @@ const RECURRING_ATTEMPTS: u32 = 3;
 const DEFAULT_BACKOFF: Duration = Duration::from_secs(5);
 const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 
-/// A run whose worker dies this many times in a row is taken to be what kills them.
+/// A run fails after losing this many leases in a row, because it is probably crashing its workers.
 pub const MAX_LOST_LEASES: u32 = 5;
-/// A run that has lost this many is a suspect. A worker runs one suspect at a time, so that the
-/// runs which died beside a killer do not share its last attempts too.
+/// A run that has lost this many leases in a row is a suspect. A worker runs one suspect at a time,
+/// so that a run which crashes workers does not use up the last attempts of the runs beside it.
 pub const SUSPECT_LOST_LEASES: u32 = 3;
 /// How long a suspect waits when the worker that it was offered to has another.
 pub const SUSPECT_WAIT: Duration = Duration::from_secs(1);
 
-/// A transaction's broken connection says nothing against its run, until the run has had this many
-/// attempts. From then on it counts as a lost lease, in case the handler is what breaks it.
+/// A broken connection of a run's transaction does not count as a lost lease until the run has had
+/// this many attempts. After that it does, in case the handler is what breaks it.
 pub const EXCUSED_DISCONNECTIONS: u32 = 20;
 
-/// What a handler asks for where a row's options say nothing.
+/// A handler's defaults, used where a task's options set nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Defaults {
     pub max_attempts: Option<u32>,
@@ -33,11 +33,12 @@ pub struct Defaults {
     pub timeout: Option<Duration>,
 }
 
+/// The retry settings and the timeout of one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub max_attempts: u32,
     pub backoff: Duration,
-    /// As a service may ask with `Retry-After`.
+    /// The minimum wait before a retry, such as a service's `Retry-After`.
     pub min_delay: Duration,
     pub timeout: Option<Duration>,
 }
@@ -58,27 +59,33 @@ impl Policy {
     /// The wait after the `failures`th failure, or `None` if that was the last allowed.
     /// `jitter`, from 0 to 1, adds up to a quarter.
     pub fn delay(&self, failures: u32, jitter: f64) -> Option<Duration> {
-        let longest = MAX_BACKOFF.max(self.backoff);
-        let wait = doubled(self.backoff, failures.saturating_sub(1), longest);
-        let delay = wait.mul_f64(1.0 + jitter / 4.0).min(longest).max(self.min_delay);
+        let max_delay = MAX_BACKOFF.max(self.backoff);
+        let wait = doubled(self.backoff, failures.saturating_sub(1), max_delay);
+        let delay = wait.mul_f64(1.0 + jitter / 4.0).min(max_delay).max(self.min_delay);
         (failures < self.max_attempts).then_some(delay)
     }
 }
 
-/// The wait after the `lost`th lease in a row, or `None` if that was the last allowed.
+/// Returns the wait after `lost` lost leases in a row, or `None` if no more are allowed.
 ///
-/// The window widens so that runs which died together part from the one that killed them.
+/// The random window widens each time, to separate the runs that died together from the one that
+/// crashed their worker.
 pub fn restart_delay(lost: u32, jitter: f64) -> Option<Duration> {
     (lost < MAX_LOST_LEASES).then(|| Duration::from_secs(1 << lost).mul_f64(jitter / 2.0))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+
     use super::*;
+    use crate::property;
     use crate::task::TaskRow;
+    use crate::task::options::properties::valid_options;
 
     fn policy(cron: &str, options: &str, defaults: Defaults) -> Policy {
-        let (cron_string, options) = (Some(cron.into()), Some(options.into()));
+        let cron_string = Some(cron.into());
+        let options = Some(options.into());
         let row = TaskRow { task_type: "a".into(), cron_string, options, ..TaskRow::default() };
         Policy::of(&row.work().unwrap(), defaults)
     }
@@ -100,5 +107,27 @@ mod tests {
         assert_eq!(seconds(3, 1.0), Some(25));
         assert_eq!(seconds(99, 1.0), Some(3600));
         assert_eq!(seconds(100, 0.0), None);
+    }
+
+    #[test]
+    fn any_backoff_grows_within_its_bounds_until_the_last_attempt() {
+        property::check(500, (valid_options(), vec(0.0..1.0, 70)), |(options, jitters)| {
+            let row =
+                TaskRow { task_type: "a".into(), options: options.to_json(), ..TaskRow::default() };
+            let policy = Policy::of(&row.work().unwrap(), Defaults::default());
+            let max_delay = policy.backoff.max(Duration::from_secs(3600));
+            // Jitter is a float, which may lose the last digits of a long wait.
+            let slack = Duration::from_micros(1);
+            let mut earlier = policy.backoff;
+            for (failures, jitter) in (1..policy.max_attempts).zip(&jitters) {
+                let delay = policy.delay(failures, *jitter).unwrap();
+                assert!(
+                    earlier <= delay + slack && delay <= max_delay,
+                    "{policy:?} after {failures}"
+                );
+                earlier = delay;
+            }
+            assert_eq!(policy.delay(policy.max_attempts, jitters[0]), None);
+        });
     }
 }

@@ -7,11 +7,11 @@ use crate::name::{Name, digest};
 const QUEUE_NAME_BYTES: usize = 255;
 const OWN_QUEUE_MARK: &str = "#own";
 
-/// A task type, and the workers of that type that are meant.
+/// The workers that a run may go to: those of one task type and version, or a single worker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Route {
     pub task_type: Name,
-    /// None: the stable workers.
+    /// `None` means the stable workers.
     pub canary: Option<Name>,
     /// Just this worker, whatever its version.
     pub worker: Option<String>,
@@ -30,7 +30,8 @@ impl Route {
         Self { worker: Some(id.to_owned()), ..self.at_version(None) }
     }
 
-    /// The route as one indexable text. Names hold no control characters, so tabs can part them.
+    /// The route as one string for an index. Names have no control characters, so tabs can separate
+    /// them.
     pub fn key(&self) -> String {
         match (&self.worker, &self.canary) {
             (Some(worker), _) => format!("{}\t\t{worker}", self.task_type),
@@ -57,7 +58,8 @@ impl Route {
             Some(who) => format!("{namespace}.{app}.{task_type}@{who}"),
             None => format!("{namespace}.{app}.{task_type}"),
         };
-        let (who, room) = (who.unwrap_or(""), QUEUE_NAME_BYTES - mark.len());
+        let who = who.unwrap_or("");
+        let room = QUEUE_NAME_BYTES - mark.len();
         let unfit = |c: char| c == '@' || c == '#' || c.is_control();
         if name.len() <= room && !task_type.contains(unfit) && !who.contains(unfit) {
             return name + mark;
@@ -69,7 +71,7 @@ impl Route {
     }
 }
 
-/// Whether a queue is one worker's, and so of no use once that has gone.
+/// Whether a queue belongs to a single worker, and so is useless once that worker has gone.
 pub fn is_own_queue(name: &str) -> bool {
     name.ends_with(OWN_QUEUE_MARK)
 }
@@ -77,8 +79,13 @@ pub fn is_own_queue(name: &str) -> bool {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "type `{}`", self.task_type)?;
-        self.canary.iter().try_for_each(|version| write!(f, " at canary version `{version}`"))?;
-        self.worker.iter().try_for_each(|worker| write!(f, " on worker {worker}"))
+        if let Some(version) = &self.canary {
+            write!(f, " at canary version `{version}`")?;
+        }
+        if let Some(worker) = &self.worker {
+            write!(f, " on worker {worker}")?;
+        }
+        Ok(())
     }
 }
 

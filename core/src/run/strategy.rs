@@ -36,11 +36,15 @@ const BUILT_IN: [(&str, Strategy); 5] = [
 
 #[warn(missing_docs)]
 impl Strategy {
-    /// For each shard, the index of its worker. `slots` has an entry for each worker, in the order
-    /// of their ids. `None` if there are no workers, or if it is not for this code to choose.
+    /// Returns the index of each shard's worker. `slots` has an entry for each worker, in the order
+    /// of their ids. Returns `None` if there are no workers, and for `Any` and `Custom`.
     #[doc(hidden)]
     pub fn assign(&self, task_id: &str, shards: u32, slots: &[usize]) -> Option<Vec<usize>> {
-        let (shards, workers) = (shards as usize, Some(slots.len()).filter(|count| *count > 0)?);
+        if slots.is_empty() {
+            return None;
+        }
+        let shards = shards as usize;
+        let workers = slots.len();
         let hash = java_hash(task_id);
         let block = shards / workers;
         let average = (0..shards).map(|shard| match shard.checked_sub(block * workers) {
@@ -81,7 +85,8 @@ impl FromStr for Strategy {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let plain = |text| text::to_plain(text).to_lowercase();
-        // The name is not made plain, since it must equal the one that workers registered.
+        // The name's look-alike characters are kept, because it must equal the name that workers
+        // registered.
         let custom = text.split_once([':', '：']).filter(|(word, _)| plain(word) == "custom");
         if let Some(name) = Name::optional(custom.map(|(_, name)| name)) {
             return Ok(Self::Custom(name.to_string()));
@@ -98,7 +103,10 @@ impl fmt::Display for Strategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Custom(name) => write!(f, "custom:{name}"),
-            _ => BUILT_IN.iter().filter(|it| it.1 == *self).try_for_each(|it| f.write_str(it.0)),
+            _ => {
+                let built_in = BUILT_IN.into_iter().find(|(_, strategy)| strategy == self);
+                f.write_str(built_in.map_or("", |(name, _)| name))
+            }
         }
     }
 }

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::days::parse_days;
 
-/// Where a search for a working day gives up, since a calendar may have none.
+/// A search for a working day gives up after this many days, because a calendar may have none.
 pub(crate) const MAX_DAYS_OFF: usize = 1000;
 
 /// A week's pattern, with holidays and the working days that make up for them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-// As stored. A later release may add fields.
+// This is the stored format. A later release may add fields.
 #[serde(default)]
 #[must_use]
 pub struct Calendar {
@@ -82,7 +82,7 @@ impl Calendar {
         self.weekend.contains(&day)
     }
 
-    /// Its holidays in the year of `day`, less the weekend days that are worked.
+    /// The number of holidays in the year of `day`, minus the weekend days that are worked.
     pub(crate) fn net_days_off(&self, day: Date) -> isize {
         let count =
             |days: &BTreeSet<Date>| days.range(day.first_of_year()..=day.last_of_year()).count();

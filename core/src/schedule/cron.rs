@@ -3,11 +3,11 @@
 //! `dialect` and `field` rewrite an expression in terms that croner reads as we mean them,
 //! `pattern` finds wall-clock times with croner, and `clock` turns those into instants.
 
+mod cache;
 mod clock;
 mod dialect;
 mod error;
 mod field;
-mod memo;
 mod pattern;
 mod weekday;
 
@@ -38,7 +38,7 @@ impl Cron {
     ///
     /// An expression that never fires, such as one for 30 February, is accepted.
     pub fn parse(expression: &str, zone: TimeZone) -> Result<Cron, CronError> {
-        Ok(Cron { pattern: memo::pattern(expression)?, zone })
+        Ok(Cron { pattern: cache::pattern(expression)?, zone })
     }
 
     /// The first fire time strictly after `after`, or `None` if it never fires again.

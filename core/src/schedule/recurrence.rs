@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::cron::Cron;
 use crate::{duration, text, time};
 
-const SHORTEST: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub enum Recurrence {
@@ -31,7 +31,8 @@ impl Recurrence {
         Cron::parse(text, zone).map(Self::Cron).map_err(|error| error.to_string())
     }
 
-    /// The first slot strictly after `after`. An interval counts from `anchor`, which is any slot.
+    /// The first fire time strictly after `after`. An interval counts from `anchor`, which is any
+    /// fire time.
     pub fn next_after(&self, anchor: Timestamp, after: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Cron(cron) => cron.next_after(after),
@@ -40,16 +41,18 @@ impl Recurrence {
         }
     }
 
-    /// The last slot that is after the slot `from` and not after `until`.
+    /// The last fire time that is after the fire time `from` and not after `until`.
     pub fn latest_until(&self, from: Timestamp, until: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Cron(cron) => cron.latest_until(from, until),
-            Self::Every(period) => on_grid(from, *period, until, 0).filter(|slot| *slot > from),
+            Self::Every(period) => {
+                on_grid(from, *period, until, 0).filter(|fire_time| *fire_time > from)
+            }
             Self::Delay(_) => None,
         }
     }
 
-    /// The first slot at or after `earliest`.
+    /// The first fire time at or after `earliest`.
     pub fn first_from(&self, anchor: Timestamp, earliest: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Delay(_) => Some(earliest),
@@ -57,23 +60,26 @@ impl Recurrence {
         }
     }
 
-    /// The slots after `after`, as far as they can be known: a delay supposes rounds take no time.
+    /// The fire times after `after`. For `@delay`, this assumes that rounds take no time.
     pub fn upcoming(&self, anchor: Timestamp, after: Timestamp) -> impl Iterator<Item = Timestamp> {
-        std::iter::successors(self.next_after(anchor, after), |slot| self.next_after(*slot, *slot))
+        std::iter::successors(self.next_after(anchor, after), |fire_time| {
+            self.next_after(*fire_time, *fire_time)
+        })
     }
 }
 
 fn interval(word: &str, text: &str) -> Result<Duration, String> {
     match duration::parse(text.trim()).map_err(|cause| format!("{word}: {cause}"))? {
-        length if length < SHORTEST => Err(format!("{word}: the shortest is 100ms")),
+        length if length < MIN_INTERVAL => Err(format!("{word}: the shortest is 100ms")),
         // Columns hold milliseconds.
         length => Ok(Duration::from_millis(length.as_millis() as u64)),
     }
 }
 
-/// The slot `steps` past the last one that is not after `time`.
+/// The fire time `steps` past the last one that is not after `time`.
 fn on_grid(anchor: Timestamp, period: Duration, time: Timestamp, steps: i128) -> Option<Timestamp> {
-    let (anchor, period) = (anchor.as_nanosecond(), period.as_nanos() as i128);
+    let anchor = anchor.as_nanosecond();
+    let period = period.as_nanos() as i128;
     let periods = (time.as_nanosecond() - anchor).div_euclid(period) + steps;
     Timestamp::from_nanosecond(anchor + periods * period).ok()
 }

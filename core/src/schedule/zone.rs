@@ -5,7 +5,7 @@ use jiff::tz::{self, Offset, TimeZone};
 use crate::text;
 
 /// Java's limit, and beyond any real zone.
-const WIDEST_OFFSET_SECONDS: i32 = 18 * 3600;
+const MAX_OFFSET_SECONDS: i32 = 18 * 3600;
 
 /// Reads an IANA name in any case, or an offset such as `GMT+8` (east of Greenwich). Blank is GMT.
 pub fn parse(text: &str) -> Result<TimeZone, String> {
@@ -18,7 +18,7 @@ pub fn parse(text: &str) -> Result<TimeZone, String> {
 
 /// Reads a fixed offset such as `UTC`, `+08:00` or `GMT+8`.
 ///
-/// Named zones are refused: where clocks go back, a stored local time means two instants.
+/// Named zones are rejected: where clocks go back, a stored local time means two instants.
 pub fn parse_offset(text: &str) -> Result<Offset, String> {
     let text = text::to_plain(text);
     written_offset(&text)?.ok_or_else(|| {
@@ -34,7 +34,8 @@ fn named(name: &str) -> Option<TimeZone> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown())
 }
 
-/// `None` if `text` does not set out to be an offset. jiff would read `GMT+8` as west, like POSIX.
+/// Parses an offset, or returns `None` if `text` does not look like one. jiff is not used, because
+/// it would read `GMT+8` as west, like POSIX.
 fn written_offset(text: &str) -> Result<Option<Offset>, String> {
     let compact = text.split_whitespace().collect::<String>().to_ascii_uppercase();
     if ["", "Z", "UT", "UTC", "GMT", "GMT0", "ETC/UTC", "ETC/GMT"].contains(&compact.as_str()) {
@@ -47,7 +48,7 @@ fn written_offset(text: &str) -> Result<Option<Offset>, String> {
         _ => return Ok(None),
     };
     offset_seconds(digits)
-        .filter(|seconds| *seconds <= WIDEST_OFFSET_SECONDS)
+        .filter(|seconds| *seconds <= MAX_OFFSET_SECONDS)
         .and_then(|seconds| Offset::from_seconds(sign * seconds).ok())
         .map(Some)
         .ok_or_else(|| {
@@ -121,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_offers_a_remedy() {
+    fn an_error_offers_a_remedy() {
         for (text, remedy) in [
             ("new york", "America/New_York"),
             ("Asia/Beijing", "Asia/Shanghai"),

@@ -9,27 +9,27 @@ use crate::limits::{self, JSON_BYTES, JSON_DEPTH};
 use crate::name::Name;
 use crate::{text, time};
 
-/// NULL and blank are the same.
+/// Returns the trimmed text, or `None` if the column is NULL or blank.
 pub(crate) fn filled(column: &Option<String>) -> Option<&str> {
     let text = text::trim(column.as_deref()?);
     (!text.is_empty()).then_some(text)
 }
 
-pub(super) fn fits(column: &'static str, text: Option<&str>, most: usize) -> Result<(), Invalid> {
-    match text.and_then(|text| text.chars().nth(most)) {
-        Some(_) => Err(Invalid::new(column, format!("is longer than {most} characters"))),
+pub(super) fn check_length(
+    column: &'static str,
+    text: Option<&str>,
+    max: usize,
+) -> Result<(), Invalid> {
+    match text.and_then(|text| text.chars().nth(max)) {
+        Some(_) => Err(Invalid::new(column, format!("is longer than {max} characters"))),
         None => Ok(()),
     }
 }
 
 /// Checks a type, mutex or canary version against its column.
-pub fn name(
-    column: &'static str,
-    text: Option<&str>,
-    most: usize,
-) -> Result<Option<Name>, Invalid> {
+pub fn name(column: &'static str, text: Option<&str>, max: usize) -> Result<Option<Name>, Invalid> {
     let Some(name) = Name::optional(text) else { return Ok(None) };
-    fits(column, Some(name.as_str()), most)?;
+    check_length(column, Some(name.as_str()), max)?;
     if name.as_str().contains(char::is_control) {
         return Err(Invalid::new(column, format!("{:?} holds a control character", name.as_str())));
     }
@@ -40,7 +40,8 @@ pub(super) fn json_text<'a>(
     column: &'static str,
     text: &'a Option<String>,
 ) -> Result<&'a str, Invalid> {
-    // Before trimming, since a store reads no more than shows the text to be too large.
+    // Check before trimming, because the store reads only enough of a large value to show that it
+    // is too large.
     if text.as_ref().is_some_and(|text| text.len() > JSON_BYTES) {
         return Err(Invalid::new(column, format!("is larger than {JSON_BYTES} bytes")));
     }

@@ -1,4 +1,4 @@
-//! What a task is, apart from how far it has got: the part that operators write.
+//! A task's definition: the columns that operators write, without its progress.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use crate::task::{DEFAULT_PRIORITY, Invalid, TaskRow, filled};
 use crate::time;
 use crate::trace::TraceContext;
 
-/// JSON is kept as text, so that an invalid row can be shown and mended. Blank means none.
+/// The columns that define a task. JSON is kept as text, so that an invalid row can be shown and
+/// fixed. A blank value counts as none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
     pub task_type: String,
@@ -34,15 +35,24 @@ pub struct Definition {
 impl Definition {
     /// A task that runs once, now.
     pub fn new(task_type: &str) -> Self {
-        let (cron, time_zone, at, data, context, options, mutex, canary) = Default::default();
-        let (task_type, priority) = (task_type.to_owned(), DEFAULT_PRIORITY.into());
-        Self { task_type, cron, time_zone, at, data, context, options, mutex, canary, priority }
+        Self {
+            task_type: task_type.to_owned(),
+            cron: None,
+            time_zone: None,
+            at: None,
+            data: None,
+            context: None,
+            options: None,
+            mutex: None,
+            canary: None,
+            priority: DEFAULT_PRIORITY.into(),
+        }
     }
 
     pub fn of(row: &TaskRow, column_zone: Offset) -> Self {
         let own = |column| filled(column).map(str::to_owned);
         let first =
-            filled(&row.first_trigger_time).and_then(|it| time::from_column(it, column_zone));
+            filled(&row.first_trigger_time).and_then(|text| time::from_column(text, column_zone));
         // Taskbell moves the next time of a task that has a cron or parents.
         let next = row.next_time(column_zone).filter(|_| !row.is_recurring() && !row.has_parents());
         let moved = row.progress.plan.moved.filter(|[_, to]| next == Some(*to) && first <= next);
@@ -60,13 +70,14 @@ impl Definition {
         }
     }
 
-    /// Has a one-shot task continue the trace, unless its context names one or has no room.
+    /// Adds the trace to a one-shot task's context, unless that already has a trace or would become
+    /// too large.
     pub fn continue_trace(&mut self, trace: &TraceContext) {
         let traced = trace.added_to(filled(&self.context)).filter(|_| filled(&self.cron).is_none());
         self.context = traced.or(self.context.take());
     }
 
-    /// Applies the checks that a server would. The row has no times yet.
+    /// Validates the definition as a server would. The returned row has no times yet.
     pub fn checked(&self, id: &str) -> Result<(TaskRow, Schedule), Invalid> {
         check_id(id)?;
         if !(0..=MAX_PRIORITY.into()).contains(&self.priority) {
@@ -92,24 +103,28 @@ impl Definition {
             Some(cron) => Schedule::cron(cron, filled(&row.time_zone_id).unwrap_or_default())?,
             None => Schedule::now(),
         };
-        Ok((row, self.at.into_iter().fold(schedule, Schedule::not_before)))
+        match self.at {
+            Some(at) => Ok((row, schedule.not_before(at))),
+            None => Ok((row, schedule)),
+        }
     }
 
-    /// The fields in which this differs from `old`, however either is spelled.
+    /// Returns the fields whose meaning differs from `old`. Differences in spelling do not count.
     pub fn changes_from(&self, old: &Self) -> Vec<&'static str> {
-        // A one-shot task always has some time, and one that names none keeps it.
-        let keeps_time = [&self.cron, &old.cron].into_iter().all(|it| filled(it).is_none());
+        // A stored one-shot task always has a time, and keeps it if the new definition gives none.
+        let keeps_time = [&self.cron, &old.cron].into_iter().all(|cron| filled(cron).is_none());
         let at = self.at.or(old.at.filter(|_| keeps_time));
         let pairs = Self { at, ..self.clone() }.meaning().into_iter().zip(old.meaning());
         pairs.filter(|(new, old)| new != old).map(|((field, _), _)| field).collect()
     }
 
-    /// Whether writing this over `stored` calls for its next time to be worked out afresh.
+    /// Whether the next time must be recomputed when this definition replaces `stored`.
     pub fn retimes(&self, stored: &TaskRow, column_zone: Offset) -> bool {
         let Ok((wanted, _)) = self.checked("any") else { return false };
         let changes = self.changes_from(&Self::of(stored, column_zone));
         let has = |field| changes.contains(&field);
-        let end = |row: &TaskRow| row.options().ok().map(|it| (it.until, it.max_rounds));
+        let end =
+            |row: &TaskRow| row.options().ok().map(|options| (options.until, options.max_rounds));
         let is_in_doubt = match stored.progress.has_ended() {
             true => wanted.is_recurring() && end(&wanted) != end(stored),
             false => {
@@ -122,13 +137,15 @@ impl Definition {
         has("cron") || has("at") || is_moved || is_in_doubt
     }
 
-    /// A column that is not JSON is shown as a string. Sent back so, it would pass for mended.
+    /// Rejects invalid JSON that a client has sent back in quotes. Such a column is shown as a
+    /// string, and storing that string would look like a fix.
     pub fn refuse_quoted(&self, old: &Self) -> Result<(), Invalid> {
         let columns =
             [("dataMap", &self.data, &old.data), ("contextMap", &self.context, &old.context)];
         for (column, new, old) in columns {
             let string = filled(new).and_then(|json| serde_json::from_str::<String>(json).ok());
-            if string.is_some_and(|text| filled(old) == Some(&text) && exactly(&text).is_err()) {
+            if string.is_some_and(|text| filled(old) == Some(&text) && parse_exact(&text).is_err())
+            {
                 return Err(Invalid::new(
                     column,
                     "is the stored text, which is not JSON, in quotes",
@@ -151,20 +168,21 @@ impl Definition {
         self.meaning().into_iter().filter(is_set).collect()
     }
 
-    /// Differs once someone has edited the task.
+    /// A digest that changes whenever the definition's meaning does.
     pub fn revision(&self) -> String {
         digest(&[&json!(self.meaning()).to_string()])
     }
 
+    /// Each field's name and normalized value.
     fn meaning(&self) -> [(&'static str, Value); 10] {
         let parsed = |column| match filled(column).filter(|text| *text != "null") {
             None => json!({}),
-            Some(text) => exactly(text).unwrap_or_else(|_| json!({"not JSON": text})),
+            Some(text) => parse_exact(text).unwrap_or_else(|_| json!({"not JSON": text})),
         };
         let time_zone = filled(&self.time_zone).unwrap_or_default();
         let time_zone = zone::parse_offset(time_zone).map_or_else(
             |_| Name::normalize(time_zone).to_string(),
-            |it| if it.is_zero() { "utc".into() } else { it.to_string() },
+            |offset| if offset.is_zero() { "utc".into() } else { offset.to_string() },
         );
         let name = |column| json!(Name::optional(filled(column)));
         [
@@ -182,9 +200,9 @@ impl Definition {
     }
 }
 
-/// The JSON's value, with each number that a float would round kept as its digits.
-fn exactly(json: &str) -> serde_json::Result<Value> {
-    let member = |json: &RawValue| exactly(json.get());
+/// Parses JSON, but keeps the digits of any number that a float would round.
+fn parse_exact(json: &str) -> serde_json::Result<Value> {
+    let member = |json: &RawValue| parse_exact(json.get());
     // Parsing it whole first bounds the depth.
     match serde_json::from_str(json)? {
         Value::Array(_) => {
@@ -208,7 +226,8 @@ pub fn check_id(id: &str) -> Result<(), Invalid> {
     }
 }
 
-/// MySQL would take such an id for the one without the spaces, and so act on another task.
+/// Rejects an id that ends in a space. MySQL ignores trailing spaces, and so would act on another
+/// task.
 pub fn check_id_end(id: &str) -> Result<(), Invalid> {
     match id.ends_with(' ') {
         true => Err(Invalid::new("id", format!("{id:?} must not end in a space"))),
@@ -273,21 +292,21 @@ mod tests {
     }
 
     #[test]
-    fn a_task_that_has_ended_is_revived_by_a_new_end_and_not_by_a_mended_zone() {
+    fn a_task_that_has_ended_is_revived_by_a_new_end_and_not_by_a_fixed_zone() {
         assert!(!retimes("", DONE, |_| {}));
         assert!(!retimes("@daily", DONE, |_| {}));
         assert!(retimes("@daily", DONE, |task| task.options = text(r#"{"max_rounds": 9}"#)));
     }
 
     #[test]
-    fn broken_data_that_comes_back_in_quotes_is_not_mended() {
+    fn broken_data_that_comes_back_in_quotes_is_not_fixed() {
         let with = |data| Definition { data: text(data), ..Definition::new("mail") };
         assert!(with(r#""{oops""#).refuse_quoted(&with("{oops")).is_err());
         assert!(with(r#""7""#).refuse_quoted(&with("7")).is_ok());
     }
 
     #[test]
-    fn what_a_server_would_find_invalid_is_refused() {
+    fn what_a_server_would_find_invalid_is_rejected() {
         let fault = |it: Definition| it.checked("a").unwrap_err().column;
         let plain = || Definition::new("mail");
         assert_eq!(fault(Definition::new(" ")), "type");

@@ -2,7 +2,7 @@
 
 mod finish_by;
 #[cfg(test)]
-mod properties;
+pub(crate) mod properties;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,20 +19,21 @@ use crate::run::strategy::Strategy;
 use crate::task::Invalid;
 use crate::text;
 
-/// Every round opens a little late, so with less, every slot would be missed.
+/// The minimum for `misfire_after`. Every round opens slightly late, so with less every fire time
+/// would be a misfire.
 const MIN_MISFIRE_AFTER: Duration = Duration::from_secs(1);
 const DEFAULT_MISFIRE_AFTER: Duration = Duration::from_secs(60);
 
-/// What a recurring task does about slots that passed while it could not run.
+/// What a recurring task does about fire times that passed while it could not run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[warn(missing_docs)]
 pub enum Misfire {
-    /// Runs the latest missed slot.
+    /// Runs the latest missed fire time.
     #[default]
     Once,
-    /// Runs none, and waits for the next slot.
+    /// Runs none, and waits for the next fire time.
     Skip,
     /// Runs each, in order.
     All,
@@ -66,7 +67,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The error names the key at fault. A blank value is one that is not set.
+    /// Parses the column. An error names the key that is wrong. A blank value counts as not set.
     pub fn parse(json: &str) -> Result<Self, String> {
         let mut value: Value = serde_json::from_str(json).map_err(|e| text::not_json(json, &e))?;
         let Some(entries) = value.as_object_mut() else {
@@ -74,7 +75,8 @@ impl Options {
         };
         for (key, value) in entries {
             let is_blank = value.as_str().is_some_and(|text| text::trim(text).is_empty());
-            // Taken for none, a blank `after` would start the task at once, ahead of its parent.
+            // A blank `after` stays an error. Treating it as not set would start the task before
+            // its parent.
             if is_blank && !["after", "description"].contains(&key.as_str()) {
                 *value = Value::Null;
             }
@@ -97,7 +99,8 @@ impl Options {
         (!set.is_empty()).then(|| Value::Object(set).to_string())
     }
 
-    /// Refuses what makes no sense with, or without, a `cronString`.
+    /// Rejects options that need a `cronString` if the task has none, and those that conflict with
+    /// one if it has.
     pub fn check_for(&self, recurring: bool) -> Result<(), String> {
         let for_recurring = [
             ("until", self.until.is_some()),
@@ -138,7 +141,7 @@ impl Options {
         } else {
             return Err(Invalid::new("shard", format!("the task has no shard {shard} to disable")));
         }
-        Ok(Self { disabled_shards: Some(disabled).filter(|it| !it.is_empty()), ..self })
+        Ok(Self { disabled_shards: Some(disabled).filter(|shards| !shards.is_empty()), ..self })
     }
 
     pub fn is_disabled(&self, shard: u32) -> bool {
@@ -153,7 +156,8 @@ impl Options {
         self.shard_parameters().ok()?.get(&shard).copied()
     }
 
-    /// Reads `0=Beijing,1=Shanghai`. A trailing comma is allowed, and the last of a number wins.
+    /// Parses `0=Beijing,1=Shanghai`. A trailing comma is allowed. If a shard is listed twice, the
+    /// last value wins.
     fn shard_parameters(&self) -> Result<BTreeMap<u32, &str>, String> {
         let text = self.shard_params.as_deref().unwrap_or("");
         let pairs = text.trim().trim_end_matches(',').split_terminator(',');

@@ -10,39 +10,41 @@ use super::definition::Definition;
 use crate::name::{Name, digest};
 use crate::time::{self, Moment};
 
-/// What a task's next time was worked out from. Comparing it with the row shows what an edit by
-/// SQL has changed.
+/// The inputs from which a task's next time was computed, stored as JSON. Comparing them with the
+/// row shows what an edit by SQL has changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Plan {
-    /// A digest of the cron and its zone, and empty for a one-shot task. `None` for a row that
-    /// Taskbell has not looked at.
-    pub(crate) slots: Option<String>,
+    /// A digest of the cron and its zone, or empty for a one-shot task. `None` if Taskbell has not
+    /// checked the row yet.
+    #[serde(rename = "slots")]
+    pub(crate) fire_times_digest: Option<String>,
     pub(crate) first: Option<Timestamp>,
     pub(crate) until: Option<Timestamp>,
-    /// See [`Self::calendar_key`]. The schema gives a row whose plan has it a lane of its own.
+    /// See [`Self::calendar_key`]. The schema puts rows whose plan has a calendar in a separate
+    /// lane.
     pub(crate) calendar: Option<String>,
     /// `nextTriggerTime` as Taskbell last saw it.
     pub(crate) time: Option<String>,
     /// The user wrote that time.
     pub(crate) by_user: bool,
-    /// When the slots last changed. None of the new ones is due before this.
+    /// When the schedule last changed. None of its new fire times is due before this.
     pub(crate) since: Option<Timestamp>,
     /// The planned time of the last scheduled round, and when that ended.
     pub(crate) last: Option<Timestamp>,
     pub(crate) last_ended: Option<Timestamp>,
-    /// The last day that the history has as a day off.
+    /// The last day off that was recorded in the history, so that each is recorded once.
     pub(crate) day_off: Option<Date>,
-    /// The task has ended for lack of slots, and not by hand.
+    /// The task ended because it had no more fire times, and not because a user ended it.
     pub(crate) is_over: bool,
     /// A one-shot task's time before and after "run now" moved it. The first is still its `at`.
     pub(crate) moved: Option<[Timestamp; 2]>,
-    /// When an operator last paused it, which tells that pause from an earlier one.
+    /// When an operator last paused the task, which distinguishes that pause from an earlier one.
     pub(crate) paused: Option<Timestamp>,
 }
 
 impl Plan {
-    /// One that cannot be read counts as none.
+    /// An unreadable plan counts as an empty one.
     pub fn from_column(text: Option<&str>) -> Self {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
@@ -53,17 +55,18 @@ impl Plan {
         Some(plan.to_string())
     }
 
-    /// What stands for a calendar in the column, so that SQL can find its tasks with LIKE.
+    /// The digest that identifies a calendar in the column, so that SQL can find its tasks with
+    /// LIKE.
     pub fn calendar_key(name: &Name) -> String {
         digest(&["calendar", name.as_str()])
     }
 
     pub(crate) fn is_recurring(&self) -> bool {
-        self.slots.as_ref().is_some_and(|slots| !slots.is_empty())
+        self.fire_times_digest.as_ref().is_some_and(|fire_times| !fire_times.is_empty())
     }
 
     pub(crate) fn is_one_shot(&self) -> bool {
-        self.slots.as_ref().is_some_and(String::is_empty)
+        self.fire_times_digest.as_ref().is_some_and(String::is_empty)
     }
 }
 

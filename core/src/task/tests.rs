@@ -1,3 +1,5 @@
+//! Tests of reading and validating a task's row.
+
 use super::*;
 
 fn row() -> TaskRow {
@@ -81,7 +83,7 @@ fn meaning(column: &str, text: Option<&str>) -> Result<(Work, Option<Timestamp>)
         "options" => task.options = text,
         _ => unreachable!("{column}"),
     }
-    let due = crate::rules::first_due(&task.timing(Offset::UTC)?, Timestamp::UNIX_EPOCH);
+    let due = first_due(&task.timing(Offset::UTC)?, Timestamp::UNIX_EPOCH);
     Ok((task.work()?, due.ok()))
 }
 
@@ -106,7 +108,8 @@ fn every_column_reads_the_same_however_it_was_typed() {
         ("options", "{\r\n  \"shards\": 3\r\n}", &as_is),
     ];
     for (column, clean, spellings) in columns {
-        let (expected, null) = (meaning(column, Some(clean)).unwrap(), meaning(column, None));
+        let expected = meaning(column, Some(clean)).unwrap();
+        let null = meaning(column, None);
         assert_ne!(null.as_ref(), Ok(&expected), "{column}");
         for typed in padded(clean).into_iter().chain(spellings(clean)) {
             assert_eq!(meaning(column, Some(&typed)).as_ref(), Ok(&expected), "{typed:?}");

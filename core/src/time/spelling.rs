@@ -1,5 +1,5 @@
-//! Dates and times as people type them. A date is clear if it starts with a four-digit year,
-//! or names its month.
+//! Parses dates and times as people type them. A date is unambiguous if it starts with a four-digit
+//! year or names its month.
 
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
@@ -7,7 +7,7 @@ use jiff::fmt::strtime::BrokenDownTime;
 use crate::schedule::zone;
 use crate::text;
 
-/// An earlier year has lost some of its digits.
+/// An earlier year is taken to be abbreviated, and is rejected.
 pub(super) const FIRST_YEAR: i16 = 1000;
 #[rustfmt::skip]
 const DATE_FORMATS: [&str; 11] = [
@@ -60,7 +60,8 @@ pub(crate) fn leading_date(text: &str) -> Option<(Date, &str)> {
     let is_packed = text.bytes().take_while(u8::is_ascii_digit).count() == 8;
     DATE_FORMATS.into_iter().chain(is_packed.then_some("%Y%m%d")).find_map(|format| {
         let (read, end) = BrokenDownTime::parse_prefix(format, text).ok()?;
-        let (date, rest) = (read.to_date().ok()?, text.get(end..)?);
+        let date = read.to_date().ok()?;
+        let rest = text.get(end..)?;
         (date.year() >= FIRST_YEAR && !rest.starts_with(|c: char| c.is_ascii_digit()))
             .then_some((date, rest.trim_start_matches(['日', '号'])))
     })
@@ -103,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_unclear_is_refused() {
+    fn what_is_unclear_is_rejected() {
         for text in [
             "01/04/2027 09:00",
             "27/01/04",

@@ -12,7 +12,7 @@ use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;
 use crate::{say, time};
 
-const NOTICE: Duration = Duration::from_secs(31 * 86_400);
+const WARNING_PERIOD: Duration = Duration::from_secs(31 * 86_400);
 
 pub struct EndingCalendar {
     pub name: Name,
@@ -24,14 +24,15 @@ impl EndingCalendar {
     pub fn of(name: Name, calendar: Calendar, now: Timestamp) -> Option<Self> {
         let (_, days_off, working_days) = calendar.into_parts();
         let last_day = days_off.into_iter().chain(working_days).max()?;
-        let horizon = Offset::UTC.to_datetime(time::after(now, NOTICE)).date();
+        let horizon = Offset::UTC.to_datetime(time::after(now, WARNING_PERIOD)).date();
         (last_day <= horizon).then_some(Self { name, last_day })
     }
 
-    /// `None` unless one of the tasks that use it goes on past its last date.
+    /// Returns an issue if any task that uses the calendar continues past its last date.
     pub fn issue(&self, users: &[TaskRow]) -> Option<Issue> {
         let last_day_of = |task: &TaskRow| {
-            let (until, zone) = (task.options().ok()?.until?, task.zone().ok()?);
+            let until = task.options().ok()?.until?;
+            let zone = task.zone().ok()?;
             Some(zone.to_datetime(until.0.in_zone(&zone)).date())
         };
         let goes_on = |task: &&TaskRow| last_day_of(task).is_none_or(|day| day > self.last_day);

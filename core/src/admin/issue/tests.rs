@@ -1,3 +1,5 @@
+//! Tests of detecting issues.
+
 use jiff::tz::Offset;
 
 use super::*;
@@ -10,7 +12,8 @@ use crate::worker::{Registration, WorkerRecord};
 #[test]
 fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
     let is_long = |succeeded, mean: u64, longest: u64, took| {
-        let (total_millis, longest_millis) = (succeeded * mean * 1000, longest * 1000);
+        let total_millis = succeeded * mean * 1000;
+        let longest_millis = longest * 1000;
         let usual = Stat { succeeded, total_millis, longest_millis, ..Stat::default() };
         let runs = vec![("a".into(), Duration::from_secs(took))];
         running_long(&Name::normalize("job"), runs, &usual).is_some()

@@ -1,4 +1,4 @@
-//! What is said of rounds that have not succeeded by their `finish_by`.
+//! Issues for rounds that have not succeeded by their `finish_by`.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,10 @@ use crate::name::Name;
 use crate::task::TaskRow;
 use crate::{say, time};
 
-const MAX_CONCERNS: usize = 200;
+const MAX_ISSUES: usize = 200;
 
-/// One for each task that recurs or has parents, and one for each type of the other tasks.
+/// Returns one issue for each task that recurs or has parents, and one for each type of the other
+/// tasks.
 pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Issue> {
     let mut groups = BTreeMap::<String, Vec<(Unfinished, &TaskRow)>>::new();
     for (lateness, task) in tasks.iter().filter(|(lateness, _)| !lateness.rounds.is_empty()) {
@@ -18,17 +19,22 @@ pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Issue> {
             true => format!("{}\t{}", Name::normalize(&task.task_type), task.id),
             false => Name::normalize(&task.task_type).to_string(),
         };
-        groups.entry(subject).or_default().extend(lateness.rounds.iter().map(|it| (*it, task)));
+        groups
+            .entry(subject)
+            .or_default()
+            .extend(lateness.rounds.iter().map(|round| (*round, task)));
     }
-    groups.into_iter().take(MAX_CONCERNS).map(|(subject, rounds)| issue(subject, rounds)).collect()
+    groups.into_iter().take(MAX_ISSUES).map(|(subject, rounds)| issue(subject, rounds)).collect()
 }
 
 fn issue(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Issue {
     rounds.sort_by_key(|(round, _)| std::cmp::Reverse(round.deadline));
-    let ((latest, task), count) = (rounds[0], rounds.len());
+    let (latest, task) = rounds[0];
+    let count = rounds.len();
     let shown = |time| time::in_zone(time, &task.zone().unwrap_or(jiff::tz::TimeZone::UTC));
-    let (id, planned, deadline) =
-        (format!("{:?}", task.id), shown(latest.scheduled_at), shown(latest.deadline));
+    let id = format!("{:?}", task.id);
+    let planned = shown(latest.scheduled_at);
+    let deadline = shown(latest.deadline);
     let sentence = match count {
         1 => say!(
             "the round of task {task} for {planned} was to finish by {deadline}, and has not succeeded",

@@ -1,7 +1,7 @@
-//! Which history rows have been counted.
+//! Tracks which history rows have been counted.
 //!
-//! An id is drawn before its transaction commits, so a lower one may appear after a higher, and
-//! many never appear. The cursor remembers the ids that it passed without seeing.
+//! An id is allocated before its transaction commits, so a lower id may appear after a higher one,
+//! and many never appear. The cursor remembers the gaps that it has passed.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::time;
 
-/// By then, the statement that drew an id has written its row or has failed.
+/// After this long, the statement that allocated an id has either written its row or failed.
 const SETTLED_AFTER: Duration = Duration::from_secs(30);
 /// With `auto_increment_increment` above 1, there is a gap before every row.
 const MAX_GAPS: usize = 10_000;
@@ -19,7 +19,7 @@ const MAX_GAPS: usize = 10_000;
 pub struct Cursor {
     /// The highest id counted.
     pub last: i64,
-    /// No row with an id up to that one is dated later.
+    /// An upper bound on the times of the rows up to `last`.
     latest: Timestamp,
     /// In order.
     pub gaps: Vec<Gap>,
@@ -34,23 +34,27 @@ pub struct Gap {
 }
 
 impl Cursor {
-    /// Takes note that a row has been counted. It lies in a gap, or is the next one after `last`.
+    /// Records that a row has been counted. It must be in a gap, or be the next row after `last`.
     pub fn pass(&mut self, id: i64, ended_at: Timestamp, now: Timestamp) {
         self.latest = self.latest.max(now).max(ended_at);
         if id > self.last {
             let gap = Gap { first: self.last + 1, last: id - 1, since: ended_at.min(now) };
-            self.gaps.extend((gap.first <= gap.last).then_some(gap));
+            if gap.first <= gap.last {
+                self.gaps.push(gap);
+            }
             self.last = id;
             return;
         }
         let place = self.gaps.partition_point(|gap| gap.last < id);
         if let Some(gap) = self.gaps.get(place).copied().filter(|gap| gap.first <= id) {
             let halves = [Gap { last: id - 1, ..gap }, Gap { first: id + 1, ..gap }];
-            self.gaps.splice(place..=place, halves.into_iter().filter(|it| it.first <= it.last));
+            self.gaps
+                .splice(place..=place, halves.into_iter().filter(|half| half.first <= half.last));
         }
     }
 
-    /// Takes out the gaps that only a row which is written already can still fill.
+    /// Removes and returns the gaps in which no new row can be written, and the oldest ones beyond
+    /// the maximum.
     pub fn take_settled(&mut self, now: Timestamp) -> Vec<Gap> {
         let mut surplus = self.gaps.len().saturating_sub(MAX_GAPS);
         let is_settled = |gap: &mut Gap| {

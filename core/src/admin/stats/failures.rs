@@ -1,4 +1,4 @@
-//! The rounds that have failed for good lately, and whose tasks have not succeeded since.
+//! Rounds that recently failed permanently, and whose tasks have not succeeded since.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -12,17 +12,18 @@ use crate::run::history::Outcome;
 use crate::task::TaskRow;
 use crate::time;
 
-const LATELY: Duration = Duration::from_secs(3600);
+const RECENT_WINDOW: Duration = Duration::from_secs(3600);
 /// A failure is shown for this long even if a success follows at once, so that no alert misses it.
 const MIN_SHOWN: Duration = Duration::from_secs(15);
-/// Further types are told together, so that a hundred which fail hide no other.
+/// Further types are reported together, so that a hundred failing types do not hide another.
 const MAX_TYPES: usize = 100;
 const MAX_TASKS: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failures(BTreeMap<String, Vec<Failure>>);
 
-/// One task's, latest last. The first may also stand for the tasks that there is no room for.
+/// One task's recent failures. A type's list has the latest last, and its first entry may also
+/// count the tasks that were evicted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Failure {
     task_id: String,
@@ -44,13 +45,13 @@ pub struct TypeFailures<'a> {
     pub rounds: u64,
     /// Latest first, and not all of them.
     pub tasks: Vec<&'a str>,
-    /// Of the latest.
+    /// The error of the latest failure.
     pub error: &'a str,
     pub noticed_at: Timestamp,
 }
 
 impl Failures {
-    /// Takes attempts in the order of the history.
+    /// Records new attempts, which must be in the order of the history.
     pub fn note(&mut self, attempts: &[Attempt], now: Timestamp) {
         self.0.retain(|_, failures| {
             failures.retain(|failure| failure.shown_until > now);
@@ -58,8 +59,10 @@ impl Failures {
         });
         for attempt in attempts {
             if attempt.outcome == Outcome::Succeeded {
-                self.mend(attempt);
-            } else if attempt.failed_for_good() && time::between(attempt.ended_at, now) < LATELY {
+                self.clear_after(attempt);
+            } else if attempt.failed_permanently()
+                && time::between(attempt.ended_at, now) < RECENT_WINDOW
+            {
                 self.add(attempt, now);
             }
         }
@@ -69,11 +72,12 @@ impl Failures {
         self.0.values().flatten().map(|failure| failure.task_id.as_str()).collect()
     }
 
-    /// A deleted task's failure still counts, but does not name the task that has its id now.
+    /// Clears the task id of each failure whose task was deleted and replaced. The failure still
+    /// counts.
     pub fn unname_replaced(&mut self, tasks: &HashMap<String, TaskRow>) {
         for failure in self.0.values_mut().flatten() {
             let ended_at = failure.ended_at.unwrap_or(failure.noticed_at);
-            if tasks.get(&failure.task_id).is_some_and(|it| !it.progress.existed_at(ended_at)) {
+            if tasks.get(&failure.task_id).is_some_and(|task| !task.progress.existed_at(ended_at)) {
                 failure.task_id.clear();
             }
         }
@@ -96,15 +100,18 @@ impl Failures {
         })
     }
 
-    /// Only the part that failed can mend it: the other shards may succeed in every round.
-    fn mend(&mut self, success: &Attempt) {
-        let is_mended = |it: &&mut Failure| {
-            it.task_id == success.task_id
-                && it.part == (success.step, success.shard)
-                && !it.has_others
+    /// Clears a failure when the same shard or step succeeds. Other shards do not count, because
+    /// they may succeed in every round.
+    fn clear_after(&mut self, success: &Attempt) {
+        let is_fixed = |failure: &&mut Failure| {
+            failure.task_id == success.task_id
+                && failure.part == (success.step, success.shard)
+                && !failure.has_others
         };
-        if let Some(it) = self.0.get_mut(&success.task_type).into_iter().flatten().find(is_mended) {
-            it.shown_until = time::after(it.noticed_at, MIN_SHOWN);
+        if let Some(failure) =
+            self.0.get_mut(&success.task_type).into_iter().flatten().find(is_fixed)
+        {
+            failure.shown_until = time::after(failure.noticed_at, MIN_SHOWN);
         }
     }
 
@@ -112,22 +119,25 @@ impl Failures {
         let is_named = self.0.len() < MAX_TYPES || self.0.contains_key(&attempt.task_type);
         let task_type = if is_named { &attempt.task_type } else { OTHER_TYPES };
         let failures = self.0.entry(task_type.to_owned()).or_default();
-        let place = failures.iter().position(|it| it.task_id == attempt.task_id);
+        let place = failures.iter().position(|failure| failure.task_id == attempt.task_id);
         let earlier = place.map(|place| failures.remove(place));
-        let rounds_with = |it: &Failure| it.rounds + u64::from(it.round_id != attempt.round_id);
+        let rounds_with =
+            |failure: &Failure| failure.rounds + u64::from(failure.round_id != attempt.round_id);
         failures.push(Failure {
             task_id: attempt.task_id.clone(),
             round_id: attempt.round_id.clone(),
             part: (attempt.step, attempt.shard),
             rounds: earlier.as_ref().map_or(1, rounds_with),
-            has_others: earlier.is_some_and(|it| it.has_others),
+            has_others: earlier.is_some_and(|failure| failure.has_others),
             error: attempt.error.clone().unwrap_or_else(|| attempt.outcome.as_str().into()),
             ended_at: Some(attempt.ended_at),
             noticed_at: now,
-            shown_until: time::after(attempt.ended_at, LATELY).max(time::after(now, MIN_SHOWN)),
+            shown_until: time::after(attempt.ended_at, RECENT_WINDOW)
+                .max(time::after(now, MIN_SHOWN)),
         });
         if failures.len() > MAX_TASKS {
-            let (oldest, next) = (failures.remove(0), &mut failures[0]);
+            let oldest = failures.remove(0);
+            let next = &mut failures[0];
             next.rounds += oldest.rounds;
             next.has_others = true;
             next.shown_until = next.shown_until.max(oldest.shown_until);

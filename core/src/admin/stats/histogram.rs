@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A bin keeps this many leading bits of the milliseconds, so its middle is within 1/16 of them.
+/// A bin keeps this many leading bits of the milliseconds, so its middle is within 1/16 of the true
+/// value.
 const KEPT_BITS: u32 = 4;
 
 /// Counts by the middle of their bin, in milliseconds.

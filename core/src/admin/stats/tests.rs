@@ -1,3 +1,5 @@
+//! Tests of the statistics.
+
 use super::*;
 
 fn at(second: i64) -> Timestamp {
@@ -46,7 +48,8 @@ fn percentiles_of_merged_histograms_are_within_a_sixteenth() {
     let mut merged: Histogram = (1..=5000).map(Duration::from_millis).collect();
     merged.merge(&(5001..=100_000).map(Duration::from_millis).collect());
     for percent in [0.007, 1.0, 50.0, 99.0, 100.0] {
-        let (found, exact) = (merged.percentile(percent).unwrap().as_millis(), percent * 1000.0);
+        let found = merged.percentile(percent).unwrap().as_millis();
+        let exact = percent * 1000.0;
         assert!((found as f64 - exact).abs() <= exact / 16.0, "{percent}: {found}");
     }
     assert_eq!(Histogram::default().percentile(50.0), None);
@@ -104,7 +107,7 @@ fn totals_time_no_lost_attempt_and_keep_the_latest_ends() {
 }
 
 #[test]
-fn a_failure_is_told_however_many_types_have_failed() {
+fn a_failure_is_reported_however_many_types_have_failed() {
     let failure = |index| Attempt {
         task_type: format!("type-{index}"),
         ..attempt(&format!("task-{index}"), "1", Outcome::GaveUp)

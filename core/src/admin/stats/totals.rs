@@ -1,4 +1,4 @@
-//! A type's figures since it first ran. They only rise, so they can be exported as counters.
+//! A type's totals since it first ran. They only rise, so they can be exported as counters.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,9 +10,10 @@ use crate::time;
 /// The upper bounds of every exported histogram, in seconds.
 pub const BUCKETS: [f64; 13] =
     [0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
-/// Buckets are most of a type's series, so later types have only a sum and a count.
+/// Histogram buckets are most of a type's time series, so types beyond this many get only a sum and
+/// a count.
 const MAX_TYPES_WITH_BUCKETS: usize = 100;
-/// Later ones are counted together.
+/// Types beyond this many are counted together, as [`OTHER_TYPES`].
 pub const MAX_TYPES: usize = 10_000;
 pub const OTHER_TYPES: &str = "other";
 
@@ -21,15 +22,15 @@ pub const OTHER_TYPES: &str = "other";
 pub struct Totals {
     pub task_type: String,
     pub succeeded: u64,
-    /// Runs that failed for good.
+    /// Runs that failed permanently.
     pub failed: u64,
-    /// Those that were retried too.
+    /// Failed attempts, including those that were retried.
     pub failed_attempts: u64,
     pub lost_attempts: u64,
     /// Attempts whose duration is known. A lost one's is not.
     pub timed: u64,
     pub total_millis: u64,
-    /// Each counts what the one before it does not. Empty, or one for each of [`BUCKETS`].
+    /// The counts are not cumulative. Empty, or one for each of [`BUCKETS`].
     pub buckets: Vec<u64>,
     pub last_success: Option<Timestamp>,
     pub last_failure: Option<Timestamp>,
@@ -41,18 +42,20 @@ impl Totals {
         Self { task_type: task_type.to_owned(), buckets: vec![0; buckets], ..Self::default() }
     }
 
-    /// Rows can make up any number of types, but only those with a handler get this far.
+    /// Whether the attempt is counted. Rows can name any number of types, but only types with a
+    /// handler succeed or fail, which bounds the number of series.
     pub fn counts(attempt: &Attempt) -> bool {
         attempt.outcome == Outcome::Succeeded || attempt.outcome.is_failure()
     }
 
     /// Takes an attempt that [`Self::counts`].
     pub fn add(&mut self, attempt: &Attempt) {
-        let (is_lost, ended_at) = (attempt.outcome == Outcome::Lost, Some(attempt.ended_at));
+        let is_lost = attempt.outcome == Outcome::Lost;
+        let ended_at = Some(attempt.ended_at);
         if attempt.outcome == Outcome::Succeeded {
             self.succeeded += 1;
             self.last_success = self.last_success.max(ended_at);
-        } else if attempt.failed_for_good() {
+        } else if attempt.failed_permanently() {
             self.failed += 1;
             self.last_failure = self.last_failure.max(ended_at);
         }

@@ -11,12 +11,13 @@ use crate::{say, time};
 impl Situation {
     pub(super) fn parent(&self) -> Option<Why> {
         let is_stuck = |row: &Option<TaskRow>| {
-            row.as_ref()
-                .is_none_or(|it| !it.progress.is_active() && it.progress.status != status::DONE)
+            row.as_ref().is_none_or(|parent| {
+                !parent.progress.is_active() && parent.progress.status != status::DONE
+            })
         };
         let stuck = self.parents.iter().find(|(_, row)| is_stuck(row));
         let (id, row) = stuck.or(self.parents.first())?;
-        let sentence = match row.as_ref().map(|it| it.progress.status) {
+        let sentence = match row.as_ref().map(|parent| parent.progress.status) {
             None => say!("It runs after {task}, which does not exist.", task = id),
             Some(status::PAUSED) => say!("It runs after {task}, which is paused.", task = id),
             Some(status::FAILED) => say!("It runs after {task}, which has failed.", task = id),
@@ -27,7 +28,7 @@ impl Situation {
         };
         let current = self.owed.iter().filter(|period| period.is_current);
         let needs_rerun =
-            current.flat_map(|period| &period.rounds).any(|it| it.outcome().is_some());
+            current.flat_map(|period| &period.rounds).any(|round| round.outcome().is_some());
         let why = Why {
             needs_someone: stuck.is_some() || needs_rerun,
             ..because(Reason::Parent, sentence)
@@ -36,11 +37,13 @@ impl Situation {
     }
 
     /// A sentence for each round that a parent owes.
-    pub(super) fn owed_rounds(&self) -> Vec<Sentence> {
+    pub(super) fn pending_round_remarks(&self) -> Vec<Sentence> {
         let zone = self.task.zone().unwrap_or(TimeZone::UTC);
         let sentence = |period, round: &Owed| {
-            let [period, time] = [period, round.scheduled_at].map(|it| time::in_zone(it, &zone));
-            let (task, number) = (&round.task_id, round.record.and_then(|it| it.round));
+            let [period, time] =
+                [period, round.scheduled_at].map(|time| time::in_zone(time, &zone));
+            let task = &round.task_id;
+            let number = round.record.and_then(|record| record.round);
             match (round.outcome(), number) {
                 (Some(RoundOutcome::Failed), Some(number)) => say!(
                     "For {period}, it needs {task} of {time}, whose round {round} failed.",
@@ -63,7 +66,10 @@ impl Situation {
                 ),
             }
         };
-        let rounds = self.owed.iter().flat_map(|it| it.rounds.iter().map(|round| (it.time, round)));
+        let rounds = self
+            .owed
+            .iter()
+            .flat_map(|period| period.rounds.iter().map(|round| (period.time, round)));
         rounds.map(|(period, round)| sentence(period, round)).collect()
     }
 }

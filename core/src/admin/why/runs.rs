@@ -24,7 +24,7 @@ impl Situation {
         }
         if run.wake_at < self.snapshot.at.now {
             let sentence = say!(
-                "Its worker {worker} has gone silent. A server will hand the run to another.",
+                "Its worker {worker} has stopped responding. A server will hand the run to another.",
                 worker = worker
             );
             let is_stuck = time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER;
@@ -73,7 +73,7 @@ impl Situation {
                 )
             }
             RunState::Queued | RunState::Held | RunState::Leased => {
-                self.crowd(&run.route()).unwrap_or_else(|| {
+                self.lack_of_slots(&run.route()).unwrap_or_else(|| {
                     let time = self.since(run.wake_at);
                     match time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER {
                         true => because(Reason::SlotsBusy, say!("It has been queued for {time}. A worker has a free slot, so its type is at that worker's own `concurrency`, the slot is kept for another type, or other runs are ahead.", time = time)),
@@ -87,11 +87,12 @@ impl Situation {
 
     fn delay(&self, run: &Run) -> Why {
         let time = self.until(run.wake_at);
-        let is_own =
-            |it: &Entry| it.round_id.as_ref() == Some(&run.round_id) && it.shard == run.key.shard;
-        match self.history.iter().find(|it| is_own(it)).map(|it| it.outcome) {
+        let is_own = |entry: &Entry| {
+            entry.round_id.as_ref() == Some(&run.round_id) && entry.shard == run.key.shard
+        };
+        match self.history.iter().find(|entry| is_own(entry)).map(|entry| entry.outcome) {
             _ if time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER => {
-                self.crowd(&run.route()).unwrap_or_else(|| self.overdue(run.wake_at))
+                self.lack_of_slots(&run.route()).unwrap_or_else(|| self.overdue(run.wake_at))
             }
             _ if run.attempt == 0 => because(
                 Reason::Starting,
@@ -114,7 +115,7 @@ impl Situation {
     }
 
     fn mutex(&self, run: &Run) -> Why {
-        let mutex = run.placement.mutex.as_ref().map_or("", |it| it.as_str());
+        let mutex = run.placement.mutex.as_ref().map_or("", |name| name.as_str());
         let held = self
             .mutex_holder
             .as_ref()
@@ -123,7 +124,7 @@ impl Situation {
             return because(
                 Reason::Mutex,
                 say!(
-                    "It waits for the mutex {mutex}, which no run in sight holds. It is changing hands, another app has it, or the lock service is down.",
+                    "It waits for the mutex {mutex}, which no known run holds. It is changing hands, another app has it, or the lock service is down.",
                     mutex = mutex
                 ),
             );

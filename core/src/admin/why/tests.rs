@@ -1,3 +1,5 @@
+//! Tests of the explanations of why a task is not running.
+
 use std::collections::HashSet;
 
 use jiff::SignedDuration;
@@ -26,7 +28,8 @@ fn task(id: &str, status: i64) -> TaskRow {
 
 /// Its worker is alive and has both slots free.
 fn due_in(seconds: i64) -> Situation {
-    let (id, types) = ("w1".into(), vec![Name::normalize("mail")]);
+    let id = "w1".into();
+    let types = vec![Name::normalize("mail")];
     let registration = Registration { id, types, slots: 2, ..Registration::default() };
     let mut snapshot = Snapshot::at(Moment { now: at(0), column_zone: Offset::UTC });
     snapshot.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
@@ -142,8 +145,8 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (running().but(cancel), Cancelling, "its handler on w1 has not stopped"),
         (running().but(|it| it.task.progress.open = None), Starting, "the task that it replaced"),
         (with_run(Leased, -60).but(|it| it.has_unrecorded_result = true), Overdue, "be recorded"),
-        (with_run(Leased, -1), Retry, "w1 has gone silent"),
-        (with_run(Leased, -60), Overdue, "w1 has gone silent"),
+        (with_run(Leased, -1), Retry, "w1 has stopped responding"),
+        (with_run(Leased, -60), Overdue, "w1 has stopped responding"),
         (due_in(3600), Scheduled, "due in 1h."),
         (due_in(3600).full(), Scheduled, "due in 1h."),
         (due_in(-1), Starting, "waits for a server"),
@@ -152,8 +155,8 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (due_in(-60).full(), SlotsBusy, "all 2 slots"),
         (with_status(status::DONE), Done, "will not run again"),
         (with_status(status::DONE).with_extra_round(), Starting, "An extra round"),
-        (with_status(status::FAILED), Failed, "failed for good."),
-        (with_status(status::FAILED).having(Outcome::GaveUp), Failed, "for good: no route"),
+        (with_status(status::FAILED), Failed, "failed permanently."),
+        (with_status(status::FAILED).having(Outcome::GaveUp), Failed, "permanently: no route"),
         (with_status(status::FAILED).having(Outcome::Cancelled), Failed, "was cancelled"),
         (with_status(status::PAUSED), Paused, "is paused"),
         (with_status(status::PAUSED).with_extra_round(), Starting, "An extra round"),
@@ -172,7 +175,7 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (with_run(Queued, -2), Starting, "queued for 2s"),
         (with_run(Queued, -2).full(), SlotsBusy, "all 2 slots"),
         (with_run(RunState::Limited, 0).under(limit), Limited, "limit of 3"),
-        (with_run(Parked, 0), Mutex, "mutex books, which no run in sight holds"),
+        (with_run(Parked, 0), Mutex, "mutex books, which no known run holds"),
         (with_run(Delayed, 20), Starting, "in 20s, after its jitter"),
         (with_run(Delayed, 20).having(Outcome::Snoozed), Snoozed, "again in 20s"),
         (with_run(Delayed, 20).having(Outcome::Failed), Retry, "Attempt 1 failed: no route"),
@@ -194,7 +197,8 @@ fn each_situation_has_its_reason_and_a_sentence_with_the_facts() {
 #[test]
 fn a_run_needs_someone_only_behind_runs_that_take_far_longer_than_is_usual() {
     let why = |runs, longest_success| {
-        let (worker, task_type) = ("w1".into(), Name::normalize("fax"));
+        let worker = "w1".into();
+        let task_type = Name::normalize("fax");
         let holders = [SlotHolder { worker, task_type, runs, last_start: at(-60) }];
         let mut situation = with_run(RunState::Queued, -20).full();
         let crowding = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
@@ -254,7 +258,7 @@ fn said(situation: Situation) -> String {
 }
 
 #[test]
-fn extra_rounds_are_told_of_and_so_is_what_keeps_them() {
+fn extra_rounds_are_reported_and_so_is_what_keeps_them() {
     let behind_a_retry = with_run(RunState::Delayed, 9).with_extra_round();
     assert!(said(behind_a_retry).ends_with("Extra rounds that wait their turn: 1."));
     let backfill = due_in(60).with_extra_round().but(|it| it.requests[0].origin = Origin::Backfill);
@@ -269,7 +273,8 @@ fn extra_rounds_are_told_of_and_so_is_what_keeps_them() {
 #[test]
 fn a_next_round_is_promised_only_if_it_will_run() {
     let daily = |options: &str| {
-        let (cron, options) = (Some("@every 24h".to_owned()), Some(options.to_owned()));
+        let cron = Some("@every 24h".to_owned());
+        let options = Some(options.to_owned());
         due_in(60)
             .but(|it| (it.task.cron_string, it.task.options) = (cron.clone(), options.clone()))
     };
@@ -282,7 +287,7 @@ fn a_next_round_is_promised_only_if_it_will_run() {
         .but(|it| _ = it.snapshot.calendars.insert(Name::normalize("c"), Some(today_off.clone())));
     assert_eq!(said(on_a_day_off), "Its next round is due in 1d.");
     let never = due_in(0).but(|it| it.task.progress.next_trigger_time = Some("9999-12-31".into()));
-    assert!(said(never).contains("only by hand"));
+    assert!(said(never).contains("only manually"));
 }
 
 #[test]

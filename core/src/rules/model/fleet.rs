@@ -23,7 +23,7 @@ use crate::task::TaskRow;
 use crate::time::{self, Moment};
 use crate::worker::WorkerRecord;
 
-const CASES: u32 = 300;
+const CASES: u32 = 500;
 const MAX_ACTIONS: usize = 200;
 const TASKS: usize = 6;
 const LEASE: Duration = Duration::from_secs(30);

@@ -31,8 +31,8 @@ pub struct World {
     rounds_ended: i64,
     /// The time that the user last wrote, until it has come.
     asked: Option<Timestamp>,
-    /// The slot of the last round that ended, unless the user has written a time since.
-    last_slot: Option<Timestamp>,
+    /// The fire time of the last round that ended, unless the user has written a time since.
+    last_fire_time: Option<Timestamp>,
     /// The last round id or fencing token that was used.
     last_id: u64,
 }
@@ -58,7 +58,7 @@ impl World {
             has_failed: false,
             rounds_ended: 0,
             asked: None,
-            last_slot: None,
+            last_fire_time: None,
             last_id: 0,
         }
     }
@@ -73,7 +73,7 @@ impl World {
         self.task = task;
         self.rounds_ended = 0;
         self.asked = None;
-        self.last_slot = None;
+        self.last_fire_time = None;
         self.unended.clear();
     }
 
@@ -84,7 +84,7 @@ impl World {
             let text = time::to_column(time, self.at.column_zone);
             self.edit(|task| task.progress.next_trigger_time = Some(text));
             self.asked = Some(time);
-            self.last_slot = None;
+            self.last_fire_time = None;
         }
     }
 
@@ -114,20 +114,21 @@ impl World {
         for run in &changes.new_runs {
             assert!(run.scheduled_at <= self.at.now, "a round opened early");
             assert!(
-                self.last_slot.is_none_or(|last| last < run.scheduled_at) || !task.is_recurring()
+                self.last_fire_time.is_none_or(|last| last < run.scheduled_at)
+                    || !task.is_recurring()
             );
             let expected = asked.or(self
-                .last_slot
+                .last_fire_time
                 .and_then(|last| task.recurrence().ok()??.next_after(last, last)));
-            let is_expected = expected.is_none_or(|slot| slot == run.scheduled_at);
+            let is_expected = expected.is_none_or(|fire_time| fire_time == run.scheduled_at);
             assert!(
                 is_expected || noted == Some(Outcome::Skipped),
-                "a slot was dropped without a record"
+                "a fire time was dropped without a record"
             );
             assert_eq!(i64::from(run.round), self.rounds_ended);
         }
-        // Slots that were skipped are accounted for.
-        self.last_slot.take_if(|_| noted == Some(Outcome::Skipped));
+        // Fire times that were skipped are accounted for.
+        self.last_fire_time.take_if(|_| noted == Some(Outcome::Skipped));
         self.unended =
             changes.new_runs.iter().map(|run| (run.key.shard, Tally::default())).collect();
         self.shards = self.unended.len();
@@ -179,7 +180,8 @@ impl World {
         let policy = self.unended.get(&shard).and_then(|tally| tally.policy);
         let ending = policy.map_or(Ending::Succeeded, ending);
         let report = Report::new(lease, ending.clone());
-        let (slot, mut changes) = (run.scheduled_at, Changes::default());
+        let fire_time = run.scheduled_at;
+        let mut changes = Changes::default();
         rules::finish(run, self.task.as_ref(), &report, jitter, self.at, &mut changes);
 
         let Some(tally) = self.unended.get_mut(&shard) else {
@@ -198,7 +200,7 @@ impl World {
         }
         if self.unended.is_empty() {
             self.rounds_ended += 1;
-            self.last_slot = self.asked.is_none().then_some(slot);
+            self.last_fire_time = self.asked.is_none().then_some(fire_time);
             let is_over = self.asked.is_none() && !self.task.as_ref().unwrap().is_recurring();
             let expected = if self.has_failed { status::FAILED } else { status::DONE };
             let found = Some(changes.tasks["a"].status);
@@ -218,14 +220,16 @@ impl World {
         {
             return;
         }
-        let (runs, mut changes) = (self.runs.values().cloned().collect(), Changes::default());
+        let runs = self.runs.values().cloned().collect();
+        let mut changes = Changes::default();
         rules::reconcile(self.task.as_ref(), runs, &Snapshot::at(self.at), &mut changes);
         let touched =
             changes.removed_runs.iter().chain(changes.changed_runs.iter().map(|run| &run.key));
         assert!(touched.map(|key| &self.runs[&key.shard]).all(|run| run.holder.is_none()));
         if !self.unended.is_empty() && !changes.removed_runs.is_empty() {
             let is_untouched = self.unended.len() == self.shards && !self.any_leased();
-            // That the slot of a misfired round is accounted for is checked at the next opening.
+            // That the fire time of a misfired round is accounted for is checked at the next
+            // opening.
             let is_late = |run: &Run| time::between(run.scheduled_at, self.at.now).as_secs() >= 60;
             let has_misfired = self.runs.values().all(|run| run.attempt == 0 && is_late(run))
                 && self.task.as_ref().is_some_and(TaskRow::is_recurring);
@@ -283,7 +287,7 @@ fn split(task: &TaskRow, at: Moment, changes: &mut Changes) {
 }
 
 impl Tally {
-    /// Says whether this ending is the run's last.
+    /// Returns whether this ending is the run's last.
     fn count(&mut self, ending: &Ending, reached: &mut BTreeSet<&str>) -> bool {
         let mut out_of = |what, is_out: bool| {
             reached.extend(is_out.then_some(what));

@@ -6,12 +6,12 @@ use super::*;
 const UNTIL: &str = r#""until": "2030-06-01 12:10""#;
 
 #[test]
-fn a_fresh_slot_behind_a_missed_one_runs() {
+fn a_fresh_fire_time_behind_a_missed_one_runs() {
     let mut app = App::new(EVERY_FIVE, None, r#"{"misfire": "skip"}"#);
     app.table.at.now = time("12:10:05");
     app.poll();
     assert_eq!(app.ran(), "12:10");
-    assert!(app.table.history[0].note.as_ref().unwrap().starts_with("skipped 1 missed slot"));
+    assert!(app.table.history[0].note.as_ref().unwrap().starts_with("skipped 1 missed fire time"));
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn nothing_starts_after_the_end_however_it_comes_to_be_due() {
 }
 
 #[test]
-fn a_slot_at_the_end_runs_though_no_round_opens_on_the_dot() {
+fn a_fire_time_at_the_end_runs_though_no_round_opens_on_the_dot() {
     let mut app = App::new("10 12 * * *", None, &format!("{{{UNTIL}}}"));
     app.table.at.now = time("12:10:00.400");
     app.poll();

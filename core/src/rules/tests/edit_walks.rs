@@ -32,7 +32,7 @@ struct Walk {
     days_off: BTreeSet<Date>,
     /// The time that the user wrote, until it has had its turn.
     users_time: Option<Timestamp>,
-    /// Times that are asked for without being slots: the user's, and those of one-shot tasks.
+    /// Times that are asked for without being fire times: the user's, and those of one-shot tasks.
     named: BTreeSet<Timestamp>,
     /// The times that an interval may count from.
     anchors: BTreeSet<Timestamp>,
@@ -97,7 +97,8 @@ impl Walk {
     }
 
     fn act(&mut self, action: Action) {
-        let (now, progress) = (self.now(), &mut self.app.table.task.progress);
+        let now = self.now();
+        let progress = &mut self.app.table.task.progress;
         match action {
             Action::Edit { change, is_by_sql, users_time } => {
                 self.edit(change, is_by_sql, users_time)
@@ -127,7 +128,7 @@ impl Walk {
     fn set_time(&mut self, minutes: i64) {
         let time = self.now() + SignedDuration::from_mins(minutes);
         let time = time.max(self.definitions.last().unwrap().0);
-        let time = self.app.started.last().map_or(time, |(slot, _)| time.max(*slot));
+        let time = self.app.started.last().map_or(time, |(fire_time, _)| time.max(*fire_time));
         let time = time + SignedDuration::from_millis(7001 + self.named.len() as i64);
         self.app.table.task.progress.next_trigger_time = Some(time::to_column(time, Offset::UTC));
         self.users_time = Some(time);
@@ -136,7 +137,8 @@ impl Walk {
     }
 
     fn edit(&mut self, change: Change, is_by_sql: bool, users_time: Option<i64>) {
-        let (old, at) = (self.definition(), self.app.table.at);
+        let old = self.definition();
+        let at = self.app.table.at;
         let new = old.edited(change, at.now);
         let task = &mut self.app.table.task;
         self.reached.insert(match (task.progress.status, task.progress.open.is_some()) {
@@ -147,7 +149,8 @@ impl Walk {
             _ if self.app.is_held => "held",
             _ => "waiting",
         });
-        let (stored, is_active) = (task.clone(), task.progress.is_active());
+        let stored = task.clone();
+        let is_active = task.progress.is_active();
         new.write(task);
         let schedule = Schedule::cron(task.cron_string.as_deref().unwrap_or(""), new.zone());
         let may_define = is_active && old.first == new.first && stored.is_recurring();
@@ -168,13 +171,15 @@ impl Walk {
     }
 
     fn poll(&mut self) {
-        let (now, definition) = (self.now(), self.definition());
+        let now = self.now();
+        let definition = self.definition();
         let rounds_before = self.app.table.task.progress.round;
         // With no time or round to go on from, an interval starts at once.
         let Progress { next_trigger_time, plan, .. } = &self.app.table.task.progress;
         self.anchors.extend((next_trigger_time.is_none() || plan.last.is_none()).then_some(now));
         self.app.poll();
-        let (task, started) = (&self.app.table.task, &self.app.started);
+        let task = &self.app.table.task;
+        let started = &self.app.started;
         let next = task.next_time(Offset::UTC);
         if definition.repeat == Repeat::Once {
             // It runs at the time that it had, or else now, and once.
@@ -183,13 +188,13 @@ impl Walk {
             self.anchors.extend(next);
         }
         for index in self.checked..started.len() {
-            let slot = started[index].0;
-            assert!(started[..index].iter().all(|(other, _)| *other != slot), "it ran twice");
-            assert!(self.is_asked_for(slot), "nobody asked for it");
-            assert!(slot <= now && Some(slot) >= definition.first, "it ran early");
+            let fire_time = started[index].0;
+            assert!(started[..index].iter().all(|(other, _)| *other != fire_time), "it ran twice");
+            assert!(self.is_asked_for(fire_time), "nobody asked for it");
+            assert!(fire_time <= now && Some(fire_time) >= definition.first, "it ran early");
             assert!(definition.until.is_none_or(|end| now <= end), "it ran after its end");
-            assert!(definition.max_rounds.is_none_or(|most| (index as i64) < most));
-            self.anchors.insert(slot);
+            assert!(definition.max_rounds.is_none_or(|max| (index as i64) < max));
+            self.anchors.insert(fire_time);
         }
         self.checked = started.len();
 
@@ -205,35 +210,40 @@ impl Walk {
         if definition.repeat == Repeat::Unreadable {
             assert!(!task.progress.is_active(), "an unreadable cron went unnoticed");
         } else {
-            assert_ne!(task.progress.status, status::INVALID, "it was mended");
+            assert_ne!(task.progress.status, status::INVALID, "it was fixed");
             self.check_nothing_is_left_out(rounds_before);
         }
     }
 
     /// By the definition that was in force at that time.
-    fn is_asked_for(&self, slot: Timestamp) -> bool {
-        let in_force = self.definitions.iter().rev().filter(|(from, _)| *from <= slot);
-        // A task may have missed slots while a typo, since undone, made it invalid.
+    fn is_asked_for(&self, fire_time: Timestamp) -> bool {
+        let in_force = self.definitions.iter().rev().filter(|(from, _)| *from <= fire_time);
+        // A task may have missed fire times while a typo, since undone, made it invalid.
         let mut readable = in_force.map(|(_, it)| it).filter(|it| it.repeat != Repeat::Unreadable);
-        self.named.contains(&slot)
-            || readable.next().is_some_and(|it| it.has_slot(slot, &self.anchors))
+        self.named.contains(&fire_time)
+            || readable.next().is_some_and(|it| it.has_fire_time(fire_time, &self.anchors))
     }
 
     fn check_nothing_is_left_out(&mut self, rounds_before: i64) {
-        let (now, definition, App { table, started, .. }) =
-            (self.now(), self.definition(), &self.app);
+        let now = self.now();
+        let definition = self.definition();
+        let App { table, started, .. } = &self.app;
         let progress = &table.task.progress;
         let is_free = progress.status != status::PAUSED && progress.open.is_none();
         if !is_free || self.app.is_held || self.users_time.is_some() {
             return;
         }
-        let has_rounds_left = definition.max_rounds.is_none_or(|most| progress.round < most);
+        let has_rounds_left = definition.max_rounds.is_none_or(|max| progress.round < max);
         let is_wanted =
             |time: &Timestamp| has_rounds_left && definition.wants(*time, &self.days_off);
         match definition.repeat {
             Repeat::Cron { .. } => {
                 if is_wanted(&now) {
-                    assert_eq!(started.last().map(|it| it.0), Some(now), "a slot was left out");
+                    assert_eq!(
+                        started.last().map(|it| it.0),
+                        Some(now),
+                        "a fire time was left out"
+                    );
                     self.reached.insert("on_time");
                 }
                 let minutes = (1..3 * 1440).map(|it| (now.as_second() / 60 + it) * 60);

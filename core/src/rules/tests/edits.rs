@@ -1,4 +1,4 @@
-//! Edits of a schedule that the seeded walks do not pin down.
+//! Edits of a schedule whose exact results the random tests do not check.
 
 use jiff::civil::date;
 
@@ -10,7 +10,7 @@ const HOURLY: &str = "0 * * * *";
 const ALL: &str = r#"{"misfire": "all"}"#;
 
 #[test]
-fn an_edit_that_keeps_the_slots_keeps_the_missed_ones() {
+fn an_edit_that_keeps_the_fire_times_keeps_the_missed_ones() {
     for cron in [EVERY_FIVE, "@every 5m"] {
         let mut app = App::new(cron, Some("12:05:00"), ALL);
         app.set_status(status::PAUSED);
@@ -43,7 +43,7 @@ fn a_new_cron_counts_from_the_edit_in_a_pause_or_a_long_round() {
 }
 
 #[test]
-fn a_slot_that_both_crons_have_is_not_lost_to_an_edit_just_before_it() {
+fn a_fire_time_that_both_crons_have_is_not_lost_to_an_edit_just_before_it() {
     let mut app = App::new(HOURLY, None, "");
     app.table.at.now = time("13:00:00.010");
     app.set_cron(EVERY_FIVE);
@@ -77,7 +77,7 @@ fn a_row_without_a_plan_keeps_its_time_which_is_the_users_only_if_it_must_be() {
 }
 
 #[test]
-fn a_task_that_was_ended_by_hand_stays_so() {
+fn a_task_that_was_ended_manually_stays_so() {
     let mut app = App::new(HOURLY, None, "");
     app.set_status(status::DONE);
     app.set_cron(EVERY_FIVE);

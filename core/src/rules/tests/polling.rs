@@ -1,4 +1,4 @@
-//! A server and a worker for the one task, with the lanes as the schema works them out.
+//! An in-memory server and worker for one task. It computes the lanes as the schema does.
 
 use super::*;
 use crate::control::Control;
@@ -26,7 +26,8 @@ impl App {
     }
 
     pub fn unpolled(table: Table) -> Self {
-        let (calendar, takes) = (Some(Calendar::new().weekend([])), Duration::ZERO);
+        let calendar = Some(Calendar::new().weekend([]));
+        let takes = Duration::ZERO;
         Self { table, calendar, is_held: false, has_worker: true, takes, started: vec![] }
     }
 
@@ -37,14 +38,17 @@ impl App {
         snapshot
     }
 
-    /// Does all that there is to do at this time.
+    /// Runs the server and the worker until nothing is left to do at this time.
     pub fn poll(&mut self) {
         assert!((0..1000).any(|_| !self.step()), "it never comes to rest: {:?}", self.table.task);
     }
 
     fn step(&mut self) -> bool {
-        let (snapshot, table) = (self.snapshot(), &mut self.table);
-        let (task, now, mut changes) = (&mut table.task, snapshot.at.now, Changes::default());
+        let snapshot = self.snapshot();
+        let table = &mut self.table;
+        let task = &mut table.task;
+        let now = snapshot.at.now;
+        let mut changes = Changes::default();
         let columns =
             (&task.cron_string, &task.time_zone_id, &task.first_trigger_time, &task.options);
         task.schedule_key = Some(format!("{columns:?}"));
@@ -105,7 +109,7 @@ impl App {
 
     /// The planned times of the rounds so far, as hours and minutes.
     pub fn ran(&self) -> String {
-        let times = self.started.iter().map(|(slot, _)| slot.strftime("%R").to_string());
+        let times = self.started.iter().map(|(fire_time, _)| fire_time.strftime("%R").to_string());
         times.collect::<Vec<_>>().join(" ")
     }
 }

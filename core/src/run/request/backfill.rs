@@ -1,4 +1,4 @@
-//! Which rounds a backfill stands for.
+//! Which rounds a backfill runs.
 
 mod count;
 #[cfg(test)]
@@ -18,15 +18,15 @@ use crate::sentence::Sentence;
 use crate::task::{Invalid, TaskRow};
 use crate::{say, time};
 
-/// More rounds than this usually come from a wrong year.
+/// The default maximum of a backfill's rounds. More than this usually means a mistyped year.
 pub const DEFAULT_LIMIT: u64 = 10_000;
 
-/// Both ends, included and as they were typed. A date is that whole day, and a date or a time with
-/// no offset is in the task's zone.
+/// An inclusive time range, as the user typed it. A date means that whole day. A date or a time
+/// with no offset is in the task's zone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Range {
     pub from: String,
-    /// None is now.
+    /// `None` means now.
     pub until: Option<String>,
 }
 
@@ -34,11 +34,11 @@ pub struct Range {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[warn(missing_docs)]
 pub struct BackfillPlan {
-    /// Without those on days off.
+    /// The number of rounds, not counting those on days off.
     pub rounds: u64,
     /// The planned time of the first, if there is one.
     pub first: Option<Timestamp>,
-    /// That of the last.
+    /// The planned time of the last, if there is one.
     pub last: Option<Timestamp>,
     zone: TimeZone,
 }
@@ -54,7 +54,9 @@ impl Range {
                 let [start, next] = span_of(day, zone);
                 Ok([start, time::before(next, time::INSTANT)])
             }
-            None => time::parse(text, zone).map(|it| [it; 2]).map_err(|it| Invalid::new(field, it)),
+            None => time::parse(text, zone)
+                .map(|time| [time; 2])
+                .map_err(|cause| Invalid::new(field, cause)),
         };
         let [from, _] = span("from", &self.from)?;
         let until = self.until.as_ref().map_or(Ok([now; 2]), |text| span("until", text));
@@ -76,8 +78,8 @@ fn span_of(day: Date, zone: &TimeZone) -> [Timestamp; 2] {
 }
 
 impl Request {
-    /// The slots in `range` that the task's `pending` requests do not stand for already, and that
-    /// are not in the times `left_out`.
+    /// Builds the requests for the fire times in `range`, except those that the `pending` requests
+    /// already cover and those in the `left_out` ranges.
     pub fn backfill<'a>(
         task: &TaskRow,
         range: &Range,
@@ -91,29 +93,32 @@ impl Request {
         else {
             return Err(Invalid::new(
                 "cronString",
-                "only a cron or @every, or a task that runs after one, has slots to backfill",
+                "only a cron or @every, or a task that runs after one, has fire times to backfill",
             ));
         };
         let [from, until] = range.resolve(&timing.zone, snapshot.at.now)?;
         let from = from.max(Timestamp::UNIX_EPOCH);
         let anchor = timing.next.unwrap_or(from);
-        let from_slot = |[from, until]: [Timestamp; 2]| {
-            Some([recurrence.first_from(anchor, from).filter(|slot| *slot <= until)?, until])
+        let from_fire_time = |[from, until]: [Timestamp; 2]| {
+            Some([
+                recurrence.first_from(anchor, from).filter(|fire_time| *fire_time <= until)?,
+                until,
+            ])
         };
-        let whole = from_slot([from, until]);
-        let whole = whole.ok_or_else(|| Invalid::new("from", "the range holds no slot"))?;
+        let whole = from_fire_time([from, until]);
+        let whole = whole.ok_or_else(|| Invalid::new("from", "the range contains no fire time"))?;
 
         let mut spans = vec![whole];
         let covered = pending.into_iter().filter_map(|other| other.covered_in(whole));
         for [start, end] in covered.chain(left_out.iter().copied()) {
             let outside = |[from, until]: [Timestamp; 2]| {
-                let (before, after) =
-                    (time::before(start, time::INSTANT), time::after(end, time::INSTANT));
+                let before = time::before(start, time::INSTANT);
+                let after = time::after(end, time::INSTANT);
                 [[from, until.min(before)], [from.max(after), until]]
                     .into_iter()
                     .filter(|[from, until]| from <= until)
             };
-            spans = spans.into_iter().flat_map(outside).filter_map(from_slot).collect();
+            spans = spans.into_iter().flat_map(outside).filter_map(from_fire_time).collect();
         }
         let request = |[first, until]: [Timestamp; 2]| Self {
             since: Some(whole[0]),
@@ -123,8 +128,9 @@ impl Request {
         Ok(spans.into_iter().map(request).collect())
     }
 
-    /// The times that a new backfill leaves to this one. One that includes the point which this has
-    /// reached is the same order again, and so also leaves out what this has run.
+    /// The range that a new backfill must leave to this request. If the new range includes the
+    /// point that this backfill has reached, it counts as a repeat of it, and also leaves out what
+    /// this one has already run.
     fn covered_in(&self, [from, until]: [Timestamp; 2]) -> Option<[Timestamp; 2]> {
         if self.origin == Origin::Rerun {
             return Some([self.scheduled_at; 2]);
@@ -135,7 +141,8 @@ impl Request {
 }
 
 impl BackfillPlan {
-    /// Of the backfills among `requests`. The scene has the task's calendar.
+    /// Counts the rounds of the backfills among `requests`. The snapshot must have the task's
+    /// calendar.
     #[doc(hidden)]
     pub fn of(task: &TaskRow, requests: &[Request], snapshot: &Snapshot) -> Result<Self, Invalid> {
         let mut plan = Self { rounds: 0, first: None, last: None, zone: task.zone()? };
@@ -152,7 +159,7 @@ impl BackfillPlan {
         Ok(plan)
     }
 
-    /// With the times in the task's zone.
+    /// Describes the plan, with times in the task's zone.
     #[doc(hidden)]
     pub fn sentence(&self) -> Sentence {
         let local = |time: Timestamp| {
@@ -162,7 +169,7 @@ impl BackfillPlan {
             format!("{clock} {offset}")
         };
         match self.first.map(local).zip(self.last.map(local)) {
-            None => say!("No rounds: each slot is on a day off, or is going to run already."),
+            None => say!("No rounds: each fire time is on a day off, or is going to run already."),
             Some((time, _)) if self.rounds == 1 => say!("1 round, for {time}.", time = time),
             Some((first, last)) => say!(
                 "{count} rounds, from {first} to {last}.",
@@ -175,7 +182,8 @@ impl BackfillPlan {
 
     #[doc(hidden)]
     pub fn check(&self, limit: Option<u64>) -> Result<(), Invalid> {
-        let (limit, rounds) = (limit.unwrap_or(DEFAULT_LIMIT), self.rounds);
+        let limit = limit.unwrap_or(DEFAULT_LIMIT);
+        let rounds = self.rounds;
         if rounds <= limit {
             return Ok(());
         }

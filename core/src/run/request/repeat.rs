@@ -1,4 +1,4 @@
-//! Refusing a rerun whose work is on its way, or has been done since.
+//! Rejects a rerun whose work is already pending, or has been done since.
 
 use std::collections::BTreeSet;
 
@@ -11,12 +11,12 @@ use crate::run::{Origin, Step};
 use crate::task::{Invalid, TaskRow};
 use crate::time::Moment;
 
-/// What operators have had a task do.
+/// The manual runs and reruns that a task has had.
 #[derive(Clone, Debug, Default)]
 pub struct ManualRounds {
     /// The planned times of the rounds that "run now" added.
     pub times: BTreeSet<Timestamp>,
-    /// What such rounds and reruns have completed, after the round that is to be rerun.
+    /// The successes of manual runs and reruns since the round that is to be rerun.
     pub successes: Vec<Entry>,
 }
 
@@ -25,15 +25,15 @@ impl Request {
         &self,
         task: &TaskRow,
         under_way: &UnderWay,
-        by_hand: &ManualRounds,
+        manual: &ManualRounds,
         at: Moment,
     ) -> Result<(), Invalid> {
-        // Rounds for no slot do the same work if they have the same data.
-        let has_no_slot = |time: Timestamp| runs_once(task) || by_hand.times.contains(&time);
-        let goes_by_data = has_no_slot(self.scheduled_at);
+        // Rounds that belong to no fire time do the same work if they have the same data.
+        let has_no_fire_time = |time: Timestamp| runs_once(task) || manual.times.contains(&time);
+        let goes_by_data = has_no_fire_time(self.scheduled_at);
         let does_its_work = |other: &Self| {
             let times = other.scheduled_at..=other.until.unwrap_or(other.scheduled_at);
-            let is_alike = other.origin == Origin::Manual || has_no_slot(other.scheduled_at);
+            let is_alike = other.origin == Origin::Manual || has_no_fire_time(other.scheduled_at);
             match goes_by_data {
                 true => {
                     other.scheduled_at == self.scheduled_at
@@ -54,12 +54,12 @@ impl Request {
             goes_by_data
                 && done
                     .scheduled_at
-                    .is_some_and(|time| time != self.scheduled_at && has_no_slot(time))
+                    .is_some_and(|time| time != self.scheduled_at && has_no_fire_time(time))
                 && done.data.is_some()
                 && same_data(task, &done.data, &data)
                 && self.would_repeat(done)
         };
-        let last = by_hand.successes.iter().filter(did_its_work).map(|done| done.round).max();
+        let last = manual.successes.iter().filter(did_its_work).map(|done| done.round).max();
         last.map_or(Ok(()), |round| {
             let cause = format!("has been rerun since, as round {round}; if that failed, rerun it");
             Err(Invalid::new("round", cause))
@@ -93,7 +93,7 @@ mod tests {
             ..Request::new(Origin::Rerun, time(5))
         };
         let at = Moment { now: time(99), column_zone: Offset::UTC };
-        for (task, by_hand, shard, data, is_refused) in [
+        for (task, manual, shard, data, is_rejected) in [
             (&once, &[7][..], 0, "{ }", true),
             (&once, &[7], 2, "{}", false),
             (&once, &[7], 0, "[1]", false),
@@ -102,20 +102,21 @@ mod tests {
             (&daily, &[7], 0, "{}", false),
             (&daily, &[5], 0, "{}", false),
         ] {
-            let (scheduled_at, data) = (Some(time(7)), Some(data.to_owned()));
+            let scheduled_at = Some(time(7));
+            let data = Some(data.to_owned());
             let entry = Entry::of_task(task, Outcome::Succeeded, at.now);
             let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
-            let by_hand =
-                ManualRounds { times: by_hand.iter().copied().map(time).collect(), successes };
-            let result = rerun.refuse_repeat(task, &UnderWay::default(), &by_hand, at);
-            assert_eq!(result.is_err(), is_refused, "{task:?} {by_hand:?}");
+            let manual =
+                ManualRounds { times: manual.iter().copied().map(time).collect(), successes };
+            let result = rerun.refuse_repeat(task, &UnderWay::default(), &manual, at);
+            assert_eq!(result.is_err(), is_rejected, "{task:?} {manual:?}");
         }
-        for (until, is_refused) in [(4, false), (6, true)] {
+        for (until, is_rejected) in [(4, false), (6, true)] {
             let backfill =
                 Request { until: Some(time(until)), ..Request::new(Origin::Backfill, time(1)) };
             let under_way = UnderWay { waiting: vec![backfill], ..UnderWay::default() };
             let result = rerun.refuse_repeat(&daily, &under_way, &ManualRounds::default(), at);
-            assert_eq!(result.is_err(), is_refused);
+            assert_eq!(result.is_err(), is_rejected);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What "run now" comes to, given what its task is doing and has been asked for.
+//! Decides what "run now" does, given the task's open round and pending requests.
 
 use super::Request;
 use crate::run::Origin;
@@ -6,10 +6,10 @@ use crate::task::definition::Definition;
 use crate::task::{Invalid, MANUAL_ONLY, TaskRow, status};
 use crate::time::Moment;
 
-/// What a task has under way. A round that is being cancelled is no part of it.
+/// A task's open round and pending requests. A round that is being cancelled is left out.
 #[derive(Clone, Debug, Default)]
 pub struct UnderWay {
-    /// That of the open round.
+    /// The origin of the open round.
     pub origin: Option<Origin>,
     /// A run of that round waits for a retry, or for the end of a snooze or of its jitter.
     pub is_delayed: bool,
@@ -24,7 +24,7 @@ impl UnderWay {
     }
 }
 
-/// What to write. With nothing, the work is on its way already.
+/// What the store must write. If nothing is set, the work is already pending.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RunNow {
     /// Make the task due now.
@@ -32,8 +32,8 @@ pub struct RunNow {
     pub resume: bool,
     /// Make the open round's delayed runs due now.
     pub wake: bool,
-    /// For an extra round. With `wake` a scheduled open round stands for it, and it is stored as
-    /// that round's, so that the same order again adds none.
+    /// The request for an extra round. With `wake`, a scheduled open round takes its place, and the
+    /// request is stored as that round's, so that repeating it adds no round.
     pub request: Option<Request>,
 }
 
@@ -46,7 +46,8 @@ impl RunNow {
     ) -> Result<Self, Invalid> {
         let data_map = data.clone().or(task.data_map.clone());
         TaskRow { data_map, ..task.clone() }.work()?;
-        let (progress, nothing) = (&task.progress, Self::default());
+        let progress = &task.progress;
+        let nothing = Self::default();
         let has_own_data = same_data(task, &data, &None);
         let is_scheduled = under_way.origin == Some(Origin::Schedule);
 
@@ -66,18 +67,18 @@ impl RunNow {
         }
 
         let is_failed = runs_once(task) && progress.status == status::FAILED;
-        let stands_for_it = |other: &Request| {
+        let covers_request = |other: &Request| {
             let is_alike = other.origin == Origin::Manual || runs_once(task);
             (is_alike && same_data(task, &data, &other.data)) || (is_failed && has_own_data)
         };
-        if under_way.open.iter().any(stands_for_it) {
+        if under_way.open.as_ref().is_some_and(covers_request) {
             return Ok(Self { wake: under_way.is_delayed, ..nothing });
         }
         // An extra round would wait behind the retry.
         let is_in_the_way = under_way.is_delayed
             && has_own_data
             && under_way.origin.is_some_and(|origin| origin.may_run(progress));
-        if under_way.waiting.iter().any(stands_for_it) {
+        if under_way.waiting.iter().any(covers_request) {
             return Ok(Self { wake: is_in_the_way, ..nothing });
         }
         let wake = is_in_the_way && !(is_scheduled && under_way.open.is_some());
@@ -90,7 +91,7 @@ pub(super) fn runs_once(task: &TaskRow) -> bool {
     !task.is_recurring() && !task.has_parents()
 }
 
-/// However they are spelled. None is the row's.
+/// Whether both mean the same data, whatever their spelling. `None` means the row's data.
 pub(super) fn same_data(task: &TaskRow, one: &Option<String>, other: &Option<String>) -> bool {
     let with = |data: &Option<String>| Definition {
         data: data.clone().or(task.data_map.clone()),

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use crate::text;
 use crate::time::leading_date;
 
-/// No cron fires before it, so an earlier year is a slip.
+/// No cron fires before this year, so an earlier one is a typo.
 pub(super) const FIRST_YEAR: i16 = 1970;
 const MAX_RANGE_DAYS: i32 = 366;
 
@@ -19,7 +19,8 @@ fn leading_range(text: &str) -> Option<(Date, Date, &str)> {
 
 /// A list of dates, with `..` between the ends of a range.
 pub fn parse_days(text: &str) -> Result<Vec<Date>, String> {
-    let (plain, mut days) = (text::to_plain(text).replace(" .. ", ".."), Vec::new());
+    let plain = text::to_plain(text).replace(" .. ", "..");
+    let mut days = Vec::new();
     let is_gap = |c: char| c.is_whitespace() || ",;".contains(c);
     let mut left = plain.trim_start_matches(is_gap);
     while !left.is_empty() {
@@ -61,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_date_that_could_be_another_is_refused() {
+    fn a_date_that_could_be_another_is_rejected() {
         let unclear = "27-01-04 01/02/27 1/2/2030 270104 01022027 0027-01-04 227-01-04 2030-+1-04 \
                        2030-02-30 2030-10-02..2030-10-01 2030-01-01..2040-01-01 27-01-04..27-01-05";
         for text in unclear.split_whitespace() {

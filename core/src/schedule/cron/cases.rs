@@ -82,7 +82,7 @@ fn typed() {
 
 #[test]
 fn zones() {
-    /// A zone that must be refused has no instant and no offset.
+    /// A zone that must be rejected has no instant and no offset.
     #[derive(Deserialize)]
     struct Case {
         zone: String,

@@ -1,7 +1,8 @@
-//! From wall-clock times to instants, where clocks skip (a gap) or repeat (a fold).
+//! Converts wall-clock times to instants, where clocks skip (a gap) or repeat (an overlap).
 //!
-//! A time of day fires once: at the end of a gap, or on the first pass of a fold. An expression
-//! that follows real time fires whenever the clock shows a match: never in a gap, twice in a fold.
+//! A fixed time of day fires once: at the end of a gap, or on the first pass of an overlap. An
+//! expression that follows real time fires whenever the clock shows a match: never in a gap, and
+//! twice in an overlap.
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
@@ -9,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::pattern::Pattern;
 
-/// An expression can match only in gaps, year after year. After this many, it always will.
+/// An expression may match only in gaps, year after year. After this many, the search concludes
+/// that it never fires.
 const MAX_CHANGES_SKIPPED: usize = 100;
 
 /// `after` is a whole second.

@@ -4,18 +4,19 @@ use super::CronError;
 use super::field::{self, DAY, Field, HOUR, MINUTE, MONTH, SECOND, YEAR, list, number};
 use crate::text;
 
-const MAX_EXPRESSION: usize = 2048;
+const MAX_EXPRESSION_BYTES: usize = 2048;
 
-/// An expression with its dialect taken out.
+/// An expression in a form that is the same for all dialects.
 #[derive(PartialEq)]
-pub(super) struct Plain {
+pub(super) struct Normalized {
     /// Seven fields for croner, with no names, ranges or steps. Sunday is 0.
     pub fields: String,
     /// Whether a day must match both day fields, or only one.
     pub both_day_fields: bool,
     /// Narrows the day-of-month field, which then holds every day that this could be.
     pub before_month_end: Option<BeforeMonthEnd>,
-    /// Whether it keeps its pace when clocks change, as opposed to naming times of day.
+    /// Whether it fires at regular intervals through a clock change, rather than at fixed times of
+    /// day.
     pub follows_real_time: bool,
 }
 
@@ -32,9 +33,9 @@ enum Dialect {
     Quartz,
 }
 
-pub(super) fn read(expression: &str) -> Result<Plain, CronError> {
-    if expression.len() > MAX_EXPRESSION {
-        return Err(CronError::TooLong(MAX_EXPRESSION));
+pub(super) fn read(expression: &str) -> Result<Normalized, CronError> {
+    if expression.len() > MAX_EXPRESSION_BYTES {
+        return Err(CronError::TooLong(MAX_EXPRESSION_BYTES));
     }
     let text = text::to_plain(expression).to_ascii_uppercase();
     if text.starts_with("TZ=") || text.starts_with("CRON_TZ=") {
@@ -78,7 +79,7 @@ pub fn is_beyond_crontab(expression: &str) -> bool {
         && fields.any(|(field, items)| !items.split(',').all(|item| field.is_plain(item)))
 }
 
-fn translate(dialect: Dialect, fields: [&str; 7]) -> Result<Plain, CronError> {
+fn translate(dialect: Dialect, fields: [&str; 7]) -> Result<Normalized, CronError> {
     let [second, minute, hour, day, month, weekday, year] = fields;
     let before_month_end = before_month_end(day)?;
     let fields = [
@@ -93,8 +94,8 @@ fn translate(dialect: Dialect, fields: [&str; 7]) -> Result<Plain, CronError> {
         dialect.weekday().rewrite(any_for_question_mark(weekday), |item| dialect.weekdays(item))?,
         YEAR.spell_out(year)?,
     ];
-    dialect.refuse_ambiguous_days(day, weekday)?;
-    Ok(Plain {
+    dialect.reject_ambiguous_days(day, weekday)?;
+    Ok(Normalized {
         fields: fields.join(" "),
         // Debian looks only at the first character, so `*/2` counts as unrestricted.
         both_day_fields: dialect == Dialect::Quartz || is_wildcard(day) || is_wildcard(weekday),
@@ -160,8 +161,8 @@ impl Dialect {
         }
     }
 
-    /// Refuses what its writer could well have meant another way.
-    fn refuse_ambiguous_days(self, day: &str, weekday: &str) -> Result<(), CronError> {
+    /// Rejects day fields whose meaning depends on which dialect the author had in mind.
+    fn reject_ambiguous_days(self, day: &str, weekday: &str) -> Result<(), CronError> {
         const MISSING_FIELD: &str = "? belongs to Quartz expressions, which have 6 or 7 fields; \
             add the missing field, or write * for Unix cron";
         const SPRING_OR_QUARTZ: &str = "1 is Sunday in Quartz but Monday in Spring; write names \
@@ -180,7 +181,8 @@ impl Dialect {
     }
 }
 
-/// `2`, `2-6` and `*/2` do; `MON#2` and `MON-FRI/2` do not.
+/// Whether the item's meaning depends on which day is number 1. That is so for `2`, `2-6` and
+/// `*/2`, but not for `MON#2` or `MON-FRI/2`.
 pub(super) fn depends_on_numbering(weekdays: &str) -> bool {
     let (days, step) = weekdays.split_once(['/', '#']).unwrap_or((weekdays, "1"));
     days.contains(|c: char| c.is_ascii_digit()) || (is_wildcard(weekdays) && step != "1")

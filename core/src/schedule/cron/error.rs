@@ -1,4 +1,4 @@
-//! Why an expression is refused.
+//! Why an expression is rejected.
 
 /// What is wrong with a cron expression, in words for the person who wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

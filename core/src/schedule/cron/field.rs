@@ -78,7 +78,8 @@ impl Field {
             Some(cycle) => last + cycle,
             None => return Err(format!("{first} is after {last}")),
         };
-        let (min, cycle) = (self.min, self.cycle.unwrap_or(u16::MAX));
+        let min = self.min;
+        let cycle = self.cycle.unwrap_or(u16::MAX);
         let values = (first..=last).step_by(step.unwrap_or(1).into());
         Ok(values.map(move |value| min + (value - min) % cycle))
     }
@@ -111,11 +112,11 @@ impl Field {
         (weekday - self.min) % 7
     }
 
-    /// A step that is too long is refused, since `*/90` would not mean every 90 minutes.
+    /// A step that is too long is rejected, since `*/90` would not mean every 90 minutes.
     fn step(&self, text: &str) -> Result<u16, String> {
-        let longest = self.cycle.unwrap_or(self.max - self.min);
-        number(text, 1, longest)
-            .ok_or_else(|| format!("the step after / must be a number from 1 to {longest}"))
+        let max_step = self.cycle.unwrap_or(self.max - self.min);
+        number(text, 1, max_step)
+            .ok_or_else(|| format!("the step after / must be a number from 1 to {max_step}"))
     }
 }
 

@@ -16,7 +16,8 @@ pub(super) struct Pattern {
     pub follows_real_time: bool,
     search: croner::Cron,
     before_month_end: Option<BeforeMonthEnd>,
-    /// Known beforehand, because croner searches every year up to 5000 before it says "never".
+    /// The last day that matches. It is computed in advance, because croner searches every year up
+    /// to 5000 before it reports no match.
     last_day: Option<Date>,
 }
 
@@ -56,7 +57,7 @@ impl Pattern {
         let fields = &self.search.pattern;
         let years = (FIRST_YEAR..=LAST_YEAR).rev();
         let years = years.filter(|year| matches!(fields.year_match((*year).into()), Ok(true)));
-        // There are only 14 calendars, and a year is no different from another with the same one.
+        // Years have only 14 layouts of weekdays, so check just one year of each.
         let mut calendars_seen = [[false; 7]; 2];
         years
             .filter(|year| {

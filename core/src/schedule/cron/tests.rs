@@ -93,7 +93,7 @@ fn an_interval_ends_only_after_its_second_pass() {
 }
 
 #[test]
-fn a_refusal_names_the_field_and_the_cause() {
+fn an_error_names_the_field_and_the_cause() {
     for (expression, message) in [
         ("", "but found 0"),
         ("0 0 24 * * ?", r#"hour field "24": "24" is not a number from 0 to 23"#),
@@ -192,7 +192,7 @@ fn clock_changes_agree_with_watching_the_clock() {
 }
 
 #[test]
-fn garbage_is_read_or_refused_without_a_panic() {
+fn garbage_is_read_or_rejected_without_a_panic() {
     let pieces =
         "* ? , - / # L W L- 0 1 5 7 31 59 2030 65535 99999999999 MON dec @ + : GMT é 八 ， \0";
     let case = (vec(one_of(pieces), 1..5), 5..8usize, any::<Index>());

@@ -1,8 +1,8 @@
 //! Numeric weekdays in six fields, which Quartz and Spring count differently.
 
+use super::cache;
 use super::dialect::depends_on_numbering;
 use super::field::{QUARTZ_WEEKDAY, number};
-use super::memo;
 use crate::sentence::Sentence;
 use crate::{say, text};
 
@@ -18,7 +18,7 @@ pub fn weekday_note(expression: &str) -> Option<Sentence> {
     if !field.split(',').any(depends_on_numbering) || field == "1-7" {
         return None;
     }
-    memo::pattern(expression).ok()?;
+    cache::pattern(expression).ok()?;
     let days = |one| Vec::from_iter(field.split(',').map(|item| named(item, one))).join(", ");
     Some(say!(
         "The weekday {field} means {days} here, as in Quartz, where 1 is Sunday. Spring counts \

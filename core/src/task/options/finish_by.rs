@@ -23,9 +23,9 @@ impl FinishBy {
     pub fn deadline(self, planned: Timestamp, zone: &TimeZone) -> Timestamp {
         match self {
             Self::After(length) => time::after(planned, length),
-            Self::At(at) => {
-                days_around(planned, at, zone).find(|it| *it > planned).unwrap_or(Timestamp::MAX)
-            }
+            Self::At(at) => days_around(planned, at, zone)
+                .find(|time| *time > planned)
+                .unwrap_or(Timestamp::MAX),
         }
     }
 
@@ -34,14 +34,14 @@ impl FinishBy {
         match self {
             Self::After(length) => time::before(now, length),
             Self::At(at) => {
-                let passed = days_around(now, at, zone).filter(|it| *it <= now).last();
+                let passed = days_around(now, at, zone).filter(|time| *time <= now).last();
                 time::before(passed.unwrap_or(Timestamp::MIN), time::INSTANT)
             }
         }
     }
 }
 
-/// That time of day on the days around `time`, in order.
+/// Returns the time of day `at` on each of the five days around `time`, in order.
 fn days_around(time: Timestamp, at: Time, zone: &TimeZone) -> impl Iterator<Item = Timestamp> {
     let today = zone.to_datetime(time).date();
     let days = (-2..=2).filter_map(move |days: i32| today.checked_add(days.days()).ok());
@@ -56,7 +56,7 @@ impl FromStr for FinishBy {
         let at = |format| Time::strptime(format, &plain).ok();
         let read = match plain.contains(':') {
             true => at("%H:%M").or_else(|| at("%H:%M:%S")).map(Self::At),
-            false => duration::parse(text).ok().filter(|it| !it.is_zero()).map(Self::After),
+            false => duration::parse(text).ok().filter(|length| !length.is_zero()).map(Self::After),
         };
         read.ok_or_else(|| {
             format!(r#"{text:?} is not a duration such as "5h", or a time of day such as "06:00""#)
@@ -88,8 +88,8 @@ mod tests {
             ("06:00:00", "2030-01-01T06:00+01", "2030-01-02T06:00+01"),
             ("02:30", "2030-03-31T01:00+01", "2030-03-31T03:30+02"),
         ] {
-            let (finish_by, planned) =
-                (text.parse::<FinishBy>().unwrap(), planned.parse().unwrap());
+            let finish_by = text.parse::<FinishBy>().unwrap();
+            let planned = planned.parse().unwrap();
             let deadline = deadline.parse().unwrap();
             assert_eq!(finish_by.deadline(planned, &zone), deadline, "{text}");
             assert!(finish_by.latest_passed(deadline, &zone) >= planned, "{text}");

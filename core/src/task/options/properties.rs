@@ -7,8 +7,6 @@ use proptest::sample::{Index, select};
 use serde_json::{Map, json};
 
 use super::*;
-use crate::run::retry::{Defaults, Policy};
-use crate::task::TaskRow;
 use crate::{duration, limits, property};
 
 /// From a millisecond to the maximum, with each order of magnitude equally likely.
@@ -22,7 +20,7 @@ fn any_text(letters: &str) -> impl Generator<Value = String> {
 }
 
 proptest::prop_compose! {
-    fn valid_options()(
+    pub(crate) fn valid_options()(
         misfire in option::of(select(vec![Misfire::Once, Misfire::Skip, Misfire::All])),
         misfire_after in option::of(any_duration()),
         shards in option::of(1..=limits::SHARDS),
@@ -107,23 +105,4 @@ fn damaged_text_is_rejected_or_gives_options_that_read_back() {
     });
     let accepted = parsed.into_iter().filter(|is_accepted| *is_accepted).count();
     assert!(accepted > 50, "only {accepted} got past the parser");
-}
-
-#[test]
-fn any_backoff_grows_within_its_bounds_until_the_last_attempt() {
-    property::check(500, (valid_options(), vec(0.0..1.0, 70)), |(options, jitters)| {
-        let row =
-            TaskRow { task_type: "a".into(), options: options.to_json(), ..TaskRow::default() };
-        let policy = Policy::of(&row.work().unwrap(), Defaults::default());
-        let max_delay = policy.backoff.max(Duration::from_secs(3600));
-        // Jitter is a float, which may lose the last digits of a long wait.
-        let slack = Duration::from_micros(1);
-        let mut earlier = policy.backoff;
-        for (failures, jitter) in (1..policy.max_attempts).zip(&jitters) {
-            let delay = policy.delay(failures, *jitter).unwrap();
-            assert!(earlier <= delay + slack && delay <= max_delay, "{policy:?} after {failures}");
-            earlier = delay;
-        }
-        assert_eq!(policy.delay(policy.max_attempts, jitters[0]), None);
-    });
 }

@@ -1,4 +1,4 @@
-//! The values of options, as loosely as people type them.
+//! Lenient parsers for the values of options.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -113,9 +113,9 @@ pub fn word<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     word.map(T::deserialize).transpose().map_err(D::Error::custom)
 }
 
-/// A whole number from 1 to `MOST`, quoted or not.
-pub fn count<'de, D: Deserializer<'de>, const MOST: u32>(from: D) -> Result<Option<u32>, D::Error> {
-    optional(from, |value| whole_number(value, MOST))
+/// A whole number from 1 to `MAX`, quoted or not.
+pub fn count<'de, D: Deserializer<'de>, const MAX: u32>(from: D) -> Result<Option<u32>, D::Error> {
+    optional(from, |value| whole_number(value, MAX))
 }
 
 /// MariaDB's `JSON_OBJECT` can write a boolean as 1 or 0.
@@ -150,9 +150,9 @@ fn optional<'de, D: Deserializer<'de>, T>(
     Option::<Value>::deserialize(from)?.as_ref().map(read).transpose().map_err(D::Error::custom)
 }
 
-fn whole_number(value: &Value, most: u32) -> Result<u32, String> {
-    let number = bare(value).parse().ok().filter(|number| (1..=most).contains(number));
-    number.ok_or_else(|| format!("{value} is not a whole number from 1 to {most}"))
+fn whole_number(value: &Value, max: u32) -> Result<u32, String> {
+    let number = bare(value).parse().ok().filter(|number| (1..=max).contains(number));
+    number.ok_or_else(|| format!("{value} is not a whole number from 1 to {max}"))
 }
 
 /// The value without its quotes, if it has any.

@@ -22,37 +22,40 @@ pub struct SlotHolder {
     pub last_start: Timestamp,
 }
 
+/// The type whose runs hold the most of the slots that a waiting run needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlotUsage {
     pub task_type: Name,
     pub runs: usize,
-    /// Of all the workers that could take the waiting run.
+    /// The total slots of the workers that could take the waiting run.
     pub slots: usize,
     pub last_start: Timestamp,
-    /// If it has been looked up, and the type has ever succeeded.
+    /// The duration of the type's longest success, if it has one and that has been loaded.
     pub longest_success: Option<Duration>,
 }
 
 impl SlotUsage {
     /// `None` if a worker has room for a run on `route`, as far as can be told.
     pub fn of(route: &Route, holders: &[SlotHolder], snapshot: &Snapshot) -> Option<Self> {
-        let (mut types, mut slots) = (BTreeMap::new(), 0);
-        for worker in snapshot.serving(route).map(|it| &it.registration) {
-            let held = || holders.iter().filter(|it| it.worker == worker.id);
+        let mut types = BTreeMap::new();
+        let mut slots = 0;
+        for worker in snapshot.serving(route).map(|record| &record.registration) {
+            let held = || holders.iter().filter(|holder| holder.worker == worker.id);
             // Up to a quarter may be kept for other types.
             let is_full =
-                held().map(|it| it.runs).sum::<usize>() >= worker.slots - worker.slots / 4;
-            // With slots to spare, only the type's own `concurrency` can keep it out.
+                held().map(|holder| holder.runs).sum::<usize>() >= worker.slots - worker.slots / 4;
+            // If the worker has free slots, only the type's own `concurrency` can block the run.
             let mut in_the_way =
-                held().filter(|it| is_full || it.task_type == route.task_type).peekable();
+                held().filter(|holder| is_full || holder.task_type == route.task_type).peekable();
             in_the_way.peek()?;
             for holder in in_the_way {
                 let (runs, last) = types.entry(&holder.task_type).or_insert((0, holder.last_start));
-                (*runs, *last) = (*runs + holder.runs, holder.last_start.max(*last));
+                *runs = *runs + holder.runs;
+                *last = holder.last_start.max(*last);
             }
             slots += worker.slots;
         }
-        let (task_type, (runs, last_start)) = types.into_iter().max_by_key(|(_, it)| it.0)?;
+        let (task_type, (runs, last_start)) = types.into_iter().max_by_key(|(_, usage)| usage.0)?;
         Some(Self { task_type: task_type.clone(), runs, slots, last_start, longest_success: None })
     }
 

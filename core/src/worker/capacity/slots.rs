@@ -1,12 +1,13 @@
-//! Sharing a worker's slots between types, so that one whose handlers hang stops no other.
+//! Shares a worker's slots between types, so that a type whose handlers hang blocks no other.
 //!
-//! A run cannot be taken back, so the others need a slot that the hung type never got. A worker
-//! whose number of slots was set keeps a few of them free for its idle types. One that was left at
-//! the default keeps none free, and starts a few extra runs while slow ones fill it.
+//! A run cannot be preempted, so the other types need a slot that the hung type never got. A worker
+//! with a configured number of slots keeps a few of them free for its idle types. A worker with the
+//! default number keeps none free, and starts a few extra runs while slow ones fill it.
 
 use std::time::Duration;
 
-/// A run is slow from this age, and a type is moving for this long after one of its runs ends.
+/// A run counts as slow from this age. A type counts as making progress for this long after one of
+/// its runs ends.
 pub const SLOW_AFTER: Duration = Duration::from_secs(1);
 /// The most slots that are reserved, or added.
 const MAX_SPARE: usize = 8;
@@ -42,7 +43,7 @@ impl SlotLimits {
         Self { slots, reserved: (slots / 4).min(MAX_SPARE), extra: 0 }
     }
 
-    /// For a number that nobody chose.
+    /// For the default number of slots, which may be exceeded while slow runs fill them.
     pub fn flexible(slots: usize) -> Self {
         Self { slots, reserved: 0, extra: MAX_SPARE }
     }
@@ -57,27 +58,30 @@ impl SlotLimits {
     }
 
     /// How many runs of the type may start now.
-    pub fn room(&self, worker: WorkerUsage, of: TypeUsage) -> usize {
+    pub fn room(&self, worker: WorkerUsage, task_type: TypeUsage) -> usize {
         let room = match self.slots.saturating_sub(worker.running) {
-            0 if worker.is_stalled => self.extra_room(worker, of),
-            free => free.saturating_sub(self.kept_from(worker, of)),
+            0 if worker.is_stalled => self.extra_room(worker, task_type),
+            free => free.saturating_sub(self.kept_from(worker, task_type)),
         };
-        let room = if of.running == 0 && worker.running < self.slots { room.max(1) } else { room };
-        of.concurrency.map_or(room, |most| room.min(most.saturating_sub(of.running)))
+        let room =
+            if task_type.running == 0 && worker.running < self.slots { room.max(1) } else { room };
+        task_type.concurrency.map_or(room, |max| room.min(max.saturating_sub(task_type.running)))
     }
 
-    fn kept_from(&self, worker: WorkerUsage, of: TypeUsage) -> usize {
-        let idle_others = worker.idle_types.saturating_sub(usize::from(of.running == 0));
-        // One stays free even beside a type that is moving: its handlers may all hang at once.
-        let most = if of.is_moving { self.reserved.min(1) } else { self.reserved };
-        let beyond_concurrency = of.concurrency.map(|runs| self.slots.saturating_sub(runs));
-        most.min(idle_others).min(beyond_concurrency.unwrap_or(most))
+    fn kept_from(&self, worker: WorkerUsage, task_type: TypeUsage) -> usize {
+        let idle_others = worker.idle_types.saturating_sub(usize::from(task_type.running == 0));
+        // Keep one slot free even from a type that is making progress, because its handlers may all
+        // hang at once.
+        let max = if task_type.is_moving { self.reserved.min(1) } else { self.reserved };
+        let beyond_concurrency = task_type.concurrency.map(|runs| self.slots.saturating_sub(runs));
+        max.min(idle_others).min(beyond_concurrency.unwrap_or(max))
     }
 
-    /// A type may hold up to half as many as stay free, so each that hangs leaves some to the next.
-    fn extra_room(&self, worker: WorkerUsage, of: TypeUsage) -> usize {
+    /// A type may hold up to half as many extra slots as stay free, so each type that hangs leaves
+    /// some for the next.
+    fn extra_room(&self, worker: WorkerUsage, task_type: TypeUsage) -> usize {
         let free = self.max_runs().saturating_sub(worker.running);
-        free.saturating_sub(2 * of.running).div_ceil(3)
+        free.saturating_sub(2 * task_type.running).div_ceil(3)
     }
 }
 
@@ -89,18 +93,20 @@ mod tests {
     fn taken<const N: usize>(limits: SlotLimits, first: TypeUsage) -> [usize; N] {
         let mut worker = WorkerUsage { running: 0, idle_types: N, is_stalled: true };
         std::array::from_fn(|index| {
-            let mut of = if index == 0 { first } else { TypeUsage::default() };
-            while limits.room(worker, of) > 0 {
-                worker.idle_types -= usize::from(of.running == 0);
-                (worker.running, of.running) = (worker.running + 1, of.running + 1);
+            let mut task_type = if index == 0 { first } else { TypeUsage::default() };
+            while limits.room(worker, task_type) > 0 {
+                worker.idle_types -= usize::from(task_type.running == 0);
+                worker.running = worker.running + 1;
+                task_type.running = task_type.running + 1;
             }
-            of.running
+            task_type.running
         })
     }
 
     #[test]
     fn by_default_one_type_gets_every_slot_and_the_others_still_get_some() {
-        let (limits, new) = (SlotLimits::flexible(16), TypeUsage::default());
+        let limits = SlotLimits::flexible(16);
+        let new = TypeUsage::default();
         assert_eq!(taken(limits, new), [16, 3, 2, 1, 1, 1, 0]);
         assert_eq!(
             limits.room(WorkerUsage { running: 16, idle_types: 1, is_stalled: false }, new),
@@ -110,7 +116,8 @@ mod tests {
 
     #[test]
     fn a_set_number_is_never_passed_and_some_of_it_is_kept_for_idle_types() {
-        let (limits, new) = (SlotLimits::strict(16), TypeUsage::default());
+        let limits = SlotLimits::strict(16);
+        let new = TypeUsage::default();
         assert_eq!(taken(limits, new), [16]);
         assert_eq!(taken(limits, new), [15, 1]);
         assert_eq!(taken(limits, new), [12, 1, 1, 1, 1, 0]);

@@ -89,7 +89,7 @@ fn any_mutex() -> impl Strategy<Value = Option<&'static str>> {
 }
 
 fn any_version() -> impl Strategy<Value = Option<&'static str>> {
-    option::weighted(0.25, Just(CANARY))
+    option::weighted(0.35, Just(CANARY))
 }
 
 pub fn any_task() -> impl Strategy<Value = TaskSpec> {
@@ -128,7 +128,7 @@ fn any_order() -> impl Strategy<Value = Order> {
         1 => proptest::bool::weighted(0.15).prop_map(Order::HoldApp),
         1 => worker().prop_map(Order::DrainWorker),
         1 => worker().prop_map(Order::DrainHost),
-        2 => select(verdicts).prop_map(Order::Verdict),
+        5 => select(verdicts).prop_map(Order::Verdict),
     ]
 }
 
@@ -144,16 +144,16 @@ pub fn any_action() -> impl Strategy<Value = Action> {
     ]);
     let claim = (0..WORKERS.len(), vec(any::<Index>(), 1..5), proptest::bool::weighted(0.1));
     prop_oneof![
-        2 => Just(Action::Reconcile),
+        1 => Just(Action::Reconcile),
         4 => (0..TASKS, any_task()).prop_map(|(task, spec)| Action::Open { task, spec }),
         6 => claim.prop_map(|(worker, offers, limits_are_locked)| {
             Action::Claim { worker, offers, limits_are_locked }
         }),
-        8 => (any::<Index>(), ending, option::of(0..WORKERS.len()))
+        8 => (any::<Index>(), ending, option::weighted(0.7, 0..WORKERS.len()))
             .prop_map(|(run, ending, assignee)| Action::End { run, ending, assignee }),
         3 => any::<Index>().prop_map(Action::Wake),
         3 => (any::<Index>(), 2..=4u32).prop_map(|(run, count)| Action::SetLostLeases { run, count }),
         3 => (0..TASKS, any_edit()).prop_map(|(task, edit)| Action::Edit { task, edit }),
-        2 => any_order().prop_map(Action::Order),
+        3 => any_order().prop_map(Action::Order),
     ]
 }

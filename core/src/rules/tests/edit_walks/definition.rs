@@ -131,7 +131,7 @@ impl Definition {
     }
 
     /// An interval counts from one of the `anchors`.
-    pub fn has_slot(&self, time: Timestamp, anchors: &BTreeSet<Timestamp>) -> bool {
+    pub fn has_fire_time(&self, time: Timestamp, anchors: &BTreeSet<Timestamp>) -> bool {
         let millis = time.as_millisecond();
         match self.repeat {
             Repeat::Cron { from, step } => {
@@ -146,7 +146,7 @@ impl Definition {
 
     /// Whether a cron runs at this time.
     pub fn wants(&self, time: Timestamp, days_off: &BTreeSet<Date>) -> bool {
-        self.has_slot(time, &BTreeSet::new())
+        self.has_fire_time(time, &BTreeSet::new())
             && Some(time) >= self.first
             && self.until.is_none_or(|end| time <= end)
             && !self.is_off(time, days_off)

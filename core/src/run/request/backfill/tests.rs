@@ -1,3 +1,5 @@
+//! Tests of which rounds a backfill runs.
+
 use jiff::tz::Offset;
 
 use super::*;
@@ -7,7 +9,8 @@ use crate::schedule::calendar::Calendar;
 use crate::time::Moment;
 
 fn task(cron: &str, zone: &str) -> TaskRow {
-    let (cron_string, time_zone_id) = (Some(cron.into()), Some(zone.into()));
+    let cron_string = Some(cron.into());
+    let time_zone_id = Some(zone.into());
     TaskRow { task_type: "job".into(), cron_string, time_zone_id, ..TaskRow::default() }
 }
 
@@ -62,7 +65,7 @@ fn a_date_is_its_whole_day_in_the_tasks_zone() {
 }
 
 #[test]
-fn the_count_is_that_of_walking_through_the_slots() {
+fn the_count_is_that_of_walking_through_the_fire_times() {
     let crons = ["*/20 */15 * * * ?", "0 30 2 * * ?", "0 */10 0-2,23 * * ?", "@every 47m"];
     for (zone, ends) in [
         ("Europe/Berlin", ["2024-03-28 07:15:30", "2024-04-02 01:15:20"]),
@@ -74,16 +77,20 @@ fn the_count_is_that_of_walking_through_the_slots() {
         let tasks = crons.map(|cron| task(cron, zone));
         for task in tasks.clone().into_iter().chain(tasks.map(on_weekdays)) {
             let [request] = &ask(&task, ends, &[]).unwrap()[..] else { panic!() };
-            let (recurrence, first) = (task.recurrence().unwrap().unwrap(), request.scheduled_at);
-            let is_worked = |slot: &Timestamp| {
-                let day = task.zone().unwrap().to_datetime(*slot).date();
+            let recurrence = task.recurrence().unwrap().unwrap();
+            let first = request.scheduled_at;
+            let is_worked = |fire_time: &Timestamp| {
+                let day = task.zone().unwrap().to_datetime(*fire_time).date();
                 task.options.is_none() || Calendar::new().is_working_day(day)
             };
-            let slots = [first].into_iter().chain(recurrence.upcoming(first, first));
-            let slots: Vec<_> =
-                slots.take_while(|slot| Some(*slot) <= request.until).filter(is_worked).collect();
+            let fire_times = [first].into_iter().chain(recurrence.upcoming(first, first));
+            let fire_times: Vec<_> = fire_times
+                .take_while(|fire_time| Some(*fire_time) <= request.until)
+                .filter(is_worked)
+                .collect();
             let BackfillPlan { rounds, first, last, .. } = plan(&task, ends, &[]);
-            let walked = (slots.len() as u64, slots.first().copied(), slots.last().copied());
+            let walked =
+                (fire_times.len() as u64, fire_times.first().copied(), fire_times.last().copied());
             assert_eq!((rounds, first, last), walked, "{task:?} {ends:?}");
         }
     }
@@ -91,7 +98,7 @@ fn the_count_is_that_of_walking_through_the_slots() {
 
 /// Walking through these would take hours.
 #[test]
-fn a_wrong_year_is_counted_and_refused_unless_it_is_meant() {
+fn a_wrong_year_is_counted_and_rejected_unless_it_is_meant() {
     for cron in ["* * * * * ?", "@every 1s"] {
         let plan = plan(&task(cron, "Europe/Berlin"), ["2014-01-01", "2023-12-31"], &[]);
         assert_eq!(plan.rounds, 3652 * 86_400);
@@ -107,8 +114,9 @@ fn a_wrong_year_is_counted_and_refused_unless_it_is_meant() {
 }
 
 #[test]
-fn slots_that_are_being_backfilled_are_not_asked_for_again() {
-    let (daily, day) = (task("0 9 * * *", "UTC"), |day: u8| format!("2024-03-{day:02}"));
+fn fire_times_that_are_being_backfilled_are_not_asked_for_again() {
+    let daily = task("0 9 * * *", "UTC");
+    let day = |day: u8| format!("2024-03-{day:02}");
     let mut pending = ask(&daily, [&day(10), &day(20)], &[]).unwrap();
     pending[0].scheduled_at = "2024-03-15T09:00Z".parse().unwrap();
     // The last is asked for on purpose: it has run, and is not the same order.
@@ -119,14 +127,14 @@ fn slots_that_are_being_backfilled_are_not_asked_for_again() {
 }
 
 #[test]
-fn a_slot_that_is_being_rerun_is_not_backfilled() {
+fn a_fire_time_that_is_being_rerun_is_not_backfilled() {
     let rerun = Request::new(Origin::Rerun, "2024-03-02T09:00Z".parse().unwrap());
     assert_eq!(plan(&task("0 9 * * *", "UTC"), ["2024-03-01", "2024-03-03"], &[rerun]).rounds, 2);
 }
 
-/// The task has been paused since before its slot of 28 May, and the last is that of 1 June.
+/// The task has been paused since before its fire time of 28 May, and the last is that of 1 June.
 #[test]
-fn an_overdue_slot_is_the_backfills_or_the_schedules() {
+fn an_overdue_fire_time_is_the_backfills_or_the_schedules() {
     for (misfire, [from, until], is_running, is_own, rounds, moved_to) in [
         ("once", ["05-27", "06-01"], false, true, 6, Some("06-02")),
         ("once", ["05-31", "06-01"], false, true, 2, Some("06-02")),

@@ -1,4 +1,5 @@
-//! Telling whether something is still as an operator saw it.
+//! Optimistic concurrency for operations: checks that a subject has not changed since an operator
+//! saw it.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +14,13 @@ use crate::task::{TaskRow, status};
 
 /// The revision of a control or calendar that does not exist.
 pub const ABSENT: &str = "none";
-/// Tells a hold or a drain from an earlier one that looks the same.
+/// The field that distinguishes a hold or a drain from an identical earlier one.
 const SET_AT: &str = "set_at";
-/// What servers count in a rollout, which is no change to it.
+/// The fields of a rollout that servers update as they count. They are not part of its revision.
 const COUNTS: [&str; 3] = ["canary", "stable", "counted_to"];
 
-/// What an operation was decided on. What is not given is not checked.
+/// The precondition of an operation: the state that the operator saw. Fields that are `None` are
+/// not checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {
     pub revision: Option<String>,
@@ -26,29 +28,32 @@ pub struct Seen {
     pub round: Option<i64>,
 }
 
-/// What came of an operation.
+/// The result of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Effect {
     Changed,
-    /// It was so already.
+    /// The subject was already in the requested state.
     Unchanged,
     /// Its subject is no longer as it was seen, so nothing was done.
     Stale,
 }
 
-/// Its definition and its pause, joined by a dot. Only an edit changes it.
+/// The revisions of the task's definition and of its pause, joined by a dot. Only an edit changes
+/// it.
 pub fn stable_revision(task: &TaskRow, zone: Offset) -> String {
     format!("{}.{}", Definition::of(task, zone).revision(), pause_of(task))
 }
 
-/// With a third part once a server has seen the task, which tells it from a later one of its id.
+/// The [`stable_revision`], with a third part once a server has seen the task. That part
+/// distinguishes it from a later task with the same id.
 pub fn task_revision(task: &TaskRow, zone: Offset) -> String {
     let parts = [Some(stable_revision(task, zone)), first_seen_of(task)];
     Vec::from_iter(parts.into_iter().flatten()).join(".")
 }
 
-/// An edit leaves a pause alone, so for that only the first part counts.
+/// Compares only the first part of a revision, because an edit of the definition does not affect a
+/// pause.
 pub fn is_same_definition(revision: &str, definition: &Definition) -> bool {
     revision.split('.').next() == Some(&definition.revision())
 }
@@ -94,7 +99,8 @@ impl Seen {
             && self.round.is_none_or(|seen| seen == round || (seen < round && !is_about_the_round))
     }
 
-    /// What replacing a stored control or calendar comes to. None is none.
+    /// The effect of replacing a stored control or calendar with `wanted`. `None` means that it
+    /// does not exist.
     pub fn effect_on(&self, stored: Option<&Value>, wanted: Option<&Value>) -> Effect {
         let setting = |value: &Value| without(&without(value, &COUNTS), &[SET_AT]);
         if stored.map(setting) == wanted.map(setting) {
@@ -113,7 +119,8 @@ impl Effect {
     }
 }
 
-/// The value to store. A rollout gets no time, since servers store it again as they count.
+/// Adds the time at which a control was set. A rollout gets none, because servers store it again
+/// whenever they count.
 pub fn stamped(mut value: Value, now: Timestamp) -> Value {
     if value.get(COUNTS[0]).is_none() {
         value[SET_AT] = json!(now);
@@ -132,7 +139,7 @@ fn revision_of(stored: Option<&Value>) -> String {
     stored.map_or(ABSENT.into(), |value| digest(&[&without(value, &COUNTS).to_string()]))
 }
 
-/// Those of an app's controls and calendars, by kind and name.
+/// The revisions of an app's controls and calendars, by kind and name.
 #[derive(Clone, Debug, Default)]
 pub struct Revisions(BTreeMap<(String, String), String>);
 
@@ -164,9 +171,10 @@ mod tests {
     fn a_rollback_changes_a_rollouts_revision_and_counting_does_not() {
         let stored = |it: &Rollout| stamped(json!(Control::Rollout(it.clone())), Timestamp::MIN);
         let mut rollout = Rollout::new("v2", 10);
-        let (seen, wider) =
-            (seen(&stored(&rollout)), json!(Control::Rollout(Rollout::new("v2", 50))));
-        (rollout.canary.attempts, rollout.counted_to) = (5, 9);
+        let seen = seen(&stored(&rollout));
+        let wider = json!(Control::Rollout(Rollout::new("v2", 50)));
+        rollout.canary.attempts = 5;
+        rollout.counted_to = 9;
         assert_eq!(seen.effect_on(Some(&stored(&rollout)), Some(&wider)), Effect::Changed);
         rollout.rolled_back = Some("it failed".into());
         assert_eq!(seen.effect_on(Some(&stored(&rollout)), Some(&wider)), Effect::Stale);
@@ -185,8 +193,8 @@ mod tests {
     #[test]
     fn a_task_is_not_the_one_seen_after_an_edit_a_pause_or_a_new_life() {
         let id = || "a".to_owned();
-        let (run, resume) =
-            (Operation::RunNow { task: id(), data: None }, Operation::Resume { task: id() });
+        let run = Operation::RunNow { task: id(), data: None };
+        let resume = Operation::Resume { task: id() };
         let matches = |shown: &TaskRow, now: &TaskRow, operation: &Operation| {
             Seen::at(Some(task_revision(shown, Offset::UTC))).matches_task(
                 now,
@@ -214,7 +222,8 @@ mod tests {
             change(&mut now);
             assert!(!matches(&shown, &now, &run), "{now:?}");
         }
-        let (mut first, mut second) = (shown.clone(), shown.clone());
+        let mut first = shown.clone();
+        let mut second = shown.clone();
         paused(&mut first, 1);
         paused(&mut second, 2);
         assert!(matches(&first, &first, &resume) && !matches(&first, &second, &resume));

@@ -65,7 +65,7 @@ impl Store {
         self.member(id).backfills = times.iter().map(|time| *time..=*time).collect();
     }
 
-    /// Gives the round's number, unless it was skipped.
+    /// Returns the round's number, unless it was skipped.
     pub fn end_round(
         &mut self,
         id: &str,
@@ -79,7 +79,8 @@ impl Store {
         let new = Record { scheduled_at, is_manual: origin == Origin::Manual, ..Record::default() };
         let record = self.records.entry((id.into(), scheduled_at)).or_insert(new);
         record.pending.take_if(|pending| *pending == Pending::Open);
-        (record.round, record.outcome) = (round, Some(outcome));
+        record.round = round;
+        record.outcome = Some(outcome);
         for link in self.links.values_mut().flatten().filter(|link| link.parent == id) {
             link.news.push(News { scheduled_at, is_backfill: origin == Origin::Backfill });
         }
@@ -96,7 +97,8 @@ impl Store {
             let mut news = links.iter().flat_map(|link| &link.news);
             members.get_mut(child)?.has_backfill_news = news.any(|it| it.is_backfill);
         }
-        let (mut chain, task) = (Chain::new(members, at), &self.members[id].row);
+        let mut chain = Chain::new(members, at);
+        let task = &self.members[id].row;
         let (triggered, changes) = loop {
             let child =
                 Child { task, links: &self.links[id], ready: &ready, chain: &chain, has_runs };
@@ -117,7 +119,7 @@ impl Store {
             self.end_round(id, end.scheduled_at, end.origin, end.outcome);
         }
         for record in triggered.records {
-            // As though the next step came long after this one.
+            // As though the next check came long after this one.
             let record = Record { changed_at: Timestamp::UNIX_EPOCH, ..record };
             self.records.insert((id.into(), record.scheduled_at), record);
         }

@@ -1,4 +1,4 @@
-//! When each kind of concern holds, and what is said of it.
+//! Detects each kind of issue, and describes it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,13 +19,13 @@ use crate::{duration, say, time};
 
 /// Long enough for a worker to be restarted without a warning.
 const UNSERVED_AFTER: Duration = Duration::from_secs(3);
-const CROWDED_AFTER: Duration = Duration::from_secs(30);
+const NO_FREE_SLOT_AFTER: Duration = Duration::from_secs(30);
 
 pub const MIN_LONG_RUN: Duration = Duration::from_secs(60);
-/// How far back a type's usual duration is taken from.
+/// The window over which a type's usual duration is measured.
 pub const USUAL_OVER: Duration = Duration::from_secs(30 * 86_400);
 const MIN_SUCCESSES: u64 = 3;
-const TIMES_THE_MEAN: u32 = 3;
+const LONG_RUN_FACTOR: u32 = 3;
 
 fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Issue {
     Issue {
@@ -40,12 +40,12 @@ pub fn failed(failures: TypeFailures<'_>) -> Issue {
     let TypeFailures { task_type, rounds, tasks, error, noticed_at } = failures;
     let sentence = match rounds {
         1 => say!(
-            "a round of type `{name}` failed for good: {error}",
+            "a round of type `{name}` failed permanently: {error}",
             name = task_type,
             error = error
         ),
         _ => say!(
-            "{count} rounds of type `{name}` failed for good; the last: {error}",
+            "{count} rounds of type `{name}` failed permanently; the last: {error}",
             count = rounds,
             name = task_type,
             error = error,
@@ -59,7 +59,8 @@ pub fn failed(failures: TypeFailures<'_>) -> Issue {
 
 /// `cause` is that of the first example, if the history has it.
 pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Issue {
-    let (name, count) = (task_type, rows.shown());
+    let name = task_type;
+    let count = rows.shown();
     let sentence = match (rows.count, cause) {
         (1, Some(cause)) => {
             say!("a task of type `{name}` is invalid: {cause}", name = name, cause = cause)
@@ -77,7 +78,8 @@ pub fn invalid(task_type: &Name, rows: Sample, cause: Option<&str>) -> Issue {
 }
 
 pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Issue {
-    let (name, limit) = (task_type, duration::format(limit));
+    let name = task_type;
+    let limit = duration::format(limit);
     let sentence = match tasks.count {
         1 => say!(
             "a task of type `{name}` is overdue by more than {limit}",
@@ -94,11 +96,12 @@ pub fn overdue(task_type: &Name, tasks: Sample, limit: Duration) -> Issue {
     of_type(Kind::Overdue, task_type, tasks, sentence)
 }
 
-/// Past this, a run takes far longer than is `usual` for its type. None if too little is known.
-/// A type whose tasks differ widely is judged by the longest of them.
+/// The duration above which a run is unusually long for its type, or `None` if there are too few
+/// successes to tell. It is never below the longest success, since a type's tasks may differ
+/// widely.
 fn long_run_limit(usual: &Stat) -> Option<Duration> {
     let mean = usual.mean_duration().filter(|_| usual.succeeded >= MIN_SUCCESSES)?;
-    Some(MIN_LONG_RUN.max(mean * TIMES_THE_MEAN).max(usual.max_duration()?))
+    Some(MIN_LONG_RUN.max(mean * LONG_RUN_FACTOR).max(usual.max_duration()?))
 }
 
 /// Takes the type's running runs, as their tasks and how long they have run.
@@ -107,14 +110,16 @@ pub fn running_long(
     runs: Vec<(String, Duration)>,
     usual: &Stat,
 ) -> Option<Issue> {
-    let (limit, mut long, mut longest) =
-        (long_run_limit(usual)?, Sample::default(), Duration::ZERO);
+    let limit = long_run_limit(usual)?;
+    let mut long = Sample::default();
+    let mut longest = Duration::ZERO;
     for (task, took) in runs.into_iter().filter(|(_, took)| *took > limit) {
         long.add(1, [task]);
         longest = longest.max(took);
     }
     let took = duration::format(Duration::from_secs(longest.as_secs()));
-    let (name, mean) = (task_type, duration::format(usual.mean_duration()?));
+    let name = task_type;
+    let mean = duration::format(usual.mean_duration()?);
     let sentence = match long.count {
         0 => return None,
         1 => say!(
@@ -142,7 +147,8 @@ pub fn of_queues<'a>(
     let mut routes = BTreeMap::new();
     for (route, runs, since) in queues {
         let (all, first) = routes.entry(route).or_insert((0, since));
-        (*all, *first) = (*all + runs as u64, since.min(*first));
+        *all = *all + runs as u64;
+        *first = since.min(*first);
     }
     let issues = routes.into_iter().filter_map(|(route, (count, since))| {
         let (kind, sentence) = of_queue(route, since, snapshot)?;
@@ -153,15 +159,16 @@ pub fn of_queues<'a>(
 }
 
 fn of_queue(route: &Route, since: Timestamp, snapshot: &Snapshot) -> Option<(Kind, Sentence)> {
-    let (name, now) = (&route.task_type, snapshot.at.now);
+    let name = &route.task_type;
+    let now = snapshot.at.now;
     let alive_until = snapshot.last_served(route);
     if alive_until.is_some_and(|until| until > now) {
         let sentence = say!(
             "runs of type `{name}` have waited over {limit} for a free slot",
             name = name,
-            limit = duration::format(CROWDED_AFTER),
+            limit = duration::format(NO_FREE_SLOT_AFTER),
         );
-        return (time::between(since, now) >= CROWDED_AFTER)
+        return (time::between(since, now) >= NO_FREE_SLOT_AFTER)
             .then_some((Kind::NoFreeSlot, sentence));
     }
     let sentence = match (&route.worker, &route.canary) {
@@ -181,16 +188,16 @@ fn of_queue(route: &Route, since: Timestamp, snapshot: &Snapshot) -> Option<(Kin
     (time::between(unserved_since, now) >= UNSERVED_AFTER).then_some((Kind::NoWorker, sentence))
 }
 
-/// Has each concern about a lack of slots name the type whose runs hold them.
+/// Rewords each `NoFreeSlot` issue to name the type whose runs hold the slots.
 pub fn name_slot_holders(issues: &mut [Issue], holders: &[SlotHolder], snapshot: &Snapshot) {
-    for issue in issues.iter_mut().filter(|it| it.kind == Kind::NoFreeSlot) {
+    for issue in issues.iter_mut().filter(|issue| issue.kind == Kind::NoFreeSlot) {
         let route = Route::from_key(&issue.subject);
-        let Some(crowding) = SlotUsage::of(&route, holders, snapshot) else { continue };
+        let Some(usage) = SlotUsage::of(&route, holders, snapshot) else { continue };
         issue.sentence = say!(
             "runs of type `{holder}` hold the most slots, and runs of type `{name}` have waited over {limit} for a free slot",
-            holder = crowding.task_type,
+            holder = usage.task_type,
             name = route.task_type,
-            limit = duration::format(CROWDED_AFTER),
+            limit = duration::format(NO_FREE_SLOT_AFTER),
         );
     }
 }

@@ -1,7 +1,7 @@
 //! Opening the rounds that an operator asked for.
 
 use super::Changes;
-use super::fire_times::Slots;
+use super::fire_times::FireTimes;
 use super::open::{Halt, Need, calendar_of};
 use super::round::Opening;
 use super::snapshot::Snapshot;
@@ -15,20 +15,22 @@ use crate::time;
 pub enum Requested {
     /// The task's state does not allow it yet.
     Waits,
-    /// It is the schedule's turn.
+    /// A scheduled round is due and goes first.
     Yields,
     Needs(Need),
-    /// Its round is open. `rest` is what is left of a backfill.
+    /// Its round has opened. `rest` is the remainder of a backfill.
     Opened {
         rest: Option<Request>,
     },
-    /// It passed over a day off.
+    /// No round opened, because the fire time is on a day off or the row is invalid.
     Skipped {
         rest: Option<Request>,
     },
 }
 
-/// A backfill takes its slots from `schedule`: the task, or the root of its chain.
+/// Opens the round for `request`. A backfill takes its fire times from `schedule`, which is the
+/// task itself or the root of its chain. `follows_extra` says that the task's last round was an
+/// extra one.
 pub fn open_requested(
     task: &TaskRow,
     schedule: &TaskRow,
@@ -44,7 +46,7 @@ pub fn open_requested(
     if request.origin == Origin::Backfill && follows_extra && is_due {
         return Requested::Yields;
     }
-    // Its handler is told of its parents through its links.
+    // The handler gets its parents from the task's links, so wait until a server has created them.
     let awaits_links = is_due && task.has_parents();
     if awaits_links || task.progress.open.is_some() || !request.origin.may_run(&task.progress) {
         return Requested::Waits;
@@ -74,13 +76,15 @@ fn try_open(
     let Request { origin, scheduled_at, shards, .. } = *request;
     let mut rest = None;
     if let (Some(until), Some(recurrence)) = (request.until, &schedule.recurrence()?) {
-        let (zone, options) = (&schedule.zone()?, &schedule.options()?);
-        let slots = Slots { recurrence, zone, options, calendar: calendar_of(options, snapshot)? };
-        let from = |slot: Option<_>| {
-            let scheduled_at = slot.filter(|slot| *slot <= until)?;
+        let zone = &schedule.zone()?;
+        let options = &schedule.options()?;
+        let fire_times =
+            FireTimes { recurrence, zone, options, calendar: calendar_of(options, snapshot)? };
+        let from = |fire_time: Option<_>| {
+            let scheduled_at = fire_time.filter(|fire_time| *fire_time <= until)?;
             Some(Request { scheduled_at, ..request.clone() })
         };
-        if let Some(skip) = slots.skip_day_off(scheduled_at) {
+        if let Some(skip) = fire_times.skip_day_off(scheduled_at) {
             return Ok(Requested::Skipped { rest: from(skip.resume) });
         }
         rest = from(recurrence.next_after(scheduled_at, scheduled_at));

@@ -1,9 +1,11 @@
-//! The `scheduleSeen` column, which holds the `scheduleKey` that a server last checked. While the
-//! two differ, the schema puts the row in a lane that servers look at. This must agree with it.
+//! Detects edits of a task's schedule. The `scheduleSeen` column holds the `scheduleKey` that a
+//! server last checked. While the two differ, the schema puts the row in a lane that servers poll.
+//! This code must agree with the schema.
 
 use super::{Progress, TaskRow, status};
 
-/// Comes before a key whose schedule cannot run, so that resuming the task has it checked again.
+/// The prefix of a checked key whose schedule is invalid. It makes a server check the task again
+/// when it is resumed.
 pub const REJECTED: &str = "!";
 
 impl TaskRow {
@@ -17,7 +19,8 @@ impl TaskRow {
         self.is_watched() && self.schedule_key.is_some() && seen != self.schedule_key.as_deref()
     }
 
-    /// Notes that the schedule is valid, which mends a task that an edit had made invalid.
+    /// Records that the schedule is valid, and reactivates a task that an earlier edit had made
+    /// invalid.
     pub(crate) fn accept_schedule(&self, progress: &mut Progress) {
         if progress.status == status::INVALID && self.progress.seen.is_some() {
             let is_open = progress.open.is_some();
@@ -37,7 +40,7 @@ impl TaskRow {
         self.has_cron_text() || self.progress.seen.is_some()
     }
 
-    /// Unlike `is_recurring`, and like the schema, it counts padding.
+    /// Unlike `is_recurring`, this counts a cron of only whitespace, as the schema does.
     fn has_cron_text(&self) -> bool {
         self.cron_string.as_ref().is_some_and(|text| !text.is_empty())
     }

@@ -13,7 +13,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use self::store::Store;
-use super::{Parent, RoundOutcome};
+use crate::chain::{Parent, RoundOutcome};
 use crate::property;
 use crate::run::Origin;
 use crate::schedule::calendar::Calendar;
@@ -128,7 +128,8 @@ impl Model {
         let start: Timestamp = start.parse().unwrap();
         let holidays = ["2030-03-28", "2030-10-24"].map(|day| day.parse().unwrap());
         let calendar = Calendar::new().days_off(holidays);
-        let (mut store, mut parents) = (Store::new(start), Vec::new());
+        let mut store = Store::new(start);
+        let mut parents = Vec::new();
         for (number, schedule) in schedules.iter().enumerate() {
             let id = format!("p{number}");
             let (cron, zone_id, has_calendar, rank) = SCHEDULES[*schedule];
@@ -220,7 +221,8 @@ impl Model {
     fn run_manually(&mut self, parent: Index) {
         self.settle();
         self.store.now += SignedDuration::from_millis(1);
-        let (now, is_alone) = (self.store.now, self.parents.len() == 1);
+        let now = self.store.now;
+        let is_alone = self.parents.len() == 1;
         let at = parent.index(self.parents.len());
         let parent = &mut self.parents[at];
         let latest = parent.times[parent.times.partition_point(|time| *time <= now) - 1];
