@@ -54,7 +54,7 @@ impl Parent {
 
 /// A parent's round that has ended, and that its child has not processed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct News {
+pub struct News { // RENAME: EndedRound
     pub scheduled_at: Timestamp,
     pub is_backfill: bool,
 }
@@ -70,7 +70,7 @@ pub struct Member {
     /// The planned times that backfills have yet to run for it and its children.
     pub backfills: Vec<RangeInclusive<Timestamp>>,
     /// A parent has a backfilled round that this task has not processed yet.
-    pub has_backfill_news: bool,
+    pub has_backfill_news: bool, // RENAME: has_unread_backfill
 }
 
 impl Member {

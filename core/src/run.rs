@@ -121,7 +121,7 @@ words! {
 
 /// A route override: it sends a run to another version's workers than its task's row names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Detour {
+pub enum Detour { // RENAME: RouteOverride
     /// Its canary version has no worker, so it goes to the stable ones.
     Fallback,
     /// Its canary version was aborted.
@@ -181,7 +181,7 @@ pub struct Run {
     /// An attempt has saved a checkpoint. On a run that is not stored yet, this tells the store to
     /// look for a checkpoint of the failed round that this one may resume.
     pub has_checkpoint: bool,
-    pub detour: Option<Detour>,
+    pub detour: Option<Detour>, // RENAME: route_override
     /// The worker that a strategy chose.
     pub assignee: Option<String>,
     pub failover: Failover,

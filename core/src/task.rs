@@ -101,7 +101,7 @@ pub struct Progress {
     pub open: Option<OpenRound>,
     /// The `scheduleSeen` column: the schedule key that a server last checked. See
     /// [`TaskRow::is_edited`].
-    pub seen: Option<String>,
+    pub seen: Option<String>, // RENAME: checked_key
     pub plan: Plan,
     /// When Taskbell first wrote to the row. Earlier history under its id is a deleted task's.
     pub first_seen: Option<Timestamp>,
@@ -219,7 +219,7 @@ impl TaskRow {
     }
 
     /// Whether the task has run and is done, so that its children never wait for it again.
-    pub fn has_succeeded_for_good(&self) -> bool {
+    pub fn has_succeeded_for_good(&self) -> bool { // RENAME: has_succeeded_permanently
         self.progress.status == status::DONE && self.progress.round > 0
     }
 

@@ -89,7 +89,7 @@ pub struct Situation {
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
     pub parents: Vec<(String, Option<TaskRow>)>,
     /// The periods that still wait for rounds of its parents.
-    pub owed: Vec<PendingPeriod>,
+    pub owed: Vec<PendingPeriod>, // RENAME: pending_periods
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
@@ -101,7 +101,7 @@ pub struct Situation {
     /// An attempt has ended, but its result could not be written to the task's row yet.
     pub has_unrecorded_result: bool,
     /// The type whose runs hold the slots that it needs.
-    pub crowding: Option<SlotUsage>,
+    pub crowding: Option<SlotUsage>, // RENAME: slot_usage
     /// When an operator last created or changed it.
     pub changed_at: Option<Timestamp>,
     /// It must include the task's calendar.

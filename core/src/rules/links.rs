@@ -26,7 +26,7 @@ pub struct Link {
     /// The events since `state` was computed, for a parent with no planned times.
     pub events: Vec<LinkEvent>,
     /// The rounds that have ended since then, for a parent with planned times.
-    pub news: Vec<News>,
+    pub news: Vec<News>, // RENAME: ended_rounds
     /// The parent has succeeded and will not run again by itself, so its success counts
     /// permanently.
     pub parent_is_done: bool,

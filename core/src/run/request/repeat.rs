@@ -22,6 +22,7 @@ pub struct ManualRounds {
 
 impl Request {
     pub fn refuse_repeat(
+        // RENAME: reject_repeat
         &self,
         task: &TaskRow,
         under_way: &UnderWay,

@@ -34,7 +34,7 @@ pub struct WorkerUsage {
 pub struct TypeUsage {
     pub running: usize,
     pub concurrency: Option<usize>,
-    pub is_moving: bool,
+    pub is_moving: bool, // RENAME: is_progressing
 }
 
 impl SlotLimits {
