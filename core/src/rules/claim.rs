@@ -102,7 +102,6 @@ pub struct ClaimBatch<'a> {
 /// The leases that a batch has granted. The store has not written them yet, so no fact has them.
 #[derive(Debug, Default)]
 struct GrantedSoFar {
-    round_ids: HashSet<String>,
     count_by_limited_type: HashMap<Name, usize>,
     has_suspect: bool,
 }
@@ -135,7 +134,7 @@ impl<'a> ClaimBatch<'a> {
         let Some(task) = task else { return wait(RunState::Held, now) };
         let sibling_leased = run.step == Step::Shard
             && run.was_rescheduled(task, self.snapshot.at)
-            && self.has_leased_sibling(run, facts)?;
+            && has_leased_sibling(run, facts)?;
         let Some(work) = startable(run, task, sibling_leased, self.snapshot) else {
             return wait(RunState::Held, now);
         };
@@ -155,15 +154,6 @@ impl<'a> ClaimBatch<'a> {
             return wait(RunState::Limited, run.scheduled_at);
         }
         Ok(Decision::Lease(self.grant(run.clone(), work, token, via, facts)))
-    }
-
-    fn has_leased_sibling(&self, run: &Run, facts: &ClaimFacts) -> Result<bool, MissingFact> {
-        if self.granted.round_ids.contains(&run.round_id) {
-            return Ok(true);
-        }
-        let task_id = &run.key.task_id;
-        let known = facts.task_has_leased_run.get(task_id).copied();
-        known.ok_or_else(|| MissingFact::TaskHasLeasedRun { task_id: task_id.clone() })
     }
 
     fn worker_runs_suspect(&self, facts: &ClaimFacts) -> Result<bool, MissingFact> {
@@ -211,7 +201,6 @@ impl<'a> ClaimBatch<'a> {
         if is_limited {
             *self.granted.count_by_limited_type.entry(task_type.clone()).or_default() += 1;
         }
-        self.granted.round_ids.insert(run.round_id.clone());
         self.granted.has_suspect |= is_suspect(&run);
 
         let is_promoted = |version: &Name| controls.verdict(version) == Some(Verdict::Promoted);
@@ -220,6 +209,14 @@ impl<'a> ClaimBatch<'a> {
         let is_awaited = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
         Granted { run, work, canary, is_limited, is_awaited }
     }
+}
+
+/// The batch's own leases do not matter here. It leases a shard of a rescheduled round only if the
+/// round has already begun, and then the same holds for the other shards.
+fn has_leased_sibling(run: &Run, facts: &ClaimFacts) -> Result<bool, MissingFact> {
+    let task_id = &run.key.task_id;
+    let known = facts.task_has_leased_run.get(task_id).copied();
+    known.ok_or_else(|| MissingFact::TaskHasLeasedRun { task_id: task_id.clone() })
 }
 
 /// A run that has lost several leases in a row may be crashing its workers, so a worker takes only

@@ -18,7 +18,7 @@ use crate::property;
 use crate::rules::claim::{ClaimBatch, Decision, may_claim};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
-use crate::run::{Run, RunKey, RunState, Step};
+use crate::run::{Origin, Run, RunKey, RunState, Step};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 use crate::worker::WorkerRecord;
@@ -114,6 +114,10 @@ impl Fleet {
         let task = spec.row(task_id);
         let mut changes = Changes::default();
         rules::open(&task, Some(self.last_id.to_string()), &self.snapshot(), &mut changes);
+        if let Some(in_pause) = spec.manual_in_pause {
+            changes.new_runs[0].origin = Origin::Manual;
+            changes.new_runs[0].in_pause = in_pause;
+        }
         self.tasks.insert(task_id.into(), task);
         self.rescheduled.remove(task_id);
         self.apply(changes);

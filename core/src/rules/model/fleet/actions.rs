@@ -21,6 +21,8 @@ pub struct TaskSpec {
     shards: u32,
     /// The time that passes before its round opens. With none, planned times are equal.
     pub seconds_later: u64,
+    /// Set if an operator asked for the round, to whether the task was paused then.
+    pub manual_in_pause: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -93,14 +95,16 @@ fn any_version() -> impl Strategy<Value = Option<&'static str>> {
 }
 
 pub fn any_task() -> impl Strategy<Value = TaskSpec> {
-    (select(&TYPES[..]), any_mutex(), any_version(), 1..=2i64, 1..=3u32, 0..=1u64).prop_map(
-        |(task_type, mutex, canary, priority, shards, seconds_later)| TaskSpec {
+    let manual = option::weighted(0.2, any::<bool>());
+    (select(&TYPES[..]), any_mutex(), any_version(), 1..=2i64, 1..=3u32, 0..=1u64, manual).prop_map(
+        |(task_type, mutex, canary, priority, shards, seconds_later, manual_in_pause)| TaskSpec {
             task_type,
             mutex,
             canary,
             priority,
             shards,
             seconds_later,
+            manual_in_pause,
         },
     )
 }
@@ -109,8 +113,8 @@ fn any_edit() -> impl Strategy<Value = Edit> {
     let rare = vec![Edit::Postpone, Edit::BreakData, Edit::Cancel, Edit::Replace, Edit::Delete];
     prop_oneof![
         4 => Just(Edit::Reschedule),
-        2 => Just(Edit::SetStatus(status::WAITING)),
-        1 => select(&[status::PAUSED, status::DONE][..]).prop_map(Edit::SetStatus),
+        3 => Just(Edit::SetStatus(status::WAITING)),
+        3 => select(&[status::PAUSED, status::PAUSED, status::DONE][..]).prop_map(Edit::SetStatus),
         2 => any_mutex().prop_map(Edit::SetMutex),
         1 => (1..=2i64).prop_map(Edit::SetPriority),
         1 => any_version().prop_map(Edit::SetCanary),

@@ -9,7 +9,7 @@ use crate::control::canary::Verdict;
 use crate::control::{Control, Controls};
 use crate::name::Name;
 use crate::rules::claim::{Decision, MissingFact};
-use crate::run::{Holder, Run, RunState, Step, Via};
+use crate::run::{Holder, Origin, Run, RunState, Step, Via};
 use crate::task::{TaskRow, status};
 use crate::worker::Registration;
 
@@ -162,15 +162,21 @@ impl Expected<'_> {
         // A round that has begun goes on to its end, whatever happens to the task's times.
         let has_begun =
             round.ended > 0 || self.leased().any(|other| other.round_id == run.round_id);
-        let is_first_attempt = run.attempt == 0 && run.step != Step::Shard;
+        let is_manual = run.origin == Origin::Manual;
+        let status_allows = match task.progress.status {
+            status::WAITING | status::RUNNING => true,
+            status::PAUSED => is_manual && run.in_pause,
+            _ => is_manual,
+        };
+        let is_unstarted = !is_manual && run.attempt == 0 && run.step != Step::Shard;
         let stored_version = run.placement.route.canary.as_ref().map(Name::as_str);
         first_true([
-            ("inactive", ![status::WAITING, status::RUNNING].contains(&task.progress.status)),
+            ("inactive", !status_allows),
             ("hold", orders.holds_app || orders.held_type == Some(self.task_type())),
             ("cancelled", round.cancelled),
             ("run_aborted", self.is_for_canary() && orders.verdict == Some(Verdict::Aborted)),
             ("rescheduled", self.is_rescheduled() && !has_begun),
-            ("postponed", task.first_trigger_time.is_some() && is_first_attempt && !has_begun),
+            ("postponed", task.first_trigger_time.is_some() && is_unstarted && !has_begun),
             ("invalid", task.data_map.is_some()),
             ("rerouted", task.canary_version.as_deref() != stored_version),
         ])
@@ -310,7 +316,8 @@ impl Expected<'_> {
     }
 
     fn is_rescheduled(&self) -> bool {
-        self.fleet.rescheduled.contains(&self.run.key.task_id)
+        self.run.origin == Origin::Schedule
+            && self.fleet.rescheduled.contains(&self.run.key.task_id)
     }
 
     /// The fleet has no rollouts, so any detour leads to the stable workers.
