@@ -1,10 +1,9 @@
-//! Any text as a `cronString`.
+//! Parses arbitrary text as a `cronString`.
 
 #![no_main]
 
 use jiff::tz::TimeZone;
-use taskbell_core::schedule::cron::CronError;
-use taskbell_core::schedule::cron::weekday_note;
+use taskbell_core::schedule::cron::{CronError, weekday_note};
 use taskbell_core::schedule::recurrence::Recurrence;
 use taskbell_fuzz::NOW;
 
@@ -12,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     weekday_note(text);
     match Recurrence::parse(text, TimeZone::UTC) {
         Ok(recurrence) => assert!(recurrence.next_after(NOW, NOW).is_none_or(|next| next > NOW)),
-        // Whatever our own parser lets through, croner must accept.
+        // croner must accept every expression that Taskbell's own parser accepts.
         Err(cause) => assert!(!cause.starts_with(&CronError::Unsupported("".into()).to_string())),
     }
 });

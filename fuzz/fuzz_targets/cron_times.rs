@@ -1,5 +1,5 @@
-//! Fire times near the changes of a zone's offset. Eight bytes choose the zone and the time, and the
-//! rest is the expression.
+//! Checks fire times near a zone's offset changes. The first eight bytes choose the zone and the
+//! time, and the rest is the expression.
 
 #![no_main]
 
@@ -7,7 +7,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use taskbell_core::schedule::cron::Cron;
 
-/// With changes at midnight, of half an hour, of two hours and of a whole day.
+/// These include offset changes at midnight, and changes of half an hour, two hours and a whole
+/// day.
 const ZONES: [&str; 8] = [
     "America/New_York",
     "Europe/Dublin",
@@ -38,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for _ in 0..4 {
         let Some(next) = cron.next_after(after) else { break };
         assert!(next > after && next.subsec_nanosecond() == 0);
-        // The answer is the same from anywhere before it.
+        // Searching from any point between `after` and `next` gives the same fire time.
         assert_eq!(cron.next_after(next - SECOND), Some(next));
         assert_eq!(cron.next_after(after + next.duration_since(after) / 2), Some(next));
         after = next;

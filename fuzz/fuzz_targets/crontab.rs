@@ -1,10 +1,9 @@
-//! Any text as a crontab, a user's or the system's.
+//! Imports arbitrary text as a user crontab and as a system crontab.
 
 #![no_main]
 
-use taskbell_server::import::crontab::Owner;
-use taskbell_server::import::crontab::read;
 use taskbell_fuzz::{check, setup};
+use taskbell_server::import::crontab::{Owner, read};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for owner in [Owner::OnEachLine, Owner::User("ops"), Owner::LikelySystem] {

@@ -1,4 +1,4 @@
-//! Any text as the `options` column.
+//! Parses arbitrary text as the `options` column, and checks that it survives serialization.
 
 #![no_main]
 

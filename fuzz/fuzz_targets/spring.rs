@@ -3,11 +3,9 @@
 
 #![no_main]
 
-use taskbell_server::import::elasticjob;
-use taskbell_server::import::spring::Document;
-use taskbell_server::import::spring::Properties;
-use taskbell_server::import::spring::active_profiles;
 use taskbell_fuzz::{check, setup};
+use taskbell_server::import::elasticjob;
+use taskbell_server::import::spring::{Document, Properties, active_profiles};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let entry = |line: &str| {

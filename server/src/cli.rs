@@ -12,11 +12,11 @@ mod doctor;
 mod exit;
 mod history;
 mod import;
-mod input;
+
 mod migrate;
-mod screen;
 mod server;
 mod task;
+mod terminal;
 mod worker;
 mod workers;
 
@@ -46,28 +46,28 @@ enum Command {
     Server(server::Args),
     /// Run an app's tasks as the commands and HTTP calls in the configuration
     Worker(worker::Args),
-    /// Add, find, explain and steer tasks
+    /// Add, find, explain and control tasks
     #[command(alias = "tasks")]
     Task(task::Args),
-    /// Make an app's tasks what a file says, all or none
+    /// Update an app's tasks to match a file, in one transaction
     Apply(apply::Args),
-    /// Make tasks of the jobs in a crontab, in ElasticJob or in XXL-JOB, all or none
+    /// Import jobs from a crontab, ElasticJob or XXL-JOB as tasks, in one transaction
     Import(import::Args),
     /// Show the attempts that have ended, newest first
     History(history::Args),
     /// Show, drain and enable an app's workers
     Workers(workers::Args),
-    /// Make users and API tokens for the configuration
+    /// Generate users and API tokens for the configuration
     Access(access::Args),
     /// Check the configuration and show what it means, without connecting to anything
     Check(check::Args),
-    /// Check the services, grants, schema and workers, and send a ping task all the way round
+    /// Check the services, grants, schema and workers, and run a ping task end to end
     Doctor(doctor::Args),
     /// Create Taskbell's tables in each app's database, or bring them up to date
     Migrate(migrate::Args),
-    /// Try out the alert channels
+    /// Test the alert channels
     Alert(alert::Args),
-    /// Try out a cron expression
+    /// Test a cron expression
     Cron(cron::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
@@ -98,7 +98,7 @@ impl Command {
 /// `--config`, for a subcommand to `#[command(flatten)]`.
 #[derive(clap::Args)]
 struct ConfigFile {
-    /// The configuration file. Without one, settings come from TASKBELL_* variables alone
+    /// The configuration file. Without one, settings come only from TASKBELL_* variables
     #[arg(long, short, env = "TASKBELL_CONFIG", value_name = "FILE")]
     config: Option<OsString>,
 }
@@ -114,7 +114,7 @@ impl ConfigFile {
 }
 
 pub async fn main() -> ExitCode {
-    if let Some(exit) = exec::run_as::if_asked() {
+    if let Some(exit) = exec::run_as::run_if_launcher() {
         return exit;
     }
     let Cli { command } = Cli::parse();
@@ -136,7 +136,7 @@ pub(crate) fn choose_tls_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// Prints a line of a command's result. A reader that has seen enough, like `head`, is no error.
+/// Prints a line to standard output. A closed pipe, as after `head` exits, is not an error.
 fn print(text: &str) -> anyhow::Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -1,7 +1,8 @@
-//! Settings, from a TOML file and from `TASKBELL_…` variables, which win.
+//! Loads the settings from a TOML file and from `TASKBELL_…` variables, which override the file.
 
 mod access;
 mod alerts;
+mod characters;
 mod handler;
 mod placeholder;
 mod reload;
@@ -29,15 +30,18 @@ use taskbell_core::name::{Name, check_segment};
 use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
 
-pub use self::access::{Access, Account, TOKEN_MARK, check_account_name, role};
+pub use self::access::{Access, Account, TOKEN_PREFIX, check_account_name, role};
 pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};
+pub use self::characters::{
+    describe_look_alike, escape_controls, escape_json, without_source_line,
+};
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, Limits, PING};
 pub use self::placeholder::{has_placeholder, may_have_placeholder};
 pub use self::reload::{Live, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
+pub use self::section::VARIABLE_PREFIX;
 pub use self::size::Size;
-pub use self::sources::{VARIABLE_PREFIX, look_alike, without_quotation};
 pub use self::values::address;
 pub use self::xxl_job::{Address, XxlJobConfig};
 
@@ -55,7 +59,7 @@ pub struct Config {
     pub slots: Option<usize>,
     pub memory_capacity: Option<Size>,
     pub overdue_after: Duration,
-    /// With no `/` at its end.
+    /// Has no trailing `/`.
     pub public_url: Option<String>,
     /// By name, in lower case.
     pub alerts: BTreeMap<String, Channel>,
@@ -70,23 +74,23 @@ pub struct Config {
 pub struct AppConfig {
     pub database_url: Secret,
     pub column_time_zone: Option<Offset>,
-    /// The app's own, or else the one given for all apps.
+    /// The app's own setting, or else the top-level one.
     pub canary_fallback: Option<Duration>,
     pub retention: Retention,
     pub gateway_token: Option<Secret>,
-    /// Valid too, while workers change to `gateway_token`.
+    /// Also accepted, so that workers can switch to `gateway_token` gradually.
     pub previous_gateway_token: Option<Secret>,
     pub xxl_job: Option<XxlJobConfig>,
 }
 
 impl Config {
-    /// Reads the file, if any, the variables, and the secret files they name. It logs nothing and
-    /// connects to nothing, so it can be called again and again to notice edits.
+    /// Reads the file (if any), the variables, and the secret files they name. It logs nothing and
+    /// opens no connection, so it can be called repeatedly to detect edits.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         Self::load_with(path, sources::variables()?)
     }
 
-    /// What holds with no file and no variables.
+    /// The configuration with no file and no variables.
     pub fn defaults() -> Result<Self> {
         Self::load_with(None, BTreeMap::new())
     }
@@ -137,7 +141,7 @@ impl Config {
         Ok(config)
     }
 
-    /// What the SDK needs to work for an app.
+    /// The SDK's settings for an app.
     pub fn settings(&self, name: &str, app: &AppConfig) -> Settings {
         let settings = Settings::new(app.database_url.expose());
         let mut settings = settings.app(name).namespace(&self.namespace).lease(self.lease);
@@ -147,10 +151,13 @@ impl Config {
         if let Some(url) = &self.lock_url {
             settings = settings.lock_url(url.expose());
         }
-        app.column_time_zone.into_iter().fold(settings, Settings::column_time_zone)
+        if let Some(offset) = app.column_time_zone {
+            settings = settings.column_time_zone(offset);
+        }
+        settings
     }
 
-    /// What a survey of an app judges by.
+    /// The settings that an app's health check compares against.
     pub fn expectations(&self, app: &str) -> Expectations {
         Expectations {
             app: app.to_owned(),
@@ -160,7 +167,7 @@ impl Config {
         }
     }
 
-    /// The app that a user named, in any letter case, with its name as the configuration has it.
+    /// Finds an app by name, ignoring letter case. Also returns its name as configured.
     pub fn app(&self, name: &str) -> Result<(&str, &AppConfig)> {
         if self.apps.is_empty() {
             bail!(
@@ -177,7 +184,7 @@ impl Config {
 }
 
 impl AppConfig {
-    /// With every other setting at its default.
+    /// An app with this database, and defaults for all other settings.
     pub fn of_database(database_url: Secret) -> Self {
         Self {
             database_url,
@@ -194,7 +201,8 @@ impl AppConfig {
         self.gateway_token.iter().chain(&self.previous_gateway_token)
     }
 
-    /// A change of token is no reason to close what was opened for the app.
+    /// Compares everything but the gateway tokens. Changing a token does not require closing the
+    /// app's connections.
     pub fn same_but_for_gateway_tokens(&self, other: &Self) -> bool {
         let rest =
             |app: &Self| Self { gateway_token: None, previous_gateway_token: None, ..app.clone() };

@@ -1,17 +1,18 @@
-//! The ready-made handlers of `taskbell worker`: commands, HTTP calls and the ping.
+//! The built-in handlers of `taskbell worker`: commands, HTTP calls and the ping.
 
 mod command;
 mod group;
 mod http;
 mod launch;
 mod limits;
-mod mark;
 mod payload;
+mod proc;
+mod process_tree;
 mod program;
 mod report;
 pub mod run_as;
+mod tag;
 mod tail;
-mod tree;
 mod watchdog;
 
 use std::sync::Arc;
@@ -24,8 +25,8 @@ use tracing::warn;
 use self::command::Attempt;
 use self::http::Endpoint;
 use self::launch::Launch;
-use self::mark::Mark;
 use self::report::Verdict;
+use self::tag::AttemptTag;
 use crate::config::{Action, Config, HandlerConfig, PING};
 
 enum Handler {
@@ -33,7 +34,7 @@ enum Handler {
     Http(Box<Endpoint>),
 }
 
-/// Adds the ping and every handler that `config` has.
+/// Registers the ping handler and every handler in `config`.
 pub fn add(worker: WorkerBuilder<()>, config: &Config) -> anyhow::Result<WorkerBuilder<()>> {
     let mut worker = worker.handle_raw(PING, HandlerOptions::new(), |_, _| async { Ok(()) });
     if let Some(capacity) = config.memory_capacity {
@@ -90,7 +91,7 @@ impl Handler {
                 let attempt = Attempt {
                     payload: &payload,
                     trace: cx.trace(),
-                    mark: Mark::new(cx.round_id(), cx.shard().index, cx.attempt()),
+                    tag: AttemptTag::new(cx.round_id(), cx.shard().index, cx.attempt()),
                     expiry: &|share| cx.expires_at(share).unwrap_or_else(Instant::now),
                 };
                 command::run(launch, attempt, |text| cx.set_output(text), cx.cancelled()).await

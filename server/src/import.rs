@@ -1,10 +1,14 @@
-//! What another scheduler's jobs become here, and what is lost on the way.
+//! Reads another scheduler's jobs, converts them to tasks, and notes what cannot be carried over.
 
 pub mod crontab;
 pub mod elasticjob;
+pub(crate) mod error;
+pub(crate) mod handlers;
+pub(crate) mod input;
 mod quartz;
+pub(crate) mod source;
 pub mod spring;
-pub mod xxl_job;
+mod xxl_job;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -20,12 +24,12 @@ use taskbell_core::task::options::Options;
 use taskbell_core::task::{Invalid, MANUAL_ONLY};
 use taskbell_core::time;
 
-/// What the source does not say.
+/// The information that an import needs in addition to its source.
 #[derive(Clone, Debug)]
-pub struct Setup {
-    /// That of the old scheduler's machine.
+pub struct ImportOptions {
+    /// The time zone of the old scheduler's machine.
     pub zone: Option<String>,
-    /// Goes before each id, and before each type that the import makes up.
+    /// Prepended to each id, and to each type that the import generates.
     pub prefix: String,
     /// No round is due before this.
     pub start: Option<Timestamp>,
@@ -35,18 +39,19 @@ pub struct Setup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Timing {
     Cron(String),
-    /// Keeps in step with the old scheduler's next time, if it has one.
+    /// A fixed interval, aligned with the old scheduler's next fire time if that is known.
     Every(Duration, Option<Timestamp>),
-    /// The task with this id.
+    /// Runs after the task with this id.
     After(String),
     OnRequest,
 }
 
-/// What a worker's file must say for a type. No row holds it.
+/// The handler that a worker's configuration needs for a type. It is never stored in the database.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Handler {
-    /// `env` holds `NAME=value`. Other users can see arguments, but not variables.
+    /// `env` holds `NAME=value` entries. Other users can see a process's arguments, but not its
+    /// variables.
     Command {
         command: Vec<String>,
         user: Option<String>,
@@ -58,7 +63,7 @@ pub enum Handler {
     },
 }
 
-/// A job in Taskbell's terms, not yet checked.
+/// A converted job that has not been validated yet.
 #[derive(Clone)]
 struct Draft {
     id: String,
@@ -80,22 +85,23 @@ pub struct Job {
     pub is_disabled: bool,
 }
 
-/// Something that is not carried over. It never quotes a value that may be a secret.
+/// A setting that is not carried over, or an error. It never quotes a value that may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Note {
-    /// A line or a job of the source.
+    /// The line or job in the source that the note is about.
     pub place: String,
     pub setting: String,
     pub reason: String,
 }
 
+/// The tasks and handlers that an import would create.
 #[derive(Debug, Default)]
 pub struct Plan {
     pub jobs: Vec<Job>,
     pub handlers: BTreeMap<Name, Handler>,
     pub notes: Vec<Note>,
-    /// Jobs that cannot be read, as opposed to those that have no counterpart.
-    pub faults: Vec<Note>,
+    /// The jobs that cannot be read. Those that have no equivalent in Taskbell are in `notes`.
+    pub errors: Vec<Note>,
     ids: HashSet<Name>,
 }
 
@@ -106,23 +112,26 @@ impl Note {
 }
 
 impl Timing {
-    /// The `misfire_after` of a job that does not catch up on the slots that pass during a round.
+    /// The `misfire_after` for a job that does not catch up on fire times that pass during a round.
     ///
-    /// It also drops a slot that waits for a busy worker, which costs more the rarer slots are. So
-    /// it is a sixtieth of the shortest gap, from a second up to the default of a minute.
+    /// The threshold also drops a fire time that is waiting for a busy worker, which matters more
+    /// for a job that rarely fires. So it is 1/60 of the shortest gap between fire times, from one
+    /// second up to the default of one minute.
     fn short_misfire_threshold(&self) -> Option<DurationText> {
-        const SLOTS_SAMPLED: usize = 64;
-        // A short gap shows by then, and later slots may be decades apart and slow to find.
+        const MAX_SAMPLES: usize = 64;
+        // A short gap shows up within this span. Later fire times may be decades apart and slow to
+        // find.
         const SPAN_SAMPLED: Duration = Duration::from_hours(48);
         let gap = match self {
             Self::Cron(cron) => {
-                // From a fixed time, so that each import gives the same.
-                let (recurrence, start) =
-                    (Recurrence::parse(cron, TimeZone::UTC).ok()?, Timestamp::UNIX_EPOCH);
-                let mut slots = recurrence.upcoming(start, start).take(SLOTS_SAMPLED).peekable();
-                let end = time::after(*slots.peek()?, SPAN_SAMPLED);
-                let slots = Vec::from_iter(slots.take_while(|slot| *slot <= end));
-                slots.windows(2).map(|pair| time::between(pair[0], pair[1])).min()?
+                // Start from a fixed time, so that every import gives the same result.
+                let recurrence = Recurrence::parse(cron, TimeZone::UTC).ok()?;
+                let start = Timestamp::UNIX_EPOCH;
+                let mut fire_times = recurrence.upcoming(start, start).take(MAX_SAMPLES).peekable();
+                let end = time::after(*fire_times.peek()?, SPAN_SAMPLED);
+                let fire_times =
+                    Vec::from_iter(fire_times.take_while(|fire_time| *fire_time <= end));
+                fire_times.windows(2).map(|pair| time::between(pair[0], pair[1])).min()?
             }
             Self::Every(period, _) => *period,
             Self::After(_) | Self::OnRequest => return None,
@@ -143,48 +152,52 @@ impl Plan {
         self.notes.push(Note::new(place, setting, reason));
     }
 
-    fn leave_out(&mut self, place: &str, setting: &str, reason: &str) {
+    fn skip(&mut self, place: &str, setting: &str, reason: &str) {
         self.note(place, setting, format!("the job is left out: {reason}"));
     }
 
-    fn fault(&mut self, place: &str, Invalid { column, cause, .. }: Invalid) {
-        // They describe a task that will not be made.
+    fn add_error(&mut self, place: &str, Invalid { column, cause, .. }: Invalid) {
+        // Drop the job's notes, since its task will not be created.
         while self.notes.pop_if(|note| note.place == place).is_some() {}
         let setting = if column == "cronString" { "cron" } else { column };
-        self.faults.push(Note::new(place, setting, cause));
+        self.errors.push(Note::new(place, setting, cause));
     }
 
-    fn add(&mut self, place: &str, draft: Draft, setup: &Setup) {
+    fn add(&mut self, place: &str, draft: Draft, setup: &ImportOptions) {
         let definition = draft.definition(setup);
         let recurrence = match definition.checked(&draft.id).and_then(|(row, _)| row.recurrence()) {
             Ok(recurrence) => recurrence,
-            Err(fault) => return self.fault(place, fault),
+            Err(error) => return self.add_error(place, error),
         };
         let earliest = setup.earliest();
-        if recurrence.is_some_and(|it| it.first_from(earliest, earliest).is_none()) {
-            // A date that is past or impossible is a usual way to keep a job for running by hand.
+        if recurrence.is_some_and(|recurrence| recurrence.first_from(earliest, earliest).is_none())
+        {
+            // A past or impossible date is a common way to define a job that is only run manually.
             self.note(place, "cron", "never fires again, so the task runs only on request");
             return self.add(place, Draft { timing: Timing::OnRequest, ..draft }, setup);
         }
         let Draft { id, timing, handler, is_disabled, .. } = draft;
-        // Folded, since a job's name may be its type too, and two such jobs would share a handler.
+        // Compare normalized ids. A job's name may also be its type, and two types that differ only
+        // in letter case would share a handler.
         if !self.ids.insert(Name::normalize(&id)) {
             let cause = format!("{id:?} is another job's too, or differs only in letter case");
-            return self.fault(place, Invalid::new("id", cause));
+            return self.add_error(place, Invalid::new("id", cause));
         }
-        self.handlers.extend(handler.map(|it| (Name::normalize(&definition.task_type), it)));
+        if let Some(handler) = handler {
+            self.handlers.insert(Name::normalize(&definition.task_type), handler);
+        }
         self.jobs.push(Job { id, definition, timing, is_disabled });
     }
 }
 
-impl Setup {
+impl ImportOptions {
     fn earliest(&self) -> Timestamp {
         self.start.map_or(self.now, |start| start.max(self.now))
     }
 }
 
 impl Draft {
-    fn definition(&self, setup: &Setup) -> Definition {
+    fn definition(&self, setup: &ImportOptions) -> Definition {
         let mut options = self.options.clone();
         let (cron, at) = match &self.timing {
             Timing::Cron(cron) => (Some(cron.clone()), setup.start),
@@ -201,7 +214,8 @@ impl Draft {
             Timing::OnRequest => (None, Some(MANUAL_ONLY)),
         };
         if cron.is_none() {
-            (options.misfire, options.misfire_after) = (None, None);
+            options.misfire = None;
+            options.misfire_after = None;
         }
         Definition {
             cron,
@@ -216,13 +230,13 @@ impl Draft {
 }
 
 #[cfg(test)]
-fn setup() -> Setup {
+fn setup() -> ImportOptions {
     let now = "2030-01-01T00:00:00Z".parse().unwrap();
-    Setup { zone: Some("Europe/Paris".into()), prefix: String::new(), start: None, now }
+    ImportOptions { zone: Some("Europe/Paris".into()), prefix: String::new(), start: None, now }
 }
 
 /// Each note's place and setting.
 #[cfg(test)]
-fn heads(notes: &[Note]) -> Vec<String> {
+fn note_keys(notes: &[Note]) -> Vec<String> {
     notes.iter().map(|note| format!("{}: {}", note.place, note.setting)).collect()
 }

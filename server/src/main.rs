@@ -1,3 +1,5 @@
+//! The entry point of the `taskbell` binary.
+
 use std::process::ExitCode;
 
 #[tokio::main]

@@ -1,4 +1,4 @@
-//! `taskbell access`: makes the configuration's lines for accounts. It changes no file.
+//! `taskbell access`: generates configuration lines for accounts. It changes no file.
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
@@ -8,15 +8,15 @@ use taskbell_core::name::{Name, check_segment};
 
 use super::exit::{Exit, invalid};
 use super::print;
-use super::screen::aside;
+use super::terminal::eprint_line;
 use crate::config::{check_account_name, role};
 use crate::web::auth::credentials;
 
-const MIN_PASSWORD: usize = 8;
+const MIN_PASSWORD_CHARS: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = "Each prints lines to paste into the server's configuration file. A \
-    running server takes them up within seconds.")]
+    running server loads them within seconds.")]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
@@ -24,22 +24,22 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// A user of the console. Asks for the password, or reads it from standard input
+    /// Generate a console user. Asks for the password, or reads it from standard input
     User(Account),
-    /// A token for the API and the command line. It is shown once, on standard error
+    /// Generate a token for the API and the command line. It is shown once, on standard error
     Token(Account),
-    /// The key that signs users' cookies, which all servers share
+    /// Generate the key that signs users' cookies. All servers share it
     CookieSecret,
 }
 
 #[derive(clap::Args)]
 struct Account {
-    /// As the audit trail will show it
+    /// The account's name, as the audit trail will show it
     name: String,
-    /// viewer, operator or admin, in every app or as APP=ROLE in one. Can be repeated
+    /// viewer, operator or admin. ROLE applies to every app, APP=ROLE to one. Can be repeated
     #[arg(long, value_name = "[APP=]ROLE", default_value = "viewer", value_delimiter = ',')]
     role: Vec<String>,
-    // Takes a password given as an argument, which clap's own error would repeat.
+    // Catches a password given as an argument, which clap's own error would print.
     #[arg(hide = true)]
     stray: Vec<String>,
 }
@@ -47,20 +47,24 @@ struct Account {
 pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::User(user) => {
-            let (heading, roles) = (user.heading("users")?, user.roles()?);
+            let heading = user.heading("users")?;
+            let roles = user.roles()?;
             let hash = credentials::hash_password(&password()?)?;
-            aside("Users also need a cookie_secret: `taskbell access cookie-secret` makes one.");
+            eprint_line(
+                "Users also need a cookie_secret: `taskbell access cookie-secret` makes one.",
+            );
             print(&format!("\n{heading}\npassword_hash = \"{hash}\"\n{roles}"))
         }
         Command::Token(account) => {
-            let (heading, roles) = (account.heading("tokens")?, account.roles()?);
+            let heading = account.heading("tokens")?;
+            let roles = account.roles()?;
             let token = credentials::new_token();
-            aside("Keep this token, as the configuration holds only its hash:");
-            aside(&token);
+            eprint_line("Keep this token, as the configuration holds only its hash:");
+            eprint_line(&token);
             print(&format!("\n{heading}\nhash = \"{}\"\n{roles}", credentials::hash_token(&token)))
         }
         Command::CookieSecret => {
-            aside("This line goes above the first [heading], on every server.");
+            eprint_line("This line goes above the first [heading], on every server.");
             print(&format!("cookie_secret = \"{}\"", credentials::random_secret()))
         }
     }
@@ -73,7 +77,7 @@ impl Account {
         }
         let name = Name::normalize(&self.name).to_string();
         check_account_name(&name).map_err(invalid("NAME"))?;
-        // With no control character in it, a JSON string is a TOML one.
+        // A JSON string without control characters is also a valid TOML string.
         let key = if check_segment(&name).is_ok() { name } else { serde_json::to_string(&name)? };
         Ok(format!("[{group}.{key}]"))
     }
@@ -112,8 +116,8 @@ fn password() -> Result<String> {
         let text = std::io::read_to_string(stdin()).context("cannot read the password")?;
         text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
     };
-    if password.chars().count() < MIN_PASSWORD || password.contains(char::is_control) {
-        bail!(refuse(format!("must be one line of {MIN_PASSWORD} characters or more")));
+    if password.chars().count() < MIN_PASSWORD_CHARS || password.contains(char::is_control) {
+        bail!(refuse(format!("must be one line of {MIN_PASSWORD_CHARS} characters or more")));
     }
     Ok(password)
 }

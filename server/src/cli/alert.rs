@@ -1,4 +1,4 @@
-//! `taskbell alert test`.
+//! `taskbell alert test`: sends a test message to the alert channels.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct Args {
 enum Command {
     /// Send a test message, and show what each channel answered
     Test {
-        /// The NAME of an [alerts.NAME] [default: all of them]
+        /// The channel to test: the NAME in [alerts.NAME] [default: all of them]
         name: Option<String>,
         #[command(flatten)]
         config: ConfigFile,
@@ -42,7 +42,7 @@ pub async fn run(Args { command: Command::Test { name, config } }: Args) -> Resu
             bail!("no channel is named {name:?}; the configuration has {known}");
         }
     }
-    // Channels that share a bot take turns.
+    // Stagger the channels that share a bot, to stay within its rate limit.
     let mut turns = HashMap::<_, Duration>::new();
     let delays = channels.values().map(|channel| {
         let Target::Hook(hook) = &channel.target else { return Duration::ZERO };
@@ -52,11 +52,11 @@ pub async fn run(Args { command: Command::Test { name, config } }: Args) -> Resu
     let tests = channels.iter().zip(delays).map(async |((name, channel), delay)| {
         tokio::time::sleep(delay).await;
         let answer = alerts::send(channel, &Letter::test(name, channel.language)).await;
-        let said = match &answer {
+        let outcome = match &answer {
             Ok(answer) => format!("sent, {answer}"),
             Err(error) => format!("FAILED, {}", one_line(error)),
         };
-        print(&format!("{name}: {}: {said}", channel.target)).map(|()| answer.is_err())
+        print(&format!("{name}: {}: {outcome}", channel.target)).map(|()| answer.is_err())
     });
     let failed = join_all(tests).await.into_iter().collect::<Result<Vec<_>>>()?;
     match failed.iter().filter(|failed| **failed).count() {

@@ -1,15 +1,15 @@
-//! `taskbell check`: the settings in force, with no secret in them.
+//! `taskbell check`: prints the effective settings, without secrets.
 
 use anyhow::bail;
 use taskbell_core::admin::issue::Kind;
 use taskbell_core::duration::format;
 use taskbell_core::secret::Secret;
 
-use super::screen::aside;
+use super::terminal::eprint_line;
 use super::{ConfigFile, print};
 use crate::admin::roles::Roles;
 use crate::config::{
-    Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_MARK,
+    Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
     has_placeholder, may_have_placeholder,
 };
 
@@ -38,37 +38,44 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         format!("slots: {}", config.slots.unwrap_or(16)),
         format!("overdue_after: {}", format(config.overdue_after)),
     ];
-    lines.extend(config.memory_capacity.iter().map(|size| format!("memory_capacity: {size}")));
-    lines.extend(config.public_url.iter().map(|url| format!("public_url: {url}")));
+    if let Some(size) = config.memory_capacity {
+        lines.push(format!("memory_capacity: {size}"));
+    }
+    if let Some(url) = &config.public_url {
+        lines.push(format!("public_url: {url}"));
+    }
     lines.extend(config.apps.iter().map(|(name, it)| format!("app {name}: {}", app(it))));
     lines.extend(config.handlers.iter().map(|(name, it)| format!("type {name}: {}", handler(it))));
     lines.extend(config.alerts.iter().map(|(name, it)| format!("alerts {name}: {}", channel(it))));
     lines.extend(accounts(&config));
     print(&lines.join("\n"))?;
-    warnings(&config).iter().for_each(|warning| aside(&format!("warning: {warning}")));
+    warnings(&config).iter().for_each(|warning| eprint_line(&format!("warning: {warning}")));
     Ok(())
 }
 
-/// What is often a mistake, but may be meant.
+/// Warns about settings that are often mistakes but may be intended.
 fn warnings(config: &Config) -> Vec<String> {
     let mut warnings = Vec::new();
     if config.apps.is_empty() {
         warnings.push("no app is configured, so no task can run".into());
     }
-    // The app may be about to be added, or have just been removed.
+    // This is not an error, because the app may be about to be added or have just been removed.
     for (name, account) in &config.access.accounts {
         for app in account.roles.by_app.keys().filter(|app| !config.apps.contains_key(*app)) {
             warnings.push(format!("{} has a role in {app}, but no app has that name", title(name)));
         }
     }
-    // A crontab's variables are not expanded either, and the program may expand its arguments.
+    // This is not an error either: cron does not expand variables, and the program may expand its
+    // own arguments.
     for (name, handler) in &config.handlers {
         let Action::Command(CommandConfig { arguments, env, .. }) = &handler.action else {
             continue;
         };
-        let is_script_flag = |it: &&String| it.starts_with('-') && it.ends_with('c');
-        let plain = arguments.iter().take_while(|it| !is_script_flag(it));
-        if plain.chain(env.iter().map(|it| &it.value)).any(|text| has_placeholder(text)) {
+        let is_script_flag =
+            |argument: &&String| argument.starts_with('-') && argument.ends_with('c');
+        let plain = arguments.iter().take_while(|argument| !is_script_flag(argument));
+        if plain.chain(env.iter().map(|variable| &variable.value)).any(|text| has_placeholder(text))
+        {
             warnings.push(format!(
                 "type {name}: its command or env holds a placeholder such as ${{NAME}}, which the \
                  program gets unexpanded"
@@ -83,11 +90,13 @@ fn warnings(config: &Config) -> Vec<String> {
     warnings
 }
 
-/// The URLs and headers, by setting.
+/// Every URL and header value, with the name of its setting.
 fn secrets(config: &Config) -> Vec<(String, &str)> {
     let mut secrets = Vec::new();
     for (setting, url) in [("broker_url", &config.broker_url), ("lock_url", &config.lock_url)] {
-        secrets.extend(url.iter().map(|url| (setting.to_owned(), url.expose())));
+        if let Some(url) = url {
+            secrets.push((setting.to_owned(), url.expose()));
+        }
     }
     for (name, app) in &config.apps {
         secrets.push((format!("apps.{name}.database_url"), app.database_url.expose()));
@@ -97,7 +106,9 @@ fn secrets(config: &Config) -> Vec<(String, &str)> {
         secrets.push((format!("handlers.{name}.url"), http.url.expose()));
         for (header, value) in &http.headers {
             let setting = format!("handlers.{name}.headers.{header}");
-            secrets.extend(value.to_str().ok().map(|text| (setting, text)));
+            if let Ok(text) = value.to_str() {
+                secrets.push((setting, text));
+            }
         }
     }
     secrets
@@ -120,7 +131,9 @@ fn accounts(config: &Config) -> Vec<String> {
 }
 
 fn title(account: &str) -> String {
-    account.strip_prefix(TOKEN_MARK).map_or(format!("user {account}"), |it| format!("token {it}"))
+    account
+        .strip_prefix(TOKEN_PREFIX)
+        .map_or(format!("user {account}"), |name| format!("token {name}"))
 }
 
 fn scheme(url: &Secret) -> &str {
@@ -134,14 +147,16 @@ fn app(app: &AppConfig) -> String {
         app.canary_fallback.map(|wait| format!("canary_fallback {}", format(wait))),
         Some(app.retention.to_string()),
         app.previous_gateway_token.as_ref().map(|_| "two gateway tokens".to_owned()),
-        app.xxl_job.as_ref().map(|it| format!("XXL-JOB executors with {} slots", it.slots)),
+        app.xxl_job
+            .as_ref()
+            .map(|xxl_job| format!("XXL-JOB executors with {} slots", xxl_job.slots)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn channel(channel: &Channel) -> String {
     let words =
-        |kinds: &Vec<Kind>| kinds.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(" ");
+        |kinds: &Vec<Kind>| kinds.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(" ");
     let parts = [
         Some(channel.target.to_string()),
         Some(
@@ -187,7 +202,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_may_be_a_placeholder_is_named_and_not_quoted() {
+    fn a_placeholder_warning_names_the_setting_but_hides_its_value() {
         let text = "apps.a.database_url = 'mysql://u:$HUNTER2@db/x'
             apps.b.database_url = 'mysql://u:{{ HUNTER2 }}@db/x'
             apps.c.database_url = 'mysql://u:pa$$WORD@db/x'
@@ -196,7 +211,7 @@ mod tests {
         let path = folder.path().join("taskbell.toml");
         std::fs::write(&path, text).unwrap();
         let warnings = warnings(&Config::load(Some(&path)).unwrap());
-        let named = Vec::from_iter(warnings.iter().filter_map(|it| it.split(' ').next()));
+        let named = Vec::from_iter(warnings.iter().filter_map(|warning| warning.split(' ').next()));
         assert_eq!(
             named,
             ["apps.a.database_url", "apps.b.database_url", "handlers.h.headers.authorization"]

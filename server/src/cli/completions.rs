@@ -1,4 +1,4 @@
-//! `taskbell completions`.
+//! `taskbell completions`: prints a shell's completion script.
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    // The generator panics if it cannot write, as to a closed pipe.
+    // Write to a buffer, because the generator panics on a write error such as a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "taskbell", &mut script);
     print(String::from_utf8(script)?.trim_end())

@@ -1,4 +1,4 @@
-//! `taskbell cron next`: when an expression fires.
+//! `taskbell cron next`: prints an expression's next fire times.
 
 use anyhow::{anyhow, bail};
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use taskbell_core::schedule::zone;
 use taskbell_core::time;
 
 use super::print;
-use super::screen::aside;
+use super::terminal::eprint_line;
 
 const MAX_TIMES: i64 = 100_000;
 
@@ -29,16 +29,16 @@ struct Next {
     /// In quotes: 5 fields (Unix), 6 or 7 (Quartz), or a shorthand such as @daily or @every 90s
     #[arg(value_name = "EXPR")]
     expression: String,
-    /// What the shell made of an expression without quotes
+    /// The extra arguments that result when the expression is not quoted
     #[arg(hide = true)]
     unquoted: Vec<String>,
-    /// An IANA name such as Asia/Shanghai, or an offset such as GMT+8
+    /// The time zone: an IANA name such as Asia/Shanghai, or an offset such as GMT+8
     #[arg(long, alias = "time-zone", default_value = "GMT", allow_hyphen_values = true)]
     zone: String,
-    /// Start after this time, not now. With no offset, it is a time in the zone
+    /// Start after this time instead of now. A time without an offset is read in --zone
     #[arg(long, value_name = "RFC3339")]
     after: Option<String>,
-    /// How many times to show
+    /// How many fire times to show
     #[arg(long, value_name = "N", default_value_t = 5)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_TIMES))]
     count: u32,
@@ -59,12 +59,12 @@ pub async fn run(Args { command: Command::Next(args) }: Args) -> anyhow::Result<
     };
 
     if let Some(note) = weekday_note(&args.expression) {
-        aside(&format!("note: {note}"));
+        eprint_line(&format!("note: {note}"));
     }
     let times = cron.upcoming(after, after);
     let times: Vec<_> = times.take(args.count as usize).collect();
     if times.len() < args.count as usize {
-        aside(&format!("note: it never fires after {:.0}", times.last().unwrap_or(&after)));
+        eprint_line(&format!("note: it never fires after {:.0}", times.last().unwrap_or(&after)));
     }
     if args.json {
         return print(&serde_json::to_string(&times)?);

@@ -9,7 +9,7 @@ use taskbell::{Client, Worker};
 
 use super::{print, server};
 use crate::admin::roles::{Role, Roles};
-use crate::config::{self, Access, Account, AppConfig, Config, TOKEN_MARK};
+use crate::config::{self, Access, Account, AppConfig, Config, TOKEN_PREFIX};
 use crate::demo;
 use crate::web::auth::credentials;
 use crate::web::http;
@@ -18,13 +18,13 @@ const APP: &str = "dev";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The SQLite file, which is created if need be
+    /// The SQLite file. It is created if it does not exist
     #[arg(long, value_name = "FILE", default_value = "taskbell-dev.db")]
     database: PathBuf,
     /// The server's address [default: 127.0.0.1:8420]
     #[arg(long, value_name = "ADDRESS", value_parser = config::address)]
     listen: Option<SocketAddr>,
-    /// Add no demo tasks
+    /// Do not add the demo tasks
     #[arg(long)]
     no_demo: bool,
 }
@@ -69,21 +69,21 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::try_join!(server::serve(&config, None, listener, stop), working).map(drop)
 }
 
-/// One admin, whose token lasts as long as the process.
+/// Creates one admin account, whose token is valid until the process exits.
 fn access_with(token: &str) -> Access {
     let admin = Account {
         hash: credentials::hash_token(token).into(),
         roles: Roles::everywhere(Role::Admin),
     };
     Access {
-        accounts: [(format!("{TOKEN_MARK}{APP}"), admin)].into(),
+        accounts: [(format!("{TOKEN_PREFIX}{APP}"), admin)].into(),
         cookie_secret: Some(credentials::random_secret().into()),
         behind_proxy: false,
         links_sign_in: true,
     }
 }
 
-/// One word for a POSIX shell.
+/// Quotes `text` as one word for a POSIX shell.
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

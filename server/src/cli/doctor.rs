@@ -1,9 +1,10 @@
-//! `taskbell doctor`: whether an installation works, and what to do where it does not.
+//! `taskbell doctor`: checks that an installation works, and suggests a fix for each problem.
 
 mod app;
-mod finding;
+mod context;
 mod grants;
 mod ping;
+mod result;
 mod services;
 mod workers;
 
@@ -15,22 +16,22 @@ use serde_json::json;
 use taskbell_core::duration;
 use tokio_util::sync::CancellationToken;
 
-use self::app::Patient;
-use self::finding::{Finding, Status};
+use self::context::AppContext;
+use self::result::{CheckResult, Status};
 use super::{ConfigFile, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
-    /// Check this app alone
+    /// Check only this app
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
     /// How long each check may take
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = patience)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_timeout)]
     timeout: Duration,
 }
 
@@ -40,42 +41,49 @@ pub async fn run(args: Args) -> Result<()> {
         Some(name) => vec![config.app(name)?],
         None => config.apps.iter().map(|(name, app)| (name.as_str(), app)).collect(),
     };
-    // Ctrl-C must not leave a ping behind.
-    let (stop, interrupted) = (taskbell::stop_signal(), CancellationToken::new());
+    // Catch Ctrl-C, so that the ping task is still cleaned up.
+    let stop = taskbell::stop_signal();
+    let interrupted = CancellationToken::new();
     let interrupt = interrupted.clone().drop_guard();
     tokio::spawn(async move {
         stop.await;
         drop(interrupt);
     });
 
-    let (config, patience, interrupted) = (&config, args.timeout, &interrupted);
-    let patients =
-        apps.iter().map(|&(name, app)| Patient { config, name, app, patience, interrupted });
+    let config = &config;
+    let timeout = args.timeout;
+    let interrupted = &interrupted;
+    let contexts =
+        apps.iter().map(|&(name, app)| AppContext { config, name, app, timeout, interrupted });
     let (broker, locks, redis, of_apps) = tokio::join!(
-        services::broker(config, patience),
-        services::locks(config, patience),
-        services::redis(config, patience),
-        join_all(patients.map(Patient::examine)),
+        services::broker(config, timeout),
+        services::locks(config, timeout),
+        services::redis(config, timeout),
+        join_all(contexts.map(AppContext::run_checks)),
     );
-    // A Redis that cannot be reached is reported once.
+    // If the lock check failed, do not report the same Redis again.
     let redis = redis.into_iter().filter(|_| locks.status == Status::Ok).collect();
-    let mut findings = [vec![broker, locks], redis, of_apps.concat()].concat();
+    let mut results = [vec![broker, locks], redis, of_apps.concat()].concat();
     if apps.is_empty() {
         let remedy = "pass --config a file with [apps.NAME] and its database_url";
-        findings.push(Finding::failed("apps", "none is configured", remedy));
+        results.push(CheckResult::failed("apps", "none is configured", remedy));
     }
 
-    let failed = findings.iter().filter(|finding| finding.status == Status::Failed).count();
+    let failed = results.iter().filter(|result| result.status == Status::Failed).count();
     print(&match args.json {
-        true => json!({"ok": failed == 0, "checks": findings}).to_string(),
-        false => finding::lines(&findings),
+        true => json!({"ok": failed == 0, "checks": results}).to_string(),
+        false => result::lines(&results),
     })?;
     if failed > 0 {
-        bail!("{failed} of {} checks failed", findings.len());
+        bail!("{failed} of {} checks failed", results.len());
     }
     Ok(())
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
-    Some(duration::parse(text)?).filter(|it| !it.is_zero()).ok_or("must be longer than zero".into())
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = duration::parse(text)?;
+    if timeout.is_zero() {
+        return Err("must be longer than zero".into());
+    }
+    Ok(timeout)
 }

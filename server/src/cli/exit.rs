@@ -1,17 +1,18 @@
-//! What the exit code tells a script.
+//! Exit codes, and the errors that carry them.
 
 use std::process::ExitCode;
 
 use axum::http::StatusCode;
 
-use super::screen::plain;
+use crate::config::escape_controls;
+use crate::import::error::ImportError;
 use crate::logging::{last_words, one_line};
 use crate::web::api::dto::Problem;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 another error, 2 wrong usage, 3 not found, \
     4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 the task needs someone (`task why`)";
 
-/// 2 is clap's, for wrong usage.
+/// The exit codes for errors. clap itself exits with 2 on wrong usage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{self:?}")]
 pub enum Exit {
@@ -24,12 +25,12 @@ pub enum Exit {
     NeedsSomeone = 8,
 }
 
-/// An error with its exit code. A bare [`Exit`] is one that has been reported already.
+/// An error with its exit code. A bare [`Exit`] is used for an error that is already printed.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", problem.message)]
 pub struct Failure {
     pub exit: Exit,
-    /// That of the API's refusal.
+    /// The HTTP status, if the error came from the API.
     pub status: Option<StatusCode>,
     pub problem: Problem,
 }
@@ -39,6 +40,18 @@ impl Exit {
         let code = if self == Self::Invalid { "invalid" } else { "unavailable" };
         let problem = Problem { code: code.into(), message: message.to_string(), field: None };
         Failure { exit: self, status: None, problem }
+    }
+
+    fn of_error(error: &anyhow::Error) -> Self {
+        if let Some(failure) = error.downcast_ref::<Failure>() {
+            return failure.exit;
+        }
+        match error.downcast_ref() {
+            Some(ImportError::Invalid(_)) => Self::Invalid,
+            Some(ImportError::NotFound(_)) => Self::NotFound,
+            Some(ImportError::Unreachable(_)) => Self::Unreachable,
+            None => Self::Other,
+        }
     }
 
     pub fn of(status: StatusCode) -> Self {
@@ -53,15 +66,16 @@ impl Exit {
     }
 }
 
-/// For a cause that lies in the value of `name`.
+/// Returns a function that builds an error about the value of `name`.
 pub fn invalid<Cause: ToString>(name: &str) -> impl Fn(Cause) -> Failure {
     move |cause| Exit::Invalid.because(format!("{name}: {}", cause.to_string()))
 }
 
+/// Prints the error, unless that is already done, and returns its exit code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     let exit = error.downcast_ref::<Exit>().copied().unwrap_or_else(|| {
-        last_words(&plain(&one_line(error)));
-        error.downcast_ref::<Failure>().map_or(Exit::Other, |failure| failure.exit)
+        last_words(&escape_controls(&one_line(error)));
+        Exit::of_error(error)
     });
     ExitCode::from(exit as u8)
 }

@@ -1,11 +1,11 @@
-//! `taskbell history`.
+//! `taskbell history`: lists the attempts that have ended.
 
 use anyhow::Result;
 use taskbell_core::{duration, time};
 
-use super::api_client::{Choice, Extent};
+use super::api_client::{ConnectionArgs, PageArgs};
 use super::exit;
-use super::screen::{self, or_dash};
+use super::terminal::{self, or_dash};
 use crate::admin::HistoryQuery;
 use crate::web::api::dto::AttemptView;
 
@@ -18,36 +18,41 @@ pub struct Args {
     /// Only tasks of this type
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: Option<String>,
-    /// Such as succeeded or timed_out; `failures` is failed, timed_out, gave_up and lost
+    /// Only this outcome, such as succeeded or timed_out. `failures` means failed, timed_out,
+    /// gave_up and lost
     #[arg(long, short)]
     outcome: Option<String>,
     #[command(flatten)]
-    extent: Extent,
+    paging: PageArgs,
     #[command(flatten)]
-    choice: Choice,
+    connection: ConnectionArgs,
 }
 
-pub async fn run(Args { task, task_type, outcome, extent, choice }: Args) -> Result<()> {
+pub async fn run(Args { task, task_type, outcome, paging, connection }: Args) -> Result<()> {
     let query = HistoryQuery { task, task_type, outcome, ..HistoryQuery::default() };
-    choice.with_link(async |link| link.show_list("history", &query, &extent, table).await).await
+    connection
+        .with_client(async |client| client.show_list("history", &query, &paging, table).await)
+        .await
 }
 
 fn table(attempts: &[AttemptView]) -> Result<()> {
-    let row = |it: &AttemptView| {
-        let took = it.started_at.map(|start| duration::roughly(time::between(start, it.ended_at)));
+    let row = |attempt: &AttemptView| {
+        let took = attempt
+            .started_at
+            .map(|start| duration::roughly(time::between(start, attempt.ended_at)));
         [
-            screen::time(it.ended_at),
-            it.task.clone(),
-            it.round.to_string(),
-            it.step.map_or(it.shard.to_string(), |step| step.as_str().into()),
-            it.attempt.to_string(),
-            it.outcome.as_str().into(),
+            terminal::time(attempt.ended_at),
+            attempt.task.clone(),
+            attempt.round.to_string(),
+            attempt.step.map_or(attempt.shard.to_string(), |step| step.as_str().into()),
+            attempt.attempt.to_string(),
+            attempt.outcome.as_str().into(),
             or_dash(took),
-            or_dash(it.worker.as_ref()),
-            or_dash(it.error.as_deref().or(it.note.as_deref()).map(screen::excerpt)),
+            or_dash(attempt.worker.as_ref()),
+            or_dash(attempt.error.as_deref().or(attempt.note.as_deref()).map(terminal::excerpt)),
         ]
     };
-    screen::table(
+    terminal::table(
         ["ENDED", "TASK", "ROUND", "SHARD", "ATTEMPT", "OUTCOME", "TOOK", "WORKER", "DETAIL"],
         attempts.iter().map(row),
     )

@@ -1,10 +1,7 @@
-//! `taskbell import`: makes tasks of another scheduler's jobs.
+//! `taskbell import`: the arguments, and applying the plan that [`crate::import`] builds.
 
-mod handlers;
 mod report;
 mod source;
-mod spring;
-mod yaml;
 
 use std::path::PathBuf;
 
@@ -15,13 +12,14 @@ use taskbell_core::name::Name;
 use taskbell_core::schedule::zone;
 use taskbell_core::time;
 
-use self::handlers::Addition;
 use self::report::Report;
-use self::source::{Found, Source};
-use super::api_client::Choice;
+use self::source::Source;
+use super::api_client::ConnectionArgs;
 use super::exit::{self, Exit, invalid};
-use super::{api_client, screen};
-use crate::import::{Job, Plan, Setup};
+use super::{api_client, terminal};
+use crate::import::handlers::MissingHandlers;
+use crate::import::source::LoadedSource;
+use crate::import::{ImportOptions, Job, Plan};
 use crate::web::api::dto::{ApplyBody, ApplyResult, Change, ImportBody, List, TaskBody};
 
 const NO_ZONE: &str = "pass --zone with the time zone of the old scheduler's machine, such as \
@@ -34,7 +32,7 @@ const NO_START: &str = "jobs would run twice while the old scheduler runs: pass 
 pub struct Args {
     #[command(subcommand)]
     source: Source,
-    /// The old scheduler's time zone, for the jobs that name none
+    /// The old scheduler's time zone, for jobs that do not specify one
     #[arg(long, global = true, alias = "time-zone", allow_hyphen_values = true)]
     zone: Option<String>,
     /// When Taskbell takes over: now, or a time such as '2030-01-31 09:00'
@@ -46,36 +44,37 @@ pub struct Args {
     /// Show what would be created, and change nothing
     #[arg(long, global = true)]
     dry_run: bool,
-    /// Add the handlers that it lacks to this worker's file, and do not print them
+    /// Append the missing handlers to this worker configuration file, instead of printing them
     #[arg(long, global = true, value_name = "FILE")]
     handlers: Option<PathBuf>,
-    /// Put this before each id, to keep several machines or schedulers apart
+    /// A prefix for each id, to keep several machines or schedulers apart
     #[arg(long, global = true, value_name = "TEXT")]
     prefix: Option<String>,
-    /// Replace the tasks that exist, and create those again that were deleted. Pauses stay
+    /// Replace existing tasks, and recreate deleted ones. Paused tasks stay paused
     #[arg(long, global = true)]
     overwrite: bool,
     /// Delete the tasks of an earlier import that are no longer in the source
     #[arg(long, global = true, conflicts_with_all = ["keep_orphans", "skip_invalid"])]
     prune: bool,
-    /// Leave those tasks running, also beside new ones
+    /// Keep the tasks that are no longer in the source running, even alongside new ones
     #[arg(long, global = true)]
     keep_orphans: bool,
-    /// Import the rest, if some jobs cannot be read
+    /// Skip the jobs that cannot be read, and import the rest
     #[arg(long, global = true)]
     skip_invalid: bool,
     #[command(flatten)]
-    choice: Choice,
+    connection: ConnectionArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let setup = args.setup()?;
-    let Found { title, plan } = args.source.read(&setup).await?;
-    let plan = usable(plan, &args)?;
+    let LoadedSource { title, plan } = args.source.read(&setup).await?;
+    let plan = validate_plan(plan, &args)?;
     if args.start.is_none() && !args.paused && !args.dry_run {
         bail!(Exit::Invalid.because(NO_START));
     }
-    let addition = Addition::of(&plan.handlers, args.handlers.as_deref())?;
+    let missing_handlers =
+        MissingHandlers::of(&plan.handlers, args.handlers.as_deref(), terminal::note)?;
     let paused = plan.jobs.iter().filter(|job| args.paused || job.is_disabled);
     let paused: Vec<_> = paused.map(|job| job.id.clone()).collect();
     let task =
@@ -87,27 +86,33 @@ pub async fn run(args: Args) -> Result<()> {
         dry_run,
         import: Some(ImportBody { paused: paused.clone(), overwrite: args.overwrite }),
     };
-    let work = args.choice.with_link(async |link| {
+    let work = args.connection.with_client(async |client| {
         let apply = async |dry_run| -> Result<Vec<ApplyResult>> {
-            let answer = link.send(Method::POST, "apply", &body(dry_run)).await?;
+            let answer = client.send(Method::POST, "apply", &body(dry_run)).await?;
             Ok(api_client::read::<List<_>>(&answer)?.items)
         };
         let mut results = apply(true).await?;
-        match (risk_of_doubles(&results).filter(|_| !args.keep_orphans), args.dry_run) {
+        match (duplicate_run_warning(&results).filter(|_| !args.keep_orphans), args.dry_run) {
             (Some(risk), false) => bail!(Exit::Conflict.because(risk)),
-            (Some(risk), true) => screen::aside(&format!("note: {risk}")),
-            (None, false) => results = addition.along(async || apply(false).await).await?,
+            (Some(risk), true) => terminal::note(&risk),
+            (None, false) => {
+                results = missing_handlers
+                    .write_with_rollback(terminal::note, async || apply(false).await)
+                    .await?
+            }
             (None, true) => {}
         }
-        Report { args: &args, plan: &plan, results, addition: &addition }.show()
+        Report { args: &args, plan: &plan, results, missing_handlers: &missing_handlers }.show()
     });
     work.await
 }
 
-/// A job that was edited or renamed can get a new id, while its old task runs on.
-fn risk_of_doubles(results: &[ApplyResult]) -> Option<String> {
-    let first = |change| results.iter().find(|it| it.change == change).map(|it| &it.id);
-    let (old, new) = (first(Change::Orphaned)?, first(Change::Created)?);
+/// A job that was edited or renamed can get a new id while its old task keeps running.
+fn duplicate_run_warning(results: &[ApplyResult]) -> Option<String> {
+    let first =
+        |change| results.iter().find(|result| result.change == change).map(|result| &result.id);
+    let old = first(Change::Orphaned)?;
+    let new = first(Change::Created)?;
     Some(format!(
         "{old} is no longer in the source and {new} is new, so one job may run twice: pass \
          --prune to delete each task that a --dry-run shows as orphaned, or --keep-orphans"
@@ -115,7 +120,7 @@ fn risk_of_doubles(results: &[ApplyResult]) -> Option<String> {
 }
 
 impl Args {
-    fn setup(&self) -> Result<Setup> {
+    fn setup(&self) -> Result<ImportOptions> {
         let name = self.zone.as_deref().map(str::trim).filter(|name| !name.is_empty());
         let zone = name.map(zone::parse).transpose().map_err(invalid("--zone"))?;
         let start = self.start.as_deref().filter(|text| Name::normalize(text).as_str() != "now");
@@ -123,7 +128,7 @@ impl Args {
             Some(zone) => time::parse(text, zone),
             None => text.trim().parse().map_err(|_| "needs --zone, or an offset such as Z".into()),
         });
-        Ok(Setup {
+        Ok(ImportOptions {
             zone: name.map(str::to_owned),
             prefix: self.prefix.as_deref().unwrap_or_default().trim().into(),
             start: start.transpose().map_err(invalid("--start"))?,
@@ -132,23 +137,30 @@ impl Args {
     }
 }
 
-fn usable(mut plan: Plan, args: &Args) -> Result<Plan> {
-    if !plan.faults.is_empty() && !args.skip_invalid {
-        for fault in &plan.faults {
-            screen::aside(&format!("error: {}: {}: {}", fault.place, fault.setting, fault.reason));
+fn validate_plan(mut plan: Plan, args: &Args) -> Result<Plan> {
+    if !plan.errors.is_empty() && !args.skip_invalid {
+        for error in &plan.errors {
+            terminal::eprint_line(&format!(
+                "error: {}: {}: {}",
+                error.place, error.setting, error.reason
+            ));
         }
         bail!(
-            Exit::Invalid.because("nothing was imported; mend the above, or pass --skip-invalid")
+            Exit::Invalid
+                .because("nothing was imported; fix the errors above, or pass --skip-invalid")
         );
     }
-    for mut fault in plan.faults.drain(..) {
-        fault.reason.insert_str(0, "left out as invalid: ");
-        plan.notes.push(fault);
+    for mut error in plan.errors.drain(..) {
+        error.reason.insert_str(0, "left out as invalid: ");
+        plan.notes.push(error);
     }
     if plan.jobs.is_empty() {
-        report::losses(&plan.notes).iter().for_each(|it| screen::aside(&format!("note: {it}")));
+        for note in report::group_notes(&plan.notes) {
+            terminal::note(&note);
+        }
         bail!(
-            Exit::Invalid.because(format!("found no job to import {}", args.source.whereabouts()))
+            Exit::Invalid
+                .because(format!("found no job to import {}", args.source.search_location()))
         );
     }
     if plan.jobs.iter().any(Job::lacks_zone) {

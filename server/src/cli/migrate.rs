@@ -1,4 +1,4 @@
-//! `taskbell migrate`: creates or upgrades Taskbell's tables, or adopts a `Task` table that is there.
+//! `taskbell migrate`: creates or upgrades Taskbell's tables, or adopts an existing `Task` table.
 
 use std::env;
 
@@ -8,7 +8,7 @@ use taskbell_core::schedule::zone::parse_offset;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{Plan, apply, plan, zone_name};
 
-use super::screen::aside;
+use super::terminal::eprint_line;
 use super::{ConfigFile, print};
 use crate::config::AppConfig;
 use crate::logging;
@@ -19,22 +19,23 @@ const URL_VARIABLE: &str = "TASKBELL_DATABASE_URL";
 pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
-    /// Only this app of the configuration
+    /// Migrate only this app from the configuration
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
-    /// This database, in place of a configuration
+    /// Migrate this database, instead of those in a configuration
     #[arg(long, env = URL_VARIABLE, hide_env_values = true, value_name = "URL")]
     database_url: Option<Secret>,
     /// The zone of the times in Task: UTC, or an offset such as +08:00
     #[arg(long, value_name = "OFFSET", allow_hyphen_values = true, value_parser = parse_offset)]
     column_time_zone: Option<Offset>,
-    /// Adopt or copy a Task table that has rows
+    /// Confirm adopting or copying a Task table that has rows
     #[arg(long, short)]
     yes: bool,
     /// Change nothing, and print the statements for a DBA to apply
     #[arg(long)]
     print_sql: bool,
-    // Takes a URL given without its flag, which clap's own error would repeat, password and all.
+    // Catches a URL given without its flag. clap's own error would print it, including the
+    // password.
     #[arg(hide = true)]
     stray: Vec<Secret>,
 }
@@ -60,11 +61,11 @@ pub async fn run(args: Args) -> Result<()> {
     if args.print_sql {
         bail!("--print-sql prints the statements for one database; choose it with --app");
     }
-    // One app's trouble does not hold the others back.
+    // A failure in one app does not stop the others from being migrated.
     let mut failed = Vec::new();
     for database in &databases {
         if let Err(error) = database.migrate(args.yes).await {
-            aside(&format!("error: {}: {}", database.title, logging::one_line(&error)));
+            eprint_line(&format!("error: {}: {}", database.title, logging::one_line(&error)));
             failed.push(database.title.as_str());
         }
     }
@@ -73,7 +74,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 impl Args {
     fn databases(&self) -> Result<Vec<Database>> {
-        if let Some(url) = self.lone_url()? {
+        if let Some(url) = self.standalone_url()? {
             let zone = self.column_time_zone;
             return Ok(vec![Database { title: "database".into(), url, zone }]);
         }
@@ -89,8 +90,8 @@ impl Args {
         }
     }
 
-    /// The URL that takes the place of a configuration. A flag wins over a variable.
-    fn lone_url(&self) -> Result<Option<Secret>> {
+    /// The database URL to use instead of a configuration, if any. A flag overrides a variable.
+    fn standalone_url(&self) -> Result<Option<Secret>> {
         let Some(url) = self.database_url.as_ref().filter(|url| !url.expose().is_empty()) else {
             return Ok(None);
         };
@@ -144,9 +145,10 @@ impl Database {
         print(&plan.script())
     }
 
-    /// What a user should know before the tables that are there are changed.
+    /// Describes the changes to existing tables, for the user to read first.
     fn summary(&self, plan: &Plan) -> Vec<String> {
-        let (title, mut lines) = (&self.title, Vec::new());
+        let title = &self.title;
+        let mut lines = Vec::new();
         if let Some(adoption) = &plan.adoption {
             lines.push(format!("{title}: there is a Task table to adopt\n{adoption}"));
         } else if !plan.differences.is_empty() {

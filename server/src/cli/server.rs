@@ -1,4 +1,4 @@
-//! `taskbell server`.
+//! `taskbell server`: runs the scheduler and the HTTP server.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Schedules and answers HTTP until `stop`.
+/// Runs the scheduler and serves HTTP until `stop` completes.
 pub(super) async fn serve(
     config: &Config,
     reloader: Option<Reloader>,

@@ -1,4 +1,4 @@
-//! `taskbell task`.
+//! `taskbell task`: dispatches to its subcommands.
 
 mod add;
 mod backfill;
@@ -9,7 +9,7 @@ mod show;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 
-use super::api_client::Choice;
+use super::api_client::ConnectionArgs;
 use super::exit::{self, Failure, invalid};
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    choice: Choice,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -30,24 +30,24 @@ enum Command {
     List(list::Args),
     /// Show a task, its open runs and why it is not running
     Show { id: String },
-    /// Say why a task is not running. Exits 8 if it will stay so until someone acts
+    /// Explain why a task is not running. Exits with 8 if it will not run until someone acts
     Why { id: String },
     #[command(flatten)]
     Change(change::Command),
 }
 
-pub async fn run(Args { command, choice }: Args) -> Result<()> {
-    let work = choice.with_link(async |link| match command {
-        Command::Add(args) => add::run(link, *args).await,
-        Command::List(args) => list::run(link, args).await,
-        Command::Show { id } => show::show(link, &id).await,
-        Command::Why { id } => show::why(link, &id).await,
-        Command::Change(command) => change::run(link, command).await,
+pub async fn run(Args { command, connection }: Args) -> Result<()> {
+    let work = connection.with_client(async |client| match command {
+        Command::Add(args) => add::run(client, *args).await,
+        Command::List(args) => list::run(client, args).await,
+        Command::Show { id } => show::show(client, &id).await,
+        Command::Why { id } => show::why(client, &id).await,
+        Command::Change(command) => change::run(client, command).await,
     });
     work.await
 }
 
-/// Blank is none.
+/// Parses a flag's JSON value. A blank value counts as absent.
 fn json_flag<T: DeserializeOwned>(flag: &str, text: Option<String>) -> Result<Option<T>, Failure> {
     let json = text.filter(|text| !text.trim().is_empty()).map(|text| serde_json::from_str(&text));
     json.transpose().map_err(|error| invalid(flag)(format!("not JSON: {error}")))

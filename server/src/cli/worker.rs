@@ -13,17 +13,17 @@ use crate::monitoring::metrics;
 pub struct Args {
     #[command(flatten)]
     config: ConfigFile,
-    /// The app whose tasks it runs
+    /// The app whose tasks the worker runs
     #[arg(long, env = "TASKBELL_APP", value_name = "NAME")]
     app: String,
     /// Take only the tasks that have this canaryVersion
     #[arg(long, env = "TASKBELL_CANARY", value_name = "VERSION")]
     canary: Option<String>,
-    /// How many runs it takes at once, in place of the `slots` setting
+    /// How many runs the worker takes at once. Overrides the `slots` setting
     #[arg(long, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::SLOTS)))]
     slots: Option<u32>,
-    /// Answer /metrics and /healthz here, such as 127.0.0.1:8421
+    /// Serve /metrics and /healthz on this address, such as 127.0.0.1:8421
     #[arg(long, env = "TASKBELL_METRICS_LISTEN", value_name = "ADDRESS")]
     metrics_listen: Option<String>,
 }

@@ -1,12 +1,12 @@
-//! `taskbell workers`.
+//! `taskbell workers`: lists, drains and enables workers.
 
 use anyhow::Result;
 use axum::http::Method;
 use serde_json::json;
 
-use super::api_client::{Choice, Link};
+use super::api_client::{ApiClient, ConnectionArgs};
 use super::exit;
-use super::screen::{self, or_dash};
+use super::terminal::{self, or_dash};
 use crate::web::api::dto::{List, WorkerView};
 use crate::web::paths::escaped;
 
@@ -16,7 +16,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    choice: Choice,
+    connection: ConnectionArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -25,38 +25,39 @@ enum Command {
     #[command(visible_alias = "ls")]
     List,
     /// Let workers finish their runs and take no more
-    Drain(Whom),
+    Drain(WorkerNames),
     /// Undo a drain
-    Enable(Whom),
+    Enable(WorkerNames),
 }
 
 #[derive(clap::Args)]
-struct Whom {
+struct WorkerNames {
     /// The workers' ids
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
-    /// The names are hosts: every worker on them, also those that start later
+    /// Treat the names as hosts. This covers every worker on them, including those that start later
     #[arg(long)]
     host: bool,
 }
 
-pub async fn run(Args { command, choice }: Args) -> Result<()> {
-    let work = choice.with_link(async |link| match command.unwrap_or(Command::List) {
-        Command::List => link.show(&link.get("workers").await?, table).map(drop),
-        Command::Drain(whom) => whom.set(link, "drain", "drained").await,
-        Command::Enable(whom) => whom.set(link, "enable", "enabled").await,
+pub async fn run(Args { command, connection }: Args) -> Result<()> {
+    let work = connection.with_client(async |client| match command.unwrap_or(Command::List) {
+        Command::List => client.show(&client.get("workers").await?, table).map(drop),
+        Command::Drain(workers) => workers.set(client, "drain", "drained").await,
+        Command::Enable(workers) => workers.set(client, "enable", "enabled").await,
     });
     work.await
 }
 
-impl Whom {
-    async fn set(&self, link: &Link, verb: &str, done: &str) -> Result<()> {
+impl WorkerNames {
+    async fn set(&self, client: &ApiClient, verb: &str, done: &str) -> Result<()> {
         let kind = if self.host { "hosts" } else { "workers" };
         let set = async |name: &str| {
-            link.operate(Method::POST, &format!("{kind}/{}/{verb}", escaped(name)), &json!({}))
+            client
+                .send_change(Method::POST, &format!("{kind}/{}/{verb}", escaped(name)), &json!({}))
                 .await
         };
-        link.change_each(&self.names, done, set).await
+        client.change_each(&self.names, done, set).await
     }
 }
 
@@ -71,5 +72,8 @@ fn table(workers: &List<WorkerView>) -> Result<()> {
             worker.types.join(", "),
         ]
     };
-    screen::table(["ID", "HOST", "STATE", "BUSY", "CANARY", "TYPES"], workers.items.iter().map(row))
+    terminal::table(
+        ["ID", "HOST", "STATE", "BUSY", "CANARY", "TYPES"],
+        workers.items.iter().map(row),
+    )
 }

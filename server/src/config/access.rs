@@ -13,24 +13,24 @@ use crate::web::auth::credentials;
 
 const MIN_COOKIE_SECRET: usize = 32;
 const MIN_SHARED_TOKEN: usize = 16;
-const NAME_CHARS: usize = 100;
-/// Tells a token from a user of the same name, in the audit trail too.
-pub const TOKEN_MARK: &str = "token:";
+const MAX_NAME_CHARS: usize = 100;
+/// Distinguishes a token from a user of the same name, here and in the audit trail.
+pub const TOKEN_PREFIX: &str = "token:";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
-    /// By the name that the audit trail gives them.
+    /// Keyed by the name that appears in the audit trail.
     pub accounts: BTreeMap<String, Account>,
     pub cookie_secret: Option<Secret>,
-    /// The last `X-Forwarded-For` names the client.
+    /// Whether to take the client's address from the last `X-Forwarded-For` entry.
     pub behind_proxy: bool,
-    /// A token in a link signs a browser in. Only `taskbell dev` allows it.
-    pub links_sign_in: bool,
+    /// Whether a token in a link can sign a browser in. Only `taskbell dev` enables this.
+    pub links_sign_in: bool, // RENAME: allow_token_links
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
-    /// Of its password or token.
+    /// The hash of the password or token.
     pub hash: Secret,
     pub roles: Roles,
 }
@@ -51,21 +51,21 @@ impl Access {
         }
         for (name, token) in top.sections("tokens")? {
             let account = Account::read(&name, token, "hash", credentials::token_hash)?;
-            if let Some((twin, _)) = accounts.iter().find(|(_, it)| it.hash == account.hash) {
-                bail!("tokens.{name}: {twin} has the same hash; give each a token of its own");
+            if let Some((duplicate, _)) = accounts.iter().find(|(_, it)| it.hash == account.hash) {
+                bail!("tokens.{name}: {duplicate} has the same hash; give each a token of its own");
             }
-            accounts.insert(format!("{TOKEN_MARK}{name}"), account);
+            accounts.insert(format!("{TOKEN_PREFIX}{name}"), account);
         }
         let behind_proxy = top.parse("behind_proxy", flag)?.unwrap_or(false);
         Ok(Self { accounts, cookie_secret, behind_proxy, links_sign_in: false })
     }
 
     pub fn users(&self) -> impl Iterator<Item = (&String, &Account)> {
-        self.accounts.iter().filter(|(name, _)| !name.starts_with(TOKEN_MARK))
+        self.accounts.iter().filter(|(name, _)| !name.starts_with(TOKEN_PREFIX))
     }
 
     pub fn tokens(&self) -> impl Iterator<Item = (&String, &Account)> {
-        self.accounts.iter().filter(|(name, _)| name.starts_with(TOKEN_MARK))
+        self.accounts.iter().filter(|(name, _)| name.starts_with(TOKEN_PREFIX))
     }
 }
 
@@ -91,9 +91,9 @@ impl Account {
 }
 
 pub fn check_account_name(name: &str) -> Result<(), String> {
-    let is_unfit = name.contains(|c: char| c == ':' || c.is_control());
-    match is_unfit || !(1..=NAME_CHARS).contains(&name.chars().count()) {
-        true => Err(format!("a name has 1 to {NAME_CHARS} characters, and no colon")),
+    let is_invalid = name.contains(|c: char| c == ':' || c.is_control());
+    match is_invalid || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
+        true => Err(format!("a name has 1 to {MAX_NAME_CHARS} characters, and no colon")),
         false => Ok(()),
     }
 }

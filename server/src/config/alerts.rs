@@ -1,11 +1,10 @@
-//! `[alerts.<name>]`: a channel, and what it is told.
+//! `[alerts.<name>]`: an alert channel, and which alerts it receives.
 
 mod mail;
 
 use std::fmt;
 
 use anyhow::{Result, anyhow};
-use config::ValueKind;
 use reqwest::header::HeaderMap;
 use taskbell_core::admin::issue::Kind;
 use taskbell_core::name::{Name, check_segment};
@@ -23,7 +22,7 @@ const TYPES: &str = "webhook, slack, dingtalk, wecom, feishu or smtp";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Channel {
     pub target: Target,
-    /// None is every app.
+    /// `None` means every app.
     pub apps: Option<Vec<String>>,
     pub kinds: Option<Vec<Kind>>,
     pub language: Language,
@@ -39,7 +38,7 @@ pub enum Target {
 pub struct Hook {
     pub service: Service,
     pub url: Secret,
-    /// What requests are signed with.
+    /// The key for signing requests.
     pub secret: Option<Secret>,
     pub headers: HeaderMap,
 }
@@ -62,12 +61,12 @@ impl Channel {
         check_segment(&name).map_err(|cause| anyhow!("alerts: the name {cause}"))?;
         let service = section.parse("type", service)?;
         let service = service.ok_or_else(|| section.error(format!("type is missing: {TYPES}")))?;
-        let apps = list(&mut section, "apps", |text| {
+        let apps = section.list("apps", |text| {
             let app = Name::normalize(text).to_string();
             let unknown = || format!("no app is named {text:?}; there are: {}", apps.join(", "));
             if apps.contains(&app.as_str()) { Ok(app) } else { Err(unknown()) }
         })?;
-        let kinds = list(&mut section, "kinds", kind)?;
+        let kinds = section.list("kinds", kind)?;
         let language = section.parse("language", |text| {
             Language::of_tag(text).ok_or_else(|| format!("{text:?} is not en or zh"))
         })?;
@@ -79,10 +78,11 @@ impl Channel {
     }
 
     pub fn covers(&self, app: &str) -> bool {
-        self.apps.as_ref().is_none_or(|apps| apps.iter().any(|it| it == app))
+        self.apps.as_ref().is_none_or(|apps| apps.iter().any(|name| name == app))
     }
 
-    /// Busy workers are no alarm by default. If they stay so, tasks become overdue.
+    /// By default, a channel gets neither `NoFreeSlot` nor `Held`. If workers stay busy, tasks
+    /// become overdue, which does alert.
     pub fn wants(&self, kind: Kind) -> bool {
         self.kinds
             .as_ref()
@@ -93,7 +93,8 @@ impl Channel {
 impl Hook {
     fn read(service: Service, mut section: Section) -> Result<Self> {
         let url = section.secret("url", handler::url)?;
-        let (mut secret, mut headers) = Default::default();
+        let mut secret = None;
+        let mut headers = HeaderMap::new();
         if matches!(service, Service::DingTalk | Service::Feishu) {
             secret = section.secret("secret", |text| Ok(text.into()))?;
         }
@@ -108,7 +109,7 @@ impl Hook {
     }
 }
 
-/// With no secret in it.
+/// Leaves out all secrets.
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -122,7 +123,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// None is mail.
+/// Returns `None` for `smtp`.
 fn service(text: &str) -> Result<Option<Service>, String> {
     Ok(Some(match text.to_lowercase().as_str() {
         "smtp" => return Ok(None),
@@ -142,28 +143,7 @@ fn kind(text: &str) -> Result<Kind, String> {
     })
 }
 
-/// A list, or as a variable holds one: in JSON, or with commas.
-pub(super) fn list<T>(
-    section: &mut Section,
-    key: &'static str,
-    read: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<Vec<T>>> {
-    let Some(setting) = section.take(key) else { return Ok(None) };
-    let texts: Option<Vec<String>> = match &setting.value.kind {
-        ValueKind::Array(items) => items.iter().map(|it| it.clone().into_string().ok()).collect(),
-        ValueKind::String(text) if text.trim().starts_with('[') => serde_json::from_str(text).ok(),
-        ValueKind::String(text) => Some(text.split([',', '，', ';']).map(str::to_owned).collect()),
-        _ => None,
-    };
-    let texts = texts.ok_or_else(|| setting.error(r#"expected a list such as ["a", "b"]"#))?;
-    let filled = texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
-    match filled.map(read).collect::<Result<Vec<_>, _>>() {
-        Ok(items) if items.is_empty() => Err(setting.error("the list is empty")),
-        items => items.map(Some).map_err(|cause| setting.error(cause)),
-    }
-}
-
-/// Where the console is reached from outside, with no `/` at its end.
+/// Parses the console's external URL, and removes any trailing `/`.
 pub(super) fn public_url(text: &str) -> Result<String, String> {
     let url = Url::parse(handler::url(text)?.expose()).map_err(|error| error.to_string())?;
     let has_login = !url.username().is_empty() || url.password().is_some();

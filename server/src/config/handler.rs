@@ -13,12 +13,11 @@ use taskbell_core::secret::Secret;
 use taskbell_core::{duration, limits};
 use url::Url;
 
-use super::section::{Section, Setting};
+use super::section::{Section, Setting, variable_of};
 use super::size::Size;
-use super::sources::variable_of;
 use super::values;
 
-/// The type that every `taskbell worker` serves, by doing nothing.
+/// The built-in type that every `taskbell worker` serves. Its handler does nothing.
 pub const PING: &str = "taskbell.ping";
 
 const MIN_CPU_TIME: Duration = Duration::from_millis(100);
@@ -44,16 +43,16 @@ pub enum Action {
 pub struct CommandConfig {
     pub program: String,
     pub arguments: Vec<String>,
-    /// Where it runs, and where a relative `program` starts.
+    /// The working directory. A relative `program` is resolved against it.
     pub folder: PathBuf,
-    /// A name or an id, which only the worker's machine can look up.
+    /// A user name or id. It is looked up later, on the worker's machine.
     pub user: Option<String>,
     pub clean_env: bool,
     pub env: Vec<Variable>,
     pub limits: Limits,
 }
 
-/// Not a `Secret`, which trims its text.
+/// An environment variable. Its value is not a `Secret`, because that type trims its text.
 #[derive(Clone, PartialEq)]
 pub struct Variable {
     pub name: String,
@@ -66,7 +65,7 @@ impl fmt::Debug for Variable {
     }
 }
 
-/// Each is for all the processes of one attempt together.
+/// Each limit applies to the total over all processes of one attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
     pub memory: Option<Size>,
@@ -74,10 +73,17 @@ pub struct Limits {
 }
 
 impl CommandConfig {
-    /// As the worker's user, with its variables and with no limits.
+    /// A command that runs as the worker's user, with the worker's variables and no limits.
     pub fn new(program: String, arguments: Vec<String>, folder: PathBuf) -> Self {
-        let (user, clean_env, env, limits) = Default::default();
-        Self { program, arguments, folder, user, clean_env, env, limits }
+        Self {
+            program,
+            arguments,
+            folder,
+            user: None,
+            clean_env: false,
+            env: Vec::new(),
+            limits: Limits::default(),
+        }
     }
 }
 
@@ -112,26 +118,28 @@ impl HandlerConfig {
         if name == PING {
             return Err(section.error("this type is built in; choose another name"));
         }
-        let command = section.take("command").map(|it| command(&it, &section)).transpose()?;
+        let command =
+            section.take("command").map(|setting| command(&setting, &section)).transpose()?;
         let url = section.secret("url", url)?;
         let method = section.parse("method", method)?;
-        let headers = section.take_secret("headers")?.map(|it| headers(&it)).transpose()?;
+        let headers =
+            section.take_secret("headers")?.map(|setting| headers(&setting)).transpose()?;
         let timeout = section.parse("timeout", values::at_least(Duration::from_millis(1)))?;
         let max_attempts = section.parse("max_attempts", values::count(i32::MAX as u32))?;
         let backoff = section.parse("backoff", duration::parse)?;
         let concurrency = section.parse("concurrency", values::count(limits::SLOTS))?;
-        let beside = section.folder().to_owned();
-        let folder = section.parse("folder", |text| folder(text, &beside))?;
+        let config_folder = section.folder().to_owned();
+        let folder = section.parse("folder", |text| folder(text, &config_folder))?;
         let user = section.parse("user", |text| Ok(text.to_owned()))?;
         let clean_env = section.parse("clean_env", values::flag)?;
-        let env = section.take("env").map(|it| variables(&it)).transpose()?;
+        let env = section.take("env").map(|setting| variables(&setting)).transpose()?;
         let limits = Limits {
             memory: section.parse("memory", |text| memory(text, capacity))?,
             cpu_time: section.parse("cpu_time", values::at_least(MIN_CPU_TIME))?,
         };
         section.finish()?;
 
-        let is_confined = folder.is_some()
+        let has_command_settings = folder.is_some()
             || user.is_some()
             || clean_env.is_some()
             || env.is_some()
@@ -142,15 +150,15 @@ impl HandlerConfig {
             (Some(_), None) if method.is_some() || headers.is_some() => {
                 return Err(section.error("method and headers go with a url, not with a command"));
             }
-            (None, Some(_)) if is_confined => {
+            (None, Some(_)) if has_command_settings => {
                 return Err(section.error(
                     "env, folder, user, clean_env, memory and cpu_time go with a command, \
                      not with a url",
                 ));
             }
             (Some(command), None) => Action::Command(CommandConfig {
-                folder: folder.unwrap_or(beside),
-                // The worker's variables are not for another user to read.
+                folder: folder.unwrap_or(config_folder),
+                // By default, hide the worker's variables from another user.
                 clean_env: clean_env.unwrap_or(user.is_some()),
                 user,
                 env: env.unwrap_or_default(),
@@ -171,9 +179,9 @@ fn command(setting: &Setting, section: &Section) -> Result<CommandConfig> {
     const EXPECTED: &str =
         r#"expected a list such as ["./report.sh", "--full"]; no shell splits it"#;
     let words: Option<Vec<String>> = match &setting.value.kind {
-        // Only text: a number would lose its spelling, as 1.10 or 0o755 do.
+        // Accept only strings, because a number such as 1.10 or 0o755 would lose its spelling.
         ValueKind::Array(words) => words.iter().map(text_of).collect(),
-        // A variable cannot hold a list, so it holds one in JSON.
+        // An environment variable gives the list as JSON.
         ValueKind::String(text) if text.trim().starts_with('[') => serde_json::from_str(text).ok(),
         ValueKind::String(text) if !text.trim().contains(char::is_whitespace) => {
             Some(vec![text.trim().to_owned()])
@@ -182,15 +190,15 @@ fn command(setting: &Setting, section: &Section) -> Result<CommandConfig> {
     };
     match words.as_deref() {
         Some([program, arguments @ ..]) if !program.trim().is_empty() => {
-            // An argument may be a shell's script.
-            setting.refuse_placeholder(program)?;
+            // Check only the program, because an argument may be a shell script.
+            setting.reject_placeholder(program)?;
             Ok(CommandConfig::new(program.clone(), arguments.to_vec(), section.folder().to_owned()))
         }
         _ => Err(setting.error(EXPECTED)),
     }
 }
 
-/// An entry is never quoted, as it may hold a secret.
+/// The error never quotes an entry, as it may hold a secret.
 fn variables(setting: &Setting) -> Result<Vec<Variable>> {
     let entries: Option<Vec<String>> = match &setting.value.kind {
         ValueKind::Array(entries) => entries.iter().map(text_of).collect(),
@@ -199,20 +207,21 @@ fn variables(setting: &Setting) -> Result<Vec<Variable>> {
     };
     let variable = |entry: &String| {
         let (name, value) = entry.split_once('=')?;
-        let is_fit = !name.is_empty() && !entry.contains('\0');
-        is_fit.then(|| Variable { name: name.into(), value: value.into() })
+        let is_valid = !name.is_empty() && !entry.contains('\0');
+        is_valid.then(|| Variable { name: name.into(), value: value.into() })
     };
     entries.and_then(|entries| entries.iter().map(variable).collect()).ok_or_else(|| {
         setting.error(r#"expected a list such as ["REGION=north"], with a name in each and no NUL"#)
     })
 }
 
-/// Whether it exists is for the worker to say: a server may read the same file on another machine.
-fn folder(text: &str, beside: &Path) -> Result<PathBuf, String> {
+/// Does not check that the folder exists, because a server may load the same file on another
+/// machine. The worker checks it.
+fn folder(text: &str, config_folder: &Path) -> Result<PathBuf, String> {
     if text.starts_with(['~', '$']) {
         return Err(format!("no shell expands {text:?}; write the path out"));
     }
-    std::path::absolute(beside.join(text)).map_err(|error| error.to_string())
+    std::path::absolute(config_folder.join(text)).map_err(|error| error.to_string())
 }
 
 fn memory(text: &str, capacity: Option<Size>) -> Result<Size, String> {
@@ -247,7 +256,7 @@ fn method(text: &str) -> Result<Method, String> {
     found.ok_or_else(|| format!("{text:?} is not POST, PUT, PATCH, DELETE, GET or HEAD"))
 }
 
-/// A table, or lines of `Name: value` as a secret file or a variable holds them.
+/// Parses a table of headers, or lines of `Name: value` from a secret file or a variable.
 pub(super) fn headers(setting: &Setting) -> Result<HeaderMap> {
     let malformed = || setting.error("expected a table of headers, or lines of `Name: value`");
     let pairs: Vec<(String, String)> = match &setting.value.kind {
@@ -267,9 +276,10 @@ pub(super) fn headers(setting: &Setting) -> Result<HeaderMap> {
 
     let mut headers = HeaderMap::new();
     for (name, value) in pairs {
-        setting.refuse_placeholder(&value)?;
-        let name = HeaderName::try_from(name.trim())
-            .map_err(|_| setting.error("a header's name holds a space or other unfit character"))?;
+        setting.reject_placeholder(&value)?;
+        let name = HeaderName::try_from(name.trim()).map_err(|_| {
+            setting.error("a header's name holds a space or another invalid character")
+        })?;
         let mut value = HeaderValue::try_from(value.trim())
             .map_err(|_| setting.error(format!("the value of {name} holds a control character")))?;
         value.set_sensitive(true);

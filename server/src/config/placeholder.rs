@@ -1,28 +1,29 @@
-//! `${NAME}` and the like, which other tools fill in and Taskbell does not.
+//! Detects placeholders such as `${NAME}`, which other tools expand and Taskbell does not.
 
 fn is_variable(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_uppercase())
         && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
-/// Whether `$NAME` or `{{ name }}` is a word in `text`, as it may also be in a password.
+/// Whether `text` contains `$NAME` or `{{ name }}` as a word. A password can also match by chance.
 pub fn may_have_placeholder(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_alphanumeric() && !"$_".contains(c));
     words.any(|word| word.strip_prefix('$').is_some_and(is_variable))
         || text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}"))
 }
 
-/// That of a URL, with its port.
+/// Returns the host and port, if `text` is a URL.
 fn host(text: &str) -> Option<&str> {
     let (scheme, rest) = text.trim().split_once("://")?;
     let host = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
     scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+').then_some(host)
 }
 
-/// Whether `text` holds `${NAME}` or `$(NAME)`, or has `$NAME` or `{{ name }}` as all of it or as
-/// a URL's host.
+/// Whether `text` contains `${NAME}` or `$(NAME)`. `$NAME` and `{{ name }}` count only as the whole
+/// text or in a URL's host.
 pub fn has_placeholder(text: &str) -> bool {
-    let between = |open, close| text.split(open).skip(1).filter_map(move |it| it.split_once(close));
+    let between =
+        |open, close| text.split(open).skip(1).filter_map(move |rest| rest.split_once(close));
     between("${", '}').any(|(name, _)| name.starts_with(|c: char| c.is_alphabetic() || c == '_'))
         || between("$(", ')').any(|(name, _)| is_variable(name))
         || host(text).is_some_and(may_have_placeholder)
@@ -45,7 +46,7 @@ mod tests {
     }
 
     #[test]
-    fn a_setting_that_was_not_filled_in_is_refused_by_name() {
+    fn an_unexpanded_placeholder_is_rejected_with_its_setting() {
         let url = "apps.my-shop.database_url = 'mysql://u:${hunter2}@db/shop'";
         for (text, setting) in [
             (url, "apps.my-shop.database_url"),

@@ -1,4 +1,4 @@
-//! Noticing edits to the configuration of a running server.
+//! Reloads the configuration of a running server when it changes.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,15 +10,16 @@ use tracing::warn;
 use super::Config;
 use crate::logging::one_line;
 
-const INTERVAL: Duration = Duration::from_secs(1);
-const CONFIRM_AFTER: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const CONFIRM_DELAY: Duration = Duration::from_millis(300);
 
-/// The last good configuration.
-pub type Live = watch::Receiver<Arc<Config>>;
+/// The latest valid configuration.
+pub type Live = watch::Receiver<Arc<Config>>; // RENAME: LiveConfig
 
-type Reading = Result<Config, String>;
+type LoadResult = Result<Config, String>;
 
-/// Reads the configuration again and again, which also sees a swapped symlink or a new secret file.
+/// Polls the configuration. Unlike a file watcher, this also detects a swapped symlink or a new
+/// secret file.
 pub struct Reloader {
     path: Option<PathBuf>,
     started_with: Config,
@@ -29,14 +30,16 @@ impl Reloader {
         Self { path: path.map(Path::to_owned), started_with: config.clone() }
     }
 
-    /// Sends each good edit, until the receivers are dropped.
+    /// Sends each valid new configuration, until all receivers are dropped.
     pub async fn watch(self, edits: watch::Sender<Arc<Config>>) {
-        let mut handled: Reading = Ok(self.started_with.clone());
+        let mut handled: LoadResult = Ok(self.started_with.clone());
         let mut previous = handled.clone();
         while !edits.is_closed() {
-            tokio::time::sleep(if previous == handled { INTERVAL } else { CONFIRM_AFTER }).await;
+            tokio::time::sleep(if previous == handled { POLL_INTERVAL } else { CONFIRM_DELAY })
+                .await;
             let reading = self.read().await;
-            // Read twice alike, because an editor may be halfway through saving.
+            // Wait for two identical reads in a row, because an editor may be halfway through
+            // saving.
             if std::mem::replace(&mut previous, reading.clone()) != reading || reading == handled {
                 continue;
             }
@@ -55,7 +58,7 @@ impl Reloader {
         }
     }
 
-    async fn read(&self) -> Reading {
+    async fn read(&self) -> LoadResult {
         let path = self.path.clone();
         let loading = tokio::task::spawn_blocking(move || Config::load(path.as_deref()));
         loading.await.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| one_line(&error))

@@ -1,4 +1,4 @@
-//! How long rows that are done with are kept.
+//! The retention settings: how long history, finished tasks and audit rows are kept.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::values;
 const DAY_SECONDS: u64 = 86_400;
 const FOREVER: &str = "forever";
 
-/// `None` keeps them for ever.
+/// `None` means that the rows are kept forever.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub history: Option<Duration>,
@@ -40,11 +40,12 @@ impl Retention {
 
 impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "history_retention {}", self.history.map_or(FOREVER.into(), spelled))?;
-        self.done_tasks
-            .map_or(Ok(()), |kept| write!(f, ", done_task_retention {}", spelled(kept)))?;
+        write!(f, "history_retention {}", self.history.map_or(FOREVER.into(), format_retention))?;
+        if let Some(kept) = self.done_tasks {
+            write!(f, ", done_task_retention {}", format_retention(kept))?;
+        }
         if self.audit != Self::default().audit {
-            write!(f, ", audit_retention {}", self.audit.map_or(FOREVER.into(), spelled))?;
+            write!(f, ", audit_retention {}", self.audit.map_or(FOREVER.into(), format_retention))?;
         }
         Ok(())
     }
@@ -58,7 +59,7 @@ fn read(text: &str) -> Result<Option<Duration>, String> {
     kept.map(Some).map_err(|cause| format!("{cause}; write \"30d\" or the like, or {FOREVER:?}"))
 }
 
-fn spelled(kept: Duration) -> String {
+fn format_retention(kept: Duration) -> String {
     match kept.as_secs() % DAY_SECONDS {
         0 => format!("{}d", kept.as_secs() / DAY_SECONDS),
         _ => duration::format(kept),

@@ -1,30 +1,33 @@
-//! One table of settings. Values are taken out by name, so that what is left over is unknown.
+//! One table of settings. Values are removed as they are read, so any that remain are unknown.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
-use config::{Value, ValueKind};
+use config::{Map, Value, ValueKind};
 
 use super::placeholder::has_placeholder;
-use super::sources::{Table, VARIABLE_PREFIX, variable_of};
+
+pub const VARIABLE_PREFIX: &str = "TASKBELL_";
+
+pub type Table = Map<String, Value>;
 
 /// `database_url_file` names a file that holds the `database_url`.
 pub const FILE_SUFFIX: &str = "_file";
 
 pub struct Section {
-    /// Such as `apps.shop`; empty at the top.
+    /// The table's name, such as `apps.shop`. Empty for the top level.
     path: String,
     table: Table,
     known: Vec<&'static str>,
     folder: PathBuf,
 }
 
-/// A value with the name to blame for it.
+/// A value, with the name to use in its errors.
 pub struct Setting {
     pub value: Value,
     name: String,
-    /// Read from a secret file, and so taken as it is.
+    /// Set for the text of a secret file, which is not checked for placeholders.
     is_literal: bool,
 }
 
@@ -33,12 +36,12 @@ impl Setting {
         Self { value, name, is_literal: false }
     }
 
-    /// Refuses `text`, a part of the value, if its writer expects it to be filled in.
-    pub fn refuse_placeholder(&self, text: &str) -> Result<()> {
+    /// Fails if `text`, which is part of the value, contains a placeholder.
+    pub fn reject_placeholder(&self, text: &str) -> Result<()> {
         if self.is_literal || !has_placeholder(text) {
             return Ok(());
         }
-        // It is not quoted: it may be part of a password.
+        // The error leaves out the text, which may be part of a password.
         let cause = "holds a placeholder such as ${NAME}, which is not expanded";
         let parts = self.name.to_uppercase().replace('.', "__").replace('-', "_").replace('"', "");
         Err(match variable_of(&self.value) {
@@ -60,9 +63,9 @@ impl Setting {
         let text = self.value.clone().into_string();
         let text = text.map_err(|_| self.error("expected one value, not a list or a table"))?;
         let text = text.trim();
-        self.refuse_placeholder(text)?;
+        self.reject_placeholder(text)?;
         read(text).map_err(|cause| match text.contains("://") {
-            // A URL pasted into the wrong setting still holds its password.
+            // A URL in the wrong setting may still contain a password, so hide it.
             true => self.error(cause.replace(&format!("{text:?}"), "a URL").replace(text, "a URL")),
             false => self.error(cause),
         })
@@ -74,7 +77,7 @@ impl Section {
         Self { path: String::new(), table, known: Vec::new(), folder }
     }
 
-    /// Where relative paths start: the configuration file's folder.
+    /// The configuration file's folder, against which relative paths are resolved.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -108,7 +111,7 @@ impl Section {
         Ok(Some(Setting { is_literal: true, ..file }))
     }
 
-    /// `read` must not quote the text in its error.
+    /// Parses a secret. `read` must not quote the text in its error.
     pub fn secret<T>(
         &mut self,
         key: &'static str,
@@ -159,9 +162,36 @@ impl Section {
         members.map(member).collect()
     }
 
-    /// Refuses whatever was not taken.
+    /// Parses a TOML list, or the text of a variable: a JSON list, or items separated by commas.
+    pub fn list<T>(
+        &mut self,
+        key: &'static str,
+        read: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<Vec<T>>> {
+        let Some(setting) = self.take(key) else { return Ok(None) };
+        let texts: Option<Vec<String>> = match &setting.value.kind {
+            ValueKind::Array(items) => {
+                items.iter().map(|item| item.clone().into_string().ok()).collect()
+            }
+            ValueKind::String(text) if text.trim().starts_with('[') => {
+                serde_json::from_str(text).ok()
+            }
+            ValueKind::String(text) => {
+                Some(text.split([',', '，', ';']).map(str::to_owned).collect())
+            }
+            _ => None,
+        };
+        let texts = texts.ok_or_else(|| setting.error(r#"expected a list such as ["a", "b"]"#))?;
+        let filled = texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        match filled.map(read).collect::<Result<Vec<_>, _>>() {
+            Ok(items) if items.is_empty() => Err(setting.error("the list is empty")),
+            items => items.map(Some).map_err(|cause| setting.error(cause)),
+        }
+    }
+
+    /// Fails if any setting has not been read.
     pub fn finish(&self) -> Result<()> {
-        // Flags, tests and Kubernetes have `TASKBELL_…` variables of their own.
+        // Ignore unknown top-level variables: flags, tests and Kubernetes also set `TASKBELL_…`.
         let is_foreign = |value: &Value| self.path.is_empty() && variable_of(value).is_some();
         let unknown = self.table.iter().filter(|(_, value)| !is_foreign(value));
         let Some((key, value)) = unknown.min_by_key(|(key, _)| *key) else { return Ok(()) };
@@ -186,12 +216,18 @@ fn join(path: &str, key: &str) -> String {
 }
 
 fn read_secret(folder: &Path, path: &str) -> Result<String, String> {
-    // The path is not quoted unless it exists: it may be the secret itself, in the wrong setting.
+    // Quote the path only if the file exists, in case the secret itself was given by mistake.
     let text = std::fs::read_to_string(folder.join(path))
         .map_err(|error| format!("cannot read the file that it names: {error}"))?;
     match text.trim_start_matches('\u{feff}').trim() {
-        // Not "absent": a file caught while it is being written must not switch the locks off.
+        // An empty file is an error. If it meant "not set", a half-written file could turn off the
+        // lock service.
         "" => Err(format!("the file {path} is empty")),
         secret => Ok(secret.to_owned()),
     }
+}
+
+/// The environment variable that a value came from, or `None` if it came from the file.
+pub fn variable_of(value: &Value) -> Option<&str> {
+    value.origin()
 }

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-/// Each is 1,024 of the one before, however it is spelled.
+/// All units are powers of 1,024, whether they are written as `M`, `MB` or `MiB`.
 const UNITS: [(char, u64); 4] = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30), ('T', 1 << 40)];
-const LEAST: Size = Size(1 << 20);
-const MOST: Size = Size(1 << 50);
+const MIN_SIZE: Size = Size(1 << 20);
+const MAX_SIZE: Size = Size(1 << 50);
 
-/// In bytes.
+/// A size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
@@ -17,8 +17,12 @@ impl Size {
             format!(r#"{text:?} is not a size with a unit, such as "512MiB" or "2GiB""#)
         })?;
         match Self(bytes) {
-            size if size < LEAST => Err(format!("{text:?} is too small; the least is {LEAST}")),
-            size if size > MOST => Err(format!("{text:?} is too large; the most is {MOST}")),
+            size if size < MIN_SIZE => {
+                Err(format!("{text:?} is too small; the minimum is {MIN_SIZE}"))
+            }
+            size if size > MAX_SIZE => {
+                Err(format!("{text:?} is too large; the maximum is {MAX_SIZE}"))
+            }
             size => Ok(size),
         }
     }
@@ -35,7 +39,8 @@ fn bytes_of(text: &str) -> Option<u64> {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (letter, unit) = UNITS.into_iter().rfind(|it| it.1 <= self.0).unwrap_or(UNITS[0]);
+        let (letter, unit) =
+            UNITS.into_iter().rfind(|(_, unit)| *unit <= self.0).unwrap_or(UNITS[0]);
         write!(f, "{}{letter}iB", (self.0 as f64 / unit as f64 * 100.0).round() / 100.0)
     }
 }
@@ -53,11 +58,11 @@ mod tests {
     }
 
     #[test]
-    fn what_is_ambiguous_or_impossible_is_refused() {
+    fn ambiguous_or_out_of_range_sizes_are_rejected() {
         for text in ["512", "-1G", "1,5G", "G", "1.2.3G", "5 megs", "50%", "１G"] {
             assert!(Size::parse(text).unwrap_err().contains("with a unit"), "{text}");
         }
-        assert!(Size::parse("0G").unwrap_err().ends_with("the least is 1MiB"));
+        assert!(Size::parse("0G").unwrap_err().ends_with("the minimum is 1MiB"));
         assert!(Size::parse(&format!("{}T", "9".repeat(400))).unwrap_err().contains("too large"));
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of loading the configuration.
+
 use tempfile::TempDir;
 
 use super::*;
@@ -63,7 +65,7 @@ fn command<'a>(config: &'a Config, name: &str) -> &'a CommandConfig {
 }
 
 #[test]
-fn nothing_at_all_gives_the_defaults() {
+fn an_empty_configuration_gives_the_defaults() {
     let config = Config::load_with(None, BTreeMap::new()).unwrap();
     assert_eq!(config.listen.to_string(), "127.0.0.1:8420");
     assert_eq!((config.namespace.as_str(), config.slots), ("taskbell", None));
@@ -74,10 +76,11 @@ fn nothing_at_all_gives_the_defaults() {
 }
 
 #[test]
-fn a_file_is_read_with_names_folded_and_values_kept() {
+fn names_are_normalized_and_values_are_kept() {
     let folder = Folder::new();
     let config = folder.load(SAMPLE, &[]).unwrap();
-    let (shop, blog) = (&config.apps["my-shop"], config.app(" BLOG").unwrap());
+    let shop = &config.apps["my-shop"];
+    let blog = config.app(" BLOG").unwrap();
     assert_eq!(shop.column_time_zone, Some(Offset::constant(8)));
     assert_eq!(shop.canary_fallback, Some(Duration::from_secs(60)));
     assert_eq!((blog.0, blog.1.canary_fallback), ("blog", Some(Duration::from_secs(5))));
@@ -90,7 +93,7 @@ fn a_file_is_read_with_names_folded_and_values_kept() {
 }
 
 #[test]
-fn an_app_keeps_rows_as_all_do_unless_it_says_otherwise() {
+fn an_app_inherits_retention_unless_it_overrides_it() {
     let folder = Folder::new();
     let retention = |text: &str, app: &str| {
         folder.load(text, &[]).map(|config| config.apps[app].retention.to_string())
@@ -118,7 +121,7 @@ fn executors_need_both_a_token_and_a_list() {
     let folder = Folder::new().with("token", "a-token-of-16-chars\r\n");
     let load = |settings: &str, variables: &[(&str, &str)]| {
         let config = folder.load(&format!("{SAMPLE}[apps.Blog.xxl_job]\n{settings}"), variables);
-        config.map(|it| it.apps["blog"].xxl_job.clone()).map_err(|error| error.to_string())
+        config.map(|config| config.apps["blog"].xxl_job.clone()).map_err(|error| error.to_string())
     };
     assert_eq!(load("access_token = ''", &[]), Ok(None));
     let listed = [("TASKBELL_APPS__BLOG__XXL_JOB__EXECUTORS", "10.0.3.0/24, billing:9999")];
@@ -139,7 +142,7 @@ fn executors_need_both_a_token_and_a_list() {
 }
 
 #[test]
-fn other_ways_to_save_or_type_it_mean_the_same() {
+fn equivalent_encodings_and_spellings_load_the_same() {
     let folder = Folder::new();
     let clean = folder.load(SAMPLE, &[]).unwrap();
     for text in [
@@ -195,7 +198,7 @@ fn variables_win_over_the_file() {
 }
 
 #[test]
-fn variables_alone_are_enough_and_foreign_ones_are_ignored() {
+fn variables_alone_are_enough_and_unrelated_ones_are_ignored() {
     let variables = owned(&[
         ("TASKBELL_APPS__SHOP__DATABASE_URL", "sqlite://shop.db"),
         ("TASKBELL_HANDLERS__ORDER__EXPIRE__URL", "http://127.0.0.1:9000"),
@@ -240,7 +243,7 @@ fn a_mistake_names_the_setting_and_the_cause_but_no_password() {
         ("[handlers.a]\ncommand = ['a'，'hunter2']", "the line holds a full-width character"),
         ("leese = '5s'", "leese: unknown setting; expected one of"),
         ("lease = 10", "lease: \"10\" is not a duration with a unit"),
-        ("lease = '500ms'", "lease: \"500ms\" is too short; the least is 1s"),
+        ("lease = '500ms'", "lease: \"500ms\" is too short; the minimum is 1s"),
         ("lease = ['hunter2']", "lease: expected one value"),
         ("slots = 0", "slots: \"0\" is not a whole number"),
         ("listen = 'amqp://u:hunter2@h'", "listen: a URL is not an IP address"),

@@ -1,4 +1,5 @@
-//! Readers for single values. Each error is the cause alone; `Section` adds the setting's name.
+//! Parsers for single values. Each error gives only the cause, and `Section` adds the setting's
+//! name.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -20,24 +21,24 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     }
 }
 
-pub fn at_least(shortest: Duration) -> impl Fn(&str) -> Result<Duration, String> {
+pub fn at_least(min: Duration) -> impl Fn(&str) -> Result<Duration, String> {
     move |text| match duration::parse(text)? {
-        long_enough if long_enough >= shortest => Ok(long_enough),
-        _ => Err(format!("{text:?} is too short; the least is {}", duration::format(shortest))),
+        long_enough if long_enough >= min => Ok(long_enough),
+        _ => Err(format!("{text:?} is too short; the minimum is {}", duration::format(min))),
     }
 }
 
-pub fn between(shortest: Duration, longest: Duration) -> impl Fn(&str) -> Result<Duration, String> {
-    move |text| match at_least(shortest)(text)? {
-        short_enough if short_enough <= longest => Ok(short_enough),
-        _ => Err(format!("{text:?} is too long; the most is {}", duration::format(longest))),
+pub fn between(min: Duration, max: Duration) -> impl Fn(&str) -> Result<Duration, String> {
+    move |text| match at_least(min)(text)? {
+        short_enough if short_enough <= max => Ok(short_enough),
+        _ => Err(format!("{text:?} is too long; the maximum is {}", duration::format(max))),
     }
 }
 
-pub fn count(most: u32) -> impl Fn(&str) -> Result<u32, String> {
+pub fn count(max: u32) -> impl Fn(&str) -> Result<u32, String> {
     move |text| match text.parse() {
-        Ok(count) if (1..=most).contains(&count) => Ok(count),
-        _ => Err(format!("{text:?} is not a whole number from 1 to {most}")),
+        Ok(count) if (1..=max).contains(&count) => Ok(count),
+        _ => Err(format!("{text:?} is not a whole number from 1 to {max}")),
     }
 }
 

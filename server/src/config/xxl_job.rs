@@ -8,7 +8,7 @@ use taskbell_core::secret::Secret;
 pub use self::address::Address;
 use self::address::Allowed;
 use super::section::Section;
-use super::{access, alerts, values};
+use super::{access, values};
 
 const DEFAULT_SLOTS: u32 = 16;
 const MAX_SLOTS: u32 = 1000;
@@ -16,7 +16,7 @@ const MAX_SLOTS: u32 = 1000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct XxlJobConfig {
     pub access_token: Secret,
-    /// Of each executor.
+    /// The number of slots of each executor.
     pub slots: usize,
     executors: Vec<Allowed>,
 }
@@ -25,7 +25,7 @@ impl XxlJobConfig {
     pub(super) fn read(app: &mut Section) -> Result<Option<Self>> {
         let Some(mut section) = app.section("xxl_job")? else { return Ok(None) };
         let access_token = section.secret("access_token", access_token)?;
-        let executors = alerts::list(&mut section, "executors", Allowed::parse)?;
+        let executors = section.list("executors", Allowed::parse)?;
         let slots = section.parse("slots", values::count(MAX_SLOTS))?.unwrap_or(DEFAULT_SLOTS);
         section.finish()?;
         match (access_token, executors) {
@@ -40,7 +40,8 @@ impl XxlJobConfig {
         }
     }
 
-    /// The only way to an [`Address`], so that no other can be called.
+    /// Checks an address against `executors`. This is the only way to get an [`Address`], so the
+    /// server cannot call an executor that is not allowed.
     pub fn allow(&self, address: &str) -> Result<Address, String> {
         Address::among(&self.executors, address)
     }

@@ -22,24 +22,26 @@ use tokio::time::timeout;
 
 use super::group::{self, Group};
 use super::launch::Launch;
-use super::mark::Mark;
 use super::report::{Report, Verdict};
+use super::tag::AttemptTag;
 use super::tail::Tail;
 use super::watchdog::Expiry;
 use super::{limits, program};
 use crate::config::{CommandConfig, Limits};
 
-/// After a command exits: time for its `tee` to finish, or its daemon to leave the group.
-const LINGER: Duration = Duration::from_secs(1);
-/// A process that has left the group can hold the pipe open for ever.
-const LAST_READ: Duration = Duration::from_millis(200);
+/// How long other processes get after the command exits, so that a `tee` can finish or a daemon can
+/// leave the group.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// Limits the last read of output, because a process that left the group can keep the pipe open
+/// forever.
+const FINAL_READ_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_QUOTED_LINE: usize = 300;
 
 #[derive(Clone, Copy)]
 pub struct Attempt<'a> {
     pub payload: &'a str,
     pub trace: Option<&'a TraceContext>,
-    pub mark: Mark,
+    pub tag: AttemptTag,
     pub expiry: Expiry<'a>,
 }
 
@@ -47,11 +49,11 @@ enum End {
     Exited(io::Result<ExitStatus>),
     Cancelled,
     Expired,
-    /// For going over the limit that this names.
+    /// Killed for exceeding a limit. The text says which.
     Killed(String),
 }
 
-/// `show` gets the end of the output each time that grows.
+/// Runs the command. `show` is called with the end of the output whenever more arrives.
 pub async fn run(
     launch: &Launch,
     attempt: Attempt<'_>,
@@ -59,26 +61,27 @@ pub async fn run(
     cancelled: impl Future,
 ) -> Report {
     let config = &launch.config;
-    if !group::end_earlier_attempts(attempt.mark).await {
+    if !group::kill_earlier_attempts(attempt.tag).await {
         let cause = "a process of an earlier attempt still runs, and cannot be killed";
         return Verdict::Retry(format!("cannot start {}: {cause}", config.program)).into();
     }
     let (mut group, mut pipe) = match start(launch, attempt) {
         Ok(started) => started,
-        Err(error) => return not_started(config, attempt.payload, &error).into(),
+        Err(error) => return start_failure(config, attempt.payload, &error).into(),
     };
     let mut tail = Tail::default();
     let end = {
-        let mut ending = pin!(supervise(&mut group, config.limits, attempt.mark, cancelled));
+        let mut ending = pin!(supervise(&mut group, config.limits, attempt.tag, cancelled));
         select! {
             end = &mut ending => end,
             () = tail.follow(&mut pipe, &show) => ending.await,
         }
     };
     drop(group);
-    let _ = timeout(LAST_READ, tail.follow(&mut pipe, &show)).await;
+    let _ = timeout(FINAL_READ_TIMEOUT, tail.follow(&mut pipe, &show)).await;
 
-    let (program, output) = (&config.program, tail.text());
+    let program = &config.program;
+    let output = tail.text();
     let verdict = match end {
         End::Cancelled => Verdict::Cancelled,
         End::Expired => Verdict::Expired,
@@ -101,42 +104,44 @@ fn start<'a>(launch: &Launch, attempt: Attempt<'a>) -> io::Result<(Group<'a>, Re
     let reader = Receiver::from_owned_fd(reader.into())?;
     let writer = File::from(OwnedFd::from(writer));
     if launch.config.user.is_some() {
-        // Or that user could not open /dev/stdout and /dev/stderr.
+        // Without this, the other user could not open /dev/stdout and /dev/stderr.
         let _ = writer.set_permissions(Permissions::from_mode(0o622));
     }
     let mut command = launch.command(attempt.payload, attempt.trace);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    Ok((Group::spawn(command.into(), attempt.mark, attempt.expiry)?, reader))
+    Ok((Group::spawn(command.into(), attempt.tag, attempt.expiry)?, reader))
 }
 
-/// Returns when the whole group has ended, with what came first.
+/// Waits until the whole group has ended. Returns the first event that ended it.
 async fn supervise(
     group: &mut Group<'_>,
     limits: Limits,
-    mark: Mark,
+    tag: AttemptTag,
     cancelled: impl Future,
 ) -> End {
-    let (mut cancelled, leader, watch) = (pin!(cancelled), group.id(), group.watch());
+    let mut cancelled = pin!(cancelled);
+    let leader = group.id();
+    let watch = group.watch();
     let mut renewing = pin!(watch.keep_renewing().fuse());
     let end = select! {
         biased;
-        // A command may well exit with 0 on the watchdog's TERM.
+        // Check for expiry, because a command may exit with 0 on the watchdog's SIGTERM.
         exit = group.leader_exit() => match watch.has_expired() {
             true => End::Expired,
             false => End::Exited(exit),
         },
         _ = &mut cancelled => End::Cancelled,
         () = &mut renewing => End::Expired,
-        excess = limits::enforce(limits, leader, mark) => End::Killed(excess),
+        excess = limits::enforce(limits, leader, tag) => End::Killed(excess),
     };
     let ending = async {
         if let End::Exited(exit) = &end {
-            // After a failure, a daemon would run beside the next attempt.
+            // Spare daemons only after a success. Otherwise one would run alongside the retry.
             if exit.as_ref().is_ok_and(ExitStatus::success) {
                 group.spare_daemons();
             }
             select! {
-                _ = group.ends_within(LINGER) => {}
+                _ = group.ends_within(EXIT_GRACE) => {}
                 _ = cancelled => {}
             }
         }
@@ -149,7 +154,7 @@ async fn supervise(
     end
 }
 
-fn not_started(config: &CommandConfig, payload: &str, error: &io::Error) -> Verdict {
+fn start_failure(config: &CommandConfig, payload: &str, error: &io::Error) -> Verdict {
     let program = &config.program;
     match error.kind() {
         ErrorKind::ArgumentListTooLong => Verdict::GiveUp(format!(
@@ -157,7 +162,7 @@ fn not_started(config: &CommandConfig, payload: &str, error: &io::Error) -> Verd
              too long for one argument; shorten dataMap, or use an HTTP handler",
             payload.len()
         )),
-        _ => Verdict::Retry(program::not_started(program, &config.folder, error)),
+        _ => Verdict::Retry(program::start_failure(program, &config.folder, error)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A command and all that it starts, which do not outlive its run.
+//! Starts a command, and makes sure that it and its descendants do not outlive the run.
 
 use std::io;
 use std::process::ExitStatus;
@@ -11,13 +11,14 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::mark::Mark;
-use super::tree::Tree;
-use super::watchdog::{Expiry, TERM_TO_KILL, Target, Watch};
+use super::proc;
+use super::process_tree::ProcessTree;
+use super::tag::AttemptTag;
+use super::watchdog::{Expiry, KILL_DELAY, Target, Watch};
 
-/// A process stuck in the kernel does not heed even KILL.
-const KILL_TO_GIVING_UP: Duration = Duration::from_millis(500);
-const POLL: Duration = Duration::from_millis(10);
+/// How long to wait after SIGKILL. A process that is stuck in the kernel does not die even then.
+const KILL_TIMEOUT: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Group<'a> {
     leader: Child,
@@ -30,32 +31,33 @@ pub struct Group<'a> {
 enum State {
     Running,
     Terminating,
-    /// Its id may be another's by now.
+    /// All processes have ended. The group's id may have been reused, so it must not be signalled.
     Gone,
 }
 
-/// With no `/proc`, only the process group is within reach.
+/// The processes to signal. Without `/proc`, only the process group can be reached.
 #[derive(Clone)]
 struct Processes {
     group: Option<Pid>,
-    tree: Arc<Mutex<Tree>>,
+    tree: Arc<Mutex<ProcessTree>>,
 }
 
-/// Kills what this machine still has of the run's earlier attempts, as when their worker died with
-/// its watchdogs. False if some of that lives on.
-pub async fn end_earlier_attempts(mark: Mark) -> bool {
-    mark.is_of_a_first_attempt() || !Mark::is_supported() || Processes::new(None, mark).kill().await
+/// Kills any processes left on this machine by the run's earlier attempts, for example after a
+/// worker died together with its watchdogs. Returns false if any survive.
+pub async fn kill_earlier_attempts(tag: AttemptTag) -> bool {
+    tag.is_first_attempt() || !AttemptTag::is_supported() || Processes::new(None, tag).kill().await
 }
 
 impl<'a> Group<'a> {
-    /// Takes the command, so that our ends of its pipes close.
-    pub fn spawn(mut command: Command, mark: Mark, expiry: Expiry<'a>) -> io::Result<Self> {
-        // First, so that it is watched from its very start.
-        let watch = Mark::is_supported().then(|| Watch::start(Target::Mark(mark), expiry));
-        let leader = mark.give(|| command.process_group(0).spawn())?;
-        let id = Pid::from_raw(leader.id().expect("not yet waited for") as i32);
+    /// Consumes `command`, so that the worker's copies of its pipe ends are closed.
+    pub fn spawn(mut command: Command, tag: AttemptTag, expiry: Expiry<'a>) -> io::Result<Self> {
+        // Start the watch before the process, so that the process is never unwatched.
+        let watch =
+            AttemptTag::is_supported().then(|| Watch::start(Target::AttemptTag(tag), expiry));
+        let leader = tag.apply_to(|| command.process_group(0).spawn())?;
+        let id = Pid::from_raw(leader.id().expect("the child has not been waited for yet") as i32);
         let watch = Arc::new(watch.unwrap_or_else(|| Watch::start(Target::Group(id), expiry)));
-        let processes = Processes::new(Some(id), mark);
+        let processes = Processes::new(Some(id), tag);
         Ok(Self { leader, id, processes, state: State::Running, watch })
     }
 
@@ -71,32 +73,32 @@ impl<'a> Group<'a> {
         self.leader.wait().await
     }
 
-    /// From now on, a process in a session of its own is none of the group's.
+    /// From now on, processes in another session are not treated as part of the group.
     pub fn spare_daemons(&self) {
         self.processes.tree.lock().unwrap().spare_daemons();
     }
 
     /// Whether every process has ended within `limit`.
     pub async fn ends_within(&mut self, limit: Duration) -> bool {
-        timeout(limit, self.emptied()).await.is_ok()
+        timeout(limit, self.wait_until_empty()).await.is_ok()
     }
 
-    /// TERM, and KILL for whatever is left a moment later.
+    /// Sends SIGTERM, and then SIGKILL to whatever is left after `KILL_DELAY`.
     pub async fn end(&mut self) {
         if matches!(self.state, State::Gone) {
             return;
         }
         self.state = State::Terminating;
         self.processes.signal(Some(Signal::SIGTERM)).await;
-        if !self.ends_within(TERM_TO_KILL).await && self.processes.kill().await {
+        if !self.ends_within(KILL_DELAY).await && self.processes.kill().await {
             self.state = State::Gone;
         }
     }
 
-    async fn emptied(&mut self) {
+    async fn wait_until_empty(&mut self) {
         let _ = self.leader.wait().await;
         while self.processes.signal(None).await {
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         self.state = State::Gone;
     }
@@ -106,8 +108,9 @@ impl Drop for Group<'_> {
     fn drop(&mut self) {
         match self.state {
             State::Gone => {}
-            State::Running if self.watch.hand_over() => {}
-            // It has been warned, and whoever drops it now cannot wait.
+            State::Running if self.watch.request_termination() => {}
+            // Kill at once: `drop` cannot wait, and either SIGTERM was already sent or there is no
+            // watchdog.
             State::Running | State::Terminating => {
                 self.processes.signal_now(Some(Signal::SIGKILL));
             }
@@ -116,16 +119,17 @@ impl Drop for Group<'_> {
 }
 
 impl Processes {
-    fn new(group: Option<Pid>, mark: Mark) -> Self {
-        Self { group, tree: Arc::new(Mutex::new(Tree::new(group, mark))) }
+    fn new(group: Option<Pid>, tag: AttemptTag) -> Self {
+        Self { group, tree: Arc::new(Mutex::new(ProcessTree::new(group, tag))) }
     }
 
-    /// Whether they have all ended. One that is being killed may yet start another.
+    /// Returns whether all processes have ended. SIGKILL is repeated, because a process can fork
+    /// while it is being killed.
     async fn kill(&self) -> bool {
-        let deadline = Instant::now() + KILL_TO_GIVING_UP;
+        let deadline = Instant::now() + KILL_TIMEOUT;
         while self.signal(Some(Signal::SIGKILL)).await {
             let is_late = Instant::now() >= deadline;
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             if is_late {
                 return !self.signal(Some(Signal::SIGKILL)).await;
             }
@@ -133,7 +137,7 @@ impl Processes {
         true
     }
 
-    /// Whether there was any to signal.
+    /// Returns whether there was a process to signal.
     async fn signal(&self, signal: Option<Signal>) -> bool {
         let processes = self.clone();
         spawn_blocking(move || processes.signal_now(signal)).await.unwrap_or(true)
@@ -141,9 +145,9 @@ impl Processes {
 
     fn signal_now(&self, signal: Option<Signal>) -> bool {
         let mut tree = self.tree.lock().unwrap();
-        // Twice, for a process that has forked and ended while `/proc` was read.
-        let mut look = || tree.refresh().map(|()| tree.signal(signal));
-        let found = Tree::is_visible().then(|| Ok::<_, io::Error>(look()? || look()?));
+        // Scan twice, in case a process forked and exited while `/proc` was being read.
+        let mut scan = || tree.refresh().map(|()| tree.signal(signal));
+        let found = proc::is_available().then(|| Ok::<_, io::Error>(scan()? || scan()?));
         match found {
             Some(Ok(found)) => found,
             _ => self.group.is_some_and(|group| killpg(group, signal).is_ok()),

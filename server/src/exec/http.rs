@@ -15,23 +15,25 @@ use taskbell::TraceContext;
 use tokio::time::timeout;
 use url::Url;
 
-use super::report::{OUTPUT_LIMIT, Report, Verdict};
+use super::report::{MAX_OUTPUT_BYTES, Report, Verdict};
 use crate::config::HttpConfig;
 use crate::logging::one_line;
 use crate::outbound::{Secrets, builder_for, retry_after};
 
-/// For the body of a failure. Its status has decided the attempt, so it must not hold the run.
+/// Limits reading a failure's body. The status has already decided the attempt, so a slow body must
+/// not delay it.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
-/// Less than services keep one, since a request on a closing connection fails its attempt.
+/// Shorter than services' own idle timeouts, because a request on a closing connection fails the
+/// attempt.
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(1);
-/// More than is kept, so that a secret across the cut is still recognised.
-const BODY_READ: usize = 4 * OUTPUT_LIMIT;
+/// More is read than is kept, so that a secret that spans the cut is still recognised and hidden.
+const MAX_BODY_BYTES: usize = 4 * MAX_OUTPUT_BYTES;
 
 pub struct Endpoint {
     client: Client,
-    /// Complete but for its body.
+    /// The request without its body. It is cloned for each call.
     request: Request,
-    /// How errors name it.
+    /// The method and origin, for error messages.
     title: String,
     secrets: Secrets,
 }
@@ -68,13 +70,15 @@ impl Endpoint {
                 return verdict(format!("{} failed: {cause}", self.title)).into();
             }
         };
-        let (mut verdict, status, mut body) =
-            (self.verdict(&response), response.status(), Vec::new());
+        let mut verdict = self.verdict(&response);
+        let status = response.status();
+        let mut body = Vec::new();
         let reading = read_to_end(response, &mut body);
         if verdict == Verdict::Done {
-            // A service may send its status first, and do its work while it writes the body.
+            // Wait for the whole body: a service may send its status first and then do the work.
             let broke_off = |error| {
-                let (title, cause) = (&self.title, one_line(&error));
+                let title = &self.title;
+                let cause = one_line(&error);
                 format!("{title} answered {status}, but its reply broke off: {cause}")
             };
             verdict = tokio::select! {
@@ -86,14 +90,16 @@ impl Endpoint {
             let _ = timeout(ERROR_BODY_TIMEOUT, reading).await;
         }
         let mut output = self.secrets.hide_in(&String::from_utf8_lossy(&body));
-        output.truncate(output.floor_char_boundary(OUTPUT_LIMIT));
+        output.truncate(output.floor_char_boundary(MAX_OUTPUT_BYTES));
         Report { verdict, output }
     }
 
     fn request_with(&self, payload: String, trace: Option<&TraceContext>) -> Request {
-        let mut request = self.request.try_clone().expect("it has no body");
+        let mut request = self.request.try_clone().expect("a request without a body can be cloned");
         for (name, value) in trace.into_iter().flat_map(TraceContext::headers) {
-            request.headers_mut().insert(name, value.parse().expect("a trace is fit for headers"));
+            request
+                .headers_mut()
+                .insert(name, value.parse().expect("a trace context is a valid header value"));
         }
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let json = HeaderValue::from_static("application/json");
@@ -110,12 +116,12 @@ impl Endpoint {
         let wait = || retry_after(response.headers().get(RETRY_AFTER)?, Timestamp::now());
         match (status.as_u16(), wait()) {
             (200..=299, _) => Verdict::Done,
-            // The work may be done, as a 303 says, or was never begun, as at a login page.
+            // Do not retry: the work may be done (a 303) or never have started (a login page).
             (300..=399, _) => Verdict::GiveUp(answered() + "; redirects are not followed"),
             (429 | 503, Some(wait)) => Verdict::Snooze(wait),
-            // The service lacks the method, or our version of HTTP.
+            // The service does not support the method or the HTTP version.
             (501 | 505, _) => Verdict::GiveUp(answered()),
-            // A 413 is temporary if it names a time.
+            // A 413 is temporary if it has a `Retry-After`.
             (408 | 409 | 413 | 421 | 423 | 425 | 500.., Some(wait)) => {
                 Verdict::RetryAfter(answered(), wait)
             }
@@ -125,24 +131,24 @@ impl Endpoint {
     }
 }
 
-/// Keeps the start of the body in `start`, also if it is dropped midway.
+/// Reads the whole body and keeps its beginning in `start`, even if the future is dropped midway.
 async fn read_to_end(mut response: Response, start: &mut Vec<u8>) -> Result<()> {
     let ends_by_closing = response.version() <= Version::HTTP_11
         && response.content_length().is_none()
         && !response.headers().contains_key(TRANSFER_ENCODING);
     loop {
         match response.chunk().await.map_err(|error| anyhow::Error::from(error.without_url())) {
-            Ok(Some(chunk)) => start.extend(chunk.iter().take(BODY_READ - start.len())),
+            Ok(Some(chunk)) => start.extend(chunk.iter().take(MAX_BODY_BYTES - start.len())),
             Ok(None) => return Ok(()),
             Err(error) if ends_by_closing && is_plain_close(&error) => return Ok(()),
             Err(error) => return Err(error),
         }
-        // A flood must not keep a cancel from being seen.
+        // Yield, so that a fast endless body does not block cancellation.
         tokio::task::consume_budget().await;
     }
 }
 
-/// Many servers close a TLS connection with no `close_notify`.
+/// Many servers close a TLS connection without sending `close_notify`.
 fn is_plain_close(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| cause.kind() == ErrorKind::UnexpectedEof)

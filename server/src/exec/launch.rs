@@ -1,4 +1,4 @@
-//! What a command starts with: its user, its folder and its variables.
+//! Sets up a command's user, working directory and environment.
 
 use std::env;
 use std::process::Command;
@@ -7,14 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Uid, User};
 use taskbell::TraceContext;
 
-use super::tree::Tree;
-use super::{program, run_as};
+use super::{proc, program, run_as};
 use crate::config::{CommandConfig, Limits, VARIABLE_PREFIX};
 
-/// What `clean_env` keeps of the worker's variables.
+/// The worker's variables that are kept under `clean_env`.
 const BASIC_VARIABLES: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
 
-/// A command whose settings can work on this machine.
+/// A command whose settings have been checked on this machine.
 #[derive(Debug)]
 pub struct Launch {
     pub config: CommandConfig,
@@ -22,7 +21,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// An error begins with the setting at fault.
+    /// Checks the settings. An error starts with the name of the bad setting.
     pub fn check(config: &CommandConfig) -> Result<Self> {
         let folder = config.folder.display();
         let found = config.folder.metadata();
@@ -31,7 +30,7 @@ impl Launch {
         let inside = config.folder.join(".").metadata();
         inside.with_context(|| format!("folder: cannot enter {folder}"))?;
         ensure!(
-            config.limits == Limits::default() || Tree::is_visible(),
+            config.limits == Limits::default() || proc::is_available(),
             "memory and cpu_time need Linux, with /proc mounted"
         );
         let user = config.user.as_deref().map(run_as::find).transpose().context("user")?;
@@ -77,7 +76,11 @@ impl Launch {
         }
         let headers = trace.into_iter().flat_map(TraceContext::headers);
         command.envs(headers.map(|(name, value)| (name.to_uppercase(), value)));
-        let variables = self.config.env.iter().map(|it| (it.name.as_str(), it.value.as_str()));
+        let variables = self
+            .config
+            .env
+            .iter()
+            .map(|variable| (variable.name.as_str(), variable.value.as_str()));
         if other_user.is_some() {
             run_as::set_variables(&mut command, variables);
         } else {
@@ -90,9 +93,9 @@ impl Launch {
 fn is_inherited(variable: &str, clean_env: bool) -> bool {
     match variable {
         _ if clean_env => BASIC_VARIABLES.contains(&variable),
-        // Whatever started the worker has nothing to do with this run.
+        // The worker's own trace context is unrelated to this run.
         "TRACEPARENT" | "TRACESTATE" => false,
-        // They hold the passwords of every app's database.
+        // `TASKBELL_…` variables can hold the passwords of every app's database.
         _ => !variable.starts_with(VARIABLE_PREFIX),
     }
 }
@@ -102,7 +105,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_worker_that_is_not_root_can_only_be_itself() {
+    fn only_a_root_worker_can_switch_user() {
         let config = CommandConfig::new("true".into(), Vec::new(), "/".into());
         let nobody = run_as::find("nobody").unwrap();
         let launch = Launch { config, user: run_as::find(&nobody.uid.to_string()).ok() };

@@ -1,4 +1,4 @@
-//! The JSON that tells a command or an HTTP handler about its run.
+//! The JSON that describes a run to a command or an HTTP handler.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -6,7 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use taskbell::Context;
 
-/// The first names are those that ElasticJob gives a script, so that such a script finds them.
+/// The first fields have the names that ElasticJob passes to a script, so existing scripts keep
+/// working.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Payload<'a> {
@@ -35,10 +36,10 @@ struct Parent<'a> {
 }
 
 pub fn of(cx: &Context) -> serde_json::Result<String> {
-    let parents = cx.parents().iter().map(|it| Parent {
-        id: &it.id,
-        round: it.round,
-        scheduled_at: it.scheduled_at,
+    let parents = cx.parents().iter().map(|parent| Parent {
+        id: &parent.id,
+        round: parent.round,
+        scheduled_at: parent.scheduled_at,
     });
     serde_json::to_string(&Payload {
         job_name: cx.task_type(),

@@ -1,11 +1,11 @@
-//! Finding a command's program, and saying why it does not start.
+//! Resolves a command's program, and explains why it failed to start.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-/// A bare name is left for `PATH` to find.
+/// Resolves a path against `folder`. A name without a `/` is left for the `PATH` lookup.
 pub fn path(program: &str, folder: &Path) -> PathBuf {
     match program.contains('/') {
         true => folder.join(program),
@@ -13,7 +13,7 @@ pub fn path(program: &str, folder: &Path) -> PathBuf {
     }
 }
 
-pub fn not_started(program: &str, folder: &Path, error: &io::Error) -> String {
+pub fn start_failure(program: &str, folder: &Path, error: &io::Error) -> String {
     let exists = folder.join(program).is_file();
     let hint = match error.kind() {
         ErrorKind::NotFound if !folder.is_dir() => {

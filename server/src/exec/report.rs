@@ -1,9 +1,9 @@
-//! What a command or an HTTP call came to.
+//! The result of a command or an HTTP call.
 
 use std::time::Duration;
 
-/// How many bytes of output are kept, so that the history need not cut it again.
-pub const OUTPUT_LIMIT: usize = taskbell_core::limits::OUTPUT_CHARS;
+/// How many bytes of output are kept. This fits the history's limit, so it is not truncated twice.
+pub const MAX_OUTPUT_BYTES: usize = taskbell_core::limits::OUTPUT_CHARS;
 
 #[derive(Debug)]
 pub struct Report {
@@ -15,14 +15,14 @@ pub struct Report {
 pub enum Verdict {
     Done,
     Retry(String),
-    /// It began, and ended without saying how it went.
+    /// The work started, but ended without reporting a result.
     Unfinished(String),
     /// A retry that waits at least this long.
     RetryAfter(String, Duration),
     GiveUp(String),
     Snooze(Duration),
     Cancelled,
-    /// The worker was too late to tell its watchdog that the lease was renewed.
+    /// The worker did not pass a lease renewal to its watchdog in time.
     Expired,
 }
 

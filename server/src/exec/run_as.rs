@@ -1,7 +1,7 @@
-//! Starting a command as another user.
+//! Starts a command as another user.
 //!
-//! `Command::uid` would leave it without that user's other groups. So the worker starts itself
-//! under another name, and that process takes on the user and then becomes the command.
+//! `Command::uid` would drop the user's supplementary groups. So the worker starts its own binary
+//! under another name as a launcher, which switches to the user and then executes the command.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -13,20 +13,22 @@ use nix::unistd::{Uid, User, setgid, setuid};
 use super::program;
 
 const NAME: &str = "taskbell-run-as";
-/// Holds the command's own variables, in JSON.
+/// The variable that passes the command's own variables to the launcher, as JSON.
 const VARIABLES: &str = "TASKBELL_RUN_AS_ENV";
-/// As in a shell.
+/// The exit code that shells use for a command that cannot be executed.
 const CANNOT_START: u8 = 126;
 
-/// Add the program and its arguments. With none, it only tries the user and the working folder.
+/// Builds the launcher's command, to which the caller appends the program and its arguments.
+/// Without a program, the launcher only checks the user and the working directory.
 pub fn command(user: &User) -> Command {
-    // Still this binary after an upgrade has replaced its file.
+    // This path still names the running binary after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
     command.arg0(NAME).arg(&user.name);
     command
 }
 
-/// They take effect only once it is the user: one such as `LD_PRELOAD` would run code as root.
+/// The launcher sets these only after it has switched user. Otherwise a variable such as
+/// `LD_PRELOAD` would run code as root.
 pub fn set_variables<'a>(
     command: &mut Command,
     variables: impl Iterator<Item = (&'a str, &'a str)>,
@@ -34,8 +36,8 @@ pub fn set_variables<'a>(
     command.env(VARIABLES, serde_json::json!(variables.collect::<Vec<_>>()).to_string());
 }
 
-/// `None` unless this process comes from [`command`].
-pub fn if_asked() -> Option<ExitCode> {
+/// Acts as the launcher if [`command`] started this process. Otherwise returns `None`.
+pub fn run_if_launcher() -> Option<ExitCode> {
     env::args_os().next().filter(|name| name == NAME)?;
     let Err(error) = launch(&env::args().skip(1).collect::<Vec<_>>()) else {
         return Some(ExitCode::SUCCESS);
@@ -44,7 +46,7 @@ pub fn if_asked() -> Option<ExitCode> {
     Some(CANNOT_START.into())
 }
 
-/// By name, or else by id.
+/// Looks a user up by name, and then by id.
 pub fn find(name: &str) -> Result<User> {
     let found = match (User::from_name(name), name.parse()) {
         (Ok(None), Ok(id)) => User::from_uid(Uid::from_raw(id)),
@@ -57,7 +59,8 @@ pub fn find(name: &str) -> Result<User> {
 
 fn launch(words: &[String]) -> Result<()> {
     let [name, command @ ..] = words else { bail!("no user is named") };
-    let (user, folder) = (find(name)?, env::current_dir()?);
+    let user = find(name)?;
+    let folder = env::current_dir()?;
     join_groups(&user)
         .and_then(|()| Ok(setgid(user.gid)?))
         .and_then(|()| Ok(setuid(user.uid)?))
@@ -69,7 +72,7 @@ fn launch(words: &[String]) -> Result<()> {
     let variables: Vec<(String, String)> = variables.unwrap_or_default();
     let mut command = Command::new(program::path(program, &folder));
     let error = command.args(arguments).env_remove(VARIABLES).envs(variables).exec();
-    Err(anyhow!("as {name}, {}", program::not_started(program, &folder, &error)))
+    Err(anyhow!("as {name}, {}", program::start_failure(program, &folder, &error)))
 }
 
 #[cfg(target_os = "linux")]

@@ -1,7 +1,8 @@
-//! Ending commands when their worker cannot: it is dead, or frozen while their leases run out.
+//! Kills commands when their worker cannot: it has died, or is frozen while their leases expire.
 //!
-//! Two shells run `watchdog.sh` for the whole worker, and either is enough. The one that keeps the
-//! time is not the worker's child and does not bear its name, so that it outlasts `pkill taskbell`.
+//! Two shells run `watchdog.sh` for the whole worker, and either one can clean up after it dies.
+//! The one that also runs the lease timers is not the worker's child and has a different name, so
+//! that it survives `pkill taskbell`.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -19,28 +20,30 @@ use tokio::net::unix::pipe::Sender;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::mark::{self, Mark};
+use super::tag::{self, AttemptTag};
 
-pub const TERM_TO_KILL: Duration = Duration::from_secs(1);
-/// Shares of a lease that has not been renewed. A worker that is awake cancels its run before both.
+pub const KILL_DELAY: Duration = Duration::from_secs(1);
+/// The fractions of an unrenewed lease at which SIGTERM and SIGKILL are sent. A responsive worker
+/// cancels the run before either.
 const TERM_AT: f64 = 0.8;
 const KILL_AT: f64 = 0.9;
-const MIN_PAUSE: Duration = Duration::from_millis(10);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_secs(10);
 
 static WATCHDOGS: LazyLock<Mutex<Watchdogs>> = LazyLock::new(Mutex::default);
 
-/// When a share of the attempt's lease will have passed, if nothing is renewed from now.
+/// Returns the time at which a given fraction of the attempt's lease will have passed, if it is not
+/// renewed again.
 pub type Expiry<'a> = &'a (dyn Fn(f64) -> Instant + Sync);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
-    Mark(Mark),
-    /// Where there are no marks.
+    AttemptTag(AttemptTag),
+    /// Used where tags are not supported.
     Group(Pid),
 }
 
-/// Dropping it leaves the processes alone.
+/// Registers a command with the watchdogs. Dropping it unregisters the command without killing it.
 pub struct Watch<'a> {
     target: Target,
     expiry: Expiry<'a>,
@@ -55,14 +58,14 @@ struct Deadline {
 #[derive(Default)]
 struct Watchdogs {
     deadlines: HashMap<Target, Deadline>,
-    /// The timed one, and the other.
+    /// The shell with timers, and then the one without.
     shells: [Option<Shell>; 2],
 }
 
 struct Shell {
     input: File,
     group: Pid,
-    /// None if it is detached.
+    /// `None` if the shell is detached.
     child: Option<Child>,
 }
 
@@ -77,23 +80,28 @@ impl<'a> Watch<'a> {
         self.deadline().is_none_or(Deadline::is_near)
     }
 
-    /// Passes on the lease's renewals, until the watch [has expired](Self::has_expired).
+    /// Passes lease renewals to the watchdogs, until the watch [has expired](Self::has_expired).
     pub async fn keep_renewing(&self) {
-        while let Some(deadline) = self.deadline().filter(|it| !it.is_near()) {
-            sleep((deadline.left() / 4).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+        while let Some(deadline) = self.deadline().filter(|deadline| !deadline.is_near()) {
+            sleep((deadline.left() / 4).clamp(MIN_INTERVAL, MAX_INTERVAL)).await;
             self.renew();
         }
     }
 
     pub fn renew(&self) {
-        let (mut watchdogs, next) = (WATCHDOGS.lock().unwrap(), Deadline::of(self.expiry));
-        if watchdogs.deadlines.get(&self.target).is_some_and(|it| !it.is_near() && *it != next) {
+        let mut watchdogs = WATCHDOGS.lock().unwrap();
+        let next = Deadline::of(self.expiry);
+        if watchdogs
+            .deadlines
+            .get(&self.target)
+            .is_some_and(|current| !current.is_near() && *current != next)
+        {
             watchdogs.watch(self.target, next);
         }
     }
 
-    /// Has the watchdogs end the processes. False if there is none to do it.
-    pub fn hand_over(&self) -> bool {
+    /// Asks the watchdogs to end the processes. Returns false if no watchdog is running.
+    pub fn request_termination(&self) -> bool {
         WATCHDOGS.lock().unwrap().finish(self.target, "end")
     }
 
@@ -111,14 +119,14 @@ impl Drop for Watch<'_> {
 impl Deadline {
     fn of(expiry: Expiry) -> Self {
         let term_at = expiry(TERM_AT);
-        Self { term_at, grace: (expiry(KILL_AT) - term_at).min(TERM_TO_KILL) }
+        Self { term_at, grace: (expiry(KILL_AT) - term_at).min(KILL_DELAY) }
     }
 
     fn left(self) -> Duration {
         self.term_at - Instant::now()
     }
 
-    /// So near that a line sent now could be read too late.
+    /// Whether the deadline is so close that a renewal sent now might be read too late.
     fn is_near(self) -> bool {
         self.left() <= self.grace / 4
     }
@@ -147,10 +155,10 @@ impl Watchdogs {
         }
     }
 
-    /// Whether a watchdog has been told.
+    /// Sends the last message about `target`. Returns whether a watchdog received it.
     fn finish(&mut self, target: Target, verb: &str) -> bool {
         let Some(deadline) = self.deadlines.get(&target).copied() else { return false };
-        // The id of a timer that has run out may be another process's by now.
+        // An expired timer's process id may have been reused, so the shell must not signal it.
         let forget =
             if deadline.left().is_zero() { format!("forget {target}\n") } else { "".into() };
         self.send(&format!("{forget}{verb} {target} {:.3}\n", deadline.grace.as_secs_f64()));
@@ -158,18 +166,22 @@ impl Watchdogs {
         self.shells.iter().any(Option::is_some)
     }
 
-    /// Gets rid of a shell that has died, or has stopped reading.
+    /// Sends a line to both shells, and discards any that has died or stopped reading.
     fn send(&mut self, line: &str) {
         for shell in &mut self.shells {
-            let Some(broken) = shell.take_if(|it| it.input.write_all(line.as_bytes()).is_err())
+            let Some(broken) =
+                shell.take_if(|shell| shell.input.write_all(line.as_bytes()).is_err())
             else {
                 continue;
             };
-            // Its timers would end commands that are well. With none, its id may be another's.
+            // Kill the shell's timers, which would otherwise end healthy commands. A detached shell
+            // with no timers is skipped, as its group id may have been reused.
             if broken.child.is_some() || !self.deadlines.is_empty() {
                 let _ = killpg(broken.group, Signal::SIGKILL);
             }
-            let _ = broken.child.map(|mut child| child.wait());
+            if let Some(mut child) = broken.child {
+                let _ = child.wait();
+            }
         }
     }
 }
@@ -177,7 +189,7 @@ impl Watchdogs {
 impl Shell {
     fn start(is_timed: bool, lines: &str) -> io::Result<Self> {
         const RUN: &str = r#"eval "$SCRIPT""#;
-        // A command in the background gets no input unless it is handed one.
+        // A background command reads /dev/null unless its input is redirected explicitly.
         const DETACH: &str = r#"exec 3<&0; /bin/sh -c "$@" <&3 3<&- &"#;
         let (reader, writer) = io::pipe()?;
         let input = Sender::from_owned_fd(writer.into())?.into_nonblocking_fd()?.into();
@@ -195,15 +207,16 @@ impl Shell {
             .stdin(reader)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Apart from the worker's, which a terminal or a supervisor signals as a whole.
+            // Use a new process group, because a terminal or supervisor signals the worker's whole
+            // group.
             .process_group(0);
-        let mut child = mark::unmarked(|| command.spawn())?;
+        let mut child = tag::untagged(|| command.spawn())?;
         let group = Pid::from_raw(child.id() as i32);
         if is_timed {
             child.wait()?;
         }
         let mut shell = Self { input, group, child: (!is_timed).then_some(child) };
-        // What does not fit in the pipe comes with the next renewals.
+        // Lines that do not fit in the pipe are sent with the next renewals.
         for line in lines.split_inclusive('\n') {
             let _ = shell.input.write_all(line.as_bytes());
         }
@@ -214,7 +227,7 @@ impl Shell {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mark(mark) => write!(f, "m{mark}"),
+            Self::AttemptTag(tag) => write!(f, "m{tag}"),
             Self::Group(group) => write!(f, "g{group}"),
         }
     }

@@ -1,11 +1,13 @@
-# $1 is the id of the process to watch over, and $2 is "timed" or "untimed". It reads these lines:
+# Ends a worker's commands if the worker dies or stops renewing their leases.
+# $1 is the worker's process id, and $2 is "timed" or "untimed". The script reads these lines:
 #
 #   watch TARGET LEFT GRACE   end TARGET in LEFT seconds, or when the input closes if that is sooner
 #   release TARGET            leave it alone
 #   end TARGET GRACE          end it now
-#   forget TARGET             its time has run out already
+#   forget TARGET             its timer has already expired
 #
-# A TARGET is "m" and a mark, or "g" and a process group. GRACE is the time from TERM to KILL.
+# A TARGET is "m" and an attempt tag, or "g" and a process group.
+# GRACE is the time from TERM to KILL.
 trap '' HUP INT TERM
 owner=$1 mode=$2 targets=' '
 
@@ -18,7 +20,7 @@ add() {
   done
 }
 
-# Adds to $ids what has the mark, and its descendants. Fails if there was nothing to add.
+# Adds to $ids the target's processes and their descendants. Fails if there was nothing to add.
 collect() {
   before=$ids
   case $target in
@@ -39,7 +41,7 @@ end() {
   ids=
   sleep "$grace" &
   collect || return
-  # A second TERM makes many programs quit in haste.
+  # Only one shell sends TERM, because a second TERM makes many programs skip their cleanup.
   [ "$mode" = untimed ] || kill -TERM $ids
   wait $!
   kill -KILL $ids

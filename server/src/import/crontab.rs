@@ -1,4 +1,4 @@
-//! A crontab, as Debian's cron and cronie read it.
+//! Converts a crontab, following the rules of Debian's cron and cronie.
 
 mod command;
 mod line;
@@ -20,21 +20,21 @@ use taskbell_core::task::options::{Misfire, Options};
 use self::command::Command;
 use self::line::Line;
 pub use self::owner::Owner;
-use super::{Draft, Plan, Setup, Timing};
+use super::{Draft, ImportOptions, Plan, Timing};
 
 const MAIL_VARIABLES: [&str; 4] =
     ["MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"];
-/// Each job's handler repeats them all.
+/// The variables are limited because every job's handler repeats all of them.
 const MAX_VARIABLE_BYTES: usize = 16_384;
 
 type Variables<'a> = BTreeMap<&'a str, &'a str>;
 
-/// What the lines above a job have set.
+/// The settings from the lines above a job.
 #[derive(Clone)]
 struct Scope<'a> {
     variables: Variables<'a>,
     variable_bytes: usize,
-    /// After a bad one, no job may fall back on another.
+    /// An error after an invalid `CRON_TZ`, so that later jobs do not silently use another zone.
     zone: Result<Option<&'a str>, Invalid>,
     jitter: Option<Duration>,
 }
@@ -49,15 +49,16 @@ struct Entry<'a> {
     command: Command<'a>,
 }
 
-pub fn read(text: &str, owner: Owner, setup: &Setup) -> Plan {
-    let (mut plan, mut entries) = (Plan::default(), Vec::new());
+pub fn read(text: &str, owner: Owner, setup: &ImportOptions) -> Plan {
+    let mut plan = Plan::default();
+    let mut entries = Vec::new();
     let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim).enumerate();
     let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let jobs = lines.clone().filter_map(|(_, line)| Line::parse(line).ok());
-    let owner = match owner.settled_by(&Vec::from_iter(jobs.take(TASKS_AT_ONCE)), &mut plan) {
+    let owner = match owner.resolve(&Vec::from_iter(jobs.take(TASKS_AT_ONCE)), &mut plan) {
         Ok(owner) => owner,
-        Err(fault) => {
-            plan.fault("crontab", fault);
+        Err(error) => {
+            plan.add_error("crontab", error);
             return plan;
         }
     };
@@ -69,10 +70,10 @@ pub fn read(text: &str, owner: Owner, setup: &Setup) -> Plan {
             Some((name, value)) => scope.set(name, value, &place, &mut plan),
             None => scope.entry(line, owner, &place).map(|entry| entries.push(entry)),
         };
-        read.unwrap_or_else(|fault| plan.fault(&place, fault));
+        read.unwrap_or_else(|error| plan.add_error(&place, error));
         if entries.len() > TASKS_AT_ONCE {
-            let cause = format!("the most in one import is {TASKS_AT_ONCE}; split the file");
-            plan.fault(&place, Invalid::new("jobs", cause));
+            let cause = format!("the maximum for one import is {TASKS_AT_ONCE}; split the file");
+            plan.add_error(&place, Invalid::new("jobs", cause));
             return plan;
         }
     }
@@ -100,7 +101,7 @@ fn cron_zone(name: &str) -> Result<Option<&str>, String> {
         return Err("must be on a line of its own, above its jobs".into());
     }
     if zone::parse_offset(name).is_ok_and(|offset| !offset.is_zero()) {
-        return Err(format!("{name:?} is west to cron if it is east to Java; write an IANA name"));
+        return Err(format!("cron and Java give {name:?} opposite signs; write an IANA name"));
     }
     zone::parse(name).map(|_| Some(name).filter(|name| !name.is_empty()))
 }
@@ -116,8 +117,9 @@ impl<'a> Scope<'a> {
         match name {
             "CRON_TZ" => {
                 let zone = cron_zone(value.trim_start_matches(':'));
-                let spoilt = || Invalid::new("CRON_TZ", format!("that of {place} cannot be read"));
-                self.zone = zone.clone().map_err(|_| spoilt());
+                let inherited_error =
+                    || Invalid::new("CRON_TZ", format!("the value on {place} cannot be read"));
+                self.zone = zone.clone().map_err(|_| inherited_error());
                 zone.map_err(|cause| Invalid::new("CRON_TZ", cause))?;
             }
             "RANDOM_DELAY" => {
@@ -137,7 +139,7 @@ impl<'a> Scope<'a> {
                 let replaced = self.variables.get(name).map_or(0, |old| name.len() + old.len());
                 let bytes = self.variable_bytes - replaced + name.len() + value.len();
                 if bytes > MAX_VARIABLE_BYTES {
-                    let cause = format!("the most is {MAX_VARIABLE_BYTES} bytes in all");
+                    let cause = format!("the maximum is {MAX_VARIABLE_BYTES} bytes in all");
                     return Err(Invalid::new("variables", cause));
                 }
                 self.variables.insert(name, value);
@@ -150,7 +152,7 @@ impl<'a> Scope<'a> {
     fn entry(&self, line: &'a str, owner: Owner<'a>, place: &str) -> Result<Entry<'a>, Invalid> {
         let line = Line::parse(line)?;
         let (cron, (user, text)) = (line.cron(), owner.split(line.rest)?);
-        // cronie's, for mail only after a failure.
+        // `-n` is cronie's option to send mail only after a failure.
         let text = text.strip_prefix("-n ").map_or(text, str::trim_start);
         if text.starts_with('-') {
             return Err(Invalid::new(
@@ -158,7 +160,8 @@ impl<'a> Scope<'a> {
                 "starts with an option of cron's own; take it out",
             ));
         }
-        let (zone, command) = (self.zone.clone()?, Command::new(text, user, &self.variables));
+        let zone = self.zone.clone()?;
+        let command = Command::new(text, user, &self.variables);
         Ok(Entry {
             place: place.into(),
             is_rewritten: cron != line.times,
@@ -170,8 +173,9 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// `name`, and a digest of what tells it from others, if any share it. No line's position counts.
-fn told_apart(named: Vec<(String, String)>) -> Vec<String> {
+/// Takes (name, detail) pairs and returns unique names. A name that occurs with different details
+/// gets a digest of the detail appended. The result does not depend on the order of lines.
+fn disambiguate(named: Vec<(String, String)>) -> Vec<String> {
     let mut sharers = HashMap::<_, HashSet<_>>::new();
     for (name, detail) in &named {
         sharers.entry(name).or_default().insert(detail);
@@ -184,8 +188,8 @@ fn told_apart(named: Vec<(String, String)>) -> Vec<String> {
 }
 
 impl Entry<'_> {
-    /// What its task does otherwise than a cron would, or than its writer may think.
-    fn note_differences(&self, setup: &Setup, plan: &mut Plan) {
+    /// Notes where the task will behave differently from cron, or from what its author may expect.
+    fn note_differences(&self, setup: &ImportOptions, plan: &mut Plan) {
         let Self { place, cron, zone, command, .. } = self;
         let is_elsewhere =
             |zone| Some(Name::normalize(zone)) != setup.zone.as_deref().map(Name::normalize);
@@ -232,26 +236,27 @@ impl Entry<'_> {
     }
 }
 
-fn add_all(entries: &[Entry], setup: &Setup, plan: &mut Plan) {
-    let name = |it: &Entry| format!("{}{}", setup.prefix, it.command.name());
-    let types =
-        told_apart(entries.iter().map(|it| (name(it), it.command.surroundings())).collect());
-    let when = |it: &Entry| format!("{} {}", it.cron, it.zone.unwrap_or_default());
-    let ids = told_apart(types.iter().cloned().zip(entries.iter().map(when)).collect());
+fn add_all(entries: &[Entry], setup: &ImportOptions, plan: &mut Plan) {
+    let name = |entry: &Entry| format!("{}{}", setup.prefix, entry.command.name());
+    let types = disambiguate(
+        entries.iter().map(|entry| (name(entry), entry.command.environment())).collect(),
+    );
+    let when = |entry: &Entry| format!("{} {}", entry.cron, entry.zone.unwrap_or_default());
+    let ids = disambiguate(types.iter().cloned().zip(entries.iter().map(when)).collect());
 
     let mut seen = HashMap::new();
     for ((entry, task_type), id) in entries.iter().zip(types).zip(ids) {
         let Entry { place, cron, zone, jitter, command, .. } = entry;
         if cron.eq_ignore_ascii_case("@reboot") {
-            plan.leave_out(place, "@reboot", "start it from the machine's service manager");
+            plan.skip(place, "@reboot", "start it from the machine's service manager");
             continue;
         }
         if let Some(first) = seen.insert(id.clone(), place) {
-            plan.leave_out(place, "job", &format!("it repeats {first}"));
+            plan.skip(place, "job", &format!("it repeats {first}"));
             continue;
         }
         entry.note_differences(setup, plan);
-        // Cron starts a job once, and makes up for nothing.
+        // Cron neither retries a job nor catches up on missed times.
         let options = Options {
             misfire: Some(Misfire::Skip),
             max_attempts: Some(1),

@@ -1,4 +1,4 @@
-//! The jobs that ElasticJob's Spring Boot starter finds under `elasticjob.jobs`.
+//! Converts the jobs that ElasticJob's Spring Boot starter finds under `elasticjob.jobs`.
 
 mod settings;
 #[cfg(test)]
@@ -17,26 +17,28 @@ use taskbell_core::task::options::{Misfire, Options, Shards, Text};
 
 use self::settings::Settings;
 use super::spring::{Properties, path};
-use super::{Draft, Handler, Plan, Setup, Timing, quartz};
+use super::{Draft, Handler, ImportOptions, Plan, Timing, quartz};
 
 const METHODS: [&str; 6] = ["POST", "PUT", "PATCH", "DELETE", "GET", "HEAD"];
-/// What ElasticJob's HTTP job waits for an answer unless it is told otherwise.
+/// The default read timeout of ElasticJob's HTTP job.
 const READ_TIMEOUT_MILLISECONDS: u32 = 5000;
 const NEEDS_A_HANDLER: &str = "its code needs a worker with a handler for the task's type";
 
-pub fn read(properties: &Properties, setup: &Setup) -> Plan {
+pub fn read(properties: &Properties, setup: &ImportOptions) -> Plan {
     let mut plan = Plan { notes: properties.notes.clone(), ..Plan::default() };
     let mut shared = Settings::below(properties, &path("elasticjob"), "elasticjob");
-    let is_enabled = shared.flag("enabled").unwrap_or_else(|fault| {
-        plan.fault("elasticjob", fault);
+    let is_enabled = shared.flag("enabled").unwrap_or_else(|error| {
+        plan.add_error("elasticjob", error);
         Some(false)
     });
     shared.forget("jobs");
     plan.notes.extend(shared.finish());
 
-    let (jobs, mut names) = (path("elasticjob.jobs"), BTreeMap::new());
+    let jobs = path("elasticjob.jobs");
+    let mut names = BTreeMap::new();
     for (path, property) in properties.below(&jobs).filter(|(path, _)| path.len() > 3) {
-        // As the earliest document spells it: a variable has no letter case.
+        // Use the earliest document's spelling of the name, because a variable loses its letter
+        // case.
         let first = names.entry(path[..3].to_vec()).or_insert(property);
         if property.document < first.document {
             *first = property;
@@ -52,23 +54,24 @@ pub fn read(properties: &Properties, setup: &Setup) -> Plan {
         match read {
             Ok(mut draft) => {
                 draft.is_disabled |= is_enabled == Some(false);
-                // Quartz counts a millisecond as late here, with `misfire` on or off.
+                // In ElasticJob, Quartz treats one millisecond late as a misfire, whether `misfire`
+                // is on or off.
                 draft.options.misfire_after = draft.timing.short_misfire_threshold();
                 plan.add(name, draft, setup);
             }
-            Err(fault) => plan.fault(name, fault),
+            Err(error) => plan.add_error(name, error),
         }
     }
     plan
 }
 
-/// What tells one service's jobs from another's, when both files are `application.yml`.
+/// Identifies the service, since different services' files may all be named `application.yml`.
 pub fn service(properties: &Properties) -> String {
     let keys = ["spring.application.name", "elasticjob.reg-center.namespace"];
     keys.map(|key| properties.list(key)).concat().join(" ")
 }
 
-/// The name is the type too, as a script reads that in `jobName`.
+/// The job's name is also its type, because a script receives the type as `jobName`.
 fn draft(id: String, job: &mut Settings) -> Result<Draft, Invalid> {
     let zone = time_zone(job)?;
     if job.flag("overwrite")? != Some(true) {
@@ -131,12 +134,12 @@ fn options(job: &mut Settings) -> Result<Options, Invalid> {
             None
         }
     };
-    let makes_up = job.flag("misfire")? == Some(true);
+    let catches_up = job.flag("misfire")? == Some(true);
     Ok(Options {
         shards: shards.map(Shards::Count),
         shard_params: job.text("sharding-item-parameters")?,
         strategy: strategy.map(Text),
-        misfire: Some(if makes_up { Misfire::Once } else { Misfire::Skip }),
+        misfire: Some(if catches_up { Misfire::Once } else { Misfire::Skip }),
         failover: Some(job.flag("failover")? == Some(true)),
         max_attempts: Some(1),
         description: job.text("description")?,
@@ -144,13 +147,18 @@ fn options(job: &mut Settings) -> Result<Options, Invalid> {
     })
 }
 
-/// No shell reads the line: spaces part its words, and quotes of either kind join them.
+/// ElasticJob uses no shell. It splits the line at spaces, except inside single or double quotes.
 fn script(job: &mut Settings) -> Result<Handler, Invalid> {
     const KEY: &str = "props.script.command.line";
-    let (mut command, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut command = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     for c in job.required(KEY)?.chars() {
         match (c, quote) {
-            ('"' | '\'', None) => (quote, word) = (Some(c), word.or(Some(String::new()))),
+            ('"' | '\'', None) => {
+                quote = Some(c);
+                word.get_or_insert_default();
+            }
             (_, Some(open)) if c == open => quote = None,
             (' ', None) => command.extend(word.take()),
             _ => word.get_or_insert_default().push(c),
@@ -169,7 +177,8 @@ fn script(job: &mut Settings) -> Result<Handler, Invalid> {
 fn http(job: &mut Settings, draft: &mut Draft) -> Result<(), Invalid> {
     const URI: &str = "props.http.uri";
     const METHOD: &str = "props.http.method";
-    let (url, method) = (job.required(URI)?, job.required(METHOD)?.to_uppercase());
+    let url = job.required(URI)?;
+    let method = job.required(METHOD)?.to_uppercase();
     if !["http://", "https://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme)) {
         return Err(Invalid::new(URI, "must start with http:// or https://"));
     } else if !METHODS.contains(&method.as_str()) {
@@ -179,14 +188,15 @@ fn http(job: &mut Settings, draft: &mut Draft) -> Result<(), Invalid> {
         "shardingContext",
         "this header is not sent; a body has its fields, but a GET has none",
     );
-    // Another body could make the service do something else.
+    // A different request body could make the service do something else.
     if job.text("props.http.data")?.is_some() && method != "GET" {
         job.note("props.http.data", "the body is Taskbell's payload, so the task arrives paused");
         draft.is_disabled = true;
     }
     let timeout = job.number("props.http.read.timeout.milliseconds")?;
-    let timeout = timeout.or(Some(READ_TIMEOUT_MILLISECONDS)).filter(|it| *it > 0);
-    draft.options.timeout = timeout.map(|it| DurationText(Duration::from_millis(it.into())));
+    let timeout = timeout.or(Some(READ_TIMEOUT_MILLISECONDS)).filter(|millis| *millis > 0);
+    draft.options.timeout =
+        timeout.map(|millis| DurationText(Duration::from_millis(millis.into())));
     draft.handler = Some(Handler::Http { url, method });
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A cron expression as Quartz reads it, in ElasticJob and in XXL-JOB.
+//! Interprets a cron expression as Quartz does, for ElasticJob and XXL-JOB.
 //!
 //! Quartz stops reading an item once it has understood the start, so `MON/2` and `1，2` are valid
 //! and mean `MON` and `1`. The task gets an expression that says what Quartz did.
@@ -39,15 +39,15 @@ pub(super) fn rewrite(draft: &mut Draft, place: &str, plan: &mut Plan) -> Result
     Ok(())
 }
 
-/// `None` if Quartz cannot read it, so that it never ran there.
+/// Returns the expression as Quartz understands it, or `None` if Quartz rejects it.
 fn as_read(expression: &str) -> Option<String> {
     let text = expression.to_ascii_uppercase();
     let fields = text.split([' ', '\t']).filter(|field| !field.is_empty());
     let fields = fields.take(FIELD_SIZES.len()).enumerate().map(|(index, field)| {
-        let items = field.split(',').filter(|it| !it.is_empty()).map(|it| item(it, index));
-        Some(items.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty())?.join(","))
+        let items = field.split(',').filter(|text| !text.is_empty()).map(|text| item(text, index));
+        Some(items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())?.join(","))
     });
-    Some(fields.collect::<Option<Vec<_>>>().filter(|it| it.len() > WEEKDAY)?.join(" "))
+    Some(fields.collect::<Option<Vec<_>>>().filter(|fields| fields.len() > WEEKDAY)?.join(" "))
 }
 
 fn item(text: &str, field: usize) -> Option<String> {
@@ -86,7 +86,7 @@ fn numeric(text: &str, field: usize) -> Option<String> {
             }
         }
         Some('/') => match number(&rest[1..])? {
-            // Only a step of two digits may have more after it.
+            // Quartz ignores trailing text only after a step of two or more digits.
             (_, more) if !more.is_empty() && rest.len() - more.len() == 2 => return None,
             (0, _) => first.to_string(),
             (step, _) => format!("{first}/{step}"),
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn what_quartz_ignores_is_taken_out_and_listed() {
+    fn text_that_quartz_ignores_is_removed_and_noted() {
         for (typed, read) in [
             ("0 0 1 1 JAN/3 ?", "0 0 1 1 JAN ?"),
             ("0 0 1 ? * mon/2", "0 0 1 ? * MON"),
@@ -136,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn what_both_read_alike_stays_as_it_was_typed() {
+    fn an_expression_with_the_same_meaning_is_unchanged() {
         for cron in [
             "00 05/10 22-2/2 L-3W * ? 2030-2040",
             "0 /5 * ? july,Jan-March fril",
@@ -151,10 +151,10 @@ mod tests {
     }
 
     #[test]
-    fn what_is_in_doubt_does_not_run() {
+    fn an_ambiguous_expression_is_paused_or_rejected() {
         for cron in ["0 0 1 1w,15 * ?", "0 0 1 ? * 2,6#1"] {
             assert!(plan(cron).jobs[0].is_disabled && plan(cron).notes.len() == 1, "{cron}");
         }
-        assert!(plan("0 0/5 * * *").faults[0].reason.contains("Quartz needs 6 or 7"));
+        assert!(plan("0 0/5 * * *").errors[0].reason.contains("Quartz needs 6 or 7"));
     }
 }

@@ -1,7 +1,9 @@
-//! Spring Boot's configuration: documents laid over each other, with keys in any spelling.
+//! Spring Boot's configuration model: merged documents, with relaxed matching of keys.
 
+pub(super) mod files;
 mod placeholders;
 mod profiles;
+mod yaml;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
@@ -9,10 +11,11 @@ use std::collections::{BTreeMap, HashMap};
 pub use self::profiles::active_profiles;
 use super::Note;
 
-/// Ten times as many as there may be profiles. Placeholders could make a list of millions.
+/// Ten times the maximum number of profiles. Placeholders could otherwise expand to millions of
+/// items.
 const MAX_LIST_ITEMS: usize = 1000;
 
-/// A key's parts, each in the one spelling that Spring's relaxed binding gives them.
+/// A key's parts, normalized as by Spring's relaxed binding.
 pub(super) type Path = Vec<String>;
 
 /// One document of a YAML or properties file, as keys such as `a.b[0]` and their values.
@@ -27,25 +30,25 @@ pub(super) struct Property {
     /// The key's parts as they were typed.
     pub spelling: Vec<String>,
     pub value: String,
-    /// How many documents lie below the first that sets it.
+    /// The index of the first document that sets the property.
     pub document: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Properties {
     by_path: BTreeMap<Path, Property>,
-    /// The values by their keys as they were typed, which some placeholders go by.
+    /// The values by their keys' original spelling, which some placeholders must match exactly.
     by_spelling: HashMap<Vec<String>, String>,
     documents: usize,
-    /// Of all keys and values.
+    /// The total size of all keys and values.
     bytes: usize,
-    /// Of the text that placeholders have led to so far.
+    /// The total size of the text that placeholders have expanded to so far.
     bytes_expanded: Cell<usize>,
     pub(super) notes: Vec<Note>,
 }
 
 impl Document {
-    /// What the application gets from its arguments and variables. `A_B` also sets `a.b`.
+    /// A document for the application's arguments and environment variables. `A_B` also sets `a.b`.
     pub fn of_overrides(mut entries: Vec<(String, String)>) -> Self {
         let variables = entries.iter().filter(|(key, _)| *key == variable_name(key));
         let dotted = variables.map(|(key, it)| (key.to_lowercase().replace('_', "."), it.clone()));
@@ -62,7 +65,7 @@ fn is_index(part: &str) -> bool {
     part.parse::<u32>().is_ok()
 }
 
-/// What is in brackets is one part, dots and all.
+/// Splits a key at dots. Text in brackets is one part, even if it contains dots.
 fn parts(key: &str) -> Vec<String> {
     let pieces = key.split(['[', ']']).enumerate();
     let parts = pieces.flat_map(|(at, piece)| piece.split(move |c| c == '.' && at % 2 == 0));
@@ -74,31 +77,30 @@ pub(super) fn path(key: &str) -> Path {
 }
 
 impl Properties {
-    /// The documents that hold under `profiles`. Later ones win.
+    /// Merges the documents that are active under `profiles`. Later ones override earlier ones.
     pub fn of(documents: &[Document], profiles: &[String]) -> Result<Self, String> {
-        let (mut all, platform) = (Self::default(), profiles::platform(documents));
+        let mut all = Self::default();
+        let platform = profiles::platform(documents);
         for document in documents {
-            let (own, file) = (Self::of_one(document), &document.file);
-            let mut leave_out = |setting: &str, reason| {
+            let own = Self::of_one(document);
+            let file = &document.file;
+            let mut skip = |setting: &str, reason| {
                 if own.below(&path("elasticjob")).next().is_some() {
                     all.notes.push(Note::new(file, setting, reason));
                 }
             };
-            if !profiles::holds(&own, profiles).map_err(|it| format!("{file}: {it}"))? {
+            if !profiles::holds(&own, profiles).map_err(|cause| format!("{file}: {cause}"))? {
                 let setting = format!("profile {}", profiles::condition(&own).join(", "));
-                leave_out(
-                    &setting,
-                    "is not active, so its settings are left out; --profile chooses",
-                );
+                skip(&setting, "is not active, so its settings are left out; --profile chooses");
             } else if !profiles::is_for(&own, &platform) {
                 let reason = "its settings are left out; --set spring.main.cloud-platform chooses";
-                leave_out("on-cloud-platform", reason);
+                skip("on-cloud-platform", reason);
             } else {
                 if !own.list("spring.config.import").is_empty() {
                     let reason = "is not followed; name those files too, if they set jobs";
                     all.notes.push(Note::new(file, "spring.config.import", reason));
                 }
-                all.lay_over(&own);
+                all.merge(&own);
             }
         }
         Ok(all)
@@ -115,8 +117,9 @@ impl Properties {
         own
     }
 
-    /// A list is replaced whole, whether either has commas or indexes.
-    fn lay_over(&mut self, later: &Self) {
+    /// Applies a later document. A list is replaced as a whole, whether it is written with commas
+    /// or indexes.
+    fn merge(&mut self, later: &Self) {
         let lists = later.by_path.keys().map(|path| match path.split_last() {
             Some((last, list)) if is_index(last) => list,
             _ => path,
@@ -143,17 +146,17 @@ impl Properties {
         self.by_path.range(start.clone()..).take_while(|(path, _)| path.starts_with(start))
     }
 
-    /// Written with commas, or as a list.
+    /// Returns a list, which may be written with commas or with indexes.
     pub(super) fn list(&self, key: &str) -> Vec<String> {
         self.list_in(self, key)
     }
 
-    /// The list that `document` has, with placeholders resolved here.
+    /// Returns the list in `document`, with its placeholders resolved against `self`.
     fn list_in(&self, document: &Self, key: &str) -> Vec<String> {
         let start = path(key);
         let values = document
             .below(&start)
-            .filter(|(it, _)| it[start.len()..].iter().all(|it| is_index(it)));
+            .filter(|(it, _)| it[start.len()..].iter().all(|part| is_index(part)));
         let mut items = Vec::new();
         for (_, Property { value, .. }) in values {
             let text = self.resolve(value).map_or(value.clone(), |resolved| resolved.text);

@@ -1,18 +1,19 @@
-//! The rows of XXL-JOB's `xxl_job_info`, as tasks for its executors.
+//! Converts the rows of XXL-JOB's `xxl_job_info` to tasks for its executors.
 
-mod family;
+mod chains;
 mod row;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
 
+use taskbell_backends::store::admin::XxlJobs;
 use taskbell_core::name::Name;
 use taskbell_core::task::Invalid;
 
-use self::family::Family;
+use self::chains::Chains;
 pub use self::row::Row;
-use super::{Draft, Plan, Setup, Timing, quartz};
+use super::{Draft, ImportOptions, Plan, Timing, quartz};
 use crate::remote::xxl_job::protocol::RUN_THEIR_PARAMETER;
 
 /// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`. The
@@ -31,21 +32,22 @@ const UNREAD: [&str; 6] =
 
 #[derive(Clone, Debug, Default)]
 pub struct Table {
-    /// All that `xxl_job_info` has.
+    /// All columns of `xxl_job_info`.
     pub columns: Vec<String>,
     pub rows: Vec<Row>,
 }
 
-impl From<taskbell_backends::store::admin::XxlJobs> for Table {
-    fn from(jobs: taskbell_backends::store::admin::XxlJobs) -> Self {
+impl From<XxlJobs> for Table {
+    fn from(jobs: XxlJobs) -> Self {
         Self { columns: jobs.columns, rows: jobs.rows.into_iter().map(Row).collect() }
     }
 }
 
-/// With no `executors`, the jobs of all.
-pub fn read(table: &Table, executors: &[Name], setup: &Setup) -> Plan {
-    let (mut plan, family) = (Plan::default(), Family::of(&table.rows));
-    let is_known = |it: &str| COLUMNS.contains(&it) || UNREAD.contains(&it);
+/// Converts the jobs of `executors`, or all jobs if that is empty.
+pub fn read(table: &Table, executors: &[Name], setup: &ImportOptions) -> Plan {
+    let mut plan = Plan::default();
+    let chains = Chains::of(&table.rows);
+    let is_known = |column: &str| COLUMNS.contains(&column) || UNREAD.contains(&column);
     for column in table.columns.iter().filter(|column| !is_known(column)) {
         plan.note("xxl_job_info", column, "is a column that the import does not know");
     }
@@ -53,27 +55,24 @@ pub fn read(table: &Table, executors: &[Name], setup: &Setup) -> Plan {
     if !has("trigger_status") || !(has("job_cron") || has("schedule_conf")) {
         let cause =
             "expected trigger_status, and job_cron or schedule_conf, as from XXL-JOB 2.1 on";
-        plan.fault("xxl_job_info", Invalid::new("columns", cause));
+        plan.add_error("xxl_job_info", Invalid::new("columns", cause));
         return plan;
     }
-    refuse_unknown(executors, &table.rows, &mut plan);
+    reject_unknown(executors, &table.rows, &mut plan);
     let (chosen, others): (Vec<_>, Vec<_>) = (table.rows.iter())
         .partition(|row| executors.is_empty() || executors.contains(&row.executor()));
     for row in &chosen {
-        let (place, handler) = (row.place(), row.text("executor_handler"));
+        let place = row.place();
+        let handler = row.text("executor_handler");
         if !["BEAN", ""].contains(&row.text("glue_type")) {
-            plan.leave_out(
-                &place,
-                "glue_type",
-                "GLUE source never goes in a row; make it a handler",
-            );
+            plan.skip(&place, "glue_type", "GLUE source never goes in a row; make it a handler");
         } else if RUN_THEIR_PARAMETER.contains(&handler) {
             let reason = "a command or URL never goes in a row; make it a [handlers] entry";
-            plan.leave_out(&place, "executor_handler", reason);
+            plan.skip(&place, "executor_handler", reason);
         } else if row.text("app_name").is_empty() {
-            plan.leave_out(&place, "job_group", "its executor is not in xxl_job_group");
-        } else if let Err(fault) = add(row, &family, setup, &mut plan) {
-            plan.fault(&place, fault);
+            plan.skip(&place, "job_group", "its executor is not in xxl_job_group");
+        } else if let Err(error) = add(row, &chains, setup, &mut plan) {
+            plan.add_error(&place, error);
         }
     }
     note_absent_parents(&mut plan);
@@ -81,33 +80,36 @@ pub fn read(table: &Table, executors: &[Name], setup: &Setup) -> Plan {
     plan
 }
 
-fn refuse_unknown(executors: &[Name], rows: &[Row], plan: &mut Plan) {
+fn reject_unknown(executors: &[Name], rows: &[Row], plan: &mut Plan) {
     let known: BTreeSet<_> = rows.iter().map(Row::executor).collect();
-    let names: Vec<_> = known.iter().map(Name::as_str).filter(|it| !it.is_empty()).collect();
+    let names: Vec<_> = known.iter().map(Name::as_str).filter(|name| !name.is_empty()).collect();
     for name in executors.iter().filter(|name| !known.contains(name)) {
         let cause = format!("{name} has no jobs; those that have are: {}", names.join(", "));
-        plan.fault("xxl_job_group", Invalid::new("--executor", cause));
+        plan.add_error("xxl_job_group", Invalid::new("--executor", cause));
     }
 }
 
-fn add(row: &Row, family: &Family, setup: &Setup, plan: &mut Plan) -> Result<(), Invalid> {
+fn add(row: &Row, chains: &Chains, setup: &ImportOptions, plan: &mut Plan) -> Result<(), Invalid> {
     if row.text("executor_handler").is_empty() {
         return Err(Invalid::new("executor_handler", "is blank"));
     }
-    let (id, place) = (row.text("id"), row.place());
+    let id = row.text("id");
+    let place = row.place();
     let task_id = |name| format!("{}xxl-job-{name}", setup.prefix);
-    let tasks = family.tasks(id);
-    note_ties(row, &tasks, family, plan);
+    let tasks = chains.tasks(id);
+    note_chain_differences(row, &tasks, chains, plan);
     row.note_losses(plan);
-    // An executor runs a job's triggers one by one. A mutex would do that to a broadcast's shards too.
+    // An executor runs a job's triggers one at a time, so the job's tasks share a mutex. A
+    // broadcast gets none, because it would also serialize the shards.
     let mutex = (tasks.len() > 1 && !row.is_broadcast()).then(|| task_id(id));
-    let faults = plan.faults.len();
+    let errors = plan.errors.len();
     for (name, parent) in tasks {
         let mut draft = Draft {
             id: task_id(name),
             task_type: row.text("app_name").into(),
-            timing: parent.map_or_else(|| row.timing(), |it| Ok(Timing::After(task_id(it))))?,
-            zone: Some(row.text("schedule_timezone").to_owned()).filter(|it| !it.is_empty()),
+            timing: parent
+                .map_or_else(|| row.timing(), |parent| Ok(Timing::After(task_id(parent))))?,
+            zone: Some(row.text("schedule_timezone").to_owned()).filter(|zone| !zone.is_empty()),
             data: Some(row.data()),
             options: row.options(),
             mutex: mutex.clone(),
@@ -119,24 +121,29 @@ fn add(row: &Row, family: &Family, setup: &Setup, plan: &mut Plan) -> Result<(),
             draft.options.misfire_after = draft.timing.short_misfire_threshold();
         }
         plan.add(&place, draft, setup);
-        if plan.faults.len() > faults {
+        if plan.errors.len() > errors {
             break;
         }
     }
     Ok(())
 }
 
-fn note_ties(row: &Row, tasks: &[(&str, Option<&str>)], family: &Family, plan: &mut Plan) {
+fn note_chain_differences(
+    row: &Row,
+    tasks: &[(&str, Option<&str>)],
+    chains: &Chains,
+    plan: &mut Plan,
+) {
     let mut note = |setting: &str, reason: &str| plan.note(&row.place(), setting, reason);
     if tasks.iter().all(|(_, parent)| parent.is_some()) && row.timing() != Ok(Timing::OnRequest) {
         note("schedule", "is stopped, and the task runs after its parent instead");
     }
     if tasks.len() > 1 {
         let overlap = if row.is_broadcast() { "they may overlap" } else { "they share a mutex" };
-        let reason = "it starts in several ways, so it is a task for each: edit or pause them all";
+        let reason = "it has several triggers, so it gets a task for each: edit or pause them all";
         note("one id", &format!("{reason}; {overlap}"));
     }
-    for (parent, reason) in family.lost_parents(row.text("id")) {
+    for (parent, reason) in chains.lost_parents(row.text("id")) {
         note(&format!("child_jobid of {parent}"), reason);
     }
     if row.is_broadcast() && row.children().next().is_some() {

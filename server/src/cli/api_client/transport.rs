@@ -1,4 +1,4 @@
-//! Carries one request to the API, and its answer back.
+//! Sends one request to the API, over HTTP or in this process, and returns the response.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ use crate::web::api::dto::Problem;
 use crate::web::auth::Caller;
 use crate::web::http::extract::BODY_BYTES;
 
-/// Longer than a server waits for its database, so that its own account of an outage arrives.
+/// Longer than a server's database timeout, so that the server's own error arrives first.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Transport {
@@ -46,7 +46,7 @@ impl Transport {
         Ok(Self::Server { client: client_for(&url)?, url, authorization })
     }
 
-    /// Whoever can read the databases' URLs can change anything in them, so they are an admin.
+    /// Acts as an admin, because anyone who has the database URLs can already change anything.
     pub fn in_process(config: Config) -> Result<Self> {
         let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
         let broker = broker.transpose()?;
@@ -55,19 +55,19 @@ impl Transport {
         Ok(Self::InProcess { routes: api::for_caller(admin, caller), broker })
     }
 
-    /// Gives the body of a success.
+    /// Returns the body of a successful response.
     pub async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<String, Failure> {
         Ok(self.call(method, path, body).await?.1)
     }
 
-    /// The same, with its headers.
+    /// Returns the headers and body of a successful response.
     pub async fn call(
         &self,
         method: Method,
         path: &str,
         body: Vec<u8>,
     ) -> Result<(HeaderMap, String), Failure> {
-        // A server may hang up on such a body before its refusal can be read.
+        // Check the size here, because a server may close the connection before its error is read.
         if body.len() > BODY_BYTES {
             return Err(Exit::Invalid.because(ApiError::TooLarge { most_bytes: BODY_BYTES }));
         }
@@ -77,7 +77,7 @@ impl Transport {
         if status.is_success() {
             return Ok((headers, text));
         }
-        // A proxy's 404 must not pass for a task that is not there.
+        // A 404 from a proxy must not be reported as a missing task.
         let mut problem: Problem = serde_json::from_str(&text)
             .map_err(|_| unreachable(format!("the answer was {status}, and not from the API")))?;
         if problem.code == ApiError::Unauthenticated.code() {
@@ -126,7 +126,8 @@ impl Transport {
         }
     }
 
-    /// Without it, servers would learn of a change only at their next poll.
+    /// Waits for pending wake-ups to be sent. Otherwise servers see a change only at their next
+    /// poll.
     pub async fn flush(&self) {
         if let Self::InProcess { broker: Some(broker), .. } = self {
             broker.flush().await;
@@ -134,7 +135,7 @@ impl Transport {
     }
 }
 
-/// The error does not quote the text, which may be a database's URL or a link with a token.
+/// The error leaves out the text, which may be a database URL or a link with a token.
 fn server_url(text: &str) -> Result<Url, &'static str> {
     let text = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));

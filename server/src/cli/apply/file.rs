@@ -1,11 +1,11 @@
-//! Reading a file of tasks. The server checks what the values mean.
+//! Parses a file of tasks. The server validates the values.
 
 use serde_json::value::to_raw_value;
 use taskbell_core::name::Name;
 use toml::{Table, Value};
 
 use crate::admin::AppDesk;
-use crate::config::{has_placeholder, without_quotation};
+use crate::config::{has_placeholder, without_source_line};
 use crate::web::api::dto::{TaskBody, Verbatim};
 
 type Result<T> = std::result::Result<T, String>;
@@ -16,17 +16,20 @@ const JSON_FIELDS: [&str; 3] = ["data", "context", "options"];
 pub struct TaskFile {
     pub app: Option<String>,
     pub set: Option<String>,
-    /// In the order of their ids.
+    /// Sorted by id.
     pub tasks: Vec<TaskBody>,
 }
 
 impl TaskFile {
     pub fn parse(text: &str) -> Result<Self> {
-        let table = text.parse::<Table>().map_err(|it| without_quotation(&it.to_string()))?;
+        let table =
+            text.parse::<Table>().map_err(|error| without_source_line(&error.to_string()))?;
         let mut top = Fields::of(table)?;
-        let (app, set, listed) = (top.text("app")?, top.text("set")?, top.take("tasks"));
+        let app = top.text("app")?;
+        let set = top.text("set")?;
+        let listed = top.take("tasks");
         top.finish()?;
-        // With --prune, a file that was cut short would delete the whole set.
+        // Require the table: with --prune, a truncated file would otherwise delete the whole set.
         let Some(Value::Table(listed)) = listed else {
             return Err("expected a [tasks.ID] for each task, or [tasks] alone for none".into());
         };
@@ -37,8 +40,8 @@ impl TaskFile {
     }
 }
 
-/// TOML reads `[tasks.order.expire]` as a table in a table. Unless the outer one is a task itself,
-/// it can only mean one id.
+/// TOML parses `[tasks.order.expire]` as nested tables. Unless the outer table is itself a task,
+/// this joins the keys into one id.
 fn collect(id: String, value: Value, tasks: &mut Vec<TaskBody>) -> Result<()> {
     let Value::Table(table) = value else {
         return Err(format!("tasks: {id:?} is not under a heading [tasks.ID]"));
@@ -58,10 +61,13 @@ fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
     if fields.text("id")?.is_some_and(|other| other != id) {
         return Err("id: differs from the one in the heading".into());
     }
-    let (task_type, cron) = (fields.text("type")?, fields.text("cron")?);
-    let (time_zone, at) = (fields.text("time_zone")?, fields.text("at")?);
+    let task_type = fields.text("type")?;
+    let cron = fields.text("cron")?;
+    let time_zone = fields.text("time_zone")?;
+    let at = fields.text("at")?;
     let [data, context, options] = JSON_FIELDS.map(|key| fields.json(key));
-    let (mutex, canary) = (fields.text("mutex")?, fields.text("canary")?);
+    let mutex = fields.text("mutex")?;
+    let canary = fields.text("canary")?;
     let priority = fields.text("priority")?.map(|text| text.parse()).transpose();
     fields.finish()?;
     Ok(TaskBody {
@@ -79,7 +85,7 @@ fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
     })
 }
 
-/// A table whose values are taken out by name, in any letter case. A blank one is absent.
+/// A table whose values are removed by name, ignoring letter case. A blank value counts as absent.
 struct Fields {
     table: Table,
     known: Vec<&'static str>,
@@ -98,7 +104,9 @@ impl Fields {
 
     fn take(&mut self, key: &'static str) -> Option<Value> {
         self.known.push(key);
-        self.table.remove(key).filter(|value| value.as_str().is_none_or(|it| !it.trim().is_empty()))
+        self.table
+            .remove(key)
+            .filter(|value| value.as_str().is_none_or(|text| !text.trim().is_empty()))
     }
 
     fn text(&mut self, key: &'static str) -> Result<Option<String>> {
@@ -110,7 +118,7 @@ impl Fields {
             Some(Value::String(text)) => Some(text.trim().to_owned()),
             Some(Value::Integer(number)) => Some(number.to_string()),
             Some(Value::Datetime(time)) => Some(time.to_string()),
-            // The version 1.10 would become 1.1.
+            // Reject floats too: the version 1.10 would become 1.1.
             Some(other) => {
                 return Err(format!("{key}: expected text in quotes, not {}", kind(&other)));
             }

@@ -1,3 +1,5 @@
+//! Tests of parsing a file of tasks.
+
 use serde_json::{Value, json};
 
 use super::TaskFile;
@@ -17,7 +19,7 @@ fn tasks(text: &str) -> Value {
 }
 
 #[test]
-fn other_ways_to_write_it_mean_the_same() {
+fn equivalent_spellings_parse_the_same() {
     let clean = tasks(CLEAN);
     assert_eq!((&clean[0]["id"], &clean[0]["priority"]), (&json!("order.sync"), &json!(3)));
     let data = CLEAN.lines().last().unwrap();
@@ -37,7 +39,7 @@ fn other_ways_to_write_it_mean_the_same() {
 }
 
 #[test]
-fn a_fault_is_named_with_its_task_and_field() {
+fn an_error_names_its_task_and_field() {
     for (lines, expected) in [
         ("corn = '@daily'", "corn: unknown key; expected one of id, type, cron,"),
         ("Type = 'other'", "type: is given twice"),
@@ -57,7 +59,7 @@ fn a_fault_is_named_with_its_task_and_field() {
 }
 
 #[test]
-fn a_file_of_another_shape_is_refused() {
+fn a_file_with_the_wrong_structure_is_rejected() {
     for (text, expected) in [
         ("", "[tasks] alone for none"),
         ("[[tasks]]\nid = 'a'", "expected a [tasks.ID]"),

@@ -1,18 +1,19 @@
-//! What the app's account may do, beside what a server and a worker need.
+//! Compares the database account's grants with those that a server and a worker need.
 
 use taskbell_backends::store::admin::Privilege::{self, Delete, Insert, Select, Update};
 use taskbell_backends::store::admin::{Access, Account};
 use taskbell_backends::store::{Store, StoreError};
 
-use super::finding::{Finding, Status};
+use super::result::{CheckResult, Status};
 use crate::config::{AppConfig, Config};
 
 type Grants = &'static [(&'static str, &'static [Privilege])];
-type Need = (&'static str, Privilege);
+type Grant = (&'static str, Privilege);
 
 const ALL: &[Privilege] = &[Select, Insert, Update, Delete];
 
-/// A test keeps these two the same as the first two lists in docs/reference/operations.md.
+/// A test checks that `SERVER` and `WORKER` match the first two lists in
+/// docs/reference/operations.md.
 const SERVER: Grants = &[
     ("Task", ALL),
     ("TaskRun", ALL),
@@ -43,18 +44,25 @@ const WORKER: Grants = &[
     ("TaskSetting", &[Select]),
 ];
 
-const SCHEDULING: [Need; 2] = [("Task", Insert), ("Task", Delete)];
+/// The grants that a worker needs only to create and delete tasks.
+const SCHEDULING: [Grant; 2] = [("Task", Insert), ("Task", Delete)];
 
-pub struct Survey {
-    /// SQLite has none.
+/// Which of the needed grants the account has.
+pub struct GrantReport {
+    /// `None` for SQLite, which has no accounts.
     account: Option<Account>,
-    answers: Vec<(Need, Access)>,
+    answers: Vec<(Grant, Access)>,
 }
 
-impl Survey {
+struct MissingGrants {
+    server: Vec<Grant>,
+    worker: Vec<Grant>,
+}
+
+impl GrantReport {
     pub async fn take(store: &Store, is_mysql: bool) -> Result<Self, StoreError> {
         let account = if is_mysql { Some(store.admin().account().await?) } else { None };
-        let mut answers: Vec<(Need, Access)> = Vec::new();
+        let mut answers: Vec<(Grant, Access)> = Vec::new();
         for (table, privilege) in needs(SERVER).chain(needs(WORKER)) {
             let need = (table, if is_mysql { privilege } else { Select });
             if answers.iter().all(|(asked, _)| *asked != need) {
@@ -76,35 +84,37 @@ impl Survey {
     }
 
     pub fn may_ping(&self, config: &Config, app: &AppConfig) -> bool {
-        self.lacking(config, app).1.is_empty()
+        self.missing_grants(config, app).worker.is_empty()
             && self.with(Access::Denied).all(|need| !SCHEDULING.contains(&need))
     }
 
-    /// Servers and workers may have an account each, so only the nearer role can fail.
-    pub fn findings(&self, config: &Config, app: &AppConfig) -> Vec<Finding> {
+    /// Servers and workers may use separate accounts. So missing grants are a failure only for the
+    /// role that lacks fewer of them, and a warning for the other.
+    pub fn results(&self, config: &Config, app: &AppConfig) -> Vec<CheckResult> {
         let Some(account) = &self.account else { return Vec::new() };
-        let (server, worker) = self.lacking(config, app);
-        let (is_servers, is_workers) = (server.len() <= worker.len(), worker.len() <= server.len());
-        let finding = |check, role, purpose, lacks: &[Need], is_nearer| {
+        let MissingGrants { server, worker } = self.missing_grants(config, app);
+        let is_servers = server.len() <= worker.len();
+        let is_workers = worker.len() <= server.len();
+        let result = |check, role, purpose, lacks: &[Grant], is_likely_role| {
             let name = &account.name;
             if lacks.is_empty() {
-                return Finding::ok(check, format!("{name} has what a {role} needs{purpose}"));
+                return CheckResult::ok(check, format!("{name} has what a {role} needs{purpose}"));
             }
             let message = format!("{name} lacks what a {role} needs{purpose}");
             let statements = statements(account, lacks);
-            match is_nearer {
-                true => Finding::failed(check, message, statements),
+            match is_likely_role {
+                true => CheckResult::failed(check, message, statements),
                 false => {
                     let remedy = format!("unless {role}s use another account, {statements}");
-                    Finding::warning(check, message, remedy)
+                    CheckResult::warning(check, message, remedy)
                 }
             }
         };
-        let mut serving = finding("server grants", "server", "", &server, is_servers);
+        let mut serving = result("server grants", "server", "", &server, is_servers);
         if serving.status == Status::Ok && !worker.is_empty() && !account.may_kill_others {
             let privilege =
                 if account.is_mariadb { "CONNECTION ADMIN" } else { "CONNECTION_ADMIN" };
-            serving = Finding::warning(
+            serving = CheckResult::warning(
                 serving.check,
                 format!("{} cannot end a frozen worker's transaction", account.name),
                 format!(
@@ -113,27 +123,27 @@ impl Survey {
                 ),
             );
         }
-        let mut findings =
-            vec![serving, finding("worker grants", "worker", "", &worker, is_workers)];
-        findings.extend(self.lacking_as_stand_in(&worker, app).map(|lacks| {
-            finding("stand-in grants", "server", " to stand in for workers", &lacks, is_servers)
+        let mut results = vec![serving, result("worker grants", "worker", "", &worker, is_workers)];
+        results.extend(self.missing_proxy_grants(&worker, app).map(|lacks| {
+            result("stand-in grants", "server", " to proxy for remote workers", &lacks, is_servers)
         }));
-        findings
+        results
     }
 
-    /// A server that stands in for remote workers is a worker too. `None` if the app has none.
-    fn lacking_as_stand_in(&self, as_worker: &[Need], app: &AppConfig) -> Option<Vec<Need>> {
+    /// A server that proxies for remote workers also needs a worker's grants. Returns `None` if the
+    /// app has no remote workers.
+    fn missing_proxy_grants(&self, as_worker: &[Grant], app: &AppConfig) -> Option<Vec<Grant>> {
         let has_gateway = app.gateway_token.is_some();
-        // The gateway's workers declare their recurring tasks through it.
+        // Gateway workers declare their recurring tasks through the server.
         let declaring =
-            self.with(Access::Denied).filter(|it| has_gateway && *it == ("Task", Insert));
-        let stands_in = has_gateway || app.xxl_job.is_some();
-        stands_in.then(|| declaring.chain(as_worker.iter().copied()).collect())
+            self.with(Access::Denied).filter(|grant| has_gateway && *grant == ("Task", Insert));
+        let is_proxy = has_gateway || app.xxl_job.is_some();
+        is_proxy.then(|| declaring.chain(as_worker.iter().copied()).collect())
     }
 
-    /// What a server, and what a worker, with this configuration would be refused.
-    fn lacking(&self, config: &Config, app: &AppConfig) -> (Vec<Need>, Vec<Need>) {
-        let is_denied = |need: &Need| self.with(Access::Denied).any(|denied| denied == *need);
+    /// The grants that a server and a worker need under this configuration, and the account lacks.
+    fn missing_grants(&self, config: &Config, app: &AppConfig) -> MissingGrants {
+        let is_denied = |need: &Grant| self.with(Access::Denied).any(|denied| denied == *need);
         let has_api = !config.access.accounts.is_empty();
         let server = needs(SERVER).filter(|need| match need {
             ("Task" | "TaskControl", Insert) => has_api,
@@ -144,27 +154,33 @@ impl Survey {
         let worker = needs(WORKER)
             .filter(|need| !SCHEDULING.contains(need))
             .filter(|(table, _)| *table != "TaskLock" || config.lock_url.is_none());
-        (server.filter(is_denied).collect(), worker.filter(is_denied).collect())
+        MissingGrants {
+            server: server.filter(is_denied).collect(),
+            worker: worker.filter(is_denied).collect(),
+        }
     }
 
-    fn with(&self, access: Access) -> impl Iterator<Item = Need> {
+    fn with(&self, access: Access) -> impl Iterator<Item = Grant> {
         self.answers.iter().filter(move |(_, answer)| *answer == access).map(|(need, _)| *need)
     }
 }
 
-fn needs(grants: Grants) -> impl Iterator<Item = Need> {
-    grants.iter().flat_map(|(table, privileges)| privileges.iter().map(|it| (*table, *it)))
+fn needs(grants: Grants) -> impl Iterator<Item = Grant> {
+    grants
+        .iter()
+        .flat_map(|(table, privileges)| privileges.iter().map(|privilege| (*table, *privilege)))
 }
 
-fn statements(account: &Account, needs: &[Need]) -> String {
-    let (database, grantee) = (quoted(&account.database), grantee(account));
+fn statements(account: &Account, needs: &[Grant]) -> String {
+    let database = quoted(&account.database);
+    let grantee = grantee(account);
     let tables = needs.chunk_by(|one, next| one.0 == next.0);
     let statement =
-        |of: &[Need]| format!("GRANT {} ON {database}.{} TO {grantee};", listed(of), of[0].0);
+        |of: &[Grant]| format!("GRANT {} ON {database}.{} TO {grantee};", listed(of), of[0].0);
     tables.map(statement).collect::<Vec<_>>().join(" ")
 }
 
-fn listed(needs: &[Need]) -> String {
+fn listed(needs: &[Grant]) -> String {
     let words = needs.iter().map(|(_, privilege)| format!("{privilege:?}").to_uppercase());
     words.collect::<Vec<_>>().join(", ")
 }
@@ -183,7 +199,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_needs_are_those_that_the_manual_gives() {
+    fn the_checked_grants_match_the_docs() {
         let page = include_str!("../../../../docs/reference/operations.md");
         for (role, grants) in [("server", SERVER), ("worker", WORKER)] {
             let to = format!(" TO taskbell_{role};");

@@ -1,4 +1,4 @@
-//! A task that goes all the way round: database, server, broker, worker and lock service.
+//! Runs a ping task end to end: through the database, server, broker, worker and lock service.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,24 +10,23 @@ use taskbell_backends::store::Store;
 use taskbell_core::run::route::Route;
 use taskbell_core::run::{RunState, Via};
 use taskbell_core::time;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::app::Patient;
-use super::finding::{Finding, Status, within};
+use super::context::{AppContext, DOCTOR_CANARY};
+use super::result::{CheckResult, Status, with_timeout};
+use super::workers::lock_wait;
 use crate::config::PING;
 use crate::logging::one_line;
 
-/// Keeps the doctor's pings and its worker apart from the app's.
-pub const VERSION: &str = "taskbell-doctor";
 const CHECK: &str = "ping";
-const POLL: Duration = Duration::from_millis(25);
-/// A message can be slow once, as when its queue is new.
-const TRIES: usize = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A ping is repeated because one message can be slow, for example when its queue is new.
+const MAX_PINGS: usize = 3;
 
 struct Ping<'a> {
-    patient: &'a Patient<'a>,
+    context: &'a AppContext<'a>,
     store: &'a Store,
     client: Client,
     route: Route,
@@ -35,74 +34,86 @@ struct Ping<'a> {
     worker_id: Option<String>,
 }
 
-pub async fn check(patient: &Patient<'_>, store: &Store, is_granted: bool) -> Finding {
+pub async fn check(context: &AppContext<'_>, store: &Store, is_granted: bool) -> CheckResult {
     if !is_granted {
         let remedy =
             "run the doctor with the workers' database_url, if that may INSERT and DELETE in Task";
-        return Finding::warning(CHECK, "not sent, as this account cannot be a worker", remedy);
+        return CheckResult::warning(CHECK, "not sent, as this account cannot be a worker", remedy);
     }
-    let Patient { config, name, app, patience, .. } = *patient;
+    let AppContext { config, name, app, timeout, .. } = *context;
     let trying = async {
-        let client = within(patience, Client::connect(config.settings(name, app))).await;
+        let client = with_timeout(timeout, Client::connect(config.settings(name, app))).await;
         let mut ping = Ping {
-            patient,
+            context,
             store,
             client: client.map_err(|cause| anyhow!(cause))?,
-            route: Route::new(PING, Some(VERSION)),
+            route: Route::new(PING, Some(DOCTOR_CANARY)),
             sent: Vec::new(),
             worker_id: None,
         };
-        let finding = ping.with_a_worker().await;
+        let result = ping.run_with_worker().await;
         let cleaned = ping.clean_up().await;
-        finding.and_then(|finding| cleaned.map(|()| finding))
+        result.and_then(|result| cleaned.map(|()| result))
     };
     trying.await.unwrap_or_else(|error| {
-        Finding::failed(CHECK, one_line(&error), "mend that, and what the other checks found")
+        CheckResult::failed(
+            CHECK,
+            one_line(&error),
+            "fix that, and any problem that the other checks found",
+        )
     })
 }
 
 impl Ping<'_> {
-    async fn with_a_worker(&mut self) -> Result<Finding> {
-        let Patient { patience, interrupted, .. } = *self.patient;
-        let worker = Worker::builder(self.client.clone(), Arc::new(())).canary(VERSION).slots(1);
+    async fn run_with_worker(&mut self) -> Result<CheckResult> {
+        let AppContext { timeout, interrupted, .. } = *self.context;
+        let worker =
+            Worker::builder(self.client.clone(), Arc::new(())).canary(DOCTOR_CANARY).slots(1);
         let worker = worker.handle_raw(PING, HandlerOptions::new(), |_, _| async { Ok(()) });
         let stop = CancellationToken::new();
         let working = worker.shutdown_grace(Duration::ZERO).build()?.run_until(stop.cancelled());
         tokio::pin!(working);
-        let finding = tokio::select! {
+        let result = tokio::select! {
             Err(error) = &mut working => return Err(anyhow!("its worker cannot start: {error}")),
-            finding = self.travel() => finding,
-            () = interrupted.cancelled() => Ok(Finding::failed(CHECK, "interrupted", "run it again")),
+            result = self.send_pings() => result,
+            () = interrupted.cancelled() => {
+                Ok(CheckResult::failed(CHECK, "interrupted", "run it again"))
+            }
         };
         stop.cancel();
-        let _ = timeout(patience, working).await;
-        finding
+        let _ = tokio::time::timeout(timeout, working).await;
+        result
     }
 
-    async fn travel(&mut self) -> Result<Finding> {
-        let joined = within(self.patient.patience, self.worker_joined()).await;
+    async fn send_pings(&mut self) -> Result<CheckResult> {
+        let joined = with_timeout(self.context.timeout, self.wait_for_worker()).await;
         joined.map_err(|cause| anyhow!("its worker cannot start: {cause}"))?;
         let snapshot = self.store.controls().snapshot().await?;
         if snapshot.controls.holds(&self.route.task_type) {
             let message = "not sent, as the app or the ping's type is on hold";
-            return Ok(Finding::warning(CHECK, message, "end the hold"));
+            return Ok(CheckResult::warning(CHECK, message, "end the hold"));
         }
         if !snapshot.is_served(&self.route) {
-            return Ok(Finding::warning(CHECK, "not sent, as this host is drained", "enable it"));
+            return Ok(CheckResult::warning(
+                CHECK,
+                "not sent, as this host is drained",
+                "enable it",
+            ));
         }
         loop {
-            let finding = self.send().await?;
-            if finding.status != Status::Warning || self.sent.len() == TRIES {
-                return Ok(finding);
+            let result = self.send().await?;
+            if result.status != Status::Warning || self.sent.len() == MAX_PINGS {
+                return Ok(result);
             }
         }
     }
 
-    async fn worker_joined(&mut self) -> Result<()> {
+    async fn wait_for_worker(&mut self) -> Result<()> {
         while self.worker_id.is_none() {
-            sleep(POLL).await;
-            let live = self.store.workers().list().await?.into_iter().filter(|it| it.is_alive);
-            let ours = live.map(|it| it.registration).find(|worker| {
+            sleep(POLL_INTERVAL).await;
+            let live =
+                self.store.workers().list().await?.into_iter().filter(|worker| worker.is_alive);
+            let ours = live.map(|worker| worker.registration).find(|worker| {
                 worker.canary == self.route.canary && worker.pid == std::process::id()
             });
             self.worker_id = ours.map(|worker| worker.id);
@@ -110,29 +121,31 @@ impl Ping<'_> {
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<Finding> {
-        let Patient { config, name, patience, .. } = *self.patient;
+    async fn send(&mut self) -> Result<CheckResult> {
+        let AppContext { config, name, timeout, .. } = *self.context;
         let id = format!("taskbell.doctor.{}", Uuid::now_v7());
         self.sent.push(id.clone());
         let draft = self.client.schedule_raw(PING, (), Schedule::now()).id(&id).priority(4);
-        let draft = draft.canary(VERSION).mutex(format!("taskbell.doctor.{name}"));
-        within(patience, draft.save())
+        let draft = draft.canary(DOCTOR_CANARY).mutex(format!("taskbell.doctor.{name}"));
+        with_timeout(timeout, draft.save())
             .await
             .map_err(|cause| anyhow!("cannot insert it: {cause}"))?;
 
-        let lock_wait = super::workers::lock_wait(self.patient).await;
-        let deadline = Instant::now() + config.poll_interval + patience + lock_wait;
-        let (mut furthest, mut was_parked) = (None, false);
+        let lock_wait = lock_wait(self.context).await;
+        let deadline = Instant::now() + config.poll_interval + timeout + lock_wait;
+        let mut furthest = None;
+        let mut was_parked = false;
         while Instant::now() < deadline {
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             let (run, ending) = self.store.admin().locate_ping(&id).await?;
-            if let Some(ending) = ending.filter(|it| it.outcome == Ended::Succeeded) {
+            if let Some(ending) = ending.filter(|ending| ending.outcome == Ended::Succeeded) {
                 let took =
                     time::between(ending.scheduled_at.unwrap_or(ending.ended_at), ending.ended_at);
                 let via = ending.holder.map_or(Via::Sweep, |holder| holder.via);
                 return Ok(arrived(via, took, config.broker_url.is_some()));
             }
-            // A run that waits for its mutex is queued and claimed again each second.
+            // A parked run is queued and claimed again every second, so remember that it was
+            // parked.
             was_parked |= run.as_ref().is_some_and(|run| run.state == RunState::Parked);
             furthest = run.map(|run| run.state).or(furthest);
         }
@@ -140,34 +153,34 @@ impl Ping<'_> {
     }
 
     async fn clean_up(&self) -> Result<()> {
-        let Patient { config, name, patience, .. } = *self.patient;
+        let AppContext { config, name, timeout, .. } = *self.context;
         for id in &self.sent {
             let forgotten = self.store.admin().forget_ping(id).await;
             forgotten.map_err(|error| anyhow!("cannot delete the task {id}: {error}"))?;
         }
         let Some(worker) = &self.worker_id else { return Ok(()) };
-        // Servers remove the row in time, and a broker that is down has been reported.
+        // Ignore these errors: servers remove the row eventually, and the broker has its own check.
         let _ = self.store.admin().forget_worker(worker).await;
         if let Some(url) = &config.broker_url {
             let routes = [self.route.to_worker(worker), self.route.clone()];
             let queues = routes.map(|route| route.queue_name(&config.namespace, name));
-            let _ = timeout(patience, broker::delete_queues(url, &queues)).await;
+            let _ = tokio::time::timeout(timeout, broker::delete_queues(url, &queues)).await;
         }
         Ok(())
     }
 }
 
-fn arrived(via: Via, took: Duration, has_broker: bool) -> Finding {
+fn arrived(via: Via, took: Duration, has_broker: bool) -> CheckResult {
     let message = format!("it came by {} and was done in {} ms", via.as_str(), took.as_millis());
     if via == Via::Queue || !has_broker {
-        return Finding::ok(CHECK, message);
+        return CheckResult::ok(CHECK, message);
     }
     let remedy = "its message was lost; check the broker, and that the server has this broker_url, \
                   namespace and name for the app";
-    Finding::warning(CHECK, message, remedy)
+    CheckResult::warning(CHECK, message, remedy)
 }
 
-fn stuck(state: Option<RunState>, app: &str) -> Finding {
+fn stuck(state: Option<RunState>, app: &str) -> CheckResult {
     let (place, remedy) = match state {
         None => (
             "no server opened its round",
@@ -182,5 +195,5 @@ fn stuck(state: Option<RunState>, app: &str) -> Finding {
             "TASKBELL_LOG=info shows the worker's log".into(),
         ),
     };
-    Finding::failed(CHECK, format!("it is stuck: {place}"), remedy)
+    CheckResult::failed(CHECK, format!("it is stuck: {place}"), remedy)
 }

@@ -1,4 +1,4 @@
-//! Saying what an import did, and what it could not carry over.
+//! Prints what an import did, and what it could not carry over.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Args;
-use super::handlers::Addition;
-use crate::cli::{apply, print, screen};
+use crate::cli::{apply, print, terminal};
+use crate::import::handlers::MissingHandlers;
 use crate::import::{Job, Note, Plan, Timing};
 use crate::web::api::dto::{ApplyResult, Change, TaskBody};
 
@@ -15,11 +15,11 @@ pub struct Report<'a> {
     pub args: &'a Args,
     pub plan: &'a Plan,
     pub results: Vec<ApplyResult>,
-    pub addition: &'a Addition<'a>,
+    pub missing_handlers: &'a MissingHandlers<'a>,
 }
 
-/// A line for each setting and reason, with all the places that have it.
-pub fn losses(notes: &[Note]) -> Vec<String> {
+/// Returns one line for each setting and reason, which lists every place where it occurs.
+pub fn group_notes(notes: &[Note]) -> Vec<String> {
     let mut places = HashMap::<_, Vec<&str>>::new();
     for Note { place, setting, reason } in notes {
         places.entry((setting, reason)).or_default().push(place);
@@ -33,9 +33,9 @@ pub fn losses(notes: &[Note]) -> Vec<String> {
 fn schedule(Job { definition, timing, .. }: &Job) -> String {
     match timing {
         Timing::Cron(cron) => {
-            format!("{cron} ({})", screen::or_dash(definition.time_zone.as_ref()))
+            format!("{cron} ({})", terminal::or_dash(definition.time_zone.as_ref()))
         }
-        Timing::Every(..) => screen::or_dash(definition.cron.as_ref()),
+        Timing::Every(..) => terminal::or_dash(definition.cron.as_ref()),
         Timing::After(parent) => format!("after {parent}"),
         Timing::OnRequest => "on request".into(),
     }
@@ -43,22 +43,27 @@ fn schedule(Job { definition, timing, .. }: &Job) -> String {
 
 impl Report<'_> {
     pub fn show(&self) -> Result<()> {
-        if self.args.choice.json { self.for_programs() } else { self.for_people() }
+        if self.args.connection.json { self.print_json() } else { self.print_text() }
     }
 
     fn tasks(&self) -> impl Iterator<Item = (&ApplyResult, Option<&Job>)> {
-        self.results.iter().map(|it| (it, self.plan.jobs.iter().find(|job| job.id == it.id)))
+        self.results
+            .iter()
+            .map(|result| (result, self.plan.jobs.iter().find(|job| job.id == result.id)))
     }
 
-    fn for_programs(&self) -> Result<()> {
+    fn print_json(&self) -> Result<()> {
         let tasks = self.tasks().map(|(ApplyResult { id, change, fields }, job)| {
             let definition = job.map(|job| TaskBody::of(job.definition.clone()));
             let disabled = job.map(|job| job.is_disabled);
             json!({"id": id, "change": change, "fields": fields, "disabled": disabled, "definition": definition})
         });
-        let handlers = self.addition.file.is_none().then(|| self.addition.toml.trim_start());
+        let handlers =
+            self.missing_handlers.file.is_none().then(|| self.missing_handlers.toml.trim_start());
         let tasks: Vec<_> = tasks.collect();
-        screen::json(&json!({"tasks": tasks, "not_carried": self.plan.notes, "handlers": handlers}))
+        terminal::json(
+            &json!({"tasks": tasks, "not_carried": self.plan.notes, "handlers": handlers}),
+        )
     }
 
     fn remark(&self, result: &ApplyResult, job: Option<&Job>) -> String {
@@ -73,33 +78,36 @@ impl Report<'_> {
         }
     }
 
-    fn for_people(&self) -> Result<()> {
+    fn print_text(&self) -> Result<()> {
         let rows = self.tasks().map(|(result, job)| {
-            let task_type = screen::or_dash(job.map(|job| &job.definition.task_type));
-            let (schedule, remark) = (screen::or_dash(job.map(schedule)), self.remark(result, job));
+            let task_type = terminal::or_dash(job.map(|job| &job.definition.task_type));
+            let schedule = terminal::or_dash(job.map(schedule));
+            let remark = self.remark(result, job);
             [result.change.word(), result.id.clone(), task_type, schedule, remark]
         });
-        screen::table(["CHANGE", "ID", "TYPE", "SCHEDULE", "REMARK"], rows)?;
+        terminal::table(["CHANGE", "ID", "TYPE", "SCHEDULE", "REMARK"], rows)?;
         if !self.plan.notes.is_empty() {
             print("\nNot carried over:")?;
-            losses(&self.plan.notes).iter().try_for_each(|it| screen::line(&format!("  {it}")))?;
+            group_notes(&self.plan.notes)
+                .iter()
+                .try_for_each(|note| terminal::line(&format!("  {note}")))?;
         }
-        match self.addition {
-            Addition { count: 0, .. } => print("")?,
-            Addition { file: Some(file), count, .. } => {
+        match self.missing_handlers {
+            MissingHandlers { count: 0, .. } => print("")?,
+            MissingHandlers { file: Some(file), count, .. } => {
                 let added = if self.args.dry_run { "to add" } else { "added" };
                 print("")?;
-                screen::line(&format!("Handlers {added} to {}: {count}", file.display()))?;
+                terminal::line(&format!("Handlers {added} to {}: {count}", file.display()))?;
             }
-            Addition { toml, .. } => print(&format!("\n# For the worker's file:{toml}"))?,
+            MissingHandlers { toml, .. } => print(&format!("\n# For the worker's file:{toml}"))?,
         }
-        let occurs = |change: &Change| self.results.iter().any(|it| it.change == *change);
+        let occurs = |change: &Change| self.results.iter().any(|result| result.change == *change);
         if [Change::Kept, Change::Gone].iter().any(occurs) {
-            screen::aside("note: --overwrite makes kept and gone tasks what the source says");
+            terminal::note("--overwrite makes kept and gone tasks what the source says");
         }
         let rare = [Change::Updated, Change::Kept, Change::Gone, Change::Orphaned, Change::Deleted];
         let shown = [Change::Created, Change::Unchanged].into_iter();
         let shown: Vec<_> = shown.chain(rare.into_iter().filter(occurs)).collect();
-        apply::sum_up(&self.results, &shown, self.args.dry_run)
+        apply::print_summary(&self.results, &shown, self.args.dry_run)
     }
 }

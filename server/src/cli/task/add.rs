@@ -1,4 +1,4 @@
-//! `taskbell task add`.
+//! `taskbell task add`: creates or replaces a task.
 
 use anyhow::Result;
 use axum::http::Method;
@@ -7,56 +7,58 @@ use taskbell_core::{duration, time};
 
 use super::json_flag;
 use crate::admin::AppDesk;
-use crate::cli::api_client::Link;
+use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Exit, invalid};
-use crate::cli::screen;
+use crate::cli::terminal;
 use crate::web::api::dto::{TaskBody, TaskDetail};
 use crate::web::paths::task_path;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Made up if there is none
+    /// The task's id. One is generated if it is left out
     id: Option<String>,
-    /// Picks the handler
+    /// The task's type, which selects the handler
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: String,
-    /// In quotes: a Quartz or Unix expression, @every 90s or @delay 90s. Without it, it runs once
+    /// The schedule, in quotes: a Quartz or Unix expression, @every 90s or @delay 90s. Without one,
+    /// the task runs once
     #[arg(long, value_name = "EXPR")]
     cron: Option<String>,
     /// The zone of --cron and --at, such as Asia/Shanghai [default: GMT]
     #[arg(long, alias = "time-zone", allow_hyphen_values = true)]
     zone: Option<String>,
-    /// When it runs, or with --cron the earliest that it does, such as '2030-01-31 09:00'
+    /// When the task runs, such as '2030-01-31 09:00'. With --cron, the earliest time that it runs
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
-    /// The same, counted from now, such as 10m
+    /// Like --at, but as a delay from now, such as 10m
     #[arg(long = "in", value_name = "DURATION", conflicts_with = "at")]
     delay: Option<String>,
     /// The handler's parameters
     #[arg(long, value_name = "JSON")]
     data: Option<String>,
-    /// Handed to the handler beside the data
+    /// Context that is passed to the handler along with the data
     #[arg(long, value_name = "JSON")]
     context: Option<String>,
-    /// Such as '{"max_attempts": 5, "timeout": "10m"}'
+    /// The task's options, such as '{"max_attempts": 5, "timeout": "10m"}'
     #[arg(long, value_name = "JSON")]
     options: Option<String>,
     /// Runs with the same mutex never overlap
     #[arg(long, value_name = "NAME")]
     mutex: Option<String>,
-    /// Only workers of this version get it
+    /// Run the task only on workers of this version
     #[arg(long, value_name = "VERSION")]
     canary: Option<String>,
-    /// From 0 to 4, higher first [default: 2]
+    /// The priority, from 0 to 4. Higher runs first [default: 2]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i64>,
-    /// If the id is taken, replace that task's whole definition
+    /// If a task with this id exists, replace its whole definition
     #[arg(long, requires = "id")]
     replace: bool,
 }
 
-pub async fn run(link: &Link, args: Args) -> Result<()> {
-    let at = AppDesk::time_in_zone(&args.at, &args.zone).map_err(|it| Exit::Invalid.because(it))?;
+pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
+    let at = AppDesk::time_in_zone(&args.at, &args.zone)
+        .map_err(|error| Exit::Invalid.because(error))?;
     let delay = args.delay.as_deref().map(duration::parse).transpose().map_err(invalid("--in"))?;
     let (method, path) = match &args.id {
         Some(id) if args.replace => (Method::PUT, task_path(id, "")),
@@ -75,12 +77,12 @@ pub async fn run(link: &Link, args: Args) -> Result<()> {
         canary: args.canary,
         priority: args.priority,
     };
-    let shown = link.show(&link.send(method, &path, &task).await?, |task: &TaskDetail| {
-        screen::aside(&task.why.sentence);
-        screen::line(&task.id)
+    let shown = client.show(&client.send(method, &path, &task).await?, |task: &TaskDetail| {
+        terminal::eprint_line(&task.why.sentence);
+        terminal::line(&task.id)
     });
     if let Some(note) = shown?.cron_note {
-        screen::aside(&format!("note: {note}"));
+        terminal::note(&note);
     }
     Ok(())
 }

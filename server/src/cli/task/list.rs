@@ -1,44 +1,44 @@
-//! `taskbell task list`.
+//! `taskbell task list`: searches tasks.
 
 use anyhow::Result;
 
 use crate::admin::TaskQuery;
-use crate::cli::api_client::{Extent, Link};
-use crate::cli::screen::{self, or_dash};
+use crate::cli::api_client::{ApiClient, PageArgs};
+use crate::cli::terminal::{self, or_dash};
 use crate::web::api::dto::TaskSummary;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A part of the id
+    /// Only tasks whose id contains this text
     search: Option<String>,
     /// Only tasks of this type
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: Option<String>,
-    /// waiting, running, paused, done, failed or invalid
+    /// Only tasks in this state: waiting, running, paused, done, failed or invalid
     #[arg(long, short, alias = "status")]
     state: Option<String>,
-    /// Only tasks for this version
+    /// Only tasks for this canary version
     #[arg(long, value_name = "VERSION")]
     canary: Option<String>,
     /// Only tasks with this mutex
     #[arg(long, value_name = "NAME")]
     mutex: Option<String>,
-    /// Only tasks with a cron
+    /// Only tasks with a cron expression
     #[arg(long)]
     recurring: bool,
-    /// Only tasks without one
+    /// Only tasks without a cron expression
     #[arg(long, conflicts_with = "recurring")]
     one_shot: bool,
     #[command(flatten)]
-    extent: Extent,
+    paging: PageArgs,
 }
 
-pub async fn run(link: &Link, args: Args) -> Result<()> {
-    let Args { search, task_type, state, canary, mutex, recurring, one_shot, extent } = args;
+pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
+    let Args { search, task_type, state, canary, mutex, recurring, one_shot, paging } = args;
     let recurring = (recurring || one_shot).then_some(recurring);
     let query =
         TaskQuery { search, task_type, state, canary, mutex, recurring, ..TaskQuery::default() };
-    link.show_list("tasks", &query, &extent, table).await
+    client.show_list("tasks", &query, &paging, table).await
 }
 
 fn table(tasks: &[TaskSummary]) -> Result<()> {
@@ -47,12 +47,12 @@ fn table(tasks: &[TaskSummary]) -> Result<()> {
             task.id.clone(),
             task.task_type.clone(),
             task.state.as_str().into(),
-            or_dash(task.next_time.map(screen::time)),
+            or_dash(task.next_time.map(terminal::time)),
             task.round.to_string(),
             schedule(task),
         ]
     };
-    screen::table(["ID", "TYPE", "STATE", "NEXT", "ROUNDS", "SCHEDULE"], tasks.iter().map(row))
+    terminal::table(["ID", "TYPE", "STATE", "NEXT", "ROUNDS", "SCHEDULE"], tasks.iter().map(row))
 }
 
 fn schedule(task: &TaskSummary) -> String {

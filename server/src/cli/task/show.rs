@@ -1,23 +1,24 @@
-//! `taskbell task show` and `why`.
+//! `taskbell task show` and `taskbell task why`: describe one task.
 
 use anyhow::Result;
 use jiff::Timestamp;
 
 use super::list::cron_in_zone;
-use crate::cli::api_client::Link;
+use crate::cli::api_client::ApiClient;
 use crate::cli::exit::Exit;
-use crate::cli::screen::{self, or_dash};
+use crate::cli::terminal::{self, or_dash};
+use crate::config::escape_json;
 use crate::web::api::dto::{RunView, TaskDetail, Verbatim, WhyView};
 use crate::web::paths::task_path;
 
-pub async fn why(link: &Link, id: &str) -> Result<()> {
-    let answer = link.get(&task_path(id, "/why")).await?;
-    let why = link.show(&answer, |why: &WhyView| screen::line(&why.sentence))?;
+pub async fn why(client: &ApiClient, id: &str) -> Result<()> {
+    let answer = client.get(&task_path(id, "/why")).await?;
+    let why = client.show(&answer, |why: &WhyView| terminal::line(&why.sentence))?;
     if why.needs_someone { Err(Exit::NeedsSomeone.into()) } else { Ok(()) }
 }
 
-pub async fn show(link: &Link, id: &str) -> Result<()> {
-    let shown = link.show(&link.get(&task_path(id, "")).await?, |task: &TaskDetail| {
+pub async fn show(client: &ApiClient, id: &str) -> Result<()> {
+    let shown = client.show(&client.get(&task_path(id, "")).await?, |task: &TaskDetail| {
         fields(task)?;
         if task.runs.is_empty() { Ok(()) } else { runs(&task.runs) }
     });
@@ -25,7 +26,7 @@ pub async fn show(link: &Link, id: &str) -> Result<()> {
 }
 
 fn fields(task: &TaskDetail) -> Result<()> {
-    let json = |json: &Option<Verbatim>| json.as_ref().map(|it| screen::plain_json(it.get()));
+    let json = |json: &Option<Verbatim>| json.as_ref().map(|json| escape_json(json.get()));
     let definition = &task.definition;
     let fields = [
         ("id", Some(task.id.clone())),
@@ -33,11 +34,11 @@ fn fields(task: &TaskDetail) -> Result<()> {
         ("state", Some(task.state.as_str().into())),
         ("why", Some(task.why.sentence.clone())),
         ("schedule", cron_in_zone(&definition.cron, &definition.time_zone)),
-        ("at", definition.at.filter(|at| Some(*at) != task.next_time).map(screen::time)),
-        ("next", task.next_time.map(screen::time)),
+        ("at", definition.at.filter(|at| Some(*at) != task.next_time).map(terminal::time)),
+        ("next", task.next_time.map(terminal::time)),
         ("rounds", Some(task.round.to_string())),
         ("history", task.earlier_task_until.map(earlier_task)),
-        ("priority", definition.priority.map(|it| it.to_string())),
+        ("priority", definition.priority.map(|priority| priority.to_string())),
         ("mutex", definition.mutex.clone()),
         ("canary", definition.canary.clone()),
         ("data", json(&definition.data)),
@@ -45,11 +46,11 @@ fn fields(task: &TaskDetail) -> Result<()> {
         ("options", json(&definition.options)),
     ];
     let mut filled = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    filled.try_for_each(|(name, value)| screen::line(&format!("{name:10}{value}")))
+    filled.try_for_each(|(name, value)| terminal::line(&format!("{name:10}{value}")))
 }
 
 fn earlier_task(until: Timestamp) -> String {
-    format!("up to {}, it is that of a deleted task with this id", screen::time(until))
+    format!("up to {}, it is that of a deleted task with this id", terminal::time(until))
 }
 
 fn runs(runs: &[RunView]) -> Result<()> {
@@ -59,14 +60,20 @@ fn runs(runs: &[RunView]) -> Result<()> {
             format!("{} of {}", run.shard, run.shards),
             run.state.as_str().into(),
             run.attempt.to_string(),
-            or_dash(run.started_at.map(screen::time)),
+            or_dash(run.started_at.map(terminal::time)),
             or_dash(run.worker.as_ref()),
-            or_dash(run.progress.as_ref().map(|it| format!("{}/{}", it.done, it.total))),
-            or_dash(run.output.as_ref().and_then(|it| it.lines().last()).map(screen::excerpt)),
+            or_dash(
+                run.progress
+                    .as_ref()
+                    .map(|progress| format!("{}/{}", progress.done, progress.total)),
+            ),
+            or_dash(
+                run.output.as_ref().and_then(|output| output.lines().last()).map(terminal::excerpt),
+            ),
         ]
     };
-    screen::line("")?;
-    screen::table(
+    terminal::line("")?;
+    terminal::table(
         ["ROUND", "SHARD", "STATE", "ATTEMPT", "STARTED", "WORKER", "PROGRESS", "LAST OUTPUT"],
         runs.iter().map(row),
     )

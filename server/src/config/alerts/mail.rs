@@ -8,7 +8,6 @@ use lettre::message::Mailbox;
 use taskbell_core::secret::Secret;
 use url::{Host, Url};
 
-use super::list;
 use crate::config::section::Section;
 use crate::config::values::flag;
 
@@ -19,9 +18,9 @@ pub struct Mail {
     pub encryption: Encryption,
     pub login: Option<(String, Secret)>,
     pub from: Mailbox,
-    /// Each address once.
+    /// Has no duplicate addresses.
     pub to: Vec<Mailbox>,
-    /// What this machine calls itself in its greeting.
+    /// The host name that is sent in the SMTP greeting.
     pub ehlo_name: String,
 }
 
@@ -39,7 +38,7 @@ impl Mail {
         let username = section.secret("username", |text| Ok(text.to_owned()))?;
         let password = section.secret("password", |text| Ok(Secret::from(text)))?;
         let from = section.parse("from", mailbox)?;
-        let to = list(&mut section, "to", mailbox)?;
+        let to = section.list("to", mailbox)?;
         let ehlo_name = section.parse("ehlo_name", domain)?;
         section.finish()?;
 
@@ -62,7 +61,8 @@ impl Mail {
             (username, password) => username.zip(password),
         };
         let from: Mailbox = from.ok_or_else(|| missing("from"))?;
-        let (mut to, mut seen) = (to.ok_or_else(|| missing("to"))?, HashSet::new());
+        let mut to = to.ok_or_else(|| missing("to"))?;
+        let mut seen = HashSet::new();
         to.retain(|mailbox| seen.insert(mailbox.email.clone()));
         let ehlo_name = ehlo_name.unwrap_or_else(|| {
             default_ehlo_name(&gethostname::gethostname().to_string_lossy(), from.email.domain())
@@ -97,8 +97,8 @@ fn mailbox(text: &str) -> Result<Mailbox, String> {
         .map_err(|_| format!("{text:?} is not an address such as \"Ops <ops@example.com>\""))
 }
 
-/// Relays refuse a name that every machine has, and many refuse one that is not fully qualified,
-/// as a container's is not.
+/// Picks the host's name or the sender's domain. Mail relays reject `localhost`, and many reject a
+/// name that is not fully qualified, such as a container's.
 fn default_ehlo_name(host: &str, sender_domain: &str) -> String {
     let is_qualified = |name: &&String| {
         let last = name.rsplit_once('.').map(|(_, last)| last);
@@ -109,7 +109,7 @@ fn default_ehlo_name(host: &str, sender_domain: &str) -> String {
     names.iter().find(is_qualified).or(names.first()).map_or("taskbell".into(), String::clone)
 }
 
-/// In ASCII and lower case.
+/// Parses a domain name into lower-case ASCII.
 fn domain(text: &str) -> Result<String, String> {
     let is_label = |label: &str| {
         !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
@@ -137,7 +137,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_greeting_has_the_best_name_that_there_is() {
+    fn the_ehlo_name_prefers_a_fully_qualified_name() {
         for (host, sender_domain, expected) in [
             ("Web1.example.com.", "example.org", "web1.example.com"),
             ("15b0717dc4c2", "example.org", "example.org"),

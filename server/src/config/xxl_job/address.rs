@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-const ADDRESS_CHARS: usize = 255;
+const MAX_ADDRESS_CHARS: usize = 255;
 
-/// One that `executors` allows. It ends in `/`.
+/// An executor's URL that `executors` allows. It ends in `/`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address(Url);
 
-/// What an entry leaves out may be anything.
+/// One entry of `executors`. A scheme or port that it leaves out matches any.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allowed {
     scheme: Option<String>,
@@ -21,7 +21,7 @@ pub struct Allowed {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Hosts {
-    /// Compared as text: a name that only resolves to an allowed address could later point away.
+    /// Compared as text and never resolved, because a name's DNS record could change later.
     Named(String),
     Within(IpNet),
 }
@@ -43,7 +43,7 @@ impl Address {
         self.0.as_str()
     }
 
-    /// The host and any port.
+    /// The host, and the port if there is one.
     pub fn authority(&self) -> &str {
         self.0.authority()
     }
@@ -52,7 +52,7 @@ impl Address {
 impl Allowed {
     pub fn parse(text: &str) -> Result<Self, String> {
         let expected = || {
-            // It is not quoted if it may hold a password.
+            // Do not quote an entry that may hold a password.
             let it = if text.contains('@') { "an entry".into() } else { format!("{text:?}") };
             format!(
                 "{it} is not a host or a network, with or without a port, such as \
@@ -62,7 +62,8 @@ impl Allowed {
         if text.contains("://") {
             let url = url_of(text).ok().filter(|url| url.path() == "/").ok_or_else(expected)?;
             let hosts = url.host_str().and_then(Hosts::parse).ok_or_else(expected)?;
-            let (scheme, port) = (Some(url.scheme().to_owned()), url.port_or_known_default());
+            let scheme = Some(url.scheme().to_owned());
+            let port = url.port_or_known_default();
             return Ok(Self { scheme, hosts, port });
         }
         let with_port = || {
@@ -88,7 +89,7 @@ impl Allowed {
 
 impl Hosts {
     fn parse(text: &str) -> Option<Self> {
-        let bare = text.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(text);
+        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Some(network) = bare.parse().ok().or(bare.parse::<IpAddr>().ok().map(IpNet::from)) {
             return Some(Self::Within(network));
         }
@@ -110,9 +111,9 @@ fn url_of(text: &str) -> Result<Url, String> {
     }
     let path = format!("{}/", url.path().trim_end_matches('/'));
     url.set_path(&path);
-    match url.as_str().len() <= ADDRESS_CHARS {
+    match url.as_str().len() <= MAX_ADDRESS_CHARS {
         true => Ok(url),
-        false => Err(format!("the address is over {ADDRESS_CHARS} characters")),
+        false => Err(format!("the address is over {MAX_ADDRESS_CHARS} characters")),
     }
 }
 
@@ -125,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entry_allows_what_it_names_and_nothing_beside_it() {
+    fn an_entry_allows_only_the_addresses_it_names() {
         for (entry, allowed, refused) in [
             ("10.0.3.0/24", "http://10.0.3.7:9999/", "http://10.0.4.7:9999/"),
             ("10.0.3.0/24:9999", "10.0.3.255:9999", "10.0.3.7:6379"),
@@ -147,16 +148,16 @@ mod tests {
     }
 
     #[test]
-    fn an_address_has_one_spelling() {
+    fn an_address_is_normalized() {
         for spelling in ["billing:9999/jobs", "http://Billing:9999/jobs//"] {
             assert_eq!(among("billing", spelling).unwrap().as_str(), "http://billing:9999/jobs/");
         }
-        let long = format!("billing/{}", "a".repeat(ADDRESS_CHARS));
+        let long = format!("billing/{}", "a".repeat(MAX_ADDRESS_CHARS));
         assert!(among("billing", &long).unwrap_err().contains("over 255"));
     }
 
     #[test]
-    fn an_entry_that_would_not_do_what_it_seems_to_is_refused() {
+    fn a_misleading_entry_is_rejected() {
         let urls = ["http://billing/jobs", "http://u:hunter2@billing"];
         for entry in
             ["*", "10.0.*.*", "10.0.3", "10.0.3.0/33", "a:99999", "a b"].iter().chain(&urls)

@@ -1,3 +1,5 @@
+//! Tests that run real commands.
+
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::kill;
@@ -24,7 +26,7 @@ impl Script {
 
     fn of(program: &str, arguments: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let arguments = arguments.iter().map(|it| it.to_string()).collect();
+        let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
         let config = CommandConfig::new(program.into(), arguments, folder.path().into());
         Self { folder, config }
     }
@@ -34,7 +36,7 @@ impl Script {
         let attempt = Attempt {
             payload,
             trace: None,
-            mark: Mark::new(&uuid::Uuid::now_v7().to_string(), 0, 1),
+            tag: AttemptTag::new(&uuid::Uuid::now_v7().to_string(), 0, 1),
             expiry: &|share| tokio::time::Instant::now() + DEADLINE.mul_f64(share),
         };
         timeout(DEADLINE, run(&launch, attempt, drop, cancelled)).await.expect("the run hangs")
@@ -65,7 +67,7 @@ async fn until(condition: impl Fn() -> bool) {
     timeout(DEADLINE, wait).await.expect("gave up waiting");
 }
 
-/// An orphan stays a zombie where nothing reaps it.
+/// A zombie counts as ended, because an orphan stays one if nothing reaps it.
 fn is_running(pid: Pid) -> bool {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     kill(pid, None).is_ok() && !stat.contains(") Z ")
@@ -95,7 +97,7 @@ async fn a_failure_says_how_it_ended_and_quotes_the_last_line() {
 }
 
 #[tokio::test]
-async fn a_cancel_warns_the_group_and_then_kills_it() {
+async fn a_cancel_sends_sigterm_and_then_sigkill() {
     let script = Script::shell(&format!("trap 'echo warned; exit 0' TERM; {STUBBORN_CHILD} wait"));
     let report = script.run("{}", script.child()).await;
     assert_eq!((report.verdict, report.output.as_str()), (Verdict::Cancelled, "warned\n"));
@@ -120,7 +122,7 @@ async fn a_flood_of_output_does_not_hold_up_a_cancel() {
 }
 
 #[tokio::test]
-async fn dropping_the_run_warns_the_group_and_then_kills_it() {
+async fn dropping_the_run_sends_sigterm_and_then_sigkill() {
     let script = Script::shell(&format!("trap ': >warned' TERM; {STUBBORN_CHILD} wait"));
     select! {
         report = script.run("{}", pending::<()>()) => panic!("{report:?}"),
@@ -162,14 +164,14 @@ async fn a_daemon_that_holds_the_pipe_lives_on_and_does_not_hang_the_run() {
     assert_eq!((report.verdict, report.output.as_str()), (Verdict::Done, "bye\n"));
 }
 
-/// Holds this many MiB until it is killed.
+/// A shell command that holds this many MiB until it is killed.
 fn holder(mebibytes: u32) -> String {
     format!("(head -c {mebibytes}M /dev/zero; sleep 300) | tail -c {mebibytes}M")
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn memory_is_that_of_the_whole_tree_in_or_out_of_the_group() {
+async fn the_memory_limit_counts_descendants_outside_the_group() {
     let part = holder(24);
     let mut script = Script::shell(&format!(
         "echo loading; setsid sh -c 'echo $$ >new; mv new pid; {part}' & {part}"
@@ -220,7 +222,8 @@ async fn a_command_that_cannot_start_comes_with_a_remedy() {
         ("./job.sh", "#!/bin/sh\r\n", 0o755, "Windows line ending"),
         ("./job.sh", "\u{feff}#!/bin/sh\n", 0o755, "must begin with"),
     ] {
-        // Written by another process: a file that any thread's child holds open cannot be run.
+        // Write the file from another process. If this one did, a child forked by another thread
+        // could hold it open, and it could not be executed.
         let mut script = Script::shell(r#"printf %s "$1" >job.sh"#);
         script.run(text, pending::<()>()).await;
         let permissions = std::fs::Permissions::from_mode(mode);

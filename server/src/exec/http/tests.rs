@@ -1,3 +1,5 @@
+//! Tests of HTTP handlers against a local server.
+
 use std::future::pending;
 
 use reqwest::header::HeaderMap;
@@ -28,7 +30,7 @@ async fn read_request(listener: &TcpListener) -> (String, TcpStream) {
     (request, stream.into_inner())
 }
 
-/// One call to a server that gives `answer` the request and the connection.
+/// Makes one call to a server that passes the request and the connection to `answer`.
 async fn exchange(method: Method, answer: impl AsyncFnOnce(&str, TcpStream)) -> Report {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = endpoint(method, listener.local_addr().unwrap());
@@ -70,7 +72,7 @@ async fn a_get_has_no_body() {
 }
 
 #[tokio::test]
-async fn the_status_decides() {
+async fn the_status_decides_the_verdict() {
     for (head, kind, detail) in [
         ("429 Slow\r\nRetry-After: 120", "Snooze", "120s"),
         ("503 Busy\r\nRetry-After: Fri, 01 Jan 2100 00:00:00 GMT", "Snooze", "86400s"),
@@ -117,7 +119,7 @@ async fn a_long_body_is_read_to_its_end_and_its_start_kept() {
     });
     let report = report.await;
     assert_eq!(report.verdict, Verdict::Done);
-    assert!(report.output.starts_with("start订") && report.output.len() <= OUTPUT_LIMIT);
+    assert!(report.output.starts_with("start订") && report.output.len() <= MAX_OUTPUT_BYTES);
 }
 
 #[tokio::test]
@@ -146,7 +148,7 @@ async fn no_secret_is_reported() {
     let echoed = format!("{:?}", echo.await);
     assert!(echoed.contains("bad token ***") && !echoed.contains("Basic"), "{echoed}");
 
-    // Bound but not listening, so that the port is nobody else's.
+    // Bind without listening, so that connections are refused and no other process gets the port.
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let endpoint = endpoint(Method::POST, closed.local_addr().unwrap());

@@ -1,4 +1,4 @@
-//! The command of a crontab's line: what to call it, and how a worker runs it as cron would.
+//! Names the command of a crontab line, and builds a handler that runs it as cron would.
 
 use taskbell_core::name::digest;
 
@@ -6,31 +6,31 @@ use super::Variables;
 use crate::import::Handler;
 
 const SHELL: &str = "/bin/sh";
-/// A service's account often has no home.
+/// Falls back to `/`, because a service account often has no home directory.
 const GO_HOME: &str = r#"cd "${HOME:-/}" 2>/dev/null || cd /; "#;
-/// These keep the payload that a worker adds from the command.
+/// These wrappers keep the worker's payload argument from reaching the command.
 const RUN: &str = r#"exec "$0" -c "$1""#;
 const RUN_WITH_INPUT: &str =
     r#"set -- "$1" "$TASKBELL_INPUT"; unset TASKBELL_INPUT; printf %s "$2" | "$0" -c "$1""#;
-/// Cron keeps a command's input out of `ps` too.
+/// The input is passed in a variable so that, as with cron, it does not show in `ps`.
 const INPUT_VARIABLE: &str = "TASKBELL_INPUT";
-/// A worker kills what a command leaves behind, and cron does not.
+/// Waits for background processes, which a worker would kill and cron would not.
 const WAIT_FOR_BACKGROUND: &str = "trap wait EXIT; ";
 /// Where one command ends and the next begins.
 const SEPARATORS: [char; 7] = ['&', '|', ';', '(', ')', '{', '}'];
 
 const SCRIPT_ENDINGS: [&str; 7] = [".sh", ".py", ".php", ".pl", ".rb", ".js", ".jar"];
-/// Commands that only prepare for the one that matters.
+/// Setup commands, which are skipped when choosing a name.
 const PRELUDES: [&str; 9] =
     ["cd", "test", "[", "command", "export", ".", "source", "sleep", "umask"];
-/// Usual in crontabs, with a path or another program after them.
+/// Programs that are common in crontabs, and are usually followed by a path or another program.
 #[rustfmt::skip]
 const PROGRAMS: [&str; 34] = [
     "bundle", "cat", "chmod", "chronic", "cp", "curl", "date", "docker", "du", "find", "gzip", "java",
     "logger", "logrotate", "ls", "mkdir", "mv", "node", "npm", "perl", "php", "python", "rm", "rsync",
     "ruby", "run-one", "run-parts", "scp", "tar", "test", "time", "touch", "wget", "zsh",
 ];
-const NAME_CHARS: usize = 32;
+const MAX_NAME_CHARS: usize = 32;
 
 pub struct Command<'a> {
     line: String,
@@ -40,9 +40,12 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// A `%` ends the command, and each later one is a line end in its input. `\%` is a plain one.
+    /// As in cron, the first `%` ends the command and starts its input, where each further `%` is a
+    /// newline. `\%` is a literal percent sign.
     pub fn new(text: &str, user: Option<&'a str>, variables: &Variables<'a>) -> Self {
-        let (mut line, mut input, mut chars) = (String::new(), None::<String>, text.chars());
+        let mut line = String::new();
+        let mut input = None::<String>;
+        let mut chars = text.chars();
         while let Some(c) = chars.next() {
             if c == '%' && input.is_none() {
                 input = Some(String::new());
@@ -58,7 +61,9 @@ impl<'a> Command<'a> {
                 _ => part.push(c),
             }
         }
-        if let Some(input) = input.as_mut().filter(|it| !it.is_empty() && !it.ends_with('\n')) {
+        if let Some(input) =
+            input.as_mut().filter(|input| !input.is_empty() && !input.ends_with('\n'))
+        {
             input.push('\n');
         }
         Self { line, input, user, variables: variables.clone() }
@@ -78,9 +83,12 @@ impl<'a> Command<'a> {
         others.iter().fold(self.outline(), |line, other| line.replace(other, " ")).contains('&')
     }
 
-    /// The line with no comment or quotes, and with `/` for each space or separator that they held.
+    /// Returns the line without its comment and quotes. Quoted or escaped spaces and separators
+    /// become `/`.
     fn outline(&self) -> String {
-        let (mut outline, mut quote, mut chars) = (String::new(), None, self.line.chars());
+        let mut outline = String::new();
+        let mut quote = None;
+        let mut chars = self.line.chars();
         let literal = |c: char| if c.is_whitespace() || SEPARATORS.contains(&c) { '/' } else { c };
         while let Some(c) = chars.next() {
             match (c, quote) {
@@ -99,20 +107,22 @@ impl<'a> Command<'a> {
         self.variables.contains_key(variable)
     }
 
-    /// Its script or program, and a digest of the rest, which may hold a password.
+    /// Returns the script's or program's name plus a digest of the command, which may hold a
+    /// password.
     pub fn name(&self) -> String {
         let outline = self.outline();
         let file = program(&outline).and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let stem = file.split('.').find(|part| !part.is_empty()).unwrap_or_default();
         let fit = stem.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c));
-        let name = fit.take(NAME_CHARS).collect::<String>().to_lowercase();
+        let name = fit.take(MAX_NAME_CHARS).collect::<String>().to_lowercase();
         let input = self.input.as_deref().unwrap_or_default();
         let digest = digest(&[self.user.unwrap_or_default(), &self.line, input]);
         format!("{}-{digest:.8}", if name.is_empty() { "job" } else { &name })
     }
 
-    /// Differs between two lines with the same command that need a handler each.
-    pub fn surroundings(&self) -> String {
+    /// The variables as text. Two lines with the same command need separate handlers if this
+    /// differs.
+    pub fn environment(&self) -> String {
         self.assignments().collect::<Vec<_>>().join("\n")
     }
 
@@ -121,7 +131,7 @@ impl<'a> Command<'a> {
     }
 
     pub fn handler(&self) -> Handler {
-        let shell = self.variables.get("SHELL").copied().filter(|it| !it.is_empty());
+        let shell = self.variables.get("SHELL").copied().filter(|shell| !shell.is_empty());
         let run = [GO_HOME, if self.has_input() { RUN_WITH_INPUT } else { RUN }].concat();
         let wait = if self.may_go_to_background() { WAIT_FOR_BACKGROUND } else { "" };
         let line = [wait, &self.line].concat();
@@ -146,7 +156,8 @@ fn program(outline: &str) -> Option<&str> {
     let mut commands = outline.split(SEPARATORS).map(|command| {
         command.split_whitespace().filter(|word| !word.contains(['=', ':'])).collect::<Vec<_>>()
     });
-    let words = commands.find(|words| words.first().is_some_and(|it| !PRELUDES.contains(it)))?;
+    let words =
+        commands.find(|words| words.first().is_some_and(|word| !PRELUDES.contains(word)))?;
     let is_script = |word: &&&str| SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending));
     words.iter().find(is_script).or(words.first()).copied()
 }

@@ -1,4 +1,4 @@
-//! The times at the start of a crontab's line.
+//! Parses the time fields at the start of a crontab line.
 
 use jiff::tz::TimeZone;
 use taskbell_core::name::share_of;
@@ -22,13 +22,15 @@ pub fn first_word(text: &str) -> (&str, &str) {
 
 impl<'a> Line<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Invalid> {
-        // To cronie, a dash in front means that the job is not logged.
-        let (mut fields, mut rest) = (Vec::new(), text.strip_prefix('-').unwrap_or(text));
-        // The cron's error would quote other text, such as the rest of a command that was wrapped.
+        // In cronie, a leading dash means that the job is not logged.
+        let mut fields = Vec::new();
+        let mut rest = text.strip_prefix('-').unwrap_or(text);
+        // Check this first. The cron parser's error would quote the text, which may be the rest of
+        // a wrapped command.
         let has_times = rest.starts_with(|c: char| c.is_numeric() || "*＊@~/?".contains(c));
         for _ in 0..if rest.starts_with('@') { 1 } else { 5 } {
-            let field;
-            (field, rest) = first_word(rest);
+            let (field, after_field) = first_word(rest);
+            rest = after_field;
             fields.push(field);
         }
         if rest.is_empty() || !has_times {
@@ -40,11 +42,13 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// The times in Taskbell's syntax, where cron's has more: a step that is longer than its field,
-    /// and cronie's `a~b` for a random value. That is the same at each import of the line.
+    /// Returns the times in Taskbell's syntax. It rewrites a step that is longer than its field,
+    /// and cronie's `a~b` for a random value. The chosen value is the same on every import of the
+    /// line.
     pub fn cron(&self) -> String {
         let field = |(field, bounds): (&str, (u16, u16))| {
-            let items = field.split(',').map(|it| self.rewrite(it, bounds).unwrap_or(it.into()));
+            let items =
+                field.split(',').map(|item| self.rewrite(item, bounds).unwrap_or(item.into()));
             items.collect::<Vec<_>>().join(",")
         };
         self.times.split(' ').zip(BOUNDS).map(field).collect::<Vec<_>>().join(" ")

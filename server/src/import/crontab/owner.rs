@@ -1,4 +1,4 @@
-//! Whether a crontab's lines name a user before the command, as the system's do.
+//! Decides whether a crontab's lines name a user before the command, as system crontabs do.
 
 use taskbell_core::task::Invalid;
 
@@ -6,9 +6,9 @@ use super::command::is_program;
 use super::line::{Line, first_word};
 use crate::import::Plan;
 
-/// Accounts that no program is named after.
+/// Names that are always users, never programs.
 const USUAL_USERS: [&str; 3] = ["root", "www-data", "nobody"];
-/// Commands that no account is named after.
+/// Names that are always commands, never users.
 #[rustfmt::skip]
 const SHELL_WORDS: [&str; 22] = [
     ".", "bash", "cd", "command", "echo", "env", "exec", "export", "flock", "for", "if", "ionice",
@@ -17,28 +17,28 @@ const SHELL_WORDS: [&str; 22] = [
 const UNCLEAR: &str = "cannot tell whether the word after the times is a user or a program; \
     pass --system if each line names a user, and else --user NAME or --no-system";
 
-/// Whose commands they are.
+/// The user that a crontab's commands run as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner<'a> {
-    /// The system's form, with a user before each command.
+    /// A system crontab, with a user before each command.
     OnEachLine,
     User(&'a str),
-    /// A user's form, and no user is named.
+    /// A user's crontab with no known owner. Commands run as the worker's user.
     Worker,
-    /// The file's path is like a system crontab's, but it is not this machine's.
+    /// The path looks like a system crontab's, but is not this machine's own.
     LikelySystem,
     Unknown,
 }
 
 impl<'a> Owner<'a> {
-    /// Lets the lines decide what neither a flag nor the file's place has.
-    pub(super) fn settled_by(self, lines: &[Line], plan: &mut Plan) -> Result<Self, Invalid> {
+    /// Infers the format from the lines, if neither a flag nor the file's path has decided it.
+    pub(super) fn resolve(self, lines: &[Line], plan: &mut Plan) -> Result<Self, Invalid> {
         let commands = || lines.iter().map(|line| line.rest);
-        let has_usual_user = commands().any(|it| USUAL_USERS.contains(&first_word(it).0));
+        let has_usual_user = commands().any(|command| USUAL_USERS.contains(&first_word(command).0));
         let all_can = commands().all(can_name_user);
         let some_seem_to = has_usual_user || commands().any(seems_to_name_user);
         let all_seem_to =
-            all_can && some_seem_to && !commands().any(|it| is_program(first_word(it).0));
+            all_can && some_seem_to && !commands().any(|command| is_program(first_word(command).0));
         match self {
             Self::LikelySystem if has_usual_user || lines.is_empty() => Ok(Self::OnEachLine),
             Self::LikelySystem if all_seem_to && commands().any(has_program_second) => {
@@ -55,7 +55,7 @@ impl<'a> Owner<'a> {
         }
     }
 
-    /// The user and the command, from what follows a line's times.
+    /// Splits the text after a line's time fields into the user and the command.
     pub(super) fn split(self, rest: &'a str) -> Result<(Option<&'a str>, &'a str), Invalid> {
         let (word, after_word) = first_word(rest);
         let refuse = |cause| Err(Invalid::new("user", cause));
@@ -89,13 +89,13 @@ fn can_name_user(rest: &str) -> bool {
     is_user(word) && command.starts_with(|c| !"-<>|&;#".contains(c)) && !command.starts_with("2>")
 }
 
-/// Any other path after the first word may be that word's argument.
+/// Whether the second word is clearly a program. Any other path may be the first word's argument.
 fn has_program_second(rest: &str) -> bool {
     let (second, _) = first_word(first_word(rest).1);
     is_program(second) || SHELL_WORDS.contains(&second) || second.contains("bin/")
 }
 
-/// A word that is no known program, and then what could start a command.
+/// Whether the first word is not a known program, and the second could start a command.
 fn seems_to_name_user(rest: &str) -> bool {
     let (word, command) = first_word(rest);
     let (next, _) = first_word(command);

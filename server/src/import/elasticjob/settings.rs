@@ -1,4 +1,4 @@
-//! One job's settings. Whichever are not taken out are reported as not carried over.
+//! Reads one job's settings. Any that are never read are reported as not carried over.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::import::spring::{Path, Properties, Property, path};
 const ALERTS: &str = "failures go to the history, and to the server's [alerts] channels";
 const THREADS: &str = "a worker's slots and a handler's concurrency take its place";
 
-/// Why a setting, with all that is within it, has no counterpart.
+/// For each setting, why it and the settings below it have no equivalent.
 const REASONS: [(&str, &str); 18] = [
     ("reg-center", "the app's database takes the registry's place"),
     ("tracing", "the history is always on, in the app's database"),
@@ -35,7 +35,7 @@ const REASONS: [(&str, &str); 18] = [
 pub struct Settings<'a> {
     properties: &'a Properties,
     place: &'a str,
-    /// By the part of the path that is below the job's.
+    /// The unread settings, keyed by their path relative to the job.
     left: BTreeMap<&'a [String], &'a Property>,
     notes: Vec<Note>,
 }
@@ -51,7 +51,7 @@ impl<'a> Settings<'a> {
         self.notes.push(Note::new(self.place, setting, reason));
     }
 
-    /// A blank one is absent.
+    /// Removes and returns a setting. A blank value counts as absent.
     pub fn text(&mut self, key: &'static str) -> Result<Option<String>, Invalid> {
         let wanted = path(key);
         let Some((_, property)) = self.left.extract_if(.., |it, _| **it == wanted).next() else {
@@ -64,7 +64,7 @@ impl<'a> Settings<'a> {
             self.note(&format!("${{{name}}}"), reason);
         }
         let text = resolved.text.trim();
-        if is_mavens(text) {
+        if is_maven_placeholder(text) {
             return Err(Invalid::new(
                 key,
                 "is for Maven to fill in; import the file in target/classes",
@@ -91,7 +91,7 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// Takes out all that is within `key`. False if there was nothing.
+    /// Removes `key` and everything below it. Returns false if none of that had a value.
     pub fn forget(&mut self, key: &str) -> bool {
         let start = path(key);
         let within = self.left.extract_if(.., |path, _| path.starts_with(&start));
@@ -113,8 +113,8 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// Such as `@job.cron@`.
-fn is_mavens(text: &str) -> bool {
+/// Whether `text` is a Maven placeholder such as `@job.cron@`.
+fn is_maven_placeholder(text: &str) -> bool {
     let name = text.strip_prefix('@').and_then(|rest| rest.strip_suffix('@')).unwrap_or_default();
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }

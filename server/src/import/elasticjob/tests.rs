@@ -1,8 +1,10 @@
+//! Tests of importing ElasticJob's configuration.
+
 use super::read;
 use crate::import::spring::{Document, Properties, active_profiles};
-use crate::import::{Handler, Plan, Timing, heads, setup};
+use crate::import::{Handler, Plan, Timing, note_keys, setup};
 
-/// Lines of `key=value`, where `J` is one job, in documents that `---` parts.
+/// Imports lines of `key=value`. `J` abbreviates one job's prefix, and `---` separates documents.
 fn plan(text: &str, chosen: &[&str]) -> Plan {
     let entry = |line: &str| {
         let (key, value) = line.trim().split_once('=')?;
@@ -13,7 +15,7 @@ fn plan(text: &str, chosen: &[&str]) -> Plan {
     let (files, set) = text.split_once("--set").unwrap_or((text, ""));
     let mut documents: Vec<_> = files.split("---").map(document).collect();
     documents.push(Document::of_overrides(document(set).entries));
-    let chosen: Vec<_> = chosen.iter().map(|it| it.to_string()).collect();
+    let chosen: Vec<_> = chosen.iter().map(|name| name.to_string()).collect();
     let profiles = active_profiles(&documents, &chosen).unwrap();
     read(&Properties::of(&documents, &profiles).unwrap(), &setup())
 }
@@ -32,7 +34,7 @@ fn profiles_choose_among_documents() {
     ] {
         assert_eq!(plan(text, chosen).jobs[0].timing, Timing::Cron(cron.into()), "{chosen:?}");
     }
-    assert_eq!(heads(&plan(text, &[]).notes)[0], "f: profile eu & !test");
+    assert_eq!(note_keys(&plan(text, &[]).notes)[0], "f: profile eu & !test");
 }
 
 #[test]
@@ -46,12 +48,12 @@ fn placeholders_nest_and_a_script_is_split_at_spaces_outside_quotes() {
         plan.handlers.values().next(),
         Some(&Handler::Command { command, user: None, env: Vec::new() })
     );
-    assert_eq!(heads(&plan.notes)[1..3], ["myJob: ${none}", "myJob: ${other}"]);
+    assert_eq!(note_keys(&plan.notes)[1..3], ["myJob: ${none}", "myJob: ${other}"]);
     assert_eq!(plan.jobs[0].definition.at.unwrap().to_string(), "9000-01-01T00:00:00Z");
 }
 
 #[test]
-fn a_fault_names_its_setting() {
+fn an_error_names_its_setting() {
     for (text, setting) in [
         ("J.cron=${absent}", "cron"),
         ("a=${a}${a}\nJ.description=${a}", "description"),
@@ -65,13 +67,13 @@ fn a_fault_names_its_setting() {
         ("J.elasticJobType=SCRIPT\nJ.props.script.command.line=a 'b", "props.script.command.line"),
     ] {
         let plan = plan(text, &[]);
-        assert_eq!(heads(&plan.faults), [format!("myJob: {setting}")]);
+        assert_eq!(note_keys(&plan.errors), [format!("myJob: {setting}")]);
         assert!(plan.jobs.is_empty() && plan.handlers.is_empty());
     }
 }
 
 #[test]
-fn what_elasticjob_supposes_is_carried_or_listed() {
+fn elasticjob_defaults_are_imported_or_noted() {
     let http = "J.elasticJobType=HTTP\nJ.props.http.uri=http://a\nJ.props.http.method=GET";
     let options = |text: &str| plan(text, &[]).jobs.remove(0).definition.options.unwrap();
     assert!(options(http).contains(r#""timeout":"5s""#));
@@ -79,17 +81,17 @@ fn what_elasticjob_supposes_is_carried_or_listed() {
     assert!(!options(&endless).contains("timeout"));
 
     let script = "J.elasticJobType=SCRIPT\nJ.props.script.command.line=bin/run.sh";
-    let notes = |text: &str| heads(&plan(text, &[]).notes);
+    let notes = |text: &str| note_keys(&plan(text, &[]).notes);
     assert_eq!(notes(script), ["myJob: overwrite", "myJob: props.script.command.line"]);
     assert_eq!(notes(&format!("{script}\nJ.overwrite=true")), notes(script)[1..]);
 
     let spaced = plan("J.cron=0 0 1 * * ?\nJ.timeZone=GMT +8", &[]);
     assert_eq!(spaced.jobs[0].definition.time_zone.as_deref(), Some("GMT"));
-    assert_eq!(heads(&spaced.notes)[0], "myJob: time-zone");
+    assert_eq!(note_keys(&spaced.notes)[0], "myJob: time-zone");
 }
 
 #[test]
-fn slots_that_pass_during_a_round_are_missed_soon() {
+fn frequent_jobs_get_a_short_misfire_threshold() {
     for (settings, expected) in [
         ("J.cron=0/2 * * * * ?", r#""misfire":"skip","misfire_after":"1s"}"#),
         ("J.cron=0/2 * * * * ?\nJ.misfire=true", r#""misfire":"once","misfire_after":"1s"}"#),
@@ -122,7 +124,7 @@ fn the_value_that_spring_would_choose_wins() {
         let jobs: Vec<_> = plan.jobs.iter().map(|job| (&*job.id, &job.timing)).collect();
         assert_eq!(jobs, [("myJob", &Timing::Cron("@daily".into()))], "{text}");
     }
-    assert_eq!(heads(&plan(cloud, &[]).notes)[0], "f: on-cloud-platform");
+    assert_eq!(note_keys(&plan(cloud, &[]).notes)[0], "f: on-cloud-platform");
     let on_cloud = plan(&format!("{cloud}\n--set\nspring.main.cloud-platform=KUBERNETES"), &[]);
     assert_eq!(on_cloud.jobs[0].timing, Timing::Cron("@hourly".into()));
 }
@@ -137,7 +139,7 @@ fn placeholders_cannot_multiply_a_file() {
     for (bytes, max_jobs) in [(70_000, 0), (20_000, 215)] {
         let plan = plan(&format!("big={}\n{jobs}", "x".repeat(bytes)), &[]);
         assert!(plan.jobs.len() <= max_jobs, "{}", plan.jobs.len());
-        assert!(plan.faults[0].reason.contains("too much text"), "{:?}", plan.faults[0]);
+        assert!(plan.errors[0].reason.contains("too much text"), "{:?}", plan.errors[0]);
     }
     assert_eq!(plan(&format!("big={}\n{jobs}", "x".repeat(2000)), &[]).jobs.len(), 400);
 }

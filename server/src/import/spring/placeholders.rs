@@ -1,12 +1,12 @@
-//! `${key}` and `${key:default}`.
+//! Resolves Spring's `${key}` and `${key:default}` placeholders.
 
 use taskbell_core::limits::JSON_BYTES;
 
 use super::{Properties, parts, path, variable_name};
 
-/// Ends a cycle, and placeholders that multiply each other.
+/// Stops cycles, and placeholders that expand exponentially.
 const MAX_PLACEHOLDERS: usize = 100;
-/// How many times their own size the documents may grow, over all their settings.
+/// The maximum total expansion, as a multiple of the documents' size.
 const MAX_GROWTH: usize = 100;
 const MAX_GROWTH_BYTES: usize = 4 << 20;
 const TOO_MUCH: &str = "its placeholders refer to each other, or make too much text";
@@ -14,12 +14,12 @@ const TOO_MUCH: &str = "its placeholders refer to each other, or make too much t
 #[derive(Default)]
 pub struct Resolved {
     pub text: String,
-    /// The keys that nothing here sets, though the application's environment may.
+    /// The keys whose default was used. The application's environment may set them.
     pub defaulted: Vec<String>,
     placeholders: usize,
 }
 
-/// Where `wanted` first stands outside any braces.
+/// Finds the first `wanted` that is outside all braces.
 fn outermost(text: &str, wanted: char) -> Option<usize> {
     let mut depth = 0;
     text.find(|c| {
@@ -39,8 +39,8 @@ impl Properties {
         }
     }
 
-    /// Only a key in lower case with dashes finds other spellings, so `${JOB_CRON}` is not
-    /// `job-cron`. Any key finds its variable.
+    /// Only a lower-case key with dashes matches other spellings, so `${JOB_CRON}` does not find
+    /// `job-cron`. Every key matches its environment variable.
     fn value_of(&self, key: &str) -> Option<&String> {
         self.by_spelling.get(&[variable_name(key)][..]).or_else(|| {
             match key.contains(|c: char| c.is_uppercase() || c == '_') {

@@ -1,21 +1,25 @@
-//! Which of Spring's documents are in force.
+//! Decides which profiles and documents are active.
 
 use super::{Document, Properties, path};
 
 const MAX_PROFILES: usize = 100;
 
-/// `chosen`, or else those that the documents make active, with what they include.
+/// Returns `chosen`, or else the profiles that the documents activate, plus the profiles they
+/// include.
 pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<String>, String> {
-    let (mut base, platform) = (Properties::default(), platform(documents));
+    let mut base = Properties::default();
+    let platform = platform(documents);
     let plain = documents.iter().map(Properties::of_one);
-    let plain =
-        Vec::from_iter(plain.filter(|it| condition(it).is_empty() && is_for(it, &platform)));
-    plain.iter().for_each(|own| base.lay_over(own));
-    // Unlike other lists, those of all documents count.
+    let plain = Vec::from_iter(
+        plain.filter(|document| condition(document).is_empty() && is_for(document, &platform)),
+    );
+    plain.iter().for_each(|own| base.merge(own));
+    // Unlike other lists, the includes of all documents are combined.
     let included = plain.iter().flat_map(|own| base.list_in(own, "spring.profiles.include"));
     let own = [chosen.to_vec(), base.list("spring.profiles.active")];
     let defaults = [base.list("spring.profiles.default"), vec!["default".into()]];
-    let active = own.into_iter().chain(defaults).find(|it| !it.is_empty()).unwrap_or_default();
+    let active =
+        own.into_iter().chain(defaults).find(|names| !names.is_empty()).unwrap_or_default();
     let mut pending: Vec<_> = included.chain(active).collect();
     pending.reverse();
 
@@ -34,9 +38,9 @@ pub fn active_profiles(documents: &[Document], chosen: &[String]) -> Result<Vec<
     Ok(profiles)
 }
 
-/// Spring detects it from the application's environment, unless this property names it.
+/// The cloud platform, if a property sets it. Otherwise Spring detects it from the environment.
 pub(super) fn platform(documents: &[Document]) -> Option<String> {
-    let named = |it| Properties::of_one(it).list("spring.main.cloud-platform").pop();
+    let named = |document| Properties::of_one(document).list("spring.main.cloud-platform").pop();
     documents.iter().rev().find_map(named)
 }
 
@@ -45,7 +49,8 @@ pub(super) fn is_for(document: &Properties, platform: &Option<String>) -> bool {
     wanted.is_none_or(|wanted| path(&wanted) == path(platform.as_deref().unwrap_or("none")))
 }
 
-/// Any one of these expressions puts the document in force. `spring.profiles` is the older key.
+/// The profile expressions, any one of which activates the document. `spring.profiles` is the older
+/// key.
 pub(super) fn condition(document: &Properties) -> Vec<String> {
     ["spring.config.activate.on-profile", "spring.profiles"].map(|key| document.list(key)).concat()
 }
@@ -53,7 +58,7 @@ pub(super) fn condition(document: &Properties) -> Vec<String> {
 pub(super) fn holds(document: &Properties, profiles: &[String]) -> Result<bool, String> {
     let is_active = |name: &str| profiles.iter().any(|profile| profile == name.trim());
     let term =
-        |term: &str| term.trim().strip_prefix('!').map_or(is_active(term), |it| !is_active(it));
+        |term: &str| term.trim().strip_prefix('!').map_or(is_active(term), |name| !is_active(name));
     let expression = condition(document).join("|");
     if expression.contains('(') {
         return Err(format!("the profiles {expression:?} have brackets; write them without"));

@@ -1,4 +1,4 @@
-//! What one row of `xxl_job_info` means.
+//! Interprets one row of `xxl_job_info`.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -21,7 +21,7 @@ impl Row {
         self.0.get(column).map_or("", |text| text.trim())
     }
 
-    /// XXL-JOB takes what is not above zero as none.
+    /// XXL-JOB treats zero and negative numbers as not set.
     fn count(&self, column: &str) -> Option<u32> {
         self.text(column).parse().ok().filter(|count| *count > 0)
     }
@@ -36,7 +36,7 @@ impl Row {
 
     pub(super) fn children(&self) -> impl Iterator<Item = &str> {
         let ids = self.text("child_jobid").split(',').map(str::trim);
-        // XXL-JOB reads each as a number.
+        // XXL-JOB parses each id as a number, so leading zeros do not matter.
         ids.map(|id| id.trim_start_matches('0')).filter(|id| !id.is_empty())
     }
 
@@ -48,7 +48,7 @@ impl Row {
         self.text("executor_block_strategy") == "DISCARD_LATER"
     }
 
-    fn makes_up(&self) -> bool {
+    fn catches_up(&self) -> bool {
         self.text("misfire_strategy") == "FIRE_ONCE_NOW"
     }
 
@@ -83,14 +83,15 @@ impl Row {
 
     pub(super) fn options(&self) -> Options {
         let retries = self.count("executor_fail_retry_count").unwrap_or_default();
-        let timeout = self.count("executor_timeout").map(|it| Duration::from_secs(it.into()));
-        let title = Some(self.text("job_desc")).filter(|it| !it.is_empty());
+        let timeout =
+            self.count("executor_timeout").map(|seconds| Duration::from_secs(seconds.into()));
+        let title = Some(self.text("job_desc")).filter(|text| !text.is_empty());
         let description = match (title.unwrap_or(self.text("name")), self.text("author")) {
             (text, "") => text.to_owned(),
             (text, author) => format!("{text} ({author})"),
         };
         Options {
-            misfire: Some(if self.makes_up() { Misfire::Once } else { Misfire::Skip }),
+            misfire: Some(if self.catches_up() { Misfire::Once } else { Misfire::Skip }),
             shards: self.is_broadcast().then_some(Shards::Broadcast),
             max_attempts: Some(retries.saturating_add(1)),
             // A job that is never retried may not be safe to start twice.
@@ -103,7 +104,7 @@ impl Row {
 
     pub(super) fn data(&self) -> String {
         let mut data = json!({"handler": self.text("executor_handler")});
-        if let Some(param) = self.0.get("executor_param").filter(|it| !it.is_empty()) {
+        if let Some(param) = self.0.get("executor_param").filter(|text| !text.is_empty()) {
             data["param"] = json!(param);
         }
         data.to_string()
@@ -115,16 +116,18 @@ impl Row {
                 plan.note(&self.place(), column, reason);
             }
         };
-        note("alarm_email", &[], "the server's [alerts] channels say who is told");
+        note("alarm_email", &[], "the server's [alerts] channels decide who is notified");
         let spread = ["SHARDING_BROADCAST"];
         note("executor_route_strategy", &spread, "each round goes to whichever executor is free");
         let overlap = match self.text("executor_block_strategy") {
-            "DISCARD_LATER" if !self.makes_up() => None,
-            "DISCARD_LATER" => Some("the last slot that passes during a round runs after it"),
+            "DISCARD_LATER" if !self.catches_up() => None,
+            "DISCARD_LATER" => Some("the last fire time that passes during a round runs after it"),
             "COVER_EARLY" => Some("a round is not cancelled by the next, which waits for it"),
             _ => Some("a round waits for the one before it; after a minute, misfire decides"),
         };
-        overlap.into_iter().for_each(|reason| note("executor_block_strategy", &[], reason));
+        if let Some(reason) = overlap {
+            note("executor_block_strategy", &[], reason);
+        }
         note("address_type", &["0"], "its executors must register; a typed list is not read");
     }
 }

@@ -1,13 +1,15 @@
+//! Tests of importing XXL-JOB's jobs.
+
 use taskbell_core::name::Name;
 
 use super::{COLUMNS, Row, Table, read};
-use crate::import::{Plan, Timing, heads, setup};
+use crate::import::{Plan, Timing, note_keys, setup};
 
-/// Each row is a started job, with the `column=value` that differ.
+/// Imports started jobs. Each row lists the `column=value` pairs that differ from the defaults.
 fn plan(rows: &[&str], executors: &[&str]) -> Plan {
     let usual = "executor_handler=run;trigger_status=1;job_cron=0 0 3 * * ?";
     let row = |own: &&str| {
-        let cells = usual.split(';').chain(own.split(';')).filter_map(|it| it.split_once('='));
+        let cells = usual.split(';').chain(own.split(';')).filter_map(|cell| cell.split_once('='));
         Row(cells.map(|(column, value)| (column.to_owned(), value.to_owned())).collect())
     };
     let table =
@@ -17,11 +19,11 @@ fn plan(rows: &[&str], executors: &[&str]) -> Plan {
 }
 
 #[test]
-fn choosing_executors_loses_nothing_in_silence() {
+fn filtering_by_executor_reports_what_is_left_out() {
     let rows = ["id=1;app_name=Billing;child_jobid=2", "id=2;app_name=mail"];
     let plan = plan(&rows, &["billing", "mial"]);
-    assert_eq!(heads(&plan.notes), ["job 1: child_jobid"]);
-    assert_eq!(plan.faults[0].reason, "mial has no jobs; those that have are: billing, mail");
+    assert_eq!(note_keys(&plan.notes), ["job 1: child_jobid"]);
+    assert_eq!(plan.errors[0].reason, "mial has no jobs; those that have are: billing, mail");
 }
 
 #[test]
@@ -31,13 +33,14 @@ fn a_jobs_own_zone_wins_and_its_queue_of_triggers_is_not_carried() {
         "id=2;app_name=a;executor_block_strategy=SERIAL_EXECUTION",
     ];
     let plan = plan(&rows, &[]);
-    let zones: Vec<_> = plan.jobs.iter().flat_map(|it| it.definition.time_zone.clone()).collect();
+    let zones: Vec<_> = plan.jobs.iter().flat_map(|job| job.definition.time_zone.clone()).collect();
     assert_eq!(zones, ["Asia/Tokyo", "Europe/Paris"]);
-    assert_eq!(heads(&plan.notes), ["job 2: executor_block_strategy"]);
+    assert_eq!(note_keys(&plan.notes), ["job 2: executor_block_strategy"]);
 }
 
-/// Jobs as `id>children`, of which those with a `*` are started. Each task, and what it runs after.
-fn family(jobs: &[String]) -> (Plan, Vec<String>) {
+/// Imports jobs written as `id>children`, where `*` marks a started job. Returns each task as
+/// `id<parent`.
+fn chains(jobs: &[String]) -> (Plan, Vec<String>) {
     let row = |job: &String| {
         let (id, children) = job.trim_start_matches('*').split_once('>').unwrap();
         let status = u8::from(job.starts_with('*'));
@@ -67,12 +70,13 @@ fn a_child_runs_after_each_parent_and_on_its_own_schedule() {
         ("*1>2 2>3 3>2", "1 2<1 3<2", &["job 2: child_jobid of 3"]),
         ("1>2 2>1", "1 2<1", &["job 1: child_jobid of 2"]),
     ] {
-        let (plan, made) = family(&Vec::from_iter(jobs.split(' ').map(String::from)));
+        let (plan, made) = chains(&Vec::from_iter(jobs.split(' ').map(String::from)));
         assert_eq!(made.join(" "), tasks, "{jobs}");
-        assert_eq!(heads(&plan.notes), notes, "{jobs}");
+        assert_eq!(note_keys(&plan.notes), notes, "{jobs}");
         for job in &plan.jobs {
             let first = job.id.split("-after-").next().unwrap();
-            let has_others = plan.jobs.iter().any(|it| it.id.starts_with(&format!("{first}-")));
+            let has_others =
+                plan.jobs.iter().any(|other| other.id.starts_with(&format!("{first}-")));
             assert_eq!(job.definition.mutex.as_deref(), has_others.then_some(first), "{jobs}");
         }
     }
@@ -81,13 +85,13 @@ fn a_child_runs_after_each_parent_and_on_its_own_schedule() {
 #[test]
 fn chains_that_multiply_are_cut_and_listed() {
     let jobs = (1..=40).map(|id| format!("*{id}>{},{}", id + 1, id + 2));
-    let (plan, tasks) = family(&jobs.collect::<Vec<_>>());
-    assert!(plan.faults.is_empty() && tasks.len() <= 40 * 20, "{:?}", plan.faults);
-    assert!(heads(&plan.notes).contains(&"job 40: child_jobid of 39".into()));
+    let (plan, tasks) = chains(&jobs.collect::<Vec<_>>());
+    assert!(plan.errors.is_empty() && tasks.len() <= 40 * 20, "{:?}", plan.errors);
+    assert!(note_keys(&plan.notes).contains(&"job 40: child_jobid of 39".into()));
 }
 
 #[test]
-fn a_row_keeps_its_name_its_times_and_its_way_with_a_slow_round() {
+fn a_row_keeps_its_name_schedule_and_block_strategy() {
     let row = "id=1;app_name=a;name=对账;job_cron=0/5 0/0 * ? * MON/2;\
                executor_block_strategy=DISCARD_LATER";
     let plan = plan(&[row], &[]);
@@ -95,7 +99,7 @@ fn a_row_keeps_its_name_its_times_and_its_way_with_a_slow_round() {
     assert_eq!(task.cron.as_deref(), Some("0/5 0 * ? * MON"));
     let options = task.options.as_ref().unwrap();
     assert!(options.contains("对账") && options.contains(r#""misfire_after":"1s""#), "{options}");
-    assert_eq!(heads(&plan.notes), ["job 1: cron"]);
+    assert_eq!(note_keys(&plan.notes), ["job 1: cron"]);
 }
 
 #[test]
@@ -103,5 +107,5 @@ fn a_childs_id_is_a_number_and_an_unknown_one_is_noted() {
     let rows = ["id=1;app_name=a;child_jobid=06,7", "id=6;app_name=a;trigger_status=0"];
     let plan = plan(&rows, &[]);
     assert!(matches!(&plan.jobs[1].timing, Timing::After(parent) if parent.ends_with("job-1")));
-    assert!(plan.notes.iter().any(|it| it.reason == "there is no job 7 to start"), "{plan:?}");
+    assert!(plan.notes.iter().any(|note| note.reason == "there is no job 7 to start"), "{plan:?}");
 }

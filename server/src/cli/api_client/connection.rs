@@ -1,4 +1,4 @@
-//! Which server or database the user means. A flag wins over any variable.
+//! The flags that choose a server or a database. A flag overrides any environment variable.
 
 use std::path::PathBuf;
 
@@ -11,16 +11,17 @@ use super::Transport;
 use crate::cli::exit::{Exit, invalid};
 use crate::config::{AppConfig, Config};
 
-/// What a lone database is called, if the user does not say.
+/// The app's name when only a database URL is given.
 const UNNAMED_APP: &str = "default";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub struct Choice {
+pub struct ConnectionArgs {
     /// The server, such as http://127.0.0.1:8420 [env: TASKBELL_URL]
     #[arg(long, global = true, value_name = "URL")]
     url: Option<Secret>,
-    /// Its API token. Other users can see a flag, so prefer the variable [env: TASKBELL_TOKEN]
+    /// The server's API token. Other users can see flags, so prefer the variable [env:
+    /// TASKBELL_TOKEN]
     #[arg(long, global = true)]
     token: Option<Secret>,
     /// A file that holds the token [env: TASKBELL_TOKEN_FILE]
@@ -40,7 +41,7 @@ pub struct Choice {
     pub json: bool,
 }
 
-enum Place {
+enum Destination {
     Server(Secret),
     Config(PathBuf),
     Database(Secret),
@@ -50,7 +51,7 @@ fn variable<T: From<String>>(name: &str) -> Option<T> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty()).map(T::from)
 }
 
-impl Choice {
+impl ConnectionArgs {
     pub(super) fn app(&self) -> Option<String> {
         let app = self.app.clone().or_else(|| variable("TASKBELL_APP"));
         app.map(|name| Name::normalize(&name).to_string())
@@ -60,10 +61,10 @@ impl Choice {
         if self.app().is_some_and(|name| name.is_empty()) {
             bail!(Exit::Invalid.because("--app: is blank"));
         }
-        let config = match self.place()? {
-            Some(Place::Server(url)) => return Transport::to_server(&url, self.token()?),
-            Some(Place::Config(path)) => Config::load(Some(&path))?,
-            Some(Place::Database(url)) => self.config_of(url)?,
+        let config = match self.destination()? {
+            Some(Destination::Server(url)) => return Transport::to_server(&url, self.token()?),
+            Some(Destination::Config(path)) => Config::load(Some(&path))?,
+            Some(Destination::Database(url)) => self.config_of(url)?,
             None => Config::load(None)?,
         };
         if config.apps.is_empty() {
@@ -75,28 +76,33 @@ impl Choice {
         Transport::in_process(config)
     }
 
-    fn place(&self) -> Result<Option<Place>> {
+    fn destination(&self) -> Result<Option<Destination>> {
         let given = |url: Option<_>, config: Option<_>, database: Option<_>| {
-            let places =
-                [url.map(Place::Server), config.map(Place::Config), database.map(Place::Database)];
-            places.into_iter().flatten()
+            let destinations = [
+                url.map(Destination::Server),
+                config.map(Destination::Config),
+                database.map(Destination::Database),
+            ];
+            destinations.into_iter().flatten()
         };
-        let mut typed = given(self.url.clone(), self.config.clone(), self.database_url.clone());
-        let mut inherited = given(
+        let mut from_flags =
+            given(self.url.clone(), self.config.clone(), self.database_url.clone());
+        let mut from_variables = given(
             variable("TASKBELL_URL"),
             variable("TASKBELL_CONFIG"),
             variable("TASKBELL_DATABASE_URL"),
         );
-        let place = typed.next().or(inherited.next());
-        if typed.next().is_some() {
+        let destination = from_flags.next().or(from_variables.next());
+        if from_flags.next().is_some() {
             bail!(Exit::Invalid.because("give only one of --url, --config and --database-url"));
         }
-        // Whoever shows a token expects its role to hold, and here they would be an admin.
+        // A user who passes a token expects its role to apply, but direct database access would
+        // make them an admin.
         let has_token = self.token.is_some() || self.token_file.is_some();
-        if has_token && !matches!(place, Some(Place::Server(_))) {
+        if has_token && !matches!(destination, Some(Destination::Server(_))) {
             bail!(Exit::Invalid.because("a token is for a server; name it with --url"));
         }
-        Ok(place)
+        Ok(destination)
     }
 
     fn token(&self) -> Result<Secret> {
@@ -106,7 +112,7 @@ impl Choice {
         };
         match (token, file) {
             (Some(token), None) => Ok(token),
-            // The path is not quoted: it may be the token itself.
+            // The error leaves out the path, in case the token itself was passed by mistake.
             (None, Some(file)) => {
                 let text = std::fs::read_to_string(file).context("cannot read the token file")?;
                 Ok(text.trim_start_matches('\u{feff}').into())
@@ -123,7 +129,7 @@ impl Choice {
     fn config_of(&self, database_url: Secret) -> Result<Config> {
         Target::parse(database_url.expose()).map_err(invalid("--database-url"))?;
         let mut config = Config::load(None)?;
-        // Messages are addressed by the app's name.
+        // Broker messages are addressed by the app's name, so skip the broker if that is unknown.
         config.broker_url.take_if(|_| self.app().is_none());
         let name = self.app().unwrap_or(UNNAMED_APP.into());
         config.apps = [(name, AppConfig::of_database(database_url))].into();

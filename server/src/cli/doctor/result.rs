@@ -1,4 +1,4 @@
-//! What a check came to.
+//! The result of one check, and its text format.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use taskbell_core::duration;
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Ok,
-    /// Tasks run, but late or at a risk; or the check could not be made.
+    /// Tasks run, but late or at risk. Also used when the check could not be made.
     Warning,
     Failed,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+pub struct CheckResult {
     pub app: Option<String>,
     pub check: &'static str,
     pub status: Status,
@@ -24,7 +24,7 @@ pub struct Finding {
     pub remedy: Option<String>,
 }
 
-impl Finding {
+impl CheckResult {
     pub fn ok(check: &'static str, message: impl Display) -> Self {
         Self { app: None, check, status: Status::Ok, message: message.to_string(), remedy: None }
     }
@@ -46,24 +46,24 @@ impl Finding {
     }
 }
 
-pub fn lines(findings: &[Finding]) -> String {
-    let width = findings.iter().map(|it| it.subject().chars().count()).max().unwrap_or(0);
-    let line = |finding: &Finding| {
-        let status = format!("{:?}", finding.status).to_lowercase();
-        let remedy = finding.remedy.as_ref().map_or(String::new(), |it| format!(" -> {it}"));
-        let line = format!("{status:7}  {:width$}  {}{remedy}", finding.subject(), finding.message);
+pub fn lines(results: &[CheckResult]) -> String {
+    let width = results.iter().map(|result| result.subject().chars().count()).max().unwrap_or(0);
+    let line = |result: &CheckResult| {
+        let status = format!("{:?}", result.status).to_lowercase();
+        let remedy = result.remedy.as_ref().map_or(String::new(), |remedy| format!(" -> {remedy}"));
+        let line = format!("{status:7}  {:width$}  {}{remedy}", result.subject(), result.message);
         line.replace(char::is_control, " ")
     };
-    findings.iter().map(line).collect::<Vec<_>>().join("\n")
+    results.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// The answer, or else why there was none in time.
-pub async fn within<T>(
-    patience: Duration,
-    asking: impl Future<Output = Result<T, impl Display>>,
+/// Awaits `request`. Returns its error, or a timeout, as a message.
+pub async fn with_timeout<T>(
+    timeout: Duration,
+    request: impl Future<Output = Result<T, impl Display>>,
 ) -> Result<T, String> {
-    match tokio::time::timeout(patience, asking).await {
+    match tokio::time::timeout(timeout, request).await {
         Ok(answer) => answer.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no answer within {}", duration::format(patience))),
+        Err(_) => Err(format!("no answer within {}", duration::format(timeout))),
     }
 }

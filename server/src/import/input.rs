@@ -1,12 +1,12 @@
-//! Reading a file of tasks or jobs as text.
+//! Reads a file of tasks or jobs as text, with a size limit.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::exit::invalid;
+use super::error::{ImportError, invalid};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -15,8 +15,18 @@ pub fn file(path: &Path) -> Result<String> {
     text(File::open(path).with_context(|| format!("cannot read {title}"))?, &title)
 }
 
-/// UTF-8, or the encoding that a BOM names.
-pub fn text(source: impl Read, title: &str) -> Result<String> {
+/// Reads the file, or standard input if `path` is `-`.
+pub fn file_or_stdin(path: &Path) -> Result<String> {
+    if path != Path::new("-") {
+        return file(path);
+    } else if io::stdin().is_terminal() {
+        bail!(ImportError::Invalid("name a file, or pipe one in".into()));
+    }
+    text(io::stdin(), "standard input")
+}
+
+/// Decodes UTF-8, or the encoding that a byte order mark names.
+fn text(source: impl Read, title: &str) -> Result<String> {
     let mut bytes = Vec::new();
     let read = source.take(MAX_BYTES + 1).read_to_end(&mut bytes);
     if read.with_context(|| format!("cannot read {title}"))? as u64 > MAX_BYTES {
@@ -38,7 +48,7 @@ mod tests {
         for bytes in [&b"a\0b\0"[..], b"\xb6\xd4\xd5\xcb"] {
             assert!(text(bytes, "f").unwrap_err().to_string().contains("is not UTF-8"));
         }
-        let endless = text(std::io::repeat(b'#'), "f").unwrap_err();
+        let endless = text(io::repeat(b'#'), "f").unwrap_err();
         assert_eq!(endless.to_string(), "f: is larger than 1 MiB");
     }
 }

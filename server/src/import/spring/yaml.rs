@@ -1,4 +1,4 @@
-//! YAML as Spring flattens it: keys such as `a.b[0]`, and each value as the application gets it.
+//! Flattens YAML as Spring does, into keys such as `a.b[0]` and the values the application sees.
 
 use std::collections::{HashMap, HashSet};
 use std::str::Chars;
@@ -6,13 +6,14 @@ use std::str::Chars;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use crate::config::look_alike;
+use crate::config::describe_look_alike;
 
 pub type Entries = Vec<(String, String)>;
 type Result<T> = std::result::Result<T, String>;
 
-const DEEPEST: usize = 64;
-/// Of keys and values, each time that they are copied. Aliases can multiply a small file.
+const MAX_DEPTH: usize = 64;
+/// Limits the total size of keys and values, counting every copy. Aliases can expand a small file
+/// enormously.
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_ENTRY: usize = size_of::<(String, String)>();
 
@@ -34,7 +35,7 @@ pub fn documents(text: &str) -> Result<Vec<Entries>> {
             start @ Event::MappingStart(..) => documents.push(reader.node(start, 0)?),
             Event::Scalar(text, ..) if text.is_empty() => {}
             Event::Scalar(..) | Event::SequenceStart(..) => {
-                return Err(reader.fault("expected YAML's `key: value`, or a name in .properties"));
+                return Err(reader.error("expected YAML's `key: value`, or a name in .properties"));
             }
             _ => {}
         }
@@ -64,7 +65,8 @@ fn converted(text: &str) -> Option<String> {
                 let mut parts = digits.split(':');
                 let first: i128 = parts.next()?.parse().ok()?;
                 parts.try_fold(first, |sum, part| {
-                    let sixtieths = part.parse().ok().filter(|it| part.len() <= 2 && *it < 60)?;
+                    let sixtieths =
+                        part.parse().ok().filter(|value| part.len() <= 2 && *value < 60)?;
                     sum.checked_mul(60)?.checked_add(sixtieths)
                 })?
             }
@@ -73,17 +75,17 @@ fn converted(text: &str) -> Option<String> {
 }
 
 impl Reader<'_> {
-    fn fault(&self, cause: &str) -> String {
+    fn error(&self, cause: &str) -> String {
         format!("line {}: {cause}", self.line)
     }
 
     fn next(&mut self) -> Result<Event> {
         let (event, mark) = self.parser.next_token().map_err(|error| {
             let line = error.marker().line();
-            // A key that is not ended shows only on the next line.
+            // An unterminated key is reported on the next line, so look at both.
             let mut near =
                 self.text.lines().skip(line.saturating_sub(2)).take(2).flat_map(str::chars);
-            let advice = match (error.info().contains('@'), near.find_map(look_alike)) {
+            let advice = match (error.info().contains('@'), near.find_map(describe_look_alike)) {
                 (true, _) => "; if Maven fills it in, import the file in target/classes".into(),
                 (false, Some(kind)) => format!("; this line or the one before holds {kind}"),
                 (false, None) => String::new(),
@@ -94,10 +96,10 @@ impl Reader<'_> {
         Ok(event)
     }
 
-    /// What is in the node that `first` begins, by the rest of its key.
+    /// Reads the node that starts with `first`. The keys are relative to that node.
     fn node(&mut self, first: Event, depth: usize) -> Result<Entries> {
         let (entries, anchor) = match first {
-            _ if depth > DEEPEST => return Err(self.fault("is nested too deep")),
+            _ if depth > MAX_DEPTH => return Err(self.error("is nested too deep")),
             Event::Scalar(text, style, anchor, tag) => {
                 let is_bare = style == TScalarStyle::Plain && tag.is_none();
                 let converted = is_bare.then(|| converted(&text)).flatten();
@@ -106,7 +108,7 @@ impl Reader<'_> {
             Event::SequenceStart(anchor, _) => (self.sequence(depth + 1)?, anchor),
             Event::MappingStart(anchor, _) => (self.mapping(depth + 1)?, anchor),
             Event::Alias(anchor) => (self.anchors.get(&anchor).cloned().unwrap_or_default(), 0),
-            _ => return Err(self.fault("expected a value")),
+            _ => return Err(self.error("expected a value")),
         };
         if anchor != 0 {
             self.anchors.insert(anchor, entries.clone());
@@ -118,13 +120,14 @@ impl Reader<'_> {
         let sizes = entries.iter().map(|(key, value)| key.len() + value.len());
         self.bytes += sizes.map(|size| size + start.len() + BYTES_PER_ENTRY).sum::<usize>();
         if self.bytes > MAX_BYTES {
-            return Err(self.fault("it grows too large as its keys and aliases are spelled out"));
+            return Err(self.error("it grows too large as its keys and aliases are spelled out"));
         }
         Ok(entries.into_iter().map(|(key, value)| (format!("{start}{key}"), value)).collect())
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Entries> {
-        let (mut entries, mut index) = (Entries::new(), 0);
+        let mut entries = Entries::new();
+        let mut index = 0;
         loop {
             let item = match self.next()? {
                 Event::SequenceEnd => return Ok(entries),
@@ -137,15 +140,17 @@ impl Reader<'_> {
 
     /// Later entries win, so those that `<<` merges in come first.
     fn mapping(&mut self, depth: usize) -> Result<Entries> {
-        let (mut own, mut merged, mut keys) = (Entries::new(), Entries::new(), HashSet::new());
+        let mut own = Entries::new();
+        let mut merged = Entries::new();
+        let mut keys = HashSet::new();
         loop {
             let key = match self.next()? {
                 Event::MappingEnd => break,
                 Event::Scalar(key, ..) => key,
-                _ => return Err(self.fault("expected a key")),
+                _ => return Err(self.error("expected a key")),
             };
             if !keys.insert(format!(".{key}")) {
-                return Err(self.fault(&format!("{key} is given twice")));
+                return Err(self.error(&format!("{key} is given twice")));
             }
             let first = self.next()?;
             let value = self.node(first, depth)?;
@@ -154,7 +159,8 @@ impl Reader<'_> {
                 _ => own.extend(self.within(&format!(".{key}"), value)?),
             }
         }
-        // Of a list of merged mappings the first wins, and an own key replaces theirs whole.
+        // In a list of merged mappings, the first wins. The mapping's own key replaces a merged one
+        // entirely.
         let unlisted = merged.into_iter().rev().map(|(key, value)| {
             let rest = key.strip_prefix('[').and_then(|rest| rest.split_once(']'));
             (rest.map_or(&*key, |(_, rest)| rest).to_owned(), value)
@@ -172,7 +178,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fractions_keep_their_spelling_and_merged_keys_yield_to_own_ones() {
+    fn floats_keep_their_spelling_and_own_keys_override_merged_ones() {
         let text = "a: &a {n: 1.10, p: {x: NULL}}\nb: &b {n: 2}\nc: {<<: [*a, *b], p: [y]}\n---\n---\nd: 1";
         let read = documents(text).unwrap();
         let last: HashMap<_, _> = read[0].iter().map(|(key, it)| (&**key, &**it)).collect();
@@ -181,16 +187,16 @@ mod tests {
     }
 
     #[test]
-    fn a_bare_value_is_what_the_application_got() {
+    fn unquoted_values_are_converted_as_in_yaml_1_1() {
         let text =
             "a: [on, NO, 010, 0x1F, -1_000, 12:30, '010', !!str on, 0, 089, 02:30, 1:60, 1-2]";
         let values: Vec<_> =
-            documents(text).unwrap().remove(0).into_iter().map(|it| it.1).collect();
+            documents(text).unwrap().remove(0).into_iter().map(|entry| entry.1).collect();
         assert_eq!(values.join(" "), "true false 8 31 -1000 750 010 on 0 089 02:30 1:60 1-2");
     }
 
     #[test]
-    fn what_cannot_be_read_is_refused_with_its_line() {
+    fn invalid_yaml_is_rejected_with_its_line() {
         let doubling = |n| format!("k{n}: &k{n} [*k{0}, *k{0}]\n", n - 1);
         let bomb =
             format!("k0: &k0 {}\n{}", "x".repeat(999), String::from_iter((1..60).map(doubling)));

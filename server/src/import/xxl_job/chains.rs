@@ -1,4 +1,4 @@
-//! The tasks that keep the meaning of `child_jobid`.
+//! Converts `child_jobid` to chains of tasks.
 //!
 //! XXL-JOB starts a child after each success of any parent, and on its own schedule too. A task's
 //! `after` waits for all its parents and excludes a cron. So a job gets a task for each way in
@@ -20,50 +20,50 @@ const TOO_MANY: &str = "does not always start this job, which has too many chain
 /// One way in which a job starts.
 struct Trigger<'a> {
     job: &'a str,
-    /// The job's id for its first task, and `3-after-2` for a further one.
+    /// The job's id for its first task, and a name such as `3-after-2` for each further one.
     name: String,
-    /// `None` for its own schedule.
+    /// The index of the parent trigger, or `None` for the job's own schedule.
     parent: Option<usize>,
 }
 
 #[derive(Default)]
-pub struct Family<'a> {
+pub struct Chains<'a> {
     triggers: Vec<Trigger<'a>>,
     by_job: HashMap<&'a str, Vec<usize>>,
-    /// By child and parent, why the one does not follow the other.
+    /// For each child and parent, the reason why their link was dropped.
     lost: HashMap<&'a str, BTreeMap<&'a str, &'static str>>,
 }
 
-impl<'a> Family<'a> {
+impl<'a> Chains<'a> {
     pub fn of(rows: &'a [Row]) -> Self {
         let children: HashMap<_, BTreeSet<_>> =
             rows.iter().map(|row| (row.text("id"), row.children().collect())).collect();
         let with_parents: HashSet<_> = children.values().flatten().collect();
-        let mut family = Self::default();
+        let mut chains = Self::default();
         for row in rows {
             if row.is_started() || !with_parents.contains(&row.text("id")) {
-                family.push(row.text("id"), None);
+                chains.push(row.text("id"), None);
             }
         }
-        family.add_descendants(0, &children);
-        // Whichever are left are in a cycle that no schedule starts, or below one.
+        chains.add_descendants(0, &children);
+        // The remaining jobs are in a cycle that no schedule starts, or descend from one.
         for id in rows.iter().map(|row| row.text("id")) {
-            if !family.by_job.contains_key(id) {
-                family.push(id, None);
-                family.add_descendants(family.triggers.len() - 1, &children);
+            if !chains.by_job.contains_key(id) {
+                chains.push(id, None);
+                chains.add_descendants(chains.triggers.len() - 1, &children);
             }
         }
-        family
+        chains
     }
 
-    /// The name of each of the job's tasks, with that of the task that it runs after.
+    /// Returns the name of each of the job's tasks, and the name of its parent task.
     pub fn tasks(&self, job: &str) -> Vec<(&str, Option<&str>)> {
         let name = |index: usize| self.triggers[index].name.as_str();
         let task = |index: &usize| (name(*index), self.triggers[*index].parent.map(name));
         self.by_job[job].iter().map(task).collect()
     }
 
-    /// The parents that do not start the job here, each with the reason.
+    /// Returns the parents whose link to the job was dropped, each with the reason.
     pub fn lost_parents(&self, job: &str) -> impl Iterator<Item = (&&str, &&str)> {
         self.lost.get(job).into_iter().flatten()
     }
@@ -78,13 +78,15 @@ impl<'a> Family<'a> {
         self.triggers.push(Trigger { job, name, parent });
     }
 
-    /// Of the triggers from `next` on, breadth first.
+    /// Adds the descendants of the triggers from index `next` on, breadth first.
     fn add_descendants(&mut self, mut next: usize, children: &HashMap<&str, BTreeSet<&'a str>>) {
         while let Some(parent) = self.triggers.get(next).map(|trigger| trigger.job) {
             for child in children[parent].iter().filter(|child| children.contains_key(**child)) {
                 match self.obstacle(child, next) {
                     None => self.push(child, Some(next)),
-                    Some(why) => drop(self.lost.entry(child).or_default().insert(parent, why)),
+                    Some(why) => {
+                        self.lost.entry(child).or_default().insert(parent, why);
+                    }
                 }
             }
             next += 1;
