@@ -1,97 +1,78 @@
-//! Statements and transactions on one connection.
+//! Connections, statements and typed values. This layer knows nothing of the store's tables.
+//!
+//! A [`Database`] is a pool that lends a [`Db`] to each operation. Whatever differs between kinds
+//! of database is behind [`Engine`], and only this file lists the engines.
 
 pub(crate) mod batch;
 pub(crate) mod clock;
+pub(crate) mod connection;
 pub(crate) mod engine;
-mod errors;
-pub(crate) mod isolation;
+pub(crate) mod error;
 mod layout;
-pub(crate) mod literal;
+mod literal;
 #[cfg(feature = "mysql")]
-pub(crate) mod mysql;
+mod mysql;
 pub(crate) mod pool;
+pub(crate) mod record;
+pub(crate) mod row;
+pub(crate) mod sql;
 #[cfg(feature = "sqlite")]
-pub(crate) mod sqlite;
-pub(crate) mod tokens;
-pub(crate) mod writes;
+mod sqlite;
+pub(crate) mod timer;
+pub(crate) mod value;
+mod writes;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 use taskbell_migrations::Target;
 
 use self::clock::Clock;
-use self::engine::{Argument, Connection, Engine};
-use self::isolation::WriteLimits;
-use self::pool::{Sessions, WithoutPrimary};
-use self::tokens::LastDraw;
-use crate::store::runs::due::Cursors;
-use crate::store::runs::expire::SeenRenewals;
-use crate::store::runs::quarantine::Quarantine;
-use crate::store::runs::renew::FailedTaskCheck;
-use crate::store::tables::Row;
-use crate::store::{Result, StoreError, StoreOptions};
+use self::connection::Connection;
+use self::engine::Engine;
+use self::error::{ErrorClass, Result, StoreError};
+use self::pool::{Sessions, StoreOptions, WithoutPrimary};
+use self::row::Row;
+use self::sql::Sql;
 
-/// A statement and its arguments.
-pub(crate) struct Sql(String, Vec<Argument>);
-
-impl Sql {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into(), Vec::new())
-    }
-
-    pub fn bind(mut self, text: impl Into<Option<String>>) -> Self {
-        self.1.push(Argument::Text(text.into()));
-        self
-    }
-
-    pub fn int(mut self, number: impl TryInto<i64>) -> Self {
-        self.1.push(Argument::Int(number.try_into().unwrap_or(i64::MAX)));
-        self
-    }
-
-    pub fn time(self, time: Timestamp) -> Self {
-        self.bind(utc(time))
-    }
-}
-
-/// A time as Taskbell's own tables hold it.
-pub(crate) fn utc(time: Timestamp) -> String {
-    time::to_column(time, Offset::UTC)
-}
-
-/// A connection for the length of one step.
-pub(crate) struct Db<'a> {
+/// A connection that is lent to one operation.
+pub struct Db<'a> {
     pub connection: &'a mut dyn Connection,
     pub engine: &'a dyn Engine,
     pub column_zone: Offset,
-    pub last_draw: &'a LastDraw,
     pub clock: &'a Clock,
-    pub quarantine: &'a Quarantine,
-    pub write_limits: WriteLimits,
 }
 
 impl Db<'_> {
     pub async fn select(&mut self, sql: Sql) -> Result<Vec<Row>> {
-        Ok(self.connection.select(sql.0, sql.1).await?.into_iter().map(Row::new).collect())
+        let text = self.engine.spell_placeholders(sql.text, &sql.parameters);
+        Ok(self.connection.select(text, sql.parameters).await?.into_iter().map(Row::new).collect())
     }
 
+    /// Returns the number of rows that the statement matched.
     pub async fn write(&mut self, sql: Sql) -> Result<u64> {
-        Ok(self.connection.write(sql.0, sql.1).await?)
+        let text = self.engine.spell_placeholders(sql.text, &sql.parameters);
+        Ok(self.connection.write(text, sql.parameters).await?)
     }
 
-    /// False if the key is taken.
-    pub async fn insert(&mut self, sql: Sql) -> Result<bool> {
-        match self.connection.write(sql.0, sql.1).await {
-            Ok(_) => Ok(true),
-            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),
-            Err(error) => Err(error.into()),
+    /// Returns false if a unique key is taken. An open transaction stays usable.
+    pub async fn insert_if_absent(&mut self, insert: Sql) -> Result<bool> {
+        let text = self.engine.spell_placeholders(insert.text, &insert.parameters);
+        self.engine.insert_if_absent(self.connection, text, insert.parameters).await
+    }
+
+    /// Runs `update`, and then `insert` if no row matched. If another connection inserts the row
+    /// in between, its values stay.
+    pub async fn upsert(&mut self, update: Sql, insert: Sql) -> Result<()> {
+        if self.write(update).await? == 0 {
+            self.insert_if_absent(insert).await?;
         }
+        Ok(())
     }
 
+    /// Sends several statements in one round trip. They take literals, not parameters.
     pub async fn script(&mut self, sql: impl Into<String>) -> Result<Vec<Row>> {
         Ok(self.connection.script(sql.into()).await?.into_iter().map(Row::new).collect())
     }
@@ -102,17 +83,39 @@ impl Db<'_> {
     }
 
     pub async fn moment(&mut self) -> Result<Moment> {
-        let now = self.script_row(format!("SELECT {}", self.engine.now())).await?.time()?;
+        let now = self.script_row(format!("SELECT {}", self.engine.select_now())).await?.time()?;
         Ok(Moment { now, column_zone: self.column_zone })
     }
 
     pub async fn begin(&mut self) -> Result<Moment> {
-        let sql = format!("{}; SELECT {}", self.engine.begin(), self.engine.now());
+        let sql = format!("{}; SELECT {}", self.engine.begin(), self.engine.select_now());
         Ok(Moment { now: self.script_row(sql).await?.time()?, column_zone: self.column_zone })
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         self.script(self.engine.commit()).await.map(drop)
+    }
+
+    pub async fn rollback(&mut self) -> Result<()> {
+        self.script(self.engine.rollback()).await.map(drop)
+    }
+
+    pub async fn savepoint(&mut self, name: &str) -> Result<()> {
+        self.script(format!("SAVEPOINT {name}")).await.map(drop)
+    }
+
+    /// Fails if the whole transaction is gone, as it is after a deadlock.
+    pub async fn rollback_to(&mut self, savepoint: &str) -> Result<()> {
+        self.script(format!("ROLLBACK TO {savepoint}")).await.map(drop)
+    }
+
+    /// Makes the transaction usable after a failed statement, which must have been the first to
+    /// follow `savepoint`. It sends nothing if the engine needs nothing.
+    pub async fn recover(&mut self, savepoint: &str) -> Result<()> {
+        if self.engine.errors_abort_transactions() {
+            self.rollback_to(savepoint).await?;
+        }
+        Ok(())
     }
 }
 
@@ -120,18 +123,10 @@ impl Db<'_> {
 #[derive(Clone)]
 pub struct Database {
     pub(crate) engine: Arc<dyn Engine>,
-    pub(crate) sessions: Sessions,
-    pub(crate) without_primary: WithoutPrimary,
-    pub(crate) last_draw: Arc<LastDraw>,
-    pub(crate) column_zone: Offset,
+    sessions: Sessions,
+    without_primary: WithoutPrimary,
+    column_zone: Offset,
     pub(crate) clock: Clock,
-    pub(crate) renewals: SeenRenewals,
-    pub(crate) failed_task_check: FailedTaskCheck,
-    pub(crate) quarantine: Quarantine,
-    pub(crate) write_limits: WriteLimits,
-    pub(crate) cursors: Cursors,
-    #[cfg(feature = "admin")]
-    pub(crate) on_time: crate::store::admin::OnTime,
 }
 
 impl Database {
@@ -167,16 +162,8 @@ impl Database {
             engine,
             sessions,
             without_primary: WithoutPrimary::Read,
-            last_draw: Arc::default(),
             column_zone: Offset::UTC,
             clock: Clock::default(),
-            renewals: SeenRenewals::default(),
-            failed_task_check: FailedTaskCheck::default(),
-            quarantine: Quarantine::default(),
-            write_limits: WriteLimits::default(),
-            cursors: Cursors::default(),
-            #[cfg(feature = "admin")]
-            on_time: Default::default(),
         })
     }
 
@@ -190,7 +177,7 @@ impl Database {
         let rows =
             self.with_connection(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
         let mut rows = match rows.await {
-            Err(StoreError::Database(error)) if taskbell_migrations::is_missing_table(&error) => {
+            Err(error) if error.class() == ErrorClass::MissingTable => {
                 return Err(taskbell_migrations::Error::Missing.into());
             }
             rows => rows?,
@@ -206,12 +193,13 @@ impl Database {
 
     /// Resolves when another connection may have written. Only SQLite can tell.
     pub fn writes(&self) -> Writes {
+        // RENAME: watch_writes
         Writes(self.engine.watch_writes())
     }
 }
 
-/// Stands in for the broker's nudges, where the database can report writes.
-pub struct Writes(Option<tokio::sync::watch::Receiver<()>>);
+/// Replaces the broker's wake-ups, where the database can report writes.
+pub struct Writes(Option<tokio::sync::watch::Receiver<()>>); // RENAME: WriteWatcher
 
 impl Writes {
     pub fn are_reported(&self) -> bool {
@@ -228,8 +216,37 @@ impl Writes {
     }
 }
 
-impl Database {
-    pub(crate) fn store(&self) -> crate::store::Store {
-        crate::store::Store::new(self.clone())
+/// Asks each engine what an error of its driver means.
+pub(crate) fn classify(error: &sqlx::Error) -> ErrorClass {
+    #[cfg(feature = "mysql")]
+    if let Some(class) = mysql::classify_mysql(error) {
+        return class;
+    }
+    #[cfg(feature = "sqlite")]
+    if let Some(class) = sqlite::classify_sqlite(error) {
+        return class;
+    }
+    match error {
+        sqlx::Error::Io(_) => ErrorClass::Disconnected,
+        sqlx::Error::Database(error) if error.is_unique_violation() => ErrorClass::DuplicateKey,
+        _ if taskbell_migrations::is_missing_table(error) => ErrorClass::MissingTable,
+        _ => ErrorClass::Other,
+    }
+}
+
+impl StoreError {
+    /// Why a statement failed. Errors that are not a statement's are `Other`.
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Self::Database(error) => classify(error),
+            _ => ErrorClass::Other,
+        }
+    }
+
+    /// Whether the connection broke, or its server is unreachable or takes no writes. The same
+    /// statement may well work on another connection.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Connect(_) | Self::ReadOnly)
+            || matches!(self.class(), ErrorClass::Disconnected | ErrorClass::ReadOnly)
     }
 }

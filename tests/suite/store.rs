@@ -1,6 +1,7 @@
 //! The app's database: its schema, sessions and queries.
 
 mod batches;
+mod conformance;
 mod costs;
 mod database_sessions;
 mod exact_ids;

@@ -1,28 +1,31 @@
 //! Reading and deleting many rows by their keys. The keys travel as one JSON parameter, so a batch
 //! of any size reuses one prepared statement.
 
-use serde_json::Value;
-
-use super::{Db, Sql};
-use crate::store::Result;
-use crate::store::tables::Row;
+use super::Db;
+use super::error::Result;
+use super::row::Row;
+use super::sql::Sql;
+use super::value::{Cells, Value};
 
 /// Far below the smallest `max_allowed_packet` in use.
 pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 
+/// The type of a key column in a batch.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub enum Kind {
     Int,
     /// Compares as `Task.id` does.
     TaskId,
+    /// Text of up to 400 characters.
     Short,
+    Time,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Column(pub &'static str, pub Kind);
+pub struct Column(pub &'static str, pub Kind);
 
 /// The columns that a batch finds a table's rows by, and those that it writes.
-pub(crate) struct Table {
+pub struct Table {
     pub name: &'static str,
     pub key: &'static [Column],
     pub values: &'static [&'static str],
@@ -50,12 +53,13 @@ pub(crate) fn listed<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> 
 }
 
 /// Rows, each a JSON array, as one or more parameters.
-pub(crate) struct Batch(Vec<String>);
+pub struct Batch(Vec<String>);
 
-impl FromIterator<Value> for Batch {
-    fn from_iter<I: IntoIterator<Item = Value>>(rows: I) -> Self {
+impl FromIterator<Cells> for Batch {
+    fn from_iter<I: IntoIterator<Item = Cells>>(rows: I) -> Self {
         let mut chunks: Vec<String> = Vec::new();
         for row in rows {
+            let row = serde_json::Value::from_iter(row.into_iter().map(to_json));
             match chunks.last_mut() {
                 Some(chunk) if chunk.len() < CHUNK_BYTES => chunk.extend([",", &row.to_string()]),
                 _ => chunks.push(format!("[{row}")),
@@ -63,6 +67,16 @@ impl FromIterator<Value> for Batch {
         }
         chunks.iter_mut().for_each(|chunk| chunk.push(']'));
         Self(chunks)
+    }
+}
+
+fn to_json(value: Value) -> serde_json::Value {
+    match value {
+        Value::Null(_) => serde_json::Value::Null,
+        Value::Int(number) => i64::try_from(number).unwrap_or(i64::MAX).into(),
+        Value::Bool(flag) => flag.into(),
+        Value::Text(text) => text.into(),
+        Value::Time(time) => time.0.into(),
     }
 }
 

@@ -6,10 +6,8 @@ use std::time::Instant;
 use jiff::{SignedDuration, Timestamp};
 use taskbell_core::rules::clock_jumps::{ClockHistory, ClockReading};
 
-use crate::store::RunStore;
-
 #[derive(Clone, Default)]
-pub(crate) struct Clock(Arc<Mutex<State>>);
+pub struct Clock(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -26,6 +24,11 @@ impl Clock {
         reading
     }
 
+    /// The last jump of the clock since the previous call.
+    pub fn take_jump(&self) -> Option<SignedDuration> {
+        self.0.lock().unwrap().last_step.take()
+    }
+
     pub fn note_outage(&self) {
         self.0.lock().unwrap().history.note_outage();
     }
@@ -38,12 +41,5 @@ impl Clock {
         now: ClockReading,
     ) -> Timestamp {
         self.0.lock().unwrap().history.alive_until(heartbeat_at, until, now)
-    }
-}
-
-impl RunStore {
-    /// The last step of the database's clock since the previous call.
-    pub fn take_clock_jump(&self) -> Option<SignedDuration> {
-        self.db.clock.0.lock().unwrap().last_step.take()
     }
 }

@@ -1,6 +1,12 @@
-//! What the store needs from a kind of database.
+//! The seam between the store and a kind of database.
+//!
+//! The store writes standard SQL, and asks the [`Engine`] for each piece that differs. To add an
+//! engine, write a module beside `mysql` and `sqlite`, name it in `db.rs`, add its migrations, and
+//! make `tests/suite/store/conformance.rs` pass on it.
+//!
+//! The store also relies on NULL sorting before any value, and on an UPDATE counting the rows that
+//! it matched, whether or not they changed.
 
-use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,8 +14,10 @@ use jiff::tz::Offset;
 use tokio::sync::watch;
 
 use super::batch::{Column, Table};
-use super::isolation::WaitControl;
-use crate::store::Result;
+use super::connection::Connection;
+use super::error::{ErrorClass, Result};
+use super::value::{CivilTime, Value};
+use super::{classify, literal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Locking {
@@ -21,68 +29,182 @@ pub enum Locking {
 }
 
 /// What a connection that answers has said of itself.
-pub(crate) struct Checked {
+pub struct Checked {
     pub is_read_only: bool,
     /// Its session must be checked again after this long, if not sooner.
     pub valid_for: Duration,
 }
 
+/// What an engine needs to bound a statement that waits.
+pub struct WaitControl {
+    /// Gives a number for the server, and the connection's id there.
+    pub identify: &'static str,
+    /// From those two: a script that cancels the statement which that connection is running, and
+    /// that does nothing on another server.
+    pub cancel: fn(i64, i64) -> String,
+    pub shorten_lock_waits: &'static str,
+    pub restore_lock_waits: &'static str,
+}
+
 #[async_trait]
-pub(crate) trait Engine: Send + Sync {
+pub trait Engine: Send + Sync {
+    // Connections.
+
     async fn connect(&self) -> Result<Box<dyn Connection>>;
 
-    /// Comes before a connection's first use, and now and then after it.
+    /// Runs before a connection's first use, and at intervals after it.
     async fn check(&self, _connection: &mut dyn Connection) -> Result<Checked> {
         Ok(Checked { is_read_only: false, valid_for: Duration::MAX })
     }
 
-    /// Tells it the zone of the `Task` columns, once the schema has been read.
+    /// Receives the zone of the `Task` columns, once the schema has been read.
     fn use_column_zone(&self, _zone: Offset) {}
 
-    /// The current time in UTC, as an expression that gives a column's text.
+    /// Reports writes by other connections, if the database can detect them.
+    fn watch_writes(&self) -> Option<watch::Receiver<()>> {
+        None
+    }
+
+    // Values.
+
+    /// Rewrites each `?` outside quotes as the driver spells a placeholder.
+    fn spell_placeholders(&self, sql: String, _parameters: &[Value]) -> String {
+        sql
+    }
+
+    /// Selects a time so that `Row` can decode it, even if it is a zero date.
+    fn select_time(&self, expression: &str) -> String {
+        self.select_as_text(expression)
+    }
+
+    /// Selects a value of any type as text, which also works as a quoted literal for that value.
+    fn select_as_text(&self, expression: &str) -> String {
+        format!("CAST({expression} AS CHAR)")
+    }
+
+    /// The current time in UTC, to write to a column or compare with one.
     fn now(&self) -> &'static str;
-    fn begin(&self) -> String;
-    fn commit(&self) -> &'static str;
+
+    /// Selects the current time in UTC, as [`select_time`](Self::select_time) would.
+    fn select_now(&self) -> &'static str;
+
+    fn bool_literal(&self, flag: bool) -> &'static str {
+        if flag { "1" } else { "0" }
+    }
+
+    fn push_time_literal(&self, sql: &mut String, time: &CivilTime) {
+        // A time that was read from SQLite can be any text.
+        match literal::plain_text(time.0.as_bytes()) {
+            Some(plain) => sql.extend(["'", plain, "'"]),
+            None => sql.push_str(&self.escaped_text(time.0.as_bytes())),
+        }
+    }
+
+    /// An expression for any text, which no server setting can change the meaning of.
+    fn escaped_text(&self, text: &[u8]) -> String;
+
+    /// Wraps a text expression so that it compares byte for byte, whatever its collation.
+    fn exact_text(&self, expression: &str) -> String {
+        format!("HEX({expression})")
+    }
+
+    // Queries.
+
+    /// The clause that ends a SELECT which locks its rows.
     fn locking(&self, locking: Locking) -> &'static str;
+
     /// An equality operator under which NULL equals NULL.
-    fn same(&self) -> &'static str;
-    /// A join that reads its left side first.
-    fn join(&self) -> &'static str;
+    fn null_safe_equals(&self) -> &'static str;
+
+    /// An inner join that reads its left side first.
+    fn ordered_join(&self) -> &'static str;
+
+    /// A hint that follows a table's name. `PRIMARY` names the primary key.
     fn force_index(&self, name: &str) -> String;
+
     /// The rows of all these SELECTs, each of which has its own order and limit.
     fn union_all(&self, selects: &[String]) -> String;
-    /// An expression for any text, which no setting can make read as something else.
-    fn odd_text(&self, text: &[u8]) -> String;
-    /// A condition that seeks in `IX_Task_line` past a line, whose texts come as literals.
-    fn past_line(&self, lane: u8, task_type: &str, canary_version: Option<&str>) -> String;
-    /// A script whose one row is a number that it has never given before, higher each time.
-    fn draw_number(&self) -> &'static str;
 
-    /// Begins a transaction that also sees uncommitted rows. None if rows commit in the order of
+    /// A condition that seeks in an index past every row with the given prefix. The prefix has
+    /// columns with their literals, and ends in `last`, a text column that may be NULL.
+    /// `next_column` follows it in the index.
+    fn seek_past(
+        &self,
+        prefix: &[(&str, &str)],
+        last: (&str, Option<&str>),
+        next_column: &str,
+    ) -> String;
+
+    /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
+    fn batch(&self, columns: &[Column]) -> String;
+
+    /// A query for one row: a text that changes when `table` is recreated or is on another server,
+    /// and the table's age in seconds.
+    fn table_origin(&self, _table: &str) -> Option<String> {
+        None
+    }
+
+    // Writes.
+
+    /// Deletes the rows whose keys are in a [`batch`](Self::batch).
+    fn delete_batch(&self, table: &Table) -> String;
+
+    /// Runs an INSERT of one row, and returns false if a unique key is taken. An open transaction
+    /// must stay usable, so an engine whose errors abort it has to override this.
+    async fn insert_if_absent(
+        &self,
+        connection: &mut dyn Connection,
+        insert: String,
+        parameters: Vec<Value>,
+    ) -> Result<bool> {
+        match connection.write(insert, parameters).await {
+            Ok(_) => Ok(true),
+            Err(error) if classify(&error) == ErrorClass::DuplicateKey => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A script that ends in a SELECT of a number higher than any that it has returned before.
+    /// `table` has only a generated `id` column.
+    fn draw_number(&self, table: &str) -> String;
+
+    /// A script after which [`draw_number`](Self::draw_number) returns numbers above `floor`.
+    fn raise_counter(&self, table: &str, floor: u64) -> String {
+        format!("INSERT INTO {table} (id) VALUES ({floor}); DELETE FROM {table} WHERE id = {floor}")
+    }
+
+    // Transactions.
+
+    fn begin(&self) -> String;
+    fn commit(&self) -> &'static str;
+    fn rollback(&self) -> &'static str;
+
+    /// Whether a transaction is unusable after a failed statement, until it rolls back to a
+    /// savepoint. See `Db::recover`.
+    fn errors_abort_transactions(&self) -> bool;
+
+    /// Begins a transaction that also sees uncommitted rows. `None` if rows commit in the order of
     /// their ids, so that there is no need.
-    #[cfg(feature = "admin")]
     fn begin_dirty_read(&self) -> Option<&'static str> {
         None
     }
 
-    /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
-    fn batch(&self, columns: &[Column]) -> String;
-    fn delete_batch(&self, table: &Table) -> String;
-
-    /// Begins the transaction that a handler writes in, under the lease with this token.
+    /// Begins the transaction that a handler writes in, under the lease with this fencing token.
     async fn lend_transaction(&self, token: u64) -> Result<Box<dyn LentTransaction>>;
 
-    /// Ends that transaction from outside, if a frozen or cut-off worker still has it open.
+    /// Ends that transaction from outside, if a frozen or disconnected worker still has it open.
     async fn evict(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
         Ok(())
     }
+
+    // Timeouts.
 
     /// `None` if a transaction that has begun never waits.
     fn wait_control(&self) -> Option<&'static WaitControl> {
         None
     }
 
-    /// A SELECT of `rest` that fails where it would wait for a whole table.
+    /// A SELECT of `rest` that fails instead of waiting for a lock on a whole table.
     fn select_without_waiting(&self, rest: &str) -> String {
         format!("SELECT {rest}")
     }
@@ -91,20 +213,11 @@ pub(crate) trait Engine: Send + Sync {
     fn idle_timeout(&self, _seconds: u64) -> Option<String> {
         None
     }
-
-    /// A query for one row: a text that changes when `table` is made anew or is on another server,
-    /// and the table's age in seconds.
-    fn table_origin(&self, _table: &str) -> Option<String> {
-        None
-    }
-
-    fn watch_writes(&self) -> Option<watch::Receiver<()>> {
-        None
-    }
 }
 
+/// The transaction that a handler writes in.
 #[async_trait]
-pub(crate) trait LentTransaction: Send {
+pub trait LentTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
     /// Called once the handler is done, before Taskbell's own rows are locked.
     async fn take_back(&mut self) -> Result<()>;
@@ -116,93 +229,3 @@ pub(crate) trait LentTransaction: Send {
     async fn commit(self: Box<Self>) -> Result<()>;
     async fn rollback(self: Box<Self>) -> Result<()>;
 }
-
-#[derive(Clone, Debug)]
-pub enum Argument {
-    Int(i64),
-    Text(Option<String>),
-}
-
-/// A row as its driver gives it. Times are selected as text, which a zero date cannot upset.
-pub trait DriverRow: Send + Sync {
-    fn int(&self, column: usize) -> sqlx::Result<Option<i64>>;
-    fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>>;
-}
-
-/// A sqlx connection to either kind of database. Only Taskbell implements it.
-#[async_trait]
-pub trait Connection: Any + Send + Sync {
-    #[doc(hidden)]
-    async fn select(
-        &mut self,
-        sql: String,
-        arguments: Vec<Argument>,
-    ) -> sqlx::Result<Vec<Box<dyn DriverRow>>>;
-
-    /// Gives the number of rows that the statement matched.
-    #[doc(hidden)]
-    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64>;
-
-    /// Several statements in one round trip. They take no arguments, so a user's text is in them
-    /// only as a `literal`.
-    #[doc(hidden)]
-    async fn script(&mut self, sql: String) -> sqlx::Result<Vec<Box<dyn DriverRow>>>;
-
-    /// A script that writes. Gives the number of rows that it matched.
-    #[doc(hidden)]
-    async fn execute(&mut self, sql: String) -> sqlx::Result<u64>;
-}
-
-/// sqlx's bounds make one generic implementation far longer than this.
-macro_rules! implement_connection {
-    ($database:ty, $connection:ty, $row:ty) => {
-        impl DriverRow for $row {
-            fn int(&self, column: usize) -> sqlx::Result<Option<i64>> {
-                sqlx::Row::try_get_unchecked(self, column)
-            }
-
-            fn bytes(&self, column: usize) -> sqlx::Result<Option<&[u8]>> {
-                sqlx::Row::try_get_unchecked(self, column)
-            }
-        }
-
-        fn bound(
-            sql: String,
-            arguments: Vec<Argument>,
-        ) -> sqlx::query::Query<'static, $database, <$database as sqlx::Database>::Arguments> {
-            let query = sqlx::query(sqlx::AssertSqlSafe(sql));
-            arguments.into_iter().fold(query, |query, argument| match argument {
-                Argument::Int(number) => query.bind(number),
-                Argument::Text(text) => query.bind(text),
-            })
-        }
-
-        fn boxed(rows: Vec<$row>) -> Vec<Box<dyn DriverRow>> {
-            rows.into_iter().map(|row| Box::new(row) as _).collect()
-        }
-
-        #[async_trait]
-        impl Connection for $connection {
-            async fn select(
-                &mut self,
-                sql: String,
-                arguments: Vec<Argument>,
-            ) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
-                bound(sql, arguments).fetch_all(self).await.map(boxed)
-            }
-
-            async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
-                Ok(bound(sql, arguments).execute(self).await?.rows_affected())
-            }
-
-            async fn script(&mut self, sql: String) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
-                sqlx::Executor::fetch_all(self, sqlx::AssertSqlSafe(sql)).await.map(boxed)
-            }
-
-            async fn execute(&mut self, sql: String) -> sqlx::Result<u64> {
-                Ok(sqlx::Executor::execute(self, sqlx::AssertSqlSafe(sql)).await?.rows_affected())
-            }
-        }
-    };
-}
-pub(crate) use implement_connection;

@@ -3,9 +3,9 @@
 use taskbell_core::secret::Secret;
 use taskbell_migrations::{LayoutCheck, Target};
 
-use crate::db::Database;
-use crate::store::Result;
-use crate::store::tables::Row;
+use super::Database;
+use super::error::Result;
+use super::row::Row;
 
 impl Database {
     /// Reports every difference at once. `url` is the one that the store was made with.

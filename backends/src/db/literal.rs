@@ -1,35 +1,45 @@
-//! Values written into a statement. A prepared statement has a fixed number of parameters, so
-//! those that write many rows cannot be prepared; see `batch`.
+//! Values written into a statement's text. A prepared statement has a fixed number of parameters,
+//! so scripts and statements that write many rows use these instead.
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use super::Db;
+use super::value::{Encode, Value};
 
-use super::engine::Engine;
+impl Db<'_> {
+    pub fn literal(&self, value: impl Encode) -> String {
+        let mut sql = String::new();
+        self.push_literal(&mut sql, &value.encode());
+        sql
+    }
 
-/// A text with any byte that could matter to a parser is left to the engine.
-pub(crate) fn push_text(sql: &mut String, text: &[u8], engine: &dyn Engine) {
-    match str::from_utf8(text) {
-        Ok(plain) if text.iter().all(is_inert) => sql.extend(["'", plain, "'"]),
-        _ => sql.push_str(&engine.odd_text(text)),
+    /// For text that was read from the database, and may not be UTF-8.
+    pub fn text_literal(&self, text: &[u8]) -> String {
+        let mut sql = String::new();
+        self.push_text(&mut sql, text);
+        sql
+    }
+
+    pub(super) fn push_literal(&self, sql: &mut String, value: &Value) {
+        match value {
+            Value::Null(_) => sql.push_str("NULL"),
+            Value::Int(number) => _ = write!(sql, "{number}"),
+            Value::Bool(flag) => sql.push_str(self.engine.bool_literal(*flag)),
+            Value::Text(text) => self.push_text(sql, text.as_bytes()),
+            Value::Time(time) => self.engine.push_time_literal(sql, time),
+        }
+    }
+
+    fn push_text(&self, sql: &mut String, text: &[u8]) {
+        match plain_text(text) {
+            Some(plain) => sql.extend(["'", plain, "'"]),
+            None => sql.push_str(&self.engine.escaped_text(text)),
+        }
     }
 }
 
-pub(crate) fn text(text: &[u8], engine: &dyn Engine) -> String {
-    let mut sql = String::new();
-    push_text(&mut sql, text, engine);
-    sql
-}
-
-pub(crate) fn push(sql: &mut String, value: &Value, engine: &dyn Engine) {
-    match value {
-        Value::Null => sql.push_str("NULL"),
-        Value::Number(_) | Value::Bool(_) => _ = write!(sql, "{value}"),
-        Value::String(text) => push_text(sql, text.as_bytes(), engine),
-        json => push_text(sql, json.to_string().as_bytes(), engine),
-    }
-}
-
-fn is_inert(byte: &u8) -> bool {
-    matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\')
+/// The text, if it has no byte that could matter to a SQL parser.
+pub(super) fn plain_text(text: &[u8]) -> Option<&str> {
+    let is_inert = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\');
+    str::from_utf8(text).ok().filter(|_| text.iter().all(is_inert))
 }

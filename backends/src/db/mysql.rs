@@ -1,5 +1,6 @@
 //! MySQL and MariaDB.
 
+mod errors;
 mod handlers;
 mod server;
 mod settings;
@@ -15,20 +16,17 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::{MySql, MySqlConnection};
 use taskbell_core::name::digest;
 
-use self::handlers::{Handlers, refuses_named_locks};
+pub(super) use self::errors::classify_mysql;
+use self::errors::{NO_SUCH_SESSION, error_number, refuses_named_locks};
+use self::handlers::Handlers;
 use self::server::Server;
 use super::batch::{Column, Kind, Table, listed};
-use super::engine::{
-    Argument, Checked, Connection, DriverRow, Engine, LentTransaction, Locking,
-    implement_connection,
-};
-use super::errors::mysql_error;
-use super::isolation::WaitControl;
-use crate::store::Result;
+use super::connection::{Connection, DriverRow, implement_connection};
+use super::engine::{Checked, Engine, LentTransaction, Locking, WaitControl};
+use super::error::Result;
+use super::value::Value;
 
 implement_connection!(MySql, MySqlConnection, MySqlRow);
-
-const NO_SUCH_SESSION: u16 = 1094;
 
 pub(crate) struct MySqlEngine {
     server: Arc<Server>,
@@ -80,12 +78,24 @@ impl Engine for MySqlEngine {
         server::NOW
     }
 
+    fn select_now(&self) -> &'static str {
+        server::NOW
+    }
+
     fn begin(&self) -> String {
         format!("{}; BEGIN", self.impatience)
     }
 
     fn commit(&self) -> &'static str {
         concat!("COMMIT; SET wait_timeout = ", settings::idle_seconds!())
+    }
+
+    fn rollback(&self) -> &'static str {
+        concat!("ROLLBACK; SET wait_timeout = ", settings::idle_seconds!())
+    }
+
+    fn errors_abort_transactions(&self) -> bool {
+        false
     }
 
     fn wait_control(&self) -> Option<&'static WaitControl> {
@@ -116,11 +126,11 @@ impl Engine for MySqlEngine {
         }
     }
 
-    fn same(&self) -> &'static str {
+    fn null_safe_equals(&self) -> &'static str {
         "<=>"
     }
 
-    fn join(&self) -> &'static str {
+    fn ordered_join(&self) -> &'static str {
         "STRAIGHT_JOIN"
     }
 
@@ -132,26 +142,29 @@ impl Engine for MySqlEngine {
         format!("({})", selects.join(") UNION ALL ("))
     }
 
-    fn odd_text(&self, text: &[u8]) -> String {
+    fn escaped_text(&self, text: &[u8]) -> String {
         // How to escape it would depend on `sql_mode` and the character set.
         format!("_utf8mb4 x'{}'", hex::encode(text))
     }
 
-    fn past_line(&self, lane: u8, task_type: &str, canary_version: Option<&str>) -> String {
-        let later = canary_version.map_or("IS NOT NULL".into(), |version| format!("> {version}"));
+    fn seek_past(&self, prefix: &[(&str, &str)], last: (&str, Option<&str>), _: &str) -> String {
+        let later = match last {
+            (column, None) => format!("{column} IS NOT NULL"),
+            (column, Some(value)) => format!("{column} > {value}"),
+        };
+        prefix.iter().rfold(later, |later, (column, value)| {
+            format!("({column} > {value} OR ({column} = {value} AND {later}))")
+        })
+    }
+
+    fn draw_number(&self, table: &str) -> String {
+        // AUTO_INCREMENT outlives its rows, and unlike a counter row it makes no claim wait.
         format!(
-            "(lane > {lane} OR (lane = {lane} AND (typeKey > {task_type} \
-              OR (typeKey = {task_type} AND canaryKey {later}))))"
+            "INSERT INTO {table} VALUES (); SET @taskbell_token = LAST_INSERT_ID(); \
+             DELETE FROM {table} WHERE id = @taskbell_token; SELECT CAST(@taskbell_token AS SIGNED)"
         )
     }
 
-    fn draw_number(&self) -> &'static str {
-        // AUTO_INCREMENT outlives its rows, and unlike a counter row makes no claim wait for another.
-        "INSERT INTO TaskToken VALUES (); SET @taskbell_token = LAST_INSERT_ID(); \
-         DELETE FROM TaskToken WHERE id = @taskbell_token; SELECT CAST(@taskbell_token AS SIGNED)"
-    }
-
-    #[cfg(feature = "admin")]
     fn begin_dirty_read(&self) -> Option<&'static str> {
         Some("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
     }
@@ -161,7 +174,9 @@ impl Engine for MySqlEngine {
             let kind = match kind {
                 Kind::Int => "bigint",
                 Kind::TaskId => "varchar(256) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
-                Kind::Short => "varchar(400) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
+                Kind::Short | Kind::Time => {
+                    "varchar(400) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+                }
             };
             format!("{name} {kind} PATH '$[{index}]'")
         });
@@ -184,7 +199,7 @@ impl Engine for MySqlEngine {
         // The server that holds the lock works out the id. Sent as a number, it could mean
         // someone else's session to a proxy, or to the next primary.
         match via.script(format!("KILL CONNECTION IS_USED_LOCK('{}')", self.tag(token))).await {
-            Err(error) if matches!(mysql_error(&error), Some((NO_SUCH_SESSION, _))) => Ok(()),
+            Err(error) if error_number(&error) == Some(NO_SUCH_SESSION) => Ok(()),
             Err(error) if refuses_named_locks(&error) => Ok(()),
             killed => Ok(killed.map(drop)?),
         }

@@ -9,11 +9,10 @@ use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, QueueMode, Re
 use tokio::time::{Instant, sleep, timeout};
 
 use self::reconnect::Reconnecting;
-use super::Db;
-use super::engine::{Checked, Connection, Engine};
-use super::errors::{is_disconnection, is_read_only};
-use crate::db::Database;
-use crate::store::{Result, StoreError, StoreOptions};
+use super::connection::Connection;
+use super::engine::{Checked, Engine};
+use super::error::{ErrorClass, Result, StoreError};
+use super::{Database, Db, classify};
 
 /// A connection is checked this often, however busy it is. A former primary still answers reads,
 /// and even takes writes from an account with enough privileges.
@@ -128,7 +127,7 @@ impl Source {
 
     fn waits_after(&self, error: &StoreError) -> bool {
         let may_pass = match error {
-            StoreError::Connect(error) => is_disconnection(error),
+            StoreError::Connect(error) => classify(error) == ErrorClass::Disconnected,
             error => error.is_outage(),
         };
         may_pass && self.without_primary == WithoutPrimary::Wait && Instant::now() < self.wait_until
@@ -179,7 +178,7 @@ impl Database {
     }
 
     /// Runs one step on a connection of its own, within the store's patience.
-    pub(crate) async fn with_connection<T>(
+    pub async fn with_connection<T>(
         &self,
         step: impl AsyncFnOnce(&mut Db<'_>) -> Result<T>,
     ) -> Result<T> {
@@ -193,7 +192,9 @@ impl Database {
             let done = step(&mut self.on(&mut connection)).await;
             match &done {
                 Ok(_) => connection.give_back(),
-                Err(StoreError::Database(error)) if is_read_only(error) => close_idle(pool),
+                Err(StoreError::Database(error)) if classify(error) == ErrorClass::ReadOnly => {
+                    close_idle(pool)
+                }
                 Err(_) => {}
             }
             done
@@ -211,14 +212,21 @@ impl Database {
     }
 
     pub(crate) fn on<'a>(&'a self, connection: &'a mut dyn Connection) -> Db<'a> {
-        Db {
-            connection,
-            engine: &*self.engine,
-            column_zone: self.column_zone,
-            last_draw: &self.last_draw,
-            clock: &self.clock,
-            quarantine: &self.quarantine,
-            write_limits: self.write_limits,
-        }
+        Db { connection, engine: &*self.engine, column_zone: self.column_zone, clock: &self.clock }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreOptions {
+    pub connections: usize,
+    /// How long a step may take before its connection is given up.
+    pub timeout: Duration,
+    /// How long the database lets a silent process keep the rows that it has locked.
+    pub lease: Duration,
+}
+
+impl StoreOptions {
+    pub fn new(connections: usize, lease: Duration) -> Self {
+        Self { connections, timeout: Duration::from_secs(10), lease }
     }
 }

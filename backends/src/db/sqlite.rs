@@ -12,14 +12,15 @@ use tokio::sync::watch;
 
 use self::turns::{Insistent, Turns};
 use super::batch::{Column, Table, listed};
-use super::engine::{
-    Argument, Connection, DriverRow, Engine, LentTransaction, Locking, implement_connection,
-};
-use crate::store::runs::transaction::TRANSACTION_WAIT;
-use crate::store::{Result, StoreError};
+use super::connection::{Connection, DriverRow, implement_connection};
+use super::engine::{Engine, LentTransaction, Locking};
+use super::error::{ErrorClass, Result, StoreError};
+use super::value::Value;
 
 implement_connection!(Sqlite, SqliteConnection, SqliteRow);
 
+/// Waiting for a transaction is not a failure, and a timeout or a lost lease ends the wait sooner.
+const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// Takes the write lock at once; upgrading to it later can fail without waiting.
 const BEGIN: &str = "BEGIN IMMEDIATE";
@@ -67,6 +68,10 @@ impl Engine for SqliteEngine {
                   strftime('%Y-%m-%d %H:%M:%f', 'now'))"
     }
 
+    fn select_now(&self) -> &'static str {
+        self.now()
+    }
+
     fn begin(&self) -> String {
         BEGIN.into()
     }
@@ -75,15 +80,23 @@ impl Engine for SqliteEngine {
         "COMMIT"
     }
 
+    fn rollback(&self) -> &'static str {
+        "ROLLBACK"
+    }
+
+    fn errors_abort_transactions(&self) -> bool {
+        false
+    }
+
     fn locking(&self, _: Locking) -> &'static str {
         ""
     }
 
-    fn same(&self) -> &'static str {
+    fn null_safe_equals(&self) -> &'static str {
         "IS"
     }
 
-    fn join(&self) -> &'static str {
+    fn ordered_join(&self) -> &'static str {
         "CROSS JOIN"
     }
 
@@ -95,7 +108,7 @@ impl Engine for SqliteEngine {
         format!("SELECT * FROM ({})", selects.join(") UNION ALL SELECT * FROM ("))
     }
 
-    fn odd_text(&self, text: &[u8]) -> String {
+    fn escaped_text(&self, text: &[u8]) -> String {
         match str::from_utf8(text) {
             // Bytes would be read in the file's encoding, which may be UTF-16.
             Ok(text) => format!("('{}')", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
@@ -104,18 +117,27 @@ impl Engine for SqliteEngine {
         }
     }
 
-    fn past_line(&self, lane: u8, task_type: &str, canary_version: Option<&str>) -> String {
-        // With `>` it would read through the line. NULL sorts before any text, and a blob after.
-        match canary_version {
-            None => format!("(lane, typeKey, canaryKey) >= ({lane}, {task_type}, '')"),
-            Some(version) => format!(
-                "(lane, typeKey, canaryKey, nextTriggerTime) >= ({lane}, {task_type}, {version}, x'')"
-            ),
+    fn seek_past(
+        &self,
+        prefix: &[(&str, &str)],
+        last: (&str, Option<&str>),
+        next_column: &str,
+    ) -> String {
+        // With `>` SQLite would read through the prefix.
+        // NULL sorts before any text, and a blob after.
+        let mut bound = prefix.to_vec();
+        match last {
+            (column, None) => bound.push((column, "''")),
+            (column, Some(value)) => bound.extend([(column, value), (next_column, "x''")]),
         }
+        let (columns, values): (Vec<_>, Vec<_>) = bound.into_iter().unzip();
+        format!("({}) >= ({})", columns.join(", "), values.join(", "))
     }
 
-    fn draw_number(&self) -> &'static str {
-        "INSERT INTO TaskToken DEFAULT VALUES; DELETE FROM TaskToken; SELECT last_insert_rowid()"
+    fn draw_number(&self, table: &str) -> String {
+        format!(
+            "INSERT INTO {table} DEFAULT VALUES; DELETE FROM {table}; SELECT last_insert_rowid()"
+        )
     }
 
     fn batch(&self, columns: &[Column]) -> String {
@@ -147,6 +169,12 @@ impl Engine for SqliteEngine {
         });
         Some(receiver)
     }
+}
+
+/// `None` if the error is not SQLite's, or is of no class that only its code shows.
+pub(super) fn classify_sqlite(error: &sqlx::Error) -> Option<ErrorClass> {
+    error.as_database_error()?.try_downcast_ref::<sqlx::sqlite::SqliteError>()?;
+    taskbell_migrations::is_sqlite_busy(error).then_some(ErrorClass::LockTimeout)
 }
 
 async fn report_writes(

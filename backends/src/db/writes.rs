@@ -5,30 +5,21 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
+use super::Db;
 use super::batch::{CHUNK_BYTES, Table, listed};
-use super::engine::Engine;
-use super::{Db, literal};
-use crate::store::Result;
+use super::error::Result;
+use super::value::{Cells, Value};
 
 /// From 1,000 on, MariaDB may turn a list into a join.
 const UPDATE_ROWS: usize = 500;
 /// A `CASE` is searched from its start for each row.
 const CASE_ROWS: usize = 50;
 
-/// A row's key and then its values, in the order of its [`Table`].
-pub(crate) type Cells = Vec<Value>;
-
-macro_rules! cells {
-    ($($cell:expr),* $(,)?) => { vec![$(serde_json::json!($cell)),*] };
-}
-pub(crate) use cells;
-
 impl Db<'_> {
     pub async fn insert_rows(&mut self, table: &Table, rows: Vec<Cells>) -> Result<()> {
         for chunk in chunks(&rows, usize::MAX) {
-            self.connection.execute(insert(table, chunk, self.engine)).await?;
+            let sql = insert(table, chunk, self);
+            self.connection.execute(sql).await?;
         }
         Ok(())
     }
@@ -59,7 +50,8 @@ impl Db<'_> {
     ) -> Result<u64> {
         let mut matched = 0;
         for chunk in chunks(rows, UPDATE_ROWS) {
-            matched += self.connection.execute(updates(table, columns, chunk, self.engine)).await?;
+            let sql = updates(table, columns, chunk, self);
+            matched += self.connection.execute(sql).await?;
         }
         Ok(matched)
     }
@@ -71,7 +63,7 @@ fn chunks(mut rows: &[Cells], most: usize) -> Vec<&[Cells]> {
         let mut bytes = 0;
         let fitting = rows.iter().take(most).take_while(|row| {
             let has_room = bytes < CHUNK_BYTES;
-            bytes += row.iter().map(|cell| cell.as_str().map_or(8, str::len)).sum::<usize>();
+            bytes += row.iter().map(size_of_cell).sum::<usize>();
             has_room
         });
         chunks.extend(rows.split_off(..fitting.count()));
@@ -79,24 +71,24 @@ fn chunks(mut rows: &[Cells], most: usize) -> Vec<&[Cells]> {
     chunks
 }
 
-fn insert(table: &Table, rows: &[Cells], engine: &dyn Engine) -> String {
-    let is_used = |at: &usize| rows.iter().any(|row| !row[*at].is_null());
+fn insert(table: &Table, rows: &[Cells], db: &Db<'_>) -> String {
+    let is_used = |at: &usize| rows.iter().any(|row| !matches!(row[*at], Value::Null(_)));
     let columns: Vec<_> = (0..table.width()).filter(is_used).collect();
     let names = listed(&columns, |at| table.name_of(*at).into());
     let mut sql = format!("INSERT INTO {} ({names}) VALUES ", table.name);
     separated(&mut sql, ",", rows, |sql, row| {
         sql.push('(');
-        separated(sql, ",", &columns, |sql, at| literal::push(sql, &row[*at], engine));
+        separated(sql, ",", &columns, |sql, at| db.push_literal(sql, &row[*at]));
         sql.push(')');
     });
     sql
 }
 
 /// One UPDATE lists values of one column of the key, for rows that agree in the rest of it.
-fn updates(table: &Table, columns: &[usize], rows: &[Cells], engine: &dyn Engine) -> String {
-    let groupings = (0..table.key.len()).map(|by| (by, grouped(table, by, rows, engine)));
+fn updates(table: &Table, columns: &[usize], rows: &[Cells], db: &Db<'_>) -> String {
+    let groupings = (0..table.key.len()).map(|by| (by, grouped(table, by, rows, db)));
     let (by, groups) = groupings.min_by_key(|(_, groups)| groups.len()).expect("a table has a key");
-    let (primary, mut sql) = (engine.force_index("PRIMARY"), String::new());
+    let (primary, mut sql) = (db.engine.force_index("PRIMARY"), String::new());
     let statements = groups.iter().flat_map(|(rest_of_key, rows)| {
         let needs_case = columns.iter().any(|at| varies(rows, *at));
         rows.chunks(if needs_case { CASE_ROWS } else { UPDATE_ROWS })
@@ -104,9 +96,9 @@ fn updates(table: &Table, columns: &[usize], rows: &[Cells], engine: &dyn Engine
     });
     separated(&mut sql, ";", statements, |sql, (rest_of_key, rows)| {
         sql.extend(["UPDATE ", table.name, " ", &primary, " SET "]);
-        separated(sql, ",", columns, |sql, at| assign(sql, table, by, *at, rows, engine));
+        separated(sql, ",", columns, |sql, at| assign(sql, table, by, *at, rows, db));
         sql.extend([" WHERE ", rest_of_key, table.name_of(by), " IN ("]);
-        separated(sql, ",", rows, |sql, row| literal::push(sql, &row[by], engine));
+        separated(sql, ",", rows, |sql, row| db.push_literal(sql, &row[by]));
         sql.push(')');
     });
     sql
@@ -117,14 +109,14 @@ fn grouped<'a>(
     table: &Table,
     by: usize,
     rows: &'a [Cells],
-    engine: &dyn Engine,
+    db: &Db<'_>,
 ) -> BTreeMap<String, Vec<&'a Cells>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
         let mut condition = String::new();
         for at in (0..table.key.len()).filter(|at| *at != by) {
             condition.extend([table.name_of(at), " = "]);
-            literal::push(&mut condition, &row[at], engine);
+            db.push_literal(&mut condition, &row[at]);
             condition.push_str(" AND ");
         }
         groups.entry(condition).or_default().push(row);
@@ -132,28 +124,21 @@ fn grouped<'a>(
     groups
 }
 
-fn assign(
-    sql: &mut String,
-    table: &Table,
-    by: usize,
-    at: usize,
-    rows: &[&Cells],
-    engine: &dyn Engine,
-) {
+fn assign(sql: &mut String, table: &Table, by: usize, at: usize, rows: &[&Cells], db: &Db<'_>) {
     let usual = &rows[0][at];
     sql.extend([table.name_of(at), " = "]);
     if !varies(rows, at) {
-        return literal::push(sql, usual, engine);
+        return db.push_literal(sql, usual);
     }
     sql.extend(["CASE ", table.name_of(by)]);
     for row in rows.iter().filter(|row| row[at] != *usual) {
         sql.push_str(" WHEN ");
-        literal::push(sql, &row[by], engine);
+        db.push_literal(sql, &row[by]);
         sql.push_str(" THEN ");
-        literal::push(sql, &row[at], engine);
+        db.push_literal(sql, &row[at]);
     }
     sql.push_str(" ELSE ");
-    literal::push(sql, usual, engine);
+    db.push_literal(sql, usual);
     sql.push_str(" END");
 }
 
@@ -170,5 +155,13 @@ fn separated<T>(
     for (index, item) in items.into_iter().enumerate() {
         sql.push_str(if index > 0 { separator } else { "" });
         push(sql, item);
+    }
+}
+
+fn size_of_cell(cell: &Value) -> usize {
+    match cell {
+        Value::Text(text) => text.len(),
+        Value::Time(time) => time.0.len(),
+        _ => 8,
     }
 }

@@ -1,36 +1,49 @@
-//! What the server reads and writes beyond the life of a run: searches, statistics and alerts.
+//! What only the server reads and writes: searches, statistics, alerts, retention and checks.
 
-pub(crate) mod alerts;
-pub(crate) mod definitions;
-#[cfg(feature = "admin")]
-pub(crate) mod doctor;
-pub(crate) mod executors;
-pub(crate) mod health;
-pub(crate) mod history;
-pub(crate) mod imports;
-pub(crate) mod page;
-pub(crate) mod purge;
-pub(crate) mod rollup;
-pub(crate) mod search;
-pub(crate) mod sets;
-pub(crate) mod sign_outs;
-pub(crate) mod stats;
-pub(crate) mod task_detail;
-pub(crate) mod totals;
-pub(crate) mod unfinished;
-pub(crate) mod xxl_job;
+mod alerts;
+mod anomalies;
+mod definitions;
+mod doctor;
+mod executors;
+mod health;
+mod history;
+mod mysql;
+mod page;
+mod purge;
+mod rollup;
+mod search;
+mod sets;
+mod sign_outs;
+mod stats;
+mod task_detail;
+mod totals;
+mod unfinished;
 
 pub use self::alerts::SharedValue;
 pub use self::definitions::{Defined, Expect};
-pub use self::doctor::{Access, Account, Privilege};
 pub use self::executors::RegisteredExecutor;
-pub use self::history::{AuditEntry, HistoryFilter};
-pub use self::imports::Import;
+pub use self::history::HistoryFilter;
+pub use self::mysql::grants::{Access, Account, Privilege};
+pub use self::mysql::xxl_job::XxlJobs;
 pub use self::page::{Page, parse_cursor};
 pub use self::purge::{PurgeCursor, Purged};
 pub use self::search::TaskFilter;
-pub use self::sets::TaskSet;
+pub use self::sets::{Import, TaskSet};
 pub use self::task_detail::TaskDetail;
 pub use self::totals::ChangedTotals;
-pub(crate) use self::unfinished::OnTime;
-pub use self::xxl_job::XxlJobs;
+use self::unfinished::OnTime;
+pub use super::tables::task_audit::AuditEntry;
+use crate::db::Database;
+use crate::store::controls::ControlStore;
+use crate::store::queues::QueueStore;
+use crate::store::runs::RunStore;
+
+/// Searches, statistics, audit, retention and checks.
+#[derive(Clone)]
+pub struct AdminStore {
+    pub(super) db: Database,
+    pub(super) runs: RunStore,
+    pub(super) queues: QueueStore,
+    pub(super) controls: ControlStore,
+    pub(super) on_time: OnTime,
+}

@@ -1,7 +1,6 @@
 //! Mutexes in the app's own database, for when there is no lock service.
 
-pub(crate) mod holders;
-pub(crate) mod restores;
+mod restores;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,18 +8,19 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde_json::json;
 use taskbell_core::name::Name;
 use taskbell_core::time;
 use uuid::Uuid;
 
 use self::restores::Restores;
-use super::{Result, Store, StoreError};
 use crate::db::batch::{Column, Kind, Table};
-use crate::db::writes::cells;
-use crate::db::{Db, Sql, utc};
+use crate::db::error::ErrorClass;
+use crate::db::sql::Sql;
+use crate::db::value::cells;
+use crate::db::{Database, Db};
 use crate::lock::expiry::{Entry, Expiry, Sample};
 use crate::lock::{Held, Identity, Inspection, LockError, Locks};
+use crate::store::{Result, Store, StoreError};
 
 const EXPIRIES: Table = Table {
     name: "TaskLock",
@@ -28,11 +28,8 @@ const EXPIRIES: Table = Table {
     values: &["expiresAt"],
 };
 
-/// The SQLSTATE of a deadlock, which contenders can meet when a holder deletes its row.
-const DEADLOCK: &str = "40001";
-
 pub struct TableLocks {
-    db: crate::db::Database,
+    db: Database,
     ttl: Duration,
     expiry: Expiry,
     restores: Restores,
@@ -47,8 +44,13 @@ enum Found {
 
 impl TableLocks {
     pub fn new(store: Store, ttl: Duration) -> Self {
-        let (expiry, restores, renewals) = Default::default();
-        Self { db: store.db, ttl, expiry, restores, renewals }
+        Self {
+            db: store.database().clone(),
+            ttl,
+            expiry: Expiry::default(),
+            restores: Restores::default(),
+            renewals: AtomicU64::new(0),
+        }
     }
 
     /// The owner ends in the lock's length, which tells others how long to wait for a renewal.
@@ -65,11 +67,12 @@ impl TableLocks {
 
     async fn find(&self, db: &mut Db<'_>, mutex: &Name) -> Result<Found> {
         let sql = Sql::new(format!(
-            "SELECT {}, owner, CAST(expiresAt AS CHAR) FROM TaskLock WHERE mutexId = ?",
-            db.engine.now(),
+            "SELECT {}, owner, {expires_at} FROM TaskLock WHERE mutexId = ?",
+            db.engine.select_now(),
+            expires_at = db.engine.select_time("expiresAt")
         ));
         let sent = Instant::now();
-        let Some(mut row) = db.select(sql.bind(mutex.to_string())).await?.pop() else {
+        let Some(mut row) = db.select(sql.bind(mutex)).await?.pop() else {
             return Ok(Found::Nothing);
         };
         let sample = Sample::new(row.time()?.as_millisecond(), sent);
@@ -86,10 +89,11 @@ impl TableLocks {
 
     async fn take(&self, db: &mut Db<'_>, held: &Held) -> Result<bool> {
         let until = time::after(self.now(db).await?, self.ttl);
-        let ours =
-            |sql| Sql::new(sql).bind(held.owner.clone()).time(until).bind(held.mutex.to_string());
+        let ours = |sql| Sql::new(sql).bind(&held.owner).bind(until).bind(&held.mutex);
         if db
-            .insert(ours("INSERT INTO TaskLock (owner, expiresAt, mutexId) VALUES (?, ?, ?)"))
+            .insert_if_absent(ours(
+                "INSERT INTO TaskLock (owner, expiresAt, mutexId) VALUES (?, ?, ?)",
+            ))
             .await?
         {
             return Ok(true);
@@ -99,13 +103,13 @@ impl TableLocks {
         };
         let replace = "UPDATE TaskLock SET owner = ?, expiresAt = ? \
                        WHERE mutexId = ? AND owner = ? AND expiresAt = ?";
-        Ok(db.write(ours(replace).bind(owner).time(expires)).await? == 1)
+        Ok(db.write(ours(replace).bind(owner).bind(expires)).await? == 1)
     }
 }
 
 fn deletion(held: &Held) -> Sql {
     let sql = Sql::new("DELETE FROM TaskLock WHERE mutexId = ? AND owner = ?");
-    sql.bind(held.mutex.to_string()).bind(held.owner.clone())
+    sql.bind(&held.mutex).bind(&held.owner)
 }
 
 impl From<StoreError> for LockError {
@@ -139,11 +143,8 @@ impl Locks for TableLocks {
             Ok(taken)
         });
         match taken.await {
-            Err(StoreError::Database(sqlx::Error::Database(error)))
-                if error.code().as_deref() == Some(DEADLOCK) =>
-            {
-                Ok(None)
-            }
+            // Contenders can deadlock when a holder deletes its row.
+            Err(error) if error.class() == ErrorClass::Deadlock => Ok(None),
             taken => Ok(taken?.then_some(held)),
         }
     }
@@ -154,8 +155,8 @@ impl Locks for TableLocks {
             let until = time::after(self.now(db).await?, self.ttl);
             let sql =
                 "UPDATE TaskLock SET owner = ?, expiresAt = ? WHERE mutexId = ? AND owner = ?";
-            let sql = Sql::new(sql).bind(held.owner.clone()).time(until);
-            db.write(sql.bind(held.mutex.to_string()).bind(before.owner.clone())).await
+            let sql = Sql::new(sql).bind(&held.owner).bind(until);
+            db.write(sql.bind(&held.mutex).bind(&before.owner)).await
         });
         Ok((passed.await? == 1).then_some(held))
     }
@@ -172,11 +173,11 @@ impl Locks for TableLocks {
         // Others must see a change even while the database's clock stands still.
         let extra = Duration::from_millis(1 + self.renewals.fetch_add(1, Ordering::Relaxed) % 50);
         let owners = self.db.with_connection(async |db| {
-            let until = utc(time::after(self.now(db).await?, self.ttl + extra));
+            let until = time::after(self.now(db).await?, self.ttl + extra);
             let rows = held.iter().map(|lock| cells![lock.mutex, lock.owner, until]);
             db.update_rows(&EXPIRIES, rows.collect()).await?;
-            let keys = held.iter().map(|lock| json!([lock.mutex, lock.owner])).collect();
-            let (batch, join) = (db.engine.batch(EXPIRIES.key), db.engine.join());
+            let keys = held.iter().map(|lock| cells![lock.mutex, lock.owner]).collect();
+            let (batch, join) = (db.engine.batch(EXPIRIES.key), db.engine.ordered_join());
             let (primary, on) = (db.engine.force_index("PRIMARY"), EXPIRIES.key_matches());
             let sql = format!("SELECT t.owner FROM {batch} {join} TaskLock AS t {primary} ON {on}");
             db.select_batch(sql, keys).await?.iter_mut().map(|row| row.text()).collect()

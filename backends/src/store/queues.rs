@@ -1,35 +1,32 @@
 //! Runs that wait: in a queue, for a retry, for a mutex, or under a limit.
 
-pub(crate) mod counts;
-pub(crate) mod groups;
+mod counts;
+mod groups;
 pub(crate) mod holders;
-pub(crate) mod retries;
-pub(crate) mod room;
+mod retries;
+mod room;
+mod stalled;
 
-use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use serde_json::json;
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::route::Route;
-use taskbell_core::run::{Detour, Run, RunKey, RunState};
+use taskbell_core::run::{Run, RunKey, RunState};
 use taskbell_core::time::Moment;
-use tracing::warn;
 
-pub(crate) use self::counts::LargeCounts;
+use self::counts::LargeCounts;
 pub use self::groups::{QueueHead, QueueHeads};
-pub(crate) use self::retries::DEFERRED;
 pub use self::room::QueueRoom;
-use super::tables::{RUN_COLUMNS, Row, distinct};
-use super::{Committed, Result};
-use crate::backoff::should_log;
-use crate::db::batch::{Column, Kind};
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::tables::changes;
-use crate::store::{QueueStore, controls, tables};
+use crate::db::sql::Sql;
+use crate::db::{Database, Db};
+use crate::store::runs::committed::Committed;
+use crate::store::tables::task_run::readable_run;
+use crate::store::tables::{snapshot, task_run};
+use crate::store::{Result, StoreError};
 
 const WAKE_BATCH: usize = 500;
 /// Later than any run's time: the start of the year 9999.
@@ -51,19 +48,37 @@ impl Queue {
     }
 }
 
+/// Runs that wait: in a queue, for a retry, for a mutex or under a limit.
+#[derive(Clone)]
+pub struct QueueStore {
+    db: Database,
+    /// Shared by all clones.
+    large_counts: Arc<Mutex<LargeCounts>>,
+}
+
 impl QueueStore {
+    pub(super) fn new(db: Database) -> Self {
+        Self { db, large_counts: Arc::default() }
+    }
+
+    /// A clone that uses other connections to the same database.
+    pub(super) fn on(&self, db: Database) -> Self {
+        Self { db, large_counts: self.large_counts.clone() }
+    }
+
     /// The queues that hold runs, and the time. It reads every queued run, to count them.
     pub async fn list(&self) -> Result<(Vec<Queue>, Timestamp)> {
         self.db
             .with_connection(async |db| {
                 let sql = format!(
-                    "SELECT line, place, COUNT(*), CAST(MIN(wakeAt) AS CHAR) FROM {} \
-                 WHERE state = 'queued' GROUP BY line, place; SELECT {}",
-                    tables::runs_by_state(db),
-                    db.engine.now(),
+                    "SELECT line, place, COUNT(*), {wake_at} FROM {} WHERE state = 'queued' \
+                     GROUP BY line, place; SELECT {}",
+                    task_run::by_state(db),
+                    db.engine.select_now(),
+                    wake_at = db.engine.select_time("MIN(wakeAt)")
                 );
                 let mut rows = db.script(sql).await?;
-                let now = rows.pop().ok_or(sqlx::Error::RowNotFound)?.time()?;
+                let now = rows.pop().ok_or_else(StoreError::no_row)?.time()?;
                 let queues = rows.iter_mut().map(|row| {
                     Ok(Queue {
                         route: Route::from_key(&row.text()?),
@@ -111,12 +126,14 @@ impl QueueStore {
                 if types.is_empty() {
                     return Ok(Committed::default());
                 }
-                let (snapshot, mut runs) = (controls::begin_snapshot(db).await?, Vec::new());
+                let (snapshot, mut runs) = (snapshot::begin(db).await?, Vec::new());
                 for task_type in types {
                     let task_type = Name::normalize(&task_type);
                     let limit =
                         snapshot.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
-                    let room = limit.saturating_sub(leased(db, &task_type).await?).min(WAKE_BATCH);
+                    let room = limit
+                        .saturating_sub(task_run::count_leased(db, &task_type).await?)
+                        .min(WAKE_BATCH);
                     if room > 0 {
                         runs.extend(
                             lock_front(db, RunState::Limited, task_type.as_str(), None, room)
@@ -128,73 +145,6 @@ impl QueueStore {
             })
             .await
     }
-
-    /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
-    pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
-        self.db
-            .with_connection(async |db| {
-                let parked = groups::lines(db, RunState::Parked).await?;
-                let sql = format!(
-                    "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} \
-                 WHERE r.state = 'leased' AND r.line = j.line LIMIT 1) IS NULL",
-                    db.engine.batch(&[Column("line", Kind::Short)]),
-                    tables::runs_by_state(db),
-                );
-                let mut rows =
-                    db.select_batch(sql, parked.iter().map(|it| json!([it])).collect()).await?;
-                rows.iter_mut().map(|row| Ok(Name::normalize(&row.text()?))).collect()
-            })
-            .await
-    }
-
-    /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
-    pub async fn fall_back(&self, queue: &QueueHead, until: Timestamp) -> Result<Committed> {
-        self.db
-            .with_connection(async |db| {
-                let at = db.begin().await?;
-                let until = if queue.since > at.now { END_OF_TIME } else { until };
-                let (line, due) = (queue.route.key(), Some((queue.place(), until)));
-                let mut runs = lock_front(db, RunState::Queued, &line, due, WAKE_BATCH).await?;
-                runs.iter_mut().for_each(|run| run.detour = Some(Detour::Fallback));
-                requeue(db, runs, at).await
-            })
-            .await
-    }
-}
-
-pub(crate) async fn leased(db: &mut Db<'_>, task_type: &Name) -> Result<usize> {
-    let runs = tables::runs_by_state(db);
-    let sql = Sql::new(format!(
-        "SELECT COUNT(*) FROM {runs} WHERE state = 'leased' AND type = ? AND report IS NULL"
-    ));
-    db.select(sql.bind(task_type.to_string())).await?.pop().map_or(Ok(0), |mut row| row.int())
-}
-
-/// The place and turn of the first run that waits in each of these lines.
-pub(crate) async fn first_waiters(
-    db: &mut Db<'_>,
-    state: RunState,
-    lines: Vec<&Name>,
-) -> Result<HashMap<Name, (u8, Timestamp)>> {
-    // With one column more in the order MariaDB sorts the whole line, and with one less MySQL.
-    let first = |column| {
-        format!(
-            "(SELECT {column} FROM {} WHERE r.state = '{}' AND r.line = j.line \
-             ORDER BY r.line, r.place, r.wakeAt LIMIT 1)",
-            tables::runs_by_state(db),
-            state.as_str(),
-        )
-    };
-    let (place, turn) = (first("r.place"), first("CAST(r.wakeAt AS CHAR)"));
-    let batch = db.engine.batch(&[Column("line", Kind::Short)]);
-    let sql = format!("SELECT j.line, {place}, {turn} FROM {batch}");
-    let rows = distinct(lines).into_iter().map(|line| json!([line])).collect();
-    let mut waiters = HashMap::new();
-    for mut row in db.select_batch(sql, rows).await? {
-        let (line, place) = (Name::normalize(&row.text()?), row.int()?);
-        waiters.extend(row.optional_time()?.map(|turn| (line, (place, turn))));
-    }
-    Ok(waiters)
 }
 
 /// Locks the first runs of a line; with `due`, only those in that place and due by that time.
@@ -206,31 +156,26 @@ async fn lock_front(
     most: usize,
 ) -> Result<Vec<Run>> {
     let mut sql = Sql::new(format!(
-        "SELECT {RUN_COLUMNS} FROM {} WHERE r.state = '{}' AND r.line = ? {} \
+        "SELECT {run_columns} FROM {} WHERE r.state = '{}' AND r.line = ? {} \
          ORDER BY r.place, r.wakeAt LIMIT ? {}",
-        tables::runs_by_state(db),
+        task_run::by_state(db),
         state.as_str(),
         due.map_or("", |_| "AND r.place = ? AND r.wakeAt <= ?"),
         db.engine.locking(Locking::Skip),
+        run_columns = task_run::columns(db)
     ))
-    .bind(line.to_owned());
+    .bind(line);
     if let Some((place, until)) = due {
-        sql = sql.int(place).time(until);
+        sql = sql.bind(place).bind(until);
     }
-    Ok(db.select(sql.int(most)).await?.iter_mut().filter_map(readable_run).collect())
+    Ok(db.select(sql.bind(most)).await?.iter_mut().filter_map(readable_run).collect())
 }
 
+/// Queues runs that the caller has locked, and commits.
 async fn requeue(db: &mut Db<'_>, runs: Vec<Run>, at: Moment) -> Result<Committed> {
-    let changed_runs = runs.into_iter().map(|run| run.moved(RunState::Queued, at.now)).collect();
-    changes::apply_and_commit(db, Changes { changed_runs, ..Changes::default() }, at).await
-}
-
-/// A run whose row cannot be read is logged and left alone, so that it stops no other.
-pub(crate) fn readable_run(row: &mut Row) -> Option<Run> {
-    let report = |error: &super::StoreError| {
-        if should_log(&["unreadable run", &error.to_string()]) {
-            warn!(%error, "a row of TaskRun is left as it is");
-        }
-    };
-    row.run().inspect_err(report).ok()
+    let changed_runs: Vec<_> =
+        runs.into_iter().map(|run| run.moved(RunState::Queued, at.now)).collect();
+    task_run::update(db, &changed_runs).await?;
+    db.commit().await?;
+    Ok(Committed::of(Changes { changed_runs, ..Changes::default() }, false, Vec::new(), at))
 }

@@ -1,14 +1,83 @@
 //! The life of a run, with a file for each step.
+//!
+//! | Step        | Who      | What it does                                                   |
+//! |-------------|----------|----------------------------------------------------------------|
+//! | `due`       | server   | Finds the groups of tasks whose time has come.                 |
+//! | `open`      | server   | Opens a round for each due task, and queues its runs.          |
+//! | `claim`     | worker   | Leases queued runs, each under a fencing token.                |
+//! | `lock`      | worker   | Gives a run a new token once it holds its mutex.               |
+//! | `renew`     | worker   | Extends leases, and saves the handlers' progress.              |
+//! | `finish`    | worker   | Records how attempts ended, and retries or advances each task. |
+//! | `expire`    | server   | Ends the leases that nobody renews.                            |
+//! | `reconcile` | server   | Makes open rounds follow edits to their tasks.                 |
+//!
+//! A step that changes a task begins a transaction, locks its rows, asks a pure rule in
+//! `taskbell_core::rules` for the `Changes`, writes them with `changes`, and commits. It returns a
+//! `committed::Committed`, which the caller announces to the broker.
+//!
+//! `transaction` finishes a run inside its handler's own transaction. `take_over` moves a remote
+//! worker's leases to another server. A task whose writes fail goes into `quarantine`, and
+//! `retrier` repeats its steps on a separate connection.
 
-pub(crate) mod claim;
-pub(crate) mod committed;
-pub(crate) mod due;
-pub(crate) mod expire;
-pub(crate) mod finish;
-pub(crate) mod lock;
-pub(crate) mod open;
-pub(crate) mod quarantine;
-pub(crate) mod reconcile;
-pub(crate) mod renew;
-pub(crate) mod take_over;
-pub(crate) mod transaction;
+mod changes;
+pub(super) mod claim;
+pub(super) mod committed;
+pub(super) mod due;
+mod expire;
+pub(super) mod finish;
+mod history;
+mod lock;
+pub(super) mod open;
+mod quarantine;
+pub(super) mod reconcile;
+pub(super) mod renew;
+pub(super) mod retrier;
+#[cfg(feature = "sqlite")]
+mod simulation;
+pub(super) mod take_over;
+pub(super) mod transaction;
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+
+use self::changes::ChangeWriter;
+use self::due::Cursors;
+use self::expire::SeenRenewals;
+use self::renew::FailedTaskCheck;
+use crate::db::Database;
+use crate::store::tables::task_token::LastDraw;
+
+/// The life of a run, from due to finished. Clones share everything that it remembers.
+#[derive(Clone)]
+pub struct RunStore {
+    db: Database,
+    writer: ChangeWriter,
+    last_draw: Arc<LastDraw>,
+    cursors: Cursors,
+    renewals: SeenRenewals,
+    failed_task_check: FailedTaskCheck,
+}
+
+impl RunStore {
+    pub(super) fn new(db: Database) -> Self {
+        Self {
+            db,
+            writer: ChangeWriter::default(),
+            last_draw: Arc::default(),
+            cursors: Cursors::default(),
+            renewals: SeenRenewals::default(),
+            failed_task_check: FailedTaskCheck::default(),
+        }
+    }
+
+    /// A clone that uses other connections to the same database.
+    pub(super) fn on(&self, db: Database) -> Self {
+        Self { db, ..self.clone() }
+    }
+
+    /// The last jump of the database's clock since the previous call.
+    pub fn take_clock_jump(&self) -> Option<SignedDuration> {
+        self.db.clock.take_jump()
+    }
+}

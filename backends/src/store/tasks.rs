@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
-use taskbell_core::rules;
 use taskbell_core::schedule::Schedule;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::check_id_end;
-use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED, RUNNING, WAITING};
-use taskbell_core::time::{self, Moment};
+use taskbell_core::task::status::{PAUSED, RUNNING, WAITING};
+use taskbell_core::time::Moment;
+use taskbell_core::{rules, time};
+use tracing::warn;
 
-use super::tables::Reading;
-use super::{Connection, Result};
+use crate::db::connection::Connection;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::tables::links;
-use crate::store::{TaskStore, tables};
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::db::{Database, Db};
+use crate::store::Result;
+use crate::store::tables::task::{Reading, definition};
+use crate::store::tables::{task, task_link};
 
 /// A task to insert: a checked row, whose times come from the schedule.
 #[derive(Clone, Debug)]
@@ -60,6 +63,12 @@ pub enum Declared {
 /// something due.
 type Edited = (bool, Option<Duration>);
 
+/// What an app's own code does to its tasks.
+#[derive(Clone)]
+pub struct TaskStore {
+    pub(super) db: Database,
+}
+
 impl TaskStore {
     /// Makes the edit on `connection`, which may be in its owner's transaction, or else by itself.
     pub async fn edit(
@@ -80,24 +89,22 @@ impl TaskStore {
             .with_connection(async |db| {
                 let at = db.moment().await?;
                 let row = task.with_times(at)?;
-                links::refuse_cycle(db, &row).await?;
-                if db.insert(insertion(&row, Some(digest), at)).await? {
+                task_link::refuse_cycle(db, &row).await?;
+                if db.insert_if_absent(definition::insertion(&row, Some(digest), at)).await? {
                     return Ok(Declared::Created);
                 }
                 let at = db.begin().await?;
                 let stored =
-                    tables::tasks(db, vec![&row.id], Reading::WithoutData, Locking::Wait).await?;
+                    task::by_ids(db, vec![&row.id], Reading::WithoutData, Locking::Wait).await?;
                 let row =
                     stored.values().fold(row, |row, stored| rules::redefined(stored, row, at));
-                let sql = Sql::new(format!(
-                    "UPDATE Task SET {}, {RETIMING}, declaration = ?, {} \
-                 WHERE id = ? AND NOT (declaration {} ?)",
-                    redefining(),
-                    reviving(),
-                    db.engine.same(),
+                let sql = definition::redefinition(&row).then(&format!(
+                    ", declaration = ?, {} WHERE id = ? AND NOT (declaration {} ?)",
+                    definition::reviving(),
+                    db.engine.null_safe_equals()
                 ));
-                let sql = times(definition(sql, &row), &row).bind(digest.to_owned());
-                let updated = db.write(sql.bind(row.id.clone()).bind(digest.to_owned())).await? > 0;
+                let sql = sql.bind(digest);
+                let updated = db.write(sql.bind(&row.id).bind(digest)).await? > 0;
                 db.commit().await?;
                 Ok(if updated { Declared::Updated } else { Declared::Unchanged })
             })
@@ -111,9 +118,7 @@ impl NewTask {
             self.schedule.columns(at)?;
         // With no time, it is linked to its parents even while its type is on hold.
         let has_parents = self.row.options()?.after.is_some();
-        progress
-            .next_trigger_time
-            .take_if(|due| has_parents && *due <= time::to_column(at.now, at.column_zone));
+        progress.next_trigger_time.take_if(|due| has_parents && *due <= CivilTime::of(at).0);
         Ok(TaskRow { first_trigger_time, cron_string, time_zone_id, progress, ..self.row.clone() })
     }
 }
@@ -125,21 +130,18 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
         Edit::Insert(task) => {
             let at = db.moment().await?;
             let row = task.with_times(at)?;
-            links::refuse_cycle(db, &row).await?;
-            return Ok((db.insert(insertion(&row, None, at)).await?, due_in(&row, at)));
+            task_link::refuse_cycle(db, &row).await?;
+            return Ok((
+                db.insert_if_absent(definition::insertion(&row, None, at)).await?,
+                due_in(&row, at),
+            ));
         }
         Edit::Reschedule(id, schedule) => {
             let at = db.moment().await?;
             let row = schedule.columns(at)?;
             let due_in = due_in(&row, at);
-            let sql = Sql::new(format!(
-                "UPDATE Task SET firstTriggerTime = ?, cronString = ?, timeZoneId = ?, \
-                 {RETIMING}, {} WHERE id = ?",
-                reviving(),
-            ));
-            let sql = sql.bind(row.first_trigger_time.clone()).bind(row.cron_string.clone());
-            let sql = times(sql.bind(row.time_zone_id.clone()), &row);
-            (sql.bind(id.clone()), due_in)
+            let rest = format!(", {} WHERE id = ?", definition::reviving());
+            (definition::rescheduling(&row).then(&rest).bind(id), due_in)
         }
         Edit::Pause(id) => {
             let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {unended}");
@@ -159,69 +161,6 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
 
 fn due_in(row: &TaskRow, at: Moment) -> Option<Duration> {
     let Some(due) = &row.progress.next_trigger_time else { return Some(Duration::ZERO) };
-    let due = time::from_column(due, at.column_zone)?;
+    let due = CivilTime(due.clone()).in_zone(at.column_zone)?;
     Some(time::between(at.now, due))
-}
-
-/// An assignment that makes an ended task wait again, and leaves a paused one paused.
-pub(super) fn reviving() -> String {
-    format!(
-        "status = CASE WHEN status IN ({DONE}, {FAILED}, {INVALID}) THEN {WAITING} ELSE status END"
-    )
-}
-
-/// The columns that say what a task is, in the order that [`definition`] binds them.
-const DEFINITION: [&str; 10] = [
-    "type",
-    "firstTriggerTime",
-    "cronString",
-    "timeZoneId",
-    "dataMap",
-    "mutexId",
-    "canaryVersion",
-    "contextMap",
-    "options",
-    "priority",
-];
-
-/// Assigns to each of them.
-pub(super) fn redefining() -> String {
-    DEFINITION.map(|column| format!("{column} = ?")).join(", ")
-}
-
-pub(super) fn definition(sql: Sql, row: &TaskRow) -> Sql {
-    sql.bind(row.task_type.clone())
-        .bind(row.first_trigger_time.clone())
-        .bind(row.cron_string.clone())
-        .bind(row.time_zone_id.clone())
-        .bind(row.data_map.clone())
-        .bind(row.mutex_id.clone())
-        .bind(row.canary_version.clone())
-        .bind(row.context_map.clone())
-        .bind(row.options.clone())
-        .int(row.priority)
-}
-
-/// Assigns to the next time and what it was worked out from, in the order that [`times`] binds them.
-pub(super) const RETIMING: &str = "nextTriggerTime = ?, scheduleSeen = ?, schedulePlan = ?";
-
-pub(super) fn times(sql: Sql, TaskRow { progress, .. }: &TaskRow) -> Sql {
-    sql.bind(progress.next_trigger_time.clone())
-        .bind(progress.seen.clone())
-        .bind(progress.plan.to_column())
-}
-
-pub(super) fn insertion(row: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
-    let sql = Sql::new(format!(
-        "INSERT INTO Task ({}, id, nextTriggerTime, schedulePlan, createTime, declaration) \
-         VALUES ({}?, ?, ?, ?, ?)",
-        DEFINITION.join(", "),
-        "?, ".repeat(DEFINITION.len()),
-    ));
-    definition(sql, row)
-        .bind(row.id.clone())
-        .bind(row.progress.next_trigger_time.clone())
-        .bind(row.progress.plan.to_column())
-        .bind(time::to_column(at.now, at.column_zone))
-        .bind(declaration.map(str::to_owned))
 }

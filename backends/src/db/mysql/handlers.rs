@@ -13,13 +13,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::errors::refuses_named_locks;
 use super::server::Server;
 use super::settings;
 use crate::backoff::should_log;
-use crate::db::engine::{Connection, LentTransaction};
-use crate::db::errors::mysql_error;
+use crate::db::connection::Connection;
+use crate::db::engine::LentTransaction;
+use crate::db::error::{Result, StoreError};
 use crate::db::pool::{Borrowed, CHECK_TIMEOUT, close_idle, pool_of};
-use crate::store::{Result, StoreError};
 
 /// The most that one worker's handlers have open, whatever its slots: the database's connections
 /// are shared.
@@ -83,11 +84,6 @@ impl Manager for Connector {
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(CONNECT_TIMEOUT, work).await.unwrap_or(Err(StoreError::Timeout(CONNECT_TIMEOUT)))
-}
-
-/// As Percona XtraDB Cluster and MariaDB with Galera may.
-pub(super) fn refuses_named_locks(error: &sqlx::Error) -> bool {
-    matches!(mysql_error(error), Some((1105 | 1235, _)))
 }
 
 impl Handlers {

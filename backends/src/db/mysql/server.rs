@@ -4,9 +4,10 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::{ConnectOptions, MySqlConnection};
 
 use super::zone::SessionZone;
-use crate::db::engine::{Checked, Connection};
-use crate::store::tables::Row;
-use crate::store::{Result, StoreError};
+use crate::db::connection::Connection;
+use crate::db::engine::Checked;
+use crate::db::error::{Result, StoreError};
+use crate::db::row::Row;
 
 pub(super) const NOW: &str = "CAST(UTC_TIMESTAMP(3) AS CHAR)";
 

@@ -1,8 +1,8 @@
 //! The variables of a session, whatever the server's own are.
 
-use crate::db::engine::Connection;
-use crate::store::Result;
-use crate::store::tables::Row;
+use crate::db::connection::Connection;
+use crate::db::error::Result;
+use crate::db::row::Row;
 
 /// REPEATABLE READ takes gap locks, which would block the app's own INSERTs.
 const READ_COMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";

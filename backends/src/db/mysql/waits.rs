@@ -1,7 +1,7 @@
 //! Bounding statements that wait. MySQL has no timeout for a write, and its shortest wait for a
 //! lock is a second.
 
-use crate::db::isolation::WaitControl;
+use crate::db::engine::WaitControl;
 
 /// Tells servers apart, since each has its own connection ids.
 macro_rules! server {

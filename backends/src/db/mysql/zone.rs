@@ -10,11 +10,9 @@ use taskbell_core::schedule::zone;
 use taskbell_core::time;
 use taskbell_migrations::Target;
 
-use crate::db::engine::Connection;
-use crate::db::errors::mysql_error;
-use crate::store::Result;
-
-const UNKNOWN_TIME_ZONE: u16 = 1298;
+use super::errors::{UNKNOWN_TIME_ZONE, error_number};
+use crate::db::connection::Connection;
+use crate::db::error::Result;
 
 pub(super) struct SessionZone {
     pub of_url: Option<String>,
@@ -72,7 +70,7 @@ async fn set(connection: &mut dyn Connection, zone: &str) -> sqlx::Result<()> {
 
 fn unless_unknown(result: sqlx::Result<()>) -> Result<()> {
     match result {
-        Err(error) if matches!(mysql_error(&error), Some((UNKNOWN_TIME_ZONE, _))) => Ok(()),
+        Err(error) if error_number(&error) == Some(UNKNOWN_TIME_ZONE) => Ok(()),
         result => Ok(result?),
     }
 }

@@ -5,9 +5,10 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
 use super::{Borrowed, Connector, Source, WithoutPrimary, close_idle};
-use crate::db::engine::{Argument, Connection, DriverRow};
-use crate::db::errors::{is_disconnection, is_read_only};
-use crate::store::Result;
+use crate::db::classify;
+use crate::db::connection::{Connection, DriverRow};
+use crate::db::error::{ErrorClass, Result};
+use crate::db::value::Value;
 
 pub(super) struct Reconnecting {
     source: Source,
@@ -41,14 +42,17 @@ impl Effect {
 
     fn may_repeat_after(self, error: &sqlx::Error) -> bool {
         match self {
-            Self::Reads | Self::Prepares => is_read_only(error) || is_disconnection(error),
-            Self::Writes => is_read_only(error),
+            Self::Reads | Self::Prepares => {
+                classify(error) == ErrorClass::ReadOnly
+                    || classify(error) == ErrorClass::Disconnected
+            }
+            Self::Writes => classify(error) == ErrorClass::ReadOnly,
             Self::Unknown => false,
         }
     }
 }
 
-type Statement = (String, Vec<Argument>);
+type Statement = (String, Vec<Value>);
 
 impl Reconnecting {
     pub async fn new(source: Source) -> Result<Self> {
@@ -106,12 +110,12 @@ impl Connection for Reconnecting {
     async fn select(
         &mut self,
         sql: String,
-        arguments: Vec<Argument>,
+        arguments: Vec<Value>,
     ) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
         self.send(|_| Effect::Reads, (sql, arguments), |on, it| on.select(it.0, it.1)).await
     }
 
-    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
+    async fn write(&mut self, sql: String, arguments: Vec<Value>) -> sqlx::Result<u64> {
         self.send(|_| Effect::Writes, (sql, arguments), |on, it| on.write(it.0, it.1)).await
     }
 

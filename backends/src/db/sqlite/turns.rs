@@ -10,7 +10,8 @@ use sqlx::SqliteConnection;
 use taskbell_migrations::is_sqlite_busy;
 use tokio::sync::RwLock;
 
-use crate::db::engine::{Argument, Connection, DriverRow};
+use crate::db::connection::{Connection, DriverRow};
+use crate::db::value::Value;
 
 /// Waiting by itself, SQLite would soon try only every 100 ms.
 const NO_WAIT: &str = "PRAGMA busy_timeout = 0";
@@ -77,11 +78,11 @@ type Rows = sqlx::Result<Vec<Box<dyn DriverRow>>>;
 
 #[async_trait]
 impl Connection for Insistent {
-    async fn select(&mut self, sql: String, arguments: Vec<Argument>) -> Rows {
+    async fn select(&mut self, sql: String, arguments: Vec<Value>) -> Rows {
         self.insist(|connection| connection.select(sql.clone(), arguments.clone())).await
     }
 
-    async fn write(&mut self, sql: String, arguments: Vec<Argument>) -> sqlx::Result<u64> {
+    async fn write(&mut self, sql: String, arguments: Vec<Value>) -> sqlx::Result<u64> {
         self.insist(|connection| connection.write(sql.clone(), arguments.clone())).await
     }
 

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::tables::shared_state;
-use crate::store::tables::shared_state::Memo;
-use crate::store::{AdminStore, Result};
+use super::AdminStore;
+use crate::store::Result;
+use crate::store::tables::task_memo;
+use crate::store::tables::task_memo::Memo;
 
 /// A value that servers share as JSON. The store does not look inside it.
 pub trait SharedValue: Clone + Default + PartialEq + Serialize + DeserializeOwned {}
@@ -40,14 +41,14 @@ impl AdminStore {
     ) -> Result<Option<T>> {
         self.db
             .with_connection(async |db| {
-                let Memo { version, value: before } = shared_state::memo::<M>(db, &name).await?;
+                let Memo { version, value: before } = task_memo::memo::<M>(db, &name).await?;
                 let mut value = before.clone();
                 let answer = change(&mut value, db.moment().await?.now);
                 if value == before {
                     return Ok(Some(answer));
                 }
                 db.begin().await?;
-                let is_first = shared_state::replace_memo(db, &name, version, &value).await?;
+                let is_first = task_memo::replace_memo(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_first.then_some(answer))
             })

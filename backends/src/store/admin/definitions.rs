@@ -2,18 +2,21 @@
 
 use serde_json::json;
 use taskbell_core::control::operation::is_same_definition;
-use taskbell_core::rules;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::status::{INVALID, WAITING};
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
+use taskbell_core::{rules, time};
 
+use super::AdminStore;
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::controls::operations;
-use crate::store::tables::{Reading, links};
-use crate::store::tasks::{RETIMING, definition, insertion, redefining, reviving, times};
-use crate::store::{AdminStore, NewTask, Result, StoreError, controls, tables};
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::store::tables::task::{Reading, definition};
+use crate::store::tables::{task, task_audit, task_control, task_link};
+use crate::store::tasks::NewTask;
+use crate::store::{Result, StoreError};
 
 /// What must hold of the row for a definition to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +53,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
-                links::refuse_cycle(db, &wanted.checked(id)?.0).await?;
+                task_link::refuse_cycle(db, &wanted.checked(id)?.0).await?;
                 let defined = define(db, actor, id, wanted, expect, at).await?;
                 db.commit().await.map(|()| defined)
             })
@@ -68,17 +71,17 @@ pub(crate) async fn define(
 ) -> Result<Option<Defined>> {
     let (row, schedule) = wanted.checked(id)?;
     let task = NewTask { row, schedule };
-    controls::refuse_unknown_calendar(db, &task.row).await?;
-    let Some(stored) = tables::tasks(db, vec![id], Reading::Whole, Locking::Wait).await?.remove(id)
+    task_control::refuse_unknown_calendar(db, &task.row).await?;
+    let Some(stored) = task::by_ids(db, vec![id], Reading::Whole, Locking::Wait).await?.remove(id)
     else {
         if let Expect::Revision(_) = expect {
             return Err(StoreError::NoSuchTask(id.to_owned()));
         }
-        if !db.insert(insertion(&task.timed(wanted, at)?, None, at)).await? {
+        if !db.insert_if_absent(definition::insertion(&task.timed(wanted, at)?, None, at)).await? {
             return Ok(None);
         }
         let detail = json!({"action": "create", "definition": wanted.summary()});
-        operations::audit(db, actor, Some(id), detail, at).await?;
+        task_audit::add(db, actor, Some(id), detail, at).await?;
         return Ok(Some(Defined::Created));
     };
 
@@ -99,7 +102,7 @@ pub(crate) async fn define(
     let retimed = is_retimed.then(|| task.timed(wanted, at)).transpose()?;
     let retimed = retimed.map(|row| rules::redefined(&stored, row, at));
     db.write(update(task.row, retimed, stored)).await?;
-    operations::audit(db, actor, Some(id), detail, at).await?;
+    task_audit::add(db, actor, Some(id), detail, at).await?;
     Ok(Some(Defined::Updated(changes)))
 }
 
@@ -111,7 +114,7 @@ impl NewTask {
             TaskRow { time_zone_id: self.row.time_zone_id.clone(), ..self.with_times(at)? };
         if row.has_parents() {
             row.first_trigger_time =
-                wanted.at.map(|first| time::to_column(time::ceil(first), at.column_zone));
+                wanted.at.map(|first| CivilTime::new(time::ceil(first), at.column_zone).0);
         }
         Ok(row)
     }
@@ -121,13 +124,11 @@ impl NewTask {
 fn update(wanted: TaskRow, retimed: Option<TaskRow>, stored: TaskRow) -> Sql {
     let mended = format!("status = CASE WHEN status = {INVALID} THEN {WAITING} ELSE status END");
     let (row, status) = match retimed {
-        Some(row) => (row, reviving()),
+        Some(row) => (row, definition::reviving()),
         None => {
             let TaskRow { first_trigger_time, progress, .. } = stored;
             (TaskRow { first_trigger_time, progress, ..wanted }, mended)
         }
     };
-    let columns = redefining();
-    let sql = Sql::new(format!("UPDATE Task SET {columns}, {RETIMING}, {status} WHERE id = ?"));
-    times(definition(sql, &row), &row).bind(row.id)
+    definition::redefinition(&row).then(&format!(", {status} WHERE id = ?")).bind(row.id)
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use taskbell_core::run::{Lease, RunKey};
 use taskbell_core::time;
 
-use crate::db::Sql;
-use crate::store::{AdminStore, Result, tables};
+use super::AdminStore;
+use crate::db::sql::Sql;
+use crate::db::value::Json;
+use crate::store::Result;
+use crate::store::tables::task_run;
 
 /// The history has no index by worker, so only its newest rows are searched.
 const RECENT_HISTORY: u64 = 50_000;
@@ -42,8 +44,8 @@ impl AdminStore {
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let write = |sql| {
-                    let sql = Sql::new(sql).bind(name.to_owned()).time(time::after(now, length));
-                    sql.bind(address.to_owned())
+                    let sql = Sql::new(sql).bind(name).bind(time::after(now, length));
+                    sql.bind(address)
                 };
                 let update =
                     "UPDATE TaskExecutor SET name = ?, registeredUntil = ? WHERE address = ?";
@@ -56,7 +58,7 @@ impl AdminStore {
                 }
                 let insert = "INSERT INTO TaskExecutor (name, registeredUntil, address, heldUntil) \
                           VALUES (?, ?, ?, ?)";
-                db.insert(write(insert).time(now)).await.map(|_| true)
+                db.insert_if_absent(write(insert).bind(now)).await.map(|_| true)
             })
             .await
     }
@@ -67,8 +69,8 @@ impl AdminStore {
             .with_connection(async |db| {
                 let sql =
                     "UPDATE TaskExecutor SET registeredUntil = ? WHERE address = ? AND name = ?";
-                let sql = Sql::new(sql).time(UNREGISTERED);
-                db.write(sql.bind(address.to_owned()).bind(name.to_owned())).await.map(drop)
+                let sql = Sql::new(sql).bind(UNREGISTERED);
+                db.write(sql.bind(address).bind(name)).await.map(drop)
             })
             .await
     }
@@ -79,7 +81,7 @@ impl AdminStore {
                 let sql = Sql::new(
                     "SELECT 1 FROM TaskExecutor WHERE address = ? AND registeredUntil <= ?",
                 );
-                Ok(!db.select(sql.bind(address.to_owned()).time(UNREGISTERED)).await?.is_empty())
+                Ok(!db.select(sql.bind(address).bind(UNREGISTERED)).await?.is_empty())
             })
             .await
     }
@@ -94,19 +96,17 @@ impl AdminStore {
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let hold = Sql::new(
-                    "UPDATE TaskExecutor SET server = ?, heldUntil = ? \
-                 WHERE server = ? OR heldUntil <= ?",
+                    "UPDATE TaskExecutor SET server = ?, heldUntil = ? WHERE server = ? OR \
+                     heldUntil <= ?",
                 );
-                let hold = hold.bind(server.to_owned()).time(time::after(now, length));
-                db.write(hold.bind(server.to_owned()).time(now)).await?;
+                let hold = hold.bind(server).bind(time::after(now, length));
+                db.write(hold.bind(server).bind(now)).await?;
                 let read = Sql::new(
-                    "SELECT address, name, registeredUntil > ?, registeredUntil <= ? \
-                 FROM TaskExecutor WHERE server = ?",
+                    "SELECT address, name, registeredUntil > ?, registeredUntil <= ? FROM \
+                     TaskExecutor WHERE server = ?",
                 );
                 let mut held = Vec::new();
-                for mut row in
-                    db.select(read.time(now).time(UNREGISTERED).bind(server.to_owned())).await?
-                {
+                for mut row in db.select(read.bind(now).bind(UNREGISTERED).bind(server)).await? {
                     let (address, name) = (row.text()?, row.text()?);
                     let (is_registered, is_stopping) = (row.flag()?, row.flag()?);
                     held.push(RegisteredExecutor { address, name, is_registered, is_stopping });
@@ -118,22 +118,26 @@ impl AdminStore {
 
     /// Leaves it to any server, or forgets it if it is no longer registered.
     pub async fn release_executor(&self, address: &str, server: &str) -> Result<()> {
-        self.db.with_connection(async |db| {
-            let now = db.moment().await?.now;
-            for sql in [
-                "DELETE FROM TaskExecutor WHERE registeredUntil <= ? AND address = ? AND server = ?",
-                "UPDATE TaskExecutor SET server = NULL, heldUntil = ? WHERE address = ? AND server = ?",
-            ] {
-                let sql = Sql::new(sql).time(now).bind(address.to_owned());
-                db.write(sql.bind(server.to_owned())).await?;
-            }
-            Ok(())
-        })
-        .await
+        self.db
+            .with_connection(async |db| {
+                let now = db.moment().await?.now;
+                for sql in [
+                    "DELETE FROM TaskExecutor WHERE registeredUntil <= ? AND address = ? AND \
+                 server = ?",
+                    "UPDATE TaskExecutor SET server = NULL, heldUntil = ? WHERE address = ? AND \
+                 server = ?",
+                ] {
+                    let sql = Sql::new(sql).bind(now).bind(address);
+                    db.write(sql.bind(server)).await?;
+                }
+                Ok(())
+            })
+            .await
     }
 
     /// Keeps it with its run, for whichever server holds that, now or next.
     pub async fn leave_callback(
+        // RENAME: store_callback
         &self,
         Lease { run, token }: &Lease,
         it: &impl Serialize,
@@ -143,8 +147,8 @@ impl AdminStore {
                 let sql = Sql::new(
                     "UPDATE TaskRun SET callback = ? WHERE taskId = ? AND shard = ? AND token = ?",
                 );
-                let sql = sql.bind(json!(it).to_string()).bind(run.task_id.clone());
-                db.write(sql.int(run.shard).int(*token)).await.map(drop)
+                let sql = sql.bind(Json(it)).bind(&run.task_id);
+                db.write(sql.bind(run.shard).bind(*token)).await.map(drop)
             })
             .await
     }
@@ -155,7 +159,7 @@ impl AdminStore {
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
                     "SELECT callback FROM {} WHERE state = 'leased' AND callback IS NOT NULL",
-                    tables::runs_by_state(db),
+                    task_run::by_state(db),
                 ));
                 db.select(sql).await?.iter_mut().map(|row| row.json()).collect()
             })
@@ -164,16 +168,17 @@ impl AdminStore {
 
     /// The runs that this worker has lately lost.
     pub async fn lost_by(&self, worker: &str) -> Result<Vec<RunKey>> {
-        self.db.with_connection(async |db| {
-            let newest: u64 = db.script_row("SELECT MAX(id) FROM TaskHistory").await?.int()?;
-            let sql = Sql::new(format!(
-                "SELECT taskId, shard FROM TaskHistory \
-                 WHERE id > ? AND outcome = 'lost' AND worker = ? ORDER BY id DESC LIMIT {MAX_LOSSES}"
-            ));
-            let sql = sql.int(newest.saturating_sub(RECENT_HISTORY)).bind(worker.to_owned());
-            db.select(sql).await?.iter_mut().map(|row| row.run_key()).collect()
-        })
-        .await
+        self.db
+            .with_connection(async |db| {
+                let newest: u64 = db.script_row("SELECT MAX(id) FROM TaskHistory").await?.int()?;
+                let sql = Sql::new(format!(
+                    "SELECT taskId, shard FROM TaskHistory WHERE id > ? AND outcome = 'lost' \
+                 AND worker = ? ORDER BY id DESC LIMIT {MAX_LOSSES}"
+                ));
+                let sql = sql.bind(newest.saturating_sub(RECENT_HISTORY)).bind(worker);
+                db.select(sql).await?.iter_mut().map(|row| row.run_key()).collect()
+            })
+            .await
     }
 
     /// A worker's row is written once, so one that returns under its old id needs a new row.
@@ -182,7 +187,7 @@ impl AdminStore {
             .with_connection(async |db| {
                 let now = db.engine.now();
                 let sql = format!("DELETE FROM TaskWorker WHERE id = ? AND aliveUntil <= {now}");
-                db.write(Sql::new(sql).bind(id.to_owned())).await.map(drop)
+                db.write(Sql::new(sql).bind(id)).await.map(drop)
             })
             .await
     }

@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use taskbell_core::admin::issue;
 use taskbell_core::admin::issue::{
-    Backlog, EndingCalendar, Expectations, Health, Issue, Kind, MAX_COUNTED, MAX_EXAMPLES,
+    self, Backlog, EndingCalendar, Expectations, Health, Issue, Kind, MAX_COUNTED, MAX_EXAMPLES,
     MAX_SAMPLED, MIN_LONG_RUN, Sample, USUAL_OVER,
 };
 use taskbell_core::admin::stats::Failures;
@@ -16,19 +15,24 @@ use taskbell_core::task::status::INVALID;
 use taskbell_core::time::{self, Moment};
 
 use super::rollup::FAILURES;
+use super::{AdminStore, stats};
+use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql, utc};
-use crate::store::admin::stats;
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::queues::Queue;
 use crate::store::runs::due;
-use crate::store::tables::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
-use crate::store::tables::{Reading, Row, calendars, lanes, shared_state};
-use crate::store::{AdminStore, DueGroup, Queue, Result, tables};
+use crate::store::runs::due::DueGroup;
+use crate::store::tables::task::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
+use crate::store::tables::task::{Reading, calendars, lanes};
+use crate::store::tables::{task, task_memo, task_run};
 
 const INVALID_LANE: i64 = STATUS_LANES + INVALID;
 /// Of one kind of concern, as each takes a query or two.
 const MAX_TYPES: usize = 50;
-const MAX_LINES: usize = 200;
+const MAX_GROUPS: usize = 200;
 const MAX_CALENDAR_USERS: usize = 200;
 
 impl AdminStore {
@@ -42,11 +46,11 @@ impl AdminStore {
     }
 
     async fn survey_counting(&self, expected: &Expectations, most: u64) -> Result<Health> {
-        let mut lines = self.db.store().runs().due_work().await?.due;
-        lines.sort_by_key(|line| (!line.timed, line.since));
-        lines.truncate(MAX_LINES);
-        let (queues, _) = self.db.store().queues().list().await?;
-        let snapshot = self.db.store().controls().snapshot().await?;
+        let mut groups = self.runs.due_work().await?.due;
+        groups.sort_by_key(|group| (!group.timed, group.since));
+        groups.truncate(MAX_GROUPS);
+        let (queues, _) = self.queues.list().await?;
+        let snapshot = self.controls.snapshot().await?;
 
         let mut issues = self.queue_issues(&queues, &snapshot).await?;
         issues.extend(snapshot.controls.rollouts().filter_map(issue::rolled_back));
@@ -56,16 +60,16 @@ impl AdminStore {
         issues.extend(self.unfinished(snapshot.at).await?);
         self.db
             .with_connection(async |db| {
-                let backlog = backlog(db, &lines, snapshot.at, most).await?;
-                let mut failures = shared_state::memo::<Failures>(db, FAILURES).await?.value;
+                let backlog = backlog(db, &groups, snapshot.at, most).await?;
+                let mut failures = task_memo::memo::<Failures>(db, FAILURES).await?.value;
                 let tasks =
-                    tables::tasks(db, failures.task_ids(), Reading::WithoutData, Locking::None)
+                    task::by_ids(db, failures.task_ids(), Reading::WithoutData, Locking::None)
                         .await?;
                 failures.unname_replaced(&tasks);
                 issues.extend(failures.by_type(snapshot.at.now).map(issue::failed));
                 issues.extend(invalid_rows(db).await?);
                 if backlog != Backlog::default() {
-                    issues.extend(overdue(db, &lines, &snapshot, expected.overdue_after).await?);
+                    issues.extend(overdue(db, &groups, &snapshot, expected.overdue_after).await?);
                     issues.extend(long_runs(db, snapshot.at).await?);
                 }
                 issues.sort_by_key(|issue| issue.kind);
@@ -88,12 +92,12 @@ impl AdminStore {
 
     /// It reads tasks only for a calendar whose dates end soon.
     async fn ending_calendars(&self, at: Moment) -> Result<Vec<Issue>> {
-        let calendars = self.db.store().controls().calendars().await?.into_iter();
+        let calendars = self.controls.calendars().await?.into_iter();
         let ending = calendars.filter_map(|(name, it)| EndingCalendar::of(name, it, at.now));
         let mut issues = Vec::new();
         for calendar in ending {
             let users = self.db.with_connection(async |db| {
-                let columns = Reading::WithoutData.columns();
+                let columns = Reading::WithoutData.columns(db);
                 let select =
                     |rows| format!("SELECT {columns} FROM {rows} LIMIT {MAX_CALENDAR_USERS}");
                 let selects = calendars::active_calendar_users(db, &calendar.name).map(select);
@@ -109,16 +113,11 @@ impl AdminStore {
     async fn queue_issues(&self, queues: &[Queue], snapshot: &Snapshot) -> Result<Vec<Issue>> {
         let mut issues = issue::of_queues(queues.iter().map(Queue::summary), snapshot);
         if issues.iter().any(|it| it.kind == Kind::NoFreeSlot) {
-            issue::name_slot_holders(
-                &mut issues,
-                &self.db.store().queues().slot_holders().await?,
-                snapshot,
-            );
+            issue::name_slot_holders(&mut issues, &self.queues.slot_holders().await?, snapshot);
         }
         for issue in issues.iter_mut().filter(|it| it.kind == Kind::NoWorker).take(MAX_TYPES) {
             if let Some(queue) = queues.iter().find(|queue| queue.route.key() == issue.subject) {
-                let runs =
-                    self.db.store().queues().queued(queue, snapshot.at.now, MAX_EXAMPLES).await?;
+                let runs = self.queues.queued(queue, snapshot.at.now, MAX_EXAMPLES).await?;
                 issue.tasks = runs.into_iter().map(|run| run.task_id).collect();
                 issue.tasks.dedup();
             }
@@ -127,17 +126,17 @@ impl AdminStore {
     }
 }
 
-async fn backlog(db: &mut Db<'_>, lines: &[DueGroup], at: Moment, most: u64) -> Result<Backlog> {
+async fn backlog(db: &mut Db<'_>, groups: &[DueGroup], at: Moment, most: u64) -> Result<Backlog> {
     let states = ["'queued'", "'delayed', 'parked', 'limited', 'held'", "'leased'"];
     let counts = listed(states, |states| {
-        let rows = format!("{} WHERE state IN ({states})", tables::runs_by_state(db));
+        let rows = format!("{} WHERE state IN ({states})", task_run::by_state(db));
         format!("({})", capped_count(&rows, most))
     });
     let mut row = db.script_row(format!("SELECT {counts}")).await?;
     let mut due = 0;
-    for line in lines {
+    for group in groups {
         if due < most {
-            let (rows, bind) = due_in(db, line, at);
+            let (rows, bind) = due_in(db, group, at);
             due += count(db, bind(Sql::new(capped_count(&rows, most)))).await?;
         }
     }
@@ -145,10 +144,10 @@ async fn backlog(db: &mut Db<'_>, lines: &[DueGroup], at: Moment, most: u64) -> 
     Ok(Backlog { due, queued: row.int()?, waiting: row.int()?, running: row.int()? })
 }
 
-/// A paused task is in no line, and its runs are held.
+/// A paused task is in no group, and its runs are held.
 async fn overdue(
     db: &mut Db<'_>,
-    lines: &[DueGroup],
+    groups: &[DueGroup],
     snapshot: &Snapshot,
     limit: Duration,
 ) -> Result<Vec<Issue>> {
@@ -159,23 +158,23 @@ async fn overdue(
         "SELECT type, COUNT(*), MIN(taskId), MAX(taskId) FROM (SELECT type, taskId, shard, \
              attempt, origin, state, scheduledAt, wakeAt FROM {runs} \
              WHERE state IN ('queued', 'parked', 'limited') LIMIT {MAX_COUNTED}) AS r \
-         WHERE shard = 0 AND ((state = 'queued' AND wakeAt <= '{time}') \
-             OR (attempt = 0 AND origin = 'schedule' AND scheduledAt <= '{time}')) \
+         WHERE shard = 0 AND ((state = 'queued' AND wakeAt <= {time}) \
+             OR (attempt = 0 AND origin = 'schedule' AND scheduledAt <= {time})) \
          GROUP BY type",
-        runs = tables::runs_by_state(db),
-        time = utc(cutoff.now),
+        runs = task_run::by_state(db),
+        time = db.literal(cutoff.now),
     );
     for mut row in db.script(sql).await? {
         let sample = types.entry(Name::normalize(&row.text()?)).or_default();
         sample.add(row.int()?, [row.text()?, row.text()?]);
     }
     let is_held = |task_type: &Name| snapshot.controls.holds(task_type);
-    let is_late = |line: &&DueGroup| line.since.is_some_and(|since| since <= cutoff.now);
-    let late = lines.iter().filter(is_late).filter(|line| !is_held(&line.route.task_type));
-    for line in late.take(MAX_TYPES).collect::<Vec<_>>() {
-        let (rows, bind) = due_in(db, line, cutoff);
+    let is_late = |group: &&DueGroup| group.since.is_some_and(|since| since <= cutoff.now);
+    let late = groups.iter().filter(is_late).filter(|group| !is_held(&group.route.task_type));
+    for group in late.take(MAX_TYPES).collect::<Vec<_>>() {
+        let (rows, bind) = due_in(db, group, cutoff);
         let Sample { count, tasks } = sample(db, &rows, bind).await?;
-        types.entry(line.route.task_type.clone()).or_default().add(count, tasks);
+        types.entry(group.route.task_type.clone()).or_default().add(count, tasks);
     }
     types.retain(|task_type, sample| sample.count > 0 && !is_held(task_type));
     Ok(types.into_iter().map(|(name, sample)| issue::overdue(&name, sample, limit)).collect())
@@ -216,12 +215,13 @@ async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
 
 async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     let sql = Sql::new(format!(
-        "SELECT type, taskId, CAST(startedAt AS CHAR) FROM {} \
+        "SELECT type, taskId, {started_at} FROM {} \
          WHERE state = 'leased' AND startedAt < ? LIMIT {MAX_COUNTED}",
-        tables::runs_by_state(db),
+        task_run::by_state(db),
+        started_at = db.engine.select_time("startedAt")
     ));
     let mut types = BTreeMap::<Name, Vec<_>>::new();
-    for mut row in db.select(sql.time(time::before(at.now, MIN_LONG_RUN))).await? {
+    for mut row in db.select(sql.bind(time::before(at.now, MIN_LONG_RUN))).await? {
         let runs = types.entry(Name::normalize(&row.text()?)).or_default();
         runs.push((row.text()?, time::between(row.time()?, at.now)));
     }
@@ -233,14 +233,14 @@ async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     Ok(issues)
 }
 
-/// The tasks of a line that were due at a time: what follows FROM, and its arguments.
+/// The tasks of a group that were due at a time: what follows FROM, and its arguments.
 fn due_in<'a>(
     db: &Db<'_>,
-    line: &'a DueGroup,
+    group: &'a DueGroup,
     at: Moment,
 ) -> (String, impl Fn(Sql) -> Sql + use<'a>) {
-    let rows = format!("{} WHERE {}", lanes::tasks_by_lane(db), due::in_line(db, line));
-    (rows, move |sql| line.bind(sql, at))
+    let rows = format!("{} WHERE {}", lanes::tasks_by_lane(db), due::in_group(db, group));
+    (rows, move |sql| group.bind(sql, at))
 }
 
 async fn sample(db: &mut Db<'_>, rows: &str, bind: impl Fn(Sql) -> Sql) -> Result<Sample> {

@@ -2,16 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::run::history::{Entry, Outcome};
 
+use super::AdminStore;
 use super::page::{Page, Terms};
 use crate::db::Db;
 use crate::db::batch::listed;
-use crate::store::tables::Row;
-use crate::store::tables::history::ENTRY_COLUMNS;
-use crate::store::{AdminStore, Result};
+use crate::db::record::TableRow;
+use crate::db::row::Row;
+use crate::store::Result;
+use crate::store::tables::task_audit::AuditEntry;
+use crate::store::tables::task_history;
 
 /// Only a task has an index here, and another would slow every run. So any other search reads a
 /// window of rows at a time, and ends its page early once it has taken long.
@@ -26,33 +28,19 @@ pub struct HistoryFilter {
     pub outcomes: Vec<Outcome>,
 }
 
-/// A row of `TaskAudit`.
-#[derive(Clone, Debug)]
-pub struct AuditEntry {
-    pub at: Timestamp,
-    pub actor: String,
-    pub action: String,
-    pub task: Option<String>,
-    /// A JSON object, cut short if it was long.
-    pub detail: String,
-}
-
 struct Trail<T> {
     table: &'static str,
-    columns: &'static str,
+    columns: fn(&Db<'_>) -> String,
     read: fn(&mut Row) -> Result<T>,
 }
 
 const HISTORY: Trail<Entry> =
-    Trail { table: "TaskHistory", columns: ENTRY_COLUMNS, read: Row::entry };
+    Trail { table: "TaskHistory", columns: task_history::columns, read: Row::entry };
 
 const AUDIT: Trail<AuditEntry> = Trail {
     table: "TaskAudit",
-    columns: "CAST(h.at AS CHAR), h.actor, h.action, h.taskId, h.detail",
-    read: |row| {
-        let (at, actor, action) = (row.time()?, row.text()?, row.text()?);
-        Ok(AuditEntry { at, actor, action, task: row.optional_text()?, detail: row.text()? })
-    },
+    columns: |db| AuditEntry::select_list(db, "h."),
+    read: <AuditEntry as TableRow>::decode,
 };
 
 impl AdminStore {
@@ -109,6 +97,7 @@ async fn page<T>(
     most: usize,
 ) -> Result<Page<T, u64>> {
     let Trail { table, columns, read } = trail;
+    let columns = columns(db);
     let ends = format!("SELECT (SELECT MIN(id) FROM {table}), (SELECT MAX(id) FROM {table})");
     let mut ends = db.script_row(ends).await?;
     let (oldest, past_newest) = (ends.int::<u64>()?, ends.int::<u64>()? + 1);
@@ -126,7 +115,8 @@ async fn page<T>(
     let mut before = before.map_or(past_newest, |before| before.min(past_newest));
     loop {
         let from = before.saturating_sub(window);
-        let sql = terms.bound(statement.clone()).int(from).int(before).int(most + 1 - items.len());
+        let sql =
+            terms.bound(statement.clone()).bind(from).bind(before).bind(most + 1 - items.len());
         for mut row in db.select(sql).await? {
             if items.len() == most {
                 return Ok(Page { items, next: Some(before) });

@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use taskbell_core::task::Invalid;
 
-use crate::db::Sql;
+use crate::db::sql::Sql;
+use crate::store::Result;
 
 /// Some rows, and where the next ones start.
 #[derive(Clone, Debug)]

@@ -3,19 +3,23 @@
 //! A page is read with no lock, along an index that exists anyway. Only if it has something to
 //! delete does a transaction begin, and that skips the rows which a user or another server holds.
 
+mod rounds;
+
 use std::time::Duration;
 
-use serde_json::{Value, json};
 use taskbell_core::task::status::DONE;
 use taskbell_core::time;
 
+use super::AdminStore;
+use crate::db::Db;
 use crate::db::batch::{Column, Kind, Table};
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql, utc};
-use crate::store::tables::unpadded;
-use crate::store::{AdminStore, Result};
+use crate::db::sql::Sql;
+use crate::db::value::{Cells, CivilTime, cells};
+use crate::store::Result;
+use crate::store::tables::task::unpadded;
 
-const PAGE_ROWS: usize = 500;
+pub(super) const PAGE_ROWS: usize = 500;
 
 const HISTORY: Table = Table { name: "TaskHistory", key: &[Column("id", Kind::Int)], values: &[] };
 const AUDIT: Table = Table { name: "TaskAudit", ..HISTORY };
@@ -52,21 +56,21 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let is_old = format!("t.{dated} < '{}'", utc(time::before(now, kept)));
+                let is_old = format!("t.{dated} < {}", db.literal(time::before(now, kept)));
                 // Ids rise with time, so the walk ends at the first young row. One that is dated in
                 // the future was written under a wrong clock, and says nothing of those after it.
                 let sql = Sql::new(format!(
-                    "SELECT t.id, {is_old}, t.{dated} > {} FROM {} AS t \
-                 WHERE t.id > ? ORDER BY t.id LIMIT {PAGE_ROWS}",
+                    "SELECT t.id, {is_old}, t.{dated} > {} FROM {} AS t WHERE t.id > ? ORDER BY \
+                     t.id LIMIT {PAGE_ROWS}",
                     db.engine.now(),
                     table.name,
                 ));
-                let page = db.select(sql.int(after.unwrap_or(i64::MIN))).await?;
+                let page = db.select(sql.bind(after.unwrap_or(i64::MIN))).await?;
                 let (is_full, mut old, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
                 for mut row in page {
-                    let (id, is_old, is_ahead) = (row.int()?, row.int::<u8>()?, row.int::<u8>()?);
-                    old.extend((is_old == 1).then(|| json!([id])));
-                    next = (is_full && is_old + is_ahead > 0).then_some(id);
+                    let (id, is_old, is_ahead) = (row.int()?, row.flag()?, row.flag()?);
+                    old.extend(is_old.then(|| cells![id]));
+                    next = (is_full && (is_old || is_ahead)).then_some(id);
                 }
                 Ok(Purged { deleted: delete_if(db, table, old, &is_old).await?, next })
             })
@@ -84,38 +88,42 @@ impl AdminStore {
             .with_connection(async |db| {
                 let at = db.moment().await?;
                 let cutoff = time::before(at.now, kept);
-                let was_due =
-                    format!("t.nextTriggerTime < '{}'", time::to_column(cutoff, at.column_zone));
+                let was_due = format!(
+                    "t.nextTriggerTime < {}",
+                    db.literal(CivilTime::new(cutoff, at.column_zone))
+                );
                 let [history, requests, links] =
                     ["IX_TaskHistory_task", "IX_TaskRequest_task", "PRIMARY"]
                         .map(|index| db.engine.force_index(index));
                 let is_spent = format!(
-                    "{was_due} AND t.status = {DONE} AND t.openRound IS NULL \
-                 AND {} = '' AND (SELECT 1 FROM TaskHistory AS h {history} \
-                     WHERE h.taskId = t.id AND h.endedAt >= '{}' LIMIT 1) IS NULL \
-                 AND (SELECT 1 FROM TaskRequest AS q {requests} \
-                     WHERE q.taskId = t.id LIMIT 1) IS NULL \
-                 AND (SELECT 1 FROM TaskLink AS l {links} JOIN Task AS c ON c.id = l.childId \
-                     WHERE l.parentId = t.id AND c.status <> {DONE} LIMIT 1) IS NULL",
+                    "{was_due} AND t.status = {DONE} AND t.openRound IS NULL AND {} = '' AND \
+                     (SELECT 1 FROM TaskHistory AS h {history} WHERE h.taskId = t.id AND \
+                     h.endedAt >= {} LIMIT 1) IS NULL AND (SELECT 1 FROM TaskRequest AS q \
+                     {requests} WHERE q.taskId = t.id LIMIT 1) IS NULL AND (SELECT 1 FROM \
+                     TaskLink AS l {links} JOIN Task AS c ON c.id = l.childId WHERE l.parentId = \
+                     t.id AND c.status <> {DONE} LIMIT 1) IS NULL",
                     unpadded("t.cronString"),
-                    utc(cutoff),
+                    db.literal(cutoff),
                 );
                 let resume = after.as_ref().map_or("", |_| {
-                    "AND t.nextTriggerTime >= ? \
-                 AND (t.nextTriggerTime > ? OR (t.nextTriggerTime = ? AND t.id > ?))"
+                    "AND t.nextTriggerTime >= ? AND (t.nextTriggerTime > ? OR \
+                     (t.nextTriggerTime = ? AND t.id > ?))"
                 });
                 let mut sql = Sql::new(format!(
-                    "SELECT CAST(t.nextTriggerTime AS CHAR), t.id, {is_spent} FROM Task AS t \
-                 WHERE {was_due} {resume} ORDER BY t.nextTriggerTime, t.id LIMIT {PAGE_ROWS}"
+                    "SELECT {next_trigger_time}, t.id, {is_spent} FROM Task AS t WHERE \
+                     {was_due} {resume} ORDER BY t.nextTriggerTime, t.id LIMIT {PAGE_ROWS}",
+                    next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 ));
                 if let Some((due, id)) = after {
-                    sql = sql.bind(due.clone()).bind(due.clone()).bind(due).bind(id);
+                    let due = CivilTime(due);
+                    sql = sql.bind(&due).bind(&due).bind(due).bind(id);
                 }
                 let page = db.select(sql).await?;
                 let (is_full, mut spent, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
                 for mut row in page {
-                    let (due, id) = (row.text()?, row.text()?);
-                    spent.extend((row.int::<u8>()? == 1).then(|| json!([id])));
+                    let CivilTime(due) = row.get()?;
+                    let id = row.text()?;
+                    spent.extend(row.flag()?.then(|| cells![id]));
                     next = is_full.then_some((due, id));
                 }
                 Ok(Purged { deleted: delete_if(db, &TASKS, spent, &is_spent).await?, next })
@@ -128,7 +136,7 @@ impl AdminStore {
 async fn delete_if(
     db: &mut Db<'_>,
     table: &Table,
-    ids: Vec<Value>,
+    ids: Vec<Cells>,
     condition: &str,
 ) -> Result<usize> {
     if ids.is_empty() {
@@ -144,18 +152,18 @@ async fn delete_if(
     Ok(count)
 }
 
-async fn ids_of(db: &mut Db<'_>, table: &Table, ids: Vec<Value>, tail: &str) -> Result<Vec<Value>> {
+async fn ids_of(db: &mut Db<'_>, table: &Table, ids: Vec<Cells>, tail: &str) -> Result<Vec<Cells>> {
     let sql = format!(
         "SELECT t.id FROM {} {} {} AS t {} ON t.id = j.id {tail}",
         db.engine.batch(table.key),
-        db.engine.join(),
+        db.engine.ordered_join(),
         table.name,
         db.engine.force_index("PRIMARY"),
     );
     let mut rows = db.select_batch(sql, ids.into_iter().collect()).await?;
     let ids = rows.iter_mut().map(|row| match table.key[0].1 {
-        Kind::Int => row.int::<i64>().map(|id| json!([id])),
-        _ => row.text().map(|id| json!([id])),
+        Kind::Int => row.int::<i64>().map(|id| cells![id]),
+        _ => row.text().map(|id| cells![id]),
     });
     ids.collect()
 }

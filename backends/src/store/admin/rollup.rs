@@ -1,20 +1,23 @@
 //! Counting new history rows into `TaskStat`, each once, whichever server does it.
 
 use jiff::Timestamp;
-use taskbell_core::admin::stats;
-use taskbell_core::admin::stats::{Attempt, Cursor, Failures, Gap};
+use jiff::tz::Offset;
+use taskbell_core::admin::stats::{self, Attempt, Cursor, Failures, Gap};
 use taskbell_core::name::Name;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::word::Word;
 
 use super::stats::add_stats;
-use super::totals;
+use super::totals::CURSOR;
+use super::{AdminStore, totals};
 use crate::db::Db;
-use crate::store::tables::shared_state::Memo;
-use crate::store::tables::{Row, shared_state};
-use crate::store::{AdminStore, Result};
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::value::CivilTime;
+use crate::store::tables::task_memo;
+use crate::store::tables::task_memo::Memo;
+use crate::store::{Result, StoreError};
 
-pub(super) const CURSOR: &str = "history";
 pub(super) const FAILURES: &str = "failures";
 
 const PAGE_ROWS: usize = 5000;
@@ -26,8 +29,7 @@ impl AdminStore {
     pub async fn roll_up_history(&self) -> Result<bool> {
         self.db
             .with_connection(async |db| {
-                let Memo { version, value: before } =
-                    shared_state::memo::<Cursor>(db, CURSOR).await?;
+                let Memo { version, value: before } = task_memo::memo::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
                 let mut cursor = match newest {
                     Some((id, ended_at)) if before.was_outrun(id, ended_at) => Cursor::default(),
@@ -37,9 +39,9 @@ impl AdminStore {
                 let (rows, is_full) = uncounted(db, &cursor, has_new).await?;
                 let mut attempts = Vec::new();
                 for mut row in rows {
-                    let (id, ended_at) = (row.int()?, row.time()?);
-                    cursor.pass(id, ended_at, now);
-                    attempts.extend(attempt(row, ended_at)?);
+                    let row = AttemptRow::decode(&mut row)?;
+                    cursor.pass(row.id, row.ended_at, now);
+                    attempts.extend(row.into_attempt());
                 }
                 close_gaps(db, &mut cursor, now).await?;
                 if cursor == before {
@@ -47,7 +49,7 @@ impl AdminStore {
                 }
 
                 db.begin().await?;
-                let is_first = shared_state::replace_memo(db, CURSOR, version, &cursor).await?;
+                let is_first = task_memo::replace_memo(db, CURSOR, version, &cursor).await?;
                 if is_first {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
                     note_failures(db, &attempts, now).await?;
@@ -63,27 +65,28 @@ impl AdminStore {
 /// The time, and the id and end of the history's last row.
 async fn newest_row(db: &mut Db<'_>) -> Result<(Timestamp, Option<(i64, Timestamp)>)> {
     let sql = format!(
-        "SELECT {}; SELECT id, CAST(endedAt AS CHAR) FROM TaskHistory ORDER BY id DESC LIMIT 1",
-        db.engine.now(),
+        "SELECT {}; SELECT id, {ended_at} FROM TaskHistory ORDER BY id DESC LIMIT 1",
+        db.engine.select_now(),
+        ended_at = db.engine.select_time("endedAt")
     );
     let mut rows = db.script(sql).await?.into_iter();
-    let now = rows.next().ok_or(sqlx::Error::RowNotFound)?.time()?;
+    let now = rows.next().ok_or_else(StoreError::no_row)?.time()?;
     let Some(mut row) = rows.next() else { return Ok((now, None)) };
     Ok((now, Some((row.int()?, row.time()?))))
 }
 
 /// A page of the rows in the cursor's gaps and after it, and whether it is full.
 async fn uncounted(db: &mut Db<'_>, cursor: &Cursor, has_new: bool) -> Result<(Vec<Row>, bool)> {
+    let columns = AttemptRow::select_list_with(db, "", |column| {
+        (column == "error").then(|| format!("SUBSTR(error, 1, {ERROR_CHARS})"))
+    });
     let filters = cursor.gaps.chunks(GAPS_PER_QUERY).map(within);
     let mut rows = Vec::new();
     for filter in filters.chain(has_new.then(|| format!("id > {}", cursor.last))) {
         let sql = format!(
-            "SELECT id, CAST(endedAt AS CHAR), outcome, taskId, type, roundId, origin, step, \
-             shard, attempt, SUBSTR(error, 1, {ERROR_CHARS}), retryAt IS NOT NULL, \
-             CAST(scheduledAt AS CHAR), CAST(startedAt AS CHAR) \
-             FROM TaskHistory {} WHERE {filter} ORDER BY id LIMIT {}",
+            "SELECT {columns} FROM TaskHistory {} WHERE {filter} ORDER BY id LIMIT {}",
             db.engine.force_index("PRIMARY"),
-            PAGE_ROWS - rows.len(),
+            PAGE_ROWS - rows.len()
         );
         rows.extend(db.script(sql).await?);
         if rows.len() == PAGE_ROWS {
@@ -111,11 +114,11 @@ async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Res
 
 /// The lock on the cursor guards this memo too.
 async fn note_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
-    let Memo { version, value: before } = shared_state::memo::<Failures>(db, FAILURES).await?;
+    let Memo { version, value: before } = task_memo::memo::<Failures>(db, FAILURES).await?;
     let mut failures = before.clone();
     failures.note(attempts, now);
     if failures != before {
-        shared_state::replace_memo(db, FAILURES, version, &failures).await?;
+        task_memo::replace_memo(db, FAILURES, version, &failures).await?;
     }
     Ok(())
 }
@@ -125,22 +128,46 @@ fn within(gaps: &[Gap]) -> String {
     ranges.collect::<Vec<_>>().join(" OR ")
 }
 
-/// A later release may write words that this one does not know, and they must not stop the count.
-fn attempt(mut row: Row, ended_at: Timestamp) -> Result<Option<Attempt>> {
-    let Some(outcome) = Outcome::from_word(&row.text()?) else { return Ok(None) };
-    Ok(Some(Attempt {
-        task_id: row.text()?,
-        task_type: Name::normalize(&row.text()?).to_string(),
-        round_id: row.text()?,
-        origin: Word::from_word(&row.text()?),
-        step: Word::from_word(&row.text()?),
-        shard: row.int()?,
-        number: row.int()?,
-        outcome,
-        error: row.optional_text()?,
-        is_retried: row.flag()?,
-        scheduled_at: row.optional_time().unwrap_or_default(),
-        started_at: row.optional_time().unwrap_or_default(),
-        ended_at,
-    }))
+record! {
+    /// What the statistics need of a history row. Words and times are decoded later and leniently,
+    /// because a later release may write values that this one does not know.
+    struct AttemptRow in "TaskHistory" {
+        read_only {
+            id: i64 = "id",
+            ended_at: Timestamp = "endedAt",
+            outcome: String = "outcome",
+            task_id: String = "taskId",
+            task_type: Name = "type",
+            round_id: String = "roundId",
+            origin: String = "origin",
+            step: String = "step",
+            shard: u32 = "shard",
+            attempt: u32 = "attempt",
+            error: Option<String> = "error",
+            is_retried: bool = "retryAt IS NOT NULL",
+            scheduled_at: CivilTime = "scheduledAt",
+            started_at: CivilTime = "startedAt",
+        }
+    }
+}
+
+impl AttemptRow {
+    /// `None` if the outcome is unknown.
+    fn into_attempt(self) -> Option<Attempt> {
+        Some(Attempt {
+            outcome: Outcome::from_word(&self.outcome)?,
+            task_id: self.task_id,
+            task_type: self.task_type.to_string(),
+            round_id: self.round_id,
+            origin: Word::from_word(&self.origin),
+            step: Word::from_word(&self.step),
+            shard: self.shard,
+            number: self.attempt,
+            error: self.error,
+            is_retried: self.is_retried,
+            scheduled_at: self.scheduled_at.in_zone(Offset::UTC),
+            started_at: self.started_at.in_zone(Offset::UTC),
+            ended_at: self.ended_at,
+        })
+    }
 }

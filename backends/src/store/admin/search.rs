@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED};
 use taskbell_core::task::{Invalid, State, TaskRow};
 
+use super::AdminStore;
 use super::page::{Page, Terms, parse_cursor};
 use crate::db::Db;
 use crate::db::batch::listed;
-use crate::db::engine::Locking;
-use crate::store::tables::lanes::{
+use crate::db::engine::{Engine, Locking};
+use crate::store::Result;
+use crate::store::tables::task;
+use crate::store::tables::task::lanes::{
     EDITED_LANE, LANE_INDEX, OPEN_LANE, STATUS_LANES, UNKNOWN_STATUS_LANE,
 };
-use crate::store::tables::{Reading, unpadded};
-use crate::store::{AdminStore, Result, tables};
+use crate::store::tables::task::{Reading, unpadded};
 
 /// Rows read in id order before an index is asked, which is slower only if matches are common.
 const FIRST_LOOK: usize = 2000;
@@ -97,7 +99,7 @@ impl AdminStore {
                 }
                 let ids = || finds.ids.iter().map(|(_, id)| id.as_str());
                 let mut tasks =
-                    tables::tasks(db, ids().collect(), Reading::Whole, Locking::None).await?;
+                    task::by_ids(db, ids().collect(), Reading::Whole, Locking::None).await?;
                 let items = ids().filter_map(|id| tasks.remove(id)).collect();
                 Ok(Page { items, next: next.map(|cursor| cursor.text()) })
             })
@@ -112,13 +114,13 @@ async fn search(
     mut start: Cursor,
     finds: &mut Finds,
 ) -> Result<Option<Cursor>> {
-    for (number, part) in filter.parts().iter().enumerate().skip(start.part) {
+    for (number, part) in filter.parts(db.engine).iter().enumerate().skip(start.part) {
         let from = Cursor { part: number, after: start.after.take() };
         let stop = match part {
             _ if finds.lacking() == 0 => break,
             Part::Named if from.after.is_some() => None,
             Part::Named => {
-                let named = filter.terms().and("id = ?", filter.search.as_deref());
+                let named = filter.terms(db.engine).and("id = ?", filter.search.as_deref());
                 find(db, named, "PRIMARY", number, finds).await.map(|()| None)?
             }
             Part::Lanes(lanes) => search_lanes(db, filter, lanes, from, finds).await?,
@@ -137,8 +139,9 @@ async fn search_lanes(
     Cursor { part, mut after }: Cursor,
     finds: &mut Finds,
 ) -> Result<Option<Cursor>> {
+    let engine = db.engine;
     let terms = |after: &Option<String>| {
-        let others = filter.terms().and("id <> ?", filter.search.as_deref());
+        let others = filter.terms(engine).and("id <> ?", filter.search.as_deref());
         others.always(lanes.to_owned()).and("id > ?", after.as_deref())
     };
     let (has_earlier_finds, mut rows) = (!finds.ids.is_empty(), FIRST_LOOK);
@@ -198,21 +201,25 @@ async fn find(
 ) -> Result<()> {
     let (index, clause) = (db.engine.force_index(index), terms.clause());
     let sql = terms.bound(format!("SELECT id FROM Task {index} {clause} ORDER BY id LIMIT ?"));
-    for mut row in db.select(sql.int(finds.lacking())).await? {
+    for mut row in db.select(sql.bind(finds.lacking())).await? {
         finds.ids.push((part, row.text()?));
     }
     Ok(())
 }
 
 impl TaskFilter {
-    fn terms(&self) -> Terms {
+    fn terms(&self, engine: &dyn Engine) -> Terms {
         let escaped = |text: &String| text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
         let pattern = self.search.as_ref().map(|text| format!("%{}%", escaped(text)));
         let kind = self.recurring.map(|recurring| {
             format!("{} {} ''", unpadded("cronString"), if recurring { "<>" } else { "=" })
         });
         // The column's collation may ignore accents, or heed case.
-        let same_mutex = format!("HEX(LOWER({})) = HEX(LOWER(?))", unpadded("mutexId"));
+        let same_mutex = format!(
+            "{} = {}",
+            engine.exact_text(&format!("LOWER({})", unpadded("mutexId"))),
+            engine.exact_text("LOWER(?)")
+        );
         let terms = Terms::default()
             .and("LOWER(id) LIKE LOWER(?) ESCAPE '!'", pattern.as_deref())
             .and(SAME_TYPE, self.task_type.as_deref())
@@ -222,11 +229,11 @@ impl TaskFilter {
     }
 
     /// Done tasks come last, as they are usually most of the table and the least looked for.
-    fn parts(&self) -> Vec<Part> {
+    fn parts(&self, engine: &dyn Engine) -> Vec<Part> {
         let lanes = match self.state {
             Some(State::Done) => vec![format!("lane = {EDITED_LANE}"), lanes(Some(State::Done))],
             Some(state) => vec![lanes(Some(state))],
-            None if self.terms().clause().is_empty() => vec!["1 = 1".into()],
+            None if self.terms(engine).clause().is_empty() => vec!["1 = 1".into()],
             None => vec![lanes(None), lanes(Some(State::Done))],
         };
         let named = self.search.as_ref().map(|_| Part::Named);

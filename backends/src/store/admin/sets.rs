@@ -1,5 +1,7 @@
 //! Applying a set of tasks, all or none.
 
+mod imports;
+
 use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
@@ -10,13 +12,16 @@ use taskbell_core::task::Invalid;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::time::Moment;
 
-use super::{Defined, Expect, Import};
+pub use self::imports::Import;
+use super::definitions::{Defined, Expect};
+use super::{AdminStore, definitions};
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::admin::{definitions, imports};
+use crate::db::sql::Sql;
 use crate::store::controls::operations;
-use crate::store::tables::{Reading, links};
-use crate::store::{AdminStore, Result, StoreError, tables};
+use crate::store::tables::task::Reading;
+use crate::store::tables::{task, task_audit, task_link};
+use crate::store::{Result, StoreError};
 
 /// Tasks that are kept together, as in one file.
 #[derive(Clone, Debug)]
@@ -74,8 +79,11 @@ impl AdminStore {
                 }
                 check_whole(db, set).await?;
                 // A dry run does the same work, so that it finds the same faults.
-                let end = if set.dry_run { "ROLLBACK" } else { "COMMIT" };
-                db.script(db.engine.commit().replacen("COMMIT", end, 1)).await?;
+                if set.dry_run {
+                    db.rollback().await?;
+                } else {
+                    db.commit().await?;
+                }
                 Ok(applied)
             })
             .await
@@ -102,7 +110,7 @@ async fn dropped_from(db: &mut Db<'_>, set: &TaskSet) -> Result<Vec<String>> {
 async fn lock_member(db: &mut Db<'_>, id: &str, set: &TaskSet) -> Result<bool> {
     let locking = db.engine.locking(Locking::Wait);
     let sql = Sql::new(format!("SELECT 1 FROM Task WHERE id = ? AND declaration = ? {locking}"));
-    Ok(!db.select(sql.bind(id.to_owned()).bind(set.mark())).await?.is_empty())
+    Ok(!db.select(sql.bind(id).bind(set.mark())).await?.is_empty())
 }
 
 pub(crate) async fn define_member(
@@ -115,37 +123,37 @@ pub(crate) async fn define_member(
 ) -> Result<Defined> {
     let defined = definitions::define(db, actor, id, wanted, &Expect::Anything, at).await?;
     let defined = defined.ok_or(Invalid::new("id", "was inserted by someone else just now"))?;
-    let same = db.engine.same();
+    let same = db.engine.null_safe_equals();
     let sql = Sql::new(format!(
         "UPDATE Task SET declaration = ? WHERE id = ? AND NOT (declaration {same} ?)"
     ));
-    let has_joined = db.write(sql.bind(set.mark()).bind(id.to_owned()).bind(set.mark())).await? > 0;
+    let has_joined = db.write(sql.bind(set.mark()).bind(id).bind(set.mark())).await? > 0;
     let changes = match defined {
         Defined::Updated(changes) if has_joined => changes,
         Defined::Unchanged if has_joined => Vec::new(),
         _ => return Ok(defined),
     };
     // A prune of this set can now delete it.
-    operations::audit(db, actor, Some(id), json!({"action": "join_set", "set": set.name}), at)
+    task_audit::add(db, actor, Some(id), json!({"action": "join_set", "set": set.name}), at)
         .await?;
     Ok(Defined::Updated([changes, vec!["set"]].concat()))
 }
 
 /// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
 async fn check_whole(db: &mut Db<'_>, set: &TaskSet) -> Result<()> {
-    let rows = tables::tasks(db, set.ids(), Reading::WithoutData, Locking::None).await?;
+    let rows = task::by_ids(db, set.ids(), Reading::WithoutData, Locking::None).await?;
     let members: HashMap<_, _> =
         rows.iter().map(|(id, row)| (id.as_str(), row.parents())).collect();
 
     // A walk from every member would take the square of a chain's length, with the rows locked.
     // A cycle is either among the members, or passes a parent outside them.
     let named = members.values().flatten().map(String::as_str).collect();
-    let parents = tables::tasks(db, named, Reading::WithoutData, Locking::None).await?;
+    let parents = task::by_ids(db, named, Reading::WithoutData, Locking::None).await?;
     let graph = members.iter().map(|(id, its)| (*id, its.iter().map(String::as_str).collect()));
     let in_a_cycle = rules::in_a_cycle(&graph.collect());
     for row in parents.values() {
         if in_a_cycle == Some(&row.id) || (!members.contains_key(&*row.id) && row.has_parents()) {
-            links::refuse_cycle(db, row).await.map_err(|error| naming(&row.id, error))?;
+            task_link::refuse_cycle(db, row).await.map_err(|error| naming(&row.id, error))?;
         }
     }
     Ok(())

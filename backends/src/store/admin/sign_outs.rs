@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use taskbell_core::name::digest;
 
+use super::AdminStore;
 use super::alerts::SharedValue;
-use crate::store::tables::shared_state;
-use crate::store::tables::shared_state::Memo;
-use crate::store::{AdminStore, Result};
+use crate::store::Result;
+use crate::store::tables::task_memo;
+use crate::store::tables::task_memo::Memo;
 
 fn memo_name(user: &str) -> String {
     format!("sign-outs:{}", digest(&[user]))
@@ -15,7 +16,7 @@ fn memo_name(user: &str) -> String {
 impl AdminStore {
     pub async fn sign_outs<M: SharedValue>(&self, user: &str) -> Result<M> {
         let name = memo_name(user);
-        self.db.with_connection(async |db| Ok(shared_state::memo(db, &name).await?.value)).await
+        self.db.with_connection(async |db| Ok(task_memo::memo(db, &name).await?.value)).await
     }
 
     /// False if another server was quicker, and nothing was added.
@@ -27,10 +28,10 @@ impl AdminStore {
         let name = memo_name(user);
         self.db
             .with_connection(async |db| {
-                let Memo { version, mut value } = shared_state::memo::<M>(db, &name).await?;
+                let Memo { version, mut value } = task_memo::memo::<M>(db, &name).await?;
                 add(&mut value, db.moment().await?.now);
                 db.begin().await?;
-                let is_first = shared_state::replace_memo(db, &name, version, &value).await?;
+                let is_first = task_memo::replace_memo(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_first)
             })

@@ -6,33 +6,45 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use serde_json::{Value, json};
-use taskbell_core::admin::stats::{Bucket, Grain, Stat, interval_start};
+use taskbell_core::admin::stats::{Bucket, Grain, Histogram, Stat, interval_start};
 use taskbell_core::name::Name;
 use taskbell_core::time;
 
-use crate::db::batch::Kind::{Int, Short};
-use crate::db::batch::{Column, Table};
-use crate::db::writes::{Cells, cells};
-use crate::db::{Db, Sql, utc};
-use crate::store::admin::Purged;
-use crate::store::tables::Row;
-use crate::store::{AdminStore, Result};
+use super::AdminStore;
+use super::purge::Purged;
+use crate::db::Db;
+use crate::db::batch::{Column, Kind, Table};
+use crate::db::record::{TableRow, record};
+use crate::db::row::{Decode, Row};
+use crate::db::sql::Sql;
+use crate::db::value::{Cells, Encode, Json, Type, Value, cells};
+use crate::store::Result;
 
 const PURGE_ROWS: usize = 500;
 const QUARTER: u8 = Grain::Quarter as u8;
 
-const STATS: Table = Table {
-    name: "TaskStat",
-    key: &[Column("minutes", Int), Column("startsAt", Short), Column("type", Short)],
-    values: &["succeeded", "failed", "failedAttempts", "totalMillis", "longestMillis", "lateness"],
-};
+record! {
+    /// One bucket's figures.
+    struct StatRow in "TaskStat" {
+        columns {
+            succeeded: Count = "succeeded",
+            failed: Count = "failed",
+            failed_attempts: Count = "failedAttempts",
+            total_millis: Count = "totalMillis",
+            longest_millis: u64 = "longestMillis",
+            lateness: Json<Histogram> = "lateness",
+        }
+    }
+}
 
-/// What [`stat`] reads, of one row and of many.
-const FIGURES: &str = "CAST(succeeded AS CHAR), CAST(failed AS CHAR), \
-    CAST(failedAttempts AS CHAR), CAST(totalMillis AS CHAR), longestMillis, lateness";
-const SUMS: &str = "CAST(SUM(succeeded) AS CHAR), CAST(SUM(failed) AS CHAR), \
-    CAST(SUM(failedAttempts) AS CHAR), CAST(SUM(totalMillis) AS CHAR), MAX(longestMillis), '{}'";
+const STATS: Table = Table {
+    key: &[
+        Column("minutes", Kind::Int),
+        Column("startsAt", Kind::Time),
+        Column("type", Kind::Short),
+    ],
+    ..StatRow::TABLE
+};
 
 impl AdminStore {
     /// All types together, for every step from the one that holds `since` to the present one.
@@ -49,11 +61,13 @@ impl AdminStore {
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
                 let sql = Sql::new(format!(
-                    "SELECT CAST(startsAt AS CHAR), {FIGURES} FROM TaskStat {} \
-                 WHERE type = '' AND minutes = ? AND startsAt >= ?",
+                    "SELECT {starts_at}, {figures} FROM TaskStat {} WHERE type = '' AND minutes \
+                     = ? AND startsAt >= ?",
                     db.engine.force_index("IX_TaskStat_type"),
+                    starts_at = db.engine.select_time("startsAt"),
+                    figures = figures(db)
                 ));
-                for mut row in db.select(sql.int(grain as u8).time(first)).await? {
+                for mut row in db.select(sql.bind(grain as u8).bind(first)).await? {
                     if let Some(sum) = series.get_mut(&interval_start(row.time()?, step)) {
                         sum.merge(&stat(&mut row)?);
                     }
@@ -77,13 +91,17 @@ impl AdminStore {
         let mut day = from_day.max(day_of(time::before(now, Grain::Quarter.kept())));
         let mut report = Vec::new();
         while let Some(next) = day.tomorrow().ok().filter(|_| day <= until_day.min(day_of(now))) {
-            let sql = Sql::new(format!(
-                "SELECT type, {SUMS} FROM TaskStat {} WHERE minutes = {QUARTER} \
-                 AND startsAt >= ? AND startsAt < ? AND type <> '' GROUP BY type ORDER BY type",
-                self.db.engine.force_index("PRIMARY"),
-            ));
-            let sql = sql.time(start_of(day)).time(start_of(next));
-            for mut row in self.db.with_connection(async |db| db.select(sql).await).await? {
+            let rows = self.db.with_connection(async |db| {
+                let sql = Sql::new(format!(
+                    "SELECT type, {sums} FROM TaskStat {} WHERE minutes = {QUARTER} AND \
+                     startsAt >= ? AND startsAt < ? AND type <> '' GROUP BY type ORDER BY \
+                     type",
+                    db.engine.force_index("PRIMARY"),
+                    sums = sums(db)
+                ));
+                db.select(sql.bind(start_of(day)).bind(start_of(next))).await
+            });
+            for mut row in rows.await? {
                 report.push((day, row.text()?, stat(&mut row)?));
             }
             day = next;
@@ -96,12 +114,13 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
-                    "SELECT CAST(startsAt AS CHAR), type FROM TaskStat WHERE minutes = ? \
-                 AND startsAt < ? ORDER BY startsAt LIMIT {PURGE_ROWS}"
+                    "SELECT {starts_at}, type FROM TaskStat WHERE minutes = ? AND startsAt < ? \
+                     ORDER BY startsAt LIMIT {PURGE_ROWS}",
+                    starts_at = db.engine.select_time("startsAt")
                 ));
                 let cutoff = time::before(db.moment().await?.now, kept);
                 let mut keys = Vec::new();
-                for mut row in db.select(sql.int(grain as u8).time(cutoff)).await? {
+                for mut row in db.select(sql.bind(grain as u8).bind(cutoff)).await? {
                     keys.push(key(&Bucket {
                         grain,
                         starts_at: row.time()?,
@@ -119,12 +138,14 @@ impl AdminStore {
 /// The caller holds the lock on the history's cursor.
 pub(crate) async fn add_stats(db: &mut Db<'_>, mut new: BTreeMap<Bucket, Stat>) -> Result<()> {
     let sql = format!(
-        "SELECT t.minutes, CAST(t.startsAt AS CHAR), t.type, {FIGURES} \
+        "SELECT t.minutes, {starts_at}, t.type, {figures} \
          FROM {} {} TaskStat AS t {} ON {}",
         db.engine.batch(STATS.key),
-        db.engine.join(),
+        db.engine.ordered_join(),
         db.engine.force_index("PRIMARY"),
         STATS.key_matches(),
+        starts_at = db.engine.select_time("t.startsAt"),
+        figures = figures(db)
     );
     let mut grown = Vec::new();
     for mut row in db.select_batch(sql, new.keys().map(key).collect()).await? {
@@ -145,40 +166,73 @@ pub(crate) async fn stat_since(
     since: Timestamp,
 ) -> Result<Stat> {
     let sql = Sql::new(format!(
-        "SELECT {SUMS} FROM TaskStat {} WHERE type = ? AND minutes = {QUARTER} \
+        "SELECT {sums} FROM TaskStat {} WHERE type = ? AND minutes = {QUARTER} \
          AND startsAt >= ? GROUP BY type",
         db.engine.force_index("IX_TaskStat_type"),
+        sums = sums(db)
     ));
-    let found = db.select(sql.bind(task_type.to_string()).time(since)).await?.pop();
+    let found = db.select(sql.bind(task_type).bind(since)).await?.pop();
     found.map_or(Ok(Stat::default()), |mut row| stat(&mut row))
 }
 
-fn key(bucket: &Bucket) -> Value {
-    json!([bucket.grain as u8, utc(bucket.starts_at), bucket.task_type])
+/// A count that is selected as text, because MySQL makes a sum of integers a decimal.
+struct Count(u64);
+
+impl Encode for Count {
+    const TYPE: Type = Type::Int;
+
+    fn encode(self) -> Value {
+        self.0.encode()
+    }
+}
+
+impl Decode for Count {
+    fn decode(row: &mut Row) -> Result<Option<Self>> {
+        row.json().map(|count| Some(Self(count)))
+    }
+}
+
+/// The select list that [`stat`] reads, for one row.
+fn figures(db: &Db<'_>) -> String {
+    StatRow::select_list_with(db, "", |column| match column {
+        "longestMillis" | "lateness" => None,
+        count => Some(db.engine.select_as_text(count)),
+    })
+}
+
+/// The same for a group of rows, without their lateness.
+fn sums(db: &Db<'_>) -> String {
+    StatRow::select_list_with(db, "", |column| match column {
+        "longestMillis" => Some(format!("MAX({column})")),
+        "lateness" => Some("'{}'".into()),
+        count => Some(db.engine.select_as_text(&format!("SUM({count})"))),
+    })
+}
+
+fn key(bucket: &Bucket) -> Cells {
+    cells![bucket.grain as u8, bucket.starts_at, bucket.task_type]
 }
 
 fn stat_row((bucket, stat): (&Bucket, &Stat)) -> Cells {
-    cells![
-        bucket.grain as u8,
-        utc(bucket.starts_at),
-        bucket.task_type,
-        stat.succeeded,
-        stat.failed,
-        stat.failed_attempts,
-        stat.total_millis,
-        stat.longest_millis,
-        json!(stat.lateness).to_string(),
-    ]
+    let row = StatRow {
+        succeeded: Count(stat.succeeded),
+        failed: Count(stat.failed),
+        failed_attempts: Count(stat.failed_attempts),
+        total_millis: Count(stat.total_millis),
+        longest_millis: stat.longest_millis,
+        lateness: Json(stat.lateness.clone()),
+    };
+    [key(bucket), row.into_cells()].concat()
 }
 
-/// Sums come as text, because MySQL makes them decimals.
 fn stat(row: &mut Row) -> Result<Stat> {
+    let row = StatRow::decode(row)?;
     Ok(Stat {
-        succeeded: row.json()?,
-        failed: row.json()?,
-        failed_attempts: row.json()?,
-        total_millis: row.json()?,
-        longest_millis: row.int()?,
-        lateness: row.json()?,
+        succeeded: row.succeeded.0,
+        failed: row.failed.0,
+        failed_attempts: row.failed_attempts.0,
+        total_millis: row.total_millis.0,
+        longest_millis: row.longest_millis,
+        lateness: row.lateness.0,
     })
 }

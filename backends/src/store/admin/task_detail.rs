@@ -7,20 +7,23 @@ use taskbell_core::admin::issue::USUAL_OVER;
 use taskbell_core::admin::why::Situation;
 use taskbell_core::chain::{Pending, PendingPeriod};
 use taskbell_core::name::Name;
-use taskbell_core::rules;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::task::TaskRow;
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 use taskbell_core::worker::capacity::SlotUsage;
+use taskbell_core::{rules, time};
 
+use super::{AdminStore, history, stats};
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::admin::{history, stats};
+use crate::db::sql::Sql;
+use crate::store::Result;
 use crate::store::queues::holders;
-use crate::store::tables::{RUN_COLUMNS, Reading, chains, rounds};
-use crate::store::{AdminStore, ProgressUpdate, Result, controls, tables};
+use crate::store::runs::renew::ProgressUpdate;
+use crate::store::tables::task::Reading;
+use crate::store::tables::{chains, snapshot, task, task_control, task_round, task_run};
 
 const MAX_RUNS: usize = 100;
 const MAX_ENTRIES: usize = 100;
@@ -48,13 +51,13 @@ impl TaskDetail {
 
 impl AdminStore {
     pub async fn task(&self, id: &str) -> Result<TaskRow> {
-        self.db.with_connection(async |db| tables::task(db, id, Locking::None).await).await
+        self.db.with_connection(async |db| task::get(db, id, Locking::None).await).await
     }
 
     pub async fn task_detail(&self, id: &str) -> Result<TaskDetail> {
         self.db
             .with_connection(async |db| {
-                let task = tables::task(db, id, Locking::None).await?;
+                let task = task::get(db, id, Locking::None).await?;
                 let (mut runs, news) = open_runs(db, id).await?;
                 // A deleted task's run matters only while it holds this one up.
                 runs.retain(|run| run.belongs_to(&task) || run.holder.is_some());
@@ -66,13 +69,13 @@ impl AdminStore {
                 let requests = waiting_requests(db, &task).await?;
                 let (page, mut snapshot) = (
                     history::newest_history(db, id, MAX_ENTRIES).await?,
-                    controls::whole_snapshot(db).await?,
+                    snapshot::with_workers(db).await?,
                 );
                 let backfill_root =
                     chains::root_of(db, requests.iter().find(|it| it.root.is_some())).await?;
                 let schedule = backfill_root.as_ref().unwrap_or(&task);
                 if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
-                    controls::add_calendar(db, name, &mut snapshot).await?;
+                    task_control::add_calendar(db, name, &mut snapshot).await?;
                 }
                 let older = page
                     .next
@@ -109,9 +112,10 @@ impl AdminStore {
 
 async fn has_unrecorded_result(db: &mut Db<'_>, id: &str) -> Result<bool> {
     let sql = Sql::new(
-        "SELECT 1 FROM TaskRun WHERE taskId = ? AND state = 'leased' AND report IS NOT NULL LIMIT 1",
+        "SELECT 1 FROM TaskRun WHERE taskId = ? AND state = 'leased' AND report IS NOT NULL \
+         LIMIT 1",
     );
-    Ok(!db.select(sql.bind(id.to_owned())).await?.is_empty())
+    Ok(!db.select(sql.bind(id)).await?.is_empty())
 }
 
 async fn crowding(
@@ -132,11 +136,12 @@ async fn crowding(
 
 async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, ProgressUpdate>)> {
     let sql = Sql::new(format!(
-        "SELECT r.output, r.progressDone, r.progressTotal, {RUN_COLUMNS} FROM TaskRun AS r \
-         WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MAX_RUNS}"
+        "SELECT r.output, r.progressDone, r.progressTotal, {run_columns} FROM TaskRun AS r \
+         WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MAX_RUNS}",
+        run_columns = task_run::columns(db)
     ));
     let (mut runs, mut news) = (Vec::new(), HashMap::new());
-    for mut row in db.select(sql.bind(id.to_owned())).await? {
+    for mut row in db.select(sql.bind(id)).await? {
         let output = row.optional_text()?;
         let progress = row.optional_int()?.zip(row.optional_int()?);
         let progress = progress.map(|(done, total)| (done as u64, total as u64));
@@ -152,10 +157,11 @@ async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, 
 async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
     // Others may be leased for the moment that they take to find it locked.
     let sql = Sql::new(format!(
-        "SELECT {RUN_COLUMNS} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
-         ORDER BY r.startedAt LIMIT 1"
+        "SELECT {run_columns} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
+         ORDER BY r.startedAt LIMIT 1",
+        run_columns = task_run::columns(db)
     ));
-    db.select(sql.bind(mutex.to_string())).await?.pop().map(|mut row| row.run()).transpose()
+    db.select(sql.bind(mutex)).await?.pop().map(|mut row| row.run()).transpose()
 }
 
 /// The parents that its current period waits for, and all that they owe.
@@ -165,13 +171,14 @@ async fn awaited_parents(
     at: Moment,
 ) -> Result<(Vec<(String, Option<TaskRow>)>, Vec<PendingPeriod>)> {
     let sql = Sql::new(format!(
-        "SELECT l.parentId, l.state = 'met' OR l.succeeded = 1, CAST(l.linkedAt AS CHAR), {} \
+        "SELECT l.parentId, l.state = 'met' OR l.succeeded = TRUE, {linked_at}, {} \
          FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.parentId \
          WHERE l.childId = ? ORDER BY l.ordinal",
-        Reading::WithoutData.columns(),
+        Reading::WithoutData.columns(db),
+        linked_at = db.engine.select_time("l.linkedAt")
     ));
     let (mut links, mut since) = (Vec::new(), at.now);
-    for mut row in db.select(sql.bind(task.id.clone())).await? {
+    for mut row in db.select(sql.bind(&task.id)).await? {
         let (id, is_met) = (row.text()?, row.flag()?);
         since = row.optional_time()?.map_or(since, |time| time.min(since));
         links.push((id, is_met, row.task()?));
@@ -183,14 +190,15 @@ async fn awaited_parents(
         // No server has looked at it yet.
         let ids = task.parents();
         let wanted = ids.iter().map(String::as_str).collect();
-        let rows = tables::tasks(db, wanted, Reading::WithoutData, Locking::None).await?;
+        let rows = task::by_ids(db, wanted, Reading::WithoutData, Locking::None).await?;
         links = ids.into_iter().map(|id| (id.clone(), false, rows.get(&id).cloned())).collect();
     }
-    let waiting = rounds::pending_periods(db, &task.id, Pending::Waiting, MAX_PERIODS).await?;
+    let waiting = task_round::pending_periods(db, &task.id, Pending::Waiting, MAX_PERIODS).await?;
     let waiting: Vec<_> = waiting.iter().map(|record| record.scheduled_at).collect();
     let mut chain = chains::chain(db, task, at).await?;
-    let owed =
-        rounds::with_records(db, &mut chain, |it| it.pending_periods(&task.id, &waiting, since));
+    let owed = task_round::with_records(db, &mut chain, |it| {
+        it.pending_periods(&task.id, &waiting, since)
+    });
     let owed = owed.await?;
     let scheduled = chain.scheduled_parents(&task.id);
     let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
@@ -208,7 +216,8 @@ async fn waiting_requests(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Request
         return Ok(Vec::new());
     }
     let sql = Sql::new(format!(
-        "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT {MAX_RUNS}"
+        "SELECT request FROM TaskRequest WHERE taskId = ? AND roundId IS NULL ORDER BY id LIMIT \
+         {MAX_RUNS}"
     ));
-    db.select(sql.bind(task.id.clone())).await?.iter_mut().map(|row| row.json()).collect()
+    db.select(sql.bind(&task.id)).await?.iter_mut().map(|row| row.json()).collect()
 }

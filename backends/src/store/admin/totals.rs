@@ -3,21 +3,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde_json::json;
 use taskbell_core::admin::stats::{Attempt, MAX_TYPES, OTHER_TYPES, Totals};
 use taskbell_core::name::digest;
 
-use super::rollup::CURSOR;
-use crate::db::batch::Kind::Short;
-use crate::db::batch::{Column, Table};
-use crate::db::writes::cells;
-use crate::db::{Db, Sql};
-use crate::store::tables::shared_state;
-use crate::store::tables::shared_state::Memo;
-use crate::store::{AdminStore, Result};
+use super::AdminStore;
+use crate::db::Db;
+use crate::db::batch::{Column, Kind, Table};
+use crate::db::sql::Sql;
+use crate::db::value::{Json, cells};
+use crate::store::Result;
+use crate::store::tables::task_memo;
+use crate::store::tables::task_memo::Memo;
 
 const MEMOS: Table =
-    Table { name: "TaskMemo", key: &[Column("name", Short)], values: &["version", "value"] };
+    Table { name: "TaskMemo", key: &[Column("name", Kind::Short)], values: &["version", "value"] };
+/// The memo with the rollup's place in the history.
+pub(super) const CURSOR: &str = "history";
 /// The memo that says how many types have totals.
 const TYPE_COUNT: &str = "types with totals";
 const ALL_TOTALS: &str = "TaskMemo WHERE name > 'totals:' AND name < 'totals;'";
@@ -36,13 +37,13 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new("SELECT version FROM TaskMemo WHERE name = ?");
-                let cursor = db.select(sql.bind(CURSOR.to_owned())).await?.pop();
+                let cursor = db.select(sql.bind(CURSOR)).await?.pop();
                 let version = cursor.map_or(Ok(0), |mut row| row.int())?;
                 let since = if version < known_version { 0 } else { known_version };
                 let mut totals = Vec::new();
                 if version > since {
                     let sql = Sql::new(format!("SELECT value FROM {ALL_TOTALS} AND version > ?"));
-                    let mut rows = db.select(sql.int(since)).await?;
+                    let mut rows = db.select(sql.bind(since)).await?;
                     totals.extend(rows.iter_mut().filter_map(|row| row.json::<Totals>().ok()));
                 }
                 Ok(ChangedTotals { version, is_complete: since == 0, totals })
@@ -64,7 +65,7 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
     let mut stored = stored_totals(db, names).await?;
     let mut count = Memo::<usize>::default();
     if by_type.keys().any(|task_type| !stored.contains_key(&memo_name(task_type))) {
-        count = shared_state::memo(db, TYPE_COUNT).await?;
+        count = task_memo::memo(db, TYPE_COUNT).await?;
     }
     let mut types = count.value;
 
@@ -83,10 +84,10 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
     let (mut grown, mut new) = (Vec::new(), Vec::new());
     for (name, (has_row, totals)) in changed {
         let rows = if has_row { &mut grown } else { &mut new };
-        rows.push(cells![name, version, json!(totals).to_string()]);
+        rows.push(cells![name, version, Json(&totals)]);
     }
     if types > count.value {
-        shared_state::replace_memo(db, TYPE_COUNT, count.version, &types).await?;
+        task_memo::replace_memo(db, TYPE_COUNT, count.version, &types).await?;
     }
     db.update_rows(&MEMOS, grown).await?;
     db.insert_rows(&MEMOS, new).await
@@ -100,11 +101,11 @@ async fn stored_totals(
     let sql = format!(
         "SELECT t.name, t.value FROM {} {} TaskMemo AS t {} ON {}",
         db.engine.batch(MEMOS.key),
-        db.engine.join(),
+        db.engine.ordered_join(),
         db.engine.force_index("PRIMARY"),
         MEMOS.key_matches(),
     );
-    let keys = names.into_iter().map(|name| json!([name])).collect();
+    let keys = names.into_iter().map(|name| cells![name]).collect();
     let mut rows = db.select_batch(sql, keys).await?;
     rows.iter_mut().map(|row| Ok((row.text()?, row.json().ok()))).collect()
 }

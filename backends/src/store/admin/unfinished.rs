@@ -5,16 +5,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_core::admin::issue;
-use taskbell_core::admin::issue::{Issue, MAX_COUNTED};
+use taskbell_core::admin::issue::{self, Issue, MAX_COUNTED};
 use taskbell_core::chain::{Chain, Lateness};
-use taskbell_core::rules;
 use taskbell_core::task::TaskRow;
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
+use taskbell_core::{rules, time};
 
-use crate::db::{Db, Sql};
-use crate::store::tables::{Reading, chains, rounds};
-use crate::store::{AdminStore, Result};
+use super::AdminStore;
+use crate::db::Db;
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::store::Result;
+use crate::store::tables::task::Reading;
+use crate::store::tables::{chains, task_round};
 
 /// Tasks that one step checks with statements of their own.
 const BATCH_TASKS: usize = 25;
@@ -28,7 +31,7 @@ pub(crate) struct OnTime(Arc<Mutex<HashMap<String, (TaskRow, Timestamp)>>>);
 impl AdminStore {
     pub(super) async fn unfinished(&self, at: Moment) -> Result<Vec<Issue>> {
         let tasks = self.db.with_connection(async |db| tasks_with_deadlines(db, at).await).await?;
-        let mut on_time = self.db.on_time.0.lock().unwrap().clone();
+        let mut on_time = self.on_time.0.lock().unwrap().clone();
         on_time.retain(|_, (_, until)| {
             (at.now..=time::after(at.now, MAX_CHECK_INTERVAL)).contains(until)
         });
@@ -60,7 +63,7 @@ impl AdminStore {
                 })
                 .await?;
         }
-        *self.db.on_time.0.lock().unwrap() = on_time;
+        *self.on_time.0.lock().unwrap() = on_time;
         Ok(issue::unfinished(late))
     }
 }
@@ -68,15 +71,17 @@ impl AdminStore {
 /// Those with `finish_by` that may be late, each with when it was created or linked.
 async fn tasks_with_deadlines(db: &mut Db<'_>, at: Moment) -> Result<Vec<(TaskRow, Timestamp)>> {
     let sql = Sql::new(format!(
-        "SELECT CAST(t.createTime AS CHAR), \
-             (SELECT CAST(MIN(l.linkedAt) AS CHAR) FROM TaskLink AS l WHERE l.childId = t.id), {} \
+        "SELECT {create_time}, \
+             (SELECT {linked_at} FROM TaskLink AS l WHERE l.childId = t.id), {} \
          FROM Task AS t {} WHERE t.finishKey <= ? ORDER BY t.finishKey LIMIT {MAX_COUNTED}",
-        Reading::WithoutData.columns(),
+        Reading::WithoutData.columns(db),
         db.engine.force_index("IX_Task_finish"),
+        create_time = db.engine.select_time("t.createTime"),
+        linked_at = db.engine.select_time("MIN(l.linkedAt)")
     ));
     let mut tasks = Vec::new();
-    for mut row in db.select(sql.bind(time::to_column(at.now, at.column_zone))).await? {
-        let created_at = time::from_column(&row.text()?, at.column_zone);
+    for mut row in db.select(sql.bind(CivilTime::of(at))).await? {
+        let created_at = row.get::<CivilTime>()?.in_zone(at.column_zone);
         let since = row.optional_time()?.or(created_at).unwrap_or(at.now);
         tasks.extend(row.task()?.map(|task| (task, since)));
     }
@@ -90,11 +95,11 @@ async fn lateness(
     at: Moment,
 ) -> Result<Lateness> {
     let mut chain = chains::chain(db, task, at).await?;
-    if task.progress.round > 0 && rounds::last_recorded(db, &task.id).await?.is_none() {
+    if task.progress.round > 0 && task_round::last_recorded(db, &task.id).await?.is_none() {
         // It has had no round since it got its `finish_by`.
-        for record in rounds::records_in_history(db, task).await? {
+        for record in task_round::records_in_history(db, task).await? {
             chain.records.add(&task.id, record);
         }
     }
-    rounds::with_records(db, &mut chain, |chain| chain.lateness(&task.id, since)).await
+    task_round::with_records(db, &mut chain, |chain| chain.lateness(&task.id, since)).await
 }

@@ -1,21 +1,24 @@
 //! Carrying out an operator's orders. Each that changes something gets an entry in `TaskAudit`.
 
-pub(crate) mod app;
-pub(crate) mod extra_rounds;
+mod app;
+mod extra_rounds;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use taskbell_core::control::operation::{Effect, Operation, Seen};
-use taskbell_core::limits::{ERROR_CHARS, truncate};
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
 
+use super::ControlStore;
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::runs::open::requested;
-use crate::store::{Committed, ControlStore, Edit, Result, StoreError, controls, tables, tasks};
+use crate::db::error::ErrorClass;
+use crate::db::sql::Sql;
+use crate::store::runs::committed::Committed;
+use crate::store::tables::{snapshot, task, task_audit, task_control, task_request};
+use crate::store::tasks::Edit;
+use crate::store::{Result, tasks};
 
-const ACTOR_CHARS: usize = 128;
 const MAX_TRIES: usize = 10;
 
 impl ControlStore {
@@ -29,7 +32,7 @@ impl ControlStore {
         let mut tries = 1..MAX_TRIES;
         let effect = loop {
             let step = self.db.with_connection(async |db| {
-                let snapshot = controls::begin_snapshot(db).await?;
+                let snapshot = snapshot::begin(db).await?;
                 let effect = match operation.task() {
                     Some(id) => operate_on_task(db, actor, id, operation, seen).await?,
                     None => app::operate_on_app(db, actor, operation, seen, &snapshot).await?,
@@ -38,7 +41,7 @@ impl ControlStore {
             });
             match step.await {
                 // Orders that insert the same control at once can deadlock on its key.
-                Err(error) if is_deadlock(&error) && tries.next().is_some() => {}
+                Err(error) if error.class() == ErrorClass::Deadlock && tries.next().is_some() => {}
                 result => break result?,
             }
         };
@@ -53,40 +56,10 @@ impl ControlStore {
         | Operation::Delete { task } = operation
         {
             // A server would see to it too, so a failure here loses nothing.
-            applied = self
-                .db
-                .store()
-                .runs()
-                .reconcile(std::slice::from_ref(task))
-                .await
-                .unwrap_or_default();
+            applied = self.runs.reconcile(std::slice::from_ref(task)).await.unwrap_or_default();
         }
         Ok((effect, Committed { due_in: Some(Default::default()), ..applied }))
     }
-}
-
-fn is_deadlock(error: &StoreError) -> bool {
-    let StoreError::Database(sqlx::Error::Database(error)) = error else { return false };
-    error.code().is_some_and(|state| state == "40001")
-}
-
-/// `detail` is an object with an `action`.
-pub(crate) async fn audit(
-    db: &mut Db<'_>,
-    actor: &str,
-    task: Option<&str>,
-    mut detail: Value,
-    at: Moment,
-) -> Result<()> {
-    let action = detail.as_object_mut().and_then(|detail| detail.remove("action"));
-    let sql = Sql::new(
-        "INSERT INTO TaskAudit (at, actor, action, taskId, detail) VALUES (?, ?, ?, ?, ?)",
-    );
-    let sql = (sql.time(at.now).bind(truncate(actor, ACTOR_CHARS).to_owned()))
-        .bind(action.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned())
-        .bind(task.map(str::to_owned))
-        .bind(truncate(&detail.to_string(), ERROR_CHARS).to_owned());
-    db.write(sql).await.map(drop)
 }
 
 /// The row's lock puts orders that come at once in sequence, so the second sees the first.
@@ -97,7 +70,7 @@ pub(crate) async fn operate_on_task(
     operation: &Operation,
     seen: &Seen,
 ) -> Result<Effect> {
-    let task = &tables::task(db, id, Locking::Wait).await?;
+    let task = &task::get(db, id, Locking::Wait).await?;
     // After the lock, so that it is no earlier than a time that the last order wrote.
     let at = db.moment().await?;
     if !seen.matches_task(task, operation, at.column_zone) {
@@ -107,7 +80,7 @@ pub(crate) async fn operate_on_task(
     let has_changed = match operation {
         Operation::Pause { .. } => pause(db, task, at).await?,
         Operation::Resume { .. } => {
-            controls::refuse_unknown_calendar(db, task).await?;
+            task_control::refuse_unknown_calendar(db, task).await?;
             let status = task.status_when_resumed(at.column_zone)?;
             !task.progress.is_active() && set_status(db, task, status).await?
         }
@@ -131,7 +104,7 @@ pub(crate) async fn operate_on_task(
         _ => cancel(db, task).await?,
     };
     if has_changed {
-        audit(db, actor, Some(&task.id), detail, at).await?;
+        task_audit::add(db, actor, Some(&task.id), detail, at).await?;
     }
     Ok(Effect::changed_if(has_changed))
 }
@@ -139,13 +112,13 @@ pub(crate) async fn operate_on_task(
 async fn pause(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
     let status = task.status_when_paused()?;
     let sql = Sql::new("UPDATE Task SET status = ?, schedulePlan = ? WHERE id = ?");
-    let sql = sql.int(status).bind(task.plan_when_paused(at.now).to_column()).bind(task.id.clone());
+    let sql = sql.bind(status).bind(task.plan_when_paused(at.now).to_column()).bind(&task.id);
     Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
 }
 
 async fn set_status(db: &mut Db<'_>, task: &TaskRow, status: i64) -> Result<bool> {
     let sql = Sql::new("UPDATE Task SET status = ? WHERE id = ?");
-    let sql = sql.int(status).bind(task.id.clone());
+    let sql = sql.bind(status).bind(&task.id);
     Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
 }
 
@@ -156,17 +129,17 @@ async fn set_shard(db: &mut Db<'_>, task: &TaskRow, shard: u32, enabled: bool) -
     }
     let sql = Sql::new("UPDATE Task SET options = ? WHERE id = ?");
     let options = options.with_shard(shard, enabled)?.to_json();
-    db.write(sql.bind(options).bind(task.id.clone())).await.map(|_| true)
+    db.write(sql.bind(options).bind(&task.id)).await.map(|_| true)
 }
 
 async fn cancel(db: &mut Db<'_>, task: &TaskRow) -> Result<bool> {
-    let dropped = requested::drop_requests(db, &task.id, "AND roundId IS NULL").await?;
+    let dropped = task_request::delete(db, &task.id, "AND roundId IS NULL").await?;
     // Without the flag, they were a deleted task's.
     let has_dropped = dropped > 0 && task.requested;
     match &task.progress.open {
         Some(round) if !round.cancelled => {
-            let sql = Sql::new("UPDATE Task SET cancelled = 1 WHERE id = ?");
-            db.write(sql.bind(task.id.clone())).await.map(|_| true)
+            let sql = Sql::new("UPDATE Task SET cancelled = TRUE WHERE id = ?");
+            db.write(sql.bind(&task.id)).await.map(|_| true)
         }
         None if !has_dropped => Err(Invalid::new("task", "has no round to cancel").into()),
         _ => Ok(has_dropped),

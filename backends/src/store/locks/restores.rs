@@ -9,7 +9,8 @@ use jiff::SignedDuration;
 use taskbell_core::time;
 use tracing::warn;
 
-use crate::db::{Db, Sql};
+use crate::db::Db;
+use crate::db::sql::Sql;
 use crate::lock::DEFAULT_TTL;
 use crate::store::Result;
 
@@ -35,8 +36,13 @@ impl Restores {
         let now = db.moment().await?.now;
         // The age is rounded to a second, either way.
         let created_after = age.map(|age| now - SignedDuration::from_secs(age + 1));
-        let sql = "SELECT CAST(startedAt AS CHAR), CAST(heartbeatAt AS CHAR), \
-                   CAST(aliveUntil AS CHAR) FROM TaskWorker";
+        let sql = format!(
+            "SELECT {started_at}, {heartbeat_at}, \
+                   {alive_until} FROM TaskWorker",
+            started_at = db.engine.select_time("startedAt"),
+            heartbeat_at = db.engine.select_time("heartbeatAt"),
+            alive_until = db.engine.select_time("aliveUntil")
+        );
         let (mut longest, mut is_younger_than_a_worker) = (ttl.max(DEFAULT_TTL), false);
         for mut row in db.select(Sql::new(sql)).await? {
             is_younger_than_a_worker |= Some(row.time()?) < created_after;

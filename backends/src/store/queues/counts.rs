@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use taskbell_core::run::RunState;
 use taskbell_core::word::Word;
 
+use super::QueueStore;
 use crate::db::batch::listed;
-use crate::store::{QueueStore, Result, tables};
+use crate::store::Result;
+use crate::store::tables::task_run;
 
 /// A state with fewer runs is counted each time.
 const MAX_COUNTED: usize = 1000;
@@ -33,7 +35,7 @@ impl QueueStore {
         self.db
             .with_connection(async |db| {
                 let rows_in = |state: &RunState| {
-                    format!("FROM {} WHERE state = '{}'", tables::runs_by_state(db), state.as_str())
+                    format!("FROM {} WHERE state = '{}'", task_run::by_state(db), state.as_str())
                 };
                 let states: Vec<_> = RunState::ALL.iter().map(|it| (*it, rows_in(it))).collect();
                 let capped = listed(&states, |(_, rows)| {
@@ -51,7 +53,7 @@ impl QueueStore {
                 };
                 let mut counts = Vec::new();
                 for (state, rows) in states {
-                    let kept = self.db.cursors.large_counts().0.remove(state.as_str());
+                    let kept = self.large_counts.lock().unwrap().0.remove(state.as_str());
                     let mut runs = row.int()?;
                     if runs >= MAX_COUNTED {
                         let count = match kept.filter(is_fresh) {
@@ -64,7 +66,7 @@ impl QueueStore {
                                 Count { runs, at: Instant::now(), last_history_id }
                             }
                         };
-                        self.db.cursors.large_counts().0.insert(state.as_str(), count);
+                        self.large_counts.lock().unwrap().0.insert(state.as_str(), count);
                         runs = count.runs;
                     }
                     counts.push((state, runs));

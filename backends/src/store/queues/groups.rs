@@ -8,9 +8,11 @@ use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::route::Route;
 use taskbell_core::run::{RunKey, RunState};
 
+use super::QueueStore;
+use crate::db::Db;
 use crate::db::batch::listed;
-use crate::db::{Db, literal, utc};
-use crate::store::{QueueStore, Result, tables};
+use crate::store::Result;
+use crate::store::tables::task_run;
 
 /// A page has this many rows for each line that the page before it had.
 const ROWS_PER_LINE: usize = 8;
@@ -42,10 +44,11 @@ impl QueueHead {
 
 #[derive(Debug)]
 pub struct QueueHeads {
+    // RENAME: WaitingQueues
     pub queues: Vec<QueueHead>,
     pub now: Timestamp,
     /// How long to go without asking again, for the cost to stay small with any number of queues.
-    pub rest: Duration,
+    pub rest: Duration, // RENAME: min_poll_interval
 }
 
 /// The first run at one place of a line.
@@ -65,13 +68,14 @@ impl From<Head> for QueueHead {
 impl QueueStore {
     /// The queues that hold runs, of all routes or of these.
     pub async fn queue_heads(&self, routes: Option<&HashSet<Route>>) -> Result<QueueHeads> {
+        // RENAME: waiting_queues
         self.db
             .with_connection(async |db| {
                 let filter = match routes.filter(|routes| (2..=MAX_NAMED).contains(&routes.len())) {
                     // Given only equalities, MySQL goes by averages and may read the whole index.
                     Some(routes) => format!(
                         "line IN ({}) AND place <= {MAX_PRIORITY}",
-                        listed(routes, |it| text(db, &it.key())),
+                        listed(routes, |it| db.literal(it.key())),
                     ),
                     None => "1 = 1".into(),
                 };
@@ -93,20 +97,21 @@ impl QueueStore {
     ) -> Result<Vec<Vec<RunKey>>> {
         self.db
             .with_connection(async |db| {
-                let select =
-                    |(number, (queue, until, most)): (usize, &(QueueHead, Option<_>, _))| {
-                        format!(
-                            "SELECT {number}, taskId, shard FROM {} \
-                     WHERE state = 'queued' AND line = {} AND place = {} {} \
-                     ORDER BY wakeAt LIMIT {most}",
-                            tables::runs_by_state(db),
-                            text(db, &queue.route.key()),
-                            queue.place(),
-                            until
-                                .map(|until| format!("AND wakeAt <= '{}'", utc(until)))
-                                .unwrap_or_default(),
-                        )
-                    };
+                let select = |(number, (queue, until, most)): (
+                    usize,
+                    &(QueueHead, Option<Timestamp>, _),
+                )| {
+                    format!(
+                        "SELECT {number}, taskId, shard FROM {} WHERE state = 'queued' AND line \
+                         = {} AND place = {} {} ORDER BY wakeAt LIMIT {most}",
+                        task_run::by_state(db),
+                        db.literal(queue.route.key()),
+                        queue.place(),
+                        until
+                            .map(|until| format!("AND wakeAt <= {}", db.literal(until)))
+                            .unwrap_or_default(),
+                    )
+                };
                 let selects: Vec<_> = queues.iter().enumerate().map(select).collect();
                 let mut runs = vec![Vec::new(); queues.len()];
                 for mut row in db.script(db.engine.union_all(&selects)).await? {
@@ -116,11 +121,6 @@ impl QueueStore {
             })
             .await
     }
-}
-
-/// As a literal.
-pub(crate) fn text(db: &Db<'_>, text: &str) -> String {
-    literal::text(text.as_bytes(), db.engine)
 }
 
 /// Reads the index a page at a time, and seeks past the line that each page ends in. Also says
@@ -133,15 +133,16 @@ pub(crate) async fn heads(
     let (mut heads, mut read, mut most) = (Vec::<Head>::new(), 0, ROWS_PER_LINE);
     loop {
         let past = heads.last().map(|Head { line, place, .. }| {
-            let line = text(db, line);
+            let line = db.literal(line);
             format!("AND line >= {line} AND (line > {line} OR (line = {line} AND place > {place}))")
         });
         let sql = format!(
-            "SELECT line, place, CAST(wakeAt AS CHAR) FROM {} WHERE state = '{}' AND {filter} {} \
+            "SELECT line, place, {wake_at} FROM {} WHERE state = '{}' AND {filter} {} \
              ORDER BY line, place, wakeAt LIMIT {most}",
-            tables::runs_by_state(db),
+            task_run::by_state(db),
             state.as_str(),
             past.unwrap_or_default(),
+            wake_at = db.engine.select_time("wakeAt")
         );
         let (mut rows, known) = (db.script(sql).await?, heads.len());
         for row in &mut rows {

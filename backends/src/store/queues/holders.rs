@@ -3,9 +3,12 @@
 use taskbell_core::name::Name;
 use taskbell_core::worker::capacity::SlotHolder;
 
-use crate::db::{Db, Sql};
-use crate::store::tables::Row;
-use crate::store::{QueueStore, Result, tables};
+use super::QueueStore;
+use crate::db::Db;
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task_run;
 
 impl QueueStore {
     pub async fn slot_holders(&self) -> Result<Vec<SlotHolder>> {
@@ -15,10 +18,11 @@ impl QueueStore {
 
 pub(crate) async fn slot_holders(db: &mut Db<'_>) -> Result<Vec<SlotHolder>> {
     let sql = Sql::new(format!(
-        "SELECT worker, type, COUNT(*), CAST(MAX(startedAt) AS CHAR) FROM {} \
+        "SELECT worker, type, COUNT(*), {started_at} FROM {} \
          WHERE state = 'leased' AND startedAt IS NOT NULL AND report IS NULL \
          GROUP BY worker, type",
-        tables::runs_by_state(db),
+        task_run::by_state(db),
+        started_at = db.engine.select_time("MAX(startedAt)")
     ));
     let holder = |row: &mut Row| {
         let (worker, task_type) = (row.text()?, Name::normalize(&row.text()?));

@@ -8,16 +8,15 @@ use std::time::Duration;
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::{Run, RunState};
 
-use super::room::QueueKey;
-use super::{QueueHead, QueueRoom, WAKE_BATCH};
+use super::groups::QueueHead;
+use super::room::{QueueKey, QueueRoom};
+use super::{QueueStore, groups, room};
 use crate::db::batch::Table;
-use crate::db::writes::cells;
-use crate::store::queues::{groups, room};
-use crate::store::tables::RUN_KEY;
-use crate::store::{Committed, QueueStore, Result, queues};
+use crate::db::value::cells;
+use crate::store::Result;
+use crate::store::runs::committed::Committed;
+use crate::store::tables::task_run::{DEFERRED, RUN_KEY};
 
-/// A condition for the runs that are deferred, among the delayed ones.
-pub(crate) const DEFERRED: &str = "line > ''";
 const LINES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
 const BATCH_LINES: usize = 32;
 
@@ -38,9 +37,14 @@ impl QueueStore {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
-                let runs =
-                    queues::lock_front(db, RunState::Delayed, "", Some((0, at.now)), WAKE_BATCH)
-                        .await?;
+                let runs = super::lock_front(
+                    db,
+                    RunState::Delayed,
+                    "",
+                    Some((0, at.now)),
+                    super::WAKE_BATCH,
+                )
+                .await?;
                 let mut room =
                     room::room_in(db, runs.iter().map(queue_of).collect(), known).await?;
                 let (queued, deferred): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| {
@@ -52,7 +56,7 @@ impl QueueStore {
                     cells![key.task_id, key.shard, placement.route.key(), place]
                 });
                 db.update_rows(&LINES, moves.collect()).await?;
-                let applied = queues::requeue(db, queued, at).await?;
+                let applied = super::requeue(db, queued, at).await?;
                 let more_is_due = (!deferred.is_empty()).then_some(Duration::ZERO);
                 Ok(Committed { due_in: more_is_due.or(applied.due_in), ..applied })
             })
@@ -87,7 +91,7 @@ impl QueueStore {
         self.db
             .with_connection(async |db| {
                 let (at, mut runs, mut lines) = (db.begin().await?, Vec::new(), 0);
-                while runs.len() < WAKE_BATCH
+                while runs.len() < super::WAKE_BATCH
                     && lines < BATCH_LINES
                     && let Some((queue, room)) = queues.pop()
                 {
@@ -95,12 +99,18 @@ impl QueueStore {
                     let (line, due) =
                         (queue.route.key(), Some((queue.place(), super::END_OF_TIME)));
                     runs.extend(
-                        queues::lock_front(db, RunState::Delayed, &line, due, room.min(WAKE_BATCH))
-                            .await?,
+                        super::lock_front(
+                            db,
+                            RunState::Delayed,
+                            &line,
+                            due,
+                            room.min(super::WAKE_BATCH),
+                        )
+                        .await?,
                     );
                     lines += 1;
                 }
-                queues::requeue(db, runs, at).await
+                super::requeue(db, runs, at).await
             })
             .await
     }

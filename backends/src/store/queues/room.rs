@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::route::Route;
 
+use super::QueueStore;
 use crate::db::Db;
-use crate::store::queues::groups;
-use crate::store::{QueueStore, Result, tables};
+use crate::store::Result;
+use crate::store::tables::task_run;
 
 /// The most runs queued for one route and priority. The rest of a backlog waits in `Task` or for its
 /// retry, where it costs the broker and the workers nothing.
@@ -84,14 +85,19 @@ async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap
     let mut backlogs = HashMap::<_, usize>::new();
     for types in Vec::from_iter(types).chunks(TYPES_PER_COUNT) {
         let lines = types.iter().map(|(task_type, priority)| {
-            let [line, from, to] = ["", "\u{8}", "\n"].map(|end| groups::text(db, &format!("{task_type}{end}")));
+            let [line, from, to] =
+                ["", "\u{8}", "\n"].map(|end| db.literal(format!("{task_type}{end}")));
             let place = MAX_PRIORITY - **priority;
-            format!("(line = {line} AND place = {place}) OR (line > {from} AND line < {to} AND place = {place})")
+            format!(
+                "(line = {line} AND place = {place}) \
+                 OR (line > {from} AND line < {to} AND place = {place})"
+            )
         });
         let sql = format!(
-            "SELECT type, canaryVersion, priority, CAST(SUM(weight) AS CHAR) FROM {} \
+            "SELECT type, canaryVersion, priority, {} FROM {} \
              WHERE state IN ('queued', 'limited') AND ({}) GROUP BY type, canaryVersion, priority",
-            tables::runs_by_state(db),
+            db.engine.select_as_text("SUM(weight)"),
+            task_run::by_state(db),
             Vec::from_iter(lines).join(" OR "),
         );
         for mut row in db.script(sql).await? {

@@ -15,17 +15,17 @@ use taskbell_core::run::{Lease, Origin, Run, RunKey, RunState, Via};
 use taskbell_core::task::Work;
 use taskbell_core::worker::Registration;
 
+use super::RunStore;
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::runs::open::requested;
-use crate::store::tables::history::checkpoints;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task::Reading;
+use crate::store::tables::task_history::checkpoints;
+use crate::store::tables::task_run::{key_row, keys_to_lock};
 use crate::store::tables::{
-    RUN_COLUMNS, Reading, chains, changes, distinct, key_row, keys_to_lock,
+    chains, distinct, snapshot, task, task_control, task_request, task_run, task_token,
 };
-use crate::store::{Result, RunStore, controls, queues, tables};
-
-/// One number from the database gives this many tokens.
-const TOKENS_PER_DRAW: u64 = 1000;
 
 /// A run that a worker has heard of. It may be gone, or someone else's, by now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct Claim {
     pub is_limited: bool,
     /// Other runs were waiting for its mutex.
     pub is_awaited: bool,
-    /// Only an attempt that was adopted has a past.
+    /// Set when this server has taken over another server's lease.
     pub taken_over: Option<TakenOver>,
 }
 
@@ -84,7 +84,7 @@ impl RunStore {
         assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has only so many tokens");
         self.db
             .with_connection(async |db| {
-                let snapshot = controls::begin_snapshot(db).await?;
+                let snapshot = snapshot::begin(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
                 runs.retain(|_, run| may_claim(&claimant.worker, run, &snapshot.controls));
                 if runs.is_empty() {
@@ -92,9 +92,9 @@ impl RunStore {
                     return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });
                 }
                 let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
-                let tasks = tables::tasks(db, ids, Reading::Whole, Locking::None).await?;
+                let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
                 let mut facts = load_first_waiters(db, &runs, &snapshot.controls).await?;
-                let first_token = draw_tokens(db).await?;
+                let first_token = task_token::draw(db, &self.last_draw).await?;
 
                 let Claimant { worker, with_steps, lease } = claimant;
                 let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
@@ -118,8 +118,8 @@ impl RunStore {
                     }
                 }
                 let met_limit = moves.iter().any(|(_, run)| run.state == RunState::Limited);
-                brief(db, &mut claims).await?;
-                changes::amend_runs(db, &moves).await?;
+                load_context(db, &mut claims).await?;
+                task_run::amend(db, &moves).await?;
                 db.commit().await?;
                 Ok(Claimed { claims, controls: snapshot.controls, met_limit })
             })
@@ -134,10 +134,10 @@ async fn load_first_waiters(
     controls: &Controls,
 ) -> Result<ClaimFacts> {
     let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
-    let first_parked = queues::first_waiters(db, RunState::Parked, mutexes).await?;
+    let first_parked = task_run::first_waiters(db, RunState::Parked, mutexes).await?;
     let types = runs.values().map(|run| &run.placement.route.task_type);
     let limited = types.filter(|task_type| controls.limit(task_type).is_some()).collect();
-    let first_limited = queues::first_waiters(db, RunState::Limited, limited).await?;
+    let first_limited = task_run::first_waiters(db, RunState::Limited, limited).await?;
     Ok(ClaimFacts { first_parked, first_limited, ..ClaimFacts::default() })
 }
 
@@ -159,8 +159,8 @@ async fn load_fact(
         MissingFact::LimitUsage { task_type, limit } => {
             // Locking the limit's row makes workers count the leased runs one at a time.
             let control = Control::Limit { task_type: task_type.clone(), runs: limit };
-            let usage = match controls::control(db, &control, Locking::Skip).await? {
-                Some(_) => LimitUsage::Leased(queues::leased(db, &task_type).await?),
+            let usage = match task_control::control(db, &control, Locking::Skip).await? {
+                Some(_) => LimitUsage::Leased(task_run::count_leased(db, &task_type).await?),
                 None => LimitUsage::Locked,
             };
             facts.limit_usage.insert(task_type, usage);
@@ -187,19 +187,17 @@ fn new_claim(granted: Granted, token: u64) -> Claim {
 
 /// The database filters, so that a claimant which freezes here holds no run of another's.
 async fn lock_queued(db: &mut Db<'_>, offers: &[Offer]) -> Result<HashMap<RunKey, Run>> {
-    let (runs, skip) = (tables::keyed_runs(db), db.engine.locking(Locking::Skip));
-    let sql = format!("SELECT {RUN_COLUMNS} FROM {runs} WHERE r.state = 'queued' {skip}");
+    let (runs, skip) = (task_run::keyed(db), db.engine.locking(Locking::Skip));
+    let sql = format!(
+        "SELECT {run_columns} FROM {runs} WHERE r.state = 'queued' {skip}",
+        run_columns = task_run::columns(db)
+    );
     let keys = distinct(offers.iter().map(|offer| &offer.run).collect());
-    tables::select_runs(db, sql, keys_to_lock(keys.into_iter().map(key_row))).await
-}
-
-/// The first of `TOKENS_PER_DRAW` tokens, all above any drawn before.
-pub(crate) async fn draw_tokens(db: &mut Db<'_>) -> Result<u64> {
-    Ok(db.draw_number().await? * TOKENS_PER_DRAW)
+    task_run::select(db, sql, keys_to_lock(keys.into_iter().map(key_row))).await
 }
 
 /// Adds what only some runs have: a checkpoint, parents, and an operator's request.
-pub(crate) async fn brief(db: &mut Db<'_>, claims: &mut [Claim]) -> Result<()> {
+pub(crate) async fn load_context(db: &mut Db<'_>, claims: &mut [Claim]) -> Result<()> {
     let resumed = claims.iter().map(|claim| &claim.run).filter(|run| run.has_checkpoint);
     let mut checkpoints =
         checkpoints::checkpoints(db, resumed.map(|run| key_row(&run.key)).collect()).await?;
@@ -209,7 +207,7 @@ pub(crate) async fn brief(db: &mut Db<'_>, claims: &mut [Claim]) -> Result<()> {
         }
         *checkpoint = checkpoints.remove(&run.key).flatten();
         if matches!(run.origin, Origin::Manual | Origin::Rerun) {
-            *request = requested::request_of(db, &run.key.task_id, &run.round_id).await?;
+            *request = task_request::of_round(db, &run.key.task_id, &run.round_id).await?;
         }
         if let Some(data) = request.as_mut().and_then(|request| request.data.take()) {
             work.data = data;
@@ -221,12 +219,12 @@ pub(crate) async fn brief(db: &mut Db<'_>, claims: &mut [Claim]) -> Result<()> {
 async fn runs_a_suspect(db: &mut Db<'_>, worker: &str) -> Result<bool> {
     let sql = Sql::new(format!(
         "SELECT 1 FROM {} WHERE state = 'leased' AND worker = ? AND lostLeases >= ? LIMIT 1",
-        tables::runs_by_state(db),
+        task_run::by_state(db),
     ));
-    Ok(!db.select(sql.bind(worker.to_owned()).int(SUSPECT_LOST_LEASES)).await?.is_empty())
+    Ok(!db.select(sql.bind(worker).bind(SUSPECT_LOST_LEASES)).await?.is_empty())
 }
 
 async fn has_leased_run(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
     let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? AND state = 'leased' LIMIT 1");
-    Ok(!db.select(sql.bind(task_id.to_owned())).await?.is_empty())
+    Ok(!db.select(sql.bind(task_id)).await?.is_empty())
 }

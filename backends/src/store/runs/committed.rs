@@ -1,5 +1,6 @@
-//! Telling others what a step has committed.
+//! What a transaction has committed, and announcing it to the broker and the log.
 
+use std::fmt;
 use std::time::Duration;
 
 use taskbell_core::limits::MAX_POLL;
@@ -13,13 +14,14 @@ use tracing::{info, warn};
 
 use crate::backoff::should_log;
 use crate::broker::{Broker, RunMessage, WakeUp};
-use crate::db::isolation::WriteFailure;
+use crate::db::value::CivilTime;
+use crate::store::StoreError;
 
 /// What others must hear of once a step has committed.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Committed {
-    pub notices: Vec<RunMessage>,
+    pub notices: Vec<RunMessage>, // RENAME: messages
     /// How soon the first thing that the step left waiting is due.
     pub due_in: Option<Duration>,
     pub history: Vec<Entry>,
@@ -51,7 +53,8 @@ impl Committed {
         let waiting = changes.tasks.values().filter(|task| task.status == status::WAITING);
         let rounds = waiting.map(|task| {
             let next = task.next_trigger_time.as_deref();
-            next.and_then(|text| time::from_column(text, at.column_zone)).unwrap_or(at.now)
+            next.and_then(|text| CivilTime(text.to_owned()).in_zone(at.column_zone))
+                .unwrap_or(at.now)
         });
         let firsts =
             changes.new_runs.iter().filter(|it| matches!(it.step, Step::Whole | Step::Before));
@@ -126,5 +129,31 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
         (_, None) => {
             warn!(app, task, round, shard, attempt, outcome, error, trace_id, "run failed for good")
         }
+    }
+}
+
+/// Why a task was left as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WriteFailure {
+    /// In the database's words.
+    Error(String),
+    Timeout,
+    /// It is set aside, or other tasks had used up the time.
+    NotTried,
+}
+
+impl WriteFailure {
+    pub(crate) fn of(error: &StoreError) -> Self {
+        Self::Error(error.database_message().map_or_else(|| error.to_string(), str::to_owned))
+    }
+}
+
+impl fmt::Display for WriteFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error(message) => message,
+            Self::Timeout => "the write timed out, waiting for a lock or a trigger",
+            Self::NotTried => "the write was not tried",
+        })
     }
 }

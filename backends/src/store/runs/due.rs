@@ -1,28 +1,33 @@
-//! Finding the lines of waiting tasks, and which of them are due.
+//! Finding the due tasks, in groups that share a priority, a type and a canary version.
 //!
-//! `GROUP BY` could skip from line to line in the index, but whether it does depends on statistics
+//! `GROUP BY` could skip from group to group in the index, but whether it does depends on statistics
 //! that MariaDB may never refresh, and SQLite never does. So this walks the index a page at a time,
-//! and seeks past the line that each full page ends in.
+//! and seeks past the group that each full page ends in.
 
-pub(crate) mod by_time;
+mod by_time;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use taskbell_core::run::route::Route;
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 
-use super::open::requested::READY_REQUESTS;
-use super::open::triggered::FRESH_LINKS;
-use crate::db::{Db, Sql, literal};
-use crate::store::queues::{DEFERRED, LargeCounts};
-use crate::store::tables::lanes::{CALENDAR_LANES, LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
-use crate::store::tables::{Row, lanes};
-use crate::store::{Result, RunStore, tables};
+use super::RunStore;
+use crate::db::Db;
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::store::tables::task::lanes;
+use crate::store::tables::task::lanes::{CALENDAR_LANES, LANE_INDEX, OPEN_LANE, UNTIMED_LANES};
+use crate::store::tables::task_link::FRESH_LINKS;
+use crate::store::tables::task_request::READY_REQUESTS;
+use crate::store::tables::task_run;
+use crate::store::tables::task_run::DEFERRED;
+use crate::store::{Result, StoreError};
 
 const PAGE_TASKS: usize = 64;
 const SHORT_WALK_PAGES: usize = 2;
@@ -42,10 +47,10 @@ pub struct DueGroup {
 }
 
 impl DueGroup {
-    /// Adds the arguments of [`Db::in_line`], for the tasks that are due `at`.
+    /// Adds the arguments of [`in_group`], for the tasks that are due `at`.
     pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
-        let sql = sql.int(self.lane).bind(self.task_type.clone()).bind(self.canary_version.clone());
-        if self.timed { sql.bind(time::to_column(at.now, at.column_zone)) } else { sql }
+        let sql = sql.bind(self.lane).bind(&self.task_type).bind(&self.canary_version);
+        if self.timed { sql.bind(CivilTime::of(at)) } else { sql }
     }
 }
 
@@ -55,7 +60,7 @@ pub struct DueWork {
     pub now: Timestamp,
     /// Highest priority first.
     pub due: Vec<DueGroup>,
-    /// Of the other lines, those that will be due first.
+    /// Of the other groups, those that will be due first.
     pub upcoming: Vec<DueGroup>,
     pub next_retry: Option<Timestamp>,
     /// Retries are due whose queues were full.
@@ -77,34 +82,23 @@ impl DueWork {
 #[derive(Clone)]
 pub(crate) struct Cursors {
     /// The conditions that the last walk's pages began with. The next asks for them all at once,
-    /// so it needs one round trip unless the lines have changed.
+    /// so it needs one round trip unless the groups have changed.
     marks: Arc<Mutex<Vec<String>>>,
     /// The last walk was long and found few due tasks, so going by the tasks' times costs less.
     goes_by_time: Arc<AtomicBool>,
-    large_counts: Arc<Mutex<LargeCounts>>,
 }
 
 const START: &str = "lane >= 0";
 
 impl Default for Cursors {
     fn default() -> Self {
-        Self {
-            marks: Arc::new(Mutex::new(vec![START.into()])),
-            goes_by_time: Arc::default(),
-            large_counts: Arc::default(),
-        }
+        Self { marks: Arc::new(Mutex::new(vec![START.into()])), goes_by_time: Arc::default() }
     }
 }
 
-impl Cursors {
-    pub fn large_counts(&self) -> MutexGuard<'_, LargeCounts> {
-        self.large_counts.lock().unwrap()
-    }
-}
-
-/// A line, as far as one page shows it.
+/// A group, as far as one page shows it.
 pub(crate) struct Head {
-    time: Option<String>,
+    time: Option<CivilTime>,
     lane: u8,
     task_type: Vec<u8>,
     canary_version: Option<Vec<u8>>,
@@ -112,13 +106,13 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    fn line(&self) -> (u8, &[u8], Option<&[u8]>) {
+    fn group(&self) -> (u8, &[u8], Option<&[u8]>) {
         (self.lane, &self.task_type, self.canary_version.as_deref())
     }
 
     /// Compared as text, like SQL does, since a head may be a date that cannot be parsed.
-    fn is_due(&self, now: &str) -> bool {
-        self.lane >= UNTIMED_LANES || self.time.as_deref().is_none_or(|time| time <= now)
+    fn is_due(&self, now: &CivilTime) -> bool {
+        self.lane >= UNTIMED_LANES || self.time.as_ref().is_none_or(|time| time <= now)
     }
 }
 
@@ -126,20 +120,20 @@ impl RunStore {
     pub async fn due_work(&self) -> Result<DueWork> {
         self.db
             .with_connection(async |db| {
-                let marks = self.db.cursors.marks.lock().unwrap().clone();
-                let walks = !self.db.cursors.goes_by_time.load(Relaxed);
+                let marks = self.cursors.marks.lock().unwrap().clone();
+                let walks = !self.cursors.goes_by_time.load(Relaxed);
                 let sql = format!(
-                    "SELECT {}, (SELECT CAST(MIN(wakeAt) AS CHAR) FROM TaskRun \
-                             WHERE state = 'delayed' AND line = '' AND place = 0), \
-                 (SELECT 1 {READY_REQUESTS} LIMIT 1), (SELECT 1 {FRESH_LINKS} LIMIT 1), \
-                 (SELECT 1 FROM TaskRun LIMIT 1), \
-                 (SELECT 1 FROM {} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1); {}",
-                    db.engine.now(),
-                    tables::runs_by_state(db),
+                    "SELECT {}, (SELECT {wake_at} FROM TaskRun WHERE state = 'delayed' AND line \
+                     = '' AND place = 0), (SELECT TRUE {READY_REQUESTS} LIMIT 1), (SELECT TRUE \
+                     {FRESH_LINKS} LIMIT 1), (SELECT TRUE FROM TaskRun LIMIT 1), (SELECT TRUE \
+                     FROM {} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1); {}",
+                    db.engine.select_now(),
+                    task_run::by_state(db),
                     if walks { pages_from(db, &marks) } else { String::new() },
+                    wake_at = db.engine.select_time("MIN(wakeAt)")
                 );
                 let mut rows = db.script(sql).await?.into_iter();
-                let mut first = rows.next().ok_or(sqlx::Error::RowNotFound)?;
+                let mut first = rows.next().ok_or_else(StoreError::no_row)?;
                 let (now, next_retry) = (first.time()?, first.optional_time()?);
                 let (has_requests, has_triggers, has_runs, has_deferred) =
                     (first.flag()?, first.flag()?, first.flag()?, first.flag()?);
@@ -152,13 +146,13 @@ impl RunStore {
                             rows = db.script(pages_from(db, &marks)).await?.into_iter();
                         }
                         let (heads, marks) = walk(db, pages(marks, rows)?).await?;
-                        let now = time::to_column(now, at.column_zone);
+                        let now = CivilTime::of(at);
                         let due =
                             heads.iter().filter(|head| head.is_due(&now)).map(|head| head.tasks);
                         let has_few_due = due.sum::<usize>() < PAGE_TASKS;
                         let is_long = marks.len() > SHORT_WALK_PAGES;
-                        self.db.cursors.goes_by_time.store(is_long && has_few_due, Relaxed);
-                        *self.db.cursors.marks.lock().unwrap() = marks;
+                        self.cursors.goes_by_time.store(is_long && has_few_due, Relaxed);
+                        *self.cursors.marks.lock().unwrap() = marks;
                         heads
                     }
                 };
@@ -177,25 +171,26 @@ impl RunStore {
             .await
     }
 
-    /// The first time after `now` in these lines, behind due tasks that cannot be opened.
+    /// The first time after `now` in these groups, behind due tasks that cannot be opened.
     pub async fn next_round_in(
         &self,
-        lines: impl IntoIterator<Item = &DueGroup>,
+        groups: impl IntoIterator<Item = &DueGroup>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
-        let lines: Vec<_> = lines.into_iter().filter(|line| line.timed).collect();
+        let groups: Vec<_> = groups.into_iter().filter(|group| group.timed).collect();
         self.db
             .with_connection(async |db| {
                 let sql = format!(
-                    "SELECT CAST(t.nextTriggerTime AS CHAR) FROM {} WHERE {} \
-                 ORDER BY t.nextTriggerTime LIMIT 1",
+                    "SELECT {next_trigger_time} FROM {} WHERE {} ORDER BY t.nextTriggerTime \
+                     LIMIT 1",
                     lanes::tasks_by_lane(db),
-                    in_line_with(db, "AND t.nextTriggerTime > ?"),
+                    in_group_with(db, "AND t.nextTriggerTime > ?"),
+                    next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 );
                 let (at, mut times) = (Moment { now, column_zone: db.column_zone }, Vec::new());
-                for line in lines {
-                    for mut row in db.select(line.bind(Sql::new(&sql), at)).await? {
-                        times.extend(time::from_column(&row.text()?, db.column_zone));
+                for group in groups {
+                    for mut row in db.select(group.bind(Sql::new(&sql), at)).await? {
+                        times.extend(row.get::<CivilTime>()?.in_zone(db.column_zone));
                     }
                 }
                 Ok(times.into_iter().min())
@@ -205,15 +200,18 @@ impl RunStore {
 }
 
 /// A condition on `Task AS t`.
-pub(crate) fn in_line(db: &Db<'_>, line: &DueGroup) -> String {
-    in_line_with(db, if line.timed { "AND t.nextTriggerTime <= ?" } else { "" })
+pub(crate) fn in_group(db: &Db<'_>, group: &DueGroup) -> String {
+    in_group_with(db, if group.timed { "AND t.nextTriggerTime <= ?" } else { "" })
 }
 
-fn in_line_with(db: &Db<'_>, time: &str) -> String {
-    format!("t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}", db.engine.same(),)
+fn in_group_with(db: &Db<'_>, time: &str) -> String {
+    format!(
+        "t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}",
+        db.engine.null_safe_equals(),
+    )
 }
 
-/// Every line, and where each page began.
+/// Every group, and where each page began.
 async fn walk(
     db: &mut Db<'_>,
     mut fetched: HashMap<String, Vec<Head>>,
@@ -240,18 +238,25 @@ fn pages_from(db: &Db<'_>, marks: &[String]) -> String {
     let index = db.engine.force_index(LANE_INDEX);
     let page = |(number, mark)| {
         format!(
-            "SELECT {number}, CAST(nextTriggerTime AS CHAR), {LINE} FROM Task {index} \
+            "SELECT {number}, {next_trigger_time}, {LINE} FROM Task {index} \
              WHERE {mark} AND lane < {OPEN_LANE} \
-             ORDER BY {LINE}, nextTriggerTime LIMIT {PAGE_TASKS};"
+             ORDER BY {LINE}, nextTriggerTime LIMIT {PAGE_TASKS};",
+            next_trigger_time = db.engine.select_time("nextTriggerTime")
         )
     };
     marks.iter().enumerate().map(page).collect()
 }
 
-fn past(db: &Db<'_>, line: &Head) -> String {
-    let text = |bytes: &Vec<u8>| literal::text(bytes, db.engine);
-    let canary_version = line.canary_version.as_ref().map(text);
-    db.engine.past_line(line.lane, &text(&line.task_type), canary_version.as_deref())
+fn past(db: &Db<'_>, group: &Head) -> String {
+    let text = |bytes: &Vec<u8>| db.text_literal(bytes);
+    let canary_version = group.canary_version.as_ref().map(text);
+    let lane = db.literal(group.lane);
+    let task_type = text(&group.task_type);
+    db.engine.seek_past(
+        &[("lane", &lane), ("typeKey", &task_type)],
+        ("canaryKey", canary_version.as_deref()),
+        "nextTriggerTime",
+    )
 }
 
 fn pages(
@@ -262,13 +267,13 @@ fn pages(
     for mut row in rows {
         let page = &mut pages[row.int::<usize>()?];
         let head = Head {
-            time: row.optional_text()?,
+            time: row.civil_time()?,
             lane: row.int()?,
             task_type: row.optional_bytes()?.unwrap_or_default(),
             canary_version: row.optional_bytes()?,
             tasks: 1,
         };
-        match page.last_mut().filter(|last| last.line() == head.line()) {
+        match page.last_mut().filter(|last| last.group() == head.group()) {
             Some(last) => last.tasks += 1,
             None => page.push(head),
         }
@@ -276,9 +281,9 @@ fn pages(
     Ok(marks.into_iter().zip(pages).collect())
 }
 
-/// The lines that are due, and those that will be due first; each by priority.
+/// The groups that are due, and those that will be due first; each by priority.
 fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
-    let now = time::to_column(at.now, at.column_zone);
+    let now = CivilTime::of(at);
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     let (mut due, mut later) = (Vec::new(), Vec::new());
     for head in heads {
@@ -286,8 +291,8 @@ fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
         let Head { time, lane, task_type, canary_version, .. } = head;
         let (task_type, canary_version) = (text(task_type), canary_version.map(text));
         let timed = lane < UNTIMED_LANES;
-        let line = DueGroup {
-            since: time.filter(|_| timed).and_then(|time| time::from_column(&time, at.column_zone)),
+        let group = DueGroup {
+            since: time.filter(|_| timed).and_then(|time| time.in_zone(at.column_zone)),
             route: Route::new(&task_type, canary_version.as_deref()),
             priority: lane % CALENDAR_LANES,
             timed,
@@ -295,12 +300,12 @@ fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
             task_type,
             canary_version,
         };
-        if is_due { due.push(line) } else { later.push(line) }
+        if is_due { due.push(group) } else { later.push(group) }
     }
-    let first = later.iter().filter_map(|line| line.since).min();
-    later.retain(|line| first.is_some() && line.since == first);
-    for lines in [&mut due, &mut later] {
-        lines.sort_by_key(|line| (Reverse(line.priority), !line.timed));
+    let first = later.iter().filter_map(|group| group.since).min();
+    later.retain(|group| first.is_some() && group.since == first);
+    for groups in [&mut due, &mut later] {
+        groups.sort_by_key(|group| (Reverse(group.priority), !group.timed));
     }
     (due, later)
 }

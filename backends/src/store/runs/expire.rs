@@ -7,11 +7,11 @@ use taskbell_core::rules::expire::{LeaseRow, Renewals};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::Lease;
 
-use crate::db::isolation::WriteFailure;
-use crate::store::runs::finish::stored_reports;
-use crate::store::runs::{finish, renew};
-use crate::store::tables::distinct;
-use crate::store::{Committed, Result, RunStore, tables};
+use super::committed::{Committed, WriteFailure};
+use super::finish::stored_reports;
+use super::{RunStore, finish, renew};
+use crate::store::tables::{distinct, task_run};
+use crate::store::{Result, StoreError};
 
 const BATCH: usize = 250;
 
@@ -22,9 +22,9 @@ impl RunStore {
     /// Checks every lease once, and ends those that the earlier calls have shown to be expired.
     /// It is to be called about once a second.
     pub async fn expire_leases(&self, announce: impl Fn(Committed)) -> Result<()> {
-        let gap = self.db.renewals.0.lock().unwrap().begin_check(Instant::now());
+        let gap = self.renewals.0.lock().unwrap().begin_check(Instant::now());
         let rows = self.read_leases().await?;
-        let expired = self.db.renewals.0.lock().unwrap().end_check(rows, gap, Instant::now());
+        let expired = self.renewals.0.lock().unwrap().end_check(rows, gap, Instant::now());
         // First all of this, which no lock on `Task` can hold up.
         for rows in expired.chunks(BATCH) {
             self.report_deaths(rows).await?;
@@ -41,15 +41,16 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let sql = format!(
-                    "SELECT {}; SELECT taskId, shard, token, CAST(wakeAt AS CHAR), leaseMillis, \
-                 report IS NOT NULL FROM {} WHERE state = 'leased'",
-                    db.engine.now(),
-                    tables::runs_by_state(db),
+                    "SELECT {}; SELECT taskId, shard, token, {wake_at}, leaseMillis, report IS \
+                     NOT NULL FROM {} WHERE state = 'leased'",
+                    db.engine.select_now(),
+                    task_run::by_state(db),
+                    wake_at = db.engine.select_time("wakeAt")
                 );
                 let sent = Instant::now();
                 let mut rows = db.script(sql).await?.into_iter();
                 let now =
-                    db.clock.note(rows.next().ok_or(sqlx::Error::RowNotFound)?.time()?, sent).time;
+                    db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
                 let mut leases = Vec::new();
                 for mut row in rows {
                     let (lease, until) =
@@ -61,9 +62,10 @@ impl RunStore {
                         None => Duration::MAX,
                     };
                     match row.flag()? {
-                        true => {
-                            db.quarantine.add([lease.run.task_id.as_str()], &WriteFailure::NotTried)
-                        }
+                        true => self
+                            .writer
+                            .quarantine
+                            .add([lease.run.task_id.as_str()], &WriteFailure::NotTried),
                         false => leases.push(LeaseRow { lease, until, length }),
                     }
                 }

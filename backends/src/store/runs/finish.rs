@@ -8,12 +8,16 @@ use taskbell_core::rules::{self, Changes, Ending, Report};
 use taskbell_core::run::{Lease, Run, RunKey};
 use tracing::warn;
 
+use super::committed::Committed;
 use super::renew::lease_row;
+use super::{RunStore, renew};
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::runs::renew;
-use crate::store::tables::{RUN_COLUMNS, Reading, changes, key_row, keys_to_lock};
-use crate::store::{Committed, Result, RunStore, tables};
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task::Reading;
+use crate::store::tables::task_run::{key_row, keys_to_lock};
+use crate::store::tables::{task, task_run};
 
 /// Further splits wait for the next transaction.
 const MAX_NEW_RUNS: usize = 2000;
@@ -24,7 +28,7 @@ pub struct Finished {
     /// reason. They must be made again.
     /// Every other report was recorded, or was too late because its lease had passed on.
     pub busy: Vec<u64>,
-    pub applied: Committed,
+    pub applied: Committed, // RENAME: committed
 }
 
 /// Where the reports come from.
@@ -41,58 +45,66 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 evict_stopped(db, reports).await;
-                finish(db, reports, Source::Worker).await
+                self.finish_reports(db, reports, Source::Worker).await
             })
             .await
     }
-}
 
-/// Ends, in one transaction, each reported lease that is still held.
-pub(crate) async fn finish(
-    db: &mut Db<'_>,
-    reports: &[Report],
-    source: Source,
-) -> Result<Finished> {
-    let at = db.begin().await?;
-    // Locking the task makes two shards that end together see each other.
-    let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
-    let tasks = tables::tasks(db, ids, Reading::WithoutData, Locking::Skip).await?;
-    let mut runs =
-        held_runs(db, reports.iter().map(|it| &it.lease).collect(), source, Locking::Skip).await?;
+    /// Ends, in one transaction, each reported lease that is still held.
+    async fn finish_reports(
+        &self,
+        db: &mut Db<'_>,
+        reports: &[Report],
+        source: Source,
+    ) -> Result<Finished> {
+        let at = db.begin().await?;
+        // Locking the task makes two shards that end together see each other.
+        let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
+        let tasks = task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?;
+        let mut runs =
+            held_runs(db, reports.iter().map(|it| &it.lease).collect(), source, Locking::Skip)
+                .await?;
 
-    // A row that did not come back is either gone or locked.
-    let leases = reports.iter().map(|report| &report.lease);
-    let unseen = leases
-        .filter(|lease| !runs.contains_key(&lease.run) || !tasks.contains_key(&lease.run.task_id));
-    let mut standings = renew::standings(db, unseen.collect()).await?;
-    standings.retain(|_, standing| standing.has_report == (source == Source::Stored));
+        // A row that did not come back is either gone or locked.
+        let leases = reports.iter().map(|report| &report.lease);
+        let unseen = leases.filter(|lease| {
+            !runs.contains_key(&lease.run) || !tasks.contains_key(&lease.run.task_id)
+        });
+        let mut statuses = renew::statuses(db, unseen.collect()).await?;
+        statuses.retain(|_, status| status.has_report == (source == Source::Stored));
 
-    let (mut changes, mut busy, mut late) = (Changes::default(), Vec::new(), Vec::new());
-    for report in reports {
-        let lease = &report.lease;
-        let run = runs.get(&lease.run).filter(|run| run.is_held_by(lease));
-        match (run, standings.get(lease)) {
-            (None, None) => late.extend((source == Source::Worker).then_some(lease)),
-            (None, Some(_)) => busy.push(lease.token),
-            (Some(_), Some(standing)) if !standing.orphaned => busy.push(lease.token),
-            (Some(_), _) if report.split.is_some() && changes.new_runs.len() >= MAX_NEW_RUNS => {
-                busy.push(lease.token);
-            }
-            (Some(_), _) => {
-                let Some(run) = runs.remove(&lease.run) else { continue };
-                let task = tasks.get(&lease.run.task_id);
-                rules::finish(run, task, report, fastrand::f64(), at, &mut changes);
+        let (mut changes, mut busy, mut late) = (Changes::default(), Vec::new(), Vec::new());
+        for report in reports {
+            let lease = &report.lease;
+            let run = runs.get(&lease.run).filter(|run| run.is_held_by(lease));
+            match (run, statuses.get(lease)) {
+                (None, None) => late.extend((source == Source::Worker).then_some(lease)),
+                (None, Some(_)) => busy.push(lease.token),
+                (Some(_), Some(status)) if !status.orphaned => busy.push(lease.token),
+                (Some(_), _)
+                    if report.split.is_some() && changes.new_runs.len() >= MAX_NEW_RUNS =>
+                {
+                    busy.push(lease.token);
+                }
+                (Some(_), _) => {
+                    let Some(run) = runs.remove(&lease.run) else { continue };
+                    let task = tasks.get(&lease.run.task_id);
+                    rules::finish(run, task, report, fastrand::f64(), at, &mut changes);
+                }
             }
         }
+        let applied = self.writer.write(db, changes, at).await?;
+        db.commit().await?;
+
+        let refused =
+            reports.iter().filter(|report| applied.was_refused(&report.lease.run.task_id));
+        busy.extend(refused.map(|report| report.lease.token));
+        // The reports are committed whatever comes of this.
+        if let Err(error) = uncount_deaths(db, late).await {
+            warn!(%error, "cannot note that the worker of an expired lease was alive");
+        }
+        Ok(Finished { busy, applied })
     }
-    let applied = changes::apply_and_commit(db, changes, at).await?;
-    let refused = reports.iter().filter(|report| applied.was_refused(&report.lease.run.task_id));
-    busy.extend(refused.map(|report| report.lease.token));
-    // The reports are committed whatever comes of this.
-    if let Err(error) = uncount_deaths(db, late).await {
-        warn!(%error, "cannot note that the worker of an expired lease was alive");
-    }
-    Ok(Finished { busy, applied })
 }
 
 /// The runs that are held under these leases, and that take a report from `source`.
@@ -103,26 +115,27 @@ pub(crate) async fn held_runs(
     locking: Locking,
 ) -> Result<HashMap<RunKey, Run>> {
     let sql = format!(
-        "SELECT {RUN_COLUMNS} FROM {} WHERE r.report {} {}",
+        "SELECT {run_columns} FROM {} WHERE r.report {} {}",
         renew::leased_runs(db),
         if source == Source::Stored { "IS NOT NULL" } else { "IS NULL" },
         db.engine.locking(locking),
+        run_columns = task_run::columns(db)
     );
-    tables::select_runs(db, sql, keys_to_lock(leases.into_iter().map(lease_row))).await
+    task_run::select(db, sql, keys_to_lock(leases.into_iter().map(lease_row))).await
 }
 
 /// A worker that reports on an expired lease was cut off and did not die, so the expiry says
 /// nothing against the run.
 async fn uncount_deaths(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
     let sql =
-        format!("SELECT r.taskId, r.shard FROM {} WHERE r.lostLeases > 0", tables::keyed_runs(db));
+        format!("SELECT r.taskId, r.shard FROM {} WHERE r.lostLeases > 0", task_run::keyed(db));
     let keys = late.iter().map(|lease| key_row(&lease.run)).collect();
     for mut row in db.select_batch(sql, keys).await? {
         let sql = Sql::new(
             "UPDATE TaskRun SET lostLeases = lostLeases - 1 \
              WHERE taskId = ? AND shard = ? AND lostLeases > 0",
         );
-        db.write(sql.bind(row.text()?).int(row.int::<u32>()?)).await?;
+        db.write(sql.bind(row.text()?).bind(row.int::<u32>()?)).await?;
     }
     Ok(())
 }

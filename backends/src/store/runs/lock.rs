@@ -1,5 +1,5 @@
-//! A new token for a run that has just taken its mutex: tokens must rise in the order that the lock
-//! was held.
+//! Recording that a run holds its mutex. The run gets a new fencing token, because tokens must rise
+//! in the order in which the mutex was held.
 
 use std::time::Duration;
 
@@ -7,10 +7,12 @@ use taskbell_core::run::Lease;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 
-use crate::db::Sql;
+use super::RunStore;
 use crate::db::batch::listed;
-use crate::store::runs::claim;
-use crate::store::{Result, RunStore};
+use crate::db::sql::Sql;
+use crate::lock::Held;
+use crate::store::Result;
+use crate::store::tables::{task_run, task_token};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -20,6 +22,7 @@ impl RunStore {
     /// A try that fails may have committed, and then only its token can end the run. So this goes
     /// on trying for as long as the lease could last.
     pub async fn refence(
+        // RENAME: record_lock
         &self,
         lease: &Lease,
         lock_owner: &str,
@@ -34,6 +37,30 @@ impl RunStore {
         }
     }
 
+    /// Whether a run of this app holds the mutex under another lock. Ask after `refence` has
+    /// committed: of two runs that both have a lock, at least one then sees the other.
+    pub async fn has_other_holder(&self, held: &Held) -> Result<bool> {
+        self.db
+            .with_connection(async |db| {
+                let sql = Sql::new(format!(
+                    "SELECT 1 FROM {} WHERE state = 'leased' AND line = ? AND lockOwner <> ? \
+                 LIMIT 1",
+                    task_run::by_state(db),
+                ));
+                let sql = sql.bind(&held.mutex).bind(&held.owner);
+                Ok(!db.select(sql).await?.is_empty())
+            })
+            .await
+    }
+
+    /// For a run that is still leased, but needs its mutex no more.
+    pub async fn clear_lock_owner(&self, lease: &Lease) -> Result<()> {
+        let sql =
+            "UPDATE TaskRun SET lockOwner = NULL WHERE taskId = ? AND shard = ? AND token = ?";
+        let sql = Sql::new(sql).bind(&lease.run.task_id).bind(lease.run.shard);
+        self.db.with_connection(async |db| db.write(sql.bind(lease.token)).await.map(drop)).await
+    }
+
     /// The run is under one of `tokens`. This adds its own.
     async fn try_refence(
         &self,
@@ -45,16 +72,16 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
-                let token = claim::draw_tokens(db).await?;
+                let token = task_token::draw(db, &self.last_draw).await?;
                 let sql = Sql::new(format!(
                     "UPDATE TaskRun SET token = ?, startedAt = ?, wakeAt = ?, lockOwner = ? \
-                 WHERE taskId = ? AND shard = ? AND report IS NULL AND token IN ({})",
+                     WHERE taskId = ? AND shard = ? AND report IS NULL AND token IN ({})",
                     listed(&*tokens, |_| "?".into()),
                 ));
-                let sql = sql.int(token).time(at.now).time(time::after(at.now, length));
-                let sql = sql.bind(lock_owner.to_owned()).bind(lease.run.task_id.clone());
+                let sql = sql.bind(token).bind(at.now).bind(time::after(at.now, length));
+                let sql = sql.bind(lock_owner).bind(&lease.run.task_id);
                 let sql =
-                    tokens.iter().fold(sql.int(lease.run.shard), |sql, token| sql.int(*token));
+                    tokens.iter().fold(sql.bind(lease.run.shard), |sql, token| sql.bind(*token));
                 let still_held = db.write(sql).await? == 1;
                 tokens.push(token);
                 db.commit().await?;

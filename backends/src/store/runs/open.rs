@@ -1,28 +1,32 @@
 //! Opening the rounds of due tasks.
 
-pub(crate) mod requested;
-pub(crate) mod triggered;
+mod requested;
+mod triggered;
 
-use serde_json::json;
 use taskbell_core::name::Name;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need};
 use taskbell_core::run::Run;
 use taskbell_core::task::TaskRow;
-use taskbell_core::time;
 use uuid::Uuid;
 
+use super::committed::Committed;
+use super::due::{DueGroup, DueWork};
+use super::quarantine::Quarantine;
+use super::{RunStore, due};
+use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql, literal};
-use crate::store::runs::due;
-use crate::store::tables::lanes::{OPEN_LANE, UNTIMED_LANES};
-use crate::store::tables::{Reading, TASK_ID, changes, lanes, links};
-use crate::store::{Committed, DueGroup, DueWork, Result, RunStore, controls, tables};
+use crate::db::sql::Sql;
+use crate::db::value::{CivilTime, cells};
+use crate::store::Result;
+use crate::store::tables::task::lanes::{OPEN_LANE, UNTIMED_LANES};
+use crate::store::tables::task::{Reading, lanes};
+use crate::store::tables::{TASK_ID, snapshot, task_control, task_link, task_run};
 
-/// Rows and lines that one transaction takes. More would gain little and delay the first of them.
+/// Rows and groups that one transaction takes. More would gain little and delay the first of them.
 const BATCH_ROWS: usize = 500;
-const BATCH_LINES: usize = 32;
+const BATCH_GROUPS: usize = 32;
 /// Tasks that take statements of their own.
 const BATCH_EXTRAS: usize = 25;
 /// Tasks that also read their parents.
@@ -30,13 +34,13 @@ const BATCH_CHILDREN: usize = 8;
 
 #[derive(Debug)]
 pub struct Opened {
-    /// How many of the lines had their turn.
-    pub lines: usize,
+    /// How many of the groups had their turn.
+    pub lines: usize, // RENAME: groups
     /// How many of those an operator has put on hold.
     pub held: usize,
     /// How many rows were opened, given a time or found invalid.
     pub rows: usize,
-    pub applied: Committed,
+    pub applied: Committed, // RENAME: committed
 }
 
 impl RunStore {
@@ -64,23 +68,24 @@ impl RunStore {
         Ok(worked)
     }
 
-    /// Gives lines their turn, in order, until a batch is full. With each line comes how many
+    /// Gives groups their turn, in order, until a batch is full. With each group comes how many
     /// more runs its queue has room for.
-    pub async fn open_rounds(&self, lines: &[(DueGroup, usize)]) -> Result<Opened> {
+    pub async fn open_rounds(&self, groups: &[(DueGroup, usize)]) -> Result<Opened> {
         self.db
             .with_connection(async |db| {
-                let mut snapshot = controls::begin_opening(db).await?;
+                let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let mut changes = Changes::default();
                 let (mut turns, mut held) = (0, 0);
-                for (line, room) in lines.iter().take(BATCH_LINES) {
+                for (group, room) in groups.iter().take(BATCH_GROUPS) {
                     turns += 1;
                     // A held task still gets its time, or its links.
-                    let is_held = snapshot.controls.holds(&line.route.task_type);
+                    let is_held = snapshot.controls.holds(&group.route.task_type);
                     held += usize::from(is_held);
-                    if !is_held || !line.timed {
-                        open_line(
+                    if !is_held || !group.timed {
+                        open_group(
                             db,
-                            line,
+                            group,
+                            &self.writer.quarantine,
                             if is_held { 0 } else { *room },
                             &mut snapshot,
                             &mut changes,
@@ -92,7 +97,8 @@ impl RunStore {
                     }
                 }
                 let changed = changes.tasks.len();
-                let applied = changes::apply_and_commit(db, changes, snapshot.at).await?;
+                let applied = self.writer.write(db, changes, snapshot.at).await?;
+                db.commit().await?;
                 Ok(Opened {
                     lines: turns,
                     held,
@@ -105,57 +111,63 @@ impl RunStore {
 
     /// The same for certain tasks, whatever room their queues have.
     pub(crate) async fn open_tasks(&self, task_ids: &[String]) -> Result<Committed> {
-        self.db.with_connection(async |db| {
-            let (mut snapshot, mut changes) = (controls::begin_opening(db).await?, Changes::default());
-            let sql = format!(
-                "SELECT {} FROM {} {} Task AS t {} ON t.id = j.taskId WHERE t.lane < {OPEN_LANE} \
-                 AND (t.lane >= {UNTIMED_LANES} OR t.nextTriggerTime <= '{}') AND {} {}",
-                Reading::Whole.columns(),
-                db.engine.batch(&[TASK_ID]),
-                db.engine.join(),
-                db.engine.force_index("PRIMARY"),
-                time::to_column(snapshot.at.now, snapshot.at.column_zone),
-                has_no_runs(db),
-                db.engine.locking(Locking::Skip),
-            );
-            for mut row in
-                db.select_batch(sql, task_ids.iter().map(|id| json!([id])).collect()).await?
-            {
-                let Some(task) = row.task()? else { continue };
-                let is_held = snapshot.controls.holds(&Name::normalize(&task.task_type));
-                open_task(db, &task, !is_held, &mut snapshot, &mut changes).await?;
-            }
-            changes::apply_and_commit(db, changes, snapshot.at).await
-        })
-        .await
+        self.db
+            .with_connection(async |db| {
+                let mut snapshot = snapshot::begin_for_opening(db).await?;
+                let mut changes = Changes::default();
+                let sql = format!(
+                    "SELECT {} FROM {} {} Task AS t {} ON t.id = j.taskId WHERE t.lane < \
+                 {OPEN_LANE} AND (t.lane >= {UNTIMED_LANES} OR t.nextTriggerTime <= {}) AND \
+                 {} {}",
+                    Reading::Whole.columns(db),
+                    db.engine.batch(&[TASK_ID]),
+                    db.engine.ordered_join(),
+                    db.engine.force_index("PRIMARY"),
+                    db.literal(CivilTime::of(snapshot.at)),
+                    has_no_runs(db),
+                    db.engine.locking(Locking::Skip),
+                );
+                for mut row in
+                    db.select_batch(sql, task_ids.iter().map(|id| cells![id]).collect()).await?
+                {
+                    let Some(task) = row.task()? else { continue };
+                    let is_held = snapshot.controls.holds(&Name::normalize(&task.task_type));
+                    open_task(db, &task, !is_held, &mut snapshot, &mut changes).await?;
+                }
+                let committed = self.writer.write(db, changes, snapshot.at).await?;
+                db.commit().await?;
+                Ok(committed)
+            })
+            .await
     }
 }
 
-async fn open_line(
+async fn open_group(
     db: &mut Db<'_>,
-    line: &DueGroup,
+    group: &DueGroup,
+    quarantine: &Quarantine,
     room: usize,
     snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<()> {
     let at = snapshot.at;
-    let quarantine = listed(db.quarantine.ids(), |id| literal::text(id.as_bytes(), db.engine));
+    let quarantine = listed(quarantine.ids(), |id| db.text_literal(id.as_bytes()));
     let sql = Sql::new(format!(
         "SELECT {} FROM {} WHERE {} {} AND {} {} LIMIT ? {}",
-        Reading::Whole.columns(),
+        Reading::Whole.columns(db),
         lanes::tasks_by_lane(db),
-        due::in_line(db, line),
+        due::in_group(db, group),
         if quarantine.is_empty() { quarantine } else { format!("AND t.id NOT IN ({quarantine})") },
         has_no_runs(db),
         // Given the index's other columns too, MariaDB would lock and sort every due row.
-        if line.timed { "ORDER BY t.nextTriggerTime" } else { "" },
+        if group.timed { "ORDER BY t.nextTriggerTime" } else { "" },
         db.engine.locking(Locking::Skip),
     ));
-    let sql = line.bind(sql, at).int(if line.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
+    let sql = group.bind(sql, at).bind(if group.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
     let (mut room, mut links) = (room.min(BATCH_ROWS), 0);
     for mut row in db.select(sql).await? {
-        let Some(task) = row.task()?.filter(|_| room > 0 || !line.timed) else { continue };
+        let Some(task) = row.task()?.filter(|_| room > 0 || !group.timed) else { continue };
         let opened = changes.new_runs.len();
         links += usize::from(open_task(db, &task, room > 0, snapshot, changes).await?);
         if links == BATCH_EXTRAS {
@@ -168,7 +180,7 @@ async fn open_line(
 
 /// A run under the same id belongs to a row that `t` replaced, and must end first.
 fn has_no_runs(db: &Db<'_>) -> String {
-    format!("(SELECT 1 FROM {} WHERE r.taskId = t.id LIMIT 1) IS NULL", tables::runs_by_task(db))
+    format!("(SELECT 1 FROM {} WHERE r.taskId = t.id LIMIT 1) IS NULL", task_run::by_task(db))
 }
 
 /// Unless it `may_start`, the task only gets its time or its links. Says whether it got links.
@@ -183,9 +195,9 @@ async fn open_task(
     let round_id = may_start.then(|| Uuid::now_v7().to_string());
     while let Some(need) = rules::open(task, round_id.clone(), snapshot, changes) {
         match need {
-            Need::Calendar(name) => controls::add_calendar(db, name, snapshot).await?,
+            Need::Calendar(name) => task_control::add_calendar(db, name, snapshot).await?,
             Need::Parents(parents) => {
-                links::link(db, task, &parents, snapshot.at, changes).await?;
+                task_link::link(db, task, &parents, snapshot.at, changes).await?;
                 return Ok(changes.tasks.contains_key(&task.id));
             }
         }

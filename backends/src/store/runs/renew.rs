@@ -1,20 +1,23 @@
-//! Keeping leases.
+//! Extending leases, saving the handlers' progress, and checking whether each lease is still valid.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use taskbell_core::run::Lease;
 use taskbell_core::time;
 
+use super::RunStore;
+use crate::db::Db;
 use crate::db::batch::{Column, Kind, Table};
 use crate::db::engine::Locking;
-use crate::db::writes::cells;
-use crate::db::{Db, literal, utc};
-use crate::store::tables::{RUN_KEY, Row, TASK_ID, keys_to_lock};
-use crate::store::{Result, RunStore, tables};
+use crate::db::row::Row;
+use crate::db::value::{Cells, Json, cells};
+use crate::store::Result;
+use crate::store::tables::task_run::{RUN_KEY, keys_to_lock};
+use crate::store::tables::{TASK_ID, task_run};
 
 /// After `Task` could not be read, renewals leave it alone for this long.
 const TASK_CHECK_PAUSE: Duration = Duration::from_secs(1);
@@ -23,7 +26,7 @@ const LEASE_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int), Column("toke
 
 const EXPIRIES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["wakeAt"] };
 
-const BULLETINS: Table =
+const PROGRESS: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &["output", "progressDone", "progressTotal"] };
 
 /// What a running handler has said so far.
@@ -53,42 +56,40 @@ pub(crate) struct FailedTaskCheck(Arc<Mutex<Option<Instant>>>);
 
 impl RunStore {
     /// Extends leases to `length` from now. One that is missing from the answer is lost.
-    /// A bulletin is written only if its lease is renewed.
+    /// A progress update is written only if its lease is renewed.
     pub async fn renew(
         &self,
         leases: &[Lease],
         length: Duration,
-        bulletins: &[(Lease, ProgressUpdate)],
+        updates: &[(Lease, ProgressUpdate)],
     ) -> Result<HashMap<Lease, LeaseStatus>> {
         self.db
             .with_connection(async |db| {
-                let until = utc(time::after(db.begin().await?.now, length));
+                let until = time::after(db.begin().await?.now, length);
                 let locked = lock_leases(db, leases).await?;
                 let is_locked = |lease: &Lease| locked.contains_key(&lease.token);
                 let renewals = leases.iter().filter(|lease| is_locked(lease));
                 let rows = renewals.map(|lease| cells![lease.run.task_id, lease.run.shard, until]);
                 db.update_rows(&EXPIRIES, rows.collect()).await?;
-                let held = bulletins.iter().filter(|(lease, _)| is_locked(lease));
+                let held = updates.iter().filter(|(lease, _)| is_locked(lease));
                 let rows = held.map(|(Lease { run, .. }, ProgressUpdate { output, progress })| {
                     let (done, total) = progress.unzip();
                     cells![run.task_id, run.shard, output, done, total]
                 });
-                db.update_rows(&BULLETINS, rows.collect()).await?;
+                db.update_rows(&PROGRESS, rows.collect()).await?;
                 db.commit().await?;
 
-                let mut standings = match self.check_tasks(db, leases).await? {
-                    Some(standings) => standings,
+                let mut statuses = match self.check_tasks(db, leases).await? {
+                    Some(statuses) => statuses,
                     None => {
                         let held = find_leases(db, leases, Locking::None).await?;
                         let held = leases.iter().filter(|lease| held.contains_key(&lease.token));
                         held.map(|lease| (lease.clone(), LeaseStatus::default())).collect()
                     }
                 };
-                standings.retain(|_, standing| !standing.has_report);
-                standings
-                    .iter_mut()
-                    .for_each(|(lease, standing)| standing.renewed = is_locked(lease));
-                Ok(standings)
+                statuses.retain(|_, status| !status.has_report);
+                statuses.iter_mut().for_each(|(lease, status)| status.renewed = is_locked(lease));
+                Ok(statuses)
             })
             .await
     }
@@ -99,16 +100,16 @@ impl RunStore {
         db: &mut Db<'_>,
         leases: &[Lease],
     ) -> Result<Option<HashMap<Lease, LeaseStatus>>> {
-        let last_failure = &self.db.failed_task_check.0;
+        let last_failure = &self.failed_task_check.0;
         if last_failure.lock().unwrap().is_some_and(|at| at.elapsed() < TASK_CHECK_PAUSE) {
             return Ok(None);
         }
         // Not as a parameter, since preparing a statement would wait for the table too.
-        let keys = Value::from_iter(leases.iter().map(lease_row)).to_string();
-        let query =
-            standings_query(db).replacen('?', &literal::text(keys.as_bytes(), db.engine), 1);
+        let keys = leases.iter().map(|Lease { run, token }| json!([run.task_id, run.shard, token]));
+        let keys = db.literal(Json(keys.collect::<Vec<_>>()));
+        let query = statuses_query(db).replacen('?', &keys, 1);
         match db.script(db.engine.select_without_waiting(&query)).await {
-            Ok(rows) => standings_of(rows).map(Some),
+            Ok(rows) => read_statuses(rows).map(Some),
             Err(error) if error.is_outage() => Err(error),
             Err(_) => {
                 *last_failure.lock().unwrap() = Some(Instant::now());
@@ -122,7 +123,7 @@ impl RunStore {
 /// token in the join, a locking read leaves alone a run that has passed on.
 pub(crate) fn leased_runs(db: &Db<'_>) -> String {
     let (batch, join, runs) =
-        (db.engine.batch(LEASE_KEY), db.engine.join(), tables::runs_by_task(db));
+        (db.engine.batch(LEASE_KEY), db.engine.ordered_join(), task_run::by_task(db));
     format!(
         "{batch} {join} {runs} ON r.taskId = j.taskId AND r.shard = j.shard AND r.token = j.token"
     )
@@ -143,9 +144,10 @@ async fn find_leases<'a>(
     locking: Locking,
 ) -> Result<HashMap<u64, Timestamp>> {
     let sql = format!(
-        "SELECT r.token, CAST(r.wakeAt AS CHAR) FROM {} WHERE r.report IS NULL {}",
+        "SELECT r.token, {wake_at} FROM {} WHERE r.report IS NULL {}",
         leased_runs(db),
         db.engine.locking(locking),
+        wake_at = db.engine.select_time("r.wakeAt")
     );
     let keys = keys_to_lock(leases.into_iter().map(lease_row));
     let mut rows = db.select_batch(sql, keys).await?;
@@ -153,34 +155,34 @@ async fn find_leases<'a>(
 }
 
 /// Reads without locking, so it also sees the leases whose rows a locking read skipped.
-pub(crate) async fn standings(
+pub(crate) async fn statuses(
     db: &mut Db<'_>,
     leases: Vec<&Lease>,
 ) -> Result<HashMap<Lease, LeaseStatus>> {
-    let sql = format!("SELECT {}", standings_query(db));
-    standings_of(db.select_batch(sql, leases.into_iter().map(lease_row).collect()).await?)
+    let sql = format!("SELECT {}", statuses_query(db));
+    read_statuses(db.select_batch(sql, leases.into_iter().map(lease_row).collect()).await?)
 }
 
 /// What follows the word SELECT.
-fn standings_query(db: &Db<'_>) -> String {
+fn statuses_query(db: &Db<'_>) -> String {
     format!(
         "r.taskId, r.shard, r.token, t.openRound = r.roundId, t.cancelled, \
          r.report IS NOT NULL FROM {} {}",
         leased_runs(db),
-        tables::with_tasks(db),
+        task_run::with_tasks(db),
     )
 }
 
-pub(crate) fn lease_row(Lease { run, token }: &Lease) -> Value {
-    json!([run.task_id, run.shard, token])
+pub(crate) fn lease_row(Lease { run, token }: &Lease) -> Cells {
+    cells![run.task_id, run.shard, token]
 }
 
-fn standings_of(rows: Vec<Row>) -> Result<HashMap<Lease, LeaseStatus>> {
-    let mut standings = HashMap::new();
+fn read_statuses(rows: Vec<Row>) -> Result<HashMap<Lease, LeaseStatus>> {
+    let mut statuses = HashMap::new();
     for mut row in rows {
         let lease = Lease { run: row.run_key()?, token: row.int()? };
         let (orphaned, cancelled, has_report) = (!row.flag()?, row.flag()?, row.flag()?);
-        standings.insert(lease, LeaseStatus { renewed: false, orphaned, cancelled, has_report });
+        statuses.insert(lease, LeaseStatus { renewed: false, orphaned, cancelled, has_report });
     }
-    Ok(standings)
+    Ok(statuses)
 }

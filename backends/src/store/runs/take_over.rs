@@ -1,18 +1,21 @@
-//! Taking over the leases of a remote worker from the server that stood in for it before.
+//! Taking over a remote worker's leases from the server that was its proxy before.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::run::Lease;
+use taskbell_core::run::{Lease, RunKey};
 use taskbell_core::time;
 
 use super::claim::{Claim, TakenOver};
-use crate::db::Sql;
+use super::{RunStore, claim};
 use crate::db::engine::Locking;
-use crate::store::runs::claim;
-use crate::store::tables::Reading;
-use crate::store::{Result, RunStore, controls, tables};
+use crate::db::record::{TableRow, record};
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task::Reading;
+use crate::store::tables::{snapshot, task, task_run};
 
 /// A lease, and how long it lasts unless it is renewed.
 #[derive(Clone, Debug)]
@@ -24,6 +27,20 @@ pub struct Leased {
     pub lock_owner: Option<String>,
 }
 
+record! {
+    struct LeasedRow in "TaskRun" {
+        read_only {
+            task_id: String = "taskId",
+            shard: u32 = "shard",
+            token: u64 = "token",
+            worker: String = "worker",
+            expires_at: Timestamp = "wakeAt",
+            mutex: Option<Name> = "mutexId",
+            lock_owner: Option<String> = "lockOwner",
+        }
+    }
+}
+
 impl RunStore {
     /// The leases on shards of the workers whose id starts with `prefix`.
     pub async fn leased_to(&self, prefix: &str) -> Result<Vec<Leased>> {
@@ -31,21 +48,21 @@ impl RunStore {
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let sql = Sql::new(format!(
-                    "SELECT taskId, shard, token, worker, CAST(wakeAt AS CHAR), mutexId, lockOwner \
-                 FROM {} WHERE state = 'leased' AND report IS NULL AND step IN ('whole', 'shard') \
-                 AND SUBSTR(worker, 1, ?) = ?",
-                    tables::runs_by_state(db),
+                    "SELECT {} FROM {} WHERE state = 'leased' AND report IS NULL \
+                     AND step IN ('whole', 'shard') AND SUBSTR(worker, 1, ?) = ?",
+                    LeasedRow::select_list(db, ""),
+                    task_run::by_state(db)
                 ));
                 let mut leased = Vec::new();
-                for mut row in
-                    db.select(sql.int(prefix.chars().count()).bind(prefix.to_owned())).await?
-                {
+                for mut row in db.select(sql.bind(prefix.chars().count()).bind(prefix)).await? {
+                    let LeasedRow { task_id, shard, token, worker, expires_at, mutex, lock_owner } =
+                        LeasedRow::decode(&mut row)?;
                     leased.push(Leased {
-                        lease: Lease { run: row.run_key()?, token: row.int()? },
-                        worker: row.text()?,
-                        left: row.time()?.duration_since(now).try_into().unwrap_or_default(),
-                        mutex: row.name()?,
-                        lock_owner: row.optional_text()?,
+                        lease: Lease { run: RunKey { task_id, shard }, token },
+                        worker,
+                        left: expires_at.duration_since(now).try_into().unwrap_or_default(),
+                        mutex,
+                        lock_owner,
                     });
                 }
                 Ok(leased)
@@ -57,24 +74,24 @@ impl RunStore {
     pub async fn take_over(&self, leased: &[Leased], length: Duration) -> Result<Vec<Claim>> {
         self.db
             .with_connection(async |db| {
-                let snapshot = controls::begin_snapshot(db).await?;
+                let snapshot = snapshot::begin(db).await?;
                 let mut renewed = HashSet::new();
                 for Leased { lease, lock_owner, .. } in leased {
                     // This waits for the row, which the other server may be renewing.
                     let sql = Sql::new(
-                        "UPDATE TaskRun SET wakeAt = ?, leaseMillis = ?, lockOwner = ? \
-                     WHERE taskId = ? AND shard = ? AND token = ? AND report IS NULL",
+                        "UPDATE TaskRun SET wakeAt = ?, leaseMillis = ?, lockOwner = ? WHERE \
+                         taskId = ? AND shard = ? AND token = ? AND report IS NULL",
                     );
                     let sql =
-                        sql.time(time::after(snapshot.at.now, length)).int(length.as_millis());
-                    let sql = sql.bind(lock_owner.clone()).bind(lease.run.task_id.clone());
-                    let sql = sql.int(lease.run.shard).int(lease.token);
+                        sql.bind(time::after(snapshot.at.now, length)).bind(length.as_millis());
+                    let sql = sql.bind(lock_owner.clone()).bind(&lease.run.task_id);
+                    let sql = sql.bind(lease.run.shard).bind(lease.token);
                     renewed.extend((db.write(sql).await? == 1).then_some(&lease.run));
                 }
                 let ids = renewed.iter().map(|key| key.task_id.as_str()).collect();
-                let tasks = tables::tasks(db, ids, Reading::Whole, Locking::None).await?;
+                let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
                 let mut claims = Vec::new();
-                for run in tables::runs(db, renewed.into_iter().collect(), Locking::None)
+                for run in task_run::by_keys(db, renewed.into_iter().collect(), Locking::None)
                     .await?
                     .into_values()
                 {
@@ -84,8 +101,7 @@ impl RunStore {
                     // An edit does not move a run that has started.
                     work.placement = run.placement.clone();
                     let sql = Sql::new("SELECT output FROM TaskRun WHERE taskId = ? AND shard = ?");
-                    let row =
-                        db.select(sql.bind(run.key.task_id.clone()).int(run.key.shard)).await?;
+                    let row = db.select(sql.bind(&run.key.task_id).bind(run.key.shard)).await?;
                     let output = row.into_iter().next().map(|mut row| row.optional_text());
                     let elapsed = snapshot.at.now.duration_since(holder.started_at);
                     claims.push(Claim {
@@ -107,7 +123,7 @@ impl RunStore {
                         work,
                     });
                 }
-                claim::brief(db, &mut claims).await?;
+                claim::load_context(db, &mut claims).await?;
                 db.commit().await?;
                 Ok(claims)
             })

@@ -9,42 +9,49 @@ use taskbell_core::run::Lease;
 use taskbell_core::task::TaskRow;
 use tracing::warn;
 
-use super::finish::Source;
+use super::committed::Committed;
+use super::finish::{Source, stored_reports};
+use super::{RunStore, finish, renew};
 use crate::backoff::should_log;
-use crate::db::engine::{Connection, LentTransaction, Locking};
-use crate::db::{Db, Sql};
+use crate::db::Db;
+use crate::db::connection::Connection;
+use crate::db::engine::{LentTransaction, Locking};
+use crate::db::error::ErrorClass;
+use crate::db::sql::Sql;
 use crate::lock::CommitGuard;
-use crate::store::runs::finish::stored_reports;
-use crate::store::runs::{finish, renew};
-use crate::store::tables::{Reading, changes};
-use crate::store::{Committed, Result, RunStore, StoreError, tables};
+use crate::store::tables::task;
+use crate::store::tables::task::Reading;
+use crate::store::{Result, StoreError};
 
-/// Waiting for a transaction is not a failure, and a timeout or a lost lease ends the wait sooner.
-pub(crate) const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
+const SAVEPOINT: &str = "taskbell_run";
 /// Longer than a batch's, as no other run waits for it.
 const ADVANCE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a transaction waits for its task's row while it keeps other handlers from beginning one.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
 const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct RunTransaction(Box<dyn LentTransaction>, Option<Arc<dyn CommitGuard>>);
+/// A transaction that a handler writes in, and that commits together with its run's result.
+pub struct RunTransaction {
+    lent: Box<dyn LentTransaction>,
+    guard: Option<Arc<dyn CommitGuard>>,
+}
 
 impl RunTransaction {
     /// Without a guard, only the run's token decides, and the task's row is waited for only once.
     #[must_use]
     pub fn guarded_by(self, guard: Arc<dyn CommitGuard>) -> Self {
-        Self(self.0, Some(guard))
+        Self { guard: Some(guard), ..self }
     }
 
     /// `None` if the app's database is of another kind.
     pub fn connection<C: Connection>(&mut self) -> Option<&mut C> {
-        (self.0.connection() as &mut dyn Any).downcast_mut()
+        (self.lent.connection() as &mut dyn Any).downcast_mut()
     }
 
     /// Says whether the connection turned out to be gone, or its server read-only. If it only
     /// hangs, finishing the run evicts the transaction.
     pub async fn rollback(self) -> bool {
-        let answer = tokio::time::timeout(ROLLBACK_TIMEOUT, self.0.rollback()).await;
+        let answer = tokio::time::timeout(ROLLBACK_TIMEOUT, self.lent.rollback()).await;
         matches!(answer, Ok(Err(error)) if error.is_outage())
     }
 }
@@ -65,14 +72,14 @@ impl RunStore {
     pub async fn begin_run(&self, token: u64) -> Result<RunTransaction> {
         let mut transaction = self.db.engine.lend_transaction(token).await?;
         // A savepoint goes with its transaction, which shows later whether this is still the same.
-        transaction.connection().script("SAVEPOINT taskbell_run".into()).await?;
-        Ok(RunTransaction(transaction, None))
+        self.db.on(transaction.connection()).savepoint(SAVEPOINT).await?;
+        Ok(RunTransaction { lent: transaction, guard: None })
     }
 
     /// Commits the handler's writes together with `report`, or neither. After an error, which of
     /// the two happened is unknown, and a later `finish` of the same lease sorts it out.
     pub async fn complete(&self, run: RunTransaction, report: &Report) -> Result<Completion> {
-        self.commit_if_held(run, &report.lease, Seal::Report(report)).await
+        self.commit_if_held(run, &report.lease, FinalWrite::Report(report)).await
     }
 
     /// Saves the run's progress together with what the handler has written so far, or neither.
@@ -83,7 +90,9 @@ impl RunStore {
         progress: Option<&str>,
     ) -> Result<Completion> {
         match (run, progress) {
-            (Some(run), _) => self.commit_if_held(run, lease, Seal::Checkpoint(progress)).await,
+            (Some(run), _) => {
+                self.commit_if_held(run, lease, FinalWrite::Checkpoint(progress)).await
+            }
             (None, Some(_))
                 if !self
                     .db
@@ -100,36 +109,36 @@ impl RunStore {
         &self,
         mut run: RunTransaction,
         lease: &Lease,
-        seal: Seal<'_>,
+        final_write: FinalWrite<'_>,
     ) -> Result<Completion> {
-        let guard = run.1.clone();
+        let guard = run.guard.clone();
         let lapsed = async {
             match &guard {
                 Some(guard) => guard.lapsed().await,
                 None => std::future::pending().await,
             }
         };
-        let sealing = async {
+        let writing = async {
             let Some(task) = self.wait_for_task(&mut run, lease).await? else {
                 return Ok(Completion::Broken);
             };
-            self.db.with_timeout(self.seal(&mut run, task, lease, seal)).await
+            self.db.with_timeout(self.write_in(&mut run, task, lease, final_write)).await
         };
-        let sealed = tokio::select! {
+        let written = tokio::select! {
             biased;
             () = lapsed => Ok(Completion::LeaseLost),
-            sealed = sealing => sealed,
+            written = writing => written,
         };
-        let sealed = match (sealed, &guard) {
+        let written = match (written, &guard) {
             (Ok(committed @ Completion::Committed(_)), Some(guard)) => {
                 let may_commit = self.db.with_timeout(self.may_commit(&mut run, &**guard)).await;
                 may_commit.map(|may| if may { committed } else { Completion::LeaseLost })
             }
-            (sealed, _) => sealed,
+            (written, _) => written,
         };
-        match sealed {
+        match written {
             Ok(committed @ Completion::Committed(_)) => {
-                self.db.with_timeout(run.0.commit()).await?;
+                self.db.with_timeout(run.lent.commit()).await?;
                 guard.inspect(|guard| guard.committed());
                 Ok(committed)
             }
@@ -149,33 +158,36 @@ impl RunStore {
         run: &mut RunTransaction,
         lease: &Lease,
     ) -> Result<Option<Option<TaskRow>>> {
-        self.db.with_timeout(run.0.take_back()).await?;
+        self.db.with_timeout(run.lent.take_back()).await?;
         let (id, began) = (&lease.run.task_id, Instant::now());
         loop {
-            let mut db = self.db.on(run.0.connection());
+            let mut db = self.db.on(run.lent.connection());
             let locking = async {
-                let check = "RELEASE SAVEPOINT taskbell_run; SAVEPOINT taskbell_run";
-                match db.connection.script(check.into()).await {
-                    Err(sqlx::Error::Database(_)) => return Ok(None),
+                let check = format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}");
+                match db.script(check).await {
+                    Err(error) if error.database_message().is_some() => return Ok(None),
                     released => released?,
                 };
                 Ok(Some(
-                    tables::tasks(&mut db, vec![id], Reading::WithoutData, Locking::Wait)
+                    task::by_ids(&mut db, vec![id], Reading::WithoutData, Locking::Wait)
                         .await?
                         .remove(id),
                 ))
             };
             match self.db.with_timeout(locking).await {
-                Err(error) if run.1.is_some() && is_lock_wait_timeout(&error) => {
+                Err(error) if run.guard.is_some() && error.class() == ErrorClass::LockTimeout => {
                     if should_log(&["locked", id]) {
                         warn!(
                             task = id,
                             "an attempt has ended, but someone holds its task's row locked"
                         );
                     }
-                    if !run.0.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
+                    if !run.lent.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
                         return Err(StoreError::Timeout(MAX_BLOCKING_WAIT));
                     }
+                    self.db
+                        .with_timeout(self.db.on(run.lent.connection()).recover(SAVEPOINT))
+                        .await?;
                 }
                 locked => return locked,
             }
@@ -187,20 +199,20 @@ impl RunStore {
     async fn may_commit(&self, run: &mut RunTransaction, guard: &dyn CommitGuard) -> Result<bool> {
         let timeout = guard.commit_timeout();
         if let Some(sql) = timeout.and_then(|it| self.db.engine.idle_timeout(it.as_secs())) {
-            run.0.connection().script(sql).await?;
+            run.lent.connection().script(sql).await?;
         }
         Ok(guard.begin_commit(timeout))
     }
 
-    async fn seal(
+    async fn write_in(
         &self,
         transaction: &mut RunTransaction,
         task: Option<TaskRow>,
         lease: &Lease,
-        seal: Seal<'_>,
+        final_write: FinalWrite<'_>,
     ) -> Result<Completion> {
-        let mut db = self.db.on(transaction.0.connection());
-        db.write_limits.timeout = ADVANCE_TIMEOUT;
+        let mut db = self.db.on(transaction.lent.connection());
+
         let run = finish::held_runs(&mut db, vec![lease], Source::Worker, Locking::Wait)
             .await?
             .remove(&lease.run);
@@ -211,20 +223,24 @@ impl RunStore {
         if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
             // If others still see the task, it was the handler that deleted it, which it may.
             let outside =
-                self.db.with_connection(async |db| renew::standings(db, vec![lease]).await).await?;
-            if outside.get(lease).is_none_or(|standing| standing.orphaned) {
+                self.db.with_connection(async |db| renew::statuses(db, vec![lease]).await).await?;
+            if outside.get(lease).is_none_or(|status| status.orphaned) {
                 return Ok(Completion::Orphaned);
             }
         }
         let mut changes = Changes::default();
-        match seal {
-            Seal::Report(report) => {
+        match final_write {
+            FinalWrite::Report(report) => {
                 rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes)
             }
-            Seal::Checkpoint(progress) => drop(save_progress(&mut db, lease, progress).await?),
+            FinalWrite::Checkpoint(progress) => {
+                save_progress(&mut db, lease, progress).await?;
+            }
         }
-        let applied = changes::apply(&mut db, changes, at).await?;
-        if let (Seal::Report(report), false) = (seal, applied.refused.is_empty()) {
+        let mut writer = self.writer.clone();
+        writer.limits.timeout = ADVANCE_TIMEOUT;
+        let applied = writer.write(&mut db, changes, at).await?;
+        if let (FinalWrite::Report(report), false) = (final_write, applied.refused.is_empty()) {
             // The handler's writes commit with the report, so it need not run again.
             stored_reports::store_reports(&mut db, vec![report]).await?;
         }
@@ -232,20 +248,8 @@ impl RunStore {
     }
 }
 
-/// It ends only the statement, unless `innodb_rollback_on_timeout` is set.
-fn is_lock_wait_timeout(error: &StoreError) -> bool {
-    match error {
-        #[cfg(feature = "mysql")]
-        StoreError::Database(sqlx::Error::Database(error)) => {
-            let error = error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>();
-            error.is_some_and(|error| error.number() == 1205)
-        }
-        _ => false,
-    }
-}
-
 /// What Taskbell adds to a handler's transaction before it commits.
-enum Seal<'a> {
+enum FinalWrite<'a> {
     Report(&'a Report),
     Checkpoint(Option<&'a str>),
 }
@@ -256,6 +260,6 @@ async fn save_progress(db: &mut Db<'_>, lease: &Lease, progress: Option<&str>) -
         "UPDATE TaskRun SET checkpoint = COALESCE(?, checkpoint, 'null') \
          WHERE taskId = ? AND shard = ? AND token = ? AND report IS NULL",
     );
-    let sql = sql.bind(progress.map(str::to_owned)).bind(lease.run.task_id.clone());
-    Ok(db.write(sql.int(lease.run.shard).int(lease.token)).await? == 1)
+    let sql = sql.bind(progress).bind(&lease.run.task_id);
+    Ok(db.write(sql.bind(lease.run.shard).bind(lease.token)).await? == 1)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use serde_json::json;
 use taskbell_core::chain::{Chain, Member, Owed, Parent, Pending, Record};
 use taskbell_core::limits::ANCESTORS;
 use taskbell_core::run::request::Request;
@@ -10,12 +9,14 @@ use taskbell_core::run::{Origin, Run};
 use taskbell_core::task::TaskRow;
 use taskbell_core::time::Moment;
 
-use super::rounds::replacement;
-use super::{Reading, TASK_ID};
+use super::task::Reading;
+use super::task_round::replacement;
+use super::{TASK_ID, task, task_control, task_round};
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql, utc};
-use crate::store::tables::rounds;
-use crate::store::{Result, controls, tables};
+use crate::db::sql::Sql;
+use crate::db::value::cells;
+use crate::store::Result;
 
 pub(crate) type Members = HashMap<String, Member>;
 
@@ -34,7 +35,7 @@ pub(crate) async fn members(
     let mut members = Members::from([(task.id.clone(), own)]);
     while !wanted.is_empty() && members.len() <= ANCESTORS {
         let ids = wanted.iter().map(String::as_str).collect();
-        let found = tables::tasks(db, ids, Reading::WithoutData, Locking::None).await?;
+        let found = task::by_ids(db, ids, Reading::WithoutData, Locking::None).await?;
         wanted.clear();
         for (id, row) in found {
             let member = member(db, TaskRow { id: id.clone(), ..row }).await?;
@@ -50,11 +51,11 @@ async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
     let options = row.options().unwrap_or_default();
     let mut member = Member { row, ..Member::default() };
     if let Some(name) = &options.calendar {
-        member.calendar = controls::calendar(db, name).await?;
+        member.calendar = task_control::calendar(db, name).await?;
     }
     let is_one_shot = !member.row.is_recurring() && options.after.is_none();
     if member.row.progress.has_ended() && !is_one_shot {
-        member.last_recorded = rounds::last_recorded(db, &member.row.id).await?;
+        member.last_recorded = task_round::last_recorded(db, &member.row.id).await?;
     }
     member.parents = options.after.filter(|_| member.may_have_periods()).unwrap_or_default();
     Ok(member)
@@ -63,18 +64,18 @@ async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
 /// The row that a backfill takes its slots from, if that is not its own task's.
 pub(crate) async fn root_of(db: &mut Db<'_>, request: Option<&Request>) -> Result<Option<TaskRow>> {
     let Some(id) = request.and_then(|it| it.root.as_deref()) else { return Ok(None) };
-    Ok(tables::tasks(db, vec![id], Reading::WithoutData, Locking::None).await?.remove(id))
+    Ok(task::by_ids(db, vec![id], Reading::WithoutData, Locking::None).await?.remove(id))
 }
 
 /// Adds what backfills have yet to do. The reads go in the order that a round does, so that one
 /// which moves on meanwhile is still seen.
 pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Result<()> {
-    let ids: Vec<_> = members.keys().map(|id| json!([id])).collect();
-    let (batch, join) = (db.engine.batch(&[TASK_ID]), db.engine.join());
+    let ids: Vec<_> = members.keys().map(|id| cells![id]).collect();
+    let (batch, join) = (db.engine.batch(&[TASK_ID]), db.engine.ordered_join());
     let sql = format!(
         "SELECT j.taskId, q.roundId IS NOT NULL, q.request FROM {batch} \
          {join} TaskRequest AS q {} ON q.taskId = j.taskId {join} Task AS t ON t.id = j.taskId \
-         WHERE t.requested = 1 AND (q.roundId IS NULL OR q.roundId = t.openRound)",
+         WHERE t.requested = TRUE AND (q.roundId IS NULL OR q.roundId = t.openRound)",
         db.engine.force_index("IX_TaskRequest_task"),
     );
     for mut row in db.select_batch(sql, ids.iter().cloned().collect()).await? {
@@ -100,7 +101,7 @@ pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Res
     Ok(())
 }
 
-/// The same as [`Self::follow`], for a round that an operator has asked for.
+/// The same as [`follow`], for a round that an operator has asked for.
 pub(crate) async fn follow_requested(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -115,7 +116,7 @@ pub(crate) async fn follow_requested(
         let period = chain.period_at(id, time)?;
         Some((period, chain.owed(id, period), chain.records.get(id, time)))
     };
-    let Some((period, owed, record)) = rounds::with_records(db, &mut chain, rule).await? else {
+    let Some((period, owed, record)) = task_round::with_records(db, &mut chain, rule).await? else {
         return follow(db, task, &[]).await;
     };
     let mut writes = follow(db, task, &owed).await?;
@@ -141,19 +142,20 @@ pub(crate) async fn follow(db: &mut Db<'_>, task: &TaskRow, owed: &[Owed]) -> Re
             "UPDATE TaskLink SET parentRound = ?, parentScheduledAt = ? \
              WHERE parentId = ? AND childId = ?",
         );
-        let sql = sql.bind(parent.round.map(|round| round.to_string()));
-        writes.push(sql.bind(parent.scheduled_at.map(utc)).bind(parent.id).bind(task.id.clone()));
+        let sql = sql.bind(parent.round);
+        writes.push(sql.bind(parent.scheduled_at).bind(parent.id).bind(&task.id));
     }
     Ok(writes)
 }
 
 pub(crate) async fn last_success(db: &mut Db<'_>, id: String) -> Result<Parent> {
     let sql = Sql::new(format!(
-        "SELECT h.round, CAST(h.scheduledAt AS CHAR) FROM TaskHistory AS h {} \
+        "SELECT h.round, {scheduled_at} FROM TaskHistory AS h {} \
          WHERE h.taskId = ? AND h.outcome = 'succeeded' \
          AND h.round < (SELECT t.round FROM Task AS t WHERE t.id = h.taskId) \
          ORDER BY h.id DESC LIMIT 1",
         db.engine.force_index("IX_TaskHistory_task"),
+        scheduled_at = db.engine.select_time("h.scheduledAt")
     ));
     Ok(match db.select(sql.bind(id.clone())).await?.pop() {
         Some(mut row) => Parent::new(id, Some(row.int()?), row.optional_time()?),
@@ -164,12 +166,13 @@ pub(crate) async fn last_success(db: &mut Db<'_>, id: String) -> Result<Parent> 
 /// For the task's open round, in the order of its `after`.
 pub(crate) async fn followed_parents(db: &mut Db<'_>, task_id: &str) -> Result<Vec<Parent>> {
     let sql = Sql::new(format!(
-        "SELECT parentId, parentRound, CAST(parentScheduledAt AS CHAR) FROM TaskLink {} \
+        "SELECT parentId, parentRound, {parent_scheduled_at} FROM TaskLink {} \
          WHERE childId = ? ORDER BY ordinal",
         db.engine.force_index("IX_TaskLink_child"),
+        parent_scheduled_at = db.engine.select_time("parentScheduledAt")
     ));
     let mut parents = Vec::new();
-    for mut row in db.select(sql.bind(task_id.to_owned())).await? {
+    for mut row in db.select(sql.bind(task_id)).await? {
         let (id, round) = (row.text()?, row.optional_int()?.map(|round| round as u32));
         parents.push(Parent::new(id, round, row.optional_time()?));
     }

@@ -8,9 +8,10 @@ use taskbell_core::task::Invalid;
 use taskbell_core::worker::WorkerRecord;
 
 use crate::db::Db;
-use crate::store::controls::{operations, rollouts};
-use crate::store::tables::calendars;
-use crate::store::{Result, controls, workers};
+use crate::store::Result;
+use crate::store::controls::rollouts;
+use crate::store::tables::task::calendars;
+use crate::store::tables::{task_audit, task_control, task_worker};
 
 pub(crate) async fn operate_on_app(
     db: &mut Db<'_>,
@@ -21,11 +22,11 @@ pub(crate) async fn operate_on_app(
 ) -> Result<Effect> {
     let effect = match (operation, operation.control()) {
         (Operation::SetCalendar { name, calendar }, _) => {
-            if controls::calendar(db, name).await?.is_some() != calendar.is_some() {
+            if task_control::calendar(db, name).await?.is_some() != calendar.is_some() {
                 calendars::recheck_calendar_users(db, name).await?;
             }
             let wanted = calendar.as_ref().map(|it| json!(it));
-            controls::replace(db, (CALENDAR, name.as_str()), wanted, seen, snapshot.at).await?
+            task_control::replace(db, (CALENDAR, name.as_str()), wanted, seen, snapshot.at).await?
         }
         (Operation::RollOut { rollout }, _) => {
             rollouts::roll_out(db, rollout, seen, snapshot).await?
@@ -35,7 +36,7 @@ pub(crate) async fn operate_on_app(
                 refuse_unknown_subject(db, operation, snapshot).await?;
             }
             let wanted = is_set.then(|| json!(control));
-            controls::replace(db, control.key(), wanted, seen, snapshot.at).await?
+            task_control::replace(db, control.key(), wanted, seen, snapshot.at).await?
         }
         (_, None) => Effect::Unchanged,
     };
@@ -43,7 +44,7 @@ pub(crate) async fn operate_on_app(
         if let Operation::SetVerdict { version, verdict: Some(_) } = operation {
             rollouts::end_rollouts_of(db, version, snapshot).await?;
         }
-        operations::audit(db, actor, None, json!(operation), snapshot.at).await?;
+        task_audit::add(db, actor, None, json!(operation), snapshot.at).await?;
     }
     Ok(effect)
 }
@@ -58,12 +59,12 @@ async fn refuse_unknown_subject(
         Operation::SetWorker { worker, .. } => {
             let is_it = |it: &WorkerRecord| it.registration.id == *worker;
             let fault = Invalid::new("worker", format!("none has the id {worker:?}"));
-            (workers::workers(db).await?.iter().any(is_it), fault)
+            (task_worker::all(db).await?.iter().any(is_it), fault)
         }
         Operation::SetHost { host, .. } => {
             let is_on_it = |it: &WorkerRecord| Name::normalize(&it.registration.host) == *host;
             let fault = Invalid::new("host", format!("no worker is on `{host}`"));
-            (workers::workers(db).await?.iter().any(is_on_it), fault)
+            (task_worker::all(db).await?.iter().any(is_on_it), fault)
         }
         Operation::SetVerdict { version, .. } => {
             let cause = format!("no worker, rollout or task has `{version}`");

@@ -6,16 +6,17 @@ use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::Origin;
 use taskbell_core::run::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
 use taskbell_core::task::{Invalid, Progress, TaskRow};
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::controls::operations;
-use crate::store::runs::open::requested;
-use crate::store::tables::history::given_data;
-use crate::store::tables::{chains, history};
-use crate::store::tasks::{RETIMING, times};
-use crate::store::{ControlStore, Result, controls, tables};
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::store::Result;
+use crate::store::controls::ControlStore;
+use crate::store::tables::task::definition;
+use crate::store::tables::task_history::given_data;
+use crate::store::tables::{chains, task, task_control, task_history, task_request};
 
 impl ControlStore {
     /// What a backfill would run, of the slots up to `as_of` or now.
@@ -27,8 +28,7 @@ impl ControlStore {
     ) -> Result<BackfillPlan> {
         self.db
             .with_connection(async |db| {
-                let (task, mut at) =
-                    (tables::task(db, id, Locking::None).await?, db.moment().await?);
+                let (task, mut at) = (task::get(db, id, Locking::None).await?, db.moment().await?);
                 at.now = as_of.map_or(at.now, |as_of| as_of.min(at.now));
                 Ok(plan_backfill(db, &task, range, at).await?.0)
             })
@@ -52,12 +52,12 @@ pub(crate) async fn run_now(
              CASE WHEN firstTriggerTime > ? THEN ? ELSE firstTriggerTime END WHERE id = ?",
         );
         let sql = sql.bind(task.plan_when_brought_forward(at).to_column());
-        let now = time::to_column(at.now, at.column_zone);
-        let sql = sql.bind(now.clone()).bind(now.clone()).bind(now);
-        db.write(sql.bind(task.id.clone())).await?;
+        let now = CivilTime::of(at);
+        let sql = sql.bind(&now).bind(&now).bind(now);
+        db.write(sql.bind(&task.id)).await?;
     }
     if steps.resume {
-        operations::set_status(db, task, task.status_when_resumed(at.column_zone)?).await?;
+        super::set_status(db, task, task.status_when_resumed(at.column_zone)?).await?;
     }
     let woken = task.progress.open.as_ref().filter(|_| steps.wake).map(|it| it.id.as_str());
     if woken.is_some() {
@@ -66,11 +66,11 @@ pub(crate) async fn run_now(
              AND wakeAt > ?",
             db.engine.force_index("PRIMARY"),
         ));
-        db.write(sql.time(at.now).bind(task.id.clone()).time(at.now)).await?;
+        db.write(sql.bind(at.now).bind(&task.id).bind(at.now)).await?;
     }
     if let Some(request) = &steps.request {
         let stands_for_it = under_way.origin == Some(Origin::Schedule);
-        requested::request(db, task, request, woken.filter(|_| stands_for_it)).await?;
+        task_request::add(db, task, request, woken.filter(|_| stands_for_it)).await?;
     }
     Ok(steps != RunNow::default())
 }
@@ -85,8 +85,9 @@ pub(crate) async fn rerun(
     Request::check_status(task)?;
     let last = u32::try_from(task.progress.round - 1).unwrap_or_default();
     let round = round.unwrap_or(last);
-    let past =
-        history::past_round(db, task, round).await?.filter(|_| task.progress.round > round.into());
+    let past = task_history::past_round(db, task, round)
+        .await?
+        .filter(|_| task.progress.round > round.into());
     let unknown =
         || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
     let (scheduled_at, endings) = past.ok_or_else(unknown)?;
@@ -95,10 +96,10 @@ pub(crate) async fn rerun(
         None => None,
     };
     let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
-    let by_hand = history::done_manually(db, task, round).await?;
+    let by_hand = task_history::done_manually(db, task, round).await?;
     request.refuse_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
     request.checkpoints.retain(|_| !from_start);
-    requested::request(db, task, &request, None).await
+    task_request::add(db, task, &request, None).await
 }
 
 pub(crate) async fn backfill(
@@ -114,11 +115,11 @@ pub(crate) async fn backfill(
     let mut task = task.clone();
     if let Some(progress) = moved.filter(|_| plan.rounds > 0) {
         task.progress = progress;
-        let sql = Sql::new(format!("UPDATE Task SET {RETIMING} WHERE id = ?"));
-        db.write(times(sql, &task).bind(task.id.clone())).await?;
+        let sql = Sql::update("Task", definition::timing_columns(&task)).then(" WHERE id = ?");
+        db.write(sql.bind(&task.id)).await?;
     }
     for request in requests.into_iter().filter(|_| plan.rounds > 0) {
-        requested::request(db, &task, &Request { no_downstream, ..request }, None).await?;
+        task_request::add(db, &task, &Request { no_downstream, ..request }, None).await?;
         task.requested = true;
     }
     Ok(plan)
@@ -140,7 +141,7 @@ async fn plan_backfill(
     let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
     let (schedule, mut snapshot) = (root.as_ref().unwrap_or(task), Snapshot::at(at));
     if let Some(name) = schedule.options()?.calendar {
-        controls::add_calendar(db, name, &mut snapshot).await?;
+        task_control::add_calendar(db, name, &mut snapshot).await?;
     }
     let under_way = under_way(db, task, at).await?;
     let origin = match &root {
@@ -161,17 +162,17 @@ async fn under_way(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<UnderW
     let open = task.progress.open.as_ref().filter(|it| !it.cancelled).map(|it| &it.id);
     if let Some(round_id) = open {
         let sql = Sql::new(
-            "SELECT origin, MAX(state = 'delayed' AND wakeAt > ?) FROM TaskRun \
-             WHERE taskId = ? AND roundId = ? GROUP BY origin",
+            "SELECT origin, MAX(CASE WHEN state = 'delayed' AND wakeAt > ? THEN 1 ELSE 0 END) = 1 \
+             FROM TaskRun WHERE taskId = ? AND roundId = ? GROUP BY origin",
         );
-        let sql = sql.time(at.now).bind(task.id.clone()).bind(round_id.clone());
+        let sql = sql.bind(at.now).bind(&task.id).bind(round_id.clone());
         if let Some(mut row) = db.select(sql).await?.pop() {
             (under_way.origin, under_way.is_delayed) = (Some(row.word()?), row.flag()?);
         }
     }
     let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
     if task.requested {
-        for mut row in db.select(sql.bind(task.id.clone())).await? {
+        for mut row in db.select(sql.bind(&task.id)).await? {
             match row.optional_text()? {
                 None => under_way.waiting.push(row.json()?),
                 Some(id) if Some(&id) == open => under_way.open = Some(row.json()?),

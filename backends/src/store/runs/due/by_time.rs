@@ -1,56 +1,60 @@
-//! Finding the due lines of an app that has many lines and few due tasks, by the tasks' times.
+//! Finding the due groups of an app that has many groups and few due tasks, by the tasks' times.
 
 use std::collections::BTreeMap;
 
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 
 use super::Head;
 use crate::db::Db;
 use crate::db::batch::listed;
+use crate::db::value::CivilTime;
 use crate::store::Result;
-use crate::store::tables::lanes;
-use crate::store::tables::lanes::{EDITED_LANE, UNTIMED_LANES};
+use crate::store::tables::task::lanes;
+use crate::store::tables::task::lanes::{EDITED_LANE, UNTIMED_LANES};
 
-/// With this many due, the lines are walked.
+/// With this many due, the groups are walked.
 const MAX_DUE: usize = 256;
 /// Of each lane. Any more with the same time are found once they are due.
 const UPCOMING: usize = 4;
 /// All that a waiting task may have.
 const WAITING_STATUSES: [&str; 3] = ["status = 0", "status = 1", "status IS NULL"];
 
-/// The lines that are due, and some of those that are next. `None` if too many tasks are due.
+/// The groups that are due, and some of those that are next. `None` if too many tasks are due.
 pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<Vec<Head>>> {
-    let now = time::to_column(at.now, at.column_zone);
+    let now = db.literal(CivilTime::of(at));
     let timed = listed(0..UNTIMED_LANES, |lane| lane.to_string());
     let untimed = listed(UNTIMED_LANES..=EDITED_LANE, |lane| lane.to_string());
     let mut parts = vec![format!("lane IN ({untimed}) LIMIT {MAX_DUE}")];
     for status in WAITING_STATUSES {
         parts.push(format!(
-            "lane IN ({timed}) AND {status} AND nextTriggerTime <= '{now}' LIMIT {MAX_DUE}"
+            "lane IN ({timed}) AND {status} AND nextTriggerTime <= {now} LIMIT {MAX_DUE}"
         ));
         parts.extend((0..UNTIMED_LANES).map(|lane| {
             format!(
-                "lane = {lane} AND {status} AND nextTriggerTime > '{now}' \
+                "lane = {lane} AND {status} AND nextTriggerTime > {now} \
                  ORDER BY nextTriggerTime LIMIT {UPCOMING}"
             )
         }));
     }
     let tasks = lanes::tasks_by_time(db);
-    let columns = "CAST(nextTriggerTime AS CHAR), lane, typeKey, canaryKey";
+    let columns = format!(
+        "{next_trigger_time}, lane, typeKey, canaryKey",
+        next_trigger_time = db.engine.select_time("nextTriggerTime")
+    );
     let select = |part| format!("SELECT {columns} FROM {tasks} WHERE {part}");
     let selects: Vec<_> = parts.iter().map(select).collect();
     let rows = db.script(db.engine.union_all(&selects)).await?;
     if rows.len() >= MAX_DUE {
         return Ok(None);
     }
-    let mut lines = BTreeMap::new();
+    let mut groups = BTreeMap::new();
     for mut row in rows {
-        let time = row.optional_text()?;
-        let line: (u8, _, _) = (row.int()?, row.optional_bytes()?, row.optional_bytes()?);
-        let first = lines.entry(line).or_insert_with(|| time.clone());
+        let time = row.civil_time()?;
+        let group: (u8, _, _) = (row.int()?, row.optional_bytes()?, row.optional_bytes()?);
+        let first = groups.entry(group).or_insert_with(|| time.clone());
         *first = first.take().min(time);
     }
-    let heads = lines.into_iter().map(|((lane, task_type, canary_version), time)| Head {
+    let heads = groups.into_iter().map(|((lane, task_type, canary_version), time)| Head {
         time,
         lane,
         task_type: task_type.unwrap_or_default(),

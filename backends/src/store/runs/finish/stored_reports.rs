@@ -3,17 +3,18 @@
 //! Such a run stays leased, so nobody starts it again, but it holds no mutex and no place under a
 //! limit. Its worker is done with it, and a server applies the report.
 
-use serde_json::{Value, json};
 use taskbell_core::limits::DATA_EXCERPT_CHARS;
 use taskbell_core::rules::Report;
 
 use super::Source;
 use crate::db::Db;
 use crate::db::batch::Table;
-use crate::db::writes::cells;
-use crate::store::runs::{finish, renew};
-use crate::store::tables::{RUN_KEY, TASK_ID};
-use crate::store::{Committed, Result, RunStore, tables};
+use crate::db::value::{Json, cells};
+use crate::store::Result;
+use crate::store::runs::committed::Committed;
+use crate::store::runs::{RunStore, renew};
+use crate::store::tables::task_run::RUN_KEY;
+use crate::store::tables::{TASK_ID, task_run};
 
 const STORED_REPORTS: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &["report", "line", "lockOwner"] };
@@ -40,16 +41,16 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let sql = format!(
-                    "SELECT r.report, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), r.output \
-                 FROM {} {} {} ON r.taskId = j.taskId {} WHERE r.report IS NOT NULL",
+                    "SELECT r.report, SUBSTR(t.dataMap, 1, {DATA_EXCERPT_CHARS}), r.output FROM \
+                     {} {} {} ON r.taskId = j.taskId {} WHERE r.report IS NOT NULL",
                     db.engine.batch(&[TASK_ID]),
-                    db.engine.join(),
-                    tables::runs_by_task(db),
-                    tables::with_tasks(db),
+                    db.engine.ordered_join(),
+                    task_run::by_task(db),
+                    task_run::with_tasks(db),
                 );
                 let mut reports = Vec::new();
                 for mut row in
-                    db.select_batch(sql, task_ids.iter().map(|id| json!([id])).collect()).await?
+                    db.select_batch(sql, task_ids.iter().map(|id| cells![id]).collect()).await?
                 {
                     let mut report: Report = row.json()?;
                     // A dead worker has said neither.
@@ -60,7 +61,7 @@ impl RunStore {
                 if reports.is_empty() {
                     return Ok(Committed::default());
                 }
-                Ok(finish::finish(db, &reports, Source::Stored).await?.applied)
+                Ok(self.finish_reports(db, &reports, Source::Stored).await?.applied)
             })
             .await
     }
@@ -69,8 +70,8 @@ impl RunStore {
 /// The caller holds the lock on their runs.
 pub(crate) async fn store_reports(db: &mut Db<'_>, reports: Vec<&Report>) -> Result<()> {
     let rows = reports.into_iter().map(|report| {
-        let (run, text) = (&report.lease.run, json!(report.clone().truncated()).to_string());
-        cells![run.task_id, run.shard, text, "", Value::Null]
+        let run = &report.lease.run;
+        cells![run.task_id, run.shard, Json(report.clone().truncated()), "", None::<String>]
     });
     db.update_rows(&STORED_REPORTS, rows.collect()).await.map(drop)
 }

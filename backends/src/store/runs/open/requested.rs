@@ -1,6 +1,5 @@
-//! `TaskRequest`: extra rounds, from being asked for to their end.
+//! Opening the extra rounds that operators have asked for.
 
-use serde_json::json;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need, Requested};
 use taskbell_core::run::Run;
@@ -8,15 +7,16 @@ use taskbell_core::run::request::Request;
 use taskbell_core::task::TaskRow;
 use uuid::Uuid;
 
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::tables::history::restoration;
-use crate::store::tables::{Reading, chains, changes};
-use crate::store::{Committed, Result, RunStore, controls, tables};
-
-/// Requests, as `q`, whose task has no open round or is gone.
-pub(crate) const READY_REQUESTS: &str =
-    "FROM TaskRequest AS q LEFT JOIN Task AS t ON t.id = q.taskId WHERE t.openRound IS NULL";
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::runs::RunStore;
+use crate::store::runs::committed::Committed;
+use crate::store::tables::task::Reading;
+use crate::store::tables::task_history::checkpoints::restoration;
+use crate::store::tables::task_request::READY_REQUESTS;
+use crate::store::tables::{chains, snapshot, task, task_control, task_request, task_run};
 
 /// What became of one task's requests.
 struct Turn {
@@ -30,44 +30,49 @@ impl RunStore {
     /// The request that the run's round was opened with, if any.
     pub async fn request_of(&self, run: &Run) -> Result<Option<Request>> {
         self.db
-            .with_connection(async |db| request_of(db, &run.key.task_id, &run.round_id).await)
+            .with_connection(async |db| {
+                task_request::of_round(db, &run.key.task_id, &run.round_id).await
+            })
             .await
     }
 
     /// The tasks that may have a request to open. Requests whose task has gone are dropped.
     pub(crate) async fn requested_tasks(&self) -> Result<Vec<String>> {
-        self.db.with_connection(async |db| {
-            let sql = format!(
-                "SELECT q.taskId, MAX(t.requested), MAX(q.id) {READY_REQUESTS} GROUP BY q.taskId"
-            );
-            let mut ids = Vec::new();
-            for mut row in db.select(Sql::new(sql)).await? {
-                match (row.text()?, row.flag()?, row.int::<u64>()?) {
-                    (id, true, _) => ids.push(id),
-                    (id, false, last) => {
-                        let sql = Sql::new("DELETE FROM TaskRequest WHERE taskId = ? AND id <= ?");
-                        db.write(sql.bind(id).int(last)).await?;
+        self.db
+            .with_connection(async |db| {
+                let sql = format!(
+                    "SELECT q.taskId, MAX(CASE WHEN t.requested THEN 1 ELSE 0 END) = 1, \
+                     MAX(q.id) {READY_REQUESTS} GROUP BY q.taskId"
+                );
+                let mut ids = Vec::new();
+                for mut row in db.select(Sql::new(sql)).await? {
+                    match (row.text()?, row.flag()?, row.int::<u64>()?) {
+                        (id, true, _) => ids.push(id),
+                        (id, false, last) => {
+                            let sql =
+                                Sql::new("DELETE FROM TaskRequest WHERE taskId = ? AND id <= ?");
+                            db.write(sql.bind(id).bind(last)).await?;
+                        }
                     }
                 }
-            }
-            Ok(ids)
-        })
-        .await
+                Ok(ids)
+            })
+            .await
     }
 
     /// Opens the first request of each task that can be. Says whether any was dealt with.
     pub(crate) async fn open_requests(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
             .with_connection(async |db| {
-                let mut snapshot = controls::begin_opening(db).await?;
+                let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
                 let (mut changes, mut writes) = (Changes::default(), Vec::new());
                 for task in
-                    tables::tasks(db, ids, Reading::Whole, Locking::Skip).await?.into_values()
+                    task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?.into_values()
                 {
                     if task.requested
                         && task.progress.open.is_none()
-                        && !tables::has_runs(db, &task.id).await?
+                        && !task_run::exists_for(db, &task.id).await?
                     {
                         let turn = open_request(db, &task, &mut snapshot, &mut changes).await?;
                         if !turn.is_the_schedules {
@@ -75,42 +80,13 @@ impl RunStore {
                         }
                     }
                 }
-                changes::apply_then_write(db, changes, writes, snapshot.at).await
+                let written =
+                    self.writer.write_with_extras(db, changes, writes, snapshot.at).await?;
+                db.commit().await?;
+                Ok(written)
             })
             .await
     }
-}
-
-/// The caller holds the task's row. With a `round_id`, the request's round is open already.
-pub(crate) async fn request(
-    db: &mut Db<'_>,
-    task: &TaskRow,
-    request: &Request,
-    round_id: Option<&str>,
-) -> Result<()> {
-    if !task.requested {
-        // Any that are there were meant for a row that this one replaced.
-        drop_requests(db, &task.id, "").await?;
-        let sql = Sql::new("UPDATE Task SET requested = 1 WHERE id = ?");
-        db.write(sql.bind(task.id.clone())).await?;
-    }
-    db.write(insertion(&task.id, request, round_id)).await.map(drop)
-}
-
-pub(crate) async fn drop_requests(db: &mut Db<'_>, task_id: &str, filter: &str) -> Result<u64> {
-    let sql = Sql::new(format!("DELETE FROM TaskRequest WHERE taskId = ? {filter}"));
-    db.write(sql.bind(task_id.to_owned())).await
-}
-
-/// The request that a round was opened for.
-pub(crate) async fn request_of(
-    db: &mut Db<'_>,
-    task_id: &str,
-    round_id: &str,
-) -> Result<Option<Request>> {
-    let sql = Sql::new("SELECT request FROM TaskRequest WHERE taskId = ? AND roundId = ?");
-    let found = db.select(sql.bind(task_id.to_owned()).bind(round_id.to_owned())).await?.pop();
-    found.map(|mut row| row.json()).transpose()
 }
 
 /// Says whether the task's schedule may open a round now, or a request comes first. That must
@@ -140,9 +116,9 @@ async fn open_request(
 ) -> Result<Turn> {
     let sql = Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
     let (mut writes, mut follows_extra, mut is_the_schedules) = (Vec::new(), false, false);
-    for mut row in db.select(sql.bind(task.id.clone())).await? {
+    for mut row in db.select(sql.bind(&task.id)).await? {
         let id: u64 = row.int()?;
-        let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").int(id);
+        let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").bind(id);
         let (None, Ok(request)) = (row.optional_text()?, row.json::<Request>()) else {
             // Its round has ended.
             writes.push(removal);
@@ -162,7 +138,7 @@ async fn open_request(
                 changes,
             ) {
                 Requested::Needs(Need::Calendar(name)) => {
-                    controls::add_calendar(db, name, snapshot).await?
+                    task_control::add_calendar(db, name, snapshot).await?
                 }
                 Requested::Waits | Requested::Needs(Need::Parents(_)) => break (None, None),
                 Requested::Yields => {
@@ -176,23 +152,20 @@ async fn open_request(
                         writes.extend(chains::follow_requested(db, task, run, snapshot.at).await?);
                     }
                     let sql = Sql::new("UPDATE TaskRequest SET roundId = ? WHERE id = ?");
-                    break (Some(sql.bind(round_id).int(id)), rest);
+                    break (Some(sql.bind(round_id).bind(id)), rest);
                 }
             }
         };
         if let Some(write) = write {
             // The rest of a backfill goes to the back, so that other requests get their turn.
             writes.extend(
-                [write].into_iter().chain(rest.map(|rest| insertion(&task.id, &rest, None))),
+                [write]
+                    .into_iter()
+                    .chain(rest.map(|rest| task_request::insertion(&task.id, &rest, None))),
             );
             is_the_schedules = false;
             break;
         }
     }
     Ok(Turn { writes, is_the_schedules })
-}
-
-fn insertion(task_id: &str, request: &Request, round_id: Option<&str>) -> Sql {
-    let sql = Sql::new("INSERT INTO TaskRequest (taskId, roundId, request) VALUES (?, ?, ?)");
-    sql.bind(task_id.to_owned()).bind(round_id.map(str::to_owned)).bind(json!(request).to_string())
 }

@@ -11,18 +11,17 @@ use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::DONE;
 use uuid::Uuid;
 
+use crate::db::Db;
 use crate::db::engine::Locking;
-use crate::db::{Db, Sql};
-use crate::store::tables::links::{options_seen, unlink};
-use crate::store::tables::rounds::{drop_pending, replacement};
-use crate::store::tables::{Reading, chains, changes, rounds};
-use crate::store::{Committed, Result, RunStore, controls, tables};
-
-/// Links, as `l`, to look at. `fresh` is 1 after a parent's round, whose news are read at once so
-/// that they do not pile up. It is 2 while the task has a round to open as soon as it can.
-pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
-    WHERE l.fresh IN (1, 2) \
-    AND (l.fresh = 1 OR (t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)))";
+use crate::db::record::{TableRow, record};
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::runs::RunStore;
+use crate::store::runs::committed::Committed;
+use crate::store::tables::task::Reading;
+use crate::store::tables::task_link::{FRESH_LINKS, options_seen, unlink};
+use crate::store::tables::task_round::{drop_pending, replacement};
+use crate::store::tables::{chains, snapshot, task, task_round, task_run};
 
 /// A task's links, locked.
 struct Links {
@@ -30,6 +29,20 @@ struct Links {
     /// The parents that it has not looked at before.
     new_parents: Vec<String>,
     has_news: bool,
+}
+
+record! {
+    /// What a parent has done since its child last checked the link.
+    struct LinkEventsRow in "TaskLink" {
+        read_only {
+            parent: String = "parentId",
+            state: LinkState = "state",
+            succeeded: bool = "succeeded",
+            failed: bool = "failed",
+            mended: bool = "mended",
+            is_new: bool = "linkedAt IS NULL",
+        }
+    }
 }
 
 impl RunStore {
@@ -47,9 +60,9 @@ impl RunStore {
     pub(crate) async fn open_triggered(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
             .with_connection(async |db| {
-                let snapshot = controls::begin_opening(db).await?;
+                let snapshot = snapshot::begin_for_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
-                let tasks = tables::tasks(db, ids, Reading::Whole, Locking::Skip).await?;
+                let tasks = task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?;
                 let (mut changes, mut writes) = (Changes::default(), Vec::new());
                 for id in task_ids {
                     let Some(links) = lock_links(db, id).await? else { continue };
@@ -64,14 +77,17 @@ impl RunStore {
                     };
                     writes.push((tasks.get(id).map_or(id, |task| &task.id).clone(), statements));
                 }
-                changes::apply_then_write(db, changes, writes, snapshot.at).await
+                let written =
+                    self.writer.write_with_extras(db, changes, writes, snapshot.at).await?;
+                db.commit().await?;
+                Ok(written)
             })
             .await
     }
 }
 
 async fn is_gone(db: &mut Db<'_>, id: &str) -> Result<bool> {
-    Ok(tables::tasks(db, vec![id], Reading::WithoutData, Locking::None).await?.is_empty())
+    Ok(task::by_ids(db, vec![id], Reading::WithoutData, Locking::None).await?.is_empty())
 }
 
 /// Gives what to write if the changes are applied.
@@ -88,20 +104,22 @@ async fn trigger(
             return Ok(Vec::new());
         }
     }
-    let ready = rounds::pending_periods(db, &task.id, Pending::Ready, RECENT_ROUNDS).await?;
+    let ready = task_round::pending_periods(db, &task.id, Pending::Ready, RECENT_ROUNDS).await?;
     let parents = links.iter().map(|link| link.parent.clone()).collect();
     let mut members = chains::members(db, task, parents).await?;
     let mut news = links.iter().flat_map(|link| &link.news);
     if news.any(|it| it.is_backfill) || ready.iter().any(|it| it.is_backfill) {
         chains::add_backfills(db, &mut members).await?;
     }
-    let (has_runs, round_id) = (tables::has_runs(db, &task.id).await?, Uuid::now_v7().to_string());
+    let (has_runs, round_id) =
+        (task_run::exists_for(db, &task.id).await?, Uuid::now_v7().to_string());
     let trigger = |chain: &Chain, changes: &mut Changes| {
         let child = Child { task, links: &links, ready: &ready, chain, has_runs };
         rules::trigger(&child, &round_id, snapshot, changes)
     };
     let mut chain = Chain::new(members, at);
-    rounds::with_records(db, &mut chain, |chain| trigger(chain, &mut Changes::default())).await?;
+    task_round::with_records(db, &mut chain, |chain| trigger(chain, &mut Changes::default()))
+        .await?;
     let triggered = trigger(&chain, changes);
 
     let Triggered { records, opened, has_more, .. } = &triggered;
@@ -122,7 +140,7 @@ async fn trigger(
 async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bool> {
     let id = link.parent.as_str();
     let Some(parent) =
-        tables::tasks(db, vec![id], Reading::WithoutData, Locking::Skip).await?.remove(id)
+        task::by_ids(db, vec![id], Reading::WithoutData, Locking::Skip).await?.remove(id)
     else {
         return is_gone(db, id).await;
     };
@@ -131,8 +149,8 @@ async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bo
     }
     let sql =
         Sql::new("SELECT 1 FROM TaskLink WHERE parentId = ? AND linkedAt IS NOT NULL LIMIT 1");
-    if db.select(sql.bind(id.to_owned())).await?.is_empty() {
-        rounds::record_history(db, &parent, now).await?;
+    if db.select(sql.bind(id)).await?.is_empty() {
+        task_round::record_history(db, &parent, now).await?;
     }
     if link.state == LinkState::Met || link.events.iter().any(|it| *it != LinkEvent::Failed) {
         let time = chains::last_success(db, id.to_owned()).await?.scheduled_at;
@@ -146,21 +164,28 @@ async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
     let (index, skip) =
         (db.engine.force_index("IX_TaskLink_child"), db.engine.locking(Locking::Skip));
     let sql = Sql::new(format!("SELECT fresh FROM TaskLink {index} WHERE childId = ? {skip}"));
-    let mut locked = db.select(sql.bind(child.to_owned())).await?;
+    let mut locked = db.select(sql.bind(child)).await?;
     let marks = locked.iter_mut().map(|row| row.int()).collect::<Result<Vec<u8>>>()?;
     let sql = Sql::new(format!(
-        "SELECT l.parentId, l.state, l.succeeded, l.failed, l.mended, l.news, \
-         p.status = {DONE} AND p.round > 0, l.linkedAt IS NULL FROM TaskLink AS l {index} \
-         LEFT JOIN Task AS p ON p.id = l.parentId WHERE l.childId = ? ORDER BY l.ordinal"
+        "SELECT {}, l.news, p.status = {DONE} AND p.round > 0 FROM TaskLink AS l {index} \
+         LEFT JOIN Task AS p ON p.id = l.parentId WHERE l.childId = ? ORDER BY l.ordinal",
+        LinkEventsRow::select_list(db, "l.")
     ));
     let (mut links, mut new_parents) = (Vec::new(), Vec::new());
-    for mut row in db.select(sql.bind(child.to_owned())).await? {
-        let (parent, state, mut events) = (row.text()?, row.word()?, Vec::new());
-        for event in [LinkEvent::Succeeded, LinkEvent::Failed, LinkEvent::Mended] {
-            events.extend(row.flag()?.then_some(event));
+    for mut row in db.select(sql.bind(child)).await? {
+        let LinkEventsRow { parent, state, succeeded, failed, mended, is_new } =
+            LinkEventsRow::decode(&mut row)?;
+        let news = row.news()?;
+        let parent_is_done = row.flag()?;
+        let events = [
+            succeeded.then_some(LinkEvent::Succeeded),
+            failed.then_some(LinkEvent::Failed),
+            mended.then_some(LinkEvent::Mended),
+        ];
+        let events = events.into_iter().flatten().collect();
+        if is_new {
+            new_parents.push(parent.clone());
         }
-        let (news, parent_is_done) = (row.news()?, row.flag()?);
-        new_parents.extend(row.flag()?.then(|| parent.clone()));
         links.push(Link { parent, state, events, news, parent_is_done });
     }
     let is_ours = links.len() == marks.len() && marks.iter().any(|mark| *mark != 0);
@@ -174,16 +199,17 @@ fn settle(task: &TaskRow, links: &[Link], triggered: &Triggered, now: Timestamp)
          WHERE childId = ?",
     );
     let mut writes =
-        vec![sql.int(if triggered.has_more { 2 } else { 0 }).time(now).bind(task.id.clone())];
+        vec![sql.bind(if triggered.has_more { 2 } else { 0 }).bind(now).bind(&task.id)];
     for (ordinal, (link, state)) in links.iter().zip(triggered.states.iter().flatten()).enumerate()
     {
         if ordinal == 0 || *state != link.state || !link.events.is_empty() {
             let sql = Sql::new(
-                "UPDATE TaskLink SET options = ?, state = ?, succeeded = 0, failed = 0, mended = 0 \
+                "UPDATE TaskLink SET options = ?, state = ?, \
+                 succeeded = FALSE, failed = FALSE, mended = FALSE \
                  WHERE parentId = ? AND childId = ? AND ordinal = ?",
             );
-            let sql = sql.bind(options_seen(task, ordinal)).bind(state.as_str().to_owned());
-            writes.push(sql.bind(link.parent.clone()).bind(task.id.clone()).int(ordinal));
+            let sql = sql.bind(options_seen(task, ordinal)).bind(state);
+            writes.push(sql.bind(&link.parent).bind(&task.id).bind(ordinal));
         }
     }
     writes

@@ -1,9 +1,9 @@
 //! Reading through part of an index a page at a time, however many rows share a value.
 
+use crate::db::Db;
 use crate::db::batch::listed;
-use crate::db::{Db, literal};
+use crate::db::row::Row;
 use crate::store::Result;
-use crate::store::tables::Row;
 
 pub(crate) struct Range<'a> {
     pub columns: &'a str,
@@ -31,7 +31,7 @@ pub(crate) async fn next_page(
     position: &mut Position,
 ) -> Result<Vec<Row>> {
     let Range { columns, rows, order, page_rows } = range;
-    let key = listed(order, |column| format!("CAST({column} AS CHAR)"));
+    let key = listed(order, |column| db.engine.select_as_text(column));
     let (mut page, mut last) = (Vec::new(), Vec::new());
     // One seek for each column, as no database seeks well for a comparison of whole rows.
     for depth in (0..position.0.len().max(1)).rev() {
@@ -53,7 +53,7 @@ pub(crate) async fn next_page(
             page.push(row);
         }
         if page.len() == page_rows {
-            let text = |value: Option<Vec<u8>>| Some(literal::text(&value?, db.engine));
+            let text = |value: Option<Vec<u8>>| Some(db.text_literal(&value?));
             position.0 = last.into_iter().map(text).collect();
             return Ok(page);
         }

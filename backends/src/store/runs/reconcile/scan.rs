@@ -12,14 +12,19 @@ use taskbell_core::run::RunState;
 use taskbell_core::task::status;
 use taskbell_core::{rules, time};
 
+use super::pages;
 use super::pages::{Position, Range};
-use crate::db::{Db, Sql};
-use crate::store::queues::readable_run;
-use crate::store::runs::due;
-use crate::store::runs::reconcile::pages;
-use crate::store::tables::lanes::OPEN_LANE;
-use crate::store::tables::{RUN_COLUMNS, Reading, Row, distinct, key_row, lanes};
-use crate::store::{DueGroup, Result, RunStore, controls, tables};
+use crate::db::Db;
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::db::value::CivilTime;
+use crate::store::Result;
+use crate::store::runs::due::DueGroup;
+use crate::store::runs::{RunStore, due};
+use crate::store::tables::task::lanes::OPEN_LANE;
+use crate::store::tables::task::{Reading, lanes};
+use crate::store::tables::task_run::{key_row, readable_run};
+use crate::store::tables::{distinct, snapshot, task_run};
 
 const PAGE_ROWS: usize = 500;
 const WAITING_STATES: [RunState; 4] =
@@ -43,7 +48,7 @@ pub struct EditScan {
 
 #[derive(Debug)]
 pub struct Edits {
-    /// The ids to pass to [`RunStore::review`].
+    /// The ids to pass to [`RunStore::reconcile`].
     pub task_ids: Vec<String>,
     pub has_runs: bool,
 }
@@ -53,15 +58,15 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let mut task_ids = stranded_tasks(db, &mut scan.tasks).await?;
-                let (columns, was_at_start) = (run_and_task(), scan.runs.is_start());
+                let (columns, was_at_start) = (run_and_task(db), scan.runs.is_start());
                 let rows =
-                    format!("{} {} WHERE 1 = 1", tables::runs_by_task(db), tables::with_tasks(db));
+                    format!("{} {} WHERE 1 = 1", task_run::by_task(db), task_run::with_tasks(db));
                 let order = &["r.taskId", "r.shard"];
                 let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
                 let mut found = pages::next_page(db, range, &mut scan.runs).await?;
                 let has_runs = !(was_at_start && found.is_empty());
                 if has_runs {
-                    let snapshot = controls::whole_snapshot(db).await?;
+                    let snapshot = snapshot::with_workers(db).await?;
                     if !(was_at_start && scan.runs.is_start()) {
                         found.extend(waiting_runs(db, &mut scan.waiting).await?);
                         let mut tasks = tasks_with_odd_times(db, &snapshot).await?;
@@ -75,33 +80,35 @@ impl RunStore {
             .await
     }
 
-    /// The first due tasks of these lines, if the rows that they replaced have left runs behind.
-    pub async fn replacing_tasks(&self, lines: &[DueGroup]) -> Result<Vec<String>> {
-        self.db.with_connection(async |db| {
-            let (at, mut ids) = (db.moment().await?, Vec::new());
-            for line in lines {
-                let sql = Sql::new(format!(
-                    "SELECT due.id FROM (SELECT t.id FROM {} WHERE {} LIMIT {PAGE_ROWS}) AS due \
-                     WHERE (SELECT 1 FROM {} WHERE r.taskId = due.id LIMIT 1) IS NOT NULL",
-                    lanes::tasks_by_lane(db),
-                    due::in_line(db, line),
-                    tables::runs_by_task(db),
-                ));
-                for mut row in db.select(line.bind(sql, at)).await? {
-                    ids.push(row.text()?);
+    /// The first due tasks of these groups, if the rows that they replaced have left runs behind.
+    pub async fn replacing_tasks(&self, groups: &[DueGroup]) -> Result<Vec<String>> {
+        self.db
+            .with_connection(async |db| {
+                let (at, mut ids) = (db.moment().await?, Vec::new());
+                for group in groups {
+                    let sql = Sql::new(format!(
+                        "SELECT due.id FROM (SELECT t.id FROM {} WHERE {} LIMIT {PAGE_ROWS}) AS \
+                     due WHERE (SELECT 1 FROM {} WHERE r.taskId = due.id LIMIT 1) IS NOT \
+                     NULL",
+                        lanes::tasks_by_lane(db),
+                        due::in_group(db, group),
+                        task_run::by_task(db),
+                    ));
+                    for mut row in db.select(group.bind(sql, at)).await? {
+                        ids.push(row.text()?);
+                    }
                 }
-            }
-            Ok(ids)
-        })
-        .await
+                Ok(ids)
+            })
+            .await
     }
 }
 
 /// Tasks with an open round but no runs: they were renamed, or their runs deleted by hand.
 async fn stranded_tasks(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<String>> {
     let columns = format!(
-        "t.id, (SELECT 1 FROM {} WHERE r.taskId = t.id AND r.roundId = t.openRound LIMIT 1)",
-        tables::runs_by_task(db),
+        "t.id, (SELECT TRUE FROM {} WHERE r.taskId = t.id AND r.roundId = t.openRound LIMIT 1)",
+        task_run::by_task(db),
     );
     let rows = format!("{} WHERE t.lane = {OPEN_LANE}", lanes::tasks_by_time(db));
     let order = &TASK_ORDER;
@@ -115,10 +122,10 @@ async fn stranded_tasks(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<
 }
 
 async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec<Row>> {
-    let (columns, mut found) = (run_and_task(), Vec::new());
+    let (columns, mut found) = (run_and_task(db), Vec::new());
     let order = &["r.line", "r.place", "r.wakeAt", "r.taskId", "r.shard"];
     for (state, position) in WAITING_STATES.iter().zip(positions) {
-        let (runs, tasks) = (tables::runs_by_state(db), tables::with_tasks(db));
+        let (runs, tasks) = (task_run::by_state(db), task_run::with_tasks(db));
         let rows = format!("{runs} {tasks} WHERE r.state = '{}'", state.as_str());
         let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
         found.extend(pages::next_page(db, range, position).await?);
@@ -137,14 +144,15 @@ async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec
 /// An open round's `nextTriggerTime` is its planned time, so a new one is likely to be the
 /// first, the last, or about now.
 async fn tasks_with_odd_times(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Vec<Row>> {
-    let column = |time| time::to_column(time, db.column_zone);
-    let (from, to) = (column(time::before(snapshot.at.now, RECENT)), column(snapshot.at.now));
+    let column = |time| db.literal(CivilTime::new(time, db.column_zone));
+    let from = column(time::before(snapshot.at.now, RECENT));
+    let to = column(snapshot.at.now);
     let parts = [
         format!("ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
         format!("AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
         format!("ORDER BY t.nextTriggerTime DESC LIMIT {END_ROWS}"),
         format!(
-            "AND t.nextTriggerTime BETWEEN '{from}' AND '{to}' \
+            "AND t.nextTriggerTime BETWEEN {from} AND {to} \
              ORDER BY t.nextTriggerTime DESC LIMIT {MAX_RECENT_ROWS}"
         ),
     ];
@@ -168,10 +176,11 @@ async fn tasks_with_odd_statuses(db: &mut Db<'_>, scan: &mut EditScan) -> Result
 /// For the tasks with an open round and such a status: the columns of the key of one run that
 /// waits, and what follows FROM.
 fn open_with_status(db: &Db<'_>, status: &str) -> (String, String) {
-    let (runs, tasks) = (tables::runs_by_task(db), lanes::tasks_by_time(db));
+    let (runs, tasks) = (task_run::by_task(db), lanes::tasks_by_time(db));
     (
         format!(
-            "t.id, (SELECT r.shard FROM {runs} WHERE r.taskId = t.id AND r.state <> 'leased' LIMIT 1)"
+            "t.id, (SELECT r.shard FROM {runs} WHERE r.taskId = t.id AND r.state <> 'leased' \
+             LIMIT 1)"
         ),
         format!("{tasks} WHERE t.lane = {OPEN_LANE} AND t.status {status}"),
     )
@@ -181,15 +190,19 @@ async fn runs_of(db: &mut Db<'_>, mut keys: Vec<Row>) -> Result<Vec<Row>> {
     let keys: Vec<_> = keys.iter_mut().map(Row::run_key).collect::<Result<_>>()?;
     let sql = format!(
         "SELECT {} FROM {} {}",
-        run_and_task(),
-        tables::keyed_runs(db),
-        tables::with_tasks(db)
+        run_and_task(db),
+        task_run::keyed(db),
+        task_run::with_tasks(db)
     );
     db.select_batch(sql, distinct(keys).iter().map(key_row).collect()).await
 }
 
-pub(super) fn run_and_task() -> String {
-    format!("{RUN_COLUMNS}, {}", Reading::WithoutData.columns())
+pub(super) fn run_and_task(db: &Db<'_>) -> String {
+    format!(
+        "{run_columns}, {}",
+        Reading::WithoutData.columns(db),
+        run_columns = task_run::columns(db)
+    )
 }
 
 /// Of rows with the columns of [`run_and_task`].

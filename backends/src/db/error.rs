@@ -1,0 +1,70 @@
+//! The errors of the database layer and of the store.
+
+use std::time::Duration;
+
+use taskbell_core::task::Invalid;
+use taskbell_migrations::connect_advice;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error(transparent)]
+    Schema(#[from] taskbell_migrations::Error),
+    #[error("database_url: cannot connect: {0}{advice}", advice = connect_advice(.0))]
+    Connect(sqlx::Error),
+    #[error("database_url: the database did not answer within {0:?}")]
+    Timeout(Duration),
+    #[error("database_url: the database is read-only; it must lead to the primary")]
+    ReadOnly,
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error("Taskbell's own tables hold a value that it did not write: {0:?}")]
+    Corrupt(String),
+    /// Such as one on SQLite whose id is not UTF-8, and so cannot be named.
+    #[error("the update did not reach its row")]
+    RowNotUpdated,
+    #[error("no task has the id {0:?}")]
+    NoSuchTask(String),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// What went wrong with a statement, in terms that do not depend on the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorClass {
+    /// The connection broke, or a proxy lost its server.
+    Disconnected,
+    /// The server or the transaction takes no writes.
+    ReadOnly,
+    /// The database rolled the transaction back to break a deadlock.
+    Deadlock,
+    /// A row with the same unique key exists.
+    DuplicateKey,
+    /// The statement gave up waiting for a lock.
+    LockTimeout,
+    MissingTable,
+    /// An INSERT left out a column that has no default.
+    MissingValue,
+    /// The account lacks a grant.
+    Denied,
+    /// A server option, other than read-only, forbids the statement.
+    Forbidden,
+    Other,
+}
+
+impl StoreError {
+    /// For a query that must return a row and returned none.
+    pub(crate) fn no_row() -> Self {
+        Self::Database(sqlx::Error::RowNotFound)
+    }
+
+    /// The database's own message, if it received the statement and rejected it.
+    pub(crate) fn database_message(&self) -> Option<&str> {
+        match self {
+            Self::Database(sqlx::Error::Database(error)) => Some(error.message()),
+            _ => None,
+        }
+    }
+}

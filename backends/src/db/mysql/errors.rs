@@ -1,0 +1,41 @@
+//! What MySQL's and MariaDB's error numbers mean.
+
+use sqlx::mysql::MySqlDatabaseError;
+
+use crate::db::error::ErrorClass;
+
+pub(super) const NO_SUCH_SESSION: u16 = 1094;
+pub(super) const UNKNOWN_TIME_ZONE: u16 = 1298;
+const DEADLOCK_SQLSTATE: &str = "40001";
+
+/// `None` if the error is not MySQL's, or is of no class that only its number shows.
+pub fn classify_mysql(error: &sqlx::Error) -> Option<ErrorClass> {
+    let error = mysql_error(error)?;
+    Some(match error.number() {
+        // A Galera node that is not ready, a shutdown, MariaDB's KILL, a proxy that lost its server
+        // or found none, and MySQL's `wait_timeout`.
+        1047 | 1053 | 1927 | 2006 | 2013 | 9001 | 9002 | 4031 => ErrorClass::Disconnected,
+        // This number is used for any option that forbids a statement.
+        1290 if !error.message().contains("read-only") => ErrorClass::Forbidden,
+        1290 | 1792 | 1836 => ErrorClass::ReadOnly,
+        // It ends only the statement, unless `innodb_rollback_on_timeout` is set.
+        1205 => ErrorClass::LockTimeout,
+        1142 | 1143 => ErrorClass::Denied,
+        1364 => ErrorClass::MissingValue,
+        _ if error.code() == Some(DEADLOCK_SQLSTATE) => ErrorClass::Deadlock,
+        _ => return None,
+    })
+}
+
+pub(super) fn error_number(error: &sqlx::Error) -> Option<u16> {
+    mysql_error(error).map(MySqlDatabaseError::number)
+}
+
+/// Percona XtraDB Cluster and MariaDB with Galera may refuse `GET_LOCK`.
+pub(super) fn refuses_named_locks(error: &sqlx::Error) -> bool {
+    matches!(error_number(error), Some(1105 | 1235))
+}
+
+fn mysql_error(error: &sqlx::Error) -> Option<&MySqlDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
+}

@@ -1,0 +1,50 @@
+//! Runs that no worker will move on, and that a server has to.
+
+use jiff::Timestamp;
+use taskbell_core::name::Name;
+use taskbell_core::run::{Detour, RunState};
+
+use super::groups::QueueHead;
+use super::{QueueStore, groups};
+use crate::db::batch::{Column, Kind};
+use crate::db::value::cells;
+use crate::store::Result;
+use crate::store::runs::committed::Committed;
+use crate::store::tables::task_run;
+
+impl QueueStore {
+    /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
+    pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
+        // RENAME: unheld_mutexes
+        self.db
+            .with_connection(async |db| {
+                let parked = groups::lines(db, RunState::Parked).await?;
+                let sql = format!(
+                    "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} WHERE r.state = 'leased' AND \
+                     r.line = j.line LIMIT 1) IS NULL",
+                    db.engine.batch(&[Column("line", Kind::Short)]),
+                    task_run::by_state(db),
+                );
+                let mut rows =
+                    db.select_batch(sql, parked.iter().map(|it| cells![it]).collect()).await?;
+                rows.iter_mut().map(|row| Ok(Name::normalize(&row.text()?))).collect()
+            })
+            .await
+    }
+
+    /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
+    pub async fn fall_back(&self, queue: &QueueHead, until: Timestamp) -> Result<Committed> {
+        // RENAME: reroute_to_stable
+        self.db
+            .with_connection(async |db| {
+                let at = db.begin().await?;
+                let until = if queue.since > at.now { super::END_OF_TIME } else { until };
+                let (line, due) = (queue.route.key(), Some((queue.place(), until)));
+                let mut runs =
+                    super::lock_front(db, RunState::Queued, &line, due, super::WAKE_BATCH).await?;
+                runs.iter_mut().for_each(|run| run.detour = Some(Detour::Fallback));
+                super::requeue(db, runs, at).await
+            })
+            .await
+    }
+}

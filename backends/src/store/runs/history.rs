@@ -1,0 +1,49 @@
+//! What workers and the test kit read of the history.
+
+use taskbell_core::run::Run;
+use taskbell_core::run::history::Entry;
+
+use super::RunStore;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task_history;
+
+impl RunStore {
+    /// How each shard of the run's round ended, in their order.
+    pub async fn shard_endings(&self, run: &Run) -> Result<Vec<Entry>> {
+        let filter = format!("AND h.step IS NULL AND h.shards = {}", run.shards);
+        let (id, time) = (&run.key.task_id, run.scheduled_at);
+        let mut endings = Vec::new();
+        // Most rounds have the newest rows, but one that resumes has shards in earlier rounds too.
+        for limit in [format!("LIMIT {}", run.shards), String::new()] {
+            if endings.len() < run.shards as usize {
+                endings = self
+                    .db
+                    .with_connection(async |db| {
+                        task_history::endings(db, id, time, &filter, &limit).await
+                    })
+                    .await?;
+            }
+        }
+        endings.sort_by_key(|entry| entry.shard);
+        Ok(endings)
+    }
+
+    /// The history after the row `id`, oldest first, with the id of the last row.
+    pub async fn history_after(&self, mut id: u64) -> Result<(Vec<Entry>, u64)> {
+        self.db
+            .with_connection(async |db| {
+                let columns = task_history::columns(db);
+                let sql = format!(
+                    "SELECT h.id, {columns} FROM TaskHistory AS h WHERE h.id > ? ORDER BY h.id"
+                );
+                let mut entries = Vec::new();
+                for mut row in db.select(Sql::new(sql).bind(id)).await? {
+                    id = row.int()?;
+                    entries.push(row.entry()?);
+                }
+                Ok((entries, id))
+            })
+            .await
+    }
+}

@@ -1,0 +1,33 @@
+//! What the SDK's test kit needs of its SQLite database.
+
+use jiff::Timestamp;
+use taskbell_core::run::Run;
+
+use super::RunStore;
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task_run;
+
+impl RunStore {
+    /// Stops the database's clock at `time`.
+    pub async fn simulate(&self, time: Timestamp) -> Result<()> {
+        // RENAME: set_simulated_time
+        let sql = Sql::new("REPLACE INTO TaskSetting (name, value) VALUES ('simulated_time', ?)");
+        self.db.with_connection(async |db| db.write(sql.bind(time)).await.map(drop)).await
+    }
+
+    /// The runs that are queued or leased, as of one instant.
+    pub async fn moving_runs(&self) -> Result<Vec<Run>> {
+        // RENAME: active_runs
+        self.db
+            .with_connection(async |db| {
+                let columns = task_run::columns(db);
+                let sql = format!(
+                    "SELECT {columns} FROM TaskRun AS r WHERE r.state IN ('queued', 'leased')"
+                );
+                db.select(Sql::new(sql)).await?.iter_mut().map(Row::run).collect()
+            })
+            .await
+    }
+}

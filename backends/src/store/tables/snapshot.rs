@@ -1,0 +1,51 @@
+//! Reading what the rules take as a `Snapshot`: the database's time, the controls and the workers.
+
+use std::time::Instant;
+
+use taskbell_core::control::operation::CALENDAR;
+use taskbell_core::control::{Control, Controls};
+use taskbell_core::rules::snapshot::Snapshot;
+use taskbell_core::time::Moment;
+
+use super::task_worker;
+use crate::db::Db;
+use crate::store::{Result, StoreError};
+
+/// Begins a transaction, and reads the controls in the same round trip.
+pub(crate) async fn begin(db: &mut Db<'_>) -> Result<Snapshot> {
+    snapshot_after(db, &format!("{};", db.engine.begin())).await
+}
+
+/// The same, with the workers if the controls make them matter to a round that opens.
+pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
+    let mut snapshot = begin(db).await?;
+    if snapshot
+        .controls
+        .0
+        .iter()
+        .any(|it| matches!(it, Control::Rollout(_) | Control::Verdict { .. }))
+    {
+        snapshot.workers = task_worker::all(db).await?;
+    }
+    Ok(snapshot)
+}
+
+pub(crate) async fn controls(db: &mut Db<'_>) -> Result<Controls> {
+    Ok(snapshot_after(db, "").await?.controls)
+}
+
+pub(crate) async fn with_workers(db: &mut Db<'_>) -> Result<Snapshot> {
+    Ok(Snapshot { workers: task_worker::all(db).await?, ..snapshot_after(db, "").await? })
+}
+
+async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {
+    let now = db.engine.select_now();
+    let sql =
+        format!("{first} SELECT {now}; SELECT value FROM TaskControl WHERE kind <> '{CALENDAR}'");
+    let sent = Instant::now();
+    let mut rows = db.script(sql).await?.into_iter();
+    let now = db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
+    // A later release may have kinds that this one does not know.
+    let controls = Controls(rows.filter_map(|mut row| row.json().ok()).collect());
+    Ok(Snapshot { controls, ..Snapshot::at(Moment { now, column_zone: db.column_zone }) })
+}

@@ -1,0 +1,193 @@
+//! `Task`: the app's own table, with a row for each task. Queries name it `t`.
+
+pub(crate) mod calendars;
+pub(crate) mod definition;
+pub(crate) mod lanes;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use taskbell_core::limits::JSON_BYTES;
+use taskbell_core::rules::Changes;
+use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::{OpenRound, Plan, Progress, TaskRow};
+
+use self::definition::DefinitionRow;
+use super::{TASK_ID, distinct};
+use crate::db::Db;
+use crate::db::engine::Locking;
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::value::{CivilTime, cells};
+use crate::store::{Result, StoreError};
+
+record! {
+    /// The columns that Taskbell changes as a task's rounds open and end.
+    struct ProgressRow in "Task" {
+        key {
+            id: Option<String> = "id" as TaskId,
+        }
+        columns {
+            status: i64 = "status",
+            round: i64 = "round",
+            next_trigger_time: Option<CivilTime> = "nextTriggerTime",
+            open_round: Option<String> = "openRound",
+            // Signed, because an edit by SQL may leave anything here while no round is open.
+            open_runs: i64 = "openRuns",
+            ended_runs: i64 = "endedRuns",
+            failed_runs: i64 = "failedRuns",
+            cancelled: bool = "cancelled",
+            seen: Option<String> = "scheduleSeen",
+            plan: Option<String> = "schedulePlan",
+            first_seen: Option<Timestamp> = "firstSeenAt",
+        }
+        read_only {
+            requested: bool = "requested",
+            schedule_key: Option<String> = "scheduleKey",
+        }
+    }
+}
+
+impl ProgressRow {
+    fn new(id: &str, progress: &Progress) -> Self {
+        let open = progress.open.as_ref();
+        Self {
+            id: Some(id.to_owned()),
+            status: progress.status,
+            round: progress.round,
+            next_trigger_time: progress.next_trigger_time.clone().map(CivilTime),
+            open_round: open.map(|round| round.id.clone()),
+            open_runs: open.map_or(0, |round| round.runs.into()),
+            ended_runs: open.map_or(0, |round| round.ended.into()),
+            failed_runs: open.map_or(0, |round| round.failed.into()),
+            cancelled: open.is_some_and(|round| round.cancelled),
+            seen: progress.seen.clone(),
+            plan: progress.plan.to_column(),
+            first_seen: progress.first_seen,
+            requested: false,
+            schedule_key: None,
+        }
+    }
+}
+
+/// How much of a task to read. Its data may be large, and most steps have no use for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    Whole,
+    WithoutData,
+}
+
+impl Reading {
+    /// The select list that [`Row::task`] reads.
+    pub fn columns(self, db: &Db<'_>) -> String {
+        let definition = DefinitionRow::select_list_with(db, "t.", |column| match column {
+            "dataMap" | "contextMap" if self == Self::WithoutData => Some("NULL".into()),
+            // Enough to see that it is too large, should someone have widened the column.
+            "dataMap" | "contextMap" | "options" => {
+                Some(format!("SUBSTR(t.{column}, 1, {})", JSON_BYTES + 1))
+            }
+            _ => None,
+        });
+        format!("{}, {definition}", ProgressRow::select_list(db, "t."))
+    }
+}
+
+impl Row {
+    /// `None` where an outer join found no task.
+    pub(crate) fn task(&mut self) -> Result<Option<TaskRow>> {
+        let row = ProgressRow::decode(self)?;
+        let Some(id) = row.id else { return Ok(None) };
+        let definition = DefinitionRow::decode(self)?;
+        let count =
+            |runs: i64| u32::try_from(runs).map_err(|_| StoreError::Corrupt(runs.to_string()));
+        let open = match row.open_round {
+            None => None,
+            Some(id) => Some(OpenRound {
+                id,
+                runs: count(row.open_runs)?,
+                ended: count(row.ended_runs)?,
+                failed: count(row.failed_runs)?,
+                cancelled: row.cancelled,
+            }),
+        };
+        Ok(Some(TaskRow {
+            id,
+            task_type: definition.task_type,
+            first_trigger_time: definition.first_trigger_time.map(|time| time.0),
+            cron_string: definition.cron_string,
+            time_zone_id: definition.time_zone_id,
+            mutex_id: definition.mutex_id,
+            canary_version: definition.canary_version,
+            priority: definition.priority,
+            data_map: definition.data_map,
+            context_map: definition.context_map,
+            options: definition.options,
+            requested: row.requested,
+            schedule_key: row.schedule_key,
+            progress: Progress {
+                status: row.status,
+                round: row.round,
+                next_trigger_time: row.next_trigger_time.map(|time| time.0),
+                seen: row.seen,
+                plan: Plan::from_column(row.plan.as_deref()),
+                first_seen: row.first_seen,
+                open,
+            },
+        }))
+    }
+}
+
+/// Tasks by the ids that they were asked for with. MySQL ignores spaces at the end of those.
+pub(crate) async fn by_ids(
+    db: &mut Db<'_>,
+    ids: Vec<&str>,
+    reading: Reading,
+    locking: Locking,
+) -> Result<HashMap<String, TaskRow>> {
+    let sql = format!(
+        "SELECT j.taskId, {} FROM {} {} Task AS t {} ON t.id = j.taskId {}",
+        reading.columns(db),
+        db.engine.batch(&[TASK_ID]),
+        db.engine.ordered_join(),
+        db.engine.force_index("PRIMARY"),
+        db.engine.locking(locking),
+    );
+    let ids = distinct(ids).into_iter().map(|id| cells![id]).collect();
+    let mut tasks = HashMap::new();
+    for mut row in db.select_batch(sql, ids).await? {
+        let id = row.text()?;
+        tasks.extend(row.task()?.map(|task| (id, task)));
+    }
+    Ok(tasks)
+}
+
+pub(crate) async fn get(db: &mut Db<'_>, id: &str, locking: Locking) -> Result<TaskRow> {
+    let task = by_ids(db, vec![id], Reading::Whole, locking).await?.remove(id);
+    // Only SQL can have given a task an id that ends in a space, and it can still be named.
+    let Some(task) = task.filter(|task| task.id == id) else {
+        check_id_end(id)?;
+        return Err(StoreError::NoSuchTask(id.to_owned()));
+    };
+    Ok(task)
+}
+
+/// A column as SQL should compare it: NULL as blank, and less the padding that spreadsheets and
+/// CRLF files leave.
+#[cfg(feature = "admin")]
+pub(crate) fn unpadded(column: &str) -> String {
+    let without = |sql, padding| format!("REPLACE({sql}, '{padding}', ' ')");
+    let padding = ['\t', '\r', '\n', '\u{a0}', '\u{3000}'];
+    format!("TRIM({})", padding.into_iter().fold(format!("COALESCE({column}, '')"), without))
+}
+
+/// Writes the tasks' new progress. The caller holds the locks on their rows.
+pub(crate) async fn write_progress(db: &mut Db<'_>, changes: &Changes) -> Result<()> {
+    let cells = |id, progress| ProgressRow::new(id, progress).into_cells();
+    let rows = changes
+        .tasks
+        .iter()
+        .map(|(id, progress)| (cells(id, &changes.tasks_before[id]), cells(id, progress)));
+    let (old, new): (Vec<_>, Vec<_>) = rows.unzip();
+    let matched = db.amend_rows(&ProgressRow::TABLE, &old, &new).await?;
+    if matched < new.len() as u64 { Err(StoreError::RowNotUpdated) } else { Ok(()) }
+}

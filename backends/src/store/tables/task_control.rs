@@ -1,0 +1,113 @@
+//! `TaskControl`: the app's holds, drains, limits, rollouts and calendars, each as JSON.
+
+use serde_json::{Value, json};
+use taskbell_core::control::Control;
+use taskbell_core::control::operation::{CALENDAR, Effect, Seen, stamped};
+use taskbell_core::name::Name;
+use taskbell_core::rules::snapshot::Snapshot;
+use taskbell_core::schedule::calendar::Calendar;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::Moment;
+
+use crate::db::Db;
+use crate::db::engine::Locking;
+use crate::db::sql::Sql;
+use crate::db::value::Json;
+use crate::store::Result;
+
+const INSERT: &str = "INSERT INTO TaskControl (value, kind, name) VALUES (?, ?, ?)";
+const DELETE: &str = "DELETE FROM TaskControl WHERE kind = ? AND name = ?";
+
+pub(crate) async fn add_calendar(
+    db: &mut Db<'_>,
+    name: Name,
+    snapshot: &mut Snapshot,
+) -> Result<()> {
+    let calendar = calendar(db, &name).await?;
+    snapshot.calendars.insert(name, calendar);
+    Ok(())
+}
+
+pub(crate) async fn calendar(db: &mut Db<'_>, name: &Name) -> Result<Option<Calendar>> {
+    stored(db, (CALENDAR, name.as_str()), Locking::None).await
+}
+
+pub(crate) async fn refuse_unknown_calendar(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
+    match task.options()?.calendar {
+        Some(name) if calendar(db, &name).await?.is_none() => {
+            Err(Invalid::unknown_calendar(&name).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The stored control with the same key as `like`.
+pub(crate) async fn control(
+    db: &mut Db<'_>,
+    like: &Control,
+    locking: Locking,
+) -> Result<Option<Control>> {
+    stored(db, like.key(), locking).await
+}
+
+/// For one that the caller has locked.
+pub(crate) async fn update_control(db: &mut Db<'_>, control: &Control) -> Result<()> {
+    db.write(keyed(update(&json!(control)), control.key())).await.map(drop)
+}
+
+pub(crate) async fn clear_control(db: &mut Db<'_>, control: &Control) -> Result<()> {
+    db.write(keyed(Sql::new(DELETE), control.key())).await.map(drop)
+}
+
+/// Writes a control or calendar, or with none removes it, unless that changes nothing or it is
+/// not as it was seen.
+pub(crate) async fn replace(
+    db: &mut Db<'_>,
+    key: (&str, &str),
+    wanted: Option<Value>,
+    seen: &Seen,
+    at: Moment,
+) -> Result<Effect> {
+    loop {
+        let mut found = db.select(selection(db, key, Locking::Wait)).await?;
+        let stored = found.pop().map(|mut row| row.json::<Value>().unwrap_or_default());
+        let effect = seen.effect_on(stored.as_ref(), wanted.as_ref());
+        if effect != Effect::Changed {
+            return Ok(effect);
+        }
+        let is_written = match (stored, wanted.clone().map(|value| stamped(value, at.now))) {
+            (_, None) => db.write(keyed(Sql::new(DELETE), key)).await.map(|_| true)?,
+            (Some(_), Some(value)) => db.write(keyed(update(&value), key)).await.map(|_| true)?,
+            // A row that is absent cannot be locked, so another may be inserted first.
+            (None, Some(value)) => {
+                db.insert_if_absent(keyed(Sql::new(INSERT).bind(Json(value)), key)).await?
+            }
+        };
+        if is_written {
+            return Ok(effect);
+        }
+    }
+}
+
+async fn stored<T: serde::de::DeserializeOwned>(
+    db: &mut Db<'_>,
+    key: (&str, &str),
+    locking: Locking,
+) -> Result<Option<T>> {
+    let found = db.select(selection(db, key, locking)).await?.pop();
+    Ok(found.and_then(|mut row| row.json().ok()))
+}
+
+fn selection(db: &Db<'_>, key: (&str, &str), locking: Locking) -> Sql {
+    let locking = db.engine.locking(locking);
+    let sql = format!("SELECT value FROM TaskControl WHERE kind = ? AND name = ? {locking}");
+    keyed(Sql::new(sql), key)
+}
+
+fn update(value: &Value) -> Sql {
+    Sql::new("UPDATE TaskControl SET value = ? WHERE kind = ? AND name = ?").bind(Json(value))
+}
+
+fn keyed(sql: Sql, (kind, name): (&str, &str)) -> Sql {
+    sql.bind(kind).bind(name)
+}

@@ -1,0 +1,226 @@
+//! `TaskHistory`: a row for each attempt that has ended. Queries name it `h`.
+
+pub(crate) mod checkpoints;
+pub(crate) mod given_data;
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use taskbell_core::name::Name;
+use taskbell_core::run::history::{Entry, Outcome};
+use taskbell_core::run::request::ManualRounds;
+use taskbell_core::run::{Holder, Origin, Step, Via};
+use taskbell_core::task::TaskRow;
+
+use crate::db::Db;
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::store::Result;
+
+/// How far back a rerun looks for work that has been done by hand.
+const MAX_SUCCESSES: usize = 10_000;
+
+record! {
+    struct HistoryRow in "TaskHistory" {
+        columns {
+            task_id: String = "taskId",
+            task_type: String = "type",
+            round: u32 = "round",
+            round_id: Option<String> = "roundId",
+            origin: Option<Origin> = "origin",
+            step: Option<Step> = "step",
+            shard: u32 = "shard",
+            shards: u32 = "shards",
+            attempt: u32 = "attempt",
+            outcome: Outcome = "outcome",
+            error: Option<String> = "error",
+            note: Option<String> = "note",
+            output: Option<String> = "output",
+            result: Option<String> = "result",
+            data: Option<String> = "data",
+            canary: Option<Name> = "canaryVersion",
+            scheduled_at: Option<Timestamp> = "scheduledAt",
+            ended_at: Timestamp = "endedAt",
+            retry_at: Option<Timestamp> = "retryAt",
+            token: Option<u64> = "fencingToken",
+            worker: Option<String> = "worker",
+            via: Option<Via> = "via",
+            started_at: Option<Timestamp> = "startedAt",
+        }
+        write_only {
+            checkpoint: Option<String> = "checkpoint",
+            given_data: Option<String> = "givenData",
+        }
+    }
+}
+
+impl From<Entry> for HistoryRow {
+    fn from(entry: Entry) -> Self {
+        let holder = entry.holder.as_ref();
+        Self {
+            task_id: entry.task_id,
+            task_type: entry.task_type,
+            round: entry.round,
+            round_id: entry.round_id,
+            origin: entry.origin,
+            step: entry.step,
+            shard: entry.shard,
+            shards: entry.shards,
+            attempt: entry.attempt,
+            outcome: entry.outcome,
+            error: entry.error,
+            note: entry.note,
+            output: entry.output,
+            result: entry.result,
+            data: entry.data,
+            canary: entry.canary,
+            scheduled_at: entry.scheduled_at,
+            ended_at: entry.ended_at,
+            retry_at: entry.retry_at,
+            token: holder.map(|holder| holder.token),
+            worker: holder.map(|holder| holder.worker.clone()),
+            via: holder.map(|holder| holder.via),
+            started_at: holder.map(|holder| holder.started_at),
+            checkpoint: None,
+            given_data: None,
+        }
+    }
+}
+
+impl From<HistoryRow> for Entry {
+    fn from(row: HistoryRow) -> Self {
+        let holder = row.via.zip(row.started_at).map(|(via, started_at)| Holder {
+            token: row.token.unwrap_or_default(),
+            worker: row.worker.unwrap_or_default(),
+            via,
+            started_at,
+        });
+        Self {
+            task_id: row.task_id,
+            task_type: row.task_type,
+            round: row.round,
+            round_id: row.round_id,
+            origin: row.origin,
+            step: row.step,
+            shard: row.shard,
+            shards: row.shards,
+            attempt: row.attempt,
+            outcome: row.outcome,
+            error: row.error,
+            note: row.note,
+            output: row.output,
+            result: row.result,
+            data: row.data,
+            canary: row.canary,
+            scheduled_at: row.scheduled_at,
+            ended_at: row.ended_at,
+            retry_at: row.retry_at,
+            holder,
+            has_checkpoint: false,
+            id: None,
+        }
+    }
+}
+
+/// The select list that [`Row::entry`] reads.
+pub(crate) fn columns(db: &Db<'_>) -> String {
+    HistoryRow::select_list(db, "h.")
+}
+
+impl Row {
+    pub(crate) fn entry(&mut self) -> Result<Entry> {
+        HistoryRow::decode(self).map(Entry::from)
+    }
+}
+
+/// Call it before the entries' runs are deleted, because it copies their checkpoints.
+pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
+    let checkpoints = checkpoints::last_checkpoints(db, entries).await?;
+    let given_data = given_data::data_to_keep(db, entries).await?;
+    let rows =
+        entries.iter().zip(checkpoints).zip(given_data).map(|((entry, checkpoint), given_data)| {
+            HistoryRow { checkpoint, given_data, ..entry.clone().into() }.into_cells()
+        });
+    db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
+}
+
+/// The planned time of a past round, and how each of its parts last ended, newest first.
+pub(crate) async fn past_round(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    round: u32,
+) -> Result<Option<(Timestamp, Vec<Entry>)>> {
+    let sql = Sql::new(format!(
+        "SELECT {scheduled_at} FROM TaskHistory \
+         WHERE taskId = ? AND round = ? AND roundId IS NOT NULL ORDER BY id DESC LIMIT 1",
+        scheduled_at = db.engine.select_time("scheduledAt")
+    ));
+    let found = db.select(sql.bind(&task.id).bind(round)).await?.pop();
+    let Some(time) = found.map(|mut row| row.time()).transpose()? else { return Ok(None) };
+    let endings = own_endings(db, task, time).await?;
+    Ok((!endings.is_empty()).then_some((time, endings)))
+}
+
+pub(crate) async fn done_manually(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    after_round: u32,
+) -> Result<ManualRounds> {
+    let own = format!(
+        "FROM TaskHistory AS h {} WHERE h.taskId = ?",
+        db.engine.force_index("IX_TaskHistory_task")
+    );
+    let sql = format!(
+        "SELECT DISTINCT {scheduled_at} {own} AND h.origin = 'manual' \
+         AND h.scheduledAt IS NOT NULL",
+        scheduled_at = db.engine.select_time("h.scheduledAt")
+    );
+    let mut rows = db.select(Sql::new(sql).bind(&task.id)).await?;
+    let times = rows.iter_mut().map(Row::time).collect::<Result<_>>()?;
+    let sql = Sql::new(format!(
+        "SELECT {entry_columns} {own} AND h.round > ? AND h.outcome = 'succeeded' \
+         AND h.origin IN ('manual', 'rerun') ORDER BY h.id DESC LIMIT {MAX_SUCCESSES}",
+        entry_columns = columns(db)
+    ));
+    let mut rows = db.select(sql.bind(&task.id).bind(after_round)).await?;
+    let mut successes = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
+    successes.retain(|entry| task.progress.owns(entry));
+    Ok(ManualRounds { times, successes })
+}
+
+/// Without those of a deleted task that had the same id and planned time.
+async fn own_endings(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    scheduled_at: Timestamp,
+) -> Result<Vec<Entry>> {
+    let mut endings = endings(db, &task.id, scheduled_at, "", "").await?;
+    endings.retain(|entry| task.progress.owns(entry));
+    Ok(endings)
+}
+
+pub(crate) async fn endings(
+    db: &mut Db<'_>,
+    task_id: &str,
+    scheduled_at: Timestamp,
+    filter: &str,
+    limit: &str,
+) -> Result<Vec<Entry>> {
+    let sql = Sql::new(format!(
+        "SELECT h.id, h.checkpoint IS NOT NULL, {entry_columns} \
+         FROM TaskHistory AS h {} WHERE h.taskId = ? \
+         AND h.scheduledAt = ? AND h.roundId IS NOT NULL AND h.retryAt IS NULL {filter} \
+         ORDER BY h.id DESC {limit}",
+        db.engine.force_index("IX_TaskHistory_task"),
+        entry_columns = columns(db)
+    ));
+    let mut rows = db.select(sql.bind(task_id).bind(scheduled_at)).await?;
+    let ending = |row: &mut Row| {
+        Ok(Entry { id: Some(row.int()?), has_checkpoint: row.flag()?, ..row.entry()? })
+    };
+    let mut entries = rows.iter_mut().map(ending).collect::<Result<Vec<_>>>()?;
+    let mut seen = HashSet::new();
+    entries.retain(|entry| seen.insert((entry.step, entry.shard)));
+    Ok(entries)
+}

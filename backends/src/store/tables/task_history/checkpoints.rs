@@ -1,0 +1,103 @@
+//! Carrying checkpoints through the history, from runs that have ended to those that resume them.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use taskbell_core::run::history::Entry;
+use taskbell_core::run::request::Request;
+use taskbell_core::run::{Run, RunKey, Step};
+
+use crate::db::Db;
+use crate::db::batch::Batch;
+use crate::db::engine::Locking;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::task_run::key_row;
+use crate::store::tables::{task, task_request, task_run};
+
+/// For each entry, the checkpoint that it is to keep. Their runs must still be there.
+pub(crate) async fn last_checkpoints(
+    db: &mut Db<'_>,
+    entries: &[Entry],
+) -> Result<Vec<Option<String>>> {
+    let key_of = |entry: &Entry| {
+        (entry.has_checkpoint && entry.retry_at.is_none())
+            .then(|| RunKey { task_id: entry.task_id.clone(), shard: entry.shard })
+    };
+    let keys: Vec<_> = entries.iter().map(key_of).collect();
+    let mut found = HashMap::new();
+    if keys.iter().any(Option::is_some) {
+        found = checkpoints(db, keys.iter().flatten().map(key_row).collect()).await?;
+    }
+    Ok(keys.into_iter().map(|key| found.remove(&key?).flatten()).collect())
+}
+
+pub(crate) async fn checkpoints(
+    db: &mut Db<'_>,
+    keys: Batch,
+) -> Result<HashMap<RunKey, Option<String>>> {
+    let sql = format!("SELECT r.taskId, r.shard, r.checkpoint FROM {}", task_run::keyed(db));
+    let mut rows = db.select_batch(sql, keys).await?;
+    rows.iter_mut().map(|row| Ok((row.run_key()?, row.optional_text()?))).collect()
+}
+
+/// What gives new runs the checkpoints that they resume from, once they are inserted. A round
+/// that turns out to resume a failed one is made to split, as a rerun does.
+pub(crate) async fn find_checkpoints(db: &mut Db<'_>, new_runs: &mut [Run]) -> Result<Vec<Sql>> {
+    let mut writes = Vec::new();
+    let rounds = new_runs.chunk_by_mut(|one, next| one.round_id == next.round_id);
+    for runs in rounds.filter(|runs| runs[0].has_checkpoint) {
+        let first = &mut runs[0];
+        let request = match first.step {
+            Step::Whole | Step::Before => reopen(db, first).await?,
+            _ => task_request::of_round(db, &first.key.task_id, &first.round_id).await?,
+        };
+        let Some(request) = request else { continue };
+        writes.extend(runs.iter().filter_map(|run| restoration(run, &request)));
+    }
+    Ok(writes)
+}
+
+pub(crate) async fn restore_checkpoints(db: &mut Db<'_>, writes: Vec<Sql>) -> Result<()> {
+    for sql in writes {
+        db.write(sql).await?;
+    }
+    Ok(())
+}
+
+/// Gives a one-shot task's new round a request, if it is to resume the last.
+async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
+    let id = &run.key.task_id;
+    if last_planned_time(db, id).await? != Some(run.scheduled_at) {
+        return Ok(None);
+    }
+    let task = task::get(db, id, Locking::Wait).await?;
+    let past = super::own_endings(db, &task, run.scheduled_at).await?;
+    let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
+    task_request::add(db, &task, &request, Some(&run.round_id)).await?;
+    run.step = Step::Before;
+    Ok(Some(request))
+}
+
+/// A run by hand that has only failed leaves the round before it to be resumed.
+async fn last_planned_time(db: &mut Db<'_>, task_id: &str) -> Result<Option<Timestamp>> {
+    let sql = Sql::new(format!(
+        "SELECT {scheduled_at} FROM TaskHistory AS h {} WHERE h.taskId = ? \
+         AND h.roundId IS NOT NULL AND (h.origin <> 'manual' OR h.outcome = 'succeeded') \
+         ORDER BY h.id DESC LIMIT 1",
+        db.engine.force_index("IX_TaskHistory_task"),
+        scheduled_at = db.engine.select_time("h.scheduledAt")
+    ));
+    let found = db.select(sql.bind(task_id)).await?.pop();
+    found.map(|mut row| row.time()).transpose()
+}
+
+/// Gives a new run the checkpoint that `request` names for it.
+pub fn restoration(run: &Run, request: &Request) -> Option<Sql> {
+    let sql = Sql::new(
+        "UPDATE TaskRun \
+         SET checkpoint = (SELECT h.checkpoint FROM TaskHistory AS h WHERE h.id = ?) \
+         WHERE taskId = ? AND shard = ?",
+    );
+    Some(sql.bind(request.checkpoint_of(run)?).bind(&run.key.task_id).bind(run.key.shard))
+}

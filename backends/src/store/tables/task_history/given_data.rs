@@ -1,0 +1,53 @@
+//! Keeping the data that an operator gave a round which failed, so that a rerun gets it too.
+
+use std::collections::{BTreeSet, HashMap};
+
+use taskbell_core::run::history::Entry;
+use taskbell_core::run::request::Request;
+
+use crate::db::Db;
+use crate::db::sql::Sql;
+use crate::db::value::cells;
+use crate::store::Result;
+use crate::store::tables::TASK_ID;
+
+/// For each entry, the data that it is to keep. One entry of a round is enough.
+pub(crate) async fn data_to_keep(
+    db: &mut Db<'_>,
+    entries: &[Entry],
+) -> Result<Vec<Option<String>>> {
+    let failed = entries.iter().filter(|entry| entry.fails_round_manually());
+    let ids: BTreeSet<_> = failed.map(|entry| &entry.task_id).collect();
+    let mut by_round = HashMap::new();
+    if !ids.is_empty() {
+        let sql = format!(
+            "SELECT q.roundId, q.request FROM {} {} TaskRequest AS q {} \
+             ON q.taskId = j.taskId WHERE q.roundId IS NOT NULL",
+            db.engine.batch(&[TASK_ID]),
+            db.engine.ordered_join(),
+            db.engine.force_index("IX_TaskRequest_task"),
+        );
+        for mut row in db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await? {
+            let round_id = row.text()?;
+            by_round.extend(row.json::<Request>().ok().map(|it| (round_id, it.given_data())));
+        }
+    }
+    let take = |entry: &Entry| {
+        by_round.remove(entry.round_id.as_ref().filter(|_| entry.fails_round_manually())?)
+    };
+    Ok(entries.iter().map(take).collect())
+}
+
+pub(crate) async fn given_data(
+    db: &mut Db<'_>,
+    task_id: &str,
+    round_id: &str,
+) -> Result<Option<String>> {
+    let sql = Sql::new(format!(
+        "SELECT h.givenData FROM TaskHistory AS h {} WHERE h.taskId = ? AND h.roundId = ? \
+         AND h.givenData IS NOT NULL ORDER BY h.id DESC LIMIT 1",
+        db.engine.force_index("IX_TaskHistory_task"),
+    ));
+    let found = db.select(sql.bind(task_id).bind(round_id)).await?.pop();
+    found.map(|mut row| row.text()).transpose()
+}

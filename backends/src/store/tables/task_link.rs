@@ -1,0 +1,210 @@
+//! `TaskLink`: the `after` option, turned round so that a round's end can find who waits for it.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use taskbell_core::chain::News;
+use taskbell_core::rules::{self, Ancestry, Changes, LinkEvent, LinkState, Recording, RoundEnd};
+use taskbell_core::run::Origin;
+use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::time::Moment;
+
+use super::task::Reading;
+use super::task_round::recheck_waiting;
+use super::{distinct, task, task_round};
+use crate::db::Db;
+use crate::db::batch::{Column, Table};
+use crate::db::engine::Locking;
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::db::value::{Json, cells};
+use crate::store::Result;
+
+record! {
+    /// The columns that a new link is written with.
+    struct LinkRow in "TaskLink" {
+        key {
+            parent_id: String = "parentId" as TaskId,
+            child_id: String = "childId" as TaskId,
+            /// The parent's position in the child's `after`.
+            ordinal: usize = "ordinal" as Int,
+        }
+        columns {
+            options: Option<String> = "options",
+            state: LinkState = "state",
+            succeeded: bool = "succeeded",
+            /// See [`FRESH_LINKS`].
+            fresh: u8 = "fresh",
+            news: Option<String> = "news",
+            linked_at: Option<Timestamp> = "linkedAt",
+        }
+    }
+}
+
+const PARENT: Column = LinkRow::TABLE.key[0];
+
+/// Links, as `l`, to look at. `fresh` is 1 after a parent's round, whose news are read at once so
+/// that they do not pile up. It is 2 while the task has a round to open as soon as it can.
+pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
+    WHERE l.fresh IN (1, 2) \
+    AND (l.fresh = 1 OR (t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)))";
+
+/// The first link keeps a copy of the options that it was made from, to show when they change.
+pub(crate) fn options_seen(task: &TaskRow, ordinal: usize) -> Option<String> {
+    task.options.clone().filter(|_| ordinal == 0)
+}
+
+pub(crate) fn unlink(task_id: &str) -> Sql {
+    Sql::new("DELETE FROM TaskLink WHERE childId = ?").bind(task_id)
+}
+
+impl Row {
+    pub(crate) fn news(&mut self) -> Result<Vec<News>> {
+        let text = self.optional_text()?;
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
+    }
+}
+
+/// Records these rounds, and tells the tasks that run after them. Says whether there are any.
+pub(crate) async fn tell_links(db: &mut Db<'_>, ends: &[RoundEnd]) -> Result<bool> {
+    let mut matched = 0;
+    for (event, values) in [
+        (Some(LinkEvent::Succeeded), &["succeeded", "fresh"][..]),
+        (Some(LinkEvent::Failed), &["failed", "fresh"]),
+        (Some(LinkEvent::Mended), &["mended", "fresh"]),
+        (None, &["fresh"]),
+    ] {
+        let ids = ends.iter().filter(|end| end.event == event).map(|end| &end.task_id);
+        let marked = |id| if event.is_some() { cells![id, true, 1] } else { cells![id, 1] };
+        let rows = distinct(ids.collect()).into_iter().map(marked).collect();
+        matched +=
+            db.update_rows(&Table { key: &[PARENT], values, ..LinkRow::TABLE }, rows).await?;
+    }
+    let ends: Vec<_> = ends.iter().filter(|end| end.recording != Recording::Never).collect();
+    let parents = if matched > 0 { add_news(db, &ends).await? } else { HashSet::new() };
+    for end in ends {
+        if end.recording == Recording::Always || parents.contains(&end.task_id) {
+            task_round::record_end(db, end).await?;
+        }
+    }
+    Ok(matched > 0)
+}
+
+/// Gives the ids of those that have children. Their links are locked already.
+async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>> {
+    let sql = format!(
+        "SELECT j.parentId, l.childId, l.ordinal, l.news FROM {} {} TaskLink AS l {} \
+         ON l.parentId = j.parentId",
+        db.engine.batch(&[PARENT]),
+        db.engine.ordered_join(),
+        db.engine.force_index("PRIMARY"),
+    );
+    let ids = distinct(ends.iter().map(|end| &end.task_id).collect());
+    let links = db.select_batch(sql, ids.into_iter().map(|id| cells![id]).collect()).await?;
+    let (mut by_parent, mut rows) = (HashMap::<String, Vec<News>>::new(), Vec::new());
+    for mut row in links {
+        let (parent, child, ordinal) = (row.text()?, row.text()?, row.int::<u32>()?);
+        if !by_parent.contains_key(&parent) {
+            by_parent.insert(parent.clone(), news_of(db, &parent, ends).await?);
+        }
+        let news = [row.news()?, by_parent[&parent].clone()].concat();
+        rows.push(cells![parent, child, ordinal, Json(&news)]);
+    }
+    db.update_rows(&Table { values: &["news"], ..LinkRow::TABLE }, rows).await?;
+    Ok(by_parent.into_keys().collect())
+}
+
+async fn news_of(db: &mut Db<'_>, parent: &str, ends: &[&RoundEnd]) -> Result<Vec<News>> {
+    let mut news = Vec::new();
+    for end in ends.iter().filter(|end| end.task_id == parent) {
+        if !task_round::has_no_downstream(db, end).await? {
+            let is_backfill = end.origin == Origin::Backfill;
+            news.push(News { scheduled_at: end.scheduled_at, is_backfill });
+        }
+    }
+    Ok(news)
+}
+
+/// Ties a locked task to its parents, unless one of them is locked just now.
+pub(crate) async fn link(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    parents: &[String],
+    at: Moment,
+    changes: &mut Changes,
+) -> Result<()> {
+    if let Some(fault) = cycle(db, &task.id, parents).await? {
+        changes.invalidate(task, &fault, at.now);
+        return Ok(());
+    }
+    // Locked, so that a parent which is ending now is seen either as done or by its new link.
+    let ids = || parents.iter().map(String::as_str).collect();
+    let locked = task::by_ids(db, ids(), Reading::WithoutData, Locking::Skip).await?;
+    if locked.len() < task::by_ids(db, ids(), Reading::WithoutData, Locking::None).await?.len() {
+        return Ok(());
+    }
+    // An edit of the task must not lose a period.
+    let sql = format!(
+        "SELECT parentId, news, {linked_at}, \
+               state = 'met' OR succeeded = TRUE OR mended = TRUE FROM TaskLink WHERE childId = ?",
+        linked_at = db.engine.select_time("linkedAt")
+    );
+    let mut kept = HashMap::new();
+    for mut row in db.select(Sql::new(sql).bind(&task.id)).await? {
+        kept.insert(row.text()?, (row.optional_text()?, row.optional_time()?, row.flag()?));
+    }
+    if kept.keys().any(|id| !parents.contains(id)) {
+        db.write(recheck_waiting(&task.id)).await?;
+    }
+    db.write(unlink(&task.id)).await?;
+    let links = parents.iter().enumerate().map(|(ordinal, id)| {
+        let parent = locked.get(id).filter(|it| it.progress.round > 0);
+        let is_done = parent.is_some_and(TaskRow::has_succeeded_for_good);
+        // Its rounds so far are recorded when a server first looks at the link.
+        let has_past = parent.is_some_and(|it| it.is_recurring() || it.has_parents());
+        let (news, linked_at, was_met) =
+            kept.get(id).cloned().unwrap_or((None, (!has_past).then_some(at.now), false));
+        // A one-shot parent that is not done has been set to run again.
+        let is_met =
+            is_done || (was_met && parent.is_some_and(|it| !it.progress.has_ended() && has_past));
+        let is_fresh = is_met || linked_at.is_none() || !kept.is_empty();
+        let row = LinkRow {
+            parent_id: id.clone(),
+            child_id: task.id.clone(),
+            ordinal,
+            options: options_seen(task, ordinal),
+            state: LinkState::Unmet,
+            succeeded: is_met,
+            fresh: is_fresh.into(),
+            news,
+            linked_at,
+        };
+        row.into_cells()
+    });
+    db.insert_rows(&LinkRow::TABLE, links.collect()).await?;
+    rules::await_parents(task, changes);
+    Ok(())
+}
+
+pub(crate) async fn refuse_cycle(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
+    let parents = task.options()?.after.unwrap_or_default();
+    if let Some(parent) = parents.iter().find(|id| check_id_end(id).is_err()) {
+        let cause = format!("after: {parent:?} must not end in a space");
+        return Err(Invalid::new("options", cause).into());
+    }
+    cycle(db, &task.id, &parents).await?.map_or(Ok(()), |fault| Err(fault.into()))
+}
+
+async fn cycle(db: &mut Db<'_>, task_id: &str, parents: &[String]) -> Result<Option<Invalid>> {
+    let mut ancestry = Ancestry::of(task_id, parents);
+    while !ancestry.wanted.is_empty() {
+        let ids = ancestry.wanted.iter().map(|(id, _)| id.as_str()).collect();
+        let found = task::by_ids(db, ids, Reading::WithoutData, Locking::None).await?;
+        if let Err(fault) = ancestry.visit(&found) {
+            return Ok(Some(fault));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,50 @@
+//! `TaskMemo`: values that servers share. Of two that change one at once, only the first succeeds.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::db::Db;
+use crate::db::engine::Locking;
+use crate::db::sql::Sql;
+use crate::db::value::Json;
+use crate::store::Result;
+
+#[derive(Debug, Default)]
+pub(crate) struct Memo<T> {
+    /// Zero before it is first stored.
+    pub version: u64,
+    pub value: T,
+}
+
+pub(crate) async fn memo<T: DeserializeOwned + Default>(
+    db: &mut Db<'_>,
+    name: &str,
+) -> Result<Memo<T>> {
+    let sql = Sql::new("SELECT version, value FROM TaskMemo WHERE name = ?");
+    let Some(mut row) = db.select(sql.bind(name)).await?.pop() else {
+        return Ok(Memo::default());
+    };
+    Ok(Memo { version: row.int()?, value: row.json()? })
+}
+
+/// In a transaction. False if another server has changed it since `version`, or is doing so.
+pub(crate) async fn replace_memo(
+    db: &mut Db<'_>,
+    name: &str,
+    version: u64,
+    value: &impl Serialize,
+) -> Result<bool> {
+    let write = |sql| Sql::new(sql).bind(Json(&value)).bind(name);
+    if version == 0 {
+        return db
+            .insert_if_absent(write("INSERT INTO TaskMemo (value, name, version) VALUES (?, ?, 1)"))
+            .await;
+    }
+    let locking = db.engine.locking(Locking::Skip);
+    let lock = Sql::new(format!("SELECT 1 FROM TaskMemo WHERE name = ? AND version = ? {locking}"));
+    if db.select(lock.bind(name).bind(version)).await?.is_empty() {
+        return Ok(false);
+    }
+    db.write(write("UPDATE TaskMemo SET value = ?, version = version + 1 WHERE name = ?")).await?;
+    Ok(true)
+}

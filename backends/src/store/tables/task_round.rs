@@ -1,0 +1,237 @@
+//! `TaskRound`: how each planned time has fared, for tasks in chains and those with `finish_by`.
+
+use std::collections::{BTreeMap, HashSet};
+
+use jiff::Timestamp;
+use taskbell_core::chain::{Chain, Pending, Record, RoundOutcome};
+use taskbell_core::rules::RoundEnd;
+use taskbell_core::run::Origin;
+use taskbell_core::task::TaskRow;
+
+use super::task_request;
+use crate::db::Db;
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::store::Result;
+
+const PAGE_ROWS: usize = 500;
+/// How much of a task's history is read when it gets its first child.
+const MAX_HISTORY_ROWS: usize = 20_000;
+
+record! {
+    struct RoundRow in "TaskRound" {
+        columns {
+            scheduled_at: Timestamp = "scheduledAt",
+            round: Option<u32> = "round",
+            outcome: Option<RoundOutcome> = "outcome",
+            is_manual: bool = "isManual",
+            pending: Option<Pending> = "pending",
+            is_backfill: bool = "isBackfill",
+            changed_at: Timestamp = "changedAt",
+        }
+        write_only {
+            task_id: String = "taskId",
+        }
+    }
+}
+
+impl RoundRow {
+    fn new(task_id: &str, record: &Record, changed_at: Timestamp) -> Self {
+        let Record { scheduled_at, round, outcome, is_manual, pending, is_backfill, .. } = *record;
+        let task_id = task_id.to_owned();
+        Self { task_id, scheduled_at, round, outcome, is_manual, pending, is_backfill, changed_at }
+    }
+}
+
+fn read_record(row: &mut Row) -> Result<Record> {
+    let RoundRow {
+        scheduled_at, round, outcome, is_manual, pending, is_backfill, changed_at, ..
+    } = RoundRow::decode(row)?;
+    Ok(Record { scheduled_at, round, outcome, is_manual, pending, is_backfill, changed_at })
+}
+
+/// Asks `rule` until it has had all the records that it looks for.
+pub(crate) async fn with_records<T>(
+    db: &mut Db<'_>,
+    chain: &mut Chain,
+    rule: impl Fn(&Chain) -> T,
+) -> Result<T> {
+    loop {
+        let (answer, missing) = (rule(chain), chain.records.take_missing());
+        if missing.is_empty() {
+            return Ok(answer);
+        }
+        let primary = db.engine.force_index("PRIMARY");
+        let selects = missing.iter().enumerate().map(|(at, (id, [from, to]))| {
+            format!(
+                "SELECT {at}, {columns} FROM TaskRound {primary} WHERE taskId = {} \
+                 AND scheduledAt BETWEEN {} AND {} ORDER BY scheduledAt DESC LIMIT {PAGE_ROWS}",
+                db.text_literal(id.as_bytes()),
+                db.literal(since_1970(*from)),
+                db.literal(since_1970(*to)),
+                columns = RoundRow::select_list(db, "")
+            )
+        });
+        let sql = selects.collect::<Vec<_>>().join("; ");
+        for mut row in db.script(sql).await? {
+            chain.records.add(&missing[row.int::<usize>()?].0, read_record(&mut row)?);
+        }
+    }
+}
+
+/// The first to run of those that are ready, or the latest of those that wait.
+pub(crate) async fn pending_periods(
+    db: &mut Db<'_>,
+    task_id: &str,
+    pending: Pending,
+    limit: usize,
+) -> Result<Vec<Record>> {
+    let order = if pending == Pending::Ready { "" } else { "DESC" };
+    let sql = Sql::new(format!(
+        "SELECT {columns} FROM TaskRound {} WHERE taskId = ? AND pending = ? \
+         ORDER BY isBackfill {order}, scheduledAt {order} LIMIT {limit}",
+        db.engine.force_index("IX_TaskRound_pending"),
+        columns = RoundRow::select_list(db, "")
+    ));
+    let sql = sql.bind(task_id).bind(pending);
+    db.select(sql).await?.iter_mut().map(read_record).collect()
+}
+
+/// The latest planned time that the task has had a round for.
+pub(crate) async fn last_recorded(db: &mut Db<'_>, task_id: &str) -> Result<Option<Timestamp>> {
+    let sql = Sql::new(format!(
+        "SELECT {scheduled_at} FROM TaskRound {} WHERE taskId = ? \
+         AND round IS NOT NULL AND isManual = FALSE ORDER BY scheduledAt DESC LIMIT 1",
+        db.engine.force_index("PRIMARY"),
+        scheduled_at = db.engine.select_time("scheduledAt")
+    ));
+    db.select(sql.bind(task_id)).await?.pop().map(|mut row| row.time()).transpose()
+}
+
+/// The caller holds the task's row.
+pub(crate) async fn record_end(db: &mut Db<'_>, end: &RoundEnd) -> Result<()> {
+    let now = db.engine.now();
+    let round = end.round.as_ref().map(|(number, _)| *number);
+    let values = match round {
+        Some(_) => "round = ?, outcome = ?, pending = NULLIF(pending, 'open')",
+        None => "round = COALESCE(round, ?), outcome = COALESCE(outcome, ?)",
+    };
+    let sql = Sql::new(format!(
+        "UPDATE TaskRound SET {values}, changedAt = {now} WHERE taskId = ? AND scheduledAt = ?"
+    ));
+    let keyed = |sql: Sql| {
+        let sql = sql.bind(round).bind(end.outcome);
+        sql.bind(&end.task_id).bind(end.scheduled_at)
+    };
+    // A period has a record before it opens. A last round with none follows one-shot tasks.
+    if db.write(keyed(sql)).await? == 0 && end.origin != Origin::LastParents {
+        let sql = Sql::new(format!(
+            "INSERT INTO TaskRound (round, outcome, taskId, scheduledAt, isManual, changedAt) \
+             VALUES (?, ?, ?, ?, ?, {now})"
+        ));
+        db.write(keyed(sql).bind(end.origin == Origin::Manual)).await?;
+    }
+    if end.origin == Origin::Backfill && end.outcome == RoundOutcome::Failed {
+        let sql = "UPDATE TaskRound SET noDownstream = ? WHERE taskId = ? AND scheduledAt = ?";
+        let sql = Sql::new(sql).bind(has_no_downstream(db, end).await?);
+        db.write(sql.bind(&end.task_id).bind(end.scheduled_at)).await?;
+    }
+    Ok(())
+}
+
+/// Whether the round is of a backfill that leaves out the task's children, or reruns one.
+pub(crate) async fn has_no_downstream(db: &mut Db<'_>, end: &RoundEnd) -> Result<bool> {
+    let Some((_, round_id)) = &end.round else { return Ok(false) };
+    match end.origin {
+        Origin::Backfill => Ok(task_request::of_round(db, &end.task_id, round_id)
+            .await?
+            .is_some_and(|it| it.no_downstream)),
+        Origin::Rerun => {
+            let sql = Sql::new(
+                "SELECT 1 FROM TaskRound WHERE taskId = ? AND scheduledAt = ? \
+                 AND noDownstream = TRUE",
+            );
+            Ok(!db.select(sql.bind(&end.task_id).bind(end.scheduled_at)).await?.is_empty())
+        }
+        _ => Ok(false),
+    }
+}
+
+/// How the task's latest rounds ended, oldest first, as far as its history shows.
+pub(crate) async fn records_in_history(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Record>> {
+    let sql = Sql::new(format!(
+        "SELECT {scheduled_at}, MAX(round), MAX(origin), MIN(CASE WHEN outcome IN ('succeeded', \
+         'skipped') THEN 1 ELSE 0 END) = 1, COUNT(*), {ended_at} FROM (SELECT id, roundId, \
+         round, scheduledAt, origin, outcome, endedAt FROM TaskHistory {} WHERE taskId = ? AND \
+         roundId IS NOT NULL AND retryAt IS NULL ORDER BY id DESC LIMIT {MAX_HISTORY_ROWS}) AS h \
+         GROUP BY roundId ORDER BY MAX(id) DESC",
+        db.engine.force_index("IX_TaskHistory_task"),
+        scheduled_at = db.engine.select_time("MAX(scheduledAt)"),
+        ended_at = db.engine.select_time("MAX(endedAt)")
+    ));
+    let (mut records, mut rows) = (BTreeMap::<Timestamp, Record>::new(), 0);
+    for mut row in db.select(sql.bind(&task.id)).await? {
+        let (scheduled_at, round, origin) = (row.time()?, row.int::<u32>()?, row.word()?);
+        let outcome = if row.flag()? { RoundOutcome::Succeeded } else { RoundOutcome::Failed };
+        rows += row.int::<usize>()?;
+        // The oldest may be cut off, and the newest still open.
+        if rows < MAX_HISTORY_ROWS && i64::from(round) < task.progress.round {
+            let (round, outcome) = (Some(round), Some(outcome));
+            let last = Record {
+                scheduled_at,
+                round,
+                outcome,
+                changed_at: row.time()?,
+                ..Record::default()
+            };
+            // A round after others that has no record was planned for when it opened.
+            records.entry(scheduled_at).or_insert(last).is_manual |=
+                Origin::Manual == origin || task.has_parents();
+        }
+    }
+    Ok(records.into_values().collect())
+}
+
+/// Adds the records that the task's history has and the table lacks. The caller holds its row.
+pub(crate) async fn record_history(db: &mut Db<'_>, task: &TaskRow, now: Timestamp) -> Result<()> {
+    let records = records_in_history(db, task).await?;
+    let Some(oldest) = records.first() else { return Ok(()) };
+    let sql = Sql::new(format!(
+        "SELECT {scheduled_at} FROM TaskRound WHERE taskId = ? AND scheduledAt >= ?",
+        scheduled_at = db.engine.select_time("scheduledAt")
+    ));
+    let mut rows = db.select(sql.bind(&task.id).bind(oldest.scheduled_at)).await?;
+    let known: HashSet<_> = rows.iter_mut().map(Row::time).collect::<Result<_>>()?;
+    let missing = records.iter().filter(|record| !known.contains(&record.scheduled_at));
+    let rows = missing.map(|record| RoundRow::new(&task.id, record, now).into_cells());
+    db.insert_rows(&RoundRow::TABLE, rows.collect()).await
+}
+
+/// What stores one of a task's records. Whoever runs it holds the task's row.
+pub(crate) fn replacement(task_id: &str, record: &Record, now: Timestamp) -> [Sql; 2] {
+    let deletion = Sql::new("DELETE FROM TaskRound WHERE taskId = ? AND scheduledAt = ?");
+    [
+        deletion.bind(task_id).bind(record.scheduled_at),
+        Sql::insert("TaskRound", RoundRow::new(task_id, record, now).into_columns()),
+    ]
+}
+
+/// What has a task look at its waiting periods again. Each is checked before it opens.
+pub(crate) fn recheck_waiting(task_id: &str) -> Sql {
+    Sql::new("UPDATE TaskRound SET pending = 'ready' WHERE taskId = ? AND pending = 'waiting'")
+        .bind(task_id)
+}
+
+/// What makes a task forget the periods that it has yet to run.
+pub(crate) fn drop_pending(task_id: &str) -> Sql {
+    Sql::new(
+        "UPDATE TaskRound SET pending = NULL WHERE taskId = ? AND pending IN ('ready', 'waiting')",
+    )
+    .bind(task_id)
+}
+
+/// MySQL has no times before the year 1.
+fn since_1970(time: Timestamp) -> Timestamp {
+    time.max(Timestamp::UNIX_EPOCH)
+}

@@ -1,0 +1,270 @@
+//! `TaskRun`: a row for each run of an open round. Queries name it `r`.
+
+mod waiting;
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use taskbell_core::name::Name;
+use taskbell_core::run::route::Route;
+use taskbell_core::run::{Detour, Failover, Holder, Origin, Run, RunKey, RunState, Step, Via};
+use taskbell_core::task::Placement;
+use taskbell_core::time;
+use tracing::warn;
+
+pub(crate) use self::waiting::{DEFERRED, count_leased, first_waiters};
+use super::distinct;
+use crate::backoff::should_log;
+use crate::db::Db;
+use crate::db::batch::{Batch, Column};
+use crate::db::engine::Locking;
+use crate::db::record::{TableRow, record};
+use crate::db::row::Row;
+use crate::db::sql::Sql;
+use crate::db::value::{Cells, cells};
+use crate::store::{Result, StoreError};
+
+record! {
+    pub(crate) struct RunRow in "TaskRun" {
+        key {
+            task_id: String = "taskId" as TaskId,
+            shard: u32 = "shard" as Int,
+        }
+        columns {
+            shards: u32 = "shards",
+            round_id: String = "roundId",
+            round: u32 = "round",
+            scheduled_at: Timestamp = "scheduledAt",
+            task_type: Name = "type",
+            canary: Option<Name> = "canaryVersion",
+            mutex: Option<Name> = "mutexId",
+            priority: u8 = "priority",
+            origin: Origin = "origin",
+            step: Step = "step",
+            has_after: bool = "hasAfter",
+            in_pause: bool = "inPause",
+            detour: Option<String> = "detour",
+            assignee: Option<String> = "assignee",
+            failover: Failover = "failover",
+            state: RunState = "state",
+            wake_at: Timestamp = "wakeAt",
+            attempt: u32 = "attempt",
+            failures: u32 = "failures",
+            lost_leases: u32 = "lostLeases",
+            token: Option<u64> = "token",
+            worker: Option<String> = "worker",
+            via: Option<Via> = "via",
+            started_at: Option<Timestamp> = "startedAt",
+        }
+        write_only {
+            /// The route, mutex or type that the run waits for or holds.
+            group: String = "line",
+            place: u8 = "place",
+            weight: u32 = "weight",
+            lease_millis: Option<u64> = "leaseMillis",
+            report: Option<String> = "report",
+            output: Option<String> = "output",
+            progress_done: Option<u64> = "progressDone",
+            progress_total: Option<u64> = "progressTotal",
+            lock_owner: Option<String> = "lockOwner",
+        }
+        read_only {
+            has_checkpoint: bool = "checkpoint IS NOT NULL",
+        }
+    }
+}
+
+pub(crate) const RUN_KEY: &[Column] = RunRow::TABLE.key;
+
+impl From<&Run> for RunRow {
+    fn from(run: &Run) -> Self {
+        let (group, place) = run.group();
+        let holder = run.holder.as_ref();
+        let lease = holder.map(|holder| time::between(holder.started_at, run.wake_at));
+        Self {
+            task_id: run.key.task_id.clone(),
+            shard: run.key.shard,
+            shards: run.shards,
+            round_id: run.round_id.clone(),
+            round: run.round,
+            scheduled_at: run.scheduled_at,
+            task_type: run.placement.route.task_type.clone(),
+            canary: run.placement.route.canary.clone(),
+            mutex: run.placement.mutex.clone(),
+            priority: run.placement.priority,
+            origin: run.origin,
+            step: run.step,
+            has_after: run.has_after,
+            in_pause: run.in_pause,
+            detour: run.detour.as_ref().map(Detour::to_column),
+            assignee: run.assignee.clone(),
+            failover: run.failover,
+            state: run.state,
+            wake_at: run.wake_at,
+            attempt: run.attempt,
+            failures: run.failures,
+            lost_leases: run.lost_leases,
+            has_checkpoint: run.has_checkpoint,
+            token: holder.map(|holder| holder.token),
+            worker: holder.map(|holder| holder.worker.clone()),
+            via: holder.map(|holder| holder.via),
+            started_at: holder.map(|holder| holder.started_at),
+            group,
+            place,
+            weight: run.weight(),
+            lease_millis: lease.map(|length| length.as_millis() as u64),
+            // No rule changes a run during an attempt. So what its handler reported is out of
+            // date, and it no longer holds its mutex.
+            report: None,
+            output: None,
+            progress_done: None,
+            progress_total: None,
+            lock_owner: None,
+        }
+    }
+}
+
+impl From<RunRow> for Run {
+    fn from(row: RunRow) -> Self {
+        let holder = row.via.zip(row.started_at).map(|(via, started_at)| Holder {
+            token: row.token.unwrap_or_default(),
+            worker: row.worker.unwrap_or_default(),
+            via,
+            started_at,
+        });
+        Self {
+            key: RunKey { task_id: row.task_id, shard: row.shard },
+            placement: Placement {
+                route: Route { task_type: row.task_type, canary: row.canary, worker: None },
+                mutex: row.mutex,
+                priority: row.priority,
+            },
+            detour: row.detour.as_deref().map(Detour::from_column),
+            shards: row.shards,
+            round_id: row.round_id,
+            round: row.round,
+            scheduled_at: row.scheduled_at,
+            origin: row.origin,
+            step: row.step,
+            has_after: row.has_after,
+            in_pause: row.in_pause,
+            has_checkpoint: row.has_checkpoint,
+            assignee: row.assignee,
+            failover: row.failover,
+            state: row.state,
+            wake_at: row.wake_at,
+            attempt: row.attempt,
+            failures: row.failures,
+            lost_leases: row.lost_leases,
+            holder,
+        }
+    }
+}
+
+/// The select list that [`Row::run`] reads.
+pub(crate) fn columns(db: &Db<'_>) -> String {
+    RunRow::select_list(db, "r.")
+}
+
+impl Row {
+    pub(crate) fn run(&mut self) -> Result<Run> {
+        RunRow::decode(self).map(Run::from)
+    }
+
+    pub(crate) fn run_key(&mut self) -> Result<RunKey> {
+        Ok(RunKey { task_id: self.text()?, shard: self.int()? })
+    }
+}
+
+/// A run whose row cannot be read is logged and left alone, so that it stops no other.
+pub(crate) fn readable_run(row: &mut Row) -> Option<Run> {
+    let report = |error: &StoreError| {
+        if should_log(&["unreadable run", &error.to_string()]) {
+            warn!(%error, "a row of TaskRun is left as it is");
+        }
+    };
+    row.run().inspect_err(report).ok()
+}
+
+/// A FROM clause: a batch of run keys, and their runs as `r`.
+pub(crate) fn keyed(db: &Db<'_>) -> String {
+    let (batch, join) = (db.engine.batch(RUN_KEY), db.engine.ordered_join());
+    let runs = by_task(db);
+    format!("{batch} {join} {runs} ON r.taskId = j.taskId AND r.shard = j.shard")
+}
+
+/// A FROM clause: the runs as `r`, to be found by their state.
+pub(crate) fn by_state(db: &Db<'_>) -> String {
+    format!("TaskRun AS r {}", db.engine.force_index("IX_TaskRun_line"))
+}
+
+/// A FROM clause: the runs as `r`, to be found by their task. The table grows and drains faster
+/// than its statistics follow, and left to itself MariaDB then reads all of it for each task.
+pub(crate) fn by_task(db: &Db<'_>) -> String {
+    format!("TaskRun AS r {}", db.engine.force_index("PRIMARY"))
+}
+
+/// Adds each run's task, if it has one, as `t`.
+pub(crate) fn with_tasks(db: &Db<'_>) -> String {
+    format!("LEFT JOIN Task AS t {} ON t.id = r.taskId", db.engine.force_index("PRIMARY"))
+}
+
+/// Whether any run is stored under the id, even that of a row which this one replaced.
+pub(crate) async fn exists_for(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
+    let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? LIMIT 1");
+    Ok(!db.select(sql.bind(task_id)).await?.is_empty())
+}
+
+pub(crate) async fn by_keys(
+    db: &mut Db<'_>,
+    keys: Vec<&RunKey>,
+    locking: Locking,
+) -> Result<HashMap<RunKey, Run>> {
+    let locking = db.engine.locking(locking);
+    let sql =
+        format!("SELECT {run_columns} FROM {} {locking}", keyed(db), run_columns = columns(db));
+    select(db, sql, distinct(keys).into_iter().map(key_row).collect()).await
+}
+
+/// `sql` selects [`columns`].
+pub(crate) async fn select(
+    db: &mut Db<'_>,
+    sql: String,
+    keys: Batch,
+) -> Result<HashMap<RunKey, Run>> {
+    let rows = db.select_batch(sql, keys).await?;
+    rows.into_iter().map(|mut row| row.run().map(|run| (run.key.clone(), run))).collect()
+}
+
+pub(crate) fn key_row(key: &RunKey) -> Cells {
+    cells![key.task_id, key.shard]
+}
+
+/// A batch of run keys for a locking read that filters. A join lets go of a row that it has
+/// filtered out only when it looks up the next, so this ends with a key that no run has.
+pub(crate) fn keys_to_lock(keys: impl IntoIterator<Item = Cells>) -> Batch {
+    keys.into_iter().chain([cells!["", -1, 0]]).collect()
+}
+
+pub(crate) async fn insert(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
+    db.insert_rows(&RunRow::TABLE, runs.iter().map(to_cells).collect()).await
+}
+
+pub(crate) async fn update(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
+    db.update_rows(&RunRow::TABLE, runs.iter().map(to_cells).collect()).await.map(drop)
+}
+
+/// Updates locked runs, each given as it is and as it shall be. Only changed columns are written.
+pub(crate) async fn amend(db: &mut Db<'_>, runs: &[(Run, Run)]) -> Result<()> {
+    let (old, new): (Vec<_>, Vec<_>) =
+        runs.iter().map(|(old, new)| (to_cells(old), to_cells(new))).unzip();
+    db.amend_rows(&RunRow::TABLE, &old, &new).await.map(drop)
+}
+
+pub(crate) async fn delete(db: &mut Db<'_>, keys: &[RunKey]) -> Result<()> {
+    db.delete_batch(&RunRow::TABLE, keys.iter().map(key_row).collect()).await
+}
+
+fn to_cells(run: &Run) -> Cells {
+    RunRow::from(run).into_cells()
+}
