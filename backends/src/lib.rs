@@ -10,4 +10,6 @@ pub mod broker;
 pub mod connect;
 mod db;
 pub mod lock;
+pub mod log_limit;
+pub mod secret_file;
 pub mod store;

@@ -18,6 +18,7 @@ use taskbell_core::secret::Secret;
 use taskbell_core::task::definition::Definition;
 use tokio::runtime::Handle;
 
+pub use self::context::ContextExt;
 pub use self::proxy::{Profile, WorkerProxy};
 pub use self::run::{ClaimedRuns, RemoteOutcome, RemoteRun};
 pub use crate::worker::registry::Identity;

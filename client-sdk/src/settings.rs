@@ -1,5 +1,6 @@
 //! The addresses of an app's services, and the settings that must match the server's.
 
+use taskbell_backends::secret_file;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,11 +59,11 @@ impl Settings {
 
     fn from_variables(variables: &Variables) -> Result<Self, Error> {
         let missing = || Error::setting("TASKBELL_DATABASE_URL", "is not set");
-        let defaults = Self::new(variables.secret("TASKBELL_DATABASE_URL")?.ok_or_else(missing)?);
+        let defaults = Self::new(variables.secret("TASKBELL_DATABASE_URL")?.ok_or_else(missing)?.expose());
         Ok(Self {
             app: variables.text("TASKBELL_APP").map(|app| app.to_lowercase()),
-            broker_url: variables.secret("TASKBELL_BROKER_URL")?.map(Secret::from),
-            lock_url: variables.secret("TASKBELL_LOCK_URL")?.map(Secret::from),
+            broker_url: variables.secret("TASKBELL_BROKER_URL")?,
+            lock_url: variables.secret("TASKBELL_LOCK_URL")?,
             namespace: variables.text("TASKBELL_NAMESPACE").unwrap_or(defaults.namespace),
             lease: variables.parse("TASKBELL_LEASE", duration::parse)?.unwrap_or(defaults.lease),
             column_time_zone: variables.parse("TASKBELL_COLUMN_TIME_ZONE", zone::parse_offset)?,
@@ -152,15 +153,14 @@ impl Variables<'_> {
         self.text(name).map(|text| parse(&text)).transpose().map_err(|e| Error::setting(name, e))
     }
 
-    fn secret(&self, name: &str) -> Result<Option<String>, Error> {
+    fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
         let file_name = format!("{name}_FILE");
         match (self.text(name), self.text(&file_name)) {
             (Some(_), Some(_)) => Err(Error::setting(name, format!("{file_name} is set too"))),
-            (None, Some(path)) => match std::fs::read_to_string(path) {
-                Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
-                Err(error) => Err(Error::setting(&file_name, error)),
-            },
-            (text, None) => Ok(text),
+            (None, Some(path)) => {
+ secret_file::read(path).map(Some).map_err(|error| Error::setting(&file_name, error))
+}
+            (text, None) => Ok(text.map(Secret::from)),
         }
     }
 }

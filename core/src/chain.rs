@@ -54,7 +54,8 @@ impl Parent {
 
 /// A parent's round that has ended, and that its child has not processed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct News { // RENAME: EndedRound
+pub struct News {
+    // RENAME: EndedRound
     pub scheduled_at: Timestamp,
     pub is_backfill: bool,
 }

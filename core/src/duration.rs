@@ -53,6 +53,11 @@ pub fn doubled(first: Duration, times: u32, max: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(max)
 }
 
+/// Returns the delay that follows `previous` in an exponential backoff from `min` to `max`.
+pub fn next_backoff(previous: Duration, min: Duration, max: Duration) -> Duration {
+    doubled(previous, 1, max).max(min.min(max))
+}
+
 /// A duration that serde reads and writes as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DurationText(pub Duration);

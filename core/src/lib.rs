@@ -16,7 +16,7 @@ pub mod schedule;
 pub mod secret;
 pub mod sentence;
 pub mod task;
-mod text;
+pub mod text;
 pub mod time;
 pub mod trace;
 pub mod word;

@@ -121,7 +121,8 @@ words! {
 
 /// A route override: it sends a run to another version's workers than its task's row names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Detour { // RENAME: RouteOverride
+pub enum Detour {
+    // RENAME: RouteOverride
     /// Its canary version has no worker, so it goes to the stable ones.
     Fallback,
     /// Its canary version was aborted.

@@ -219,7 +219,8 @@ impl TaskRow {
     }
 
     /// Whether the task has run and is done, so that its children never wait for it again.
-    pub fn has_succeeded_for_good(&self) -> bool { // RENAME: has_succeeded_permanently
+    pub fn has_succeeded_for_good(&self) -> bool {
+        // RENAME: has_succeeded_permanently
         self.progress.status == status::DONE && self.progress.round > 0
     }
 

@@ -1,5 +1,12 @@
 //! Text as it arrives from a CJK keyboard, a word processor or a web page.
 
+/// The byte order mark, which Windows editors put at the start of a file.
+pub const BOM: &str = "\u{feff}";
+
+pub fn strip_bom(text: &str) -> &str {
+    text.trim_start_matches(BOM)
+}
+
 /// Trims `text`, drops invisible characters, and turns look-alikes into the ASCII they stand for.
 pub(crate) fn to_plain(text: &str) -> String {
     let plain: String = text.chars().filter_map(plain_char).collect();

@@ -17,7 +17,7 @@ mod layout;
 mod layout_check;
 #[cfg(feature = "mysql")]
 mod mysql;
-mod plan;
+pub mod plan;
 mod settings;
 #[cfg(feature = "sqlite")]
 mod sqlite;

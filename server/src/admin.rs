@@ -5,7 +5,6 @@ mod changes;
 mod error;
 mod queries;
 mod reads;
-pub(crate) mod roles;
 mod sign_outs;
 mod stats;
 mod stores;
@@ -22,13 +21,12 @@ pub use self::error::{ApiError, Result};
 pub use self::queries::{
     AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, non_blank,
 };
-use self::roles::Role;
 use self::sign_outs::SignOutCache;
 pub use self::stats::{Overview, OverviewQuery, Report, ReportQuery, Span};
 use self::stores::Stores;
+use crate::access::{Caller, Role};
 use crate::config::{AppConfig, Config, Live};
-use crate::scheduler::Outages;
-use crate::web::auth::Caller;
+use crate::monitoring::outages::Outages;
 
 /// The entry point for all apps. It is cheap to clone.
 #[derive(Clone)]

@@ -18,6 +18,7 @@ mod watchdog;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use taskbell::remote::ContextExt;
 use taskbell::{Context, HandlerOptions, Outcome, Stop, WorkerBuilder};
 use tokio::time::Instant;
 use tracing::warn;

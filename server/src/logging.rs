@@ -43,7 +43,8 @@ pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
 }
 
 /// Prints the error that ends the process, whatever the log level is.
-pub fn last_words(error: &str) { // RENAME: log_fatal_error
+pub fn last_words(error: &str) {
+    // RENAME: log_fatal_error
     match is_json() {
         Ok(true) => eprintln!("{}", json::error_line(error.to_owned())),
         _ => eprintln!("error: {error}"),

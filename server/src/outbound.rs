@@ -1,7 +1,7 @@
 //! The HTTP client for outgoing calls: to HTTP handlers, alert hooks, executors and other servers.
 
 mod redact;
-mod retry_after;
+pub(crate) mod retry_after;
 
 use std::time::Duration;
 

@@ -15,6 +15,7 @@
 mod app;
 mod expire_leases;
 mod open_rounds;
+mod periodic;
 mod purge;
 mod recover_runs;
 mod retry_quarantined;
@@ -36,9 +37,8 @@ use self::serve::serve;
 use crate::config::{AppConfig, Config, Live};
 use crate::monitoring::alerting::AlertContext;
 use crate::monitoring::alerts::Dispatcher;
-pub use crate::monitoring::apps::Apps;
-use crate::monitoring::outages::OutageMonitor;
-pub use crate::monitoring::outages::Outages;
+use crate::monitoring::apps::Apps;
+use crate::monitoring::outages::{OutageMonitor, Outages};
 
 /// Runs the loops of every configured app, and the outage monitor.
 pub struct Scheduler {

@@ -3,23 +3,38 @@
 pub(crate) mod api;
 pub(crate) mod auth;
 mod console;
-#[doc(hidden)]
-pub mod http;
-pub(crate) mod paths;
+pub(crate) mod http;
 mod session_check;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 use axum::routing::get;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::http::extract::BODY_BYTES;
 use crate::admin::Admin;
+use crate::monitoring::apps::{AppCounts, Apps};
 use crate::monitoring::metrics;
-use crate::scheduler::Apps;
+
+/// Serves all of the server's HTTP routes until the future is dropped.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    apps: watch::Receiver<Apps>,
+    admin: Admin,
+    worker_routes: Router,
+) {
+    http::answer(listener, router(apps, admin, worker_routes), http::max_server_connections())
+        .await;
+}
+
+/// Lists every HTTP route of the API and the console, so that tests can check them all.
+pub fn routes() -> Vec<(Method, String)> {
+    api::routes().into_iter().chain(console::routes()).collect()
+}
 
 /// `worker_routes` are the endpoints for remote workers, which check their own credentials.
 fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> Router {
@@ -41,7 +56,7 @@ fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> R
 /// The server is ready unless all of its apps are failing, so that one app's broken database does
 /// not take it out of service for the others.
 async fn readiness(State(apps): State<watch::Receiver<Apps>>) -> (StatusCode, String) {
-    let (working, all) = apps.borrow().working();
+    let AppCounts { working, all } = apps.borrow().counts();
     let status =
         if working == 0 && all > 0 { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     (status, format!("{working} of {all} apps are served\n"))

@@ -11,7 +11,7 @@ mod errors;
 mod message;
 mod outages;
 mod outbox;
-pub(super) mod probe;
+pub(crate) mod probe;
 mod publish_rate;
 mod publisher;
 mod queue_consumer;

@@ -81,7 +81,8 @@ impl Expiry {
     }
 
     /// Records a sample, and returns for how long the service's clock is known not to have jumped.
-    pub fn note(&self, sample: Sample) -> Duration { // RENAME: record_sample
+    pub fn note(&self, sample: Sample) -> Duration {
+        // RENAME: record_sample
         sample.sent - self.state().record_clock(sample).first.received
     }
 

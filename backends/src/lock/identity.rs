@@ -24,7 +24,8 @@ pub struct Inspection {
 
 /// Whether a worker can use its lock service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contact { // RENAME: Connectivity
+pub enum Contact {
+    // RENAME: Connectivity
     /// The service has recently confirmed this identity.
     Confirmed,
     Unreachable,

@@ -7,31 +7,43 @@ use tokio::time::Instant;
 
 use crate::Context;
 
-#[doc(hidden)]
-impl Context {
+/// Methods of [`Context`] that only the server uses.
+pub trait ContextExt {
     /// When `share` of the lease or lock will have passed, if there are no more renewals. Returns
     /// `None` if the attempt holds neither.
-    pub fn expires_at(&self, share: f64) -> Option<Instant> {
+    fn expires_at(&self, share: f64) -> Option<Instant>;
+
+    /// Cancels the attempt because its lease could not be confirmed.
+    fn cancel_as_lost(&self, cause: &str);
+
+    /// Whether a handler that was stopped midway may start again.
+    fn has_failover(&self) -> bool;
+
+    /// The round's id, which is unique across all apps.
+    fn round_id(&self) -> &str;
+
+    /// Sets the minimum delay before the retry, if the attempt fails.
+    fn delay_retry(&self, wait: Duration);
+}
+
+impl ContextExt for Context {
+    fn expires_at(&self, share: f64) -> Option<Instant> {
         self.0.cancel.expires_at(share)
     }
 
-    /// Cancels the attempt because its lease could not be confirmed.
-    pub fn cancel_as_lost(&self, cause: &str) {
+    fn cancel_as_lost(&self, cause: &str) {
         self.0.cancel.request(Ending::Lost(cause.into()));
     }
 
-    /// Whether a handler that was stopped midway may start again.
-    pub fn has_failover(&self) -> bool {
+    fn has_failover(&self) -> bool {
         self.0.claim.work.options.failover != Some(false)
     }
 
-    /// The round's id, which is unique across all apps.
-    pub fn round_id(&self) -> &str {
+    fn round_id(&self) -> &str {
         &self.0.claim.run.round_id
     }
 
-    /// Sets the minimum delay before the retry, if the attempt fails.
-    pub fn delay_retry(&self, wait: Duration) {
+    fn delay_retry(&self, wait: Duration) {
         self.0.cancel.set_min_retry_delay(wait);
     }
 }

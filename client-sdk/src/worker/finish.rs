@@ -1,15 +1,17 @@
 //! Step 5 of a run: records how the attempt ended. Reports that pile up are written in one batch.
 
+use taskbell_core::duration::next_backoff;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use taskbell_backends::backoff::{Backoff, should_log};
+use taskbell_backends::backoff::Backoff;
+use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{Finished, RunStore, StoreError, WriteFailure};
 use taskbell_core::rules::Report;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use super::announce::Announcer;
@@ -74,15 +76,10 @@ impl FinishLoop {
         loop {
             let batch = self.next_batch(&mut busy).await;
             let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
-            let unrecorded = loop {
-                match backoff.check(self.record(&submissions).await) {
-                    Ok(unrecorded) => break unrecorded,
-                    Err(pause) => sleep(pause).await,
-                }
-            };
+            let unrecorded = backoff.retry(|| self.record(&submissions)).await;
             for (submission, wait) in batch {
                 if unrecorded.contains(&submission.report.lease.token) {
-                    let wait = (wait * 2).clamp(FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
+                    let wait = next_backoff(wait, FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
                     busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
                 } else {
                     let _ = submission.recorded.send(());

@@ -116,7 +116,8 @@ impl Stat {
 
 /// The resolution of statistics: the length of a bucket, in minutes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grain { // RENAME: Resolution
+pub enum Grain {
+    // RENAME: Resolution
     Minute = 1,
     /// Every zone's midnight falls on a quarter hour.
     Quarter = 15,
@@ -128,7 +129,8 @@ impl Grain {
     }
 
     /// How long buckets of this resolution are retained.
-    pub fn kept(self) -> Duration { // RENAME: retention
+    pub fn kept(self) -> Duration {
+        // RENAME: retention
         Duration::from_secs(if self == Self::Minute { 2 * DAY } else { 400 * DAY })
     }
 

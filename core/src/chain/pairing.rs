@@ -29,7 +29,8 @@ impl Period {
 
 /// The round of one parent that a period requires.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owed { // RENAME: RequiredRound
+pub struct Owed {
+    // RENAME: RequiredRound
     pub task_id: String,
     pub scheduled_at: Timestamp,
     /// The round's own record, or that of a manual run which substitutes for it.
@@ -63,7 +64,8 @@ impl Chain {
     }
 
     /// Returns the rounds that a period requires, one for each scheduled parent.
-    pub fn owed(&self, id: &str, period: Period) -> Vec<Owed> { // RENAME: required_rounds
+    pub fn owed(&self, id: &str, period: Period) -> Vec<Owed> {
+        // RENAME: required_rounds
         let roots = self.roots(period.time);
         let owed = |parent: &String| {
             let root = roots.get(parent.as_str())?;

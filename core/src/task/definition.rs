@@ -139,7 +139,8 @@ impl Definition {
 
     /// Rejects invalid JSON that a client has sent back in quotes. Such a column is shown as a
     /// string, and storing that string would look like a fix.
-    pub fn refuse_quoted(&self, old: &Self) -> Result<(), Invalid> { // RENAME: reject_quoted
+    pub fn refuse_quoted(&self, old: &Self) -> Result<(), Invalid> {
+        // RENAME: reject_quoted
         let columns =
             [("dataMap", &self.data, &old.data), ("contextMap", &self.context, &old.context)];
         for (column, new, old) in columns {

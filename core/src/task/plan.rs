@@ -14,7 +14,8 @@ use crate::time::{self, Moment};
 /// row shows what an edit by SQL has changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan { // RENAME: SchedulePlan
+pub struct Plan {
+    // RENAME: SchedulePlan
     /// A digest of the cron and its zone, or empty for a one-shot task. `None` if Taskbell has not
     /// checked the row yet.
     #[serde(rename = "slots")]

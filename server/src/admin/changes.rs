@@ -11,8 +11,8 @@ use taskbell_core::limits;
 use taskbell_core::task::definition::Definition;
 use uuid::Uuid;
 
-use super::roles::Role;
 use super::{ApiError, AppDesk, Result};
+use crate::access::Role;
 
 /// The maximum number of tasks in one bulk operation or one applied set.
 const MAX_TASKS: usize = limits::TASKS_AT_ONCE;

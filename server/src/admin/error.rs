@@ -9,7 +9,7 @@ use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
 use taskbell_core::task::Invalid;
 
-use super::roles::Role;
+use crate::access::Role;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 

@@ -14,8 +14,7 @@ use taskbell_backends::store::Store;
 use tokio::time::{sleep, timeout};
 
 use self::list::SignOuts;
-use super::{Admin, ApiError, Result};
-use crate::web::auth::Caller;
+use super::{Admin, ApiError, Caller, Result};
 
 /// How long a request waits for a read or write that goes to every app's database. Those that take
 /// longer continue in the background.

@@ -1,5 +1,6 @@
 //! `taskbell access`: generates configuration lines for accounts. It changes no file.
 
+use taskbell_core::text::strip_bom;
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
 
@@ -9,8 +10,8 @@ use taskbell_core::name::{Name, check_segment};
 use super::exit::{Exit, invalid};
 use super::print;
 use super::terminal::eprint_line;
+use crate::access::credentials;
 use crate::config::{check_account_name, role};
-use crate::web::auth::credentials;
 
 const MIN_PASSWORD_CHARS: usize = 8;
 
@@ -114,7 +115,7 @@ fn password() -> Result<String> {
         password
     } else {
         let text = std::io::read_to_string(stdin()).context("cannot read the password")?;
-        text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+        strip_bom(&text).trim_end_matches(['\r', '\n']).to_owned()
     };
     if password.chars().count() < MIN_PASSWORD_CHARS || password.contains(char::is_control) {
         bail!(refuse(format!("must be one line of {MIN_PASSWORD_CHARS} characters or more")));

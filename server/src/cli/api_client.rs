@@ -13,10 +13,10 @@ use self::transport::Transport;
 use super::exit::{Exit, Failure};
 use super::terminal;
 use crate::admin::LARGEST_PAGE;
-use crate::config::escape_json;
+use crate::escape::escape_json;
+use crate::paths::escaped;
 use crate::web::api::CHANGED_HEADER;
 use crate::web::api::dto::{AppView, BulkResult, List, Paged, Verbatim};
-use crate::web::paths::escaped;
 
 /// A client for one app's API. Paths are relative to `/apps/{app}/`.
 pub struct ApiClient {

@@ -7,7 +7,7 @@ use taskbell_core::secret::Secret;
 
 use super::terminal::eprint_line;
 use super::{ConfigFile, print};
-use crate::admin::roles::Roles;
+use crate::access::Roles;
 use crate::config::{
     Account, Action, AppConfig, Channel, CommandConfig, Config, HandlerConfig, TOKEN_PREFIX,
     has_placeholder, may_have_placeholder,

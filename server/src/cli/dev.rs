@@ -8,10 +8,9 @@ use anyhow::{Context, Result};
 use taskbell::{Client, Worker};
 
 use super::{print, server};
-use crate::admin::roles::{Role, Roles};
+use crate::access::{Role, Roles, credentials};
 use crate::config::{self, Access, Account, AppConfig, Config, TOKEN_PREFIX};
 use crate::demo;
-use crate::web::auth::credentials;
 use crate::web::http;
 
 const APP: &str = "dev";

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use axum::http::StatusCode;
 
-use crate::config::escape_controls;
+use crate::escape::escape_controls;
 use crate::import::error::ImportError;
 use crate::logging::{last_words, one_line};
 use crate::web::api::dto::Problem;

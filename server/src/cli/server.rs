@@ -13,6 +13,7 @@ use crate::admin::Admin;
 use crate::config::{Config, Reloader};
 use crate::scheduler::Scheduler;
 use crate::web::http;
+use crate::{remote, web};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,8 +47,13 @@ pub(super) async fn serve(
     let admin = Admin::new(live.clone(), scheduler.broker()).heeding(scheduler.outages());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
+    let apps = scheduler.apps();
+    let serving = async {
+        let (worker_routes, _executor_tasks) = remote::start(live);
+        web::serve(listener, apps, admin, worker_routes).await;
+    };
     tokio::select! {
-        ended = http::serve(listener, scheduler.apps(), admin, live) => ended,
+        () = serving => Ok(()),
         ended = scheduler.run(stop) => ended,
     }
 }

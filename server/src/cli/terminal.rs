@@ -10,7 +10,7 @@ use serde::Serialize;
 use taskbell_core::limits::truncate;
 
 use super::print;
-use crate::config::{escape_controls, escape_json};
+use crate::escape::{escape_controls, escape_json};
 
 const MAX_EXCERPT_CHARS: usize = 80;
 

@@ -1,5 +1,7 @@
 //! `taskbell worker`: the SDK's worker, with the handlers that the configuration names.
 
+pub mod metrics;
+
 use std::sync::Arc;
 
 use taskbell::{Client, Metrics, Worker};
@@ -7,7 +9,6 @@ use taskbell_core::limits;
 
 use super::ConfigFile;
 use crate::exec;
-use crate::monitoring::metrics;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +44,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(address) = args.metrics_listen.filter(|address| !address.trim().is_empty()) {
         let metrics = Metrics::new();
         worker = worker.metrics(&metrics);
-        _serving = Some(metrics::worker::serve(address.trim(), metrics).await?);
+        _serving = Some(metrics::serve(address.trim(), metrics).await?);
     }
     Ok(worker.build()?.run().await?)
 }

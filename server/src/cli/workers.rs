@@ -7,8 +7,8 @@ use serde_json::json;
 use super::api_client::{ApiClient, ConnectionArgs};
 use super::exit;
 use super::terminal::{self, or_dash};
+use crate::paths::escaped;
 use crate::web::api::dto::{List, WorkerView};
-use crate::web::paths::escaped;
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]

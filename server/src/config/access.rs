@@ -8,8 +8,7 @@ use taskbell_core::word::Word;
 
 use super::section::Section;
 use super::values::flag;
-use crate::admin::roles::{Role, Roles};
-use crate::web::auth::credentials;
+use crate::access::{Role, Roles, credentials};
 
 const MIN_COOKIE_SECRET: usize = 32;
 const MIN_SHARED_TOKEN: usize = 16;

@@ -1,5 +1,6 @@
 //! One table of settings. Values are removed as they are read, so any that remain are unknown.
 
+use taskbell_backends::secret_file;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -217,9 +218,9 @@ fn join(path: &str, key: &str) -> String {
 
 fn read_secret(folder: &Path, path: &str) -> Result<String, String> {
     // Quote the path only if the file exists, in case the secret itself was given by mistake.
-    let text = std::fs::read_to_string(folder.join(path))
+    let secret = secret_file::read(folder.join(path))
         .map_err(|error| format!("cannot read the file that it names: {error}"))?;
-    match text.trim_start_matches('\u{feff}').trim() {
+    match secret.expose() {
         // An empty file is an error. If it meant "not set", a half-written file could turn off the
         // lock service.
         "" => Err(format!("the file {path} is empty")),

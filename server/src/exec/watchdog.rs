@@ -15,7 +15,7 @@ use std::{env, fmt};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use taskbell_backends::backoff::should_log;
+use taskbell_backends::log_limit::should_log;
 use tokio::net::unix::pipe::Sender;
 use tokio::time::{Instant, sleep};
 use tracing::warn;

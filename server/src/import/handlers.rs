@@ -13,7 +13,8 @@ use toml::{Table, Value};
 
 use super::Handler;
 use super::error::invalid;
-use crate::config::{escape_json, without_source_line};
+use crate::config::without_source_line;
+use crate::escape::escape_json;
 
 const OWNER_ONLY: u32 = 0o600;
 const GROUP_AND_OTHERS: u32 = 0o077;

@@ -25,14 +25,20 @@ pub(super) struct CachedScrape {
     pub expires_at: Instant,
 }
 
+pub struct AppCounts {
+    /// The apps whose database this server can use.
+    pub working: usize,
+    pub all: usize,
+}
+
 impl Apps {
     pub(crate) fn new(statuses: Vec<Arc<AppStatus>>, broker: Option<Arc<dyn Broker>>) -> Self {
         Self { statuses, broker, last_scrape: Arc::default() }
     }
 
-    /// Returns how many apps have a working database, and how many apps there are.
-    pub fn working(&self) -> (usize, usize) {
-        (self.iter().filter(|app| app.is_working()).count(), self.statuses.len())
+    pub fn counts(&self) -> AppCounts {
+        let working = self.iter().filter(|app| app.is_working()).count();
+        AppCounts { working, all: self.statuses.len() }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &AppStatus> {

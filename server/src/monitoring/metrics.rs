@@ -2,7 +2,6 @@
 
 mod history;
 mod text;
-pub mod worker;
 
 use std::time::{Duration, Instant};
 
@@ -35,6 +34,6 @@ pub fn scrape(apps: &Apps) -> Response {
     response(scrape.text.clone())
 }
 
-fn response(text: impl Into<Bytes>) -> Response {
+pub(crate) fn response(text: impl Into<Bytes>) -> Response {
     ([(CONTENT_TYPE, taskbell::Metrics::CONTENT_TYPE)], text.into()).into_response()
 }

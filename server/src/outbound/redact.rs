@@ -38,7 +38,8 @@ impl Secrets {
         Self(secrets)
     }
 
-    pub fn hide_in(&self, text: &str) -> String { // RENAME: redact
+    pub fn hide_in(&self, text: &str) -> String {
+        // RENAME: redact
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 }

@@ -6,7 +6,6 @@
 
 mod auth;
 mod clock;
-mod connections;
 mod error;
 mod handshake;
 mod message;
@@ -25,10 +24,10 @@ use axum::routing::get;
 use serde_json::{Value, json};
 
 use self::auth::{Authenticated, Authenticator};
-pub use self::connections::Relays;
 use self::error::{ErrorCode, GatewayError};
 use self::message::{Conn, Request};
 use self::session::Session;
+use super::connections::AppConnections;
 use crate::config::Live;
 
 /// For each app on this server.
@@ -36,13 +35,13 @@ const MAX_SESSIONS: usize = 1000;
 
 struct Gateway {
     live: Live,
-    connections: Relays,
+    connections: AppConnections,
     authenticator: Authenticator,
     /// By id.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
-pub fn router(live: Live, connections: Relays) -> Router {
+pub fn router(live: Live, connections: AppConnections) -> Router {
     let gateway = Gateway {
         live,
         connections,

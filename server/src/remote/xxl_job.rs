@@ -24,9 +24,9 @@ use axum::routing::any;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::gateway::Relays;
+use super::connections::AppConnections;
+use crate::access::credentials::random_secret;
 use crate::config::{AppConfig, Live};
-use crate::web::auth::credentials::random_secret;
 
 const TOKEN_HEADER: &str = "xxl-job-access-token";
 /// The prefix of every executor's worker id.
@@ -37,7 +37,7 @@ const MAX_BODY_BYTES: usize = 8 << 20;
 
 struct XxlJob {
     live: Live,
-    connections: Relays,
+    connections: AppConnections,
     /// The random id under which this server holds executors.
     server: String,
     /// By app.
@@ -53,7 +53,7 @@ struct WakeUps {
 
 /// Returns the HTTP routes that executors call, and the task that serves executors until it is
 /// dropped.
-pub fn start(live: Live, connections: Relays) -> (Router, AbortOnDropHandle<()>) {
+pub fn start(live: Live, connections: AppConnections) -> (Router, AbortOnDropHandle<()>) {
     let xxl_job =
         Arc::new(XxlJob { live, connections, server: random_secret(), wake_ups: Mutex::default() });
     let serving = AbortOnDropHandle::new(tokio::spawn(xxl_job.clone().follow_apps()));

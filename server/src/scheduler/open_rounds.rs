@@ -2,11 +2,13 @@
 //!
 //! Due tasks are handled in groups that share a route and a priority.
 
+use taskbell_core::duration::next_backoff;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_backends::backoff::{Backoff, should_log};
+use taskbell_backends::backoff::Backoff;
+use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{DueGroup, DueWork, QueueRoom, Store, StoreError};
 use taskbell_core::run::route::Route;
 use taskbell_core::time;
@@ -98,7 +100,7 @@ impl<'a> Opener<'a> {
                     continue;
                 }
             };
-            idle_delay = (idle_delay * 2).min(poll_interval);
+            idle_delay = next_backoff(idle_delay, MIN_DELAY, poll_interval);
             tokio::select! {
                 () = sleep(delay.min(poll_interval)) => {}
                 () = self.app.wake_timer.wait() => {}

@@ -2,10 +2,10 @@
 
 mod warnings;
 
+use super::periodic::Periodic;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::{EditScan, Store, StoreError};
 use taskbell_core::admin::issue;
 use taskbell_core::admin::issue::Kind;
@@ -17,7 +17,6 @@ use tracing::warn;
 use self::warnings::Warnings;
 use super::app::App;
 
-const INTERVAL: Duration = Duration::from_secs(1);
 const SLOW_INTERVAL: Duration = Duration::from_secs(10);
 /// A scan that finds this many edits is followed by another, since one UPDATE may have made many
 /// more.
@@ -38,26 +37,10 @@ pub(super) struct Recovery<'a> {
     anomalies: Warnings,
 }
 
-impl<'a> Recovery<'a> {
-    pub fn new(app: &'a App, store: &'a Store) -> Self {
-        Self {
-            app,
-            store,
-            scan: EditScan::default(),
-            next_slow_pass: Instant::now(),
-            next_queue_check: Instant::now(),
-            unserved: Warnings::new(&app.name),
-            anomalies: Warnings::new(&app.name),
-        }
-    }
-
-    pub async fn run(mut self) {
-        let mut backoff = Backoff::new(&self.app.name, "recover runs");
-        loop {
-            let _ = backoff.check(self.run_once().await);
-            self.app.status.activity.wait(INTERVAL, SLOW_INTERVAL).await;
-        }
-    }
+impl Periodic for Recovery<'_> {
+    const JOB: &'static str = "recover runs";
+    const INTERVAL: Duration = Duration::from_secs(1);
+    const IDLE_INTERVAL: Duration = SLOW_INTERVAL;
 
     /// Runs every operation, even if an earlier one fails, and returns the first error.
     async fn run_once(&mut self) -> Result<(), StoreError> {
@@ -75,6 +58,21 @@ impl<'a> Recovery<'a> {
         }
         has_runs.and(results.into_iter().collect())
     }
+}
+
+impl<'a> Recovery<'a> {
+    pub fn new(app: &'a App, store: &'a Store) -> Self {
+        Self {
+            app,
+            store,
+            scan: EditScan::default(),
+            next_slow_pass: Instant::now(),
+            next_queue_check: Instant::now(),
+            unserved: Warnings::new(&app.name),
+            anomalies: Warnings::new(&app.name),
+        }
+    }
+
 
     async fn judge_rollouts(&self) -> Result<(), StoreError> {
         for Rollout { version, rolled_back: why, .. } in

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::{Store, StoreOptions};
-use tokio::time::sleep;
 use tracing::info;
 
 use super::app::App;
 use super::open_rounds::Opener;
 use super::recover_runs::Recovery;
 use super::roll_up::Rollup;
-use super::{expire_leases, purge, retry_quarantined};
+use super::expire_leases::LeaseExpiry;
+use super::{periodic, purge, retry_quarantined};
 use crate::config::AppConfig;
 use crate::monitoring::alerting::{self, AlertContext};
 
@@ -25,8 +25,8 @@ pub(super) async fn serve(app: Arc<App>, alert_context: AlertContext) {
     info!(app = app.name, "serving app");
     tokio::join!(
         Opener::new(&app, &store).run(),
-        Recovery::new(&app, &store).run(),
-        expire_leases::run(&app, &store),
+        periodic::run(&app, Recovery::new(&app, &store)),
+        periodic::run(&app, LeaseExpiry { app: &app, runs: store.runs() }),
         retry_quarantined::run(&app, retrier),
         run_maintenance(&app, &store, alert_context)
     );
@@ -53,12 +53,10 @@ async fn connect(app: &App) -> Store {
     let AppConfig { database_url, column_time_zone, .. } = &app.config;
     let options = StoreOptions::new(CONNECTIONS, app.server.lease);
     let mut backoff = Backoff::new(&app.name, "use the app's database");
-    loop {
+    let open = || async {
         let opened = Store::open(database_url, *column_time_zone, options).await;
         app.status.record_health(&opened);
-        match backoff.check(opened) {
-            Ok(store) => return store,
-            Err(delay) => sleep(delay).await,
-        }
-    }
+        opened
+    };
+    backoff.retry(open).await
 }

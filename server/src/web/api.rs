@@ -9,8 +9,9 @@ mod operate;
 mod stats;
 mod tasks;
 
+use taskbell_core::text::BOM;
 use axum::extract::{FromRequest, Request, State};
-use axum::http::{HeaderValue, Method, header};
+use axum::http::{Method, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
@@ -20,9 +21,10 @@ use utoipa_axum::routes;
 
 use self::dto::{AppView, List, Problem};
 pub use self::operate::CHANGED_HEADER;
-use super::auth::{Caller, cookies};
+use super::auth::cookies;
 use super::http::extract;
-use super::http::extract::is_read_only;
+use super::http::extract::{bearer, is_read_only};
+use crate::access::Caller;
 use crate::admin::{Admin, ApiError, Result};
 
 pub const PREFIX: &str = "/api/v1";
@@ -85,12 +87,6 @@ async fn authenticate(
     Ok(next.run(request).await)
 }
 
-/// Returns the token of an `Authorization: Bearer` header.
-pub fn bearer(value: &HeaderValue) -> Option<&str> {
-    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token)
-}
-
 /// List the apps in which the caller has a role
 #[utoipa::path(get, path = "/apps", responses((status = OK, body = List<AppView>)))]
 async fn list_apps(admin: Extension<Admin>, caller: Extension<Caller>) -> Json<List<AppView>> {
@@ -106,7 +102,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let bytes = extract::body(request).await?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        let text = bytes.strip_prefix(BOM.as_bytes()).unwrap_or(&bytes).trim_ascii();
         let mut json =
             serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
         let body = serde_path_to_error::deserialize(&mut json)

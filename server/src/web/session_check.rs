@@ -7,9 +7,9 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::auth::cookies::Cookies;
+use crate::access::Caller;
 use crate::admin::{Admin, ApiError};
-use crate::web::api::bearer;
-use crate::web::auth::Caller;
+use crate::web::http::extract::bearer;
 use crate::web::http::{Connection, extract};
 
 /// Marks a request whose session could not be checked, and holds the cause. The session may have

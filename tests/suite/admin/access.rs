@@ -51,7 +51,7 @@ async fn accounts_are_added_changed_and_removed_with_the_configuration() {
 async fn with_no_account_only_the_probes_answer() {
     let rig = Rig::new(Engine::Sqlite).await;
     let (server, api) = rig.api().await;
-    for (method, path) in taskbell_server::web::http::routes() {
+    for (method, path) in taskbell_server::web::routes() {
         let path = routes::filled(&path);
         let answer = api.call(method.clone(), &path, Value::Null).await;
         assert_eq!(answer.status, 401, "{method} {path}");

@@ -19,7 +19,7 @@ use crate::support::api::escaped;
 
 /// Returns the console's routes, with their placeholders.
 fn console_routes() -> Vec<(Method, String)> {
-    let all = taskbell_server::web::http::routes().into_iter();
+    let all = taskbell_server::web::routes().into_iter();
     all.filter(|(_, path)| !path.starts_with("/api/v1")).collect()
 }
 

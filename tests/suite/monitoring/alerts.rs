@@ -51,7 +51,7 @@ async fn two_servers_send_each_alert_and_its_resolution_once() {
 
     let bodies: String = hooks.posts("all").iter().map(|post| post.body.to_string()).collect();
     for text in [
-        "1000 rounds of type `job` failed for good; the last: no stock",
+        "1000 rounds of type `job` failed permanently; the last: no stock",
         "\"https://bell.example/apps/shop\"",
         "\"https://bell.example/apps/shop/tasks/a%2Fb%0D%0ABcc%3A%20x%40example.com\"",
     ] {

@@ -129,7 +129,8 @@ async fn a_backfill_runs_each_fire_time_in_order(engine: Engine) {
             .starts_with("until: ")
     );
     assert!(
-        refusal(operator.backfill("a", day(1) + hour, day(1) + 2 * hour).await).contains("no slot")
+        refusal(operator.backfill("a", day(1) + hour, day(1) + 2 * hour).await)
+            .contains("no fire time")
     );
     assert!(refusal(operator.backfill("a", day(2), day(1)).await).starts_with("from: "));
 

@@ -110,8 +110,8 @@ async fn missed_fire_times_follow_the_misfire_policy(engine: Engine) {
     assert_eq!((planned("once"), planned("skip")), (vec![latest], vec![]));
     let skipped = "SELECT taskId, note FROM TaskHistory WHERE outcome = 'skipped' ORDER BY taskId";
     let expected = [
-        format!("once|skipped 35 missed slots, {} to {}", fire_time(-35), fire_time(-1)),
-        format!("skip|skipped 36 missed slots, {} to {latest}", fire_time(-35)),
+        format!("once|skipped 35 missed fire times, {} to {}", fire_time(-35), fire_time(-1)),
+        format!("skip|skipped 36 missed fire times, {} to {latest}", fire_time(-35)),
     ];
     assert_eq!(rig.sql(skipped).await, expected);
 }

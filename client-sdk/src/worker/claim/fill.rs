@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use taskbell_backends::backoff::should_log;
+use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{RunStore, StoreError};
 use taskbell_core::run::route::Route;
 use tokio::time::Instant;

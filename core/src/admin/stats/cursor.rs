@@ -73,7 +73,8 @@ impl Cursor {
     }
 
     /// Whether the table was truncated and its ids began again, given its newest row.
-    pub fn was_outrun(&self, id: i64, ended_at: Timestamp) -> bool { // RENAME: was_truncated
+    pub fn was_outrun(&self, id: i64, ended_at: Timestamp) -> bool {
+        // RENAME: was_truncated
         id <= self.last && ended_at > self.latest
     }
 }

@@ -74,7 +74,8 @@ impl Failures {
 
     /// Clears the task id of each failure whose task was deleted and replaced. The failure still
     /// counts.
-    pub fn unname_replaced(&mut self, tasks: &HashMap<String, TaskRow>) { // RENAME: clear_replaced_ids
+    pub fn unname_replaced(&mut self, tasks: &HashMap<String, TaskRow>) {
+        // RENAME: clear_replaced_ids
         for failure in self.0.values_mut().flatten() {
             let ended_at = failure.ended_at.unwrap_or(failure.noticed_at);
             if tasks.get(&failure.task_id).is_some_and(|task| !task.progress.existed_at(ended_at)) {

@@ -22,7 +22,8 @@ const COUNTS: [&str; 3] = ["canary", "stable", "counted_to"];
 /// The precondition of an operation: the state that the operator saw. Fields that are `None` are
 /// not checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seen { // RENAME: Precondition
+pub struct Seen {
+    // RENAME: Precondition
     pub revision: Option<String>,
     /// How many rounds the task had ended.
     pub round: Option<i64>,

@@ -21,7 +21,8 @@ pub struct ManualRounds {
 }
 
 impl Request {
-    pub fn refuse_repeat( // RENAME: reject_repeat
+    pub fn refuse_repeat(
+        // RENAME: reject_repeat
         &self,
         task: &TaskRow,
         under_way: &UnderWay,

@@ -1,5 +1,6 @@
 //! The flags that choose a server or a database. A flag overrides any environment variable.
 
+use taskbell_backends::secret_file;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -112,11 +113,7 @@ impl ConnectionArgs {
         };
         match (token, file) {
             (Some(token), None) => Ok(token),
-            // The error leaves out the path, in case the token itself was passed by mistake.
-            (None, Some(file)) => {
-                let text = std::fs::read_to_string(file).context("cannot read the token file")?;
-                Ok(text.trim_start_matches('\u{feff}').into())
-            }
+            (None, Some(file)) => secret_file::read(file).context("cannot read the token file"),
             (Some(_), Some(_)) => {
                 bail!(Exit::Invalid.because("give a token or its file, not both"))
             }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tower::ServiceExt;
 use url::Url;
 
-use crate::admin::roles::{Role, Roles};
+use crate::access::{Caller, Role, Roles};
 use crate::admin::{Admin, ApiError};
 use crate::cli::exit::{Exit, Failure, invalid};
 use crate::config::Config;
@@ -23,7 +23,6 @@ use crate::outbound::client_for;
 use crate::web::api;
 use crate::web::api::PREFIX;
 use crate::web::api::dto::Problem;
-use crate::web::auth::Caller;
 use crate::web::http::extract::BODY_BYTES;
 
 /// Longer than a server's database timeout, so that the server's own error arrives first.

@@ -10,8 +10,8 @@ use crate::admin::AppDesk;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Exit, invalid};
 use crate::cli::terminal;
+use crate::paths::task_path;
 use crate::web::api::dto::{TaskBody, TaskDetail};
-use crate::web::paths::task_path;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,8 +8,8 @@ use taskbell_core::run::request::Range;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Failure, invalid};
 use crate::cli::terminal;
+use crate::paths::task_path;
 use crate::web::api::dto::{BackfillBody, BackfillView, List};
-use crate::web::paths::task_path;
 
 #[derive(clap::Args)]
 pub struct Args {

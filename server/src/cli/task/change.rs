@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{backfill, json_flag};
 use crate::cli::api_client::ApiClient;
+use crate::paths::task_path;
 use crate::web::api::dto::RunBody;
-use crate::web::paths::task_path;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

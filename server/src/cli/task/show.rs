@@ -7,9 +7,9 @@ use super::list::cron_in_zone;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::Exit;
 use crate::cli::terminal::{self, or_dash};
-use crate::config::escape_json;
+use crate::escape::escape_json;
+use crate::paths::task_path;
 use crate::web::api::dto::{RunView, TaskDetail, Verbatim, WhyView};
-use crate::web::paths::task_path;
 
 pub async fn why(client: &ApiClient, id: &str) -> Result<()> {
     let answer = client.get(&task_path(id, "/why")).await?;

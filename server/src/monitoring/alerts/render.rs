@@ -6,7 +6,7 @@ use taskbell_core::say;
 use super::alert::Alert;
 use super::delivery::Message;
 use crate::language::Language;
-use crate::web::paths::task_url;
+use crate::paths::task_url;
 
 const MAX_TEXT_CHARS: usize = 500;
 const MAX_ID_CHARS: usize = 80;
@@ -21,7 +21,8 @@ pub(super) struct Body {
 }
 
 /// A message with its title and links, in a channel's language.
-pub struct Letter { // RENAME: RenderedMessage
+pub struct Letter {
+    // RENAME: RenderedMessage
     /// `firing`, `resolved` or `test`.
     pub status: &'static str,
     /// Set if the message is about exactly one app.

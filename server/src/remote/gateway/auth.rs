@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use taskbell_backends::backoff::should_log;
+use taskbell_backends::log_limit::should_log;
 use taskbell_core::secret::Secret;
 use tracing::warn;
 
 use super::error::{ErrorCode, GatewayError, check_length};
 use super::message::Conn;
+use crate::access::credentials::random_secret;
 use crate::config::{AppConfig, Config};
-use crate::web::auth::credentials::random_secret;
 
 const CHALLENGE_LIFETIME: Duration = Duration::from_secs(30);
 

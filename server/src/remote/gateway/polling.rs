@@ -15,7 +15,7 @@ use super::error::{ErrorCode, GatewayError};
 use super::message::{self, Message};
 use super::session::Session;
 use crate::admin::ApiError;
-use crate::web::api::bearer;
+use crate::web::http::extract::bearer;
 use crate::web::http::{Connection, extract};
 
 /// Shorter than the usual idle timeout of HTTP proxies.

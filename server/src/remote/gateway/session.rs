@@ -17,8 +17,8 @@ use super::error::{ErrorCode, GatewayError};
 use super::message::{Message, SessionRequest};
 use super::registration::Reg;
 use super::runs::SessionRuns;
+use crate::access::credentials::random_secret;
 use crate::config::{AppConfig, Live};
-use crate::web::auth::credentials::random_secret;
 
 /// How long a worker has to send `conn`, and then again to send `reg`.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

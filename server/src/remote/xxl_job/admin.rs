@@ -9,16 +9,16 @@ use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use taskbell_backends::backoff::should_log;
+use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{Store, StoreError};
 use taskbell_core::limits::{TYPE_CHARS, truncate};
 use tracing::{info, warn};
 
 use super::protocol::{Callback, SUCCESS};
 use super::{MAX_BODY_BYTES, TOKEN_HEADER, WORKER_PREFIX, XxlJob};
+use crate::access::credentials::hash_token;
 use crate::admin::ApiError;
 use crate::config::{Address, XxlJobConfig};
-use crate::web::auth::credentials::hash_token;
 use crate::web::http::{Connection, extract};
 
 /// Java's executors register every 30 seconds.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell::remote::RemoteWorkers;
-use taskbell_backends::backoff::should_log;
+use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::Store;
 use tokio::sync::watch;
 use tracing::warn;

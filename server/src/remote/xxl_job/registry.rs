@@ -7,7 +7,7 @@ use std::time::Duration;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::StoreError;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::app::XxlJobApp;
@@ -32,12 +32,7 @@ pub(super) async fn run(
     settings: XxlJobConfig,
 ) {
     let mut backoff = Backoff::new(&app, "serve XXL-JOB executors");
-    let remote = loop {
-        match backoff.check(xxl_job.connections.connect(&app, &config).await) {
-            Ok(remote) => break remote,
-            Err(pause) => sleep(pause).await,
-        }
-    };
+    let remote = backoff.retry(|| xxl_job.connections.connect(&app, &config)).await;
     let wake_ups = xxl_job.wake_ups(&app);
     let app =
         Arc::new(XxlJobApp { name: app, settings, remote, callbacks: watch::Sender::default() });

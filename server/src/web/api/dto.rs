@@ -17,8 +17,8 @@ pub use self::controls::*;
 pub use self::history::*;
 pub use self::stats::*;
 pub use self::tasks::*;
+use crate::access::Role;
 use crate::admin::ApiError;
-use crate::admin::roles::Role;
 
 /// The body of an error response.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -20,9 +20,9 @@ use super::dto::{
 use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
 use crate::admin::{ApiError, AppDesk, FireTimesQuery, Result, TaskQuery, check_count};
+use crate::paths::task_url;
 use crate::web::auth::AsAdmin;
 use crate::web::http::extract::{Query, TaskId};
-use crate::web::paths::task_url;
 
 pub fn router() -> OpenApiRouter {
     OpenApiRouter::new()

@@ -3,8 +3,7 @@
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
-use super::Caller;
-use crate::admin::roles::Role;
+use crate::access::{Caller, Role};
 use crate::admin::{Admin, ApiError, AppDesk, Result};
 use crate::web::http::extract::{is_read_only, parameter};
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha512};
 use taskbell_core::name::digest;
 
+use crate::access::{Caller, credentials};
 use crate::config::{Access, Account};
-use crate::web::auth::{Caller, credentials};
 
 pub const SESSION: &str = "taskbell_session";
 /// Proves that this browser has signed in before. Its only effect is that other clients' failed

@@ -10,9 +10,9 @@ use taskbell_core::name::Name;
 use tokio::sync::{Mutex as AsyncMutex, Semaphore};
 use tracing::{info, warn};
 
-use super::Caller;
-use super::credentials::PasswordVerifier;
 use super::throttle::{Source, Throttle};
+use crate::access::Caller;
+use crate::access::credentials::PasswordVerifier;
 use crate::config::Access;
 use crate::web::http::{Connection, network_of};
 

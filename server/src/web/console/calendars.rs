@@ -13,7 +13,7 @@ use super::context::PageContext;
 use super::forms::Form;
 use super::layout;
 use super::widgets::{app_buttons, app_url, confirm_button, empty_message, field, form, hidden};
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{ApiError, AppDesk, Result};
 use crate::web::auth::AsAdmin;
 

@@ -13,10 +13,11 @@ use taskbell_core::limits::truncate;
 use taskbell_core::schedule::zone;
 use taskbell_core::sentence::Sentence;
 
+use crate::access::Caller;
 use crate::admin::{Admin, ApiError, Result};
 use crate::language::Language;
+use crate::web::auth::cookies;
 use crate::web::auth::cookies::Cookies;
-use crate::web::auth::{Caller, cookies};
 
 /// A notice travels in a cookie, which holds 4 KB. An encoded Chinese character takes nine bytes.
 const MAX_NOTICE_CHARS: usize = 300;

@@ -15,10 +15,10 @@ use super::context::PageContext;
 use super::forms::Form;
 use super::layout;
 use super::widgets::{app_url, choice_field, field, form, hidden, text_field};
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{AppDesk, FireTimesQuery, Result, non_blank};
+use crate::paths::task_url;
 use crate::web::http::extract::{Query, TaskId};
-use crate::web::paths::task_url;
 
 #[derive(Deserialize)]
 pub struct EditorForm {

@@ -9,7 +9,7 @@ use taskbell_core::task::State;
 
 use super::context::ContextData;
 use super::widgets::{Tone, badge};
-use crate::admin::roles::Role;
+use crate::access::Role;
 
 impl ContextData {
     pub fn role(&self, role: Role) -> &'static str {

@@ -7,7 +7,7 @@ use super::context::PageContext;
 use super::widgets::{app_url, form, prose};
 use crate::admin::{ApiError, AppDesk};
 use crate::language::Language;
-use crate::web::paths::escaped;
+use crate::paths::escaped;
 
 /// Renders a page of an app. `tab` is the path of the tab to highlight.
 pub fn app_page(

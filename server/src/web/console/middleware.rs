@@ -12,8 +12,8 @@ use taskbell_core::name::digest;
 use super::context::PageContext;
 use super::layout;
 use crate::admin::{Admin, ApiError, Result};
+use crate::paths::escaped;
 use crate::web::http::extract::{anonymous_body, body, from_form, is_read_only};
-use crate::web::paths::escaped;
 use crate::web::session_check::UncheckedSession;
 
 fn is_public(path: &str) -> bool {

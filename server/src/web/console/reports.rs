@@ -1,5 +1,6 @@
 //! The reports page and its CSV export: each type's statistics for each day.
 
+use taskbell_core::text::BOM;
 use axum::http::header;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
@@ -13,8 +14,7 @@ use crate::admin::{AppDesk, ReportQuery, Result};
 use crate::web::api::dto::report_as_csv;
 use crate::web::http::extract::Query;
 
-/// Without a byte order mark, Excel reads the file in the system's encoding instead of UTF-8.
-const BYTE_ORDER_MARK: &str = "\u{feff}";
+
 
 pub async fn page(
     cx: PageContext,
@@ -77,5 +77,6 @@ pub async fn download(
         (header::CONTENT_TYPE, "text/csv; charset=utf-8".into()),
         (header::CONTENT_DISPOSITION, file),
     ];
-    Ok((headers, [BYTE_ORDER_MARK.as_bytes(), &report_as_csv(report)].concat()))
+    // Without a byte order mark, Excel reads the file in the system's encoding instead of UTF-8.
+    Ok((headers, [BOM.as_bytes(), &report_as_csv(report)].concat()))
 }

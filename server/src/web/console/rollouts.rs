@@ -23,7 +23,7 @@ use super::widgets::{
     Tone, app_buttons, app_url, badge, button, confirm_button, control_buttons, count,
     empty_message, field, form, hidden, numeric, percent, prose, table,
 };
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{AppDesk, Result};
 use crate::web::api::dto::RolloutBody;
 use crate::web::auth::AsAdmin;

@@ -17,8 +17,8 @@ use super::task_actions::task_form;
 use super::widgets::{
     Tone, button, empty_message, format_duration, hidden, numeric, query_url, table,
 };
+use crate::access::Role;
 use crate::admin::AppDesk;
-use crate::admin::roles::Role;
 
 const MAX_ROUNDS_SHOWN: usize = 12;
 

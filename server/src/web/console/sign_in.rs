@@ -15,8 +15,9 @@ use super::context::PageContext;
 use super::forms::{Form, go_back};
 use super::layout;
 use super::widgets::{field, hidden};
+use crate::access::{Caller, credentials};
 use crate::web::auth::cookies::Session;
-use crate::web::auth::{Caller, Client, PasswordChecker, SignInError, cookies, credentials};
+use crate::web::auth::{Client, PasswordChecker, SignInError, cookies};
 use crate::web::http::Connection;
 use crate::web::http::extract::Query;
 

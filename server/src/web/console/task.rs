@@ -15,11 +15,11 @@ use super::widgets::{
     server_confirm_button, task_link, type_link,
 };
 use super::{editor, layout, rounds, tasks};
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{AppDesk, Result};
+use crate::paths::task_url;
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::TaskId;
-use crate::web::paths::task_url;
 
 /// The limit for the card of open runs. The card of rounds below it shows the rest.
 const MAX_RUNS_SHOWN: usize = 12;

@@ -17,7 +17,7 @@ use super::confirm::{CONFIRMED, Confirmable, Confirmation};
 use super::context::PageContext;
 use super::forms::go_back;
 use super::widgets::{app_url, form, hidden};
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{ApiError, AppDesk, Result, check_count, non_blank};
 use crate::web::api::dto::TaskAction;
 

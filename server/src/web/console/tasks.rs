@@ -12,7 +12,7 @@ use super::widgets::{
     app_url, button, choice_field, empty_message, field, form, hidden, numeric, pager, query_url,
     server_confirm_button, table, task_link, text_field, type_link,
 };
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{AppDesk, Result, TaskQuery, non_blank};
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::Query;

@@ -12,7 +12,7 @@ use taskbell_core::duration::roughly;
 
 use super::context::PageContext;
 use crate::admin::AppDesk;
-use crate::web::paths::task_url;
+use crate::paths::task_url;
 
 pub fn app_url(app: &AppDesk, rest: &str) -> String {
     format!("/apps/{}{rest}", app.name)

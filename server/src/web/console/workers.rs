@@ -16,7 +16,7 @@ use super::layout;
 use super::widgets::{
     Tone, badge, button, confirm_button, control_buttons, empty_message, numeric, table, type_link,
 };
-use crate::admin::roles::Role;
+use crate::access::Role;
 use crate::admin::{AppDesk, Result};
 use crate::web::api::dto::WorkerView;
 

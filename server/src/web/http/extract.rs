@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderValue, Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -90,4 +90,10 @@ async fn read(request: Request, max_bytes: usize, timeout: Duration) -> Result<B
         StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { most_bytes: max_bytes },
         _ => ApiError::Malformed(error.body_text()),
     })
+}
+
+/// Returns the token of an `Authorization: Bearer` header.
+pub fn bearer(value: &HeaderValue) -> Option<&str> {
+    let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }

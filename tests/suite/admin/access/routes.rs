@@ -116,7 +116,7 @@ async fn everything(rig: &Rig) -> BTreeMap<String, Vec<String>> {
 
 #[test]
 fn every_route_is_in_the_table() {
-    let routes = taskbell_server::web::http::routes();
+    let routes = taskbell_server::web::routes();
     for (method, path) in routes.iter().filter(|(_, path)| path.starts_with("/api/")) {
         let is_listed = cases().any(|case| case.method == method && case.path == *path);
         assert!(is_listed, "add {method} {path} to TABLE, with the role that it needs");

@@ -46,7 +46,7 @@ async fn the_document_describes_every_route_and_each_reference_resolves() {
             described.insert(route);
         }
     }
-    let routes = taskbell_server::web::http::routes().into_iter();
+    let routes = taskbell_server::web::routes().into_iter();
     let routes = routes.filter(|(_, path)| path.starts_with("/api/v1/"));
     assert_eq!(described, routes.map(|(method, path)| format!("{method} {path}")).collect());
 }

@@ -214,7 +214,7 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
             assert!(answer.text.contains("came from another site"));
         }
     }
-    for (method, route) in taskbell_server::web::http::routes() {
+    for (method, route) in taskbell_server::web::routes() {
         if method != Method::GET && route.starts_with("/api/v1") {
             let answer = Reply::to(admin.request(method, &address(&route, "secret"))).await;
             assert_eq!(answer.status, 401, "a cookie at {route}");

@@ -120,11 +120,11 @@ async fn a_backfill_shows_its_rounds_first(b: &Browser, rig: &Rig) {
     b.click(&summary("Backfill")).await;
     b.fill(&field("From"), "2023-03-01").await;
     b.fill(&field("Until"), "2024-03-03").await;
-    b.click(&button("Run each slot")).await;
+    b.click(&button("Start the backfill")).await;
     assert!(b.answer("dismiss").await.contains("nightly: 369 rounds, from 2023-03-01"));
     b.fill(&field("From"), "2024-03-01").await;
     let size = "3 rounds, from 2024-03-01 23:30:00 -05:00 to 2024-03-03 23:30:00 -05:00.";
-    assert!(b.press_and_confirm(&button("Run each slot")).await.ends_with(size));
+    assert!(b.press_and_confirm(&button("Start the backfill")).await.ends_with(size));
     b.sees(WHY, &format!("Left to backfill: {size}")).await;
 }
 

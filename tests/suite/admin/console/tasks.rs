@@ -130,7 +130,7 @@ async fn backfill(b: &Browser) {
     // If this were read as UTC, the range would start after the first fire time.
     b.pick(&field("From"), "2020-01-01T09:00").await;
     b.pick(&field("Until"), "2021-06-01T00:00").await;
-    b.press_and_confirm(&button("Run each slot")).await;
+    b.press_and_confirm(&button("Start the backfill")).await;
 }
 
 async fn act_on_one_task(b: &Browser, rig: &Rig) {

@@ -31,7 +31,7 @@ async fn healthy_runs_and_workers_are_left_alone_when_the_clock_jumps_forward() 
     rig.open_gate("go");
     rig.until("SELECT taskId FROM TaskRun", &[]).await;
     assert_eq!(rig.sql("SELECT outcome FROM TaskHistory").await, ["succeeded"; 4]);
-    server.wait_for_log("the database's clock has stepped forward").await;
+    server.wait_for_log("the database's clock has jumped forward").await;
 }
 
 #[tokio::test]
@@ -49,5 +49,5 @@ async fn a_dead_workers_runs_start_elsewhere_within_seconds_when_the_clock_jumps
     let last = rig.until_event(Event::Started, "a", 3).await.remove(2);
     assert!(last.at.duration_since(first.at).as_secs() < 25, "{last:?}");
     rig.until_task("a", "3|1").await;
-    server.wait_for_log("the database's clock has stepped back").await;
+    server.wait_for_log("the database's clock has jumped back").await;
 }

@@ -105,7 +105,7 @@ async fn runs_that_a_heartbeat_does_not_list_are_lost() {
         reply["runs"].as_object().unwrap().keys().eq([kept]).then_some(())
     })
     .await;
-    server.wait_for_log("the worker fell silent").await;
+    server.wait_for_log("the worker timed out").await;
     let history = "SELECT taskId, outcome FROM TaskHistory ORDER BY id";
     rig.until(history, &["missed|lost", "kept|lost"]).await;
     let (_, reply) = GatewayClient::working(&server, transport, json!({"runs": [kept]})).await;

@@ -13,14 +13,14 @@ type Opened = Option<(AppConfig, Weak<RemoteWorkers>)>;
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Relays {
+pub struct AppConnections {
     /// The configuration at start-up, for the settings that need a restart.
     config: Arc<Config>,
     /// Each app has its own lock, so that a database that hangs blocks only that app.
     apps: Arc<Mutex<HashMap<String, Arc<tokio::sync::Mutex<Opened>>>>>,
 }
 
-impl Relays {
+impl AppConnections {
     pub fn new(config: &Arc<Config>) -> Self {
         Self { config: config.clone(), apps: Arc::default() }
     }

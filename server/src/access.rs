@@ -1,4 +1,6 @@
-//! Roles, and the role that each operation needs.
+//! Who may do what: roles, the role that each operation needs, and credentials.
+
+pub mod credentials;
 
 use std::collections::BTreeMap;
 
@@ -58,4 +60,12 @@ impl Roles {
     pub fn in_app(&self, app: &str) -> Option<Role> {
         self.by_app.get(app).copied().or(self.elsewhere)
     }
+}
+
+/// An authenticated user or API token.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// The name that the audit trail records.
+    pub actor: String,
+    pub roles: Roles,
 }

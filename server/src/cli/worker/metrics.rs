@@ -14,9 +14,10 @@ pub async fn serve(address: &str, metrics: Metrics) -> Result<AbortOnDropHandle<
     let address = config::address(address).map_err(|cause| anyhow!("--metrics-listen: {cause}"))?;
     let listener =
         http::bind(address).with_context(|| format!("--metrics-listen: cannot use {address}"))?;
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/metrics", http::shared(get(async move || super::response(metrics.text()))));
+    let routes = Router::new().route("/healthz", get("ok\n")).route(
+        "/metrics",
+        http::shared(get(async move || crate::monitoring::metrics::response(metrics.text()))),
+    );
     let serving = http::answer(listener, routes, http::connections_for_probes());
     Ok(AbortOnDropHandle::new(tokio::spawn(serving)))
 }
