@@ -25,7 +25,12 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn new(app: &str, job: &'static str) -> Self {
-        Self { app: app.to_owned(), job, errors: LogLimit::new(REMINDER_INTERVAL), delay: MIN_DELAY }
+        Self {
+            app: app.to_owned(),
+            job,
+            errors: LogLimit::new(REMINDER_INTERVAL),
+            delay: MIN_DELAY,
+        }
     }
 
     pub fn is_failing(&self) -> bool {

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use taskbell_core::route::Route;
 use taskbell_core::run::RunKey;
-use taskbell_core::run::route::Route;
 use taskbell_core::secret::Secret;
 use tokio::sync::mpsc;
 

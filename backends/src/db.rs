@@ -192,16 +192,15 @@ impl Database {
     }
 
     /// Resolves when another connection may have written. Only SQLite can tell.
-    pub fn writes(&self) -> Writes {
-        // RENAME: watch_writes
-        Writes(self.engine.watch_writes())
+    pub fn watch_writes(&self) -> WriteWatcher {
+        WriteWatcher(self.engine.watch_writes())
     }
 }
 
 /// Replaces the broker's wake-ups, where the database can report writes.
-pub struct Writes(Option<tokio::sync::watch::Receiver<()>>); // RENAME: WriteWatcher
+pub struct WriteWatcher(Option<tokio::sync::watch::Receiver<()>>);
 
-impl Writes {
+impl WriteWatcher {
     pub fn are_reported(&self) -> bool {
         self.0.is_some()
     }

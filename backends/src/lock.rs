@@ -26,7 +26,7 @@ use futures_util::future::BoxFuture;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 
-pub use self::identity::{Contact, Identity, Inspection, LockStatus};
+pub use self::identity::{Connectivity, Identity, Inspection, LockStatus};
 #[cfg(feature = "redis")]
 pub use self::redis::info as redis_info;
 
@@ -90,7 +90,7 @@ pub trait Locks: Send + Sync {
 pub trait CommitGuard: Send + Sync {
     /// Resolves once the transaction may no longer commit. That cancels its wait for the task's
     /// row.
-    fn lapsed(&self) -> BoxFuture<'_, ()>; // RENAME: expired
+    fn expired(&self) -> BoxFuture<'_, ()>;
 
     /// If the run has a mutex, how long a COMMIT may take to reach the database. A limit is needed
     /// because a lock service cannot reject a late COMMIT.

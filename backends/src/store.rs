@@ -22,7 +22,7 @@ use taskbell_core::secret::Secret;
 pub use self::admin::AdminStore;
 pub use self::controls::ControlStore;
 pub use self::locks::TableLocks;
-pub use self::queues::{Queue, QueueHead, QueueHeads, QueueRoom, QueueStore};
+pub use self::queues::{Queue, QueueHead, QueueRoom, QueueStore, WaitingQueues};
 pub use self::runs::RunStore;
 pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
 pub use self::runs::committed::{Committed, WriteFailure};
@@ -37,7 +37,7 @@ pub use self::runs::transaction::{Completion, RunTransaction};
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;
-pub use crate::db::Writes;
+pub use crate::db::WriteWatcher;
 pub use crate::db::connection::Connection;
 pub use crate::db::error::{Result, StoreError};
 pub use crate::db::pool::StoreOptions;
@@ -190,8 +190,7 @@ impl Store {
     }
 
     /// Resolves when another connection may have written. Only SQLite can tell.
-    pub fn writes(&self) -> Writes {
-        // RENAME: watch_writes
-        self.0.db.writes()
+    pub fn watch_writes(&self) -> WriteWatcher {
+        self.0.db.watch_writes()
     }
 }

@@ -62,14 +62,14 @@ pub use taskbell_backends::store::{Connection as DatabaseConnection, Declared};
 pub use taskbell_core::chain::Parent;
 pub use taskbell_core::control::canary::{Rollout, Tally};
 pub use taskbell_core::name::Name;
+pub use taskbell_core::rules::backfill::BackfillPlan;
 pub use taskbell_core::run::Origin;
 pub use taskbell_core::run::history::Outcome as Ended;
-pub use taskbell_core::run::request::BackfillPlan;
-pub use taskbell_core::run::strategy::Strategy;
-pub use taskbell_core::schedule::Schedule;
 pub use taskbell_core::schedule::calendar::Calendar;
 pub use taskbell_core::task::Invalid;
 pub use taskbell_core::task::options::Misfire;
+pub use taskbell_core::task::schedule::Schedule;
+pub use taskbell_core::task::strategy::Strategy;
 pub use taskbell_core::trace::TraceContext;
 pub use taskbell_core::worker::WorkerState;
 

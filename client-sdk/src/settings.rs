@@ -1,18 +1,18 @@
 //! The addresses of an app's services, and the settings that must match the server's.
 
-use taskbell_backends::secret_file;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::tz::Offset;
 use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
+use taskbell_backends::secret_file;
 use taskbell_backends::store::{Store, StoreOptions};
 use taskbell_core::duration;
 use taskbell_core::limits::MIN_LEASE;
 use taskbell_core::name::check_segment;
-use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
+use taskbell_core::time::zone;
 
 use crate::Error;
 
@@ -59,7 +59,8 @@ impl Settings {
 
     fn from_variables(variables: &Variables) -> Result<Self, Error> {
         let missing = || Error::setting("TASKBELL_DATABASE_URL", "is not set");
-        let defaults = Self::new(variables.secret("TASKBELL_DATABASE_URL")?.ok_or_else(missing)?.expose());
+        let defaults =
+            Self::new(variables.secret("TASKBELL_DATABASE_URL")?.ok_or_else(missing)?.expose());
         Ok(Self {
             app: variables.text("TASKBELL_APP").map(|app| app.to_lowercase()),
             broker_url: variables.secret("TASKBELL_BROKER_URL")?,
@@ -158,8 +159,8 @@ impl Variables<'_> {
         match (self.text(name), self.text(&file_name)) {
             (Some(_), Some(_)) => Err(Error::setting(name, format!("{file_name} is set too"))),
             (None, Some(path)) => {
- secret_file::read(path).map(Some).map_err(|error| Error::setting(&file_name, error))
-}
+                secret_file::read(path).map(Some).map_err(|error| Error::setting(&file_name, error))
+            }
             (text, None) => Ok(text.map(Secret::from)),
         }
     }

@@ -70,7 +70,7 @@ impl Simulation {
         // Use the longest lease, so that no jump of the clock expires one.
         let client = Client::connect(Settings::new(&url).lease(duration::MAX)).await?;
         let now = time::ceil(time);
-        client.store.runs().simulate(now).await?;
+        client.store.runs().set_simulated_time(now).await?;
 
         Ok(Self {
             client,
@@ -130,7 +130,7 @@ impl Simulation {
                 break;
             }
             self.now = next.map_or(end, |next| next.min(end));
-            self.client.store.runs().simulate(self.now).await?;
+            self.client.store.runs().set_simulated_time(self.now).await?;
         }
         let (entries, last_seen) = self.client.store.runs().history_after(self.last_seen).await?;
         self.last_seen = last_seen;
@@ -150,7 +150,7 @@ impl Simulation {
             let snapshot = store.controls().snapshot().await?;
             let is_moving =
                 |run: &Run| run.state == RunState::Leased || snapshot.is_served(&run.route());
-            let was_moving = store.runs().moving_runs().await?.iter().any(is_moving);
+            let was_moving = store.runs().active_runs().await?.iter().any(is_moving);
             if !self.act_as_server().await? && !was_moving {
                 let due_work = store.runs().due_work().await?;
                 let behind = store.runs().next_round_in(&due_work.due, self.now).await?;
@@ -170,7 +170,7 @@ impl Simulation {
         for group in &due_work.due {
             let opened = store.runs().open_rounds(&[(group.clone(), usize::MAX)]).await?;
             worked |= opened.rows > 0;
-            self.client.announce(opened.applied);
+            self.client.announce(opened.committed);
         }
         let mut edited = Vec::new();
         let mut cursor = None;
@@ -187,9 +187,9 @@ impl Simulation {
             store.runs().reconcile(&edited).await?,
             store.queues().wake_delayed().await?,
             store.queues().wake_limited().await?,
-            store.queues().wake_waiters(&store.queues().unattended_mutexes().await?).await?,
+            store.queues().wake_waiters(&store.queues().unheld_mutexes().await?).await?,
         ];
-        let did_something = |step: &Committed| !step.notices.is_empty() || step.due_in.is_some();
+        let did_something = |step: &Committed| !step.messages.is_empty() || step.due_in.is_some();
         Ok(worked || steps.iter().any(did_something))
     }
 

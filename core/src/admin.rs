@@ -2,5 +2,6 @@
 
 pub mod import;
 pub mod issue;
+pub mod slot_usage;
 pub mod stats;
 pub mod why;

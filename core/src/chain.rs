@@ -20,7 +20,7 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::pairing::{Owed, Period};
+pub use self::pairing::{Period, RequiredRound};
 pub use self::pending::PendingPeriod;
 use self::planned::PlannedTimes;
 pub use self::records::{Pending, Record, Records, RoundOutcome, TimeRange};
@@ -54,8 +54,7 @@ impl Parent {
 
 /// A parent's round that has ended, and that its child has not processed yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct News {
-    // RENAME: EndedRound
+pub struct EndedRound {
     pub scheduled_at: Timestamp,
     pub is_backfill: bool,
 }
@@ -71,7 +70,7 @@ pub struct Member {
     /// The planned times that backfills have yet to run for it and its children.
     pub backfills: Vec<RangeInclusive<Timestamp>>,
     /// A parent has a backfilled round that this task has not processed yet.
-    pub has_backfill_news: bool, // RENAME: has_unread_backfill
+    pub has_unread_backfill: bool,
 }
 
 impl Member {

@@ -1,13 +1,12 @@
 //! The controls that operators set on an app: holds, drains, limits and canary decisions.
 
 pub mod canary;
-pub mod operation;
 
 use serde::{Deserialize, Serialize};
 
 use self::canary::{Rollout, Verdict};
 use crate::name::Name;
-use crate::run::route::Route;
+use crate::route::Route;
 use crate::worker::{Registration, WorkerRecord, WorkerState};
 
 /// A row of `TaskControl`. Where a type is optional, none means the whole app.

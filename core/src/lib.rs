@@ -8,8 +8,10 @@ pub mod control;
 pub mod duration;
 pub mod limits;
 pub mod name;
+pub mod operation;
 #[cfg(test)]
 mod property;
+pub mod route;
 pub mod rules;
 pub mod run;
 pub mod schedule;

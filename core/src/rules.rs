@@ -6,6 +6,7 @@
 
 mod advance;
 mod ancestry;
+pub mod backfill;
 mod changes;
 pub mod claim;
 pub mod clock_jumps;

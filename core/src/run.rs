@@ -3,15 +3,13 @@
 pub mod history;
 pub mod request;
 pub mod retry;
-pub mod route;
-pub mod strategy;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::route::Route;
 use crate::limits::MAX_PRIORITY;
 use crate::name::Name;
+use crate::route::Route;
 use crate::task::{Placement, Progress, TaskRow, status};
 use crate::time::{self, Moment};
 use crate::words;
@@ -121,8 +119,7 @@ words! {
 
 /// A route override: it sends a run to another version's workers than its task's row names.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Detour {
-    // RENAME: RouteOverride
+pub enum RouteOverride {
     /// Its canary version has no worker, so it goes to the stable ones.
     Fallback,
     /// Its canary version was aborted.
@@ -131,7 +128,7 @@ pub enum Detour {
     Rollout(Name),
 }
 
-impl Detour {
+impl RouteOverride {
     pub fn to_column(&self) -> String {
         match self {
             Self::Fallback => "fallback".into(),
@@ -182,7 +179,7 @@ pub struct Run {
     /// An attempt has saved a checkpoint. On a run that is not stored yet, this tells the store to
     /// look for a checkpoint of the failed round that this one may resume.
     pub has_checkpoint: bool,
-    pub detour: Option<Detour>, // RENAME: route_override
+    pub route_override: Option<RouteOverride>,
     /// The worker that a strategy chose.
     pub assignee: Option<String>,
     pub failover: Failover,
@@ -200,12 +197,14 @@ pub struct Run {
 impl Run {
     /// Its route, ignoring any worker that it is assigned to.
     pub fn shared_route(&self) -> Route {
-        match &self.detour {
+        match &self.route_override {
             None => self.placement.route.clone(),
-            Some(Detour::Rollout(version)) => {
+            Some(RouteOverride::Rollout(version)) => {
                 self.placement.route.at_version(Some(version.clone()))
             }
-            Some(Detour::Fallback | Detour::Abort) => self.placement.route.at_version(None),
+            Some(RouteOverride::Fallback | RouteOverride::Abort) => {
+                self.placement.route.at_version(None)
+            }
         }
     }
 

@@ -4,7 +4,9 @@ mod columns;
 pub mod definition;
 pub mod options;
 mod plan;
+pub mod schedule;
 mod schedule_key;
+pub mod strategy;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -18,14 +20,14 @@ pub(crate) use self::columns::filled;
 pub use self::columns::name;
 use self::columns::{check_json, check_length, instant, json_text};
 use self::options::Options;
-pub use self::plan::Plan;
+pub use self::plan::SchedulePlan;
 pub use self::schedule_key::REJECTED;
 pub use self::timing::Timing;
 pub(crate) use self::timing::{fire_time_from, fire_times_digest, first_due, new_plan};
 use crate::name::Name;
-use crate::run::route::Route;
+use crate::route::Route;
 use crate::schedule::recurrence::Recurrence;
-use crate::schedule::zone;
+use crate::time::zone;
 use crate::{limits, time, words};
 
 /// The values of the `status` column.
@@ -101,8 +103,8 @@ pub struct Progress {
     pub open: Option<OpenRound>,
     /// The `scheduleSeen` column: the schedule key that a server last checked. See
     /// [`TaskRow::is_edited`].
-    pub seen: Option<String>, // RENAME: checked_key
-    pub plan: Plan,
+    pub checked_key: Option<String>,
+    pub plan: SchedulePlan,
     /// When Taskbell first wrote to the row. Earlier history under its id is a deleted task's.
     pub first_seen: Option<Timestamp>,
 }
@@ -219,8 +221,7 @@ impl TaskRow {
     }
 
     /// Whether the task has run and is done, so that its children never wait for it again.
-    pub fn has_succeeded_for_good(&self) -> bool {
-        // RENAME: has_succeeded_permanently
+    pub fn has_succeeded_permanently(&self) -> bool {
         self.progress.status == status::DONE && self.progress.round > 0
     }
 

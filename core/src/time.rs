@@ -1,6 +1,7 @@
 //! Times as `datetime(3)` columns hold them: text with milliseconds and no zone.
 
 mod spelling;
+pub mod zone;
 
 use std::time::Duration;
 

@@ -4,7 +4,7 @@ pub mod credentials;
 
 use std::collections::BTreeMap;
 
-use taskbell_core::control::operation::Operation;
+use taskbell_core::operation::Operation;
 use taskbell_core::words;
 
 words! {

@@ -19,19 +19,19 @@ use tokio::sync::watch;
 pub use self::changes::check_count;
 pub use self::error::{ApiError, Result};
 pub use self::queries::{
-    AuditQuery, FireTimesQuery, HistoryQuery, LARGEST_PAGE, TaskQuery, non_blank,
+    AuditQuery, FireTimesQuery, HistoryQuery, MAX_PAGE_SIZE, TaskQuery, non_blank,
 };
 use self::sign_outs::SignOutCache;
 pub use self::stats::{Overview, OverviewQuery, Report, ReportQuery, Span};
 use self::stores::Stores;
 use crate::access::{Caller, Role};
-use crate::config::{AppConfig, Config, Live};
+use crate::config::{AppConfig, Config, LiveConfig};
 use crate::monitoring::outages::Outages;
 
 /// The entry point for all apps. It is cheap to clone.
 #[derive(Clone)]
 pub struct Admin {
-    live: Live,
+    live: LiveConfig,
     broker: Option<Arc<dyn Broker>>,
     stores: Stores,
     sign_outs: SignOutCache,
@@ -40,7 +40,7 @@ pub struct Admin {
 
 /// One caller's handle to one app. The caller has at least the viewer role in it.
 #[derive(Clone)]
-pub struct AppDesk {
+pub struct AppHandle {
     pub name: String,
     pub role: Role,
     caller: Caller,
@@ -49,7 +49,7 @@ pub struct AppDesk {
 }
 
 impl Admin {
-    pub fn new(live: Live, broker: Option<Arc<dyn Broker>>) -> Self {
+    pub fn new(live: LiveConfig, broker: Option<Arc<dyn Broker>>) -> Self {
         Self {
             live,
             broker,
@@ -60,7 +60,7 @@ impl Admin {
     }
 
     /// Makes each overview include the broker and lock service outages that the scheduler detects.
-    pub fn heeding(self, outages: watch::Receiver<Option<Outages>>) -> Self {
+    pub fn with_outages(self, outages: watch::Receiver<Option<Outages>>) -> Self {
         Self { outages: Some(outages), ..self }
     }
 
@@ -69,23 +69,23 @@ impl Admin {
     }
 
     /// The apps in which the caller has a role.
-    pub fn apps(&self, caller: &Caller) -> Vec<AppDesk> {
+    pub fn apps(&self, caller: &Caller) -> Vec<AppHandle> {
         self.config().apps.keys().filter_map(|name| self.app(caller, name).ok()).collect()
     }
 
     /// Checks the role first, so that a caller without one cannot find out which apps exist.
-    pub fn app(&self, caller: &Caller, name: &str) -> Result<AppDesk> {
+    pub fn app(&self, caller: &Caller, name: &str) -> Result<AppHandle> {
         let name = Name::normalize(name).to_string();
         let Some(role) = caller.roles.in_app(&name) else {
             return Err(ApiError::Forbidden { app: name, needed: Role::Viewer });
         };
         let config = self.config().apps.get(&name).cloned();
         let config = config.ok_or_else(|| ApiError::NoSuchApp(name.clone()))?;
-        Ok(AppDesk { name, role, caller: caller.clone(), config, admin: self.clone() })
+        Ok(AppHandle { name, role, caller: caller.clone(), config, admin: self.clone() })
     }
 }
 
-impl AppDesk {
+impl AppHandle {
     /// Whether the caller has this role or a higher one.
     pub fn has_role(&self, needed: Role) -> bool {
         self.role >= needed

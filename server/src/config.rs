@@ -27,15 +27,15 @@ use taskbell_core::admin::issue::Expectations;
 use taskbell_core::duration;
 use taskbell_core::limits::{self, MAX_POLL, MIN_LEASE};
 use taskbell_core::name::{Name, check_segment};
-use taskbell_core::schedule::zone;
 use taskbell_core::secret::Secret;
+use taskbell_core::time::zone;
 
 pub use self::access::{Access, Account, TOKEN_PREFIX, check_account_name, role};
 pub use self::alerts::{Channel, Encryption, Hook, Mail, Service, Target};
 pub use self::characters::{describe_look_alike, without_source_line};
 pub use self::handler::{Action, CommandConfig, HandlerConfig, HttpConfig, Limits, PING};
 pub use self::placeholder::{has_placeholder, may_have_placeholder};
-pub use self::reload::{Live, Reloader};
+pub use self::reload::{LiveConfig, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::section::VARIABLE_PREFIX;

@@ -59,8 +59,7 @@ pub async fn schedule(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn handle(worker: WorkerBuilder<()>) -> WorkerBuilder<()> {
-    // RENAME: add_handlers
+pub fn add_handlers(worker: WorkerBuilder<()>) -> WorkerBuilder<()> {
     // Ctrl-C should not wait for a reindex.
     let worker = worker.shutdown_grace(Duration::from_secs(1));
     worker.handle(greet).handle(tick).handle(flaky).handle(settle).handle(reindex)

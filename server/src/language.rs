@@ -27,7 +27,7 @@ pub enum Language {
 
 impl Language {
     /// Parses a language tag such as `en` or `zh-CN`.
-    pub fn of_tag(tag: &str) -> Option<Self> {
+    pub fn from_tag(tag: &str) -> Option<Self> {
         match tag.trim().to_lowercase().split(['-', '_']).next()? {
             "en" => Some(Self::English),
             "zh" => Some(Self::Chinese),

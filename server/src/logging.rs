@@ -43,8 +43,7 @@ pub fn start(level: &str) -> anyhow::Result<Option<Traces>> {
 }
 
 /// Prints the error that ends the process, whatever the log level is.
-pub fn last_words(error: &str) {
-    // RENAME: log_fatal_error
+pub fn log_fatal_error(error: &str) {
     match is_json() {
         Ok(true) => eprintln!("{}", json::error_line(error.to_owned())),
         _ => eprintln!("error: {error}"),

@@ -5,7 +5,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Percent-encodes text for use as one path segment or one query value.
-pub fn escaped(text: &str) -> String {
+pub fn percent_encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
@@ -14,7 +14,7 @@ pub fn escaped(text: &str) -> String {
 pub fn task_path(id: &str, rest: &str) -> String {
     match id {
         "" | "." | ".." => format!("tasks/-{rest}?id={id}"),
-        _ => format!("tasks/{}{rest}", escaped(id)),
+        _ => format!("tasks/{}{rest}", percent_encode(id)),
     }
 }
 

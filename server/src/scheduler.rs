@@ -34,7 +34,7 @@ use tracing::info;
 
 use self::app::App;
 use self::serve::serve;
-use crate::config::{AppConfig, Config, Live};
+use crate::config::{AppConfig, Config, LiveConfig};
 use crate::monitoring::alerting::AlertContext;
 use crate::monitoring::alerts::Dispatcher;
 use crate::monitoring::apps::Apps;
@@ -44,7 +44,7 @@ use crate::monitoring::outages::{OutageMonitor, Outages};
 pub struct Scheduler {
     /// The configuration at startup, for the settings that need a restart.
     config: Arc<Config>,
-    live: Live,
+    live: LiveConfig,
     broker: Option<Arc<dyn Broker>>,
     apps: watch::Sender<Apps>,
     outages: watch::Sender<Option<Outages>>,
@@ -59,7 +59,7 @@ struct RunningApp {
 }
 
 impl Scheduler {
-    pub fn start(live: Live) -> Result<Self> {
+    pub fn start(live: LiveConfig) -> Result<Self> {
         let config = live.borrow().clone();
         let broker = config.broker_url.as_ref().map(|url| broker::open(url, &config.namespace));
         let mut scheduler = Self {

@@ -15,7 +15,7 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::http::extract::BODY_BYTES;
+use self::http::extract::MAX_BODY_BYTES;
 use crate::admin::Admin;
 use crate::monitoring::apps::{AppCounts, Apps};
 use crate::monitoring::metrics;
@@ -27,7 +27,7 @@ pub(crate) async fn serve(
     admin: Admin,
     worker_routes: Router,
 ) {
-    http::answer(listener, router(apps, admin, worker_routes), http::max_server_connections())
+    http::accept_loop(listener, router(apps, admin, worker_routes), http::max_server_connections())
         .await;
 }
 
@@ -45,11 +45,11 @@ fn router(apps: watch::Receiver<Apps>, admin: Admin, worker_routes: Router) -> R
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", http::shared(get(scrape)))
+        .route("/metrics", http::share_response(get(scrape)))
         .with_state(apps)
         .merge(worker_routes)
         .merge(account_routes)
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(map_response(add_security_headers))
 }
 

@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::secret::Secret;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;

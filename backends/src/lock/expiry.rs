@@ -81,8 +81,7 @@ impl Expiry {
     }
 
     /// Records a sample, and returns for how long the service's clock is known not to have jumped.
-    pub fn note(&self, sample: Sample) -> Duration {
-        // RENAME: record_sample
+    pub fn record_sample(&self, sample: Sample) -> Duration {
         sample.sent - self.state().record_clock(sample).first.received
     }
 
@@ -143,7 +142,7 @@ mod tests {
             Sample { now: (second + offset(second)) * 1000, sent: at, received: at }
         };
         for second in watched_from..20 {
-            expiry.note(sample(second));
+            expiry.record_sample(sample(second));
         }
         let ttl = Duration::from_secs(10);
         let entry = Entry { version: "1".into(), expires: expires * 1000, ttl };

@@ -24,8 +24,7 @@ pub struct Inspection {
 
 /// Whether a worker can use its lock service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Contact {
-    // RENAME: Connectivity
+pub enum Connectivity {
     /// The service has recently confirmed this identity.
     Confirmed,
     Unreachable,
@@ -40,15 +39,15 @@ pub enum Contact {
 pub struct LockStatus {
     pub kind: String,
     pub identity: Option<Identity>,
-    pub contact: Contact, // RENAME: connectivity
+    pub connectivity: Connectivity,
 }
 
 impl LockStatus {
     pub fn parse(text: &str) -> Self {
         let contact = match text.chars().last() {
-            Some('?') => Contact::Unreachable,
-            Some('!') => Contact::Refused,
-            _ => Contact::Confirmed,
+            Some('?') => Connectivity::Unreachable,
+            Some('!') => Connectivity::Refused,
+            _ => Connectivity::Confirmed,
         };
         let mut parts = text.trim_end_matches(['?', '!']).split(':');
         let kind = parts.next().unwrap_or_default().to_owned();
@@ -58,12 +57,13 @@ impl LockStatus {
                 longest_lease: Duration::from_secs(seconds.parse().ok()?),
             })
         });
-        Self { kind, identity, contact }
+        Self { kind, identity, connectivity: contact }
     }
 
     /// Returns the id of the service in which the worker currently takes locks.
     pub fn confirmed_id(&self) -> Option<&str> {
-        let identity = self.identity.as_ref().filter(|_| self.contact == Contact::Confirmed);
+        let identity =
+            self.identity.as_ref().filter(|_| self.connectivity == Connectivity::Confirmed);
         identity.map(|identity| identity.id.as_str())
     }
 }
@@ -74,10 +74,10 @@ impl fmt::Display for LockStatus {
         if let Some(Identity { id, longest_lease }) = &self.identity {
             write!(f, ":{id}:{}", longest_lease.as_millis().div_ceil(1000))?;
         }
-        f.write_str(match self.contact {
-            Contact::Confirmed => "",
-            Contact::Unreachable => "?",
-            Contact::Refused => "!",
+        f.write_str(match self.connectivity {
+            Connectivity::Confirmed => "",
+            Connectivity::Unreachable => "?",
+            Connectivity::Refused => "!",
         })
     }
 }

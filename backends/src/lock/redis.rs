@@ -201,7 +201,7 @@ impl Service for Redis {
         let sent = Instant::now();
         let (record, server, changes, now): RawServiceState =
             self.run(&self.on_namespace(&READ)).await?;
-        let stable_for = self.expiry.note(Sample::new(now, sent));
+        let stable_for = self.expiry.record_sample(Sample::new(now, sent));
         if stable_for >= MIN_STABLE_CLOCK_TIME && self.is_time_to_prune() {
             let cutoff = now - PRUNE_AFTER.as_millis() as i64;
             self.run::<()>(self.on_namespace(&PRUNE).arg(cutoff)).await?;

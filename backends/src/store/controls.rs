@@ -4,8 +4,8 @@ pub(crate) mod operations;
 mod rollouts;
 
 use taskbell_core::control::Controls;
-use taskbell_core::control::operation::{CALENDAR, Revisions};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{CALENDAR, Revisions};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::schedule::calendar::Calendar;
 use taskbell_core::task::TaskRow;

@@ -61,7 +61,7 @@ impl TableLocks {
     async fn now(&self, db: &mut Db<'_>) -> Result<Timestamp> {
         let sent = Instant::now();
         let now = db.moment().await?.now;
-        self.expiry.note(Sample::new(now.as_millisecond(), sent));
+        self.expiry.record_sample(Sample::new(now.as_millisecond(), sent));
         Ok(now)
     }
 

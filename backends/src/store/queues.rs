@@ -12,13 +12,13 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::Name;
+use taskbell_core::route::Route;
 use taskbell_core::rules::Changes;
-use taskbell_core::run::route::Route;
 use taskbell_core::run::{Run, RunKey, RunState};
 use taskbell_core::time::Moment;
 
 use self::counts::LargeCounts;
-pub use self::groups::{QueueHead, QueueHeads};
+pub use self::groups::{QueueHead, WaitingQueues};
 pub use self::room::QueueRoom;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;

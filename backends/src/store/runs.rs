@@ -20,22 +20,22 @@
 //! `retrier` repeats its steps on a separate connection.
 
 mod changes;
-pub(super) mod claim;
-pub(super) mod committed;
-pub(super) mod due;
+pub(crate) mod claim;
+pub(crate) mod committed;
+pub(crate) mod due;
 mod expire;
-pub(super) mod finish;
+pub(crate) mod finish;
 mod history;
 mod lock;
-pub(super) mod open;
+pub(crate) mod open;
 mod quarantine;
-pub(super) mod reconcile;
-pub(super) mod renew;
-pub(super) mod retrier;
+pub(crate) mod reconcile;
+pub(crate) mod renew;
+pub(crate) mod retrier;
 #[cfg(feature = "sqlite")]
 mod simulation;
-pub(super) mod take_over;
-pub(super) mod transaction;
+pub(crate) mod take_over;
+pub(crate) mod transaction;
 
 use std::sync::Arc;
 

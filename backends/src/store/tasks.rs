@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use taskbell_core::schedule::Schedule;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::check_id_end;
+use taskbell_core::task::schedule::Schedule;
 use taskbell_core::task::status::{PAUSED, RUNNING, WAITING};
 use taskbell_core::time::Moment;
 use taskbell_core::{rules, time};

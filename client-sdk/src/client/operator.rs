@@ -3,9 +3,9 @@
 use serde::Serialize;
 use taskbell_core::control::Controls;
 use taskbell_core::control::canary::Verdict;
-use taskbell_core::control::operation::{Operation, Seen};
 use taskbell_core::name::Name;
-use taskbell_core::run::request::{BackfillPlan, DEFAULT_LIMIT, Range};
+use taskbell_core::operation::{Operation, Precondition};
+use taskbell_core::rules::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
 use taskbell_core::worker::WorkerRecord;
 
 use crate::{Calendar, Client, Error, Invalid, Rollout, Timestamp, WorkerState};
@@ -257,8 +257,12 @@ impl Operator {
     }
 
     async fn apply(&self, operation: Operation) -> Result<(), Error> {
-        let (_, committed) =
-            self.client.store.controls().operate(&self.actor, &operation, &Seen::default()).await?;
+        let (_, committed) = self
+            .client
+            .store
+            .controls()
+            .operate(&self.actor, &operation, &Precondition::default())
+            .await?;
         self.client.announce(committed);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use taskbell_backends::store::QueueStore;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::time;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -32,8 +32,8 @@ pub(super) async fn poll_waiting_types(
             continue;
         }
         // The claim loop logs database outages.
-        let Ok(heads) = queues.queue_heads(Some(routes)).await else { continue };
-        pause = POLL_INTERVAL.max(heads.rest);
+        let Ok(heads) = queues.waiting_queues(Some(routes)).await else { continue };
+        pause = POLL_INTERVAL.max(heads.min_poll_interval);
         let queued_by = time::before(heads.now, POLL_INTERVAL);
         let waiting = heads.queues.iter().filter(|queue| queue.was_queued_by(queued_by, heads.now));
         slots.set_waiting(&waiting.map(|queue| &queue.route.task_type).collect());

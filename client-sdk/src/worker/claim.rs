@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::broker::{Broker, Event};
-use taskbell_backends::store::{Claimant, Store, Writes};
+use taskbell_backends::store::{Claimant, Store, WriteWatcher};
 use taskbell_core::control::Controls;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -91,7 +91,7 @@ struct ClaimLoop<'a> {
     controls: Option<Controls>,
     listener: Option<Listener>,
     /// Without a broker, signals writes to the database that are worth a sweep.
-    writes: Option<Writes>,
+    writes: Option<WriteWatcher>,
     /// There is no broker, or it is down.
     is_polling: bool,
     inbox: Inbox,
@@ -125,7 +125,7 @@ impl<'a> ClaimLoop<'a> {
             routes,
             slots,
             controls: None,
-            writes: listener.is_none().then(|| claimer.store.writes()),
+            writes: listener.is_none().then(|| claimer.store.watch_writes()),
             is_polling: listener.is_none(),
             next_sweep: if listener.is_some() { now + CONNECT_TIMEOUT } else { now },
             listener,
@@ -320,7 +320,7 @@ async fn next_event(listener: &mut Option<Listener>) -> Option<Event> {
     listener.as_mut()?.event().await
 }
 
-async fn next_write(writes: &mut Option<Writes>) {
+async fn next_write(writes: &mut Option<WriteWatcher>) {
     match writes {
         Some(writes) => writes.next().await,
         None => pending().await,

@@ -50,7 +50,7 @@ impl LeaseCommitGuard {
 }
 
 impl CommitGuard for LeaseCommitGuard {
-    fn lapsed(&self) -> BoxFuture<'_, ()> {
+    fn expired(&self) -> BoxFuture<'_, ()> {
         // A handler that is cancelled but still has its lease gets time to save its work.
         let cancelled = async {
             self.active.cancel.requested().await;

@@ -1,6 +1,5 @@
 //! Step 5 of a run: records how the attempt ended. Reports that pile up are written in one batch.
 
-use taskbell_core::duration::next_backoff;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use futures_util::FutureExt;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{Finished, RunStore, StoreError, WriteFailure};
+use taskbell_core::duration::next_backoff;
 use taskbell_core::rules::Report;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
@@ -115,7 +115,7 @@ impl FinishLoop {
         let app = self.app.as_str();
         let reports: Vec<_> =
             submissions.iter().map(|submission| submission.report.clone()).collect();
-        let Finished { busy, applied } = match self.runs.finish(&reports).await {
+        let Finished { busy, committed: applied } = match self.runs.finish(&reports).await {
             Ok(finished) => finished,
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => {

@@ -92,7 +92,7 @@ impl Mutexes {
     ) -> Result<(Instant, ActiveLock), Blocked> {
         let lock = self.take(mutex).await.ok_or(Blocked::ByLock)?;
         let sent = Instant::now();
-        let Ok(Some(refenced)) = self.runs.refence(lease, &lock.held.owner, self.lease).await
+        let Ok(Some(refenced)) = self.runs.record_lock(lease, &lock.held.owner, self.lease).await
         else {
             self.release(&lock.held).await;
             return Err(Blocked::ByLock);
@@ -176,7 +176,7 @@ impl Mutexes {
         }
         let _alone = self.early_wake.try_acquire().ok()?;
         let woken = self.queues.wake_waiters(slice::from_ref(&held.mutex)).await;
-        woken.ok().filter(|committed| !committed.notices.is_empty())
+        woken.ok().filter(|committed| !committed.messages.is_empty())
     }
 
     pub async fn wake_loop(&self) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::lock::{Contact, Identity, LockKind, LockStatus, Locks};
+use taskbell_backends::lock::{Connectivity, Identity, LockKind, LockStatus, Locks};
 use taskbell_backends::store::Store;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -77,8 +77,9 @@ impl LockService {
         let Seen { identity, confirmed } = self.seen.borrow().clone();
         let is_confirmed =
             self.is_table() || confirmed.is_some_and(|at| at.elapsed() < CONFIRMED_FOR);
-        let contact = if is_confirmed { Contact::Confirmed } else { Contact::Unreachable };
-        LockStatus { kind: self.kind.as_str().into(), identity, contact }
+        let contact =
+            if is_confirmed { Connectivity::Confirmed } else { Connectivity::Unreachable };
+        LockStatus { kind: self.kind.as_str().into(), identity, connectivity: contact }
     }
 }
 
@@ -93,7 +94,8 @@ async fn last_known(
     let known =
         workers.filter(|worker| worker.registration.namespace == namespace).filter_map(|worker| {
             let status = LockStatus::parse(&worker.registration.lock_kind);
-            let is_like_ours = status.kind == kind.as_str() && status.contact != Contact::Refused;
+            let is_like_ours =
+                status.kind == kind.as_str() && status.connectivity != Connectivity::Refused;
             Some((worker.alive_until, status.identity.filter(|_| is_like_ours)?))
         });
     Ok(known.max_by_key(|(alive_until, _)| *alive_until).map(|(_, identity)| identity))

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::lock::Contact;
+use taskbell_backends::lock::Connectivity;
 use taskbell_backends::store::{StoreError, WorkerStore};
 use taskbell_core::limits::truncate;
 use taskbell_core::name::Name;
@@ -75,8 +75,8 @@ impl Admission {
         let mut status = self.service.status();
         let mut state = self.state.lock().unwrap();
         if *state == AdmissionState::Refused {
-            status.contact = Contact::Refused;
-        } else if status.contact == Contact::Unreachable {
+            status.connectivity = Connectivity::Refused;
+        } else if status.connectivity == Connectivity::Unreachable {
             *state = AdmissionState::Unchecked;
         }
         status.to_string()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use taskbell_backends::store::ControlStore;
 use taskbell_core::control::Controls;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::worker::Registration;
 use tokio::sync::watch;
 use tokio::time::sleep;

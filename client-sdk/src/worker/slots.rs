@@ -211,7 +211,11 @@ impl Usage {
 impl TypeState {
     fn usage(&self) -> TypeUsage {
         let is_moving = self.last_ended.is_some_and(|at| at.elapsed() < SLOW_AFTER);
-        TypeUsage { running: self.running, concurrency: self.concurrency, is_moving }
+        TypeUsage {
+            running: self.running,
+            concurrency: self.concurrency,
+            is_progressing: is_moving,
+        }
     }
 }
 

@@ -116,21 +116,19 @@ impl Stat {
 
 /// The resolution of statistics: the length of a bucket, in minutes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grain {
-    // RENAME: Resolution
+pub enum Resolution {
     Minute = 1,
     /// Every zone's midnight falls on a quarter hour.
     Quarter = 15,
 }
 
-impl Grain {
+impl Resolution {
     pub fn length(self) -> Duration {
         Duration::from_secs(self as u64 * 60)
     }
 
     /// How long buckets of this resolution are retained.
-    pub fn kept(self) -> Duration {
-        // RENAME: retention
+    pub fn retention(self) -> Duration {
         Duration::from_secs(if self == Self::Minute { 2 * DAY } else { 400 * DAY })
     }
 
@@ -149,7 +147,7 @@ pub fn interval_start(time: Timestamp, interval: Duration) -> Timestamp {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bucket {
-    pub grain: Grain,
+    pub grain: Resolution,
     pub starts_at: Timestamp,
     /// Empty for all types together.
     pub task_type: String,
@@ -160,19 +158,20 @@ pub struct Bucket {
 pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
     let mut buckets = BTreeMap::<_, Stat>::new();
     for attempt in attempts {
-        let mut add = |grain: Grain, task_type: &str, stat: &Stat| {
-            if *stat != Stat::default() && time::between(attempt.ended_at, now) < grain.kept() {
+        let mut add = |grain: Resolution, task_type: &str, stat: &Stat| {
+            if *stat != Stat::default() && time::between(attempt.ended_at, now) < grain.retention()
+            {
                 let starts_at = interval_start(attempt.ended_at, grain.length());
                 let bucket = Bucket { grain, starts_at, task_type: task_type.to_owned() };
                 buckets.entry(bucket).or_default().merge(stat);
             }
         };
         let stat = Stat::of(attempt);
-        add(Grain::Minute, "", &stat);
-        add(Grain::Quarter, "", &stat);
+        add(Resolution::Minute, "", &stat);
+        add(Resolution::Quarter, "", &stat);
         if !attempt.task_type.is_empty() {
             let stat = Stat { lateness: Histogram::default(), ..stat };
-            add(Grain::Quarter, &attempt.task_type, &stat);
+            add(Resolution::Quarter, &attempt.task_type, &stat);
         }
     }
     buckets

@@ -10,16 +10,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::slot_usage::SlotUsage;
 use crate::chain::PendingPeriod;
 use crate::limits::truncate;
+use crate::route::Route;
+use crate::rules::backfill::BackfillPlan;
 use crate::rules::snapshot::Snapshot;
 use crate::run::history::{Entry, Outcome};
-use crate::run::request::{BackfillPlan, Request};
-use crate::run::route::Route;
+use crate::run::request::Request;
 use crate::run::{Run, RunState};
 use crate::sentence::Sentence;
 use crate::task::{TaskRow, status};
-use crate::worker::capacity::SlotUsage;
 use crate::{duration, say, time, words};
 
 /// Longer than a server takes to open a round that is due.
@@ -89,7 +90,7 @@ pub struct Situation {
     /// The tasks in its `after` that it still waits for, with their rows if they have any.
     pub parents: Vec<(String, Option<TaskRow>)>,
     /// The periods that still wait for rounds of its parents.
-    pub owed: Vec<PendingPeriod>, // RENAME: pending_periods
+    pub pending_periods: Vec<PendingPeriod>,
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
     /// Extra rounds that were asked for and have not begun.
@@ -101,7 +102,7 @@ pub struct Situation {
     /// An attempt has ended, but its result could not be written to the task's row yet.
     pub has_unrecorded_result: bool,
     /// The type whose runs hold the slots that it needs.
-    pub crowding: Option<SlotUsage>, // RENAME: slot_usage
+    pub slot_usage: Option<SlotUsage>,
     /// When an operator last created or changed it.
     pub changed_at: Option<Timestamp>,
     /// It must include the task's calendar.
@@ -142,7 +143,7 @@ impl Situation {
             why = Why { needs_someone: true, ..why.behind(None, id) };
         }
         let lacks_slots = why.reason == Reason::SlotsBusy && !why.needs_someone;
-        if lacks_slots && let Some(usage) = &self.crowding {
+        if lacks_slots && let Some(usage) = &self.slot_usage {
             why.remarks.push(say!(
                 "Runs of type {type} hold {runs} of the slots.",
                 type = usage.task_type,
@@ -273,7 +274,7 @@ impl Situation {
 
     fn lack_of_slots(&self, route: &Route) -> Option<Why> {
         if let Some(usage) =
-            self.crowding.as_ref().filter(|usage| usage.seems_hung(self.snapshot.at.now))
+            self.slot_usage.as_ref().filter(|usage| usage.seems_hung(self.snapshot.at.now))
         {
             let sentence = say!(
                 "It waits behind runs of type {type}, which may hang: they hold {runs} of the {slots} slots that could run it, and each has taken {time} or more.",

@@ -29,15 +29,14 @@ impl Period {
 
 /// The round of one parent that a period requires.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owed {
-    // RENAME: RequiredRound
+pub struct RequiredRound {
     pub task_id: String,
     pub scheduled_at: Timestamp,
     /// The round's own record, or that of a manual run which substitutes for it.
     pub record: Option<Record>,
 }
 
-impl Owed {
+impl RequiredRound {
     pub fn outcome(&self) -> Option<RoundOutcome> {
         self.record?.outcome
     }
@@ -64,12 +63,11 @@ impl Chain {
     }
 
     /// Returns the rounds that a period requires, one for each scheduled parent.
-    pub fn owed(&self, id: &str, period: Period) -> Vec<Owed> {
-        // RENAME: required_rounds
+    pub fn required_rounds(&self, id: &str, period: Period) -> Vec<RequiredRound> {
         let roots = self.roots(period.time);
         let owed = |parent: &String| {
             let root = roots.get(parent.as_str())?;
-            let at_its_time = || Owed {
+            let at_its_time = || RequiredRound {
                 task_id: parent.clone(),
                 scheduled_at: period.time,
                 record: self.records.get(parent, period.time),
@@ -178,9 +176,9 @@ impl Chain {
 
     /// Whether a backfill has yet to run one of the rounds that the period needs.
     pub fn awaits_backfill(&self, id: &str, period: Period) -> bool {
-        let mut rounds = self.owed(id, period);
+        let mut rounds = self.required_rounds(id, period);
         let mut visited = HashSet::new();
-        while let Some(Owed { task_id, scheduled_at: time, .. }) = rounds.pop() {
+        while let Some(RequiredRound { task_id, scheduled_at: time, .. }) = rounds.pop() {
             if !visited.insert((task_id.clone(), time)) {
                 continue;
             }
@@ -192,20 +190,25 @@ impl Chain {
                 }
                 Some(Pending::Waiting) | None => false,
             };
-            if member.has_backfill_news
+            if member.has_unread_backfill
                 || member.backfills.iter().any(|range| range.contains(&time))
                 || self.records.get(&task_id, time).is_some_and(is_under_way)
             {
                 return true;
             }
-            rounds.extend(self.owed(&task_id, Period::at(time)));
+            rounds.extend(self.required_rounds(&task_id, Period::at(time)));
         }
         false
     }
 
     /// Returns a task's round for a fire time of its root. If that round has not succeeded, the
     /// first manual run that succeeds before the next fire time substitutes for it.
-    pub(super) fn round_of(&self, id: &str, root: &PlannedTimes, fire_time: Timestamp) -> Owed {
+    pub(super) fn round_of(
+        &self,
+        id: &str,
+        root: &PlannedTimes,
+        fire_time: Timestamp,
+    ) -> RequiredRound {
         let time = self.time_of(root, fire_time);
         let [before, after] = root.around(fire_time);
         let near: Vec<_> = self.records.between(id, [before, after]).collect();
@@ -222,7 +225,11 @@ impl Chain {
         };
         let success =
             own.filter(|record| record.has_succeeded()).or_else(|| near.iter().find(substitutes));
-        Owed { task_id: id.to_owned(), scheduled_at: time, record: success.or(own).copied() }
+        RequiredRound {
+            task_id: id.to_owned(),
+            scheduled_at: time,
+            record: success.or(own).copied(),
+        }
     }
 
     /// The planned time of a fire time's round. That is the fire time, unless the round was moved

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::planned::PlannedTimes;
-use super::{Chain, Owed, Period, RECENT_ROUNDS};
+use super::{Chain, Period, RECENT_ROUNDS, RequiredRound};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PendingPeriod {
     pub time: Timestamp,
     /// This is the latest period that has begun, or else the next one.
     pub is_current: bool,
-    pub rounds: Vec<Owed>,
+    pub rounds: Vec<RequiredRound>,
 }
 
 impl Chain {
@@ -38,7 +38,7 @@ impl Chain {
         let current = latest.filter(|time| times.contains(time)).or_else(|| root.after(now));
         times.extend(current);
         let period = |time| {
-            let mut rounds = self.owed(id, Period::at(time));
+            let mut rounds = self.required_rounds(id, Period::at(time));
             rounds.retain(|round| !round.has_succeeded());
             (!rounds.is_empty()).then(|| PendingPeriod {
                 time,
@@ -57,7 +57,7 @@ impl Chain {
         root: &PlannedTimes,
         fire_times: Vec<Timestamp>,
         since: Timestamp,
-    ) -> Vec<Owed> {
+    ) -> Vec<RequiredRound> {
         if let (Some(newest), Some(oldest)) = (fire_times.first(), fire_times.last()) {
             // Ask for the whole range first, so that the store loads it in one query.
             for id in [id, &root.task_id] {

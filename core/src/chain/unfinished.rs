@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{Chain, Owed, RECENT_ROUNDS};
+use super::{Chain, RECENT_ROUNDS, RequiredRound};
 use crate::task::options::FinishBy;
 use crate::task::{TaskRow, filled, status};
 use crate::time;
@@ -51,7 +51,7 @@ impl Chain {
                 let since = if has_own_time { Timestamp::MIN } else { since };
                 let rounds = self.due_rounds(id, root, fire_times, since).into_iter();
                 // Ignore the records of a deleted task that had the same id.
-                let is_own = |round: &Owed| {
+                let is_own = |round: &RequiredRound| {
                     round
                         .record
                         .is_none_or(|record| Some(record.changed_at) >= row.progress.first_seen)

@@ -7,7 +7,7 @@ use super::edits::{first_fire_time, replanned};
 use super::fire_times::FireTimes;
 use crate::run::Run;
 use crate::schedule::recurrence::Recurrence;
-use crate::task::{Invalid, Plan, TaskRow, fire_time_from};
+use crate::task::{Invalid, SchedulePlan, TaskRow, fire_time_from};
 use crate::time::Moment;
 
 /// Moves the task to its next fire time. If it has no more, its status becomes `ended`.
@@ -15,7 +15,8 @@ pub(super) fn advance(run: &Run, task: &TaskRow, ended: i64, at: Moment, changes
     let plan = replanned(task, at).map(|progress| progress.plan);
     let progress = changes.progress(task);
     let noted = plan.as_ref().unwrap_or(&progress.plan).clone();
-    progress.plan = Plan { last: Some(run.scheduled_at), last_ended: Some(at.now), ..noted };
+    progress.plan =
+        SchedulePlan { last: Some(run.scheduled_at), last_ended: Some(at.now), ..noted };
     if run.was_rescheduled(task, at) {
         return;
     }
@@ -48,13 +49,14 @@ pub(super) fn advance(run: &Run, task: &TaskRow, ended: i64, at: Moment, changes
 /// consecutive.
 pub(super) fn fire_time_after(
     recurrence: &Recurrence,
-    plan: &Plan,
+    plan: &SchedulePlan,
     fire_time: Timestamp,
     end: Timestamp,
 ) -> Result<Option<Timestamp>, Invalid> {
     let next = match plan.since.max(plan.first).filter(|from| *from > fire_time) {
         Some(_) => {
-            let plan = Plan { last: Some(fire_time), last_ended: Some(end), ..plan.clone() };
+            let plan =
+                SchedulePlan { last: Some(fire_time), last_ended: Some(end), ..plan.clone() };
             first_fire_time(recurrence, &plan, plan.since.unwrap_or(fire_time)).ok()
         }
         None if matches!(recurrence, Recurrence::Delay(_)) => {

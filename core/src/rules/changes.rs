@@ -8,7 +8,7 @@ use super::RoundEnd;
 use crate::limits::{ERROR_CHARS, truncate};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Run, RunKey};
-use crate::task::{Invalid, Plan, Progress, TaskRow, status};
+use crate::task::{Invalid, Progress, SchedulePlan, TaskRow, status};
 
 /// The rows that one transaction writes.
 #[derive(Debug, Default)]
@@ -74,7 +74,7 @@ impl Changes {
     pub fn invalidate(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
         let progress = self.progress(task);
         progress.status = status::INVALID;
-        progress.seen = task.rejected_key();
+        progress.checked_key = task.rejected_key();
         self.record_fault(task, fault, now);
     }
 
@@ -82,11 +82,11 @@ impl Changes {
     /// keeps its status.
     pub(super) fn reject_schedule(&mut self, task: &TaskRow, fault: &Invalid, now: Timestamp) {
         let progress = self.progress(task);
-        progress.seen = task.rejected_key();
+        progress.checked_key = task.rejected_key();
         if let Ok(options) = task.options() {
-            progress.plan.calendar = options.calendar.as_ref().map(Plan::calendar_key);
+            progress.plan.calendar = options.calendar.as_ref().map(SchedulePlan::calendar_key);
         }
-        let is_first_check = task.progress.seen.is_none();
+        let is_first_check = task.progress.checked_key.is_none();
         match progress.status {
             _ if progress.is_active() || (progress.plan.is_over && progress.has_ended()) => {
                 self.invalidate(task, fault, now);

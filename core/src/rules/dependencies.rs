@@ -9,7 +9,7 @@ use super::periods::{self, Changed};
 use super::round::Opening;
 use super::snapshot::Snapshot;
 use super::{Changes, LinkEvent, Recording, RoundEnd};
-use crate::chain::{Chain, Owed, Pending, Record, RoundOutcome};
+use crate::chain::{Chain, Pending, Record, RequiredRound, RoundOutcome};
 use crate::run::Origin;
 use crate::run::history::{Entry, Outcome};
 use crate::task::{TaskRow, Work, status};
@@ -35,7 +35,7 @@ pub struct Triggered {
     pub states: Option<Vec<LinkState>>,
     pub records: Vec<Record>,
     /// Set if a round was opened, to the rounds of its scheduled parents that it follows.
-    pub opened: Option<Vec<Owed>>,
+    pub opened: Option<Vec<RequiredRound>>,
     /// The task must be checked again as soon as it can open a round.
     pub has_more: bool,
 }
@@ -189,7 +189,7 @@ impl Trigger<'_> {
         &self,
         scheduled_at: Timestamp,
         origin: Origin,
-        owed: Vec<Owed>,
+        owed: Vec<RequiredRound>,
         changes: &mut Changes,
     ) -> Triggered {
         let Child { task, links, .. } = *self.child;
@@ -246,7 +246,7 @@ mod tests {
             parent: "p".into(),
             state,
             events,
-            news: Vec::new(),
+            ended_rounds: Vec::new(),
             parent_is_done,
         };
         let links = [

@@ -9,7 +9,8 @@ use super::links::awaits_parents;
 use crate::schedule::recurrence::Recurrence;
 use crate::task::options::Options;
 use crate::task::{
-    Invalid, Plan, Progress, TaskRow, Timing, fire_time_from, fire_times_digest, new_plan, status,
+    Invalid, Progress, SchedulePlan, TaskRow, Timing, fire_time_from, fire_times_digest, new_plan,
+    status,
 };
 use crate::time::{self, Moment};
 
@@ -46,7 +47,7 @@ pub(super) fn replanned(task: &TaskRow, at: Moment) -> Result<Progress, Invalid>
     let mut progress = task.progress.clone();
     let (plan, is_changed) = recurring_plan(task, timing, &fire_times, at);
     progress.plan = plan;
-    let Plan { by_user, since, .. } = progress.plan;
+    let SchedulePlan { by_user, since, .. } = progress.plan;
     let next_fire_time = || first_fire_time(recurrence, &progress.plan, at.now);
 
     if progress.has_ended() && progress.open.is_none() {
@@ -89,14 +90,14 @@ fn recurring_plan(
     timing: &Timing,
     fire_times: &FireTimes,
     at: Moment,
-) -> (Plan, bool) {
+) -> (SchedulePlan, bool) {
     let old = &task.progress.plan;
     let time = &task.progress.next_trigger_time;
-    let mut plan = Plan {
+    let mut plan = SchedulePlan {
         fire_times_digest: Some(fire_times_digest(task, timing)),
         first: timing.first,
         until: fire_times.options.until.as_ref().map(|_| fire_times.end()),
-        calendar: fire_times.options.calendar.as_ref().map(Plan::calendar_key),
+        calendar: fire_times.options.calendar.as_ref().map(SchedulePlan::calendar_key),
         time: time.clone(),
         is_over: false,
         ..old.clone()
@@ -155,8 +156,9 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
     let mut progress = task.progress.clone();
     let is_own_time = progress.next_trigger_time == old.time && !old.by_user;
     let by_user = timing.next.is_some() && !is_own_time;
-    let Plan { is_over, moved, paused, .. } = *old;
-    progress.plan = Plan { first: None, by_user, is_over, moved, paused, ..new_plan(task, timing) };
+    let SchedulePlan { is_over, moved, paused, .. } = *old;
+    progress.plan =
+        SchedulePlan { first: None, by_user, is_over, moved, paused, ..new_plan(task, timing) };
     if is_own_time && awaits_parents(task) && task.is_edited() {
         // Clear the time, so that a server links the task again or runs it by itself.
         progress.set_time(None, at.column_zone);
@@ -180,7 +182,7 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
 /// from the last round, so that an edit does not start a round immediately.
 pub(super) fn first_fire_time(
     recurrence: &Recurrence,
-    plan: &Plan,
+    plan: &SchedulePlan,
     from: Timestamp,
 ) -> Result<Timestamp, Invalid> {
     let not_before = match recurrence {

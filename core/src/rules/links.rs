@@ -1,8 +1,8 @@
 //! A child's links to its parents, and how its row shows that it waits for them.
 
 use super::{Changes, LinkEvent};
-use crate::chain::News;
-use crate::task::{Plan, TaskRow};
+use crate::chain::EndedRound;
+use crate::task::{SchedulePlan, TaskRow};
 use crate::time::Moment;
 use crate::words;
 
@@ -26,7 +26,7 @@ pub struct Link {
     /// The events since `state` was computed, for a parent with no planned times.
     pub events: Vec<LinkEvent>,
     /// The rounds that have ended since then, for a parent with planned times.
-    pub news: Vec<News>, // RENAME: ended_rounds
+    pub ended_rounds: Vec<EndedRound>,
     /// The parent has succeeded and will not run again by itself, so its success counts
     /// permanently.
     pub parent_is_done: bool,
@@ -39,12 +39,12 @@ pub fn await_parents(task: &TaskRow, changes: &mut Changes) {
     progress.next_trigger_time = Some(NEVER.into());
     // With a plan and a checked key, the row is watched, so a server notices an edit of its `after`
     // within one poll.
-    progress.plan = Plan {
+    progress.plan = SchedulePlan {
         fire_times_digest: Some(String::new()),
         time: Some(NEVER.into()),
-        ..Plan::default()
+        ..SchedulePlan::default()
     };
-    progress.seen = task.schedule_key.clone();
+    progress.checked_key = task.schedule_key.clone();
 }
 
 pub(super) fn awaits_parents(task: &TaskRow) -> bool {

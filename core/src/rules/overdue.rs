@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::backfill::Range;
 use super::edits::replanned;
 use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
-use crate::run::request::Range;
 use crate::schedule::recurrence::Recurrence;
 use crate::task::options::Misfire;
 use crate::task::{Invalid, Progress, TaskRow, Timing, first_due};

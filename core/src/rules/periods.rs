@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::links::{Link, skip_note};
 use super::{Changes, RoundEnd};
-use crate::chain::{Chain, Owed, Pending, Period, Record, RoundOutcome};
+use crate::chain::{Chain, Pending, Period, Record, RequiredRound, RoundOutcome};
 use crate::run::Origin;
 use crate::run::history::{Entry, Outcome};
 use crate::task::TaskRow;
@@ -28,7 +28,7 @@ pub(super) fn apply_ended_rounds(
 ) -> Changed {
     let mut periods = BTreeMap::<Timestamp, (Period, bool)>::new();
     for link in links {
-        for news in &link.news {
+        for news in &link.ended_rounds {
             for period in chain.periods_of(&task.id, &link.parent, news.scheduled_at) {
                 periods.entry(period.time).or_insert((period, false)).1 |= news.is_backfill;
             }
@@ -38,8 +38,8 @@ pub(super) fn apply_ended_rounds(
     for (time, (period, is_backfill)) in periods {
         let new = Record { scheduled_at: time, is_manual: period.is_manual, ..Record::default() };
         let mut record = chain.records.get(&task.id, time).unwrap_or(new);
-        let owed = chain.owed(&task.id, period);
-        let is_complete = owed.iter().all(Owed::has_succeeded);
+        let owed = chain.required_rounds(&task.id, period);
+        let is_complete = owed.iter().all(RequiredRound::has_succeeded);
         let is_pending = matches!(record.pending, Some(Pending::Waiting | Pending::Ready));
         let has_run = record.round.is_some() && !is_pending && !is_backfill;
         // A manual run's period is dropped if it is incomplete, because the other parents will
@@ -61,7 +61,13 @@ pub(super) fn apply_ended_rounds(
 
 /// Records that the period was skipped. It keeps waiting, because a rerun or a backfill of the
 /// parent can still complete it.
-fn skip(task: &TaskRow, record: &mut Record, failed: &Owed, now: Timestamp, changes: &mut Changes) {
+fn skip(
+    task: &TaskRow,
+    record: &mut Record,
+    failed: &RequiredRound,
+    now: Timestamp,
+    changes: &mut Changes,
+) {
     changes.history.push(Entry {
         note: Some(skip_note(&failed.task_id, failed.outcome() == Some(RoundOutcome::Failed))),
         scheduled_at: Some(record.scheduled_at),
@@ -90,7 +96,7 @@ pub(super) fn next_to_open(
     chain: &Chain,
     now: Timestamp,
     changed: &mut Changed,
-) -> Option<(Record, Vec<Owed>)> {
+) -> Option<(Record, Vec<RequiredRound>)> {
     for record in ready {
         let period = Period { time: record.scheduled_at, is_manual: record.is_manual };
         let time = chain.current_time(&task.id, period);
@@ -104,9 +110,9 @@ pub(super) fn next_to_open(
             }
             continue;
         }
-        let owed = chain.owed(&task.id, period);
+        let owed = chain.required_rounds(&task.id, period);
         // A parent may have been added, or have failed in a backfill, since it became ready.
-        if !owed.iter().all(Owed::has_succeeded) {
+        if !owed.iter().all(RequiredRound::has_succeeded) {
             changed.insert(period.time, Record { pending: Some(Pending::Waiting), ..*record });
             continue;
         }

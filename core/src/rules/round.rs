@@ -8,8 +8,8 @@ use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd, routing};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
-use crate::run::strategy::Strategy;
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
+use crate::task::strategy::Strategy;
 use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
 
@@ -63,7 +63,7 @@ impl Opening {
             has_after: false,
             in_pause: task.progress.status == status::PAUSED,
             has_checkpoint: is_reopened(self.origin, task.progress.round as u32, task),
-            detour: routing::detour(&task.id, route, share.as_ref(), snapshot),
+            route_override: routing::detour(&task.id, route, share.as_ref(), snapshot),
             assignee: None,
             failover: match (options.is_broadcast(), options.failover) {
                 (true, _) => Failover::Drop,

@@ -2,31 +2,36 @@
 
 use super::snapshot::Snapshot;
 use crate::control::canary::Verdict;
-use crate::run::Detour;
-use crate::run::route::Route;
+use crate::route::Route;
+use crate::run::RouteOverride;
 
 /// Returns the route override that sends the task to a rollout's canary, if the task is in the
 /// rollout's share and a canary worker is alive.
-pub(super) fn rollout_share(task_id: &str, route: &Route, snapshot: &Snapshot) -> Option<Detour> {
+pub(super) fn rollout_share(
+    task_id: &str,
+    route: &Route,
+    snapshot: &Snapshot,
+) -> Option<RouteOverride> {
     let rollout = snapshot.controls.rollout(&route.task_type).filter(|_| route.canary.is_none())?;
     let is_served = || snapshot.is_served(&route.at_version(Some(rollout.version.clone())));
-    (rollout.includes(task_id) && is_served()).then(|| Detour::Rollout(rollout.version.clone()))
+    (rollout.includes(task_id) && is_served())
+        .then(|| RouteOverride::Rollout(rollout.version.clone()))
 }
 
 /// Returns the route override that a run on `route` should have now, given its `current` one.
 pub(super) fn detour(
     task_id: &str,
     route: &Route,
-    current: Option<&Detour>,
+    current: Option<&RouteOverride>,
     snapshot: &Snapshot,
-) -> Option<Detour> {
+) -> Option<RouteOverride> {
     let Some(version) = &route.canary else {
         return rollout_share(task_id, route, snapshot).filter(|share| Some(share) == current);
     };
     match snapshot.controls.verdict(version) {
-        Some(Verdict::Aborted) => Some(Detour::Abort),
+        Some(Verdict::Aborted) => Some(RouteOverride::Abort),
         // Its workers have been restarted as stable ones.
-        Some(Verdict::Promoted) if !snapshot.is_served(route) => Some(Detour::Fallback),
-        _ => current.filter(|detour| **detour == Detour::Fallback).cloned(),
+        Some(Verdict::Promoted) if !snapshot.is_served(route) => Some(RouteOverride::Fallback),
+        _ => current.filter(|detour| **detour == RouteOverride::Fallback).cloned(),
     }
 }

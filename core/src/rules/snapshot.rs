@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::control::Controls;
 use crate::name::Name;
-use crate::run::route::Route;
+use crate::route::Route;
 use crate::schedule::calendar::Calendar;
 use crate::time::Moment;
 use crate::worker::WorkerRecord;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::limits::{self, truncate};
 use crate::name::Name;
-use crate::run::{Detour, Holder, Origin, Run, Step};
+use crate::run::{Holder, Origin, RouteOverride, Run, Step};
 use crate::task::{Progress, TaskRow, status};
 use crate::words;
 
@@ -113,11 +113,11 @@ impl Entry {
     }
 
     pub(crate) fn of_attempt(run: &Run, outcome: Outcome, now: Timestamp) -> Self {
-        let note = match (&run.detour, &run.placement.route.canary) {
-            (Some(Detour::Fallback), Some(version)) => Some(format!(
+        let note = match (&run.route_override, &run.placement.route.canary) {
+            (Some(RouteOverride::Fallback), Some(version)) => Some(format!(
                 "canary fallback: ran on a stable worker, as no `{version}` worker was alive"
             )),
-            (Some(Detour::Abort), Some(version)) => {
+            (Some(RouteOverride::Abort), Some(version)) => {
                 Some(format!("ran on a stable worker, as `{version}` was aborted"))
             }
             _ => None,

@@ -1,6 +1,5 @@
 //! Requests for extra rounds: manual runs, reruns and backfills.
 
-mod backfill;
 mod repeat;
 mod run_now;
 
@@ -9,7 +8,6 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
 pub use self::repeat::ManualRounds;
 pub use self::run_now::{RunNow, UnderWay};
 use super::history::{Entry, Outcome, excerpt};

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use crate::limits::{ID_CHARS, MAX_PRIORITY};
 use crate::name::{Name, digest};
 use crate::schedule::recurrence::Recurrence;
-use crate::schedule::{Schedule, zone};
+use crate::task::schedule::Schedule;
 use crate::task::{DEFAULT_PRIORITY, Invalid, TaskRow, filled};
 use crate::time;
+use crate::time::zone;
 use crate::trace::TraceContext;
 
 /// The columns that define a task. JSON is kept as text, so that an invalid row can be shown and
@@ -139,8 +140,7 @@ impl Definition {
 
     /// Rejects invalid JSON that a client has sent back in quotes. Such a column is shown as a
     /// string, and storing that string would look like a fix.
-    pub fn refuse_quoted(&self, old: &Self) -> Result<(), Invalid> {
-        // RENAME: reject_quoted
+    pub fn reject_quoted(&self, old: &Self) -> Result<(), Invalid> {
         let columns =
             [("dataMap", &self.data, &old.data), ("contextMap", &self.context, &old.context)];
         for (column, new, old) in columns {
@@ -302,8 +302,8 @@ mod tests {
     #[test]
     fn broken_data_that_comes_back_in_quotes_is_not_fixed() {
         let with = |data| Definition { data: text(data), ..Definition::new("mail") };
-        assert!(with(r#""{oops""#).refuse_quoted(&with("{oops")).is_err());
-        assert!(with(r#""7""#).refuse_quoted(&with("7")).is_ok());
+        assert!(with(r#""{oops""#).reject_quoted(&with("{oops")).is_err());
+        assert!(with(r#""7""#).reject_quoted(&with("7")).is_ok());
     }
 
     #[test]

@@ -13,9 +13,9 @@ use serde_json::Value;
 
 pub use self::finish_by::FinishBy;
 pub use self::values::{Shards, Text, Until};
+use super::strategy::Strategy;
 use crate::duration::DurationText;
 use crate::name::Name;
-use crate::run::strategy::Strategy;
 use crate::task::Invalid;
 use crate::text;
 

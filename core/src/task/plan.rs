@@ -5,17 +5,13 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::TaskRow;
-use super::definition::Definition;
 use crate::name::{Name, digest};
-use crate::time::{self, Moment};
 
 /// The inputs from which a task's next time was computed, stored as JSON. Comparing them with the
 /// row shows what an edit by SQL has changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
-    // RENAME: SchedulePlan
+pub struct SchedulePlan {
     /// A digest of the cron and its zone, or empty for a one-shot task. `None` if Taskbell has not
     /// checked the row yet.
     #[serde(rename = "slots")]
@@ -44,7 +40,7 @@ pub struct Plan {
     pub(crate) paused: Option<Timestamp>,
 }
 
-impl Plan {
+impl SchedulePlan {
     /// An unreadable plan counts as an empty one.
     pub fn from_column(text: Option<&str>) -> Self {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -68,17 +64,5 @@ impl Plan {
 
     pub(crate) fn is_one_shot(&self) -> bool {
         self.fire_times_digest.as_ref().is_some_and(String::is_empty)
-    }
-}
-
-impl TaskRow {
-    pub fn plan_when_brought_forward(&self, at: Moment) -> Plan {
-        let stored = time::from_column(&time::to_column(at.now, at.column_zone), at.column_zone);
-        let moved = Definition::of(self, at.column_zone).at.zip(stored).map(Into::into);
-        Plan { moved, ..self.progress.plan.clone() }
-    }
-
-    pub fn plan_when_paused(&self, now: Timestamp) -> Plan {
-        Plan { paused: Some(now), ..self.progress.plan.clone() }
     }
 }

@@ -11,7 +11,7 @@ pub const REJECTED: &str = "!";
 impl TaskRow {
     /// Whether its schedule has changed since a server checked it.
     pub fn is_edited(&self) -> bool {
-        let seen = self.progress.seen.as_deref();
+        let seen = self.progress.checked_key.as_deref();
         let seen = match self.progress.is_active() {
             true => seen,
             false => seen.map(|key| key.trim_start_matches(REJECTED)),
@@ -22,12 +22,12 @@ impl TaskRow {
     /// Records that the schedule is valid, and reactivates a task that an earlier edit had made
     /// invalid.
     pub(crate) fn accept_schedule(&self, progress: &mut Progress) {
-        if progress.status == status::INVALID && self.progress.seen.is_some() {
+        if progress.status == status::INVALID && self.progress.checked_key.is_some() {
             let is_open = progress.open.is_some();
             progress.status = if is_open { status::RUNNING } else { status::WAITING };
         }
         let is_watched = self.has_cron_text() || progress.plan.first.is_some();
-        progress.seen = self.schedule_key.clone().filter(|_| is_watched);
+        progress.checked_key = self.schedule_key.clone().filter(|_| is_watched);
     }
 
     /// The column's value for a row that cannot run.
@@ -37,7 +37,7 @@ impl TaskRow {
     }
 
     fn is_watched(&self) -> bool {
-        self.has_cron_text() || self.progress.seen.is_some()
+        self.has_cron_text() || self.progress.checked_key.is_some()
     }
 
     /// Unlike `is_recurring`, this counts a cron of only whitespace, as the schema does.

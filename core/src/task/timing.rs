@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{Invalid, Plan, TaskRow, filled};
+use super::{Invalid, SchedulePlan, TaskRow, filled};
 use crate::name::digest;
 use crate::schedule::recurrence::Recurrence;
 use crate::time;
@@ -49,14 +49,14 @@ pub(crate) fn fire_time_from(
 }
 
 /// Returns the plan of a row whose next time Taskbell has just computed.
-pub(crate) fn new_plan(task: &TaskRow, timing: &Timing) -> Plan {
+pub(crate) fn new_plan(task: &TaskRow, timing: &Timing) -> SchedulePlan {
     let time = task.progress.next_trigger_time.clone();
     let first = timing.first;
-    Plan {
+    SchedulePlan {
         fire_times_digest: Some(fire_times_digest(task, timing)),
         time,
         first,
-        ..Plan::default()
+        ..SchedulePlan::default()
     }
 }
 

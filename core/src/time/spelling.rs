@@ -4,7 +4,7 @@
 use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
 
-use crate::schedule::zone;
+use super::zone;
 use crate::text;
 
 /// An earlier year is taken to be abbreviated, and is rejected.

@@ -4,10 +4,8 @@
 //! starve. So each group that has runs waiting joins a FIFO queue, and the groups behind it may
 //! take only what does not delay it.
 
-mod slot_usage;
 mod slots;
 
-pub use self::slot_usage::{SlotHolder, SlotUsage};
 pub use self::slots::{SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage};
 
 /// Types that take turns as one, and the bytes that each of their runs needs.

@@ -62,7 +62,7 @@ impl PasswordVerifier {
 }
 
 /// Parses the `password_hash` setting. The error does not quote the value, which may be a password.
-pub fn password_hash(text: &str) -> Result<Secret, String> {
+pub fn parse_password_hash(text: &str) -> Result<Secret, String> {
     let is_argon2 = |hash: PasswordHash| {
         Algorithm::new(hash.algorithm.as_str()).is_ok()
             && Params::try_from(&hash).is_ok()
@@ -78,7 +78,7 @@ pub fn password_hash(text: &str) -> Result<Secret, String> {
 
 /// Parses an API token's `hash` setting. The error does not quote the value, which may be the
 /// token.
-pub fn token_hash(text: &str) -> Result<Secret, String> {
+pub fn parse_token_hash(text: &str) -> Result<Secret, String> {
     let text = text.to_lowercase();
     let digits = text.strip_prefix(TOKEN_HASH_PREFIX).and_then(|digits| hex::decode(digits).ok());
     if digits.is_none_or(|bytes| bytes.len() != 32) {

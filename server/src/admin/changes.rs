@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use taskbell_backends::store::Committed;
 use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
-use taskbell_core::control::operation::{Effect, Operation, Seen};
 use taskbell_core::limits;
+use taskbell_core::operation::{Effect, Operation, Precondition};
 use taskbell_core::task::definition::Definition;
 use uuid::Uuid;
 
-use super::{ApiError, AppDesk, Result};
+use super::{ApiError, AppHandle, Result};
 use crate::access::Role;
 
 /// The maximum number of tasks in one bulk operation or one applied set.
 const MAX_TASKS: usize = limits::TASKS_AT_ONCE;
 
-impl AppDesk {
+impl AppHandle {
     /// Applies an operation, and returns whether it changed anything.
-    pub async fn operate(&self, operation: Operation, seen: &Seen) -> Result<bool> {
+    pub async fn operate(&self, operation: Operation, seen: &Precondition) -> Result<bool> {
         self.require(Role::needed_for(&operation))?;
         let store = self.store().await?;
         let (effect, committed) =
@@ -36,7 +36,7 @@ impl AppDesk {
     pub async fn operate_on_each(
         &self,
         ids: Vec<String>,
-        operation_for: impl Fn(String) -> (Seen, Operation),
+        operation_for: impl Fn(String) -> (Precondition, Operation),
     ) -> Result<Vec<(String, Result<bool>)>> {
         self.require(Role::needed_for(&operation_for(String::new()).1))?;
         check_count("ids", ids.len())?;

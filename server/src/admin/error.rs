@@ -42,7 +42,7 @@ pub enum ApiError {
         cause: String,
     },
     TooLarge {
-        most_bytes: usize, // RENAME: max_bytes
+        max_bytes: usize,
     },
     /// The body did not arrive within this time.
     TimedOut(Duration),
@@ -132,8 +132,8 @@ impl ApiError {
             Self::Invalid { field, cause } => {
                 say!("{field}: {cause}", field = field, cause = cause)
             }
-            Self::TooLarge { most_bytes } => {
-                say!("The request is larger than {bytes} bytes.", bytes = most_bytes)
+            Self::TooLarge { max_bytes } => {
+                say!("The request is larger than {bytes} bytes.", bytes = max_bytes)
             }
             Self::TimedOut(timeout) => say!(
                 "The request did not arrive within {seconds} seconds.",

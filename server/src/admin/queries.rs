@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use super::{ApiError, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 50;
-pub const LARGEST_PAGE: usize = 500; // RENAME: MAX_PAGE_SIZE
+pub const MAX_PAGE_SIZE: usize = 500;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -120,8 +120,8 @@ fn parse_word<T: Word>(field: &'static str, text: &str) -> Result<T> {
 
 pub(super) fn page_size(limit: Option<usize>) -> Result<usize> {
     let size = limit.unwrap_or(DEFAULT_PAGE_SIZE);
-    if !(1..=LARGEST_PAGE).contains(&size) {
-        return Err(ApiError::invalid("limit", format!("must be from 1 to {LARGEST_PAGE}")));
+    if !(1..=MAX_PAGE_SIZE).contains(&size) {
+        return Err(ApiError::invalid("limit", format!("must be from 1 to {MAX_PAGE_SIZE}")));
     }
     Ok(size)
 }

@@ -8,22 +8,22 @@ use jiff::Timestamp;
 use taskbell_backends::store::admin::{AuditEntry, Page, TaskDetail, parse_cursor};
 use taskbell_backends::store::{Queue, StoreError};
 use taskbell_core::admin::why::{Situation, Why};
-use taskbell_core::control::operation::Revisions;
 use taskbell_core::name::Name;
+use taskbell_core::operation::Revisions;
+use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::history::Entry;
-use taskbell_core::run::request::{BackfillPlan, Range};
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::schedule::calendar::Calendar;
-use taskbell_core::schedule::zone;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::Definition;
+use taskbell_core::time::zone;
 use taskbell_core::{rules, time};
 use tokio::time::timeout;
 
 use super::queries::{exact_id, page_size};
 use super::{
-    ApiError, AppDesk, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, non_blank,
+    ApiError, AppHandle, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, non_blank,
 };
 
 /// Bounds how long another app's database can delay this app's page.
@@ -32,7 +32,7 @@ const OTHER_APP_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ANCESTORS: usize = 10;
 const FIRE_TIMES_SHOWN: usize = 5;
 
-impl AppDesk {
+impl AppHandle {
     pub async fn snapshot_for(&self, tasks: &[TaskRow]) -> Result<Snapshot> {
         Ok(self.store().await?.controls().snapshot_for(tasks).await?)
     }
@@ -145,7 +145,7 @@ impl AppDesk {
 
     /// Previews the next fire times that a task would have if it were saved with this schedule.
     pub async fn fire_times(&self, query: FireTimesQuery) -> Result<Vec<Timestamp>> {
-        let at = Self::time_in_zone(&query.at, &query.time_zone)?;
+        let at = Self::parse_time_in_zone(&query.at, &query.time_zone)?;
         let FireTimesQuery { cron, time_zone, options, task, .. } = query;
         let definition = Definition { cron, time_zone, at, options, ..Definition::new("any") };
         let (row, schedule) = definition.checked("any")?;
@@ -169,7 +169,7 @@ impl AppDesk {
     }
 
     /// Parses a task's `at`. A time without an offset is in `time_zone`.
-    pub fn time_in_zone(
+    pub fn parse_time_in_zone(
         at: &Option<String>,
         time_zone: &Option<String>,
     ) -> Result<Option<Timestamp>> {

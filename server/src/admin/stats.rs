@@ -9,12 +9,12 @@ use serde::Deserialize;
 use taskbell_backends::store::StoreError;
 use taskbell_core::admin::issue::Health;
 use taskbell_core::admin::stats::Stat;
-use taskbell_core::schedule::zone;
 use taskbell_core::time;
+use taskbell_core::time::zone;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{ApiError, AppDesk, Result, non_blank};
+use super::{ApiError, AppHandle, Result, non_blank};
 
 /// Bounds how long one slow database can delay a page that shows many apps.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(4);
@@ -85,7 +85,7 @@ pub struct Report {
     pub rows: Vec<(Date, String, Stat)>,
 }
 
-impl AppDesk {
+impl AppHandle {
     pub async fn overview(&self, span: Span) -> Result<Overview> {
         match timeout(OVERVIEW_TIMEOUT, self.load_overview(span)).await {
             Ok(overview) => overview,

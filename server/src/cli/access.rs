@@ -1,11 +1,11 @@
 //! `taskbell access`: generates configuration lines for accounts. It changes no file.
 
-use taskbell_core::text::strip_bom;
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, bail};
 use taskbell_core::name::{Name, check_segment};
+use taskbell_core::text::strip_bom;
 
 use super::exit::{Exit, invalid};
 use super::print;

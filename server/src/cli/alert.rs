@@ -11,7 +11,7 @@ use super::{ConfigFile, print};
 use crate::config::Target;
 use crate::logging::one_line;
 use crate::monitoring::alerts;
-use crate::monitoring::alerts::Letter;
+use crate::monitoring::alerts::RenderedMessage;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,7 +51,7 @@ pub async fn run(Args { command: Command::Test { name, config } }: Args) -> Resu
     });
     let tests = channels.iter().zip(delays).map(async |((name, channel), delay)| {
         tokio::time::sleep(delay).await;
-        let answer = alerts::send(channel, &Letter::test(name, channel.language)).await;
+        let answer = alerts::send(channel, &RenderedMessage::test(name, channel.language)).await;
         let outcome = match &answer {
             Ok(answer) => format!("sent, {answer}"),
             Err(error) => format!("FAILED, {}", one_line(error)),

@@ -12,11 +12,11 @@ pub use self::connection::ConnectionArgs;
 use self::transport::Transport;
 use super::exit::{Exit, Failure};
 use super::terminal;
-use crate::admin::LARGEST_PAGE;
+use crate::admin::MAX_PAGE_SIZE;
 use crate::escape::escape_json;
-use crate::paths::escaped;
+use crate::paths::percent_encode;
 use crate::web::api::CHANGED_HEADER;
-use crate::web::api::dto::{AppView, BulkResult, List, Paged, Verbatim};
+use crate::web::api::dto::{AppView, BulkResult, List, Paged, RawJson};
 
 /// A client for one app's API. Paths are relative to `/apps/{app}/`.
 pub struct ApiClient {
@@ -107,7 +107,7 @@ impl ApiClient {
     }
 
     fn app_path(&self, path: &str) -> String {
-        format!("/apps/{}/{path}", escaped(&self.app))
+        format!("/apps/{}/{path}", percent_encode(&self.app))
     }
 
     /// Prints the API's JSON if `--json` was given, and otherwise calls `print_text`.
@@ -134,10 +134,10 @@ impl ApiClient {
     ) -> Result<()> {
         let max_rows = if paging.all { usize::MAX } else { paging.limit as usize };
         let query = serde_html_form::to_string(query)?;
-        let mut list = Paged::<Verbatim> { items: Vec::new(), next: paging.cursor.clone() };
+        let mut list = Paged::<RawJson> { items: Vec::new(), next: paging.cursor.clone() };
         loop {
-            let limit = LARGEST_PAGE.min(max_rows - list.items.len());
-            let cursor = escaped(list.next.as_deref().unwrap_or_default());
+            let limit = MAX_PAGE_SIZE.min(max_rows - list.items.len());
+            let cursor = percent_encode(list.next.as_deref().unwrap_or_default());
             let page: Paged<_> =
                 self.read(&format!("{path}?limit={limit}&cursor={cursor}&{query}")).await?;
             list.items.extend(page.items);

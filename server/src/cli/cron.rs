@@ -4,8 +4,8 @@ use anyhow::{anyhow, bail};
 use jiff::Timestamp;
 use taskbell_core::schedule::cron::weekday_note;
 use taskbell_core::schedule::recurrence::Recurrence;
-use taskbell_core::schedule::zone;
 use taskbell_core::time;
+use taskbell_core::time::zone;
 
 use super::print;
 use super::terminal::eprint_line;

@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<()> {
     if !args.no_demo {
         demo::schedule(&client).await?;
     }
-    let worker = demo::handle(Worker::builder(client, Arc::new(()))).build()?;
+    let worker = demo::add_handlers(Worker::builder(client, Arc::new(()))).build()?;
 
     print(&format!(
         "Taskbell is running. Ctrl-C stops it.\n\n\
@@ -78,7 +78,7 @@ fn access_with(token: &str) -> Access {
         accounts: [(format!("{TOKEN_PREFIX}{APP}"), admin)].into(),
         cookie_secret: Some(credentials::random_secret().into()),
         behind_proxy: false,
-        links_sign_in: true,
+        allow_token_links: true,
     }
 }
 

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 
 use crate::escape::escape_controls;
 use crate::import::error::ImportError;
-use crate::logging::{last_words, one_line};
+use crate::logging::{log_fatal_error, one_line};
 use crate::web::api::dto::Problem;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 another error, 2 wrong usage, 3 not found, \
@@ -74,7 +74,7 @@ pub fn invalid<Cause: ToString>(name: &str) -> impl Fn(Cause) -> Failure {
 /// Prints the error, unless that is already done, and returns its exit code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     let exit = error.downcast_ref::<Exit>().copied().unwrap_or_else(|| {
-        last_words(&escape_controls(&one_line(error)));
+        log_fatal_error(&escape_controls(&one_line(error)));
         Exit::of_error(error)
     });
     ExitCode::from(exit as u8)

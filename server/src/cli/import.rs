@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use axum::http::Method;
 use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::schedule::zone;
 use taskbell_core::time;
+use taskbell_core::time::zone;
 
 use self::report::Report;
 use self::source::Source;

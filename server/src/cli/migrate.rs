@@ -4,8 +4,8 @@ use std::env;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::tz::Offset;
-use taskbell_core::schedule::zone::parse_offset;
 use taskbell_core::secret::Secret;
+use taskbell_core::time::zone::parse_offset;
 use taskbell_migrations::{Plan, apply, plan, zone_name};
 
 use super::terminal::eprint_line;

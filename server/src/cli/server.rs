@@ -44,7 +44,7 @@ pub(super) async fn serve(
 ) -> Result<()> {
     let (edits, live) = watch::channel(Arc::new(config.clone()));
     let scheduler = Scheduler::start(live.clone())?;
-    let admin = Admin::new(live.clone(), scheduler.broker()).heeding(scheduler.outages());
+    let admin = Admin::new(live.clone(), scheduler.broker()).with_outages(scheduler.outages());
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     let apps = scheduler.apps();

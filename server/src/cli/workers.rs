@@ -7,7 +7,7 @@ use serde_json::json;
 use super::api_client::{ApiClient, ConnectionArgs};
 use super::exit;
 use super::terminal::{self, or_dash};
-use crate::paths::escaped;
+use crate::paths::percent_encode;
 use crate::web::api::dto::{List, WorkerView};
 
 #[derive(clap::Args)]
@@ -54,7 +54,11 @@ impl WorkerNames {
         let kind = if self.host { "hosts" } else { "workers" };
         let set = async |name: &str| {
             client
-                .send_change(Method::POST, &format!("{kind}/{}/{verb}", escaped(name)), &json!({}))
+                .send_change(
+                    Method::POST,
+                    &format!("{kind}/{}/{verb}", percent_encode(name)),
+                    &json!({}),
+                )
                 .await
         };
         client.change_each(&self.names, done, set).await

@@ -24,7 +24,7 @@ pub struct Access {
     /// Whether to take the client's address from the last `X-Forwarded-For` entry.
     pub behind_proxy: bool,
     /// Whether a token in a link can sign a browser in. Only `taskbell dev` enables this.
-    pub links_sign_in: bool, // RENAME: allow_token_links
+    pub allow_token_links: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +38,8 @@ impl Access {
     pub(super) fn read(top: &mut Section) -> Result<Self> {
         let mut accounts = BTreeMap::new();
         for (name, user) in top.sections("users")? {
-            let account = Account::read(&name, user, "password_hash", credentials::password_hash)?;
+            let account =
+                Account::read(&name, user, "password_hash", credentials::parse_password_hash)?;
             accounts.insert(name, account);
         }
         let cookie_secret = top.secret("cookie_secret", cookie_secret)?;
@@ -49,14 +50,14 @@ impl Access {
             );
         }
         for (name, token) in top.sections("tokens")? {
-            let account = Account::read(&name, token, "hash", credentials::token_hash)?;
+            let account = Account::read(&name, token, "hash", credentials::parse_token_hash)?;
             if let Some((duplicate, _)) = accounts.iter().find(|(_, it)| it.hash == account.hash) {
                 bail!("tokens.{name}: {duplicate} has the same hash; give each a token of its own");
             }
             accounts.insert(format!("{TOKEN_PREFIX}{name}"), account);
         }
         let behind_proxy = top.parse("behind_proxy", flag)?.unwrap_or(false);
-        Ok(Self { accounts, cookie_secret, behind_proxy, links_sign_in: false })
+        Ok(Self { accounts, cookie_secret, behind_proxy, allow_token_links: false })
     }
 
     pub fn users(&self) -> impl Iterator<Item = (&String, &Account)> {

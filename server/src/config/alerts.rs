@@ -68,7 +68,7 @@ impl Channel {
         })?;
         let kinds = section.list("kinds", kind)?;
         let language = section.parse("language", |text| {
-            Language::of_tag(text).ok_or_else(|| format!("{text:?} is not en or zh"))
+            Language::from_tag(text).ok_or_else(|| format!("{text:?} is not en or zh"))
         })?;
         let target = match service {
             Some(service) => Target::Hook(Hook::read(service, section)?),

@@ -14,7 +14,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const CONFIRM_DELAY: Duration = Duration::from_millis(300);
 
 /// The latest valid configuration.
-pub type Live = watch::Receiver<Arc<Config>>; // RENAME: LiveConfig
+pub type LiveConfig = watch::Receiver<Arc<Config>>;
 
 type LoadResult = Result<Config, String>;
 

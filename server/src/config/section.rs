@@ -1,11 +1,11 @@
 //! One table of settings. Values are removed as they are read, so any that remain are unknown.
 
-use taskbell_backends::secret_file;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result, anyhow};
 use config::{Map, Value, ValueKind};
+use taskbell_backends::secret_file;
 
 use super::placeholder::has_placeholder;
 

@@ -89,7 +89,7 @@ impl Endpoint {
         } else {
             let _ = timeout(ERROR_BODY_TIMEOUT, reading).await;
         }
-        let mut output = self.secrets.hide_in(&String::from_utf8_lossy(&body));
+        let mut output = self.secrets.redact(&String::from_utf8_lossy(&body));
         output.truncate(output.floor_char_boundary(MAX_OUTPUT_BYTES));
         Report { verdict, output }
     }

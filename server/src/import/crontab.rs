@@ -13,9 +13,9 @@ use taskbell_core::duration::DurationText;
 use taskbell_core::limits::TASKS_AT_ONCE;
 use taskbell_core::name::{Name, digest};
 use taskbell_core::schedule::cron::is_beyond_crontab;
-use taskbell_core::schedule::zone;
 use taskbell_core::task::Invalid;
 use taskbell_core::task::options::{Misfire, Options};
+use taskbell_core::time::zone;
 
 use self::command::Command;
 use self::line::Line;

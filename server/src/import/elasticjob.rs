@@ -10,10 +10,10 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use taskbell_core::duration::DurationText;
-use taskbell_core::run::strategy::Strategy;
-use taskbell_core::schedule::zone;
 use taskbell_core::task::Invalid;
 use taskbell_core::task::options::{Misfire, Options, Shards, Text};
+use taskbell_core::task::strategy::Strategy;
+use taskbell_core::time::zone;
 
 use self::settings::Settings;
 use super::spring::{Properties, path};

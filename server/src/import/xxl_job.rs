@@ -14,7 +14,7 @@ use taskbell_core::task::Invalid;
 use self::chains::Chains;
 pub use self::row::Row;
 use super::{Draft, ImportOptions, Plan, Timing, quartz};
-use crate::remote::xxl_job::protocol::RUN_THEIR_PARAMETER;
+use crate::remote::xxl_job::protocol::UNSAFE_SAMPLE_HANDLERS;
 
 /// The columns that are read. Up to 2.2 the schedule is `job_cron`, and later `schedule_…`. The
 /// newest releases call `job_desc` `name`.
@@ -66,7 +66,7 @@ pub fn read(table: &Table, executors: &[Name], setup: &ImportOptions) -> Plan {
         let handler = row.text("executor_handler");
         if !["BEAN", ""].contains(&row.text("glue_type")) {
             plan.skip(&place, "glue_type", "GLUE source never goes in a row; make it a handler");
-        } else if RUN_THEIR_PARAMETER.contains(&handler) {
+        } else if UNSAFE_SAMPLE_HANDLERS.contains(&handler) {
             let reason = "a command or URL never goes in a row; make it a [handlers] entry";
             plan.skip(&place, "executor_handler", reason);
         } else if row.text("app_name").is_empty() {

@@ -15,7 +15,7 @@ use super::alerts;
 use super::alerts::{ChannelState, Dispatcher, Message};
 use super::apps::AppStatus;
 use super::outages::Outages;
-use crate::config::{Config, Live};
+use crate::config::{Config, LiveConfig};
 
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
 /// Used while an alert is firing, since fixing a row or starting a worker may cause no activity.
@@ -31,7 +31,7 @@ const CONFLICT_DELAY: Duration = Duration::from_millis(100);
 /// What the alerting loops of all apps share.
 #[derive(Clone)]
 pub(crate) struct AlertContext {
-    pub live: Live,
+    pub live: LiveConfig,
     /// `None` until the broker and the lock service have both been tried.
     pub outages: watch::Receiver<Option<Outages>>,
     pub dispatcher: Dispatcher,

@@ -24,13 +24,13 @@ pub(super) use self::alert::Alert;
 pub(super) use self::delivery::Message;
 use self::delivery::Recipients;
 pub use self::dispatcher::Dispatcher;
-pub use self::render::Letter;
+pub use self::render::RenderedMessage;
 pub(super) use self::state::ChannelState;
 use crate::config::{Channel, Target};
 
 /// Sends immediately, ignoring rate limits, and returns the channel's response. Neither the
 /// response nor an error contains a secret.
-pub async fn send(channel: &Channel, rendered: &Letter) -> Result<String> {
+pub async fn send(channel: &Channel, rendered: &RenderedMessage) -> Result<String> {
     match &channel.target {
         Target::Hook(hook) => {
             hook::send(hook, &hook::text(hook.service, rendered).text, Some(rendered)).await.summary

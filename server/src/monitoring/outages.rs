@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use super::alerts;
 use super::alerts::{Alert, ChannelState, Dispatcher};
 use super::apps::Apps;
-use crate::config::{Channel, Config, Live};
+use crate::config::{Channel, Config, LiveConfig};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
@@ -56,7 +56,7 @@ impl Outages {
 }
 
 pub(crate) struct OutageMonitor {
-    pub live: Live,
+    pub live: LiveConfig,
     pub apps: watch::Receiver<Apps>,
     pub broker: Option<Arc<dyn Broker>>,
     pub outages: watch::Sender<Option<Outages>>,

@@ -38,8 +38,7 @@ impl Secrets {
         Self(secrets)
     }
 
-    pub fn hide_in(&self, text: &str) -> String {
-        // RENAME: redact
+    pub fn redact(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 }
@@ -52,7 +51,7 @@ mod tests {
     fn the_end_of_the_path_is_a_secret_only_in_a_hook() {
         let url = "http://127.0.0.1/jobs/report".parse().unwrap();
         let headers = HeaderMap::new();
-        assert_eq!(Secrets::of(&url, &headers).hide_in("report 7"), "report 7");
-        assert_eq!(Secrets::of_hook(&url, &headers).hide_in("report 7"), "*** 7");
+        assert_eq!(Secrets::of(&url, &headers).redact("report 7"), "report 7");
+        assert_eq!(Secrets::of_hook(&url, &headers).redact("report 7"), "*** 7");
     }
 }

@@ -28,20 +28,20 @@ use self::error::{ErrorCode, GatewayError};
 use self::message::{Conn, Request};
 use self::session::Session;
 use super::connections::AppConnections;
-use crate::config::Live;
+use crate::config::LiveConfig;
 
 /// For each app on this server.
 const MAX_SESSIONS: usize = 1000;
 
 struct Gateway {
-    live: Live,
+    live: LiveConfig,
     connections: AppConnections,
     authenticator: Authenticator,
     /// By id.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
-pub fn router(live: Live, connections: AppConnections) -> Router {
+pub fn router(live: LiveConfig, connections: AppConnections) -> Router {
     let gateway = Gateway {
         live,
         connections,

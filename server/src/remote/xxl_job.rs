@@ -26,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::connections::AppConnections;
 use crate::access::credentials::random_secret;
-use crate::config::{AppConfig, Live};
+use crate::config::{AppConfig, LiveConfig};
 
 const TOKEN_HEADER: &str = "xxl-job-access-token";
 /// The prefix of every executor's worker id.
@@ -36,7 +36,7 @@ const WORKER_PREFIX: &str = "xxl-job-";
 const MAX_BODY_BYTES: usize = 8 << 20;
 
 struct XxlJob {
-    live: Live,
+    live: LiveConfig,
     connections: AppConnections,
     /// The random id under which this server holds executors.
     server: String,
@@ -53,7 +53,7 @@ struct WakeUps {
 
 /// Returns the HTTP routes that executors call, and the task that serves executors until it is
 /// dropped.
-pub fn start(live: Live, connections: AppConnections) -> (Router, AbortOnDropHandle<()>) {
+pub fn start(live: LiveConfig, connections: AppConnections) -> (Router, AbortOnDropHandle<()>) {
     let xxl_job =
         Arc::new(XxlJob { live, connections, server: random_secret(), wake_ups: Mutex::default() });
     let serving = AbortOnDropHandle::new(tokio::spawn(xxl_job.clone().follow_apps()));

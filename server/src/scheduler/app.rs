@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
 use taskbell_backends::store::{Committed, Store, StoreError};
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 
 use self::wake_timer::WakeTimer;
 use crate::config::{AppConfig, Config};
@@ -47,7 +47,7 @@ impl App {
     /// Counts and publishes what a transaction did. Returns whether it queued any run.
     pub fn announce(&self, mut committed: Committed) -> bool {
         self.status.metrics.count(&committed);
-        let queued = !committed.notices.is_empty();
+        let queued = !committed.messages.is_empty();
         // This server wakes itself for the next due time, so the others need no wake-up.
         if let Some(due_in) = committed.due_in.take() {
             self.wake_timer.wake_in(due_in);

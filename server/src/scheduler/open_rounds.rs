@@ -2,7 +2,6 @@
 //!
 //! Due tasks are handled in groups that share a route and a priority.
 
-use taskbell_core::duration::next_backoff;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -10,7 +9,8 @@ use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{DueGroup, DueWork, QueueRoom, Store, StoreError};
-use taskbell_core::run::route::Route;
+use taskbell_core::duration::next_backoff;
+use taskbell_core::route::Route;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -77,7 +77,7 @@ impl<'a> Opener<'a> {
 
     pub async fn run(mut self) {
         let mut backoff = Backoff::new(&self.app.name, "open due rounds");
-        let mut writes = self.store.writes();
+        let mut writes = self.store.watch_writes();
         let poll_interval = self.app.server.poll_interval;
         let gets_wake_ups = self.app.broker.is_some() || writes.are_reported();
         let mut idle_delay = MIN_DELAY;
@@ -196,10 +196,10 @@ impl<'a> Opener<'a> {
         let mut counts = OpenCounts::default();
         while !groups.is_empty() {
             let opened = self.store.runs().open_rounds(groups).await?;
-            groups = &groups[opened.lines..];
+            groups = &groups[opened.groups..];
             counts.changed_rows += opened.rows;
             counts.groups_on_hold += opened.held;
-            self.app.announce(opened.applied);
+            self.app.announce(opened.committed);
         }
         Ok(counts)
     }

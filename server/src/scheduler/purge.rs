@@ -6,7 +6,7 @@ use std::time::Duration;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::store::admin::Purged;
 use taskbell_backends::store::{Store, StoreError};
-use taskbell_core::admin::stats::Grain;
+use taskbell_core::admin::stats::Resolution;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
@@ -27,18 +27,18 @@ const PASS_DELAY_FACTOR: u32 = 100;
 
 pub(super) async fn run(app: &App, store: &Store) {
     let retention = app.config.retention;
-    let stats = |grain: Grain| {
+    let stats = |grain: Resolution| {
         keep_purging(
             app,
             "purge the statistics",
-            Some(grain.kept()),
+            Some(grain.retention()),
             SLOW_PASS_INTERVAL,
             move |kept, _| store.admin().purge_stats(grain, kept),
         )
     };
     tokio::join!(
-        stats(Grain::Minute),
-        stats(Grain::Quarter),
+        stats(Resolution::Minute),
+        stats(Resolution::Quarter),
         keep_purging(
             app,
             "purge the audit trail",

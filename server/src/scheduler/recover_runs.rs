@@ -2,7 +2,6 @@
 
 mod warnings;
 
-use super::periodic::Periodic;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use tracing::warn;
 
 use self::warnings::Warnings;
 use super::app::App;
+use super::periodic::Periodic;
 
 const SLOW_INTERVAL: Duration = Duration::from_secs(10);
 /// A scan that finds this many edits is followed by another, since one UPDATE may have made many
@@ -73,7 +73,6 @@ impl<'a> Recovery<'a> {
         }
     }
 
-
     async fn judge_rollouts(&self) -> Result<(), StoreError> {
         for Rollout { version, rolled_back: why, .. } in
             self.store.controls().judge_rollouts().await?
@@ -108,9 +107,7 @@ impl<'a> Recovery<'a> {
     /// Queues the runs that wait for a mutex or a limit whose last holder died or was in another
     /// app.
     async fn wake_waiters(&self) -> Result<(), StoreError> {
-        for mutexes in
-            self.store.queues().unattended_mutexes().await?.chunks(MUTEXES_PER_TRANSACTION)
-        {
+        for mutexes in self.store.queues().unheld_mutexes().await?.chunks(MUTEXES_PER_TRANSACTION) {
             self.app.announce(self.store.queues().wake_waiters(mutexes).await?);
         }
         self.app.announce(self.store.queues().wake_limited().await?);
@@ -123,8 +120,8 @@ impl<'a> Recovery<'a> {
         if Instant::now() < self.next_queue_check {
             return Ok(());
         }
-        let heads = self.store.queues().queue_heads(None).await?;
-        self.next_queue_check = Instant::now() + heads.rest;
+        let heads = self.store.queues().waiting_queues(None).await?;
+        self.next_queue_check = Instant::now() + heads.min_poll_interval;
         let snapshot = self.store.controls().snapshot().await?;
         let queues = heads.queues;
         let now = snapshot.at.now;
@@ -140,7 +137,11 @@ impl<'a> Recovery<'a> {
                 falling_back.insert(queue.route.clone());
                 let until = canary::fallback_until(alive_until, wait, now);
                 if let Some(until) = until.filter(|until| queue.was_queued_by(*until, now)) {
-                    while self.app.announce(self.store.queues().fall_back(queue, until).await?) {}
+                    while self
+                        .app
+                        .announce(self.store.queues().reroute_to_stable(queue, until).await?)
+                    {
+                    }
                 }
             }
         }

@@ -7,10 +7,10 @@ use taskbell_backends::store::{Store, StoreOptions};
 use tracing::info;
 
 use super::app::App;
+use super::expire_leases::LeaseExpiry;
 use super::open_rounds::Opener;
 use super::recover_runs::Recovery;
 use super::roll_up::Rollup;
-use super::expire_leases::LeaseExpiry;
 use super::{periodic, purge, retry_quarantined};
 use crate::config::AppConfig;
 use crate::monitoring::alerting::{self, AlertContext};

@@ -9,13 +9,13 @@ mod operate;
 mod stats;
 mod tasks;
 
-use taskbell_core::text::BOM;
 use axum::extract::{FromRequest, Request, State};
 use axum::http::{Method, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json, Router};
 use serde::de::DeserializeOwned;
+use taskbell_core::text::BOM;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 

@@ -12,8 +12,8 @@ use tokio::net::TcpListener;
 
 pub(crate) use self::connections::{Connection, network_of};
 pub(super) use self::listener::max_server_connections;
-pub(crate) use self::listener::{answer, bind, connections_for_probes};
-pub(crate) use self::shared_response::shared;
+pub(crate) use self::listener::{accept_loop, bind, max_probe_connections};
+pub(crate) use self::shared_response::share_response;
 
 /// Binds the address of the `listen` setting.
 pub(crate) fn listen(address: SocketAddr) -> Result<TcpListener> {

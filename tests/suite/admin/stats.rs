@@ -8,7 +8,7 @@ use jiff::tz::{TimeZone, offset};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use taskbell_backends::store::Store;
-use taskbell_core::admin::stats::{Grain, Stat};
+use taskbell_core::admin::stats::{Resolution, Stat};
 
 use crate::on_each_engine;
 use crate::services::{Engine, eventually};
@@ -114,7 +114,7 @@ async fn days_are_split_in_any_zone_and_old_buckets_are_purged(engine: Engine) {
     assert_eq!(all().await.unwrap().len(), 3);
 
     let kept = Timestamp::now().duration_since(midnight).unsigned_abs() + MINUTE;
-    store.admin().purge_stats(Grain::Quarter, kept).await.unwrap();
+    store.admin().purge_stats(Resolution::Quarter, kept).await.unwrap();
     assert_eq!(all().await.unwrap(), report);
 }
 

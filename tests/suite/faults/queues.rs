@@ -4,7 +4,7 @@ use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
 use nix::sys::signal::Signal;
 use serde_json::json;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_tests::event_log::Event;
 
 use super::Outage;

@@ -128,7 +128,7 @@ async fn park_the_waiters(store: &Store) {
     let mut parked = 0;
     while parked < WAITERS {
         let opened = open(store, 1, WAITERS - parked).await.unwrap();
-        parked += opened.notices.len();
+        parked += opened.messages.len();
         let claims = claim(store, &opened).await.unwrap();
         drop(finish(store, &claims, Ending::Blocked).await.unwrap());
     }
@@ -144,7 +144,7 @@ async fn each_operation_uses_an_index(store: &Store, counter: &mut CostCounter) 
     let (queue, mut room) = ((due_work.due[0].route.clone(), 2), QueueRoom::default());
     counter.assert_indexed("room", store.queues().room_in(vec![queue], &mut room)).await;
     let groups = [(due_work.due[0].clone(), 10)];
-    let opened = counter.assert_indexed("open", store.runs().open_rounds(&groups)).await.applied;
+    let opened = counter.assert_indexed("open", store.runs().open_rounds(&groups)).await.committed;
     let (queues, now) = counter.assert_indexed("queues", store.queues().list()).await;
     assert_eq!(
         counter.assert_indexed("sweep", store.queues().queued(&queues[0], now, 5)).await.len(),
@@ -173,7 +173,8 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &m
     let passing = async {
         let woken = store.queues().wake_waiters(&[Name::normalize("m")]).await?;
         let mut claims = claim(store, &woken).await?;
-        claims[0].lease = store.runs().refence(&claims[0].lease, "owner", LEASE).await?.unwrap();
+        claims[0].lease =
+            store.runs().record_lock(&claims[0].lease, "owner", LEASE).await?.unwrap();
         finish(store, &claims, Ending::Succeeded).await
     };
     let (ended, cost) = counter.cost_of(passing).await;
@@ -210,7 +211,7 @@ async fn runs_are_looked_up_by_task_in_a_table_that_has_shrunk(
         assert!(edits.unwrap().has_runs && cost.rows_read < 8 * WAITERS as u64, "{cost:?}");
     }
     let opened = counter.assert_indexed("open", open(store, 2, 10)).await;
-    let ids: Vec<_> = opened.notices.into_iter().map(|notice| notice.run.task_id).collect();
+    let ids: Vec<_> = opened.messages.into_iter().map(|notice| notice.run.task_id).collect();
     drop(counter.assert_indexed("reconcile", store.runs().reconcile(&ids)).await);
 }
 
@@ -228,7 +229,7 @@ async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, Sto
         .queues()
         .room_in(vec![(group.route.clone(), priority)], &mut QueueRoom::default())
         .await?;
-    Ok(store.runs().open_rounds(&[(group, room)]).await?.applied)
+    Ok(store.runs().open_rounds(&[(group, room)]).await?.committed)
 }
 
 async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {
@@ -236,7 +237,7 @@ async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreErr
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
     let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
     let mut claims = Vec::new();
-    for notices in queued.notices.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
+    for notices in queued.messages.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
         let offers =
             notices.iter().map(|message| Offer { run: message.run.clone(), via: Via::Queue });
         claims.extend(store.runs().claim(&claimant, &offers.collect::<Vec<_>>()).await?.claims);
@@ -246,5 +247,5 @@ async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreErr
 
 async fn finish(store: &Store, claims: &[Claim], ending: Ending) -> Result<Committed, StoreError> {
     let reports = claims.iter().map(|claim| Report::new(claim.lease.clone(), ending.clone()));
-    Ok(store.runs().finish(&reports.collect::<Vec<_>>()).await?.applied)
+    Ok(store.runs().finish(&reports.collect::<Vec<_>>()).await?.committed)
 }

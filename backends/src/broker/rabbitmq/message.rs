@@ -7,8 +7,8 @@ use lapin::BasicProperties;
 use lapin::message::Delivery;
 use serde::{Deserialize, Serialize};
 use taskbell_core::limits::MAX_PRIORITY;
+use taskbell_core::route::Route;
 use taskbell_core::run::RunKey;
-use taskbell_core::run::route::Route;
 
 use crate::broker::{RunMessage, WakeUp};
 

@@ -127,8 +127,8 @@ fn time_left((added, due_in): (Instant, Duration), now: Instant) -> Option<Durat
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
+    use taskbell_core::route::Route;
     use taskbell_core::run::RunKey;
-    use taskbell_core::run::route::Route;
 
     use super::*;
     use crate::broker::RunMessage;

@@ -8,7 +8,7 @@ use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection};
 use taskbell_core::limits::MAX_PRIORITY;
-use taskbell_core::run::route::is_own_queue;
+use taskbell_core::route::is_own_queue;
 use tokio::task::JoinSet;
 use tracing::warn;
 

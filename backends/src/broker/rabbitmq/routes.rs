@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
 
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use tracing::warn;
 
 /// Routes are only ever added, so a route's index never changes.

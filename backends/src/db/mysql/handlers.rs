@@ -16,11 +16,11 @@ use tracing::warn;
 use super::errors::refuses_named_locks;
 use super::server::Server;
 use super::settings;
-use crate::backoff::should_log;
 use crate::db::connection::Connection;
 use crate::db::engine::LentTransaction;
 use crate::db::error::{Result, StoreError};
 use crate::db::pool::{Borrowed, CHECK_TIMEOUT, close_idle, pool_of};
+use crate::log_limit::should_log;
 
 /// The most that one worker's handlers have open, whatever its slots: the database's connections
 /// are shared.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use taskbell_core::schedule::zone;
 use taskbell_core::time;
+use taskbell_core::time::zone;
 use taskbell_migrations::Target;
 
 use super::errors::{UNKNOWN_TIME_ZONE, error_number};

@@ -1,7 +1,7 @@
 //! Operators creating and editing tasks, each change with its entry in `TaskAudit`.
 
 use serde_json::json;
-use taskbell_core::control::operation::is_same_definition;
+use taskbell_core::operation::is_same_definition;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::status::{INVALID, WAITING};
@@ -91,7 +91,7 @@ pub(crate) async fn define(
         Expect::Anything => {}
         _ => return Ok(None),
     }
-    wanted.refuse_quoted(&old)?;
+    wanted.reject_quoted(&old)?;
     let mut changes = wanted.changes_from(&old);
     let detail = json!({"action": "edit", "changes": wanted.describe(&changes, &old)});
     changes.extend((stored.progress.status == INVALID).then_some("status"));

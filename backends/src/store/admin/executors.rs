@@ -136,8 +136,7 @@ impl AdminStore {
     }
 
     /// Keeps it with its run, for whichever server holds that, now or next.
-    pub async fn leave_callback(
-        // RENAME: store_callback
+    pub async fn store_callback(
         &self,
         Lease { run, token }: &Lease,
         it: &impl Serialize,

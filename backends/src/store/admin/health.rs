@@ -65,7 +65,7 @@ impl AdminStore {
                 let tasks =
                     task::by_ids(db, failures.task_ids(), Reading::WithoutData, Locking::None)
                         .await?;
-                failures.unname_replaced(&tasks);
+                failures.clear_replaced_ids(&tasks);
                 issues.extend(failures.by_type(snapshot.at.now).map(issue::failed));
                 issues.extend(invalid_rows(db).await?);
                 if backlog != Backlog::default() {

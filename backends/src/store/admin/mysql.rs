@@ -1,4 +1,4 @@
 //! What works only on MySQL: the doctor's check of grants, and reading XXL-JOB's database.
 
-pub(super) mod grants;
-pub(super) mod xxl_job;
+pub(crate) mod grants;
+pub(crate) mod xxl_job;

@@ -32,7 +32,7 @@ impl AdminStore {
                 let Memo { version, value: before } = task_memo::memo::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
                 let mut cursor = match newest {
-                    Some((id, ended_at)) if before.was_outrun(id, ended_at) => Cursor::default(),
+                    Some((id, ended_at)) if before.was_truncated(id, ended_at) => Cursor::default(),
                     _ => before.clone(),
                 };
                 let has_new = newest.is_some_and(|(id, _)| id > cursor.last);

@@ -5,8 +5,8 @@ mod imports;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
-use taskbell_core::control::operation::{Operation, Seen};
 use taskbell_core::name::{Name, digest};
+use taskbell_core::operation::{Operation, Precondition};
 use taskbell_core::rules;
 use taskbell_core::task::Invalid;
 use taskbell_core::task::definition::Definition;
@@ -59,9 +59,14 @@ impl AdminStore {
                         applied.push((id, Defined::Orphaned));
                     } else if lock_member(db, &id, set).await? {
                         let delete = Operation::Delete { task: id.clone() };
-                        let _ =
-                            operations::operate_on_task(db, actor, &id, &delete, &Seen::default())
-                                .await?;
+                        let _ = operations::operate_on_task(
+                            db,
+                            actor,
+                            &id,
+                            &delete,
+                            &Precondition::default(),
+                        )
+                        .await?;
                         if set.import.is_some() {
                             imports::forget_import(db, &id).await?;
                         }

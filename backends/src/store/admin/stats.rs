@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
-use taskbell_core::admin::stats::{Bucket, Grain, Histogram, Stat, interval_start};
+use taskbell_core::admin::stats::{Bucket, Histogram, Resolution, Stat, interval_start};
 use taskbell_core::name::Name;
 use taskbell_core::time;
 
@@ -21,7 +21,7 @@ use crate::db::value::{Cells, Encode, Json, Type, Value, cells};
 use crate::store::Result;
 
 const PURGE_ROWS: usize = 500;
-const QUARTER: u8 = Grain::Quarter as u8;
+const QUARTER: u8 = Resolution::Quarter as u8;
 
 record! {
     /// One bucket's figures.
@@ -52,11 +52,11 @@ impl AdminStore {
     /// they are whole quarter hours, they reach back two days.
     pub async fn series(&self, since: Timestamp, step: Duration) -> Result<Vec<(Timestamp, Stat)>> {
         let step = Duration::from_secs(step.as_secs().div_ceil(60).max(1) * 60);
-        let grain = Grain::of_interval(step);
+        let grain = Resolution::of_interval(step);
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let first = interval_start(since.max(time::before(now, grain.kept())), step);
+                let first = interval_start(since.max(time::before(now, grain.retention())), step);
                 let starts = std::iter::successors(Some(first), |at| at.checked_add(step).ok());
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
@@ -88,7 +88,7 @@ impl AdminStore {
         let now = self.db.with_connection(async |db| db.moment().await).await?.now;
         let day_of = |time| zone.to_datetime(time).date();
         let start_of = |day: Date| zone.to_timestamp(day.into()).unwrap_or(Timestamp::MAX);
-        let mut day = from_day.max(day_of(time::before(now, Grain::Quarter.kept())));
+        let mut day = from_day.max(day_of(time::before(now, Resolution::Quarter.retention())));
         let mut report = Vec::new();
         while let Some(next) = day.tomorrow().ok().filter(|_| day <= until_day.min(day_of(now))) {
             let rows = self.db.with_connection(async |db| {
@@ -110,7 +110,7 @@ impl AdminStore {
     }
 
     /// Deletes a page of the buckets of this grain that are older than `kept`.
-    pub async fn purge_stats(&self, grain: Grain, kept: Duration) -> Result<Purged<()>> {
+    pub async fn purge_stats(&self, grain: Resolution, kept: Duration) -> Result<Purged<()>> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
@@ -149,7 +149,8 @@ pub(crate) async fn add_stats(db: &mut Db<'_>, mut new: BTreeMap<Bucket, Stat>) 
     );
     let mut grown = Vec::new();
     for mut row in db.select_batch(sql, new.keys().map(key).collect()).await? {
-        let grain = if row.int::<u8>()? == QUARTER { Grain::Quarter } else { Grain::Minute };
+        let grain =
+            if row.int::<u8>()? == QUARTER { Resolution::Quarter } else { Resolution::Minute };
         let bucket = Bucket { grain, starts_at: row.time()?, task_type: row.text()? };
         if let Some(mut sum) = new.remove(&bucket) {
             sum.merge(&stat(&mut row)?);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use taskbell_core::admin::issue::USUAL_OVER;
+use taskbell_core::admin::slot_usage::SlotUsage;
 use taskbell_core::admin::why::Situation;
 use taskbell_core::chain::{Pending, PendingPeriod};
 use taskbell_core::name::Name;
@@ -12,7 +13,6 @@ use taskbell_core::run::request::Request;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::task::TaskRow;
 use taskbell_core::time::Moment;
-use taskbell_core::worker::capacity::SlotUsage;
 use taskbell_core::{rules, time};
 
 use super::{AdminStore, history, stats};
@@ -87,12 +87,12 @@ impl AdminStore {
                 let (parents, owed) = awaited_parents(db, &task, snapshot.at).await?;
                 let situation = Situation {
                     has_unrecorded_result: has_unrecorded_result(db, id).await?,
-                    crowding: crowding(db, &task, &runs, &snapshot).await?,
+                    slot_usage: crowding(db, &task, &runs, &snapshot).await?,
                     task,
                     runs,
                     history,
                     parents,
-                    owed,
+                    pending_periods: owed,
                     backfill_root,
                     mutex_holder,
                     requests,
@@ -204,7 +204,7 @@ async fn awaited_parents(
     let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
     links.retain(|(id, is_met, row)| match scheduled.contains(id.as_str()) {
         true => current().any(|round| round.task_id == *id),
-        false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_for_good),
+        false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_permanently),
     });
     // These hold up the periods that are ready, too.
     links.sort_by_key(|(id, ..)| scheduled.contains(id.as_str()));

@@ -4,7 +4,7 @@ mod app;
 mod extra_rounds;
 
 use serde_json::json;
-use taskbell_core::control::operation::{Effect, Operation, Seen};
+use taskbell_core::operation::{Effect, Operation, Precondition};
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
@@ -26,7 +26,7 @@ impl ControlStore {
         &self,
         actor: &str,
         operation: &Operation,
-        seen: &Seen,
+        seen: &Precondition,
     ) -> Result<(Effect, Committed)> {
         operation.check()?;
         let mut tries = 1..MAX_TRIES;
@@ -68,7 +68,7 @@ pub(crate) async fn operate_on_task(
     actor: &str,
     id: &str,
     operation: &Operation,
-    seen: &Seen,
+    seen: &Precondition,
 ) -> Result<Effect> {
     let task = &task::get(db, id, Locking::Wait).await?;
     // After the lock, so that it is no earlier than a time that the last order wrote.

@@ -5,8 +5,8 @@ mod judging;
 use serde_json::json;
 use taskbell_core::control::Control;
 use taskbell_core::control::canary::{Rollout, Verdict};
-use taskbell_core::control::operation::{Effect, Seen};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{Effect, Precondition};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::Invalid;
 use taskbell_core::worker::WorkerRecord;
@@ -20,7 +20,7 @@ use crate::store::tables::{task_control, task_worker};
 pub(crate) async fn roll_out(
     db: &mut Db<'_>,
     wanted: &Rollout,
-    seen: &Seen,
+    seen: &Precondition,
     snapshot: &Snapshot,
 ) -> Result<Effect> {
     let version = wanted.version.clone();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::limits::MAX_PRIORITY;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::run::{RunKey, RunState};
 
 use super::QueueStore;
@@ -43,12 +43,11 @@ impl QueueHead {
 }
 
 #[derive(Debug)]
-pub struct QueueHeads {
-    // RENAME: WaitingQueues
+pub struct WaitingQueues {
     pub queues: Vec<QueueHead>,
     pub now: Timestamp,
     /// How long to go without asking again, for the cost to stay small with any number of queues.
-    pub rest: Duration, // RENAME: min_poll_interval
+    pub min_poll_interval: Duration,
 }
 
 /// The first run at one place of a line.
@@ -67,8 +66,7 @@ impl From<Head> for QueueHead {
 
 impl QueueStore {
     /// The queues that hold runs, of all routes or of these.
-    pub async fn queue_heads(&self, routes: Option<&HashSet<Route>>) -> Result<QueueHeads> {
-        // RENAME: waiting_queues
+    pub async fn waiting_queues(&self, routes: Option<&HashSet<Route>>) -> Result<WaitingQueues> {
         self.db
             .with_connection(async |db| {
                 let filter = match routes.filter(|routes| (2..=MAX_NAMED).contains(&routes.len())) {
@@ -85,7 +83,7 @@ impl QueueStore {
                 // After the runs, so that none is from the future. With no queue it matters to nobody.
                 let now = if queues.is_empty() { Timestamp::now() } else { db.moment().await?.now };
                 let rest = REST_PER_ROW.saturating_mul(rows as u32).min(MAX_REST);
-                Ok(QueueHeads { queues, now, rest })
+                Ok(WaitingQueues { queues, now, min_poll_interval: rest })
             })
             .await
     }

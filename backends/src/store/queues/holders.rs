@@ -1,7 +1,7 @@
 //! Whose runs hold the workers' slots.
 
+use taskbell_core::admin::slot_usage::SlotHolder;
 use taskbell_core::name::Name;
-use taskbell_core::worker::capacity::SlotHolder;
 
 use super::QueueStore;
 use crate::db::Db;

@@ -25,7 +25,7 @@ impl QueueStore {
     pub async fn wake_delayed(&self) -> Result<Committed> {
         let mut room = QueueRoom::default();
         let mut applied = self.wake_due(&mut room).await?;
-        if applied.notices.is_empty() && applied.due_in.is_none() {
+        if applied.messages.is_empty() && applied.due_in.is_none() {
             let mut queues = self.deferred_queues(&mut room).await?;
             applied = self.wake_deferred(&mut queues).await?;
         }

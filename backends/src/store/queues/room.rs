@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use taskbell_core::duration::doubled;
 use taskbell_core::limits::MAX_PRIORITY;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 
 use super::QueueStore;
 use crate::db::Db;
@@ -69,7 +70,7 @@ pub(crate) async fn room_in(
         let free = QUEUE_CAP.saturating_sub(backlogs.get(&queue).copied().unwrap_or(0));
         let last_wait = known.full.remove(&queue).map(|(_, wait)| wait);
         if free < MIN_ROOM {
-            let wait = last_wait.map_or(FIRST_WAIT, |it| (it * 2).min(longest).min(MAX_WAIT));
+            let wait = last_wait.map_or(FIRST_WAIT, |wait| doubled(wait, 1, longest.min(MAX_WAIT)));
             known.full.insert(queue.clone(), (now + wait, wait));
         }
         room.insert(queue, if free < MIN_ROOM { 0 } else { free });

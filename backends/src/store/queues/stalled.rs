@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::run::{Detour, RunState};
+use taskbell_core::run::{RouteOverride, RunState};
 
 use super::groups::QueueHead;
 use super::{QueueStore, groups};
@@ -14,8 +14,7 @@ use crate::store::tables::task_run;
 
 impl QueueStore {
     /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
-    pub async fn unattended_mutexes(&self) -> Result<Vec<Name>> {
-        // RENAME: unheld_mutexes
+    pub async fn unheld_mutexes(&self) -> Result<Vec<Name>> {
         self.db
             .with_connection(async |db| {
                 let parked = groups::lines(db, RunState::Parked).await?;
@@ -33,8 +32,11 @@ impl QueueStore {
     }
 
     /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
-    pub async fn fall_back(&self, queue: &QueueHead, until: Timestamp) -> Result<Committed> {
-        // RENAME: reroute_to_stable
+    pub async fn reroute_to_stable(
+        &self,
+        queue: &QueueHead,
+        until: Timestamp,
+    ) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
@@ -42,7 +44,7 @@ impl QueueStore {
                 let (line, due) = (queue.route.key(), Some((queue.place(), until)));
                 let mut runs =
                     super::lock_front(db, RunState::Queued, &line, due, super::WAKE_BATCH).await?;
-                runs.iter_mut().for_each(|run| run.detour = Some(Detour::Fallback));
+                runs.iter_mut().for_each(|run| run.route_override = Some(RouteOverride::Fallback));
                 super::requeue(db, runs, at).await
             })
             .await

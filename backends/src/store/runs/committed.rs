@@ -12,16 +12,16 @@ use taskbell_core::task::status;
 use taskbell_core::time::{self, Moment};
 use tracing::{info, warn};
 
-use crate::backoff::should_log;
 use crate::broker::{Broker, RunMessage, WakeUp};
 use crate::db::value::CivilTime;
+use crate::log_limit::should_log;
 use crate::store::StoreError;
 
 /// What others must hear of once a step has committed.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Committed {
-    pub notices: Vec<RunMessage>, // RENAME: messages
+    pub messages: Vec<RunMessage>,
     /// How soon the first thing that the step left waiting is due.
     pub due_in: Option<Duration>,
     pub history: Vec<Entry>,
@@ -67,7 +67,7 @@ impl Committed {
         });
         Self {
             opened: opened.collect(),
-            notices: notices.collect(),
+            messages: notices.collect(),
             due_in: retries
                 .chain(rounds)
                 .chain(more_is_due.then_some(at.now))
@@ -100,8 +100,8 @@ impl Committed {
             }
         }
         let Some(broker) = broker else { return };
-        if !self.notices.is_empty() {
-            broker.publish(app, self.notices);
+        if !self.messages.is_empty() {
+            broker.publish(app, self.messages);
         }
         if let Some(due_in) = self.due_in.filter(|due_in| *due_in < MAX_POLL) {
             broker.wake_up(WakeUp { app: app.to_owned(), due_in });

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::time::Moment;
 
 use super::RunStore;

@@ -28,7 +28,7 @@ pub struct Finished {
     /// reason. They must be made again.
     /// Every other report was recorded, or was too late because its lease had passed on.
     pub busy: Vec<u64>,
-    pub applied: Committed, // RENAME: committed
+    pub committed: Committed,
 }
 
 /// Where the reports come from.
@@ -103,7 +103,7 @@ impl RunStore {
         if let Err(error) = uncount_deaths(db, late).await {
             warn!(%error, "cannot note that the worker of an expired lease was alive");
         }
-        Ok(Finished { busy, applied })
+        Ok(Finished { busy, committed: applied })
     }
 }
 

@@ -21,8 +21,7 @@ impl RunStore {
     ///
     /// A try that fails may have committed, and then only its token can end the run. So this goes
     /// on trying for as long as the lease could last.
-    pub async fn refence(
-        // RENAME: record_lock
+    pub async fn record_lock(
         &self,
         lease: &Lease,
         lock_owner: &str,

@@ -35,12 +35,12 @@ const BATCH_CHILDREN: usize = 8;
 #[derive(Debug)]
 pub struct Opened {
     /// How many of the groups had their turn.
-    pub lines: usize, // RENAME: groups
+    pub groups: usize,
     /// How many of those an operator has put on hold.
     pub held: usize,
     /// How many rows were opened, given a time or found invalid.
     pub rows: usize,
-    pub applied: Committed, // RENAME: committed
+    pub committed: Committed,
 }
 
 impl RunStore {
@@ -100,10 +100,10 @@ impl RunStore {
                 let applied = self.writer.write(db, changes, snapshot.at).await?;
                 db.commit().await?;
                 Ok(Opened {
-                    lines: turns,
+                    groups: turns,
                     held,
                     rows: changed.saturating_sub(applied.refused.len()),
-                    applied,
+                    committed: applied,
                 })
             })
             .await

@@ -11,15 +11,13 @@ use crate::store::tables::task_run;
 
 impl RunStore {
     /// Stops the database's clock at `time`.
-    pub async fn simulate(&self, time: Timestamp) -> Result<()> {
-        // RENAME: set_simulated_time
+    pub async fn set_simulated_time(&self, time: Timestamp) -> Result<()> {
         let sql = Sql::new("REPLACE INTO TaskSetting (name, value) VALUES ('simulated_time', ?)");
         self.db.with_connection(async |db| db.write(sql.bind(time)).await.map(drop)).await
     }
 
     /// The runs that are queued or leased, as of one instant.
-    pub async fn moving_runs(&self) -> Result<Vec<Run>> {
-        // RENAME: active_runs
+    pub async fn active_runs(&self) -> Result<Vec<Run>> {
         self.db
             .with_connection(async |db| {
                 let columns = task_run::columns(db);

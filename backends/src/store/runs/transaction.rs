@@ -12,13 +12,13 @@ use tracing::warn;
 use super::committed::Committed;
 use super::finish::{Source, stored_reports};
 use super::{RunStore, finish, renew};
-use crate::backoff::should_log;
 use crate::db::Db;
 use crate::db::connection::Connection;
 use crate::db::engine::{LentTransaction, Locking};
 use crate::db::error::ErrorClass;
 use crate::db::sql::Sql;
 use crate::lock::CommitGuard;
+use crate::log_limit::should_log;
 use crate::store::tables::task;
 use crate::store::tables::task::Reading;
 use crate::store::{Result, StoreError};
@@ -114,7 +114,7 @@ impl RunStore {
         let guard = run.guard.clone();
         let lapsed = async {
             match &guard {
-                Some(guard) => guard.lapsed().await,
+                Some(guard) => guard.expired().await,
                 None => std::future::pending().await,
             }
         };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use taskbell_core::chain::{Chain, Member, Owed, Parent, Pending, Record};
+use taskbell_core::chain::{Chain, Member, Parent, Pending, Record, RequiredRound};
 use taskbell_core::limits::ANCESTORS;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::{Origin, Run};
@@ -95,7 +95,7 @@ pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Res
     );
     for mut row in db.select_batch(sql, ids.into_iter().collect()).await? {
         if let Some(member) = members.get_mut(&row.text()?) {
-            member.has_backfill_news |= row.news()?.iter().any(|it| it.is_backfill);
+            member.has_unread_backfill |= row.news()?.iter().any(|it| it.is_backfill);
         }
     }
     Ok(())
@@ -114,7 +114,7 @@ pub(crate) async fn follow_requested(
     let (id, time, mut chain) = (&task.id, run.scheduled_at, chain(db, task, at).await?);
     let rule = |chain: &Chain| {
         let period = chain.period_at(id, time)?;
-        Some((period, chain.owed(id, period), chain.records.get(id, time)))
+        Some((period, chain.required_rounds(id, period), chain.records.get(id, time)))
     };
     let Some((period, owed, record)) = task_round::with_records(db, &mut chain, rule).await? else {
         return follow(db, task, &[]).await;
@@ -131,7 +131,11 @@ pub(crate) async fn follow_requested(
 
 /// What notes the parents' rounds for the round that is opening. `owed` has those of the
 /// scheduled parents, and the others count with their last success.
-pub(crate) async fn follow(db: &mut Db<'_>, task: &TaskRow, owed: &[Owed]) -> Result<Vec<Sql>> {
+pub(crate) async fn follow(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    owed: &[RequiredRound],
+) -> Result<Vec<Sql>> {
     let mut writes = Vec::new();
     for id in task.parents() {
         let parent = match owed.iter().find(|it| it.task_id == id) {

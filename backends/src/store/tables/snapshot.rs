@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use taskbell_core::control::operation::CALENDAR;
 use taskbell_core::control::{Control, Controls};
+use taskbell_core::operation::CALENDAR;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::time::Moment;
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::rules::Changes;
 use taskbell_core::task::definition::check_id_end;
-use taskbell_core::task::{OpenRound, Plan, Progress, TaskRow};
+use taskbell_core::task::{OpenRound, Progress, SchedulePlan, TaskRow};
 
 use self::definition::DefinitionRow;
 use super::{TASK_ID, distinct};
@@ -61,7 +61,7 @@ impl ProgressRow {
             ended_runs: open.map_or(0, |round| round.ended.into()),
             failed_runs: open.map_or(0, |round| round.failed.into()),
             cancelled: open.is_some_and(|round| round.cancelled),
-            seen: progress.seen.clone(),
+            seen: progress.checked_key.clone(),
             plan: progress.plan.to_column(),
             first_seen: progress.first_seen,
             requested: false,
@@ -128,8 +128,8 @@ impl Row {
                 status: row.status,
                 round: row.round,
                 next_trigger_time: row.next_trigger_time.map(|time| time.0),
-                seen: row.seen,
-                plan: Plan::from_column(row.plan.as_deref()),
+                checked_key: row.seen,
+                plan: SchedulePlan::from_column(row.plan.as_deref()),
                 first_seen: row.first_seen,
                 open,
             },

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use taskbell_core::control::Control;
-use taskbell_core::control::operation::{CALENDAR, Effect, Seen, stamped};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{CALENDAR, Effect, Precondition, stamped};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::schedule::calendar::Calendar;
 use taskbell_core::task::{Invalid, TaskRow};
@@ -65,7 +65,7 @@ pub(crate) async fn replace(
     db: &mut Db<'_>,
     key: (&str, &str),
     wanted: Option<Value>,
-    seen: &Seen,
+    seen: &Precondition,
     at: Moment,
 ) -> Result<Effect> {
     loop {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use taskbell_core::chain::News;
+use taskbell_core::chain::EndedRound;
 use taskbell_core::rules::{self, Ancestry, Changes, LinkEvent, LinkState, Recording, RoundEnd};
 use taskbell_core::run::Origin;
 use taskbell_core::task::definition::check_id_end;
@@ -61,7 +61,7 @@ pub(crate) fn unlink(task_id: &str) -> Sql {
 }
 
 impl Row {
-    pub(crate) fn news(&mut self) -> Result<Vec<News>> {
+    pub(crate) fn news(&mut self) -> Result<Vec<EndedRound>> {
         let text = self.optional_text()?;
         Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
     }
@@ -103,7 +103,7 @@ async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>
     );
     let ids = distinct(ends.iter().map(|end| &end.task_id).collect());
     let links = db.select_batch(sql, ids.into_iter().map(|id| cells![id]).collect()).await?;
-    let (mut by_parent, mut rows) = (HashMap::<String, Vec<News>>::new(), Vec::new());
+    let (mut by_parent, mut rows) = (HashMap::<String, Vec<EndedRound>>::new(), Vec::new());
     for mut row in links {
         let (parent, child, ordinal) = (row.text()?, row.text()?, row.int::<u32>()?);
         if !by_parent.contains_key(&parent) {
@@ -116,12 +116,12 @@ async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>
     Ok(by_parent.into_keys().collect())
 }
 
-async fn news_of(db: &mut Db<'_>, parent: &str, ends: &[&RoundEnd]) -> Result<Vec<News>> {
+async fn news_of(db: &mut Db<'_>, parent: &str, ends: &[&RoundEnd]) -> Result<Vec<EndedRound>> {
     let mut news = Vec::new();
     for end in ends.iter().filter(|end| end.task_id == parent) {
         if !task_round::has_no_downstream(db, end).await? {
             let is_backfill = end.origin == Origin::Backfill;
-            news.push(News { scheduled_at: end.scheduled_at, is_backfill });
+            news.push(EndedRound { scheduled_at: end.scheduled_at, is_backfill });
         }
     }
     Ok(news)
@@ -161,7 +161,7 @@ pub(crate) async fn link(
     db.write(unlink(&task.id)).await?;
     let links = parents.iter().enumerate().map(|(ordinal, id)| {
         let parent = locked.get(id).filter(|it| it.progress.round > 0);
-        let is_done = parent.is_some_and(TaskRow::has_succeeded_for_good);
+        let is_done = parent.is_some_and(TaskRow::has_succeeded_permanently);
         // Its rounds so far are recorded when a server first looks at the link.
         let has_past = parent.is_some_and(|it| it.is_recurring() || it.has_parents());
         let (news, linked_at, was_met) =

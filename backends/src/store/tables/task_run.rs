@@ -6,15 +6,16 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::run::route::Route;
-use taskbell_core::run::{Detour, Failover, Holder, Origin, Run, RunKey, RunState, Step, Via};
+use taskbell_core::route::Route;
+use taskbell_core::run::{
+    Failover, Holder, Origin, RouteOverride, Run, RunKey, RunState, Step, Via,
+};
 use taskbell_core::task::Placement;
 use taskbell_core::time;
 use tracing::warn;
 
 pub(crate) use self::waiting::{DEFERRED, count_leased, first_waiters};
 use super::distinct;
-use crate::backoff::should_log;
 use crate::db::Db;
 use crate::db::batch::{Batch, Column};
 use crate::db::engine::Locking;
@@ -22,6 +23,7 @@ use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::db::value::{Cells, cells};
+use crate::log_limit::should_log;
 use crate::store::{Result, StoreError};
 
 record! {
@@ -96,7 +98,7 @@ impl From<&Run> for RunRow {
             step: run.step,
             has_after: run.has_after,
             in_pause: run.in_pause,
-            detour: run.detour.as_ref().map(Detour::to_column),
+            detour: run.route_override.as_ref().map(RouteOverride::to_column),
             assignee: run.assignee.clone(),
             failover: run.failover,
             state: run.state,
@@ -139,7 +141,7 @@ impl From<RunRow> for Run {
                 mutex: row.mutex,
                 priority: row.priority,
             },
-            detour: row.detour.as_deref().map(Detour::from_column),
+            route_override: row.detour.as_deref().map(RouteOverride::from_column),
             shards: row.shards,
             round_id: row.round_id,
             round: row.round,

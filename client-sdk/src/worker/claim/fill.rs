@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{RunStore, StoreError};
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::info;

@@ -5,8 +5,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use taskbell_backends::broker::{Receipt, RunMessage};
 use taskbell_backends::store::Offer;
+use taskbell_core::route::Route;
 use taskbell_core::run::Via;
-use taskbell_core::run::route::Route;
 use tokio::time::Instant;
 
 /// A run that the worker may try to claim.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use taskbell_backends::broker::{Broker, Command, Event, Receipt, Subscription};
 use taskbell_backends::store::RunStore;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use tokio::time::Instant;
 
 use crate::worker::slots::{Slots, Usage};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::broker::RunMessage;
 use taskbell_backends::store::{QueueHead, QueueStore, StoreError};
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::time;
 use tokio::time::Instant;
 
@@ -132,7 +132,7 @@ impl Sweeper {
         if let Some(listed) = self.listed.as_ref().filter(is_usable) {
             return Ok(listed.now);
         }
-        let heads = store.queue_heads(Some(routes)).await?;
+        let heads = store.waiting_queues(Some(routes)).await?;
         self.queues.clear();
         for queue in heads.queues {
             self.queues.entry(queue.priority).or_default().insert(queue.route.clone(), queue);
@@ -140,7 +140,7 @@ impl Sweeper {
         self.listed = Some(Listed {
             at: Instant::now(),
             now: heads.now,
-            reuse_for: heads.rest,
+            reuse_for: heads.min_poll_interval,
             has_given_runs: false,
         });
         Ok(heads.now)

@@ -6,15 +6,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Expectations, Issue, Kind, MAX_EXAMPLES, Sample};
+use crate::admin::slot_usage::{SlotHolder, SlotUsage};
 use crate::admin::stats::{Stat, TypeFailures};
 use crate::control::Control;
 use crate::control::canary::Rollout;
 use crate::name::Name;
+use crate::route::Route;
 use crate::rules::snapshot::Snapshot;
-use crate::run::route::Route;
 use crate::sentence::Sentence;
 use crate::worker::Registration;
-use crate::worker::capacity::{SlotHolder, SlotUsage};
 use crate::{duration, say, time};
 
 /// Long enough for a worker to be restarted without a warning.

@@ -4,8 +4,8 @@ use jiff::tz::Offset;
 
 use super::*;
 use crate::admin::stats::Stat;
+use crate::route::Route;
 use crate::rules::snapshot::Snapshot;
-use crate::run::route::Route;
 use crate::time::Moment;
 use crate::worker::{Registration, WorkerRecord};
 

@@ -73,8 +73,7 @@ impl Cursor {
     }
 
     /// Whether the table was truncated and its ids began again, given its newest row.
-    pub fn was_outrun(&self, id: i64, ended_at: Timestamp) -> bool {
-        // RENAME: was_truncated
+    pub fn was_truncated(&self, id: i64, ended_at: Timestamp) -> bool {
         id <= self.last && ended_at > self.latest
     }
 }

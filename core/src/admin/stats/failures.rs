@@ -74,8 +74,7 @@ impl Failures {
 
     /// Clears the task id of each failure whose task was deleted and replaced. The failure still
     /// counts.
-    pub fn unname_replaced(&mut self, tasks: &HashMap<String, TaskRow>) {
-        // RENAME: clear_replaced_ids
+    pub fn clear_replaced_ids(&mut self, tasks: &HashMap<String, TaskRow>) {
         for failure in self.0.values_mut().flatten() {
             let ended_at = failure.ended_at.unwrap_or(failure.noticed_at);
             if tasks.get(&failure.task_id).is_some_and(|task| !task.progress.existed_at(ended_at)) {
@@ -172,7 +171,7 @@ mod tests {
             task.progress.first_seen = second.map(time);
             (id.to_owned(), task)
         });
-        failures.unname_replaced(&tasks.into());
+        failures.clear_replaced_ids(&tasks.into());
         let shown = failures.by_type(time(10)).next().unwrap();
         assert_eq!((shown.rounds, shown.tasks), (3, vec!["same"]));
     }

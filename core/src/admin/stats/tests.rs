@@ -65,9 +65,9 @@ fn a_cursor_waits_for_the_ids_that_it_passed() {
     let settled = cursor.take_settled(at(30));
     cursor.keep_filled(settled, &[7]);
     assert_eq!(gaps(&cursor), [(6, 7)]);
-    assert!(cursor.was_outrun(2, at(1)) && !cursor.was_outrun(5, at(0)));
+    assert!(cursor.was_truncated(2, at(1)) && !cursor.was_truncated(5, at(0)));
     cursor.pass(9, at(99), at(1));
-    assert!(!cursor.was_outrun(9, at(99)), "a row from a clock that was ahead is no truncation");
+    assert!(!cursor.was_truncated(9, at(99)), "a row from a clock that was ahead is no truncation");
 }
 
 #[test]

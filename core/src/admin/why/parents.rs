@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::{Reason, Situation, Why, because};
-use crate::chain::{Owed, RoundOutcome};
+use crate::chain::{RequiredRound, RoundOutcome};
 use crate::sentence::Sentence;
 use crate::task::{TaskRow, status};
 use crate::{say, time};
@@ -26,7 +26,7 @@ impl Situation {
             }
             Some(_) => say!("It waits for {task} to succeed.", task = id),
         };
-        let current = self.owed.iter().filter(|period| period.is_current);
+        let current = self.pending_periods.iter().filter(|period| period.is_current);
         let needs_rerun =
             current.flat_map(|period| &period.rounds).any(|round| round.outcome().is_some());
         let why = Why {
@@ -39,7 +39,7 @@ impl Situation {
     /// A sentence for each round that a parent owes.
     pub(super) fn pending_round_remarks(&self) -> Vec<Sentence> {
         let zone = self.task.zone().unwrap_or(TimeZone::UTC);
-        let sentence = |period, round: &Owed| {
+        let sentence = |period, round: &RequiredRound| {
             let [period, time] =
                 [period, round.scheduled_at].map(|time| time::in_zone(time, &zone));
             let task = &round.task_id;
@@ -67,7 +67,7 @@ impl Situation {
             }
         };
         let rounds = self
-            .owed
+            .pending_periods
             .iter()
             .flat_map(|period| period.rounds.iter().map(|round| (period.time, round)));
         rounds.map(|(period, round)| sentence(period, round)).collect()

@@ -6,14 +6,14 @@ use jiff::SignedDuration;
 use jiff::tz::Offset;
 
 use super::*;
+use crate::admin::slot_usage::SlotHolder;
 use crate::control::Control;
 use crate::control::canary::Verdict;
 use crate::name::Name;
-use crate::run::{Detour, Failover, Holder, Origin, RunKey, Step, Via};
+use crate::run::{Failover, Holder, Origin, RouteOverride, RunKey, Step, Via};
 use crate::task::OpenRound;
 use crate::time::Moment;
 use crate::word::Word;
-use crate::worker::capacity::SlotHolder;
 use crate::worker::{Registration, WorkerRecord};
 
 fn at(seconds: i64) -> Timestamp {
@@ -45,10 +45,10 @@ fn due_in(seconds: i64) -> Situation {
         mutex_holder,
         requests,
         stuck_ancestor,
-        owed: Vec::new(),
+        pending_periods: Vec::new(),
         backfill_root: None,
         has_unrecorded_result: false,
-        crowding: None,
+        slot_usage: None,
         changed_at,
         snapshot,
     }
@@ -69,7 +69,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         has_after: false,
         in_pause: false,
         has_checkpoint: false,
-        detour: None,
+        route_override: None,
         assignee: None,
         failover: Failover::Move,
         state,
@@ -202,7 +202,7 @@ fn a_run_needs_someone_only_behind_runs_that_take_far_longer_than_is_usual() {
         let holders = [SlotHolder { worker, task_type, runs, last_start: at(-60) }];
         let mut situation = with_run(RunState::Queued, -20).full();
         let crowding = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
-        situation.crowding = crowding.map(|it| SlotUsage { longest_success, ..it });
+        situation.slot_usage = crowding.map(|it| SlotUsage { longest_success, ..it });
         let why = situation.why();
         (why.needs_someone, why.sentences().any(|it| it.to_string().contains("of type fax")))
     };
@@ -247,8 +247,8 @@ fn a_parent_that_is_stuck_is_the_one_named_and_needs_someone() {
 
 #[test]
 fn among_shards_the_one_that_needs_someone_speaks() {
-    let detour = Some(Detour::Rollout(Name::normalize("v2")));
-    let stranded = Run { detour, ..run("a", RunState::Queued, 0) };
+    let detour = Some(RouteOverride::Rollout(Name::normalize("v2")));
+    let stranded = Run { route_override: detour, ..run("a", RunState::Queued, 0) };
     let why = with_run(RunState::Delayed, 20).but(|it| it.runs.push(stranded)).why();
     assert_eq!((why.reason, why.needs_someone), (Reason::NoWorker, true));
 }

@@ -17,8 +17,8 @@ use self::definition::{Change, Definition, Repeat, any_change, any_definition};
 use super::polling::App;
 use super::*;
 use crate::property;
-use crate::schedule::Schedule;
 use crate::schedule::calendar::Calendar;
+use crate::task::schedule::Schedule;
 
 const CASES: u32 = 150;
 const MAX_MINUTES: usize = 180;
@@ -158,9 +158,10 @@ impl Walk {
             let schedule = new.first.into_iter().fold(schedule, Schedule::not_before);
             let wanted =
                 TaskRow { progress: schedule.columns(at).unwrap().progress, ..task.clone() };
-            let Progress { next_trigger_time, seen, plan, .. } =
+            let Progress { next_trigger_time, checked_key: seen, plan, .. } =
                 redefined(&stored, wanted, at).progress;
-            task.progress = Progress { next_trigger_time, seen, plan, ..stored.progress };
+            task.progress =
+                Progress { next_trigger_time, checked_key: seen, plan, ..stored.progress };
             let is_moved = matches!(new.repeat, Repeat::Cron { .. }) && old.zone() != new.zone();
             self.users_time.take_if(|_| is_moved || old.repeat != new.repeat);
         } else if is_active && let Some(minutes) = users_time {

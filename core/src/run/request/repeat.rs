@@ -21,8 +21,7 @@ pub struct ManualRounds {
 }
 
 impl Request {
-    pub fn refuse_repeat(
-        // RENAME: reject_repeat
+    pub fn reject_repeat(
         &self,
         task: &TaskRow,
         under_way: &UnderWay,
@@ -109,14 +108,14 @@ mod tests {
             let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
             let manual =
                 ManualRounds { times: manual.iter().copied().map(time).collect(), successes };
-            let result = rerun.refuse_repeat(task, &UnderWay::default(), &manual, at);
+            let result = rerun.reject_repeat(task, &UnderWay::default(), &manual, at);
             assert_eq!(result.is_err(), is_rejected, "{task:?} {manual:?}");
         }
         for (until, is_rejected) in [(4, false), (6, true)] {
             let backfill =
                 Request { until: Some(time(until)), ..Request::new(Origin::Backfill, time(1)) };
             let under_way = UnderWay { waiting: vec![backfill], ..UnderWay::default() };
-            let result = rerun.refuse_repeat(&daily, &under_way, &ManualRounds::default(), at);
+            let result = rerun.reject_repeat(&daily, &under_way, &ManualRounds::default(), at);
             assert_eq!(result.is_err(), is_rejected);
         }
     }

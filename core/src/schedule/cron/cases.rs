@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::tests::times;
 use super::{Cron, CronError};
-use crate::schedule::zone;
+use crate::time::zone;
 
 fn read<Case: DeserializeOwned>(lines: &str) -> Vec<Case> {
     assert!(!lines.is_empty());

@@ -10,7 +10,7 @@ use proptest::sample::{Index, select};
 
 use super::{Cron, CronError};
 use crate::property;
-use crate::schedule::zone;
+use crate::time::zone;
 
 pub(super) fn times(cron: &Cron, after: Timestamp, count: usize) -> Vec<Timestamp> {
     successors(cron.next_after(after), |time| cron.next_after(*time)).take(count).collect()

@@ -34,7 +34,7 @@ pub struct WorkerUsage {
 pub struct TypeUsage {
     pub running: usize,
     pub concurrency: Option<usize>,
-    pub is_moving: bool, // RENAME: is_progressing
+    pub is_progressing: bool,
 }
 
 impl SlotLimits {
@@ -72,7 +72,7 @@ impl SlotLimits {
         let idle_others = worker.idle_types.saturating_sub(usize::from(task_type.running == 0));
         // Keep one slot free even from a type that is making progress, because its handlers may all
         // hang at once.
-        let max = if task_type.is_moving { self.reserved.min(1) } else { self.reserved };
+        let max = if task_type.is_progressing { self.reserved.min(1) } else { self.reserved };
         let beyond_concurrency = task_type.concurrency.map(|runs| self.slots.saturating_sub(runs));
         max.min(idle_others).min(beyond_concurrency.unwrap_or(max))
     }
@@ -121,7 +121,7 @@ mod tests {
         assert_eq!(taken(limits, new), [16]);
         assert_eq!(taken(limits, new), [15, 1]);
         assert_eq!(taken(limits, new), [12, 1, 1, 1, 1, 0]);
-        assert_eq!(taken(limits, TypeUsage { is_moving: true, ..new }), [15, 1, 0]);
+        assert_eq!(taken(limits, TypeUsage { is_progressing: true, ..new }), [15, 1, 0]);
         assert_eq!(taken(SlotLimits::strict(3), new), [3, 0]);
     }
 

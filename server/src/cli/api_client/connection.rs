@@ -1,9 +1,9 @@
 //! The flags that choose a server or a database. A flag overrides any environment variable.
 
-use taskbell_backends::secret_file;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use taskbell_backends::secret_file;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
 use taskbell_migrations::Target;

@@ -23,7 +23,7 @@ use crate::outbound::client_for;
 use crate::web::api;
 use crate::web::api::PREFIX;
 use crate::web::api::dto::Problem;
-use crate::web::http::extract::BODY_BYTES;
+use crate::web::http::extract::MAX_BODY_BYTES;
 
 /// Longer than a server's database timeout, so that the server's own error arrives first.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -67,8 +67,8 @@ impl Transport {
         body: Vec<u8>,
     ) -> Result<(HeaderMap, String), Failure> {
         // Check the size here, because a server may close the connection before its error is read.
-        if body.len() > BODY_BYTES {
-            return Err(Exit::Invalid.because(ApiError::TooLarge { most_bytes: BODY_BYTES }));
+        if body.len() > MAX_BODY_BYTES {
+            return Err(Exit::Invalid.because(ApiError::TooLarge { max_bytes: MAX_BODY_BYTES }));
         }
         let unreachable = |cause| Exit::Unreachable.because(format!("{}: {cause}", self.title()));
         let answer = self.exchange(method, &format!("{PREFIX}{path}"), body).await;

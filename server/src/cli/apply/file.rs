@@ -4,9 +4,9 @@ use serde_json::value::to_raw_value;
 use taskbell_core::name::Name;
 use toml::{Table, Value};
 
-use crate::admin::AppDesk;
+use crate::admin::AppHandle;
 use crate::config::{has_placeholder, without_source_line};
-use crate::web::api::dto::{TaskBody, Verbatim};
+use crate::web::api::dto::{RawJson, TaskBody};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -73,7 +73,8 @@ fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
     Ok(TaskBody {
         id: Some(id.to_owned()),
         task_type: task_type.ok_or("type: is missing")?,
-        at: AppDesk::time_in_zone(&at, &time_zone).map_err(|refusal| refusal.to_string())?,
+        at: AppHandle::parse_time_in_zone(&at, &time_zone)
+            .map_err(|refusal| refusal.to_string())?,
         priority: priority.map_err(|_| "priority: expected a whole number")?,
         data: data?,
         context: context?,
@@ -125,7 +126,7 @@ impl Fields {
         })
     }
 
-    fn json(&mut self, key: &'static str) -> Result<Option<Verbatim>> {
+    fn json(&mut self, key: &'static str) -> Result<Option<RawJson>> {
         let json = self.take(key).map(|value| match value {
             Value::String(text) => {
                 serde_json::from_str(&text).map_err(|error| format!("not JSON: {error}"))

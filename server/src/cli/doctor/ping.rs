@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use taskbell::{Client, Ended, HandlerOptions, Schedule, Worker};
 use taskbell_backends::broker;
 use taskbell_backends::store::Store;
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use taskbell_core::run::{RunState, Via};
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use taskbell_backends::lock::{self, Contact, Inspection, LockError, LockKind, LockStatus};
+use taskbell_backends::lock::{self, Connectivity, Inspection, LockError, LockKind, LockStatus};
 use taskbell_backends::store::{Queue, Store, StoreError};
 use taskbell_core::name::Name;
 use taskbell_core::rules::snapshot::Snapshot;
@@ -45,7 +45,8 @@ async fn inspect(context: &AppContext<'_>) -> Result<Option<Inspection>, LockErr
 /// Describes two workers that use different lock services, or one that has detected this and
 /// refuses to lock.
 fn lock_mismatch(live: &[(&Registration, LockStatus)]) -> Option<String> {
-    if let Some((worker, _)) = live.iter().find(|(_, it)| it.contact == Contact::Refused) {
+    if let Some((worker, _)) = live.iter().find(|(_, it)| it.connectivity == Connectivity::Refused)
+    {
         return Some(format!(
             "{} uses another lock service than its peers, so it takes no locks",
             worker.id
@@ -114,7 +115,7 @@ fn compare_workers(
                 return CheckResult::warning(CHECK, message, remedy);
             }
         }
-        if locks.contact == Contact::Unreachable {
+        if locks.connectivity == Connectivity::Unreachable {
             let message = format!("{} cannot reach its lock service", worker.id);
             return CheckResult::warning(CHECK, message, "check its lock_url, and read its log");
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use taskbell_core::{duration, time};
 
 use super::json_flag;
-use crate::admin::AppDesk;
+use crate::admin::AppHandle;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Exit, invalid};
 use crate::cli::terminal;
@@ -57,7 +57,7 @@ pub struct Args {
 }
 
 pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
-    let at = AppDesk::time_in_zone(&args.at, &args.zone)
+    let at = AppHandle::parse_time_in_zone(&args.at, &args.zone)
         .map_err(|error| Exit::Invalid.because(error))?;
     let delay = args.delay.as_deref().map(duration::parse).transpose().map_err(invalid("--in"))?;
     let (method, path) = match &args.id {

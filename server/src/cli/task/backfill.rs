@@ -3,7 +3,7 @@
 use anyhow::Result;
 use axum::http::Method;
 use serde::Serialize;
-use taskbell_core::run::request::Range;
+use taskbell_core::rules::backfill::Range;
 
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Failure, invalid};

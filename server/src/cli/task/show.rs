@@ -9,7 +9,7 @@ use crate::cli::exit::Exit;
 use crate::cli::terminal::{self, or_dash};
 use crate::escape::escape_json;
 use crate::paths::task_path;
-use crate::web::api::dto::{RunView, TaskDetail, Verbatim, WhyView};
+use crate::web::api::dto::{RawJson, RunView, TaskDetail, WhyView};
 
 pub async fn why(client: &ApiClient, id: &str) -> Result<()> {
     let answer = client.get(&task_path(id, "/why")).await?;
@@ -26,7 +26,7 @@ pub async fn show(client: &ApiClient, id: &str) -> Result<()> {
 }
 
 fn fields(task: &TaskDetail) -> Result<()> {
-    let json = |json: &Option<Verbatim>| json.as_ref().map(|json| escape_json(json.get()));
+    let json = |json: &Option<RawJson>| json.as_ref().map(|json| escape_json(json.get()));
     let definition = &task.definition;
     let fields = [
         ("id", Some(task.id.clone())),

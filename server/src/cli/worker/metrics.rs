@@ -16,8 +16,10 @@ pub async fn serve(address: &str, metrics: Metrics) -> Result<AbortOnDropHandle<
         http::bind(address).with_context(|| format!("--metrics-listen: cannot use {address}"))?;
     let routes = Router::new().route("/healthz", get("ok\n")).route(
         "/metrics",
-        http::shared(get(async move || crate::monitoring::metrics::response(metrics.text()))),
+        http::share_response(get(async move || {
+            crate::monitoring::metrics::response(metrics.text())
+        })),
     );
-    let serving = http::answer(listener, routes, http::connections_for_probes());
+    let serving = http::accept_loop(listener, routes, http::max_probe_connections());
     Ok(AbortOnDropHandle::new(tokio::spawn(serving)))
 }

@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::delivery::{Delivery, Message};
 use super::rate_limiter::RateLimiter;
 use super::state::MAX_QUEUE_TIME;
-use super::{Letter, hook, mail};
+use super::{RenderedMessage, hook, mail};
 use crate::config::{Config, Hook, Service, Target};
 use crate::logging::one_line;
 
@@ -53,7 +53,7 @@ impl Dispatcher {
     /// Sends a message to the channel `name`, and logs the result.
     pub async fn deliver(&self, config: &Config, name: &str, message: &Message) -> Delivery {
         let Some(channel) = config.alerts.get(name) else { return Delivery::Failed };
-        let rendered = Letter::of(message, channel.language, config.public_url.as_deref());
+        let rendered = RenderedMessage::of(message, channel.language, config.public_url.as_deref());
         let app = rendered.app.as_deref();
         let target = &channel.target;
         let mut alerts = message.alerts.len();
@@ -178,7 +178,7 @@ impl Shared {
         Some((text, joined))
     }
 
-    async fn post(&self, hook: &Hook, text: &str, rendered: Option<&Letter>) -> Outcome {
+    async fn post(&self, hook: &Hook, text: &str, rendered: Option<&RenderedMessage>) -> Outcome {
         let reply = hook::send(hook, text, rendered).await;
         let Err(error) = reply.summary else { return Outcome::Sent };
         let mut error = one_line(&error);

@@ -13,14 +13,14 @@ use url::Url;
 use super::render::Body;
 use super::service::Reply;
 use super::state::SEND_TIMEOUT;
-use super::{Letter, with_timeout};
+use super::{RenderedMessage, with_timeout};
 use crate::config::{Hook, Service};
 use crate::outbound::{Secrets, client_for, retry_after};
 
 const MAX_RESPONSE_BYTES: usize = 8192;
 
 /// Returns the message's text, escaped and truncated for `service`.
-pub(super) fn text(service: Service, rendered: &Letter) -> Body {
+pub(super) fn text(service: Service, rendered: &RenderedMessage) -> Body {
     let escape = match service {
         Service::Webhook => str::to_owned,
         Service::Slack => escape_for_slack,
@@ -30,7 +30,7 @@ pub(super) fn text(service: Service, rendered: &Letter) -> Body {
 }
 
 /// Posts `text`. A plain webhook also gets the fields of `rendered`.
-pub(super) async fn send(hook: &Hook, text: &str, rendered: Option<&Letter>) -> Reply {
+pub(super) async fn send(hook: &Hook, text: &str, rendered: Option<&RenderedMessage>) -> Reply {
     let mut header_delay = None;
     let sending = async {
         let (url, body) = request(hook, text, rendered, Timestamp::now())?;
@@ -63,7 +63,7 @@ pub(super) async fn send(hook: &Hook, text: &str, rendered: Option<&Letter>) -> 
 pub(super) fn request(
     hook: &Hook,
     text: &str,
-    rendered: Option<&Letter>,
+    rendered: Option<&RenderedMessage>,
     now: Timestamp,
 ) -> Result<(Url, Value)> {
     let mut url = Url::parse(hook.url.expose())?;
@@ -103,7 +103,7 @@ pub(super) fn request(
     Ok((url, body))
 }
 
-fn webhook(rendered: &Letter, text: &str) -> Value {
+fn webhook(rendered: &RenderedMessage, text: &str) -> Value {
     let alerts = rendered.alerts.iter().map(|(alert, link)| {
         json!({
             "kind": alert.kind,

@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::delivery::Recipients;
 use super::render::Body;
 use super::state::{MAIL_TIMEOUT, SEND_TIMEOUT};
-use super::{Letter, with_timeout};
+use super::{RenderedMessage, with_timeout};
 use crate::config::{Encryption, Mail};
 
 const MAX_BODY_BYTES: usize = 100_000;
@@ -51,7 +51,7 @@ pub(super) fn describe(rejections: &[Rejection]) -> String {
 
 pub(super) async fn send(
     mail: &Mail,
-    rendered: &Letter,
+    rendered: &RenderedMessage,
     recipients: &Recipients,
 ) -> Result<Receipt> {
     let Body { text: body, alerts } = rendered.text(MAX_BODY_BYTES, str::to_owned);

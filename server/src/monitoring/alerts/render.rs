@@ -21,8 +21,7 @@ pub(super) struct Body {
 }
 
 /// A message with its title and links, in a channel's language.
-pub struct Letter {
-    // RENAME: RenderedMessage
+pub struct RenderedMessage {
     /// `firing`, `resolved` or `test`.
     pub status: &'static str,
     /// Set if the message is about exactly one app.
@@ -34,7 +33,7 @@ pub struct Letter {
     language: Language,
 }
 
-impl Letter {
+impl RenderedMessage {
     pub(super) fn of(message: &Message, language: Language, public_url: Option<&str>) -> Self {
         let Message { is_recovery, alerts, .. } = message;
         let mut apps = alerts.iter().filter_map(|alert| alert.app.clone());

@@ -68,7 +68,7 @@ impl Service {
         let is_word = body.chars().all(|c| c.is_ascii_lowercase() || c == '_');
         let message = field(&["errmsg", "msg", "StatusMessage", "error"]);
         let message = message.or(is_word.then(|| body.to_owned())).unwrap_or_default();
-        let message = secrets.hide_in(&message).replace(char::is_control, " ");
+        let message = secrets.redact(&message).replace(char::is_control, " ");
         let mut summary = status.to_string();
         if let Some(code) = &code {
             summary += &format!(", code {}", truncate(code, 20));

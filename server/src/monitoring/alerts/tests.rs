@@ -20,14 +20,14 @@ const CHATS: [(Service, &str, usize); 4] = [
 ];
 
 /// A message of `count` alerts, each with `text` as both its error and its task's id.
-fn rendered(text: &str, count: usize) -> Letter {
+fn rendered(text: &str, count: usize) -> RenderedMessage {
     let issue = Issue { tasks: vec![text.into()], ..Issue::new(Kind::Failed, "", say!("")) };
     let alerts = vec![Alert::new(Some("shop"), &issue, text.into()); count];
     let message = Message { is_recovery: false, alerts, recipients: Recipients::ALL };
-    Letter::of(&message, Language::English, Some("https://bell"))
+    RenderedMessage::of(&message, Language::English, Some("https://bell"))
 }
 
-fn request(service: Service, rendered: &Letter) -> (String, Value) {
+fn request(service: Service, rendered: &RenderedMessage) -> (String, Value) {
     let secret = Some("SECtest".into());
     let hook = Hook { service, url: URL.into(), secret, headers: Default::default() };
     let now = Timestamp::from_second(1_700_000_000).unwrap();

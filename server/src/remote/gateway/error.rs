@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use taskbell_core::limits::truncate;
 
-use crate::web::http::extract::BODY_BYTES;
+use crate::web::http::extract::MAX_BODY_BYTES;
 
 /// Caps an error message, which may quote the request.
 const MAX_CAUSE_CHARS: usize = 500;
@@ -54,7 +54,7 @@ impl GatewayError {
     }
 
     pub fn too_large() -> Self {
-        ErrorCode::TooLarge.because(format!("a message may have up to {BODY_BYTES} bytes"))
+        ErrorCode::TooLarge.because(format!("a message may have up to {MAX_BODY_BYTES} bytes"))
     }
 }
 

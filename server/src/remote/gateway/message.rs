@@ -13,8 +13,8 @@ use taskbell_core::limits::truncate;
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
 use super::registration::Reg;
-use crate::web::api::dto::Verbatim;
-use crate::web::http::extract::BODY_BYTES;
+use crate::web::api::dto::RawJson;
+use crate::web::http::extract::MAX_BODY_BYTES;
 
 const MAX_ID_CHARS: usize = 64;
 pub enum Request {
@@ -78,7 +78,7 @@ pub struct Progress {
 #[serde(deny_unknown_fields)]
 pub struct Checkpoint {
     pub run_id: String,
-    pub checkpoint: Verbatim,
+    pub checkpoint: RawJson,
 }
 
 #[derive(Deserialize)]
@@ -127,7 +127,7 @@ pub fn read(bytes: &[u8]) -> (Value, Result<Request, GatewayError>) {
     let fits =
         |id: &Value| id.is_u64() || id.as_str().is_some_and(|id| truncate(id, MAX_ID_CHARS) == id);
     let id = serde_json::from_slice(bytes).ok().map(|Named { msg_id }| msg_id).filter(fits);
-    let request = match bytes.len() > BODY_BYTES {
+    let request = match bytes.len() > MAX_BODY_BYTES {
         true => Err(GatewayError::too_large()),
         false => request(bytes, id.is_some()),
     };
@@ -139,11 +139,11 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, GatewayError> {
     #[serde(deny_unknown_fields, expecting = "a JSON object with msg_id, msg_type and msg_body")]
     struct Envelope {
         #[serde(rename = "msg_id")]
-        _id: Verbatim,
+        _id: RawJson,
         msg_type: String,
-        msg_body: Option<Verbatim>,
+        msg_body: Option<RawJson>,
         #[serde(rename = "reply_to")]
-        _reply_to: Option<Verbatim>,
+        _reply_to: Option<RawJson>,
     }
     let envelope =
         serde_json::from_slice(bytes).map_err(|error| ErrorCode::Malformed.because(error))?;
@@ -179,7 +179,7 @@ fn body<T: DeserializeOwned>(json: &str) -> Result<T, GatewayError> {
 pub struct Message {
     msg_id: String,
     msg_type: &'static str,
-    msg_body: Verbatim,
+    msg_body: RawJson,
     reply_to: Value,
 }
 

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
 use super::message::{Checkpoint, Heartbeat, Log, Message, RunResult};
-use crate::web::api::dto::Verbatim;
+use crate::web::api::dto::RawJson;
 
 const MAX_MESSAGE_BATCH: usize = 100;
 /// More lines than the history keeps, even if they are empty, because each gets a timestamp.
@@ -63,7 +63,7 @@ struct RunBody<'a> {
     /// Raw, so that long numbers keep every digit.
     data: Option<&'a RawValue>,
     context: &'a Value,
-    checkpoint: Option<Verbatim>,
+    checkpoint: Option<RawJson>,
     traceparent: Option<&'a str>,
     sent_ms: Option<i64>,
     lease_ms: u128,

@@ -18,7 +18,7 @@ use super::message::{Message, SessionRequest};
 use super::registration::Reg;
 use super::runs::SessionRuns;
 use crate::access::credentials::random_secret;
-use crate::config::{AppConfig, Live};
+use crate::config::{AppConfig, LiveConfig};
 
 /// How long a worker has to send `conn`, and then again to send `reg`.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl Session {
 
     /// Ends the session on a timeout, a database outage or a change of settings. Resolves when the
     /// session has ended for any reason.
-    pub async fn supervise(&self, mut live: Live) {
+    pub async fn supervise(&self, mut live: LiveConfig) {
         let mut deadline = self.deadline.subscribe();
         let is_outdated = |app: Option<&AppConfig>| {
             !app.is_some_and(|app| {

@@ -23,10 +23,10 @@ use super::message::{self, Message, Request};
 use super::session::Session;
 use super::websocket::{close, open, send};
 use crate::web::http::Connection;
-use crate::web::http::extract::BODY_BYTES;
+use crate::web::http::extract::MAX_BODY_BYTES;
 
 /// An oversized message up to this size is read and rejected, and the connection stays open.
-const MAX_READ_BYTES: usize = 4 * BODY_BYTES;
+const MAX_READ_BYTES: usize = 4 * MAX_BODY_BYTES;
 const READ_BUFFER_BYTES: usize = 16 << 10;
 const HANDSHAKE_BUFFER_BYTES: usize = 1 << 10;
 /// More requests than a worker with the most slots needs to have in flight.

@@ -123,7 +123,7 @@ async fn store_callbacks(
         let token = callback.log_id;
         let code = callback.code;
         match leased.iter().find(|run| run.lease.token == token) {
-            Some(leased) => store.admin().leave_callback(&leased.lease, &callback).await?,
+            Some(leased) => store.admin().store_callback(&leased.lease, &callback).await?,
             None if should_log(&[app, "late callback"]) => {
                 info!(app, token, code, "an executor called back for an attempt that is over");
             }

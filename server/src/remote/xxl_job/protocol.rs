@@ -12,7 +12,7 @@ pub use self::callback::Callback;
 pub use self::log::{LogPage, LogTail};
 
 /// The sample executor's handlers that run whatever command or URL their parameter names.
-pub const RUN_THEIR_PARAMETER: [&str; 2] = ["commandJobHandler", "httpJobHandler"]; // RENAME: UNSAFE_SAMPLE_HANDLERS
+pub const UNSAFE_SAMPLE_HANDLERS: [&str; 2] = ["commandJobHandler", "httpJobHandler"];
 /// The `code` of a successful reply or callback.
 pub const SUCCESS: i64 = 200;
 
@@ -42,7 +42,7 @@ impl Job {
         if handler.is_empty() {
             return Err(invalid("handler is blank"));
         }
-        if RUN_THEIR_PARAMETER.contains(&handler.as_str()) {
+        if UNSAFE_SAMPLE_HANDLERS.contains(&handler.as_str()) {
             return Err(format!(
                 "dataMap: {handler} would run a command or URL from a row; make it a [handlers] entry"
             ));

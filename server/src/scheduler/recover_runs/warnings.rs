@@ -1,9 +1,9 @@
 //! Logs a lasting issue when it begins, every few minutes after that, and when it ends.
 
-use taskbell_backends::log_limit::LogLimit;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use taskbell_backends::log_limit::LogLimit;
 use taskbell_core::admin::issue::Issue;
 use tracing::{info, warn};
 

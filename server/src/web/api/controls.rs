@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{FromRequest, Request};
 use serde::de::IgnoredAny;
 use taskbell_core::control::canary::Verdict;
-use taskbell_core::control::operation::Operation;
+use taskbell_core::operation::Operation;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -16,7 +16,7 @@ use super::dto::{
     WorkerView,
 };
 use super::operate::{OperationResponse, Preconditions, operate};
-use crate::admin::{ApiError, AppDesk, Result};
+use crate::admin::{ApiError, AppHandle, Result};
 use crate::web::auth::AsAdmin;
 use crate::web::http::extract::{Named, from_form};
 
@@ -55,7 +55,7 @@ impl<S: Send + Sync> FromRequest<S> for Scope {
 
 /// List the live workers, and those that stopped in the last hour
 #[utoipa::path(get, path = "/apps/{app}/workers", responses((status = OK, body = List<WorkerView>)))]
-async fn list_workers(app: AppDesk) -> Result<Json<List<WorkerView>>> {
+async fn list_workers(app: AppHandle) -> Result<Json<List<WorkerView>>> {
     let revisions = app.revisions().await?;
     let snapshot = app.snapshot().await?;
     let view = |worker| WorkerView::of(worker, &snapshot.controls, &revisions);
@@ -67,7 +67,7 @@ async fn list_workers(app: AppDesk) -> Result<Json<List<WorkerView>>> {
 /// The worker finishes its runs and takes no new ones.
 #[utoipa::path(post, path = "/apps/{app}/workers/{name}/drain", params(Preconditions))]
 async fn drain_worker(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     Named(worker): Named,
 ) -> Result<OperationResponse> {
@@ -77,7 +77,7 @@ async fn drain_worker(
 /// Enable a drained worker
 #[utoipa::path(post, path = "/apps/{app}/workers/{name}/enable", params(Preconditions))]
 async fn enable_worker(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     Named(worker): Named,
 ) -> Result<OperationResponse> {
@@ -87,7 +87,7 @@ async fn enable_worker(
 /// Drain every worker on a host, including workers that start later
 #[utoipa::path(post, path = "/apps/{app}/hosts/{name}/drain", params(Preconditions))]
 async fn drain_host(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     Named(host): Named,
 ) -> Result<OperationResponse> {
@@ -97,7 +97,7 @@ async fn drain_host(
 /// Enable a drained host
 #[utoipa::path(post, path = "/apps/{app}/hosts/{name}/enable", params(Preconditions))]
 async fn enable_host(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     Named(host): Named,
 ) -> Result<OperationResponse> {
@@ -106,7 +106,7 @@ async fn enable_host(
 
 /// Get the current holds, drains, limits, and promoted or aborted versions
 #[utoipa::path(get, path = "/apps/{app}/controls", responses((status = OK, body = ControlsView)))]
-async fn show_controls(app: AppDesk) -> Result<Json<ControlsView>> {
+async fn show_controls(app: AppHandle) -> Result<Json<ControlsView>> {
     let revisions = app.revisions().await?;
     Ok(Json(ControlsView::of(&app.snapshot().await?.controls, &revisions)))
 }
@@ -115,13 +115,16 @@ async fn show_controls(app: AppDesk) -> Result<Json<ControlsView>> {
 ///
 /// None of its runs start until it is released.
 #[utoipa::path(put, path = "/apps/{app}/hold", params(Scope))]
-async fn hold(app: AppDesk, Scope { task_type, revision }: Scope) -> Result<OperationResponse> {
+async fn hold(app: AppHandle, Scope { task_type, revision }: Scope) -> Result<OperationResponse> {
     operate(app, Preconditions::with_revision(revision), Operation::Hold { task_type }).await
 }
 
 /// Release a hold
 #[utoipa::path(delete, path = "/apps/{app}/hold", params(Scope))]
-async fn release(app: AppDesk, Scope { task_type, revision }: Scope) -> Result<OperationResponse> {
+async fn release(
+    app: AppHandle,
+    Scope { task_type, revision }: Scope,
+) -> Result<OperationResponse> {
     operate(app, Preconditions::with_revision(revision), Operation::Release { task_type }).await
 }
 
@@ -153,7 +156,7 @@ async fn lift_limit(
 
 /// List the rollouts, with the failure rates of the canary and the stable version
 #[utoipa::path(get, path = "/apps/{app}/rollouts", responses((status = OK, body = List<RolloutView>)))]
-async fn list_rollouts(app: AppDesk) -> Result<Json<List<RolloutView>>> {
+async fn list_rollouts(app: AppHandle) -> Result<Json<List<RolloutView>>> {
     let revisions = app.revisions().await?;
     let snapshot = app.snapshot().await?;
     Ok(Json(
@@ -217,7 +220,7 @@ async fn reset_version(
 }
 
 async fn set_verdict(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     version: String,
     verdict: Option<Verdict>,
@@ -227,7 +230,7 @@ async fn set_verdict(
 
 /// List the calendars, ordered by name
 #[utoipa::path(get, path = "/apps/{app}/calendars", responses((status = OK, body = List<CalendarView>)))]
-async fn list_calendars(app: AppDesk) -> Result<Json<List<CalendarView>>> {
+async fn list_calendars(app: AppHandle) -> Result<Json<List<CalendarView>>> {
     let revisions = app.revisions().await?;
     let calendars = app.calendars().await?;
     Ok(Json(calendars.into_iter().map(|calendar| CalendarView::of(calendar, &revisions)).collect()))

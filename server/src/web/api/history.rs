@@ -5,7 +5,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::dto::{AttemptView, AuditView, Paged};
-use crate::admin::{AppDesk, AuditQuery, HistoryQuery, Result};
+use crate::admin::{AppHandle, AuditQuery, HistoryQuery, Result};
 use crate::web::http::extract::Query;
 
 pub fn router() -> OpenApiRouter {
@@ -15,7 +15,7 @@ pub fn router() -> OpenApiRouter {
 /// List the history of attempts, newest first
 #[utoipa::path(get, path = "/apps/{app}/history", params(HistoryQuery), responses((status = OK, body = Paged<AttemptView>)))]
 async fn list_attempts(
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<HistoryQuery>,
 ) -> Result<Json<Paged<AttemptView>>> {
     Ok(Json(Paged::of(app.history(&query).await?, AttemptView::from)))
@@ -24,7 +24,7 @@ async fn list_attempts(
 /// List the audit trail, newest first
 #[utoipa::path(get, path = "/apps/{app}/audit", params(AuditQuery), responses((status = OK, body = Paged<AuditView>)))]
 async fn list_changes(
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Paged<AuditView>>> {
     Ok(Json(Paged::of(app.audit_trail(&query).await?, AuditView::from)))

@@ -4,10 +4,10 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, NoContent, Response};
 use serde::Deserialize;
-use taskbell_core::control::operation::{Operation, Seen};
+use taskbell_core::operation::{Operation, Precondition};
 use utoipa::IntoParams;
 
-use crate::admin::{ApiError, AppDesk, Result};
+use crate::admin::{ApiError, AppHandle, Result};
 use crate::web::http::extract::Query;
 
 /// A response header that is `false` if the operation changed nothing. It is a header because a 204
@@ -61,7 +61,7 @@ impl IntoResponse for OperationResponse {
 }
 
 pub async fn operate(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     operation: Operation,
 ) -> Result<OperationResponse> {
@@ -73,6 +73,6 @@ pub async fn operate(
             "id: is only allowed if the path has `-` as the task's id".into(),
         ));
     }
-    let seen = Seen { revision: preconditions.revision, round: preconditions.round };
+    let seen = Precondition { revision: preconditions.revision, round: preconditions.round };
     Ok(OperationResponse { has_changed: app.operate(operation, &seen).await? })
 }

@@ -5,8 +5,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
-use taskbell_core::control::operation::{Operation, Seen};
-use taskbell_core::run::request::Range;
+use taskbell_core::operation::{Operation, Precondition};
+use taskbell_core::rules::backfill::Range;
 use taskbell_core::trace::TraceContext;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -19,7 +19,7 @@ use super::dto::{
 };
 use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
-use crate::admin::{ApiError, AppDesk, FireTimesQuery, Result, TaskQuery, check_count};
+use crate::admin::{ApiError, AppHandle, FireTimesQuery, Result, TaskQuery, check_count};
 use crate::paths::task_url;
 use crate::web::auth::AsAdmin;
 use crate::web::http::extract::{Query, TaskId};
@@ -47,7 +47,7 @@ pub fn router() -> OpenApiRouter {
 /// done tasks come last.
 #[utoipa::path(get, path = "/apps/{app}/tasks", params(TaskQuery), responses((status = OK, body = Paged<TaskSummary>)))]
 async fn list_tasks(
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<TaskQuery>,
 ) -> Result<Json<Paged<TaskSummary>>> {
     let page = app.tasks(&query).await?;
@@ -61,7 +61,7 @@ async fn list_tasks(
 /// is stored in a one-shot task's context, and the task's handler continues that trace.
 #[utoipa::path(post, path = "/apps/{app}/tasks", request_body = TaskBody, responses((status = CREATED, body = TaskDetail)))]
 async fn create_task(
-    app: AppDesk,
+    app: AppHandle,
     _: Query<NoQuery>,
     headers: HeaderMap,
     Body(mut body): Body<TaskBody>,
@@ -80,7 +80,7 @@ async fn create_task(
 
 /// Get a task, its open runs and the reason why it is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}", responses((status = OK, body = TaskDetail)))]
-async fn show_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<TaskDetail>> {
+async fn show_task(app: AppHandle, TaskId(id): TaskId) -> Result<Json<TaskDetail>> {
     Ok(Json(app.detail(&id).await?.into()))
 }
 
@@ -109,7 +109,7 @@ struct PutQuery {
 #[utoipa::path(put, path = "/apps/{app}/tasks/{id}", params(PutQuery), request_body = TaskBody,
     responses((status = OK, body = TaskDetail), (status = CREATED, body = TaskDetail)))]
 async fn put_task(
-    app: AppDesk,
+    app: AppHandle,
     TaskId(id): TaskId,
     Query(query): Query<PutQuery>,
     Body(task): Body<TaskBody>,
@@ -121,7 +121,7 @@ async fn put_task(
     saved_task_response(&app, &id, app.define(&id, &task.definition(), expect).await?).await
 }
 
-async fn saved_task_response(app: &AppDesk, id: &str, defined: Defined) -> Result<Response> {
+async fn saved_task_response(app: &AppHandle, id: &str, defined: Defined) -> Result<Response> {
     let status = if defined == Defined::Created { StatusCode::CREATED } else { StatusCode::OK };
     let location = format!("{PREFIX}{}", task_url(&app.name, id, ""));
     let task = TaskDetail::from(app.detail(id).await?);
@@ -140,7 +140,7 @@ async fn delete_task(
 
 /// Explain why a task is not running
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}/why", responses((status = OK, body = WhyView)))]
-async fn explain_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<WhyView>> {
+async fn explain_task(app: AppHandle, TaskId(id): TaskId) -> Result<Json<WhyView>> {
     Ok(Json(app.detail(&id).await?.situation.why().into()))
 }
 
@@ -149,7 +149,7 @@ async fn explain_task(app: AppDesk, TaskId(id): TaskId) -> Result<Json<WhyView>>
 /// Runs that have not started are held back.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/pause", params(Preconditions))]
 async fn pause_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
 ) -> Result<OperationResponse> {
@@ -159,7 +159,7 @@ async fn pause_task(
 /// Resume a paused task, or an invalid task that has been fixed
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/resume", params(Preconditions))]
 async fn resume_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
 ) -> Result<OperationResponse> {
@@ -172,7 +172,7 @@ async fn resume_task(
 /// extra round.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", params(Preconditions), request_body = Option<RunBody>)]
 async fn run_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<RunBody>,
@@ -190,7 +190,7 @@ async fn run_task(
 /// The open round ends as failed, and the extra rounds that are waiting are dropped.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/cancel", params(Preconditions))]
 async fn cancel_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
 ) -> Result<OperationResponse> {
@@ -202,7 +202,7 @@ async fn cancel_task(
 /// Only the shards that did not succeed run again.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", params(Preconditions), request_body = Option<RerunBody>)]
 async fn rerun_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<RerunBody>,
@@ -220,7 +220,7 @@ async fn rerun_task(
 /// Returns the number of rounds that it would add, and the first and last planned time.
 #[utoipa::path(get, path = "/apps/{app}/tasks/{id}/backfill", params(BackfillQuery), responses((status = OK, body = BackfillView)))]
 async fn plan_backfill(
-    app: AppDesk,
+    app: AppHandle,
     TaskId(id): TaskId,
     Query(BackfillQuery { from, until, .. }): Query<BackfillQuery>,
 ) -> Result<Json<BackfillView>> {
@@ -232,7 +232,7 @@ async fn plan_backfill(
 /// This requests an extra round for each fire time in a past range.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/backfill", params(Preconditions), request_body = BackfillBody)]
 async fn backfill_task(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<BackfillBody>,
@@ -249,7 +249,7 @@ async fn backfill_task(
 /// Disable a shard from the next round on, or enable it again
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/shards", params(Preconditions), request_body = ShardBody)]
 async fn set_shard(
-    app: AppDesk,
+    app: AppHandle,
     preconditions: Preconditions,
     TaskId(task): TaskId,
     Body(body): Body<ShardBody>,
@@ -267,7 +267,7 @@ async fn set_shard(
 /// Each task succeeds or fails on its own.
 #[utoipa::path(post, path = "/apps/{app}/bulk", request_body = BulkBody, responses((status = OK, body = List<BulkResult>)))]
 async fn change_tasks(
-    app: AppDesk,
+    app: AppHandle,
     _: Query<NoQuery>,
     Body(body): Body<BulkBody>,
 ) -> Result<Json<List<BulkResult>>> {
@@ -283,8 +283,9 @@ async fn change_tasks(
     let limit = backfill.as_ref().and_then(|backfill| backfill.limit);
     let no_downstream = backfill.is_some_and(|backfill| backfill.no_downstream);
     let operation_for = |id: String| {
-        let seen =
-            seen.get(&id).map(|task| Seen { revision: task.revision.clone(), round: task.round });
+        let seen = seen
+            .get(&id)
+            .map(|task| Precondition { revision: task.revision.clone(), round: task.round });
         (seen.unwrap_or_default(), action.operation(id, range.clone(), limit, no_downstream))
     };
     let results = app.operate_on_each(ids, operation_for).await?.into_iter().map(|(id, result)| {
@@ -301,7 +302,7 @@ async fn change_tasks(
 /// The tasks are created or updated to match the request. Either all changes are made, or none.
 #[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<AppliedTask>)))]
 async fn apply_tasks(
-    app: AppDesk,
+    app: AppHandle,
     _: Query<NoQuery>,
     Body(body): Body<ApplyBody>,
 ) -> Result<Json<List<AppliedTask>>> {
@@ -324,7 +325,10 @@ async fn apply_tasks(
 
 /// Preview the first five fire times of a schedule
 #[utoipa::path(get, path = "/apps/{app}/fire-times", params(FireTimesQuery), responses((status = OK, body = FireTimes)))]
-async fn fire_times(app: AppDesk, Query(query): Query<FireTimesQuery>) -> Result<Json<FireTimes>> {
+async fn fire_times(
+    app: AppHandle,
+    Query(query): Query<FireTimesQuery>,
+) -> Result<Json<FireTimes>> {
     let cron_note = cron_note(&query.cron);
     let items = app.fire_times(query).await?.into_iter().map(|at| FireTime { at }).collect();
     Ok(Json(FireTimes { items, cron_note }))

@@ -4,12 +4,12 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
 use crate::access::{Caller, Role};
-use crate::admin::{Admin, ApiError, AppDesk, Result};
+use crate::admin::{Admin, ApiError, AppHandle, Result};
 use crate::web::http::extract::{is_read_only, parameter};
 
 /// Extracts the `{app}` of the path. Anything but a GET or HEAD needs the operator role, so a
 /// viewer's change is rejected before its body is read.
-impl<S: Send + Sync> FromRequestParts<S> for AppDesk {
+impl<S: Send + Sync> FromRequestParts<S> for AppHandle {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
@@ -23,13 +23,13 @@ impl<S: Send + Sync> FromRequestParts<S> for AppDesk {
 }
 
 /// Extracts the `{app}` of the path, and requires the admin role in it.
-pub struct AsAdmin(pub AppDesk);
+pub struct AsAdmin(pub AppHandle);
 
 impl<S: Send + Sync> FromRequestParts<S> for AsAdmin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let app = AppDesk::from_request_parts(parts, state).await?;
+        let app = AppHandle::from_request_parts(parts, state).await?;
         app.require(Role::Admin)?;
         Ok(Self(app))
     }

@@ -3,12 +3,12 @@
 use axum::response::Redirect;
 use serde::Deserialize;
 use taskbell_core::control::canary::Verdict;
-use taskbell_core::control::operation::{Operation, Seen};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{Operation, Precondition};
 
 use super::context::PageContext;
 use super::forms::{Form, go_back};
-use crate::admin::{ApiError, AppDesk, Result};
+use crate::admin::{ApiError, AppHandle, Result};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,7 +42,7 @@ pub struct ActionForm {
 
 pub async fn submit(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Form(form): Form<ActionForm>,
 ) -> Result<Redirect> {
     let ActionForm { action, name: text, number, revision, back } = form;
@@ -79,12 +79,12 @@ pub async fn submit(
 /// Applies an operation, and redirects to `back` with a notice of the result.
 pub async fn apply_and_redirect(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     operation: Operation,
     revision: Option<String>,
     back: &str,
 ) -> Result<Redirect> {
-    let has_changed = app.operate(operation, &Seen::at(revision)).await?;
+    let has_changed = app.operate(operation, &Precondition::at(revision)).await?;
     cx.notify_saved(has_changed);
     Ok(go_back(back))
 }

@@ -6,12 +6,12 @@ use serde_json::{Map, Value};
 use super::context::PageContext;
 use super::layout;
 use super::widgets::{empty_message, pager, query_url, table, task_link, text_field};
-use crate::admin::{AppDesk, AuditQuery, Result};
+use crate::admin::{AppHandle, AuditQuery, Result};
 use crate::web::http::extract::Query;
 
 pub async fn page(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<AuditQuery>,
 ) -> Result<Markup> {
     let page = app.audit_trail(&query).await?;

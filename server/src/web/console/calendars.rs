@@ -4,7 +4,7 @@ use axum::response::Redirect;
 use jiff::civil::{Date, Weekday};
 use maud::{Markup, html};
 use serde::Deserialize;
-use taskbell_core::control::operation::{ABSENT, Operation};
+use taskbell_core::operation::{ABSENT, Operation};
 use taskbell_core::say;
 use taskbell_core::schedule::calendar::{Calendar, parse_days};
 
@@ -14,7 +14,7 @@ use super::forms::Form;
 use super::layout;
 use super::widgets::{app_buttons, app_url, confirm_button, empty_message, field, form, hidden};
 use crate::access::Role;
-use crate::admin::{ApiError, AppDesk, Result};
+use crate::admin::{ApiError, AppHandle, Result};
 use crate::web::auth::AsAdmin;
 
 #[derive(Default, Deserialize)]
@@ -48,7 +48,7 @@ pub async fn save(
     }
 }
 
-pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+pub async fn page(cx: PageContext, app: AppHandle) -> Result<Markup> {
     let revisions = app.revisions().await?;
     let calendars = app.calendars().await?;
     let remove = |name: &str| {
@@ -86,7 +86,7 @@ struct Existing<'a> {
 /// The form that edits a calendar. Without `existing`, it creates one.
 fn editor(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     existing: Option<Existing>,
     calendar: Calendar,
 ) -> Markup {

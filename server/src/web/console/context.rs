@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use taskbell_core::limits::truncate;
-use taskbell_core::schedule::zone;
 use taskbell_core::sentence::Sentence;
+use taskbell_core::time::zone;
 
 use crate::access::Caller;
 use crate::admin::{Admin, ApiError, Result};
@@ -56,7 +56,7 @@ impl PageContext {
             admin,
             caller,
             form_token: form_token.or_else(|| jar.signed(cookies::FORM_TOKEN)),
-            language: tags.find_map(Language::of_tag).unwrap_or_default(),
+            language: tags.find_map(Language::from_tag).unwrap_or_default(),
             theme: ["light", "dark"]
                 .into_iter()
                 .find(|theme| jar.plain(cookies::THEME) == Some(theme)),

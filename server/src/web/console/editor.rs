@@ -8,15 +8,15 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use taskbell_backends::store::admin::{Defined, Expect};
 use taskbell_core::schedule::cron::weekday_note;
-use taskbell_core::schedule::zone;
 use taskbell_core::task::definition::Definition;
+use taskbell_core::time::zone;
 
 use super::context::PageContext;
 use super::forms::Form;
 use super::layout;
 use super::widgets::{app_url, choice_field, field, form, hidden, text_field};
 use crate::access::Role;
-use crate::admin::{AppDesk, FireTimesQuery, Result, non_blank};
+use crate::admin::{AppHandle, FireTimesQuery, Result, non_blank};
 use crate::paths::task_url;
 use crate::web::http::extract::{Query, TaskId};
 
@@ -40,7 +40,7 @@ pub struct EditorForm {
 
 impl EditorForm {
     fn definition(self) -> Result<Definition> {
-        let at = AppDesk::time_in_zone(&self.at, &self.time_zone)?;
+        let at = AppHandle::parse_time_in_zone(&self.at, &self.time_zone)?;
         let Self {
             task_type,
             cron,
@@ -68,18 +68,18 @@ impl EditorForm {
     }
 }
 
-pub async fn new_page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+pub async fn new_page(cx: PageContext, app: AppHandle) -> Result<Markup> {
     let blank = Definition { time_zone: Some(cx.zone_name.clone()), ..Definition::new("") };
     page(&cx, &app, None, &blank).await
 }
 
-pub async fn edit_page(cx: PageContext, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
+pub async fn edit_page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result<Markup> {
     page(&cx, &app, Some(&id), &app.definition(&id).await?).await
 }
 
 pub async fn create(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Form(form): Form<EditorForm>,
 ) -> Result<Redirect> {
     let id = form.id.clone().filter(|_| non_blank(&form.id).is_some());
@@ -90,7 +90,7 @@ pub async fn create(
 
 pub async fn edit(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     TaskId(id): TaskId,
     Form(form): Form<EditorForm>,
 ) -> Result<Redirect> {
@@ -103,7 +103,7 @@ pub async fn edit(
 /// The preview of fire times, which the script fetches as the user types a schedule.
 pub async fn fire_times(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<FireTimesQuery>,
 ) -> Markup {
     let zone = zone_of(&query.time_zone);
@@ -137,7 +137,7 @@ fn zone_of(name: &Option<String>) -> TimeZone {
 
 async fn page(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     id: Option<&str>,
     task: &Definition,
 ) -> Result<Markup> {

@@ -13,12 +13,12 @@ use super::widgets::{
     choice_field, empty_message, format_duration, numeric, pager, query_url, table, task_link,
     text_field,
 };
-use crate::admin::{AppDesk, HistoryQuery, Result, non_blank};
+use crate::admin::{AppHandle, HistoryQuery, Result, non_blank};
 use crate::web::http::extract::Query;
 
 pub async fn page(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<HistoryQuery>,
 ) -> Result<Markup> {
     let page = app.history(&query).await?;

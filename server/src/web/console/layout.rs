@@ -5,14 +5,14 @@ use maud::{DOCTYPE, Markup, html};
 use super::assets;
 use super::context::PageContext;
 use super::widgets::{app_url, form, prose};
-use crate::admin::{ApiError, AppDesk};
+use crate::admin::{ApiError, AppHandle};
 use crate::language::Language;
-use crate::paths::escaped;
+use crate::paths::percent_encode;
 
 /// Renders a page of an app. `tab` is the path of the tab to highlight.
 pub fn app_page(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     tab: &str,
     title: &str,
     content: Markup,
@@ -56,7 +56,7 @@ pub fn error_page(cx: &PageContext, error: &ApiError) -> Markup {
 fn frame(
     cx: &PageContext,
     title: &str,
-    app: Option<(&AppDesk, Markup)>,
+    app: Option<(&AppHandle, Markup)>,
     content: Markup,
 ) -> Markup {
     let (app, tabs) = app.unzip();
@@ -97,7 +97,7 @@ fn frame(
     }
 }
 
-fn app_menu(cx: &PageContext, current: Option<&AppDesk>) -> Markup {
+fn app_menu(cx: &PageContext, current: Option<&AppHandle>) -> Markup {
     let Some(caller) = &cx.caller else { return html! {} };
     html! {
         details.menu {
@@ -110,9 +110,9 @@ fn app_menu(cx: &PageContext, current: Option<&AppDesk>) -> Markup {
     }
 }
 
-fn user_menu(cx: &PageContext, app: Option<&AppDesk>) -> Markup {
+fn user_menu(cx: &PageContext, app: Option<&AppHandle>) -> Markup {
     let preference_url =
-        |choice: &str| format!("/preferences?{choice}&back={}", escaped(&cx.address));
+        |choice: &str| format!("/preferences?{choice}&back={}", percent_encode(&cx.address));
     let themes = [
         (None, cx.t("System theme")),
         (Some("light"), cx.t("Light")),

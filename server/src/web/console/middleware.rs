@@ -12,7 +12,7 @@ use taskbell_core::name::digest;
 use super::context::PageContext;
 use super::layout;
 use crate::admin::{Admin, ApiError, Result};
-use crate::paths::escaped;
+use crate::paths::percent_encode;
 use crate::web::http::extract::{anonymous_body, body, from_form, is_read_only};
 use crate::web::session_check::UncheckedSession;
 
@@ -50,7 +50,9 @@ async fn authorize_and_run(cx: &PageContext, mut request: Request, next: Next) -
         if cx.is_script || !is_read_only(request.method()) {
             return Err(ApiError::Unauthenticated);
         }
-        return Ok(Redirect::to(&format!("/login?back={}", escaped(&cx.address))).into_response());
+        return Ok(
+            Redirect::to(&format!("/login?back={}", percent_encode(&cx.address))).into_response()
+        );
     }
     if !is_read_only(request.method()) {
         if let Some(UncheckedSession(error)) = request.extensions_mut().remove() {

@@ -14,10 +14,10 @@ use super::widgets::{
     query_url, table, task_link,
 };
 use super::{charts, layout};
-use crate::admin::{ApiError, AppDesk, Overview, OverviewQuery, Result, Span};
+use crate::admin::{ApiError, AppHandle, Overview, OverviewQuery, Result, Span};
 use crate::web::http::extract::Query;
 
-type AppOverview = (AppDesk, Result<Overview>);
+type AppOverview = (AppHandle, Result<Overview>);
 
 pub async fn all_apps_page(cx: PageContext, Query(query): Query<OverviewQuery>) -> Result<Markup> {
     let apps = cx.admin.apps(cx.caller.as_ref().ok_or(ApiError::Unauthenticated)?);
@@ -26,13 +26,17 @@ pub async fn all_apps_page(cx: PageContext, Query(query): Query<OverviewQuery>) 
     Ok(layout::page(&cx, cx.t("All apps"), content))
 }
 
-pub async fn app_page(cx: PageContext, app: AppDesk, Query(query): Query<OverviewQuery>) -> Markup {
+pub async fn app_page(
+    cx: PageContext,
+    app: AppHandle,
+    Query(query): Query<OverviewQuery>,
+) -> Markup {
     let apps = load_overviews(vec![app.clone()], query.span).await;
     let content = overview(&cx, cx.t("Overview"), query.span, &apps, html! {});
     layout::app_page(&cx, &app, "", cx.t("Overview"), content)
 }
 
-async fn load_overviews(apps: Vec<AppDesk>, span: Span) -> Vec<AppOverview> {
+async fn load_overviews(apps: Vec<AppHandle>, span: Span) -> Vec<AppOverview> {
     let overviews = join_all(apps.iter().map(|app| app.overview(span))).await;
     apps.into_iter().zip(overviews).collect()
 }
@@ -145,7 +149,11 @@ fn is_shared(issue: &Issue) -> bool {
 }
 
 /// The URL and the label of the page that has more about an issue.
-fn details_link(cx: &PageContext, app: &AppDesk, issue: &Issue) -> Option<(String, &'static str)> {
+fn details_link(
+    cx: &PageContext,
+    app: &AppHandle,
+    issue: &Issue,
+) -> Option<(String, &'static str)> {
     let task_type = ("type", issue.task_type.as_ref().map_or("", |name| name.as_str()));
     Some(match issue.kind {
         Kind::Failed => {

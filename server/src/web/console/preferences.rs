@@ -18,7 +18,7 @@ pub struct Preference {
 }
 
 pub async fn save(cx: PageContext, Query(preference): Query<Preference>) -> Redirect {
-    if let Some(language) = Language::of_tag(&preference.language) {
+    if let Some(language) = Language::from_tag(&preference.language) {
         cx.cookies().set_plain(cookies::LANGUAGE, language.tag().into());
     }
     if ["light", "dark", "system"].contains(&preference.theme.as_str()) {

@@ -1,24 +1,22 @@
 //! The reports page and its CSV export: each type's statistics for each day.
 
-use taskbell_core::text::BOM;
 use axum::http::header;
 use axum::response::IntoResponse;
 use maud::{Markup, html};
+use taskbell_core::text::BOM;
 
 use super::context::PageContext;
 use super::layout;
 use super::widgets::{
     app_url, count, empty_message, field, format_duration, numeric, percent, table, type_link,
 };
-use crate::admin::{AppDesk, ReportQuery, Result};
+use crate::admin::{AppHandle, ReportQuery, Result};
 use crate::web::api::dto::report_as_csv;
 use crate::web::http::extract::Query;
 
-
-
 pub async fn page(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<ReportQuery>,
 ) -> Result<Markup> {
     let mut report = app.report(&query, &cx.zone).await?;
@@ -67,7 +65,7 @@ pub async fn page(
 
 pub async fn download(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Query(query): Query<ReportQuery>,
 ) -> Result<impl IntoResponse> {
     let report = app.report(&query, &cx.zone).await?;

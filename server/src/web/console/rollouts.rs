@@ -9,8 +9,8 @@ use serde::Deserialize;
 use taskbell_backends::store::Queue;
 use taskbell_core::control::Control;
 use taskbell_core::control::canary::{Rollout, Tally, Verdict};
-use taskbell_core::control::operation::{Operation, Revisions};
 use taskbell_core::name::{Name, digest};
+use taskbell_core::operation::{Operation, Revisions};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
@@ -24,7 +24,7 @@ use super::widgets::{
     empty_message, field, form, hidden, numeric, percent, prose, table,
 };
 use crate::access::Role;
-use crate::admin::{AppDesk, Result};
+use crate::admin::{AppHandle, Result};
 use crate::web::api::dto::RolloutBody;
 use crate::web::auth::AsAdmin;
 
@@ -128,7 +128,7 @@ fn confirmation_prompt(
     sentences
 }
 
-pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+pub async fn page(cx: PageContext, app: AppHandle) -> Result<Markup> {
     let revisions = app.revisions().await?;
     let snapshot = app.snapshot().await?;
     let queues = app.queues().await?;
@@ -151,7 +151,7 @@ pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
     Ok(layout::app_page(&cx, &app, "/rollouts", cx.t("Rollouts"), content))
 }
 
-fn card(cx: &PageContext, app: &AppDesk, rollout: &Rollout, revision: &str) -> Markup {
+fn card(cx: &PageContext, app: &AppHandle, rollout: &Rollout, revision: &str) -> Markup {
     let task_type = rollout.task_type.as_ref().map(Name::as_str);
     let prompt = say!("End the rollout of {version}?", version = rollout.version);
     let end = confirm_button("end_rollout", cx.t("End the rollout"), &cx.say(&prompt));
@@ -189,7 +189,7 @@ fn card(cx: &PageContext, app: &AppDesk, rollout: &Rollout, revision: &str) -> M
 }
 
 /// The form that edits a rollout. Without a revision, it starts a new one.
-fn editor(cx: &PageContext, app: &AppDesk, rollout: &Rollout, revision: Option<&str>) -> Markup {
+fn editor(cx: &PageContext, app: &AppHandle, rollout: &Rollout, revision: Option<&str>) -> Markup {
     let is_new = revision.is_none();
     let max_failure_percent = rollout.max_failure_rate.map(|rate| (rate * 1e6).round() / 1e4);
     let fields = html! {
@@ -213,7 +213,7 @@ fn editor(cx: &PageContext, app: &AppDesk, rollout: &Rollout, revision: Option<&
 
 fn versions(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     Snapshot { workers, controls, .. }: &Snapshot,
     revisions: &Revisions,
     queues: &[Queue],

@@ -18,7 +18,7 @@ use super::widgets::{
     Tone, button, empty_message, format_duration, hidden, numeric, query_url, table,
 };
 use crate::access::Role;
-use crate::admin::AppDesk;
+use crate::admin::AppHandle;
 
 const MAX_ROUNDS_SHOWN: usize = 12;
 
@@ -44,7 +44,7 @@ struct Bar {
     label: &'static str,
 }
 
-pub fn card(cx: &PageContext, app: &AppDesk, detail: &TaskDetail) -> Markup {
+pub fn card(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
     let TaskDetail { situation, older, earlier_task_until, .. } = detail;
     let mut rounds = group_by_round(detail.own_runs(), &situation.history);
     // If there are older entries, the oldest round here may be incomplete. It is left out, unless

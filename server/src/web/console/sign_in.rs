@@ -31,7 +31,7 @@ pub struct SignInQuery {
 
 pub async fn page(cx: PageContext, Query(query): Query<SignInQuery>) -> Response {
     let access = &cx.admin.config().access;
-    let token = query.token.filter(|_| access.links_sign_in);
+    let token = query.token.filter(|_| access.allow_token_links);
     if let Some(caller) = token.and_then(|token| Caller::with_token(&token, access)) {
         cx.cookies().begin_session(caller, access);
     } else if cx.caller.is_none() {
@@ -103,7 +103,7 @@ fn sign_in_page(cx: &PageContext, name: &str, back: &str, problem: Option<&str>)
     let content = html! {
         section.card.narrow {
             h1 { (cx.t("Sign in")) }
-            @if access.links_sign_in {
+            @if access.allow_token_links {
                 p { (cx.t("Open the link that `taskbell dev` printed.")) }
             } @else if access.users().next().is_none() {
                 p { (cx.t("No user is configured. `taskbell access user NAME` makes one.")) }

@@ -16,7 +16,7 @@ use super::widgets::{
 };
 use super::{editor, layout, rounds, tasks};
 use crate::access::Role;
-use crate::admin::{AppDesk, Result};
+use crate::admin::{AppHandle, Result};
 use crate::paths::task_url;
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::TaskId;
@@ -25,7 +25,7 @@ use crate::web::http::extract::TaskId;
 const MAX_RUNS_SHOWN: usize = 12;
 const FIRE_TIMES_SHOWN: usize = 5;
 
-pub async fn page(cx: PageContext, app: AppDesk, TaskId(id): TaskId) -> Result<Markup> {
+pub async fn page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result<Markup> {
     let detail = app.detail(&id).await?;
     let calendars = app.calendars().await?;
     let Situation { task: row, snapshot, .. } = &detail.situation;
@@ -64,7 +64,7 @@ pub async fn page(cx: PageContext, app: AppDesk, TaskId(id): TaskId) -> Result<M
     Ok(layout::app_page(&cx, &app, "/tasks", &task.id, content))
 }
 
-fn buttons(cx: &PageContext, app: &AppDesk, task: &TaskSummary, situation: &Situation) -> Markup {
+fn buttons(cx: &PageContext, app: &AppHandle, task: &TaskSummary, situation: &Situation) -> Markup {
     let Situation { task: row, runs, requests, .. } = situation;
     let is_busy = row.progress.open.is_some() || !requests.is_empty();
     let mut origins =
@@ -102,7 +102,7 @@ fn buttons(cx: &PageContext, app: &AppDesk, task: &TaskSummary, situation: &Situ
     )
 }
 
-fn why(cx: &PageContext, app: &AppDesk, situation: &Situation) -> Markup {
+fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
     let why = situation.why();
     let Why { reason, ref blocker, needs_someone, last_round_failed, .. } = why;
     let tone = match reason {
@@ -157,7 +157,7 @@ fn open_runs(cx: &PageContext, detail: &TaskDetail) -> Markup {
 
 fn definition_list(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     task: &TaskSummary,
     definition: &Definition,
 ) -> Markup {
@@ -181,7 +181,7 @@ fn definition_list(
     }
 }
 
-fn more_actions(cx: &PageContext, app: &AppDesk, situation: &Situation) -> Markup {
+fn more_actions(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
     let task = &situation.task;
     let shards = task.options().map_or(1, |options| options.shard_count());
     let other_data = html! {

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
 use taskbell_core::admin::why::Situation;
-use taskbell_core::control::operation::{Operation, Seen, task_revision};
 use taskbell_core::name::digest;
-use taskbell_core::run::request::{BackfillPlan, Range};
+use taskbell_core::operation::{Operation, Precondition, task_revision};
+use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
 
@@ -18,7 +18,7 @@ use super::context::PageContext;
 use super::forms::go_back;
 use super::widgets::{app_url, form, hidden};
 use crate::access::Role;
-use crate::admin::{ApiError, AppDesk, Result, check_count, non_blank};
+use crate::admin::{ApiError, AppHandle, Result, check_count, non_blank};
 use crate::web::api::dto::TaskAction;
 
 #[derive(Deserialize)]
@@ -47,7 +47,7 @@ pub fn seen_field(id: &str, revision: &str, round: Option<i64>) -> Markup {
 /// A form that acts on one task. It has no round, so it stays valid while the task's rounds go by.
 pub fn task_form(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     situation: &Situation,
     content: Markup,
 ) -> Markup {
@@ -58,7 +58,7 @@ pub fn task_form(
 /// A form that acts on one task. `seen` is the task's [`seen_field`].
 pub fn task_form_with(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     id: &str,
     seen: Markup,
     content: Markup,
@@ -72,14 +72,14 @@ pub fn revision_of(Situation { task, snapshot, .. }: &Situation) -> String {
 }
 
 impl TaskActionForm {
-    fn seen(&self, id: &str) -> Seen {
+    fn seen(&self, id: &str) -> Precondition {
         let read = |text: &String| match Vec::from_iter(text.splitn(3, ' '))[..] {
             [revision, round, seen_id] if seen_id == id => {
                 // A rerun does not check the round. The list does not show a round's outcome, and a
                 // rerun already rejects a round that has not failed.
                 let round =
                     round.parse().ok().filter(|_| !matches!(self.action, TaskAction::Rerun));
-                Some(Seen { revision: Some(revision.to_owned()), round })
+                Some(Precondition { revision: Some(revision.to_owned()), round })
             }
             _ => None,
         };
@@ -143,7 +143,7 @@ impl TaskActionForm {
 
 pub async fn submit(
     cx: PageContext,
-    app: AppDesk,
+    app: AppHandle,
     Confirmable(request, confirmation): Confirmable<TaskActionForm>,
 ) -> Result<Response> {
     let mut plans = HashMap::new();
@@ -175,7 +175,7 @@ pub async fn submit(
 /// confirmed it or there are no rounds to run.
 async fn plan_backfills(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     request: &TaskActionForm,
     confirmation: &Confirmation,
     plans: &mut HashMap<String, BackfillPlan>,

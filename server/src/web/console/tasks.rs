@@ -13,11 +13,15 @@ use super::widgets::{
     server_confirm_button, table, task_link, text_field, type_link,
 };
 use crate::access::Role;
-use crate::admin::{AppDesk, Result, TaskQuery, non_blank};
+use crate::admin::{AppHandle, Result, TaskQuery, non_blank};
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::Query;
 
-pub async fn page(cx: PageContext, app: AppDesk, Query(query): Query<TaskQuery>) -> Result<Markup> {
+pub async fn page(
+    cx: PageContext,
+    app: AppHandle,
+    Query(query): Query<TaskQuery>,
+) -> Result<Markup> {
     let page = app.tasks(&query).await?;
     let snapshot = app.snapshot_for(&page.items).await?;
     let tasks: Vec<_> = page.items.iter().map(|row| TaskSummary::of(row, &snapshot)).collect();
@@ -66,7 +70,7 @@ fn filters(cx: &PageContext, query: &TaskQuery) -> Markup {
     }
 }
 
-fn bulk_bar(cx: &PageContext, app: &AppDesk) -> Markup {
+fn bulk_bar(cx: &PageContext, app: &AppHandle) -> Markup {
     html! {
         @if app.has_role(Role::Operator) {
             div.bulk {
@@ -99,7 +103,7 @@ pub fn backfill_fields(cx: &PageContext) -> Markup {
     }
 }
 
-fn list(cx: &PageContext, app: &AppDesk, tasks: &[TaskSummary]) -> Markup {
+fn list(cx: &PageContext, app: &AppHandle, tasks: &[TaskSummary]) -> Markup {
     let headings = [
         cx.t("Task"),
         cx.t("State"),

@@ -7,18 +7,18 @@ use maud::{Markup, Render, html};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use taskbell_core::control::Control;
-use taskbell_core::control::operation::Revisions;
 use taskbell_core::duration::roughly;
+use taskbell_core::operation::Revisions;
 
 use super::context::PageContext;
-use crate::admin::AppDesk;
+use crate::admin::AppHandle;
 use crate::paths::task_url;
 
-pub fn app_url(app: &AppDesk, rest: &str) -> String {
+pub fn app_url(app: &AppHandle, rest: &str) -> String {
     format!("/apps/{}{rest}", app.name)
 }
 
-pub fn query_url(app: &AppDesk, path: &str, query: impl Serialize) -> String {
+pub fn query_url(app: &AppHandle, path: &str, query: impl Serialize) -> String {
     app_url(app, &format!("{path}?{}", serde_html_form::to_string(query).unwrap_or_default()))
 }
 
@@ -26,7 +26,7 @@ pub fn task_link(app: &str, id: &str) -> Markup {
     html! { a.id href=(task_url(app, id, "")) { (id) } }
 }
 
-pub fn type_link(app: &AppDesk, task_type: &str) -> Markup {
+pub fn type_link(app: &AppHandle, task_type: &str) -> Markup {
     html! { a.plain href=(query_url(app, "/tasks", [("type", task_type)])) { (task_type) } }
 }
 
@@ -94,7 +94,7 @@ pub fn confirm_button(action: &str, label: &str, prompt: &str) -> Markup {
 /// A form of buttons for `actions::submit`, which act on the target with this name and revision.
 pub fn app_buttons(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     name: &str,
     revision: &str,
     buttons: Markup,
@@ -109,7 +109,7 @@ pub fn app_buttons(
 /// Like [`app_buttons`], for the control that has the same key as `control`.
 pub fn control_buttons(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     revisions: &Revisions,
     control: Control,
     buttons: Markup,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 use taskbell_backends::store::Queue;
 use taskbell_core::control::Control;
-use taskbell_core::control::operation::Revisions;
 use taskbell_core::name::Name;
+use taskbell_core::operation::Revisions;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::say;
 use taskbell_core::worker::WorkerState;
@@ -17,10 +17,10 @@ use super::widgets::{
     Tone, badge, button, confirm_button, control_buttons, empty_message, numeric, table, type_link,
 };
 use crate::access::Role;
-use crate::admin::{AppDesk, Result};
+use crate::admin::{AppHandle, Result};
 use crate::web::api::dto::WorkerView;
 
-pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
+pub async fn page(cx: PageContext, app: AppHandle) -> Result<Markup> {
     let revisions = app.revisions().await?;
     let snapshot = app.snapshot().await?;
     let queues = app.queues().await?;
@@ -53,7 +53,7 @@ pub async fn page(cx: PageContext, app: AppDesk) -> Result<Markup> {
 
 fn by_host(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     snapshot: &Snapshot,
     revisions: &Revisions,
     workers: &[WorkerView],
@@ -123,7 +123,7 @@ fn slot_usage(running: usize, slots: usize) -> Markup {
 
 fn by_type(
     cx: &PageContext,
-    app: &AppDesk,
+    app: &AppHandle,
     snapshot: &Snapshot,
     revisions: &Revisions,
     workers: &[WorkerView],

@@ -14,7 +14,7 @@ use super::connections::ANONYMOUS_TIMEOUT;
 use crate::admin::{ApiError, Result};
 
 /// Large enough for a task at all of its size limits, even when form-encoded.
-pub const BODY_BYTES: usize = 1 << 20; // RENAME: MAX_BODY_BYTES
+pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// Large enough for a sign-in form, or for a worker's proof that it has a gateway token.
 const MAX_ANONYMOUS_BODY_BYTES: usize = 16 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -75,7 +75,7 @@ pub fn from_form<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
 
 /// Reads the body of a request whose credentials have been checked.
 pub async fn body(request: Request) -> Result<Bytes> {
-    read(request, BODY_BYTES, BODY_TIMEOUT).await
+    read(request, MAX_BODY_BYTES, BODY_TIMEOUT).await
 }
 
 /// Reads the body of a request without credentials, within tighter limits on size and time.
@@ -87,7 +87,7 @@ pub async fn anonymous_body(mut request: Request) -> Result<Bytes> {
 async fn read(request: Request, max_bytes: usize, timeout: Duration) -> Result<Bytes> {
     let read = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
     read.map_err(|_| ApiError::TimedOut(timeout))?.map_err(|error| match error.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { most_bytes: max_bytes },
+        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { max_bytes: max_bytes },
         _ => ApiError::Malformed(error.body_text()),
     })
 }

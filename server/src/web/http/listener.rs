@@ -71,12 +71,12 @@ pub fn max_server_connections() -> usize {
 
 /// The connection limit for a worker's probes and metrics. It is low, because the worker's handlers
 /// need the files. The limit on open files is not raised, since commands would inherit it.
-pub fn connections_for_probes() -> usize {
+pub fn max_probe_connections() -> usize {
     (open_file_limit().soft / 4).clamp(1, MAX_PROBE_CONNECTIONS) as usize
 }
 
 /// Accepts connections and serves `routes` on them. It never returns.
-pub async fn answer(mut listener: TcpListener, routes: Router, max_connections: usize) {
+pub async fn accept_loop(mut listener: TcpListener, routes: Router, max_connections: usize) {
     // This builds each route once, instead of for every request.
     let routes = routes.with_state(());
     let connections = Connections::new(max_connections);

@@ -44,7 +44,7 @@ impl AsRef<[u8]> for SharedBody {
 type Latest = Arc<Mutex<Option<(Weak<CachedResponse>, Instant)>>>;
 
 /// Wraps a route whose response is the same for every client.
-pub fn shared<S: Clone + Send + Sync + 'static>(route: MethodRouter<S>) -> MethodRouter<S> {
+pub fn share_response<S: Clone + Send + Sync + 'static>(route: MethodRouter<S>) -> MethodRouter<S> {
     route.layer(from_fn_with_state(Latest::default(), respond))
 }
 

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use lapin::{Connection, ConnectionProperties};
 use taskbell_backends::broker::{self, RunMessage};
+use taskbell_core::route::Route;
 use taskbell_core::run::RunKey;
-use taskbell_core::run::route::Route;
 use taskbell_core::secret::Secret;
 use tokio::time::sleep;
 

@@ -1,7 +1,7 @@
 //! A worker with many types, on the broker.
 
 use serde_json::{Value, json};
-use taskbell_core::run::route::Route;
+use taskbell_core::route::Route;
 use url::Url;
 
 use super::rig::Rig as Queues;

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use lapin::options::QueueDeclareOptions;
 use lapin::{Channel, Connection};
 use taskbell_backends::broker::{self, Broker, Event, Receipt, RunMessage, Subscription};
+use taskbell_core::route::Route;
 use taskbell_core::run::RunKey;
-use taskbell_core::run::route::Route;
 
 use crate::services::{DEADLINE, broker_url, eventually, unique_name};
 

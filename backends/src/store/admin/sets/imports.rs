@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use taskbell_core::admin::import;
-use taskbell_core::control::operation::{Operation, Seen};
 use taskbell_core::name::{Name, digest};
+use taskbell_core::operation::{Operation, Precondition};
 use taskbell_core::task::definition::Definition;
 use taskbell_core::time::Moment;
 
@@ -75,7 +75,7 @@ pub(crate) async fn import_member(
             actor,
             id,
             &Operation::Pause { task: id.into() },
-            &Seen::default(),
+            &Precondition::default(),
         )
         .await?;
     }

@@ -1,8 +1,8 @@
 //! Orders for a whole app: holds, drains, limits, calendars, rollouts and verdicts.
 
 use serde_json::json;
-use taskbell_core::control::operation::{CALENDAR, Effect, Operation, Seen};
 use taskbell_core::name::Name;
+use taskbell_core::operation::{CALENDAR, Effect, Operation, Precondition};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::Invalid;
 use taskbell_core::worker::WorkerRecord;
@@ -17,7 +17,7 @@ pub(crate) async fn operate_on_app(
     db: &mut Db<'_>,
     actor: &str,
     operation: &Operation,
-    seen: &Seen,
+    seen: &Precondition,
     snapshot: &Snapshot,
 ) -> Result<Effect> {
     let effect = match (operation, operation.control()) {

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use taskbell_core::rules::Overdue;
+use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::Origin;
-use taskbell_core::run::request::{BackfillPlan, Range, Request, RunNow, UnderWay};
+use taskbell_core::run::request::{Request, RunNow, UnderWay};
 use taskbell_core::task::{Invalid, Progress, TaskRow};
 use taskbell_core::time::Moment;
 
@@ -97,7 +98,7 @@ pub(crate) async fn rerun(
     };
     let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
     let by_hand = task_history::done_manually(db, task, round).await?;
-    request.refuse_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
+    request.reject_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
     request.checkpoints.retain(|_| !from_start);
     task_request::add(db, task, &request, None).await
 }

@@ -61,7 +61,7 @@ impl RunStore {
                 if reports.is_empty() {
                     return Ok(Committed::default());
                 }
-                Ok(self.finish_reports(db, &reports, Source::Stored).await?.applied)
+                Ok(self.finish_reports(db, &reports, Source::Stored).await?.committed)
             })
             .await
     }

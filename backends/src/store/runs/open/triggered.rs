@@ -4,7 +4,7 @@
 //! that end together cannot miss each other.
 
 use jiff::Timestamp;
-use taskbell_core::chain::{Chain, News, Pending, RECENT_ROUNDS};
+use taskbell_core::chain::{Chain, EndedRound, Pending, RECENT_ROUNDS};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Child, Link, LinkEvent, LinkState, Triggered};
 use taskbell_core::task::TaskRow;
@@ -107,7 +107,7 @@ async fn trigger(
     let ready = task_round::pending_periods(db, &task.id, Pending::Ready, RECENT_ROUNDS).await?;
     let parents = links.iter().map(|link| link.parent.clone()).collect();
     let mut members = chains::members(db, task, parents).await?;
-    let mut news = links.iter().flat_map(|link| &link.news);
+    let mut news = links.iter().flat_map(|link| &link.ended_rounds);
     if news.any(|it| it.is_backfill) || ready.iter().any(|it| it.is_backfill) {
         chains::add_backfills(db, &mut members).await?;
     }
@@ -154,7 +154,8 @@ async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bo
     }
     if link.state == LinkState::Met || link.events.iter().any(|it| *it != LinkEvent::Failed) {
         let time = chains::last_success(db, id.to_owned()).await?.scheduled_at;
-        link.news.extend(time.map(|scheduled_at| News { scheduled_at, is_backfill: false }));
+        link.ended_rounds
+            .extend(time.map(|scheduled_at| EndedRound { scheduled_at, is_backfill: false }));
     }
     Ok(true)
 }
@@ -186,7 +187,7 @@ async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
         if is_new {
             new_parents.push(parent.clone());
         }
-        links.push(Link { parent, state, events, news, parent_is_done });
+        links.push(Link { parent, state, events, ended_rounds: news, parent_is_done });
     }
     let is_ours = links.len() == marks.len() && marks.iter().any(|mark| *mark != 0);
     Ok(is_ours.then(|| Links { links, new_parents, has_news: marks.contains(&1) }))

@@ -2,7 +2,7 @@
 
 use taskbell_core::name::Name;
 use taskbell_core::task::status::{INVALID, PAUSED};
-use taskbell_core::task::{Plan, REJECTED};
+use taskbell_core::task::{REJECTED, SchedulePlan};
 
 use super::lanes;
 use super::lanes::{CALENDAR_LANES, STATUS_LANES, UNTIMED_LANES};
@@ -39,6 +39,6 @@ fn calendar_users(db: &Db<'_>, name: &Name, lanes: impl IntoIterator<Item = i64>
         "{} WHERE t.lane IN ({}) AND t.schedulePlan LIKE '%{}%'",
         lanes::tasks_by_lane(db),
         listed(lanes, |lane| lane.to_string()),
-        Plan::calendar_key(name),
+        SchedulePlan::calendar_key(name),
     )
 }

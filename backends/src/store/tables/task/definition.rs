@@ -45,7 +45,7 @@ fn definition_columns(task: &TaskRow) -> Vec<Assignment> {
 pub(crate) fn timing_columns(task: &TaskRow) -> [Assignment; 3] {
     [
         set("nextTriggerTime", task.progress.next_trigger_time.clone().map(CivilTime)),
-        set("scheduleSeen", &task.progress.seen),
+        set("scheduleSeen", &task.progress.checked_key),
         set("schedulePlan", task.progress.plan.to_column()),
     ]
 }

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 use serde_json::json;
 
-use crate::chain::{Chain, Member, News, Owed, Parent, Pending, Record, RoundOutcome};
+use crate::chain::{
+    Chain, EndedRound, Member, Parent, Pending, Record, RequiredRound, RoundOutcome,
+};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Child, Link, LinkState};
 use crate::run::Origin;
@@ -50,7 +52,7 @@ impl Store {
             parent: parent.clone(),
             state: LinkState::Unmet,
             events: Vec::new(),
-            news: Vec::new(),
+            ended_rounds: Vec::new(),
             parent_is_done: false,
         };
         self.links.insert(id.into(), parents.iter().map(link).collect());
@@ -82,7 +84,8 @@ impl Store {
         record.round = round;
         record.outcome = Some(outcome);
         for link in self.links.values_mut().flatten().filter(|link| link.parent == id) {
-            link.news.push(News { scheduled_at, is_backfill: origin == Origin::Backfill });
+            link.ended_rounds
+                .push(EndedRound { scheduled_at, is_backfill: origin == Origin::Backfill });
         }
         round
     }
@@ -94,8 +97,8 @@ impl Store {
         let ready: Vec<_> = own.filter(|it| it.pending == Some(Pending::Ready)).collect();
         let mut members = self.members.clone();
         for (child, links) in &self.links {
-            let mut news = links.iter().flat_map(|link| &link.news);
-            members.get_mut(child)?.has_backfill_news = news.any(|it| it.is_backfill);
+            let mut news = links.iter().flat_map(|link| &link.ended_rounds);
+            members.get_mut(child)?.has_unread_backfill = news.any(|it| it.is_backfill);
         }
         let mut chain = Chain::new(members, at);
         let task = &self.members[id].row;
@@ -114,7 +117,7 @@ impl Store {
                 }
             }
         };
-        self.links.get_mut(id)?.iter_mut().for_each(|link| link.news.clear());
+        self.links.get_mut(id)?.iter_mut().for_each(|link| link.ended_rounds.clear());
         for end in changes.round_ends {
             self.end_round(id, end.scheduled_at, end.origin, end.outcome);
         }
@@ -125,7 +128,7 @@ impl Store {
         }
         let run = changes.new_runs.first()?;
         self.end_round(id, run.scheduled_at, run.origin, RoundOutcome::Succeeded);
-        Some((run.scheduled_at, triggered.opened?.iter().map(Owed::to_parent).collect()))
+        Some((run.scheduled_at, triggered.opened?.iter().map(RequiredRound::to_parent).collect()))
     }
 
     fn member(&mut self, id: &str) -> &mut Member {

@@ -322,7 +322,7 @@ impl Expected<'_> {
 
     /// The fleet has no rollouts, so any detour leads to the stable workers.
     fn is_for_canary(&self) -> bool {
-        self.run.placement.route.canary.is_some() && self.run.detour.is_none()
+        self.run.placement.route.canary.is_some() && self.run.route_override.is_none()
     }
 }
 

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{Defined, Import};
-use taskbell_core::control::operation::Operation;
-use taskbell_core::run::request::{BackfillPlan, Range};
+use taskbell_core::operation::Operation;
+use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Problem;
-use super::tasks::{TaskBody, Verbatim};
+use super::tasks::{RawJson, TaskBody};
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunBody {
     /// Replaces the task's data for this round.
     #[schema(value_type = Option<Value>)]
-    pub data: Option<Verbatim>,
+    pub data: Option<RawJson>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -7,7 +7,7 @@ use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Origin, Step, Via};
 use utoipa::ToSchema;
 
-use super::tasks::{Verbatim, verbatim};
+use super::tasks::{RawJson, verbatim};
 
 /// A row of `TaskHistory`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -35,7 +35,7 @@ pub struct AttemptView {
     pub data: Option<String>,
     pub output: Option<String>,
     #[schema(value_type = Option<Value>)]
-    pub result: Option<Verbatim>,
+    pub result: Option<RawJson>,
     pub worker: Option<String>,
     pub canary: Option<String>,
     /// queue or sweep.
@@ -84,7 +84,7 @@ pub struct AuditView {
     pub task: Option<String>,
     /// An object. If it was too long, a string with the beginning of its JSON.
     #[schema(value_type = Option<Value>)]
-    pub detail: Option<Verbatim>,
+    pub detail: Option<RawJson>,
 }
 
 impl From<AuditEntry> for AuditView {

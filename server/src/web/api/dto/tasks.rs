@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use taskbell_backends::store::{ProgressUpdate, admin};
 use taskbell_core::admin::why::{Reason, Why};
-use taskbell_core::control::operation::{stable_revision, task_revision};
+use taskbell_core::operation::{stable_revision, task_revision};
 use taskbell_core::rules;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::{Run, RunState};
@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 use super::BackfillView;
 
 /// JSON that is kept as text, so that long numbers lose no precision.
-pub type Verbatim = Box<RawValue>; // RENAME: RawJson
+pub type RawJson = Box<RawValue>;
 
 /// A task's definition. A PUT replaces all of it.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -37,12 +37,12 @@ pub struct TaskBody {
     /// recurring task, the earliest time at which it runs.
     pub at: Option<Timestamp>,
     #[schema(value_type = Option<Value>)]
-    pub data: Option<Verbatim>,
+    pub data: Option<RawJson>,
     #[schema(value_type = Option<Value>)]
-    pub context: Option<Verbatim>,
+    pub context: Option<RawJson>,
     /// The same JSON as in the `options` column.
     #[schema(value_type = Option<Value>)]
-    pub options: Option<Verbatim>,
+    pub options: Option<RawJson>,
     pub mutex: Option<String>,
     pub canary: Option<String>,
     /// From 0 to 4. Higher priorities run first. The default is 2.
@@ -51,7 +51,7 @@ pub struct TaskBody {
 
 impl TaskBody {
     pub fn definition(self) -> Definition {
-        let text = |json: Option<Verbatim>| json.map(|json| json.get().to_owned());
+        let text = |json: Option<RawJson>| json.map(|json| json.get().to_owned());
         Definition {
             task_type: self.task_type,
             cron: self.cron,
@@ -84,7 +84,7 @@ impl TaskBody {
 }
 
 /// Returns stored text as JSON. Text that is not valid JSON becomes a JSON string.
-pub(super) fn verbatim(text: String) -> Option<Verbatim> {
+pub(super) fn verbatim(text: String) -> Option<RawJson> {
     serde_json::from_str(&text).or_else(|_| to_raw_value(&text)).ok()
 }
 

@@ -1,17 +1,19 @@
 //! What an operator can do. The SDK, API, console and command line all use this one list.
 
+mod plan;
 mod revision;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::revision::{
-    ABSENT, Effect, Revisions, Seen, is_same_definition, stable_revision, stamped, task_revision,
+    ABSENT, Effect, Precondition, Revisions, is_same_definition, stable_revision, stamped,
+    task_revision,
 };
-use super::canary::{Rollout, Verdict};
 use crate::control::Control;
+use crate::control::canary::{Rollout, Verdict};
 use crate::limits;
 use crate::name::Name;
-use crate::run::request::Range;
+use crate::rules::backfill::Range;
 use crate::schedule::calendar::Calendar;
 use crate::task::{Invalid, name};
 

@@ -22,8 +22,7 @@ const COUNTS: [&str; 3] = ["canary", "stable", "counted_to"];
 /// The precondition of an operation: the state that the operator saw. Fields that are `None` are
 /// not checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
-    // RENAME: Precondition
+pub struct Precondition {
     pub revision: Option<String>,
     /// How many rounds the task had ended.
     pub round: Option<i64>,
@@ -72,7 +71,7 @@ fn first_seen_of(task: &TaskRow) -> Option<String> {
     task.progress.first_seen.map(|time| time.as_millisecond().to_string())
 }
 
-impl Seen {
+impl Precondition {
     pub fn at(revision: Option<String>) -> Self {
         Self { revision, round: None }
     }
@@ -164,8 +163,8 @@ mod tests {
     use crate::control::Control;
     use crate::control::canary::Rollout;
 
-    fn seen(stored: &Value) -> Seen {
-        Seen::at(Some(revision_of(Some(stored))))
+    fn seen(stored: &Value) -> Precondition {
+        Precondition::at(Some(revision_of(Some(stored))))
     }
 
     #[test]
@@ -197,7 +196,7 @@ mod tests {
         let run = Operation::RunNow { task: id(), data: None };
         let resume = Operation::Resume { task: id() };
         let matches = |shown: &TaskRow, now: &TaskRow, operation: &Operation| {
-            Seen::at(Some(task_revision(shown, Offset::UTC))).matches_task(
+            Precondition::at(Some(task_revision(shown, Offset::UTC))).matches_task(
                 now,
                 operation,
                 Offset::UTC,

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use super::Request;
 use crate::rules::snapshot::Snapshot;
 use crate::run::Origin;
+use crate::run::request::Request;
 use crate::schedule::recurrence::Recurrence;
 use crate::sentence::Sentence;
 use crate::task::{Invalid, TaskRow};

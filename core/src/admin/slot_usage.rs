@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::name::Name;
+use crate::route::Route;
 use crate::rules::snapshot::Snapshot;
-use crate::run::route::Route;
 use crate::time;
 
 /// Runs seem to hang once they have taken this long, and twice the longest success of their type.
