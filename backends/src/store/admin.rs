@@ -1,4 +1,4 @@
-//! What only the server reads and writes: searches, statistics, alerts, retention and checks.
+//! Queries that only the server uses: searches, statistics, alerts, retention and checks.
 
 mod alerts;
 mod anomalies;

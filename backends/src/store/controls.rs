@@ -29,12 +29,13 @@ impl ControlStore {
         self.db.with_connection(async |db| snapshot::controls(db).await).await
     }
 
-    /// The time, the controls and the workers.
+    /// Returns the current time, the controls and the workers.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         self.db.with_connection(async |db| snapshot::with_workers(db).await).await
     }
 
-    /// Read them before what they describe, so that a change in between is found stale.
+    /// Returns the controls' revisions. Read them before the controls, so that a change in between
+    /// is detected as stale.
     pub async fn revisions(&self) -> Result<Revisions> {
         let sql = Sql::new("SELECT kind, name, value FROM TaskControl");
         let mut revisions = Revisions::default();
@@ -44,9 +45,10 @@ impl ControlStore {
         Ok(revisions)
     }
 
-    /// The time, and the calendars of these tasks.
+    /// Returns the current time and the calendars of these tasks.
     pub async fn snapshot_for(&self, tasks: &[TaskRow]) -> Result<Snapshot> {
-        let names = distinct(tasks.iter().filter_map(|it| it.options().ok()?.calendar).collect());
+        let names =
+            distinct(tasks.iter().filter_map(|task| task.options().ok()?.calendar).collect());
         self.db
             .with_connection(async |db| {
                 let mut snapshot = Snapshot::at(db.moment().await?);

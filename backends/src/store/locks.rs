@@ -28,6 +28,7 @@ const EXPIRIES: Table = Table {
     values: &["expiresAt"],
 };
 
+/// Locks that are rows of `TaskLock`.
 pub struct TableLocks {
     db: Database,
     ttl: Duration,
@@ -36,8 +37,8 @@ pub struct TableLocks {
     renewals: AtomicU64,
 }
 
-enum Found {
-    Nothing,
+enum LockState {
+    Absent,
     Held,
     Expired { owner: String, expires: Timestamp },
 }
@@ -53,7 +54,8 @@ impl TableLocks {
         }
     }
 
-    /// The owner ends in the lock's length, which tells others how long to wait for a renewal.
+    /// Creates a new owner id. It ends in the lock's TTL, so that others know how long to wait for
+    /// a renewal.
     fn acquisition(&self, mutex: &Name) -> Held {
         Held { mutex: mutex.clone(), owner: format!("{}.{}", Uuid::now_v7(), self.ttl.as_millis()) }
     }
@@ -65,7 +67,7 @@ impl TableLocks {
         Ok(now)
     }
 
-    async fn find(&self, db: &mut Db<'_>, mutex: &Name) -> Result<Found> {
+    async fn find(&self, db: &mut Db<'_>, mutex: &Name) -> Result<LockState> {
         let sql = Sql::new(format!(
             "SELECT {}, owner, {expires_at} FROM TaskLock WHERE mutexId = ?",
             db.engine.select_now(),
@@ -73,7 +75,7 @@ impl TableLocks {
         ));
         let sent = Instant::now();
         let Some(mut row) = db.select(sql.bind(mutex)).await?.pop() else {
-            return Ok(Found::Nothing);
+            return Ok(LockState::Absent);
         };
         let sample = Sample::new(row.time()?.as_millisecond(), sent);
         let (owner, expires) = (row.text()?, row.time()?);
@@ -84,7 +86,7 @@ impl TableLocks {
             ttl: millis.map_or(self.ttl, Duration::from_millis),
         };
         let has_expired = self.expiry.has_expired(mutex, &entry, sample);
-        Ok(if has_expired { Found::Expired { owner, expires } } else { Found::Held })
+        Ok(if has_expired { LockState::Expired { owner, expires } } else { LockState::Held })
     }
 
     async fn take(&self, db: &mut Db<'_>, held: &Held) -> Result<bool> {
@@ -98,7 +100,7 @@ impl TableLocks {
         {
             return Ok(true);
         }
-        let Found::Expired { owner, expires } = self.find(db, &held.mutex).await? else {
+        let LockState::Expired { owner, expires } = self.find(db, &held.mutex).await? else {
             return Ok(false);
         };
         let replace = "UPDATE TaskLock SET owner = ?, expiresAt = ? \
@@ -114,18 +116,18 @@ fn deletion(held: &Held) -> Sql {
 
 impl From<StoreError> for LockError {
     fn from(error: StoreError) -> Self {
-        Self(format!("none is set, and the table that stands in failed: {error}"))
+        Self(format!("none is configured, and the fallback table failed: {error}"))
     }
 }
 
 #[async_trait]
 impl Locks for TableLocks {
     async fn check_in(&self, _: Option<&Identity>) -> Result<Option<Identity>, LockError> {
-        let looking = self.db.with_connection(async |db| {
+        let check = self.db.with_connection(async |db| {
             self.now(db).await?;
             self.restores.is_settled(db, self.ttl).await
         });
-        Ok(looking.await.map(|_| None)?)
+        Ok(check.await.map(|_| None)?)
     }
 
     async fn inspect(&self) -> Result<Option<Inspection>, LockError> {
@@ -136,7 +138,8 @@ impl Locks for TableLocks {
         let held = self.acquisition(mutex);
         let taken = self.db.with_connection(async |db| {
             let taken = self.take(db, &held).await?;
-            // Afterwards, as the table may be replaced at any moment before.
+            // Check after taking the lock, because the table may be replaced at any time until
+            // then.
             if taken && !self.restores.is_settled(db, self.ttl).await? {
                 return db.write(deletion(&held)).await.map(|_| false);
             }
@@ -151,34 +154,37 @@ impl Locks for TableLocks {
 
     async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
         let held = self.acquisition(&before.mutex);
-        let passed = self.db.with_connection(async |db| {
+        let updated = self.db.with_connection(async |db| {
             let until = time::after(self.now(db).await?, self.ttl);
             let sql =
                 "UPDATE TaskLock SET owner = ?, expiresAt = ? WHERE mutexId = ? AND owner = ?";
             let sql = Sql::new(sql).bind(&held.owner).bind(until);
             db.write(sql.bind(&held.mutex).bind(&before.owner)).await
         });
-        Ok((passed.await? == 1).then_some(held))
+        Ok((updated.await? == 1).then_some(held))
     }
 
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError> {
         let is_free = self.db.with_connection(async |db| {
-            let is_held = matches!(self.find(db, mutex).await?, Found::Held);
+            let is_held = matches!(self.find(db, mutex).await?, LockState::Held);
             Ok(!is_held && self.restores.is_settled(db, self.ttl).await?)
         });
         Ok(is_free.await?)
     }
 
     async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
-        // Others must see a change even while the database's clock stands still.
+        // Vary the expiry, so that others see each renewal even if the database's clock has
+        // stopped.
         let extra = Duration::from_millis(1 + self.renewals.fetch_add(1, Ordering::Relaxed) % 50);
         let owners = self.db.with_connection(async |db| {
             let until = time::after(self.now(db).await?, self.ttl + extra);
             let rows = held.iter().map(|lock| cells![lock.mutex, lock.owner, until]);
             db.update_rows(&EXPIRIES, rows.collect()).await?;
             let keys = held.iter().map(|lock| cells![lock.mutex, lock.owner]).collect();
-            let (batch, join) = (db.engine.batch(EXPIRIES.key), db.engine.ordered_join());
-            let (primary, on) = (db.engine.force_index("PRIMARY"), EXPIRIES.key_matches());
+            let batch = db.engine.batch(EXPIRIES.key);
+            let join = db.engine.ordered_join();
+            let primary = db.engine.force_index("PRIMARY");
+            let on = EXPIRIES.key_matches();
             let sql = format!("SELECT t.owner FROM {batch} {join} TaskLock AS t {primary} ON {on}");
             db.select_batch(sql, keys).await?.iter_mut().map(|row| row.text()).collect()
         });

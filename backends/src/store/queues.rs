@@ -42,7 +42,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// As the rules of concerns take it.
+    /// The route, run count and oldest time, as issue detection takes them.
     pub fn summary(&self) -> (&Route, usize, Timestamp) {
         (&self.route, self.runs, self.since)
     }
@@ -66,7 +66,7 @@ impl QueueStore {
         Self { db, large_counts: self.large_counts.clone() }
     }
 
-    /// The queues that hold runs, and the time. It reads every queued run, to count them.
+    /// Returns the non-empty queues and the current time. It reads every queued run, to count them.
     pub async fn list(&self) -> Result<(Vec<Queue>, Timestamp)> {
         self.db
             .with_connection(async |db| {
@@ -92,15 +92,15 @@ impl QueueStore {
             .await
     }
 
-    /// The first runs in a queue, of those that were queued by `until`.
+    /// Returns the first runs in a queue that were queued by `until`.
     pub async fn queued(
         &self,
         queue: &Queue,
         until: Timestamp,
-        most: usize,
+        limit: usize,
     ) -> Result<Vec<RunKey>> {
         let Queue { route, priority, since, .. } = queue.clone();
-        let wanted = [(QueueHead { route, priority, since }, Some(until), most)];
+        let wanted = [(QueueHead { route, priority, since }, Some(until), limit)];
         Ok(self.queued_in(&wanted).await?.concat())
     }
 
@@ -111,22 +111,23 @@ impl QueueStore {
                 let at = db.begin().await?;
                 let mut runs = Vec::new();
                 for mutex in mutexes {
-                    runs.extend(lock_front(db, RunState::Parked, mutex.as_str(), None, 1).await?);
+                    runs.extend(lock_first(db, RunState::Parked, mutex.as_str(), None, 1).await?);
                 }
                 requeue(db, runs, at).await
             })
             .await
     }
 
-    /// Queues as many of the runs that wait under a limit as it has room for.
+    /// Queues as many of the runs that wait under a limit as the limit now allows.
     pub async fn wake_limited(&self) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let types = groups::lines(db, RunState::Limited).await?;
+                let types = groups::group_names(db, RunState::Limited).await?;
                 if types.is_empty() {
                     return Ok(Committed::default());
                 }
-                let (snapshot, mut runs) = (snapshot::begin(db).await?, Vec::new());
+                let snapshot = snapshot::begin(db).await?;
+                let mut runs = Vec::new();
                 for task_type in types {
                     let task_type = Name::normalize(&task_type);
                     let limit =
@@ -136,7 +137,7 @@ impl QueueStore {
                         .min(WAKE_BATCH);
                     if room > 0 {
                         runs.extend(
-                            lock_front(db, RunState::Limited, task_type.as_str(), None, room)
+                            lock_first(db, RunState::Limited, task_type.as_str(), None, room)
                                 .await?,
                         );
                     }
@@ -147,13 +148,14 @@ impl QueueStore {
     }
 }
 
-/// Locks the first runs of a line; with `due`, only those in that place and due by that time.
-async fn lock_front(
+/// Locks the first runs of the group named by `line`. With `due`, it locks only runs that have that
+/// `place` and are due by that time.
+async fn lock_first(
     db: &mut Db<'_>,
     state: RunState,
     line: &str,
     due: Option<(u8, Timestamp)>,
-    most: usize,
+    limit: usize,
 ) -> Result<Vec<Run>> {
     let mut sql = Sql::new(format!(
         "SELECT {run_columns} FROM {} WHERE r.state = '{}' AND r.line = ? {} \
@@ -168,7 +170,7 @@ async fn lock_front(
     if let Some((place, until)) = due {
         sql = sql.bind(place).bind(until);
     }
-    Ok(db.select(sql.bind(most)).await?.iter_mut().filter_map(readable_run).collect())
+    Ok(db.select(sql.bind(limit)).await?.iter_mut().filter_map(readable_run).collect())
 }
 
 /// Queues runs that the caller has locked, and commits.

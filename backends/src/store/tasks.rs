@@ -1,4 +1,4 @@
-//! What an app's own code does to its tasks.
+//! The changes that an app's own code makes to its tasks.
 
 use std::time::Duration;
 
@@ -19,15 +19,15 @@ use crate::store::Result;
 use crate::store::tables::task::{Reading, definition};
 use crate::store::tables::{task, task_link};
 
-/// A task to insert: a checked row, whose times come from the schedule.
+/// A task to insert: a validated row, and the schedule that its times come from.
 #[derive(Clone, Debug)]
 pub struct NewTask {
     pub row: TaskRow,
     pub schedule: Schedule,
 }
 
-/// Unlike an operator's `Operation`, it writes with one statement and leaves no audit entry, so it
-/// can be a part of the app's own transaction.
+/// A change to one task. Unlike an operator's `Operation`, it writes with one statement and adds no
+/// audit entry, so it can be part of the app's own transaction.
 #[derive(Clone, Debug)]
 pub enum Edit {
     Insert(Box<NewTask>),
@@ -55,22 +55,23 @@ pub enum Declared {
     Created,
     /// The declaration differs from the one last applied, and has replaced it.
     Updated,
-    /// It is the one last applied, so the row was left alone.
+    /// The declaration matches the one last applied, so the row was not changed.
     Unchanged,
 }
 
-/// Whether an edit found its row (or, for an insert, found its id free), and how soon it made
-/// something due.
+/// Whether an edit found its row (or, for an insert, found its id free), and how soon the task is
+/// due as a result.
 type Edited = (bool, Option<Duration>);
 
-/// What an app's own code does to its tasks.
+/// Inserts, edits and declares tasks for an app's own code.
 #[derive(Clone)]
 pub struct TaskStore {
     pub(super) db: Database,
 }
 
 impl TaskStore {
-    /// Makes the edit on `connection`, which may be in its owner's transaction, or else by itself.
+    /// Applies the edit on `connection`, which may be in the caller's transaction, or else on a
+    /// connection of the store.
     pub async fn edit(
         &self,
         edit: &Edit,
@@ -116,7 +117,8 @@ impl NewTask {
     pub(super) fn with_times(&self, at: Moment) -> Result<TaskRow> {
         let TaskRow { first_trigger_time, cron_string, time_zone_id, mut progress, .. } =
             self.schedule.columns(at)?;
-        // With no time, it is linked to its parents even while its type is on hold.
+        // Clear a child's time if it is already due, so that it is linked to its parents even while
+        // its type is on hold.
         let has_parents = self.row.options()?.after.is_some();
         progress.next_trigger_time.take_if(|due| has_parents && *due <= CivilTime::of(at).0);
         Ok(TaskRow { first_trigger_time, cron_string, time_zone_id, progress, ..self.row.clone() })
@@ -125,7 +127,7 @@ impl NewTask {
 
 pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
     let by_id = |sql: String, id: &String| Sql::new(sql).bind(id.clone());
-    let unended = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
+    let is_unfinished = format!("COALESCE(status, 0) IN ({WAITING}, {RUNNING}, {PAUSED})");
     let (sql, due_in) = match edit {
         Edit::Insert(task) => {
             let at = db.moment().await?;
@@ -144,13 +146,13 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
             (definition::rescheduling(&row).then(&rest).bind(id), due_in)
         }
         Edit::Pause(id) => {
-            let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {unended}");
+            let sql = format!("UPDATE Task SET status = {PAUSED} WHERE id = ? AND {is_unfinished}");
             (by_id(sql, id), None)
         }
         Edit::Resume(id) => {
             let sql = format!(
                 "UPDATE Task SET status = CASE WHEN openRound IS NULL THEN {WAITING} \
-                 ELSE {RUNNING} END WHERE id = ? AND {unended}"
+                 ELSE {RUNNING} END WHERE id = ? AND {is_unfinished}"
             );
             (by_id(sql, id), Some(Duration::ZERO))
         }

@@ -1,4 +1,4 @@
-//! The register of an app's workers.
+//! The registry of an app's workers.
 
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use crate::db::{Database, Db};
 use crate::store::Result;
 use crate::store::tables::{task_run, task_worker};
 
-const CLEARLY_AHEAD: Duration = Duration::from_secs(5);
+/// A heartbeat further in the future than this was written before the clock jumped back.
+const CLOCK_JUMP_THRESHOLD: Duration = Duration::from_secs(5);
 
 /// The app's workers and their heartbeats.
 #[derive(Clone)]
@@ -20,30 +21,25 @@ pub struct WorkerStore {
 }
 
 impl WorkerStore {
-    /// Registers the worker if need be, and counts it as alive for `length`. Zero signs it off.
-    pub async fn heartbeat(
-        &self,
-        worker: &Registration,
-        load: Load,
-        length: Duration,
-    ) -> Result<()> {
+    /// Registers the worker if needed, and marks it alive for `ttl`. A zero `ttl` marks it stopped.
+    pub async fn heartbeat(&self, worker: &Registration, load: Load, ttl: Duration) -> Result<()> {
         self.db
-            .with_connection(async |db| task_worker::heartbeat(db, worker, load, length).await)
+            .with_connection(async |db| task_worker::heartbeat(db, worker, load, ttl).await)
             .await
     }
 
-    /// Every registered worker, those that stopped lately too.
+    /// Returns every registered worker, including those that stopped recently.
     pub async fn list(&self) -> Result<Vec<WorkerRecord>> {
         self.db.with_connection(async |db| task_worker::all(db).await).await
     }
 
-    /// Forgets workers, and table locks, that have been dead for `age`.
+    /// Deletes workers and table locks that expired more than `age` ago.
     pub async fn prune_dead(&self, age: Duration) -> Result<()> {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let cutoff = time::before(now, age);
-                // After a step of the clock, a lock that is held can look that old.
+                // After a clock jump, a lock that is still held can seem that old.
                 let locks = Sql::new(format!(
                     "DELETE FROM TaskLock WHERE expiresAt < ? AND NOT EXISTS (SELECT 1 FROM {} \
                      WHERE r.state = 'leased' AND r.line = TaskLock.mutexId)",
@@ -61,12 +57,12 @@ impl WorkerStore {
     }
 }
 
-/// Gives their number. One that died before the clock stepped back would otherwise seem alive
-/// again when the clock has caught up.
+/// Deletes dead workers and returns how many. This includes workers that died before the clock
+/// jumped back, which would otherwise seem alive again once the clock catches up.
 async fn delete_dead_workers(db: &mut Db<'_>, now: Timestamp, cutoff: Timestamp) -> Result<u64> {
     let expired = Sql::new("DELETE FROM TaskWorker WHERE aliveUntil < ?").bind(cutoff);
     let mut deleted = db.write(expired).await?;
-    let future = time::after(now, CLEARLY_AHEAD);
+    let future = time::after(now, CLOCK_JUMP_THRESHOLD);
     let ahead = Sql::new("SELECT id FROM TaskWorker WHERE heartbeatAt > ?").bind(future);
     if db.select(ahead).await?.is_empty() {
         return Ok(deleted);

@@ -1,4 +1,4 @@
-//! Which rounds are late after a chain's rows have changed. Each parent fires once a day.
+//! Tests of which rounds are late after a chain's rows change. Each parent fires once a day.
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -8,7 +8,7 @@ use super::{Chain, Member, Pending, Record, RoundOutcome};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 
-/// A day of January and an hour, as in `02T01`.
+/// Parses a day of January and an hour, such as `02T01`.
 fn at(text: &str) -> Timestamp {
     format!("2030-01-{text}:00Z").parse().unwrap()
 }
@@ -32,7 +32,8 @@ fn waiting(time: &str) -> Record {
     Record { scheduled_at: at(time), pending: Some(Pending::Waiting), ..Record::default() }
 }
 
-/// At 07:00 on the 3rd, for a child that has been there since `since`.
+/// Returns the rounds that are late at 07:00 on the 3rd, for a child that has existed since
+/// `since`.
 fn late(
     after: &[&str],
     parents: &[TaskRow],
@@ -51,7 +52,7 @@ fn late(
 }
 
 #[test]
-fn a_day_is_late_however_its_lead_came_to_miss_it() {
+fn a_period_is_late_whether_its_lead_parent_was_postponed_rescheduled_or_deleted() {
     let b = parent("b", 2, "04T02", "04T02");
     let postponed = [parent("a", 1, "03T01", "03T09")];
     assert_eq!(late(&["a"], &postponed, &[], "02T12"), [at("03T01")]);
@@ -66,7 +67,7 @@ fn a_day_is_late_however_its_lead_came_to_miss_it() {
 }
 
 #[test]
-fn a_day_that_was_settled_under_another_lead_or_is_being_backfilled_is_not_late() {
+fn a_period_that_succeeded_under_another_lead_parent_or_is_being_backfilled_is_not_late() {
     let parents = [parent("a", 1, "04T01", "04T01"), parent("b", 2, "04T02", "04T02")];
     let mut records = vec![("a", succeeded("03T01")), ("b", succeeded("03T02"))];
     assert_eq!(late(&["b", "a"], &parents, &records, "02T12"), [at("03T02")]);

@@ -32,7 +32,7 @@ fn priority_is_clamped() {
 }
 
 #[test]
-fn each_fault_names_its_column() {
+fn each_error_names_its_column() {
     let text = |text: &str| Some(text.to_owned());
     for (column, task) in [
         ("type", TaskRow { task_type: " ".into(), ..row() }),
@@ -46,12 +46,12 @@ fn each_fault_names_its_column() {
         ("timeZoneId", TaskRow { time_zone_id: text("Shanghai"), ..row() }),
         ("firstTriggerTime", TaskRow { first_trigger_time: text("0000-00-00"), ..row() }),
     ] {
-        let fault = task.work().err().or(task.timing(Offset::UTC).err());
-        assert_eq!(fault.map(|fault| fault.column), Some(column));
+        let error = task.work().err().or(task.timing(Offset::UTC).err());
+        assert_eq!(error.map(|error| error.column), Some(column));
     }
 }
 
-/// As editors, spreadsheets and web pages leave a value.
+/// Returns `text` with the padding that editors, spreadsheets and web pages add.
 fn padded(text: &str) -> [String; 4] {
     [
         format!("  {text}\t"),
@@ -66,8 +66,8 @@ fn full_width(text: &str) -> String {
     text.chars().map(widen).collect()
 }
 
-/// All that a daily task means with `text` in `column`.
-fn meaning(column: &str, text: Option<&str>) -> Result<(Work, Option<Timestamp>), Invalid> {
+/// Parses a daily task that has `text` in `column`, and returns its work and first due time.
+fn parse_column(column: &str, text: Option<&str>) -> Result<(Work, Option<Timestamp>), Invalid> {
     let mut task = TaskRow { cron_string: Some("@daily".into()), ..row() };
     let text = text.map(str::to_owned);
     match column {
@@ -108,14 +108,14 @@ fn every_column_reads_the_same_however_it_was_typed() {
         ("options", "{\r\n  \"shards\": 3\r\n}", &as_is),
     ];
     for (column, clean, spellings) in columns {
-        let expected = meaning(column, Some(clean)).unwrap();
-        let null = meaning(column, None);
+        let expected = parse_column(column, Some(clean)).unwrap();
+        let null = parse_column(column, None);
         assert_ne!(null.as_ref(), Ok(&expected), "{column}");
         for typed in padded(clean).into_iter().chain(spellings(clean)) {
-            assert_eq!(meaning(column, Some(&typed)).as_ref(), Ok(&expected), "{typed:?}");
+            assert_eq!(parse_column(column, Some(&typed)).as_ref(), Ok(&expected), "{typed:?}");
         }
         for blank in padded("") {
-            assert_eq!(meaning(column, Some(&blank)), null, "{column}: {blank:?}");
+            assert_eq!(parse_column(column, Some(&blank)), null, "{column}: {blank:?}");
         }
     }
 }
@@ -163,7 +163,7 @@ fn every_option_reads_the_same_however_it_was_typed() {
 }
 
 #[test]
-fn what_cannot_be_taken_as_meant_names_its_cause() {
+fn an_unparsable_value_is_rejected_with_its_cause() {
     for (column, typed, cause) in [
         ("dataMap", "{“a”: 1}", "'“' is not ASCII"),
         ("dataMap", "{\r\n\"城市\": 1，\r\n\"b\": 2}", "'，' is not ASCII"),
@@ -181,11 +181,11 @@ fn what_cannot_be_taken_as_meant_names_its_cause() {
         ("timeZoneId", "NULL", "\"NULL\" is not a time zone"),
         ("cronString", "NULL", "expected 5 fields"),
     ] {
-        let fault = meaning(column, Some(typed)).unwrap_err();
-        assert!(fault.column == column && fault.cause.contains(cause), "{typed}: {fault}");
+        let error = parse_column(column, Some(typed)).unwrap_err();
+        assert!(error.column == column && error.cause.contains(cause), "{typed}: {error}");
     }
     for within_a_string in ["{\"a\": \"好，\n\"}", "{\"a\": \"好，"] {
-        let fault = meaning("dataMap", Some(within_a_string)).unwrap_err();
-        assert!(!fault.cause.contains("ASCII"), "{fault}");
+        let error = parse_column("dataMap", Some(within_a_string)).unwrap_err();
+        assert!(!error.cause.contains("ASCII"), "{error}");
     }
 }

@@ -1,4 +1,4 @@
-//! What all servers share of alerts: what each channel has been told of an app, and rate limits.
+//! Alert state that all servers share: what each channel was sent about an app, and rate limits.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,26 +15,26 @@ pub trait SharedValue: Clone + Default + PartialEq + Serialize + DeserializeOwne
 impl<T: Clone + Default + PartialEq + Serialize + DeserializeOwned> SharedValue for T {}
 
 impl AdminStore {
-    /// Changes a channel's account, given the time. If another server was quicker, nothing is
-    /// changed and there is no answer.
+    /// Updates a channel's alert state. `change` gets the current time. Returns `None`, and writes
+    /// nothing, if another server updated the state first.
     pub async fn update_alerts<M: SharedValue, T>(
         &self,
         channel: &str,
         change: impl FnOnce(&mut M, Timestamp) -> T,
     ) -> Result<Option<T>> {
-        self.update_memo(format!("alerts:{channel}"), change).await
+        self.update_shared_value(format!("alerts:{channel}"), change).await
     }
 
-    /// The same for the rate limit of a bot or a webhook.
+    /// Like [`update_alerts`](Self::update_alerts), for the rate limit of a bot or a webhook.
     pub async fn update_rate_limit<M: SharedValue, T>(
         &self,
         receiver: &str,
         change: impl FnOnce(&mut M, Timestamp) -> T,
     ) -> Result<Option<T>> {
-        self.update_memo(format!("rate:{receiver}"), change).await
+        self.update_shared_value(format!("rate:{receiver}"), change).await
     }
 
-    async fn update_memo<M: SharedValue, T>(
+    async fn update_shared_value<M: SharedValue, T>(
         &self,
         name: String,
         change: impl FnOnce(&mut M, Timestamp) -> T,
@@ -43,14 +43,14 @@ impl AdminStore {
             .with_connection(async |db| {
                 let Memo { version, value: before } = task_memo::memo::<M>(db, &name).await?;
                 let mut value = before.clone();
-                let answer = change(&mut value, db.moment().await?.now);
+                let result = change(&mut value, db.moment().await?.now);
                 if value == before {
-                    return Ok(Some(answer));
+                    return Ok(Some(result));
                 }
                 db.begin().await?;
-                let is_first = task_memo::replace_memo(db, &name, version, &value).await?;
+                let is_written = task_memo::replace_memo(db, &name, version, &value).await?;
                 db.commit().await?;
-                Ok(is_first.then_some(answer))
+                Ok(is_written.then_some(result))
             })
             .await
     }

@@ -1,4 +1,4 @@
-//! Finding tasks that can never run as they are set up.
+//! Finds tasks that can never run as they are configured.
 
 use taskbell_core::task::status::{INVALID, WAITING};
 
@@ -11,8 +11,9 @@ use crate::store::tables::task::lanes::{OPEN_LANE, UNKNOWN_STATUS_LANE};
 const MAX_EXAMPLES: usize = 10;
 
 impl AdminStore {
-    /// A few waiting tasks, each with a task in its `after` that does not exist or is invalid. Links
-    /// that are new, or whose own task is gone or edited, are marked on the way to be looked at.
+    /// Returns a few `(child, parent)` ids where the child is waiting and the parent in its `after`
+    /// is missing or invalid. It also flags links for a recheck if they are new, or if their child
+    /// was deleted or edited.
     pub async fn missing_parents(&self) -> Result<Vec<(String, String)>> {
         self.db
             .with_connection(async |db| {
@@ -43,12 +44,12 @@ impl AdminStore {
             .await
     }
 
-    /// The id and status of a few tasks whose status means nothing to Taskbell.
+    /// Returns the id and status of a few tasks whose status Taskbell does not recognize.
     pub async fn unknown_statuses(&self) -> Result<Vec<(String, i64)>> {
         self.db
             .with_connection(async |db| {
-                let (tasks, open) =
-                    (lanes::tasks_by_time(db), format!("lane = {OPEN_LANE} AND status"));
+                let tasks = lanes::tasks_by_time(db);
+                let open = format!("lane = {OPEN_LANE} AND status");
                 let parts = [
                     format!("lane = {UNKNOWN_STATUS_LANE}"),
                     format!("{open} < {WAITING}"),

@@ -1,4 +1,4 @@
-//! Operators creating and editing tasks, each change with its entry in `TaskAudit`.
+//! Creates and edits tasks for operators, and records each change in `TaskAudit`.
 
 use serde_json::json;
 use taskbell_core::operation::is_same_definition;
@@ -18,7 +18,7 @@ use crate::store::tables::{task, task_audit, task_control, task_link};
 use crate::store::tasks::NewTask;
 use crate::store::{Result, StoreError};
 
-/// What must hold of the row for a definition to be written.
+/// The condition that the stored row must meet for a definition to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expect {
     Anything,
@@ -26,23 +26,24 @@ pub enum Expect {
     Revision(String),
 }
 
+/// What writing a definition did to a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Defined {
     Created,
-    /// In these fields.
+    /// These fields changed.
     Updated(Vec<&'static str>),
     Unchanged,
     Deleted,
-    /// An import left it as it is, though it differs in these fields.
+    /// An import left the task unchanged, although it differs in these fields.
     Kept(Vec<&'static str>),
-    /// It was deleted after an import, and this one did not bring it back.
+    /// The task was deleted after an earlier import, and this import did not recreate it.
     Gone,
-    /// An earlier import made it, and this one no longer has it.
+    /// An earlier import created the task, and this import no longer includes it.
     Orphaned,
 }
 
 impl AdminStore {
-    /// `None` if the row is not as expected.
+    /// Creates or updates a task. Returns `None` if the stored row does not match `expect`.
     pub async fn define(
         &self,
         actor: &str,
@@ -107,8 +108,8 @@ pub(crate) async fn define(
 }
 
 impl NewTask {
-    /// Unlike the SDK's, an operator's one-shot task keeps the zone that it was given, and its `at`
-    /// even once parents have moved its next time.
+    /// Returns the row with its trigger times. Unlike in the SDK, an operator's one-shot task keeps
+    /// its time zone, and keeps its `at` even after its parents have moved its next time.
     fn timed(&self, wanted: &Definition, at: Moment) -> Result<TaskRow> {
         let mut row =
             TaskRow { time_zone_id: self.row.time_zone_id.clone(), ..self.with_times(at)? };
@@ -120,14 +121,16 @@ impl NewTask {
     }
 }
 
-/// Only a new time makes a task that has ended run again, and nothing here undoes a pause.
+/// Builds the UPDATE for an edit. A finished task runs again only if it gets a new time, and a
+/// paused task stays paused.
 fn update(wanted: TaskRow, retimed: Option<TaskRow>, stored: TaskRow) -> Sql {
-    let mended = format!("status = CASE WHEN status = {INVALID} THEN {WAITING} ELSE status END");
+    let repaired_status =
+        format!("status = CASE WHEN status = {INVALID} THEN {WAITING} ELSE status END");
     let (row, status) = match retimed {
         Some(row) => (row, definition::reviving()),
         None => {
             let TaskRow { first_trigger_time, progress, .. } = stored;
-            (TaskRow { first_trigger_time, progress, ..wanted }, mended)
+            (TaskRow { first_trigger_time, progress, ..wanted }, repaired_status)
         }
     };
     definition::redefinition(&row).then(&format!(", {status} WHERE id = ?")).bind(row.id)

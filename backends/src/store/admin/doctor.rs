@@ -1,4 +1,4 @@
-//! What `taskbell doctor` asks of a database. None of it changes the app's rows.
+//! The queries of `taskbell doctor`. None of them changes the app's own rows.
 
 use jiff::Timestamp;
 use taskbell_core::run::history::Entry;
@@ -19,7 +19,7 @@ impl AdminStore {
         self.db.with_connection(async |db| Ok(db.moment().await?.now)).await
     }
 
-    /// The run of a task that has one shard, or else how its last attempt ended.
+    /// Returns the run and the latest history entry of a ping task, which has one shard.
     pub async fn locate_ping(&self, task_id: &str) -> Result<(Option<Run>, Option<Entry>)> {
         self.db
             .with_connection(async |db| {
@@ -36,7 +36,7 @@ impl AdminStore {
             .await
     }
 
-    /// Removes a ping. Its history stays if the account may not delete that.
+    /// Deletes a ping task. Its history stays if the account may not delete history.
     pub async fn forget_ping(&self, task_id: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {

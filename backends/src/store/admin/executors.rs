@@ -1,4 +1,5 @@
-//! XXL-JOB's executors, which may speak to any server while one stands in for each.
+//! The registry of XXL-JOB executors. An executor may call any server, but only one server acts as
+//! its proxy.
 
 use std::time::Duration;
 
@@ -17,34 +18,35 @@ use crate::store::tables::task_run;
 /// The history has no index by worker, so only its newest rows are searched.
 const RECENT_HISTORY: u64 = 50_000;
 const MAX_LOSSES: usize = 1000;
-/// The `registeredUntil` of one that has unregistered.
+/// The `registeredUntil` value of an executor that has unregistered.
 const UNREGISTERED: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// A row of `TaskExecutor`.
 #[derive(Clone, Debug)]
 pub struct RegisteredExecutor {
     pub address: String,
-    /// Its app name, as it spells it.
+    /// The app name, as the executor spells it.
     pub name: String,
     pub is_registered: bool,
-    /// It has said so, which one whose registration has only run out has not.
+    /// Whether the executor has unregistered. False if its registration has only expired.
     pub is_stopping: bool,
 }
 
 impl AdminStore {
-    /// Counts it as registered for `length`. False if it is new, and there are `most` already.
+    /// Registers the executor for `ttl`. Returns false if it is new and there are already `limit`
+    /// executors.
     pub async fn register_executor(
         &self,
         address: &str,
         name: &str,
-        length: Duration,
-        most: usize,
+        ttl: Duration,
+        limit: usize,
     ) -> Result<bool> {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let write = |sql| {
-                    let sql = Sql::new(sql).bind(name).bind(time::after(now, length));
+                    let sql = Sql::new(sql).bind(name).bind(time::after(now, ttl));
                     sql.bind(address)
                 };
                 let update =
@@ -52,7 +54,8 @@ impl AdminStore {
                 if db.write(write(update)).await? > 0 {
                     return Ok(true);
                 }
-                if db.script_row("SELECT COUNT(*) FROM TaskExecutor").await?.int::<usize>()? >= most
+                if db.script_row("SELECT COUNT(*) FROM TaskExecutor").await?.int::<usize>()?
+                    >= limit
                 {
                     return Ok(false);
                 }
@@ -63,7 +66,8 @@ impl AdminStore {
             .await
     }
 
-    /// Its row stays until its server releases it, as it may still have jobs.
+    /// Marks the executor as unregistered. It may still have jobs, so its row stays until its
+    /// server releases it.
     pub async fn unregister_executor(&self, address: &str, name: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {
@@ -86,11 +90,12 @@ impl AdminStore {
             .await
     }
 
-    /// Holds for `length` the executors that `server` has and those that no other holds.
+    /// Assigns to `server`, for `ttl`, the executors that it already has and those that no server
+    /// has. Returns them all.
     pub async fn hold_executors(
         &self,
         server: &str,
-        length: Duration,
+        ttl: Duration,
     ) -> Result<Vec<RegisteredExecutor>> {
         self.db
             .with_connection(async |db| {
@@ -99,7 +104,7 @@ impl AdminStore {
                     "UPDATE TaskExecutor SET server = ?, heldUntil = ? WHERE server = ? OR \
                      heldUntil <= ?",
                 );
-                let hold = hold.bind(server).bind(time::after(now, length));
+                let hold = hold.bind(server).bind(time::after(now, ttl));
                 db.write(hold.bind(server).bind(now)).await?;
                 let read = Sql::new(
                     "SELECT address, name, registeredUntil > ?, registeredUntil <= ? FROM \
@@ -116,7 +121,7 @@ impl AdminStore {
             .await
     }
 
-    /// Leaves it to any server, or forgets it if it is no longer registered.
+    /// Lets any server take the executor, or deletes it if it is no longer registered.
     pub async fn release_executor(&self, address: &str, server: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {
@@ -135,24 +140,24 @@ impl AdminStore {
             .await
     }
 
-    /// Keeps it with its run, for whichever server holds that, now or next.
+    /// Stores a callback in the run's row, for the server that holds the run now or takes it over.
     pub async fn store_callback(
         &self,
         Lease { run, token }: &Lease,
-        it: &impl Serialize,
+        callback: &impl Serialize,
     ) -> Result<()> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(
                     "UPDATE TaskRun SET callback = ? WHERE taskId = ? AND shard = ? AND token = ?",
                 );
-                let sql = sql.bind(Json(it)).bind(&run.task_id);
+                let sql = sql.bind(Json(callback)).bind(&run.task_id);
                 db.write(sql.bind(run.shard).bind(*token)).await.map(drop)
             })
             .await
     }
 
-    /// Those that leased runs have, perhaps from an earlier attempt.
+    /// Returns the callbacks stored with leased runs. Some may be from an earlier attempt.
     pub async fn callbacks<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.db
             .with_connection(async |db| {
@@ -165,7 +170,7 @@ impl AdminStore {
             .await
     }
 
-    /// The runs that this worker has lately lost.
+    /// Returns the runs whose leases this worker lost recently.
     pub async fn lost_by(&self, worker: &str) -> Result<Vec<RunKey>> {
         self.db
             .with_connection(async |db| {
@@ -180,7 +185,8 @@ impl AdminStore {
             .await
     }
 
-    /// A worker's row is written once, so one that returns under its old id needs a new row.
+    /// Deletes a dead worker's row. A registration is written only once, so a worker that comes
+    /// back with its old id needs a new row.
     pub async fn forget_dead_worker(&self, id: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {

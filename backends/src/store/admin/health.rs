@@ -1,5 +1,5 @@
-//! Finding an app's backlog and what needs attention in it. Every read follows an index, and none
-//! reads more than the open rounds and a bounded number of other tasks.
+//! Finds an app's backlog and issues. Every query uses an index, and reads at most the open rounds
+//! and a bounded number of other tasks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,22 +30,22 @@ use crate::store::tables::task::{Reading, calendars, lanes};
 use crate::store::tables::{task, task_memo, task_run};
 
 const INVALID_LANE: i64 = STATUS_LANES + INVALID;
-/// Of one kind of concern, as each takes a query or two.
+/// The max task types to check for one kind of issue. Each type takes a query or two.
 const MAX_TYPES: usize = 50;
 const MAX_GROUPS: usize = 200;
 const MAX_CALENDAR_USERS: usize = 200;
 
 impl AdminStore {
     pub async fn health(&self, expected: &Expectations) -> Result<Health> {
-        self.survey_counting(expected, MAX_COUNTED).await
+        self.check_health(expected, MAX_COUNTED).await
     }
 
-    /// Costs less than a survey, since it does not count the backlog.
+    /// Cheaper than [`health`](Self::health), because it does not count the backlog.
     pub async fn issues(&self, expected: &Expectations) -> Result<Vec<Issue>> {
-        Ok(self.survey_counting(expected, 1).await?.issues)
+        Ok(self.check_health(expected, 1).await?.issues)
     }
 
-    async fn survey_counting(&self, expected: &Expectations, most: u64) -> Result<Health> {
+    async fn check_health(&self, expected: &Expectations, max_count: u64) -> Result<Health> {
         let mut groups = self.runs.due_work().await?.due;
         groups.sort_by_key(|group| (!group.timed, group.since));
         groups.truncate(MAX_GROUPS);
@@ -60,7 +60,7 @@ impl AdminStore {
         issues.extend(self.unfinished(snapshot.at).await?);
         self.db
             .with_connection(async |db| {
-                let backlog = backlog(db, &groups, snapshot.at, most).await?;
+                let backlog = backlog(db, &groups, snapshot.at, max_count).await?;
                 let mut failures = task_memo::memo::<Failures>(db, FAILURES).await?.value;
                 let tasks =
                     task::by_ids(db, failures.task_ids(), Reading::WithoutData, Locking::None)
@@ -78,7 +78,7 @@ impl AdminStore {
             .await
     }
 
-    /// The part of a survey that is about workers and rows which were set up wrongly.
+    /// Returns the issues that come from misconfigured workers and rows.
     pub async fn anomalies(
         &self,
         snapshot: &Snapshot,
@@ -90,10 +90,11 @@ impl AdminStore {
         Ok(issues)
     }
 
-    /// It reads tasks only for a calendar whose dates end soon.
+    /// Reports calendars whose dates end soon. Reads the tasks of those calendars only.
     async fn ending_calendars(&self, at: Moment) -> Result<Vec<Issue>> {
         let calendars = self.controls.calendars().await?.into_iter();
-        let ending = calendars.filter_map(|(name, it)| EndingCalendar::of(name, it, at.now));
+        let ending =
+            calendars.filter_map(|(name, calendar)| EndingCalendar::of(name, calendar, at.now));
         let mut issues = Vec::new();
         for calendar in ending {
             let users = self.db.with_connection(async |db| {
@@ -112,10 +113,11 @@ impl AdminStore {
 
     async fn queue_issues(&self, queues: &[Queue], snapshot: &Snapshot) -> Result<Vec<Issue>> {
         let mut issues = issue::of_queues(queues.iter().map(Queue::summary), snapshot);
-        if issues.iter().any(|it| it.kind == Kind::NoFreeSlot) {
+        if issues.iter().any(|issue| issue.kind == Kind::NoFreeSlot) {
             issue::name_slot_holders(&mut issues, &self.queues.slot_holders().await?, snapshot);
         }
-        for issue in issues.iter_mut().filter(|it| it.kind == Kind::NoWorker).take(MAX_TYPES) {
+        for issue in issues.iter_mut().filter(|issue| issue.kind == Kind::NoWorker).take(MAX_TYPES)
+        {
             if let Some(queue) = queues.iter().find(|queue| queue.route.key() == issue.subject) {
                 let runs = self.queues.queued(queue, snapshot.at.now, MAX_EXAMPLES).await?;
                 issue.tasks = runs.into_iter().map(|run| run.task_id).collect();
@@ -126,25 +128,31 @@ impl AdminStore {
     }
 }
 
-async fn backlog(db: &mut Db<'_>, groups: &[DueGroup], at: Moment, most: u64) -> Result<Backlog> {
+async fn backlog(
+    db: &mut Db<'_>,
+    groups: &[DueGroup],
+    at: Moment,
+    max_count: u64,
+) -> Result<Backlog> {
     let states = ["'queued'", "'delayed', 'parked', 'limited', 'held'", "'leased'"];
     let counts = listed(states, |states| {
         let rows = format!("{} WHERE state IN ({states})", task_run::by_state(db));
-        format!("({})", capped_count(&rows, most))
+        format!("({})", capped_count(&rows, max_count))
     });
     let mut row = db.script_row(format!("SELECT {counts}")).await?;
     let mut due = 0;
     for group in groups {
-        if due < most {
+        if due < max_count {
             let (rows, bind) = due_in(db, group, at);
-            due += count(db, bind(Sql::new(capped_count(&rows, most)))).await?;
+            due += count(db, bind(Sql::new(capped_count(&rows, max_count)))).await?;
         }
     }
-    let due = due.min(most);
+    let due = due.min(max_count);
     Ok(Backlog { due, queued: row.int()?, waiting: row.int()?, running: row.int()? })
 }
 
-/// A paused task is in no group, and its runs are held.
+/// Reports overdue tasks by type. Paused tasks are left out: they are in no due group, and their
+/// runs are held.
 async fn overdue(
     db: &mut Db<'_>,
     groups: &[DueGroup],
@@ -153,7 +161,7 @@ async fn overdue(
 ) -> Result<Vec<Issue>> {
     let cutoff = Moment { now: time::before(snapshot.at.now, limit), ..snapshot.at };
     let mut types = BTreeMap::<Name, Sample>::new();
-    // A later shard, a retry or an extra round is not late for its planned time.
+    // Only a scheduled round's first attempt at shard 0 is measured against its fire time.
     let sql = format!(
         "SELECT type, COUNT(*), MIN(taskId), MAX(taskId) FROM (SELECT type, taskId, shard, \
              attempt, origin, state, scheduledAt, wakeAt FROM {runs} \
@@ -181,7 +189,8 @@ async fn overdue(
 }
 
 async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
-    let (index, by_status) = (db.engine.force_index(LANE_INDEX), lanes::tasks_by_time(db));
+    let index = db.engine.force_index(LANE_INDEX);
+    let by_status = lanes::tasks_by_time(db);
     let mut types = BTreeMap::<Name, Sample>::new();
     let sql = format!(
         "SELECT typeKey, lane FROM Task {index} WHERE lane = {INVALID_LANE} \
@@ -233,7 +242,8 @@ async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     Ok(issues)
 }
 
-/// The tasks of a group that were due at a time: what follows FROM, and its arguments.
+/// Returns the SQL after FROM for a group's tasks that were due at `at`, and a function that binds
+/// its arguments.
 fn due_in<'a>(
     db: &Db<'_>,
     group: &'a DueGroup,
@@ -257,6 +267,6 @@ async fn count(db: &mut Db<'_>, sql: Sql) -> Result<u64> {
     db.select(sql).await?.pop().map_or(Ok(0), |mut row| row.int())
 }
 
-fn capped_count(rows: &str, most: u64) -> String {
-    format!("SELECT COUNT(*) FROM (SELECT 1 FROM {rows} LIMIT {most}) AS counted")
+fn capped_count(rows: &str, max_count: u64) -> String {
+    format!("SELECT COUNT(*) FROM (SELECT 1 FROM {rows} LIMIT {max_count}) AS counted")
 }

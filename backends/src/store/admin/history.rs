@@ -1,4 +1,4 @@
-//! Pages of the history and of the audit trail, newest first.
+//! Reads pages of the history and the audit log, newest first.
 
 use std::time::{Duration, Instant};
 
@@ -15,29 +15,29 @@ use crate::store::Result;
 use crate::store::tables::task_audit::AuditEntry;
 use crate::store::tables::task_history;
 
-/// Only a task has an index here, and another would slow every run. So any other search reads a
-/// window of rows at a time, and ends its page early once it has taken long.
-const WINDOW: u64 = 100_000;
-const LONG: Duration = Duration::from_millis(500);
+/// These tables are indexed only by task, because another index would slow every run. Other
+/// searches scan this many rows at a time, and return a short page after `PAGE_TIMEOUT`.
+const WINDOW_ROWS: u64 = 100_000;
+const PAGE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct HistoryFilter {
     pub task: Option<String>,
     pub task_type: Option<Name>,
-    /// Any of these; none is all.
+    /// Matches any of these outcomes. An empty list matches all.
     pub outcomes: Vec<Outcome>,
 }
 
-struct Trail<T> {
+struct LogTable<T> {
     table: &'static str,
     columns: fn(&Db<'_>) -> String,
     read: fn(&mut Row) -> Result<T>,
 }
 
-const HISTORY: Trail<Entry> =
-    Trail { table: "TaskHistory", columns: task_history::columns, read: Row::entry };
+const HISTORY: LogTable<Entry> =
+    LogTable { table: "TaskHistory", columns: task_history::columns, read: Row::entry };
 
-const AUDIT: Trail<AuditEntry> = Trail {
+const AUDIT: LogTable<AuditEntry> = LogTable {
     table: "TaskAudit",
     columns: |db| AuditEntry::select_list(db, "h."),
     read: <AuditEntry as TableRow>::decode,
@@ -48,7 +48,7 @@ impl AdminStore {
         &self,
         filter: &HistoryFilter,
         before: Option<u64>,
-        most: usize,
+        limit: usize,
     ) -> Result<Page<Entry, u64>> {
         let mut terms =
             Terms::default().and("h.type = ?", filter.task_type.as_ref().map(Name::as_str));
@@ -58,7 +58,7 @@ impl AdminStore {
         }
         let task = filter.task.as_deref();
         self.db
-            .with_connection(async |db| page(db, &HISTORY, task, terms, before, most).await)
+            .with_connection(async |db| page(db, &HISTORY, task, terms, before, limit).await)
             .await
     }
 
@@ -66,11 +66,11 @@ impl AdminStore {
         &self,
         task: Option<&str>,
         before: Option<u64>,
-        most: usize,
+        limit: usize,
     ) -> Result<Page<AuditEntry, u64>> {
         self.db
             .with_connection(async |db| {
-                page(db, &AUDIT, task, Terms::default(), before, most).await
+                page(db, &AUDIT, task, Terms::default(), before, limit).await
             })
             .await
     }
@@ -79,9 +79,9 @@ impl AdminStore {
 pub(crate) async fn newest_history(
     db: &mut Db<'_>,
     task: &str,
-    most: usize,
+    limit: usize,
 ) -> Result<Page<Entry, u64>> {
-    page(db, &HISTORY, Some(task), Terms::default(), None, most).await
+    page(db, &HISTORY, Some(task), Terms::default(), None, limit).await
 }
 
 pub(crate) async fn newest_change(db: &mut Db<'_>, task: &str) -> Result<Option<AuditEntry>> {
@@ -90,42 +90,44 @@ pub(crate) async fn newest_change(db: &mut Db<'_>, task: &str) -> Result<Option<
 
 async fn page<T>(
     db: &mut Db<'_>,
-    trail: &Trail<T>,
+    log: &LogTable<T>,
     task: Option<&str>,
     terms: Terms,
     before: Option<u64>,
-    most: usize,
+    limit: usize,
 ) -> Result<Page<T, u64>> {
-    let Trail { table, columns, read } = trail;
+    let LogTable { table, columns, read } = log;
     let columns = columns(db);
     let ends = format!("SELECT (SELECT MIN(id) FROM {table}), (SELECT MAX(id) FROM {table})");
     let mut ends = db.script_row(ends).await?;
     let (oldest, past_newest) = (ends.int::<u64>()?, ends.int::<u64>()? + 1);
     let (index, window) = match task {
         Some(_) => (format!("IX_{table}_task"), u64::MAX),
-        None => ("PRIMARY".into(), WINDOW),
+        None => ("PRIMARY".into(), WINDOW_ROWS),
     };
     let terms = terms.and("h.taskId = ?", task).always("h.id >= ? AND h.id < ?".into());
-    let (index, clause) = (db.engine.force_index(&index), terms.clause());
+    let index = db.engine.force_index(&index);
+    let clause = terms.clause();
     let statement = format!(
         "SELECT h.id, {columns} FROM {table} AS h {index} {clause} ORDER BY h.id DESC LIMIT ?"
     );
 
-    let (began, mut items) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut items = Vec::new();
     let mut before = before.map_or(past_newest, |before| before.min(past_newest));
     loop {
         let from = before.saturating_sub(window);
         let sql =
-            terms.bound(statement.clone()).bind(from).bind(before).bind(most + 1 - items.len());
+            terms.bound(statement.clone()).bind(from).bind(before).bind(limit + 1 - items.len());
         for mut row in db.select(sql).await? {
-            if items.len() == most {
+            if items.len() == limit {
                 return Ok(Page { items, next: Some(before) });
             }
             before = row.int()?;
             items.push(read(&mut row)?);
         }
         before = from;
-        if from <= oldest || began.elapsed() > LONG {
+        if from <= oldest || started.elapsed() > PAGE_TIMEOUT {
             return Ok(Page { items, next: (from > oldest).then_some(from) });
         }
     }

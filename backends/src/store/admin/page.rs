@@ -1,4 +1,4 @@
-//! What every search is made of: its conditions, and a page of what it finds.
+//! The parts that all searches share: a WHERE clause builder and a page of results.
 
 use std::str::FromStr;
 
@@ -7,7 +7,7 @@ use taskbell_core::task::Invalid;
 use crate::db::sql::Sql;
 use crate::store::Result;
 
-/// Some rows, and where the next ones start.
+/// A page of results, and the cursor of the next page.
 #[derive(Clone, Debug)]
 pub struct Page<Item, Cursor> {
     pub items: Vec<Item>,

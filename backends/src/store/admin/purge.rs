@@ -1,7 +1,7 @@
-//! Deleting history, audit and done tasks that are past their retention, a page at a time.
+//! Deletes history, audit entries and done tasks that are past their retention, a page at a time.
 //!
-//! A page is read with no lock, along an index that exists anyway. Only if it has something to
-//! delete does a transaction begin, and that skips the rows which a user or another server holds.
+//! Each page is read without locks, using an existing index. A transaction starts only if the page
+//! has rows to delete, and it skips rows that a user or another server has locked.
 
 mod rounds;
 
@@ -29,65 +29,76 @@ const TASKS: Table = Table { name: "Task", key: &[Column("id", Kind::TaskId)], v
 pub type PurgeCursor = (String, String);
 
 #[derive(Debug)]
-pub struct Purged<Place> {
+pub struct Purged<Cursor> {
     pub deleted: usize,
-    /// Where the next page starts; `None` once nothing further on is old enough.
-    pub next: Option<Place>,
+    /// Where the next page starts. `None` if no later row is old enough.
+    pub next: Option<Cursor>,
 }
 
 impl AdminStore {
-    /// Deletes, of the next page of history, what ended more than `kept` ago.
-    pub async fn purge_history(&self, kept: Duration, after: Option<i64>) -> Result<Purged<i64>> {
-        self.purge_log(&HISTORY, "endedAt", kept, after).await
+    /// Reads the next page of history, and deletes the entries that ended more than `retention`
+    /// ago.
+    pub async fn purge_history(
+        &self,
+        retention: Duration,
+        after: Option<i64>,
+    ) -> Result<Purged<i64>> {
+        self.purge_log(&HISTORY, "endedAt", retention, after).await
     }
 
-    /// The same for the audit trail.
-    pub async fn purge_audit(&self, kept: Duration, after: Option<i64>) -> Result<Purged<i64>> {
-        self.purge_log(&AUDIT, "at", kept, after).await
+    /// Like [`purge_history`](Self::purge_history), for the audit log.
+    pub async fn purge_audit(
+        &self,
+        retention: Duration,
+        after: Option<i64>,
+    ) -> Result<Purged<i64>> {
+        self.purge_log(&AUDIT, "at", retention, after).await
     }
 
     async fn purge_log(
         &self,
         table: &Table,
-        dated: &str,
-        kept: Duration,
+        time_column: &str,
+        retention: Duration,
         after: Option<i64>,
     ) -> Result<Purged<i64>> {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let is_old = format!("t.{dated} < {}", db.literal(time::before(now, kept)));
-                // Ids rise with time, so the walk ends at the first young row. One that is dated in
-                // the future was written under a wrong clock, and says nothing of those after it.
+                let is_old = format!("t.{time_column} < {}", db.literal(time::before(now, retention)));
+                // Ids increase with time, so the scan stops when a page ends in a recent row. A row
+                // dated in the future was written with a wrong clock, so it does not stop the scan.
                 let sql = Sql::new(format!(
-                    "SELECT t.id, {is_old}, t.{dated} > {} FROM {} AS t WHERE t.id > ? ORDER BY \
+                    "SELECT t.id, {is_old}, t.{time_column} > {} FROM {} AS t WHERE t.id > ? ORDER BY \
                      t.id LIMIT {PAGE_ROWS}",
                     db.engine.now(),
                     table.name,
                 ));
                 let page = db.select(sql.bind(after.unwrap_or(i64::MIN))).await?;
-                let (is_full, mut old, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
+                let is_full = page.len() == PAGE_ROWS;
+let mut old = Vec::new();
+let mut next = None;
                 for mut row in page {
-                    let (id, is_old, is_ahead) = (row.int()?, row.flag()?, row.flag()?);
+                    let (id, is_old, is_in_future) = (row.int()?, row.flag()?, row.flag()?);
                     old.extend(is_old.then(|| cells![id]));
-                    next = (is_full && (is_old || is_ahead)).then_some(id);
+                    next = (is_full && (is_old || is_in_future)).then_some(id);
                 }
                 Ok(Purged { deleted: delete_if(db, table, old, &is_old).await?, next })
             })
             .await
     }
 
-    /// Deletes, of the next page of tasks that were due more than `kept` ago, the one-shot tasks
-    /// that are done and have no younger history.
+    /// Reads the next page of tasks that were due more than `retention` ago, and deletes the
+    /// one-shot tasks that are done and have no more recent history.
     pub async fn purge_done_tasks(
         &self,
-        kept: Duration,
+        retention: Duration,
         after: Option<PurgeCursor>,
     ) -> Result<Purged<PurgeCursor>> {
         self.db
             .with_connection(async |db| {
                 let at = db.moment().await?;
-                let cutoff = time::before(at.now, kept);
+                let cutoff = time::before(at.now, retention);
                 let was_due = format!(
                     "t.nextTriggerTime < {}",
                     db.literal(CivilTime::new(cutoff, at.column_zone))
@@ -95,7 +106,7 @@ impl AdminStore {
                 let [history, requests, links] =
                     ["IX_TaskHistory_task", "IX_TaskRequest_task", "PRIMARY"]
                         .map(|index| db.engine.force_index(index));
-                let is_spent = format!(
+                let is_purgeable = format!(
                     "{was_due} AND t.status = {DONE} AND t.openRound IS NULL AND {} = '' AND \
                      (SELECT 1 FROM TaskHistory AS h {history} WHERE h.taskId = t.id AND \
                      h.endedAt >= {} LIMIT 1) IS NULL AND (SELECT 1 FROM TaskRequest AS q \
@@ -110,7 +121,7 @@ impl AdminStore {
                      (t.nextTriggerTime = ? AND t.id > ?))"
                 });
                 let mut sql = Sql::new(format!(
-                    "SELECT {next_trigger_time}, t.id, {is_spent} FROM Task AS t WHERE \
+                    "SELECT {next_trigger_time}, t.id, {is_purgeable} FROM Task AS t WHERE \
                      {was_due} {resume} ORDER BY t.nextTriggerTime, t.id LIMIT {PAGE_ROWS}",
                     next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 ));
@@ -119,20 +130,22 @@ impl AdminStore {
                     sql = sql.bind(&due).bind(&due).bind(due).bind(id);
                 }
                 let page = db.select(sql).await?;
-                let (is_full, mut spent, mut next) = (page.len() == PAGE_ROWS, Vec::new(), None);
+                let is_full = page.len() == PAGE_ROWS;
+                let mut purgeable = Vec::new();
+                let mut next = None;
                 for mut row in page {
                     let CivilTime(due) = row.get()?;
                     let id = row.text()?;
-                    spent.extend(row.flag()?.then(|| cells![id]));
+                    purgeable.extend(row.flag()?.then(|| cells![id]));
                     next = is_full.then_some((due, id));
                 }
-                Ok(Purged { deleted: delete_if(db, &TASKS, spent, &is_spent).await?, next })
+                Ok(Purged { deleted: delete_if(db, &TASKS, purgeable, &is_purgeable).await?, next })
             })
             .await
     }
 }
 
-/// Deletes the rows with these ids that are free to lock, and then still meet `condition`.
+/// Deletes the rows with these ids that can be locked without waiting and still meet `condition`.
 async fn delete_if(
     db: &mut Db<'_>,
     table: &Table,
@@ -144,10 +157,11 @@ async fn delete_if(
     }
     db.begin().await?;
     let locked = ids_of(db, table, ids, db.engine.locking(Locking::Skip)).await?;
-    // A statement of its own, so that it sees all that was committed before the locks.
-    let doomed = ids_of(db, table, locked, &format!("WHERE {condition}")).await?;
-    let count = doomed.len();
-    db.delete_batch(table, doomed.into_iter().collect()).await?;
+    // This is a separate statement, so that it sees everything committed before the rows were
+    // locked.
+    let confirmed = ids_of(db, table, locked, &format!("WHERE {condition}")).await?;
+    let count = confirmed.len();
+    db.delete_batch(table, confirmed.into_iter().collect()).await?;
     db.commit().await?;
     Ok(count)
 }

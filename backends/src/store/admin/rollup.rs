@@ -1,4 +1,4 @@
-//! Counting new history rows into `TaskStat`, each once, whichever server does it.
+//! Adds new history rows to `TaskStat`. Each row is counted once, whichever server does it.
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -18,14 +18,15 @@ use crate::store::tables::task_memo;
 use crate::store::tables::task_memo::Memo;
 use crate::store::{Result, StoreError};
 
+/// The name of the `TaskMemo` row that holds the recent failures.
 pub(super) const FAILURES: &str = "failures";
 
 const PAGE_ROWS: usize = 5000;
 const GAPS_PER_QUERY: usize = 500;
-const ERROR_CHARS: usize = 300;
+const MAX_ERROR_CHARS: usize = 300;
 
 impl AdminStore {
-    /// Adds the next page of the history to the statistics, and says whether more may be waiting.
+    /// Adds the next page of history to the statistics. Returns whether there may be more.
     pub async fn roll_up_history(&self) -> Result<bool> {
         self.db
             .with_connection(async |db| {
@@ -49,20 +50,20 @@ impl AdminStore {
                 }
 
                 db.begin().await?;
-                let is_first = task_memo::replace_memo(db, CURSOR, version, &cursor).await?;
-                if is_first {
+                let is_written = task_memo::replace_memo(db, CURSOR, version, &cursor).await?;
+                if is_written {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
-                    note_failures(db, &attempts, now).await?;
+                    record_failures(db, &attempts, now).await?;
                     totals::add_totals(db, &attempts, version + 1).await?;
                 }
                 db.commit().await?;
-                Ok(is_full || !is_first)
+                Ok(is_full || !is_written)
             })
             .await
     }
 }
 
-/// The time, and the id and end of the history's last row.
+/// Returns the current time, and the id and end time of the last history row.
 async fn newest_row(db: &mut Db<'_>) -> Result<(Timestamp, Option<(i64, Timestamp)>)> {
     let sql = format!(
         "SELECT {}; SELECT id, {ended_at} FROM TaskHistory ORDER BY id DESC LIMIT 1",
@@ -75,10 +76,10 @@ async fn newest_row(db: &mut Db<'_>) -> Result<(Timestamp, Option<(i64, Timestam
     Ok((now, Some((row.int()?, row.time()?))))
 }
 
-/// A page of the rows in the cursor's gaps and after it, and whether it is full.
+/// Returns a page of the rows in the cursor's gaps and after it, and whether the page is full.
 async fn uncounted(db: &mut Db<'_>, cursor: &Cursor, has_new: bool) -> Result<(Vec<Row>, bool)> {
     let columns = AttemptRow::select_list_with(db, "", |column| {
-        (column == "error").then(|| format!("SUBSTR(error, 1, {ERROR_CHARS})"))
+        (column == "error").then(|| format!("SUBSTR(error, 1, {MAX_ERROR_CHARS})"))
     });
     let filters = cursor.gaps.chunks(GAPS_PER_QUERY).map(within);
     let mut rows = Vec::new();
@@ -96,15 +97,16 @@ async fn uncounted(db: &mut Db<'_>, cursor: &Cursor, has_new: bool) -> Result<(V
     Ok((rows, false))
 }
 
-/// Gives up on the gaps that nothing will fill. A transaction may stay open for as long as
-/// its worker's lease, so time alone cannot tell; a look at uncommitted rows can.
+/// Drops the gaps that no transaction will fill. A transaction may stay open as long as its
+/// worker's lease, so a timeout is not enough: this also checks for uncommitted rows.
 async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Result<()> {
     let Some(begin) = db.engine.begin_dirty_read() else {
         cursor.gaps.clear();
         return Ok(());
     };
     for settled in cursor.take_settled(now).chunks(GAPS_PER_QUERY) {
-        let (primary, filter) = (db.engine.force_index("PRIMARY"), within(settled));
+        let primary = db.engine.force_index("PRIMARY");
+        let filter = within(settled);
         let sql = format!("{begin}; SELECT id FROM TaskHistory {primary} WHERE {filter}; COMMIT");
         let written: Result<Vec<i64>> = db.script(sql).await?.iter_mut().map(Row::int).collect();
         cursor.keep_filled(settled.to_vec(), &written?);
@@ -112,8 +114,8 @@ async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Res
     Ok(())
 }
 
-/// The lock on the cursor guards this memo too.
-async fn note_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
+/// Updates the recent failures. The lock on the cursor's row protects their row too.
+async fn record_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
     let Memo { version, value: before } = task_memo::memo::<Failures>(db, FAILURES).await?;
     let mut failures = before.clone();
     failures.note(attempts, now);
@@ -129,8 +131,8 @@ fn within(gaps: &[Gap]) -> String {
 }
 
 record! {
-    /// What the statistics need of a history row. Words and times are decoded later and leniently,
-    /// because a later release may write values that this one does not know.
+    /// The history columns that the statistics need. Enum values and times are decoded later and
+    /// leniently, because a later release may write values that this one does not know.
     struct AttemptRow in "TaskHistory" {
         read_only {
             id: i64 = "id",

@@ -1,4 +1,4 @@
-//! Pages of tasks, found with the indexes that the scheduler needs anyway.
+//! Searches tasks a page at a time, using only the indexes that the scheduler already needs.
 
 use std::time::{Duration, Instant};
 
@@ -17,18 +17,21 @@ use crate::store::tables::task::lanes::{
 };
 use crate::store::tables::task::{Reading, unpadded};
 
-/// Rows read in id order before an index is asked, which is slower only if matches are common.
-const FIRST_LOOK: usize = 2000;
+/// How many rows to scan in id order before trying the lane index. The scan is faster than the
+/// index only if matches are common.
+const FIRST_WINDOW_ROWS: usize = 2000;
+/// The max row lookups for which the lane index is still worth using.
 const MAX_LOOKUPS: usize = 50_000;
-/// Where no index helps, rows are read this many at a time, and a page ends once it has taken long.
-const WINDOW: usize = 20_000;
-const LONG: Duration = Duration::from_secs(1);
-/// The database folds both sides, since SQLite folds fewer letters than Rust.
+/// If no index helps, the search scans this many rows at a time, and returns a short page after
+/// `PAGE_TIMEOUT`.
+const WINDOW_ROWS: usize = 20_000;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The database lowercases both sides, because SQLite lowercases fewer letters than Rust.
 const SAME_TYPE: &str = "typeKey = LOWER(?)";
 
 #[derive(Clone, Debug, Default)]
 pub struct TaskFilter {
-    /// A part of the id.
+    /// A substring of the id.
     pub search: Option<String>,
     pub task_type: Option<String>,
     pub state: Option<State>,
@@ -37,15 +40,15 @@ pub struct TaskFilter {
     pub recurring: Option<bool>,
 }
 
-/// Some of a search's tasks, in the order of their ids.
+/// One part of a search's results. Each part is ordered by id.
 enum Part {
-    /// The one whose whole id was searched for.
-    Named,
-    /// The others in these lanes.
+    /// The task whose id equals the search text.
+    ExactId,
+    /// The other tasks in these lanes.
     Lanes(String),
 }
 
-/// Where a search goes on: in which part, and after which id.
+/// Where a search continues: in which part, and after which id.
 struct Cursor {
     part: usize,
     after: Option<String>,
@@ -63,41 +66,43 @@ impl Cursor {
 }
 
 /// The matches so far, each with its part.
-struct Finds {
+struct Matches {
     ids: Vec<(usize, String)>,
     wanted: usize,
-    began: Instant,
+    started: Instant,
 }
 
-impl Finds {
-    fn lacking(&self) -> usize {
+impl Matches {
+    fn remaining(&self) -> usize {
         self.wanted - self.ids.len()
     }
 }
 
 impl AdminStore {
-    /// The tasks come whole, for their revisions. `after` is the `next` of the page before.
+    /// Returns a page of tasks, with all the columns that their revisions need. `after` is the
+    /// previous page's `next`.
     pub async fn search_tasks(
         &self,
         filter: &TaskFilter,
         after: Option<&str>,
-        most: usize,
+        limit: usize,
     ) -> Result<Page<TaskRow, String>> {
         let start = Cursor::parse(after.unwrap_or("0"))?;
         self.db
             .with_connection(async |db| {
-                // One more than a page shows whether there is another.
-                let mut finds = Finds { ids: Vec::new(), wanted: most + 1, began: Instant::now() };
-                let mut next = search(db, filter, start, &mut finds).await?;
-                if finds.lacking() == 0 {
-                    finds.ids.pop();
-                    next = finds
+                // One extra match shows whether there is another page.
+                let mut matches =
+                    Matches { ids: Vec::new(), wanted: limit + 1, started: Instant::now() };
+                let mut next = search(db, filter, start, &mut matches).await?;
+                if matches.remaining() == 0 {
+                    matches.ids.pop();
+                    next = matches
                         .ids
                         .last()
                         .cloned()
                         .map(|(part, id)| Cursor { part, after: Some(id) });
                 }
-                let ids = || finds.ids.iter().map(|(_, id)| id.as_str());
+                let ids = || matches.ids.iter().map(|(_, id)| id.as_str());
                 let mut tasks =
                     task::by_ids(db, ids().collect(), Reading::Whole, Locking::None).await?;
                 let items = ids().filter_map(|id| tasks.remove(id)).collect();
@@ -107,23 +112,23 @@ impl AdminStore {
     }
 }
 
-/// Says where it stopped, if that was to keep the page quick.
+/// Collects matches. Returns a cursor if it stopped early to keep the response fast.
 async fn search(
     db: &mut Db<'_>,
     filter: &TaskFilter,
     mut start: Cursor,
-    finds: &mut Finds,
+    matches: &mut Matches,
 ) -> Result<Option<Cursor>> {
     for (number, part) in filter.parts(db.engine).iter().enumerate().skip(start.part) {
         let from = Cursor { part: number, after: start.after.take() };
         let stop = match part {
-            _ if finds.lacking() == 0 => break,
-            Part::Named if from.after.is_some() => None,
-            Part::Named => {
-                let named = filter.terms(db.engine).and("id = ?", filter.search.as_deref());
-                find(db, named, "PRIMARY", number, finds).await.map(|()| None)?
+            _ if matches.remaining() == 0 => break,
+            Part::ExactId if from.after.is_some() => None,
+            Part::ExactId => {
+                let exact = filter.terms(db.engine).and("id = ?", filter.search.as_deref());
+                find(db, exact, "PRIMARY", number, matches).await.map(|()| None)?
             }
-            Part::Lanes(lanes) => search_lanes(db, filter, lanes, from, finds).await?,
+            Part::Lanes(lanes) => search_lanes(db, filter, lanes, from, matches).await?,
         };
         if stop.is_some() {
             return Ok(stop);
@@ -137,40 +142,43 @@ async fn search_lanes(
     filter: &TaskFilter,
     lanes: &str,
     Cursor { part, mut after }: Cursor,
-    finds: &mut Finds,
+    matches: &mut Matches,
 ) -> Result<Option<Cursor>> {
     let engine = db.engine;
     let terms = |after: &Option<String>| {
         let others = filter.terms(engine).and("id <> ?", filter.search.as_deref());
         others.always(lanes.to_owned()).and("id > ?", after.as_deref())
     };
-    let (has_earlier_finds, mut rows) = (!finds.ids.is_empty(), FIRST_LOOK);
+    let has_earlier_matches = !matches.ids.is_empty();
+    let mut rows = FIRST_WINDOW_ROWS;
     let mut may_use_index = true;
     loop {
         let beyond = Terms::default().and("id > ?", after.as_deref());
         let end = id_at(db, rows, beyond, "PRIMARY", "ORDER BY id").await?;
-        find(db, terms(&after).and("id <= ?", end.as_deref()), "PRIMARY", part, finds).await?;
+        find(db, terms(&after).and("id <= ?", end.as_deref()), "PRIMARY", part, matches).await?;
         after = end;
-        if after.is_none() || finds.lacking() == 0 {
+        if after.is_none() || matches.remaining() == 0 {
             return Ok(None);
         }
-        // What was found at once does not wait for a scan that may find nothing.
-        if has_earlier_finds || finds.began.elapsed() > LONG {
+        // Return early matches now, because a longer scan may find nothing more.
+        if has_earlier_matches || matches.started.elapsed() > PAGE_TIMEOUT {
             return Ok(Some(Cursor { part, after }));
         }
-        // At the rate of the first look, one window more would fill the page.
-        let is_near = rows == FIRST_LOOK && finds.ids.len() * (WINDOW / rows) >= finds.lacking();
-        if !is_near
+        // At the first window's match rate, one more window would fill the page.
+        let is_nearly_full = rows == FIRST_WINDOW_ROWS
+            && matches.ids.len() * (WINDOW_ROWS / rows) >= matches.remaining();
+        if !is_nearly_full
             && std::mem::take(&mut may_use_index)
             && suits_lane_index(db, filter, lanes).await?
         {
-            return find(db, terms(&after), LANE_INDEX, part, finds).await.map(|()| None);
+            return find(db, terms(&after), LANE_INDEX, part, matches).await.map(|()| None);
         }
-        rows = WINDOW;
+        rows = WINDOW_ROWS;
     }
 }
 
-/// The index has no mutex or cron, so for those each entry costs a look at its row.
+/// Whether the lane index is worth using. It has no mutex or cron column, so filtering on those
+/// costs one row lookup per entry.
 async fn suits_lane_index(db: &mut Db<'_>, filter: &TaskFilter, lanes: &str) -> Result<bool> {
     if filter.mutex.is_none() && filter.recurring.is_none() {
         return Ok(true);
@@ -187,7 +195,8 @@ async fn id_at(
     index: &str,
     order: &str,
 ) -> Result<Option<String>> {
-    let (index, clause) = (db.engine.force_index(index), terms.clause());
+    let index = db.engine.force_index(index);
+    let clause = terms.clause();
     let sql = format!("SELECT id FROM Task {index} {clause} {order} LIMIT 1 OFFSET {offset}");
     db.select(terms.bound(sql)).await?.pop().map(|mut row| row.text()).transpose()
 }
@@ -197,12 +206,13 @@ async fn find(
     terms: Terms,
     index: &str,
     part: usize,
-    finds: &mut Finds,
+    matches: &mut Matches,
 ) -> Result<()> {
-    let (index, clause) = (db.engine.force_index(index), terms.clause());
+    let index = db.engine.force_index(index);
+    let clause = terms.clause();
     let sql = terms.bound(format!("SELECT id FROM Task {index} {clause} ORDER BY id LIMIT ?"));
-    for mut row in db.select(sql.bind(finds.lacking())).await? {
-        finds.ids.push((part, row.text()?));
+    for mut row in db.select(sql.bind(matches.remaining())).await? {
+        matches.ids.push((part, row.text()?));
     }
     Ok(())
 }
@@ -214,7 +224,7 @@ impl TaskFilter {
         let kind = self.recurring.map(|recurring| {
             format!("{} {} ''", unpadded("cronString"), if recurring { "<>" } else { "=" })
         });
-        // The column's collation may ignore accents, or heed case.
+        // The column's collation may ignore accents or be case-sensitive.
         let same_mutex = format!(
             "{} = {}",
             engine.exact_text(&format!("LOWER({})", unpadded("mutexId"))),
@@ -228,7 +238,7 @@ impl TaskFilter {
         kind.into_iter().chain(self.state.map(in_state)).fold(terms, Terms::always)
     }
 
-    /// Done tasks come last, as they are usually most of the table and the least looked for.
+    /// Done tasks come last, because they are usually most of the table and the least searched for.
     fn parts(&self, engine: &dyn Engine) -> Vec<Part> {
         let lanes = match self.state {
             Some(State::Done) => vec![format!("lane = {EDITED_LANE}"), lanes(Some(State::Done))],
@@ -236,8 +246,8 @@ impl TaskFilter {
             None if self.terms(engine).clause().is_empty() => vec!["1 = 1".into()],
             None => vec![lanes(None), lanes(Some(State::Done))],
         };
-        let named = self.search.as_ref().map(|_| Part::Named);
-        named.into_iter().chain(lanes.into_iter().map(Part::Lanes)).collect()
+        let exact = self.search.as_ref().map(|_| Part::ExactId);
+        exact.into_iter().chain(lanes.into_iter().map(Part::Lanes)).collect()
     }
 }
 
@@ -256,7 +266,8 @@ fn in_state(state: State) -> String {
     }
 }
 
-/// Names each lane, so that the index can be entered at a type. `None` is every state but done.
+/// Lists each lane explicitly, so that the database can seek to a type in the index. `None` means
+/// every state except done.
 fn lanes(state: Option<State>) -> String {
     let [edited, open, unknown] = [EDITED_LANE, OPEN_LANE, UNKNOWN_STATUS_LANE].map(i64::from);
     let lanes: Vec<i64> = match state {

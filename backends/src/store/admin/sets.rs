@@ -1,4 +1,4 @@
-//! Applying a set of tasks, all or none.
+//! Applies a set of tasks in one transaction.
 
 mod imports;
 
@@ -23,7 +23,7 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::{task, task_audit, task_link};
 use crate::store::{Result, StoreError};
 
-/// Tasks that are kept together, as in one file.
+/// Tasks that are managed together, such as those in one file.
 #[derive(Clone, Debug)]
 pub struct TaskSet {
     pub name: String,
@@ -35,8 +35,8 @@ pub struct TaskSet {
 }
 
 impl TaskSet {
-    /// What its tasks have in `Task.declaration`.
-    fn mark(&self) -> String {
+    /// The value of `Task.declaration` for the tasks in this set.
+    fn declaration(&self) -> String {
         digest(&["apply", Name::normalize(&self.name).as_str()])
     }
 
@@ -46,14 +46,15 @@ impl TaskSet {
 }
 
 impl AdminStore {
-    /// An invalid task's error names its id.
+    /// Applies all of the set or none of it. If a task is invalid, the error names its id.
     pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
         self.db
             .with_connection(async |db| {
                 // This reads the whole table, so it comes before any lock is taken.
-                let looks_back = set.prune || set.import.is_some();
-                let dropped = if looks_back { dropped_from(db, set).await? } else { Vec::new() };
-                let (at, mut applied) = (db.begin().await?, Vec::new());
+                let needs_dropped = set.prune || set.import.is_some();
+                let dropped = if needs_dropped { dropped_from(db, set).await? } else { Vec::new() };
+                let at = db.begin().await?;
+                let mut applied = Vec::new();
                 for id in dropped {
                     if !set.prune {
                         applied.push((id, Defined::Orphaned));
@@ -80,10 +81,10 @@ impl AdminStore {
                         }
                         None => define_member(db, actor, id, wanted, set, at).await,
                     };
-                    applied.push((id.clone(), defined.map_err(|error| naming(id, error))?));
+                    applied.push((id.clone(), defined.map_err(|error| with_task_id(id, error))?));
                 }
-                check_whole(db, set).await?;
-                // A dry run does the same work, so that it finds the same faults.
+                check_cycles(db, set).await?;
+                // A dry run does the same work, so that it finds the same errors.
                 if set.dry_run {
                     db.rollback().await?;
                 } else {
@@ -95,9 +96,9 @@ impl AdminStore {
     }
 }
 
-fn naming(id: &str, error: StoreError) -> StoreError {
+fn with_task_id(id: &str, error: StoreError) -> StoreError {
     match error {
-        StoreError::Invalid(fault) => Invalid::new("tasks", format!("{id:?}: {fault}")).into(),
+        StoreError::Invalid(invalid) => Invalid::new("tasks", format!("{id:?}: {invalid}")).into(),
         other => other,
     }
 }
@@ -105,17 +106,17 @@ fn naming(id: &str, error: StoreError) -> StoreError {
 async fn dropped_from(db: &mut Db<'_>, set: &TaskSet) -> Result<Vec<String>> {
     let kept: HashSet<_> = set.ids().into_iter().collect();
     let sql = Sql::new("SELECT id FROM Task WHERE declaration = ? ORDER BY id");
-    let mut rows = db.select(sql.bind(set.mark())).await?;
+    let mut rows = db.select(sql.bind(set.declaration())).await?;
     let mut members = rows.iter_mut().map(|row| row.text()).collect::<Result<Vec<_>>>()?;
     members.retain(|id| !kept.contains(id.as_str()));
     Ok(members)
 }
 
-/// False if it has left the set meanwhile.
+/// Locks the task's row. Returns false if the task is no longer in the set.
 async fn lock_member(db: &mut Db<'_>, id: &str, set: &TaskSet) -> Result<bool> {
     let locking = db.engine.locking(Locking::Wait);
     let sql = Sql::new(format!("SELECT 1 FROM Task WHERE id = ? AND declaration = ? {locking}"));
-    Ok(!db.select(sql.bind(id).bind(set.mark())).await?.is_empty())
+    Ok(!db.select(sql.bind(id).bind(set.declaration())).await?.is_empty())
 }
 
 pub(crate) async fn define_member(
@@ -132,33 +133,36 @@ pub(crate) async fn define_member(
     let sql = Sql::new(format!(
         "UPDATE Task SET declaration = ? WHERE id = ? AND NOT (declaration {same} ?)"
     ));
-    let has_joined = db.write(sql.bind(set.mark()).bind(id).bind(set.mark())).await? > 0;
+    let has_joined =
+        db.write(sql.bind(set.declaration()).bind(id).bind(set.declaration())).await? > 0;
     let changes = match defined {
         Defined::Updated(changes) if has_joined => changes,
         Defined::Unchanged if has_joined => Vec::new(),
         _ => return Ok(defined),
     };
-    // A prune of this set can now delete it.
+    // Joining is audited, because pruning this set can now delete the task.
     task_audit::add(db, actor, Some(id), json!({"action": "join_set", "set": set.name}), at)
         .await?;
     Ok(Defined::Updated([changes, vec!["set"]].concat()))
 }
 
-/// Once all of a set is written, as a part of it may form a cycle with what the rest replaces.
-async fn check_whole(db: &mut Db<'_>, set: &TaskSet) -> Result<()> {
+/// Rejects dependency cycles. Call it after the whole set is written, because a partly written set
+/// may form a cycle with definitions that are about to be replaced.
+async fn check_cycles(db: &mut Db<'_>, set: &TaskSet) -> Result<()> {
     let rows = task::by_ids(db, set.ids(), Reading::WithoutData, Locking::None).await?;
     let members: HashMap<_, _> =
         rows.iter().map(|(id, row)| (id.as_str(), row.parents())).collect();
 
-    // A walk from every member would take the square of a chain's length, with the rows locked.
-    // A cycle is either among the members, or passes a parent outside them.
+    // A search from every member would be quadratic in a chain's length, with the rows locked. A
+    // cycle either stays among the members or passes through a parent outside the set.
     let named = members.values().flatten().map(String::as_str).collect();
     let parents = task::by_ids(db, named, Reading::WithoutData, Locking::None).await?;
-    let graph = members.iter().map(|(id, its)| (*id, its.iter().map(String::as_str).collect()));
+    let graph =
+        members.iter().map(|(id, parents)| (*id, parents.iter().map(String::as_str).collect()));
     let in_a_cycle = rules::in_a_cycle(&graph.collect());
     for row in parents.values() {
         if in_a_cycle == Some(&row.id) || (!members.contains_key(&*row.id) && row.has_parents()) {
-            task_link::refuse_cycle(db, row).await.map_err(|error| naming(&row.id, error))?;
+            task_link::refuse_cycle(db, row).await.map_err(|error| with_task_id(&row.id, error))?;
         }
     }
     Ok(())

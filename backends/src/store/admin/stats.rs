@@ -1,4 +1,4 @@
-//! `TaskStat`: the history, summed by time and type.
+//! Reads and writes `TaskStat`, which sums the history by time and task type.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,7 +24,7 @@ const PURGE_ROWS: usize = 500;
 const QUARTER: u8 = Resolution::Quarter as u8;
 
 record! {
-    /// One bucket's figures.
+    /// The statistics of one bucket.
     struct StatRow in "TaskStat" {
         columns {
             succeeded: Count = "succeeded",
@@ -47,28 +47,34 @@ const STATS: Table = Table {
 };
 
 impl AdminStore {
-    /// All types together, for every step from the one that holds `since` to the present one.
-    /// Steps are whole minutes, counted from 1970 so that those of different apps agree. Unless
-    /// they are whole quarter hours, they reach back two days.
-    pub async fn series(&self, since: Timestamp, step: Duration) -> Result<Vec<(Timestamp, Stat)>> {
-        let step = Duration::from_secs(step.as_secs().div_ceil(60).max(1) * 60);
-        let grain = Resolution::of_interval(step);
+    /// Returns the statistics of all types together, for each interval from the one that contains
+    /// `since` to the current one. Intervals are whole minutes, counted from 1970 so that they
+    /// align across apps. The series goes back only two days unless the interval is a multiple of
+    /// 15 minutes.
+    pub async fn series(
+        &self,
+        since: Timestamp,
+        interval: Duration,
+    ) -> Result<Vec<(Timestamp, Stat)>> {
+        let interval = Duration::from_secs(interval.as_secs().div_ceil(60).max(1) * 60);
+        let grain = Resolution::of_interval(interval);
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let first = interval_start(since.max(time::before(now, grain.retention())), step);
-                let starts = std::iter::successors(Some(first), |at| at.checked_add(step).ok());
+                let first =
+                    interval_start(since.max(time::before(now, grain.retention())), interval);
+                let starts = std::iter::successors(Some(first), |at| at.checked_add(interval).ok());
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
                 let sql = Sql::new(format!(
-                    "SELECT {starts_at}, {figures} FROM TaskStat {} WHERE type = '' AND minutes \
+                    "SELECT {starts_at}, {columns} FROM TaskStat {} WHERE type = '' AND minutes \
                      = ? AND startsAt >= ?",
                     db.engine.force_index("IX_TaskStat_type"),
                     starts_at = db.engine.select_time("startsAt"),
-                    figures = figures(db)
+                    columns = stat_columns(db)
                 ));
                 for mut row in db.select(sql.bind(grain as u8).bind(first)).await? {
-                    if let Some(sum) = series.get_mut(&interval_start(row.time()?, step)) {
+                    if let Some(sum) = series.get_mut(&interval_start(row.time()?, interval)) {
                         sum.merge(&stat(&mut row)?);
                     }
                 }
@@ -77,8 +83,8 @@ impl AdminStore {
             .await
     }
 
-    /// Each type's figures, without lateness, for each day in `zone` on which it ran, by day and
-    /// type. Both `from_day` and `until_day` are included.
+    /// Returns each type's statistics, without lateness, for each day in `zone` on which it ran,
+    /// ordered by day and type. Both `from_day` and `until_day` are included.
     pub async fn report(
         &self,
         from_day: Date,
@@ -109,8 +115,8 @@ impl AdminStore {
         Ok(report)
     }
 
-    /// Deletes a page of the buckets of this grain that are older than `kept`.
-    pub async fn purge_stats(&self, grain: Resolution, kept: Duration) -> Result<Purged<()>> {
+    /// Deletes a page of the buckets of this resolution that are older than `retention`.
+    pub async fn purge_stats(&self, grain: Resolution, retention: Duration) -> Result<Purged<()>> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
@@ -118,7 +124,7 @@ impl AdminStore {
                      ORDER BY startsAt LIMIT {PURGE_ROWS}",
                     starts_at = db.engine.select_time("startsAt")
                 ));
-                let cutoff = time::before(db.moment().await?.now, kept);
+                let cutoff = time::before(db.moment().await?.now, retention);
                 let mut keys = Vec::new();
                 for mut row in db.select(sql.bind(grain as u8).bind(cutoff)).await? {
                     keys.push(key(&Bucket {
@@ -135,29 +141,29 @@ impl AdminStore {
     }
 }
 
-/// The caller holds the lock on the history's cursor.
+/// Adds `new` to the stored buckets. The caller must hold the lock on the rollup cursor.
 pub(crate) async fn add_stats(db: &mut Db<'_>, mut new: BTreeMap<Bucket, Stat>) -> Result<()> {
     let sql = format!(
-        "SELECT t.minutes, {starts_at}, t.type, {figures} \
+        "SELECT t.minutes, {starts_at}, t.type, {columns} \
          FROM {} {} TaskStat AS t {} ON {}",
         db.engine.batch(STATS.key),
         db.engine.ordered_join(),
         db.engine.force_index("PRIMARY"),
         STATS.key_matches(),
         starts_at = db.engine.select_time("t.startsAt"),
-        figures = figures(db)
+        columns = stat_columns(db)
     );
-    let mut grown = Vec::new();
+    let mut updated = Vec::new();
     for mut row in db.select_batch(sql, new.keys().map(key).collect()).await? {
         let grain =
             if row.int::<u8>()? == QUARTER { Resolution::Quarter } else { Resolution::Minute };
         let bucket = Bucket { grain, starts_at: row.time()?, task_type: row.text()? };
         if let Some(mut sum) = new.remove(&bucket) {
             sum.merge(&stat(&mut row)?);
-            grown.push(stat_row((&bucket, &sum)));
+            updated.push(stat_row((&bucket, &sum)));
         }
     }
-    db.update_rows(&STATS, grown).await?;
+    db.update_rows(&STATS, updated).await?;
     db.insert_rows(&STATS, new.iter().map(stat_row).collect()).await
 }
 
@@ -176,7 +182,7 @@ pub(crate) async fn stat_since(
     found.map_or(Ok(Stat::default()), |mut row| stat(&mut row))
 }
 
-/// A count that is selected as text, because MySQL makes a sum of integers a decimal.
+/// A count that is selected as text, because MySQL returns a sum of integers as a decimal.
 struct Count(u64);
 
 impl Encode for Count {
@@ -194,14 +200,14 @@ impl Decode for Count {
 }
 
 /// The select list that [`stat`] reads, for one row.
-fn figures(db: &Db<'_>) -> String {
+fn stat_columns(db: &Db<'_>) -> String {
     StatRow::select_list_with(db, "", |column| match column {
         "longestMillis" | "lateness" => None,
         count => Some(db.engine.select_as_text(count)),
     })
 }
 
-/// The same for a group of rows, without their lateness.
+/// The select list that [`stat`] reads, for a group of rows. It leaves out lateness.
 fn sums(db: &Db<'_>) -> String {
     StatRow::select_list_with(db, "", |column| match column {
         "longestMillis" => Some(format!("MAX({column})")),

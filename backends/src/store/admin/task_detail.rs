@@ -1,4 +1,4 @@
-//! All that is known of one task.
+//! Loads everything that is known about one task.
 
 use std::collections::HashMap;
 
@@ -32,18 +32,19 @@ const MAX_PERIODS: usize = 100;
 #[derive(Clone, Debug)]
 pub struct TaskDetail {
     pub situation: Situation,
-    /// What running handlers have said so far, by shard.
+    /// The progress and output that running handlers have reported, by shard.
     pub progress: HashMap<u32, ProgressUpdate>,
-    /// Where the history goes on.
+    /// The cursor of the next page of history.
     pub older: Option<u64>,
-    /// The last entry of a deleted task that had the id, if that is among the newest.
+    /// When the last entry of a deleted task with the same id ended, if it is on the first page of
+    /// history.
     pub earlier_task_until: Option<Timestamp>,
 }
 
 impl TaskDetail {
-    /// Without those of a deleted task that had the id.
+    /// The task's runs, without those of a deleted task that had the same id.
     pub fn own_runs(&self) -> &[Run] {
-        // A round opens only once no run is stored under its id, so they are all of one round.
+        // A round opens only when the id has no stored runs, so all runs belong to one round.
         let Situation { task, runs, .. } = &self.situation;
         if runs.iter().all(|run| run.belongs_to(task)) { runs } else { &[] }
     }
@@ -58,8 +59,8 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let task = task::get(db, id, Locking::None).await?;
-                let (mut runs, news) = open_runs(db, id).await?;
-                // A deleted task's run matters only while it holds this one up.
+                let (mut runs, updates) = open_runs(db, id).await?;
+                // A deleted task's run matters only while it blocks this task.
                 runs.retain(|run| run.belongs_to(&task) || run.holder.is_some());
                 let parked = runs.iter().find(|run| run.state == RunState::Parked);
                 let mutex_holder = match parked.and_then(|run| run.placement.mutex.as_ref()) {
@@ -67,40 +68,38 @@ impl AdminStore {
                     None => None,
                 };
                 let requests = waiting_requests(db, &task).await?;
-                let (page, mut snapshot) = (
-                    history::newest_history(db, id, MAX_ENTRIES).await?,
-                    snapshot::with_workers(db).await?,
-                );
+                let page = history::newest_history(db, id, MAX_ENTRIES).await?;
+                let mut snapshot = snapshot::with_workers(db).await?;
                 let backfill_root =
-                    chains::root_of(db, requests.iter().find(|it| it.root.is_some())).await?;
+                    chains::root_of(db, requests.iter().find(|request| request.root.is_some()))
+                        .await?;
                 let schedule = backfill_root.as_ref().unwrap_or(&task);
                 if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
                     task_control::add_calendar(db, name, &mut snapshot).await?;
                 }
                 let older = page
                     .next
-                    .filter(|_| page.items.last().is_some_and(|it| task.progress.owns(it)));
+                    .filter(|_| page.items.last().is_some_and(|entry| task.progress.owns(entry)));
                 let (history, earlier): (Vec<_>, Vec<_>) =
                     page.items.into_iter().partition(|entry| task.progress.owns(entry));
-                let (earlier_task_until, stuck_ancestor) =
-                    (earlier.first().map(|it| it.ended_at), None);
-                let (parents, owed) = awaited_parents(db, &task, snapshot.at).await?;
+                let earlier_task_until = earlier.first().map(|entry| entry.ended_at);
+                let (parents, pending) = awaited_parents(db, &task, snapshot.at).await?;
                 let situation = Situation {
                     has_unrecorded_result: has_unrecorded_result(db, id).await?,
-                    slot_usage: crowding(db, &task, &runs, &snapshot).await?,
+                    slot_usage: slot_usage(db, &task, &runs, &snapshot).await?,
                     task,
                     runs,
                     history,
                     parents,
-                    pending_periods: owed,
+                    pending_periods: pending,
                     backfill_root,
                     mutex_holder,
                     requests,
-                    stuck_ancestor,
+                    stuck_ancestor: None,
                     changed_at: history::newest_change(db, id).await?.map(|change| change.at),
                     snapshot,
                 };
-                Ok(TaskDetail { situation, progress: news, older, earlier_task_until })
+                Ok(TaskDetail { situation, progress: updates, older, earlier_task_until })
             })
             .await
     }
@@ -118,7 +117,7 @@ async fn has_unrecorded_result(db: &mut Db<'_>, id: &str) -> Result<bool> {
     Ok(!db.select(sql.bind(id)).await?.is_empty())
 }
 
-async fn crowding(
+async fn slot_usage(
     db: &mut Db<'_>,
     task: &TaskRow,
     runs: &[Run],
@@ -126,12 +125,13 @@ async fn crowding(
 ) -> Result<Option<SlotUsage>> {
     let route = runs.first().map(Run::route).or_else(|| Some(task.placement().ok()?.route));
     let Some(route) = route else { return Ok(None) };
-    let mut crowding = SlotUsage::of(&route, &holders::slot_holders(db).await?, snapshot);
-    if let Some(it) = &mut crowding {
-        let usual = stats::stat_since(db, &it.task_type, time::before(snapshot.at.now, USUAL_OVER));
-        it.longest_success = usual.await?.max_duration();
+    let mut slot_usage = SlotUsage::of(&route, &holders::slot_holders(db).await?, snapshot);
+    if let Some(usage) = &mut slot_usage {
+        let usual =
+            stats::stat_since(db, &usage.task_type, time::before(snapshot.at.now, USUAL_OVER));
+        usage.longest_success = usual.await?.max_duration();
     }
-    Ok(crowding)
+    Ok(slot_usage)
 }
 
 async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, ProgressUpdate>)> {
@@ -140,22 +140,23 @@ async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, 
          WHERE r.taskId = ? ORDER BY r.state <> 'leased', r.shard LIMIT {MAX_RUNS}",
         run_columns = task_run::columns(db)
     ));
-    let (mut runs, mut news) = (Vec::new(), HashMap::new());
+    let mut runs = Vec::new();
+    let mut updates = HashMap::new();
     for mut row in db.select(sql.bind(id)).await? {
         let output = row.optional_text()?;
         let progress = row.optional_int()?.zip(row.optional_int()?);
         let progress = progress.map(|(done, total)| (done as u64, total as u64));
         let run = row.run()?;
         if run.state == RunState::Leased {
-            news.insert(run.key.shard, ProgressUpdate { output, progress });
+            updates.insert(run.key.shard, ProgressUpdate { output, progress });
         }
         runs.push(run);
     }
-    Ok((runs, news))
+    Ok((runs, updates))
 }
 
 async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
-    // Others may be leased for the moment that they take to find it locked.
+    // Other runs may be leased briefly, until they find that the mutex is locked.
     let sql = Sql::new(format!(
         "SELECT {run_columns} FROM TaskRun AS r WHERE r.state = 'leased' AND r.line = ? \
          ORDER BY r.startedAt LIMIT 1",
@@ -164,7 +165,7 @@ async fn mutex_holder(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
     db.select(sql.bind(mutex)).await?.pop().map(|mut row| row.run()).transpose()
 }
 
-/// The parents that its current period waits for, and all that they owe.
+/// Returns the parents that the task's current period waits for, and all its pending periods.
 async fn awaited_parents(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -177,7 +178,8 @@ async fn awaited_parents(
         Reading::WithoutData.columns(db),
         linked_at = db.engine.select_time("l.linkedAt")
     ));
-    let (mut links, mut since) = (Vec::new(), at.now);
+    let mut links = Vec::new();
+    let mut since = at.now;
     for mut row in db.select(sql.bind(&task.id)).await? {
         let (id, is_met) = (row.text()?, row.flag()?);
         since = row.optional_time()?.map_or(since, |time| time.min(since));
@@ -187,7 +189,7 @@ async fn awaited_parents(
         return Ok(Default::default());
     }
     if links.is_empty() {
-        // No server has looked at it yet.
+        // No server has linked the task to its parents yet.
         let ids = task.parents();
         let wanted = ids.iter().map(String::as_str).collect();
         let rows = task::by_ids(db, wanted, Reading::WithoutData, Locking::None).await?;
@@ -196,19 +198,20 @@ async fn awaited_parents(
     let waiting = task_round::pending_periods(db, &task.id, Pending::Waiting, MAX_PERIODS).await?;
     let waiting: Vec<_> = waiting.iter().map(|record| record.scheduled_at).collect();
     let mut chain = chains::chain(db, task, at).await?;
-    let owed = task_round::with_records(db, &mut chain, |it| {
-        it.pending_periods(&task.id, &waiting, since)
+    let pending = task_round::with_records(db, &mut chain, |chain| {
+        chain.pending_periods(&task.id, &waiting, since)
     });
-    let owed = owed.await?;
+    let pending = pending.await?;
     let scheduled = chain.scheduled_parents(&task.id);
-    let current = || owed.iter().filter(|it| it.is_current).flat_map(|it| &it.rounds);
+    let current =
+        || pending.iter().filter(|period| period.is_current).flat_map(|period| &period.rounds);
     links.retain(|(id, is_met, row)| match scheduled.contains(id.as_str()) {
         true => current().any(|round| round.task_id == *id),
         false => !is_met && !row.as_ref().is_some_and(TaskRow::has_succeeded_permanently),
     });
-    // These hold up the periods that are ready, too.
+    // Parents without a schedule come first, because they also block the periods that are ready.
     links.sort_by_key(|(id, ..)| scheduled.contains(id.as_str()));
-    Ok((links.into_iter().map(|(id, _, row)| (id, row)).collect(), owed))
+    Ok((links.into_iter().map(|(id, _, row)| (id, row)).collect(), pending))
 }
 
 async fn waiting_requests(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Request>> {

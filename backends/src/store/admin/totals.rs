@@ -1,5 +1,5 @@
-//! Each type's totals, in a row of `TaskMemo`. Its version is that of the history's cursor when it
-//! last changed, so a server reads only the rows that have changed since it last looked.
+//! Stores each type's totals in a row of `TaskMemo`. A row's version is the rollup cursor's version
+//! when the row last changed, so a server reads only the rows that changed since its last read.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,24 +15,25 @@ use crate::store::Result;
 use crate::store::tables::task_memo;
 use crate::store::tables::task_memo::Memo;
 
-const MEMOS: Table =
+const SHARED_STATE: Table =
     Table { name: "TaskMemo", key: &[Column("name", Kind::Short)], values: &["version", "value"] };
-/// The memo with the rollup's place in the history.
+/// The name of the row that holds the rollup's position in the history.
 pub(super) const CURSOR: &str = "history";
-/// The memo that says how many types have totals.
+/// The name of the row that holds the number of types with totals.
 const TYPE_COUNT: &str = "types with totals";
 const ALL_TOTALS: &str = "TaskMemo WHERE name > 'totals:' AND name < 'totals;'";
 
 pub struct ChangedTotals {
-    /// What to ask for next.
+    /// The `known_version` for the next call.
     pub version: u64,
-    /// Whether any other type's totals are gone, as after a restore.
+    /// Whether `totals` has every type, as after a restore. If so, the totals of any other type are
+    /// gone.
     pub is_complete: bool,
     pub totals: Vec<Totals>,
 }
 
 impl AdminStore {
-    /// All of them if `known_version` is zero.
+    /// Returns the totals that changed after `known_version`, or all totals if it is zero.
     pub async fn totals_since(&self, known_version: u64) -> Result<ChangedTotals> {
         self.db
             .with_connection(async |db| {
@@ -52,7 +53,8 @@ impl AdminStore {
     }
 }
 
-/// The caller holds the lock on the history's cursor, and has moved it to `version`.
+/// Adds attempts to the totals. The caller must hold the lock on the rollup cursor, and have
+/// advanced it to `version`.
 pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u64) -> Result<()> {
     let mut by_type = BTreeMap::<&str, Vec<_>>::new();
     for attempt in attempts.iter().filter(|attempt| Totals::counts(attempt)) {
@@ -61,56 +63,58 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
     if by_type.is_empty() {
         return Ok(());
     }
-    let names = by_type.keys().copied().chain([OTHER_TYPES]).map(memo_name).collect();
+    let names = by_type.keys().copied().chain([OTHER_TYPES]).map(row_name).collect();
     let mut stored = stored_totals(db, names).await?;
     let mut count = Memo::<usize>::default();
-    if by_type.keys().any(|task_type| !stored.contains_key(&memo_name(task_type))) {
+    if by_type.keys().any(|task_type| !stored.contains_key(&row_name(task_type))) {
         count = task_memo::memo(db, TYPE_COUNT).await?;
     }
     let mut types = count.value;
 
-    // With whether each has a row yet.
+    // The flag says whether the row already exists.
     let mut changed = BTreeMap::<String, (bool, Totals)>::new();
     for (task_type, attempts) in by_type {
-        let has_room = types < MAX_TYPES || stored.contains_key(&memo_name(task_type));
+        let has_room = types < MAX_TYPES || stored.contains_key(&row_name(task_type));
         let label = if has_room { task_type } else { OTHER_TYPES };
-        let (_, totals) = changed.entry(memo_name(label)).or_insert_with_key(|name| {
-            let (found, new) = (stored.remove(name), Totals::new(label, types));
+        let (_, totals) = changed.entry(row_name(label)).or_insert_with_key(|name| {
+            let found = stored.remove(name);
+            let new = Totals::new(label, types);
             types += usize::from(found.is_none());
             (found.is_some(), found.flatten().unwrap_or(new))
         });
         attempts.into_iter().for_each(|attempt| totals.add(attempt));
     }
-    let (mut grown, mut new) = (Vec::new(), Vec::new());
+    let mut updated = Vec::new();
+    let mut new = Vec::new();
     for (name, (has_row, totals)) in changed {
-        let rows = if has_row { &mut grown } else { &mut new };
+        let rows = if has_row { &mut updated } else { &mut new };
         rows.push(cells![name, version, Json(&totals)]);
     }
     if types > count.value {
         task_memo::replace_memo(db, TYPE_COUNT, count.version, &types).await?;
     }
-    db.update_rows(&MEMOS, grown).await?;
-    db.insert_rows(&MEMOS, new).await
+    db.update_rows(&SHARED_STATE, updated).await?;
+    db.insert_rows(&SHARED_STATE, new).await
 }
 
-/// A row that cannot be read starts again from zero, and stops no other count.
+/// An unreadable row gives `None`, so its totals restart from zero and do not block the others.
 async fn stored_totals(
     db: &mut Db<'_>,
     names: Vec<String>,
 ) -> Result<HashMap<String, Option<Totals>>> {
     let sql = format!(
         "SELECT t.name, t.value FROM {} {} TaskMemo AS t {} ON {}",
-        db.engine.batch(MEMOS.key),
+        db.engine.batch(SHARED_STATE.key),
         db.engine.ordered_join(),
         db.engine.force_index("PRIMARY"),
-        MEMOS.key_matches(),
+        SHARED_STATE.key_matches(),
     );
     let keys = names.into_iter().map(|name| cells![name]).collect();
     let mut rows = db.select_batch(sql, keys).await?;
     rows.iter_mut().map(|row| Ok((row.text()?, row.json().ok()))).collect()
 }
 
-/// A type may be longer than a memo's name.
-fn memo_name(task_type: &str) -> String {
+/// Uses a digest, because a type may be too long for `TaskMemo.name`.
+fn row_name(task_type: &str) -> String {
     format!("totals:{}", digest(&[task_type]))
 }

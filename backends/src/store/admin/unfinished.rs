@@ -1,4 +1,4 @@
-//! Finding the rounds that have not succeeded by their `finish_by`.
+//! Finds the rounds that have not succeeded by their `finish_by`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -19,12 +19,12 @@ use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::{chains, task_round};
 
-/// Tasks that one step checks with statements of their own.
+/// How many tasks to check in one database operation. Each task needs its own queries.
 const BATCH_TASKS: usize = 25;
-/// A parent's edit, or a backfill that fails, can make a task late before its next deadline.
+/// An edit to a parent, or a failed backfill, can make a task late before its next deadline.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
-/// The tasks that were on time, each with its row and the time of its next check.
+/// A cache of the tasks that were on time, each with its row and the time of its next check.
 #[derive(Clone, Default)]
 pub(crate) struct OnTime(Arc<Mutex<HashMap<String, (TaskRow, Timestamp)>>>);
 
@@ -36,17 +36,18 @@ impl AdminStore {
             (at.now..=time::after(at.now, MAX_CHECK_INTERVAL)).contains(until)
         });
         let is_known = |task: &TaskRow| on_time.get(&task.id).is_some_and(|(row, _)| row == task);
-        let (mut with_past, mut late) = (Vec::new(), Vec::new());
+        let mut needs_records = Vec::new();
+        let mut late = Vec::new();
         for (task, since) in tasks {
             if !task.is_recurring() && !task.has_parents() {
                 late.push((Chain::of_one(task.clone(), at).lateness(&task.id, since), task));
             } else if !is_known(&task)
                 && (task.is_recurring() || !rules::ignores_parents(&task, at))
             {
-                with_past.push((task, since));
+                needs_records.push((task, since));
             }
         }
-        for batch in with_past.chunks(BATCH_TASKS) {
+        for batch in needs_records.chunks(BATCH_TASKS) {
             self.db
                 .with_connection(async |db| {
                     for (task, since) in batch {
@@ -68,7 +69,8 @@ impl AdminStore {
     }
 }
 
-/// Those with `finish_by` that may be late, each with when it was created or linked.
+/// Returns the tasks with a `finish_by` that may be late, each with the time it was linked or
+/// created.
 async fn tasks_with_deadlines(db: &mut Db<'_>, at: Moment) -> Result<Vec<(TaskRow, Timestamp)>> {
     let sql = Sql::new(format!(
         "SELECT {create_time}, \
@@ -96,7 +98,7 @@ async fn lateness(
 ) -> Result<Lateness> {
     let mut chain = chains::chain(db, task, at).await?;
     if task.progress.round > 0 && task_round::last_recorded(db, &task.id).await?.is_none() {
-        // It has had no round since it got its `finish_by`.
+        // The task has had no round since its `finish_by` was set, so use its history.
         for record in task_round::records_in_history(db, task).await? {
             chain.records.add(&task.id, record);
         }

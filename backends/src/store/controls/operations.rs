@@ -1,4 +1,4 @@
-//! Carrying out an operator's orders. Each that changes something gets an entry in `TaskAudit`.
+//! Runs operators' actions. Each action that changes something is recorded in `TaskAudit`.
 
 mod app;
 mod extra_rounds;
@@ -31,7 +31,7 @@ impl ControlStore {
         operation.check()?;
         let mut tries = 1..MAX_TRIES;
         let effect = loop {
-            let step = self.db.with_connection(async |db| {
+            let transaction = self.db.with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
                 let effect = match operation.task() {
                     Some(id) => operate_on_task(db, actor, id, operation, seen).await?,
@@ -39,30 +39,31 @@ impl ControlStore {
                 };
                 db.commit().await.map(|()| effect)
             });
-            match step.await {
-                // Orders that insert the same control at once can deadlock on its key.
+            match transaction.await {
+                // Actions that insert the same control at once can deadlock on its key.
                 Err(error) if error.class() == ErrorClass::Deadlock && tries.next().is_some() => {}
                 result => break result?,
             }
         };
 
-        let mut applied = Committed::default();
+        let mut committed = Committed::default();
         if effect != Effect::Changed {
-            return Ok((effect, applied));
+            return Ok((effect, committed));
         }
         if let Operation::Cancel { task }
         | Operation::Resume { task }
         | Operation::RunNow { task, .. }
         | Operation::Delete { task } = operation
         {
-            // A server would see to it too, so a failure here loses nothing.
-            applied = self.runs.reconcile(std::slice::from_ref(task)).await.unwrap_or_default();
+            // A server reconciles the task later anyway, so a failure here is harmless.
+            committed = self.runs.reconcile(std::slice::from_ref(task)).await.unwrap_or_default();
         }
-        Ok((effect, Committed { due_in: Some(Default::default()), ..applied }))
+        Ok((effect, Committed { due_in: Some(Default::default()), ..committed }))
     }
 }
 
-/// The row's lock puts orders that come at once in sequence, so the second sees the first.
+/// Runs an action on one task. The row lock serializes concurrent actions, so the second sees the
+/// result of the first.
 pub(crate) async fn operate_on_task(
     db: &mut Db<'_>,
     actor: &str,
@@ -71,7 +72,8 @@ pub(crate) async fn operate_on_task(
     seen: &Precondition,
 ) -> Result<Effect> {
     let task = &task::get(db, id, Locking::Wait).await?;
-    // After the lock, so that it is no earlier than a time that the last order wrote.
+    // Read the time after locking, so that it is not before any time that the previous action
+    // wrote.
     let at = db.moment().await?;
     if !seen.matches_task(task, operation, at.column_zone) {
         return Ok(Effect::Stale);
@@ -134,7 +136,7 @@ async fn set_shard(db: &mut Db<'_>, task: &TaskRow, shard: u32, enabled: bool) -
 
 async fn cancel(db: &mut Db<'_>, task: &TaskRow) -> Result<bool> {
     let dropped = task_request::delete(db, &task.id, "AND roundId IS NULL").await?;
-    // Without the flag, they were a deleted task's.
+    // If `requested` is not set, the requests belonged to a deleted task with the same id.
     let has_dropped = dropped > 0 && task.requested;
     match &task.progress.open {
         Some(round) if !round.cancelled => {

@@ -1,4 +1,4 @@
-//! Starting and ending the rollouts of canary versions.
+//! Starts and ends the rollouts of canary versions.
 
 mod judging;
 
@@ -47,7 +47,7 @@ pub(crate) async fn end_rollouts_of(
     version: &Name,
     snapshot: &Snapshot,
 ) -> Result<()> {
-    for rollout in snapshot.controls.rollouts().filter(|it| it.version == *version) {
+    for rollout in snapshot.controls.rollouts().filter(|rollout| rollout.version == *version) {
         task_control::clear_control(db, &Control::Rollout(rollout.clone())).await?;
     }
     Ok(())
@@ -58,10 +58,10 @@ pub(crate) async fn knows_version(
     version: &Name,
     snapshot: &Snapshot,
 ) -> Result<bool> {
-    let has_it = |it: &WorkerRecord| it.registration.canary.as_ref() == Some(version);
+    let has_version = |worker: &WorkerRecord| worker.registration.canary.as_ref() == Some(version);
     let sql = Sql::new("SELECT 1 FROM Task WHERE canaryKey = ? LIMIT 1");
     Ok(snapshot.controls.rollouts().any(|rollout| rollout.version == *version)
-        || task_worker::all(db).await?.iter().any(has_it)
+        || task_worker::all(db).await?.iter().any(has_version)
         || !db.select(sql.bind(version)).await?.is_empty())
 }
 

@@ -1,5 +1,5 @@
-//! Noticing that `TaskLock` was restored from a dump or is on another server, so that it may lack
-//! locks which are still held.
+//! Detects that `TaskLock` was restored from a dump or is on another database server. It may then
+//! be missing locks that are still held.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -14,13 +14,13 @@ use crate::db::sql::Sql;
 use crate::lock::DEFAULT_TTL;
 use crate::store::Result;
 
-/// For each origin of the table that was seen, from when its locks can be trusted. It keeps them
-/// all, as connections to a cluster may reach its servers in turn.
+/// For each origin of the table seen so far, the time from which its locks can be trusted. All
+/// origins are kept, because connections to a cluster may alternate between its servers.
 #[derive(Default)]
 pub struct Restores(Mutex<HashMap<String, Instant>>);
 
 impl Restores {
-    /// Whether every holder that the table may have forgotten has stopped by now.
+    /// Returns whether every lock holder that may be missing from the table has stopped by now.
     pub async fn is_settled(&self, db: &mut Db<'_>, ttl: Duration) -> Result<bool> {
         let Some(query) = db.engine.table_origin("TaskLock") else { return Ok(true) };
         let Some(mut row) = db.script(query).await?.pop() else { return Ok(true) };
@@ -34,7 +34,7 @@ impl Restores {
         }
 
         let now = db.moment().await?.now;
-        // The age is rounded to a second, either way.
+        // The age may be rounded up or down to a whole second.
         let created_after = age.map(|age| now - SignedDuration::from_secs(age + 1));
         let sql = format!(
             "SELECT {started_at}, {heartbeat_at}, \
@@ -43,15 +43,16 @@ impl Restores {
             heartbeat_at = db.engine.select_time("heartbeatAt"),
             alive_until = db.engine.select_time("aliveUntil")
         );
-        let (mut longest, mut is_younger_than_a_worker) = (ttl.max(DEFAULT_TTL), false);
+        let mut longest = ttl.max(DEFAULT_TTL);
+        let mut is_newer_than_a_worker = false;
         for mut row in db.select(Sql::new(sql)).await? {
-            is_younger_than_a_worker |= Some(row.time()?) < created_after;
+            is_newer_than_a_worker |= Some(row.time()?) < created_after;
             longest = longest.max(time::between(row.time()?, row.time()?));
         }
-        let least_age = age.and_then(|age| u64::try_from(age - 1).ok()).unwrap_or(0);
-        let wait = match (is_first, is_younger_than_a_worker) {
+        let min_age = age.and_then(|age| u64::try_from(age - 1).ok()).unwrap_or(0);
+        let wait = match (is_first, is_newer_than_a_worker) {
             (false, _) => longest,
-            (true, true) => longest.saturating_sub(Duration::from_secs(least_age)),
+            (true, true) => longest.saturating_sub(Duration::from_secs(min_age)),
             (true, false) => Duration::ZERO,
         };
         if !wait.is_zero() {

@@ -1,4 +1,4 @@
-//! How many runs are in each state, at a cost that does not grow with them.
+//! Counts the runs in each state, at a cost that does not grow with the number of runs.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,14 +11,14 @@ use crate::db::batch::listed;
 use crate::store::Result;
 use crate::store::tables::task_run;
 
-/// A state with fewer runs is counted each time.
+/// A state with fewer runs than this is counted on every call.
 const MAX_COUNTED: usize = 1000;
-/// A larger count is kept for this long for each of its runs,
-const KEPT_PER_RUN: Duration = Duration::from_millis(1);
-/// or until one attempt has ended for this many of them.
+/// A larger count is cached for this long per run counted.
+const CACHE_TTL_PER_RUN: Duration = Duration::from_millis(1);
+/// A cached count also expires once one attempt has ended for every this many runs counted.
 const RUNS_PER_ATTEMPT: usize = 2;
 
-/// The last count of each large state.
+/// The cached count of each state that has many runs.
 #[derive(Default)]
 pub(crate) struct LargeCounts(HashMap<&'static str, Count>);
 
@@ -30,7 +30,8 @@ struct Count {
 }
 
 impl QueueStore {
-    /// A count of many thousands may be some time old.
+    /// Returns the number of runs in each state. Large counts are cached, so they may be out of
+    /// date.
     pub async fn run_counts(&self) -> Result<Vec<(RunState, usize)>> {
         self.db
             .with_connection(async |db| {
@@ -47,16 +48,16 @@ impl QueueStore {
                 let mut row = db.script_row(sql).await?;
                 let last_history_id: usize = row.int()?;
                 let is_fresh = |count: &Count| {
-                    count.at.elapsed() < KEPT_PER_RUN * count.runs as u32
+                    count.at.elapsed() < CACHE_TTL_PER_RUN * count.runs as u32
                         && last_history_id.abs_diff(count.last_history_id)
                             < count.runs / RUNS_PER_ATTEMPT
                 };
                 let mut counts = Vec::new();
                 for (state, rows) in states {
-                    let kept = self.large_counts.lock().unwrap().0.remove(state.as_str());
+                    let cached = self.large_counts.lock().unwrap().0.remove(state.as_str());
                     let mut runs = row.int()?;
                     if runs >= MAX_COUNTED {
-                        let count = match kept.filter(is_fresh) {
+                        let count = match cached.filter(is_fresh) {
                             Some(count) => count,
                             None => {
                                 let runs = db

@@ -1,4 +1,5 @@
-//! Finding the lines that runs wait in, without reading through them.
+//! Finds the groups of waiting runs without reading every run. A group is the runs with the same
+//! state and `line` column.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,14 +15,15 @@ use crate::db::batch::listed;
 use crate::store::Result;
 use crate::store::tables::task_run;
 
-/// A page has this many rows for each line that the page before it had.
-const ROWS_PER_LINE: usize = 8;
+/// A page reads this many rows for each group that the previous page found.
+const ROWS_PER_GROUP: usize = 8;
 const MAX_PAGE_ROWS: usize = 1024;
-/// Up to this many routes are looked up by name. For a list of one, MariaDB sorts the whole line.
-const MAX_NAMED: usize = 32;
-/// Who reads the list again only after this long for each row, reads 2,000 rows a second.
-const REST_PER_ROW: Duration = Duration::from_micros(500);
-const MAX_REST: Duration = Duration::from_secs(5);
+/// Up to this many routes are looked up by name. A single route is not, because MariaDB then sorts
+/// the whole group.
+const MAX_NAMED_ROUTES: usize = 32;
+/// Waiting this long per row read limits a poller to 2,000 rows a second.
+const POLL_INTERVAL_PER_ROW: Duration = Duration::from_micros(500);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The first of the runs that wait on one route at one priority.
 #[derive(Clone, Debug)]
@@ -32,7 +34,8 @@ pub struct QueueHead {
 }
 
 impl QueueHead {
-    /// A time after `now` is from before the database's clock was set back.
+    /// Whether the run was queued by `time`. A run dated after `now` also counts, because it was
+    /// queued before the database's clock was set back.
     pub fn was_queued_by(&self, time: Timestamp, now: Timestamp) -> bool {
         self.since <= time || self.since > now
     }
@@ -46,11 +49,12 @@ impl QueueHead {
 pub struct WaitingQueues {
     pub queues: Vec<QueueHead>,
     pub now: Timestamp,
-    /// How long to go without asking again, for the cost to stay small with any number of queues.
+    /// How long to wait before the next poll, so that polling stays cheap with any number of
+    /// queues.
     pub min_poll_interval: Duration,
 }
 
-/// The first run at one place of a line.
+/// The first run with a given `line` and `place`.
 pub(crate) struct Head {
     pub line: String,
     place: u8,
@@ -65,43 +69,47 @@ impl From<Head> for QueueHead {
 }
 
 impl QueueStore {
-    /// The queues that hold runs, of all routes or of these.
+    /// Returns the non-empty queues of `routes`, or of all routes.
     pub async fn waiting_queues(&self, routes: Option<&HashSet<Route>>) -> Result<WaitingQueues> {
         self.db
             .with_connection(async |db| {
-                let filter = match routes.filter(|routes| (2..=MAX_NAMED).contains(&routes.len())) {
-                    // Given only equalities, MySQL goes by averages and may read the whole index.
-                    Some(routes) => format!(
-                        "line IN ({}) AND place <= {MAX_PRIORITY}",
-                        listed(routes, |it| db.literal(it.key())),
-                    ),
-                    None => "1 = 1".into(),
-                };
+                let filter =
+                    match routes.filter(|routes| (2..=MAX_NAMED_ROUTES).contains(&routes.len())) {
+                        // With only equalities, MySQL plans from averages and may read the whole index.
+                        Some(routes) => format!(
+                            "line IN ({}) AND place <= {MAX_PRIORITY}",
+                            listed(routes, |it| db.literal(it.key())),
+                        ),
+                        None => "1 = 1".into(),
+                    };
                 let (heads, rows) = heads(db, RunState::Queued, &filter).await?;
                 let mut queues: Vec<QueueHead> = heads.into_iter().map(Into::into).collect();
                 queues.retain(|queue| routes.is_none_or(|routes| routes.contains(&queue.route)));
-                // After the runs, so that none is from the future. With no queue it matters to nobody.
+                // Read the time after the runs, so that no run is in the future. With no queues, it
+                // is not used.
                 let now = if queues.is_empty() { Timestamp::now() } else { db.moment().await?.now };
-                let rest = REST_PER_ROW.saturating_mul(rows as u32).min(MAX_REST);
-                Ok(WaitingQueues { queues, now, min_poll_interval: rest })
+                let interval =
+                    POLL_INTERVAL_PER_ROW.saturating_mul(rows as u32).min(MAX_POLL_INTERVAL);
+                Ok(WaitingQueues { queues, now, min_poll_interval: interval })
             })
             .await
     }
 
-    /// For each queue, up to a number of its first runs; with a time, of those queued by then.
+    /// Returns the first runs of each queue. Each entry is a queue, an optional time by which the
+    /// runs were queued, and the max number of runs.
     pub async fn queued_in(
         &self,
         queues: &[(QueueHead, Option<Timestamp>, usize)],
     ) -> Result<Vec<Vec<RunKey>>> {
         self.db
             .with_connection(async |db| {
-                let select = |(number, (queue, until, most)): (
+                let select = |(number, (queue, until, limit)): (
                     usize,
                     &(QueueHead, Option<Timestamp>, _),
                 )| {
                     format!(
                         "SELECT {number}, taskId, shard FROM {} WHERE state = 'queued' AND line \
-                         = {} AND place = {} {} ORDER BY wakeAt LIMIT {most}",
+                         = {} AND place = {} {} ORDER BY wakeAt LIMIT {limit}",
                         task_run::by_state(db),
                         db.literal(queue.route.key()),
                         queue.place(),
@@ -121,14 +129,16 @@ impl QueueStore {
     }
 }
 
-/// Reads the index a page at a time, and seeks past the line that each page ends in. Also says
-/// how many rows that read.
+/// Returns the first run of each `line` and `place`, and the number of rows read. It reads the
+/// index a page at a time, and skips the rest of the group in which each page ends.
 pub(crate) async fn heads(
     db: &mut Db<'_>,
     state: RunState,
     filter: &str,
 ) -> Result<(Vec<Head>, usize)> {
-    let (mut heads, mut read, mut most) = (Vec::<Head>::new(), 0, ROWS_PER_LINE);
+    let mut heads = Vec::<Head>::new();
+    let mut read = 0;
+    let mut limit = ROWS_PER_GROUP;
     loop {
         let past = heads.last().map(|Head { line, place, .. }| {
             let line = db.literal(line);
@@ -136,13 +146,14 @@ pub(crate) async fn heads(
         });
         let sql = format!(
             "SELECT line, place, {wake_at} FROM {} WHERE state = '{}' AND {filter} {} \
-             ORDER BY line, place, wakeAt LIMIT {most}",
+             ORDER BY line, place, wakeAt LIMIT {limit}",
             task_run::by_state(db),
             state.as_str(),
             past.unwrap_or_default(),
             wake_at = db.engine.select_time("wakeAt")
         );
-        let (mut rows, known) = (db.script(sql).await?, heads.len());
+        let mut rows = db.script(sql).await?;
+        let known = heads.len();
         for row in &mut rows {
             let (line, place) = (row.text()?, row.int()?);
             if heads.last().is_none_or(|last| (&last.line, last.place) != (&line, place)) {
@@ -151,17 +162,17 @@ pub(crate) async fn heads(
             }
         }
         read += rows.len();
-        if rows.len() < most || heads.len() == known {
+        if rows.len() < limit || heads.len() == known {
             return Ok((heads, read));
         }
-        most = ((heads.len() - known) * ROWS_PER_LINE).min(MAX_PAGE_ROWS);
+        limit = ((heads.len() - known) * ROWS_PER_GROUP).min(MAX_PAGE_ROWS);
     }
 }
 
-/// The names of the lines that have runs in this state.
-pub(crate) async fn lines(db: &mut Db<'_>, state: RunState) -> Result<Vec<String>> {
+/// Returns the names of the groups that have runs in this state.
+pub(crate) async fn group_names(db: &mut Db<'_>, state: RunState) -> Result<Vec<String>> {
     let (heads, _) = heads(db, state, "1 = 1").await?;
-    let mut lines: Vec<_> = heads.into_iter().map(|head| head.line).collect();
-    lines.dedup();
-    Ok(lines)
+    let mut group_names: Vec<_> = heads.into_iter().map(|head| head.line).collect();
+    group_names.dedup();
+    Ok(group_names)
 }

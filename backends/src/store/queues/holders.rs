@@ -1,4 +1,4 @@
-//! Whose runs hold the workers' slots.
+//! Finds which task types occupy each worker's slots.
 
 use taskbell_core::admin::slot_usage::SlotHolder;
 use taskbell_core::name::Name;

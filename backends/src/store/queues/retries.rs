@@ -1,7 +1,8 @@
-//! Queueing the runs whose retry, snooze or jitter is over, as far as their queues have room.
+//! Queues the runs whose retry delay, snooze or jitter is over, as far as their queues have room.
 //!
-//! They all wait in one line, by time. One that is due while its queue is full is deferred: it
-//! moves to a line that is named for its route, where it keeps no other route's runs waiting.
+//! All delayed runs wait in one group, ordered by time. A run that comes due while its queue is
+//! full is deferred: it moves to a group named after its route, where it does not block other
+//! routes.
 
 use std::time::Duration;
 
@@ -17,19 +18,20 @@ use crate::store::Result;
 use crate::store::runs::committed::Committed;
 use crate::store::tables::task_run::{DEFERRED, RUN_KEY};
 
-const LINES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
-const BATCH_LINES: usize = 32;
+const RUN_GROUPS: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
+const MAX_QUEUES_PER_BATCH: usize = 32;
 
 impl QueueStore {
-    /// One batch of [`wake_due`](Self::wake_due), or else of [`wake_deferred`](Self::wake_deferred).
+    /// Runs one batch of [`wake_due`](Self::wake_due), or of [`wake_deferred`](Self::wake_deferred)
+    /// if nothing was due.
     pub async fn wake_delayed(&self) -> Result<Committed> {
         let mut room = QueueRoom::default();
-        let mut applied = self.wake_due(&mut room).await?;
-        if applied.messages.is_empty() && applied.due_in.is_none() {
+        let mut committed = self.wake_due(&mut room).await?;
+        if committed.messages.is_empty() && committed.due_in.is_none() {
             let mut queues = self.deferred_queues(&mut room).await?;
-            applied = self.wake_deferred(&mut queues).await?;
+            committed = self.wake_deferred(&mut queues).await?;
         }
-        Ok(applied)
+        Ok(committed)
     }
 
     /// Queues or defers a batch of the runs that are due.
@@ -37,7 +39,7 @@ impl QueueStore {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
-                let runs = super::lock_front(
+                let runs = super::lock_first(
                     db,
                     RunState::Delayed,
                     "",
@@ -55,15 +57,16 @@ impl QueueStore {
                     let place = MAX_PRIORITY - placement.priority;
                     cells![key.task_id, key.shard, placement.route.key(), place]
                 });
-                db.update_rows(&LINES, moves.collect()).await?;
-                let applied = super::requeue(db, queued, at).await?;
+                db.update_rows(&RUN_GROUPS, moves.collect()).await?;
+                let committed = super::requeue(db, queued, at).await?;
                 let more_is_due = (!deferred.is_empty()).then_some(Duration::ZERO);
-                Ok(Committed { due_in: more_is_due.or(applied.due_in), ..applied })
+                Ok(Committed { due_in: more_is_due.or(committed.due_in), ..committed })
             })
             .await
     }
 
-    /// The queues that have deferred runs and room, each with that room. The most urgent is last.
+    /// Returns the queues that have both deferred runs and room, each with its room. The highest
+    /// priority is last.
     pub async fn deferred_queues(&self, known: &mut QueueRoom) -> Result<Vec<(QueueHead, usize)>> {
         self.db
             .with_connection(async |db| {
@@ -83,23 +86,26 @@ impl QueueStore {
             .await
     }
 
-    /// Takes queues from the end of the list, until their deferred runs make a batch.
+    /// Queues one batch of deferred runs, taking queues from the end of the list.
     pub async fn wake_deferred(&self, queues: &mut Vec<(QueueHead, usize)>) -> Result<Committed> {
         if queues.is_empty() {
             return Ok(Committed::default());
         }
         self.db
             .with_connection(async |db| {
-                let (at, mut runs, mut lines) = (db.begin().await?, Vec::new(), 0);
+                let at = db.begin().await?;
+                let mut runs = Vec::new();
+                let mut queue_count = 0;
                 while runs.len() < super::WAKE_BATCH
-                    && lines < BATCH_LINES
+                    && queue_count < MAX_QUEUES_PER_BATCH
                     && let Some((queue, room)) = queues.pop()
                 {
-                    // They were due, whatever the database's clock has done since.
-                    let (line, due) =
-                        (queue.route.key(), Some((queue.place(), super::END_OF_TIME)));
+                    // Deferred runs were already due, so ignore any later change of the database's
+                    // clock.
+                    let line = queue.route.key();
+                    let due = Some((queue.place(), super::END_OF_TIME));
                     runs.extend(
-                        super::lock_front(
+                        super::lock_first(
                             db,
                             RunState::Delayed,
                             &line,
@@ -108,7 +114,7 @@ impl QueueStore {
                         )
                         .await?,
                     );
-                    lines += 1;
+                    queue_count += 1;
                 }
                 super::requeue(db, runs, at).await
             })

@@ -1,4 +1,4 @@
-//! How many more runs each queue may be given.
+//! Works out how many more runs each queue can take.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -12,32 +12,33 @@ use crate::db::Db;
 use crate::store::Result;
 use crate::store::tables::task_run;
 
-/// The most runs queued for one route and priority. The rest of a backlog waits in `Task` or for its
-/// retry, where it costs the broker and the workers nothing.
+/// The max runs queued for one route and priority. The rest of a backlog stays in `Task` or stays
+/// delayed, where it costs the broker and the workers nothing.
 const QUEUE_CAP: usize = 1000;
-/// A fuller queue is left to drain, not topped up a few rows at a time.
+/// A queue with less room counts as full, so that it is not refilled a few rows at a time.
 const MIN_ROOM: usize = 250;
 
-const FIRST_WAIT: Duration = Duration::from_millis(10);
-/// The longest wait before a full queue is counted again is this for each few that are full.
-const LONG_WAIT: Duration = Duration::from_millis(500);
-const FULL_PER_LONG_WAIT: usize = 4;
-const MAX_WAIT: Duration = Duration::from_secs(5);
+const MIN_RECOUNT_DELAY: Duration = Duration::from_millis(10);
+/// The delay before a full queue is counted again doubles, up to this much for every
+/// `FULL_QUEUES_PER_CAP` full queues.
+const RECOUNT_DELAY_CAP: Duration = Duration::from_millis(500);
+const FULL_QUEUES_PER_CAP: usize = 4;
+const MAX_RECOUNT_DELAY: Duration = Duration::from_secs(5);
 const TYPES_PER_COUNT: usize = 100;
 
 pub(super) type QueueKey = (Route, u8);
 
-/// Remembers the queues that were full, so that work on others does not count them each time.
+/// Remembers which queues were full, so that they are not counted again on every call.
 #[derive(Debug, Default)]
 pub struct QueueRoom {
-    /// When to count each again, and how long the wait for that is.
+    /// When to count each full queue again, and its current delay.
     full: HashMap<QueueKey, (Instant, Duration)>,
     /// Routes whose queues have no cap.
     pub uncapped: HashSet<Route>,
 }
 
 impl QueueStore {
-    /// The room in each of these queues, named by the route and priority in their rows.
+    /// Returns the room in each queue. A queue is identified by the route and priority in its rows.
     pub async fn room_in(
         &self,
         queues: Vec<(Route, u8)>,
@@ -53,8 +54,9 @@ pub(crate) async fn room_in(
     known: &mut QueueRoom,
 ) -> Result<HashMap<QueueKey, usize>> {
     let now = Instant::now();
-    known.full.retain(|_, (at, _)| now.duration_since(*at) < MAX_WAIT);
-    let (mut room, mut counted) = (HashMap::new(), HashSet::new());
+    known.full.retain(|_, (at, _)| now.duration_since(*at) < MAX_RECOUNT_DELAY);
+    let mut room = HashMap::new();
+    let mut counted = HashSet::new();
     for queue in queues {
         if known.uncapped.contains(&queue.0) {
             room.insert(queue, QUEUE_CAP);
@@ -65,12 +67,15 @@ pub(crate) async fn room_in(
         }
     }
     let backlogs = backlogs(db, &counted).await?;
-    let longest = LONG_WAIT * known.full.len().div_ceil(FULL_PER_LONG_WAIT).max(1) as u32;
+    let max_delay =
+        RECOUNT_DELAY_CAP * known.full.len().div_ceil(FULL_QUEUES_PER_CAP).max(1) as u32;
     for queue in counted {
         let free = QUEUE_CAP.saturating_sub(backlogs.get(&queue).copied().unwrap_or(0));
         let last_wait = known.full.remove(&queue).map(|(_, wait)| wait);
         if free < MIN_ROOM {
-            let wait = last_wait.map_or(FIRST_WAIT, |wait| doubled(wait, 1, longest.min(MAX_WAIT)));
+            let wait = last_wait.map_or(MIN_RECOUNT_DELAY, |wait| {
+                doubled(wait, 1, max_delay.min(MAX_RECOUNT_DELAY))
+            });
             known.full.insert(queue.clone(), (now + wait, wait));
         }
         room.insert(queue, if free < MIN_ROOM { 0 } else { free });
@@ -78,14 +83,14 @@ pub(crate) async fn room_in(
     Ok(room)
 }
 
-/// How many runs wait for a slot. A rollout or a strategy may have put them in any line of
-/// their type, and those lines' names begin with the type and a tab.
+/// Counts the runs that wait for a worker's slot. A rollout or a strategy may have put them in any
+/// group of their type. Those groups' names start with the type and a tab.
 async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap<QueueKey, usize>> {
     let types: BTreeSet<_> =
         queues.iter().map(|(it, priority)| (&it.task_type, priority)).collect();
     let mut backlogs = HashMap::<_, usize>::new();
     for types in Vec::from_iter(types).chunks(TYPES_PER_COUNT) {
-        let lines = types.iter().map(|(task_type, priority)| {
+        let conditions = types.iter().map(|(task_type, priority)| {
             let [line, from, to] =
                 ["", "\u{8}", "\n"].map(|end| db.literal(format!("{task_type}{end}")));
             let place = MAX_PRIORITY - **priority;
@@ -99,7 +104,7 @@ async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap
              WHERE state IN ('queued', 'limited') AND ({}) GROUP BY type, canaryVersion, priority",
             db.engine.select_as_text("SUM(weight)"),
             task_run::by_state(db),
-            Vec::from_iter(lines).join(" OR "),
+            Vec::from_iter(conditions).join(" OR "),
         );
         for mut row in db.script(sql).await? {
             let route = Route::new(&row.text()?, row.optional_text()?.as_deref());

@@ -1,4 +1,4 @@
-//! Runs that no worker will move on, and that a server has to.
+//! Handles runs that no worker will advance, so a server has to.
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
@@ -13,11 +13,12 @@ use crate::store::runs::committed::Committed;
 use crate::store::tables::task_run;
 
 impl QueueStore {
-    /// Mutexes that runs wait for and that no run of this app holds, so none will hand them on.
+    /// Returns the mutexes that have waiting runs but no holder in this app, so no run will pass
+    /// them on.
     pub async fn unheld_mutexes(&self) -> Result<Vec<Name>> {
         self.db
             .with_connection(async |db| {
-                let parked = groups::lines(db, RunState::Parked).await?;
+                let parked = groups::group_names(db, RunState::Parked).await?;
                 let sql = format!(
                     "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} WHERE r.state = 'leased' AND \
                      r.line = j.line LIMIT 1) IS NULL",
@@ -41,9 +42,10 @@ impl QueueStore {
             .with_connection(async |db| {
                 let at = db.begin().await?;
                 let until = if queue.since > at.now { super::END_OF_TIME } else { until };
-                let (line, due) = (queue.route.key(), Some((queue.place(), until)));
+                let line = queue.route.key();
+                let due = Some((queue.place(), until));
                 let mut runs =
-                    super::lock_front(db, RunState::Queued, &line, due, super::WAKE_BATCH).await?;
+                    super::lock_first(db, RunState::Queued, &line, due, super::WAKE_BATCH).await?;
                 runs.iter_mut().for_each(|run| run.route_override = Some(RouteOverride::Fallback));
                 super::requeue(db, runs, at).await
             })

@@ -10,7 +10,7 @@ use crate::time::Moment;
 use crate::worker::{Registration, WorkerRecord};
 
 #[test]
-fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
+fn a_run_is_long_only_compared_with_enough_successes_and_their_max_duration() {
     let is_long = |succeeded, mean: u64, longest: u64, took| {
         let total_millis = succeeded * mean * 1000;
         let longest_millis = longest * 1000;
@@ -25,7 +25,7 @@ fn a_run_is_long_only_beside_enough_successes_and_the_longest_of_them() {
 }
 
 #[test]
-fn a_route_is_one_issue_whatever_its_priorities_and_a_restart_is_none() {
+fn a_route_has_one_issue_for_all_priorities_and_none_during_a_worker_restart() {
     let at = |second| Timestamp::from_second(second).unwrap();
     let route = Route::new("job", None);
     let found = |alive_until| {

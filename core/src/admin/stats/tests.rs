@@ -6,7 +6,7 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_900_000_800 + second).unwrap()
 }
 
-/// Planned for second 0, started at 2 and ended at 5.
+/// An attempt that was scheduled for second 0, started at 2 and ended at 5.
 fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
     Attempt {
         task_id: task.into(),
@@ -26,7 +26,7 @@ fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
 }
 
 #[test]
-fn only_the_first_start_of_a_scheduled_round_is_late_and_a_retry_ends_no_run() {
+fn lateness_counts_only_first_scheduled_attempts_and_a_retry_does_not_end_a_run() {
     let mut stat = Stat::default();
     for attempt in [
         Attempt { is_retried: true, ..attempt("a", "1", Outcome::Failed) },
@@ -56,7 +56,7 @@ fn percentiles_of_merged_histograms_are_within_a_sixteenth() {
 }
 
 #[test]
-fn a_cursor_waits_for_the_ids_that_it_passed() {
+fn a_cursor_tracks_the_ids_that_it_skipped() {
     let gaps = |it: &Cursor| it.gaps.iter().map(|gap| (gap.first, gap.last)).collect::<Vec<_>>();
     let mut cursor = Cursor::default();
     [1, 5, 8, 3, 2].into_iter().for_each(|id| cursor.pass(id, at(0), at(0)));
@@ -71,7 +71,7 @@ fn a_cursor_waits_for_the_ids_that_it_passed() {
 }
 
 #[test]
-fn failures_count_rounds_and_end_with_a_success_or_with_time() {
+fn failures_are_counted_by_round_and_cleared_by_a_success_or_by_age() {
     let shown = |failures: &Failures, second| {
         failures.by_type(at(second)).map(|it| (it.rounds, it.error.to_owned())).next()
     };
@@ -90,7 +90,7 @@ fn failures_count_rounds_and_end_with_a_success_or_with_time() {
 }
 
 #[test]
-fn totals_time_no_lost_attempt_and_keep_the_latest_ends() {
+fn totals_exclude_lost_attempts_from_durations_and_keep_the_latest_end_times() {
     let mut totals = Totals::new("job", 0);
     for attempt in [
         Attempt { ended_at: at(9), ..attempt("a", "1", Outcome::Succeeded) },

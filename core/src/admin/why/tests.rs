@@ -26,7 +26,7 @@ fn task(id: &str, status: i64) -> TaskRow {
     task
 }
 
-/// Its worker is alive and has both slots free.
+/// A task that is due in `seconds`. Its worker is alive and has both slots free.
 fn due_in(seconds: i64) -> Situation {
     let id = "w1".into();
     let types = vec![Name::normalize("mail")];
@@ -35,16 +35,15 @@ fn due_in(seconds: i64) -> Situation {
     snapshot.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
     let mut task = task("a", status::WAITING);
     task.progress.next_trigger_time = Some(time::to_column(at(seconds), Offset::UTC));
-    let (runs, history, parents, mutex_holder, requests, stuck_ancestor) = Default::default();
     let changed_at = Some(at(-3600));
     Situation {
         task,
-        runs,
-        history,
-        parents,
-        mutex_holder,
-        requests,
-        stuck_ancestor,
+        runs: Vec::new(),
+        history: Vec::new(),
+        parents: Vec::new(),
+        mutex_holder: None,
+        requests: Vec::new(),
+        stuck_ancestor: None,
         pending_periods: Vec::new(),
         backfill_root: None,
         has_unrecorded_result: false,
@@ -195,14 +194,14 @@ fn each_situation_has_its_reason_and_a_sentence_with_the_facts() {
 }
 
 #[test]
-fn a_run_needs_someone_only_behind_runs_that_take_far_longer_than_is_usual() {
+fn a_queued_run_needs_attention_only_behind_unusually_long_runs() {
     let why = |runs, longest_success| {
         let worker = "w1".into();
         let task_type = Name::normalize("fax");
         let holders = [SlotHolder { worker, task_type, runs, last_start: at(-60) }];
         let mut situation = with_run(RunState::Queued, -20).full();
-        let crowding = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
-        situation.slot_usage = crowding.map(|it| SlotUsage { longest_success, ..it });
+        let usage = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
+        situation.slot_usage = usage.map(|it| SlotUsage { longest_success, ..it });
         let why = situation.why();
         (why.needs_someone, why.sentences().any(|it| it.to_string().contains("of type fax")))
     };
@@ -230,7 +229,7 @@ fn a_mutex_is_traced_to_its_holder_in_any_app() {
 }
 
 #[test]
-fn a_parent_that_is_stuck_is_the_one_named_and_needs_someone() {
+fn a_stuck_parent_is_named_and_needs_attention() {
     for (status, words) in [
         (None, "does not exist"),
         (Some(status::PAUSED), "is paused"),
@@ -246,21 +245,21 @@ fn a_parent_that_is_stuck_is_the_one_named_and_needs_someone() {
 }
 
 #[test]
-fn among_shards_the_one_that_needs_someone_speaks() {
-    let detour = Some(RouteOverride::Rollout(Name::normalize("v2")));
-    let stranded = Run { route_override: detour, ..run("a", RunState::Queued, 0) };
+fn the_shard_that_needs_attention_gives_the_reason() {
+    let rollout = Some(RouteOverride::Rollout(Name::normalize("v2")));
+    let stranded = Run { route_override: rollout, ..run("a", RunState::Queued, 0) };
     let why = with_run(RunState::Delayed, 20).but(|it| it.runs.push(stranded)).why();
     assert_eq!((why.reason, why.needs_someone), (Reason::NoWorker, true));
 }
 
-fn said(situation: Situation) -> String {
+fn explanation(situation: Situation) -> String {
     situation.why().sentences().map(ToString::to_string).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
-fn extra_rounds_are_reported_and_so_is_what_keeps_them() {
+fn extra_rounds_are_reported_with_what_blocks_them() {
     let behind_a_retry = with_run(RunState::Delayed, 9).with_extra_round();
-    assert!(said(behind_a_retry).ends_with("Extra rounds that wait their turn: 1."));
+    assert!(explanation(behind_a_retry).ends_with("Extra rounds that wait their turn: 1."));
     let backfill = due_in(60).with_extra_round().but(|it| it.requests[0].origin = Origin::Backfill);
     assert_eq!(
         backfill.but(|it| it.task.progress.status = status::PAUSED).why().reason,
@@ -271,29 +270,29 @@ fn extra_rounds_are_reported_and_so_is_what_keeps_them() {
 }
 
 #[test]
-fn a_next_round_is_promised_only_if_it_will_run() {
+fn a_next_round_is_reported_only_if_it_will_run() {
     let daily = |options: &str| {
         let cron = Some("@every 24h".to_owned());
         let options = Some(options.to_owned());
         due_in(60)
             .but(|it| (it.task.cron_string, it.task.options) = (cron.clone(), options.clone()))
     };
-    assert!(said(daily(r#"{"until": "1970-01-02"}"#)).contains("no more rounds"));
+    assert!(explanation(daily(r#"{"until": "1970-01-02"}"#)).contains("no more rounds"));
     let on_working_days = || daily(r#"{"calendar": "c"}"#);
-    assert!(said(on_working_days()).contains("`c` is not defined"));
+    assert!(explanation(on_working_days()).contains("`c` is not defined"));
     let today_off =
         crate::schedule::calendar::Calendar::new().days_off(["1970-01-12".parse().unwrap()]);
     let on_a_day_off = on_working_days()
         .but(|it| _ = it.snapshot.calendars.insert(Name::normalize("c"), Some(today_off.clone())));
-    assert_eq!(said(on_a_day_off), "Its next round is due in 1d.");
+    assert_eq!(explanation(on_a_day_off), "Its next round is due in 1d.");
     let never = due_in(0).but(|it| it.task.progress.next_trigger_time = Some("9999-12-31".into()));
-    assert!(said(never).contains("only manually"));
+    assert!(explanation(never).contains("only manually"));
 }
 
 #[test]
-fn a_failed_last_round_and_a_long_wait_beside_a_free_slot_are_not_all_well() {
+fn a_failed_last_round_and_a_long_wait_despite_a_free_slot_are_reported() {
     let failed = Entry::of_attempt(&run("a", RunState::Leased, 0), Outcome::Failed, at(-9));
     let why = due_in(60).but(|it| it.history = vec![failed.clone()]).why();
     assert!(why.reason == Reason::Scheduled && why.last_round_failed);
-    assert!(said(with_run(RunState::Queued, -60)).contains("`concurrency`"));
+    assert!(explanation(with_run(RunState::Queued, -60)).contains("`concurrency`"));
 }

@@ -25,17 +25,21 @@ fn snapshot() -> Snapshot {
     snapshot
 }
 
-fn ask(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> Result<Vec<Request>, Invalid> {
+fn request_backfill(
+    task: &TaskRow,
+    ends: [&str; 2],
+    pending: &[Request],
+) -> Result<Vec<Request>, Invalid> {
     let range = Range { from: ends[0].into(), until: Some(ends[1].into()) };
     Request::backfill(task, &range, pending, &[], &snapshot())
 }
 
 fn plan(task: &TaskRow, ends: [&str; 2], pending: &[Request]) -> BackfillPlan {
-    BackfillPlan::of(task, &ask(task, ends, pending).unwrap(), &snapshot()).unwrap()
+    BackfillPlan::of(task, &request_backfill(task, ends, pending).unwrap(), &snapshot()).unwrap()
 }
 
 #[test]
-fn a_date_is_its_whole_day_in_the_tasks_zone() {
+fn a_date_covers_the_whole_day_in_the_tasks_zone() {
     let nightly = task("30 23 * * *", "America/New_York");
     assert_eq!(
         plan(&nightly, ["2024-03-01", "2024-03-03"], &[]).sentence().to_string(),
@@ -49,7 +53,7 @@ fn a_date_is_its_whole_day_in_the_tasks_zone() {
         (["2024-11-03", "2024-11-03"], 25),
         (["2024-03-01 12:00", "2024-03-01"], 12),
         (["2024-03-01", "2024-03-02 00:00"], 25),
-        // It is midnight there.
+        // The current time is midnight in New York.
         (["2025-06-01", "2025-06-02"], 25),
     ] {
         assert_eq!(plan(&hourly, ends, &[]).rounds, rounds, "{ends:?}");
@@ -60,12 +64,12 @@ fn a_date_is_its_whole_day_in_the_tasks_zone() {
         (["24-03-01", "2024-03-01"], "from"),
         (["2024-03-01", "03/02/24"], "until"),
     ] {
-        assert_eq!(ask(&hourly, ends, &[]).unwrap_err().column, field, "{ends:?}");
+        assert_eq!(request_backfill(&hourly, ends, &[]).unwrap_err().column, field, "{ends:?}");
     }
 }
 
 #[test]
-fn the_count_is_that_of_walking_through_the_fire_times() {
+fn the_count_matches_iterating_over_the_fire_times() {
     let crons = ["*/20 */15 * * * ?", "0 30 2 * * ?", "0 */10 0-2,23 * * ?", "@every 47m"];
     for (zone, ends) in [
         ("Europe/Berlin", ["2024-03-28 07:15:30", "2024-04-02 01:15:20"]),
@@ -76,35 +80,35 @@ fn the_count_is_that_of_walking_through_the_fire_times() {
     ] {
         let tasks = crons.map(|cron| task(cron, zone));
         for task in tasks.clone().into_iter().chain(tasks.map(on_weekdays)) {
-            let [request] = &ask(&task, ends, &[]).unwrap()[..] else { panic!() };
+            let [request] = &request_backfill(&task, ends, &[]).unwrap()[..] else { panic!() };
             let recurrence = task.recurrence().unwrap().unwrap();
             let first = request.scheduled_at;
-            let is_worked = |fire_time: &Timestamp| {
+            let is_on_working_day = |fire_time: &Timestamp| {
                 let day = task.zone().unwrap().to_datetime(*fire_time).date();
                 task.options.is_none() || Calendar::new().is_working_day(day)
             };
             let fire_times = [first].into_iter().chain(recurrence.upcoming(first, first));
             let fire_times: Vec<_> = fire_times
                 .take_while(|fire_time| Some(*fire_time) <= request.until)
-                .filter(is_worked)
+                .filter(is_on_working_day)
                 .collect();
             let BackfillPlan { rounds, first, last, .. } = plan(&task, ends, &[]);
-            let walked =
+            let expected =
                 (fire_times.len() as u64, fire_times.first().copied(), fire_times.last().copied());
-            assert_eq!((rounds, first, last), walked, "{task:?} {ends:?}");
+            assert_eq!((rounds, first, last), expected, "{task:?} {ends:?}");
         }
     }
 }
 
-/// Walking through these would take hours.
+/// Iterating over these fire times would take hours.
 #[test]
-fn a_wrong_year_is_counted_and_rejected_unless_it_is_meant() {
+fn a_huge_range_is_counted_and_rejected_unless_the_limit_allows_it() {
     for cron in ["* * * * * ?", "@every 1s"] {
         let plan = plan(&task(cron, "Europe/Berlin"), ["2014-01-01", "2023-12-31"], &[]);
         assert_eq!(plan.rounds, 3652 * 86_400);
-        let refusal = plan.check(None).unwrap_err().to_string();
+        let error = plan.check(None).unwrap_err().to_string();
         let facts = "315532800 rounds, from 2014-01-01 00:00:00 +01:00 to 2023-12-31 23:59:59";
-        assert!(refusal.contains(facts), "{refusal}");
+        assert!(error.contains(facts), "{error}");
         assert_eq!(plan.check(Some(plan.rounds)), Ok(()));
     }
     assert_eq!(
@@ -114,12 +118,12 @@ fn a_wrong_year_is_counted_and_rejected_unless_it_is_meant() {
 }
 
 #[test]
-fn fire_times_that_are_being_backfilled_are_not_asked_for_again() {
+fn fire_times_that_are_being_backfilled_are_not_requested_again() {
     let daily = task("0 9 * * *", "UTC");
     let day = |day: u8| format!("2024-03-{day:02}");
-    let mut pending = ask(&daily, [&day(10), &day(20)], &[]).unwrap();
+    let mut pending = request_backfill(&daily, [&day(10), &day(20)], &[]).unwrap();
     pending[0].scheduled_at = "2024-03-15T09:00Z".parse().unwrap();
-    // The last is asked for on purpose: it has run, and is not the same order.
+    // The last range is accepted: its fire time has already run, and it is a different request.
     for (from, until, rounds) in [(10, 20, 0), (16, 17, 0), (8, 23, 5), (19, 21, 1), (11, 11, 1)] {
         let plan = plan(&daily, [&day(from), &day(until)], &pending);
         assert_eq!(plan.rounds, rounds, "{from} to {until}");
@@ -132,9 +136,9 @@ fn a_fire_time_that_is_being_rerun_is_not_backfilled() {
     assert_eq!(plan(&task("0 9 * * *", "UTC"), ["2024-03-01", "2024-03-03"], &[rerun]).rounds, 2);
 }
 
-/// The task has been paused since before its fire time of 28 May, and the last is that of 1 June.
+/// The task was paused before its fire time on 28 May. Its latest fire time is on 1 June.
 #[test]
-fn an_overdue_fire_time_is_the_backfills_or_the_schedules() {
+fn an_overdue_fire_time_is_run_by_either_the_backfill_or_the_schedule() {
     for (misfire, [from, until], is_running, is_own, rounds, moved_to) in [
         ("once", ["05-27", "06-01"], false, true, 6, Some("06-02")),
         ("once", ["05-31", "06-01"], false, true, 2, Some("06-02")),

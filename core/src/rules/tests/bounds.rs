@@ -1,4 +1,4 @@
-//! Misfires, ends and other bounds.
+//! Tests of misfires, end times and other bounds on a schedule.
 
 use super::polling::App;
 use super::*;
@@ -6,7 +6,7 @@ use super::*;
 const UNTIL: &str = r#""until": "2030-06-01 12:10""#;
 
 #[test]
-fn a_fresh_fire_time_behind_a_missed_one_runs() {
+fn a_current_fire_time_runs_after_a_missed_one_is_skipped() {
     let mut app = App::new(EVERY_FIVE, None, r#"{"misfire": "skip"}"#);
     app.table.at.now = time("12:10:05");
     app.poll();
@@ -15,7 +15,7 @@ fn a_fresh_fire_time_behind_a_missed_one_runs() {
 }
 
 #[test]
-fn nothing_starts_after_the_end_however_it_comes_to_be_due() {
+fn no_round_starts_after_the_end_time_whatever_delayed_it() {
     let obstacles: [fn(&mut App, bool); 4] = [
         |app, on| app.set_status(if on { status::PAUSED } else { status::WAITING }),
         |app, on| app.is_held = on,
@@ -35,7 +35,7 @@ fn nothing_starts_after_the_end_however_it_comes_to_be_due() {
 }
 
 #[test]
-fn a_fire_time_at_the_end_runs_though_no_round_opens_on_the_dot() {
+fn a_fire_time_equal_to_the_end_time_runs_even_if_it_opens_slightly_late() {
     let mut app = App::new("10 12 * * *", None, &format!("{{{UNTIL}}}"));
     app.table.at.now = time("12:10:00.400");
     app.poll();
@@ -43,14 +43,14 @@ fn a_fire_time_at_the_end_runs_though_no_round_opens_on_the_dot() {
 }
 
 #[test]
-fn jitter_puts_no_start_past_the_end() {
+fn jitter_never_delays_a_start_past_the_end_time() {
     let mut app = App::new("5 12 * * *", None, &format!(r#"{{{UNTIL}, "jitter": "10h"}}"#));
     app.run_until("12:10:00");
     assert_eq!(app.ran(), "12:05");
 }
 
 #[test]
-fn a_round_that_has_not_started_heeds_a_new_bound() {
+fn a_round_that_has_not_started_respects_a_new_bound() {
     let later: fn(&mut TaskRow) = |task| task.first_trigger_time = Some(column("13:00:00"));
     let fewer: fn(&mut TaskRow) = |task| task.options = Some(r#"{"max_rounds": 1}"#.into());
     for (cron, edit, row) in [

@@ -1,4 +1,4 @@
-//! Edits of a schedule whose exact results the random tests do not check.
+//! Tests of schedule edits whose exact results the randomized tests do not check.
 
 use jiff::civil::date;
 
@@ -23,7 +23,7 @@ fn an_edit_that_keeps_the_fire_times_keeps_the_missed_ones() {
 }
 
 #[test]
-fn a_new_cron_counts_from_the_edit_in_a_pause_or_a_long_round() {
+fn a_new_cron_applies_from_the_edit_even_during_a_pause_or_a_long_round() {
     let mut app = App::new(HOURLY, None, ALL);
     app.set_status(status::PAUSED);
     app.run_until("13:12:00");
@@ -43,7 +43,7 @@ fn a_new_cron_counts_from_the_edit_in_a_pause_or_a_long_round() {
 }
 
 #[test]
-fn a_fire_time_that_both_crons_have_is_not_lost_to_an_edit_just_before_it() {
+fn a_fire_time_in_both_the_old_and_new_cron_survives_an_edit() {
     let mut app = App::new(HOURLY, None, "");
     app.table.at.now = time("13:00:00.010");
     app.set_cron(EVERY_FIVE);
@@ -51,7 +51,7 @@ fn a_fire_time_that_both_crons_have_is_not_lost_to_an_edit_just_before_it() {
 }
 
 #[test]
-fn an_interval_goes_on_from_the_last_round() {
+fn a_new_interval_counts_from_the_last_round() {
     for (old, new, due) in [
         ("@every 1h", "@every 2h", "14:00:00"),
         ("@every 1h", "@every 7m", "12:14:00"),
@@ -65,7 +65,7 @@ fn an_interval_goes_on_from_the_last_round() {
 }
 
 #[test]
-fn a_row_without_a_plan_keeps_its_time_which_is_the_users_only_if_it_must_be() {
+fn a_row_without_a_plan_keeps_its_time_after_a_cron_edit_only_if_a_user_set_it() {
     for (next, after_an_edit) in
         [("13:00:00", "12:05:00"), ("15:00:00", "15:00:00"), ("12:31:00", "12:31:00")]
     {
@@ -77,7 +77,7 @@ fn a_row_without_a_plan_keeps_its_time_which_is_the_users_only_if_it_must_be() {
 }
 
 #[test]
-fn a_task_that_was_ended_manually_stays_so() {
+fn a_task_that_was_ended_manually_stays_done() {
     let mut app = App::new(HOURLY, None, "");
     app.set_status(status::DONE);
     app.set_cron(EVERY_FIVE);
@@ -109,7 +109,7 @@ fn a_one_shot_task_follows_its_first_trigger_time() {
 }
 
 #[test]
-fn a_day_off_is_in_the_history_once_and_can_be_taken_back() {
+fn a_day_off_is_recorded_once_and_can_be_undone() {
     let mut app = App::new(EVERY_FIVE, None, r#"{"calendar": "work"}"#);
     let working = app.calendar.replace(Calendar::new().weekend([]).days_off([date(2030, 6, 1)]));
     app.run_until("12:17:00");

@@ -1,4 +1,4 @@
-//! Finding out what a MySQL account is allowed to do.
+//! Checks what a MySQL account is allowed to do.
 
 use crate::db::Db;
 use crate::db::error::ErrorClass;
@@ -19,11 +19,11 @@ pub enum Access {
     Granted,
     Denied,
     NoTable,
-    /// The database takes no writes from this account, as a replica does not.
+    /// The database rejects writes from this account, for example because it is a replica.
     ReadOnly,
 }
 
-/// Who a MySQL connection is.
+/// The account that a MySQL connection uses.
 #[derive(Clone, Debug)]
 pub struct Account {
     /// As `user@host`.
@@ -34,7 +34,7 @@ pub struct Account {
 }
 
 impl AdminStore {
-    /// Only for MySQL.
+    /// Returns the connection's account. Works only on MySQL.
     pub async fn account(&self) -> Result<Account> {
         self.db
             .with_connection(async |db| {
@@ -46,7 +46,7 @@ impl AdminStore {
                     let global = grant.split_once(" ON *.* ").map_or("", |(global, _)| global);
                     may_kill_others |= ["ALL PRIVILEGES", "SUPER", "CONNECTION ADMIN"]
                         .iter()
-                        .any(|it| global.contains(it));
+                        .any(|privilege| global.contains(privilege));
                 }
                 Ok(Account {
                     name,
@@ -58,8 +58,8 @@ impl AdminStore {
             .await
     }
 
-    /// Tries a statement that matches no row. Roles, wildcards and proxies make the grant tables
-    /// a poor guide. On SQLite only `Select` can be tried.
+    /// Tests a privilege with a statement that matches no row, because roles, wildcards and proxies
+    /// make the grant tables unreliable. On SQLite, only `Select` can be tested.
     pub async fn access(&self, table: &'static str, privilege: Privilege) -> Result<Access> {
         self.db
             .with_connection(async |db| {
@@ -69,12 +69,12 @@ impl AdminStore {
                     Privilege::Update => {
                         format!(
                             "UPDATE {table} SET `{}` = NULL WHERE 1 = 0",
-                            a_column(db, table).await?
+                            first_column(db, table).await?
                         )
                     }
                     Privilege::Insert => format!(
                         "INSERT INTO {table} (`{}`) SELECT NULL FROM DUAL WHERE 1 = 0",
-                        a_column(db, table).await?
+                        first_column(db, table).await?
                     ),
                 };
                 let Err(error) = db.script(sql).await else { return Ok(Access::Granted) };
@@ -82,8 +82,8 @@ impl AdminStore {
                     ErrorClass::MissingTable => Ok(Access::NoTable),
                     ErrorClass::Denied => Ok(Access::Denied),
                     ErrorClass::ReadOnly | ErrorClass::Forbidden => Ok(Access::ReadOnly),
-                    // The INSERT leaves out columns with no default, which is checked
-                    // after the grants.
+                    // The INSERT omits columns that have no default. MySQL checks that only after
+                    // the grants.
                     ErrorClass::MissingValue => Ok(Access::Granted),
                     _ => Err(error),
                 }
@@ -92,8 +92,9 @@ impl AdminStore {
     }
 }
 
-/// An account that sees no column is refused before any name is looked up.
-async fn a_column(db: &mut Db<'_>, table: &str) -> Result<String> {
+/// Returns the table's first column, or `id` if the account can see none. The fallback is safe,
+/// because MySQL denies such an account before it resolves column names.
+async fn first_column(db: &mut Db<'_>, table: &str) -> Result<String> {
     let sql = Sql::new(
         "SELECT column_name FROM information_schema.columns \
          WHERE table_schema = DATABASE() AND table_name = ? ORDER BY ordinal_position LIMIT 1",

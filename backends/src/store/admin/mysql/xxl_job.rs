@@ -1,21 +1,23 @@
-//! Reading the jobs in XXL-JOB's own database.
+//! Reads the jobs in XXL-JOB's own database.
 
 use std::collections::HashMap;
 
 use crate::store::Result;
 use crate::store::admin::AdminStore;
 
-/// What `xxl_job_info` holds.
+/// The contents of `xxl_job_info`.
 #[derive(Clone, Debug, Default)]
 pub struct XxlJobs {
     /// The names of all its columns, in lower case.
     pub columns: Vec<String>,
-    /// Each row's text by column, with its group's `app_name` and `address_type`. NULL is blank.
+    /// Each row's values by column name, plus its group's `app_name` and `address_type`. NULL is
+    /// read as an empty string.
     pub rows: Vec<HashMap<String, String>>,
 }
 
 impl AdminStore {
-    /// For a store that is `unchecked`, on MySQL. It needs SELECT on two tables, and writes nothing.
+    /// Reads the `wanted` columns of every job. Call it on an `unchecked` MySQL store. It needs
+    /// SELECT on two tables, and writes nothing.
     pub async fn xxl_jobs(&self, wanted: &[&'static str]) -> Result<XxlJobs> {
         self.db
             .with_connection(async |db| {
@@ -23,9 +25,10 @@ impl AdminStore {
                 let columns = described.iter_mut().map(|row| Ok(row.text()?.to_lowercase()));
                 let columns = columns.collect::<Result<Vec<_>>>()?;
 
-                // Releases differ in their columns.
-                let own = wanted.iter().copied().filter(|name| columns.iter().any(|it| it == name));
-                let read: Vec<_> = own
+                // The columns differ between XXL-JOB releases.
+                let present =
+                    wanted.iter().copied().filter(|name| columns.iter().any(|it| it == name));
+                let read: Vec<_> = present
                     .map(|name| ("j", name))
                     .chain([("g", "app_name"), ("g", "address_type")])
                     .collect();

@@ -1,4 +1,4 @@
-//! Deleting the rows of `TaskRound` that are past their retention.
+//! Deletes the rows of `TaskRound` that are past their retention.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::admin::AdminStore;
 
-/// Longer than a round is reported as unfinished.
+/// Longer than the time for which a round is reported as unfinished.
 const MIN_RETENTION: Duration = Duration::from_secs(8 * 86_400);
 
 impl AdminStore {
-    /// Deletes a page of the records that have not changed for `kept`. A task keeps its last round,
-    /// and the periods that are ready to run.
-    pub async fn purge_rounds(&self, kept: Duration) -> Result<Purged<()>> {
+    /// Deletes a page of the records that have not changed for `retention`. A task keeps its last
+    /// round, and the periods that are ready to run.
+    pub async fn purge_rounds(&self, retention: Duration) -> Result<Purged<()>> {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let cutoff = time::before(now, kept.max(MIN_RETENTION));
+                let cutoff = time::before(now, retention.max(MIN_RETENTION));
                 let sql = Sql::new(format!(
                     "SELECT d.taskId, {scheduled_at}, t.id IS NOT NULL AND ( \
                      COALESCE(d.pending, '') = 'ready' OR (SELECT 1 FROM TaskRound AS l {} WHERE \
@@ -31,12 +31,13 @@ impl AdminStore {
                     scheduled_at = db.engine.select_time("d.scheduledAt")
                 ));
                 let page = db.select(sql.bind(cutoff)).await?;
-                let (next, mut deleted) = ((page.len() == PAGE_ROWS).then_some(()), 0);
+                let next = (page.len() == PAGE_ROWS).then_some(());
+                let mut deleted = 0;
                 for mut row in page {
                     let (id, time, stays) = (row.text()?, row.time()?, row.flag()?);
                     let key = "WHERE taskId = ? AND scheduledAt = ? AND changedAt < ?";
                     let sql = match stays {
-                        // Which takes it out of the next walk's way.
+                        // Updating `changedAt` keeps the row out of the next scan.
                         true => {
                             Sql::new(format!("UPDATE TaskRound SET changedAt = ? {key}")).bind(now)
                         }

@@ -1,4 +1,5 @@
-//! Adding another scheduler's jobs, without undoing what operators have done to them since.
+//! Imports another scheduler's jobs without undoing what operators have changed since the last
+//! import.
 
 use std::collections::BTreeSet;
 
@@ -18,34 +19,36 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::task_memo::Memo;
 use crate::store::tables::{task, task_memo};
 
+/// The options of an import.
 #[derive(Clone, Debug)]
 pub struct Import {
-    /// The ids of the tasks that are paused as they are created.
+    /// The ids of the tasks to create paused.
     pub paused: BTreeSet<String>,
     /// Replaces the tasks that exist, and creates deleted ones again.
     pub overwrite: bool,
 }
 
-/// It outlives the row, and so tells a deleted task from a new one.
-fn memo_name(id: &str) -> String {
+/// The name of the `TaskMemo` row that marks a job as imported. It outlives the task's row, and so
+/// distinguishes a deleted task from a new one.
+fn marker_name(id: &str) -> String {
     format!("imported:{}", digest(&[id]))
 }
 
-/// Makes the job new again, should it come back to the source.
+/// Clears the marker, so that the job counts as new if it reappears in the source.
 pub(crate) async fn forget_import(db: &mut Db<'_>, id: &str) -> Result<()> {
-    let memo = import_memo(db, id).await?;
-    task_memo::replace_memo(db, &memo_name(id), memo.version, &false).await.map(drop)
+    let memo = import_marker(db, id).await?;
+    task_memo::replace_memo(db, &marker_name(id), memo.version, &false).await.map(drop)
 }
 
-/// Whether the job has been imported.
-async fn import_memo(db: &mut Db<'_>, id: &str) -> Result<Memo<bool>> {
-    let memo = task_memo::memo(db, &memo_name(id)).await?;
+/// Reads whether the job has been imported.
+async fn import_marker(db: &mut Db<'_>, id: &str) -> Result<Memo<bool>> {
+    let memo = task_memo::memo(db, &marker_name(id)).await?;
     if memo.version > 0 {
         return Ok(memo);
     }
-    // 0.1.0 kept a digest of the folded id, from which no migration can get the id back.
-    let folded = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
-    Ok(Memo { version: 0, value: task_memo::memo(db, &folded).await?.value })
+    // 0.1.0 stored a digest of the normalized id. No migration can recover the id from that.
+    let legacy_name = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
+    Ok(Memo { version: 0, value: task_memo::memo(db, &legacy_name).await?.value })
 }
 
 pub(crate) async fn import_member(
@@ -57,7 +60,7 @@ pub(crate) async fn import_member(
     import: &Import,
     at: Moment,
 ) -> Result<Defined> {
-    let memo = import_memo(db, id).await?;
+    let memo = import_marker(db, id).await?;
     let is_new = !memo.value;
     let defined = match task::by_ids(db, vec![id], Reading::Whole, Locking::None).await?.remove(id)
     {
@@ -80,7 +83,7 @@ pub(crate) async fn import_member(
         .await?;
     }
     if is_new {
-        task_memo::replace_memo(db, &memo_name(id), memo.version, &true).await?;
+        task_memo::replace_memo(db, &marker_name(id), memo.version, &true).await?;
     }
     Ok(defined)
 }

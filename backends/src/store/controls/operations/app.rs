@@ -1,4 +1,4 @@
-//! Orders for a whole app: holds, drains, limits, calendars, rollouts and verdicts.
+//! Actions on a whole app: holds, drains, limits, calendars, rollouts and verdicts.
 
 use serde_json::json;
 use taskbell_core::name::Name;
@@ -25,7 +25,7 @@ pub(crate) async fn operate_on_app(
             if task_control::calendar(db, name).await?.is_some() != calendar.is_some() {
                 calendars::recheck_calendar_users(db, name).await?;
             }
-            let wanted = calendar.as_ref().map(|it| json!(it));
+            let wanted = calendar.as_ref().map(|calendar| json!(calendar));
             task_control::replace(db, (CALENDAR, name.as_str()), wanted, seen, snapshot.at).await?
         }
         (Operation::RollOut { rollout }, _) => {
@@ -49,22 +49,23 @@ pub(crate) async fn operate_on_app(
     Ok(effect)
 }
 
-/// A name that nothing has is more likely a typo.
+/// Rejects an unknown worker, host or version, which is probably a typo.
 async fn refuse_unknown_subject(
     db: &mut Db<'_>,
     operation: &Operation,
     snapshot: &Snapshot,
 ) -> Result<()> {
-    let (is_known, fault) = match operation {
+    let (is_known, error) = match operation {
         Operation::SetWorker { worker, .. } => {
-            let is_it = |it: &WorkerRecord| it.registration.id == *worker;
-            let fault = Invalid::new("worker", format!("none has the id {worker:?}"));
-            (task_worker::all(db).await?.iter().any(is_it), fault)
+            let has_id = |record: &WorkerRecord| record.registration.id == *worker;
+            let error = Invalid::new("worker", format!("none has the id {worker:?}"));
+            (task_worker::all(db).await?.iter().any(has_id), error)
         }
         Operation::SetHost { host, .. } => {
-            let is_on_it = |it: &WorkerRecord| Name::normalize(&it.registration.host) == *host;
-            let fault = Invalid::new("host", format!("no worker is on `{host}`"));
-            (task_worker::all(db).await?.iter().any(is_on_it), fault)
+            let is_on_host =
+                |record: &WorkerRecord| Name::normalize(&record.registration.host) == *host;
+            let error = Invalid::new("host", format!("no worker is on `{host}`"));
+            (task_worker::all(db).await?.iter().any(is_on_host), error)
         }
         Operation::SetVerdict { version, .. } => {
             let cause = format!("no worker, rollout or task has `{version}`");
@@ -72,5 +73,5 @@ async fn refuse_unknown_subject(
         }
         _ => return Ok(()),
     };
-    if is_known { Ok(()) } else { Err(fault.into()) }
+    if is_known { Ok(()) } else { Err(error.into()) }
 }

@@ -20,7 +20,7 @@ use crate::store::tables::task_history::given_data;
 use crate::store::tables::{chains, task, task_control, task_history, task_request};
 
 impl ControlStore {
-    /// What a backfill would run, of the slots up to `as_of` or now.
+    /// Returns what a backfill would run, counting fire times up to `as_of` or now.
     pub async fn plan_backfill(
         &self,
         id: &str,
@@ -29,7 +29,8 @@ impl ControlStore {
     ) -> Result<BackfillPlan> {
         self.db
             .with_connection(async |db| {
-                let (task, mut at) = (task::get(db, id, Locking::None).await?, db.moment().await?);
+                let task = task::get(db, id, Locking::None).await?;
+                let mut at = db.moment().await?;
                 at.now = as_of.map_or(at.now, |as_of| as_of.min(at.now));
                 Ok(plan_backfill(db, &task, range, at).await?.0)
             })
@@ -37,7 +38,7 @@ impl ControlStore {
     }
 }
 
-/// Says whether anything changed.
+/// Returns whether anything changed.
 pub(crate) async fn run_now(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -46,8 +47,8 @@ pub(crate) async fn run_now(
 ) -> Result<bool> {
     Request::check_status(task)?;
     let under_way = under_way(db, task, at).await?;
-    let steps = RunNow::of(task, data, &under_way, at)?;
-    if steps.retime {
+    let actions = RunNow::of(task, data, &under_way, at)?;
+    if actions.retime {
         let sql = Sql::new(
             "UPDATE Task SET schedulePlan = ?, nextTriggerTime = ?, firstTriggerTime = \
              CASE WHEN firstTriggerTime > ? THEN ? ELSE firstTriggerTime END WHERE id = ?",
@@ -57,10 +58,10 @@ pub(crate) async fn run_now(
         let sql = sql.bind(&now).bind(&now).bind(now);
         db.write(sql.bind(&task.id)).await?;
     }
-    if steps.resume {
+    if actions.resume {
         super::set_status(db, task, task.status_when_resumed(at.column_zone)?).await?;
     }
-    let woken = task.progress.open.as_ref().filter(|_| steps.wake).map(|it| it.id.as_str());
+    let woken = task.progress.open.as_ref().filter(|_| actions.wake).map(|it| it.id.as_str());
     if woken.is_some() {
         let sql = Sql::new(format!(
             "UPDATE TaskRun {} SET wakeAt = ? WHERE taskId = ? AND state = 'delayed' \
@@ -69,11 +70,11 @@ pub(crate) async fn run_now(
         ));
         db.write(sql.bind(at.now).bind(&task.id).bind(at.now)).await?;
     }
-    if let Some(request) = &steps.request {
-        let stands_for_it = under_way.origin == Some(Origin::Schedule);
-        task_request::add(db, task, request, woken.filter(|_| stands_for_it)).await?;
+    if let Some(request) = &actions.request {
+        let is_scheduled_round = under_way.origin == Some(Origin::Schedule);
+        task_request::add(db, task, request, woken.filter(|_| is_scheduled_round)).await?;
     }
-    Ok(steps != RunNow::default())
+    Ok(actions != RunNow::default())
 }
 
 pub(crate) async fn rerun(
@@ -97,8 +98,8 @@ pub(crate) async fn rerun(
         None => None,
     };
     let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
-    let by_hand = task_history::done_manually(db, task, round).await?;
-    request.reject_repeat(task, &under_way(db, task, at).await?, &by_hand, at)?;
+    let done_manually = task_history::done_manually(db, task, round).await?;
+    request.reject_repeat(task, &under_way(db, task, at).await?, &done_manually, at)?;
     request.checkpoints.retain(|_| !from_start);
     task_request::add(db, task, &request, None).await
 }
@@ -126,7 +127,8 @@ pub(crate) async fn backfill(
     Ok(plan)
 }
 
-/// Also gives the task's progress, if the backfill takes over slots from its schedule.
+/// Returns the plan and its requests, and the task's new progress if the backfill takes over fire
+/// times from its schedule.
 async fn plan_backfill(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -137,10 +139,11 @@ async fn plan_backfill(
     task.work()?;
     let chain = if task.has_parents() { Some(chains::chain(db, task, at).await?) } else { None };
     let root_at = |time| chain.as_ref()?.root_row(&task.id, time);
-    // The lead of that time may have ended since.
+    // Use the chain's root as of the start of the range, because that task may have ended since.
     let from = |row: &TaskRow| Some(range.resolve(&row.zone().ok()?, at.now).ok()?[0]);
     let root = root_at(at.now).and_then(|root| root_at(from(root).unwrap_or(at.now))).cloned();
-    let (schedule, mut snapshot) = (root.as_ref().unwrap_or(task), Snapshot::at(at));
+    let schedule = root.as_ref().unwrap_or(task);
+    let mut snapshot = Snapshot::at(at);
     if let Some(name) = schedule.options()?.calendar {
         task_control::add_calendar(db, name, &mut snapshot).await?;
     }

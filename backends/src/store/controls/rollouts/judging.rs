@@ -1,4 +1,4 @@
-//! Counting attempts towards each rollout, and rolling back those that fail. Only servers do it.
+//! Counts each rollout's attempts, and rolls back the rollouts that fail. Only servers do this.
 
 use serde_json::json;
 use taskbell_core::control::Control;
@@ -13,11 +13,12 @@ use crate::store::Result;
 use crate::store::controls::ControlStore;
 use crate::store::tables::{snapshot, task_audit, task_control};
 
-/// Bounds one look at the history, after a time with no server.
+/// The max history rows per check. Many can build up while no server is running.
 const MAX_ROWS_COUNTED: u64 = 100_000;
 
 impl ControlStore {
-    /// Counts new attempts towards each rollout, and gives those that they have rolled back.
+    /// Counts each rollout's new attempts, and returns the rollouts that were rolled back as a
+    /// result.
     pub async fn judge_rollouts(&self) -> Result<Vec<Rollout>> {
         self.db
             .with_connection(async |db| {
@@ -49,7 +50,8 @@ async fn judge(db: &mut Db<'_>, mut rollout: Rollout, at: Moment) -> Result<Opti
          AND type = COALESCE(?, type) GROUP BY canaryVersion, outcome",
     );
     let sql = sql.bind(rollout.counted_to).bind(last).bind(&rollout.task_type);
-    let (mut canary, mut stable) = (Tally::default(), Tally::default());
+    let mut canary = Tally::default();
+    let mut stable = Tally::default();
     for mut row in db.select(sql).await? {
         let tally = match row.name()? {
             None => &mut stable,
