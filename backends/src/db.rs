@@ -28,16 +28,16 @@ use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
 use taskbell_core::time::Moment;
 use taskbell_migrations::Target;
+use taskbell_migrations::driver::Connection;
 
 use self::clock::Clock;
-use self::connection::Connection;
 use self::engine::Engine;
 use self::error::{ErrorClass, Result, StoreError};
-use self::pool::{Sessions, StoreOptions, WithoutPrimary};
+use self::pool::{ConnectionPool, StoreOptions, WithoutPrimary};
 use self::row::Row;
 use self::sql::Sql;
 
-/// A connection that is lent to one operation.
+/// A connection that one operation has borrowed from the pool.
 pub struct Db<'a> {
     pub connection: &'a mut dyn Connection,
     pub engine: &'a dyn Engine,
@@ -77,36 +77,42 @@ impl Db<'_> {
         Ok(self.connection.script(sql.into()).await?.into_iter().map(Row::new).collect())
     }
 
-    /// The one row that a script gives.
+    /// Runs a script and returns its last row. Fails if it returns none.
     pub async fn script_row(&mut self, sql: impl Into<String>) -> Result<Row> {
         Ok(self.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
+    /// Reads the database's current time.
     pub async fn moment(&mut self) -> Result<Moment> {
         let now = self.script_row(format!("SELECT {}", self.engine.select_now())).await?.time()?;
         Ok(Moment { now, column_zone: self.column_zone })
     }
 
+    /// Begins a transaction, and reads the database's time in the same round trip.
     pub async fn begin(&mut self) -> Result<Moment> {
         let sql = format!("{}; SELECT {}", self.engine.begin(), self.engine.select_now());
         Ok(Moment { now: self.script_row(sql).await?.time()?, column_zone: self.column_zone })
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.script(self.engine.commit()).await.map(drop)
+        self.script(self.engine.commit()).await?;
+        Ok(())
     }
 
     pub async fn rollback(&mut self) -> Result<()> {
-        self.script(self.engine.rollback()).await.map(drop)
+        self.script(self.engine.rollback()).await?;
+        Ok(())
     }
 
     pub async fn savepoint(&mut self, name: &str) -> Result<()> {
-        self.script(format!("SAVEPOINT {name}")).await.map(drop)
+        self.script(format!("SAVEPOINT {name}")).await?;
+        Ok(())
     }
 
     /// Fails if the whole transaction is gone, as it is after a deadlock.
     pub async fn rollback_to(&mut self, savepoint: &str) -> Result<()> {
-        self.script(format!("ROLLBACK TO {savepoint}")).await.map(drop)
+        self.script(format!("ROLLBACK TO {savepoint}")).await?;
+        Ok(())
     }
 
     /// Makes the transaction usable after a failed statement, which must have been the first to
@@ -119,34 +125,35 @@ impl Db<'_> {
     }
 }
 
-/// Cheap to clone. Every method may be dropped midway, and leaves no transaction open.
+/// A connection pool for an app's database. It is cheap to clone. Any method's future may be
+/// dropped midway without leaving a transaction open.
 #[derive(Clone)]
 pub struct Database {
     pub(crate) engine: Arc<dyn Engine>,
-    sessions: Sessions,
+    pool: ConnectionPool,
     without_primary: WithoutPrimary,
     column_zone: Offset,
     pub(crate) clock: Clock,
 }
 
 impl Database {
-    /// Connects, and checks that the schema is one this release can use. A `column_zone` must be
-    /// the one that `taskbell migrate` recorded.
+    /// Connects, and checks that this release can use the schema. If `column_zone` is given, it
+    /// must be the one that `taskbell migrate` recorded.
     pub async fn open(
         url: &Secret,
         column_zone: Option<Offset>,
         options: StoreOptions,
     ) -> Result<Self> {
-        let mut store = Self::unchecked(url, options)?;
-        store.column_zone = store.check_schema().await?;
-        taskbell_migrations::check_zone(store.column_zone, column_zone)?;
-        store.check_layout(url).await?;
-        store.engine.use_column_zone(store.column_zone);
-        Ok(Self { without_primary: WithoutPrimary::Fail, ..store })
+        let mut database = Self::unchecked(url, options)?;
+        database.column_zone = database.check_schema().await?;
+        taskbell_migrations::check_zone(database.column_zone, column_zone)?;
+        database.check_layout(url).await?;
+        database.engine.use_column_zone(database.column_zone);
+        Ok(Self { without_primary: WithoutPrimary::Fail, ..database })
     }
 
-    /// Connects when first used, whatever the schema. It does not know the `Task` columns' zone,
-    /// and it reads from a read-only server too.
+    /// Like `open`, but connects on first use and does not check the schema. The result does not
+    /// know the zone of the `Task` columns, and it also reads from a read-only server.
     pub fn unchecked(url: &Secret, options: StoreOptions) -> Result<Self> {
         let engine: Arc<dyn Engine> = match Target::parse(url.expose())? {
             #[cfg(feature = "mysql")]
@@ -157,22 +164,23 @@ impl Database {
             #[cfg(feature = "sqlite")]
             Target::Sqlite(target) => Arc::new(self::sqlite::SqliteEngine::new(target)),
         };
-        let sessions = Sessions::new(engine.clone(), options);
+        let pool = ConnectionPool::new(engine.clone(), options);
         Ok(Self {
             engine,
-            sessions,
+            pool,
             without_primary: WithoutPrimary::Read,
             column_zone: Offset::UTC,
             clock: Clock::default(),
         })
     }
 
-    /// The same database on other connections, which this store's steps cannot keep busy.
+    /// Returns the same database with a separate pool, so that neither can use up the other's
+    /// connections.
     pub fn with_own_pool(&self, options: StoreOptions) -> Self {
-        Self { sessions: Sessions::new(self.engine.clone(), options), ..self.clone() }
+        Self { pool: ConnectionPool::new(self.engine.clone(), options), ..self.clone() }
     }
 
-    /// Gives the offset that `taskbell migrate` recorded.
+    /// Checks the schema's version, and returns the UTC offset that `taskbell migrate` recorded.
     pub async fn check_schema(&self) -> Result<Offset> {
         let rows =
             self.with_connection(async |db| db.script(taskbell_migrations::SCHEMA_QUERY).await);
@@ -191,7 +199,7 @@ impl Database {
         self.column_zone
     }
 
-    /// Resolves when another connection may have written. Only SQLite can tell.
+    /// Returns a watcher for other connections' writes. Only SQLite can detect them.
     pub fn watch_writes(&self) -> WriteWatcher {
         WriteWatcher(self.engine.watch_writes())
     }
@@ -242,8 +250,8 @@ impl StoreError {
         }
     }
 
-    /// Whether the connection broke, or its server is unreachable or takes no writes. The same
-    /// statement may well work on another connection.
+    /// Whether the connection broke, or its server is unreachable or read-only. The same statement
+    /// may succeed on another connection.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Connect(_) | Self::ReadOnly)
             || matches!(self.class(), ErrorClass::Disconnected | ErrorClass::ReadOnly)

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use jiff::tz::Offset;
 use taskbell_core::secret::Secret;
+pub use taskbell_migrations::driver::Connection;
 
 #[cfg(feature = "admin")]
 pub use self::admin::AdminStore;
@@ -38,11 +39,10 @@ pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;
 pub use crate::db::WriteWatcher;
-pub use crate::db::connection::Connection;
 pub use crate::db::error::{Result, StoreError};
 pub use crate::db::pool::StoreOptions;
 
-/// The engine seam, for the conformance tests.
+/// The database layer, exposed for the engine conformance tests.
 #[doc(hidden)]
 pub mod seam {
     pub use crate::db::batch::{Column, Kind, Table};
@@ -54,8 +54,8 @@ pub mod seam {
     pub use crate::db::{Database, Db};
 }
 
-/// An app's database, with a handle for each kind of work. It is cheap to clone. Every method of a
-/// handle may be dropped midway, and leaves no transaction open.
+/// An app's database, with a handle for each kind of work. It is cheap to clone. The future of any
+/// handle's method may be dropped midway without leaving a transaction open.
 #[derive(Clone)]
 pub struct Store(Arc<Handles>);
 
@@ -71,8 +71,8 @@ struct Handles {
 }
 
 impl Store {
-    /// Connects, and checks that the schema is one this release can use. A `column_zone` must be
-    /// the one that `taskbell migrate` recorded.
+    /// Connects, and checks that this release can use the schema. If `column_zone` is given, it
+    /// must be the one that `taskbell migrate` recorded.
     pub async fn open(
         url: &Secret,
         column_zone: Option<Offset>,
@@ -81,8 +81,8 @@ impl Store {
         Database::open(url, column_zone, options).await.map(Self::new)
     }
 
-    /// Connects when first used, whatever the schema. It does not know the `Task` columns' zone,
-    /// and it reads from a read-only server too.
+    /// Like `open`, but connects on first use and does not check the schema. The result does not
+    /// know the zone of the `Task` columns, and it also reads from a read-only server.
     pub fn unchecked(url: &Secret, options: StoreOptions) -> Result<Self> {
         Database::unchecked(url, options).map(Self::new)
     }
@@ -91,7 +91,7 @@ impl Store {
         Self::assemble(RunStore::new(db.clone()), QueueStore::new(db.clone()), db, None)
     }
 
-    /// The same store on other connections. Its handles share what they remember with this one's.
+    /// Returns this store on another pool. The two share their in-memory state.
     fn on(&self, db: Database) -> Self {
         Self::assemble(self.0.runs.on(db.clone()), self.0.queues.on(db.clone()), db, Some(self))
     }
@@ -158,23 +158,23 @@ impl Store {
         &self.0.admin
     }
 
-    /// The same database with a connection pool of its own, which this store cannot keep busy.
+    /// Returns this store with a separate pool, so that neither can use up the other's connections.
     pub fn with_own_pool(&self, options: StoreOptions) -> Self {
         self.on(self.0.db.with_own_pool(options))
     }
 
-    /// The same store, which waits through a switchover or a restart for most of its timeout. It is
-    /// for callers that would not retry.
+    /// Returns a store that waits through a switchover or a restart, for most of its timeout. It is
+    /// for callers that do not retry.
     pub fn waiting_for_primary(self) -> Self {
         self.on(self.0.db.clone().waiting_for_primary())
     }
 
-    /// The same store, which can still be read while only a read-only server answers.
+    /// Returns a store that can still read when only a read-only server is reachable.
     pub fn reading_replicas(self) -> Self {
         self.on(self.0.db.clone().reading_replicas())
     }
 
-    /// Returns the offset that `taskbell migrate` recorded.
+    /// Checks the schema's version, and returns the UTC offset that `taskbell migrate` recorded.
     pub async fn check_schema(&self) -> Result<Offset> {
         self.0.db.check_schema().await
     }
@@ -189,7 +189,7 @@ impl Store {
         self.0.db.column_zone()
     }
 
-    /// Resolves when another connection may have written. Only SQLite can tell.
+    /// Returns a watcher for other connections' writes. Only SQLite can detect them.
     pub fn watch_writes(&self) -> WriteWatcher {
         self.0.db.watch_writes()
     }

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::tz::Offset;
-use sqlx::{ColumnIndex, Decode, Row};
 
 use crate::adoption::Adoption;
 use crate::copy::TableCopy;
+use crate::driver::Connection;
 use crate::error::Error;
 use crate::layout::{Layout, TextRow};
 use crate::settings::Settings;
@@ -70,10 +70,8 @@ pub struct ForeignKeyPlan {
 
 /// A connection that is used only for migrating.
 #[async_trait]
-pub trait Database: Send {
+pub trait Database: Connection {
     fn dialect(&self) -> &'static Dialect;
-
-    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>>;
 
     /// Locks out other migrators until the connection closes. Does nothing on an engine whose
     /// transaction already locks them out.
@@ -109,7 +107,7 @@ impl dyn Database + '_ {
     pub async fn run(&mut self, sql: &str) -> Result<Vec<TextRow>, Error> {
         let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
-            let cause = match self.fetch(sql.to_owned()).await {
+            let cause = match self.fetch_text(sql).await {
                 Ok(rows) => return Ok(rows),
                 Err(cause) => cause,
             };
@@ -124,6 +122,10 @@ impl dyn Database + '_ {
             tracing::warn!(statement, "another transaction holds a lock; trying again");
             tokio::time::sleep(LOCK_RETRY_DELAY).await;
         }
+    }
+
+    async fn fetch_text(&mut self, sql: &str) -> sqlx::Result<Vec<TextRow>> {
+        self.script(sql.to_owned()).await?.iter().map(|row| row.to_text()).collect()
     }
 
     /// Returns the size of a table that will be copied, or `None` if it is empty.
@@ -146,13 +148,4 @@ impl dyn Database + '_ {
 /// Quotes a user's table or column name in a way that both engines accept.
 pub fn quote_identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
-}
-
-pub fn text_row<R: Row>(row: &R) -> sqlx::Result<TextRow>
-where
-    usize: ColumnIndex<R>,
-    for<'r> Option<String>: Decode<'r, R::Database>,
-{
-    let cell = |index| Ok(row.try_get_unchecked::<Option<String>, _>(index)?.unwrap_or_default());
-    (0..row.len()).map(cell).collect()
 }

@@ -1,5 +1,5 @@
 //! Creates and upgrades Taskbell's tables, adopts a user's `Task` table, and checks the schema at
-//! start-up.
+//! start-up. It also has the sqlx driver layer that the store shares.
 //!
 //! This crate may change in any release. Use `taskbell migrate` instead.
 
@@ -10,6 +10,7 @@ mod adoption;
 mod catalog;
 mod copy;
 mod definition;
+pub mod driver;
 mod engine;
 mod error;
 mod exact_ids;

@@ -13,16 +13,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::tz::Offset;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, MySqlConnection};
+use sqlx::{ConnectOptions, Connection, MySqlConnection};
 
 pub use self::options::parse_url;
 use self::options::session_zone;
 use crate::adoption::{Adoption, StatusCount};
-use crate::engine::{
-    Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier, text_row,
-};
+use crate::engine::{Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier};
 use crate::error::Error;
-use crate::layout::{Layout, TextRow};
+use crate::layout::Layout;
 use crate::settings::{Settings, parse_version};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,10 +89,6 @@ fn check_server(version: String) -> Result<(), Error> {
 impl Database for MySqlConnection {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
-    }
-
-    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>> {
-        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(text_row).collect()
     }
 
     async fn lock(&mut self) -> Result<(), Error> {

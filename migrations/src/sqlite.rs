@@ -5,15 +5,15 @@ mod layout;
 use async_trait::async_trait;
 use jiff::tz::Offset;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, SqliteConnection};
+use sqlx::{ConnectOptions, Connection, SqliteConnection};
 
 use crate::catalog::TASK;
 use crate::engine::{
-    ConnectMode, Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier, text_row,
+    ConnectMode, Database, Dialect, ForeignKeyPlan, IdColumn, IdFix, quote_identifier,
 };
 use crate::error::Error;
 use crate::exact_ids::plan_column_fix;
-use crate::layout::{Layout, TextRow};
+use crate::layout::Layout;
 use crate::settings::Settings;
 
 const SQLITE_BUSY: i32 = 5;
@@ -105,10 +105,6 @@ pub async fn connect(
 impl Database for SqliteConnection {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
-    }
-
-    async fn fetch(&mut self, sql: String) -> sqlx::Result<Vec<TextRow>> {
-        self.fetch_all(AssertSqlSafe(sql)).await?.iter().map(text_row).collect()
     }
 
     async fn lock(&mut self) -> Result<(), Error> {

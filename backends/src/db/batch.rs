@@ -7,7 +7,7 @@ use super::row::Row;
 use super::sql::Sql;
 use super::value::{Cells, Value};
 
-/// Far below the smallest `max_allowed_packet` in use.
+/// The size at which a batch is split. It is far below the smallest `max_allowed_packet` in use.
 pub(crate) const CHUNK_BYTES: usize = 1 << 20;
 
 /// The type of a key column in a batch.
@@ -36,12 +36,12 @@ impl Table {
         self.key.len() + self.values.len()
     }
 
-    /// Of the key's columns and then the others.
-    pub fn name_of(&self, at: usize) -> &'static str {
-        self.key.get(at).map_or_else(|| self.values[at - self.key.len()], |column| column.0)
+    /// Returns a column's name. The key columns are numbered first, and then the others.
+    pub fn name_of(&self, index: usize) -> &'static str {
+        self.key.get(index).map_or_else(|| self.values[index - self.key.len()], |column| column.0)
     }
 
-    /// Matches the table, as `t`, with a batch.
+    /// Returns the condition that joins the table (as `t`) to a batch (as `j`).
     pub fn key_matches(&self) -> String {
         let terms = self.key.iter().map(|Column(name, _)| format!("t.{name} = j.{name}"));
         terms.collect::<Vec<_>>().join(" AND ")
@@ -52,7 +52,7 @@ pub(crate) fn listed<T>(items: impl IntoIterator<Item = T>, show: impl Fn(T) -> 
     items.into_iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
-/// Rows, each a JSON array, as one or more parameters.
+/// Rows encoded as JSON arrays, split into one or more parameters.
 pub struct Batch(Vec<String>);
 
 impl FromIterator<Cells> for Batch {
@@ -65,7 +65,9 @@ impl FromIterator<Cells> for Batch {
                 _ => chunks.push(format!("[{row}")),
             }
         }
-        chunks.iter_mut().for_each(|chunk| chunk.push(']'));
+        for chunk in &mut chunks {
+            chunk.push(']');
+        }
         Self(chunks)
     }
 }
@@ -76,7 +78,7 @@ fn to_json(value: Value) -> serde_json::Value {
         Value::Int(number) => i64::try_from(number).unwrap_or(i64::MAX).into(),
         Value::Bool(flag) => flag.into(),
         Value::Text(text) => text.into(),
-        Value::Time(time) => time.0.into(),
+        Value::Time(time) => time.into(),
     }
 }
 

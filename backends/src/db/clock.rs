@@ -1,4 +1,4 @@
-//! What a store has seen of the database's clock.
+//! Tracks readings of the database's clock, to detect when it jumps.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -12,21 +12,21 @@ pub struct Clock(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     history: ClockHistory,
-    last_step: Option<SignedDuration>,
+    last_jump: Option<SignedDuration>,
 }
 
 impl Clock {
-    /// `time` is from a query that was `sent` then, and has just been answered.
+    /// Records `time`, the result of a query that was sent at `sent` and has just returned.
     pub fn note(&self, time: Timestamp, sent: Instant) -> ClockReading {
         let reading = ClockReading { time, sent, received: Instant::now() };
         let mut state = self.0.lock().unwrap();
-        state.last_step = state.history.note(reading).or(state.last_step);
+        state.last_jump = state.history.note(reading).or(state.last_jump);
         reading
     }
 
     /// The last jump of the clock since the previous call.
     pub fn take_jump(&self) -> Option<SignedDuration> {
-        self.0.lock().unwrap().last_step.take()
+        self.0.lock().unwrap().last_jump.take()
     }
 
     pub fn note_outage(&self) {

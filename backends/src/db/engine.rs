@@ -1,4 +1,4 @@
-//! The seam between the store and a kind of database.
+//! The interface between the store and each kind of database.
 //!
 //! The store writes standard SQL, and asks the [`Engine`] for each piece that differs. To add an
 //! engine, write a module beside `mysql` and `sqlite`, name it in `db.rs`, add its migrations, and
@@ -11,36 +11,36 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::tz::Offset;
+use taskbell_migrations::driver::Connection;
 use tokio::sync::watch;
 
 use super::batch::{Column, Table};
-use super::connection::Connection;
 use super::error::{ErrorClass, Result};
-use super::value::{CivilTime, Value};
+use super::value::Value;
 use super::{classify, literal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Locking {
     None,
-    /// Leaves out rows that someone else holds. Steps that never wait cannot deadlock, and one
-    /// held row delays no other.
+    /// Skips rows that another transaction has locked. Transactions that never wait cannot
+    /// deadlock, and one locked row does not delay the others.
     Skip,
     Wait,
 }
 
-/// What a connection that answers has said of itself.
-pub struct Checked {
+/// The result of checking a connection.
+pub struct ConnectionStatus {
     pub is_read_only: bool,
-    /// Its session must be checked again after this long, if not sooner.
+    /// The longest time until the connection must be checked again.
     pub valid_for: Duration,
 }
 
-/// What an engine needs to bound a statement that waits.
+/// The SQL that limits how long a statement waits.
 pub struct WaitControl {
-    /// Gives a number for the server, and the connection's id there.
+    /// Selects a number that identifies the server, and the connection's id on that server.
     pub identify: &'static str,
-    /// From those two: a script that cancels the statement which that connection is running, and
-    /// that does nothing on another server.
+    /// Takes those two numbers and returns a script that cancels the connection's current
+    /// statement. The script does nothing on any other server.
     pub cancel: fn(i64, i64) -> String,
     pub shorten_lock_waits: &'static str,
     pub restore_lock_waits: &'static str,
@@ -53,8 +53,8 @@ pub trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Connection>>;
 
     /// Runs before a connection's first use, and at intervals after it.
-    async fn check(&self, _connection: &mut dyn Connection) -> Result<Checked> {
-        Ok(Checked { is_read_only: false, valid_for: Duration::MAX })
+    async fn check(&self, _connection: &mut dyn Connection) -> Result<ConnectionStatus> {
+        Ok(ConnectionStatus { is_read_only: false, valid_for: Duration::MAX })
     }
 
     /// Receives the zone of the `Task` columns, once the schema has been read.
@@ -92,15 +92,15 @@ pub trait Engine: Send + Sync {
         if flag { "1" } else { "0" }
     }
 
-    fn push_time_literal(&self, sql: &mut String, time: &CivilTime) {
+    fn push_time_literal(&self, sql: &mut String, time: &str) {
         // A time that was read from SQLite can be any text.
-        match literal::plain_text(time.0.as_bytes()) {
+        match literal::plain_text(time.as_bytes()) {
             Some(plain) => sql.extend(["'", plain, "'"]),
-            None => sql.push_str(&self.escaped_text(time.0.as_bytes())),
+            None => sql.push_str(&self.escaped_text(time.as_bytes())),
         }
     }
 
-    /// An expression for any text, which no server setting can change the meaning of.
+    /// Returns an expression for arbitrary text. No server setting can change its meaning.
     fn escaped_text(&self, text: &[u8]) -> String;
 
     /// Wraps a text expression so that it compares byte for byte, whatever its collation.
@@ -122,12 +122,12 @@ pub trait Engine: Send + Sync {
     /// A hint that follows a table's name. `PRIMARY` names the primary key.
     fn force_index(&self, name: &str) -> String;
 
-    /// The rows of all these SELECTs, each of which has its own order and limit.
+    /// Combines SELECTs with UNION ALL. Each may have its own ORDER BY and LIMIT.
     fn union_all(&self, selects: &[String]) -> String;
 
-    /// A condition that seeks in an index past every row with the given prefix. The prefix has
-    /// columns with their literals, and ends in `last`, a text column that may be NULL.
-    /// `next_column` follows it in the index.
+    /// Returns a condition that seeks in an index past every row with the given prefix. `prefix`
+    /// pairs columns with literals, and `last` is its final column, which is text and may be NULL.
+    /// `next_column` follows `last` in the index.
     fn seek_past(
         &self,
         prefix: &[(&str, &str)],
@@ -138,8 +138,8 @@ pub trait Engine: Send + Sync {
     /// A table `j` of `columns`, made from one parameter: a JSON array of arrays.
     fn batch(&self, columns: &[Column]) -> String;
 
-    /// A query for one row: a text that changes when `table` is recreated or is on another server,
-    /// and the table's age in seconds.
+    /// Returns a query for one row with two values: text that changes when `table` is recreated or
+    /// is on another server, and the table's age in seconds.
     fn table_origin(&self, _table: &str) -> Option<String> {
         None
     }
@@ -164,8 +164,8 @@ pub trait Engine: Send + Sync {
         }
     }
 
-    /// A script that ends in a SELECT of a number higher than any that it has returned before.
-    /// `table` has only a generated `id` column.
+    /// Returns a script that ends by selecting a number higher than any that it has selected
+    /// before. `table` has only a generated `id` column.
     fn draw_number(&self, table: &str) -> String;
 
     /// A script after which [`draw_number`](Self::draw_number) returns numbers above `floor`.
@@ -183,28 +183,29 @@ pub trait Engine: Send + Sync {
     /// savepoint. See `Db::recover`.
     fn errors_abort_transactions(&self) -> bool;
 
-    /// Begins a transaction that also sees uncommitted rows. `None` if rows commit in the order of
-    /// their ids, so that there is no need.
+    /// The statement that begins a transaction which also sees uncommitted rows. `None` if rows
+    /// commit in the order of their ids, which makes that unnecessary.
     fn begin_dirty_read(&self) -> Option<&'static str> {
         None
     }
 
     /// Begins the transaction that a handler writes in, under the lease with this fencing token.
-    async fn lend_transaction(&self, token: u64) -> Result<Box<dyn LentTransaction>>;
+    async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>>;
 
-    /// Ends that transaction from outside, if a frozen or disconnected worker still has it open.
+    /// Kills a handler's transaction from another connection, if a frozen or disconnected worker
+    /// still has it open.
     async fn evict(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
         Ok(())
     }
 
     // Timeouts.
 
-    /// `None` if a transaction that has begun never waits.
+    /// `None` if a transaction never waits once it has begun.
     fn wait_control(&self) -> Option<&'static WaitControl> {
         None
     }
 
-    /// A SELECT of `rest` that fails instead of waiting for a lock on a whole table.
+    /// Returns `SELECT {rest}` in a form that fails instead of waiting for a table lock.
     fn select_without_waiting(&self, rest: &str) -> String {
         format!("SELECT {rest}")
     }
@@ -217,12 +218,12 @@ pub trait Engine: Send + Sync {
 
 /// The transaction that a handler writes in.
 #[async_trait]
-pub trait LentTransaction: Send {
+pub trait HandlerTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
-    /// Called once the handler is done, before Taskbell's own rows are locked.
-    async fn take_back(&mut self) -> Result<()>;
-    /// Lets another handler begin a transaction while this one waits for a user. False if too many
-    /// are waiting already.
+    /// Called when the handler is done, before Taskbell locks its own rows.
+    async fn prepare_for_final_writes(&mut self) -> Result<()>;
+    /// Lets another handler begin a transaction while this one waits for a user's row lock. Returns
+    /// false if too many are waiting already.
     fn begin_waiting(&mut self) -> bool {
         true
     }

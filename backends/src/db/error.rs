@@ -20,7 +20,7 @@ pub enum StoreError {
     Database(#[from] sqlx::Error),
     #[error("Taskbell's own tables hold a value that it did not write: {0:?}")]
     Corrupt(String),
-    /// Such as one on SQLite whose id is not UTF-8, and so cannot be named.
+    /// For example, on SQLite a row whose id is not UTF-8 cannot be matched by that id.
     #[error("the update did not reach its row")]
     RowNotUpdated,
     #[error("no task has the id {0:?}")]
@@ -36,7 +36,7 @@ pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 pub enum ErrorClass {
     /// The connection broke, or a proxy lost its server.
     Disconnected,
-    /// The server or the transaction takes no writes.
+    /// The server or the transaction is read-only.
     ReadOnly,
     /// The database rolled the transaction back to break a deadlock.
     Deadlock,

@@ -8,7 +8,8 @@ use super::error::Result;
 use super::row::Row;
 
 impl Database {
-    /// Reports every difference at once. `url` is the one that the store was made with.
+    /// Reports all differences in one error. `url` must be the one that the database was opened
+    /// with.
     pub async fn check_layout(&self, url: &Secret) -> Result<()> {
         let check = LayoutCheck::of(&Target::parse(url.expose())?);
         let mut rows = self.with_connection(async |db| db.script(check.script()).await).await?;

@@ -13,7 +13,7 @@ impl Db<'_> {
         sql
     }
 
-    /// For text that was read from the database, and may not be UTF-8.
+    /// Returns a literal for text that was read from the database and may not be UTF-8.
     pub fn text_literal(&self, text: &[u8]) -> String {
         let mut sql = String::new();
         self.push_text(&mut sql, text);
@@ -38,8 +38,8 @@ impl Db<'_> {
     }
 }
 
-/// The text, if it has no byte that could matter to a SQL parser.
+/// Returns the text if it can be put between quotes without escaping.
 pub(super) fn plain_text(text: &[u8]) -> Option<&str> {
-    let is_inert = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\');
-    str::from_utf8(text).ok().filter(|_| text.iter().all(is_inert))
+    let is_safe = |byte: &u8| matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\');
+    str::from_utf8(text).ok().filter(|_| text.iter().all(is_safe))
 }

@@ -12,42 +12,40 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::tz::Offset;
-use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
-use sqlx::{MySql, MySqlConnection};
+use sqlx::mysql::MySqlConnectOptions;
 use taskbell_core::name::digest;
+use taskbell_migrations::driver::Connection;
 
 pub(super) use self::errors::classify_mysql;
 use self::errors::{NO_SUCH_SESSION, error_number, refuses_named_locks};
-use self::handlers::Handlers;
+use self::handlers::HandlerPool;
 use self::server::Server;
 use super::batch::{Column, Kind, Table, listed};
-use super::connection::{Connection, DriverRow, implement_connection};
-use super::engine::{Checked, Engine, LentTransaction, Locking, WaitControl};
+use super::engine::{ConnectionStatus, Engine, HandlerTransaction, Locking, WaitControl};
 use super::error::Result;
-use super::value::Value;
-
-implement_connection!(MySql, MySqlConnection, MySqlRow);
 
 pub(crate) struct MySqlEngine {
     server: Arc<Server>,
-    /// Makes the server drop us, and so our row locks, if we freeze in a transaction.
-    impatience: String,
-    handlers: OnceLock<Handlers>,
+    /// A statement that makes the server close the connection, and so release its row locks, if
+    /// this process freezes during a transaction.
+    set_timeouts: String,
+    handlers: OnceLock<HandlerPool>,
 }
 
 impl MySqlEngine {
-    /// `zone` is the URL's.
+    /// `zone` is the `timezone` parameter of the URL.
     pub(crate) fn new(target: MySqlConnectOptions, zone: Option<String>, lease: Duration) -> Self {
         let seconds = lease.as_secs().max(2);
         Self {
             server: Arc::new(Server::new(target, zone)),
-            impatience: format!("SET wait_timeout = {seconds}, net_write_timeout = {seconds}"),
+            set_timeouts: format!("SET wait_timeout = {seconds}, net_write_timeout = {seconds}"),
             handlers: OnceLock::new(),
         }
     }
 
-    /// A named lock that a handler's transaction holds, so that others can find its connection.
-    fn tag(&self, token: u64) -> String {
+    /// Returns the name of the lock that a handler's transaction holds. Other processes use it to
+    /// find that connection.
+    fn lock_name(&self, token: u64) -> String {
         let database = self.server.target.get_database().unwrap_or_default();
         format!("taskbell:{}", digest(&[database, &token.to_string()]))
     }
@@ -57,11 +55,11 @@ impl MySqlEngine {
 impl Engine for MySqlEngine {
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let mut connection = self.server.connect().await?;
-        settings::set_up_for_steps(&mut connection).await?;
+        settings::set_up_for_store(&mut connection).await?;
         Ok(Box::new(connection))
     }
 
-    async fn check(&self, connection: &mut dyn Connection) -> Result<Checked> {
+    async fn check(&self, connection: &mut dyn Connection) -> Result<ConnectionStatus> {
         let checked = self.server.check(connection, "").await?;
         if checked.is_read_only {
             // An account with enough privileges could still write.
@@ -83,7 +81,7 @@ impl Engine for MySqlEngine {
     }
 
     fn begin(&self) -> String {
-        format!("{}; BEGIN", self.impatience)
+        format!("{}; BEGIN", self.set_timeouts)
     }
 
     fn commit(&self) -> &'static str {
@@ -143,7 +141,7 @@ impl Engine for MySqlEngine {
     }
 
     fn escaped_text(&self, text: &[u8]) -> String {
-        // How to escape it would depend on `sql_mode` and the character set.
+        // Hex is used because escaping would depend on `sql_mode` and the character set.
         format!("_utf8mb4 x'{}'", hex::encode(text))
     }
 
@@ -158,7 +156,8 @@ impl Engine for MySqlEngine {
     }
 
     fn draw_number(&self, table: &str) -> String {
-        // AUTO_INCREMENT outlives its rows, and unlike a counter row it makes no claim wait.
+        // AUTO_INCREMENT keeps its value when the rows are deleted, and unlike a counter row it
+        // never makes a claim wait.
         format!(
             "INSERT INTO {table} VALUES (); SET @taskbell_token = LAST_INSERT_ID(); \
              DELETE FROM {table} WHERE id = @taskbell_token; SELECT CAST(@taskbell_token AS SIGNED)"
@@ -185,23 +184,27 @@ impl Engine for MySqlEngine {
     }
 
     fn delete_batch(&self, table: &Table) -> String {
-        let (batch, name, on) = (self.batch(table.key), table.name, table.key_matches());
-        // Scanning a small table, as the planner would, locks other workers' rows.
+        let batch = self.batch(table.key);
+        let name = table.name;
+        let on = table.key_matches();
+        // Without the hints, the planner would scan a small table and lock other workers' rows.
         format!("DELETE t FROM {batch} STRAIGHT_JOIN {name} AS t FORCE INDEX (PRIMARY) ON {on}")
     }
 
-    async fn lend_transaction(&self, token: u64) -> Result<Box<dyn LentTransaction>> {
-        let handlers = self.handlers.get_or_init(|| Handlers::new(self.server.clone()));
-        handlers.begin(&self.tag(token), &self.impatience).await
+    async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>> {
+        let handlers = self.handlers.get_or_init(|| HandlerPool::new(self.server.clone()));
+        handlers.begin(&self.lock_name(token), &self.set_timeouts).await
     }
 
     async fn evict(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
-        // The server that holds the lock works out the id. Sent as a number, it could mean
-        // someone else's session to a proxy, or to the next primary.
-        match via.script(format!("KILL CONNECTION IS_USED_LOCK('{}')", self.tag(token))).await {
+        // The server that holds the lock looks up the connection id. If the id were sent as a
+        // number, a proxy or a new primary could take it for someone else's session.
+        match via.script(format!("KILL CONNECTION IS_USED_LOCK('{}')", self.lock_name(token))).await
+        {
             Err(error) if error_number(&error) == Some(NO_SUCH_SESSION) => Ok(()),
             Err(error) if refuses_named_locks(&error) => Ok(()),
-            killed => Ok(killed.map(drop)?),
+            Err(error) => Err(error.into()),
+            Ok(_) => Ok(()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Lending a connection to each step, and following the primary when another server becomes it.
+//! The pool that lends a connection to each operation, and reconnects when the primary changes.
 
 mod reconnect;
 
@@ -6,34 +6,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, QueueMode, RecycleResult};
+use taskbell_migrations::driver::Connection;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::reconnect::Reconnecting;
-use super::connection::Connection;
-use super::engine::{Checked, Engine};
+use super::engine::{ConnectionStatus, Engine};
 use super::error::{ErrorClass, Result, StoreError};
 use super::{Database, Db, classify};
 
-/// A connection is checked this often, however busy it is. A former primary still answers reads,
-/// and even takes writes from an account with enough privileges.
+/// A connection is checked this often, even if it is in constant use. A former primary still
+/// answers reads, and even accepts writes from an account with enough privileges.
 const CHECK_INTERVAL: Duration = Duration::from_millis(1500);
 pub(crate) const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 
-/// sqlx's own pool pings around every use, and takes back a connection whose step was dropped
-/// midway. This one does neither.
+/// sqlx's own pool is not used because it pings around every use, and reuses a connection whose
+/// operation was dropped midway.
 #[derive(Clone)]
-pub(crate) struct Sessions {
+pub(crate) struct ConnectionPool {
     pool: Pool<Connector>,
-    patience: Duration,
+    timeout: Duration,
 }
 
-/// What a step does while new connections reach no primary.
+/// What an operation does when new connections cannot reach a primary.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WithoutPrimary {
     Fail,
     Wait,
-    /// It goes ahead on a read-only server, where only its writes fail.
+    /// Runs on a read-only server, where only its writes fail.
     Read,
 }
 
@@ -60,9 +60,9 @@ impl Manager for Connector {
     }
 }
 
-impl Sessions {
+impl ConnectionPool {
     pub fn new(engine: Arc<dyn Engine>, options: StoreOptions) -> Self {
-        Self { pool: pool_of(Connector(engine), options.connections), patience: options.timeout }
+        Self { pool: pool_of(Connector(engine), options.connections), timeout: options.timeout }
     }
 }
 
@@ -71,12 +71,13 @@ pub(crate) fn pool_of<M: Manager>(manager: M, size: usize) -> Pool<M> {
     pool.expect("only timeouts make building fail")
 }
 
-/// For when one connection has shown that its server is gone or read-only.
+/// Closes all idle connections. Call it when one connection has found its server gone or read-only.
 pub(crate) fn close_idle<M: Manager>(pool: &Pool<M>) {
     pool.retain(|_, _| false);
 }
 
-/// Closes its connection unless it is given back, which rolls back whatever it left open.
+/// A pooled connection that is closed on drop unless it is given back. Closing it rolls back any
+/// open transaction.
 pub(crate) struct Borrowed<M: Manager>(Option<Object<M>>);
 
 impl<M: Manager<Error = StoreError>> Borrowed<M> {
@@ -89,7 +90,7 @@ impl<M: Manager<Error = StoreError>> Borrowed<M> {
     }
 
     pub fn get(&mut self) -> &mut M::Type {
-        self.0.as_mut().expect("it is taken only at the end")
+        self.0.as_mut().expect("the connection is present until it is given back or dropped")
     }
 
     pub fn is_new(&self) -> bool {
@@ -107,11 +108,12 @@ impl<M: Manager> Drop for Borrowed<M> {
     }
 }
 
-/// What a step needs to get a connection, at its start or later.
+/// What an operation needs to get a connection, at its start or when it reconnects.
 struct Source {
     pool: Pool<Connector>,
     without_primary: WithoutPrimary,
-    /// The step's own timeout comes later, and would not name the cause.
+    /// When to stop waiting for a primary. It is before the operation's own timeout, whose error
+    /// would not name the cause.
     wait_until: Instant,
 }
 
@@ -119,35 +121,38 @@ impl Source {
     async fn acquire(&self, always_check: bool) -> Result<Borrowed<Connector>> {
         loop {
             match self.try_acquire(always_check).await {
-                Err(error) if self.waits_after(&error) => sleep(RECONNECT_PAUSE).await,
+                Err(error) if self.should_retry(&error) => sleep(RECONNECT_DELAY).await,
                 acquired => return acquired,
             }
         }
     }
 
-    fn waits_after(&self, error: &StoreError) -> bool {
-        let may_pass = match error {
+    fn should_retry(&self, error: &StoreError) -> bool {
+        let is_temporary = match error {
             StoreError::Connect(error) => classify(error) == ErrorClass::Disconnected,
             error => error.is_outage(),
         };
-        may_pass && self.without_primary == WithoutPrimary::Wait && Instant::now() < self.wait_until
+        is_temporary
+            && self.without_primary == WithoutPrimary::Wait
+            && Instant::now() < self.wait_until
     }
 
     async fn try_acquire(&self, always_check: bool) -> Result<Borrowed<Connector>> {
         let may_read = self.without_primary == WithoutPrimary::Read;
         loop {
             let mut borrowed = Borrowed::from(&self.pool).await?;
-            let (pooled, asked) = (borrowed.get(), Instant::now());
+            let pooled = borrowed.get();
+            let now = Instant::now();
             let is_new = pooled.next_check.is_none();
-            if !always_check && pooled.next_check > Some(asked) {
+            if !always_check && pooled.next_check > Some(now) {
                 return Ok(borrowed);
             }
             let checking = self.pool.manager().0.check(&mut *pooled.connection);
-            let Checked { is_read_only, valid_for } = if is_new {
+            let ConnectionStatus { is_read_only, valid_for } = if is_new {
                 checking.await?
             } else {
                 match timeout(CHECK_TIMEOUT, checking).await {
-                    Ok(Ok(checked)) if !checked.is_read_only => checked,
+                    Ok(Ok(status)) if !status.is_read_only => status,
                     Ok(Err(_)) => continue,
                     _ => {
                         close_idle(&self.pool);
@@ -159,47 +164,48 @@ impl Source {
                 return Err(StoreError::ReadOnly);
             }
             pooled.is_read_only = is_read_only;
-            pooled.next_check = Some(asked + valid_for.min(CHECK_INTERVAL));
+            pooled.next_check = Some(now + valid_for.min(CHECK_INTERVAL));
             return Ok(borrowed);
         }
     }
 }
 
 impl Database {
-    /// The same store, whose steps wait through a switchover or a restart for most of their
-    /// patience. It is for callers that would not try again.
+    /// Returns a handle whose operations wait through a switchover or a restart, for most of their
+    /// timeout. It is for callers that do not retry.
     pub fn waiting_for_primary(self) -> Self {
         Self { without_primary: WithoutPrimary::Wait, ..self }
     }
 
-    /// The same store, which can still be read while only a read-only server answers.
+    /// Returns a handle that can still read when only a read-only server is reachable.
     pub fn reading_replicas(self) -> Self {
         Self { without_primary: WithoutPrimary::Read, ..self }
     }
 
-    /// Runs one step on a connection of its own, within the store's patience.
+    /// Runs one operation on its own connection, under the store's timeout.
     pub async fn with_connection<T>(
         &self,
-        step: impl AsyncFnOnce(&mut Db<'_>) -> Result<T>,
+        operation: impl AsyncFnOnce(&mut Db<'_>) -> Result<T>,
     ) -> Result<T> {
-        let stepping = async {
-            let Sessions { pool, patience } = &self.sessions;
-            let wait_until = Instant::now() + patience.mul_f64(0.8);
+        let running = async {
+            let ConnectionPool { pool, timeout: limit } = &self.pool;
+            let wait_until = Instant::now() + limit.mul_f64(0.8);
             let source =
                 Source { pool: pool.clone(), without_primary: self.without_primary, wait_until };
-            // Boxed, or the future of every step would hold all that connecting needs.
+            // Without the box, every operation's future would include the large future for
+            // connecting.
             let mut connection = Box::pin(Reconnecting::new(source)).await?;
-            let done = step(&mut self.on(&mut connection)).await;
-            match &done {
+            let result = operation(&mut self.on(&mut connection)).await;
+            match &result {
                 Ok(_) => connection.give_back(),
                 Err(StoreError::Database(error)) if classify(error) == ErrorClass::ReadOnly => {
                     close_idle(pool)
                 }
                 Err(_) => {}
             }
-            done
+            result
         };
-        self.with_timeout(stepping).await.inspect_err(|error| {
+        self.with_timeout(running).await.inspect_err(|error| {
             if error.is_outage() || matches!(error, StoreError::Timeout(_)) {
                 self.clock.note_outage();
             }
@@ -207,8 +213,8 @@ impl Database {
     }
 
     pub(crate) async fn with_timeout<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let patience = self.sessions.patience;
-        timeout(patience, work).await.unwrap_or(Err(StoreError::Timeout(patience)))
+        let limit = self.pool.timeout;
+        timeout(limit, work).await.unwrap_or(Err(StoreError::Timeout(limit)))
     }
 
     pub(crate) fn on<'a>(&'a self, connection: &'a mut dyn Connection) -> Db<'a> {
@@ -219,9 +225,9 @@ impl Database {
 #[derive(Clone, Copy, Debug)]
 pub struct StoreOptions {
     pub connections: usize,
-    /// How long a step may take before its connection is given up.
+    /// How long an operation may take before it fails and its connection is closed.
     pub timeout: Duration,
-    /// How long the database lets a silent process keep the rows that it has locked.
+    /// How long the database lets an unresponsive process keep its row locks.
     pub lease: Duration,
 }
 

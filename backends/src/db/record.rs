@@ -33,7 +33,7 @@ pub(crate) trait TableRow: Sized {
         Self::select_list_with(db, prefix, |_| None)
     }
 
-    /// The same, but `replace` may return an expression to select in place of a column.
+    /// Like `select_list`, but `replace` may return an expression to select in place of a column.
     fn select_list_with(
         db: &Db<'_>,
         prefix: &str,

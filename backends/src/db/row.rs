@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
 use taskbell_core::time;
 use taskbell_core::word::Word;
+use taskbell_migrations::driver::DriverRow;
 
-use super::connection::DriverRow;
 use super::error::{Result, StoreError};
 use super::value::{CivilTime, Encode, Json};
 
@@ -16,27 +16,30 @@ use super::value::{CivilTime, Encode, Json};
 /// false.
 pub struct Row {
     row: Box<dyn DriverRow>,
-    read: usize,
+    next_column: usize,
 }
 
 impl Row {
     pub fn new(row: Box<dyn DriverRow>) -> Self {
-        Self { row, read: 0 }
+        Self { row, next_column: 0 }
     }
 
     pub fn optional_int(&mut self) -> Result<Option<i64>> {
-        self.read += 1;
-        Ok(self.row.int(self.read - 1)?)
+        self.next_column += 1;
+        Ok(self.row.int(self.next_column - 1)?)
     }
 
     pub fn optional_text(&mut self) -> Result<Option<String>> {
-        self.read += 1;
-        Ok(self.row.bytes(self.read - 1)?.map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
+        self.next_column += 1;
+        Ok(self
+            .row
+            .bytes(self.next_column - 1)?
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 
     pub fn optional_bytes(&mut self) -> Result<Option<Vec<u8>>> {
-        self.read += 1;
-        Ok(self.row.bytes(self.read - 1)?.map(<[u8]>::to_vec))
+        self.next_column += 1;
+        Ok(self.row.bytes(self.next_column - 1)?.map(<[u8]>::to_vec))
     }
 
     /// Reads a time in UTC that was selected with `Engine::select_time`.
@@ -68,8 +71,8 @@ impl Row {
     }
 
     fn optional_flag(&mut self) -> Result<Option<bool>> {
-        self.read += 1;
-        Ok(self.row.boolean(self.read - 1)?)
+        self.next_column += 1;
+        Ok(self.row.boolean(self.next_column - 1)?)
     }
 
     fn optional_number<T: TryFrom<i64>>(&mut self) -> Result<Option<T>> {

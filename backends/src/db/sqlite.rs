@@ -6,23 +6,21 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow};
-use sqlx::{ConnectOptions, Sqlite, SqliteConnection, SqlitePool, Transaction};
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
+use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
+use taskbell_migrations::driver::Connection;
 use tokio::sync::watch;
 
-use self::turns::{Insistent, Turns};
+use self::turns::{RetryingConnection, Turns};
 use super::batch::{Column, Table, listed};
-use super::connection::{Connection, DriverRow, implement_connection};
-use super::engine::{Engine, LentTransaction, Locking};
+use super::engine::{Engine, HandlerTransaction, Locking};
 use super::error::{ErrorClass, Result, StoreError};
-use super::value::Value;
 
-implement_connection!(Sqlite, SqliteConnection, SqliteRow);
-
-/// Waiting for a transaction is not a failure, and a timeout or a lost lease ends the wait sooner.
-const TRANSACTION_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// Effectively unlimited. A handler may wait for the single connection until its own timeout or a
+/// lost lease stops it.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
-/// Takes the write lock at once; upgrading to it later can fail without waiting.
+/// Takes the write lock immediately, because upgrading to it later can fail without waiting.
 const BEGIN: &str = "BEGIN IMMEDIATE";
 
 pub(crate) struct SqliteEngine {
@@ -46,8 +44,8 @@ impl SqliteEngine {
                 Ok(true)
             })
         });
-        let options = options.max_connections(1).acquire_timeout(TRANSACTION_WAIT);
-        options.acquire_slow_threshold(TRANSACTION_WAIT).connect_lazy_with(self.target.clone())
+        let options = options.max_connections(1).acquire_timeout(ACQUIRE_TIMEOUT);
+        options.acquire_slow_threshold(ACQUIRE_TIMEOUT).connect_lazy_with(self.target.clone())
     }
 }
 
@@ -59,7 +57,7 @@ impl Engine for SqliteEngine {
             return Err(taskbell_migrations::Error::NoFile(file.into()).into());
         }
         let connection = self.target.connect().await.map_err(StoreError::Connect)?;
-        Ok(Box::new(Insistent::new(connection, self.turns.clone()).await?))
+        Ok(Box::new(RetryingConnection::new(connection, self.turns.clone()).await?))
     }
 
     fn now(&self) -> &'static str {
@@ -112,7 +110,7 @@ impl Engine for SqliteEngine {
         match str::from_utf8(text) {
             // Bytes would be read in the file's encoding, which may be UTF-16.
             Ok(text) => format!("('{}')", text.replace('\'', "''").replace('\0', "'||char(0)||'")),
-            // A bare CAST has an affinity, which keeps an index from being sought.
+            // A bare CAST has a type affinity, which stops SQLite from seeking in an index.
             Err(_) => format!("(CAST(x'{}' AS TEXT)||'')", hex::encode(text)),
         }
     }
@@ -123,8 +121,8 @@ impl Engine for SqliteEngine {
         last: (&str, Option<&str>),
         next_column: &str,
     ) -> String {
-        // With `>` SQLite would read through the prefix.
-        // NULL sorts before any text, and a blob after.
+        // With `>`, SQLite would scan every row that has the prefix. So use `>=` with the next
+        // possible value: NULL sorts before any text, and a blob sorts after.
         let mut bound = prefix.to_vec();
         match last {
             (column, None) => bound.push((column, "''")),
@@ -148,11 +146,12 @@ impl Engine for SqliteEngine {
     }
 
     fn delete_batch(&self, table: &Table) -> String {
-        let (key, batch) = (listed(table.key, |column| column.0.into()), self.batch(table.key));
+        let key = listed(table.key, |column| column.0.into());
+        let batch = self.batch(table.key);
         format!("DELETE FROM {} WHERE ({key}) IN (SELECT {key} FROM {batch})", table.name)
     }
 
-    async fn lend_transaction(&self, _: u64) -> Result<Box<dyn LentTransaction>> {
+    async fn begin_handler_transaction(&self, _: u64) -> Result<Box<dyn HandlerTransaction>> {
         let pool = self.handlers.get_or_init(|| self.handlers_pool());
         Ok(Box::new(pool.begin_with(BEGIN).await?))
     }
@@ -160,7 +159,8 @@ impl Engine for SqliteEngine {
     fn watch_writes(&self) -> Option<watch::Receiver<()>> {
         let (writes, receiver) = watch::channel(());
         let target = self.target.clone();
-        // It ends with its receiver. An error only leaves the receiver to its own polling.
+        // The task ends when the receiver is dropped. Errors are ignored, because the receiver also
+        // polls.
         tokio::spawn(async move {
             while !writes.is_closed() {
                 let _ = report_writes(&target, &writes).await;
@@ -171,7 +171,7 @@ impl Engine for SqliteEngine {
     }
 }
 
-/// `None` if the error is not SQLite's, or is of no class that only its code shows.
+/// Returns `None` if the error is not from SQLite, or its code has no class of its own.
 pub(super) fn classify_sqlite(error: &sqlx::Error) -> Option<ErrorClass> {
     error.as_database_error()?.try_downcast_ref::<sqlx::sqlite::SqliteError>()?;
     taskbell_migrations::is_sqlite_busy(error).then_some(ErrorClass::LockTimeout)
@@ -195,12 +195,12 @@ async fn report_writes(
 }
 
 #[async_trait]
-impl LentTransaction for Transaction<'static, Sqlite> {
+impl HandlerTransaction for Transaction<'static, Sqlite> {
     fn connection(&mut self) -> &mut dyn Connection {
         &mut **self
     }
 
-    async fn take_back(&mut self) -> Result<()> {
+    async fn prepare_for_final_writes(&mut self) -> Result<()> {
         Ok(())
     }
 

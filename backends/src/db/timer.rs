@@ -3,24 +3,25 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use taskbell_migrations::driver::Connection;
 use tokio::time::timeout;
 use tracing::debug;
 
 use super::Db;
-use super::connection::Connection;
 use super::engine::Engine;
 use super::error::Result;
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
-/// A write that has timed out still gets this many times what a trivial query takes just then. On
-/// a busy machine or a slow network, that tells slow from stuck.
+/// A write that has timed out gets extra time: this many times what a trivial query currently
+/// takes. That avoids cancelling a write that is only slow because of a busy machine or a slow
+/// network.
 const GRACE_ROUND_TRIPS: u32 = 5;
 
 pub struct WriteTimer<'a> {
     engine: &'a dyn Engine,
-    /// Without it, writes take as long as they take.
+    /// If it is `None`, writes have no timeout.
     cancel_script: Option<String>,
-    /// Opened when first needed.
+    /// The connection that sends the cancellation. It is opened when first needed.
     connection: Option<Box<dyn Connection>>,
     pub timeout: Duration,
     pub has_cancelled: bool,
@@ -37,7 +38,8 @@ impl<'a> WriteTimer<'a> {
         }
     }
 
-    /// `write` is not polled while a cancellation is on its way, so none hits a later statement.
+    /// Awaits `write`, and cancels its statement if it times out. `write` is not polled while a
+    /// cancellation is in flight, so the cancellation cannot hit a later statement.
     pub async fn watch<T>(&mut self, write: impl Future<Output = T>) -> T {
         let mut write = pin!(write);
         if self.cancel_script.is_none() {
@@ -56,7 +58,7 @@ impl<'a> WriteTimer<'a> {
         }
     }
 
-    /// Gives the time that the script took.
+    /// Runs a script on the second connection, and returns how long it took.
     async fn run(&mut self, script: String) -> Duration {
         let running = async {
             let mut connection = match self.connection.take() {

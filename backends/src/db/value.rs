@@ -7,25 +7,7 @@ use serde_json::json;
 use taskbell_core::name::Name;
 use taskbell_core::time;
 use taskbell_core::time::Moment;
-
-/// The type of a column or a parameter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
-    Int,
-    Bool,
-    Text,
-    Time,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
-    Null(Type),
-    /// Wide enough for both `i64` and `u64`. As a parameter it is capped at `i64::MAX`.
-    Int(i128),
-    Bool(bool),
-    Text(String),
-    Time(CivilTime),
-}
+pub use taskbell_migrations::driver::{Type, Value};
 
 /// A date and time with no zone, as a column holds it. Taskbell's own columns are in UTC and are
 /// used as `Timestamp`. This type is for the `Task` columns, which are in the app's zone and may
@@ -45,7 +27,7 @@ impl CivilTime {
         Self::new(at.now, at.column_zone)
     }
 
-    /// `None` for a date that no calendar has.
+    /// Returns `None` for an impossible date.
     pub fn in_zone(&self, zone: Offset) -> Option<Timestamp> {
         time::from_column(&self.0, zone)
     }
@@ -104,8 +86,8 @@ encode_as!(Int: usize, u128 => |number| number.try_into().unwrap_or(i128::MAX));
 encode_as!(Bool: bool => |flag| flag);
 encode_as!(Text: String, &str => String::from);
 encode_as!(Text: Name => |name| name.as_str().to_owned());
-encode_as!(Time: CivilTime => |time| time);
-encode_as!(Time: Timestamp => |time| CivilTime::new(time, Offset::UTC));
+encode_as!(Time: CivilTime => |time| time.0);
+encode_as!(Time: Timestamp => |time| CivilTime::new(time, Offset::UTC).0);
 
 /// The values of one row of a batch: its key, and then its other columns.
 pub type Cells = Vec<Value>;

@@ -1,7 +1,7 @@
 //! Inserting and updating many rows in one statement.
 //!
-//! These spell their values out. Reading a wide row from a JSON parameter, or updating through a
-//! join with one, costs MariaDB two to three times as much.
+//! The values are written as literals. Reading a wide row from a JSON parameter, or updating
+//! through a join with one, costs MariaDB two to three times as much.
 
 use std::collections::BTreeMap;
 
@@ -10,33 +10,34 @@ use super::batch::{CHUNK_BYTES, Table, listed};
 use super::error::Result;
 use super::value::{Cells, Value};
 
-/// From 1,000 on, MariaDB may turn a list into a join.
-const UPDATE_ROWS: usize = 500;
-/// A `CASE` is searched from its start for each row.
-const CASE_ROWS: usize = 50;
+/// MariaDB may turn an IN list of 1,000 or more values into a join.
+const MAX_UPDATE_ROWS: usize = 500;
+/// Kept small because a `CASE` is searched from its start for each row.
+const MAX_CASE_ROWS: usize = 50;
 
 impl Db<'_> {
     pub async fn insert_rows(&mut self, table: &Table, rows: Vec<Cells>) -> Result<()> {
         for chunk in chunks(&rows, usize::MAX) {
-            let sql = insert(table, chunk, self);
+            let sql = insert_statement(table, chunk, self);
             self.connection.execute(sql).await?;
         }
         Ok(())
     }
 
-    /// Gives the number of rows that it matched.
+    /// Returns the number of rows that matched.
     pub async fn update_rows(&mut self, table: &Table, rows: Vec<Cells>) -> Result<u64> {
         let columns: Vec<_> = (table.key.len()..table.width()).collect();
         self.update_columns(table, &columns, &rows).await
     }
 
-    /// The same for locked rows, as they are and as they shall be. It writes only the columns that
-    /// change.
+    /// Like `update_rows`, but takes the old and new values of locked rows, and writes only the
+    /// columns that change.
     pub async fn amend_rows(&mut self, table: &Table, old: &[Cells], new: &[Cells]) -> Result<u64> {
-        let changes = |at: &usize| old.iter().zip(new).any(|(old, new)| old[*at] != new[*at]);
+        let changes =
+            |column: &usize| old.iter().zip(new).any(|(old, new)| old[*column] != new[*column]);
         let mut columns: Vec<_> = (table.key.len()..table.width()).filter(changes).collect();
         if columns.is_empty() {
-            // The rows are still to be counted.
+            // Write one column anyway, because the caller needs the number of matched rows.
             columns.push(table.key.len());
         }
         self.update_columns(table, &columns, new).await
@@ -49,19 +50,19 @@ impl Db<'_> {
         rows: &[Cells],
     ) -> Result<u64> {
         let mut matched = 0;
-        for chunk in chunks(rows, UPDATE_ROWS) {
-            let sql = updates(table, columns, chunk, self);
+        for chunk in chunks(rows, MAX_UPDATE_ROWS) {
+            let sql = update_statements(table, columns, chunk, self);
             matched += self.connection.execute(sql).await?;
         }
         Ok(matched)
     }
 }
 
-fn chunks(mut rows: &[Cells], most: usize) -> Vec<&[Cells]> {
+fn chunks(mut rows: &[Cells], max_rows: usize) -> Vec<&[Cells]> {
     let mut chunks = Vec::new();
     while !rows.is_empty() {
         let mut bytes = 0;
-        let fitting = rows.iter().take(most).take_while(|row| {
+        let fitting = rows.iter().take(max_rows).take_while(|row| {
             let has_room = bytes < CHUNK_BYTES;
             bytes += row.iter().map(size_of_cell).sum::<usize>();
             has_room
@@ -71,52 +72,58 @@ fn chunks(mut rows: &[Cells], most: usize) -> Vec<&[Cells]> {
     chunks
 }
 
-fn insert(table: &Table, rows: &[Cells], db: &Db<'_>) -> String {
-    let is_used = |at: &usize| rows.iter().any(|row| !matches!(row[*at], Value::Null(_)));
+fn insert_statement(table: &Table, rows: &[Cells], db: &Db<'_>) -> String {
+    let is_used = |column: &usize| rows.iter().any(|row| !matches!(row[*column], Value::Null(_)));
     let columns: Vec<_> = (0..table.width()).filter(is_used).collect();
-    let names = listed(&columns, |at| table.name_of(*at).into());
+    let names = listed(&columns, |column| table.name_of(*column).into());
     let mut sql = format!("INSERT INTO {} ({names}) VALUES ", table.name);
-    separated(&mut sql, ",", rows, |sql, row| {
+    push_separated(&mut sql, ",", rows, |sql, row| {
         sql.push('(');
-        separated(sql, ",", &columns, |sql, at| db.push_literal(sql, &row[*at]));
+        push_separated(sql, ",", &columns, |sql, column| db.push_literal(sql, &row[*column]));
         sql.push(')');
     });
     sql
 }
 
-/// One UPDATE lists values of one column of the key, for rows that agree in the rest of it.
-fn updates(table: &Table, columns: &[usize], rows: &[Cells], db: &Db<'_>) -> String {
-    let groupings = (0..table.key.len()).map(|by| (by, grouped(table, by, rows, db)));
-    let (by, groups) = groupings.min_by_key(|(_, groups)| groups.len()).expect("a table has a key");
-    let (primary, mut sql) = (db.engine.force_index("PRIMARY"), String::new());
+/// Returns the UPDATEs for `rows`. Each has an IN list for one key column, and covers rows that
+/// agree on the rest of the key. The column that gives the fewest groups is chosen.
+fn update_statements(table: &Table, columns: &[usize], rows: &[Cells], db: &Db<'_>) -> String {
+    let groupings = (0..table.key.len())
+        .map(|key_column| (key_column, group_by_rest_of_key(table, key_column, rows, db)));
+    let (key_column, groups) =
+        groupings.min_by_key(|(_, groups)| groups.len()).expect("a table has a key");
+    let primary = db.engine.force_index("PRIMARY");
+    let mut sql = String::new();
     let statements = groups.iter().flat_map(|(rest_of_key, rows)| {
-        let needs_case = columns.iter().any(|at| varies(rows, *at));
-        rows.chunks(if needs_case { CASE_ROWS } else { UPDATE_ROWS })
-            .map(move |it| (rest_of_key, it))
+        let needs_case = columns.iter().any(|column| varies(rows, *column));
+        rows.chunks(if needs_case { MAX_CASE_ROWS } else { MAX_UPDATE_ROWS })
+            .map(move |chunk| (rest_of_key, chunk))
     });
-    separated(&mut sql, ";", statements, |sql, (rest_of_key, rows)| {
+    push_separated(&mut sql, ";", statements, |sql, (rest_of_key, rows)| {
         sql.extend(["UPDATE ", table.name, " ", &primary, " SET "]);
-        separated(sql, ",", columns, |sql, at| assign(sql, table, by, *at, rows, db));
-        sql.extend([" WHERE ", rest_of_key, table.name_of(by), " IN ("]);
-        separated(sql, ",", rows, |sql, row| db.push_literal(sql, &row[by]));
+        push_separated(sql, ",", columns, |sql, column| {
+            push_assignment(sql, table, key_column, *column, rows, db)
+        });
+        sql.extend([" WHERE ", rest_of_key, table.name_of(key_column), " IN ("]);
+        push_separated(sql, ",", rows, |sql, row| db.push_literal(sql, &row[key_column]));
         sql.push(')');
     });
     sql
 }
 
-/// By the condition that the other columns of their key meet.
-fn grouped<'a>(
+/// Groups rows by their key columns other than `key_column`. Each group's key is its SQL condition.
+fn group_by_rest_of_key<'a>(
     table: &Table,
-    by: usize,
+    key_column: usize,
     rows: &'a [Cells],
     db: &Db<'_>,
 ) -> BTreeMap<String, Vec<&'a Cells>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for row in rows {
         let mut condition = String::new();
-        for at in (0..table.key.len()).filter(|at| *at != by) {
-            condition.extend([table.name_of(at), " = "]);
-            db.push_literal(&mut condition, &row[at]);
+        for column in (0..table.key.len()).filter(|column| *column != key_column) {
+            condition.extend([table.name_of(column), " = "]);
+            db.push_literal(&mut condition, &row[column]);
             condition.push_str(" AND ");
         }
         groups.entry(condition).or_default().push(row);
@@ -124,29 +131,36 @@ fn grouped<'a>(
     groups
 }
 
-fn assign(sql: &mut String, table: &Table, by: usize, at: usize, rows: &[&Cells], db: &Db<'_>) {
-    let usual = &rows[0][at];
-    sql.extend([table.name_of(at), " = "]);
-    if !varies(rows, at) {
-        return db.push_literal(sql, usual);
+fn push_assignment(
+    sql: &mut String,
+    table: &Table,
+    key_column: usize,
+    column: usize,
+    rows: &[&Cells],
+    db: &Db<'_>,
+) {
+    let default = &rows[0][column];
+    sql.extend([table.name_of(column), " = "]);
+    if !varies(rows, column) {
+        return db.push_literal(sql, default);
     }
-    sql.extend(["CASE ", table.name_of(by)]);
-    for row in rows.iter().filter(|row| row[at] != *usual) {
+    sql.extend(["CASE ", table.name_of(key_column)]);
+    for row in rows.iter().filter(|row| row[column] != *default) {
         sql.push_str(" WHEN ");
-        db.push_literal(sql, &row[by]);
+        db.push_literal(sql, &row[key_column]);
         sql.push_str(" THEN ");
-        db.push_literal(sql, &row[at]);
+        db.push_literal(sql, &row[column]);
     }
     sql.push_str(" ELSE ");
-    db.push_literal(sql, usual);
+    db.push_literal(sql, default);
     sql.push_str(" END");
 }
 
-fn varies(rows: &[&Cells], at: usize) -> bool {
-    rows.iter().any(|row| row[at] != rows[0][at])
+fn varies(rows: &[&Cells], column: usize) -> bool {
+    rows.iter().any(|row| row[column] != rows[0][column])
 }
 
-fn separated<T>(
+fn push_separated<T>(
     sql: &mut String,
     separator: &str,
     items: impl IntoIterator<Item = T>,
@@ -161,7 +175,7 @@ fn separated<T>(
 fn size_of_cell(cell: &Value) -> usize {
     match cell {
         Value::Text(text) => text.len(),
-        Value::Time(time) => time.0.len(),
+        Value::Time(time) => time.len(),
         _ => 8,
     }
 }

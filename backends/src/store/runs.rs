@@ -11,8 +11,8 @@
 //! | `expire`    | server   | Ends the leases that nobody renews.                            |
 //! | `reconcile` | server   | Makes open rounds follow edits to their tasks.                 |
 //!
-//! A step that changes a task begins a transaction, locks its rows, asks a pure rule in
-//! `taskbell_core::rules` for the `Changes`, writes them with `changes`, and commits. It returns a
+//! A step that changes a task begins a transaction, locks its rows, gets the `Changes` from a pure
+//! rule in `taskbell_core::rules`, writes them with `changes`, and commits. It returns a
 //! `committed::Committed`, which the caller announces to the broker.
 //!
 //! `transaction` finishes a run inside its handler's own transaction. `take_over` moves a remote
@@ -48,7 +48,7 @@ use self::renew::FailedTaskCheck;
 use crate::db::Database;
 use crate::store::tables::task_token::LastDraw;
 
-/// The life of a run, from due to finished. Clones share everything that it remembers.
+/// The operations that take a run from due to finished. Clones share their in-memory state.
 #[derive(Clone)]
 pub struct RunStore {
     db: Database,

@@ -8,7 +8,7 @@ pub(super) const NO_SUCH_SESSION: u16 = 1094;
 pub(super) const UNKNOWN_TIME_ZONE: u16 = 1298;
 const DEADLOCK_SQLSTATE: &str = "40001";
 
-/// `None` if the error is not MySQL's, or is of no class that only its number shows.
+/// Returns `None` if the error is not from MySQL, or its number has no class of its own.
 pub fn classify_mysql(error: &sqlx::Error) -> Option<ErrorClass> {
     let error = mysql_error(error)?;
     Some(match error.number() {
@@ -18,7 +18,7 @@ pub fn classify_mysql(error: &sqlx::Error) -> Option<ErrorClass> {
         // This number is used for any option that forbids a statement.
         1290 if !error.message().contains("read-only") => ErrorClass::Forbidden,
         1290 | 1792 | 1836 => ErrorClass::ReadOnly,
-        // It ends only the statement, unless `innodb_rollback_on_timeout` is set.
+        // This fails only the statement, unless `innodb_rollback_on_timeout` is set.
         1205 => ErrorClass::LockTimeout,
         1142 | 1143 => ErrorClass::Denied,
         1364 => ErrorClass::MissingValue,

@@ -1,7 +1,7 @@
-//! The connections that handlers' transactions are on.
+//! The connection pool for handlers' transactions.
 //!
-//! sqlx's pool would wait for ever on a server that has vanished, and longer and longer between
-//! its attempts to connect.
+//! sqlx's pool is not used because it would wait forever on a server that has vanished, and it
+//! backs off further with each attempt to connect.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
 use sqlx::MySqlConnection;
+use taskbell_migrations::driver::Connection;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -16,25 +17,25 @@ use tracing::warn;
 use super::errors::refuses_named_locks;
 use super::server::Server;
 use super::settings;
-use crate::db::connection::Connection;
-use crate::db::engine::LentTransaction;
+use crate::db::engine::HandlerTransaction;
 use crate::db::error::{Result, StoreError};
 use crate::db::pool::{Borrowed, CHECK_TIMEOUT, close_idle, pool_of};
 use crate::log_limit::should_log;
 
-/// The most that one worker's handlers have open, whatever its slots: the database's connections
-/// are shared.
+/// The most transactions that one worker's handlers may have open, however many slots it has. The
+/// limit exists because all workers share the database's connections.
 const MAX_TRANSACTIONS: usize = 32;
-/// This many more may be waiting for a user who holds their task's row.
+/// How many more transactions may be waiting for a user who has locked their task's row.
 const MAX_WAITING: usize = 64;
-/// Seconds after which a transaction counts as waiting. A timeout must leave it whole.
-const ROW_WAIT: &str = "IF(@@innodb_rollback_on_timeout, 5, 2)";
+/// The seconds after which a transaction counts as waiting. It is longer on a server where a lock
+/// timeout rolls the whole transaction back.
+const ROW_LOCK_TIMEOUT_SQL: &str = "IF(@@innodb_rollback_on_timeout, 5, 2)";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Only a new session sees a change to the server's settings.
+/// Connections are replaced at this age, because only a new session sees changed server settings.
 const MAX_AGE: Duration = Duration::from_secs(1800);
 
-pub(super) struct Handlers {
+pub(super) struct HandlerPool {
     pool: Pool<Connector>,
     working: Arc<Semaphore>,
     waiting: Arc<Semaphore>,
@@ -44,7 +45,7 @@ struct Connector(Arc<Server>);
 
 struct Session {
     connection: MySqlConnection,
-    /// Undoes what the last transaction did to the session.
+    /// The statements that undo a transaction's changes to the session.
     reset: String,
     has_named_locks: bool,
 }
@@ -54,7 +55,7 @@ impl Manager for Connector {
     type Error = StoreError;
 
     async fn create(&self) -> Result<Session> {
-        in_time(async {
+        with_connect_timeout(async {
             let mut connection = self.0.connect().await?;
             let mut reset = settings::set_up_for_handlers(&mut connection).await?;
             let probe = "SELECT GET_LOCK('taskbell', 0), RELEASE_ALL_LOCKS()";
@@ -65,11 +66,14 @@ impl Manager for Connector {
                     }
                     false
                 }
-                answer => answer.map(|_| true)?,
+                Err(error) => return Err(error.into()),
+                Ok(_) => true,
             };
-            reset += if has_named_locks { "; DO RELEASE_ALL_LOCKS()" } else { "" };
-            // sqlx must count one transaction as open for good, so that a handler's own `begin()`
-            // makes a savepoint. The value only borrows the connection.
+            if has_named_locks {
+                reset += "; DO RELEASE_ALL_LOCKS()";
+            }
+            // Make sqlx count one transaction as permanently open, so that a handler's own
+            // `begin()` creates a savepoint. The forgotten value only borrows the connection.
             std::mem::forget(sqlx::Connection::begin(&mut connection).await?);
             connection.script("ROLLBACK".into()).await?;
             Ok(Session { connection, reset, has_named_locks })
@@ -78,15 +82,19 @@ impl Manager for Connector {
     }
 
     async fn recycle(&self, _: &mut Session, metrics: &Metrics) -> RecycleResult<StoreError> {
-        if metrics.age() > MAX_AGE { Err(RecycleError::message("it is too old")) } else { Ok(()) }
+        if metrics.age() > MAX_AGE {
+            Err(RecycleError::message("the connection is too old"))
+        } else {
+            Ok(())
+        }
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_connect_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(CONNECT_TIMEOUT, work).await.unwrap_or(Err(StoreError::Timeout(CONNECT_TIMEOUT)))
 }
 
-impl Handlers {
+impl HandlerPool {
     pub fn new(server: Arc<Server>) -> Self {
         let pool = pool_of(Connector(server), MAX_TRANSACTIONS + MAX_WAITING);
         let weak = pool.weak();
@@ -97,25 +105,35 @@ impl Handlers {
                 pool.retain(|_, metrics| metrics.last_used() < IDLE_TIMEOUT);
             }
         });
-        let [working, waiting] = [MAX_TRANSACTIONS, MAX_WAITING].map(Semaphore::new).map(Arc::new);
+        let working = Arc::new(Semaphore::new(MAX_TRANSACTIONS));
+        let waiting = Arc::new(Semaphore::new(MAX_WAITING));
         Self { pool, working, waiting }
     }
 
-    /// Begins a transaction on the primary, whose session holds the named lock `tag`.
-    pub async fn begin(&self, tag: &str, impatience: &str) -> Result<Box<dyn LentTransaction>> {
-        let permit = self.working.clone().acquire_owned().await.expect("it is never closed");
+    /// Begins a transaction on the primary, in a session that holds the named lock `lock_name`.
+    pub async fn begin(
+        &self,
+        lock_name: &str,
+        set_timeouts: &str,
+    ) -> Result<Box<dyn HandlerTransaction>> {
+        let permit =
+            self.working.clone().acquire_owned().await.expect("the semaphore is never closed");
         let mut borrowed = self.acquire().await?;
         let session = borrowed.get();
         let begin = match session.has_named_locks {
-            // The last transaction's connection may have broken, and still be letting go of it.
-            true => format!("DO GET_LOCK('{tag}', 2); BEGIN"),
+            // Wait briefly, because a previous transaction's broken connection may still hold the
+            // lock.
+            true => format!("DO GET_LOCK('{lock_name}', 2); BEGIN"),
             false => "BEGIN".into(),
         };
-        in_time(async { Ok(session.connection.script(begin).await?) }).await?;
-        let take_back =
-            format!("{impatience}, {}, innodb_lock_wait_timeout = {ROW_WAIT};", settings::OWN);
-        let (server, waiting) = (self.pool.manager().0.clone(), self.waiting.clone());
-        Ok(Box::new(Lent { borrowed, server, take_back, permit, waiting }))
+        with_connect_timeout(async { Ok(session.connection.script(begin).await?) }).await?;
+        let store_settings = format!(
+            "{set_timeouts}, {}, innodb_lock_wait_timeout = {ROW_LOCK_TIMEOUT_SQL};",
+            settings::STORE_SETTINGS
+        );
+        let server = self.pool.manager().0.clone();
+        let waiting = self.waiting.clone();
+        Ok(Box::new(OpenTransaction { borrowed, server, store_settings, permit, waiting }))
     }
 
     async fn acquire(&self) -> Result<Borrowed<Connector>> {
@@ -124,7 +142,7 @@ impl Handlers {
             let is_new = borrowed.is_new();
             let checking = require_primary(&self.pool.manager().0, borrowed.get(), "");
             if is_new {
-                return in_time(checking).await.map(|()| borrowed);
+                return with_connect_timeout(checking).await.map(|()| borrowed);
             }
             match timeout(CHECK_TIMEOUT, checking).await {
                 Ok(Ok(())) => return Ok(borrowed),
@@ -141,17 +159,18 @@ async fn require_primary(server: &Server, session: &mut Session, first: &str) ->
     }
 }
 
-struct Lent {
+struct OpenTransaction {
     borrowed: Borrowed<Connector>,
     server: Arc<Server>,
-    take_back: String,
-    /// From `Handlers::working` at first, and from `waiting` after `begin_waiting`.
+    store_settings: String,
+    /// Comes from `HandlerPool::working` at first, and from `waiting` after `begin_waiting`.
     permit: OwnedSemaphorePermit,
     waiting: Arc<Semaphore>,
 }
 
-impl Lent {
-    /// The tag goes with the transaction, or an eviction could hit the connection's next user.
+impl OpenTransaction {
+    /// Ends the transaction and resets the session. The named lock must be released too, or an
+    /// eviction could kill the connection's next user.
     async fn end(&mut self, verb: &str) -> Result<()> {
         let Session { connection, reset, .. } = self.borrowed.get();
         connection.script(format!("{verb}; {reset}")).await?;
@@ -160,19 +179,23 @@ impl Lent {
 }
 
 #[async_trait]
-impl LentTransaction for Lent {
+impl HandlerTransaction for OpenTransaction {
     fn connection(&mut self) -> &mut dyn Connection {
         &mut self.borrowed.get().connection
     }
 
-    async fn take_back(&mut self) -> Result<()> {
+    async fn prepare_for_final_writes(&mut self) -> Result<()> {
         // An account with enough privileges could commit on a former primary.
-        require_primary(&self.server, self.borrowed.get(), &self.take_back).await
+        require_primary(&self.server, self.borrowed.get(), &self.store_settings).await
     }
 
     fn begin_waiting(&mut self) -> bool {
-        Arc::ptr_eq(self.permit.semaphore(), &self.waiting)
-            || self.waiting.clone().try_acquire_owned().map(|permit| self.permit = permit).is_ok()
+        if Arc::ptr_eq(self.permit.semaphore(), &self.waiting) {
+            return true;
+        }
+        let Ok(permit) = self.waiting.clone().try_acquire_owned() else { return false };
+        self.permit = permit;
+        true
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
@@ -183,7 +206,7 @@ impl LentTransaction for Lent {
 
     async fn rollback(mut self: Box<Self>) -> Result<()> {
         self.end("ROLLBACK").await?;
-        // If the server has turned read-only, that is why the handler failed.
+        // If the server has become read-only, report that, because it is why the handler failed.
         require_primary(&self.server, self.borrowed.get(), "").await?;
         self.borrowed.give_back();
         Ok(())

@@ -2,10 +2,10 @@
 
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::{ConnectOptions, MySqlConnection};
+use taskbell_migrations::driver::Connection;
 
 use super::zone::SessionZone;
-use crate::db::connection::Connection;
-use crate::db::engine::Checked;
+use crate::db::engine::ConnectionStatus;
 use crate::db::error::{Result, StoreError};
 use crate::db::row::Row;
 
@@ -26,13 +26,18 @@ impl Server {
 
     pub async fn connect(&self) -> Result<MySqlConnection> {
         let mut connection = self.target.connect().await.map_err(StoreError::Connect)?;
-        self.zone.try_name(&mut connection).await?;
+        self.zone.set_by_name(&mut connection).await?;
         Ok(connection)
     }
 
-    /// Also corrects the session's zone. `first` is sent in the same round trip, and ends in `;`.
-    pub async fn check(&self, connection: &mut dyn Connection, first: &str) -> Result<Checked> {
-        // `super_read_only` turns on the first, and the readers of Aurora have only the second.
+    /// Checks whether the server is read-only, and corrects the session's time zone. `first` is
+    /// sent before the check in the same round trip, and must be empty or end in `;`.
+    pub async fn check(
+        &self,
+        connection: &mut dyn Connection,
+        first: &str,
+    ) -> Result<ConnectionStatus> {
+        // `super_read_only` implies `read_only`. Aurora's readers set only `innodb_read_only`.
         let sql =
             format!("{first}SELECT @@read_only, @@innodb_read_only, @@time_zone, {NOW} LIMIT 1");
         let row = connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
@@ -40,6 +45,6 @@ impl Server {
         let is_on = |value: &String| value != "0" && value != "OFF";
         let is_read_only = [row.text()?, row.text()?].iter().any(is_on);
         let valid_for = self.zone.correct(connection, &row.text()?, row.time()?).await?;
-        Ok(Checked { is_read_only, valid_for })
+        Ok(ConnectionStatus { is_read_only, valid_for })
     }
 }

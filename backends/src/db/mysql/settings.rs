@@ -1,12 +1,14 @@
-//! The variables of a session, whatever the server's own are.
+//! Sets the session variables that Taskbell relies on, whatever the server's defaults are.
 
-use crate::db::connection::Connection;
+use taskbell_migrations::driver::Connection;
+
 use crate::db::error::Result;
 use crate::db::row::Row;
 
 /// REPEATABLE READ takes gap locks, which would block the app's own INSERTs.
 const READ_COMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-/// The server's default. A shorter one would cut off a handler that is busy with something else.
+/// MySQL's default `wait_timeout`. A shorter one would disconnect a handler that is busy with other
+/// work.
 macro_rules! idle_seconds {
     () => {
         28800
@@ -14,10 +16,11 @@ macro_rules! idle_seconds {
 }
 pub(super) use idle_seconds;
 
-/// What Taskbell's own statements need. Rows may hold zero dates, which must be written back as
-/// they are. Most of the rest are guards for people at a prompt, which would refuse a statement or
-/// silently shorten its answer. Each kind of server reads only its own of the two comments.
-pub(super) const OWN: &str = "sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES', \
+/// The settings that Taskbell's own statements need. Rows may hold zero dates, which must be
+/// written back unchanged. Most of the other settings turn off safeguards for interactive use,
+/// which would reject a statement or silently truncate its result. MariaDB and MySQL each run only
+/// their own versioned comment.
+pub(super) const STORE_SETTINGS: &str = "sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES', \
     innodb_lock_wait_timeout = 5, lock_wait_timeout = 5, \
     sql_safe_updates = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
     sql_auto_is_null = 0 /*M! , max_statement_time = 0 */ /*!80000 , max_execution_time = 0 */";
@@ -27,13 +30,13 @@ fn setup(more: &str) -> String {
     format!("{READ_COMMITTED}; SET completion_type = 'NO_CHAIN', wait_timeout = {idle}, {more}")
 }
 
-pub(super) async fn set_up_for_steps(connection: &mut dyn Connection) -> Result<()> {
-    connection.script(setup(&format!("autocommit = 1, {OWN}"))).await?;
+pub(super) async fn set_up_for_store(connection: &mut dyn Connection) -> Result<()> {
+    connection.script(setup(&format!("autocommit = 1, {STORE_SETTINGS}"))).await?;
     Ok(())
 }
 
-/// Leaves the session as the app's own would be. Gives the statements that make it so again,
-/// after a handler and then Taskbell have had it.
+/// Gives the session the settings that the app's own sessions have. Returns the statements that
+/// restore them after a handler and Taskbell have used the session.
 pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Result<String> {
     const NUMBERS: [&str; 9] = [
         "innodb_lock_wait_timeout",
@@ -54,9 +57,10 @@ pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Resu
     );
     let mut row = Row::new(connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?);
     let (mode, global_mode) = (row.text()?, row.text()?);
-    // The driver asks for this mode when it connects.
-    let mode = mode.split(',').filter(|it| *it != "IGNORE_SPACE" || global_mode.contains(it));
-    // Without autocommit, a handler that swallows a deadlock and writes on commits nothing.
+    // The driver turns on IGNORE_SPACE when it connects, so keep it only if the server sets it too.
+    let mode = mode.split(',').filter(|name| *name != "IGNORE_SPACE" || global_mode.contains(name));
+    // Autocommit is off so that a handler which ignores a deadlock and keeps writing commits
+    // nothing.
     let mut values = format!("autocommit = 0, sql_mode = '{}'", mode.collect::<Vec<_>>().join(","));
     for name in NUMBERS {
         values += &format!(", {name} = {}", row.text()?);

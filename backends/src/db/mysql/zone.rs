@@ -9,9 +9,9 @@ use jiff::tz::Offset;
 use taskbell_core::time;
 use taskbell_core::time::zone;
 use taskbell_migrations::Target;
+use taskbell_migrations::driver::Connection;
 
 use super::errors::{UNKNOWN_TIME_ZONE, error_number};
-use crate::db::connection::Connection;
 use crate::db::error::Result;
 
 pub(super) struct SessionZone {
@@ -22,15 +22,15 @@ pub(super) struct SessionZone {
 
 impl SessionZone {
     /// Gives a new session the URL's zone by name, if the server knows the name.
-    pub async fn try_name(&self, connection: &mut dyn Connection) -> Result<()> {
+    pub async fn set_by_name(&self, connection: &mut dyn Connection) -> Result<()> {
         match &self.of_url {
             Some(name) => unless_unknown(set(connection, name).await),
             None => Ok(()),
         }
     }
 
-    /// Corrects a session whose zone is `current`, and says for how long it is then right. A
-    /// server with no time zone tables is given a named zone's offset at `now`.
+    /// Corrects a session whose zone is `current`, and returns how long the zone stays correct. A
+    /// server with no time zone tables is given the named zone's offset at `now`.
     pub async fn correct(
         &self,
         connection: &mut dyn Connection,
@@ -41,7 +41,8 @@ impl SessionZone {
             let Some(&offset) = self.of_columns.get() else { return Ok(Duration::ZERO) };
             let offset = Target::offset_text(offset);
             if current != offset {
-                // MariaDB stops at +13:00. An app beyond that can only be using the server's zone.
+                // MariaDB rejects offsets above +13:00. An app with such an offset must already be
+                // using the server's zone.
                 unless_unknown(set(connection, &offset).await)?;
             }
             return Ok(Duration::MAX);
@@ -50,7 +51,7 @@ impl SessionZone {
             return Ok(Duration::MAX);
         }
         let Ok(zone) = zone::parse(name) else {
-            // Only the server can know it, or say that it does not.
+            // Taskbell does not know this name, so let the server accept or reject it.
             set(connection, name).await?;
             return Ok(Duration::MAX);
         };
@@ -64,8 +65,9 @@ impl SessionZone {
 }
 
 async fn set(connection: &mut dyn Connection, zone: &str) -> sqlx::Result<()> {
-    // `Target::parse` lets no quote or backslash into a zone.
-    connection.script(format!("SET time_zone = '{zone}'")).await.map(drop)
+    // `Target::parse` rejects a zone that contains a quote or a backslash.
+    connection.script(format!("SET time_zone = '{zone}'")).await?;
+    Ok(())
 }
 
 fn unless_unknown(result: sqlx::Result<()>) -> Result<()> {

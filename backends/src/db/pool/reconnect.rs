@@ -1,12 +1,12 @@
-//! A step's connection. If it turns out to be dead or read-only before the step has changed
-//! anything, the statement is sent again on a new one.
+//! An operation's connection. If it turns out to be dead or read-only before the operation has
+//! changed anything, the statement is sent again on a new connection.
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
+use taskbell_migrations::driver::{Connection, DriverRow};
 
 use super::{Borrowed, Connector, Source, WithoutPrimary, close_idle};
 use crate::db::classify;
-use crate::db::connection::{Connection, DriverRow};
 use crate::db::error::{ErrorClass, Result};
 use crate::db::value::Value;
 
@@ -14,27 +14,29 @@ pub(super) struct Reconnecting {
     source: Source,
     /// `None` after a failure to reconnect.
     borrowed: Option<Borrowed<Connector>>,
-    /// The step has only read, outside a transaction, so any connection would do for the rest.
-    is_unchanged: bool,
+    /// The operation has only read so far, outside a transaction, so it can continue on any
+    /// connection.
+    has_only_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Effect {
     Reads,
-    /// It changes only its session, as by beginning a transaction.
-    Prepares,
-    /// One statement, which has done nothing if it was refused. If it was cut off, it may have.
+    /// Changes only the session, for example by beginning a transaction.
+    ChangesSession,
+    /// A single write. It had no effect if the server rejected it, but may have had one if the
+    /// connection broke.
     Writes,
     Unknown,
 }
 
 impl Effect {
-    /// A `;` in a literal can only make the answer more careful.
+    /// A `;` inside a literal can only make the result more conservative.
     fn of_script(sql: &str) -> Self {
-        let statements = sql.split(';').filter_map(|it| it.split_whitespace().next());
+        let statements = sql.split(';').filter_map(|statement| statement.split_whitespace().next());
         let effects = statements.map(|verb| match verb {
             "SELECT" | "(SELECT" => Self::Reads,
-            "SET" | "BEGIN" => Self::Prepares,
+            "SET" | "BEGIN" => Self::ChangesSession,
             _ => Self::Unknown,
         });
         effects.max().unwrap_or(Self::Unknown)
@@ -42,7 +44,7 @@ impl Effect {
 
     fn may_repeat_after(self, error: &sqlx::Error) -> bool {
         match self {
-            Self::Reads | Self::Prepares => {
+            Self::Reads | Self::ChangesSession => {
                 classify(error) == ErrorClass::ReadOnly
                     || classify(error) == ErrorClass::Disconnected
             }
@@ -56,13 +58,16 @@ type Statement = (String, Vec<Value>);
 
 impl Reconnecting {
     pub async fn new(source: Source) -> Result<Self> {
-        // People act through such a store, seldom, and should never see the former primary.
+        // A store that may read replicas serves operators' occasional requests. It always checks
+        // its connection, so that they never read from a former primary.
         let borrowed = source.acquire(source.without_primary == WithoutPrimary::Read).await?;
-        Ok(Self { source, borrowed: Some(borrowed), is_unchanged: true })
+        Ok(Self { source, borrowed: Some(borrowed), has_only_read: true })
     }
 
     pub fn give_back(&mut self) {
-        self.borrowed.take().into_iter().for_each(Borrowed::give_back);
+        if let Some(borrowed) = self.borrowed.take() {
+            borrowed.give_back();
+        }
     }
 
     fn connection(&mut self) -> sqlx::Result<&mut dyn Connection> {
@@ -80,13 +85,14 @@ impl Reconnecting {
         statement: Statement,
         call: for<'a> fn(&'a mut dyn Connection, Statement) -> BoxFuture<'a, sqlx::Result<T>>,
     ) -> sqlx::Result<T> {
-        if !self.is_unchanged {
+        if !self.has_only_read {
             return call(self.connection()?, statement).await;
         }
         let effect = effect(&statement.0);
-        self.is_unchanged = effect == Effect::Reads;
-        // A transaction would meet a read-only server too late to be sent again.
-        if effect == Effect::Prepares && self.source.without_primary == WithoutPrimary::Wait {
+        self.has_only_read = effect == Effect::Reads;
+        // Check the connection first, because once a transaction has begun it is too late to retry
+        // on another server.
+        if effect == Effect::ChangesSession && self.source.without_primary == WithoutPrimary::Wait {
             self.give_back();
             self.acquire_checked().await.map_err(std::io::Error::other)?;
         }
@@ -112,19 +118,37 @@ impl Connection for Reconnecting {
         sql: String,
         arguments: Vec<Value>,
     ) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
-        self.send(|_| Effect::Reads, (sql, arguments), |on, it| on.select(it.0, it.1)).await
+        self.send(
+            |_| Effect::Reads,
+            (sql, arguments),
+            |connection, (sql, arguments)| connection.select(sql, arguments),
+        )
+        .await
     }
 
     async fn write(&mut self, sql: String, arguments: Vec<Value>) -> sqlx::Result<u64> {
-        self.send(|_| Effect::Writes, (sql, arguments), |on, it| on.write(it.0, it.1)).await
+        self.send(
+            |_| Effect::Writes,
+            (sql, arguments),
+            |connection, (sql, arguments)| connection.write(sql, arguments),
+        )
+        .await
     }
 
     async fn script(&mut self, sql: String) -> sqlx::Result<Vec<Box<dyn DriverRow>>> {
-        self.send(Effect::of_script, (sql, Vec::new()), |on, it| on.script(it.0)).await
+        self.send(Effect::of_script, (sql, Vec::new()), |connection, (sql, _)| {
+            connection.script(sql)
+        })
+        .await
     }
 
     async fn execute(&mut self, sql: String) -> sqlx::Result<u64> {
-        self.send(|_| Effect::Unknown, (sql, Vec::new()), |on, it| on.execute(it.0)).await
+        self.send(
+            |_| Effect::Unknown,
+            (sql, Vec::new()),
+            |connection, (sql, _)| connection.execute(sql),
+        )
+        .await
     }
 }
 
@@ -136,7 +160,7 @@ mod tests {
     fn a_script_is_judged_by_its_riskiest_statement() {
         for (sql, effect) in [
             (" SELECT 1; SELECT 2;", Effect::Reads),
-            ("SET wait_timeout = 2; BEGIN; SELECT 1", Effect::Prepares),
+            ("SET wait_timeout = 2; BEGIN; SELECT 1", Effect::ChangesSession),
             ("SELECT 1; DELETE FROM Task", Effect::Unknown),
             ("SELECT 'a;SELECT'; COMMIT", Effect::Unknown),
             ("COMMIT; SET wait_timeout = 2", Effect::Unknown),

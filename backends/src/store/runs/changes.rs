@@ -1,4 +1,4 @@
-//! Writing the `Changes` that a rule decided on, without letting one task hold up the others.
+//! Writes the `Changes` that a rule returned, without letting one task block the others.
 
 mod isolation;
 
@@ -28,8 +28,8 @@ pub(super) struct ChangeWriter {
 }
 
 impl ChangeWriter {
-    /// The caller holds the lock on every row that this touches, and commits afterwards. A task
-    /// whose writes fail or time out is left as it was.
+    /// The caller has locked every affected row, and commits afterwards. A task whose writes fail
+    /// or time out is left unchanged.
     pub async fn write(&self, db: &mut Db<'_>, changes: Changes, at: Moment) -> Result<Committed> {
         let quarantined = changes.tasks.keys().filter(|id| self.quarantine.contains(id));
         let mut refused: Vec<_> =
@@ -39,7 +39,7 @@ impl ChangeWriter {
             progress.first_seen = changes.tasks_before[id].first_seen_after_write(at.now);
         }
         let written = if changes.tasks.is_empty() && changes.history.is_empty() {
-            // Only runs change, and users have no triggers or locks on those.
+            // Only runs change. Users have no triggers or locks on those, so no timeout is needed.
             let mut untimed = WriteTimer::new(db.engine, None);
             let has_dependents = write_all(db, &changes, &mut untimed).await?;
             Isolated { has_dependents, refused: Vec::new() }
@@ -55,8 +55,8 @@ impl ChangeWriter {
         Ok(Committed::of(changes, more_is_due, refused, at))
     }
 
-    /// Also runs each task's extra statements, unless its changes were refused. The flag says
-    /// whether any of those matched a row.
+    /// Like `write`, but also runs each task's extra statements, unless its changes could not be
+    /// written. The returned flag is true if any extra statement matched a row.
     pub async fn write_with_extras(
         &self,
         db: &mut Db<'_>,
@@ -85,11 +85,12 @@ async fn write_all(db: &mut Db<'_>, changes: &Changes, timer: &mut WriteTimer<'_
     timer.watch(task_run::delete(db, &changes.removed_runs)).await?;
     timer.watch(task_run::update(db, &changes.changed_runs)).await?;
     timer.watch(insert_runs(db, &changes.new_runs)).await?;
-    timer.watch(task_link::tell_links(db, &changes.round_ends)).await
+    timer.watch(task_link::notify_children(db, &changes.round_ends)).await
 }
 
 async fn insert_runs(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
-    let (mut runs, mut checkpoints) = (Cow::from(runs), Vec::new());
+    let mut runs = Cow::from(runs);
+    let mut checkpoints = Vec::new();
     if runs.iter().any(|run| run.has_checkpoint) {
         checkpoints = checkpoints::find_checkpoints(db, runs.to_mut()).await?;
     }

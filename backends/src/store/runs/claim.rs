@@ -1,4 +1,4 @@
-//! Turning queued runs into leased ones.
+//! Claims queued runs for a worker, giving each a lease and a fencing token.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -27,21 +27,23 @@ use crate::store::tables::{
     chains, distinct, snapshot, task, task_control, task_request, task_run, task_token,
 };
 
-/// A run that a worker has heard of. It may be gone, or someone else's, by now.
+/// A run that a worker has learned of. By now it may be gone, or claimed by another worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub run: RunKey,
     pub via: Via,
 }
 
+/// The worker that is claiming, and the lease length that it asks for.
 #[derive(Clone, Debug)]
 pub struct Claimant {
     pub worker: Registration,
-    /// The types for which it has a step before or after the round.
+    /// The types for which the worker has a before or after step.
     pub with_steps: HashSet<Name>,
     pub lease: Duration,
 }
 
+/// A leased run, with everything that its handler needs.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub lease: Lease,
@@ -53,7 +55,7 @@ pub struct Claim {
     pub checkpoint: Option<String>,
     pub request: Option<Request>,
     pub parents: Vec<Parent>,
-    /// Its type has a limit, so its end may make room for another run.
+    /// The run's type has a limit, so finishing it may make room for another run.
     pub is_limited: bool,
     /// Other runs were waiting for its mutex.
     pub is_awaited: bool,
@@ -61,17 +63,19 @@ pub struct Claim {
     pub taken_over: Option<TakenOver>,
 }
 
+/// How far an attempt had got when its lease was taken over.
 #[derive(Clone, Debug)]
 pub struct TakenOver {
     pub elapsed: Duration,
     pub output: Option<String>,
 }
 
+/// The result of [`RunStore::claim`].
 #[derive(Debug, Default)]
 pub struct Claimed {
     pub claims: Vec<Claim>,
     pub controls: Controls,
-    /// A run now waits under its type's limit.
+    /// One of the offered runs is now waiting because of its type's limit.
     pub met_limit: bool,
 }
 
@@ -81,7 +85,7 @@ impl RunStore {
 
     /// Leases the offered runs that are still queued for the claimant, in the order given.
     pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Claimed> {
-        assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has only so many tokens");
+        assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has more offers than CLAIM_BATCH");
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
@@ -99,7 +103,7 @@ impl RunStore {
                 let Claimant { worker, with_steps, lease } = claimant;
                 let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
                 let mut claims = Vec::new();
-                let mut moves = Vec::new();
+                let mut updates = Vec::new();
                 for (token, offer) in (first_token..).zip(offers) {
                     let Some(run) = runs.remove(&offer.run) else { continue };
                     let task = tasks.get(&run.key.task_id);
@@ -111,15 +115,15 @@ impl RunStore {
                     };
                     match decision {
                         Decision::Lease(granted) => {
-                            moves.push((run, granted.run.clone()));
+                            updates.push((run, granted.run.clone()));
                             claims.push(new_claim(granted, token));
                         }
-                        Decision::Wait(waiting) => moves.push((run, waiting)),
+                        Decision::Wait(waiting) => updates.push((run, waiting)),
                     }
                 }
-                let met_limit = moves.iter().any(|(_, run)| run.state == RunState::Limited);
+                let met_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
                 load_context(db, &mut claims).await?;
-                task_run::amend(db, &moves).await?;
+                task_run::amend(db, &updates).await?;
                 db.commit().await?;
                 Ok(Claimed { claims, controls: snapshot.controls, met_limit })
             })
@@ -154,7 +158,7 @@ async fn load_fact(
             facts.task_has_leased_run.insert(task_id, is_leased);
         }
         MissingFact::WorkerRunsSuspect => {
-            facts.worker_runs_suspect = Some(runs_a_suspect(db, &worker.id).await?);
+            facts.worker_runs_suspect = Some(has_suspect_run(db, &worker.id).await?);
         }
         MissingFact::LimitUsage { task_type, limit } => {
             // Locking the limit's row makes workers count the leased runs one at a time.
@@ -185,7 +189,8 @@ fn new_claim(granted: Granted, token: u64) -> Claim {
     }
 }
 
-/// The database filters, so that a claimant which freezes here holds no run of another's.
+/// Locks the offered runs that are still queued. The filter is in the SQL, so that a worker that
+/// freezes here holds no lock on another worker's run.
 async fn lock_queued(db: &mut Db<'_>, offers: &[Offer]) -> Result<HashMap<RunKey, Run>> {
     let (runs, skip) = (task_run::keyed(db), db.engine.locking(Locking::Skip));
     let sql = format!(
@@ -216,7 +221,8 @@ pub(crate) async fn load_context(db: &mut Db<'_>, claims: &mut [Claim]) -> Resul
     Ok(())
 }
 
-async fn runs_a_suspect(db: &mut Db<'_>, worker: &str) -> Result<bool> {
+/// Whether the worker holds a run that has lost enough leases to be suspected of crashing workers.
+async fn has_suspect_run(db: &mut Db<'_>, worker: &str) -> Result<bool> {
     let sql = Sql::new(format!(
         "SELECT 1 FROM {} WHERE state = 'leased' AND worker = ? AND lostLeases >= ? LIMIT 1",
         task_run::by_state(db),

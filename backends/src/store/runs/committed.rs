@@ -17,17 +17,17 @@ use crate::db::value::CivilTime;
 use crate::log_limit::should_log;
 use crate::store::StoreError;
 
-/// What others must hear of once a step has committed.
+/// The results of a committed transaction, which the caller must announce.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Committed {
     pub messages: Vec<RunMessage>,
-    /// How soon the first thing that the step left waiting is due.
+    /// The time until the earliest retry or round that the transaction left waiting is due.
     pub due_in: Option<Duration>,
     pub history: Vec<Entry>,
-    /// The type of each round that it opened, and how late that was if a schedule called for it.
+    /// The type of each round that was opened and, for a scheduled round, how late it opened.
     pub opened: Vec<(Name, Option<Duration>)>,
-    /// Tasks that were left as they were because their writes failed or had to wait.
+    /// The tasks that were left unchanged because their writes failed, timed out or were not tried.
     pub refused: Vec<(String, WriteFailure)>,
 }
 
@@ -43,7 +43,7 @@ impl Committed {
         at: Moment,
     ) -> Self {
         let runs = || changes.new_runs.iter().chain(&changes.changed_runs);
-        let notices = runs().filter(|run| run.state == RunState::Queued).map(|run| RunMessage {
+        let messages = runs().filter(|run| run.state == RunState::Queued).map(|run| RunMessage {
             run: run.key.clone(),
             route: run.route(),
             priority: run.placement.priority,
@@ -56,9 +56,9 @@ impl Committed {
             next.and_then(|text| CivilTime(text.to_owned()).in_zone(at.column_zone))
                 .unwrap_or(at.now)
         });
-        let firsts =
-            changes.new_runs.iter().filter(|it| matches!(it.step, Step::Whole | Step::Before));
-        let opened = firsts.map(|run| {
+        let first_runs =
+            changes.new_runs.iter().filter(|run| matches!(run.step, Step::Whole | Step::Before));
+        let opened = first_runs.map(|run| {
             let late = time::between(run.scheduled_at, at.now);
             (
                 run.placement.route.task_type.clone(),
@@ -67,7 +67,7 @@ impl Committed {
         });
         Self {
             opened: opened.collect(),
-            messages: notices.collect(),
+            messages: messages.collect(),
             due_in: retries
                 .chain(rounds)
                 .chain(more_is_due.then_some(at.now))
@@ -78,12 +78,13 @@ impl Committed {
         }
     }
 
-    /// Tells the workers, the servers and the log.
+    /// Logs the history entries, publishes the run messages, and wakes the servers if something is
+    /// due soon.
     pub fn announce(self, app: &str, broker: Option<&dyn Broker>) {
         self.announce_traced(app, broker, |_| None);
     }
 
-    /// `trace_id` knows attempts by their tokens.
+    /// Like `announce`, but logs trace ids. `trace_id` looks one up by an attempt's fencing token.
     pub fn announce_traced(
         self,
         app: &str,
@@ -93,10 +94,15 @@ impl Committed {
         for entry in &self.history {
             log(app, entry, entry.holder.as_ref().and_then(|holder| trace_id(holder.token)));
         }
-        for (task, refusal) in self.refused.iter().filter(|(_, it)| *it != WriteFailure::NotTried) {
+        for (task, failure) in
+            self.refused.iter().filter(|(_, failure)| *failure != WriteFailure::NotTried)
+        {
             if should_log(&[app, "refused", task]) {
-                let error = refusal.to_string();
-                warn!(app, task, error, "cannot update this task; it is set aside and retried");
+                let error = failure.to_string();
+                warn!(
+                    app,
+                    task, error, "cannot update this task; it is quarantined and will be retried"
+                );
             }
         }
         let Some(broker) = broker else { return };
@@ -121,7 +127,7 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
         }
         (Outcome::Skipped, _) => info!(app, task, note = entry.note.as_deref(), "skipped"),
         (Outcome::Invalid, _) => {
-            warn!(app, task, error, "task is invalid; mend its row and set status = 0");
+            warn!(app, task, error, "task is invalid; fix its row and set status = 0");
         }
         (_, Some(retry_at)) => {
             warn!(app, task, round, shard, attempt, outcome, error, %retry_at, trace_id, "attempt failed");
@@ -132,13 +138,13 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
     }
 }
 
-/// Why a task was left as it was.
+/// Why a task's changes were not written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriteFailure {
-    /// In the database's words.
+    /// The error's message, as the database gave it.
     Error(String),
     Timeout,
-    /// It is set aside, or other tasks had used up the time.
+    /// The task is quarantined, or other tasks used up the time.
     NotTried,
 }
 

@@ -1,8 +1,8 @@
 //! Finding the due tasks, in groups that share a priority, a type and a canary version.
 //!
-//! `GROUP BY` could skip from group to group in the index, but whether it does depends on statistics
-//! that MariaDB may never refresh, and SQLite never does. So this walks the index a page at a time,
-//! and seeks past the group that each full page ends in.
+//! `GROUP BY` could skip from group to group in the index. But SQLite never does that, and in
+//! MariaDB it depends on statistics that may never be refreshed. So this module scans the index a
+//! page at a time, and after each full page seeks past the group that the page ended in.
 
 mod by_time;
 
@@ -30,16 +30,16 @@ use crate::store::tables::task_run::DEFERRED;
 use crate::store::{Result, StoreError};
 
 const PAGE_TASKS: usize = 64;
-const SHORT_WALK_PAGES: usize = 2;
+const MAX_SHORT_SCAN_PAGES: usize = 2;
 
 /// Waiting tasks of one priority, type and canary version.
 #[derive(Clone, Debug)]
 pub struct DueGroup {
     pub route: Route,
     pub priority: u8,
-    /// False for tasks whose time is still to be worked out, or checked after an edit.
+    /// False if the tasks' next fire times have yet to be computed, or to be checked after an edit.
     pub timed: bool,
-    /// When its first task falls due.
+    /// When the group's first task is due.
     pub since: Option<Timestamp>,
     lane: u8,
     task_type: String,
@@ -47,7 +47,7 @@ pub struct DueGroup {
 }
 
 impl DueGroup {
-    /// Adds the arguments of [`in_group`], for the tasks that are due `at`.
+    /// Binds the parameters of [`in_group`], to match the tasks that are due at `at`.
     pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
         let sql = sql.bind(self.lane).bind(&self.task_type).bind(&self.canary_version);
         if self.timed { sql.bind(CivilTime::of(at)) } else { sql }
@@ -60,14 +60,14 @@ pub struct DueWork {
     pub now: Timestamp,
     /// Highest priority first.
     pub due: Vec<DueGroup>,
-    /// Of the other groups, those that will be due first.
+    /// The groups that are not due yet and will be due first.
     pub upcoming: Vec<DueGroup>,
     pub next_retry: Option<Timestamp>,
-    /// Retries are due whose queues were full.
+    /// Some retries were deferred because their queues were full.
     pub has_deferred: bool,
     /// Operators have asked for rounds that may be ready to open.
     pub has_requests: bool,
-    /// Tasks that others wait for have succeeded.
+    /// Some tasks have links to their parents that must be checked.
     pub has_triggers: bool,
     pub has_runs: bool,
 }
@@ -78,26 +78,29 @@ impl DueWork {
     }
 }
 
-/// What a store remembers of its last long reads, to make the next ones shorter.
+/// What a store remembers from its last scan of the groups, to make the next one cheaper.
 #[derive(Clone)]
 pub(crate) struct Cursors {
-    /// The conditions that the last walk's pages began with. The next asks for them all at once,
-    /// so it needs one round trip unless the groups have changed.
-    marks: Arc<Mutex<Vec<String>>>,
-    /// The last walk was long and found few due tasks, so going by the tasks' times costs less.
-    goes_by_time: Arc<AtomicBool>,
+    /// The condition at which each page of the last scan started. The next scan fetches all those
+    /// pages together, so it needs one round trip unless the groups have changed.
+    page_starts: Arc<Mutex<Vec<String>>>,
+    /// The last scan was long and found few due tasks, so searching by fire time is cheaper.
+    searches_by_time: Arc<AtomicBool>,
 }
 
 const START: &str = "lane >= 0";
 
 impl Default for Cursors {
     fn default() -> Self {
-        Self { marks: Arc::new(Mutex::new(vec![START.into()])), goes_by_time: Arc::default() }
+        Self {
+            page_starts: Arc::new(Mutex::new(vec![START.into()])),
+            searches_by_time: Arc::default(),
+        }
     }
 }
 
-/// A group, as far as one page shows it.
-pub(crate) struct Head {
+/// A group's first fire time, and the number of its tasks on one page.
+pub(crate) struct GroupHead {
     time: Option<CivilTime>,
     lane: u8,
     task_type: Vec<u8>,
@@ -105,23 +108,24 @@ pub(crate) struct Head {
     tasks: usize,
 }
 
-impl Head {
+impl GroupHead {
     fn group(&self) -> (u8, &[u8], Option<&[u8]>) {
         (self.lane, &self.task_type, self.canary_version.as_deref())
     }
 
-    /// Compared as text, like SQL does, since a head may be a date that cannot be parsed.
+    /// Compares the times as text, as SQL does, because the stored time may be an impossible date.
     fn is_due(&self, now: &CivilTime) -> bool {
         self.lane >= UNTIMED_LANES || self.time.as_ref().is_none_or(|time| time <= now)
     }
 }
 
 impl RunStore {
+    /// Finds what is due now and what is due next, without taking locks.
     pub async fn due_work(&self) -> Result<DueWork> {
         self.db
             .with_connection(async |db| {
-                let marks = self.cursors.marks.lock().unwrap().clone();
-                let walks = !self.cursors.goes_by_time.load(Relaxed);
+                let page_starts = self.cursors.page_starts.lock().unwrap().clone();
+                let scans_index = !self.cursors.searches_by_time.load(Relaxed);
                 let sql = format!(
                     "SELECT {}, (SELECT {wake_at} FROM TaskRun WHERE state = 'delayed' AND line \
                      = '' AND place = 0), (SELECT TRUE {READY_REQUESTS} LIMIT 1), (SELECT TRUE \
@@ -129,34 +133,38 @@ impl RunStore {
                      FROM {} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1); {}",
                     db.engine.select_now(),
                     task_run::by_state(db),
-                    if walks { pages_from(db, &marks) } else { String::new() },
+                    if scans_index { pages_query(db, &page_starts) } else { String::new() },
                     wake_at = db.engine.select_time("MIN(wakeAt)")
                 );
                 let mut rows = db.script(sql).await?.into_iter();
                 let mut first = rows.next().ok_or_else(StoreError::no_row)?;
                 let (now, next_retry) = (first.time()?, first.optional_time()?);
-                let (has_requests, has_triggers, has_runs, has_deferred) =
-                    (first.flag()?, first.flag()?, first.flag()?, first.flag()?);
+                let has_requests = first.flag()?;
+                let has_triggers = first.flag()?;
+                let has_runs = first.flag()?;
+                let has_deferred = first.flag()?;
                 let at = Moment { now, column_zone: db.column_zone };
-                let by_time = if walks { None } else { by_time::heads_by_time(db, at).await? };
+                let by_time =
+                    if scans_index { None } else { by_time::heads_by_time(db, at).await? };
                 let heads = match by_time {
                     Some(heads) => heads,
                     None => {
-                        if !walks {
-                            rows = db.script(pages_from(db, &marks)).await?.into_iter();
+                        if !scans_index {
+                            rows = db.script(pages_query(db, &page_starts)).await?.into_iter();
                         }
-                        let (heads, marks) = walk(db, pages(marks, rows)?).await?;
+                        let (heads, page_starts) =
+                            scan_groups(db, pages(page_starts, rows)?).await?;
                         let now = CivilTime::of(at);
                         let due =
                             heads.iter().filter(|head| head.is_due(&now)).map(|head| head.tasks);
                         let has_few_due = due.sum::<usize>() < PAGE_TASKS;
-                        let is_long = marks.len() > SHORT_WALK_PAGES;
-                        self.cursors.goes_by_time.store(is_long && has_few_due, Relaxed);
-                        *self.cursors.marks.lock().unwrap() = marks;
+                        let is_long = page_starts.len() > MAX_SHORT_SCAN_PAGES;
+                        self.cursors.searches_by_time.store(is_long && has_few_due, Relaxed);
+                        *self.cursors.page_starts.lock().unwrap() = page_starts;
                         heads
                     }
                 };
-                let (due, upcoming) = sort_out(heads, at);
+                let (due, upcoming) = split_due_and_upcoming(heads, at);
                 Ok(DueWork {
                     now,
                     due,
@@ -171,7 +179,8 @@ impl RunStore {
             .await
     }
 
-    /// The first time after `now` in these groups, behind due tasks that cannot be opened.
+    /// Returns the first fire time after `now` in these groups. It looks past due tasks that cannot
+    /// be opened.
     pub async fn next_round_in(
         &self,
         groups: impl IntoIterator<Item = &DueGroup>,
@@ -187,7 +196,8 @@ impl RunStore {
                     in_group_with(db, "AND t.nextTriggerTime > ?"),
                     next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 );
-                let (at, mut times) = (Moment { now, column_zone: db.column_zone }, Vec::new());
+                let at = Moment { now, column_zone: db.column_zone };
+                let mut times = Vec::new();
                 for group in groups {
                     for mut row in db.select(group.bind(Sql::new(&sql), at)).await? {
                         times.extend(row.get::<CivilTime>()?.in_zone(db.column_zone));
@@ -199,7 +209,7 @@ impl RunStore {
     }
 }
 
-/// A condition on `Task AS t`.
+/// Returns a condition on `Task AS t` that matches the group's due tasks. See [`DueGroup::bind`].
 pub(crate) fn in_group(db: &Db<'_>, group: &DueGroup) -> String {
     in_group_with(db, if group.timed { "AND t.nextTriggerTime <= ?" } else { "" })
 }
@@ -211,43 +221,47 @@ fn in_group_with(db: &Db<'_>, time: &str) -> String {
     )
 }
 
-/// Every group, and where each page began.
-async fn walk(
+/// Returns every group, and the condition at which each page started. `fetched` has the pages that
+/// were already read.
+async fn scan_groups(
     db: &mut Db<'_>,
-    mut fetched: HashMap<String, Vec<Head>>,
-) -> Result<(Vec<Head>, Vec<String>)> {
-    let (mut heads, mut marks, mut next) = (Vec::new(), Vec::new(), Some(START.to_owned()));
-    // A mark comes twice only on SQLite, for a type that is stored as a blob.
-    while let Some(mark) = next.filter(|mark| !marks.contains(mark)) {
-        if !fetched.contains_key(&mark) {
-            let wanted = vec![mark.clone()];
-            let rows = db.script(pages_from(db, &wanted)).await?;
+    mut fetched: HashMap<String, Vec<GroupHead>>,
+) -> Result<(Vec<GroupHead>, Vec<String>)> {
+    let mut heads = Vec::new();
+    let mut page_starts = Vec::new();
+    let mut next = Some(START.to_owned());
+    // A page start can repeat only on SQLite, for a type that is stored as a blob.
+    while let Some(page_start) = next.filter(|page_start| !page_starts.contains(page_start)) {
+        if !fetched.contains_key(&page_start) {
+            let wanted = vec![page_start.clone()];
+            let rows = db.script(pages_query(db, &wanted)).await?;
             fetched.extend(pages(wanted, rows)?);
         }
-        let page = fetched.remove(&mark).unwrap_or_default();
+        let page = fetched.remove(&page_start).unwrap_or_default();
         let is_full = page.iter().map(|head| head.tasks).sum::<usize>() == PAGE_TASKS;
-        next = page.last().filter(|_| is_full).map(|last| past(db, last));
+        next = page.last().filter(|_| is_full).map(|last| after_group(db, last));
         heads.extend(page);
-        marks.push(mark);
+        page_starts.push(page_start);
     }
-    Ok((heads, marks))
+    Ok((heads, page_starts))
 }
 
-fn pages_from(db: &Db<'_>, marks: &[String]) -> String {
-    const LINE: &str = "lane, typeKey, canaryKey";
+fn pages_query(db: &Db<'_>, page_starts: &[String]) -> String {
+    const GROUP_COLUMNS: &str = "lane, typeKey, canaryKey";
     let index = db.engine.force_index(LANE_INDEX);
-    let page = |(number, mark)| {
+    let page = |(number, page_start)| {
         format!(
-            "SELECT {number}, {next_trigger_time}, {LINE} FROM Task {index} \
-             WHERE {mark} AND lane < {OPEN_LANE} \
-             ORDER BY {LINE}, nextTriggerTime LIMIT {PAGE_TASKS};",
+            "SELECT {number}, {next_trigger_time}, {GROUP_COLUMNS} FROM Task {index} \
+             WHERE {page_start} AND lane < {OPEN_LANE} \
+             ORDER BY {GROUP_COLUMNS}, nextTriggerTime LIMIT {PAGE_TASKS};",
             next_trigger_time = db.engine.select_time("nextTriggerTime")
         )
     };
-    marks.iter().enumerate().map(page).collect()
+    page_starts.iter().enumerate().map(page).collect()
 }
 
-fn past(db: &Db<'_>, group: &Head) -> String {
+/// Returns the condition at which the page after `group` starts.
+fn after_group(db: &Db<'_>, group: &GroupHead) -> String {
     let text = |bytes: &Vec<u8>| db.text_literal(bytes);
     let canary_version = group.canary_version.as_ref().map(text);
     let lane = db.literal(group.lane);
@@ -260,13 +274,13 @@ fn past(db: &Db<'_>, group: &Head) -> String {
 }
 
 fn pages(
-    marks: Vec<String>,
+    page_starts: Vec<String>,
     rows: impl IntoIterator<Item = Row>,
-) -> Result<HashMap<String, Vec<Head>>> {
-    let mut pages: Vec<Vec<Head>> = marks.iter().map(|_| Vec::new()).collect();
+) -> Result<HashMap<String, Vec<GroupHead>>> {
+    let mut pages: Vec<Vec<GroupHead>> = page_starts.iter().map(|_| Vec::new()).collect();
     for mut row in rows {
         let page = &mut pages[row.int::<usize>()?];
-        let head = Head {
+        let head = GroupHead {
             time: row.civil_time()?,
             lane: row.int()?,
             task_type: row.optional_bytes()?.unwrap_or_default(),
@@ -278,17 +292,18 @@ fn pages(
             None => page.push(head),
         }
     }
-    Ok(marks.into_iter().zip(pages).collect())
+    Ok(page_starts.into_iter().zip(pages).collect())
 }
 
-/// The groups that are due, and those that will be due first; each by priority.
-fn sort_out(heads: Vec<Head>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
+/// Returns the groups that are due, and those that will be due first. Both lists are sorted by
+/// priority.
+fn split_due_and_upcoming(heads: Vec<GroupHead>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
     let now = CivilTime::of(at);
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     let (mut due, mut later) = (Vec::new(), Vec::new());
     for head in heads {
         let is_due = head.is_due(&now);
-        let Head { time, lane, task_type, canary_version, .. } = head;
+        let GroupHead { time, lane, task_type, canary_version, .. } = head;
         let (task_type, canary_version) = (text(task_type), canary_version.map(text));
         let timed = lane < UNTIMED_LANES;
         let group = DueGroup {

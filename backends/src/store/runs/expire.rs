@@ -1,4 +1,4 @@
-//! Taking back the leases that nobody renews.
+//! Expires the leases that their workers have stopped renewing.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -15,19 +15,20 @@ use crate::store::{Result, StoreError};
 
 const BATCH: usize = 250;
 
+/// The renewals that earlier calls of `expire_leases` have seen.
 #[derive(Clone, Default)]
 pub(crate) struct SeenRenewals(Arc<Mutex<Renewals>>);
 
 impl RunStore {
-    /// Checks every lease once, and ends those that the earlier calls have shown to be expired.
-    /// It is to be called about once a second.
+    /// Checks every lease once, and ends those that earlier calls have shown to be expired. Call it
+    /// about once a second.
     pub async fn expire_leases(&self, announce: impl Fn(Committed)) -> Result<()> {
         let gap = self.renewals.0.lock().unwrap().begin_check(Instant::now());
         let rows = self.read_leases().await?;
         let expired = self.renewals.0.lock().unwrap().end_check(rows, gap, Instant::now());
-        // First all of this, which no lock on `Task` can hold up.
+        // Store all the reports first, because no lock on `Task` can block that.
         for rows in expired.chunks(BATCH) {
-            self.report_deaths(rows).await?;
+            self.store_expiry_reports(rows).await?;
         }
         for rows in expired.chunks(BATCH) {
             let ids = distinct(rows.iter().map(|row| row.lease.run.task_id.clone()).collect());
@@ -36,7 +37,8 @@ impl RunStore {
         Ok(())
     }
 
-    /// Tasks with a stored report are set aside on the way, which has it applied.
+    /// Reads the leases. A task that has a stored report is quarantined instead, so that the
+    /// retrier applies the report.
     async fn read_leases(&self) -> Result<Vec<LeaseRow>> {
         self.db
             .with_connection(async |db| {
@@ -53,20 +55,21 @@ impl RunStore {
                     db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
                 let mut leases = Vec::new();
                 for mut row in rows {
-                    let (lease, until) =
-                        (Lease { run: row.run_key()?, token: row.int()? }, row.time()?);
-                    // A lease that 0.1.0 left behind has no length, so the clock decides.
+                    let lease = Lease { run: row.run_key()?, token: row.int()? };
+                    let until = row.time()?;
+                    // A lease from release 0.1.0 has no length, so its expiry time is compared with
+                    // the clock.
                     let length = match row.optional_int()? {
                         Some(millis) => Duration::from_millis(millis.unsigned_abs()),
                         None if until <= now => Duration::ZERO,
                         None => Duration::MAX,
                     };
-                    match row.flag()? {
-                        true => self
-                            .writer
-                            .quarantine
-                            .add([lease.run.task_id.as_str()], &WriteFailure::NotTried),
-                        false => leases.push(LeaseRow { lease, until, length }),
+                    let has_report = row.flag()?;
+                    if has_report {
+                        let task_id = lease.run.task_id.as_str();
+                        self.writer.quarantine.add([task_id], &WriteFailure::NotTried);
+                    } else {
+                        leases.push(LeaseRow { lease, until, length });
                     }
                 }
                 Ok(leases)
@@ -74,7 +77,7 @@ impl RunStore {
             .await
     }
 
-    async fn report_deaths(&self, rows: &[LeaseRow]) -> Result<()> {
+    async fn store_expiry_reports(&self, rows: &[LeaseRow]) -> Result<()> {
         self.db
             .with_connection(async |db| {
                 db.begin().await?;

@@ -19,14 +19,16 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::task_run::{key_row, keys_to_lock};
 use crate::store::tables::{task, task_run};
 
-/// Further splits wait for the next transaction.
+/// Once a transaction has created this many runs, further reports that split a round wait for the
+/// next one.
 const MAX_NEW_RUNS: usize = 2000;
 
+/// The result of [`RunStore::finish`].
 #[derive(Debug)]
 pub struct Finished {
-    /// The tokens of reports whose rows someone else had locked, or that had to wait for another
-    /// reason. They must be made again.
-    /// Every other report was recorded, or was too late because its lease had passed on.
+    /// The fencing tokens of the reports that must be sent again, because their rows were locked or
+    /// they had to wait for another reason. Every other report was either recorded, or ignored
+    /// because its lease had been lost.
     pub busy: Vec<u64>,
     pub committed: Committed,
 }
@@ -34,13 +36,13 @@ pub struct Finished {
 /// Where the reports come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
-    /// A run that has a stored report takes no other.
+    /// A worker sent the report. It is ignored if the run already has a stored report.
     Worker,
     Stored,
 }
 
 impl RunStore {
-    /// Safe to repeat when its outcome is unknown.
+    /// Records the reports. It is safe to repeat after an error whose outcome is unknown.
     pub async fn finish(&self, reports: &[Report]) -> Result<Finished> {
         self.db
             .with_connection(async |db| {
@@ -50,7 +52,7 @@ impl RunStore {
             .await
     }
 
-    /// Ends, in one transaction, each reported lease that is still held.
+    /// In one transaction, ends each reported lease that is still held.
     async fn finish_reports(
         &self,
         db: &mut Db<'_>,
@@ -58,14 +60,19 @@ impl RunStore {
         source: Source,
     ) -> Result<Finished> {
         let at = db.begin().await?;
-        // Locking the task makes two shards that end together see each other.
+        // Lock the tasks, so that two shards that end together see each other's results.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
         let tasks = task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?;
-        let mut runs =
-            held_runs(db, reports.iter().map(|it| &it.lease).collect(), source, Locking::Skip)
-                .await?;
+        let mut runs = held_runs(
+            db,
+            reports.iter().map(|report| &report.lease).collect(),
+            source,
+            Locking::Skip,
+        )
+        .await?;
 
-        // A row that did not come back is either gone or locked.
+        // A row that was not returned is either deleted or locked. A read without locks shows
+        // which.
         let leases = reports.iter().map(|report| &report.lease);
         let unseen = leases.filter(|lease| {
             !runs.contains_key(&lease.run) || !tasks.contains_key(&lease.run.task_id)
@@ -73,12 +80,15 @@ impl RunStore {
         let mut statuses = renew::statuses(db, unseen.collect()).await?;
         statuses.retain(|_, status| status.has_report == (source == Source::Stored));
 
-        let (mut changes, mut busy, mut late) = (Changes::default(), Vec::new(), Vec::new());
+        let mut changes = Changes::default();
+        let mut busy = Vec::new();
+        let mut late = Vec::new();
         for report in reports {
             let lease = &report.lease;
             let run = runs.get(&lease.run).filter(|run| run.is_held_by(lease));
             match (run, statuses.get(lease)) {
-                (None, None) => late.extend((source == Source::Worker).then_some(lease)),
+                (None, None) if source == Source::Worker => late.push(lease),
+                (None, None) => {}
                 (None, Some(_)) => busy.push(lease.token),
                 (Some(_), Some(status)) if !status.orphaned => busy.push(lease.token),
                 (Some(_), _)
@@ -93,21 +103,21 @@ impl RunStore {
                 }
             }
         }
-        let applied = self.writer.write(db, changes, at).await?;
+        let committed = self.writer.write(db, changes, at).await?;
         db.commit().await?;
 
         let refused =
-            reports.iter().filter(|report| applied.was_refused(&report.lease.run.task_id));
+            reports.iter().filter(|report| committed.was_refused(&report.lease.run.task_id));
         busy.extend(refused.map(|report| report.lease.token));
-        // The reports are committed whatever comes of this.
-        if let Err(error) = uncount_deaths(db, late).await {
-            warn!(%error, "cannot note that the worker of an expired lease was alive");
+        // The reports are already committed, so a failure here is only logged.
+        if let Err(error) = uncount_lost_leases(db, late).await {
+            warn!(%error, "cannot record that the worker of an expired lease was alive");
         }
-        Ok(Finished { busy, committed: applied })
+        Ok(Finished { busy, committed })
     }
 }
 
-/// The runs that are held under these leases, and that take a report from `source`.
+/// Reads the runs that are held under these leases and can accept a report from `source`.
 pub(crate) async fn held_runs(
     db: &mut Db<'_>,
     leases: Vec<&Lease>,
@@ -124,9 +134,9 @@ pub(crate) async fn held_runs(
     task_run::select(db, sql, keys_to_lock(leases.into_iter().map(lease_row))).await
 }
 
-/// A worker that reports on an expired lease was cut off and did not die, so the expiry says
-/// nothing against the run.
-async fn uncount_deaths(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
+/// Decrements `lostLeases` for late reports. A worker that reports on an expired lease was
+/// disconnected and did not crash, so the expiry should not count against the run.
+async fn uncount_lost_leases(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
     let sql =
         format!("SELECT r.taskId, r.shard FROM {} WHERE r.lostLeases > 0", task_run::keyed(db));
     let keys = late.iter().map(|lease| key_row(&lease.run)).collect();
@@ -140,8 +150,8 @@ async fn uncount_deaths(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
     Ok(())
 }
 
-/// A handler that was stopped from outside may have left its transaction open, with locks
-/// that the next attempt needs.
+/// Kills the transactions of handlers that were stopped from outside. Such a transaction may still
+/// be open, holding locks that the next attempt needs.
 pub(crate) async fn evict_stopped(db: &mut Db<'_>, reports: &[Report]) {
     use Ending::{Cancelled, Died, Disconnected, Interrupted, Lost, TimedOut};
     for Report { lease, ending, .. } in reports {

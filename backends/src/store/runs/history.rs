@@ -1,4 +1,4 @@
-//! What workers and the test kit read of the history.
+//! The history queries that workers and the test kit use.
 
 use taskbell_core::run::Run;
 use taskbell_core::run::history::Entry;
@@ -9,12 +9,13 @@ use crate::store::Result;
 use crate::store::tables::task_history;
 
 impl RunStore {
-    /// How each shard of the run's round ended, in their order.
+    /// Returns how each shard of the run's round ended, in shard order.
     pub async fn shard_endings(&self, run: &Run) -> Result<Vec<Entry>> {
         let filter = format!("AND h.step IS NULL AND h.shards = {}", run.shards);
         let (id, time) = (&run.key.task_id, run.scheduled_at);
         let mut endings = Vec::new();
-        // Most rounds have the newest rows, but one that resumes has shards in earlier rounds too.
+        // The newest rows usually cover every shard. A round that resumes another also has shards
+        // in earlier rounds, and needs the query without a limit.
         for limit in [format!("LIMIT {}", run.shards), String::new()] {
             if endings.len() < run.shards as usize {
                 endings = self

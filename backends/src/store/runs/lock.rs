@@ -14,30 +14,32 @@ use crate::lock::Held;
 use crate::store::Result;
 use crate::store::tables::{task_run, task_token};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 impl RunStore {
-    /// Renews the lease under a fresh token. `None` if it is lost.
+    /// Renews the lease under a new fencing token. Returns `None` if the lease is lost.
     ///
-    /// A try that fails may have committed, and then only its token can end the run. So this goes
-    /// on trying for as long as the lease could last.
+    /// A try that fails may still have committed, and then only its token can finish the run. So
+    /// this retries for as long as the lease could last.
     pub async fn record_lock(
         &self,
         lease: &Lease,
         lock_owner: &str,
         length: Duration,
     ) -> Result<Option<Lease>> {
-        let (began, mut tokens) = (Instant::now(), vec![lease.token]);
+        let began = Instant::now();
+        let mut tokens = vec![lease.token];
         loop {
-            match self.try_refence(lease, &mut tokens, lock_owner, length).await {
-                Err(_) if began.elapsed() < length => sleep(RETRY_PAUSE).await,
+            match self.try_record_lock(lease, &mut tokens, lock_owner, length).await {
+                Err(_) if began.elapsed() < length => sleep(RETRY_DELAY).await,
                 result => return result,
             }
         }
     }
 
-    /// Whether a run of this app holds the mutex under another lock. Ask after `refence` has
-    /// committed: of two runs that both have a lock, at least one then sees the other.
+    /// Whether a run of this app holds the same mutex under another lock. Call it after
+    /// `record_lock` has committed, so that if two runs both hold a lock, at least one sees the
+    /// other.
     pub async fn has_other_holder(&self, held: &Held) -> Result<bool> {
         self.db
             .with_connection(async |db| {
@@ -52,7 +54,7 @@ impl RunStore {
             .await
     }
 
-    /// For a run that is still leased, but needs its mutex no more.
+    /// Records that a run no longer holds its mutex, although it is still leased.
     pub async fn clear_lock_owner(&self, lease: &Lease) -> Result<()> {
         let sql =
             "UPDATE TaskRun SET lockOwner = NULL WHERE taskId = ? AND shard = ? AND token = ?";
@@ -60,8 +62,8 @@ impl RunStore {
         self.db.with_connection(async |db| db.write(sql.bind(lease.token)).await.map(drop)).await
     }
 
-    /// The run is under one of `tokens`. This adds its own.
-    async fn try_refence(
+    /// Replaces the run's token, which is one of `tokens`, and adds the new token to that list.
+    async fn try_record_lock(
         &self,
         lease: &Lease,
         tokens: &mut Vec<u64>,

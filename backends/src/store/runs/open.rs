@@ -24,61 +24,65 @@ use crate::store::tables::task::lanes::{OPEN_LANE, UNTIMED_LANES};
 use crate::store::tables::task::{Reading, lanes};
 use crate::store::tables::{TASK_ID, snapshot, task_control, task_link, task_run};
 
-/// Rows and groups that one transaction takes. More would gain little and delay the first of them.
+/// The most rows and groups in one transaction. Larger batches would gain little and delay their
+/// first rounds.
 const BATCH_ROWS: usize = 500;
 const BATCH_GROUPS: usize = 32;
-/// Tasks that take statements of their own.
+/// The batch size for tasks that each need statements of their own.
 const BATCH_EXTRAS: usize = 25;
-/// Tasks that also read their parents.
+/// The batch size for tasks that must also read their parents.
 const BATCH_CHILDREN: usize = 8;
 
+/// The result of [`RunStore::open_rounds`].
 #[derive(Debug)]
 pub struct Opened {
-    /// How many of the groups had their turn.
+    /// How many of the groups were processed.
     pub groups: usize,
     /// How many of those an operator has put on hold.
     pub held: usize,
-    /// How many rows were opened, given a time or found invalid.
+    /// How many tasks were opened, given a fire time or found invalid.
     pub rows: usize,
     pub committed: Committed,
 }
 
 impl RunStore {
-    /// Opens the rounds that operators and other tasks have called for, and says whether there were any.
+    /// Opens the rounds that operators have requested or parents have triggered. Returns whether it
+    /// wrote anything for them.
     pub async fn open_extras(
         &self,
         due_work: &DueWork,
         announce: impl Fn(Committed),
     ) -> Result<bool> {
         let mut worked = false;
-        let mut note = |(applied, wrote): (Committed, bool)| {
+        let mut record = |(committed, wrote): (Committed, bool)| {
             worked |= wrote;
-            announce(applied);
+            announce(committed);
         };
         if due_work.has_requests {
             for ids in self.requested_tasks().await?.chunks(BATCH_EXTRAS) {
-                note(self.open_requests(ids).await?);
+                record(self.open_requests(ids).await?);
             }
         }
         if due_work.has_triggers {
             for ids in self.triggered_tasks().await?.chunks(BATCH_CHILDREN) {
-                note(self.open_triggered(ids).await?);
+                record(self.open_triggered(ids).await?);
             }
         }
         Ok(worked)
     }
 
-    /// Gives groups their turn, in order, until a batch is full. With each group comes how many
-    /// more runs its queue has room for.
+    /// Opens the due tasks of each group, in order, until a batch is full. Each group is paired
+    /// with the number of runs that its queue has room for.
     pub async fn open_rounds(&self, groups: &[(DueGroup, usize)]) -> Result<Opened> {
         self.db
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let mut changes = Changes::default();
-                let (mut turns, mut held) = (0, 0);
+                let mut visited = 0;
+                let mut held = 0;
                 for (group, room) in groups.iter().take(BATCH_GROUPS) {
-                    turns += 1;
-                    // A held task still gets its time, or its links.
+                    visited += 1;
+                    // A task on hold still gets its fire time or its links.
                     let is_held = snapshot.controls.holds(&group.route.task_type);
                     held += usize::from(is_held);
                     if !is_held || !group.timed {
@@ -97,19 +101,19 @@ impl RunStore {
                     }
                 }
                 let changed = changes.tasks.len();
-                let applied = self.writer.write(db, changes, snapshot.at).await?;
+                let committed = self.writer.write(db, changes, snapshot.at).await?;
                 db.commit().await?;
                 Ok(Opened {
-                    groups: turns,
+                    groups: visited,
                     held,
-                    rows: changed.saturating_sub(applied.refused.len()),
-                    committed: applied,
+                    rows: changed.saturating_sub(committed.refused.len()),
+                    committed,
                 })
             })
             .await
     }
 
-    /// The same for certain tasks, whatever room their queues have.
+    /// Like `open_rounds`, but for the given tasks, and even if their queues are full.
     pub(crate) async fn open_tasks(&self, task_ids: &[String]) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
@@ -159,13 +163,14 @@ async fn open_group(
         due::in_group(db, group),
         if quarantine.is_empty() { quarantine } else { format!("AND t.id NOT IN ({quarantine})") },
         has_no_runs(db),
-        // Given the index's other columns too, MariaDB would lock and sort every due row.
+        // If this listed the index's other columns too, MariaDB would lock and sort every due row.
         if group.timed { "ORDER BY t.nextTriggerTime" } else { "" },
         db.engine.locking(Locking::Skip),
     ));
     let sql = group.bind(sql, at).bind(if group.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
-    let (mut room, mut links) = (room.min(BATCH_ROWS), 0);
+    let mut room = room.min(BATCH_ROWS);
+    let mut links = 0;
     for mut row in db.select(sql).await? {
         let Some(task) = row.task()?.filter(|_| room > 0 || !group.timed) else { continue };
         let opened = changes.new_runs.len();
@@ -178,12 +183,14 @@ async fn open_group(
     Ok(())
 }
 
-/// A run under the same id belongs to a row that `t` replaced, and must end first.
+/// Returns the condition that task `t` has no runs. A run with its id would belong to an earlier
+/// task that it replaced, and must end first.
 fn has_no_runs(db: &Db<'_>) -> String {
     format!("(SELECT 1 FROM {} WHERE r.taskId = t.id LIMIT 1) IS NULL", task_run::by_task(db))
 }
 
-/// Unless it `may_start`, the task only gets its time or its links. Says whether it got links.
+/// Opens the task's round. If `may_start` is false, only sets its fire time or its links. Returns
+/// whether it wrote links.
 async fn open_task(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -191,7 +198,7 @@ async fn open_task(
     snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<bool> {
-    let may_start = may_start && requested::take_scheduled_turn(db, task, snapshot).await?;
+    let may_start = may_start && requested::schedule_may_open(db, task, snapshot).await?;
     let round_id = may_start.then(|| Uuid::now_v7().to_string());
     while let Some(need) = rules::open(task, round_id.clone(), snapshot, changes) {
         match need {

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::committed::WriteFailure;
 
-/// Further ones are tried with everything else.
+/// The most tasks that can be quarantined. Further ones stay in the normal batches.
 const MAX_TASKS: usize = 10_000;
 
-/// Holds nothing in a store that has no retrier.
+/// The set of quarantined tasks. It is always empty in a store that has no retrier.
 #[derive(Clone, Default)]
 pub(super) struct Quarantine(pub(super) Option<Arc<QuarantinedTasks>>);
 
@@ -27,12 +27,12 @@ pub(super) struct Retry {
 }
 
 impl Quarantine {
-    pub fn add<'a>(&self, ids: impl IntoIterator<Item = &'a str>, refusal: &WriteFailure) {
+    pub fn add<'a>(&self, ids: impl IntoIterator<Item = &'a str>, failure: &WriteFailure) {
         let Some(shared) = &self.0 else { return };
         let mut tasks = shared.tasks.lock().unwrap();
         for id in ids {
             if tasks.len() < MAX_TASKS && !tasks.contains_key(id) {
-                let has_timed_out = *refusal == WriteFailure::Timeout;
+                let has_timed_out = *failure == WriteFailure::Timeout;
                 tasks.insert(id.to_owned(), Retry { at: Instant::now(), has_timed_out });
                 shared.added.notify_one();
             }

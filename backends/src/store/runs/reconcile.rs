@@ -1,4 +1,4 @@
-//! Finding the open rounds whose rows were edited, and making them follow.
+//! Finds the open rounds whose tasks were edited, and updates their runs to match.
 
 mod pages;
 mod scan;
@@ -30,7 +30,8 @@ pub struct RunPage {
 }
 
 impl RunStore {
-    /// For a caller that must see every edit now, whatever that costs.
+    /// Checks one page of all runs for edits. Unlike `find_edits`, paging to the end sees every
+    /// edit, at the cost of a full scan.
     pub async fn page_runs(&self, after: Option<&RunKey>) -> Result<RunPage> {
         self.db
             .with_connection(async |db| {
@@ -55,7 +56,8 @@ impl RunStore {
             .await
     }
 
-    /// Applies edits to the runs of these tasks. One with a locked row is left for the next time.
+    /// Applies edits to the runs of these tasks. A task with a locked row is skipped until the next
+    /// call.
     pub async fn reconcile(&self, task_ids: &[String]) -> Result<Committed> {
         let ids = distinct(task_ids.iter().map(String::as_str).collect());
         self.db
@@ -65,7 +67,8 @@ impl RunStore {
                 let id_rows = || ids.iter().map(|id| cells![id]).collect();
                 let (batch, runs) = (db.engine.batch(&[TASK_ID]), task_run::by_task(db));
 
-                // The leased ones are not locked, or a server that froze here would stop their renewal.
+                // Leased runs are not locked, because a server that froze here would block their
+                // renewal.
                 let locking = db.engine.locking(Locking::Skip);
                 let mut found: HashMap<String, Vec<Run>> = HashMap::new();
                 for condition in [format!("<> 'leased' {locking}"), "= 'leased'".into()] {
@@ -80,12 +83,14 @@ impl RunStore {
                     }
                 }
 
-                // Counted after the locking reads, to tell rows that were skipped from rows that are gone.
+                // Count the rows after the locking reads, to distinguish skipped rows from deleted
+                // ones.
                 let sql = format!(
                     "SELECT j.taskId, (SELECT COUNT(*) FROM Task AS t WHERE t.id = j.taskId), \
                  (SELECT COUNT(*) FROM {runs} WHERE r.taskId = j.taskId) FROM {batch}"
                 );
-                // After the runs, so that it has every worker that they were assigned to.
+                // Read the workers after the runs, so that the snapshot has every worker that a run
+                // was assigned to.
                 let snapshot = snapshot::with_workers(db).await?;
                 let mut changes = Changes::default();
                 for mut row in db.select_batch(sql, id_rows()).await? {

@@ -19,8 +19,8 @@ use crate::store::Result;
 use crate::store::tables::task_run::{RUN_KEY, keys_to_lock};
 use crate::store::tables::{TASK_ID, task_run};
 
-/// After `Task` could not be read, renewals leave it alone for this long.
-const TASK_CHECK_PAUSE: Duration = Duration::from_secs(1);
+/// After a failure to read `Task`, renewals do not read it again for this long.
+const TASK_CHECK_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 const LEASE_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int), Column("token", Kind::Int)];
 
@@ -29,24 +29,24 @@ const EXPIRIES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["wakeAt
 const PROGRESS: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &["output", "progressDone", "progressTotal"] };
 
-/// What a running handler has said so far.
+/// The output and progress that a running handler has reported so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProgressUpdate {
     pub output: Option<String>,
-    /// Done, of a total.
+    /// The amount done, and the total.
     pub progress: Option<(u64, u64)>,
 }
 
-/// What the database says of a lease.
+/// The state of a lease in the database.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LeaseStatus {
-    /// False if its row was locked at that moment.
+    /// False if the run's row was locked, so that the lease could not be extended.
     pub renewed: bool,
     /// Its task was deleted or replaced.
     pub orphaned: bool,
     /// Its round was cancelled.
     pub cancelled: bool,
-    /// Its attempt has ended, and the report waits on the run's row.
+    /// Its attempt has ended, and the report is stored in the run's row.
     pub has_report: bool,
 }
 
@@ -55,8 +55,8 @@ pub struct LeaseStatus {
 pub(crate) struct FailedTaskCheck(Arc<Mutex<Option<Instant>>>);
 
 impl RunStore {
-    /// Extends leases to `length` from now. One that is missing from the answer is lost.
-    /// A progress update is written only if its lease is renewed.
+    /// Extends leases to `length` from now. A lease that is missing from the result is lost. A
+    /// progress update is written only if its lease is renewed.
     pub async fn renew(
         &self,
         leases: &[Lease],
@@ -88,23 +88,27 @@ impl RunStore {
                     }
                 };
                 statuses.retain(|_, status| !status.has_report);
-                statuses.iter_mut().for_each(|(lease, status)| status.renewed = is_locked(lease));
+                for (lease, status) in &mut statuses {
+                    status.renewed = is_locked(lease);
+                }
                 Ok(statuses)
             })
             .await
     }
 
-    /// `None` if `Task` cannot be read just now, as while an ALTER of it waits.
+    /// Reads each lease's status. Returns `None` if `Task` cannot be read now, for example while an
+    /// ALTER TABLE is waiting.
     async fn check_tasks(
         &self,
         db: &mut Db<'_>,
         leases: &[Lease],
     ) -> Result<Option<HashMap<Lease, LeaseStatus>>> {
         let last_failure = &self.failed_task_check.0;
-        if last_failure.lock().unwrap().is_some_and(|at| at.elapsed() < TASK_CHECK_PAUSE) {
+        if last_failure.lock().unwrap().is_some_and(|at| at.elapsed() < TASK_CHECK_RETRY_DELAY) {
             return Ok(None);
         }
-        // Not as a parameter, since preparing a statement would wait for the table too.
+        // The keys are sent as a literal, because preparing a statement would also wait for the
+        // table's lock.
         let keys = leases.iter().map(|Lease { run, token }| json!([run.task_id, run.shard, token]));
         let keys = db.literal(Json(keys.collect::<Vec<_>>()));
         let query = statuses_query(db).replacen('?', &keys, 1);
@@ -119,8 +123,8 @@ impl RunStore {
     }
 }
 
-/// A FROM clause: a batch of leases, and as `r` the runs that are held under them. With the
-/// token in the join, a locking read leaves alone a run that has passed on.
+/// A FROM clause: a batch of leases, and as `r` the runs that are held under them. The join
+/// includes the fencing token, so that a locking read does not lock a run that has a newer lease.
 pub(crate) fn leased_runs(db: &Db<'_>) -> String {
     let (batch, join, runs) =
         (db.engine.batch(LEASE_KEY), db.engine.ordered_join(), task_run::by_task(db));
@@ -129,8 +133,8 @@ pub(crate) fn leased_runs(db: &Db<'_>) -> String {
     )
 }
 
-/// Locks the runs that are held under these leases and have no report yet, unless someone else
-/// has. Gives the end of each lease, by its token.
+/// Locks the runs that are held under these leases and have no report yet, skipping rows that are
+/// already locked. Returns each lease's expiry time, keyed by its fencing token.
 pub(crate) async fn lock_leases<'a>(
     db: &mut Db<'_>,
     leases: impl IntoIterator<Item = &'a Lease>,
@@ -163,7 +167,7 @@ pub(crate) async fn statuses(
     read_statuses(db.select_batch(sql, leases.into_iter().map(lease_row).collect()).await?)
 }
 
-/// What follows the word SELECT.
+/// Returns the query for lease statuses, without its leading SELECT.
 fn statuses_query(db: &Db<'_>) -> String {
     format!(
         "r.taskId, r.shard, r.token, t.openRound = r.roundId, t.cancelled, \

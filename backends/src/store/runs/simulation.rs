@@ -1,4 +1,4 @@
-//! What the SDK's test kit needs of its SQLite database.
+//! The queries that the SDK's test kit runs on its SQLite database.
 
 use jiff::Timestamp;
 use taskbell_core::run::Run;

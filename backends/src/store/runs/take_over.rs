@@ -17,7 +17,7 @@ use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::{snapshot, task, task_run};
 
-/// A lease, and how long it lasts unless it is renewed.
+/// A lease, and the time left until it expires.
 #[derive(Clone, Debug)]
 pub struct Leased {
     pub lease: Lease,
@@ -42,7 +42,8 @@ record! {
 }
 
 impl RunStore {
-    /// The leases on shards of the workers whose id starts with `prefix`.
+    /// Returns the leases of the workers whose id starts with `prefix`, leaving out before and
+    /// after steps.
     pub async fn leased_to(&self, prefix: &str) -> Result<Vec<Leased>> {
         self.db
             .with_connection(async |db| {
@@ -70,7 +71,8 @@ impl RunStore {
             .await
     }
 
-    /// Renews those that still stand, notes their locks' owners, and gives them as claims.
+    /// Renews the leases that are still valid, records their lock owners, and returns them as
+    /// claims.
     pub async fn take_over(&self, leased: &[Leased], length: Duration) -> Result<Vec<Claim>> {
         self.db
             .with_connection(async |db| {
@@ -86,7 +88,9 @@ impl RunStore {
                         sql.bind(time::after(snapshot.at.now, length)).bind(length.as_millis());
                     let sql = sql.bind(lock_owner.clone()).bind(&lease.run.task_id);
                     let sql = sql.bind(lease.run.shard).bind(lease.token);
-                    renewed.extend((db.write(sql).await? == 1).then_some(&lease.run));
+                    if db.write(sql).await? == 1 {
+                        renewed.insert(&lease.run);
+                    }
                 }
                 let ids = renewed.iter().map(|key| key.task_id.as_str()).collect();
                 let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
@@ -98,7 +102,7 @@ impl RunStore {
                     let task = tasks.get(&run.key.task_id).filter(|task| run.belongs_to(task));
                     let work = task.and_then(|task| task.work().ok());
                     let (Some(mut work), Some(holder)) = (work, &run.holder) else { continue };
-                    // An edit does not move a run that has started.
+                    // A run that has started keeps its placement, even if its task was edited.
                     work.placement = run.placement.clone();
                     let sql = Sql::new("SELECT output FROM TaskRun WHERE taskId = ? AND shard = ?");
                     let row = db.select(sql.bind(&run.key.task_id).bind(run.key.shard)).await?;

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use taskbell_core::rules::{self, Changes, Report};
 use taskbell_core::run::Lease;
 use taskbell_core::task::TaskRow;
+use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
 use super::committed::Committed;
 use super::finish::{Source, stored_reports};
 use super::{RunStore, finish, renew};
 use crate::db::Db;
-use crate::db::connection::Connection;
-use crate::db::engine::{LentTransaction, Locking};
+use crate::db::engine::{HandlerTransaction, Locking};
 use crate::db::error::ErrorClass;
 use crate::db::sql::Sql;
 use crate::lock::CommitGuard;
@@ -24,42 +24,46 @@ use crate::store::tables::task::Reading;
 use crate::store::{Result, StoreError};
 
 const SAVEPOINT: &str = "taskbell_run";
-/// Longer than a batch's, as no other run waits for it.
+/// The timeout for updating the task. It is longer than a batch's, because no other run waits for
+/// this write.
 const ADVANCE_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a transaction waits for its task's row while it keeps other handlers from beginning one.
+/// How long a transaction may wait for its task's row while it stops other handlers from beginning
+/// theirs.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
 const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A transaction that a handler writes in, and that commits together with its run's result.
 pub struct RunTransaction {
-    lent: Box<dyn LentTransaction>,
+    inner: Box<dyn HandlerTransaction>,
     guard: Option<Arc<dyn CommitGuard>>,
 }
 
 impl RunTransaction {
-    /// Without a guard, only the run's token decides, and the task's row is waited for only once.
+    /// Adds a guard that must allow the commit. Without one, only the run's fencing token is
+    /// checked, and a timeout on the task's row lock is not retried.
     #[must_use]
     pub fn guarded_by(self, guard: Arc<dyn CommitGuard>) -> Self {
         Self { guard: Some(guard), ..self }
     }
 
-    /// `None` if the app's database is of another kind.
+    /// Returns the sqlx connection, or `None` if `C` is not the type for the app's database.
     pub fn connection<C: Connection>(&mut self) -> Option<&mut C> {
-        (self.lent.connection() as &mut dyn Any).downcast_mut()
+        (self.inner.connection() as &mut dyn Any).downcast_mut()
     }
 
-    /// Says whether the connection turned out to be gone, or its server read-only. If it only
-    /// hangs, finishing the run evicts the transaction.
+    /// Rolls back, and returns true if the connection turned out to be broken or its server
+    /// read-only. If the rollback hangs, the transaction is killed when the run is finished.
     pub async fn rollback(self) -> bool {
-        let answer = tokio::time::timeout(ROLLBACK_TIMEOUT, self.lent.rollback()).await;
+        let answer = tokio::time::timeout(ROLLBACK_TIMEOUT, self.inner.rollback()).await;
         matches!(answer, Ok(Err(error)) if error.is_outage())
     }
 }
 
+/// The result of trying to commit a handler's transaction.
 #[derive(Debug)]
 pub enum Completion {
     Committed(Committed),
-    /// The lease or the lock had run out or passed on.
+    /// The lease or the mutex lock had expired, or now belongs to another attempt.
     LeaseLost,
     /// The task was deleted or replaced.
     Orphaned,
@@ -68,16 +72,18 @@ pub enum Completion {
 }
 
 impl RunStore {
-    /// Not safe to drop midway: sqlx would pool the connection with its transaction open.
+    /// Begins a handler's transaction. Do not drop this future midway, because sqlx would return
+    /// the connection to its pool with the transaction open.
     pub async fn begin_run(&self, token: u64) -> Result<RunTransaction> {
-        let mut transaction = self.db.engine.lend_transaction(token).await?;
-        // A savepoint goes with its transaction, which shows later whether this is still the same.
+        let mut transaction = self.db.engine.begin_handler_transaction(token).await?;
+        // A savepoint disappears when its transaction ends, so it later shows whether this
+        // transaction is still open.
         self.db.on(transaction.connection()).savepoint(SAVEPOINT).await?;
-        Ok(RunTransaction { lent: transaction, guard: None })
+        Ok(RunTransaction { inner: transaction, guard: None })
     }
 
-    /// Commits the handler's writes together with `report`, or neither. After an error, which of
-    /// the two happened is unknown, and a later `finish` of the same lease sorts it out.
+    /// Commits the handler's writes together with `report`, or neither. After an error it is
+    /// unknown which happened, and a later `finish` of the same lease is correct in both cases.
     pub async fn complete(&self, run: RunTransaction, report: &Report) -> Result<Completion> {
         self.commit_if_held(run, &report.lease, FinalWrite::Report(report)).await
     }
@@ -93,15 +99,18 @@ impl RunStore {
             (Some(run), _) => {
                 self.commit_if_held(run, lease, FinalWrite::Checkpoint(progress)).await
             }
-            (None, Some(_))
-                if !self
+            (None, Some(_)) => {
+                let is_saved = self
                     .db
                     .with_connection(async |db| save_progress(db, lease, progress).await)
-                    .await? =>
-            {
-                Ok(Completion::LeaseLost)
+                    .await?;
+                if is_saved {
+                    Ok(Completion::Committed(Committed::default()))
+                } else {
+                    Ok(Completion::LeaseLost)
+                }
             }
-            (None, _) => Ok(Completion::Committed(Committed::default())),
+            (None, None) => Ok(Completion::Committed(Committed::default())),
         }
     }
 
@@ -112,21 +121,21 @@ impl RunStore {
         final_write: FinalWrite<'_>,
     ) -> Result<Completion> {
         let guard = run.guard.clone();
-        let lapsed = async {
+        let expired = async {
             match &guard {
                 Some(guard) => guard.expired().await,
                 None => std::future::pending().await,
             }
         };
         let writing = async {
-            let Some(task) = self.wait_for_task(&mut run, lease).await? else {
+            let Some(task) = self.lock_task(&mut run, lease).await? else {
                 return Ok(Completion::Broken);
             };
-            self.db.with_timeout(self.write_in(&mut run, task, lease, final_write)).await
+            self.db.with_timeout(self.apply_final_write(&mut run, task, lease, final_write)).await
         };
         let written = tokio::select! {
             biased;
-            () = lapsed => Ok(Completion::LeaseLost),
+            () = expired => Ok(Completion::LeaseLost),
             written = writing => written,
         };
         let written = match (written, &guard) {
@@ -138,8 +147,10 @@ impl RunStore {
         };
         match written {
             Ok(committed @ Completion::Committed(_)) => {
-                self.db.with_timeout(run.lent.commit()).await?;
-                guard.inspect(|guard| guard.committed());
+                self.db.with_timeout(run.inner.commit()).await?;
+                if let Some(guard) = guard {
+                    guard.committed();
+                }
                 Ok(committed)
             }
             refused => {
@@ -149,19 +160,22 @@ impl RunStore {
         }
     }
 
-    /// Locks the task's row, if it has one. `None` if the transaction has ended.
+    /// Locks and reads the task's row. Returns `None` if the transaction has ended, and
+    /// `Some(None)` if the task has no row.
     ///
-    /// It waits, so that the database can see a deadlock with a user who holds the task's row and
-    /// wants one of the handler's.
-    async fn wait_for_task(
+    /// It waits for the lock instead of skipping the row, so that the database can detect a
+    /// deadlock with a user who has locked the task's row and needs one that the handler has
+    /// locked.
+    async fn lock_task(
         &self,
         run: &mut RunTransaction,
         lease: &Lease,
     ) -> Result<Option<Option<TaskRow>>> {
-        self.db.with_timeout(run.lent.take_back()).await?;
-        let (id, began) = (&lease.run.task_id, Instant::now());
+        self.db.with_timeout(run.inner.prepare_for_final_writes()).await?;
+        let id = &lease.run.task_id;
+        let began = Instant::now();
         loop {
-            let mut db = self.db.on(run.lent.connection());
+            let mut db = self.db.on(run.inner.connection());
             let locking = async {
                 let check = format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}");
                 match db.script(check).await {
@@ -182,11 +196,11 @@ impl RunStore {
                             "an attempt has ended, but someone holds its task's row locked"
                         );
                     }
-                    if !run.lent.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
+                    if !run.inner.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
                         return Err(StoreError::Timeout(MAX_BLOCKING_WAIT));
                     }
                     self.db
-                        .with_timeout(self.db.on(run.lent.connection()).recover(SAVEPOINT))
+                        .with_timeout(self.db.on(run.inner.connection()).recover(SAVEPOINT))
                         .await?;
                 }
                 locked => return locked,
@@ -194,24 +208,27 @@ impl RunStore {
         }
     }
 
-    /// The guard is asked last. A COMMIT that is then held up on its way finds its connection
-    /// closed before the lock can pass on.
+    /// Asks the guard for permission, as the last thing before the COMMIT. It first sets an idle
+    /// timeout, so that if the COMMIT is delayed, the database closes the connection before another
+    /// run can get the mutex.
     async fn may_commit(&self, run: &mut RunTransaction, guard: &dyn CommitGuard) -> Result<bool> {
         let timeout = guard.commit_timeout();
-        if let Some(sql) = timeout.and_then(|it| self.db.engine.idle_timeout(it.as_secs())) {
-            run.lent.connection().script(sql).await?;
+        if let Some(sql) =
+            timeout.and_then(|timeout| self.db.engine.idle_timeout(timeout.as_secs()))
+        {
+            run.inner.connection().script(sql).await?;
         }
         Ok(guard.begin_commit(timeout))
     }
 
-    async fn write_in(
+    async fn apply_final_write(
         &self,
         transaction: &mut RunTransaction,
         task: Option<TaskRow>,
         lease: &Lease,
         final_write: FinalWrite<'_>,
     ) -> Result<Completion> {
-        let mut db = self.db.on(transaction.lent.connection());
+        let mut db = self.db.on(transaction.inner.connection());
 
         let run = finish::held_runs(&mut db, vec![lease], Source::Worker, Locking::Wait)
             .await?
@@ -221,7 +238,8 @@ impl RunStore {
             return Ok(Completion::LeaseLost);
         };
         if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
-            // If others still see the task, it was the handler that deleted it, which it may.
+            // If other connections still see the task, the handler itself deleted it, which is
+            // allowed.
             let outside =
                 self.db.with_connection(async |db| renew::statuses(db, vec![lease]).await).await?;
             if outside.get(lease).is_none_or(|status| status.orphaned) {
@@ -239,12 +257,15 @@ impl RunStore {
         }
         let mut writer = self.writer.clone();
         writer.limits.timeout = ADVANCE_TIMEOUT;
-        let applied = writer.write(&mut db, changes, at).await?;
-        if let (FinalWrite::Report(report), false) = (final_write, applied.refused.is_empty()) {
-            // The handler's writes commit with the report, so it need not run again.
+        let committed = writer.write(&mut db, changes, at).await?;
+        if let FinalWrite::Report(report) = final_write
+            && !committed.refused.is_empty()
+        {
+            // The task could not be updated. Store the report with the handler's writes, so that
+            // the handler need not run again.
             stored_reports::store_reports(&mut db, vec![report]).await?;
         }
-        Ok(Completion::Committed(applied))
+        Ok(Completion::Committed(committed))
     }
 }
 
@@ -254,7 +275,8 @@ enum FinalWrite<'a> {
     Checkpoint(Option<&'a str>),
 }
 
-/// With no `progress`, it only notes that a part of the work is committed.
+/// Saves a checkpoint, and returns false if the lease is lost. With no `progress`, it only records
+/// that part of the work is committed.
 async fn save_progress(db: &mut Db<'_>, lease: &Lease, progress: Option<&str>) -> Result<bool> {
     let sql = Sql::new(
         "UPDATE TaskRun SET checkpoint = COALESCE(?, checkpoint, 'null') \

@@ -1,4 +1,4 @@
-//! Reading a task's ancestors, and noting which of its parents' rounds its open round follows.
+//! Reads a task's ancestors, and records which of its parents' rounds its open round follows.
 
 use std::collections::HashMap;
 
@@ -24,7 +24,7 @@ pub(crate) async fn chain(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result
     Ok(Chain::new(members(db, task, task.parents()).await?, at))
 }
 
-/// The task with these parents, and those of its ancestors that bear on its periods.
+/// Reads the task, as if it had these parents, and the ancestors that affect its periods.
 pub(crate) async fn members(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -61,14 +61,14 @@ async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
     Ok(member)
 }
 
-/// The row that a backfill takes its slots from, if that is not its own task's.
+/// Reads the task whose schedule gives a backfill its fire times, if that is another task.
 pub(crate) async fn root_of(db: &mut Db<'_>, request: Option<&Request>) -> Result<Option<TaskRow>> {
-    let Some(id) = request.and_then(|it| it.root.as_deref()) else { return Ok(None) };
+    let Some(id) = request.and_then(|request| request.root.as_deref()) else { return Ok(None) };
     Ok(task::by_ids(db, vec![id], Reading::WithoutData, Locking::None).await?.remove(id))
 }
 
-/// Adds what backfills have yet to do. The reads go in the order that a round does, so that one
-/// which moves on meanwhile is still seen.
+/// Adds each member's unfinished backfills. A round moves from `TaskRequest` to `TaskLink`, so they
+/// are read in that order, and a round that moves in between is still seen.
 pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Result<()> {
     let ids: Vec<_> = members.keys().map(|id| cells![id]).collect();
     let (batch, join) = (db.engine.batch(&[TASK_ID]), db.engine.ordered_join());
@@ -95,13 +95,13 @@ pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Res
     );
     for mut row in db.select_batch(sql, ids.into_iter().collect()).await? {
         if let Some(member) = members.get_mut(&row.text()?) {
-            member.has_unread_backfill |= row.news()?.iter().any(|it| it.is_backfill);
+            member.has_unread_backfill |= row.news()?.iter().any(|round| round.is_backfill);
         }
     }
     Ok(())
 }
 
-/// The same as [`follow`], for a round that an operator has asked for.
+/// Like [`follow`], for a round that an operator has requested.
 pub(crate) async fn follow_requested(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -111,17 +111,20 @@ pub(crate) async fn follow_requested(
     if !task.has_parents() {
         return Ok(Vec::new());
     }
-    let (id, time, mut chain) = (&task.id, run.scheduled_at, chain(db, task, at).await?);
+    let id = &task.id;
+    let time = run.scheduled_at;
+    let mut chain = chain(db, task, at).await?;
     let rule = |chain: &Chain| {
         let period = chain.period_at(id, time)?;
         Some((period, chain.required_rounds(id, period), chain.records.get(id, time)))
     };
-    let Some((period, owed, record)) = task_round::with_records(db, &mut chain, rule).await? else {
+    let Some((period, required, record)) = task_round::with_records(db, &mut chain, rule).await?
+    else {
         return follow(db, task, &[]).await;
     };
-    let mut writes = follow(db, task, &owed).await?;
+    let mut writes = follow(db, task, &required).await?;
     if period.time == time && run.origin != Origin::Rerun {
-        // So that the period does not run again if it was ready.
+        // Mark the period as open, so that it does not run a second time if it was ready.
         let (round, pending) = (Some(run.round), Some(Pending::Open));
         let record = Record { scheduled_at: time, round, pending, ..record.unwrap_or_default() };
         writes.extend(replacement(id, &record, at.now));
@@ -129,17 +132,17 @@ pub(crate) async fn follow_requested(
     Ok(writes)
 }
 
-/// What notes the parents' rounds for the round that is opening. `owed` has those of the
-/// scheduled parents, and the others count with their last success.
+/// Returns the statements that record which parent rounds the opening round follows. `required` has
+/// the rounds of the scheduled parents. For the other parents, the last success is used.
 pub(crate) async fn follow(
     db: &mut Db<'_>,
     task: &TaskRow,
-    owed: &[RequiredRound],
+    required: &[RequiredRound],
 ) -> Result<Vec<Sql>> {
     let mut writes = Vec::new();
     for id in task.parents() {
-        let parent = match owed.iter().find(|it| it.task_id == id) {
-            Some(owed) => owed.to_parent(),
+        let parent = match required.iter().find(|round| round.task_id == id) {
+            Some(required) => required.to_parent(),
             None => last_success(db, id).await?,
         };
         let sql = Sql::new(
@@ -167,7 +170,8 @@ pub(crate) async fn last_success(db: &mut Db<'_>, id: String) -> Result<Parent> 
     })
 }
 
-/// For the task's open round, in the order of its `after`.
+/// Returns the parent rounds that the task's open round follows, in the order of its `after`
+/// option.
 pub(crate) async fn followed_parents(db: &mut Db<'_>, task_id: &str) -> Result<Vec<Parent>> {
     let sql = Sql::new(format!(
         "SELECT parentId, parentRound, {parent_scheduled_at} FROM TaskLink {} \

@@ -1,4 +1,4 @@
-//! Reading what the rules take as a `Snapshot`: the database's time, the controls and the workers.
+//! Reads the `Snapshot` that the rules take: the database's time, the controls and the workers.
 
 use std::time::Instant;
 
@@ -16,14 +16,15 @@ pub(crate) async fn begin(db: &mut Db<'_>) -> Result<Snapshot> {
     snapshot_after(db, &format!("{};", db.engine.begin())).await
 }
 
-/// The same, with the workers if the controls make them matter to a round that opens.
+/// Like [`begin`], but also reads the workers if a rollout or its verdict needs them for opening
+/// rounds.
 pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
     let mut snapshot = begin(db).await?;
     if snapshot
         .controls
         .0
         .iter()
-        .any(|it| matches!(it, Control::Rollout(_) | Control::Verdict { .. }))
+        .any(|control| matches!(control, Control::Rollout(_) | Control::Verdict { .. }))
     {
         snapshot.workers = task_worker::all(db).await?;
     }
@@ -45,7 +46,7 @@ async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {
     let sent = Instant::now();
     let mut rows = db.script(sql).await?.into_iter();
     let now = db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
-    // A later release may have kinds that this one does not know.
+    // Skip controls that cannot be parsed, because a later release may have added kinds.
     let controls = Controls(rows.filter_map(|mut row| row.json().ok()).collect());
     Ok(Snapshot { controls, ..Snapshot::at(Moment { now, column_zone: db.column_zone }) })
 }

@@ -70,7 +70,7 @@ impl ProgressRow {
     }
 }
 
-/// How much of a task to read. Its data may be large, and most steps have no use for it.
+/// How much of a task to read. Its data may be large, and most operations do not need it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reading {
     Whole,
@@ -82,7 +82,8 @@ impl Reading {
     pub fn columns(self, db: &Db<'_>) -> String {
         let definition = DefinitionRow::select_list_with(db, "t.", |column| match column {
             "dataMap" | "contextMap" if self == Self::WithoutData => Some("NULL".into()),
-            // Enough to see that it is too large, should someone have widened the column.
+            // One more than the limit is enough to detect an oversized value, if someone has
+            // widened the column.
             "dataMap" | "contextMap" | "options" => {
                 Some(format!("SUBSTR(t.{column}, 1, {})", JSON_BYTES + 1))
             }
@@ -93,7 +94,7 @@ impl Reading {
 }
 
 impl Row {
-    /// `None` where an outer join found no task.
+    /// Reads a task's columns. Returns `None` if an outer join found no task.
     pub(crate) fn task(&mut self) -> Result<Option<TaskRow>> {
         let row = ProgressRow::decode(self)?;
         let Some(id) = row.id else { return Ok(None) };
@@ -137,7 +138,8 @@ impl Row {
     }
 }
 
-/// Tasks by the ids that they were asked for with. MySQL ignores spaces at the end of those.
+/// Reads tasks, keyed by the ids in `ids`. A key can differ from the task's own id, because MySQL
+/// ignores trailing spaces.
 pub(crate) async fn by_ids(
     db: &mut Db<'_>,
     ids: Vec<&str>,
@@ -156,14 +158,17 @@ pub(crate) async fn by_ids(
     let mut tasks = HashMap::new();
     for mut row in db.select_batch(sql, ids).await? {
         let id = row.text()?;
-        tasks.extend(row.task()?.map(|task| (id, task)));
+        if let Some(task) = row.task()? {
+            tasks.insert(id, task);
+        }
     }
     Ok(tasks)
 }
 
 pub(crate) async fn get(db: &mut Db<'_>, id: &str, locking: Locking) -> Result<TaskRow> {
     let task = by_ids(db, vec![id], Reading::Whole, locking).await?.remove(id);
-    // Only SQL can have given a task an id that ends in a space, and it can still be named.
+    // Require an exact match. An id that ends in a space is accepted if the task exists, which it
+    // can only if it was inserted by SQL.
     let Some(task) = task.filter(|task| task.id == id) else {
         check_id_end(id)?;
         return Err(StoreError::NoSuchTask(id.to_owned()));
@@ -171,8 +176,8 @@ pub(crate) async fn get(db: &mut Db<'_>, id: &str, locking: Locking) -> Result<T
     Ok(task)
 }
 
-/// A column as SQL should compare it: NULL as blank, and less the padding that spreadsheets and
-/// CRLF files leave.
+/// Returns an expression for comparing a column in SQL. It turns NULL into the empty string, and
+/// trims the padding that spreadsheets and CRLF files leave.
 #[cfg(feature = "admin")]
 pub(crate) fn unpadded(column: &str) -> String {
     let without = |sql, padding| format!("REPLACE({sql}, '{padding}', ' ')");

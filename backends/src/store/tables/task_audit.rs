@@ -21,13 +21,13 @@ record! {
             actor: String = "actor",
             action: String = "action",
             task: Option<String> = "taskId",
-            /// A JSON object, cut short if it was long.
+            /// A JSON object, truncated if it was too long.
             detail: String = "detail",
         }
     }
 }
 
-/// `detail` is an object with an `action`.
+/// Adds an entry. `detail` must be a JSON object with an `action` key.
 pub(crate) async fn add(
     db: &mut Db<'_>,
     actor: &str,
@@ -43,5 +43,6 @@ pub(crate) async fn add(
         task: task.map(str::to_owned),
         detail: truncate(&detail.to_string(), ERROR_CHARS).to_owned(),
     };
-    db.write(Sql::insert("TaskAudit", entry.into_columns())).await.map(drop)
+    db.write(Sql::insert("TaskAudit", entry.into_columns())).await?;
+    Ok(())
 }

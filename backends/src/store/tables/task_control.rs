@@ -29,7 +29,7 @@ pub(crate) async fn add_calendar(
 }
 
 pub(crate) async fn calendar(db: &mut Db<'_>, name: &Name) -> Result<Option<Calendar>> {
-    stored(db, (CALENDAR, name.as_str()), Locking::None).await
+    find_stored(db, (CALENDAR, name.as_str()), Locking::None).await
 }
 
 pub(crate) async fn refuse_unknown_calendar(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
@@ -41,26 +41,28 @@ pub(crate) async fn refuse_unknown_calendar(db: &mut Db<'_>, task: &TaskRow) -> 
     }
 }
 
-/// The stored control with the same key as `like`.
+/// Reads the stored control that has the same key as `like`.
 pub(crate) async fn control(
     db: &mut Db<'_>,
     like: &Control,
     locking: Locking,
 ) -> Result<Option<Control>> {
-    stored(db, like.key(), locking).await
+    find_stored(db, like.key(), locking).await
 }
 
-/// For one that the caller has locked.
+/// Overwrites a control whose row the caller has locked.
 pub(crate) async fn update_control(db: &mut Db<'_>, control: &Control) -> Result<()> {
-    db.write(keyed(update(&json!(control)), control.key())).await.map(drop)
+    db.write(bind_key(update(&json!(control)), control.key())).await?;
+    Ok(())
 }
 
 pub(crate) async fn clear_control(db: &mut Db<'_>, control: &Control) -> Result<()> {
-    db.write(keyed(Sql::new(DELETE), control.key())).await.map(drop)
+    db.write(bind_key(Sql::new(DELETE), control.key())).await?;
+    Ok(())
 }
 
-/// Writes a control or calendar, or with none removes it, unless that changes nothing or it is
-/// not as it was seen.
+/// Writes a control or calendar, or deletes it if `wanted` is `None`. Writes nothing if the value
+/// would not change, or if the stored value does not meet the precondition `seen`.
 pub(crate) async fn replace(
     db: &mut Db<'_>,
     key: (&str, &str),
@@ -69,18 +71,21 @@ pub(crate) async fn replace(
     at: Moment,
 ) -> Result<Effect> {
     loop {
-        let mut found = db.select(selection(db, key, Locking::Wait)).await?;
+        let mut found = db.select(select_statement(db, key, Locking::Wait)).await?;
         let stored = found.pop().map(|mut row| row.json::<Value>().unwrap_or_default());
         let effect = seen.effect_on(stored.as_ref(), wanted.as_ref());
         if effect != Effect::Changed {
             return Ok(effect);
         }
         let is_written = match (stored, wanted.clone().map(|value| stamped(value, at.now))) {
-            (_, None) => db.write(keyed(Sql::new(DELETE), key)).await.map(|_| true)?,
-            (Some(_), Some(value)) => db.write(keyed(update(&value), key)).await.map(|_| true)?,
-            // A row that is absent cannot be locked, so another may be inserted first.
+            (_, None) => db.write(bind_key(Sql::new(DELETE), key)).await.map(|_| true)?,
+            (Some(_), Some(value)) => {
+                db.write(bind_key(update(&value), key)).await.map(|_| true)?
+            }
+            // A missing row cannot be locked, so another connection may insert it first. The loop
+            // then tries again.
             (None, Some(value)) => {
-                db.insert_if_absent(keyed(Sql::new(INSERT).bind(Json(value)), key)).await?
+                db.insert_if_absent(bind_key(Sql::new(INSERT).bind(Json(value)), key)).await?
             }
         };
         if is_written {
@@ -89,25 +94,25 @@ pub(crate) async fn replace(
     }
 }
 
-async fn stored<T: serde::de::DeserializeOwned>(
+async fn find_stored<T: serde::de::DeserializeOwned>(
     db: &mut Db<'_>,
     key: (&str, &str),
     locking: Locking,
 ) -> Result<Option<T>> {
-    let found = db.select(selection(db, key, locking)).await?.pop();
+    let found = db.select(select_statement(db, key, locking)).await?.pop();
     Ok(found.and_then(|mut row| row.json().ok()))
 }
 
-fn selection(db: &Db<'_>, key: (&str, &str), locking: Locking) -> Sql {
+fn select_statement(db: &Db<'_>, key: (&str, &str), locking: Locking) -> Sql {
     let locking = db.engine.locking(locking);
     let sql = format!("SELECT value FROM TaskControl WHERE kind = ? AND name = ? {locking}");
-    keyed(Sql::new(sql), key)
+    bind_key(Sql::new(sql), key)
 }
 
 fn update(value: &Value) -> Sql {
     Sql::new("UPDATE TaskControl SET value = ? WHERE kind = ? AND name = ?").bind(Json(value))
 }
 
-fn keyed(sql: Sql, (kind, name): (&str, &str)) -> Sql {
+fn bind_key(sql: Sql, (kind, name): (&str, &str)) -> Sql {
     sql.bind(kind).bind(name)
 }

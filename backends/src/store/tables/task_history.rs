@@ -18,7 +18,7 @@ use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::store::Result;
 
-/// How far back a rerun looks for work that has been done by hand.
+/// The most manual successes that a rerun reads when it checks what has already been done.
 const MAX_SUCCESSES: usize = 10_000;
 
 record! {
@@ -145,7 +145,8 @@ pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
     db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
 }
 
-/// The planned time of a past round, and how each of its parts last ended, newest first.
+/// Returns a past round's fire time and the last result of each of its steps and shards, newest
+/// first.
 pub(crate) async fn past_round(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -162,6 +163,8 @@ pub(crate) async fn past_round(
     Ok((!endings.is_empty()).then_some((time, endings)))
 }
 
+/// Reads the fire times of manual rounds, and the manual runs and reruns that succeeded after
+/// `after_round`.
 pub(crate) async fn done_manually(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -189,7 +192,8 @@ pub(crate) async fn done_manually(
     Ok(ManualRounds { times, successes })
 }
 
-/// Without those of a deleted task that had the same id and planned time.
+/// Like [`endings`], but leaves out the entries of a deleted task that had the same id and fire
+/// time.
 async fn own_endings(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -200,6 +204,8 @@ async fn own_endings(
     Ok(endings)
 }
 
+/// Returns the final entry of each step and shard for one fire time, newest first. `filter` and
+/// `limit` are SQL fragments, and may be empty.
 pub(crate) async fn endings(
     db: &mut Db<'_>,
     task_id: &str,

@@ -1,4 +1,5 @@
-//! `TaskLink`: the `after` option, turned round so that a round's end can find who waits for it.
+//! `TaskLink`: a row for each parent in a task's `after` option, so that a round that ends can find
+//! the tasks that wait for it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -45,13 +46,15 @@ record! {
 
 const PARENT: Column = LinkRow::TABLE.key[0];
 
-/// Links, as `l`, to look at. `fresh` is 1 after a parent's round, whose news are read at once so
-/// that they do not pile up. It is 2 while the task has a round to open as soon as it can.
+/// The FROM and WHERE clauses for the links (as `l`) that a server must check. `fresh` is 1 after a
+/// parent's round has ended; those links are read immediately, so that their `news` does not pile
+/// up. It is 2 while the child has a round to open as soon as it can.
 pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
     WHERE l.fresh IN (1, 2) \
     AND (l.fresh = 1 OR (t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)))";
 
-/// The first link keeps a copy of the options that it was made from, to show when they change.
+/// Returns the options to store on a link. The first link keeps a copy of the task's options, so
+/// that an edit can be detected.
 pub(crate) fn options_seen(task: &TaskRow, ordinal: usize) -> Option<String> {
     task.options.clone().filter(|_| ordinal == 0)
 }
@@ -67,8 +70,9 @@ impl Row {
     }
 }
 
-/// Records these rounds, and tells the tasks that run after them. Says whether there are any.
-pub(crate) async fn tell_links(db: &mut Db<'_>, ends: &[RoundEnd]) -> Result<bool> {
+/// Records the ends of these rounds, and marks the links to their children. Returns whether there
+/// were any links.
+pub(crate) async fn notify_children(db: &mut Db<'_>, ends: &[RoundEnd]) -> Result<bool> {
     let mut matched = 0;
     for (event, values) in [
         (Some(LinkEvent::Succeeded), &["succeeded", "fresh"][..]),
@@ -83,7 +87,7 @@ pub(crate) async fn tell_links(db: &mut Db<'_>, ends: &[RoundEnd]) -> Result<boo
             db.update_rows(&Table { key: &[PARENT], values, ..LinkRow::TABLE }, rows).await?;
     }
     let ends: Vec<_> = ends.iter().filter(|end| end.recording != Recording::Never).collect();
-    let parents = if matched > 0 { add_news(db, &ends).await? } else { HashSet::new() };
+    let parents = if matched > 0 { append_ended_rounds(db, &ends).await? } else { HashSet::new() };
     for end in ends {
         if end.recording == Recording::Always || parents.contains(&end.task_id) {
             task_round::record_end(db, end).await?;
@@ -92,8 +96,9 @@ pub(crate) async fn tell_links(db: &mut Db<'_>, ends: &[RoundEnd]) -> Result<boo
     Ok(matched > 0)
 }
 
-/// Gives the ids of those that have children. Their links are locked already.
-async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>> {
+/// Appends the ended rounds to each link's `news`, and returns the ids of the tasks that have
+/// children. The links are already locked.
+async fn append_ended_rounds(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>> {
     let sql = format!(
         "SELECT j.parentId, l.childId, l.ordinal, l.news FROM {} {} TaskLink AS l {} \
          ON l.parentId = j.parentId",
@@ -103,11 +108,12 @@ async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>
     );
     let ids = distinct(ends.iter().map(|end| &end.task_id).collect());
     let links = db.select_batch(sql, ids.into_iter().map(|id| cells![id]).collect()).await?;
-    let (mut by_parent, mut rows) = (HashMap::<String, Vec<EndedRound>>::new(), Vec::new());
+    let mut by_parent = HashMap::<String, Vec<EndedRound>>::new();
+    let mut rows = Vec::new();
     for mut row in links {
         let (parent, child, ordinal) = (row.text()?, row.text()?, row.int::<u32>()?);
         if !by_parent.contains_key(&parent) {
-            by_parent.insert(parent.clone(), news_of(db, &parent, ends).await?);
+            by_parent.insert(parent.clone(), ended_rounds_of(db, &parent, ends).await?);
         }
         let news = [row.news()?, by_parent[&parent].clone()].concat();
         rows.push(cells![parent, child, ordinal, Json(&news)]);
@@ -116,7 +122,11 @@ async fn add_news(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>
     Ok(by_parent.into_keys().collect())
 }
 
-async fn news_of(db: &mut Db<'_>, parent: &str, ends: &[&RoundEnd]) -> Result<Vec<EndedRound>> {
+async fn ended_rounds_of(
+    db: &mut Db<'_>,
+    parent: &str,
+    ends: &[&RoundEnd],
+) -> Result<Vec<EndedRound>> {
     let mut news = Vec::new();
     for end in ends.iter().filter(|end| end.task_id == parent) {
         if !task_round::has_no_downstream(db, end).await? {
@@ -127,7 +137,8 @@ async fn news_of(db: &mut Db<'_>, parent: &str, ends: &[&RoundEnd]) -> Result<Ve
     Ok(news)
 }
 
-/// Ties a locked task to its parents, unless one of them is locked just now.
+/// Writes a locked task's links to its parents. Does nothing if another transaction has locked one
+/// of the parents.
 pub(crate) async fn link(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -135,17 +146,18 @@ pub(crate) async fn link(
     at: Moment,
     changes: &mut Changes,
 ) -> Result<()> {
-    if let Some(fault) = cycle(db, &task.id, parents).await? {
+    if let Some(fault) = find_cycle(db, &task.id, parents).await? {
         changes.invalidate(task, &fault, at.now);
         return Ok(());
     }
-    // Locked, so that a parent which is ending now is seen either as done or by its new link.
+    // Lock the parents, so that one that is finishing now is either seen as done or sees its new
+    // link.
     let ids = || parents.iter().map(String::as_str).collect();
     let locked = task::by_ids(db, ids(), Reading::WithoutData, Locking::Skip).await?;
     if locked.len() < task::by_ids(db, ids(), Reading::WithoutData, Locking::None).await?.len() {
         return Ok(());
     }
-    // An edit of the task must not lose a period.
+    // Keep the state of the existing links, so that editing the task does not lose a period.
     let sql = format!(
         "SELECT parentId, news, {linked_at}, \
                state = 'met' OR succeeded = TRUE OR mended = TRUE FROM TaskLink WHERE childId = ?",
@@ -160,15 +172,17 @@ pub(crate) async fn link(
     }
     db.write(unlink(&task.id)).await?;
     let links = parents.iter().enumerate().map(|(ordinal, id)| {
-        let parent = locked.get(id).filter(|it| it.progress.round > 0);
+        let parent = locked.get(id).filter(|parent| parent.progress.round > 0);
         let is_done = parent.is_some_and(TaskRow::has_succeeded_permanently);
-        // Its rounds so far are recorded when a server first looks at the link.
-        let has_past = parent.is_some_and(|it| it.is_recurring() || it.has_parents());
+        // The parent's earlier rounds are recorded when a server first checks the link.
+        let has_past_rounds =
+            parent.is_some_and(|parent| parent.is_recurring() || parent.has_parents());
         let (news, linked_at, was_met) =
-            kept.get(id).cloned().unwrap_or((None, (!has_past).then_some(at.now), false));
+            kept.get(id).cloned().unwrap_or((None, (!has_past_rounds).then_some(at.now), false));
         // A one-shot parent that is not done has been set to run again.
-        let is_met =
-            is_done || (was_met && parent.is_some_and(|it| !it.progress.has_ended() && has_past));
+        let is_met = is_done
+            || (was_met
+                && parent.is_some_and(|parent| !parent.progress.has_ended() && has_past_rounds));
         let is_fresh = is_met || linked_at.is_none() || !kept.is_empty();
         let row = LinkRow {
             parent_id: id.clone(),
@@ -188,16 +202,17 @@ pub(crate) async fn link(
     Ok(())
 }
 
+/// Fails if the task's `after` option has an invalid id or would form a cycle.
 pub(crate) async fn refuse_cycle(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
     let parents = task.options()?.after.unwrap_or_default();
     if let Some(parent) = parents.iter().find(|id| check_id_end(id).is_err()) {
         let cause = format!("after: {parent:?} must not end in a space");
         return Err(Invalid::new("options", cause).into());
     }
-    cycle(db, &task.id, &parents).await?.map_or(Ok(()), |fault| Err(fault.into()))
+    find_cycle(db, &task.id, &parents).await?.map_or(Ok(()), |fault| Err(fault.into()))
 }
 
-async fn cycle(db: &mut Db<'_>, task_id: &str, parents: &[String]) -> Result<Option<Invalid>> {
+async fn find_cycle(db: &mut Db<'_>, task_id: &str, parents: &[String]) -> Result<Option<Invalid>> {
     let mut ancestry = Ancestry::of(task_id, parents);
     while !ancestry.wanted.is_empty() {
         let ids = ancestry.wanted.iter().map(|(id, _)| id.as_str()).collect();

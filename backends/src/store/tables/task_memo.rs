@@ -1,4 +1,5 @@
-//! `TaskMemo`: values that servers share. Of two that change one at once, only the first succeeds.
+//! `TaskMemo`: versioned values that servers share. If two servers change a value at once, only the
+//! first succeeds.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,7 +12,7 @@ use crate::store::Result;
 
 #[derive(Debug, Default)]
 pub(crate) struct Memo<T> {
-    /// Zero before it is first stored.
+    /// Zero if the value has never been stored.
     pub version: u64,
     pub value: T,
 }
@@ -27,7 +28,8 @@ pub(crate) async fn memo<T: DeserializeOwned + Default>(
     Ok(Memo { version: row.int()?, value: row.json()? })
 }
 
-/// In a transaction. False if another server has changed it since `version`, or is doing so.
+/// Replaces the value. Call it in a transaction. Returns false if another server has changed the
+/// value since `version`, or is changing it now.
 pub(crate) async fn replace_memo(
     db: &mut Db<'_>,
     name: &str,

@@ -8,11 +8,13 @@ use crate::db::sql::{Sql, set};
 use crate::db::value::Json;
 use crate::store::Result;
 
-/// Requests, as `q`, whose task has no open round or is gone.
+/// The FROM and WHERE clauses for the requests (as `q`) whose task has no open round or was
+/// deleted.
 pub(crate) const READY_REQUESTS: &str =
     "FROM TaskRequest AS q LEFT JOIN Task AS t ON t.id = q.taskId WHERE t.openRound IS NULL";
 
-/// The caller holds the task's row. With a `round_id`, the request's round is open already.
+/// Stores a request. The caller has locked the task's row. Pass `round_id` if the request's round
+/// is already open.
 pub(crate) async fn add(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -20,12 +22,13 @@ pub(crate) async fn add(
     round_id: Option<&str>,
 ) -> Result<()> {
     if !task.requested {
-        // Any that are there were meant for a row that this one replaced.
+        // Any existing requests belong to an earlier task that had the same id.
         delete(db, &task.id, "").await?;
         let sql = Sql::new("UPDATE Task SET requested = TRUE WHERE id = ?");
         db.write(sql.bind(&task.id)).await?;
     }
-    db.write(insertion(&task.id, request, round_id)).await.map(drop)
+    db.write(insertion(&task.id, request, round_id)).await?;
+    Ok(())
 }
 
 pub(crate) async fn delete(db: &mut Db<'_>, task_id: &str, filter: &str) -> Result<u64> {

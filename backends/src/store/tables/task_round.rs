@@ -1,4 +1,4 @@
-//! `TaskRound`: how each planned time has fared, for tasks in chains and those with `finish_by`.
+//! `TaskRound`: the outcome of each fire time, for tasks in chains and tasks with `finish_by`.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -51,14 +51,16 @@ fn read_record(row: &mut Row) -> Result<Record> {
     Ok(Record { scheduled_at, round, outcome, is_manual, pending, is_backfill, changed_at })
 }
 
-/// Asks `rule` until it has had all the records that it looks for.
+/// Runs `rule`, loads the records that it asked for and did not find, and repeats until none is
+/// missing.
 pub(crate) async fn with_records<T>(
     db: &mut Db<'_>,
     chain: &mut Chain,
     rule: impl Fn(&Chain) -> T,
 ) -> Result<T> {
     loop {
-        let (answer, missing) = (rule(chain), chain.records.take_missing());
+        let answer = rule(chain);
+        let missing = chain.records.take_missing();
         if missing.is_empty() {
             return Ok(answer);
         }
@@ -80,7 +82,8 @@ pub(crate) async fn with_records<T>(
     }
 }
 
-/// The first to run of those that are ready, or the latest of those that wait.
+/// Returns periods in the state `pending`: ready ones in the order in which they run, and others in
+/// the reverse order.
 pub(crate) async fn pending_periods(
     db: &mut Db<'_>,
     task_id: &str,
@@ -98,7 +101,7 @@ pub(crate) async fn pending_periods(
     db.select(sql).await?.iter_mut().map(read_record).collect()
 }
 
-/// The latest planned time that the task has had a round for.
+/// Returns the latest fire time that the task has had a round for, manual rounds aside.
 pub(crate) async fn last_recorded(db: &mut Db<'_>, task_id: &str) -> Result<Option<Timestamp>> {
     let sql = Sql::new(format!(
         "SELECT {scheduled_at} FROM TaskRound {} WHERE taskId = ? \
@@ -109,7 +112,7 @@ pub(crate) async fn last_recorded(db: &mut Db<'_>, task_id: &str) -> Result<Opti
     db.select(sql.bind(task_id)).await?.pop().map(|mut row| row.time()).transpose()
 }
 
-/// The caller holds the task's row.
+/// Records how a round ended. The caller has locked the task's row.
 pub(crate) async fn record_end(db: &mut Db<'_>, end: &RoundEnd) -> Result<()> {
     let now = db.engine.now();
     let round = end.round.as_ref().map(|(number, _)| *number);
@@ -124,7 +127,8 @@ pub(crate) async fn record_end(db: &mut Db<'_>, end: &RoundEnd) -> Result<()> {
         let sql = sql.bind(round).bind(end.outcome);
         sql.bind(&end.task_id).bind(end.scheduled_at)
     };
-    // A period has a record before it opens. A last round with none follows one-shot tasks.
+    // A period always has a record before it opens. So a `LastParents` round without one follows
+    // one-shot tasks, and needs no record.
     if db.write(keyed(sql)).await? == 0 && end.origin != Origin::LastParents {
         let sql = Sql::new(format!(
             "INSERT INTO TaskRound (round, outcome, taskId, scheduledAt, isManual, changedAt) \
@@ -140,13 +144,14 @@ pub(crate) async fn record_end(db: &mut Db<'_>, end: &RoundEnd) -> Result<()> {
     Ok(())
 }
 
-/// Whether the round is of a backfill that leaves out the task's children, or reruns one.
+/// Whether the round belongs to a backfill that skips the task's children, or is a rerun of such a
+/// round.
 pub(crate) async fn has_no_downstream(db: &mut Db<'_>, end: &RoundEnd) -> Result<bool> {
     let Some((_, round_id)) = &end.round else { return Ok(false) };
     match end.origin {
         Origin::Backfill => Ok(task_request::of_round(db, &end.task_id, round_id)
             .await?
-            .is_some_and(|it| it.no_downstream)),
+            .is_some_and(|request| request.no_downstream)),
         Origin::Rerun => {
             let sql = Sql::new(
                 "SELECT 1 FROM TaskRound WHERE taskId = ? AND scheduledAt = ? \
@@ -170,12 +175,14 @@ pub(crate) async fn records_in_history(db: &mut Db<'_>, task: &TaskRow) -> Resul
         scheduled_at = db.engine.select_time("MAX(scheduledAt)"),
         ended_at = db.engine.select_time("MAX(endedAt)")
     ));
-    let (mut records, mut rows) = (BTreeMap::<Timestamp, Record>::new(), 0);
+    let mut records = BTreeMap::<Timestamp, Record>::new();
+    let mut rows = 0;
     for mut row in db.select(sql.bind(&task.id)).await? {
         let (scheduled_at, round, origin) = (row.time()?, row.int::<u32>()?, row.word()?);
         let outcome = if row.flag()? { RoundOutcome::Succeeded } else { RoundOutcome::Failed };
         rows += row.int::<usize>()?;
-        // The oldest may be cut off, and the newest still open.
+        // Skip the oldest round if the row limit may have cut it off, and the newest if it is still
+        // open.
         if rows < MAX_HISTORY_ROWS && i64::from(round) < task.progress.round {
             let (round, outcome) = (Some(round), Some(outcome));
             let last = Record {
@@ -185,7 +192,8 @@ pub(crate) async fn records_in_history(db: &mut Db<'_>, task: &TaskRow) -> Resul
                 changed_at: row.time()?,
                 ..Record::default()
             };
-            // A round after others that has no record was planned for when it opened.
+            // If a task with parents has no record of a round, that round's fire time is just when
+            // it opened, so it counts as manual.
             records.entry(scheduled_at).or_insert(last).is_manual |=
                 Origin::Manual == origin || task.has_parents();
         }
@@ -193,7 +201,8 @@ pub(crate) async fn records_in_history(db: &mut Db<'_>, task: &TaskRow) -> Resul
     Ok(records.into_values().collect())
 }
 
-/// Adds the records that the task's history has and the table lacks. The caller holds its row.
+/// Adds the records that are in the task's history but not in `TaskRound`. The caller has locked
+/// the task's row.
 pub(crate) async fn record_history(db: &mut Db<'_>, task: &TaskRow, now: Timestamp) -> Result<()> {
     let records = records_in_history(db, task).await?;
     let Some(oldest) = records.first() else { return Ok(()) };
@@ -208,7 +217,7 @@ pub(crate) async fn record_history(db: &mut Db<'_>, task: &TaskRow, now: Timesta
     db.insert_rows(&RoundRow::TABLE, rows.collect()).await
 }
 
-/// What stores one of a task's records. Whoever runs it holds the task's row.
+/// Returns the statements that store one of a task's records. Run them with the task's row locked.
 pub(crate) fn replacement(task_id: &str, record: &Record, now: Timestamp) -> [Sql; 2] {
     let deletion = Sql::new("DELETE FROM TaskRound WHERE taskId = ? AND scheduledAt = ?");
     [
@@ -217,13 +226,14 @@ pub(crate) fn replacement(task_id: &str, record: &Record, now: Timestamp) -> [Sq
     ]
 }
 
-/// What has a task look at its waiting periods again. Each is checked before it opens.
+/// Returns the statement that makes a task recheck its waiting periods. Marking them ready is safe,
+/// because each is checked before it opens.
 pub(crate) fn recheck_waiting(task_id: &str) -> Sql {
     Sql::new("UPDATE TaskRound SET pending = 'ready' WHERE taskId = ? AND pending = 'waiting'")
         .bind(task_id)
 }
 
-/// What makes a task forget the periods that it has yet to run.
+/// Returns the statement that discards the periods that a task has not run yet.
 pub(crate) fn drop_pending(task_id: &str) -> Sql {
     Sql::new(
         "UPDATE TaskRound SET pending = NULL WHERE taskId = ? AND pending IN ('ready', 'waiting')",
@@ -231,7 +241,7 @@ pub(crate) fn drop_pending(task_id: &str) -> Sql {
     .bind(task_id)
 }
 
-/// MySQL has no times before the year 1.
+/// Clamps a query's bound, because MySQL cannot represent times before the year 1.
 fn since_1970(time: Timestamp) -> Timestamp {
     time.max(Timestamp::UNIX_EPOCH)
 }

@@ -115,8 +115,8 @@ impl From<&Run> for RunRow {
             place,
             weight: run.weight(),
             lease_millis: lease.map(|length| length.as_millis() as u64),
-            // No rule changes a run during an attempt. So what its handler reported is out of
-            // date, and it no longer holds its mutex.
+            // No rule changes a run during an attempt. So when a run is written, anything that its
+            // handler reported is out of date, and it no longer holds its mutex.
             report: None,
             output: None,
             progress_done: None,
@@ -178,11 +178,11 @@ impl Row {
     }
 }
 
-/// A run whose row cannot be read is logged and left alone, so that it stops no other.
+/// Reads a run. An unreadable row is logged and skipped, so that it does not block other runs.
 pub(crate) fn readable_run(row: &mut Row) -> Option<Run> {
     let report = |error: &StoreError| {
         if should_log(&["unreadable run", &error.to_string()]) {
-            warn!(%error, "a row of TaskRun is left as it is");
+            warn!(%error, "cannot read a row of TaskRun; skipping it");
         }
     };
     row.run().inspect_err(report).ok()
@@ -200,8 +200,9 @@ pub(crate) fn by_state(db: &Db<'_>) -> String {
     format!("TaskRun AS r {}", db.engine.force_index("IX_TaskRun_line"))
 }
 
-/// A FROM clause: the runs as `r`, to be found by their task. The table grows and drains faster
-/// than its statistics follow, and left to itself MariaDB then reads all of it for each task.
+/// A FROM clause: the runs as `r`, to be found by their task. The index is forced because the
+/// table's size changes faster than its statistics, and MariaDB would then scan it once for each
+/// task.
 pub(crate) fn by_task(db: &Db<'_>) -> String {
     format!("TaskRun AS r {}", db.engine.force_index("PRIMARY"))
 }
@@ -211,7 +212,7 @@ pub(crate) fn with_tasks(db: &Db<'_>) -> String {
     format!("LEFT JOIN Task AS t {} ON t.id = r.taskId", db.engine.force_index("PRIMARY"))
 }
 
-/// Whether any run is stored under the id, even that of a row which this one replaced.
+/// Whether any run has this task id, including a run of an earlier task with the same id.
 pub(crate) async fn exists_for(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
     let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? LIMIT 1");
     Ok(!db.select(sql.bind(task_id)).await?.is_empty())
@@ -228,7 +229,7 @@ pub(crate) async fn by_keys(
     select(db, sql, distinct(keys).into_iter().map(key_row).collect()).await
 }
 
-/// `sql` selects [`columns`].
+/// Runs `sql`, which must select [`columns`], for a batch of keys.
 pub(crate) async fn select(
     db: &mut Db<'_>,
     sql: String,
@@ -242,8 +243,8 @@ pub(crate) fn key_row(key: &RunKey) -> Cells {
     cells![key.task_id, key.shard]
 }
 
-/// A batch of run keys for a locking read that filters. A join lets go of a row that it has
-/// filtered out only when it looks up the next, so this ends with a key that no run has.
+/// Returns a batch of run keys for a locking read with a filter. A join unlocks a row that it has
+/// filtered out only when it looks up the next row, so the batch ends with a key that no run has.
 pub(crate) fn keys_to_lock(keys: impl IntoIterator<Item = Cells>) -> Batch {
     keys.into_iter().chain([cells!["", -1, 0]]).collect()
 }
@@ -253,14 +254,16 @@ pub(crate) async fn insert(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
 }
 
 pub(crate) async fn update(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
-    db.update_rows(&RunRow::TABLE, runs.iter().map(to_cells).collect()).await.map(drop)
+    db.update_rows(&RunRow::TABLE, runs.iter().map(to_cells).collect()).await?;
+    Ok(())
 }
 
-/// Updates locked runs, each given as it is and as it shall be. Only changed columns are written.
+/// Updates locked runs, given as pairs of old and new values. Only changed columns are written.
 pub(crate) async fn amend(db: &mut Db<'_>, runs: &[(Run, Run)]) -> Result<()> {
     let (old, new): (Vec<_>, Vec<_>) =
         runs.iter().map(|(old, new)| (to_cells(old), to_cells(new))).unzip();
-    db.amend_rows(&RunRow::TABLE, &old, &new).await.map(drop)
+    db.amend_rows(&RunRow::TABLE, &old, &new).await?;
+    Ok(())
 }
 
 pub(crate) async fn delete(db: &mut Db<'_>, keys: &[RunKey]) -> Result<()> {

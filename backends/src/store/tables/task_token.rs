@@ -1,8 +1,9 @@
 //! `TaskToken`: the counter that fencing tokens are made from.
 //!
-//! A counter in the database gives them, so they rise whatever any clock does. The counter goes
-//! back when a dump is restored or a replica that lagged takes over, so each draw also keeps it up
-//! with the clocks. To go back, the numbers need both faults at once, on every machine.
+//! Tokens come from a counter in the database, so they increase whatever any clock does. The
+//! counter can go back when a dump is restored or a lagging replica is promoted, so each draw also
+//! raises it to a value computed from the clocks. Tokens can decrease only if the counter and every
+//! machine's clock go back together.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -19,10 +20,12 @@ const TOKENS_PER_DRAW: u64 = 1000;
 /// so exact in any JSON parser, until 2096.
 const EPOCH: Timestamp = Timestamp::constant(1_735_689_600, 0);
 const MICROSECONDS_PER_NUMBER: u128 = 250;
-/// A clock that gives more is wrong, and would use up the numbers for good.
+/// A clock that gives a higher number is wrong, and following it would permanently use up the
+/// range.
 const MAX_FROM_CLOCK: u64 = 8_800_000_000_000;
-/// How far the counter may fall behind: a tenth of a second, which no restore or failover beats.
-/// Raising it for each draw would cost statements, and make claims wait for each other's rows.
+/// How far the counter may fall behind the clocks: a tenth of a second, which is less than any
+/// restore or failover takes. Raising it on every draw would cost statements, and make claims wait
+/// for each other's rows.
 const MAX_LAG: u64 = 400;
 
 /// The highest number that this process has drawn, and when.
@@ -37,7 +40,8 @@ pub(crate) async fn draw(db: &mut Db<'_>, last_draw: &LastDraw) -> Result<u64> {
     let mut row = db.script_row(&draw).await?;
     let mut number = row.int()?;
     if let Some(floor) = floor(number, [row.time()?, Timestamp::now()], last) {
-        // At random, or two workers that raise it together would insert the same row.
+        // Add a random amount, so that two workers that raise the counter together do not insert
+        // the same row.
         let floor = floor + fastrand::u64(..MAX_LAG / 4);
         let raise = db.engine.raise_counter(TABLE, floor);
         number = db.script_row(format!("{raise}; {draw}")).await?.int()?;
@@ -51,12 +55,15 @@ fn numbers_in(duration: Duration) -> u64 {
     u64::try_from(duration.as_micros() / MICROSECONDS_PER_NUMBER).unwrap_or(u64::MAX)
 }
 
-/// What to raise the counter to, if `drawn` shows that it is behind. `last` has its age.
+/// Returns the value to raise the counter to, if `drawn` shows that it is behind. `last` is this
+/// process's highest earlier draw and its age.
 fn floor(drawn: u64, clocks: [Timestamp; 2], last: Option<(u64, Duration)>) -> Option<u64> {
     let ages = clocks.into_iter().filter_map(|now| now.duration_since(EPOCH).try_into().ok());
-    let by_clock = ages.map(numbers_in).filter(|it| *it <= MAX_FROM_CLOCK).max().unwrap_or(0);
+    let by_clock =
+        ages.map(numbers_in).filter(|number| *number <= MAX_FROM_CLOCK).max().unwrap_or(0);
     match last {
-        // Others have drawn since, though no faster than a clock counts.
+        // The counter went back. Other processes may have drawn since `last`, but no faster than
+        // the clock's rate.
         Some((last, age)) if drawn <= last => Some(by_clock.max(last + numbers_in(age) + MAX_LAG)),
         _ => (drawn + MAX_LAG < by_clock).then_some(by_clock),
     }

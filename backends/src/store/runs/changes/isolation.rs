@@ -1,7 +1,8 @@
-//! Keeping one task's failed or blocked writes from holding up the rest of its batch.
+//! Keeps one task's failed or blocked writes from blocking the rest of its batch.
 //!
-//! Users' triggers, constraints and open transactions can make a write fail, or wait for as long as
-//! they like. So a write has a timeout, and a batch that fails is split until each cause is alone.
+//! A user's triggers, constraints and open transactions can make a write fail or wait indefinitely.
+//! So each write has a timeout, and a batch that fails is split until each failing task is on its
+//! own.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -15,21 +16,23 @@ use crate::store::Result;
 use crate::store::runs::committed::WriteFailure;
 
 const SAVEPOINT: &str = "changes";
-/// Writes get this much longer for each row.
+/// The timeout grows by this much for each row.
 const TIMEOUT_PER_ROW: Duration = Duration::from_micros(250);
-/// For each part of a batch that has failed.
+/// The timeout for each part of a batch that has failed.
 const PART_TIMEOUT: Duration = Duration::from_millis(60);
-/// Each failed part may cost a timeout, so a batch is split into many at once.
+/// How many parts a failed batch is split into. It is high because each round of splitting may cost
+/// a timeout.
 const PARTS: usize = 32;
-/// After either, what has been written commits, and the parts that are left wait for a retry.
+/// When either of these limits is reached, the parts written so far commit, and the rest wait for a
+/// retry.
 const MAX_TIME_IN_TIMEOUTS: Duration = Duration::from_secs(1);
 const MAX_SPLITTING_TIME: Duration = Duration::from_secs(4);
 
-/// How long each of a step's writes may take.
+/// Limits on how long each write may take.
 #[derive(Clone, Copy)]
 pub(crate) struct WriteLimits {
     pub timeout: Duration,
-    /// Otherwise it waits as briefly as the database allows.
+    /// If false, a write waits for locks as briefly as the database allows.
     pub waits_for_locks: bool,
 }
 
@@ -39,16 +42,17 @@ impl Default for WriteLimits {
     }
 }
 
-/// What came of writing a step's changes.
+/// The result of writing a batch of changes.
 #[derive(Default)]
 pub(crate) struct Isolated {
-    /// Other tasks run after one that was written.
+    /// A task that was written has children.
     pub has_dependents: bool,
     pub refused: Vec<(String, WriteFailure)>,
 }
 
 impl ChangeWriter {
-    /// Writes the changes of every task that lets it. After an error the transaction may be gone.
+    /// Writes the changes of every task whose writes succeed. After an error, the transaction may
+    /// have been rolled back.
     pub(super) async fn write_isolated(
         &self,
         db: &mut Db<'_>,
@@ -61,7 +65,7 @@ impl ChangeWriter {
         if waits_for_locks {
             match self.write_part(db, changes, timeout, &mut timer).await? {
                 Ok(has_dependents) => return Ok(Isolated { has_dependents, ..isolated }),
-                Err(refusal) => split(changes.task_ids(), refusal, &mut parts, &mut isolated),
+                Err(failure) => split(changes.task_ids(), failure, &mut parts, &mut isolated),
             }
         } else {
             parts.push((changes.task_ids(), timeout));
@@ -71,7 +75,8 @@ impl ChangeWriter {
         }
 
         db.shorten_lock_waits().await?;
-        let (began, mut time_in_timeouts) = (Instant::now(), Duration::ZERO);
+        let began = Instant::now();
+        let mut time_in_timeouts = Duration::ZERO;
         while let Some((ids, timeout)) = parts.pop() {
             if time_in_timeouts > MAX_TIME_IN_TIMEOUTS || began.elapsed() > MAX_SPLITTING_TIME {
                 isolated
@@ -87,9 +92,11 @@ impl ChangeWriter {
                     isolated.has_dependents |= has_dependents;
                     db.savepoint(SAVEPOINT).await?;
                 }
-                Err(refusal) => {
-                    time_in_timeouts += timeout * u32::from(refusal == WriteFailure::Timeout);
-                    split(ids, refusal, &mut parts, &mut isolated);
+                Err(failure) => {
+                    if failure == WriteFailure::Timeout {
+                        time_in_timeouts += timeout;
+                    }
+                    split(ids, failure, &mut parts, &mut isolated);
                 }
             }
         }
@@ -97,7 +104,8 @@ impl ChangeWriter {
         Ok(isolated)
     }
 
-    /// Writes all of `changes`, or else goes back to the savepoint: triggers must see each change once.
+    /// Writes all of `changes`, or rolls back to the savepoint, so that triggers take effect only
+    /// once for each change.
     async fn write_part(
         &self,
         db: &mut Db<'_>,
@@ -113,7 +121,7 @@ impl ChangeWriter {
             Err(error) => error,
         };
         if db.rollback_to(SAVEPOINT).await.is_err() {
-            // The error took the whole transaction with it, as a deadlock does.
+            // The error rolled back the whole transaction, as a deadlock does.
             self.quarantine.add(changes.task_ids(), &WriteFailure::NotTried);
             return Err(error);
         }
@@ -123,15 +131,16 @@ impl ChangeWriter {
 
 fn split<'a>(
     ids: BTreeSet<&'a str>,
-    refusal: WriteFailure,
+    failure: WriteFailure,
     parts: &mut Vec<(BTreeSet<&'a str>, Duration)>,
     isolated: &mut Isolated,
 ) {
     let mut ids = Vec::from_iter(ids);
     if let [id] = ids[..] {
-        return isolated.refused.push((id.to_owned(), refusal));
+        isolated.refused.push((id.to_owned(), failure));
+        return;
     }
-    // Or the same ones would be left over each time.
+    // Shuffle, so that the same tasks are not left over each time that the time limit is reached.
     fastrand::shuffle(&mut ids);
     let chunks = ids.chunks(ids.len().div_ceil(PARTS));
     parts.extend(chunks.map(|ids| (ids.iter().copied().collect(), PART_TIMEOUT)));

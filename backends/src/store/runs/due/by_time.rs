@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use taskbell_core::time::Moment;
 
-use super::Head;
+use super::GroupHead;
 use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::value::CivilTime;
@@ -12,15 +12,16 @@ use crate::store::Result;
 use crate::store::tables::task::lanes;
 use crate::store::tables::task::lanes::{EDITED_LANE, UNTIMED_LANES};
 
-/// With this many due, the groups are walked.
+/// If this many rows are found, the caller scans the groups instead.
 const MAX_DUE: usize = 256;
-/// Of each lane. Any more with the same time are found once they are due.
+/// How many upcoming tasks are read from each lane. Others with the same fire time are found when
+/// they are due.
 const UPCOMING: usize = 4;
-/// All that a waiting task may have.
+/// A condition for each status that a waiting task can have.
 const WAITING_STATUSES: [&str; 3] = ["status = 0", "status = 1", "status IS NULL"];
 
 /// The groups that are due, and some of those that are next. `None` if too many tasks are due.
-pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<Vec<Head>>> {
+pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<Vec<GroupHead>>> {
     let now = db.literal(CivilTime::of(at));
     let timed = listed(0..UNTIMED_LANES, |lane| lane.to_string());
     let untimed = listed(UNTIMED_LANES..=EDITED_LANE, |lane| lane.to_string());
@@ -54,7 +55,7 @@ pub(crate) async fn heads_by_time(db: &mut Db<'_>, at: Moment) -> Result<Option<
         let first = groups.entry(group).or_insert_with(|| time.clone());
         *first = first.take().min(time);
     }
-    let heads = groups.into_iter().map(|((lane, task_type, canary_version), time)| Head {
+    let heads = groups.into_iter().map(|((lane, task_type, canary_version), time)| GroupHead {
         time,
         lane,
         task_type: task_type.unwrap_or_default(),

@@ -1,7 +1,7 @@
-//! Reports that wait on their runs' rows, because their tasks cannot be updated yet.
+//! Reports that are stored in `TaskRun` because their tasks cannot be updated yet.
 //!
-//! Such a run stays leased, so nobody starts it again, but it holds no mutex and no place under a
-//! limit. Its worker is done with it, and a server applies the report.
+//! Such a run stays leased, so that no worker starts it again, but it holds no mutex and does not
+//! count towards a limit. Its worker is done with it, and a server applies the report later.
 
 use taskbell_core::limits::DATA_EXCERPT_CHARS;
 use taskbell_core::rules::Report;
@@ -20,7 +20,8 @@ const STORED_REPORTS: Table =
     Table { name: "TaskRun", key: RUN_KEY, values: &["report", "line", "lockOwner"] };
 
 impl RunStore {
-    /// Gives the tokens of those that it could not store: their runs are locked, or have passed on.
+    /// Stores the reports. Returns the fencing tokens of those that it could not store, because the
+    /// run is locked or the lease is lost.
     pub async fn store_reports(&self, reports: &[Report]) -> Result<Vec<u64>> {
         self.db
             .with_connection(async |db| {
@@ -36,7 +37,7 @@ impl RunStore {
             .await
     }
 
-    /// Applies the reports that are stored for these tasks, other than those with a locked row.
+    /// Applies the stored reports of these tasks, skipping any whose rows are locked.
     pub(crate) async fn finish_stored(&self, task_ids: &[String]) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
@@ -53,7 +54,8 @@ impl RunStore {
                     db.select_batch(sql, task_ids.iter().map(|id| cells![id]).collect()).await?
                 {
                     let mut report: Report = row.json()?;
-                    // A dead worker has said neither.
+                    // The report for an expired lease has no data or output, so take them from the
+                    // rows.
                     report.data = report.data.or(row.optional_text()?);
                     report.output = report.output.or(row.optional_text()?);
                     reports.push(report);
@@ -67,11 +69,12 @@ impl RunStore {
     }
 }
 
-/// The caller holds the lock on their runs.
+/// Writes each report to its run's row, which the caller has locked.
 pub(crate) async fn store_reports(db: &mut Db<'_>, reports: Vec<&Report>) -> Result<()> {
     let rows = reports.into_iter().map(|report| {
         let run = &report.lease.run;
         cells![run.task_id, run.shard, Json(report.clone().truncated()), "", None::<String>]
     });
-    db.update_rows(&STORED_REPORTS, rows.collect()).await.map(drop)
+    db.update_rows(&STORED_REPORTS, rows.collect()).await?;
+    Ok(())
 }

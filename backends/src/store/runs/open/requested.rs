@@ -18,12 +18,13 @@ use crate::store::tables::task_history::checkpoints::restoration;
 use crate::store::tables::task_request::READY_REQUESTS;
 use crate::store::tables::{chains, snapshot, task, task_control, task_request, task_run};
 
-/// What became of one task's requests.
-struct Turn {
+/// The result of processing one task's requests.
+struct RequestOutcome {
     /// What to write to `TaskRequest` if the changes are applied.
     writes: Vec<Sql>,
-    /// The writes erase the sign of that, so they must wait until the schedule's round opens.
-    is_the_schedules: bool,
+    /// The scheduled round goes before the requests. `writes` would delete the ended request that
+    /// shows this, so they must wait until that round opens.
+    yields_to_schedule: bool,
 }
 
 impl RunStore {
@@ -36,7 +37,7 @@ impl RunStore {
             .await
     }
 
-    /// The tasks that may have a request to open. Requests whose task has gone are dropped.
+    /// Returns the tasks that may have a request to open. Deletes the requests whose task is gone.
     pub(crate) async fn requested_tasks(&self) -> Result<Vec<String>> {
         self.db
             .with_connection(async |db| {
@@ -60,13 +61,15 @@ impl RunStore {
             .await
     }
 
-    /// Opens the first request of each task that can be. Says whether any was dealt with.
+    /// For each task, opens the first request that is ready. The returned flag is true if any
+    /// request was processed.
     pub(crate) async fn open_requests(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
-                let (mut changes, mut writes) = (Changes::default(), Vec::new());
+                let mut changes = Changes::default();
+                let mut writes = Vec::new();
                 for task in
                     task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?.into_values()
                 {
@@ -74,9 +77,9 @@ impl RunStore {
                         && task.progress.open.is_none()
                         && !task_run::exists_for(db, &task.id).await?
                     {
-                        let turn = open_request(db, &task, &mut snapshot, &mut changes).await?;
-                        if !turn.is_the_schedules {
-                            writes.push((task.id, turn.writes));
+                        let outcome = open_request(db, &task, &mut snapshot, &mut changes).await?;
+                        if !outcome.yields_to_schedule {
+                            writes.push((task.id, outcome.writes));
                         }
                     }
                 }
@@ -89,9 +92,10 @@ impl RunStore {
     }
 }
 
-/// Says whether the task's schedule may open a round now, or a request comes first. That must
-/// be decided under the row's lock: a round may have ended since the requests were looked at.
-pub(crate) async fn take_scheduled_turn(
+/// Returns whether the task's schedule may open a round now, or false if a request goes first. This
+/// must be decided with the row locked, because a round may have ended since the requests were last
+/// checked.
+pub(crate) async fn schedule_may_open(
     db: &mut Db<'_>,
     task: &TaskRow,
     snapshot: &mut Snapshot,
@@ -100,27 +104,31 @@ pub(crate) async fn take_scheduled_turn(
         return Ok(true);
     }
     let mut unapplied = Changes::default();
-    let turn = open_request(db, task, snapshot, &mut unapplied).await?;
-    for sql in if turn.is_the_schedules { turn.writes } else { Vec::new() } {
-        db.write(sql).await?;
+    let outcome = open_request(db, task, snapshot, &mut unapplied).await?;
+    if outcome.yields_to_schedule {
+        for sql in outcome.writes {
+            db.write(sql).await?;
+        }
     }
     Ok(unapplied.new_runs.is_empty())
 }
 
-/// Opens the first request that can be.
+/// Opens the task's first request that is ready.
 async fn open_request(
     db: &mut Db<'_>,
     task: &TaskRow,
     snapshot: &mut Snapshot,
     changes: &mut Changes,
-) -> Result<Turn> {
+) -> Result<RequestOutcome> {
     let sql = Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
-    let (mut writes, mut follows_extra, mut is_the_schedules) = (Vec::new(), false, false);
+    let mut writes = Vec::new();
+    let mut follows_extra = false;
+    let mut yields_to_schedule = false;
     for mut row in db.select(sql.bind(&task.id)).await? {
         let id: u64 = row.int()?;
         let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").bind(id);
         let (None, Ok(request)) = (row.optional_text()?, row.json::<Request>()) else {
-            // Its round has ended.
+            // The request's round has ended, or the request is unreadable.
             writes.push(removal);
             follows_extra = true;
             continue;
@@ -142,7 +150,7 @@ async fn open_request(
                 }
                 Requested::Waits | Requested::Needs(Need::Parents(_)) => break (None, None),
                 Requested::Yields => {
-                    is_the_schedules = true;
+                    yields_to_schedule = true;
                     break (None, None);
                 }
                 Requested::Skipped { rest } => break (Some(removal), rest),
@@ -157,15 +165,14 @@ async fn open_request(
             }
         };
         if let Some(write) = write {
-            // The rest of a backfill goes to the back, so that other requests get their turn.
-            writes.extend(
-                [write]
-                    .into_iter()
-                    .chain(rest.map(|rest| task_request::insertion(&task.id, &rest, None))),
-            );
-            is_the_schedules = false;
+            // The rest of a backfill is queued last, so that it does not starve other requests.
+            writes.push(write);
+            if let Some(rest) = rest {
+                writes.push(task_request::insertion(&task.id, &rest, None));
+            }
+            yields_to_schedule = false;
             break;
         }
     }
-    Ok(Turn { writes, is_the_schedules })
+    Ok(RequestOutcome { writes, yields_to_schedule })
 }

@@ -1,7 +1,7 @@
 //! Opening the rounds of tasks that run after others.
 //!
-//! A finish only marks links. A server then looks at each marked task under its lock, so parents
-//! that end together cannot miss each other.
+//! Finishing a parent only marks its links. A server then checks each marked child with its row
+//! locked, so parents that end at the same time are all seen.
 
 use jiff::Timestamp;
 use taskbell_core::chain::{Chain, EndedRound, Pending, RECENT_ROUNDS};
@@ -26,9 +26,9 @@ use crate::store::tables::{chains, snapshot, task, task_round, task_run};
 /// A task's links, locked.
 struct Links {
     links: Vec<Link>,
-    /// The parents that it has not looked at before.
+    /// The parents whose links have not been checked before.
     new_parents: Vec<String>,
-    has_news: bool,
+    has_parent_event: bool,
 }
 
 record! {
@@ -56,14 +56,16 @@ impl RunStore {
             .collect()
     }
 
-    /// Opens a round for each task whose parents have all succeeded. Says whether any was dealt with.
+    /// Opens a round for each task whose parents have all succeeded. The returned flag is true if
+    /// any task's links or periods were updated.
     pub(crate) async fn open_triggered(&self, task_ids: &[String]) -> Result<(Committed, bool)> {
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin_for_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
                 let tasks = task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?;
-                let (mut changes, mut writes) = (Changes::default(), Vec::new());
+                let mut changes = Changes::default();
+                let mut writes = Vec::new();
                 for id in task_ids {
                     let Some(links) = lock_links(db, id).await? else { continue };
                     let statements = match tasks.get(id) {
@@ -90,29 +92,30 @@ async fn is_gone(db: &mut Db<'_>, id: &str) -> Result<bool> {
     Ok(task::by_ids(db, vec![id], Reading::WithoutData, Locking::None).await?.is_empty())
 }
 
-/// Gives what to write if the changes are applied.
+/// Runs the trigger rule for one child. Returns the statements to run if its changes are written.
 async fn trigger(
     db: &mut Db<'_>,
     task: &TaskRow,
-    Links { mut links, new_parents, has_news }: Links,
+    Links { mut links, new_parents, has_parent_event }: Links,
     snapshot: &Snapshot,
     changes: &mut Changes,
 ) -> Result<Vec<Sql>> {
     let at = snapshot.at;
     for link in links.iter_mut().filter(|link| new_parents.contains(&link.parent)) {
-        if !catch_up(db, link, at.now).await? {
+        if !record_past_rounds(db, link, at.now).await? {
             return Ok(Vec::new());
         }
     }
     let ready = task_round::pending_periods(db, &task.id, Pending::Ready, RECENT_ROUNDS).await?;
     let parents = links.iter().map(|link| link.parent.clone()).collect();
     let mut members = chains::members(db, task, parents).await?;
-    let mut news = links.iter().flat_map(|link| &link.ended_rounds);
-    if news.any(|it| it.is_backfill) || ready.iter().any(|it| it.is_backfill) {
+    let mut ended_rounds = links.iter().flat_map(|link| &link.ended_rounds);
+    if ended_rounds.any(|round| round.is_backfill) || ready.iter().any(|period| period.is_backfill)
+    {
         chains::add_backfills(db, &mut members).await?;
     }
-    let (has_runs, round_id) =
-        (task_run::exists_for(db, &task.id).await?, Uuid::now_v7().to_string());
+    let has_runs = task_run::exists_for(db, &task.id).await?;
+    let round_id = Uuid::now_v7().to_string();
     let trigger = |chain: &Chain, changes: &mut Changes| {
         let child = Child { task, links: &links, ready: &ready, chain, has_runs };
         rules::trigger(&child, &round_id, snapshot, changes)
@@ -123,21 +126,22 @@ async fn trigger(
     let triggered = trigger(&chain, changes);
 
     let Triggered { records, opened, has_more, .. } = &triggered;
-    // A task that still waits must not count as work done.
-    if *has_more && !has_news && records.is_empty() && opened.is_none() {
+    // Write nothing for a task that is still waiting, so that the caller does not count it as
+    // progress.
+    if *has_more && !has_parent_event && records.is_empty() && opened.is_none() {
         return Ok(Vec::new());
     }
-    let mut writes = settle(task, &links, &triggered, at.now);
+    let mut writes = link_updates(task, &links, &triggered, at.now);
     writes.extend(records.iter().flat_map(|record| replacement(&task.id, record, at.now)));
-    if let Some(owed) = opened {
-        writes.extend(chains::follow(db, task, owed).await?);
+    if let Some(required) = opened {
+        writes.extend(chains::follow(db, task, required).await?);
     }
     Ok(writes)
 }
 
 /// Records the rounds that a parent had before it was linked. If the link says that one of them
-/// counts, that is its latest. False if the parent is locked just now.
-async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bool> {
+/// counts, the parent's latest success is used. Returns false if the parent's row is locked.
+async fn record_past_rounds(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bool> {
     let id = link.parent.as_str();
     let Some(parent) =
         task::by_ids(db, vec![id], Reading::WithoutData, Locking::Skip).await?.remove(id)
@@ -152,7 +156,7 @@ async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bo
     if db.select(sql.bind(id)).await?.is_empty() {
         task_round::record_history(db, &parent, now).await?;
     }
-    if link.state == LinkState::Met || link.events.iter().any(|it| *it != LinkEvent::Failed) {
+    if link.state == LinkState::Met || link.events.iter().any(|event| *event != LinkEvent::Failed) {
         let time = chains::last_success(db, id.to_owned()).await?.scheduled_at;
         link.ended_rounds
             .extend(time.map(|scheduled_at| EndedRound { scheduled_at, is_backfill: false }));
@@ -160,7 +164,8 @@ async fn catch_up(db: &mut Db<'_>, link: &mut Link, now: Timestamp) -> Result<bo
     Ok(true)
 }
 
-/// `None` if a parent's finish holds one of them, or another server has dealt with them.
+/// Locks and reads a child's links. Returns `None` if a finishing parent has locked one of them, or
+/// another server has already processed them.
 async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
     let (index, skip) =
         (db.engine.force_index("IX_TaskLink_child"), db.engine.locking(Locking::Skip));
@@ -172,7 +177,8 @@ async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
          LEFT JOIN Task AS p ON p.id = l.parentId WHERE l.childId = ? ORDER BY l.ordinal",
         LinkEventsRow::select_list(db, "l.")
     ));
-    let (mut links, mut new_parents) = (Vec::new(), Vec::new());
+    let mut links = Vec::new();
+    let mut new_parents = Vec::new();
     for mut row in db.select(sql.bind(child)).await? {
         let LinkEventsRow { parent, state, succeeded, failed, mended, is_new } =
             LinkEventsRow::decode(&mut row)?;
@@ -190,11 +196,11 @@ async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
         links.push(Link { parent, state, events, ended_rounds: news, parent_is_done });
     }
     let is_ours = links.len() == marks.len() && marks.iter().any(|mark| *mark != 0);
-    Ok(is_ours.then(|| Links { links, new_parents, has_news: marks.contains(&1) }))
+    Ok(is_ours.then(|| Links { links, new_parents, has_parent_event: marks.contains(&1) }))
 }
 
-/// What marks the links as looked at.
-fn settle(task: &TaskRow, links: &[Link], triggered: &Triggered, now: Timestamp) -> Vec<Sql> {
+/// Returns the statements that mark the links as checked and store their new states.
+fn link_updates(task: &TaskRow, links: &[Link], triggered: &Triggered, now: Timestamp) -> Vec<Sql> {
     let sql = Sql::new(
         "UPDATE TaskLink SET fresh = ?, news = NULL, linkedAt = COALESCE(linkedAt, ?) \
          WHERE childId = ?",

@@ -7,7 +7,7 @@ use crate::store::Result;
 
 pub(crate) struct Range<'a> {
     pub columns: &'a str,
-    /// What follows FROM, with a condition that fixes the index's first columns.
+    /// The FROM and WHERE clauses. The condition must fix the values of the index's first columns.
     pub rows: &'a str,
     /// The index's other columns, and then the table's key.
     pub order: &'a [&'a str],
@@ -24,7 +24,7 @@ impl Position {
     }
 }
 
-/// The next page. After the last, `position` is at the start again.
+/// Reads the next page. After the last page, `position` is reset to the start.
 pub(crate) async fn next_page(
     db: &mut Db<'_>,
     range: Range<'_>,
@@ -32,8 +32,10 @@ pub(crate) async fn next_page(
 ) -> Result<Vec<Row>> {
     let Range { columns, rows, order, page_rows } = range;
     let key = listed(order, |column| db.engine.select_as_text(column));
-    let (mut page, mut last) = (Vec::new(), Vec::new());
-    // One seek for each column, as no database seeks well for a comparison of whole rows.
+    let mut page = Vec::new();
+    let mut last = Vec::new();
+    // Use one query for each column, because the databases do not seek efficiently on a row
+    // comparison.
     for depth in (0..position.0.len().max(1)).rev() {
         let terms = order.iter().zip(&position.0).take(depth + 1).enumerate();
         let terms = terms.map(|(at, (column, value))| match (value, at == depth) {

@@ -1,9 +1,10 @@
-//! Finding edited rows among the open rounds, at a cost that does not grow with them.
+//! Finds edited tasks among the open rounds, at a cost that does not grow with the number of
+//! rounds.
 //!
-//! Nothing tells of an edit by SQL, so each look reads one page of the runs. Where that is not all
-//! of them, it also reads where an edit would have an effect now: the runs that wait for something
-//! other than a time, and the tasks whose `status` or `nextTriggerTime` stands out. Any other edit
-//! matters only when its run is claimed, and the claim checks the row.
+//! An edit by SQL sends no notification, so each call reads one page of the runs. If there are more
+//! pages, it also reads the rows where an edit would take effect now: the runs that wait for
+//! something other than a time, and the tasks with an unexpected `status` or `nextTriggerTime`. Any
+//! other edit matters only when its run is claimed, and the claim checks the row.
 
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ const RECENT: Duration = Duration::from_secs(5);
 const MAX_RECENT_ROWS: usize = 1000;
 const TASK_ORDER: [&str; 3] = ["t.status", "t.nextTriggerTime", "t.id"];
 
-/// Where each of the looks goes on.
+/// The position at which each scan continues on the next call.
 #[derive(Debug, Default)]
 pub struct EditScan {
     runs: Position,
@@ -54,11 +55,13 @@ pub struct Edits {
 }
 
 impl RunStore {
+    /// Continues the scan, and returns the edited tasks that it finds.
     pub async fn find_edits(&self, scan: &mut EditScan) -> Result<Edits> {
         self.db
             .with_connection(async |db| {
-                let mut task_ids = stranded_tasks(db, &mut scan.tasks).await?;
-                let (columns, was_at_start) = (run_and_task(db), scan.runs.is_start());
+                let mut task_ids = open_tasks_without_runs(db, &mut scan.tasks).await?;
+                let columns = run_and_task(db);
+                let was_at_start = scan.runs.is_start();
                 let rows =
                     format!("{} {} WHERE 1 = 1", task_run::by_task(db), task_run::with_tasks(db));
                 let order = &["r.taskId", "r.shard"];
@@ -80,11 +83,13 @@ impl RunStore {
             .await
     }
 
-    /// The first due tasks of these groups, if the rows that they replaced have left runs behind.
+    /// Returns those of the groups' first due tasks that are blocked by runs of an earlier task
+    /// with the same id.
     pub async fn replacing_tasks(&self, groups: &[DueGroup]) -> Result<Vec<String>> {
         self.db
             .with_connection(async |db| {
-                let (at, mut ids) = (db.moment().await?, Vec::new());
+                let at = db.moment().await?;
+                let mut ids = Vec::new();
                 for group in groups {
                     let sql = Sql::new(format!(
                         "SELECT due.id FROM (SELECT t.id FROM {} WHERE {} LIMIT {PAGE_ROWS}) AS \
@@ -104,8 +109,9 @@ impl RunStore {
     }
 }
 
-/// Tasks with an open round but no runs: they were renamed, or their runs deleted by hand.
-async fn stranded_tasks(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<String>> {
+/// Returns tasks that have an open round but no runs, because they were renamed or their runs were
+/// deleted manually.
+async fn open_tasks_without_runs(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<String>> {
     let columns = format!(
         "t.id, (SELECT TRUE FROM {} WHERE r.taskId = t.id AND r.roundId = t.openRound LIMIT 1)",
         task_run::by_task(db),
@@ -113,16 +119,19 @@ async fn stranded_tasks(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<
     let rows = format!("{} WHERE t.lane = {OPEN_LANE}", lanes::tasks_by_time(db));
     let order = &TASK_ORDER;
     let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
-    let mut stranded = Vec::new();
+    let mut task_ids = Vec::new();
     for mut row in pages::next_page(db, range, position).await? {
         let (id, has_runs) = (row.text()?, row.flag()?);
-        stranded.extend((!has_runs).then_some(id));
+        if !has_runs {
+            task_ids.push(id);
+        }
     }
-    Ok(stranded)
+    Ok(task_ids)
 }
 
 async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec<Row>> {
-    let (columns, mut found) = (run_and_task(db), Vec::new());
+    let columns = run_and_task(db);
+    let mut found = Vec::new();
     let order = &["r.line", "r.place", "r.wakeAt", "r.taskId", "r.shard"];
     for (state, position) in WAITING_STATES.iter().zip(positions) {
         let (runs, tasks) = (task_run::by_state(db), task_run::with_tasks(db));
@@ -130,7 +139,7 @@ async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec
         let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
         found.extend(pages::next_page(db, range, position).await?);
         if *state == RunState::Held && !position.is_start() {
-            // Those that a claim has just held for an edit.
+            // Also read the newest held runs, because a claim holds a run when it finds an edit.
             let newest = format!(
                 "SELECT {columns} FROM {rows} AND r.line = '' AND r.place = 0 \
                  ORDER BY r.wakeAt DESC LIMIT {END_ROWS}"
@@ -141,8 +150,8 @@ async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec
     Ok(found)
 }
 
-/// An open round's `nextTriggerTime` is its planned time, so a new one is likely to be the
-/// first, the last, or about now.
+/// Finds open tasks whose `nextTriggerTime` may have been edited. The column normally holds the
+/// round's fire time, so an edited value is likely to be the earliest, the latest, or close to now.
 async fn tasks_with_odd_times(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Vec<Row>> {
     let column = |time| db.literal(CivilTime::new(time, db.column_zone));
     let from = column(time::before(snapshot.at.now, RECENT));
@@ -173,8 +182,8 @@ async fn tasks_with_odd_statuses(db: &mut Db<'_>, scan: &mut EditScan) -> Result
     Ok(tasks)
 }
 
-/// For the tasks with an open round and such a status: the columns of the key of one run that
-/// waits, and what follows FROM.
+/// Returns a select list, and the FROM and WHERE clauses, for tasks with an open round and a
+/// matching status. The list selects the key of one of the task's runs that is not leased.
 fn open_with_status(db: &Db<'_>, status: &str) -> (String, String) {
     let (runs, tasks) = (task_run::by_task(db), lanes::tasks_by_time(db));
     (
@@ -205,7 +214,8 @@ pub(super) fn run_and_task(db: &Db<'_>) -> String {
     )
 }
 
-/// Of rows with the columns of [`run_and_task`].
+/// Returns the ids of the tasks that need reconciling. `rows` must have the columns of
+/// [`run_and_task`].
 pub(super) fn edited(rows: Vec<Row>, snapshot: &Snapshot) -> Result<Vec<String>> {
     let mut task_ids = Vec::new();
     for mut row in rows {

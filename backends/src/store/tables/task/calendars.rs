@@ -12,11 +12,11 @@ use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::store::Result;
 
-const SEEN: Table =
+const SCHEDULE_SEEN: Table =
     Table { name: "Task", key: &[Column("id", Kind::TaskId)], values: &["scheduleSeen"] };
 
-/// Has servers check the tasks that use a calendar which is new or deleted. Its days need no
-/// such step, since they are read when a slot is due.
+/// Makes servers recheck the tasks that use a calendar that was just created or deleted. A change
+/// to a calendar's days needs no recheck, because the days are read at each fire time.
 pub(crate) async fn recheck_calendar_users(db: &mut Db<'_>, name: &Name) -> Result<()> {
     let lanes = (CALENDAR_LANES..UNTIMED_LANES)
         .map(i64::from)
@@ -24,10 +24,12 @@ pub(crate) async fn recheck_calendar_users(db: &mut Db<'_>, name: &Name) -> Resu
     let sql = format!("SELECT t.id FROM {}", calendar_users(db, name, lanes));
     let mut rows = db.select(Sql::new(sql)).await?;
     let rows = rows.iter_mut().map(|row| Ok(cells![row.text()?, REJECTED]));
-    db.update_rows(&SEEN, rows.collect::<Result<_>>()?).await.map(drop)
+    db.update_rows(&SCHEDULE_SEEN, rows.collect::<Result<_>>()?).await?;
+    Ok(())
 }
 
-/// What follows FROM for the waiting tasks that use a calendar, and for the running ones.
+/// Returns two FROM and WHERE clauses for the tasks that use a calendar: one for waiting tasks, and
+/// one for running tasks.
 #[cfg(feature = "admin")]
 pub(crate) fn active_calendar_users(db: &Db<'_>, name: &Name) -> [String; 2] {
     let waiting = calendar_users(db, name, (CALENDAR_LANES..UNTIMED_LANES).map(i64::from));

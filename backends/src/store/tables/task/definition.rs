@@ -41,7 +41,8 @@ fn definition_columns(task: &TaskRow) -> Vec<Assignment> {
     row.into_columns()
 }
 
-/// The task's next time, and what that was computed from.
+/// Returns the assignments for the task's next fire time, and for the schedule that it was computed
+/// from.
 pub(crate) fn timing_columns(task: &TaskRow) -> [Assignment; 3] {
     [
         set("nextTriggerTime", task.progress.next_trigger_time.clone().map(CivilTime)),

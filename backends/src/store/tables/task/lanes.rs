@@ -1,18 +1,20 @@
-//! `Task.lane`, which the schema works out from a row's status, priority and schedule. Its index is
-//! how tasks are found.
+//! The values of `Task.lane`, a column generated from a row's status, priority and schedule. Tasks
+//! are found through its indexes.
 
 use crate::db::Db;
 
-/// A waiting task's lane is its priority, plus this if it has a calendar,
+/// A waiting task's lane is its priority, plus this offset if it has a calendar.
 pub(crate) const CALENDAR_LANES: u8 = 5;
-/// or plus this while it has no `nextTriggerTime` or an edit of its schedule has had no look.
+/// The offset that is added instead while a waiting task has no `nextTriggerTime`, or no server has
+/// checked an edit to its schedule.
 pub(crate) const UNTIMED_LANES: u8 = 10;
-/// For a paused, ended or invalid task with such an edit.
+/// The lane of a paused, ended or invalid task whose schedule has an unchecked edit.
 pub(crate) const EDITED_LANE: u8 = 15;
+/// The lane of a task that has an open round.
 pub(crate) const OPEN_LANE: u8 = 20;
 #[cfg(feature = "admin")]
 pub(crate) const UNKNOWN_STATUS_LANE: u8 = 30;
-/// Plus the status, for a paused, failed or invalid task. A done one has no lane.
+/// A paused, failed or invalid task's lane is this offset plus its status. A done task has no lane.
 pub(crate) const STATUS_LANES: i64 = 40;
 
 pub(crate) const LANE_INDEX: &str = "IX_Task_line";

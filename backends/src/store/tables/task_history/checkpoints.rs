@@ -1,4 +1,4 @@
-//! Carrying checkpoints through the history, from runs that have ended to those that resume them.
+//! Passes checkpoints, through the history, from runs that have ended to the runs that resume them.
 
 use std::collections::HashMap;
 
@@ -15,7 +15,8 @@ use crate::store::Result;
 use crate::store::tables::task_run::key_row;
 use crate::store::tables::{task, task_request, task_run};
 
-/// For each entry, the checkpoint that it is to keep. Their runs must still be there.
+/// Returns the checkpoint to store with each entry. The entries' runs must not have been deleted
+/// yet.
 pub(crate) async fn last_checkpoints(
     db: &mut Db<'_>,
     entries: &[Entry],
@@ -41,8 +42,9 @@ pub(crate) async fn checkpoints(
     rows.iter_mut().map(|row| Ok((row.run_key()?, row.optional_text()?))).collect()
 }
 
-/// What gives new runs the checkpoints that they resume from, once they are inserted. A round
-/// that turns out to resume a failed one is made to split, as a rerun does.
+/// Returns the statements that give new runs the checkpoints that they resume from. Run them after
+/// inserting the runs. A round that resumes a failed one is changed to start at the `Before` step,
+/// so that it splits as a rerun does.
 pub(crate) async fn find_checkpoints(db: &mut Db<'_>, new_runs: &mut [Run]) -> Result<Vec<Sql>> {
     let mut writes = Vec::new();
     let rounds = new_runs.chunk_by_mut(|one, next| one.round_id == next.round_id);
@@ -65,7 +67,7 @@ pub(crate) async fn restore_checkpoints(db: &mut Db<'_>, writes: Vec<Sql>) -> Re
     Ok(())
 }
 
-/// Gives a one-shot task's new round a request, if it is to resume the last.
+/// If a one-shot task's new round resumes its previous one, stores and returns a request for that.
 async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
     let id = &run.key.task_id;
     if last_planned_time(db, id).await? != Some(run.scheduled_at) {
@@ -79,7 +81,8 @@ async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
     Ok(Some(request))
 }
 
-/// A run by hand that has only failed leaves the round before it to be resumed.
+/// Returns the fire time of the task's latest round. Manual rounds that did not succeed are
+/// ignored, so that the round before them can still be resumed.
 async fn last_planned_time(db: &mut Db<'_>, task_id: &str) -> Result<Option<Timestamp>> {
     let sql = Sql::new(format!(
         "SELECT {scheduled_at} FROM TaskHistory AS h {} WHERE h.taskId = ? \
@@ -92,7 +95,7 @@ async fn last_planned_time(db: &mut Db<'_>, task_id: &str) -> Result<Option<Time
     found.map(|mut row| row.time()).transpose()
 }
 
-/// Gives a new run the checkpoint that `request` names for it.
+/// Returns the statement that gives a new run the checkpoint that `request` names for it.
 pub fn restoration(run: &Run, request: &Request) -> Option<Sql> {
     let sql = Sql::new(
         "UPDATE TaskRun \

@@ -1,4 +1,5 @@
-//! Keeping the data that an operator gave a round which failed, so that a rerun gets it too.
+//! Keeps the data that an operator passed to a round that failed, so that a rerun gets the same
+//! data.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,7 +12,7 @@ use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::tables::TASK_ID;
 
-/// For each entry, the data that it is to keep. One entry of a round is enough.
+/// Returns the data to store with each entry. Only one entry of each round gets it.
 pub(crate) async fn data_to_keep(
     db: &mut Db<'_>,
     entries: &[Entry],
@@ -29,7 +30,9 @@ pub(crate) async fn data_to_keep(
         );
         for mut row in db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await? {
             let round_id = row.text()?;
-            by_round.extend(row.json::<Request>().ok().map(|it| (round_id, it.given_data())));
+            if let Ok(request) = row.json::<Request>() {
+                by_round.insert(round_id, request.given_data());
+            }
         }
     }
     let take = |entry: &Entry| {

@@ -1,4 +1,4 @@
-//! Which runs wait for a mutex or under a limit, and how many count against the limit.
+//! Finds the runs that wait for a mutex or a limit, and counts the runs that use up a limit.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::tables::distinct;
 
-/// A condition for the runs that are deferred, among the delayed ones.
+/// A condition that picks out the delayed runs that were deferred because their queue was full.
 pub(crate) const DEFERRED: &str = "line > ''";
 
 pub(crate) async fn count_leased(db: &mut Db<'_>, task_type: &Name) -> Result<usize> {
@@ -24,13 +24,14 @@ pub(crate) async fn count_leased(db: &mut Db<'_>, task_type: &Name) -> Result<us
     db.select(sql.bind(task_type)).await?.pop().map_or(Ok(0), |mut row| row.int())
 }
 
-/// The place and turn of the first run that waits in each of these lines.
+/// Returns the `place` and `wakeAt` of the first waiting run in each group (a mutex or a type).
 pub(crate) async fn first_waiters(
     db: &mut Db<'_>,
     state: RunState,
-    lines: Vec<&Name>,
+    groups: Vec<&Name>,
 ) -> Result<HashMap<Name, (u8, Timestamp)>> {
-    // With one column more in the order MariaDB sorts the whole line, and with one less MySQL.
+    // Keep exactly this ORDER BY. With one more column MariaDB sorts the whole group, and with one
+    // fewer MySQL does.
     let first = |column: &str| {
         format!(
             "(SELECT {column} FROM {} WHERE r.state = '{}' AND r.line = j.line \
@@ -39,14 +40,16 @@ pub(crate) async fn first_waiters(
             state.as_str(),
         )
     };
-    let (place, turn) = (first("r.place"), first(&db.engine.select_time("r.wakeAt")));
+    let (place, wake_at) = (first("r.place"), first(&db.engine.select_time("r.wakeAt")));
     let batch = db.engine.batch(&[Column("line", Kind::Short)]);
-    let sql = format!("SELECT j.line, {place}, {turn} FROM {batch}");
-    let rows = distinct(lines).into_iter().map(|line| cells![line]).collect();
+    let sql = format!("SELECT j.line, {place}, {wake_at} FROM {batch}");
+    let rows = distinct(groups).into_iter().map(|group| cells![group]).collect();
     let mut waiters = HashMap::new();
     for mut row in db.select_batch(sql, rows).await? {
-        let (line, place) = (Name::normalize(&row.text()?), row.int()?);
-        waiters.extend(row.optional_time()?.map(|turn| (line, (place, turn))));
+        let (group, place) = (Name::normalize(&row.text()?), row.int()?);
+        if let Some(wake_at) = row.optional_time()? {
+            waiters.insert(group, (place, wake_at));
+        }
     }
     Ok(waiters)
 }
