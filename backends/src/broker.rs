@@ -14,7 +14,7 @@ use taskbell_core::run::RunKey;
 use taskbell_core::secret::Secret;
 use tokio::sync::mpsc;
 
-#[cfg(feature = "rabbitmq")]
+#[cfg(all(feature = "rabbitmq", feature = "admin"))]
 pub use self::rabbitmq::probe::{delete_queues, probe};
 
 /// Notifies a worker that a run was queued.

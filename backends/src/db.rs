@@ -5,7 +5,6 @@
 
 pub(crate) mod batch;
 pub(crate) mod clock;
-pub(crate) mod connection;
 pub(crate) mod engine;
 pub(crate) mod error;
 mod layout;

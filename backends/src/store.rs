@@ -23,16 +23,25 @@ pub use taskbell_migrations::driver::Connection;
 pub use self::admin::AdminStore;
 pub use self::controls::ControlStore;
 pub use self::locks::TableLocks;
-pub use self::queues::{Queue, QueueHead, QueueRoom, QueueStore, WaitingQueues};
+#[cfg(feature = "admin")]
+pub use self::queues::Queue;
+#[cfg(feature = "scheduler")]
+pub use self::queues::QueueRoom;
+pub use self::queues::{QueueHead, QueueStore, WaitingQueues};
 pub use self::runs::RunStore;
 pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
 pub use self::runs::committed::{Committed, WriteFailure};
+#[cfg(feature = "scheduler")]
 pub use self::runs::due::{DueGroup, DueWork};
 pub use self::runs::finish::Finished;
-pub use self::runs::open::Opened;
+#[cfg(feature = "scheduler")]
+pub use self::runs::open::{OpenCounts, Opened};
+#[cfg(feature = "scheduler")]
 pub use self::runs::reconcile::{EditScan, Edits, RunPage};
 pub use self::runs::renew::{LeaseStatus, ProgressUpdate};
+#[cfg(feature = "scheduler")]
 pub use self::runs::retrier::Retrier;
+#[cfg(feature = "admin")]
 pub use self::runs::take_over::Leased;
 pub use self::runs::transaction::{Completion, RunTransaction};
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
@@ -121,6 +130,7 @@ impl Store {
 
     /// Makes this store and its later clones quarantine the tasks whose writes fail. `options` are
     /// for the retries.
+    #[cfg(feature = "scheduler")]
     pub fn retrier(&mut self, options: StoreOptions) -> Retrier {
         let mut runs = self.0.runs.clone();
         let retrier = runs.start_quarantine(options);

@@ -32,6 +32,8 @@
 //! `taskbell-*` crates, may change in any release.
 
 #![warn(missing_docs)]
+// The worker has a few hooks that only `remote` uses.
+#![cfg_attr(not(feature = "remote"), allow(dead_code))]
 
 mod client;
 pub mod dataflow;
@@ -41,6 +43,7 @@ mod handler;
 #[cfg(feature = "metrics")]
 mod metrics;
 #[allow(missing_docs, reason = "hidden from users")]
+#[cfg(feature = "remote")]
 #[doc(hidden)]
 pub mod remote;
 mod settings;

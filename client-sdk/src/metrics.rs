@@ -156,7 +156,7 @@ where
 }
 
 fn seconds() -> Histogram {
-    Histogram::new(taskbell_core::admin::stats::BUCKETS)
+    Histogram::new(taskbell_core::duration::HISTOGRAM_BUCKETS)
 }
 
 impl Default for Metrics {

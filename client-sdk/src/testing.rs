@@ -165,13 +165,11 @@ impl Simulation {
     async fn act_as_server(&self) -> Result<bool, Error> {
         let store = &self.client.store;
         let due_work = store.runs().due_work().await?;
-        let mut worked =
-            store.runs().open_extras(&due_work, |applied| self.client.announce(applied)).await?;
-        for group in &due_work.due {
-            let opened = store.runs().open_rounds(&[(group.clone(), usize::MAX)]).await?;
-            worked |= opened.rows > 0;
-            self.client.announce(opened.committed);
-        }
+        let announce = |committed| self.client.announce(committed);
+        let opened_extras = store.runs().open_extras(&due_work, announce).await?;
+        let groups: Vec<_> = due_work.due.into_iter().map(|group| (group, usize::MAX)).collect();
+        let counts = store.runs().open_groups(&groups, announce).await?;
+        let worked = opened_extras || counts.changed_rows > 0;
         let mut edited = Vec::new();
         let mut cursor = None;
         loop {

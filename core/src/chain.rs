@@ -6,12 +6,15 @@
 
 mod frequency;
 
+#[cfg(feature = "scheduler")]
 mod pairing;
+#[cfg(feature = "admin")]
 mod pending;
 mod planned;
 mod records;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "admin")]
 mod unfinished;
 
 use std::collections::{HashMap, HashSet};
@@ -20,10 +23,13 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "scheduler")]
 pub use self::pairing::{Period, RequiredRound};
+#[cfg(feature = "admin")]
 pub use self::pending::PendingPeriod;
 use self::planned::PlannedTimes;
 pub use self::records::{Pending, Record, Records, RoundOutcome, TimeRange};
+#[cfg(feature = "admin")]
 pub use self::unfinished::{Lateness, Unfinished};
 use crate::schedule::calendar::Calendar;
 use crate::task::TaskRow;

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::text;
 
+/// The upper bounds of every exported histogram, in seconds.
+pub const HISTOGRAM_BUCKETS: [f64; 13] =
+    [0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
+
 /// Ten years: longer than any real wait, and safe to add to any time that a column holds.
 pub const MAX: Duration = Duration::from_secs(3650 * 86_400);
 

@@ -2,6 +2,10 @@
 //!
 //! This crate may change in any release. Depend on `taskbell` instead.
 
+// Shared modules keep a few helpers that only the server's modules use.
+#![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "admin")]
 pub mod admin;
 pub mod chain;
 pub mod control;

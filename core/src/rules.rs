@@ -10,18 +10,23 @@ pub mod backfill;
 mod changes;
 pub mod claim;
 pub mod clock_jumps;
+#[cfg(feature = "scheduler")]
 mod dependencies;
 mod edits;
+#[cfg(feature = "scheduler")]
 pub mod expire;
 mod finish;
 mod fire_times;
 mod links;
 #[cfg(test)]
 mod model;
+#[cfg(feature = "scheduler")]
 mod open;
 mod overdue;
+#[cfg(feature = "scheduler")]
 mod periods;
 mod reconcile;
+#[cfg(feature = "scheduler")]
 mod requested;
 mod round;
 mod round_end;
@@ -31,18 +36,23 @@ mod split;
 mod startable;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "admin")]
 mod upcoming;
 
 pub use self::ancestry::{Ancestry, in_a_cycle};
 pub use self::changes::Changes;
+#[cfg(feature = "scheduler")]
 pub use self::dependencies::{Child, Triggered, trigger};
 pub use self::edits::redefined;
 pub use self::finish::{Ending, Report, finish};
 pub use self::links::{Link, LinkState, await_parents, ignores_parents, stop_awaiting_parents};
+#[cfg(feature = "scheduler")]
 pub use self::open::{Need, open};
 pub use self::overdue::Overdue;
 pub use self::reconcile::{needs_reconciling, reconcile};
+#[cfg(feature = "scheduler")]
 pub use self::requested::{Requested, open_requested};
 pub use self::round_end::{LinkEvent, Recording, RoundEnd};
 pub use self::split::{Part, Split};
+#[cfg(feature = "admin")]
 pub use self::upcoming::{next_run, upcoming};

@@ -11,6 +11,7 @@ mod errors;
 mod message;
 mod outages;
 mod outbox;
+#[cfg(feature = "admin")]
 pub(crate) mod probe;
 mod publish_rate;
 mod publisher;

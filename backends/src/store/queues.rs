@@ -1,107 +1,69 @@
 //! Runs that wait: in a queue, for a retry, for a mutex, or under a limit.
 
+#[cfg(feature = "admin")]
 mod counts;
 mod groups;
+#[cfg(feature = "admin")]
 pub(crate) mod holders;
+#[cfg(feature = "admin")]
+mod list;
+#[cfg(feature = "scheduler")]
 mod retries;
+#[cfg(feature = "scheduler")]
 mod room;
+#[cfg(feature = "scheduler")]
 mod stalled;
 
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::Name;
-use taskbell_core::route::Route;
 use taskbell_core::rules::Changes;
-use taskbell_core::run::{Run, RunKey, RunState};
+use taskbell_core::run::{Run, RunState};
 use taskbell_core::time::Moment;
 
+#[cfg(feature = "admin")]
 use self::counts::LargeCounts;
 pub use self::groups::{QueueHead, WaitingQueues};
+#[cfg(feature = "admin")]
+pub use self::list::Queue;
+#[cfg(feature = "scheduler")]
 pub use self::room::QueueRoom;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::db::{Database, Db};
+use crate::store::Result;
 use crate::store::runs::committed::Committed;
 use crate::store::tables::task_run::readable_run;
 use crate::store::tables::{snapshot, task_run};
-use crate::store::{Result, StoreError};
 
 const WAKE_BATCH: usize = 500;
 /// Later than any run's time: the start of the year 9999.
 const END_OF_TIME: Timestamp = Timestamp::constant(253_370_764_800, 0);
-
-/// The queued runs of one route and priority.
-#[derive(Clone, Debug)]
-pub struct Queue {
-    pub route: Route,
-    pub priority: u8,
-    pub runs: usize,
-    pub since: Timestamp,
-}
-
-impl Queue {
-    /// The route, run count and oldest time, as issue detection takes them.
-    pub fn summary(&self) -> (&Route, usize, Timestamp) {
-        (&self.route, self.runs, self.since)
-    }
-}
 
 /// Runs that wait: in a queue, for a retry, for a mutex or under a limit.
 #[derive(Clone)]
 pub struct QueueStore {
     db: Database,
     /// Shared by all clones.
+    #[cfg(feature = "admin")]
     large_counts: Arc<Mutex<LargeCounts>>,
 }
 
 impl QueueStore {
     pub(super) fn new(db: Database) -> Self {
-        Self { db, large_counts: Arc::default() }
+        Self {
+            db,
+            #[cfg(feature = "admin")]
+            large_counts: Arc::default(),
+        }
     }
 
     /// A clone that uses other connections to the same database.
     pub(super) fn on(&self, db: Database) -> Self {
-        Self { db, large_counts: self.large_counts.clone() }
-    }
-
-    /// Returns the non-empty queues and the current time. It reads every queued run, to count them.
-    pub async fn list(&self) -> Result<(Vec<Queue>, Timestamp)> {
-        self.db
-            .with_connection(async |db| {
-                let sql = format!(
-                    "SELECT line, place, COUNT(*), {wake_at} FROM {} WHERE state = 'queued' \
-                     GROUP BY line, place; SELECT {}",
-                    task_run::by_state(db),
-                    db.engine.select_now(),
-                    wake_at = db.engine.select_time("MIN(wakeAt)")
-                );
-                let mut rows = db.script(sql).await?;
-                let now = rows.pop().ok_or_else(StoreError::no_row)?.time()?;
-                let queues = rows.iter_mut().map(|row| {
-                    Ok(Queue {
-                        route: Route::from_key(&row.text()?),
-                        priority: MAX_PRIORITY.saturating_sub(row.int()?),
-                        runs: row.int()?,
-                        since: row.time()?,
-                    })
-                });
-                Ok((queues.collect::<Result<_>>()?, now))
-            })
-            .await
-    }
-
-    /// Returns the first runs in a queue that were queued by `until`.
-    pub async fn queued(
-        &self,
-        queue: &Queue,
-        until: Timestamp,
-        limit: usize,
-    ) -> Result<Vec<RunKey>> {
-        let Queue { route, priority, since, .. } = queue.clone();
-        let wanted = [(QueueHead { route, priority, since }, Some(until), limit)];
-        Ok(self.queued_in(&wanted).await?.concat())
+        let mut clone = self.clone();
+        clone.db = db;
+        clone
     }
 
     /// Queues the first run that waits for each mutex.

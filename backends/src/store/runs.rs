@@ -22,18 +22,23 @@
 mod changes;
 pub(crate) mod claim;
 pub(crate) mod committed;
+#[cfg(feature = "scheduler")]
 pub(crate) mod due;
+#[cfg(feature = "scheduler")]
 mod expire;
 pub(crate) mod finish;
 mod history;
 mod lock;
+#[cfg(feature = "scheduler")]
 pub(crate) mod open;
 mod quarantine;
 pub(crate) mod reconcile;
 pub(crate) mod renew;
+#[cfg(feature = "scheduler")]
 pub(crate) mod retrier;
-#[cfg(feature = "sqlite")]
+#[cfg(all(feature = "scheduler", feature = "sqlite"))]
 mod simulation;
+#[cfg(feature = "admin")]
 pub(crate) mod take_over;
 pub(crate) mod transaction;
 
@@ -42,7 +47,9 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use self::changes::ChangeWriter;
+#[cfg(feature = "scheduler")]
 use self::due::Cursors;
+#[cfg(feature = "scheduler")]
 use self::expire::SeenRenewals;
 use self::renew::FailedTaskCheck;
 use crate::db::Database;
@@ -54,7 +61,9 @@ pub struct RunStore {
     db: Database,
     writer: ChangeWriter,
     last_draw: Arc<LastDraw>,
+    #[cfg(feature = "scheduler")]
     cursors: Cursors,
+    #[cfg(feature = "scheduler")]
     renewals: SeenRenewals,
     failed_task_check: FailedTaskCheck,
 }
@@ -65,7 +74,9 @@ impl RunStore {
             db,
             writer: ChangeWriter::default(),
             last_draw: Arc::default(),
+            #[cfg(feature = "scheduler")]
             cursors: Cursors::default(),
+            #[cfg(feature = "scheduler")]
             renewals: SeenRenewals::default(),
             failed_task_check: FailedTaskCheck::default(),
         }

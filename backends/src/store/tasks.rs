@@ -8,9 +8,9 @@ use taskbell_core::task::schedule::Schedule;
 use taskbell_core::task::status::{PAUSED, RUNNING, WAITING};
 use taskbell_core::time::Moment;
 use taskbell_core::{rules, time};
+use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
-use crate::db::connection::Connection;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::db::value::CivilTime;
@@ -90,7 +90,7 @@ impl TaskStore {
             .with_connection(async |db| {
                 let at = db.moment().await?;
                 let row = task.with_times(at)?;
-                task_link::refuse_cycle(db, &row).await?;
+                task_link::check_parents(db, &row).await?;
                 if db.insert_if_absent(definition::insertion(&row, Some(digest), at)).await? {
                     return Ok(Declared::Created);
                 }
@@ -132,7 +132,7 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
         Edit::Insert(task) => {
             let at = db.moment().await?;
             let row = task.with_times(at)?;
-            task_link::refuse_cycle(db, &row).await?;
+            task_link::check_parents(db, &row).await?;
             return Ok((
                 db.insert_if_absent(definition::insertion(&row, None, at)).await?,
                 due_in(&row, at),

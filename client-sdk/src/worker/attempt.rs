@@ -135,7 +135,7 @@ impl Attempts {
         held: Held,
     ) -> (Context, Ending) {
         let began = Instant::now();
-        let has_waiters = executed.cx.0.claim.is_awaited;
+        let has_waiters = executed.cx.0.claim.has_mutex_waiters;
         let waking =
             async { if has_waiters { self.mutexes.wake_early(&held).await } else { None } };
         let release_by =

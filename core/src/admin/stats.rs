@@ -13,7 +13,7 @@ use jiff::Timestamp;
 pub use self::cursor::{Cursor, Gap};
 pub use self::failures::{Failures, TypeFailures};
 pub use self::histogram::Histogram;
-pub use self::totals::{BUCKETS, MAX_TYPES, OTHER_TYPES, Totals};
+pub use self::totals::{MAX_TYPES, OTHER_TYPES, Totals};
 use crate::run::history::Outcome;
 use crate::run::{Origin, Step};
 use crate::time;
@@ -147,7 +147,7 @@ pub fn interval_start(time: Timestamp, interval: Duration) -> Timestamp {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bucket {
-    pub grain: Resolution,
+    pub resolution: Resolution,
     pub starts_at: Timestamp,
     /// Empty for all types together.
     pub task_type: String,
@@ -158,11 +158,12 @@ pub struct Bucket {
 pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
     let mut buckets = BTreeMap::<_, Stat>::new();
     for attempt in attempts {
-        let mut add = |grain: Resolution, task_type: &str, stat: &Stat| {
-            if *stat != Stat::default() && time::between(attempt.ended_at, now) < grain.retention()
+        let mut add = |resolution: Resolution, task_type: &str, stat: &Stat| {
+            if *stat != Stat::default()
+                && time::between(attempt.ended_at, now) < resolution.retention()
             {
-                let starts_at = interval_start(attempt.ended_at, grain.length());
-                let bucket = Bucket { grain, starts_at, task_type: task_type.to_owned() };
+                let starts_at = interval_start(attempt.ended_at, resolution.length());
+                let bucket = Bucket { resolution, starts_at, task_type: task_type.to_owned() };
                 buckets.entry(bucket).or_default().merge(stat);
             }
         };

@@ -80,7 +80,7 @@ pub struct Granted {
     /// Its type has a limit, so its end may make room for another run.
     pub is_limited: bool,
     /// Other runs are waiting for its mutex.
-    pub is_awaited: bool,
+    pub has_mutex_waiters: bool,
 }
 
 /// Whether the run is routed to this worker. A run that is not stays queued for the others.
@@ -206,8 +206,8 @@ impl<'a> ClaimBatch<'a> {
         let is_promoted = |version: &Name| controls.verdict(version) == Some(Verdict::Promoted);
         let canary = self.worker.canary.clone().filter(|version| !is_promoted(version));
         let mutex = work.placement.mutex.as_ref();
-        let is_awaited = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
-        Granted { run, work, canary, is_limited, is_awaited }
+        let has_mutex_waiters = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
+        Granted { run, work, canary, is_limited, has_mutex_waiters }
     }
 }
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::repeat::ManualRounds;
-pub use self::run_now::{RunNow, UnderWay};
+pub use self::run_now::{InProgress, RunNow};
 use super::history::{Entry, Outcome, excerpt};
 use crate::run::{Failover, Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, status};

@@ -9,6 +9,7 @@ mod dialect;
 mod error;
 mod field;
 mod pattern;
+#[cfg(feature = "admin")]
 mod weekday;
 
 #[cfg(test)]
@@ -24,6 +25,7 @@ pub use error::CronError;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use pattern::Pattern;
+#[cfg(feature = "admin")]
 pub use weekday::weekday_note;
 
 /// A cron expression in a time zone. It fires on whole seconds, in the years 1970 to 4999.

@@ -109,10 +109,10 @@ impl AppHandle {
         Ok(self.store().await?.admin().history(&filter, before, limit).await?)
     }
 
-    pub async fn audit_trail(&self, query: &AuditQuery) -> Result<Page<AuditEntry, u64>> {
+    pub async fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEntry, u64>> {
         let limit = page_size(query.limit)?;
         let before = non_blank(&query.cursor).map(parse_cursor).transpose()?;
-        Ok(self.store().await?.admin().audit_trail(exact_id(&query.task), before, limit).await?)
+        Ok(self.store().await?.admin().audit_log(exact_id(&query.task), before, limit).await?)
     }
 
     /// The workers and the controls.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
 use taskbell_backends::store::{Committed, Store, StoreError};
-use taskbell_core::admin::stats::{BUCKETS, MAX_TYPES, OTHER_TYPES, Totals};
+use taskbell_core::admin::stats::{MAX_TYPES, OTHER_TYPES, Totals};
+use taskbell_core::duration::HISTOGRAM_BUCKETS;
 use taskbell_core::name::Name;
 use taskbell_core::run::RunState;
 use taskbell_core::run::history::Outcome;
@@ -70,7 +71,7 @@ impl Default for AppMetrics {
     fn default() -> Self {
         Self(Mutex::new(AppStats {
             rounds_opened: BTreeMap::new(),
-            lateness: Histogram::new(BUCKETS),
+            lateness: Histogram::new(HISTOGRAM_BUCKETS),
             expired_leases: 0,
             failed_runs: 0,
             invalid_tasks: 0,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
-use taskbell_backends::store::{DueGroup, DueWork, QueueRoom, Store, StoreError};
+use taskbell_backends::store::{DueGroup, DueWork, OpenCounts, QueueRoom, Store, StoreError};
 use taskbell_core::duration::next_backoff;
 use taskbell_core::route::Route;
 use taskbell_core::time;
@@ -42,12 +42,6 @@ enum Found {
 struct Upcoming {
     due_at: Instant,
     groups: Vec<(DueGroup, usize)>,
-}
-
-#[derive(Default)]
-struct OpenCounts {
-    changed_rows: usize,
-    groups_on_hold: usize,
 }
 
 pub(super) struct Opener<'a> {
@@ -192,16 +186,8 @@ impl<'a> Opener<'a> {
     }
 
     /// Opens one batch of rounds from each group.
-    async fn open(&self, mut groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
-        let mut counts = OpenCounts::default();
-        while !groups.is_empty() {
-            let opened = self.store.runs().open_rounds(groups).await?;
-            groups = &groups[opened.groups..];
-            counts.changed_rows += opened.rows;
-            counts.groups_on_hold += opened.held;
-            self.app.announce(opened.committed);
-        }
-        Ok(counts)
+    async fn open(&self, groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
+        self.store.runs().open_groups(groups, |committed| _ = self.app.announce(committed)).await
     }
 
     /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the
@@ -220,7 +206,9 @@ impl<'a> Opener<'a> {
         if still_due.is_empty() {
             return Ok(());
         }
-        self.app.reconcile(self.store, &self.store.runs().replacing_tasks(&still_due).await?).await
+        self.app
+            .reconcile(self.store, &self.store.runs().tasks_blocked_by_old_runs(&still_due).await?)
+            .await
     }
 
     /// Logs the groups that stay blocked. Another server's batch also locks rows briefly, so a

@@ -27,13 +27,13 @@ const PASS_DELAY_FACTOR: u32 = 100;
 
 pub(super) async fn run(app: &App, store: &Store) {
     let retention = app.config.retention;
-    let stats = |grain: Resolution| {
+    let stats = |resolution: Resolution| {
         keep_purging(
             app,
             "purge the statistics",
-            Some(grain.retention()),
+            Some(resolution.retention()),
             SLOW_PASS_INTERVAL,
-            move |kept, _| store.admin().purge_stats(grain, kept),
+            move |kept, _| store.admin().purge_stats(resolution, kept),
         )
     };
     tokio::join!(

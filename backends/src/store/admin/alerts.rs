@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::AdminStore;
 use crate::store::Result;
 use crate::store::tables::task_memo;
-use crate::store::tables::task_memo::Memo;
+use crate::store::tables::task_memo::SharedState;
 
 /// A value that servers share as JSON. The store does not look inside it.
 pub trait SharedValue: Clone + Default + PartialEq + Serialize + DeserializeOwned {}
@@ -41,14 +41,16 @@ impl AdminStore {
     ) -> Result<Option<T>> {
         self.db
             .with_connection(async |db| {
-                let Memo { version, value: before } = task_memo::memo::<M>(db, &name).await?;
+                let SharedState { version, value: before } =
+                    task_memo::memo::<M>(db, &name).await?;
                 let mut value = before.clone();
                 let result = change(&mut value, db.moment().await?.now);
                 if value == before {
                     return Ok(Some(result));
                 }
                 db.begin().await?;
-                let is_written = task_memo::replace_memo(db, &name, version, &value).await?;
+                let is_written =
+                    task_memo::replace_shared_state(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written.then_some(result))
             })

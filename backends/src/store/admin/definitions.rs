@@ -54,7 +54,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;
-                task_link::refuse_cycle(db, &wanted.checked(id)?.0).await?;
+                task_link::check_parents(db, &wanted.checked(id)?.0).await?;
                 let defined = define(db, actor, id, wanted, expect, at).await?;
                 db.commit().await.map(|()| defined)
             })
@@ -72,7 +72,7 @@ pub(crate) async fn define(
 ) -> Result<Option<Defined>> {
     let (row, schedule) = wanted.checked(id)?;
     let task = NewTask { row, schedule };
-    task_control::refuse_unknown_calendar(db, &task.row).await?;
+    task_control::check_calendar_exists(db, &task.row).await?;
     let Some(stored) = task::by_ids(db, vec![id], Reading::Whole, Locking::Wait).await?.remove(id)
     else {
         if let Expect::Revision(_) = expect {

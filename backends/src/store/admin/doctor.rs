@@ -37,7 +37,7 @@ impl AdminStore {
     }
 
     /// Deletes a ping task. Its history stays if the account may not delete history.
-    pub async fn forget_ping(&self, task_id: &str) -> Result<()> {
+    pub async fn delete_ping(&self, task_id: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {
                 let delete = |from| Sql::new(format!("DELETE FROM {from} = ?")).bind(task_id);
@@ -49,7 +49,7 @@ impl AdminStore {
             .await
     }
 
-    pub async fn forget_worker(&self, id: &str) -> Result<()> {
+    pub async fn delete_worker(&self, id: &str) -> Result<()> {
         let sql = Sql::new("DELETE FROM TaskWorker WHERE id = ?").bind(id);
         self.db.with_connection(async |db| db.write(sql).await.map(drop)).await
     }

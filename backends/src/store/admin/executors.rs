@@ -187,7 +187,7 @@ impl AdminStore {
 
     /// Deletes a dead worker's row. A registration is written only once, so a worker that comes
     /// back with its old id needs a new row.
-    pub async fn forget_dead_worker(&self, id: &str) -> Result<()> {
+    pub async fn delete_dead_worker(&self, id: &str) -> Result<()> {
         self.db
             .with_connection(async |db| {
                 let now = db.engine.now();

@@ -62,7 +62,7 @@ impl AdminStore {
             .await
     }
 
-    pub async fn audit_trail(
+    pub async fn audit_log(
         &self,
         task: Option<&str>,
         before: Option<u64>,

@@ -15,7 +15,7 @@ use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
 use crate::db::value::CivilTime;
 use crate::store::tables::task_memo;
-use crate::store::tables::task_memo::Memo;
+use crate::store::tables::task_memo::SharedState;
 use crate::store::{Result, StoreError};
 
 /// The name of the `TaskMemo` row that holds the recent failures.
@@ -30,7 +30,8 @@ impl AdminStore {
     pub async fn roll_up_history(&self) -> Result<bool> {
         self.db
             .with_connection(async |db| {
-                let Memo { version, value: before } = task_memo::memo::<Cursor>(db, CURSOR).await?;
+                let SharedState { version, value: before } =
+                    task_memo::memo::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
                 let mut cursor = match newest {
                     Some((id, ended_at)) if before.was_truncated(id, ended_at) => Cursor::default(),
@@ -50,7 +51,8 @@ impl AdminStore {
                 }
 
                 db.begin().await?;
-                let is_written = task_memo::replace_memo(db, CURSOR, version, &cursor).await?;
+                let is_written =
+                    task_memo::replace_shared_state(db, CURSOR, version, &cursor).await?;
                 if is_written {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
                     record_failures(db, &attempts, now).await?;
@@ -116,11 +118,11 @@ async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Res
 
 /// Updates the recent failures. The lock on the cursor's row protects their row too.
 async fn record_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
-    let Memo { version, value: before } = task_memo::memo::<Failures>(db, FAILURES).await?;
+    let SharedState { version, value: before } = task_memo::memo::<Failures>(db, FAILURES).await?;
     let mut failures = before.clone();
     failures.note(attempts, now);
     if failures != before {
-        task_memo::replace_memo(db, FAILURES, version, &failures).await?;
+        task_memo::replace_shared_state(db, FAILURES, version, &failures).await?;
     }
     Ok(())
 }

@@ -162,7 +162,9 @@ async fn check_cycles(db: &mut Db<'_>, set: &TaskSet) -> Result<()> {
     let in_a_cycle = rules::in_a_cycle(&graph.collect());
     for row in parents.values() {
         if in_a_cycle == Some(&row.id) || (!members.contains_key(&*row.id) && row.has_parents()) {
-            task_link::refuse_cycle(db, row).await.map_err(|error| with_task_id(&row.id, error))?;
+            task_link::check_parents(db, row)
+                .await
+                .map_err(|error| with_task_id(&row.id, error))?;
         }
     }
     Ok(())

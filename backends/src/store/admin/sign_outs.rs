@@ -7,7 +7,7 @@ use super::AdminStore;
 use super::alerts::SharedValue;
 use crate::store::Result;
 use crate::store::tables::task_memo;
-use crate::store::tables::task_memo::Memo;
+use crate::store::tables::task_memo::SharedState;
 
 fn row_name(user: &str) -> String {
     format!("sign-outs:{}", digest(&[user]))
@@ -28,10 +28,11 @@ impl AdminStore {
         let name = row_name(user);
         self.db
             .with_connection(async |db| {
-                let Memo { version, mut value } = task_memo::memo::<M>(db, &name).await?;
+                let SharedState { version, mut value } = task_memo::memo::<M>(db, &name).await?;
                 add(&mut value, db.moment().await?.now);
                 db.begin().await?;
-                let is_written = task_memo::replace_memo(db, &name, version, &value).await?;
+                let is_written =
+                    task_memo::replace_shared_state(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written)
             })

@@ -57,12 +57,12 @@ impl AdminStore {
         interval: Duration,
     ) -> Result<Vec<(Timestamp, Stat)>> {
         let interval = Duration::from_secs(interval.as_secs().div_ceil(60).max(1) * 60);
-        let grain = Resolution::of_interval(interval);
+        let resolution = Resolution::of_interval(interval);
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let first =
-                    interval_start(since.max(time::before(now, grain.retention())), interval);
+                    interval_start(since.max(time::before(now, resolution.retention())), interval);
                 let starts = std::iter::successors(Some(first), |at| at.checked_add(interval).ok());
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
@@ -73,7 +73,7 @@ impl AdminStore {
                     starts_at = db.engine.select_time("startsAt"),
                     columns = stat_columns(db)
                 ));
-                for mut row in db.select(sql.bind(grain as u8).bind(first)).await? {
+                for mut row in db.select(sql.bind(resolution as u8).bind(first)).await? {
                     if let Some(sum) = series.get_mut(&interval_start(row.time()?, interval)) {
                         sum.merge(&stat(&mut row)?);
                     }
@@ -116,7 +116,11 @@ impl AdminStore {
     }
 
     /// Deletes a page of the buckets of this resolution that are older than `retention`.
-    pub async fn purge_stats(&self, grain: Resolution, retention: Duration) -> Result<Purged<()>> {
+    pub async fn purge_stats(
+        &self,
+        resolution: Resolution,
+        retention: Duration,
+    ) -> Result<Purged<()>> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
@@ -126,9 +130,9 @@ impl AdminStore {
                 ));
                 let cutoff = time::before(db.moment().await?.now, retention);
                 let mut keys = Vec::new();
-                for mut row in db.select(sql.bind(grain as u8).bind(cutoff)).await? {
+                for mut row in db.select(sql.bind(resolution as u8).bind(cutoff)).await? {
                     keys.push(key(&Bucket {
-                        grain,
+                        resolution,
                         starts_at: row.time()?,
                         task_type: row.text()?,
                     }));
@@ -155,9 +159,9 @@ pub(crate) async fn add_stats(db: &mut Db<'_>, mut new: BTreeMap<Bucket, Stat>) 
     );
     let mut updated = Vec::new();
     for mut row in db.select_batch(sql, new.keys().map(key).collect()).await? {
-        let grain =
+        let resolution =
             if row.int::<u8>()? == QUARTER { Resolution::Quarter } else { Resolution::Minute };
-        let bucket = Bucket { grain, starts_at: row.time()?, task_type: row.text()? };
+        let bucket = Bucket { resolution, starts_at: row.time()?, task_type: row.text()? };
         if let Some(mut sum) = new.remove(&bucket) {
             sum.merge(&stat(&mut row)?);
             updated.push(stat_row((&bucket, &sum)));
@@ -217,7 +221,7 @@ fn sums(db: &Db<'_>) -> String {
 }
 
 fn key(bucket: &Bucket) -> Cells {
-    cells![bucket.grain as u8, bucket.starts_at, bucket.task_type]
+    cells![bucket.resolution as u8, bucket.starts_at, bucket.task_type]
 }
 
 fn stat_row((bucket, stat): (&Bucket, &Stat)) -> Cells {

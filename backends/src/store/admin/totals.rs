@@ -13,7 +13,7 @@ use crate::db::sql::Sql;
 use crate::db::value::{Json, cells};
 use crate::store::Result;
 use crate::store::tables::task_memo;
-use crate::store::tables::task_memo::Memo;
+use crate::store::tables::task_memo::SharedState;
 
 const SHARED_STATE: Table =
     Table { name: "TaskMemo", key: &[Column("name", Kind::Short)], values: &["version", "value"] };
@@ -65,7 +65,7 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
     }
     let names = by_type.keys().copied().chain([OTHER_TYPES]).map(row_name).collect();
     let mut stored = stored_totals(db, names).await?;
-    let mut count = Memo::<usize>::default();
+    let mut count = SharedState::<usize>::default();
     if by_type.keys().any(|task_type| !stored.contains_key(&row_name(task_type))) {
         count = task_memo::memo(db, TYPE_COUNT).await?;
     }
@@ -91,7 +91,7 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
         rows.push(cells![name, version, Json(&totals)]);
     }
     if types > count.value {
-        task_memo::replace_memo(db, TYPE_COUNT, count.version, &types).await?;
+        task_memo::replace_shared_state(db, TYPE_COUNT, count.version, &types).await?;
     }
     db.update_rows(&SHARED_STATE, updated).await?;
     db.insert_rows(&SHARED_STATE, new).await

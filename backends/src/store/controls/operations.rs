@@ -82,7 +82,7 @@ pub(crate) async fn operate_on_task(
     let has_changed = match operation {
         Operation::Pause { .. } => pause(db, task, at).await?,
         Operation::Resume { .. } => {
-            task_control::refuse_unknown_calendar(db, task).await?;
+            task_control::check_calendar_exists(db, task).await?;
             let status = task.status_when_resumed(at.column_zone)?;
             !task.progress.is_active() && set_status(db, task, status).await?
         }

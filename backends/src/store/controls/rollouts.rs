@@ -1,5 +1,6 @@
 //! Starts and ends the rollouts of canary versions.
 
+#[cfg(feature = "scheduler")]
 mod judging;
 
 use serde_json::json;

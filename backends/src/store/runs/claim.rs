@@ -58,7 +58,7 @@ pub struct Claim {
     /// The run's type has a limit, so finishing it may make room for another run.
     pub is_limited: bool,
     /// Other runs were waiting for its mutex.
-    pub is_awaited: bool,
+    pub has_mutex_waiters: bool,
     /// Set when this server has taken over another server's lease.
     pub taken_over: Option<TakenOver>,
 }
@@ -76,7 +76,7 @@ pub struct Claimed {
     pub claims: Vec<Claim>,
     pub controls: Controls,
     /// One of the offered runs is now waiting because of its type's limit.
-    pub met_limit: bool,
+    pub hit_limit: bool,
 }
 
 impl RunStore {
@@ -121,11 +121,11 @@ impl RunStore {
                         Decision::Wait(waiting) => updates.push((run, waiting)),
                     }
                 }
-                let met_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
+                let hit_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
                 load_context(db, &mut claims).await?;
                 task_run::amend(db, &updates).await?;
                 db.commit().await?;
-                Ok(Claimed { claims, controls: snapshot.controls, met_limit })
+                Ok(Claimed { claims, controls: snapshot.controls, hit_limit })
             })
             .await
     }
@@ -174,7 +174,7 @@ async fn load_fact(
 }
 
 fn new_claim(granted: Granted, token: u64) -> Claim {
-    let Granted { run, work, canary, is_limited, is_awaited } = granted;
+    let Granted { run, work, canary, is_limited, has_mutex_waiters } = granted;
     Claim {
         lease: Lease { run: run.key.clone(), token },
         run,
@@ -184,7 +184,7 @@ fn new_claim(granted: Granted, token: u64) -> Claim {
         request: None,
         parents: Vec::new(),
         is_limited,
-        is_awaited,
+        has_mutex_waiters,
         taken_over: None,
     }
 }

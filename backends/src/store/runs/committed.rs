@@ -133,7 +133,10 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
             warn!(app, task, round, shard, attempt, outcome, error, %retry_at, trace_id, "attempt failed");
         }
         (_, None) => {
-            warn!(app, task, round, shard, attempt, outcome, error, trace_id, "run failed for good")
+            warn!(
+                app,
+                task, round, shard, attempt, outcome, error, trace_id, "run failed permanently"
+            )
         }
     }
 }

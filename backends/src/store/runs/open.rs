@@ -45,7 +45,31 @@ pub struct Opened {
     pub committed: Committed,
 }
 
+/// What [`RunStore::open_groups`] did.
+#[derive(Debug, Default)]
+pub struct OpenCounts {
+    pub changed_rows: usize,
+    pub groups_on_hold: usize,
+}
+
 impl RunStore {
+    /// Gives every group one turn, in as many transactions as that takes.
+    pub async fn open_groups(
+        &self,
+        mut groups: &[(DueGroup, usize)],
+        announce: impl Fn(Committed),
+    ) -> Result<OpenCounts> {
+        let mut counts = OpenCounts::default();
+        while !groups.is_empty() {
+            let opened = self.open_rounds(groups).await?;
+            groups = &groups[opened.groups..];
+            counts.changed_rows += opened.rows;
+            counts.groups_on_hold += opened.held;
+            announce(opened.committed);
+        }
+        Ok(counts)
+    }
+
     /// Opens the rounds that operators have requested or parents have triggered. Returns whether it
     /// wrote anything for them.
     pub async fn open_extras(

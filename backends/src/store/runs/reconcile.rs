@@ -1,61 +1,31 @@
 //! Finds the open rounds whose tasks were edited, and updates their runs to match.
 
+#[cfg(feature = "scheduler")]
+mod full_scan;
+#[cfg(feature = "scheduler")]
 mod pages;
+#[cfg(feature = "scheduler")]
 mod scan;
 
 use std::collections::HashMap;
 
 use taskbell_core::rules::{self, Changes};
-use taskbell_core::run::{Run, RunKey};
+use taskbell_core::run::Run;
 
+#[cfg(feature = "scheduler")]
+pub use self::full_scan::RunPage;
+#[cfg(feature = "scheduler")]
 pub use self::scan::{EditScan, Edits};
 use super::RunStore;
 use super::committed::Committed;
 use crate::db::engine::Locking;
-use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_run::readable_run;
 use crate::store::tables::{TASK_ID, distinct, snapshot, task, task_run};
 
-const PAGE_RUNS: usize = 1000;
-
-#[derive(Debug)]
-pub struct RunPage {
-    /// The ids to pass to [`RunStore::reconcile`].
-    pub edited: Vec<String>,
-    /// Where the next page starts; `None` after the last.
-    pub next: Option<RunKey>,
-}
-
 impl RunStore {
-    /// Checks one page of all runs for edits. Unlike `find_edits`, paging to the end sees every
-    /// edit, at the cost of a full scan.
-    pub async fn page_runs(&self, after: Option<&RunKey>) -> Result<RunPage> {
-        self.db
-            .with_connection(async |db| {
-                let filter =
-                    after.map_or("", |_| "WHERE r.taskId > ? OR (r.taskId = ? AND r.shard > ?)");
-                let mut sql = Sql::new(format!(
-                    "SELECT r.taskId, r.shard, {} FROM {} {} {filter} ORDER BY r.taskId, \
-                     r.shard LIMIT {PAGE_RUNS}",
-                    scan::run_and_task(db),
-                    task_run::by_task(db),
-                    task_run::with_tasks(db),
-                ));
-                if let Some(RunKey { task_id, shard }) = after {
-                    sql = sql.bind(task_id.clone()).bind(task_id.clone()).bind(*shard);
-                }
-                let mut rows = db.select(sql).await?;
-                let keys: Vec<_> =
-                    rows.iter_mut().map(|row| row.run_key()).collect::<Result<_>>()?;
-                let edited = scan::edited(rows, &snapshot::with_workers(db).await?)?;
-                Ok(RunPage { edited, next: keys.into_iter().nth(PAGE_RUNS - 1) })
-            })
-            .await
-    }
-
     /// Applies edits to the runs of these tasks. A task with a locked row is skipped until the next
     /// call.
     pub async fn reconcile(&self, task_ids: &[String]) -> Result<Committed> {

@@ -118,7 +118,7 @@ impl RunStore {
                             .controls
                             .limit(&run.placement.route.task_type)
                             .is_some(),
-                        is_awaited: false,
+                        has_mutex_waiters: false,
                         taken_over: Some(TakenOver {
                             elapsed: elapsed.try_into().unwrap_or_default(),
                             output: output.transpose()?.flatten(),

@@ -32,7 +32,7 @@ pub(crate) async fn calendar(db: &mut Db<'_>, name: &Name) -> Result<Option<Cale
     find_stored(db, (CALENDAR, name.as_str()), Locking::None).await
 }
 
-pub(crate) async fn refuse_unknown_calendar(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
+pub(crate) async fn check_calendar_exists(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
     match task.options()?.calendar {
         Some(name) if calendar(db, &name).await?.is_none() => {
             Err(Invalid::unknown_calendar(&name).into())

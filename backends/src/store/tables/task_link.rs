@@ -139,6 +139,7 @@ async fn ended_rounds_of(
 
 /// Writes a locked task's links to its parents. Does nothing if another transaction has locked one
 /// of the parents.
+#[cfg(feature = "scheduler")]
 pub(crate) async fn link(
     db: &mut Db<'_>,
     task: &TaskRow,
@@ -203,7 +204,7 @@ pub(crate) async fn link(
 }
 
 /// Fails if the task's `after` option has an invalid id or would form a cycle.
-pub(crate) async fn refuse_cycle(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
+pub(crate) async fn check_parents(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
     let parents = task.options()?.after.unwrap_or_default();
     if let Some(parent) = parents.iter().find(|id| check_id_end(id).is_err()) {
         let cause = format!("after: {parent:?} must not end in a space");

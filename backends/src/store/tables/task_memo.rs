@@ -11,7 +11,7 @@ use crate::db::value::Json;
 use crate::store::Result;
 
 #[derive(Debug, Default)]
-pub(crate) struct Memo<T> {
+pub(crate) struct SharedState<T> {
     /// Zero if the value has never been stored.
     pub version: u64,
     pub value: T,
@@ -20,17 +20,17 @@ pub(crate) struct Memo<T> {
 pub(crate) async fn memo<T: DeserializeOwned + Default>(
     db: &mut Db<'_>,
     name: &str,
-) -> Result<Memo<T>> {
+) -> Result<SharedState<T>> {
     let sql = Sql::new("SELECT version, value FROM TaskMemo WHERE name = ?");
     let Some(mut row) = db.select(sql.bind(name)).await?.pop() else {
-        return Ok(Memo::default());
+        return Ok(SharedState::default());
     };
-    Ok(Memo { version: row.int()?, value: row.json()? })
+    Ok(SharedState { version: row.int()?, value: row.json()? })
 }
 
 /// Replaces the value. Call it in a transaction. Returns false if another server has changed the
 /// value since `version`, or is changing it now.
-pub(crate) async fn replace_memo(
+pub(crate) async fn replace_shared_state(
     db: &mut Db<'_>,
     name: &str,
     version: u64,

@@ -128,7 +128,7 @@ impl ClaimLoop<'_> {
         if let Some(listener) = self.listener.as_ref().filter(|_| !is_outdated) {
             listener.ack(candidates.iter().filter_map(|candidate| candidate.receipt).collect());
         }
-        if claimed.met_limit {
+        if claimed.hit_limit {
             self.claimer.limits.request_wake();
         }
         let started = claimed.claims.len();

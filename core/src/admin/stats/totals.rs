@@ -4,12 +4,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Attempt;
+use crate::duration::HISTOGRAM_BUCKETS;
 use crate::run::history::Outcome;
 use crate::time;
 
-/// The upper bounds of every exported histogram, in seconds.
-pub const BUCKETS: [f64; 13] =
-    [0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 /// Histogram buckets are most of a type's time series, so types beyond this many get only a sum and
 /// a count.
 const MAX_TYPES_WITH_BUCKETS: usize = 100;
@@ -30,7 +28,7 @@ pub struct Totals {
     /// Attempts whose duration is known. A lost one's is not.
     pub timed: u64,
     pub total_millis: u64,
-    /// The counts are not cumulative. Empty, or one for each of [`BUCKETS`].
+    /// The counts are not cumulative. Empty, or one for each of [`HISTOGRAM_BUCKETS`].
     pub buckets: Vec<u64>,
     pub last_success: Option<Timestamp>,
     pub last_failure: Option<Timestamp>,
@@ -38,7 +36,8 @@ pub struct Totals {
 
 impl Totals {
     pub fn new(task_type: &str, earlier_types: usize) -> Self {
-        let buckets = if earlier_types < MAX_TYPES_WITH_BUCKETS { BUCKETS.len() } else { 0 };
+        let buckets =
+            if earlier_types < MAX_TYPES_WITH_BUCKETS { HISTOGRAM_BUCKETS.len() } else { 0 };
         Self { task_type: task_type.to_owned(), buckets: vec![0; buckets], ..Self::default() }
     }
 
@@ -65,7 +64,7 @@ impl Totals {
             let took = time::between(started_at, attempt.ended_at);
             self.timed += 1;
             self.total_millis += took.as_millis() as u64;
-            let bucket = BUCKETS.partition_point(|bound| *bound < took.as_secs_f64());
+            let bucket = HISTOGRAM_BUCKETS.partition_point(|bound| *bound < took.as_secs_f64());
             if let Some(count) = self.buckets.get_mut(bucket) {
                 *count += 1;
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::run_now::{runs_once, same_data};
-use super::{Request, UnderWay};
+use super::{InProgress, Request};
 use crate::run::history::{Entry, excerpt};
 use crate::run::{Origin, Step};
 use crate::task::{Invalid, TaskRow};
@@ -24,7 +24,7 @@ impl Request {
     pub fn reject_repeat(
         &self,
         task: &TaskRow,
-        under_way: &UnderWay,
+        in_progress: &InProgress,
         manual: &ManualRounds,
         at: Moment,
     ) -> Result<(), Invalid> {
@@ -45,7 +45,7 @@ impl Request {
         let is_reopened = runs_once(task)
             && !task.progress.has_ended()
             && task.next_time(at.column_zone) == Some(self.scheduled_at);
-        if is_reopened || under_way.requests().any(does_its_work) {
+        if is_reopened || in_progress.requests().any(does_its_work) {
             return Err(Invalid::new("round", "is being rerun already"));
         }
 
@@ -108,14 +108,14 @@ mod tests {
             let successes = vec![Entry { shard, shards: 3, scheduled_at, data, ..entry }];
             let manual =
                 ManualRounds { times: manual.iter().copied().map(time).collect(), successes };
-            let result = rerun.reject_repeat(task, &UnderWay::default(), &manual, at);
+            let result = rerun.reject_repeat(task, &InProgress::default(), &manual, at);
             assert_eq!(result.is_err(), is_rejected, "{task:?} {manual:?}");
         }
         for (until, is_rejected) in [(4, false), (6, true)] {
             let backfill =
                 Request { until: Some(time(until)), ..Request::new(Origin::Backfill, time(1)) };
-            let under_way = UnderWay { waiting: vec![backfill], ..UnderWay::default() };
-            let result = rerun.reject_repeat(&daily, &under_way, &ManualRounds::default(), at);
+            let in_progress = InProgress { waiting: vec![backfill], ..InProgress::default() };
+            let result = rerun.reject_repeat(&daily, &in_progress, &ManualRounds::default(), at);
             assert_eq!(result.is_err(), is_rejected);
         }
     }

@@ -8,7 +8,7 @@ use crate::time::Moment;
 
 /// A task's open round and pending requests. A round that is being cancelled is left out.
 #[derive(Clone, Debug, Default)]
-pub struct UnderWay {
+pub struct InProgress {
     /// The origin of the open round.
     pub origin: Option<Origin>,
     /// A run of that round waits for a retry, or for the end of a snooze or of its jitter.
@@ -18,7 +18,7 @@ pub struct UnderWay {
     pub waiting: Vec<Request>,
 }
 
-impl UnderWay {
+impl InProgress {
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
         self.open.iter().chain(&self.waiting)
     }
@@ -41,7 +41,7 @@ impl RunNow {
     pub fn of(
         task: &TaskRow,
         data: Option<String>,
-        under_way: &UnderWay,
+        in_progress: &InProgress,
         at: Moment,
     ) -> Result<Self, Invalid> {
         let data_map = data.clone().or(task.data_map.clone());
@@ -49,7 +49,7 @@ impl RunNow {
         let progress = &task.progress;
         let nothing = Self::default();
         let has_own_data = same_data(task, &data, &None);
-        let is_scheduled = under_way.origin == Some(Origin::Schedule);
+        let is_scheduled = in_progress.origin == Some(Origin::Schedule);
 
         // A one-shot task has one run, and that is brought forward.
         if runs_once(task) && has_own_data && !progress.has_ended() && !progress.is_cancelled() {
@@ -60,7 +60,7 @@ impl RunNow {
                 return Ok(Self {
                     retime: !is_scheduled && due > Some(at.now),
                     resume: progress.status == status::PAUSED,
-                    wake: under_way.is_delayed,
+                    wake: in_progress.is_delayed,
                     request: None,
                 });
             }
@@ -71,17 +71,17 @@ impl RunNow {
             let is_alike = other.origin == Origin::Manual || runs_once(task);
             (is_alike && same_data(task, &data, &other.data)) || (is_failed && has_own_data)
         };
-        if under_way.open.as_ref().is_some_and(covers_request) {
-            return Ok(Self { wake: under_way.is_delayed, ..nothing });
+        if in_progress.open.as_ref().is_some_and(covers_request) {
+            return Ok(Self { wake: in_progress.is_delayed, ..nothing });
         }
         // An extra round would wait behind the retry.
-        let is_in_the_way = under_way.is_delayed
+        let is_in_the_way = in_progress.is_delayed
             && has_own_data
-            && under_way.origin.is_some_and(|origin| origin.may_run(progress));
-        if under_way.waiting.iter().any(covers_request) {
+            && in_progress.origin.is_some_and(|origin| origin.may_run(progress));
+        if in_progress.waiting.iter().any(covers_request) {
             return Ok(Self { wake: is_in_the_way, ..nothing });
         }
-        let wake = is_in_the_way && !(is_scheduled && under_way.open.is_some());
+        let wake = is_in_the_way && !(is_scheduled && in_progress.open.is_some());
         let request = Request { data, ..Request::new(Origin::Manual, at.now) };
         Ok(Self { wake, request: Some(request), ..nothing })
     }
@@ -125,20 +125,20 @@ mod tests {
         Request { data: data.map(Into::into), ..Request::new(origin, Default::default()) }
     }
 
-    fn waiting(origin: Origin, data: Option<&str>) -> UnderWay {
-        UnderWay { waiting: vec![request(origin, data)], ..UnderWay::default() }
+    fn waiting(origin: Origin, data: Option<&str>) -> InProgress {
+        InProgress { waiting: vec![request(origin, data)], ..InProgress::default() }
     }
 
-    fn open(origin: Origin, is_delayed: bool) -> UnderWay {
+    fn open(origin: Origin, is_delayed: bool) -> InProgress {
         let open = origin.is_extra().then(|| request(origin, None));
-        UnderWay { origin: Some(origin), is_delayed, open, waiting: Vec::new() }
+        InProgress { origin: Some(origin), is_delayed, open, waiting: Vec::new() }
     }
 
     #[test]
     fn work_that_is_on_its_way_is_brought_forward_and_never_added() {
         use Origin::*;
         use status::*;
-        let idle = UnderWay::default;
+        let idle = InProgress::default;
         let mut cancelled = task(RUNNING, EARLIER);
         cancelled.progress.open = Some(OpenRound { cancelled: true, ..OpenRound::default() });
         let cases = [
@@ -169,12 +169,12 @@ mod tests {
             (daily(), None, waiting(Rerun, None), "request"),
         ];
         let at = Moment { now: "2030-01-01T00:00Z".parse().unwrap(), column_zone: Offset::UTC };
-        for (task, data, under_way, expected) in cases {
-            let it = RunNow::of(&task, data.map(Into::into), &under_way, at).unwrap();
+        for (task, data, in_progress, expected) in cases {
+            let it = RunNow::of(&task, data.map(Into::into), &in_progress, at).unwrap();
             let flags = [it.retime, it.resume, it.wake, it.request.is_some()];
             let words = ["retime", "resume", "wake", "request"].into_iter().zip(flags);
             let words: Vec<_> = words.filter(|(_, is_set)| *is_set).map(|(word, _)| word).collect();
-            assert_eq!(words.join(" "), expected, "{task:?} {data:?} {under_way:?}");
+            assert_eq!(words.join(" "), expected, "{task:?} {data:?} {in_progress:?}");
         }
     }
 }

@@ -155,12 +155,12 @@ impl Ping<'_> {
     async fn clean_up(&self) -> Result<()> {
         let AppContext { config, name, timeout, .. } = *self.context;
         for id in &self.sent {
-            let forgotten = self.store.admin().forget_ping(id).await;
+            let forgotten = self.store.admin().delete_ping(id).await;
             forgotten.map_err(|error| anyhow!("cannot delete the task {id}: {error}"))?;
         }
         let Some(worker) = &self.worker_id else { return Ok(()) };
         // Ignore these errors: servers remove the row eventually, and the broker has its own check.
-        let _ = self.store.admin().forget_worker(worker).await;
+        let _ = self.store.admin().delete_worker(worker).await;
         if let Some(url) = &config.broker_url {
             let routes = [self.route.to_worker(worker), self.route.clone()];
             let queues = routes.map(|route| route.queue_name(&config.namespace, name));

@@ -7,7 +7,8 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::{MetricType, TypedMetric};
-use taskbell_core::admin::stats::{BUCKETS, Totals};
+use taskbell_core::admin::stats::Totals;
+use taskbell_core::duration::HISTOGRAM_BUCKETS;
 
 use super::text::{AppCollector, AppSnapshot};
 
@@ -77,7 +78,7 @@ impl EncodeMetric for Durations {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
         let Totals { timed, total_millis, buckets, .. } = &self.0;
         let longer = (f64::INFINITY, timed.saturating_sub(buckets.iter().sum()));
-        let buckets = BUCKETS.into_iter().zip(buckets.iter().copied()).chain([longer]);
+        let buckets = HISTOGRAM_BUCKETS.into_iter().zip(buckets.iter().copied()).chain([longer]);
         let buckets: Vec<_> = buckets.collect();
         let sum = *total_millis as f64 / 1000.0;
         encoder.encode_histogram::<NoLabelSet>(sum, *timed, &buckets, None)

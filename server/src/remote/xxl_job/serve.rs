@@ -46,7 +46,7 @@ async fn serve_once(executor: &Arc<Executor>) -> Result<bool, Error> {
 
 async fn run_session(executor: &Arc<Executor>, leased: &[Leased]) -> Result<(), Error> {
     let remote = executor.app.remote.clone();
-    remote.store().admin().forget_dead_worker(&executor.identity.id).await?;
+    remote.store().admin().delete_dead_worker(&executor.identity.id).await?;
     let profile = Profile {
         identity: executor.identity.clone(),
         types: vec![(executor.name.clone(), HandlerOptions::new())],

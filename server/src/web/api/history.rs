@@ -27,5 +27,5 @@ async fn list_changes(
     app: AppHandle,
     Query(query): Query<AuditQuery>,
 ) -> Result<Json<Paged<AuditView>>> {
-    Ok(Json(Paged::of(app.audit_trail(&query).await?, AuditView::from)))
+    Ok(Json(Paged::of(app.audit_log(&query).await?, AuditView::from)))
 }

@@ -14,7 +14,7 @@ pub async fn page(
     app: AppHandle,
     Query(query): Query<AuditQuery>,
 ) -> Result<Markup> {
-    let page = app.audit_trail(&query).await?;
+    let page = app.audit_log(&query).await?;
     let page_url = |cursor| query_url(&app, "/audit", AuditQuery { cursor, ..query.clone() });
     let rows = html! {
         @for entry in &page.items {

@@ -154,13 +154,13 @@ async fn a_worker_with_no_exporter_passes_the_trace_on_and_names_it_in_json_logs
     let seen = "SELECT taskId, output FROM TaskHistory WHERE type = 'job' ORDER BY taskId";
     rig.until(seen, &["garbled| ", "hourly| ", &format!("traced|{PARENT} k=v")]).await;
 
-    worker.wait_for_log("run failed for good").await;
+    worker.wait_for_log("run failed permanently").await;
     let log = worker.log();
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let mut failure = lines.into_iter().find(|line| line["level"] == "warn").unwrap();
     failure["time"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     let expected = json!({
-        "time": null, "level": "warn", "message": "run failed for good", "trace_id": TRACE,
+        "time": null, "level": "warn", "message": "run failed permanently", "trace_id": TRACE,
         "app": "shop", "task": "it's\n\"bad\"", "round": 0, "shard": 0, "attempt": 1,
         "outcome": "failed", "error": "false exited with status 1",
     });

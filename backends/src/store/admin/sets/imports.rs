@@ -16,7 +16,7 @@ use crate::store::Result;
 use crate::store::admin::definitions::Defined;
 use crate::store::controls::operations;
 use crate::store::tables::task::Reading;
-use crate::store::tables::task_memo::Memo;
+use crate::store::tables::task_memo::SharedState;
 use crate::store::tables::{task, task_memo};
 
 /// The options of an import.
@@ -37,18 +37,18 @@ fn marker_name(id: &str) -> String {
 /// Clears the marker, so that the job counts as new if it reappears in the source.
 pub(crate) async fn forget_import(db: &mut Db<'_>, id: &str) -> Result<()> {
     let memo = import_marker(db, id).await?;
-    task_memo::replace_memo(db, &marker_name(id), memo.version, &false).await.map(drop)
+    task_memo::replace_shared_state(db, &marker_name(id), memo.version, &false).await.map(drop)
 }
 
 /// Reads whether the job has been imported.
-async fn import_marker(db: &mut Db<'_>, id: &str) -> Result<Memo<bool>> {
+async fn import_marker(db: &mut Db<'_>, id: &str) -> Result<SharedState<bool>> {
     let memo = task_memo::memo(db, &marker_name(id)).await?;
     if memo.version > 0 {
         return Ok(memo);
     }
     // 0.1.0 stored a digest of the normalized id. No migration can recover the id from that.
     let legacy_name = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
-    Ok(Memo { version: 0, value: task_memo::memo(db, &legacy_name).await?.value })
+    Ok(SharedState { version: 0, value: task_memo::memo(db, &legacy_name).await?.value })
 }
 
 pub(crate) async fn import_member(
@@ -83,7 +83,7 @@ pub(crate) async fn import_member(
         .await?;
     }
     if is_new {
-        task_memo::replace_memo(db, &marker_name(id), memo.version, &true).await?;
+        task_memo::replace_shared_state(db, &marker_name(id), memo.version, &true).await?;
     }
     Ok(defined)
 }

@@ -5,7 +5,7 @@ use taskbell_core::rules::Overdue;
 use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::Origin;
-use taskbell_core::run::request::{Request, RunNow, UnderWay};
+use taskbell_core::run::request::{InProgress, Request, RunNow};
 use taskbell_core::task::{Invalid, Progress, TaskRow};
 use taskbell_core::time::Moment;
 
@@ -46,8 +46,8 @@ pub(crate) async fn run_now(
     at: Moment,
 ) -> Result<bool> {
     Request::check_status(task)?;
-    let under_way = under_way(db, task, at).await?;
-    let actions = RunNow::of(task, data, &under_way, at)?;
+    let in_progress = in_progress(db, task, at).await?;
+    let actions = RunNow::of(task, data, &in_progress, at)?;
     if actions.retime {
         let sql = Sql::new(
             "UPDATE Task SET schedulePlan = ?, nextTriggerTime = ?, firstTriggerTime = \
@@ -71,7 +71,7 @@ pub(crate) async fn run_now(
         db.write(sql.bind(at.now).bind(&task.id).bind(at.now)).await?;
     }
     if let Some(request) = &actions.request {
-        let is_scheduled_round = under_way.origin == Some(Origin::Schedule);
+        let is_scheduled_round = in_progress.origin == Some(Origin::Schedule);
         task_request::add(db, task, request, woken.filter(|_| is_scheduled_round)).await?;
     }
     Ok(actions != RunNow::default())
@@ -99,7 +99,7 @@ pub(crate) async fn rerun(
     };
     let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
     let done_manually = task_history::done_manually(db, task, round).await?;
-    request.reject_repeat(task, &under_way(db, task, at).await?, &done_manually, at)?;
+    request.reject_repeat(task, &in_progress(db, task, at).await?, &done_manually, at)?;
     request.checkpoints.retain(|_| !from_start);
     task_request::add(db, task, &request, None).await
 }
@@ -147,22 +147,22 @@ async fn plan_backfill(
     if let Some(name) = schedule.options()?.calendar {
         task_control::add_calendar(db, name, &mut snapshot).await?;
     }
-    let under_way = under_way(db, task, at).await?;
+    let in_progress = in_progress(db, task, at).await?;
     let origin = match &root {
-        Some(root) => self::under_way(db, root, at).await?.origin,
-        None => under_way.origin,
+        Some(root) => self::in_progress(db, root, at).await?.origin,
+        None => in_progress.origin,
     };
     let is_running = origin == Some(Origin::Schedule);
     let Overdue { left_out, moved } =
         Overdue::of(schedule, range, is_running, root.is_none(), &snapshot)?;
     let mut requests =
-        Request::backfill(schedule, range, under_way.requests(), &left_out, &snapshot)?;
+        Request::backfill(schedule, range, in_progress.requests(), &left_out, &snapshot)?;
     requests.iter_mut().for_each(|it| it.root = root.as_ref().map(|root| root.id.clone()));
     Ok((BackfillPlan::of(schedule, &requests, &snapshot)?, requests, moved))
 }
 
-async fn under_way(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<UnderWay> {
-    let mut under_way = UnderWay::default();
+async fn in_progress(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<InProgress> {
+    let mut in_progress = InProgress::default();
     let open = task.progress.open.as_ref().filter(|it| !it.cancelled).map(|it| &it.id);
     if let Some(round_id) = open {
         let sql = Sql::new(
@@ -171,18 +171,18 @@ async fn under_way(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<UnderW
         );
         let sql = sql.bind(at.now).bind(&task.id).bind(round_id.clone());
         if let Some(mut row) = db.select(sql).await?.pop() {
-            (under_way.origin, under_way.is_delayed) = (Some(row.word()?), row.flag()?);
+            (in_progress.origin, in_progress.is_delayed) = (Some(row.word()?), row.flag()?);
         }
     }
     let sql = Sql::new("SELECT roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
     if task.requested {
         for mut row in db.select(sql.bind(&task.id)).await? {
             match row.optional_text()? {
-                None => under_way.waiting.push(row.json()?),
-                Some(id) if Some(&id) == open => under_way.open = Some(row.json()?),
+                None => in_progress.waiting.push(row.json()?),
+                Some(id) if Some(&id) == open => in_progress.open = Some(row.json()?),
                 Some(_) => {}
             }
         }
     }
-    Ok(under_way)
+    Ok(in_progress)
 }

@@ -85,7 +85,7 @@ impl RunStore {
 
     /// Returns those of the groups' first due tasks that are blocked by runs of an earlier task
     /// with the same id.
-    pub async fn replacing_tasks(&self, groups: &[DueGroup]) -> Result<Vec<String>> {
+    pub async fn tasks_blocked_by_old_runs(&self, groups: &[DueGroup]) -> Result<Vec<String>> {
         self.db
             .with_connection(async |db| {
                 let at = db.moment().await?;

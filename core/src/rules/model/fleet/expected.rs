@@ -264,13 +264,13 @@ impl Expected<'_> {
         let is_canary = self.worker.is_canary && !is_promoted;
         assert_eq!(granted.canary, is_canary.then(|| Name::normalize(CANARY)));
         assert_eq!(granted.is_limited, self.limit().is_some());
-        assert_eq!(granted.is_awaited, self.parked_for_mutex().next().is_some());
+        assert_eq!(granted.has_mutex_waiters, self.parked_for_mutex().next().is_some());
         let cases = [
             ("before_step", has_before_step),
             ("suspect", is_suspect(&run)),
             ("rescheduled_shard", self.is_rescheduled()),
             ("edited_placement", self.has_edited_placement()),
-            ("awaited", granted.is_awaited),
+            ("awaited", granted.has_mutex_waiters),
             ("canary", is_canary),
             ("promoted", is_promoted),
         ];
