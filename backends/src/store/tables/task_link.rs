@@ -12,6 +12,7 @@ use taskbell_core::task::{Invalid, TaskRow};
 use taskbell_core::time::Moment;
 
 use super::task::Reading;
+#[cfg(feature = "scheduler")]
 use super::task_round::recheck_waiting;
 use super::{distinct, task, task_round};
 use crate::db::Db;

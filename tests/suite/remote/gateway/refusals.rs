@@ -69,7 +69,7 @@ async fn bad_messages_get_an_error_and_affect_no_other_worker(engine: Engine) {
         starts(peer.refused("reg", reg(more)).await, expected);
     }
     peer.ok("reg", reg(json!({"instance": "another one"}))).await;
-    starts(peer.refused("reg", reg(json!({}))).await, "malformed: this session has had");
+    starts(peer.refused("reg", reg(json!({}))).await, "malformed: this session has already sent");
     starts(peer.refused("result", result).await, "unknown_run");
 
     unrelated.end(&run, "succeeded").await;
