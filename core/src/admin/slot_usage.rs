@@ -50,7 +50,7 @@ impl SlotUsage {
             in_the_way.peek()?;
             for holder in in_the_way {
                 let (runs, last) = types.entry(&holder.task_type).or_insert((0, holder.last_start));
-                *runs = *runs + holder.runs;
+                *runs += holder.runs;
                 *last = holder.last_start.max(*last);
             }
             slots += worker.slots;

@@ -147,7 +147,7 @@ pub fn of_queues<'a>(
     let mut routes = BTreeMap::new();
     for (route, runs, since) in queues {
         let (all, first) = routes.entry(route).or_insert((0, since));
-        *all = *all + runs as u64;
+        *all += runs as u64;
         *first = since.min(*first);
     }
     let issues = routes.into_iter().filter_map(|(route, (count, since))| {

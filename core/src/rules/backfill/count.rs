@@ -70,7 +70,7 @@ impl Counter<'_> {
         while let Some(fire_time) = self.first_in(from, end) {
             let second = fire_time.as_second();
             let Some((length, margin)) = UNITS.get(level) else {
-                total = total + 1;
+                total += 1;
                 from = at(second + 1);
                 continue;
             };
@@ -87,7 +87,7 @@ impl Counter<'_> {
             if is_regular {
                 self.per_unit[level] = Some(count);
             }
-            total = total + count;
+            total += count;
             from = stop;
         }
         total

@@ -96,8 +96,8 @@ mod tests {
             let mut task_type = if index == 0 { first } else { TypeUsage::default() };
             while limits.room(worker, task_type) > 0 {
                 worker.idle_types -= usize::from(task_type.running == 0);
-                worker.running = worker.running + 1;
-                task_type.running = task_type.running + 1;
+                worker.running += 1;
+                task_type.running += 1;
             }
             task_type.running
         })

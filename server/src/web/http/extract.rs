@@ -87,7 +87,7 @@ pub async fn anonymous_body(mut request: Request) -> Result<Bytes> {
 async fn read(request: Request, max_bytes: usize, timeout: Duration) -> Result<Bytes> {
     let read = tokio::time::timeout(timeout, Bytes::from_request(request, &())).await;
     read.map_err(|_| ApiError::TimedOut(timeout))?.map_err(|error| match error.status() {
-        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { max_bytes: max_bytes },
+        StatusCode::PAYLOAD_TOO_LARGE => ApiError::TooLarge { max_bytes },
         _ => ApiError::Malformed(error.body_text()),
     })
 }
