@@ -58,14 +58,14 @@ impl CommitGuard for LeaseCommitGuard {
                 sleep(CLEANUP_TIMEOUT).await;
             }
         };
-        let lapsed = async {
+        let expired = async {
             tokio::select! {
                 _ = self.active.unconfirmed(CANCEL_AT) => {}
                 () = self.closed.cancelled() => {}
                 () = cancelled => {}
             }
         };
-        lapsed.boxed()
+        expired.boxed()
     }
 
     fn commit_timeout(&self) -> Option<Duration> {

@@ -35,7 +35,7 @@ pub struct SlotUsage {
 }
 
 impl SlotUsage {
-    /// `None` if a worker has room for a run on `route`, as far as can be told.
+    /// `None` if a worker has room for a run on `route`, as far as is known.
     pub fn of(route: &Route, holders: &[SlotHolder], snapshot: &Snapshot) -> Option<Self> {
         let mut types = BTreeMap::new();
         let mut slots = 0;

@@ -172,7 +172,7 @@ impl Trigger<'_> {
             return Triggered { has_more: true, ..Triggered::default() };
         }
         let is_recovery =
-            |link: &Link| link.state == LinkState::Failed && link.events == [LinkEvent::Mended];
+            |link: &Link| link.state == LinkState::Failed && link.events == [LinkEvent::Recovered];
         let origin = match links {
             _ if links.iter().all(|link| link.parent_is_done) => Origin::LastParents,
             _ if links.iter().any(is_recovery) => Origin::MendedParents,
@@ -228,7 +228,7 @@ fn with_events(links: &[Link]) -> Vec<LinkState> {
 }
 
 fn has_regular_event(links: &[Link]) -> bool {
-    links.iter().any(|link| link.events.iter().any(|event| *event != LinkEvent::Mended))
+    links.iter().any(|link| link.events.iter().any(|event| *event != LinkEvent::Recovered))
 }
 
 fn have_all_ended(links: &[Link], states: &[LinkState]) -> bool {

@@ -28,9 +28,9 @@ pub(super) fn apply_ended_rounds(
 ) -> Changed {
     let mut periods = BTreeMap::<Timestamp, (Period, bool)>::new();
     for link in links {
-        for news in &link.ended_rounds {
-            for period in chain.periods_of(&task.id, &link.parent, news.scheduled_at) {
-                periods.entry(period.time).or_insert((period, false)).1 |= news.is_backfill;
+        for round in &link.ended_rounds {
+            for period in chain.periods_of(&task.id, &link.parent, round.scheduled_at) {
+                periods.entry(period.time).or_insert((period, false)).1 |= round.is_backfill;
             }
         }
     }

@@ -13,7 +13,7 @@ words! {
         Succeeded = "succeeded",
         Failed = "failed",
         /// A round that an operator asked for has succeeded.
-        Mended = "mended",
+        Recovered = "mended",
     }
 }
 
@@ -49,7 +49,7 @@ impl RoundEnd {
                 Some(LinkEvent::Failed)
             }
             (Origin::Backfill, _) | (_, false) => None,
-            (_, true) => Some(LinkEvent::Mended),
+            (_, true) => Some(LinkEvent::Recovered),
         };
         Self {
             round: Some((run.round, run.round_id.clone())),

@@ -42,7 +42,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let SharedState { version, value: before } =
-                    task_memo::memo::<M>(db, &name).await?;
+                    task_memo::read::<M>(db, &name).await?;
                 let mut value = before.clone();
                 let result = change(&mut value, db.moment().await?.now);
                 if value == before {
@@ -50,7 +50,7 @@ impl AdminStore {
                 }
                 db.begin().await?;
                 let is_written =
-                    task_memo::replace_shared_state(db, &name, version, &value).await?;
+                    task_memo::replace(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written.then_some(result))
             })

@@ -61,7 +61,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let backlog = backlog(db, &groups, snapshot.at, max_count).await?;
-                let mut failures = task_memo::memo::<Failures>(db, FAILURES).await?.value;
+                let mut failures = task_memo::read::<Failures>(db, FAILURES).await?.value;
                 let tasks =
                     task::by_ids(db, failures.task_ids(), Reading::WithoutData, Locking::None)
                         .await?;

@@ -31,7 +31,7 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let SharedState { version, value: before } =
-                    task_memo::memo::<Cursor>(db, CURSOR).await?;
+                    task_memo::read::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
                 let mut cursor = match newest {
                     Some((id, ended_at)) if before.was_truncated(id, ended_at) => Cursor::default(),
@@ -52,7 +52,7 @@ impl AdminStore {
 
                 db.begin().await?;
                 let is_written =
-                    task_memo::replace_shared_state(db, CURSOR, version, &cursor).await?;
+                    task_memo::replace(db, CURSOR, version, &cursor).await?;
                 if is_written {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
                     record_failures(db, &attempts, now).await?;
@@ -118,11 +118,11 @@ async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Res
 
 /// Updates the recent failures. The lock on the cursor's row protects their row too.
 async fn record_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
-    let SharedState { version, value: before } = task_memo::memo::<Failures>(db, FAILURES).await?;
+    let SharedState { version, value: before } = task_memo::read::<Failures>(db, FAILURES).await?;
     let mut failures = before.clone();
     failures.note(attempts, now);
     if failures != before {
-        task_memo::replace_shared_state(db, FAILURES, version, &failures).await?;
+        task_memo::replace(db, FAILURES, version, &failures).await?;
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ fn row_name(user: &str) -> String {
 impl AdminStore {
     pub async fn sign_outs<M: SharedValue>(&self, user: &str) -> Result<M> {
         let name = row_name(user);
-        self.db.with_connection(async |db| Ok(task_memo::memo(db, &name).await?.value)).await
+        self.db.with_connection(async |db| Ok(task_memo::read(db, &name).await?.value)).await
     }
 
     /// Returns false, and adds nothing, if another server updated the list first.
@@ -28,11 +28,11 @@ impl AdminStore {
         let name = row_name(user);
         self.db
             .with_connection(async |db| {
-                let SharedState { version, mut value } = task_memo::memo::<M>(db, &name).await?;
+                let SharedState { version, mut value } = task_memo::read::<M>(db, &name).await?;
                 add(&mut value, db.moment().await?.now);
                 db.begin().await?;
                 let is_written =
-                    task_memo::replace_shared_state(db, &name, version, &value).await?;
+                    task_memo::replace(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written)
             })

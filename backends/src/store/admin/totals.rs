@@ -67,7 +67,7 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
     let mut stored = stored_totals(db, names).await?;
     let mut count = SharedState::<usize>::default();
     if by_type.keys().any(|task_type| !stored.contains_key(&row_name(task_type))) {
-        count = task_memo::memo(db, TYPE_COUNT).await?;
+        count = task_memo::read(db, TYPE_COUNT).await?;
     }
     let mut types = count.value;
 
@@ -91,7 +91,7 @@ pub(crate) async fn add_totals(db: &mut Db<'_>, attempts: &[Attempt], version: u
         rows.push(cells![name, version, Json(&totals)]);
     }
     if types > count.value {
-        task_memo::replace_shared_state(db, TYPE_COUNT, count.version, &types).await?;
+        task_memo::replace(db, TYPE_COUNT, count.version, &types).await?;
     }
     db.update_rows(&SHARED_STATE, updated).await?;
     db.insert_rows(&SHARED_STATE, new).await

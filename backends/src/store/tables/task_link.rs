@@ -39,7 +39,7 @@ record! {
             succeeded: bool = "succeeded",
             /// See [`FRESH_LINKS`].
             fresh: u8 = "fresh",
-            news: Option<String> = "news",
+            ended_rounds: Option<String> = "news",
             linked_at: Option<Timestamp> = "linkedAt",
         }
     }
@@ -48,7 +48,7 @@ record! {
 const PARENT: Column = LinkRow::TABLE.key[0];
 
 /// The FROM and WHERE clauses for the links (as `l`) that a server must check. `fresh` is 1 after a
-/// parent's round has ended; those links are read immediately, so that their `news` does not pile
+/// parent's round has ended; those links are read immediately, so that their `ended_rounds` does not pile
 /// up. It is 2 while the child has a round to open as soon as it can.
 pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
     WHERE l.fresh IN (1, 2) \
@@ -65,7 +65,7 @@ pub(crate) fn unlink(task_id: &str) -> Sql {
 }
 
 impl Row {
-    pub(crate) fn news(&mut self) -> Result<Vec<EndedRound>> {
+    pub(crate) fn ended_rounds(&mut self) -> Result<Vec<EndedRound>> {
         let text = self.optional_text()?;
         Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
     }
@@ -78,7 +78,7 @@ pub(crate) async fn notify_children(db: &mut Db<'_>, ends: &[RoundEnd]) -> Resul
     for (event, values) in [
         (Some(LinkEvent::Succeeded), &["succeeded", "fresh"][..]),
         (Some(LinkEvent::Failed), &["failed", "fresh"]),
-        (Some(LinkEvent::Mended), &["mended", "fresh"]),
+        (Some(LinkEvent::Recovered), &["mended", "fresh"]),
         (None, &["fresh"]),
     ] {
         let ids = ends.iter().filter(|end| end.event == event).map(|end| &end.task_id);
@@ -97,7 +97,7 @@ pub(crate) async fn notify_children(db: &mut Db<'_>, ends: &[RoundEnd]) -> Resul
     Ok(matched > 0)
 }
 
-/// Appends the ended rounds to each link's `news`, and returns the ids of the tasks that have
+/// Appends the ended rounds to each link's `ended_rounds`, and returns the ids of the tasks that have
 /// children. The links are already locked.
 async fn append_ended_rounds(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>> {
     let sql = format!(
@@ -116,8 +116,8 @@ async fn append_ended_rounds(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<Hash
         if !by_parent.contains_key(&parent) {
             by_parent.insert(parent.clone(), ended_rounds_of(db, &parent, ends).await?);
         }
-        let news = [row.news()?, by_parent[&parent].clone()].concat();
-        rows.push(cells![parent, child, ordinal, Json(&news)]);
+        let ended_rounds = [row.ended_rounds()?, by_parent[&parent].clone()].concat();
+        rows.push(cells![parent, child, ordinal, Json(&ended_rounds)]);
     }
     db.update_rows(&Table { values: &["news"], ..LinkRow::TABLE }, rows).await?;
     Ok(by_parent.into_keys().collect())
@@ -128,14 +128,14 @@ async fn ended_rounds_of(
     parent: &str,
     ends: &[&RoundEnd],
 ) -> Result<Vec<EndedRound>> {
-    let mut news = Vec::new();
+    let mut ended_rounds = Vec::new();
     for end in ends.iter().filter(|end| end.task_id == parent) {
         if !task_round::has_no_downstream(db, end).await? {
             let is_backfill = end.origin == Origin::Backfill;
-            news.push(EndedRound { scheduled_at: end.scheduled_at, is_backfill });
+            ended_rounds.push(EndedRound { scheduled_at: end.scheduled_at, is_backfill });
         }
     }
-    Ok(news)
+    Ok(ended_rounds)
 }
 
 /// Writes a locked task's links to its parents. Does nothing if another transaction has locked one
@@ -179,7 +179,7 @@ pub(crate) async fn link(
         // The parent's earlier rounds are recorded when a server first checks the link.
         let has_past_rounds =
             parent.is_some_and(|parent| parent.is_recurring() || parent.has_parents());
-        let (news, linked_at, was_met) =
+        let (ended_rounds, linked_at, was_met) =
             kept.get(id).cloned().unwrap_or((None, (!has_past_rounds).then_some(at.now), false));
         // A one-shot parent that is not done has been set to run again.
         let is_met = is_done
@@ -194,7 +194,7 @@ pub(crate) async fn link(
             state: LinkState::Unmet,
             succeeded: is_met,
             fresh: is_fresh.into(),
-            news,
+            ended_rounds,
             linked_at,
         };
         row.into_cells()

@@ -17,7 +17,7 @@ pub(crate) struct SharedState<T> {
     pub value: T,
 }
 
-pub(crate) async fn memo<T: DeserializeOwned + Default>(
+pub(crate) async fn read<T: DeserializeOwned + Default>(
     db: &mut Db<'_>,
     name: &str,
 ) -> Result<SharedState<T>> {
@@ -30,7 +30,7 @@ pub(crate) async fn memo<T: DeserializeOwned + Default>(
 
 /// Replaces the value. Call it in a transaction. Returns false if another server has changed the
 /// value since `version`, or is changing it now.
-pub(crate) async fn replace_shared_state(
+pub(crate) async fn replace(
     db: &mut Db<'_>,
     name: &str,
     version: u64,

@@ -36,19 +36,19 @@ fn marker_name(id: &str) -> String {
 
 /// Clears the marker, so that the job counts as new if it reappears in the source.
 pub(crate) async fn forget_import(db: &mut Db<'_>, id: &str) -> Result<()> {
-    let memo = import_marker(db, id).await?;
-    task_memo::replace_shared_state(db, &marker_name(id), memo.version, &false).await.map(drop)
+    let marker = import_marker(db, id).await?;
+    task_memo::replace(db, &marker_name(id), marker.version, &false).await.map(drop)
 }
 
 /// Reads whether the job has been imported.
 async fn import_marker(db: &mut Db<'_>, id: &str) -> Result<SharedState<bool>> {
-    let memo = task_memo::memo(db, &marker_name(id)).await?;
-    if memo.version > 0 {
-        return Ok(memo);
+    let marker = task_memo::read(db, &marker_name(id)).await?;
+    if marker.version > 0 {
+        return Ok(marker);
     }
     // 0.1.0 stored a digest of the normalized id. No migration can recover the id from that.
     let legacy_name = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
-    Ok(SharedState { version: 0, value: task_memo::memo(db, &legacy_name).await?.value })
+    Ok(SharedState { version: 0, value: task_memo::read(db, &legacy_name).await?.value })
 }
 
 pub(crate) async fn import_member(
@@ -60,8 +60,8 @@ pub(crate) async fn import_member(
     import: &Import,
     at: Moment,
 ) -> Result<Defined> {
-    let memo = import_marker(db, id).await?;
-    let is_new = !memo.value;
+    let marker = import_marker(db, id).await?;
+    let is_new = !marker.value;
     let defined = match task::by_ids(db, vec![id], Reading::Whole, Locking::None).await?.remove(id)
     {
         Some(stored) if !import.overwrite => {
@@ -83,7 +83,7 @@ pub(crate) async fn import_member(
         .await?;
     }
     if is_new {
-        task_memo::replace_shared_state(db, &marker_name(id), memo.version, &true).await?;
+        task_memo::replace(db, &marker_name(id), marker.version, &true).await?;
     }
     Ok(defined)
 }

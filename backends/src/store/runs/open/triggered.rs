@@ -39,7 +39,7 @@ record! {
             state: LinkState = "state",
             succeeded: bool = "succeeded",
             failed: bool = "failed",
-            mended: bool = "mended",
+            recovered: bool = "mended",
             is_new: bool = "linkedAt IS NULL",
         }
     }
@@ -180,20 +180,20 @@ async fn lock_links(db: &mut Db<'_>, child: &str) -> Result<Option<Links>> {
     let mut links = Vec::new();
     let mut new_parents = Vec::new();
     for mut row in db.select(sql.bind(child)).await? {
-        let LinkEventsRow { parent, state, succeeded, failed, mended, is_new } =
+        let LinkEventsRow { parent, state, succeeded, failed, recovered, is_new } =
             LinkEventsRow::decode(&mut row)?;
-        let news = row.news()?;
+        let ended_rounds = row.ended_rounds()?;
         let parent_is_done = row.flag()?;
         let events = [
             succeeded.then_some(LinkEvent::Succeeded),
             failed.then_some(LinkEvent::Failed),
-            mended.then_some(LinkEvent::Mended),
+            recovered.then_some(LinkEvent::Recovered),
         ];
         let events = events.into_iter().flatten().collect();
         if is_new {
             new_parents.push(parent.clone());
         }
-        links.push(Link { parent, state, events, ended_rounds: news, parent_is_done });
+        links.push(Link { parent, state, events, ended_rounds, parent_is_done });
     }
     let is_ours = links.len() == marks.len() && marks.iter().any(|mark| *mark != 0);
     Ok(is_ours.then(|| Links { links, new_parents, has_parent_event: marks.contains(&1) }))

@@ -50,7 +50,7 @@ pub(crate) async fn add_backfills(db: &mut Db<'_>, members: &mut Members) -> Res
     );
     for mut row in db.select_batch(sql, ids.into_iter().collect()).await? {
         if let Some(member) = members.get_mut(&row.text()?) {
-            member.has_unread_backfill |= row.news()?.iter().any(|round| round.is_backfill);
+            member.has_unread_backfill |= row.ended_rounds()?.iter().any(|round| round.is_backfill);
         }
     }
     Ok(())

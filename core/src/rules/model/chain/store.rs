@@ -97,8 +97,8 @@ impl Store {
         let ready: Vec<_> = own.filter(|it| it.pending == Some(Pending::Ready)).collect();
         let mut members = self.members.clone();
         for (child, links) in &self.links {
-            let mut news = links.iter().flat_map(|link| &link.ended_rounds);
-            members.get_mut(child)?.has_unread_backfill = news.any(|it| it.is_backfill);
+            let mut ended_rounds = links.iter().flat_map(|link| &link.ended_rounds);
+            members.get_mut(child)?.has_unread_backfill = ended_rounds.any(|it| it.is_backfill);
         }
         let mut chain = Chain::new(members, at);
         let task = &self.members[id].row;
