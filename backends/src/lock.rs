@@ -35,7 +35,7 @@ pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(10);
 
 /// One acquisition of a lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct LockGrant {
     pub mutex: Name,
     /// Never reused, so that a late renewal or release cannot touch the next holder's lock.
     pub owner: String,
@@ -66,20 +66,20 @@ pub trait Locks: Send + Sync {
 
     /// Returns `None` if the lock is or may be held, or if another app has waited for it and is
     /// next.
-    async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError>;
+    async fn try_lock(&self, mutex: &Name) -> Result<Option<LockGrant>, LockError>;
 
     /// Atomically transfers a held lock from any process to a new owner. Returns `None` if `before`
     /// no longer holds it.
-    async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError>;
+    async fn take_over(&self, before: &LockGrant) -> Result<Option<LockGrant>, LockError>;
 
     /// Whether `try_lock` would succeed now. This does not register the app as a waiter.
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError>;
 
     /// Extends each lock, and returns for each whether it is still held. A lock must be renewed and
     /// released through the same `Locks` value that took it.
-    async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError>;
+    async fn renew(&self, held: &[LockGrant]) -> Result<Vec<bool>, LockError>;
 
-    async fn release(&self, held: &Held) -> Result<(), LockError>;
+    async fn release(&self, held: &LockGrant) -> Result<(), LockError>;
 
     /// How long a lock is guaranteed to last, from when the call that took or renewed it was sent.
     /// It is the scope's `ttl` unless the service grants less.

@@ -97,7 +97,7 @@ impl CommitError {
                 "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
             ),
             Err(StoreError::Timeout(waited)) => lost(format!(
-                "it could not commit within {waited:?}: someone holds its task's row locked, or \
+                "it could not commit within {waited:?}: another transaction has locked its task, or \
                  the database hangs"
             )),
             // If it did commit, the run is gone, and reporting this ending changes nothing.

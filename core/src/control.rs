@@ -57,7 +57,7 @@ impl Controls {
     pub fn drains(&self, worker: &Registration) -> bool {
         self.0.iter().any(|control| match control {
             Control::DrainWorker { id } => *id == worker.id,
-            Control::DrainHost { host } => *host == Name::normalize(&worker.host),
+            Control::DrainHost { host } => *host == Name::fold(&worker.host),
             _ => false,
         })
     }

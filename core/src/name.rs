@@ -16,7 +16,7 @@ pub struct Name(String);
 #[warn(missing_docs)]
 impl Name {
     /// Trims `text`, and puts it in lower case.
-    pub fn normalize(text: &str) -> Self {
+    pub fn fold(text: &str) -> Self {
         // Map each character to exactly one, so that a normalized name still fits its column.
         Self(text::trim(text).chars().filter_map(|c| c.to_lowercase().next()).collect())
     }
@@ -24,7 +24,7 @@ impl Name {
     /// NULL and blank both mean that there is none.
     #[doc(hidden)]
     pub fn optional(text: Option<&str>) -> Option<Self> {
-        text.map(Self::normalize).filter(|name| !name.0.is_empty())
+        text.map(Self::fold).filter(|name| !name.0.is_empty())
     }
 
     /// The normalized text.
@@ -35,7 +35,7 @@ impl Name {
 
 impl From<String> for Name {
     fn from(text: String) -> Self {
-        Self::normalize(&text)
+        Self::fold(&text)
     }
 }
 
@@ -77,13 +77,13 @@ mod tests {
 
     #[test]
     fn case_and_padding_do_not_count() {
-        assert_eq!(Name::normalize(" Billing.Settle\u{3000}"), Name::normalize("billing.settle"));
+        assert_eq!(Name::fold(" Billing.Settle\u{3000}"), Name::fold("billing.settle"));
         assert_eq!(Name::optional(Some("  ")), None);
     }
 
     #[test]
     fn normalizing_never_lengthens_a_name() {
-        assert_eq!(Name::normalize("İİ").as_str().chars().count(), 2);
+        assert_eq!(Name::fold("İİ").as_str().chars().count(), 2);
     }
 
     #[test]

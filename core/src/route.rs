@@ -19,7 +19,7 @@ pub struct Route {
 
 impl Route {
     pub fn new(task_type: &str, canary: Option<&str>) -> Self {
-        Self { task_type: Name::normalize(task_type), canary: Name::optional(canary), worker: None }
+        Self { task_type: Name::fold(task_type), canary: Name::optional(canary), worker: None }
     }
 
     pub fn at_version(&self, canary: Option<Name>) -> Self {

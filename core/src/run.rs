@@ -77,7 +77,7 @@ words! {
         Parents = "after",
         /// The tasks in its `after` succeeded and are all done, so this is its last round.
         LastParents = "after_last",
-        /// The tasks in its `after` succeeded, after an operator ran again the one that had failed.
+        /// The tasks in its `after` succeeded, after an operator reran the one that had failed.
         MendedParents = "after_rerun",
         /// An operator asked for it now.
         Manual = "manual",
@@ -139,7 +139,7 @@ impl RouteOverride {
 
     pub fn from_column(text: &str) -> Self {
         match text.strip_prefix("rollout:") {
-            Some(version) => Self::Rollout(Name::normalize(version)),
+            Some(version) => Self::Rollout(Name::fold(version)),
             None if text == "abort" => Self::Abort,
             None => Self::Fallback,
         }
@@ -175,7 +175,7 @@ pub struct Run {
     /// The round has a step that runs after its last shard.
     pub has_after: bool,
     /// Its round was requested while its task was paused, so the pause does not hold it.
-    pub in_pause: bool,
+    pub ignores_pause: bool,
     /// An attempt has saved a checkpoint. On a run that is not stored yet, this tells the store to
     /// look for a checkpoint of the failed round that this one may resume.
     pub has_checkpoint: bool,
@@ -244,14 +244,16 @@ impl Run {
     }
 
     /// The group that the run waits in, and its priority rank there (lowest first). Together with
-    /// the state and the wake time, these let one index serve every query for runs.
+    /// the state and the wake time, these let one index serve every query for runs. They are
+    /// stored in the columns `line` and `place`. A delayed run has no group, unless the store has
+    /// deferred it because its queue is full.
     pub fn group(&self) -> (String, u8) {
-        let place = MAX_PRIORITY - self.placement.priority;
+        let rank = MAX_PRIORITY - self.placement.priority;
         let mutex = || self.placement.mutex.as_ref().map(ToString::to_string).unwrap_or_default();
         match self.state {
-            RunState::Queued => (self.route().key(), place),
-            RunState::Parked | RunState::Leased => (mutex(), place),
-            RunState::Limited => (self.placement.route.task_type.to_string(), place),
+            RunState::Queued => (self.route().key(), rank),
+            RunState::Parked | RunState::Leased => (mutex(), rank),
+            RunState::Limited => (self.placement.route.task_type.to_string(), rank),
             RunState::Delayed | RunState::Held => (String::new(), 0),
         }
     }

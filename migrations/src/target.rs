@@ -1,4 +1,4 @@
-//! Chooses the engine from a `database_url`. This is the only module that knows both engines.
+//! Chooses the engine from a `database_url`.
 
 use jiff::tz::Offset;
 

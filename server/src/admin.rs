@@ -75,7 +75,7 @@ impl Admin {
 
     /// Checks the role first, so that a caller without one cannot find out which apps exist.
     pub fn app(&self, caller: &Caller, name: &str) -> Result<AppHandle> {
-        let name = Name::normalize(name).to_string();
+        let name = Name::fold(name).to_string();
         let Some(role) = caller.roles.in_app(&name) else {
             return Err(ApiError::Forbidden { app: name, needed: Role::Viewer });
         };

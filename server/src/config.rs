@@ -173,7 +173,7 @@ impl Config {
                  database_url, or set TASKBELL_APPS__NAME__DATABASE_URL"
             );
         }
-        let found = self.apps.get_key_value(Name::normalize(name).as_str());
+        let found = self.apps.get_key_value(Name::fold(name).as_str());
         found.map(|(name, app)| (name.as_str(), app)).with_context(|| {
             let known: Vec<_> = self.apps.keys().map(String::as_str).collect();
             format!("no app is named {name:?}; the configuration has {}", known.join(", "))

@@ -42,7 +42,9 @@ pub fn add(worker: WorkerBuilder<()>, config: &Config) -> anyhow::Result<WorkerB
         worker = worker.memory_capacity(capacity.0);
         for (task_type, handler) in &config.handlers {
             if matches!(&handler.action, Action::Command(it) if it.limits.memory.is_none()) {
-                warn!("handlers.{task_type} has no memory, so memory_capacity does not count it");
+                warn!(
+                    "handlers.{task_type} does not set `memory`, so memory_capacity does not count it"
+                );
             }
         }
     }

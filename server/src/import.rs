@@ -179,12 +179,12 @@ impl Plan {
         let Draft { id, timing, handler, is_disabled, .. } = draft;
         // Compare normalized ids. A job's name may also be its type, and two types that differ only
         // in letter case would share a handler.
-        if !self.ids.insert(Name::normalize(&id)) {
+        if !self.ids.insert(Name::fold(&id)) {
             let cause = format!("{id:?} is another job's too, or differs only in letter case");
             return self.add_error(place, Invalid::new("id", cause));
         }
         if let Some(handler) = handler {
-            self.handlers.insert(Name::normalize(&definition.task_type), handler);
+            self.handlers.insert(Name::fold(&definition.task_type), handler);
         }
         self.jobs.push(Job { id, definition, timing, is_disabled });
     }

@@ -4,8 +4,8 @@
 //! engine, write a module beside `mysql` and `sqlite`, name it in `db.rs`, add its migrations, and
 //! make `tests/suite/store/conformance.rs` pass on it.
 //!
-//! The store also relies on NULL sorting before any value, and on an UPDATE counting the rows that
-//! it matched, whether or not they changed.
+//! The store also relies on an UPDATE counting the rows that it matched, whether or not they
+//! changed.
 
 use std::time::Duration;
 
@@ -116,6 +116,16 @@ pub trait Engine: Send + Sync {
     /// An equality operator under which NULL equals NULL.
     fn null_safe_equals(&self) -> &'static str;
 
+    /// An ORDER BY term for a column that may be NULL. NULL sorts as the smallest value.
+    fn ascending(&self, column: &str) -> String {
+        column.to_owned()
+    }
+
+    /// The reverse of [`ascending`](Self::ascending).
+    fn descending(&self, column: &str) -> String {
+        format!("{column} DESC")
+    }
+
     /// An inner join that reads its left side first.
     fn ordered_join(&self) -> &'static str;
 
@@ -194,7 +204,7 @@ pub trait Engine: Send + Sync {
 
     /// Kills a handler's transaction from another connection, if a frozen or disconnected worker
     /// still has it open.
-    async fn evict(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
+    async fn kill_handler_transaction(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
         Ok(())
     }
 

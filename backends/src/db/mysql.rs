@@ -196,7 +196,7 @@ impl Engine for MySqlEngine {
         handlers.begin(&self.lock_name(token), &self.set_timeouts).await
     }
 
-    async fn evict(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
+    async fn kill_handler_transaction(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
         // The server that holds the lock looks up the connection id. If the id were sent as a
         // number, a proxy or a new primary could take it for someone else's session.
         match via.script(format!("KILL CONNECTION IS_USED_LOCK('{}')", self.lock_name(token))).await

@@ -152,7 +152,7 @@ macro_rules! decode_with {
 decode_with!(u8, u32, i64, u64, usize => Row::optional_number, null is 0);
 decode_with!(bool => Row::optional_flag, null is false);
 decode_with!(String => Row::optional_text, null is String::new());
-decode_with!(Name => Row::name, null is Name::normalize(""));
+decode_with!(Name => Row::name, null is Name::fold(""));
 decode_with!(CivilTime => Row::civil_time, null is CivilTime::default());
 
 /// Lets enums that are stored as words be bound, written and read.

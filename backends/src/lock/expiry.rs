@@ -136,7 +136,7 @@ mod tests {
     fn expiry(watched_from: i64, expires: i64, offset: impl Fn(i64) -> i64) -> i64 {
         let expiry = Expiry::default();
         let start = Instant::now();
-        let mutex = Name::normalize("m");
+        let mutex = Name::fold("m");
         let sample = |second: i64| {
             let at = start + Duration::from_secs(second.unsigned_abs());
             Sample { now: (second + offset(second)) * 1000, sent: at, received: at }

@@ -20,7 +20,7 @@ pub struct Waiter {
 /// One lock's holder and waiters, as read from the service.
 #[derive(Default)]
 pub struct LockState {
-    /// The `Held::owner` of the lock.
+    /// The `LockGrant::owner` of the lock.
     pub owner: Option<String>,
     /// The entry that an expired lock left behind, which the next holder must replace.
     pub expired: Option<String>,

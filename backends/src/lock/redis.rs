@@ -26,7 +26,7 @@ use super::expiry::{Entry, Expiry, Sample};
 use super::fairness::{LockState, WAITER_TTL_MILLIS, Waiter};
 use super::lazy_connection::LazyConnection;
 use super::service::Service;
-use super::{Held, LockError, LockScope};
+use super::{LockError, LockGrant, LockScope};
 use crate::connect;
 
 /// The entries of dead holders are removed at this interval, once they have been expired this long.
@@ -101,7 +101,7 @@ impl Redis {
         call
     }
 
-    fn on_lock(&self, script: &'static Script, held: &Held) -> ScriptInvocation<'static> {
+    fn on_lock(&self, script: &'static Script, held: &LockGrant) -> ScriptInvocation<'static> {
         let mut call = self.on_mutex(script, &held.mutex);
         call.arg(&held.owner).arg(self.ttl.as_nanos().div_ceil(1_000_000) as u64);
         call
@@ -238,7 +238,7 @@ impl Service for Redis {
         Ok((LockState { owner, expired, waiters, now }, ServiceState { record, server, changes }))
     }
 
-    async fn take(&self, held: &Held, seen: &(LockState, ServiceState)) -> RedisResult<bool> {
+    async fn take(&self, held: &LockGrant, seen: &(LockState, ServiceState)) -> RedisResult<bool> {
         let (LockState { expired, .. }, ServiceState { record, server, changes }) = seen;
         let mut call = self.on_lock(&TAKE, held);
         for text in [expired, record, server] {
@@ -247,16 +247,16 @@ impl Service for Redis {
         self.run(call.arg(*changes)).await
     }
 
-    async fn replace(&self, owner: &str, held: &Held) -> RedisResult<bool> {
+    async fn replace(&self, owner: &str, held: &LockGrant) -> RedisResult<bool> {
         self.run(self.on_lock(&REPLACE, held).arg(owner)).await
     }
 
-    async fn renew(&self, held: &[Held]) -> RedisResult<Vec<bool>> {
+    async fn renew(&self, held: &[LockGrant]) -> RedisResult<Vec<bool>> {
         let calls: Vec<_> = held.iter().map(|held| self.on_lock(&RENEW, held)).collect();
         try_join_all(calls.iter().map(|call| self.run::<bool>(call))).await
     }
 
-    async fn release(&self, held: &Held) -> RedisResult<()> {
+    async fn release(&self, held: &LockGrant) -> RedisResult<()> {
         self.run(&self.on_lock(&RELEASE, held)).await
     }
 

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::epoch::{EpochTracker, Next, ServiceState};
 use super::fairness::LockState;
-use super::{Held, Identity, Inspection, LockError, LockScope, Locks};
+use super::{Identity, Inspection, LockError, LockGrant, LockScope, Locks};
 use crate::connect::describe_error;
 
 pub type ServiceResult<S, T> = Result<T, <S as Service>::Error>;
@@ -40,16 +40,16 @@ pub trait Service: Display + Send + Sync + 'static {
     /// `seen`. This alone guarantees mutual exclusion; fairness is best effort.
     async fn take(
         &self,
-        held: &Held,
+        held: &LockGrant,
         seen: &(LockState, ServiceState),
     ) -> ServiceResult<Self, bool>;
 
     /// Makes `held` the holder, if `owner` holds the lock.
-    async fn replace(&self, owner: &str, held: &Held) -> ServiceResult<Self, bool>;
+    async fn replace(&self, owner: &str, held: &LockGrant) -> ServiceResult<Self, bool>;
 
-    async fn renew(&self, held: &[Held]) -> ServiceResult<Self, Vec<bool>>;
+    async fn renew(&self, held: &[LockGrant]) -> ServiceResult<Self, Vec<bool>>;
 
-    async fn release(&self, held: &Held) -> ServiceResult<Self, ()>;
+    async fn release(&self, held: &LockGrant) -> ServiceResult<Self, ()>;
 
     /// Adds the app as a waiter, or sets its `latest` to now.
     async fn add_waiter(&self, mutex: &Name, app: &str) -> ServiceResult<Self, ()>;
@@ -76,8 +76,8 @@ struct ServiceLocks<S> {
 }
 
 impl<S: Service> ServiceLocks<S> {
-    fn new_acquisition(&self, mutex: &Name) -> Held {
-        Held { mutex: mutex.clone(), owner: format!("{}.{}", self.scope.app, Uuid::now_v7()) }
+    fn new_acquisition(&self, mutex: &Name) -> LockGrant {
+        LockGrant { mutex: mutex.clone(), owner: format!("{}.{}", self.scope.app, Uuid::now_v7()) }
     }
 
     /// Runs `work` to completion on our own runtime, even if the caller times out or is dropped.
@@ -119,7 +119,7 @@ impl<S: Service> Locks for ServiceLocks<S> {
         }))
     }
 
-    async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError> {
+    async fn try_lock(&self, mutex: &Name) -> Result<Option<LockGrant>, LockError> {
         let app = self.scope.app.clone();
         let tracker = self.tracker.clone();
         let held = self.new_acquisition(mutex);
@@ -143,7 +143,7 @@ impl<S: Service> Locks for ServiceLocks<S> {
         Ok(taken.then_some(held))
     }
 
-    async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
+    async fn take_over(&self, before: &LockGrant) -> Result<Option<LockGrant>, LockError> {
         let owner = before.owner.clone();
         let held = self.new_acquisition(&before.mutex);
         self.call(
@@ -159,7 +159,7 @@ impl<S: Service> Locks for ServiceLocks<S> {
         Ok(seen.await?.is_some_and(|(lock, _)| lock.is_available_to(&self.scope.app)))
     }
 
-    async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
+    async fn renew(&self, held: &[LockGrant]) -> Result<Vec<bool>, LockError> {
         if held.is_empty() {
             return Ok(Vec::new());
         }
@@ -167,7 +167,7 @@ impl<S: Service> Locks for ServiceLocks<S> {
         self.call(|service| async move { service.renew(&held).await }).await
     }
 
-    async fn release(&self, held: &Held) -> Result<(), LockError> {
+    async fn release(&self, held: &LockGrant) -> Result<(), LockError> {
         let held = held.clone();
         self.call(|service| async move { service.release(&held).await }).await
     }
@@ -235,7 +235,7 @@ async fn acquire<S: Service>(
     service: &S,
     tracker: &Mutex<EpochTracker>,
     app: &str,
-    wanted: &Held,
+    wanted: &LockGrant,
 ) -> ServiceResult<S, bool> {
     let mutex = &wanted.mutex;
     let Some(seen) = read_lock(service, tracker, mutex).await? else { return Ok(false) };

@@ -23,7 +23,7 @@ use super::epoch::ServiceState;
 use super::fairness::LockState;
 use super::lazy_connection::LazyConnection;
 use super::service::Service;
-use super::{Held, LockError, LockScope};
+use super::{LockError, LockGrant, LockScope};
 
 pub struct ZooKeeper {
     hosts: String,
@@ -67,7 +67,12 @@ impl ZooKeeper {
     }
 
     /// Tracks the lock if it was or may have been taken, and passes the result on.
-    fn track(&self, held: &Held, nodes: Nodes, taken: Result<bool, Error>) -> Result<bool, Error> {
+    fn track(
+        &self,
+        held: &LockGrant,
+        nodes: Nodes,
+        taken: Result<bool, Error>,
+    ) -> Result<bool, Error> {
         // The node may have been created even if the request failed.
         if taken != Ok(false) {
             self.held_locks.add(&held.owner, nodes, Instant::now() + self.ttl);
@@ -75,7 +80,7 @@ impl ZooKeeper {
         taken
     }
 
-    async fn renew_one(&self, held: &Held) -> Result<bool, Error> {
+    async fn renew_one(&self, held: &LockGrant) -> Result<bool, Error> {
         let Some(nodes) = self.held_locks.extend(&held.owner, Instant::now() + self.ttl) else {
             return Ok(false);
         };
@@ -130,7 +135,7 @@ impl Service for ZooKeeper {
 
     async fn take(
         &self,
-        held: &Held,
+        held: &LockGrant,
         (_, before): &(LockState, ServiceState),
     ) -> Result<bool, Error> {
         let nodes = self.nodes(&held.mutex).await?;
@@ -146,17 +151,17 @@ impl Service for ZooKeeper {
         Ok(is_intact)
     }
 
-    async fn replace(&self, owner: &str, held: &Held) -> Result<bool, Error> {
+    async fn replace(&self, owner: &str, held: &LockGrant) -> Result<bool, Error> {
         let nodes = self.nodes(&held.mutex).await?;
         let taken = nodes.replace(owner, &held.owner).await;
         self.track(held, nodes, taken)
     }
 
-    async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, Error> {
+    async fn renew(&self, held: &[LockGrant]) -> Result<Vec<bool>, Error> {
         try_join_all(held.iter().map(|held| self.renew_one(held))).await
     }
 
-    async fn release(&self, held: &Held) -> Result<(), Error> {
+    async fn release(&self, held: &LockGrant) -> Result<(), Error> {
         if let Some(nodes) = self.held_locks.remove(&held.owner) {
             held_locks::release(&nodes, &held.owner).await;
         }

@@ -19,7 +19,7 @@ use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::db::{Database, Db};
 use crate::lock::expiry::{Entry, Expiry, Sample};
-use crate::lock::{Held, Identity, Inspection, LockError, Locks};
+use crate::lock::{Identity, Inspection, LockError, LockGrant, Locks};
 use crate::store::{Result, Store, StoreError};
 
 const EXPIRIES: Table = Table {
@@ -39,7 +39,7 @@ pub struct TableLocks {
 
 enum LockState {
     Absent,
-    Held,
+    LockGrant,
     Expired { owner: String, expires: Timestamp },
 }
 
@@ -56,8 +56,11 @@ impl TableLocks {
 
     /// Creates a new owner id. It ends in the lock's TTL, so that others know how long to wait for
     /// a renewal.
-    fn acquisition(&self, mutex: &Name) -> Held {
-        Held { mutex: mutex.clone(), owner: format!("{}.{}", Uuid::now_v7(), self.ttl.as_millis()) }
+    fn acquisition(&self, mutex: &Name) -> LockGrant {
+        LockGrant {
+            mutex: mutex.clone(),
+            owner: format!("{}.{}", Uuid::now_v7(), self.ttl.as_millis()),
+        }
     }
 
     async fn now(&self, db: &mut Db<'_>) -> Result<Timestamp> {
@@ -86,10 +89,10 @@ impl TableLocks {
             ttl: millis.map_or(self.ttl, Duration::from_millis),
         };
         let has_expired = self.expiry.has_expired(mutex, &entry, sample);
-        Ok(if has_expired { LockState::Expired { owner, expires } } else { LockState::Held })
+        Ok(if has_expired { LockState::Expired { owner, expires } } else { LockState::LockGrant })
     }
 
-    async fn take(&self, db: &mut Db<'_>, held: &Held) -> Result<bool> {
+    async fn take(&self, db: &mut Db<'_>, held: &LockGrant) -> Result<bool> {
         let until = time::after(self.now(db).await?, self.ttl);
         let ours = |sql| Sql::new(sql).bind(&held.owner).bind(until).bind(&held.mutex);
         if db
@@ -109,7 +112,7 @@ impl TableLocks {
     }
 }
 
-fn deletion(held: &Held) -> Sql {
+fn deletion(held: &LockGrant) -> Sql {
     let sql = Sql::new("DELETE FROM TaskLock WHERE mutexId = ? AND owner = ?");
     sql.bind(&held.mutex).bind(&held.owner)
 }
@@ -134,7 +137,7 @@ impl Locks for TableLocks {
         Ok(None)
     }
 
-    async fn try_lock(&self, mutex: &Name) -> Result<Option<Held>, LockError> {
+    async fn try_lock(&self, mutex: &Name) -> Result<Option<LockGrant>, LockError> {
         let held = self.acquisition(mutex);
         let taken = self.db.with_connection(async |db| {
             let taken = self.take(db, &held).await?;
@@ -152,7 +155,7 @@ impl Locks for TableLocks {
         }
     }
 
-    async fn take_over(&self, before: &Held) -> Result<Option<Held>, LockError> {
+    async fn take_over(&self, before: &LockGrant) -> Result<Option<LockGrant>, LockError> {
         let held = self.acquisition(&before.mutex);
         let updated = self.db.with_connection(async |db| {
             let until = time::after(self.now(db).await?, self.ttl);
@@ -166,13 +169,13 @@ impl Locks for TableLocks {
 
     async fn is_free(&self, mutex: &Name) -> Result<bool, LockError> {
         let is_free = self.db.with_connection(async |db| {
-            let is_held = matches!(self.find(db, mutex).await?, LockState::Held);
+            let is_held = matches!(self.find(db, mutex).await?, LockState::LockGrant);
             Ok(!is_held && self.restores.is_settled(db, self.ttl).await?)
         });
         Ok(is_free.await?)
     }
 
-    async fn renew(&self, held: &[Held]) -> Result<Vec<bool>, LockError> {
+    async fn renew(&self, held: &[LockGrant]) -> Result<Vec<bool>, LockError> {
         // Vary the expiry, so that others see each renewal even if the database's clock has
         // stopped.
         let extra = Duration::from_millis(1 + self.renewals.fetch_add(1, Ordering::Relaxed) % 50);
@@ -192,7 +195,7 @@ impl Locks for TableLocks {
         Ok(held.iter().map(|lock| owners.contains(&lock.owner)).collect())
     }
 
-    async fn release(&self, held: &Held) -> Result<(), LockError> {
+    async fn release(&self, held: &LockGrant) -> Result<(), LockError> {
         Ok(self.db.with_connection(async |db| db.write(deletion(held)).await.map(drop)).await?)
     }
 

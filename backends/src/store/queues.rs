@@ -91,7 +91,7 @@ impl QueueStore {
                 let snapshot = snapshot::begin(db).await?;
                 let mut runs = Vec::new();
                 for task_type in types {
-                    let task_type = Name::normalize(&task_type);
+                    let task_type = Name::fold(&task_type);
                     let limit =
                         snapshot.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
                     let room = limit

@@ -173,7 +173,7 @@ impl Draft {
 
     /// Runs a recurring task only on the working days of this calendar.
     pub fn calendar(mut self, name: &str) -> Self {
-        self.options.calendar = Some(Name::normalize(name));
+        self.options.calendar = Some(Name::fold(name));
         self
     }
 

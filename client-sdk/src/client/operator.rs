@@ -70,7 +70,7 @@ impl Scope<'_> {
     fn task_type(self) -> Option<Name> {
         match self {
             Self::App => None,
-            Self::Type(task_type) => Some(Name::normalize(task_type)),
+            Self::Type(task_type) => Some(Name::fold(task_type)),
         }
     }
 }
@@ -196,23 +196,23 @@ impl Operator {
 
     /// Drains every worker on a host, including those that start later.
     pub async fn drain_host(&self, host: &str) -> Result<(), Error> {
-        self.apply(Operation::SetHost { host: Name::normalize(host), drained: true }).await
+        self.apply(Operation::SetHost { host: Name::fold(host), drained: true }).await
     }
 
     /// Undoes [`drain_host`](Self::drain_host).
     pub async fn enable_host(&self, host: &str) -> Result<(), Error> {
-        self.apply(Operation::SetHost { host: Name::normalize(host), drained: false }).await
+        self.apply(Operation::SetHost { host: Name::fold(host), drained: false }).await
     }
 
     /// Limits how many runs of a type there are at once across all workers. `None` removes the
     /// limit.
     pub async fn set_limit(&self, task_type: &str, runs: Option<u32>) -> Result<(), Error> {
-        self.apply(Operation::SetLimit { task_type: Name::normalize(task_type), runs }).await
+        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), runs }).await
     }
 
     /// Defines or replaces the calendar that tasks name in their `calendar`. `None` removes it.
     pub async fn set_calendar(&self, name: &str, calendar: Option<Calendar>) -> Result<(), Error> {
-        self.apply(Operation::SetCalendar { name: Name::normalize(name), calendar }).await
+        self.apply(Operation::SetCalendar { name: Name::fold(name), calendar }).await
     }
 
     /// Starts a rollout, or replaces the existing one for the same type or for the app.
@@ -268,6 +268,6 @@ impl Operator {
     }
 
     async fn set_verdict(&self, version: &str, verdict: Option<Verdict>) -> Result<(), Error> {
-        self.apply(Operation::SetVerdict { version: Name::normalize(version), verdict }).await
+        self.apply(Operation::SetVerdict { version: Name::fold(version), verdict }).await
     }
 }

@@ -90,7 +90,7 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
         _ if is_broadcast => (0..workers.len()).collect(),
         Strategy::Custom(name) => {
             let unknown = || Stop::retry(format!("strategy: this worker has none named `{name}`"));
-            let custom = hooks.strategies.get(&Name::normalize(name)).ok_or_else(unknown)?;
+            let custom = hooks.strategies.get(&Name::fold(name)).ok_or_else(unknown)?;
             let chosen = custom.assign(cx.task_id(), run.shards, &workers);
             if chosen.len() != run.shards as usize
                 || chosen.iter().any(|index| *index >= workers.len())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use taskbell_backends::lock::Held;
+use taskbell_backends::lock::LockGrant;
 use taskbell_backends::store::Leased;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout};
@@ -160,7 +160,7 @@ impl WorkerProxy {
     /// Takes over the run's lock, if it has a mutex. Returns `None` if the lock is lost.
     async fn take_over_lock(&self, mut leased: Leased) -> Option<(Leased, Option<ActiveLock>)> {
         let Some(mutex) = leased.mutex.clone() else { return Some((leased, None)) };
-        let before = Held { mutex, owner: leased.lock_owner.take()? };
+        let before = LockGrant { mutex, owner: leased.lock_owner.take()? };
         let lock = self.runtime.mutexes.take_over(&before).await?;
         leased.lock_owner = Some(lock.held.owner.clone());
         Some((leased, Some(lock)))

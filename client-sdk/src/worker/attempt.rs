@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::lock::Held;
+use taskbell_backends::lock::LockGrant;
 use taskbell_backends::store::Claim;
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
@@ -132,7 +132,7 @@ impl Attempts {
         &self,
         executed: Executed,
         renewal: RenewalGuard<'_>,
-        held: Held,
+        held: LockGrant,
     ) -> (Context, Ending) {
         let began = Instant::now();
         let has_waiters = executed.cx.0.claim.has_mutex_waiters;

@@ -164,7 +164,7 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
 
     /// Registers a strategy that assigns the shards of tasks whose `strategy` is `custom:<name>`.
     pub fn strategy(mut self, name: &str, strategy: impl ShardStrategy) -> Self {
-        self.hooks.strategies.insert(Name::normalize(name), Box::new(strategy));
+        self.hooks.strategies.insert(Name::fold(name), Box::new(strategy));
         self
     }
 
@@ -206,7 +206,7 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         let Self { client, slots, memory_capacity, shutdown_grace, .. } = self;
         let mut handlers = by_type(self.handlers, memory_capacity)?;
         for (task_type, step) in self.steps {
-            let handler = handlers.get_mut(&Name::normalize(task_type));
+            let handler = handlers.get_mut(&Name::fold(task_type));
             let handler =
                 handler.ok_or_else(|| handler_error(task_type, "is missing, but it has a step"))?;
             let had_one = match step {

@@ -1,4 +1,4 @@
-//! Step 1 of a run: claims runs to fill the worker's free slots.
+//! The claim step of a run: claims runs to fill the worker's free slots.
 //!
 //! Candidates reach the `inbox` from the broker (`listener`) or from the database (`sweep`). This
 //! file decides when to claim, and `fill` makes the claim.
@@ -33,9 +33,9 @@ use super::routes::AllowedRoutes;
 use super::slots::Slots;
 
 /// A route's messages are requeued for other workers once this one has had no room for them for
-/// `MAX_FULL`, or once the first of them has waited for `MAX_HOLD`.
+/// `MAX_FULL`, or once the first of them has waited for `MAX_INBOX_WAIT`.
 const MAX_FULL: Duration = Duration::from_millis(100);
-const MAX_HOLD: Duration = Duration::from_millis(400);
+const MAX_INBOX_WAIT: Duration = Duration::from_millis(400);
 const HOLD_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// A delay that lets every queue deliver after a pause, so that priority applies across types.
 const SETTLE_DELAY: Duration = Duration::from_millis(10);
@@ -295,7 +295,7 @@ impl<'a> ClaimLoop<'a> {
             let task_type = &candidate.message.route.task_type;
             let last_start = if is_full { None } else { usage.last_taken(task_type) };
             let is_late = now - last_start.unwrap_or(self.last_claim) >= MAX_FULL
-                || now - candidate.arrived >= MAX_HOLD;
+                || now - candidate.arrived >= MAX_INBOX_WAIT;
             is_late && !usage.has_room(task_type)
         };
         let overdue = self.inbox.fronts().filter(is_overdue);

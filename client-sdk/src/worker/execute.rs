@@ -1,4 +1,4 @@
-//! Step 3 of a run: calls its handler, stops it if necessary, and ends its transaction.
+//! The execute step of a run: calls its handler, stops it if necessary, and ends its transaction.
 
 use std::any::Any;
 use std::collections::BTreeMap;

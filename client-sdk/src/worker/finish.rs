@@ -1,4 +1,5 @@
-//! Step 5 of a run: records how the attempt ended. Reports that pile up are written in one batch.
+//! The finish step of a run: records how the attempt ended. Reports that pile up are written in
+//! one batch.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -140,7 +141,7 @@ impl FinishLoop {
                 if !refused.contains(task) && should_log(&[app, "busy", task]) {
                     warn!(
                         app,
-                        task, "an attempt has ended, but someone holds its task's row locked"
+                        task, "an attempt has ended, but another transaction has locked its task"
                     );
                 }
                 blocked.push(report.clone());

@@ -1,4 +1,4 @@
-//! Step 2 of a run: takes its mutex, and wakes the next waiter after the release.
+//! The lock step of a run: takes its mutex, and wakes the next waiter after the release.
 
 use std::collections::HashSet;
 use std::slice;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::lock::{Held, Locks};
+use taskbell_backends::lock::{LockGrant, Locks};
 use taskbell_backends::store::{Committed, QueueStore, RunStore, Store};
 use taskbell_core::name::Name;
 use taskbell_core::run::Lease;
@@ -132,7 +132,7 @@ impl Mutexes {
         })
     }
 
-    pub async fn release(&self, held: &Held) {
+    pub async fn release(&self, held: &LockGrant) {
         if let Err(error) = self.locks.release(held).await {
             warn!(mutex = %held.mutex, %error, "cannot release a lock; it will expire");
         }
@@ -140,19 +140,19 @@ impl Mutexes {
     }
 
     /// Releases the lock of a run that is still leased.
-    pub async fn release_early(&self, lease: &Lease, held: &Held) {
+    pub async fn release_early(&self, lease: &Lease, held: &LockGrant) {
         // If clearing the owner fails, the app's next holder waits until the lease has ended.
         let _ = tokio::join!(self.runs.clear_lock_owner(lease), self.release(held));
     }
 
     /// Stops tracking the lock without releasing it. It expires unless it is taken over.
-    pub fn forget(&self, held: &Held) {
+    pub fn forget(&self, held: &LockGrant) {
         self.state.lock().unwrap().ours.remove(&held.mutex);
     }
 
     /// Takes over a lock from its previous owner. Returns `None` if someone else has it now, or if
     /// the lock service does not answer.
-    pub async fn take_over(&self, before: &Held) -> Option<ActiveLock> {
+    pub async fn take_over(&self, before: &LockGrant) -> Option<ActiveLock> {
         let confirmed = Instant::now();
         let answer = self.locks.take_over(before).await;
         let held = self.state.lock().unwrap().backoff.check(answer).ok()??;
@@ -170,7 +170,7 @@ impl Mutexes {
     /// the time of one commit. The caller announces the result once the lock is free.
     ///
     /// It does nothing without a broker, because a polling worker would find the run too soon.
-    pub async fn wake_early(&self, held: &Held) -> Option<Committed> {
+    pub async fn wake_early(&self, held: &LockGrant) -> Option<Committed> {
         if !self.announcer.is_broker_up() {
             return None;
         }

@@ -1,4 +1,4 @@
-//! Step 4 of a run: renews its lease and lock while the handler runs.
+//! The renew step of a run: renews its lease and lock while the handler runs.
 
 mod lease;
 mod progress;

@@ -244,7 +244,7 @@ mod tests {
     fn a_run_needs_a_slot_its_memory_and_room_under_its_concurrency() {
         let options = HandlerOptions::new();
         let types = [("a", options), ("b", options.memory(30)), ("c", options.concurrency(1))];
-        let types = types.map(|(name, options)| (Name::normalize(name), options));
+        let types = types.map(|(name, options)| (Name::fold(name), options));
         let listed = types.iter().map(|(name, options)| (name, *options));
         let slots = Slots::new(SlotLimits::strict(8), Some(100), listed);
         let fill = |name: &Name| -> Vec<_> {

@@ -65,7 +65,7 @@ impl Chain {
     /// Returns the rounds that a period requires, one for each scheduled parent.
     pub fn required_rounds(&self, id: &str, period: Period) -> Vec<RequiredRound> {
         let roots = self.roots(period.time);
-        let owed = |parent: &String| {
+        let required = |parent: &String| {
             let root = roots.get(parent.as_str())?;
             let at_its_time = || RequiredRound {
                 task_id: parent.clone(),
@@ -78,7 +78,7 @@ impl Chain {
                     .map_or_else(at_its_time, |fire_time| self.round_of(parent, root, fire_time)),
             )
         };
-        self.parents(id).iter().filter_map(owed).collect()
+        self.parents(id).iter().filter_map(required).collect()
     }
 
     /// Returns the period that a round at `time` belongs to. For a manual run, that is the latest

@@ -83,7 +83,7 @@ impl Rollout {
     /// `percent` of every type's rounds, with no automatic rollback.
     pub fn new(version: &str, percent: u8) -> Self {
         Self {
-            version: Name::normalize(version),
+            version: Name::fold(version),
             task_type: None,
             percent,
             max_failure_rate: None,
@@ -98,7 +98,7 @@ impl Rollout {
     /// Only the rounds of one type.
     #[must_use]
     pub fn of_type(self, task_type: &str) -> Self {
-        Self { task_type: Some(Name::normalize(task_type)), ..self }
+        Self { task_type: Some(Name::fold(task_type)), ..self }
     }
 
     /// Rolls back once more than `rate` of the canary's attempts fail, after `min_attempts` of

@@ -33,7 +33,7 @@ impl Ancestry {
             self.wanted.extend(task.parents().into_iter().map(|id| (id, task.id.clone())));
         }
         if self.children.len() > ANCESTORS {
-            let cause = format!("after: it comes after more than {ANCESTORS} tasks in all");
+            let cause = format!("after: the task has more than {ANCESTORS} ancestors");
             return Err(Invalid::new("options", cause));
         }
         Ok(())

@@ -84,7 +84,7 @@ pub struct Granted {
 }
 
 /// Whether the run is routed to this worker. A run that is not stays queued for the others.
-pub fn may_claim(worker: &Registration, run: &Run, controls: &Controls) -> bool {
+pub fn is_routed_to(worker: &Registration, run: &Run, controls: &Controls) -> bool {
     controls.lets_serve(worker, &run.route())
 }
 
@@ -116,7 +116,7 @@ impl<'a> ClaimBatch<'a> {
         Self { worker, types_with_steps, lease, snapshot, granted: GrantedSoFar::default() }
     }
 
-    /// Decides one queued run that has passed [`may_claim`]. `task` is `None` if it was deleted.
+    /// Decides one queued run that has passed [`is_routed_to`]. `task` is `None` if it was deleted.
     /// A lease gets the fencing token `token`.
     ///
     /// An `Err` changes nothing: add the fact and call again with the same run.

@@ -118,7 +118,7 @@ impl Trigger<'_> {
         if !triggered.has_more || self.is_held() {
             return triggered;
         }
-        let Some((record, owed)) =
+        let Some((record, required)) =
             periods::next_to_open(task, &ready, chain, self.snapshot.at.now, changed)
         else {
             return triggered;
@@ -134,7 +134,7 @@ impl Trigger<'_> {
         let round = Some(task.progress.round as u32);
         changed
             .insert(record.scheduled_at, Record { round, pending: Some(Pending::Open), ..record });
-        let opened = self.open(record.scheduled_at, origin, owed, changes);
+        let opened = self.open(record.scheduled_at, origin, required, changes);
         // One success of an unscheduled parent counts for all the periods that were waiting for it,
         // so the links are reset only by the last of them.
         let is_used_up =
@@ -189,7 +189,7 @@ impl Trigger<'_> {
         &self,
         scheduled_at: Timestamp,
         origin: Origin,
-        owed: Vec<RequiredRound>,
+        required: Vec<RequiredRound>,
         changes: &mut Changes,
     ) -> Triggered {
         let Child { task, links, .. } = *self.child;
@@ -207,7 +207,7 @@ impl Trigger<'_> {
             changes,
         );
         let states = Some(vec![LinkState::Unmet; links.len()]);
-        Triggered { states, opened: Some(owed), ..Triggered::default() }
+        Triggered { states, opened: Some(required), ..Triggered::default() }
     }
 }
 

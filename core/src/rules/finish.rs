@@ -200,7 +200,7 @@ fn count_ending(
     let (mut outcome, mut error) = ending.outcome()?;
     run.lost_leases = match ending {
         Ending::Died(_) => run.lost_leases + 1,
-        Ending::Disconnected(_) if run.attempt > retry::EXCUSED_DISCONNECTIONS => {
+        Ending::Disconnected(_) if run.attempt > retry::MAX_UNCOUNTED_DISCONNECTIONS => {
             run.lost_leases + 1
         }
         Ending::Lost(_) | Ending::Disconnected(_) => run.lost_leases,

@@ -38,8 +38,8 @@ pub(super) fn apply_ended_rounds(
     for (time, (period, is_backfill)) in periods {
         let new = Record { scheduled_at: time, is_manual: period.is_manual, ..Record::default() };
         let mut record = chain.records.get(&task.id, time).unwrap_or(new);
-        let owed = chain.required_rounds(&task.id, period);
-        let is_complete = owed.iter().all(RequiredRound::has_succeeded);
+        let required = chain.required_rounds(&task.id, period);
+        let is_complete = required.iter().all(RequiredRound::has_succeeded);
         let is_pending = matches!(record.pending, Some(Pending::Waiting | Pending::Ready));
         let has_run = record.round.is_some() && !is_pending && !is_backfill;
         // A manual run's period is dropped if it is incomplete, because the other parents will
@@ -50,7 +50,8 @@ pub(super) fn apply_ended_rounds(
         record.changed_at = now;
         record.is_backfill = is_backfill || (record.is_backfill && is_pending);
         record.pending = Some(if is_complete { Pending::Ready } else { Pending::Waiting });
-        let failed = owed.iter().find(|round| round.outcome().is_some() && !round.has_succeeded());
+        let failed =
+            required.iter().find(|round| round.outcome().is_some() && !round.has_succeeded());
         if let Some(failed) = failed.filter(|_| record.outcome.is_none() || is_backfill) {
             skip(task, &mut record, failed, now, changes);
         }
@@ -110,16 +111,16 @@ pub(super) fn next_to_open(
             }
             continue;
         }
-        let owed = chain.required_rounds(&task.id, period);
+        let required = chain.required_rounds(&task.id, period);
         // A parent may have been added, or have failed in a backfill, since it became ready.
-        if !owed.iter().all(RequiredRound::has_succeeded) {
+        if !required.iter().all(RequiredRound::has_succeeded) {
             changed.insert(period.time, Record { pending: Some(Pending::Waiting), ..*record });
             continue;
         }
         let is_too_soon =
-            owed.len() > 1 && now.duration_since(record.changed_at).abs() < BACKFILL_DELAY;
+            required.len() > 1 && now.duration_since(record.changed_at).abs() < BACKFILL_DELAY;
         if !record.is_backfill || !(is_too_soon || chain.awaits_backfill(&task.id, period)) {
-            return Some((*record, owed));
+            return Some((*record, required));
         }
     }
     None

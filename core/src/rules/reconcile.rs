@@ -133,8 +133,8 @@ fn update_for(run: &Run, task: &TaskRow, is_valid: bool, snapshot: &Snapshot) ->
     let mut next = run.clone();
     next.placement = task.placement().unwrap_or(next.placement);
     let route = &next.placement.route;
-    let detour = run.route_override.as_ref().filter(|_| *route == run.placement.route);
-    next.route_override = routing::detour(&task.id, route, detour, snapshot);
+    let route_override = run.route_override.as_ref().filter(|_| *route == run.placement.route);
+    next.route_override = routing::route_override(&task.id, route, route_override, snapshot);
     let may_run = is_valid && is_allowed(&next, task, snapshot);
 
     let shared_route = next.shared_route();

@@ -61,9 +61,9 @@ impl Opening {
             origin: self.origin,
             step: if needs_splitting { Step::Before } else { Step::Whole },
             has_after: false,
-            in_pause: task.progress.status == status::PAUSED,
+            ignores_pause: task.progress.status == status::PAUSED,
             has_checkpoint: is_reopened(self.origin, task.progress.round as u32, task),
-            route_override: routing::detour(&task.id, route, share.as_ref(), snapshot),
+            route_override: routing::route_override(&task.id, route, share.as_ref(), snapshot),
             assignee: None,
             failover: match (options.is_broadcast(), options.failover) {
                 (true, _) => Failover::Drop,

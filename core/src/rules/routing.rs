@@ -19,7 +19,7 @@ pub(super) fn rollout_share(
 }
 
 /// Returns the route override that a run on `route` should have now, given its `current` one.
-pub(super) fn detour(
+pub(super) fn route_override(
     task_id: &str,
     route: &Route,
     current: Option<&RouteOverride>,
@@ -32,6 +32,6 @@ pub(super) fn detour(
         Some(Verdict::Aborted) => Some(RouteOverride::Abort),
         // Its workers have been restarted as stable ones.
         Some(Verdict::Promoted) if !snapshot.is_served(route) => Some(RouteOverride::Fallback),
-        _ => current.filter(|detour| **detour == RouteOverride::Fallback).cloned(),
+        _ => current.filter(|route_override| **route_override == RouteOverride::Fallback).cloned(),
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn startable(
 
 /// Whether both the task's status and the holds let the run start.
 pub(super) fn is_allowed(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> bool {
-    let is_paused = task.progress.status == status::PAUSED && !run.in_pause;
+    let is_paused = task.progress.status == status::PAUSED && !run.ignores_pause;
     run.origin.may_run(&task.progress)
         && !is_paused
         && !snapshot.controls.holds(&run.placement.route.task_type)

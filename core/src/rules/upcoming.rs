@@ -91,7 +91,7 @@ mod tests {
         let options = Some(options.into());
         let task = TaskRow { cron_string, options, ..TaskRow::default() };
         let friday = Moment { now: "2030-01-04T00:00Z".parse().unwrap(), column_zone: Offset::UTC };
-        let times = upcoming(&task, &[(Name::normalize("work"), calendar)], friday, 3).unwrap();
+        let times = upcoming(&task, &[(Name::fold("work"), calendar)], friday, 3).unwrap();
         times.iter().map(|time| time.to_string()[8..10].to_owned()).collect()
     }
 

@@ -87,8 +87,7 @@ impl Entry {
     pub(crate) fn of_task(task: &TaskRow, outcome: Outcome, now: Timestamp) -> Self {
         Self {
             task_id: task.id.clone(),
-            task_type: truncate(Name::normalize(&task.task_type).as_str(), limits::TYPE_CHARS)
-                .into(),
+            task_type: truncate(Name::fold(&task.task_type).as_str(), limits::TYPE_CHARS).into(),
             round: task.progress.round.clamp(0, i32::MAX.into()) as u32,
             round_id: None,
             origin: None,

@@ -23,7 +23,7 @@ pub const SUSPECT_WAIT: Duration = Duration::from_secs(1);
 
 /// A broken connection of a run's transaction does not count as a lost lease until the run has had
 /// this many attempts. After that it does, in case the handler is what breaks it.
-pub const EXCUSED_DISCONNECTIONS: u32 = 20;
+pub const MAX_UNCOUNTED_DISCONNECTIONS: u32 = 20;
 
 /// A handler's defaults, used where a task's options set nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

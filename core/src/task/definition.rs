@@ -182,12 +182,12 @@ impl Definition {
         };
         let time_zone = filled(&self.time_zone).unwrap_or_default();
         let time_zone = zone::parse_offset(time_zone).map_or_else(
-            |_| Name::normalize(time_zone).to_string(),
+            |_| Name::fold(time_zone).to_string(),
             |offset| if offset.is_zero() { "utc".into() } else { offset.to_string() },
         );
         let name = |column| json!(Name::optional(filled(column)));
         [
-            ("type", json!(Name::normalize(&self.task_type))),
+            ("type", json!(Name::fold(&self.task_type))),
             ("cron", json!(filled(&self.cron))),
             ("time_zone", json!(time_zone)),
             ("at", json!(self.at.map(time::ceil))),

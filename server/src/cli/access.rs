@@ -76,7 +76,7 @@ impl Account {
         if !self.stray.is_empty() {
             bail!(Exit::Invalid.because("give one name, and each role after --role"));
         }
-        let name = Name::normalize(&self.name).to_string();
+        let name = Name::fold(&self.name).to_string();
         check_account_name(&name).map_err(invalid("NAME"))?;
         // A JSON string without control characters is also a valid TOML string.
         let key = if check_segment(&name).is_ok() { name } else { serde_json::to_string(&name)? };
@@ -87,7 +87,7 @@ impl Account {
         let mut roles = BTreeMap::new();
         for text in &self.role {
             let (app, word) = match text.split_once('=') {
-                Some((app, word)) => (Some(Name::normalize(app).to_string()), word),
+                Some((app, word)) => (Some(Name::fold(app).to_string()), word),
                 None => (None, text.as_str()),
             };
             app.as_deref().map_or(Ok(()), check_segment).map_err(invalid("--role"))?;

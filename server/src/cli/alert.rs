@@ -37,7 +37,7 @@ pub async fn run(Args { command: Command::Test { name, config } }: Args) -> Resu
     }
     if let Some(name) = name {
         let known = channels.keys().cloned().collect::<Vec<_>>().join(", ");
-        channels.retain(|known, _| known == Name::normalize(&name).as_str());
+        channels.retain(|known, _| known == Name::fold(&name).as_str());
         if channels.is_empty() {
             bail!("no channel is named {name:?}; the configuration has {known}");
         }

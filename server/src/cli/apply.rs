@@ -39,7 +39,7 @@ pub async fn run(Args { file, dry_run, prune, mut connection }: Args) -> Result<
     let TaskFile { app, set, tasks } = read.map_err(invalid(&title))?;
 
     if let Some((own, typed)) = app.as_deref().zip(connection.app.as_deref())
-        && Name::normalize(own) != Name::normalize(typed)
+        && Name::fold(own) != Name::fold(typed)
     {
         bail!(invalid(&title)(format!("it is for the app {own}, and --app says {typed}")));
     }

@@ -123,7 +123,7 @@ impl Args {
     fn setup(&self) -> Result<ImportOptions> {
         let name = self.zone.as_deref().map(str::trim).filter(|name| !name.is_empty());
         let zone = name.map(zone::parse).transpose().map_err(invalid("--zone"))?;
-        let start = self.start.as_deref().filter(|text| Name::normalize(text).as_str() != "now");
+        let start = self.start.as_deref().filter(|text| Name::fold(text).as_str() != "now");
         let start = start.map(|text| match &zone {
             Some(zone) => time::parse(text, zone),
             None => text.trim().parse().map_err(|_| "needs --zone, or an offset such as Z".into()),

@@ -62,7 +62,7 @@ impl Channel {
         let service = section.parse("type", service)?;
         let service = service.ok_or_else(|| section.error(format!("type is missing: {TYPES}")))?;
         let apps = section.list("apps", |text| {
-            let app = Name::normalize(text).to_string();
+            let app = Name::fold(text).to_string();
             let unknown = || format!("no app is named {text:?}; there are: {}", apps.join(", "));
             if apps.contains(&app.as_str()) { Ok(app) } else { Err(unknown()) }
         })?;

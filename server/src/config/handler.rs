@@ -171,7 +171,7 @@ impl HandlerConfig {
                 headers: headers.unwrap_or_default(),
             }),
         };
-        Ok((Name::normalize(name), Self { action, timeout, max_attempts, backoff, concurrency }))
+        Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff, concurrency }))
     }
 }
 

@@ -50,7 +50,7 @@ fn from_file(path: &Path) -> Result<Table> {
 fn normalize_keys(table: Table, path: &str) -> Result<Table> {
     let mut normalized = Table::new();
     for (key, mut value) in table {
-        let key = Name::normalize(&key).to_string();
+        let key = Name::fold(&key).to_string();
         if let ValueKind::Table(inner) = &mut value.kind {
             *inner = normalize_keys(std::mem::take(inner), &format!("{path}{key}."))?;
         }

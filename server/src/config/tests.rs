@@ -51,14 +51,14 @@ fn owned(variables: &[(&str, &str)]) -> BTreeMap<String, String> {
 }
 
 fn http<'a>(config: &'a Config, name: &str) -> &'a HttpConfig {
-    match &config.handlers[&Name::normalize(name)].action {
+    match &config.handlers[&Name::fold(name)].action {
         Action::Http(http) => http,
         other => panic!("{other:?}"),
     }
 }
 
 fn command<'a>(config: &'a Config, name: &str) -> &'a CommandConfig {
-    match &config.handlers[&Name::normalize(name)].action {
+    match &config.handlers[&Name::fold(name)].action {
         Action::Command(command) => command,
         other => panic!("{other:?}"),
     }

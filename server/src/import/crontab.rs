@@ -191,8 +191,7 @@ impl Entry<'_> {
     /// Notes where the task will behave differently from cron, or from what its author may expect.
     fn note_differences(&self, setup: &ImportOptions, plan: &mut Plan) {
         let Self { place, cron, zone, command, .. } = self;
-        let is_elsewhere =
-            |zone| Some(Name::normalize(zone)) != setup.zone.as_deref().map(Name::normalize);
+        let is_elsewhere = |zone| Some(Name::fold(zone)) != setup.zone.as_deref().map(Name::fold);
         if self.is_rewritten {
             let reason =
                 "~ is one fixed value, and a step starts again in each hour, day and so on";

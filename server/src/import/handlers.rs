@@ -55,11 +55,9 @@ fn settings(handler: &Handler) -> String {
 /// Finds a table as the configuration loader would: ignoring letter case, and with `a.b` as one key
 /// or two.
 fn find<'a>(table: &'a Table, name: &str) -> Option<&'a Table> {
-    table.iter().find_map(|(key, value)| {
-        match name.strip_prefix(Name::normalize(key).as_str())? {
-            "" => value.as_table().filter(|table| !table.values().all(Value::is_table)),
-            rest => find(value.as_table()?, rest.strip_prefix('.')?),
-        }
+    table.iter().find_map(|(key, value)| match name.strip_prefix(Name::fold(key).as_str())? {
+        "" => value.as_table().filter(|table| !table.values().all(Value::is_table)),
+        rest => find(value.as_table()?, rest.strip_prefix('.')?),
     })
 }
 

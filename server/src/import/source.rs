@@ -67,7 +67,7 @@ pub async fn read_xxl_job(
     setup: &ImportOptions,
 ) -> Result<LoadedSource> {
     let table = xxl_table(&xxl_url(url, url_file)?).await?;
-    let mut executors: Vec<_> = executors.iter().map(|name| Name::normalize(name)).collect();
+    let mut executors: Vec<_> = executors.iter().map(|name| Name::fold(name)).collect();
     executors.sort();
     let names: Vec<_> = executors.iter().map(Name::as_str).collect();
     let plan = xxl_job::read(&table, &executors, setup);

@@ -155,7 +155,7 @@ fn note_chain_differences(
 fn note_absent_parents(plan: &mut Plan) {
     for job in plan.jobs.clone() {
         if let Timing::After(parent) = &job.timing
-            && !plan.ids.contains(&Name::normalize(parent))
+            && !plan.ids.contains(&Name::fold(parent))
         {
             plan.note(&job.id, "child_jobid", format!("waits for {parent}, not in this import"));
         }

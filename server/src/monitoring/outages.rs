@@ -173,9 +173,7 @@ impl OutageMonitor {
             let locks = url.as_ref().and_then(|url| lock::open(url, scope).ok());
             while wanted_url() == url {
                 let answer = match &locks {
-                    Some(locks) => {
-                        locks.is_free(&Name::normalize("taskbell.probe")).await.map(|_| ())
-                    }
+                    Some(locks) => locks.is_free(&Name::fold("taskbell.probe")).await.map(|_| ()),
                     None => Ok(()),
                 };
                 *reachability.lock().unwrap() = Some(answer.map_err(|error| error.into_cause()));

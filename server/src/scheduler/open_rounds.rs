@@ -26,7 +26,7 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_GROUPS_PER_SEARCH: usize = 16;
 
 /// A group's route, priority and first due time. It stays the same until the first task is opened.
-type GroupHead = (Route, u8, Option<Timestamp>);
+type GroupKey = (Route, u8, Option<Timestamp>);
 
 /// The result of one poll.
 enum Found {
@@ -48,9 +48,9 @@ pub(super) struct Opener<'a> {
     app: &'a App,
     store: &'a Store,
     /// The groups that could not be opened, and since when.
-    blocked: HashMap<GroupHead, Instant>,
+    blocked: HashMap<GroupKey, Instant>,
     /// The groups that were due at the last search for replaced rows.
-    due_at_last_search: HashSet<GroupHead>,
+    due_at_last_search: HashSet<GroupKey>,
     last_search: Instant,
     upcoming: Option<Upcoming>,
     room: QueueRoom,
@@ -127,7 +127,7 @@ impl<'a> Opener<'a> {
         if due_work.has_runs {
             app.status.activity.record();
         }
-        let has_extras = due_work.has_requests || due_work.has_triggers;
+        let has_extras = due_work.has_requests || due_work.has_links_to_check;
         if !retry_due && !due_work.has_deferred && due_work.due.is_empty() && !has_extras {
             let wait = due_work.next_round().map(|time| time::between(due_work.now, time));
             if let Some(wait) = wait.filter(|wait| *wait <= app.server.poll_interval) {
@@ -197,11 +197,11 @@ impl<'a> Opener<'a> {
             return Ok(());
         }
         let groups = || groups.iter().map(|(group, _)| group);
-        let heads = groups().map(head_of).collect();
+        let heads = groups().map(key_of).collect();
         let earlier = std::mem::replace(&mut self.due_at_last_search, heads);
         self.last_search = Instant::now();
         let still_due =
-            groups().filter(|group| earlier.contains(&head_of(group))).take(MAX_GROUPS_PER_SEARCH);
+            groups().filter(|group| earlier.contains(&key_of(group))).take(MAX_GROUPS_PER_SEARCH);
         let still_due: Vec<_> = still_due.cloned().collect();
         if still_due.is_empty() {
             return Ok(());
@@ -220,7 +220,7 @@ impl<'a> Opener<'a> {
         {
             let app = self.app.name.as_str();
             let route = &group.route;
-            let head = head_of(group);
+            let head = key_of(group);
             let since = seen.remove(&head).unwrap_or_else(Instant::now);
             self.blocked.insert(head, since);
             if since.elapsed() > BLOCKED_AFTER && should_log(&[app, "blocked", &route.key()]) {
@@ -251,6 +251,6 @@ impl<'a> Opener<'a> {
     }
 }
 
-fn head_of(group: &DueGroup) -> GroupHead {
+fn key_of(group: &DueGroup) -> GroupKey {
     (group.route.clone(), group.priority, group.since)
 }

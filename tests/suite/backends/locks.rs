@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use taskbell_backends::lock::{self, Held, LockScope, Locks};
+use taskbell_backends::lock::{self, LockGrant, LockScope, Locks};
 use taskbell_backends::store::{Store, StoreOptions, TableLocks};
 use taskbell_core::name::Name;
 
@@ -130,14 +130,14 @@ async fn a_lock_that_is_taken_over_belongs_only_to_the_new_holder(rig: impl Rig)
 }
 
 fn mutex_name() -> Name {
-    Name::normalize("ledger")
+    Name::fold("ledger")
 }
 
-async fn take(locks: &dyn Locks, mutex: &Name) -> Held {
+async fn take(locks: &dyn Locks, mutex: &Name) -> LockGrant {
     locks.try_lock(mutex).await.unwrap().expect("the lock is free")
 }
 
-async fn wait_for(locks: &dyn Locks, mutex: &Name) -> Held {
+async fn wait_for(locks: &dyn Locks, mutex: &Name) -> LockGrant {
     eventually("the lock is free", async || locks.try_lock(mutex).await.ok().flatten()).await
 }
 
@@ -150,7 +150,7 @@ async fn a_lock_has_one_holder_until_it_is_released(rig: impl Rig) {
     assert!(second.is_free(&mutex_name()).await.unwrap());
     let held = take(&*first, &mutex_name()).await;
     for locks in [&first, &second] {
-        assert!(is_refused(&**locks, &Name::normalize(" LEDGER ")).await);
+        assert!(is_refused(&**locks, &Name::fold(" LEDGER ")).await);
         assert!(!locks.is_free(&mutex_name()).await.unwrap());
     }
     assert!(first.validity() <= LONG && !first.validity().is_zero());
@@ -165,7 +165,7 @@ async fn any_text_names_a_lock_of_its_own(rig: impl Rig) {
     let long = "账".repeat(taskbell_core::limits::MUTEX_CHARS);
     let texts = ["a", "a/b", "/a", "..", "}", "{a}", "😀", "😁", "对账", "a b", "'\"\\%", &long];
     let mut held = Vec::new();
-    for mutex in texts.map(Name::normalize) {
+    for mutex in texts.map(Name::fold) {
         held.push(take(&*first, &mutex).await);
         assert!(is_refused(&*second, &mutex).await, "{mutex}");
     }
@@ -192,7 +192,7 @@ async fn contenders_never_overlap(rig: impl Rig) {
 
 async fn a_lock_lasts_only_while_it_is_renewed(rig: impl Rig) {
     let (holder, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
-    let kept = wait_for(&*holder, &Name::normalize("kept")).await;
+    let kept = wait_for(&*holder, &Name::fold("kept")).await;
     let sent = Instant::now();
     let unrenewed = take(&*holder, &mutex_name()).await;
     eventually("the neglected lock is free", async || {
@@ -221,7 +221,7 @@ async fn a_late_renewal_or_release_leaves_the_next_holder_alone(rig: impl Rig) {
 
 async fn a_cancelled_call_leaves_no_permanent_lock(rig: impl Rig) {
     let (impatient, rival) = (rig.worker(SHORT).await, rig.worker(LONG).await);
-    let mutexes: Vec<_> = (0..10).map(|index| Name::normalize(&index.to_string())).collect();
+    let mutexes: Vec<_> = (0..10).map(|index| Name::fold(&index.to_string())).collect();
     for (millis, mutex) in (0..).zip(&mutexes) {
         let _ =
             tokio::time::timeout(Duration::from_millis(millis), impatient.try_lock(mutex)).await;

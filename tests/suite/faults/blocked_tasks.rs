@@ -130,7 +130,7 @@ async fn a_locked_row_keeps_neither_its_mutex_nor_a_slot_and_is_reported() {
     rig.add("same_mutex", json!({"do": [{"gate": "later"}]}), json!({"mutexId": "m"})).await;
     rig.until_started("same_mutex").await;
     rig.run_barrier_task().await;
-    worker.wait_for_log("someone holds its task's row locked").await;
+    worker.wait_for_log("another transaction has locked its task").await;
     server.wait_for_log("cannot be opened: its row is locked").await;
     user.run("COMMIT").await.unwrap();
     rig.open_gate("later");

@@ -113,7 +113,7 @@ async fn transactions_that_wait_for_a_locked_row_leave_connections_to_other_hand
     rig.add("other", writes, json!({})).await;
     rig.until_task("other", "3|1").await;
     assert!(began.elapsed() < MAX_DELAY, "another transaction is delayed");
-    worker.wait_for_log("someone holds its task's row locked").await;
+    worker.wait_for_log("another transaction has locked its task").await;
     user.run("COMMIT").await.unwrap();
     rig.until_all_done().await;
     assert_eq!(rig.sql("SELECT COUNT(*), MAX(attempt) FROM Effect").await, ["41|1"]);

@@ -50,8 +50,7 @@ async fn mutex_tasks_resume_after_each_of_ten_expired_zookeeper_sessions() {
     let service = Proxy::to(&zookeeper_url()).await;
     let rig = Rig { lock_url: Some(service.url.clone()), lease: "2s", ..Rig::mysql().await };
     let scope = LockScope { namespace: rig.namespace.clone(), app: rig.app.clone(), ttl: LEASE };
-    let (observer, mutex) =
-        (lock::open(&zookeeper_url().into(), scope).unwrap(), Name::normalize("m"));
+    let (observer, mutex) = (lock::open(&zookeeper_url().into(), scope).unwrap(), Name::fold("m"));
     let _processes = rig.server_and_worker().await;
     // Each holder starts only after the session of the one before it has expired.
     for id in ids("holder", 10) {

@@ -171,7 +171,7 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &m
     // raising it.
     rig.sql("INSERT INTO TaskToken (id) VALUES (8000000000000); DELETE FROM TaskToken").await;
     let passing = async {
-        let woken = store.queues().wake_waiters(&[Name::normalize("m")]).await?;
+        let woken = store.queues().wake_waiters(&[Name::fold("m")]).await?;
         let mut claims = claim(store, &woken).await?;
         claims[0].lease =
             store.runs().record_lock(&claims[0].lease, "owner", LEASE).await?.unwrap();
@@ -233,7 +233,7 @@ async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, Sto
 }
 
 async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {
-    let types = vec![Name::normalize("job")];
+    let types = vec![Name::fold("job")];
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
     let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
     let mut claims = Vec::new();

@@ -139,6 +139,6 @@ async fn the_database_merges_no_names_that_rust_distinguishes(engine: Engine) {
     }
     for row in rig.sql("SELECT type, typeKey FROM Task").await {
         let (name, key) = row.split_once('|').unwrap();
-        assert_eq!(Name::normalize(key), Name::normalize(name));
+        assert_eq!(Name::fold(key), Name::fold(name));
     }
 }

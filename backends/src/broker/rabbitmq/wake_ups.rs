@@ -27,6 +27,7 @@ use crate::broker::WakeUp;
 const REBIND_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn exchange_name(namespace: &str) -> String {
+    // Users' RabbitMQ permissions name this exchange, so it cannot be renamed.
     format!("{namespace}.nudges")
 }
 

@@ -49,8 +49,7 @@ impl AdminStore {
                     return Ok(Some(result));
                 }
                 db.begin().await?;
-                let is_written =
-                    task_memo::replace(db, &name, version, &value).await?;
+                let is_written = task_memo::replace(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written.then_some(result))
             })

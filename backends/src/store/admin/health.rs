@@ -173,7 +173,7 @@ async fn overdue(
         time = db.literal(cutoff.now),
     );
     for mut row in db.script(sql).await? {
-        let sample = types.entry(Name::normalize(&row.text()?)).or_default();
+        let sample = types.entry(Name::fold(&row.text()?)).or_default();
         sample.add(row.int()?, [row.text()?, row.text()?]);
     }
     let is_held = |task_type: &Name| snapshot.controls.holds(task_type);
@@ -205,7 +205,7 @@ async fn invalid_rows(db: &mut Db<'_>) -> Result<Vec<Issue>> {
             _ => format!("{by_status} WHERE lane = {lane} AND status = {INVALID} AND typeKey = ?"),
         };
         let Sample { count, tasks } = sample(db, &rows, |sql| sql.bind(task_type.clone())).await?;
-        types.entry(Name::normalize(&task_type)).or_default().add(count, tasks);
+        types.entry(Name::fold(&task_type)).or_default().add(count, tasks);
     }
     let mut issues = Vec::new();
     for (task_type, rows) in types {
@@ -231,7 +231,7 @@ async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     ));
     let mut types = BTreeMap::<Name, Vec<_>>::new();
     for mut row in db.select(sql.bind(time::before(at.now, MIN_LONG_RUN))).await? {
-        let runs = types.entry(Name::normalize(&row.text()?)).or_default();
+        let runs = types.entry(Name::fold(&row.text()?)).or_default();
         runs.push((row.text()?, time::between(row.time()?, at.now)));
     }
     let mut issues = Vec::new();

@@ -51,8 +51,7 @@ impl AdminStore {
                 }
 
                 db.begin().await?;
-                let is_written =
-                    task_memo::replace(db, CURSOR, version, &cursor).await?;
+                let is_written = task_memo::replace(db, CURSOR, version, &cursor).await?;
                 if is_written {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
                     record_failures(db, &attempts, now).await?;

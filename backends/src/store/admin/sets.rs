@@ -37,7 +37,7 @@ pub struct TaskSet {
 impl TaskSet {
     /// The value of `Task.declaration` for the tasks in this set.
     fn declaration(&self) -> String {
-        digest(&["apply", Name::normalize(&self.name).as_str()])
+        digest(&["apply", Name::fold(&self.name).as_str()])
     }
 
     fn ids(&self) -> Vec<&str> {

@@ -31,8 +31,7 @@ impl AdminStore {
                 let SharedState { version, mut value } = task_memo::read::<M>(db, &name).await?;
                 add(&mut value, db.moment().await?.now);
                 db.begin().await?;
-                let is_written =
-                    task_memo::replace(db, &name, version, &value).await?;
+                let is_written = task_memo::replace(db, &name, version, &value).await?;
                 db.commit().await?;
                 Ok(is_written)
             })

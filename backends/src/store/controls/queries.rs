@@ -42,6 +42,6 @@ impl ControlStore {
         let sql = Sql::new("SELECT name, value FROM TaskControl WHERE kind = ? ORDER BY name");
         let mut rows =
             self.db.with_connection(async |db| db.select(sql.bind(CALENDAR)).await).await?;
-        rows.iter_mut().map(|row| Ok((Name::normalize(&row.text()?), row.json()?))).collect()
+        rows.iter_mut().map(|row| Ok((Name::fold(&row.text()?), row.json()?))).collect()
     }
 }

@@ -25,7 +25,7 @@ pub(crate) async fn slot_holders(db: &mut Db<'_>) -> Result<Vec<SlotHolder>> {
         started_at = db.engine.select_time("MAX(startedAt)")
     ));
     let holder = |row: &mut Row| {
-        let (worker, task_type) = (row.text()?, Name::normalize(&row.text()?));
+        let (worker, task_type) = (row.text()?, Name::fold(&row.text()?));
         Ok(SlotHolder { worker, task_type, runs: row.int()?, last_start: row.time()? })
     };
     db.select(sql).await?.iter_mut().map(holder).collect()

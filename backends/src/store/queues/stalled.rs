@@ -27,7 +27,7 @@ impl QueueStore {
                 );
                 let mut rows =
                     db.select_batch(sql, parked.iter().map(|it| cells![it]).collect()).await?;
-                rows.iter_mut().map(|row| Ok(Name::normalize(&row.text()?))).collect()
+                rows.iter_mut().map(|row| Ok(Name::fold(&row.text()?))).collect()
             })
             .await
     }

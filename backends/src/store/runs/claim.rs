@@ -7,7 +7,7 @@ use taskbell_core::chain::Parent;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{
-    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, may_claim,
+    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to,
 };
 use taskbell_core::run::request::Request;
 use taskbell_core::run::retry::SUSPECT_LOST_LEASES;
@@ -90,7 +90,7 @@ impl RunStore {
             .with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
-                runs.retain(|_, run| may_claim(&claimant.worker, run, &snapshot.controls));
+                runs.retain(|_, run| is_routed_to(&claimant.worker, run, &snapshot.controls));
                 if runs.is_empty() {
                     db.commit().await?;
                     return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });

@@ -68,7 +68,7 @@ pub struct DueWork {
     /// Operators have asked for rounds that may be ready to open.
     pub has_requests: bool,
     /// Some tasks have links to their parents that must be checked.
-    pub has_triggers: bool,
+    pub has_links_to_check: bool,
     pub has_runs: bool,
 }
 
@@ -140,7 +140,7 @@ impl RunStore {
                 let mut first = rows.next().ok_or_else(StoreError::no_row)?;
                 let (now, next_retry) = (first.time()?, first.optional_time()?);
                 let has_requests = first.flag()?;
-                let has_triggers = first.flag()?;
+                let has_links_to_check = first.flag()?;
                 let has_runs = first.flag()?;
                 let has_deferred = first.flag()?;
                 let at = Moment { now, column_zone: db.column_zone };
@@ -172,7 +172,7 @@ impl RunStore {
                     next_retry,
                     has_deferred,
                     has_requests,
-                    has_triggers,
+                    has_links_to_check,
                     has_runs,
                 })
             })
@@ -249,11 +249,13 @@ async fn scan_groups(
 fn pages_query(db: &Db<'_>, page_starts: &[String]) -> String {
     const GROUP_COLUMNS: &str = "lane, typeKey, canaryKey";
     let index = db.engine.force_index(LANE_INDEX);
+    let by_version = db.engine.ascending("canaryKey");
+    let by_time = db.engine.ascending("nextTriggerTime");
     let page = |(number, page_start)| {
         format!(
             "SELECT {number}, {next_trigger_time}, {GROUP_COLUMNS} FROM Task {index} \
              WHERE {page_start} AND lane < {OPEN_LANE} \
-             ORDER BY {GROUP_COLUMNS}, nextTriggerTime LIMIT {PAGE_TASKS};",
+             ORDER BY lane, typeKey, {by_version}, {by_time} LIMIT {PAGE_TASKS};",
             next_trigger_time = db.engine.select_time("nextTriggerTime")
         )
     };

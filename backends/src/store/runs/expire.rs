@@ -89,7 +89,7 @@ impl RunStore {
                 let reports: Vec<_> =
                     expired.map(|row| Report::new(row.lease.clone(), ending.clone())).collect();
                 stored_reports::store_reports(db, reports.iter().collect()).await?;
-                finish::evict_stopped(db, &reports).await;
+                finish::kill_abandoned_transactions(db, &reports).await;
                 db.commit().await
             })
             .await

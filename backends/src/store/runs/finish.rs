@@ -46,7 +46,7 @@ impl RunStore {
     pub async fn finish(&self, reports: &[Report]) -> Result<Finished> {
         self.db
             .with_connection(async |db| {
-                evict_stopped(db, reports).await;
+                kill_abandoned_transactions(db, reports).await;
                 self.finish_reports(db, reports, Source::Worker).await
             })
             .await
@@ -63,7 +63,7 @@ impl RunStore {
         // Lock the tasks, so that two shards that end together see each other's results.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
         let tasks = task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?;
-        let mut runs = held_runs(
+        let mut runs = runs_under_leases(
             db,
             reports.iter().map(|report| &report.lease).collect(),
             source,
@@ -87,10 +87,14 @@ impl RunStore {
             let lease = &report.lease;
             let run = runs.get(&lease.run).filter(|run| run.is_held_by(lease));
             match (run, statuses.get(lease)) {
+                // The lease has expired, or the run is gone.
                 (None, None) if source == Source::Worker => late.push(lease),
                 (None, None) => {}
+                // The lease stands, but another transaction has locked the run's row.
                 (None, Some(_)) => busy.push(lease.token),
+                // The task still exists, but another transaction has locked its row.
                 (Some(_), Some(status)) if !status.orphaned => busy.push(lease.token),
+                // This batch already inserts too many shards, so the split waits for the next.
                 (Some(_), _)
                     if report.split.is_some() && changes.new_runs.len() >= MAX_NEW_RUNS =>
                 {
@@ -118,7 +122,7 @@ impl RunStore {
 }
 
 /// Reads the runs that are held under these leases and can accept a report from `source`.
-pub(crate) async fn held_runs(
+pub(crate) async fn runs_under_leases(
     db: &mut Db<'_>,
     leases: Vec<&Lease>,
     source: Source,
@@ -152,13 +156,14 @@ async fn uncount_lost_leases(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
 
 /// Kills the transactions of handlers that were stopped from outside. Such a transaction may still
 /// be open, holding locks that the next attempt needs.
-pub(crate) async fn evict_stopped(db: &mut Db<'_>, reports: &[Report]) {
+pub(crate) async fn kill_abandoned_transactions(db: &mut Db<'_>, reports: &[Report]) {
     use Ending::{Cancelled, Died, Disconnected, Interrupted, Lost, TimedOut};
     for Report { lease, ending, .. } in reports {
         if matches!(
             ending,
             Lost(_) | Died(_) | Disconnected(_) | TimedOut(_) | Cancelled | Interrupted
-        ) && let Err(error) = db.engine.evict(db.connection, lease.token).await
+        ) && let Err(error) =
+            db.engine.kill_handler_transaction(db.connection, lease.token).await
         {
             warn!(task = lease.run.task_id, %error, "cannot end a stopped handler's transaction");
         }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::RunStore;
 use crate::db::batch::listed;
 use crate::db::sql::Sql;
-use crate::lock::Held;
+use crate::lock::LockGrant;
 use crate::store::Result;
 use crate::store::tables::{task_run, task_token};
 
@@ -40,7 +40,7 @@ impl RunStore {
     /// Whether a run of this app holds the same mutex under another lock. Call it after
     /// `record_lock` has committed, so that if two runs both hold a lock, at least one sees the
     /// other.
-    pub async fn has_other_holder(&self, held: &Held) -> Result<bool> {
+    pub async fn has_other_holder(&self, held: &LockGrant) -> Result<bool> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(

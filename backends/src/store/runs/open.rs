@@ -87,7 +87,7 @@ impl RunStore {
                 record(self.open_requests(ids).await?);
             }
         }
-        if due_work.has_triggers {
+        if due_work.has_links_to_check {
             for ids in self.triggered_tasks().await?.chunks(BATCH_CHILDREN) {
                 record(self.open_triggered(ids).await?);
             }
@@ -159,7 +159,7 @@ impl RunStore {
                     db.select_batch(sql, task_ids.iter().map(|id| cells![id]).collect()).await?
                 {
                     let Some(task) = row.task()? else { continue };
-                    let is_held = snapshot.controls.holds(&Name::normalize(&task.task_type));
+                    let is_held = snapshot.controls.holds(&Name::fold(&task.task_type));
                     open_task(db, &task, !is_held, &mut snapshot, &mut changes).await?;
                 }
                 let committed = self.writer.write(db, changes, snapshot.at).await?;

@@ -71,6 +71,13 @@ pub enum Completion {
     Broken,
 }
 
+enum TaskRowLock {
+    /// `None` if the task has no row.
+    Locked(Option<Box<TaskRow>>),
+    /// The handler or the database has already ended the transaction.
+    TransactionEnded,
+}
+
 impl RunStore {
     /// Begins a handler's transaction. Do not drop this future midway, because sqlx would return
     /// the connection to its pool with the transaction open.
@@ -128,10 +135,17 @@ impl RunStore {
             }
         };
         let writing = async {
-            let Some(task) = self.lock_task(&mut run, lease).await? else {
+            let TaskRowLock::Locked(task) = self.lock_task(&mut run, lease).await? else {
                 return Ok(Completion::Broken);
             };
-            self.db.with_timeout(self.apply_final_write(&mut run, task, lease, final_write)).await
+            self.db
+                .with_timeout(self.apply_final_write(
+                    &mut run,
+                    task.map(|task| *task),
+                    lease,
+                    final_write,
+                ))
+                .await
         };
         let written = tokio::select! {
             biased;
@@ -160,17 +174,12 @@ impl RunStore {
         }
     }
 
-    /// Locks and reads the task's row. Returns `None` if the transaction has ended, and
-    /// `Some(None)` if the task has no row.
+    /// Locks and reads the task's row.
     ///
     /// It waits for the lock instead of skipping the row, so that the database can detect a
     /// deadlock with a user who has locked the task's row and needs one that the handler has
     /// locked.
-    async fn lock_task(
-        &self,
-        run: &mut RunTransaction,
-        lease: &Lease,
-    ) -> Result<Option<Option<TaskRow>>> {
+    async fn lock_task(&self, run: &mut RunTransaction, lease: &Lease) -> Result<TaskRowLock> {
         self.db.with_timeout(run.inner.prepare_for_final_writes()).await?;
         let id = &lease.run.task_id;
         let began = Instant::now();
@@ -179,21 +188,21 @@ impl RunStore {
             let locking = async {
                 let check = format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}");
                 match db.script(check).await {
-                    Err(error) if error.database_message().is_some() => return Ok(None),
+                    Err(error) if error.database_message().is_some() => {
+                        return Ok(TaskRowLock::TransactionEnded);
+                    }
                     released => released?,
                 };
-                Ok(Some(
-                    task::by_ids(&mut db, vec![id], Reading::WithoutData, Locking::Wait)
-                        .await?
-                        .remove(id),
-                ))
+                let mut tasks =
+                    task::by_ids(&mut db, vec![id], Reading::WithoutData, Locking::Wait).await?;
+                Ok(TaskRowLock::Locked(tasks.remove(id).map(Box::new)))
             };
             match self.db.with_timeout(locking).await {
                 Err(error) if run.guard.is_some() && error.class() == ErrorClass::LockTimeout => {
                     if should_log(&["locked", id]) {
                         warn!(
                             task = id,
-                            "an attempt has ended, but someone holds its task's row locked"
+                            "an attempt has ended, but another transaction has locked its task"
                         );
                     }
                     if !run.inner.begin_waiting() && began.elapsed() > MAX_BLOCKING_WAIT {
@@ -230,7 +239,7 @@ impl RunStore {
     ) -> Result<Completion> {
         let mut db = self.db.on(transaction.inner.connection());
 
-        let run = finish::held_runs(&mut db, vec![lease], Source::Worker, Locking::Wait)
+        let run = finish::runs_under_leases(&mut db, vec![lease], Source::Worker, Locking::Wait)
             .await?
             .remove(&lease.run);
         let at = db.moment().await?;

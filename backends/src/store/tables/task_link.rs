@@ -48,7 +48,7 @@ record! {
 const PARENT: Column = LinkRow::TABLE.key[0];
 
 /// The FROM and WHERE clauses for the links (as `l`) that a server must check. `fresh` is 1 after a
-/// parent's round has ended; those links are read immediately, so that their `ended_rounds` does not pile
+/// parent's round has ended; those links are read immediately, so that their `news` does not pile
 /// up. It is 2 while the child has a round to open as soon as it can.
 pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
     WHERE l.fresh IN (1, 2) \
@@ -97,7 +97,7 @@ pub(crate) async fn notify_children(db: &mut Db<'_>, ends: &[RoundEnd]) -> Resul
     Ok(matched > 0)
 }
 
-/// Appends the ended rounds to each link's `ended_rounds`, and returns the ids of the tasks that have
+/// Appends the ended rounds to each link's `news`, and returns the ids of the tasks that have
 /// children. The links are already locked.
 async fn append_ended_rounds(db: &mut Db<'_>, ends: &[&RoundEnd]) -> Result<HashSet<String>> {
     let sql = format!(

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use taskbell_backends::lock::Held;
+use taskbell_backends::lock::LockGrant;
 use taskbell_core::run::Lease;
 use tokio::time::{Instant, sleep_until};
 
@@ -20,7 +20,7 @@ pub(crate) const DROP_AT: f64 = 0.95;
 
 /// A lock that this worker has just taken or taken over.
 pub(crate) struct ActiveLock {
-    pub held: Held,
+    pub held: LockGrant,
     pub validity: Validity,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Validity {
 pub(crate) struct ActiveLease {
     pub lease: Lease,
     pub(super) lease_validity: Mutex<Validity>,
-    pub(super) lock: Option<(Held, Mutex<Validity>)>,
+    pub(super) lock: Option<(LockGrant, Mutex<Validity>)>,
     pub cancel: Arc<Cancel>,
     pub output: Arc<OutputBuffer>,
     pub trace_id: OnceLock<String>,

@@ -62,7 +62,7 @@ mod tests {
         };
         let users: Vec<_> = options.iter().map(user).collect();
         let now = "2030-12-01T08:00:00Z".parse().unwrap();
-        EndingCalendar::of(Name::normalize("cn"), calendar, now)
+        EndingCalendar::of(Name::fold("cn"), calendar, now)
             .is_some_and(|it| it.issue(&users).is_some())
     }
 

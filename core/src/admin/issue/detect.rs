@@ -53,7 +53,7 @@ pub fn failed(failures: TypeFailures<'_>) -> Issue {
     };
     let tasks = tasks.into_iter().take(MAX_EXAMPLES).map(str::to_owned).collect();
     let sample = Sample { count: rounds, tasks };
-    let issue = of_type(Kind::Failed, &Name::normalize(task_type), sample, sentence);
+    let issue = of_type(Kind::Failed, &Name::fold(task_type), sample, sentence);
     Issue { happened_at: Some(noticed_at), ..issue }
 }
 

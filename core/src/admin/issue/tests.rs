@@ -16,7 +16,7 @@ fn a_run_is_long_only_compared_with_enough_successes_and_their_max_duration() {
         let longest_millis = longest * 1000;
         let usual = Stat { succeeded, total_millis, longest_millis, ..Stat::default() };
         let runs = vec![("a".into(), Duration::from_secs(took))];
-        running_long(&Name::normalize("job"), runs, &usual).is_some()
+        running_long(&Name::fold("job"), runs, &usual).is_some()
     };
     assert!(is_long(3, 100, 100, 301) && !is_long(3, 100, 100, 300));
     assert!(!is_long(2, 100, 100, 9000));
@@ -30,8 +30,7 @@ fn a_route_has_one_issue_for_all_priorities_and_none_during_a_worker_restart() {
     let route = Route::new("job", None);
     let found = |alive_until| {
         let mut snapshot = Snapshot::at(Moment { now: at(100), column_zone: Offset::UTC });
-        let registration =
-            Registration { types: vec![Name::normalize("job")], ..Default::default() };
+        let registration = Registration { types: vec![Name::fold("job")], ..Default::default() };
         snapshot.workers.push(WorkerRecord { registration, alive_until, ..Default::default() });
         let issues = of_queues([(&route, 2, at(99)), (&route, 3, at(70))], &snapshot);
         issues.iter().map(|it| (it.kind, it.count)).collect::<Vec<_>>()

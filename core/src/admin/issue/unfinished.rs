@@ -16,8 +16,8 @@ pub fn unfinished(tasks: Vec<(Lateness, TaskRow)>) -> Vec<Issue> {
     let mut groups = BTreeMap::<String, Vec<(Unfinished, &TaskRow)>>::new();
     for (lateness, task) in tasks.iter().filter(|(lateness, _)| !lateness.rounds.is_empty()) {
         let subject = match task.is_recurring() || task.has_parents() {
-            true => format!("{}\t{}", Name::normalize(&task.task_type), task.id),
-            false => Name::normalize(&task.task_type).to_string(),
+            true => format!("{}\t{}", Name::fold(&task.task_type), task.id),
+            false => Name::fold(&task.task_type).to_string(),
         };
         groups
             .entry(subject)
@@ -54,7 +54,7 @@ fn issue(subject: String, mut rounds: Vec<(Unfinished, &TaskRow)>) -> Issue {
     tasks.dedup();
     tasks.truncate(MAX_EXAMPLES);
     Issue {
-        task_type: Some(Name::normalize(&task.task_type)),
+        task_type: Some(Name::fold(&task.task_type)),
         tasks,
         count: count as u64,
         happened_at: Some(latest.deadline),

@@ -29,7 +29,7 @@ fn task(id: &str, status: i64) -> TaskRow {
 /// A task that is due in `seconds`. Its worker is alive and has both slots free.
 fn due_in(seconds: i64) -> Situation {
     let id = "w1".into();
-    let types = vec![Name::normalize("mail")];
+    let types = vec![Name::fold("mail")];
     let registration = Registration { id, types, slots: 2, ..Registration::default() };
     let mut snapshot = Snapshot::at(Moment { now: at(0), column_zone: Offset::UTC });
     snapshot.workers.push(WorkerRecord { registration, is_alive: true, ..WorkerRecord::default() });
@@ -66,7 +66,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         origin: Origin::Schedule,
         step: Step::Whole,
         has_after: false,
-        in_pause: false,
+        ignores_pause: false,
         has_checkpoint: false,
         route_override: None,
         assignee: None,
@@ -131,11 +131,11 @@ impl Situation {
 fn cases() -> Vec<(Situation, Reason, &'static str)> {
     use RunState::{Delayed, Leased, Parked, Queued};
     use Reason::*;
-    let mail = || Name::normalize("mail");
+    let mail = || Name::fold("mail");
     let running = || with_run(Leased, 5);
     let pause = |it: &mut Situation| it.task.progress.status = status::PAUSED;
     let cancel = |it: &mut Situation| it.task.progress.open.as_mut().unwrap().cancelled = true;
-    let abort = Control::Verdict { version: Name::normalize("v2"), verdict: Verdict::Aborted };
+    let abort = Control::Verdict { version: Name::fold("v2"), verdict: Verdict::Aborted };
     let limit = Control::Limit { task_type: mail(), runs: 3 };
     vec![
         (running(), Running, "running on w1 for 1m 30s."),
@@ -165,7 +165,7 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (with_status(9), Invalid, "status is 9"),
         (due_in(60).under(Control::Hold { task_type: None }), Held, "whole app"),
         (due_in(60).under(Control::Hold { task_type: Some(mail()) }), Held, "type mail is on"),
-        (due_in(60).under(Control::Hold { task_type: Some(Name::normalize("x")) }), Scheduled, "due"),
+        (due_in(60).under(Control::Hold { task_type: Some(Name::fold("x")) }), Scheduled, "due"),
         (due_in(60).but(|it| it.task.task_type = "fax".into()), NoWorker, "its type fax"),
         (due_in(60).for_canary(), NoWorker, "version v2"),
         (due_in(60).for_canary().under(abort), Scheduled, "due"),
@@ -197,7 +197,7 @@ fn each_situation_has_its_reason_and_a_sentence_with_the_facts() {
 fn a_queued_run_needs_attention_only_behind_unusually_long_runs() {
     let why = |runs, longest_success| {
         let worker = "w1".into();
-        let task_type = Name::normalize("fax");
+        let task_type = Name::fold("fax");
         let holders = [SlotHolder { worker, task_type, runs, last_start: at(-60) }];
         let mut situation = with_run(RunState::Queued, -20).full();
         let usage = SlotUsage::of(&situation.runs[0].route(), &holders, &situation.snapshot);
@@ -246,7 +246,7 @@ fn a_stuck_parent_is_named_and_needs_attention() {
 
 #[test]
 fn the_shard_that_needs_attention_gives_the_reason() {
-    let rollout = Some(RouteOverride::Rollout(Name::normalize("v2")));
+    let rollout = Some(RouteOverride::Rollout(Name::fold("v2")));
     let stranded = Run { route_override: rollout, ..run("a", RunState::Queued, 0) };
     let why = with_run(RunState::Delayed, 20).but(|it| it.runs.push(stranded)).why();
     assert_eq!((why.reason, why.needs_someone), (Reason::NoWorker, true));
@@ -283,7 +283,7 @@ fn a_next_round_is_reported_only_if_it_will_run() {
     let today_off =
         crate::schedule::calendar::Calendar::new().days_off(["1970-01-12".parse().unwrap()]);
     let on_a_day_off = on_working_days()
-        .but(|it| _ = it.snapshot.calendars.insert(Name::normalize("c"), Some(today_off.clone())));
+        .but(|it| _ = it.snapshot.calendars.insert(Name::fold("c"), Some(today_off.clone())));
     assert_eq!(explanation(on_a_day_off), "Its next round is due in 1d.");
     let never = due_in(0).but(|it| it.task.progress.next_trigger_time = Some("9999-12-31".into()));
     assert!(explanation(never).contains("only manually"));

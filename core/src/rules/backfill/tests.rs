@@ -21,7 +21,7 @@ fn on_weekdays(task: TaskRow) -> TaskRow {
 fn snapshot() -> Snapshot {
     let now = "2025-06-02T04:00Z".parse().unwrap();
     let mut snapshot = Snapshot::at(Moment { now, column_zone: Offset::UTC });
-    snapshot.calendars.insert(Name::normalize("work"), Some(Calendar::new()));
+    snapshot.calendars.insert(Name::fold("work"), Some(Calendar::new()));
     snapshot
 }
 

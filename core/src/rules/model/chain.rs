@@ -19,7 +19,7 @@ use crate::run::Origin;
 use crate::schedule::calendar::Calendar;
 use crate::schedule::recurrence::Recurrence;
 
-const CASES: u32 = 50;
+const CASES: u32 = 70;
 const MAX_ACTIONS: usize = 200;
 const MAX_PARENTS: usize = 3;
 const DAYS: i64 = 9;

@@ -15,7 +15,7 @@ use self::actions::{Action, Edit, TaskSpec, any_action, any_task};
 use self::expected::{Expected, Orders, WORKERS, Worker};
 use super::store::Transaction;
 use crate::property;
-use crate::rules::claim::{ClaimBatch, Decision, may_claim};
+use crate::rules::claim::{ClaimBatch, Decision, is_routed_to};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
 use crate::run::{Origin, Run, RunKey, RunState, Step};
@@ -114,9 +114,9 @@ impl Fleet {
         let task = spec.row(task_id);
         let mut changes = Changes::default();
         rules::open(&task, Some(self.last_id.to_string()), &self.snapshot(), &mut changes);
-        if let Some(in_pause) = spec.manual_in_pause {
+        if let Some(ignores_pause) = spec.manual_ignores_pause {
             changes.new_runs[0].origin = Origin::Manual;
-            changes.new_runs[0].in_pause = in_pause;
+            changes.new_runs[0].ignores_pause = ignores_pause;
         }
         self.tasks.insert(task_id.into(), task);
         self.rescheduled.remove(task_id);
@@ -136,8 +136,8 @@ impl Fleet {
             let expected =
                 Expected { fleet: self, before: &before, worker, run: &run, limits_are_locked };
             let reason = expected.reason();
-            let is_claimable = may_claim(&registration, &run, &snapshot.controls);
-            assert_eq!(is_claimable, reason.may_claim(), "{reason:?}: {run:?}");
+            let is_claimable = is_routed_to(&registration, &run, &snapshot.controls);
+            assert_eq!(is_claimable, reason.is_routed_to(), "{reason:?}: {run:?}");
             if !is_claimable {
                 self.reached.insert(reason.name);
                 continue;

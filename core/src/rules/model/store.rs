@@ -83,7 +83,7 @@ fn first_waiters(runs: &[Run], state: RunState) -> HashMap<Name, Position> {
     for run in runs.iter().filter(|run| run.state == state) {
         let (group, rank) = run.group();
         let position = (rank, run.scheduled_at);
-        let first = firsts.entry(Name::normalize(&group)).or_insert(position);
+        let first = firsts.entry(Name::fold(&group)).or_insert(position);
         *first = position.min(*first);
     }
     firsts

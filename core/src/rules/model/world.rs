@@ -7,7 +7,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::store::Transaction;
-use crate::rules::claim::{ClaimBatch, Decision, Granted, may_claim};
+use crate::rules::claim::{ClaimBatch, Decision, Granted, is_routed_to};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
 use crate::run::history::Outcome;
@@ -149,7 +149,7 @@ impl World {
             ..Registration::default()
         };
         let snapshot = Snapshot::at(self.at);
-        assert!(may_claim(&worker, run, &snapshot.controls));
+        assert!(is_routed_to(&worker, run, &snapshot.controls));
         self.last_id += 1;
         let task = self.task.as_ref();
         let no_steps = HashSet::new();

@@ -202,7 +202,7 @@ impl Walk {
         if let Some(time) = self.users_time.filter(|time| Some(*time) != next) {
             let is_out_of_bounds = task.progress.has_ended() || definition.first > Some(time);
             assert!(time <= now || is_out_of_bounds, "the user's time was dropped");
-            // One that is past the task's end leaves it no rounds.
+            // A time after the task's end produces no round.
             self.users_time = task.progress.has_ended().then_some(now);
         }
         if let Some(shown) = next_run(task, &self.app.snapshot()) {

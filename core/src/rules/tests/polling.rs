@@ -33,7 +33,7 @@ impl App {
 
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.table.snapshot();
-        snapshot.calendars.insert(Name::normalize("work"), self.calendar.clone());
+        snapshot.calendars.insert(Name::fold("work"), self.calendar.clone());
         snapshot.controls.0.extend(self.is_held.then_some(Control::Hold { task_type: None }));
         snapshot
     }

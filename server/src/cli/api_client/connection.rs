@@ -55,7 +55,7 @@ fn variable<T: From<String>>(name: &str) -> Option<T> {
 impl ConnectionArgs {
     pub(super) fn app(&self) -> Option<String> {
         let app = self.app.clone().or_else(|| variable("TASKBELL_APP"));
-        app.map(|name| Name::normalize(&name).to_string())
+        app.map(|name| Name::fold(&name).to_string())
     }
 
     pub(super) fn transport(&self) -> Result<Transport> {

@@ -46,7 +46,7 @@ fn collect(id: String, value: Value, tasks: &mut Vec<TaskBody>) -> Result<()> {
     let Value::Table(table) = value else {
         return Err(format!("tasks: {id:?} is not under a heading [tasks.ID]"));
     };
-    let is_field = |key: &str| JSON_FIELDS.contains(&Name::normalize(key).as_str());
+    let is_field = |key: &str| JSON_FIELDS.contains(&Name::fold(key).as_str());
     if !table.is_empty() && table.iter().all(|(key, value)| value.is_table() && !is_field(key)) {
         return table
             .into_iter()
@@ -96,7 +96,7 @@ impl Fields {
     fn of(typed: Table) -> Result<Self> {
         let mut table = Table::new();
         for (key, value) in typed {
-            if table.insert(Name::normalize(&key).to_string(), value).is_some() {
+            if table.insert(Name::fold(&key).to_string(), value).is_some() {
                 return Err(format!("{key}: is given twice; letter case does not tell keys apart"));
             }
         }

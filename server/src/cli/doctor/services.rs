@@ -41,7 +41,7 @@ pub async fn locks(config: &Config, timeout: Duration) -> CheckResult {
     let trying = async {
         let locks = lock::open(url, lock_scope(config, timeout))?;
         // Another doctor may hold the lock. That also shows that the service works.
-        if let Some(held) = locks.try_lock(&Name::normalize("taskbell.doctor")).await? {
+        if let Some(held) = locks.try_lock(&Name::fold("taskbell.doctor")).await? {
             locks.release(&held).await?;
         }
         Ok::<_, LockError>(LockKind::of(Some(url))?.as_str())

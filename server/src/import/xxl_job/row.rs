@@ -31,7 +31,7 @@ impl Row {
     }
 
     pub(super) fn executor(&self) -> Name {
-        Name::normalize(self.text("app_name"))
+        Name::fold(self.text("app_name"))
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = &str> {

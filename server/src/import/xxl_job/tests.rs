@@ -14,7 +14,7 @@ fn plan(rows: &[&str], executors: &[&str]) -> Plan {
     };
     let table =
         Table { columns: COLUMNS.map(String::from).into(), rows: rows.iter().map(row).collect() };
-    let executors: Vec<_> = executors.iter().map(|name| Name::normalize(name)).collect();
+    let executors: Vec<_> = executors.iter().map(|name| Name::fold(name)).collect();
     read(&table, &executors, &setup())
 }
 

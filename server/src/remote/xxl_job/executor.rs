@@ -32,7 +32,7 @@ impl Executor {
     pub fn new(app: Arc<XxlJobApp>, row: &RegisteredExecutor) -> anyhow::Result<Self> {
         // The list of allowed addresses may have changed since the executor registered.
         let address = app.settings.allow(&row.address).map_err(anyhow::Error::msg)?;
-        let suffix = digest(&[&row.address, Name::normalize(&row.name).as_str()]);
+        let suffix = digest(&[&row.address, Name::fold(&row.name).as_str()]);
         let identity = Identity::new(address.authority(), 0, &suffix[..ID_SUFFIX_CHARS]);
         let id = format!("{WORKER_PREFIX}{}-{}", identity.host, &suffix[..ID_SUFFIX_CHARS]);
         let executor = Self {

@@ -90,7 +90,7 @@ impl PasswordChecker {
         Client { address, device }: Client,
         access: &Access,
     ) -> Result<Caller, SignInError> {
-        let name = Name::normalize(name).to_string();
+        let name = Name::fold(name).to_string();
         let source = device.map_or(Source::Network(network_of(address)), Source::Device);
         let check_throttle = || {
             let allowed = self.throttle.lock().unwrap().check(&name, &source, Instant::now());

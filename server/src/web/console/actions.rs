@@ -46,7 +46,7 @@ pub async fn submit(
     Form(form): Form<ActionForm>,
 ) -> Result<Redirect> {
     let ActionForm { action, name: text, number, revision, back } = form;
-    let name = Name::normalize(&text);
+    let name = Name::fold(&text);
     let task_type = Name::optional(Some(&text));
     let shard = || number.ok_or(ApiError::invalid("shard", "is missing"));
     let operation = match action {

@@ -58,7 +58,7 @@ pub async fn submit(
     let access = &cx.admin.config().access;
     let page_with_error = |problem| sign_in_page(&cx, &name, &back, Some(problem));
     let forwarded = forwarded_for(&headers).filter(|_| access.behind_proxy);
-    let account = access.accounts.get(Name::normalize(&name).as_str());
+    let account = access.accounts.get(Name::fold(&name).as_str());
     let device = account.and_then(|account| cx.cookies().device(account));
     let client = Client { address: forwarded.unwrap_or(connection.address()), device };
     match checker.sign_in(&name, password, client, &connection, access).await {

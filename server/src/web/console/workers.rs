@@ -60,7 +60,7 @@ fn by_host(
 ) -> Markup {
     let mut hosts = BTreeMap::<_, Vec<_>>::new();
     for worker in workers {
-        hosts.entry(Name::normalize(&worker.host)).or_default().push(worker);
+        hosts.entry(Name::fold(&worker.host)).or_default().push(worker);
     }
     // List a drained host even if it has no workers, so that the drain can be undone.
     for control in &snapshot.controls.0 {

@@ -32,7 +32,7 @@ pub async fn a_holder_that_is_cut_off_loses_its_lock_and_recovers(service: Servi
     let proxy = Proxy::to(&service.url).await;
     let (holder, rival) = (service.open(&proxy.url, "shop", SHORT), service.worker(LONG).await);
     proxy.cut();
-    assert!(holder.try_lock(&Name::normalize("never connected")).await.is_err());
+    assert!(holder.try_lock(&Name::fold("never connected")).await.is_err());
     proxy.restore();
 
     for fault in [Proxy::cut, Proxy::stall, Proxy::cut] {
@@ -58,7 +58,7 @@ pub async fn a_holder_that_is_cut_off_loses_its_lock_and_recovers(service: Servi
 pub async fn an_unresponsive_service_is_an_error_and_leaves_no_lock(service: Service) {
     let proxy = Proxy::to(&service.url).await;
     let (holder, rival) = (service.open(&proxy.url, "shop", SHORT), service.worker(LONG).await);
-    let (held, other) = (wait_for(&*holder, &mutex_name()).await, Name::normalize("other"));
+    let (held, other) = (wait_for(&*holder, &mutex_name()).await, Name::fold("other"));
     proxy.stall();
     let (taken, free, renewed, released) = tokio::join!(
         holder.try_lock(&other),
@@ -70,7 +70,7 @@ pub async fn an_unresponsive_service_is_an_error_and_leaves_no_lock(service: Ser
     assert!(!renewed.is_ok_and(|renewed| renewed[0]));
 
     proxy.restore();
-    wait_for(&*holder, &Name::normalize("afterwards")).await;
+    wait_for(&*holder, &Name::fold("afterwards")).await;
     wait_for(&*rival, &other).await;
     wait_for(&*rival, &mutex_name()).await;
 }

@@ -105,7 +105,7 @@ async fn each_part_of_a_union_keeps_its_order_and_limit(engine: Engine) {
         .await;
 }
 
-/// This also checks that NULL sorts first.
+/// This also checks that NULL sorts as the smallest value.
 async fn a_seek_skips_exactly_the_prefix(engine: Engine) {
     let rows = [
         ("a", None),
@@ -129,15 +129,18 @@ async fn a_seek_skips_exactly_the_prefix(engine: Engine) {
                 ];
                 db.write(Sql::insert("TaskAudit", columns)).await?;
             }
+            let order = format!("actor, {}, action", db.engine.ascending("taskId"));
             for (task, expected) in [(None, "2345"), (Some("'x'"), "45"), (Some("'y'"), "5")] {
                 let past = db.engine.seek_past(&[("actor", "'a'")], ("taskId", task), "action");
-                let sql = Sql::new(format!(
-                    "SELECT action FROM TaskAudit WHERE {past} ORDER BY actor, taskId, action"
-                ));
+                let sql =
+                    Sql::new(format!("SELECT action FROM TaskAudit WHERE {past} ORDER BY {order}"));
                 assert_eq!(column::<String>(db, sql).await?.concat(), expected, "{past}");
             }
-            let sql = Sql::new("SELECT action FROM TaskAudit ORDER BY actor, taskId, action");
+            let sql = Sql::new(format!("SELECT action FROM TaskAudit ORDER BY {order}"));
             assert_eq!(column::<String>(db, sql).await?.concat(), "012345");
+            let order = format!("actor, {}, action", db.engine.descending("taskId"));
+            let sql = Sql::new(format!("SELECT action FROM TaskAudit ORDER BY {order}"));
+            assert_eq!(column::<String>(db, sql).await?.concat(), "423015");
             Ok(())
         })
         .await;

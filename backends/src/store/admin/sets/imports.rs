@@ -47,7 +47,7 @@ async fn import_marker(db: &mut Db<'_>, id: &str) -> Result<SharedState<bool>> {
         return Ok(marker);
     }
     // 0.1.0 stored a digest of the normalized id. No migration can recover the id from that.
-    let legacy_name = format!("import:{}", digest(&[Name::normalize(id).as_str()]));
+    let legacy_name = format!("import:{}", digest(&[Name::fold(id).as_str()]));
     Ok(SharedState { version: 0, value: task_memo::read(db, &legacy_name).await?.value })
 }
 

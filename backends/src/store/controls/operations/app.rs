@@ -62,8 +62,7 @@ async fn refuse_unknown_subject(
             (task_worker::all(db).await?.iter().any(has_id), error)
         }
         Operation::SetHost { host, .. } => {
-            let is_on_host =
-                |record: &WorkerRecord| Name::normalize(&record.registration.host) == *host;
+            let is_on_host = |record: &WorkerRecord| Name::fold(&record.registration.host) == *host;
             let error = Invalid::new("host", format!("no worker is on `{host}`"));
             (task_worker::all(db).await?.iter().any(is_on_host), error)
         }

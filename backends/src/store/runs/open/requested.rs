@@ -84,7 +84,7 @@ impl RunStore {
                     }
                 }
                 let written =
-                    self.writer.write_with_extras(db, changes, writes, snapshot.at).await?;
+                    self.writer.write_with_statements(db, changes, writes, snapshot.at).await?;
                 db.commit().await?;
                 Ok(written)
             })

@@ -80,7 +80,7 @@ impl RunStore {
                     writes.push((tasks.get(id).map_or(id, |task| &task.id).clone(), statements));
                 }
                 let written =
-                    self.writer.write_with_extras(db, changes, writes, snapshot.at).await?;
+                    self.writer.write_with_statements(db, changes, writes, snapshot.at).await?;
                 db.commit().await?;
                 Ok(written)
             })

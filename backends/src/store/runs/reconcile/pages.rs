@@ -47,7 +47,7 @@ pub(crate) async fn next_page(
         let sql = format!(
             "SELECT {key}, {columns} FROM {rows} {} ORDER BY {} LIMIT {}",
             Vec::from_iter(terms).join(" "),
-            order[depth..].join(", "),
+            listed(&order[depth..], |column| db.engine.ascending(column)),
             page_rows - page.len(),
         );
         for mut row in db.script(sql).await? {

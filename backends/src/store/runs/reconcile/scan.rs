@@ -72,8 +72,8 @@ impl RunStore {
                     let snapshot = snapshot::with_workers(db).await?;
                     if !(was_at_start && scan.runs.is_start()) {
                         found.extend(waiting_runs(db, &mut scan.waiting).await?);
-                        let mut tasks = tasks_with_odd_times(db, &snapshot).await?;
-                        tasks.extend(tasks_with_odd_statuses(db, scan).await?);
+                        let mut tasks = possibly_rescheduled_tasks(db, &snapshot).await?;
+                        tasks.extend(tasks_with_changed_statuses(db, scan).await?);
                         found.extend(runs_of(db, tasks).await?);
                     }
                     task_ids.extend(edited(found, &snapshot)?);
@@ -152,14 +152,16 @@ async fn waiting_runs(db: &mut Db<'_>, positions: &mut [Position]) -> Result<Vec
 
 /// Finds open tasks whose `nextTriggerTime` may have been edited. The column normally holds the
 /// round's fire time, so an edited value is likely to be the earliest, the latest, or close to now.
-async fn tasks_with_odd_times(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Vec<Row>> {
+async fn possibly_rescheduled_tasks(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Vec<Row>> {
     let column = |time| db.literal(CivilTime::new(time, db.column_zone));
     let from = column(time::before(snapshot.at.now, RECENT));
     let to = column(snapshot.at.now);
+    let earliest_first = db.engine.ascending("t.nextTriggerTime");
+    let latest_first = db.engine.descending("t.nextTriggerTime");
     let parts = [
-        format!("ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
+        format!("ORDER BY {earliest_first} LIMIT {END_ROWS}"),
         format!("AND t.nextTriggerTime IS NOT NULL ORDER BY t.nextTriggerTime LIMIT {END_ROWS}"),
-        format!("ORDER BY t.nextTriggerTime DESC LIMIT {END_ROWS}"),
+        format!("ORDER BY {latest_first} LIMIT {END_ROWS}"),
         format!(
             "AND t.nextTriggerTime BETWEEN {from} AND {to} \
              ORDER BY t.nextTriggerTime DESC LIMIT {MAX_RECENT_ROWS}"
@@ -170,7 +172,7 @@ async fn tasks_with_odd_times(db: &mut Db<'_>, snapshot: &Snapshot) -> Result<Ve
 }
 
 /// Tasks with an open round that have been resumed or ended.
-async fn tasks_with_odd_statuses(db: &mut Db<'_>, scan: &mut EditScan) -> Result<Vec<Row>> {
+async fn tasks_with_changed_statuses(db: &mut Db<'_>, scan: &mut EditScan) -> Result<Vec<Row>> {
     let (columns, rows) = open_with_status(db, &format!("= {}", status::WAITING));
     let order = &TASK_ORDER[1..];
     let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };

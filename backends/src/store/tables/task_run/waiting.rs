@@ -46,7 +46,7 @@ pub(crate) async fn first_waiters(
     let rows = distinct(groups).into_iter().map(|group| cells![group]).collect();
     let mut waiters = HashMap::new();
     for mut row in db.select_batch(sql, rows).await? {
-        let (group, place) = (Name::normalize(&row.text()?), row.int()?);
+        let (group, place) = (Name::fold(&row.text()?), row.int()?);
         if let Some(wake_at) = row.optional_time()? {
             waiters.insert(group, (place, wake_at));
         }

@@ -22,7 +22,7 @@ pub struct TaskSpec {
     /// The time that passes before its round opens. With none, planned times are equal.
     pub seconds_later: u64,
     /// Set if an operator asked for the round, to whether the task was paused then.
-    pub manual_in_pause: Option<bool>,
+    pub manual_ignores_pause: Option<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -97,14 +97,16 @@ fn any_version() -> impl Strategy<Value = Option<&'static str>> {
 pub fn any_task() -> impl Strategy<Value = TaskSpec> {
     let manual = option::weighted(0.2, any::<bool>());
     (select(&TYPES[..]), any_mutex(), any_version(), 1..=2i64, 1..=3u32, 0..=1u64, manual).prop_map(
-        |(task_type, mutex, canary, priority, shards, seconds_later, manual_in_pause)| TaskSpec {
-            task_type,
-            mutex,
-            canary,
-            priority,
-            shards,
-            seconds_later,
-            manual_in_pause,
+        |(task_type, mutex, canary, priority, shards, seconds_later, manual_ignores_pause)| {
+            TaskSpec {
+                task_type,
+                mutex,
+                canary,
+                priority,
+                shards,
+                seconds_later,
+                manual_ignores_pause,
+            }
         },
     )
 }

@@ -37,14 +37,14 @@ impl Worker {
         Registration {
             id: self.id.into(),
             host: self.host.into(),
-            canary: self.is_canary.then(|| Name::normalize(CANARY)),
-            types: self.types.iter().map(|name| Name::normalize(name)).collect(),
+            canary: self.is_canary.then(|| Name::fold(CANARY)),
+            types: self.types.iter().map(|name| Name::fold(name)).collect(),
             ..Registration::default()
         }
     }
 
     pub fn types_with_steps(&self) -> HashSet<Name> {
-        self.steps.iter().map(|name| Name::normalize(name)).collect()
+        self.steps.iter().map(|name| Name::fold(name)).collect()
     }
 }
 
@@ -85,7 +85,7 @@ impl Orders {
     }
 
     pub fn controls(&self) -> Controls {
-        let name = Name::normalize;
+        let name = Name::fold;
         let limits = self.limits.iter().map(|(task_type, runs)| {
             runs.map(|runs| Control::Limit { task_type: name(task_type), runs })
         });
@@ -108,7 +108,7 @@ pub struct Reason {
 }
 
 impl Reason {
-    pub fn may_claim(self) -> bool {
+    pub fn is_routed_to(self) -> bool {
         self.state != RunState::Queued
     }
 }
@@ -165,7 +165,7 @@ impl Expected<'_> {
         let is_manual = run.origin == Origin::Manual;
         let status_allows = match task.progress.status {
             status::WAITING | status::RUNNING => true,
-            status::PAUSED => is_manual && run.in_pause,
+            status::PAUSED => is_manual && run.ignores_pause,
             _ => is_manual,
         };
         let is_unstarted = !is_manual && run.attempt == 0 && run.step != Step::Shard;
@@ -262,7 +262,7 @@ impl Expected<'_> {
         let is_promoted =
             self.worker.is_canary && self.fleet.orders.verdict == Some(Verdict::Promoted);
         let is_canary = self.worker.is_canary && !is_promoted;
-        assert_eq!(granted.canary, is_canary.then(|| Name::normalize(CANARY)));
+        assert_eq!(granted.canary, is_canary.then(|| Name::fold(CANARY)));
         assert_eq!(granted.is_limited, self.limit().is_some());
         assert_eq!(granted.has_mutex_waiters, self.parked_for_mutex().next().is_some());
         let cases = [
@@ -320,7 +320,7 @@ impl Expected<'_> {
             && self.fleet.rescheduled.contains(&self.run.key.task_id)
     }
 
-    /// The fleet has no rollouts, so any detour leads to the stable workers.
+    /// The fleet has no rollouts, so any route override leads to the stable workers.
     fn is_for_canary(&self) -> bool {
         self.run.placement.route.canary.is_some() && self.run.route_override.is_none()
     }
