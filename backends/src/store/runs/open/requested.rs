@@ -2,7 +2,6 @@
 
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need, Requested};
-use taskbell_core::run::Run;
 use taskbell_core::run::request::Request;
 use taskbell_core::task::TaskRow;
 use uuid::Uuid;
@@ -28,15 +27,6 @@ struct RequestOutcome {
 }
 
 impl RunStore {
-    /// The request that the run's round was opened with, if any.
-    pub async fn request_of(&self, run: &Run) -> Result<Option<Request>> {
-        self.db
-            .with_connection(async |db| {
-                task_request::of_round(db, &run.key.task_id, &run.round_id).await
-            })
-            .await
-    }
-
     /// Returns the tasks that may have a request to open. Deletes the requests whose task is gone.
     pub(crate) async fn requested_tasks(&self) -> Result<Vec<String>> {
         self.db
