@@ -114,6 +114,7 @@ impl BrokerUrlError {
 }
 
 /// Checks `broker_url` without connecting.
+#[cfg(feature = "admin")]
 pub fn check_url(url: &Secret) -> Result<(), BrokerUrlError> {
     rabbitmq::check_url(url).map_err(BrokerUrlError)
 }

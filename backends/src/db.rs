@@ -98,6 +98,7 @@ impl Db<'_> {
         Ok(())
     }
 
+    #[cfg(feature = "admin")]
     pub async fn rollback(&mut self) -> Result<()> {
         self.script(self.engine.rollback()).await?;
         Ok(())
@@ -194,6 +195,7 @@ impl Database {
     }
 
     /// The offset that the `Task` columns are kept in, as `taskbell migrate` recorded it.
+    #[cfg(feature = "admin")]
     pub fn column_zone(&self) -> Offset {
         self.column_zone
     }
@@ -208,6 +210,7 @@ impl Database {
 pub struct WriteWatcher(Option<tokio::sync::watch::Receiver<()>>);
 
 impl WriteWatcher {
+    #[cfg(feature = "admin")]
     pub fn are_reported(&self) -> bool {
         self.0.is_some()
     }

@@ -4,7 +4,7 @@
 
 // With no engine there is no store to open.
 #![cfg_attr(not(any(feature = "mysql", feature = "sqlite")), allow(unused))]
-// Shared modules keep a few helpers and imports that only the server's modules use.
+// Without the server's features, some fields and imports of shared modules are unused.
 #![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
 
 pub mod backoff;

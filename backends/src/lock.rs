@@ -142,6 +142,7 @@ impl LockKind {
 }
 
 /// Checks `lock_url` without connecting.
+#[cfg(feature = "admin")]
 pub fn check_url(url: &Secret) -> Result<(), LockError> {
     match LockKind::of(Some(url))? {
         #[cfg(feature = "redis")]

@@ -92,6 +92,7 @@ impl Store {
 
     /// Like `open`, but connects on first use and does not check the schema. The result does not
     /// know the zone of the `Task` columns, and it also reads from a read-only server.
+    #[cfg(feature = "admin")]
     pub fn unchecked(url: &Secret, options: StoreOptions) -> Result<Self> {
         Database::unchecked(url, options).map(Self::new)
     }
@@ -180,21 +181,25 @@ impl Store {
     }
 
     /// Returns a store that can still read when only a read-only server is reachable.
+    #[cfg(feature = "admin")]
     pub fn reading_replicas(self) -> Self {
         self.on(self.0.db.clone().reading_replicas())
     }
 
     /// Checks the schema's version, and returns the UTC offset that `taskbell migrate` recorded.
+    #[cfg(feature = "admin")]
     pub async fn check_schema(&self) -> Result<Offset> {
         self.0.db.check_schema().await
     }
 
     /// Checks the columns, indexes and server settings that the SQL depends on.
+    #[cfg(feature = "admin")]
     pub async fn check_layout(&self, url: &Secret) -> Result<()> {
         self.0.db.check_layout(url).await
     }
 
     /// The offset that the `Task` columns are kept in, as `taskbell migrate` recorded it.
+    #[cfg(feature = "admin")]
     pub fn column_zone(&self) -> Offset {
         self.0.db.column_zone()
     }

@@ -32,8 +32,8 @@
 //! `taskbell-*` crates, may change in any release.
 
 #![warn(missing_docs)]
-// The worker has a few hooks that only `remote` uses.
-#![cfg_attr(not(feature = "remote"), allow(dead_code))]
+// Without `remote`, some fields, variants and imports of the worker are unused.
+#![cfg_attr(not(feature = "remote"), allow(dead_code, unused_imports))]
 
 mod client;
 pub mod dataflow;

@@ -108,6 +108,7 @@ impl Chain {
     }
 
     /// For a task with no parents and no calendar.
+    #[cfg(feature = "admin")]
     pub fn of_one(row: TaskRow, at: Moment) -> Self {
         Self::new(HashMap::from([(row.id.clone(), Member { row, ..Member::default() })]), at)
     }
@@ -118,6 +119,7 @@ impl Chain {
     }
 
     /// Whether the task recurs, and has had a round.
+    #[cfg(feature = "scheduler")]
     pub fn has_recurred(&self, id: &str) -> bool {
         self.members
             .get(id)

@@ -33,6 +33,7 @@ pub fn format(duration: Duration) -> String {
 }
 
 /// For people: two units at most, such as `3d 4h`, `2m 5s`, `4.2s` or `35ms`.
+#[cfg(feature = "admin")]
 pub fn roughly(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let millis = duration.subsec_millis();

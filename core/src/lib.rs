@@ -2,7 +2,7 @@
 //!
 //! This crate may change in any release. Depend on `taskbell` instead.
 
-// Shared modules keep a few helpers that only the server's modules use.
+// Without the server's features, some fields and imports of shared modules are unused.
 #![cfg_attr(not(feature = "admin"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "admin")]

@@ -20,6 +20,7 @@ pub const ANCESTORS: usize = 10_000;
 /// A shard's result. A checkpoint may be as large as `JSON_BYTES`.
 pub const RESULT_BYTES: usize = 16_384;
 /// Tasks that one request may change.
+#[cfg(feature = "admin")]
 pub const TASKS_AT_ONCE: usize = 1000;
 pub const MAX_PRIORITY: u8 = 4;
 
@@ -29,6 +30,7 @@ pub const MIN_LEASE: Duration = Duration::from_secs(1);
 /// The most slots that one worker may have.
 pub const SLOTS: u32 = 100_000;
 /// A shorter retention is more likely an attempt to turn the purge off.
+#[cfg(feature = "admin")]
 pub const MIN_RETENTION: Duration = Duration::from_secs(60);
 
 /// The history keeps the start of an error and of the data, and the end of the output.

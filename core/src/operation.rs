@@ -5,10 +5,9 @@ mod revision;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::revision::{
-    ABSENT, Effect, Precondition, Revisions, is_same_definition, stable_revision, stamped,
-    task_revision,
-};
+pub use self::revision::{ABSENT, Effect, Precondition, is_same_definition, stamped};
+#[cfg(feature = "admin")]
+pub use self::revision::{Revisions, stable_revision, task_revision};
 use crate::control::Control;
 use crate::control::canary::{Rollout, Verdict};
 use crate::limits;

@@ -39,17 +39,23 @@ mod tests;
 #[cfg(feature = "admin")]
 mod upcoming;
 
-pub use self::ancestry::{Ancestry, in_a_cycle};
+pub use self::ancestry::Ancestry;
+#[cfg(feature = "admin")]
+pub use self::ancestry::in_a_cycle;
 pub use self::changes::Changes;
 #[cfg(feature = "scheduler")]
 pub use self::dependencies::{Child, Triggered, trigger};
 pub use self::edits::redefined;
 pub use self::finish::{Ending, Report, finish};
-pub use self::links::{Link, LinkState, await_parents, ignores_parents, stop_awaiting_parents};
+pub use self::links::LinkState;
+#[cfg(feature = "scheduler")]
+pub use self::links::{Link, await_parents, ignores_parents, stop_awaiting_parents};
 #[cfg(feature = "scheduler")]
 pub use self::open::{Need, open};
 pub use self::overdue::Overdue;
-pub use self::reconcile::{needs_reconciling, reconcile};
+#[cfg(feature = "scheduler")]
+pub use self::reconcile::needs_reconciling;
+pub use self::reconcile::reconcile;
 #[cfg(feature = "scheduler")]
 pub use self::requested::{Requested, open_requested};
 pub use self::round_end::{LinkEvent, Recording, RoundEnd};

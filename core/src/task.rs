@@ -58,6 +58,7 @@ words! {
 }
 
 impl State {
+    #[cfg(feature = "admin")]
     pub fn of(progress: &Progress) -> Self {
         match progress.status {
             status::PAUSED => Self::Paused,

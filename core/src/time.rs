@@ -45,6 +45,7 @@ pub fn parse(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
 }
 
 /// RFC 3339, with the offset that `zone` has at that time.
+#[cfg(feature = "admin")]
 pub fn in_zone(time: Timestamp, zone: &TimeZone) -> String {
     match zone.to_offset(time) {
         Offset::UTC => time.to_string(),

@@ -46,6 +46,7 @@ use super::{Broker, RunMessage, Subscription, WakeUp};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
+#[cfg(feature = "admin")]
 pub fn check_url(url: &Secret) -> Result<(), String> {
     Endpoint::parse(url).map(|_| ())
 }

@@ -25,6 +25,7 @@ impl Clock {
     }
 
     /// The last jump of the clock since the previous call.
+    #[cfg(feature = "admin")]
     pub fn take_jump(&self) -> Option<SignedDuration> {
         self.0.lock().unwrap().last_jump.take()
     }

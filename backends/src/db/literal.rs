@@ -14,6 +14,7 @@ impl Db<'_> {
     }
 
     /// Returns a literal for text that was read from the database and may not be UTF-8.
+    #[cfg(feature = "scheduler")]
     pub fn text_literal(&self, text: &[u8]) -> String {
         let mut sql = String::new();
         self.push_text(&mut sql, text);

@@ -178,6 +178,7 @@ impl Database {
     }
 
     /// Returns a handle that can still read when only a read-only server is reachable.
+    #[cfg(feature = "admin")]
     pub fn reading_replicas(self) -> Self {
         Self { without_primary: WithoutPrimary::Read, ..self }
     }

@@ -37,6 +37,7 @@ impl Row {
             .map(|bytes| String::from_utf8_lossy(bytes).into_owned()))
     }
 
+    #[cfg(feature = "scheduler")]
     pub fn optional_bytes(&mut self) -> Result<Option<Vec<u8>>> {
         self.next_column += 1;
         Ok(self.row.bytes(self.next_column - 1)?.map(<[u8]>::to_vec))

@@ -39,6 +39,7 @@ use crate::store::tables::{snapshot, task_run};
 
 const WAKE_BATCH: usize = 500;
 /// Later than any run's time: the start of the year 9999.
+#[cfg(feature = "scheduler")]
 const END_OF_TIME: Timestamp = Timestamp::constant(253_370_764_800, 0);
 
 /// Runs that wait: in a queue, for a retry, for a mutex or under a limit.

@@ -88,6 +88,7 @@ impl RunStore {
     }
 
     /// The last jump of the database's clock since the previous call.
+    #[cfg(feature = "admin")]
     pub fn take_clock_jump(&self) -> Option<SignedDuration> {
         self.db.clock.take_jump()
     }

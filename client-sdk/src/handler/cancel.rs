@@ -15,6 +15,7 @@ pub(crate) const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Predicts when an attempt's lease or lock expires.
 pub(crate) trait Expiry: Send + Sync {
     /// When `share` of the lease or lock will have passed with no renewal.
+    #[cfg(feature = "remote")]
     fn at(&self, share: f64) -> Instant;
 }
 
@@ -40,10 +41,12 @@ impl Cancel {
     }
 
     /// Returns `None` once the attempt no longer holds its lease.
+    #[cfg(feature = "remote")]
     pub fn expires_at(&self, share: f64) -> Option<Instant> {
         Some(self.expiry.get()?.upgrade()?.at(share))
     }
 
+    #[cfg(feature = "remote")]
     pub fn set_min_retry_delay(&self, delay: Duration) {
         let _ = self.min_delay.set(delay);
     }

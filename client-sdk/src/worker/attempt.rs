@@ -45,6 +45,7 @@ impl Attempts {
     }
 
     /// Continues an attempt that was taken over, together with its lock if it has one.
+    #[cfg(feature = "remote")]
     pub fn resume(
         self: &Arc<Self>,
         claim: Claim,
@@ -55,6 +56,7 @@ impl Attempts {
         self.tasks.spawn(self.clone().run(Box::new(claim), confirmed, lock, slot));
     }
 
+    #[cfg(feature = "remote")]
     pub fn has_handler(&self, task_type: &Name) -> bool {
         self.runner.handlers.contains_key(task_type)
     }

@@ -152,6 +152,7 @@ impl Mutexes {
 
     /// Takes over a lock from its previous owner. Returns `None` if someone else has it now, or if
     /// the lock service does not answer.
+    #[cfg(feature = "remote")]
     pub async fn take_over(&self, before: &LockGrant) -> Option<ActiveLock> {
         let confirmed = Instant::now();
         let answer = self.locks.take_over(before).await;

@@ -72,11 +72,13 @@ impl PlannedTimes {
     }
 
     /// Whether the round of `fire_time` has ended, was missed, or was never due.
+    #[cfg(feature = "scheduler")]
     pub fn has_passed(&self, fire_time: Timestamp) -> bool {
         fire_time < self.next
     }
 
     /// Whether the user has postponed the round of `fire_time`, by writing a later time.
+    #[cfg(feature = "scheduler")]
     pub fn is_postponed(&self, fire_time: Timestamp) -> bool {
         self.postponed_from.is_some_and(|from| from <= fire_time)
     }
@@ -135,6 +137,7 @@ impl PlannedTimes {
         None
     }
 
+    #[cfg(feature = "scheduler")]
     pub fn after(&self, fire_time: Timestamp) -> Option<Timestamp> {
         self.at_or_after(time::after(fire_time, time::INSTANT))
     }
@@ -144,11 +147,13 @@ impl PlannedTimes {
     }
 
     /// The fire times from `latest` backwards.
+    #[cfg(feature = "scheduler")]
     pub fn up_to(&self, latest: Timestamp) -> impl Iterator<Item = Timestamp> {
         successors(self.at_or_before(latest), |fire_time| self.before(*fire_time))
     }
 
     /// The fire time nearest to `time`, or the earlier one on a tie.
+    #[cfg(feature = "scheduler")]
     pub fn nearest(&self, time: Timestamp) -> Option<Timestamp> {
         let after = self.at_or_after(time);
         if after == Some(time) {
@@ -159,6 +164,7 @@ impl PlannedTimes {
     }
 
     /// The inclusive range of times whose nearest fire time is `fire_time`.
+    #[cfg(feature = "scheduler")]
     pub fn nearest_to(&self, fire_time: Timestamp) -> [Timestamp; 2] {
         let middle = |from: Timestamp, to| {
             let half = Duration::from_millis(time::between(from, to).as_millis() as u64 / 2);
@@ -174,6 +180,7 @@ impl PlannedTimes {
 
     /// The fire times before and after `fire_time`, or the minimum and maximum timestamps if there
     /// are none.
+    #[cfg(feature = "scheduler")]
     pub fn around(&self, fire_time: Timestamp) -> [Timestamp; 2] {
         [
             self.before(fire_time).unwrap_or(Timestamp::MIN),

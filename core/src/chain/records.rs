@@ -42,6 +42,7 @@ pub struct Record {
 }
 
 impl Record {
+    #[cfg(feature = "scheduler")]
     pub fn has_succeeded(&self) -> bool {
         self.outcome == Some(RoundOutcome::Succeeded)
     }
@@ -66,15 +67,18 @@ struct Asked {
 }
 
 impl Records {
+    #[cfg(feature = "scheduler")]
     pub fn add(&mut self, task_id: &str, record: Record) {
         self.by_task.entry(task_id.to_owned()).or_default().insert(record.scheduled_at, record);
     }
 
+    #[cfg(feature = "scheduler")]
     pub fn take_missing(&mut self) -> Vec<TimeRange> {
         std::mem::take(&mut self.asked.get_mut().unwrap_or_else(PoisonError::into_inner).missing)
     }
 
     /// Oldest first.
+    #[cfg(feature = "scheduler")]
     pub fn between(
         &self,
         task_id: &str,
@@ -92,6 +96,7 @@ impl Records {
             .flat_map(move |by_time| by_time.range(from..=to).map(|(_, record)| *record))
     }
 
+    #[cfg(feature = "scheduler")]
     pub fn get(&self, task_id: &str, time: Timestamp) -> Option<Record> {
         self.between(task_id, [time, time]).next()
     }

@@ -153,6 +153,7 @@ impl Rollout {
 /// Returns the cutoff for falling back: runs queued by then have had no canary worker for `wait`,
 /// and go to the stable workers. `alive_until` is that of the canary's last worker, if it ever had
 /// one.
+#[cfg(feature = "admin")]
 pub fn fallback_until(
     alive_until: Option<Timestamp>,
     wait: Duration,

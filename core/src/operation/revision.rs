@@ -41,12 +41,14 @@ pub enum Effect {
 
 /// The revisions of the task's definition and of its pause, joined by a dot. Only an edit changes
 /// it.
+#[cfg(feature = "admin")]
 pub fn stable_revision(task: &TaskRow, zone: Offset) -> String {
     format!("{}.{}", Definition::of(task, zone).revision(), pause_of(task))
 }
 
 /// The [`stable_revision`], with a third part once a server has seen the task. That part
 /// distinguishes it from a later task with the same id.
+#[cfg(feature = "admin")]
 pub fn task_revision(task: &TaskRow, zone: Offset) -> String {
     let parts = [Some(stable_revision(task, zone)), first_seen_of(task)];
     Vec::from_iter(parts.into_iter().flatten()).join(".")
@@ -72,6 +74,7 @@ fn first_seen_of(task: &TaskRow) -> Option<String> {
 }
 
 impl Precondition {
+    #[cfg(feature = "admin")]
     pub fn at(revision: Option<String>) -> Self {
         Self { revision, round: None }
     }
@@ -140,9 +143,11 @@ fn revision_of(stored: Option<&Value>) -> String {
 }
 
 /// The revisions of an app's controls and calendars, by kind and name.
+#[cfg(feature = "admin")]
 #[derive(Clone, Debug, Default)]
 pub struct Revisions(BTreeMap<(String, String), String>);
 
+#[cfg(feature = "admin")]
 impl Revisions {
     pub fn add(&mut self, kind: String, name: String, stored: &Value) {
         self.0.insert((kind, name), revision_of(Some(stored)));

@@ -50,6 +50,7 @@ impl Ancestry {
 
 /// Returns one task that is on a cycle, given each task's parents. A task that is not listed has no
 /// parents.
+#[cfg(feature = "admin")]
 pub fn in_a_cycle<'a>(parents: &BTreeMap<&'a str, Vec<&'a str>>) -> Option<&'a str> {
     // False while the task is on the path being walked.
     let mut is_cleared = HashMap::new();

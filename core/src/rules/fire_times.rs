@@ -21,6 +21,7 @@ const START_GRACE: Duration = Duration::from_secs(2);
 const MAX_MISSED_COUNTED: usize = 100;
 
 /// Returns `jitter`, reduced if it could delay the start of `fire_time` past the task's end.
+#[cfg(feature = "scheduler")]
 pub(super) fn max_jitter(
     jitter: Duration,
     fire_time: Timestamp,
@@ -62,6 +63,7 @@ impl FireTimes<'_> {
     }
 
     /// `fire_time`, or the first one from `since` on if that is later.
+    #[cfg(feature = "scheduler")]
     pub fn not_before(&self, fire_time: Timestamp, since: Option<Timestamp>) -> Option<Timestamp> {
         match since.filter(|since| *since > fire_time) {
             Some(since) => self.recurrence.first_from(fire_time, since),

@@ -19,6 +19,7 @@ words! {
 }
 
 /// A row of `TaskLink`: a child's dependency on one of the tasks in its `after`.
+#[cfg(feature = "scheduler")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     pub parent: String,
@@ -33,6 +34,7 @@ pub struct Link {
 }
 
 /// Sets the task's next time to "never", so that only its parents trigger it.
+#[cfg(feature = "scheduler")]
 pub fn await_parents(task: &TaskRow, changes: &mut Changes) {
     let progress = changes.progress(task);
     progress.wait();
@@ -52,6 +54,7 @@ pub(super) fn awaits_parents(task: &TaskRow) -> bool {
 }
 
 /// Whether the task no longer runs after others, or ignores them until a later time.
+#[cfg(feature = "scheduler")]
 pub fn ignores_parents(task: &TaskRow, at: Moment) -> bool {
     let (Ok(options), Ok(timing)) = (task.options(), task.timing(at.column_zone)) else {
         return false;
@@ -63,6 +66,7 @@ pub fn ignores_parents(task: &TaskRow, at: Moment) -> bool {
 }
 
 /// Clears the task's next time, so that a server links it again or runs it by its own schedule.
+#[cfg(feature = "scheduler")]
 pub fn stop_awaiting_parents(task: &TaskRow, changes: &mut Changes) {
     if awaits_parents(task) {
         changes.progress(task).next_trigger_time = None;
@@ -70,6 +74,7 @@ pub fn stop_awaiting_parents(task: &TaskRow, changes: &mut Changes) {
 }
 
 /// The history's note for a round that was skipped because of `parent`.
+#[cfg(feature = "scheduler")]
 pub(super) fn skip_note(parent: &str, has_failed: bool) -> String {
     let result = if has_failed { "failed" } else { "was skipped" };
     format!("it runs after {parent:?}, whose round {result}")

@@ -23,6 +23,7 @@ enum RunUpdate {
 
 /// Whether [`reconcile`] may have to change this run. The check needs neither a lock nor the task's
 /// data.
+#[cfg(feature = "scheduler")]
 pub fn needs_reconciling(run: &Run, task: Option<&TaskRow>, snapshot: &Snapshot) -> bool {
     if task.is_some_and(|task| run.belongs_to(task) && task.is_edited()) {
         return true;

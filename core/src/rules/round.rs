@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::advance::advance;
+#[cfg(feature = "scheduler")]
 use super::fire_times::max_jitter;
 use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd, routing};
@@ -14,6 +15,7 @@ use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
 
 /// A round that is about to open.
+#[cfg(feature = "scheduler")]
 pub(super) struct Opening {
     pub round_id: String,
     pub scheduled_at: Timestamp,
@@ -22,6 +24,7 @@ pub(super) struct Opening {
     pub shards: Option<u32>,
 }
 
+#[cfg(feature = "scheduler")]
 impl Opening {
     /// Marks the round open, and creates its first run.
     pub fn begin(self, task: &TaskRow, work: &Work, snapshot: &Snapshot, changes: &mut Changes) {

@@ -9,6 +9,7 @@ use jiff::civil::{Date, Weekday};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "admin")]
 pub use self::days::parse_days;
 
 /// A search for a working day gives up after this many days, because a calendar may have none.

@@ -20,6 +20,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "admin")]
 pub use dialect::{is_beyond_crontab, mean_the_same};
 pub use error::CronError;
 use jiff::Timestamp;

@@ -73,12 +73,14 @@ impl Definition {
 
     /// Adds the trace to a one-shot task's context, unless that already has a trace or would become
     /// too large.
+    #[cfg(feature = "admin")]
     pub fn continue_trace(&mut self, trace: &TraceContext) {
         let traced = trace.added_to(filled(&self.context)).filter(|_| filled(&self.cron).is_none());
         self.context = traced.or(self.context.take());
     }
 
     /// Validates the definition as a server would. The returned row has no times yet.
+    #[cfg(feature = "admin")]
     pub fn checked(&self, id: &str) -> Result<(TaskRow, Schedule), Invalid> {
         check_id(id)?;
         if !(0..=MAX_PRIORITY.into()).contains(&self.priority) {
@@ -120,6 +122,7 @@ impl Definition {
     }
 
     /// Whether the next time must be recomputed when this definition replaces `stored`.
+    #[cfg(feature = "admin")]
     pub fn retimes(&self, stored: &TaskRow, column_zone: Offset) -> bool {
         let Ok((wanted, _)) = self.checked("any") else { return false };
         let changes = self.changes_from(&Self::of(stored, column_zone));
@@ -140,6 +143,7 @@ impl Definition {
 
     /// Rejects invalid JSON that a client has sent back in quotes. Such a column is shown as a
     /// string, and storing that string would look like a fix.
+    #[cfg(feature = "admin")]
     pub fn reject_quoted(&self, old: &Self) -> Result<(), Invalid> {
         let columns =
             [("dataMap", &self.data, &old.data), ("contextMap", &self.context, &old.context)];
@@ -157,6 +161,7 @@ impl Definition {
     }
 
     /// The old and new values of `fields`, for the audit trail.
+    #[cfg(feature = "admin")]
     pub fn describe(&self, fields: &[&str], old: &Self) -> Value {
         let pairs = old.meaning().into_iter().zip(self.meaning());
         let changed = pairs.filter(|((field, _), _)| fields.contains(field));

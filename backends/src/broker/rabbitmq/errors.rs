@@ -18,6 +18,7 @@ fn refusal_text(error: &lapin::Error) -> Option<&str> {
     is_refusal.then(|| error.get_message().as_str())
 }
 
+#[cfg(feature = "admin")]
 pub fn is_access_refused(error: &lapin::Error) -> bool {
     refusal_text(error).is_some()
 }
@@ -28,6 +29,7 @@ pub fn is_publishing_refused(error: &lapin::Error) -> bool {
 }
 
 /// Whether the missing permission is on a queue, and not on an exchange.
+#[cfg(feature = "admin")]
 pub fn is_queue_refused(error: &lapin::Error) -> bool {
     refusal_text(error).is_some_and(|text| text.contains("queue '"))
 }

@@ -57,6 +57,7 @@ impl ChangeWriter {
 
     /// Like `write`, but also runs each task's extra statements, unless its changes could not be
     /// written. The returned flag is true if any extra statement matched a row.
+    #[cfg(feature = "scheduler")]
     pub async fn write_with_statements(
         &self,
         db: &mut Db<'_>,

@@ -39,6 +39,7 @@ impl Quarantine {
         }
     }
 
+    #[cfg(feature = "scheduler")]
     pub fn ids(&self) -> Vec<String> {
         let ids =
             |shared: &Arc<QuarantinedTasks>| shared.tasks.lock().unwrap().keys().cloned().collect();

@@ -18,6 +18,7 @@ pub(crate) async fn begin(db: &mut Db<'_>) -> Result<Snapshot> {
 
 /// Like [`begin`], but also reads the workers if a rollout or its verdict needs them for opening
 /// rounds.
+#[cfg(feature = "scheduler")]
 pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
     let mut snapshot = begin(db).await?;
     if snapshot

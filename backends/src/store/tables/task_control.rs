@@ -51,6 +51,7 @@ pub(crate) async fn control(
 }
 
 /// Overwrites a control whose row the caller has locked.
+#[cfg(feature = "scheduler")]
 pub(crate) async fn update_control(db: &mut Db<'_>, control: &Control) -> Result<()> {
     db.write(bind_key(update(&json!(control)), control.key())).await?;
     Ok(())

@@ -50,16 +50,19 @@ const PARENT: Column = LinkRow::TABLE.key[0];
 /// The FROM and WHERE clauses for the links (as `l`) that a server must check. `fresh` is 1 after a
 /// parent's round has ended; those links are read immediately, so that their `news` does not pile
 /// up. It is 2 while the child has a round to open as soon as it can.
+#[cfg(feature = "scheduler")]
 pub(crate) const FRESH_LINKS: &str = "FROM TaskLink AS l LEFT JOIN Task AS t ON t.id = l.childId \
     WHERE l.fresh IN (1, 2) \
     AND (l.fresh = 1 OR (t.openRound IS NULL AND COALESCE(t.status, 0) IN (0, 1, 3, 4)))";
 
 /// Returns the options to store on a link. The first link keeps a copy of the task's options, so
 /// that an edit can be detected.
+#[cfg(feature = "scheduler")]
 pub(crate) fn options_seen(task: &TaskRow, ordinal: usize) -> Option<String> {
     task.options.clone().filter(|_| ordinal == 0)
 }
 
+#[cfg(feature = "scheduler")]
 pub(crate) fn unlink(task_id: &str) -> Sql {
     Sql::new("DELETE FROM TaskLink WHERE childId = ?").bind(task_id)
 }

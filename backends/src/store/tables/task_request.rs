@@ -10,6 +10,7 @@ use crate::store::Result;
 
 /// The FROM and WHERE clauses for the requests (as `q`) whose task has no open round or was
 /// deleted.
+#[cfg(feature = "scheduler")]
 pub(crate) const READY_REQUESTS: &str =
     "FROM TaskRequest AS q LEFT JOIN Task AS t ON t.id = q.taskId WHERE t.openRound IS NULL";
 

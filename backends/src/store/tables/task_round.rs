@@ -34,6 +34,7 @@ record! {
 }
 
 impl RoundRow {
+    #[cfg(feature = "scheduler")]
     fn new(task_id: &str, record: &Record, changed_at: Timestamp) -> Self {
         let Record { scheduled_at, round, outcome, is_manual, pending, is_backfill, .. } = *record;
         let task_id = task_id.to_owned();

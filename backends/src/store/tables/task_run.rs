@@ -14,7 +14,9 @@ use taskbell_core::task::Placement;
 use taskbell_core::time;
 use tracing::warn;
 
-pub(crate) use self::waiting::{DEFERRED, count_leased, first_waiters};
+#[cfg(feature = "scheduler")]
+pub(crate) use self::waiting::DEFERRED;
+pub(crate) use self::waiting::{count_leased, first_waiters};
 use super::distinct;
 use crate::db::Db;
 use crate::db::batch::{Batch, Column};
@@ -213,11 +215,13 @@ pub(crate) fn with_tasks(db: &Db<'_>) -> String {
 }
 
 /// Whether any run has this task id, including a run of an earlier task with the same id.
+#[cfg(feature = "scheduler")]
 pub(crate) async fn exists_for(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
     let sql = Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? LIMIT 1");
     Ok(!db.select(sql.bind(task_id)).await?.is_empty())
 }
 
+#[cfg(feature = "admin")]
 pub(crate) async fn by_keys(
     db: &mut Db<'_>,
     keys: Vec<&RunKey>,

@@ -85,6 +85,7 @@ impl ActiveLease {
 }
 
 impl Expiry for ActiveLease {
+    #[cfg(feature = "remote")]
     fn at(&self, share: f64) -> Instant {
         self.unconfirmed_at(share).0
     }

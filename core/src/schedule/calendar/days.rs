@@ -8,9 +8,11 @@ use crate::time::leading_date;
 
 /// No cron fires before this year, so an earlier one is a typo.
 pub(super) const FIRST_YEAR: i16 = 1970;
+#[cfg(feature = "admin")]
 const MAX_RANGE_DAYS: i32 = 366;
 
 /// The date or the range that `text` starts with, and the rest.
+#[cfg(feature = "admin")]
 fn leading_range(text: &str) -> Option<(Date, Date, &str)> {
     let (from, rest) = leading_date(text)?;
     let (until, rest) = rest.strip_prefix("..").map_or(Some((from, rest)), leading_date)?;
@@ -18,6 +20,7 @@ fn leading_range(text: &str) -> Option<(Date, Date, &str)> {
 }
 
 /// A list of dates, with `..` between the ends of a range.
+#[cfg(feature = "admin")]
 pub fn parse_days(text: &str) -> Result<Vec<Date>, String> {
     let plain = text::to_plain(text).replace(" .. ", "..");
     let mut days = Vec::new();

@@ -65,12 +65,14 @@ pub(super) fn read(expression: &str) -> Result<Normalized, CronError> {
 }
 
 /// Whether both are valid, and differ in no more than their spelling.
+#[cfg(feature = "admin")]
 pub fn mean_the_same(one: &str, other: &str) -> bool {
     matches!((read(one), read(other)), (Ok(one), Ok(other)) if one == other)
 }
 
 /// Whether five fields borrow from Quartz: `22-2`, `5/15`, `L`, `W` or `#`. Cron daemons refuse
 /// those, or read them otherwise.
+#[cfg(feature = "admin")]
 pub fn is_beyond_crontab(expression: &str) -> bool {
     let text = text::to_plain(expression).to_ascii_uppercase();
     let mut fields =

@@ -85,6 +85,7 @@ impl Field {
     }
 
     /// Whether `item` is one value, or `*` or a rising range with an optional step.
+    #[cfg(feature = "admin")]
     pub fn is_plain(&self, item: &str) -> bool {
         let range = item.split_once('/').map_or(item, |(range, _)| range);
         match range.split_once('-').map(|(first, last)| (self.value(first), self.value(last))) {

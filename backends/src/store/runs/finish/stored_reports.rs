@@ -38,6 +38,7 @@ impl RunStore {
     }
 
     /// Applies the stored reports of these tasks, skipping any whose rows are locked.
+    #[cfg(feature = "scheduler")]
     pub(crate) async fn finish_stored(&self, task_ids: &[String]) -> Result<Committed> {
         self.db
             .with_connection(async |db| {

@@ -9,8 +9,10 @@ pub(crate) const CALENDAR_LANES: u8 = 5;
 /// checked an edit to its schedule.
 pub(crate) const UNTIMED_LANES: u8 = 10;
 /// The lane of a paused, ended or invalid task whose schedule has an unchecked edit.
+#[cfg(feature = "scheduler")]
 pub(crate) const EDITED_LANE: u8 = 15;
 /// The lane of a task that has an open round.
+#[cfg(feature = "scheduler")]
 pub(crate) const OPEN_LANE: u8 = 20;
 #[cfg(feature = "admin")]
 pub(crate) const UNKNOWN_STATUS_LANE: u8 = 30;
@@ -25,6 +27,7 @@ pub(crate) fn tasks_by_lane(db: &Db<'_>) -> String {
 }
 
 /// A FROM clause: the tasks as `t`, to be found by their lane, status and time, whatever their type.
+#[cfg(feature = "scheduler")]
 pub(crate) fn tasks_by_time(db: &Db<'_>) -> String {
     format!("Task AS t {}", db.engine.force_index("IX_Task_due"))
 }

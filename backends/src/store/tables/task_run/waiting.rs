@@ -14,6 +14,7 @@ use crate::store::Result;
 use crate::store::tables::distinct;
 
 /// A condition that picks out the delayed runs that were deferred because their queue was full.
+#[cfg(feature = "scheduler")]
 pub(crate) const DEFERRED: &str = "line > ''";
 
 pub(crate) async fn count_leased(db: &mut Db<'_>, task_type: &Name) -> Result<usize> {
