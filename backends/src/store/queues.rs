@@ -15,12 +15,13 @@ mod room;
 mod stalled;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::{Run, RunState};
-use taskbell_core::time::Moment;
+use taskbell_core::time::{self, Moment};
 
 #[cfg(feature = "admin")]
 use self::counts::LargeCounts;
@@ -38,6 +39,9 @@ use crate::store::tables::task_run::readable_run;
 use crate::store::tables::{snapshot, task_run};
 
 const WAKE_BATCH: usize = 500;
+/// How long a queued run keeps its room under a limit. It is short, because the run's route may
+/// have no worker.
+const ROOM_RESERVED_FOR: Duration = Duration::from_secs(1);
 /// Later than any run's time: the start of the year 9999.
 #[cfg(feature = "scheduler")]
 const END_OF_TIME: Timestamp = Timestamp::constant(253_370_764_800, 0);
@@ -93,22 +97,36 @@ impl QueueStore {
                 let mut runs = Vec::new();
                 for task_type in types {
                     let task_type = Name::fold(&task_type);
-                    let limit =
-                        snapshot.controls.limit(&task_type).map_or(usize::MAX, |it| it as usize);
-                    let room = limit
-                        .saturating_sub(task_run::count_leased(db, &task_type).await?)
-                        .min(WAKE_BATCH);
-                    if room > 0 {
-                        runs.extend(
-                            lock_first(db, RunState::Limited, task_type.as_str(), None, room)
-                                .await?,
-                        );
-                    }
+                    let limit = snapshot.controls.limit(&task_type);
+                    runs.extend(lock_within_limit(db, &task_type, limit, snapshot.at.now).await?);
                 }
                 requeue(db, runs, snapshot.at).await
             })
             .await
     }
+}
+
+/// Locks the first waiting runs of a type, as many as its limit has room for.
+async fn lock_within_limit(
+    db: &mut Db<'_>,
+    task_type: &Name,
+    limit: Option<u32>,
+    now: Timestamp,
+) -> Result<Vec<Run>> {
+    let leased = task_run::count_leased(db, task_type).await?;
+    let room = limit.map_or(usize::MAX, |limit| limit as usize).saturating_sub(leased);
+    if room == 0 {
+        return Ok(Vec::new());
+    }
+    let mut runs =
+        lock_first(db, RunState::Limited, task_type.as_str(), None, room.min(WAKE_BATCH)).await?;
+    // Another process may just have queued earlier runs for the same room. If these were queued
+    // too, a worker could claim them first.
+    if let Some(first) = runs.first() {
+        let ahead = task_run::count_ahead(db, first, time::before(now, ROOM_RESERVED_FOR)).await?;
+        runs.truncate(room.saturating_sub(ahead));
+    }
+    Ok(runs)
 }
 
 /// Locks the first runs of the group named by `line`. With `due`, it locks only runs that have that

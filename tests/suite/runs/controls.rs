@@ -13,6 +13,7 @@ on_each_engine!(
     a_drained_worker_or_host_finishes_its_runs_and_takes_no_more,
     a_limit_holds_across_workers,
     runs_under_a_limit_keep_their_order_and_their_cap,
+    room_under_a_limit_is_given_to_one_run_at_a_time,
     a_types_concurrency_leaves_slots_to_other_types,
     dead_workers_are_pruned_with_their_drains,
 );
@@ -127,6 +128,36 @@ async fn runs_under_a_limit_keep_their_order_and_their_cap(engine: Engine) {
     assert_eq!(rig.sql("SELECT COUNT(*) <= 1001 FROM TaskRun").await, ["1"]);
     rig.open_gate("go");
     rig.until_started("first").await;
+}
+
+/// Servers and workers all wake limited runs. If two woke one each, the later could be claimed first.
+async fn room_under_a_limit_is_given_to_one_run_at_a_time(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    rig.operator().await.set_limit("job", Some(1)).await.unwrap();
+    for (id, seconds) in [("first", -60), ("second", -30)] {
+        rig.add(id, json!({}), json!({"nextTriggerTime": in_seconds(seconds)})).await;
+    }
+    let store = rig.store().await;
+    let due = store.runs().due_work().await.unwrap().due;
+    let groups: Vec<_> = due.into_iter().map(|group| (group, 2)).collect();
+    store.runs().open_groups(&groups, drop).await.unwrap();
+    rig.sql("UPDATE TaskRun SET state = 'limited', line = 'job', wakeAt = scheduledAt").await;
+    let wake = async || {
+        let _ = store.queues().wake_limited().await.unwrap();
+        rig.sql("SELECT state FROM TaskRun ORDER BY taskId").await
+    };
+    let set_queued_at = async |seconds| {
+        let time = in_seconds(seconds);
+        rig.sql(&format!("UPDATE TaskRun SET wakeAt = '{time}' WHERE taskId = 'first'")).await;
+    };
+
+    assert_eq!(wake().await, ["queued", "limited"]);
+    // A time in the future stays recent, however slowly this test runs.
+    set_queued_at(3600).await;
+    assert_eq!(wake().await, ["queued", "limited"]);
+    // A run that no worker claims does not block the others.
+    set_queued_at(-10).await;
+    assert_eq!(wake().await, ["queued", "queued"]);
 }
 
 async fn a_types_concurrency_leaves_slots_to_other_types(engine: Engine) {

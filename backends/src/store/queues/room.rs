@@ -84,15 +84,14 @@ pub(crate) async fn room_in(
 }
 
 /// Counts the runs that wait for a worker's slot. A rollout or a strategy may have put them in any
-/// group of their type. Those groups' names start with the type and a tab.
+/// group of their type.
 async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap<QueueKey, usize>> {
     let types: BTreeSet<_> =
         queues.iter().map(|(it, priority)| (&it.task_type, priority)).collect();
     let mut backlogs = HashMap::<_, usize>::new();
     for types in Vec::from_iter(types).chunks(TYPES_PER_COUNT) {
         let conditions = types.iter().map(|(task_type, priority)| {
-            let [line, from, to] =
-                ["", "\u{8}", "\n"].map(|end| db.literal(format!("{task_type}{end}")));
+            let [line, from, to] = task_run::groups_of_type(db, task_type);
             let place = MAX_PRIORITY - **priority;
             format!(
                 "(line = {line} AND place = {place}) \

@@ -16,7 +16,7 @@ use tracing::warn;
 
 #[cfg(feature = "scheduler")]
 pub(crate) use self::waiting::DEFERRED;
-pub(crate) use self::waiting::{count_leased, first_waiters};
+pub(crate) use self::waiting::{count_ahead, count_leased, first_waiters, groups_of_type};
 use super::distinct;
 use crate::db::Db;
 use crate::db::batch::{Batch, Column};

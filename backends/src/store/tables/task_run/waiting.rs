@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
-use taskbell_core::run::RunState;
+use taskbell_core::run::{Run, RunState};
 
 use crate::db::Db;
 use crate::db::batch::{Column, Kind};
@@ -53,4 +53,32 @@ pub(crate) async fn first_waiters(
         }
     }
     Ok(waiters)
+}
+
+/// Returns literals for `line`: the type's own group, and the exclusive bounds of its other groups.
+/// Those are named by the type, a tab and the rest of the route.
+pub(crate) fn groups_of_type(db: &Db<'_>, task_type: &Name) -> [String; 3] {
+    ["", "\u{8}", "\n"].map(|end| db.literal(format!("{task_type}{end}")))
+}
+
+/// Counts the runs that go before `run` under its type's limit: those that still wait, and those
+/// that were queued after `queued_since`. It is one statement, so that a run which is being queued
+/// is counted in one state or the other.
+pub(crate) async fn count_ahead(
+    db: &mut Db<'_>,
+    run: &Run,
+    queued_since: Timestamp,
+) -> Result<usize> {
+    let [line, from, to] = groups_of_type(db, &run.placement.route.task_type);
+    let (_, place) = run.group();
+    let (time, since) = (db.literal(run.scheduled_at), db.literal(queued_since));
+    let runs = super::by_state(db);
+    let sql = format!(
+        "SELECT (SELECT COUNT(*) FROM {runs} WHERE state = 'limited' AND line = {line} \
+                 AND (place < {place} OR (place = {place} AND wakeAt < {time}))) \
+              + (SELECT COUNT(*) FROM {runs} WHERE state = 'queued' AND wakeAt > {since} \
+                 AND (line = {line} OR (line > {from} AND line < {to})) \
+                 AND (place < {place} OR (place = {place} AND scheduledAt < {time})))"
+    );
+    db.script_row(sql).await?.int()
 }
