@@ -39,6 +39,7 @@ pub struct Dialect {
 }
 
 /// A column that holds task ids and does not yet compare them exactly.
+#[cfg_attr(not(feature = "mysql"), allow(dead_code, reason = "only MySQL has collations to fix"))]
 pub struct IdColumn<'a> {
     pub table: &'a str,
     pub name: &'a str,
