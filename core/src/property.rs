@@ -1,6 +1,7 @@
 //! Runs the crate's property tests, all with the same settings.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -41,4 +42,14 @@ pub(crate) fn assert_reached<C: IntoIterator<Item = &'static str>>(cases: Vec<C>
     let missed: Vec<_> =
         expected.split_whitespace().filter(|name| !reached.contains(name)).collect();
     assert!(missed.is_empty(), "no case reached {missed:?}");
+}
+
+/// Like [`assert_reached`], but also fails if a case reached any other situation.
+#[track_caller]
+pub(crate) fn assert_reached_exactly<C: IntoIterator<Item = &'static str>>(
+    cases: Vec<C>,
+    expected: &str,
+) {
+    let reached: BTreeSet<_> = cases.into_iter().flatten().collect();
+    assert_eq!(reached, expected.split_whitespace().collect());
 }

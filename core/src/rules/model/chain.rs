@@ -341,7 +341,7 @@ fn a_child_runs_once_for_each_period_after_the_rounds_that_belong_to_it() {
         model.settle();
         model.reached
     });
-    property::assert_reached(
+    property::assert_reached_exactly(
         reached,
         "succeeded failed skipped substitute planned_for_now backfilled again",
     );

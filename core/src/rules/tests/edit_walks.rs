@@ -280,5 +280,5 @@ fn an_edited_schedule_gives_the_runs_that_it_describes_and_no_others() {
         }
         walk.reached
     });
-    property::assert_reached(reached, "done held invalid on_time open paused waiting");
+    property::assert_reached_exactly(reached, "done held invalid on_time open paused waiting");
 }
