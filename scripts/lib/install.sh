@@ -28,12 +28,10 @@ install_faketime() { faketime_library >/dev/null || apt_install libfaketime; }
 # if they were services.
 browser_missing_packages() { have chromedriver || printf '%s\n' chromium chromium-driver; }
 
-GSON=/usr/share/java/gson.jar
-
 # For the Java client.
 java_missing_packages() {
   have javac || echo default-jdk-headless
-  [[ -e $GSON ]] || echo libgoogle-gson-java
+  have mvn || echo maven
 }
 
 # missing_packages SERVICE...: prints the apt packages to install, one per line.

@@ -3,20 +3,19 @@ package taskbell;
 import static java.lang.System.Logger.Level.ERROR;
 
 import com.google.gson.Gson;
-import com.google.gson.JsonArray;
 import com.google.gson.JsonObject;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.atomic.AtomicBoolean;
+import taskbell.spi.AttemptInterceptor;
+import taskbell.spi.LocalGateway;
 
 /** Takes an app's runs from a server's gateway, and calls their handlers. */
 public final class Worker implements AutoCloseable {
@@ -69,6 +68,11 @@ public final class Worker implements AutoCloseable {
     }
   }
 
+  /** Whether the worker is connected, and how busy it is. */
+  public WorkerState state() {
+    return supervisor.state();
+  }
+
   private void work() {
     try {
       supervisor.work();
@@ -81,8 +85,8 @@ public final class Worker implements AutoCloseable {
 
   /** Configures a worker. An omitted setting is read from the variable that its method names. */
   public static final class Builder {
-    private final Map<String, Handler> handlers = new HashMap<>();
-    private final JsonArray types = new JsonArray();
+    private final Handlers handlers = new Handlers();
+    private final List<AttemptInterceptor> interceptors = new ArrayList<>();
     private final List<Recurring> recurring = new ArrayList<>();
     private String servers;
     private String app;
@@ -90,7 +94,7 @@ public final class Worker implements AutoCloseable {
     private String canary = Settings.readEnv("TASKBELL_CANARY");
     private int slots = 16;
     private Duration grace = Duration.ofSeconds(30);
-    private Gson gson = new Gson();
+    private JsonCodec codec = JsonCodec.standard();
 
     private Builder() {}
 
@@ -145,7 +149,12 @@ public final class Worker implements AutoCloseable {
 
     /** The Gson for data and checkpoints, if they need your adapters or naming policy. */
     public Builder gson(Gson gson) {
-      this.gson = Objects.requireNonNull(gson);
+      return codec(JsonCodec.of(gson));
+    }
+
+    /** Replaces {@link JsonCodec#standard}, for example to use another JSON library. */
+    public Builder codec(JsonCodec codec) {
+      this.codec = Objects.requireNonNull(codec);
       return this;
     }
 
@@ -154,14 +163,52 @@ public final class Worker implements AutoCloseable {
     }
 
     public Builder handle(String type, HandlerOptions options, Handler handler) {
-      String name = Json.normalizeType(type);
-      if (handlers.putIfAbsent(name, Objects.requireNonNull(handler)) != null) {
-        throw new IllegalArgumentException("the type " + name + " has a handler already");
-      }
-      JsonObject fields = options.fields.deepCopy();
-      fields.addProperty("type", name);
-      types.add(fields);
+      handlers.add(type, options, Objects.requireNonNull(handler));
       return this;
+    }
+
+    /** Handles the type that the class's {@link TaskType} names, and decodes its data. */
+    public <T> Builder handle(Class<T> data, DataHandler<? super T> handler) {
+      return handle(data, new HandlerOptions(), handler);
+    }
+
+    public <T> Builder handle(
+        Class<T> data, HandlerOptions options, DataHandler<? super T> handler) {
+      Objects.requireNonNull(handler);
+      String type = TaskTypes.of(data, unannotated -> null);
+      return handle(type, options, run -> handler.handle(run, run.data(data)));
+    }
+
+    /** Runs once before each round of a type that this worker handles. The shards wait for it. */
+    public Builder beforeRound(String type, Handler step) {
+      handlers.addStep("before", type, Objects.requireNonNull(step));
+      return this;
+    }
+
+    /** Runs once after each round of a type that this worker handles, with the shards' results. */
+    public Builder afterRound(String type, AfterRoundHandler step) {
+      Objects.requireNonNull(step);
+      handlers.addStep("after", type, run -> step.handle(run, run.shardResults()));
+      return this;
+    }
+
+    /**
+     * For frameworks. The first interceptor is the outermost.
+     *
+     * @hidden
+     */
+    public Builder intercept(AttemptInterceptor interceptor) {
+      interceptors.add(Objects.requireNonNull(interceptor));
+      return this;
+    }
+
+    /**
+     * For the test kit: executes one {@code run} message on this thread, with no server.
+     *
+     * @hidden
+     */
+    public void runLocally(JsonObject message, LocalGateway gateway) {
+      new LocalLink(gateway).execute(dispatcher(null), message);
     }
 
     /** Declares a task when the worker starts. */
@@ -173,9 +220,7 @@ public final class Worker implements AutoCloseable {
     /** Throws {@link IllegalArgumentException} if a setting is missing or cannot be used. */
     public Worker build() {
       var settings = Settings.find(servers, app, tokens);
-      if (handlers.isEmpty()) {
-        throw new IllegalArgumentException("the worker has no handler");
-      }
+      var values = new Values(codec);
       JsonObject registration =
           Json.object(
               "instance", Token.nonce(),
@@ -183,9 +228,14 @@ public final class Worker implements AutoCloseable {
               "pid", ProcessHandle.current().pid(),
               "slots", slots,
               "canary", canary,
-              "types", types,
-              "recurring", recurring.stream().map(task -> task.toJson(gson)).toList());
-      return new Worker(new Supervisor(settings, registration, Map.copyOf(handlers), gson, grace));
+              "types", handlers.registration(),
+              "recurring", recurring.stream().map(task -> task.toJson(values)).toList());
+      return new Worker(new Supervisor(settings, registration, dispatcher(settings), grace));
+    }
+
+    private Dispatcher dispatcher(Settings settings) {
+      var client = new TaskClient(codec, new WakeUps(settings), unannotated -> null, () -> null);
+      return new Dispatcher(handlers.snapshot(), List.copyOf(interceptors), client, canary);
     }
 
     private static String host() {

@@ -4,7 +4,6 @@ import static java.lang.System.Logger.Level.INFO;
 import static java.lang.System.Logger.Level.WARNING;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
-import com.google.gson.Gson;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -17,15 +16,15 @@ import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
 /** Runs a worker: starts handlers, watches their leases and shuts down gracefully. */
-final class Supervisor implements Connection.RunTracker {
+final class Supervisor implements RemoteLink.RunTracker {
   private static final long POLL_INTERVAL_MS = 50;
   private static final long FLUSH_INTERVAL_MS = 500;
   /** How long a stopping worker waits for the handlers that it has cancelled. */
   private static final Duration CANCEL_TIMEOUT = Duration.ofSeconds(5);
 
-  private final Connection connection;
-  private final Map<String, Handler> handlers;
-  private final Gson gson;
+  private final RemoteLink link;
+  private final Dispatcher dispatcher;
+  private final int slots;
   private final Duration grace;
   private final Map<String, Attempt> attempts = new ConcurrentHashMap<>();
   private final CountDownLatch stopped = new CountDownLatch(1);
@@ -37,33 +36,28 @@ final class Supervisor implements Connection.RunTracker {
 
   private volatile boolean stopping;
 
-  Supervisor(
-      Settings settings,
-      JsonObject registration,
-      Map<String, Handler> handlers,
-      Gson gson,
-      Duration grace) {
-    connection = new Connection(settings, registration, this);
-    this.handlers = handlers;
-    this.gson = gson;
+  Supervisor(Settings settings, JsonObject registration, Dispatcher dispatcher, Duration grace) {
+    link = new RemoteLink(settings, registration, this);
+    slots = registration.get("slots").getAsInt();
+    this.dispatcher = dispatcher;
     this.grace = grace;
   }
 
   /** Runs until it is asked to stop. Throws {@link GatewayException} after a fatal error. */
   void work() throws InterruptedException {
     try {
-      Threads.start("connection", connection::maintain);
+      Threads.start("connection", link::maintain);
       Threads.start("output", this::flushOutputs);
       while (!stopping && !hasFatalError()) {
         tick();
       }
       stopping = true;
-      connection.announceStopping();
+      link.announceStopping();
       Log.LOGGER.log(INFO, "stopping, with " + attempts.size() + " runs to finish");
       watchUntil(() -> attempts.isEmpty() || hasFatalError(), grace);
       attempts.values().forEach(attempt -> attempt.cancel("stopping"));
       if (hasFatalError()) {
-        connection.close(false);
+        link.close(false);
       }
       watchUntil(attempts::isEmpty, CANCEL_TIMEOUT);
     } finally {
@@ -71,12 +65,17 @@ final class Supervisor implements Connection.RunTracker {
       if (!unfinished.isEmpty()) {
         Log.LOGGER.log(WARNING, "runs " + unfinished + " are unfinished, and left to their leases");
       }
-      connection.close(unfinished.isEmpty());
+      link.close(unfinished.isEmpty());
       stopped.countDown();
     }
     if (hasFatalError()) {
-      throw connection.fatalError();
+      throw link.fatalError();
     }
+  }
+
+  WorkerState state() {
+    boolean isStopped = stopped.getCount() == 0;
+    return new WorkerState(link.isConnected(), isStopped, attempts.size(), slots, link.lastError());
   }
 
   void requestStop() {
@@ -115,7 +114,7 @@ final class Supervisor implements Connection.RunTracker {
   }
 
   private boolean hasFatalError() {
-    return connection.fatalError() != null;
+    return link.fatalError() != null;
   }
 
   private void tick() throws InterruptedException {
@@ -142,14 +141,13 @@ final class Supervisor implements Connection.RunTracker {
     // The lease counts from when the server sent the run, not from now. Otherwise a run that sat
     // unread while the process was frozen could start alongside its retry.
     long deadline = message.get("sent_ms").getAsLong() + message.get("lease_ms").getAsLong();
-    var attempt = new Attempt(runId, MILLISECONDS.toNanos(deadline), connection);
-    var run = new Run(message, attempt, gson);
+    var attempt = new Attempt(runId, MILLISECONDS.toNanos(deadline), link);
     attempts.put(runId, attempt);
     if (stopping) {
       attempt.cancel("stopping");
     }
     try {
-      Threads.start("run-" + runId, () -> execute(attempt, run));
+      Threads.start("run-" + runId, () -> execute(attempt, message));
     } catch (OutOfMemoryError error) {
       // Throwing ends the session, and the next registration does not list this run.
       attempts.remove(runId);
@@ -157,10 +155,10 @@ final class Supervisor implements Connection.RunTracker {
     }
   }
 
-  private void execute(Attempt attempt, Run run) {
+  private void execute(Attempt attempt, JsonObject message) {
     try {
       Thread.currentThread().setContextClassLoader(loader);
-      attempt.execute(handlers.get(run.type()), run);
+      dispatcher.execute(attempt, message);
     } finally {
       attempts.remove(attempt.runId);
     }

@@ -4,6 +4,7 @@ import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
 import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
+import com.google.gson.JsonNull;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.util.TreeSet;
@@ -52,6 +53,11 @@ final class Json {
   static String string(JsonObject object, String name) {
     JsonElement value = object.get(name);
     return value == null || value.isJsonNull() ? null : value.getAsString();
+  }
+
+  /** Returns a field, or JSON's null if it is absent. */
+  static JsonElement field(JsonObject object, String name) {
+    return object.has(name) ? object.get(name) : JsonNull.INSTANCE;
   }
 
   static String text(Duration duration) {

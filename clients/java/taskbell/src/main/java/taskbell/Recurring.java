@@ -1,6 +1,5 @@
 package taskbell;
 
-import com.google.gson.Gson;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 
@@ -28,7 +27,7 @@ public final class Recurring {
     return this;
   }
 
-  /** The task's data: anything that the worker's Gson can serialize. */
+  /** The task's data: anything that the worker's codec can serialize. */
   public Recurring data(Object data) {
     this.data = data;
     return this;
@@ -64,13 +63,13 @@ public final class Recurring {
     return this;
   }
 
-  JsonObject toJson(Gson gson) {
+  JsonObject toJson(Values values) {
     JsonObject task = fields.deepCopy();
     if (data != null) {
-      task.add("data", Json.sorted(gson.toJsonTree(data)));
+      task.add("data", Json.sorted(values.encode("data", data)));
     }
     if (context != null) {
-      task.add("context", Json.sorted(gson.toJsonTree(context)));
+      task.add("context", Json.sorted(values.encode("context", context)));
     }
     if (options.size() > 0) {
       task.add("options", options.deepCopy());

@@ -1,5 +1,8 @@
 package taskbell;
 
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 
@@ -28,6 +31,11 @@ final class Threads {
           }
         };
     daemon(name, untilInterrupted).start();
+  }
+
+  /** Unlike Thread.sleep, this also waits on the interrupted thread of a cancelled handler. */
+  static void pause(long millis) {
+    new CompletableFuture<>().completeOnTimeout(null, millis, MILLISECONDS).join();
   }
 
   private static Thread daemon(String name, Runnable work) {

@@ -17,7 +17,7 @@ final class Output {
   private record Batch(List<String> lines, JsonObject progress) {}
 
   private final String runId;
-  private final Connection connection;
+  private final Link link;
   /** Held from taking a batch until its reply arrives, so that batches stay in order. */
   private final Object sending = new Object();
 
@@ -25,9 +25,9 @@ final class Output {
   private int size;
   private JsonObject progress;
 
-  Output(String runId, Connection connection) {
+  Output(String runId, Link link) {
     this.runId = runId;
-    this.connection = connection;
+    this.link = link;
   }
 
   synchronized void write(String text) {
@@ -58,9 +58,9 @@ final class Output {
       var body = Json.object("run_id", runId, "lines", batch.lines(), "progress", batch.progress());
       try {
         if (retry) {
-          connection.callWithRetry("log", body, () -> true);
+          link.callWithRetry("log", body, () -> true);
         } else {
-          connection.call("log", body);
+          link.call("log", body);
         }
       } catch (Disconnected error) {
         putBack(batch);

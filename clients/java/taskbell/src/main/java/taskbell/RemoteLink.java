@@ -13,13 +13,12 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.BooleanSupplier;
 
 /** Keeps a session open with one of the servers, and renews the leases through it. */
-final class Connection {
+final class RemoteLink implements Link {
   /** Keeps track of the worker's runs. The supervisor implements it. */
   interface RunTracker {
     List<String> runIds();
@@ -33,10 +32,12 @@ final class Connection {
 
   private static final Duration REG_TIMEOUT = Duration.ofSeconds(30);
   private static final Duration BYE_TIMEOUT = Duration.ofSeconds(2);
+  private static final Duration CHECK_TIMEOUT = Duration.ofSeconds(5);
   // These are short because running handlers must reach a server before their leases expire.
   private static final long MIN_RECONNECT_DELAY_MS = 50;
   private static final long MAX_RECONNECT_DELAY_MS = 1000;
   private static final long RETRY_DELAY_MS = 100;
+  private static final long REGISTRATION_POLL_MS = 5;
   /** Errors in the worker's own registration or messages, which reconnecting cannot fix. */
   private static final Set<String> FATAL_CODES = Set.of("invalid", "malformed", "too_large");
 
@@ -53,10 +54,13 @@ final class Connection {
   private final Map<URI, String> lastErrors = new HashMap<>();
 
   private volatile Session session;
+  private volatile MarkStatements statements;
+  private volatile boolean connected;
+  private volatile String lastError;
   private volatile boolean stopping;
   private volatile GatewayException fatalError;
 
-  Connection(Settings settings, JsonObject registration, RunTracker tracker) {
+  RemoteLink(Settings settings, JsonObject registration, RunTracker tracker) {
     this.settings = settings;
     this.registration = registration;
     this.tracker = tracker;
@@ -65,6 +69,15 @@ final class Connection {
   /** The error that stopped the connection permanently, or null. */
   GatewayException fatalError() {
     return fatalError;
+  }
+
+  boolean isConnected() {
+    return connected && !isClosed();
+  }
+
+  /** Why the last session or connection attempt ended, or null while there is a session. */
+  String lastError() {
+    return lastError;
   }
 
   /** Connects and reconnects until the connection is closed or a fatal error occurs. */
@@ -87,6 +100,7 @@ final class Connection {
             }
             recordError(url, error);
           } finally {
+            connected = false;
             next.end("the worker has left this session");
           }
           break;
@@ -100,32 +114,54 @@ final class Connection {
     }
   }
 
-  /** Sends a message once, in the current session. */
-  void call(String kind, JsonObject body) throws Disconnected {
+  @Override
+  public JsonObject call(String kind, JsonObject body) throws Disconnected {
     if (session == null) {
       throw new Disconnected("there is no session yet");
     }
-    session.call(kind, body, null);
+    return session.call(kind, body, null);
   }
 
-  /**
-   * Sends a message, and retries across sessions until it is answered, the connection is closed or
-   * {@code isNeeded} is false.
-   */
-  void callWithRetry(String kind, JsonObject body, BooleanSupplier isNeeded) throws Disconnected {
+  @Override
+  public JsonObject callWithRetry(String kind, JsonObject body, BooleanSupplier isNeeded)
+      throws Disconnected {
     while (isNeeded.getAsBoolean() && !isClosed()) {
       try {
-        call(kind, body);
-        return;
+        return call(kind, body);
       } catch (Disconnected | GatewayException error) {
         if (error instanceof GatewayException refused && !refused.is("unavailable")) {
           throw refused;
         }
       }
-      // Unlike Thread.sleep, this also waits on the interrupted thread of a cancelled handler.
-      new CompletableFuture<>().completeOnTimeout(null, RETRY_DELAY_MS, MILLISECONDS).join();
+      Threads.pause(RETRY_DELAY_MS);
     }
     throw new Disconnected("no server took the " + kind);
+  }
+
+  @Override
+  public Marker marker(Attempt attempt, Run run) {
+    return new SqlMarker(attempt, run, this);
+  }
+
+  /**
+   * The SQL for marks. The first runs can arrive before the reply that has it, so this may wait.
+   */
+  MarkStatements statements(BooleanSupplier isNeeded) throws Disconnected {
+    while (session == null) {
+      if (isClosed() || !isNeeded.getAsBoolean()) {
+        throw new Disconnected("there is no session yet");
+      }
+      Threads.pause(REGISTRATION_POLL_MS);
+    }
+    if (statements == null) {
+      throw new IllegalStateException("the server is too old to mark a run in a transaction");
+    }
+    return statements;
+  }
+
+  /** Asks why a mark changed no row. The wait is short, since a transaction holds its locks. */
+  JsonObject check(String runId) throws Disconnected {
+    return session.callWithin("check", Json.object("run_id", runId), CHECK_TIMEOUT);
   }
 
   void announceStopping() {
@@ -171,7 +207,10 @@ final class Connection {
     listed.stream().filter(runId -> !kept.has(runId)).forEach(tracker::markLost);
     next.listen();
     lastErrors.clear();
+    statements = reply.get("statements") instanceof JsonObject sql ? new MarkStatements(sql) : null;
     session = next;
+    lastError = null;
+    connected = true;
     Log.LOGGER.log(INFO, "connected to " + url + " as " + Json.string(reply, "worker"));
   }
 
@@ -195,9 +234,12 @@ final class Connection {
 
   private void recordError(URI url, Exception error) {
     String code = codeOf(error);
+    if (!isClosed()) {
+      lastError = "no session with " + url + ": " + error.getMessage();
+    }
     // Log a server that stays down once, not on every retry.
     if (!code.equals(lastErrors.put(url, code)) && !isClosed()) {
-      Log.LOGGER.log(WARNING, "no session with " + url + ": " + error.getMessage());
+      Log.LOGGER.log(WARNING, lastError);
     }
     // A rejected token is fatal only if every server rejects it.
     boolean allRefuse =

@@ -74,6 +74,11 @@ final class Session implements Transport.Listener {
    * @throws GatewayException if the reply is an error
    */
   JsonObject call(String kind, JsonObject body, Duration timeout) throws Disconnected {
+    return call(kind, body, timeout, true);
+  }
+
+  private JsonObject call(String kind, JsonObject body, Duration timeout, boolean endsIfLate)
+      throws Disconnected {
     CompletableFuture<JsonObject> reply = send(kind, body);
     try {
       return (timeout == null ? reply : reply.orTimeout(timeout.toNanos(), NANOSECONDS)).join();
@@ -82,10 +87,19 @@ final class Session implements Transport.Listener {
         throw refusal;
       }
       if (failure.getCause() instanceof TimeoutException) {
-        end("no reply to " + kind + " within " + timeout.toMillis() + " ms");
+        String why = "no reply to " + kind + " within " + timeout.toMillis() + " ms";
+        if (!endsIfLate) {
+          throw new Disconnected(why);
+        }
+        end(why);
       }
       throw disconnected();
     }
+  }
+
+  /** Like {@code call}, but a late reply does not end the session. */
+  JsonObject callWithin(String kind, JsonObject body, Duration timeout) throws Disconnected {
+    return call(kind, body, timeout, false);
   }
 
   /** Sends a message. It is encoded outside the lock, so that a large one delays no heartbeat. */

@@ -1,2 +1,0 @@
-/** Runs Taskbell's tasks through the server's gateway. Start with {@link taskbell.Worker}. */
-package taskbell;

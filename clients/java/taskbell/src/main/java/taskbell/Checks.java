@@ -1,0 +1,106 @@
+package taskbell;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.google.gson.JsonElement;
+
+/** Checks text as the server does, so that nothing depends on the database's strictness. */
+final class Checks {
+  private Checks() {}
+
+  static IllegalArgumentException invalid(String name, String cause) {
+    return new IllegalArgumentException(name + ": " + cause);
+  }
+
+  static <T> T required(String name, T value) {
+    if (value == null) {
+      throw invalid(name, "is null");
+    }
+    return value;
+  }
+
+  /** Removes Unicode's white space, which differs from what {@code String.strip} removes. */
+  static String trim(String text) {
+    int start = 0;
+    int end = text.length();
+    while (start < end && isSpace(text.charAt(start))) {
+      start++;
+    }
+    while (start < end && isSpace(text.charAt(end - 1))) {
+      end--;
+    }
+    return text.substring(start, end);
+  }
+
+  static String text(String name, String text, int maxChars) {
+    wellFormed(name, required(name, text));
+    int chars = text.codePointCount(0, text.length());
+    if (chars > maxChars) {
+      throw invalid(name, "has %s characters, and the limit is %s".formatted(chars, maxChars));
+    }
+    return text;
+  }
+
+  /** Trims a name. Returns null if it is null or blank. */
+  static String optionalName(String name, String text, int maxChars) {
+    String trimmed = text == null ? "" : trim(text);
+    return trimmed.isEmpty() ? null : text(name, trimmed, maxChars);
+  }
+
+  static String id(String name, String id) {
+    if (trim(text(name, id, Limits.ID_CHARS)).isEmpty()) {
+      throw invalid(name, "is blank");
+    }
+    if (id.endsWith(" ")) {
+      throw invalid(name, "ends in a space, which MySQL would ignore");
+    }
+    return id;
+  }
+
+  /** Returns the value's text. */
+  static String json(String name, JsonElement value, int maxBytes) {
+    String text = value.toString();
+    wellFormed(name, text);
+    int bytes = text.getBytes(UTF_8).length;
+    if (bytes > maxBytes) {
+      throw invalid(name, "is too large: %s bytes, and the limit is %s".formatted(bytes, maxBytes));
+    }
+    if (depth(text) > Limits.JSON_DEPTH) {
+      throw invalid(name, "nests more than " + Limits.JSON_DEPTH + " deep");
+    }
+    return text;
+  }
+
+  private static int depth(String json) {
+    int depth = 0;
+    int deepest = 0;
+    boolean inString = false;
+    boolean isEscaped = false;
+    for (char next : json.toCharArray()) {
+      if (inString) {
+        inString = isEscaped || next != '"';
+        isEscaped = !isEscaped && next == '\\';
+      } else if (next == '"') {
+        inString = true;
+      } else if (next == '[' || next == '{') {
+        deepest = Math.max(deepest, ++depth);
+      } else if (next == ']' || next == '}') {
+        depth--;
+      }
+    }
+    return deepest;
+  }
+
+  /** A driver would silently write a lone surrogate as a question mark. */
+  private static void wellFormed(String name, String text) {
+    if (text.codePoints().anyMatch(point -> Character.getType(point) == Character.SURROGATE)) {
+      throw invalid(name, "has a lone surrogate, which is not Unicode");
+    }
+  }
+
+  static boolean isSpace(int character) {
+    return Character.isSpaceChar(character)
+        || character >= '\t' && character <= '\r'
+        || character == '\u0085';
+  }
+}

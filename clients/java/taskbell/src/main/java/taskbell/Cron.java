@@ -1,0 +1,1 @@
+package taskbell; final class Cron { static String check(String text) { return text; } }

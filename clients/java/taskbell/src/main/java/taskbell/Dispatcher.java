@@ -1,0 +1,28 @@
+package taskbell;
+
+import com.google.gson.JsonObject;
+import java.util.List;
+import java.util.Map;
+import taskbell.spi.AttemptInterceptor;
+
+/** Turns a {@code run} message into a call of its handler. */
+record Dispatcher(
+    Map<Handlers.Key, Handler> handlers,
+    List<AttemptInterceptor> interceptors,
+    TaskClient client,
+    String canary) {
+
+  Handler handlerOf(JsonObject message) {
+    var key = new Handlers.Key(Json.string(message, "type"), Json.string(message, "step"));
+    Handler handler = handlers.get(key);
+    if (handler == null) {
+      throw new IllegalArgumentException("the worker has no " + key);
+    }
+    return handler;
+  }
+
+  void execute(Attempt attempt, JsonObject message) {
+    var run = new Run(message, attempt, client, canary);
+    new Execution(attempt, run, started -> handlerOf(message).handle(started)).execute(interceptors);
+  }
+}

@@ -1,0 +1,38 @@
+package taskbell;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.sql.Connection;
+import java.sql.PreparedStatement;
+import java.sql.SQLException;
+
+/** The SQL that a server sends for transactions. */
+record MarkStatements(JsonObject fields) {
+  String engine() {
+    return Json.string(fields, "engine");
+  }
+
+  boolean has(String name) {
+    return fields.get(name) instanceof JsonObject;
+  }
+
+  /** Runs a statement, and returns how many rows it changed. */
+  int execute(String name, Connection connection, Run run, JsonElement value) throws SQLException {
+    JsonObject definition = fields.getAsJsonObject(name);
+    try (PreparedStatement sql = connection.prepareStatement(Json.string(definition, "sql"))) {
+      int index = 0;
+      for (JsonElement parameter : definition.getAsJsonArray("params")) {
+        index++;
+        switch (parameter.getAsString()) {
+          case "task_id" -> sql.setString(index, run.taskId());
+          case "shard" -> sql.setInt(index, run.shard().index());
+          case "fencing_token" -> sql.setLong(index, run.fencingToken());
+          case "value" -> sql.setString(index, value == null ? null : value.toString());
+          default -> throw new IllegalStateException("upgrade this client to bind " + parameter);
+        }
+      }
+      sql.execute();
+      return sql.getUpdateCount();
+    }
+  }
+}

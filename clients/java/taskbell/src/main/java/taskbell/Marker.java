@@ -1,0 +1,23 @@
+package taskbell;
+
+import com.google.gson.JsonElement;
+import java.sql.Connection;
+import java.sql.SQLException;
+
+/** Runs the protocol's statements for one attempt. */
+interface Marker {
+  /** Undoes {@code begin}. */
+  interface End {
+    End NOTHING = () -> {};
+
+    void run() throws SQLException;
+  }
+
+  End begin(Connection connection);
+
+  /** Runs {@code complete} or {@code checkpoint}, and throws unless it marks the run. */
+  void mark(Connection connection, String statement, JsonElement value) throws SQLException;
+
+  /** Reports that the last mark's transaction did not commit. */
+  default void rolledBack() {}
+}

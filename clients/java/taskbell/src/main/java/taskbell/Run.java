@@ -1,0 +1,256 @@
+package taskbell;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.lang.reflect.Type;
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import taskbell.spi.RunControl;
+
+/** One attempt at one shard of a task's round. Any thread may use it. */
+public final class Run {
+  /** The run's shard. {@code parameter} is null unless the task has {@code shard_params}. */
+  public record Shard(int index, int count, String parameter) {}
+
+  /**
+   * The round of a parent (a task in {@code after}) that this round follows. {@code round} is null
+   * if the parent had no round. {@code scheduledAt} is then null too if the parent has no schedule.
+   */
+  public record Parent(String id, Long round, Instant scheduledAt) {}
+
+  /** The writes of one transaction. */
+  @FunctionalInterface
+  public interface Work<E extends Exception> {
+    void run() throws E;
+  }
+
+  static final ThreadLocal<Run> CURRENT = new ThreadLocal<>();
+
+  final TaskClient client;
+  /** The worker's canary version, or null. */
+  final String canary;
+
+  final Transactions transactions;
+  private final JsonObject message;
+  private final Attempt attempt;
+  private final Values values;
+
+  Run(JsonObject message, Attempt attempt, TaskClient client, String canary) {
+    this.message = message;
+    this.attempt = attempt;
+    this.client = client;
+    this.canary = canary;
+    values = client.values;
+    transactions = new Transactions(attempt, attempt.link.marker(attempt, this), values);
+  }
+
+  /** The run whose handler this thread is executing. */
+  public static Optional<Run> current() {
+    return Optional.ofNullable(CURRENT.get());
+  }
+
+  public String taskId() {
+    return Json.string(message, "task_id");
+  }
+
+  public String type() {
+    return Json.string(message, "type");
+  }
+
+  /** The row's {@code dataMap}, which need not be an object. */
+  public JsonElement data() {
+    return message.get("data");
+  }
+
+  /** The data as your own record or class. If it cannot be decoded, the run fails permanently. */
+  public <T> T data(Class<T> type) {
+    return values.decode("data", data(), type);
+  }
+
+  /** The data as a generic type, such as {@code List<Order>}. */
+  public <T> T data(Type type) {
+    return values.decode("data", data(), type);
+  }
+
+  public JsonElement context() {
+    return message.get("context");
+  }
+
+  /** The context as your own class. If it cannot be decoded, the run fails permanently. */
+  public <T> T context(Class<T> type) {
+    return values.decode("context", context(), type);
+  }
+
+  /** {@code before} or {@code after} in a step around the round, and empty in a shard. */
+  public Optional<String> step() {
+    return Optional.ofNullable(Json.string(message, "step"));
+  }
+
+  /** The round's number, starting at 0. */
+  public long round() {
+    return message.get("round").getAsLong();
+  }
+
+  /** The attempt's number, starting at 1. Every start counts. */
+  public int attempt() {
+    return message.get("attempt").getAsInt();
+  }
+
+  public Shard shard() {
+    JsonObject shard = message.getAsJsonObject("shard");
+    int index = shard.get("index").getAsInt();
+    return new Shard(index, shard.get("count").getAsInt(), Json.string(shard, "parameter"));
+  }
+
+  public Instant scheduledAt() {
+    return Instant.parse(Json.string(message, "scheduled_at"));
+  }
+
+  /** One entry for each task in the row's {@code after}, in that order. */
+  public List<Parent> parents() {
+    var parents = new ArrayList<Parent>();
+    for (JsonElement element : message.getAsJsonArray("parents")) {
+      JsonObject parent = element.getAsJsonObject();
+      String round = Json.string(parent, "round");
+      String time = Json.string(parent, "scheduled_at");
+      parents.add(
+          new Parent(
+              Json.string(parent, "id"),
+              round == null ? null : Long.valueOf(round),
+              time == null ? null : Instant.parse(time)));
+    }
+    return List.copyOf(parents);
+  }
+
+  /** Why the round was opened, such as {@code schedule}. */
+  public String origin() {
+    return Json.string(message, "origin");
+  }
+
+  /**
+   * A number that increases with each attempt in the app, so that an external system can reject a
+   * stale worker.
+   */
+  public long fencingToken() {
+    return message.get("fencing_token").getAsLong();
+  }
+
+  public Optional<String> traceparent() {
+    return Optional.ofNullable(Json.string(message, "traceparent"));
+  }
+
+  /** Adds text to the run's output in the console and the history. It never blocks. */
+  public void log(Object text) {
+    attempt.output.write(String.valueOf(text));
+  }
+
+  /** Reports progress. A {@code total} of 0 means unknown. It never blocks. */
+  public void progress(long done, long total) {
+    if (done < 0 || total < 0) {
+      throw new IllegalArgumentException("progress cannot be negative: " + done + " of " + total);
+    }
+    attempt.output.setProgress(done, total);
+  }
+
+  /**
+   * Saves up to 64 KiB of JSON for the next attempt, and blocks until it is saved. In a
+   * transaction that the Spring Boot starter knows of, it is saved when that commits.
+   *
+   * @throws Cancelled if the run is lost first
+   */
+  public void checkpoint(Object value) {
+    transactions.checkpoint(value);
+  }
+
+  /**
+   * Saves a checkpoint in the connection's transaction, so that it commits with your writes. Call
+   * it last before the commit. It fails as {@link #complete} does.
+   */
+  public void checkpoint(Connection connection, Object value) throws SQLException {
+    transactions.markOpen(connection, transaction -> transaction.checkpoint(value));
+  }
+
+  /**
+   * Completes the run in the connection's transaction, so that your writes commit exactly once.
+   * Call it last before the commit. If it throws, it has rolled the transaction back.
+   *
+   * <p>Prefer {@link #inTransaction(Connection, Work)}, which also lets a server end the
+   * transaction if this process freezes before the call.
+   *
+   * @throws Cancelled if the run is no longer this worker's
+   * @throws IllegalStateException if the connection is in auto-commit mode or not to the app's
+   *     database, or an earlier transaction has completed the run
+   */
+  public void complete(Connection connection) throws SQLException {
+    transactions.markOpen(connection, Transaction::complete);
+  }
+
+  /**
+   * Does the work on the connection, {@linkplain #complete completes} the run and commits. Any
+   * exception rolls back. Auto-commit is turned off meanwhile.
+   */
+  public <E extends Exception> void inTransaction(Connection connection, Work<E> work)
+      throws SQLException, E {
+    transactions.execute(connection, work, Transaction::complete);
+  }
+
+  /** Like {@link #inTransaction(Connection, Work)}, but commits the work with a checkpoint. */
+  public <E extends Exception> void inTransaction(
+      Connection connection, Object checkpoint, Work<E> work) throws SQLException, E {
+    transactions.execute(connection, work, transaction -> transaction.checkpoint(checkpoint));
+  }
+
+  /**
+   * Sets up to 16 KiB of JSON for the step after the round. More fails the run permanently. Call it
+   * before the run is completed in a transaction.
+   */
+  public void setResult(Object value) {
+    transactions.setResult(value);
+  }
+
+  /**
+   * The last checkpoint that an earlier attempt saved. If it cannot be decoded, the run fails
+   * permanently.
+   */
+  public <T> Optional<T> lastCheckpoint(Class<T> type) {
+    return values.decodeIfPresent("checkpoint", Json.field(message, "checkpoint"), type);
+  }
+
+  /** The last checkpoint as a generic type. */
+  public <T> Optional<T> lastCheckpoint(Type type) {
+    return values.decodeIfPresent("checkpoint", Json.field(message, "checkpoint"), type);
+  }
+
+  /** Whether the handler must stop. Its thread is interrupted too. */
+  public boolean isCancelled() {
+    return attempt.check() != null;
+  }
+
+  /** Throws {@link Cancelled} if the handler must stop. */
+  public void checkCancelled() {
+    attempt.throwIfCancelled();
+  }
+
+  /**
+   * For frameworks.
+   *
+   * @hidden
+   */
+  public RunControl control() {
+    return transactions;
+  }
+
+  @Override
+  public String toString() {
+    return "%s (round %s, shard %s, attempt %s)"
+        .formatted(taskId(), round(), shard().index(), attempt());
+  }
+
+  List<ShardResult> shardResults() {
+    return attempt.readResults().stream().map(fields -> new ShardResult(fields, values)).toList();
+  }
+}

@@ -1,0 +1,104 @@
+package taskbell;
+
+import static java.lang.System.Logger.Level.WARNING;
+
+import com.google.gson.JsonElement;
+import java.sql.Connection;
+import java.sql.SQLException;
+import taskbell.spi.RunTransaction;
+
+/** A run's part in one transaction. Only one thread uses it. */
+final class Transaction implements RunTransaction {
+  private final Transactions owner;
+  private final Attempt attempt;
+  private final Connection connection;
+  private final Marker.End end;
+  private Runnable allowInterrupts;
+  private boolean isMarked;
+  private boolean completesRun;
+  private boolean hasEnded;
+
+  Transaction(Transactions owner, Attempt attempt, Connection connection, Marker.End end) {
+    this.owner = owner;
+    this.attempt = attempt;
+    this.connection = connection;
+    this.end = end;
+  }
+
+  @Override
+  public void complete() throws SQLException {
+    mark("complete", owner.result());
+    completesRun = true;
+  }
+
+  @Override
+  public void checkpoint(Object value) throws SQLException {
+    mark("checkpoint", owner.encodeCheckpoint(value));
+  }
+
+  @Override
+  public void deferInterrupts() {
+    if (allowInterrupts == null && !hasEnded) {
+      allowInterrupts = attempt.deferInterrupts();
+    }
+  }
+
+  @Override
+  public void end(boolean committed) {
+    if (!hasEnded) {
+      if (committed) {
+        owner.committed(completesRun);
+      } else if (isMarked) {
+        owner.marker.rolledBack();
+      }
+      release();
+    }
+  }
+
+  /** Ends the run's part, whatever becomes of the transaction. */
+  void release() {
+    deferInterrupts();
+    hasEnded = true;
+    try {
+      end.run();
+    } catch (SQLException | RuntimeException error) {
+      abort(error);
+    } finally {
+      allowInterrupts.run();
+    }
+  }
+
+  /** Rolls back after {@code cause}, which stays the exception to throw. */
+  void rollBack(Throwable cause) {
+    deferInterrupts();
+    try {
+      if (!connection.getAutoCommit()) {
+        connection.rollback();
+      }
+    } catch (SQLException | RuntimeException error) {
+      cause.addSuppressed(error);
+      abort(error);
+    }
+  }
+
+  private void mark(String statement, JsonElement value) throws SQLException {
+    deferInterrupts();
+    owner.mark(connection, statement, value);
+    isMarked = true;
+  }
+
+  /**
+   * Closes the physical connection. Its next user must neither commit this run's writes nor be
+   * taken for this run by a server.
+   */
+  private void abort(Exception cause) {
+    try {
+      if (!connection.isClosed()) {
+        Log.LOGGER.log(WARNING, "closing a connection whose transaction did not end: " + cause);
+        connection.abort(Runnable::run);
+      }
+    } catch (SQLException | RuntimeException error) {
+      Log.LOGGER.log(WARNING, "could not close the connection: " + error);
+    }
+  }
+}

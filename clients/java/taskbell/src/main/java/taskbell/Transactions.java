@@ -1,0 +1,190 @@
+package taskbell;
+
+import com.google.gson.JsonElement;
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Predicate;
+import taskbell.spi.RunControl;
+
+/** What one attempt saves: its checkpoints, its result, and the marks in its transactions. */
+final class Transactions implements RunControl {
+  interface Mark {
+    void on(Transaction transaction) throws SQLException;
+  }
+
+  final Marker marker;
+  private final Attempt attempt;
+  private final Values values;
+  private final Set<WakeUps> pendingWakeUps = ConcurrentHashMap.newKeySet();
+  private volatile Predicate<Object> checkpointHook = value -> false;
+  private volatile JsonElement result;
+  private volatile boolean isMarked;
+  private volatile boolean isCompleted;
+  private volatile Exception failedMark;
+
+  Transactions(Attempt attempt, Marker marker, Values values) {
+    this.attempt = attempt;
+    this.marker = marker;
+    this.values = values;
+  }
+
+  static IllegalStateException alreadyCompleted() {
+    return new IllegalStateException("an earlier transaction has completed the run");
+  }
+
+  @Override
+  public Transaction begin(Connection connection) throws SQLException {
+    requireTransaction(connection);
+    return new Transaction(this, attempt, connection, marker.begin(connection));
+  }
+
+  @Override
+  public void onCheckpoint(Predicate<Object> hook) {
+    checkpointHook = hook;
+  }
+
+  @Override
+  public boolean isCompleted() {
+    return isCompleted;
+  }
+
+  /** The {@code transaction} field of a successful result, or null. */
+  String state() {
+    if (isCompleted) {
+      return "committed";
+    }
+    return isMarked ? "marked" : null;
+  }
+
+  /** Why the last mark failed, or null. A handler that catches this has still not succeeded. */
+  Exception failedMark() {
+    return failedMark;
+  }
+
+  JsonElement result() {
+    return result;
+  }
+
+  void setResult(Object value) {
+    if (isCompleted) {
+      throw new IllegalStateException("set the result before the run's transaction commits");
+    }
+    JsonElement json = encode("result", value, Limits.RESULT_BYTES);
+    result = json.isJsonNull() ? null : json;
+  }
+
+  JsonElement encodeCheckpoint(Object value) {
+    return encode("checkpoint", value, Limits.JSON_BYTES);
+  }
+
+  void checkpoint(Object value) {
+    JsonElement json = encodeCheckpoint(value);
+    if (!checkpointHook.test(json)) {
+      attempt.checkpoint(json);
+    }
+  }
+
+  /** Marks the run in a transaction that the handler has begun and will commit. */
+  void markOpen(Connection connection, Mark mark) throws SQLException {
+    var transaction = new Transaction(this, attempt, connection, Marker.End.NOTHING);
+    try {
+      mark.on(transaction);
+    } catch (Throwable error) {
+      transaction.rollBack(error);
+      throw error;
+    } finally {
+      transaction.release();
+    }
+  }
+
+  <E extends Exception> void execute(Connection connection, Run.Work<E> work, Mark mark)
+      throws SQLException, E {
+    boolean wasAutoCommit = connection.getAutoCommit();
+    connection.setAutoCommit(false);
+    // Without `begin`, this only rolls back what the handler wrote before the call.
+    var transaction = new Transaction(this, attempt, connection, Marker.End.NOTHING);
+    boolean committed = false;
+    try {
+      requireUnfinished();
+      transaction = begin(connection);
+      work.run();
+      mark.on(transaction);
+      connection.commit();
+      committed = true;
+    } catch (Throwable error) {
+      transaction.rollBack(error);
+      throw error;
+    } finally {
+      transaction.end(committed);
+      if (wasAutoCommit) {
+        restoreAutoCommit(connection);
+      }
+    }
+  }
+
+  void mark(Connection connection, String statement, JsonElement value) throws SQLException {
+    try {
+      requireTransaction(connection);
+      requireUnfinished();
+      marker.mark(connection, statement, value);
+      attempt.throwIfCancelled();
+    } catch (SQLException | RuntimeException error) {
+      failedMark = error;
+      throw error;
+    }
+    failedMark = null;
+    isMarked |= statement.equals("complete");
+  }
+
+  void committed(boolean completesRun) {
+    isCompleted |= completesRun;
+    wakeServers();
+  }
+
+  /** Wakes the servers at the next commit that is seen here, or when the handler ends. */
+  void wakeAfterCommit(WakeUps wakeUps) {
+    pendingWakeUps.add(wakeUps);
+  }
+
+  void wakeServers() {
+    for (WakeUps wakeUps : pendingWakeUps) {
+      pendingWakeUps.remove(wakeUps);
+      wakeUps.request();
+    }
+  }
+
+  private void requireUnfinished() {
+    if (isCompleted) {
+      throw alreadyCompleted();
+    }
+    attempt.throwIfCancelled();
+  }
+
+  private static void requireTransaction(Connection connection) throws SQLException {
+    if (connection.getAutoCommit()) {
+      throw new IllegalStateException(
+          "the connection is in auto-commit mode, so it has no transaction to mark the run in");
+    }
+  }
+
+  private static void restoreAutoCommit(Connection connection) {
+    try {
+      connection.setAutoCommit(true);
+    } catch (SQLException error) {
+      // The transaction is over, and this must not hide how it ended.
+      Log.LOGGER.log(System.Logger.Level.DEBUG, "could not turn auto-commit back on", error);
+    }
+  }
+
+  private JsonElement encode(String name, Object value, int maxBytes) {
+    JsonElement json = values.encode(name, value);
+    try {
+      Checks.json(name, json, maxBytes);
+    } catch (IllegalArgumentException error) {
+      throw new GiveUp("the " + name + " was refused: " + error.getMessage());
+    }
+    return json;
+  }
+}

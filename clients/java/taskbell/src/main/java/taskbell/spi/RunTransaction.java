@@ -1,0 +1,32 @@
+package taskbell.spi;
+
+import java.sql.SQLException;
+
+/**
+ * A run's part in one transaction. It never commits or rolls back: if a mark throws, the owner must
+ * roll back. From a mark until {@link #end}, a cancellation does not interrupt the thread.
+ */
+public interface RunTransaction {
+  /**
+   * Marks the run as complete, with its result. Call it last before the commit.
+   *
+   * @throws taskbell.Cancelled if the run is no longer this worker's
+   * @throws IllegalStateException if the connection is not to the app's database, or an earlier
+   *     transaction has completed the run
+   */
+  void complete() throws SQLException;
+
+  /** Like {@link #complete}, but saves a checkpoint. */
+  void checkpoint(Object value) throws SQLException;
+
+  /** Clears the thread's interrupt until {@link #end}. Call it before a rollback. */
+  void deferInterrupts();
+
+  /**
+   * Runs the protocol's {@code end}. Call it after the commit or rollback, before the connection is
+   * released. It never throws, and a second call does nothing.
+   *
+   * @param committed whether the commit was seen to succeed
+   */
+  void end(boolean committed);
+}
