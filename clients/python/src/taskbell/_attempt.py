@@ -4,20 +4,30 @@ import time
 from collections.abc import Callable
 from threading import Event, Lock
 
-from ._connection import Connection
+from ._connection import Gateway
 from ._errors import Cancelled, Disconnected, GatewayError, GiveUp
 from ._output import Output
 from ._values import Json
 
+CHECK_TIMEOUT = 5.0
+STATEMENTS_POLL_INTERVAL = 0.005
+
 
 class Attempt:
-    def __init__(self, run_id: str, deadline: float, connection: Connection) -> None:
+    def __init__(self, run_id: str, deadline: float, gateway: Gateway, canary: str | None) -> None:
         self.run_id = run_id
-        self.output = Output(run_id, connection)
+        self.gateway = gateway
+        self.canary = canary
+        self.output = Output(run_id, gateway)
+        # The JSON of `set_result`.
+        self.result: str | None = None
+        # `marked` once `complete` has run, and `committed` once that is known to have committed.
+        self.transaction: str | None = None
+        # Why the latest mark failed, if it did.
+        self.mark_error: Exception | None = None
         self.reason: str | None = None
         # Whether the handler has seen that it was cancelled.
         self.saw_cancellation = False
-        self._connection = connection
         self._deadline = deadline
         self._lock = Lock()
         self._cancelled = Event()
@@ -63,12 +73,44 @@ class Attempt:
         return reason
 
     def checkpoint(self, value: object) -> None:
-        body = {"run_id": self.run_id, "checkpoint": value}
+        self._call_while_leased("checkpoint", {"checkpoint": value})
+
+    def shard_results(self) -> list[Json]:
+        results, start = [], 0
+        while start is not None:
+            page = self._call_while_leased("results", {"from": start})
+            results += page["results"]
+            start = page["next"]
+        return results
+
+    def wait_for_statements(self) -> Json:
+        """A run can arrive before the reply to `reg`, which has them."""
+        while self.gateway.statements is None:
+            if reason := self.poll_cancellation(STATEMENTS_POLL_INTERVAL):
+                raise Cancelled(reason)
+        if not self.gateway.statements:
+            raise RuntimeError("the server is too old to complete a run in a transaction")
+        return self.gateway.statements
+
+    def ask_state(self) -> Json:
+        """Asks why a mark changed no row, and cancels the attempt if the run is no longer its."""
         try:
-            self._connection.call_with_retry("checkpoint", body, self.is_leased)
+            reply = self.gateway.call("check", {"run_id": self.run_id}, CHECK_TIMEOUT)
+        except (Disconnected, GatewayError):
+            reply = {"state": "lost"}
+        if reply["state"] == "cancelled":
+            self.cancel("cancelled")
+        elif reply["state"] not in ("held", "completed"):
+            self.mark_lost()
+        return reply
+
+    def _call_while_leased(self, kind: str, fields: Json) -> Json:
+        body = {"run_id": self.run_id, **fields}
+        try:
+            return self.gateway.call_with_retry(kind, body, self.is_leased)
         except (Disconnected, GatewayError) as error:
             if isinstance(error, GatewayError) and error.code != "unknown_run":
-                raise GiveUp(f"the checkpoint was refused: {error.message}") from None
+                raise GiveUp(f"the {kind} was refused: {error.message}") from None
             self.mark_lost()
             raise Cancelled(self.poll_cancellation() or "lost") from None
 
@@ -82,7 +124,7 @@ class Attempt:
     # Returns the server's message if it rejects the result.
     def _send_result(self, result: Json) -> str | None:
         try:
-            self._connection.call_with_retry("result", {"run_id": self.run_id, **result})
+            self.gateway.call_with_retry("result", {"run_id": self.run_id, **result})
         except GatewayError as error:
             if error.code != "unknown_run":
                 return error.message

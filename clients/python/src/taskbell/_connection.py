@@ -35,10 +35,23 @@ class RunTracker(Protocol):
     def mark_lost(self, run_id: str) -> None: ...
 
 
+class Gateway(Protocol):
+    """What an attempt needs from the servers. The test kit has one that needs none."""
+
+    statements: Json | None
+
+    def call(self, kind: str, body: Json, timeout: float | None = None) -> Json: ...
+    def call_with_retry(
+        self, kind: str, body: Json, is_needed: Callable[[], bool] = ...
+    ) -> Json: ...
+
+
 class Connection:
     def __init__(self, settings: Settings, registration: Json, tracker: RunTracker) -> None:
         # The error that stopped the connection permanently, if any.
         self.fatal_error: GatewayError | None = None
+        # The SQL for transactions: None until a server has replied, and empty if it has none.
+        self.statements: Json | None = None
         self._settings = settings
         self._registration = dict(registration)
         self._tracker = tracker
@@ -74,11 +87,11 @@ class Connection:
             if url == self._settings.urls[-1]:
                 delay = min(delay * 2, MAX_RECONNECT_DELAY)
 
-    def call(self, kind: str, body: Json) -> Json:
+    def call(self, kind: str, body: Json, timeout: float | None = None) -> Json:
         """Sends a message once, in the current session."""
         if self._session is None:
             raise Disconnected("there is no session yet")
-        return self._session.call(kind, body)
+        return self._session.call(kind, body, timeout)
 
     def call_with_retry(
         self, kind: str, body: Json, is_needed: Callable[[], bool] = lambda: True
@@ -127,6 +140,7 @@ class Connection:
         self._last_errors.clear()
         with self._changed:
             self._session = session
+            self.statements = reply.get("statements") or {}
             self._changed.notify_all()
         log.info("connected to %s as %s", url, reply["worker"])
 

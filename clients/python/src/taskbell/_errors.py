@@ -1,4 +1,4 @@
-"""The exceptions that handlers raise or receive."""
+"""The exceptions that handlers and callers raise or receive."""
 
 from ._values import Seconds, seconds
 
@@ -24,6 +24,14 @@ class Cancelled(BaseException):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+
+
+class WrongDatabase(RuntimeError):
+    """The connection is not to the app's database, or that database has another schema version."""
+
+
+class AlreadyCompleted(RuntimeError):
+    """An earlier transaction has completed the run, so this one was rolled back."""
 
 
 class GatewayError(Exception):

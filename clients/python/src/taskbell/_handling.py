@@ -3,17 +3,23 @@
 import asyncio
 import inspect
 import logging
+import sys
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from ._attempt import Attempt
+from ._context import Current, current
 from ._errors import Cancelled, GiveUp, Snooze
+from ._logs import capture_logging
 from ._run import Run
-from ._values import Json
+from ._values import Json, decode, without_none
 
 log = logging.getLogger("taskbell")
 
 Handler = Callable[[Run], object]
+# By type and step, which is None for a shard.
+Handlers = dict[tuple[str, str | None], Handler]
 
 MAX_ERROR_CHARS = 4000
 
@@ -21,20 +27,56 @@ MAX_ERROR_CHARS = 4000
 def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractEventLoop) -> Json:
     """Runs a plain handler on this thread, or an async one on `loop`, and returns the result."""
     error: BaseException | None = None
+    with as_current(run, attempt):
+        try:
+            run.check_cancelled()
+            if inspect.isawaitable(work := handler(run)):
+                cancellable = until_cancelled(work, attempt)
+                if _uses_django():
+                    from ._databases.django import with_own_thread
+
+                    cancellable = with_own_thread(cancellable)
+                error = asyncio.run_coroutine_threadsafe(cancellable, loop).result()
+        except BaseException as raised:
+            error = raised
+    if _uses_django():
+        from ._databases.django import close_connections
+
+        close_connections()
+    return conclude(error, run, attempt)
+
+
+@contextmanager
+def as_current(run: Run, attempt: Attempt) -> Iterator[None]:
+    """Links log records and new tasks to the attempt, here and in asyncio tasks started here."""
+    capture_logging()
+    trace = {"traceparent": run.traceparent} if run.traceparent else {}
+    if trace and isinstance(run.context, dict) and isinstance(run.context.get("tracestate"), str):
+        trace["tracestate"] = run.context["tracestate"]
+    token = current.set(Current(run.log, attempt.canary, trace))
     try:
-        run.check_cancelled()
-        if inspect.isawaitable(work := handler(run)):
-            error = asyncio.run_coroutine_threadsafe(until_cancelled(work, attempt), loop).result()
-    except BaseException as raised:
-        error = raised
+        yield
+    finally:
+        current.reset(token)
+
+
+def conclude(error: BaseException | None, run: Run, attempt: Attempt) -> Json:
+    """Logs the handler's error, if it has one, and returns the result."""
     attempt.check_lease()
+    # A handler that ignores a failed mark has lost its writes.
+    error = attempt.mark_error if error is None else error
     stopped_as_asked = attempt.reason and isinstance(error, Cancelled | asyncio.CancelledError)
     if error is not None and not stopped_as_asked and not isinstance(error, Snooze | GiveUp):
-        # Skip the first frame, which is this module's.
+        # Skip the first frame, which is this package's.
         frames = error.__traceback__ and error.__traceback__.tb_next
         run.log("".join(traceback.format_exception(type(error), error, frames)))
         log.warning("%r failed", run, exc_info=(type(error), error, frames))
     return result_of(error, attempt)
+
+
+def _uses_django() -> bool:
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    return "django.db" in sys.modules and settings is not None and bool(settings.configured)
 
 
 async def until_cancelled(work: Awaitable[object], attempt: Attempt) -> BaseException | None:
@@ -61,7 +103,8 @@ def result_of(error: BaseException | None, attempt: Attempt) -> Json:
     if attempt.reason and (attempt.reason != "stopping" or attempt.saw_cancellation):
         return {"outcome": "lost" if attempt.reason == "lost" else "interrupted"}
     if error is None:
-        return {"outcome": "succeeded"}
+        result = attempt.result and decode(attempt.result)
+        return without_none(outcome="succeeded", result=result, transaction=attempt.transaction)
     if isinstance(error, Snooze):
         return {"outcome": "snoozed", "snooze_ms": round(error.seconds * 1000)}
     if isinstance(error, GiveUp):

@@ -2,9 +2,9 @@
 
 import logging
 from collections import deque
-from threading import Lock
+from threading import Lock, RLock
 
-from ._connection import Connection
+from ._connection import Gateway
 from ._errors import Disconnected, GatewayError
 from ._values import Json, without_none
 
@@ -16,10 +16,11 @@ MAX_BUFFERED_CHARS = 16_384
 
 
 class Output:
-    def __init__(self, run_id: str, connection: Connection) -> None:
+    def __init__(self, run_id: str, connection: Gateway) -> None:
         self._run_id = run_id
         self._connection = connection
-        self._lock = Lock()
+        # A finalizer that logs can run while its thread holds this.
+        self._lock = RLock()
         # Held from taking a batch until its reply arrives, so that batches stay in order.
         self._sending = Lock()
         self._lines: deque[str] = deque()

@@ -1,14 +1,23 @@
 """`Run`, the object that a handler receives."""
 
 import asyncio
+import builtins
 import operator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from ._attempt import Attempt
-from ._errors import Cancelled
-from ._values import Json, Seconds, parse_time, seconds
+from ._data import convert, parse_time, to_json
+from ._databases import adapt
+from ._errors import Cancelled, GiveUp
+from ._marks import COMPLETE, Marks
+from ._transaction import Transaction, run_to_end
+from ._values import Json, Seconds, seconds
+
+T = TypeVar("T")
+
+MAX_RESULT_BYTES = 16_384
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,27 @@ class Parent:
     scheduled_at: datetime | None
 
 
+@dataclass(frozen=True)
+class ShardResult:
+    """How a shard ended. `result` is what its handler passed to `set_result`, as decoded JSON."""
+
+    shard: int
+    outcome: str = "succeeded"
+    error: str | None = None
+    result: Any = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "succeeded"
+
+
+def shard_results(run: "Run") -> list[ShardResult]:
+    return [
+        ShardResult(each["shard"], each["outcome"], each.get("error"), each.get("result"))
+        for each in run._attempt.shard_results()
+    ]
+
+
 def _parent(parent: Json) -> Parent:
     time = parent["scheduled_at"]
     return Parent(parent["id"], parent["round"], parse_time(time) if time else None)
@@ -37,7 +67,7 @@ def _parent(parent: Json) -> Parent:
 class Run:
     """One attempt at one shard of a task's round. Any thread may use it."""
 
-    def __init__(self, message: Json, attempt: Attempt) -> None:
+    def __init__(self, message: Json, attempt: Attempt, marks: Marks) -> None:
         shard = message["shard"]
         self.task_id: str = message["task_id"]
         self.type: str = message["type"]
@@ -53,11 +83,19 @@ class Run:
         self.traceparent: str | None = message.get("traceparent")
         # The last checkpoint that an earlier attempt saved.
         self.last_checkpoint: Any = message.get("checkpoint")
+        # `before` or `after` in a step around the round, and None in a shard.
+        self.step: str | None = message.get("step")
         self._attempt = attempt
+        self._marks = marks
 
     def __repr__(self) -> str:
         place = f"round {self.round}, shard {self.shard.index}, attempt {self.attempt}"
         return f"<Run of {self.task_id!r}, {place}>"
+
+    def data_as(self, kind: "builtins.type[T]") -> T:
+        """Returns `data` as a dataclass, by its annotations. Raises `ValueError` on a mismatch."""
+        converted: T = convert(self.data, kind, "data")
+        return converted
 
     def log(self, text: object) -> None:
         """Adds text to the run's output in the console and the history. It never blocks."""
@@ -69,16 +107,50 @@ class Run:
             raise ValueError(f"progress cannot be negative: {done} of {total}")
         self._attempt.output.set_progress(operator.index(done), operator.index(total))
 
-    def checkpoint(self, value: object) -> None:
+    def set_result(self, value: object) -> None:
+        """Keeps up to 16 KiB of JSON for the step after the round. Call it before `complete`."""
+        try:
+            result = to_json("result", value, MAX_RESULT_BYTES)
+        except ValueError as error:
+            raise GiveUp(str(error)) from None
+        self._attempt.result = None if value is None else result
+
+    def transaction(self, connection: object, *, checkpoint: object = COMPLETE) -> Transaction:
+        """Commits the writes of a `with` or `async with` block and completes the run, as one.
+
+        With a `checkpoint`, it saves that instead, and the run goes on. It rolls back if the block
+        raises, and raises `Cancelled` if the run is no longer this worker's.
+        """
+        return Transaction(self._marks, connection, checkpoint)
+
+    def complete(self, connection: object) -> None:
+        """Completes the run in the open transaction of `connection`. Commit right after it.
+
+        If the run is no longer this worker's, it rolls back and raises `Cancelled`.
+        """
+        self._marks.mark(adapt(connection), COMPLETE)
+
+    async def acomplete(self, connection: object) -> None:
+        """`complete`, for SQLAlchemy's `AsyncConnection` or `AsyncSession`."""
+        await run_to_end(connection, self.complete)
+
+    def checkpoint(self, value: object, *, connection: object = None) -> None:
         """Saves up to 64 KiB of JSON as the next attempt's `last_checkpoint`.
 
-        It blocks until the value is saved, and raises `Cancelled` if the run is lost first.
+        It blocks until the value is saved, and raises `Cancelled` if the run is lost first. With
+        a `connection`, it joins that transaction as `complete` does.
         """
-        self._attempt.checkpoint(value)
+        if connection is None:
+            self._attempt.checkpoint(value)
+        else:
+            self._marks.mark(adapt(connection), value)
 
-    async def acheckpoint(self, value: object) -> None:
+    async def acheckpoint(self, value: object, *, connection: object = None) -> None:
         """`checkpoint`, for an `async def` handler."""
-        await asyncio.to_thread(self.checkpoint, value)
+        if connection is None:
+            await asyncio.to_thread(self.checkpoint, value)
+        else:
+            await run_to_end(connection, lambda sync: self.checkpoint(value, connection=sync))
 
     @property
     def cancelled(self) -> bool:

@@ -74,6 +74,15 @@ def read_env(name: str) -> str | None:
     return os.environ.get(name, "").strip() or None
 
 
+def find_settings(
+    servers: str | Sequence[str] | None = None,
+    app: str | None = None,
+    token: str | None = None,
+    token_file: str | os.PathLike[str] | None = None,
+) -> Settings:
+    return Settings(find_urls(servers), find_app(app), find_token(token, token_file))
+
+
 def find_app(app: str | None) -> str:
     app = (app or "").strip() or read_env("TASKBELL_APP")
     if not app:

@@ -10,7 +10,8 @@ from threading import Event, Thread
 from ._attempt import Attempt
 from ._connection import Connection
 from ._errors import Disconnected
-from ._handling import Handler, handle
+from ._handling import Handlers, handle
+from ._marks import Marks
 from ._run import Run
 from ._settings import Settings
 from ._values import Json
@@ -28,10 +29,11 @@ class Supervisor:
         self,
         settings: Settings,
         registration: Json,
-        handlers: dict[str, Handler],
+        handlers: Handlers,
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         self._connection = Connection(settings, registration, self)
+        self._canary: str | None = registration.get("canary")
         self._handlers = handlers
         self._loop = loop
         # Several threads modify this, so readers iterate over a copy.
@@ -103,9 +105,9 @@ class Supervisor:
         # The lease counts from when the server sent the run, not from now. Otherwise a run that sat
         # unread while the process was frozen could start alongside its retry.
         deadline = (message["sent_ms"] + message["lease_ms"]) / 1000
-        attempt = Attempt(message["run_id"], deadline, self._connection)
-        run = Run(message, attempt)
-        handler = self._handlers[run.type]
+        attempt = Attempt(message["run_id"], deadline, self._connection, self._canary)
+        run = Run(message, attempt, Marks(attempt, message))
+        handler = self._handlers[run.type, run.step]
 
         def execute() -> None:
             try:

@@ -1,19 +1,20 @@
 """Converts between Python values and the protocol's JSON."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
+
+from ._data import dumps
 
 Json = dict[str, Any]
 Seconds = float | timedelta
 
 
 def encode(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     # Replace lone surrogates, such as those in a file name that is not UTF-8, because the server
     # rejects them.
-    return text.encode(errors="replace")
+    return dumps(value).encode(errors="replace")
 
 
 def decode(text: str | bytes) -> Any:
@@ -36,12 +37,6 @@ def duration_text(duration: Seconds | str | None) -> str | None:
     if duration is None or isinstance(duration, str):
         return duration
     return f"{round(seconds(duration) * 1000)}ms"
-
-
-def parse_time(text: str) -> datetime:
-    # Before Python 3.11, `fromisoformat` reads neither `Z` nor a fraction such as `.25`.
-    fraction = ".%f" if "." in text else ""
-    return datetime.strptime(text, f"%Y-%m-%dT%H:%M:%S{fraction}%z")
 
 
 def normalize_type(task_type: str) -> str:

@@ -8,15 +8,19 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
-from ._handling import Handler
-from ._settings import Settings, find_app, find_token, find_urls, read_env
+from ._handling import Handler, Handlers
+from ._run import Run, ShardResult, shard_results
+from ._settings import Settings, find_settings, read_env
 from ._supervisor import Supervisor
 from ._values import Json, Seconds, duration_text, encode, normalize_type, seconds, without_none
+from ._wake import use_worker_settings
 
 H = TypeVar("H", bound=Handler)
+A = TypeVar("A", bound=Callable[[Run, list[ShardResult]], object])
 
 
 class Worker:
@@ -39,18 +43,26 @@ class Worker:
         canary: str | None = None,
         shutdown_grace: Seconds = 30,
     ) -> None:
-        self._settings = Settings(find_urls(servers), find_app(app), find_token(token, token_file))
+        self._arguments = servers, app, token, token_file
+        self._settings: Settings | None = None
+        if servers is None and token is None and token_file is None:
+            # Tests import the worker's module without these variables, so `run` reports the error.
+            with suppress(OSError, ValueError):
+                self._find_settings()
+        else:
+            self._find_settings()
         self._slots = slots
         self._canary = canary or read_env("TASKBELL_CANARY")
         self._grace = seconds(shutdown_grace)
-        self._handlers: dict[str, Handler] = {}
+        self._handlers: Handlers = {}
         self._types: list[Json] = []
         self._recurring: list[Json] = []
         self._started = False
         self._stop_requests = 0
 
     def __repr__(self) -> str:
-        return f"<Worker of {self._settings.app!r} for {list(self._handlers)}>"
+        app = self._settings and self._settings.app
+        return f"<Worker of {app!r} for {[each['type'] for each in self._types]}>"
 
     def handler(
         self,
@@ -66,9 +78,7 @@ class Worker:
         A task's `options` override `max_attempts`, `backoff` and `timeout`. `concurrency` is the
         maximum number of runs of this type that the worker executes at once.
         """
-        if not isinstance(task_type, str):
-            raise TypeError('name the type of task: @worker.handler("report")')
-        name = normalize_type(task_type)
+        name = _type_name(task_type, "handler")
         defaults = without_none(
             max_attempts=max_attempts,
             backoff=duration_text(backoff),
@@ -77,13 +87,30 @@ class Worker:
         )
 
         def register(function: H) -> H:
-            self._check_not_started()
-            if name in self._handlers:
-                raise ValueError(f"the type {name!r} has a handler already")
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                raise TypeError(f"the handler of {name!r} yields, so calling it would not run it")
-            self._handlers[name] = function
+            self._add(name, None, function, function)
             self._types.append({"type": name, **defaults})
+            return function
+
+        return register
+
+    def before_round(self, task_type: str) -> Callable[[H], H]:
+        """Decorates a function that is called with a `Run` once, before a round's shards start."""
+        name = _type_name(task_type, "before_round")
+
+        def register(function: H) -> H:
+            self._add(name, "before", function, function)
+            return function
+
+        return register
+
+    def after_round(self, task_type: str) -> Callable[[A], A]:
+        """Decorates a function that is called once all of a round's shards have ended, with a
+        `Run` and a list of their `ShardResult`s.
+        """
+        name = _type_name(task_type, "after_round")
+
+        def register(function: A) -> A:
+            self._add(name, "after", function, lambda run: function(run, shard_results(run)))
             return function
 
         return register
@@ -150,6 +177,7 @@ class Worker:
         self._check_not_started()
         if not self._handlers:
             raise ValueError("the worker has no handler")
+        settings, types = self._find_settings(), self._types_with_steps()
         self._started = True
         registration = without_none(
             instance=secrets.token_hex(16),
@@ -157,11 +185,11 @@ class Worker:
             pid=os.getpid(),
             slots=self._slots,
             canary=self._canary,
-            types=self._types,
+            types=types,
             recurring=self._recurring,
         )
         loop = asyncio.get_running_loop()
-        supervisor = Supervisor(self._settings, registration, self._handlers, loop)
+        supervisor = Supervisor(settings, registration, self._handlers, loop)
         # The supervisor runs on its own threads, so that a handler that blocks the event loop does
         # not lose any lease.
         work = loop.run_in_executor(None, supervisor.work, self._grace, lambda: self._stop_requests)
@@ -180,6 +208,35 @@ class Worker:
         """
         self._stop_requests += 1
 
+    def _find_settings(self) -> Settings:
+        self._settings = self._settings or find_settings(*self._arguments)
+        use_worker_settings(self._settings)
+        return self._settings
+
+    def _add(self, name: str, step: str | None, function: object, handler: Handler) -> None:
+        self._check_not_started()
+        role = f"{step}_round step" if step else "handler"
+        if (name, step) in self._handlers:
+            raise ValueError(f"the type {name!r} has its {role} already")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"the {role} of {name!r} yields, so calling it would not run it")
+        self._handlers[name, step] = handler
+
+    def _types_with_steps(self) -> list[Json]:
+        types = {each["type"]: dict(each) for each in self._types}
+        for name, step in self._handlers:
+            if name not in types:
+                raise ValueError(f"the type {name!r} has a step, but no handler")
+            if step:
+                types[name][f"{step}_round"] = True
+        return list(types.values())
+
     def _check_not_started(self) -> None:
         if self._started:
             raise RuntimeError("the worker has been started already")
+
+
+def _type_name(task_type: object, decorator: str) -> str:
+    if not isinstance(task_type, str):
+        raise TypeError(f'name the type of task: @worker.{decorator}("report")')
+    return normalize_type(task_type)

@@ -1,0 +1,96 @@
+"""Django's `connection`, or one of its `connections`."""
+
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.db import connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils.connection import ConnectionProxy
+
+from .._wake import wake
+from .base import Database, Statement, check_engine, run_on_cursor
+from .dbapi import DbApi
+
+
+class Django(Database):
+    def __init__(self, connection: Any) -> None:
+        if isinstance(connection, ConnectionProxy):
+            connection = connections[connection.alias]
+        if not isinstance(connection, BaseDatabaseWrapper):
+            raise TypeError(
+                f"give django.db.connection or connections[alias], not {type(connection).__name__}"
+            )
+        self._connection: Any = connection
+
+    @property
+    def engine(self) -> str:
+        return check_engine(self._connection.vendor)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> tuple[int, Iterable[Any]]:
+        return run_on_cursor(self._connection.cursor(), sql.replace("?", "%s"), parameters)
+
+    def in_transaction(self) -> bool:
+        return bool(self._connection.in_atomic_block)
+
+    def commit(self) -> None:
+        self._connection.commit()
+        # Sends a wake-up that was left for this call.
+        if self._connection.connection:
+            self._driver().commit()
+
+    def abort(self) -> None:
+        connection = self._connection
+        if not connection.in_atomic_block:
+            if connection.connection and not connection.autocommit:
+                self._driver().abort()
+            return
+        connection.set_rollback(True)
+        # That flag undoes only the innermost block. Rolling back underneath Django removes the
+        # savepoints too, so each outer block fails in turn. A TestCase needs its own blocks.
+        if not getattr(connection.atomic_blocks[0], "_from_testcase", False):
+            self._driver().abort()
+
+    def wake_after_commit(self) -> None:
+        if self._connection.in_atomic_block or self._connection.get_autocommit():
+            self._connection.on_commit(wake)
+        else:
+            self._driver().wake_after_commit()
+
+    @contextmanager
+    def transaction(self, begin: Statement | None, end: Statement | None) -> Iterator[None]:
+        connection = self._connection
+        if not connection.in_atomic_block and not connection.get_autocommit():
+            raise RuntimeError("run.transaction needs Django's AUTOCOMMIT setting to be on")
+        try:
+            if begin:
+                self._try_begin(begin)
+            with transaction.atomic(connection.alias, durable=True):
+                yield
+        finally:
+            try:
+                if begin and end and connection.connection:
+                    self._driver().write(*end)
+            except Exception:
+                with suppress(Exception):
+                    connection.close()
+
+    def _driver(self) -> DbApi:
+        return DbApi(self._connection.connection, self.engine)
+
+
+def close_connections() -> None:
+    """Closes this thread's connections, as Django does after a request."""
+    for connection in connections.all(initialized_only=True):
+        with suppress(Exception):
+            connection.close()
+
+
+async def with_own_thread(work: Awaitable[BaseException | None]) -> BaseException | None:
+    """Gives an async handler's ORM calls their own thread, as Django does for a request."""
+    async with ThreadSensitiveContext():
+        try:
+            return await work
+        finally:
+            await sync_to_async(close_connections)()

@@ -1,0 +1,145 @@
+"""Marks a run as complete, or saves its checkpoint, in the handler's own transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ._attempt import Attempt
+from ._data import to_json
+from ._databases import Database, Statement, is_missing_table
+from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
+from ._values import Json
+
+# Stands for "no checkpoint", because None is a valid one.
+COMPLETE: Any = object()
+
+REMEDY = "connect to the app's own database, and not to a replica"
+NO_TRANSACTION = (
+    "the connection is in autocommit mode, so its writes cannot commit with the run: "
+    "use `with run.transaction(connection)`, or start a transaction first"
+)
+
+
+class Marks:
+    def __init__(self, attempt: Attempt, message: Json) -> None:
+        self._attempt = attempt
+        self._parameters = {
+            "task_id": message["task_id"],
+            "shard": message["shard"]["index"],
+            "fencing_token": message["fencing_token"],
+        }
+
+    def mark(self, database: Database, checkpoint: object) -> None:
+        """Runs the mark. If that fails, it rolls back, so that no later commit saves the writes."""
+        with self._rolling_back(database):
+            self._check_can_commit()
+            _require_transaction(database)
+            database.flush()
+            if checkpoint is COMPLETE:
+                self._write(database, "complete", self._attempt.result)
+            else:
+                self._write(database, "checkpoint", _checkpoint_json(checkpoint))
+            self._check_can_commit()
+        self._attempt.mark_error = None
+        if checkpoint is COMPLETE:
+            self._attempt.transaction = "marked"
+
+    @contextmanager
+    def transaction(self, database: Database, block: "Block") -> Iterator[None]:
+        with self._rolling_back(database):
+            self._check_can_commit()
+            begin, end = self._begin_and_end(database)
+        with database.transaction(begin, end):
+            with self._rolling_back(database):
+                _require_transaction(database)
+                self._lock(database)
+            yield
+            self.mark(database, block.checkpoint)
+        if block.checkpoint is COMPLETE and database.has_committed:
+            self._attempt.transaction = "committed"
+
+    @contextmanager
+    def _rolling_back(self, database: Database) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, AlreadyCompleted):
+                self._attempt.mark_error = error
+            database.abort()
+            raise
+
+    def _check_can_commit(self) -> None:
+        if self._attempt.transaction == "committed":
+            raise AlreadyCompleted("an earlier transaction has completed the run")
+        if reason := self._attempt.poll_cancellation():
+            raise Cancelled(reason)
+
+    def _begin_and_end(self, database: Database) -> tuple[Statement | None, Statement | None]:
+        statements = self._statements(database)
+        begin, end = statements.get("begin"), statements.get("end")
+        return begin and self._bind(begin), end and self._bind(end)
+
+    def _lock(self, database: Database) -> None:
+        if database.engine == "sqlite":
+            with _explaining_missing_tables():
+                database.lock_sqlite()
+
+    def _write(self, database: Database, kind: str, value: str | None) -> None:
+        def is_written(statements: Json) -> bool:
+            with _explaining_missing_tables():
+                return database.write(*self._bind(statements[kind], value)) == 1
+
+        if is_written(self._statements(database)):
+            return
+        reply = database.wait_for(self._attempt.ask_state)
+        if reply["state"] == "completed":
+            self._attempt.transaction = "committed"
+        self._check_can_commit()
+        if not is_written(reply["statements"]):
+            if self._attempt.transaction == "marked":
+                raise RuntimeError("this transaction has completed the run already")
+            raise WrongDatabase(f"the connection's database does not have this run: {REMEDY}")
+
+    def _statements(self, database: Database) -> Json:
+        attempt = self._attempt
+        statements = attempt.gateway.statements or database.wait_for(attempt.wait_for_statements)
+        if database.engine != statements["engine"]:
+            engines = f"is to {database.engine}, but the app's database is {statements['engine']}"
+            raise WrongDatabase(f"the connection {engines}: {REMEDY}")
+        return statements
+
+    def _bind(self, statement: Json, value: str | None = None) -> Statement:
+        values = self._parameters | {"value": value}
+        return statement["sql"], [values[name] for name in statement["params"]]
+
+
+class Block:
+    """An open `run.transaction`. Set `checkpoint` to commit that, and not complete the run."""
+
+    __slots__ = ("checkpoint",)
+
+    def __init__(self, checkpoint: object) -> None:
+        self.checkpoint = checkpoint
+
+
+def _require_transaction(database: Database) -> None:
+    if not database.in_transaction():
+        raise RuntimeError(NO_TRANSACTION)
+
+
+def _checkpoint_json(checkpoint: object) -> str:
+    try:
+        return to_json("checkpoint", checkpoint)
+    except ValueError as error:
+        raise GiveUp(str(error)) from None
+
+
+@contextmanager
+def _explaining_missing_tables() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_missing_table(error):
+            cause = f"the connection's database does not have Taskbell's tables: {REMEDY}"
+            raise WrongDatabase(cause) from error
+        raise

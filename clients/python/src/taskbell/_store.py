@@ -1,0 +1,200 @@
+"""The SQL that inserts and edits rows of `Task`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import Protocol
+
+from ._databases import Database, is_duplicate_key, is_missing_table
+from ._errors import WrongDatabase
+from ._task import Schedule, Task
+
+RELEASE = (0, 2, 0)
+MIN_SCHEMA_VERSION = 21
+MAX_BATCH_ROWS = 500
+# Escaping can double this, and `max_allowed_packet` is 4 MiB or more by default.
+MAX_BATCH_BYTES = 512 << 10
+# Servers poll at least this often, so a task that is due later needs no wake-up.
+MAX_POLL = timedelta(minutes=1)
+
+SCHEDULE_COLUMNS = ("firstTriggerTime", "nextTriggerTime", "cronString", "timeZoneId")
+COLUMNS = (
+    *("id", "type", "dataMap", "contextMap", "options", "mutexId", "canaryVersion", "priority"),
+    *("groupId", "createTime", *SCHEDULE_COLUMNS),
+)
+IS_UNFINISHED = "COALESCE(status, 0) IN (0, 1, 2)"
+NOT_MIGRATED = (
+    "this database lacks Taskbell's tables, or has those of an older release: "
+    "connect to the app's database, and run `taskbell migrate` on it"
+)
+
+Row = tuple[object, ...]
+
+
+class Store(Protocol):
+    """Saves tasks. The test kit has one that keeps them in memory."""
+
+    def insert(self, tasks: Sequence[Task]) -> list[bool]: ...
+    def reschedule(self, id: str, schedule: Schedule) -> bool: ...
+    def pause(self, id: str) -> bool: ...
+    def resume(self, id: str) -> bool: ...
+    def delete(self, id: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The database's time, and the zone of the times in `Task`."""
+
+    now: datetime
+    zone: tzinfo
+
+    def column(self, time: datetime | None) -> str | None:
+        if time is None:
+            return None
+        # Round up, so that a task never starts early.
+        rounded = time + timedelta(microseconds=-time.microsecond % 1000)
+        return rounded.astimezone(self.zone).replace(tzinfo=None).isoformat(" ", "milliseconds")
+
+    def schedule_columns(self, schedule: Schedule, has_parents: bool = False) -> Row:
+        start = schedule.start(self.now)
+        if schedule.cron:
+            return self.column(start), None, schedule.cron, schedule.time_zone
+        due = start or self.now
+        # Without a time, a child is linked to its parents even while its type is on hold.
+        column = None if has_parents and due <= self.now else self.column(due)
+        return None, column, None, schedule.time_zone
+
+    def needs_wake_up(self, schedule: Schedule) -> bool:
+        return bool(schedule.cron) or (schedule.start(self.now) or self.now) <= self.now + MAX_POLL
+
+
+class SqlStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        settings, now, self._charset = self._read_settings()
+        self._clock = Clock(now, _check_schema(settings))
+
+    def insert(self, tasks: Sequence[Task]) -> list[bool]:
+        rows: dict[str | None, Row] = {}
+        for task in tasks:
+            if task.id not in rows:
+                rows[task.id] = self._row(task)
+        inserted = {row[0] for batch in _batches(list(rows.values())) for row in self._add(batch)}
+        created = []
+        for task in tasks:
+            created.append(task.id in inserted)
+            inserted.discard(task.id)
+        new = (task for task, is_new in zip(tasks, created, strict=True) if is_new)
+        if any(self._clock.needs_wake_up(task.schedule) for task in new):
+            self._database.wake_after_commit()
+        return created
+
+    def reschedule(self, id: str, schedule: Schedule) -> bool:
+        changes = "".join(f"{column} = ?, " for column in SCHEDULE_COLUMNS)
+        revive = "status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END"
+        found = self._update(id, changes + revive, self._clock.schedule_columns(schedule))
+        if found and self._clock.needs_wake_up(schedule):
+            self._database.wake_after_commit()
+        return found
+
+    def pause(self, id: str) -> bool:
+        return self._update(id, "status = 2", condition=IS_UNFINISHED)
+
+    def resume(self, id: str) -> bool:
+        change = "status = CASE WHEN status = 2 THEN 0 ELSE status END"
+        if found := self._update(id, change, condition=IS_UNFINISHED):
+            self._database.wake_after_commit()
+        return found
+
+    def delete(self, id: str) -> bool:
+        self._check_charset([id])
+        return self._database.write("DELETE FROM Task WHERE id = ?", [id]) > 0
+
+    def _read_settings(self) -> tuple[dict[str, str], datetime, str]:
+        database = self._database
+        try:
+            if database.engine == "sqlite":
+                database.lock_sqlite()
+                extras, parameters = "strftime(?, 'now'), 'utf8mb4'", ["%Y-%m-%d %H:%M:%f"]
+            else:
+                extras, parameters = "CAST(UTC_TIMESTAMP(3) AS CHAR), @@character_set_client", []
+            rows = database.query(f"SELECT name, value, {extras} FROM TaskSetting", parameters)
+        except Exception as error:
+            if is_missing_table(error):
+                raise WrongDatabase(NOT_MIGRATED) from error
+            raise
+        if not rows:
+            raise WrongDatabase(NOT_MIGRATED)
+        _, _, now, charset = rows[0]
+        settings = {name: value for name, value, *_ in rows}
+        return settings, datetime.fromisoformat(now).replace(tzinfo=timezone.utc), charset
+
+    def _row(self, task: Task) -> Row:
+        row = (
+            *(task.id, task.type, task.data_json, task.context_json, task.options_json),
+            *(task.mutex, task.canary, task.priority, task.group),
+            self._clock.column(self._clock.now),
+            *self._clock.schedule_columns(task.schedule, "after" in task.options),
+        )
+        self._check_charset(row)
+        return row
+
+    def _check_charset(self, values: Sequence[object]) -> None:
+        # Outside strict mode, MySQL would store a question mark instead.
+        is_narrow = self._charset in ("utf8", "utf8mb3")
+        if is_narrow and re.search("[\U00010000-\U0010ffff]", "".join(map(str, values))):
+            raise ValueError("the task has a character that needs a connection in utf8mb4")
+
+    def _add(self, rows: list[Row]) -> list[Row]:
+        """Returns the rows whose ids were free. A duplicate key undoes only its own statement."""
+        placeholders = ", ".join([f"({', '.join('?' * len(COLUMNS))})"] * len(rows))
+        sql = f"INSERT INTO Task ({', '.join(COLUMNS)}) VALUES {placeholders}"
+        try:
+            self._database.write(sql, [value for row in rows for value in row])
+        except Exception as error:
+            if not is_duplicate_key(error):
+                raise
+        else:
+            return rows
+        # A SELECT of the taken ids could read an old snapshot, so try each row.
+        return [row for row in rows if self._add([row])] if len(rows) > 1 else []
+
+    def _update(self, id: str, changes: str, values: Row = (), condition: str = "1 = 1") -> bool:
+        self._check_charset([id])
+        where = f"WHERE id = ? AND {condition}"
+        if self._database.write(f"UPDATE Task SET {changes} {where}", [*values, id]) > 0:
+            return True
+        # A MySQL driver may count only the rows that changed.
+        return self._database.engine == "mysql" and bool(
+            self._database.query(f"SELECT id FROM Task {where} FOR UPDATE", [id])
+        )
+
+
+def _check_schema(settings: dict[str, str]) -> tzinfo:
+    """Returns the zone of the times in `Task`."""
+    oldest = settings.get("oldest_release", "0.0.0")
+    if tuple(map(int, re.findall("[0-9]+", oldest)[:3])) > RELEASE:
+        raise WrongDatabase(f"this database needs Taskbell {oldest} or later: upgrade the package")
+    version, zone = settings.get("schema_version", ""), settings.get("column_time_zone", "")
+    if not version.isdecimal() or int(version) < MIN_SCHEMA_VERSION or not zone:
+        raise WrongDatabase(NOT_MIGRATED)
+    try:
+        return datetime.strptime(zone, "%z").tzinfo or timezone.utc
+    except ValueError:
+        cause = f"column_time_zone in TaskSetting must be an offset such as +08:00, not {zone!r}"
+        raise WrongDatabase(cause) from None
+
+
+def _batches(rows: list[Row]) -> Iterator[list[Row]]:
+    batch: list[Row] = []
+    size = 0
+    for row in rows:
+        row_size = sum(len(str(value).encode()) for value in row)
+        if batch and (len(batch) == MAX_BATCH_ROWS or size + row_size > MAX_BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+        size += row_size
+    if batch:
+        yield batch

@@ -1,0 +1,9 @@
+"""Tests code that schedules tasks, and handlers, with no server and no Taskbell tables.
+
+With pytest, use the fixture `taskbell_kit`. Elsewhere, write `with Kit() as kit:`.
+"""
+
+from ._kit import Kit
+from ._running import Finished
+
+__all__ = ["Finished", "Kit"]

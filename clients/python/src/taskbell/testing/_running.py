@@ -1,0 +1,153 @@
+"""An attempt whose server and marks are in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import datetime, timezone
+from typing import Any, TypedDict
+
+from .._attempt import Attempt
+from .._data import to_json
+from .._databases import Database
+from .._errors import GatewayError
+from .._handling import conclude
+from .._marks import Block, Marks
+from .._run import Run, Shard, ShardResult
+from .._task import Task
+from .._values import Json, decode, encode, normalize_type
+
+
+class RunFields(TypedDict, total=False):
+    attempt: int
+    round: int
+    shard: Shard
+    scheduled_at: datetime
+    last_checkpoint: object
+    # `before` or `after` runs that step of the round. The latter gets `results`.
+    step: str
+    results: Sequence[ShardResult]
+    # Refuses each mark and checkpoint, as when another worker has taken the run.
+    lost: bool
+
+
+@dataclass(frozen=True)
+class Finished:
+    """How an attempt ended."""
+
+    # `succeeded`, `failed`, `gave_up`, `snoozed` or `lost`.
+    outcome: str
+    error: BaseException | None
+    result: Any
+    lines: list[str]
+    checkpoints: list[Any]
+    progress: tuple[int, int] | None
+    # Whether the handler completed the run in a transaction.
+    completed: bool
+
+
+class MemoryGateway:
+    def __init__(self, results: Sequence[ShardResult], is_lost: bool) -> None:
+        self.statements: Json | None = None
+        self.is_lost = is_lost
+        self.lines: list[str] = []
+        self.checkpoints: list[Any] = []
+        self.progress: tuple[int, int] | None = None
+        self._results = results
+
+    def call(self, kind: str, body: Json, timeout: float | None = None) -> Json:
+        if kind == "log":
+            self.lines += body["lines"]
+            if progress := body.get("progress"):
+                self.progress = progress["done"], progress["total"]
+        elif kind == "checkpoint":
+            self._save(body["checkpoint"])
+        elif kind == "results":
+            return {"results": decode(encode(list(self._results))), "next": None}
+        return {}
+
+    def call_with_retry(
+        self, kind: str, body: Json, is_needed: Callable[[], bool] = lambda: True
+    ) -> Json:
+        return self.call(kind, body)
+
+    def _save(self, checkpoint: object) -> None:
+        if self.is_lost:
+            raise GatewayError("unknown_run", "the run is lost")
+        try:
+            self.checkpoints.append(decode(to_json("checkpoint", checkpoint)))
+        except ValueError as error:
+            raise GatewayError("invalid", str(error)) from None
+
+
+class MemoryMarks(Marks):
+    """Commits and rolls back for real, but runs no SQL of Taskbell's."""
+
+    def __init__(self, attempt: Attempt, message: Json, gateway: MemoryGateway) -> None:
+        super().__init__(attempt, message)
+        self._gateway = gateway
+
+    @contextmanager
+    def transaction(self, database: Database, block: Block) -> Iterator[None]:
+        saved = len(self._gateway.checkpoints)
+        try:
+            with super().transaction(database, block):
+                yield
+                saved = len(self._gateway.checkpoints)
+        except BaseException:
+            del self._gateway.checkpoints[saved:]
+            raise
+
+    def _begin_and_end(self, database: Database) -> tuple[None, None]:
+        return None, None
+
+    def _lock(self, database: Database) -> None:
+        pass
+
+    def _write(self, database: Database, kind: str, value: str | None) -> None:
+        if self._gateway.is_lost:
+            self._attempt.mark_lost()
+        elif kind == "checkpoint":
+            self._gateway.checkpoints.append(value and decode(value))
+
+
+class MemoryAttempt:
+    def __init__(self, task: Task, fields: RunFields) -> None:
+        if unknown := sorted(set(fields) - set(RunFields.__annotations__)):
+            raise TypeError(f"a run has no field {unknown[0]}")
+        self._gateway = MemoryGateway(fields.get("results", []), fields.get("lost", False))
+        self.attempt = Attempt("1", float("inf"), self._gateway, task.canary)
+        context = task.context
+        message = {
+            "task_id": task.id or task.type,
+            "type": normalize_type(task.type),
+            "data": task.data,
+            "context": context,
+            "round": fields.get("round", 0),
+            "attempt": fields.get("attempt", 1),
+            "shard": asdict(fields.get("shard", Shard(0, 1, None))),
+            "scheduled_at": fields.get("scheduled_at", datetime.now(timezone.utc)),
+            "origin": "schedule",
+            "fencing_token": 1,
+            "traceparent": context.get("traceparent") if isinstance(context, dict) else None,
+            "checkpoint": fields.get("last_checkpoint"),
+            "step": fields.get("step"),
+        }
+        message = decode(encode(message))
+        self.run = Run(message, self.attempt, MemoryMarks(self.attempt, message, self._gateway))
+
+    def finish(self, error: BaseException | None) -> Finished:
+        attempt, gateway = self.attempt, self._gateway
+        outcome = conclude(error, self.run, attempt)["outcome"]
+        attempt.output.finish()
+        # A server records this whatever the handler did after its commit.
+        if attempt.transaction == "committed":
+            outcome = "succeeded"
+        return Finished(
+            outcome=outcome,
+            error=attempt.mark_error if error is None else error,
+            result=decode(attempt.result) if attempt.result and outcome == "succeeded" else None,
+            lines=gateway.lines,
+            checkpoints=gateway.checkpoints,
+            progress=gateway.progress,
+            completed=attempt.transaction is not None,
+        )
