@@ -34,6 +34,9 @@ pub use self::runs::committed::{Committed, WriteFailure};
 #[cfg(feature = "scheduler")]
 pub use self::runs::due::{DueGroup, DueWork};
 pub use self::runs::finish::Finished;
+#[cfg(feature = "admin")]
+pub use self::runs::mark::ClientStatements;
+pub use self::runs::mark::{MarkState, TaskCheck};
 #[cfg(feature = "scheduler")]
 pub use self::runs::open::{OpenCounts, Opened};
 #[cfg(feature = "scheduler")]
@@ -43,7 +46,7 @@ pub use self::runs::renew::{LeaseStatus, ProgressUpdate};
 pub use self::runs::retrier::Retrier;
 #[cfg(feature = "admin")]
 pub use self::runs::take_over::Leased;
-pub use self::runs::transaction::{Completion, RunTransaction};
+pub use self::runs::transaction::{CommitResult, RunTransaction};
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;

@@ -7,9 +7,10 @@ use sqlx::Database;
 use sqlx::pool::PoolConnection;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::CommitGuard;
-use taskbell_backends::store::{self, Committed, Completion, Connection, Store, StoreError};
+use taskbell_backends::store::{self, CommitResult, Connection, Store, StoreError};
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
+use taskbell_core::run::retry::Policy;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
@@ -85,26 +86,51 @@ pub(crate) enum CommitError {
 }
 
 impl CommitError {
-    pub fn check(completion: Result<Completion, StoreError>) -> Result<Committed, Self> {
+    pub fn check(result: Result<CommitResult, StoreError>) -> Result<(), Self> {
         let lost = |cause: String| Self::Ends(Ending::Lost(cause));
-        Err(match completion {
-            Ok(Completion::Committed(committed)) => return Ok(committed),
-            Ok(Completion::LeaseLost) => {
+        Err(match result {
+            Ok(CommitResult::Committed) => return Ok(()),
+            Ok(CommitResult::LeaseLost) => {
                 lost("its lease or lock ran out before it committed".into())
             }
-            Ok(Completion::Orphaned) => Self::Ends(Ending::Cancelled),
-            Ok(Completion::Broken) => Self::Failed(
+            Ok(CommitResult::Orphaned) => Self::Ends(Ending::Cancelled),
+            Ok(CommitResult::Broken) => Self::Failed(
                 "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
             ),
             Err(StoreError::Timeout(waited)) => lost(format!(
                 "it could not commit within {waited:?}: another transaction has locked its task, or \
                  the database hangs"
             )),
-            // If it did commit, the run is gone, and reporting this ending changes nothing.
+            // If it did commit, its mark overrides this ending.
             Err(error) => {
                 Self::Ends(Ending::Disconnected(format!("its commit was not confirmed: {error}")))
             }
         })
+    }
+}
+
+/// What is known of a transaction in which a handler has written its run's mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marked {
+    /// The database confirmed the commit.
+    Committed,
+    /// Committing was left to the handler.
+    #[cfg_attr(not(feature = "remote"), expect(dead_code, reason = "only for remote handlers"))]
+    Unconfirmed,
+}
+
+impl Marked {
+    /// How the attempt has ended if the run turns out to have no mark.
+    pub(crate) fn if_missing(self, policy: Policy) -> Ending {
+        match self {
+            Self::Committed => {
+                Ending::Disconnected("the database lost its commit, as in a failover".into())
+            }
+            Self::Unconfirmed => {
+                let error = "the handler completed the run in a transaction that did not commit";
+                Ending::Failed(error.into(), policy)
+            }
+        }
     }
 }
 
@@ -162,7 +188,7 @@ impl AttemptTransaction {
         &self,
         lease: &Lease,
         progress: Option<String>,
-    ) -> Result<Result<Committed, CommitError>, Error> {
+    ) -> Result<Result<(), CommitError>, Error> {
         let mut state = self.state()?;
         let store = self.store.clone();
         let lease = lease.clone();

@@ -17,7 +17,7 @@
 
 mod announce;
 mod attempt;
-mod builder;
+pub(crate) mod builder;
 mod capacity;
 mod claim;
 mod commit_guard;

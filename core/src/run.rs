@@ -162,6 +162,15 @@ pub struct Lease {
     pub token: u64,
 }
 
+/// The mark with which a handler's own transaction has completed its run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// The attempt that wrote it. Only the step before a round can have a later attempt, which
+    /// skips the handler and splits the round.
+    pub attempt: u32,
+    pub result: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub key: RunKey,
@@ -192,6 +201,7 @@ pub struct Run {
     pub failures: u32,
     pub lost_leases: u32,
     pub holder: Option<Holder>,
+    pub completion: Option<Completion>,
 }
 
 impl Run {
@@ -229,6 +239,11 @@ impl Run {
 
     pub fn is_held_by(&self, lease: &Lease) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder.token == lease.token)
+    }
+
+    /// Whether an attempt before the current one has committed the handler's work.
+    pub fn was_completed_earlier(&self) -> bool {
+        self.completion.as_ref().is_some_and(|completion| completion.attempt < self.attempt)
     }
 
     /// Whether the run is part of the task's open round. False once its task was deleted, even if a
@@ -274,6 +289,7 @@ impl Run {
             attempt: 0,
             failures: 0,
             lost_leases: 0,
+            completion: None,
             ..self.clone().moved(RunState::Queued, now)
         }
     }

@@ -167,6 +167,10 @@ const GROUPS: &[Change] = &[column(
 const RUNS: &[Change] = &[
     column("TaskRun", "leaseMillis", "bigint NULL", "INTEGER"),
     column("TaskRun", "report", "mediumtext NULL", "TEXT"),
+    column("TaskRun", "completedAttempt", "int NULL", "INTEGER"),
+    column("TaskRun", "result", "text NULL", "TEXT"),
+    column("TaskRun", "marks", "bigint NOT NULL DEFAULT 0", "INTEGER NOT NULL DEFAULT 0"),
+    column("TaskRun", "markedBy", "bigint NULL", "INTEGER"),
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),

@@ -25,6 +25,7 @@ mod serve;
 use std::collections::BTreeMap;
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use taskbell_backends::broker::{self, Broker, WakeUp};
@@ -40,6 +41,8 @@ use crate::monitoring::alerts::Dispatcher;
 use crate::monitoring::apps::Apps;
 use crate::monitoring::outages::{OutageMonitor, Outages};
 
+const MAX_PENDING_WAKE_UPS: usize = 1000;
+
 /// Runs the loops of every configured app, and the outage monitor.
 pub struct Scheduler {
     /// The configuration at startup, for the settings that need a restart.
@@ -49,6 +52,8 @@ pub struct Scheduler {
     apps: watch::Sender<Apps>,
     outages: watch::Sender<Option<Outages>>,
     dispatcher: Dispatcher,
+    /// The wake-ups that come from this process and not from the broker, as names of apps.
+    local_wake_ups: (mpsc::Sender<String>, mpsc::Receiver<String>),
     loops: JoinSet<()>,
     running: BTreeMap<String, RunningApp>,
 }
@@ -69,6 +74,7 @@ impl Scheduler {
             apps: watch::Sender::default(),
             outages: watch::Sender::default(),
             dispatcher: Dispatcher::default(),
+            local_wake_ups: mpsc::channel(MAX_PENDING_WAKE_UPS),
             loops: JoinSet::new(),
             running: BTreeMap::new(),
         };
@@ -97,6 +103,11 @@ impl Scheduler {
         self.broker.clone()
     }
 
+    /// Send it the name of an app to poll that app now.
+    pub fn wake_ups(&self) -> mpsc::Sender<String> {
+        self.local_wake_ups.0.clone()
+    }
+
     /// Applies changes to the configured apps until `stop` resolves. Fails only if a loop panics.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let mut wake_ups = self.broker.as_ref().map(|broker| broker.wake_ups());
@@ -108,11 +119,8 @@ impl Scheduler {
                     let config = self.live.borrow_and_update().clone();
                     self.update_apps(&config.apps);
                 }
-                Some(WakeUp { app, due_in }) = next_wake_up(&mut wake_ups) => {
-                    if let Some(running) = self.running.get(&app) {
-                        running.app.wake_timer.wake_in(due_in);
-                    }
-                }
+                Some(WakeUp { app, due_in }) = next_wake_up(&mut wake_ups) => self.wake(&app, due_in),
+                Some(app) = self.local_wake_ups.1.recv() => self.wake(&app, Duration::ZERO),
                 Some(Err(error)) = self.loops.join_next() => if error.is_panic() {
                     return Err(anyhow!("the scheduler failed: {error}"));
                 },
@@ -125,6 +133,12 @@ impl Scheduler {
             broker.flush().await;
         }
         Ok(())
+    }
+
+    fn wake(&self, app: &str, due_in: Duration) {
+        if let Some(running) = self.running.get(app) {
+            running.app.wake_timer.wake_in(due_in);
+        }
     }
 
     /// Starts, restarts and stops apps, and leaves the unchanged ones running.

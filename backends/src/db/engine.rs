@@ -46,6 +46,21 @@ pub struct WaitControl {
     pub restore_lock_waits: &'static str,
 }
 
+/// What a gateway worker's transaction needs besides the mark, because Taskbell has not set up its
+/// connection. The SQL may name the parameter `:fencing_token`, and has no other `:`.
+#[derive(Default)]
+pub struct ClientSql {
+    /// The engine's name in the gateway's protocol.
+    pub engine: &'static str,
+    /// Makes the connection one that [`Engine::kill_handler_transaction`] finds, until `end`.
+    pub begin: Option<String>,
+    pub end: Option<String>,
+    /// Goes before the mark.
+    pub prefix: &'static str,
+    /// Follows the mark's conditions, and is false on any other database than the app's primary.
+    pub condition: String,
+}
+
 #[async_trait]
 pub trait Engine: Send + Sync {
     // Connections.
@@ -207,6 +222,25 @@ pub trait Engine: Send + Sync {
     async fn kill_handler_transaction(&self, _via: &mut dyn Connection, _token: u64) -> Result<()> {
         Ok(())
     }
+
+    // Marks.
+
+    /// An UPDATE of the runs of the task `:task_id` that belong to its open round. It first locks
+    /// the task's row against changes.
+    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String;
+
+    /// An expression that identifies the connection for [`Self::kill_marking_transaction`].
+    fn connection_id(&self) -> &'static str {
+        "NULL"
+    }
+
+    /// Kills the connection in `markedBy` of the run that matches the condition `run`, reading
+    /// what is not committed. `via` must not be in a transaction.
+    async fn kill_marking_transaction(&self, _via: &mut dyn Connection, _run: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn client_sql(&self, via: &mut dyn Connection) -> Result<ClientSql>;
 
     // Timeouts.
 

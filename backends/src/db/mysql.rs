@@ -2,6 +2,7 @@
 
 mod errors;
 mod handlers;
+mod marks;
 mod server;
 mod settings;
 mod waits;
@@ -13,15 +14,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::tz::Offset;
 use sqlx::mysql::MySqlConnectOptions;
-use taskbell_core::name::digest;
 use taskbell_migrations::driver::Connection;
 
 pub(super) use self::errors::classify_mysql;
-use self::errors::{NO_SUCH_SESSION, error_number, refuses_named_locks};
 use self::handlers::HandlerPool;
 use self::server::Server;
 use super::batch::{Column, Kind, Table, listed};
-use super::engine::{ConnectionStatus, Engine, HandlerTransaction, Locking, WaitControl};
+use super::engine::{
+    ClientSql, ConnectionStatus, Engine, HandlerTransaction, Locking, WaitControl,
+};
 use super::error::Result;
 
 pub(crate) struct MySqlEngine {
@@ -46,8 +47,7 @@ impl MySqlEngine {
     /// Returns the name of the lock that a handler's transaction holds. Other processes use it to
     /// find that connection.
     fn lock_name(&self, token: u64) -> String {
-        let database = self.server.target.get_database().unwrap_or_default();
-        format!("taskbell:{}", digest(&[database, &token.to_string()]))
+        format!("{}{token}", marks::lock_prefix(&self.server))
     }
 }
 
@@ -197,14 +197,22 @@ impl Engine for MySqlEngine {
     }
 
     async fn kill_handler_transaction(&self, via: &mut dyn Connection, token: u64) -> Result<()> {
-        // The server that holds the lock looks up the connection id. If the id were sent as a
-        // number, a proxy or a new primary could take it for someone else's session.
-        match via.script(format!("KILL CONNECTION IS_USED_LOCK('{}')", self.lock_name(token))).await
-        {
-            Err(error) if error_number(&error) == Some(NO_SUCH_SESSION) => Ok(()),
-            Err(error) if refuses_named_locks(&error) => Ok(()),
-            Err(error) => Err(error.into()),
-            Ok(_) => Ok(()),
-        }
+        marks::kill_by_lock(via, &self.lock_name(token)).await
+    }
+
+    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String {
+        marks::update_run_of_task(assignments, conditions)
+    }
+
+    fn connection_id(&self) -> &'static str {
+        "CONNECTION_ID()"
+    }
+
+    async fn kill_marking_transaction(&self, via: &mut dyn Connection, run: &str) -> Result<()> {
+        marks::kill_by_mark(via, run).await
+    }
+
+    async fn client_sql(&self, via: &mut dyn Connection) -> Result<ClientSql> {
+        marks::client_sql(&self.server, via).await
     }
 }

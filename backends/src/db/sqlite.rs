@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use self::turns::{RetryingConnection, Turns};
 use super::batch::{Column, Table, listed};
-use super::engine::{Engine, HandlerTransaction, Locking};
+use super::engine::{ClientSql, Engine, HandlerTransaction, Locking};
 use super::error::{ErrorClass, Result, StoreError};
 
 /// Effectively unlimited. A handler may wait for the single connection until its own timeout or a
@@ -154,6 +154,17 @@ impl Engine for SqliteEngine {
     async fn begin_handler_transaction(&self, _: u64) -> Result<Box<dyn HandlerTransaction>> {
         let pool = self.handlers.get_or_init(|| self.handlers_pool());
         Ok(Box::new(pool.begin_with(BEGIN).await?))
+    }
+
+    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String {
+        format!(
+            "UPDATE TaskRun SET {assignments} WHERE taskId = :task_id AND {conditions} \
+             AND roundId = (SELECT openRound FROM Task WHERE id = TaskRun.taskId)"
+        )
+    }
+
+    async fn client_sql(&self, _: &mut dyn Connection) -> Result<ClientSql> {
+        Ok(ClientSql { engine: "sqlite", ..ClientSql::default() })
     }
 
     fn watch_writes(&self) -> Option<watch::Receiver<()>> {

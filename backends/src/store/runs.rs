@@ -15,9 +15,9 @@
 //! rule in `taskbell_core::rules`, writes them with `changes`, and commits. It returns a
 //! `committed::Committed`, which the caller announces to the broker.
 //!
-//! `transaction` finishes a run inside its handler's own transaction. `take_over` moves a remote
-//! worker's leases to another server. A task whose writes fail goes into `quarantine`, and
-//! `retrier` repeats its steps on a separate connection.
+//! A handler's own `transaction` writes a `mark`, which makes `finish` record a success.
+//! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
+//! `quarantine`, and `retrier` repeats its steps on a separate connection.
 
 mod changes;
 pub(crate) mod claim;
@@ -29,6 +29,7 @@ mod expire;
 pub(crate) mod finish;
 mod history;
 mod lock;
+pub(crate) mod mark;
 #[cfg(feature = "scheduler")]
 pub(crate) mod open;
 mod quarantine;

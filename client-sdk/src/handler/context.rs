@@ -15,7 +15,7 @@ use taskbell_core::time;
 
 use super::cancel::Cancel;
 use super::output::OutputBuffer;
-use crate::transaction::{AttemptTransaction, CommitError};
+use crate::transaction::{AttemptTransaction, CommitError, Marked};
 use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp, TraceContext};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
@@ -31,6 +31,8 @@ pub(crate) struct Attempt {
     pub result: Mutex<Option<String>>,
     /// Set by the round's first run.
     pub split: OnceLock<Split>,
+    /// Set once the handler has written a mark.
+    pub marked: OnceLock<Marked>,
 
     checkpoint: Mutex<Option<String>>,
     began: Instant,
@@ -84,6 +86,7 @@ impl Context {
             output,
             result: Mutex::default(),
             split: OnceLock::new(),
+            marked: OnceLock::new(),
             checkpoint,
             began: Instant::now(),
             client,
@@ -223,7 +226,7 @@ impl Context {
     /// Commits the run's transaction so far, with a checkpoint if one is given.
     pub(crate) async fn commit_with(&self, progress: Option<String>) -> Outcome {
         let ending = match self.0.transaction.commit_part(&self.0.claim.lease, progress).await? {
-            Ok(_) => return Ok(()),
+            Ok(()) => return Ok(()),
             Err(CommitError::Failed(cause)) => return Err(Stop::retry(cause)),
             Err(CommitError::Ends(ending)) => ending,
         };

@@ -51,10 +51,11 @@ impl ShardResult {
 
 /// Runs the step before the round, and then decides its shards.
 pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Outcome {
-    if let Some(step) = &handler.before_round {
+    let claim = &cx.0.claim;
+    let step = handler.before_round.as_ref().filter(|_| !claim.run.was_completed_earlier());
+    if let Some(step) = step {
         step(cx.clone()).await?;
     }
-    let claim = &cx.0.claim;
     let mut request = claim.request.clone();
     if !claim.run.origin.is_extra() && claim.run.round > 0 && !claim.work.recurring {
         // A one-shot task that was set to wait again may resume its last round.
@@ -64,7 +65,7 @@ pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Out
     let done = request.map(|request| request.succeeded).unwrap_or_default();
     let _ = cx.0.split.set(Split {
         parts: Part::all(assignees(hooks, cx).await?, &claim.work.options, &done),
-        had_before: handler.before_round.is_some(),
+        had_before: step.is_some(),
         has_after: handler.after_round.is_some(),
     });
     Ok(())

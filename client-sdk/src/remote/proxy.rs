@@ -13,6 +13,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::run::{ClaimedRuns, Dispatcher, Dispositions, RemoteRun};
 use super::{Identity, RemoteWorkers};
+use crate::handler::erase;
+use crate::worker::builder::RoundStep;
 use crate::worker::renew::{ActiveLock, CANCEL_AT};
 use crate::worker::runtime::{FINISH_TIMEOUT, Runtime};
 use crate::{Error, HandlerOptions, Worker};
@@ -22,6 +24,9 @@ use crate::{Error, HandlerOptions, Worker};
 pub struct Profile {
     pub identity: Identity,
     pub types: Vec<(String, HandlerOptions)>,
+    /// The types that have a step before the round, and those that have one after it.
+    pub before_round: Vec<String>,
+    pub after_round: Vec<String>,
     pub canary: Option<String>,
     pub slots: usize,
 }
@@ -46,12 +51,22 @@ impl WorkerProxy {
         let gone = CancellationToken::new();
         let dispositions = Arc::new(Dispositions::default());
         let (dispatcher, runs, takeovers) = Dispatcher::new(gone.clone(), dispositions.clone());
-        let mut builder = Worker::builder(app.client.clone(), Arc::new(dispatcher))
+        let dispatcher = Arc::new(dispatcher);
+        let mut builder = Worker::builder(app.client.clone(), dispatcher.clone())
             .canary(profile.canary.unwrap_or_default())
             .slots(profile.slots);
         for (task_type, options) in profile.types {
-            builder =
-                builder.handle_raw(&task_type, options, |dispatcher, cx| dispatcher.handle(cx));
+            builder = builder.handle_raw(&task_type, options, |to, cx| to.handle(cx, Vec::new()));
+        }
+        for task_type in profile.before_round {
+            let to = dispatcher.clone();
+            let step = RoundStep::Before(erase(move |cx| to.handle(cx, Vec::new())));
+            builder = builder.round_step(task_type, step);
+        }
+        for task_type in profile.after_round {
+            let to = dispatcher.clone();
+            let step = RoundStep::After(erase(move |(cx, results)| to.handle(cx, results)));
+            builder = builder.round_step(task_type, step);
         }
         let mut worker = builder.build()?;
         worker.extension = Some(dispositions);
@@ -131,7 +146,7 @@ impl WorkerProxy {
         if tokens.is_empty() {
             return Ok(Vec::new());
         }
-        let mut leased = self.app.store().runs().leased_to(self.id()).await?;
+        let mut leased = self.app.store().runs().leased_with_steps_to(self.id()).await?;
         leased.retain(|Leased { lease, worker, .. }| {
             worker == self.id()
                 && tokens.contains(&lease.token)
@@ -151,8 +166,13 @@ impl WorkerProxy {
         for claim in claims {
             let lock = locks.remove(&claim.lease.token).flatten();
             let slot = self.runtime.slots.take(&claim.run.placement.route.task_type);
-            self.runtime.attempts.resume(claim, sent, lock, slot);
-            runs.extend(takeovers.recv().await);
+            let attempt = self.runtime.attempts.resume(claim, sent, lock, slot);
+            tokio::select! {
+                biased;
+                run = takeovers.recv() => runs.extend(run),
+                // A step after a round ends early if it cannot read the shards' results.
+                _ = attempt => {}
+            }
         }
         Ok(runs)
     }

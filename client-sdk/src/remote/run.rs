@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_core::rules::Ending;
+use taskbell_core::run::{Lease, Step};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::transaction::Marked;
 use crate::worker::extension::{Disposition, Extension};
-use crate::{Context, Ended, Outcome, Stop};
+use crate::{Context, Ended, Outcome, ShardResult, Stop};
 
 /// How a remote handler ended. If it was cancelled, that reason is recorded instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ impl Extension for Dispositions {
 #[derive(Debug)]
 pub struct RemoteRun {
     cx: Context,
+    shard_results: Vec<ShardResult>,
     outcome: oneshot::Sender<Outcome>,
     proxy_gone: CancellationToken,
     dispositions: Arc<Dispositions>,
@@ -60,6 +63,24 @@ impl RemoteRun {
 
     pub fn token(&self) -> u64 {
         self.cx.fencing_token().get()
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.cx.0.claim.lease
+    }
+
+    pub fn step(&self) -> Step {
+        self.cx.0.claim.run.step
+    }
+
+    /// Empty, unless this is the step after a round.
+    pub fn shard_results(&self) -> &[ShardResult] {
+        &self.shard_results
+    }
+
+    /// Records that the handler wrote a mark. The run then succeeds only if that was committed.
+    pub fn set_marked(&self, marked: Marked) {
+        let _ = self.cx.0.marked.set(marked);
     }
 
     /// The timeout in the row's `options`, ignoring the handler's default.
@@ -160,10 +181,15 @@ impl Dispatcher {
         (Self { claimed, taken_over, proxy_gone, dispositions }, ClaimedRuns(runs), takeovers)
     }
 
-    pub fn handle(&self, cx: Context) -> impl Future<Output = Outcome> + Send + use<> {
+    pub fn handle(
+        &self,
+        cx: Context,
+        shard_results: Vec<ShardResult>,
+    ) -> impl Future<Output = Outcome> + Send + use<> {
         let (outcome, answered) = oneshot::channel();
         let run = RemoteRun {
             cx: cx.clone(),
+            shard_results,
             outcome,
             proxy_gone: self.proxy_gone.clone(),
             dispositions: self.dispositions.clone(),

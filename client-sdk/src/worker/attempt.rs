@@ -52,8 +52,8 @@ impl Attempts {
         confirmed: Instant,
         lock: Option<ActiveLock>,
         slot: Option<Slot>,
-    ) {
-        self.tasks.spawn(self.clone().run(Box::new(claim), confirmed, lock, slot));
+    ) -> tokio::task::JoinHandle<()> {
+        self.tasks.spawn(self.clone().run(Box::new(claim), confirmed, lock, slot))
     }
 
     #[cfg(feature = "remote")]
@@ -123,9 +123,7 @@ impl Attempts {
     /// Records the outcome, and then stops renewing the lease.
     async fn finish(&self, executed: Executed, _renewal: RenewalGuard<'_>) -> (Context, Ending) {
         let ending = executed.report.ending.clone();
-        if !executed.is_recorded {
-            self.finisher.record(*executed.report, executed.slot).await;
-        }
+        self.finisher.record(*executed.report, executed.slot).await;
         (executed.cx, ending)
     }
 

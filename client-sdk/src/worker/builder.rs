@@ -22,7 +22,7 @@ pub struct WorkerBuilder<S> {
     client: Client,
     state: Arc<S>,
     handlers: Vec<(String, Handler)>,
-    steps: Vec<(&'static str, RoundStep)>,
+    steps: Vec<(String, RoundStep)>,
     hooks: Hooks,
     observer: Option<Observer>,
     canary: Option<String>,
@@ -31,7 +31,7 @@ pub struct WorkerBuilder<S> {
     shutdown_grace: Duration,
 }
 
-enum RoundStep {
+pub(crate) enum RoundStep {
     Before(Call<Context>),
     After(Call<(Context, Vec<ShardResult>)>),
 }
@@ -112,7 +112,7 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         let step = erase(move |cx: Context| {
             decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task)))
         });
-        self.steps.push((T::TYPE, RoundStep::Before(step)));
+        self.steps.push((T::TYPE.into(), RoundStep::Before(step)));
         self
     }
 
@@ -130,7 +130,13 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         let step = erase(move |(cx, results): (Context, _)| {
             decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task, results)))
         });
-        self.steps.push((T::TYPE, RoundStep::After(step)));
+        self.steps.push((T::TYPE.into(), RoundStep::After(step)));
+        self
+    }
+
+    #[cfg(feature = "remote")]
+    pub(crate) fn round_step(mut self, task_type: String, step: RoundStep) -> Self {
+        self.steps.push((task_type, step));
         self
     }
 
@@ -206,15 +212,15 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         let Self { client, slots, memory_capacity, shutdown_grace, .. } = self;
         let mut handlers = by_type(self.handlers, memory_capacity)?;
         for (task_type, step) in self.steps {
-            let handler = handlers.get_mut(&Name::fold(task_type));
-            let handler =
-                handler.ok_or_else(|| handler_error(task_type, "is missing, but it has a step"))?;
+            let handler = handlers.get_mut(&Name::fold(&task_type));
+            let handler = handler
+                .ok_or_else(|| handler_error(&task_type, "is missing, but it has a step"))?;
             let had_one = match step {
                 RoundStep::Before(step) => handler.before_round.replace(step).is_some(),
                 RoundStep::After(step) => handler.after_round.replace(step).is_some(),
             };
             if had_one {
-                return Err(handler_error(task_type, "has two steps before or after its rounds"));
+                return Err(handler_error(&task_type, "has two steps before or after its rounds"));
             }
         }
         if !(1..=limits::SLOTS as usize).contains(&slots.slots) {

@@ -24,7 +24,7 @@ use crate::event::{Events, WorkerEvent};
 use crate::handler::cancel::CLEANUP_TIMEOUT;
 use crate::handler::{Handler, Hooks};
 use crate::trace::AttemptSpan;
-use crate::transaction::{AttemptTransaction, CommitError, StillInUse};
+use crate::transaction::{AttemptTransaction, CommitError, Marked, StillInUse};
 use crate::{Client, Context, Outcome, Stop};
 
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,8 +48,6 @@ pub(super) struct HandlerRunner {
 pub(super) struct Executed {
     pub cx: Context,
     pub report: Box<Report>,
-    /// True if the handler's transaction has already recorded the outcome.
-    pub is_recorded: bool,
     /// The latest time at which an unconfirmed COMMIT can take effect.
     pub in_doubt_until: Option<Instant>,
     pub slot: Option<Slot>,
@@ -89,33 +87,37 @@ impl HandlerRunner {
         let output = active.output.snapshot().output;
         let result = cx.0.result.lock().unwrap().take();
         let split = cx.0.split.get().cloned();
-        let mut report = Box::new(Report { lease, ending, data, output, result, split });
-        let is_recorded = self.end_transaction(&cx, &mut report, policy, &mut slot).await;
+        let mut report =
+            Box::new(Report { data, output, result, split, ..Report::new(lease, ending) });
+        self.end_transaction(&cx, &mut report, policy, &mut slot).await;
+        let marked = cx.0.marked.get().filter(|_| report.ending == Ending::Succeeded);
+        report.if_unmarked = marked.map(|marked| marked.if_missing(policy));
         traced.end(&report.ending);
-        Executed { cx, report, is_recorded, in_doubt_until: guard.close(), slot }
+        Executed { cx, report, in_doubt_until: guard.close(), slot }
     }
 
     /// Commits the handler's transaction if the handler succeeded, and rolls it back otherwise. If
-    /// that fails, it corrects the report. Returns whether a commit has recorded the outcome.
+    /// that fails, it corrects the report.
     async fn end_transaction(
         &self,
         cx: &Context,
         report: &mut Report,
         policy: Policy,
         slot: &mut Option<Slot>,
-    ) -> bool {
+    ) {
         let succeeded = report.ending == Ending::Succeeded;
         match cx.0.transaction.close() {
             Ok(Some(transaction)) if succeeded => {
                 // Free the slot, because the commit may wait for a user who locks the task's row.
                 *slot = None;
-                let completion = Box::pin(self.store.runs().complete(transaction, report)).await;
-                match CommitError::check(completion) {
-                    Ok(committed) => {
+                let (lease, result) = (&report.lease, report.result.as_deref());
+                let committing = self.store.runs().complete(transaction, lease, result);
+                match CommitError::check(Box::pin(committing).await) {
+                    Ok(()) => {
+                        let _ = cx.0.marked.set(Marked::Committed);
                         // Wake the servers, in case the handler scheduled a task in it.
-                        self.announcer
-                            .announce(Committed { due_in: Some(Duration::ZERO), ..committed });
-                        return true;
+                        let due_in = Some(Duration::ZERO);
+                        self.announcer.announce(Committed { due_in, ..Committed::default() });
                     }
                     Err(CommitError::Failed(cause)) => {
                         report.ending = Ending::Failed(cause, policy)
@@ -137,7 +139,6 @@ impl HandlerRunner {
             }
             Ok(None) | Err(StillInUse) => {}
         }
-        false
     }
 
     /// Runs the handler until it returns or has been stopped.

@@ -114,6 +114,9 @@ impl Renewer {
                     active.cancel.request(Ending::Lost("its lease was taken back".into()));
                     continue;
                 };
+                if let Some(marks) = status.marks {
+                    active.note_marks(marks, sent);
+                }
                 if status.renewed {
                     active.lease_validity.lock().unwrap().confirmed = sent;
                 }

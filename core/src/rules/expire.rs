@@ -12,20 +12,28 @@ use crate::run::Lease;
 /// in between.
 const MAX_COUNTED_GAP: Duration = Duration::from_secs(2);
 
+/// What shows that a lease's worker is alive. Renewals skip a row that a mark has locked, so marks
+/// count too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renewal {
+    /// Each renewal changes it.
+    pub until: Timestamp,
+    pub marks: u64,
+}
+
 /// A lease as one check finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeaseRow {
     pub lease: Lease,
-    /// Each renewal changes it.
-    pub until: Timestamp,
+    pub renewal: Renewal,
     pub length: Duration,
 }
 
 /// What one server has observed of the leases' renewals.
 #[derive(Debug, Default)]
 pub struct Renewals {
-    /// By fencing token: the lease's `until`, and for how long it has been observed unchanged.
-    observed: HashMap<u64, (Timestamp, Duration)>,
+    /// By fencing token: the last renewal, and for how long it has been observed unchanged.
+    observed: HashMap<u64, (Renewal, Duration)>,
     last_check: Option<Instant>,
 }
 
@@ -41,9 +49,9 @@ impl Renewals {
         let before = std::mem::take(&mut self.observed);
         self.last_check = Some(now);
         let is_expired = |row: &LeaseRow| {
-            let unchanged = before.get(&row.lease.token).filter(|(until, _)| *until == row.until);
+            let unchanged = before.get(&row.lease.token).filter(|(last, _)| *last == row.renewal);
             let unrenewed = unchanged.map_or(Duration::ZERO, |(_, so_far)| *so_far + gap);
-            self.observed.insert(row.lease.token, (row.until, unrenewed));
+            self.observed.insert(row.lease.token, (row.renewal, unrenewed));
             unrenewed >= row.length
         };
         rows.into_iter().filter(is_expired).collect()
@@ -64,8 +72,8 @@ mod tests {
         checks.iter().find_map(|&(second, until)| {
             let now = origin + Duration::from_secs(second);
             let gap = renewals.begin_check(now);
-            let until = Timestamp::from_second(until?).unwrap();
-            let row = LeaseRow { lease: lease.clone(), until, length: Duration::from_secs(3) };
+            let renewal = Renewal { until: Timestamp::from_second(until?).unwrap(), marks: 0 };
+            let row = LeaseRow { lease: lease.clone(), renewal, length: Duration::from_secs(3) };
             renewals.end_check(vec![row], gap, now).first().map(|_| second)
         })
     }

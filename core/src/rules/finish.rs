@@ -10,7 +10,7 @@ use crate::duration;
 use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::run::history::{Entry, Outcome};
 use crate::run::retry::{MAX_LOST_LEASES, Policy};
-use crate::run::{Failover, Lease, Run, RunState, retry};
+use crate::run::{Failover, Lease, Run, RunState, Step, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 
@@ -69,6 +69,9 @@ impl Ending {
 pub struct Report {
     pub lease: Lease,
     pub ending: Ending,
+    /// Set if the handler wrote a mark. It replaces `ending` if the run turns out to have none,
+    /// because the transaction was rolled back or a failover lost it.
+    pub if_unmarked: Option<Ending>,
     /// The start of the data that the handler was given.
     pub data: Option<String>,
     pub output: Option<String>,
@@ -80,7 +83,15 @@ pub struct Report {
 
 impl Report {
     pub fn new(lease: Lease, ending: Ending) -> Self {
-        Self { lease, ending, data: None, output: None, result: None, split: None }
+        Self {
+            lease,
+            ending,
+            if_unmarked: None,
+            data: None,
+            output: None,
+            result: None,
+            split: None,
+        }
     }
 
     /// Truncates the error to the length that the history keeps.
@@ -106,7 +117,7 @@ enum Next {
 }
 
 /// Ends the lease on `run`. `task` is the row under its id now, if any, and `jitter` is from 0 to
-/// 1.
+/// 1. An attempt whose mark has committed has succeeded, whatever the report says.
 pub fn finish(
     mut run: Run,
     task: Option<&TaskRow>,
@@ -117,10 +128,14 @@ pub fn finish(
 ) {
     let task = task.filter(|task| run.belongs_to(task));
     let failover_is_off = is_failover_off(&run, task);
-    let Some((outcome, error, next)) =
-        count_ending(&mut run, &report.ending, failover_is_off, jitter)
+    let mark = run.completion.clone().filter(|completion| completion.attempt == run.attempt);
+    let ending = match &mark {
+        Some(_) => &Ending::Succeeded,
+        None => report.if_unmarked.as_ref().unwrap_or(&report.ending),
+    };
+    let Some((outcome, error, next)) = count_ending(&mut run, ending, failover_is_off, jitter)
     else {
-        let (state, wake_at) = match report.ending {
+        let (state, wake_at) = match ending {
             Ending::Blocked => (RunState::Parked, run.scheduled_at),
             _ => (RunState::Queued, at.now),
         };
@@ -139,14 +154,23 @@ pub fn finish(
         data: report.data.clone(),
         ..Entry::of_attempt(&run, outcome, at.now)
     };
+    if let Some(mark) = mark {
+        entry.result = entry.result.or(mark.result);
+        entry.note = note_after_commit(&report.ending).or(entry.note);
+    }
     let Some(task) = task else {
         entry.note = Some("the task was deleted or replaced during this attempt".into());
         changes.history.push(entry);
         changes.removed_runs.push(run.key);
         return;
     };
+    let goes_on = match next {
+        Next::Again(_) => true,
+        Next::Complete => run.step == Step::Before,
+        Next::Fail => false,
+    };
     match (next, &report.split) {
-        (Next::Again(_), _) | (Next::Complete, Some(_)) if task.progress.is_cancelled() => {
+        _ if goes_on && task.progress.is_cancelled() => {
             let error = Some("the round was cancelled".into());
             changes.history.push(Entry { outcome: Outcome::Cancelled, error, ..entry });
             end_run(&run, task, true, at, changes);
@@ -172,11 +196,29 @@ pub fn finish(
             }
             split::apply(run, task, split, at, changes);
         }
+        (Next::Complete, None) if goes_on => {
+            // The step before the round has committed, but its worker did not split the round.
+            if let Some(round) = &mut changes.progress(task).open {
+                round.ended += 1;
+            }
+            changes.history.push(entry);
+            changes.changed_runs.push(run.moved(RunState::Queued, at.now));
+        }
         (next, _) => {
             changes.history.push(entry);
             end_run(&run, task, matches!(next, Next::Fail), at, changes);
         }
     }
+}
+
+/// Says how a marked attempt ended, if that was not a success.
+fn note_after_commit(reported: &Ending) -> Option<String> {
+    let (outcome, error) = reported.outcome().filter(|_| *reported != Ending::Succeeded)?;
+    let cause = error.unwrap_or_else(|| outcome.as_str().into());
+    Some(
+        truncate(&format!("its transaction had committed; afterwards: {cause}"), ERROR_CHARS)
+            .into(),
+    )
 }
 
 fn is_failover_off(run: &Run, task: Option<&TaskRow>) -> bool {

@@ -79,6 +79,7 @@ impl Opening {
             failures: 0,
             lost_leases: 0,
             holder: None,
+            completion: None,
         });
     }
 }

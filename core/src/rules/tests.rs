@@ -3,6 +3,7 @@
 mod bounds;
 mod edit_walks;
 mod edits;
+mod marks;
 mod polling;
 
 use std::time::Duration;

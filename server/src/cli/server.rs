@@ -48,8 +48,9 @@ pub(super) async fn serve(
     let reloading = reloader.map(|reloader| tokio::spawn(reloader.watch(edits)));
     let _reloading = reloading.map(AbortOnDropHandle::new);
     let apps = scheduler.apps();
+    let wake_ups = scheduler.wake_ups();
     let serving = async {
-        let (worker_routes, _executor_tasks) = remote::start(live);
+        let (worker_routes, _executor_tasks) = remote::start(live, wake_ups);
         web::serve(listener, apps, admin, worker_routes).await;
     };
     tokio::select! {

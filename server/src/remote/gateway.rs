@@ -2,7 +2,7 @@
 //!
 //! `socket` and `polling` carry the `message`s. `auth` checks the app's gateway token, which opens
 //! a `session`. The worker's `registration` then starts a proxy, and the session tracks the proxy's
-//! `runs`.
+//! `runs`. `wake` needs no session.
 
 mod auth;
 mod clock;
@@ -11,24 +11,28 @@ mod handshake;
 mod message;
 mod polling;
 mod registration;
+mod results;
 mod runs;
 mod session;
 mod socket;
+mod wake;
 mod websocket;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use axum::routing::get;
-use serde_json::{Value, json};
+use axum::routing::{get, post};
+use serde_json::json;
+use tokio::sync::mpsc;
 
 use self::auth::{Authenticated, Authenticator};
 use self::error::{ErrorCode, GatewayError};
-use self::message::{Conn, Request};
+use self::message::{Conn, Request, to_body};
 use self::session::Session;
 use super::connections::AppConnections;
 use crate::config::LiveConfig;
+use crate::web::api::dto::RawJson;
 
 /// For each app on this server.
 const MAX_SESSIONS: usize = 1000;
@@ -37,20 +41,28 @@ struct Gateway {
     live: LiveConfig,
     connections: AppConnections,
     authenticator: Authenticator,
+    /// Takes the name of an app that this server should poll now.
+    wake_ups: mpsc::Sender<String>,
     /// By id.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
-pub fn router(live: LiveConfig, connections: AppConnections) -> Router {
+pub fn router(
+    live: LiveConfig,
+    connections: AppConnections,
+    wake_ups: mpsc::Sender<String>,
+) -> Router {
     let gateway = Gateway {
         live,
         connections,
         authenticator: Authenticator::new(),
+        wake_ups,
         sessions: Mutex::default(),
     };
     Router::new()
         .route("/gateway/v1/socket", get(socket::upgrade))
         .route("/gateway/v1/messages", get(polling::poll).post(polling::post))
+        .route("/gateway/v1/wake", post(wake::post))
         .with_state(Arc::new(gateway))
 }
 
@@ -60,9 +72,11 @@ impl Gateway {
         self: Arc<Self>,
         request: Request,
         session: Option<Arc<Session>>,
-    ) -> Result<(Value, Option<Arc<Session>>), GatewayError> {
+    ) -> Result<(RawJson, Option<Arc<Session>>), GatewayError> {
         match request {
-            Request::Hello => Ok((json!({"challenge": self.authenticator.challenge()}), None)),
+            Request::Hello => {
+                Ok((to_body(json!({"challenge": self.authenticator.challenge()})), None))
+            }
             Request::Conn(conn) => self.open(&conn).map(|(body, opened)| (body, Some(opened))),
             Request::InSession(request) => {
                 let session = session.ok_or_else(GatewayError::no_session)?;
@@ -71,7 +85,7 @@ impl Gateway {
         }
     }
 
-    fn open(self: &Arc<Self>, conn: &Conn) -> Result<(Value, Arc<Session>), GatewayError> {
+    fn open(self: &Arc<Self>, conn: &Conn) -> Result<(RawJson, Arc<Session>), GatewayError> {
         let config = self.live.borrow().clone();
         let Authenticated { app, config, token, proof } =
             self.authenticator.authenticate(conn, &config)?;
@@ -94,7 +108,7 @@ impl Gateway {
             "lease_ms": session.lease.as_millis(),
             "heartbeat_ms": session.heartbeat_interval().as_millis(),
         });
-        Ok((body, session))
+        Ok((to_body(body), session))
     }
 
     fn session(&self, id: &str) -> Option<Arc<Session>> {

@@ -1,9 +1,11 @@
 //! The gateway's protocol, message by message. Tests on MySQL use a WebSocket, and those on SQLite
 //! use polling.
 
+mod marks;
 mod reconnects;
 mod refusals;
 mod tokens;
+mod wake_ups;
 
 use serde_json::json;
 

@@ -161,7 +161,10 @@ pub fn refusal(reply: &Value) -> String {
 }
 
 fn proof(side: &str, app: &str, token: &str, challenge: &Value) -> String {
-    let text = [side, app, challenge.as_str().unwrap(), NONCE].join("\n");
+    sign(token, &[side, app, challenge.as_str().unwrap(), NONCE].join("\n"))
+}
+
+pub fn sign(token: &str, text: &str) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(token.as_bytes()).unwrap().chain_update(text);
     hex::encode(mac.finalize().into_bytes())
 }

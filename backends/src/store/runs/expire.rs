@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use taskbell_core::rules::expire::{LeaseRow, Renewals};
+use taskbell_core::rules::expire::{LeaseRow, Renewal, Renewals};
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::Lease;
 
 use super::committed::{Committed, WriteFailure};
 use super::finish::stored_reports;
 use super::{RunStore, finish, renew};
+use crate::db::Db;
 use crate::store::tables::{distinct, task_run};
 use crate::store::{Result, StoreError};
 
@@ -43,8 +44,8 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let sql = format!(
-                    "SELECT {}; SELECT taskId, shard, token, {wake_at}, leaseMillis, report IS \
-                     NOT NULL FROM {} WHERE state = 'leased'",
+                    "SELECT {}; SELECT taskId, shard, token, {wake_at}, marks, leaseMillis, \
+                     report IS NOT NULL FROM {} WHERE state = 'leased'",
                     db.engine.select_now(),
                     task_run::by_state(db),
                     wake_at = db.engine.select_time("wakeAt")
@@ -56,12 +57,12 @@ impl RunStore {
                 let mut leases = Vec::new();
                 for mut row in rows {
                     let lease = Lease { run: row.run_key()?, token: row.int()? };
-                    let until = row.time()?;
+                    let renewal = Renewal { until: row.time()?, marks: row.int()? };
                     // A lease from release 0.1.0 has no length, so its expiry time is compared with
                     // the clock.
                     let length = match row.optional_int()? {
                         Some(millis) => Duration::from_millis(millis.unsigned_abs()),
-                        None if until <= now => Duration::ZERO,
+                        None if renewal.until <= now => Duration::ZERO,
                         None => Duration::MAX,
                     };
                     let has_report = row.flag()?;
@@ -69,7 +70,7 @@ impl RunStore {
                         let task_id = lease.run.task_id.as_str();
                         self.writer.quarantine.add([task_id], &WriteFailure::NotTried);
                     } else {
-                        leases.push(LeaseRow { lease, until, length });
+                        leases.push(LeaseRow { lease, renewal, length });
                     }
                 }
                 Ok(leases)
@@ -84,14 +85,35 @@ impl RunStore {
                 let locked = renew::lock_leases(db, rows.iter().map(|row| &row.lease)).await?;
                 // A worker may have renewed since the rows were read.
                 let expired =
-                    rows.iter().filter(|row| locked.get(&row.lease.token) == Some(&row.until));
+                    rows.iter().filter(|row| locked.get(&row.lease.token) == Some(&row.renewal));
                 let ending = Ending::Died("the worker stopped renewing its lease".into());
                 let reports: Vec<_> =
                     expired.map(|row| Report::new(row.lease.clone(), ending.clone())).collect();
                 stored_reports::store_reports(db, reports.iter().collect()).await?;
                 finish::kill_abandoned_transactions(db, &reports).await;
-                db.commit().await
+                db.commit().await?;
+                for row in rows.iter().filter(|row| !locked.contains_key(&row.lease.token)) {
+                    kill_lock_holder(db, row).await;
+                }
+                Ok(())
             })
             .await
     }
+}
+
+/// Kills the handler's transaction that has locked an expired run, so that the next check can end
+/// the lease. A worker that froze between its mark and its commit leaves one.
+async fn kill_lock_holder(db: &mut Db<'_>, LeaseRow { lease, renewal, .. }: &LeaseRow) {
+    let has_uncommitted_mark = format!(
+        "taskId = {} AND shard = {} AND token = {} AND marks > {}",
+        db.literal(&lease.run.task_id),
+        lease.run.shard,
+        lease.token,
+        renewal.marks
+    );
+    let killing = async {
+        db.engine.kill_handler_transaction(db.connection, lease.token).await?;
+        db.engine.kill_marking_transaction(db.connection, &has_uncommitted_mark).await
+    };
+    finish::warn_unless_killed(lease, killing.await);
 }

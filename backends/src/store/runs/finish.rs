@@ -14,6 +14,7 @@ use super::{RunStore, renew};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
+use crate::log_limit::should_log;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_run::{key_row, keys_to_lock};
@@ -63,13 +64,9 @@ impl RunStore {
         // Lock the tasks, so that two shards that end together see each other's results.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
         let tasks = task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?;
-        let mut runs = runs_under_leases(
-            db,
-            reports.iter().map(|report| &report.lease).collect(),
-            source,
-            Locking::Skip,
-        )
-        .await?;
+        let mut runs =
+            runs_under_leases(db, reports.iter().map(|report| &report.lease).collect(), source)
+                .await?;
 
         // A row that was not returned is either deleted or locked. A read without locks shows
         // which.
@@ -121,18 +118,18 @@ impl RunStore {
     }
 }
 
-/// Reads the runs that are held under these leases and can accept a report from `source`.
-pub(crate) async fn runs_under_leases(
+/// Locks the runs that are held under these leases and can accept a report from `source`, skipping
+/// rows that are already locked.
+async fn runs_under_leases(
     db: &mut Db<'_>,
     leases: Vec<&Lease>,
     source: Source,
-    locking: Locking,
 ) -> Result<HashMap<RunKey, Run>> {
     let sql = format!(
         "SELECT {run_columns} FROM {} WHERE r.report {} {}",
         renew::leased_runs(db),
         if source == Source::Stored { "IS NOT NULL" } else { "IS NULL" },
-        db.engine.locking(locking),
+        db.engine.locking(Locking::Skip),
         run_columns = task_run::columns(db)
     );
     task_run::select(db, sql, keys_to_lock(leases.into_iter().map(lease_row))).await
@@ -162,10 +159,18 @@ pub(crate) async fn kill_abandoned_transactions(db: &mut Db<'_>, reports: &[Repo
         if matches!(
             ending,
             Lost(_) | Died(_) | Disconnected(_) | TimedOut(_) | Cancelled | Interrupted
-        ) && let Err(error) =
-            db.engine.kill_handler_transaction(db.connection, lease.token).await
-        {
-            warn!(task = lease.run.task_id, %error, "cannot end a stopped handler's transaction");
+        ) {
+            let killed = db.engine.kill_handler_transaction(db.connection, lease.token).await;
+            warn_unless_killed(lease, killed);
         }
+    }
+}
+
+pub(super) fn warn_unless_killed(lease: &Lease, killed: Result<()>) {
+    let task = &lease.run.task_id;
+    if let Err(error) = killed
+        && should_log(&["not killed", task])
+    {
+        warn!(task, %error, "cannot end a stopped handler's transaction");
     }
 }

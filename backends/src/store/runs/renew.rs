@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use serde_json::json;
+use taskbell_core::rules::expire::Renewal;
 use taskbell_core::run::Lease;
 use taskbell_core::time;
 
@@ -48,6 +48,10 @@ pub struct LeaseStatus {
     pub cancelled: bool,
     /// Its attempt has ended, and the report is stored in the run's row.
     pub has_report: bool,
+    /// Its handler's transaction has completed it.
+    pub is_completed: bool,
+    /// How many marks of the run have committed, if that could be read.
+    pub marks: Option<u64>,
 }
 
 /// When a renewal last failed to read `Task`.
@@ -134,11 +138,11 @@ pub(crate) fn leased_runs(db: &Db<'_>) -> String {
 }
 
 /// Locks the runs that are held under these leases and have no report yet, skipping rows that are
-/// already locked. Returns each lease's expiry time, keyed by its fencing token.
+/// already locked. Returns each lease's last renewal, keyed by its fencing token.
 pub(crate) async fn lock_leases<'a>(
     db: &mut Db<'_>,
     leases: impl IntoIterator<Item = &'a Lease>,
-) -> Result<HashMap<u64, Timestamp>> {
+) -> Result<HashMap<u64, Renewal>> {
     find_leases(db, leases, Locking::Skip).await
 }
 
@@ -146,16 +150,18 @@ async fn find_leases<'a>(
     db: &mut Db<'_>,
     leases: impl IntoIterator<Item = &'a Lease>,
     locking: Locking,
-) -> Result<HashMap<u64, Timestamp>> {
+) -> Result<HashMap<u64, Renewal>> {
     let sql = format!(
-        "SELECT r.token, {wake_at} FROM {} WHERE r.report IS NULL {}",
+        "SELECT r.token, {wake_at}, r.marks FROM {} WHERE r.report IS NULL {}",
         leased_runs(db),
         db.engine.locking(locking),
         wake_at = db.engine.select_time("r.wakeAt")
     );
     let keys = keys_to_lock(leases.into_iter().map(lease_row));
     let mut rows = db.select_batch(sql, keys).await?;
-    rows.iter_mut().map(|row| Ok((row.int()?, row.time()?))).collect()
+    rows.iter_mut()
+        .map(|row| Ok((row.int()?, Renewal { until: row.time()?, marks: row.int()? })))
+        .collect()
 }
 
 /// Reads without locking, so it also sees the leases whose rows a locking read skipped.
@@ -171,7 +177,7 @@ pub(crate) async fn statuses(
 fn statuses_query(db: &Db<'_>) -> String {
     format!(
         "r.taskId, r.shard, r.token, t.openRound = r.roundId, t.cancelled, \
-         r.report IS NOT NULL FROM {} {}",
+         r.report IS NOT NULL, r.completedAttempt IS NOT NULL, r.marks FROM {} {}",
         leased_runs(db),
         task_run::with_tasks(db),
     )
@@ -185,8 +191,15 @@ fn read_statuses(rows: Vec<Row>) -> Result<HashMap<Lease, LeaseStatus>> {
     let mut statuses = HashMap::new();
     for mut row in rows {
         let lease = Lease { run: row.run_key()?, token: row.int()? };
-        let (orphaned, cancelled, has_report) = (!row.flag()?, row.flag()?, row.flag()?);
-        statuses.insert(lease, LeaseStatus { renewed: false, orphaned, cancelled, has_report });
+        let status = LeaseStatus {
+            renewed: false,
+            orphaned: !row.flag()?,
+            cancelled: row.flag()?,
+            has_report: row.flag()?,
+            is_completed: row.flag()?,
+            marks: Some(row.int()?),
+        };
+        statuses.insert(lease, status);
     }
     Ok(statuses)
 }

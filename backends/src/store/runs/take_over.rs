@@ -45,12 +45,21 @@ impl RunStore {
     /// Returns the leases of the workers whose id starts with `prefix`, leaving out before and
     /// after steps.
     pub async fn leased_to(&self, prefix: &str) -> Result<Vec<Leased>> {
+        self.leased(prefix, "AND step IN ('whole', 'shard')").await
+    }
+
+    /// Like [`leased_to`](Self::leased_to), but with the before and after steps.
+    pub async fn leased_with_steps_to(&self, prefix: &str) -> Result<Vec<Leased>> {
+        self.leased(prefix, "").await
+    }
+
+    async fn leased(&self, prefix: &str, filter: &str) -> Result<Vec<Leased>> {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
                 let sql = Sql::new(format!(
                     "SELECT {} FROM {} WHERE state = 'leased' AND report IS NULL \
-                     AND step IN ('whole', 'shard') AND SUBSTR(worker, 1, ?) = ?",
+                     {filter} AND SUBSTR(worker, 1, ?) = ?",
                     LeasedRow::select_list(db, ""),
                     task_run::by_state(db)
                 ));

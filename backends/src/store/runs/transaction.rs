@@ -4,35 +4,26 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use taskbell_core::rules::{self, Changes, Report};
 use taskbell_core::run::Lease;
-use taskbell_core::task::TaskRow;
 use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
-use super::committed::Committed;
-use super::finish::{Source, stored_reports};
-use super::{RunStore, finish, renew};
+use super::RunStore;
+use super::mark::{Mark, MarkState, TaskCheck};
 use crate::db::Db;
-use crate::db::engine::{HandlerTransaction, Locking};
+use crate::db::engine::HandlerTransaction;
 use crate::db::error::ErrorClass;
-use crate::db::sql::Sql;
 use crate::lock::CommitGuard;
 use crate::log_limit::should_log;
-use crate::store::tables::task;
-use crate::store::tables::task::Reading;
 use crate::store::{Result, StoreError};
 
 const SAVEPOINT: &str = "taskbell_run";
-/// The timeout for updating the task. It is longer than a batch's, because no other run waits for
-/// this write.
-const ADVANCE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a transaction may wait for its task's row while it stops other handlers from beginning
 /// theirs.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
 const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A transaction that a handler writes in, and that commits together with its run's result.
+/// A transaction that a handler writes in, and that commits together with its run's mark.
 pub struct RunTransaction {
     inner: Box<dyn HandlerTransaction>,
     guard: Option<Arc<dyn CommitGuard>>,
@@ -61,21 +52,14 @@ impl RunTransaction {
 
 /// The result of trying to commit a handler's transaction.
 #[derive(Debug)]
-pub enum Completion {
-    Committed(Committed),
+pub enum CommitResult {
+    Committed,
     /// The lease or the mutex lock had expired, or now belongs to another attempt.
     LeaseLost,
     /// The task was deleted or replaced.
     Orphaned,
     /// The handler ended the transaction itself, or the database rolled it back.
     Broken,
-}
-
-enum TaskRowLock {
-    /// `None` if the task has no row.
-    Locked(Option<Box<TaskRow>>),
-    /// The handler or the database has already ended the transaction.
-    TransactionEnded,
 }
 
 impl RunStore {
@@ -89,10 +73,15 @@ impl RunStore {
         Ok(RunTransaction { inner: transaction, guard: None })
     }
 
-    /// Commits the handler's writes together with `report`, or neither. After an error it is
-    /// unknown which happened, and a later `finish` of the same lease is correct in both cases.
-    pub async fn complete(&self, run: RunTransaction, report: &Report) -> Result<Completion> {
-        self.commit_if_held(run, &report.lease, FinalWrite::Report(report)).await
+    /// Commits the handler's writes together with the mark that completes the run, or neither.
+    /// After an error it is unknown which happened. `finish` must follow in every case.
+    pub async fn complete(
+        &self,
+        run: RunTransaction,
+        lease: &Lease,
+        result: Option<&str>,
+    ) -> Result<CommitResult> {
+        self.commit_if_held(run, lease, Mark::Complete, result).await
     }
 
     /// Saves the run's progress together with what the handler has written so far, or neither.
@@ -101,32 +90,24 @@ impl RunStore {
         run: Option<RunTransaction>,
         lease: &Lease,
         progress: Option<&str>,
-    ) -> Result<Completion> {
-        match (run, progress) {
-            (Some(run), _) => {
-                self.commit_if_held(run, lease, FinalWrite::Checkpoint(progress)).await
-            }
-            (None, Some(_)) => {
-                let is_saved = self
-                    .db
-                    .with_connection(async |db| save_progress(db, lease, progress).await)
-                    .await?;
-                if is_saved {
-                    Ok(Completion::Committed(Committed::default()))
-                } else {
-                    Ok(Completion::LeaseLost)
-                }
-            }
-            (None, None) => Ok(Completion::Committed(Committed::default())),
+    ) -> Result<CommitResult> {
+        if let Some(run) = run {
+            return self.commit_if_held(run, lease, Mark::Checkpoint, progress).await;
         }
+        let saving = async |db: &mut Db<'_>| {
+            Mark::Checkpoint.write(db, TaskCheck::Skipped, lease, progress).await
+        };
+        let is_saved = progress.is_none() || self.db.with_connection(saving).await?;
+        Ok(if is_saved { CommitResult::Committed } else { CommitResult::LeaseLost })
     }
 
     async fn commit_if_held(
         &self,
         mut run: RunTransaction,
         lease: &Lease,
-        final_write: FinalWrite<'_>,
-    ) -> Result<Completion> {
+        mark: Mark,
+        value: Option<&str>,
+    ) -> Result<CommitResult> {
         let guard = run.guard.clone();
         let expired = async {
             match &guard {
@@ -134,70 +115,47 @@ impl RunStore {
                 None => std::future::pending().await,
             }
         };
-        let writing = async {
-            let TaskRowLock::Locked(task) = self.lock_task(&mut run, lease).await? else {
-                return Ok(Completion::Broken);
-            };
-            self.db
-                .with_timeout(self.apply_final_write(
-                    &mut run,
-                    task.map(|task| *task),
-                    lease,
-                    final_write,
-                ))
-                .await
-        };
-        let written = tokio::select! {
+        let marked = tokio::select! {
             biased;
-            () = expired => Ok(Completion::LeaseLost),
-            written = writing => written,
+            () = expired => Ok(CommitResult::LeaseLost),
+            marked = self.write_mark(&mut run, lease, mark, value) => marked,
         };
-        let written = match (written, &guard) {
-            (Ok(committed @ Completion::Committed(_)), Some(guard)) => {
+        let marked = match (marked, &guard) {
+            (Ok(CommitResult::Committed), Some(guard)) => {
                 let may_commit = self.db.with_timeout(self.may_commit(&mut run, &**guard)).await;
-                may_commit.map(|may| if may { committed } else { Completion::LeaseLost })
+                may_commit
+                    .map(|may| if may { CommitResult::Committed } else { CommitResult::LeaseLost })
             }
-            (written, _) => written,
+            (marked, _) => marked,
         };
-        match written {
-            Ok(committed @ Completion::Committed(_)) => {
-                self.db.with_timeout(run.inner.commit()).await?;
-                if let Some(guard) = guard {
-                    guard.committed();
-                }
-                Ok(committed)
+        if let Ok(CommitResult::Committed) = marked {
+            self.db.with_timeout(run.inner.commit()).await?;
+            if let Some(guard) = guard {
+                guard.committed();
             }
-            refused => {
-                run.rollback().await;
-                refused
-            }
+        } else {
+            run.rollback().await;
         }
+        marked
     }
 
-    /// Locks and reads the task's row.
+    /// Writes the mark, and returns what a commit would then mean.
     ///
-    /// It waits for the lock instead of skipping the row, so that the database can detect a
-    /// deadlock with a user who has locked the task's row and needs one that the handler has
-    /// locked.
-    async fn lock_task(&self, run: &mut RunTransaction, lease: &Lease) -> Result<TaskRowLock> {
+    /// It waits for the task's row instead of skipping it, so that the database can detect a
+    /// deadlock with a user who has locked that row and needs one that the handler has locked.
+    async fn write_mark(
+        &self,
+        run: &mut RunTransaction,
+        lease: &Lease,
+        mark: Mark,
+        value: Option<&str>,
+    ) -> Result<CommitResult> {
         self.db.with_timeout(run.inner.prepare_for_final_writes()).await?;
         let id = &lease.run.task_id;
         let began = Instant::now();
         loop {
             let mut db = self.db.on(run.inner.connection());
-            let locking = async {
-                let check = format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}");
-                match db.script(check).await {
-                    Err(error) if error.database_message().is_some() => {
-                        return Ok(TaskRowLock::TransactionEnded);
-                    }
-                    released => released?,
-                };
-                let mut tasks =
-                    task::by_ids(&mut db, vec![id], Reading::WithoutData, Locking::Wait).await?;
-                Ok(TaskRowLock::Locked(tasks.remove(id).map(Box::new)))
-            };
-            match self.db.with_timeout(locking).await {
+            match self.db.with_timeout(self.try_mark(&mut db, lease, mark, value)).await {
                 Err(error) if run.guard.is_some() && error.class() == ErrorClass::LockTimeout => {
                     if should_log(&["locked", id]) {
                         warn!(
@@ -212,9 +170,35 @@ impl RunStore {
                         .with_timeout(self.db.on(run.inner.connection()).recover(SAVEPOINT))
                         .await?;
                 }
-                locked => return locked,
+                marked => return marked,
             }
         }
+    }
+
+    async fn try_mark(
+        &self,
+        db: &mut Db<'_>,
+        lease: &Lease,
+        mark: Mark,
+        value: Option<&str>,
+    ) -> Result<CommitResult> {
+        match db.script(format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}")).await {
+            Err(error) if error.database_message().is_some() => return Ok(CommitResult::Broken),
+            released => released?,
+        };
+        if mark.write(db, TaskCheck::Required, lease, value).await? {
+            return Ok(CommitResult::Committed);
+        }
+        Ok(match self.mark_state(lease).await? {
+            // Other connections still see the task, so the handler itself deleted it.
+            MarkState::Held if mark.write(db, TaskCheck::Skipped, lease, value).await? => {
+                CommitResult::Committed
+            }
+            MarkState::Orphaned => CommitResult::Orphaned,
+            MarkState::Held | MarkState::Completed | MarkState::LeaseLost => {
+                CommitResult::LeaseLost
+            }
+        })
     }
 
     /// Asks the guard for permission, as the last thing before the COMMIT. It first sets an idle
@@ -229,68 +213,4 @@ impl RunStore {
         }
         Ok(guard.begin_commit(timeout))
     }
-
-    async fn apply_final_write(
-        &self,
-        transaction: &mut RunTransaction,
-        task: Option<TaskRow>,
-        lease: &Lease,
-        final_write: FinalWrite<'_>,
-    ) -> Result<Completion> {
-        let mut db = self.db.on(transaction.inner.connection());
-
-        let run = finish::runs_under_leases(&mut db, vec![lease], Source::Worker, Locking::Wait)
-            .await?
-            .remove(&lease.run);
-        let at = db.moment().await?;
-        let Some(run) = run.filter(|run| run.is_held_by(lease)) else {
-            return Ok(Completion::LeaseLost);
-        };
-        if !task.as_ref().is_some_and(|task| run.belongs_to(task)) {
-            // If other connections still see the task, the handler itself deleted it, which is
-            // allowed.
-            let outside =
-                self.db.with_connection(async |db| renew::statuses(db, vec![lease]).await).await?;
-            if outside.get(lease).is_none_or(|status| status.orphaned) {
-                return Ok(Completion::Orphaned);
-            }
-        }
-        let mut changes = Changes::default();
-        match final_write {
-            FinalWrite::Report(report) => {
-                rules::finish(run, task.as_ref(), report, 0.0, at, &mut changes)
-            }
-            FinalWrite::Checkpoint(progress) => {
-                save_progress(&mut db, lease, progress).await?;
-            }
-        }
-        let mut writer = self.writer.clone();
-        writer.limits.timeout = ADVANCE_TIMEOUT;
-        let committed = writer.write(&mut db, changes, at).await?;
-        if let FinalWrite::Report(report) = final_write
-            && !committed.refused.is_empty()
-        {
-            // The task could not be updated. Store the report with the handler's writes, so that
-            // the handler need not run again.
-            stored_reports::store_reports(&mut db, vec![report]).await?;
-        }
-        Ok(Completion::Committed(committed))
-    }
-}
-
-/// What Taskbell adds to a handler's transaction before it commits.
-enum FinalWrite<'a> {
-    Report(&'a Report),
-    Checkpoint(Option<&'a str>),
-}
-
-/// Saves a checkpoint, and returns false if the lease is lost. With no `progress`, it only records
-/// that part of the work is committed.
-async fn save_progress(db: &mut Db<'_>, lease: &Lease, progress: Option<&str>) -> Result<bool> {
-    let sql = Sql::new(
-        "UPDATE TaskRun SET checkpoint = COALESCE(?, checkpoint, 'null') \
-         WHERE taskId = ? AND shard = ? AND token = ? AND report IS NULL",
-    );
-    let sql = sql.bind(progress).bind(&lease.run.task_id);
-    Ok(db.write(sql.bind(lease.run.shard).bind(lease.token)).await? == 1)
 }

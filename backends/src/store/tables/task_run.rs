@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::run::{
-    Failover, Holder, Origin, RouteOverride, Run, RunKey, RunState, Step, Via,
+    Completion, Failover, Holder, Origin, RouteOverride, Run, RunKey, RunState, Step, Via,
 };
 use taskbell_core::task::Placement;
 use taskbell_core::time;
@@ -74,6 +74,8 @@ record! {
         }
         read_only {
             has_checkpoint: bool = "checkpoint IS NOT NULL",
+            completed_attempt: Option<u32> = "completedAttempt",
+            result: Option<String> = "result",
         }
     }
 }
@@ -109,6 +111,8 @@ impl From<&Run> for RunRow {
             failures: run.failures,
             lost_leases: run.lost_leases,
             has_checkpoint: run.has_checkpoint,
+            completed_attempt: None,
+            result: None,
             token: holder.map(|holder| holder.token),
             worker: holder.map(|holder| holder.worker.clone()),
             via: holder.map(|holder| holder.via),
@@ -161,6 +165,8 @@ impl From<RunRow> for Run {
             failures: row.failures,
             lost_leases: row.lost_leases,
             holder,
+            completion: (row.completed_attempt)
+                .map(|attempt| Completion { attempt, result: row.result }),
         }
     }
 }

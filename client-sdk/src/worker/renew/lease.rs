@@ -36,6 +36,8 @@ pub(crate) struct ActiveLease {
     pub lease: Lease,
     pub(super) lease_validity: Mutex<Validity>,
     pub(super) lock: Option<(LockGrant, Mutex<Validity>)>,
+    /// The run's count of marks, and when the renewal that last read it was sent.
+    marks: Mutex<Option<(u64, Instant)>>,
     pub cancel: Arc<Cancel>,
     pub output: Arc<OutputBuffer>,
     pub trace_id: OnceLock<String>,
@@ -47,9 +49,20 @@ impl ActiveLease {
             lease,
             lease_validity: Mutex::new(validity),
             lock: lock.map(|lock| (lock.held, Mutex::new(lock.validity))),
+            marks: Mutex::default(),
             cancel: Arc::default(),
             output: Arc::default(),
             trace_id: OnceLock::new(),
+        }
+    }
+
+    /// A new mark confirms the lease from the previous reading. Otherwise a handler that saves
+    /// checkpoints without a pause could lose it, because renewals skip a locked row.
+    pub(super) fn note_marks(&self, count: u64, sent: Instant) {
+        let previous = self.marks.lock().unwrap().replace((count, sent));
+        if let Some((_, read_at)) = previous.filter(|(before, _)| count > *before) {
+            let mut validity = self.lease_validity.lock().unwrap();
+            validity.confirmed = validity.confirmed.max(read_at);
         }
     }
 

@@ -68,6 +68,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         has_after: false,
         ignores_pause: false,
         has_checkpoint: false,
+        completion: None,
         route_override: None,
         assignee: None,
         failover: Failover::Move,

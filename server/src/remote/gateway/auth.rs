@@ -71,13 +71,7 @@ impl Authenticator {
             Some(Authenticated { app: name.into(), config: app.clone(), token, proof })
         });
         let Some(authenticated) = proven else {
-            // Do not log an unknown name: it may be a gateway token in the wrong field.
-            let app = known.map(|(name, _)| name);
-            if should_log(&["gateway", app.unwrap_or_default()]) {
-                warn!(app, "a worker was refused at the gateway: its app or its token is wrong");
-            }
-            let cause = "the token is wrong, or this server has no such app with a gateway_token";
-            return Err(ErrorCode::Unauthenticated.because(cause));
+            return Err(refuse(known.map(|(name, _)| name)));
         };
         let mut used = self.used.lock().unwrap();
         used.retain(|_, at| at.elapsed() <= CHALLENGE_LIFETIME);
@@ -94,6 +88,29 @@ impl Authenticator {
             self.started.elapsed() < Duration::from_millis(at) + CHALLENGE_LIFETIME
         })
     }
+}
+
+/// Checks the proof of a wake-up, and returns the app's name. It needs no challenge, because a
+/// replay only causes a poll.
+pub fn authenticate_wake<'a>(
+    spelled: &str,
+    proof: &str,
+    config: &'a Config,
+) -> Result<&'a str, GatewayError> {
+    let (name, app) = config.app(spelled).map_err(|_| refuse(None))?;
+    let is_proven =
+        |token: &Secret| verify(mac(token.expose(), &format!("wake\n{spelled}")), proof);
+    if app.gateway_tokens().any(is_proven) { Ok(name) } else { Err(refuse(Some(name))) }
+}
+
+/// `app` is `None` if it is unknown. Such a name may be a gateway token in the wrong field, so it is
+/// not logged.
+fn refuse(app: Option<&str>) -> GatewayError {
+    if should_log(&["gateway", app.unwrap_or_default()]) {
+        warn!(app, "a worker was refused at the gateway: its app or its token is wrong");
+    }
+    let cause = "the token is wrong, or this server has no such app with a gateway_token";
+    ErrorCode::Unauthenticated.because(cause)
 }
 
 fn mac(key: &str, text: &str) -> Hmac<Sha256> {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use axum::http::StatusCode;
 use serde::Serialize;
+use taskbell_backends::store::StoreError;
 use taskbell_core::limits::truncate;
 
 use crate::web::http::extract::MAX_BODY_BYTES;
@@ -73,6 +74,12 @@ impl From<taskbell::Error> for GatewayError {
             }
             _ => ErrorCode::Unavailable.because(error),
         }
+    }
+}
+
+impl From<StoreError> for GatewayError {
+    fn from(error: StoreError) -> Self {
+        taskbell::Error::from(error).into()
     }
 }
 

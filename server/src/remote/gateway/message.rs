@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use taskbell::remote::RemoteOutcome;
+use taskbell::remote::{Marked, RemoteOutcome};
 use taskbell_core::limits::truncate;
 
 use super::clock::WorkerClock;
@@ -28,6 +28,8 @@ pub enum SessionRequest {
     Heartbeat(Heartbeat),
     Log(Log),
     Checkpoint(Checkpoint),
+    Check(Check),
+    Results(Results),
     Result(RunResult),
     Bye(Bye),
 }
@@ -83,11 +85,33 @@ pub struct Checkpoint {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct Check {
+    pub run_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Results {
+    pub run_id: String,
+    pub from: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RunResult {
     pub run_id: String,
     outcome: Outcome,
     error: Option<String>,
     snooze_ms: Option<u64>,
+    pub result: Option<RawJson>,
+    transaction: Option<Transaction>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Transaction {
+    Committed,
+    Marked,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -102,6 +126,13 @@ enum Outcome {
 }
 
 impl RunResult {
+    pub fn marked(&self) -> Option<Marked> {
+        self.transaction.map(|transaction| match transaction {
+            Transaction::Committed => Marked::Committed,
+            Transaction::Marked => Marked::Unconfirmed,
+        })
+    }
+
     pub fn outcome(&self) -> Result<RemoteOutcome, GatewayError> {
         let error = |or: &str| self.error.clone().unwrap_or_else(|| or.to_owned());
         let no_wait = || ErrorCode::Invalid.because("snooze_ms: is missing");
@@ -160,10 +191,13 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, GatewayError> {
         "heartbeat" => SessionRequest::Heartbeat(body(json)?),
         "log" => SessionRequest::Log(body(json)?),
         "checkpoint" => SessionRequest::Checkpoint(body(json)?),
+        "check" => SessionRequest::Check(body(json)?),
+        "results" => SessionRequest::Results(body(json)?),
         "result" => SessionRequest::Result(body(json)?),
         "bye" => SessionRequest::Bye(body(json)?),
         _ => {
-            let known = "hello, conn, reg, heartbeat, log, checkpoint, result or bye";
+            let known =
+                "hello, conn, reg, heartbeat, log, checkpoint, check, results, result or bye";
             return Err(ErrorCode::Malformed.because(format!("msg_type: expected {known}")));
         }
     }))
@@ -172,6 +206,11 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, GatewayError> {
 fn body<T: DeserializeOwned>(json: &str) -> Result<T, GatewayError> {
     let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
     read.map_err(|error| ErrorCode::Malformed.because(format!("msg_body: {error}")))
+}
+
+/// Serializes a body directly, because a `Value` would round the long numbers in users' JSON.
+pub fn to_body(body: impl Serialize) -> RawJson {
+    to_raw_value(&body).expect("every map in a body has string keys")
 }
 
 /// A message from the server to a worker.
@@ -187,11 +226,10 @@ impl Message {
     pub fn new(msg_type: &'static str, body: impl Serialize) -> Self {
         static SENT: AtomicU64 = AtomicU64::new(1);
         let msg_id = format!("s{}", SENT.fetch_add(1, Ordering::Relaxed));
-        let msg_body = to_raw_value(&body).expect("every map in a body has string keys");
-        Self { msg_id, msg_type, msg_body, reply_to: Value::Null }
+        Self { msg_id, msg_type, msg_body: to_body(body), reply_to: Value::Null }
     }
 
-    pub fn reply(reply_to: Value, answer: Result<Value, GatewayError>) -> Self {
+    pub fn reply(reply_to: Value, answer: Result<RawJson, GatewayError>) -> Self {
         let message = match answer {
             Ok(body) => Self::new("ok", body),
             Err(GatewayError { code, cause }) => {

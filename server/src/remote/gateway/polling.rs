@@ -15,6 +15,7 @@ use super::error::{ErrorCode, GatewayError};
 use super::message::{self, Message};
 use super::session::Session;
 use crate::admin::ApiError;
+use crate::web::api::dto::RawJson;
 use crate::web::http::extract::bearer;
 use crate::web::http::{Connection, extract};
 
@@ -43,7 +44,7 @@ pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Resp
     respond(id, answer.await)
 }
 
-fn to_gateway_error(error: ApiError, has_session: bool, names_session: bool) -> GatewayError {
+pub fn to_gateway_error(error: ApiError, has_session: bool, names_session: bool) -> GatewayError {
     match error {
         ApiError::TooLarge { .. } if has_session => GatewayError::too_large(),
         // The session has ended. The body might have been within a session's limit.
@@ -72,7 +73,7 @@ fn session_of(gateway: &Gateway, request: &Request) -> Option<Arc<Session>> {
     Some(session)
 }
 
-fn respond(id: Value, answer: Result<Value, GatewayError>) -> Response {
+pub fn respond(id: Value, answer: Result<RawJson, GatewayError>) -> Response {
     let status = answer.as_ref().map_or_else(|error| error.code.status(), |_| StatusCode::OK);
     (status, Json(Message::reply(id, answer))).into_response()
 }

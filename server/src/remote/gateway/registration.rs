@@ -39,6 +39,8 @@ struct Handler {
     backoff: Option<DurationText>,
     timeout: Option<DurationText>,
     concurrency: Option<usize>,
+    before_round: Option<bool>,
+    after_round: Option<bool>,
 }
 
 impl Reg {
@@ -76,9 +78,16 @@ impl Reg {
                 .iter()
                 .map(|handler| (handler.task_type.clone(), handler.options()))
                 .collect(),
+            before_round: self.types_with(|handler| handler.before_round),
+            after_round: self.types_with(|handler| handler.after_round),
             canary,
             slots: self.slots,
         })
+    }
+
+    fn types_with(&self, has_step: fn(&Handler) -> Option<bool>) -> Vec<String> {
+        let handlers = self.types.iter().filter(|handler| has_step(handler) == Some(true));
+        handlers.map(|handler| handler.task_type.clone()).collect()
     }
 
     /// Returns the recurring tasks with their ids. All are validated before any is declared.

@@ -11,13 +11,15 @@ use serde_json::{Value, json};
 use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, WorkerProxy};
 use taskbell::{Context, Stop, TraceContext};
 use taskbell_core::limits::{JSON_DEPTH, depth_of};
+use taskbell_core::run::{Lease, Step};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
-use super::message::{Checkpoint, Heartbeat, Log, Message, RunResult};
+use super::message::{Checkpoint, Heartbeat, Log, Message, Results, RunResult, to_body};
+use super::results;
 use crate::web::api::dto::RawJson;
 
 const MAX_MESSAGE_BATCH: usize = 100;
@@ -59,6 +61,7 @@ struct RunBody<'a> {
     scheduled_at: Timestamp,
     parents: &'a [taskbell::Parent],
     origin: &'static str,
+    step: Option<&'static str>,
     fencing_token: u64,
     /// Raw, so that long numbers keep every digit.
     data: Option<&'a RawValue>,
@@ -150,29 +153,42 @@ impl SessionRuns {
     }
 
     pub async fn checkpoint(&self, saved: Checkpoint) -> Result<(), GatewayError> {
-        if depth_of(saved.checkpoint.get()) > JSON_DEPTH {
-            return Err(
-                ErrorCode::Invalid.because(format!("checkpoint: nests over {JSON_DEPTH} deep"))
-            );
-        }
-        self.context(&saved.run_id)?.checkpoint(saved.checkpoint).await.map_err(|stop| match stop {
-            Stop::GiveUp(cause) => ErrorCode::Invalid.because(cause),
-            Stop::Retry(cause) => ErrorCode::Unavailable.because(cause),
-            _ => ErrorCode::Unavailable
-                .because("the checkpoint was not saved, and the run is cancelled"),
-        })
+        check_depth("checkpoint", &saved.checkpoint)?;
+        self.context(&saved.run_id)?.checkpoint(saved.checkpoint).await.map_err(not_saved)
+    }
+
+    pub fn results(&self, Results { run_id, from }: &Results) -> Result<RawJson, GatewayError> {
+        self.with_run(run_id, |run| to_body(results::page(run.shard_results(), from.unwrap_or(0))))
+    }
+
+    pub fn lease(&self, run_id: &str) -> Result<Lease, GatewayError> {
+        self.with_run(run_id, |run| run.lease().clone())
     }
 
     pub async fn finish(&self, result: &RunResult) -> Result<(), GatewayError> {
         let outcome = result.outcome()?;
+        if let Some(value) = &result.result {
+            check_depth("result", value)?;
+            self.context(&result.run_id)?.set_result(value).map_err(not_saved)?;
+        }
         let held = self.held.lock().unwrap().remove(&result.run_id);
         let run = held.map(|held| held.run).ok_or_else(unknown_run)?;
+        if let Some(marked) = result.marked() {
+            run.set_marked(marked);
+        }
         run.end(outcome).await.then_some(()).ok_or_else(GatewayError::no_session)
     }
 
     fn context(&self, run_id: &str) -> Result<Context, GatewayError> {
-        let held = self.held.lock().unwrap();
-        held.get(run_id).map(|held| held.run.context().clone()).ok_or_else(unknown_run)
+        self.with_run(run_id, |run| run.context().clone())
+    }
+
+    fn with_run<T>(
+        &self,
+        run_id: &str,
+        read: impl FnOnce(&RemoteRun) -> T,
+    ) -> Result<T, GatewayError> {
+        self.held.lock().unwrap().get(run_id).map(|held| read(&held.run)).ok_or_else(unknown_run)
     }
 
     fn run_message(&self, run: RemoteRun) -> Message {
@@ -192,6 +208,7 @@ impl SessionRuns {
             scheduled_at: cx.scheduled_at(),
             parents: cx.parents(),
             origin: cx.origin().as_str(),
+            step: Some(run.step()).filter(|step| !step.is_shard()).map(Step::as_str),
             fencing_token: run.token(),
             data: serde_json::from_str(cx.data_json()).ok(),
             context: cx.context_map(),
@@ -234,6 +251,21 @@ fn last_lines(texts: &[String]) -> Vec<&str> {
     let mut last: Vec<_> = lines.rev().take(MAX_LOG_LINES).collect();
     last.reverse();
     last
+}
+
+fn check_depth(field: &str, json: &RawValue) -> Result<(), GatewayError> {
+    if depth_of(json.get()) > JSON_DEPTH {
+        return Err(ErrorCode::Invalid.because(format!("{field}: nests over {JSON_DEPTH} deep")));
+    }
+    Ok(())
+}
+
+fn not_saved(stop: Stop) -> GatewayError {
+    match stop {
+        Stop::GiveUp(cause) => ErrorCode::Invalid.because(cause),
+        Stop::Retry(cause) => ErrorCode::Unavailable.because(cause),
+        _ => ErrorCode::Unavailable.because("it was not saved, and the run is cancelled"),
+    }
 }
 
 fn unknown_run() -> GatewayError {

@@ -4,9 +4,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use taskbell::remote::WorkerProxy;
-use taskbell_backends::store::Store;
+use taskbell_backends::store::{ClientStatements, MarkState, Store, TaskCheck};
+use taskbell_core::run::Lease;
 use taskbell_core::secret::Secret;
 use tokio::sync::{Mutex, SetOnce, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -14,11 +15,12 @@ use tracing::info;
 
 use super::Gateway;
 use super::error::{ErrorCode, GatewayError};
-use super::message::{Message, SessionRequest};
+use super::message::{Message, SessionRequest, to_body};
 use super::registration::Reg;
 use super::runs::SessionRuns;
 use crate::access::credentials::random_secret;
 use crate::config::{AppConfig, LiveConfig};
+use crate::web::api::dto::RawJson;
 
 /// How long a worker has to send `conn`, and then again to send `reg`.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -128,7 +130,7 @@ impl Session {
         self: Arc<Self>,
         gateway: &Arc<Gateway>,
         request: SessionRequest,
-    ) -> Result<Value, GatewayError> {
+    ) -> Result<RawJson, GatewayError> {
         let early = || ErrorCode::Malformed.because("reg must come first, and be answered");
         let session_runs = || self.session_runs.get().ok_or_else(early);
         let answering = async {
@@ -144,12 +146,16 @@ impl Session {
                 SessionRequest::Heartbeat(heartbeat) => {
                     let runs = session_runs()?.heartbeat(&heartbeat);
                     self.set_timeout(self.lease / 2);
-                    return Ok(json!({"runs": runs}));
+                    return Ok(to_body(json!({"runs": runs})));
                 }
                 SessionRequest::Log(log) => session_runs()?.log(&log)?,
                 SessionRequest::Checkpoint(checkpoint) => {
                     session_runs()?.checkpoint(checkpoint).await?
                 }
+                SessionRequest::Check(check) => {
+                    return self.check(&session_runs()?.lease(&check.run_id)?).await;
+                }
+                SessionRequest::Results(results) => return session_runs()?.results(&results),
                 SessionRequest::Result(result) => session_runs()?.finish(&result).await?,
                 SessionRequest::Bye(bye) => {
                     let session_runs = session_runs()?;
@@ -160,25 +166,43 @@ impl Session {
                     }
                 }
             }
-            Ok(json!({}))
+            Ok(to_body(json!({})))
         };
         self.while_open(answering).await?
+    }
+
+    /// Explains why a mark changed no row.
+    async fn check(&self, lease: &Lease) -> Result<RawJson, GatewayError> {
+        let runs = self.store.wait().await.runs();
+        Ok(to_body(match runs.mark_state(lease).await? {
+            MarkState::LeaseLost => json!({"state": "lost"}),
+            MarkState::Orphaned => json!({"state": "cancelled"}),
+            MarkState::Completed => json!({"state": "completed"}),
+            MarkState::Held => {
+                let statements = runs.client_statements(TaskCheck::Skipped).await?;
+                json!({"state": "held", "statements": statements})
+            }
+        }))
     }
 
     async fn register(
         self: Arc<Self>,
         gateway: Arc<Gateway>,
         reg: Reg,
-    ) -> Result<Value, GatewayError> {
+    ) -> Result<RawJson, GatewayError> {
         let registration_guard =
             self.registering.try_lock().ok().filter(|_| !self.session_runs.initialized());
         let _registration_guard = registration_guard
             .ok_or_else(|| ErrorCode::Malformed.because("this session has already sent reg"))?;
         self.set_timeout(REGISTERING_TIMEOUT);
-        let session_runs = self.start_proxy(&gateway, reg).await;
-        self.set_timeout(if session_runs.is_ok() { self.lease / 2 } else { HANDSHAKE_TIMEOUT });
-        let session_runs = session_runs?;
-        let reply = json!({"worker": session_runs.proxy.id(), "runs": session_runs.leases_left()});
+        let started = self.start_proxy(&gateway, reg).await;
+        self.set_timeout(if started.is_ok() { self.lease / 2 } else { HANDSHAKE_TIMEOUT });
+        let (session_runs, statements) = started?;
+        let reply = to_body(json!({
+            "worker": session_runs.proxy.id(),
+            "runs": session_runs.leases_left(),
+            "statements": statements,
+        }));
         session_runs.proxy.start_claiming();
         let _ = self.session_runs.set(session_runs);
         Ok(reply)
@@ -188,12 +212,13 @@ impl Session {
         &self,
         gateway: &Gateway,
         mut reg: Reg,
-    ) -> Result<SessionRuns, GatewayError> {
+    ) -> Result<(SessionRuns, ClientStatements), GatewayError> {
         let lock_scope = gateway.connections.lock_scope(&self.app, &self.config)?;
         let (profile, recurring) = (reg.profile(&lock_scope)?, reg.take_recurring()?);
         // If the database hangs, sessions that have ended must stop waiting for the connection.
         let remote =
             self.while_open(gateway.connections.connect(&self.app, &self.config)).await??;
+        let statements = remote.store().runs().client_statements(TaskCheck::Required).await?;
         gateway.end_sessions_of(&self.app, &profile.identity.id);
         let (proxy, runs) = WorkerProxy::join(remote.clone(), profile).await?;
         for (id, task) in &recurring {
@@ -204,7 +229,7 @@ impl Session {
         let session_runs = SessionRuns::new(proxy, runs, taken_over, self.lease);
         session_runs.set_clock(reg.clock_ms);
         let _ = self.store.set(remote.store().clone());
-        Ok(session_runs)
+        Ok((session_runs, statements))
     }
 
     fn set_timeout(&self, timeout_after: Duration) {

@@ -50,6 +50,8 @@ async fn run_session(executor: &Arc<Executor>, leased: &[Leased]) -> Result<(), 
     let profile = Profile {
         identity: executor.identity.clone(),
         types: vec![(executor.name.clone(), HandlerOptions::new())],
+        before_round: Vec::new(),
+        after_round: Vec::new(),
         canary: None,
         slots: executor.app.settings.slots,
     };

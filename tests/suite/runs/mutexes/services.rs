@@ -29,8 +29,14 @@ async fn remote_worker_is_refused(rig: &Rig, url: &str) {
     let settings = Settings::new(&rig.db.url).app(&rig.app).namespace(&rig.namespace).lock_url(url);
     let remote_workers = RemoteWorkers::connect(settings).await.unwrap();
     let types = vec![("job".into(), HandlerOptions::new())];
-    let profile =
-        Profile { identity: Identity::new("remote", 1, "a"), types, canary: None, slots: 1 };
+    let profile = Profile {
+        identity: Identity::new("remote", 1, "a"),
+        types,
+        before_round: vec![],
+        after_round: vec![],
+        canary: None,
+        slots: 1,
+    };
     let refusal =
         WorkerProxy::join(remote_workers.into(), profile).await.map(drop).unwrap_err().to_string();
     assert!(refusal.starts_with("lock_url: "), "{refusal}");

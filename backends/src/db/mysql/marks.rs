@@ -1,0 +1,73 @@
+//! Fencing a handler's transaction, and finding its connection in order to kill it.
+//!
+//! A transaction is found by a named lock that it takes at its start, or else by the connection id
+//! in its uncommitted mark. Either way the server looks the id up itself. If it were sent as a
+//! number, a proxy or a new primary could take it for someone else's session.
+
+use taskbell_core::name::digest;
+use taskbell_migrations::driver::Connection;
+
+use super::errors::{NO_SUCH_SESSION, error_number, refuses_named_locks};
+use super::server::Server;
+use crate::db::engine::ClientSql;
+use crate::db::error::Result;
+use crate::db::row::Row;
+
+/// A fencing token follows it, to make the name of a transaction's lock.
+pub(super) fn lock_prefix(server: &Server) -> String {
+    format!("taskbell-{}-", digest(&[server.target.get_database().unwrap_or_default()]))
+}
+
+pub(super) fn update_run_of_task(assignments: &str, conditions: &str) -> String {
+    // With a subquery in the WHERE clause, MySQL would lock the run and then wait for the task,
+    // which stops the lease's renewals. The LIMIT keeps this one from being merged.
+    format!(
+        "UPDATE (SELECT id, openRound FROM Task WHERE id = :task_id LIMIT 1 LOCK IN SHARE MODE) AS t \
+         STRAIGHT_JOIN TaskRun AS r FORCE INDEX (PRIMARY) \
+         ON r.taskId = t.id AND r.roundId = t.openRound SET {assignments} WHERE {conditions}"
+    )
+}
+
+pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Result<ClientSql> {
+    let database = via.script("SELECT HEX(DATABASE())".into()).await?.pop();
+    let database = Row::new(database.ok_or(sqlx::Error::RowNotFound)?).text()?;
+    // Under MariaDB's snapshot isolation, the mark would fail after any renewal of the lease.
+    let snapshots = via.script("SHOW VARIABLES LIKE 'innodb_snapshot_isolation'".into()).await?;
+    let prefix = match snapshots.is_empty() {
+        true => "",
+        false => "SET STATEMENT innodb_snapshot_isolation = OFF FOR ",
+    };
+    let lock = format!("CONCAT('{}', :fencing_token)", lock_prefix(server));
+    Ok(ClientSql {
+        engine: "mysql",
+        begin: Some(format!("DO GET_LOCK({lock}, 0)")),
+        end: Some(format!("DO RELEASE_LOCK({lock})")),
+        prefix,
+        // A copy or a replica has the run too, and an admin's account may write to a replica.
+        condition: format!(
+            " AND HEX(DATABASE()) = '{database}' AND CAST(@@read_only AS CHAR) IN ('0', 'OFF')"
+        ),
+    })
+}
+
+pub(super) async fn kill_by_lock(via: &mut dyn Connection, lock_name: &str) -> Result<()> {
+    kill(via, format!("KILL CONNECTION IS_USED_LOCK('{lock_name}')")).await
+}
+
+pub(super) async fn kill_by_mark(via: &mut dyn Connection, run: &str) -> Result<()> {
+    let script = format!(
+        "SET @taskbell_session = 0; SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN; \
+         SELECT markedBy INTO @taskbell_session FROM TaskRun WHERE {run}; COMMIT; \
+         KILL CONNECTION @taskbell_session"
+    );
+    kill(via, script).await
+}
+
+async fn kill(via: &mut dyn Connection, script: String) -> Result<()> {
+    match via.script(script).await {
+        Err(error) if error_number(&error) == Some(NO_SUCH_SESSION) => Ok(()),
+        Err(error) if refuses_named_locks(&error) => Ok(()),
+        Err(error) => Err(error.into()),
+        Ok(_) => Ok(()),
+    }
+}

@@ -1,0 +1,278 @@
+//! The statements for a handler's transaction, run with no client library to add checks of its own.
+
+use serde_json::{Value, json};
+
+use super::rig;
+use crate::on_each_engine;
+use crate::process::Process;
+use crate::services::{Engine, eventually};
+use crate::sql::Session;
+use crate::support::gateway_client::GatewayClient;
+use crate::support::rig::Rig;
+
+on_each_engine!(
+    a_committed_mark_decides_how_the_run_ended,
+    a_mark_fails_once_the_run_is_no_longer_held,
+    a_handler_may_delete_its_own_task,
+    a_marked_step_before_a_round_runs_once_and_the_step_after_gets_every_result,
+);
+
+struct Setup {
+    rig: Rig,
+    _server: Process,
+    peer: GatewayClient,
+    statements: Value,
+    /// The handler's connection.
+    session: Session,
+}
+
+impl Setup {
+    async fn new(engine: Engine, lease: &'static str, reg: Value) -> Self {
+        let (rig, transport) = rig(engine).await;
+        let rig = Rig { lease, ..rig };
+        let server = rig.server().await;
+        let (peer, reply) = GatewayClient::working(&server, transport, reg).await;
+        let session = Session::open(&rig.db).await.unwrap();
+        Self { rig, _server: server, peer, statements: reply["statements"].clone(), session }
+    }
+
+    async fn start(&mut self, id: &str, columns: Value) -> Value {
+        self.rig.add(id, json!({}), columns).await;
+        self.peer.next("run").await
+    }
+
+    async fn sql(&mut self, sql: &str) -> Vec<String> {
+        self.session.run(sql).await.unwrap()
+    }
+
+    /// Runs the named statement, and returns whether it changed a row.
+    async fn write(&mut self, name: &str, run: &Value, value: &str) -> bool {
+        let changed = match self.statements["engine"].as_str().unwrap() {
+            "mysql" => "ROW_COUNT()",
+            _ => "changes()",
+        };
+        let sql = with_values(&self.statements[name], run, value);
+        self.sql(&format!("{sql}; SELECT {changed}")).await == ["1"]
+    }
+
+    /// Writes the mark in a transaction of its own, which `end` ends.
+    async fn complete(&mut self, run: &Value, end: &str) -> bool {
+        self.sql("BEGIN").await;
+        let is_marked = self.write("complete", run, "'7'").await;
+        self.sql(end).await;
+        is_marked
+    }
+
+    async fn check(&mut self, run: &Value) -> Value {
+        self.peer.ok("check", json!({"run_id": run["run_id"]})).await
+    }
+
+    async fn succeed(&mut self, run: &Value, more: Value) {
+        let mut result = json!({"run_id": run["run_id"], "outcome": "succeeded"});
+        result.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        self.peer.ok("result", result).await;
+    }
+}
+
+fn with_values(statement: &Value, run: &Value, value: &str) -> String {
+    let sql = statement["sql"].as_str().unwrap();
+    assert!(!sql.contains(['%', ':']), "{sql}");
+    statement["params"].as_array().unwrap().iter().fold(sql.to_owned(), |sql, name| {
+        let literal = match name.as_str().unwrap() {
+            "task_id" => format!("'{}'", run["task_id"].as_str().unwrap()),
+            "shard" => run["shard"]["index"].to_string(),
+            "fencing_token" => run["fencing_token"].to_string(),
+            "value" => value.to_owned(),
+            other => panic!("{other}"),
+        };
+        sql.replacen('?', &literal, 1)
+    })
+}
+
+async fn a_committed_mark_decides_how_the_run_ended(engine: Engine) {
+    let mut setup = Setup::new(engine, "10m", json!({})).await;
+    let run = setup.start("t", json!({"mutexId": "m"})).await;
+    assert!(setup.write("checkpoint", &run, "'5'").await);
+    assert!(setup.complete(&run, "ROLLBACK").await);
+    setup.succeed(&run, json!({"transaction": "marked"})).await;
+
+    let run = setup.peer.next("run").await;
+    assert_eq!(run["checkpoint"], 5);
+    assert!(setup.complete(&run, "ROLLBACK").await);
+    setup.succeed(&run, json!({"transaction": "committed"})).await;
+
+    let run = setup.peer.next("run").await;
+    assert!(setup.complete(&run, "COMMIT").await);
+    assert!(!setup.complete(&run, "COMMIT").await);
+    assert_eq!(setup.check(&run).await, json!({"state": "completed"}));
+    setup.peer.end(&run, "gave_up").await;
+    setup.rig.until_task("t", "3|1").await;
+    let history = setup.rig.history("t", "outcome, COALESCE(error, result)").await;
+    let expected = [
+        "failed|the handler completed the run in a transaction that did not commit",
+        "lost|the database lost its commit, as in a failover",
+        "succeeded|7",
+    ];
+    assert_eq!(history, expected);
+}
+
+async fn a_mark_fails_once_the_run_is_no_longer_held(engine: Engine) {
+    let mut setup = Setup::new(engine, "10m", json!({"slots": 8})).await;
+    for (id, edit, state) in [
+        ("deleted", "DELETE FROM Task", "cancelled"),
+        ("replaced", "REPLACE INTO Task (id, type) VALUES ('replaced', 'other')", "cancelled"),
+        ("moved", "UPDATE TaskRun SET token = token + 1 WHERE taskId = 'moved'", "lost"),
+        ("unlocked", "UPDATE TaskRun SET lockOwner = NULL WHERE taskId = 'unlocked'", "held"),
+    ] {
+        let run = setup.start(id, json!({"mutexId": id})).await;
+        // On MySQL, this gives the transaction a snapshot from before the edit.
+        if engine == Engine::MySql {
+            setup.sql("BEGIN; SELECT COUNT(*) FROM Task").await;
+        }
+        setup.rig.sql(edit).await;
+        assert!(!setup.write("complete", &run, "NULL").await, "{id}");
+        assert!(!setup.write("checkpoint", &run, "'1'").await, "{id}");
+        if engine == Engine::MySql {
+            setup.sql("ROLLBACK").await;
+        }
+        assert_eq!(setup.check(&run).await["state"], state, "{id}");
+        if state != "held" {
+            setup.peer.next("cancel").await;
+            setup.peer.end(&run, "interrupted").await;
+        }
+    }
+}
+
+async fn a_handler_may_delete_its_own_task(engine: Engine) {
+    let mut setup = Setup::new(engine, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    setup.sql("BEGIN; DELETE FROM Task").await;
+    assert!(!setup.write("complete", &run, "NULL").await);
+    let reply = setup.check(&run).await;
+    assert_eq!(reply["state"], "held");
+    setup.statements = reply["statements"].clone();
+    assert!(setup.write("complete", &run, "NULL").await);
+    setup.sql("COMMIT").await;
+    setup.succeed(&run, json!({"transaction": "committed"})).await;
+    assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
+}
+
+async fn a_marked_step_before_a_round_runs_once_and_the_step_after_gets_every_result(
+    engine: Engine,
+) {
+    let types = json!([{"type": "job", "before_round": true, "after_round": true}]);
+    let mut setup = Setup::new(engine, "10m", json!({"types": types})).await;
+    let before = setup.start("t", json!({"options": {"shards": 20}})).await;
+    assert_eq!(before["step"], "before");
+    assert!(setup.complete(&before, "COMMIT").await);
+    setup.peer.end(&before, "lost").await;
+
+    let result = |shard: &Value| json!([shard, "x".repeat(16_000)]);
+    for _ in 0..20 {
+        let run = setup.peer.next("run").await;
+        assert_eq!(run["step"], Value::Null);
+        let large =
+            json!({"run_id": run["run_id"], "outcome": "succeeded", "result": "x".repeat(17_000)});
+        assert!(setup.peer.refused("result", large).await.starts_with("invalid: the result is"));
+        setup.succeed(&run, json!({"result": result(&run["shard"]["index"])})).await;
+    }
+    let after = setup.peer.next("run").await;
+    assert_eq!(after["step"], "after");
+    let first = setup.peer.ok("results", json!({"run_id": after["run_id"], "from": 0})).await;
+    let rest = json!({"run_id": after["run_id"], "from": first["next"]});
+    let second = setup.peer.ok("results", rest).await;
+    assert_eq!(second["next"], Value::Null);
+    let results =
+        [&first, &second].into_iter().flat_map(|page| page["results"].as_array().unwrap());
+    let expected = (0..20).map(|shard| {
+        json!({"shard": shard, "outcome": "succeeded", "error": null, "result": result(&json!(shard))})
+    });
+    assert!(results.cloned().eq(expected));
+    setup.succeed(&after, json!({})).await;
+    let steps = "SELECT step, outcome FROM TaskHistory WHERE step IS NOT NULL ORDER BY id";
+    assert_eq!(setup.rig.sql(steps).await, ["before|succeeded", "after|succeeded"]);
+}
+
+#[tokio::test]
+async fn a_task_cannot_be_deleted_between_a_mark_and_its_commit() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    setup.sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN").await;
+    assert!(setup.write("complete", &run, "NULL").await);
+    let deleting = "SET innodb_lock_wait_timeout = 1; DELETE FROM Task";
+    let error = crate::sql::try_sql(&setup.rig.db, deleting).await.unwrap_err();
+    assert!(error.to_string().contains("Lock wait timeout"), "{error}");
+}
+
+#[tokio::test]
+async fn a_mark_is_refused_in_a_copy_of_the_database() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    let original = setup.sql("SELECT DATABASE()").await.concat();
+    let copy = Rig::mysql().await;
+    setup.session = Session::open(&copy.db).await.unwrap();
+    let copying = format!(
+        "INSERT INTO Task (id, type, openRound) SELECT id, type, openRound FROM {original}.Task; \
+         INSERT INTO TaskRun SELECT * FROM {original}.TaskRun"
+    );
+    setup.sql(&copying).await;
+    assert!(!setup.complete(&run, "COMMIT").await);
+    setup.statements = setup.check(&run).await["statements"].clone();
+    assert!(!setup.complete(&run, "COMMIT").await);
+}
+
+#[tokio::test]
+async fn a_mark_follows_a_renewal_under_the_strictest_isolation() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    setup.sql("SET autocommit = 0 /*M!101108 , innodb_snapshot_isolation = ON */").await;
+    let expiry = "SELECT CAST(wakeAt AS CHAR) FROM TaskRun";
+    let before = setup.sql(expiry).await;
+    let is_renewed = async || (setup.rig.sql(expiry).await > before).then_some(());
+    eventually("the lease is renewed", is_renewed).await;
+    assert!(setup.write("complete", &run, "NULL").await);
+}
+
+#[tokio::test]
+async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
+    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+    setup
+        .rig
+        .add_many(["begun", "marked", "committed"].map(String::from), json!({}), json!({}))
+        .await;
+    let mut sessions = Vec::new();
+    for _ in 0..3 {
+        let run = setup.peer.next("run").await;
+        let id = run["task_id"].as_str().unwrap().to_owned();
+        setup.sql("BEGIN").await;
+        setup.write(if id == "begun" { "begin" } else { "complete" }, &run, "NULL").await;
+        if id == "committed" {
+            setup.sql("COMMIT").await;
+        }
+        let next = Session::open(&setup.rig.db).await.unwrap();
+        sessions.push((id, std::mem::replace(&mut setup.session, next)));
+    }
+
+    // The worker sends no heartbeat.
+    let outcomes = "SELECT taskId, outcome FROM TaskHistory ORDER BY taskId";
+    setup.rig.until(outcomes, &["begun|lost", "committed|succeeded", "marked|lost"]).await;
+    for (id, mut session) in sessions {
+        assert_eq!(session.run("COMMIT").await.is_ok(), id == "committed", "{id}");
+    }
+}
+
+#[tokio::test]
+async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
+    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
+    // Two leases, in which the row is locked for all but an instant.
+    for _ in 0..40 {
+        setup.sql(&format!("BEGIN; {checkpoint}; DO SLEEP(0.2)")).await;
+        let reply = setup.peer.ok("heartbeat", json!({})).await;
+        assert!(reply["runs"][run["run_id"].as_str().unwrap()].as_u64() > Some(0), "{reply}");
+    }
+    assert!(setup.complete(&run, "COMMIT").await);
+    setup.succeed(&run, json!({"transaction": "committed"})).await;
+    assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
+}

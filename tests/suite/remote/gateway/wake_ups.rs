@@ -1,0 +1,36 @@
+//! Waking a server without a session.
+
+use reqwest::StatusCode;
+use serde_json::json;
+
+use super::rig;
+use crate::services::Engine;
+use crate::support::api::Api;
+use crate::support::gateway_client::{TOKEN, sign};
+
+#[tokio::test]
+async fn a_wake_up_with_the_right_proof_makes_a_server_poll() {
+    let (mut rig, _) = rig(Engine::MySql).await;
+    rig.top_settings = "poll_interval = '60s'".into();
+    rig.add("first", json!({}), json!({})).await;
+    let server = rig.server().await;
+    rig.until_task("first", "1|0").await;
+    let url = format!("{}/gateway/v1/wake", Api::of(&server).await.origin);
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let wake = async |app: &str, token: &str| {
+        let body = json!({"app": app, "proof": sign(token, &format!("wake\n{app}"))});
+        http.post(&url).body(body.to_string()).send().await.unwrap().status()
+    };
+    assert_eq!(wake("Shop", "another token").await, StatusCode::UNAUTHORIZED);
+    assert_eq!(wake("bank", TOKEN).await, StatusCode::UNAUTHORIZED);
+
+    // Polls alone would need longer for these than the test waits.
+    let waking = async {
+        for id in ["second", "third", "fourth"] {
+            rig.add(id, json!({}), json!({})).await;
+            assert_eq!(wake("Shop", TOKEN).await, StatusCode::NO_CONTENT);
+            rig.until_task(id, "1|0").await;
+        }
+    };
+    tokio::time::timeout(crate::services::DEADLINE, waking).await.unwrap();
+}
