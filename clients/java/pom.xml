@@ -26,6 +26,7 @@
   <modules>
     <module>taskbell</module>
     <module>taskbell-test</module>
+    <module>taskbell-spring-boot-starter</module>
   </modules>
 
   <properties>

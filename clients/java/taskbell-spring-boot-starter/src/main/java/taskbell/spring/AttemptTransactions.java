@@ -1,0 +1,123 @@
+package taskbell.spring;
+
+import java.sql.SQLException;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.aopalliance.intercept.MethodInvocation;
+import org.springframework.jdbc.datasource.ConnectionHolder;
+import org.springframework.transaction.TransactionExecution;
+import org.springframework.transaction.UnexpectedRollbackException;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import taskbell.Run;
+
+/** Ties one attempt to the transactions that are opened while its handler runs. */
+final class AttemptTransactions {
+  private final Run run;
+  private final AppDatabase database;
+  private final Set<ConnectionHolder> joined = ConcurrentHashMap.newKeySet();
+  private volatile boolean mustComplete;
+  private Throwable lastFailure;
+
+  AttemptTransactions(Run run, AppDatabase database) {
+    this.run = run;
+    this.database = database;
+  }
+
+  /**
+   * Joins every new transaction, since the handler may mark the run only at its end, and a server
+   * must be able to end it before that if this process freezes.
+   */
+  void begun(TransactionExecution execution) {
+    if (AppDatabase.isInWritableTransaction() && !run.control().isCompleted()) {
+      try {
+        join(execution);
+      } catch (SQLException broken) {
+        // Throwing here would leave the transaction open. Its first statement fails in the same way.
+        return;
+      }
+    }
+  }
+
+  /** Runs the handler's method in the transaction that its proxy has opened. */
+  Object runInTransaction(MethodInvocation call) throws Throwable {
+    JoinedTransaction transaction = current("open the transaction in a method that it calls");
+    mustComplete = true;
+    try {
+      if (run.control().isCompleted()) {
+        throw new IllegalStateException("an earlier transaction has completed the run");
+      }
+      Object returned = call.proceed();
+      HandlerMethod.saveResult(run, returned);
+      transaction.complete();
+      return returned;
+    } catch (Throwable error) {
+      lastFailure = error;
+      transaction.fail(error);
+      throw error;
+    }
+  }
+
+  void complete() {
+    JoinedTransaction transaction =
+        AppDatabase.isInWritableTransaction() ? current("complete the run in another") : null;
+    if (transaction == null || transaction.isOver()) {
+      throw new IllegalStateException("there is no read-write transaction to complete the run in");
+    }
+    mustComplete = true;
+    transaction.complete();
+  }
+
+  /** Returns false if there are no uncommitted writes for the checkpoint to wait for. */
+  boolean checkpoint(Object value) {
+    if (!AppDatabase.isInWritableTransaction()) {
+      return false;
+    }
+    JoinedTransaction transaction = current("save the checkpoint after this transaction");
+    if (transaction.isOver()) {
+      return false;
+    }
+    run.checkCancelled();
+    transaction.checkpoint(value);
+    return true;
+  }
+
+  /** A rollback-only transaction ends without an exception, and an aspect may swallow one. */
+  void requireCommitted() {
+    if (mustComplete && !run.control().isCompleted()) {
+      throw new UnexpectedRollbackException(
+          "the transaction that was to complete the run did not commit", lastFailure);
+    }
+  }
+
+  private JoinedTransaction current(String remedy) {
+    try {
+      JoinedTransaction transaction = join(null);
+      if (transaction == null) {
+        throw AppDatabase.otherDatabase(remedy);
+      }
+      return transaction;
+    } catch (SQLException error) {
+      throw AppDatabase.translate(error);
+    }
+  }
+
+  /** Returns null if the current transaction is on another database. */
+  private JoinedTransaction join(TransactionExecution execution) throws SQLException {
+    for (var synchronization : TransactionSynchronizationManager.getSynchronizations()) {
+      if (synchronization instanceof JoinedTransaction transaction) {
+        return transaction;
+      }
+    }
+    ConnectionHolder holder = database.transaction();
+    // A holder that is joined already belongs to an outer transaction.
+    if (holder == null || joined.contains(holder)) {
+      return null;
+    }
+    var transaction =
+        new JoinedTransaction(
+            run.control().begin(holder.getConnection()), execution, () -> joined.remove(holder));
+    joined.add(holder);
+    TransactionSynchronizationManager.registerSynchronization(transaction);
+    return transaction;
+  }
+}

@@ -1,0 +1,107 @@
+package taskbell.spring;
+
+import com.google.gson.JsonParseException;
+import com.google.gson.JsonParser;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.UnaryOperator;
+import org.springframework.boot.convert.DurationStyle;
+import org.springframework.scheduling.annotation.Scheduled;
+import taskbell.HandlerOptions;
+import taskbell.Recurring;
+
+/** Reads the attributes of a {@link TaskHandler}. A bad one is an IllegalArgumentException. */
+final class HandlerSettings {
+  private static final List<String> JSON_OPTIONS =
+      List.of("shards", "max_attempts", "max_rounds", "failover", "disabled_shards");
+
+  private final TaskHandler given;
+  private final String type;
+  private final UnaryOperator<String> placeholders;
+
+  HandlerSettings(TaskHandler given, String type, UnaryOperator<String> placeholders) {
+    this.given = given;
+    this.type = type;
+    this.placeholders = placeholders;
+  }
+
+  HandlerOptions options() {
+    var options = new HandlerOptions();
+    count("maxAttempts", given.maxAttempts(), given.maxAttemptsString())
+        .ifPresent(options::maxAttempts);
+    count("concurrency", given.concurrency(), given.concurrencyString())
+        .ifPresent(options::concurrency);
+    duration("backoff", given.backoff(), Duration.ZERO).ifPresent(options::backoff);
+    duration("timeout", given.timeout(), Duration.ofMillis(1)).ifPresent(options::timeout);
+    return options;
+  }
+
+  boolean isCronDisabled() {
+    return placeholders.apply(given.cron()).equals(Scheduled.CRON_DISABLED);
+  }
+
+  String taskId() {
+    return text(given.id()).orElse(type);
+  }
+
+  /** The task to declare, if there is a cron and it is not disabled. */
+  Optional<Recurring> recurring() {
+    String forCron = given.zone() + given.id() + given.shardsString() + given.mutex();
+    if (given.cron().isEmpty()
+        && (!forCron.isEmpty() || given.shards() != 0 || given.options().length > 0)) {
+      throw new IllegalArgumentException(
+          "zone, id, shards, mutex and options need a cron; give other tasks theirs when you"
+              + " schedule them");
+    }
+    return text(given.cron()).filter(cron -> !isCronDisabled()).map(this::declare);
+  }
+
+  private Recurring declare(String cron) {
+    var task = new Recurring(type, SpringCron.expression(cron)).id(taskId());
+    task.timeZone(SpringCron.zone(placeholders.apply(given.zone())));
+    text(given.mutex()).ifPresent(task::mutex);
+    count("shards", given.shards(), given.shardsString()).ifPresent(task::shards);
+    for (String option : given.options()) {
+      String[] parts = placeholders.apply(option).split("=", 2);
+      if (parts.length < 2) {
+        throw new IllegalArgumentException("the option \"" + option + "\" is not key=value");
+      }
+      task.option(parts[0].strip(), optionValue(parts[0].strip(), parts[1].strip()));
+    }
+    return task;
+  }
+
+  private static Object optionValue(String key, String text) {
+    try {
+      return JSON_OPTIONS.contains(key) ? JsonParser.parseString(text) : text;
+    } catch (JsonParseException error) {
+      throw new IllegalArgumentException("the option %s cannot be \"%s\"".formatted(key, text));
+    }
+  }
+
+  private Optional<String> text(String attribute) {
+    return Optional.of(placeholders.apply(attribute)).filter(value -> !value.isEmpty());
+  }
+
+  private Optional<Integer> count(String name, int number, String attribute) {
+    if (number != 0 && !attribute.isEmpty()) {
+      throw new IllegalArgumentException("give %s or %1$sString, not both".formatted(name));
+    }
+    String digits = text(attribute).orElse(Integer.toString(number));
+    if (!digits.matches("\\d{1,9}")) {
+      throw new IllegalArgumentException(
+          "%s must be a positive number, not \"%s\"".formatted(name, digits));
+    }
+    return Optional.of(Integer.parseInt(digits)).filter(count -> count > 0);
+  }
+
+  private Optional<Duration> duration(String name, String attribute, Duration min) {
+    Optional<Duration> duration = text(attribute).map(DurationStyle::detectAndParse);
+    if (duration.isPresent() && duration.get().compareTo(min) < 0) {
+      throw new IllegalArgumentException(
+          "%s must be at least %d ms".formatted(name, min.toMillis()));
+    }
+    return duration;
+  }
+}
