@@ -4,12 +4,14 @@
 
 source "$SCRIPTS/lib/python.sh"
 
-# maven ARGUMENT...: runs Maven on all the Java in the repository. A build is over before the
-# optimizing compiler would pay off.
-maven() {
+# maven_on POM ARGUMENT...: a build is over before the JVM's optimizing compiler would pay off.
+maven_on() {
   MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC ${MAVEN_OPTS:-}" \
-    mvn --batch-mode --no-transfer-progress --file "$SCRIPTS/../tests/java/pom.xml" -Dquick "$@"
+    mvn --batch-mode --no-transfer-progress --file "$@"
 }
+
+# maven ARGUMENT...: runs Maven on all the Java in the repository.
+maven() { maven_on "$SCRIPTS/../tests/java/pom.xml" -Dquick "$@"; }
 
 # Exports TASKBELL_TEST_PYTHON. Call it after `install_missing java python`, while cargo builds.
 build_clients() {

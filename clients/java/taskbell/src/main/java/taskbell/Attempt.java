@@ -12,8 +12,10 @@ final class Attempt {
   final Output output;
   private long deadlineNanos;
   private String reason;
+
   /** Set only while the handler runs, so that a cancellation cannot interrupt the reporting. */
   private Thread handlerThread;
+
   /** How many of the handler thread's transactions are committing or rolling back. */
   private int deferrals;
 

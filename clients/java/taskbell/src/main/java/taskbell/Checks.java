@@ -19,19 +19,6 @@ final class Checks {
     return value;
   }
 
-  /** Removes Unicode's white space, which differs from what {@code String.strip} removes. */
-  static String trim(String text) {
-    int start = 0;
-    int end = text.length();
-    while (start < end && isSpace(text.charAt(start))) {
-      start++;
-    }
-    while (start < end && isSpace(text.charAt(end - 1))) {
-      end--;
-    }
-    return text.substring(start, end);
-  }
-
   static String text(String name, String text, int maxChars) {
     wellFormed(name, required(name, text));
     int chars = text.codePointCount(0, text.length());
@@ -43,12 +30,15 @@ final class Checks {
 
   /** Trims a name. Returns null if it is null or blank. */
   static String optionalName(String name, String text, int maxChars) {
-    String trimmed = text == null ? "" : trim(text);
+    String trimmed = text == null ? "" : Text.trim(text);
+    if (trimmed.chars().anyMatch(Character::isISOControl)) {
+      throw invalid(name, "has a control character");
+    }
     return trimmed.isEmpty() ? null : text(name, trimmed, maxChars);
   }
 
   static String id(String name, String id) {
-    if (trim(text(name, id, Limits.ID_CHARS)).isEmpty()) {
+    if (Text.trim(text(name, id, Limits.ID_CHARS)).isEmpty()) {
       throw invalid(name, "is blank");
     }
     if (id.endsWith(" ")) {
@@ -96,11 +86,5 @@ final class Checks {
     if (text.codePoints().anyMatch(point -> Character.getType(point) == Character.SURROGATE)) {
       throw invalid(name, "has a lone surrogate, which is not Unicode");
     }
-  }
-
-  static boolean isSpace(int character) {
-    return Character.isSpaceChar(character)
-        || character >= '\t' && character <= '\r'
-        || character == '\u0085';
   }
 }

@@ -4,6 +4,7 @@ import com.google.gson.JsonObject;
 import java.util.List;
 import java.util.Map;
 import taskbell.spi.AttemptInterceptor;
+import taskbell.spi.Outcome;
 
 /** Turns a {@code run} message into a call of its handler. */
 record Dispatcher(
@@ -21,8 +22,9 @@ record Dispatcher(
     return handler;
   }
 
-  void execute(Attempt attempt, JsonObject message) {
+  Outcome execute(Attempt attempt, JsonObject message) {
     var run = new Run(message, attempt, client, canary);
-    new Execution(attempt, run, started -> handlerOf(message).handle(started)).execute(interceptors);
+    return new Execution(attempt, run, started -> handlerOf(message).handle(started))
+        .execute(interceptors);
   }
 }

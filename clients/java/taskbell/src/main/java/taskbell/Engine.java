@@ -5,12 +5,43 @@ import java.sql.SQLException;
 import java.util.Locale;
 
 /** What differs between the databases. */
-final class Engine {
+enum Engine {
+  MYSQL("DATE_FORMAT(UTC_TIMESTAMP(6), '%Y-%m-%dT%H:%i:%s.%fZ')", " LOCK IN SHARE MODE", null),
+  SQLITE("strftime('%Y-%m-%dT%H:%M:%fZ', 'now')", "", "UPDATE Task SET status = status WHERE 0");
+
   private static final int NO_DATABASE_SELECTED = 1046;
   private static final int UNKNOWN_COLUMN = 1054;
+  private static final int DUPLICATE_ENTRY = 1062;
   private static final int NO_SUCH_TABLE = 1146;
 
-  private Engine() {}
+  /** An expression for the time in ISO 8601. */
+  final String now;
+
+  /** Makes a SELECT see the latest commits instead of the transaction's snapshot. */
+  final String latest;
+
+  /**
+   * A statement to run before a transaction's first read, or null. SQLite waits for the write lock
+   * only in a transaction that has not read yet, and otherwise fails at once.
+   */
+  final String takeWriteLock;
+
+  Engine(String now, String latest, String takeWriteLock) {
+    this.now = now;
+    this.latest = latest;
+    this.takeWriteLock = takeWriteLock;
+  }
+
+  static Engine of(Connection connection) throws SQLException {
+    return switch (nameOf(connection)) {
+      case "mysql" -> MYSQL;
+      case "sqlite" -> SQLITE;
+      default ->
+          throw new IllegalStateException(
+              "Taskbell needs MySQL, MariaDB or SQLite, but the connection is to "
+                  + connection.getMetaData().getDatabaseProductName());
+    };
+  }
 
   /** The engine's name in the gateway protocol, where MariaDB counts as {@code mysql}. */
   static String nameOf(Connection connection) throws SQLException {
@@ -27,5 +58,12 @@ final class Engine {
         || code == NO_DATABASE_SELECTED
         || message.contains("no such table")
         || message.contains("no such column");
+  }
+
+  /** Both engines undo only the statement after this error, so the transaction can go on. */
+  boolean isTakenId(SQLException error) {
+    return this == MYSQL
+        ? error.getErrorCode() == DUPLICATE_ENTRY
+        : String.valueOf(error.getMessage()).contains("UNIQUE constraint failed: Task.id");
   }
 }

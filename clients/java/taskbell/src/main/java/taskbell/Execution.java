@@ -27,7 +27,7 @@ final class Execution {
   }
 
   /** Returns once the result is reported or the worker has stopped. */
-  void execute(List<AttemptInterceptor> interceptors) {
+  Outcome execute(List<AttemptInterceptor> interceptors) {
     Run outer = Run.CURRENT.get();
     Run.CURRENT.set(run);
     try {
@@ -42,6 +42,7 @@ final class Execution {
       // Without a result, this worker would hold the run forever.
       report(failure("failed", "the result was refused: " + refusal));
     }
+    return outcome;
   }
 
   private Outcome intercept(List<AttemptInterceptor> interceptors) {
@@ -127,7 +128,8 @@ final class Execution {
     Throwable error = outcome.error();
     return switch (name) {
       case "succeeded" ->
-          message(name, "result", run.transactions.result(), "transaction", run.transactions.state());
+          message(
+              name, "result", run.transactions.result(), "transaction", run.transactions.state());
       case "snoozed" -> message(name, "snooze_ms", ((Snooze) error).millis);
       case "gave_up" -> failure(name, Objects.toString(error.getMessage(), "the handler gave up"));
       case "failed" -> failure(name, error.toString());

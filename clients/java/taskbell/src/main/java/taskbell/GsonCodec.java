@@ -77,7 +77,9 @@ record GsonCodec(Gson gson) implements JsonCodec {
     return builder.create();
   }
 
-  /** An untyped number is a Double, as usual in Gson, unless that would lose an integer's digits. */
+  /**
+   * An untyped number is a Double, as usual in Gson, unless that would lose an integer's digits.
+   */
   private static Number readNumber(JsonReader reader) throws IOException {
     String text = reader.nextString();
     if (LONG_INTEGER.matcher(text).matches()) {

@@ -1,9 +1,102 @@
 package taskbell;
-import taskbell.spi.*;
+
+import java.sql.SQLException;
+import java.time.Instant;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Set;
+import taskbell.spi.ConnectionSource;
+import taskbell.spi.NewTask;
+import taskbell.spi.TaskStore;
+
+/** Writes the documented columns of {@code Task} on the caller's connection. */
 record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore {
-  public java.util.Set<String> insert(java.util.List<NewTask> tasks) { throw new UnsupportedOperationException(); }
-  public boolean reschedule(String id, Schedule schedule) { throw new UnsupportedOperationException(); }
-  public boolean pause(String id) { throw new UnsupportedOperationException(); }
-  public boolean resume(String id) { throw new UnsupportedOperationException(); }
-  public boolean delete(String id) { throw new UnsupportedOperationException(); }
+  // A status is 0 waiting, 1 open, 2 paused, 3 done, 4 failed or 5 invalid.
+  private static final String UNFINISHED = " AND COALESCE(status, 0) IN (0, 1, 2)";
+  private static final String RESCHEDULE =
+      "UPDATE Task SET cronString = ?, timeZoneId = ?, firstTriggerTime = NULL, "
+          + "nextTriggerTime = ?, status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END "
+          + "WHERE id = ?";
+  private static final String PAUSE = "UPDATE Task SET status = 2 WHERE id = ?" + UNFINISHED;
+  private static final String RESUME = "UPDATE Task SET status = 0 WHERE id = ? AND status = 2";
+
+  private record Written<T>(T result, boolean needsWakeUp) {}
+
+  private interface Write<T> {
+    Written<T> to(Database database) throws SQLException;
+  }
+
+  @Override
+  public Set<String> insert(List<NewTask> tasks) {
+    return write(
+        database -> {
+          var insertion = new Insertion(database);
+          Set<String> created = insertion.insert(tasks);
+          return new Written<>(created, insertion.isDueSoon());
+        });
+  }
+
+  @Override
+  public boolean reschedule(String id, Schedule schedule) {
+    return write(
+        database -> {
+          Instant due = schedule.dueAt(database.now()).orElse(null);
+          String cron = schedule.cronString().orElse(null);
+          List<String> values = Arrays.asList(cron, schedule.zone(), database.column(due), id);
+          boolean found = update(database, RESCHEDULE, values, "");
+          return new Written<>(found, found && WakeUps.isNeeded(due, database.now()));
+        });
+  }
+
+  @Override
+  public boolean pause(String id) {
+    return write(
+        database -> new Written<>(update(database, PAUSE, List.of(id), UNFINISHED), false));
+  }
+
+  @Override
+  public boolean resume(String id) {
+    return write(
+        database -> {
+          boolean found = update(database, RESUME, List.of(id), UNFINISHED);
+          return new Written<>(found, found);
+        });
+  }
+
+  @Override
+  public boolean delete(String id) {
+    String sql = "DELETE FROM Task WHERE id = ?";
+    return write(database -> new Written<>(database.update(sql, List.of(id)) > 0, false));
+  }
+
+  /**
+   * Returns whether the task exists and meets the condition. The row count cannot say so, because
+   * some drivers leave out a row that has the new values already. The id is the last value.
+   */
+  private static boolean update(
+      Database database, String sql, List<String> values, String condition) throws SQLException {
+    if (database.update(sql, values) > 0) {
+      return true;
+    }
+    String query = "SELECT id FROM Task WHERE id = ?" + condition + database.engine().latest;
+    if (database.select(query, List.of(values.get(values.size() - 1))).isEmpty()) {
+      return false;
+    }
+    // Another transaction may have committed the row between the two statements.
+    database.update(sql, values);
+    return true;
+  }
+
+  private <T> T write(Write<T> write) {
+    Written<T> written;
+    try {
+      written = source.withConnection(connection -> write.to(Database.open(connection)));
+    } catch (SQLException error) {
+      throw new DatabaseException(error);
+    }
+    if (written.needsWakeUp()) {
+      source.afterCommit(wakeUps::request);
+    }
+    return written.result();
+  }
 }

@@ -71,7 +71,7 @@ final class Json {
 
   /** Trims and lowercases a type as the server does, mapping each character to exactly one. */
   static String normalizeType(String type) {
-    int[] lower = type.strip().codePoints().map(Character::toLowerCase).toArray();
+    int[] lower = Text.trim(type).codePoints().map(Character::toLowerCase).toArray();
     return new String(lower, 0, lower.length);
   }
 }

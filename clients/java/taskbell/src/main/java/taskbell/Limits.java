@@ -14,6 +14,7 @@ final class Limits {
   static final int RESULT_BYTES = 16_384;
   static final int DEFAULT_PRIORITY = 2;
   static final int MAX_PRIORITY = 4;
+
   /** Servers poll at least this often, so a task that is due later needs no wake-up. */
   static final Duration MAX_POLL = Duration.ofMinutes(1);
 

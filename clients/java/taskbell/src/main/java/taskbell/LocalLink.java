@@ -6,9 +6,10 @@ import java.sql.Connection;
 import java.time.Duration;
 import java.util.function.BooleanSupplier;
 import taskbell.spi.LocalGateway;
+import taskbell.spi.Outcome;
 
 /** Connects an attempt to the test kit instead of a server. */
-final class LocalLink implements Link, Marker {
+final class LocalLink implements Link {
   private static final Duration LEASE = Duration.ofDays(365);
 
   private final LocalGateway gateway;
@@ -17,10 +18,11 @@ final class LocalLink implements Link, Marker {
     this.gateway = gateway;
   }
 
-  void execute(Dispatcher dispatcher, JsonObject message) {
+  Outcome execute(Dispatcher dispatcher, JsonObject message) {
+    // A missing handler is a mistake in the test, so it throws here and does not fail the run.
     dispatcher.handlerOf(message);
     long deadline = System.nanoTime() + LEASE.toNanos();
-    dispatcher.execute(new Attempt(Json.string(message, "run_id"), deadline, this), message);
+    return dispatcher.execute(new Attempt(Json.string(message, "run_id"), deadline, this), message);
   }
 
   @Override
@@ -35,21 +37,25 @@ final class LocalLink implements Link, Marker {
 
   @Override
   public Marker marker(Attempt attempt, Run run) {
-    return this;
+    return new LocalMarker(gateway, attempt);
   }
 
-  @Override
-  public End begin(Connection connection) {
-    return End.NOTHING;
-  }
+  private record LocalMarker(LocalGateway gateway, Attempt attempt) implements Marker {
+    @Override
+    public End begin(Connection connection) {
+      return End.NOTHING;
+    }
 
-  @Override
-  public void mark(Connection connection, String statement, JsonElement value) {
-    call("mark", Json.object("statement", statement, "value", value));
-  }
+    @Override
+    public void mark(Connection connection, String statement, JsonElement value) {
+      if (!gateway.mark(connection, statement, value)) {
+        throw attempt.cancelled("lost");
+      }
+    }
 
-  @Override
-  public void rolledBack() {
-    call("rollback", Json.object());
+    @Override
+    public void rolledBack() {
+      gateway.rolledBack();
+    }
   }
 }

@@ -11,6 +11,7 @@ import java.util.List;
 /** Buffers a run's log lines and progress until a server has received them. */
 final class Output {
   private static final int MAX_LINE_CHARS = 1000;
+
   /** Several times what the history keeps, and far less than fits in a message. */
   private static final int MAX_BUFFERED_CHARS = 16_384;
 
@@ -18,6 +19,7 @@ final class Output {
 
   private final String runId;
   private final Link link;
+
   /** Held from taking a batch until its reply arrives, so that batches stay in order. */
   private final Object sending = new Object();
 

@@ -38,6 +38,7 @@ final class RemoteLink implements Link {
   private static final long MAX_RECONNECT_DELAY_MS = 1000;
   private static final long RETRY_DELAY_MS = 100;
   private static final long REGISTRATION_POLL_MS = 5;
+
   /** Errors in the worker's own registration or messages, which reconnecting cannot fix. */
   private static final Set<String> FATAL_CODES = Set.of("invalid", "malformed", "too_large");
 
@@ -50,6 +51,7 @@ final class RemoteLink implements Link {
           .connectTimeout(Transport.CONNECT_TIMEOUT)
           .build();
   private final CountDownLatch closed = new CountDownLatch(1);
+
   /** The latest error code of each server since the last successful registration. */
   private final Map<URI, String> lastErrors = new HashMap<>();
 

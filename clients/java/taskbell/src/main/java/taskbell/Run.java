@@ -31,6 +31,7 @@ public final class Run {
   static final ThreadLocal<Run> CURRENT = new ThreadLocal<>();
 
   final TaskClient client;
+
   /** The worker's canary version, or null. */
   final String canary;
 
@@ -157,8 +158,8 @@ public final class Run {
   }
 
   /**
-   * Saves up to 64 KiB of JSON for the next attempt, and blocks until it is saved. In a
-   * transaction that the Spring Boot starter knows of, it is saved when that commits.
+   * Saves up to 64 KiB of JSON for the next attempt, and blocks until it is saved. In a transaction
+   * that the Spring Boot starter knows of, it is saved when that commits.
    *
    * @throws Cancelled if the run is lost first
    */

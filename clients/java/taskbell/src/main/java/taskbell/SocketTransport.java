@@ -16,6 +16,7 @@ final class SocketTransport implements Transport, WebSocket.Listener {
   private final Transport.Listener listener;
   private final StringBuilder incoming = new StringBuilder();
   private final CompletableFuture<WebSocket> opened;
+
   /** The JDK allows only one pending send, so each send is chained to the previous one. */
   private CompletableFuture<WebSocket> lastSent;
 

@@ -34,7 +34,9 @@ final class SqlMarker implements Marker {
       Log.LOGGER.log(DEBUG, run + " could not announce its transaction", error);
       return End.NOTHING;
     }
-    return statements.has("end") ? () -> statements.execute("end", connection, run, null) : End.NOTHING;
+    return statements.has("end")
+        ? () -> statements.execute("end", connection, run, null)
+        : End.NOTHING;
   }
 
   @Override
@@ -43,7 +45,8 @@ final class SqlMarker implements Marker {
     String engine = Engine.nameOf(connection);
     if (!engine.equals(statements.engine())) {
       throw new IllegalStateException(
-          OTHER_DATABASE + "it is to %s, and the app uses %s".formatted(engine, statements.engine()));
+          OTHER_DATABASE
+              + "it is to %s, and the app uses %s".formatted(engine, statements.engine()));
     }
     try {
       if (statements.execute(statement, connection, run, value) != 1
@@ -79,7 +82,10 @@ final class SqlMarker implements Marker {
     }
     return switch (String.valueOf(Json.string(reply, "state"))) {
       case "held" -> new MarkStatements(reply.getAsJsonObject("statements"));
-      case "completed" -> throw Transactions.alreadyCompleted();
+      case "completed" -> {
+        run.transactions.committed(true);
+        throw Transactions.alreadyCompleted();
+      }
       case "cancelled" -> throw attempt.cancelled("cancelled");
       default -> throw attempt.cancelled("lost");
     };

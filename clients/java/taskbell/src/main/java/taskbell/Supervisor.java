@@ -19,6 +19,7 @@ import java.util.function.Consumer;
 final class Supervisor implements RemoteLink.RunTracker {
   private static final long POLL_INTERVAL_MS = 50;
   private static final long FLUSH_INTERVAL_MS = 500;
+
   /** How long a stopping worker waits for the handlers that it has cancelled. */
   private static final Duration CANCEL_TIMEOUT = Duration.ofSeconds(5);
 
@@ -28,6 +29,7 @@ final class Supervisor implements RemoteLink.RunTracker {
   private final Duration grace;
   private final Map<String, Attempt> attempts = new ConcurrentHashMap<>();
   private final CountDownLatch stopped = new CountDownLatch(1);
+
   /**
    * The class loader for handlers. Their threads are started from the JDK's own threads, whose
    * loader may not see the program's classes.

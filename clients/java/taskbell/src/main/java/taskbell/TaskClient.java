@@ -19,8 +19,8 @@ import taskbell.spi.TaskStore;
 public final class TaskClient {
   final Values values;
   final WakeUps wakeUps;
-  final Function<Class<?>, String> types;
   final Supplier<String> traceparent;
+  private final Function<Class<?>, String> types;
 
   TaskClient(
       JsonCodec codec,
@@ -72,6 +72,15 @@ public final class TaskClient {
    */
   public JsonCodec codec() {
     return values.codec();
+  }
+
+  /**
+   * For the test kit.
+   *
+   * @hidden
+   */
+  public String typeOf(Class<?> data) {
+    return TaskTypes.of(data, types);
   }
 
   private static final class FromEnvironment {

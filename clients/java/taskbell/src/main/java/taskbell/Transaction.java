@@ -12,7 +12,7 @@ final class Transaction implements RunTransaction {
   private final Transactions owner;
   private final Attempt attempt;
   private final Connection connection;
-  private final Marker.End end;
+  private Marker.End end;
   private Runnable allowInterrupts;
   private boolean isMarked;
   private boolean completesRun;
@@ -44,6 +44,18 @@ final class Transaction implements RunTransaction {
   }
 
   @Override
+  public void releaseConnection() {
+    deferInterrupts();
+    Marker.End once = end;
+    end = Marker.End.NOTHING;
+    try {
+      once.run();
+    } catch (SQLException | RuntimeException error) {
+      abort(error);
+    }
+  }
+
+  @Override
   public void end(boolean committed) {
     if (!hasEnded) {
       if (committed) {
@@ -57,15 +69,9 @@ final class Transaction implements RunTransaction {
 
   /** Ends the run's part, whatever becomes of the transaction. */
   void release() {
-    deferInterrupts();
+    releaseConnection();
     hasEnded = true;
-    try {
-      end.run();
-    } catch (SQLException | RuntimeException error) {
-      abort(error);
-    } finally {
-      allowInterrupts.run();
-    }
+    allowInterrupts.run();
   }
 
   /** Rolls back after {@code cause}, which stays the exception to throw. */

@@ -21,7 +21,7 @@ class ValidatingTasks implements Tasks {
 
   @Override
   public Draft schedule(Object data) {
-    return schedule(TaskTypes.of(Checks.required("data", data).getClass(), client.types), data);
+    return schedule(client.typeOf(Checks.required("data", data).getClass()), data);
   }
 
   @Override

@@ -11,6 +11,7 @@ import java.net.http.HttpRequest.BodyPublishers;
 import java.net.http.HttpResponse.BodyHandlers;
 import java.sql.Connection;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Collections;
 import java.util.Set;
 import java.util.WeakHashMap;
@@ -37,6 +38,11 @@ final class WakeUps {
 
   WakeUps(Settings settings) {
     this.settings = settings;
+  }
+
+  /** Whether a poll might find the task late. {@code due} is null if a server must compute it. */
+  static boolean isNeeded(Instant due, Instant now) {
+    return due == null || !due.isAfter(now.plus(Limits.MAX_POLL));
   }
 
   synchronized void request() {

@@ -16,6 +16,7 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import taskbell.spi.AttemptInterceptor;
 import taskbell.spi.LocalGateway;
+import taskbell.spi.Outcome;
 
 /** Takes an app's runs from a server's gateway, and calls their handlers. */
 public final class Worker implements AutoCloseable {
@@ -57,6 +58,11 @@ public final class Worker implements AutoCloseable {
     thread.setDaemon(false);
     thread.start();
     return ended.copy();
+  }
+
+  /** Starts what {@link #close} does, without waiting for it. */
+  public void requestStop() {
+    supervisor.requestStop();
   }
 
   /** Stops taking runs, cancels the handlers that outlast the grace period, and waits for them. */
@@ -207,8 +213,8 @@ public final class Worker implements AutoCloseable {
      *
      * @hidden
      */
-    public void runLocally(JsonObject message, LocalGateway gateway) {
-      new LocalLink(gateway).execute(dispatcher(null), message);
+    public Outcome runLocally(JsonObject message, LocalGateway gateway) {
+      return new LocalLink(gateway).execute(dispatcher(null), message);
     }
 
     /** Declares a task when the worker starts. */

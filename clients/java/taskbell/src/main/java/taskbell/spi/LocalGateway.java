@@ -1,14 +1,20 @@
 package taskbell.spi;
 
+import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import java.sql.Connection;
 
-/** Replaces the server for a run in a test. */
-@FunctionalInterface
+/** Replaces the server, and the SQL of marks, for a run in a test. */
 public interface LocalGateway {
-  /**
-   * Answers one of the gateway protocol's messages. A mark runs no SQL, and arrives as a message
-   * too: {@code mark}, with {@code statement} and {@code value}, and then {@code rollback} if its
-   * transaction is known not to have committed.
-   */
+  /** Answers one of the gateway protocol's messages. */
   JsonObject call(String kind, JsonObject body);
+
+  /**
+   * Takes the place of the statement {@code complete} or {@code checkpoint}. The value may be null.
+   * Returns false if the run has been taken back.
+   */
+  boolean mark(Connection connection, String statement, JsonElement value);
+
+  /** Reports that the last mark's transaction did not commit. */
+  void rolledBack();
 }

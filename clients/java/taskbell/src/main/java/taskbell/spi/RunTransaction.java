@@ -23,8 +23,14 @@ public interface RunTransaction {
   void deferInterrupts();
 
   /**
-   * Runs the protocol's {@code end}. Call it after the commit or rollback, before the connection is
-   * released. It never throws, and a second call does nothing.
+   * Runs the protocol's {@code end} now, for an owner whose commit releases the connection. Nothing
+   * uses the connection afterwards. It never throws.
+   */
+  void releaseConnection();
+
+  /**
+   * Runs the protocol's {@code end}, unless that is done. Call it after the commit or rollback,
+   * before the connection is released. It never throws, and a second call does nothing.
    *
    * @param committed whether the commit was seen to succeed
    */

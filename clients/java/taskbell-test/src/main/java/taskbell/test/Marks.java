@@ -1,0 +1,63 @@
+package taskbell.test;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonNull;
+import java.sql.Connection;
+import java.util.ArrayList;
+import java.util.List;
+
+/** The checkpoints and completions of a run, and which of them have been committed. */
+final class Marks {
+  private enum State {
+    OPEN,
+    /** Made on a connection whose commits are not seen. */
+    UNWATCHED,
+    COMMITTED
+  }
+
+  private record Mark(Connection connection, String statement, JsonElement value, State state) {
+    boolean isOpenOn(Connection other) {
+      return state == State.OPEN && connection == other;
+    }
+  }
+
+  private final List<Mark> marks = new ArrayList<>();
+
+  synchronized void clear() {
+    marks.clear();
+  }
+
+  /** The connection is null for a checkpoint outside a transaction. */
+  synchronized void add(Connection connection, String statement, JsonElement value) {
+    State inTransaction = WatchedConnection.isWatched(connection) ? State.OPEN : State.UNWATCHED;
+    State state = connection == null ? State.COMMITTED : inTransaction;
+    marks.add(new Mark(connection, statement, value == null ? JsonNull.INSTANCE : value, state));
+  }
+
+  synchronized void commit(Connection connection) {
+    marks.replaceAll(
+        mark ->
+            mark.isOpenOn(connection)
+                ? new Mark(connection, mark.statement(), mark.value(), State.COMMITTED)
+                : mark);
+  }
+
+  synchronized void rollBack(Connection connection) {
+    marks.removeIf(mark -> mark.isOpenOn(connection));
+  }
+
+  /** A watched connection reports its own rollback. */
+  synchronized void rollBackLastUnwatched() {
+    if (!marks.isEmpty() && marks.get(marks.size() - 1).state() == State.UNWATCHED) {
+      marks.remove(marks.size() - 1);
+    }
+  }
+
+  synchronized List<JsonElement> committed(String statement, boolean trustsUnwatched) {
+    return marks.stream()
+        .filter(mark -> mark.statement().equals(statement) && mark.state() != State.OPEN)
+        .filter(mark -> trustsUnwatched || mark.state() == State.COMMITTED)
+        .map(Mark::value)
+        .toList();
+  }
+}

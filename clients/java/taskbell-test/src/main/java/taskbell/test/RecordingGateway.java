@@ -1,0 +1,54 @@
+package taskbell.test;
+
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.sql.Connection;
+import java.util.ArrayList;
+import java.util.List;
+import taskbell.spi.LocalGateway;
+
+/** Answers one run's messages as a server would, and keeps them. */
+final class RecordingGateway implements LocalGateway {
+  final List<String> lines = new ArrayList<>();
+  JsonObject progress;
+  JsonObject result;
+  private final Marks marks;
+  private final JsonArray shardResults;
+  private final boolean isTakenBack;
+
+  RecordingGateway(Marks marks, JsonArray shardResults, boolean isTakenBack) {
+    this.marks = marks;
+    this.shardResults = shardResults;
+    this.isTakenBack = isTakenBack;
+  }
+
+  @Override
+  public synchronized JsonObject call(String kind, JsonObject body) {
+    var reply = new JsonObject();
+    switch (kind) {
+      case "log" -> {
+        body.getAsJsonArray("lines").forEach(line -> lines.add(line.getAsString()));
+        progress = body.has("progress") ? body.getAsJsonObject("progress") : progress;
+      }
+      case "checkpoint" -> marks.add(null, "checkpoint", body.get("checkpoint"));
+      case "results" -> reply.add("results", shardResults);
+      case "result" -> result = body;
+      default -> throw new IllegalStateException("the test kit does not know the message " + kind);
+    }
+    return reply;
+  }
+
+  @Override
+  public boolean mark(Connection connection, String statement, JsonElement value) {
+    if (!isTakenBack) {
+      marks.add(connection, statement, value);
+    }
+    return !isTakenBack;
+  }
+
+  @Override
+  public void rolledBack() {
+    marks.rollBackLastUnwatched();
+  }
+}

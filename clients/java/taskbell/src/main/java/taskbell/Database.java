@@ -1,0 +1,121 @@
+package taskbell;
+
+import java.sql.Connection;
+import java.sql.PreparedStatement;
+import java.sql.ResultSet;
+import java.sql.SQLException;
+import java.sql.Statement;
+import java.time.DateTimeException;
+import java.time.Instant;
+import java.time.ZoneOffset;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Stream;
+
+/** A connection whose schema has been checked, with the database's time at that moment. */
+record Database(Connection connection, Engine engine, Instant now, ZoneOffset columnZone) {
+  /** This library's release. A schema that needs a later one is refused. */
+  static final String RELEASE = "0.2.0";
+
+  /** The first schema that has every column that this library writes. */
+  private static final int MIN_SCHEMA_VERSION = 16;
+
+  /** Reads the settings each time, since a pool or a proxy may lead to any database. */
+  static Database open(Connection connection) throws SQLException {
+    Engine engine = Engine.of(connection);
+    var settings = new HashMap<String, String>();
+    String now = null;
+    try (Statement statement = connection.createStatement()) {
+      if (engine.takeWriteLock != null && !connection.getAutoCommit()) {
+        statement.executeUpdate(engine.takeWriteLock);
+      }
+      String query = "SELECT name, value, " + engine.now + " FROM TaskSetting";
+      try (ResultSet rows = statement.executeQuery(query)) {
+        while (rows.next()) {
+          settings.put(rows.getString(1), rows.getString(2));
+          now = rows.getString(3);
+        }
+      }
+    } catch (SQLException error) {
+      if (Engine.isMissingTable(error)) {
+        throw unmigrated(error.getMessage());
+      }
+      throw error;
+    }
+    ZoneOffset zone = check(settings);
+    return new Database(connection, engine, Instant.parse(now), zone);
+  }
+
+  /** A time as the columns hold it. Null stays null. */
+  String column(Instant time) {
+    return time == null ? null : Times.toColumn(time, columnZone);
+  }
+
+  int update(String sql, List<?> parameters) throws SQLException {
+    try (PreparedStatement statement = connection.prepareStatement(sql)) {
+      bind(statement, parameters);
+      return statement.executeUpdate();
+    }
+  }
+
+  /** Runs a query that selects one column. */
+  Set<String> select(String sql, List<?> parameters) throws SQLException {
+    try (PreparedStatement statement = connection.prepareStatement(sql)) {
+      bind(statement, parameters);
+      try (ResultSet rows = statement.executeQuery()) {
+        var values = new HashSet<String>();
+        while (rows.next()) {
+          values.add(rows.getString(1));
+        }
+        return values;
+      }
+    }
+  }
+
+  private static void bind(PreparedStatement statement, List<?> parameters) throws SQLException {
+    int index = 0;
+    for (Object parameter : parameters) {
+      if (parameter instanceof Integer number) {
+        statement.setInt(++index, number);
+      } else {
+        statement.setString(++index, (String) parameter);
+      }
+    }
+  }
+
+  private static ZoneOffset check(Map<String, String> settings) {
+    String version = settings.get("schema_version");
+    String zone = settings.get("column_time_zone");
+    String oldest = settings.getOrDefault("oldest_release", RELEASE);
+    if (version == null || zone == null) {
+      throw unmigrated("TaskSetting is incomplete");
+    }
+    try {
+      if (Arrays.compare(numbers(oldest), numbers(RELEASE)) > 0) {
+        throw new IllegalStateException(
+            "the database needs Taskbell %s or later, and this library is %s; upgrade it"
+                .formatted(oldest, RELEASE));
+      }
+      if (Integer.parseInt(version) < MIN_SCHEMA_VERSION) {
+        throw unmigrated("its schema is at version " + version);
+      }
+      return ZoneOffset.of(zone);
+    } catch (NumberFormatException | DateTimeException error) {
+      throw new IllegalStateException("TaskSetting has a bad value: " + error.getMessage(), error);
+    }
+  }
+
+  private static int[] numbers(String release) {
+    return Stream.of(release.split("\\D")).limit(3).mapToInt(Integer::parseInt).toArray();
+  }
+
+  private static IllegalStateException unmigrated(String cause) {
+    return new IllegalStateException(
+        "the database is not ready for Taskbell (%s); run `taskbell migrate` on it"
+            .formatted(cause));
+  }
+}

@@ -1,0 +1,139 @@
+package taskbell;
+
+import com.google.gson.JsonParser;
+import java.sql.SQLException;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import taskbell.spi.NewTask;
+
+/**
+ * Inserts tasks with few statements. A taken id shows as a duplicate key: INSERT IGNORE would hide
+ * other errors, and an upsert's row count depends on the driver's settings.
+ */
+final class Insertion {
+  private record Row(String id, Instant due, List<Object> values) {}
+
+  private static final String INSERT =
+      "INSERT INTO Task (id, type, cronString, timeZoneId, nextTriggerTime, createTime, dataMap, "
+          + "contextMap, options, mutexId, canaryVersion, priority, groupId) VALUES ";
+  private static final int MAX_ROWS = 500;
+
+  /** In UTF-8 and escaped, this is still under the smallest default packet limit, of 4 MiB. */
+  private static final int MAX_CHARS = 512 << 10;
+
+  private final Database database;
+  private final Set<String> created = new HashSet<>();
+  private boolean isDueSoon;
+
+  Insertion(Database database) {
+    this.database = database;
+  }
+
+  /** Returns the ids that were free. */
+  Set<String> insert(List<NewTask> tasks) throws SQLException {
+    // This can refuse a time, so it comes before any write.
+    List<Row> rows = tasks.stream().map(this::row).toList();
+    int start = 0;
+    int chars = 0;
+    for (int end = 1; end <= rows.size(); end++) {
+      chars += rows.get(end - 1).values().stream().mapToInt(v -> String.valueOf(v).length()).sum();
+      if (end == rows.size() || end - start == MAX_ROWS || chars >= MAX_CHARS) {
+        insertBatch(rows.subList(start, end));
+        start = end;
+        chars = 0;
+      }
+    }
+    return created;
+  }
+
+  /** Whether a new task needs a wake-up. */
+  boolean isDueSoon() {
+    return isDueSoon;
+  }
+
+  private void insertBatch(List<Row> rows) throws SQLException {
+    if (tryInsert(rows) || rows.size() == 1) {
+      return;
+    }
+    Set<String> taken = findTaken(rows);
+    List<Row> rest = rows.stream().filter(row -> !taken.contains(row.id())).toList();
+    if (!rest.isEmpty() && (taken.isEmpty() || !tryInsert(rest))) {
+      // The transaction's snapshot does not show the row that is in the way.
+      for (Row row : rest) {
+        tryInsert(List.of(row));
+      }
+    }
+  }
+
+  /**
+   * The snapshot may show a task that has since been deleted, so a locking read confirms each.
+   * Locking all the ids at once would lock the gaps of the free ones, and deadlock other inserts.
+   */
+  private Set<String> findTaken(List<Row> rows) throws SQLException {
+    Set<String> seen = selectIds(rows.stream().map(Row::id).toList(), "");
+    String latest = database.engine().latest;
+    return seen.isEmpty() || latest.isEmpty() ? seen : selectIds(List.copyOf(seen), latest);
+  }
+
+  private Set<String> selectIds(List<String> ids, String suffix) throws SQLException {
+    return database.select("SELECT id FROM Task WHERE id IN " + tuple(ids.size()) + suffix, ids);
+  }
+
+  private boolean tryInsert(List<Row> rows) throws SQLException {
+    var values = new ArrayList<>();
+    rows.forEach(row -> values.addAll(row.values()));
+    List<String> tuples = Collections.nCopies(rows.size(), tuple(rows.get(0).values().size()));
+    try {
+      database.update(INSERT + String.join(", ", tuples), values);
+    } catch (SQLException error) {
+      if (database.engine().isTakenId(error)) {
+        return false;
+      }
+      throw error;
+    }
+    for (Row row : rows) {
+      created.add(row.id());
+      isDueSoon |= WakeUps.isNeeded(row.due(), database.now());
+    }
+    return true;
+  }
+
+  private Row row(NewTask task) {
+    Schedule schedule = task.schedule();
+    Instant due = schedule.dueAt(database.now()).orElse(null);
+    // Without a time, a child is linked to its parents even while its type is on hold.
+    if (due != null && !due.isAfter(database.now().plusMillis(1)) && hasParents(task)) {
+      due = null;
+    }
+    List<Object> values =
+        Arrays.asList(
+            task.id(),
+            task.type(),
+            schedule.cronString().orElse(null),
+            schedule.zone(),
+            database.column(due),
+            database.column(database.now()),
+            task.data(),
+            task.context(),
+            task.options(),
+            task.mutex(),
+            task.canary(),
+            task.priority(),
+            task.group());
+    return new Row(task.id(), due, values);
+  }
+
+  private static boolean hasParents(NewTask task) {
+    return task.options() != null
+        && JsonParser.parseString(task.options()).getAsJsonObject().has("after");
+  }
+
+  private static String tuple(int size) {
+    return "(" + String.join(", ", Collections.nCopies(size, "?")) + ")";
+  }
+}
