@@ -25,7 +25,9 @@ final class AppDatabase implements ConnectionSource {
   AppDatabase(DataSource given) {
     // Transaction managers bind their connection to this proxy's target.
     dataSource =
-        given instanceof TransactionAwareDataSourceProxy proxy ? proxy.getTargetDataSource() : given;
+        given instanceof TransactionAwareDataSourceProxy proxy
+            ? proxy.getTargetDataSource()
+            : given;
   }
 
   /**

@@ -32,7 +32,8 @@ final class AttemptTransactions {
       try {
         join(execution);
       } catch (SQLException broken) {
-        // Throwing here would leave the transaction open. Its first statement fails in the same way.
+        // Throwing here would leave the transaction open. Its first statement fails in the same
+        // way.
         return;
       }
     }

@@ -3,11 +3,14 @@ package taskbell.spring;
 import com.google.gson.JsonParseException;
 import com.google.gson.JsonParser;
 import java.time.Duration;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.UnaryOperator;
 import org.springframework.boot.convert.DurationStyle;
 import org.springframework.scheduling.annotation.Scheduled;
+import taskbell.Draft;
 import taskbell.HandlerOptions;
 import taskbell.Recurring;
 
@@ -27,6 +30,8 @@ final class HandlerSettings {
   }
 
   HandlerOptions options() {
+    // This checks the type's name.
+    DryRun.draft(type).save();
     var options = new HandlerOptions();
     count("maxAttempts", given.maxAttempts(), given.maxAttemptsString())
         .ifPresent(options::maxAttempts);
@@ -37,8 +42,11 @@ final class HandlerSettings {
     return options;
   }
 
+  /** Apps also turn a job off with a day that never comes, such as 31 February. */
   boolean isCronDisabled() {
-    return placeholders.apply(given.cron()).equals(Scheduled.CRON_DISABLED);
+    return text(given.cron())
+        .filter(cron -> cron.equals(Scheduled.CRON_DISABLED) || SpringCron.neverFires(cron))
+        .isPresent();
   }
 
   String taskId() {
@@ -57,19 +65,35 @@ final class HandlerSettings {
     return text(given.cron()).filter(cron -> !isCronDisabled()).map(this::declare);
   }
 
-  private Recurring declare(String cron) {
-    var task = new Recurring(type, SpringCron.expression(cron)).id(taskId());
-    task.timeZone(SpringCron.zone(placeholders.apply(given.zone())));
-    text(given.mutex()).ifPresent(task::mutex);
-    count("shards", given.shards(), given.shardsString()).ifPresent(task::shards);
+  private Recurring declare(String springCron) {
+    String cron = SpringCron.expression(springCron);
+    String zone = SpringCron.zone(placeholders.apply(given.zone()));
+    Optional<String> mutex = text(given.mutex());
+    Map<String, Object> options = taskOptions();
+
+    Draft draft = DryRun.draft(type).id(taskId()).cron(cron, zone);
+    mutex.ifPresent(draft::mutex);
+    options.forEach(draft::option);
+    draft.save();
+
+    var task = new Recurring(type, cron).id(taskId()).timeZone(zone);
+    mutex.ifPresent(task::mutex);
+    options.forEach(task::option);
+    return task;
+  }
+
+  private Map<String, Object> taskOptions() {
+    var options = new LinkedHashMap<String, Object>();
+    count("shards", given.shards(), given.shardsString())
+        .ifPresent(shards -> options.put("shards", shards));
     for (String option : given.options()) {
       String[] parts = placeholders.apply(option).split("=", 2);
       if (parts.length < 2) {
         throw new IllegalArgumentException("the option \"" + option + "\" is not key=value");
       }
-      task.option(parts[0].strip(), optionValue(parts[0].strip(), parts[1].strip()));
+      options.put(parts[0].strip(), optionValue(parts[0].strip(), parts[1].strip()));
     }
-    return task;
+    return options;
   }
 
   private static Object optionValue(String key, String text) {

@@ -92,6 +92,11 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
 
   @Override
   void invoke(HandlerMethod method, Object bean, Run run, Object[] arguments) throws Exception {
+    if (AppDatabase.isInTransaction()) {
+      // Only a @Transactional test gets here. Its transaction outlasts the run, and never commits.
+      super.invoke(method, bean, run, arguments);
+      return;
+    }
     var transactions = new AttemptTransactions(run, database);
     var call = new Call(method, transactions);
     run.control().onCheckpoint(transactions::checkpoint);

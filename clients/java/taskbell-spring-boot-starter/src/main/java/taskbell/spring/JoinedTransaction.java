@@ -95,6 +95,9 @@ final class JoinedTransaction implements TransactionSynchronization {
   public void beforeCompletion() {
     isOver = true;
     transaction.deferInterrupts();
+    if (HAS_JPA && Jpa.releasesConnectionAtCommit()) {
+      transaction.releaseConnection();
+    }
   }
 
   @Override

@@ -65,7 +65,8 @@ final class SpringCron {
 
     String translate(String item) {
       var parts = READ_ALIKE.matcher(item);
-      if (parts.matches() && (parts.group(1) == null || Integer.parseInt(parts.group(1)) <= size())) {
+      if (parts.matches()
+          && (parts.group(1) == null || Integer.parseInt(parts.group(1)) <= size())) {
         return item;
       }
       SortedSet<Integer> values = values(item);
@@ -75,7 +76,9 @@ final class SpringCron {
 
   private SpringCron() {}
 
-  /** Throws {@link IllegalArgumentException} if Spring rejects it, or Taskbell has no equivalent. */
+  /**
+   * Throws {@link IllegalArgumentException} if Spring rejects it, or Taskbell has no equivalent.
+   */
   static String expression(String spring) {
     // The text of a parsed macro is its six fields.
     String text = CronExpression.parse(spring).toString().toUpperCase(Locale.ROOT);
@@ -94,10 +97,16 @@ final class SpringCron {
         eachItem(fields[5], SpringCron::weekday));
   }
 
+  static boolean neverFires(String spring) {
+    return CronExpression.parse(spring).next(START) == null;
+  }
+
   /** An empty text means the JVM's zone. */
   static String zone(String spring) {
     ZoneId zone =
-        spring.isEmpty() ? ZoneId.systemDefault() : StringUtils.parseTimeZoneString(spring).toZoneId();
+        spring.isEmpty()
+            ? ZoneId.systemDefault()
+            : StringUtils.parseTimeZoneString(spring).toZoneId();
     if (zone.normalized() instanceof ZoneOffset offset) {
       return offset.equals(ZoneOffset.UTC) ? "UTC" : offset.getId();
     }

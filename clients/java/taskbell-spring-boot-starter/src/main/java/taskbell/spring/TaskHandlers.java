@@ -114,7 +114,7 @@ final class TaskHandlers implements SmartInitializingSingleton {
   private static Handler withoutCron(String taskId, Handler handler) {
     return run -> {
       if (run.taskId().equals(taskId) && run.origin().equals("schedule")) {
-        run.log("the cron is \"-\" in this process; pause or delete the task to end its rounds");
+        run.log("the cron is disabled in this process; pause or delete the task to end its rounds");
         throw new Snooze(DISABLED_SNOOZE);
       }
       handler.handle(run);

@@ -63,9 +63,10 @@ public final class TaskbellAutoConfiguration {
     }
 
     @Bean
-    JdbcInvoker taskbellTransactions(
-        AppDatabase database, ObjectProvider<ConfigurableTransactionManager> managers) {
-      return new JdbcInvoker(database, managers);
+    JdbcInvoker taskbellTransactions(AppDatabase database, ApplicationContext context) {
+      // Injection would leave out the managers that are not default candidates.
+      var managers = context.getBeansOfType(ConfigurableTransactionManager.class, false, true);
+      return new JdbcInvoker(database, managers.values());
     }
 
     @Bean

@@ -109,7 +109,7 @@ public final class TaskbellWorker implements SmartLifecycle, SmartInitializingSi
   void onClosed(ContextClosedEvent event) {
     Worker current = worker;
     if (event.getApplicationContext() == context && current != null) {
-      new Thread(current::close, "taskbell-shutdown").start();
+      current.requestStop();
     }
   }
 

@@ -1,0 +1,55 @@
+package taskbell.spring.tests;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import taskbell.spring.plain.PlainApp;
+
+/** An app with only JDBC and Log4j: no web, actuator, Jackson, JPA, Logback or test kit. */
+class PlainAppIT {
+  private static final Pattern KEPT =
+      Pattern.compile(
+          "test-classes|taskbell(-spring-boot-starter)?(/target/|-\\d)|/gson/|/HikariCP/"
+              + "|/mysql-connector-j/|/slf4j-api/|/log4j-(api|core)/|/commons-logging/"
+              + "|/micrometer-(observation|commons)/|/jakarta.annotation-api/"
+              + "|/spring-(core|jcl|beans|context|aop|expression|jdbc|tx)/"
+              + "|/spring-boot(-autoconfigure|-jdbc|-sql|-transaction|-persistence)?/");
+
+  @Test
+  void worksAndStaysAliveUntilItIsStopped() throws InterruptedException {
+    Server server = Server.get();
+    String classPath =
+        Stream.of(System.getProperty("java.class.path").split(File.pathSeparator))
+            .filter(entry -> KEPT.matcher(entry).find())
+            .collect(Collectors.joining(File.pathSeparator));
+    String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+    var command = new ArrayList<>(List.of(java, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"));
+    command.addAll(List.of("-cp", classPath, PlainApp.class.getName()));
+    command.add("--spring.datasource.url=" + server.jdbcUrl);
+    Stream.of(server.properties()).forEach(property -> command.add("--" + property));
+    var log = Path.of("target", "plain-app.log").toFile();
+    Process app =
+        Server.start(new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log));
+    try {
+      Server.until(() -> !app.isAlive() || server.effects("plain-first") == 1);
+      assertThat(app.isAlive()).as("see %s", log).isTrue();
+      assertThat(server.firstAttempt("plain-first").output())
+          .contains("INFO PlainApp: due on 2031-01-02");
+
+      server.insert("plain.invoice");
+      assertThat(server.firstAttempt("plain.invoice").outcome()).isEqualTo("succeeded");
+      app.destroy();
+      assertThat(app.waitFor(20, TimeUnit.SECONDS)).isTrue();
+    } finally {
+      app.destroyForcibly();
+    }
+  }
+}
