@@ -117,10 +117,12 @@ final class Transactions implements RunControl {
       transaction.rollBack(error);
       throw error;
     } finally {
-      transaction.end(committed);
+      // This comes before `end`, which lets interrupts through again.
+      transaction.releaseConnection();
       if (wasAutoCommit) {
         restoreAutoCommit(connection);
       }
+      transaction.end(committed);
     }
   }
 

@@ -58,6 +58,10 @@ final class WakeUps {
     }
   }
 
+  synchronized boolean isSending() {
+    return isSending;
+  }
+
   private synchronized boolean takeRequest() {
     isSending = isRequested;
     isRequested = false;

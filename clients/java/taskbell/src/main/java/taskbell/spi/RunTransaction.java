@@ -23,8 +23,8 @@ public interface RunTransaction {
   void deferInterrupts();
 
   /**
-   * Runs the protocol's {@code end} now, for an owner whose commit releases the connection. Nothing
-   * uses the connection afterwards. It never throws.
+   * Runs the protocol's {@code end} now, for an owner whose commit releases the connection. This
+   * object does not use the connection afterwards. It never throws.
    */
   void releaseConnection();
 

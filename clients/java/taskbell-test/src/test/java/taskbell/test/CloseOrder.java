@@ -1,0 +1,6 @@
+package taskbell.test;
+
+import taskbell.TaskType;
+
+@TaskType("order.close")
+record CloseOrder(long order) {}
