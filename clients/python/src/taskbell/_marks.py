@@ -97,7 +97,8 @@ class Marks:
         self._check_can_commit()
         if not is_written(reply["statements"]):
             if self._attempt.transaction == "marked":
-                raise RuntimeError("this transaction has completed the run already")
+                cause = "this transaction has completed the run already, or is in another database"
+                raise RuntimeError(cause)
             raise WrongDatabase(f"the connection's database does not have this run: {REMEDY}")
 
     def _statements(self, database: Database) -> Json:

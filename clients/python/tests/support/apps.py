@@ -1,0 +1,99 @@
+"""An app's database, and a worker that runs a test's functions as handlers."""
+
+import os
+import secrets
+import sqlite3
+import threading
+import time
+from collections import namedtuple
+from contextlib import closing, contextmanager
+from urllib.parse import unquote, urlsplit
+
+import pymysql
+
+import taskbell
+
+TOKEN = "0123456789abcdef"
+# Well under the server's poll interval.
+TIMEOUT = 30
+
+Ended = namedtuple("Ended", "outcome error output checkpoint")
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return value
+
+
+def mysql_account():
+    url = urlsplit(os.environ["TASKBELL_TEST_MYSQL_URL"])
+    password = unquote(url.password or "")
+    return {"host": url.hostname, "port": url.port, "user": url.username, "password": password}
+
+
+def mysql_connection(**options):
+    return pymysql.connect(**mysql_account(), **options)
+
+
+class App:
+    def __init__(self, engine, database):
+        self.engine = engine
+        self.database = database
+        self._functions = {}
+
+    def url(self, scheme):
+        if self.engine == "sqlite":
+            return f"{scheme}:///{self.database}"
+        return (
+            f"{scheme}://{urlsplit(os.environ['TASKBELL_TEST_MYSQL_URL']).netloc}/{self.database}"
+        )
+
+    def connect(self):
+        """Returns a connection in autocommit mode."""
+        if self.engine == "sqlite":
+            return sqlite3.connect(self.database, isolation_level=None, timeout=TIMEOUT)
+        return mysql_connection(database=self.database, autocommit=True)
+
+    def sql(self, sql):
+        with closing(self.connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(sql)
+            return [tuple(row) for row in cursor.fetchall()]
+
+    def ids(self, table="effect"):
+        return sorted(id for (id,) in self.sql(f"SELECT id FROM {table}"))
+
+    @contextmanager
+    def working(self, server, worker=None):
+        self.server = server
+        if worker is None:
+            worker = taskbell.Worker(server, app=self.engine, token=TOKEN, shutdown_grace=0)
+            worker.handler("call")(lambda run: self._functions[run.task_id](run))
+        thread = threading.Thread(target=worker.run)
+        thread.start()
+        try:
+            yield
+        finally:
+            worker.stop()
+            thread.join()
+
+    def run(self, function, data=None, **fields):
+        """Runs `function` as the handler of a new task, and returns how its attempt ended."""
+        id = secrets.token_hex(8)
+        self._functions[id] = function
+        with closing(self.connect()) as connection:
+            taskbell.schedule(connection, "call", data, id=id, max_attempts=1, **fields)
+        return wait_for(lambda: self.history(id))[0]
+
+    def history(self, id):
+        columns = ", ".join(Ended._fields)
+        rows = self.sql(f"SELECT {columns} FROM TaskHistory WHERE taskId = '{id}' ORDER BY id")
+        return [Ended(*row) for row in rows]
+
+    def succeed(self, function, data=None, **fields):
+        ended = self.run(function, data, **fields)
+        assert (ended.outcome, ended.error) == ("succeeded", None), ended.output
+        return ended

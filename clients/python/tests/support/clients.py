@@ -1,0 +1,174 @@
+"""Each driver and framework, behind one interface."""
+
+import sqlite3
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+
+import mysql.connector
+import MySQLdb
+import MySQLdb.cursors
+import pymysql
+import sqlalchemy
+from django.db import connection, connections, transaction
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+import taskbell
+
+from .apps import TIMEOUT, mysql_account
+
+
+class DbApi:
+    def __init__(self, connect, app, **options):
+        self.app = app
+        if app.engine == "sqlite":
+            self.connection = connect(app.database, timeout=TIMEOUT, check_same_thread=False)
+        else:
+            self.connection = connect(**mysql_account(), database=app.database, **options)
+
+    def execute(self, sql):
+        self.connection.cursor().execute(sql)
+
+    def scalar(self, sql):
+        cursor = self.connection.cursor()
+        cursor.execute(sql)
+        [row] = cursor.fetchall()
+        return int(next(iter(row.values() if isinstance(row, dict) else row)))
+
+    @contextmanager
+    def atomic(self):
+        try:
+            yield
+        except BaseException:
+            self.connection.rollback()
+            raise
+        taskbell.commit(self.connection)
+
+    def close(self):
+        self.connection.close()
+
+
+def sqlite_with_factories(*arguments, **options):
+    connection = sqlite3.connect(*arguments, **options)
+    connection.row_factory = lambda cursor, row: object()
+    connection.text_factory = bytes
+    return connection
+
+
+class Alchemy:
+    """Its pool has one connection, so that a test sees what the next user of the pool would."""
+
+    def __init__(self, scheme, open, app, **options):
+        self.app = app
+        self.engine = sqlalchemy.create_engine(
+            app.url(scheme), pool_size=1, max_overflow=0, **options
+        )
+        self.connection = open(self.engine)
+
+    def execute(self, sql):
+        return self.connection.execute(sqlalchemy.text(sql))
+
+    def scalar(self, sql):
+        return self.execute(sql).scalar()
+
+    @contextmanager
+    def atomic(self):
+        try:
+            yield
+        except BaseException:
+            self.connection.rollback()
+            raise
+        self.connection.commit()
+
+    def close(self):
+        self.connection.close()
+        self.engine.dispose()
+
+
+def scoped(engine):
+    return scoped_session(sessionmaker(engine), scopefunc=lambda: "test")
+
+
+class Django(DbApi):
+    def __init__(self, app):
+        self.app = app
+        self._alias = "default" if app.engine == "mysql" else "sqlite"
+
+    @property
+    def connection(self):
+        return connection if self._alias == "default" else connections[self._alias]
+
+    def atomic(self):
+        return transaction.atomic(self._alias)
+
+
+def django_settings(apps):
+    account = {name.upper(): value for name, value in mysql_account().items()}
+    sqlite = {"ENGINE": "django.db.backends.sqlite3", "OPTIONS": {"timeout": TIMEOUT}}
+    return {
+        "default": {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": apps["mysql"].database,
+            **account,
+        },
+        "sqlite": {**sqlite, "NAME": apps["sqlite"].database},
+        "other": {**sqlite, "NAME": ":memory:"},
+    }
+
+
+class AsyncAlchemy:
+    def __init__(self, scheme, open, app):
+        self.app = app
+        self._scheme = scheme
+        self._open = open
+
+    @asynccontextmanager
+    async def connect(self):
+        engine = create_async_engine(self.app.url(self._scheme), pool_size=1, max_overflow=0)
+        try:
+            async with self._open(engine) as connection:
+                yield connection
+        finally:
+            await engine.dispose()
+
+
+def connect(engine):
+    return engine.connect()
+
+
+CLIENTS = {
+    "pymysql": ("mysql", partial(DbApi, pymysql.connect)),
+    "pymysql-dict-matched": (
+        "mysql",
+        partial(
+            DbApi,
+            pymysql.connect,
+            cursorclass=pymysql.cursors.SSDictCursor,
+            client_flag=pymysql.constants.CLIENT.FOUND_ROWS,
+            init_command="SET time_zone = '-05:00', sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'",
+        ),
+    ),
+    "mysqlclient-dict": (
+        "mysql",
+        partial(DbApi, MySQLdb.connect, cursorclass=MySQLdb.cursors.DictCursor, charset="utf8mb4"),
+    ),
+    "connector": ("mysql", partial(DbApi, mysql.connector.connect, raise_on_warnings=True)),
+    "connector-pure-raw": (
+        "mysql",
+        partial(DbApi, mysql.connector.connect, use_pure=True, raw=True),
+    ),
+    "sqlite3": ("sqlite", partial(DbApi, sqlite3.connect)),
+    "sqlite3-factories": ("sqlite", partial(DbApi, sqlite_with_factories)),
+    "sqlalchemy-connection": ("mysql", partial(Alchemy, "mysql+mysqlconnector", connect)),
+    "sqlalchemy-session": ("mysql", partial(Alchemy, "mysql+pymysql", Session)),
+    "sqlalchemy-scoped": ("mysql", partial(Alchemy, "mysql+mysqldb", scoped)),
+    "sqlalchemy-sqlite": ("sqlite", partial(Alchemy, "sqlite", Session)),
+    "django": ("mysql", Django),
+    "django-sqlite": ("sqlite", Django),
+}
+ASYNC_CLIENTS = {
+    "aiomysql-session": ("mysql", partial(AsyncAlchemy, "mysql+aiomysql", AsyncSession)),
+    "asyncmy-session": ("mysql", partial(AsyncAlchemy, "mysql+asyncmy", AsyncSession)),
+    "asyncmy-connection": ("mysql", partial(AsyncAlchemy, "mysql+asyncmy", connect)),
+    "aiosqlite-session": ("sqlite", partial(AsyncAlchemy, "sqlite+aiosqlite", AsyncSession)),
+}
