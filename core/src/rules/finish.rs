@@ -128,7 +128,8 @@ pub fn finish(
 ) {
     let task = task.filter(|task| run.belongs_to(task));
     let failover_is_off = is_failover_off(&run, task);
-    let mark = run.completion.clone().filter(|completion| completion.attempt == run.attempt);
+    let only_splits = run.step == Step::Before && run.was_completed_earlier();
+    let mark = run.completion.clone().filter(|_| !only_splits);
     let ending = match &mark {
         Some(_) => &Ending::Succeeded,
         None => report.if_unmarked.as_ref().unwrap_or(&report.ending),

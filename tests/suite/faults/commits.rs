@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::proxy::Commit;
-use crate::support::faults::one_attempt;
+use crate::support::faults::{RUN_TRANSACTION, one_attempt};
 use crate::support::rig::Rig;
 
 /// The first text on the connection that only a completion sends.
@@ -31,21 +31,40 @@ async fn lose_a_workers_commit(half: Commit, marker: &'static str, steps: &[&str
 
 #[tokio::test]
 async fn a_transaction_whose_reply_is_lost_has_committed_once() {
-    let seen = lose_a_workers_commit(Commit::Reply, COMPLETION, &["effect"]).await;
+    let seen = lose_a_workers_commit(Commit::Reply, RUN_TRANSACTION, &["effect"]).await;
     assert_eq!(seen, ["succeeded", "1"]);
 }
 
 #[tokio::test]
 async fn a_transaction_whose_commit_is_lost_runs_again_at_no_cost() {
-    let seen = lose_a_workers_commit(Commit::Request, COMPLETION, &["effect"]).await;
+    let seen = lose_a_workers_commit(Commit::Request, RUN_TRANSACTION, &["effect"]).await;
     assert_eq!(seen, ["lost, succeeded", "2"]);
 }
 
 #[tokio::test]
 async fn a_completion_is_recorded_once_whichever_half_of_its_commit_is_lost() {
     for half in [Commit::Request, Commit::Reply] {
+        assert_eq!(lose_a_workers_commit(half, COMPLETION, &["effect"]).await, ["succeeded", "1"]);
         assert_eq!(lose_a_workers_commit(half, COMPLETION, &[]).await, ["succeeded", ""]);
     }
+}
+
+#[tokio::test]
+async fn a_confirmed_commit_that_a_failover_loses_runs_again() {
+    let rig = Rig::mysql().await;
+    let database = rig.database_proxy().await;
+    let _processes = tokio::join!(rig.server(), rig.worker_behind(&database));
+    let stalled = database.stall_at(Commit::Reply, RUN_TRANSACTION);
+    rig.add("order-1", json!({"do": ["effect"]}), one_attempt()).await;
+    stalled.await;
+    rig.until("SELECT attempt FROM Effect", &["1"]).await;
+    rig.sql("DELETE FROM Effect; UPDATE TaskRun SET completedAttempt = NULL").await;
+    database.restore();
+
+    rig.until_task("order-1", "3|1").await;
+    let expected = ["lost|the database lost its commit, as in a failover", "succeeded|"];
+    assert_eq!(rig.history("order-1", "outcome, COALESCE(error, '')").await, expected);
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
 }
 
 #[tokio::test]

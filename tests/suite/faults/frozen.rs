@@ -8,7 +8,7 @@ use super::{short_leases, with_each_lock};
 use crate::process::Process;
 use crate::proxy::Commit;
 use crate::services::Engine;
-use crate::support::faults::one_attempt;
+use crate::support::faults::{RUN_TRANSACTION, one_attempt};
 
 /// Stops the worker gracefully, so that it has reported all of its results when this returns.
 async fn stop_gracefully(mut worker: Process) {
@@ -114,7 +114,7 @@ async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writ
     let rig = short_leases(Engine::MySql).await;
     let database = rig.database_proxy().await;
     let (_server, frozen) = tokio::join!(rig.server(), rig.worker_behind(&database));
-    let stalled = database.stall_at(Commit::Request, "succeeded");
+    let stalled = database.stall_at(Commit::Request, RUN_TRANSACTION);
     rig.add("a", json!({"do": ["effect"]}), one_attempt()).await;
     stalled.await;
     frozen.signal(Signal::SIGSTOP);
@@ -126,6 +126,20 @@ async fn a_worker_frozen_just_before_its_commit_loses_its_row_locks_and_its_writ
     stop_gracefully(frozen).await;
     assert_eq!(rig.history("a", "outcome").await, ["lost", "succeeded"]);
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
+}
+
+#[tokio::test]
+async fn a_worker_frozen_just_after_its_commit_has_succeeded() {
+    let rig = short_leases(Engine::MySql).await;
+    let database = rig.database_proxy().await;
+    let (_server, frozen) = tokio::join!(rig.server(), rig.worker_behind(&database));
+    let stalled = database.stall_at(Commit::Reply, RUN_TRANSACTION);
+    rig.add("a", json!({"do": ["effect"]}), one_attempt()).await;
+    stalled.await;
+    frozen.signal(Signal::SIGSTOP);
+    rig.until_task("a", "3|1").await;
+    assert_eq!(rig.history("a", "outcome").await, ["succeeded"]);
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
 #[tokio::test]

@@ -212,7 +212,7 @@ async fn a_handler_may_edit_its_own_task(engine: Engine) {
     )
     .await;
     assert_eq!(rig.sql("SELECT task FROM Effect").await, ["goes"]);
-    assert_eq!(rig.sql("SELECT outcome FROM TaskHistory").await, ["succeeded"; 2]);
+    rig.until("SELECT outcome FROM TaskHistory", &["succeeded"; 2]).await;
 }
 
 #[tokio::test]

@@ -10,6 +10,9 @@ use crate::services::Engine;
 use crate::sql::Session;
 use crate::support::rig::Rig;
 
+/// Text that only a Rust handler's own transaction sends, for a proxy to find its COMMIT by.
+pub const RUN_TRANSACTION: &str = "SAVEPOINT taskbell_run";
+
 /// Columns for a task with one attempt, which fails if a fault is counted as a failed attempt.
 pub fn one_attempt() -> Value {
     json!({"options": {"max_attempts": 1}})
