@@ -1,0 +1,4 @@
+import os
+
+# `app` reads this when it is imported.
+os.environ["DATABASE_URL"] = "sqlite://"
