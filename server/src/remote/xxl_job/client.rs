@@ -16,7 +16,7 @@ use crate::config::Address;
 use crate::logging::one_line;
 use crate::outbound::builder_for;
 
-/// The newest executors reject a call that does not include their app name.
+/// Since XXL-JOB 3.5, executors reject a call that does not include their app name.
 const NAME_HEADER: &str = "xxl-job-appname";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +29,7 @@ const NO_SUCH_PATH: &str = "uri-mapping";
 pub struct ExecutorClient {
     client: Client,
     address: Address,
-    /// The newest executors have `trigger` in place of `run`.
+    /// XXL-JOB 3.5 has `trigger` in place of `run`.
     has_trigger: AtomicBool,
 }
 
@@ -75,7 +75,7 @@ struct Reply {
     code: i64,
     msg: Option<String>,
     content: Option<Value>,
-    /// What the newest executors call the `content`.
+    /// What newer Java executors call the `content`.
     data: Option<Value>,
 }
 
@@ -127,7 +127,7 @@ impl ExecutorClient {
     }
 
     pub async fn log(&self, log_id: u64, time: i64, from_line: u32) -> Result<LogPage, CallError> {
-        // Send both spellings: the newest executors have fixed `logDateTim`.
+        // Send both spellings: Java executors after 3.3 have fixed `logDateTim`.
         let body = json!({
             "logId": log_id,
             "logDateTim": time,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::on_each_engine;
-use crate::remote::xxl_job::mock::{Mock, call_server};
+use crate::remote::xxl_job::executor::Library;
 use crate::services::{Engine, eventually};
 use crate::support::command_worker;
 use crate::support::gateway_client::{GatewayClient, TOKEN, Transport};
@@ -53,8 +53,7 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
     let (first, second) = (rig.server().await, rig.server().await);
     let types = json!({"types": [{"type": "gateway"}]});
     let (mut peer, _) = GatewayClient::working(&first, Transport::Socket, types).await;
-    let executor = Mock::start().await;
-    executor.register(&second).await;
+    let _executor = Library::NewJava.start(&rig, &second).await;
     let kinds = ["sdk", "command", "gateway", "job"];
     let failed = kinds.map(|kind| series("failed_runs_total", kind));
     let before = until(&first, &[(&failed[0], 0.0), (&failed[1], 0.0)]).await;
@@ -65,12 +64,9 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
     rig.add("bad", json!({"do": [{"give_up": "bug"}]}), once("sdk")).await;
     rig.add("command", Value::Null, json!({"type": "command"})).await;
     rig.add("gateway", Value::Null, once("gateway")).await;
-    rig.add("xxl", json!({"handler": "any"}), once("job")).await;
+    rig.add("xxl", json!({"handler": "fail"}), once("job")).await;
     let run = peer.next("run").await;
     peer.ok("result", json!({"run_id": run["run_id"], "outcome": "failed", "error": "no"})).await;
-    let job = executor.call("/trigger", 1).await;
-    let result = json!({"logId": job["logId"], "logDateTime": 0, "handleCode": 500});
-    call_server(&second, "callback", json!({"callbackList": [result]})).await;
 
     let mut expected: Vec<_> = failed.into_iter().map(|series| (series, 1.0)).collect();
     expected.extend([

@@ -10,17 +10,17 @@ from aiohttp import web
 from pyxxl import ExecutorConfig, PyxxlRunner
 from pyxxl.ctx import g
 
-admin, token = sys.argv[1:]
-listener = socket.create_server(("127.0.0.1", 0))
+admin, address, port, logs = sys.argv[1:]
+listener = socket.create_server(("127.0.0.1", int(port)))
 runner = PyxxlRunner(
     ExecutorConfig(
         xxl_admin_baseurl=f"{admin}/api/",
         executor_app_name="Job",
-        access_token=token,
-        executor_url=f"http://127.0.0.1:{listener.getsockname()[1]}",
+        access_token=os.environ["XXL_JOB_ACCESS_TOKEN"],
+        executor_url=address,
         executor_listen_host="127.0.0.1",
         graceful_close=True,
-        log_local_dir=f"logs-{os.getpid()}",
+        log_local_dir=logs,
     )
 )
 

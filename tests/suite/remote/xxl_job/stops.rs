@@ -3,86 +3,111 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::mock::{Mock, call_server};
-use super::{pyxxl, rig, until_history, waits_for};
-use crate::process::Process;
+use super::executor::{Library, reports, until_reports};
+use super::{admin_url, resend_callbacks, rig, until_history, until_output, waits_for};
+use crate::proxy::Proxy;
 use crate::services::Engine;
-use crate::support::rig::Rig;
+use crate::support::rig::{Rig, in_seconds};
 
-async fn call_back(server: &Process, job: &Value, code: u16, message: &str) {
-    let result = json!([{"logId": job["logId"], "handleCode": code, "handleMsg": message}]);
-    call_server(server, "callback", result).await;
+on_each_executor!(
+    jobs_that_are_slow_to_stop_are_held_until_they_call_back,
+    neither_a_lost_callback_nor_a_lost_unregistration_costs_an_attempt,
+);
+
+fn resists_until(gate: &str) -> Value {
+    json!({"handler": "resist", "param": gate})
 }
 
-/// Waits until `count` runs have had their leases renewed for this many seconds.
-async fn assert_still_held(rig: &Rig, count: u32, seconds: u32) {
+/// Waits until `count` runs have had their leases of 2 s renewed for this many more seconds.
+async fn assert_still_held(rig: &Rig, count: u32, seconds: i64) {
+    let history = async || rig.sql("SELECT taskId, outcome, error FROM TaskHistory").await;
+    let before = history().await;
     let ended_or_held = format!(
-        "SELECT (SELECT COUNT(*) FROM TaskHistory) > 0 OR COUNT(*) = {count} FROM TaskRun \
-         WHERE unixepoch(wakeAt) - unixepoch(startedAt) > {seconds} + 2"
+        "SELECT (SELECT COUNT(*) FROM TaskHistory) > {} OR COUNT(*) = {count} FROM TaskRun \
+         WHERE unixepoch(wakeAt) > unixepoch('{}')",
+        before.len(),
+        in_seconds(seconds + 2)
     );
     rig.until(&ended_or_held, &["1"]).await;
-    assert_eq!(rig.sql("SELECT taskId, outcome, error FROM TaskHistory").await, [""; 0]);
+    assert_eq!(history().await, before);
 }
 
-#[tokio::test]
-async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back() {
+async fn jobs_that_are_slow_to_stop_are_held_until_they_call_back(library: Library) {
     let rig = rig(Engine::Sqlite, "2s").await;
     let server = rig.server().await;
-    let (closed, replaced, plain) = tokio::join!(Mock::start(), Mock::start(), Mock::start());
-    let once = json!({"options": {"max_attempts": 1}});
-    let mut jobs = Vec::new();
-    for (id, mock) in [("closed", &closed), ("replaced", &replaced)] {
-        mock.register(&server).await;
-        rig.add(id, waits_for(id), once.clone()).await;
-        jobs.push(mock.call("/trigger", 1).await);
-        // Close the port and unregister, as a Java executor does on SIGTERM.
-        mock.state().is_closed = true;
-        call_server(&server, "registryRemove", mock.registration()).await;
-        rig.until("SELECT COUNT(*) FROM TaskWorker WHERE stopping = 0", &["0"]).await;
+    let stopping = library.start(&rig, &server).await;
+    let mut ids = ["a", "b", "c"];
+    for id in ids {
+        rig.add(id, resists_until(id), json!({"options": {"max_attempts": 1}})).await;
     }
-    plain.register(&server).await;
-    let options = json!({"options": {"max_attempts": 1, "timeout": "500ms"}});
-    rig.add("killed", waits_for("killed"), options).await;
-    let killed = plain.call("/trigger", 1).await;
-    // If the executor had its own timeout, a Java job would call back while its handler still runs.
-    assert_eq!(killed["executorTimeout"], 0);
-    plain.call("/kill", 1).await;
-    // A new process takes the port, and knows nothing of the old one's job.
-    *replaced.state() = Default::default();
-    replaced.register(&server).await;
-    // Wait for longer than the four lease lengths after which a job that is merely missing is lost.
-    assert_still_held(&rig, 3, 11).await;
+    until_reports(&stopping.process, "started", 3).await;
+    // It closes its port and unregisters. Then it interrupts one job at a time, and waits for each.
+    stopping.process.signal(Signal::SIGTERM);
+    assert_still_held(&rig, 3, 5).await;
+    until_reports(&stopping.process, "interrupted", 1).await;
+    ids.sort_by_key(|id| reports(&stopping.process, &format!("interrupted {id}")));
+    let [failing, succeeding, interrupted] = ids;
+    std::fs::rename(rig.file("error", "the connection pool is closed"), rig.folder.join(failing))
+        .unwrap();
+    until_history(&rig, failing, "outcome, output LIKE '%pool is closed%'", &["interrupted|1"])
+        .await;
+    std::fs::remove_file(rig.folder.join(failing)).unwrap();
 
-    call_back(&server, &killed, 500, "scheduling center kill job. [job running, killed]").await;
-    until_history(&rig, "killed", "outcome", &["timed_out"]).await;
-    call_back(&server, &jobs[0], 500, "the connection pool is closed").await;
-    until_history(&rig, "closed", "outcome", &["interrupted"]).await;
-    call_back(&server, &jobs[1], 200, "").await;
-    until_history(&rig, "replaced", "outcome", &["succeeded"]).await;
+    // A new process takes the port. It runs the failed job again, and knows nothing of the others.
+    let (admin, port) = (admin_url(&server).await, &stopping.port);
+    let successor = library.spawn(&rig, &admin, &port.url(), port);
+    until_reports(&successor, &format!("started {failing}"), 1).await;
+    // If the executor had its own timeout, this job would call back while its handler still runs.
+    let options = json!({"options": {"max_attempts": 1, "timeout": "1s"}});
+    rig.add("killed", resists_until("killed"), options).await;
+    until_reports(&successor, "interrupted killed", 1).await;
+    // Wait for longer than the four lease lengths after which a job that is merely missing is lost.
+    assert_still_held(&rig, 4, 10).await;
+
+    for (id, outcome) in
+        [("killed", "timed_out"), (succeeding, "succeeded"), (interrupted, "interrupted")]
+    {
+        rig.open_gate(id);
+        let first = format!("SELECT outcome FROM TaskHistory WHERE taskId = '{id}' ORDER BY id");
+        rig.until(&format!("{first} LIMIT 1"), &[outcome]).await;
+    }
 }
 
 #[tokio::test]
-async fn an_executor_that_has_closed_its_port_finishes_its_job() {
+async fn pyxxl_finishes_its_job_after_it_has_closed_its_port() {
     let rig = rig(Engine::Sqlite, "2s").await;
     let server = rig.server().await;
-    let executor = pyxxl(&rig, &server).await;
+    let executor = Library::Pyxxl.start(&rig, &server).await;
     rig.add("long", waits_for("gate"), json!({})).await;
-    executor.wait_for_log("> started gate").await;
-    executor.signal(Signal::SIGTERM);
+    until_reports(&executor.process, "started gate", 1).await;
+    executor.process.signal(Signal::SIGTERM);
     assert_still_held(&rig, 1, 5).await;
     rig.open_gate("gate");
     until_history(&rig, "long", "outcome", &["succeeded"]).await;
 }
 
-#[tokio::test]
-async fn a_job_killed_by_its_executors_shutdown_costs_no_attempt() {
-    let (rig, mock) = (rig(Engine::Sqlite, "10s").await, Mock::start().await);
+async fn neither_a_lost_callback_nor_a_lost_unregistration_costs_an_attempt(library: Library) {
+    // The new release closes its port 5 s before it ends its jobs, which must be within a lease.
+    let rig = rig(Engine::Sqlite, "20s").await;
     let server = rig.server().await;
-    mock.register(&server).await;
-    rig.add("long", waits_for("gate"), json!({"options": {"max_attempts": 1}})).await;
-    // The executor is stopping, but its `registryRemove` never arrived.
-    let message = "web container destroy and kill the job. [job running, killed]";
-    call_back(&server, &mock.call("/trigger", 1).await, 500, message).await;
-    mock.finish(&server, &mock.call("/trigger", 2).await).await;
+    let admin = Proxy::to(&admin_url(&server).await).await;
+    let executor = library.start_with(&rig, &admin.url);
+    let once = json!({"options": {"max_attempts": 1}});
+    rig.add("short", waits_for("short"), once.clone()).await;
+    rig.add("long", waits_for("long"), once).await;
+    until_reports(&executor.process, "started", 2).await;
+    admin.cut();
+    rig.open_gate("short");
+    until_output(&rig, "short", "%xxl-job job callback %").await;
+    admin.restore();
+    resend_callbacks(&rig).await;
+    until_history(&rig, "short", "outcome", &["succeeded"]).await;
+
+    admin.replace("api/registryRemove", "api/somethingElse_");
+    executor.process.signal(Signal::SIGTERM);
+    server.wait_for_log("an XXL-JOB executor was refused").await;
+    until_history(&rig, "long", "outcome", &["interrupted"]).await;
+    rig.open_gate("long");
+    let _successor = library.start(&rig, &server).await;
     until_history(&rig, "long", "outcome", &["interrupted", "succeeded"]).await;
 }

@@ -1,62 +1,88 @@
-//! Jobs that outlast their server, and executors that lose their jobs.
+//! Jobs that outlast their server, and executors whose callbacks are lost.
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::mock::{Mock, call_server};
-use super::{LIVE_WORKERS, rig, until_history, waits_for};
-use crate::services::Engine;
+use super::executor::{Library, reports, until_reports};
+use super::recorder::Recorder;
+use super::{
+    LIVE_WORKERS, TOKEN, admin_url, post, registration, resend_callbacks, rig, until_history,
+    until_output, waits_for,
+};
+use crate::proxy::Proxy;
+use crate::services::{Engine, eventually};
 
-#[tokio::test]
-async fn any_server_accepts_a_callback_and_takes_over_a_dead_servers_jobs() {
-    let (rig, mock) = (rig(Engine::MySql, "6s").await, Mock::start().await);
+on_each_executor!(
+    any_server_accepts_a_callback_and_takes_over_a_dead_servers_jobs,
+    a_job_that_outlasts_every_server_is_killed_before_it_starts_again,
+    a_job_that_is_forgotten_or_taken_back_starts_again_and_frees_its_slot,
+);
+
+async fn any_server_accepts_a_callback_and_takes_over_a_dead_servers_jobs(library: Library) {
+    let (rig, recorder) = (rig(Engine::MySql, "6s").await, Recorder::start().await);
     let first = rig.server().await;
-    mock.register(&first).await;
+    let url = admin_url(&first).await;
+    let (admin, fallback) = (Proxy::to(&url).await, Proxy::to(&url).await);
+    let executor = recorder.spawn(library, &rig, &format!("{},{}", admin.url, fallback.url));
     rig.add("early", waits_for("a"), json!({"options": {"timeout": "1h"}})).await;
-    let early = mock.call("/trigger", 1).await;
+    let early = recorder.job(1).await;
     assert_eq!((&early["glueType"], &early["executorTimeout"]), (&json!("BEAN"), &json!(0)));
     let second = rig.server().await;
-    mock.finish(&second, &early).await;
+    for proxy in [&admin, &fallback] {
+        proxy.redirect(&admin_url(&second).await);
+        proxy.cut();
+        proxy.restore();
+    }
+    rig.open_gate("a");
     until_history(&rig, "early", "outcome", &["succeeded"]).await;
 
-    mock.state().log.push("before");
-    rig.add("held", waits_for("b"), json!({"mutexId": "m", "options": {"timeout": "1h"}})).await;
-    let held = mock.call("/trigger", 2).await;
+    let columns = json!({"mutexId": "m", "options": {"timeout": "1h"}});
+    rig.add("held", waits_for("b1,b2"), columns).await;
+    let held = recorder.job(2).await;
     rig.add("meanwhile", waits_for("c"), json!({})).await;
-    let meanwhile = mock.call("/trigger", 3).await;
+    let meanwhile = recorder.job(3).await;
+    until_reports(&executor, "started c", 1).await;
     rig.add("waiter", waits_for("d"), json!({"mutexId": "m"})).await;
     // Wait until the run is parked. If the server were killed between claiming and parking it, the
     // run would be lost.
     rig.until("SELECT state FROM TaskRun WHERE taskId = 'waiter'", &["parked"]).await;
-    rig.until("SELECT output FROM TaskRun WHERE taskId = 'held'", &["before\n"]).await;
+    until_output(&rig, "held", "%started b1%").await;
 
-    // The executor does not register again.
+    // The takeover does not wait for the executor's next registration.
     first.signal(Signal::SIGKILL);
-    mock.finish(&second, &meanwhile).await;
-    mock.state().log.push("after");
-    rig.until("SELECT output FROM TaskRun WHERE taskId = 'held'", &["before\nafter\n"]).await;
-    assert_eq!(mock.calls("/trigger").len(), 3);
-    for _ in 0..2 {
-        mock.finish(&second, &held).await;
-    }
-    assert_eq!(mock.call("/trigger", 4).await["executorParams"], "d");
+    rig.open_gate("c");
+    rig.open_gate("b1");
+    until_output(&rig, "held", "%started b1%passed b1%").await;
+    until_history(&rig, "meanwhile", "outcome", &["succeeded"]).await;
+    assert_eq!(recorder.calls(&["run"]).len(), 3);
+    // The executor sees an error in place of the reply, and sends the same callback again.
+    admin.replace(r#"200,"msg":null"#, r#"503,"msg":null"#);
+    rig.open_gate("b2");
+    assert_eq!(recorder.job(4).await["executorParams"], "d");
+    eventually("the callback is sent again", async || (fallback.attempts() > 0).then_some(()))
+        .await;
     for (id, job) in [("held", held), ("meanwhile", meanwhile)] {
         let once = format!("1|succeeded|{}", job["logId"]);
         until_history(&rig, id, "attempt, outcome, fencingToken", &[&once]).await;
     }
-    assert!(mock.calls("/kill").is_empty());
+    let output = rig.history("held", "output").await.concat();
+    for line in ["started b1", "passed b1", "passed b2"] {
+        assert_eq!(output.matches(line).count(), 1, "{output}");
+    }
+    assert!(recorder.calls(&["kill"]).is_empty());
 }
 
-#[tokio::test]
-async fn a_job_that_outlasts_every_server_is_killed_before_it_starts_again() {
-    let (mut rig, mock) = (rig(Engine::Sqlite, "3s").await, Mock::start().await);
+async fn a_job_that_outlasts_every_server_is_killed_before_it_starts_again(library: Library) {
+    let (mut rig, recorder) = (rig(Engine::Sqlite, "3s").await, Recorder::start().await);
     let server = rig.server().await;
-    mock.register(&server).await;
+    let admin = Proxy::to(&admin_url(&server).await).await;
+    let executor = recorder.spawn(library, &rig, &admin.url);
     rig.add("long", waits_for("a"), json!({})).await;
-    let stray = mock.call("/trigger", 1).await;
+    let stray = recorder.job(1).await;
     rig.add("once", waits_for("c"), json!({"options": {"failover": false}})).await;
-    mock.call("/trigger", 2).await;
-    mock.state().answers_kills_badly = true;
+    until_reports(&executor, "started", 2).await;
+    recorder.faults().answers_kills_badly = true;
+    admin.cut();
     drop(server);
     // Use a server without executors, since one with them could take the jobs over before it sees
     // their leases expire.
@@ -69,39 +95,52 @@ async fn a_job_that_outlasts_every_server_is_killed_before_it_starts_again() {
     rig.app_settings = settings;
 
     let server = rig.server().await;
-    let again = mock.call("/trigger", 3).await;
-    assert_eq!(mock.calls("/kill").len(), 2);
-    assert_eq!(mock.state().running, [again["jobId"].clone()]);
-    let late = json!([{"logId": stray["logId"], "handleCode": 500, "handleMsg": "killed"}]);
-    call_server(&server, "callback", late).await;
+    until_reports(&executor, "started a", 2).await;
+    let calls: Vec<_> =
+        recorder.calls(&["run", "kill"]).into_iter().map(|call| call.path).collect();
+    assert_eq!(calls, ["run", "run", "kill", "kill", "run"]);
+    until_reports(&executor, "killed", 2).await;
+    // The killed jobs' callbacks arrive only now.
+    admin.redirect(&admin_url(&server).await);
+    admin.restore();
+    resend_callbacks(&rig).await;
+    server.wait_for_log("an executor called back for an attempt that is over").await;
 
-    // The executor unregisters and registers again, and keeps its job throughout.
-    call_server(&server, "registryRemove", mock.registration()).await;
+    // An earlier process at the same address unregisters, and the executor keeps its job until and
+    // after it registers again.
+    let announce = async |call: &str| {
+        let (path, body) = (format!("shop/api/{call}"), registration(&recorder.address));
+        assert_eq!(post(&server, &path, &TOKEN, body).await, "200 ");
+    };
+    announce("registryRemove").await;
     rig.until(LIVE_WORKERS, &["0"]).await;
     rig.add("next", waits_for("b"), json!({})).await;
-    mock.register(&server).await;
-    mock.call("/trigger", 4).await;
-    mock.finish(&server, &again).await;
+    announce("registry").await;
+    until_reports(&executor, "started b", 1).await;
+    rig.open_gate("a");
     until_history(&rig, "long", "outcome", &["lost", "succeeded"]).await;
-    assert_eq!(
-        mock.calls("/kill").iter().filter(|call| call["jobId"] == stray["jobId"]).count(),
-        1
-    );
+    let kills = recorder.calls(&["kill"]);
+    assert_eq!(kills.iter().filter(|call| call.body["jobId"] == stray["jobId"]).count(), 1);
+    assert_eq!([reports(&executor, "ended a"), reports(&executor, "started c")], [1, 1]);
 }
 
-#[tokio::test]
-async fn a_job_that_is_forgotten_or_taken_back_starts_again_and_frees_its_slot() {
-    let (mut rig, mock) = (rig(Engine::Sqlite, "2s").await, Mock::start().await);
+async fn a_job_that_is_forgotten_or_taken_back_starts_again_and_frees_its_slot(library: Library) {
+    let mut rig = rig(Engine::Sqlite, "2s").await;
     rig.app_settings += "slots = 2";
     let server = rig.server().await;
-    mock.register(&server).await;
+    let admin = Proxy::to(&admin_url(&server).await).await;
+    let executor = library.start_with(&rig, &admin.url);
     rig.add("kept", waits_for("a"), json!({})).await;
-    mock.call("/trigger", 1).await;
     rig.add("forgotten", waits_for("b"), json!({})).await;
-    let job = mock.call("/trigger", 2).await;
-    mock.state().running.retain(|id| *id != job["jobId"]);
+    until_reports(&executor.process, "started", 2).await;
+    admin.cut();
+    rig.open_gate("b");
+    until_reports(&executor.process, "ended b", 1).await;
+    std::fs::remove_file(rig.folder.join("b")).unwrap();
 
-    mock.finish(&server, &mock.call("/trigger", 3).await).await;
+    until_reports(&executor.process, "started b", 2).await;
+    admin.restore();
+    rig.open_gate("b");
     let endings =
         ["lost|the executor no longer has the job, and has not called back", "succeeded|"];
     until_history(&rig, "forgotten", "outcome, COALESCE(error, '')", &endings).await;
@@ -109,7 +148,8 @@ async fn a_job_that_is_forgotten_or_taken_back_starts_again_and_frees_its_slot()
 
     // Simulate a database outage that outlasted the lease. The next attempt has the same `jobId`.
     rig.sql("UPDATE TaskRun SET worker = 'gone', token = token + 1 WHERE taskId = 'kept'").await;
-    assert_eq!(mock.call("/trigger", 4).await["executorParams"], "a");
+    until_reports(&executor.process, "started a", 2).await;
     rig.add("later", waits_for("c"), json!({})).await;
-    assert_eq!(mock.call("/trigger", 5).await["executorParams"], "c");
+    until_reports(&executor.process, "started c", 1).await;
+    assert_eq!(reports(&executor.process, "killed a"), 1);
 }

@@ -6,6 +6,9 @@ use taskbell_core::limits::{ERROR_CHARS, truncate};
 
 use super::SUCCESS;
 
+/// Java executors call an `@XxlJob` method by reflection, which wraps whatever it throws in this.
+const WRAPPER_EXCEPTION: &str = "java.lang.reflect.InvocationTargetException";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Callback {
     /// The attempt's fencing token.
@@ -34,7 +37,7 @@ struct Nested {
 }
 
 impl Callback {
-    /// Reads a list, which the newest executors put under `callbackList`.
+    /// Reads a list, which Java executors after 3.3 put under `callbackList`.
     pub fn read_all(mut body: Value) -> Result<Vec<Self>, String> {
         let list = body.get_mut("callbackList").map(Value::take).unwrap_or(body);
         let sent: Vec<RawCallback> =
@@ -53,7 +56,8 @@ impl Callback {
             Value::String(text) => text,
             other => other.to_string(),
         };
-        Ok(Self { log_id, code, message: truncate(message.trim(), ERROR_CHARS).to_owned() })
+        let message = truncate(without_wrapper(message.trim()), ERROR_CHARS).to_owned();
+        Ok(Self { log_id, code, message })
     }
 
     /// Whether the message says that a Java executor was shutting down.
@@ -68,6 +72,13 @@ impl Callback {
             message => message.to_owned(),
         })
     }
+}
+
+/// Starts a Java stack trace at the job's own exception, because lists and alerts show only the
+/// start of an error.
+fn without_wrapper(message: &str) -> &str {
+    let wrapped = message.strip_prefix(WRAPPER_EXCEPTION);
+    wrapped.and_then(|trace| trace.split_once("\nCaused by: ")).map_or(message, |(_, cause)| cause)
 }
 
 #[cfg(test)]
@@ -104,6 +115,14 @@ mod tests {
         assert_eq!((read[0].error(), read[0].message.as_str()), (None, r#"{"rows":3}"#));
         assert_eq!(read[1].error().unwrap(), "the job failed with code 502");
         assert_eq!(read[2].error().unwrap().chars().count(), ERROR_CHARS);
+    }
+
+    #[test]
+    fn only_the_wrapper_of_reflection_is_removed_from_a_trace() {
+        let own = "a.Closed: bank\n\tat a.Job.run\nCaused by: java.io.IOException";
+        let bare = format!("{WRAPPER_EXCEPTION}\n\tat a.Handler.execute");
+        assert_eq!(without_wrapper(&format!("{bare}\nCaused by: {own}")), own);
+        assert_eq!((without_wrapper(own), without_wrapper(&bare)), (own, bare.as_str()));
     }
 
     #[test]

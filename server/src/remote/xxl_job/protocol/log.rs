@@ -60,8 +60,8 @@ mod tests {
         assert!(!tail.add(page(0, "readLog fail, logFile not exists")));
         assert!(!tail.add(page(1, "No such logid logs.")));
         assert!(tail.add(page(2, "one<br>more\r\ntwo\n")));
-        // Java returns the number of the last line, and pyxxl that of the requested line.
-        assert!(!tail.add(page(2, "")) && !tail.add(page(3, "")));
+        // XXL-JOB 2.2 returns the number of the last line, 3.3 zero, and pyxxl the requested line.
+        assert!([2, 0, 3].iter().all(|&line| !tail.add(page(line, ""))));
         assert_eq!((tail.next_line(), tail.text()), (3, "one\nmore\ntwo\n"));
     }
 
