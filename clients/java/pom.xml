@@ -130,6 +130,8 @@
       <properties>
         <!-- A newer JDK's new warnings must not stop an installation. -->
         <maven.compiler.failOnWarning>false</maven.compiler.failOnWarning>
+        <!-- Tests of failing handlers log stack traces, which would look like a broken build. -->
+        <maven.test.redirectTestOutputToFile>true</maven.test.redirectTestOutputToFile>
       </properties>
       <build>
         <plugins>

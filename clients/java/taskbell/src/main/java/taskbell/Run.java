@@ -187,7 +187,7 @@ public final class Run {
    *     database, or an earlier transaction has completed the run
    */
   public void complete(Connection connection) throws SQLException {
-    transactions.markOpen(connection, Transaction::complete);
+    transactions.completeOpen(connection);
   }
 
   /**

@@ -6,6 +6,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.sql.SQLException;
+import java.sql.Statement;
 
 /** Marks a run with the server's statements, and finds out why a mark was refused. */
 final class SqlMarker implements Marker {
@@ -14,6 +15,7 @@ final class SqlMarker implements Marker {
   private final Attempt attempt;
   private final Run run;
   private final RemoteLink link;
+  private volatile boolean hasSavepoint;
 
   SqlMarker(Attempt attempt, Run run, RemoteLink link) {
     this.attempt = attempt;
@@ -50,6 +52,7 @@ final class SqlMarker implements Marker {
     }
     try {
       if (statements.execute(statement, connection, run, value) != 1
+          && !hasCompletedIn(connection)
           && statementsIfHeld().execute(statement, connection, run, value) != 1) {
         // The run may have been taken back since the first answer.
         statementsIfHeld();
@@ -62,6 +65,35 @@ final class SqlMarker implements Marker {
       }
       throw error;
     }
+  }
+
+  /**
+   * JDBC does not say when a transaction ends, but a savepoint exists exactly as long as the mark
+   * before it is neither committed nor rolled back.
+   */
+  @Override
+  public void allowRepeat(Connection connection) throws SQLException {
+    try (Statement sql = connection.createStatement()) {
+      sql.execute("SAVEPOINT " + savepoint());
+    }
+    hasSavepoint = true;
+  }
+
+  private boolean hasCompletedIn(Connection connection) throws SQLException {
+    if (!hasSavepoint) {
+      return false;
+    }
+    try (Statement sql = connection.createStatement()) {
+      sql.execute("RELEASE SAVEPOINT " + savepoint());
+    } catch (SQLException noSuchSavepoint) {
+      return false;
+    }
+    allowRepeat(connection);
+    return true;
+  }
+
+  private String savepoint() {
+    return "taskbell_" + run.fencingToken();
   }
 
   private MarkStatements statements() {

@@ -74,16 +74,18 @@ final class Transaction implements RunTransaction {
     allowInterrupts.run();
   }
 
-  /** Rolls back after {@code cause}, which stays the exception to throw. */
-  void rollBack(Throwable cause) {
+  /** Rolls back after {@code cause}, which stays the exception to throw. False if that fails. */
+  boolean rollBack(Throwable cause) {
     deferInterrupts();
     try {
       if (!connection.getAutoCommit()) {
         connection.rollback();
       }
+      return true;
     } catch (SQLException | RuntimeException error) {
       cause.addSuppressed(error);
       abort(error);
+      return false;
     }
   }
 

@@ -99,9 +99,19 @@ final class Transactions implements RunControl {
     }
   }
 
+  /** The transaction's owner, such as Spring, may mark the run again before it commits. */
+  void completeOpen(Connection connection) throws SQLException {
+    markOpen(
+        connection,
+        transaction -> {
+          transaction.complete();
+          marker.allowRepeat(connection);
+        });
+  }
+
   <E extends Exception> void execute(Connection connection, Run.Work<E> work, Mark mark)
       throws SQLException, E {
-    boolean wasAutoCommit = connection.getAutoCommit();
+    boolean restoresAutoCommit = connection.getAutoCommit();
     connection.setAutoCommit(false);
     // Without `begin`, this only rolls back what the handler wrote before the call.
     var transaction = new Transaction(this, attempt, connection, Marker.End.NOTHING);
@@ -114,12 +124,13 @@ final class Transactions implements RunControl {
       connection.commit();
       committed = true;
     } catch (Throwable error) {
-      transaction.rollBack(error);
+      // Turning auto-commit on would commit whatever was not rolled back.
+      restoresAutoCommit &= transaction.rollBack(error);
       throw error;
     } finally {
       // This comes before `end`, which lets interrupts through again.
       transaction.releaseConnection();
-      if (wasAutoCommit) {
+      if (restoresAutoCommit) {
         restoreAutoCommit(connection);
       }
       transaction.end(committed);

@@ -5,9 +5,6 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static taskbell.TestDatabases.execute;
 import static taskbell.TestDatabases.query;
 
-import java.lang.reflect.InvocationHandler;
-import java.lang.reflect.InvocationTargetException;
-import java.lang.reflect.Proxy;
 import java.nio.file.Path;
 import java.sql.Connection;
 import java.sql.SQLException;
@@ -101,6 +98,27 @@ class WorkerIT {
     assertEnded("succeeded", 1);
   }
 
+  @Test
+  void aMarkThatWasRolledBackDoesNotExcuseARefusedOne() throws SQLException {
+    start(
+        run -> {
+          try (Connection connection = databases.begin(driver);
+              Connection other = databases.connect(driver)) {
+            run.complete(connection);
+            connection.rollback();
+            Tasks.on(other).delete(id);
+            addEffect(connection);
+            try {
+              run.complete(connection);
+            } finally {
+              connection.commit();
+            }
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("cancelled", 0);
+  }
+
   @ParameterizedTest
   @EnumSource(names = {"CONNECTOR_J", "MARIADB"})
   void anInterruptedHandlerStillRollsBackAndEnds(Driver given) throws SQLException {
@@ -108,7 +126,7 @@ class WorkerIT {
     start(
         run -> {
           try (Connection real = databases.connect(driver)) {
-            Connection strict = failingIfInterrupted(real, method -> {});
+            Connection strict = StrictConnection.of(real, method -> {});
             assertThatThrownBy(
                     () ->
                         run.inTransaction(
@@ -133,6 +151,29 @@ class WorkerIT {
   }
 
   @Test
+  void aFailedRollbackCommitsNothing() throws SQLException {
+    start(
+        run -> {
+          Consumer<String> refuseToEnd =
+              method -> {
+                if (method.equals("rollback") || method.equals("abort")) {
+                  throw new UnsupportedOperationException(method);
+                }
+              };
+          try (Connection real = databases.connect(driver)) {
+            run.inTransaction(
+                StrictConnection.of(real, refuseToEnd),
+                () -> {
+                  addEffect(real);
+                  throw new GiveUp("no stock");
+                });
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("gave_up", 0);
+  }
+
+  @Test
   void aCancellationDuringTheCommitDoesNotUndoTheSuccess() throws SQLException {
     start(
         run -> {
@@ -144,7 +185,7 @@ class WorkerIT {
                 }
               };
           try (Connection real = databases.connect(driver)) {
-            Connection strict = failingIfInterrupted(real, cancelAtCommit);
+            Connection strict = StrictConnection.of(real, cancelAtCommit);
             run.inTransaction(strict, () -> addEffect(strict));
           }
           new CountDownLatch(1).await();
@@ -282,24 +323,5 @@ class WorkerIT {
     try (Connection connection = databases.connect(driver)) {
       return query(connection, sql);
     }
-  }
-
-  /** Behaves like the pools and drivers that refuse a call on an interrupted thread. */
-  private static Connection failingIfInterrupted(Connection real, Consumer<String> beforeCall) {
-    InvocationHandler handler =
-        (proxy, method, arguments) -> {
-          beforeCall.accept(method.getName());
-          if (Thread.currentThread().isInterrupted()) {
-            throw new SQLException("interrupted in " + method.getName());
-          }
-          try {
-            return method.invoke(real, arguments);
-          } catch (InvocationTargetException error) {
-            throw error.getCause();
-          }
-        };
-    Class<?>[] interfaces = {Connection.class};
-    return (Connection)
-        Proxy.newProxyInstance(WorkerIT.class.getClassLoader(), interfaces, handler);
   }
 }
