@@ -39,6 +39,7 @@ def apps(tmp_path_factory):
         stack.callback(server.kill)
         address = wait_for(lambda: re.search(r"listening on ([\d.]+:\d+)", log.read_text()))[1]
         for app in apps.values():
+            stack.callback(app.connection.close)
             app.sql("CREATE TABLE effect (id varchar(64) PRIMARY KEY)")
             stack.enter_context(app.working(f"ws://{address}"))
         settings.configure(DATABASES=django_settings(apps), USE_TZ=True)

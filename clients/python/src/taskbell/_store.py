@@ -144,7 +144,7 @@ class SqlStore:
         # Outside strict mode, MySQL would store a question mark instead.
         is_narrow = self._charset in ("utf8", "utf8mb3")
         if is_narrow and re.search("[\U00010000-\U0010ffff]", "".join(map(str, values))):
-            raise ValueError("the task has a character that needs a connection in utf8mb4")
+            raise ValueError("the task has a character that utf8mb3 lacks: connect with utf8mb4")
 
     def _add(self, rows: list[Row]) -> list[Row]:
         """Returns the rows whose ids were free. A duplicate key undoes only its own statement."""

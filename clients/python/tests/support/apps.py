@@ -1,12 +1,13 @@
 """An app's database, and a worker that runs a test's functions as handlers."""
 
+import functools
 import os
 import secrets
 import sqlite3
 import threading
 import time
 from collections import namedtuple
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from urllib.parse import unquote, urlsplit
 
 import pymysql
@@ -43,6 +44,7 @@ class App:
         self.engine = engine
         self.database = database
         self._functions = {}
+        self._lock = threading.Lock()
 
     def url(self, scheme):
         if self.engine == "sqlite":
@@ -54,12 +56,18 @@ class App:
     def connect(self):
         """Returns a connection in autocommit mode."""
         if self.engine == "sqlite":
-            return sqlite3.connect(self.database, isolation_level=None, timeout=TIMEOUT)
+            return sqlite3.connect(
+                self.database, isolation_level=None, timeout=TIMEOUT, check_same_thread=False
+            )
         return mysql_connection(database=self.database, autocommit=True)
 
+    @functools.cached_property
+    def connection(self):
+        return self.connect()
+
     def sql(self, sql):
-        with closing(self.connect()) as connection:
-            cursor = connection.cursor()
+        with self._lock:
+            cursor = self.connection.cursor()
             cursor.execute(sql)
             return [tuple(row) for row in cursor.fetchall()]
 
@@ -84,8 +92,8 @@ class App:
         """Runs `function` as the handler of a new task, and returns how its attempt ended."""
         id = secrets.token_hex(8)
         self._functions[id] = function
-        with closing(self.connect()) as connection:
-            taskbell.schedule(connection, "call", data, id=id, max_attempts=1, **fields)
+        with self._lock:
+            taskbell.schedule(self.connection, "call", data, id=id, max_attempts=1, **fields)
         return wait_for(lambda: self.history(id))[0]
 
     def history(self, id):

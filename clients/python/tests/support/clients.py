@@ -109,6 +109,7 @@ def django_settings(apps):
         "default": {
             "ENGINE": "django.db.backends.mysql",
             "NAME": apps["mysql"].database,
+            "OPTIONS": {"charset": "utf8mb4"},
             **account,
         },
         "sqlite": {**sqlite, "NAME": apps["sqlite"].database},
