@@ -1,7 +1,6 @@
 package taskbell.spring;
 
-import java.io.PrintWriter;
-import java.io.StringWriter;
+import java.util.Arrays;
 import java.util.function.Supplier;
 import org.springframework.boot.logging.LogLevel;
 import taskbell.Run;
@@ -12,6 +11,9 @@ import taskbell.spi.Outcome;
 abstract class ConsoleOutput implements AttemptInterceptor, AutoCloseable {
   /** The worker's own logger. It writes a handler's exception to the output itself. */
   private static final String WORKER_LOGGER = "taskbell";
+
+  private static final int MAX_CAUSES = 5;
+  private static final int MAX_FRAMES = 3;
 
   /** Not {@link Run#current}, so that two contexts in one JVM do not both copy a line. */
   private final ThreadLocal<Run> currentRun = new ThreadLocal<>();
@@ -50,13 +52,21 @@ abstract class ConsoleOutput implements AttemptInterceptor, AutoCloseable {
     if (level.compareTo(minLevel) < 0 || logger.equals(WORKER_LOGGER)) {
       return;
     }
-    var text = new StringWriter();
+
     String shortName = logger.substring(logger.lastIndexOf('.') + 1);
-    text.write(level + " " + shortName + ": " + message);
-    if (error != null) {
-      text.write("\n");
-      error.printStackTrace(new PrintWriter(text));
+    currentRun.get().log(level + " " + shortName + ": " + message + summary(error));
+  }
+
+  /** The history keeps a few kilobytes, which one whole stack trace of Spring's would fill. */
+  private static String summary(Throwable error) {
+    var text = new StringBuilder();
+    Throwable cause = error;
+    for (int depth = 0; cause != null && depth < MAX_CAUSES; depth++, cause = cause.getCause()) {
+      text.append(depth == 0 ? "\n" : "\nCaused by: ").append(cause);
+      Arrays.stream(cause.getStackTrace())
+          .limit(MAX_FRAMES)
+          .forEach(frame -> text.append("\n\tat ").append(frame));
     }
-    currentRun.get().log(text);
+    return text.toString();
   }
 }

@@ -13,6 +13,7 @@ import org.springframework.aop.support.AopUtils;
 import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
+import org.springframework.transaction.TransactionManager;
 import org.springframework.transaction.annotation.AnnotationTransactionAttributeSource;
 import org.springframework.transaction.interceptor.TransactionInterceptor;
 import taskbell.Run;
@@ -49,7 +50,7 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
   private final Map<Run, AttemptTransactions> attempts = new ConcurrentHashMap<>();
   private final MethodInterceptor advice = this::advise;
 
-  JdbcInvoker(AppDatabase database, Iterable<ConfigurableTransactionManager> managers) {
+  JdbcInvoker(AppDatabase database, Iterable<TransactionManager> managers) {
     this.database = database;
     var listener =
         new TransactionExecutionListener() {
@@ -61,11 +62,13 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
             }
           }
         };
-    for (ConfigurableTransactionManager manager : managers) {
-      // Replace the list, since other threads may be reading it.
-      var listeners = new ArrayList<>(manager.getTransactionExecutionListeners());
-      listeners.add(listener);
-      manager.setTransactionExecutionListeners(listeners);
+    for (TransactionManager any : managers) {
+      if (any instanceof ConfigurableTransactionManager manager) {
+        // Replace the list, since other threads may be reading it.
+        var listeners = new ArrayList<>(manager.getTransactionExecutionListeners());
+        listeners.add(listener);
+        manager.setTransactionExecutionListeners(listeners);
+      }
     }
   }
 

@@ -4,7 +4,6 @@ import java.sql.SQLException;
 import java.util.IdentityHashMap;
 import java.util.Map;
 import org.springframework.transaction.TransactionExecution;
-import org.springframework.transaction.UnexpectedRollbackException;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.util.ClassUtils;
@@ -86,7 +85,8 @@ final class JoinedTransaction implements TransactionSynchronization {
   @Override
   public void beforeCommit(boolean readOnly) {
     if (failure != null) {
-      throw new UnexpectedRollbackException("the handler failed in this transaction", failure);
+      // Spring would not roll back after a TransactionException.
+      throw new IllegalStateException("the handler failed in this transaction", failure);
     }
     isCommitting = true;
   }

@@ -14,7 +14,7 @@ import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
 import org.springframework.core.env.Environment;
-import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.TransactionManager;
 import taskbell.JsonCodec;
 import taskbell.TaskClient;
 import taskbell.Tasks;
@@ -65,7 +65,7 @@ public final class TaskbellAutoConfiguration {
     @Bean
     JdbcInvoker taskbellTransactions(AppDatabase database, ApplicationContext context) {
       // Injection would leave out the managers that are not default candidates.
-      var managers = context.getBeansOfType(ConfigurableTransactionManager.class, false, true);
+      var managers = context.getBeansOfType(TransactionManager.class, false, true);
       return new JdbcInvoker(database, managers.values());
     }
 

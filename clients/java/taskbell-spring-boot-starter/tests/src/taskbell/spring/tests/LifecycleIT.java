@@ -7,6 +7,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.sql.SQLException;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
@@ -28,6 +29,7 @@ import org.springframework.context.annotation.ScopedProxyMode;
 import org.springframework.core.env.StandardEnvironment;
 import org.springframework.core.env.SystemEnvironmentPropertySource;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.support.JdbcTransactionManager;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
 import org.springframework.orm.jpa.vendor.HibernateJpaVendorAdapter;
@@ -96,6 +98,17 @@ class LifecycleIT {
     @Autowired Service self;
   }
 
+  static class Checked {
+    @Autowired JdbcTemplate jdbc;
+
+    @TaskHandler(value = "checked", maxAttempts = 1)
+    @Transactional
+    void handle(Run run) throws IOException {
+      Apps.write(jdbc, run);
+      throw new IOException("checked");
+    }
+  }
+
   static class ReleasingJpa {
     @Bean
     LocalContainerEntityManagerFactoryBean entityManagerFactory(DataSource dataSource) {
@@ -126,6 +139,16 @@ class LifecycleIT {
   @Test
   void leavesNoLockWhenHibernateReleasesItsConnectionAtTheCommit() throws SQLException {
     assertMarks("releasing", Apps.Jdbc.class, ReleasingJpa.class, BehindJdkProxy.class);
+  }
+
+  @Test
+  void rollsBackEvenIfTheManagerAnnouncesNoTransactions() {
+    try (var app = Apps.connected(Apps.Jdbc.class, Checked.class).run()) {
+      app.getBean(JdbcTransactionManager.class).setTransactionExecutionListeners(List.of());
+      server.insert("checked");
+      assertThat(server.firstAttempt("checked").outcome()).isEqualTo("failed");
+      assertThat(server.effects("checked")).isZero();
+    }
   }
 
   @Test

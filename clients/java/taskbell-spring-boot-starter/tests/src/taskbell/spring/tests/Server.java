@@ -89,7 +89,10 @@ public final class Server {
   }
 
   static void until(Callable<Boolean> condition) {
-    await().pollInterval(Duration.ofMillis(25)).atMost(Duration.ofSeconds(60)).until(condition);
+    await()
+        .pollInterval(Duration.ofMillis(25))
+        .atMost(Duration.ofSeconds(Long.getLong("wait.seconds", 60)))
+        .until(condition);
   }
 
   static int freePort() {
@@ -105,7 +108,7 @@ public final class Server {
   }
 
   /** An ended attempt. */
-  record Attempt(String outcome, String error, String output, String checkpoint) {}
+  record Attempt(String outcome, String error, String output) {}
 
   /** Waits until the task has ended this many attempts, and returns them in order. */
   List<Attempt> attempts(String task, int count) {
@@ -136,11 +139,15 @@ public final class Server {
 
   private List<Attempt> history(String task) {
     return jdbc.query(
-        "SELECT outcome, error, output, checkpoint FROM TaskHistory WHERE taskId = ?"
+        "SELECT outcome, error, output FROM TaskHistory WHERE taskId = ?"
             + " ORDER BY startedAt, attempt",
         (row, index) ->
-            new Attempt(row.getString(1), row.getString(2), row.getString(3), row.getString(4)),
+            new Attempt(row.getString(1), row.getString(2), withoutTimes(row.getString(3))),
         task);
+  }
+
+  private static String withoutTimes(String output) {
+    return output == null ? "" : output.replaceAll("(?m)^\\d{4}-\\S+Z ", "");
   }
 
   private static String jdbcUrl(URI mysql, String database) {

@@ -84,6 +84,7 @@ class Shop {
             "spring.datasource.url=%s&queryInterceptors=%s"
                 .formatted(server.jdbcUrl, Statements.class.getName()),
             "spring.datasource.hikari.maximum-pool-size=4",
+            "spring.datasource.hikari.connection-timeout=5000",
             "spring.jackson.property-naming-strategy=SNAKE_CASE",
             "mybatis.executor-type=batch",
             "management.tracing.sampling.probability=1",
