@@ -5,7 +5,7 @@ mod conformance;
 mod costs;
 mod database_sessions;
 mod exact_ids;
-mod grants;
+pub(crate) mod grants;
 mod purge;
 pub(crate) mod schema;
 mod upgrade;

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use taskbell_backends::store::MarkState;
 use taskbell_core::rules::Ending;
-use taskbell_core::run::{Lease, Step};
+use taskbell_core::run::Step;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::ContextExt;
 use crate::transaction::Marked;
 use crate::worker::extension::{Disposition, Extension};
-use crate::{Context, Ended, Outcome, ShardResult, Stop};
+use crate::{Context, Ended, Error, Outcome, ShardResult, Stop};
 
 /// How a remote handler ended. If it was cancelled, that reason is recorded instead.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,8 +67,19 @@ impl RemoteRun {
         self.cx.fencing_token().get()
     }
 
-    pub fn lease(&self) -> &Lease {
-        &self.cx.0.claim.lease
+    /// Finds why the handler's mark changed no row. If the run cannot go on, it is cancelled now,
+    /// so that the history has that reason and not the handler's.
+    pub fn mark_state(&self) -> impl Future<Output = Result<MarkState, Error>> + Send + use<> {
+        let cx = self.cx.clone();
+        async move {
+            let state = cx.client().store.runs().mark_state(&cx.0.claim.lease).await?;
+            match state {
+                MarkState::Orphaned => cx.0.cancel.request(Ending::Cancelled),
+                MarkState::LeaseLost => cx.cancel_as_lost("its lease was taken back"),
+                MarkState::Held | MarkState::Completed => {}
+            }
+            Ok(state)
+        }
     }
 
     pub fn step(&self) -> Step {

@@ -15,13 +15,13 @@ use crate::support::rig::{Rig, in_seconds};
 const PAGE: &str = include_str!("../../../docs/reference/operations.md");
 
 /// A database account with the grants that the page gives to some of its roles.
-struct Account {
+pub struct Account {
     name: String,
-    url: String,
+    pub url: String,
 }
 
 impl Account {
-    async fn create(db: &Database, roles: &[&str]) -> Self {
+    pub async fn create(db: &Database, roles: &[&str]) -> Self {
         Self::with(db, roles, grants()).await
     }
 
@@ -44,7 +44,7 @@ impl Account {
         Self { name, url: url.into() }
     }
 
-    async fn remove(self, db: &Database) {
+    pub async fn remove(self, db: &Database) {
         sql(db, &format!("DROP USER {}", self.name)).await;
     }
 }

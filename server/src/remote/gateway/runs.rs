@@ -10,8 +10,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, WorkerProxy};
 use taskbell::{Context, Stop, TraceContext};
+use taskbell_backends::store::MarkState;
 use taskbell_core::limits::{JSON_DEPTH, depth_of};
-use taskbell_core::run::{Lease, Step};
+use taskbell_core::run::Step;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -161,8 +162,8 @@ impl SessionRuns {
         self.with_run(run_id, |run| to_body(results::page(run.shard_results(), from.unwrap_or(0))))
     }
 
-    pub fn lease(&self, run_id: &str) -> Result<Lease, GatewayError> {
-        self.with_run(run_id, |run| run.lease().clone())
+    pub async fn mark_state(&self, run_id: &str) -> Result<MarkState, GatewayError> {
+        Ok(self.with_run(run_id, RemoteRun::mark_state)?.await?)
     }
 
     pub async fn finish(&self, result: &RunResult) -> Result<(), GatewayError> {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde_json::json;
 use taskbell::remote::WorkerProxy;
 use taskbell_backends::store::{ClientStatements, MarkState, Store, TaskCheck};
-use taskbell_core::run::Lease;
 use taskbell_core::secret::Secret;
 use tokio::sync::{Mutex, SetOnce, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -153,7 +152,9 @@ impl Session {
                     session_runs()?.checkpoint(checkpoint).await?
                 }
                 SessionRequest::Check(check) => {
-                    return self.check(&session_runs()?.lease(&check.run_id)?).await;
+                    return self
+                        .check_reply(session_runs()?.mark_state(&check.run_id).await?)
+                        .await;
                 }
                 SessionRequest::Results(results) => return session_runs()?.results(&results),
                 SessionRequest::Result(result) => session_runs()?.finish(&result).await?,
@@ -171,10 +172,9 @@ impl Session {
         self.while_open(answering).await?
     }
 
-    /// Explains why a mark changed no row.
-    async fn check(&self, lease: &Lease) -> Result<RawJson, GatewayError> {
+    async fn check_reply(&self, state: MarkState) -> Result<RawJson, GatewayError> {
         let runs = self.store.wait().await.runs();
-        Ok(to_body(match runs.mark_state(lease).await? {
+        Ok(to_body(match state {
             MarkState::LeaseLost => json!({"state": "lost"}),
             MarkState::Orphaned => json!({"state": "cancelled"}),
             MarkState::Completed => json!({"state": "completed"}),

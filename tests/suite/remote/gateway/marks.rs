@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::rig;
 use crate::on_each_engine;
 use crate::process::Process;
-use crate::services::{Engine, eventually};
+use crate::services::{Database, Engine, eventually};
 use crate::sql::Session;
+use crate::store::grants::Account;
 use crate::support::gateway_client::GatewayClient;
 use crate::support::rig::Rig;
 
@@ -137,9 +138,12 @@ async fn a_mark_fails_once_the_run_is_no_longer_held(engine: Engine) {
         }
         assert_eq!(setup.check(&run).await["state"], state, "{id}");
         if state != "held" {
-            setup.peer.next("cancel").await;
             setup.peer.end(&run, "interrupted").await;
+            assert_eq!(setup.peer.next("cancel").await["reason"], state);
         }
+    }
+    for id in ["deleted", "replaced"] {
+        assert_eq!(setup.rig.history(id, "outcome").await, ["cancelled"]);
     }
 }
 
@@ -202,6 +206,17 @@ async fn a_task_cannot_be_deleted_between_a_mark_and_its_commit() {
     let deleting = "SET innodb_lock_wait_timeout = 1; DELETE FROM Task";
     let error = crate::sql::try_sql(&setup.rig.db, deleting).await.unwrap_err();
     assert!(error.to_string().contains("Lock wait timeout"), "{error}");
+}
+
+#[tokio::test]
+async fn the_documented_grants_allow_a_mark() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    let account = Account::create(&setup.rig.db, &["service"]).await;
+    setup.session = Session::open(&Database::at(account.url.clone())).await.unwrap();
+    setup.write("begin", &run, "NULL").await;
+    assert!(setup.complete(&run, "COMMIT").await);
+    account.remove(&setup.rig.db).await;
 }
 
 #[tokio::test]
