@@ -3,8 +3,6 @@ package taskbell;
 import static java.lang.System.Logger.Level.WARNING;
 
 import com.google.gson.JsonObject;
-import java.io.PrintWriter;
-import java.io.StringWriter;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CancellationException;
@@ -86,9 +84,7 @@ final class Execution {
     String why = attempt.check();
     outcome = new Outcome(nameOutcome(error, why), error);
     if (isUnexpected(error, why != null)) {
-      var trace = new StringWriter();
-      error.printStackTrace(new PrintWriter(trace));
-      attempt.output.write(trace.toString());
+      attempt.output.write(StackTraces.shorten(error));
       String when = run.transactions.isCompleted() ? " after it was completed" : "";
       Log.LOGGER.log(WARNING, run + " failed" + when, error);
     }
