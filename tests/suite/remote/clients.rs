@@ -1,9 +1,12 @@
 //! The gateway's Python and Java clients, as real workers of real servers.
 
+mod examples;
 mod fake_server;
 mod lifecycle;
 mod programs;
+mod table;
 mod tokens;
+mod transactions;
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
@@ -53,7 +56,7 @@ async fn a_worker_that_is_cut_off_or_frozen_gives_up_its_runs_and_comes_back() {
         let proxy = Proxy::to(&url_of(server, scheme).await).await;
         let worker = language.scripted(rig, &proxy.url, &[("TEST_TYPE", &id)]);
         worker.wait_for_log("connected to").await;
-        rig.add(&id, json!({"do": "wait"}), json!({"type": id})).await;
+        rig.add(&id, json!({"do": ["wait"]}), json!({"type": id})).await;
         worker.wait_for_log(&format!("started {id}/0")).await;
 
         // The connection stays open, so the worker can detect the loss only by its own clock.
@@ -71,7 +74,7 @@ async fn a_worker_that_is_cut_off_or_frozen_gives_up_its_runs_and_comes_back() {
         // The frozen worker does not read this run until its lease has expired.
         let late = format!("{id}-late");
         worker.signal(Signal::SIGSTOP);
-        rig.add(&late, json!({"do": "give_up"}), json!({"type": id})).await;
+        rig.add(&late, json!({"do": [{"give_up": "late"}]}), json!({"type": id})).await;
         let alive = format!(
             "SELECT id FROM TaskWorker WHERE types LIKE '%{id}%' AND aliveUntil > datetime('now') \
              UNION SELECT taskId FROM TaskRun WHERE taskId = '{late}' AND state = 'leased'"

@@ -73,7 +73,7 @@ fn offered_run() -> Value {
     json!({"msg_id": "b", "msg_type": "run", "msg_body": {
         "run_id": "1", "type": "job", "task_id": "bait", "round": 0, "attempt": 1,
         "shard": {"index": 0, "count": 1, "parameter": null}, "origin": "schedule",
-        "scheduled_at": "2027-01-05T19:00:00Z", "fencing_token": 1, "data": {"do": "give_up"},
+        "scheduled_at": "2027-01-05T19:00:00Z", "fencing_token": 1, "data": {},
         "context": {}, "checkpoint": null, "traceparent": null, "sent_ms": 1_i64 << 42, "lease_ms": 7490,
     }})
 }

@@ -39,18 +39,7 @@ async fn run_lifecycle(language: Language, scheme: &str) {
     let mut worker = language.scripted(&rig, &urls, &[("TEST_CRON", "0 0 3 1 1 ?")]);
     worker.wait_for_log(&format!("connected to {first_url}")).await;
 
-    tokio::join!(
-        each_ending_is_recorded(&rig, language),
-        the_declared_task_runs(&rig),
-        handlers_receive_their_parents(&rig),
-        handlers_are_cancelled(&rig, &worker),
-        async {
-            if language == Python {
-                coroutines_work_too(&rig).await;
-            }
-        },
-        start_waiting(&rig, "moves"),
-    );
+    tokio::join!(the_declared_task_runs(&rig), start_waiting(&rig, "moves"));
     first.signal(Signal::SIGKILL);
     worker.wait_for_log(&format!("connected to {second_url}")).await;
     tokio::join!(
@@ -65,15 +54,6 @@ async fn run_lifecycle(language: Language, scheme: &str) {
     assert!(!log.contains("started bait") && !log.contains("gateway-token"));
 }
 
-async fn handlers_receive_their_parents(rig: &Rig) {
-    let script = || json!({"do": "parents"});
-    rig.add("first", script(), json!({"nextTriggerTime": "2020-01-02 03:04:05"})).await;
-    rig.add("unrecorded", script(), json!({"status": 3, "round": 1})).await;
-    rig.add("next", script(), json!({"options": {"after": ["first", "unrecorded"]}})).await;
-    rig.until_task("next", "3|1").await;
-    assert_has(&output(rig, "next").await, &["after first 0 1577934245", "after unrecorded - -"]);
-}
-
 async fn output(rig: &Rig, id: &str) -> String {
     rig.history(id, "output").await.join("\n")
 }
@@ -82,50 +62,6 @@ async fn output(rig: &Rig, id: &str) -> String {
 fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in {text}");
-    }
-}
-
-async fn each_ending_is_recorded(rig: &Rig, language: Language) {
-    let long_number = format!(r#"{{"do": "give_up", "account": {}}}"#, "9".repeat(5000));
-    let cases = [
-        ("fail", json!({"do": "fail"}), "4|1", "failed failed"),
-        ("crash", json!({"do": "crash"}), "4|1", "failed failed"),
-        ("give_up", json!(long_number), "4|1", "gave_up"),
-        ("resume", json!({"do": "resume"}), "3|1", "snoozed succeeded"),
-        ("flood", json!({"do": "flood"}), "3|1", "succeeded"),
-        ("large", json!({"do": "hoard", "size": 70_000}), "4|1", "gave_up"),
-        ("huge", json!({"do": "hoard", "size": 5 << 20}), "4|1", "gave_up"),
-    ];
-    for (id, script, ..) in &cases {
-        rig.add(id, script.clone(), json!({})).await;
-    }
-    for (id, _, task, outcomes) in cases {
-        rig.until_task(id, task).await;
-        assert_eq!(rig.history(id, "outcome").await.join(" "), outcomes, "{id}");
-    }
-    let (failure, frame, crash) = match language {
-        Python => ("ValueError: the bank is closed", ", in job", "SystemExit: 3"),
-        Java => (
-            "java.lang.IllegalStateException: the bank is closed",
-            "at Scripted.job(",
-            "java.lang.AssertionError: 3",
-        ),
-    };
-    assert_eq!(rig.history("fail", "error").await, [failure; 2]);
-    assert_has(&output(rig, "fail").await, &[failure, frame]);
-    assert_has(&output(rig, "crash").await, &[crash, frame]);
-    assert_eq!(rig.history("give_up", "error").await, ["no such account"]);
-    assert_has(&output(rig, "resume").await, &["resumed after 5120"]);
-    assert_has(&output(rig, "flood").await, &["line 4998", "line 4999"]);
-    assert_has(&rig.history("huge", "error").await[0], &["checkpoint is over 1 MiB"]);
-    if language == Python {
-        rig.add("fork", json!({"do": "fork"}), json!({})).await;
-        until_outcomes(rig, "fork", &["succeeded"]).await;
-    } else {
-        rig.add("misfit", json!({"do": "hoard", "size": "big"}), json!({})).await;
-        rig.until_task("misfit", "4|1").await;
-        let ending = rig.history("misfit", "outcome, error").await.concat();
-        assert_has(&ending, &["gave_up|the data does not fit Details"]);
     }
 }
 
@@ -148,41 +84,12 @@ async fn the_declared_task_runs(rig: &Rig) {
 /// Adds a task that waits, and returns once its first output line and its progress are in the
 /// database.
 async fn start_waiting(rig: &Rig, id: &str) {
-    rig.add(id, json!({"do": "wait"}), json!({})).await;
+    rig.add(id, json!({"do": ["wait"]}), json!({})).await;
     let shown = format!(
         "SELECT progressDone, progressTotal FROM TaskRun \
          WHERE taskId = '{id}' AND output LIKE '%before the gate%'"
     );
     rig.until(&shown, &["3|8"]).await;
-}
-
-async fn until_outcomes(rig: &Rig, id: &str, outcomes: &[&str]) {
-    let query = format!("SELECT outcome FROM TaskHistory WHERE taskId = '{id}' ORDER BY id");
-    rig.until(&query, outcomes).await;
-}
-
-async fn handlers_are_cancelled(rig: &Rig, worker: &Process) {
-    let options = json!({"options": {"timeout": "1s", "max_attempts": 1}});
-    rig.add("slow", json!({"do": "wait"}), options).await;
-    rig.add("deleted", json!({"do": "wait"}), json!({})).await;
-    worker.wait_for_log("started deleted/0").await;
-    rig.sql("DELETE FROM Task WHERE id = 'deleted'").await;
-    for (id, reason) in [("slow", "timed_out"), ("deleted", "cancelled")] {
-        worker.wait_for_log(&format!("{reason} {id}/0 attempt 1")).await;
-        until_outcomes(rig, id, &[reason]).await;
-    }
-}
-
-async fn coroutines_work_too(rig: &Rig) {
-    let cases =
-        [("crash", "failed", "1m"), ("wait", "timed_out", "1s"), ("end", "succeeded", "1m")];
-    for (script, outcome, timeout) in cases {
-        let id = format!("async-{script}");
-        let columns = json!({"type": "coroutine", "options": {"timeout": timeout}});
-        rig.add(&id, json!({"do": script}), columns).await;
-        until_outcomes(rig, &id, &[outcome]).await;
-    }
-    assert_has(&output(rig, "async-crash").await, &["SystemExit: 3", ", in coroutine"]);
 }
 
 async fn the_run_was_kept(rig: &Rig, id: &str) {

@@ -2,12 +2,19 @@
 
 use std::process::Command;
 
+use jiff::tz::Offset;
+
 use crate::process::Process;
-use crate::services::Engine;
+use crate::services::{Database, Engine};
 use crate::support::api::Api;
 use crate::support::rig::Rig;
 
 pub const TOKEN: &str = "the-shop's-gateway-token-é";
+/// The `column_time_zone` of `rig_with_zone`.
+pub const COLUMN_ZONE: Offset = Offset::constant(8);
+/// Workers are neither in UTC nor in `COLUMN_ZONE`, and have daylight saving time.
+const WORKER_ZONE: &str = "America/St_Johns";
+const JAVA_BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/java/scripted/target");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Language {
@@ -17,28 +24,27 @@ pub enum Language {
 
 impl Language {
     pub fn interpreter(self) -> Command {
-        let given = |name| {
-            std::env::var(name)
-                .unwrap_or_else(|_| panic!("{name} is not set: run the tests with scripts/test"))
-        };
         match self {
-            Self::Python => Command::new(given("TASKBELL_TEST_PYTHON")),
+            Self::Python => Command::new(
+                std::env::var("TASKBELL_TEST_PYTHON")
+                    .expect("TASKBELL_TEST_PYTHON is not set: run the tests with scripts/test"),
+            ),
             Self::Java => {
                 let mut java = Command::new("java");
                 java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
-                java.args(["-cp", &given("TASKBELL_TEST_CLASSPATH")]);
+                java.args(["-cp", &format!("{JAVA_BUILD}/classes:{JAVA_BUILD}/lib/*")]);
                 java
             }
         }
     }
 
-    /// Starts the test worker, whose handler does what each task's data says.
+    /// Starts the test worker, which runs the steps in each task's data.
     pub fn scripted(self, rig: &Rig, urls: &str, variables: &[(&str, &str)]) -> Process {
         let program = match self {
             Self::Python => {
-                concat!(env!("CARGO_MANIFEST_DIR"), "/suite/remote/clients/scripted.py")
+                concat!(env!("CARGO_MANIFEST_DIR"), "/suite/remote/clients/scripted")
             }
-            Self::Java => "Scripted",
+            Self::Java => "scripted.Main",
         };
         self.start(program, rig, urls, variables)
     }
@@ -46,6 +52,7 @@ impl Language {
     pub fn start(self, program: &str, rig: &Rig, urls: &str, more: &[(&str, &str)]) -> Process {
         let mut command = self.interpreter();
         command.arg(program).env("TEST_FOLDER", &rig.folder);
+        command.env("TEST_DATABASE", &rig.db.url).env("TZ", WORKER_ZONE);
         command.env("TASKBELL_GATEWAY_URL", urls).env("TASKBELL_APP", &rig.app);
         command.env("TASKBELL_GATEWAY_TOKEN_FILE", rig.folder.join("token"));
         command.envs(more.iter().copied());
@@ -54,7 +61,14 @@ impl Language {
 }
 
 pub async fn rig_with_token(engine: Engine) -> Rig {
-    let mut rig = Rig::new(engine).await;
+    with_token(Rig::new(engine).await)
+}
+
+pub async fn rig_with_zone(engine: Engine) -> Rig {
+    with_token(Rig::on(Database::empty(engine).await, COLUMN_ZONE).await)
+}
+
+fn with_token(mut rig: Rig) -> Rig {
     rig.app_settings = format!("gateway_token = \"{TOKEN}\"");
     // Write it with a byte order mark and CRLF, as Notepad does.
     std::fs::write(rig.folder.join("token"), format!("\u{feff}{TOKEN}\r\n")).unwrap();

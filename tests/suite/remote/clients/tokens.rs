@@ -23,7 +23,7 @@ async fn the_token_changes(language: Language, scheme: &str) {
     let server = rig.server().await;
     let proxy = Proxy::to(&url_of(&server, scheme).await).await;
     let worker = language.scripted(&rig, &proxy.url, &[]);
-    rig.add("t", json!({"do": "wait"}), json!({})).await;
+    rig.add("t", json!({"do": ["wait"]}), json!({})).await;
     worker.wait_for_log("started t/0").await;
     let until_sessions = async |count| {
         let has_them =

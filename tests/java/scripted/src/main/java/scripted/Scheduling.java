@@ -1,0 +1,72 @@
+package scripted;
+
+import static scripted.Values.seconds;
+
+import java.time.Instant;
+import java.time.OffsetDateTime;
+import java.util.List;
+import java.util.Map;
+import taskbell.Draft;
+import taskbell.Schedule;
+import taskbell.Tasks;
+
+/** The steps that schedule and edit tasks. */
+record Scheduling(Tasks tasks, String defaultType) {
+  Object perform(String verb, Object argument) {
+    return switch (verb) {
+      case "schedule" -> draft(argument).save();
+      case "schedule_many" ->
+          tasks.saveAll(((List<?>) argument).stream().map(this::draft).toList());
+      case "reschedule" -> reschedule((Map<?, ?>) argument);
+      case "pause" -> tasks.pause((String) argument);
+      case "resume" -> tasks.resume((String) argument);
+      case "delete" -> tasks.delete((String) argument);
+      default -> throw new AssertionError("no such step: " + verb);
+    };
+  }
+
+  private Draft draft(Object task) {
+    var fields = (Map<?, ?>) task;
+    String type = fields.containsKey("type") ? (String) fields.get("type") : defaultType;
+    Draft draft = tasks.schedule(type, fields.get("data"));
+    fields.forEach(
+        (name, value) -> {
+          switch ((String) name) {
+            case "type", "data", "time_zone" -> {}
+            case "id" -> draft.id((String) value);
+            case "after" -> draft.after(seconds(value));
+            case "at" -> draft.at(instant(value));
+            case "cron" -> draft.cron((String) value, (String) fields.get("time_zone"));
+            case "mutex" -> draft.mutex((String) value);
+            case "priority" -> draft.priority(((Long) value).intValue());
+            case "group" -> draft.group((String) value);
+            case "canary" -> draft.canary((String) value);
+            case "stable" -> draft.stable();
+            case "context" -> draft.context(value);
+            case "max_attempts" -> draft.maxAttempts(((Long) value).intValue());
+            case "backoff" -> draft.backoff(seconds(value));
+            case "timeout" -> draft.timeout(seconds(value));
+            case "shards" -> draft.shards(((Long) value).intValue());
+            case "options" ->
+                ((Map<?, ?>) value).forEach((key, option) -> draft.option((String) key, option));
+            default -> throw new AssertionError("no such field: " + name);
+          }
+        });
+    return draft;
+  }
+
+  private boolean reschedule(Map<?, ?> fields) {
+    String id = (String) fields.get("id");
+    if (fields.get("cron") instanceof String cron) {
+      return tasks.reschedule(id, Schedule.cron(cron, (String) fields.get("time_zone")));
+    }
+    if (fields.containsKey("at")) {
+      return tasks.reschedule(id, Schedule.at(instant(fields.get("at"))));
+    }
+    return tasks.reschedule(id, Schedule.after(seconds(fields.get("after"))));
+  }
+
+  private static Instant instant(Object text) {
+    return OffsetDateTime.parse((String) text).toInstant();
+  }
+}

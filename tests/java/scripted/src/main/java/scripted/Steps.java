@@ -1,0 +1,192 @@
+package scripted;
+
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.FutureTask;
+import java.util.stream.IntStream;
+import taskbell.Cancelled;
+import taskbell.DatabaseException;
+import taskbell.GiveUp;
+import taskbell.JdbcTasks;
+import taskbell.Run;
+import taskbell.ShardResult;
+import taskbell.Snooze;
+import taskbell.Tasks;
+
+/** Runs one attempt's steps, and reports what they return or throw. */
+final class Steps {
+  private record Result(int shard, String outcome, String error, JsonElement result) {}
+
+  private static final Set<String> MODIFIERS =
+      Set.of("attempt", "shard", "via", "report", "with_checkpoint");
+  private static final Gson GSON = new GsonBuilder().serializeNulls().create();
+
+  private final Run run;
+  private final JsonObject script;
+  private final List<ShardResult> results;
+  private final Connections connections;
+  private final Map<Connection, JdbcTasks> tasks = new HashMap<>();
+
+  Steps(Run run, List<ShardResult> results) {
+    this.run = run;
+    this.script = run.data().getAsJsonObject();
+    this.results = results;
+    this.connections = new Connections(run.taskId());
+  }
+
+  void performPart(String part) throws Exception {
+    Routines.say("started", run);
+    try (connections) {
+      performAll(script.has(part) ? script.get(part) : new JsonArray());
+    } finally {
+      Routines.say("ended", run);
+    }
+  }
+
+  private void performAll(JsonElement steps) throws Exception {
+    for (JsonElement given : steps.getAsJsonArray()) {
+      JsonObject step = given.isJsonObject() ? given.getAsJsonObject() : new JsonObject();
+      if (!given.isJsonObject()) {
+        step.add(given.getAsString(), null);
+      }
+      if (!allows(step, "attempt", run.attempt()) || !allows(step, "shard", run.shard().index())) {
+        continue;
+      }
+      if (step.has("report")) {
+        report(step);
+      } else {
+        perform(step);
+      }
+    }
+  }
+
+  private static boolean allows(JsonObject step, String key, int own) {
+    return !step.has(key) || step.get(key).getAsInt() == own;
+  }
+
+  private void report(JsonObject step) {
+    Map<String, ?> report;
+    try {
+      report = Collections.singletonMap("returns", perform(step));
+    } catch (Exception error) {
+      report = Map.of("raises", kindOf(error), "message", String.valueOf(error.getMessage()));
+    }
+    Routines.printLine(
+        "report %s %s %s".formatted(run.taskId(), step.get("report"), GSON.toJson(report)));
+  }
+
+  private Object perform(JsonObject step) throws Exception {
+    String verb =
+        step.keySet().stream().filter(key -> !MODIFIERS.contains(key)).findFirst().orElseThrow();
+    Object argument = Values.expand(step.get(verb));
+    switch (verb) {
+      case "log" -> run.log(argument);
+      case "fail" -> throw new IllegalStateException((String) argument);
+      case "crash" -> throw new AssertionError(3);
+      case "give_up" -> throw new GiveUp((String) argument);
+      case "snooze" -> throw new Snooze(Values.seconds(argument));
+      case "sleep" -> Thread.sleep(Values.seconds(argument).toMillis());
+      case "gate" -> Routines.passGate((String) argument, run);
+      case "wait" -> Routines.await(run);
+      case "describe" -> Routines.describe(run);
+      case "parents" -> Routines.parents(run);
+      case "flood" -> Routines.flood(run);
+      case "decode" -> run.data(Routines.Details.class);
+      case "checkpoint" -> run.checkpoint(argument);
+      case "set_result" -> run.setResult(argument);
+      case "outside" -> performOnNewThread(step.get(verb));
+      case "last_checkpoint" -> {
+        return run.lastCheckpoint(JsonElement.class).orElse(null);
+      }
+      case "results" -> {
+        return results.stream().map(Steps::describe).toList();
+      }
+      case "count_results" -> {
+        return countResults();
+      }
+      default -> {
+        JsonElement via = step.has("via") ? step.get("via") : script.get("via");
+        return performOn(connections.get(via == null ? "app" : via.getAsString()), verb, step);
+      }
+    }
+    return null;
+  }
+
+  private Object performOn(Connection connection, String verb, JsonObject step) throws Exception {
+    Object argument = Values.expand(step.get(verb));
+    switch (verb) {
+      case "effect" ->
+          Connections.query(
+              connection,
+              "INSERT INTO Effect VALUES ('%s', %s, %s, %s)"
+                  .formatted(run.taskId(), run.round(), run.shard().index(), run.attempt()));
+      case "commit" -> connection.commit();
+      case "commit_and_wake" -> tasksOn(connection).commit();
+      case "rollback" -> connection.rollback();
+      case "complete" -> run.complete(connection);
+      case "mark_checkpoint" -> run.checkpoint(connection, argument);
+      case "transaction" -> {
+        Run.Work<Exception> work = () -> performAll(step.get(verb));
+        if (step.has("with_checkpoint")) {
+          run.inTransaction(connection, Values.expand(step.get("with_checkpoint")), work);
+        } else {
+          run.inTransaction(connection, work);
+        }
+      }
+      case "sql" -> {
+        return Connections.query(connection, (String) argument);
+      }
+      default -> {
+        return new Scheduling(tasksOn(connection), run.taskId()).perform(verb, argument);
+      }
+    }
+    return null;
+  }
+
+  private JdbcTasks tasksOn(Connection connection) {
+    return tasks.computeIfAbsent(connection, Tasks::on);
+  }
+
+  private void performOnNewThread(JsonElement steps) throws Exception {
+    var work =
+        new FutureTask<Void>(
+            () -> {
+              performAll(steps);
+              return null;
+            });
+    new Thread(work).start();
+    work.get();
+  }
+
+  private Map<String, Long> countResults() {
+    long inOrder =
+        IntStream.range(0, results.size()).filter(at -> results.get(at).shard() == at).count();
+    long characters =
+        results.stream().mapToLong(one -> one.result(String.class).orElseThrow().length()).sum();
+    return Map.of("in_order", inOrder, "characters", characters);
+  }
+
+  private static Result describe(ShardResult one) {
+    return new Result(one.shard(), one.outcome(), one.error().orElse(null), one.result());
+  }
+
+  private static String kindOf(Exception error) {
+    if (error instanceof Cancelled) {
+      return "cancelled";
+    }
+    if (error instanceof SQLException || error instanceof DatabaseException) {
+      return "driver";
+    }
+    return error instanceof IllegalArgumentException ? "invalid" : "refusal";
+  }
+}

@@ -1,0 +1,114 @@
+//! Reads the table of cases. clients/cases/README.md explains the fields.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use config::{FileFormat, Format};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::super::programs::Language;
+use crate::services::Engine;
+use crate::support::rig::Rig;
+
+const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../clients/cases/cases.yaml");
+const LANGUAGES: [&str; 2] = ["java", "python"];
+const ENGINES: [&str; 2] = ["mysql", "sqlite"];
+
+pub type Columns = Map<String, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Case {
+    pub name: String,
+    pub id: String,
+    only: Option<String>,
+
+    task: Columns,
+    pub given: BTreeMap<String, Columns>,
+    /// The task's `dataMap`, which holds the steps.
+    data: Map<String, Value>,
+    /// The steps that have `returns` or `raises`. Each has its position here as `report`.
+    #[serde(skip)]
+    pub reported_steps: Vec<Value>,
+
+    pub status: Option<Value>,
+    pub round: Option<u32>,
+    pub outcomes: Option<Vec<String>>,
+    pub errors: Option<Vec<String>>,
+    pub error_has: Vec<String>,
+    pub output_has: Vec<String>,
+    pub says: Vec<String>,
+    pub effects: Vec<u32>,
+    pub rows: BTreeMap<String, Option<Columns>>,
+    pub sql: Vec<Vec<String>>,
+}
+
+impl Case {
+    pub fn all_for(language: Language, engine: Engine) -> Vec<Self> {
+        let [language, engine] =
+            [format!("{language:?}"), format!("{engine:?}")].map(|name| name.to_lowercase());
+        let table = FileFormat::Yaml.parse(None, &std::fs::read_to_string(TABLE).unwrap()).unwrap();
+        let sections: BTreeMap<String, Vec<Value>> =
+            config::Value::new(None, table).try_deserialize().unwrap();
+        let mut cases: Vec<_> =
+            sections.into_values().flatten().map(|case| Self::parse(&case, &language)).collect();
+        let ids: BTreeSet<_> = cases.iter().map(|case| &case.id).collect();
+        assert_eq!(ids.len(), cases.len(), "two cases have the same name");
+        cases.retain(|case| case.only.iter().all(|only| [&language, &engine].contains(&only)));
+        cases
+    }
+
+    fn parse(case: &Value, language: &str) -> Self {
+        let name = case["name"].as_str().expect("a case has a name");
+        let id = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+        let mut fields: Map<_, _> =
+            serde_json::from_str(&case.to_string().replace("$id", &id)).unwrap();
+        if let Some(Value::Object(own)) = fields.remove(language) {
+            fields.extend(own);
+        }
+        fields.retain(|key, _| !LANGUAGES.contains(&key.as_str()));
+        let script: Map<_, _> = (["via", "before", "do", "after"].into_iter())
+            .filter_map(|key| fields.remove_entry(key))
+            .collect();
+
+        let mut case: Self =
+            serde_json::from_value(fields.into()).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let is_known = |only: &String| [LANGUAGES, ENGINES].concat().contains(&only.as_str());
+        assert!(case.only.iter().all(is_known), "{name}: `only` names no language or engine");
+        case.id = id;
+        case.data.extend(script);
+        case.data.values_mut().for_each(|steps| number_reports(steps, &mut case.reported_steps));
+        case
+    }
+
+    /// Inserts the given tasks, and then the case's own.
+    pub async fn insert(&self, rig: &Rig) {
+        for (name, columns) in &self.given {
+            let mut columns = columns.clone();
+            columns.entry("type").or_insert(json!(self.id));
+            rig.add(&format!("{}/{name}", self.id), Value::Null, columns.into()).await;
+        }
+        let mut columns = self.task.clone();
+        if self.data.contains_key("before") || self.data.contains_key("after") {
+            columns.insert("type".into(), "stepped".into());
+        }
+        // Python's `int` refuses this many digits by default.
+        let data = json!(self.data).to_string().replace("\"$digits\"", &"9".repeat(5000));
+        rig.add(&self.id, data.into(), columns.into()).await;
+    }
+}
+
+/// Replaces what each step expects with a number, so that the worker cannot see the answer.
+fn number_reports(steps: &mut Value, reported: &mut Vec<Value>) {
+    let steps = steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+    for step in steps {
+        if step.contains_key("returns") || step.contains_key("raises") {
+            reported.push(step.clone().into());
+            step.retain(|key, _| !["returns", "raises", "saying"].contains(&key.as_str()));
+            step.insert("report".into(), (reported.len() - 1).into());
+        }
+        for block in ["transaction", "outside"] {
+            step.get_mut(block).into_iter().for_each(|inner| number_reports(inner, reported));
+        }
+    }
+}
