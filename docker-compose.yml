@@ -110,6 +110,33 @@ services:
       <<: *settings
       TASKBELL_CANARY: v2
 
+  # The same shop in two languages. They share their tables, so either may close an order.
+  spring-shop: &shop
+    build: { context: ., dockerfile: examples/spring/Dockerfile }
+    environment:
+      <<: &shop-settings
+        TASKBELL_GATEWAY_URL: ws://server:8420
+        TASKBELL_GATEWAY_TOKEN: a-public-token-for-trying-taskbell
+        TASKBELL_APP: shop
+        SECONDS_TO_PAY: "${SECONDS_TO_PAY:-30}"
+      SPRING_DATASOURCE_URL: jdbc:mysql://mysql:3306/shop
+      SPRING_DATASOURCE_USERNAME: taskbell
+      SPRING_DATASOURCE_PASSWORD: taskbell
+    ports: ["127.0.0.1:${SPRING_SHOP_PORT:-8080}:8080"]
+    depends_on:
+      server: { condition: service_healthy }
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 40s
+
+  python-shop:
+    <<: *shop
+    build: { context: ., dockerfile: examples/python/Dockerfile }
+    environment:
+      <<: *shop-settings
+      DATABASE_URL: mysql+pymysql://taskbell:taskbell@mysql:3306/shop
+    ports: ["127.0.0.1:${PYTHON_SHOP_PORT:-8081}:8080"]
+
 volumes:
   mysql:
   rabbitmq:

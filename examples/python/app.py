@@ -5,12 +5,12 @@ import os
 import threading
 from datetime import timedelta
 
-import waitress
 from flask import Flask, request
 from flask.typing import ResponseReturnValue
 from sqlalchemy import create_engine
 from sqlalchemy.exc import NoResultFound
 from sqlalchemy.orm import sessionmaker
+from waitress.server import create_server
 
 import orders
 import taskbell
@@ -71,7 +71,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO)
     with Session() as db:
         orders.create_tables(db)
-    server = waitress.create_server(app, listen=os.environ.get("LISTEN", "127.0.0.1:8080"))
+    server = create_server(app, listen=os.environ.get("LISTEN", "127.0.0.1:8080"))
     server.print_listen("listening on {}:{}")
     threading.Thread(target=server.run, daemon=True).start()
     # The worker needs the main thread to see SIGTERM and let its handlers finish.

@@ -11,4 +11,5 @@ pub mod own_redis;
 pub mod own_stack;
 pub mod rig;
 pub mod shell;
+pub mod shop;
 pub mod web;

@@ -1,6 +1,8 @@
 //! `docker-compose.yml` without Docker: its own commands, variables and configuration run as plain
 //! processes, with the test services in place of its containers.
 
+mod clients;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
