@@ -15,8 +15,12 @@
 
   <modules>
     <module>../../clients/java</module>
+    <module>../../clients/java/taskbell-spring-boot-starter/tests</module>
+    <module>../../examples/spring</module>
     <module>xxl-job-new</module>
     <module>xxl-job-old</module>
+    <module>scripted</module>
+    <module>chaos</module>
   </modules>
 
   <properties>

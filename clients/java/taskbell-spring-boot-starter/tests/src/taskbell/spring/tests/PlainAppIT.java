@@ -19,7 +19,7 @@ class PlainAppIT {
       Pattern.compile(
           "test-classes|taskbell(-spring-boot-starter)?(/target/|-\\d)|/gson/|/HikariCP/"
               + "|/mysql-connector-j/|/slf4j-api/|/log4j-(api|core)/|/commons-logging/"
-              + "|/micrometer-(observation|commons)/|/jakarta.annotation-api/"
+              + "|/micrometer-(observation|commons)/|/jakarta.annotation-api/|/jspecify/"
               + "|/spring-(core|jcl|beans|context|aop|expression|jdbc|tx)/"
               + "|/spring-boot(-autoconfigure|-jdbc|-sql|-transaction|-persistence)?/");
 

@@ -34,7 +34,7 @@ public final class Statements implements QueryInterceptor {
   private static String kindOf(String sql) {
     if (sql.startsWith("insert into effect")) {
       return "write";
-    } else if (sql.matches("(?s).*update\\W+taskrun.*")) {
+    } else if (sql.contains("taskrun")) {
       return "mark";
     } else if (sql.contains("get_lock")) {
       return "begin";

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.awaitility.Awaitility.await;
 
+import com.fasterxml.jackson.annotation.JsonProperty;
 import com.sun.net.httpserver.HttpServer;
 import com.zaxxer.hikari.HikariDataSource;
 import jakarta.persistence.EntityManager;
@@ -13,6 +14,7 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.time.LocalDate;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.Test;
@@ -154,6 +156,17 @@ class TasksIT {
       assertThat(server.hasTask(dataSources.getSimpleName())).isTrue();
       assertThat(app.getBean(TaskbellWorker.class).state()).isEmpty();
       assertThat(Apps.health(app)).startsWith("UNKNOWN");
+    }
+  }
+
+  @Test
+  void usesJacksonEvenIfTheAppHasNoMapper() {
+    record Invoice(@JsonProperty("due_on") LocalDate due) {}
+    try (var app = Apps.minimal(Apps.Jdbc.class).run()) {
+      var draft =
+          app.getBean(Tasks.class).schedule("nobody", new Invoice(LocalDate.of(2031, 1, 2)));
+      assertThat(server.column("dataMap", draft.save().id()))
+          .isEqualToIgnoringWhitespace("{\"due_on\": \"2031-01-02\"}");
     }
   }
 
