@@ -43,7 +43,9 @@ def test_the_records_of_an_attempt_are_in_its_output(sqlite, caplog):
         except KeyError:
             log.exception("%s", Talkative())
 
-    lines = lines_of(sqlite.succeed(handler))
+    ended = sqlite.run(handler)
+    assert ended.outcome == "succeeded"
+    lines = lines_of(ended)
     assert (lines[0], lines[-1]) == ("INFO shop: 3 orders", "KeyError: 'sku'")
     assert "ERROR shop: talkative" in lines
     assert not [line for line in lines if line.endswith(("level", "thread", "client"))]

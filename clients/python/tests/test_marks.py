@@ -15,17 +15,13 @@ from mysql import connector
 from sqlalchemy import text
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from support.apps import mysql_connection, wait_for
-from support.clients import Alchemy, DbApi, Django, connect
+from support.clients import Alchemy, DbApi, Django, connect, insert
 
 from taskbell import AlreadyCompleted, Cancelled
 
 # Tells how many named locks the connection had.
 LOCKS = "SELECT RELEASE_ALL_LOCKS()"
 CONNECTION_ID = "SELECT CONNECTION_ID()"
-
-
-def insert(id):
-    return f"INSERT INTO effect VALUES ('{id}')"
 
 
 def delete_task(app, run):
@@ -191,10 +187,12 @@ def test_sqlalchemy_cannot_commit_or_keep_the_lock_inside_a_block(mysql, open):
             client.execute(insert("early"))
             connection.commit()
         assert client.scalar(LOCKS) == 0
-        with run.transaction(connection):
+        with pytest.raises(RuntimeError, match="transaction ended"), run.transaction(connection):
             connection.rollback()
-            with connection.begin_nested():
-                client.execute(insert("a"))
+            client.execute(insert("late"))
+        assert client.scalar(LOCKS) == 0
+        with run.transaction(connection), connection.begin_nested():
+            client.execute(insert("a"))
         assert client.scalar(LOCKS) == 0
 
     with closing(Alchemy("mysql+pymysql", open, mysql)) as client:

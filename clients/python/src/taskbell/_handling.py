@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from ._attempt import Attempt
 from ._context import Current, current
 from ._errors import Cancelled, GiveUp, Snooze
+from ._frameworks import uses_django, watch_transactions
 from ._logs import capture_logging
 from ._run import Run
 from ._values import Json, decode, without_none
@@ -30,16 +30,17 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
     with as_current(run, attempt):
         try:
             run.check_cancelled()
+            watch_transactions()
             if inspect.isawaitable(work := handler(run)):
                 cancellable = until_cancelled(work, attempt)
-                if _uses_django():
+                if uses_django():
                     from ._databases.django import with_own_thread
 
                     cancellable = with_own_thread(cancellable)
                 error = asyncio.run_coroutine_threadsafe(cancellable, loop).result()
         except BaseException as raised:
             error = raised
-    if _uses_django():
+    if uses_django():
         from ._databases.django import close_connections
 
         close_connections()
@@ -53,7 +54,7 @@ def as_current(run: Run, attempt: Attempt) -> Iterator[None]:
     trace = {"traceparent": run.traceparent} if run.traceparent else {}
     if trace and isinstance(run.context, dict) and isinstance(run.context.get("tracestate"), str):
         trace["tracestate"] = run.context["tracestate"]
-    token = current.set(Current(run.log, attempt.canary, trace))
+    token = current.set(Current(run.log, attempt.canary, trace, run._marks.known_begin_and_end))
     try:
         yield
     finally:
@@ -72,11 +73,6 @@ def conclude(error: BaseException | None, run: Run, attempt: Attempt) -> Json:
         run.log("".join(traceback.format_exception(type(error), error, frames)))
         log.warning("%r failed", run, exc_info=(type(error), error, frames))
     return result_of(error, attempt)
-
-
-def _uses_django() -> bool:
-    settings = getattr(sys.modules.get("django.conf"), "settings", None)
-    return "django.db" in sys.modules and settings is not None and bool(settings.configured)
 
 
 async def until_cancelled(work: Awaitable[object], attempt: Attempt) -> BaseException | None:

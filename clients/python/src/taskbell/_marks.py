@@ -1,12 +1,13 @@
 """Marks a run as complete, or saves its checkpoint, in the handler's own transaction."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ._attempt import Attempt
+from ._blocks import Block, note_transaction, require_no_block, require_same_transaction, reserving
 from ._data import to_json
-from ._databases import Database, Statement, is_missing_table
+from ._databases import BeginAndEnd, Database, Statement, is_missing_table
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
 from ._values import Json
 
@@ -18,6 +19,10 @@ NO_TRANSACTION = (
     "the connection is in autocommit mode, so its writes cannot commit with the run: "
     "use `with run.transaction(connection)`, or start a transaction first"
 )
+CHECKPOINT_IN_BLOCK = (
+    "this checkpoint would stay if the open run.transaction rolled back: "
+    "write `with run.transaction(connection, checkpoint=…) as block`, and set `block.checkpoint`"
+)
 
 
 class Marks:
@@ -28,8 +33,51 @@ class Marks:
             "shard": message["shard"]["index"],
             "fencing_token": message["fencing_token"],
         }
+        self._blocks: set[Block] = set()
 
     def mark(self, database: Database, checkpoint: object) -> None:
+        """Marks the run in a transaction that the handler will commit."""
+        with self._noting_errors():
+            require_no_block(database)
+        self._mark(database, checkpoint)
+
+    @contextmanager
+    def transaction(self, database: Database, block: Block) -> Iterator[None]:
+        with ExitStack() as stack:
+            with self._noting_errors():
+                stack.enter_context(reserving(database, block))
+            with self._rolling_back(database):
+                self._check_can_commit()
+                self._check_engine(database)
+            stack.enter_context(database.transaction(self.known_begin_and_end()))
+            with self._rolling_back(database):
+                _require_transaction(database)
+                self._lock(database)
+                note_transaction(database)
+            self._blocks.add(block)
+            try:
+                yield
+            finally:
+                self._blocks.remove(block)
+            with self._rolling_back(database):
+                require_same_transaction(database)
+            self._mark(database, block.checkpoint)
+        if block.checkpoint is COMPLETE and database.has_committed:
+            self._attempt.transaction = "committed"
+
+    def checkpoint_alone(self, value: object) -> None:
+        """Saves a checkpoint through the server, outside any transaction."""
+        if self._blocks:
+            raise RuntimeError(CHECKPOINT_IN_BLOCK)
+        self._attempt.checkpoint(value)
+
+    def known_begin_and_end(self) -> BeginAndEnd | None:
+        """Returns None if the app's database has none, or the server has not sent them yet."""
+        statements = self._attempt.gateway.statements or {}
+        begin, end = statements.get("begin"), statements.get("end")
+        return (self._bind(begin), self._bind(end)) if begin and end else None
+
+    def _mark(self, database: Database, checkpoint: object) -> None:
         """Runs the mark. If that fails, it rolls back, so that no later commit saves the writes."""
         with self._rolling_back(database):
             self._check_can_commit()
@@ -45,26 +93,20 @@ class Marks:
             self._attempt.transaction = "marked"
 
     @contextmanager
-    def transaction(self, database: Database, block: "Block") -> Iterator[None]:
-        with self._rolling_back(database):
-            self._check_can_commit()
-            begin, end = self._begin_and_end(database)
-        with database.transaction(begin, end):
-            with self._rolling_back(database):
-                _require_transaction(database)
-                self._lock(database)
+    def _noting_errors(self) -> Iterator[None]:
+        try:
             yield
-            self.mark(database, block.checkpoint)
-        if block.checkpoint is COMPLETE and database.has_committed:
-            self._attempt.transaction = "committed"
+        except Exception as error:
+            if not isinstance(error, AlreadyCompleted):
+                self._attempt.mark_error = error
+            raise
 
     @contextmanager
     def _rolling_back(self, database: Database) -> Iterator[None]:
         try:
-            yield
-        except BaseException as error:
-            if isinstance(error, Exception) and not isinstance(error, AlreadyCompleted):
-                self._attempt.mark_error = error
+            with self._noting_errors():
+                yield
+        except BaseException:
             database.abort()
             raise
 
@@ -74,10 +116,8 @@ class Marks:
         if reason := self._attempt.poll_cancellation():
             raise Cancelled(reason)
 
-    def _begin_and_end(self, database: Database) -> tuple[Statement | None, Statement | None]:
-        statements = self._statements(database)
-        begin, end = statements.get("begin"), statements.get("end")
-        return begin and self._bind(begin), end and self._bind(end)
+    def _check_engine(self, database: Database) -> None:
+        self._statements(database)
 
     def _lock(self, database: Database) -> None:
         if database.engine == "sqlite":
@@ -112,15 +152,6 @@ class Marks:
     def _bind(self, statement: Json, value: str | None = None) -> Statement:
         values = self._parameters | {"value": value}
         return statement["sql"], [values[name] for name in statement["params"]]
-
-
-class Block:
-    """An open `run.transaction`. Set `checkpoint` to commit that, and not complete the run."""
-
-    __slots__ = ("checkpoint",)
-
-    def __init__(self, checkpoint: object) -> None:
-        self.checkpoint = checkpoint
 
 
 def _require_transaction(database: Database) -> None:

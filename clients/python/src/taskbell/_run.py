@@ -138,10 +138,11 @@ class Run:
         """Saves up to 64 KiB of JSON as the next attempt's `last_checkpoint`.
 
         It blocks until the value is saved, and raises `Cancelled` if the run is lost first. With
-        a `connection`, it joins that transaction as `complete` does.
+        a `connection`, it joins that transaction as `complete` does. Inside `transaction`, set the
+        block's `checkpoint` instead.
         """
         if connection is None:
-            self._attempt.checkpoint(value)
+            self._marks.checkpoint_alone(value)
         else:
             self._marks.mark(adapt(connection), value)
 

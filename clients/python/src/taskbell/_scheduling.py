@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ._blocks import require_no_block
 from ._context import current
 from ._data import to_json
 from ._databases import adapt, run_sync
@@ -68,7 +69,9 @@ def delete(connection: object, id: str) -> bool:
 
 def commit(connection: object) -> None:
     """Commits, and wakes the servers if a task is due soon. Only a DB-API connection needs it."""
-    adapt(connection).commit()
+    database = adapt(connection)
+    require_no_block(database)
+    database.commit()
 
 
 async def aschedule(

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from ._blocks import Block
 from ._databases import adapt, resolve_async
-from ._marks import Block, Marks
+from ._marks import Marks
 
 
 class Transaction:

@@ -104,4 +104,6 @@ class App:
     def succeed(self, function, data=None, **fields):
         ended = self.run(function, data, **fields)
         assert (ended.outcome, ended.error) == ("succeeded", None), ended.output
+        # A run with a mark succeeds even if an assertion fails after it.
+        assert "Traceback" not in (ended.output or ""), ended.output
         return ended

@@ -18,6 +18,10 @@ import taskbell
 from .apps import TIMEOUT, mysql_account
 
 
+def insert(id):
+    return f"INSERT INTO effect VALUES ('{id}')"
+
+
 class DbApi:
     def __init__(self, connect, app, **options):
         self.app = app

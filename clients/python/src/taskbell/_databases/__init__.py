@@ -3,14 +3,23 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .base import Database, Statement, is_duplicate_key, is_missing_table
+from .base import (
+    BeginAndEnd,
+    Database,
+    Statement,
+    is_duplicate_key,
+    is_missing_savepoint,
+    is_missing_table,
+)
 from .dbapi import DbApi
 
 __all__ = [
+    "BeginAndEnd",
     "Database",
     "Statement",
     "adapt",
     "is_duplicate_key",
+    "is_missing_savepoint",
     "is_missing_table",
     "resolve_async",
     "run_sync",

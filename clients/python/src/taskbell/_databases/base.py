@@ -1,8 +1,9 @@
 """What scheduling and marks need from a connection of any kind."""
 
+import functools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -11,14 +12,21 @@ log = logging.getLogger("taskbell")
 T = TypeVar("T")
 # SQL with a `?` for each parameter, and their values.
 Statement = tuple[str, Sequence[object]]
+# The statements around a transaction that let a server find its connection.
+BeginAndEnd = tuple[Statement, Statement]
+# Given a statement, its connection and that database's address, returns what must run around it.
+Watcher = Callable[[str, "Database", Hashable], BeginAndEnd | None]
 
 DUPLICATE_KEY = (1062, 1586)
 NO_SUCH_DATABASE_TABLE_OR_COLUMN = (1046, 1146, 1054)
 NO_SUCH_SAVEPOINT = 1305
 STATUS_IN_TRANSACTION = 1
+NO_COMMIT = "do not commit inside run.transaction, which commits at its end"
 
 
 class Database(ABC):
+    # The connection or session.
+    target: Any
     # False if `transaction` has left the real commit to a transaction around it.
     has_committed = True
 
@@ -46,9 +54,7 @@ class Database(ABC):
     def wake_after_commit(self) -> None: ...
 
     @abstractmethod
-    def transaction(
-        self, begin: Statement | None, end: Statement | None
-    ) -> AbstractContextManager[None]:
+    def transaction(self, around: BeginAndEnd | None) -> AbstractContextManager[None]:
         """Runs `begin`, the block, a commit or rollback, and `end` on one physical connection."""
 
     def flush(self) -> None:  # noqa: B027
@@ -80,7 +86,10 @@ class Database(ABC):
         try:
             self.write(*begin)
         except Exception as error:
-            log.warning("a server cannot end this transaction if the worker freezes: %s", error)
+            # SQLAlchemy would refuse the next statement, with an error that hides this one.
+            if getattr(error, "connection_invalidated", False):
+                raise
+            _warn_once(str(error))
 
     def _driver_in_transaction(self, driver: Any) -> bool:
         if getattr(driver, "in_transaction", False):
@@ -97,10 +106,15 @@ class Database(ABC):
         try:
             self.write("RELEASE SAVEPOINT taskbell")
         except Exception as error:
-            if _code(error) != NO_SUCH_SAVEPOINT:
+            if not is_missing_savepoint(error):
                 raise
             return False
         return True
+
+
+@functools.lru_cache
+def _warn_once(cause: str) -> None:
+    log.warning("a server cannot end a transaction if the worker freezes: %s", cause)
 
 
 def run_on_cursor(cursor: Any, sql: str, parameters: Sequence[object]) -> tuple[int, Iterable[Any]]:
@@ -120,6 +134,11 @@ def check_engine(name: str) -> str:
 def is_duplicate_key(error: Exception) -> bool:
     code = _code(error)
     return code in DUPLICATE_KEY or str(code).startswith("UNIQUE constraint failed")
+
+
+def is_missing_savepoint(error: Exception) -> bool:
+    code = _code(error)
+    return code == NO_SUCH_SAVEPOINT or str(code).startswith("no such savepoint")
 
 
 def is_missing_table(error: BaseException) -> bool:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._wake import wake
-from .base import Database, Statement, run_on_cursor
+from .base import NO_COMMIT, BeginAndEnd, Database, Statement, run_on_cursor
 
 MAX_PENDING = 1024
 # The `id()` of each connection whose commit needs a wake-up, since sqlite3's take no weak
@@ -16,7 +16,7 @@ _pending: OrderedDict[int, bool] = OrderedDict()
 
 class DbApi(Database):
     def __init__(self, connection: Any, engine: str) -> None:
-        self._connection = connection
+        self.target = connection
         self._engine = engine
 
     @property
@@ -24,26 +24,26 @@ class DbApi(Database):
         return self._engine
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> tuple[int, Iterable[Any]]:
-        cursor = self._connection.cursor()
+        cursor = self.target.cursor()
         if self.engine == "mysql":
             return run_on_cursor(cursor, sql.replace("?", "%s"), parameters)
         cursor.row_factory = None
         return run_on_cursor(cursor, sql, parameters)
 
     def in_transaction(self) -> bool:
-        return self._driver_in_transaction(self._connection)
+        return self._driver_in_transaction(self.target)
 
     def commit(self) -> None:
-        self._connection.commit()
+        self.target.commit()
         if self._ignores_commit():
             self.write("COMMIT")
-        if _pending.pop(id(self._connection), False):
+        if _pending.pop(id(self.target), False):
             wake()
 
     def abort(self) -> None:
-        _pending.pop(id(self._connection), None)
+        _pending.pop(id(self.target), None)
         try:
-            self._connection.rollback()
+            self.target.rollback()
             if self._ignores_commit():
                 self.write("ROLLBACK")
         except Exception:
@@ -53,32 +53,55 @@ class DbApi(Database):
         if not self.in_transaction():
             wake()
             return
-        _pending[id(self._connection)] = True
+        _pending[id(self.target)] = True
         if len(_pending) > MAX_PENDING:
             _pending.popitem(last=False)
 
     @contextmanager
-    def transaction(self, begin: Statement | None, end: Statement | None) -> Iterator[None]:
+    def transaction(self, around: BeginAndEnd | None) -> Iterator[None]:
+        afterwards: list[Statement] = []
         try:
-            if begin:
-                self._try_begin(begin)
+            if around:
+                afterwards.append(around[1])
+                self._try_begin(around[0])
             if not self.in_transaction():
-                self.write("BEGIN")
-            yield
+                if self.engine == "sqlite":
+                    self.write("BEGIN")
+                else:
+                    # After a BEGIN, each write that follows a deadlock would commit alone.
+                    afterwards.append(("SET autocommit = 1", ()))
+                    self.write("SET autocommit = 0")
+            with self._refusing_commits():
+                yield
             self.commit()
         except BaseException:
             self.abort()
             raise
         finally:
             try:
-                if begin and end:
-                    self.write(*end)
+                for statement in afterwards:
+                    self.write(*statement)
             except Exception:
                 self._close()
 
+    @contextmanager
+    def _refusing_commits(self) -> Iterator[None]:
+        """Hides this one connection's `commit`. A plain sqlite3 connection does not allow that."""
+
+        def refuse() -> None:
+            raise RuntimeError(NO_COMMIT)
+
+        attributes = getattr(self.target, "__dict__", {})
+        attributes.setdefault("commit", refuse)
+        try:
+            yield
+        finally:
+            if attributes.get("commit") is refuse:
+                del attributes["commit"]
+
     def _ignores_commit(self) -> bool:
         """With `autocommit=True`, sqlite3 ends a transaction only by a statement."""
-        connection = self._connection
+        connection = self.target
         is_autocommit = self.engine == "sqlite" and getattr(connection, "autocommit", None) is True
         return is_autocommit and connection.in_transaction
 
@@ -86,4 +109,4 @@ class DbApi(Database):
         """Closing is the only other way to release the connection's locks."""
         with suppress(Exception):
             # A pool's proxy would otherwise return the connection to its pool.
-            getattr(self._connection, "invalidate", self._connection.close)()
+            getattr(self.target, "invalidate", self.target.close)()

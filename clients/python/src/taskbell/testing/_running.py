@@ -7,11 +7,12 @@ from datetime import datetime, timezone
 from typing import Any, TypedDict
 
 from .._attempt import Attempt
+from .._blocks import Block
 from .._data import to_json
 from .._databases import Database
 from .._errors import GatewayError
 from .._handling import conclude
-from .._marks import Block, Marks
+from .._marks import Marks
 from .._run import Run, Shard, ShardResult
 from .._task import Task
 from .._values import Json, decode, encode, normalize_type
@@ -80,7 +81,7 @@ class MemoryGateway:
 
 
 class MemoryMarks(Marks):
-    """Commits and rolls back for real, but runs no SQL of Taskbell's."""
+    """Commits and rolls back for real, but needs none of Taskbell's tables."""
 
     def __init__(self, attempt: Attempt, message: Json, gateway: MemoryGateway) -> None:
         super().__init__(attempt, message)
@@ -97,11 +98,13 @@ class MemoryMarks(Marks):
             del self._gateway.checkpoints[saved:]
             raise
 
-    def _begin_and_end(self, database: Database) -> tuple[None, None]:
-        return None, None
+    def _check_engine(self, database: Database) -> None:
+        pass
 
     def _lock(self, database: Database) -> None:
-        pass
+        # sqlite3 may not have begun yet, and releasing the outermost savepoint would commit.
+        if database.engine == "sqlite":
+            database.write("SAVEPOINT taskbell_kit")
 
     def _write(self, database: Database, kind: str, value: str | None) -> None:
         if self._gateway.is_lost:
