@@ -22,8 +22,9 @@ use crate::event_log::Entry;
 pub struct Observations {
     pub record: Record,
     pub event_log: Vec<Entry>,
-    /// The app and the fencing token of each row of `Effect`.
-    pub effects: Vec<(String, u64)>,
+    pub effects: Vec<Effect>,
+    /// The types of the Java and Python handlers.
+    pub gateway_types: Vec<&'static str>,
     /// The last error of each failed task, by app and task id.
     pub failed: HashMap<(String, String), String>,
     /// The tasks that had not ended, and the rows that were left in `TaskRun`.
@@ -31,6 +32,15 @@ pub struct Observations {
     /// Recurring tasks must have run every fire time up to this time, by the database's clock.
     pub end: Timestamp,
     pub lease: Duration,
+}
+
+/// A row of the table `Effect`.
+#[derive(Clone)]
+pub struct Effect {
+    pub app: String,
+    pub token: u64,
+    /// The checkpoint that it committed with, or `None` if it committed with the run.
+    pub checkpoint: Option<u32>,
 }
 
 /// A guarantee that the harness checks. The report prints these names.
@@ -48,6 +58,7 @@ pub enum Rule {
     UnaffectedOnTime,
     NothingStuck,
     NoCrash,
+    NothingUntested,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +69,8 @@ pub struct CheckResult {
     /// The app and task id of each run that Taskbell correctly failed after too many lost attempts.
     pub given_up: Vec<(String, String)>,
     pub attempts: usize,
+    /// How many runs each of the `gateway_types` completed.
+    pub gateway_completions: Vec<(&'static str, usize)>,
     /// The app and fencing token of each frozen attempt that overlapped the attempt that replaced
     /// it.
     pub woken: HashSet<(String, u64)>,
@@ -106,9 +119,26 @@ pub fn check(observed: &Observations) -> CheckResult {
         }
     }
     observed.leftovers.iter().for_each(|leftover| result.broken(Rule::NothingStuck, leftover));
+    observed.record.held_runs.iter().for_each(|runs| result.broken(Rule::NothingStuck, runs));
     observed.record.crashes.iter().for_each(|crash| result.broken(Rule::NoCrash, crash));
     observed.record.undone_pauses.iter().for_each(|task| result.broken(Rule::EditsWin, task));
     observed.record.completed_twice.iter().for_each(|run| result.broken(Rule::CompletedOnce, run));
+    check_coverage(&attempts, observed, &mut result);
     result.violations.sort();
     result
+}
+
+/// A run proves nothing about a handler that never committed, or a fault that missed its point.
+fn check_coverage(attempts: &[Attempt], observed: &Observations, result: &mut CheckResult) {
+    for &task_type in &observed.gateway_types {
+        let of_type = attempts.iter().filter(|attempt| attempt.entry.task_type == task_type);
+        let completions = of_type.filter(|attempt| attempt.effects > 0).count();
+        if completions == 0 {
+            result.broken(Rule::NothingUntested, format!("{task_type} completed no run"));
+        }
+        result.gateway_completions.push((task_type, completions));
+    }
+    for fault in &observed.record.missed_faults {
+        result.broken(Rule::NothingUntested, format!("`{fault}` never reached its point"));
+    }
 }

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::RwLock;
 
+use super::gateway::Language;
 use super::node::{Node, Role};
 use super::record::Record;
 use super::workload::Row;
@@ -26,6 +27,11 @@ pub const NAMESPACE: &str = "chaos";
 pub const READ_COMMITTED: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 const SERVERS: usize = 2;
 const WORKERS_PER_APP: usize = 3;
+/// A killed or frozen worker's runs need another worker to move to.
+const WORKERS_PER_LANGUAGE: usize = 2;
+/// `checkpoint` is the one that the effect commits with, or NULL if it commits with the run.
+const CREATE_EFFECT: &str =
+    "CREATE TABLE Effect (task varchar(256), token bigint, checkpoint int, KEY (task))";
 const ROWS_PER_INSERT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,17 +79,22 @@ impl Cluster {
             cluster.sql("", &format!("CREATE DATABASE {app}")).await;
             let (url, zone) = (cluster.database_url(app), Some(jiff::tz::Offset::UTC));
             taskbell_migrations::migrate(&url, zone).await.unwrap();
-            cluster
-                .sql(app, "CREATE TABLE Effect (task varchar(256), token bigint, KEY (task))")
-                .await;
+            cluster.sql(app, CREATE_EFFECT).await;
             if !cluster.options.figures {
                 cluster.sql(app, &[faults::SETUP, unaffected::SETUP].join(";")).await;
             }
         }
-        let servers = (1..=SERVERS).map(|number| (number, None));
-        let workers = APPS.map(|app| (1..=WORKERS_PER_APP).map(move |number| (number, Some(app))));
-        for (number, app) in servers.chain(workers.into_iter().flatten()) {
-            cluster.nodes.push(Node::new(number, app, &cluster).await);
+        let mut groups = vec![(Role::Server, APPS.to_vec(), SERVERS)];
+        groups.extend(APPS.map(|app| (Role::Worker, vec![app], WORKERS_PER_APP)));
+        if !cluster.options.figures {
+            groups.extend(Language::ALL.map(|language| {
+                (Role::Gateway(language), vec![language.app()], WORKERS_PER_LANGUAGE)
+            }));
+        }
+        for (role, apps, count) in groups {
+            for number in 1..=count {
+                cluster.nodes.push(Node::new(role, number, apps.clone(), &cluster).await);
+            }
         }
         join_all(cluster.nodes.iter().map(async |node| node.lock(&cluster).await.start().await))
             .await;

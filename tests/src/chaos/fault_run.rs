@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 
-use super::check::{CheckResult, Observations, check};
+use super::check::{CheckResult, Effect, Observations, check};
 use super::cluster::{APPS, Cluster, READ_COMMITTED};
+use super::gateway::HANDLERS;
 use super::{faults, workload};
 use crate::event_log::Event;
 use crate::sql::column;
@@ -21,7 +22,7 @@ const TIMEOUT_IN_LEASES: u32 = 10;
 /// Selects the recurring tasks. It lists their id prefixes to avoid a table scan.
 const RECURRING: &str = "cronString IS NOT NULL \
     AND (id LIKE 'cron%' OR id LIKE 'edited-%' OR id LIKE 'obstructed-%')";
-const VIOLATIONS_SHOWN_PER_RULE: usize = 5;
+const VIOLATIONS_SHOWN_PER_RULE: usize = 8;
 
 /// Returns true if no rule was broken.
 pub async fn run(cluster: &Cluster) -> bool {
@@ -94,11 +95,13 @@ async fn gather(cluster: &Cluster, end: Timestamp) -> Observations {
     let twice = "SELECT CONCAT(taskId, ' shard ', shard, ' succeeded twice') FROM TaskHistory \
                  WHERE outcome = 'succeeded' GROUP BY taskId, roundId, shard HAVING COUNT(*) > 1; \
                  SELECT CONCAT(id, ' had ', round, ' rounds') FROM Task \
-                 WHERE type <> 'edited' AND type NOT LIKE 'cron%' AND round > 1";
+                 WHERE type <> 'edited' AND id NOT LIKE 'cron%' AND round > 1";
     let (mut effects, mut failed, mut leftovers) = (Vec::new(), HashMap::new(), Vec::new());
     for app in APPS {
-        let tokens = cluster.sql(app, "SELECT token FROM Effect").await;
-        effects.extend(tokens.iter().map(|token| (app.to_owned(), token.parse().unwrap())));
+        for row in cluster.sql(app, "SELECT JSON_ARRAY(token, checkpoint) FROM Effect").await {
+            let (token, checkpoint) = serde_json::from_str(&row).unwrap();
+            effects.push(Effect { app: app.to_owned(), token, checkpoint });
+        }
         for row in cluster.sql(app, failures).await {
             let (id, error) = serde_json::from_str(&row).unwrap();
             failed.insert((app.to_owned(), id), error);
@@ -115,6 +118,7 @@ async fn gather(cluster: &Cluster, end: Timestamp) -> Observations {
         record,
         event_log: cluster.event_log(),
         effects,
+        gateway_types: HANDLERS.map(|handler| handler.task_type).to_vec(),
         failed,
         leftovers,
         end,
@@ -162,6 +166,9 @@ fn report(faults: &[&str], last_fault: Timestamp, observed: &Observations, resul
     println!("{:>8}  of them begun before the last fault ended", early.count());
     println!("{:>8}  of them frozen beside a successor, and not committed", result.woken.len());
     println!("{:>8}  transactional effects", observed.effects.len());
+    for (task_type, count) in &result.gateway_completions {
+        println!("{count:>8}  runs completed by {task_type}");
+    }
     let unaffected = &observed.record.unaffected;
     let delays = unaffected.iter().filter_map(|task| Some(time::between(task.due, task.recorded?)));
     let slowest = delays.max().unwrap_or_default();
@@ -173,6 +180,8 @@ fn report(faults: &[&str], last_fault: Timestamp, observed: &Observations, resul
     println!("{:>8}  violations", result.violations.len());
     for same_rule in result.violations.chunk_by(|a, b| a.0 == b.0) {
         println!("\n{:?} was broken {} times:", same_rule[0].0, same_rule.len());
-        same_rule.iter().take(VIOLATIONS_SHOWN_PER_RULE).for_each(|(_, how)| println!("  {how}"));
+        // The violations are sorted, so the first few would all be of one app.
+        let step = same_rule.len().div_ceil(VIOLATIONS_SHOWN_PER_RULE);
+        same_rule.iter().step_by(step).for_each(|(_, how)| println!("  {how}"));
     }
 }

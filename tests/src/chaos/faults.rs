@@ -1,6 +1,7 @@
 //! The kinds of fault, and how often each is chosen.
 
 mod blockers;
+mod commits;
 mod database;
 mod drain;
 mod edits;
@@ -12,15 +13,17 @@ mod timing;
 use std::time::Duration;
 
 use fastrand::Rng;
-use nix::sys::signal::Signal::{self, SIGKILL, SIGTERM};
+use nix::sys::signal::Signal::{self, SIGKILL, SIGSTOP, SIGTERM};
 
 use self::Action::*;
 use self::blockers::Blocker;
 pub use self::blockers::{FINISH_GAP_TASKS, SETUP};
+use self::commits::Point::{self, AfterCommit, BeforeCommit, BeforeMark};
 use self::edits::Change;
 use super::cluster::Cluster;
 use super::cluster::Service::{self, Broker, Database, Locks};
-use super::node::Role::{self, Server, Worker};
+use super::gateway::Language::{self, Java, Python};
+use super::node::Role::{self, Gateway, Server, Worker};
 use crate::proxy::Proxy;
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ enum Action {
     Drain,
     /// Freezes a process for about this many lease lengths.
     Freeze(Role, f64),
+    /// Kills or freezes a gateway worker at a point of its commits. The run fails if this misses.
+    Interrupt(Language, Point, Signal),
     /// Ends the service with this `scripts/stack` command, and starts it again.
     Restart(Service, &'static str),
     Disturb(Role, &'static [Service], fn(&Proxy)),
@@ -55,6 +60,7 @@ const ALL: &[Service] = &[Database, Broker, Locks];
 /// differ in how they reset the session afterwards.
 const STORE_COMMIT: &str = "\x03COMMIT; SET wait_timeout";
 const HANDLER_COMMIT: &str = "\x03COMMIT; SET SESSION";
+const DRIVER_COMMIT: &str = "\x03COMMIT";
 
 const FAULTS: &[Fault] = &[
     ("kill a worker", 8, End(Worker, SIGKILL)),
@@ -64,6 +70,18 @@ const FAULTS: &[Fault] = &[
     ("freeze a worker past its lease", 7, Freeze(Worker, 1.5)),
     ("freeze a worker briefly", 3, Freeze(Worker, 0.7)),
     ("freeze a server", 4, Freeze(Server, 1.2)),
+    ("kill Java before the mark", 1, Interrupt(Java, BeforeMark, SIGKILL)),
+    ("kill Java between mark and commit", 1, Interrupt(Java, BeforeCommit, SIGKILL)),
+    ("kill Java after the commit", 1, Interrupt(Java, AfterCommit, SIGKILL)),
+    ("freeze Java before the mark", 1, Interrupt(Java, BeforeMark, SIGSTOP)),
+    ("freeze Java between mark and commit", 1, Interrupt(Java, BeforeCommit, SIGSTOP)),
+    ("freeze Java after the commit", 1, Interrupt(Java, AfterCommit, SIGSTOP)),
+    ("kill Python before the mark", 1, Interrupt(Python, BeforeMark, SIGKILL)),
+    ("kill Python between mark and commit", 1, Interrupt(Python, BeforeCommit, SIGKILL)),
+    ("kill Python after the commit", 1, Interrupt(Python, AfterCommit, SIGKILL)),
+    ("freeze Python before the mark", 1, Interrupt(Python, BeforeMark, SIGSTOP)),
+    ("freeze Python between mark and commit", 1, Interrupt(Python, BeforeCommit, SIGSTOP)),
+    ("freeze Python after the commit", 1, Interrupt(Python, AfterCommit, SIGSTOP)),
     ("restart the database", 1, Restart(Database, "stop")),
     ("crash the database", 1, Restart(Database, "kill")),
     ("restart the broker", 1, Restart(Broker, "stop")),
@@ -81,6 +99,8 @@ const FAULTS: &[Fault] = &[
     ("lose the reply to a handler's COMMIT", 4, LoseReply(Worker, HANDLER_COMMIT)),
     ("lose the reply to a worker's COMMIT", 4, LoseReply(Worker, STORE_COMMIT)),
     ("lose the reply to a server's COMMIT", 3, LoseReply(Server, STORE_COMMIT)),
+    ("lose the reply to Java's COMMIT", 2, LoseReply(Gateway(Java), DRIVER_COMMIT)),
+    ("lose the reply to Python's COMMIT", 2, LoseReply(Gateway(Python), DRIVER_COMMIT)),
     ("purge queues", 2, PurgeQueues),
     ("delete queues", 2, DeleteQueues),
     ("duplicate messages", 4, DuplicateMessages),
@@ -133,6 +153,9 @@ async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> 
         End(role, signal) => processes::end(cluster, node(role), signal, rng).await,
         Drain => drain::drain(cluster, node(Worker), rng).await?,
         Freeze(role, leases) => processes::freeze(cluster, node(role), leases, rng).await,
+        Interrupt(language, point, signal) => {
+            commits::interrupt(cluster, language, point, signal, rng).await?
+        }
         Restart(service, verb) => processes::restart(cluster, service, verb).await,
         Disturb(role, services, how) => {
             network::disturb(cluster, node(role), services, how, rng).await

@@ -11,7 +11,8 @@ use taskbell_core::duration;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::sleep;
 
-use super::cluster::{APPS, Cluster, NAMESPACE, Service};
+use super::cluster::{Cluster, NAMESPACE, Service};
+use super::gateway::{self, Language};
 use super::record::FaultWindow;
 use super::workload::KINDS;
 use crate::process::Process;
@@ -24,17 +25,23 @@ const RESTART_DELAY: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Server,
+    /// A worker that uses the Rust SDK.
     Worker,
+    Gateway(Language),
 }
 
 pub struct Node {
     pub name: String,
     pub role: Role,
+    /// Counts from 1 among the nodes with the same role and apps.
+    pub number: usize,
     pub apps: Vec<&'static str>,
     /// One proxy for each of `apps`.
     pub databases: Vec<Proxy>,
     pub broker: Proxy,
     pub locks: Proxy,
+    /// A server's fixed address for gateway workers, since each of its processes picks a new port.
+    pub gateway: Option<Proxy>,
     process: Mutex<Option<Process>>,
 }
 
@@ -49,16 +56,27 @@ pub struct NodeGuard<'a> {
 }
 
 impl Node {
-    /// Creates a worker of `app`, or a server if `app` is `None`.
-    pub async fn new(number: usize, app: Option<&'static str>, cluster: &Cluster) -> Self {
-        let apps = app.map_or(APPS.to_vec(), |app| vec![app]);
+    pub async fn new(
+        role: Role,
+        number: usize,
+        apps: Vec<&'static str>,
+        cluster: &Cluster,
+    ) -> Self {
         let mut databases = Vec::new();
         for app in &apps {
             databases.push(Proxy::to(&cluster.database_url(app)).await);
         }
+        let (group, gateway) = match role {
+            Role::Server => ("server", Some(Proxy::to("http://127.0.0.1:0").await)),
+            Role::Worker => (apps[0], None),
+            Role::Gateway(language) => (language.name(), None),
+        };
+        gateway.iter().for_each(Proxy::cut);
         Self {
-            name: format!("{}-{number}", app.unwrap_or("server")),
-            role: app.map_or(Role::Server, |_| Role::Worker),
+            name: format!("{group}-{number}"),
+            role,
+            number,
+            gateway,
             apps,
             databases,
             broker: Proxy::to(&cluster.url(Service::Broker)).await,
@@ -88,6 +106,9 @@ impl Node {
 
     /// Starts the process. Also returns the text that it logs once it is ready.
     fn spawn(&self, cluster: &Cluster) -> (Process, &'static str) {
+        if let Role::Gateway(language) = self.role {
+            return (gateway::spawn(self, language, cluster), gateway::READY_TEXT);
+        }
         let lease = duration::format(cluster.options.lease);
         let mut variables = vec![
             ("TASKBELL_BROKER_URL", self.broker.url.as_str()),
@@ -99,7 +120,10 @@ impl Node {
         }
         if self.role == Role::Server {
             let apps = self.apps.iter().zip(&self.databases);
-            let apps = apps.map(|(app, db)| format!("[apps.{app}]\ndatabase_url = '{}'\n", db.url));
+            let apps = apps.map(|(app, db)| {
+                let (url, token) = (&db.url, gateway::TOKEN);
+                format!("[apps.{app}]\ndatabase_url = '{url}'\ngateway_token = '{token}'\n")
+            });
             let path = cluster.folder().join(format!("{}.toml", self.name));
             std::fs::write(&path, format!("listen = '127.0.0.1:0'\n{}", String::from_iter(apps)))
                 .unwrap();
@@ -145,6 +169,7 @@ impl NodeGuard<'_> {
                 false => self.process().log().contains(ready_text).then_some(true),
             });
             if started.await {
+                self.open_gateway().await;
                 return Some(());
             }
             self.record_exit();
@@ -152,6 +177,17 @@ impl NodeGuard<'_> {
             None
         })
         .await;
+    }
+
+    async fn open_gateway(&self) {
+        let Some(proxy) = &self.node.gateway else { return };
+        let address = eventually("a server listens", async || {
+            let log = self.process().log();
+            Some(log.split_once("listening on ")?.1.split_once('\n')?.0.trim().to_owned())
+        });
+        proxy.redirect(&format!("http://{}", address.await));
+        proxy.restore();
+        self.cluster.record().server_pids.push(self.process().pid());
     }
 
     pub fn has_exited(&mut self) -> bool {
@@ -164,8 +200,15 @@ impl NodeGuard<'_> {
         if self.has_exited() {
             let crash = format!("{} (pid {})", self.node.name, self.process().pid());
             self.cluster.record().crashes.push(crash);
-        } else if let Some(process) = self.process.as_mut() {
-            process.signal(signal);
+        } else {
+            self.process().signal(signal);
+        }
+        self.wait_for_exit().await;
+    }
+
+    /// Waits for a process that has been sent a signal to exit.
+    pub async fn wait_for_exit(&mut self) {
+        if let Some(process) = self.process.as_mut() {
             process.exit().await;
         }
         self.record_exit();
@@ -174,6 +217,8 @@ impl NodeGuard<'_> {
     /// Records that the process has ended, and appends its output to the node's log file.
     pub fn record_exit(&mut self) {
         let Some(process) = self.process.take() else { return };
+        // Another program may get the server's port.
+        self.node.gateway.iter().for_each(Proxy::cut);
         self.cluster.record().deaths.push((process.pid(), Timestamp::now()));
         let path = self.cluster.folder().join(format!("{}.log", self.node.name));
         let mut file = OpenOptions::new().create(true).append(true).open(path).unwrap();

@@ -31,6 +31,7 @@ pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row 
         shards: 1,
         mutex: None,
         has_effect: false,
+        checkpoints: 0,
         failures: 0,
         edit: None,
     };

@@ -14,6 +14,11 @@ pub struct Record {
     pub freezes: Vec<Freeze>,
     /// The pid of each process that ended, and a time by which it was gone.
     pub deaths: Vec<(u32, Timestamp)>,
+    pub server_pids: Vec<u32>,
+    /// The faults that had to hit an exact point, and did not.
+    pub missed_faults: Vec<&'static str>,
+    /// The runs that were not taken from a worker, however long it stayed frozen.
+    pub held_runs: Vec<String>,
     /// The processes that exited without a signal from the harness.
     pub crashes: Vec<String>,
     /// The tasks that were waiting or running when they should still have been paused.
@@ -58,6 +63,8 @@ pub struct Planned {
     pub shards: u32,
     pub mutex: Option<String>,
     pub has_effect: bool,
+    /// How many checkpoints a run commits before it completes, each with an effect of its own.
+    pub checkpoints: u32,
     /// How many attempts fail on purpose.
     pub failures: u32,
     pub edit: Option<Edit>,

@@ -10,14 +10,17 @@ use tokio::time::{Instant, sleep};
 
 use self::Rate::{AtStart, PerLease, Rest, Share};
 use super::cluster::{APPS, Cluster};
+use super::gateway::{HANDLERS, Handler};
 use super::record::Planned;
 use crate::sql::column;
 
-/// A kind of task. `name` is the task's type. An attempt writes its effect, sleeps, and then fails
-/// or succeeds.
+/// A kind of task. An attempt writes its effect, sleeps, and then fails or succeeds.
 #[derive(Clone, Copy)]
 pub struct Kind {
+    /// The start of the tasks' ids, and their type unless they have a `handler`.
     pub name: &'static str,
+    /// The Java or Python handler that runs the tasks in place of the Rust workers.
+    pub handler: Option<Handler>,
     pub frequency: Rate,
     /// The time between rounds, in seconds. It must divide a minute evenly.
     pub period: Option<u64>,
@@ -28,6 +31,8 @@ pub struct Kind {
     /// short.
     pub work: f64,
     pub has_effect: bool,
+    /// Only for a `handler` that can checkpoint. It sleeps after each.
+    pub checkpoints: u32,
     pub failures: u32,
     /// Additional `options` for the row, as JSON.
     pub options: &'static str,
@@ -48,12 +53,14 @@ pub enum Rate {
 /// The workload inserts none of these: the faults that edit rows insert their own.
 pub const EDITED: Kind = Kind {
     name: "edited",
+    handler: None,
     frequency: AtStart(0),
     period: None,
     shards: 1,
     mutexes: &[],
     work: 0.1,
     has_effect: true,
+    checkpoints: 0,
     failures: 0,
     options: "{}",
 };
@@ -61,6 +68,8 @@ const SHORT: Kind = Kind { work: 0.0, ..EDITED };
 /// Unaffected and blocked tasks share this type, so that they end up in the same batches.
 pub const UNAFFECTED: Kind = Kind { name: "bystander", ..SHORT };
 pub const HUNG: [Kind; 2] = [Kind { name: "hung", ..SHORT }, Kind { name: "hung-too", ..SHORT }];
+/// Tasks that pause for a fault at a point of their commit.
+pub const PAUSED: Kind = Kind { name: "paused", ..SHORT };
 const SPREAD: Kind = Kind { shards: 4, work: 0.02, ..EDITED };
 const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
 const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
@@ -90,6 +99,26 @@ pub const KINDS: &[Kind] = &[
     HUNG[0],
     HUNG[1],
 ];
+
+/// Each Java and Python handler gets these. They do not grow with `--rate`.
+#[rustfmt::skip]
+const GATEWAY_KINDS: &[Kind] = &[
+    Kind { name: "effect", frequency: PerLease(4.0), ..SHORT },
+    Kind { name: "retrying", frequency: PerLease(0.5), failures: 2, ..SHORT },
+    Kind { name: "sharded", frequency: PerLease(0.5), shards: 3, work: 0.005, ..SHORT },
+    Kind { name: "mutex", frequency: PerLease(1.5), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
+    Kind { name: "checkpoints", frequency: PerLease(1.5), checkpoints: 4, work: 0.08, ..SHORT },
+    Kind { name: "long", frequency: PerLease(0.5), work: 1.1, ..SHORT },
+    Kind { name: "cron", frequency: AtStart(1), period: Some(5), ..CRON },
+];
+
+pub fn all_kinds() -> impl Iterator<Item = Kind> {
+    let through_gateway = HANDLERS.into_iter().flat_map(|handler| {
+        let kinds = GATEWAY_KINDS.iter().map(move |kind| Kind { handler: Some(handler), ..*kind });
+        kinds.filter(move |kind| handler.can_checkpoint || kind.checkpoints == 0)
+    });
+    KINDS.iter().copied().chain(through_gateway)
+}
 
 /// Tasks above this rate per second are all `plain`. The other kinds use a transaction, which costs
 /// so much more that a small machine would fall far behind.
@@ -121,31 +150,71 @@ impl Kind {
         if let Some(period) = self.period.map(|period| period as i64) {
             due = Timestamp::from_second((due.as_second() / period + 1) * period).unwrap();
         }
-        let work = lease.mul_f64(self.work).as_millis() as u64;
-        let mut steps = Vec::from_iter(self.has_effect.then(|| json!("fenced_effect")));
-        steps.extend((work > 0).then(|| json!({"sleep": work})));
-        // Vary the order, since a transaction that opens late survives more faults than one that
-        // opens early.
-        rng.shuffle(&mut steps);
-        let failing = [steps.clone(), vec![json!({"fail": "on purpose"})]].concat();
+        let script = self.script(lease, rng);
 
         let mut options: Value = serde_json::from_str(self.options).expect("options are JSON");
         // Faults also make handlers fail and rounds late. Neither should make Taskbell give up or
         // skip a run.
         options["max_attempts"] = 20.into();
         options["misfire"] = "all".into();
+        if self.handler.is_some() {
+            // The default of the Rust workers' handler.
+            options["backoff"] = "20ms".into();
+        }
         if self.shards > 1 {
             options["shards"] = self.shards.into();
         }
-        let Self { shards, has_effect, failures, .. } = *self;
+        let Self { shards, has_effect, checkpoints, failures, .. } = *self;
         let period = self.period.map(Duration::from_secs);
         let mutex = rng.choice(self.mutexes).map(|mutex| mutex.to_string());
         Row {
-            plan: Planned { app, id, due, period, shards, mutex, has_effect, failures, edit: None },
-            task_type: self.name,
+            plan: Planned {
+                app,
+                id,
+                due,
+                period,
+                shards,
+                mutex,
+                has_effect,
+                checkpoints,
+                failures,
+                edit: None,
+            },
+            task_type: self.task_type(),
             cron: self.period.map(|period| format!("0/{period} * * * * ?")),
-            script: json!({"attempts": vec![failing; failures as usize], "do": steps}),
+            script,
             options,
+        }
+    }
+
+    pub fn task_type(&self) -> &'static str {
+        self.handler.map_or(self.name, |handler| handler.task_type)
+    }
+
+    fn script(&self, lease: Duration, rng: &mut Rng) -> Value {
+        let Self { checkpoints, failures, .. } = *self;
+        let work = lease.mul_f64(self.work).as_millis() as u64;
+        if self.handler.is_some() {
+            return json!({
+                "sleep": work, "retrySleep": work, "checkpoints": checkpoints, "failures": failures,
+            });
+        }
+        let mut steps = Vec::from_iter(self.has_effect.then(|| json!("fenced_effect")));
+        steps.extend((work > 0).then(|| json!({"sleep": work})));
+        // Vary the order, since a transaction that opens late survives more faults than one that
+        // opens early.
+        rng.shuffle(&mut steps);
+        let failing = [steps.clone(), vec![json!({"fail": "on purpose"})]].concat();
+        json!({"attempts": vec![failing; failures as usize], "do": steps})
+    }
+
+    /// Returns the app and the id of the workload's task with this number.
+    fn place(&self, number: usize) -> (&'static str, String) {
+        match self.handler {
+            Some(Handler { language, task_type, .. }) => {
+                (language.app(), format!("{}-{task_type}-{number}", self.name))
+            }
+            None => (APPS[number % APPS.len()], format!("{}-{number}", self.name)),
         }
     }
 
@@ -193,7 +262,7 @@ pub fn from_now(delay: Duration) -> Timestamp {
 /// paused.
 pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
     let mut start = Instant::now();
-    let mut feeds: Vec<_> = KINDS.iter().map(|kind| (kind, rng.fork(), 0)).collect();
+    let mut feeds: Vec<_> = all_kinds().map(|kind| (kind, rng.fork(), 0)).collect();
     while !is_over() {
         if cluster.is_workload_paused.load(Ordering::Relaxed) {
             sleep(TICK).await;
@@ -203,7 +272,7 @@ pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
         let (mut rows, now) = (Vec::new(), cluster.database_time());
         for (kind, rng, made) in &mut feeds {
             while *made < kind.wanted_after(start.elapsed(), cluster) {
-                let (app, id) = (APPS[*made % APPS.len()], format!("{}-{made}", kind.name));
+                let (app, id) = kind.place(*made);
                 rows.push(kind.row(app, id, now, cluster.options.lease, rng));
                 *made += 1;
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{CheckResult, Observations, Rule};
+use super::{CheckResult, Effect, Observations, Rule};
 use crate::chaos::record::Freeze;
 use crate::event_log::{Entry, Event};
 
@@ -20,11 +20,18 @@ pub struct Attempt<'a> {
     /// When the handler stopped or its process died.
     pub end: Timestamp,
     pub stopped: bool,
+    /// The effects that it committed with the run.
     pub effects: usize,
+    /// The checkpoint of each of its other effects.
+    pub checkpoints: Vec<u32>,
     freezes: Vec<&'a Freeze>,
 }
 
 impl Attempt<'_> {
+    pub fn has_committed(&self) -> bool {
+        self.effects > 0 || !self.checkpoints.is_empty()
+    }
+
     /// Whether the attempt's process was frozen, or within `WAKE_UP_GRACE` of a freeze, for this
     /// whole time.
     pub fn was_frozen(&self, from: Timestamp, until: Timestamp) -> bool {
@@ -41,8 +48,11 @@ impl Attempt<'_> {
 
     /// Whether a fault hit the attempt while it ran, or while its result was being recorded.
     pub fn was_hit_by_fault(&self, observed: &Observations) -> bool {
+        // A server renews a gateway worker's leases.
+        let uses_gateway = observed.gateway_types.contains(&&*self.entry.task_type);
+        let is_its_server = |pid| uses_gateway && observed.record.server_pids.contains(&pid);
         observed.record.fault_windows.iter().any(|window| {
-            window.pid.is_none_or(|pid| pid == self.entry.pid)
+            window.pid.is_none_or(|pid| pid == self.entry.pid || is_its_server(pid))
                 && self.entry.at <= window.until
                 && window.from - observed.lease <= self.end
         })
@@ -76,10 +86,13 @@ pub fn of<'a>(observed: &'a Observations, result: &mut CheckResult) -> Vec<Attem
             _ => {}
         }
     }
-    for (app, token) in &observed.effects {
-        match attempts.get_mut(&(app, *token)) {
-            Some(attempt) => attempt.effects += 1,
-            None => result.broken(Rule::EffectOnce, format!("no attempt made {app}'s {token}")),
+    for Effect { app, token, checkpoint } in &observed.effects {
+        match (attempts.get_mut(&(app, *token)), checkpoint) {
+            (Some(attempt), None) => attempt.effects += 1,
+            (Some(attempt), Some(checkpoint)) => attempt.checkpoints.push(*checkpoint),
+            (None, _) => {
+                result.broken(Rule::EffectOnce, format!("no attempt made {app}'s {token}"))
+            }
         }
     }
     let mut attempts: Vec<_> = attempts.into_values().collect();
@@ -95,6 +108,7 @@ fn started<'a>(entry: &'a Entry, observed: &'a Observations) -> Attempt<'a> {
         end: death.map_or(Timestamp::MAX, |(_, at)| *at),
         stopped: false,
         effects: 0,
+        checkpoints: Vec::new(),
         freezes: record.freezes.iter().filter(|freeze| freeze.pid == entry.pid).collect(),
     }
 }

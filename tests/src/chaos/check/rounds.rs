@@ -30,8 +30,16 @@ pub fn check(
     }
     let name = |fire_time, shard| format!("{}/{} shard {shard} for {fire_time}", task.app, task.id);
     for ((fire_time, shard), attempts) in &runs {
+        let (run, task_type) = (name(*fire_time, *shard), &attempts[0].entry.task_type);
         if let count @ 2.. = effects(attempts) {
-            result.broken(Rule::EffectOnce, format!("{} has {count}", name(*fire_time, *shard)));
+            result.broken(Rule::EffectOnce, format!("{run} of type {task_type} has {count}"));
+        }
+        // A run that has not completed may have stopped after any checkpoint.
+        let mut checkpoints = Vec::from_iter(attempts.iter().flat_map(|of| &of.checkpoints));
+        checkpoints.sort();
+        let last = if effects(attempts) > 0 { task.checkpoints } else { checkpoints.len() as u32 };
+        if !checkpoints.iter().map(|checkpoint| **checkpoint).eq(1..=last) {
+            result.broken(Rule::EffectOnce, format!("{run} has checkpoints {checkpoints:?}"));
         }
     }
 

@@ -22,6 +22,7 @@ fn task(id: &str) -> Planned {
         shards: 1,
         mutex: None,
         has_effect: true,
+        checkpoints: 0,
         failures: 0,
         edit: None,
     }
@@ -70,6 +71,10 @@ impl Run {
     }
 }
 
+fn effect(entry: &Entry, checkpoint: Option<u32>) -> Effect {
+    Effect { app: entry.app.clone(), token: entry.token, checkpoint }
+}
+
 fn observed(tasks: &[Planned], runs: &[Run]) -> Observations {
     let (mut event_log, mut effects) = (Vec::new(), Vec::new());
     for Run(entry, end, count) in runs {
@@ -79,11 +84,21 @@ fn observed(tasks: &[Planned], runs: &[Run]) -> Observations {
             at: at(end),
             ..entry.clone()
         }));
-        effects.extend(vec![(entry.app.clone(), entry.token); *count]);
+        effects.extend(vec![effect(entry, None); *count]);
     }
     let record = Record { tasks: tasks.to_vec(), ..Record::default() };
     let (lease, failed) = (Duration::from_secs(10), HashMap::new());
-    Observations { record, event_log, effects, failed, leftovers: Vec::new(), end: at(30), lease }
+    let (gateway_types, leftovers) = (Vec::new(), Vec::new());
+    Observations {
+        record,
+        event_log,
+        effects,
+        gateway_types,
+        failed,
+        leftovers,
+        end: at(30),
+        lease,
+    }
 }
 
 fn rules(observed: &Observations) -> Vec<Rule> {
@@ -151,10 +166,38 @@ fn an_effect_belongs_to_an_attempt_that_succeeded() {
     let retry = run("a", 2, 2..3).with(|entry| entry.attempt = 2).uncommitted();
     let retrying = Planned { failures: 1, ..task("a") };
     assert_eq!(broken(&[retrying], &[run("a", 1, 0..1), retry]), [EffectOnce]);
-    assert_eq!(
-        rules(&Observations { effects: vec![("shop".into(), 9)], ..observed(&[], &[]) }),
-        [EffectOnce]
-    );
+    let effects = vec![effect(&run("a", 9, 0..1).0, None)];
+    assert_eq!(rules(&Observations { effects, ..observed(&[], &[]) }), [EffectOnce]);
+}
+
+#[test]
+fn each_checkpoint_has_exactly_one_effect() {
+    let committed = |by_first: &[u32], by_second: &[u32]| {
+        let runs = [run("a", 1, 0..1).uncommitted(), run("a", 2, 2..3)];
+        let mut observed = observed(&[Planned { checkpoints: 2, ..task("a") }], &runs);
+        for (run, checkpoints) in runs.iter().zip([by_first, by_second]) {
+            observed.effects.extend(checkpoints.iter().map(|at| effect(&run.0, Some(*at))));
+        }
+        rules(&observed)
+    };
+    assert_eq!(committed(&[1], &[2]), []);
+    assert_eq!(committed(&[1], &[1, 2]), [EffectOnce]);
+    assert_eq!(committed(&[1], &[1]), [EffectOnce]);
+    assert_eq!(committed(&[1], &[]), [EffectOnce]);
+}
+
+#[test]
+fn every_gateway_handler_must_commit_and_every_exact_fault_must_hit() {
+    let served_by = |task_type| Observations {
+        gateway_types: vec![task_type],
+        ..observed(&[task("a")], &[run("a", 1, 0..1)])
+    };
+    assert_eq!(rules(&served_by("job")), []);
+    assert_eq!(rules(&served_by("idle")), [NothingUntested]);
+    let mut observed = served_by("job");
+    observed.record.missed_faults.push("a fault");
+    observed.record.held_runs.push("a run".into());
+    assert_eq!(rules(&observed), [NothingStuck, NothingUntested]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Loses and duplicates the broker's messages.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -13,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::chaos::cluster::{APPS, Cluster, NAMESPACE, Service};
 use crate::chaos::node::Role;
-use crate::chaos::workload::KINDS;
+use crate::chaos::workload::all_kinds;
 
 /// How long workers are cut off before a purge, so that there are messages to lose.
 const BACKLOG: Duration = Duration::from_secs(1);
@@ -34,8 +35,8 @@ pub async fn empty(cluster: &Cluster, delete: bool, mut rng: Rng) -> String {
         sleep(BACKLOG).await;
     }
     let mut messages = 0;
-    for kind in KINDS {
-        let queue = Route::new(kind.name, None).queue_name(NAMESPACE, app);
+    for task_type in BTreeSet::from_iter(all_kinds().map(|kind| kind.task_type())) {
+        let queue = Route::new(task_type, None).queue_name(NAMESPACE, app);
         // Purging a queue that is missing closes the channel.
         let channel = connection.create_channel().await.unwrap();
         let emptied = match delete {

@@ -69,6 +69,9 @@ async fn spread(
         async move {
             sleep(time.mul_f64((index as f64 + rng.f64()) / count)).await;
             let target = act(cluster, *action, rng).await;
+            if target.is_none() && matches!(action, Action::Interrupt(..)) {
+                cluster.record().missed_faults.push(name);
+            }
             let target_text = target.as_deref().unwrap_or("skipped");
             println!("{:.3} {name}: {target_text}", Timestamp::now());
             target.map(|_| *name)
