@@ -234,8 +234,8 @@ pub trait Engine: Send + Sync {
         "NULL"
     }
 
-    /// Kills the connection in `markedBy` of the run that matches the condition `run`, reading
-    /// what is not committed. `via` must not be in a transaction.
+    /// Kills the connection that has an uncommitted mark on the run that matches the condition
+    /// `run`. `via` must not be in a transaction.
     async fn kill_marking_transaction(&self, _via: &mut dyn Connection, _run: &str) -> Result<()> {
         Ok(())
     }

@@ -30,6 +30,7 @@ pub(crate) mod finish;
 mod history;
 mod lock;
 pub(crate) mod mark;
+mod marked_tasks;
 #[cfg(feature = "scheduler")]
 pub(crate) mod open;
 mod quarantine;

@@ -15,6 +15,7 @@ use super::run::{ClaimedRuns, Dispatcher, Dispositions, RemoteRun};
 use super::{Identity, RemoteWorkers};
 use crate::handler::erase;
 use crate::worker::builder::RoundStep;
+use crate::worker::extension::Disposition;
 use crate::worker::renew::{ActiveLock, CANCEL_AT};
 use crate::worker::runtime::{FINISH_TIMEOUT, Runtime};
 use crate::{Error, HandlerOptions, Worker};
@@ -36,6 +37,7 @@ pub struct Profile {
 pub struct WorkerProxy {
     runtime: Arc<Runtime>,
     takeovers: Mutex<mpsc::UnboundedReceiver<RemoteRun>>,
+    dispositions: Arc<Dispositions>,
     claiming_started: CancellationToken,
     stopping: CancellationToken,
     gone: DropGuard,
@@ -69,7 +71,7 @@ impl WorkerProxy {
             builder = builder.round_step(task_type, step);
         }
         let mut worker = builder.build()?;
-        worker.extension = Some(dispositions);
+        worker.extension = Some(dispositions.clone());
         let services = app.services.clone();
         let (runtime, finish_loop) =
             Runtime::start(worker, services, profile.identity, app.runtime.clone()).await?;
@@ -77,6 +79,7 @@ impl WorkerProxy {
         let proxy = Self {
             runtime: runtime.clone(),
             takeovers: Mutex::new(takeovers),
+            dispositions,
             claiming_started: CancellationToken::new(),
             stopping: CancellationToken::new(),
             gone: gone.drop_guard(),
@@ -166,11 +169,13 @@ impl WorkerProxy {
         for claim in claims {
             let lock = locks.remove(&claim.lease.token).flatten();
             let slot = self.runtime.slots.take(&claim.run.placement.route.task_type);
+            // A step after a round ends early if it cannot read the shards' results. Its handler is
+            // still running then, so nothing may be recorded.
+            self.dispositions.set(claim.lease.token, Disposition::Abandon);
             let attempt = self.runtime.attempts.resume(claim, sent, lock, slot);
             tokio::select! {
                 biased;
                 run = takeovers.recv() => runs.extend(run),
-                // A step after a round ends early if it cannot read the shards' results.
                 _ = attempt => {}
             }
         }

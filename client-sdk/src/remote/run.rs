@@ -37,7 +37,7 @@ pub enum RemoteOutcome {
 pub(super) struct Dispositions(Mutex<HashMap<u64, Disposition>>);
 
 impl Dispositions {
-    fn set(&self, token: u64, disposition: Disposition) {
+    pub fn set(&self, token: u64, disposition: Disposition) {
         self.0.lock().unwrap().insert(token, disposition);
     }
 }

@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::announce::{Announcer, DELIVERY_TIMEOUT};
 use super::execute::{Executed, HandlerRunner};
 use super::extension::{Disposition, Extension};
-use super::finish::Finisher;
+use super::finish::{Finisher, Recorded};
 use super::limit::LimitWaker;
 use super::lock::{Blocked, Mutexes};
 use super::renew::{ActiveLock, RenewalGuard, Renewer};
@@ -107,7 +107,7 @@ impl Attempts {
             }
             return;
         }
-        let (cx, ending) = match held {
+        let (cx, outcome) = match held {
             None => self.finish(executed, renewal).await,
             Some(held) => Box::pin(self.finish_and_unlock(executed, renewal, held)).await,
         };
@@ -117,14 +117,14 @@ impl Attempts {
         if let Disposition::RecordAndSignal(recorded) = disposition {
             recorded.cancel();
         }
-        self.runner.call_after_run_listeners(cx, &ending).await;
+        self.runner.call_after_run_listeners(cx, outcome).await;
     }
 
     /// Records the outcome, and then stops renewing the lease.
-    async fn finish(&self, executed: Executed, _renewal: RenewalGuard<'_>) -> (Context, Ending) {
-        let ending = executed.report.ending.clone();
-        self.finisher.record(*executed.report, executed.slot).await;
-        (executed.cx, ending)
+    async fn finish(&self, executed: Executed, _renewal: RenewalGuard<'_>) -> (Context, Recorded) {
+        let reported = executed.report.ending.outcome();
+        let recorded = self.finisher.record(*executed.report, executed.slot).await;
+        (executed.cx, recorded.or(reported))
     }
 
     /// Records the outcome, releases the lock and wakes the mutex's next waiter.
@@ -133,7 +133,7 @@ impl Attempts {
         executed: Executed,
         renewal: RenewalGuard<'_>,
         held: LockGrant,
-    ) -> (Context, Ending) {
+    ) -> (Context, Recorded) {
         let began = Instant::now();
         let has_waiters = executed.cx.0.claim.has_mutex_waiters;
         let waking =

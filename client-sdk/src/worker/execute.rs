@@ -18,6 +18,7 @@ use tracing::{Instrument, Span, warn};
 
 use super::announce::Announcer;
 use super::commit_guard::LeaseCommitGuard;
+use super::finish::Recorded;
 use super::renew::{ActiveLease, CANCEL_AT, DROP_AT};
 use super::slots::Slot;
 use crate::event::{Events, WorkerEvent};
@@ -197,14 +198,13 @@ impl HandlerRunner {
         cancel.final_ending(ending_of(ended, policy))
     }
 
-    pub async fn call_after_run_listeners(&self, cx: Context, ending: &Ending) {
-        if !cx.0.claim.run.step.is_shard() {
+    pub async fn call_after_run_listeners(&self, cx: Context, recorded: Recorded) {
+        let Some((outcome, error)) = recorded.filter(|_| cx.0.claim.run.step.is_shard()) else {
             return;
-        }
+        };
         for listener in &self.hooks.after_run {
-            let Some((outcome, error)) = ending.outcome() else { return };
             let listener = listener.clone();
-            let arguments = (cx.clone(), outcome, error);
+            let arguments = (cx.clone(), outcome, error.clone());
             let listening = self.handlers_runtime.spawn(async move { listener(arguments).await });
             let listened = timeout(LISTENER_TIMEOUT, AbortOnDropHandle::new(listening)).await;
             if !matches!(listened, Ok(Ok(()))) {

@@ -1,7 +1,7 @@
 //! The finish step of a run: records how the attempt ended. Reports that pile up are written in
 //! one batch.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{Finished, RunStore, StoreError, WriteFailure};
 use taskbell_core::duration::next_backoff;
 use taskbell_core::rules::Report;
+use taskbell_core::run::history::Outcome;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
@@ -26,12 +27,15 @@ const MAX_BUSY_WAIT: Duration = Duration::from_millis(250);
 /// If the row is still locked after this long, the report is stored for a server to apply.
 const MAX_BUSY_TIME: Duration = Duration::from_secs(1);
 
+/// An attempt's outcome and error in the history. `None` if this worker has written no entry for it.
+pub(super) type Recorded = Option<(Outcome, Option<String>)>;
+
 struct Submission {
     report: Report,
     /// Freed when the report joins a batch, so that claims cannot run far ahead of finishes.
     slot: Option<Slot>,
     since: Instant,
-    recorded: oneshot::Sender<()>,
+    recorded: oneshot::Sender<Recorded>,
 }
 
 /// A report that is waiting to be retried because its row was locked.
@@ -39,6 +43,13 @@ struct Busy {
     submission: Submission,
     wait: Duration,
     retry_at: Instant,
+}
+
+/// What became of a batch of reports, by fencing token.
+struct Written {
+    /// Those that were neither applied nor stored, and must be retried.
+    unrecorded: HashSet<u64>,
+    outcomes: HashMap<u64, (Outcome, Option<String>)>,
 }
 
 /// Submits reports to the [`FinishLoop`].
@@ -63,10 +74,14 @@ pub(super) fn channel(
 
 impl Finisher {
     /// Resolves once the report is applied or stored, or is known to be too late.
-    pub fn record(&self, report: Report, slot: Option<Slot>) -> impl Future<Output = ()> + use<> {
+    pub fn record(
+        &self,
+        report: Report,
+        slot: Option<Slot>,
+    ) -> impl Future<Output = Recorded> + use<> {
         let (recorded, done) = oneshot::channel();
         let _ = self.0.send(Submission { report, slot, since: Instant::now(), recorded });
-        done.map(drop)
+        done.map(Result::unwrap_or_default)
     }
 }
 
@@ -77,13 +92,15 @@ impl FinishLoop {
         loop {
             let batch = self.next_batch(&mut busy).await;
             let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
-            let unrecorded = backoff.retry(|| self.record(&submissions)).await;
+            let Written { unrecorded, mut outcomes } =
+                backoff.retry(|| self.record(&submissions)).await;
             for (submission, wait) in batch {
                 if unrecorded.contains(&submission.report.lease.token) {
                     let wait = next_backoff(wait, FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
                     busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
                 } else {
-                    let _ = submission.recorded.send(());
+                    let _ =
+                        submission.recorded.send(outcomes.remove(&submission.report.lease.token));
                 }
             }
         }
@@ -110,9 +127,8 @@ impl FinishLoop {
         retries.chain(fresh.into_iter().map(|submission| (submission, Duration::ZERO))).collect()
     }
 
-    /// Applies the reports, and stores those that cannot be applied. Returns the fencing tokens of
-    /// the reports that were neither applied nor stored, which must be retried.
-    async fn record(&self, submissions: &[&Submission]) -> Result<HashSet<u64>, StoreError> {
+    /// Applies the reports, and stores those that cannot be applied.
+    async fn record(&self, submissions: &[&Submission]) -> Result<Written, StoreError> {
         let app = self.app.as_str();
         let reports: Vec<_> =
             submissions.iter().map(|submission| submission.report.clone()).collect();
@@ -124,12 +140,18 @@ impl FinishLoop {
                 if should_log(&[app, "unfinished", ""]) {
                     warn!(app, %error, "cannot record how runs ended; a server will do so");
                 }
-                return Ok(unstored.into_iter().collect());
+                let unrecorded = unstored.into_iter().collect();
+                return Ok(Written { unrecorded, outcomes: HashMap::new() });
             }
         };
         let refused =
             applied.refused.iter().filter(|(_, failure)| *failure != WriteFailure::NotTried);
         let refused: HashSet<_> = refused.map(|(task_id, _)| task_id.clone()).collect();
+        let outcomes = (applied.history.iter())
+            .filter_map(|entry| {
+                Some((entry.holder.as_ref()?.token, (entry.outcome, entry.error.clone())))
+            })
+            .collect();
         self.announcer.announce(applied);
 
         let mut busy = HashSet::from_iter(busy);
@@ -150,6 +172,6 @@ impl FinishLoop {
         if !blocked.is_empty() {
             busy.extend(self.runs.store_reports(&blocked).await?);
         }
-        Ok(busy)
+        Ok(Written { unrecorded: busy, outcomes })
     }
 }

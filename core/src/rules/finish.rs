@@ -128,6 +128,7 @@ pub fn finish(
 ) {
     let task = task.filter(|task| run.belongs_to(task));
     let failover_is_off = is_failover_off(&run, task);
+    // An attempt that only splits the round can fail, although an earlier one left a mark.
     let only_splits = run.step == Step::Before && run.was_completed_earlier();
     let mark = run.completion.clone().filter(|_| !only_splits);
     let ending = match &mark {
@@ -165,13 +166,13 @@ pub fn finish(
         changes.removed_runs.push(run.key);
         return;
     };
-    let goes_on = match next {
+    let has_more_to_do = match next {
         Next::Again(_) => true,
         Next::Complete => run.step == Step::Before,
         Next::Fail => false,
     };
     match (next, &report.split) {
-        _ if goes_on && task.progress.is_cancelled() => {
+        _ if has_more_to_do && task.progress.is_cancelled() => {
             let error = Some("the round was cancelled".into());
             changes.history.push(Entry { outcome: Outcome::Cancelled, error, ..entry });
             end_run(&run, task, true, at, changes);
@@ -197,7 +198,7 @@ pub fn finish(
             }
             split::apply(run, task, split, at, changes);
         }
-        (Next::Complete, None) if goes_on => {
+        (Next::Complete, None) if run.step == Step::Before => {
             // The step before the round has committed, but its worker did not split the round.
             if let Some(round) = &mut changes.progress(task).open {
                 round.ended += 1;

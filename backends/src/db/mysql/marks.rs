@@ -55,9 +55,14 @@ pub(super) async fn kill_by_lock(via: &mut dyn Connection, lock_name: &str) -> R
 }
 
 pub(super) async fn kill_by_mark(via: &mut dyn Connection, run: &str) -> Result<()> {
+    // After a commit, the connection may be back in its pool. So the second read requires that the
+    // last mark is still uncommitted.
     let script = format!(
-        "SET @taskbell_session = 0; SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN; \
-         SELECT markedBy INTO @taskbell_session FROM TaskRun WHERE {run}; COMMIT; \
+        "SET @taskbell_session = 0, @taskbell_marks = 0; \
+         SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN; \
+         SELECT markedBy, marks INTO @taskbell_marker, @taskbell_marks FROM TaskRun WHERE {run}; \
+         COMMIT; SELECT @taskbell_marker INTO @taskbell_session FROM TaskRun \
+         WHERE {run} AND marks < @taskbell_marks; \
          KILL CONNECTION @taskbell_session"
     );
     kill(via, script).await

@@ -93,7 +93,7 @@ impl RunStore {
                 finish::kill_abandoned_transactions(db, &reports).await;
                 db.commit().await?;
                 for row in rows.iter().filter(|row| !locked.contains_key(&row.lease.token)) {
-                    kill_lock_holder(db, row).await;
+                    kill_lock_holder(db, &row.lease).await;
                 }
                 Ok(())
             })
@@ -103,17 +103,16 @@ impl RunStore {
 
 /// Kills the handler's transaction that has locked an expired run, so that the next check can end
 /// the lease. A worker that froze between its mark and its commit leaves one.
-async fn kill_lock_holder(db: &mut Db<'_>, LeaseRow { lease, renewal, .. }: &LeaseRow) {
-    let has_uncommitted_mark = format!(
-        "taskId = {} AND shard = {} AND token = {} AND marks > {}",
+async fn kill_lock_holder(db: &mut Db<'_>, lease: &Lease) {
+    let run = format!(
+        "taskId = {} AND shard = {} AND token = {}",
         db.literal(&lease.run.task_id),
         lease.run.shard,
-        lease.token,
-        renewal.marks
+        lease.token
     );
     let killing = async {
         db.engine.kill_handler_transaction(db.connection, lease.token).await?;
-        db.engine.kill_marking_transaction(db.connection, &has_uncommitted_mark).await
+        db.engine.kill_marking_transaction(db.connection, &run).await
     };
     finish::warn_unless_killed(lease, killing.await);
 }

@@ -3,6 +3,7 @@
 pub(crate) mod stored_reports;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use taskbell_core::rules::{self, Changes, Ending, Report};
 use taskbell_core::run::{Lease, Run, RunKey};
@@ -10,7 +11,7 @@ use tracing::warn;
 
 use super::committed::Committed;
 use super::renew::lease_row;
-use super::{RunStore, renew};
+use super::{RunStore, marked_tasks, renew};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
@@ -63,7 +64,10 @@ impl RunStore {
         let at = db.begin().await?;
         // Lock the tasks, so that two shards that end together see each other's results.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
-        let tasks = task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?;
+        let tasks = match source {
+            Source::Worker => task::by_ids(db, ids, Reading::WithoutData, Locking::Skip).await?,
+            Source::Stored => marked_tasks::lock_tasks(db, ids, Reading::WithoutData).await?,
+        };
         let mut runs =
             runs_under_leases(db, reports.iter().map(|report| &report.lease).collect(), source)
                 .await?;
@@ -104,8 +108,14 @@ impl RunStore {
                 }
             }
         }
-        let committed = self.writer.write(db, changes, at).await?;
+        // A row that has replaced a task waits for the old task's runs to end.
+        let ends_orphan =
+            changes.removed_runs.iter().any(|run| !changes.tasks.contains_key(&run.task_id));
+        let mut committed = self.writer.write(db, changes, at).await?;
         db.commit().await?;
+        if ends_orphan {
+            committed.due_in = Some(Duration::ZERO);
+        }
 
         let refused =
             reports.iter().filter(|report| committed.was_refused(&report.lease.run.task_id));

@@ -16,14 +16,14 @@ use taskbell_core::run::Run;
 pub use self::full_scan::RunPage;
 #[cfg(feature = "scheduler")]
 pub use self::scan::{EditScan, Edits};
-use super::RunStore;
 use super::committed::Committed;
+use super::{RunStore, marked_tasks};
 use crate::db::engine::Locking;
 use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_run::readable_run;
-use crate::store::tables::{TASK_ID, distinct, snapshot, task, task_run};
+use crate::store::tables::{TASK_ID, distinct, snapshot, task_run};
 
 impl RunStore {
     /// Applies edits to the runs of these tasks. A task with a locked row is skipped until the next
@@ -33,7 +33,7 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 db.begin().await?;
-                let tasks = task::by_ids(db, ids.clone(), Reading::Whole, Locking::Skip).await?;
+                let tasks = marked_tasks::lock_tasks(db, ids.clone(), Reading::Whole).await?;
                 let id_rows = || ids.iter().map(|id| cells![id]).collect();
                 let (batch, runs) = (db.engine.batch(&[TASK_ID]), task_run::by_task(db));
 

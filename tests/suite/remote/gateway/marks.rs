@@ -1,6 +1,7 @@
 //! The statements for a handler's transaction, run with no client library to add checks of its own.
 
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 use super::rig;
 use crate::on_each_engine;
@@ -138,8 +139,8 @@ async fn a_mark_fails_once_the_run_is_no_longer_held(engine: Engine) {
         }
         assert_eq!(setup.check(&run).await["state"], state, "{id}");
         if state != "held" {
-            setup.peer.end(&run, "interrupted").await;
             assert_eq!(setup.peer.next("cancel").await["reason"], state);
+            setup.peer.end(&run, "interrupted").await;
         }
     }
     for id in ["deleted", "replaced"] {
@@ -290,4 +291,29 @@ async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
     assert!(setup.complete(&run, "COMMIT").await);
     setup.succeed(&run, json!({"transaction": "committed"})).await;
     assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
+}
+
+#[tokio::test]
+async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_marks() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let failing = setup.start("t", json!({"options": {"shards": 3}})).await;
+    let mut loops = JoinSet::<()>::new();
+    for delay in [0.0, 0.05] {
+        let run = setup.peer.next("run").await;
+        let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
+        let mut session = Session::open(&setup.rig.db).await.unwrap();
+        // One statement list, so that nothing delays the next mark after a commit.
+        let marks = format!("BEGIN; {checkpoint}; DO SLEEP(0.1); ").repeat(50);
+        loops.spawn(async move {
+            session.run(&format!("DO SLEEP({delay})")).await.unwrap();
+            loop {
+                session.run(&marks).await.unwrap();
+            }
+        });
+    }
+    setup.rig.until("SELECT COUNT(*) FROM TaskRun WHERE marks > 0", &["2"]).await;
+    setup.peer.end(&failing, "failed").await;
+    let retry = setup.peer.next("run").await;
+    assert_eq!((&retry["shard"], &retry["attempt"]), (&failing["shard"], &json!(2)));
+    assert!(loops.try_join_next().is_none());
 }
