@@ -1,5 +1,5 @@
-//! A handler's transaction and a round's steps when a process freezes or dies, and the wake-up after
-//! a commit.
+//! A handler's transaction and a round's steps when a process freezes or dies, and the wake-up
+//! after a commit.
 
 use std::time::{Duration, Instant};
 
@@ -106,7 +106,8 @@ async fn a_mark_that_is_left_open_does_not_block_the_next_attempt(language: Lang
     let server = rig.server().await;
     let _worker = connected(language, &rig, &url_of(&server, "ws").await).await;
     let forgotten = |verb: &str| json!({verb: null, "attempt": 1, "via": "kept"});
-    let steps = json!([forgotten("effect"), forgotten("complete"), {"attempt": 2, "transaction": ["effect"]}]);
+    let retry = json!({"attempt": 2, "transaction": ["effect"]});
+    let steps = json!([forgotten("effect"), forgotten("complete"), retry]);
     rig.add("a", json!({"do": steps}), json!({})).await;
     rig.until_task("a", "3|1").await;
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"]);
