@@ -103,11 +103,11 @@ pub const KINDS: &[Kind] = &[
 /// Each Java and Python handler gets these. They do not grow with `--rate`.
 #[rustfmt::skip]
 const GATEWAY_KINDS: &[Kind] = &[
-    Kind { name: "effect", frequency: PerLease(4.0), ..SHORT },
+    Kind { name: "effect", frequency: PerLease(3.0), ..SHORT },
     Kind { name: "retrying", frequency: PerLease(0.5), failures: 2, ..SHORT },
     Kind { name: "sharded", frequency: PerLease(0.5), shards: 3, work: 0.005, ..SHORT },
-    Kind { name: "mutex", frequency: PerLease(1.5), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
-    Kind { name: "checkpoints", frequency: PerLease(1.5), checkpoints: 4, work: 0.08, ..SHORT },
+    Kind { name: "mutex", frequency: PerLease(0.5), mutexes: BUSY_MUTEXES, work: 0.01, ..SHORT },
+    Kind { name: "checkpoints", frequency: PerLease(1.0), checkpoints: 4, work: 0.08, ..SHORT },
     Kind { name: "long", frequency: PerLease(0.5), work: 1.1, ..SHORT },
     Kind { name: "cron", frequency: AtStart(1), period: Some(5), ..CRON },
 ];

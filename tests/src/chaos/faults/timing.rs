@@ -4,6 +4,7 @@
 //! Each period starts with blockers only, while the delay of unaffected tasks is measured, and
 //! continues with any mix of faults.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -66,7 +67,7 @@ async fn spread(
     let count = faults.len() as f64;
     let faults = faults.into_iter().enumerate().map(|(index, (name, _, action))| {
         let mut rng = rng.fork();
-        async move {
+        let injecting = async move {
             sleep(time.mul_f64((index as f64 + rng.f64()) / count)).await;
             let target = act(cluster, *action, rng).await;
             if target.is_none() && matches!(action, Action::Interrupt(..)) {
@@ -75,8 +76,27 @@ async fn spread(
             let target_text = target.as_deref().unwrap_or("skipped");
             println!("{:.3} {name}: {target_text}", Timestamp::now());
             target.map(|_| *name)
-        }
+        };
+        (matches!(action, Action::Interrupt(..)), injecting)
     });
-    let (names, ()) = tokio::join!(join_all(faults), sleep(time));
-    names.into_iter().flatten().collect()
+    let (interrupts, others): (Vec<_>, Vec<_>) =
+        faults.partition(|(is_interrupt, _)| *is_interrupt);
+    let has_interrupts = !interrupts.is_empty();
+    // The interrupts queue for their workers, so they end last. New load would slow the workers'
+    // restarts, and the backlog would grow meanwhile.
+    let pause_workload = |is_paused| {
+        if has_interrupts {
+            cluster.is_workload_paused.store(is_paused, Ordering::Relaxed);
+        }
+    };
+    let others = async {
+        let faults = join_all(others.into_iter().map(|(_, injecting)| injecting));
+        let (names, ()) = tokio::join!(faults, sleep(time));
+        pause_workload(true);
+        names
+    };
+    let interrupts = join_all(interrupts.into_iter().map(|(_, injecting)| injecting));
+    let (others, interrupts) = tokio::join!(others, interrupts);
+    pause_workload(false);
+    others.into_iter().chain(interrupts).flatten().collect()
 }
