@@ -17,6 +17,7 @@ final class ConnectionTasks extends ValidatingTasks implements JdbcTasks {
 
   @Override
   public void commit() throws SQLException {
+    OpenTransactions.requireMayCommit(connection);
     if (!connection.getAutoCommit()) {
       connection.commit();
     }

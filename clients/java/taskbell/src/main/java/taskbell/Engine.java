@@ -13,6 +13,7 @@ enum Engine {
   private static final int UNKNOWN_COLUMN = 1054;
   private static final int DUPLICATE_ENTRY = 1062;
   private static final int NO_SUCH_TABLE = 1146;
+  private static final int NO_SUCH_SAVEPOINT = 1305;
 
   /** An expression for the time in ISO 8601. */
   final String now;
@@ -58,6 +59,11 @@ enum Engine {
         || code == NO_DATABASE_SELECTED
         || message.contains("no such table")
         || message.contains("no such column");
+  }
+
+  static boolean isMissingSavepoint(SQLException error) {
+    return error.getErrorCode() == NO_SUCH_SAVEPOINT
+        || String.valueOf(error.getMessage()).contains("no such savepoint");
   }
 
   /** Both engines undo only the statement after this error, so the transaction can go on. */

@@ -13,7 +13,10 @@ interface Marker {
     void run() throws SQLException;
   }
 
-  End begin(Connection connection);
+  End begin(Connection connection) throws SQLException;
+
+  /** Throws if the transaction that {@link #begin} ran in has been committed or rolled back. */
+  default void requireSameTransaction(Connection connection) throws SQLException {}
 
   /** Runs {@code complete} or {@code checkpoint}, and throws unless it marks the run. */
   void mark(Connection connection, String statement, JsonElement value) throws SQLException;

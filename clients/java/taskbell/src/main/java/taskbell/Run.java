@@ -162,6 +162,7 @@ public final class Run {
    * that the Spring Boot starter knows of, it is saved when that commits.
    *
    * @throws Cancelled if the run is lost first
+   * @throws IllegalStateException inside {@code inTransaction}, which takes its own checkpoint
    */
   public void checkpoint(Object value) {
     transactions.checkpoint(value);
@@ -193,6 +194,10 @@ public final class Run {
   /**
    * Does the work on the connection, {@linkplain #complete completes} the run and commits. Any
    * exception rolls back. Auto-commit is turned off meanwhile.
+   *
+   * @throws GiveUp if the work has ended the transaction, by a commit, a rollback, a change to a
+   *     table or a deadlock that it caught
+   * @throws IllegalStateException if the call is nested, or another thread's has the connection
    */
   public <E extends Exception> void inTransaction(Connection connection, Work<E> work)
       throws SQLException, E {

@@ -6,11 +6,13 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.sql.SQLException;
-import java.sql.Statement;
 
 /** Marks a run with the server's statements, and finds out why a mark was refused. */
 final class SqlMarker implements Marker {
   private static final String OTHER_DATABASE = "the connection is not to the app's database: ";
+  private static final String ENDED_EARLY =
+      "the run's transaction ended before its mark, so its first writes may have been committed or"
+          + " lost: do not commit, roll back or change a table in it, nor ignore a deadlock";
 
   private final Attempt attempt;
   private final Run run;
@@ -24,13 +26,17 @@ final class SqlMarker implements Marker {
   }
 
   @Override
-  public End begin(Connection connection) {
+  public End begin(Connection connection) throws SQLException {
+    // On some engines, a statement that fails would spoil the transaction.
+    if (!isOnAppsEngine(connection)) {
+      return End.NOTHING;
+    }
+    savepoint("begun").set(connection);
     MarkStatements statements = statements();
+    if (!statements.has("begin")) {
+      return End.NOTHING;
+    }
     try {
-      // On some engines, a statement that fails would spoil the transaction.
-      if (!statements.has("begin") || !Engine.nameOf(connection).equals(statements.engine())) {
-        return End.NOTHING;
-      }
       statements.execute("begin", connection, run, null);
     } catch (SQLException error) {
       Log.LOGGER.log(DEBUG, run + " could not announce its transaction", error);
@@ -39,6 +45,23 @@ final class SqlMarker implements Marker {
     return statements.has("end")
         ? () -> statements.execute("end", connection, run, null)
         : End.NOTHING;
+  }
+
+  @Override
+  public void requireSameTransaction(Connection connection) throws SQLException {
+    if (!isOnAppsEngine(connection)) {
+      return;
+    }
+    boolean hasCompleted = hasCompletedIn(connection);
+    if (!savepoint("begun").release(connection)) {
+      // A commit looks the same as a rollback here, and a retry would repeat its writes.
+      throw new GiveUp(ENDED_EARLY);
+    }
+    // The release removed both savepoints, and a later mark needs them.
+    savepoint("begun").set(connection);
+    if (hasCompleted) {
+      allowRepeat(connection);
+    }
   }
 
   @Override
@@ -67,33 +90,26 @@ final class SqlMarker implements Marker {
     }
   }
 
-  /**
-   * JDBC does not say when a transaction ends, but a savepoint exists exactly as long as the mark
-   * before it is neither committed nor rolled back.
-   */
   @Override
   public void allowRepeat(Connection connection) throws SQLException {
-    try (Statement sql = connection.createStatement()) {
-      sql.execute("SAVEPOINT " + savepoint());
-    }
+    savepoint("completed").set(connection);
     hasSavepoint = true;
   }
 
   private boolean hasCompletedIn(Connection connection) throws SQLException {
-    if (!hasSavepoint) {
-      return false;
-    }
-    try (Statement sql = connection.createStatement()) {
-      sql.execute("RELEASE SAVEPOINT " + savepoint());
-    } catch (SQLException noSuchSavepoint) {
+    if (!hasSavepoint || !savepoint("completed").release(connection)) {
       return false;
     }
     allowRepeat(connection);
     return true;
   }
 
-  private String savepoint() {
-    return "taskbell_" + run.fencingToken();
+  private Savepoint savepoint(String event) {
+    return new Savepoint("taskbell_" + event + "_" + run.fencingToken());
+  }
+
+  private boolean isOnAppsEngine(Connection connection) throws SQLException {
+    return Engine.nameOf(connection).equals(statements().engine());
   }
 
   private MarkStatements statements() {

@@ -9,9 +9,9 @@ import taskbell.spi.RunTransaction;
 
 /** A run's part in one transaction. Only one thread uses it. */
 final class Transaction implements RunTransaction {
+  final Connection connection;
   private final Transactions owner;
   private final Attempt attempt;
-  private final Connection connection;
   private Marker.End end;
   private Runnable allowInterrupts;
   private boolean isMarked;
@@ -71,6 +71,7 @@ final class Transaction implements RunTransaction {
   void release() {
     releaseConnection();
     hasEnded = true;
+    owner.open.remove(this);
     allowInterrupts.run();
   }
 
@@ -91,7 +92,7 @@ final class Transaction implements RunTransaction {
 
   private void mark(String statement, JsonElement value) throws SQLException {
     deferInterrupts();
-    owner.mark(connection, statement, value);
+    owner.mark(this, statement, value);
     isMarked = true;
   }
 

@@ -15,6 +15,7 @@ final class Transactions implements RunControl {
   }
 
   final Marker marker;
+  final OpenTransactions open = new OpenTransactions();
   private final Attempt attempt;
   private final Values values;
   private final Set<WakeUps> pendingWakeUps = ConcurrentHashMap.newKeySet();
@@ -37,7 +38,9 @@ final class Transactions implements RunControl {
   @Override
   public Transaction begin(Connection connection) throws SQLException {
     requireTransaction(connection);
-    return new Transaction(this, attempt, connection, marker.begin(connection));
+    var transaction = new Transaction(this, attempt, connection, marker.begin(connection));
+    open.add(transaction);
+    return transaction;
   }
 
   @Override
@@ -81,6 +84,7 @@ final class Transactions implements RunControl {
 
   void checkpoint(Object value) {
     JsonElement json = encodeCheckpoint(value);
+    open.requireMayCheckpointAlone();
     if (!checkpointHook.test(json)) {
       attempt.checkpoint(json);
     }
@@ -111,6 +115,16 @@ final class Transactions implements RunControl {
 
   <E extends Exception> void execute(Connection connection, Run.Work<E> work, Mark mark)
       throws SQLException, E {
+    open.reserve(connection);
+    try {
+      workAndCommit(connection, work, mark);
+    } finally {
+      open.release(connection);
+    }
+  }
+
+  private <E extends Exception> void workAndCommit(
+      Connection connection, Run.Work<E> work, Mark mark) throws SQLException, E {
     boolean restoresAutoCommit = connection.getAutoCommit();
     connection.setAutoCommit(false);
     // Without `begin`, this only rolls back what the handler wrote before the call.
@@ -137,10 +151,14 @@ final class Transactions implements RunControl {
     }
   }
 
-  void mark(Connection connection, String statement, JsonElement value) throws SQLException {
+  void mark(Transaction transaction, String statement, JsonElement value) throws SQLException {
+    Connection connection = transaction.connection;
     try {
       requireTransaction(connection);
       requireUnfinished();
+      if (open.contains(transaction)) {
+        marker.requireSameTransaction(connection);
+      }
       marker.mark(connection, statement, value);
       attempt.throwIfCancelled();
     } catch (SQLException | RuntimeException error) {

@@ -18,6 +18,9 @@ final class AttemptTransactions {
   private volatile boolean mustComplete;
   private Throwable lastFailure;
 
+  /** The transaction that the handler's proxy has opened, or null. */
+  private volatile JoinedTransaction handlersOwn;
+
   AttemptTransactions(Run run, AppDatabase database) {
     this.run = run;
     this.database = database;
@@ -31,9 +34,8 @@ final class AttemptTransactions {
     if (AppDatabase.isInWritableTransaction() && !run.control().isCompleted()) {
       try {
         join(execution);
-      } catch (SQLException broken) {
-        // Throwing here would leave the transaction open. Its first statement fails in the same
-        // way.
+      } catch (SQLException | RuntimeException cannotJoin) {
+        // Throwing here would leave the transaction open. A mark joins again, and fails then.
         return;
       }
     }
@@ -42,6 +44,7 @@ final class AttemptTransactions {
   /** Runs the handler's method in the transaction that its proxy has opened. */
   Object runInTransaction(MethodInvocation call) throws Throwable {
     JoinedTransaction transaction = current("open the transaction in a method that it calls");
+    handlersOwn = transaction;
     mustComplete = true;
     try {
       if (run.control().isCompleted()) {
@@ -63,6 +66,10 @@ final class AttemptTransactions {
         AppDatabase.isInWritableTransaction() ? current("complete the run in another") : null;
     if (transaction == null || transaction.isOver()) {
       throw new IllegalStateException("there is no read-write transaction to complete the run in");
+    }
+    if (handlersOwn != null && !handlersOwn.isOver() && transaction != handlersOwn) {
+      throw new IllegalStateException(
+          "the handler's own transaction completes the run, and could not commit after this one");
     }
     mustComplete = true;
     transaction.complete();

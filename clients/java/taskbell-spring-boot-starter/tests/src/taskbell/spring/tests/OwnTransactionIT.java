@@ -6,7 +6,6 @@ import java.io.IOException;
 import java.sql.SQLException;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.AfterEach;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.beans.factory.annotation.Autowired;
@@ -48,6 +47,7 @@ class OwnTransactionIT {
         case "other-inside" -> in(jpa, outer -> in(other, inner -> transactions.complete(run)));
         case "rolled-back" -> writeAndComplete(run, TransactionStatus::setRollbackOnly);
         case "deleted" -> writeAndComplete(run, status -> delete(run));
+        case "on-connection" -> in(jpa, status -> writeAndCompleteOnConnection(run));
         case "second-try" -> {
           writeAndComplete(run, TransactionStatus::setRollbackOnly);
           writeAndComplete(run, status -> {});
@@ -92,6 +92,11 @@ class OwnTransactionIT {
             transactions.complete(run);
             then.accept(status);
           });
+    }
+
+    private void writeAndCompleteOnConnection(Run run) {
+      Apps.write(jdbc, run);
+      jdbc.execute(TransactionalHandlerIT.Handlers.complete(run));
     }
 
     private void writeAndCheckpoint(Run run, int value) {
@@ -139,9 +144,10 @@ class OwnTransactionIT {
     Apps.assertNoNamedLocks(Shop.pool());
   }
 
-  @Test
-  void aServerCanEndTheTransactionFromItsStart() {
-    String id = schedule("own.complete", "then-throw");
+  @ParameterizedTest
+  @CsvSource({"then-throw", "on-connection"})
+  void aServerCanEndTheTransactionFromItsStart(String how) {
+    String id = schedule("own.complete", how);
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
     assertThat(Statements.of(id)).containsExactly("begin", "write", "mark", "commit", "end");
   }

@@ -32,6 +32,7 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 import taskbell.Run;
 import taskbell.Tasks;
 import taskbell.spring.TaskHandler;
+import taskbell.spring.TaskTransactions;
 
 /** Handlers whose proxy opens the transaction. */
 class TransactionalHandlerIT {
@@ -81,6 +82,11 @@ class TransactionalHandlerIT {
         case "event" -> events.publishEvent(new Written(run));
         case "checkpoint" -> run.checkpoint(1);
         case "complete-itself" -> jdbc.execute(complete(run));
+        case "complete-inside" -> other.complete(run);
+        case "ROLLBACK", "COMMIT" -> {
+          jdbc.execute(plan.then());
+          Apps.write(jdbc, run);
+        }
         case "audit-and-fail" -> {
           other.audit(run);
           throw new IOException("after the audit");
@@ -165,7 +171,7 @@ class TransactionalHandlerIT {
       };
     }
 
-    private static ConnectionCallback<Void> complete(Run run) {
+    static ConnectionCallback<Void> complete(Run run) {
       return connection -> {
         run.complete(connection);
         return null;
@@ -188,10 +194,16 @@ class TransactionalHandlerIT {
   @Transactional
   static class WholeClass {
     @Autowired JdbcTemplate jdbc;
+    @Autowired TaskTransactions transactions;
 
     @TaskHandler("tx.class")
     void handle(Run run) {
       Apps.write(jdbc, run);
+    }
+
+    @Transactional(propagation = REQUIRES_NEW)
+    public void complete(Run run) {
+      transactions.complete(run);
     }
 
     public void fail() {
@@ -263,6 +275,7 @@ class TransactionalHandlerIT {
     "jdbc,error,an Error",
     "jdbc,rollback-only,did not commit",
     "jdbc,inner-failure,UnexpectedRollbackException",
+    "jdbc,complete-inside,own transaction completes the run",
     "mybatis,duplicate,DuplicateKeyException",
     "jdbc,disconnect-at-commit,org.springframework"
   })
@@ -280,6 +293,14 @@ class TransactionalHandlerIT {
     String id = schedule("jdbc", then);
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
     assertThat(server.effects(id)).isOne();
+  }
+
+  @ParameterizedTest
+  @CsvSource({"ROLLBACK,0", "COMMIT,1"})
+  void aTransactionThatEndsEarlyFailsPermanently(String then, int effects) {
+    String id = schedule("jdbc", then);
+    assertThat(server.firstAttempt(id).outcome()).isEqualTo("gave_up");
+    assertThat(server.effects(id)).isEqualTo(effects);
   }
 
   @Test

@@ -11,6 +11,7 @@ public interface RunTransaction {
    * Marks the run as complete, with its result. Call it last before the commit.
    *
    * @throws taskbell.Cancelled if the run is no longer this worker's
+   * @throws taskbell.GiveUp if the transaction has ended since {@link RunControl#begin}
    * @throws IllegalStateException if the connection is not to the app's database, or an earlier
    *     transaction has completed the run
    */
