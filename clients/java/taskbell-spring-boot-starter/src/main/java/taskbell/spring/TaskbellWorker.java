@@ -124,6 +124,7 @@ public final class TaskbellWorker implements SmartLifecycle, SmartInitializingSi
   private Void onFatalError(Throwable error) {
     fatalError = error instanceof CompletionException ? error.getCause() : error;
     LOG.error("No @TaskHandler runs until this app is restarted: " + fatalError.getMessage());
+    FailureExit.arm(() -> fatalError != null && isRunning());
     return null;
   }
 

@@ -26,18 +26,8 @@ class PlainAppIT {
   @Test
   void worksAndStaysAliveUntilItIsStopped() throws InterruptedException {
     Server server = Server.get();
-    String classPath =
-        Stream.of(System.getProperty("java.class.path").split(File.pathSeparator))
-            .filter(entry -> KEPT.matcher(entry).find())
-            .collect(Collectors.joining(File.pathSeparator));
-    String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
-    var command = new ArrayList<>(List.of(java, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"));
-    command.addAll(List.of("-cp", classPath, PlainApp.class.getName()));
-    command.add("--spring.datasource.url=" + server.jdbcUrl);
-    Stream.of(server.properties()).forEach(property -> command.add("--" + property));
     var log = Path.of("target", "plain-app.log").toFile();
-    Process app =
-        Server.start(new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log));
+    Process app = start(log, Server.TOKEN);
     try {
       Server.until(() -> !app.isAlive() || server.effects("plain-first") == 1);
       assertThat(app.isAlive()).as("see %s", log).isTrue();
@@ -51,5 +41,33 @@ class PlainAppIT {
     } finally {
       app.destroyForcibly();
     }
+  }
+
+  @Test
+  void exitsWithAFailureIfItsTokenIsRefused() throws InterruptedException {
+    var log = Path.of("target", "refused-app.log").toFile();
+    Process app = start(log, "not-the-right-token");
+    try {
+      Server.until(() -> !app.isAlive());
+      assertThat(log).content().contains("No @TaskHandler runs");
+      assertThat(app.exitValue()).isOne();
+    } finally {
+      app.destroyForcibly();
+    }
+  }
+
+  private static Process start(File log, String token) {
+    Server server = Server.get();
+    String classPath =
+        Stream.of(System.getProperty("java.class.path").split(File.pathSeparator))
+            .filter(entry -> KEPT.matcher(entry).find())
+            .collect(Collectors.joining(File.pathSeparator));
+    String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+    var command = new ArrayList<>(List.of(java, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"));
+    command.addAll(List.of("-cp", classPath, PlainApp.class.getName()));
+    command.add("--spring.datasource.url=" + server.jdbcUrl);
+    Stream.of(server.properties())
+        .forEach(property -> command.add("--" + property.replace(Server.TOKEN, token)));
+    return Server.start(new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log));
   }
 }
