@@ -162,6 +162,15 @@ pub struct Lease {
     pub token: u64,
 }
 
+/// What shows that a lease's worker is alive. Renewals skip a row that a mark has locked, so marks
+/// count too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Renewal {
+    /// Each renewal changes it.
+    pub until: Timestamp,
+    pub marks: u64,
+}
+
 /// The mark with which a handler's own transaction has completed its run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Completion {

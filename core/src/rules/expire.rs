@@ -4,22 +4,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
-use crate::run::Lease;
+use crate::run::{Lease, Renewal};
 
 /// At most this much of the time between two checks counts, because the database may have been down
 /// in between.
 const MAX_COUNTED_GAP: Duration = Duration::from_secs(2);
-
-/// What shows that a lease's worker is alive. Renewals skip a row that a mark has locked, so marks
-/// count too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Renewal {
-    /// Each renewal changes it.
-    pub until: Timestamp,
-    pub marks: u64,
-}
 
 /// A lease as one check finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +49,8 @@ impl Renewals {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
     use crate::run::RunKey;
 

@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use taskbell_core::rules::expire::{LeaseRow, Renewal, Renewals};
+use taskbell_core::rules::expire::{LeaseRow, Renewals};
 use taskbell_core::rules::{Ending, Report};
-use taskbell_core::run::Lease;
+use taskbell_core::run::{Lease, Renewal};
 
 use super::committed::{Committed, WriteFailure};
 use super::finish::stored_reports;

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use taskbell_core::rules::expire::Renewal;
-use taskbell_core::run::Lease;
+use taskbell_core::run::{Lease, Renewal};
 use taskbell_core::time;
 
 use super::RunStore;

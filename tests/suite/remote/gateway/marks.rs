@@ -1,12 +1,13 @@
 //! The statements for a handler's transaction, run with no client library to add checks of its own.
 
+mod locks;
+
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::rig;
 use crate::on_each_engine;
 use crate::process::Process;
-use crate::services::{Database, Engine, eventually};
+use crate::services::{Database, Engine};
 use crate::sql::Session;
 use crate::store::grants::Account;
 use crate::support::gateway_client::GatewayClient;
@@ -199,17 +200,6 @@ async fn a_marked_step_before_a_round_runs_once_and_the_step_after_gets_every_re
 }
 
 #[tokio::test]
-async fn a_task_cannot_be_deleted_between_a_mark_and_its_commit() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
-    let run = setup.start("t", json!({})).await;
-    setup.sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN").await;
-    assert!(setup.write("complete", &run, "NULL").await);
-    let deleting = "SET innodb_lock_wait_timeout = 1; DELETE FROM Task";
-    let error = crate::sql::try_sql(&setup.rig.db, deleting).await.unwrap_err();
-    assert!(error.to_string().contains("Lock wait timeout"), "{error}");
-}
-
-#[tokio::test]
 async fn the_documented_grants_allow_a_mark() {
     let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
     let run = setup.start("t", json!({})).await;
@@ -235,85 +225,4 @@ async fn a_mark_is_refused_in_a_copy_of_the_database() {
     assert!(!setup.complete(&run, "COMMIT").await);
     setup.statements = setup.check(&run).await["statements"].clone();
     assert!(!setup.complete(&run, "COMMIT").await);
-}
-
-#[tokio::test]
-async fn a_mark_follows_a_renewal_under_the_strictest_isolation() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
-    let run = setup.start("t", json!({})).await;
-    setup.sql("SET autocommit = 0 /*M!101108 , innodb_snapshot_isolation = ON */").await;
-    let expiry = "SELECT CAST(wakeAt AS CHAR) FROM TaskRun";
-    let before = setup.sql(expiry).await;
-    let is_renewed = async || (setup.rig.sql(expiry).await > before).then_some(());
-    eventually("the lease is renewed", is_renewed).await;
-    assert!(setup.write("complete", &run, "NULL").await);
-}
-
-#[tokio::test]
-async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
-    setup
-        .rig
-        .add_many(["begun", "marked", "committed"].map(String::from), json!({}), json!({}))
-        .await;
-    let mut sessions = Vec::new();
-    for _ in 0..3 {
-        let run = setup.peer.next("run").await;
-        let id = run["task_id"].as_str().unwrap().to_owned();
-        setup.sql("BEGIN").await;
-        setup.write(if id == "begun" { "begin" } else { "complete" }, &run, "NULL").await;
-        if id == "committed" {
-            setup.sql("COMMIT").await;
-        }
-        let next = Session::open(&setup.rig.db).await.unwrap();
-        sessions.push((id, std::mem::replace(&mut setup.session, next)));
-    }
-
-    // The worker sends no heartbeat.
-    let outcomes = "SELECT taskId, outcome FROM TaskHistory ORDER BY taskId";
-    setup.rig.until(outcomes, &["begun|lost", "committed|succeeded", "marked|lost"]).await;
-    for (id, mut session) in sessions {
-        assert_eq!(session.run("COMMIT").await.is_ok(), id == "committed", "{id}");
-    }
-}
-
-#[tokio::test]
-async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
-    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
-    let run = setup.start("t", json!({})).await;
-    let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
-    // Two leases, in which the row is locked for all but an instant.
-    for _ in 0..40 {
-        setup.sql(&format!("BEGIN; {checkpoint}; DO SLEEP(0.2)")).await;
-        let reply = setup.peer.ok("heartbeat", json!({})).await;
-        assert!(reply["runs"][run["run_id"].as_str().unwrap()].as_u64() > Some(0), "{reply}");
-    }
-    assert!(setup.complete(&run, "COMMIT").await);
-    setup.succeed(&run, json!({"transaction": "committed"})).await;
-    assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
-}
-
-#[tokio::test]
-async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_marks() {
-    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
-    let failing = setup.start("t", json!({"options": {"shards": 3}})).await;
-    let mut loops = JoinSet::<()>::new();
-    for delay in [0.0, 0.05] {
-        let run = setup.peer.next("run").await;
-        let checkpoint = with_values(&setup.statements["checkpoint"], &run, "'1'");
-        let mut session = Session::open(&setup.rig.db).await.unwrap();
-        // One statement list, so that nothing delays the next mark after a commit.
-        let marks = format!("BEGIN; {checkpoint}; DO SLEEP(0.1); ").repeat(50);
-        loops.spawn(async move {
-            session.run(&format!("DO SLEEP({delay})")).await.unwrap();
-            loop {
-                session.run(&marks).await.unwrap();
-            }
-        });
-    }
-    setup.rig.until("SELECT COUNT(*) FROM TaskRun WHERE marks > 0", &["2"]).await;
-    setup.peer.end(&failing, "failed").await;
-    let retry = setup.peer.next("run").await;
-    assert_eq!((&retry["shard"], &retry["attempt"]), (&failing["shard"], &json!(2)));
-    assert!(loops.try_join_next().is_none());
 }
