@@ -14,8 +14,7 @@ pub const TOKEN: &str = "the-gateway-token-of-the-harness";
 /// What both clients log once they have registered.
 pub const READY_TEXT: &str = "connected to ";
 /// A worker lives for seconds, so a quick start matters more than peak speed.
-const JVM_OPTIONS: [&str; 4] =
-    ["-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote", "-XX:+UseSerialGC", "-Xmx256m"];
+const JVM_OPTIONS: [&str; 3] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
