@@ -34,7 +34,7 @@ fn check(
         if let Some(next) = later_attempts().find(|later| later.entry.app == earlier.entry.app)
             && next.entry.token < earlier.entry.token
             && !may_overlap(earlier, next)
-            && !(next.was_frozen(next.entry.at, next.entry.at) && !next.has_committed())
+            && (next.has_committed() || !next.was_frozen(next.entry.at, next.entry.at))
         {
             result.broken(Rule::TokensRise, format!("{next} came after {earlier}"));
         }
