@@ -24,13 +24,15 @@ import org.quartz.impl.StdSchedulerFactory;
 /** The Quartz peer of the benchmark. bench/harness/peers.py describes its commands. */
 public final class QuartzPeer {
   private static final String SCHEMA = "/org/quartz/impl/jdbcjobstore/tables_mysql_innodb.sql";
-  private static final String INSERT_TRIGGER = """
+  private static final String INSERT_TRIGGER =
+      """
       INSERT INTO QRTZ_TRIGGERS (SCHED_NAME, TRIGGER_NAME, TRIGGER_GROUP, JOB_NAME, JOB_GROUP,
         NEXT_FIRE_TIME, PREV_FIRE_TIME, PRIORITY, TRIGGER_STATE, TRIGGER_TYPE, START_TIME,
         END_TIME, MISFIRE_INSTR, JOB_DATA)
       VALUES ('bench', ?, 'DEFAULT', 'sample', 'DEFAULT', ?, -1, 5, 'WAITING', 'SIMPLE', ?, 0, 0, ?)
       """;
-  private static final String INSERT_SCHEDULE = """
+  private static final String INSERT_SCHEDULE =
+      """
       INSERT INTO QRTZ_SIMPLE_TRIGGERS (SCHED_NAME, TRIGGER_NAME, TRIGGER_GROUP, REPEAT_COUNT,
         REPEAT_INTERVAL, TIMES_TRIGGERED)
       VALUES ('bench', ?, 'DEFAULT', 0, 0, 0)
@@ -54,8 +56,13 @@ public final class QuartzPeer {
 
   private static String jdbcUrl() {
     URI url = URI.create(System.getenv("BENCH_DATABASE_URL"));
-    return "jdbc:mariadb://" + url.getHost() + ":" + url.getPort() + url.getPath()
-        + "?user=" + url.getUserInfo().replaceFirst(":", "&password=")
+    return "jdbc:mariadb://"
+        + url.getHost()
+        + ":"
+        + url.getPort()
+        + url.getPath()
+        + "?user="
+        + url.getUserInfo().replaceFirst(":", "&password=")
         // MySQL 8 needs its public key to take a password without TLS.
         + "&allowPublicKeyRetrieval=true";
   }
@@ -130,7 +137,10 @@ public final class QuartzPeer {
   }
 
   private static String version() {
-    return String.join(".", QuartzScheduler.getVersionMajor(), QuartzScheduler.getVersionMinor(),
+    return String.join(
+        ".",
+        QuartzScheduler.getVersionMajor(),
+        QuartzScheduler.getVersionMinor(),
         QuartzScheduler.getVersionIteration());
   }
 
@@ -139,11 +149,15 @@ public final class QuartzPeer {
       switch (arguments.length == 0 ? "" : arguments[0]) {
         case "version" -> System.out.println("Quartz " + version());
         case "prepare" -> prepare();
-        case "load" -> load(Integer.parseInt(arguments[1]), Long.parseLong(arguments[2]),
-            Long.parseLong(arguments[3]));
+        case "load" ->
+            load(
+                Integer.parseInt(arguments[1]),
+                Long.parseLong(arguments[2]),
+                Long.parseLong(arguments[3]));
         case "work" -> work();
-        default -> throw new IllegalArgumentException(
-            "expected prepare, load COUNT FIRST_DUE_MICROS SPACING_MICROS or work");
+        default ->
+            throw new IllegalArgumentException(
+                "expected prepare, load COUNT FIRST_DUE_MICROS SPACING_MICROS or work");
       }
     } catch (Exception error) {
       error.printStackTrace();
