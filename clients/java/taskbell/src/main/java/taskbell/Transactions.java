@@ -160,7 +160,8 @@ final class Transactions implements RunControl {
         marker.requireSameTransaction(connection);
       }
       marker.mark(connection, statement, value);
-      attempt.throwIfCancelled();
+      // The mark may have waited for a lock.
+      requireUnfinished();
     } catch (SQLException | RuntimeException error) {
       failedMark = error;
       throw error;
