@@ -1,31 +1,13 @@
 """What a handler does inside `run.transaction` cannot separate its writes from its mark."""
 
-import threading
 from contextlib import closing, suppress
 
 import pymysql
 import pytest
-from support.apps import mysql_connection
-from support.clients import CLIENTS, DbApi, insert
+from support.clients import ON_MYSQL, DbApi, insert, lose_a_deadlock
 
 import taskbell
 from taskbell import Worker
-
-DEADLOCK = "1213"
-
-
-def lose_a_deadlock(client):
-    """MySQL rolls back the transaction that has written less. The client must have written `a`."""
-    with closing(mysql_connection(database=client.app.database)) as rival:
-        cursor = rival.cursor()
-        cursor.executemany("INSERT INTO effect VALUES (%s)", [[f"rival{n}"] for n in range(50)])
-        # Whichever of the two waits last closes the cycle.
-        thread = threading.Thread(target=cursor.execute, args=[insert("a")])
-        thread.start()
-        with pytest.raises(Exception, match=DEADLOCK):
-            client.execute(insert("rival0"))
-        thread.join()
-        rival.rollback()
 
 
 def ignore_a_deadlock(client):
@@ -40,9 +22,7 @@ def ignore_a_deadlock(client):
     assert "transaction ended" in ended.error
 
 
-@pytest.mark.parametrize(
-    "client", [name for name, (engine, _) in CLIENTS.items() if engine == "mysql"], indirect=True
-)
+@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
 def test_an_ignored_deadlock_commits_nothing(client):
     ignore_a_deadlock(client)
 

@@ -83,14 +83,11 @@ class Attempt:
             start = page["next"]
         return results
 
-    def wait_for_statements(self) -> Json:
+    def wait_for_statements(self) -> None:
         """A run can arrive before the reply to `reg`, which has them."""
         while self.gateway.statements is None:
             if reason := self.poll_cancellation(STATEMENTS_POLL_INTERVAL):
                 raise Cancelled(reason)
-        if not self.gateway.statements:
-            raise RuntimeError("the server is too old to complete a run in a transaction")
-        return self.gateway.statements
 
     def ask_state(self) -> Json:
         """Asks why a mark changed no row, and cancels the attempt if the run is no longer its."""

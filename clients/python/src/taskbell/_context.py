@@ -4,8 +4,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from ._databases import BeginAndEnd
-
 
 @dataclass(frozen=True)
 class Current:
@@ -13,7 +11,6 @@ class Current:
     canary: str | None
     # The `traceparent` and `tracestate` that new tasks inherit.
     trace: dict[str, str]
-    begin_and_end: Callable[[], BeginAndEnd | None]
 
 
 current: ContextVar[Current | None] = ContextVar("taskbell.current", default=None)

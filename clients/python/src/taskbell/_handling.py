@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import sys
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +11,10 @@ from contextlib import contextmanager
 from ._attempt import Attempt
 from ._context import Current, current
 from ._errors import Cancelled, GiveUp, Snooze
-from ._frameworks import uses_django, watch_transactions
 from ._logs import capture_logging
 from ._run import Run
 from ._values import Json, decode, without_none
+from ._watching import roll_back_abandoned
 
 log = logging.getLogger("taskbell")
 
@@ -30,7 +31,7 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
     with as_current(run, attempt):
         try:
             run.check_cancelled()
-            watch_transactions()
+            attempt.wait_for_statements()
             if inspect.isawaitable(work := handler(run)):
                 cancellable = until_cancelled(work, attempt)
                 if uses_django():
@@ -40,6 +41,10 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
                 error = asyncio.run_coroutine_threadsafe(cancellable, loop).result()
         except BaseException as raised:
             error = raised
+        if error is None:
+            run._marks.open.has_succeeded = True
+        else:
+            roll_back_abandoned(run._marks.open)
     if uses_django():
         from ._databases.django import close_connections
 
@@ -47,16 +52,24 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
     return conclude(error, run, attempt)
 
 
+def uses_django() -> bool:
+    """An older release lacks what the adapter needs, so the worker leaves it alone."""
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    is_set_up = "django.db" in sys.modules and settings is not None and settings.configured
+    return bool(is_set_up and sys.modules["django"].VERSION >= (4, 1))
+
+
 @contextmanager
 def as_current(run: Run, attempt: Attempt) -> Iterator[None]:
-    """Links log records and new tasks to the attempt, here and in asyncio tasks started here."""
+    """Links logs, new tasks and transactions to the attempt, here and in new asyncio tasks."""
     capture_logging()
     trace = {"traceparent": run.traceparent} if run.traceparent else {}
     if trace and isinstance(run.context, dict) and isinstance(run.context.get("tracestate"), str):
         trace["tracestate"] = run.context["tracestate"]
-    token = current.set(Current(run.log, attempt.canary, trace, run._marks.known_begin_and_end))
+    token = current.set(Current(run.log, attempt.canary, trace))
     try:
-        yield
+        with run._marks.open.activated():
+            yield
     finally:
         current.reset(token)
 

@@ -9,6 +9,7 @@ from ._blocks import Block, note_transaction, require_no_block, require_same_tra
 from ._data import to_json
 from ._databases import BeginAndEnd, Database, Statement, is_missing_table
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
+from ._open_transactions import OpenTransactions, active
 from ._values import Json
 
 # Stands for "no checkpoint", because None is a valid one.
@@ -18,6 +19,11 @@ REMEDY = "connect to the app's own database, and not to a replica"
 NO_TRANSACTION = (
     "the connection is in autocommit mode, so its writes cannot commit with the run: "
     "use `with run.transaction(connection)`, or start a transaction first"
+)
+OTHER_THREAD = (
+    "this thread is not linked to the run, so no server could have ended its transaction: "
+    "use `with run.transaction(connection)`, or start the thread with "
+    "`contextvars.copy_context().run`"
 )
 CHECKPOINT_IN_BLOCK = (
     "this checkpoint would stay if the open run.transaction rolled back: "
@@ -34,11 +40,15 @@ class Marks:
             "fencing_token": message["fencing_token"],
         }
         self._blocks: set[Block] = set()
+        self.open = OpenTransactions(self._begin_and_end)
 
     def mark(self, database: Database, checkpoint: object) -> None:
         """Marks the run in a transaction that the handler will commit."""
         with self._noting_errors():
             require_no_block(database)
+        with self._rolling_back(database):
+            if active.get() is not self.open:
+                raise RuntimeError(OTHER_THREAD)
         self._mark(database, checkpoint)
 
     @contextmanager
@@ -49,8 +59,8 @@ class Marks:
             with self._rolling_back(database):
                 self._check_can_commit()
                 self._check_engine(database)
-            stack.enter_context(database.transaction(self.known_begin_and_end()))
-            with self._rolling_back(database):
+            stack.enter_context(database.transaction())
+            with self._rolling_back(database), self.open.activated():
                 _require_transaction(database)
                 self._lock(database)
                 note_transaction(database)
@@ -71,8 +81,8 @@ class Marks:
             raise RuntimeError(CHECKPOINT_IN_BLOCK)
         self._attempt.checkpoint(value)
 
-    def known_begin_and_end(self) -> BeginAndEnd | None:
-        """Returns None if the app's database has none, or the server has not sent them yet."""
+    def _begin_and_end(self) -> BeginAndEnd | None:
+        """Returns None if the app's database has none."""
         statements = self._attempt.gateway.statements or {}
         begin, end = statements.get("begin"), statements.get("end")
         return (self._bind(begin), self._bind(end)) if begin and end else None
@@ -88,6 +98,7 @@ class Marks:
             else:
                 self._write(database, "checkpoint", _checkpoint_json(checkpoint))
             self._check_can_commit()
+            self.open.require_intact()
         self._attempt.mark_error = None
         if checkpoint is COMPLETE:
             self._attempt.transaction = "marked"
@@ -142,8 +153,8 @@ class Marks:
             raise WrongDatabase(f"the connection's database does not have this run: {REMEDY}")
 
     def _statements(self, database: Database) -> Json:
-        attempt = self._attempt
-        statements = attempt.gateway.statements or database.wait_for(attempt.wait_for_statements)
+        if not (statements := self._attempt.gateway.statements):
+            raise RuntimeError("the server is too old to complete a run in a transaction")
         if database.engine != statements["engine"]:
             engines = f"is to {database.engine}, but the app's database is {statements['engine']}"
             raise WrongDatabase(f"the connection {engines}: {REMEDY}")

@@ -18,6 +18,7 @@ from ._settings import Settings, find_settings, read_env
 from ._supervisor import Supervisor
 from ._values import Json, Seconds, duration_text, encode, normalize_type, seconds, without_none
 from ._wake import use_worker_settings
+from ._watching import watch_transactions
 
 H = TypeVar("H", bound=Handler)
 A = TypeVar("A", bound=Callable[[Run, list[ShardResult]], object])
@@ -179,6 +180,7 @@ class Worker:
             raise ValueError("the worker has no handler")
         settings, types = self._find_settings(), self._types_with_steps()
         self._started = True
+        watch_transactions()
         registration = without_none(
             instance=secrets.token_hex(16),
             host=socket.gethostname(),

@@ -1,13 +1,15 @@
 """Each driver and framework, behind one interface."""
 
 import sqlite3
-from contextlib import asynccontextmanager, contextmanager
+import threading
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 
 import mysql.connector
 import MySQLdb
 import MySQLdb.cursors
 import pymysql
+import pytest
 import sqlalchemy
 from django.db import connection, connections, transaction
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -15,11 +17,25 @@ from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 import taskbell
 
-from .apps import TIMEOUT, mysql_account
+from .apps import TIMEOUT, mysql_account, mysql_connection
 
 
 def insert(id):
     return f"INSERT INTO effect VALUES ('{id}')"
+
+
+def lose_a_deadlock(client):
+    """MySQL rolls back the transaction that has written less. The client must have written `a`."""
+    with closing(mysql_connection(database=client.app.database)) as rival:
+        cursor = rival.cursor()
+        cursor.executemany("INSERT INTO effect VALUES (%s)", [[f"rival{n}"] for n in range(50)])
+        # Whichever of the two waits last closes the cycle.
+        thread = threading.Thread(target=cursor.execute, args=[insert("a")])
+        thread.start()
+        with pytest.raises(Exception, match="1213"):
+            client.execute(insert("rival0"))
+        thread.join()
+        rival.rollback()
 
 
 class DbApi:
@@ -157,7 +173,10 @@ CLIENTS = {
         "mysql",
         partial(DbApi, MySQLdb.connect, cursorclass=MySQLdb.cursors.DictCursor, charset="utf8mb4"),
     ),
-    "connector": ("mysql", partial(DbApi, mysql.connector.connect, raise_on_warnings=True)),
+    "connector": (
+        "mysql",
+        partial(DbApi, mysql.connector.connect, raise_on_warnings=True),
+    ),
     "connector-pure-raw": (
         "mysql",
         partial(DbApi, mysql.connector.connect, use_pure=True, raw=True),
@@ -171,6 +190,7 @@ CLIENTS = {
     "django": ("mysql", Django),
     "django-sqlite": ("sqlite", Django),
 }
+ON_MYSQL = [name for name, (engine, _) in CLIENTS.items() if engine == "mysql"]
 ASYNC_CLIENTS = {
     "aiomysql-session": ("mysql", partial(AsyncAlchemy, "mysql+aiomysql", AsyncSession)),
     "asyncmy-session": ("mysql", partial(AsyncAlchemy, "mysql+asyncmy", AsyncSession)),

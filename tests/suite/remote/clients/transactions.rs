@@ -64,6 +64,7 @@ async fn a_frozen_transaction_does_not_hold_up_its_successor(language: Language)
     let checkpoint = json!({"attempt": 1, "mark_checkpoint": "frozen"});
     let scripts = [
         ("unmarked", json!([{"transaction": [pay("unmarked"), "effect", thaw]}])),
+        ("own", json!(["join", pay("own"), "effect", thaw, "complete", "commit"])),
         ("completed", json!([pay("completed"), "effect", "complete", thaw, "commit"])),
         ("saved", json!([pay("saved"), "effect", checkpoint, thaw, "complete", "commit"])),
     ];
@@ -96,8 +97,8 @@ async fn a_frozen_transaction_does_not_hold_up_its_successor(language: Language)
         let history = rig.history(id, "outcome, checkpoint").await;
         assert_eq!(history, ["lost|NULL", "succeeded|NULL"], "{id}");
     }
-    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"; 3]);
-    assert_eq!(rig.sql("SELECT paid FROM Account").await, ["1"; 3]);
+    assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["2"; 4]);
+    assert_eq!(rig.sql("SELECT paid FROM Account").await, ["1"; 4]);
 }
 
 /// The handler forgets to commit, on a connection that stays open.

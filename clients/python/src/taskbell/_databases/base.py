@@ -1,25 +1,25 @@
 """What scheduling and marks need from a connection of any kind."""
 
-import functools
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
-
-log = logging.getLogger("taskbell")
 
 T = TypeVar("T")
 # SQL with a `?` for each parameter, and their values.
 Statement = tuple[str, Sequence[object]]
 # The statements around a transaction that let a server find its connection.
 BeginAndEnd = tuple[Statement, Statement]
-# Given a statement, its connection and that database's address, returns what must run around it.
-Watcher = Callable[[str, "Database", Hashable], BeginAndEnd | None]
 
 DUPLICATE_KEY = (1062, 1586)
 NO_SUCH_DATABASE_TABLE_OR_COLUMN = (1046, 1146, 1054)
 NO_SUCH_SAVEPOINT = 1305
+LOCK_WAIT_TIMEOUT = 1205
+# A write conflict under MariaDB's snapshot isolation, a full lock table, and a deadlock.
+ROLLED_BACK = (1020, 1206, 1213)
+# The server has shut down, or closed a session that was killed or idle.
+SESSION_CLOSED = (1053, 1927, 4031)
+CLIENT_ERRORS = range(2000, 3000)
 STATUS_IN_TRANSACTION = 1
 NO_COMMIT = "do not commit inside run.transaction, which commits at its end"
 
@@ -54,8 +54,8 @@ class Database(ABC):
     def wake_after_commit(self) -> None: ...
 
     @abstractmethod
-    def transaction(self, around: BeginAndEnd | None) -> AbstractContextManager[None]:
-        """Runs `begin`, the block, a commit or rollback, and `end` on one physical connection."""
+    def transaction(self) -> AbstractContextManager[None]:
+        """Runs the block, and then commits or rolls back."""
 
     def flush(self) -> None:  # noqa: B027
         """Sends the writes that an ORM has buffered."""
@@ -82,15 +82,6 @@ class Database(ABC):
         """Takes the write lock. A transaction that has read first cannot wait for it, and fails."""
         self.write("UPDATE TaskSetting SET value = value WHERE 0")
 
-    def _try_begin(self, begin: Statement) -> None:
-        try:
-            self.write(*begin)
-        except Exception as error:
-            # SQLAlchemy would refuse the next statement, with an error that hides this one.
-            if getattr(error, "connection_invalidated", False):
-                raise
-            _warn_once(str(error))
-
     def _driver_in_transaction(self, driver: Any) -> bool:
         if getattr(driver, "in_transaction", False):
             return True
@@ -110,11 +101,6 @@ class Database(ABC):
                 raise
             return False
         return True
-
-
-@functools.lru_cache
-def _warn_once(cause: str) -> None:
-    log.warning("a server cannot end a transaction if the worker freezes: %s", cause)
 
 
 def run_on_cursor(cursor: Any, sql: str, parameters: Sequence[object]) -> tuple[int, Iterable[Any]]:
@@ -146,6 +132,20 @@ def is_missing_table(error: BaseException) -> bool:
     return code in NO_SUCH_DATABASE_TABLE_OR_COLUMN or str(code).startswith(
         ("no such table", "no such column")
     )
+
+
+def is_connection_lost(error: Exception) -> bool:
+    code = _code(error)
+    is_from_server = isinstance(code, int) and code >= 1000 and code not in CLIENT_ERRORS
+    return not is_from_server or code in SESSION_CLOSED
+
+
+def was_rolled_back(error: Exception, database: Database) -> bool:
+    """Whether MySQL has undone the whole transaction, and not just the statement that failed."""
+    if _code(error) == LOCK_WAIT_TIMEOUT:
+        with suppress(Exception):
+            return bool(database.query("SELECT 'on' FROM DUAL WHERE @@innodb_rollback_on_timeout"))
+    return _code(error) in ROLLED_BACK
 
 
 def _code(error: BaseException) -> object:

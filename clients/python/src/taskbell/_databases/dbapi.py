@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._wake import wake
-from .base import NO_COMMIT, BeginAndEnd, Database, Statement, run_on_cursor
+from .base import NO_COMMIT, Database, run_on_cursor
 
 MAX_PENDING = 1024
 # The `id()` of each connection whose commit needs a wake-up, since sqlite3's take no weak
@@ -33,6 +33,13 @@ class DbApi(Database):
     def in_transaction(self) -> bool:
         return self._driver_in_transaction(self.target)
 
+    def is_autocommit(self) -> bool:
+        """For MySQL. It does not tell whether a BEGIN has opened a transaction all the same."""
+        driver = getattr(self.target, "driver_connection", self.target)
+        if hasattr(driver, "get_autocommit"):
+            return bool(driver.get_autocommit())
+        return bool(self.query("SELECT 'on' FROM DUAL WHERE @@autocommit"))
+
     def commit(self) -> None:
         self.target.commit()
         if self._ignores_commit():
@@ -47,7 +54,13 @@ class DbApi(Database):
             if self._ignores_commit():
                 self.write("ROLLBACK")
         except Exception:
-            self._close()
+            self.close()
+
+    def close(self) -> None:
+        """Releases the connection's locks when no statement can. It does not raise."""
+        with suppress(Exception):
+            # A pool's proxy would otherwise return the connection to its pool.
+            getattr(self.target, "invalidate", self.target.close)()
 
     def wake_after_commit(self) -> None:
         if not self.in_transaction():
@@ -58,19 +71,13 @@ class DbApi(Database):
             _pending.popitem(last=False)
 
     @contextmanager
-    def transaction(self, around: BeginAndEnd | None) -> Iterator[None]:
-        afterwards: list[Statement] = []
+    def transaction(self) -> Iterator[None]:
+        restores_autocommit = False
         try:
-            if around:
-                afterwards.append(around[1])
-                self._try_begin(around[0])
             if not self.in_transaction():
-                if self.engine == "sqlite":
-                    self.write("BEGIN")
-                else:
-                    # After a BEGIN, each write that follows a deadlock would commit alone.
-                    afterwards.append(("SET autocommit = 1", ()))
-                    self.write("SET autocommit = 0")
+                # After a BEGIN on MySQL, each write that follows a deadlock would commit alone.
+                restores_autocommit = self.engine == "mysql"
+                self.write("SET autocommit = 0" if restores_autocommit else "BEGIN")
             with self._refusing_commits():
                 yield
             self.commit()
@@ -79,10 +86,10 @@ class DbApi(Database):
             raise
         finally:
             try:
-                for statement in afterwards:
-                    self.write(*statement)
+                if restores_autocommit:
+                    self.write("SET autocommit = 1")
             except Exception:
-                self._close()
+                self.close()
 
     @contextmanager
     def _refusing_commits(self) -> Iterator[None]:
@@ -104,9 +111,3 @@ class DbApi(Database):
         connection = self.target
         is_autocommit = self.engine == "sqlite" and getattr(connection, "autocommit", None) is True
         return is_autocommit and connection.in_transaction
-
-    def _close(self) -> None:
-        """Closing is the only other way to release the connection's locks."""
-        with suppress(Exception):
-            # A pool's proxy would otherwise return the connection to its pool.
-            getattr(self.target, "invalidate", self.target.close)()

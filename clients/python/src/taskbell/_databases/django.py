@@ -1,23 +1,17 @@
 """Django's `connection`, or one of its `connections`."""
 
-import functools
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
 from django.utils.connection import ConnectionProxy
 
 from .._wake import wake
-from .base import BeginAndEnd, Database, Statement, Watcher, check_engine, run_on_cursor
+from .base import Database, check_engine, run_on_cursor
 from .dbapi import DbApi
-
-# The `end` statement that each connection still has to run.
-_ends: WeakKeyDictionary[BaseDatabaseWrapper, Statement] = WeakKeyDictionary()
 
 
 class Django(Database):
@@ -65,72 +59,21 @@ class Django(Database):
             self._driver().wake_after_commit()
 
     @contextmanager
-    def transaction(self, around: BeginAndEnd | None) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         connection = self.target
         if not connection.in_atomic_block and not connection.get_autocommit():
             raise RuntimeError("run.transaction needs Django's AUTOCOMMIT setting to be on")
-        try:
-            if around:
-                self.begin(around)
-            with transaction.atomic(connection.alias, durable=True):
-                yield
-        finally:
-            self.end()
-
-    def begin(self, around: BeginAndEnd) -> bool:
-        """Returns False if the connection has run this `begin` already."""
-        begin, end = around
-        if _ends.get(self.target) == end:
-            return False
-        self.end()
-        _ends[self.target] = end
-        self._driver()._try_begin(begin)
-        return True
-
-    def end(self) -> None:
-        try:
-            if (end := _ends.pop(self.target, None)) and self.target.connection:
-                self._driver().write(*end)
-        except Exception:
-            with suppress(Exception):
-                self.target.close()
+        with transaction.atomic(connection.alias, durable=True):
+            yield
 
     def _driver(self) -> DbApi:
         return DbApi(self.target.connection, self.engine)
-
-
-@functools.cache
-def watch(watcher: Watcher) -> None:
-    """Shows `watcher` each statement in an `atomic` block, on the connections made from now on."""
-
-    def wrapper(
-        execute: Callable[..., object], sql: str, params: object, many: bool, context: Any
-    ) -> object:
-        connection = context["connection"]
-        database = Django(connection)
-        address = tuple(connection.settings_dict[key] for key in ("HOST", "PORT", "NAME"))
-        if not connection.in_atomic_block:
-            # Django has no hook for a rollback.
-            database.end()
-        elif (around := watcher(str(sql), database, address)) and database.begin(around):
-            connection.on_commit(database.end)
-        return execute(sql, params, many, context)
-
-    def on_connect(connection: Any, **_: object) -> None:
-        _ends.pop(connection, None)
-        if connection.vendor == "mysql" and wrapper not in connection.execute_wrappers:
-            # The app may be inside `execute_wrapper`, which removes the last one when it ends.
-            connection.execute_wrappers.insert(0, wrapper)
-
-    connection_created.connect(on_connect, weak=False)
 
 
 def close_connections() -> None:
     """Closes this thread's connections, as Django does after a request."""
     for connection in connections.all(initialized_only=True):
         with suppress(Exception):
-            # A backend with a pool keeps the connection open.
-            Django(connection).end()
             connection.close()
 
 

@@ -1,33 +1,26 @@
 """SQLAlchemy's `Connection` or `Session`, also inside their async counterparts."""
 
 import asyncio
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, Engine, event
+from sqlalchemy import Connection, event
 from sqlalchemy.orm import Session, scoped_session
-from sqlalchemy.pool import Pool, PoolResetState
 from sqlalchemy.util import await_only
 
 from .._wake import wake
-from .base import NO_COMMIT, BeginAndEnd, Database, Watcher, check_engine, run_on_cursor
+from .base import NO_COMMIT, Database, check_engine
 
 T = TypeVar("T")
-
-# The key, in a pooled connection's `info`, of the `end` statement that it still has to run.
-END = "taskbell.end"
 
 
 @dataclass
 class CommitHooks:
     needs_wake_up: bool = False
     is_forbidden: bool = False
-    # Whether `watch` has dealt with this transaction.
-    is_watched: bool = False
 
 
 _hooks: WeakKeyDictionary[Connection, CommitHooks] = WeakKeyDictionary()
@@ -81,12 +74,10 @@ class SqlAlchemy(Database):
         return await_only(asyncio.to_thread(call)) if bind.dialect.is_async else call()
 
     @contextmanager
-    def transaction(self, around: BeginAndEnd | None) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         connection = self._connection()
         hooks = _hooks_of(connection)
         try:
-            if around:
-                self.begin(around)
             hooks.is_forbidden = True
             try:
                 yield
@@ -97,38 +88,9 @@ class SqlAlchemy(Database):
         except BaseException:
             self.abort()
             raise
-        finally:
-            # A session has returned its connection by now, and `_on_return` has run `end`.
-            with suppress(Exception):
-                _end(connection)
-
-    def begin(self, around: BeginAndEnd) -> None:
-        connection, (begin, (sql, parameters)) = self._connection(), around
-        end = _spell(connection, sql), tuple(parameters)
-        if connection.info.get(END) != end:
-            _end(connection)
-            connection.info[END] = end
-            self._try_begin(begin)
 
     def _connection(self) -> Connection:
         return self.target.connection() if isinstance(self.target, Session) else self.target
-
-
-@functools.cache
-def watch(watcher: Watcher) -> None:
-    """Shows `watcher` the statements of each transaction on MySQL, until it asks for `begin`."""
-
-    @event.listens_for(Engine, "before_cursor_execute")
-    def before_statement(connection: Connection, _cursor: object, sql: str, *_: object) -> None:
-        if connection.dialect.name not in ("mysql", "mariadb") or not connection.in_transaction():
-            return
-        if END in connection.info or (connection in _hooks and _hooks[connection].is_watched):
-            return
-        database = SqlAlchemy(connection)
-        if around := watcher(sql, database, connection.engine.url):
-            _hooks_of(connection).is_watched = True
-            if database.in_transaction():
-                database.begin(around)
 
 
 def resolve_async(target: object) -> object:
@@ -160,15 +122,10 @@ def _hooks_of(connection: Connection) -> CommitHooks:
 
 def _before_commit(connection: Connection) -> None:
     hooks = _hooks[connection]
-    is_watched, hooks.is_watched = hooks.is_watched, False
     if hooks.is_forbidden:
         # After an error here, SQLAlchemy considers the transaction over and sends no rollback.
-        connection.connection.rollback()
+        connection.dialect.do_rollback(connection.connection)
         raise RuntimeError(NO_COMMIT)
-    if is_watched and (end := connection.info.pop(END, None)):
-        # Nothing runs after the commit. From here on, a server finds the connection by its mark.
-        with _closing_on_error(connection):
-            connection.exec_driver_sql(*end)
     if hooks.needs_wake_up and (transaction := connection.get_transaction()):
         hooks.needs_wake_up = False
         # A connection has no event for after its commit.
@@ -176,40 +133,4 @@ def _before_commit(connection: Connection) -> None:
 
 
 def _before_rollback(connection: Connection) -> None:
-    hooks = _hooks[connection]
-    hooks.needs_wake_up = False
-    if hooks.is_watched:
-        hooks.is_watched = False
-        with suppress(Exception):
-            _end(connection, rolls_back=True)
-
-
-def _end(connection: Connection, rolls_back: bool = False) -> None:
-    """Runs `end` if it is due, or else closes the connection."""
-    if connection.closed or connection.invalidated or END not in connection.info:
-        return
-    with _closing_on_error(connection):
-        if rolls_back:
-            connection.connection.rollback()
-        _run_end(connection.connection, connection.info)
-
-
-@contextmanager
-def _closing_on_error(connection: Connection) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        connection.invalidate(error)
-        raise
-
-
-def _run_end(driver: Any, info: dict[Any, Any]) -> None:
-    if end := info.pop(END, None):
-        run_on_cursor(driver.cursor(), *end)
-
-
-@event.listens_for(Pool, "reset")
-def _on_return(driver: Any, record: Any, state: PoolResetState) -> None:
-    """Runs `end` before anyone else gets the connection. If it fails, the pool closes that."""
-    if record is not None and state.asyncio_safe:
-        _run_end(driver, record.info)
+    _hooks[connection].needs_wake_up = False

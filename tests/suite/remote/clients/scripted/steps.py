@@ -97,6 +97,9 @@ class Steps:
             case "effect":
                 values = f"'{run.task_id}', {run.round}, {run.shard.index}, {run.attempt}"
                 query(connection, f"INSERT INTO Effect VALUES ({values})")
+            case "join":
+                # The client follows a transaction from its first write.
+                pass
             case "commit":
                 connection.commit()
             case "rollback":

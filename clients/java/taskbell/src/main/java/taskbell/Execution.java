@@ -32,6 +32,7 @@ final class Execution {
       intercept(interceptors);
     } finally {
       Run.CURRENT.set(outer);
+      run.transactions.closeJoined();
     }
     run.transactions.wakeServers();
     attempt.output.finish();

@@ -21,9 +21,6 @@ interface Marker {
   /** Runs {@code complete} or {@code checkpoint}, and throws unless it marks the run. */
   void mark(Connection connection, String statement, JsonElement value) throws SQLException;
 
-  /** Makes a later mark harmless while it is in the transaction that has just completed the run. */
-  default void allowRepeat(Connection connection) throws SQLException {}
-
   /** Reports that the last mark's transaction did not commit. */
   default void rolledBack() {}
 }

@@ -9,17 +9,19 @@ import java.util.concurrent.ConcurrentHashMap;
 
 /** Refuses the calls that would save an attempt's writes without their mark, or the reverse. */
 final class OpenTransactions {
-  /** The connections that are inside {@code inTransaction}, for all attempts. */
+  /** The connections that are inside {@code inTransaction} or {@code join}, for all attempts. */
   private static final Set<Connection> RESERVED =
       Collections.synchronizedSet(Collections.newSetFromMap(new IdentityHashMap<>()));
 
-  private final Set<Thread> working = ConcurrentHashMap.newKeySet();
+  private final Map<Connection, Thread> working =
+      Collections.synchronizedMap(new IdentityHashMap<>());
   private final Map<Transaction, Thread> begun = new ConcurrentHashMap<>();
 
   static void requireMayCommit(Connection connection) {
     if (RESERVED.contains(connection)) {
       throw new IllegalStateException(
-          "do not commit inside inTransaction, which commits and wakes the servers at its end");
+          "do not commit before the run is marked: inTransaction commits at its end, and join needs"
+              + " complete() first");
     }
   }
 
@@ -27,37 +29,34 @@ final class OpenTransactions {
     begun.put(transaction, Thread.currentThread());
   }
 
-  boolean contains(Transaction transaction) {
-    return begun.containsKey(transaction);
-  }
-
   void remove(Transaction transaction) {
     begun.remove(transaction);
   }
 
-  /** Gives the connection to this thread's {@code inTransaction}, until {@link #release}. */
+  /** Gives the connection to this thread's transaction, until {@link #release}. */
   void reserve(Connection connection) {
     if (begun.containsValue(Thread.currentThread())) {
       throw new IllegalStateException(
-          "inTransaction cannot be called inside another of the run's transactions");
+          "inTransaction and join cannot be called inside another of the run's transactions; in"
+              + " one of Spring's, use TaskTransactions");
     }
     if (!RESERVED.add(connection)) {
       throw new IllegalStateException(
-          "another thread's inTransaction is using this connection: give each attempt its own");
+          "another thread's transaction is using this connection: give each attempt its own");
     }
-    working.add(Thread.currentThread());
+    working.put(connection, Thread.currentThread());
   }
 
   void release(Connection connection) {
-    working.remove(Thread.currentThread());
+    working.remove(connection);
     RESERVED.remove(connection);
   }
 
   void requireMayCheckpointAlone() {
-    if (working.contains(Thread.currentThread())) {
+    if (working.containsValue(Thread.currentThread())) {
       throw new IllegalStateException(
           "this checkpoint would be saved even if the transaction rolled back:"
-              + " use inTransaction(connection, checkpoint, work)");
+              + " use inTransaction(connection, checkpoint, work), or checkpoint() on what join returns");
     }
   }
 }

@@ -162,42 +162,41 @@ public final class Run {
    * that the Spring Boot starter knows of, it is saved when that commits.
    *
    * @throws Cancelled if the run is lost first
-   * @throws IllegalStateException inside {@code inTransaction}, which takes its own checkpoint
+   * @throws IllegalStateException inside {@code inTransaction} or {@link #join}, which take their
+   *     own checkpoints
    */
   public void checkpoint(Object value) {
     transactions.checkpoint(value);
   }
 
   /**
-   * Saves a checkpoint in the connection's transaction, so that it commits with your writes. Call
-   * it last before the commit. It fails as {@link #complete} does.
+   * Joins a transaction that you or your framework will commit. Call it before the first write, so
+   * that a server can end the transaction if this process freezes.
+   *
+   * <pre>{@code
+   * try (var transaction = run.join(connection)) {
+   *   stock.release(connection, order);
+   *   transaction.complete();
+   * }
+   * connection.commit();
+   * }</pre>
+   *
+   * @throws IllegalStateException if the connection is in auto-commit mode, or this thread is in
+   *     another of the run's transactions
    */
-  public void checkpoint(Connection connection, Object value) throws SQLException {
-    transactions.markOpen(connection, transaction -> transaction.checkpoint(value));
+  public JoinedTransaction join(Connection connection) throws SQLException {
+    return transactions.join(connection);
   }
 
   /**
-   * Completes the run in the connection's transaction, so that your writes commit exactly once.
-   * Call it last before the commit. If it throws, it has rolled the transaction back.
-   *
-   * <p>Prefer {@link #inTransaction(Connection, Work)}, which also lets a server end the
-   * transaction if this process freezes before the call.
+   * Does the work on the connection, completes the run and commits. Any exception rolls back.
+   * Auto-commit is turned off meanwhile.
    *
    * @throws Cancelled if the run is no longer this worker's
-   * @throws IllegalStateException if the connection is in auto-commit mode or not to the app's
-   *     database, or an earlier transaction has completed the run
-   */
-  public void complete(Connection connection) throws SQLException {
-    transactions.completeOpen(connection);
-  }
-
-  /**
-   * Does the work on the connection, {@linkplain #complete completes} the run and commits. Any
-   * exception rolls back. Auto-commit is turned off meanwhile.
-   *
    * @throws GiveUp if the work has ended the transaction, by a commit, a rollback, a change to a
    *     table or a deadlock that it caught
-   * @throws IllegalStateException if the call is nested, or another thread's has the connection
+   * @throws IllegalStateException if the call is nested, another thread's has the connection, or
+   *     that is not to the app's database
    */
   public <E extends Exception> void inTransaction(Connection connection, Work<E> work)
       throws SQLException, E {

@@ -17,7 +17,6 @@ final class SqlMarker implements Marker {
   private final Attempt attempt;
   private final Run run;
   private final RemoteLink link;
-  private volatile boolean hasSavepoint;
 
   SqlMarker(Attempt attempt, Run run, RemoteLink link) {
     this.attempt = attempt;
@@ -31,7 +30,7 @@ final class SqlMarker implements Marker {
     if (!isOnAppsEngine(connection)) {
       return End.NOTHING;
     }
-    savepoint("begun").set(connection);
+    savepoint().set(connection);
     MarkStatements statements = statements();
     if (!statements.has("begin")) {
       return End.NOTHING;
@@ -52,16 +51,12 @@ final class SqlMarker implements Marker {
     if (!isOnAppsEngine(connection)) {
       return;
     }
-    boolean hasCompleted = hasCompletedIn(connection);
-    if (!savepoint("begun").release(connection)) {
+    if (!savepoint().release(connection)) {
       // A commit looks the same as a rollback here, and a retry would repeat its writes.
       throw new GiveUp(ENDED_EARLY);
     }
-    // The release removed both savepoints, and a later mark needs them.
-    savepoint("begun").set(connection);
-    if (hasCompleted) {
-      allowRepeat(connection);
-    }
+    // A later mark in this transaction needs it again.
+    savepoint().set(connection);
   }
 
   @Override
@@ -75,7 +70,6 @@ final class SqlMarker implements Marker {
     }
     try {
       if (statements.execute(statement, connection, run, value) != 1
-          && !hasCompletedIn(connection)
           && statementsIfHeld().execute(statement, connection, run, value) != 1) {
         // The run may have been taken back since the first answer.
         statementsIfHeld();
@@ -90,22 +84,8 @@ final class SqlMarker implements Marker {
     }
   }
 
-  @Override
-  public void allowRepeat(Connection connection) throws SQLException {
-    savepoint("completed").set(connection);
-    hasSavepoint = true;
-  }
-
-  private boolean hasCompletedIn(Connection connection) throws SQLException {
-    if (!hasSavepoint || !savepoint("completed").release(connection)) {
-      return false;
-    }
-    allowRepeat(connection);
-    return true;
-  }
-
-  private Savepoint savepoint(String event) {
-    return new Savepoint("taskbell_" + event + "_" + run.fencingToken());
+  private Savepoint savepoint() {
+    return new Savepoint("taskbell_" + run.fencingToken());
   }
 
   private boolean isOnAppsEngine(Connection connection) throws SQLException {

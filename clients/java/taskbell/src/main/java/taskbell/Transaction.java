@@ -9,7 +9,7 @@ import taskbell.spi.RunTransaction;
 
 /** A run's part in one transaction. Only one thread uses it. */
 final class Transaction implements RunTransaction {
-  final Connection connection;
+  private final Connection connection;
   private final Transactions owner;
   private final Attempt attempt;
   private Marker.End end;
@@ -92,7 +92,7 @@ final class Transaction implements RunTransaction {
 
   private void mark(String statement, JsonElement value) throws SQLException {
     deferInterrupts();
-    owner.mark(this, statement, value);
+    owner.mark(connection, statement, value);
     isMarked = true;
   }
 

@@ -19,6 +19,7 @@ final class Transactions implements RunControl {
   private final Attempt attempt;
   private final Values values;
   private final Set<WakeUps> pendingWakeUps = ConcurrentHashMap.newKeySet();
+  private final Set<JoinedTransaction> joined = ConcurrentHashMap.newKeySet();
   private volatile Predicate<Object> checkpointHook = value -> false;
   private volatile JsonElement result;
   private volatile boolean isMarked;
@@ -90,27 +91,22 @@ final class Transactions implements RunControl {
     }
   }
 
-  /** Marks the run in a transaction that the handler has begun and will commit. */
-  void markOpen(Connection connection, Mark mark) throws SQLException {
-    var transaction = new Transaction(this, attempt, connection, Marker.End.NOTHING);
+  JoinedTransaction join(Connection connection) throws SQLException {
+    open.reserve(connection);
     try {
-      mark.on(transaction);
+      var transaction = new JoinedTransaction(begin(connection), () -> open.release(connection));
+      joined.removeIf(JoinedTransaction::isClosed);
+      joined.add(transaction);
+      return transaction;
     } catch (Throwable error) {
-      transaction.rollBack(error);
+      open.release(connection);
       throw error;
-    } finally {
-      transaction.release();
     }
   }
 
-  /** The transaction's owner, such as Spring, may mark the run again before it commits. */
-  void completeOpen(Connection connection) throws SQLException {
-    markOpen(
-        connection,
-        transaction -> {
-          transaction.complete();
-          marker.allowRepeat(connection);
-        });
+  /** Closes what the handler has left open, so that its connections can be used again. */
+  void closeJoined() {
+    joined.forEach(JoinedTransaction::close);
   }
 
   <E extends Exception> void execute(Connection connection, Run.Work<E> work, Mark mark)
@@ -151,14 +147,11 @@ final class Transactions implements RunControl {
     }
   }
 
-  void mark(Transaction transaction, String statement, JsonElement value) throws SQLException {
-    Connection connection = transaction.connection;
+  void mark(Connection connection, String statement, JsonElement value) throws SQLException {
     try {
       requireTransaction(connection);
       requireUnfinished();
-      if (open.contains(transaction)) {
-        marker.requireSameTransaction(connection);
-      }
+      marker.requireSameTransaction(connection);
       marker.mark(connection, statement, value);
       // The mark may have waited for a lock.
       requireUnfinished();

@@ -37,21 +37,52 @@ class MarkIT extends WorkerFixture {
 
   @ParameterizedTest
   @EnumSource
-  void aSecondMarkInOneTransactionIsHarmless(Driver given) throws SQLException {
+  void aJoinedTransactionIsMarkedOnce(Driver given) throws SQLException {
     driver = given;
     start(
         run -> {
-          try (Connection connection = databases.begin(driver)) {
-            RunTransaction transaction = run.control().begin(connection);
+          try (Connection connection = databases.begin(driver);
+              JoinedTransaction transaction = run.join(connection)) {
             addEffect(connection);
-            run.complete(connection);
+            assertThatThrownBy(() -> run.checkpoint(1)).hasMessageContaining("even if");
+            assertThatThrownBy(Tasks.on(connection)::commit).hasMessageContaining("do not commit");
             transaction.complete();
-            connection.commit();
-            transaction.end(true);
+            assertThatThrownBy(transaction::complete).hasMessageContaining("marked or closed");
+            Tasks.on(connection).commit();
           }
         });
     schedule(draft -> draft);
     assertEnded("succeeded", 1);
+  }
+
+  @Test
+  void aJoinedTransactionThatEndsEarlyCommitsNothing() throws SQLException {
+    start(
+        run -> {
+          try (Connection connection = databases.begin(driver)) {
+            try (JoinedTransaction transaction = run.join(connection)) {
+              addEffect(connection);
+              connection.rollback();
+              addEffect(connection);
+              transaction.complete();
+            } finally {
+              connection.commit();
+            }
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("gave_up", 0);
+  }
+
+  @Test
+  void aJoinedTransactionThatIsNeverClosedEndsWithItsAttempt() throws SQLException {
+    try (Connection kept = databases.begin(driver)) {
+      start(run -> run.join(kept));
+      schedule(draft -> draft);
+      assertEnded("succeeded", 0);
+      assertThat(query(kept, "SELECT RELEASE_ALL_LOCKS()")).containsExactly("0");
+      Tasks.on(kept).commit();
+    }
   }
 
   @ParameterizedTest
@@ -113,12 +144,12 @@ class MarkIT extends WorkerFixture {
         run -> {
           try (Connection connection = databases.begin(driver);
               Connection other = databases.connect(driver)) {
-            run.complete(connection);
+            run.join(connection).complete();
             connection.rollback();
             Tasks.on(other).delete(id);
-            addEffect(connection);
-            try {
-              run.complete(connection);
+            try (JoinedTransaction transaction = run.join(connection)) {
+              addEffect(connection);
+              transaction.complete();
             } finally {
               connection.commit();
             }

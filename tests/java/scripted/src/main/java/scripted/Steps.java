@@ -18,6 +18,7 @@ import taskbell.Cancelled;
 import taskbell.DatabaseException;
 import taskbell.GiveUp;
 import taskbell.JdbcTasks;
+import taskbell.JoinedTransaction;
 import taskbell.Run;
 import taskbell.ShardResult;
 import taskbell.Snooze;
@@ -36,6 +37,7 @@ final class Steps {
   private final List<ShardResult> results;
   private final Connections connections;
   private final Map<Connection, JdbcTasks> tasks = new HashMap<>();
+  private JoinedTransaction joined;
 
   Steps(Run run, List<ShardResult> results) {
     this.run = run;
@@ -130,11 +132,12 @@ final class Steps {
               connection,
               "INSERT INTO Effect VALUES ('%s', %s, %s, %s)"
                   .formatted(run.taskId(), run.round(), run.shard().index(), run.attempt()));
+      case "join" -> joined = run.join(connection);
       case "commit" -> connection.commit();
       case "commit_and_wake" -> tasksOn(connection).commit();
       case "rollback" -> connection.rollback();
-      case "complete" -> run.complete(connection);
-      case "mark_checkpoint" -> run.checkpoint(connection, argument);
+      case "complete" -> takeJoined(connection).complete();
+      case "mark_checkpoint" -> takeJoined(connection).checkpoint(argument);
       case "transaction" -> {
         Run.Work<Exception> work = () -> performAll(step.get(verb));
         if (step.has("with_checkpoint")) {
@@ -151,6 +154,13 @@ final class Steps {
       }
     }
     return null;
+  }
+
+  /** Joins now, unless an earlier step has. */
+  private JoinedTransaction takeJoined(Connection connection) throws SQLException {
+    JoinedTransaction transaction = joined != null ? joined : run.join(connection);
+    joined = null;
+    return transaction;
   }
 
   private JdbcTasks tasksOn(Connection connection) {

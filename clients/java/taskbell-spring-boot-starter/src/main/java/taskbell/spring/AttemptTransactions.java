@@ -19,7 +19,7 @@ final class AttemptTransactions {
   private Throwable lastFailure;
 
   /** The transaction that the handler's proxy has opened, or null. */
-  private volatile JoinedTransaction handlersOwn;
+  private volatile SpringTransaction handlersOwn;
 
   AttemptTransactions(Run run, AppDatabase database) {
     this.run = run;
@@ -43,7 +43,7 @@ final class AttemptTransactions {
 
   /** Runs the handler's method in the transaction that its proxy has opened. */
   Object runInTransaction(MethodInvocation call) throws Throwable {
-    JoinedTransaction transaction = current("open the transaction in a method that it calls");
+    SpringTransaction transaction = current("open the transaction in a method that it calls");
     handlersOwn = transaction;
     mustComplete = true;
     try {
@@ -62,7 +62,7 @@ final class AttemptTransactions {
   }
 
   void complete() {
-    JoinedTransaction transaction =
+    SpringTransaction transaction =
         AppDatabase.isInWritableTransaction() ? current("complete the run in another") : null;
     if (transaction == null || transaction.isOver()) {
       throw new IllegalStateException("there is no read-write transaction to complete the run in");
@@ -80,7 +80,7 @@ final class AttemptTransactions {
     if (!AppDatabase.isInWritableTransaction()) {
       return false;
     }
-    JoinedTransaction transaction = current("save the checkpoint after this transaction");
+    SpringTransaction transaction = current("save the checkpoint after this transaction");
     if (transaction.isOver()) {
       return false;
     }
@@ -97,9 +97,9 @@ final class AttemptTransactions {
     }
   }
 
-  private JoinedTransaction current(String remedy) {
+  private SpringTransaction current(String remedy) {
     try {
-      JoinedTransaction transaction = join(null);
+      SpringTransaction transaction = join(null);
       if (transaction == null) {
         throw AppDatabase.otherDatabase(remedy);
       }
@@ -110,9 +110,9 @@ final class AttemptTransactions {
   }
 
   /** Returns null if the current transaction is on another database. */
-  private JoinedTransaction join(TransactionExecution execution) throws SQLException {
+  private SpringTransaction join(TransactionExecution execution) throws SQLException {
     for (var synchronization : TransactionSynchronizationManager.getSynchronizations()) {
-      if (synchronization instanceof JoinedTransaction transaction) {
+      if (synchronization instanceof SpringTransaction transaction) {
         return transaction;
       }
     }
@@ -122,7 +122,7 @@ final class AttemptTransactions {
       return null;
     }
     var transaction =
-        new JoinedTransaction(
+        new SpringTransaction(
             run.control().begin(holder.getConnection()), execution, () -> joined.remove(holder));
     joined.add(holder);
     TransactionSynchronizationManager.registerSynchronization(transaction);

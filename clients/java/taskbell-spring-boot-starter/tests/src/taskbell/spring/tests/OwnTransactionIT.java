@@ -6,10 +6,12 @@ import java.io.IOException;
 import java.sql.SQLException;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.beans.factory.annotation.Qualifier;
+import org.springframework.jdbc.core.ConnectionCallback;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
@@ -47,7 +49,7 @@ class OwnTransactionIT {
         case "other-inside" -> in(jpa, outer -> in(other, inner -> transactions.complete(run)));
         case "rolled-back" -> writeAndComplete(run, TransactionStatus::setRollbackOnly);
         case "deleted" -> writeAndComplete(run, status -> delete(run));
-        case "on-connection" -> in(jpa, status -> writeAndCompleteOnConnection(run));
+        case "joined" -> in(jpa, status -> writeAndJoin(run));
         case "second-try" -> {
           writeAndComplete(run, TransactionStatus::setRollbackOnly);
           writeAndComplete(run, status -> {});
@@ -94,9 +96,9 @@ class OwnTransactionIT {
           });
     }
 
-    private void writeAndCompleteOnConnection(Run run) {
+    private void writeAndJoin(Run run) {
       Apps.write(jdbc, run);
-      jdbc.execute(TransactionalHandlerIT.Handlers.complete(run));
+      jdbc.execute((ConnectionCallback<?>) run::join);
     }
 
     private void writeAndCheckpoint(Run run, int value) {
@@ -144,10 +146,9 @@ class OwnTransactionIT {
     Apps.assertNoNamedLocks(Shop.pool());
   }
 
-  @ParameterizedTest
-  @CsvSource({"then-throw", "on-connection"})
-  void aServerCanEndTheTransactionFromItsStart(String how) {
-    String id = schedule("own.complete", how);
+  @Test
+  void aServerCanEndTheTransactionFromItsStart() {
+    String id = schedule("own.complete", "then-throw");
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
     assertThat(Statements.of(id)).containsExactly("begin", "write", "mark", "commit", "end");
   }
@@ -159,6 +160,7 @@ class OwnTransactionIT {
     "deleted,cancelled,0,",
     "rolled-back,failed,0,did not commit",
     "outside,failed,0,no read-write transaction",
+    "joined,failed,0,use TaskTransactions",
     "other,failed,0,not on the DataSource",
     "other-inside,failed,0,not on the DataSource"
   })

@@ -21,7 +21,6 @@ import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.context.ApplicationEventPublisher;
 import org.springframework.core.annotation.Order;
-import org.springframework.jdbc.core.ConnectionCallback;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.transaction.annotation.Transactional;
 import org.springframework.transaction.event.TransactionPhase;
@@ -49,6 +48,7 @@ class TransactionalHandlerIT {
     @Autowired EntityManager entities;
     @Autowired Shop.Effects mapper;
     @Autowired Tasks tasks;
+    @Autowired TaskTransactions transactions;
     @Autowired WholeClass other;
     @Autowired ApplicationEventPublisher events;
 
@@ -81,7 +81,7 @@ class TransactionalHandlerIT {
         case "hang" -> new CountDownLatch(1).await();
         case "event" -> events.publishEvent(new Written(run));
         case "checkpoint" -> run.checkpoint(1);
-        case "complete-itself" -> jdbc.execute(complete(run));
+        case "complete-itself" -> transactions.complete(run);
         case "complete-inside" -> other.complete(run);
         case "ROLLBACK", "COMMIT" -> {
           jdbc.execute(plan.then());
@@ -168,13 +168,6 @@ class TransactionalHandlerIT {
         public void afterCommit() {
           throw new IllegalStateException("after the commit");
         }
-      };
-    }
-
-    static ConnectionCallback<Void> complete(Run run) {
-      return connection -> {
-        run.complete(connection);
-        return null;
       };
     }
 

@@ -23,8 +23,8 @@ import taskbell.spi.Outcome;
 
 /**
  * Runs a handler on the test's thread, as a worker would, with no server. Marks run no SQL, so
- * {@code run.complete} and {@code run.inTransaction} work on a connection to any database, or on
- * {@link #connection()}.
+ * {@code run.join} and {@code run.inTransaction} work on a connection to any database, or on {@link
+ * #connection()}.
  */
 public final class TestRun {
   private record ShardEnd(String outcome, String error, Object result) {}

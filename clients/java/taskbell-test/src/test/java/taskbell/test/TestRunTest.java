@@ -68,7 +68,7 @@ class TestRunTest {
         test.execute(
             run -> {
               run.setResult(5);
-              run.complete(connection);
+              run.join(connection).complete();
               connection.commit();
               throw new IllegalStateException("too late");
             });
@@ -84,9 +84,9 @@ class TestRunTest {
         test.execute(
             run -> {
               run.inTransaction(connection, 1, () -> {});
-              run.checkpoint(connection, 2);
+              run.join(connection).checkpoint(2);
               connection.rollback();
-              run.complete(connection);
+              run.join(connection).complete();
             });
     assertThat(report.outcome()).isEqualTo("failed");
     assertThat(report.completedInTransaction()).isFalse();
@@ -112,10 +112,10 @@ class TestRunTest {
       assertThat(sql.executeUpdate("DELETE FROM Effect")).isEqualTo(1);
 
       var watching = new TestRun();
-      assertThat(watching.execute(run -> run.complete(connection)).error())
+      assertThat(watching.execute(run -> run.join(connection).complete()).error())
           .hasValueSatisfying(error -> assertThat(error).contains("auto-commit"));
       connection.setAutoCommit(false);
-      assertThat(watching.execute(run -> run.complete(watching.watch(connection))).outcome())
+      assertThat(watching.execute(run -> run.join(watching.watch(connection)).complete()).outcome())
           .isEqualTo("failed");
     }
   }

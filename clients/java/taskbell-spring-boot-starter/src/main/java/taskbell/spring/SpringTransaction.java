@@ -13,7 +13,7 @@ import taskbell.spi.RunTransaction;
  * A run's part in one of Spring's transactions. The mark waits until just before the commit,
  * because the run's lease cannot be renewed between the two.
  */
-final class JoinedTransaction implements TransactionSynchronization {
+final class SpringTransaction implements TransactionSynchronization {
   private interface Mark {
     void write(RunTransaction transaction) throws SQLException;
   }
@@ -36,7 +36,7 @@ final class JoinedTransaction implements TransactionSynchronization {
   private boolean isCommitting;
   private boolean isOver;
 
-  JoinedTransaction(RunTransaction transaction, TransactionExecution execution, Runnable onEnd) {
+  SpringTransaction(RunTransaction transaction, TransactionExecution execution, Runnable onEnd) {
     this.transaction = transaction;
     this.execution = execution;
     this.onEnd = onEnd;
@@ -143,6 +143,6 @@ final class JoinedTransaction implements TransactionSynchronization {
   }
 
   private static boolean isPresent(String name) {
-    return ClassUtils.isPresent(name, JoinedTransaction.class.getClassLoader());
+    return ClassUtils.isPresent(name, SpringTransaction.class.getClassLoader());
   }
 }

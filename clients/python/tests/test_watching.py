@@ -1,0 +1,271 @@
+"""The worker follows the MySQL transactions that a handler opens without `run.transaction`."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from contextvars import copy_context
+from functools import partial
+
+import django
+import MySQLdb
+import pymysql
+import pytest
+import sqlalchemy
+from django.db import connection as django_connection
+from mysql import connector
+from sqlalchemy import text
+from sqlalchemy.orm import Session
+from support.clients import ON_MYSQL, Alchemy, DbApi, connect, insert, lose_a_deadlock
+
+DRIVERS = [name for name in ON_MYSQL if not name.startswith(("sqlalchemy", "django"))]
+
+
+def holder(app, run):
+    """Returns the id of the connection that a server would end."""
+    (sql, parameters), _ = run._marks.open.begin_and_end()
+    name = sql.removeprefix("DO GET_LOCK(").removesuffix(", 0)").replace("?", str(*parameters))
+    return app.sql(f"SELECT IS_USED_LOCK({name})")[0][0]
+
+
+@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+def test_a_transaction_is_found_from_its_first_row_lock_to_its_end(client):
+    app = client.app
+
+    def handler(run):
+        with suppress(ZeroDivisionError), client.atomic():
+            id = client.scalar("SELECT CONNECTION_ID()")
+            assert holder(app, run) is None
+            client.scalar("SELECT COUNT(*) FROM effect FOR UPDATE")
+            assert holder(app, run) == id
+            raise ZeroDivisionError
+        assert client.scalar("SELECT 1") == 1
+        assert holder(app, run) is None
+        with client.atomic():
+            client.execute(insert("a"))
+            client.execute(insert("b"))
+            assert holder(app, run) == id
+            run.complete(client.connection)
+        assert holder(app, run) is None
+
+    app.succeed(handler)
+    assert app.ids() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "async_client", ["aiomysql-session", "asyncmy-session", "asyncmy-connection"], indirect=True
+)
+def test_an_async_transaction_is_found(async_client):
+    app = async_client.app
+
+    async def handler(run):
+        async with async_client.connect() as connection:
+            for end in (connection.rollback, connection.commit):
+                await connection.execute(text(insert("a")))
+                assert holder(app, run) == await connection.scalar(text("SELECT CONNECTION_ID()"))
+                await end()
+                assert holder(app, run) is None
+
+    app.succeed(handler)
+    assert app.ids() == ["a"]
+
+
+@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+def test_a_transaction_that_was_ended_cannot_commit(client):
+    def handler(run):
+        with client.atomic():
+            client.execute(insert("a"))
+            killed.append(client.app.sql(f"KILL CONNECTION {int(holder(client.app, run))}"))
+
+    killed = []
+    ended = client.app.run(handler)
+    assert (ended.outcome, client.app.ids()) == ("failed", [])
+    assert re.search("OperationalError|InterfaceError", ended.error)
+    assert killed
+
+
+def test_other_databases_and_autocommit_leave_the_lock_to_the_apps_transaction(mysql):
+    def handler(run):
+        with other.connect() as connection:
+            connection.execute(text(f"INSERT INTO {mysql.database}.effect VALUES ('other')"))
+            autocommit.execute(insert("alone"))
+            django_connection.cursor().execute(insert("alone too"))
+            assert holder(mysql, run) is None
+
+    other = sqlalchemy.create_engine(mysql.url("mysql+pymysql").removesuffix(mysql.database))
+    options = {"isolation_level": "AUTOCOMMIT"}
+    with closing(Alchemy("mysql+pymysql", connect, mysql, **options)) as autocommit:
+        mysql.succeed(handler)
+    other.dispose()
+
+
+def test_a_block_takes_over_a_transaction_that_has_written(mysql):
+    def handler(run):
+        client.execute(insert("a"))
+        with run.transaction(client.connection, checkpoint=1):
+            assert holder(mysql, run)
+        assert holder(mysql, run) is None
+
+    with closing(Alchemy("mysql+pymysql", Session, mysql)) as client:
+        mysql.succeed(handler)
+    assert mysql.ids() == ["a"]
+
+
+def test_a_worker_leaves_an_old_django_alone(mysql, monkeypatch):
+    def all_connections():
+        return []
+
+    monkeypatch.setattr(django, "VERSION", (4, 0, 10))
+    monkeypatch.setattr(django.db.connections, "all", all_connections)
+    mysql.succeed(lambda run: None)
+
+
+@pytest.mark.parametrize(
+    "driver", [pymysql.connect, MySQLdb.connect, partial(connector.connect, raw=True)]
+)
+@pytest.mark.parametrize("as_sql", [False, True])
+def test_an_explicit_transaction_in_autocommit_is_found(mysql, driver, as_sql):
+    def handler(run):
+        connection = client.connection
+        begin = getattr(connection, "begin", None) or connection.start_transaction
+        client.execute("start transaction;") if as_sql else begin()
+        client.execute(insert("a"))
+        assert holder(mysql, run)
+        client.execute("commit") if as_sql else connection.commit()
+        client.execute(insert("alone"))
+        assert holder(mysql, run) is None
+
+    with closing(DbApi(driver, mysql, autocommit=True)) as client:
+        mysql.succeed(handler)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_pure": True}])
+def test_a_prepared_statement_is_found(mysql, options):
+    def handler(run):
+        client.connection.cursor(prepared=True).execute("INSERT INTO effect VALUES (?)", ["a"])
+        assert holder(mysql, run)
+        client.connection.commit()
+
+    with closing(DbApi(connector.connect, mysql, **options)) as client:
+        mysql.succeed(handler)
+    assert mysql.ids() == ["a"]
+
+
+def test_a_second_transaction_is_found_once_the_first_has_ended(mysql):
+    def handler(run):
+        first.execute(insert("a"))
+        second.execute(insert("b"))
+        first.connection.autocommit(True)
+        second.execute(insert("c"))
+        assert holder(mysql, run) == second.scalar("SELECT CONNECTION_ID()")
+
+    first, second = DbApi(pymysql.connect, mysql), DbApi(pymysql.connect, mysql)
+    with closing(first), closing(second):
+        mysql.succeed(handler)
+
+
+@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+def test_a_mark_is_refused_after_an_ignored_deadlock(client):
+    def handler(run):
+        with client.atomic():
+            client.execute(insert("a"))
+            lose_a_deadlock(client)
+            client.execute(insert("b"))
+            run.complete(client.connection)
+
+    ended = client.app.run(handler)
+    assert (ended.outcome, client.app.ids()) == ("failed", [])
+    assert "earlier writes are lost" in ended.error
+
+
+@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
+def test_a_transaction_can_be_repeated_after_a_deadlock_and_a_rollback(client):
+    def handler(run):
+        with suppress(ZeroDivisionError), client.atomic():
+            client.execute(insert("a"))
+            lose_a_deadlock(client)
+            raise ZeroDivisionError
+        with client.atomic():
+            client.execute(insert("a"))
+            with pytest.raises(Exception, match="Duplicate"):
+                client.execute(insert("a"))
+            run.complete(client.connection)
+
+    client.app.succeed(handler)
+    assert client.app.ids() == ["a"]
+
+
+@pytest.mark.parametrize("client", ["pymysql", "connector"], indirect=True)
+def test_a_mark_is_refused_after_a_reconnect(client):
+    def handler(run):
+        client.execute(insert("a"))
+        client.app.sql(f"KILL CONNECTION {int(holder(client.app, run))}")
+        with pytest.raises(Exception, match="20(06|13|55)|1927|not available"):
+            client.execute(insert("b"))
+        getattr(client.connection, "reconnect", client.connection.connect)()
+        client.execute(insert("b"))
+        run.complete(client.connection)
+        client.connection.commit()
+
+    ended = client.app.run(handler)
+    assert (ended.outcome, client.app.ids()) == ("failed", [])
+    assert "earlier writes are lost" in ended.error
+
+
+@pytest.mark.parametrize("client", DRIVERS, indirect=True)
+def test_the_next_attempt_does_not_commit_the_writes_of_a_failed_one(client):
+    def fail(run):
+        client.execute(insert("failed"))
+        raise ZeroDivisionError
+
+    def succeed(run):
+        client.execute(insert("a"))
+        run.complete(client.connection)
+        client.connection.commit()
+
+    assert client.app.run(fail).outcome == "failed"
+    assert client.scalar("SELECT RELEASE_ALL_LOCKS()") == 0
+    client.app.succeed(succeed)
+    assert client.app.ids() == ["a"]
+
+
+@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+def test_attempts_that_share_a_transaction_both_commit_nothing(client):
+    others = []
+
+    def finish(run):
+        client.execute(insert(run.task_id))
+        run.complete(client.connection)
+        client.connection.commit()
+
+    def handler(run):
+        client.execute(insert("a"))
+        others.append(client.app.run(finish))
+        finish(run)
+
+    for ended in [client.app.run(handler), *others]:
+        assert "give each attempt its own connection" in ended.error
+    assert client.app.ids() == []
+
+
+@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
+def test_another_thread_needs_a_block_or_the_handlers_context(client):
+    def mark(run, id):
+        client.execute(insert(id))
+        run.checkpoint(id, connection=client.connection)
+        client.connection.commit()
+
+    def in_block(run):
+        with run.transaction(client.connection):
+            client.execute(insert("block"))
+            assert holder(client.app, run)
+        assert holder(client.app, run) is None
+
+    def handler(run):
+        with ThreadPoolExecutor(1) as thread:
+            with pytest.raises(RuntimeError, match="not linked to the run"):
+                thread.submit(mark, run, "unlinked").result()
+            thread.submit(copy_context().run, mark, run, "linked").result()
+            thread.submit(in_block, run).result()
+
+    client.app.succeed(handler)
+    assert client.app.ids() == ["block", "linked"]
