@@ -21,7 +21,7 @@ use tokio::runtime::Handle;
 pub use self::context::ContextExt;
 pub use self::proxy::{Profile, WorkerProxy};
 pub use self::run::{ClaimedRuns, RemoteOutcome, RemoteRun};
-pub use crate::transaction::Marked;
+pub use crate::transaction::CommitStatus;
 pub use crate::worker::registry::Identity;
 use crate::worker::services::Services;
 use crate::{Client, Declared, Error, Settings};

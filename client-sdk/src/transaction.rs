@@ -111,7 +111,7 @@ impl CommitError {
 
 /// What is known of a transaction in which a handler has written its run's mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Marked {
+pub enum CommitStatus {
     /// The database confirmed the commit.
     Committed,
     /// Committing was left to the handler.
@@ -119,7 +119,7 @@ pub enum Marked {
     Unconfirmed,
 }
 
-impl Marked {
+impl CommitStatus {
     /// How the attempt has ended if the run turns out to have no mark.
     pub(crate) fn if_missing(self, policy: Policy) -> Ending {
         match self {

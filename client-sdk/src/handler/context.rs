@@ -15,7 +15,7 @@ use taskbell_core::time;
 
 use super::cancel::Cancel;
 use super::output::OutputBuffer;
-use crate::transaction::{AttemptTransaction, CommitError, Marked};
+use crate::transaction::{AttemptTransaction, CommitError, CommitStatus};
 use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp, TraceContext};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
@@ -32,7 +32,7 @@ pub(crate) struct Attempt {
     /// Set by the round's first run.
     pub split: OnceLock<Split>,
     /// Set once the handler has written a mark.
-    pub marked: OnceLock<Marked>,
+    pub marked: OnceLock<CommitStatus>,
 
     checkpoint: Mutex<Option<String>>,
     began: Instant,

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::ContextExt;
-use crate::transaction::Marked;
+use crate::transaction::CommitStatus;
 use crate::worker::extension::{Disposition, Extension};
 use crate::{Context, Ended, Error, Outcome, ShardResult, Stop};
 
@@ -92,7 +92,7 @@ impl RemoteRun {
     }
 
     /// Records that the handler wrote a mark. The run then succeeds only if that was committed.
-    pub fn set_marked(&self, marked: Marked) {
+    pub fn set_marked(&self, marked: CommitStatus) {
         let _ = self.cx.0.marked.set(marked);
     }
 

@@ -25,7 +25,7 @@ use crate::event::{Events, WorkerEvent};
 use crate::handler::cancel::CLEANUP_TIMEOUT;
 use crate::handler::{Handler, Hooks};
 use crate::trace::AttemptSpan;
-use crate::transaction::{AttemptTransaction, CommitError, Marked, StillInUse};
+use crate::transaction::{AttemptTransaction, CommitError, CommitStatus, StillInUse};
 use crate::{Client, Context, Outcome, Stop};
 
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -115,7 +115,7 @@ impl HandlerRunner {
                 let committing = self.store.runs().complete(transaction, lease, result);
                 match CommitError::check(Box::pin(committing).await) {
                     Ok(()) => {
-                        let _ = cx.0.marked.set(Marked::Committed);
+                        let _ = cx.0.marked.set(CommitStatus::Committed);
                         // Wake the servers, in case the handler scheduled a task in it.
                         let due_in = Some(Duration::ZERO);
                         self.announcer.announce(Committed { due_in, ..Committed::default() });

@@ -19,6 +19,7 @@ on_each_engine!(
     a_step_that_fails_permanently_fails_its_round,
     a_round_that_is_cancelled_before_its_last_step_has_failed,
     listeners_are_called_for_every_attempt,
+    a_listener_gets_the_outcome_that_was_recorded,
     a_users_own_strategy_places_the_shards,
     dataflow_fetches_once_or_until_nothing_is_left,
 );
@@ -174,6 +175,31 @@ async fn listeners_are_called_for_every_attempt(engine: Engine) {
             lines,
             [r#"1 Failed Some("panicked: oh no")"#, "1 starts", "2 Succeeded None", "2 starts"]
         );
+    })
+    .await;
+}
+
+async fn a_listener_gets_the_outcome_that_was_recorded(engine: Engine) {
+    let build = |worker: WorkerBuilder<Log>| {
+        let handler = async |log: Arc<Log>, _, _: Sum| {
+            while log.take().is_empty() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Err(Stop::give_up("too late"))
+        };
+        worker
+            .handle(handler)
+            .after_run(async |log, _, ended, error| log.add(format!("{ended:?} {error:?}")))
+    };
+    with_workers(engine, build, async |rig, client, log| {
+        sum(client, "a", "", 1).save().await.unwrap();
+        rig.until("SELECT state FROM TaskRun", &["leased"]).await;
+        // This is what a commit leaves whose reply was lost.
+        rig.sql("UPDATE TaskRun SET completedAttempt = attempt").await;
+        log.add("marked");
+        rig.until_task("a", "3|1").await;
+        let heard = eventually("the listener has been called", async || log.take().pop()).await;
+        assert_eq!(heard, "Succeeded None");
     })
     .await;
 }

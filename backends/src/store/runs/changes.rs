@@ -51,7 +51,10 @@ impl ChangeWriter {
         }
         let changes = without(changes, &written.refused);
         refused.extend(written.refused);
-        let more_is_due = written.has_dependents || changes.extra_ended;
+        // A row that has replaced a task waits for the old task's runs to end.
+        let ends_orphan =
+            changes.removed_runs.iter().any(|run| !changes.tasks.contains_key(&run.task_id));
+        let more_is_due = written.has_dependents || changes.extra_ended || ends_orphan;
         Ok(Committed::of(changes, more_is_due, refused, at))
     }
 

@@ -3,7 +3,6 @@
 pub(crate) mod stored_reports;
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use taskbell_core::rules::{self, Changes, Ending, Report};
 use taskbell_core::run::{Lease, Run, RunKey};
@@ -108,14 +107,8 @@ impl RunStore {
                 }
             }
         }
-        // A row that has replaced a task waits for the old task's runs to end.
-        let ends_orphan =
-            changes.removed_runs.iter().any(|run| !changes.tasks.contains_key(&run.task_id));
-        let mut committed = self.writer.write(db, changes, at).await?;
+        let committed = self.writer.write(db, changes, at).await?;
         db.commit().await?;
-        if ends_orphan {
-            committed.due_in = Some(Duration::ZERO);
-        }
 
         let refused =
             reports.iter().filter(|report| committed.was_refused(&report.lease.run.task_id));

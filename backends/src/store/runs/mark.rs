@@ -15,7 +15,7 @@ use crate::store::Result;
 
 /// What a mark records.
 #[derive(Clone, Copy)]
-pub(super) enum Mark {
+pub(super) enum MarkKind {
     /// The run has succeeded. The value is its result.
     Complete,
     /// Part of the work is committed. The value is the checkpoint, if there is a new one.
@@ -92,7 +92,7 @@ impl Statement {
     }
 }
 
-impl Mark {
+impl MarkKind {
     fn statement(self, engine: &dyn Engine, check: TaskCheck, client: &ClientSql) -> Statement {
         let recorded = match self {
             Self::Complete => "completedAttempt = attempt, result = :value",
@@ -156,8 +156,8 @@ impl RunStore {
             engine: client.engine,
             begin: client.begin.as_deref().map(Statement::parse),
             end: client.end.as_deref().map(Statement::parse),
-            complete: Mark::Complete.statement(engine, check, &client),
-            checkpoint: Mark::Checkpoint.statement(engine, check, &client),
+            complete: MarkKind::Complete.statement(engine, check, &client),
+            checkpoint: MarkKind::Checkpoint.statement(engine, check, &client),
         })
     }
 }

@@ -9,7 +9,7 @@ use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
 use super::RunStore;
-use super::mark::{Mark, MarkState, TaskCheck};
+use super::mark::{MarkKind, MarkState, TaskCheck};
 use crate::db::Db;
 use crate::db::engine::HandlerTransaction;
 use crate::db::error::ErrorClass;
@@ -81,7 +81,7 @@ impl RunStore {
         lease: &Lease,
         result: Option<&str>,
     ) -> Result<CommitResult> {
-        self.commit_if_held(run, lease, Mark::Complete, result).await
+        self.commit_if_held(run, lease, MarkKind::Complete, result).await
     }
 
     /// Saves the run's progress together with what the handler has written so far, or neither.
@@ -92,10 +92,10 @@ impl RunStore {
         progress: Option<&str>,
     ) -> Result<CommitResult> {
         if let Some(run) = run {
-            return self.commit_if_held(run, lease, Mark::Checkpoint, progress).await;
+            return self.commit_if_held(run, lease, MarkKind::Checkpoint, progress).await;
         }
         let saving = async |db: &mut Db<'_>| {
-            Mark::Checkpoint.write(db, TaskCheck::Skipped, lease, progress).await
+            MarkKind::Checkpoint.write(db, TaskCheck::Skipped, lease, progress).await
         };
         let is_saved = progress.is_none() || self.db.with_connection(saving).await?;
         Ok(if is_saved { CommitResult::Committed } else { CommitResult::LeaseLost })
@@ -105,7 +105,7 @@ impl RunStore {
         &self,
         mut run: RunTransaction,
         lease: &Lease,
-        mark: Mark,
+        mark: MarkKind,
         value: Option<&str>,
     ) -> Result<CommitResult> {
         let guard = run.guard.clone();
@@ -147,7 +147,7 @@ impl RunStore {
         &self,
         run: &mut RunTransaction,
         lease: &Lease,
-        mark: Mark,
+        mark: MarkKind,
         value: Option<&str>,
     ) -> Result<CommitResult> {
         self.db.with_timeout(run.inner.prepare_for_final_writes()).await?;
@@ -179,7 +179,7 @@ impl RunStore {
         &self,
         db: &mut Db<'_>,
         lease: &Lease,
-        mark: Mark,
+        mark: MarkKind,
         value: Option<&str>,
     ) -> Result<CommitResult> {
         match db.script(format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}")).await {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
-use taskbell::remote::{Marked, RemoteOutcome};
+use taskbell::remote::{CommitStatus, RemoteOutcome};
 use taskbell_core::limits::truncate;
 
 use super::clock::WorkerClock;
@@ -126,10 +126,10 @@ enum Outcome {
 }
 
 impl RunResult {
-    pub fn marked(&self) -> Option<Marked> {
+    pub fn marked(&self) -> Option<CommitStatus> {
         self.transaction.map(|transaction| match transaction {
-            Transaction::Committed => Marked::Committed,
-            Transaction::Marked => Marked::Unconfirmed,
+            Transaction::Committed => CommitStatus::Committed,
+            Transaction::Marked => CommitStatus::Unconfirmed,
         })
     }
 

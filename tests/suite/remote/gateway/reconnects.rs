@@ -71,6 +71,26 @@ async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
 }
 
 #[tokio::test]
+async fn a_server_that_cannot_take_over_a_step_records_nothing_for_it() {
+    let (rig, transport) = rig(Engine::MySql).await;
+    let (first, second) = tokio::join!(rig.server(), rig.server());
+    let types = json!([{"type": "job", "after_round": true}]);
+    let (mut peer, _) = GatewayClient::working(&first, transport, json!({"types": types})).await;
+    rig.add("t", json!({}), json!({})).await;
+    let shard = peer.next("run").await;
+    peer.end(&shard, "succeeded").await;
+    let after = peer.next("run").await;
+
+    // Without the shard's result, the step cannot be resumed.
+    rig.sql("DELETE FROM TaskHistory").await;
+    let listed = json!({"types": types, "runs": [after["run_id"]]});
+    let (_, reply) = GatewayClient::working(&second, transport, listed).await;
+    assert_eq!(reply["runs"], json!({}));
+    peer.end(&after, "succeeded").await;
+    assert_eq!(rig.history("t", "step, outcome").await, ["after|succeeded"]);
+}
+
+#[tokio::test]
 async fn a_run_that_was_never_sent_is_handed_back_when_the_token_changes() {
     let (mut rig, transport) = rig(Engine::Sqlite).await;
     let server = rig.server().await;

@@ -1,12 +1,12 @@
-//! Waking a server without a session.
+//! What makes a server poll early.
 
 use reqwest::StatusCode;
 use serde_json::json;
 
 use super::rig;
-use crate::services::Engine;
+use crate::services::{DEADLINE, Engine};
 use crate::support::api::Api;
-use crate::support::gateway_client::{TOKEN, sign};
+use crate::support::gateway_client::{GatewayClient, TOKEN, sign};
 
 #[tokio::test]
 async fn a_wake_up_with_the_right_proof_makes_a_server_poll() {
@@ -32,5 +32,29 @@ async fn a_wake_up_with_the_right_proof_makes_a_server_poll() {
             rig.until_task(id, "1|0").await;
         }
     };
-    tokio::time::timeout(crate::services::DEADLINE, waking).await.unwrap();
+    tokio::time::timeout(DEADLINE, waking).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_replaced_task_starts_as_soon_as_the_old_run_has_ended() {
+    let (mut rig, transport) = rig(Engine::MySql).await;
+    rig.top_settings = "poll_interval = '60s'".into();
+    rig.add("t", json!(0), json!({})).await;
+    let server = rig.server().await;
+    let (mut peer, _) = GatewayClient::working(&server, transport, json!({})).await;
+    let mut run = peer.next("run").await;
+
+    // Polls alone would need longer for these than the test waits.
+    let replacing = async {
+        for data in 1..=3 {
+            rig.sql(&format!(
+                "REPLACE INTO Task (id, type, dataMap) VALUES ('t', 'job', '{data}')"
+            ))
+            .await;
+            peer.end(&run, "succeeded").await;
+            run = peer.next("run").await;
+            assert_eq!(run["data"], data);
+        }
+    };
+    tokio::time::timeout(DEADLINE, replacing).await.unwrap();
 }

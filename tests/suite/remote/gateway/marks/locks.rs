@@ -98,3 +98,17 @@ async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_m
     assert_eq!((&retry["shard"], &retry["attempt"]), (&failing["shard"], &json!(2)));
     assert!(loops.try_join_next().is_none());
 }
+
+#[tokio::test]
+async fn a_connection_whose_mark_has_committed_is_not_killed_for_another_ones_lock() {
+    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+    let saved = setup.start("saved", json!({})).await;
+    assert!(setup.write("checkpoint", &saved, "'1'").await);
+    let locking = "SELECT shard FROM TaskRun WHERE taskId = 'saved' AND shard = 0 FOR UPDATE";
+    let _lock = setup.rig.open_transaction(locking).await;
+
+    // The worker sends no heartbeat, and this lease expires after the first one.
+    setup.start("later", json!({})).await;
+    setup.rig.until("SELECT taskId, outcome FROM TaskHistory", &["later|lost"]).await;
+    assert_eq!(setup.sql("SELECT 1").await, ["1"]);
+}
