@@ -13,6 +13,10 @@ use crate::db::engine::ClientSql;
 use crate::db::error::Result;
 use crate::db::row::Row;
 
+/// A gateway worker's attempt can have several transactions open, as with Spring's `REQUIRES_NEW`.
+/// Each takes the first of these names that is free.
+const LOCK_SUFFIXES: [&str; 4] = ["", "b", "c", "d"];
+
 /// A fencing token follows it, to make the name of a transaction's lock.
 pub(super) fn lock_prefix(server: &Server) -> String {
     format!("taskbell-{}-", digest(&[server.target.get_database().unwrap_or_default()]))
@@ -37,11 +41,14 @@ pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Res
         true => "",
         false => "SET STATEMENT innodb_snapshot_isolation = OFF FOR ",
     };
-    let lock = format!("CONCAT('{}', :fencing_token)", lock_prefix(server));
+    let locks = LOCK_SUFFIXES
+        .map(|suffix| format!("CONCAT('{}', :fencing_token, '{suffix}')", lock_prefix(server)));
+    let taking = locks.each_ref().map(|lock| format!("WHEN GET_LOCK({lock}, 0) THEN 0"));
+    let releasing = locks.each_ref().map(|lock| format!("RELEASE_LOCK({lock})"));
     Ok(ClientSql {
         engine: "mysql",
-        begin: Some(format!("DO GET_LOCK({lock}, 0)")),
-        end: Some(format!("DO RELEASE_LOCK({lock})")),
+        begin: Some(format!("DO CASE {} END", taking.join(" "))),
+        end: Some(format!("DO {}", releasing.join(", "))),
         prefix,
         // A copy or a replica has the run too, and an admin's account may write to a replica.
         condition: format!(
@@ -51,7 +58,10 @@ pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Res
 }
 
 pub(super) async fn kill_by_lock(via: &mut dyn Connection, lock_name: &str) -> Result<()> {
-    kill(via, format!("KILL CONNECTION IS_USED_LOCK('{lock_name}')")).await
+    for suffix in LOCK_SUFFIXES {
+        kill(via, format!("KILL CONNECTION IS_USED_LOCK('{lock_name}{suffix}')")).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn kill_by_mark(via: &mut dyn Connection, run: &str) -> Result<()> {

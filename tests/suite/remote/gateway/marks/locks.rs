@@ -59,6 +59,24 @@ async fn an_expired_lease_ends_only_a_transaction_that_is_still_open() {
 }
 
 #[tokio::test]
+async fn an_expired_lease_ends_each_open_transaction_of_its_attempt() {
+    let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    let [begin, end] = ["begin", "end"].map(|name| with_values(&setup.statements[name], &run, ""));
+    let mut sessions = Vec::new();
+    for _ in 0..4 {
+        sessions.push(setup.rig.open_transaction(&begin).await);
+    }
+    sessions[1].run(&format!("COMMIT; {end}")).await.unwrap();
+
+    // The worker sends no heartbeat.
+    setup.rig.until("SELECT outcome FROM TaskHistory", &["lost"]).await;
+    for (index, session) in sessions.iter_mut().enumerate() {
+        assert_eq!(session.run("COMMIT").await.is_ok(), index == 1, "{index}");
+    }
+}
+
+#[tokio::test]
 async fn checkpoints_keep_a_lease_although_their_locks_stop_its_renewals() {
     let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
     let run = setup.start("t", json!({})).await;
@@ -102,13 +120,14 @@ async fn a_shard_is_retried_although_the_others_always_hold_the_task_for_their_m
 #[tokio::test]
 async fn a_connection_whose_mark_has_committed_is_not_killed_for_another_ones_lock() {
     let mut setup = Setup::new(Engine::MySql, "4s", json!({})).await;
-    let saved = setup.start("saved", json!({})).await;
-    assert!(setup.write("checkpoint", &saved, "'1'").await);
+    setup.rig.add_many(["saved", "later"].map(String::from), json!({}), json!({})).await;
+    let runs = [setup.peer.next("run").await, setup.peer.next("run").await];
+    let saved = runs.iter().find(|run| run["task_id"] == "saved").unwrap();
+    assert!(setup.write("checkpoint", saved, "'1'").await);
     let locking = "SELECT shard FROM TaskRun WHERE taskId = 'saved' AND shard = 0 FOR UPDATE";
     let _lock = setup.rig.open_transaction(locking).await;
 
-    // The worker sends no heartbeat, and this lease expires after the first one.
-    setup.start("later", json!({})).await;
+    // The other lease is renewed until the worker times out, so it expires later.
     setup.rig.until("SELECT taskId, outcome FROM TaskHistory", &["later|lost"]).await;
     assert_eq!(setup.sql("SELECT 1").await, ["1"]);
 }
