@@ -83,6 +83,9 @@ final class Execution {
 
   private Outcome end(Throwable error) {
     String why = attempt.check();
+    if (error != null || why != null) {
+      run.transactions.checkCompleted();
+    }
     outcome = new Outcome(nameOutcome(error, why), error);
     if (isUnexpected(error, why != null)) {
       attempt.output.write(StackTraces.shorten(error));

@@ -1,5 +1,6 @@
 package taskbell;
 
+import com.google.gson.JsonElement;
 import java.sql.SQLException;
 
 /**
@@ -21,8 +22,8 @@ public final class JoinedTransaction implements AutoCloseable {
    * the commit. If the mark fails, the transaction is rolled back.
    *
    * @throws Cancelled if the run is no longer this worker's
-   * @throws GiveUp if the transaction has ended since {@link Run#join}, by a commit, a rollback, a
-   *     change to a table or a deadlock that was caught
+   * @throws GiveUp if the transaction has ended since {@link Run#join}, by a commit, a rollback,
+   *     DDL or a deadlock that was caught
    * @throws IllegalStateException if the connection is not to the app's database, or an earlier
    *     transaction has completed the run
    */
@@ -30,18 +31,21 @@ public final class JoinedTransaction implements AutoCloseable {
     markAndClose(Transaction::complete);
   }
 
-  /** Like {@link #complete}, but saves a checkpoint with the writes, and the run goes on. */
+  /**
+   * Like {@link #complete}, but saves a checkpoint with the writes, and the run goes on. A value
+   * that cannot be saved is refused first, and leaves the transaction as it was.
+   */
   public void checkpoint(Object value) throws SQLException {
-    markAndClose(open -> open.checkpoint(value));
+    JsonElement json = transaction.owner.encodeCheckpoint(value);
+    markAndClose(open -> open.checkpoint(json));
   }
 
-  /** Ends the run's part, unless a mark has done so. It neither commits nor rolls back. */
+  /** Rolls the transaction back, unless it has been marked. */
   @Override
   public void close() {
     if (!isClosed) {
-      isClosed = true;
-      transaction.release();
-      onClose.run();
+      transaction.rollBack();
+      release();
     }
   }
 
@@ -56,12 +60,16 @@ public final class JoinedTransaction implements AutoCloseable {
     }
     try {
       mark.on(transaction);
-    } catch (Throwable error) {
-      transaction.rollBack(error);
-      throw error;
-    } finally {
       // A server now finds the connection by its mark, and the commit may return it to its pool.
+      release();
+    } finally {
       close();
     }
+  }
+
+  private void release() {
+    isClosed = true;
+    transaction.release();
+    onClose.run();
   }
 }

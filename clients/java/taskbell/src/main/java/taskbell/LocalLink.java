@@ -43,11 +43,25 @@ final class LocalLink implements Link {
   private record LocalMarker(LocalGateway gateway, Attempt attempt) implements Marker {
     @Override
     public End begin(Connection connection) {
+      gateway.begin(connection);
       return End.NOTHING;
     }
 
     @Override
+    public boolean isSameTransaction(Connection connection) {
+      return gateway.isSameTransaction(connection);
+    }
+
+    @Override
+    public boolean hasCompleted() {
+      return gateway.hasCompleted();
+    }
+
+    @Override
     public void mark(Connection connection, String statement, JsonElement value) {
+      if (hasCompleted()) {
+        throw Transactions.alreadyCompleted();
+      }
       if (!gateway.mark(connection, statement, value)) {
         throw attempt.cancelled("lost");
       }

@@ -15,11 +15,14 @@ interface Marker {
 
   End begin(Connection connection) throws SQLException;
 
-  /** Throws if the transaction that {@link #begin} ran in has been committed or rolled back. */
-  default void requireSameTransaction(Connection connection) throws SQLException {}
+  /** False if the transaction that {@link #begin} ran in has been committed or rolled back. */
+  boolean isSameTransaction(Connection connection) throws SQLException;
 
   /** Runs {@code complete} or {@code checkpoint}, and throws unless it marks the run. */
   void mark(Connection connection, String statement, JsonElement value) throws SQLException;
+
+  /** Whether a completion is known to have committed. */
+  boolean hasCompleted();
 
   /** Reports that the last mark's transaction did not commit. */
   default void rolledBack() {}

@@ -177,8 +177,8 @@ public final class Run {
    * try (var transaction = run.join(connection)) {
    *   stock.release(connection, order);
    *   transaction.complete();
+   *   connection.commit();
    * }
-   * connection.commit();
    * }</pre>
    *
    * @throws IllegalStateException if the connection is in auto-commit mode, or this thread is in
@@ -193,8 +193,8 @@ public final class Run {
    * Auto-commit is turned off meanwhile.
    *
    * @throws Cancelled if the run is no longer this worker's
-   * @throws GiveUp if the work has ended the transaction, by a commit, a rollback, a change to a
-   *     table or a deadlock that it caught
+   * @throws GiveUp if the work has ended the transaction, by a commit, a rollback, DDL or a
+   *     deadlock that it caught
    * @throws IllegalStateException if the call is nested, another thread's has the connection, or
    *     that is not to the app's database
    */
@@ -206,6 +206,8 @@ public final class Run {
   /** Like {@link #inTransaction(Connection, Work)}, but commits the work with a checkpoint. */
   public <E extends Exception> void inTransaction(
       Connection connection, Object checkpoint, Work<E> work) throws SQLException, E {
+    // This refuses a bad value before the work, which may still change a good one.
+    transactions.encodeCheckpoint(checkpoint);
     transactions.execute(connection, work, transaction -> transaction.checkpoint(checkpoint));
   }
 

@@ -1,18 +1,18 @@
 package taskbell;
 
 import static java.lang.System.Logger.Level.DEBUG;
+import static java.lang.System.Logger.Level.WARNING;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.sql.SQLException;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Marks a run with the server's statements, and finds out why a mark was refused. */
 final class SqlMarker implements Marker {
   private static final String OTHER_DATABASE = "the connection is not to the app's database: ";
-  private static final String ENDED_EARLY =
-      "the run's transaction ended before its mark, so its first writes may have been committed or"
-          + " lost: do not commit, roll back or change a table in it, nor ignore a deadlock";
+  private static final AtomicBoolean HAS_WARNED = new AtomicBoolean();
 
   private final Attempt attempt;
   private final Run run;
@@ -30,33 +30,34 @@ final class SqlMarker implements Marker {
     if (!isOnAppsEngine(connection)) {
       return End.NOTHING;
     }
-    savepoint().set(connection);
+    Connection driver = unwrap(connection);
+    savepoint().set(driver);
     MarkStatements statements = statements();
     if (!statements.has("begin")) {
       return End.NOTHING;
     }
     try {
-      statements.execute("begin", connection, run, null);
+      statements.execute("begin", driver, run, null);
     } catch (SQLException error) {
-      Log.LOGGER.log(DEBUG, run + " could not announce its transaction", error);
+      var level = HAS_WARNED.getAndSet(true) ? DEBUG : WARNING;
+      Log.LOGGER.log(level, "a server cannot end a transaction if the worker freezes: " + error);
       return End.NOTHING;
     }
-    return statements.has("end")
-        ? () -> statements.execute("end", connection, run, null)
-        : End.NOTHING;
+    return statements.has("end") ? () -> statements.execute("end", driver, run, null) : End.NOTHING;
   }
 
   @Override
-  public void requireSameTransaction(Connection connection) throws SQLException {
+  public boolean isSameTransaction(Connection connection) throws SQLException {
     if (!isOnAppsEngine(connection)) {
-      return;
+      return true;
     }
-    if (!savepoint().release(connection)) {
-      // A commit looks the same as a rollback here, and a retry would repeat its writes.
-      throw new GiveUp(ENDED_EARLY);
+    Connection driver = unwrap(connection);
+    if (!savepoint().release(driver)) {
+      return false;
     }
-    // A later mark in this transaction needs it again.
-    savepoint().set(connection);
+    // In Spring, a listener may ask for another mark just before the commit.
+    savepoint().set(driver);
+    return true;
   }
 
   @Override
@@ -68,13 +69,16 @@ final class SqlMarker implements Marker {
           OTHER_DATABASE
               + "it is to %s, and the app uses %s".formatted(engine, statements.engine()));
     }
+    Connection driver = unwrap(connection);
     try {
-      if (statements.execute(statement, connection, run, value) != 1
-          && statementsIfHeld().execute(statement, connection, run, value) != 1) {
+      if (statements.execute(statement, driver, run, value) != 1
+          && statementsIfHeld().execute(statement, driver, run, value) != 1) {
         // The run may have been taken back since the first answer.
         statementsIfHeld();
         throw new IllegalStateException(
-            OTHER_DATABASE + "it has no such run, so it is a replica or another app's");
+            run.transactions.state() != null
+                ? "this transaction has completed the run already, or is in another database"
+                : OTHER_DATABASE + "it has no such run, so it is a replica or another app's");
       }
     } catch (SQLException error) {
       if (Engine.isMissingTable(error)) {
@@ -82,6 +86,23 @@ final class SqlMarker implements Marker {
       }
       throw error;
     }
+  }
+
+  @Override
+  public boolean hasCompleted() {
+    try {
+      return "completed".equals(Json.string(link.check(attempt.runId), "state"));
+    } catch (Disconnected | GatewayException error) {
+      return false;
+    }
+  }
+
+  /**
+   * The driver's own connection. A framework may have returned the pool's before {@code end}, and a
+   * pool's SQL parser, such as Druid's, does not accept the protocol's statements.
+   */
+  private static Connection unwrap(Connection connection) throws SQLException {
+    return connection.unwrap(Connection.class);
   }
 
   private Savepoint savepoint() {

@@ -9,8 +9,8 @@ import taskbell.spi.RunTransaction;
 
 /** A run's part in one transaction. Only one thread uses it. */
 final class Transaction implements RunTransaction {
+  final Transactions owner;
   private final Connection connection;
-  private final Transactions owner;
   private final Attempt attempt;
   private Marker.End end;
   private Runnable allowInterrupts;
@@ -75,8 +75,8 @@ final class Transaction implements RunTransaction {
     allowInterrupts.run();
   }
 
-  /** Rolls back after {@code cause}, which stays the exception to throw. False if that fails. */
-  boolean rollBack(Throwable cause) {
+  /** False if the rollback fails. It does not throw, which would hide the reason for it. */
+  boolean rollBack() {
     deferInterrupts();
     try {
       if (!connection.getAutoCommit()) {
@@ -84,7 +84,6 @@ final class Transaction implements RunTransaction {
       }
       return true;
     } catch (SQLException | RuntimeException error) {
-      cause.addSuppressed(error);
       abort(error);
       return false;
     }

@@ -14,6 +14,10 @@ final class Transactions implements RunControl {
     void on(Transaction transaction) throws SQLException;
   }
 
+  private static final String ENDED_EARLY =
+      "the run's transaction ended before its mark, so its first writes may have been committed or"
+          + " lost: do not commit, roll back or run DDL in it, nor ignore a deadlock";
+
   final Marker marker;
   final OpenTransactions open = new OpenTransactions();
   private final Attempt attempt;
@@ -60,6 +64,13 @@ final class Transactions implements RunControl {
       return "committed";
     }
     return isMarked ? "marked" : null;
+  }
+
+  /** Finds out whether the handler has committed a mark that was left to it. */
+  void checkCompleted() {
+    if (isMarked && !isCompleted && marker.hasCompleted()) {
+      committed(true);
+    }
   }
 
   /** Why the last mark failed, or null. A handler that catches this has still not succeeded. */
@@ -135,7 +146,7 @@ final class Transactions implements RunControl {
       committed = true;
     } catch (Throwable error) {
       // Turning auto-commit on would commit whatever was not rolled back.
-      restoresAutoCommit &= transaction.rollBack(error);
+      restoresAutoCommit &= transaction.rollBack();
       throw error;
     } finally {
       // This comes before `end`, which lets interrupts through again.
@@ -151,7 +162,10 @@ final class Transactions implements RunControl {
     try {
       requireTransaction(connection);
       requireUnfinished();
-      marker.requireSameTransaction(connection);
+      if (!marker.isSameTransaction(connection)) {
+        // A commit looks the same as a rollback here, and a retry would repeat its writes.
+        throw new GiveUp(ENDED_EARLY);
+      }
       marker.mark(connection, statement, value);
       // The mark may have waited for a lock.
       requireUnfinished();

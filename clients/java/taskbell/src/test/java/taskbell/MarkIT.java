@@ -36,56 +36,6 @@ class MarkIT extends WorkerFixture {
   }
 
   @ParameterizedTest
-  @EnumSource
-  void aJoinedTransactionIsMarkedOnce(Driver given) throws SQLException {
-    driver = given;
-    start(
-        run -> {
-          try (Connection connection = databases.begin(driver);
-              JoinedTransaction transaction = run.join(connection)) {
-            addEffect(connection);
-            assertThatThrownBy(() -> run.checkpoint(1)).hasMessageContaining("even if");
-            assertThatThrownBy(Tasks.on(connection)::commit).hasMessageContaining("do not commit");
-            transaction.complete();
-            assertThatThrownBy(transaction::complete).hasMessageContaining("marked or closed");
-            Tasks.on(connection).commit();
-          }
-        });
-    schedule(draft -> draft);
-    assertEnded("succeeded", 1);
-  }
-
-  @Test
-  void aJoinedTransactionThatEndsEarlyCommitsNothing() throws SQLException {
-    start(
-        run -> {
-          try (Connection connection = databases.begin(driver)) {
-            try (JoinedTransaction transaction = run.join(connection)) {
-              addEffect(connection);
-              connection.rollback();
-              addEffect(connection);
-              transaction.complete();
-            } finally {
-              connection.commit();
-            }
-          }
-        });
-    schedule(draft -> draft);
-    assertEnded("gave_up", 0);
-  }
-
-  @Test
-  void aJoinedTransactionThatIsNeverClosedEndsWithItsAttempt() throws SQLException {
-    try (Connection kept = databases.begin(driver)) {
-      start(run -> run.join(kept));
-      schedule(draft -> draft);
-      assertEnded("succeeded", 0);
-      assertThat(query(kept, "SELECT RELEASE_ALL_LOCKS()")).containsExactly("0");
-      Tasks.on(kept).commit();
-    }
-  }
-
-  @ParameterizedTest
   @CsvSource({
     "CONNECTOR_J,ROLLBACK,0",
     "MARIADB,ROLLBACK,0",

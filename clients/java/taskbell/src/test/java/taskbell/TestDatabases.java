@@ -70,6 +70,15 @@ final class TestDatabases {
     return mysql.resolve("/" + name).toString();
   }
 
+  String jdbcUrl(Driver driver) {
+    return jdbcUrl(driver, name);
+  }
+
+  /** The user and the password. */
+  String[] login() {
+    return (mysql.getUserInfo() + ":").split(":", -1);
+  }
+
   String sqliteUrl() {
     return "sqlite://" + sqlite;
   }
@@ -94,11 +103,12 @@ final class TestDatabases {
   }
 
   private Connection connectToMysql(Driver driver, String database) throws SQLException {
-    String[] login = (mysql.getUserInfo() + ":").split(":", -1);
+    return DriverManager.getConnection(jdbcUrl(driver, database), login()[0], login()[1]);
+  }
+
+  private String jdbcUrl(Driver driver, String database) {
     String address = mysql.getHost() + (mysql.getPort() < 0 ? "" : ":" + mysql.getPort());
-    String url =
-        "jdbc:%s://%s/%s?%s".formatted(driver.scheme, address, database, driver.parameters);
-    return DriverManager.getConnection(url, login[0], login[1]);
+    return "jdbc:%s://%s/%s?%s".formatted(driver.scheme, address, database, driver.parameters);
   }
 
   private static String variable(String name) {

@@ -4,7 +4,9 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonNull;
 import java.sql.Connection;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 
 /** The checkpoints and completions of a run, and which of them have been committed. */
 final class Marks {
@@ -23,8 +25,19 @@ final class Marks {
 
   private final List<Mark> marks = new ArrayList<>();
 
+  /** The watched connections that have committed or rolled back since their last begin. */
+  private final Set<Connection> ended = new HashSet<>();
+
   synchronized void clear() {
     marks.clear();
+  }
+
+  synchronized void begin(Connection connection) {
+    ended.remove(connection);
+  }
+
+  synchronized boolean hasEnded(Connection connection) {
+    return ended.contains(connection);
   }
 
   /** The connection is null for a checkpoint outside a transaction. */
@@ -35,6 +48,7 @@ final class Marks {
   }
 
   synchronized void commit(Connection connection) {
+    ended.add(connection);
     marks.replaceAll(
         mark ->
             mark.isOpenOn(connection)
@@ -43,6 +57,7 @@ final class Marks {
   }
 
   synchronized void rollBack(Connection connection) {
+    ended.add(connection);
     marks.removeIf(mark -> mark.isOpenOn(connection));
   }
 

@@ -40,6 +40,21 @@ final class RecordingGateway implements LocalGateway {
   }
 
   @Override
+  public void begin(Connection connection) {
+    marks.begin(connection);
+  }
+
+  @Override
+  public boolean isSameTransaction(Connection connection) {
+    return !marks.hasEnded(connection);
+  }
+
+  @Override
+  public boolean hasCompleted() {
+    return !marks.committed("complete", false).isEmpty();
+  }
+
+  @Override
   public boolean mark(Connection connection, String statement, JsonElement value) {
     if (!isTakenBack) {
       marks.add(connection, statement, value);

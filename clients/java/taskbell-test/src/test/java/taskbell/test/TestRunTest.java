@@ -94,6 +94,31 @@ class TestRunTest {
   }
 
   @Test
+  void aTransactionThatEndsBeforeItsMarkFailsPermanently() {
+    var test = new TestRun();
+    Connection connection = test.connection();
+    assertThat(test.execute(run -> run.inTransaction(connection, connection::commit)).outcome())
+        .isEqualTo("gave_up");
+    assertThat(test.execute(run -> run.inTransaction(connection, connection::rollback)).outcome())
+        .isEqualTo("gave_up");
+  }
+
+  @Test
+  void aCompletedRunRefusesFurtherMarks() {
+    var test = new TestRun();
+    Connection connection = test.connection();
+    RunReport report =
+        test.execute(
+            run -> {
+              run.join(connection).complete();
+              connection.commit();
+              run.join(connection).checkpoint(1);
+              connection.commit();
+            });
+    assertThat(report.assertSucceeded().checkpoints(Integer.class)).isEmpty();
+  }
+
+  @Test
   void marksWorkOnADatabaseWithoutTaskbellsTables() throws SQLException {
     try (Connection connection = DriverManager.getConnection("jdbc:sqlite::memory:");
         Statement sql = connection.createStatement()) {

@@ -9,6 +9,14 @@ public interface LocalGateway {
   /** Answers one of the gateway protocol's messages. */
   JsonObject call(String kind, JsonObject body);
 
+  void begin(Connection connection);
+
+  /** False if the connection is known to have committed or rolled back since {@link #begin}. */
+  boolean isSameTransaction(Connection connection);
+
+  /** Whether a completion is known to have committed. */
+  boolean hasCompleted();
+
   /**
    * Takes the place of the statement {@code complete} or {@code checkpoint}. The value may be null.
    * Returns false if the run has been taken back.
