@@ -13,9 +13,9 @@ from django.db import connection as django_connection
 from django.db import transaction
 from mysql import connector
 from sqlalchemy import text
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy.orm import Session
 from support.apps import mysql_connection, wait_for
-from support.clients import Alchemy, DbApi, Django, connect, insert
+from support.clients import Alchemy, DbApi, Django, Effect, connect, insert
 
 from taskbell import AlreadyCompleted, Cancelled
 
@@ -155,15 +155,6 @@ def test_another_database_fails_the_attempt_even_if_the_error_is_ignored(mysql, 
     ended = mysql.run(handler)
     assert ended.outcome == "failed"
     assert cause in ended.error
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Effect(Base):
-    __tablename__ = "effect"
-    id: Mapped[str] = mapped_column(primary_key=True)
 
 
 def test_a_session_is_flushed_before_the_mark(mysql):

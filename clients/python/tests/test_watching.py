@@ -1,9 +1,7 @@
-"""The worker follows the MySQL transactions that a handler opens without `run.transaction`."""
+"""A server can find the MySQL transactions that a handler opens without `run.transaction`."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from contextvars import copy_context
 from functools import partial
 
 import django
@@ -15,16 +13,8 @@ from django.db import connection as django_connection
 from mysql import connector
 from sqlalchemy import text
 from sqlalchemy.orm import Session
-from support.clients import ON_MYSQL, Alchemy, DbApi, connect, insert, lose_a_deadlock
-
-DRIVERS = [name for name in ON_MYSQL if not name.startswith(("sqlalchemy", "django"))]
-
-
-def holder(app, run):
-    """Returns the id of the connection that a server would end."""
-    (sql, parameters), _ = run._marks.open.begin_and_end()
-    name = sql.removeprefix("DO GET_LOCK(").removesuffix(", 0)").replace("?", str(*parameters))
-    return app.sql(f"SELECT IS_USED_LOCK({name})")[0][0]
+from support.clients import ON_MYSQL, Alchemy, DbApi, connect, insert
+from support.locks import holder, holders
 
 
 @pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
@@ -150,122 +140,15 @@ def test_a_prepared_statement_is_found(mysql, options):
     assert mysql.ids() == ["a"]
 
 
-def test_a_second_transaction_is_found_once_the_first_has_ended(mysql):
+def test_two_transactions_of_an_attempt_are_both_found(mysql):
     def handler(run):
+        ids = [each.scalar("SELECT CONNECTION_ID()") for each in (first, second)]
         first.execute(insert("a"))
         second.execute(insert("b"))
+        assert holders(mysql, run) == ids
         first.connection.autocommit(True)
-        second.execute(insert("c"))
-        assert holder(mysql, run) == second.scalar("SELECT CONNECTION_ID()")
+        assert holders(mysql, run) == ids[1:]
 
     first, second = DbApi(pymysql.connect, mysql), DbApi(pymysql.connect, mysql)
     with closing(first), closing(second):
         mysql.succeed(handler)
-
-
-@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
-def test_a_mark_is_refused_after_an_ignored_deadlock(client):
-    def handler(run):
-        with client.atomic():
-            client.execute(insert("a"))
-            lose_a_deadlock(client)
-            client.execute(insert("b"))
-            run.complete(client.connection)
-
-    ended = client.app.run(handler)
-    assert (ended.outcome, client.app.ids()) == ("failed", [])
-    assert "earlier writes are lost" in ended.error
-
-
-@pytest.mark.parametrize("client", ON_MYSQL, indirect=True)
-def test_a_transaction_can_be_repeated_after_a_deadlock_and_a_rollback(client):
-    def handler(run):
-        with suppress(ZeroDivisionError), client.atomic():
-            client.execute(insert("a"))
-            lose_a_deadlock(client)
-            raise ZeroDivisionError
-        with client.atomic():
-            client.execute(insert("a"))
-            with pytest.raises(Exception, match="Duplicate"):
-                client.execute(insert("a"))
-            run.complete(client.connection)
-
-    client.app.succeed(handler)
-    assert client.app.ids() == ["a"]
-
-
-@pytest.mark.parametrize("client", ["pymysql", "connector"], indirect=True)
-def test_a_mark_is_refused_after_a_reconnect(client):
-    def handler(run):
-        client.execute(insert("a"))
-        client.app.sql(f"KILL CONNECTION {int(holder(client.app, run))}")
-        with pytest.raises(Exception, match="20(06|13|55)|1927|not available"):
-            client.execute(insert("b"))
-        getattr(client.connection, "reconnect", client.connection.connect)()
-        client.execute(insert("b"))
-        run.complete(client.connection)
-        client.connection.commit()
-
-    ended = client.app.run(handler)
-    assert (ended.outcome, client.app.ids()) == ("failed", [])
-    assert "earlier writes are lost" in ended.error
-
-
-@pytest.mark.parametrize("client", DRIVERS, indirect=True)
-def test_the_next_attempt_does_not_commit_the_writes_of_a_failed_one(client):
-    def fail(run):
-        client.execute(insert("failed"))
-        raise ZeroDivisionError
-
-    def succeed(run):
-        client.execute(insert("a"))
-        run.complete(client.connection)
-        client.connection.commit()
-
-    assert client.app.run(fail).outcome == "failed"
-    assert client.scalar("SELECT RELEASE_ALL_LOCKS()") == 0
-    client.app.succeed(succeed)
-    assert client.app.ids() == ["a"]
-
-
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
-def test_attempts_that_share_a_transaction_both_commit_nothing(client):
-    others = []
-
-    def finish(run):
-        client.execute(insert(run.task_id))
-        run.complete(client.connection)
-        client.connection.commit()
-
-    def handler(run):
-        client.execute(insert("a"))
-        others.append(client.app.run(finish))
-        finish(run)
-
-    for ended in [client.app.run(handler), *others]:
-        assert "give each attempt its own connection" in ended.error
-    assert client.app.ids() == []
-
-
-@pytest.mark.parametrize("client", ["pymysql"], indirect=True)
-def test_another_thread_needs_a_block_or_the_handlers_context(client):
-    def mark(run, id):
-        client.execute(insert(id))
-        run.checkpoint(id, connection=client.connection)
-        client.connection.commit()
-
-    def in_block(run):
-        with run.transaction(client.connection):
-            client.execute(insert("block"))
-            assert holder(client.app, run)
-        assert holder(client.app, run) is None
-
-    def handler(run):
-        with ThreadPoolExecutor(1) as thread:
-            with pytest.raises(RuntimeError, match="not linked to the run"):
-                thread.submit(mark, run, "unlinked").result()
-            thread.submit(copy_context().run, mark, run, "linked").result()
-            thread.submit(in_block, run).result()
-
-    client.app.succeed(handler)
-    assert client.app.ids() == ["block", "linked"]

@@ -12,7 +12,7 @@ IN_USE = (
 )
 ENDED = (
     "the transaction ended inside run.transaction: "
-    "do not commit, roll back, change a table or reconnect in it, nor ignore a deadlock"
+    "do not commit, roll back, run DDL or reconnect in it, nor ignore a deadlock"
 )
 
 

@@ -9,7 +9,7 @@ from ._blocks import Block, note_transaction, require_no_block, require_same_tra
 from ._data import to_json
 from ._databases import BeginAndEnd, Database, Statement, is_missing_table
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
-from ._open_transactions import OpenTransactions, active
+from ._open_transactions import OpenTransactions
 from ._values import Json
 
 # Stands for "no checkpoint", because None is a valid one.
@@ -44,15 +44,17 @@ class Marks:
 
     def mark(self, database: Database, checkpoint: object) -> None:
         """Marks the run in a transaction that the handler will commit."""
+        _check_checkpoint(checkpoint)
         with self._noting_errors():
             require_no_block(database)
         with self._rolling_back(database):
-            if active.get() is not self.open:
+            if not self.open.is_active():
                 raise RuntimeError(OTHER_THREAD)
         self._mark(database, checkpoint)
 
     @contextmanager
     def transaction(self, database: Database, block: Block) -> Iterator[None]:
+        _check_checkpoint(block.checkpoint)
         with ExitStack() as stack:
             with self._noting_errors():
                 stack.enter_context(reserving(database, block))
@@ -91,6 +93,7 @@ class Marks:
         """Runs the mark. If that fails, it rolls back, so that no later commit saves the writes."""
         with self._rolling_back(database):
             self._check_can_commit()
+            self._check_engine(database)
             _require_transaction(database)
             database.flush()
             if checkpoint is COMPLETE:
@@ -98,7 +101,6 @@ class Marks:
             else:
                 self._write(database, "checkpoint", _checkpoint_json(checkpoint))
             self._check_can_commit()
-            self.open.require_intact()
         self._attempt.mark_error = None
         if checkpoint is COMPLETE:
             self._attempt.transaction = "marked"
@@ -129,6 +131,7 @@ class Marks:
 
     def _check_engine(self, database: Database) -> None:
         self._statements(database)
+        database.check_driver()
 
     def _lock(self, database: Database) -> None:
         if database.engine == "sqlite":
@@ -137,7 +140,7 @@ class Marks:
 
     def _write(self, database: Database, kind: str, value: str | None) -> None:
         def is_written(statements: Json) -> bool:
-            with _explaining_missing_tables():
+            with _explaining_missing_tables(), self.open.activated(is_marking=True):
                 return database.write(*self._bind(statements[kind], value)) == 1
 
         if is_written(self._statements(database)):
@@ -168,6 +171,12 @@ class Marks:
 def _require_transaction(database: Database) -> None:
     if not database.in_transaction():
         raise RuntimeError(NO_TRANSACTION)
+
+
+def _check_checkpoint(checkpoint: object) -> None:
+    """Refuses a bad value first, so that the transaction stays as it is."""
+    if checkpoint is not COMPLETE:
+        _checkpoint_json(checkpoint)
 
 
 def _checkpoint_json(checkpoint: object) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ._databases import BeginAndEnd
 
@@ -12,25 +12,28 @@ from ._databases import BeginAndEnd
 class OpenTransactions:
     def __init__(self, begin_and_end: Callable[[], BeginAndEnd | None]) -> None:
         self.begin_and_end = begin_and_end
-        # Each connection with row locks, and why its writes must not commit, if they must not.
-        self.connections: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()
-        # The connection that has run `begin`. A server can find only one for each attempt.
-        self.announced: WeakSet[Any] = WeakSet()
+        # For each connection that the attempt has written on, the error that a mark must raise.
+        self.refusals: WeakKeyDictionary[Any, Exception | None] = WeakKeyDictionary()
         self.has_succeeded = False
 
     @contextmanager
-    def activated(self) -> Iterator[None]:
-        token = active.set(self)
+    def activated(self, *, is_marking: bool = False) -> Iterator[None]:
+        token = caller.set(Caller(self, is_marking))
         try:
             yield
         finally:
-            active.reset(token)
+            caller.reset(token)
 
-    def require_intact(self) -> None:
-        for reference in self.connections.keyrefs():
-            if (connection := reference()) and (problem := self.connections.get(connection)):
-                raise RuntimeError(problem)
+    def is_active(self) -> bool:
+        return caller.get().transactions is self
 
 
-# Those of the attempt that the current thread or asyncio task works on.
-active: ContextVar[OpenTransactions | None] = ContextVar("taskbell.transactions", default=None)
+class Caller(NamedTuple):
+    transactions: OpenTransactions | None
+    # Whether the statements that it sends now are marks.
+    is_marking: bool
+
+
+NO_ATTEMPT = Caller(None, False)
+# The attempt that the current thread or asyncio task works on.
+caller: ContextVar[Caller] = ContextVar("taskbell.caller", default=NO_ATTEMPT)

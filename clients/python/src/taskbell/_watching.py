@@ -1,12 +1,11 @@
 """Follows the MySQL transactions that attempts open, through any driver or framework.
 
 It runs `begin` before a transaction's first row lock, so that a server can end the transaction if
-the worker freezes. It also notices when the writes in a transaction are no longer all, and only,
-those of its attempt.
+the worker freezes. It refuses a mark unless the transaction has all of its attempt's writes, and
+none of another's.
 """
 
 import logging
-import re
 from collections.abc import Callable
 from functools import lru_cache
 from threading import Lock, RLock, get_ident
@@ -14,28 +13,28 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ._databases import Statement, hooks
-from ._databases.base import is_connection_lost, was_rolled_back
+from ._databases.base import is_connection_lost, is_missing_savepoint
 from ._databases.dbapi import DbApi
-from ._open_transactions import OpenTransactions, active
+from ._databases.effects import Effect, effect_of
+from ._errors import GiveUp
+from ._open_transactions import Caller, OpenTransactions, caller
 
 log = logging.getLogger("taskbell")
 
-BEGIN = re.compile(r"\s*(BEGIN(\s+WORK)?|START\s+TRANSACTION[\w\s,]*)[\s;]*", re.IGNORECASE)
-COMMIT = re.compile(
-    r"\s*(COMMIT(\s+WORK)?|SET\s+(@@(session\.)?)?autocommit\s*=\s*(1|ON))[\s;]*", re.IGNORECASE
-)
-ROLLBACK = re.compile(r"\s*ROLLBACK(\s+WORK)?[\s;]*", re.IGNORECASE)
-NO_WRITE = re.compile(r"[\s(]*($|(SELECT|SHOW|SET|USE|DO|RELEASE|ROLLBACK)\b)", re.IGNORECASE)
-LOCKING_READ = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN)\b", re.IGNORECASE)
-
-ENDED = (
+WRITES_LOST = (
     "the transaction ended, by a deadlock or a reconnect, and its earlier writes are lost: "
     "let the error through, or roll back and repeat all of the writes"
 )
+ENDED_BY_CALL = (
+    "the transaction ended before its mark, and a procedure may have committed its earlier writes"
+)
 SHARED = (
     "another attempt has used this connection in the same transaction: "
-    "give each attempt its own connection"
+    "give each attempt its own connection, and roll back after an error"
 )
+# A savepoint counts as a write, so that `run.transaction` is followed from its start.
+WRITES = (Effect.WRITE, Effect.CALL, Effect.SAVEPOINT)
+ENDS = (Effect.BEGIN, Effect.COMMIT, Effect.ROLLBACK, Effect.CLOSE)
 
 _installing = Lock()
 _watched: WeakKeyDictionary[Any, "WatchedConnection"] = WeakKeyDictionary()
@@ -46,35 +45,36 @@ def watch_transactions() -> None:
         hooks.install(_intercept)
 
 
-def roll_back_abandoned(attempt: OpenTransactions) -> None:
+def roll_back_abandoned(transactions: OpenTransactions) -> None:
     """Rolls back what a failed handler has left open, which a later commit would otherwise save."""
-    for reference in attempt.connections.keyrefs():
-        if (connection := reference()) and (watched := _watched.get(connection)):
-            with watched.lock:
-                # Another thread may be in the middle of using it.
-                if watched.owner is attempt and watched.thread == get_ident():
-                    DbApi(connection, "mysql").abort()
+    for reference in transactions.refusals.keyrefs():
+        connection = reference()
+        # A session would not notice, and would skip the writes that it believes it has sent.
+        if connection is None or connection in hooks.used_by_sqlalchemy:
+            continue
+        watched = _watched[connection]
+        with watched.lock:
+            # Another thread may be in the middle of using it.
+            if watched.owner is transactions and watched.thread == get_ident():
+                DbApi(connection, "mysql").abort()
 
 
 def _intercept(connection: Any, sql: str, call: Callable[[], Any]) -> Any:
-    attempt = active.get()
-    if connection not in _watched and not (attempt and _takes_locks(sql)):
-        return call()
-    watched = _watched.get(connection) or _watched.setdefault(connection, WatchedConnection())
+    by = caller.get()
+    if connection not in _watched:
+        if not by.transactions or effect_of(sql) not in (*WRITES, Effect.BEGIN):
+            return call()
+        _watched.setdefault(connection, WatchedConnection())
+    watched = _watched[connection]
     with watched.lock:
         # The driver's methods call each other, and this module's statements go through them too.
         if watched.is_busy:
             return call()
         watched.is_busy, watched.thread = True, get_ident()
         try:
-            return watched.run(DbApi(connection, "mysql"), attempt, sql, call)
+            return watched.run(DbApi(connection, "mysql"), by, sql, call)
         finally:
             watched.is_busy = False
-
-
-def _takes_locks(sql: str) -> bool:
-    """A savepoint counts too, so that `run.transaction` is followed from its start."""
-    return not NO_WRITE.match(sql) or bool(LOCKING_READ.search(sql))
 
 
 class WatchedConnection:
@@ -83,71 +83,105 @@ class WatchedConnection:
         self.is_busy = False
         # The thread that used the connection last.
         self.thread = 0
-        # The attempt that has written in the open transaction last.
+        # Those of the attempt that has written in the open transaction last.
         self.owner: OpenTransactions | None = None
         self._session: object = None
         # The `end` statement that is still to run.
         self._end: Statement | None = None
-        self._has_begun = False
-        # Whether its database has Taskbell's tables. None if that is still to be asked.
+        # A savepoint ends with its transaction, wherever the driver reports the error. Releasing
+        # it removes the later ones too, so it is set again after each of the app's own.
+        self._has_savepoint = False
+        self._has_called = False
+        self._is_after_begin = False
+        # These two are None until the database has been asked.
+        self._is_autocommit: bool | None = None
         self._has_tables: bool | None = None
 
-    def run(
-        self, database: DbApi, attempt: OpenTransactions | None, sql: str, call: Callable[[], Any]
-    ) -> Any:
-        is_undone = sql == hooks.CLOSE or bool(ROLLBACK.fullmatch(sql))
-        begins = bool(BEGIN.fullmatch(sql))
-        if is_undone or begins or COMMIT.fullmatch(sql):
-            self._forget_writes(database, attempt, is_undone)
-            if sql == hooks.CLOSE:
-                self._end = None
-            result = call()
-            self._release(database)
-            self._has_begun = begins
-            self._has_tables = self._has_tables or None
-            return result
-        earlier_owner = self.owner
-        if attempt and _takes_locks(sql):
-            self._join(database, attempt)
-        try:
+    def run(self, database: DbApi, by: Caller, sql: str, call: Callable[[], Any]) -> Any:
+        effect = effect_of(sql)
+        if effect is Effect.NONE:
             return call()
-        except Exception as error:
-            if earlier_owner and was_rolled_back(error, database):
-                earlier_owner.connections[database.target] = ENDED
-            raise
+        if effect is Effect.CLOSE or (effect not in WRITES and "autocommit" in sql.lower()):
+            self._is_autocommit = None
+        if effect in ENDS:
+            return self._end_transaction(database, by.transactions, effect, call)
+        self._check_session(database)
+        if by.transactions and effect in WRITES:
+            self._join(database, by.transactions)
+        if owner := self.owner:
+            if by.is_marking or effect is Effect.SAVEPOINT:
+                self._check_savepoint(database, owner)
+            elif not self._has_savepoint and effect is not Effect.LEAVE_SAVEPOINT:
+                database.write("SAVEPOINT taskbell_attempt")
+                self._has_savepoint = True
+            if by.is_marking and (refusal := owner.refusals.get(database.target)):
+                raise refusal
+            self._has_called |= effect is Effect.CALL
+        result = call()
+        self._has_savepoint &= effect is not Effect.LEAVE_SAVEPOINT
+        return result
 
-    def _forget_writes(
-        self, database: DbApi, attempt: OpenTransactions | None, is_undone: bool
-    ) -> None:
-        if caller := attempt or self.owner:
-            caller.connections.pop(database.target, None)
-        if is_undone and self.owner and self.owner is not caller:
-            self.owner.connections[database.target] = SHARED
-
-    def _join(self, database: DbApi, attempt: OpenTransactions) -> None:
-        connection, owner = database.target, self.owner
-        if not (statements := attempt.begin_and_end()):
-            return
-        if owner is None and not self._is_apps_transaction(database):
-            return
-        problem = None
-        if owner and self._session != hooks.session_id(connection):
-            if connection in owner.connections:
-                owner.connections[connection] = ENDED
+    def _end_transaction(
+        self, database: DbApi, by: OpenTransactions | None, effect: Effect, call: Callable[[], Any]
+    ) -> Any:
+        if by := by or self.owner:
+            by.refusals.pop(database.target, None)
+        if self.owner and self.owner is not by and effect in (Effect.ROLLBACK, Effect.CLOSE):
+            self.owner.refusals[database.target] = RuntimeError(SHARED)
+        # DDL commits even if it fails.
+        self._has_savepoint = False
+        if effect is Effect.CLOSE:
             self._end = None
-            self._release(database)
-        elif owner and owner is not attempt:
-            if not owner.has_succeeded:
-                problem = owner.connections[connection] = SHARED
-            self._release(database)
-        self.owner, self._session = attempt, hooks.session_id(connection)
-        attempt.connections[connection] = problem or attempt.connections.get(connection)
-        if not attempt.announced:
-            attempt.announced.add(connection)
-            self._begin(database, *statements)
+        result = call()
+        self._release(database)
+        self._is_after_begin = effect is Effect.BEGIN
+        # The app may select its database later.
+        self._has_tables = self._has_tables or None
+        return result
+
+    def _check_session(self, database: DbApi) -> None:
+        session = hooks.session_id(database.target)
+        if session == self._session:
+            return
+        if self.owner and database.target in self.owner.refusals:
+            self.owner.refusals[database.target] = RuntimeError(WRITES_LOST)
+        self._session = session
+        self._end = self._is_autocommit = None
+        self._release(database)
+
+    def _check_savepoint(self, database: DbApi, owner: OpenTransactions) -> None:
+        if not self._has_savepoint:
+            return
+        self._has_savepoint = False
+        try:
+            database.write("RELEASE SAVEPOINT taskbell_attempt")
+        except Exception as error:
+            if not is_missing_savepoint(error):
+                raise
+            # A retry would repeat what a procedure has committed.
+            refusal = GiveUp(ENDED_BY_CALL) if self._has_called else RuntimeError(WRITES_LOST)
+            owner.refusals[database.target] = owner.refusals.get(database.target) or refusal
+
+    def _join(self, database: DbApi, transactions: OpenTransactions) -> None:
+        connection, owner = database.target, self.owner
+        if owner is transactions:
+            transactions.refusals.setdefault(connection, None)
+            return
+        statements = transactions.begin_and_end()
+        if not statements or not (owner or self._is_apps_transaction(database)):
+            return
+        if owner and not owner.has_succeeded and connection in owner.refusals:
+            for each in (owner, transactions):
+                each.refusals[connection] = RuntimeError(SHARED)
+        self._release(database)
+        self.owner = transactions
+        transactions.refusals.setdefault(connection, None)
+        self._take_named_lock(database, *statements)
 
     def _is_apps_transaction(self, database: DbApi) -> bool:
-        if not self._has_begun and database.is_autocommit():
+        if self._is_autocommit is None:
+            self._is_autocommit = database.is_autocommit()
+        if self._is_autocommit and not self._is_after_begin:
             return False
         if self._has_tables is None:
             self._has_tables = False
@@ -158,7 +192,7 @@ class WatchedConnection:
                     raise
         return self._has_tables
 
-    def _begin(self, database: DbApi, begin: Statement, end: Statement) -> None:
+    def _take_named_lock(self, database: DbApi, begin: Statement, end: Statement) -> None:
         try:
             database.write(*begin)
         except Exception as error:
@@ -171,16 +205,13 @@ class WatchedConnection:
 
     def _release(self, database: DbApi) -> None:
         """Takes the connection from its attempt, so that no server ends its next transaction."""
-        owner, end = self.owner, self._end
-        self.owner = self._end = None
+        end, self._end, self.owner = self._end, None, None
+        self._has_savepoint = self._has_called = False
         try:
             if end:
                 database.write(*end)
         except Exception:
             database.close()
-        finally:
-            if owner:
-                owner.announced.discard(database.target)
 
 
 @lru_cache

@@ -60,6 +60,8 @@ class Worker:
         self._recurring: list[Json] = []
         self._started = False
         self._stop_requests = 0
+        # This imports drivers. `run` may be on a thread, whose imports could clash with the app's.
+        watch_transactions()
 
     def __repr__(self) -> str:
         app = self._settings and self._settings.app
@@ -180,7 +182,6 @@ class Worker:
             raise ValueError("the worker has no handler")
         settings, types = self._find_settings(), self._types_with_steps()
         self._started = True
-        watch_transactions()
         registration = without_none(
             instance=secrets.token_hex(16),
             host=socket.gethostname(),

@@ -13,18 +13,34 @@ import pytest
 import sqlalchemy
 from django.db import connection, connections, transaction
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    Session,
+    mapped_column,
+    scoped_session,
+    sessionmaker,
+)
 
 import taskbell
 
 from .apps import TIMEOUT, mysql_account, mysql_connection
 
 
+class Base(DeclarativeBase):
+    pass
+
+
+class Effect(Base):
+    __tablename__ = "effect"
+    id: Mapped[str] = mapped_column(primary_key=True)
+
+
 def insert(id):
     return f"INSERT INTO effect VALUES ('{id}')"
 
 
-def lose_a_deadlock(client):
+def lose_a_deadlock(client, in_read=False):
     """MySQL rolls back the transaction that has written less. The client must have written `a`."""
     with closing(mysql_connection(database=client.app.database)) as rival:
         cursor = rival.cursor()
@@ -33,7 +49,11 @@ def lose_a_deadlock(client):
         thread = threading.Thread(target=cursor.execute, args=[insert("a")])
         thread.start()
         with pytest.raises(Exception, match="1213"):
-            client.execute(insert("rival0"))
+            if in_read:
+                # This error comes with the rows, after the statement's first reply.
+                client.scalar("SELECT MAX(LENGTH(id)) FROM effect WHERE id > 'r' FOR UPDATE")
+            else:
+                client.execute(insert("rival0"))
         thread.join()
         rival.rollback()
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,9 +14,6 @@ BeginAndEnd = tuple[Statement, Statement]
 DUPLICATE_KEY = (1062, 1586)
 NO_SUCH_DATABASE_TABLE_OR_COLUMN = (1046, 1146, 1054)
 NO_SUCH_SAVEPOINT = 1305
-LOCK_WAIT_TIMEOUT = 1205
-# A write conflict under MariaDB's snapshot isolation, a full lock table, and a deadlock.
-ROLLED_BACK = (1020, 1206, 1213)
 # The server has shut down, or closed a session that was killed or idle.
 SESSION_CLOSED = (1053, 1927, 4031)
 CLIENT_ERRORS = range(2000, 3000)
@@ -56,6 +53,9 @@ class Database(ABC):
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """Runs the block, and then commits or rolls back."""
+
+    def check_driver(self) -> None:  # noqa: B027
+        """Raises unless the worker can follow this connection's transactions."""
 
     def flush(self) -> None:  # noqa: B027
         """Sends the writes that an ORM has buffered."""
@@ -138,14 +138,6 @@ def is_connection_lost(error: Exception) -> bool:
     code = _code(error)
     is_from_server = isinstance(code, int) and code >= 1000 and code not in CLIENT_ERRORS
     return not is_from_server or code in SESSION_CLOSED
-
-
-def was_rolled_back(error: Exception, database: Database) -> bool:
-    """Whether MySQL has undone the whole transaction, and not just the statement that failed."""
-    if _code(error) == LOCK_WAIT_TIMEOUT:
-        with suppress(Exception):
-            return bool(database.query("SELECT 'on' FROM DUAL WHERE @@innodb_rollback_on_timeout"))
-    return _code(error) in ROLLED_BACK
 
 
 def _code(error: BaseException) -> object:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 # Gets a DB-API connection, the SQL that a call amounts to, and the call, whose result it returns.
 Interceptor = Callable[[Any, str, Callable[[], Any]], Any]
 
-# Stands for a call that ends the session or resets it, which also releases its named locks.
-CLOSE = "QUIT"
+used_by_sqlalchemy: WeakSet[Any] = WeakSet()
 
 
 def _text(*arguments: object, **named: object) -> str:
@@ -34,8 +34,10 @@ METHODS: dict[str, Callable[..., str]] = {
     "commit": _always("COMMIT"),
     "rollback": _always("ROLLBACK"),
     "autocommit": lambda *on, **named: f"SET autocommit = {any((*on, *named.values())):d}",
-    "close": _always(CLOSE),
-    "cmd_reset_connection": _always(CLOSE),
+    "close": _always("QUIT"),
+    "cmd_reset_connection": _always("QUIT"),
+    # These show that a thread is using the connection, and hide the driver's own statements.
+    "connect": _always(""),
     "cursor": _always(""),
     "ping": _always(""),
 }
@@ -62,6 +64,14 @@ def install(intercept: Interceptor) -> None:
         dialects = find_spec(driver) and _import(f"sqlalchemy.dialects.mysql.{driver}")
         if dialects:
             _wrap_dialect(dialects.dialect, intercept)
+    if sqlalchemy := _import("sqlalchemy"):
+        sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", _on_checkout)
+
+
+def _on_checkout(connection: object, *_: object) -> None:
+    # Other drivers' connections may take no weak references.
+    with suppress(TypeError):
+        used_by_sqlalchemy.add(connection)
 
 
 def _import(name: str) -> ModuleType | None:

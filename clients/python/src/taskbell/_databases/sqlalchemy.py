@@ -16,6 +16,8 @@ from .base import NO_COMMIT, Database, check_engine
 
 T = TypeVar("T")
 
+DRIVERS = ("pymysql", "mysqldb", "mysqlconnector", "aiomysql", "asyncmy")
+
 
 @dataclass
 class CommitHooks:
@@ -47,6 +49,11 @@ class SqlAlchemy(Database):
 
     def in_transaction(self) -> bool:
         return self._driver_in_transaction(self._connection().connection.driver_connection)
+
+    def check_driver(self) -> None:
+        driver = self._connection().dialect.driver
+        if self.engine == "mysql" and driver not in DRIVERS:
+            raise TypeError(f"a mark needs one of the drivers {', '.join(DRIVERS)}, not {driver}")
 
     def flush(self) -> None:
         if isinstance(self.target, Session):

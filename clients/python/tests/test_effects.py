@@ -1,0 +1,41 @@
+"""Telling from a statement's text what it does to the transaction."""
+
+import pytest
+
+from taskbell._databases.effects import Effect, effect_of
+
+STATEMENTS = {
+    Effect.READ: [
+        "/* app=shop */ SELECT 1",
+        "-- why\n# and how\n(select last_update FROM a)",
+        "WITH a AS (SELECT 1) SELECT * FROM a",
+        "EXPLAIN UPDATE a SET b = 1",
+        "SET autocommit = 0",
+    ],
+    Effect.WRITE: [
+        "/* app=shop */ insert INTO a VALUES ('commit')",
+        "SELECT a\nFROM b FOR\nUPDATE",
+        "SELECT a FROM b LOCK IN SHARE MODE",
+        "WITH a AS (SELECT 1) DELETE FROM b",
+        "SET STATEMENT max_statement_time = 1 FOR INSERT INTO a VALUES (1)",
+        "CREATE TEMPORARY TABLE a SELECT * FROM b",
+        "/*!40000 DELETE FROM a */",
+        "BEGIN NOT ATOMIC DELETE FROM a; END",
+    ],
+    Effect.BEGIN: ["begin;", "START TRANSACTION READ WRITE", "COMMIT AND CHAIN"],
+    Effect.COMMIT: [
+        "/* a */ COMMIT /* b */",
+        "COMMIT AND NO CHAIN",
+        "SET SESSION autocommit=1",
+        "SET @@session.autocommit = ON",
+        "TRUNCATE a",
+        "CREATE TABLE IF NOT EXISTS a (b int)",
+    ],
+    Effect.ROLLBACK: ["rollback work"],
+    Effect.LEAVE_SAVEPOINT: ["ROLLBACK TO SAVEPOINT a", "RELEASE SAVEPOINT a"],
+}
+
+
+@pytest.mark.parametrize("effect", STATEMENTS)
+def test_effect_of(effect):
+    assert [sql for sql in STATEMENTS[effect] if effect_of(sql) is not effect] == []
