@@ -14,7 +14,7 @@ from ._errors import Cancelled, GiveUp, Snooze
 from ._logs import capture_logging
 from ._run import Run
 from ._values import Json, decode, without_none
-from ._watching import roll_back_abandoned
+from ._watching import roll_back_abandoned, watch_transactions
 
 log = logging.getLogger("taskbell")
 
@@ -32,6 +32,7 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
         try:
             run.check_cancelled()
             attempt.wait_for_statements()
+            watch_transactions()
             if inspect.isawaitable(work := handler(run)):
                 cancellable = until_cancelled(work, attempt)
                 if uses_django():

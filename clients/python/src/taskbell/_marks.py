@@ -11,6 +11,7 @@ from ._databases import BeginAndEnd, Database, Statement, is_missing_table
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
 from ._open_transactions import OpenTransactions
 from ._values import Json
+from ._watching import watch_transactions
 
 # Stands for "no checkpoint", because None is a valid one.
 COMPLETE: Any = object()
@@ -55,6 +56,7 @@ class Marks:
     @contextmanager
     def transaction(self, database: Database, block: Block) -> Iterator[None]:
         _check_checkpoint(block.checkpoint)
+        watch_transactions()
         with ExitStack() as stack:
             with self._noting_errors():
                 stack.enter_context(reserving(database, block))

@@ -41,6 +41,7 @@ _watched: WeakKeyDictionary[Any, "WatchedConnection"] = WeakKeyDictionary()
 
 
 def watch_transactions() -> None:
+    """Each attempt and block calls this again, since the app may import SQLAlchemy late."""
     with _installing:
         hooks.install(_intercept)
 

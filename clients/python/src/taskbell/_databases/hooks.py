@@ -5,7 +5,6 @@ import importlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet
@@ -50,8 +49,14 @@ CONNECTION_CLASSES = [
 ASYNC_DRIVERS = ["aiomysql", "asyncmy"]
 
 
-@functools.cache
 def install(intercept: Interceptor) -> None:
+    _wrap_drivers(intercept)
+    if "sqlalchemy" in sys.modules:
+        _wrap_sqlalchemy(intercept)
+
+
+@functools.cache
+def _wrap_drivers(intercept: Interceptor) -> None:
     """Covers each driver that is installed, because a handler may import its own late."""
     for package, module, name in CONNECTION_CLASSES:
         # PyMySQL can pose as MySQLdb.
@@ -60,10 +65,14 @@ def install(intercept: Interceptor) -> None:
             for method, sql_of in METHODS.items():
                 if callable(getattr(kind, method, None)):
                     _wrap(kind, method, sql_of, intercept)
+
+
+@functools.cache
+def _wrap_sqlalchemy(intercept: Interceptor) -> None:
+    dialects = _import("sqlalchemy.dialects.mysql")
     for driver in ASYNC_DRIVERS:
-        dialects = find_spec(driver) and _import(f"sqlalchemy.dialects.mysql.{driver}")
-        if dialects:
-            _wrap_dialect(dialects.dialect, intercept)
+        if module := getattr(dialects, driver, None):
+            _wrap_dialect(module.dialect, intercept)
     if sqlalchemy := _import("sqlalchemy"):
         sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", _on_checkout)
 
