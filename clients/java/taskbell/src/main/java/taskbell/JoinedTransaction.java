@@ -44,7 +44,8 @@ public final class JoinedTransaction implements AutoCloseable {
   @Override
   public void close() {
     if (!isClosed) {
-      transaction.rollBack();
+      // A framework may have closed the connection already.
+      transaction.rollBack(error -> {});
       release();
     }
   }
@@ -60,10 +61,12 @@ public final class JoinedTransaction implements AutoCloseable {
     }
     try {
       mark.on(transaction);
+    } catch (Throwable error) {
+      transaction.rollBack(error::addSuppressed);
+      throw error;
+    } finally {
       // A server now finds the connection by its mark, and the commit may return it to its pool.
       release();
-    } finally {
-      close();
     }
   }
 

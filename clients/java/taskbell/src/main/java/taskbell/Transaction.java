@@ -5,6 +5,7 @@ import static java.lang.System.Logger.Level.WARNING;
 import com.google.gson.JsonElement;
 import java.sql.Connection;
 import java.sql.SQLException;
+import java.util.function.Consumer;
 import taskbell.spi.RunTransaction;
 
 /** A run's part in one transaction. Only one thread uses it. */
@@ -75,8 +76,8 @@ final class Transaction implements RunTransaction {
     allowInterrupts.run();
   }
 
-  /** False if the rollback fails. It does not throw, which would hide the reason for it. */
-  boolean rollBack() {
+  /** False if the rollback fails. Throwing that error would hide the reason for the rollback. */
+  boolean rollBack(Consumer<Exception> onError) {
     deferInterrupts();
     try {
       if (!connection.getAutoCommit()) {
@@ -84,6 +85,7 @@ final class Transaction implements RunTransaction {
       }
       return true;
     } catch (SQLException | RuntimeException error) {
+      onError.accept(error);
       abort(error);
       return false;
     }

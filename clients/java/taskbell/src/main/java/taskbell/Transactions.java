@@ -146,7 +146,7 @@ final class Transactions implements RunControl {
       committed = true;
     } catch (Throwable error) {
       // Turning auto-commit on would commit whatever was not rolled back.
-      restoresAutoCommit &= transaction.rollBack();
+      restoresAutoCommit &= transaction.rollBack(error::addSuppressed);
       throw error;
     } finally {
       // This comes before `end`, which lets interrupts through again.
