@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from ._databases import Statement, hooks
 from ._databases.base import is_connection_lost, is_missing_savepoint
 from ._databases.dbapi import DbApi
-from ._databases.effects import Effect, effect_of
+from ._databases.statements import Kind, kind_of
 from ._errors import GiveUp
 from ._open_transactions import Caller, OpenTransactions, caller
 
@@ -33,8 +33,8 @@ SHARED = (
     "give each attempt its own connection, and roll back after an error"
 )
 # A savepoint counts as a write, so that `run.transaction` is followed from its start.
-WRITES = (Effect.WRITE, Effect.CALL, Effect.SAVEPOINT)
-ENDS = (Effect.BEGIN, Effect.COMMIT, Effect.ROLLBACK, Effect.CLOSE)
+WRITES = (Kind.WRITE, Kind.CALL, Kind.SAVEPOINT)
+ENDS = (Kind.BEGIN, Kind.COMMIT, Kind.ROLLBACK, Kind.CLOSE)
 
 _installing = Lock()
 _watched: WeakKeyDictionary[Any, "WatchedConnection"] = WeakKeyDictionary()
@@ -63,7 +63,7 @@ def roll_back_abandoned(transactions: OpenTransactions) -> None:
 def _intercept(connection: Any, sql: str, call: Callable[[], Any]) -> Any:
     by = caller.get()
     if connection not in _watched:
-        if not by.transactions or effect_of(sql) not in (*WRITES, Effect.BEGIN):
+        if not by.transactions or kind_of(sql) not in (*WRITES, Kind.BEGIN):
             return call()
         _watched.setdefault(connection, WatchedConnection())
     watched = _watched[connection]
@@ -99,43 +99,43 @@ class WatchedConnection:
         self._has_tables: bool | None = None
 
     def run(self, database: DbApi, by: Caller, sql: str, call: Callable[[], Any]) -> Any:
-        effect = effect_of(sql)
-        if effect is Effect.NONE:
+        kind = kind_of(sql)
+        if kind is Kind.NONE:
             return call()
-        if effect is Effect.CLOSE or (effect not in WRITES and "autocommit" in sql.lower()):
+        if kind is Kind.CLOSE or (kind not in WRITES and "autocommit" in sql.lower()):
             self._is_autocommit = None
-        if effect in ENDS:
-            return self._end_transaction(database, by.transactions, effect, call)
+        if kind in ENDS:
+            return self._end_transaction(database, by.transactions, kind, call)
         self._check_session(database)
-        if by.transactions and effect in WRITES:
+        if by.transactions and kind in WRITES:
             self._join(database, by.transactions)
         if owner := self.owner:
-            if by.is_marking or effect is Effect.SAVEPOINT:
+            if by.is_marking or kind is Kind.SAVEPOINT:
                 self._check_savepoint(database, owner)
-            elif not self._has_savepoint and effect is not Effect.LEAVE_SAVEPOINT:
+            elif not self._has_savepoint and kind is not Kind.LEAVE_SAVEPOINT:
                 database.write("SAVEPOINT taskbell_attempt")
                 self._has_savepoint = True
             if by.is_marking and (refusal := owner.refusals.get(database.target)):
                 raise refusal
-            self._has_called |= effect is Effect.CALL
+            self._has_called |= kind is Kind.CALL
         result = call()
-        self._has_savepoint &= effect is not Effect.LEAVE_SAVEPOINT
+        self._has_savepoint &= kind is not Kind.LEAVE_SAVEPOINT
         return result
 
     def _end_transaction(
-        self, database: DbApi, by: OpenTransactions | None, effect: Effect, call: Callable[[], Any]
+        self, database: DbApi, by: OpenTransactions | None, kind: Kind, call: Callable[[], Any]
     ) -> Any:
         if by := by or self.owner:
             by.refusals.pop(database.target, None)
-        if self.owner and self.owner is not by and effect in (Effect.ROLLBACK, Effect.CLOSE):
+        if self.owner and self.owner is not by and kind in (Kind.ROLLBACK, Kind.CLOSE):
             self.owner.refusals[database.target] = RuntimeError(SHARED)
         # DDL commits even if it fails.
         self._has_savepoint = False
-        if effect is Effect.CLOSE:
+        if kind is Kind.CLOSE:
             self._end = None
         result = call()
         self._release(database)
-        self._is_after_begin = effect is Effect.BEGIN
+        self._is_after_begin = kind is Kind.BEGIN
         # The app may select its database later.
         self._has_tables = self._has_tables or None
         return result

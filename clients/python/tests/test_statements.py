@@ -2,17 +2,17 @@
 
 import pytest
 
-from taskbell._databases.effects import Effect, effect_of
+from taskbell._databases.statements import Kind, kind_of
 
 STATEMENTS = {
-    Effect.READ: [
+    Kind.READ: [
         "/* app=shop */ SELECT 1",
         "-- why\n# and how\n(select last_update FROM a)",
         "WITH a AS (SELECT 1) SELECT * FROM a",
         "EXPLAIN UPDATE a SET b = 1",
         "SET autocommit = 0",
     ],
-    Effect.WRITE: [
+    Kind.WRITE: [
         "/* app=shop */ insert INTO a VALUES ('commit')",
         "SELECT a\nFROM b FOR\nUPDATE",
         "SELECT a FROM b LOCK IN SHARE MODE",
@@ -22,8 +22,8 @@ STATEMENTS = {
         "/*!40000 DELETE FROM a */",
         "BEGIN NOT ATOMIC DELETE FROM a; END",
     ],
-    Effect.BEGIN: ["begin;", "START TRANSACTION READ WRITE", "COMMIT AND CHAIN"],
-    Effect.COMMIT: [
+    Kind.BEGIN: ["begin;", "START TRANSACTION READ WRITE", "COMMIT AND CHAIN"],
+    Kind.COMMIT: [
         "/* a */ COMMIT /* b */",
         "COMMIT AND NO CHAIN",
         "SET SESSION autocommit=1",
@@ -31,11 +31,11 @@ STATEMENTS = {
         "TRUNCATE a",
         "CREATE TABLE IF NOT EXISTS a (b int)",
     ],
-    Effect.ROLLBACK: ["rollback work"],
-    Effect.LEAVE_SAVEPOINT: ["ROLLBACK TO SAVEPOINT a", "RELEASE SAVEPOINT a"],
+    Kind.ROLLBACK: ["rollback work"],
+    Kind.LEAVE_SAVEPOINT: ["ROLLBACK TO SAVEPOINT a", "RELEASE SAVEPOINT a"],
 }
 
 
-@pytest.mark.parametrize("effect", STATEMENTS)
-def test_effect_of(effect):
-    assert [sql for sql in STATEMENTS[effect] if effect_of(sql) is not effect] == []
+@pytest.mark.parametrize("kind", STATEMENTS)
+def test_kind_of(kind):
+    assert [sql for sql in STATEMENTS[kind] if kind_of(sql) is not kind] == []

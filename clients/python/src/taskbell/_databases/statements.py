@@ -1,0 +1,54 @@
+"""What a MySQL statement does to the open transaction, judging by its text."""
+
+import re
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    # A call of the driver that sends no statement.
+    NONE = auto()
+    READ = auto()
+    # It may take row locks.
+    WRITE = auto()
+    # A procedure may write, and may commit.
+    CALL = auto()
+    SAVEPOINT = auto()
+    # It releases a savepoint or rolls back to one, which also removes the later ones.
+    LEAVE_SAVEPOINT = auto()
+    BEGIN = auto()
+    # Also by DDL, or by turning autocommit on.
+    COMMIT = auto()
+    ROLLBACK = auto()
+    # The session ends or is reset, which also releases its named locks.
+    CLOSE = auto()
+
+
+# Spaces, brackets and comments, but not those that MySQL executes.
+_LEADING = re.compile(r"(?:[\s(]|/\*(?!M?!).*?\*/|(?:--\s|#)[^\n]*)*", re.DOTALL)
+# The first match counts.
+_PATTERNS = [
+    (Kind.NONE, r"$"),
+    (Kind.CLOSE, r"QUIT$"),
+    (Kind.CALL, r"CALL\b"),
+    (Kind.SAVEPOINT, r"SAVEPOINT\b"),
+    (Kind.LEAVE_SAVEPOINT, r"(RELEASE|ROLLBACK\s+(WORK\s+)?TO)\b"),
+    (Kind.BEGIN, r"(BEGIN(?!\s+NOT)|START\s+TRANSACTION|COMMIT\s+(WORK\s+)?AND\s+CHAIN)\b"),
+    (Kind.ROLLBACK, r"ROLLBACK\b"),
+    (Kind.COMMIT, r"COMMIT\b|SET\s+(SESSION\s+|@@(SESSION\.)?)?autocommit\s*=\s*(1|ON|TRUE)\b"),
+    (Kind.COMMIT, r"(CREATE|DROP)\b(?!\s+(OR\s+REPLACE\s+)?TEMPORARY)"),
+    (
+        Kind.COMMIT,
+        r"(ALTER|TRUNCATE|RENAME|ANALYZE\s+TABLE|OPTIMIZE|REPAIR|FLUSH|GRANT|REVOKE)\b",
+    ),
+    (Kind.COMMIT, r"(UN)?LOCK\s+TABLES?\b"),
+    (Kind.WRITE, r"(SELECT|SET|DO|WITH)\b.*\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN)\b"),
+    (Kind.WRITE, r"SET\s+STATEMENT\b|WITH\b.*\b(UPDATE|DELETE)\b"),
+    (Kind.READ, r"(SELECT|SET|DO|WITH|SHOW|USE|EXPLAIN|DESC|DESCRIBE)\b"),
+]
+_COMPILED = [(kind, re.compile(text, re.IGNORECASE | re.DOTALL)) for kind, text in _PATTERNS]
+
+
+def kind_of(sql: str) -> Kind:
+    start = leading.end() if (leading := _LEADING.match(sql)) else 0
+    matches = (kind for kind, pattern in _COMPILED if pattern.match(sql, start))
+    return next(matches, Kind.WRITE)
