@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
-from . import chart, comparisons, loads
+from . import chart, comparisons, loads, orders, workers
+from .peers import PEERS
 from .results import Results
 from .services import ROOT, Database, stack
 from .trial import Setup
@@ -21,8 +23,10 @@ from .waiting import TrialError
 TRIALS = {
     trial.__name__: trial
     for trial in (
+        orders.orders,
         comparisons.burst,
         comparisons.trickle,
+        workers.workers,
         loads.stream,
         loads.cron,
         loads.sdk,
@@ -35,6 +39,7 @@ TRIALS = {
 }
 BINARIES = ["taskbell", "bench-worker"]
 CHART = ROOT / "docs/images/performance.svg"
+CHARTED = ["orders", "burst", "trickle"]
 
 
 def parse_options() -> argparse.Namespace:
@@ -42,21 +47,38 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures Taskbell beside its peers. Exits with 1 if a target is missed.\n"
-        f"With no argument it runs every trial and redraws {CHART.relative_to(ROOT)}.",
+        f"With no argument it runs every trial. It redraws {CHART.relative_to(ROOT)} after\n"
+        f"{', '.join(CHARTED)} at full scale, with every worker, peer and database.",
         epilog=f"trials:\n{trials}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("trials", nargs="*", metavar="TRIAL", help="run only these")
-    add("--no-peers", action="store_true", help="measure Taskbell alone")
+    for name, choices in [("workers", workers.KINDS), ("peers", list(PEERS))]:
+        text = f"measure only some of {','.join(choices)}"
+        add(f"--{name}", type=some_of(choices), default=choices, metavar="A,B", help=text)
+    add("--no-peers", dest="peers", action="store_const", const=[], help="measure Taskbell alone")
     add("--no-mysql", action="store_true", help="use MariaDB alone; MySQL 8.4 needs micromamba")
     add("--slots", type=positive, default=1000, metavar="N", help="the worker's slots (1000)")
     add(
         "--peer-seconds",
         type=positive,
-        default=60,
+        default=22,
         metavar="N",
-        help="end a peer's burst after this long (60)",
+        help="stop a peer this long after the first run of a backlog (22)",
+    )
+    add(
+        "--scale",
+        type=share,
+        default=1,
+        metavar="F",
+        help="shrink orders, burst, trickle, workers and mutex to this share, for a quick look",
+    )
+    add(
+        "--binaries",
+        type=Path,
+        metavar="DIR",
+        help=f"use {' and '.join(BINARIES)} from DIR instead of building them",
     )
     add(
         "--stacks",
@@ -67,6 +89,10 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     for name in set(options.trials) - set(TRIALS):
         parser.error(f"no trial is named {name!r}; there are: {', '.join(TRIALS)}")
+    for name in BINARIES if options.binaries else []:
+        if not (options.binaries / name).is_file():
+            parser.error(f"there is no {name} in {options.binaries}")
+    options.trials = options.trials or list(TRIALS)
     return options
 
 
@@ -76,22 +102,29 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def build(folder: Path) -> None:
-    """Builds and copies the binaries to `folder`, so that a later build cannot affect a trial."""
+def share(text: str) -> float:
+    if not 0 < float(text) <= 1:
+        raise argparse.ArgumentTypeError("expected a number above 0 and at most 1")
+    return float(text)
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(choices):
+            raise argparse.ArgumentTypeError(f"expected some of {','.join(choices)}")
+        return [choice for choice in choices if choice in text.split(",")]
+
+    return parse
+
+
+def build() -> Path:
+    """Builds the binaries, and returns their folder."""
     command = ["cargo", "build", "--release", "--workspace", "--locked"]
     subprocess.run([*command, *(f"--bin={name}" for name in BINARIES)], cwd=ROOT, check=True)
-    for name in BINARIES:
-        shutil.copy(ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / name, folder)
-
-
-def install(options: argparse.Namespace) -> None:
-    lists = [] if options.no_peers else sorted(ROOT.glob("bench/peers/*/packages"))
-    packages = [name for path in lists for name in path.read_text().split()]
-    subprocess.run([ROOT / "scripts/lib/bench-packages.sh", *packages], check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
 
 
 def set_up(options: argparse.Namespace, cleanup: ExitStack) -> Setup:
-    install(options)
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="taskbell-bench.")))
     stacks = options.stacks or scratch
     services = cleanup.enter_context(stack(stacks / "mariadb"))
@@ -99,15 +132,25 @@ def set_up(options: argparse.Namespace, cleanup: ExitStack) -> Setup:
     if not options.no_mysql:
         conda = cleanup.enter_context(stack(stacks / "mysql", "--conda", "mysql"))
         databases.append(Database(conda["mysql"]))
-    build(scratch)
+    built = options.binaries or build()
+    for name in BINARIES:
+        shutil.copy(built / name, scratch)
     return Setup(
         databases=databases,
         services=services,
         binaries=scratch,
         slots=options.slots,
-        peer_cache=None if options.no_peers else Path(os.environ["BENCH_CACHE"]),
+        workers=options.workers,
+        peers=options.peers,
         peer_seconds=options.peer_seconds,
+        scale=options.scale,
     )
+
+
+def fills_chart(options: argparse.Namespace, failed: set[str]) -> bool:
+    has_everyone = options.workers == workers.KINDS and options.peers == list(PEERS)
+    is_full = has_everyone and options.scale == 1 and not options.no_mysql
+    return bool(is_full and set(CHARTED) <= set(options.trials) - failed)
 
 
 def hardware() -> str:
@@ -122,18 +165,18 @@ def main() -> int:
     results = Results()
     for signal_number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(signal_number, signal.default_int_handler)
-    failures = 0
+    failed = set()
     with ExitStack() as cleanup:
         setup = set_up(options, cleanup)
-        for name in options.trials or TRIALS:
+        for name in options.trials:
             try:
                 TRIALS[name](setup, results)
             except TrialError as error:
-                failures += 1
+                failed.add(name)
                 print(f"scripts/bench: {name} failed: {error}", file=sys.stderr)
                 results.add(name, "the trial failed", is_met=False)
     print(f"\n{hardware()}; a worker has {setup.slots:,} slots\n\n{results.table()}")
-    if len(sys.argv) == 1 and not failures:
+    if fills_chart(options, failed):
         chart.draw(results, CHART)
     return int(any(measurement.is_met is False for measurement in results.measurements))
 

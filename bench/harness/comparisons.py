@@ -1,130 +1,133 @@
-"""The trials that Taskbell and its peers both run."""
+"""The no-op trials that Taskbell and its peers both run."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 from . import trial as trials
+from .costs import Meter
 from .peers import Peer
 from .results import Results
-from .samples import Sample, lateness, rate, require_once_and_not_early
+from .samples import Sample, lateness, rate, require_once
 from .services import Database
 from .taskbell import Taskbell, Tasks
-from .trial import Setup, cpu_seconds, peak_megabytes
-from .waiting import MILLI, SECOND, TrialError, now, seconds_from_now
+from .trial import Setup, peak_megabytes
+from .waiting import SECOND, TrialError, now, seconds_from_now
 
 BURST = 100_000
-# The target for Taskbell's throughput, as a multiple of each peer's.
-TARGET_SPEEDUP = {"quartz": 25, "celery": 2.5}
-TRICKLE = 1_500
+# The targets for Taskbell's rate in a burst, as multiples of a peer's.
+TIMES_QUARTZ = {"MariaDB": 35, "MySQL": 25}
+TIMES_BEST_PEER = 2
+TRICKLE = 1_000
 # The first ten seconds of runs are ignored for every product, so that a cold JVM does not decide
 # the result.
 WARM_UP = 500
-# Quartz fires up to 2 ms early.
-PEER_LEEWAY = 5 * MILLI
 TRICKLE_SPACING = SECOND // 50
 
 
 def burst(setup: Setup, results: Results) -> None:
     """100,000 tasks due at once, compared with the peers."""
-    for database, peers in _databases_and_peers(setup):
+    count = setup.scaled(BURST)
+    for database in setup.databases:
         ours = _taskbell_burst(setup, database, results)
-        for name in peers:
+        rates = {}
+        for name in setup.peers:
             with trials.begin(setup, database) as trial:
                 peer = Peer(name, trial)
-                peer.load(BURST, seconds_from_now(-1))
-                peer.start()
-                trial.wait_for_samples(BURST, setup.peer_seconds)
-                samples = trial.samples.take()
-            if len(samples) < 2:
-                raise TrialError(f"{peer.title} ran nothing")
-            require_once_and_not_early(samples)
-            label = _label(name, peer, database)
-            theirs = rate(samples)
-            results.rates[label] = theirs
-            cut = f" over its first {len(samples):,}" if len(samples) < BURST else ""
-            times = TARGET_SPEEDUP.get(name) if database is setup.databases[0] else None
-            results.add(
-                f"100,000 due at once: {label}",
-                f"{theirs:,.0f} runs/s{cut}; Taskbell is {ours / theirs:.1f}×",
-                f"{times}×" if times else "",
-                ours >= times * theirs if times else None,
-            )
+                backlog = peer.run_backlog(count, "no-op")
+            results.burst_rates[peer.label] = rates[name] = backlog.rate
+            results.add(f"{count:,} due at once: {peer.label}", backlog.describe(count))
+            backlog.cost.report(results)
+        if "quartz" in rates:
+            times = TIMES_QUARTZ[database.name.split()[0]]
+            _add_speedup(results, "Quartz", ours / rates["quartz"], times)
+        if rates:
+            _add_speedup(results, "the best peer", ours / max(rates.values()), TIMES_BEST_PEER)
 
 
 def trickle(setup: Setup, results: Results) -> None:
     """50 tasks due a second, compared with the peers."""
-    for database, peers in _databases_and_peers(setup):
-        p99s = {}
-        # apalis keeps its times in whole seconds, so its lateness would only show the rounding.
-        for name in (name for name in peers if name != "apalis"):
-            with trials.begin(setup, database) as trial:
-                peer = Peer(name, trial)
-                peer.start()
-                due = seconds_from_now(8)
-                peer.load(WARM_UP + TRICKLE, due, TRICKLE_SPACING)
-                if now() > due:
-                    raise TrialError(f"{peer.title} took too long to load; is the machine busy?")
-                samples = _without_warm_up(trial.collect(WARM_UP + TRICKLE))
-            require_once_and_not_early(samples, PEER_LEEWAY)
-            label = _label(name, peer, database)
-            results.lateness[label] = p99s[name] = lateness(samples, 0.99)
-            results.add(f"50 due a second: {label}", percentiles(samples))
+    warm_up = setup.scaled(WARM_UP)
+    count = warm_up + setup.scaled(TRICKLE)
+    for database in setup.databases:
         with trials.begin(setup, database) as trial:
             taskbell = Taskbell(trial)
             taskbell.start()
-            taskbell.insert_ahead(Tasks(WARM_UP + TRICKLE, seconds_from_now(3), TRICKLE_SPACING))
-            samples = _without_warm_up(taskbell.collect(WARM_UP + TRICKLE))
+            taskbell.insert_ahead(Tasks(count, seconds_from_now(3), TRICKLE_SPACING))
+            ours = _in_order(taskbell.collect(count))[warm_up:]
         label = f"Taskbell on {database.name}"
-        results.lateness[label] = p99 = lateness(samples, 0.99)
-        results.add(f"50 due a second: {label}", percentiles(samples), "p99 < 100 ms", p99 < 100)
-        if quartz := p99s.get("quartz"):
-            results.add("… p99 beside Quartz's", f"{p99 / quartz:.2f}×", "1×", p99 <= quartz)
+        results.timing_errors[label] = _timing_error(ours)
+        is_met = lateness(ours, 0.99) < 100
+        results.add(f"50 due a second: {label}", percentiles(ours), "p99 < 100 ms", is_met)
+        for name in setup.peers:
+            with trials.begin(setup, database) as trial:
+                peer = Peer(name, trial)
+                peer.start("no-op")
+                due = seconds_from_now(6)
+                peer.load(count, due, TRICKLE_SPACING)
+                if now() > due:
+                    raise TrialError(f"{peer.label} took too long to load; is the machine busy?")
+                theirs = _in_order(trial.collect(count))[warm_up:]
+            require_once(theirs)
+            _add_peer_timing(results, peer.label, theirs)
+            if name == "quartz":
+                _compare_with_quartz(results, ours, theirs)
 
 
 def percentiles(samples: list[Sample]) -> str:
     return f"p50 {lateness(samples, 0.5):.1f} ms, p99 {lateness(samples, 0.99):.1f} ms late"
 
 
-def _without_warm_up(samples: list[Sample]) -> list[Sample]:
-    return sorted(samples, key=lambda sample: sample.due)[WARM_UP:]
+def _in_order(samples: list[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda sample: sample.due)
 
 
-def _databases_and_peers(setup: Setup) -> Iterator[tuple[Database, list[str]]]:
-    """Pairs each database with the peers to run on it. apalis needs MySQL 8; Celery uses none."""
-    for database, peers in zip(
-        setup.databases, [["quartz", "celery"], ["quartz", "apalis"]], strict=False
-    ):
-        yield database, peers if setup.peer_cache else []
+def _timing_error(samples: list[Sample]) -> tuple[float, float]:
+    """Returns the p50 and p99 of lateness, counting an early run as late by the same time."""
+    errors = [replace(one, started=one.due + abs(one.started - one.due)) for one in samples]
+    return lateness(errors, 0.5), lateness(errors, 0.99)
 
 
-def _label(name: str, peer: Peer, database: Database) -> str:
-    return f"{peer.title} on {'RabbitMQ alone' if name == 'celery' else database.name}"
+def _add_peer_timing(results: Results, label: str, samples: list[Sample]) -> None:
+    results.add(f"50 due a second: {label}", percentiles(samples))
+    p50, p99 = _timing_error(samples)
+    if early := sum(sample.started < sample.due for sample in samples) / len(samples):
+        result = f"{early:.1%}; early or late by p50 {p50:.1f} ms, p99 {p99:.1f} ms"
+        results.add("… runs that started early", result)
+        label += f" ({early:.1%} early)"
+    results.timing_errors[label] = p50, p99
+
+
+def _compare_with_quartz(results: Results, ours: list[Sample], theirs: list[Sample]) -> None:
+    for share, target in [(0.5, 0.5), (0.99, 1)]:
+        own, quartz = lateness(ours, share), lateness(theirs, share)
+        results.add(
+            f"… Taskbell's p{share * 100:.0f} beside Quartz's",
+            f"{own / quartz:.2f}×" if quartz > 0 else "Quartz was not late",
+            f"{target}×",
+            own <= target * quartz,
+        )
+
+
+def _add_speedup(results: Results, peer: str, times: float, target: float) -> None:
+    results.add(f"… Taskbell beside {peer}", f"{times:.1f}×", f"{target}×", times >= target)
 
 
 def _taskbell_burst(setup: Setup, database: Database, results: Results) -> float:
+    count = setup.scaled(BURST)
     with trials.begin(setup, database) as trial:
         taskbell = Taskbell(trial)
-        taskbell.insert(Tasks(BURST, seconds_from_now(-1)))
+        taskbell.insert(Tasks(count, seconds_from_now(-1)))
         worker = taskbell.start_worker()
-        broker = setup.services["rabbitmq"].process
-        processes = {"database": database.process, "RabbitMQ": broker, "worker": worker}
-        before = {name: cpu_seconds(process) for name, process in processes.items()}
-        statements = database.statements()
-        processes["server"] = server = taskbell.start_server()
-        samples = taskbell.collect(BURST)
-        statements = database.statements() - statements
-        spent = {
-            name: cpu_seconds(process) - before.get(name, 0) for name, process in processes.items()
-        }
+        meter = Meter(database, RabbitMQ=setup.services["rabbitmq"].process, worker=worker)
+        server = taskbell.start_server()
+        meter.add_new("server", server)
+        samples = taskbell.collect(count)
+        cost = meter.stop().per_run(samples)
         peaks = peak_megabytes(server), peak_megabytes(worker)
-        recorded = database.value(f"SELECT COUNT(*) FROM {taskbell.apps[0]}.TaskHistory")
-    if recorded != BURST:
-        raise TrialError(f"the history has {recorded} rows for {BURST} runs")
+        taskbell.require_history(count)
     label = f"Taskbell on {database.name}"
-    results.rates[label] = rate(samples)
-    results.add(f"100,000 due at once: {label}", f"{rate(samples):,.0f} runs/s")
-    shares = ", ".join(f"{name} {cpu * SECOND / BURST:.0f}" for name, cpu in spent.items())
-    results.add("… µs of CPU a run", shares)
-    results.add("… statements for 1,000 runs", f"{statements * 1000 / BURST:.0f}")
+    results.burst_rates[label] = rate(samples)
+    results.add(f"{count:,} due at once: {label}", f"{rate(samples):,.0f} runs/s")
+    cost.report(results)
     add_memory(results, "… peak memory", *peaks)
     return rate(samples)
 

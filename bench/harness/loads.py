@@ -13,6 +13,12 @@ from .waiting import MILLI, SECOND, TrialError, seconds_from_now, sleep_until, w
 
 MILLION = 1_000_000
 STREAM = 20_000
+# Each lock's service and its target in runs a second, which is three times the rate of 0.1.0.
+LOCKS = {
+    "Redis": ("redis", 3 * 354),
+    "ZooKeeper": ("zookeeper", 3 * 180),
+    "table": (None, 3 * 372),
+}
 
 
 def stream(setup: Setup, results: Results) -> None:
@@ -52,18 +58,18 @@ def sdk(setup: Setup, results: Results) -> None:
 
 def mutex(setup: Setup, results: Results) -> None:
     """1,000 and 2,000 tasks on one mutexId, with each kind of lock."""
-    locks = {"Redis": "redis", "ZooKeeper": "zookeeper", "table": None}
-    for title, service in locks.items():
+    count = setup.scaled(1000)
+    for title, (service, target) in LOCKS.items():
         lock_url = setup.services[service].url if service else None
         (per_second, per_run), (_, per_run_doubled) = (
-            _on_one_mutex(setup, lock_url, count) for count in (1000, 2000)
+            _on_one_mutex(setup, lock_url, tasks) for tasks in (count, 2 * count)
         )
         results.add(
-            f"1,000 on one `mutexId`, {title} lock",
+            f"{count:,} on one `mutexId`, {title} lock",
             f"{per_second:,.0f} runs/s; {per_run:.1f} statements a run, "
-            f"{per_run_doubled:.1f} of 2,000",
-            "100 runs/s, linear",
-            per_second >= 100 and per_run_doubled < 1.1 * per_run,
+            f"{per_run_doubled:.1f} of {2 * count:,}",
+            f"{target:,} runs/s, linear",
+            per_second >= target and per_run_doubled < 1.1 * per_run,
         )
 
 

@@ -1,44 +1,61 @@
-"""Drives another scheduler through its script in peers/.
+"""Drives another scheduler through the commands of `Main` in bench/peers."""
 
-The script's commands are `install`, which prints the product and its version; `prepare`, which
-makes its tables or queue; `load COUNT FIRST_DUE SPACING`, in microseconds; and `work`, which prints
-`ready` and then writes a sample for each run.
-"""
-
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass
 
 import psutil
 
-from .services import ROOT
+from . import jvm
+from .costs import Cost, Meter
+from .samples import require_once
 from .trial import Trial, run
+from .waiting import TrialError, seconds_from_now
+
+# What each peer promises for the order timeout's writes, as bench/peers sets it up.
+PEERS = {"quartz": "at least once", "db-scheduler": "exactly once", "jobrunr": "at least once"}
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What a peer did with a backlog before it was stopped."""
+
+    runs: int
+    rate: float
+    cost: Cost
+
+    def describe(self, count: int) -> str:
+        stopped = f", stopped after {self.runs:,}" if self.runs < count else ""
+        return f"{self.rate:,.0f} runs/s{stopped}"
 
 
 class Peer:
+    """A peer with its tables in a database that is named after the trial."""
+
     def __init__(self, name: str, trial: Trial) -> None:
         self._trial = trial
-        self._script = ROOT / "bench/peers" / name / "peer"
-        assert trial.setup.peer_cache
-        folder = trial.setup.peer_cache / name
-        self.title = _install(self._script, folder)
+        self._command = [*jvm.command(trial.setup, "peers", "bench.peers.Main"), name]
         self._env = {
-            "BENCH_CACHE": str(folder),
-            "BENCH_DATABASE_URL": trial.create_database(trial.name),
-            "BENCH_BROKER_URL": trial.setup.services["rabbitmq"].url,
-            "BENCH_NAME": trial.name,
-            "BENCH_SAMPLES": str(trial.samples.folder),
+            "BENCH_JDBC_URL": jvm.jdbc_url(trial.create_database(trial.name)),
+            "BENCH_SAMPLES": str(trial.samples.new_file()),
         }
-        run([self._script, "prepare"], self._env)
+        title = run([*self._command, "prepare"], self._env).splitlines()[-1]
+        self.label = f"{title} on {trial.database.name}"
 
     def load(self, count: int, due: int, spacing: int = 0) -> None:
-        run([self._script, "load", count, due, spacing], self._env)
+        run([*self._command, "load", count, due, spacing], self._env)
 
-    def start(self) -> psutil.Process:
-        return self._trial.start([self._script, "work"], self._env, ready="ready")
+    def start(self, handler: str) -> psutil.Process:
+        """`handler` is `no-op` or `order.close`."""
+        return self._trial.start([*self._command, "work", handler], self._env, ready="peer ready")
 
-
-@cache
-def _install(script: Path, folder: Path) -> str:
-    """Installs the peer, and returns its name and version."""
-    folder.mkdir(parents=True, exist_ok=True)
-    return run([script, "install"], {"BENCH_CACHE": str(folder)}).splitlines()[-1]
+    def run_backlog(self, count: int, handler: str) -> Backlog:
+        """Runs tasks that are all due, until they have started or the peer's time is up."""
+        trial = self._trial
+        self.load(count, seconds_from_now(-1))
+        meter = Meter(trial.database, worker=self.start(handler))
+        if not trial.wait_for_samples(1, seconds=60):
+            raise TrialError(f"{self.label} ran nothing")
+        trial.wait_for_samples(count, trial.setup.peer_seconds)
+        usage = meter.stop()
+        samples = trial.samples.take()
+        require_once(samples)
+        return Backlog(len(samples), jvm.warm_rate(samples), usage.per_run(samples))

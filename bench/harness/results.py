@@ -21,13 +21,20 @@ class Measurement:
 @dataclass
 class Results:
     measurements: list[Measurement] = field(default_factory=list)
-    # The chart's data, keyed by a label that names the product and its database or broker.
-    rates: dict[str, float] = field(default_factory=dict)
-    lateness: dict[str, float] = field(default_factory=dict)
+    # The chart's data, keyed by a label that names the product and its database.
+    order_rates: dict[str, float] = field(default_factory=dict)
+    burst_rates: dict[str, float] = field(default_factory=dict)
+    # The p50 and p99 of the milliseconds between due time and start, whichever came first.
+    timing_errors: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def add(self, work: str, result: str, target: str = "", is_met: bool | None = None) -> None:
         self.measurements.append(Measurement(work, result, target, is_met))
         print(": ".join(filter(None, self.measurements[-1].cells())), flush=True)
+
+    def add_share(self, work: str, rate: float, whole: float, of: str, target: float) -> None:
+        """Adds a rate that should be at least a share of another."""
+        result = f"{rate:,.0f} runs/s, {rate / whole:.0%} of {of}"
+        self.add(work, result, f"{target:.0%}", rate >= target * whole)
 
     def table(self) -> str:
         rows = [measurement.cells() for measurement in self.measurements]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .waiting import MILLI, SECOND, TrialError
+from .waiting import MILLI, SECOND, TrialError, now
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,9 @@ class SampleReader:
         self.folder = folder
         self._read: Counter[Path] = Counter()
         self._lines: list[bytes] = []
+
+    def new_file(self) -> Path:
+        return self.folder / str(now())
 
     def count(self) -> int:
         """Reads the new lines, and returns how many samples are available."""
@@ -50,11 +53,17 @@ def lateness(samples: Sequence[Sample], share: float) -> float:
 def rate(samples: Sequence[Sample]) -> float:
     """Returns the runs per second, from the first start to the last."""
     starts = [sample.started for sample in samples]
+    if len(set(starts)) < 2:
+        raise TrialError("too few runs started to give a rate")
     return (len(starts) - 1) * SECOND / (max(starts) - min(starts))
 
 
-def require_once_and_not_early(samples: Sequence[Sample], leeway: int = 0) -> None:
-    doubled = len(samples) - len({(sample.id, sample.due) for sample in samples})
-    early = sum(sample.started < sample.due - leeway for sample in samples)
-    if doubled or early:
-        raise TrialError(f"{doubled} runs started twice, and {early} before their time")
+def require_once(samples: Sequence[Sample]) -> None:
+    if doubled := len(samples) - len({(sample.id, sample.due) for sample in samples}):
+        raise TrialError(f"{doubled} runs started twice")
+
+
+def require_once_and_not_early(samples: Sequence[Sample]) -> None:
+    require_once(samples)
+    if early := sum(sample.started < sample.due for sample in samples):
+        raise TrialError(f"{early} runs started before their time")

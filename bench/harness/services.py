@@ -13,6 +13,14 @@ import psutil
 import pymysql
 
 ROOT = Path(__file__).resolve().parents[2]
+ROWS_PER_INSERT = 100_000
+# Selects the numbers from 0 to 99,999.
+NUMBERS = (
+    "WITH digit (d) AS (SELECT 0 UNION SELECT 1 UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 "
+    "UNION SELECT 5 UNION SELECT 6 UNION SELECT 7 UNION SELECT 8 UNION SELECT 9) "
+    "SELECT a.d + 10 * b.d + 100 * c.d + 1000 * e.d + 10000 * f.d AS i "
+    "FROM digit AS a, digit AS b, digit AS c, digit AS e, digit AS f"
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +60,9 @@ class Database:
             user=url.username,
             password=url.password or "",
             autocommit=True,
-            init_command="SET time_zone = '+00:00'",
+            # Rows are numbered from 0, even in an AUTO_INCREMENT column.
+            init_command="SET time_zone = '+00:00', "
+            "sql_mode = CONCAT(@@sql_mode, ',NO_AUTO_VALUE_ON_ZERO')",
         )
         version = self.value("SELECT VERSION()")
         self.name = f"{'MariaDB' if 'MariaDB' in version else 'MySQL'} {version.split('-')[0]}"
@@ -65,6 +75,19 @@ class Database:
     def value(self, sql: str, *arguments: object) -> Any:
         """Returns the last value of the first row."""
         return self.run(sql, *arguments)[0][-1]
+
+    def insert_numbered(
+        self, schema: str, into: str, cells: str, numbers: range, *arguments: object
+    ) -> None:
+        """Inserts a row for each number, which `cells` refers to as `n`."""
+        self.run(f"USE {schema}")
+        for first in numbers[::ROWS_PER_INSERT]:
+            rows = f"SELECT {first} + i AS n FROM ({NUMBERS}) AS numbers"
+            self.run(
+                f"INSERT INTO {into} SELECT {cells} FROM ({rows}) AS numbered "
+                f"WHERE n < {numbers.stop} ORDER BY n",
+                *arguments,
+            )
 
     def statements(self) -> int:
         """Returns how many statements the server has received since it started."""

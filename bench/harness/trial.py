@@ -26,11 +26,16 @@ class Setup:
     # MariaDB, followed by MySQL if it is used.
     databases: Sequence[Database]
     services: Mapping[str, Service]
+    # Holds copies of the binaries and the jars, so that a later build cannot affect a trial.
     binaries: Path
     slots: int
-    # Where the peers are installed, or None to skip them.
-    peer_cache: Path | None
+    workers: Sequence[str]
+    peers: Sequence[str]
     peer_seconds: float
+    scale: float
+
+    def scaled(self, count: int) -> int:
+        return max(10, round(count * self.scale))
 
 
 class Trial:

@@ -1,0 +1,71 @@
+"""Measures the CPU time and the SQL statements that each run costs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from .results import Results
+from .samples import Sample
+from .services import Database
+from .trial import cpu_seconds
+from .waiting import SECOND, TrialError, now
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The average for one run."""
+
+    cpu_micros: dict[str, float]
+    statements: float
+
+    def report(self, results: Results) -> None:
+        shares = ", ".join(f"{name} {micros:.0f}" for name, micros in self.cpu_micros.items())
+        results.add("… a run's cost", f"µs of CPU: {shares}; {self.statements:.2f} statements")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The totals between two times."""
+
+    times: range
+    cpu_seconds: dict[str, float]
+    statements: int
+
+    def per_run(self, samples: Sequence[Sample]) -> Cost:
+        runs = sum(sample.started in self.times for sample in samples)
+        if not runs:
+            raise TrialError("no run started while the cost was measured")
+        micros = {name: seconds * SECOND / runs for name, seconds in self.cpu_seconds.items()}
+        return Cost(micros, self.statements / runs)
+
+
+class Meter:
+    """Counts from its creation, for the database and the named processes."""
+
+    def __init__(self, database: Database, **processes: psutil.Process) -> None:
+        self._database = database
+        self._processes = {"database": database.process, **processes}
+        self._cpu = {name: cpu_seconds(process) for name, process in self._processes.items()}
+        self._commands_cpu = _commands_cpu_seconds()
+        self._statements = database.statements()
+        self._began = now()
+
+    def add_new(self, name: str, process: psutil.Process) -> None:
+        """Adds a process that started after the meter."""
+        self._processes[name] = process
+        self._cpu[name] = 0
+
+    def stop(self, commands: str | None = None) -> Usage:
+        """`commands` is a name for the commands that ran to their end, if they should count."""
+        cpu = {name: cpu_seconds(one) - self._cpu[name] for name, one in self._processes.items()}
+        if commands:
+            cpu[commands] = _commands_cpu_seconds() - self._commands_cpu
+        statements = self._database.statements() - self._statements
+        return Usage(range(self._began, now()), cpu, statements)
+
+
+def _commands_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

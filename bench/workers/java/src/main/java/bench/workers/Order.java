@@ -1,0 +1,4 @@
+package bench.workers;
+
+/** A task's data. */
+record Order(long id, long millis) {}
