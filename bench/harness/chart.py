@@ -16,7 +16,7 @@ def draw(results: Results, path: Path) -> None:
     # Keep text as text in the SVG, and make the file the same for the same results.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "taskbell"})
     matplotlib.rcParams["font.sans-serif"] = ["Helvetica", "Arial", "DejaVu Sans"]
-    figure = Figure(figsize=(9, 12), layout="constrained")
+    figure = Figure(figsize=(10, 12), layout="constrained")
     panels = results.order_rates, results.burst_rates, results.timing_errors
     orders, burst, timing = figure.subplots(3, height_ratios=[len(bars) for bars in panels])
     _draw_rates(orders, "Order timeouts", results.order_rates)
@@ -29,7 +29,7 @@ def _draw_rates(axes: Axes, work: str, rates: dict[str, float]) -> None:
     labels = sorted(rates, key=lambda label: -rates[label])
     bars = axes.barh(labels, [rates[label] for label in labels], color=_colors(labels))
     axes.bar_label(bars, fmt="{:,.0f}", padding=4)
-    _finish(axes, f"{work}: runs a second (more is better)")
+    _finish(axes, f"{work}\nRuns a second; more is better")
 
 
 def _draw_timing(axes: Axes, errors: dict[str, tuple[float, float]]) -> None:
@@ -41,7 +41,7 @@ def _draw_timing(axes: Axes, errors: dict[str, tuple[float, float]]) -> None:
     texts = ["{:,.1f} / {:,.1f}".format(*errors[label]) for label in labels]
     axes.bar_label(bars, texts, padding=4)
     axes.minorticks_off()
-    _finish(axes, "50 due a second: p50 / p99 ms from the due time\n(less is better; log scale)")
+    _finish(axes, "50 due a second\np50 / p99 ms from the due time; less is better (log scale)")
 
 
 def _colors(labels: list[str]) -> list[str]:
@@ -51,7 +51,7 @@ def _colors(labels: list[str]) -> list[str]:
 def _finish(axes: Axes, title: str) -> None:
     axes.set_title(title, loc="left", fontsize=11)
     axes.invert_yaxis()
-    axes.margins(x=0.2)
+    axes.margins(x=0.3)
     axes.set_xticks([])
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

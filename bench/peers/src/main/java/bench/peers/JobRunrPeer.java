@@ -19,7 +19,8 @@ import org.jobrunr.utils.mapper.jackson.JacksonJsonMapper;
  * The free edition of JobRunr, which keeps each job's row as its history.
  *
  * <p>It saves a job's success after the handler returns, so it is at least once. It enqueues the
- * jobs that are due before its next poll, so they start early; only the paid edition waits.
+ * jobs that are due before its next poll, and idle workers also wait for a poll, so a job starts up
+ * to one poll interval early or late. Real-time scheduling is in the paid edition.
  */
 public final class JobRunrPeer implements Peer {
   private static Handler handler;
