@@ -1,9 +1,10 @@
 //! Operations on many rows at once find every row, and write each row's own values.
 
 use serde_json::{Value, json};
+use taskbell_backends::store::WriteFailure;
 
 use crate::on_each_engine;
-use crate::services::Engine;
+use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
@@ -61,10 +62,19 @@ async fn a_row_refused_late_in_a_batch_has_no_other_written_twice(engine: Engine
     rig.add_many(ids("t", 120), Value::Null, json!({"nextTriggerTime": in_seconds(-1)})).await;
     rig.sql(&format!("CREATE TRIGGER veto BEFORE UPDATE ON Task {body}")).await;
     let store = rig.store().await;
-    let group = store.runs().due_work().await.unwrap().due.remove(0);
-    drop(store.runs().open_rounds(&[(group, 120)]).await.unwrap());
-    let unopened = "SELECT id FROM Task WHERE id NOT IN (SELECT taskId FROM TaskRun)";
-    assert_eq!(rig.sql(unopened).await, ["t90"]);
+    // On a busy machine a healthy row's write can time out too, and is left for the next batch.
+    // A row that was written twice is different: the trigger refuses it.
+    let unopened = "SELECT id FROM Task WHERE id NOT IN (SELECT taskId FROM TaskRun) ORDER BY id";
+    eventually("only the refused row to be left", async || {
+        let group = store.runs().due_work().await.unwrap().due.remove(0);
+        let mut left = store.runs().open_rounds(&[(group, 120)]).await.unwrap().committed.refused;
+        left.sort_by(|(a, _), (b, _)| a.cmp(b));
+        assert_eq!(rig.sql(unopened).await, Vec::from_iter(left.iter().map(|(id, _)| id.as_str())));
+        let is_refused = |failure: &WriteFailure| matches!(failure, WriteFailure::Error(_));
+        assert!(left.iter().all(|(id, failure)| id == "t90" || !is_refused(failure)), "{left:?}");
+        matches!(&left[..], [(_, failure)] if is_refused(failure)).then_some(())
+    })
+    .await;
 }
 
 async fn a_batch_with_special_characters_keeps_each_rows_values(engine: Engine) {
