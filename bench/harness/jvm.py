@@ -17,7 +17,7 @@ def command(setup: Setup, module: str, main: str) -> Command:
     """Returns the command for a class in a module of bench/pom.xml, which it builds once."""
     folder = setup.binaries / module
     if not folder.exists():
-        run([ROOT / "scripts/lib/bench-packages.sh", module], {})
+        run([ROOT / "scripts/lib/bench-java.sh", module], {})
         for part in ("classes", "lib"):
             shutil.copytree(ROOT / "bench" / module / "target" / part, folder / part)
     return ["java", *FLAGS, "-cp", f"{folder}/classes:{folder}/lib/*", main]

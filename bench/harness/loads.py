@@ -15,9 +15,9 @@ MILLION = 1_000_000
 STREAM = 20_000
 # Each lock's service and its target in runs a second, which is three times the rate of 0.1.0.
 LOCKS = {
-    "Redis": ("redis", 3 * 354),
-    "ZooKeeper": ("zookeeper", 3 * 180),
-    "table": (None, 3 * 372),
+    "Redis": ("redis", 3 * 118),
+    "ZooKeeper": ("zookeeper", 3 * 60),
+    "table": (None, 3 * 124),
 }
 
 
