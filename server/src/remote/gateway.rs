@@ -5,6 +5,7 @@
 //! `runs`. `wake` needs no session.
 
 mod auth;
+mod batch;
 mod clock;
 mod error;
 mod handshake;
@@ -107,6 +108,7 @@ impl Gateway {
             "session": session.id,
             "lease_ms": session.lease.as_millis(),
             "heartbeat_ms": session.heartbeat_interval().as_millis(),
+            "max_batch": batch::MAX_MESSAGES,
         });
         Ok((to_body(body), session))
     }

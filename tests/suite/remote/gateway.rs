@@ -1,6 +1,7 @@
 //! The gateway's protocol, message by message. Tests on MySQL use a WebSocket, and those on SQLite
 //! use polling.
 
+mod batches;
 mod marks;
 mod reconnects;
 mod refusals;

@@ -98,15 +98,15 @@ impl GatewayClient {
 
     /// Sends raw bytes and returns the reply.
     pub async fn send(&mut self, bytes: Vec<u8>) -> Value {
-        let Some(socket) = &mut self.socket else {
+        if self.socket.is_none() {
             let request = self.http.post(&self.url).bearer_auth(&self.session).body(bytes);
             let response = request.send().await.unwrap();
             let is_success = response.status().is_success();
             let reply: Value = serde_json::from_slice(&response.bytes().await.unwrap()).unwrap();
             assert_eq!(reply["msg_type"] == "ok", is_success);
             return reply;
-        };
-        socket.send(Message::binary(bytes)).await.unwrap();
+        }
+        self.send_frame(bytes).await;
         loop {
             let message = self.receive().await.expect("a reply").remove(0);
             match message["msg_type"].as_str() {
@@ -114,6 +114,10 @@ impl GatewayClient {
                 _ => self.inbox.push_back(message),
             }
         }
+    }
+
+    pub async fn send_frame(&mut self, bytes: Vec<u8>) {
+        self.socket.as_mut().unwrap().send(Message::binary(bytes)).await.unwrap();
     }
 
     /// Returns the body of the next message that is not a reply. It must have this type.
@@ -129,6 +133,14 @@ impl GatewayClient {
 
     /// Returns the next messages, or `None` once a WebSocket is closed.
     pub async fn receive(&mut self) -> Option<Vec<Value>> {
+        Some(match self.receive_frame().await? {
+            Value::Array(messages) => messages,
+            message => vec![message],
+        })
+    }
+
+    /// Like `receive`, but returns a frame or a response as it is.
+    pub async fn receive_frame(&mut self) -> Option<Value> {
         let bytes = match &mut self.socket {
             Some(socket) => {
                 let frame = timeout(DEADLINE, socket.next()).await.unwrap()?.ok();
@@ -139,10 +151,7 @@ impl GatewayClient {
                 response.unwrap().bytes().await.unwrap()
             }
         };
-        Some(match serde_json::from_slice(&bytes).unwrap() {
-            Value::Array(messages) => messages,
-            message => vec![message],
-        })
+        Some(serde_json::from_slice(&bytes).unwrap())
     }
 }
 

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from threading import Condition, Event
 from typing import Protocol
@@ -92,6 +93,14 @@ class Connection:
         if self._session is None:
             raise Disconnected("there is no session yet")
         return self._session.call(kind, body, timeout)
+
+    def send(self, kind: str, body: Json) -> Future[Json]:
+        """Like `call`, but does not wait for the reply."""
+        if self._session is None:
+            failed: Future[Json] = Future()
+            failed.set_exception(Disconnected("there is no session yet"))
+            return failed
+        return self._session.send(kind, body)
 
     def call_with_retry(
         self, kind: str, body: Json, is_needed: Callable[[], bool] = lambda: True

@@ -10,10 +10,8 @@ from threading import Event, RLock
 
 from ._errors import Disconnected, GatewayError
 from ._settings import Token
-from ._transport import CONNECT_TIMEOUT, PollingTransport, SocketTransport
+from ._transport import CONNECT_TIMEOUT, MAX_MESSAGE_BYTES, PollingTransport, SocketTransport
 from ._values import Json, encode
-
-MAX_MESSAGE_BYTES = 1 << 20
 
 
 class Session:
@@ -44,6 +42,7 @@ class Session:
             raise GatewayError("unauthenticated", "the server cannot prove that it has the token")
         self._authenticated = True
         self._transport.authorize(reply["session"])
+        self._transport.max_batch = reply.get("max_batch", 0)
         return float(reply["heartbeat_ms"]) / 1000
 
     def listen(self) -> None:

@@ -4,16 +4,18 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from threading import Event, Thread
 
 from ._attempt import Attempt
 from ._connection import Connection
 from ._errors import Disconnected
-from ._handling import Handlers, handle
+from ._handling import Handler, Handlers, handle
 from ._marks import Marks
 from ._run import Run
 from ._settings import Settings
+from ._threads import HandlerThreads, Work
 from ._values import Json
 
 log = logging.getLogger("taskbell")
@@ -36,6 +38,7 @@ class Supervisor:
         self._canary: str | None = registration.get("canary")
         self._handlers = handlers
         self._loop = loop
+        self._threads = HandlerThreads()
         # Several threads modify this, so readers iterate over a copy.
         self._attempts: dict[str, Attempt] = {}
         self._stopping = False
@@ -108,21 +111,47 @@ class Supervisor:
         attempt = Attempt(message["run_id"], deadline, self._connection, self._canary)
         run = Run(message, attempt, Marks(attempt, message))
         handler = self._handlers[run.type, run.step]
-
-        def execute() -> None:
-            try:
-                with suppress(Disconnected):
-                    attempt.report(handle(handler, run, attempt, self._loop))
-            finally:
-                del self._attempts[attempt.run_id]
-
         self._attempts[attempt.run_id] = attempt
         if self._stopping:
             attempt.cancel("stopping")
+        self._start_thread(attempt, lambda: self._execute(handler, run, attempt))
+
+    def _start_thread(self, attempt: Attempt, work: Work) -> None:
         try:
-            Thread(target=execute, name=f"taskbell-run-{attempt.run_id}", daemon=True).start()
+            self._threads.start(f"taskbell-run-{attempt.run_id}", work)
         except RuntimeError:
             # No more threads can be started. Raising ends the session, and the next registration
             # does not list this run.
             del self._attempts[attempt.run_id]
             raise
+
+    def _execute(self, handler: Handler, run: Run, attempt: Attempt) -> bool:
+        """Returns whether the handler succeeded. It does not wait for the server's reply, because
+        hundreds of waiting threads would slow the interpreter.
+        """
+        reply = None
+        try:
+            result = handle(handler, run, attempt, self._loop)
+            with suppress(Disconnected):
+                attempt.output.finish()
+                reply = self._connection.send("result", {"run_id": attempt.run_id, **result})
+        finally:
+            if reply is None:
+                del self._attempts[attempt.run_id]
+        if reply is not None:
+            reply.add_done_callback(lambda reply: self._on_reply(attempt, result, reply))
+        return bool(result["outcome"] == "succeeded")
+
+    def _on_reply(self, attempt: Attempt, result: Json, reply: Future[Json]) -> None:
+        if reply.exception():
+            self._start_thread(attempt, lambda: self._report_again(attempt, result))
+        else:
+            del self._attempts[attempt.run_id]
+
+    def _report_again(self, attempt: Attempt, result: Json) -> bool:
+        try:
+            with suppress(Disconnected):
+                attempt.report(result)
+        finally:
+            del self._attempts[attempt.run_id]
+        return True

@@ -17,6 +17,7 @@ from ._values import Json, decode
 CONNECT_TIMEOUT = 5.0
 # Well over the 20 seconds for which a server keeps a poll open.
 RESPONSE_TIMEOUT = 60.0
+MAX_MESSAGE_BYTES = 1 << 20
 MAX_INCOMING_BYTES = 16 << 20
 # More than the maximum number of slots, because urllib3 warns about each connection that does not
 # fit in its pool.
@@ -36,6 +37,8 @@ class Transport(ABC):
         self._url = url
         self._receive = receive
         self._on_failure = on_failure
+        # How many messages may share a WebSocket frame, or 0 if the server takes no batches.
+        self.max_batch = 0
 
     @abstractmethod
     def open(self) -> None: ...
@@ -53,6 +56,10 @@ class Transport(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def _receive_all(self, messages: Json | list[Json]) -> None:
+        for message in messages if isinstance(messages, list) else [messages]:
+            self._receive(message)
+
     def _in_background(self, work: Callable[[], None]) -> None:
         def guarded() -> None:
             try:
@@ -65,7 +72,8 @@ class Transport(ABC):
 
 class SocketTransport(Transport):
     def open(self) -> None:
-        self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
+        # An empty message closes the connection.
+        self._outbox: SimpleQueue[bytes] = SimpleQueue()
         self._in_background(self._write)
 
     def send(self, message: bytes) -> None:
@@ -78,7 +86,7 @@ class SocketTransport(Transport):
         """Does nothing, because all messages arrive on the WebSocket."""
 
     def close(self) -> None:
-        self._outbox.put(None)
+        self._outbox.put(b"")
 
     def _write(self) -> None:
         with connect(
@@ -91,11 +99,21 @@ class SocketTransport(Transport):
         ) as socket:
             self._in_background(lambda: self._read(socket))
             while message := self._outbox.get():
-                socket.send(message, text=True)
+                waiting = [message]
+                while waiting[-1] and len(waiting) < self.max_batch and not self._outbox.empty():
+                    waiting.append(self._outbox.get())
+                for frame in self._frames([each for each in waiting if each]):
+                    socket.send(frame, text=True)
+                if not waiting[-1]:
+                    return
+
+    def _frames(self, messages: list[bytes]) -> list[bytes]:
+        batch = b"[" + b",".join(messages) + b"]"
+        return [batch] if self.max_batch and len(batch) <= MAX_MESSAGE_BYTES else messages
 
     def _read(self, socket: Connection) -> None:
         while True:
-            self._receive(decode(socket.recv()))
+            self._receive_all(decode(socket.recv()))
 
 
 class PollingTransport(Transport):
@@ -123,10 +141,7 @@ class PollingTransport(Transport):
 
     def _poll(self) -> None:
         while not self._closed:
-            answer = self._request("GET", None)
-            # The server sends either an array of messages or a single error.
-            for message in answer if isinstance(answer, list) else [answer]:
-                self._receive(message)
+            self._receive_all(self._request("GET", None))
 
     def _request(self, method: str, body: bytes | None) -> Any:
         response = self._pool.request(method, self._url, body=body, headers=self._headers)

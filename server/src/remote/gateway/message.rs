@@ -149,8 +149,10 @@ impl RunResult {
     }
 }
 
-/// Parses a request. It also returns the `msg_id`, or null if that cannot be read.
-pub fn read(bytes: &[u8]) -> (Value, Result<Request, GatewayError>) {
+/// The `msg_id`, or null if that cannot be read, and the request.
+pub type ReadRequest = (Value, Result<Request, GatewayError>);
+
+pub fn read(bytes: &[u8]) -> ReadRequest {
     #[derive(Deserialize)]
     struct Named {
         msg_id: Value,
@@ -227,6 +229,10 @@ impl Message {
         static SENT: AtomicU64 = AtomicU64::new(1);
         let msg_id = format!("s{}", SENT.fetch_add(1, Ordering::Relaxed));
         Self { msg_id, msg_type, msg_body: to_body(body), reply_to: Value::Null }
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("every map in a message has string keys")
     }
 
     pub fn reply(reply_to: Value, answer: Result<RawJson, GatewayError>) -> Self {

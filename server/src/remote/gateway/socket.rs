@@ -1,13 +1,14 @@
 //! The gateway's transport over a WebSocket.
 
+use std::iter;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Request as HttpRequest, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
@@ -16,12 +17,12 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::{Error, Message as Frame};
 
-use super::Gateway;
 use super::error::{ErrorCode, GatewayError};
 use super::handshake::handshake;
-use super::message::{self, Message, Request};
+use super::message::{self, Message, ReadRequest, Request};
 use super::session::Session;
-use super::websocket::{close, open, send};
+use super::websocket::{close, open, send_frames};
+use super::{Gateway, batch};
 use crate::web::http::Connection;
 use crate::web::http::extract::MAX_BODY_BYTES;
 
@@ -77,18 +78,25 @@ async fn serve(
     // Requests start in the order in which they arrive, so a run's log lines precede its result.
     let mut unanswered = FuturesUnordered::new();
     let mut outgoing = vec![first];
+    // A worker shows that it reads batches by sending one.
+    let mut reads_batches = false;
     loop {
-        for message in &outgoing {
+        if !outgoing.is_empty() {
+            let texts = outgoing.iter().map(Message::encode);
+            let frames = if reads_batches { batch::write(texts) } else { texts.collect() };
             // A worker must not be able to keep its runs by not reading from the socket.
             tokio::select! {
                 biased;
-                sent = send(socket, message) => sent.then_some(())?,
+                sent = send_frames(socket, frames) => sent.then_some(())?,
                 _ = session.ended() => return None,
             }
         }
         outgoing = tokio::select! {
             biased;
-            Some(reply) = unanswered.next() => vec![reply],
+            Some(reply) = unanswered.next() => {
+                let more = iter::from_fn(|| unanswered.next().now_or_never().flatten());
+                iter::once(reply).chain(more).collect()
+            }
             messages = session.messages() => match messages {
                 Ok(messages) => messages,
                 Err(error) => return close_with(error),
@@ -96,8 +104,9 @@ async fn serve(
             frame = socket.next(), if unanswered.len() < MAX_UNANSWERED => {
                 match frame? {
                     Ok(frame @ (Frame::Text(_) | Frame::Binary(_))) => {
-                        let read = message::read(&frame.into_data());
-                        unanswered.push(answer(gateway.clone(), session.clone(), read));
+                        let requests = read_frame(&frame.into_data(), &mut reads_batches);
+                        let answer = |request| answer(gateway.clone(), session.clone(), request);
+                        unanswered.extend(requests.into_iter().map(answer));
                     }
                     Ok(_) => {}
                     Err(Error::Capacity(_)) => return close_with(GatewayError::too_large()),
@@ -109,10 +118,21 @@ async fn serve(
     }
 }
 
+fn read_frame(frame: &[u8], reads_batches: &mut bool) -> Vec<ReadRequest> {
+    match batch::read(frame) {
+        None => vec![message::read(frame)],
+        Some(Err(error)) => vec![(Value::Null, Err(error))],
+        Some(Ok(messages)) => {
+            *reads_batches = true;
+            messages.into_iter().map(|json| message::read(json.get().as_bytes())).collect()
+        }
+    }
+}
+
 async fn answer(
     gateway: Arc<Gateway>,
     session: Arc<Session>,
-    (id, request): (Value, Result<Request, GatewayError>),
+    (id, request): ReadRequest,
 ) -> Message {
     let answer = match request {
         Ok(Request::Conn(_)) => Err(ErrorCode::Malformed.because("conn has been sent before")),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::SinkExt;
+use futures_util::{SinkExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
@@ -28,8 +28,16 @@ pub async fn send(
     socket: &mut WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
     message: &Message,
 ) -> bool {
-    let text = serde_json::to_string(message).expect("every map in a message has string keys");
-    matches!(timeout(SEND_TIMEOUT, socket.send(Frame::text(text))).await, Ok(Ok(())))
+    send_frames(socket, vec![message.encode()]).await
+}
+
+/// Like `send`, but the frames share their writes to the network.
+pub async fn send_frames(
+    socket: &mut WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
+    texts: Vec<String>,
+) -> bool {
+    let mut frames = stream::iter(texts.into_iter().map(|text| Ok(Frame::text(text))));
+    matches!(timeout(SEND_TIMEOUT, socket.send_all(&mut frames)).await, Ok(Ok(())))
 }
 
 pub async fn close(

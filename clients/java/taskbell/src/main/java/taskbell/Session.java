@@ -20,8 +20,6 @@ import java.util.function.BiConsumer;
 
 /** One session with one server: authenticates both sides and matches replies to requests. */
 final class Session implements Transport.Listener {
-  private static final int MAX_MESSAGE_BYTES = 1 << 20;
-
   private final Transport transport;
   private final BiConsumer<String, JsonObject> onRequest;
   private final Map<String, CompletableFuture<JsonObject>> pending = new HashMap<>();
@@ -60,6 +58,9 @@ final class Session implements Transport.Listener {
     }
     authenticated = true;
     transport.authorize(Json.string(reply, "session"));
+    if (reply.has("max_batch")) {
+      transport.allowBatches(reply.get("max_batch").getAsInt());
+    }
     return Duration.ofMillis(reply.get("heartbeat_ms").getAsLong());
   }
 
@@ -108,7 +109,7 @@ final class Session implements Transport.Listener {
     JsonObject envelope = Json.object("msg_id", id, "msg_type", kind);
     envelope.add("msg_body", body);
     byte[] message = envelope.toString().getBytes(UTF_8);
-    if (message.length > MAX_MESSAGE_BYTES) {
+    if (message.length > Transport.MAX_MESSAGE_BYTES) {
       return CompletableFuture.failedFuture(
           new GatewayException("too_large", "the " + kind + " is over 1 MiB"));
     }

@@ -2,43 +2,50 @@ package taskbell;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import com.google.gson.JsonArray;
+import com.google.gson.JsonElement;
 import com.google.gson.JsonParser;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.WebSocket;
+import java.util.List;
+import java.util.StringJoiner;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
+import java.util.concurrent.LinkedBlockingQueue;
 
 /** The WebSocket transport. The connection itself identifies the session. */
 final class SocketTransport implements Transport, WebSocket.Listener {
   private static final int MAX_INCOMING_CHARS = 16 << 20;
+  private static final byte[] CLOSE = {};
 
   private final Transport.Listener listener;
   private final StringBuilder incoming = new StringBuilder();
   private final CompletableFuture<WebSocket> opened;
-
-  /** The JDK allows only one pending send, so each send is chained to the previous one. */
-  private CompletableFuture<WebSocket> lastSent;
+  private final BlockingQueue<byte[]> outbox = new LinkedBlockingQueue<>();
+  private volatile int maxBatch;
 
   SocketTransport(HttpClient http, URI url, Transport.Listener listener) {
     this.listener = listener;
     opened = http.newWebSocketBuilder().connectTimeout(CONNECT_TIMEOUT).buildAsync(url, this);
-    lastSent = opened;
+    Threads.start("link", this::write);
   }
 
   @Override
-  public synchronized void send(byte[] message) {
-    lastSent = lastSent.thenCompose(socket -> socket.sendText(new String(message, UTF_8), true));
-    lastSent.exceptionallyAsync(
-        error -> {
-          listener.onFailure(error);
-          return null;
-        },
-        Threads.POOL);
+  public void send(byte[] message) {
+    outbox.add(message);
+  }
+
+  @Override
+  public void allowBatches(int maxMessages) {
+    maxBatch = maxMessages;
   }
 
   @Override
   public void close() {
+    outbox.add(CLOSE);
     opened.thenAcceptAsync(WebSocket::abort, Threads.POOL);
   }
 
@@ -48,8 +55,11 @@ final class SocketTransport implements Transport, WebSocket.Listener {
       throw new IllegalStateException("a message from the server is over 16 MiB");
     }
     if (isLast) {
-      listener.receive(JsonParser.parseString(incoming.toString()).getAsJsonObject());
+      JsonElement frame = JsonParser.parseString(incoming.toString());
       incoming.setLength(0);
+      for (JsonElement message : frame instanceof JsonArray batch ? batch : List.of(frame)) {
+        listener.receive(message.getAsJsonObject());
+      }
     }
     socket.request(1);
     return null;
@@ -64,5 +74,34 @@ final class SocketTransport implements Transport, WebSocket.Listener {
   @Override
   public void onError(WebSocket socket, Throwable error) {
     listener.onFailure(error);
+  }
+
+  private void write() throws InterruptedException {
+    try {
+      WebSocket socket = opened.join();
+      for (byte[] first = outbox.take(); first != CLOSE; first = outbox.take()) {
+        socket.sendText(frameStartingWith(first), true).join();
+      }
+    } catch (CompletionException error) {
+      listener.onFailure(error);
+    }
+  }
+
+  /** Adds the messages that are waiting, as far as they fit. */
+  private String frameStartingWith(byte[] first) {
+    int room = MAX_MESSAGE_BYTES - first.length - "[]".length();
+    if (maxBatch == 0 || room < 0) {
+      return new String(first, UTF_8);
+    }
+    var batch = new StringJoiner(",", "[", "]").add(new String(first, UTF_8));
+    for (int count = 1; count < maxBatch; count++) {
+      byte[] next = outbox.peek();
+      if (next == null || next == CLOSE || next.length >= room) {
+        break;
+      }
+      room -= next.length + ",".length();
+      batch.add(new String(outbox.remove(), UTF_8));
+    }
+    return batch.toString();
   }
 }

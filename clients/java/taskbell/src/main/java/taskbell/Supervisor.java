@@ -12,6 +12,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
@@ -29,6 +30,7 @@ final class Supervisor implements RemoteLink.RunTracker {
   private final Duration grace;
   private final Map<String, Attempt> attempts = new ConcurrentHashMap<>();
   private final CountDownLatch stopped = new CountDownLatch(1);
+  private final ExecutorService handlerThreads = Threads.pool();
 
   /**
    * The class loader for handlers. Their threads are started from the JDK's own threads, whose
@@ -68,6 +70,7 @@ final class Supervisor implements RemoteLink.RunTracker {
         Log.LOGGER.log(WARNING, "runs " + unfinished + " are unfinished, and left to their leases");
       }
       link.close(unfinished.isEmpty());
+      handlerThreads.shutdown();
       stopped.countDown();
     }
     if (hasFatalError()) {
@@ -149,7 +152,7 @@ final class Supervisor implements RemoteLink.RunTracker {
       attempt.cancel("stopping");
     }
     try {
-      Threads.start("run-" + runId, () -> execute(attempt, message));
+      handlerThreads.execute(() -> execute(attempt, message));
     } catch (OutOfMemoryError error) {
       // Throwing ends the session, and the next registration does not list this run.
       attempts.remove(runId);
@@ -159,6 +162,7 @@ final class Supervisor implements RemoteLink.RunTracker {
 
   private void execute(Attempt attempt, JsonObject message) {
     try {
+      Thread.currentThread().setName("taskbell-run-" + attempt.runId);
       Thread.currentThread().setContextClassLoader(loader);
       dispatcher.execute(attempt, message);
     } finally {

@@ -6,6 +6,7 @@ import java.time.Duration;
 /** Carries messages to and from one server. No method blocks on the network. */
 interface Transport {
   Duration CONNECT_TIMEOUT = Duration.ofSeconds(5);
+  int MAX_MESSAGE_BYTES = 1 << 20;
 
   interface Listener {
     void receive(JsonObject message);
@@ -14,6 +15,9 @@ interface Transport {
   }
 
   void send(byte[] message);
+
+  /** Lets later messages share a frame, up to this many. */
+  default void allowBatches(int maxMessages) {}
 
   default void authorize(String sessionKey) {}
 
