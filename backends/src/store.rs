@@ -33,7 +33,9 @@ pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
 pub use self::runs::committed::{Committed, WriteFailure};
 #[cfg(feature = "scheduler")]
 pub use self::runs::due::{DueGroup, DueWork};
+pub use self::runs::early::PreciseTime;
 pub use self::runs::finish::Finished;
+pub use self::runs::hand_over::HandedOver;
 #[cfg(feature = "admin")]
 pub use self::runs::mark::ClientStatements;
 pub use self::runs::mark::{MarkState, TaskCheck};

@@ -149,8 +149,6 @@ pub(crate) struct AttemptTransaction {
 impl AttemptTransaction {
     /// Transactions begin on the current runtime, wherever the handler runs.
     pub fn new(store: Store, app: &str, guard: Arc<dyn CommitGuard>) -> Self {
-        // Wait out a database switchover, because a failed checkpoint would end the attempt.
-        let store = store.waiting_for_primary();
         Self {
             store,
             app: app.to_owned(),

@@ -3,10 +3,12 @@
 //! A run goes through these steps, and `attempt` takes it from the second to the last:
 //!
 //! 1. `claim` finds it through the broker or the database, and leases it if a slot is free.
+//!    `early` waits until it is due, and `prefetch` until a slot is free, if either is needed.
 //! 2. `lock` takes its mutex, if it has one.
 //! 3. `execute` runs its handler, and commits the handler's transaction under a `commit_guard`.
 //! 4. `renew` keeps its lease and lock valid meanwhile, and saves the handler's progress.
 //! 5. `finish` records the outcome, and `announce` publishes the runs that this has queued.
+//!    On a busy mutex, `hand_over` also claims the next waiter.
 //!
 //! `slots`, `capacity` and `routes` decide what the worker may claim. `registry` sends heartbeats,
 //! and checks that the worker's `peers` use the same `lock_service`. `runtime` starts and stops all
@@ -21,13 +23,16 @@ pub(crate) mod builder;
 mod capacity;
 mod claim;
 mod commit_guard;
+mod early;
 mod execute;
 pub(crate) mod extension;
 mod finish;
+mod hand_over;
 mod limit;
 mod lock;
 mod lock_service;
 mod peers;
+mod prefetch;
 pub(crate) mod registry;
 pub(crate) mod renew;
 mod routes;

@@ -12,6 +12,7 @@ pub mod claim;
 pub mod clock_jumps;
 #[cfg(feature = "scheduler")]
 mod dependencies;
+pub mod early;
 mod edits;
 #[cfg(feature = "scheduler")]
 pub mod expire;

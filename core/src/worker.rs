@@ -1,6 +1,7 @@
 //! What an app knows of its workers.
 
 pub mod capacity;
+pub mod prefetch;
 
 use jiff::Timestamp;
 

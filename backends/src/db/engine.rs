@@ -19,6 +19,10 @@ use super::error::{ErrorClass, Result};
 use super::value::Value;
 use super::{classify, literal};
 
+/// A savepoint disappears when its transaction ends, so this one shows whether a handler's
+/// transaction is still the one that was begun for it.
+pub const HANDLER_SAVEPOINT: &str = "taskbell_run";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Locking {
     None,
@@ -26,6 +30,8 @@ pub enum Locking {
     /// deadlock, and one locked row does not delay the others.
     Skip,
     Wait,
+    /// Fails if another transaction has locked a row.
+    NoWait,
 }
 
 /// The result of checking a connection.
@@ -102,6 +108,11 @@ pub trait Engine: Send + Sync {
 
     /// Selects the current time in UTC, as [`select_time`](Self::select_time) would.
     fn select_now(&self) -> &'static str;
+
+    /// Like [`select_now`](Self::select_now), but as precise as the database can be.
+    fn select_precise_now(&self) -> &'static str {
+        self.select_now()
+    }
 
     fn bool_literal(&self, flag: bool) -> &'static str {
         if flag { "1" } else { "0" }
@@ -215,6 +226,7 @@ pub trait Engine: Send + Sync {
     }
 
     /// Begins the transaction that a handler writes in, under the lease with this fencing token.
+    /// It starts with [`HANDLER_SAVEPOINT`].
     async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>>;
 
     /// Kills a handler's transaction from another connection, if a frozen or disconnected worker
@@ -226,8 +238,8 @@ pub trait Engine: Send + Sync {
     // Marks.
 
     /// An UPDATE of the runs of the task `:task_id` that belong to its open round. It first locks
-    /// the task's row against changes.
-    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String;
+    /// the task's row against changes, or with `Locking::Skip` matches nothing if it cannot.
+    fn update_run_of_task(&self, assignments: &str, conditions: &str, locking: Locking) -> String;
 
     /// An expression that identifies the connection for [`Self::kill_marking_transaction`].
     fn connection_id(&self) -> &'static str {
@@ -264,6 +276,12 @@ pub trait Engine: Send + Sync {
 #[async_trait]
 pub trait HandlerTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
+    /// Runs `mark` and commits, in one round trip. Returns the transaction, with nothing committed
+    /// or marked, unless it has its savepoint, is on the primary, and `mark` changes one row at once.
+    async fn try_mark_and_commit(
+        self: Box<Self>,
+        mark: &str,
+    ) -> Result<Option<Box<dyn HandlerTransaction>>>;
     /// Called when the handler is done, before Taskbell locks its own rows.
     async fn prepare_for_final_writes(&mut self) -> Result<()>;
     /// Lets another handler begin a transaction while this one waits for a user's row lock. Returns

@@ -4,12 +4,24 @@
 use std::fmt::Write;
 
 use super::Db;
+use super::sql::Sql;
 use super::value::{Encode, Value};
 
 impl Db<'_> {
     pub fn literal(&self, value: impl Encode) -> String {
         let mut sql = String::new();
         self.push_literal(&mut sql, &value.encode());
+        sql
+    }
+
+    /// Returns a statement as text for a script. Every `?` in it must be a placeholder.
+    pub fn with_literals(&self, Sql { text, parameters }: Sql) -> String {
+        let mut parts = text.split('?');
+        let mut sql = parts.next().unwrap_or_default().to_owned();
+        for (value, part) in parameters.iter().zip(parts) {
+            self.push_literal(&mut sql, value);
+            sql.push_str(part);
+        }
         sql
     }
 

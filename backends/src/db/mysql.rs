@@ -60,7 +60,7 @@ impl Engine for MySqlEngine {
     }
 
     async fn check(&self, connection: &mut dyn Connection) -> Result<ConnectionStatus> {
-        let checked = self.server.check(connection, "").await?;
+        let checked = self.server.check(connection, "", "").await?;
         if checked.is_read_only {
             // An account with enough privileges could still write.
             connection.script("SET SESSION TRANSACTION READ ONLY".into()).await?;
@@ -78,6 +78,10 @@ impl Engine for MySqlEngine {
 
     fn select_now(&self) -> &'static str {
         server::NOW
+    }
+
+    fn select_precise_now(&self) -> &'static str {
+        "CAST(UTC_TIMESTAMP(6) AS CHAR)"
     }
 
     fn begin(&self) -> String {
@@ -121,6 +125,7 @@ impl Engine for MySqlEngine {
             Locking::None => "",
             Locking::Skip => "FOR UPDATE SKIP LOCKED",
             Locking::Wait => "FOR UPDATE",
+            Locking::NoWait => "FOR UPDATE NOWAIT",
         }
     }
 
@@ -200,8 +205,8 @@ impl Engine for MySqlEngine {
         marks::kill_by_lock(via, &self.lock_name(token)).await
     }
 
-    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String {
-        marks::update_run_of_task(assignments, conditions)
+    fn update_run_of_task(&self, assignments: &str, conditions: &str, locking: Locking) -> String {
+        marks::update_run_of_task(assignments, conditions, locking)
     }
 
     fn connection_id(&self) -> &'static str {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use self::turns::{RetryingConnection, Turns};
 use super::batch::{Column, Table, listed};
-use super::engine::{ClientSql, Engine, HandlerTransaction, Locking};
+use super::engine::{ClientSql, Engine, HANDLER_SAVEPOINT, HandlerTransaction, Locking};
 use super::error::{ErrorClass, Result, StoreError};
 
 /// Effectively unlimited. A handler may wait for the single connection until its own timeout or a
@@ -153,10 +153,12 @@ impl Engine for SqliteEngine {
 
     async fn begin_handler_transaction(&self, _: u64) -> Result<Box<dyn HandlerTransaction>> {
         let pool = self.handlers.get_or_init(|| self.handlers_pool());
-        Ok(Box::new(pool.begin_with(BEGIN).await?))
+        let mut transaction = pool.begin_with(BEGIN).await?;
+        transaction.script(format!("SAVEPOINT {HANDLER_SAVEPOINT}")).await?;
+        Ok(Box::new(transaction))
     }
 
-    fn update_run_of_task(&self, assignments: &str, conditions: &str) -> String {
+    fn update_run_of_task(&self, assignments: &str, conditions: &str, _: Locking) -> String {
         format!(
             "UPDATE TaskRun SET {assignments} WHERE taskId = :task_id AND {conditions} \
              AND roundId = (SELECT openRound FROM Task WHERE id = TaskRun.taskId)"
@@ -209,6 +211,14 @@ async fn report_writes(
 impl HandlerTransaction for Transaction<'static, Sqlite> {
     fn connection(&mut self) -> &mut dyn Connection {
         &mut **self
+    }
+
+    /// There are no round trips to save.
+    async fn try_mark_and_commit(
+        self: Box<Self>,
+        _: &str,
+    ) -> Result<Option<Box<dyn HandlerTransaction>>> {
+        Ok(Some(self))
     }
 
     async fn prepare_for_final_writes(&mut self) -> Result<()> {

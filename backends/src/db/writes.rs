@@ -33,14 +33,20 @@ impl Db<'_> {
     /// Like `update_rows`, but takes the old and new values of locked rows, and writes only the
     /// columns that change.
     pub async fn amend_rows(&mut self, table: &Table, old: &[Cells], new: &[Cells]) -> Result<u64> {
-        let changes =
-            |column: &usize| old.iter().zip(new).any(|(old, new)| old[*column] != new[*column]);
-        let mut columns: Vec<_> = (table.key.len()..table.width()).filter(changes).collect();
-        if columns.is_empty() {
-            // Write one column anyway, because the caller needs the number of matched rows.
-            columns.push(table.key.len());
-        }
-        self.update_columns(table, &columns, new).await
+        self.update_columns(table, &changed_columns(table, old, new), new).await
+    }
+
+    /// Like `amend_rows`, and commits in the same round trip. The rows must be small.
+    pub async fn amend_rows_and_commit(
+        &mut self,
+        table: &Table,
+        old: &[Cells],
+        new: &[Cells],
+    ) -> Result<()> {
+        let updates = update_statements(table, &changed_columns(table, old, new), new, self);
+        let separator = if updates.is_empty() { "" } else { ";" };
+        self.connection.execute([&updates, separator, self.engine.commit()].concat()).await?;
+        Ok(())
     }
 
     async fn update_columns(
@@ -56,6 +62,14 @@ impl Db<'_> {
         }
         Ok(matched)
     }
+}
+
+fn changed_columns(table: &Table, old: &[Cells], new: &[Cells]) -> Vec<usize> {
+    let changes =
+        |column: &usize| old.iter().zip(new).any(|(old, new)| old[*column] != new[*column]);
+    let columns: Vec<_> = (table.key.len()..table.width()).filter(changes).collect();
+    // Write one column anyway, because the caller may need the number of matched rows.
+    if columns.is_empty() { vec![table.key.len()] } else { columns }
 }
 
 fn chunks(mut rows: &[Cells], max_rows: usize) -> Vec<&[Cells]> {

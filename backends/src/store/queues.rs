@@ -30,12 +30,10 @@ pub use self::groups::{QueueHead, WaitingQueues};
 pub use self::list::Queue;
 #[cfg(feature = "scheduler")]
 pub use self::room::QueueRoom;
-use crate::db::engine::Locking;
-use crate::db::sql::Sql;
 use crate::db::{Database, Db};
 use crate::store::Result;
 use crate::store::runs::committed::Committed;
-use crate::store::tables::task_run::readable_run;
+use crate::store::tables::task_run::lock_first;
 use crate::store::tables::{snapshot, task_run};
 
 const WAKE_BATCH: usize = 500;
@@ -127,31 +125,6 @@ async fn lock_within_limit(
         runs.truncate(room.saturating_sub(ahead));
     }
     Ok(runs)
-}
-
-/// Locks the first runs of the group named by `line`. With `due`, it locks only runs that have that
-/// `place` and are due by that time.
-async fn lock_first(
-    db: &mut Db<'_>,
-    state: RunState,
-    line: &str,
-    due: Option<(u8, Timestamp)>,
-    limit: usize,
-) -> Result<Vec<Run>> {
-    let mut sql = Sql::new(format!(
-        "SELECT {run_columns} FROM {} WHERE r.state = '{}' AND r.line = ? {} \
-         ORDER BY r.place, r.wakeAt LIMIT ? {}",
-        task_run::by_state(db),
-        state.as_str(),
-        due.map_or("", |_| "AND r.place = ? AND r.wakeAt <= ?"),
-        db.engine.locking(Locking::Skip),
-        run_columns = task_run::columns(db)
-    ))
-    .bind(line);
-    if let Some((place, until)) = due {
-        sql = sql.bind(place).bind(until);
-    }
-    Ok(db.select(sql.bind(limit)).await?.iter_mut().filter_map(readable_run).collect())
 }
 
 /// Queues runs that the caller has locked, and commits.

@@ -16,6 +16,7 @@
 //! `committed::Committed`, which the caller announces to the broker.
 //!
 //! A handler's own `transaction` writes a `mark`, which makes `finish` record a success.
+//! `early` checks a run that was claimed before it was due, and `hand_over` passes a mutex on.
 //! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
 //! `quarantine`, and `retrier` repeats its steps on a separate connection.
 
@@ -24,9 +25,11 @@ pub(crate) mod claim;
 pub(crate) mod committed;
 #[cfg(feature = "scheduler")]
 pub(crate) mod due;
+pub(crate) mod early;
 #[cfg(feature = "scheduler")]
 mod expire;
 pub(crate) mod finish;
+pub(crate) mod hand_over;
 mod history;
 mod lock;
 pub(crate) mod mark;

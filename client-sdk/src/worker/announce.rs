@@ -1,16 +1,22 @@
 //! Publishes what a transaction has committed: to the broker, the log and the metrics.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
 use taskbell_backends::store::Committed;
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use super::renew::Renewer;
 use crate::event::{Events, WorkerEvent};
 
 /// How long a run's message may take to arrive. After that, a sweep can pick up the run.
 pub(super) const DELIVERY_TIMEOUT: Duration = Duration::from_millis(500);
+const WAKE_PAUSE_PER_COMMIT: Duration = Duration::from_millis(4);
+const MAX_WAKE_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Announcer {
     pub app: String,
@@ -18,6 +24,14 @@ pub(super) struct Announcer {
     pub events: Events,
     /// Knows the trace id of each attempt, for the log.
     pub renewer: Arc<Renewer>,
+    pub commits: Commits,
+}
+
+/// The handlers' commits that the servers have not been woken for.
+#[derive(Default)]
+pub(super) struct Commits {
+    count: AtomicU32,
+    added: Notify,
 }
 
 impl Announcer {
@@ -29,7 +43,21 @@ impl Announcer {
         committed.announce_traced(&self.app, self.broker.as_deref(), trace_id);
     }
 
-    pub fn is_broker_up(&self) -> bool {
-        self.broker.as_ref().is_some_and(|broker| broker.is_up())
+    /// Wakes the servers soon, in case the handler scheduled a task in its transaction.
+    pub fn note_handler_commit(&self) {
+        self.commits.count.fetch_add(1, Relaxed);
+        self.commits.added.notify_one();
+    }
+
+    /// Each wake-up makes the servers poll, so a busy worker sends one for many commits.
+    pub async fn wake_servers_loop(&self) {
+        loop {
+            self.commits.added.notified().await;
+            let commits = self.commits.count.swap(0, Relaxed);
+            if commits > 0 {
+                self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
+                sleep((WAKE_PAUSE_PER_COMMIT * commits).min(MAX_WAKE_PAUSE)).await;
+            }
+        }
     }
 }

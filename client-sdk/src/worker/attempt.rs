@@ -1,24 +1,24 @@
 //! Takes one claimed run through its remaining steps: lock, execute with renewals, and finish.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use taskbell_backends::lock::LockGrant;
-use taskbell_backends::store::Claim;
+use taskbell_backends::store::{Claim, Claimant};
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::announce::{Announcer, DELIVERY_TIMEOUT};
+use super::announce::Announcer;
 use super::execute::{Executed, HandlerRunner};
 use super::extension::{Disposition, Extension};
-use super::finish::{Finisher, Recorded};
+use super::finish::{Finisher, Recorded, Urgency};
 use super::limit::LimitWaker;
 use super::lock::{Blocked, Mutexes};
 use super::renew::{ActiveLock, RenewalGuard, Renewer};
-use super::slots::Slot;
+use super::slots::{Slot, Slots};
 use crate::Context;
 
 /// A mutex is held until the outcome is recorded, but no longer than this after the handler has
@@ -29,6 +29,12 @@ const MUTEX_RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Attempts {
     /// One task for each attempt in progress.
     pub tasks: TaskTracker,
+    pub(super) claimant: Claimant,
+    /// Set when the worker begins to claim runs, and cancelled when it must stop.
+    pub(super) stop_claiming: OnceLock<CancellationToken>,
+    pub(super) slots: Slots,
+    /// Keeps the batches of prefetched runs in order.
+    pub(super) prefetch_turn: tokio::sync::Mutex<()>,
     pub(super) mutexes: Arc<Mutexes>,
     pub(super) runner: HandlerRunner,
     pub(super) renewer: Arc<Renewer>,
@@ -41,11 +47,23 @@ pub(crate) struct Attempts {
 impl Attempts {
     /// Starts an attempt for a new claim. `claimed` is when the claim was sent.
     pub(super) fn start(self: &Arc<Self>, claim: Claim, claimed: Instant, slot: Slot) {
+        let slot = slot.for_run(&claim);
         self.tasks.spawn(self.clone().lock_and_run(Box::new(claim), claimed, slot));
     }
 
-    /// Continues an attempt that was taken over, together with its lock if it has one.
-    #[cfg(feature = "remote")]
+    pub(super) fn is_claiming(&self) -> bool {
+        self.stop_claiming.get().is_some_and(|stop| !stop.is_cancelled())
+    }
+
+    /// Queues a claimed run again, without starting it.
+    pub(super) fn requeue(self: &Arc<Self>, claim: Claim, claimed: Instant, slot: Option<Slot>) {
+        let attempts = self.clone();
+        self.tasks.spawn(async move {
+            attempts.end_unstarted(&claim, Ending::NotStarted, claimed, slot).await;
+        });
+    }
+
+    /// Starts an attempt that needs no lock or has it: one that was taken over or handed over.
     pub fn resume(
         self: &Arc<Self>,
         claim: Claim,
@@ -71,17 +89,28 @@ impl Attempts {
                 Ok((sent, lock)) => return self.run(claim, sent, Some(lock), Some(slot)).await,
                 Err(blocked) => blocked,
             };
-            let _renewal = self.renewer.start(claim.lease.clone(), claimed, None);
-            self.finisher.record(Report::new(claim.lease, Ending::Blocked), Some(slot)).await;
+            self.end_unstarted(&claim, Ending::Blocked, claimed, Some(slot)).await;
             // After `ByRun` the lock is free, so a wake-up would restart this run immediately.
             if blocked == Blocked::ByLock {
                 self.mutexes.request_wake(&mutex);
             }
-            if claim.is_limited {
-                self.limits.request_wake();
-            }
         })
         .await;
+    }
+
+    async fn end_unstarted(
+        &self,
+        claim: &Claim,
+        ending: Ending,
+        claimed: Instant,
+        slot: Option<Slot>,
+    ) {
+        let _renewal = self.renewer.start(claim.lease.clone(), claimed, None);
+        let report = Report::new(claim.lease.clone(), ending);
+        self.finisher.record(report, slot, Urgency::Now).await;
+        if claim.is_limited {
+            self.limits.request_wake();
+        }
     }
 
     /// Executes and finishes a run that has its lock, or needs none.
@@ -93,7 +122,7 @@ impl Attempts {
         slot: Option<Slot>,
     ) {
         let is_limited = claim.is_limited;
-        let held = lock.as_ref().map(|lock| lock.held.clone());
+        let held = lock.clone();
         let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock);
         let executed = self.runner.execute(claim, &renewal.active, slot).await;
 
@@ -102,14 +131,14 @@ impl Attempts {
             None => Disposition::Record,
         };
         if let Disposition::Abandon = disposition {
-            if let Some(held) = &held {
-                self.mutexes.forget(held);
+            if let Some(lock) = &held {
+                self.mutexes.forget(&lock.held);
             }
             return;
         }
         let (cx, outcome) = match held {
             None => self.finish(executed, renewal).await,
-            Some(held) => Box::pin(self.finish_and_unlock(executed, renewal, held)).await,
+            Some(lock) => Box::pin(self.finish_and_unlock(executed, renewal, lock)).await,
         };
         if is_limited {
             self.limits.request_wake();
@@ -122,42 +151,34 @@ impl Attempts {
 
     /// Records the outcome, and then stops renewing the lease.
     async fn finish(&self, executed: Executed, _renewal: RenewalGuard<'_>) -> (Context, Recorded) {
+        let may_wait = executed.cx.0.claim.may_wait() && executed.report.split.is_none();
+        let urgency = if may_wait { Urgency::InBatch } else { Urgency::Now };
         let reported = executed.report.ending.outcome();
-        let recorded = self.finisher.record(*executed.report, executed.slot).await;
+        let recorded = self.finisher.record(*executed.report, executed.slot, urgency).await;
         (executed.cx, recorded.or(reported))
     }
 
-    /// Records the outcome, releases the lock and wakes the mutex's next waiter.
+    /// Records the outcome, and passes the lock to the mutex's next waiter or releases it.
     async fn finish_and_unlock(
-        &self,
+        self: &Arc<Self>,
         executed: Executed,
         renewal: RenewalGuard<'_>,
-        held: LockGrant,
+        lock: ActiveLock,
     ) -> (Context, Recorded) {
         let began = Instant::now();
-        let has_waiters = executed.cx.0.claim.has_mutex_waiters;
-        let waking =
-            async { if has_waiters { self.mutexes.wake_early(&held).await } else { None } };
         let release_by =
             executed.in_doubt_until.unwrap_or(began).max(began + MUTEX_RELEASE_TIMEOUT);
+        if let Some(outcome) = self.try_hand_over(&executed, &lock, release_by).await {
+            return (executed.cx, Some(outcome));
+        }
         let lease = executed.report.lease.clone();
         let mut recording = pin!(self.finish(executed, renewal));
-        let releasing = async {
-            let recorded = timeout_at(release_by, &mut recording).await;
-            match recorded {
-                Ok(_) => self.mutexes.release(&held).await,
-                Err(_) => self.mutexes.release_early(&lease, &held).await,
-            }
-            recorded
-        };
-        let (recorded, woken) = tokio::join!(releasing, waking);
-        // After a long wait, a sweep may have found the woken run and parked it again.
-        if woken.is_none() || began.elapsed() >= DELIVERY_TIMEOUT {
-            self.mutexes.request_wake(&held.mutex);
+        let recorded = timeout_at(release_by, &mut recording).await;
+        match recorded {
+            Ok(_) => self.mutexes.release(&lock.held).await,
+            Err(_) => self.mutexes.release_early(&lease, &lock.held).await,
         }
-        if let Some(committed) = woken {
-            self.announcer.announce(committed);
-        }
+        self.mutexes.request_wake(&lock.held.mutex);
         match recorded {
             Ok(recorded) => recorded,
             Err(_) => recording.await,

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::broker::{Broker, Event};
-use taskbell_backends::store::{Claimant, Store, WriteWatcher};
+use taskbell_backends::store::{Store, WriteWatcher};
 use taskbell_core::control::Controls;
 use taskbell_core::route::Route;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -39,13 +39,15 @@ const MAX_INBOX_WAIT: Duration = Duration::from_millis(400);
 const HOLD_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// A delay that lets every queue deliver after a pause, so that priority applies across types.
 const SETTLE_DELAY: Duration = Duration::from_millis(10);
+/// While less than an eighth of its slots are free, a worker claims only at this interval.
+const FULL_CLAIM_INTERVAL: Duration = Duration::from_millis(25);
+const FREE_SHARE_DIVISOR: usize = 8;
 /// Longer than `DELIVERY_TIMEOUT`, because connecting and subscribing are slower than a message.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Claims runs for one worker, and starts an attempt for each.
 pub(crate) struct Claimer {
     pub(super) app: String,
-    pub(super) claimant: Claimant,
     pub(super) store: Store,
     pub(super) broker: Option<Arc<dyn Broker>>,
     pub(super) routes: Arc<AllowedRoutes>,
@@ -57,6 +59,7 @@ pub(crate) struct Claimer {
 impl Claimer {
     /// Claims runs until `stop`. It restarts whenever the controls change the allowed routes.
     pub async fn run(&self, stop: &CancellationToken) {
+        let _ = self.attempts.stop_claiming.set(stop.clone());
         let mut allowed = self.routes.subscribe();
         while !stop.is_cancelled() {
             let routes: HashSet<_> = allowed.borrow_and_update().iter().cloned().collect();
@@ -191,20 +194,44 @@ impl<'a> ClaimLoop<'a> {
     }
 
     fn can_claim(&self) -> bool {
+        self.can_fill_slot() || self.prefetch_room() > 0
+    }
+
+    /// How many runs like the next in the inbox to claim without a slot. Prefetching keeps every
+    /// slot taken, so it stops whenever anything else is waiting for one: a run of a slower type, a
+    /// paused route or a sweep.
+    fn prefetch_room(&self) -> usize {
+        let Some((_, route)) = self.inbox.next(|_| true) else { return 0 };
+        let room = self.slots.usage().prefetch_room(&route.task_type);
+        let has_paused = || self.listener.as_ref().is_none_or(Listener::has_paused);
+        if room == 0 || has_paused() || self.next_sweep <= Instant::now() { 0 } else { room }
+    }
+
+    fn can_fill_slot(&self) -> bool {
         let usage = self.slots.usage();
         usage.free() > 0 && self.inbox.next(|route| usage.has_room(&route.task_type)).is_some()
     }
 
     /// Returns `None` while the worker is full.
     fn when_to_fill(&mut self) -> Option<Instant> {
-        if self.can_claim() {
+        if self.prefetch_room() > 0 {
             return Some(self.settled);
+        }
+        if self.can_fill_slot() {
+            return Some(self.settled.max(self.when_batch_is_ready()));
         }
         let is_full = self.slots.usage().free() == 0;
         if is_full || !self.inbox.is_empty() {
             self.sweeper.note_worker_full();
         }
         (!is_full).then(|| self.when_to_sweep().max(self.settled))
+    }
+
+    /// A busy worker whose slots free up one by one would otherwise pay for a claim for each.
+    fn when_batch_is_ready(&self) -> Instant {
+        let usage = self.slots.usage();
+        let is_nearly_full = usage.free() < usage.slots() / FREE_SHARE_DIVISOR;
+        self.last_claim + if is_nearly_full { FULL_CLAIM_INTERVAL } else { Duration::ZERO }
     }
 
     fn when_to_sweep(&self) -> Instant {

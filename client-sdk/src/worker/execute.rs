@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskbell_backends::store::{Claim, Committed, Store};
+use taskbell_backends::store::{Claim, Store};
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
 use taskbell_core::run::history::excerpt;
@@ -39,6 +39,8 @@ pub(super) struct HandlerRunner {
     /// False if dropping a handler would not stop its work.
     pub drops_cancelled_handlers: bool,
     pub store: Store,
+    /// Waits out a database switchover, because a failed checkpoint would end the attempt.
+    pub primary: Store,
     pub announcer: Arc<Announcer>,
     pub events: Events,
     /// The handlers that have not stopped yet.
@@ -66,7 +68,7 @@ impl HandlerRunner {
         let policy = Policy::of(&claim.work, handler.options.defaults);
         let lease = claim.lease.clone();
         let data = Some(excerpt(&claim.work.data));
-        let transaction = AttemptTransaction::new(self.store.clone(), self.app(), guard.clone());
+        let transaction = AttemptTransaction::new(self.primary.clone(), self.app(), guard.clone());
         if let Some(taken_over) = &claim.taken_over
             && let Some(output) = &taken_over.output
         {
@@ -116,9 +118,7 @@ impl HandlerRunner {
                 match CommitError::check(Box::pin(committing).await) {
                     Ok(()) => {
                         let _ = cx.0.marked.set(CommitStatus::Committed);
-                        // Wake the servers, in case the handler scheduled a task in it.
-                        let due_in = Some(Duration::ZERO);
-                        self.announcer.announce(Committed { due_in, ..Committed::default() });
+                        self.announcer.note_handler_commit();
                     }
                     Err(CommitError::Failed(cause)) => {
                         report.ending = Ending::Failed(cause, policy)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{Finished, RunStore, StoreError, WriteFailure};
@@ -13,13 +14,17 @@ use taskbell_core::duration::next_backoff;
 use taskbell_core::rules::Report;
 use taskbell_core::run::history::Outcome;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::warn;
 
 use super::announce::Announcer;
 use super::slots::Slot;
 
 const MAX_BATCH: usize = 500;
+/// After a batch of this size, the worker is busy, and the next batch collects reports for
+/// `BATCH_INTERVAL`. A transaction costs the database as much as ten more reports do.
+const BUSY_BATCH: usize = 3;
+const BATCH_INTERVAL: Duration = Duration::from_millis(25);
 /// The first retry delay for a locked row. Another shard's finish usually holds the lock for a
 /// moment, but a user's transaction may hold it for long.
 const FIRST_BUSY_WAIT: Duration = Duration::from_millis(2);
@@ -30,8 +35,17 @@ const MAX_BUSY_TIME: Duration = Duration::from_secs(1);
 /// An attempt's outcome and error in the history. `None` if this worker has written no entry for it.
 pub(super) type Recorded = Option<(Outcome, Option<String>)>;
 
+/// How soon a report must be written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// Other runs may be waiting for it.
+    Now,
+    InBatch,
+}
+
 struct Submission {
     report: Report,
+    urgency: Urgency,
     /// Freed when the report joins a batch, so that claims cannot run far ahead of finishes.
     slot: Option<Slot>,
     since: Instant,
@@ -57,10 +71,21 @@ pub(super) struct Finisher(mpsc::UnboundedSender<Submission>);
 
 /// Writes the submitted reports to the database.
 pub(crate) struct FinishLoop {
+    batcher: Batcher,
+    writer: Writer,
+}
+
+struct Writer {
     app: String,
     runs: RunStore,
     announcer: Arc<Announcer>,
+}
+
+/// Gathers the submissions into batches.
+struct Batcher {
     submissions: mpsc::UnboundedReceiver<Submission>,
+    /// The next batch so far.
+    fresh: Vec<Submission>,
 }
 
 pub(super) fn channel(
@@ -69,7 +94,9 @@ pub(super) fn channel(
     announcer: Arc<Announcer>,
 ) -> (Finisher, FinishLoop) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    (Finisher(sender), FinishLoop { app: app.to_owned(), runs, announcer, submissions: receiver })
+    let batcher = Batcher { submissions: receiver, fresh: Vec::new() };
+    let writer = Writer { app: app.to_owned(), runs, announcer };
+    (Finisher(sender), FinishLoop { batcher, writer })
 }
 
 impl Finisher {
@@ -78,55 +105,81 @@ impl Finisher {
         &self,
         report: Report,
         slot: Option<Slot>,
+        urgency: Urgency,
     ) -> impl Future<Output = Recorded> + use<> {
         let (recorded, done) = oneshot::channel();
-        let _ = self.0.send(Submission { report, slot, since: Instant::now(), recorded });
+        let _ = self.0.send(Submission { report, urgency, slot, since: Instant::now(), recorded });
         done.map(Result::unwrap_or_default)
     }
 }
 
 impl FinishLoop {
-    pub async fn run(mut self) {
-        let mut backoff = Backoff::new(&self.app, "record how runs ended");
+    pub async fn run(self) {
+        let Self { mut batcher, writer } = self;
+        let mut backoff = Backoff::new(&writer.app, "record how runs ended");
         let mut busy: Vec<Busy> = Vec::new();
         loop {
-            let batch = self.next_batch(&mut busy).await;
-            let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
-            let Written { unrecorded, mut outcomes } =
-                backoff.retry(|| self.record(&submissions)).await;
-            for (submission, wait) in batch {
-                if unrecorded.contains(&submission.report.lease.token) {
-                    let wait = next_backoff(wait, FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
-                    busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
-                } else {
-                    let _ =
-                        submission.recorded.send(outcomes.remove(&submission.report.lease.token));
-                }
-            }
+            let batch = batcher.next_batch(&mut busy).await;
+            let is_busy = batch.len() >= BUSY_BATCH;
+            let collecting = is_busy.then(|| timeout(BATCH_INTERVAL, batcher.collect()));
+            let writing = async {
+                let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
+                let written = backoff.retry(|| writer.record(&submissions)).await;
+                busy.extend(answer(batch, written));
+            };
+            tokio::join!(writing, OptionFuture::from(collecting));
         }
     }
+}
 
+/// Tells each submitter its outcome, and returns the submissions that must be retried.
+fn answer(batch: Vec<(Submission, Duration)>, mut written: Written) -> Vec<Busy> {
+    let mut busy = Vec::new();
+    for (submission, wait) in batch {
+        let token = submission.report.lease.token;
+        if written.unrecorded.contains(&token) {
+            let wait = next_backoff(wait, FIRST_BUSY_WAIT, MAX_BUSY_WAIT);
+            busy.push(Busy { submission, wait, retry_at: Instant::now() + wait });
+        } else {
+            let _ = submission.recorded.send(written.outcomes.remove(&token));
+        }
+    }
+    busy
+}
+
+impl Batcher {
     /// Returns the new reports and those due for a retry, each with its last retry delay.
     async fn next_batch(&mut self, busy: &mut Vec<Busy>) -> Vec<(Submission, Duration)> {
-        let mut fresh = Vec::new();
-        let receiving = self.submissions.recv_many(&mut fresh, MAX_BATCH);
-        match busy.iter().map(|busy| busy.retry_at).min() {
-            Some(retry_at) => {
-                let _ = timeout_at(retry_at, receiving).await;
-            }
-            None => {
-                receiving.await;
-            }
-        }
-        for submission in &mut fresh {
-            submission.slot = None;
+        let retry_at = busy.iter().map(|busy| busy.retry_at).min();
+        match retry_at {
+            _ if !self.fresh.is_empty() => _ = self.receive().now_or_never(),
+            Some(retry_at) => _ = timeout_at(retry_at, self.receive()).await,
+            None => self.receive().await,
         }
         let now = Instant::now();
         let retries = busy.extract_if(.., |busy| busy.retry_at <= now).take(MAX_BATCH);
         let retries = retries.map(|busy| (busy.submission, busy.wait));
-        retries.chain(fresh.into_iter().map(|submission| (submission, Duration::ZERO))).collect()
+        retries.chain(self.fresh.drain(..).map(|submission| (submission, Duration::ZERO))).collect()
     }
 
+    /// Adds to the next batch until it is large enough or has an urgent report.
+    async fn collect(&mut self) {
+        let is_urgent = |submission: &Submission| submission.urgency == Urgency::Now;
+        while self.fresh.len() < MAX_BATCH / 2 && !self.fresh.iter().any(is_urgent) {
+            self.receive().await;
+        }
+    }
+
+    async fn receive(&mut self) {
+        let known = self.fresh.len();
+        self.submissions.recv_many(&mut self.fresh, MAX_BATCH - known).await;
+        for submission in &mut self.fresh[known..] {
+            submission.slot = None;
+        }
+    }
+}
+
+impl Writer {
     /// Applies the reports, and stores those that cannot be applied.
     async fn record(&self, submissions: &[&Submission]) -> Result<Written, StoreError> {
         let app = self.app.as_str();

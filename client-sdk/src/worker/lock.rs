@@ -1,17 +1,16 @@
 //! The lock step of a run: takes its mutex, and wakes the next waiter after the release.
 
 use std::collections::HashSet;
-use std::slice;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::{LockGrant, Locks};
-use taskbell_backends::store::{Committed, QueueStore, RunStore, Store};
+use taskbell_backends::store::{QueueStore, RunStore, Store};
 use taskbell_core::name::Name;
 use taskbell_core::run::Lease;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
@@ -29,8 +28,6 @@ pub(crate) struct Mutexes {
     lease: Duration,
     state: Mutex<State>,
     wake_requested: Notify,
-    /// Allows one early wake-up at a time. When many mutexes are busy, batches are cheaper.
-    early_wake: Semaphore,
 }
 
 struct State {
@@ -78,7 +75,6 @@ impl Mutexes {
             lease: settings.lease,
             state: Mutex::new(state),
             wake_requested: Notify::new(),
-            early_wake: Semaphore::new(1),
         }
     }
 
@@ -86,7 +82,6 @@ impl Mutexes {
     /// lease is confirmed, and the lock.
     pub async fn take_for(
         &self,
-
         lease: &mut Lease,
         mutex: &Name,
     ) -> Result<(Instant, ActiveLock), Blocked> {
@@ -167,17 +162,8 @@ impl Mutexes {
         self.wake_requested.notify_one();
     }
 
-    /// Queues the first waiter while the holder's finish is committing, which saves a busy mutex
-    /// the time of one commit. The caller announces the result once the lock is free.
-    ///
-    /// It does nothing without a broker, because a polling worker would find the run too soon.
-    pub async fn wake_early(&self, held: &LockGrant) -> Option<Committed> {
-        if !self.announcer.is_broker_up() {
-            return None;
-        }
-        let _alone = self.early_wake.try_acquire().ok()?;
-        let woken = self.queues.wake_waiters(slice::from_ref(&held.mutex)).await;
-        woken.ok().filter(|committed| !committed.messages.is_empty())
+    pub fn may_lock(&self) -> bool {
+        self.admission.may_lock()
     }
 
     pub async fn wake_loop(&self) {

@@ -1,6 +1,6 @@
 //! Creates the parts of a worker, and starts and stops them in order.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use taskbell_backends::store::{Claimant, Store};
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
-use super::announce::Announcer;
+use super::announce::{Announcer, Commits};
 use super::attempt::Attempts;
 use super::claim::Claimer;
 use super::execute::HandlerRunner;
@@ -99,6 +99,7 @@ impl Runtime {
             broker: broker.clone(),
             events: events.clone(),
             renewer: renewer.clone(),
+            commits: Commits::default(),
         });
         let admission = registry.admission();
         let mutexes =
@@ -123,12 +124,17 @@ impl Runtime {
             handlers_runtime,
             drops_cancelled_handlers: worker.extension.is_none(),
             store: store.clone(),
+            primary: primary.clone(),
             announcer: announcer.clone(),
             events: events.clone(),
             running: running_handlers.clone(),
         };
         let attempts = Arc::new(Attempts {
             tasks: TaskTracker::new(),
+            claimant,
+            stop_claiming: OnceLock::new(),
+            prefetch_turn: Default::default(),
+            slots: slots.clone(),
             mutexes: mutexes.clone(),
             runner,
             renewer: renewer.clone(),
@@ -139,7 +145,6 @@ impl Runtime {
         });
         let claimer = Claimer {
             app,
-            claimant,
             store: store.clone(),
             broker,
             routes: routes.clone(),
@@ -180,6 +185,7 @@ impl Runtime {
             () = self.renewer.lock_loop() => {}
             () = self.mutexes.wake_loop() => {}
             () = finish_loop.run() => {}
+            () = self.announcer.wake_servers_loop() => {}
             () = self.routes.poll_loop(self.store.controls(), on_poll) => {}
             () = self.limits.wake_loop(self.store.queues(), &self.announcer) => {}
         }

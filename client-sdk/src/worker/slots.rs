@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use taskbell_backends::store::Claim;
 use taskbell_core::name::Name;
 use taskbell_core::worker::capacity::{
     CapacityTracker, Group, Reservation, SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage,
 };
+use taskbell_core::worker::prefetch::RecentEnds;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -22,6 +24,8 @@ pub(crate) struct Usage {
     /// When each slot in use was taken, by sequence number.
     taken: BTreeMap<u64, Instant>,
     next_number: u64,
+    /// The claimed runs that wait for a slot. They go before any other.
+    prefetched: usize,
     /// Set only if the worker has a `memory_capacity`.
     tracker: Option<CapacityTracker>,
 }
@@ -32,6 +36,7 @@ struct TypeState {
     group: Group,
     last_taken: Option<Instant>,
     last_ended: Option<Instant>,
+    recent_ends: RecentEnds,
 }
 
 /// A slot in use, which is freed on drop. It is boxed to keep every run's future small.
@@ -43,6 +48,7 @@ struct Taken {
     number: u64,
     reservation: Option<Reservation>,
     has_run: bool,
+    allows_prefetch: bool,
 }
 
 impl Slots {
@@ -58,7 +64,14 @@ impl Slots {
             let next = groups.len();
             let id = *groups.entry((concurrency.and(Some(task_type)), memory)).or_insert(next);
             let group = Group { id, memory };
-            TypeState { running: 0, concurrency, group, last_taken: None, last_ended: None }
+            TypeState {
+                running: 0,
+                concurrency,
+                group,
+                last_taken: None,
+                last_ended: None,
+                recent_ends: RecentEnds::default(),
+            }
         };
         let types: HashMap<_, _> =
             types.map(|(name, options)| (name.clone(), new_state(name, options))).collect();
@@ -68,6 +81,7 @@ impl Slots {
             types,
             taken: BTreeMap::new(),
             next_number: 0,
+            prefetched: 0,
             tracker: capacity.map(|memory| CapacityTracker::new(limits.max_runs(), memory)),
         }))
     }
@@ -89,9 +103,37 @@ impl Slots {
     /// Takes a slot even if there is no room, because a run that is already leased must be counted.
     /// Returns `None` for a type that has no handler.
     pub fn take(&self, task_type: &Name) -> Option<Slot> {
+        self.take_if(task_type, |_| true)
+    }
+
+    /// Takes a slot if the type has room.
+    pub fn try_take(&self, task_type: &Name) -> Option<Slot> {
+        self.take_if(task_type, |usage| usage.has_room(task_type))
+    }
+
+    /// Waits for room for a prefetched run.
+    pub async fn wait_for(&self, task_type: &Name) -> Slot {
+        let mut changes = self.changes();
+        loop {
+            match self.take_if(task_type, |usage| usage.room_with_prefetched(task_type) > 0) {
+                Some(slot) => return slot,
+                None => _ = changes.changed().await,
+            }
+        }
+    }
+
+    pub fn add_prefetched(&self, runs: usize) {
+        self.0.send_modify(|usage| usage.prefetched += runs);
+    }
+
+    pub fn remove_prefetched(&self) {
+        self.0.send_modify(|usage| usage.prefetched -= 1);
+    }
+
+    fn take_if(&self, task_type: &Name, may_take: impl FnOnce(&Usage) -> bool) -> Option<Slot> {
         let mut taken = None;
         self.0.send_if_modified(|usage| {
-            taken = usage.take(task_type);
+            taken = may_take(usage).then(|| usage.take(task_type)).flatten();
             false
         });
         let (number, reservation) = taken?;
@@ -101,6 +143,7 @@ impl Slots {
             number,
             reservation,
             has_run: false,
+            allows_prefetch: false,
         })))
     }
 
@@ -135,11 +178,26 @@ impl Usage {
     /// The most runs that any type could start now.
     pub fn free(&self) -> usize {
         let unlimited = TypeUsage { concurrency: Some(usize::MAX), ..TypeUsage::default() };
-        self.slots_for(unlimited)
+        self.slots_for(unlimited).saturating_sub(self.prefetched)
     }
 
     /// How many runs of the type may start now.
     pub fn room(&self, task_type: &Name) -> usize {
+        self.room_with_prefetched(task_type).saturating_sub(self.prefetched)
+    }
+
+    /// How many more runs of the type to prefetch. It is none until half of the last ones have
+    /// started, so that each claim gets many.
+    pub fn prefetch_room(&self, task_type: &Name) -> usize {
+        let is_limited = |state: &&TypeState| state.concurrency.is_some() || self.tracker.is_some();
+        let Some(state) = self.types.get(task_type).filter(|state| !is_limited(state)) else {
+            return 0;
+        };
+        let wanted = state.recent_ends.prefetch(self.slots(), Instant::now().into_std());
+        if self.prefetched > wanted / 2 { 0 } else { wanted - self.prefetched }
+    }
+
+    fn room_with_prefetched(&self, task_type: &Name) -> usize {
         let Some(state) = self.types.get(task_type) else { return 0 };
         let fitting = self.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room(state.group));
         self.slots_for(state.usage()).min(fitting)
@@ -203,7 +261,12 @@ impl Usage {
         state.running -= 1;
         self.idle_types += usize::from(state.running == 0);
         if slot.has_run {
-            state.last_ended = Some(Instant::now());
+            let now = Instant::now();
+            state.last_ended = Some(now);
+            match slot.allows_prefetch {
+                true => state.recent_ends.add(now.into_std()),
+                false => state.recent_ends = RecentEnds::default(),
+            }
         }
     }
 }
@@ -222,10 +285,12 @@ impl TypeState {
 impl Slot {
     /// Assigns the slot to a claimed run. An edit may have changed the run's type since its message
     /// was sent.
-    pub fn for_run_of(self, task_type: &Name) -> Self {
+    pub fn for_run(self, claim: &Claim) -> Self {
+        let task_type = &claim.run.placement.route.task_type;
         let other = (self.0.task_type != *task_type).then(|| self.0.slots.take(task_type));
         let mut slot = other.flatten().unwrap_or(self);
         slot.0.has_run = true;
+        slot.0.allows_prefetch = claim.may_wait() && claim.early_task.is_none();
         slot
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::early::earliest_start;
 use super::snapshot::Snapshot;
 use super::startable::startable;
 use crate::control::Controls;
@@ -81,6 +82,8 @@ pub struct Granted {
     pub is_limited: bool,
     /// Other runs are waiting for its mutex.
     pub has_mutex_waiters: bool,
+    /// It is not due yet.
+    pub is_early: bool,
 }
 
 /// Whether the run is routed to this worker. A run that is not stays queued for the others.
@@ -186,10 +189,10 @@ impl<'a> ClaimBatch<'a> {
     ) -> Granted {
         let Snapshot { at, controls, .. } = self.snapshot;
         let task_type = &work.placement.route.task_type;
-        run.holder =
-            Some(Holder { token, worker: self.worker.id.clone(), via, started_at: at.now });
+        let started_at = earliest_start(&run, at.now);
+        run.holder = Some(Holder { token, worker: self.worker.id.clone(), via, started_at });
         run.state = RunState::Leased;
-        run.wake_at = time::after(at.now, self.lease);
+        run.wake_at = time::after(started_at, self.lease);
         run.attempt += 1;
         run.placement = work.placement.clone();
         if run.step == Step::Whole && run.attempt == 1 && self.types_with_steps.contains(task_type)
@@ -207,7 +210,7 @@ impl<'a> ClaimBatch<'a> {
         let canary = self.worker.canary.clone().filter(|version| !is_promoted(version));
         let mutex = work.placement.mutex.as_ref();
         let has_mutex_waiters = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
-        Granted { run, work, canary, is_limited, has_mutex_waiters }
+        Granted { run, work, canary, is_limited, has_mutex_waiters, is_early: started_at > at.now }
     }
 }
 

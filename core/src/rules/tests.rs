@@ -1,6 +1,7 @@
 //! Tests of single rules, and the in-memory task that they share.
 
 mod bounds;
+mod early;
 mod edit_walks;
 mod edits;
 mod marks;

@@ -11,12 +11,16 @@ use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{DueGroup, DueWork, OpenCounts, QueueRoom, Store, StoreError};
 use taskbell_core::duration::next_backoff;
 use taskbell_core::route::Route;
+use taskbell_core::rules::early::MAX_EARLY;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::app::App;
 
+/// How long before its time a round is opened: enough for a worker to have claimed it by then. It is
+/// less than `MAX_EARLY`, so that rounds which are due close together share a transaction.
+const OPEN_EARLY: Duration = Duration::from_millis(15);
 const MIN_DELAY: Duration = Duration::from_millis(10);
 const MAX_STUCK_DELAY: Duration = Duration::from_millis(500);
 /// A group whose first task stays due for this long is logged as blocked.
@@ -37,13 +41,6 @@ enum Found {
     Nothing,
 }
 
-/// The groups that are due before the next poll. The room in their queues is worked out ahead, so
-/// that they can be opened on time with no query first.
-struct Upcoming {
-    due_at: Instant,
-    groups: Vec<(DueGroup, usize)>,
-}
-
 pub(super) struct Opener<'a> {
     app: &'a App,
     store: &'a Store,
@@ -52,7 +49,8 @@ pub(super) struct Opener<'a> {
     /// The groups that were due at the last search for replaced rows.
     due_at_last_search: HashSet<GroupKey>,
     last_search: Instant,
-    upcoming: Option<Upcoming>,
+    /// The last due time whose rounds were opened early, as far as they could be.
+    opened_early: Option<Timestamp>,
     room: QueueRoom,
 }
 
@@ -64,7 +62,7 @@ impl<'a> Opener<'a> {
             blocked: HashMap::new(),
             due_at_last_search: HashSet::new(),
             last_search: Instant::now(),
-            upcoming: None,
+            opened_early: None,
             room: QueueRoom::default(),
         }
     }
@@ -105,16 +103,43 @@ impl<'a> Opener<'a> {
 
     /// Opens and queues what is due, and sets the timer for the next due time.
     async fn poll(&mut self) -> Result<Found, StoreError> {
-        let app = self.app;
-        if let Some(upcoming) = self.upcoming.take()
-            && upcoming.due_at <= Instant::now()
-        {
-            app.status.activity.record();
-            self.open(&upcoming.groups).await?;
-        }
         // Measure from before the query, so that its latency does not delay the wake-up.
         let queried_at = Instant::now();
         let due_work = self.store.runs().due_work().await?;
+        let found = self.open_due(&due_work, queried_at).await?;
+        Ok(if self.open_upcoming(&due_work, queried_at).await? { Found::Work } else { found })
+    }
+
+    /// Opens the next rounds early, or sets the timer for that. Returns whether it opened any.
+    async fn open_upcoming(
+        &mut self,
+        due_work: &DueWork,
+        queried_at: Instant,
+    ) -> Result<bool, StoreError> {
+        let next = due_work.next_round().filter(|next| Some(*next) != self.opened_early);
+        let Some(next) = next.filter(|_| self.opens_early()) else { return Ok(false) };
+        let wait = time::between(due_work.now, next);
+        if wait > MAX_EARLY {
+            self.app.wake_timer.wake_after(queried_at, wait - OPEN_EARLY);
+            return Ok(false);
+        }
+        self.opened_early = Some(next);
+        self.app.status.activity.record();
+        let groups = self.with_room(&due_work.upcoming).await?;
+        Ok(self.open(&groups).await?.changed_rows > 0)
+    }
+
+    /// Without a broker, workers would not learn of a run before it is due.
+    fn opens_early(&self) -> bool {
+        self.app.broker.is_some()
+    }
+
+    async fn open_due(
+        &mut self,
+        due_work: &DueWork,
+        queried_at: Instant,
+    ) -> Result<Found, StoreError> {
+        let app = self.app;
         let wake_at =
             |time| app.wake_timer.wake_after(queried_at, time::between(due_work.now, time));
         let retry_due = due_work.next_retry.is_some_and(|time| time <= due_work.now);
@@ -129,11 +154,6 @@ impl<'a> Opener<'a> {
         }
         let has_extras = due_work.has_requests || due_work.has_links_to_check;
         if !retry_due && !due_work.has_deferred && due_work.due.is_empty() && !has_extras {
-            let wait = due_work.next_round().map(|time| time::between(due_work.now, time));
-            if let Some(wait) = wait.filter(|wait| *wait <= app.server.poll_interval) {
-                let groups = self.with_room(&due_work.upcoming).await?;
-                self.upcoming = Some(Upcoming { due_at: queried_at + wait, groups });
-            }
             return Ok(Found::Nothing);
         }
 
@@ -142,7 +162,7 @@ impl<'a> Opener<'a> {
         // starve each other.
         let groups = self.with_room(&due_work.due).await?;
         // Errors from retries and extra rounds are returned later, so that the rest still runs.
-        let woken = self.wake_retries(&due_work, retry_due).await;
+        let woken = self.wake_retries(due_work, retry_due).await;
         if due_work.has_requests {
             // Link new children before a backfill of their parent can end a round. An error here is
             // ignored, because the same groups are opened again below.
@@ -152,7 +172,7 @@ impl<'a> Opener<'a> {
         // Open extra rounds first. A task that is behind its schedule would otherwise never be free
         // for them.
         let extras =
-            self.store.runs().open_extras(&due_work, |committed| _ = app.announce(committed)).await;
+            self.store.runs().open_extras(due_work, |committed| _ = app.announce(committed)).await;
         let counts = self.open(&groups).await?;
         self.reconcile_replaced(&groups).await?;
         if (woken? | extras?) || counts.changed_rows > 0 {
@@ -246,7 +266,12 @@ impl<'a> Opener<'a> {
         let queue = |group: &DueGroup| (group.route.clone(), group.priority);
         let room =
             self.store.queues().room_in(due.iter().map(queue).collect(), &mut self.room).await?;
-        let groups = due.iter().map(|group| (group.clone(), room[&queue(group)]));
+        let groups = due.iter().map(|group| {
+            let mut group = group.clone();
+            group.opens_early = self.opens_early();
+            let room = room[&queue(&group)];
+            (group, room)
+        });
         Ok(groups.filter(|(group, room)| *room > 0 || !group.timed).collect())
     }
 }

@@ -56,10 +56,10 @@ enum Action {
 type Fault = (&'static str, usize, Action);
 
 const ALL: &[Service] = &[Database, Broker, Locks];
-/// The start of the MySQL packets that commit the store's own transaction and a handler's. They
-/// differ in how they reset the session afterwards.
-const STORE_COMMIT: &str = "\x03COMMIT; SET wait_timeout";
-const HANDLER_COMMIT: &str = "\x03COMMIT; SET SESSION";
+/// Text in the MySQL packets that commit the store's own transaction and a handler's. They differ in
+/// how they reset the session afterwards.
+const STORE_COMMIT: &str = "COMMIT; SET wait_timeout";
+const HANDLER_COMMIT: &str = "COMMIT; SET completion_type";
 const DRIVER_COMMIT: &str = "\x03COMMIT";
 
 const FAULTS: &[Fault] = &[

@@ -81,15 +81,16 @@ async fn a_burst_to_new_queues_arrives_once_each() {
 async fn runs_of_a_busy_queue_share_a_message_that_is_requeued_unless_all_are_acked() {
     let rig = Rig::new().await;
     let (broker, route) = (rig.broker(), rig.route("mail", None));
-    for _ in 0..6 {
+    for _ in 0..4 {
         broker.publish(APP, (0..500).map(|id| run_message(&route, id)).collect());
     }
-    let shared: Vec<_> = (0..50).map(|id| run_message(&route, id)).collect();
+    // At this rate, a message has nine runs.
+    let shared: Vec<_> = (0..18).map(|id| run_message(&route, id)).collect();
     broker.publish(APP, shared.clone());
-    rig.queue_has(&route, 3002, 0).await;
+    rig.queue_has(&route, 2002, 0).await;
 
     let mut subscription = broker.subscribe(APP, vec![route.clone()], 2);
-    for _ in 0..3000 {
+    for _ in 0..2000 {
         let (_, receipt) = delivery(&mut subscription).await;
         subscription.commands.send(Command::Ack(vec![receipt])).unwrap();
     }

@@ -1,12 +1,14 @@
 //! `mutexId`, with each kind of lock.
 
 mod commits;
+mod hand_over;
 mod lost_state;
 mod services;
 
 use serde_json::json;
 use taskbell_tests::event_log::Event;
 
+use self::hand_over::waiters_share_one_acquisition;
 use crate::services::{Engine, redis_url, zookeeper_url};
 use crate::support::rig::{Rig, ids, max_concurrent};
 
@@ -34,7 +36,11 @@ macro_rules! with_each_lock {
     };
 }
 
-with_each_lock!(holders_never_overlap_and_their_tokens_rise, waiting_takes_no_slot_and_no_attempt);
+with_each_lock!(
+    holders_never_overlap_and_their_tokens_rise,
+    waiting_takes_no_slot_and_no_attempt,
+    waiters_share_one_acquisition
+);
 
 async fn holders_never_overlap_and_their_tokens_rise(rig: Rig) {
     let _processes = tokio::join!(rig.server_and_worker(), rig.worker(), rig.worker());

@@ -12,7 +12,8 @@ use std::time::Duration;
 use jiff::tz::Offset;
 use serde_json::{Value, json};
 use taskbell_backends::store::{
-    Claim, Claimant, Committed, EditScan, Offer, QueueRoom, Store, StoreError, StoreOptions,
+    Claim, Claimant, CommitResult, Committed, EditScan, Offer, QueueRoom, Store, StoreError,
+    StoreOptions,
 };
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
@@ -108,6 +109,7 @@ async fn runs_take_few_statements_and_no_operation_scans_a_table() {
     park_the_waiters(&store).await;
     each_operation_uses_an_index(&store, &mut counter).await;
     a_mutex_passes_on_at_a_fixed_cost(&rig, &store, &mut counter).await;
+    a_handlers_transaction_adds_few_statements(&store, &mut counter).await;
     runs_are_looked_up_by_task_in_a_table_that_has_shrunk(&rig, &store, &mut counter).await;
 }
 
@@ -181,6 +183,20 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &m
     assert_eq!(ended.unwrap().history.len(), 1);
     // The limit allows one statement for a connection check, which may be due.
     assert!(cost.statements <= 45 && cost.rows_read < 100, "{cost:?}");
+}
+
+async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut CostCounter) {
+    let claims = claim(store, &open(store, 2, 2).await.unwrap()).await.unwrap();
+    let complete = async |claim: &Claim| {
+        let transaction = store.runs().begin_run(claim.lease.token).await.unwrap();
+        store.runs().complete(transaction, &claim.lease, None).await.unwrap()
+    };
+    // The first one opens the connection.
+    complete(&claims[0]).await;
+    let (result, cost) = counter.cost_of(complete(&claims[1])).await;
+    assert!(matches!(result, CommitResult::Committed));
+    assert!(cost.statements <= 9 && cost.rows_read < 10, "{cost:?}");
+    drop(finish(store, &claims, Ending::Succeeded).await.unwrap());
 }
 
 /// As after a burst, the table's statistics say that one task has more runs than the table now

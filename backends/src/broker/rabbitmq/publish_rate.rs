@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 const WINDOW: Duration = Duration::from_secs(1);
 /// A queue is busy after this many runs in two windows. That is well above what it takes to fill an
 /// empty queue.
-const BUSY_THRESHOLD: usize = 3000;
-const RUNS_PER_BATCH: usize = 25;
+const BUSY_THRESHOLD: usize = 1500;
+/// A message gets one more run for each this many above the threshold.
+const RUNS_PER_STEP: usize = 60;
+const MAX_RUNS_PER_MESSAGE: usize = 25;
 
 #[derive(Default)]
 pub struct PublishRate {
@@ -36,8 +38,8 @@ impl PublishRate {
         let earlier = *current + previous;
         // Cap each call's share. A round with many shards fills its queue at once, however slow the
         // workers are.
-        *current += runs.min(BUSY_THRESHOLD / 6);
-        if earlier >= BUSY_THRESHOLD { RUNS_PER_BATCH } else { 1 }
+        *current += runs.min(BUSY_THRESHOLD / 3);
+        MAX_RUNS_PER_MESSAGE.min(1 + earlier.saturating_sub(BUSY_THRESHOLD) / RUNS_PER_STEP)
     }
 }
 
@@ -50,10 +52,10 @@ mod tests {
         let mut rate = PublishRate::default();
         let now = Instant::now();
         let sizes: Vec<_> = (0..7).map(|_| rate.record("fast", 2, 500, now)).collect();
-        assert_eq!(sizes, [1, 1, 1, 1, 1, 1, RUNS_PER_BATCH]);
+        assert_eq!(sizes, [1, 1, 1, 1, 9, 17, MAX_RUNS_PER_MESSAGE]);
         assert_eq!(rate.record("fast", 4, 500, now), 1);
         assert_eq!([rate.record("split", 2, 10_000, now), rate.record("split", 2, 9, now)], [1, 1]);
-        assert_eq!(rate.record("fast", 2, 500, now + WINDOW), RUNS_PER_BATCH);
+        assert_eq!(rate.record("fast", 2, 500, now + WINDOW), MAX_RUNS_PER_MESSAGE);
         assert_eq!(rate.record("fast", 2, 500, now + 2 * WINDOW), 1);
     }
 

@@ -14,10 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::errors::refuses_named_locks;
+use super::errors::{refuses_named_locks, stopped_before_commit};
+use super::marks::IS_WRITABLE;
 use super::server::Server;
 use super::settings;
-use crate::db::engine::HandlerTransaction;
+use crate::db::engine::{HANDLER_SAVEPOINT, HandlerTransaction};
 use crate::db::error::{Result, StoreError};
 use crate::db::pool::{Borrowed, CHECK_TIMEOUT, close_idle, pool_of};
 use crate::log_limit::should_log;
@@ -45,7 +46,7 @@ struct Connector(Arc<Server>);
 
 struct Session {
     connection: MySqlConnection,
-    /// The statements that undo a transaction's changes to the session.
+    /// The statement that undoes a transaction's changes to the session.
     reset: String,
     has_named_locks: bool,
 }
@@ -70,7 +71,7 @@ impl Manager for Connector {
                 Ok(_) => true,
             };
             if has_named_locks {
-                reset += "; DO RELEASE_ALL_LOCKS()";
+                reset += ", @taskbell_released = RELEASE_ALL_LOCKS()";
             }
             // Make sqlx count one transaction as permanently open, so that a handler's own
             // `begin()` creates a savepoint. The forgotten value only borrows the connection.
@@ -118,15 +119,7 @@ impl HandlerPool {
     ) -> Result<Box<dyn HandlerTransaction>> {
         let permit =
             self.working.clone().acquire_owned().await.expect("the semaphore is never closed");
-        let mut borrowed = self.acquire().await?;
-        let session = borrowed.get();
-        let begin = match session.has_named_locks {
-            // Wait briefly, because a previous transaction's broken connection may still hold the
-            // lock.
-            true => format!("DO GET_LOCK('{lock_name}', 2); BEGIN"),
-            false => "BEGIN".into(),
-        };
-        with_connect_timeout(async { Ok(session.connection.script(begin).await?) }).await?;
+        let borrowed = self.begin_on_primary(lock_name).await?;
         let store_settings = format!(
             "{set_timeouts}, {}, innodb_lock_wait_timeout = {ROW_LOCK_TIMEOUT_SQL};",
             settings::STORE_SETTINGS
@@ -136,11 +129,16 @@ impl HandlerPool {
         Ok(Box::new(OpenTransaction { borrowed, server, store_settings, permit, waiting }))
     }
 
-    async fn acquire(&self) -> Result<Borrowed<Connector>> {
+    async fn begin_on_primary(&self, lock_name: &str) -> Result<Borrowed<Connector>> {
         loop {
             let mut borrowed = Borrowed::from(&self.pool).await?;
             let is_new = borrowed.is_new();
-            let checking = require_primary(&self.pool.manager().0, borrowed.get(), "");
+            let session = borrowed.get();
+            // Wait briefly, because a previous transaction's broken connection may still hold it.
+            let lock = session.has_named_locks.then(|| format!(", GET_LOCK('{lock_name}', 2)"));
+            let lock = lock.unwrap_or_default();
+            let begin = format!("BEGIN; SAVEPOINT {HANDLER_SAVEPOINT};");
+            let checking = require_primary(&self.pool.manager().0, session, &begin, &lock);
             if is_new {
                 return with_connect_timeout(checking).await.map(|()| borrowed);
             }
@@ -152,8 +150,13 @@ impl HandlerPool {
     }
 }
 
-async fn require_primary(server: &Server, session: &mut Session, first: &str) -> Result<()> {
-    match server.check(&mut session.connection, first).await?.is_read_only {
+async fn require_primary(
+    server: &Server,
+    session: &mut Session,
+    first: &str,
+    also: &str,
+) -> Result<()> {
+    match server.check(&mut session.connection, first, also).await?.is_read_only {
         true => Err(StoreError::ReadOnly),
         false => Ok(()),
     }
@@ -171,9 +174,9 @@ struct OpenTransaction {
 impl OpenTransaction {
     /// Ends the transaction and resets the session. The named lock must be released too, or an
     /// eviction could kill the connection's next user.
-    async fn end(&mut self, verb: &str) -> Result<()> {
+    async fn end(&mut self, script: &str) -> Result<()> {
         let Session { connection, reset, .. } = self.borrowed.get();
-        connection.script(format!("{verb}; {reset}")).await?;
+        connection.script(format!("{script}; {reset}")).await?;
         Ok(())
     }
 }
@@ -184,9 +187,29 @@ impl HandlerTransaction for OpenTransaction {
         &mut self.borrowed.get().connection
     }
 
+    async fn try_mark_and_commit(
+        mut self: Box<Self>,
+        mark: &str,
+    ) -> Result<Option<Box<dyn HandlerTransaction>>> {
+        // A statement that fails ends the script, and `completion_type` refuses an empty value. The
+        // handler may have changed it, so it has to be set before the COMMIT anyway.
+        let script = format!(
+            "RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; SAVEPOINT {HANDLER_SAVEPOINT}; {mark} AND \
+             {IS_WRITABLE}; SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''); COMMIT"
+        );
+        match self.end(&script).await {
+            Err(StoreError::Database(error)) if stopped_before_commit(&error) => Ok(Some(self)),
+            Err(error) => Err(error),
+            Ok(()) => {
+                self.borrowed.give_back();
+                Ok(None)
+            }
+        }
+    }
+
     async fn prepare_for_final_writes(&mut self) -> Result<()> {
         // An account with enough privileges could commit on a former primary.
-        require_primary(&self.server, self.borrowed.get(), &self.store_settings).await
+        require_primary(&self.server, self.borrowed.get(), &self.store_settings, "").await
     }
 
     fn begin_waiting(&mut self) -> bool {
@@ -207,7 +230,7 @@ impl HandlerTransaction for OpenTransaction {
     async fn rollback(mut self: Box<Self>) -> Result<()> {
         self.end("ROLLBACK").await?;
         // If the server has become read-only, report that, because it is why the handler failed.
-        require_primary(&self.server, self.borrowed.get(), "").await?;
+        require_primary(&self.server, self.borrowed.get(), "", "").await?;
         self.borrowed.give_back();
         Ok(())
     }

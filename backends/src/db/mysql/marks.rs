@@ -9,26 +9,38 @@ use taskbell_migrations::driver::Connection;
 
 use super::errors::{NO_SUCH_SESSION, error_number, refuses_named_locks};
 use super::server::Server;
-use crate::db::engine::ClientSql;
+use crate::db::engine::{ClientSql, Locking};
 use crate::db::error::Result;
 use crate::db::row::Row;
 
 /// A gateway worker's attempt can have several transactions open, as with Spring's `REQUIRES_NEW`.
 /// Each takes the first of these names that is free.
 const LOCK_SUFFIXES: [&str; 4] = ["", "b", "c", "d"];
+pub(super) const IS_WRITABLE: &str = "CAST(@@read_only AS CHAR) IN ('0', 'OFF')";
 
 /// A fencing token follows it, to make the name of a transaction's lock.
 pub(super) fn lock_prefix(server: &Server) -> String {
     format!("taskbell-{}-", digest(&[server.target.get_database().unwrap_or_default()]))
 }
 
-pub(super) fn update_run_of_task(assignments: &str, conditions: &str) -> String {
-    // With a subquery in the WHERE clause, MySQL would lock the run and then wait for the task,
-    // which stops the lease's renewals. The LIMIT keeps this one from being merged.
+pub(super) fn update_run_of_task(assignments: &str, conditions: &str, locking: Locking) -> String {
+    let of_task = |column, lock| format!("(SELECT {column} FROM Task WHERE id = :task_id {lock})");
+    let (update, task_id, round_id) = if locking == Locking::Skip {
+        // MariaDB and MySQL each treat the other's syntax as a comment.
+        let update = "/*M! SET STATEMENT lock_wait_timeout = 1 FOR */ \
+                      UPDATE /*+ SET_VAR(lock_wait_timeout = 1) */";
+        let lock = "/*M! LOCK IN SHARE MODE */ /*!80000 FOR SHARE */ SKIP LOCKED";
+        (update, ":task_id".into(), of_task("openRound", lock))
+    } else {
+        // The run's key comes from the task's row, so that this is locked first. Otherwise MySQL
+        // would wait for it while it holds the run, which stops the lease's renewals.
+        let lock = "LOCK IN SHARE MODE";
+        ("UPDATE", of_task("id", lock), of_task("openRound", lock))
+    };
+    // A join would cost MariaDB a temporary table on disk.
     format!(
-        "UPDATE (SELECT id, openRound FROM Task WHERE id = :task_id LIMIT 1 LOCK IN SHARE MODE) AS t \
-         STRAIGHT_JOIN TaskRun AS r FORCE INDEX (PRIMARY) \
-         ON r.taskId = t.id AND r.roundId = t.openRound SET {assignments} WHERE {conditions}"
+        "{update} TaskRun FORCE INDEX (PRIMARY) SET {assignments} \
+         WHERE taskId = {task_id} AND roundId = {round_id} AND {conditions}"
     )
 }
 
@@ -51,9 +63,7 @@ pub(super) async fn client_sql(server: &Server, via: &mut dyn Connection) -> Res
         end: Some(format!("DO {}", releasing.join(", "))),
         prefix,
         // A copy or a replica has the run too, and an admin's account may write to a replica.
-        condition: format!(
-            " AND HEX(DATABASE()) = '{database}' AND CAST(@@read_only AS CHAR) IN ('0', 'OFF')"
-        ),
+        condition: format!(" AND HEX(DATABASE()) = '{database}' AND {IS_WRITABLE}"),
     })
 }
 

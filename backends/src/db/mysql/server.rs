@@ -31,15 +31,18 @@ impl Server {
     }
 
     /// Checks whether the server is read-only, and corrects the session's time zone. `first` is
-    /// sent before the check in the same round trip, and must be empty or end in `;`.
+    /// sent before the check in the same round trip, and must be empty or end in `;`. `also` is
+    /// evaluated with the check, and must be empty or begin with `,`.
     pub async fn check(
         &self,
         connection: &mut dyn Connection,
         first: &str,
+        also: &str,
     ) -> Result<ConnectionStatus> {
         // `super_read_only` implies `read_only`. Aurora's readers set only `innodb_read_only`.
-        let sql =
-            format!("{first}SELECT @@read_only, @@innodb_read_only, @@time_zone, {NOW} LIMIT 1");
+        let sql = format!(
+            "{first}SELECT @@read_only, @@innodb_read_only, @@time_zone, {NOW}{also} LIMIT 1"
+        );
         let row = connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let mut row = Row::new(row);
         let is_on = |value: &String| value != "0" && value != "OFF";

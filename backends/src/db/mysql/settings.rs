@@ -25,18 +25,18 @@ pub(super) const STORE_SETTINGS: &str = "sql_mode = 'STRICT_ALL_TABLES,ALLOW_INV
     sql_safe_updates = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
     sql_auto_is_null = 0 /*M! , max_statement_time = 0 */ /*!80000 , max_execution_time = 0 */";
 
-fn setup(more: &str) -> String {
-    let idle = idle_seconds!();
-    format!("{READ_COMMITTED}; SET completion_type = 'NO_CHAIN', wait_timeout = {idle}, {more}")
+fn assignments(more: &str) -> String {
+    format!("SET completion_type = 'NO_CHAIN', wait_timeout = {}, {more}", idle_seconds!())
 }
 
 pub(super) async fn set_up_for_store(connection: &mut dyn Connection) -> Result<()> {
-    connection.script(setup(&format!("autocommit = 1, {STORE_SETTINGS}"))).await?;
+    let settings = assignments(&format!("autocommit = 1, {STORE_SETTINGS}"));
+    connection.script(format!("{READ_COMMITTED}; {settings}")).await?;
     Ok(())
 }
 
-/// Gives the session the settings that the app's own sessions have. Returns the statements that
-/// restore them after a handler and Taskbell have used the session.
+/// Gives the session the settings that the app's own sessions have. Returns a SET that
+/// restores them after a handler and Taskbell have used the session.
 pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Result<String> {
     const NUMBERS: [&str; 9] = [
         "innodb_lock_wait_timeout",
@@ -66,7 +66,10 @@ pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Resu
         values += &format!(", {name} = {}", row.text()?);
     }
     values += &format!(", {} = {}", row.text()?, row.text()?);
-    let reset = setup(&values);
+    // MariaDB has the newer name from 11.1.
+    let has_newer_name = connection.script("DO @@transaction_isolation".into()).await.is_ok();
+    let isolation = if has_newer_name { "transaction_isolation" } else { "tx_isolation" };
+    let reset = assignments(&format!("{values}, {isolation} = 'READ-COMMITTED'"));
     connection.script(reset.clone()).await?;
     Ok(reset)
 }

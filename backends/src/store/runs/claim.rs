@@ -9,16 +9,18 @@ use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{
     ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to,
 };
+use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::retry::SUSPECT_LOST_LEASES;
-use taskbell_core::run::{Lease, Origin, Run, RunKey, RunState, Via};
-use taskbell_core::task::Work;
+use taskbell_core::run::{Failover, Lease, Origin, Run, RunKey, RunState, Via};
+use taskbell_core::task::{TaskRow, Work};
 use taskbell_core::worker::Registration;
 
 use super::RunStore;
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
+use crate::lock::LockGrant;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_history::checkpoints;
@@ -59,8 +61,20 @@ pub struct Claim {
     pub is_limited: bool,
     /// Other runs were waiting for its mutex.
     pub has_mutex_waiters: bool,
+    /// Set if the run is not due yet: its task, as the claim read it.
+    pub early_task: Option<Box<TaskRow>>,
     /// Set when this server has taken over another server's lease.
     pub taken_over: Option<TakenOver>,
+}
+
+impl Claim {
+    /// Whether its lease may last a moment longer than its handler. No other run waits for it, and
+    /// it does not fail if its worker dies.
+    pub fn may_wait(&self) -> bool {
+        !self.is_limited
+            && self.run.placement.mutex.is_none()
+            && self.run.failover == Failover::Move
+    }
 }
 
 /// How far an attempt had got when its lease was taken over.
@@ -95,39 +109,52 @@ impl RunStore {
                     db.commit().await?;
                     return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });
                 }
-                let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
-                let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
-                let mut facts = load_first_waiters(db, &runs, &snapshot.controls).await?;
-                let first_token = task_token::draw(db, &self.last_draw).await?;
-
-                let Claimant { worker, with_steps, lease } = claimant;
-                let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
-                let mut claims = Vec::new();
-                let mut updates = Vec::new();
-                for (token, offer) in (first_token..).zip(offers) {
-                    let Some(run) = runs.remove(&offer.run) else { continue };
-                    let task = tasks.get(&run.key.task_id);
-                    let decision = loop {
-                        match batch.decide(&run, task, token, offer.via, &facts) {
-                            Ok(decision) => break decision,
-                            Err(missing) => load_fact(db, missing, worker, &mut facts).await?,
-                        }
-                    };
-                    match decision {
-                        Decision::Lease(granted) => {
-                            updates.push((run, granted.run.clone()));
-                            claims.push(new_claim(granted, token));
-                        }
-                        Decision::Wait(waiting) => updates.push((run, waiting)),
-                    }
-                }
-                let hit_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
-                load_context(db, &mut claims).await?;
-                task_run::amend(db, &updates).await?;
-                db.commit().await?;
-                Ok(Claimed { claims, controls: snapshot.controls, hit_limit })
+                self.lease(db, claimant, offers, runs, snapshot, None).await
             })
             .await
+    }
+
+    /// Decides the offered runs, which the caller has locked, and commits. With `held`, the only
+    /// run is the first waiter of that lock, and becomes its holder.
+    pub(super) async fn lease(
+        &self,
+        db: &mut Db<'_>,
+        claimant: &Claimant,
+        offers: &[Offer],
+        mut runs: HashMap<RunKey, Run>,
+        snapshot: Snapshot,
+        held: Option<&LockGrant>,
+    ) -> Result<Claimed> {
+        let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
+        let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
+        let mut facts = load_first_waiters(db, &runs, &snapshot.controls, held).await?;
+        let first_token = task_token::draw(db, &self.last_draw).await?;
+
+        let Claimant { worker, with_steps, lease } = claimant;
+        let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
+        let mut claims = Vec::new();
+        let mut updates = Vec::new();
+        for (token, offer) in (first_token..).zip(offers) {
+            let Some(run) = runs.remove(&offer.run) else { continue };
+            let task = tasks.get(&run.key.task_id);
+            let decision = loop {
+                match batch.decide(&run, task, token, offer.via, &facts) {
+                    Ok(decision) => break decision,
+                    Err(missing) => load_fact(db, missing, worker, &mut facts).await?,
+                }
+            };
+            match decision {
+                Decision::Lease(granted) => {
+                    updates.push((run, granted.run.clone()));
+                    claims.push(new_claim(granted, task, token));
+                }
+                Decision::Wait(waiting) => updates.push((run, waiting)),
+            }
+        }
+        let hit_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
+        load_context(db, &mut claims).await?;
+        task_run::amend_and_commit(db, &updates, held).await?;
+        Ok(Claimed { claims, controls: snapshot.controls, hit_limit })
     }
 }
 
@@ -136,9 +163,15 @@ async fn load_first_waiters(
     db: &mut Db<'_>,
     runs: &HashMap<RunKey, Run>,
     controls: &Controls,
+    held: Option<&LockGrant>,
 ) -> Result<ClaimFacts> {
-    let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
-    let first_parked = task_run::first_waiters(db, RunState::Parked, mutexes).await?;
+    let first_parked = match held.zip(runs.values().next()) {
+        Some((held, first)) => [(held.mutex.clone(), (first.group().1, first.scheduled_at))].into(),
+        None => {
+            let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
+            task_run::first_waiters(db, RunState::Parked, mutexes).await?
+        }
+    };
     let types = runs.values().map(|run| &run.placement.route.task_type);
     let limited = types.filter(|task_type| controls.limit(task_type).is_some()).collect();
     let first_limited = task_run::first_waiters(db, RunState::Limited, limited).await?;
@@ -173,8 +206,8 @@ async fn load_fact(
     Ok(())
 }
 
-fn new_claim(granted: Granted, token: u64) -> Claim {
-    let Granted { run, work, canary, is_limited, has_mutex_waiters } = granted;
+fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64) -> Claim {
+    let Granted { run, work, canary, is_limited, has_mutex_waiters, is_early } = granted;
     Claim {
         lease: Lease { run: run.key.clone(), token },
         run,
@@ -185,6 +218,7 @@ fn new_claim(granted: Granted, token: u64) -> Claim {
         parents: Vec::new(),
         is_limited,
         has_mutex_waiters,
+        early_task: task.filter(|_| is_early).cloned().map(Box::new),
         taken_over: None,
     }
 }

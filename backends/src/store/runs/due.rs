@@ -41,6 +41,8 @@ pub struct DueGroup {
     pub timed: bool,
     /// When the group's first task is due.
     pub since: Option<Timestamp>,
+    /// Whether opening the group also opens the rounds that are due within `MAX_EARLY`.
+    pub opens_early: bool,
     lane: u8,
     task_type: String,
     canary_version: Option<String>,
@@ -313,6 +315,7 @@ fn split_due_and_upcoming(heads: Vec<GroupHead>, at: Moment) -> (Vec<DueGroup>, 
             route: Route::new(&task_type, canary_version.as_deref()),
             priority: lane % CALENDAR_LANES,
             timed,
+            opens_early: false,
             lane,
             task_type,
             canary_version,

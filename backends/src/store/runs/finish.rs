@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use taskbell_core::rules::{self, Changes, Ending, Report};
 use taskbell_core::run::{Lease, Run, RunKey};
+use taskbell_core::time::Moment;
 use tracing::warn;
 
 use super::committed::Committed;
@@ -61,6 +62,23 @@ impl RunStore {
         source: Source,
     ) -> Result<Finished> {
         let at = db.begin().await?;
+        let (finished, late) = self.apply_reports(db, reports, source, at).await?;
+        db.commit().await?;
+        // The reports are already committed, so a failure here is only logged.
+        if let Err(error) = uncount_lost_leases(db, late).await {
+            warn!(%error, "cannot record that the worker of an expired lease was alive");
+        }
+        Ok(finished)
+    }
+
+    /// Writes the reports in the caller's transaction. Also returns the leases that had ended.
+    pub(super) async fn apply_reports<'a>(
+        &self,
+        db: &mut Db<'_>,
+        reports: &'a [Report],
+        source: Source,
+        at: Moment,
+    ) -> Result<(Finished, Vec<&'a Lease>)> {
         // Lock the tasks, so that two shards that end together see each other's results.
         let ids = reports.iter().map(|report| report.lease.run.task_id.as_str()).collect();
         let tasks = match source {
@@ -108,16 +126,10 @@ impl RunStore {
             }
         }
         let committed = self.writer.write(db, changes, at).await?;
-        db.commit().await?;
-
         let refused =
             reports.iter().filter(|report| committed.was_refused(&report.lease.run.task_id));
         busy.extend(refused.map(|report| report.lease.token));
-        // The reports are already committed, so a failure here is only logged.
-        if let Err(error) = uncount_lost_leases(db, late).await {
-            warn!(%error, "cannot record that the worker of an expired lease was alive");
-        }
-        Ok(Finished { busy, committed })
+        Ok((Finished { busy, committed }, late))
     }
 }
 

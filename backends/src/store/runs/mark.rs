@@ -9,7 +9,7 @@ use taskbell_core::run::Lease;
 
 use super::{RunStore, renew};
 use crate::db::Db;
-use crate::db::engine::{ClientSql, Engine};
+use crate::db::engine::{ClientSql, Engine, Locking};
 use crate::db::sql::Sql;
 use crate::store::Result;
 
@@ -90,10 +90,25 @@ impl Statement {
         }
         Self { sql, params }
     }
+
+    fn bind(self, lease: &Lease, value: Option<&str>) -> Sql {
+        self.params.into_iter().fold(Sql::new(self.sql), |sql, parameter| match parameter {
+            Parameter::TaskId => sql.bind(&lease.run.task_id),
+            Parameter::Shard => sql.bind(lease.run.shard),
+            Parameter::FencingToken => sql.bind(lease.token),
+            Parameter::Value => sql.bind(value),
+        })
+    }
 }
 
 impl MarkKind {
-    fn statement(self, engine: &dyn Engine, check: TaskCheck, client: &ClientSql) -> Statement {
+    fn statement(
+        self,
+        engine: &dyn Engine,
+        check: TaskCheck,
+        locking: Locking,
+        client: &ClientSql,
+    ) -> Statement {
         let recorded = match self {
             Self::Complete => "completedAttempt = attempt, result = :value",
             Self::Checkpoint => "checkpoint = COALESCE(:value, checkpoint, 'null')",
@@ -106,7 +121,7 @@ impl MarkKind {
             client.condition
         );
         let update = match check {
-            TaskCheck::Required => engine.update_run_of_task(&assignments, &conditions),
+            TaskCheck::Required => engine.update_run_of_task(&assignments, &conditions, locking),
             TaskCheck::Skipped => {
                 format!("UPDATE TaskRun SET {assignments} WHERE taskId = :task_id AND {conditions}")
             }
@@ -122,14 +137,16 @@ impl MarkKind {
         lease: &Lease,
         value: Option<&str>,
     ) -> Result<bool> {
-        let Statement { sql, params } = self.statement(db.engine, check, &ClientSql::default());
-        let sql = params.into_iter().fold(Sql::new(sql), |sql, parameter| match parameter {
-            Parameter::TaskId => sql.bind(&lease.run.task_id),
-            Parameter::Shard => sql.bind(lease.run.shard),
-            Parameter::FencingToken => sql.bind(lease.token),
-            Parameter::Value => sql.bind(value),
-        });
-        Ok(db.write(sql).await? == 1)
+        let statement = self.statement(db.engine, check, Locking::Wait, &ClientSql::default());
+        Ok(db.write(statement.bind(lease, value)).await? == 1)
+    }
+
+    /// The mark as text for a script. It changes no row if it would have to wait for the task's.
+    pub(super) fn without_waiting(self, db: &Db<'_>, lease: &Lease, value: Option<&str>) -> String {
+        let (check, client) = (TaskCheck::Required, ClientSql::default());
+        db.with_literals(
+            self.statement(db.engine, check, Locking::Skip, &client).bind(lease, value),
+        )
     }
 }
 
@@ -156,8 +173,8 @@ impl RunStore {
             engine: client.engine,
             begin: client.begin.as_deref().map(Statement::parse),
             end: client.end.as_deref().map(Statement::parse),
-            complete: MarkKind::Complete.statement(engine, check, &client),
-            checkpoint: MarkKind::Checkpoint.statement(engine, check, &client),
+            complete: MarkKind::Complete.statement(engine, check, Locking::Wait, &client),
+            checkpoint: MarkKind::Checkpoint.statement(engine, check, Locking::Wait, &client),
         })
     }
 }

@@ -4,10 +4,12 @@ mod requested;
 mod triggered;
 
 use taskbell_core::name::Name;
+use taskbell_core::rules::early::{MAX_EARLY, open_early};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need};
 use taskbell_core::run::Run;
 use taskbell_core::task::TaskRow;
+use taskbell_core::time::{self, Moment};
 use uuid::Uuid;
 
 use super::committed::Committed;
@@ -191,14 +193,19 @@ async fn open_group(
         if group.timed { "ORDER BY t.nextTriggerTime" } else { "" },
         db.engine.locking(Locking::Skip),
     ));
-    let sql = group.bind(sql, at).bind(if group.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
+    let until = if group.opens_early { time::after(at.now, MAX_EARLY) } else { at.now };
+    let sql = group.bind(sql, Moment { now: until, ..at });
+    let sql = sql.bind(if group.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
     let mut room = room.min(BATCH_ROWS);
     let mut links = 0;
     for mut row in db.select(sql).await? {
         let Some(task) = row.task()?.filter(|_| room > 0 || !group.timed) else { continue };
         let opened = changes.new_runs.len();
-        links += usize::from(open_task(db, &task, room > 0, snapshot, changes).await?);
+        match task.next_time(at.column_zone).filter(|due| group.timed && *due > at.now) {
+            Some(due) => open_early(&task, due, Uuid::now_v7().to_string(), snapshot, changes),
+            None => links += usize::from(open_task(db, &task, room > 0, snapshot, changes).await?),
+        }
         if links == BATCH_EXTRAS {
             break;
         }

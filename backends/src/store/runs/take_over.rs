@@ -128,6 +128,7 @@ impl RunStore {
                             .limit(&run.placement.route.task_type)
                             .is_some(),
                         has_mutex_waiters: false,
+                        early_task: None,
                         taken_over: Some(TakenOver {
                             elapsed: elapsed.try_into().unwrap_or_default(),
                             output: output.transpose()?.flatten(),

@@ -11,13 +11,12 @@ use tracing::warn;
 use super::RunStore;
 use super::mark::{MarkKind, MarkState, TaskCheck};
 use crate::db::Db;
-use crate::db::engine::HandlerTransaction;
+use crate::db::engine::{HANDLER_SAVEPOINT, HandlerTransaction};
 use crate::db::error::ErrorClass;
 use crate::lock::CommitGuard;
 use crate::log_limit::should_log;
 use crate::store::{Result, StoreError};
 
-const SAVEPOINT: &str = "taskbell_run";
 /// How long a transaction may wait for its task's row while it stops other handlers from beginning
 /// theirs.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
@@ -66,11 +65,8 @@ impl RunStore {
     /// Begins a handler's transaction. Do not drop this future midway, because sqlx would return
     /// the connection to its pool with the transaction open.
     pub async fn begin_run(&self, token: u64) -> Result<RunTransaction> {
-        let mut transaction = self.db.engine.begin_handler_transaction(token).await?;
-        // A savepoint disappears when its transaction ends, so it later shows whether this
-        // transaction is still open.
-        self.db.on(transaction.connection()).savepoint(SAVEPOINT).await?;
-        Ok(RunTransaction { inner: transaction, guard: None })
+        let inner = self.db.engine.begin_handler_transaction(token).await?;
+        Ok(RunTransaction { inner, guard: None })
     }
 
     /// Commits the handler's writes together with the mark that completes the run, or neither.
@@ -102,6 +98,29 @@ impl RunStore {
     }
 
     async fn commit_if_held(
+        &self,
+        mut run: RunTransaction,
+        lease: &Lease,
+        mark: MarkKind,
+        value: Option<&str>,
+    ) -> Result<CommitResult> {
+        // The mark is all that a run without a mutex needs, so nearly every commit can follow it in
+        // the same round trip.
+        let may_commit_at_once = |guard: &Arc<dyn CommitGuard>| {
+            guard.commit_timeout().is_none() && guard.begin_commit(None)
+        };
+        if run.guard.as_ref().is_none_or(may_commit_at_once) {
+            let sql = mark.without_waiting(&self.db.on(run.inner.connection()), lease, value);
+            match self.db.with_timeout(run.inner.try_mark_and_commit(&sql)).await? {
+                Some(still_open) => run.inner = still_open,
+                None => return Ok(CommitResult::Committed),
+            }
+        }
+        self.mark_then_commit(run, lease, mark, value).await
+    }
+
+    /// Waits for the task's row if it has to, and finds out why a mark is refused.
+    async fn mark_then_commit(
         &self,
         mut run: RunTransaction,
         lease: &Lease,
@@ -167,7 +186,7 @@ impl RunStore {
                         return Err(StoreError::Timeout(MAX_BLOCKING_WAIT));
                     }
                     self.db
-                        .with_timeout(self.db.on(run.inner.connection()).recover(SAVEPOINT))
+                        .with_timeout(self.db.on(run.inner.connection()).recover(HANDLER_SAVEPOINT))
                         .await?;
                 }
                 marked => return marked,
@@ -182,7 +201,8 @@ impl RunStore {
         mark: MarkKind,
         value: Option<&str>,
     ) -> Result<CommitResult> {
-        match db.script(format!("RELEASE SAVEPOINT {SAVEPOINT}; SAVEPOINT {SAVEPOINT}")).await {
+        let name = HANDLER_SAVEPOINT;
+        match db.script(format!("RELEASE SAVEPOINT {name}; SAVEPOINT {name}")).await {
             Err(error) if error.database_message().is_some() => return Ok(CommitResult::Broken),
             released => released?,
         };

@@ -9,6 +9,7 @@ use taskbell_core::time::Moment;
 
 use super::task_worker;
 use crate::db::Db;
+use crate::db::row::Row;
 use crate::store::{Result, StoreError};
 
 /// Begins a transaction, and reads the controls in the same round trip.
@@ -42,12 +43,20 @@ pub(crate) async fn with_workers(db: &mut Db<'_>) -> Result<Snapshot> {
 
 async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {
     let now = db.engine.select_now();
-    let sql =
-        format!("{first} SELECT {now}; SELECT value FROM TaskControl WHERE kind <> '{CALENDAR}'");
+    let sql = format!("{first} SELECT {now}; SELECT {}", control_values());
     let sent = Instant::now();
     let mut rows = db.script(sql).await?.into_iter();
     let now = db.clock.note(rows.next().ok_or_else(StoreError::no_row)?.time()?, sent).time;
-    // Skip controls that cannot be parsed, because a later release may have added kinds.
-    let controls = Controls(rows.filter_map(|mut row| row.json().ok()).collect());
+    let controls = read_controls(rows);
     Ok(Snapshot { controls, ..Snapshot::at(Moment { now, column_zone: db.column_zone }) })
+}
+
+/// Returns the query for the controls, without its leading SELECT.
+pub(crate) fn control_values() -> String {
+    format!("value FROM TaskControl WHERE kind <> '{CALENDAR}'")
+}
+
+/// Skips controls that cannot be parsed, because a later release may have added kinds.
+pub(crate) fn read_controls(rows: impl IntoIterator<Item = Row>) -> Controls {
+    Controls(rows.into_iter().filter_map(|mut row| row.json().ok()).collect())
 }

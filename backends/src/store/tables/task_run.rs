@@ -16,7 +16,9 @@ use tracing::warn;
 
 #[cfg(feature = "scheduler")]
 pub(crate) use self::waiting::DEFERRED;
-pub(crate) use self::waiting::{count_ahead, count_leased, first_waiters, groups_of_type};
+pub(crate) use self::waiting::{
+    count_ahead, count_leased, first_waiters, groups_of_type, lock_first, lock_first_waiter,
+};
 use super::distinct;
 use crate::db::Db;
 use crate::db::batch::{Batch, Column};
@@ -25,6 +27,7 @@ use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::db::value::{Cells, cells};
+use crate::lock::LockGrant;
 use crate::log_limit::should_log;
 use crate::store::{Result, StoreError};
 
@@ -268,12 +271,21 @@ pub(crate) async fn update(db: &mut Db<'_>, runs: &[Run]) -> Result<()> {
     Ok(())
 }
 
-/// Updates locked runs, given as pairs of old and new values. Only changed columns are written.
-pub(crate) async fn amend(db: &mut Db<'_>, runs: &[(Run, Run)]) -> Result<()> {
+/// Updates locked runs, given as pairs of old and new values, and commits. Only changed columns are
+/// written. A leased run on the mutex of `held` becomes its holder.
+pub(crate) async fn amend_and_commit(
+    db: &mut Db<'_>,
+    runs: &[(Run, Run)],
+    held: Option<&LockGrant>,
+) -> Result<()> {
+    let with_owner = |run: &Run| {
+        let mutex = run.placement.mutex.as_ref().filter(|_| run.state == RunState::Leased);
+        let lock_owner = held.filter(|held| Some(&held.mutex) == mutex).map(|it| it.owner.clone());
+        RunRow { lock_owner, ..RunRow::from(run) }.into_cells()
+    };
     let (old, new): (Vec<_>, Vec<_>) =
-        runs.iter().map(|(old, new)| (to_cells(old), to_cells(new))).unzip();
-    db.amend_rows(&RunRow::TABLE, &old, &new).await?;
-    Ok(())
+        runs.iter().map(|(old, new)| (to_cells(old), with_owner(new))).unzip();
+    db.amend_rows_and_commit(&RunRow::TABLE, &old, &new).await
 }
 
 pub(crate) async fn delete(db: &mut Db<'_>, keys: &[RunKey]) -> Result<()> {

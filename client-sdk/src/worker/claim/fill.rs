@@ -6,6 +6,7 @@ use std::time::Duration;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{RunStore, StoreError};
 use taskbell_core::route::Route;
+use taskbell_core::run::RunKey;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -14,6 +15,7 @@ use super::ClaimLoop;
 use super::inbox::Candidate;
 use super::sweep::{SweepRequest, with_spares};
 use crate::worker::announce::DELIVERY_TIMEOUT;
+use crate::worker::slots::Slot;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The delay after a sweep whose runs were all claimed by other workers.
@@ -96,20 +98,12 @@ impl ClaimLoop<'_> {
 
     /// Claims as many runs from the inbox as fit, and returns how many started.
     async fn claim(&mut self) -> Result<usize, StoreError> {
-        let mut candidates = Vec::new();
-        let mut slots = HashMap::new();
-        while candidates.len() < RunStore::CLAIM_BATCH
-            && self.slots.usage().free() > 0
-            && let Some(candidate) = self.inbox.pop(|route| self.slots.has_room(&route.task_type))
-        {
-            let slot = self.slots.take(&candidate.message.route.task_type);
-            slots.insert(candidate.message.run.clone(), slot);
-            candidates.push(candidate);
-        }
+        let (mut candidates, mut slots) = self.take_candidates();
         let offers: Vec<_> = candidates.iter().map(Candidate::offer).collect();
+        let claimant = &self.claimer.attempts.claimant;
         let sent = Instant::now();
         self.last_claim = sent;
-        let claimed = match self.claimer.store.runs().claim(&self.claimer.claimant, &offers).await {
+        let claimed = match self.claimer.store.runs().claim(claimant, &offers).await {
             Ok(claimed) => claimed,
             Err(error) => {
                 candidates.retain(|candidate| candidate.receipt.is_some());
@@ -124,7 +118,6 @@ impl ClaimLoop<'_> {
         // If the routes changed, do not acknowledge. Closing the subscription requeues the messages
         // for other workers.
         let is_outdated = is_new && self.claimer.routes.update(&claimed.controls);
-        self.controls = Some(claimed.controls);
         if let Some(listener) = self.listener.as_ref().filter(|_| !is_outdated) {
             listener.ack(candidates.iter().filter_map(|candidate| candidate.receipt).collect());
         }
@@ -132,14 +125,48 @@ impl ClaimLoop<'_> {
             self.claimer.limits.request_wake();
         }
         let started = claimed.claims.len();
+        let attempts = &self.claimer.attempts;
+        let (mut early, mut prefetched) = (Vec::new(), Vec::new());
         for claim in claimed.claims {
-            let Some(slot) = slots.remove(&claim.run.key).flatten() else { continue };
-            let slot = slot.for_run_of(&claim.run.placement.route.task_type);
-            self.claimer.attempts.start(claim, sent, slot);
+            match slots.remove(&claim.run.key) {
+                None => prefetched.push(claim),
+                Some(slot) if claim.early_task.is_some() => early.push((claim, slot)),
+                Some(slot) => attempts.start(claim, sent, slot),
+            }
         }
+        if !early.is_empty() {
+            attempts.start_when_due(early, claimed.controls.clone(), sent);
+        }
+        if !prefetched.is_empty() {
+            attempts.start_when_free(prefetched, sent);
+        }
+        self.controls = Some(claimed.controls);
         drop(slots);
         self.report_extra_runs();
         Ok(started)
+    }
+
+    /// Takes the next candidates from the inbox, with a slot for each that is not prefetched.
+    fn take_candidates(&mut self) -> (Vec<Candidate>, HashMap<RunKey, Slot>) {
+        let mut candidates = Vec::new();
+        let mut slots = HashMap::new();
+        while candidates.len() < RunStore::CLAIM_BATCH
+            && self.slots.usage().free() > 0
+            && let Some(candidate) = self.inbox.pop(|route| self.slots.has_room(&route.task_type))
+        {
+            // A handover of a mutex may just have taken the room.
+            let Some(slot) = self.slots.try_take(&candidate.message.route.task_type) else {
+                self.inbox.push(candidate);
+                break;
+            };
+            slots.insert(candidate.message.run.clone(), slot);
+            candidates.push(candidate);
+        }
+        let with_slots = candidates.len();
+        while candidates.len() < RunStore::CLAIM_BATCH.min(with_slots + self.prefetch_room()) {
+            candidates.extend(self.inbox.pop(|_| true));
+        }
+        (candidates, slots)
     }
 
     fn report_extra_runs(&self) {

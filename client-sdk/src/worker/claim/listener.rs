@@ -66,6 +66,10 @@ impl Listener {
         self.paused.contains(route)
     }
 
+    pub fn has_paused(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
     /// If true, a paused route may have to wait for its turn even though it has room.
     pub fn has_many_paused(&self) -> bool {
         self.rotation.len() > RESUME_BATCH

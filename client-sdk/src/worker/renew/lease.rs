@@ -19,6 +19,7 @@ pub(crate) const CANCEL_AT: f64 = 0.75;
 pub(crate) const DROP_AT: f64 = 0.95;
 
 /// A lock that this worker has just taken or taken over.
+#[derive(Clone)]
 pub(crate) struct ActiveLock {
     pub held: LockGrant,
     pub validity: Validity,

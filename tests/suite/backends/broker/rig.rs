@@ -57,7 +57,9 @@ impl Rig {
         let what = format!("{route} has {messages} messages and {consumers} consumers");
         eventually(&what, async || {
             let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-            let (channel, name) = (self.channel().await, self.queue(route).into());
+            // The error for a queue that is still missing can reach the next channel too.
+            let channel = self.operator.create_channel().await.ok()?;
+            let name = self.queue(route).into();
             let queue = channel.queue_declare(name, passive, Default::default()).await.ok()?;
             (queue.message_count() == messages && queue.consumer_count() == consumers).then_some(())
         })

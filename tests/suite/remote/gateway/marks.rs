@@ -92,6 +92,16 @@ fn with_values(statement: &Value, run: &Value, value: &str) -> String {
     })
 }
 
+#[tokio::test]
+async fn a_mark_makes_no_temporary_table_on_disk() {
+    let mut setup = Setup::new(Engine::MySql, "10m", json!({})).await;
+    let run = setup.start("t", json!({})).await;
+    let on_disk = "SHOW SESSION STATUS LIKE 'Created_tmp_disk_tables'";
+    let before = setup.sql(on_disk).await;
+    assert!(setup.complete(&run, "COMMIT").await);
+    assert_eq!(setup.sql(on_disk).await, before);
+}
+
 async fn a_committed_mark_decides_how_the_run_ended(engine: Engine) {
     let mut setup = Setup::new(engine, "10m", json!({})).await;
     let run = setup.start("t", json!({"mutexId": "m"})).await;

@@ -8,6 +8,7 @@ use taskbell_core::run::{Run, RunState};
 
 use crate::db::Db;
 use crate::db::batch::{Column, Kind};
+use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::store::Result;
@@ -23,6 +24,47 @@ pub(crate) async fn count_leased(db: &mut Db<'_>, task_type: &Name) -> Result<us
         "SELECT COUNT(*) FROM {runs} WHERE state = 'leased' AND type = ? AND report IS NULL"
     ));
     db.select(sql.bind(task_type)).await?.pop().map_or(Ok(0), |mut row| row.int())
+}
+
+/// Locks the first runs of the group named by `line`. With `due`, it locks only runs that have that
+/// `place` and are due by that time.
+pub(crate) async fn lock_first(
+    db: &mut Db<'_>,
+    state: RunState,
+    line: &str,
+    due: Option<(u8, Timestamp)>,
+    limit: usize,
+) -> Result<Vec<Run>> {
+    first_in_group(db, state, line, due, limit, Locking::Skip).await
+}
+
+/// Locks the very first waiter of a mutex. Fails if another transaction has locked it.
+pub(crate) async fn lock_first_waiter(db: &mut Db<'_>, mutex: &Name) -> Result<Option<Run>> {
+    Ok(first_in_group(db, RunState::Parked, mutex.as_str(), None, 1, Locking::NoWait).await?.pop())
+}
+
+async fn first_in_group(
+    db: &mut Db<'_>,
+    state: RunState,
+    line: &str,
+    due: Option<(u8, Timestamp)>,
+    limit: usize,
+    locking: Locking,
+) -> Result<Vec<Run>> {
+    let mut sql = Sql::new(format!(
+        "SELECT {run_columns} FROM {} WHERE r.state = '{}' AND r.line = ? {} \
+         ORDER BY r.place, r.wakeAt LIMIT ? {}",
+        super::by_state(db),
+        state.as_str(),
+        due.map_or("", |_| "AND r.place = ? AND r.wakeAt <= ?"),
+        db.engine.locking(locking),
+        run_columns = super::columns(db)
+    ))
+    .bind(line);
+    if let Some((place, until)) = due {
+        sql = sql.bind(place).bind(until);
+    }
+    Ok(db.select(sql.bind(limit)).await?.iter_mut().filter_map(super::readable_run).collect())
 }
 
 /// Returns the `place` and `wakeAt` of the first waiting run in each group (a mutex or a type).

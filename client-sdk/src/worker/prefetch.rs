@@ -1,0 +1,36 @@
+//! Starts the runs that were claimed without a slot, in order, as slots become free. The rule for
+//! how many to claim is in [`taskbell_core::worker::prefetch`].
+
+use std::sync::Arc;
+
+use taskbell_backends::store::Claim;
+use taskbell_core::worker::prefetch::MAX_PREFETCH_WAIT;
+use tokio::time::{Instant, timeout_at};
+
+use super::attempt::Attempts;
+
+impl Attempts {
+    /// `claimed` is when the claim was sent.
+    pub(super) fn start_when_free(self: &Arc<Self>, claims: Vec<Claim>, claimed: Instant) {
+        self.slots.add_prefetched(claims.len());
+        let deadline = Instant::now() + MAX_PREFETCH_WAIT;
+        let attempts = self.clone();
+        self.tasks.spawn(async move {
+            let _turn = attempts.prefetch_turn.lock().await;
+            for claim in claims {
+                let task_type = &claim.run.placement.route.task_type;
+                let may_start = claim.early_task.is_none() && attempts.is_claiming();
+                let deadline = may_start.then_some(deadline).filter(|at| *at > Instant::now());
+                let slot = match deadline {
+                    Some(at) => timeout_at(at, attempts.slots.wait_for(task_type)).await.ok(),
+                    None => None,
+                };
+                attempts.slots.remove_prefetched();
+                match slot {
+                    Some(slot) => attempts.start(claim, claimed, slot),
+                    None => attempts.requeue(claim, claimed, None),
+                }
+            }
+        });
+    }
+}
