@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from . import trial as trials
 from .costs import Meter
-from .peers import Peer
+from .peers import PEERS, Peer
 from .results import Results
-from .samples import Sample, lateness, rate, require_once
+from .samples import Sample, lateness, require_once, warm_rate
 from .services import Database
 from .taskbell import Taskbell, Tasks
 from .trial import Setup, peak_megabytes
@@ -39,7 +39,7 @@ def burst(setup: Setup, results: Results) -> None:
         if "quartz" in rates:
             times = TIMES_QUARTZ[database.name.split()[0]]
             _add_speedup(results, "Quartz", ours / rates["quartz"], times)
-        if rates:
+        if len(rates) == len(PEERS):
             _add_speedup(results, "the best peer", ours / max(rates.values()), TIMES_BEST_PEER)
 
 
@@ -53,7 +53,7 @@ def trickle(setup: Setup, results: Results) -> None:
             taskbell.start()
             taskbell.insert_ahead(Tasks(count, seconds_from_now(3), TRICKLE_SPACING))
             ours = _in_order(taskbell.collect(count))[warm_up:]
-        label = f"Taskbell on {database.name}"
+        label = f"Taskbell, Rust on {database.name}"
         results.timing_errors[label] = _timing_error(ours)
         is_met = lateness(ours, 0.99) < 100
         results.add(f"50 due a second: {label}", percentiles(ours), "p99 < 100 ms", is_met)
@@ -124,12 +124,12 @@ def _taskbell_burst(setup: Setup, database: Database, results: Results) -> float
         cost = meter.stop().per_run(samples)
         peaks = peak_megabytes(server), peak_megabytes(worker)
         taskbell.require_history(count)
-    label = f"Taskbell on {database.name}"
-    results.burst_rates[label] = rate(samples)
-    results.add(f"{count:,} due at once: {label}", f"{rate(samples):,.0f} runs/s")
+    label = f"Taskbell, Rust on {database.name}"
+    results.burst_rates[label] = warm_rate(samples)
+    results.add(f"{count:,} due at once: {label}", f"{warm_rate(samples):,.0f} runs/s")
     cost.report(results)
     add_memory(results, "… peak memory", *peaks)
-    return rate(samples)
+    return warm_rate(samples)
 
 
 def add_memory(results: Results, work: str, server: float, worker: float) -> None:

@@ -1,16 +1,13 @@
 """Builds and starts the Java programs. Taskbell's and the peers' are treated alike."""
 
 import shutil
-from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from .samples import Sample, rate
 from .services import ROOT
 from .trial import Command, Setup, run
 
 # The serial collector and the quick compiler leave the most CPU to the database.
 FLAGS = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-WARM_UP_SHARE = 0.2
 
 
 def command(setup: Setup, module: str, main: str) -> Command:
@@ -34,9 +31,3 @@ def jdbc_url(database_url: str) -> str:
         "useServerPrepStmts=true",
     ]
     return f"jdbc:mariadb://{url.hostname}:{url.port}{url.path}?{'&'.join(options)}"
-
-
-def warm_rate(samples: Sequence[Sample]) -> float:
-    """Returns the rate without the first runs, during which the JVM loads and compiles code."""
-    ordered = sorted(samples, key=lambda sample: sample.started)
-    return rate(ordered[int(WARM_UP_SHARE * len(ordered)) :])

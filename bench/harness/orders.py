@@ -4,7 +4,7 @@ from . import trial as trials
 from .costs import Meter
 from .peers import PEERS, Peer
 from .results import Results
-from .samples import rate
+from .samples import warm_rate
 from .services import Database
 from .taskbell import Taskbell, Tasks
 from .trial import Setup
@@ -87,6 +87,6 @@ def _bare(setup: Setup, database: Database, results: Results, count: int) -> flo
         samples = trial.samples.take()
         shop.require_closed_once(count)
     work = f"{count:,} order timeouts: bare transactions on {database.name}"
-    results.add(work, f"{rate(samples):,.0f} a second on {BARE_CONNECTIONS} connections")
+    results.add(work, f"{warm_rate(samples):,.0f} a second on {BARE_CONNECTIONS} connections")
     usage.per_run(samples).report(results)
-    return rate(samples)
+    return warm_rate(samples)

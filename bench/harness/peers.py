@@ -6,7 +6,7 @@ import psutil
 
 from . import jvm
 from .costs import Cost, Meter
-from .samples import require_once
+from .samples import require_once, warm_rate
 from .trial import Trial, run
 from .waiting import TrialError, seconds_from_now
 
@@ -58,4 +58,4 @@ class Peer:
         usage = meter.stop()
         samples = trial.samples.take()
         require_once(samples)
-        return Backlog(len(samples), jvm.warm_rate(samples), usage.per_run(samples))
+        return Backlog(len(samples), warm_rate(samples), usage.per_run(samples))

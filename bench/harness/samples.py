@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .waiting import MILLI, SECOND, TrialError, now
 
+WARM_UP_SHARE = 0.2
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -56,6 +58,12 @@ def rate(samples: Sequence[Sample]) -> float:
     if len(set(starts)) < 2:
         raise TrialError("too few runs started to give a rate")
     return (len(starts) - 1) * SECOND / (max(starts) - min(starts))
+
+
+def warm_rate(samples: Sequence[Sample]) -> float:
+    """Returns the rate without the first runs, during which a JVM loads and compiles code."""
+    ordered = sorted(samples, key=lambda sample: sample.started)
+    return rate(ordered[int(WARM_UP_SHARE * len(ordered)) :])
 
 
 def require_once(samples: Sequence[Sample]) -> None:

@@ -63,7 +63,9 @@ class Taskbell:
     def start_worker(self, app: int = 0, slots: int | None = None) -> psutil.Process:
         return self._start_sdk_worker(app, [slots or self.trial.setup.slots])
 
-    def start_worker_of_kind(self, kind: str, slots: int | None) -> psutil.Process:
+    def start_worker_of_kind(
+        self, kind: str, slots: int | None, reuse_threads: bool
+    ) -> psutil.Process:
         """Starts a worker that `--workers` can name. None leaves its slots at their default."""
         if kind == "rust":
             return self._start_sdk_worker(0, [slots] if slots else [])
@@ -73,6 +75,7 @@ class Taskbell:
             "TASKBELL_APP": self.apps[0],
             "BENCH_SAMPLES": str(self.trial.samples.new_file()),
             "BENCH_JDBC_URL": jvm.jdbc_url(self._urls[0]),
+            "BENCH_REUSE_THREADS": f"{reuse_threads:d}",
             "PYTHONPATH": str(ROOT / "clients/python/src"),
         }
         command: Command = [sys.executable, ROOT / "bench/workers/python/python_worker.py"]

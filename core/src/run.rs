@@ -211,6 +211,8 @@ pub struct Run {
     pub lost_leases: u32,
     pub holder: Option<Holder>,
     pub completion: Option<Completion>,
+    /// If its round was opened before it was due, a digest of the options that shaped it.
+    pub early_options: Option<String>,
 }
 
 impl Run {
@@ -299,6 +301,7 @@ impl Run {
             failures: 0,
             lost_leases: 0,
             completion: None,
+            early_options: None,
             ..self.clone().moved(RunState::Queued, now)
         }
     }

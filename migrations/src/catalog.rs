@@ -171,6 +171,7 @@ const RUNS: &[Change] = &[
     column("TaskRun", "result", "text NULL", "TEXT"),
     column("TaskRun", "marks", "bigint NOT NULL DEFAULT 0", "INTEGER NOT NULL DEFAULT 0"),
     column("TaskRun", "markedBy", "bigint NULL", "INTEGER"),
+    column("TaskRun", "earlyOptions", "varchar(32) NULL", "TEXT"),
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),

@@ -12,7 +12,7 @@ from taskbell import Run, Worker
 FLUSH_SECONDS = 0.1
 
 logging.basicConfig(level=logging.INFO)
-worker = Worker(slots=int(sys.argv[1]))
+worker = Worker(slots=int(sys.argv[1]), reuse_threads=os.environ["BENCH_REUSE_THREADS"] == "1")
 samples: queue.SimpleQueue[str] = queue.SimpleQueue()
 
 

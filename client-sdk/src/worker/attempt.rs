@@ -151,7 +151,7 @@ impl Attempts {
 
     /// Records the outcome, and then stops renewing the lease.
     async fn finish(&self, executed: Executed, _renewal: RenewalGuard<'_>) -> (Context, Recorded) {
-        let may_wait = executed.cx.0.claim.may_wait() && executed.report.split.is_none();
+        let may_wait = executed.cx.0.claim.may_wait_leased() && executed.report.split.is_none();
         let urgency = if may_wait { Urgency::InBatch } else { Urgency::Now };
         let reported = executed.report.ending.outcome();
         let recorded = self.finisher.record(*executed.report, executed.slot, urgency).await;

@@ -1,12 +1,13 @@
 //! The claim step of a run: claims runs to fill the worker's free slots.
 //!
 //! Candidates reach the `inbox` from the broker (`listener`) or from the database (`sweep`). This
-//! file decides when to claim, and `fill` makes the claim.
+//! file waits for the moment that `timing` chooses, and `fill` makes the claim.
 
 mod fill;
 mod inbox;
 mod listener;
 mod sweep;
+mod timing;
 
 use std::collections::{HashMap, HashSet};
 use std::future::pending;
@@ -39,9 +40,6 @@ const MAX_INBOX_WAIT: Duration = Duration::from_millis(400);
 const HOLD_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// A delay that lets every queue deliver after a pause, so that priority applies across types.
 const SETTLE_DELAY: Duration = Duration::from_millis(10);
-/// While less than an eighth of its slots are free, a worker claims only at this interval.
-const FULL_CLAIM_INTERVAL: Duration = Duration::from_millis(25);
-const FREE_SHARE_DIVISOR: usize = 8;
 /// Longer than `DELIVERY_TIMEOUT`, because connecting and subscribing are slower than a message.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -191,63 +189,6 @@ impl<'a> ClaimLoop<'a> {
                 () = sleep_until(wake_at.unwrap_or(self.settled)), if wake_at.is_some() => {}
             }
         }
-    }
-
-    fn can_claim(&self) -> bool {
-        self.can_fill_slot() || self.prefetch_room() > 0
-    }
-
-    /// How many runs like the next in the inbox to claim without a slot. Prefetching keeps every
-    /// slot taken, so it stops whenever anything else is waiting for one: a run of a slower type, a
-    /// paused route or a sweep.
-    fn prefetch_room(&self) -> usize {
-        let Some((_, route)) = self.inbox.next(|_| true) else { return 0 };
-        let room = self.slots.usage().prefetch_room(&route.task_type);
-        let has_paused = || self.listener.as_ref().is_none_or(Listener::has_paused);
-        if room == 0 || has_paused() || self.next_sweep <= Instant::now() { 0 } else { room }
-    }
-
-    fn can_fill_slot(&self) -> bool {
-        let usage = self.slots.usage();
-        usage.free() > 0 && self.inbox.next(|route| usage.has_room(&route.task_type)).is_some()
-    }
-
-    /// Returns `None` while the worker is full.
-    fn when_to_fill(&mut self) -> Option<Instant> {
-        if self.prefetch_room() > 0 {
-            return Some(self.settled);
-        }
-        if self.can_fill_slot() {
-            return Some(self.settled.max(self.when_batch_is_ready()));
-        }
-        let is_full = self.slots.usage().free() == 0;
-        if is_full || !self.inbox.is_empty() {
-            self.sweeper.note_worker_full();
-        }
-        (!is_full).then(|| self.when_to_sweep().max(self.settled))
-    }
-
-    /// A busy worker whose slots free up one by one would otherwise pay for a claim for each.
-    fn when_batch_is_ready(&self) -> Instant {
-        let usage = self.slots.usage();
-        let is_nearly_full = usage.free() < usage.slots() / FREE_SHARE_DIVISOR;
-        self.last_claim + if is_nearly_full { FULL_CLAIM_INTERVAL } else { Duration::ZERO }
-    }
-
-    fn when_to_sweep(&self) -> Instant {
-        let due = self.sweep_again.map_or(self.next_sweep, |at| at.min(self.next_sweep));
-        let has_room = |route: &Route| self.slots.has_room(&route.task_type);
-        let is_eager =
-            self.sweep_again.is_none() && (self.is_polling || self.productive_sweeps > 1);
-        let due = if is_eager && self.sweeper.without_room.iter().any(has_room) {
-            self.settled
-        } else {
-            due
-        };
-        // Wait for a pending resume. Otherwise a swept run could take the slot of a more urgent run
-        // that is about to be delivered.
-        let is_rotating = self.listener.as_ref().is_some_and(Listener::has_many_paused);
-        self.resuming_until.filter(|_| !is_rotating).map_or(due, |until| until.max(due))
     }
 
     fn handle_event(&mut self, event: Event) {

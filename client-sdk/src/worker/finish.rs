@@ -21,9 +21,9 @@ use super::announce::Announcer;
 use super::slots::Slot;
 
 const MAX_BATCH: usize = 500;
-/// After a batch of this size, the worker is busy, and the next batch collects reports for
+/// After a batch of this size, many runs are ending, so the next batch collects reports for
 /// `BATCH_INTERVAL`. A transaction costs the database as much as ten more reports do.
-const BUSY_BATCH: usize = 3;
+const LARGE_BATCH: usize = 3;
 const BATCH_INTERVAL: Duration = Duration::from_millis(25);
 /// The first retry delay for a locked row. Another shard's finish usually holds the lock for a
 /// moment, but a user's transaction may hold it for long.
@@ -120,8 +120,8 @@ impl FinishLoop {
         let mut busy: Vec<Busy> = Vec::new();
         loop {
             let batch = batcher.next_batch(&mut busy).await;
-            let is_busy = batch.len() >= BUSY_BATCH;
-            let collecting = is_busy.then(|| timeout(BATCH_INTERVAL, batcher.collect()));
+            let is_large = batch.len() >= LARGE_BATCH;
+            let collecting = is_large.then(|| timeout(BATCH_INTERVAL, batcher.collect()));
             let writing = async {
                 let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
                 let written = backoff.retry(|| writer.record(&submissions)).await;

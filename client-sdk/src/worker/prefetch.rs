@@ -19,11 +19,9 @@ impl Attempts {
             let _turn = attempts.prefetch_turn.lock().await;
             for claim in claims {
                 let task_type = &claim.run.placement.route.task_type;
-                let may_start = claim.early_task.is_none() && attempts.is_claiming();
-                let deadline = may_start.then_some(deadline).filter(|at| *at > Instant::now());
-                let slot = match deadline {
-                    Some(at) => timeout_at(at, attempts.slots.wait_for(task_type)).await.ok(),
-                    None => None,
+                let slot = match attempts.is_claiming() && Instant::now() < deadline {
+                    true => timeout_at(deadline, attempts.slots.wait_for(task_type)).await.ok(),
+                    false => None,
                 };
                 attempts.slots.remove_prefetched();
                 match slot {

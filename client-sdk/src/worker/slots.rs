@@ -1,43 +1,22 @@
 //! Limits how many handlers run at once, in total and for each type. The rules are in
 //! [`taskbell_core::worker::capacity`].
 
+mod usage;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use taskbell_backends::store::Claim;
 use taskbell_core::name::Name;
-use taskbell_core::worker::capacity::{
-    CapacityTracker, Group, Reservation, SLOW_AFTER, SlotLimits, TypeUsage, WorkerUsage,
-};
+use taskbell_core::worker::capacity::{CapacityTracker, Group, Reservation, SlotLimits};
 use taskbell_core::worker::prefetch::RecentEnds;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
+use self::usage::TypeState;
+pub(crate) use self::usage::Usage;
 use crate::HandlerOptions;
 
 #[derive(Clone)]
 pub(crate) struct Slots(watch::Sender<Usage>);
-
-pub(crate) struct Usage {
-    limits: SlotLimits,
-    types: HashMap<Name, TypeState>,
-    idle_types: usize,
-    /// When each slot in use was taken, by sequence number.
-    taken: BTreeMap<u64, Instant>,
-    next_number: u64,
-    /// The claimed runs that wait for a slot. They go before any other.
-    prefetched: usize,
-    /// Set only if the worker has a `memory_capacity`.
-    tracker: Option<CapacityTracker>,
-}
-
-struct TypeState {
-    running: usize,
-    concurrency: Option<usize>,
-    group: Group,
-    last_taken: Option<Instant>,
-    last_ended: Option<Instant>,
-    recent_ends: RecentEnds,
-}
 
 /// A slot in use, which is freed on drop. It is boxed to keep every run's future small.
 pub(crate) struct Slot(Box<Taken>);
@@ -115,7 +94,7 @@ impl Slots {
     pub async fn wait_for(&self, task_type: &Name) -> Slot {
         let mut changes = self.changes();
         loop {
-            match self.take_if(task_type, |usage| usage.room_with_prefetched(task_type) > 0) {
+            match self.take_if(task_type, |usage| usage.room_ignoring_prefetched(task_type) > 0) {
                 Some(slot) => return slot,
                 None => _ = changes.changed().await,
             }
@@ -166,122 +145,6 @@ impl Slots {
     }
 }
 
-impl Usage {
-    pub fn slots(&self) -> usize {
-        self.limits.slots
-    }
-
-    pub fn tracker(&self) -> Option<&CapacityTracker> {
-        self.tracker.as_ref()
-    }
-
-    /// The most runs that any type could start now.
-    pub fn free(&self) -> usize {
-        let unlimited = TypeUsage { concurrency: Some(usize::MAX), ..TypeUsage::default() };
-        self.slots_for(unlimited).saturating_sub(self.prefetched)
-    }
-
-    /// How many runs of the type may start now.
-    pub fn room(&self, task_type: &Name) -> usize {
-        self.room_with_prefetched(task_type).saturating_sub(self.prefetched)
-    }
-
-    /// How many more runs of the type to prefetch. It is none until half of the last ones have
-    /// started, so that each claim gets many.
-    pub fn prefetch_room(&self, task_type: &Name) -> usize {
-        let is_limited = |state: &&TypeState| state.concurrency.is_some() || self.tracker.is_some();
-        let Some(state) = self.types.get(task_type).filter(|state| !is_limited(state)) else {
-            return 0;
-        };
-        let wanted = state.recent_ends.prefetch(self.slots(), Instant::now().into_std());
-        if self.prefetched > wanted / 2 { 0 } else { wanted - self.prefetched }
-    }
-
-    fn room_with_prefetched(&self, task_type: &Name) -> usize {
-        let Some(state) = self.types.get(task_type) else { return 0 };
-        let fitting = self.tracker.as_ref().map_or(usize::MAX, |tracker| tracker.room(state.group));
-        self.slots_for(state.usage()).min(fitting)
-    }
-
-    pub fn has_room(&self, task_type: &Name) -> bool {
-        self.room(task_type) > 0
-    }
-
-    /// The most runs of the type that this worker could ever have at once.
-    pub fn max_runs_of(&self, task_type: &Name) -> usize {
-        let Some(state) = self.types.get(task_type) else { return 0 };
-        let fitting = self.tracker.as_ref().and_then(|tracker| tracker.max_of(state.group));
-        [state.concurrency, fitting].into_iter().flatten().fold(self.slots(), usize::min)
-    }
-
-    pub fn last_taken(&self, task_type: &Name) -> Option<Instant> {
-        self.types.get(task_type)?.last_taken
-    }
-
-    /// When the worker counts as stalled and may start extra runs, unless a slot is freed first.
-    pub fn stalls_at(&self) -> Option<Instant> {
-        Some(*self.taken.values().nth(self.limits.stalled_at()? - 1)? + SLOW_AFTER)
-    }
-
-    /// While there are extra runs, returns the type that holds the most slots, and their number.
-    pub fn cause_of_extra_runs(&self) -> Option<(&Name, usize)> {
-        let types = (self.taken.len() > self.slots()).then_some(&self.types)?;
-        types
-            .iter()
-            .map(|(task_type, state)| (task_type, state.running))
-            .max_by_key(|(_, runs)| *runs)
-    }
-
-    fn slots_for(&self, state: TypeUsage) -> usize {
-        let running = self.taken.len();
-        let is_stalled =
-            running >= self.slots() && self.stalls_at().is_some_and(|at| at <= Instant::now());
-        self.limits.room(WorkerUsage { running, idle_types: self.idle_types, is_stalled }, state)
-    }
-
-    fn take(&mut self, task_type: &Name) -> Option<(u64, Option<Reservation>)> {
-        let state = self.types.get_mut(task_type)?;
-        let now = Instant::now();
-        self.idle_types -= usize::from(state.running == 0);
-        state.running += 1;
-        state.last_taken = Some(now);
-        self.next_number += 1;
-        self.taken.insert(self.next_number, now);
-        let reservation =
-            self.tracker.as_mut().and_then(|tracker| tracker.take(state.group, 1).pop());
-        Some((self.next_number, reservation))
-    }
-
-    fn release(&mut self, slot: &Taken) {
-        self.taken.remove(&slot.number);
-        if let Some((tracker, reservation)) = self.tracker.as_mut().zip(slot.reservation) {
-            tracker.release(reservation);
-        }
-        let Some(state) = self.types.get_mut(&slot.task_type) else { return };
-        state.running -= 1;
-        self.idle_types += usize::from(state.running == 0);
-        if slot.has_run {
-            let now = Instant::now();
-            state.last_ended = Some(now);
-            match slot.allows_prefetch {
-                true => state.recent_ends.add(now.into_std()),
-                false => state.recent_ends = RecentEnds::default(),
-            }
-        }
-    }
-}
-
-impl TypeState {
-    fn usage(&self) -> TypeUsage {
-        let is_moving = self.last_ended.is_some_and(|at| at.elapsed() < SLOW_AFTER);
-        TypeUsage {
-            running: self.running,
-            concurrency: self.concurrency,
-            is_progressing: is_moving,
-        }
-    }
-}
-
 impl Slot {
     /// Assigns the slot to a claimed run. An edit may have changed the run's type since its message
     /// was sent.
@@ -290,7 +153,7 @@ impl Slot {
         let other = (self.0.task_type != *task_type).then(|| self.0.slots.take(task_type));
         let mut slot = other.flatten().unwrap_or(self);
         slot.0.has_run = true;
-        slot.0.allows_prefetch = claim.may_wait() && claim.early_task.is_none();
+        slot.0.allows_prefetch = claim.may_wait_leased() && claim.early_task.is_none();
         slot
     }
 }

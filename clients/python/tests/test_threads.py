@@ -1,44 +1,33 @@
-"""What a handler can find on a thread that an earlier one has used."""
+"""What a handler can find of an earlier one on its thread."""
 
 import contextvars
+import secrets
 import threading
 
 import pytest
-import sqlalchemy
-from sqlalchemy.orm import scoped_session, sessionmaker
-from support.apps import wait_for
+from support.apps import TOKEN, wait_for
+
+import taskbell
 
 tenant = contextvars.ContextVar("tenant", default=None)
+local = threading.local()
 
 
-def test_a_reused_thread_has_a_new_context(sqlite):
-    seen = []
+@pytest.mark.parametrize("reuse_threads", [False, True])
+def test_thread_locals_last_only_on_reused_threads_and_context_never(sqlite, reuse_threads):
+    options = {"reuse_threads": True} if reuse_threads else {}
+    worker = taskbell.Worker(sqlite.server, app="sqlite", token=TOKEN, **options)
+    task_type, seen = secrets.token_hex(4), []
 
+    @worker.handler(task_type)
     def handler(run):
-        seen.append((threading.current_thread(), tenant.get()))
+        seen.append((hasattr(local, "value"), tenant.get()))
+        local.value = 1
         tenant.set("earlier")
 
-    def has_reused_a_thread():
-        sqlite.succeed(handler)
-        return len({thread for thread, _ in seen}) < len(seen)
-
-    wait_for(has_reused_a_thread)
-    assert {value for _, value in seen} == {None}
-
-
-@pytest.mark.parametrize("ending", ["fails", "leaves its session open"])
-def test_a_thread_that_may_hold_unfinished_work_ends(sqlite, ending):
-    engine = sqlalchemy.create_engine(sqlite.url("sqlite"))
-    session, threads = scoped_session(sessionmaker(engine)), []
-
-    def handler(run):
-        threads.append(threading.current_thread())
-        if ending == "fails":
-            raise ValueError
-        session.execute(sqlalchemy.text("SELECT 1"))
-
-    sqlite.run(handler)
-    # An idle thread would wait for longer than this.
-    threads[0].join(5)
-    assert not threads[0].is_alive()
-    engine.dispose()
+    with sqlite.working(sqlite.server, worker):
+        for number in range(10):
+            id = f"{task_type}-{number}"
+            taskbell.schedule(sqlite.connection, task_type, id=id)
+            wait_for(lambda id=id: sqlite.history(id))
+    assert set(seen) == {(False, None), (reuse_threads, None)}

@@ -15,7 +15,7 @@ use crate::control::Controls;
 use crate::control::canary::Verdict;
 use crate::name::Name;
 use crate::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
-use crate::run::{Holder, Run, RunState, Step, Via};
+use crate::run::{Failover, Holder, Run, RunState, Step, Via};
 use crate::task::{TaskRow, Work};
 use crate::time;
 use crate::worker::Registration;
@@ -89,6 +89,19 @@ pub struct Granted {
 /// Whether the run is routed to this worker. A run that is not stays queued for the others.
 pub fn is_routed_to(worker: &Registration, run: &Run, controls: &Controls) -> bool {
     controls.lets_serve(worker, &run.route())
+}
+
+/// Whether the run's lease may last a moment longer than its handler: it takes no place from other
+/// runs under a mutex or a limit, and loses nothing if its worker dies.
+pub fn may_wait_leased(run: &Run, is_limited: bool) -> bool {
+    let survives_worker = run.failover == Failover::Move && run.lost_leases == 0;
+    survives_worker && !is_limited && run.placement.mutex.is_none()
+}
+
+/// Whether a worker may claim the run before it has a slot for it.
+pub fn may_prefetch(run: &Run, snapshot: &Snapshot) -> bool {
+    let is_limited = snapshot.controls.limit(&run.placement.route.task_type).is_some();
+    may_wait_leased(run, is_limited) && earliest_start(run, snapshot.at.now) == snapshot.at.now
 }
 
 /// Decides the runs that one worker claims in one transaction.

@@ -1,13 +1,16 @@
 //! Opens a round just before it is due, so that a worker has claimed it by then.
 //!
 //! Until it is due, such a round is like any other that has opened and not started: an edit, a
-//! pause or a hold still applies to it.
+//! pause or a hold still applies to it. An edit of its options withdraws it, because they decide its
+//! shards, its jitter and whether it opens at all.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::name::digest;
 use crate::run::{Origin, Run};
+use crate::task::TaskRow;
 use crate::time;
 
 /// The most that a round opens before it is due.
@@ -17,7 +20,7 @@ pub const MAX_EARLY: Duration = Duration::from_millis(20);
 /// else. Otherwise it changes nothing, and [`open`](super::open) handles the task when it is due.
 #[cfg(feature = "scheduler")]
 pub fn open_early(
-    task: &crate::task::TaskRow,
+    task: &TaskRow,
     due: Timestamp,
     round_id: String,
     snapshot: &super::snapshot::Snapshot,
@@ -41,8 +44,21 @@ pub fn open_early(
     if only_opens && can_start && run.failover == Failover::Move && !task.requested {
         changes.tasks.append(&mut opened.tasks);
         changes.tasks_before.append(&mut opened.tasks_before);
-        changes.new_runs.push(Run { wake_at: now, ..run });
+        changes.new_runs.push(Run {
+            wake_at: now,
+            early_options: Some(options_digest(task)),
+            ..run
+        });
     }
+}
+
+/// Whether the run's round was opened early, under other options than its task has now.
+pub(super) fn has_outdated_options(run: &Run, task: &TaskRow) -> bool {
+    run.early_options.as_ref().is_some_and(|opened_with| *opened_with != options_digest(task))
+}
+
+fn options_digest(task: &TaskRow) -> String {
+    digest(&[task.options.as_deref().unwrap_or_default()])
 }
 
 /// The earliest time at which a run that is claimed at `now` may start. The wait is limited, in

@@ -80,6 +80,7 @@ impl Opening {
             lost_leases: 0,
             holder: None,
             completion: None,
+            early_options: None,
         });
     }
 }

@@ -1,5 +1,6 @@
 //! Whether a run's task and the app's controls still let the run start.
 
+use super::early::has_outdated_options;
 use super::edits::replanned;
 use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
@@ -36,7 +37,7 @@ pub(super) fn is_allowed(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> bool
 
 /// Whether the round must be withdrawn. A new `nextTriggerTime` withdraws it unless one of its runs
 /// is running or has ended. A round that has not started at all is also withdrawn if it is no
-/// longer in its task's schedule.
+/// longer in its task's schedule, or was opened early under other options.
 pub(super) fn is_withdrawn(run: &Run, task: &TaskRow, any_leased: bool, at: Moment) -> bool {
     let none_ended = task.progress.open.as_ref().is_some_and(|round| round.ended == 0);
     let is_unstarted = run.origin == Origin::Schedule
@@ -45,6 +46,7 @@ pub(super) fn is_withdrawn(run: &Run, task: &TaskRow, any_leased: bool, at: Mome
     none_ended
         && !any_leased
         && (run.was_rescheduled(task, at)
+            || (is_unstarted && has_outdated_options(run, task))
             || (is_unstarted && is_unscheduled(run, task, at) == Ok(true)))
 }
 

@@ -13,7 +13,7 @@ const WINDOW: Duration = Duration::from_millis(20);
 const MIN_PREFETCH: usize = 8;
 const MAX_PREFETCH: usize = 64;
 /// A prefetched run that gets no slot in this time is queued again, for any worker.
-pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(100);
+pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(50);
 
 /// When the last runs of one type ended on a worker.
 #[derive(Debug, Default)]

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use taskbell_core::name::digest;
 use taskbell_tests::event_log::Event;
 
 use crate::proxy::Commit;
@@ -57,7 +58,8 @@ async fn edit_a_claimed_task(edit: &str, outcome: &str, expected: &str) -> Vec<S
     let due = "'2080-01-01 00:00:00.000'";
     rig.sql(&format!(
         "UPDATE Task SET schedulePlan = REPLACE(schedulePlan, nextTriggerTime, {due}), \
-         nextTriggerTime = {due}; UPDATE TaskRun SET scheduledAt = {due}"
+         nextTriggerTime = {due}; UPDATE TaskRun SET scheduledAt = {due}, earlyOptions = '{}'",
+        digest(&[""])
     ))
     .await;
     let database = rig.database_proxy().await;
@@ -78,6 +80,7 @@ async fn an_edit_before_the_due_time_stops_a_run_that_was_claimed_early() {
         "UPDATE Task SET nextTriggerTime = '2081-01-01 00:00:00'",
         "UPDATE Task SET cronString = '7 0 3 * * ?'",
         "UPDATE Task SET type = 'other'",
+        r#"UPDATE Task SET options = '{"shards": 3}'"#,
         r#"INSERT INTO TaskControl (kind, name, value) VALUES ('hold', '', '{"kind": "hold"}')"#,
     ] {
         let starts =

@@ -7,12 +7,13 @@ use taskbell_core::chain::Parent;
 use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{
-    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to,
+    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to, may_prefetch,
+    may_wait_leased,
 };
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::retry::SUSPECT_LOST_LEASES;
-use taskbell_core::run::{Failover, Lease, Origin, Run, RunKey, RunState, Via};
+use taskbell_core::run::{Lease, Origin, Run, RunKey, RunState, Via};
 use taskbell_core::task::{TaskRow, Work};
 use taskbell_core::worker::Registration;
 
@@ -68,12 +69,9 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Whether its lease may last a moment longer than its handler. No other run waits for it, and
-    /// it does not fail if its worker dies.
-    pub fn may_wait(&self) -> bool {
-        !self.is_limited
-            && self.run.placement.mutex.is_none()
-            && self.run.failover == Failover::Move
+    /// See [`may_wait_leased`].
+    pub fn may_wait_leased(&self) -> bool {
+        may_wait_leased(&self.run, self.is_limited)
     }
 }
 
@@ -91,6 +89,8 @@ pub struct Claimed {
     pub controls: Controls,
     /// One of the offered runs is now waiting because of its type's limit.
     pub hit_limit: bool,
+    /// The runs that are still queued, because they may not be prefetched.
+    pub need_slots: HashSet<RunKey>,
 }
 
 impl RunStore {
@@ -99,17 +99,33 @@ impl RunStore {
 
     /// Leases the offered runs that are still queued for the claimant, in the order given.
     pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Claimed> {
+        self.claim_and_prefetch(claimant, offers, offers.len()).await
+    }
+
+    /// Like `claim`, for a worker that has slots only for the first `with_slots` offers.
+    pub async fn claim_and_prefetch(
+        &self,
+        claimant: &Claimant,
+        offers: &[Offer],
+        with_slots: usize,
+    ) -> Result<Claimed> {
         assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has more offers than CLAIM_BATCH");
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
                 runs.retain(|_, run| is_routed_to(&claimant.worker, run, &snapshot.controls));
-                if runs.is_empty() {
+                let without_slots = offers[with_slots..].iter().filter_map(|it| runs.get(&it.run));
+                let refused = without_slots.filter(|run| !may_prefetch(run, &snapshot));
+                let need_slots: HashSet<_> = refused.map(|run| run.key.clone()).collect();
+                runs.retain(|key, _| !need_slots.contains(key));
+                let claimed = if runs.is_empty() {
                     db.commit().await?;
-                    return Ok(Claimed { controls: snapshot.controls, ..Claimed::default() });
-                }
-                self.lease(db, claimant, offers, runs, snapshot, None).await
+                    Claimed { controls: snapshot.controls, ..Claimed::default() }
+                } else {
+                    self.lease(db, claimant, offers, runs, snapshot, None).await?
+                };
+                Ok(Claimed { need_slots, ..claimed })
             })
             .await
     }
@@ -154,7 +170,7 @@ impl RunStore {
         let hit_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
         load_context(db, &mut claims).await?;
         task_run::amend_and_commit(db, &updates, held).await?;
-        Ok(Claimed { claims, controls: snapshot.controls, hit_limit })
+        Ok(Claimed { claims, controls: snapshot.controls, hit_limit, ..Claimed::default() })
     }
 }
 

@@ -62,6 +62,7 @@ record! {
             worker: Option<String> = "worker",
             via: Option<Via> = "via",
             started_at: Option<Timestamp> = "startedAt",
+            early_options: Option<String> = "earlyOptions",
         }
         write_only {
             /// The route, mutex or type that the run waits for or holds.
@@ -120,6 +121,7 @@ impl From<&Run> for RunRow {
             worker: holder.map(|holder| holder.worker.clone()),
             via: holder.map(|holder| holder.via),
             started_at: holder.map(|holder| holder.started_at),
+            early_options: run.early_options.clone(),
             group,
             place,
             weight: run.weight(),
@@ -168,6 +170,7 @@ impl From<RunRow> for Run {
             failures: row.failures,
             lost_leases: row.lost_leases,
             holder,
+            early_options: row.early_options,
             completion: (row.completed_attempt)
                 .map(|attempt| Completion { attempt, result: row.result }),
         }

@@ -29,22 +29,22 @@ impl ClaimLoop<'_> {
     ) -> Result<bool, StoreError> {
         let swept = self.sweep_if_due().await?;
         let mut tried = false;
-        let mut started = Ok(0);
-        while matches!(started, Ok(0)) && self.can_claim() && !stop.is_cancelled() {
+        let mut claimed = Ok(0);
+        while matches!(claimed, Ok(0)) && self.can_claim() && !stop.is_cancelled() {
             tried = true;
-            started = self.claim().await;
+            claimed = self.claim().await;
         }
         // Drop the swept runs that were not claimed. The next sweep finds them again, in the order
         // that applies then.
         for route in swept.iter().flatten() {
             self.inbox.retain(route, |candidate| candidate.receipt.is_some());
         }
-        let started = started?;
+        let claimed = claimed?;
         if swept.as_ref().is_some_and(|routes| !routes.is_empty()) {
             self.productive_sweeps = self.productive_sweeps.saturating_add(1);
             // A single sweep that finds runs may only mean that the broker was slow for a moment.
             if self.is_polling || self.productive_sweeps > 1 {
-                let wait = if started > 0 { Duration::ZERO } else { CONTENTION_DELAY };
+                let wait = if claimed > 0 { Duration::ZERO } else { CONTENTION_DELAY };
                 self.sweep_again = Some(Instant::now() + wait);
             }
         } else if swept.is_some() && self.sweeper.without_room.is_empty() {
@@ -96,23 +96,33 @@ impl ClaimLoop<'_> {
         Ok(Some(routes))
     }
 
-    /// Claims as many runs from the inbox as fit, and returns how many started.
+    /// Claims as many runs from the inbox as fit, and returns how many it got.
     async fn claim(&mut self) -> Result<usize, StoreError> {
-        let (mut candidates, mut slots) = self.take_candidates();
+        let (mut candidates, mut slots) = self.take_candidates_with_slots();
+        let with_slots = candidates.len();
+        while candidates.len() < RunStore::CLAIM_BATCH.min(with_slots + self.prefetch_room()) {
+            candidates.extend(self.inbox.pop(|_| true));
+        }
         let offers: Vec<_> = candidates.iter().map(Candidate::offer).collect();
         let claimant = &self.claimer.attempts.claimant;
         let sent = Instant::now();
         self.last_claim = sent;
-        let claimed = match self.claimer.store.runs().claim(claimant, &offers).await {
-            Ok(claimed) => claimed,
-            Err(error) => {
-                candidates.retain(|candidate| candidate.receipt.is_some());
-                self.requeue(
-                    candidates.into_iter().map(|candidate| candidate.message.route).collect(),
-                );
-                return Err(error);
-            }
-        };
+        let claimed =
+            match self.claimer.store.runs().claim_and_prefetch(claimant, &offers, with_slots).await
+            {
+                Ok(claimed) => claimed,
+                Err(error) => {
+                    candidates.retain(|candidate| candidate.receipt.is_some());
+                    self.requeue(
+                        candidates.into_iter().map(|candidate| candidate.message.route).collect(),
+                    );
+                    return Err(error);
+                }
+            };
+        let needs_slot = |it: &mut Candidate| claimed.need_slots.contains(&it.message.run);
+        for candidate in Vec::from_iter(candidates.extract_if(.., needs_slot)).into_iter().rev() {
+            self.inbox.put_back(Candidate { needs_slot: true, ..candidate });
+        }
         // Recompute the routes only when the controls change: the cost grows with the types.
         let is_new = self.controls.as_ref() != Some(&claimed.controls);
         // If the routes changed, do not acknowledge. Closing the subscription requeues the messages
@@ -124,7 +134,7 @@ impl ClaimLoop<'_> {
         if claimed.hit_limit {
             self.claimer.limits.request_wake();
         }
-        let started = claimed.claims.len();
+        let count = claimed.claims.len();
         let attempts = &self.claimer.attempts;
         let (mut early, mut prefetched) = (Vec::new(), Vec::new());
         for claim in claimed.claims {
@@ -143,11 +153,10 @@ impl ClaimLoop<'_> {
         self.controls = Some(claimed.controls);
         drop(slots);
         self.report_extra_runs();
-        Ok(started)
+        Ok(count)
     }
 
-    /// Takes the next candidates from the inbox, with a slot for each that is not prefetched.
-    fn take_candidates(&mut self) -> (Vec<Candidate>, HashMap<RunKey, Slot>) {
+    fn take_candidates_with_slots(&mut self) -> (Vec<Candidate>, HashMap<RunKey, Slot>) {
         let mut candidates = Vec::new();
         let mut slots = HashMap::new();
         while candidates.len() < RunStore::CLAIM_BATCH
@@ -156,15 +165,11 @@ impl ClaimLoop<'_> {
         {
             // A handover of a mutex may just have taken the room.
             let Some(slot) = self.slots.try_take(&candidate.message.route.task_type) else {
-                self.inbox.push(candidate);
+                self.inbox.put_back(candidate);
                 break;
             };
             slots.insert(candidate.message.run.clone(), slot);
             candidates.push(candidate);
-        }
-        let with_slots = candidates.len();
-        while candidates.len() < RunStore::CLAIM_BATCH.min(with_slots + self.prefetch_room()) {
-            candidates.extend(self.inbox.pop(|_| true));
         }
         (candidates, slots)
     }

@@ -15,11 +15,13 @@ pub(super) struct Candidate {
     /// `None` if a sweep found the run.
     pub receipt: Option<Receipt>,
     pub arrived: Instant,
+    /// A claim has found that it may not be prefetched.
+    pub needs_slot: bool,
 }
 
 impl Candidate {
     pub fn new(message: RunMessage, receipt: Option<Receipt>) -> Self {
-        Self { message, receipt, arrived: Instant::now() }
+        Self { message, receipt, arrived: Instant::now(), needs_slot: false }
     }
 
     pub fn offer(&self) -> Offer {
@@ -47,6 +49,18 @@ impl Inbox {
         let older =
             queue.iter().rposition(|other| other.message.queued_at <= candidate.message.queued_at);
         queue.insert(older.map_or(0, |index| index + 1), candidate);
+    }
+
+    /// Returns a candidate that was popped to the front of its queue.
+    pub fn put_back(&mut self, candidate: Candidate) {
+        let routes = self.queues.entry(candidate.message.priority).or_default();
+        routes.entry(candidate.message.route.clone()).or_default().push_front(candidate);
+    }
+
+    /// The candidate that is next in turn, whether or not its route has room.
+    pub fn peek(&self) -> Option<&Candidate> {
+        let (priority, route) = self.next(|_| true)?;
+        self.queues[&priority][route].front()
     }
 
     /// Returns the priority and route that are next in turn, among the routes that have room.

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Event, Thread
+from queue import SimpleQueue
+from threading import Event
 
 from ._attempt import Attempt
 from ._connection import Connection
@@ -15,7 +16,7 @@ from ._handling import Handler, Handlers, handle
 from ._marks import Marks
 from ._run import Run
 from ._settings import Settings
-from ._threads import HandlerThreads, Work
+from ._threads import ThreadPool, start_new_thread
 from ._values import Json
 
 log = logging.getLogger("taskbell")
@@ -33,12 +34,15 @@ class Supervisor:
         registration: Json,
         handlers: Handlers,
         loop: asyncio.AbstractEventLoop,
+        reuse_threads: bool,
     ) -> None:
         self._connection = Connection(settings, registration, self)
         self._canary: str | None = registration.get("canary")
         self._handlers = handlers
         self._loop = loop
-        self._threads = HandlerThreads()
+        self._start_thread = ThreadPool().start if reuse_threads else start_new_thread
+        # The results that a server has not accepted. None ends their thread.
+        self._unreported: SimpleQueue[tuple[Attempt, Json] | None] = SimpleQueue()
         # Several threads modify this, so readers iterate over a copy.
         self._attempts: dict[str, Attempt] = {}
         self._stopping = False
@@ -47,8 +51,9 @@ class Supervisor:
     def work(self, grace: float, stop_requests: Callable[[], int]) -> None:
         """Runs until the first request to stop. A second request ends the grace period."""
         connection = self._connection
-        Thread(target=connection.maintain, name="taskbell-connection", daemon=True).start()
-        Thread(target=self._flush_outputs, name="taskbell-output", daemon=True).start()
+        start_new_thread("taskbell-connection", connection.maintain)
+        start_new_thread("taskbell-output", self._flush_outputs)
+        start_new_thread("taskbell-results", self._retry_reports)
         self._watch_until(lambda: stop_requests() or connection.fatal_error, float("inf"))
 
         self._stopping = True
@@ -67,6 +72,7 @@ class Supervisor:
             log.warning("runs %s are unfinished, and left to their leases", ", ".join(unfinished))
         connection.close(deregister=not unfinished)
         self._stopped.set()
+        self._unreported.put(None)
         if connection.fatal_error:
             raise connection.fatal_error
 
@@ -114,21 +120,16 @@ class Supervisor:
         self._attempts[attempt.run_id] = attempt
         if self._stopping:
             attempt.cancel("stopping")
-        self._start_thread(attempt, lambda: self._execute(handler, run, attempt))
-
-    def _start_thread(self, attempt: Attempt, work: Work) -> None:
         try:
-            self._threads.start(f"taskbell-run-{attempt.run_id}", work)
+            name = f"taskbell-run-{attempt.run_id}"
+            self._start_thread(name, lambda: self._execute(handler, run, attempt))
         except RuntimeError:
             # No more threads can be started. Raising ends the session, and the next registration
             # does not list this run.
             del self._attempts[attempt.run_id]
             raise
 
-    def _execute(self, handler: Handler, run: Run, attempt: Attempt) -> bool:
-        """Returns whether the handler succeeded. It does not wait for the server's reply, because
-        hundreds of waiting threads would slow the interpreter.
-        """
+    def _execute(self, handler: Handler, run: Run, attempt: Attempt) -> None:
         reply = None
         try:
             result = handle(handler, run, attempt, self._loop)
@@ -138,20 +139,19 @@ class Supervisor:
         finally:
             if reply is None:
                 del self._attempts[attempt.run_id]
+        # The thread does not wait, because hundreds of waiting threads would slow the interpreter.
         if reply is not None:
             reply.add_done_callback(lambda reply: self._on_reply(attempt, result, reply))
-        return bool(result["outcome"] == "succeeded")
 
     def _on_reply(self, attempt: Attempt, result: Json, reply: Future[Json]) -> None:
         if reply.exception():
-            self._start_thread(attempt, lambda: self._report_again(attempt, result))
+            self._unreported.put((attempt, result))
         else:
             del self._attempts[attempt.run_id]
 
-    def _report_again(self, attempt: Attempt, result: Json) -> bool:
-        try:
+    def _retry_reports(self) -> None:
+        while unreported := self._unreported.get():
+            attempt, result = unreported
             with suppress(Disconnected):
                 attempt.report(result)
-        finally:
             del self._attempts[attempt.run_id]
-        return True

@@ -1,57 +1,46 @@
-"""The threads that call handlers. Starting one costs twice as much as the rest of a run."""
+"""Gives each run a thread: a new one, or an idle one if the worker reuses them."""
 
-import sys
 from collections.abc import Callable
 from contextvars import Context
 from queue import Empty, SimpleQueue
-from threading import Semaphore, Thread, current_thread
-
-from ._databases import hooks
+from threading import Thread, current_thread
 
 IDLE_TIMEOUT = 10.0
 
-# Returns whether its thread may be reused.
-Work = Callable[[], bool]
+Work = Callable[[], None]
 
 
-class HandlerThreads:
-    """A thread that may hold a failed or unfinished session in a thread-local variable is not
-    reused. Ending it closes that session, which the next handler would otherwise continue.
-    """
+def start_new_thread(name: str, work: Work) -> None:
+    Thread(target=work, name=name, daemon=True).start()
+
+
+class ThreadPool:
+    """Unlike a `ThreadPoolExecutor`, it lets the program exit while a handler hangs."""
 
     def __init__(self) -> None:
-        self._waiting: SimpleQueue[tuple[str, Work]] = SimpleQueue()
-        self._idle = Semaphore(0)
+        # An inbox for each idle thread. The last is used first, so that spare threads time out.
+        self._idle: list[SimpleQueue[tuple[str, Work]]] = []
 
     def start(self, name: str, work: Work) -> None:
-        """Raises `RuntimeError` if no thread is idle and none can be started."""
-        if self._idle.acquire(blocking=False):
-            self._waiting.put((name, work))
-        else:
-            Thread(target=self._serve, args=([(name, work)],), name=name, daemon=True).start()
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            start_new_thread(name, lambda: self._serve(inbox))
+        inbox.put((name, work))
 
-    def _serve(self, first: list[tuple[str, Work]]) -> None:
-        # A thread keeps its arguments, which must not keep the first run's data.
-        is_reusable = _execute(*first.pop())
-        while is_reusable:
-            self._idle.release()
-            is_reusable = self._execute_next()
-
-    def _execute_next(self) -> bool:
+    def _serve(self, inbox: SimpleQueue[tuple[str, Work]]) -> None:
         while True:
             try:
-                waiting = self._waiting.get(timeout=IDLE_TIMEOUT)
+                current_thread().name, work = inbox.get(timeout=IDLE_TIMEOUT)
             except Empty:
-                # If this fails, `start` is counting on this thread.
-                if self._idle.acquire(blocking=False):
-                    return False
-            else:
-                return _execute(*waiting)
-
-
-def _execute(name: str, work: Work) -> bool:
-    current_thread().name = name
-    # Checkouts go unnoticed in the run that imports SQLAlchemy.
-    had_sqlalchemy = "sqlalchemy" in sys.modules
-    is_reusable = Context().run(work) and not hooks.thread_has_checkouts()
-    return is_reusable and had_sqlalchemy == ("sqlalchemy" in sys.modules)
+                try:
+                    self._idle.remove(inbox)
+                except ValueError:
+                    # `start` has just chosen this thread.
+                    continue
+                return
+            Context().run(work)
+            del work
+            current_thread().name = "taskbell-idle"
+            self._idle.append(inbox)

@@ -31,6 +31,9 @@ class Worker:
     `http://` or `https://` for long polling. Omitted arguments are read from
     `TASKBELL_GATEWAY_URL`, `TASKBELL_APP`, `TASKBELL_GATEWAY_TOKEN` or
     `TASKBELL_GATEWAY_TOKEN_FILE`, and `TASKBELL_CANARY`.
+
+    `reuse_threads` makes short handlers faster, but what one leaves in a thread-local variable,
+    such as an open session, then reaches a later run.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Worker:
         slots: int = 16,
         canary: str | None = None,
         shutdown_grace: Seconds = 30,
+        reuse_threads: bool = False,
     ) -> None:
         self._arguments = servers, app, token, token_file
         self._settings: Settings | None = None
@@ -53,6 +57,7 @@ class Worker:
         else:
             self._find_settings()
         self._slots = slots
+        self._reuse_threads = reuse_threads
         self._canary = canary or read_env("TASKBELL_CANARY")
         self._grace = seconds(shutdown_grace)
         self._handlers: Handlers = {}
@@ -192,7 +197,7 @@ class Worker:
             recurring=self._recurring,
         )
         loop = asyncio.get_running_loop()
-        supervisor = Supervisor(settings, registration, self._handlers, loop)
+        supervisor = Supervisor(settings, registration, self._handlers, loop, self._reuse_threads)
         # The supervisor runs on its own threads, so that a handler that blocks the event loop does
         # not lose any lease.
         work = loop.run_in_executor(None, supervisor.work, self._grace, lambda: self._stop_requests)

@@ -69,6 +69,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         ignores_pause: false,
         has_checkpoint: false,
         completion: None,
+        early_options: None,
         route_override: None,
         assignee: None,
         failover: Failover::Move,

@@ -27,8 +27,12 @@ fn an_early_round_differs_from_a_punctual_one_only_in_when_it_was_queued() {
         let queued_at = std::mem::replace(&mut table.at.now, time("12:05:00"));
         let mut punctual = Changes::default();
         open(&table.task, Some("early".into()), &table.snapshot(), &mut punctual);
+        let early_options = early.new_runs[0].early_options.clone();
         assert_eq!(early.tasks, punctual.tasks);
-        assert_eq!(early.new_runs, [Run { wake_at: queued_at, ..punctual.new_runs[0].clone() }]);
+        assert_eq!(
+            early.new_runs,
+            [Run { wake_at: queued_at, early_options, ..punctual.new_runs[0].clone() }]
+        );
     }
 }
 
@@ -46,6 +50,20 @@ fn a_round_that_needs_more_than_a_claim_opens_when_it_is_due() {
     let mut limited = table.snapshot();
     limited.controls.0.push(Control::Limit { task_type: Name::fold("report"), runs: 5 });
     assert_eq!(opened_early(&table, &limited).rows(), 0);
+}
+
+#[test]
+fn an_edit_of_its_options_withdraws_an_early_round() {
+    for options in [r#"{"shards": 3}"#, r#"{"jitter": "1h"}"#, r#"{"after": ["parent"]}"#] {
+        let mut table = waiting("", "");
+        table.apply(opened_early(&table, &table.snapshot()));
+        table.at.now = time("12:05:00");
+        assert!(table.may_start());
+        table.task.options = Some(options.into());
+        assert!(!table.may_start(), "{options}");
+        table.reconcile();
+        assert_eq!((table.row(), table.runs.len()), ((status::WAITING, 0, Some("12:05:00")), 0));
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{SinkExt, stream};
+use futures_util::SinkExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
@@ -36,8 +36,12 @@ pub async fn send_frames(
     socket: &mut WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>,
     texts: Vec<String>,
 ) -> bool {
-    let mut frames = stream::iter(texts.into_iter().map(|text| Ok(Frame::text(text))));
-    matches!(timeout(SEND_TIMEOUT, socket.send_all(&mut frames)).await, Ok(Ok(())))
+    for text in texts {
+        if !matches!(timeout(SEND_TIMEOUT, socket.feed(Frame::text(text))).await, Ok(Ok(()))) {
+            return false;
+        }
+    }
+    matches!(timeout(SEND_TIMEOUT, socket.flush()).await, Ok(Ok(())))
 }
 
 pub async fn close(

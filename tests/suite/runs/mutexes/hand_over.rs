@@ -32,6 +32,30 @@ pub async fn waiters_share_one_acquisition(rig: Rig) {
     assert_eq!(rig.sql(owners).await, ["30|1"]);
 }
 
+#[tokio::test]
+async fn a_handover_that_commits_late_loses_no_run() {
+    let rig = Rig::mysql().await;
+    // Only a handover takes a parked run straight to a lease. The first one is slow.
+    rig.sql(
+        "CREATE TRIGGER slow AFTER UPDATE ON TaskRun FOR EACH ROW \
+         IF OLD.state = 'parked' AND NEW.state = 'leased' AND NOT EXISTS (SELECT 1 FROM Effect) \
+         THEN INSERT INTO Effect (task) VALUES (SLEEP(1.5)); END IF",
+    )
+    .await;
+    let _processes = rig.server_and_worker().await;
+    rig.add("holder", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+    let columns = json!({"mutexId": "m", "options": {"failover": false}});
+    rig.add_many(ids("waiter", 20), json!({}), columns).await;
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'parked'", &["20"]).await;
+    rig.open_gate("go");
+    rig.until("SELECT COUNT(*) FROM Task WHERE status < 3", &["0"]).await;
+
+    assert_eq!(rig.sql("SELECT COUNT(*) FROM Effect").await, ["1"]);
+    assert_eq!(rig.sql("SELECT outcome FROM TaskHistory").await, ["succeeded"; 21]);
+    assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
+}
+
 async fn only_a_holder_that_is_recorded_passes_it_to_a_waiter_that_may_start(engine: Engine) {
     for (edit, is_recorded, waiter) in [
         ("SELECT 1", true, "leased|m|owner"),

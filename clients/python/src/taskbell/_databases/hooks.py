@@ -3,7 +3,6 @@
 import functools
 import importlib
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
@@ -14,20 +13,6 @@ from weakref import WeakSet
 Interceptor = Callable[[Any, str, Callable[[], Any]], Any]
 
 used_by_sqlalchemy: WeakSet[Any] = WeakSet()
-
-
-class _Checkouts(threading.local):
-    """What this thread has taken from SQLAlchemy's pools."""
-
-    def __init__(self) -> None:
-        self.proxies: WeakSet[Any] = WeakSet()
-
-
-_checkouts = _Checkouts()
-
-
-def thread_has_checkouts() -> bool:
-    return any(proxy.is_valid for proxy in _checkouts.proxies)
 
 
 def _text(*arguments: object, **named: object) -> str:
@@ -92,8 +77,7 @@ def _wrap_sqlalchemy(intercept: Interceptor) -> None:
         sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", _on_checkout)
 
 
-def _on_checkout(connection: object, _record: object, proxy: object) -> None:
-    _checkouts.proxies.add(proxy)
+def _on_checkout(connection: object, *_: object) -> None:
     # Other drivers' connections may take no weak references.
     with suppress(TypeError):
         used_by_sqlalchemy.add(connection)

@@ -30,7 +30,9 @@ final class Supervisor implements RemoteLink.RunTracker {
   private final Duration grace;
   private final Map<String, Attempt> attempts = new ConcurrentHashMap<>();
   private final CountDownLatch stopped = new CountDownLatch(1);
-  private final ExecutorService handlerThreads = Threads.pool();
+
+  /** Null if each run gets a new thread. */
+  private final ExecutorService pool;
 
   /**
    * The class loader for handlers. Their threads are started from the JDK's own threads, whose
@@ -40,7 +42,8 @@ final class Supervisor implements RemoteLink.RunTracker {
 
   private volatile boolean stopping;
 
-  Supervisor(Settings settings, JsonObject registration, Dispatcher dispatcher, Duration grace) {
+  Supervisor(Settings settings, JsonObject registration, Dispatcher dispatcher, Duration grace, boolean reusesThreads) {
+    pool = reusesThreads ? Threads.pool() : null;
     link = new RemoteLink(settings, registration, this);
     slots = registration.get("slots").getAsInt();
     this.dispatcher = dispatcher;
@@ -70,7 +73,9 @@ final class Supervisor implements RemoteLink.RunTracker {
         Log.LOGGER.log(WARNING, "runs " + unfinished + " are unfinished, and left to their leases");
       }
       link.close(unfinished.isEmpty());
-      handlerThreads.shutdown();
+      if (pool != null) {
+        pool.shutdown();
+      }
       stopped.countDown();
     }
     if (hasFatalError()) {
@@ -152,7 +157,11 @@ final class Supervisor implements RemoteLink.RunTracker {
       attempt.cancel("stopping");
     }
     try {
-      handlerThreads.execute(() -> execute(attempt, message));
+      if (pool == null) {
+        Threads.start("run-" + runId, () -> execute(attempt, message));
+      } else {
+        pool.execute(() -> execute(attempt, message));
+      }
     } catch (OutOfMemoryError error) {
       // Throwing ends the session, and the next registration does not list this run.
       attempts.remove(runId);
@@ -162,7 +171,6 @@ final class Supervisor implements RemoteLink.RunTracker {
 
   private void execute(Attempt attempt, JsonObject message) {
     try {
-      Thread.currentThread().setName("taskbell-run-" + attempt.runId);
       Thread.currentThread().setContextClassLoader(loader);
       dispatcher.execute(attempt, message);
     } finally {

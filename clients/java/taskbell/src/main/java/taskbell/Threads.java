@@ -18,7 +18,7 @@ final class Threads {
   private Threads() {}
 
   static ExecutorService pool() {
-    return Executors.newCachedThreadPool(work -> daemon("link", work));
+    return Executors.newCachedThreadPool(work -> daemon("pool", work));
   }
 
   static void start(String name, Work work) {

@@ -99,6 +99,7 @@ public final class Worker implements AutoCloseable {
     private Tokens tokens;
     private String canary = Settings.readEnv("TASKBELL_CANARY");
     private int slots = 16;
+    private boolean reusesThreads;
     private Duration grace = Duration.ofSeconds(30);
     private JsonCodec codec = JsonCodec.standard();
 
@@ -144,6 +145,15 @@ public final class Worker implements AutoCloseable {
     /** How many runs the worker executes at once; 16 by default. */
     public Builder slots(int count) {
       slots = count;
+      return this;
+    }
+
+    /**
+     * Makes short handlers faster, but what one leaves in a thread-local variable, such as an open
+     * transaction, then reaches a later run. By default each run gets a new thread.
+     */
+    public Builder reuseThreads(boolean reuse) {
+      reusesThreads = reuse;
       return this;
     }
 
@@ -236,7 +246,7 @@ public final class Worker implements AutoCloseable {
               "canary", canary,
               "types", handlers.registration(),
               "recurring", recurring.stream().map(task -> task.toJson(values)).toList());
-      return new Worker(new Supervisor(settings, registration, dispatcher(settings), grace));
+      return new Worker(new Supervisor(settings, registration, dispatcher(settings), grace, reusesThreads));
     }
 
     private Dispatcher dispatcher(Settings settings) {

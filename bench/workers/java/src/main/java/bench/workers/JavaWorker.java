@@ -12,6 +12,7 @@ public final class JavaWorker {
     Samples samples = new Samples();
     Worker.builder()
         .slots(Integer.parseInt(arguments[0]))
+        .reuseThreads(System.getenv("BENCH_REUSE_THREADS").equals("1"))
         .handle("order", run -> samples.recordStart(run.data(Order.class).id(), run.scheduledAt()))
         .build()
         .run();
