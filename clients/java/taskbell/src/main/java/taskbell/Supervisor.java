@@ -42,7 +42,12 @@ final class Supervisor implements RemoteLink.RunTracker {
 
   private volatile boolean stopping;
 
-  Supervisor(Settings settings, JsonObject registration, Dispatcher dispatcher, Duration grace, boolean reusesThreads) {
+  Supervisor(
+      Settings settings,
+      JsonObject registration,
+      Dispatcher dispatcher,
+      Duration grace,
+      boolean reusesThreads) {
     pool = reusesThreads ? Threads.pool() : null;
     link = new RemoteLink(settings, registration, this);
     slots = registration.get("slots").getAsInt();

@@ -246,7 +246,8 @@ public final class Worker implements AutoCloseable {
               "canary", canary,
               "types", handlers.registration(),
               "recurring", recurring.stream().map(task -> task.toJson(values)).toList());
-      return new Worker(new Supervisor(settings, registration, dispatcher(settings), grace, reusesThreads));
+      return new Worker(
+          new Supervisor(settings, registration, dispatcher(settings), grace, reusesThreads));
     }
 
     private Dispatcher dispatcher(Settings settings) {

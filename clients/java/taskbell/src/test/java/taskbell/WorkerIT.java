@@ -7,6 +7,8 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** What is particular to a Java worker: its interceptors, its state and its stop. */
 class WorkerIT extends WorkerFixture {
@@ -58,6 +60,22 @@ class WorkerIT extends WorkerFixture {
             "Refund[order=0]",
             "Refund[order=1]",
             "after succeeded");
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void threadLocalsLastOnlyOnReusedThreads(boolean reuse) throws SQLException {
+    var local = ThreadLocal.withInitial(() -> "new");
+    Handler handler =
+        run -> {
+          events.add(local.get());
+          local.set("used");
+        };
+    Worker.Builder builder = server.worker(driver).slots(1).handle(id, handler);
+    start(reuse ? builder.reuseThreads(true) : builder);
+    schedule(draft -> draft.shards(20));
+    Await.until("every shard has run", () -> events.size() == 20);
+    assertThat(events.contains("used")).isEqualTo(reuse);
   }
 
   @Test
