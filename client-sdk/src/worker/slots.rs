@@ -10,6 +10,7 @@ use taskbell_core::name::Name;
 use taskbell_core::worker::capacity::{CapacityTracker, Group, Reservation, SlotLimits};
 use taskbell_core::worker::prefetch::RecentEnds;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use self::usage::TypeState;
 pub(crate) use self::usage::Usage;
@@ -26,7 +27,8 @@ struct Taken {
     task_type: Name,
     number: u64,
     reservation: Option<Reservation>,
-    has_run: bool,
+    /// When its run began, if the claim got one.
+    started: Option<Instant>,
     allows_prefetch: bool,
 }
 
@@ -121,7 +123,7 @@ impl Slots {
             task_type: task_type.clone(),
             number,
             reservation,
-            has_run: false,
+            started: None,
             allows_prefetch: false,
         })))
     }
@@ -152,7 +154,7 @@ impl Slot {
         let task_type = &claim.run.placement.route.task_type;
         let other = (self.0.task_type != *task_type).then(|| self.0.slots.take(task_type));
         let mut slot = other.flatten().unwrap_or(self);
-        slot.0.has_run = true;
+        slot.0.started = Some(Instant::now());
         slot.0.allows_prefetch = claim.may_wait_leased() && claim.early_task.is_none();
         slot
     }

@@ -15,14 +15,17 @@ const MAX_PREFETCH: usize = 64;
 /// A prefetched run that gets no slot in this time is queued again, for any worker.
 pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(50);
 
-/// When the last runs of one type ended on a worker.
+/// When the last short runs of one type ended on a worker.
 #[derive(Debug, Default)]
 pub struct RecentEnds(VecDeque<Instant>);
 
 impl RecentEnds {
-    pub fn add(&mut self, now: Instant) {
-        self.0.truncate(MAX_PREFETCH - 1);
-        self.0.push_front(now);
+    /// A long run does not count. Long runs that end together say nothing about the next moment.
+    pub fn add(&mut self, started: Instant, now: Instant) {
+        if now - started < WINDOW {
+            self.0.truncate(MAX_PREFETCH - 1);
+            self.0.push_front(now);
+        }
     }
 
     /// How many runs of the type to keep prefetched. A worker with many slots needs none, since
@@ -43,7 +46,7 @@ mod tests {
         let after = |runs: u32, apart_micros: u64| {
             let at = |run: u32| start + Duration::from_micros(apart_micros) * run;
             let mut ends = RecentEnds::default();
-            (1..=runs).for_each(|run| ends.add(at(run)));
+            (1..=runs).for_each(|run| ends.add(at(run - 1), at(run)));
             [(16, at(runs)), (1000, at(runs)), (16, at(runs) + WINDOW)]
                 .map(|(slots, now)| ends.prefetch(slots, now))
         };
@@ -51,5 +54,14 @@ mod tests {
         assert_eq!(after(500, 1000), [20, 0, 0]);
         assert_eq!(after(500, 5000), [0, 0, 0]);
         assert_eq!(after(7, 100), [0, 0, 0]);
+    }
+
+    #[test]
+    fn long_runs_that_end_together_cause_no_prefetch() {
+        let started = Instant::now();
+        let now = started + Duration::from_millis(100);
+        let mut ends = RecentEnds::default();
+        (0..16).for_each(|_| ends.add(started, now));
+        assert_eq!(ends.prefetch(16, now), 0);
     }
 }

@@ -127,11 +127,11 @@ impl Usage {
         let Some(state) = self.types.get_mut(&slot.task_type) else { return };
         state.running -= 1;
         self.idle_types += usize::from(state.running == 0);
-        if slot.has_run {
+        if let Some(started) = slot.started {
             let now = Instant::now();
             state.last_ended = Some(now);
             match slot.allows_prefetch {
-                true => state.recent_ends.add(now.into_std()),
+                true => state.recent_ends.add(started.into_std(), now.into_std()),
                 false => state.recent_ends = RecentEnds::default(),
             }
         }
