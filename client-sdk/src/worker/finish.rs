@@ -22,7 +22,7 @@ use super::slots::Slot;
 
 const MAX_BATCH: usize = 500;
 /// After a batch of this size, many runs are ending, so the next batch collects reports for
-/// `BATCH_INTERVAL`. A transaction costs the database as much as ten more reports do.
+/// `BATCH_INTERVAL`. Most of a small transaction's cost is fixed.
 const LARGE_BATCH: usize = 3;
 const BATCH_INTERVAL: Duration = Duration::from_millis(25);
 /// The first retry delay for a locked row. Another shard's finish usually holds the lock for a

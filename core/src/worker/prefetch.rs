@@ -1,6 +1,6 @@
 //! How many runs a worker claims beyond its free slots.
 //!
-//! A claim costs the database about as much for one run as for sixteen, and a slot is idle while it
+//! Most of a small claim's cost is the same for one run as for sixteen, and a slot is idle while it
 //! is in flight. So while a type's handlers are short, a worker claims what it will start in the
 //! next moment too.
 
