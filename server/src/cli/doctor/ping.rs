@@ -101,8 +101,10 @@ impl Ping<'_> {
             ));
         }
         loop {
-            let result = self.send().await?;
-            if result.status != Status::Warning || self.sent.len() == MAX_PINGS {
+            let (result, was_parked) = self.send().await?;
+            // After a wait for the lock, the message may have been this worker's own.
+            let is_unproven = result.status == Status::Ok && was_parked;
+            if (result.status != Status::Warning && !is_unproven) || self.sent.len() == MAX_PINGS {
                 return Ok(result);
             }
         }
@@ -121,7 +123,8 @@ impl Ping<'_> {
         Ok(())
     }
 
-    async fn send(&mut self) -> Result<CheckResult> {
+    /// Also returns whether the ping had to wait for its mutex.
+    async fn send(&mut self) -> Result<(CheckResult, bool)> {
         let AppContext { config, name, timeout, .. } = *self.context;
         let id = format!("taskbell.doctor.{}", Uuid::now_v7());
         self.sent.push(id.clone());
@@ -142,14 +145,14 @@ impl Ping<'_> {
                 let took =
                     time::between(ending.scheduled_at.unwrap_or(ending.ended_at), ending.ended_at);
                 let via = ending.holder.map_or(Via::Sweep, |holder| holder.via);
-                return Ok(arrived(via, took, config.broker_url.is_some()));
+                return Ok((arrived(via, took, config.broker_url.is_some()), was_parked));
             }
             // A parked run is queued and claimed again every second, so remember that it was
             // parked.
             was_parked |= run.as_ref().is_some_and(|run| run.state == RunState::Parked);
             furthest = run.map(|run| run.state).or(furthest);
         }
-        Ok(stuck(if was_parked { Some(RunState::Parked) } else { furthest }, name))
+        Ok((stuck(if was_parked { Some(RunState::Parked) } else { furthest }, name), was_parked))
     }
 
     async fn clean_up(&self) -> Result<()> {
