@@ -276,8 +276,8 @@ pub trait Engine: Send + Sync {
 #[async_trait]
 pub trait HandlerTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
-    /// Runs `mark` and commits, in one round trip. Returns the transaction, with nothing committed
-    /// or marked, unless it has its savepoint, is on the primary, and `mark` changes one row.
+    /// Runs `mark` and commits, in one round trip. Returns the transaction, with nothing committed,
+    /// unless it has its savepoint, is on the primary, and `mark` changes one row.
     async fn try_mark_and_commit(
         self: Box<Self>,
         mark: &str,

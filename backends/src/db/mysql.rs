@@ -60,7 +60,7 @@ impl Engine for MySqlEngine {
     }
 
     async fn check(&self, connection: &mut dyn Connection) -> Result<ConnectionStatus> {
-        let checked = self.server.check(connection, "", "").await?;
+        let checked = self.server.check(connection, server::select_status()).await?;
         if checked.is_read_only {
             // An account with enough privileges could still write.
             connection.script("SET SESSION TRANSACTION READ ONLY".into()).await?;
@@ -197,8 +197,8 @@ impl Engine for MySqlEngine {
     }
 
     async fn begin_handler_transaction(&self, token: u64) -> Result<Box<dyn HandlerTransaction>> {
-        let handlers = self.handlers.get_or_init(|| HandlerPool::new(self.server.clone()));
-        handlers.begin(&self.lock_name(token), &self.set_timeouts).await
+        let new_pool = || HandlerPool::new(self.server.clone(), &self.set_timeouts);
+        self.handlers.get_or_init(new_pool).begin(&self.lock_name(token)).await
     }
 
     async fn kill_handler_transaction(&self, via: &mut dyn Connection, token: u64) -> Result<()> {

@@ -122,8 +122,7 @@ impl Attempts {
         slot: Option<Slot>,
     ) {
         let is_limited = claim.is_limited;
-        let held = lock.clone();
-        let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock);
+        let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock.clone());
         let executed = self.runner.execute(claim, &renewal.active, slot).await;
 
         let disposition = match &self.extension {
@@ -131,12 +130,12 @@ impl Attempts {
             None => Disposition::Record,
         };
         if let Disposition::Abandon = disposition {
-            if let Some(lock) = &held {
+            if let Some(lock) = &lock {
                 self.mutexes.forget(&lock.held);
             }
             return;
         }
-        let (cx, outcome) = match held {
+        let (cx, outcome) = match lock {
             None => self.finish(executed, renewal).await,
             Some(lock) => Box::pin(self.finish_and_unlock(executed, renewal, lock)).await,
         };

@@ -23,7 +23,7 @@ use super::slots::Slot;
 const MAX_BATCH: usize = 500;
 /// After a batch of this size, many runs are ending, so the next batch collects reports for
 /// `BATCH_INTERVAL`. Most of a small transaction's cost is fixed.
-const LARGE_BATCH: usize = 3;
+const MIN_BATCH_TO_COLLECT: usize = 3;
 const BATCH_INTERVAL: Duration = Duration::from_millis(25);
 /// The first retry delay for a locked row. Another shard's finish usually holds the lock for a
 /// moment, but a user's transaction may hold it for long.
@@ -120,8 +120,8 @@ impl FinishLoop {
         let mut busy: Vec<Busy> = Vec::new();
         loop {
             let batch = batcher.next_batch(&mut busy).await;
-            let is_large = batch.len() >= LARGE_BATCH;
-            let collecting = is_large.then(|| timeout(BATCH_INTERVAL, batcher.collect()));
+            let should_collect = batch.len() >= MIN_BATCH_TO_COLLECT;
+            let collecting = should_collect.then(|| timeout(BATCH_INTERVAL, batcher.collect()));
             let writing = async {
                 let submissions: Vec<_> = batch.iter().map(|(submission, _)| submission).collect();
                 let written = backoff.retry(|| writer.record(&submissions)).await;

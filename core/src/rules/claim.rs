@@ -24,6 +24,10 @@ use crate::worker::Registration;
 /// time. The lowest goes first.
 pub type Position = (u8, Timestamp);
 
+pub fn position(run: &Run) -> Position {
+    (run.group().1, run.scheduled_at)
+}
+
 /// What the store has read for one batch of claims.
 #[derive(Debug, Default)]
 pub struct ClaimFacts {
@@ -243,5 +247,5 @@ fn is_suspect(run: &Run) -> bool {
 
 /// Whether `first_waiter` should start before `run`.
 fn is_behind(run: &Run, first_waiter: Option<&Position>) -> bool {
-    first_waiter.is_some_and(|first| *first < (run.group().1, run.scheduled_at))
+    first_waiter.is_some_and(|first| *first < position(run))
 }

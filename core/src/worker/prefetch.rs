@@ -7,13 +7,14 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// A worker prefetches as many runs as it has ended in this time.
-const WINDOW: Duration = Duration::from_millis(20);
+/// A worker prefetches as many runs as it has ended in this time. It is longer than a short run
+/// takes on a saturated database, where small claims would add to the load.
+const WINDOW: Duration = Duration::from_millis(50);
 /// Fewer would save little.
 const MIN_PREFETCH: usize = 8;
 const MAX_PREFETCH: usize = 64;
 /// A prefetched run that gets no slot in this time is queued again, for any worker.
-pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(50);
+pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(125);
 
 /// When the last short runs of one type ended on a worker.
 #[derive(Debug, Default)]
@@ -51,9 +52,19 @@ mod tests {
                 .map(|(slots, now)| ends.prefetch(slots, now))
         };
         assert_eq!(after(500, 100), [MAX_PREFETCH, 0, 0]);
-        assert_eq!(after(500, 1000), [20, 0, 0]);
-        assert_eq!(after(500, 5000), [0, 0, 0]);
+        assert_eq!(after(500, 1000), [50, 0, 0]);
+        assert_eq!(after(500, 5000), [10, 0, 0]);
+        assert_eq!(after(500, 10_000), [0, 0, 0]);
         assert_eq!(after(7, 100), [0, 0, 0]);
+    }
+
+    #[test]
+    fn short_runs_on_a_saturated_database_cause_a_prefetch() {
+        let start = Instant::now();
+        let at = |run: u32| start + Duration::from_millis(2) * run;
+        let mut ends = RecentEnds::default();
+        (0..100).for_each(|run| ends.add(at(run), at(run + 16)));
+        assert_eq!(ends.prefetch(16, at(115)), 25);
     }
 
     #[test]

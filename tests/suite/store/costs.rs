@@ -17,7 +17,6 @@ use taskbell_backends::store::{
 };
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
-use taskbell_core::run::Via;
 use taskbell_core::worker::Registration;
 
 use crate::services::Database;
@@ -68,6 +67,17 @@ impl CostCounter {
         let (before, done, after) = (self.totals().await, work.await, self.totals().await);
         let rows_read = (after.rows_read - before.rows_read).saturating_sub(self.own_rows);
         (done, Cost { statements: after.statements - before.statements - 1, rows_read })
+    }
+
+    /// Leaves out the checks of a connection. They go by the clock, so a slow machine has more.
+    async fn cost_without_checks<T>(&mut self, work: impl Future<Output = T>) -> (T, Cost) {
+        let start = "TRUNCATE mysql.general_log; SET GLOBAL log_output = 'TABLE', general_log = 1";
+        self.session.run(start).await.unwrap();
+        let (done, mut cost) = self.cost_of(work).await;
+        let count = "SET GLOBAL general_log = 0; SELECT COUNT(*) FROM mysql.general_log \
+                     WHERE argument LIKE 'SELECT @@read_only,%'";
+        cost.statements -= self.session.run(count).await.unwrap()[0].parse::<u64>().unwrap();
+        (done, cost)
     }
 
     /// Runs a store operation, and fails if it reads more than a small part of any table or queue.
@@ -122,7 +132,7 @@ async fn a_thousand_runs_share_their_statements(store: &Store, counter: &mut Cos
             ended += finish(store, &claims, Ending::Succeeded).await.unwrap().history.len();
         }
     };
-    let ((), cost) = counter.cost_of(running).await;
+    let ((), cost) = counter.cost_without_checks(running).await;
     assert!(cost.statements <= 180 && cost.rows_read <= 25_000, "{cost:?}");
 }
 
@@ -179,10 +189,9 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &m
             store.runs().record_lock(&claims[0].lease, "owner", LEASE).await?.unwrap();
         finish(store, &claims, Ending::Succeeded).await
     };
-    let (ended, cost) = counter.cost_of(passing).await;
+    let (ended, cost) = counter.cost_without_checks(passing).await;
     assert_eq!(ended.unwrap().history.len(), 1);
-    // The limit allows one statement for a connection check, which may be due.
-    assert!(cost.statements <= 45 && cost.rows_read < 100, "{cost:?}");
+    assert!(cost.statements <= 44 && cost.rows_read < 100, "{cost:?}");
 }
 
 async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut CostCounter) {
@@ -195,7 +204,7 @@ async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut
     complete(&claims[0]).await;
     let (result, cost) = counter.cost_of(complete(&claims[1])).await;
     assert!(matches!(result, CommitResult::Committed));
-    assert!(cost.statements <= 9 && cost.rows_read < 10, "{cost:?}");
+    assert!(cost.statements <= 7 && cost.rows_read < 10, "{cost:?}");
     drop(finish(store, &claims, Ending::Succeeded).await.unwrap());
 }
 
@@ -254,8 +263,7 @@ async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreErr
     let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
     let mut claims = Vec::new();
     for notices in queued.messages.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
-        let offers =
-            notices.iter().map(|message| Offer { run: message.run.clone(), via: Via::Queue });
+        let offers = notices.iter().map(|message| Offer::queued(message.run.clone()));
         claims.extend(store.runs().claim(&claimant, &offers.collect::<Vec<_>>()).await?.claims);
     }
     Ok(claims)

@@ -16,7 +16,7 @@ use tracing::warn;
 
 use super::errors::{refuses_named_locks, stopped_before_commit};
 use super::marks::IS_WRITABLE;
-use super::server::Server;
+use super::server::{Server, select_status, status_columns};
 use super::settings;
 use crate::db::engine::{HANDLER_SAVEPOINT, HandlerTransaction};
 use crate::db::error::{Result, StoreError};
@@ -39,6 +39,14 @@ const MAX_AGE: Duration = Duration::from_secs(1800);
 pub(super) struct HandlerPool {
     pool: Pool<Connector>,
     working: Arc<Semaphore>,
+    shared: Arc<Shared>,
+}
+
+/// What every transaction needs.
+struct Shared {
+    server: Arc<Server>,
+    /// Gives a session the settings that Taskbell's own statements need.
+    set_store_settings: String,
     waiting: Arc<Semaphore>,
 }
 
@@ -46,7 +54,8 @@ struct Connector(Arc<Server>);
 
 struct Session {
     connection: MySqlConnection,
-    /// The statement that undoes a transaction's changes to the session.
+    /// The assignments that undo a transaction's changes to the session, except `completion_type`.
+    /// They also release the named lock, or an eviction could kill the connection's next user.
     reset: String,
     has_named_locks: bool,
 }
@@ -96,8 +105,8 @@ async fn with_connect_timeout<T>(work: impl Future<Output = Result<T>>) -> Resul
 }
 
 impl HandlerPool {
-    pub fn new(server: Arc<Server>) -> Self {
-        let pool = pool_of(Connector(server), MAX_TRANSACTIONS + MAX_WAITING);
+    pub fn new(server: Arc<Server>, set_timeouts: &str) -> Self {
+        let pool = pool_of(Connector(server.clone()), MAX_TRANSACTIONS + MAX_WAITING);
         let weak = pool.weak();
         tokio::spawn(async move {
             loop {
@@ -108,25 +117,19 @@ impl HandlerPool {
         });
         let working = Arc::new(Semaphore::new(MAX_TRANSACTIONS));
         let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-        Self { pool, working, waiting }
+        let set_store_settings = format!(
+            "{set_timeouts}, {}, innodb_lock_wait_timeout = {ROW_LOCK_TIMEOUT_SQL}",
+            settings::STORE_SETTINGS
+        );
+        Self { pool, working, shared: Arc::new(Shared { server, set_store_settings, waiting }) }
     }
 
     /// Begins a transaction on the primary, in a session that holds the named lock `lock_name`.
-    pub async fn begin(
-        &self,
-        lock_name: &str,
-        set_timeouts: &str,
-    ) -> Result<Box<dyn HandlerTransaction>> {
+    pub async fn begin(&self, lock_name: &str) -> Result<Box<dyn HandlerTransaction>> {
         let permit =
             self.working.clone().acquire_owned().await.expect("the semaphore is never closed");
         let borrowed = self.begin_on_primary(lock_name).await?;
-        let store_settings = format!(
-            "{set_timeouts}, {}, innodb_lock_wait_timeout = {ROW_LOCK_TIMEOUT_SQL};",
-            settings::STORE_SETTINGS
-        );
-        let server = self.pool.manager().0.clone();
-        let waiting = self.waiting.clone();
-        Ok(Box::new(OpenTransaction { borrowed, server, store_settings, permit, waiting }))
+        Ok(Box::new(OpenTransaction { borrowed, shared: self.shared.clone(), permit }))
     }
 
     async fn begin_on_primary(&self, lock_name: &str) -> Result<Borrowed<Connector>> {
@@ -137,8 +140,10 @@ impl HandlerPool {
             // Wait briefly, because a previous transaction's broken connection may still hold it.
             let lock = session.has_named_locks.then(|| format!(", GET_LOCK('{lock_name}', 2)"));
             let lock = lock.unwrap_or_default();
-            let begin = format!("BEGIN; SAVEPOINT {HANDLER_SAVEPOINT};");
-            let checking = require_primary(&self.pool.manager().0, session, &begin, &lock);
+            let status = status_columns();
+            let begin =
+                format!("BEGIN; SAVEPOINT {HANDLER_SAVEPOINT}; SELECT {status}{lock} LIMIT 1");
+            let checking = require_primary(&self.shared.server, session, begin);
             if is_new {
                 return with_connect_timeout(checking).await.map(|()| borrowed);
             }
@@ -150,13 +155,8 @@ impl HandlerPool {
     }
 }
 
-async fn require_primary(
-    server: &Server,
-    session: &mut Session,
-    first: &str,
-    also: &str,
-) -> Result<()> {
-    match server.check(&mut session.connection, first, also).await?.is_read_only {
+async fn require_primary(server: &Server, session: &mut Session, script: String) -> Result<()> {
+    match server.check(&mut session.connection, script).await?.is_read_only {
         true => Err(StoreError::ReadOnly),
         false => Ok(()),
     }
@@ -164,19 +164,16 @@ async fn require_primary(
 
 struct OpenTransaction {
     borrowed: Borrowed<Connector>,
-    server: Arc<Server>,
-    store_settings: String,
+    shared: Arc<Shared>,
     /// Comes from `HandlerPool::working` at first, and from `waiting` after `begin_waiting`.
     permit: OwnedSemaphorePermit,
-    waiting: Arc<Semaphore>,
 }
 
 impl OpenTransaction {
-    /// Ends the transaction and resets the session. The named lock must be released too, or an
-    /// eviction could kill the connection's next user.
-    async fn end(&mut self, script: &str) -> Result<()> {
+    /// Ends the transaction and resets the session.
+    async fn end(&mut self, statement: &str) -> Result<()> {
         let Session { connection, reset, .. } = self.borrowed.get();
-        connection.script(format!("{script}; {reset}")).await?;
+        connection.script(format!("{statement}; {}", settings::set(reset))).await?;
         Ok(())
     }
 }
@@ -191,16 +188,19 @@ impl HandlerTransaction for OpenTransaction {
         mut self: Box<Self>,
         mark: &str,
     ) -> Result<Option<Box<dyn HandlerTransaction>>> {
-        // A statement that fails ends the script, and `completion_type` refuses an empty value. The
-        // handler may have changed it, so it has to be set before the COMMIT anyway.
+        // A statement that fails ends the script. The SET fails unless the mark has changed a row,
+        // and the RELEASE fails if the handler has ended the transaction. With autocommit on, the
+        // mark would commit before that.
+        let Session { connection, reset, .. } = self.borrowed.get();
         let script = format!(
-            "RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; SAVEPOINT {HANDLER_SAVEPOINT}; {mark} AND \
-             {IS_WRITABLE}; SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''); COMMIT"
+            "{mark} AND {IS_WRITABLE} AND @@autocommit = 0; \
+             SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''), {reset}; \
+             RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; COMMIT"
         );
-        match self.end(&script).await {
-            Err(StoreError::Database(error)) if stopped_before_commit(&error) => Ok(Some(self)),
-            Err(error) => Err(error),
-            Ok(()) => {
+        match connection.script(script).await {
+            Err(error) if stopped_before_commit(&error) => Ok(Some(self)),
+            Err(error) => Err(error.into()),
+            Ok(_) => {
                 self.borrowed.give_back();
                 Ok(None)
             }
@@ -209,14 +209,15 @@ impl HandlerTransaction for OpenTransaction {
 
     async fn prepare_for_final_writes(&mut self) -> Result<()> {
         // An account with enough privileges could commit on a former primary.
-        require_primary(&self.server, self.borrowed.get(), &self.store_settings, "").await
+        let script = format!("{}; {}", self.shared.set_store_settings, select_status());
+        require_primary(&self.shared.server, self.borrowed.get(), script).await
     }
 
     fn begin_waiting(&mut self) -> bool {
-        if Arc::ptr_eq(self.permit.semaphore(), &self.waiting) {
+        if Arc::ptr_eq(self.permit.semaphore(), &self.shared.waiting) {
             return true;
         }
-        let Ok(permit) = self.waiting.clone().try_acquire_owned() else { return false };
+        let Ok(permit) = self.shared.waiting.clone().try_acquire_owned() else { return false };
         self.permit = permit;
         true
     }
@@ -230,7 +231,7 @@ impl HandlerTransaction for OpenTransaction {
     async fn rollback(mut self: Box<Self>) -> Result<()> {
         self.end("ROLLBACK").await?;
         // If the server has become read-only, report that, because it is why the handler failed.
-        require_primary(&self.server, self.borrowed.get(), "", "").await?;
+        require_primary(&self.shared.server, self.borrowed.get(), select_status()).await?;
         self.borrowed.give_back();
         Ok(())
     }

@@ -11,6 +11,16 @@ use crate::db::row::Row;
 
 pub(super) const NOW: &str = "CAST(UTC_TIMESTAMP(3) AS CHAR)";
 
+/// `super_read_only` implies `read_only`. Aurora's readers set only `innodb_read_only`.
+pub(super) fn status_columns() -> String {
+    format!("@@read_only, @@innodb_read_only, @@time_zone, {NOW}")
+}
+
+/// The LIMIT overrides a `sql_select_limit` of 0.
+pub(super) fn select_status() -> String {
+    format!("SELECT {} LIMIT 1", status_columns())
+}
+
 pub(super) struct Server {
     pub target: MySqlConnectOptions,
     pub zone: SessionZone,
@@ -30,20 +40,14 @@ impl Server {
         Ok(connection)
     }
 
-    /// Checks whether the server is read-only, and corrects the session's time zone. `first` is
-    /// sent before the check in the same round trip, and must be empty or end in `;`. `also` is
-    /// evaluated with the check, and must be empty or begin with `,`.
+    /// Checks whether the server is read-only, and corrects the session's time zone. `script` must
+    /// return one row that begins with [`status_columns`].
     pub async fn check(
         &self,
         connection: &mut dyn Connection,
-        first: &str,
-        also: &str,
+        script: String,
     ) -> Result<ConnectionStatus> {
-        // `super_read_only` implies `read_only`. Aurora's readers set only `innodb_read_only`.
-        let sql = format!(
-            "{first}SELECT @@read_only, @@innodb_read_only, @@time_zone, {NOW}{also} LIMIT 1"
-        );
-        let row = connection.script(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let row = connection.script(script).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let mut row = Row::new(row);
         let is_on = |value: &String| value != "0" && value != "OFF";
         let is_read_only = [row.text()?, row.text()?].iter().any(is_on);

@@ -8,7 +8,7 @@ use taskbell_core::control::{Control, Controls};
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{
     ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to, may_prefetch,
-    may_wait_leased,
+    may_wait_leased, position,
 };
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
@@ -35,6 +35,15 @@ use crate::store::tables::{
 pub struct Offer {
     pub run: RunKey,
     pub via: Via,
+    /// False if the worker would prefetch the run.
+    pub has_slot: bool,
+}
+
+impl Offer {
+    /// A run from its queue, for a free slot.
+    pub fn queued(run: RunKey) -> Self {
+        Self { run, via: Via::Queue, has_slot: true }
+    }
 }
 
 /// The worker that is claiming, and the lease length that it asks for.
@@ -99,23 +108,14 @@ impl RunStore {
 
     /// Leases the offered runs that are still queued for the claimant, in the order given.
     pub async fn claim(&self, claimant: &Claimant, offers: &[Offer]) -> Result<Claimed> {
-        self.claim_and_prefetch(claimant, offers, offers.len()).await
-    }
-
-    /// Like `claim`, for a worker that has slots only for the first `with_slots` offers.
-    pub async fn claim_and_prefetch(
-        &self,
-        claimant: &Claimant,
-        offers: &[Offer],
-        with_slots: usize,
-    ) -> Result<Claimed> {
         assert!(offers.len() <= Self::CLAIM_BATCH, "a claim has more offers than CLAIM_BATCH");
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
                 let mut runs = lock_queued(db, offers).await?;
                 runs.retain(|_, run| is_routed_to(&claimant.worker, run, &snapshot.controls));
-                let without_slots = offers[with_slots..].iter().filter_map(|it| runs.get(&it.run));
+                let without_slots =
+                    offers.iter().filter(|it| !it.has_slot).filter_map(|it| runs.get(&it.run));
                 let refused = without_slots.filter(|run| !may_prefetch(run, &snapshot));
                 let need_slots: HashSet<_> = refused.map(|run| run.key.clone()).collect();
                 runs.retain(|key, _| !need_slots.contains(key));
@@ -182,7 +182,7 @@ async fn load_first_waiters(
     held: Option<&LockGrant>,
 ) -> Result<ClaimFacts> {
     let first_parked = match held.zip(runs.values().next()) {
-        Some((held, first)) => [(held.mutex.clone(), (first.group().1, first.scheduled_at))].into(),
+        Some((held, first)) => [(held.mutex.clone(), position(first))].into(),
         None => {
             let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
             task_run::first_waiters(db, RunState::Parked, mutexes).await?

@@ -3,7 +3,7 @@
 
 use taskbell_core::rules::Report;
 use taskbell_core::rules::claim::is_routed_to;
-use taskbell_core::run::{Run, Via};
+use taskbell_core::run::Run;
 
 use super::RunStore;
 use super::claim::{Claim, Claimant, Offer};
@@ -46,7 +46,7 @@ impl RunStore {
                     && run.scheduled_at <= snapshot.at.now
                     && accepts(&run)
                 {
-                    let offers = [Offer { run: run.key.clone(), via: Via::Queue }];
+                    let offers = [Offer::queued(run.key.clone())];
                     let runs = [(run.key.clone(), run)].into();
                     let leasing = self.lease(db, claimant, &offers, runs, snapshot, Some(held));
                     next = leasing.await?.claims.pop();

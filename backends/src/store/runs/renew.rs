@@ -13,6 +13,7 @@ use crate::db::Db;
 use crate::db::batch::{Column, Kind, Table};
 use crate::db::engine::Locking;
 use crate::db::row::Row;
+use crate::db::sql::Sql;
 use crate::db::value::{Cells, Json, cells};
 use crate::store::Result;
 use crate::store::tables::task_run::{RUN_KEY, keys_to_lock};
@@ -113,8 +114,7 @@ impl RunStore {
         // The keys are sent as a literal, because preparing a statement would also wait for the
         // table's lock.
         let keys = leases.iter().map(|Lease { run, token }| json!([run.task_id, run.shard, token]));
-        let keys = db.literal(Json(keys.collect::<Vec<_>>()));
-        let query = statuses_query(db).replacen('?', &keys, 1);
+        let query = db.with_literals(Sql::new(statuses_query(db)).bind(Json(Vec::from_iter(keys))));
         match db.script(db.engine.select_without_waiting(&query)).await {
             Ok(rows) => read_statuses(rows).map(Some),
             Err(error) if error.is_outage() => Err(error),

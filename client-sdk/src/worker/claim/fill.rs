@@ -103,22 +103,21 @@ impl ClaimLoop<'_> {
         while candidates.len() < RunStore::CLAIM_BATCH.min(with_slots + self.prefetch_room()) {
             candidates.extend(self.inbox.pop(|_| true));
         }
-        let offers: Vec<_> = candidates.iter().map(Candidate::offer).collect();
+        let offers: Vec<_> =
+            candidates.iter().map(|it| it.offer(slots.contains_key(&it.message.run))).collect();
         let claimant = &self.claimer.attempts.claimant;
         let sent = Instant::now();
         self.last_claim = sent;
-        let claimed =
-            match self.claimer.store.runs().claim_and_prefetch(claimant, &offers, with_slots).await
-            {
-                Ok(claimed) => claimed,
-                Err(error) => {
-                    candidates.retain(|candidate| candidate.receipt.is_some());
-                    self.requeue(
-                        candidates.into_iter().map(|candidate| candidate.message.route).collect(),
-                    );
-                    return Err(error);
-                }
-            };
+        let claimed = match self.claimer.store.runs().claim(claimant, &offers).await {
+            Ok(claimed) => claimed,
+            Err(error) => {
+                candidates.retain(|candidate| candidate.receipt.is_some());
+                self.requeue(
+                    candidates.into_iter().map(|candidate| candidate.message.route).collect(),
+                );
+                return Err(error);
+            }
+        };
         let needs_slot = |it: &mut Candidate| claimed.need_slots.contains(&it.message.run);
         for candidate in Vec::from_iter(candidates.extract_if(.., needs_slot)).into_iter().rev() {
             self.inbox.put_back(Candidate { needs_slot: true, ..candidate });

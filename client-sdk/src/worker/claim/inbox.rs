@@ -24,9 +24,9 @@ impl Candidate {
         Self { message, receipt, arrived: Instant::now(), needs_slot: false }
     }
 
-    pub fn offer(&self) -> Offer {
+    pub fn offer(&self, has_slot: bool) -> Offer {
         let via = if self.receipt.is_some() { Via::Queue } else { Via::Sweep };
-        Offer { run: self.message.run.clone(), via }
+        Offer { run: self.message.run.clone(), via, has_slot }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use taskbell_backends::store::{Claimant, Offer};
 use taskbell_core::rules::{Ending, Report};
-use taskbell_core::run::{Lease, RunKey, Via};
+use taskbell_core::run::{Lease, RunKey};
 
 use crate::proxy::Commit;
 use crate::support::rig::Rig;
@@ -48,12 +48,9 @@ async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run() {
         let stalled = database.stall_at(Commit::Request, "order-1");
         let stepping = async {
             match step {
-                "claim" => drop(
-                    frozen
-                        .runs()
-                        .claim(&claimant, &[Offer { run: run.clone(), via: Via::Queue }])
-                        .await,
-                ),
+                "claim" => {
+                    drop(frozen.runs().claim(&claimant, &[Offer::queued(run.clone())]).await)
+                }
                 "renew" => drop(frozen.runs().renew(std::slice::from_ref(&old), length, &[]).await),
                 _ => {
                     drop(frozen.runs().finish(&[Report::new(old.clone(), Ending::Succeeded)]).await)

@@ -7,7 +7,6 @@ use taskbell_backends::lock::LockGrant;
 use taskbell_backends::store::{Claimant, HandedOver, Offer};
 use taskbell_core::name::Name;
 use taskbell_core::rules::{Ending, Report};
-use taskbell_core::run::Via;
 use taskbell_core::worker::Registration;
 
 use crate::on_each_engine;
@@ -80,8 +79,7 @@ async fn hand_over_after(rig: &Rig, edit: &str) -> HandedOver {
     rig.add_many(ids("t", 3), Value::Null, json!({"mutexId": "m"})).await;
     let group = runs.due_work().await.unwrap().due.remove(0);
     let queued = runs.open_rounds(&[(group, 3)]).await.unwrap().committed.messages;
-    let mut offers =
-        Vec::from_iter(queued.into_iter().map(|it| Offer { run: it.run, via: Via::Queue }));
+    let mut offers = Vec::from_iter(queued.into_iter().map(|it| Offer::queued(it.run)));
     offers.sort_by(|a, b| a.run.cmp(&b.run));
     let types = vec![Name::fold("job")];
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
