@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 const WINDOW: Duration = Duration::from_millis(50);
 /// Fewer would save little.
 const MIN_PREFETCH: usize = 8;
-const MAX_PREFETCH: usize = 64;
+pub const MAX_PREFETCH: usize = 64;
 /// A prefetched run that gets no slot in this time is queued again, for any worker.
 pub const MAX_PREFETCH_WAIT: Duration = Duration::from_millis(125);
 

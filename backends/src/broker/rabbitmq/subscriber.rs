@@ -97,14 +97,14 @@ impl Subscriber {
     /// Opens consumers for these routes, and arranges for `Listening` to be sent once they are
     /// open.
     fn listen(&self, consumers: &mut Consumers, indexes: Vec<usize>) {
-        let has_mutex_waiters = |index: &usize| {
+        let needs_consumer = |index: &usize| {
             let generation = consumers.generations.get(index).copied().flatten();
             let consumer = generation.and_then(|generation| consumers.open.get(&generation));
             self.routes[*index].prefetch.is_some()
                 && !consumers.refused.contains(index)
                 && consumer.is_none_or(|(_, consumer)| consumer.is_cancelled)
         };
-        let awaited: Vec<_> = indexes.iter().copied().filter(has_mutex_waiters).collect();
+        let awaited: Vec<_> = indexes.iter().copied().filter(needs_consumer).collect();
         consumers.awaited.get_or_insert_default().extend(awaited);
         for index in indexes {
             self.open(consumers, index, Duration::ZERO);

@@ -146,13 +146,27 @@ impl ClaimLoop<'_> {
         if !early.is_empty() {
             attempts.start_when_due(early, claimed.controls.clone(), sent);
         }
-        if !prefetched.is_empty() {
+        if let Some(last) = prefetched.last() {
+            let route = last.run.route();
             attempts.start_when_free(prefetched, sent);
+            self.deliver_more_on(route);
         }
         self.controls = Some(claimed.controls);
         drop(slots);
         self.report_extra_runs();
         Ok(count)
+    }
+
+    /// The broker normally delivers as many messages as there are slots, which would keep a claim
+    /// that prefetches small.
+    fn deliver_more_on(&mut self, route: Route) {
+        let Some(listener) = self.listener.as_ref().filter(|_| self.routes.contains(&route)) else {
+            return;
+        };
+        if !listener.is_prefetching(&route) {
+            self.requeue(vec![route.clone()]);
+            self.listener.iter_mut().for_each(|it| it.resume_with_prefetch(route.clone()));
+        }
     }
 
     fn take_candidates_with_slots(&mut self) -> (Vec<Candidate>, HashMap<RunKey, Slot>) {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use taskbell_backends::broker::{Broker, Command, Event, Receipt, Subscription};
 use taskbell_backends::store::RunStore;
 use taskbell_core::route::Route;
+use taskbell_core::worker::prefetch::MAX_PREFETCH;
 use tokio::time::Instant;
 
 use crate::worker::slots::{Slots, Usage};
@@ -28,6 +29,8 @@ pub(super) struct Listener {
     /// The paused routes, in the order in which they will be resumed.
     rotation: VecDeque<Route>,
     unsubscribed: HashSet<Route>,
+    /// The routes on which the broker also delivers the runs that the worker prefetches.
+    prefetching: HashSet<Route>,
     next_batch: Instant,
 }
 
@@ -35,7 +38,7 @@ impl Listener {
     pub fn new(broker: &dyn Broker, app: &str, routes: &HashSet<Route>, slots: Slots) -> Self {
         let is_eager = |route: &Route| route.worker.is_none() || routes.len() <= MAX_EAGER_ROUTES;
         let (eager, unsubscribed): (HashSet<_>, _) = routes.iter().cloned().partition(is_eager);
-        let mut groups = by_prefetch(eager, &slots.usage());
+        let mut groups = by_prefetch(eager, &slots.usage(), &HashSet::new());
         let (prefetch, first) = groups.pop_last().unwrap_or_default();
         let subscription = broker.subscribe(app, first, prefetch);
         let listener = Self {
@@ -44,6 +47,7 @@ impl Listener {
             paused: HashSet::new(),
             rotation: VecDeque::new(),
             unsubscribed,
+            prefetching: HashSet::new(),
             next_batch: Instant::now(),
         };
         listener.consume(groups.into_values().flatten());
@@ -78,10 +82,23 @@ impl Listener {
     /// Stops consuming the routes. The broker requeues their unacknowledged messages.
     pub fn pause(&mut self, mut routes: Vec<Route>) {
         routes.retain(|route| self.paused.insert(route.clone()));
+        for route in &routes {
+            self.prefetching.remove(route);
+        }
         if !routes.is_empty() {
             self.rotation.extend(routes.iter().cloned());
             self.command(Command::Pause(routes));
         }
+    }
+
+    pub fn is_prefetching(&self, route: &Route) -> bool {
+        self.prefetching.contains(route)
+    }
+
+    /// Raises a paused route's limit on unacknowledged messages, until it is paused again. A
+    /// consumer's limit cannot be changed while it is open.
+    pub fn resume_with_prefetch(&mut self, route: Route) {
+        self.prefetching.insert(route);
     }
 
     /// When `resume` should be called again, if the slots stay as they are.
@@ -128,7 +145,7 @@ impl Listener {
     }
 
     fn consume(&self, routes: impl IntoIterator<Item = Route>) {
-        for (prefetch, routes) in by_prefetch(routes, &self.slots.usage()) {
+        for (prefetch, routes) in by_prefetch(routes, &self.slots.usage(), &self.prefetching) {
             self.command(Command::Resume(routes, prefetch));
         }
     }
@@ -141,10 +158,12 @@ impl Listener {
 fn by_prefetch(
     routes: impl IntoIterator<Item = Route>,
     usage: &Usage,
+    prefetching: &HashSet<Route>,
 ) -> BTreeMap<u16, Vec<Route>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for route in routes {
-        let prefetch = usage.max_runs_of(&route.task_type).min(2 * RunStore::CLAIM_BATCH);
+        let extra = if prefetching.contains(&route) { MAX_PREFETCH } else { 0 };
+        let prefetch = (usage.max_runs_of(&route.task_type) + extra).min(2 * RunStore::CLAIM_BATCH);
         groups.entry(prefetch as u16).or_default().push(route);
     }
     groups
