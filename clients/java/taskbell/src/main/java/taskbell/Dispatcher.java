@@ -22,9 +22,9 @@ record Dispatcher(
     return handler;
   }
 
-  Outcome execute(Attempt attempt, JsonObject message) {
+  Outcome execute(Attempt attempt, JsonObject message, Runnable onReported) {
     var run = new Run(message, attempt, client, canary);
     return new Execution(attempt, run, started -> handlerOf(message).handle(started))
-        .execute(interceptors);
+        .execute(interceptors, onReported);
   }
 }

@@ -24,8 +24,11 @@ final class Execution {
     this.handler = handler;
   }
 
-  /** Returns once the result is reported or the worker has stopped. */
-  Outcome execute(List<AttemptInterceptor> interceptors) {
+  /**
+   * Does not wait for the server, because every live thread makes the next one slower to start.
+   * {@code onReported} runs once the server has the result or the worker has stopped.
+   */
+  Outcome execute(List<AttemptInterceptor> interceptors, Runnable onReported) {
     Run outer = Run.CURRENT.get();
     Run.CURRENT.set(run);
     try {
@@ -36,11 +39,12 @@ final class Execution {
     }
     run.transactions.wakeServers();
     attempt.output.finish();
-    String refusal = report(result());
-    if (refusal != null) {
-      // Without a result, this worker would hold the run forever.
-      report(failure("failed", "the result was refused: " + refusal));
-    }
+    JsonObject result = result();
+    attempt
+        .link
+        .send("result", result)
+        .exceptionallyAsync(error -> reportAgain(result), Threads.POOL)
+        .whenComplete((reply, error) -> onReported.run());
     return outcome;
   }
 
@@ -146,6 +150,16 @@ final class Execution {
     message.addProperty("run_id", attempt.runId);
     message.addProperty("outcome", name);
     return message;
+  }
+
+  /** Returns null, in place of a reply. */
+  private JsonObject reportAgain(JsonObject result) {
+    String refusal = report(result);
+    if (refusal != null) {
+      // Without a result, this worker would hold the run forever.
+      report(failure("failed", "the result was refused: " + refusal));
+    }
+    return null;
   }
 
   /** Sends the result. Returns the server's message if it rejects it, or else null. */

@@ -4,6 +4,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
 import taskbell.spi.LocalGateway;
 import taskbell.spi.Outcome;
@@ -22,12 +23,18 @@ final class LocalLink implements Link {
     // A missing handler is a mistake in the test, so it throws here and does not fail the run.
     dispatcher.handlerOf(message);
     long deadline = System.nanoTime() + LEASE.toNanos();
-    return dispatcher.execute(new Attempt(Json.string(message, "run_id"), deadline, this), message);
+    var attempt = new Attempt(Json.string(message, "run_id"), deadline, this);
+    return dispatcher.execute(attempt, message, () -> {});
   }
 
   @Override
   public JsonObject call(String kind, JsonObject body) {
     return gateway.call(kind, body);
+  }
+
+  @Override
+  public CompletableFuture<JsonObject> send(String kind, JsonObject body) {
+    return CompletableFuture.completedFuture(call(kind, body));
   }
 
   @Override

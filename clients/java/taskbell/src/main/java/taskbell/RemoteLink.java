@@ -13,6 +13,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.BooleanSupplier;
@@ -122,6 +123,13 @@ final class RemoteLink implements Link {
       throw new Disconnected("there is no session yet");
     }
     return session.call(kind, body, null);
+  }
+
+  @Override
+  public CompletableFuture<JsonObject> send(String kind, JsonObject body) {
+    return session == null
+        ? CompletableFuture.failedFuture(new Disconnected("there is no session yet"))
+        : session.send(kind, body);
   }
 
   @Override

@@ -175,11 +175,13 @@ final class Supervisor implements RemoteLink.RunTracker {
   }
 
   private void execute(Attempt attempt, JsonObject message) {
+    Runnable forget = () -> attempts.remove(attempt.runId);
     try {
       Thread.currentThread().setContextClassLoader(loader);
-      dispatcher.execute(attempt, message);
-    } finally {
-      attempts.remove(attempt.runId);
+      dispatcher.execute(attempt, message, forget);
+    } catch (Throwable error) {
+      forget.run();
+      throw error;
     }
   }
 }
