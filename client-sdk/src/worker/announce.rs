@@ -34,6 +34,24 @@ pub(super) struct Commits {
     added: Notify,
 }
 
+impl Commits {
+    /// Wakes the servers soon, in case the handler scheduled a task in its transaction.
+    pub fn add(&self) {
+        self.count.fetch_add(1, Relaxed);
+        self.added.notify_one();
+    }
+
+    /// Waits for commits, and returns how long to pause after the one wake-up for all of them.
+    async fn take(&self) -> Duration {
+        loop {
+            match self.count.swap(0, Relaxed) {
+                0 => self.added.notified().await,
+                commits => return (WAKE_PAUSE_PER_COMMIT * commits).min(MAX_WAKE_PAUSE),
+            }
+        }
+    }
+}
+
 impl Announcer {
     pub fn announce(&self, committed: Committed) {
         for entry in &committed.history {
@@ -43,21 +61,29 @@ impl Announcer {
         committed.announce_traced(&self.app, self.broker.as_deref(), trace_id);
     }
 
-    /// Wakes the servers soon, in case the handler scheduled a task in its transaction.
-    pub fn note_handler_commit(&self) {
-        self.commits.count.fetch_add(1, Relaxed);
-        self.commits.added.notify_one();
-    }
-
     /// Each wake-up makes the servers poll, so a busy worker sends one for many commits.
     pub async fn wake_servers_loop(&self) {
         loop {
-            self.commits.added.notified().await;
-            let commits = self.commits.count.swap(0, Relaxed);
-            if commits > 0 {
-                self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
-                sleep((WAKE_PAUSE_PER_COMMIT * commits).min(MAX_WAKE_PAUSE)).await;
-            }
+            let pause = self.commits.take().await;
+            self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
+            sleep(pause).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn commits_share_a_wake_up_and_more_of_them_lengthen_the_pause() {
+        let commits = Commits::default();
+        let pause_after = |count| {
+            (0..count).for_each(|_| commits.add());
+            commits.take().now_or_never().map(|pause| pause.as_millis())
+        };
+        assert_eq!([1, 0, 3, 0, 500].map(pause_after), [Some(4), None, Some(12), None, Some(100)]);
     }
 }

@@ -118,7 +118,7 @@ impl HandlerRunner {
                 match CommitError::check(Box::pin(committing).await) {
                     Ok(()) => {
                         let _ = cx.0.marked.set(CommitStatus::Committed);
-                        self.announcer.note_handler_commit();
+                        self.announcer.commits.add();
                     }
                     Err(CommitError::Failed(cause)) => {
                         report.ending = Ending::Failed(cause, policy)

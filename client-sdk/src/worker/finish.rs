@@ -228,3 +228,27 @@ impl Writer {
         Ok(Written { unrecorded: busy, outcomes })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskbell_core::rules::Ending;
+    use taskbell_core::run::{Lease, RunKey};
+
+    use super::*;
+
+    #[test]
+    fn a_batch_collects_reports_until_it_is_large_or_one_is_urgent() {
+        let is_ready = |urgencies: &[Urgency]| {
+            let (sender, submissions) = mpsc::unbounded_channel();
+            let finisher = Finisher(sender);
+            for urgency in urgencies {
+                let lease = Lease { run: RunKey { task_id: "a".into(), shard: 0 }, token: 1 };
+                drop(finisher.record(Report::new(lease, Ending::Succeeded), None, *urgency));
+            }
+            Batcher { submissions, fresh: Vec::new() }.collect().now_or_never().is_some()
+        };
+        assert!(!is_ready(&[Urgency::InBatch; 249]));
+        assert!(is_ready(&[Urgency::InBatch; 250]));
+        assert!(is_ready(&[Urgency::InBatch, Urgency::Now]));
+    }
+}

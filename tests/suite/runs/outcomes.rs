@@ -118,6 +118,17 @@ async fn a_handlers_writes_commit_with_its_completion_or_not_at_all(engine: Engi
 }
 
 #[tokio::test]
+async fn a_handler_that_turns_autocommit_on_does_not_complete_its_run() {
+    let rig = Rig::mysql().await;
+    let _processes = rig.server_and_worker().await;
+    let first = json!(["effect", {"sql": "ROLLBACK"}, {"sql": "SET autocommit = 1"}]);
+    rig.add("a", json!({"attempts": [first], "do": ["effect"]}), json!({})).await;
+    rig.until_task("a", "3|1").await;
+    assert_eq!(rig.history("a", "outcome").await, ["failed", "succeeded"]);
+    assert_eq!(rig.sql("SELECT task, attempt FROM Effect").await, ["a|2"]);
+}
+
+#[tokio::test]
 async fn a_timeout_ends_a_query_that_the_handler_left_running() {
     let rig = Rig::mysql().await;
     let _processes = rig.server_and_worker().await;

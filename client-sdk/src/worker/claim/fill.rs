@@ -149,7 +149,7 @@ impl ClaimLoop<'_> {
         if let Some(last) = prefetched.last() {
             let route = last.run.route();
             attempts.start_when_free(prefetched, sent);
-            self.deliver_more_on(route);
+            self.allow_prefetch(&route);
         }
         self.controls = Some(claimed.controls);
         drop(slots);
@@ -159,13 +159,11 @@ impl ClaimLoop<'_> {
 
     /// The broker normally delivers as many messages as there are slots, which would keep a claim
     /// that prefetches small.
-    fn deliver_more_on(&mut self, route: Route) {
-        let Some(listener) = self.listener.as_ref().filter(|_| self.routes.contains(&route)) else {
-            return;
-        };
-        if !listener.is_prefetching(&route) {
-            self.requeue(vec![route.clone()]);
-            self.listener.iter_mut().for_each(|it| it.resume_with_prefetch(route.clone()));
+    fn allow_prefetch(&mut self, route: &Route) {
+        // An edit may have moved the run off its message's route.
+        let listener = self.listener.as_mut().filter(|_| self.routes.contains(route));
+        if listener.is_some_and(|listener| listener.allow_prefetch(route)) {
+            self.inbox.retain(route, |_| false);
         }
     }
 

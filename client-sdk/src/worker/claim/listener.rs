@@ -40,8 +40,13 @@ impl Listener {
         let (eager, unsubscribed): (HashSet<_>, _) = routes.iter().cloned().partition(is_eager);
         let mut groups = by_prefetch(eager, &slots.usage(), &HashSet::new());
         let (prefetch, first) = groups.pop_last().unwrap_or_default();
-        let subscription = broker.subscribe(app, first, prefetch);
-        let listener = Self {
+        let listener = Self::of(broker.subscribe(app, first, prefetch), slots, unsubscribed);
+        listener.consume(groups.into_values().flatten());
+        listener
+    }
+
+    fn of(subscription: Subscription, slots: Slots, unsubscribed: HashSet<Route>) -> Self {
+        Self {
             subscription,
             slots,
             paused: HashSet::new(),
@@ -49,9 +54,7 @@ impl Listener {
             unsubscribed,
             prefetching: HashSet::new(),
             next_batch: Instant::now(),
-        };
-        listener.consume(groups.into_values().flatten());
-        listener
+        }
     }
 
     pub fn try_event(&mut self) -> Option<Event> {
@@ -91,14 +94,14 @@ impl Listener {
         }
     }
 
-    pub fn is_prefetching(&self, route: &Route) -> bool {
-        self.prefetching.contains(route)
-    }
-
-    /// Raises a paused route's limit on unacknowledged messages, until it is paused again. A
-    /// consumer's limit cannot be changed while it is open.
-    pub fn resume_with_prefetch(&mut self, route: Route) {
-        self.prefetching.insert(route);
+    /// Lets the broker deliver the runs that the worker prefetches too, until the route is next
+    /// paused. A consumer's limit is fixed, so this pauses the route, and returns true, if the limit
+    /// has to change.
+    pub fn allow_prefetch(&mut self, route: &Route) -> bool {
+        if !self.prefetching.contains(route) {
+            self.pause(vec![route.clone()]);
+        }
+        self.prefetching.insert(route.clone())
     }
 
     /// When `resume` should be called again, if the slots stay as they are.
@@ -167,4 +170,37 @@ fn by_prefetch(
         groups.entry(prefetch as u16).or_default().push(route);
     }
     groups
+}
+
+#[cfg(test)]
+mod tests {
+    use taskbell_core::worker::capacity::SlotLimits;
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+    use crate::HandlerOptions;
+
+    #[test]
+    fn a_route_gets_more_messages_from_its_first_prefetch_until_it_is_paused() {
+        let route = Route::new("job", None);
+        let types = [(&route.task_type, HandlerOptions::new())];
+        let slots = Slots::new(SlotLimits::strict(16), None, types.into_iter());
+        let ((commands, mut sent), (_, events)) = (unbounded_channel(), unbounded_channel());
+        let mut listener = Listener::of(Subscription { events, commands }, slots, HashSet::new());
+        let mut resume = |listener: &mut Listener| {
+            listener.resume(true);
+            let limits = std::iter::from_fn(|| sent.try_recv().ok());
+            Vec::from_iter(limits.filter_map(|command| match command {
+                Command::Resume(_, limit) => Some(limit),
+                _ => None,
+            }))
+        };
+
+        assert!(listener.allow_prefetch(&route));
+        assert_eq!(resume(&mut listener), [80]);
+        assert!(!listener.allow_prefetch(&route));
+        assert!(resume(&mut listener).is_empty());
+        listener.pause(vec![route.clone()]);
+        assert_eq!(resume(&mut listener), [16]);
+    }
 }

@@ -12,6 +12,11 @@ use super::listener::Listener;
 const FULL_CLAIM_INTERVAL: Duration = Duration::from_millis(25);
 const FREE_SHARE_DIVISOR: usize = 8;
 
+/// A busy worker whose slots free up one by one would otherwise pay for a claim for each.
+fn claim_interval(free: usize, slots: usize) -> Duration {
+    if free < slots / FREE_SHARE_DIVISOR { FULL_CLAIM_INTERVAL } else { Duration::ZERO }
+}
+
 impl ClaimLoop<'_> {
     pub(super) fn can_claim(&self) -> bool {
         self.can_fill_slot() || self.prefetch_room() > 0
@@ -38,20 +43,15 @@ impl ClaimLoop<'_> {
             return Some(self.settled);
         }
         if self.can_fill_slot() {
-            return Some(self.settled.max(self.when_batch_is_ready()));
+            let usage = self.slots.usage();
+            let interval = claim_interval(usage.free(), usage.slots());
+            return Some(self.settled.max(self.last_claim + interval));
         }
         let is_full = self.slots.usage().free() == 0;
         if is_full || !self.inbox.is_empty() {
             self.sweeper.note_worker_full();
         }
         (!is_full).then(|| self.when_to_sweep().max(self.settled))
-    }
-
-    /// A busy worker whose slots free up one by one would otherwise pay for a claim for each.
-    fn when_batch_is_ready(&self) -> Instant {
-        let usage = self.slots.usage();
-        let is_nearly_full = usage.free() < usage.slots() / FREE_SHARE_DIVISOR;
-        self.last_claim + if is_nearly_full { FULL_CLAIM_INTERVAL } else { Duration::ZERO }
     }
 
     pub(super) fn when_to_sweep(&self) -> Instant {
@@ -68,5 +68,17 @@ impl ClaimLoop<'_> {
         // that is about to be delivered.
         let is_rotating = self.listener.as_ref().is_some_and(Listener::has_many_paused);
         self.resuming_until.filter(|_| !is_rotating).map_or(due, |until| until.max(due))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_nearly_full_worker_with_many_slots_waits_between_claims() {
+        let waits = |(free, slots)| !claim_interval(free, slots).is_zero();
+        assert_eq!([(1, 16), (124, 1000)].map(waits), [true; 2]);
+        assert_eq!([(1, 1), (1, 15), (2, 16), (125, 1000)].map(waits), [false; 4]);
     }
 }

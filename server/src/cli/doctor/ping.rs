@@ -102,9 +102,7 @@ impl Ping<'_> {
         }
         loop {
             let (result, was_parked) = self.send().await?;
-            // After a wait for the lock, the message may have been this worker's own.
-            let is_unproven = result.status == Status::Ok && was_parked;
-            if (result.status != Status::Warning && !is_unproven) || self.sent.len() == MAX_PINGS {
+            if !should_ping_again(result.status, was_parked) || self.sent.len() == MAX_PINGS {
                 return Ok(result);
             }
         }
@@ -173,6 +171,12 @@ impl Ping<'_> {
     }
 }
 
+/// One lost message may be chance. After a wait for the lock, a message that arrived may have been
+/// this worker's own.
+fn should_ping_again(status: Status, was_parked: bool) -> bool {
+    status == Status::Warning || (status == Status::Ok && was_parked)
+}
+
 fn arrived(via: Via, took: Duration, has_broker: bool) -> CheckResult {
     let message = format!("it came by {} and was done in {} ms", via.as_str(), took.as_millis());
     if via == Via::Queue || !has_broker {
@@ -199,4 +203,16 @@ fn stuck(state: Option<RunState>, app: &str) -> CheckResult {
         ),
     };
     CheckResult::failed(CHECK, format!("it is stuck: {place}"), remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ping_that_waited_for_its_mutex_does_not_prove_that_messages_arrive() {
+        assert!(should_ping_again(Status::Ok, true));
+        assert!(!should_ping_again(Status::Ok, false));
+        assert!(should_ping_again(Status::Warning, false));
+    }
 }

@@ -13,14 +13,16 @@ use crate::on_each_engine;
 use crate::services::Engine;
 use crate::support::rig::{Rig, ids, max_concurrent};
 
+const NOTE_OWNER: &str =
+    "INSERT INTO Effect (task) SELECT lockOwner FROM TaskRun WHERE lockOwner > ''";
+
 on_each_engine!(only_a_holder_that_is_recorded_passes_it_to_a_waiter_that_may_start);
 
 pub async fn waiters_share_one_acquisition(rig: Rig) {
     let _processes = rig.server_and_worker().await;
     rig.add("holder", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
     rig.until_started("holder").await;
-    let note_owner = "INSERT INTO Effect (task) SELECT lockOwner FROM TaskRun WHERE lockOwner > ''";
-    let script = json!({"do": [{"sql": note_owner}]});
+    let script = json!({"do": [{"sql": NOTE_OWNER}]});
     rig.add_many(ids("waiter", 30), script, json!({"mutexId": "m"})).await;
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'parked'", &["30"]).await;
     rig.open_gate("go");
@@ -29,6 +31,20 @@ pub async fn waiters_share_one_acquisition(rig: Rig) {
     assert_eq!(max_concurrent(&rig.event_log(), |_| true), 1);
     let owners = "SELECT COUNT(*), COUNT(DISTINCT task) < COUNT(*) FROM Effect";
     assert_eq!(rig.sql(owners).await, ["30|1"]);
+}
+
+#[tokio::test]
+async fn a_lock_that_was_held_for_long_is_released_for_other_apps() {
+    let rig = Rig::mysql().await;
+    let _processes = rig.server_and_worker().await;
+    rig.add("holder", json!({"do": [{"gate": "go"}]}), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+    let script = json!({"do": [{"sql": NOTE_OWNER}, {"sleep": 300}]});
+    rig.add_many(ids("waiter", 3), script, json!({"mutexId": "m"})).await;
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'parked'", &["3"]).await;
+    rig.open_gate("go");
+    rig.until_all_done().await;
+    assert_eq!(rig.sql("SELECT COUNT(*), COUNT(DISTINCT task) FROM Effect").await, ["3|3"]);
 }
 
 #[tokio::test]
