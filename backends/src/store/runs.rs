@@ -31,6 +31,7 @@ mod expire;
 pub(crate) mod finish;
 pub(crate) mod hand_over;
 mod history;
+mod kill;
 mod lock;
 pub(crate) mod mark;
 mod marked_tasks;

@@ -36,12 +36,12 @@ pub(super) fn refuses_named_locks(error: &sqlx::Error) -> bool {
     matches!(error_number(error), Some(1105 | 1235))
 }
 
-/// Whether a script that marks and commits has stopped at its savepoint, because its mark changed no
-/// row or had to wait, or because the handler's session settings forbid the mark.
+/// Whether a script that marks and commits has stopped because its mark changed no row or had to
+/// wait, because the handler's session forbids the mark, or because its savepoint is gone.
 pub(super) fn stopped_before_commit(error: &sqlx::Error) -> bool {
     // A missing savepoint, a wrong value for a variable, a lock timeout, `sql_safe_updates`,
-    // `sql_big_selects`, and MariaDB's `max_statement_time`.
-    matches!(error_number(error), Some(1305 | 1231 | 1205 | 1175 | 1104 | 1969))
+    // `sql_big_selects`, LOCK TABLES, and MariaDB's `max_statement_time`.
+    matches!(error_number(error), Some(1305 | 1231 | 1205 | 1175 | 1104 | 1100 | 1969))
 }
 
 fn mysql_error(error: &sqlx::Error) -> Option<&MySqlDatabaseError> {

@@ -9,8 +9,7 @@ use taskbell_core::run::{Lease, Renewal};
 
 use super::committed::{Committed, WriteFailure};
 use super::finish::stored_reports;
-use super::{RunStore, finish, renew};
-use crate::db::Db;
+use super::{RunStore, kill, renew};
 use crate::store::tables::{distinct, task_run};
 use crate::store::{Result, StoreError};
 
@@ -90,29 +89,17 @@ impl RunStore {
                 let reports: Vec<_> =
                     expired.map(|row| Report::new(row.lease.clone(), ending.clone())).collect();
                 stored_reports::store_reports(db, reports.iter().collect()).await?;
-                finish::kill_abandoned_transactions(db, &reports).await;
+                for report in &reports {
+                    kill::by_lock(db, &report.lease).await;
+                }
                 db.commit().await?;
+                // A worker that froze between its mark and its commit has locked its run. The next
+                // check can then end the lease.
                 for row in rows.iter().filter(|row| !locked.contains_key(&row.lease.token)) {
-                    kill_lock_holder(db, &row.lease).await;
+                    kill::by_lock_or_mark(db, &row.lease).await;
                 }
                 Ok(())
             })
             .await
     }
-}
-
-/// Kills the handler's transaction that has locked an expired run, so that the next check can end
-/// the lease. A worker that froze between its mark and its commit leaves one.
-async fn kill_lock_holder(db: &mut Db<'_>, lease: &Lease) {
-    let run = format!(
-        "taskId = {} AND shard = {} AND token = {}",
-        db.literal(&lease.run.task_id),
-        lease.run.shard,
-        lease.token
-    );
-    let killing = async {
-        db.engine.kill_handler_transaction(db.connection, lease.token).await?;
-        db.engine.kill_marking_transaction(db.connection, &run).await
-    };
-    finish::warn_unless_killed(lease, killing.await);
 }

@@ -11,11 +11,10 @@ use tracing::warn;
 
 use super::committed::Committed;
 use super::renew::lease_row;
-use super::{RunStore, marked_tasks, renew};
+use super::{RunStore, kill, marked_tasks, renew};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
-use crate::log_limit::should_log;
 use crate::store::Result;
 use crate::store::tables::task::Reading;
 use crate::store::tables::task_run::{key_row, keys_to_lock};
@@ -48,7 +47,9 @@ impl RunStore {
     pub async fn finish(&self, reports: &[Report]) -> Result<Finished> {
         self.db
             .with_connection(async |db| {
-                kill_abandoned_transactions(db, reports).await;
+                for report in reports.iter().filter(is_abandoned) {
+                    kill::by_lock_or_mark(db, &report.lease).await;
+                }
                 self.finish_reports(db, reports, Source::Worker).await
             })
             .await
@@ -166,26 +167,11 @@ async fn uncount_lost_leases(db: &mut Db<'_>, late: Vec<&Lease>) -> Result<()> {
     Ok(())
 }
 
-/// Kills the transactions of handlers that were stopped from outside. Such a transaction may still
-/// be open, holding locks that the next attempt needs.
-pub(crate) async fn kill_abandoned_transactions(db: &mut Db<'_>, reports: &[Report]) {
+/// Whether the handler was stopped from outside, so that its transaction may still be open.
+fn is_abandoned(report: &&Report) -> bool {
     use Ending::{Cancelled, Died, Disconnected, Interrupted, Lost, TimedOut};
-    for Report { lease, ending, .. } in reports {
-        if matches!(
-            ending,
-            Lost(_) | Died(_) | Disconnected(_) | TimedOut(_) | Cancelled | Interrupted
-        ) {
-            let killed = db.engine.kill_handler_transaction(db.connection, lease.token).await;
-            warn_unless_killed(lease, killed);
-        }
-    }
-}
-
-pub(super) fn warn_unless_killed(lease: &Lease, killed: Result<()>) {
-    let task = &lease.run.task_id;
-    if let Err(error) = killed
-        && should_log(&["not killed", task])
-    {
-        warn!(task, %error, "cannot end a stopped handler's transaction");
-    }
+    matches!(
+        report.ending,
+        Lost(_) | Died(_) | Disconnected(_) | TimedOut(_) | Cancelled | Interrupted
+    )
 }

@@ -146,25 +146,19 @@ impl ClaimLoop<'_> {
         if !early.is_empty() {
             attempts.start_when_due(early, claimed.controls.clone(), sent);
         }
-        if let Some(last) = prefetched.last() {
-            let route = last.run.route();
+        if !prefetched.is_empty() {
             attempts.start_when_free(prefetched, sent);
-            self.allow_prefetch(&route);
+            // The broker has delivered fewer runs than the worker could have prefetched.
+            if self.inbox.is_empty()
+                && let Some((listener, last)) = self.listener.as_mut().zip(candidates.pop())
+            {
+                listener.raise_consumer_limit(last.message.route);
+            }
         }
         self.controls = Some(claimed.controls);
         drop(slots);
         self.report_extra_runs();
         Ok(count)
-    }
-
-    /// The broker normally delivers as many messages as there are slots, which would keep a claim
-    /// that prefetches small.
-    fn allow_prefetch(&mut self, route: &Route) {
-        // An edit may have moved the run off its message's route.
-        let listener = self.listener.as_mut().filter(|_| self.routes.contains(route));
-        if listener.is_some_and(|listener| listener.allow_prefetch(route)) {
-            self.inbox.retain(route, |_| false);
-        }
     }
 
     fn take_candidates_with_slots(&mut self) -> (Vec<Candidate>, HashMap<RunKey, Slot>) {

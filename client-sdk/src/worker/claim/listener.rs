@@ -21,6 +21,8 @@ const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 /// A worker with more routes than this creates its own queue for a type only once a shard of that
 /// type is assigned to it.
 const MAX_EAGER_ROUTES: usize = 128;
+/// The time after a raised consumer limit has led to a requeue, in which none is raised.
+const RAISE_DELAY: Duration = Duration::from_secs(10);
 
 pub(super) struct Listener {
     subscription: Subscription,
@@ -29,8 +31,10 @@ pub(super) struct Listener {
     /// The paused routes, in the order in which they will be resumed.
     rotation: VecDeque<Route>,
     unsubscribed: HashSet<Route>,
-    /// The routes on which the broker also delivers the runs that the worker prefetches.
-    prefetching: HashSet<Route>,
+    /// The routes whose consumer limit includes the runs that the worker prefetches.
+    raised: HashSet<Route>,
+    /// No consumer limit is raised before this time.
+    next_raise: Instant,
     next_batch: Instant,
 }
 
@@ -38,9 +42,9 @@ impl Listener {
     pub fn new(broker: &dyn Broker, app: &str, routes: &HashSet<Route>, slots: Slots) -> Self {
         let is_eager = |route: &Route| route.worker.is_none() || routes.len() <= MAX_EAGER_ROUTES;
         let (eager, unsubscribed): (HashSet<_>, _) = routes.iter().cloned().partition(is_eager);
-        let mut groups = by_prefetch(eager, &slots.usage(), &HashSet::new());
-        let (prefetch, first) = groups.pop_last().unwrap_or_default();
-        let listener = Self::of(broker.subscribe(app, first, prefetch), slots, unsubscribed);
+        let mut groups = by_consumer_limit(eager, &slots.usage(), &HashSet::new());
+        let (limit, first) = groups.pop_last().unwrap_or_default();
+        let listener = Self::of(broker.subscribe(app, first, limit), slots, unsubscribed);
         listener.consume(groups.into_values().flatten());
         listener
     }
@@ -52,7 +56,8 @@ impl Listener {
             paused: HashSet::new(),
             rotation: VecDeque::new(),
             unsubscribed,
-            prefetching: HashSet::new(),
+            raised: HashSet::new(),
+            next_raise: Instant::now(),
             next_batch: Instant::now(),
         }
     }
@@ -85,8 +90,8 @@ impl Listener {
     /// Stops consuming the routes. The broker requeues their unacknowledged messages.
     pub fn pause(&mut self, mut routes: Vec<Route>) {
         routes.retain(|route| self.paused.insert(route.clone()));
-        for route in &routes {
-            self.prefetching.remove(route);
+        if routes.iter().filter(|route| self.raised.remove(route)).count() > 0 {
+            self.next_raise = Instant::now() + RAISE_DELAY;
         }
         if !routes.is_empty() {
             self.rotation.extend(routes.iter().cloned());
@@ -95,13 +100,13 @@ impl Listener {
     }
 
     /// Lets the broker deliver the runs that the worker prefetches too, until the route is next
-    /// paused. A consumer's limit is fixed, so this pauses the route, and returns true, if the limit
-    /// has to change.
-    pub fn allow_prefetch(&mut self, route: &Route) -> bool {
-        if !self.prefetching.contains(route) {
-            self.pause(vec![route.clone()]);
+    /// paused. This replaces the consumer, because an open one's limit is fixed.
+    pub fn raise_consumer_limit(&mut self, route: Route) {
+        let may_raise = !self.is_paused(&route) && self.next_raise <= Instant::now();
+        if may_raise && self.raised.insert(route.clone()) {
+            self.command(Command::Pause(vec![route.clone()]));
+            self.consume([route]);
         }
-        self.prefetching.insert(route.clone())
     }
 
     /// When `resume` should be called again, if the slots stay as they are.
@@ -148,8 +153,8 @@ impl Listener {
     }
 
     fn consume(&self, routes: impl IntoIterator<Item = Route>) {
-        for (prefetch, routes) in by_prefetch(routes, &self.slots.usage(), &self.prefetching) {
-            self.command(Command::Resume(routes, prefetch));
+        for (limit, routes) in by_consumer_limit(routes, &self.slots.usage(), &self.raised) {
+            self.command(Command::Resume(routes, limit));
         }
     }
 
@@ -158,16 +163,17 @@ impl Listener {
     }
 }
 
-fn by_prefetch(
+/// Groups routes by the most unacknowledged messages that the broker may deliver.
+fn by_consumer_limit(
     routes: impl IntoIterator<Item = Route>,
     usage: &Usage,
-    prefetching: &HashSet<Route>,
+    raised: &HashSet<Route>,
 ) -> BTreeMap<u16, Vec<Route>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for route in routes {
-        let extra = if prefetching.contains(&route) { MAX_PREFETCH } else { 0 };
-        let prefetch = (usage.max_runs_of(&route.task_type) + extra).min(2 * RunStore::CLAIM_BATCH);
-        groups.entry(prefetch as u16).or_default().push(route);
+        let extra = if raised.contains(&route) { MAX_PREFETCH } else { 0 };
+        let limit = (usage.max_runs_of(&route.task_type) + extra).min(2 * RunStore::CLAIM_BATCH);
+        groups.entry(limit as u16).or_default().push(route);
     }
     groups
 }
@@ -181,7 +187,7 @@ mod tests {
     use crate::HandlerOptions;
 
     #[test]
-    fn a_route_gets_more_messages_from_its_first_prefetch_until_it_is_paused() {
+    fn a_consumer_limit_is_raised_once_and_stays_low_after_a_requeue() {
         let route = Route::new("job", None);
         let types = [(&route.task_type, HandlerOptions::new())];
         let slots = Slots::new(SlotLimits::strict(16), None, types.into_iter());
@@ -196,11 +202,12 @@ mod tests {
             }))
         };
 
-        assert!(listener.allow_prefetch(&route));
+        listener.raise_consumer_limit(route.clone());
+        listener.raise_consumer_limit(route.clone());
         assert_eq!(resume(&mut listener), [80]);
-        assert!(!listener.allow_prefetch(&route));
-        assert!(resume(&mut listener).is_empty());
         listener.pause(vec![route.clone()]);
         assert_eq!(resume(&mut listener), [16]);
+        listener.raise_consumer_limit(route.clone());
+        assert!(resume(&mut listener).is_empty());
     }
 }

@@ -71,3 +71,19 @@ async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run() {
     rig.until_task("order-1", "3|1").await;
     assert_eq!(rig.history("order-1", "outcome").await, ["succeeded"]);
 }
+
+#[tokio::test]
+async fn a_lost_attempts_transaction_is_killed_when_it_has_a_mark_and_no_named_lock() {
+    let rig = Rig::mysql().await;
+    let _processes = rig.server_and_worker().await;
+    rig.add("a", json!({"attempts": [[{"gate": "go"}]]}), json!({})).await;
+    rig.until_started("a").await;
+    let token = rig.sql("SELECT token FROM TaskRun").await[0].parse().unwrap();
+    let mark = "UPDATE TaskRun SET marks = marks + 1, markedBy = CONNECTION_ID()";
+    let mut handler = rig.open_transaction(mark).await;
+
+    let lease = Lease { run: RunKey { task_id: "a".into(), shard: 0 }, token };
+    let report = Report::new(lease, Ending::Lost("its commit hangs".into()));
+    drop(rig.store().await.runs().finish(&[report]).await.unwrap());
+    assert!(handler.run("COMMIT").await.is_err());
+}

@@ -43,8 +43,14 @@ final class Execution {
     attempt
         .link
         .send("result", result)
-        .exceptionallyAsync(error -> reportAgain(result), Threads.POOL)
-        .whenComplete((reply, error) -> onReported.run());
+        .whenComplete(
+            (reply, error) -> {
+              if (error == null) {
+                onReported.run();
+              } else {
+                Threads.POOL.execute(() -> reportAgain(result, onReported));
+              }
+            });
     return outcome;
   }
 
@@ -152,14 +158,16 @@ final class Execution {
     return message;
   }
 
-  /** Returns null, in place of a reply. */
-  private JsonObject reportAgain(JsonObject result) {
-    String refusal = report(result);
-    if (refusal != null) {
-      // Without a result, this worker would hold the run forever.
-      report(failure("failed", "the result was refused: " + refusal));
+  private void reportAgain(JsonObject result, Runnable onReported) {
+    try {
+      String refusal = report(result);
+      if (refusal != null) {
+        // Without a result, this worker would hold the run forever.
+        report(failure("failed", "the result was refused: " + refusal));
+      }
+    } finally {
+      onReported.run();
     }
-    return null;
   }
 
   /** Sends the result. Returns the server's message if it rejects it, or else null. */

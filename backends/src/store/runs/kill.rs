@@ -1,0 +1,36 @@
+//! Kills a stopped handler's transaction, which may hold locks that the next attempt needs.
+
+use taskbell_core::run::Lease;
+use tracing::warn;
+
+use crate::db::Db;
+use crate::log_limit::should_log;
+use crate::store::Result;
+
+/// Finds the transaction by its named lock. That is enough if the caller has locked the run's row,
+/// which a mark would have prevented.
+pub(super) async fn by_lock(db: &mut Db<'_>, lease: &Lease) {
+    warn_unless_killed(lease, db.engine.kill_handler_transaction(db.connection, lease.token).await);
+}
+
+/// Also finds a transaction that has marked the run and has no named lock. `db` must not be in a
+/// transaction.
+pub(super) async fn by_lock_or_mark(db: &mut Db<'_>, lease: &Lease) {
+    by_lock(db, lease).await;
+    let run = format!(
+        "taskId = {} AND shard = {} AND token = {}",
+        db.literal(&lease.run.task_id),
+        lease.run.shard,
+        lease.token
+    );
+    warn_unless_killed(lease, db.engine.kill_marking_transaction(db.connection, &run).await);
+}
+
+fn warn_unless_killed(lease: &Lease, killed: Result<()>) {
+    let task = &lease.run.task_id;
+    if let Err(error) = killed
+        && should_log(&["not killed", task])
+    {
+        warn!(task, %error, "cannot end a stopped handler's transaction");
+    }
+}
