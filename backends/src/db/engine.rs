@@ -278,7 +278,7 @@ pub trait HandlerTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
     /// Runs `mark` and commits, in one round trip. Returns the transaction, with nothing committed,
     /// unless it has its savepoint, is on the primary, and `mark` changes one row. If only
-    /// the savepoint is missing, it has the mark and no named lock, and must be rolled back.
+    /// the savepoint is missing, it has the mark, and must be rolled back.
     async fn try_mark_and_commit(
         self: Box<Self>,
         mark: &str,

@@ -60,8 +60,6 @@ const ALL: &[Service] = &[Database, Broker, Locks];
 /// how they reset the session afterwards.
 const STORE_COMMIT: &str = "COMMIT; SET wait_timeout";
 const HANDLER_COMMIT: &str = "COMMIT; SET completion_type";
-/// A handler's commit that follows its mark in the same packet.
-const MARK_AND_COMMIT: &str = "taskbell_run; COMMIT";
 const DRIVER_COMMIT: &str = "\x03COMMIT";
 
 const FAULTS: &[Fault] = &[
@@ -98,8 +96,7 @@ const FAULTS: &[Fault] = &[
     ("stall all of a worker's links", 2, Disturb(Worker, ALL, Proxy::stall)),
     ("stall a server's database", 2, Disturb(Server, &[Database], Proxy::stall)),
     ("stall a server's broker", 2, Disturb(Server, &[Broker], Proxy::stall)),
-    ("lose the reply to a handler's COMMIT", 2, LoseReply(Worker, HANDLER_COMMIT)),
-    ("lose the reply to a handler's mark and COMMIT", 2, LoseReply(Worker, MARK_AND_COMMIT)),
+    ("lose the reply to a handler's COMMIT", 4, LoseReply(Worker, HANDLER_COMMIT)),
     ("lose the reply to a worker's COMMIT", 4, LoseReply(Worker, STORE_COMMIT)),
     ("lose the reply to a server's COMMIT", 3, LoseReply(Server, STORE_COMMIT)),
     ("lose the reply to Java's COMMIT", 2, LoseReply(Gateway(Java), DRIVER_COMMIT)),

@@ -201,10 +201,15 @@ async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut
         store.runs().complete(transaction, &claim.lease, None).await.unwrap()
     };
     // The first one opens the connection.
-    complete(&claims[0]).await;
+    counter.cost_without_checks(complete(&claims[0])).await;
+    // A handler may guard its writes with a named lock, which it cannot release after the commit.
+    let log =
+        "SELECT CAST(argument AS CHAR) FROM mysql.general_log WHERE argument NOT LIKE '%log%'";
+    let sent = counter.session.run(log).await.unwrap().join("; ");
+    assert!(sent.rfind(" COMMIT").unwrap() < sent.rfind("RELEASE_ALL_LOCKS").unwrap(), "{sent}");
     let (result, cost) = counter.cost_of(complete(&claims[1])).await;
     assert!(matches!(result, CommitResult::Committed));
-    assert!(cost.statements <= 7 && cost.rows_read < 10, "{cost:?}");
+    assert!(cost.statements <= 8 && cost.rows_read < 10, "{cost:?}");
     drop(finish(store, &claims, Ending::Succeeded).await.unwrap());
 }
 

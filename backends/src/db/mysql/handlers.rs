@@ -54,8 +54,7 @@ struct Connector(Arc<Server>);
 
 struct Session {
     connection: MySqlConnection,
-    /// The assignments that undo a transaction's changes to the session, except `completion_type`.
-    /// They also release the named lock, or an eviction could kill the connection's next user.
+    /// The statement that undoes a transaction's changes to the session.
     reset: String,
     has_named_locks: bool,
 }
@@ -170,10 +169,11 @@ struct OpenTransaction {
 }
 
 impl OpenTransaction {
-    /// Ends the transaction and resets the session.
-    async fn end(&mut self, statement: &str) -> Result<()> {
+    /// Ends the transaction, and then resets the session. That releases the handler's named locks,
+    /// which must outlast the commit, and Taskbell's, or an eviction could kill the next user.
+    async fn end(&mut self, script: &str) -> Result<()> {
         let Session { connection, reset, .. } = self.borrowed.get();
-        connection.script(format!("{statement}; {}", settings::set(reset))).await?;
+        connection.script(format!("{script}; {reset}")).await?;
         Ok(())
     }
 }
@@ -191,16 +191,15 @@ impl HandlerTransaction for OpenTransaction {
         // A statement that fails ends the script. The SET fails unless the mark has changed a row,
         // and the RELEASE fails if the handler has ended the transaction. With autocommit on, the
         // mark would commit before that.
-        let Session { connection, reset, .. } = self.borrowed.get();
         let script = format!(
             "{mark} AND {IS_WRITABLE} AND @@autocommit = 0; \
-             SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''), {reset}; \
+             SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''); \
              RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; COMMIT"
         );
-        match connection.script(script).await {
-            Err(error) if stopped_before_commit(&error) => Ok(Some(self)),
-            Err(error) => Err(error.into()),
-            Ok(_) => {
+        match self.end(&script).await {
+            Err(StoreError::Database(error)) if stopped_before_commit(&error) => Ok(Some(self)),
+            Err(error) => Err(error),
+            Ok(()) => {
                 self.borrowed.give_back();
                 Ok(None)
             }

@@ -15,7 +15,6 @@ macro_rules! idle_seconds {
     };
 }
 pub(super) use idle_seconds;
-const IDLE_TIMEOUT: &str = concat!("wait_timeout = ", idle_seconds!());
 
 /// The settings that Taskbell's own statements need. Rows may hold zero dates, which must be
 /// written back unchanged. Most of the other settings turn off safeguards for interactive use,
@@ -26,19 +25,18 @@ pub(super) const STORE_SETTINGS: &str = "sql_mode = 'STRICT_ALL_TABLES,ALLOW_INV
     sql_safe_updates = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
     sql_auto_is_null = 0 /*M! , max_statement_time = 0 */ /*!80000 , max_execution_time = 0 */";
 
-/// Returns a SET that also makes COMMIT and ROLLBACK do nothing else.
-pub(super) fn set(assignments: &str) -> String {
-    format!("SET completion_type = 'NO_CHAIN', {assignments}")
+fn assignments(more: &str) -> String {
+    format!("SET completion_type = 'NO_CHAIN', wait_timeout = {}, {more}", idle_seconds!())
 }
 
 pub(super) async fn set_up_for_store(connection: &mut dyn Connection) -> Result<()> {
-    let settings = set(&format!("autocommit = 1, {IDLE_TIMEOUT}, {STORE_SETTINGS}"));
+    let settings = assignments(&format!("autocommit = 1, {STORE_SETTINGS}"));
     connection.script(format!("{READ_COMMITTED}; {settings}")).await?;
     Ok(())
 }
 
-/// Gives the session the settings that the app's own sessions have. Returns assignments that
-/// restore them after a handler and Taskbell have used the session.
+/// Gives the session the settings that the app's own sessions have. Returns a SET that
+/// restores them after a handler and Taskbell have used the session.
 pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Result<String> {
     const NUMBERS: [&str; 9] = [
         "innodb_lock_wait_timeout",
@@ -71,7 +69,7 @@ pub(super) async fn set_up_for_handlers(connection: &mut dyn Connection) -> Resu
     // MariaDB has the newer name from 11.1.
     let has_newer_name = connection.script("DO @@transaction_isolation".into()).await.is_ok();
     let isolation = if has_newer_name { "transaction_isolation" } else { "tx_isolation" };
-    let reset = format!("{IDLE_TIMEOUT}, {values}, {isolation} = 'READ-COMMITTED'");
-    connection.script(set(&reset)).await?;
+    let reset = assignments(&format!("{values}, {isolation} = 'READ-COMMITTED'"));
+    connection.script(reset.clone()).await?;
     Ok(reset)
 }
