@@ -69,15 +69,14 @@ impl CostCounter {
         (done, Cost { statements: after.statements - before.statements - 1, rows_read })
     }
 
-    /// Leaves out the checks of a connection. They go by the clock, so a slow machine has more.
-    async fn cost_without_checks<T>(&mut self, work: impl Future<Output = T>) -> (T, Cost) {
+    /// Also returns the statements that the database received.
+    async fn logged_cost_of<T>(&mut self, work: impl Future<Output = T>) -> (T, Cost, Vec<String>) {
         let start = "TRUNCATE mysql.general_log; SET GLOBAL log_output = 'TABLE', general_log = 1";
         self.session.run(start).await.unwrap();
-        let (done, mut cost) = self.cost_of(work).await;
-        let count = "SET GLOBAL general_log = 0; SELECT COUNT(*) FROM mysql.general_log \
-                     WHERE argument LIKE 'SELECT @@read_only,%'";
-        cost.statements -= self.session.run(count).await.unwrap()[0].parse::<u64>().unwrap();
-        (done, cost)
+        let (done, cost) = self.cost_of(work).await;
+        let read =
+            "SET GLOBAL general_log = 0; SELECT CAST(argument AS CHAR) FROM mysql.general_log";
+        (done, cost, self.session.run(read).await.unwrap())
     }
 
     /// Runs a store operation, and fails if it reads more than a small part of any table or queue.
@@ -132,7 +131,7 @@ async fn a_thousand_runs_share_their_statements(store: &Store, counter: &mut Cos
             ended += finish(store, &claims, Ending::Succeeded).await.unwrap().history.len();
         }
     };
-    let ((), cost) = counter.cost_without_checks(running).await;
+    let ((), cost) = counter.cost_of(running).await;
     assert!(cost.statements <= 180 && cost.rows_read <= 25_000, "{cost:?}");
 }
 
@@ -189,9 +188,11 @@ async fn a_mutex_passes_on_at_a_fixed_cost(rig: &Rig, store: &Store, counter: &m
             store.runs().record_lock(&claims[0].lease, "owner", LEASE).await?.unwrap();
         finish(store, &claims, Ending::Succeeded).await
     };
-    let (ended, cost) = counter.cost_without_checks(passing).await;
+    let (ended, cost, sent) = counter.logged_cost_of(passing).await;
     assert_eq!(ended.unwrap().history.len(), 1);
-    assert!(cost.statements <= 44 && cost.rows_read < 100, "{cost:?}");
+    // Connection checks go by the clock, so a slow machine has more of them.
+    let checks = sent.iter().filter(|sql| sql.starts_with("SELECT @@read_only,")).count() as u64;
+    assert!(cost.statements - checks <= 44 && cost.rows_read < 100, "{cost:?}");
 }
 
 async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut CostCounter) {
@@ -201,15 +202,13 @@ async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut
         store.runs().complete(transaction, &claim.lease, None).await.unwrap()
     };
     // The first one opens the connection.
-    counter.cost_without_checks(complete(&claims[0])).await;
-    // A handler may guard its writes with a named lock, which it cannot release after the commit.
-    let log =
-        "SELECT CAST(argument AS CHAR) FROM mysql.general_log WHERE argument NOT LIKE '%log%'";
-    let sent = counter.session.run(log).await.unwrap().join("; ");
-    assert!(sent.rfind(" COMMIT").unwrap() < sent.rfind("RELEASE_ALL_LOCKS").unwrap(), "{sent}");
-    let (result, cost) = counter.cost_of(complete(&claims[1])).await;
+    complete(&claims[0]).await;
+    let (result, cost, sent) = counter.logged_cost_of(complete(&claims[1])).await;
     assert!(matches!(result, CommitResult::Committed));
     assert!(cost.statements <= 8 && cost.rows_read < 10, "{cost:?}");
+    // A handler may guard its writes with a named lock, which must outlast the commit.
+    let sent = sent.join("; ");
+    assert!(sent.rfind(" COMMIT").unwrap() < sent.rfind("RELEASE_ALL_LOCKS").unwrap(), "{sent}");
     drop(finish(store, &claims, Ending::Succeeded).await.unwrap());
 }
 

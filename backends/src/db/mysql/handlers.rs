@@ -169,8 +169,9 @@ struct OpenTransaction {
 }
 
 impl OpenTransaction {
-    /// Ends the transaction, and then resets the session. That releases the handler's named locks,
-    /// which must outlast the commit, and Taskbell's, or an eviction could kill the next user.
+    /// Ends the transaction, and then resets the session. The reset releases every named lock. A
+    /// handler's own locks must outlast the commit. Taskbell's must not stay, or a server could kill
+    /// the connection's next user.
     async fn end(&mut self, script: &str) -> Result<()> {
         let Session { connection, reset, .. } = self.borrowed.get();
         connection.script(format!("{script}; {reset}")).await?;

@@ -21,7 +21,8 @@ const RESUME_INTERVAL: Duration = Duration::from_millis(100);
 /// A worker with more routes than this creates its own queue for a type only once a shard of that
 /// type is assigned to it.
 const MAX_EAGER_ROUTES: usize = 128;
-/// The time after a raised consumer limit has led to a requeue, in which none is raised.
+/// After a route with a raised consumer limit is paused, no limit is raised for this long. The
+/// worker could otherwise keep taking more messages than it can use, and requeuing them.
 const RAISE_DELAY: Duration = Duration::from_secs(10);
 
 pub(super) struct Listener {
@@ -90,8 +91,10 @@ impl Listener {
     /// Stops consuming the routes. The broker requeues their unacknowledged messages.
     pub fn pause(&mut self, mut routes: Vec<Route>) {
         routes.retain(|route| self.paused.insert(route.clone()));
-        if routes.iter().filter(|route| self.raised.remove(route)).count() > 0 {
-            self.next_raise = Instant::now() + RAISE_DELAY;
+        for route in &routes {
+            if self.raised.remove(route) {
+                self.next_raise = Instant::now() + RAISE_DELAY;
+            }
         }
         if !routes.is_empty() {
             self.rotation.extend(routes.iter().cloned());
