@@ -5,8 +5,9 @@ import java.util.List;
 import java.util.regex.Pattern;
 
 /**
- * Shortens a stack trace for a run's output. The history keeps only the last 4,096 characters, so a
- * whole trace would push out the exception's message and the handler's own lines.
+ * Shortens a stack trace for a run's output. The history's {@code output} column has only the last
+ * 4,096 characters of the log, so a whole trace would push out the exception's message and the
+ * handler's own lines.
  */
 final class StackTraces {
   private static final int MAX_MESSAGE_CHARS = 300;

@@ -57,7 +57,7 @@ abstract class ConsoleOutput implements AttemptInterceptor, AutoCloseable {
     currentRun.get().log(level + " " + shortName + ": " + message + summary(error));
   }
 
-  /** The history keeps a few kilobytes, which one whole stack trace of Spring's would fill. */
+  /** One whole stack trace of Spring's would fill the history's {@code output} column. */
   private static String summary(Throwable error) {
     var text = new StringBuilder();
     Throwable cause = error;

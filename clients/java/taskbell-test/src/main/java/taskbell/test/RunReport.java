@@ -90,7 +90,7 @@ public final class RunReport {
     return checkpoints.stream().map(json -> JsonValues.<T>decode(codec, json, type)).toList();
   }
 
-  /** The last 16,384 characters of the run's output. */
+  /** The run's log lines. Past 4 Mi characters, those in the middle are left out. */
   public List<String> lines() {
     return lines;
   }
