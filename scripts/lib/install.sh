@@ -24,8 +24,8 @@ install_guide_programs() { { have curl && have python3; } || apt_install curl py
 # Tests use libfaketime to give a worker or a database a wrong clock.
 install_faketime() { faketime_library >/dev/null || apt_install libfaketime; }
 
-# The console's tests need a browser. The functions below accept `browser`, `java` and `python` as
-# if they were services.
+# The console's tests need a browser. The functions below accept `browser`, `java`, `promtool` and
+# `python` as if they were services.
 browser_missing_packages() { have chromedriver || printf '%s\n' chromium chromium-driver; }
 
 # For the Java client.
@@ -33,6 +33,9 @@ java_missing_packages() {
   have javac || echo default-jdk-headless
   have mvn || echo maven
 }
+
+# For the tests of the alert rules and the dashboard.
+promtool_missing_packages() { have promtool || echo prometheus; }
 
 # missing_packages SERVICE...: prints the apt packages to install, one per line.
 missing_packages() {

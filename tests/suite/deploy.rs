@@ -1,5 +1,6 @@
-//! The files for Docker Compose, systemd and Kubernetes.
+//! The files for Docker Compose, systemd, Kubernetes, Prometheus and Grafana.
 
 mod compose;
 mod kubernetes;
+mod monitoring;
 mod systemd;

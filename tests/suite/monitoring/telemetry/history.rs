@@ -1,5 +1,4 @@
-//! The metrics that servers derive from the history for every kind of worker, and the alert rules
-//! that use them.
+//! The metrics that servers derive from the history for every kind of worker.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -23,24 +22,6 @@ fn series(name: &str, task_type: &str) -> String {
 fn age(scraped: &Scrape, name: &str, task_type: &str) -> f64 {
     let series = series(&format!("last_{name}_timestamp_seconds"), task_type);
     Timestamp::now().as_second() as f64 - scraped[&series]
-}
-
-/// Checks that every metric and label in the documented alert rules is exported.
-fn assert_rules_can_fire(scraped: &Scrape) {
-    let page = include_str!("../../../../docs/reference/monitoring.md");
-    let rules: Vec<_> =
-        page.lines().filter_map(|line| line.trim().strip_prefix("expr: ")).collect();
-    assert!(rules.len() >= 7, "{rules:?}");
-    for rule in rules {
-        let words = || rule.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        for name in words().filter_map(|word| word.strip_prefix("taskbell_")) {
-            let found = scraped.keys().find(|series| series.split('{').next() == Some(name));
-            let found = found.unwrap_or_else(|| panic!("a server does not export {name}"));
-            for label in words().filter(|word| ["app", "type"].contains(word)) {
-                assert!(found.contains(&format!("{label}=")), "{found} has no {label}");
-            }
-        }
-    }
 }
 
 #[tokio::test]
@@ -83,7 +64,6 @@ async fn every_server_has_the_same_totals_for_all_kinds_of_worker() {
         let scraped = until(server, &expected).await;
         assert!(kinds.iter().all(|kind| (0.0..600.0).contains(&age(&scraped, "failure", kind))));
         assert!((0.0..600.0).contains(&age(&scraped, "success", "sdk")));
-        assert_rules_can_fire(&scraped);
     }
 }
 
