@@ -1,12 +1,13 @@
 //! An app's database, with a handle for each kind of work.
 //!
-//! Each layer uses only those before it: `db`, `tables`, then `runs`, `tasks`, `workers` and
-//! `locks`, then `queues` and `controls`, and last `admin`. To follow a run, start at `runs`.
+//! Each layer uses only those before it: `db`, `tables`, then `runs`, `tasks`, `workers`, `logs`
+//! and `locks`, then `queues` and `controls`, and last `admin`. To follow a run, start at `runs`.
 
 #[cfg(feature = "admin")]
 pub mod admin;
 mod controls;
 mod locks;
+mod logs;
 mod queues;
 mod runs;
 mod tables;
@@ -23,6 +24,7 @@ pub use taskbell_migrations::driver::Connection;
 pub use self::admin::AdminStore;
 pub use self::controls::ControlStore;
 pub use self::locks::TableLocks;
+pub use self::logs::{LogStore, LogWrite};
 #[cfg(feature = "admin")]
 pub use self::queues::Queue;
 #[cfg(feature = "scheduler")]
@@ -167,6 +169,10 @@ impl Store {
 
     pub fn workers(&self) -> &WorkerStore {
         &self.0.workers
+    }
+
+    pub fn logs(&self) -> LogStore {
+        LogStore { db: self.0.db.clone() }
     }
 
     #[cfg(feature = "admin")]

@@ -8,11 +8,12 @@ use taskbell_backends::broker::{self, Broker};
 use taskbell_backends::lock::LockKind;
 use taskbell_backends::secret_file;
 use taskbell_backends::store::{Store, StoreOptions};
-use taskbell_core::duration;
 use taskbell_core::limits::MIN_LEASE;
 use taskbell_core::name::check_segment;
 use taskbell_core::secret::Secret;
+use taskbell_core::size::Size;
 use taskbell_core::time::zone;
+use taskbell_core::{duration, log};
 
 use crate::Error;
 
@@ -30,6 +31,7 @@ pub struct Settings {
     pub(crate) lock_url: Option<Secret>,
     pub(crate) namespace: String,
     pub(crate) lease: Duration,
+    pub(crate) log_limit: Size,
     column_time_zone: Option<Offset>,
     pub(crate) canary: Option<String>,
 }
@@ -44,6 +46,7 @@ impl Settings {
             lock_url: None,
             namespace: "taskbell".into(),
             lease: Duration::from_secs(10),
+            log_limit: log::DEFAULT_LIMIT,
             column_time_zone: None,
             canary: None,
         }
@@ -51,7 +54,7 @@ impl Settings {
 
     /// Reads `TASKBELL_DATABASE_URL` and, if they are set and not blank, `TASKBELL_APP`,
     /// `_BROKER_URL`, `_LOCK_URL`, `_NAMESPACE`, `_LEASE`, `_COLUMN_TIME_ZONE` and, for workers,
-    /// `_CANARY`. To read a URL from a file, append `_FILE` to its variable's name and give the
+    /// `_CANARY` and `_LOG_LIMIT`. To read a URL from a file, append `_FILE` to its variable's name and give the
     /// path.
     pub fn from_env() -> Result<Self, Error> {
         Self::from_variables(&Variables(&|name| std::env::var(name).ok()))
@@ -68,6 +71,9 @@ impl Settings {
             namespace: variables.text("TASKBELL_NAMESPACE").unwrap_or(defaults.namespace),
             lease: variables.parse("TASKBELL_LEASE", duration::parse)?.unwrap_or(defaults.lease),
             column_time_zone: variables.parse("TASKBELL_COLUMN_TIME_ZONE", zone::parse_offset)?,
+            log_limit: variables
+                .parse("TASKBELL_LOG_LIMIT", log::parse_limit)?
+                .unwrap_or(defaults.log_limit),
             canary: variables.text("TASKBELL_CANARY"),
             ..defaults
         })
@@ -99,6 +105,12 @@ impl Settings {
         Self { lease, ..self }
     }
 
+    /// Sets how many bytes of an attempt's log are kept. Past that, its start and its end remain.
+    /// The default is 4 MiB.
+    pub fn log_limit(self, bytes: u64) -> Self {
+        Self { log_limit: Size(bytes), ..self }
+    }
+
     /// Rejects a database whose `Task` columns use another UTC offset. By default, the offset that
     /// `taskbell migrate` recorded is used.
     pub fn column_time_zone(self, offset: Offset) -> Self {
@@ -124,6 +136,10 @@ impl Settings {
         check_segment(&self.namespace).map_err(|cause| Error::setting("namespace", cause))?;
         if !(MIN_LEASE..=duration::MAX).contains(&self.lease) {
             return Err(Error::setting("lease", "must be from a second to ten years"));
+        }
+        if !log::LIMITS.contains(&self.log_limit) {
+            let (min, max) = log::LIMITS.into_inner();
+            return Err(Error::setting("log_limit", format!("must be from {min} to {max}")));
         }
         LockKind::of(self.lock_url.as_ref())?;
         Ok(())

@@ -31,6 +31,7 @@ mod hand_over;
 mod limit;
 mod lock;
 mod lock_service;
+mod logs;
 mod peers;
 mod prefetch;
 pub(crate) mod registry;

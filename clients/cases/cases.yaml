@@ -30,10 +30,11 @@ outcomes:
     status: 4
     outcomes: [gave_up]
     errors: [no such account]
-  - name: the output keeps the last lines
+  - name: the log keeps every line, and the output the last ones
     do: [flood]
     outcomes: [succeeded]
     output_has: [line 4998, line 4999]
+    log_lines: 5000
   - name: a timeout cancels the handler
     task: {options: {timeout: 1s, max_attempts: 1}}
     do: [wait]

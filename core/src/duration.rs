@@ -32,11 +32,18 @@ pub fn format(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
-/// For people: two units at most, such as `3d 4h`, `2m 5s`, `4.2s` or `35ms`.
+/// For people: rounded to two units at most, such as `3d 4h`, `2m 5s`, `4.2s` or `35ms`.
 #[cfg(feature = "admin")]
 pub fn roughly(duration: Duration) -> String {
-    let seconds = duration.as_secs();
-    let millis = duration.subsec_millis();
+    let precision: u128 = match duration.as_secs() {
+        0 => 1,
+        1..10 => 100,
+        10..3600 => 1000,
+        3600..86_400 => 60_000,
+        _ => 3_600_000,
+    };
+    let rounded = (duration.as_micros() + precision * 500) / (precision * 1000) * precision;
+    let (seconds, millis) = ((rounded / 1000) as u64, rounded % 1000);
     let pair = |(size, unit): (u64, &str), (lesser_size, lesser): (u64, &str)| match seconds % size
         / lesser_size
     {

@@ -11,16 +11,20 @@ pub mod chain;
 pub mod control;
 pub mod duration;
 pub mod limits;
+pub mod log;
 pub mod name;
 pub mod operation;
 #[cfg(test)]
 mod property;
+#[cfg(feature = "admin")]
+pub mod rate;
 pub mod route;
 pub mod rules;
 pub mod run;
 pub mod schedule;
 pub mod secret;
 pub mod sentence;
+pub mod size;
 pub mod task;
 pub mod text;
 pub mod time;

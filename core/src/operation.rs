@@ -40,6 +40,10 @@ pub enum Operation {
         /// JSON, kept as text so that no digit of a long number is lost.
         data: Option<String>,
     },
+    /// Makes the runs that wait for a retry due now.
+    Retry {
+        task: String,
+    },
     /// Ends the open round as failed, and drops the extra rounds that wait.
     Cancel {
         task: String,
@@ -129,6 +133,7 @@ impl Operation {
             | Self::Resume { .. }
             | Self::Delete { .. }
             | Self::RunNow { .. }
+            | Self::Retry { .. }
             | Self::Cancel { .. }
             | Self::Rerun { .. }
             | Self::Backfill { .. } => Ok(()),
@@ -167,6 +172,7 @@ impl Operation {
             | Self::Resume { task }
             | Self::Delete { task }
             | Self::RunNow { task, .. }
+            | Self::Retry { task }
             | Self::Cancel { task }
             | Self::Rerun { task, .. }
             | Self::Backfill { task, .. }

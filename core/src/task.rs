@@ -108,6 +108,8 @@ pub struct Progress {
     pub plan: SchedulePlan,
     /// When Taskbell first wrote to the row. Earlier history under its id is a deleted task's.
     pub first_seen: Option<Timestamp>,
+    /// When the last round failed, unless the status already says that it did.
+    pub last_failed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

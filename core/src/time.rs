@@ -1,5 +1,7 @@
 //! Times as `datetime(3)` columns hold them: text with milliseconds and no zone.
 
+#[cfg(feature = "admin")]
+pub mod range;
 mod spelling;
 pub mod zone;
 

@@ -76,6 +76,11 @@ pub const MIGRATIONS: &[Migration] = &[
     alter("019_schedule_edits", SCHEDULE_EDITS),
     alter("020_chains", CHAINS),
     create!("021_rounds", "TaskRound"),
+    alter("022_searches", SEARCHES),
+    create!("023_logs", "TaskLog"),
+    create!("024_summaries", "TaskSummary"),
+    create!("025_bulk_actions", "TaskBulk"),
+    create!("026_bulk_items", "TaskBulkItem"),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
@@ -201,4 +206,10 @@ const CHAINS: &[Change] = &[
     column("TaskLink", "linkedAt", "datetime(3) NULL", "TEXT"),
     column("TaskLink", "parentRound", "int NULL", "INTEGER"),
     column("TaskLink", "parentScheduledAt", "datetime(3) NULL", "TEXT"),
+];
+
+const SEARCHES: &[Change] = &[
+    column(TASK, "lastFailedAt", "datetime(3) NULL INVISIBLE", "TEXT").after("firstSeenAt"),
+    index(TASK, "IX_Task_failed", "lastFailedAt"),
+    index("TaskAudit", "IX_TaskAudit_action", "action, id"),
 ];

@@ -6,7 +6,12 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 // The header tells the server that the request comes from this script.
 const request = (url, options) =>
   fetch(url, { ...options, headers: { "taskbell-script": "1" }, signal: AbortSignal.timeout(60000) });
-const offlineMessage = () => document.getElementById("stale").dataset.offline;
+const texts = document.getElementById("stale").dataset;
+const offlineMessage = () => texts.offline;
+const sleep = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
+const parsePage = (text) => new DOMParser().parseFromString(text, "text/html");
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+let hasSessionEnded = false;
 
 // The server renders times in the browser's time zone, which it reads from this cookie.
 function saveTimeZone() {
@@ -26,6 +31,7 @@ async function submitForm(event) {
   if (form.ariaBusy || (submitter?.dataset.confirm && !confirm(submitter.dataset.confirm))) return;
   form.ariaBusy = "true";
   try {
+    if (hasSessionEnded) await renewFormTokens();
     const body = new URLSearchParams(new FormData(form, submitter));
     const post = () => request(form.getAttribute("action"), { method: "POST", body });
     let response = await post();
@@ -43,38 +49,73 @@ async function submitForm(event) {
     // The form stays busy until the page is gone, so that a double click submits it only once.
     if (next === location.pathname + location.search) return location.reload();
     if (next) return location.assign(next);
-    showProblem(await response.text());
+    showProblem(await response.text(), form, response);
   } catch {
     showProblem(offlineMessage());
   }
   form.ariaBusy = null;
 }
 
-function showProblem(text) {
-  document.getElementById("problem")?.remove();
-  const problem = Object.assign(document.createElement("p"), {
-    id: "problem", className: "banner bad", role: "alert", textContent: text,
-  });
-  problem.onclick = () => getSelection().isCollapsed && problem.remove();
-  document.body.append(problem);
+// A new session has a new form token, which every page has.
+async function renewFormTokens() {
+  const page = parsePage(await (await fetch("/", { redirect: "manual" })).text());
+  const token = page.querySelector("[name=form_token]")?.value;
+  if (!token) return;
+  all("[name=form_token]").forEach((input) => (input.value = token));
+  hasSessionEnded = false;
 }
 
-// A region is not refreshed while the user is typing, selecting or submitting in it.
-function isInUse(region) {
+function signInLink() {
+  hasSessionEnded = true;
+  return element("a", { href: "/login", target: "_blank", textContent: texts.signIn });
+}
+
+function clearProblem() {
+  document.getElementById("problem")?.remove();
+  all("[aria-invalid]").forEach((input) => (input.ariaInvalid = null));
+}
+
+// Marks the field that an error is about, and returns it if it can be seen.
+function markField(form, name) {
+  const input = name && form?.elements.namedItem(name);
+  if (!input?.checkVisibility?.()) return null;
+  input.ariaInvalid = "true";
+  return input;
+}
+
+// An error goes below its field, or else at the top of the window, where it covers no button.
+function showProblem(text, form, response) {
+  clearProblem();
+  const problem = element("p", { id: "problem", className: "banner bad", role: "alert", textContent: text });
+  const revision = response?.headers.get("taskbell-revision");
+  if (response?.status === 401) problem.append(" ", signInLink());
+  if (revision) {
+    const onclick = () => {
+      form.elements.revision.value = revision;
+      form.requestSubmit();
+    };
+    problem.append("\n", element("button", { textContent: texts.overwrite, onclick }));
+  }
+  problem.onclick = ({ target }) => !target.href && getSelection().isCollapsed && problem.remove();
+  const input = markField(form, response?.headers.get("taskbell-field"));
+  const field = input?.closest(".field");
+  (field ?? document.body).append(problem);
+  input?.focus();
+  if (field) problem.scrollIntoView({ block: "nearest" });
+}
+
+// A region is not refreshed while it has typed or selected text.
+function hasInput(region) {
   const selection = getSelection();
-  const isEdited = (input) => input.value !== input.defaultValue;
-  return (
-    (!selection.isCollapsed && selection.containsNode(region, true)) ||
-    region.querySelector("[aria-busy], input:focus, :active") ||
-    all("input", region).some(isEdited)
-  );
+  const isEdited = (input) => input.type !== "hidden" && input.value !== input.defaultValue;
+  return (!selection.isCollapsed && selection.containsNode(region, true)) || all("input", region).some(isEdited);
 }
 
 const isAtEnd = (log) => log.scrollTop + log.clientHeight >= log.scrollHeight - 4;
-const FOCUSABLE = "a, button, summary, [tabindex]";
+const FOCUSABLE = "a, button, input:not([type=hidden]), summary, [tabindex]";
 // Identifies an element across a refresh.
 const keyOf = (node) =>
-  [node.closest("[id]").id, node.tagName, node.form?.elements.name?.value, node.value, node.href].join();
+  [node.closest("[id]").id, node.tagName, node.form?.elements.name?.value, node.value, node.getAttribute("href")].join();
 
 // Replaces a region's content, and keeps its open sections, scroll positions and focus.
 function replaceContent(region, fresh) {
@@ -98,20 +139,50 @@ async function refreshPeriodically(regions) {
   const stale = document.getElementById("stale");
   const shown = new Map(regions.map((region) => [region, region.innerHTML]));
   for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, regions[0].dataset.live * 1000));
+    await sleep(regions[0].dataset.live * 1000);
     if (document.hidden) continue;
     const response = await request(location.href).catch(() => null);
     const text = await response?.text().catch(() => null);
     stale.hidden = Boolean(response?.ok && text);
     stale.lastChild.textContent = stale.hidden ? "" : text || offlineMessage();
+    if (response?.status === 401) stale.lastChild.append(" ", signInLink());
     if (!stale.hidden) continue;
-    const page = new DOMParser().parseFromString(text, "text/html");
-    for (const region of regions) {
+    const page = parsePage(text);
+    const changed = regions.filter((region) => {
       const fresh = page.getElementById(region.id);
-      if (!fresh || fresh.innerHTML === shown.get(region) || isInUse(region)) continue;
+      return fresh && fresh.innerHTML !== shown.get(region);
+    });
+    document.getElementById("paused").hidden = !changed.some(hasInput);
+    for (const region of changed) {
+      if (hasInput(region) || region.querySelector("[aria-busy], :active")) continue;
+      const fresh = page.getElementById(region.id);
       shown.set(region, fresh.innerHTML);
       replaceContent(region, fresh);
     }
+  }
+}
+
+// Adds a running attempt's new lines to its log, and loads the page again when it has ended.
+async function followLog(log) {
+  const MAX_CHARS = 16_000_000;
+  const stale = document.getElementById("stale");
+  let { next } = log.dataset;
+  let chars = 0;
+  if (!location.hash) log.scrollTo(0, log.scrollHeight);
+  for (let wait = 1000; ; ) {
+    await sleep(wait);
+    const response = await request(`${log.dataset.follow}&from=${next}`).catch(() => null);
+    const page = response?.ok && (await response.json().catch(() => null));
+    stale.hidden = Boolean(page);
+    stale.lastChild.replaceChildren(response?.status === 401 ? signInLink() : offlineMessage());
+    wait = page?.has_more ? 0 : 1000;
+    if (!page) continue;
+    chars += page.text.length;
+    if (page.is_complete || chars > MAX_CHARS) return location.reload();
+    const wasAtEnd = isAtEnd(log);
+    log.append(page.text);
+    if (wasAtEnd) log.scrollTo(0, log.scrollHeight);
+    next = page.next;
   }
 }
 
@@ -159,7 +230,7 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") {
     event.target.closest("details.menu")?.firstChild.focus();
-    document.getElementById("problem")?.remove();
+    clearProblem();
     closeMenus(null);
   }
   const search = document.querySelector("[role=search] input");
@@ -174,5 +245,6 @@ saveTimeZone();
 all(".log").forEach((log) => log.scrollTo(0, log.scrollHeight));
 all("#fire-times").forEach(previewFireTimes);
 all("[data-all]").forEach(setUpSelectAll);
-document.querySelector(".tabs [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+all("[data-follow]").forEach(followLog);
+all("[data-field]").forEach((error) => markField(document.querySelector("form.filters"), error.dataset.field));
 if (document.querySelector("[data-live]")) refreshPeriodically(all("[data-live]"));

@@ -26,6 +26,7 @@ impl Role {
             Pause { .. }
             | Resume { .. }
             | RunNow { .. }
+            | Retry { .. }
             | Cancel { .. }
             | Rerun { .. }
             | Backfill { .. }

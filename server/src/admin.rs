@@ -1,13 +1,19 @@
 //! The service behind the API, the console and the command line. It checks the caller's role, and
 //! then reads or changes an app's database.
 
+mod bulk;
+pub mod bulk_runner;
 mod changes;
 mod error;
+mod export;
+mod logs;
 mod queries;
 mod reads;
 mod sign_outs;
 mod stats;
 mod stores;
+mod types;
+mod upcoming;
 
 use std::sync::Arc;
 
@@ -18,12 +24,16 @@ use tokio::sync::watch;
 
 pub use self::changes::check_count;
 pub use self::error::{ApiError, Result};
+pub use self::export::Export;
+pub use self::logs::LogQuery;
 pub use self::queries::{
     AuditQuery, FireTimesQuery, HistoryQuery, MAX_PAGE_SIZE, TaskQuery, non_blank,
 };
 use self::sign_outs::SignOutCache;
 pub use self::stats::{Overview, OverviewQuery, Report, ReportQuery, Span};
 use self::stores::Stores;
+pub use self::types::{TypeOverview, TypeSummary};
+pub use self::upcoming::{ChainQuery, Timeline, TimelineQuery};
 use crate::access::{Caller, Role};
 use crate::config::{AppConfig, Config, LiveConfig};
 use crate::monitoring::outages::Outages;
@@ -62,6 +72,10 @@ impl Admin {
     /// Makes each overview include the broker and lock service outages that the scheduler detects.
     pub fn with_outages(self, outages: watch::Receiver<Option<Outages>>) -> Self {
         Self { outages: Some(outages), ..self }
+    }
+
+    fn is_in_server(&self) -> bool {
+        self.outages.is_some()
     }
 
     pub fn config(&self) -> Arc<Config> {

@@ -4,19 +4,28 @@ mod access;
 mod alert;
 mod api_client;
 mod apply;
+mod audit;
+mod bulk;
+mod calendar;
 mod check;
 mod completions;
+mod controls;
 mod cron;
 mod dev;
 mod doctor;
 mod exit;
+mod export;
 mod history;
 mod import;
-
 mod migrate;
+mod report;
+mod rollout;
 mod server;
+mod status;
 mod task;
 mod terminal;
+mod timeline;
+mod types;
 mod worker;
 mod workers;
 
@@ -46,17 +55,45 @@ enum Command {
     Server(server::Args),
     /// Run an app's tasks as the commands and HTTP calls in the configuration
     Worker(worker::Args),
+    /// Show what needs attention, and the backlog. Exits with 8 if anything does
+    Status(status::Args),
     /// Add, find, explain and control tasks
     #[command(alias = "tasks")]
-    Task(task::Args),
-    /// Update an app's tasks to match a file, in one transaction
+    Task(Box<task::Args>),
+    /// Show, follow and stop the actions on all tasks that match a filter
+    Bulk(bulk::Args),
+    /// Show the types with their statistics, or one type with its failures by cause
+    #[command(alias = "type")]
+    Types(types::Args),
+    /// Show what will fire in the next 24 hours
+    Timeline(timeline::Args),
+    /// Update an app's tasks, calendars and limits to match a file, in one transaction
     Apply(apply::Args),
+    /// Print an app's tasks, calendars and limits as a file for `apply`
+    Export(export::Args),
     /// Import jobs from a crontab, ElasticJob or XXL-JOB as tasks, in one transaction
     Import(import::Args),
     /// Show the attempts that have ended, newest first
     History(history::Args),
+    /// Show who changed what, newest first
+    Audit(audit::Args),
+    /// Show each type's statistics for each day
+    Report(report::Args),
     /// Show, drain and enable an app's workers
     Workers(workers::Args),
+    /// Start no run of some types, or of the whole app, until they are released
+    Hold(controls::HoldArgs),
+    /// Undo a hold
+    Release(controls::HoldArgs),
+    /// Show, set or remove the limits on a type's runs at once
+    #[command(alias = "limits")]
+    Limit(controls::LimitArgs),
+    /// Show, set and delete calendars
+    #[command(alias = "calendars")]
+    Calendar(calendar::Args),
+    /// Show, start and end rollouts, and promote or abort canary versions
+    #[command(alias = "rollouts")]
+    Rollout(rollout::Args),
     /// Generate users and API tokens for the configuration
     Access(access::Args),
     /// Check the configuration and show what it means, without connecting to anything
@@ -79,11 +116,23 @@ impl Command {
             Self::Dev(args) => dev::run(args).await,
             Self::Server(args) => server::run(args).await,
             Self::Worker(args) => worker::run(args).await,
-            Self::Task(args) => task::run(args).await,
+            Self::Task(args) => task::run(*args).await,
             Self::Apply(args) => apply::run(args).await,
             Self::Import(args) => import::run(args).await,
             Self::History(args) => history::run(args).await,
             Self::Workers(args) => workers::run(args).await,
+            Self::Status(args) => status::run(args).await,
+            Self::Bulk(args) => bulk::run(args).await,
+            Self::Types(args) => types::run(args).await,
+            Self::Timeline(args) => timeline::run(args).await,
+            Self::Export(args) => export::run(args).await,
+            Self::Audit(args) => audit::run(args).await,
+            Self::Report(args) => report::run(args).await,
+            Self::Hold(args) => controls::set_hold(args, true).await,
+            Self::Release(args) => controls::set_hold(args, false).await,
+            Self::Limit(args) => controls::limit(args).await,
+            Self::Calendar(args) => calendar::run(args).await,
+            Self::Rollout(args) => rollout::run(args).await,
             Self::Access(args) => access::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,

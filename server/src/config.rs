@@ -8,7 +8,6 @@ mod placeholder;
 mod reload;
 mod retention;
 mod section;
-mod size;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -39,9 +38,9 @@ pub use self::reload::{LiveConfig, Reloader};
 pub use self::retention::Retention;
 use self::section::Section;
 pub use self::section::VARIABLE_PREFIX;
-pub use self::size::Size;
 pub use self::values::address;
 pub use self::xxl_job::{Address, XxlJobConfig};
+pub use taskbell_core::size::Size;
 
 const DEFAULT_PORT: u16 = 8420;
 
@@ -142,7 +141,8 @@ impl Config {
     /// The SDK's settings for an app.
     pub fn settings(&self, name: &str, app: &AppConfig) -> Settings {
         let settings = Settings::new(app.database_url.expose());
-        let mut settings = settings.app(name).namespace(&self.namespace).lease(self.lease);
+        let settings = settings.app(name).namespace(&self.namespace).lease(self.lease);
+        let mut settings = settings.log_limit(app.retention.log_limit.0);
         if let Some(url) = &self.broker_url {
             settings = settings.broker_url(url.expose());
         }

@@ -5,12 +5,24 @@ fn is_terminal_control(c: char) -> bool {
 }
 
 fn escape_with(text: &str, escape: impl Fn(char) -> String) -> String {
-    text.chars().map(|c| if is_terminal_control(c) { escape(c) } else { c.into() }).collect()
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_terminal_control(c) { escaped += &escape(c) } else { escaped.push(c) }
+    }
+    escaped
 }
 
 /// Returns one line, with terminal control characters written as escapes such as `\n` and `\u{1b}`.
 pub fn escape_controls(text: &str) -> String {
     escape_with(text, |c| c.escape_default().to_string())
+}
+
+/// Like [`escape_controls`], but keeps tabs and line breaks.
+pub fn escape_lines(text: &str) -> String {
+    escape_with(&text.replace("\r\n", "\n"), |c| match c {
+        '\t' | '\n' => c.into(),
+        _ => c.escape_default().to_string(),
+    })
 }
 
 /// Returns equivalent JSON on one line, without terminal control characters. Raw tabs and line

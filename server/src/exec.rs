@@ -9,6 +9,7 @@ mod payload;
 mod proc;
 mod process_tree;
 mod program;
+mod reply;
 mod report;
 pub mod run_as;
 mod tag;
@@ -26,7 +27,7 @@ use tracing::warn;
 use self::command::Attempt;
 use self::http::Endpoint;
 use self::launch::Launch;
-use self::report::Verdict;
+use self::report::{MAX_OUTPUT_BYTES, Verdict};
 use self::tag::AttemptTag;
 use crate::config::{Action, Config, HandlerConfig, PING};
 
@@ -97,13 +98,20 @@ impl Handler {
                     tag: AttemptTag::new(cx.round_id(), cx.shard().index, cx.attempt()),
                     expiry: &|share| cx.expires_at(share).unwrap_or_else(Instant::now),
                 };
-                command::run(launch, attempt, |text| cx.set_output(text), cx.cancelled()).await
+                command::run(launch, attempt, |text| cx.write_log(text), cx.cancelled()).await
             }
-            Self::Http(endpoint) => endpoint.call(payload, cx.trace(), cx.cancelled()).await,
+            Self::Http(endpoint) => {
+                let report =
+                    endpoint.call(payload, cx.trace(), cx.log_limit(), cx.cancelled()).await;
+                let body = &report.output;
+                cx.write_log(body);
+                // The start of a reply says more than its end.
+                if body.len() > MAX_OUTPUT_BYTES {
+                    cx.set_log_excerpt(&body[..body.floor_char_boundary(MAX_OUTPUT_BYTES)]);
+                }
+                report
+            }
         };
-        if !report.output.is_empty() {
-            cx.set_output(report.output);
-        }
         match report.verdict {
             Verdict::Done => Ok(()),
             Verdict::Unfinished(cause) if !cx.has_failover() => {

@@ -1,6 +1,8 @@
 //! Translation into Simplified Chinese. The code contains the English text, which is also the key
 //! into the catalogs in `locales/`.
 
+mod causes;
+
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -52,7 +54,19 @@ impl Language {
 
     /// Translates a sentence and fills in its placeholders.
     pub fn say(self, sentence: &Sentence) -> String {
+        let mut sentence = sentence.clone();
+        for (_, cause) in sentence.values.iter_mut().filter(|(name, _)| *name == "cause") {
+            *cause = self.cause(cause);
+        }
         sentence.fill(self.t(sentence.template))
+    }
+
+    /// Translates the cause of a refusal. One from a library or a database stays as it is.
+    pub fn cause(self, english: &str) -> String {
+        match self {
+            Self::English => english.to_owned(),
+            Self::Chinese => causes::translate(english),
+        }
     }
 }
 

@@ -18,6 +18,7 @@ mod open_rounds;
 mod periodic;
 mod purge;
 mod recover_runs;
+mod resume_bulks;
 mod retry_quarantined;
 mod roll_up;
 mod serve;

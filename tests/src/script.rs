@@ -58,6 +58,8 @@ enum Step {
     SpawnedChild(String),
     Output(String),
     Log(String),
+    /// Logs `line N` for each number from the first up to the second.
+    Lines(u32, u32),
     Progress(u64, u64),
     /// Counts from the last checkpoint up to this number, with an effect and a checkpoint for each
     /// count.
@@ -144,6 +146,8 @@ impl WorkerState {
             }
             Step::Output(text) => cx.set_output(text),
             Step::Log(line) => cx.log(line),
+            Step::Lines(first, end) => (first.to_owned()..end.to_owned())
+                .for_each(|number| cx.log(format_args!("line {number}"))),
             Step::Progress(done, total) => cx.progress(*done, *total),
             Step::Snooze(millis) => return Err(Stop::Snooze(Duration::from_millis(*millis))),
             Step::Fail(cause) => Err(std::io::Error::other(cause.clone()))?,

@@ -5,6 +5,7 @@ mod commands;
 mod cron;
 pub(crate) mod doctor;
 mod imports;
+mod incident;
 
 use crate::process::{Process, taskbell, taskbell_with};
 

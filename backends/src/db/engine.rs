@@ -134,6 +134,9 @@ pub trait Engine: Send + Sync {
         format!("HEX({expression})")
     }
 
+    /// The text under a key of a JSON object, or NULL. `column` need not hold valid JSON.
+    fn json_text(&self, column: &str, key: &str) -> String;
+
     // Queries.
 
     /// The clause that ends a SELECT which locks its rows.

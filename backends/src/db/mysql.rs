@@ -141,6 +141,12 @@ impl Engine for MySqlEngine {
         format!("FORCE INDEX ({name})")
     }
 
+    fn json_text(&self, column: &str, key: &str) -> String {
+        format!(
+            "CASE WHEN JSON_VALID({column}) THEN JSON_UNQUOTE(JSON_EXTRACT({column}, '$.{key}')) END"
+        )
+    }
+
     fn union_all(&self, selects: &[String]) -> String {
         format!("({})", selects.join(") UNION ALL ("))
     }

@@ -183,6 +183,14 @@ impl Database {
         Self { without_primary: WithoutPrimary::Read, ..self }
     }
 
+    /// Whether only a read-only server is reachable.
+    #[cfg(feature = "admin")]
+    pub async fn is_read_only(&self) -> bool {
+        let primary = Self { without_primary: WithoutPrimary::Fail, ..self.clone() };
+        let checked = primary.with_connection(async |db| db.moment().await).await;
+        matches!(checked, Err(StoreError::ReadOnly))
+    }
+
     /// Runs one operation on its own connection, under the store's timeout.
     pub async fn with_connection<T>(
         &self,

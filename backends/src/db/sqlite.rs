@@ -102,6 +102,10 @@ impl Engine for SqliteEngine {
         String::new()
     }
 
+    fn json_text(&self, column: &str, key: &str) -> String {
+        format!("CASE WHEN json_valid({column}) THEN json_extract({column}, '$.{key}') END")
+    }
+
     fn union_all(&self, selects: &[String]) -> String {
         format!("SELECT * FROM ({})", selects.join(") UNION ALL SELECT * FROM ("))
     }

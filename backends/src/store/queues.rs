@@ -10,7 +10,7 @@ mod list;
 #[cfg(feature = "scheduler")]
 mod retries;
 #[cfg(feature = "scheduler")]
-mod room;
+pub(crate) mod room;
 #[cfg(feature = "scheduler")]
 mod stalled;
 

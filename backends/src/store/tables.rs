@@ -18,6 +18,8 @@ pub(crate) mod task_run;
 pub(crate) mod task_token;
 pub(crate) mod task_worker;
 
+#[cfg(feature = "admin")]
+use taskbell_core::admin::bulk::BulkState;
 use taskbell_core::chain::{Pending, RoundOutcome};
 use taskbell_core::rules::LinkState;
 use taskbell_core::run::history::Outcome;
@@ -25,6 +27,8 @@ use taskbell_core::run::{Failover, Origin, RunState, Step, Via};
 
 use crate::db::batch::{Column, Kind};
 
+#[cfg(feature = "admin")]
+crate::db::row::word_columns!(BulkState);
 crate::db::row::word_columns!(
     Failover,
     LinkState,

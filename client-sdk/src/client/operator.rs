@@ -93,6 +93,11 @@ impl Operator {
         self.apply(Operation::RunNow { task: id.into(), data: Some(data) }).await
     }
 
+    /// Starts the task's runs that wait for a retry now.
+    pub async fn retry_now(&self, id: &str) -> Result<(), Error> {
+        self.apply(Operation::Retry { task: id.into() }).await
+    }
+
     /// Ends the task's open round as failed, cancels its handlers, and drops its extra rounds that
     /// have not begun.
     pub async fn cancel(&self, id: &str) -> Result<(), Error> {

@@ -171,8 +171,8 @@ impl Context {
         &self.0.client
     }
 
-    /// Adds a timestamped line to this attempt's output. The console shows it about a second later,
-    /// and the history keeps the last 4,096 characters. It never blocks and never fails.
+    /// Adds a timestamped line to this attempt's log, which is kept up to
+    /// [`log_limit`](crate::Settings::log_limit). The console shows it about a second later. It never blocks and never fails.
     pub fn log(&self, line: impl fmt::Display) {
         // Use the database's clock, like the attempt's other times.
         let holder = self.0.claim.run.holder.as_ref();

@@ -1,57 +1,141 @@
-//! Buffers what a handler reports while it runs: its last log lines, its output and its progress.
+//! Buffers what a handler reports while it runs: its log, its output and its progress.
+//!
+//! The history and `TaskRun` keep the end of the log. Only a log that does not fit there is also
+//! written to `TaskLog`.
 
-use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use taskbell_backends::store::ProgressUpdate;
+use taskbell_backends::store::{LogWrite, ProgressUpdate};
 use taskbell_core::limits::{OUTPUT_CHARS, tail, truncate};
+use taskbell_core::log::{CUT_MARK, Chunk, DEFAULT_LIMIT, LogBuffer};
+use taskbell_core::size::Size;
 
 use crate::Timestamp;
 
-/// Stops one long line from pushing out all the others.
+/// Stops one long line from pushing all the others out of the history.
 const MAX_LINE_CHARS: usize = 1000;
-const CUT_MARK: &str = "…\n";
+/// Holds `OUTPUT_CHARS` of any characters.
+const RECENT_BYTES: usize = 4 * OUTPUT_CHARS;
 
-#[derive(Default)]
 pub(crate) struct OutputBuffer(Mutex<State>);
 
-#[derive(Default)]
 struct State {
-    lines: VecDeque<String>,
-    line_chars: usize,
-    was_cut: bool,
+    limit: Size,
+    /// The whole log while it fits in the history, and then its end.
+    recent: String,
+    /// The number of characters in `recent`, while that is the whole log.
+    chars: usize,
+    /// Set once the log no longer fits in the history.
+    long: Option<LogBuffer>,
     output: Option<String>,
+    /// What the history keeps instead of the log's end.
+    excerpt: Option<String>,
+    has_ended: bool,
     progress: Option<(u64, u64)>,
     unsent_since: Option<Instant>,
 }
 
+/// The part of a log that `TaskLog` does not have yet.
+#[derive(Default)]
+pub(crate) struct Unstored {
+    pub bytes: usize,
+    pub end: u64,
+    pub is_past_limit: bool,
+}
+
+impl Default for OutputBuffer {
+    fn default() -> Self {
+        Self::new(DEFAULT_LIMIT)
+    }
+}
+
+impl State {
+    /// `shown` stands for `text` in the history, if the log is too long for it.
+    fn append(&mut self, text: &str, shown: &str) {
+        if self.has_ended {
+            return;
+        }
+        if self.long.is_none() {
+            self.chars += text.chars().take(OUTPUT_CHARS + 1).count();
+            if self.chars <= OUTPUT_CHARS {
+                return self.recent.push_str(text);
+            }
+            self.long.insert(LogBuffer::new(self.limit, 0)).push(&self.recent);
+        }
+        self.long.iter_mut().for_each(|log| log.push(text));
+        self.recent += &shown[shown.ceil_char_boundary(shown.len().saturating_sub(RECENT_BYTES))..];
+        if self.recent.len() > 2 * RECENT_BYTES {
+            self.recent.drain(..self.recent.floor_char_boundary(self.recent.len() - RECENT_BYTES));
+        }
+    }
+
+    /// The log followed by the output, cut to what the history keeps.
+    fn kept_text(&self) -> Option<String> {
+        let text =
+            [&self.recent, tail(self.output.as_deref().unwrap_or(""), OUTPUT_CHARS + 1)].concat();
+        if self.long.is_none() && tail(&text, OUTPUT_CHARS) == text {
+            return (!text.is_empty()).then_some(text);
+        }
+        let end = tail(&text, OUTPUT_CHARS - CUT_MARK.len());
+        let whole_lines = end.split_once('\n').map(|(_, rest)| rest);
+        let whole_lines = whole_lines.filter(|rest| end != text && rest.len() > end.len() / 2);
+        Some([CUT_MARK, whole_lines.unwrap_or(end)].concat())
+    }
+}
+
 impl OutputBuffer {
+    pub fn new(limit: Size) -> Self {
+        Self(Mutex::new(State {
+            limit,
+            recent: String::new(),
+            chars: 0,
+            long: None,
+            output: None,
+            excerpt: None,
+            has_ended: false,
+            progress: None,
+            unsent_since: None,
+        }))
+    }
+
     pub fn log(&self, at: Timestamp, text: &str) {
+        let mut line = format!("{at:.3} ");
+        let prefix = line.len();
         let mut state = self.modify();
-        for line in text.lines().chain(text.is_empty().then_some("")) {
-            let kept = truncate(line, MAX_LINE_CHARS);
-            let line = format!("{at:.3} {kept}{}\n", if kept == line { "" } else { "…" });
-            state.line_chars += line.chars().count();
-            state.lines.push_back(line);
-            while state.line_chars + CUT_MARK.len() > OUTPUT_CHARS
-                && let Some(oldest) = state.lines.pop_front()
-            {
-                state.line_chars -= oldest.chars().count();
-                state.was_cut = true;
+        for text in text.lines().chain(text.is_empty().then_some("")) {
+            line.truncate(prefix);
+            line.extend([text, "\n"]);
+            match text.len() > MAX_LINE_CHARS && truncate(text, MAX_LINE_CHARS) != text {
+                true => {
+                    state.append(&line, &format!("{}…\n", truncate(&line, prefix + MAX_LINE_CHARS)))
+                }
+                false => state.append(&line, &line),
             }
         }
     }
 
-    /// Replaces the lines with the output that was saved before this attempt was taken over.
-    pub fn continue_from(&self, output: &str) {
+    /// Adds text as it is, without a time.
+    pub fn write(&self, text: &str) {
+        self.modify().append(text, text);
+    }
+
+    /// Continues the log of an attempt that was taken over. `output` is its end, and `stored` the
+    /// position up to which `TaskLog` has it.
+    pub fn continue_from(&self, output: &str, stored: Option<u64>) {
         let mut state = self.state();
-        state.lines = output.lines().map(|line| format!("{line}\n")).collect();
-        state.line_chars = state.lines.iter().map(|line| line.chars().count()).sum();
+        state.chars = output.chars().count();
+        state.recent =
+            output.strip_prefix(CUT_MARK).filter(|_| stored.is_some()).unwrap_or(output).to_owned();
+        state.long = stored.map(|end| LogBuffer::new(state.limit, end));
     }
 
     pub fn set_output(&self, text: &str) {
-        self.modify().output = Some(tail(text, OUTPUT_CHARS).to_owned());
+        self.modify().output = Some(text.to_owned());
+    }
+
+    pub fn set_excerpt(&self, text: &str) {
+        self.modify().excerpt = Some(text.to_owned());
     }
 
     pub fn set_progress(&self, done: u64, total: u64) {
@@ -62,13 +146,55 @@ impl OutputBuffer {
         }
     }
 
-    /// Returns the progress, and the lines followed by the output, cut to what the history keeps.
+    /// Ends the log with the output. Returns whether it is too long for the history.
+    pub fn end(&self) -> bool {
+        let mut state = self.state();
+        if let Some(output) = state.output.take() {
+            state.append(&output, &output);
+        }
+        state.has_ended = true;
+        state.long.is_some()
+    }
+
+    /// Returns the progress, and the text that the history keeps.
     pub fn snapshot(&self) -> ProgressUpdate {
         let state = self.state();
-        let parts = state.lines.iter().chain(&state.output).map(String::as_str);
-        let text: String = state.was_cut.then_some(CUT_MARK).into_iter().chain(parts).collect();
-        let output = (!text.is_empty()).then(|| tail(&text, OUTPUT_CHARS).to_owned());
-        ProgressUpdate { output, progress: state.progress }
+        ProgressUpdate {
+            output: state.excerpt.clone().or_else(|| state.kept_text()),
+            progress: state.progress,
+        }
+    }
+
+    pub fn unstored(&self) -> Unstored {
+        let of = |log: &LogBuffer| Unstored {
+            bytes: log.unstored_bytes(),
+            end: log.end(),
+            is_past_limit: log.is_past_limit(),
+        };
+        self.state().long.as_ref().map(of).unwrap_or_default()
+    }
+
+    /// Returns the next chunks to store, up to about `max_bytes`.
+    pub fn next_write(&self, token: u64, max_bytes: usize) -> Option<LogWrite> {
+        let state = self.state();
+        let log = state.long.as_ref()?;
+        let mut bytes = 0;
+        let has_room = |chunk: &&Chunk| {
+            bytes += chunk.text.len();
+            bytes - chunk.text.len() < max_bytes
+        };
+        let mut chunks: Vec<_> = log.unstored().take_while(has_room).cloned().collect();
+        if chunks.is_empty() && state.has_ended {
+            chunks.push(Chunk { start: log.end(), text: String::new() });
+        }
+        let is_last = state.has_ended && chunks.last()?.end() == log.end();
+        Some(LogWrite { token, chunks, is_last, middle: log.middle() })
+    }
+
+    pub fn mark_stored(&self, write: &LogWrite) {
+        if let Some((log, last)) = self.state().long.as_mut().zip(write.chunks.last()) {
+            log.mark_stored(last.end());
+        }
     }
 
     /// The time of the oldest change that has not been sent to the database.
@@ -129,6 +255,20 @@ mod tests {
         assert!((4000..=OUTPUT_CHARS).contains(&output.chars().count()), "{output}");
         assert!(output.starts_with("…\n1970-") && output.ends_with("长…\n"), "{output}");
         assert!(output.contains("Z 订单 9999\n"), "{output}");
+    }
+
+    #[test]
+    fn only_a_log_that_does_not_fit_the_history_is_stored_and_then_whole() {
+        for (chars, is_stored) in [(OUTPUT_CHARS - 1, false), (OUTPUT_CHARS, true)] {
+            let buffer = OutputBuffer::default();
+            buffer.write(&"长".repeat(chars));
+            buffer.set_output("!");
+            assert_eq!(buffer.end(), is_stored);
+            let stored =
+                buffer.next_write(1, usize::MAX).map(|write| (write.is_last, write.chunks));
+            let whole = Chunk { start: 0, text: "长".repeat(chars) + "!" };
+            assert_eq!(stored, is_stored.then_some((true, vec![whole])));
+        }
     }
 
     #[test]

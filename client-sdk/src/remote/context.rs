@@ -24,6 +24,15 @@ pub trait ContextExt {
 
     /// Sets the minimum delay before the retry, if the attempt fails.
     fn delay_retry(&self, wait: Duration);
+
+    /// Adds text to the attempt's log as it is, without a time.
+    fn write_log(&self, text: &str);
+
+    /// How many bytes of the log are kept.
+    fn log_limit(&self) -> usize;
+
+    /// Sets the part of the log that the history keeps, instead of its end.
+    fn set_log_excerpt(&self, text: &str);
 }
 
 impl ContextExt for Context {
@@ -45,5 +54,17 @@ impl ContextExt for Context {
 
     fn delay_retry(&self, wait: Duration) {
         self.0.cancel.set_min_retry_delay(wait);
+    }
+
+    fn log_limit(&self) -> usize {
+        self.client().settings.log_limit.0 as usize
+    }
+
+    fn write_log(&self, text: &str) {
+        self.0.output.write(text);
+    }
+
+    fn set_log_excerpt(&self, text: &str) {
+        self.0.output.set_excerpt(text);
     }
 }

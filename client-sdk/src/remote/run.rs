@@ -105,10 +105,9 @@ impl RemoteRun {
         self.cx.0.claim.work.placement.mutex.is_some()
     }
 
-    /// Replaces the whole output, including any that was saved before a takeover.
-    pub fn replace_output(&self, text: &str) {
-        self.cx.0.output.continue_from("");
-        self.cx.set_output(text);
+    /// Drops what was logged before a takeover, because the log will be read again from its start.
+    pub fn restart_log(&self) {
+        self.cx.0.output.continue_from("", None);
     }
 
     /// Resolves, with the reason, when the handler should be told to stop. The run stays leased

@@ -19,6 +19,7 @@ use tracing::{Instrument, Span, warn};
 use super::announce::Announcer;
 use super::commit_guard::LeaseCommitGuard;
 use super::finish::Recorded;
+use super::logs::LogWriter;
 use super::renew::{ActiveLease, CANCEL_AT, DROP_AT};
 use super::slots::Slot;
 use crate::event::{Events, WorkerEvent};
@@ -45,6 +46,7 @@ pub(super) struct HandlerRunner {
     pub events: Events,
     /// The handlers that have not stopped yet.
     pub running: TaskTracker,
+    pub logs: LogWriter,
 }
 
 /// An attempt whose handler has stopped, and whose transaction has committed or rolled back.
@@ -72,7 +74,7 @@ impl HandlerRunner {
         if let Some(taken_over) = &claim.taken_over
             && let Some(output) = &taken_over.output
         {
-            active.output.continue_from(output);
+            Box::pin(self.logs.resume(lease.token, &active.output, output)).await;
         }
         let traced = AttemptSpan::begin(self.app(), &claim);
         if let Some(trace) = &traced.context {
@@ -87,6 +89,7 @@ impl HandlerRunner {
         let ending = self.running.track_future(Box::pin(supervising)).await;
         self.events.emit(WorkerEvent::HandlerStopped);
 
+        let has_long_log = active.output.end();
         let output = active.output.snapshot().output;
         let result = cx.0.result.lock().unwrap().take();
         let split = cx.0.split.get().cloned();
@@ -96,6 +99,9 @@ impl HandlerRunner {
         let marked = cx.0.marked.get().filter(|_| report.ending == Ending::Succeeded);
         report.if_unmarked = marked.map(|marked| marked.if_missing(policy));
         traced.end(&report.ending);
+        if has_long_log {
+            Box::pin(self.logs.finish(active.lease.token, active.output.clone())).await;
+        }
         Executed { cx, report, in_doubt_until: guard.close(), slot }
     }
 

@@ -12,6 +12,7 @@ use taskbell_backends::lock::Locks;
 use taskbell_backends::store::RunStore;
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
+use taskbell_core::size::Size;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::lease::{ActiveLease, ActiveLock, CANCEL_AT, DROP_AT, Validity};
@@ -26,6 +27,7 @@ pub(crate) struct Renewer {
     runs: RunStore,
     locks: Arc<dyn Locks>,
     lease: Duration,
+    log_limit: Size,
     active_leases: Mutex<HashMap<u64, Arc<ActiveLease>>>,
     /// Set by `cancel_all`, so that attempts which were still taking their mutex are cancelled too.
     cancel_reason: OnceLock<Ending>,
@@ -50,6 +52,7 @@ impl Renewer {
             runs,
             locks,
             lease: settings.lease,
+            log_limit: settings.log_limit,
             active_leases: Mutex::default(),
             cancel_reason: OnceLock::new(),
         }
@@ -62,8 +65,12 @@ impl Renewer {
         confirmed: Instant,
         lock: Option<ActiveLock>,
     ) -> RenewalGuard<'_> {
-        let active =
-            Arc::new(ActiveLease::new(lease, Validity { confirmed, length: self.lease }, lock));
+        let active = Arc::new(ActiveLease::new(
+            lease,
+            Validity { confirmed, length: self.lease },
+            lock,
+            self.log_limit,
+        ));
         active.cancel.set_expiry(Arc::<ActiveLease>::downgrade(&active));
         if let Some(reason) = self.cancel_reason.get() {
             active.cancel.request(reason.clone());
@@ -172,7 +179,7 @@ impl Renewer {
         }
     }
 
-    fn all(&self) -> Vec<Arc<ActiveLease>> {
+    pub fn all(&self) -> Vec<Arc<ActiveLease>> {
         self.active_leases.lock().unwrap().values().cloned().collect()
     }
 }

@@ -18,6 +18,7 @@ use super::execute::HandlerRunner;
 use super::finish::{self, FinishLoop};
 use super::limit::LimitWaker;
 use super::lock::Mutexes;
+use super::logs::LogWriter;
 use super::registry::{Identity, Registry};
 use super::renew::Renewer;
 use super::routes::AllowedRoutes;
@@ -81,7 +82,7 @@ impl Runtime {
     /// Registers the worker and creates its parts. None of their loops is running yet.
     pub async fn start(
         worker: Worker,
-        Services { store, renewals, locks, lock_service, broker }: Services,
+        Services { store, renewals, logs, locks, lock_service, broker }: Services,
         identity: Identity,
         handlers_runtime: Handle,
     ) -> Result<(Self, FinishLoop), Error> {
@@ -128,6 +129,7 @@ impl Runtime {
             announcer: announcer.clone(),
             events: events.clone(),
             running: running_handlers.clone(),
+            logs: LogWriter::new(logs),
         };
         let attempts = Arc::new(Attempts {
             tasks: TaskTracker::new(),
@@ -183,6 +185,7 @@ impl Runtime {
             () = working => {}
             () = self.renewer.lease_loop() => {}
             () = self.renewer.lock_loop() => {}
+            () = self.attempts.runner.logs.write_loop(&self.events.app, &self.renewer) => {}
             () = self.mutexes.wake_loop() => {}
             () = finish_loop.run() => {}
             () = self.announcer.wake_servers_loop() => {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use taskbell_backends::broker::Broker;
 use taskbell_backends::lock::{self, LockScope, Locks};
-use taskbell_backends::store::{Store, StoreOptions, TableLocks};
+use taskbell_backends::store::{LogStore, Store, StoreOptions, TableLocks};
 
 use super::lock_service::LockService;
 use crate::{Error, Settings};
@@ -15,6 +15,8 @@ pub(crate) struct Services {
     pub store: Store,
     /// Has its own pool, so that claims and handlers cannot delay renewals and heartbeats.
     pub renewals: Store,
+    /// Has its own connection, so that a flood of lines delays nothing else.
+    pub logs: LogStore,
     pub locks: Arc<dyn Locks>,
     pub lock_service: LockService,
     pub broker: Option<Arc<dyn Broker>>,
@@ -39,6 +41,7 @@ impl Services {
         let lock_service = LockService::watch(locks.clone(), &store, settings).await?;
         Ok(Self {
             renewals: store.with_own_pool(short_timeout),
+            logs: store.with_own_pool(StoreOptions::new(1, ttl)).logs(),
             store,
             locks,
             lock_service,

@@ -2,6 +2,7 @@
 
 mod calendars;
 mod detect;
+mod failures;
 mod unfinished;
 
 use std::time::Duration;
@@ -10,9 +11,10 @@ use jiff::Timestamp;
 
 pub use self::calendars::EndingCalendar;
 pub use self::detect::{
-    MIN_LONG_RUN, USUAL_OVER, failed, held, invalid, missing_parent, name_slot_holders, of_queues,
+    MIN_LONG_RUN, USUAL_OVER, held, invalid, missing_parent, name_slot_holders, of_queues,
     of_workers, overdue, rolled_back, running_long, unknown_status,
 };
+pub use self::failures::{failed, failing, still_failed};
 pub use self::unfinished::unfinished;
 use crate::name::Name;
 use crate::sentence::Sentence;
@@ -35,6 +37,8 @@ words! {
         NoWorker = "no_worker",
         /// Rounds that failed permanently.
         Failed = "failed",
+        /// A type's attempts are failing, and being retried.
+        Failing = "failing",
         /// Rounds that have not succeeded by their `finish_by`.
         Unfinished = "unfinished",
         Invalid = "invalid",
@@ -123,6 +127,10 @@ pub struct Backlog {
     pub queued: u64,
     /// Runs that wait for a retry, a mutex, a limit, or the end of a pause or hold.
     pub waiting: u64,
+    /// Those of `waiting` that wait for a mutex, a limit, or the end of a pause or hold.
+    pub blocked: u64,
+    /// Those of `waiting` that wait for their next attempt.
+    pub retrying: u64,
     pub running: u64,
 }
 

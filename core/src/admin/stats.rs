@@ -1,6 +1,7 @@
 //! Statistics of the history, in a form that can be merged.
 
 mod cursor;
+mod failing;
 mod failures;
 mod histogram;
 mod totals;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 pub use self::cursor::{Cursor, Gap};
+pub use self::failing::{Outcomes, RecentOutcomes};
 pub use self::failures::{Failures, TypeFailures};
 pub use self::histogram::Histogram;
 pub use self::totals::{MAX_TYPES, OTHER_TYPES, Totals};
@@ -32,7 +34,7 @@ pub struct Attempt {
     pub number: u32,
     pub outcome: Outcome,
     pub error: Option<String>,
-    pub is_retried: bool,
+    pub retry_at: Option<Timestamp>,
     pub scheduled_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Timestamp,
@@ -40,7 +42,11 @@ pub struct Attempt {
 
 impl Attempt {
     fn failed_permanently(&self) -> bool {
-        self.outcome.is_failure() && !self.is_retried
+        self.outcome.is_failure() && self.retry_at.is_none()
+    }
+
+    fn cause(&self) -> String {
+        self.error.clone().unwrap_or_else(|| self.outcome.as_str().into())
     }
 
     fn lateness(&self) -> Option<Duration> {
@@ -101,7 +107,9 @@ impl Stat {
     }
 
     pub fn mean_duration(&self) -> Option<Duration> {
-        self.total_millis.checked_div(self.succeeded).map(Duration::from_millis)
+        (self.total_millis + self.succeeded / 2)
+            .checked_div(self.succeeded)
+            .map(Duration::from_millis)
     }
 
     pub fn max_duration(&self) -> Option<Duration> {
@@ -153,8 +161,8 @@ pub struct Bucket {
     pub task_type: String,
 }
 
-/// Returns what these attempts add to each bucket. Charts show all types together and reports show
-/// no lateness, so a single type gets only quarter-hour buckets, without a histogram.
+/// Returns what these attempts add to each bucket. Only the buckets of all types together have a
+/// histogram of lateness.
 pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
     let mut buckets = BTreeMap::<_, Stat>::new();
     for attempt in attempts {
@@ -172,6 +180,7 @@ pub fn roll_up(attempts: &[Attempt], now: Timestamp) -> BTreeMap<Bucket, Stat> {
         add(Resolution::Quarter, "", &stat);
         if !attempt.task_type.is_empty() {
             let stat = Stat { lateness: Histogram::default(), ..stat };
+            add(Resolution::Minute, &attempt.task_type, &stat);
             add(Resolution::Quarter, &attempt.task_type, &stat);
         }
     }

@@ -1,5 +1,6 @@
 //! Why a task is not running, in one sentence.
 
+mod delays;
 mod parents;
 mod runs;
 #[cfg(test)]
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub use self::delays::Obstacles;
 use super::slot_usage::SlotUsage;
 use crate::chain::PendingPeriod;
 use crate::limits::truncate;
@@ -105,6 +107,11 @@ pub struct Situation {
     pub slot_usage: Option<SlotUsage>,
     /// When an operator last created or changed it.
     pub changed_at: Option<Timestamp>,
+    /// Who paused it, and when. This is unknown if SQL did.
+    pub paused_by: Option<(String, Timestamp)>,
+    /// Who put its type or the app on hold, and when.
+    pub held_by: Option<(String, Timestamp)>,
+    pub obstacles: Obstacles,
     /// It must include the task's calendar.
     pub snapshot: Snapshot,
 }
@@ -132,11 +139,13 @@ impl Why {
 
 impl Situation {
     pub fn why(&self) -> Why {
-        let explanations = [Self::running, Self::status, Self::held, Self::waiting_run];
+        let explanations =
+            [Self::read_only_database, Self::running, Self::status, Self::held, Self::waiting_run];
         let mut why = explanations
             .iter()
             .find_map(|explain| explain(self))
             .unwrap_or_else(|| self.before_its_round());
+        why.remarks.extend(self.operator_remark(why.reason));
         if let (Reason::Parent, Some((id, cause))) = (why.reason, &self.stuck_ancestor) {
             why.remarks
                 .extend([say!("Before it, {task} is stuck:", task = id), cause.sentence.clone()]);
@@ -163,7 +172,14 @@ impl Situation {
             .filter(|_| self.runs.is_empty() && !self.task.progress.has_ended())
         {
             why.last_round_failed = true;
-            why.remarks.push(say!("Its last round failed: {error}", error = error));
+            why.remarks.push(match why.blocker {
+                Some(_) => say!(
+                    "The last round of {task} itself failed: {error}",
+                    task = self.task.id,
+                    error = error
+                ),
+                None => say!("Its last round failed: {error}", error = error),
+            });
         }
         why
     }
@@ -175,6 +191,18 @@ impl Situation {
         BackfillPlan::of(schedule, &self.requests, &self.snapshot)
             .ok()
             .filter(|plan| plan.rounds > 0)
+    }
+
+    fn operator_remark(&self, reason: Reason) -> Option<Sentence> {
+        Some(match (reason, &self.paused_by, &self.held_by) {
+            (Reason::Paused, Some((actor, at)), _) => {
+                say!("{actor} paused it {time} ago.", actor = actor, time = self.since(*at))
+            }
+            (Reason::Held, _, Some((actor, at))) => {
+                say!("{actor} set the hold {time} ago.", actor = actor, time = self.since(*at))
+            }
+            _ => return None,
+        })
     }
 
     fn last_rounds_error(&self) -> Option<&str> {
@@ -270,31 +298,6 @@ impl Situation {
             None => say!("No stable worker serves its type {type}.", type = task_type),
         };
         (!self.snapshot.is_served(route)).then(|| because(Reason::NoWorker, sentence))
-    }
-
-    fn lack_of_slots(&self, route: &Route) -> Option<Why> {
-        if let Some(usage) =
-            self.slot_usage.as_ref().filter(|usage| usage.seems_hung(self.snapshot.at.now))
-        {
-            let sentence = say!(
-                "It waits behind runs of type {type}, which may hang: they hold {runs} of the {slots} slots that could run it, and each has taken {time} or more.",
-                type = usage.task_type,
-                runs = usage.runs,
-                slots = usage.slots,
-                time = self.since(usage.last_start)
-            );
-            return Some(Why { needs_someone: true, ..because(Reason::SlotsBusy, sentence) });
-        }
-        let loads = || {
-            self.snapshot
-                .serving(route)
-                .map(|worker| (worker.load.running, worker.registration.slots))
-        };
-        let slots: usize = loads().map(|(_, slots)| slots).sum();
-        let sentence =
-            say!("It waits its turn: all {slots} slots that could run it are busy.", slots = slots);
-        (slots > 0 && loads().all(|(running, slots)| running >= slots))
-            .then(|| because(Reason::SlotsBusy, sentence))
     }
 
     fn error_of(&self, wanted: impl Fn(&Entry) -> bool) -> &str {

@@ -13,6 +13,16 @@ impl TaskRow {
         SchedulePlan { moved, ..self.progress.plan.clone() }
     }
 
+    pub fn plan_when_resumed(&self) -> SchedulePlan {
+        SchedulePlan { paused: None, ..self.progress.plan.clone() }
+    }
+
+    /// The time of the audit entry for the task's pause, if an operator paused it.
+    #[cfg(feature = "admin")]
+    pub fn paused_at(&self) -> Option<Timestamp> {
+        self.progress.plan.paused.filter(|_| self.progress.status == crate::task::status::PAUSED)
+    }
+
     pub fn plan_when_paused(&self, now: Timestamp) -> SchedulePlan {
         SchedulePlan { paused: Some(now), ..self.progress.plan.clone() }
     }

@@ -116,12 +116,6 @@ impl Precondition {
     }
 }
 
-impl Effect {
-    pub fn changed_if(has_changed: bool) -> Self {
-        if has_changed { Self::Changed } else { Self::Unchanged }
-    }
-}
-
 /// Adds the time at which a control was set. A rollout gets none, because servers store it again
 /// whenever they count.
 pub fn stamped(mut value: Value, now: Timestamp) -> Value {

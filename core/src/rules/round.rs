@@ -108,9 +108,10 @@ pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, chang
         return;
     }
     let mut succeeded = round.failed == 0;
+    let was_cancelled = round.cancelled;
     if run.has_after && run.step != Step::After {
         let after = run.sibling(Step::After, 0, at.now);
-        if !round.cancelled {
+        if !was_cancelled {
             round.runs = 1;
             return changes.new_runs.push(Run { has_checkpoint: may_resume(run, task), ..after });
         }
@@ -118,6 +119,12 @@ pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, chang
         changes.history.push(Entry::of_attempt(&after, Outcome::Cancelled, at.now));
     }
     end_round(run, task, succeeded, at, changes);
+    let progress = changes.progress(task);
+    if succeeded || progress.status == status::FAILED {
+        progress.last_failed_at = None;
+    } else if !was_cancelled {
+        progress.last_failed_at = Some(at.now);
+    }
 }
 
 fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &mut Changes) {

@@ -87,6 +87,12 @@ impl Request {
         }
     }
 
+    /// Whether [`reject_repeat`](Self::reject_repeat) needs the task's manual rounds. It does not
+    /// for the last round of a one-shot task.
+    pub fn needs_manual_rounds(task: &TaskRow, round: u32) -> bool {
+        !run_now::runs_once(task) || task.progress.round > i64::from(round) + 1
+    }
+
     /// The data that the history keeps for a rerun. Blank means the row's own data.
     pub fn given_data(&self) -> String {
         let data =

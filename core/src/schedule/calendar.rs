@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "admin")]
-pub use self::days::parse_days;
+pub use self::days::{format_days, parse_days};
 
 /// A search for a working day gives up after this many days, because a calendar may have none.
 pub(crate) const MAX_DAYS_OFF: usize = 1000;

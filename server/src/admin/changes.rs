@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use taskbell_backends::store::Committed;
-use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
+use taskbell_backends::store::admin::{Applied, Defined, Expect, TaskSet};
 use taskbell_core::limits;
 use taskbell_core::operation::{Effect, Operation, Precondition};
 use taskbell_core::task::definition::Definition;
@@ -79,8 +79,10 @@ impl AppHandle {
     }
 
     /// Applies a set of tasks in one transaction, and returns what happened to each.
-    pub async fn apply(&self, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
-        self.require(if set.prune && !set.dry_run { Role::Admin } else { Role::Operator })?;
+    pub async fn apply(&self, set: &TaskSet) -> Result<Applied> {
+        let needs_admin = (set.prune || !set.controls.is_empty()) && !set.dry_run;
+        check_count("calendars and limits", set.controls.len())?;
+        self.require(if needs_admin { Role::Admin } else { Role::Operator })?;
         check_count("tasks", set.tasks.len())?;
         let mut ids = HashSet::new();
         if let Some((id, _)) = set.tasks.iter().find(|(id, _)| !ids.insert(id)) {
@@ -107,7 +109,7 @@ impl AppHandle {
         self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
     }
 
-    fn announce(&self, committed: Committed) {
+    pub(super) fn announce(&self, committed: Committed) {
         committed.announce(&self.name, self.admin.broker.as_deref());
     }
 }

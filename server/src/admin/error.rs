@@ -26,9 +26,13 @@ pub enum ApiError {
     BadFormToken,
     NoSuchApp(String),
     NoSuchTask(String),
+    NoSuchAttempt(String),
+    NoSuchBulk(String),
     NoSuchPath,
     WrongMethod,
     IdTaken(String),
+    /// The same bulk action is under way, with this id.
+    BulkRunning(u64),
     /// A task's definition has changed since the caller read it.
     EditConflict,
     /// An operation's target has changed since the caller read it.
@@ -59,9 +63,15 @@ impl ApiError {
         match self {
             Self::NoAccounts | Self::Unauthenticated => StatusCode::UNAUTHORIZED,
             Self::Forbidden { .. } | Self::BadFormToken => StatusCode::FORBIDDEN,
-            Self::NoSuchApp(_) | Self::NoSuchTask(_) | Self::NoSuchPath => StatusCode::NOT_FOUND,
+            Self::NoSuchApp(_)
+            | Self::NoSuchTask(_)
+            | Self::NoSuchAttempt(_)
+            | Self::NoSuchBulk(_)
+            | Self::NoSuchPath => StatusCode::NOT_FOUND,
             Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Self::IdTaken(_) | Self::EditConflict | Self::StaleTarget => StatusCode::CONFLICT,
+            Self::IdTaken(_) | Self::BulkRunning(_) | Self::EditConflict | Self::StaleTarget => {
+                StatusCode::CONFLICT
+            }
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
             Self::Invalid { .. } | Self::Incomplete(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
@@ -78,6 +88,9 @@ impl ApiError {
             Self::Forbidden { .. } | Self::BadFormToken => "forbidden",
             Self::NoSuchApp(_) => "no_such_app",
             Self::NoSuchTask(_) => "no_such_task",
+            Self::NoSuchAttempt(_) => "no_such_attempt",
+            Self::NoSuchBulk(_) => "no_such_bulk_action",
+            Self::BulkRunning(_) => "already_running",
             Self::NoSuchPath => "no_such_route",
             Self::WrongMethod => "wrong_method",
             Self::IdTaken(_) => "id_taken",
@@ -118,6 +131,13 @@ impl ApiError {
             ),
             Self::NoSuchApp(app) => say!("No app is named {app}.", app = app),
             Self::NoSuchTask(id) => say!("No task has the id {id}.", id = id),
+            Self::NoSuchAttempt(id) => {
+                say!("No such attempt of {id} is running or in the history.", id = id)
+            }
+            Self::NoSuchBulk(id) => say!("No bulk action has the number {id}.", id = id),
+            Self::BulkRunning(id) => {
+                say!("The same action is under way, as bulk action {id}.", id = id)
+            }
             Self::Incomplete(sentence) => sentence.clone(),
             Self::NoSuchPath => say!("There is nothing at this address."),
             Self::WrongMethod => say!("This address does not take that HTTP method."),

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use taskbell_backends::store::admin::{AuditEntry, Page, TaskDetail, parse_cursor};
-use taskbell_backends::store::{Queue, StoreError};
-use taskbell_core::admin::why::{Situation, Why};
+use taskbell_backends::store::Queue;
+use taskbell_backends::store::admin::{AuditEntry, Page, TaskDetail};
+use taskbell_core::admin::why::{Obstacles, Situation, Why};
 use taskbell_core::name::Name;
 use taskbell_core::operation::Revisions;
 use taskbell_core::rules::backfill::{BackfillPlan, Range};
@@ -17,11 +17,10 @@ use taskbell_core::run::{Run, RunState};
 use taskbell_core::schedule::calendar::Calendar;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::definition::Definition;
-use taskbell_core::time::zone;
 use taskbell_core::{rules, time};
 use tokio::time::timeout;
 
-use super::queries::{exact_id, page_size};
+use super::queries::{exact_id, page_size, parse_zone};
 use super::{
     ApiError, AppHandle, AuditQuery, FireTimesQuery, HistoryQuery, Result, TaskQuery, non_blank,
 };
@@ -37,7 +36,7 @@ impl AppHandle {
         Ok(self.store().await?.controls().snapshot_for(tasks).await?)
     }
 
-    pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow, String>> {
+    pub async fn tasks(&self, query: &TaskQuery) -> Result<Page<TaskRow>> {
         let filter = query.filter()?;
         let limit = page_size(query.limit)?;
         Ok(self
@@ -54,7 +53,7 @@ impl AppHandle {
     }
 
     pub async fn detail(&self, id: &str) -> Result<TaskDetail> {
-        let mut detail = self.store().await?.admin().task_detail(id).await?;
+        let mut detail = self.own_detail(id).await?;
         let situation = &mut detail.situation;
         let parked = situation.runs.iter().find(|run| run.state == RunState::Parked);
         let mutex = parked.and_then(|run| run.placement.mutex.as_ref());
@@ -67,17 +66,28 @@ impl AppHandle {
         Ok(detail)
     }
 
+    /// Loads what the app's own database says about one task.
+    async fn own_detail(&self, id: &str) -> Result<TaskDetail> {
+        let store = self.store().await?;
+        let mut detail = store.admin().task_detail(id).await?;
+        if detail.situation.is_delayed() {
+            let obstacles = store.admin().obstacles(&detail.situation).await?;
+            detail.situation.obstacles =
+                Obstacles { has_server: self.admin.is_in_server(), ..obstacles };
+        }
+        Ok(detail)
+    }
+
     /// Searches the task's nearest ancestors, breadth first, for one that needs an operator.
     async fn find_stuck_ancestor(&self, situation: &Situation) -> Result<Option<(String, Why)>> {
         let parent_ids = |child: &Situation| -> VecDeque<String> {
             child.parents.iter().filter_map(|(_, row)| Some(row.as_ref()?.id.clone())).collect()
         };
-        let store = self.store().await?;
         let mut to_visit = parent_ids(situation);
         for _ in 0..MAX_ANCESTORS {
             let Some(id) = to_visit.pop_front() else { break };
-            let parent = match store.admin().task_detail(&id).await {
-                Err(StoreError::NoSuchTask(_)) => continue,
+            let parent = match self.own_detail(&id).await {
+                Err(ApiError::NoSuchTask(_)) => continue,
                 detail => detail?.situation,
             };
             match parent.why() {
@@ -102,17 +112,16 @@ impl AppHandle {
         join_all(holders).await.into_iter().flatten().next()
     }
 
-    pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry, u64>> {
+    pub async fn history(&self, query: &HistoryQuery) -> Result<Page<Entry>> {
         let filter = query.filter()?;
         let limit = page_size(query.limit)?;
-        let before = non_blank(&query.cursor).map(parse_cursor).transpose()?;
-        Ok(self.store().await?.admin().history(&filter, before, limit).await?)
+        Ok(self.store().await?.admin().history(&filter, non_blank(&query.cursor), limit).await?)
     }
 
-    pub async fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEntry, u64>> {
+    pub async fn audit_log(&self, query: &AuditQuery) -> Result<Page<AuditEntry>> {
         let limit = page_size(query.limit)?;
-        let before = non_blank(&query.cursor).map(parse_cursor).transpose()?;
-        Ok(self.store().await?.admin().audit_log(exact_id(&query.task), before, limit).await?)
+        let filter = query.filter()?;
+        Ok(self.store().await?.admin().audit_log(&filter, non_blank(&query.cursor), limit).await?)
     }
 
     /// The workers and the controls.
@@ -173,8 +182,7 @@ impl AppHandle {
         at: &Option<String>,
         time_zone: &Option<String>,
     ) -> Result<Option<Timestamp>> {
-        let zone = zone::parse(non_blank(time_zone).unwrap_or_default());
-        let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
+        let zone = parse_zone(time_zone)?;
         let time = non_blank(at).map(|text| time::parse(text, &zone)).transpose();
         time.map_err(|cause| ApiError::invalid("at", cause))
     }

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use taskbell_backends::store::StoreError;
 use taskbell_core::admin::issue::Health;
-use taskbell_core::admin::stats::Stat;
+use taskbell_core::admin::stats::{Stat, interval_start};
 use taskbell_core::time;
-use taskbell_core::time::zone;
+use taskbell_core::time::range;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
+use super::queries::parse_zone;
 use super::{ApiError, AppHandle, Result, non_blank};
 
 /// Bounds how long one slow database can delay a page that shows many apps.
@@ -35,12 +35,20 @@ pub enum Span {
 
 impl Span {
     /// The length of one interval of the charts.
-    fn interval(self) -> Duration {
+    pub fn interval(self) -> Duration {
         match self {
             Self::Hour => Duration::from_mins(1),
             Self::Day => Duration::from_mins(30),
             Self::Week => Duration::from_hours(4),
         }
+    }
+
+    /// The start of the first interval.
+    pub fn start(self, now: Timestamp) -> Timestamp {
+        interval_start(
+            time::before(now, self.interval() * (self.interval_count() - 1)),
+            self.interval(),
+        )
     }
 
     fn interval_count(self) -> u32 {
@@ -58,6 +66,10 @@ impl Span {
 pub struct OverviewQuery {
     #[param(inline, required = false)]
     pub span: Span,
+    /// The type's name, if the path has `-` in its place.
+    #[serde(rename = "id")]
+    #[param(ignore)]
+    _id: Option<String>,
 }
 
 pub struct Overview {
@@ -66,14 +78,14 @@ pub struct Overview {
     pub series: Vec<(Timestamp, Stat)>,
 }
 
-#[derive(Debug, Deserialize, IntoParams)]
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct ReportQuery {
     /// The first day. The default is six days before `until`.
-    pub from: Option<Date>,
+    pub from: Option<String>,
     /// The last day. The default is today.
-    pub until: Option<Date>,
+    pub until: Option<String>,
     /// The time zone in which days begin and end. The default is GMT.
     pub time_zone: Option<String>,
 }
@@ -81,6 +93,7 @@ pub struct ReportQuery {
 pub struct Report {
     pub from: Date,
     pub until: Date,
+    pub time_zone: String,
     /// The statistics of each day and task type.
     pub rows: Vec<(Date, String, Stat)>,
 }
@@ -101,23 +114,29 @@ impl AppHandle {
         if let Some(outages) = outages {
             health.issues.splice(..0, outages.issues);
         }
-        let start = time::before(health.at, span.interval() * (span.interval_count() - 1));
-        let series = store.admin().series(start, span.interval()).await?;
+        let series = store.admin().series(None, span.start(health.at), span.interval()).await?;
         Ok(Overview { health, series })
     }
 
-    pub async fn report(&self, query: &ReportQuery, default_zone: &TimeZone) -> Result<Report> {
-        let zone = non_blank(&query.time_zone).map(zone::parse).transpose();
-        let zone = zone.map_err(|cause| ApiError::invalid("time_zone", cause))?;
-        let zone = zone.as_ref().unwrap_or(default_zone);
-        let until = query.until.unwrap_or_else(|| zone.to_datetime(Timestamp::now()).date());
-        let from = query.from.unwrap_or(until.saturating_sub((DEFAULT_REPORT_DAYS - 1).days()));
+    pub async fn report(&self, query: &ReportQuery, default_zone: &str) -> Result<Report> {
+        let time_zone = non_blank(&query.time_zone).unwrap_or(default_zone).to_owned();
+        let zone = &parse_zone(&Some(time_zone.clone()))?;
+        let day = |field, text| {
+            non_blank(text)
+                .map(range::parse_date)
+                .transpose()
+                .map_err(|cause| ApiError::invalid(field, cause))
+        };
+        let until = day("until", &query.until)?
+            .unwrap_or_else(|| zone.to_datetime(Timestamp::now()).date());
+        let from = day("from", &query.from)?
+            .unwrap_or(until.saturating_sub((DEFAULT_REPORT_DAYS - 1).days()));
         if !(0..MAX_REPORT_DAYS).contains(&(until - from).get_days()) {
             let cause =
                 format!("must be on or before until, and within {MAX_REPORT_DAYS} days of it");
             return Err(ApiError::invalid("from", cause));
         }
         let rows = self.store().await?.admin().report(from, until, zone).await?;
-        Ok(Report { from, until, rows })
+        Ok(Report { from, until, time_zone, rows })
     }
 }

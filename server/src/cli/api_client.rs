@@ -7,10 +7,11 @@ use anyhow::Result;
 use axum::http::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use taskbell_core::time::zone;
 
 pub use self::connection::ConnectionArgs;
 use self::transport::Transport;
-use super::exit::{Exit, Failure};
+use super::exit::{Exit, Failure, invalid};
 use super::terminal;
 use crate::admin::MAX_PAGE_SIZE;
 use crate::escape::escape_json;
@@ -22,7 +23,9 @@ use crate::web::api::dto::{AppView, BulkResult, List, Paged, RawJson};
 pub struct ApiClient {
     transport: Transport,
     app: String,
-    wants_json: bool,
+    pub wants_json: bool,
+    /// The zone of the times that the user types.
+    pub time_zone: Option<String>,
 }
 
 /// The flags that select which part of a list to show.
@@ -45,12 +48,16 @@ impl ConnectionArgs {
         &self,
         work: impl AsyncFnOnce(&ApiClient) -> Result<()>,
     ) -> Result<()> {
+        let time_zone = self.zone_name();
+        if let Some(name) = &time_zone {
+            terminal::use_zone(zone::parse(name).map_err(invalid("--time-zone"))?);
+        }
         let transport = self.transport()?;
         let app = match self.app() {
             Some(app) => app,
             None => only_app(&transport).await?,
         };
-        let client = ApiClient { transport, app, wants_json: self.json };
+        let client = ApiClient { transport, app, wants_json: self.json, time_zone };
         let done = work(&client).await;
         client.transport.flush().await;
         done
@@ -134,26 +141,58 @@ impl ApiClient {
     ) -> Result<()> {
         let max_rows = if paging.all { usize::MAX } else { paging.limit as usize };
         let query = serde_html_form::to_string(query)?;
-        let mut list = Paged::<RawJson> { items: Vec::new(), next: paging.cursor.clone() };
+        let mut list = Paged::<RawJson> {
+            items: Vec::new(),
+            next: paging.cursor.clone(),
+            previous: None,
+            total: 0,
+            is_total_exact: true,
+        };
+        let progress = terminal::progress(0);
         loop {
             let limit = MAX_PAGE_SIZE.min(max_rows - list.items.len());
             let cursor = percent_encode(list.next.as_deref().unwrap_or_default());
             let page: Paged<_> =
                 self.read(&format!("{path}?limit={limit}&cursor={cursor}&{query}")).await?;
+            if list.items.is_empty() {
+                (list.previous, list.total, list.is_total_exact) =
+                    (page.previous, page.total, page.is_total_exact);
+            }
             list.items.extend(page.items);
             list.next = page.next;
             if list.next.is_none() || list.items.len() >= max_rows {
                 break;
             }
+            progress.set_length(list.total.max(list.items.len() as u64));
+            progress.set_position(list.items.len() as u64);
         }
+        drop(progress);
         let shown = self.show(&serde_json::to_string(&list)?, |list: &Paged<Item>| {
             print_text(&list.items)?;
             if list.next.is_some() {
-                terminal::note("there may be more; raise --limit, or pass --all");
+                let over = if list.is_total_exact { "" } else { "over " };
+                terminal::note(&format!(
+                    "{} of {over}{} shown; raise --limit, or pass --all",
+                    list.items.len(),
+                    list.total
+                ));
             }
             Ok(())
         });
         shown.map(drop)
+    }
+
+    /// Sends one change, and prints `done` for its subject if it changed anything.
+    pub async fn change(
+        &self,
+        subject: &str,
+        done: &str,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<()> {
+        let change = async |_: &str| self.send_change(method.clone(), path, body).await;
+        self.change_each(&[subject.to_owned()], done, change).await
     }
 
     /// Applies `change` to each id separately, and prints `done` for each one that changed. The
@@ -167,21 +206,23 @@ impl ApiClient {
         let mut results = Vec::new();
         let mut exit = None;
         let mut left = ids.iter().enumerate().filter(|(at, id)| !ids[..*at].contains(id));
-        for (_, id) in left.by_ref() {
+        let progress = terminal::progress(ids.len() as u64);
+        for (index, id) in left.by_ref() {
+            if index > 0 {
+                progress.set_position(index as u64);
+            }
             let failure = match change(id).await {
                 Err(failure) => failure,
                 Ok(changed) => {
                     results.push(BulkResult { id: id.clone(), status: 204, changed, error: None });
                     if !self.wants_json {
-                        terminal::line(&format!(
-                            "{id}: {}",
-                            if changed { done } else { "unchanged" }
-                        ))?;
+                        let line = format!("{id}: {}", if changed { done } else { "unchanged" });
+                        progress.suspend(|| terminal::line(&line))?;
                     }
                     continue;
                 }
             };
-            terminal::eprint_line(&format!("error: {id}: {failure}"));
+            progress.suspend(|| terminal::eprint_line(&format!("error: {id}: {failure}")));
             exit.get_or_insert(failure.exit);
             let status = failure.status.map_or(0, |status| status.as_u16());
             results.push(BulkResult {
@@ -195,6 +236,7 @@ impl ApiClient {
                 break;
             }
         }
+        drop(progress);
         if let untried @ 1.. = left.count() {
             terminal::note(&format!("{untried} more not tried"));
         }

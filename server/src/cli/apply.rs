@@ -1,4 +1,4 @@
-//! `taskbell apply`: updates an app's tasks to match a file.
+//! `taskbell apply`: updates an app's tasks, calendars and limits to match a file.
 
 mod file;
 #[cfg(test)]
@@ -16,12 +16,12 @@ use super::api_client::ConnectionArgs;
 use super::exit::{self, invalid};
 use super::terminal;
 use crate::import::input;
-use crate::web::api::dto::{ApplyBody, ApplyResult, Change, List};
+use crate::web::api::dto::{AppliedControl, ApplyBody, ApplyResult, ApplyView, Change};
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]
 pub struct Args {
-    /// A TOML file with a [tasks.ID] table for each task
+    /// A TOML file with a [tasks.ID] table for each task, and any [calendars.NAME] and [limits]
     file: PathBuf,
     /// Show what would change, and change nothing
     #[arg(long)]
@@ -36,7 +36,12 @@ pub struct Args {
 pub async fn run(Args { file, dry_run, prune, mut connection }: Args) -> Result<()> {
     let title = file.display().to_string();
     let read = TaskFile::parse(&input::file(&file)?);
-    let TaskFile { app, set, tasks } = read.map_err(invalid(&title))?;
+    let TaskFile { app, set, tasks, calendars, limits, has_tasks_table } =
+        read.map_err(invalid(&title))?;
+    // A truncated file must not delete the whole set.
+    if prune && !has_tasks_table {
+        bail!(invalid(&title)(file::NO_TASKS));
+    }
 
     if let Some((own, typed)) = app.as_deref().zip(connection.app.as_deref())
         && Name::fold(own) != Name::fold(typed)
@@ -51,12 +56,19 @@ pub async fn run(Args { file, dry_run, prune, mut connection }: Args) -> Result<
     }
     connection.app = app.or(connection.app);
     let set = set.unwrap_or_else(|| file.file_stem().unwrap_or_default().to_string_lossy().into());
-    let body = ApplyBody { set, tasks, prune, dry_run, import: None };
+    let body = ApplyBody { set, tasks, calendars, limits, prune, dry_run, import: None };
     let work = connection.with_client(async |client| {
         let answer = client.send(Method::POST, "apply", &body).await?;
-        client
-            .show(&answer, |results: &List<ApplyResult>| report(&results.items, dry_run))
-            .map(drop)
+        let print = |applied: &ApplyView| {
+            for AppliedControl { kind, name, changed } in &applied.controls {
+                terminal::line(&format!(
+                    "{kind} {name}: {}",
+                    if *changed { "set" } else { "unchanged" }
+                ))?;
+            }
+            report(&Vec::from_iter(applied.items.iter().map(|task| task.result.clone())), dry_run)
+        };
+        client.show(&answer, print).map(drop)
     });
     work.await
 }

@@ -10,7 +10,7 @@ use crate::logging::{log_fatal_error, one_line};
 use crate::web::api::dto::Problem;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 another error, 2 wrong usage, 3 not found, \
-    4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 the task needs someone (`task why`)";
+    4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 something needs an operator (`task why`, `status`)";
 
 /// The exit codes for errors. clap itself exits with 2 on wrong usage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -32,8 +32,8 @@ const NO_START: &str = "jobs would run twice while the old scheduler runs: pass 
 pub struct Args {
     #[command(subcommand)]
     source: Source,
-    /// The old scheduler's time zone, for jobs that do not specify one
-    #[arg(long, global = true, alias = "time-zone", allow_hyphen_values = true)]
+    /// The old scheduler's time zone, for jobs that do not specify one [default: --time-zone]
+    #[arg(long, global = true, allow_hyphen_values = true)]
     zone: Option<String>,
     /// When Taskbell takes over: now, or a time such as '2030-01-31 09:00'
     #[arg(long, global = true, value_name = "TIME")]
@@ -66,7 +66,8 @@ pub struct Args {
     connection: ConnectionArgs,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
+    args.zone = args.zone.or(args.connection.zone_flag());
     let setup = args.setup()?;
     let LoadedSource { title, plan } = args.source.read(&setup).await?;
     let plan = validate_plan(plan, &args)?;
@@ -85,6 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
         prune: args.prune,
         dry_run,
         import: Some(ImportBody { paused: paused.clone(), overwrite: args.overwrite }),
+        ..ApplyBody::default()
     };
     let work = args.connection.with_client(async |client| {
         let apply = async |dry_run| -> Result<Vec<ApplyResult>> {

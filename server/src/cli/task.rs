@@ -2,8 +2,12 @@
 
 mod add;
 mod backfill;
+mod chain;
 mod change;
+pub mod filter;
 mod list;
+mod log;
+mod matching;
 mod show;
 
 use anyhow::Result;
@@ -32,13 +36,25 @@ enum Command {
     Show { id: String },
     /// Explain why a task is not running. Exits with 8 if it will not run until someone acts
     Why { id: String },
+    /// Print the log of an attempt, by default the running or the latest one
+    Log(log::Args),
+    /// Show a task's chain, with each task's state for one period
+    Chain(chain::Args),
+    /// Disable a shard from the next round on, or enable it again
+    Shard(change::ShardArgs),
     #[command(flatten)]
     Change(change::Command),
 }
 
 pub async fn run(Args { command, connection }: Args) -> Result<()> {
     let work = connection.with_client(async |client| match command {
-        Command::Add(args) => add::run(client, *args).await,
+        Command::Add(mut args) => {
+            args.zone = args.zone.or(connection.zone_flag());
+            add::run(client, *args).await
+        }
+        Command::Log(args) => log::run(client, args).await,
+        Command::Chain(args) => chain::run(client, args).await,
+        Command::Shard(args) => change::set_shard(client, args).await,
         Command::List(args) => list::run(client, args).await,
         Command::Show { id } => show::show(client, &id).await,
         Command::Why { id } => show::why(client, &id).await,

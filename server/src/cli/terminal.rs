@@ -1,18 +1,25 @@
 //! Prints results to a terminal. Anyone who can insert a task controls its text, so all text is
 //! escaped: it must not move the cursor, change colours or reorder a line.
 
-use std::io::Write;
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
 use serde::Serialize;
+use taskbell_core::duration;
 use taskbell_core::limits::truncate;
 
 use super::print;
-use crate::escape::{escape_controls, escape_json};
+use crate::escape::{escape_controls, escape_json, escape_lines};
 
 const MAX_EXCERPT_CHARS: usize = 80;
+
+static ZONE: OnceLock<TimeZone> = OnceLock::new();
 
 pub fn line(text: &str) -> Result<()> {
     print(&escape_controls(text))
@@ -53,8 +60,46 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
+pub fn use_zone(zone: TimeZone) {
+    let _ = ZONE.set(zone);
+}
+
 pub fn time(time: Timestamp) -> String {
-    format!("{time:.0}")
+    match ZONE.get().map(|zone| zone.to_offset(time)).filter(|offset| *offset != Offset::UTC) {
+        Some(offset) => format!("{:.0}", time.display_with_offset(offset)),
+        None => format!("{time:.0}"),
+    }
+}
+
+pub fn millis(millis: Option<u64>) -> String {
+    or_dash(millis.map(|millis| duration::roughly(Duration::from_millis(millis))))
+}
+
+/// A bar on standard error, if that is a terminal. It appears at its first update, and goes when it
+/// is dropped.
+pub fn progress(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
+    ProgressBar::new(length).with_style(style.expect("the template is valid"))
+}
+
+/// Asks a question on the terminal. Returns `None` if there is none.
+pub fn confirm(question: &str) -> Result<Option<bool>> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    write!(std::io::stderr(), "{} [y/N] ", escape_controls(question))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
+}
+
+/// Prints text with its tabs and line breaks. Returns false if the pipe is closed.
+pub fn text(text: &str) -> Result<bool> {
+    let mut out = std::io::stdout();
+    match out.write_all(escape_lines(text).as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
 }
 
 /// Returns the start of the first line, with an ellipsis if anything was cut.

@@ -86,7 +86,9 @@ impl Channel {
     pub fn wants(&self, kind: Kind) -> bool {
         self.kinds
             .as_ref()
-            .map_or(![Kind::NoFreeSlot, Kind::Held].contains(&kind), |kinds| kinds.contains(&kind))
+            .map_or(![Kind::Failing, Kind::NoFreeSlot, Kind::Held].contains(&kind), |kinds| {
+                kinds.contains(&kind)
+            })
     }
 }
 

@@ -13,8 +13,8 @@ use taskbell_core::secret::Secret;
 use taskbell_core::{duration, limits};
 use url::Url;
 
+use super::Size;
 use super::section::{Section, Setting, variable_of};
-use super::size::Size;
 use super::values;
 
 /// The built-in type that every `taskbell worker` serves. Its handler does nothing.

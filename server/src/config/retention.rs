@@ -1,11 +1,13 @@
-//! The retention settings: how long history, finished tasks and audit rows are kept.
+//! The retention settings: how long history, logs, finished tasks and audit rows are kept, and how
+//! much of a log.
 
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use taskbell_core::duration;
 use taskbell_core::limits::MIN_RETENTION;
+use taskbell_core::size::Size;
+use taskbell_core::{duration, log};
 
 use super::section::Section;
 use super::values;
@@ -19,12 +21,20 @@ pub struct Retention {
     pub history: Option<Duration>,
     pub done_tasks: Option<Duration>,
     pub audit: Option<Duration>,
+    pub logs: Option<Duration>,
+    pub log_limit: Size,
 }
 
 impl Default for Retention {
     fn default() -> Self {
         let days = |count| Some(Duration::from_secs(count * DAY_SECONDS));
-        Self { history: days(30), done_tasks: None, audit: days(365) }
+        Self {
+            history: days(30),
+            done_tasks: None,
+            audit: days(365),
+            logs: days(7),
+            log_limit: log::DEFAULT_LIMIT,
+        }
     }
 }
 
@@ -34,6 +44,8 @@ impl Retention {
             history: section.parse("history_retention", read)?.unwrap_or(self.history),
             done_tasks: section.parse("done_task_retention", read)?.unwrap_or(self.done_tasks),
             audit: section.parse("audit_retention", read)?.unwrap_or(self.audit),
+            logs: section.parse("log_retention", read)?.unwrap_or(self.logs),
+            log_limit: section.parse("log_limit", log::parse_limit)?.unwrap_or(self.log_limit),
         })
     }
 }
@@ -46,6 +58,12 @@ impl fmt::Display for Retention {
         }
         if self.audit != Self::default().audit {
             write!(f, ", audit_retention {}", self.audit.map_or(FOREVER.into(), format_retention))?;
+        }
+        if self.logs != Self::default().logs {
+            write!(f, ", log_retention {}", self.logs.map_or(FOREVER.into(), format_retention))?;
+        }
+        if self.log_limit != log::DEFAULT_LIMIT {
+            write!(f, ", log_limit {}", self.log_limit)?;
         }
         Ok(())
     }

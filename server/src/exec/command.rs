@@ -53,11 +53,11 @@ enum End {
     Killed(String),
 }
 
-/// Runs the command. `show` is called with the end of the output whenever more arrives.
+/// Runs the command. `write` is called with its output as that arrives.
 pub async fn run(
     launch: &Launch,
     attempt: Attempt<'_>,
-    show: impl Fn(String),
+    write: impl Fn(&str),
     cancelled: impl Future,
 ) -> Report {
     let config = &launch.config;
@@ -69,19 +69,19 @@ pub async fn run(
         Ok(started) => started,
         Err(error) => return start_failure(config, attempt.payload, &error).into(),
     };
-    let mut tail = Tail::default();
+    let mut tail = Tail::new();
     let end = {
         let mut ending = pin!(supervise(&mut group, config.limits, attempt.tag, cancelled));
         select! {
             end = &mut ending => end,
-            () = tail.follow(&mut pipe, &show) => ending.await,
+            () = tail.follow(&mut pipe, &write) => ending.await,
         }
     };
     drop(group);
-    let _ = timeout(FINAL_READ_TIMEOUT, tail.follow(&mut pipe, &show)).await;
+    let _ = timeout(FINAL_READ_TIMEOUT, tail.follow(&mut pipe, &write)).await;
 
     let program = &config.program;
-    let output = tail.text();
+    let output = tail.into_text();
     let verdict = match end {
         End::Cancelled => Verdict::Cancelled,
         End::Expired => Verdict::Expired,

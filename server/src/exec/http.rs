@@ -15,7 +15,8 @@ use taskbell::TraceContext;
 use tokio::time::timeout;
 use url::Url;
 
-use super::report::{MAX_OUTPUT_BYTES, Report, Verdict};
+use super::reply::Reply;
+use super::report::{Report, Verdict};
 use crate::config::HttpConfig;
 use crate::logging::one_line;
 use crate::outbound::{Secrets, builder_for, retry_after};
@@ -26,8 +27,6 @@ const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than services' own idle timeouts, because a request on a closing connection fails the
 /// attempt.
 const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(1);
-/// More is read than is kept, so that a secret that spans the cut is still recognised and hidden.
-const MAX_BODY_BYTES: usize = 4 * MAX_OUTPUT_BYTES;
 
 pub struct Endpoint {
     client: Client,
@@ -54,6 +53,7 @@ impl Endpoint {
         &self,
         payload: String,
         trace: Option<&TraceContext>,
+        max_body_bytes: usize,
         cancelled: impl Future,
     ) -> Report {
         let mut cancelled = pin!(cancelled);
@@ -72,7 +72,7 @@ impl Endpoint {
         };
         let mut verdict = self.verdict(&response);
         let status = response.status();
-        let mut body = Vec::new();
+        let mut body = Reply::new(max_body_bytes);
         let reading = read_to_end(response, &mut body);
         if verdict == Verdict::Done {
             // Wait for the whole body: a service may send its status first and then do the work.
@@ -89,9 +89,7 @@ impl Endpoint {
         } else {
             let _ = timeout(ERROR_BODY_TIMEOUT, reading).await;
         }
-        let mut output = self.secrets.redact(&String::from_utf8_lossy(&body));
-        output.truncate(output.floor_char_boundary(MAX_OUTPUT_BYTES));
-        Report { verdict, output }
+        Report { verdict, output: body.into_text(&self.secrets) }
     }
 
     fn request_with(&self, payload: String, trace: Option<&TraceContext>) -> Request {
@@ -131,14 +129,14 @@ impl Endpoint {
     }
 }
 
-/// Reads the whole body and keeps its beginning in `start`, even if the future is dropped midway.
-async fn read_to_end(mut response: Response, start: &mut Vec<u8>) -> Result<()> {
+/// Reads the whole body into `body`, which keeps it even if the future is dropped midway.
+async fn read_to_end(mut response: Response, body: &mut Reply) -> Result<()> {
     let ends_by_closing = response.version() <= Version::HTTP_11
         && response.content_length().is_none()
         && !response.headers().contains_key(TRANSFER_ENCODING);
     loop {
         match response.chunk().await.map_err(|error| anyhow::Error::from(error.without_url())) {
-            Ok(Some(chunk)) => start.extend(chunk.iter().take(MAX_BODY_BYTES - start.len())),
+            Ok(Some(chunk)) => body.push(&chunk),
             Ok(None) => return Ok(()),
             Err(error) if ends_by_closing && is_plain_close(&error) => return Ok(()),
             Err(error) => return Err(error),

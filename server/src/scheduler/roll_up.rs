@@ -1,4 +1,4 @@
-//! The loop that adds new history rows to the statistics.
+//! The loops that add new history rows to the statistics, and to the summary that searches use.
 
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 /// An idle app is still polled, because another server may open a round that ends before this
 /// server sees any activity.
 const IDLE_INTERVAL: Duration = Duration::from_secs(15);
+/// Searches read the rows that are not summarized yet, so this only has to keep those few.
+const SUMMARY_INTERVALS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 
 pub(super) struct Rollup<'a> {
@@ -45,6 +47,18 @@ impl<'a> Rollup<'a> {
                     return false;
                 }
             }
+        }
+    }
+}
+
+pub(super) async fn summarize(app: &App, store: &Store) {
+    let mut backoff = Backoff::new(&app.name, "summarize the history");
+    let [busy, idle] = SUMMARY_INTERVALS;
+    loop {
+        let began = Instant::now();
+        match backoff.check(store.admin().summarize_history().await) {
+            Ok(true) => sleep(delay_after_page(began.elapsed())).await,
+            Ok(false) | Err(_) => app.status.activity.wait(busy, idle).await,
         }
     }
 }

@@ -10,8 +10,8 @@ use super::app::App;
 use super::expire_leases::LeaseExpiry;
 use super::open_rounds::Opener;
 use super::recover_runs::Recovery;
-use super::roll_up::Rollup;
-use super::{periodic, purge, retry_quarantined};
+use super::roll_up::{self, Rollup};
+use super::{periodic, purge, resume_bulks, retry_quarantined};
 use crate::config::AppConfig;
 use crate::monitoring::alerting::{self, AlertContext};
 
@@ -43,6 +43,8 @@ async fn run_maintenance(app: &App, store: &Store, alert_context: AlertContext) 
     };
     tokio::join!(
         roll_up_and_purge,
+        roll_up::summarize(app, &store),
+        resume_bulks::run(app, &store),
         app.status.metrics.keep_sampling(&store, &app.status.activity),
         alerting::run(&app.status, &app.server, &store, alert_context)
     );

@@ -1,11 +1,13 @@
 //! The REST API. Each handler's `utoipa::path` attribute and doc comment are also its entry in the
 //! OpenAPI document.
 
+mod bulk;
 mod controls;
 pub mod dto;
 mod history;
 mod openapi;
 mod operate;
+mod sets;
 mod stats;
 mod tasks;
 
@@ -33,6 +35,8 @@ fn documented_router() -> OpenApiRouter {
     let routes = OpenApiRouter::new().routes(routes!(list_apps)).routes(routes!(openapi::openapi));
     routes
         .merge(tasks::router())
+        .merge(bulk::router())
+        .merge(sets::router())
         .merge(history::router())
         .merge(controls::router())
         .merge(stats::router())

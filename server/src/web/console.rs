@@ -4,15 +4,21 @@
 mod actions;
 mod assets;
 mod audit;
+mod bulk;
 mod calendars;
+mod chain;
 mod charts;
 mod confirm;
 mod context;
 mod editor;
 mod forms;
 mod history;
+mod issues;
 mod labels;
 mod layout;
+mod links;
+mod lists;
+mod log;
 mod middleware;
 mod overview;
 mod preferences;
@@ -23,6 +29,8 @@ mod sign_in;
 mod task;
 mod task_actions;
 mod tasks;
+mod timeline;
+mod types;
 mod widgets;
 mod workers;
 
@@ -61,11 +69,20 @@ fn route_table() -> Vec<Route> {
         get("/apps/{app}/tasks", tasks::page),
         post("/apps/{app}/tasks", task_actions::submit),
         get("/apps/{app}/tasks/{id}", task::page),
+        get("/apps/{app}/tasks/{id}/log", log::page),
+        get("/apps/{app}/tasks/{id}/log.txt", log::download),
+        get("/apps/{app}/tasks/{id}/chain", chain::page),
         get("/apps/{app}/tasks/{id}/edit", editor::edit_page),
         post("/apps/{app}/tasks/{id}/edit", editor::edit),
         get("/apps/{app}/new-task", editor::new_page),
         post("/apps/{app}/new-task", editor::create),
         get("/apps/{app}/fire-times", editor::fire_times),
+        get("/apps/{app}/bulk-actions", bulk::page),
+        post("/apps/{app}/bulk-actions", bulk::start),
+        post("/apps/{app}/bulk-actions/stop", bulk::stop),
+        get("/apps/{app}/types", types::list_page),
+        get("/apps/{app}/types/{id}", types::page),
+        get("/apps/{app}/timeline", timeline::page),
         get("/apps/{app}/history", history::page),
         get("/apps/{app}/workers", workers::page),
         get("/apps/{app}/rollouts", rollouts::page),

@@ -3,6 +3,7 @@
 mod appearance;
 mod browser;
 mod driver;
+mod incident;
 mod keyboard;
 mod locators;
 mod operations;

@@ -50,7 +50,7 @@ async fn total(store: &Store, since: Timestamp, interval: Duration) -> Stat {
     let mut total = Stat::default();
     store
         .admin()
-        .series(since, interval)
+        .series(None, since, interval)
         .await
         .unwrap()
         .iter()
@@ -77,7 +77,7 @@ async fn two_servers_count_each_attempt_once(engine: Engine) {
     roll_up(&store).await;
     assert_eq!(total(&store, ago(DAY), 30 * MINUTE).await, fine);
     assert!(
-        store.admin().series(ago(3600), MINUTE).await.unwrap().len() > 60,
+        store.admin().series(None, ago(3600), MINUTE).await.unwrap().len() > 60,
         "empty intervals are included"
     );
 }

@@ -20,6 +20,11 @@ impl Shell {
         Self(vec![("TASKBELL_CONFIG", rig.configure(""))])
     }
 
+    /// The same, without writing the configuration file that a server may be watching.
+    pub fn on_database(rig: &Rig) -> Self {
+        Self(vec![("TASKBELL_DATABASE_URL", rig.db.url.clone())])
+    }
+
     /// Runs a command and checks its exit code. `line` is split at spaces, and `more` is appended
     /// unsplit.
     pub async fn exits(&self, code: i32, line: &str, more: &[&str]) -> Output {

@@ -8,17 +8,14 @@ use taskbell_core::admin::issue::{
     self, Backlog, EndingCalendar, Expectations, Health, Issue, Kind, MAX_COUNTED, MAX_EXAMPLES,
     MAX_SAMPLED, MIN_LONG_RUN, Sample, USUAL_OVER,
 };
-use taskbell_core::admin::stats::Failures;
 use taskbell_core::name::Name;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::status::INVALID;
 use taskbell_core::time::{self, Moment};
 
-use super::rollup::FAILURES;
-use super::{AdminStore, stats};
+use super::{AdminStore, failures, stats};
 use crate::db::Db;
 use crate::db::batch::listed;
-use crate::db::engine::Locking;
 use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::store::Result;
@@ -27,7 +24,7 @@ use crate::store::runs::due;
 use crate::store::runs::due::DueGroup;
 use crate::store::tables::task::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
 use crate::store::tables::task::{Reading, calendars, lanes};
-use crate::store::tables::{task, task_memo, task_run};
+use crate::store::tables::task_run;
 
 const INVALID_LANE: i64 = STATUS_LANES + INVALID;
 /// The max task types to check for one kind of issue. Each type takes a query or two.
@@ -35,17 +32,25 @@ const MAX_TYPES: usize = 50;
 const MAX_GROUPS: usize = 200;
 const MAX_CALENDAR_USERS: usize = 200;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Overview,
+    Alerts,
+}
+
 impl AdminStore {
+    /// Its `failed` issues are about every task whose last round failed.
     pub async fn health(&self, expected: &Expectations) -> Result<Health> {
-        self.check_health(expected, MAX_COUNTED).await
+        self.check_health(expected, Purpose::Overview).await
     }
 
-    /// Cheaper than [`health`](Self::health), because it does not count the backlog.
+    /// The issues to alert on. Its `failed` issues are about the last hour.
     pub async fn issues(&self, expected: &Expectations) -> Result<Vec<Issue>> {
-        Ok(self.check_health(expected, 1).await?.issues)
+        Ok(self.check_health(expected, Purpose::Alerts).await?.issues)
     }
 
-    async fn check_health(&self, expected: &Expectations, max_count: u64) -> Result<Health> {
+    async fn check_health(&self, expected: &Expectations, purpose: Purpose) -> Result<Health> {
+        let max_count = if purpose == Purpose::Overview { MAX_COUNTED } else { 1 };
         let mut groups = self.runs.due_work().await?.due;
         groups.sort_by_key(|group| (!group.timed, group.since));
         groups.truncate(MAX_GROUPS);
@@ -61,15 +66,14 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let backlog = backlog(db, &groups, snapshot.at, max_count).await?;
-                let mut failures = task_memo::read::<Failures>(db, FAILURES).await?.value;
-                let tasks =
-                    task::by_ids(db, failures.task_ids(), Reading::WithoutData, Locking::None)
-                        .await?;
-                failures.clear_replaced_ids(&tasks);
-                issues.extend(failures.by_type(snapshot.at.now).map(issue::failed));
+                issues.extend(match purpose {
+                    Purpose::Overview => failures::still_failed(db).await?,
+                    Purpose::Alerts => failures::recently_failed(db, snapshot.at.now).await?,
+                });
                 issues.extend(invalid_rows(db).await?);
                 if backlog != Backlog::default() {
                     issues.extend(overdue(db, &groups, &snapshot, expected.overdue_after).await?);
+                    issues.extend(failures::failing(db).await?);
                     issues.extend(long_runs(db, snapshot.at).await?);
                 }
                 issues.sort_by_key(|issue| issue.kind);
@@ -134,9 +138,15 @@ async fn backlog(
     at: Moment,
     max_count: u64,
 ) -> Result<Backlog> {
-    let states = ["'queued'", "'delayed', 'parked', 'limited', 'held'", "'leased'"];
+    let states = [
+        "('queued')",
+        "('delayed')",
+        "('parked', 'limited', 'held')",
+        "('delayed') AND attempt > 0",
+        "('leased')",
+    ];
     let counts = listed(states, |states| {
-        let rows = format!("{} WHERE state IN ({states})", task_run::by_state(db));
+        let rows = format!("{} WHERE state IN {states}", task_run::by_state(db));
         format!("({})", capped_count(&rows, max_count))
     });
     let mut row = db.script_row(format!("SELECT {counts}")).await?;
@@ -148,7 +158,9 @@ async fn backlog(
         }
     }
     let due = due.min(max_count);
-    Ok(Backlog { due, queued: row.int()?, waiting: row.int()?, running: row.int()? })
+    let (queued, delayed, blocked) = (row.int()?, row.int::<u64>()?, row.int()?);
+    let waiting = max_count.min(delayed + blocked);
+    Ok(Backlog { due, queued, waiting, blocked, retrying: row.int()?, running: row.int()? })
 }
 
 /// Reports overdue tasks by type. Paused tasks are left out: they are in no due group, and their

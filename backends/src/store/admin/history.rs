@@ -1,134 +1,137 @@
-//! Reads pages of the history and the audit log, newest first.
+//! Searches the history. It is indexed only by task, because another index would slow every run.
+//! For other filters, the [summary](super::summary) says which ids to read.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::run::history::{Entry, Outcome};
 
-use super::AdminStore;
-use super::page::{Page, Terms};
+use super::page::Page;
+use super::scan::{IdRange, Scan};
+use super::search::texts;
+use super::terms::{Terms, containing, like};
+use super::{AdminStore, summary};
 use crate::db::Db;
 use crate::db::batch::listed;
-use crate::db::record::TableRow;
 use crate::db::row::Row;
+use crate::db::sql::Sql;
 use crate::store::Result;
-use crate::store::tables::task_audit::AuditEntry;
+use crate::store::tables::task::lanes;
 use crate::store::tables::task_history;
 
-/// These tables are indexed only by task, because another index would slow every run. Other
-/// searches scan this many rows at a time, and return a short page after `PAGE_TIMEOUT`.
-const WINDOW_ROWS: u64 = 100_000;
-const PAGE_TIMEOUT: Duration = Duration::from_millis(500);
+const TASK_INDEX: &str = "IX_TaskHistory_task";
+/// If more tasks than this match a search, their attempts are common enough to scan for.
+const MAX_TASKS: usize = 500;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HistoryFilter {
     pub task: Option<String>,
+    /// A part of the id. A deleted task is found only by the start of its id.
+    pub search: Option<String>,
     pub task_type: Option<Name>,
     /// Matches any of these outcomes. An empty list matches all.
     pub outcomes: Vec<Outcome>,
+    /// Leaves out the attempts that were retried.
+    pub only_final: bool,
+    /// A part of the worker's id.
+    pub worker: Option<String>,
+    /// A part of the error, in which `*` stands for any text.
+    pub error: Option<String>,
+    /// It ended at or after this time.
+    pub since: Option<Timestamp>,
+    /// It started before this time.
+    pub started_before: Option<Timestamp>,
+    pub ended_before: Option<Timestamp>,
 }
 
-struct LogTable<T> {
-    table: &'static str,
-    columns: fn(&Db<'_>) -> String,
-    read: fn(&mut Row) -> Result<T>,
+impl HistoryFilter {
+    /// The terms on columns that the history and its summary share.
+    pub(super) fn shared_terms<'a, 'db>(&self, db: &'a Db<'db>) -> Terms<'a, 'db> {
+        let outcomes = listed(&self.outcomes, |outcome| db.literal(outcome));
+        Terms::new(db)
+            .and("h.type = ?", self.task_type.as_ref())
+            .when(!self.outcomes.is_empty(), &format!("h.outcome IN ({outcomes})"))
+            .and(&like("h.worker"), self.worker.as_deref().map(containing))
+    }
 }
-
-const HISTORY: LogTable<Entry> =
-    LogTable { table: "TaskHistory", columns: task_history::columns, read: Row::entry };
-
-const AUDIT: LogTable<AuditEntry> = LogTable {
-    table: "TaskAudit",
-    columns: |db| AuditEntry::select_list(db, "h."),
-    read: <AuditEntry as TableRow>::decode,
-};
 
 impl AdminStore {
     pub async fn history(
         &self,
         filter: &HistoryFilter,
-        before: Option<u64>,
+        cursor: Option<&str>,
         limit: usize,
-    ) -> Result<Page<Entry, u64>> {
-        let mut terms =
-            Terms::default().and("h.type = ?", filter.task_type.as_ref().map(Name::as_str));
-        if !filter.outcomes.is_empty() {
-            let words = listed(&filter.outcomes, |outcome| format!("'{}'", outcome.as_str()));
-            terms = terms.always(format!("h.outcome IN ({words})"));
-        }
-        let task = filter.task.as_deref();
-        self.db
-            .with_connection(async |db| page(db, &HISTORY, task, terms, before, limit).await)
-            .await
-    }
-
-    pub async fn audit_log(
-        &self,
-        task: Option<&str>,
-        before: Option<u64>,
-        limit: usize,
-    ) -> Result<Page<AuditEntry, u64>> {
+    ) -> Result<Page<Entry>> {
         self.db
             .with_connection(async |db| {
-                page(db, &AUDIT, task, Terms::default(), before, limit).await
+                let scan = plan(db, filter).await?;
+                scan.page(db, cursor, limit, &task_history::columns(db), Row::entry).await
             })
             .await
     }
 }
 
-pub(crate) async fn newest_history(
-    db: &mut Db<'_>,
-    task: &str,
-    limit: usize,
-) -> Result<Page<Entry, u64>> {
-    page(db, &HISTORY, Some(task), Terms::default(), None, limit).await
+/// A task's latest entries, newest first.
+pub(super) async fn newest(db: &mut Db<'_>, task: &str, limit: usize) -> Result<Vec<Entry>> {
+    let sql = Sql::new(format!(
+        "SELECT {} FROM TaskHistory AS h {} WHERE h.taskId = ? ORDER BY h.id DESC LIMIT {limit}",
+        task_history::columns(db),
+        db.engine.force_index(TASK_INDEX),
+    ));
+    db.select(sql.bind(task)).await?.iter_mut().map(Row::entry).collect()
 }
 
-pub(crate) async fn newest_change(db: &mut Db<'_>, task: &str) -> Result<Option<AuditEntry>> {
-    Ok(page(db, &AUDIT, Some(task), Terms::default(), None, 1).await?.items.pop())
-}
-
-async fn page<T>(
-    db: &mut Db<'_>,
-    log: &LogTable<T>,
-    task: Option<&str>,
-    terms: Terms,
-    before: Option<u64>,
-    limit: usize,
-) -> Result<Page<T, u64>> {
-    let LogTable { table, columns, read } = log;
-    let columns = columns(db);
-    let ends = format!("SELECT (SELECT MIN(id) FROM {table}), (SELECT MAX(id) FROM {table})");
-    let mut ends = db.script_row(ends).await?;
-    let (oldest, past_newest) = (ends.int::<u64>()?, ends.int::<u64>()? + 1);
-    let (index, window) = match task {
-        Some(_) => (format!("IX_{table}_task"), u64::MAX),
-        None => ("PRIMARY".into(), WINDOW_ROWS),
-    };
-    let terms = terms.and("h.taskId = ?", task).always("h.id >= ? AND h.id < ?".into());
-    let index = db.engine.force_index(&index);
-    let clause = terms.clause();
-    let statement = format!(
-        "SELECT h.id, {columns} FROM {table} AS h {index} {clause} ORDER BY h.id DESC LIMIT ?"
-    );
-
+async fn plan(db: &mut Db<'_>, filter: &HistoryFilter) -> Result<Scan> {
     let started = Instant::now();
-    let mut items = Vec::new();
-    let mut before = before.map_or(past_newest, |before| before.min(past_newest));
-    loop {
-        let from = before.saturating_sub(window);
-        let sql =
-            terms.bound(statement.clone()).bind(from).bind(before).bind(limit + 1 - items.len());
-        for mut row in db.select(sql).await? {
-            if items.len() == limit {
-                return Ok(Page { items, next: Some(before) });
-            }
-            before = row.int()?;
-            items.push(read(&mut row)?);
-        }
-        before = from;
-        if from <= oldest || started.elapsed() > PAGE_TIMEOUT {
-            return Ok(Page { items, next: (from > oldest).then_some(from) });
-        }
-    }
+    let tasks = match (&filter.task, &filter.search) {
+        (Some(task), _) => Some(vec![task.clone()]),
+        (None, Some(part)) => tasks_matching(db, part).await?,
+        (None, None) => None,
+    };
+    let all = IdRange::of_table(db, "TaskHistory").await?;
+    let summarized = HistoryFilter { task: None, search: None, error: None, ..filter.clone() };
+    let needs_rows = summarized != *filter;
+    let ranges = if tasks.as_ref().is_some_and(Vec::is_empty) {
+        Vec::new()
+    } else if summarized != HistoryFilter::default() {
+        let ranges = summary::ranges(db, filter, all).await?.into_iter();
+        ranges
+            .map(|range| IdRange { matches: range.matches.filter(|_| !needs_rows), ..range })
+            .collect()
+    } else if filter.error.is_none() && (tasks.is_some() || !needs_rows) {
+        vec![all]
+    } else {
+        all.windows()
+    };
+    let ids = listed(tasks.iter().flatten(), |id| db.literal(id));
+    let terms = filter
+        .shared_terms(db)
+        .when(filter.only_final, "h.retryAt IS NULL")
+        .and("h.endedAt >= ?", filter.since)
+        .and("COALESCE(h.startedAt, h.endedAt) < ?", filter.started_before)
+        .and("h.endedAt < ?", filter.ended_before)
+        .when(tasks.is_some(), &format!("h.taskId IN ({ids})"))
+        .and(&like("h.taskId"), filter.search.as_deref().map(containing))
+        .and(
+            &like("h.error"),
+            filter.error.as_deref().map(|part| containing(part).replace('*', "%")),
+        );
+    let index = if tasks.is_some() { TASK_INDEX } else { "PRIMARY" };
+    Ok(Scan { table: "TaskHistory", index, terms: terms.sql(), ranges, started })
+}
+
+/// The ids that contain `part`, unless there are too many to list.
+async fn tasks_matching(db: &mut Db<'_>, part: &str) -> Result<Option<Vec<String>>> {
+    let sql = format!(
+        "SELECT t.id FROM {} WHERE {} LIMIT {MAX_TASKS}; \
+         SELECT DISTINCT taskId FROM TaskHistory {} WHERE taskId >= {} AND taskId <= {} LIMIT {MAX_TASKS}",
+        lanes::tasks_by_time(db),
+        Terms::new(db).and(&like("t.id"), Some(containing(part))).sql(),
+        db.engine.force_index(TASK_INDEX),
+        db.literal(part),
+        db.literal(format!("{part}{}", char::MAX)),
+    );
+    let ids = crate::store::tables::distinct(texts(db.script(sql).await?)?);
+    Ok((ids.len() < MAX_TASKS).then_some(ids))
 }

@@ -1,45 +1,93 @@
-//! The parts that all searches share: a WHERE clause builder and a page of results.
+//! A page of a list, and the cursors that lead to its neighbours.
 
+use std::fmt;
 use std::str::FromStr;
 
+use taskbell_core::admin::issue::MAX_COUNTED;
 use taskbell_core::task::Invalid;
 
-use crate::db::sql::Sql;
-use crate::store::Result;
-
-/// A page of results, and the cursor of the next page.
 #[derive(Clone, Debug)]
-pub struct Page<Item, Cursor> {
+pub struct Page<Item> {
     pub items: Vec<Item>,
-    pub next: Option<Cursor>,
+    /// The cursors of the neighbouring pages.
+    pub next: Option<String>,
+    pub previous: Option<String>,
+    pub total: Total,
 }
 
-pub fn parse_cursor<Number: FromStr>(text: &str) -> Result<Number, Invalid> {
-    text.parse().map_err(|_| Invalid::new("cursor", "is not a page's `next`"))
+/// How many rows match, on all pages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Total {
+    pub count: u64,
+    /// If not, counting stopped early.
+    pub is_exact: bool,
 }
 
-/// A WHERE clause, and its arguments.
-#[derive(Default)]
-pub(super) struct Terms(Vec<String>, Vec<String>);
-
-impl Terms {
-    pub fn always(mut self, term: String) -> Self {
-        self.0.push(term);
-        self
+impl Total {
+    /// For a count that stops just past [`MAX_COUNTED`].
+    pub(super) fn of(count: u64) -> Self {
+        Self { count: count.min(MAX_COUNTED), is_exact: count <= MAX_COUNTED }
     }
+}
 
-    /// Leaves the term out if there is no value for its `?`.
-    pub fn and(mut self, term: &str, value: Option<&str>) -> Self {
-        let Some(value) = value else { return self };
-        self.1.push(value.to_owned());
-        self.always(term.to_owned())
+/// A place in a list. It names a row's key, so it stays valid while rows come and go.
+#[derive(Clone, Debug)]
+pub(super) enum Cursor<Key> {
+    After(Key),
+    Before(Key),
+}
+
+impl<Key: FromStr> Cursor<Key> {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let cursor = match text.split_once(':') {
+            Some(("after", key)) => key.parse().ok().map(Self::After),
+            Some(("before", key)) => key.parse().ok().map(Self::Before),
+            _ => None,
+        };
+        cursor.ok_or_else(|| Invalid::new("cursor", "is not a page's `next` or `previous`"))
     }
+}
 
-    pub fn clause(&self) -> String {
-        if self.0.is_empty() { String::new() } else { format!("WHERE {}", self.0.join(" AND ")) }
+impl<Key: fmt::Display> fmt::Display for Cursor<Key> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::After(key) => write!(f, "after:{key}"),
+            Self::Before(key) => write!(f, "before:{key}"),
+        }
     }
+}
 
-    pub fn bound(&self, statement: String) -> Sql {
-        self.1.iter().cloned().fold(Sql::new(statement), Sql::bind)
+impl<Key: Clone + fmt::Display> Page<Key> {
+    /// `keys` lead away from the cursor. One more than `limit` shows that the list goes on.
+    pub(super) fn of(
+        mut keys: Vec<Key>,
+        cursor: Option<&Cursor<Key>>,
+        limit: usize,
+        total: Total,
+    ) -> Self {
+        let goes_on = keys.len() > limit;
+        keys.truncate(limit);
+        let (has_previous, has_next, place) = match cursor {
+            None => (false, goes_on, None),
+            Some(Cursor::After(key)) => (true, goes_on, Some(key)),
+            Some(Cursor::Before(key)) => {
+                keys.reverse();
+                (goes_on, true, Some(key))
+            }
+        };
+        let next =
+            keys.last().or(place).filter(|_| has_next).map(|key| Cursor::After(key).to_string());
+        let previous = keys
+            .first()
+            .or(place)
+            .filter(|_| has_previous)
+            .map(|key| Cursor::Before(key).to_string());
+        Self { items: keys, next, previous, total }
+    }
+}
+
+impl<Item> Page<Item> {
+    pub(super) fn with_items<Other>(self, items: Vec<Other>) -> Page<Other> {
+        Page { items, next: self.next, previous: self.previous, total: self.total }
     }
 }

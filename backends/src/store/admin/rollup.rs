@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use taskbell_core::admin::stats::{self, Attempt, Cursor, Failures, Gap};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use taskbell_core::admin::stats::{self, Attempt, Cursor, Failures, Gap, RecentOutcomes};
 use taskbell_core::name::Name;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::word::Word;
 
 use super::stats::add_stats;
 use super::totals::CURSOR;
-use super::{AdminStore, totals};
+use super::{AdminStore, summary, totals};
 use crate::db::Db;
 use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
@@ -20,6 +22,8 @@ use crate::store::{Result, StoreError};
 
 /// The name of the `TaskMemo` row that holds the recent failures.
 pub(super) const FAILURES: &str = "failures";
+/// The same, for the latest outcomes of the types that have had a failure.
+pub(super) const OUTCOMES: &str = "outcomes";
 
 const PAGE_ROWS: usize = 5000;
 const GAPS_PER_QUERY: usize = 500;
@@ -33,10 +37,9 @@ impl AdminStore {
                 let SharedState { version, value: before } =
                     task_memo::read::<Cursor>(db, CURSOR).await?;
                 let (now, newest) = newest_row(db).await?;
-                let mut cursor = match newest {
-                    Some((id, ended_at)) if before.was_truncated(id, ended_at) => Cursor::default(),
-                    _ => before.clone(),
-                };
+                let was_truncated =
+                    newest.is_some_and(|(id, ended_at)| before.was_truncated(id, ended_at));
+                let mut cursor = if was_truncated { Cursor::default() } else { before.clone() };
                 let has_new = newest.is_some_and(|(id, _)| id > cursor.last);
                 let (rows, is_full) = uncounted(db, &cursor, has_new).await?;
                 let mut attempts = Vec::new();
@@ -54,7 +57,13 @@ impl AdminStore {
                 let is_written = task_memo::replace(db, CURSOR, version, &cursor).await?;
                 if is_written {
                     add_stats(db, stats::roll_up(&attempts, now)).await?;
-                    record_failures(db, &attempts, now).await?;
+                    update(db, FAILURES, |failures: &mut Failures| failures.note(&attempts, now))
+                        .await?;
+                    update(db, OUTCOMES, |recent: &mut RecentOutcomes| recent.note(&attempts, now))
+                        .await?;
+                    if was_truncated {
+                        summary::reset(db).await?;
+                    }
                     totals::add_totals(db, &attempts, version + 1).await?;
                 }
                 db.commit().await?;
@@ -115,13 +124,16 @@ async fn close_gaps(db: &mut Db<'_>, cursor: &mut Cursor, now: Timestamp) -> Res
     Ok(())
 }
 
-/// Updates the recent failures. The lock on the cursor's row protects their row too.
-async fn record_failures(db: &mut Db<'_>, attempts: &[Attempt], now: Timestamp) -> Result<()> {
-    let SharedState { version, value: before } = task_memo::read::<Failures>(db, FAILURES).await?;
-    let mut failures = before.clone();
-    failures.note(attempts, now);
-    if failures != before {
-        task_memo::replace(db, FAILURES, version, &failures).await?;
+/// Changes a row of `TaskMemo`, which the lock on the cursor's row protects too.
+async fn update<T>(db: &mut Db<'_>, name: &str, change: impl FnOnce(&mut T)) -> Result<()>
+where
+    T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
+{
+    let SharedState { version, value: before } = task_memo::read::<T>(db, name).await?;
+    let mut value = before.clone();
+    change(&mut value);
+    if value != before {
+        task_memo::replace(db, name, version, &value).await?;
     }
     Ok(())
 }
@@ -147,7 +159,7 @@ record! {
             shard: u32 = "shard",
             attempt: u32 = "attempt",
             error: Option<String> = "error",
-            is_retried: bool = "retryAt IS NOT NULL",
+            retry_at: Option<Timestamp> = "retryAt",
             scheduled_at: CivilTime = "scheduledAt",
             started_at: CivilTime = "startedAt",
         }
@@ -167,7 +179,7 @@ impl AttemptRow {
             shard: self.shard,
             number: self.attempt,
             error: self.error,
-            is_retried: self.is_retried,
+            retry_at: self.retry_at,
             scheduled_at: self.scheduled_at.in_zone(Offset::UTC),
             started_at: self.started_at.in_zone(Offset::UTC),
             ended_at: self.ended_at,

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 use taskbell_core::name::{Name, digest};
-use taskbell_core::operation::{Operation, Precondition};
+use taskbell_core::operation::{Effect, Operation, Precondition};
 use taskbell_core::rules;
 use taskbell_core::task::Invalid;
 use taskbell_core::task::definition::Definition;
@@ -20,7 +20,7 @@ use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::store::controls::operations;
 use crate::store::tables::task::Reading;
-use crate::store::tables::{task, task_audit, task_link};
+use crate::store::tables::{snapshot, task, task_audit, task_link};
 use crate::store::{Result, StoreError};
 
 /// Tasks that are managed together, such as those in one file.
@@ -28,10 +28,18 @@ use crate::store::{Result, StoreError};
 pub struct TaskSet {
     pub name: String,
     pub tasks: Vec<(String, Definition)>,
+    /// The calendars and limits to set before the tasks.
+    pub controls: Vec<Operation>,
     /// Deletes the tasks that were last applied under this name and are no longer in the set.
     pub prune: bool,
     pub dry_run: bool,
     pub import: Option<Import>,
+}
+
+pub struct Applied {
+    pub tasks: Vec<(String, Defined)>,
+    /// Whether each of the set's controls changed.
+    pub controls: Vec<bool>,
 }
 
 impl TaskSet {
@@ -47,13 +55,23 @@ impl TaskSet {
 
 impl AdminStore {
     /// Applies all of the set or none of it. If a task is invalid, the error names its id.
-    pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Vec<(String, Defined)>> {
+    pub async fn apply_set(&self, actor: &str, set: &TaskSet) -> Result<Applied> {
+        set.controls.iter().try_for_each(Operation::check)?;
         self.db
             .with_connection(async |db| {
                 // This reads the whole table, so it comes before any lock is taken.
                 let needs_dropped = set.prune || set.import.is_some();
                 let dropped = if needs_dropped { dropped_from(db, set).await? } else { Vec::new() };
-                let at = db.begin().await?;
+                let snapshot = snapshot::begin(db).await?;
+                let at = snapshot.at;
+                let mut controls = Vec::new();
+                for control in &set.controls {
+                    let seen = Precondition::default();
+                    let effect =
+                        operations::app::operate_on_app(db, actor, control, &seen, &snapshot)
+                            .await?;
+                    controls.push(effect == Effect::Changed);
+                }
                 let mut applied = Vec::new();
                 for id in dropped {
                     if !set.prune {
@@ -90,7 +108,7 @@ impl AdminStore {
                 } else {
                     db.commit().await?;
                 }
-                Ok(applied)
+                Ok(Applied { tasks: applied, controls })
             })
             .await
     }

@@ -47,12 +47,13 @@ const STATS: Table = Table {
 };
 
 impl AdminStore {
-    /// Returns the statistics of all types together, for each interval from the one that contains
+    /// Returns the statistics of one type or of all together, for each interval from the one that contains
     /// `since` to the current one. Intervals are whole minutes, counted from 1970 so that they
     /// align across apps. The series goes back only two days unless the interval is a multiple of
     /// 15 minutes.
     pub async fn series(
         &self,
+        task_type: Option<&Name>,
         since: Timestamp,
         interval: Duration,
     ) -> Result<Vec<(Timestamp, Stat)>> {
@@ -67,13 +68,20 @@ impl AdminStore {
                 let mut series: BTreeMap<_, _> =
                     starts.take_while(|at| *at <= now).map(|at| (at, Stat::default())).collect();
                 let sql = Sql::new(format!(
-                    "SELECT {starts_at}, {columns} FROM TaskStat {} WHERE type = '' AND minutes \
+                    "SELECT {starts_at}, {columns} FROM TaskStat {} WHERE type = ? AND minutes \
                      = ? AND startsAt >= ?",
                     db.engine.force_index("IX_TaskStat_type"),
                     starts_at = db.engine.select_time("startsAt"),
                     columns = stat_columns(db)
                 ));
-                for mut row in db.select(sql.bind(resolution as u8).bind(first)).await? {
+                for mut row in db
+                    .select(
+                        sql.bind(task_type.map_or("", Name::as_str))
+                            .bind(resolution as u8)
+                            .bind(first),
+                    )
+                    .await?
+                {
                     if let Some(sum) = series.get_mut(&interval_start(row.time()?, interval)) {
                         sum.merge(&stat(&mut row)?);
                     }
@@ -81,6 +89,23 @@ impl AdminStore {
                 Ok(series.into_iter().collect())
             })
             .await
+    }
+
+    /// Returns each type's statistics, without lateness, from `since` on, which starts an interval.
+    pub async fn stats_by_type(
+        &self,
+        since: Timestamp,
+        interval: Duration,
+    ) -> Result<BTreeMap<Name, Stat>> {
+        let rows = self.db.with_connection(async |db| {
+            let sql = Sql::new(format!(
+                "SELECT type, {sums} FROM TaskStat {} WHERE minutes = ? AND startsAt >= ? AND type <> '' GROUP BY type",
+                db.engine.force_index("PRIMARY"),
+                sums = sums(db)
+            ));
+            db.select(sql.bind(Resolution::of_interval(interval) as u8).bind(since)).await
+        });
+        rows.await?.iter_mut().map(|row| Ok((Name::fold(&row.text()?), stat(row)?))).collect()
     }
 
     /// Returns each type's statistics, without lateness, for each day in `zone` on which it ran,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::admin::issue::USUAL_OVER;
 use taskbell_core::admin::slot_usage::SlotUsage;
-use taskbell_core::admin::why::Situation;
+use taskbell_core::admin::why::{Obstacles, Situation};
 use taskbell_core::chain::{Pending, PendingPeriod};
 use taskbell_core::name::Name;
 use taskbell_core::rules::snapshot::Snapshot;
@@ -15,7 +15,8 @@ use taskbell_core::task::TaskRow;
 use taskbell_core::time::Moment;
 use taskbell_core::{rules, time};
 
-use super::{AdminStore, history, stats};
+use super::graph::children_of;
+use super::{AdminStore, audit, history, stats};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
@@ -34,8 +35,10 @@ pub struct TaskDetail {
     pub situation: Situation,
     /// The progress and output that running handlers have reported, by shard.
     pub progress: HashMap<u32, ProgressUpdate>,
-    /// The cursor of the next page of history.
-    pub older: Option<u64>,
+    /// The task has more history than the situation holds.
+    pub has_older: bool,
+    /// The ids of the first tasks that run after it.
+    pub children: Vec<String>,
     /// When the last entry of a deleted task with the same id ended, if it is on the first page of
     /// history.
     pub earlier_task_until: Option<Timestamp>,
@@ -68,7 +71,7 @@ impl AdminStore {
                     None => None,
                 };
                 let requests = waiting_requests(db, &task).await?;
-                let page = history::newest_history(db, id, MAX_ENTRIES).await?;
+                let mut entries = history::newest(db, id, MAX_ENTRIES + 1).await?;
                 let mut snapshot = snapshot::with_workers(db).await?;
                 let backfill_root =
                     chains::root_of(db, requests.iter().find(|request| request.root.is_some()))
@@ -77,16 +80,19 @@ impl AdminStore {
                 if let Some(name) = schedule.options().ok().and_then(|options| options.calendar) {
                     task_control::add_calendar(db, name, &mut snapshot).await?;
                 }
-                let older = page
-                    .next
-                    .filter(|_| page.items.last().is_some_and(|entry| task.progress.owns(entry)));
+                let has_older = entries
+                    .drain(MAX_ENTRIES.min(entries.len())..)
+                    .any(|entry| task.progress.owns(&entry));
                 let (history, earlier): (Vec<_>, Vec<_>) =
-                    page.items.into_iter().partition(|entry| task.progress.owns(entry));
+                    entries.into_iter().partition(|entry| task.progress.owns(entry));
                 let earlier_task_until = earlier.first().map(|entry| entry.ended_at);
                 let (parents, pending) = awaited_parents(db, &task, snapshot.at).await?;
                 let situation = Situation {
                     has_unrecorded_result: has_unrecorded_result(db, id).await?,
                     slot_usage: slot_usage(db, &task, &runs, &snapshot).await?,
+                    paused_by: paused_by(db, &task).await?,
+                    held_by: held_by(db, &task, &snapshot).await?,
+                    obstacles: Obstacles::default(),
                     task,
                     runs,
                     history,
@@ -96,16 +102,44 @@ impl AdminStore {
                     mutex_holder,
                     requests,
                     stuck_ancestor: None,
-                    changed_at: history::newest_change(db, id).await?.map(|change| change.at),
+                    changed_at: audit::changed_at(db, id).await?,
                     snapshot,
                 };
-                Ok(TaskDetail { situation, progress: updates, older, earlier_task_until })
+                let children = children_of(db, &[id]).await?;
+                Ok(TaskDetail {
+                    situation,
+                    progress: updates,
+                    has_older,
+                    children,
+                    earlier_task_until,
+                })
             })
             .await
     }
 
     pub async fn mutex_holder(&self, mutex: &Name) -> Result<Option<Run>> {
         self.db.with_connection(async |db| mutex_holder(db, mutex).await).await
+    }
+}
+
+async fn paused_by(db: &mut Db<'_>, task: &TaskRow) -> Result<Option<(String, Timestamp)>> {
+    match task.paused_at() {
+        Some(at) => audit::paused_by(db, &task.id, at).await,
+        None => Ok(None),
+    }
+}
+
+async fn held_by(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    snapshot: &Snapshot,
+) -> Result<Option<(String, Timestamp)>> {
+    let task_type = Name::fold(&task.task_type);
+    match snapshot.controls.holds(&task_type) {
+        true => {
+            audit::held_by(db, Some(&task_type).filter(|_| !snapshot.controls.holds_app())).await
+        }
+        false => Ok(None),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Runs operators' actions. Each action that changes something is recorded in `TaskAudit`.
 
-mod app;
+pub(crate) mod app;
 mod extra_rounds;
+pub(crate) mod rerun;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use taskbell_core::operation::{Effect, Operation, Precondition};
 use taskbell_core::task::definition::Definition;
-use taskbell_core::task::{Invalid, TaskRow};
+use taskbell_core::task::{Invalid, TaskRow, status};
 use taskbell_core::time::Moment;
 
 use super::ControlStore;
@@ -46,19 +47,22 @@ impl ControlStore {
             }
         };
 
-        let mut committed = Committed::default();
         if effect != Effect::Changed {
-            return Ok((effect, committed));
+            return Ok((effect, Committed::default()));
         }
-        if let Operation::Cancel { task }
-        | Operation::Resume { task }
-        | Operation::RunNow { task, .. }
-        | Operation::Delete { task } = operation
-        {
-            // A server reconciles the task later anyway, so a failure here is harmless.
-            committed = self.runs.reconcile(std::slice::from_ref(task)).await.unwrap_or_default();
+        let ids = Vec::from_iter(operation.task().map(str::to_owned));
+        Ok((effect, self.apply_to_runs(operation, &ids).await))
+    }
+
+    /// Applies a committed operation to the runs of the tasks that it changed.
+    pub(crate) async fn apply_to_runs(&self, operation: &Operation, ids: &[String]) -> Committed {
+        use Operation::{Cancel, Delete, Resume, RunNow};
+        let mut committed = Committed::default();
+        if matches!(operation, Cancel { .. } | Resume { .. } | RunNow { .. } | Delete { .. }) {
+            // A server reconciles the tasks later anyway, so a failure here is harmless.
+            committed = self.runs.reconcile(ids).await.unwrap_or_default();
         }
-        Ok((effect, Committed { due_in: Some(Default::default()), ..committed }))
+        Committed { due_in: Some(Default::default()), ..committed }
     }
 }
 
@@ -78,13 +82,27 @@ pub(crate) async fn operate_on_task(
     if !seen.matches_task(task, operation, at.column_zone) {
         return Ok(Effect::Stale);
     }
+    let Some(detail) = change_task(db, task, operation, at).await? else {
+        return Ok(Effect::Unchanged);
+    };
+    task_audit::add(db, actor, Some(&task.id), detail, at).await?;
+    Ok(Effect::Changed)
+}
+
+/// Applies an operation to `task`, whose row is locked, whichever task the operation names. Returns
+/// the detail for the audit trail, if anything changed.
+pub(crate) async fn change_task(
+    db: &mut Db<'_>,
+    task: &TaskRow,
+    operation: &Operation,
+    at: Moment,
+) -> Result<Option<Value>> {
     let mut detail = json!(operation);
     let has_changed = match operation {
         Operation::Pause { .. } => pause(db, task, at).await?,
         Operation::Resume { .. } => {
             task_control::check_calendar_exists(db, task).await?;
-            let status = task.status_when_resumed(at.column_zone)?;
-            !task.progress.is_active() && set_status(db, task, status).await?
+            resume(db, task, at).await?
         }
         Operation::Delete { .. } => {
             detail["definition"] = Definition::of(task, at.column_zone).summary();
@@ -100,15 +118,16 @@ pub(crate) async fn operate_on_task(
             plan.rounds > 0
         }
         Operation::Rerun { round, from_start, .. } => {
-            extra_rounds::rerun(db, task, *round, *from_start, at).await.map(|()| true)?
+            for result in rerun::rerun(db, &[task], *round, *from_start, at).await? {
+                result?;
+            }
+            true
         }
+        Operation::Retry { .. } => retry(db, task, at).await?,
         Operation::SetShard { shard, enabled, .. } => set_shard(db, task, *shard, *enabled).await?,
         _ => cancel(db, task).await?,
     };
-    if has_changed {
-        task_audit::add(db, actor, Some(&task.id), detail, at).await?;
-    }
-    Ok(Effect::changed_if(has_changed))
+    Ok(has_changed.then_some(detail))
 }
 
 async fn pause(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
@@ -118,10 +137,41 @@ async fn pause(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
     Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
 }
 
-async fn set_status(db: &mut Db<'_>, task: &TaskRow, status: i64) -> Result<bool> {
-    let sql = Sql::new("UPDATE Task SET status = ? WHERE id = ?");
-    let sql = sql.bind(status).bind(&task.id);
-    Ok(status != task.progress.status && db.write(sql).await.map(|_| true)?)
+async fn resume(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
+    let status = task.status_when_resumed(at.column_zone)?;
+    if task.progress.is_active() || status == task.progress.status {
+        return Ok(false);
+    }
+    let sql = Sql::new("UPDATE Task SET status = ?, schedulePlan = ? WHERE id = ?");
+    db.write(sql.bind(status).bind(task.plan_when_resumed().to_column()).bind(&task.id))
+        .await
+        .map(|_| true)
+}
+
+/// Asking again while the retry is already due or running changes nothing.
+async fn retry(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
+    if task.progress.open.is_none() {
+        return Err(Invalid::new(
+            "task",
+            "has no run that waits for a retry; rerun it if it has failed",
+        )
+        .into());
+    }
+    if task.progress.status == status::PAUSED {
+        return Err(
+            Invalid::new("task", "is paused, so its retry cannot start; resume it first").into()
+        );
+    }
+    Ok(wake_delayed(db, task, "AND attempt > 0", at).await? > 0)
+}
+
+/// Makes the task's delayed runs due now, and returns their number. `filter` is SQL.
+async fn wake_delayed(db: &mut Db<'_>, task: &TaskRow, filter: &str, at: Moment) -> Result<u64> {
+    let sql = Sql::new(format!(
+        "UPDATE TaskRun {} SET wakeAt = ? WHERE taskId = ? AND state = 'delayed' AND wakeAt > ? {filter}",
+        db.engine.force_index("PRIMARY"),
+    ));
+    db.write(sql.bind(at.now).bind(&task.id).bind(at.now)).await
 }
 
 async fn set_shard(db: &mut Db<'_>, task: &TaskRow, shard: u32, enabled: bool) -> Result<bool> {
@@ -143,7 +193,11 @@ async fn cancel(db: &mut Db<'_>, task: &TaskRow) -> Result<bool> {
             let sql = Sql::new("UPDATE Task SET cancelled = TRUE WHERE id = ?");
             db.write(sql.bind(&task.id)).await.map(|_| true)
         }
-        None if !has_dropped => Err(Invalid::new("task", "has no round to cancel").into()),
+        None if !has_dropped => Err(Invalid::new(
+            "task",
+            "has no round to cancel; to keep it from running, pause it, or delete it (`task rm`)",
+        )
+        .into()),
         _ => Ok(has_dropped),
     }
 }

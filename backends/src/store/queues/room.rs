@@ -48,6 +48,11 @@ impl QueueStore {
     }
 }
 
+/// Whether a queue with this many runs takes no more.
+pub(crate) fn is_full(runs: usize) -> bool {
+    QUEUE_CAP.saturating_sub(runs) < MIN_ROOM
+}
+
 pub(crate) async fn room_in(
     db: &mut Db<'_>,
     queues: Vec<QueueKey>,
@@ -70,22 +75,25 @@ pub(crate) async fn room_in(
     let max_delay =
         RECOUNT_DELAY_CAP * known.full.len().div_ceil(FULL_QUEUES_PER_CAP).max(1) as u32;
     for queue in counted {
-        let free = QUEUE_CAP.saturating_sub(backlogs.get(&queue).copied().unwrap_or(0));
+        let runs = backlogs.get(&queue).copied().unwrap_or(0);
         let last_wait = known.full.remove(&queue).map(|(_, wait)| wait);
-        if free < MIN_ROOM {
+        if is_full(runs) {
             let wait = last_wait.map_or(MIN_RECOUNT_DELAY, |wait| {
                 doubled(wait, 1, max_delay.min(MAX_RECOUNT_DELAY))
             });
             known.full.insert(queue.clone(), (now + wait, wait));
         }
-        room.insert(queue, if free < MIN_ROOM { 0 } else { free });
+        room.insert(queue, if is_full(runs) { 0 } else { QUEUE_CAP - runs });
     }
     Ok(room)
 }
 
 /// Counts the runs that wait for a worker's slot. A rollout or a strategy may have put them in any
 /// group of their type.
-async fn backlogs(db: &mut Db<'_>, queues: &HashSet<QueueKey>) -> Result<HashMap<QueueKey, usize>> {
+pub(crate) async fn backlogs(
+    db: &mut Db<'_>,
+    queues: &HashSet<QueueKey>,
+) -> Result<HashMap<QueueKey, usize>> {
     let types: BTreeSet<_> =
         queues.iter().map(|(it, priority)| (&it.task_type, priority)).collect();
     let mut backlogs = HashMap::<_, usize>::new();

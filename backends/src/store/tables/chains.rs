@@ -48,7 +48,7 @@ pub(crate) async fn members(
     Ok(members)
 }
 
-async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
+pub(crate) async fn member(db: &mut Db<'_>, row: TaskRow) -> Result<Member> {
     let options = row.options().unwrap_or_default();
     let mut member = Member { row, ..Member::default() };
     if let Some(name) = &options.calendar {

@@ -40,6 +40,7 @@ record! {
             seen: Option<String> = "scheduleSeen",
             plan: Option<String> = "schedulePlan",
             first_seen: Option<Timestamp> = "firstSeenAt",
+            last_failed_at: Option<Timestamp> = "lastFailedAt",
         }
         read_only {
             requested: bool = "requested",
@@ -64,6 +65,7 @@ impl ProgressRow {
             seen: progress.checked_key.clone(),
             plan: progress.plan.to_column(),
             first_seen: progress.first_seen,
+            last_failed_at: progress.last_failed_at,
             requested: false,
             schedule_key: None,
         }
@@ -132,6 +134,7 @@ impl Row {
                 checked_key: row.seen,
                 plan: SchedulePlan::from_column(row.plan.as_deref()),
                 first_seen: row.first_seen,
+                last_failed_at: row.last_failed_at,
                 open,
             },
         }))

@@ -10,7 +10,7 @@ use crate::db::record::{TableRow, record};
 use crate::db::sql::Sql;
 use crate::store::Result;
 
-const ACTOR_CHARS: usize = 128;
+pub(crate) const ACTOR_CHARS: usize = 128;
 
 record! {
     /// A row of `TaskAudit`.

@@ -2,15 +2,14 @@
 
 pub(crate) mod checkpoints;
 pub(crate) mod given_data;
+pub(crate) mod past_rounds;
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::request::ManualRounds;
 use taskbell_core::run::{Holder, Origin, Step, Via};
-use taskbell_core::task::TaskRow;
 
 use crate::db::Db;
 use crate::db::record::{TableRow, record};
@@ -18,8 +17,8 @@ use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::store::Result;
 
-/// The most manual successes that a rerun reads when it checks what has already been done.
-const MAX_SUCCESSES: usize = 10_000;
+const ENDING_COLUMNS: &str = "h.id, h.checkpoint IS NOT NULL";
+const IS_ENDING: &str = "h.roundId IS NOT NULL AND h.retryAt IS NULL";
 
 record! {
     struct HistoryRow in "TaskHistory" {
@@ -145,65 +144,6 @@ pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
     db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
 }
 
-/// Returns a past round's fire time and the last result of each of its steps and shards, newest
-/// first.
-pub(crate) async fn past_round(
-    db: &mut Db<'_>,
-    task: &TaskRow,
-    round: u32,
-) -> Result<Option<(Timestamp, Vec<Entry>)>> {
-    let sql = Sql::new(format!(
-        "SELECT {scheduled_at} FROM TaskHistory \
-         WHERE taskId = ? AND round = ? AND roundId IS NOT NULL ORDER BY id DESC LIMIT 1",
-        scheduled_at = db.engine.select_time("scheduledAt")
-    ));
-    let found = db.select(sql.bind(&task.id).bind(round)).await?.pop();
-    let Some(time) = found.map(|mut row| row.time()).transpose()? else { return Ok(None) };
-    let endings = own_endings(db, task, time).await?;
-    Ok((!endings.is_empty()).then_some((time, endings)))
-}
-
-/// Reads the fire times of manual rounds, and the manual runs and reruns that succeeded after
-/// `after_round`.
-pub(crate) async fn done_manually(
-    db: &mut Db<'_>,
-    task: &TaskRow,
-    after_round: u32,
-) -> Result<ManualRounds> {
-    let own = format!(
-        "FROM TaskHistory AS h {} WHERE h.taskId = ?",
-        db.engine.force_index("IX_TaskHistory_task")
-    );
-    let sql = format!(
-        "SELECT DISTINCT {scheduled_at} {own} AND h.origin = 'manual' \
-         AND h.scheduledAt IS NOT NULL",
-        scheduled_at = db.engine.select_time("h.scheduledAt")
-    );
-    let mut rows = db.select(Sql::new(sql).bind(&task.id)).await?;
-    let times = rows.iter_mut().map(Row::time).collect::<Result<_>>()?;
-    let sql = Sql::new(format!(
-        "SELECT {entry_columns} {own} AND h.round > ? AND h.outcome = 'succeeded' \
-         AND h.origin IN ('manual', 'rerun') ORDER BY h.id DESC LIMIT {MAX_SUCCESSES}",
-        entry_columns = columns(db)
-    ));
-    let mut rows = db.select(sql.bind(&task.id).bind(after_round)).await?;
-    let mut successes = rows.iter_mut().map(Row::entry).collect::<Result<Vec<_>>>()?;
-    successes.retain(|entry| task.progress.owns(entry));
-    Ok(ManualRounds { times, successes })
-}
-
-/// Like [`endings`], but leaves out the entries of a deleted task that had the same id and fire
-/// time.
-async fn own_endings(
-    db: &mut Db<'_>,
-    task: &TaskRow,
-    scheduled_at: Timestamp,
-) -> Result<Vec<Entry>> {
-    let mut endings = endings(db, &task.id, scheduled_at, "", "").await?;
-    endings.retain(|entry| task.progress.owns(entry));
-    Ok(endings)
-}
-
 /// Returns the final entry of each step and shard for one fire time, newest first. `filter` and
 /// `limit` are SQL fragments, and may be empty.
 pub(crate) async fn endings(
@@ -214,19 +154,22 @@ pub(crate) async fn endings(
     limit: &str,
 ) -> Result<Vec<Entry>> {
     let sql = Sql::new(format!(
-        "SELECT h.id, h.checkpoint IS NOT NULL, {entry_columns} \
-         FROM TaskHistory AS h {} WHERE h.taskId = ? \
-         AND h.scheduledAt = ? AND h.roundId IS NOT NULL AND h.retryAt IS NULL {filter} \
+        "SELECT {ENDING_COLUMNS}, {entry_columns} FROM TaskHistory AS h {} WHERE h.taskId = ? \
+         AND h.scheduledAt = ? AND {IS_ENDING} {filter} \
          ORDER BY h.id DESC {limit}",
         db.engine.force_index("IX_TaskHistory_task"),
         entry_columns = columns(db)
     ));
-    let mut rows = db.select(sql.bind(task_id).bind(scheduled_at)).await?;
+    last_of_each_run(db.select(sql.bind(task_id).bind(scheduled_at)).await?)
+}
+
+/// Takes rows of `ENDING_COLUMNS` and an entry, newest first.
+fn last_of_each_run(mut rows: Vec<Row>) -> Result<Vec<Entry>> {
     let ending = |row: &mut Row| {
         Ok(Entry { id: Some(row.int()?), has_checkpoint: row.flag()?, ..row.entry()? })
     };
     let mut entries = rows.iter_mut().map(ending).collect::<Result<Vec<_>>>()?;
     let mut seen = HashSet::new();
-    entries.retain(|entry| seen.insert((entry.step, entry.shard)));
+    entries.retain(|entry| seen.insert((entry.task_id.clone(), entry.step, entry.shard)));
     Ok(entries)
 }

@@ -233,6 +233,18 @@ pub(crate) async fn exists_for(db: &mut Db<'_>, task_id: &str) -> Result<bool> {
     Ok(!db.select(sql.bind(task_id)).await?.is_empty())
 }
 
+/// Returns those of the ids that have runs.
+#[cfg(feature = "scheduler")]
+pub(crate) async fn tasks_with_runs(db: &mut Db<'_>, ids: &[&str]) -> Result<Vec<String>> {
+    let (batch, join) = (db.engine.batch(&[super::TASK_ID]), db.engine.ordered_join());
+    let sql = format!(
+        "SELECT DISTINCT j.taskId FROM {batch} {join} {} ON r.taskId = j.taskId",
+        by_task(db)
+    );
+    let mut rows = db.select_batch(sql, ids.iter().map(|id| cells![id]).collect()).await?;
+    rows.iter_mut().map(Row::text).collect()
+}
+
 #[cfg(feature = "admin")]
 pub(crate) async fn by_keys(
     db: &mut Db<'_>,

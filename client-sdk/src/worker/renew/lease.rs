@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use taskbell_backends::lock::LockGrant;
 use taskbell_core::run::Lease;
+use taskbell_core::size::Size;
 use tokio::time::{Instant, sleep_until};
 
 use crate::handler::cancel::{Cancel, Expiry};
@@ -45,14 +46,19 @@ pub(crate) struct ActiveLease {
 }
 
 impl ActiveLease {
-    pub(super) fn new(lease: Lease, validity: Validity, lock: Option<ActiveLock>) -> Self {
+    pub(super) fn new(
+        lease: Lease,
+        validity: Validity,
+        lock: Option<ActiveLock>,
+        log_limit: Size,
+    ) -> Self {
         Self {
             lease,
             lease_validity: Mutex::new(validity),
             lock: lock.map(|lock| (lock.held, Mutex::new(lock.validity))),
             marks: Mutex::default(),
             cancel: Arc::default(),
-            output: Arc::default(),
+            output: Arc::new(OutputBuffer::new(log_limit)),
             trace_id: OnceLock::new(),
         }
     }
@@ -116,7 +122,7 @@ mod tests {
     async fn a_process_that_wakes_knows_of_its_lost_lease_before_any_timer_fires() {
         let validity = Validity { confirmed: Instant::now(), length: Duration::from_millis(100) };
         let lease = Lease { run: RunKey { task_id: "t".into(), shard: 0 }, token: 1 };
-        let active = ActiveLease::new(lease, validity, None);
+        let active = ActiveLease::new(lease, validity, None, taskbell_core::log::DEFAULT_LIMIT);
         let mut unconfirmed = pin!(active.unconfirmed(1.0));
         let early = unconfirmed.as_mut().now_or_never();
         std::thread::sleep(validity.length);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Expectations, Issue, Kind, MAX_EXAMPLES, Sample};
+use super::{Expectations, Issue, Kind, Sample};
 use crate::admin::slot_usage::{SlotHolder, SlotUsage};
-use crate::admin::stats::{Stat, TypeFailures};
+use crate::admin::stats::Stat;
 use crate::control::Control;
 use crate::control::canary::Rollout;
 use crate::name::Name;
@@ -27,34 +27,13 @@ pub const USUAL_OVER: Duration = Duration::from_secs(30 * 86_400);
 const MIN_SUCCESSES: u64 = 3;
 const LONG_RUN_FACTOR: u32 = 3;
 
-fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Issue {
+pub(super) fn of_type(kind: Kind, task_type: &Name, sample: Sample, sentence: Sentence) -> Issue {
     Issue {
         task_type: Some(task_type.clone()),
         tasks: sample.tasks,
         count: sample.count,
         ..Issue::new(kind, task_type.as_str(), sentence)
     }
-}
-
-pub fn failed(failures: TypeFailures<'_>) -> Issue {
-    let TypeFailures { task_type, rounds, tasks, error, noticed_at } = failures;
-    let sentence = match rounds {
-        1 => say!(
-            "a round of type `{name}` failed permanently: {error}",
-            name = task_type,
-            error = error
-        ),
-        _ => say!(
-            "{count} rounds of type `{name}` failed permanently; the last: {error}",
-            count = rounds,
-            name = task_type,
-            error = error,
-        ),
-    };
-    let tasks = tasks.into_iter().take(MAX_EXAMPLES).map(str::to_owned).collect();
-    let sample = Sample { count: rounds, tasks };
-    let issue = of_type(Kind::Failed, &Name::fold(task_type), sample, sentence);
-    Issue { happened_at: Some(noticed_at), ..issue }
 }
 
 /// `cause` is that of the first example, if the history has it.

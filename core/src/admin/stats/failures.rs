@@ -50,6 +50,13 @@ pub struct TypeFailures<'a> {
     pub noticed_at: Timestamp,
 }
 
+impl TypeFailures<'_> {
+    /// Whether it is shown even if no task of the type is failed any more.
+    pub fn is_new(&self, now: Timestamp) -> bool {
+        time::between(self.noticed_at, now) < MIN_SHOWN
+    }
+}
+
 impl Failures {
     /// Records new attempts, which must be in the order of the history.
     pub fn note(&mut self, attempts: &[Attempt], now: Timestamp) {
@@ -72,12 +79,12 @@ impl Failures {
         self.0.values().flatten().map(|failure| failure.task_id.as_str()).collect()
     }
 
-    /// Clears the task id of each failure whose task was deleted and replaced. The failure still
+    /// Clears the task id of each failure whose task was deleted or replaced. The failure still
     /// counts.
-    pub fn clear_replaced_ids(&mut self, tasks: &HashMap<String, TaskRow>) {
+    pub fn clear_deleted_ids(&mut self, tasks: &HashMap<String, TaskRow>) {
         for failure in self.0.values_mut().flatten() {
             let ended_at = failure.ended_at.unwrap_or(failure.noticed_at);
-            if tasks.get(&failure.task_id).is_some_and(|task| !task.progress.existed_at(ended_at)) {
+            if tasks.get(&failure.task_id).is_none_or(|task| !task.progress.existed_at(ended_at)) {
                 failure.task_id.clear();
             }
         }
@@ -129,7 +136,7 @@ impl Failures {
             part: (attempt.step, attempt.shard),
             rounds: earlier.as_ref().map_or(1, rounds_with),
             has_others: earlier.is_some_and(|failure| failure.has_others),
-            error: attempt.error.clone().unwrap_or_else(|| attempt.outcome.as_str().into()),
+            error: attempt.cause(),
             ended_at: Some(attempt.ended_at),
             noticed_at: now,
             shown_until: time::after(attempt.ended_at, RECENT_WINDOW)
@@ -171,7 +178,7 @@ mod tests {
             task.progress.first_seen = second.map(time);
             (id.to_owned(), task)
         });
-        failures.clear_replaced_ids(&tasks.into());
+        failures.clear_deleted_ids(&tasks.into());
         let shown = failures.by_type(time(10)).next().unwrap();
         assert_eq!((shown.rounds, shown.tasks), (3, vec!["same"]));
     }

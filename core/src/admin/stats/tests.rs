@@ -18,7 +18,7 @@ fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
         number: 1,
         outcome,
         error: Some(format!("{task} broke")),
-        is_retried: false,
+        retry_at: None,
         scheduled_at: Some(at(0)),
         started_at: Some(at(2)),
         ended_at: at(5),
@@ -29,7 +29,7 @@ fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
 fn lateness_counts_only_first_scheduled_attempts_and_a_retry_does_not_end_a_run() {
     let mut stat = Stat::default();
     for attempt in [
-        Attempt { is_retried: true, ..attempt("a", "1", Outcome::Failed) },
+        Attempt { retry_at: Some(at(200)), ..attempt("a", "1", Outcome::Failed) },
         Attempt { number: 2, started_at: Some(at(4)), ..attempt("a", "1", Outcome::Succeeded) },
         Attempt { origin: Some(Origin::Backfill), ..attempt("b", "2", Outcome::Succeeded) },
         Attempt { step: Some(Step::After), ..attempt("c", "3", Outcome::TimedOut) },
@@ -95,7 +95,7 @@ fn totals_exclude_lost_attempts_from_durations_and_keep_the_latest_end_times() {
     for attempt in [
         Attempt { ended_at: at(9), ..attempt("a", "1", Outcome::Succeeded) },
         attempt("b", "2", Outcome::Succeeded),
-        Attempt { is_retried: true, ended_at: at(99), ..attempt("c", "3", Outcome::Lost) },
+        Attempt { retry_at: Some(at(200)), ended_at: at(99), ..attempt("c", "3", Outcome::Lost) },
         Attempt { ended_at: at(3), ..attempt("c", "3", Outcome::GaveUp) },
     ] {
         totals.add(&attempt);

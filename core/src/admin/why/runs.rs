@@ -65,21 +65,15 @@ impl Situation {
         let waiting = match run.state {
             RunState::Delayed => self.delay(run),
             RunState::Parked => self.mutex(run),
-            RunState::Limited => {
+            RunState::Limited => self.hung_runs().unwrap_or_else(|| {
                 let limit = self.snapshot.controls.limit(task_type).unwrap_or_default();
                 because(
                     Reason::Limited,
                     say!("Its type {type} is at its limit of {limit} at once.", type = task_type, limit = limit),
                 )
-            }
+            }),
             RunState::Queued | RunState::Held | RunState::Leased => {
-                self.lack_of_slots(&run.route()).unwrap_or_else(|| {
-                    let time = self.since(run.wake_at);
-                    match time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER {
-                        true => because(Reason::SlotsBusy, say!("It has been queued for {time}. A worker has a free slot, so its type is at that worker's own `concurrency`, the slot is kept for another type, or other runs are ahead.", time = time)),
-                        false => because(Reason::Starting, say!("It has been queued for {time}, and a worker has a free slot.", time = time)),
-                    }
-                })
+                self.lack_of_slots(&run.route()).unwrap_or_else(|| self.unclaimed(run))
             }
         };
         self.lack_of_workers(&run.route()).unwrap_or(waiting)

@@ -49,6 +49,9 @@ fn due_in(seconds: i64) -> Situation {
         has_unrecorded_result: false,
         slot_usage: None,
         changed_at,
+        paused_by: None,
+        held_by: None,
+        obstacles: Obstacles::default(),
         snapshot,
     }
 }

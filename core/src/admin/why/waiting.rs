@@ -79,14 +79,4 @@ impl Situation {
             ),
         }
     }
-
-    pub(super) fn overdue(&self, due: Timestamp) -> Why {
-        because(
-            Reason::Overdue,
-            say!(
-                "It was due {time} ago, and no server has queued it. None is running, its type has a long backlog, or a transaction holds its row.",
-                time = self.since(due)
-            ),
-        )
-    }
 }

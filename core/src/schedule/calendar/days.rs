@@ -45,6 +45,18 @@ pub fn parse_days(text: &str) -> Result<Vec<Date>, String> {
     Ok(days)
 }
 
+/// The reverse of [`parse_days`], for sorted dates. Consecutive days become a range.
+#[cfg(feature = "admin")]
+pub fn format_days(days: &[Date]) -> Vec<String> {
+    let runs = days.chunk_by(|day, next| day.tomorrow().is_ok_and(|tomorrow| tomorrow == *next));
+    let ranges = runs.flat_map(|run| run.chunks(MAX_RANGE_DAYS as usize));
+    let text = |range: &[Date]| match range {
+        [first, .., last] => format!("{first}..{last}"),
+        _ => range[0].to_string(),
+    };
+    ranges.map(text).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::civil::date;
@@ -55,8 +67,7 @@ mod tests {
     #[test]
     fn days_are_read_as_people_list_them() {
         let days = parse_days("2030-01-01，2030/2/3\r\n2030-10-01 .. 2030-10-02;").unwrap();
-        let days: Vec<_> = days.iter().map(Date::to_string).collect();
-        assert_eq!(days, ["2030-01-01", "2030-02-03", "2030-10-01", "2030-10-02"]);
+        assert_eq!(format_days(&days), ["2030-01-01", "2030-02-03", "2030-10-01..2030-10-02"]);
         let clear = "2027.1.4、20270104 2027年1月4日 ２０２７－０１－０４";
         assert_eq!(parse_days(clear).unwrap(), [date(2027, 1, 4); 4]);
         let named = "4 Jan 2027, Jan 4, 2027\n4 January 2027 .. 04-jan-2027 2027年1月4号";

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use taskbell_backends::secret_file;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
@@ -37,6 +39,17 @@ pub struct ConnectionArgs {
     /// The app, if there are several [env: TASKBELL_APP]
     #[arg(long, global = true, value_name = "NAME")]
     pub app: Option<String>,
+    /// The zone in which times are shown, and read if they have no offset: a name such as
+    /// Asia/Shanghai, an offset, or `local` [env: TASKBELL_TIME_ZONE] [default: UTC]
+    #[arg(
+        long,
+        alias = "tz",
+        global = true,
+        value_name = "ZONE",
+        allow_hyphen_values = true,
+        help_heading = "Output"
+    )]
+    time_zone: Option<String>,
     /// Print JSON
     #[arg(long, global = true, help_heading = "Output")]
     pub json: bool,
@@ -56,6 +69,25 @@ impl ConnectionArgs {
     pub(super) fn app(&self) -> Option<String> {
         let app = self.app.clone().or_else(|| variable("TASKBELL_APP"));
         app.map(|name| Name::fold(&name).to_string())
+    }
+
+    /// The name of the zone for times, if one was chosen.
+    pub fn zone_name(&self) -> Option<String> {
+        let name = self.time_zone.clone().or_else(|| variable("TASKBELL_TIME_ZONE"))?;
+        if !name.trim().eq_ignore_ascii_case("local") {
+            return Some(name);
+        }
+        let local = TimeZone::system();
+        Some(
+            local
+                .iana_name()
+                .map_or_else(|| local.to_offset(Timestamp::now()).to_string(), str::to_owned),
+        )
+    }
+
+    /// The same without the variable, which must not change the zone of a task that a script stores.
+    pub fn zone_flag(&self) -> Option<String> {
+        self.time_zone.as_ref().and(self.zone_name())
     }
 
     pub(super) fn transport(&self) -> Result<Transport> {

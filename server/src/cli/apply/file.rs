@@ -1,15 +1,19 @@
-//! Parses a file of tasks. The server validates the values.
+//! Parses a file of tasks, calendars and limits. The server validates the values.
 
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
 use serde_json::value::to_raw_value;
 use taskbell_core::name::Name;
 use toml::{Table, Value};
 
 use crate::admin::AppHandle;
 use crate::config::{has_placeholder, without_source_line};
-use crate::web::api::dto::{RawJson, TaskBody};
+use crate::web::api::dto::{CalendarBody, RawJson, TaskBody};
 
 type Result<T> = std::result::Result<T, String>;
 
+pub const NO_TASKS: &str = "expected a [tasks.ID] for each task, or [tasks] alone for none";
 const JSON_FIELDS: [&str; 3] = ["data", "context", "options"];
 
 #[derive(Debug)]
@@ -18,6 +22,9 @@ pub struct TaskFile {
     pub set: Option<String>,
     /// Sorted by id.
     pub tasks: Vec<TaskBody>,
+    pub calendars: BTreeMap<String, CalendarBody>,
+    pub limits: BTreeMap<String, u32>,
+    pub has_tasks_table: bool,
 }
 
 impl TaskFile {
@@ -28,16 +35,52 @@ impl TaskFile {
         let app = top.text("app")?;
         let set = top.text("set")?;
         let listed = top.take("tasks");
+        let calendars = named("calendars", top.take("calendars"))?;
+        let limits = named("limits", top.take("limits"))?;
         top.finish()?;
-        // Require the table: with --prune, a truncated file would otherwise delete the whole set.
-        let Some(Value::Table(listed)) = listed else {
-            return Err("expected a [tasks.ID] for each task, or [tasks] alone for none".into());
+        let has_tasks_table = listed.is_some();
+        let listed = match listed {
+            Some(Value::Table(listed)) => listed,
+            None if !calendars.is_empty() || !limits.is_empty() => Table::new(),
+            _ => return Err(NO_TASKS.into()),
         };
         let mut tasks = Vec::new();
         listed.into_iter().try_for_each(|(id, value)| collect(id, value, &mut tasks))?;
         tasks.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(Self { app, set, tasks })
+        Ok(Self { app, set, tasks, calendars, limits, has_tasks_table })
     }
+}
+
+/// Reads the calendars or the limits. TOML parses a name with dots as nested tables, so their keys
+/// are joined.
+fn named<T: DeserializeOwned>(section: &str, value: Option<Value>) -> Result<BTreeMap<String, T>> {
+    let mut to_read: Vec<_> = match value {
+        None => Vec::new(),
+        Some(Value::Table(table)) => table.into_iter().collect(),
+        Some(_) => return Err(format!("{section}: expected a heading [{section}]")),
+    };
+    let mut items = BTreeMap::new();
+    while let Some((name, value)) = to_read.pop() {
+        match value {
+            Value::Table(inner)
+                if !inner.is_empty()
+                    && (section == "limits" || inner.values().all(Value::is_table)) =>
+            {
+                to_read
+                    .extend(inner.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
+            }
+            value => {
+                let item = serde_path_to_error::deserialize(to_json(value)?);
+                let item = item.map_err(|error| format!("{section}.{name}: {error}"))?;
+                if items.insert(Name::fold(&name).to_string(), item).is_some() {
+                    return Err(format!(
+                        "{section}.{name}: is given twice; letter case does not tell names apart"
+                    ));
+                }
+            }
+        }
+    }
+    Ok(items)
 }
 
 /// TOML parses `[tasks.order.expire]` as nested tables. Unless the outer table is itself a task,

@@ -28,6 +28,10 @@ const SERVER: Grants = &[
     ("TaskStat", ALL),
     ("TaskMemo", &[Select, Insert, Update]),
     ("TaskExecutor", ALL),
+    ("TaskLog", &[Select, Delete]),
+    ("TaskSummary", &[Select, Insert, Delete]),
+    ("TaskBulk", ALL),
+    ("TaskBulkItem", ALL),
     ("TaskSetting", &[Select]),
 ];
 const WORKER: Grants = &[
@@ -41,6 +45,7 @@ const WORKER: Grants = &[
     ("TaskWorker", &[Select, Insert, Update]),
     ("TaskLock", ALL),
     ("TaskToken", &[Select, Insert, Delete]),
+    ("TaskLog", &[Select, Insert, Delete]),
     ("TaskSetting", &[Select]),
 ];
 

@@ -24,9 +24,9 @@ pub struct Args {
     /// the task runs once
     #[arg(long, value_name = "EXPR")]
     cron: Option<String>,
-    /// The zone of --cron and --at, such as Asia/Shanghai [default: GMT]
-    #[arg(long, alias = "time-zone", allow_hyphen_values = true)]
-    zone: Option<String>,
+    /// The zone of --cron and --at, such as Asia/Shanghai [default: --time-zone, or GMT]
+    #[arg(long, allow_hyphen_values = true)]
+    pub zone: Option<String>,
     /// When the task runs, such as '2030-01-31 09:00'. With --cron, the earliest time that it runs
     #[arg(long, value_name = "TIME")]
     at: Option<String>,

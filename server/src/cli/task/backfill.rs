@@ -8,7 +8,7 @@ use taskbell_core::rules::backfill::Range;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Failure, invalid};
 use crate::cli::terminal;
-use crate::paths::task_path;
+use crate::paths::{task_path, with_query};
 use crate::web::api::dto::{BackfillBody, BackfillView, List};
 
 #[derive(clap::Args)]
@@ -25,9 +25,6 @@ pub struct Args {
     /// Do not backfill the tasks that run after these
     #[arg(long)]
     no_downstream: bool,
-    /// Only show the number of rounds in the range, and the first and last fire time
-    #[arg(long)]
-    dry_run: bool,
 }
 
 #[derive(Serialize, serde::Deserialize)]
@@ -37,12 +34,22 @@ struct Planned {
     plan: BackfillView,
 }
 
-pub async fn run(client: &ApiClient, ids: &[String], args: Args) -> Result<()> {
-    let Args { from, until, limit, no_downstream, dry_run } = args;
-    if until.as_ref().is_some_and(|text| text.trim().is_empty()) {
-        return Err(invalid("--until")("is blank").into());
+impl Args {
+    pub fn body(self) -> Result<BackfillBody, Failure> {
+        let Self { from, until, limit, no_downstream } = self;
+        if until.as_ref().is_some_and(|text| text.trim().is_empty()) {
+            return Err(invalid("--until")("is blank"));
+        }
+        Ok(BackfillBody { from, until, limit, no_downstream })
     }
-    let body = BackfillBody { from, until, limit, no_downstream };
+}
+
+pub async fn run(
+    client: &ApiClient,
+    ids: &[String],
+    body: BackfillBody,
+    dry_run: bool,
+) -> Result<()> {
     if dry_run {
         return show_plans(client, ids, &body.range()).await;
     }
@@ -51,16 +58,14 @@ pub async fn run(client: &ApiClient, ids: &[String], args: Args) -> Result<()> {
         terminal::note(&format!("{id}: {}", plan.sentence));
         // Fix the end, so that a range that ends "now" does not grow past what was shown.
         let until = plan.last.map(|last| last.to_string()).or(body.until.clone());
-        let body = BackfillBody { from: body.from.clone(), until, limit, no_downstream };
+        let body = BackfillBody { until, ..body.clone() };
         client.send_change(Method::POST, &task_path(id, "/backfill"), &body).await
     };
     client.change_each(ids, "backfill asked for", backfill).await
 }
 
 async fn plan(client: &ApiClient, id: &str, range: &Range) -> Result<BackfillView, Failure> {
-    let path = task_path(id, "/backfill");
-    let query = serde_html_form::to_string(range).map_err(invalid("--from"))?;
-    client.read(&format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })).await
+    client.read(&with_query(&task_path(id, "/backfill"), range)).await
 }
 
 async fn show_plans(client: &ApiClient, ids: &[String], range: &Range) -> Result<()> {

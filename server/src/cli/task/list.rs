@@ -2,43 +2,23 @@
 
 use anyhow::Result;
 
-use crate::admin::TaskQuery;
+use super::filter::FilterArgs;
 use crate::cli::api_client::{ApiClient, PageArgs};
 use crate::cli::terminal::{self, or_dash};
 use crate::web::api::dto::TaskSummary;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only tasks whose id contains this text
+    /// Only tasks whose id or description contains this text
     search: Option<String>,
-    /// Only tasks of this type
-    #[arg(long = "type", short, value_name = "TYPE")]
-    task_type: Option<String>,
-    /// Only tasks in this state: waiting, running, paused, done, failed or invalid
-    #[arg(long, short, alias = "status")]
-    state: Option<String>,
-    /// Only tasks for this canary version
-    #[arg(long, value_name = "VERSION")]
-    canary: Option<String>,
-    /// Only tasks with this mutex
-    #[arg(long, value_name = "NAME")]
-    mutex: Option<String>,
-    /// Only tasks with a cron expression
-    #[arg(long)]
-    recurring: bool,
-    /// Only tasks without a cron expression
-    #[arg(long, conflicts_with = "recurring")]
-    one_shot: bool,
+    #[command(flatten)]
+    filter: FilterArgs,
     #[command(flatten)]
     paging: PageArgs,
 }
 
-pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
-    let Args { search, task_type, state, canary, mutex, recurring, one_shot, paging } = args;
-    let recurring = (recurring || one_shot).then_some(recurring);
-    let query =
-        TaskQuery { search, task_type, state, canary, mutex, recurring, ..TaskQuery::default() };
-    client.show_list("tasks", &query, &paging, table).await
+pub async fn run(client: &ApiClient, Args { search, filter, paging }: Args) -> Result<()> {
+    client.show_list("tasks", &filter.query(client, search), &paging, table).await
 }
 
 fn table(tasks: &[TaskSummary]) -> Result<()> {
@@ -46,7 +26,11 @@ fn table(tasks: &[TaskSummary]) -> Result<()> {
         [
             task.id.clone(),
             task.task_type.clone(),
-            task.state.as_str().into(),
+            format!(
+                "{}{}",
+                task.state.as_str(),
+                if task.last_round_failed { ", last failed" } else { "" }
+            ),
             or_dash(task.next_time.map(terminal::time)),
             task.round.to_string(),
             schedule(task),

@@ -37,6 +37,7 @@ fn fields(task: &TaskDetail) -> Result<()> {
         ("at", definition.at.filter(|at| Some(*at) != task.next_time).map(terminal::time)),
         ("next", task.next_time.map(terminal::time)),
         ("rounds", Some(task.round.to_string())),
+        ("children", Some(task.children.join(", ")).filter(|ids| !ids.is_empty())),
         ("history", task.earlier_task_until.map(earlier_task)),
         ("priority", definition.priority.map(|priority| priority.to_string())),
         ("mutex", definition.mutex.clone()),

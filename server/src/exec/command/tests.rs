@@ -39,7 +39,7 @@ impl Script {
             tag: AttemptTag::new(&uuid::Uuid::now_v7().to_string(), 0, 1),
             expiry: &|share| tokio::time::Instant::now() + DEADLINE.mul_f64(share),
         };
-        timeout(DEADLINE, run(&launch, attempt, drop, cancelled)).await.expect("the run hangs")
+        timeout(DEADLINE, run(&launch, attempt, |_| {}, cancelled)).await.expect("the run hangs")
     }
 
     async fn file(&self, name: &str) -> String {

@@ -8,6 +8,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::*;
 
+const MAX_BODY_BYTES: usize = 1 << 16;
 const PAYLOAD: &str = r#"{"taskId":"订单"}"#;
 
 fn endpoint(method: Method, address: std::net::SocketAddr) -> Endpoint {
@@ -40,7 +41,7 @@ async fn exchange(method: Method, answer: impl AsyncFnOnce(&str, TcpStream)) -> 
         tokio::time::sleep(Duration::from_secs(60)).await;
     };
     tokio::select! {
-        report = endpoint.call(PAYLOAD.into(), None, pending::<()>()) => report,
+        report = endpoint.call(PAYLOAD.into(), None, MAX_BODY_BYTES, pending::<()>()) => report,
         () = serve => panic!("the call hangs"),
     }
 }
@@ -110,16 +111,18 @@ fn retry_after_is_seconds_or_a_date_within_bounds() {
 }
 
 #[tokio::test]
-async fn a_long_body_is_read_to_its_end_and_its_start_kept() {
+async fn a_long_body_keeps_its_start_and_its_end() {
     let report = exchange(Method::POST, async |_, mut stream| {
         respond(&mut stream, "200 OK", "start").await;
         for _ in 0..5000 {
             stream.write_all("订".repeat(1000).as_bytes()).await.unwrap();
         }
+        stream.write_all(b"end").await.unwrap();
     });
     let report = report.await;
     assert_eq!(report.verdict, Verdict::Done);
-    assert!(report.output.starts_with("start订") && report.output.len() <= MAX_OUTPUT_BYTES);
+    assert!(report.output.starts_with("start订") && report.output.ends_with("订end"));
+    assert!(report.output.len() <= MAX_BODY_BYTES && !report.output.contains('\u{fffd}'));
 }
 
 #[tokio::test]
@@ -136,7 +139,7 @@ async fn an_error_page_that_stalls_does_not_hold_the_run() {
 async fn a_cancel_ends_a_call_that_has_no_answer() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = endpoint(Method::POST, listener.local_addr().unwrap());
-    let report = endpoint.call(PAYLOAD.into(), None, read_request(&listener)).await;
+    let report = endpoint.call(PAYLOAD.into(), None, MAX_BODY_BYTES, read_request(&listener)).await;
     assert_eq!(report.verdict, Verdict::Cancelled);
 }
 
@@ -152,7 +155,8 @@ async fn no_secret_is_reported() {
     let closed = TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let endpoint = endpoint(Method::POST, closed.local_addr().unwrap());
-    let refused = format!("{:?}", endpoint.call(PAYLOAD.into(), None, pending::<()>()).await);
+    let refused =
+        format!("{:?}", endpoint.call(PAYLOAD.into(), None, MAX_BODY_BYTES, pending::<()>()).await);
     assert!(refused.contains("POST http://127.0.0.1:") && refused.contains("refused"), "{refused}");
     assert!(!echoed.contains("hunter2") && !refused.contains("hunter2"), "{echoed} {refused}");
 }

@@ -24,8 +24,6 @@ use super::results;
 use crate::web::api::dto::RawJson;
 
 const MAX_MESSAGE_BATCH: usize = 100;
-/// More lines than the history keeps, even if they are empty, because each gets a timestamp.
-const MAX_LOG_LINES: usize = 200;
 
 pub struct SessionRuns {
     pub proxy: WorkerProxy,
@@ -144,8 +142,11 @@ impl SessionRuns {
 
     pub fn log(&self, Log { run_id, lines, progress }: &Log) -> Result<(), GatewayError> {
         let cx = self.context(run_id)?;
-        for line in last_lines(lines.as_deref().unwrap_or_default()) {
-            cx.log(line);
+        if let Some(lines) = lines.as_ref().filter(|lines| !lines.is_empty()) {
+            // One call formats the time once, however many lines there are.
+            cx.log(String::from_iter(
+                lines.iter().flat_map(|line| [line.strip_suffix('\n').unwrap_or(line), "\n"]),
+            ));
         }
         if let Some(progress) = progress {
             cx.progress(progress.done, progress.total.unwrap_or_default());
@@ -245,15 +246,6 @@ impl SessionRuns {
     }
 }
 
-/// Returns only the last lines. Timestamping every line of a flood would delay other workers'
-/// heartbeats.
-fn last_lines(texts: &[String]) -> Vec<&str> {
-    let lines = texts.iter().flat_map(|text| text.lines().chain(text.is_empty().then_some("")));
-    let mut last: Vec<_> = lines.rev().take(MAX_LOG_LINES).collect();
-    last.reverse();
-    last
-}
-
 fn check_depth(field: &str, json: &RawValue) -> Result<(), GatewayError> {
     if depth_of(json.get()) > JSON_DEPTH {
         return Err(ErrorCode::Invalid.because(format!("{field}: nests over {JSON_DEPTH} deep")));
@@ -271,17 +263,4 @@ fn not_saved(stop: Stop) -> GatewayError {
 
 fn unknown_run() -> GatewayError {
     ErrorCode::UnknownRun.because("this session does not hold that run")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_end_of_a_flood_is_logged() {
-        let texts = ["x\n".repeat(500_000), "a\r\nb".into(), String::new()];
-        let lines = last_lines(&texts);
-        assert_eq!(lines.len(), MAX_LOG_LINES);
-        assert!(lines.ends_with(&["x", "a", "b", ""]));
-    }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use taskbell::Ended;
-use taskbell::remote::{RemoteOutcome, RemoteRun};
+use taskbell::remote::{ContextExt, RemoteOutcome, RemoteRun};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::client::{CallError, ExecutorClient, Trigger};
-use super::protocol::{Callback, Job, LogTail, job_id_of};
+use super::protocol::{Callback, Job, LogReader, job_id_of};
 use super::session::Session;
 
 /// A job is lost once its executor has not had it for this many leases, with no callback. Java
@@ -42,12 +42,12 @@ pub async fn start(session: Arc<Session>, run: RemoteRun) {
 
 /// Continues to watch a job that another proxy started.
 pub async fn resume(session: Arc<Session>, run: RemoteRun) {
-    let outcome = JobWatcher::of(&session, &run).until_outcome(LogTail::default()).await;
+    run.restart_log();
+    let outcome = JobWatcher::of(&session, &run).until_outcome().await;
     run.end(outcome).await;
 }
 
 async fn send(session: &Session, run: &RemoteRun, job: Job) -> RemoteOutcome {
-    let mut log = LogTail::default();
     match session.executor.client.run(&trigger(run, job)).await {
         Ok(()) => {}
         Err(CallError::NotSent(_)) => {
@@ -58,11 +58,17 @@ async fn send(session: &Session, run: &RemoteRun, job: Job) -> RemoteOutcome {
             return RemoteOutcome::Failed(format!("the executor refused the job: {cause}"));
         }
         Err(unclear) => {
-            log.note(&format!("(the executor did not say whether it took the job: {unclear})"));
-            run.replace_output(log.text());
+            write_lines(
+                run,
+                &format!("(the executor did not say whether it took the job: {unclear})"),
+            );
         }
     }
-    JobWatcher::of(session, run).until_outcome(log).await
+    JobWatcher::of(session, run).until_outcome().await
+}
+
+fn write_lines(run: &RemoteRun, text: &str) {
+    run.context().write_log(&String::from_iter(text.lines().flat_map(|line| [line, "\n"])));
 }
 
 fn trigger(run: &RemoteRun, job: Job) -> Trigger {
@@ -102,15 +108,16 @@ impl<'a> JobWatcher<'a> {
         }
     }
 
-    async fn until_outcome(&self, log: LogTail) -> RemoteOutcome {
+    async fn until_outcome(&self) -> RemoteOutcome {
         let stopping = &self.session.executor.stopping;
         stopping.add(self.run.token());
-        let outcome = self.follow(log).await;
+        let outcome = self.follow().await;
         stopping.remove(self.run.token());
         outcome
     }
 
-    async fn follow(&self, mut log: LogTail) -> RemoteOutcome {
+    async fn follow(&self) -> RemoteOutcome {
+        let mut log = LogReader::default();
         let callback = tokio::select! {
             biased;
             callback = self.callback() => callback,
@@ -129,20 +136,20 @@ impl<'a> JobWatcher<'a> {
         if let Err(error) =
             read.unwrap_or_else(|_| Err(CallError::Unknown("it took too long".into())))
         {
-            log.note(&format!("(the end of the log is on the executor only: {error})"));
-            self.run.replace_output(log.text());
+            write_lines(
+                self.run,
+                &format!("(the end of the log is on the executor only: {error})"),
+            );
         }
         if let Some(error) = callback.error() {
             if !self.was_ended_by_a_stop(&callback).await {
                 return RemoteOutcome::Failed(error);
             }
-            log.note(&error);
-            self.run.replace_output(log.text());
+            write_lines(self.run, &error);
             return RemoteOutcome::Interrupted;
         }
         if !callback.message.is_empty() {
-            log.note(&callback.message);
-            self.run.replace_output(log.text());
+            write_lines(self.run, &callback.message);
         }
         RemoteOutcome::Succeeded
     }
@@ -240,7 +247,7 @@ impl<'a> JobWatcher<'a> {
         }
     }
 
-    async fn poll_log<T>(&self, log: &mut LogTail) -> T {
+    async fn poll_log<T>(&self, log: &mut LogReader) -> T {
         let mut pause = self.poll_interval;
         loop {
             sleep(pause).await;
@@ -252,11 +259,11 @@ impl<'a> JobWatcher<'a> {
         }
     }
 
-    async fn catch_up(&self, log: &mut LogTail) -> Result<(), CallError> {
+    async fn catch_up(&self, log: &mut LogReader) -> Result<(), CallError> {
         let id = self.run.token();
         let time = log_time(self.run);
-        while log.add(self.client.log(id, time, log.next_line()).await?) {
-            self.run.replace_output(log.text());
+        while let Some(text) = log.read(self.client.log(id, time, log.next_line()).await?) {
+            write_lines(self.run, &text);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use taskbell::remote::RemoteRun;
 use taskbell_core::name::share_of;
 
 pub use self::callback::Callback;
-pub use self::log::{LogPage, LogTail};
+pub use self::log::{LogPage, LogReader};
 
 /// The sample executor's handlers that run whatever command or URL their parameter names.
 pub const UNSAFE_SAMPLE_HANDLERS: [&str; 2] = ["commandJobHandler", "httpJobHandler"];

@@ -1,15 +1,18 @@
-//! Endpoints for the history and the audit trail.
+//! Endpoints for the history, logs and the audit trail.
 
 use axum::Json;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::dto::{AttemptView, AuditView, Paged};
-use crate::admin::{AppHandle, AuditQuery, HistoryQuery, Result};
-use crate::web::http::extract::Query;
+use super::dto::{AttemptView, AuditView, LogView, Paged};
+use crate::admin::{AppHandle, AuditQuery, HistoryQuery, LogQuery, Result};
+use crate::web::http::extract::{Query, TaskId};
 
 pub fn router() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_attempts)).routes(routes!(list_changes))
+    OpenApiRouter::new()
+        .routes(routes!(list_attempts))
+        .routes(routes!(show_log))
+        .routes(routes!(list_changes))
 }
 
 /// List the history of attempts, newest first
@@ -19,6 +22,18 @@ async fn list_attempts(
     Query(query): Query<HistoryQuery>,
 ) -> Result<Json<Paged<AttemptView>>> {
     Ok(Json(Paged::of(app.history(&query).await?, AttemptView::from)))
+}
+
+/// Get a page of an attempt's log
+///
+/// To follow it, pass the reply's `token`, and its `next` as `from`, until `is_complete`.
+#[utoipa::path(get, path = "/apps/{app}/tasks/{id}/log", params(LogQuery), responses((status = OK, body = LogView)))]
+async fn show_log(
+    app: AppHandle,
+    TaskId(id): TaskId,
+    Query(query): Query<LogQuery>,
+) -> Result<Json<LogView>> {
+    Ok(Json(app.log(&id, &query).await?.into()))
 }
 
 /// List the audit trail, newest first

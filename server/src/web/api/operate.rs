@@ -51,7 +51,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Preconditions {
 
 /// The 204 response to an operation.
 pub struct OperationResponse {
-    has_changed: bool,
+    pub has_changed: bool,
 }
 
 impl IntoResponse for OperationResponse {

@@ -4,8 +4,8 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use taskbell_backends::store::admin::{Defined, Expect, TaskSet};
-use taskbell_core::operation::{Operation, Precondition};
+use taskbell_backends::store::admin::{Defined, Expect};
+use taskbell_core::operation::Operation;
 use taskbell_core::rules::backfill::Range;
 use taskbell_core::trace::TraceContext;
 use utoipa::IntoParams;
@@ -13,13 +13,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::dto::{
-    AppliedTask, ApplyBody, BackfillBody, BackfillQuery, BackfillView, BulkBody, BulkResult,
-    FireTime, FireTimes, List, Paged, RerunBody, RunBody, ShardBody, TaskAction, TaskBody,
-    TaskDetail, TaskSummary, WhyView, cron_note,
+    BackfillBody, BackfillQuery, BackfillView, ChainView, FireTime, FireTimes, Paged, RerunBody,
+    RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView, cron_note,
 };
 use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
-use crate::admin::{ApiError, AppHandle, FireTimesQuery, Result, TaskQuery, check_count};
+use crate::admin::{ApiError, AppHandle, ChainQuery, FireTimesQuery, Result, TaskQuery};
 use crate::paths::task_url;
 use crate::web::auth::AsAdmin;
 use crate::web::http::extract::{Query, TaskId};
@@ -32,19 +31,18 @@ pub fn router() -> OpenApiRouter {
         .routes(routes!(pause_task))
         .routes(routes!(resume_task))
         .routes(routes!(run_task))
+        .routes(routes!(retry_task))
         .routes(routes!(cancel_task))
         .routes(routes!(rerun_task))
         .routes(routes!(plan_backfill, backfill_task))
         .routes(routes!(set_shard))
-        .routes(routes!(change_tasks))
-        .routes(routes!(apply_tasks))
+        .routes(routes!(show_chain))
         .routes(routes!(fire_times))
 }
 
 /// Search tasks
 ///
-/// Tasks are ordered by id. With a filter, a task whose id equals the search text comes first, and
-/// done tasks come last.
+/// Tasks are ordered by id, except that one whose id equals the search text comes first.
 #[utoipa::path(get, path = "/apps/{app}/tasks", params(TaskQuery), responses((status = OK, body = Paged<TaskSummary>)))]
 async fn list_tasks(
     app: AppHandle,
@@ -185,6 +183,16 @@ async fn run_task(
     .await
 }
 
+/// Start a task's runs that wait for a retry now
+#[utoipa::path(post, path = "/apps/{app}/tasks/{id}/retry", params(Preconditions))]
+async fn retry_task(
+    app: AppHandle,
+    preconditions: Preconditions,
+    TaskId(task): TaskId,
+) -> Result<OperationResponse> {
+    operate(app, preconditions, Operation::Retry { task }).await
+}
+
 /// Cancel a task's round
 ///
 /// The open round ends as failed, and the extra rounds that are waiting are dropped.
@@ -262,65 +270,14 @@ async fn set_shard(
     .await
 }
 
-/// Apply one action to many tasks
-///
-/// Each task succeeds or fails on its own.
-#[utoipa::path(post, path = "/apps/{app}/bulk", request_body = BulkBody, responses((status = OK, body = List<BulkResult>)))]
-async fn change_tasks(
+/// Get the chain that a task belongs to, with each task's state for one period
+#[utoipa::path(get, path = "/apps/{app}/tasks/{id}/chain", params(ChainQuery), responses((status = OK, body = ChainView)))]
+async fn show_chain(
     app: AppHandle,
-    _: Query<NoQuery>,
-    Body(body): Body<BulkBody>,
-) -> Result<Json<List<BulkResult>>> {
-    let BulkBody { action, ids, range: backfill, seen } = body;
-    if matches!(action, TaskAction::Backfill) && backfill.is_none() {
-        return Err(ApiError::invalid("range", "a backfill needs one"));
-    }
-    check_count("ids", ids.len())?;
-    if let Some(id) = seen.keys().find(|id| !ids.contains(id)) {
-        return Err(ApiError::invalid("seen", format!("{id:?} is not among the ids")));
-    }
-    let range = backfill.as_ref().map(BackfillBody::range).unwrap_or_default();
-    let limit = backfill.as_ref().and_then(|backfill| backfill.limit);
-    let no_downstream = backfill.is_some_and(|backfill| backfill.no_downstream);
-    let operation_for = |id: String| {
-        let seen = seen
-            .get(&id)
-            .map(|task| Precondition { revision: task.revision.clone(), round: task.round });
-        (seen.unwrap_or_default(), action.operation(id, range.clone(), limit, no_downstream))
-    };
-    let results = app.operate_on_each(ids, operation_for).await?.into_iter().map(|(id, result)| {
-        let status = result.as_ref().map_or_else(ApiError::status, |_| StatusCode::NO_CONTENT);
-        let changed = matches!(result, Ok(true));
-        let error = result.as_ref().err().map(Into::into);
-        BulkResult { id, status: status.as_u16(), changed, error }
-    });
-    Ok(Json(results.collect()))
-}
-
-/// Apply a set of tasks
-///
-/// The tasks are created or updated to match the request. Either all changes are made, or none.
-#[utoipa::path(post, path = "/apps/{app}/apply", request_body = ApplyBody, responses((status = OK, body = List<AppliedTask>)))]
-async fn apply_tasks(
-    app: AppHandle,
-    _: Query<NoQuery>,
-    Body(body): Body<ApplyBody>,
-) -> Result<Json<List<AppliedTask>>> {
-    if body.set.trim().is_empty() {
-        return Err(ApiError::invalid("set", "is blank"));
-    }
-    let tasks = body.tasks.into_iter().map(|mut task| Some((task.id.take()?, task.definition())));
-    let tasks = tasks
-        .collect::<Option<_>>()
-        .ok_or_else(|| ApiError::invalid("tasks", "each needs an id"))?;
-    let import = body.import.map(Into::into);
-    let set = TaskSet { name: body.set, tasks, prune: body.prune, dry_run: body.dry_run, import };
-    let result = |(id, defined)| {
-        let task = set.tasks.iter().find(|(task_id, _)| *task_id == id);
-        let cron_note = task.and_then(|(_, task)| cron_note(&task.cron));
-        AppliedTask { result: (id, defined).into(), cron_note }
-    };
-    Ok(Json(app.apply(&set).await?.into_iter().map(result).collect()))
+    TaskId(id): TaskId,
+    Query(query): Query<ChainQuery>,
+) -> Result<Json<ChainView>> {
+    Ok(Json(app.chain(&id, &query).await?.into()))
 }
 
 /// Preview the first five fire times of a schedule

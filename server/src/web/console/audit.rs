@@ -1,42 +1,68 @@
 //! The audit page: who changed what, and when.
 
+use axum::response::IntoResponse;
 use maud::{Markup, html};
 use serde_json::{Map, Value};
+use taskbell_backends::store::admin::AuditEntry;
 
 use super::context::PageContext;
-use super::layout;
-use super::widgets::{empty_message, pager, query_url, table, task_link, text_field};
-use crate::admin::{AppHandle, AuditQuery, Result};
+use super::lists::{or_bad_filter, pager};
+use super::widgets::{
+    choice_field, empty_message, query_url, table, task_link, text_field, time_field,
+};
+use super::{bulk, layout};
+use crate::admin::{AppHandle, AuditQuery, Result, non_blank};
 use crate::web::http::extract::Query;
 
 pub async fn page(
     cx: PageContext,
     app: AppHandle,
     Query(query): Query<AuditQuery>,
-) -> Result<Markup> {
-    let page = app.audit_log(&query).await?;
-    let page_url = |cursor| query_url(&app, "/audit", AuditQuery { cursor, ..query.clone() });
+) -> Result<impl IntoResponse> {
+    let found =
+        app.audit_log(&AuditQuery { time_zone: Some(cx.zone_name.clone()), ..query.clone() }).await;
+    let (status, list) = or_bad_filter(&cx, found, |page| {
+        html! {
+            section.card {
+                @if page.items.is_empty() { (empty_message(cx.t("No changes are recorded."))) }
+                @else { (list(&cx, &app, &page.items)) }
+            }
+            (pager(&cx, &page, |cursor| query_url(&app, "/audit", AuditQuery { cursor, ..query.clone() })))
+        }
+    })?;
+    let actions = [("", cx.t("Any"))].into_iter().chain(cx.actions());
+    let content = html! {
+        header.title { h1 { (cx.t("Audit")) } }
+        form.filters role="search" {
+            (text_field(cx.t("Task id"), "task", &query.task))
+            (text_field(cx.t("Who"), "actor", &query.actor))
+            (choice_field(cx.t("Action"), "action", non_blank(&query.action), actions))
+            (time_field(&cx, cx.t("From"), "since", &query.since))
+            (time_field(&cx, cx.t("Until"), "until", &query.until))
+            button { (cx.t("Search")) }
+        }
+        (list)
+    };
+    Ok((status, layout::app_page(&cx, &app, "/audit", cx.t("Audit"), content)))
+}
+
+fn list(cx: &PageContext, app: &AppHandle, entries: &[AuditEntry]) -> Markup {
     let rows = html! {
-        @for entry in &page.items {
+        @for entry in entries {
+            @let bulk_id = serde_json::from_str::<Value>(&entry.detail).ok().and_then(|detail| detail["bulk"].as_u64());
             tr {
                 td { (cx.time(entry.at)) }
                 td.name { (entry.actor) }
-                td { code { (entry.action) } }
-                td.name { @if let Some(id) = &entry.task { (task_link(&app.name, id)) } }
+                td.tight data-action=(entry.action) { (cx.action(&entry.action)) }
+                td.name {
+                    @if let Some(id) = &entry.task { (task_link(&app.name, id)) }
+                    @if let Some(id) = bulk_id { a href=(bulk::url(app, id)) { (bulk::title(cx, id)) } }
+                }
                 td.details { (detail(&entry.detail)) }
             }
         }
     };
-    let content = html! {
-        header.title { h1 { (cx.t("Audit")) } }
-        form.filters role="search" { (text_field(cx.t("Task id"), "task", &query.task)) button { (cx.t("Search")) } }
-        section.card {
-            @if page.items.is_empty() { (empty_message(cx.t("No changes are recorded."))) }
-            @else { (table(&[cx.t("Time"), cx.t("Who"), cx.t("Action"), cx.t("Task"), cx.t("Details")], rows)) }
-        }
-        (pager(&cx, query.cursor.as_ref().map(|_| page_url(None)), page.next.map(|next| page_url(Some(next.to_string())))))
-    };
-    Ok(layout::app_page(&cx, &app, "/audit", cx.t("Audit"), content))
+    table(&[cx.t("Time"), cx.t("Who"), cx.t("Action"), cx.t("Task"), cx.t("Details")], rows)
 }
 
 /// Renders one line for each value. A long detail is stored truncated, so it is no longer JSON and
@@ -46,7 +72,7 @@ fn detail(text: &str) -> Markup {
         return html! { pre tabindex="0" { (text) } };
     };
     let edits = fields.remove("changes").unwrap_or_default();
-    for nested in ["rollout", "calendar", "definition"] {
+    for nested in ["rollout", "calendar", "definition", "filter"] {
         match fields.remove(nested) {
             Some(Value::Object(inner)) => fields.extend(inner),
             Some(_) => {
@@ -56,7 +82,7 @@ fn detail(text: &str) -> Markup {
         }
     }
     let is_hidden = |name: &str, value: &Value| {
-        ["task", "counted_to"].contains(&name) || value.is_null() || value["attempts"] == 0
+        ["task", "bulk", "counted_to"].contains(&name) || value.is_null() || value["attempts"] == 0
     };
     html! {
         @for (name, value) in fields.iter().filter(|(name, value)| !is_hidden(name, value)) {

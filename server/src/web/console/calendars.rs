@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use taskbell_core::operation::{ABSENT, Operation};
 use taskbell_core::say;
-use taskbell_core::schedule::calendar::{Calendar, parse_days};
+use taskbell_core::schedule::calendar::{Calendar, format_days, parse_days};
 
 use super::actions::apply_and_redirect;
 use super::context::PageContext;
@@ -93,7 +93,7 @@ fn editor(
     let (weekend, days_off, working_days) = calendar.into_parts();
     let is_read_only = !app.has_role(Role::Admin);
     let days = |label, name: &str, days: Vec<Date>, example: &str| {
-        let days = days.iter().map(Date::to_string).collect::<Vec<_>>().join(" ");
+        let days = format_days(&days).join(" ");
         field(
             label,
             html! { textarea name=(name) rows="3" readonly[is_read_only] placeholder=[(!is_read_only).then_some(example)] { (days) } },

@@ -1,4 +1,4 @@
-//! The overview's charts. They are SVG that stretches to any width. Their labels are HTML, so that
+//! The charts of an app or a type. They are SVG that stretches to any width. Their labels are HTML, so that
 //! the text does not stretch.
 
 use std::fmt::Write;
@@ -12,16 +12,44 @@ use taskbell_core::{say, time};
 
 use super::context::PageContext;
 use super::widgets::{Tone, count, format_duration};
+use crate::admin::Span;
+use crate::paths::with_query;
 
 const HEIGHT: f64 = 100.0;
-/// The lateness axis, in milliseconds. The marks are evenly spaced, so that one very late run does
+/// The axis of durations, in milliseconds. The marks are evenly spaced, so that one very late run does
 /// not flatten the rest.
-const LATENESS_MARKS: [u64; 9] = [0, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000, 86_400_000];
-const PERCENTILES: [(f64, Tone); 3] = [(99.0, Tone::Bad), (95.0, Tone::Warn), (50.0, Tone::Busy)];
+const DURATION_MARKS: [u64; 9] = [0, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000, 86_400_000];
 
 type Series = [(Timestamp, Stat)];
+/// A line's label, its colour, and its value in an interval.
+type Line = (&'static str, Tone, fn(&Stat) -> Option<Duration>);
 
-pub fn runs(cx: &PageContext, series: &Series) -> Markup {
+pub fn total(series: &Series) -> Stat {
+    let mut total = Stat::default();
+    for (_, stat) in series {
+        total.merge(stat);
+    }
+    total
+}
+
+/// `path` is the page's own, or empty.
+pub fn span_switch(cx: &PageContext, span: Span, path: &str) -> Markup {
+    let spans = [
+        (Span::Hour, "1h", cx.t("Hour")),
+        (Span::Day, "24h", cx.t("Day")),
+        (Span::Week, "7d", cx.t("Week")),
+    ];
+    html! {
+        nav.switch aria-label=(cx.t("Time span")) {
+            @for (choice, word, label) in spans {
+                a href=(with_query(path, [("span", word)])) aria-current=[(choice == span).then_some("true")] { (label) }
+            }
+        }
+    }
+}
+
+/// `url` gives the address of the attempts in the interval that starts at a time.
+pub fn runs(cx: &PageContext, series: &Series, url: impl Fn(Timestamp) -> String) -> Markup {
     let parts = |stat: &Stat| {
         let retried = stat.failed_attempts.saturating_sub(stat.failed);
         [(stat.failed, Tone::Bad), (retried, Tone::Warn), (stat.succeeded, Tone::Good)]
@@ -58,17 +86,45 @@ pub fn runs(cx: &PageContext, series: &Series) -> Markup {
             failed = failed
         ))
     };
-    chart(cx, cx.t("Runs"), &legend, [top, top / 2].map(count).into(), series, marks, tooltip)
+    chart(cx, cx.t("Runs"), &legend, [top, top / 2].map(count).into(), series, marks, |at, stat| {
+        (url(at), tooltip(stat))
+    })
 }
 
-pub fn lateness(cx: &PageContext, series: &Series) -> Markup {
-    let millis = |stat: &Stat, percent| {
-        stat.lateness_percentile(percent).map(|lateness| lateness.as_millis() as u64)
-    };
-    let worst = series.iter().filter_map(|(_, stat)| millis(stat, 99.0)).max().unwrap_or(0);
+pub fn lateness(cx: &PageContext, series: &Series, url: impl Fn(Timestamp) -> String) -> Markup {
+    let lines: [Line; 3] = [
+        ("p50", Tone::Busy, |stat| stat.lateness_percentile(50.0)),
+        ("p95", Tone::Warn, |stat| stat.lateness_percentile(95.0)),
+        ("p99", Tone::Bad, |stat| stat.lateness_percentile(99.0)),
+    ];
+    line_chart(cx, cx.t("Lateness"), &lines, series, url)
+}
+
+pub fn durations(cx: &PageContext, series: &Series, url: impl Fn(Timestamp) -> String) -> Markup {
+    let lines: [Line; 2] = [
+        (cx.t("Mean time"), Tone::Busy, Stat::mean_duration),
+        (cx.t("Longest"), Tone::Warn, Stat::max_duration),
+    ];
+    line_chart(cx, cx.t("Duration"), &lines, series, url)
+}
+
+fn line_chart(
+    cx: &PageContext,
+    title: &str,
+    lines: &[Line],
+    series: &Series,
+    url: impl Fn(Timestamp) -> String,
+) -> Markup {
+    let millis =
+        |stat: &Stat, (.., value): &Line| value(stat).map(|value| value.as_millis() as u64);
+    let worst = series
+        .iter()
+        .flat_map(|(_, stat)| lines.iter().filter_map(|line| millis(stat, line)))
+        .max()
+        .unwrap_or(0);
     let top_mark =
-        LATENESS_MARKS.iter().position(|mark| *mark >= worst).unwrap_or(LATENESS_MARKS.len() - 1);
-    let marks = &LATENESS_MARKS[..=top_mark.max(2)];
+        DURATION_MARKS.iter().position(|mark| *mark >= worst).unwrap_or(DURATION_MARKS.len() - 1);
+    let marks = &DURATION_MARKS[..=top_mark.max(2)];
     let height_of = |millis: u64| {
         let fractions = marks
             .iter()
@@ -77,11 +133,11 @@ pub fn lateness(cx: &PageContext, series: &Series) -> Markup {
         fractions.sum::<f64>() / (marks.len() - 1) as f64 * HEIGHT
     };
     let scale = marks[1..].iter().rev().map(|mark| roughly(Duration::from_millis(*mark))).collect();
-    let line = |percent| {
+    let path_of = |line: &Line| {
         let mut path = String::new();
         let mut pen_is_down = false;
         for (index, (_, stat)) in series.iter().enumerate() {
-            let y = millis(stat, percent).map(|lateness| HEIGHT - height_of(lateness));
+            let y = millis(stat, line).map(|value| HEIGHT - height_of(value));
             if let Some(y) = y {
                 let command = if pen_is_down { 'L' } else { 'M' };
                 // With round caps, `h0` makes a point visible even if it has no neighbours.
@@ -91,15 +147,14 @@ pub fn lateness(cx: &PageContext, series: &Series) -> Markup {
         }
         path
     };
-    let marks = html! { @for (percent, tone) in PERCENTILES { path.(tone) d=(line(percent)) {} } };
-    let legend = [(Tone::Busy, "p50"), (Tone::Warn, "p95"), (Tone::Bad, "p99")];
+    let marks = html! { @for line in lines.iter().rev() { path.(line.1) d=(path_of(line)) {} } };
+    let legend = Vec::from_iter(lines.iter().map(|(label, tone, _)| (*tone, *label)));
     let tooltip = |stat: &Stat| {
-        let describe = |(percent, _): &(f64, Tone)| {
-            format!("p{percent} {}", format_duration(stat.lateness_percentile(*percent)))
-        };
-        PERCENTILES.iter().rev().map(describe).collect::<Vec<_>>().join(", ")
+        let describe =
+            |(label, _, value): &Line| format!("{label} {}", format_duration(value(stat)));
+        Vec::from_iter(lines.iter().map(describe)).join(", ")
     };
-    chart(cx, cx.t("Lateness"), &legend, scale, series, marks, tooltip)
+    chart(cx, title, &legend, scale, series, marks, |at, stat| (url(at), tooltip(stat)))
 }
 
 fn chart(
@@ -109,7 +164,7 @@ fn chart(
     scale: Vec<String>,
     series: &Series,
     marks: Markup,
-    tooltip: impl Fn(&Stat) -> String,
+    url_and_tooltip: impl Fn(Timestamp, &Stat) -> (String, String),
 ) -> Markup {
     let ticks = [0, series.len() / 2, series.len().saturating_sub(1)];
     let ticks: Vec<_> = ticks.into_iter().filter_map(|index| Some(series.get(index)?.0)).collect();
@@ -129,7 +184,10 @@ fn chart(
                     @for y in (0..=scale.len()).map(|line| HEIGHT * line as f64 / scale.len() as f64) { line x1="0" x2=(series.len()) y1=(y) y2=(y) {} }
                     (marks)
                     @for (index, (at, stat)) in series.iter().enumerate() {
-                        rect.tip x=(index) width="1" height=(HEIGHT) { title { (cx.format_time(*at, format)) ": " (tooltip(stat)) } }
+                        @let (url, tooltip) = url_and_tooltip(*at, stat);
+                        a href=[(*stat != Stat::default()).then_some(url)] tabindex="-1" {
+                            rect.tip x=(index) width="1" height=(HEIGHT) { title { (cx.format_time(*at, format)) ": " (tooltip) } }
+                        }
                     }
                 }
                 div.ticks aria-hidden="true" { @for at in ticks { span { (cx.format_time(at, format)) } } }

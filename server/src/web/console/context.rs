@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use taskbell_core::limits::truncate;
+use taskbell_core::say;
 use taskbell_core::sentence::Sentence;
 use taskbell_core::time::zone;
 
@@ -86,6 +87,13 @@ impl ContextData {
     /// Translates a sentence and fills in its placeholders.
     pub fn say(&self, sentence: &Sentence) -> String {
         self.language.say(sentence)
+    }
+
+    pub fn error(&self, error: &ApiError) -> String {
+        self.say(&match error {
+            ApiError::Unauthenticated => say!("Your session has ended. Sign in again, and then come back to this page: it keeps what you typed."),
+            other => other.sentence(),
+        })
     }
 
     /// Changes to these cookies are sent with the response.

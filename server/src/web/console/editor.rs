@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use axum::response::Redirect;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use serde::Deserialize;
+use serde_json::Value;
 use taskbell_backends::store::admin::{Defined, Expect};
+use taskbell_core::say;
 use taskbell_core::schedule::cron::weekday_note;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::time::zone;
@@ -16,7 +19,7 @@ use super::forms::Form;
 use super::layout;
 use super::widgets::{app_url, choice_field, field, form, hidden, text_field};
 use crate::access::Role;
-use crate::admin::{AppHandle, FireTimesQuery, Result, non_blank};
+use crate::admin::{ApiError, AppHandle, FireTimesQuery, Result, non_blank};
 use crate::paths::task_url;
 use crate::web::http::extract::{Query, TaskId};
 
@@ -93,11 +96,41 @@ pub async fn edit(
     app: AppHandle,
     TaskId(id): TaskId,
     Form(form): Form<EditorForm>,
-) -> Result<Redirect> {
+) -> Result<Response> {
     let expect = Expect::Revision(form.revision.clone());
-    let defined = app.define(&id, &form.definition()?, expect).await?;
+    let wanted = form.definition()?;
+    let defined = match app.define(&id, &wanted, expect).await {
+        Err(ApiError::EditConflict) if cx.is_script => {
+            return conflict(&cx, &app, &id, &wanted).await;
+        }
+        defined => defined?,
+    };
     cx.notify_saved(defined != Defined::Unchanged);
-    Ok(Redirect::to(&task_url(&app.name, &id, "")))
+    Ok(Redirect::to(&task_url(&app.name, &id, "")).into_response())
+}
+
+/// Says how the task now differs from the form. With the revision in the header, the script offers
+/// to save the form anyway.
+async fn conflict(
+    cx: &PageContext,
+    app: &AppHandle,
+    id: &str,
+    wanted: &Definition,
+) -> Result<Response> {
+    let stored = app.definition(id).await?;
+    let differences = wanted.describe(&wanted.changes_from(&stored), &stored);
+    let line = |(field, values): (&String, &Value)| {
+        say!(
+            "{field}: now {stored}, yours {yours}",
+            field = field,
+            stored = values["from"],
+            yours = values["to"]
+        )
+    };
+    let lines = [say!("Someone has changed this task since you opened it.")].into_iter();
+    let lines = lines.chain(differences.as_object().into_iter().flatten().map(line));
+    let text = Vec::from_iter(lines.map(|line| cx.say(&line))).join("\n");
+    Ok((StatusCode::CONFLICT, [("taskbell-revision", stored.revision())], text).into_response())
 }
 
 /// The preview of fire times, which the script fetches as the user types a schedule.

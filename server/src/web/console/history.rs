@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::response::IntoResponse;
 use maud::{Markup, html};
 use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::word::Word;
@@ -9,9 +10,11 @@ use taskbell_core::{say, time};
 
 use super::context::PageContext;
 use super::layout;
+use super::links::log_url;
+use super::lists::{or_bad_filter, pager};
 use super::widgets::{
-    choice_field, empty_message, format_duration, numeric, pager, query_url, table, task_link,
-    text_field,
+    Tone, badge, choice_field, empty_message, format_duration, hidden, numeric, query_url, table,
+    task_link, text_field, time_field, type_link,
 };
 use crate::admin::{AppHandle, HistoryQuery, Result, non_blank};
 use crate::web::http::extract::Query;
@@ -20,70 +23,108 @@ pub async fn page(
     cx: PageContext,
     app: AppHandle,
     Query(query): Query<HistoryQuery>,
-) -> Result<Markup> {
-    let page = app.history(&query).await?;
-    let page_url = |cursor| query_url(&app, "/history", HistoryQuery { cursor, ..query.clone() });
+) -> Result<impl IntoResponse> {
+    let found =
+        app.history(&HistoryQuery { time_zone: Some(cx.zone_name.clone()), ..query.clone() }).await;
+    let (status, list) = or_bad_filter(&cx, found, |page| {
+        html! {
+            section.card {
+                @match (page.items.is_empty(), &page.next) {
+                    (false, _) => (list(&cx, &app, &page.items)),
+                    (true, None) => (empty_message(cx.t("No attempt matches."))),
+                    (true, Some(_)) => (empty_message(cx.t("None so far. The next page searches further back."))),
+                }
+            }
+            (pager(&cx, &page, |cursor| query_url(&app, "/history", HistoryQuery { cursor, ..query.clone() })))
+        }
+    })?;
+    let content = html! { header.title { h1 { (cx.t("History")) } } (filters(&cx, &query)) (list) };
+    Ok((status, layout::app_page(&cx, &app, "/history", cx.t("History"), content)))
+}
+
+fn filters(cx: &PageContext, query: &HistoryQuery) -> Markup {
     let outcomes = Outcome::ALL.iter().map(|outcome| (outcome.as_str(), cx.outcome(*outcome).1));
-    let outcomes =
-        [("", cx.t("Any")), ("failures", cx.t("Any failure"))].into_iter().chain(outcomes);
+    let groups = [
+        ("", cx.t("Any")),
+        ("failures", cx.t("Any failure")),
+        ("final_failures", cx.t("Failed permanently")),
+    ];
+    html! {
+        form.filters role="search" {
+            // A link from a task's page has its exact id.
+            @if query.task.as_ref().is_some_and(|id| !id.is_empty()) { (text_field(cx.t("Task id"), "task", &query.task)) }
+            @else { (text_field(cx.t("Task id contains"), "search", &query.search)) }
+            (text_field(cx.t("Type"), "type", &query.task_type))
+            (choice_field(cx.t("Outcome"), "outcome", non_blank(&query.outcome), groups.into_iter().chain(outcomes)))
+            (time_field(cx, cx.t("From"), "since", &query.since))
+            (time_field(cx, cx.t("Until"), "until", &query.until))
+            (text_field(cx.t("Worker"), "worker", &query.worker))
+            (text_field(cx.t("Error contains"), "error", &query.error))
+            @if query.by_end == Some(true) { (hidden(&[("by_end", "true")])) }
+            button { (cx.t("Search")) }
+        }
+    }
+}
+
+fn list(cx: &PageContext, app: &AppHandle, entries: &[Entry]) -> Markup {
     let headings = [
         cx.t("Task"),
         cx.t("Outcome"),
+        cx.t("Started"),
         cx.t("Ended"),
         cx.t("Run"),
         &numeric(cx.t("Took")),
         cx.t("Details"),
     ];
     let rows = html! {
-        @for entry in &page.items {
+        @for entry in entries {
             tr {
-                td.name { (task_link(&app.name, &entry.task_id)) small { (entry.task_type) } }
-                td { (cx.outcome_badge(entry.outcome)) }
-                td { (cx.time(entry.ended_at)) }
-                td.tight {
+                td.name { (task_link(&app.name, &entry.task_id)) small { (type_link(app, &entry.task_type)) } }
+                td { (outcome(cx, entry)) }
+                td data-label=(cx.t("Started")) { (cx.time(entry.holder.as_ref().map(|holder| holder.started_at))) }
+                td data-label=(cx.t("Ended")) { (cx.time(entry.ended_at)) }
+                td.tight data-label=(cx.t("Run")) {
                     @if entry.attempt > 0 {
                         "#" (entry.round)
                         @if entry.shards > 1 || entry.step.is_some() { " · " (cx.part(entry.step, entry.shard)) }
                         small { (cx.say(&say!("attempt {attempt}", attempt = entry.attempt))) }
                     }
                 }
-                td.number { (format_duration(duration(entry))) }
-                td.details { (details(&cx, entry)) }
+                td.number data-label=(cx.t("Took")) { (format_duration(duration(entry))) }
+                td.details { (details(cx, app, entry)) }
             }
         }
     };
-    let content = html! {
-        header.title { h1 { (cx.t("History")) } }
-        form.filters role="search" {
-            (text_field(cx.t("Task id"), "task", &query.task))
-            (text_field(cx.t("Type"), "type", &query.task_type))
-            (choice_field(cx.t("Outcome"), "outcome", non_blank(&query.outcome), outcomes))
-            button { (cx.t("Search")) }
-        }
-        section.card {
-            @match (page.items.is_empty(), page.next) {
-                (false, _) => (table(&headings, rows)),
-                (true, None) => (empty_message(cx.t("No attempt matches."))),
-                (true, Some(_)) => (empty_message(cx.t("None so far. The next page searches further back."))),
-            }
-        }
-        (pager(&cx, query.cursor.as_ref().map(|_| page_url(None)), page.next.map(|next| page_url(Some(next.to_string())))))
-    };
-    Ok(layout::app_page(&cx, &app, "/history", cx.t("History"), content))
+    table(&headings, rows)
 }
 
 pub fn duration(entry: &Entry) -> Option<Duration> {
     entry.holder.as_ref().map(|holder| time::between(holder.started_at, entry.ended_at))
 }
 
+/// The outcome, and for a failure whether another attempt followed.
+pub fn outcome(cx: &PageContext, entry: &Entry) -> Markup {
+    let (tone, label) = cx.outcome(entry.outcome);
+    html! {
+        @match (entry.outcome.is_failure(), entry.retry_at) {
+            (false, _) => (badge(tone, label)),
+            (true, None) => { (badge(tone, label)) small { (cx.t("permanently")) } }
+            (true, Some(at)) => { (badge(Tone::Warn, label)) small.tight title=(at) { (cx.t("with a retry")) } }
+        }
+    }
+}
+
 /// Renders an attempt's error, note, worker, log and result.
-pub fn details(cx: &PageContext, entry: &Entry) -> Markup {
+pub fn details(cx: &PageContext, app: &AppHandle, entry: &Entry) -> Markup {
     let fencing_token = entry.holder.as_ref().map_or(0, |holder| holder.token);
     html! {
         @if let Some(error) = &entry.error { pre.error tabindex="0" { (error) } }
         @if let Some(note) = &entry.note { p { (note) } }
         @if let Some(holder) = &entry.holder {
-            small { (holder.worker) @if let Some(version) = &entry.canary { " · " (version) } }
+            small {
+                (holder.worker) @if let Some(version) = &entry.canary { " · " (version) }
+                @if entry.output.is_some() { " · " a.tight href=(log_url(app, &entry.task_id, "/log", holder.token)) { (cx.t("Whole log")) } }
+            }
         }
         @for (kind, label, text) in [("output", cx.t("Log"), &entry.output), ("result", cx.t("Result"), &entry.result)] {
             @if let Some(text) = text {

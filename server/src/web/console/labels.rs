@@ -1,15 +1,19 @@
-//! The labels and colours with which the console shows roles, states and outcomes.
+//! The labels and colours with which the console shows roles, states, outcomes and actions.
 
 use jiff::civil::Weekday;
 use maud::Markup;
+use taskbell_backends::store::admin::StateFilter;
+use taskbell_core::admin::graph::NodeState;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::run::{Origin, RunState, Step};
 use taskbell_core::say;
 use taskbell_core::task::State;
+use taskbell_core::word::Word;
 
 use super::context::ContextData;
 use super::widgets::{Tone, badge};
 use crate::access::Role;
+use crate::web::api::dto::TaskAction;
 
 impl ContextData {
     pub fn role(&self, role: Role) -> &'static str {
@@ -29,6 +33,72 @@ impl ContextData {
             State::Failed => (Tone::Bad, self.t("Failed")),
             State::Invalid => (Tone::Bad, self.t("Invalid")),
         }
+    }
+
+    pub fn state_filter(&self, filter: StateFilter) -> &'static str {
+        match filter {
+            StateFilter::Unfinished => self.t("Not ended"),
+            StateFilter::LastFailed => self.t("Last round failed"),
+            StateFilter::Retrying => self.t("Retrying"),
+            StateFilter::Backlog => self.t("Backlog"),
+            StateFilter::Executing => self.t("Running"),
+            state => State::from_word(state.as_str()).map_or("", |state| self.state(state).1),
+        }
+    }
+
+    pub fn node_state(&self, state: NodeState) -> (Tone, &'static str) {
+        match state {
+            NodeState::Waiting => self.state(State::Waiting),
+            NodeState::Running => self.state(State::Running),
+            NodeState::Paused => self.state(State::Paused),
+            NodeState::Invalid => self.state(State::Invalid),
+            NodeState::Succeeded => self.outcome(Outcome::Succeeded),
+            NodeState::Failed => self.outcome(Outcome::Failed),
+            NodeState::Skipped => (Tone::Warn, self.t("Skipped")),
+            NodeState::Missing => (Tone::Bad, self.t("Missing")),
+            NodeState::Unknown => (Tone::Quiet, self.t("No record")),
+        }
+    }
+
+    /// The actions of the audit trail, with their labels.
+    pub fn actions(&self) -> [(&'static str, &'static str); 23] {
+        [
+            ("create", self.t("Create")),
+            ("edit", self.t("Edit")),
+            ("pause", self.t("Pause")),
+            ("resume", self.t("Resume")),
+            ("run_now", self.t("Run now")),
+            ("retry", self.t("Retry now")),
+            ("rerun", self.t("Rerun")),
+            ("backfill", self.t("Backfill")),
+            ("cancel", self.t("Cancel round")),
+            ("delete", self.t("Delete")),
+            ("stop_bulk", self.t("Stop")),
+            ("set_shard", self.t("Disable or enable a shard")),
+            ("join_set", self.t("Add to a set")),
+            ("hold", self.t("Hold")),
+            ("release", self.t("Release")),
+            ("set_worker", self.t("Drain or enable a worker")),
+            ("set_host", self.t("Drain or enable a host")),
+            ("set_limit", self.t("Change a limit")),
+            ("set_calendar", self.t("Change a calendar")),
+            ("roll_out", self.t("Start or change a rollout")),
+            ("roll_back", self.t("Roll back")),
+            ("end_rollout", self.t("End the rollout")),
+            ("set_verdict", self.t("Promote, abort or reset a version")),
+        ]
+    }
+
+    pub fn action<'a>(&self, word: &'a str) -> &'a str {
+        self.actions()
+            .into_iter()
+            .find(|(known, _)| *known == word)
+            .map_or(word, |(_, label)| label)
+    }
+
+    pub fn task_action(&self, action: TaskAction) -> String {
+        let word = if action == TaskAction::Run { "run_now".into() } else { action.word() };
+        self.action(&word).to_owned()
     }
 
     pub fn state_badge(&self, state: State) -> Markup {

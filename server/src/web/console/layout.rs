@@ -21,6 +21,8 @@ pub fn app_page(
         ("", cx.t("Overview")),
         ("/tasks", cx.t("Tasks")),
         ("/history", cx.t("History")),
+        ("/types", cx.t("Types")),
+        ("/timeline", cx.t("Timeline")),
         ("/workers", cx.t("Workers")),
         ("/rollouts", cx.t("Rollouts")),
         ("/calendars", cx.t("Calendars")),
@@ -46,7 +48,7 @@ pub fn error_page(cx: &PageContext, error: &ApiError) -> Markup {
     let content = html! {
         section.card.narrow {
             h1 { (title) }
-            p role="alert" { (prose(&cx.say(&error.sentence()))) }
+            p role="alert" { (prose(&cx.error(error))) }
             p { a href="/" { (cx.t("Go to the overview")) } }
         }
     };
@@ -83,9 +85,11 @@ fn frame(
                 }
                 main #content tabindex="-1" {
                     p #stale .banner.warn role="status" hidden
-                        data-offline=(cx.t("The server does not answer.")) {
+                        data-offline=(cx.t("The server does not answer."))
+                        data-sign-in=(cx.t("Sign in, in a new tab")) data-overwrite=(cx.t("Save mine anyway")) {
                         (cx.t("This page is not being updated.")) " " span {}
                     }
+                    p #paused .banner.warn role="status" hidden { (cx.t("Part of this page is not updated while you type or select in it.")) }
                     @if let Some(notice) = cx.take_notice() {
                         p #notice .banner.busy role="status" { (notice) }
                     }

@@ -25,7 +25,8 @@ pub async fn handle(State(admin): State<Admin>, request: Request, next: Next) ->
     let mut response = authorize_and_run(&cx, request, next).await.into_response();
     if let Some(error) = response.extensions().get::<ApiError>() {
         response = if cx.is_script {
-            (error.status(), cx.say(&error.sentence())).into_response()
+            let field = error.field().map(|field| [("taskbell-field", field)]);
+            (error.status(), field, cx.error(error)).into_response()
         } else {
             (error.status(), layout::error_page(&cx, error)).into_response()
         };

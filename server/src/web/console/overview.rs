@@ -5,15 +5,18 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use maud::{Markup, html};
-use taskbell_core::admin::issue::{Backlog, Issue, Kind, MAX_COUNTED};
+use taskbell_backends::store::admin::StateFilter;
+use taskbell_core::admin::issue::{Backlog, Issue, Kind};
 use taskbell_core::admin::stats::Stat;
 
+use super::charts::{self, total};
 use super::context::PageContext;
+use super::links::Links;
 use super::widgets::{
-    Tone, app_url, badge, count, empty_message, format_duration, numeric, percent, prose,
-    query_url, table, task_link,
+    Tone, app_url, badge, capped_count, count, empty_message, format_duration, numeric, percent,
+    table, tile,
 };
-use super::{charts, layout};
+use super::{issues, layout};
 use crate::admin::{ApiError, AppHandle, Overview, OverviewQuery, Result, Span};
 use crate::web::http::extract::Query;
 
@@ -48,60 +51,86 @@ fn overview(
     apps: &[AppOverview],
     footer: Markup,
 ) -> Markup {
-    let spans = [
-        (Span::Hour, "1h", cx.t("Hour")),
-        (Span::Day, "24h", cx.t("Day")),
-        (Span::Week, "7d", cx.t("Week")),
-    ];
-    let overviews = || apps.iter().filter_map(|(_, overview)| overview.as_ref().ok());
+    let overviews =
+        || apps.iter().filter_map(|(app, overview)| Some((app, overview.as_ref().ok()?)));
     let mut series = BTreeMap::<Timestamp, Stat>::new();
-    for (at, stat) in overviews().flat_map(|overview| &overview.series) {
+    for (at, stat) in overviews().flat_map(|(_, overview)| &overview.series) {
         series.entry(*at).or_default().merge(stat);
     }
     let series = Vec::from_iter(series);
-    let total = total(&series);
-    let backlog = |part: fn(&Backlog) -> u64| {
-        capped_sum(overviews().map(|overview| part(&overview.health.backlog)))
+    let backlogs = Vec::from_iter(overviews().map(|(_, overview)| overview.health.backlog));
+    // A sum over several apps leads to the table of apps, whose figures lead to the rows.
+    let links = if let [(app, _)] = apps { Some(Links { cx, app, task_type: None }) } else { None };
+    // An interval leads to the app with the most failures in it, or else the most runs.
+    let interval_url = |start| {
+        let weight = |overview: &Overview| {
+            let stat = overview.series.iter().find(|(at, _)| *at == start);
+            stat.map(|(_, stat)| (stat.failed_attempts, stat.succeeded))
+        };
+        let app = overviews().max_by_key(|(_, overview)| weight(overview)).map(|(app, _)| app);
+        app.map(|app| Links { cx, app, task_type: None }.interval(start, span.interval()))
+            .unwrap_or_default()
     };
-    let tiles = [
-        (cx.t("Runs"), count(total.ended()), false),
-        (cx.t("Failed"), count(total.failed), total.failed > 0),
-        (cx.t("Success rate"), percent(total.success_rate()), false),
-        (cx.t("Lateness, p99"), format_duration(total.lateness_percentile(99.0)), false),
-        (cx.t("Running now"), backlog(|counts| counts.running), false),
-        (cx.t("Backlog now"), backlog(|counts| counts.due + counts.queued), false),
-    ];
     html! {
-        header.title {
-            h1 { (title) }
-            nav.switch aria-label=(cx.t("Time span")) {
-                @for (choice, word, label) in spans {
-                    a href={ "?span=" (word) } aria-current=[(choice == span).then_some("true")] { (label) }
-                }
-            }
-        }
+        header.title { h1 { (title) } (charts::span_switch(cx, span, "")) }
         div #overview .stack data-live="5" {
             (issue_list(cx, apps))
-            dl.tiles { @for (label, value, is_bad) in tiles { div { dt { (label) } dd.bad[is_bad] { (value) } } } }
-            div.pair { (charts::runs(cx, &series)) (charts::lateness(cx, &series)) }
+            dl.tiles { @for figure in figures(cx, links, &series, &backlogs) { (tile(figure.label, &figure.value, &figure.url, figure.is_bad)) } }
+            div.pair { (charts::runs(cx, &series, interval_url)) (charts::lateness(cx, &series, interval_url)) }
             (footer)
         }
     }
 }
 
-fn total(series: &[(Timestamp, Stat)]) -> Stat {
-    let mut total = Stat::default();
-    for (_, stat) in series {
-        total.merge(stat);
-    }
-    total
+struct Figure {
+    label: &'static str,
+    value: String,
+    url: String,
+    is_bad: bool,
 }
 
-/// Formats a sum of counts, with a `+` if any of them reached the cap.
-fn capped_sum(counts: impl Iterator<Item = u64>) -> String {
-    let counts: Vec<u64> = counts.collect();
-    let is_capped = counts.iter().any(|count| *count >= MAX_COUNTED);
-    count(counts.iter().sum()) + if is_capped { "+" } else { "" }
+fn figures(
+    cx: &PageContext,
+    links: Option<Links>,
+    series: &[(Timestamp, Stat)],
+    backlogs: &[Backlog],
+) -> [Figure; 8] {
+    let total = total(series);
+    let since = series.first().map(|(at, _)| *at);
+    let figure = |label, value, url: Option<String>, is_bad| Figure {
+        label,
+        value,
+        url: url.unwrap_or("#apps".into()),
+        is_bad,
+    };
+    let ended = |label, value, outcome, is_bad| {
+        figure(label, value, links.map(|links| links.attempts(outcome, since)), is_bad)
+    };
+    let now = |label, state, part: fn(&Backlog) -> u64| {
+        figure(
+            label,
+            capped_count(backlogs.iter().map(part).sum()),
+            links.map(|links| links.tasks(state)),
+            false,
+        )
+    };
+    [
+        ended(cx.t("Runs"), count(total.ended()), None, false),
+        ended(cx.t("Failed"), count(total.failed), Some("final_failures"), total.failed > 0),
+        ended(
+            cx.t("Failed attempts"),
+            count(total.failed_attempts),
+            Some("failures"),
+            total.failed_attempts > 0,
+        ),
+        ended(cx.t("Success rate"), percent(total.success_rate()), Some("succeeded"), false),
+        ended(cx.t("Lateness, p99"), format_duration(total.lateness_percentile(99.0)), None, false),
+        now(cx.t("Running now"), StateFilter::Executing, |counts| counts.running),
+        now(cx.t("Retrying now"), StateFilter::Retrying, |counts| counts.retrying),
+        now(cx.t("Backlog now"), StateFilter::Backlog, |counts| {
+            counts.due + counts.queued + counts.blocked
+        }),
+    ]
 }
 
 fn issue_list(cx: &PageContext, apps: &[AppOverview]) -> Markup {
@@ -117,70 +146,18 @@ fn issue_list(cx: &PageContext, apps: &[AppOverview]) -> Markup {
     issues.sort_by_key(|(_, issue)| issue.kind);
     // Every app reports an outage of a shared service, so list it only once.
     let mut listed = HashSet::new();
-    issues.retain(|(_, issue)| !is_shared(issue) || listed.insert(issue.subject.clone()));
+    issues.retain(|(_, issue)| !issues::is_shared(issue) || listed.insert(issue.subject.clone()));
     html! {
         @if issues.is_empty() {
             p.banner.good { (cx.t("Nothing needs attention.")) }
         } @else {
-            section.card {
-                header { h2 { (cx.t("Needs attention")) } }
-                ul.issues {
-                    @for (app, issue) in &issues {
-                        li.(if issue.kind <= Kind::Invalid { Tone::Bad } else { Tone::Warn }) {
-                            p {
-                                @if apps.len() > 1 && !is_shared(issue) { a.plain href=(app_url(app, "")) { strong { (app.name) } } " · " }
-                                (prose(&cx.say(&issue.sentence)))
-                            }
-                            p.links {
-                                @for id in &issue.tasks { (task_link(&app.name, id)) }
-                                @if let Some((url, label)) = details_link(cx, app, issue) { a href=(url) { (label) " →" } }
-                            }
-                        }
-                    }
-                }
-            }
+            (issues::card(cx, &issues, apps.len() > 1))
         }
     }
 }
 
-/// Whether the issue is an outage of a service that all apps share.
-fn is_shared(issue: &Issue) -> bool {
-    issue.kind == Kind::Unreachable && !issue.subject.is_empty()
-}
-
-/// The URL and the label of the page that has more about an issue.
-fn details_link(
-    cx: &PageContext,
-    app: &AppHandle,
-    issue: &Issue,
-) -> Option<(String, &'static str)> {
-    let task_type = ("type", issue.task_type.as_ref().map_or("", |name| name.as_str()));
-    Some(match issue.kind {
-        Kind::Failed => {
-            (query_url(app, "/history", [task_type, ("outcome", "failures")]), cx.t("History"))
-        }
-        Kind::Invalid => {
-            (query_url(app, "/tasks", [task_type, ("state", "invalid")]), cx.t("Tasks"))
-        }
-        Kind::RolledBack => (app_url(app, "/rollouts"), cx.t("Rollouts")),
-        Kind::NoWorker | Kind::NoFreeSlot | Kind::WorkerMismatch | Kind::Held => {
-            (app_url(app, "/workers"), cx.t("Workers"))
-        }
-        _ => return None,
-    })
-}
-
 fn app_table(cx: &PageContext, apps: &[AppOverview]) -> Markup {
-    let numbers = [
-        cx.t("Runs"),
-        cx.t("Failed"),
-        cx.t("Lateness, p99"),
-        cx.t("Running"),
-        cx.t("Queued"),
-        cx.t("Due"),
-        cx.t("Waiting"),
-    ]
-    .map(numeric);
+    let numbers = figures(cx, None, &[], &[]).map(|figure| numeric(figure.label));
     let headings: Vec<_> = [cx.t("App"), cx.t("State")]
         .into_iter()
         .chain(numbers.iter().map(String::as_str))
@@ -188,27 +165,24 @@ fn app_table(cx: &PageContext, apps: &[AppOverview]) -> Markup {
     let rows = html! {
         @for (app, overview) in apps {
             tr {
-                td { a.id href=(app_url(app, "")) { (app.name) } }
+                td.name { a.id href=(app_url(app, "")) { (app.name) } }
                 @match overview {
                     Ok(Overview { health, series }) => {
-                        @let total = total(series);
-                        @let Backlog { running, queued, due, waiting } = health.backlog;
                         td {
                             @if health.issues.is_empty() { (badge(Tone::Good, cx.t("Healthy"))) }
                             @else { (badge(Tone::Warn, cx.t("Needs attention"))) }
                         }
-                        td.number { (count(total.ended())) }
-                        td.number { (count(total.failed)) }
-                        td.number { (format_duration(total.lateness_percentile(99.0))) }
-                        @for part in [running, queued, due, waiting] { td.number { (capped_sum([part].into_iter())) } }
+                        @for figure in figures(cx, Some(Links { cx, app, task_type: None }), series, &[health.backlog]) {
+                            td.number.bad[figure.is_bad] data-label=(figure.label) { a.plain href=(figure.url) { (figure.value) } }
+                        }
                     }
-                    Err(_) => td colspan="8" { (badge(Tone::Bad, cx.t("Unreachable"))) },
+                    Err(_) => td colspan="9" { (badge(Tone::Bad, cx.t("Unreachable"))) },
                 }
             }
         }
     };
     html! {
-        section.card {
+        section #apps .card {
             @if apps.is_empty() { (empty_message(cx.t("You have a role in no app that is configured."))) }
             @else { (table(&headings, rows)) }
         }

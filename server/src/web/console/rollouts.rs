@@ -247,7 +247,9 @@ fn versions(
                 }
                 td.number data-label=(cx.t("Workers")) { (live().filter(|canary| canary == version).count()) }
                 td.end { @if app.has_role(Role::Admin) { (control_buttons(cx, app, revisions, control, html! {
-                    @if verdict.is_some() { (button("reset", cx.t("Make it a canary again"))) } @else {
+                    @if verdict == Some(Verdict::Promoted) {
+                        (confirm_button("reset", cx.t("Make it a canary again"), &cx.say(&say!("Stop the workers of {version} from taking stable work? Where there is no stable worker, that work will wait.", version = version))))
+                    } @else if verdict.is_some() { (button("reset", cx.t("Make it a canary again"))) } @else {
                         (confirm_button("promote", cx.t("Promote"), &cx.say(&say!("Let the workers of {version} take all stable work too?", version = version))))
                         (confirm_button("abort", cx.t("Abort"), &cx.say(&say!("Send all the work of {version} to the stable workers?", version = version))))
                     }

@@ -8,14 +8,14 @@ use taskbell_backends::store::admin::TaskDetail;
 use taskbell_core::duration::roughly;
 use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Origin, Run, Step};
-use taskbell_core::task::State;
+use taskbell_core::task::{State, TaskRow};
 use taskbell_core::{say, time};
 
 use super::context::PageContext;
-use super::history::{details, duration};
+use super::history::{details, duration, outcome};
 use super::task_actions::task_form;
 use super::widgets::{
-    Tone, button, empty_message, format_duration, hidden, numeric, query_url, table,
+    Tone, badge, button, empty_message, format_duration, hidden, numeric, query_url, table,
 };
 use crate::access::Role;
 use crate::admin::AppHandle;
@@ -45,12 +45,12 @@ struct Bar {
 }
 
 pub fn card(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
-    let TaskDetail { situation, older, earlier_task_until, .. } = detail;
+    let TaskDetail { situation, has_older, earlier_task_until, .. } = detail;
     let mut rounds = group_by_round(detail.own_runs(), &situation.history);
     // If there are older entries, the oldest round here may be incomplete. It is left out, unless
     // it is the only round.
-    let is_truncated = older.is_some() && rounds.len() == 1;
-    if older.is_some() && !is_truncated {
+    let is_truncated = *has_older && rounds.len() == 1;
+    if *has_older && !is_truncated {
         rounds.pop();
     }
     rounds.truncate(MAX_ROUNDS_SHOWN);
@@ -71,13 +71,15 @@ pub fn card(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
             @for (index, round) in rounds.iter().enumerate() {
                 @let bars = round.bars(cx, situation.snapshot.at.now);
                 @let has_failed = round.outcome().is_some_and(|outcome| outcome.is_failure() || outcome == Outcome::Cancelled);
+                @let again = rounds[..index].iter().find(|later| later.repeats(round, &situation.task));
+                @let mended_by = again.filter(|later| has_failed && later.outcome() == Some(Outcome::Succeeded)).map(|later| later.number);
                 details.round #{ "round-" (round.key()) } open[index == 0] {
-                    summary { (round.summary(cx, &bars, is_truncated)) }
+                    summary { (round.summary(cx, &bars, is_truncated, mended_by)) }
                     div.stack hidden[bars.is_empty() && round.entries.is_empty()] {
                         @if is_truncated { p.quiet { (cx.t("This round has more attempts than are shown here.")) } }
                         (timeline(cx, &bars))
-                        @if !round.entries.is_empty() { (attempts(cx, &round.entries)) }
-                        @if (has_failed || is_truncated) && round.id.is_some() && app.has_role(Role::Operator) {
+                        @if !round.entries.is_empty() { (attempts(cx, app, &round.entries)) }
+                        @if (has_failed || is_truncated) && again.is_none() && round.id.is_some() && app.has_role(Role::Operator) {
                             (task_form(cx, app, situation, html! {
                                 (hidden(&[("round", &round.number.to_string())]))
                                 (button("rerun", cx.t("Rerun what failed")))
@@ -124,6 +126,15 @@ impl Round<'_> {
         self.id.map_or_else(|| self.entries[0].ended_at.as_millisecond().to_string(), str::to_owned)
     }
 
+    /// Whether this round does the work of an earlier one again.
+    fn repeats(&self, earlier: &Round, task: &TaskRow) -> bool {
+        let data = |round: &Round| round.entries.iter().find_map(|entry| entry.data.clone());
+        let runs_once = !task.is_recurring() && !task.has_parents();
+        self.id.is_some()
+            && (self.scheduled_at == earlier.scheduled_at
+                || (runs_once && data(self) == data(earlier)))
+    }
+
     /// The most severe final outcome of the round's runs, or `None` while the round is open.
     fn outcome(&self) -> Option<Outcome> {
         let final_outcomes =
@@ -160,19 +171,27 @@ impl Round<'_> {
         ended.chain(running).collect()
     }
 
-    fn summary(&self, cx: &PageContext, bars: &[Bar], is_truncated: bool) -> Markup {
+    fn summary(
+        &self,
+        cx: &PageContext,
+        bars: &[Bar],
+        is_truncated: bool,
+        mended_by: Option<u32>,
+    ) -> Markup {
         html! {
             strong { @if self.id.is_some() { "#" (self.number) } }
             span {
                 @match self.outcome() {
                     // Show no badge, because an attempt that is not loaded may have failed.
                     Some(Outcome::Succeeded) if is_truncated => {}
+                    Some(outcome) if mended_by.is_some() => (badge(Tone::Quiet, cx.outcome(outcome).1)),
                     Some(outcome) => (cx.outcome_badge(outcome)),
                     None => (cx.run_badge(self.open_runs[0].state)),
                 }
             }
             (cx.time(self.scheduled_at.or(self.entries.first().map(|entry| entry.ended_at))))
             span.quiet { @if let Some(origin) = self.origin.and_then(|origin| cx.origin(origin)) { (origin) } }
+            @if let Some(round) = mended_by { (badge(Tone::Good, &cx.say(&say!("Mended by #{round}", round = round)))) }
             span.quiet.end { @if let Some([from, until]) = extent(bars) { (roughly(time::between(from, until))) } }
         }
     }
@@ -216,7 +235,7 @@ fn timeline(cx: &PageContext, bars: &[Bar]) -> Markup {
     }
 }
 
-fn attempts(cx: &PageContext, entries: &[&Entry]) -> Markup {
+fn attempts(cx: &PageContext, app: &AppHandle, entries: &[&Entry]) -> Markup {
     let rows = html! {
         @for entry in entries.iter().rev() {
             tr {
@@ -226,9 +245,9 @@ fn attempts(cx: &PageContext, entries: &[&Entry]) -> Markup {
                         small { (cx.say(&say!("attempt {attempt}", attempt = entry.attempt))) }
                     }
                 }
-                td { (cx.outcome_badge(entry.outcome)) }
+                td { (outcome(cx, entry)) }
                 td.number { (format_duration(duration(entry))) }
-                td.details { (details(cx, entry)) }
+                td.details { (details(cx, app, entry)) }
             }
         }
     };

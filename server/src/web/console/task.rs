@@ -9,6 +9,7 @@ use taskbell_core::task::definition::Definition;
 use taskbell_core::{rules, say};
 
 use super::context::PageContext;
+use super::links::log_url;
 use super::task_actions::{revision_of, seen_field, task_form, task_form_with};
 use super::widgets::{
     Tone, app_buttons, app_url, button, confirm_button, field, json, prose, query_url,
@@ -45,7 +46,7 @@ pub async fn page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result
             (why(&cx, &app, &detail.situation))
         }
         div.columns {
-            div #rounds .stack data-live="2" { (open_runs(&cx, &detail)) (rounds::card(&cx, &app, &detail)) }
+            div #rounds .stack data-live="2" { (open_runs(&cx, &app, &detail)) (rounds::card(&cx, &app, &detail)) }
             aside.stack {
                 section #facts .card data-live="2" {
                     header { h2 { (cx.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (cx.t("Changes")) } }
@@ -57,6 +58,7 @@ pub async fn page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result
                         }
                     }
                 }
+                @if !task.after.is_empty() || !detail.children.is_empty() { (relatives(&cx, &app, &task, &detail.children)) }
                 @if app.has_role(Role::Operator) { (more_actions(&cx, &app, &detail.situation)) }
             }
         }
@@ -74,6 +76,9 @@ fn buttons(cx: &PageContext, app: &AppHandle, task: &TaskSummary, situation: &Si
         && !runs.iter().any(|run| run.state == RunState::Delayed);
     let buttons = html! {
         div.buttons {
+            @if task.state != State::Paused && runs.iter().any(|run| run.state == RunState::Delayed && run.attempt > 0) {
+                (button("retry", cx.t("Retry now")))
+            }
             @if is_busy && adds_a_round {
                 (confirm_button("run", cx.t("Run now"), cx.t("Add one more round, to run after those that are open or waiting?")))
             } @else if task.state != State::Invalid {
@@ -124,7 +129,7 @@ fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
     }
 }
 
-fn open_runs(cx: &PageContext, detail: &TaskDetail) -> Markup {
+fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
     let runs = detail.own_runs();
     html! {
         @if !runs.is_empty() {
@@ -138,6 +143,7 @@ fn open_runs(cx: &PageContext, detail: &TaskDetail) -> Markup {
                             (cx.run_badge(run.state))
                             @if let Some(holder) = &run.holder {
                                 span.quiet { (cx.say(&say!("attempt {attempt} on {worker}", attempt = run.attempt, worker = holder.worker))) }
+                                a href=(log_url(app, &run.key.task_id, "/log", holder.token)) { (cx.t("Whole log")) }
                             } @else if run.state == RunState::Delayed {
                                 span.quiet { "→ " (cx.time(run.wake_at)) }
                             }
@@ -149,6 +155,19 @@ fn open_runs(cx: &PageContext, detail: &TaskDetail) -> Markup {
                             pre.log #{ "log-" (run.key.shard) } tabindex="0" { (output) }
                         }
                     }
+                }
+            }
+        }
+    }
+}
+
+fn relatives(cx: &PageContext, app: &AppHandle, task: &TaskSummary, children: &[String]) -> Markup {
+    html! {
+        section.card {
+            header { h2 { (cx.t("Chain")) } a href=(task_url(&app.name, &task.id, "/chain")) { (cx.t("Graph")) } }
+            dl.facts {
+                @for (label, ids) in [(cx.t("Parents"), &task.after[..]), (cx.t("Children"), children)] {
+                    @if !ids.is_empty() { dt { (label) } dd { @for id in ids { div { (task_link(&app.name, id)) } } } }
                 }
             }
         }

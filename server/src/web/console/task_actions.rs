@@ -19,7 +19,7 @@ use super::forms::go_back;
 use super::widgets::{app_url, form, hidden};
 use crate::access::Role;
 use crate::admin::{ApiError, AppHandle, Result, check_count, non_blank};
-use crate::web::api::dto::TaskAction;
+use crate::web::api::dto::{BackfillBody, TaskAction};
 
 #[derive(Deserialize)]
 pub struct TaskActionForm {
@@ -125,18 +125,16 @@ impl TaskActionForm {
     fn operation(&self, task: String, plans: &HashMap<String, BackfillPlan>) -> Operation {
         let plan = plans.get(&task);
         let planned = plan.and_then(|plan| Some(Range::between(plan.first?, plan.last?)));
-        let range = planned.or(self.range().ok()).unwrap_or_default();
+        let Range { from, until } = planned.or(self.range().ok()).unwrap_or_default();
+        let limit = plan.map(|plan| plan.rounds);
+        let backfill =
+            BackfillBody { from, until, limit, no_downstream: self.no_downstream.is_some() };
         match self.action {
             TaskAction::Run => {
                 Operation::RunNow { task, data: non_blank(&self.data).map(Into::into) }
             }
             TaskAction::Rerun => Operation::Rerun { task, round: self.round, from_start: false },
-            action => action.operation(
-                task,
-                range,
-                plan.map(|plan| plan.rounds),
-                self.no_downstream.is_some(),
-            ),
+            action => action.operation(task, Some(&backfill)),
         }
     }
 }
@@ -239,6 +237,7 @@ fn success_message(action: TaskAction, count: usize) -> Sentence {
         TaskAction::Pause => say!("Tasks paused: {count}.", count = count),
         TaskAction::Resume => say!("Tasks resumed: {count}.", count = count),
         TaskAction::Run => say!("Tasks asked to run now: {count}.", count = count),
+        TaskAction::Retry => say!("Tasks asked to retry now: {count}.", count = count),
         TaskAction::Cancel => say!("Rounds cancelled: {count}.", count = count),
         TaskAction::Rerun => say!("Reruns asked for: {count}.", count = count),
         TaskAction::Backfill => say!("Backfills asked for: {count}.", count = count),

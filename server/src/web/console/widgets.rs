@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use maud::{Markup, Render, html};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use taskbell_core::admin::issue::MAX_COUNTED;
 use taskbell_core::control::Control;
 use taskbell_core::duration::roughly;
 use taskbell_core::operation::Revisions;
 
 use super::context::PageContext;
 use crate::admin::AppHandle;
-use crate::paths::task_url;
+use crate::paths::{task_url, type_path, with_query};
 
 pub fn app_url(app: &AppHandle, rest: &str) -> String {
     format!("/apps/{}{rest}", app.name)
 }
 
 pub fn query_url(app: &AppHandle, path: &str, query: impl Serialize) -> String {
-    app_url(app, &format!("{path}?{}", serde_html_form::to_string(query).unwrap_or_default()))
+    with_query(&app_url(app, path), query)
 }
 
 pub fn task_link(app: &str, id: &str) -> Markup {
@@ -27,7 +29,7 @@ pub fn task_link(app: &str, id: &str) -> Markup {
 }
 
 pub fn type_link(app: &AppHandle, task_type: &str) -> Markup {
-    html! { a.plain href=(query_url(app, "/tasks", [("type", task_type)])) { (task_type) } }
+    html! { a.plain href=(app_url(app, &format!("/{}", type_path(task_type)))) { (task_type) } }
 }
 
 /// The colour of a state. Colour is never the only way in which a state is shown.
@@ -129,6 +131,21 @@ pub fn text_field(label: &str, name: &str, value: &Option<String>) -> Markup {
     )
 }
 
+/// A field for one end of a range of time.
+pub fn time_field(cx: &PageContext, label: &str, name: &str, value: &Option<String>) -> Markup {
+    let example = cx.format_time(Timestamp::now(), "%Y-%m-%d 02:00");
+    let hint = cx.t("A time, a date, or a duration such as 2h for that long ago");
+    field(
+        label,
+        html! { input name=(name) value=[value] placeholder=(example) title=(hint) autocomplete="off"; },
+    )
+}
+
+/// A figure that leads to the rows behind it.
+pub fn tile(label: &str, value: &str, url: &str, is_bad: bool) -> Markup {
+    html! { div { dt { (label) } dd.bad[is_bad] { a.plain href=(url) { (value) } } } }
+}
+
 pub fn choice_field<'a>(
     label: &str,
     name: &str,
@@ -188,24 +205,17 @@ pub fn empty_message(text: &str) -> Markup {
     html! { p.nothing { (text) } }
 }
 
-/// Links to the first and the next page. `first` is `None` on the first page.
-pub fn pager(cx: &PageContext, first: Option<String>, next: Option<String>) -> Markup {
-    html! {
-        @if first.is_some() || next.is_some() {
-            nav.pager aria-label=(cx.t("Pages")) {
-                @if let Some(first) = first { a.button href=(first) { (cx.t("First page")) } }
-                @if let Some(next) = next { a.button href=(next) rel="next" { (cx.t("Next page")) } }
-            }
-        }
-    }
-}
-
 /// Formats `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", count(number / 1000), number % 1000),
     }
+}
+
+/// Formats a count that stops at [`MAX_COUNTED`].
+pub fn capped_count(number: u64) -> String {
+    count(number) + if number >= MAX_COUNTED { "+" } else { "" }
 }
 
 /// Formats a fraction as a percentage. Only exactly 0 and 1 are shown as 0% and 100%.

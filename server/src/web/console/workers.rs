@@ -1,12 +1,11 @@
 //! The workers page: workers by host and by type, with drains, holds and limits.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use taskbell_backends::store::Queue;
 use taskbell_core::control::Control;
 use taskbell_core::name::Name;
-use taskbell_core::operation::Revisions;
+use taskbell_core::operation::{ABSENT, Revisions};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::say;
 use taskbell_core::worker::WorkerState;
@@ -17,13 +16,13 @@ use super::widgets::{
     Tone, badge, button, confirm_button, control_buttons, empty_message, numeric, table, type_link,
 };
 use crate::access::Role;
-use crate::admin::{AppHandle, Result};
+use crate::admin::{AppHandle, Result, Span, TypeSummary};
 use crate::web::api::dto::WorkerView;
 
 pub async fn page(cx: PageContext, app: AppHandle) -> Result<Markup> {
     let revisions = app.revisions().await?;
     let snapshot = app.snapshot().await?;
-    let queues = app.queues().await?;
+    let types = app.types(Span::Hour).await?;
     let mut workers: Vec<_> = snapshot
         .workers
         .iter()
@@ -45,7 +44,11 @@ pub async fn page(cx: PageContext, app: AppHandle) -> Result<Markup> {
         div #workers .stack data-live="3" {
             @if is_held { p.banner.warn { (cx.t("The whole app is on hold.")) } }
             (by_host(&cx, &app, &snapshot, &revisions, &workers))
-            (by_type(&cx, &app, &snapshot, &revisions, &workers, &queues))
+        }
+        section #by-type .card data-live="3" {
+            header { h2 { (cx.t("By type")) } }
+            @if types.is_empty() { (empty_message(cx.t("No worker serves a type, and no run is queued."))) }
+            @else { (type_table(&cx, &app, &types, &revisions)) }
         }
     };
     Ok(layout::app_page(&cx, &app, "/workers", cx.t("Workers"), content))
@@ -88,7 +91,9 @@ fn by_host(
                     td.details { (worker.types.join(", ")) }
                     td { (slot_usage(worker.running, worker.slots)) }
                     @let drain = Control::DrainWorker { id: worker.id.clone() };
-                    @if has(&drain) {
+                    @if is_drained {
+                        td.end { small { (cx.t("Its host is drained")) } }
+                    } @else if has(&drain) {
                         (action(drain, button("enable_worker", cx.t("Enable"))))
                     } @else if worker.state == WorkerState::Active {
                         (action(drain, button("drain_worker", cx.t("Drain"))))
@@ -117,48 +122,39 @@ fn state(cx: &PageContext, worker: &WorkerView) -> Markup {
     }
 }
 
-fn slot_usage(running: usize, slots: usize) -> Markup {
+pub fn slot_usage(running: usize, slots: usize) -> Markup {
     html! { span.progress { progress value=(running) max=(slots.max(1)) {} (running) " / " (slots) } }
 }
 
-fn by_type(
+pub fn type_state(cx: &PageContext, summary: &TypeSummary) -> Markup {
+    match summary {
+        TypeSummary { is_held: true, .. } => badge(Tone::Warn, cx.t("On hold")),
+        TypeSummary { lacks_worker: true, .. } => badge(Tone::Bad, cx.t("No worker")),
+        _ => badge(Tone::Good, cx.t("Served")),
+    }
+}
+
+pub fn type_table(
     cx: &PageContext,
     app: &AppHandle,
-    snapshot: &Snapshot,
+    types: &[TypeSummary],
     revisions: &Revisions,
-    workers: &[WorkerView],
-    queues: &[Queue],
 ) -> Markup {
-    let controlled = snapshot.controls.0.iter().filter_map(|control| match control {
-        Control::Hold { task_type } => task_type.as_ref(),
-        Control::Limit { task_type, .. } => Some(task_type),
-        _ => None,
-    });
-    let served = snapshot.workers.iter().flat_map(|worker| &worker.registration.types);
-    let queued = queues.iter().map(|queue| &queue.route.task_type);
-    let types: BTreeSet<_> = served.chain(queued).chain(controlled).collect();
     let rows = html! {
-        @for name in &types {
-            @let serves = |worker: &&WorkerView| worker.state == WorkerState::Active && worker.types.iter().any(|served| served == name.as_str());
-            @let serving = || workers.iter().filter(serves);
-            @let hold = Control::Hold { task_type: Some(Name::clone(name)) };
-            @let is_held = snapshot.controls.0.contains(&hold);
-            @let is_unserved = |queue: &Queue| queue.route.task_type == **name && !snapshot.is_served(&queue.route);
-            @let limit = snapshot.controls.limit(name);
+        @for summary @ TypeSummary { name, workers, limit, .. } in types {
+            @let hold = Control::Hold { task_type: Some(name.clone()) };
+            @let is_held = revisions.of(hold.key()) != ABSENT;
+            @let canaries = workers.iter().filter(|worker| worker.registration.canary.is_some()).count();
             tr {
                 td.name { (type_link(app, name.as_str())) }
-                td {
-                    @if snapshot.controls.holds(name) { (badge(Tone::Warn, cx.t("On hold"))) }
-                    @else if serving().next().is_none() || queues.iter().any(is_unserved) { (badge(Tone::Bad, cx.t("No worker"))) }
-                    @else { (badge(Tone::Good, cx.t("Served"))) }
-                }
-                td.number data-label=(cx.t("Stable")) { (serving().filter(|worker| worker.canary.is_none()).count()) }
-                td.number data-label=(cx.t("Canary")) { (serving().filter(|worker| worker.canary.is_some()).count()) }
-                td.number data-label=(cx.t("Free slots")) { (serving().map(|worker| worker.slots.saturating_sub(worker.running)).sum::<usize>()) }
-                td.number data-label=(cx.t("Queued")) { (queues.iter().filter(|queue| queue.route.task_type == **name).map(|queue| queue.runs).sum::<usize>()) }
+                td { (type_state(cx, summary)) }
+                td.number data-label=(cx.t("Stable")) { (workers.len() - canaries) }
+                td.number data-label=(cx.t("Canary")) { (canaries) }
+                td.number data-label=(cx.t("Free slots")) { (workers.iter().map(|worker| worker.registration.slots.saturating_sub(worker.running())).sum::<usize>()) }
+                td.number data-label=(cx.t("Queued")) { (summary.queued) }
                 td data-label=(cx.t("Limit")) {
                     @if app.has_role(Role::Admin) {
-                        (control_buttons(cx, app, revisions, Control::Limit { task_type: Name::clone(name), runs: 0 }, html! {
+                        (control_buttons(cx, app, revisions, Control::Limit { task_type: name.clone(), runs: 0 }, html! {
                             input.short type="number" name="number" min="1" value=[limit] placeholder=(cx.t("None")) aria-label=(cx.t("Limit"));
                             (button("limit", cx.t("Set")))
                         }))
@@ -182,5 +178,5 @@ fn by_type(
         cx.t("Limit"),
         "",
     ];
-    html! { @if !types.is_empty() { section.card { header { h2 { (cx.t("By type")) } } (table(&headings, rows)) } } }
+    table(&headings, rows)
 }

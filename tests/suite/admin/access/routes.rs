@@ -20,6 +20,14 @@ const TABLE: &str = r#"
     viewer   GET    tasks/{id}
     viewer   GET    tasks/{id}/why
     viewer   GET    tasks/{id}/backfill
+    viewer   GET    tasks/{id}/log
+    viewer   GET    tasks/{id}/chain
+    viewer   GET    types
+    viewer   GET    types/{id}
+    viewer   GET    timeline
+    viewer   GET    export
+    viewer   GET    bulk-actions
+    viewer   GET    bulk-actions/{name}
     viewer   GET    fire-times
     viewer   GET    overview
     viewer   GET    report
@@ -35,12 +43,19 @@ const TABLE: &str = r#"
     operator POST   tasks/{id}/pause
     operator POST   tasks/{id}/resume
     operator POST   tasks/{id}/run
+    operator POST   tasks/{id}/retry
     operator POST   tasks/{id}/rerun
     operator POST   tasks/{id}/backfill {"from":"2020-01-01T00:00Z","until":"2021-01-01T00:00Z"}
     operator POST   tasks/{id}/cancel
     operator POST   tasks/{id}/shards {"shard":0,"enabled":false}
     operator POST   bulk {"action":"pause","ids":["a"]}
     admin    POST   bulk {"action":"delete","ids":["a"]}
+    operator POST   bulk-actions/count {"action":"pause","filter":{}}
+    operator POST   bulk-actions {"action":"pause","filter":{"type":"none"}}
+    admin    POST   bulk-actions {"action":"delete","filter":{"type":"none"}}
+    operator POST   bulk-actions/{name}/stop
+    admin    POST   apply {"set":"s","tasks":[],"limits":{"job":3}}
+    admin    POST   apply {"set":"s","tasks":[],"calendars":{"work":{}}}
     operator POST   apply {"set":"s","tasks":[{"id":"b","type":"job"}]}
     admin    POST   apply {"set":"s","tasks":[],"prune":true}
     admin    DELETE tasks/{id}

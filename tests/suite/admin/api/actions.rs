@@ -78,7 +78,8 @@ async fn a_backfill_shows_its_size(rig: &Rig, api: &Api, shell: &Shell) {
     assert_eq!(shell.ok(command).await, "a: unchanged\n");
     assert_eq!(api.read("tasks/a").await["backfill"]["rounds"], 6_324_480);
     let why = shell.exits(8, "task why a", &[]).await.stdout;
-    assert_eq!(why, format!("It is paused. Left to backfill: {size}\n"));
+    assert!(why.starts_with("It is paused. token:admin paused it "), "{why}");
+    assert!(why.ends_with(&format!(" ago. Left to backfill: {size}\n")), "{why}");
     shell.ok("task cancel a").await;
 }
 

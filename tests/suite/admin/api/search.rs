@@ -7,10 +7,13 @@ use crate::services::Engine;
 use crate::support::api::{Api, each, escaped};
 use crate::support::rig::Rig;
 
-on_each_engine!(search_finds_tasks_anywhere_in_the_table, the_history_is_filtered_and_paged);
+on_each_engine!(
+    search_finds_tasks_anywhere_in_the_table,
+    pages_are_full_and_lead_back_while_tasks_change
+);
 
 /// Reads every page of a list, and returns one field of each item.
-async fn all(api: &Api, path: &str, field: &str) -> Vec<String> {
+pub async fn all(api: &Api, path: &str, field: &str) -> Vec<String> {
     let (mut found, mut next) = (Vec::new(), String::new());
     loop {
         let page = api.read(&format!("{path}&cursor={}", escaped(&next))).await;
@@ -48,6 +51,11 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     for id in marked.into_iter().chain(["xay", "z"]) {
         add(id, json!({"status": 3})).await;
     }
+    add("x1", json!({"status": 3, "groupId": "g", "options": {"description": "Monthly 月结"}}))
+        .await;
+    let escapes = r#"{"description": "monthl\u0079 \u6708\u7ed3"}"#;
+    add("x2", json!({"status": 3, "groupId": "G", "options": escapes})).await;
+    add("x3", json!({"status": 3, "options": "monthly, but not JSON"})).await;
     rig.add("z-running", Value::Null, json!({})).await;
     rig.add("z-paused-open", Value::Null, json!({})).await;
     let (_server, api) = rig.api().await;
@@ -62,16 +70,26 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
         ("state=failed&search=&type=", "a-failed z-failed"),
         ("state=invalid", "a-invalid a-odd z-invalid z-odd"),
         ("state=done&type=mail", "a-done z-done"),
-        ("type=MAIL", "a-waiting z-waiting a-done z-done"),
+        ("type=MAIL", "a-done a-waiting z-done z-waiting"),
         ("canary=v2", "a-failed z-failed"),
-        ("mutex=books", "a-paused z-paused a-done z-done"),
-        ("recurring=true", "a-waiting z-waiting a-done z-done"),
+        ("mutex=books", "a-done a-paused z-done z-paused"),
+        ("recurring=true", "a-done a-waiting z-done z-waiting"),
         ("recurring=false&mutex=books", "a-paused z-paused"),
         ("search=+PAUSED+", "a-paused z-paused z-paused-open"),
         ("search=Z-PAUSED", "z-paused z-paused-open"),
-        ("search=z&type=mail", "z-waiting z-done"),
+        ("search=z&type=mail", "z-done z-waiting"),
         ("search=z&state=done", "z z-done"),
         ("search=nowhere", ""),
+        ("search=MONTHLY", "x1 x2"),
+        ("search=%E6%9C%88%E7%BB%93", "x1 x2"),
+        ("search=description", ""),
+        ("group=G", "x2"),
+        (
+            "state=unfinished&search=z-",
+            "z-invalid z-odd z-paused z-paused-open z-running z-waiting",
+        ),
+        ("state=last_failed", "a-failed z-failed"),
+        ("state=backlog&search=running", "z-running"),
     ] {
         for limit in [1, 50] {
             assert_eq!(
@@ -84,13 +102,62 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     for id in marked {
         assert_eq!(find(&format!("search={}", escaped(&id[1..]))).await, [id]);
     }
-    assert_eq!(find("search=x&limit=1").await.len(), marked.len() + 1);
+    assert_eq!(find("search=x&limit=1").await.len(), marked.len() + 4);
     assert_eq!(find("type=filler&limit=500").await, filler);
     assert_eq!(find("limit=500").await, rig.sql("SELECT id FROM Task ORDER BY id").await);
+}
 
-    // An exact match on the id is returned before the rest of the table has been searched.
-    let pasted = api.read("tasks?search=m4400").await;
-    assert!(each(&pasted["items"], "id") == ["m4400"] && pasted["next"].is_string(), "{pasted}");
+async fn pages_are_full_and_lead_back_while_tasks_change(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
+    let names = |prefix: &str, count| {
+        Vec::from_iter((0..count).map(|number| format!("{prefix}{number:05}")))
+    };
+    let (many, few) = (names("many", 10_050), names("x-few", 39));
+    rig.add_many(many.clone(), Value::Null, json!({"status": 4})).await;
+    rig.add_many(
+        [few.clone(), vec!["few".into(), "a-few".into()]].concat(),
+        Value::Null,
+        json!({"status": 2}),
+    )
+    .await;
+    let (_server, api) = rig.api().await;
+    let turn = async |query: &str, page: &Value, side: &str| {
+        api.read(&format!("tasks?{query}&cursor={}", escaped(page[side].as_str().unwrap()))).await
+    };
+
+    let query = "search=few&limit=20";
+    let first = api.read(&format!("tasks?{query}")).await;
+    assert_eq!(
+        (&first["total"], &first["is_total_exact"], &first["previous"]),
+        (&json!(41), &json!(true), &Value::Null)
+    );
+    assert_eq!(each(&first["items"], "id")[..3], ["few", "a-few", "x-few00000"]);
+    rig.sql("UPDATE Task SET status = 3 WHERE id IN ('x-few00003', 'x-few00025')").await;
+    let second = turn(query, &first, "next").await;
+    assert_eq!(each(&second["items"], "id"), few[18..38]);
+    let last = turn(query, &second, "next").await;
+    assert_eq!((each(&last["items"], "id"), &last["next"]), (vec!["x-few00038"], &Value::Null));
+    assert_eq!(turn(query, &last, "previous").await, second);
+    let again = turn(query, &second, "previous").await;
+    assert_eq!(
+        (each(&again["items"], "id"), &again["previous"]),
+        (each(&first["items"], "id"), &Value::Null)
+    );
+
+    for query in ["state=failed", "search=many", "type=job&state=failed&recurring=false"] {
+        let near_end = api.read(&format!("tasks?{query}&cursor=after:many10009")).await;
+        assert_eq!(
+            (&near_end["total"], &near_end["is_total_exact"]),
+            (&json!(10_000), &json!(false))
+        );
+        assert_eq!(each(&near_end["items"], "id"), many[10_010..], "{query}");
+        assert_eq!(
+            each(&turn(query, &near_end, "previous").await["items"], "id"),
+            many[9960..10_010],
+            "{query}"
+        );
+    }
+    assert_eq!(api.get("tasks?since=2h").await.expect(422)["field"], "since");
 }
 
 #[tokio::test]
@@ -109,40 +176,4 @@ async fn a_filter_without_an_index_pages_through_a_large_table() {
     let found = all(&api, "tasks?mutex=m", "id").await;
     assert_eq!(all(&api, "tasks?mutex=m&limit=3", "id").await, found);
     assert_eq!(found, ["102000", "102001", "122001", "122002"]);
-}
-
-async fn the_history_is_filtered_and_paged(engine: Engine) {
-    let rig = Rig::new(engine).await.with_accounts();
-    // The gaps between the ids are wider than the range that a search reads at a time.
-    let rows = [
-        (1, "a%", "mail", "failed"),
-        (2, "ab", "job", "succeeded"),
-        (150_000, "a%", "mail", "succeeded"),
-        (150_001, "c", "job", "lost"),
-        (250_001, "d", "mail", "timed_out"),
-        (350_000, "e", "job", "snoozed"),
-    ];
-    let row = |(id, task, kind, outcome)| {
-        format!("({id}, '{task}', '{kind}', 0, 0, 1, '{outcome}', '2090-01-01 00:00:00.000')")
-    };
-    let columns = "id, taskId, type, round, shard, attempt, outcome, endedAt";
-    rig.sql(&format!("INSERT INTO TaskHistory ({columns}) VALUES {}", rows.map(row).join(",")))
-        .await;
-    let (_server, api) = rig.api().await;
-    for (query, expected) in [
-        ("task=", "e d c a% ab a%"),
-        ("task=a%25", "a% a%"),
-        ("task=A%25", ""),
-        ("type=Mail", "d a% a%"),
-        ("outcome=failures", "d c a%"),
-        ("outcome=succeeded&type=job", "ab"),
-        ("outcome=failed&task=a%25", "a%"),
-        ("outcome=skipped", ""),
-    ] {
-        for limit in [1, 2, 50] {
-            let found = all(&api, &format!("history?{query}&limit={limit}"), "task").await;
-            assert_eq!(found.join(" "), expected, "{query}");
-        }
-    }
-    assert_eq!(api.get("history?outcome=bad").await.expect(422)["field"], "outcome");
 }

@@ -19,7 +19,9 @@ const NEW_YEAR: &str = "0 0 0 1 1 ?";
 async fn a_task_is_created_read_and_edited(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let (_server, api) = rig.api().await;
-    assert_eq!(api.read("history").await, json!({"items": [], "next": null}));
+    let empty =
+        json!({"items": [], "next": null, "previous": null, "total": 0, "is_total_exact": true});
+    assert_eq!(api.read("history").await, empty);
     let whole = json!({
         "type": "job", "cron": NEW_YEAR, "time_zone": "Asia/Shanghai", "at": "2090-06-01T00:00:00Z",
         "data": {"to": "'; DROP TABLE Task; --"}, "context": {"tenant": 7}, "mutex": "books",

@@ -11,7 +11,7 @@ use crate::support::rig::Rig;
 
 const PHONE_WIDTH: u32 = 360;
 /// The routes that do not show a signed-in user a page of their own.
-const NOT_PAGES: [&str; 5] = ["{name}", "/preferences", "/login", "/fire-times", ".csv"];
+const NOT_PAGES: [&str; 6] = ["{name}", "/preferences", "/login", "/fire-times", ".csv", ".txt"];
 
 /// Text that would inject an element if it were not escaped, and that is too long for a line on a
 /// phone.
@@ -46,7 +46,7 @@ pub async fn markup_stays_text_and_pages_fit_a_phone(b: &Browser, rig: &Rig) {
         if method != Method::GET || NOT_PAGES.iter().any(|suffix| route.ends_with(suffix)) {
             continue;
         }
-        b.open(&address(&route, &id)).await;
+        b.open(&address(&route, if route.contains("/types/") { &task_type } else { &id })).await;
         assert_eq!(b.run("return innerWidth", "").await, PHONE_WIDTH);
         check(b, &route).await;
         let shown: &[&str] = match route.trim_start_matches("/apps/{app}") {
@@ -68,7 +68,9 @@ pub async fn markup_stays_text_and_pages_fit_a_phone(b: &Browser, rig: &Rig) {
                 &[]
             }
             "/history" => &[&id, &task_type, &error, &log],
-            "/workers" | "/reports" => &[&task_type],
+            "/tasks/{id}/log" => &[&id, &log],
+            "/types/{id}" => &[&task_type, &error],
+            "/workers" | "/reports" | "/types" => &[&task_type],
             "/audit" => &[&id, data],
             _ => &[],
         };

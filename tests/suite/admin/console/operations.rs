@@ -74,7 +74,7 @@ async fn edit_a_calendar(b: &Browser) {
     b.press_expecting_error(&button("Save"), "someday").await;
     b.fill(&field("Holidays"), "2090-01-02..2090-01-03").await;
     b.press(&button("Save")).await;
-    b.sees_just(&(section("office") + &field("Holidays")), &["2090-01-02 2090-01-03"]).await;
+    b.sees_just(&(section("office") + &field("Holidays")), &["2090-01-02..2090-01-03"]).await;
 
     // The year begins on a Sunday.
     b.open("/apps/shop/new-task").await;

@@ -10,7 +10,7 @@ use super::{RARE_CRON, address, console_routes};
 use crate::services::Engine;
 use crate::support::api::{Api, Reply, escaped};
 use crate::support::console_client::{ConsoleClient, SESSION, hidden_field};
-use crate::support::rig::Rig;
+use crate::support::rig::{Rig, ids};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Needs {
@@ -23,9 +23,10 @@ enum Needs {
 
 const TASKS: &str = "/apps/{app}/tasks";
 const ACT: &str = "/apps/{app}/act";
+const BULK: &str = "/apps/{app}/bulk-actions";
 const EDIT: &str = "/apps/{app}/tasks/{id}/edit";
 
-const PAGES: [(&str, Needs); 17] = [
+const PAGES: [(&str, Needs); 24] = [
     ("/assets/{name}", Nothing),
     ("/preferences", Nothing),
     ("/login", Nothing),
@@ -33,6 +34,13 @@ const PAGES: [(&str, Needs); 17] = [
     ("/apps/{app}", Viewer),
     (TASKS, Viewer),
     ("/apps/{app}/tasks/{id}", Viewer),
+    ("/apps/{app}/tasks/{id}/log", Viewer),
+    ("/apps/{app}/tasks/{id}/log.txt", Viewer),
+    ("/apps/{app}/tasks/{id}/chain", Viewer),
+    ("/apps/{app}/types", Viewer),
+    ("/apps/{app}/types/{id}", Viewer),
+    ("/apps/{app}/timeline", Viewer),
+    (BULK, Viewer),
     (EDIT, Operator),
     ("/apps/{app}/new-task", Operator),
     ("/apps/{app}/fire-times", Viewer),
@@ -46,7 +54,7 @@ const PAGES: [(&str, Needs); 17] = [
 ];
 
 /// The forms are ordered so that each succeeds for a user who may send it.
-const FORMS: [(&str, Needs, &str); 27] = [
+const FORMS: [(&str, Needs, &str); 31] = [
     ("/login", Nothing, "name=root&password=correct+horse+battery"),
     ("/logout", AnySession, ""),
     ("/apps/{app}/new-task", Operator, "id=new&type=job&priority=2"),
@@ -57,6 +65,10 @@ const FORMS: [(&str, Needs, &str); 27] = [
     (TASKS, Operator, "action=backfill&id=secret&from=2020-01-01T00:00&until=2021-01-01T00:00"),
     (TASKS, Operator, "action=cancel&id=secret"),
     (TASKS, Operator, "action=rerun&id=failed"),
+    (TASKS, Operator, "action=retry&id=retried"),
+    (BULK, Operator, "action=resume&rate=1/h&filter=type%3Dbulk"),
+    ("/apps/{app}/bulk-actions/stop", Operator, "id=1"),
+    (BULK, Admin, "action=delete&filter=type%3Dbulk"),
     (ACT, Operator, "action=disable_shard&name=failed&number=1"),
     (ACT, Operator, "action=enable_shard&name=failed&number=1"),
     (TASKS, Admin, "action=delete&id=secret"),
@@ -84,7 +96,8 @@ struct Step {
 
 impl Step {
     fn all(values: &[(&str, String)]) -> Vec<Self> {
-        let step = |route, needs, form| Self { path: address(route, "secret"), needs, form };
+        let task = |route: &str| if route.contains("/log") { "failed" } else { "secret" };
+        let step = |route, needs, form| Self { path: address(route, task(route)), needs, form };
         let fill =
             |form: String, (name, value): &(&str, String)| form.replace(name, &escaped(value));
         let forms = FORMS.map(|(route, needs, form)| {
@@ -168,6 +181,10 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     rig.add("secret", data.clone(), json!({"cronString": RARE_CRON})).await;
     rig.add("pinned", json!({}), json!({"status": 2, "canaryVersion": "v2"})).await;
     rig.add("failed", json!({"do": [{"give_up": "no"}]}), json!({"options": {"shards": 2}})).await;
+    rig.add_many(ids("bulk", 2), json!({}), json!({"type": "bulk", "status": 2})).await;
+    rig.add("retried", json!({"do": [{"fail": "no"}]}), json!({"options": {"backoff": "1h"}}))
+        .await;
+    rig.until("SELECT state FROM TaskRun WHERE taskId = 'retried'", &["delayed"]).await;
     rig.until_task("failed", "4|1").await;
     rig.until("SELECT COUNT(*) FROM Task WHERE id = 'secret' AND nextTriggerTime > '2090'", &["1"])
         .await;

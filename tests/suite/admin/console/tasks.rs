@@ -47,14 +47,14 @@ async fn search_and_page(b: &Browser, rig: &Rig) {
     let old: Vec<_> = (10..70).map(|number| format!("old-{number}")).collect();
     rig.add_many(old.clone(), json!({}), json!({"status": 3})).await;
     rig.add("other", json!({}), json!({"status": 2})).await;
-    b.fill(&field("Id contains"), "OLD-").await;
+    b.fill(&field("Id or description"), "OLD-").await;
     b.press(&button("Search")).await;
     b.sees_just(LISTED_IDS, &old[..50]).await;
     b.press(&link("Next page")).await;
     b.sees_just(LISTED_IDS, &old[50..]).await;
     b.sees_no(&link("Next page")).await;
 
-    b.fill(&field("Id contains"), "o").await;
+    b.fill(&field("Id or description"), "o").await;
     b.click(&(field("State") + "/option[.='Paused']")).await;
     b.press(&button("Search")).await;
     b.sees_just(LISTED_IDS, &["other"]).await;
@@ -202,6 +202,6 @@ async fn read_the_audit_trail(b: &Browser) {
     b.press(&tab("Audit")).await;
     b.fill(&field("Task id"), "bulk-a").await;
     b.press(&button("Search")).await;
-    let actions = ["delete", "backfill", "rerun", "cancel", "run_now", "resume", "pause"];
+    let actions = ["Delete", "Backfill", "Rerun", "Cancel round", "Run now", "Resume", "Pause"];
     b.sees_just(&(row("admin") + "/td[3]"), &actions).await;
 }

@@ -67,7 +67,7 @@ async fn each_kind_of_issue_is_reported(engine: Engine) {
     assert_eq!(backlog, Backlog { queued: 1, running: 1, ..Backlog::default() });
     let expected = [
         (Kind::NoWorker, "alone", "no worker serves type `new`"),
-        (Kind::Failed, "failed", "failed permanently: no"),
+        (Kind::Failed, "failed", "of type `job` failed: no"),
         (Kind::Invalid, "invalid", "is invalid: dataMap: not JSON"),
         (Kind::Overdue, "alone", "a task of type `new` is overdue"),
         (Kind::RunningLong, "slow", "where 2s is usual"),

@@ -8,6 +8,7 @@ use super::recorder::Recorder;
 use super::{LIVE_WORKERS, TOKEN, admin_url, rig, until_history, until_output, waits_for};
 use crate::services::Engine;
 use crate::support::rig::in_seconds;
+use crate::support::shell::Shell;
 
 on_each_executor!(
     a_sharded_round_completes_once_though_an_executor_is_killed + pyxxl,
@@ -77,6 +78,8 @@ async fn each_ending_on_an_executor_is_recorded_with_its_log(library: Library) {
         let text = rig.history(id, column).await.concat();
         parts.iter().for_each(|part| assert_eq!(text.matches(part).count(), 1, "{part}: {text}"));
     }
+    let log = Shell::on_database(&rig).ok("task log failed").await;
+    assert!(log.contains("line 12\n") && log.contains("line 1099\n"), "{log}");
     let error = rig.history("failed", "error").await.concat();
     assert!(error.lines().next().unwrap().ends_with("银行 is closed"), "{error}");
 

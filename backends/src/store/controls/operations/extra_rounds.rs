@@ -1,4 +1,4 @@
-//! Run now, rerun and backfill.
+//! Run now and backfill.
 
 use jiff::Timestamp;
 use taskbell_core::rules::Overdue;
@@ -6,7 +6,7 @@ use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::Origin;
 use taskbell_core::run::request::{InProgress, Request, RunNow};
-use taskbell_core::task::{Invalid, Progress, TaskRow};
+use taskbell_core::task::{Progress, TaskRow};
 use taskbell_core::time::Moment;
 
 use crate::db::Db;
@@ -16,8 +16,7 @@ use crate::db::value::CivilTime;
 use crate::store::Result;
 use crate::store::controls::ControlStore;
 use crate::store::tables::task::definition;
-use crate::store::tables::task_history::given_data;
-use crate::store::tables::{chains, task, task_control, task_history, task_request};
+use crate::store::tables::{chains, task, task_control, task_request};
 
 impl ControlStore {
     /// Returns what a backfill would run, counting fire times up to `as_of` or now.
@@ -48,6 +47,12 @@ pub(crate) async fn run_now(
     Request::check_status(task)?;
     let in_progress = in_progress(db, task, at).await?;
     let actions = RunNow::of(task, data, &in_progress, at)?;
+    let mut task = task.clone();
+    if actions.resume {
+        super::resume(db, &task, at).await?;
+        task.progress.plan = task.plan_when_resumed();
+    }
+    let task = &task;
     if actions.retime {
         let sql = Sql::new(
             "UPDATE Task SET schedulePlan = ?, nextTriggerTime = ?, firstTriggerTime = \
@@ -58,50 +63,15 @@ pub(crate) async fn run_now(
         let sql = sql.bind(&now).bind(&now).bind(now);
         db.write(sql.bind(&task.id)).await?;
     }
-    if actions.resume {
-        super::set_status(db, task, task.status_when_resumed(at.column_zone)?).await?;
-    }
     let woken = task.progress.open.as_ref().filter(|_| actions.wake).map(|it| it.id.as_str());
     if woken.is_some() {
-        let sql = Sql::new(format!(
-            "UPDATE TaskRun {} SET wakeAt = ? WHERE taskId = ? AND state = 'delayed' \
-             AND wakeAt > ?",
-            db.engine.force_index("PRIMARY"),
-        ));
-        db.write(sql.bind(at.now).bind(&task.id).bind(at.now)).await?;
+        super::wake_delayed(db, task, "", at).await?;
     }
     if let Some(request) = &actions.request {
         let is_scheduled_round = in_progress.origin == Some(Origin::Schedule);
         task_request::add(db, task, request, woken.filter(|_| is_scheduled_round)).await?;
     }
     Ok(actions != RunNow::default())
-}
-
-pub(crate) async fn rerun(
-    db: &mut Db<'_>,
-    task: &TaskRow,
-    round: Option<u32>,
-    from_start: bool,
-    at: Moment,
-) -> Result<()> {
-    Request::check_status(task)?;
-    let last = u32::try_from(task.progress.round - 1).unwrap_or_default();
-    let round = round.unwrap_or(last);
-    let past = task_history::past_round(db, task, round)
-        .await?
-        .filter(|_| task.progress.round > round.into());
-    let unknown =
-        || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
-    let (scheduled_at, endings) = past.ok_or_else(unknown)?;
-    let given = match Request::failed_manually(&endings) {
-        Some(round_id) => given_data::given_data(db, &task.id, round_id).await?,
-        None => None,
-    };
-    let mut request = Request::rerun(task, scheduled_at, &endings, given)?;
-    let done_manually = task_history::done_manually(db, task, round).await?;
-    request.reject_repeat(task, &in_progress(db, task, at).await?, &done_manually, at)?;
-    request.checkpoints.retain(|_| !from_start);
-    task_request::add(db, task, &request, None).await
 }
 
 pub(crate) async fn backfill(
@@ -161,7 +131,7 @@ async fn plan_backfill(
     Ok((BackfillPlan::of(schedule, &requests, &snapshot)?, requests, moved))
 }
 
-async fn in_progress(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<InProgress> {
+pub(super) async fn in_progress(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<InProgress> {
     let mut in_progress = InProgress::default();
     let open = task.progress.open.as_ref().filter(|it| !it.cancelled).map(|it| &it.id);
     if let Some(round_id) = open {

@@ -1,5 +1,7 @@
 //! Counts each rollout's attempts, and rolls back the rollouts that fail. Only servers do this.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 use taskbell_core::control::Control;
 use taskbell_core::control::canary::{Rollout, Tally};
@@ -11,7 +13,7 @@ use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::controls::ControlStore;
-use crate::store::tables::{snapshot, task_audit, task_control};
+use crate::store::tables::{snapshot, task_audit, task_control, task_worker};
 
 /// The max history rows per check. Many can build up while no server is running.
 const MAX_ROWS_COUNTED: u64 = 100_000;
@@ -46,14 +48,20 @@ async fn judge(db: &mut Db<'_>, mut rollout: Rollout, at: Moment) -> Result<Opti
         return Ok(None);
     }
     let sql = Sql::new(
-        "SELECT canaryVersion, outcome, COUNT(*) FROM TaskHistory WHERE id > ? AND id <= ? \
-         AND type = COALESCE(?, type) GROUP BY canaryVersion, outcome",
+        "SELECT canaryVersion, type, outcome, COUNT(*) FROM TaskHistory WHERE id > ? AND id <= ? \
+         AND type = COALESCE(?, type) GROUP BY canaryVersion, type, outcome",
     );
     let sql = sql.bind(rollout.counted_to).bind(last).bind(&rollout.task_type);
     let mut canary = Tally::default();
     let mut stable = Tally::default();
+    // The stable side counts only the types that the canary could have run.
+    let workers = task_worker::all(db).await?.into_iter().map(|record| record.registration);
+    let canaries = workers.filter(|worker| worker.canary.as_ref() == Some(&rollout.version));
+    let types = HashSet::<_>::from_iter(canaries.flat_map(|worker| worker.types));
     for mut row in db.select(sql).await? {
-        let tally = match row.name()? {
+        let (version, task_type) = (row.name()?, row.get()?);
+        let tally = match version {
+            None if rollout.task_type.is_none() && !types.contains(&task_type) => continue,
             None => &mut stable,
             Some(version) if version == rollout.version => &mut canary,
             Some(_) => continue,

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::db::Db;
 use crate::db::engine::Locking;
+use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::runs::RunStore;
@@ -58,27 +59,36 @@ impl RunStore {
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let ids = task_ids.iter().map(String::as_str).collect();
-                let mut changes = Changes::default();
-                let mut writes = Vec::new();
-                for task in
-                    task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?.into_values()
-                {
-                    if task.requested
-                        && task.progress.open.is_none()
-                        && !task_run::exists_for(db, &task.id).await?
-                    {
-                        let outcome = open_request(db, &task, &mut snapshot, &mut changes).await?;
-                        if !outcome.yields_to_schedule {
-                            writes.push((task.id, outcome.writes));
-                        }
-                    }
-                }
+                let tasks = task::by_ids(db, ids, Reading::Whole, Locking::Skip).await?;
                 let written =
-                    self.writer.write_with_statements(db, changes, writes, snapshot.at).await?;
+                    self.open_requests_of(db, tasks.into_values().collect(), &mut snapshot).await?;
                 db.commit().await?;
                 Ok(written)
             })
             .await
+    }
+
+    /// Like `open_requests`, in a transaction that has locked the tasks' rows.
+    pub(crate) async fn open_requests_of(
+        &self,
+        db: &mut Db<'_>,
+        mut tasks: Vec<TaskRow>,
+        snapshot: &mut Snapshot,
+    ) -> Result<(Committed, bool)> {
+        tasks.retain(|task| task.requested && task.progress.open.is_none());
+        let ids = Vec::from_iter(tasks.iter().map(|task| task.id.as_str()));
+        let with_runs = task_run::tasks_with_runs(db, &ids).await?;
+        let mut requests = task_request::of_tasks(db, &ids).await?;
+        let mut changes = Changes::default();
+        let mut writes = Vec::new();
+        for task in tasks.into_iter().filter(|task| !with_runs.contains(&task.id)) {
+            let requests = requests.remove(&task.id).unwrap_or_default();
+            let outcome = open_request(db, &task, requests, snapshot, &mut changes).await?;
+            if !outcome.yields_to_schedule {
+                writes.push((task.id, outcome.writes));
+            }
+        }
+        self.writer.write_with_statements(db, changes, writes, snapshot.at).await
     }
 }
 
@@ -94,7 +104,9 @@ pub(crate) async fn schedule_may_open(
         return Ok(true);
     }
     let mut unapplied = Changes::default();
-    let outcome = open_request(db, task, snapshot, &mut unapplied).await?;
+    let requests =
+        task_request::of_tasks(db, &[&task.id]).await?.remove(&task.id).unwrap_or_default();
+    let outcome = open_request(db, task, requests, snapshot, &mut unapplied).await?;
     if outcome.yields_to_schedule {
         for sql in outcome.writes {
             db.write(sql).await?;
@@ -107,14 +119,14 @@ pub(crate) async fn schedule_may_open(
 async fn open_request(
     db: &mut Db<'_>,
     task: &TaskRow,
+    requests: Vec<Row>,
     snapshot: &mut Snapshot,
     changes: &mut Changes,
 ) -> Result<RequestOutcome> {
-    let sql = Sql::new("SELECT id, roundId, request FROM TaskRequest WHERE taskId = ? ORDER BY id");
     let mut writes = Vec::new();
     let mut follows_extra = false;
     let mut yields_to_schedule = false;
-    for mut row in db.select(sql.bind(&task.id)).await? {
+    for mut row in requests {
         let id: u64 = row.int()?;
         let removal = Sql::new("DELETE FROM TaskRequest WHERE id = ?").bind(id);
         let (None, Ok(request)) = (row.optional_text()?, row.json::<Request>()) else {
@@ -158,7 +170,7 @@ async fn open_request(
             // The rest of a backfill is queued last, so that it does not starve other requests.
             writes.push(write);
             if let Some(rest) = rest {
-                writes.push(task_request::insertion(&task.id, &rest, None));
+                writes.push(task_request::insertion(&task.id, &rest));
             }
             yields_to_schedule = false;
             break;

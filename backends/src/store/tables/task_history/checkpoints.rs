@@ -74,7 +74,8 @@ async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
         return Ok(None);
     }
     let task = task::get(db, id, Locking::Wait).await?;
-    let past = super::own_endings(db, &task, run.scheduled_at).await?;
+    let mut past = super::endings(db, id, run.scheduled_at, "", "").await?;
+    past.retain(|entry| task.progress.owns(entry));
     let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
     task_request::add(db, &task, &request, Some(&run.round_id)).await?;
     run.step = Step::Before;

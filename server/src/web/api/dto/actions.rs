@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use taskbell_backends::store::admin::{Defined, Import};
 use taskbell_core::operation::Operation;
 use taskbell_core::rules::backfill::{BackfillPlan, Range};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Problem;
-use super::tasks::{RawJson, TaskBody};
+use super::tasks::RawJson;
+use crate::admin::ApiError;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +32,7 @@ pub struct RerunBody {
 
 /// A range that includes both ends. A date means that whole day. A date, or a time without an
 /// offset, is in the task's time zone.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillBody {
     pub from: String,
@@ -89,12 +89,14 @@ pub struct ShardBody {
     pub enabled: bool,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskAction {
     Pause,
     Resume,
     Run,
+    /// Start the runs that wait for a retry now.
+    Retry,
     Cancel,
     /// Rerun the last round that ended.
     Rerun,
@@ -124,21 +126,47 @@ pub struct SeenBody {
 }
 
 impl TaskAction {
-    /// Only a backfill uses `range`, `limit` and `no_downstream`.
-    pub fn operation(
-        self,
-        task: String,
-        range: Range,
-        limit: Option<u64>,
-        no_downstream: bool,
-    ) -> Operation {
+    pub fn of(operation: &Operation) -> Self {
+        match operation {
+            Operation::Pause { .. } => Self::Pause,
+            Operation::Resume { .. } => Self::Resume,
+            Operation::Retry { .. } => Self::Retry,
+            Operation::Cancel { .. } => Self::Cancel,
+            Operation::Rerun { .. } => Self::Rerun,
+            Operation::Backfill { .. } => Self::Backfill,
+            Operation::Delete { .. } => Self::Delete,
+            _ => Self::Run,
+        }
+    }
+
+    pub fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn check_range(self, range: &Option<BackfillBody>) -> Result<(), ApiError> {
+        match (self, range) {
+            (Self::Backfill, None) => Err(ApiError::invalid("range", "a backfill needs one")),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn operation(self, task: String, backfill: Option<&BackfillBody>) -> Operation {
         match self {
             Self::Pause => Operation::Pause { task },
             Self::Resume => Operation::Resume { task },
             Self::Run => Operation::RunNow { task, data: None },
+            Self::Retry => Operation::Retry { task },
             Self::Cancel => Operation::Cancel { task },
             Self::Rerun => Operation::Rerun { task, round: None, from_start: false },
-            Self::Backfill => Operation::Backfill { task, range, limit, no_downstream },
+            Self::Backfill => {
+                let body = backfill.cloned().unwrap_or_default();
+                Operation::Backfill {
+                    task,
+                    range: body.range(),
+                    limit: body.limit,
+                    no_downstream: body.no_downstream,
+                }
+            }
             Self::Delete => Operation::Delete { task },
         }
     }
@@ -152,96 +180,4 @@ pub struct BulkResult {
     /// False if the action failed or had nothing to change.
     pub changed: bool,
     pub error: Option<Problem>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ApplyBody {
-    /// The name of the set, so that a later `prune` knows which tasks were in it.
-    pub set: String,
-    /// At most 1,000. Each needs an id.
-    pub tasks: Vec<TaskBody>,
-    /// Delete the tasks that were last applied in this set and are no longer in it. Needs the admin
-    /// role.
-    #[serde(default)]
-    pub prune: bool,
-    #[serde(default)]
-    pub dry_run: bool,
-    /// Makes the request an import, which only adds tasks. Existing tasks are not changed, and
-    /// tasks that were deleted after an import stay deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub import: Option<ImportBody>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ImportBody {
-    /// The ids of the tasks to create as paused.
-    pub paused: Vec<String>,
-    /// Replace existing tasks, and create deleted ones again.
-    pub overwrite: bool,
-}
-
-impl From<ImportBody> for Import {
-    fn from(ImportBody { paused, overwrite }: ImportBody) -> Self {
-        Self { paused: paused.into_iter().collect(), overwrite }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    Created,
-    Updated,
-    Unchanged,
-    Deleted,
-    /// The task differs from the imported one, but was left unchanged.
-    Kept,
-    /// The task was deleted after an import, and was not created again.
-    Gone,
-    /// An earlier import created the task, but this import does not contain it.
-    Orphaned,
-}
-
-impl Change {
-    pub fn word(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// Counts the results with this change, as text such as `2 created`.
-    pub fn count_in(self, results: &[ApplyResult]) -> String {
-        format!("{} {}", results.iter().filter(|result| result.change == self).count(), self.word())
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct ApplyResult {
-    pub id: String,
-    pub change: Change,
-    /// The fields that were updated, or in which a kept task differs.
-    pub fields: Vec<String>,
-}
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct AppliedTask {
-    #[serde(flatten)]
-    pub result: ApplyResult,
-    /// The same as a task's `cron_note`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cron_note: Option<String>,
-}
-
-impl From<(String, Defined)> for ApplyResult {
-    fn from((id, defined): (String, Defined)) -> Self {
-        let (change, fields) = match defined {
-            Defined::Created => (Change::Created, Vec::new()),
-            Defined::Updated(fields) => (Change::Updated, fields),
-            Defined::Unchanged => (Change::Unchanged, Vec::new()),
-            Defined::Deleted => (Change::Deleted, Vec::new()),
-            Defined::Kept(fields) => (Change::Kept, fields),
-            Defined::Gone => (Change::Gone, Vec::new()),
-            Defined::Orphaned => (Change::Orphaned, Vec::new()),
-        };
-        Self { id, change, fields: fields.into_iter().map(str::to_owned).collect() }
-    }
 }

@@ -50,7 +50,7 @@ impl WorkerView {
     }
 }
 
-#[derive(Debug, Default, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ControlsView {
     pub app_is_held: bool,
     pub held_types: Vec<String>,
@@ -142,7 +142,7 @@ impl From<RolloutBody> for Rollout {
     }
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RolloutView {
     pub rollout: RolloutBody,
     /// Why it was rolled back, if it was.
@@ -171,7 +171,7 @@ impl RolloutView {
 }
 
 /// Counts of a version's recent attempts.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct TallyView {
     pub attempts: u64,
     pub failures: u64,
@@ -231,7 +231,7 @@ impl From<Calendar> for CalendarBody {
     }
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct CalendarView {
     pub name: String,
     /// You can edit this and PUT it back.

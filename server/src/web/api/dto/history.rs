@@ -1,8 +1,8 @@
-//! The JSON forms of the history and the audit trail.
+//! The JSON forms of the history, logs and the audit trail.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use taskbell_backends::store::admin::AuditEntry;
+use taskbell_backends::store::admin::{AuditEntry, LogPage};
 use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Origin, Step, Via};
 use utoipa::ToSchema;
@@ -33,7 +33,10 @@ pub struct AttemptView {
     pub note: Option<String>,
     /// The beginning of the data that the attempt received, as text.
     pub data: Option<String>,
+    /// The end of its log.
     pub output: Option<String>,
+    /// Its fencing token, which selects its whole log.
+    pub token: Option<u64>,
     #[schema(value_type = Option<Value>)]
     pub result: Option<RawJson>,
     pub worker: Option<String>,
@@ -64,6 +67,7 @@ impl From<Entry> for AttemptView {
             note: entry.note,
             data: entry.data,
             output: entry.output,
+            token: entry.holder.as_ref().map(|holder| holder.token),
             result: entry.result.and_then(verbatim),
             canary: entry.canary.map(|version| version.to_string()),
             via: entry.holder.as_ref().map(|holder| holder.via),
@@ -72,6 +76,49 @@ impl From<Entry> for AttemptView {
             worker: entry.holder.map(|holder| holder.worker),
             ended_at: entry.ended_at,
             retry_at: entry.retry_at,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogView {
+    pub round: u32,
+    pub shard: u32,
+    #[schema(value_type = Option<String>)]
+    pub step: Option<Step>,
+    pub attempt: u32,
+    pub token: u64,
+    pub worker: String,
+    /// Null while the attempt runs.
+    #[schema(value_type = Option<String>)]
+    pub outcome: Option<Outcome>,
+    pub error: Option<String>,
+    pub text: String,
+    /// The `from` of the next page.
+    pub next: u64,
+    /// Whether the next page has text already.
+    pub has_more: bool,
+    /// The attempt has ended, and this is the last page.
+    pub is_complete: bool,
+}
+
+impl From<LogPage> for LogView {
+    fn from(
+        LogPage { round, shard, step, attempt, holder, ended, error, text, next, has_more }: LogPage,
+    ) -> Self {
+        Self {
+            round,
+            shard,
+            step,
+            attempt,
+            token: holder.token,
+            worker: holder.worker,
+            outcome: ended.map(|(outcome, _)| outcome),
+            error,
+            text,
+            next,
+            has_more,
+            is_complete: ended.is_some() && !has_more,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use taskbell_core::admin::issue::{Backlog, Issue, Kind};
 use taskbell_core::admin::stats::Stat;
 use utoipa::ToSchema;
@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::admin::{Overview, Report};
 
 /// An app's current state. Each count of the backlog is capped at 10,000.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct OverviewView {
     /// Tasks that are due and have no open round yet.
     pub due: u64,
@@ -20,6 +20,10 @@ pub struct OverviewView {
     pub queued: u64,
     /// Runs that wait for a retry, a mutex, a limit, or the end of a pause or hold.
     pub waiting: u64,
+    /// Those of `waiting` that wait for a mutex, a limit, or the end of a pause or hold.
+    pub blocked: u64,
+    /// Those of `waiting` that wait for their next attempt.
+    pub retrying: u64,
     pub running: u64,
     /// The issues that need attention, the most severe first.
     pub concerns: Vec<ConcernView>,
@@ -28,15 +32,15 @@ pub struct OverviewView {
 
 impl From<Overview> for OverviewView {
     fn from(Overview { health, series }: Overview) -> Self {
-        let Backlog { due, queued, waiting, running } = health.backlog;
+        let Backlog { due, queued, waiting, blocked, retrying, running } = health.backlog;
         let concerns = health.issues.into_iter().map(ConcernView::from).collect();
         let series = series.into_iter().map(StepView::from).collect();
-        Self { due, queued, waiting, running, concerns, series }
+        Self { due, queued, waiting, blocked, retrying, running, concerns, series }
     }
 }
 
 /// An issue that needs attention.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConcernView {
     #[schema(value_type = String)]
     pub kind: Kind,
@@ -56,7 +60,7 @@ impl From<Issue> for ConcernView {
 }
 
 /// The runs that ended in one interval.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct StepView {
     pub from: Timestamp,
     pub succeeded: u64,
@@ -84,7 +88,7 @@ impl From<(Timestamp, Stat)> for StepView {
 }
 
 /// The statistics of one type on one day. Durations cover only the attempts that succeeded.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ReportRow {
     pub day: Date,
     #[serde(rename = "type")]
@@ -117,21 +121,24 @@ impl From<(Date, String, Stat)> for ReportRow {
 
 /// The header is written explicitly, so that a report without rows has it too.
 const CSV_HEADER: &str =
-    "day,type,runs,succeeded,failed,failed_attempts,success_rate,mean_ms,max_ms\n";
+    "day,type,runs,succeeded,failed,failed_attempts,success_rate,mean_ms,max_ms,time_zone\n";
 
 pub fn report_as_csv(report: Report) -> Vec<u8> {
     let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::from(CSV_HEADER));
+    let time_zone = as_text(report.time_zone);
     for mut row in report.rows.into_iter().map(ReportRow::from) {
-        // A spreadsheet would treat such a cell as a formula. A leading tab or carriage return
-        // needs no check, because names contain no control characters.
-        if row.task_type.starts_with(['=', '+', '-', '@']) {
-            row.task_type.insert(0, '\'');
-        }
-        csv.serialize(row).expect("writing flat rows to memory cannot fail");
+        row.task_type = as_text(row.task_type);
+        csv.serialize((row, &time_zone)).expect("writing flat rows to memory cannot fail");
     }
     csv.into_inner().expect("writing flat rows to memory cannot fail")
 }
 
-fn millis(duration: Duration) -> u64 {
+/// Keeps a spreadsheet from treating a cell as a formula. A leading tab or carriage return needs no
+/// check, because names contain no control characters.
+fn as_text(cell: String) -> String {
+    if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+}
+
+pub(super) fn millis(duration: Duration) -> u64 {
     duration.as_millis() as u64
 }

@@ -109,6 +109,9 @@ pub struct TaskSummary {
     pub mutex: Option<String>,
     pub canary: Option<String>,
     pub description: Option<String>,
+    /// Whether the last round failed, for a task that has not ended.
+    #[serde(default)]
+    pub last_round_failed: bool,
     /// Pass it to a PUT or an operation, which then fails if the task has changed.
     #[serde(default)]
     pub revision: String,
@@ -126,6 +129,7 @@ impl TaskSummary {
             round: row.progress.round,
             revision: task_revision(row, snapshot.at.column_zone),
             description: options.description,
+            last_round_failed: row.progress.last_failed_at.is_some() && !row.progress.has_ended(),
             after: options.after.unwrap_or_default(),
             task_type,
             cron,
@@ -152,6 +156,8 @@ pub struct TaskDetail {
     /// weekdays differently.
     pub cron_note: Option<String>,
     pub why: WhyView,
+    /// The ids of the first 200 tasks that run after it.
+    pub children: Vec<String>,
     /// The first 100 runs of the open round, with the running ones first.
     pub runs: Vec<RunView>,
     /// The backfill rounds that have not opened yet.
@@ -178,6 +184,7 @@ impl From<admin::TaskDetail> for TaskDetail {
             cron_note: cron_note(&definition.cron),
             definition: TaskBody::of(definition),
             why: situation.why().into(),
+            children: detail.children.clone(),
             backfill: situation.backfill_left().map(Into::into),
             earlier_task_until: *earlier_task_until,
             runs: detail.own_runs().iter().map(view).collect(),

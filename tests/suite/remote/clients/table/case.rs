@@ -37,6 +37,7 @@ pub struct Case {
     pub errors: Option<Vec<String>>,
     pub error_has: Vec<String>,
     pub output_has: Vec<String>,
+    pub log_lines: Option<usize>,
     pub says: Vec<String>,
     pub effects: Vec<u32>,
     pub rows: BTreeMap<String, Option<Columns>>,

@@ -9,6 +9,7 @@ use super::case::Case;
 use super::rows;
 use crate::process::Process;
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 pub struct Observer<'a> {
     pub rig: &'a Rig,
@@ -51,6 +52,11 @@ impl Observer<'_> {
         }
         if let Some(expected) = &case.errors {
             faults.extend(difference("errors", &history("error").await, expected));
+        }
+        if let Some(expected) = case.log_lines {
+            let log = Shell::on_database(self.rig).exits(0, "task log", &[&case.id]).await.stdout;
+            let lines = log.lines().count();
+            faults.extend((lines != expected).then(|| format!("the log has {lines} lines")));
         }
         for (column, parts) in [("error", &case.error_has), ("output", &case.output_has)] {
             for part in parts {

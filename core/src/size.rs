@@ -1,28 +1,30 @@
-//! Amounts of memory as users write them: `"512MiB"`, `"512M"`, `"1.5 GB"`.
+//! Sizes as users write them: `"512MiB"`, `"512M"`, `"1.5 GB"`.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 /// All units are powers of 1,024, whether they are written as `M`, `MB` or `MiB`.
 const UNITS: [(char, u64); 4] = [('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30), ('T', 1 << 40)];
-const MIN_SIZE: Size = Size(1 << 20);
-const MAX_SIZE: Size = Size(1 << 50);
+const MEMORY: RangeInclusive<Size> = Size(1 << 20)..=Size(1 << 50);
 
 /// A size in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 impl Size {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    /// Parses an amount of memory.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        Self::parse_within(text, MEMORY)
+    }
+
+    pub fn parse_within(text: &str, range: RangeInclusive<Self>) -> Result<Self, String> {
+        let (min, max) = range.into_inner();
         let bytes = bytes_of(&text.to_uppercase()).ok_or_else(|| {
             format!(r#"{text:?} is not a size with a unit, such as "512MiB" or "2GiB""#)
         })?;
         match Self(bytes) {
-            size if size < MIN_SIZE => {
-                Err(format!("{text:?} is too small; the minimum is {MIN_SIZE}"))
-            }
-            size if size > MAX_SIZE => {
-                Err(format!("{text:?} is too large; the maximum is {MAX_SIZE}"))
-            }
+            size if size < min => Err(format!("{text:?} is too small; the minimum is {min}")),
+            size if size > max => Err(format!("{text:?} is too large; the maximum is {max}")),
             size => Ok(size),
         }
     }

@@ -1,0 +1,45 @@
+//! Builds the WHERE clause of a search.
+
+use crate::db::Db;
+use crate::db::value::Encode;
+
+/// Conditions that must all hold. Their values are literals, so that a clause can be used several
+/// times in one statement.
+#[derive(Clone)]
+pub(super) struct Terms<'a, 'db> {
+    db: &'a Db<'db>,
+    terms: Vec<String>,
+}
+
+impl<'a, 'db> Terms<'a, 'db> {
+    pub fn new(db: &'a Db<'db>) -> Self {
+        Self { db, terms: Vec::new() }
+    }
+
+    pub fn when(mut self, applies: bool, term: &str) -> Self {
+        self.terms.extend(applies.then(|| format!("({term})")));
+        self
+    }
+
+    /// Puts the value in place of each `?`. Leaves the term out if there is no value.
+    pub fn and(self, term: &str, value: Option<impl Encode>) -> Self {
+        let Some(value) = value else { return self };
+        let term = term.replace('?', &self.db.literal(value));
+        self.when(true, &term)
+    }
+
+    pub fn sql(&self) -> String {
+        if self.terms.is_empty() { "1 = 1".into() } else { self.terms.join(" AND ") }
+    }
+}
+
+/// A term for [`Terms::and`] that ignores case. The database lowercases both sides, because SQLite
+/// lowercases fewer letters than Rust.
+pub(super) fn like(expression: &str) -> String {
+    format!("LOWER({expression}) LIKE LOWER(?) ESCAPE '!'")
+}
+
+/// The pattern for [`like`] that matches any text which contains `part`.
+pub(super) fn containing(part: &str) -> String {
+    format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+}

@@ -1,0 +1,57 @@
+//! `taskbell timeline`: lists what will fire in the next 24 hours.
+
+use anyhow::Result;
+
+use super::api_client::ConnectionArgs;
+use super::exit;
+use super::terminal::{self, or_dash};
+use crate::admin::TimelineQuery;
+use crate::paths::with_query;
+use crate::web::api::dto::{TimelineRowView, TimelineView};
+
+#[derive(clap::Args)]
+#[command(after_help = exit::HELP)]
+pub struct Args {
+    /// Only tasks of this type
+    #[arg(long = "type", short, value_name = "TYPE")]
+    task_type: Option<String>,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+}
+
+pub async fn run(Args { task_type, connection }: Args) -> Result<()> {
+    let path = with_query("timeline", TimelineQuery { task_type });
+    connection
+        .with_client(async |client| client.show(&client.get(&path).await?, table).map(drop))
+        .await
+}
+
+fn table(timeline: &TimelineView) -> Result<()> {
+    let row = |row: &TimelineRowView| {
+        [
+            or_dash(row.times.first().copied().map(terminal::time)),
+            if row.tasks > 1 {
+                format!("{} and {} more", row.task, row.tasks - 1)
+            } else {
+                row.task.clone()
+            },
+            row.task_type.clone(),
+            row.cron.clone().unwrap_or("once".into()),
+            if row.is_thinned { "often".into() } else { row.times.len().to_string() },
+        ]
+    };
+    terminal::table(
+        ["NEXT", "TASKS", "TYPE", "SCHEDULE", "TIMES"],
+        timeline.items.iter().map(row),
+    )?;
+    if timeline.has_more {
+        terminal::note("more will fire; choose a --type");
+    }
+    if !timeline.truncated_types.is_empty() {
+        terminal::note(&format!(
+            "only the earliest tasks of these types were read: {}",
+            timeline.truncated_types.join(", ")
+        ));
+    }
+    Ok(())
+}
