@@ -24,7 +24,7 @@ pub use taskbell_migrations::driver::Connection;
 pub use self::admin::AdminStore;
 pub use self::controls::ControlStore;
 pub use self::locks::TableLocks;
-pub use self::logs::{LogStore, LogWrite};
+pub use self::logs::{LogEnd, LogStore, LogWrite};
 #[cfg(feature = "admin")]
 pub use self::queues::Queue;
 #[cfg(feature = "scheduler")]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from . import chart, comparisons, loads, orders, workers
+from . import chart, comparisons, incident, loads, orders, workers
 from .peers import PEERS
 from .results import Results
 from .services import ROOT, Database, stack
@@ -35,6 +35,7 @@ TRIALS = {
         loads.idle,
         loads.overdue,
         loads.backlog,
+        incident.incident,
     )
 }
 BINARIES = ["taskbell", "bench-worker"]

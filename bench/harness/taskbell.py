@@ -1,10 +1,14 @@
 """Sets up Taskbell for a trial: creates its apps, starts its processes and inserts tasks."""
 
+import hashlib
 import secrets
 import socket
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, OpenerDirector, build_opener
 
 import psutil
 
@@ -37,24 +41,43 @@ class Taskbell:
     """Taskbell with its default settings, except for the workers' slots."""
 
     def __init__(
-        self, trial: Trial, apps: int = 1, lock_url: str | None = None, has_gateway: bool = False
+        self, trial: Trial, apps: int = 1, lock_url: str | None = None, has_gateway: bool = False, has_console: bool = False
     ) -> None:
         self.trial = trial
         self.apps = [f"{trial.name}_{number}" for number in range(apps)]
         self._urls = [trial.create_database(app) for app in self.apps]
         self._settings = {
             "TASKBELL_BROKER_URL": trial.setup.services["rabbitmq"].url,
-            "TASKBELL_LISTEN": f"127.0.0.1:{_free_port() if has_gateway else 0}",
+            "TASKBELL_LISTEN": f"127.0.0.1:{_free_port() if has_gateway or has_console else 0}",
             **({"TASKBELL_LOCK_URL": lock_url} if lock_url else {}),
         }
         self._config = trial.folder / "taskbell.toml"
-        self._token = secrets.token_hex()
+        self._token, self._gateway_token = secrets.token_hex(), secrets.token_hex()
         tables = zip(self.apps, self._urls, strict=True)
         lines = [f'apps.{app}.database_url = "{url}"' for app, url in tables]
         if has_gateway:
-            lines.append(f'apps.{self.apps[0]}.gateway_token = "{self._token}"')
+            lines.append(f'apps.{self.apps[0]}.gateway_token = "{self._gateway_token}"')
+        if has_console:
+            lines += _accounts(self._binary("taskbell"), self._token)
         self._config.write_text("\n".join(lines))
         run([self._binary("taskbell"), "migrate", "--config", self._config], {})
+
+    @property
+    def url(self) -> str:
+        """The server's address, which is known only if it has a gateway or a console."""
+        return f"http://{self._settings['TASKBELL_LISTEN']}"
+
+    def command(self, *arguments: str) -> str:
+        settings = {"TASKBELL_URL": self.url, "TASKBELL_TOKEN": self._token}
+        return run([self._binary("taskbell"), *arguments], settings)
+
+    def sign_in(self) -> OpenerDirector:
+        browser = build_opener(HTTPCookieProcessor())
+        page = browser.open(f"{self.url}/login").read().decode()
+        form_token = page.split('name="form_token" value="')[1].split('"')[0]
+        form = {"name": "admin", "password": self._token, "form_token": form_token}
+        browser.open(f"{self.url}/login", urlencode(form).encode())
+        return browser
 
     def start_server(self) -> psutil.Process:
         command: Command = [self._binary("taskbell"), "server", "--config", self._config]
@@ -71,7 +94,7 @@ class Taskbell:
             return self._start_sdk_worker(0, [slots] if slots else [])
         env = {
             "TASKBELL_GATEWAY_URL": f"ws://{self._settings['TASKBELL_LISTEN']}",
-            "TASKBELL_GATEWAY_TOKEN": self._token,
+            "TASKBELL_GATEWAY_TOKEN": self._gateway_token,
             "TASKBELL_APP": self.apps[0],
             "BENCH_SAMPLES": str(self.trial.samples.new_file()),
             "BENCH_JDBC_URL": jvm.jdbc_url(self._urls[0]),
@@ -155,6 +178,17 @@ class Taskbell:
 
     def _binary(self, name: str) -> Path:
         return self.trial.setup.binaries / name
+
+
+def _accounts(taskbell: Path, secret: str) -> list[str]:
+    """The settings for an admin whose password and API token are `secret`."""
+    user: list[str | Path] = [taskbell, "access", "user", "admin", "--role=admin"]
+    return [
+        f'cookie_secret = "{secrets.token_hex()}"',
+        f'tokens.admin.hash = "sha256:{hashlib.sha256(secret.encode()).hexdigest()}"',
+        'tokens.admin.role = "admin"',
+        subprocess.run(user, input=secret, capture_output=True, text=True, check=True).stdout,
+    ]
 
 
 def _free_port() -> int:

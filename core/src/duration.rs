@@ -104,6 +104,16 @@ impl Visitor<'_> for TextVisitor {
 mod tests {
     use super::*;
 
+    #[cfg(feature = "admin")]
+    #[test]
+    fn a_duration_for_people_is_rounded() {
+        let micros = [1_600, 999_600, 4_260_000, 59_600_000, 7_190_000_000];
+        assert_eq!(
+            micros.map(Duration::from_micros).map(roughly),
+            ["2ms", "1s", "4.3s", "1m", "2h"]
+        );
+    }
+
     #[test]
     fn usual_spellings_are_read() {
         for (text, millis) in [

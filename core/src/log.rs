@@ -13,7 +13,7 @@ pub const LIMITS: RangeInclusive<Size> = Size(16 << 10)..=Size(64 << 20);
 /// Starts an attempt's `output` if that is only the end of its log.
 pub const CUT_MARK: &str = "…\n";
 
-const MAX_CHUNK_BYTES: u64 = 32 << 10;
+pub const MAX_CHUNK_BYTES: u64 = 32 << 10;
 
 pub fn parse_limit(text: &str) -> Result<Size, String> {
     Size::parse_within(text, LIMITS)

@@ -2,6 +2,7 @@ CREATE TABLE TaskLog (
   fencingToken bigint NOT NULL,
   startsAt bigint NOT NULL,
   endsAt bigint NOT NULL,
+  takeovers int NOT NULL,
   isLast tinyint NOT NULL,
   writtenAt datetime(3) NOT NULL,
   content mediumtext NOT NULL,

@@ -3,6 +3,7 @@ CREATE TABLE TaskLog (
   fencingToken INTEGER NOT NULL,
   startsAt INTEGER NOT NULL,
   endsAt INTEGER NOT NULL,
+  takeovers INTEGER NOT NULL,
   isLast INTEGER NOT NULL,
   writtenAt TEXT NOT NULL,
   content TEXT NOT NULL,

@@ -177,6 +177,7 @@ const RUNS: &[Change] = &[
     column("TaskRun", "marks", "bigint NOT NULL DEFAULT 0", "INTEGER NOT NULL DEFAULT 0"),
     column("TaskRun", "markedBy", "bigint NULL", "INTEGER"),
     column("TaskRun", "earlyOptions", "varchar(32) NULL", "TEXT"),
+    column("TaskRun", "logBytes", "int NULL", "INTEGER"),
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),

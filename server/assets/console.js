@@ -96,7 +96,7 @@ function showProblem(text, form, response) {
     };
     problem.append("\n", element("button", { textContent: texts.overwrite, onclick }));
   }
-  problem.onclick = ({ target }) => !target.href && getSelection().isCollapsed && problem.remove();
+  problem.addEventListener("click", ({ target }) => !target.href && getSelection().isCollapsed && problem.remove());
   const input = markField(form, response?.headers.get("taskbell-field"));
   const field = input?.closest(".field");
   (field ?? document.body).append(problem);

@@ -134,6 +134,11 @@ pub trait Engine: Send + Sync {
         format!("HEX({expression})")
     }
 
+    /// A text in the form that `LIKE` and `INSTR` search fastest, which may be case-sensitive.
+    fn searchable(&self, expression: &str) -> String {
+        expression.into()
+    }
+
     /// The text under a key of a JSON object, or NULL. `column` need not hold valid JSON.
     fn json_text(&self, column: &str, key: &str) -> String;
 

@@ -141,6 +141,10 @@ impl Engine for MySqlEngine {
         format!("FORCE INDEX ({name})")
     }
 
+    fn searchable(&self, expression: &str) -> String {
+        format!("CAST(CONVERT({expression} USING utf8mb4) AS BINARY)")
+    }
+
     fn json_text(&self, column: &str, key: &str) -> String {
         format!(
             "CASE WHEN JSON_VALID({column}) THEN JSON_UNQUOTE(JSON_EXTRACT({column}, '$.{key}')) END"

@@ -6,7 +6,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use taskbell_backends::store::{LogWrite, ProgressUpdate};
+use taskbell_backends::store::{LogEnd, LogWrite, ProgressUpdate};
 use taskbell_core::limits::{OUTPUT_CHARS, tail, truncate};
 use taskbell_core::log::{CUT_MARK, Chunk, DEFAULT_LIMIT, LogBuffer};
 use taskbell_core::size::Size;
@@ -28,6 +28,7 @@ struct State {
     chars: usize,
     /// Set once the log no longer fits in the history.
     long: Option<LogBuffer>,
+    takeovers: u32,
     output: Option<String>,
     /// What the history keeps instead of the log's end.
     excerpt: Option<String>,
@@ -91,6 +92,7 @@ impl OutputBuffer {
             recent: String::new(),
             chars: 0,
             long: None,
+            takeovers: 0,
             output: None,
             excerpt: None,
             has_ended: false,
@@ -120,14 +122,15 @@ impl OutputBuffer {
         self.modify().append(text, text);
     }
 
-    /// Continues the log of an attempt that was taken over. `output` is its end, and `stored` the
-    /// position up to which `TaskLog` has it.
-    pub fn continue_from(&self, output: &str, stored: Option<u64>) {
+    /// Continues the log of an attempt that was taken over. `output` is its end, and `stored` how
+    /// much of it `TaskLog` has.
+    pub fn continue_from(&self, output: &str, stored: Option<LogEnd>) {
         let mut state = self.state();
         state.chars = output.chars().count();
         state.recent =
             output.strip_prefix(CUT_MARK).filter(|_| stored.is_some()).unwrap_or(output).to_owned();
-        state.long = stored.map(|end| LogBuffer::new(state.limit, end));
+        state.long = stored.map(|end| LogBuffer::new(state.limit, end.position));
+        state.takeovers = stored.map_or(0, |end| end.takeovers) + 1;
     }
 
     pub fn set_output(&self, text: &str) {
@@ -161,6 +164,7 @@ impl OutputBuffer {
         let state = self.state();
         ProgressUpdate {
             output: state.excerpt.clone().or_else(|| state.kept_text()),
+            log_bytes: state.output.is_some().then_some(state.recent.len() as u64),
             progress: state.progress,
         }
     }
@@ -188,7 +192,7 @@ impl OutputBuffer {
             chunks.push(Chunk { start: log.end(), text: String::new() });
         }
         let is_last = state.has_ended && chunks.last()?.end() == log.end();
-        Some(LogWrite { token, chunks, is_last, middle: log.middle() })
+        Some(LogWrite { token, takeovers: state.takeovers, chunks, is_last, middle: log.middle() })
     }
 
     pub fn mark_stored(&self, write: &LogWrite) {
@@ -232,53 +236,4 @@ pub(crate) fn lines_in(output: &str) -> Vec<String> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const AT: Timestamp = Timestamp::UNIX_EPOCH;
-
-    #[test]
-    fn each_line_has_its_time_and_the_output_follows() {
-        let buffer = OutputBuffer::default();
-        buffer.set_output("3 rows");
-        buffer.log(AT, "one\r\ntwo\n");
-        let expected = "1970-01-01T00:00:00.000Z one\n1970-01-01T00:00:00.000Z two\n3 rows";
-        assert_eq!(buffer.snapshot().output.unwrap(), expected);
-    }
-
-    #[test]
-    fn a_flood_keeps_its_last_whole_lines() {
-        let buffer = OutputBuffer::default();
-        (0..10_000).for_each(|number| buffer.log(AT, &format!("订单 {number}")));
-        buffer.log(AT, &"长".repeat(1_000_000));
-        let output = buffer.snapshot().output.unwrap();
-        assert!((4000..=OUTPUT_CHARS).contains(&output.chars().count()), "{output}");
-        assert!(output.starts_with("…\n1970-") && output.ends_with("长…\n"), "{output}");
-        assert!(output.contains("Z 订单 9999\n"), "{output}");
-    }
-
-    #[test]
-    fn only_a_log_that_does_not_fit_the_history_is_stored_and_then_whole() {
-        for (chars, is_stored) in [(OUTPUT_CHARS - 1, false), (OUTPUT_CHARS, true)] {
-            let buffer = OutputBuffer::default();
-            buffer.write(&"长".repeat(chars));
-            buffer.set_output("!");
-            assert_eq!(buffer.end(), is_stored);
-            let stored =
-                buffer.next_write(1, usize::MAX).map(|write| (write.is_last, write.chunks));
-            let whole = Chunk { start: 0, text: "长".repeat(chars) + "!" };
-            assert_eq!(stored, is_stored.then_some((true, vec![whole])));
-        }
-    }
-
-    #[test]
-    fn only_a_change_is_sent() {
-        let buffer = OutputBuffer::default();
-        assert_eq!(buffer.unsent_since(), None);
-        buffer.set_progress(1, u64::MAX);
-        assert!(buffer.unsent_since().is_some());
-        assert_eq!(buffer.take_unsent().progress, Some((1, i64::MAX as u64)));
-        buffer.set_progress(1, u64::MAX);
-        assert_eq!(buffer.unsent_since(), None);
-    }
-}
+mod tests;

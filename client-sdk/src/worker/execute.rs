@@ -74,7 +74,10 @@ impl HandlerRunner {
         if let Some(taken_over) = &claim.taken_over
             && let Some(output) = &taken_over.output
         {
-            Box::pin(self.logs.resume(lease.token, &active.output, output)).await;
+            tokio::select! {
+                () = Box::pin(self.logs.resume(lease.token, &active.output, output)) => {}
+                _ = active.unconfirmed(CANCEL_AT) => {}
+            }
         }
         let traced = AttemptSpan::begin(self.app(), &claim);
         if let Some(trace) = &traced.context {

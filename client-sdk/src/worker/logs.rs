@@ -53,9 +53,15 @@ impl LogWriter {
         }
     }
 
-    /// Continues the log of an attempt that was taken over, whose saved output is `saved`.
+    /// Continues the log of an attempt that was taken over, whose saved output is `saved`. It waits
+    /// out an outage, because starting the log again would replace what is stored.
     pub async fn resume(&self, token: u64, output: &OutputBuffer, saved: &str) {
-        output.continue_from(saved, self.store.stored_end(token).await.unwrap_or_default());
+        loop {
+            match self.store.stored_end(token).await {
+                Err(error) if error.is_outage() => sleep(LIVE_INTERVAL).await,
+                stored => return output.continue_from(saved, stored.unwrap_or_default()),
+            }
+        }
     }
 
     /// Stores the rest of a log that has ended. After a timeout, that goes on in the background.

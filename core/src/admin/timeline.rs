@@ -27,8 +27,7 @@ pub struct TimelineRow {
     pub is_thinned: bool,
 }
 
-/// Takes the tasks in the order of their times, and returns the first `max_rows` rows to fire, and
-/// whether there are more.
+/// Returns the first `max_rows` rows to fire, and whether there are more.
 pub fn rows(
     tasks: Vec<TaskRow>,
     calendars: &[(Name, Calendar)],
@@ -42,7 +41,10 @@ pub fn rows(
     let first_time = |task: &TaskRow| next_times(task, calendars, at, at.now, 1).pop();
     let mut groups: Vec<_> = groups
         .into_values()
-        .filter_map(|group| Some((group.iter().find_map(first_time)?, group)))
+        .filter_map(|mut group| {
+            group.sort_by(|a, b| a.progress.next_trigger_time.cmp(&b.progress.next_trigger_time));
+            Some((group.iter().find_map(first_time)?, group))
+        })
         .collect();
     groups.sort_by_key(|(first, _)| *first);
     let has_more = groups.len() > max_rows;
@@ -147,5 +149,17 @@ mod tests {
             [(1, true, vec![3, 20]), (2, false, vec![9])]
         );
         assert!(!has_more);
+    }
+
+    #[test]
+    fn a_row_of_one_shot_tasks_starts_with_the_earliest() {
+        let at = Moment { now: "2030-01-04T00:00:00Z".parse().unwrap(), column_zone: Offset::UTC };
+        let task = |(id, hour): (&str, u8)| {
+            let mut task = TaskRow { id: id.into(), task_type: "job".into(), ..TaskRow::default() };
+            task.progress.next_trigger_time = Some(format!("2030-01-04 {hour}:00:00"));
+            task
+        };
+        let (rows, _) = rows([("late", 20), ("early", 10)].map(task).into(), &[], at, 5);
+        assert!(rows[0].task.id == "early" && rows[0].times.is_sorted(), "{rows:?}");
     }
 }

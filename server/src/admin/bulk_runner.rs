@@ -55,7 +55,7 @@ impl Runner<'_> {
         // Lets other writers in, which on SQLite wait for the whole database.
         sleep(began.elapsed() / 4).await;
         let mut kept_alive = Instant::now();
-        while admin.is_batch_waiting(&batch).await? {
+        while admin.is_batch_waiting(&mut batch).await? {
             sleep((began.elapsed() / 8).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
             if kept_alive.elapsed() > KEEP_ALIVE_INTERVAL {
                 kept_alive = Instant::now();

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use axum::http::Method;
 use serde_json::json;
+use taskbell_core::name::Name;
 
 use super::api_client::{ApiClient, ConnectionArgs};
 use super::exit;
@@ -51,7 +52,12 @@ enum Command {
     /// Send all of a version's work to the stable workers
     Abort { version: String },
     /// Make a promoted or aborted version a canary again
-    Reset { version: String },
+    Reset {
+        version: String,
+        /// Do not ask before a promoted version stops taking stable work
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 /// A script's unset variable must not select every type.
@@ -88,7 +94,15 @@ pub async fn run(Args { command, connection }: Args) -> Result<()> {
             }
             Command::Promote { version } => (version, "promote", "promoted"),
             Command::Abort { version } => (version, "abort", "aborted"),
-            Command::Reset { version } => (version, "reset", "a canary again"),
+            Command::Reset { version, yes } => {
+                let controls: ControlsView = client.read("controls").await?;
+                let is_promoted = |promoted: &String| Name::fold(promoted) == Name::fold(&version);
+                if !yes && controls.promoted_versions.iter().any(is_promoted) {
+                    terminal::note("where there is no stable worker, stable work will wait");
+                    terminal::require_consent(&format!("stop {version} from taking stable work"))?;
+                }
+                (version, "reset", "a canary again")
+            }
         };
         let path = format!("versions/{}/{verb}", percent_encode(&version));
         client.change(&version, done, Method::POST, &path, &json!({})).await

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
@@ -14,6 +14,7 @@ use serde::Serialize;
 use taskbell_core::duration;
 use taskbell_core::limits::truncate;
 
+use super::exit::Exit;
 use super::print;
 use crate::escape::{escape_controls, escape_json, escape_lines};
 
@@ -82,15 +83,18 @@ pub fn progress(length: u64) -> ProgressBar {
     ProgressBar::new(length).with_style(style.expect("the template is valid"))
 }
 
-/// Asks a question on the terminal. Returns `None` if there is none.
-pub fn confirm(question: &str) -> Result<Option<bool>> {
+/// Asks whether to do something, such as "delete them". It fails on a no, or without a terminal.
+pub fn require_consent(action: &str) -> Result<()> {
     if !std::io::stdin().is_terminal() {
-        return Ok(None);
+        bail!(Exit::Invalid.because(format!("nothing was changed; to {action}, pass --yes")));
     }
-    write!(std::io::stderr(), "{} [y/N] ", escape_controls(question))?;
+    write!(std::io::stderr(), "{}? [y/N] ", escape_controls(action))?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
-    Ok(Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str())))
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        bail!(Exit::Other.because("nothing was changed"));
+    }
+    Ok(())
 }
 
 /// Prints text with its tabs and line breaks. Returns false if the pipe is closed.

@@ -73,7 +73,7 @@ async fn apply_makes_the_tasks_match_the_file(engine: Engine) {
     assert_eq!(rig.applied(&edited, &[]).await, changes[1..]);
     let renamed = format!("app = 'Shop'\nset = 'Tasks'\n{edited}");
     let pruned = rig.apply(0, ("renamed.toml", &renamed), &["--prune", "--json"]).await.stdout;
-    let expected = r#"{"items":[{"id":"launch","change":"deleted","fields":[]},{"id":"report.nightly","change":"unchanged","fields":[]}]}"#;
+    let expected = r#"{"items":[{"id":"launch","change":"deleted","fields":[]},{"id":"report.nightly","change":"unchanged","fields":[]}],"controls":[]}"#;
     assert_eq!(pruned.trim(), expected);
     let left = rig.sql("SELECT id, status FROM Task ORDER BY id").await;
     assert_eq!(left, ["by-hand|0", "other|0", "report.nightly|2"]);

@@ -30,7 +30,8 @@ async fn the_operator_commands_work_through_a_server() {
     let made_up = delayed["id"].as_str().unwrap();
 
     assert_eq!(shell.ok("task pause a/b a/b").await, "a/b: paused\n");
-    assert_eq!(shell.exits(8, "task why a/b", &[]).await.stdout, "It is paused.\n");
+    let why = shell.exits(8, "task why a/b", &[]).await.stdout;
+    assert!(why.starts_with("It is paused. ") && why.contains(" paused it "), "{why}");
     assert_eq!(each(&shell.json("task list --state paused").await["items"], "id"), ["a/b"]);
     shell.ok("task resume a/b").await;
     assert_eq!(shell.json("task why a/b").await["reason"], "scheduled");

@@ -95,6 +95,10 @@ async fn every_control_has_a_command() {
         let output = cells(&shell.ok(line).await);
         assert!(output.last().unwrap().contains(printed), "{line}: {output:?}");
     }
+    shell.ok("rollout start v2 --percent 10").await;
+    shell.ok("rollout promote v2").await;
+    assert!(shell.exits(5, "rollout reset V2", &[]).await.stderr.contains("pass --yes"));
+    assert_eq!(shell.ok("rollout reset v2 --yes").await, "v2: a canary again\n");
     assert!(shell.exits(5, "task cancel a", &[]).await.stderr.contains("task rm"));
     shell.exits(2, "hold", &[]).await;
 }

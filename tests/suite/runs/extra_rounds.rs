@@ -77,7 +77,10 @@ async fn cancelling_ends_the_round_but_not_the_schedule(engine: Engine) {
     rig.until("SELECT status, round, nextTriggerTime FROM Task", &[&format!("0|1|{FAR}")]).await;
     rig.run_barrier_task().await;
     assert_eq!(rig.history("a", "outcome").await, ["cancelled"; 3]);
-    assert_eq!(refusal(operator.cancel("a").await), "task: has no round to cancel");
+    assert_eq!(
+        refusal(operator.cancel("a").await),
+        "task: has no round to cancel; to keep it from running, pause it, or delete it (`task rm`)"
+    );
 
     rig.add("retrying", json!({"do": [{"fail": "no"}]}), json!({"options": {"backoff": "1h"}}))
         .await;

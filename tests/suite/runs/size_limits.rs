@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use taskbell::{Draft, Error, Schedule};
 use taskbell_core::limits::*;
+use taskbell_core::log::CUT_MARK;
 
 use crate::on_each_engine;
 use crate::services::Engine;
@@ -102,10 +103,11 @@ async fn the_history_keeps_a_part_of_long_text(engine: Engine) {
     let _processes = rig.server_and_worker().await;
     rig.until_task("a", "4|1").await;
     let data: String = script.to_string().chars().take(DATA_EXCERPT_CHARS).collect();
-    let (error, output) = ("😀".repeat(ERROR_CHARS - 1), "😀".repeat(OUTPUT_CHARS - 1));
+    let (error, output) =
+        ("😀".repeat(ERROR_CHARS - 1), "😀".repeat(OUTPUT_CHARS - CUT_MARK.len() - 1));
     assert_eq!(
         rig.history("a", "error, output, data").await,
-        [format!("<{error}|{output}>|{data}")]
+        [format!("<{error}|{CUT_MARK}{output}>|{data}")]
     );
 }
 

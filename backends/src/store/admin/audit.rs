@@ -45,7 +45,7 @@ impl AdminStore {
                     .and("h.action = ?", filter.action.as_ref())
                     .and("h.at >= ?", filter.since)
                     .and("h.at < ?", filter.before)
-                    .and(&like("h.actor"), filter.actor.as_deref().map(containing))
+                    .and(&like(db, "h.actor"), filter.actor.as_deref().map(containing))
                     .sql();
                 let index = match (&filter.task, &filter.action) {
                     (Some(_), _) => TASK_INDEX,

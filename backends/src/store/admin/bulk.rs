@@ -4,6 +4,8 @@
 //! removed from there in the transaction that changes it. So any server can go on with an action,
 //! and no task is changed twice.
 
+mod change;
+mod pace;
 mod step;
 
 use std::time::Duration;
@@ -17,7 +19,8 @@ use taskbell_core::name::digest;
 use taskbell_core::operation::Operation;
 use taskbell_core::time;
 
-pub use self::step::{BulkBatch, BulkStep};
+pub use self::pace::BulkBatch;
+pub use self::step::BulkStep;
 use super::AdminStore;
 use super::purge::{PAGE_ROWS, Purged};
 use super::search::texts;
@@ -98,7 +101,9 @@ impl AdminStore {
         request: &BulkRequest,
         count: u64,
     ) -> Result<Result<Bulk, Bulk>> {
-        let key = digest(&[&json!([request.operation, request.filter]).to_string()]);
+        // "In the last hour" is another time whenever it is asked for.
+        let filter = TaskFilter { since: None, ..request.filter.clone() };
+        let key = digest(&[&json!([request.operation, filter]).to_string()]);
         self.db
             .with_connection(async |db| {
                 let at = db.begin().await?;

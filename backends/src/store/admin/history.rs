@@ -52,7 +52,7 @@ impl HistoryFilter {
         Terms::new(db)
             .and("h.type = ?", self.task_type.as_ref())
             .when(!self.outcomes.is_empty(), &format!("h.outcome IN ({outcomes})"))
-            .and(&like("h.worker"), self.worker.as_deref().map(containing))
+            .and(&like(db, "h.worker"), self.worker.as_deref().map(containing))
     }
 }
 
@@ -112,9 +112,9 @@ async fn plan(db: &mut Db<'_>, filter: &HistoryFilter) -> Result<Scan> {
         .and("COALESCE(h.startedAt, h.endedAt) < ?", filter.started_before)
         .and("h.endedAt < ?", filter.ended_before)
         .when(tasks.is_some(), &format!("h.taskId IN ({ids})"))
-        .and(&like("h.taskId"), filter.search.as_deref().map(containing))
+        .and(&like(db, "h.taskId"), filter.search.as_deref().map(containing))
         .and(
-            &like("h.error"),
+            &like(db, "h.error"),
             filter.error.as_deref().map(|part| containing(part).replace('*', "%")),
         );
     let index = if tasks.is_some() { TASK_INDEX } else { "PRIMARY" };
@@ -127,7 +127,7 @@ async fn tasks_matching(db: &mut Db<'_>, part: &str) -> Result<Option<Vec<String
         "SELECT t.id FROM {} WHERE {} LIMIT {MAX_TASKS}; \
          SELECT DISTINCT taskId FROM TaskHistory {} WHERE taskId >= {} AND taskId <= {} LIMIT {MAX_TASKS}",
         lanes::tasks_by_time(db),
-        Terms::new(db).and(&like("t.id"), Some(containing(part))).sql(),
+        Terms::new(db).and(&like(db, "t.id"), Some(containing(part))).sql(),
         db.engine.force_index(TASK_INDEX),
         db.literal(part),
         db.literal(format!("{part}{}", char::MAX)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use taskbell_core::log::{self, CUT_MARK, Chunk};
+use taskbell_core::log::{self, CUT_MARK, Chunk, MAX_CHUNK_BYTES};
 use taskbell_core::run::history::Outcome;
 use taskbell_core::run::{Holder, Step};
 use taskbell_core::time;
@@ -16,7 +16,7 @@ use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::tables::{task_history, task_run};
 
-const CHUNKS_PER_PAGE: usize = 32;
+const BYTES_PER_PAGE: u64 = 1 << 20;
 const CHUNKS_PER_PURGE: usize = 100;
 const END_IS_MISSING: &str = "\n… the rest was not stored; these are the last known lines …\n";
 
@@ -62,14 +62,15 @@ impl AdminStore {
                     return Ok(None);
                 };
                 let output = std::mem::take(&mut page.text);
-                let (mut chunks, is_whole) = chunks_from(db, page.holder.token, from).await?;
+                let Stored { mut chunks, is_whole, has_more } =
+                    chunks_from(db, page.holder.token, from).await?;
                 let is_stored = !chunks.is_empty();
                 // A running attempt whose output has just become too long will store its log soon.
                 if !is_stored && (page.ended.is_some() || !output.starts_with(CUT_MARK)) {
                     let start = if output.starts_with(CUT_MARK) { from } else { 0 };
                     chunks.push(Chunk { start, text: output.clone() });
                 }
-                page.has_more = chunks.len() == CHUNKS_PER_PAGE && !is_whole;
+                page.has_more = has_more;
                 (page.text, page.next) = log::join(&chunks, from);
                 if is_stored && page.ended.is_some() && !is_whole && !page.has_more {
                     page.text.extend([END_IS_MISSING, output.trim_start_matches(CUT_MARK)]);
@@ -124,7 +125,7 @@ async fn find_attempt(
         terms.when(is_shard, "COALESCE(step, '') NOT IN ('before', 'after')").sql()
     };
     let running = format!(
-        "SELECT r.output, {} FROM {} WHERE {} AND state = 'leased' ORDER BY shard LIMIT 1",
+        "SELECT r.output, r.logBytes, {} FROM {} WHERE {} AND state = 'leased' ORDER BY shard LIMIT 1",
         task_run::columns(db),
         task_run::by_task(db),
         terms("token"),
@@ -148,7 +149,11 @@ async fn find_attempt(
         has_more: false,
     };
     if let Some(mut row) = db.script(running).await?.pop() {
-        let (output, run) = (row.optional_text()?, row.run()?);
+        let (mut output, log_bytes, run) = (row.optional_text()?, row.optional_int()?, row.run()?);
+        // Only the log keeps its positions, so the text after it is left for the end.
+        if let Some((output, bytes)) = output.as_mut().zip(log_bytes) {
+            output.truncate(output.floor_char_boundary(bytes as usize));
+        }
         let step = Some(run.step).filter(|step| matches!(step, Step::Before | Step::After));
         return Ok(run
             .holder
@@ -163,18 +168,40 @@ async fn find_attempt(
     }))
 }
 
-/// Returns a page of chunks, and whether the log ends with them. It includes one that ends at
-/// `from`, so that it is empty only if the log is not stored.
-async fn chunks_from(db: &mut Db<'_>, token: u64, from: u64) -> Result<(Vec<Chunk>, bool)> {
-    let sql = Sql::new(format!(
-        "SELECT startsAt, content, isLast FROM TaskLog WHERE fencingToken = ? AND endsAt >= ? \
-         ORDER BY startsAt LIMIT {CHUNKS_PER_PAGE}"
-    ));
-    let mut chunks = Vec::new();
-    let mut is_last = false;
-    for mut row in db.select(sql.bind(token).bind(from)).await? {
-        chunks.push(Chunk { start: row.int()?, text: row.text()? });
-        is_last = row.flag()?;
+/// A page of what `TaskLog` holds of a log.
+#[derive(Default)]
+struct Stored {
+    /// They include one that ends where the page starts, so there are none only if the log is not
+    /// stored.
+    chunks: Vec<Chunk>,
+    /// The log ends with them.
+    is_whole: bool,
+    has_more: bool,
+}
+
+async fn chunks_from(db: &mut Db<'_>, token: u64, from: u64) -> Result<Stored> {
+    let mut stored = Stored::default();
+    let mut start = from.saturating_sub(MAX_CHUNK_BYTES);
+    // A page goes on after the part that was left out.
+    loop {
+        let end = start.saturating_add(BYTES_PER_PAGE).min(i64::MAX as u64);
+        let sql = Sql::new(
+            "SELECT startsAt, content, isLast FROM TaskLog WHERE fencingToken = ? \
+             AND startsAt >= ? AND startsAt < ? AND endsAt >= ? ORDER BY startsAt",
+        );
+        for mut row in db.select(sql.bind(token).bind(start).bind(end).bind(from)).await? {
+            stored.chunks.push(Chunk { start: row.int()?, text: row.text()? });
+            stored.is_whole = row.flag()?;
+        }
+        let sql = Sql::new(
+            "SELECT startsAt FROM TaskLog WHERE fencingToken = ? AND startsAt >= ? ORDER BY startsAt LIMIT 1",
+        );
+        let next = db.select(sql.bind(token).bind(end)).await?.pop();
+        stored.has_more = next.is_some();
+        let bytes: usize = stored.chunks.iter().map(|chunk| chunk.text.len()).sum();
+        match next {
+            Some(mut row) if (bytes as u64) < BYTES_PER_PAGE / 2 => start = row.int()?,
+            _ => return Ok(stored),
+        }
     }
-    Ok((chunks, is_last))
 }

@@ -9,7 +9,7 @@ use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::queues::room;
-use crate::store::tables::task_run;
+use crate::store::tables::{task_history, task_run};
 
 impl AdminStore {
     pub async fn obstacles(&self, situation: &Situation) -> Result<Obstacles> {
@@ -40,11 +40,11 @@ impl AdminStore {
                     None => backlog as u64,
                 };
                 let sql = format!(
-                    "SELECT {} FROM TaskHistory ORDER BY id DESC LIMIT 1",
-                    db.engine.select_time("endedAt")
+                    "SELECT {} FROM TaskHistory AS h ORDER BY id DESC LIMIT 1",
+                    task_history::columns(db)
                 );
-                let last_attempt_at =
-                    db.script(sql).await?.pop().map(|mut row| row.time()).transpose()?;
+                let last_attempt =
+                    db.script(sql).await?.pop().map(|mut row| row.entry()).transpose()?;
                 let is_locked = is_locked(db, "Task WHERE id = ?", &task.id).await?
                     || is_locked(db, "TaskRun WHERE taskId = ?", &task.id).await?;
                 let is_queue_full = room::is_full(backlog);
@@ -52,7 +52,7 @@ impl AdminStore {
                     is_locked,
                     runs_ahead,
                     is_queue_full,
-                    last_attempt_at,
+                    last_attempt,
                     ..Obstacles::default()
                 })
             })

@@ -182,7 +182,7 @@ async fn open_runs(db: &mut Db<'_>, id: &str) -> Result<(Vec<Run>, HashMap<u32, 
         let progress = progress.map(|(done, total)| (done as u64, total as u64));
         let run = row.run()?;
         if run.state == RunState::Leased {
-            updates.insert(run.key.shard, ProgressUpdate { output, progress });
+            updates.insert(run.key.shard, ProgressUpdate { output, log_bytes: None, progress });
         }
         runs.push(run);
     }

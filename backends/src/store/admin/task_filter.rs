@@ -99,11 +99,12 @@ impl TaskFilter {
         let engine = db.engine;
         // JSON may spell any character as an escape.
         let in_text = format!(
-            "{} OR (t.options IS NOT NULL AND ({} OR INSTR(t.options, {}) > 0) AND {})",
-            like("t.id"),
-            like("t.options"),
+            "{} OR (t.options IS NOT NULL AND ({} OR INSTR({}, {}) > 0) AND {})",
+            like(db, "t.id"),
+            like(db, "t.options"),
+            engine.searchable("t.options"),
             db.literal("\\"),
-            like(&engine.json_text("t.options", "description")),
+            like(db, &engine.json_text("t.options", "description")),
         );
         // The column's collation may ignore accents or be case-sensitive.
         let same_mutex = format!(

@@ -35,8 +35,8 @@ impl<'a, 'db> Terms<'a, 'db> {
 
 /// A term for [`Terms::and`] that ignores case. The database lowercases both sides, because SQLite
 /// lowercases fewer letters than Rust.
-pub(super) fn like(expression: &str) -> String {
-    format!("LOWER({expression}) LIKE LOWER(?) ESCAPE '!'")
+pub(super) fn like(db: &Db<'_>, expression: &str) -> String {
+    format!("{} LIKE LOWER(?) ESCAPE '!'", db.engine.searchable(&format!("LOWER({expression})")))
 }
 
 /// The pattern for [`like`] that matches any text which contains `part`.

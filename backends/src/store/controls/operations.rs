@@ -125,7 +125,8 @@ pub(crate) async fn change_task(
         }
         Operation::Retry { .. } => retry(db, task, at).await?,
         Operation::SetShard { shard, enabled, .. } => set_shard(db, task, *shard, *enabled).await?,
-        _ => cancel(db, task).await?,
+        Operation::Cancel { .. } => cancel(db, task).await?,
+        _ => return Err(Invalid::new("action", "is not about a task").into()),
     };
     Ok(has_changed.then_some(detail))
 }

@@ -26,13 +26,18 @@ const LEASE_KEY: &[Column] = &[TASK_ID, Column("shard", Kind::Int), Column("toke
 
 const EXPIRIES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["wakeAt"] };
 
-const PROGRESS: Table =
-    Table { name: "TaskRun", key: RUN_KEY, values: &["output", "progressDone", "progressTotal"] };
+const PROGRESS: Table = Table {
+    name: "TaskRun",
+    key: RUN_KEY,
+    values: &["output", "logBytes", "progressDone", "progressTotal"],
+};
 
 /// The output and progress that a running handler has reported so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProgressUpdate {
     pub output: Option<String>,
+    /// How much of `output` is the log, if a text follows which the handler may still replace.
+    pub log_bytes: Option<u64>,
     /// The amount done, and the total.
     pub progress: Option<(u64, u64)>,
 }
@@ -76,10 +81,12 @@ impl RunStore {
                 let rows = renewals.map(|lease| cells![lease.run.task_id, lease.run.shard, until]);
                 db.update_rows(&EXPIRIES, rows.collect()).await?;
                 let held = updates.iter().filter(|(lease, _)| is_locked(lease));
-                let rows = held.map(|(Lease { run, .. }, ProgressUpdate { output, progress })| {
-                    let (done, total) = progress.unzip();
-                    cells![run.task_id, run.shard, output, done, total]
-                });
+                let rows = held.map(
+                    |(Lease { run, .. }, ProgressUpdate { output, log_bytes, progress })| {
+                        let (done, total) = progress.unzip();
+                        cells![run.task_id, run.shard, output, log_bytes, done, total]
+                    },
+                );
                 db.update_rows(&PROGRESS, rows.collect()).await?;
                 db.commit().await?;
 

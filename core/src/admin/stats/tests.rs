@@ -117,3 +117,16 @@ fn a_failure_is_reported_however_many_types_have_failed() {
     let last = failures.by_type(at(5)).find(|it| it.tasks == ["task-100"]);
     assert_eq!(last.map(|it| it.task_type), Some(OTHER_TYPES));
 }
+
+#[test]
+fn a_type_is_failing_until_three_in_four_of_its_latest_attempts_succeed() {
+    let mut recent = RecentOutcomes::default();
+    let mut after = |outcome, count| {
+        recent.note(&vec![attempt("a", "1", outcome); count], at(5));
+        recent.failing().count()
+    };
+    assert_eq!(after(Outcome::Failed, 80), 1);
+    assert_eq!(after(Outcome::Snoozed, 80), 1);
+    assert_eq!(after(Outcome::Succeeded, 24), 1);
+    assert_eq!(after(Outcome::Succeeded, 1), 0);
+}

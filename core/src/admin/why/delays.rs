@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::{OVERDUE_AFTER, Reason, Situation, Why, because};
 use crate::route::Route;
 use crate::run::Run;
+use crate::run::history::Entry;
 use crate::{say, time};
 
 /// The facts that tell the causes of a delay apart.
@@ -19,8 +20,8 @@ pub struct Obstacles {
     pub is_queue_full: bool,
     /// A server is known to serve the app.
     pub has_server: bool,
-    /// When the app's latest attempt ended.
-    pub last_attempt_at: Option<Timestamp>,
+    /// The app's latest attempt.
+    pub last_attempt: Option<Entry>,
 }
 
 impl Situation {
@@ -78,7 +79,7 @@ impl Situation {
                     time = time
                 ),
             ),
-            (usage, runs @ 1..) if usage.is_some() || self.has_recent_claim() => (
+            (usage, runs @ 1..) if usage.is_some() || self.recent_attempt().is_some() => (
                 Reason::SlotsBusy,
                 say!(
                     "It has been queued for {time}. Runs of its type that are ahead of it: {runs}.",
@@ -129,11 +130,23 @@ impl Situation {
                     runs = runs_ahead
                 ),
             )
-        } else if has_server || self.has_recent_claim() {
+        } else if self
+            .recent_attempt()
+            .and_then(|entry| entry.scheduled_at)
+            .is_some_and(|at| at <= due)
+        {
             (
                 Reason::Overdue,
                 say!(
-                    "It was due {time} ago, but the database refuses the server's update of it. The server's log has the error.",
+                    "It was due {time} ago, and waits behind tasks that were due earlier.",
+                    time = time
+                ),
+            )
+        } else if has_server || self.recent_attempt().is_some() {
+            (
+                Reason::Overdue,
+                say!(
+                    "It was due {time} ago, but the server fails to queue it. The server's log has the error.",
                     time = time
                 ),
             )
@@ -150,9 +163,9 @@ impl Situation {
     }
 
     /// Short runs may all be between two claims when their slots are counted.
-    fn has_recent_claim(&self) -> bool {
-        self.obstacles
-            .last_attempt_at
-            .is_some_and(|at| time::between(at, self.snapshot.at.now) <= OVERDUE_AFTER)
+    fn recent_attempt(&self) -> Option<&Entry> {
+        let is_recent =
+            |entry: &&Entry| time::between(entry.ended_at, self.snapshot.at.now) <= OVERDUE_AFTER;
+        self.obstacles.last_attempt.as_ref().filter(is_recent)
     }
 }

@@ -1,5 +1,7 @@
 //! Tests of the explanations of why a task is not running.
 
+mod delays;
+
 use std::collections::HashSet;
 
 use jiff::SignedDuration;
@@ -295,9 +297,8 @@ fn a_next_round_is_reported_only_if_it_will_run() {
 }
 
 #[test]
-fn a_failed_last_round_and_a_long_wait_despite_a_free_slot_are_reported() {
+fn a_failed_last_round_is_reported() {
     let failed = Entry::of_attempt(&run("a", RunState::Leased, 0), Outcome::Failed, at(-9));
     let why = due_in(60).but(|it| it.history = vec![failed.clone()]).why();
     assert!(why.reason == Reason::Scheduled && why.last_round_failed);
-    assert!(explanation(with_run(RunState::Queued, -60)).contains("`concurrency`"));
 }

@@ -1,12 +1,11 @@
 //! Chooses the tasks of an action, by their ids or by a filter, and starts a bulk action for a
 //! filter.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use axum::http::Method;
 
 use super::filter::FilterArgs;
 use crate::cli::api_client::{ApiClient, read};
-use crate::cli::exit::Exit;
 use crate::cli::{bulk, terminal};
 use crate::web::api::dto::{BackfillBody, BulkActionBody, BulkActionView, CountView, TaskAction};
 
@@ -65,17 +64,8 @@ impl Tasks {
             return client.show(&answer, |_: &CountView| terminal::line(&matches)).map(drop);
         }
         terminal::note(&matches);
-        match if self.yes {
-            Some(true)
-        } else {
-            terminal::confirm(&format!("{} them?", action.word()))?
-        } {
-            Some(true) => {}
-            Some(false) => bail!(Exit::Other.because("nothing was changed")),
-            None => bail!(
-                Exit::Invalid
-                    .because(format!("nothing was changed; to {} them, pass --yes", action.word()))
-            ),
+        if !self.yes {
+            terminal::require_consent(&format!("{} them", action.word()))?;
         }
         let answer = client.send(Method::POST, "bulk-actions", &body).await?;
         if self.no_wait {
@@ -85,7 +75,7 @@ impl Tasks {
         }
         let id = read::<BulkActionView>(&answer)?.id;
         terminal::note(&format!(
-            "it goes on if this command ends; `taskbell bulk stop {id}` stops it"
+            "a server goes on with it if this command ends; `taskbell bulk stop {id}` stops it"
         ));
         bulk::follow(client, id).await
     }

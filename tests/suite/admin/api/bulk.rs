@@ -1,5 +1,7 @@
 //! Actions on all the tasks that match a filter, and "retry now".
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::on_each_engine;
@@ -71,9 +73,21 @@ async fn every_failed_task_is_rerun_once_even_if_it_fails_again(engine: Engine) 
             .expect(422)["field"],
         "rate"
     );
+    let recent = json!({"state": "failed", "since": "1h"});
+    let slowly = json!({"action": "delete", "filter": recent, "rate": "1/h"});
+    let path = start(&api, slowly.clone()).await;
+    api.post("bulk-actions", slowly).await.expect(409);
+    until(&api, &path, |bulk| bulk["changed"] == 1).await;
+    api.post(&format!("{path}/stop"), Value::Null).await.expect(204);
     let path = start(&api, json!({"action": "delete", "filter": {"state": "failed"}})).await;
-    assert_eq!(ended(&api, &path).await, json!(["done", 192, 192, 0, 0]));
+    assert_eq!(ended(&api, &path).await, json!(["done", 191, 191, 0, 0]));
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Task").await, ["111"]);
+
+    let store = rig.store().await;
+    rig.sql(&format!("UPDATE TaskBulk SET endedAt = '{}' WHERE id = 1", in_seconds(-7200))).await;
+    while store.admin().purge_bulks(Duration::from_secs(3600)).await.unwrap().next.is_some() {}
+    assert_eq!(rig.sql("SELECT COUNT(*), MIN(id) > 1 FROM TaskBulk").await, ["2|1"]);
+    assert_eq!(rig.sql("SELECT COUNT(*) FROM TaskBulkItem WHERE bulkId = 1").await, ["0"]);
 }
 
 async fn a_paced_action_survives_a_restart_and_can_be_stopped(engine: Engine) {
@@ -135,7 +149,20 @@ async fn reruns_wait_for_the_workers_so_that_live_work_is_not_queued_behind_them
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     add_failed(&rig, "order", 300).await;
     rig.sql(r#"UPDATE Task SET dataMap = '{"do": [{"gate": "go"}]}'"#).await;
-    let path = start(&api, json!({"action": "rerun", "filter": {}})).await;
+    waits_for_the_workers(&rig, &api, "rerun").await;
+}
+
+#[tokio::test]
+async fn so_do_resumed_tasks_even_among_others_that_have_no_worker() {
+    let rig = Rig::mysql().await.with_accounts();
+    let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
+    rig.add_many(ids("order", 300), json!({"do": [{"gate": "go"}]}), json!({"status": 2})).await;
+    rig.sql("UPDATE Task SET type = 'unserved' WHERE id LIKE '%5'").await;
+    waits_for_the_workers(&rig, &api, "resume").await;
+}
+
+async fn waits_for_the_workers(rig: &Rig, api: &Api, action: &str) {
+    let path = start(api, json!({"action": action, "filter": {}})).await;
     // Its time moves on only after a second of waiting for the workers.
     let mut seen = Vec::new();
     eventually("the action waits", async || {
@@ -146,8 +173,8 @@ async fn reruns_wait_for_the_workers_so_that_live_work_is_not_queued_behind_them
     .await;
     assert!(seen[0].parse::<u32>().unwrap() < 150, "{seen:?}");
     rig.open_gate("go");
-    assert_eq!(ended(&api, &path).await, json!(["done", 300, 300, 0, 0]));
-    rig.until_all_done().await;
+    assert_eq!(ended(api, &path).await, json!(["done", 300, 300, 0, 0]));
+    rig.until("SELECT DISTINCT status FROM Task WHERE type = 'job'", &["3"]).await;
 }
 
 async fn retry_now_starts_a_waiting_retry_and_adds_no_round(engine: Engine) {

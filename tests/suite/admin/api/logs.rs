@@ -5,6 +5,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::post;
 use serde_json::{Value, json};
+use taskbell_backends::store::LogWrite;
+use taskbell_core::log::Chunk;
 
 use crate::on_each_engine;
 use crate::process::Process;
@@ -13,7 +15,11 @@ use crate::support::rig::{Rig, in_seconds};
 use crate::support::shell::Shell;
 use crate::support::web;
 
-on_each_engine!(a_log_is_whole_live_and_purged, past_its_limit_a_log_keeps_its_start_and_its_end);
+on_each_engine!(
+    a_log_is_whole_live_and_purged,
+    past_its_limit_a_log_keeps_its_start_and_its_end,
+    a_log_that_was_taken_over_is_not_overwritten_and_is_read_across_a_gap
+);
 
 /// The numbers in the lines that end in `line N`, or that are only a number.
 fn numbers(log: &str) -> Vec<u32> {
@@ -21,7 +27,7 @@ fn numbers(log: &str) -> Vec<u32> {
 }
 
 async fn a_log_is_whole_live_and_purged(engine: Engine) {
-    let rig = Rig::new(engine).await.with_accounts();
+    let mut rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let shell = Shell::at(&api.origin, "viewer");
     rig.add("quiet", json!({"do": [{"lines": [0, 3]}]}), json!({})).await;
@@ -29,7 +35,7 @@ async fn a_log_is_whole_live_and_purged(engine: Engine) {
     assert_eq!(numbers(&shell.ok("task log quiet").await), [0, 1, 2]);
     assert_eq!(rig.sql("SELECT COUNT(*) FROM TaskLog").await, ["0"]);
 
-    let first = json!([{"lines": [0, 5]}, {"gate": "more"}, {"lines": [5, 5000]}, {"gate": "end"}, {"lines": [5000, 40_000]}, {"fail": "no"}]);
+    let first = json!([{"output": "a draft"}, {"lines": [0, 5]}, {"gate": "more"}, {"output": ""}, {"lines": [5, 5000]}, {"gate": "end"}, {"lines": [5000, 40_000]}, {"fail": "no"}]);
     rig.add("loud", json!({"attempts": [first, [{"lines": [7, 8]}]]}), json!({})).await;
     rig.until_started("loud").await;
     let token = crate::support::api::token("viewer");
@@ -44,7 +50,7 @@ async fn a_log_is_whole_live_and_purged(engine: Engine) {
     }
     assert!(follower.exit().await.success());
     let all = Vec::from_iter(0..40_000);
-    assert!(numbers(&follower.log()) == all);
+    assert!(numbers(&follower.log()) == all && !follower.log().contains("draft"));
     rig.until_task("loud", "3|1").await;
     assert!(numbers(&shell.ok("task log loud --round 0 --shard 0 --attempt 1").await) == all);
     assert_eq!(numbers(&shell.ok("task log loud").await), [7]);
@@ -58,12 +64,12 @@ async fn a_log_is_whole_live_and_purged(engine: Engine) {
             && cut.contains("the rest was not stored")
             && cut.ends_with("line 39999\n")
     );
-    let store = rig.store().await;
-    let purge =
-        async || store.admin().purge_logs(Duration::from_secs(3600), None).await.unwrap().deleted;
-    assert_eq!(purge().await, 0);
+    let purged = rig.store().await.admin().purge_logs(Duration::from_secs(3600), None).await;
+    assert_eq!(purged.unwrap().deleted, 0);
     rig.sql(&format!("UPDATE TaskLog SET writtenAt = '{}'", in_seconds(-7200))).await;
-    assert!(purge().await > 0);
+    rig.top_settings = "log_retention = '1h'".into();
+    let _purging = rig.server().await;
+    rig.until("SELECT COUNT(*) FROM TaskLog", &["0"]).await;
     let end = shell.ok("task log loud --attempt 1").await;
     assert!(
         end.starts_with("…\n") && end.ends_with("line 39999\n") && !end.contains("line 12\n"),
@@ -100,13 +106,31 @@ async fn past_its_limit_a_log_keeps_its_start_and_its_end(engine: Engine) {
     );
 }
 
+async fn a_log_that_was_taken_over_is_not_overwritten_and_is_read_across_a_gap(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = rig.server_and_worker().await;
+    rig.add("a", json!({}), json!({})).await;
+    rig.until_task("a", "3|1").await;
+    let token = rig.history("a", "fencingToken").await[0].parse().unwrap();
+    let logs = rig.store().await.logs();
+    let writes = [(0, 0, "old\n"), (1, 4, "new\n"), (0, 4, "stale\n"), (1, 9_000_008, "end\n")];
+    for (takeovers, start, text) in writes {
+        let chunks = vec![Chunk { start, text: text.into() }];
+        let write = LogWrite { token, takeovers, chunks, is_last: text == "end\n", middle: 0..0 };
+        logs.write(&[write]).await.unwrap();
+    }
+    let log = Shell::on_database(&rig).ok("task log a").await;
+    assert_eq!(log, "old\nnew\n\n… 9000000 bytes were left out …\nend\n");
+}
+
 #[tokio::test]
 async fn commands_and_http_handlers_keep_their_whole_output() {
     let rig = Rig::new(Engine::Sqlite).await;
     let body = String::from_iter((1..=5000).map(|number| format!("{number}\n")));
     let origin = web::serve(Router::new().route("/", post(async move || body))).await;
-    let handlers =
-        format!("[handlers.command]\ncommand = ['seq', '5000']\n[handlers.http]\nurl = '{origin}'");
+    let handlers = format!(
+        "[handlers.command]\ncommand = ['sh', '-c', 'seq 5000']\n[handlers.http]\nurl = '{origin}'"
+    );
     let _server = rig.server().await;
     let _worker = Process::start(
         "taskbell",

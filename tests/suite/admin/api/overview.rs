@@ -134,5 +134,5 @@ async fn why_names_who_stopped_a_task_and_tells_a_locked_row_from_a_refused_writ
     user.run("BEGIN; SELECT id FROM Task WHERE id = 'a1' FOR UPDATE").await.unwrap();
     api.delete("hold?type=job").await.expect(204);
     says("a1", "a transaction holds its row.").await;
-    says("a2", "the database refuses the server's update").await;
+    says("a2", "the server fails to queue it").await;
 }

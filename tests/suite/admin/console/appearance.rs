@@ -35,7 +35,7 @@ pub async fn markup_stays_text_and_pages_fit_a_phone(b: &Browser, rig: &Rig) {
     let data = &markup("data")[1..];
     rig.add(&id, script, json!({"type": task_type, "options": {"max_attempts": 2}})).await;
     rig.add(&markup("dead"), json!({"do": [{"give_up": error}]}), json!({"type": task_type})).await;
-    rig.until("SELECT COUNT(*) FROM TaskHistory WHERE type <> 'job'", &["2"]).await;
+    rig.until("SELECT COUNT(*) FROM TaskHistory WHERE type <> 'job'", &["3"]).await;
     rig.operator().await.run_now_with(&id, json!({"note": markup("data")})).await.unwrap();
 
     let phone =

@@ -98,7 +98,7 @@ async fn the_dev_console_works_with_the_keyboard_only() {
     b.reach(&tab("Tasks"), &back).await;
     b.enter(&tab("Tasks")).await;
     b.leaving(b.keys(&format!("/hi{ENTER}"))).await;
-    b.sees_just(&field("Id contains"), &["hi"]).await;
+    b.sees_just(&field("Id or description"), &["hi"]).await;
     b.reach(&checkbox("hi"), TAB).await;
     b.keys(" ").await;
     b.reach(&button("Delete"), &back).await;

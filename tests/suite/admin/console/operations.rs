@@ -1,6 +1,7 @@
 //! The pages for workers, rollouts, calendars and reports, in the browser.
 
 use serde_json::json;
+use taskbell::Scope;
 use taskbell_tests::event_log::Event;
 
 use super::appearance;
@@ -26,6 +27,7 @@ async fn an_admin_manages_the_app_on_pages_that_fit_any_text_screen_and_language
     roll_out(&b, &rig).await;
     edit_a_calendar(&b).await;
     read_the_report(&b).await;
+    end_the_rollout(&b, &rig).await;
     appearance::markup_stays_text_and_pages_fit_a_phone(&b, &rig).await;
     appearance::theme_and_language_persist(&b).await;
 }
@@ -37,6 +39,20 @@ async fn drain_and_enable(b: &Browser, rig: &Rig) {
     b.sees(&(section("By type") + &row("job")), "No worker").await;
     b.press(&format!("{worker}{}", button("Enable"))).await;
     b.sees(&worker, "Active").await;
+    b.press(&button("Drain host")).await;
+    b.sees(&worker, "Its host is drained").await;
+    b.sees_no(&button("Enable")).await;
+    b.press(&button("Enable host")).await;
+
+    // A half-typed limit is kept, and the page says that it is out of date.
+    let limit = section("By type") + &row("job") + "//input[@name='number']";
+    b.fill(&limit, "7").await;
+    let operator = rig.operator().await;
+    operator.hold(Scope::Type("job")).await.unwrap();
+    b.sees("//*[@id='paused'][not(@hidden)]", "is not updated while you type").await;
+    b.sees_just(&limit, &["7"]).await;
+    b.fill(&limit, "").await;
+    b.press(&(section("By type") + &row("job") + &button("Release"))).await;
     rig.run_barrier_task().await;
 }
 
@@ -53,8 +69,11 @@ async fn roll_out(b: &Browser, rig: &Rig) {
     let once = json!({"options": {"max_attempts": 1}});
     rig.add_many(ids("bad", 8), json!({"do": [{"fail": "no"}]}), once).await;
     rig.until("SELECT COUNT(*) FROM Task WHERE status < 3", &["0"]).await;
+    // The canary does not serve this type, so neither side counts it.
+    rig.add("apart", json!({}), json!({"type": appearance::markup("type")})).await;
+    rig.until_task("apart", "3|1").await;
     let mut starts = rig.event_log().split_off(before);
-    starts.retain(|entry| entry.event == Event::Started);
+    starts.retain(|entry| entry.event == Event::Started && entry.task != "apart");
     for (side, version) in [("v2", Some("v2")), ("Stable", None)] {
         let own = || starts.iter().filter(|entry| entry.canary.as_deref() == version);
         let (failures, all) =
@@ -64,6 +83,20 @@ async fn roll_out(b: &Browser, rig: &Rig) {
         b.sees_just(&fact(side), &[rate]).await;
         b.sees(&(fact(side) + "/.."), &format!("{failures} of {all} attempts failed")).await;
     }
+}
+
+async fn end_the_rollout(b: &Browser, rig: &Rig) {
+    b.press(&tab("Rollouts")).await;
+    b.press_and_confirm(&button("Promote")).await;
+    let prompt = b.press_and_confirm(&button("Make it a canary again")).await;
+    assert!(prompt.contains("that work will wait"), "{prompt}");
+    b.press_and_confirm(&button("Abort")).await;
+
+    let stable = rig.sql("SELECT id FROM TaskWorker WHERE canaryVersion IS NULL").await.concat();
+    b.press(&tab("Workers")).await;
+    b.press(&(row(&stable) + &button("Drain"))).await;
+    b.sees(&(section("By type") + &row("job")), "No worker").await;
+    b.press(&(row(&stable) + &button("Enable"))).await;
 }
 
 async fn edit_a_calendar(b: &Browser) {
@@ -86,7 +119,7 @@ async fn edit_a_calendar(b: &Browser) {
 
 async fn read_the_report(b: &Browser) {
     b.press(&tab("Overview")).await;
-    b.sees_just(&fact("Runs"), &["24"]).await;
+    b.sees_just(&fact("Runs"), &["25"]).await;
     b.sees_just(&fact("Failed"), &["8"]).await;
     b.press(&tab("Reports")).await;
     // The runs may be split over two rows if the test crosses midnight.

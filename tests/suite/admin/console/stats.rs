@@ -81,7 +81,21 @@ async fn a_formula_stays_text_in_csv(rig: &Rig, api: &Api) {
         for (_, cell) in cells {
             assert!(csv.text.contains(&format!("\n{},{cell},1,1,0,", &at[..10])), "{}", csv.text);
         }
+        assert!(csv.text.lines().skip(1).all(|line| line.ends_with(",UTC")), "{}", csv.text);
     }
+    let earlier = in_seconds(-2 * 86_400);
+    rig.sql(&format!(
+        "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, startedAt, endedAt) \
+         VALUES ('a', 'earlier', 0, 0, 1, 'succeeded', '{earlier}', '{earlier}')"
+    ))
+    .await;
+    let download = async || {
+        Some(viewer.get("/apps/shop/reports.csv").await.text).filter(|csv| csv.contains("earlier"))
+    };
+    let csv = eventually("the report has an earlier day", download).await;
+    let days = Vec::from_iter(csv.lines().skip(1).map(|line| &line[..10]));
+    assert!(days.first() > days.last(), "{csv}");
+    assert_eq!(viewer.get("/apps/shop/reports?from=&until=").await.status, 200);
 }
 
 #[tokio::test]

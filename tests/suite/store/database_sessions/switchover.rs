@@ -134,11 +134,15 @@ async fn a_read_only_server_counts_as_down(pair: &Pair, api: &Api) {
     rig.add("saves", json!({"do": [{"gate": "off"}, {"child": "kept"}]}), one_attempt()).await;
     rig.until_started("saves").await;
 
+    rig.add("late", json!({}), json!({"type": "unserved"})).await;
     pair.stack.run(&["sql", "SET GLOBAL read_only = ON"]).await;
     rig.open_gate("off");
     both_say(0).await;
     api.post("tasks/saves/pause", Value::Null).await.expect(503);
     api.read("tasks/saves").await;
+    let says_so =
+        async || api.get("tasks/late/why").await.text.contains("is read-only").then_some(());
+    eventually("`why` blames the database", says_so).await;
     assert!(rig.events(Event::Stopped, "saves").is_empty());
     pair.stack.run(&["sql", "SET GLOBAL read_only = OFF"]).await;
     // The server has just read from the read-only database, and must not keep using that session.
@@ -147,6 +151,7 @@ async fn a_read_only_server_counts_as_down(pair: &Pair, api: &Api) {
     rig.until_task("kept", "3|1").await;
     rig.until_task("saves", "3|1").await;
     assert_eq!(rig.history("saves", "outcome").await, ["succeeded"]);
+    rig.sql("DELETE FROM Task WHERE id = 'late'").await;
 }
 
 /// These processes are idle and get no error that would make them reconnect. This case comes last
