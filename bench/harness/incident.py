@@ -74,7 +74,9 @@ def fill(taskbell: Taskbell) -> None:
 
     recurs, failed = "MOD(n, 5000) = 2", f"MOD(n, {FAILED_EVERY}) = 0"
     waits = f"MOD(n, {FAILED_EVERY}) = 1 OR {recurs}"
-    task_type = f"IF({recurs}, 'report', ELT(1 + MOD(n, 5), 'order', 'mail', 'mail', 'invoice', 'refund'))"
+    task_type = (
+        f"IF({recurs}, 'report', ELT(1 + MOD(n, 5), 'order', 'mail', 'mail', 'invoice', 'refund'))"
+    )
     data = "JSON_OBJECT('id', n, 'millis', 0)"
     insert(
         "Task (id, type, options, status, round, cronString, mutexId, nextTriggerTime, dataMap)",
@@ -125,7 +127,9 @@ def _open_pages(taskbell: Taskbell, results: Results) -> None:
         result = f"{fastest * 1000:,.0f}–{slowest * 1000:,.0f} ms; the slowest is {path or '/'}"
         results.add(title, result, "1 s", slowest < 1)
     live = taskbell.trial.samples.take()
-    results.add("… live work meanwhile", percentiles(live), "p99 < 1 s", lateness(live, 0.99) < 1000)
+    results.add(
+        "… live work meanwhile", percentiles(live), "p99 < 1 s", lateness(live, 0.99) < 1000
+    )
 
 
 def _rerun_failed(taskbell: Taskbell, results: Results) -> None:
@@ -138,4 +142,6 @@ def _rerun_failed(taskbell: Taskbell, results: Results) -> None:
     live = [sample for sample in samples if sample.id >= LIVE.first]
     reruns = len(samples) - len(live)
     results.add(f"A bulk action reruns {reruns:,}", f"{took:.1f} s", "1 min", took < 60)
-    results.add("… live work meanwhile", percentiles(live), "p99 < 1 s", lateness(live, 0.99) < 1000)
+    results.add(
+        "… live work meanwhile", percentiles(live), "p99 < 1 s", lateness(live, 0.99) < 1000
+    )

@@ -41,7 +41,12 @@ class Taskbell:
     """Taskbell with its default settings, except for the workers' slots."""
 
     def __init__(
-        self, trial: Trial, apps: int = 1, lock_url: str | None = None, has_gateway: bool = False, has_console: bool = False
+        self,
+        trial: Trial,
+        apps: int = 1,
+        lock_url: str | None = None,
+        has_gateway: bool = False,
+        has_console: bool = False,
     ) -> None:
         self.trial = trial
         self.apps = [f"{trial.name}_{number}" for number in range(apps)]

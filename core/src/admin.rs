@@ -1,5 +1,6 @@
 //! Rules that only the server needs: statistics, issues, and why a task is not running.
 
+pub mod audit;
 pub mod bulk;
 pub mod cause;
 pub mod graph;

@@ -131,15 +131,16 @@ fn state_of(
     planned_at: Option<Timestamp>,
     record: Option<Record>,
 ) -> NodeState {
-    let is_past = planned_at.is_some() && planned_at < latest_period;
+    let is_before = |time| planned_at.is_some() && planned_at < time;
     let pending = record.and_then(|record| record.pending);
     match (record.and_then(|record| record.outcome), State::of(&row.progress)) {
         (Some(RoundOutcome::Succeeded), _) => NodeState::Succeeded,
         (Some(RoundOutcome::Failed), _) => NodeState::Failed,
         (Some(RoundOutcome::Skipped), _) if pending != Some(Pending::Ready) => NodeState::Skipped,
-        (None, _) if is_past && pending.is_none() => NodeState::Unknown,
+        (None, _) if is_before(latest_period) && pending.is_none() => NodeState::Unknown,
         (_, State::Paused) => NodeState::Paused,
         (_, State::Invalid) => NodeState::Invalid,
+        (None, _) if is_before(row.progress.first_seen) && pending.is_none() => NodeState::Unknown,
         (_, State::Done) if planned_at.is_none() => NodeState::Succeeded,
         (_, State::Failed) if planned_at.is_none() => NodeState::Failed,
         (_, State::Done | State::Failed) => NodeState::Unknown,

@@ -11,8 +11,10 @@ use crate::{duration, text};
 
 /// A time, the start of a day, or a duration before `now`.
 pub fn parse_start(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, String> {
-    super::parse(text, zone).or_else(|_| {
-        let ago = duration::parse(text).map(|span| before(now, span).max(Timestamp::UNIX_EPOCH));
+    let dated = with_date(text, zone, now);
+    super::parse(&dated, zone).or_else(|_| {
+        let ago = duration::parse(dated.trim_end_matches(" ago"))
+            .map(|span| before(now, span).max(Timestamp::UNIX_EPOCH));
         ago.map_err(|_| {
             format!("{text:?} is not a time such as 2030-01-31 09:00, or 2h for two hours ago")
         })
@@ -23,6 +25,7 @@ pub fn parse_start(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timest
 /// `text` names.
 pub fn parse_end(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestamp, String> {
     let start = parse_start(text, zone, now)?;
+    let text = &with_date(text, zone, now);
     if let Some(day) = parse_day(text) {
         let next = day.tomorrow().and_then(|next| zone.to_timestamp(next.into()));
         return Ok(next.unwrap_or(Timestamp::MAX));
@@ -36,6 +39,18 @@ pub fn parse_end(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timestam
         _ => INSTANT,
     };
     Ok(after(start, length))
+}
+
+/// Puts the date in place of "today" or "yesterday".
+fn with_date(text: &str, zone: &TimeZone, now: Timestamp) -> String {
+    let text = text::to_plain(text);
+    let (first, rest) = text.split_at(text.find(' ').unwrap_or(text.len()));
+    let today = zone.to_datetime(now).date();
+    match first.to_lowercase().as_str() {
+        "today" => format!("{today}{rest}"),
+        "yesterday" => format!("{}{rest}", today.yesterday().unwrap_or(today)),
+        _ => text.to_string(),
+    }
 }
 
 pub fn parse_date(text: &str) -> Result<Date, String> {
@@ -60,6 +75,9 @@ mod tests {
             ("2030-01-31T02:00+00:00", "01-31T02:00:00", "01-31T02:01:00"),
             ("2030-01-31T02:00:00Z", "01-31T02:00:00", "01-31T02:00:01"),
             ("2030-01-31T02:00:00.999Z", "01-31T02:00:00.999", "01-31T02:00:01"),
+            ("Yesterday", "01-30T16:00:00", "01-31T16:00:00"),
+            ("today 02:00", "01-31T18:00:00", "01-31T18:01:00"),
+            ("2h ago", "01-31T22:00:00", "01-31T22:00:00.001"),
             ("2h", "01-31T22:00:00", "01-31T22:00:00.001"),
         ] {
             let found = [parse_start, parse_end].map(|parse| parse(text, &zone, now).unwrap());

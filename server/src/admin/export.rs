@@ -24,7 +24,7 @@ impl AppHandle {
         let rows = store.admin().search_tasks(&filter, None, TASKS_AT_ONCE + 1).await?.items;
         if rows.len() > TASKS_AT_ONCE {
             let cause = format!(
-                "over {TASKS_AT_ONCE} match, which is more than a file holds; choose a type, or the recurring ones"
+                "over {TASKS_AT_ONCE} match, which is more than a file holds; export them in parts, by type, kind or a part of the id"
             );
             return Err(ApiError::invalid("tasks", cause));
         }

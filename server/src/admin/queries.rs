@@ -54,7 +54,7 @@ pub struct HistoryQuery {
     #[serde(rename = "type")]
     pub task_type: Option<String>,
     /// An outcome, or `failures` for failed, timed_out, gave_up and lost, or `final_failures` for
-    /// those of them that were not retried.
+    /// those of them that were not retried. `final` adds the successes to those.
     pub outcome: Option<String>,
     /// Matches any part of the worker's id.
     pub worker: Option<String>,
@@ -132,14 +132,8 @@ impl TaskQuery {
 
 impl HistoryQuery {
     pub(super) fn filter(&self) -> Result<HistoryFilter> {
-        let outcome = non_blank(&self.outcome).map(str::to_lowercase);
-        let outcomes = match outcome.as_deref() {
-            None => Vec::new(),
-            Some("failures" | "final_failures") => {
-                Outcome::ALL.iter().copied().filter(|outcome| outcome.is_failure()).collect()
-            }
-            Some(text) => vec![parse_word("outcome", text)?],
-        };
+        let (outcomes, only_final) =
+            non_blank(&self.outcome).map(parse_outcomes).transpose()?.unwrap_or_default();
         let [since, end] = parse_range(&self.since, &self.until, &self.time_zone)?;
         let by_end = self.by_end == Some(true);
         Ok(HistoryFilter {
@@ -147,7 +141,7 @@ impl HistoryQuery {
             search: text("search", &self.search)?,
             task_type: Name::optional(self.task_type.as_deref()),
             outcomes,
-            only_final: outcome.as_deref() == Some("final_failures"),
+            only_final,
             worker: text("worker", &self.worker)?,
             error: text("error", &self.error)?,
             since,
@@ -163,12 +157,38 @@ impl AuditQuery {
         Ok(AuditFilter {
             task: exact_id(&self.task).map(str::to_owned),
             actor: text("actor", &self.actor)?,
-            action: non_blank(&self.action)
-                .map(|action| action.to_lowercase().replace([' ', '-'], "_")),
+            action: non_blank(&self.action).map(|text| parse_word("action", text)).transpose()?,
             since,
             before,
         })
     }
+}
+
+/// Returns the outcomes that `text` names, and whether it leaves out retried attempts.
+fn parse_outcomes(text: &str) -> Result<(Vec<Outcome>, bool)> {
+    let failures = Outcome::ALL.iter().copied().filter(|outcome| outcome.is_failure());
+    Ok(match as_word(text).as_str() {
+        "failures" => (failures.collect(), false),
+        "final_failures" => (failures.collect(), true),
+        "final" => (failures.chain([Outcome::Succeeded]).collect(), true),
+        word => {
+            let known =
+                Vec::from_iter(Outcome::ALL.iter().map(|outcome| outcome.as_str())).join(", ");
+            let cause =
+                || format!("{text:?} is not one of {known}, failures, final_failures, final");
+            (
+                vec![
+                    Outcome::from_word(word)
+                        .ok_or_else(|| ApiError::invalid("outcome", cause()))?,
+                ],
+                false,
+            )
+        }
+    })
+}
+
+fn as_word(text: &str) -> String {
+    text.to_lowercase().replace([' ', '-'], "_")
 }
 
 fn text(field: &'static str, value: &Option<String>) -> Result<Option<String>> {
@@ -214,7 +234,7 @@ pub(super) fn exact_id(id: &Option<String>) -> Option<&str> {
 }
 
 pub(super) fn parse_word<T: Word>(field: &'static str, text: &str) -> Result<T> {
-    T::from_word(&text.to_lowercase()).ok_or_else(|| {
+    T::from_word(&as_word(text)).ok_or_else(|| {
         let known: Vec<_> = T::ALL.iter().map(|value| value.word()).collect();
         ApiError::invalid(field, format!("{text:?} is not one of {}", known.join(", ")))
     })

@@ -85,6 +85,11 @@ fn json(body: &impl Serialize) -> Result<Vec<u8>, Failure> {
 }
 
 impl ApiClient {
+    /// Otherwise this process uses the database itself.
+    pub fn has_server(&self) -> bool {
+        matches!(self.transport, Transport::Server { .. })
+    }
+
     pub async fn get(&self, path: &str) -> Result<String, Failure> {
         self.transport.send(Method::GET, &self.app_path(path), Vec::new()).await
     }

@@ -1,6 +1,7 @@
 //! `taskbell audit`: lists who changed what.
 
 use anyhow::Result;
+use serde_json::{Map, Value};
 
 use super::api_client::{ConnectionArgs, PageArgs};
 use super::exit;
@@ -45,19 +46,28 @@ pub async fn run(
 
 fn table(entries: &[AuditView]) -> Result<()> {
     let row = |entry: &AuditView| {
-        let fields =
-            entry.detail.as_ref().and_then(|detail| serde_json::from_str(detail.get()).ok());
-        let mut fields: serde_json::Value = fields.unwrap_or_default();
-        if let Some(fields) = fields.as_object_mut() {
-            fields.retain(|name, value| name != "task" && !value.is_null());
-        }
         [
             terminal::time(entry.at),
             entry.actor.clone(),
             entry.action.clone(),
             or_dash(entry.task.as_ref()),
-            terminal::excerpt(&fields.to_string()),
+            entry.detail.as_ref().map(|detail| summary(detail.get())).unwrap_or_default(),
         ]
     };
     terminal::table(["TIME", "WHO", "ACTION", "TASK", "DETAIL"], entries.iter().map(row))
+}
+
+/// The values that are set, as `name=value`. Each is shortened by itself, so none hides the others.
+fn summary(detail: &str) -> String {
+    let Ok(mut fields) = serde_json::from_str::<Map<String, Value>>(detail) else {
+        return terminal::excerpt(detail);
+    };
+    if let Some(Value::Object(filter)) = fields.remove("filter") {
+        fields.extend(filter);
+    }
+    fields.retain(|name, value| name != "task" && !value.is_null());
+    let pairs = fields
+        .iter()
+        .map(|(name, value)| format!("{name}={}", terminal::excerpt(&value.to_string())));
+    Vec::from_iter(pairs).join(" ")
 }

@@ -63,6 +63,16 @@ pub async fn run(Args { command, connection }: Args) -> Result<()> {
 
 /// Shows progress until the action has ended. It fails if that was stopped, or refused a task.
 pub async fn follow(client: &ApiClient, id: u64) -> Result<()> {
+    tokio::select! {
+        ended = show_progress(client, id) => ended,
+        Ok(()) = tokio::signal::ctrl_c() => {
+            let warning = format!("it is not stopped, and a server will go on with it; `taskbell bulk stop {id}` stops it");
+            Err(Exit::Other.because(warning).into())
+        }
+    }
+}
+
+async fn show_progress(client: &ApiClient, id: u64) -> Result<()> {
     let progress = terminal::progress(0);
     let mut last_answer = Instant::now();
     let answer = loop {

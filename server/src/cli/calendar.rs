@@ -28,7 +28,7 @@ enum Command {
     Set {
         name: String,
         /// The weekly days off, from 1 (Monday) to 7. Give no value for none [default: 6,7]
-        #[arg(long, value_name = "DAYS", value_delimiter = ',', num_args = 0..)]
+        #[arg(long, value_name = "DAYS", value_delimiter = ',', num_args = 0.., value_parser = weekday)]
         weekend: Option<Vec<i8>>,
         /// Holidays, such as 2030-01-01,2030-10-01..2030-10-07
         #[arg(long, value_name = "DATES")]
@@ -40,6 +40,10 @@ enum Command {
     /// Delete a calendar. Tasks that name it become invalid
     #[command(visible_alias = "delete")]
     Rm { name: String },
+}
+
+fn weekday(text: &str) -> Result<i8, &'static str> {
+    text.trim().parse().map_err(|_| "a day is a number from 1 (Monday) to 7 (Sunday)")
 }
 
 pub async fn run(Args { command, connection }: Args) -> Result<()> {

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use axum::http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
+use taskbell_core::name::Name;
 
-use super::api_client::ConnectionArgs;
+use super::api_client::{ApiClient, ConnectionArgs};
 use super::{exit, terminal};
 use crate::paths::{percent_encode, with_query};
-use crate::web::api::dto::ControlsView;
+use crate::web::api::dto::{ControlsView, List, TypeView};
 
 #[derive(clap::Args)]
 #[command(after_help = exit::HELP)]
@@ -46,6 +47,9 @@ pub async fn set_hold(HoldArgs { types, all, connection }: HoldArgs, is_held: bo
             return client.change("the app", done, method, "hold", &json!({})).await;
         }
         let set = async |name: &str| {
+            if is_held {
+                warn_if_unknown(client, name).await;
+            }
             client
                 .send_change(method.clone(), &with_query("hold", [("type", name)]), &json!({}))
                 .await
@@ -63,6 +67,7 @@ pub async fn limit(LimitArgs { task_type, runs, connection, .. }: LimitArgs) -> 
         let path = format!("limits/{}", percent_encode(&name));
         match runs {
             Some(runs) => {
+                warn_if_unknown(client, &name).await;
                 client
                     .change(
                         &name,
@@ -77,6 +82,24 @@ pub async fn limit(LimitArgs { task_type, runs, connection, .. }: LimitArgs) -> 
         }
     });
     work.await
+}
+
+/// A control may be set before its type exists, but more often the name is mistyped.
+async fn warn_if_unknown(client: &ApiClient, name: &str) {
+    let tasks = client.read::<Value>(&with_query("tasks", [("type", name), ("limit", "1")])).await;
+    if !tasks.is_ok_and(|tasks| tasks["items"][0].is_null()) {
+        return;
+    }
+    let is_served = |view: &TypeView| {
+        Name::fold(&view.task_type) == Name::fold(name) && !view.workers.is_empty()
+    };
+    if client
+        .read("types")
+        .await
+        .is_ok_and(|types: List<TypeView>| !types.items.iter().any(is_served))
+    {
+        terminal::note(&format!("no task or worker has the type {name:?}"));
+    }
 }
 
 fn limits(controls: &ControlsView) -> Result<()> {

@@ -19,7 +19,8 @@ pub struct Args {
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: Option<String>,
     /// Only this outcome, such as succeeded or timed_out. `failures` means failed, timed_out,
-    /// gave_up and lost, and `final_failures` those of them that were not retried
+    /// gave_up and lost, `final_failures` those of them that were not retried, and `final` those and
+    /// the successes
     #[arg(long, short)]
     outcome: Option<String>,
     /// Only tasks whose id contains this text

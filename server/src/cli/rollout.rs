@@ -29,7 +29,7 @@ enum Command {
     Start {
         version: String,
         /// The share, from 0 to 100
-        #[arg(long)]
+        #[arg(long, value_parser = |text: &str| text.trim_end_matches('%').parse::<u8>())]
         percent: u8,
         /// Only this type [default: every type]
         #[arg(long = "type", short, value_name = "TYPE", value_parser = non_blank)]

@@ -39,7 +39,7 @@ fn print(overview: &OverviewView, span: &str) -> Result<()> {
         [overview.running, overview.retrying, overview.due, overview.queued, overview.blocked]
             .map(counted);
     terminal::line(&format!(
-        "now: {running} running, {retrying} retrying, {due} due, {queued} queued, {blocked} behind a mutex, limit, pause or hold"
+        "now: {running} running, {retrying} retrying, {due} due and not queued, {queued} queued, {blocked} taken out of their queue by a mutex, limit, pause or hold"
     ))?;
     if overview.concerns.is_empty() {
         return terminal::line("Nothing needs attention.");

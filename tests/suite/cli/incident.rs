@@ -49,6 +49,13 @@ async fn an_operator_sees_finds_and_mends_failures() {
     shell.ok("status").await;
     assert!(cells(&shell.ok("bulk").await)[1].contains("token:admin rerun done 30/30 0"));
     assert_eq!(shell.json("audit --actor admin --action rerun --since 1h").await["total"], 1);
+    let trail = shell.ok("audit order1 --since 2h").await;
+    assert!(trail.contains(r#"state="failed" tasks=30 type="job""#), "{trail}");
+    let runs = shell.json("history --outcome final").await;
+    assert_eq!(
+        (&runs["total"], &shell.json("task list --search der2").await["total"]),
+        (&json!(60), &json!(11))
+    );
     eventually("the report has the runs", async || {
         let csv = shell.ok("report --csv --time-zone Asia/Shanghai").await;
         let runs = csv.lines().skip(1).filter(|line| line.ends_with(",Asia/Shanghai"));
@@ -59,6 +66,7 @@ async fn an_operator_sees_finds_and_mends_failures() {
     .await;
 
     // Without a server, the command runs the action itself.
+    Shell::beside(&rig).exits(5, "task rm --state done --yes --no-wait", &[]).await;
     assert!(
         Shell::beside(&rig).ok("task rm --state done --yes").await.contains("30 of 30 changed")
     );
@@ -101,6 +109,12 @@ async fn every_control_has_a_command() {
     assert_eq!(shell.ok("rollout reset v2 --yes").await, "v2: a canary again\n");
     assert!(shell.exits(5, "task cancel a", &[]).await.stderr.contains("task rm"));
     shell.exits(2, "hold", &[]).await;
+    for (line, is_unknown) in [("hold jbo", true), ("limit jbo 1", true), ("hold Job", false)] {
+        assert_eq!(
+            shell.exits(0, line, &[]).await.stderr.contains("no task or worker"),
+            is_unknown
+        );
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use taskbell_core::admin::audit::AuditAction;
 use taskbell_core::name::Name;
 
 use super::AdminStore;
@@ -18,13 +19,14 @@ use crate::store::tables::task_audit::AuditEntry;
 const TASK_INDEX: &str = "IX_TaskAudit_task";
 const ACTION_INDEX: &str = "IX_TaskAudit_action";
 const MAX_HOLDS: usize = 500;
+const MAX_BULKS: usize = 500;
 
 #[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub task: Option<String>,
     /// A part of the name.
     pub actor: Option<String>,
-    pub action: Option<String>,
+    pub action: Option<AuditAction>,
     pub since: Option<Timestamp>,
     pub before: Option<Timestamp>,
 }
@@ -40,9 +42,13 @@ impl AdminStore {
             .with_connection(async |db| {
                 let started = Instant::now();
                 let ranges = IdRange::of_table(db, "TaskAudit").await?.windows();
+                let of_task = match &filter.task {
+                    Some(task) => changes_to(db, task).await?,
+                    None => String::new(),
+                };
                 let terms = Terms::new(db)
-                    .and("h.taskId = ?", filter.task.as_ref())
-                    .and("h.action = ?", filter.action.as_ref())
+                    .when(filter.task.is_some(), &of_task)
+                    .and("h.action = ?", filter.action.map(AuditAction::as_str))
                     .and("h.at >= ?", filter.since)
                     .and("h.at < ?", filter.before)
                     .and(&like(db, "h.actor"), filter.actor.as_deref().map(containing))
@@ -58,6 +64,22 @@ impl AdminStore {
             })
             .await
     }
+}
+
+/// The condition on a task's own entries, and on those of the bulk actions that changed it.
+async fn changes_to(db: &mut Db<'_>, task: &str) -> Result<String> {
+    let task = db.literal(task);
+    let sql = format!(
+        "SELECT b.id FROM TaskBulk AS b {} TaskBulkItem AS i ON i.bulkId = b.id AND i.taskId = {task} \
+         WHERE i.isChanged ORDER BY b.id DESC LIMIT {MAX_BULKS}",
+        db.engine.ordered_join()
+    );
+    let mut terms = vec![format!("h.taskId = {task}")];
+    for mut row in db.script(sql).await? {
+        let start = db.literal(format!("{{\"bulk\":{},%", row.int::<u64>()?));
+        terms.push(format!("(h.taskId IS NULL AND h.detail LIKE {start})"));
+    }
+    Ok(terms.join(" OR "))
 }
 
 /// When an operator last created or changed a task.

@@ -1,7 +1,7 @@
 //! Bulk actions: one operation on all the tasks that match a filter.
 //!
 //! `TaskBulk` has a row for each action. Its tasks are first listed in `TaskBulkItem`, and each is
-//! removed from there in the transaction that changes it. So any server can go on with an action,
+//! marked there in the transaction that changes it. So any server can go on with an action,
 //! and no task is changed twice.
 
 mod change;
@@ -24,7 +24,7 @@ pub use self::step::BulkStep;
 use super::AdminStore;
 use super::purge::{PAGE_ROWS, Purged};
 use super::search::texts;
-use super::task_filter::TaskFilter;
+use super::task_filter::{StateFilter, TaskFilter};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::record::{TableRow, record};
@@ -70,6 +70,21 @@ record! {
         read_only {
             id: u64 = "id",
         }
+    }
+}
+
+impl BulkRequest {
+    /// If the filter has no state, this leaves out the tasks that the operation cannot change.
+    pub fn new(operation: Operation, mut filter: TaskFilter, rate: Option<String>) -> Self {
+        filter.state = filter.state.or(match operation {
+            Operation::Pause { .. } | Operation::Resume { .. } | Operation::Cancel { .. } => {
+                Some(StateFilter::Unfinished)
+            }
+            Operation::Retry { .. } => Some(StateFilter::Retrying),
+            Operation::Rerun { .. } => Some(StateFilter::LastFailed),
+            _ => None,
+        });
+        Self { operation, filter, rate }
     }
 }
 
@@ -129,6 +144,7 @@ impl AdminStore {
                     select(db, &format!("WHERE activeKey = {}", db.literal(&key))).await?.pop();
                 let stored = stored.ok_or_else(StoreError::no_row)?;
                 if is_new {
+                    // The keys are stored in order, and a task's audit trail needs `bulk` to be first.
                     let mut detail = json!(request.operation);
                     detail["task"] = json!(null);
                     detail["bulk"] = json!(stored.id);

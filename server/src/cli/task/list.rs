@@ -11,14 +11,20 @@ use crate::web::api::dto::TaskSummary;
 pub struct Args {
     /// Only tasks whose id or description contains this text
     search: Option<String>,
+    /// The same, as the actions take it
+    #[arg(long = "search", value_name = "TEXT", conflicts_with = "search")]
+    search_flag: Option<String>,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
     paging: PageArgs,
 }
 
-pub async fn run(client: &ApiClient, Args { search, filter, paging }: Args) -> Result<()> {
-    client.show_list("tasks", &filter.query(client, search), &paging, table).await
+pub async fn run(
+    client: &ApiClient,
+    Args { search, search_flag, filter, paging }: Args,
+) -> Result<()> {
+    client.show_list("tasks", &filter.query(client, search.or(search_flag)), &paging, table).await
 }
 
 fn table(tasks: &[TaskSummary]) -> Result<()> {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use taskbell_core::admin::why::Reason;
 use tokio::time::sleep;
 
 use crate::admin::LogQuery;
 use crate::cli::api_client::ApiClient;
 use crate::cli::terminal;
 use crate::paths::{task_path, with_query};
-use crate::web::api::dto::LogView;
+use crate::web::api::dto::{LogView, WhyView};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -28,7 +29,7 @@ pub struct Args {
     /// Only this attempt, counted from 1
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
-    /// Go on printing until the attempt ends
+    /// Go on printing until the attempt ends. If one is about to start, wait for it
     #[arg(long, short)]
     follow: bool,
 }
@@ -36,6 +37,9 @@ pub struct Args {
 pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
     let Args { id, round, shard, step, attempt, follow } = args;
     let mut query = LogQuery { round, shard, step, attempt, ..LogQuery::default() };
+    if follow && round.is_none() && attempt.is_none() {
+        wait_for_start(client, &id).await?;
+    }
     loop {
         let page: LogView = client.read(&with_query(&task_path(&id, "/log"), &query)).await?;
         if client.wants_json {
@@ -64,5 +68,20 @@ pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
             sleep(POLL_INTERVAL).await;
         }
         query = LogQuery { token: Some(page.token), from: Some(page.next), ..LogQuery::default() };
+    }
+}
+
+async fn wait_for_start(client: &ApiClient, id: &str) -> Result<()> {
+    use Reason::{Limited, Mutex, NoWorker, Overdue, SlotsBusy, Starting};
+    let mut noted = None;
+    loop {
+        let why: WhyView = client.read(&task_path(id, "/why")).await?;
+        if !matches!(why.reason, Starting | SlotsBusy | Limited | Mutex | NoWorker | Overdue) {
+            return Ok(());
+        }
+        if noted.replace(why.reason) != Some(why.reason) {
+            terminal::note(&why.sentence);
+        }
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,11 +1,12 @@
 //! Chooses the tasks of an action, by their ids or by a filter, and starts a bulk action for a
 //! filter.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use axum::http::Method;
 
 use super::filter::FilterArgs;
 use crate::cli::api_client::{ApiClient, read};
+use crate::cli::exit::Exit;
 use crate::cli::{bulk, terminal};
 use crate::web::api::dto::{BackfillBody, BulkActionBody, BulkActionView, CountView, TaskAction};
 
@@ -29,7 +30,7 @@ pub struct Tasks {
     /// Do not ask before changing all that match
     #[arg(long, short)]
     yes: bool,
-    /// Print the bulk action's number, and do not wait for it
+    /// Print the bulk action's number, and do not wait for it. Needs --url
     #[arg(long)]
     no_wait: bool,
 }
@@ -49,6 +50,12 @@ impl Tasks {
         action: TaskAction,
         extras: Extras,
     ) -> Result<()> {
+        if self.no_wait && !client.has_server() {
+            bail!(
+                Exit::Invalid
+                    .because("--no-wait needs --url; without a server, this command does the work")
+            );
+        }
         let Extras { range, from_start, dry_run } = extras;
         let body = BulkActionBody {
             action,
@@ -74,9 +81,7 @@ impl Tasks {
                 .map(drop);
         }
         let id = read::<BulkActionView>(&answer)?.id;
-        terminal::note(&format!(
-            "a server goes on with it if this command ends; `taskbell bulk stop {id}` stops it"
-        ));
+        terminal::note(&format!("this is bulk action {id}"));
         bulk::follow(client, id).await
     }
 }

@@ -4,6 +4,8 @@ use axum::response::IntoResponse;
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 use taskbell_backends::store::admin::AuditEntry;
+use taskbell_core::admin::audit::AuditAction;
+use taskbell_core::word::Word;
 
 use super::context::PageContext;
 use super::lists::{or_bad_filter, pager};
@@ -30,7 +32,9 @@ pub async fn page(
             (pager(&cx, &page, |cursor| query_url(&app, "/audit", AuditQuery { cursor, ..query.clone() })))
         }
     })?;
-    let actions = [("", cx.t("Any"))].into_iter().chain(cx.actions());
+    let actions =
+        AuditAction::ALL.iter().map(|action| (action.as_str(), cx.action(action.as_str())));
+    let actions = [("", cx.t("Any"))].into_iter().chain(actions);
     let content = html! {
         header.title { h1 { (cx.t("Audit")) } }
         form.filters role="search" {

@@ -74,7 +74,7 @@ pub fn start_form(cx: &PageContext, app: &AppHandle, query: &TaskQuery, total: T
     };
     html! {
         details #matching .card.fold {
-            summary { (cx.t("Act on all that match")) " " span.quiet { (lists::total(cx, total)) } }
+            summary { (cx.t("Act on all that match")) " · " span.quiet { (lists::total(cx, total)) } }
             (form(cx, &app_url(app, "/bulk-actions"), fields))
         }
     }

@@ -48,9 +48,10 @@ fn filters(cx: &PageContext, query: &HistoryQuery) -> Markup {
         ("", cx.t("Any")),
         ("failures", cx.t("Any failure")),
         ("final_failures", cx.t("Failed permanently")),
+        ("final", cx.t("Succeeded or failed permanently")),
     ];
     html! {
-        form.filters role="search" {
+        form.filters.many role="search" {
             // A link from a task's page has its exact id.
             @if query.task.as_ref().is_some_and(|id| !id.is_empty()) { (text_field(cx.t("Task id"), "task", &query.task)) }
             @else { (text_field(cx.t("Task id contains"), "search", &query.search)) }
@@ -82,7 +83,7 @@ fn list(cx: &PageContext, app: &AppHandle, entries: &[Entry]) -> Markup {
                 td.name { (task_link(&app.name, &entry.task_id)) small { (type_link(app, &entry.task_type)) } }
                 td { (outcome(cx, entry)) }
                 td data-label=(cx.t("Started")) { (cx.time(entry.holder.as_ref().map(|holder| holder.started_at))) }
-                td data-label=(cx.t("Ended")) { (cx.time(entry.ended_at)) }
+                td data-label=(cx.t("Ended")) { (end_time(cx, entry)) }
                 td.tight data-label=(cx.t("Run")) {
                     @if entry.attempt > 0 {
                         "#" (entry.round)
@@ -100,6 +101,15 @@ fn list(cx: &PageContext, app: &AppHandle, entries: &[Entry]) -> Markup {
 
 pub fn duration(entry: &Entry) -> Option<Duration> {
     entry.holder.as_ref().map(|holder| time::between(holder.started_at, entry.ended_at))
+}
+
+/// It has no date if the attempt started on the same day.
+fn end_time(cx: &PageContext, entry: &Entry) -> Markup {
+    let day = |at| cx.zone.to_datetime(at).date();
+    if entry.holder.as_ref().is_none_or(|holder| day(holder.started_at) != day(entry.ended_at)) {
+        return cx.time(entry.ended_at);
+    }
+    html! { time datetime=(entry.ended_at) title=(entry.ended_at) { (cx.format_time(entry.ended_at, "%H:%M:%S")) } }
 }
 
 /// The outcome, and for a failure whether another attempt followed.
@@ -126,7 +136,7 @@ pub fn details(cx: &PageContext, app: &AppHandle, entry: &Entry) -> Markup {
                 @if entry.output.is_some() { " · " a.tight href=(log_url(app, &entry.task_id, "/log", holder.token)) { (cx.t("Whole log")) } }
             }
         }
-        @for (kind, label, text) in [("output", cx.t("Log"), &entry.output), ("result", cx.t("Result"), &entry.result)] {
+        @for (kind, label, text) in [("output", cx.t("Last lines"), &entry.output), ("result", cx.t("Result"), &entry.result)] {
             @if let Some(text) = text {
                 details #{ (kind) "-" (fencing_token) "-" (entry.shard) } { summary { (label) } pre tabindex="0" { (text) } }
             }

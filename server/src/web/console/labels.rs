@@ -3,6 +3,7 @@
 use jiff::civil::Weekday;
 use maud::Markup;
 use taskbell_backends::store::admin::StateFilter;
+use taskbell_core::admin::audit::AuditAction;
 use taskbell_core::admin::graph::NodeState;
 use taskbell_core::run::history::Outcome;
 use taskbell_core::run::{Origin, RunState, Step};
@@ -61,39 +62,33 @@ impl ContextData {
     }
 
     /// The actions of the audit trail, with their labels.
-    pub fn actions(&self) -> [(&'static str, &'static str); 23] {
-        [
-            ("create", self.t("Create")),
-            ("edit", self.t("Edit")),
-            ("pause", self.t("Pause")),
-            ("resume", self.t("Resume")),
-            ("run_now", self.t("Run now")),
-            ("retry", self.t("Retry now")),
-            ("rerun", self.t("Rerun")),
-            ("backfill", self.t("Backfill")),
-            ("cancel", self.t("Cancel round")),
-            ("delete", self.t("Delete")),
-            ("stop_bulk", self.t("Stop")),
-            ("set_shard", self.t("Disable or enable a shard")),
-            ("join_set", self.t("Add to a set")),
-            ("hold", self.t("Hold")),
-            ("release", self.t("Release")),
-            ("set_worker", self.t("Drain or enable a worker")),
-            ("set_host", self.t("Drain or enable a host")),
-            ("set_limit", self.t("Change a limit")),
-            ("set_calendar", self.t("Change a calendar")),
-            ("roll_out", self.t("Start or change a rollout")),
-            ("roll_back", self.t("Roll back")),
-            ("end_rollout", self.t("End the rollout")),
-            ("set_verdict", self.t("Promote, abort or reset a version")),
-        ]
-    }
-
     pub fn action<'a>(&self, word: &'a str) -> &'a str {
-        self.actions()
-            .into_iter()
-            .find(|(known, _)| *known == word)
-            .map_or(word, |(_, label)| label)
+        let Some(action) = AuditAction::from_word(word) else { return word };
+        match action {
+            AuditAction::Create => self.t("Create"),
+            AuditAction::Edit => self.t("Edit"),
+            AuditAction::Pause => self.t("Pause"),
+            AuditAction::Resume => self.t("Resume"),
+            AuditAction::RunNow => self.t("Run now"),
+            AuditAction::Retry => self.t("Retry now"),
+            AuditAction::Rerun => self.t("Rerun"),
+            AuditAction::Backfill => self.t("Backfill"),
+            AuditAction::Cancel => self.t("Cancel round"),
+            AuditAction::Delete => self.t("Delete"),
+            AuditAction::StopBulk => self.t("Stop"),
+            AuditAction::SetShard => self.t("Disable or enable a shard"),
+            AuditAction::JoinSet => self.t("Add to a set"),
+            AuditAction::Hold => self.t("Hold"),
+            AuditAction::Release => self.t("Release"),
+            AuditAction::SetWorker => self.t("Drain or enable a worker"),
+            AuditAction::SetHost => self.t("Drain or enable a host"),
+            AuditAction::SetLimit => self.t("Change a limit"),
+            AuditAction::SetCalendar => self.t("Change a calendar"),
+            AuditAction::RollOut => self.t("Start or change a rollout"),
+            AuditAction::RollBack => self.t("Roll back"),
+            AuditAction::EndRollout => self.t("End the rollout"),
+            AuditAction::SetVerdict => self.t("Promote, abort or reset a version"),
+        }
     }
 
     pub fn task_action(&self, action: TaskAction) -> String {

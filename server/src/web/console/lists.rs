@@ -43,7 +43,7 @@ pub fn pager<T>(
 ) -> Markup {
     html! {
         nav.pager aria-label=(cx.t("Pages")) {
-            span #total .quiet { (total(cx, page.total)) }
+            @if page.total.count > 0 { span #total .quiet { (total(cx, page.total)) } }
             @if page.previous.is_some() {
                 a.button href=(url(None)) { (cx.t("First page")) }
                 a.button href=(url(page.previous.clone())) rel="prev" { (cx.t("Previous page")) }

@@ -115,7 +115,7 @@ fn figures(
         )
     };
     [
-        ended(cx.t("Runs"), count(total.ended()), None, false),
+        ended(cx.t("Runs"), count(total.ended()), Some("final"), false),
         ended(cx.t("Failed"), count(total.failed), Some("final_failures"), total.failed > 0),
         ended(
             cx.t("Failed attempts"),

@@ -122,8 +122,9 @@ fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
         matches!(reason, Reason::NoWorker | Reason::SlotsBusy | Reason::Held | Reason::Limited);
     html! {
         p #why .banner.large.(tone) data-reason=(reason.as_str()) {
-            @for sentence in why.sentences() { (prose(&cx.say(sentence))) " " }
-            @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) }
+            (prose(&cx.say(&why.sentence))) " "
+            @if let Some(blocker) = blocker { "→ " (task_link(blocker.app.as_ref().unwrap_or(&app.name), &blocker.task_id)) br; }
+            @for sentence in &why.remarks { (prose(&cx.say(sentence))) " " }
             @if is_about_workers { a href=(app_url(app, "/workers")) { (cx.t("Workers")) " →" } }
         }
     }

@@ -66,7 +66,7 @@ fn filters(cx: &PageContext, query: &TaskQuery) -> Markup {
     let kinds = [any, ("true", cx.t("Recurring")), ("false", cx.t("One-shot"))];
     let kind = query.recurring.map(|recurring| recurring.to_string());
     html! {
-        form.filters role="search" {
+        form.filters.many role="search" {
             (field(cx.t("Id or description"), html! {
                 input type="search" name="search" value=[&query.search] aria-keyshortcuts="/" autocapitalize="off";
             }))

@@ -82,7 +82,7 @@ fn label(
             @if *tasks > 1 { " " a.tight href=(query_url(app, "/tasks", others)) { (cx.say(&say!("and {count} more", count = count(tasks - 1)))) } }
             small {
                 (type_link(app, &task.task_type)) " · "
-                @if task.is_recurring() { code { (task.cron_string.as_deref().unwrap_or_default()) } } @else { (cx.t("One-shot")) }
+                @if task.is_recurring() { code { (task.cron_string.as_deref().unwrap_or_default()) } " " (task.time_zone_id.as_deref().unwrap_or("GMT")) } @else { (cx.t("One-shot")) }
                 @if let Some(first) = times.first() { " · " time datetime=(first) { (cx.format_time(*first, "%m-%d %H:%M")) } }
             }
         }

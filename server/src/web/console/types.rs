@@ -61,7 +61,7 @@ pub fn figures(
     stat: &Stat,
 ) -> [(&'static str, String, Option<&'static str>, bool); 6] {
     [
-        (cx.t("Runs"), count(stat.ended()), None, false),
+        (cx.t("Runs"), count(stat.ended()), Some("final"), false),
         (cx.t("Failed"), count(stat.failed), Some("final_failures"), stat.failed > 0),
         (
             cx.t("Failed attempts"),
@@ -103,7 +103,7 @@ pub async fn page(
         div #type .stack data-live="5" {
             @if !issues.is_empty() { (issues::card(&cx, &issues, false)) }
             dl.tiles {
-                (tile(cx.t("Runs a minute"), &per_minute(total.ended() as f64 / minutes), &links.attempts(None, since), false))
+                (tile(cx.t("Runs a minute"), &per_minute(total.ended() as f64 / minutes), &links.attempts(Some("final"), since), false))
                 @for (label, value, outcome, is_bad) in figures(&cx, &total) { (tile(label, &value, &links.attempts(outcome, since), is_bad)) }
             }
             dl.tiles {

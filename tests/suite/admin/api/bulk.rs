@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::on_each_engine;
 use crate::services::{Engine, eventually};
 use crate::sql::Session;
-use crate::support::api::Api;
+use crate::support::api::{Api, each};
 use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
@@ -82,6 +82,14 @@ async fn every_failed_task_is_rerun_once_even_if_it_fails_again(engine: Engine) 
     let path = start(&api, json!({"action": "delete", "filter": {"state": "failed"}})).await;
     assert_eq!(ended(&api, &path).await, json!(["done", 191, 191, 0, 0]));
     assert_eq!(rig.sql("SELECT COUNT(*) FROM Task").await, ["111"]);
+    for (task, trail) in
+        [("order8", &["delete", "rerun"][..]), ("order7", &["delete"]), ("order1", &["rerun"])]
+    {
+        assert_eq!(each(&api.list(&format!("audit?task={task}")).await, "action"), trail);
+    }
+    assert_eq!(api.get("audit?action=rm").await.expect(422)["field"], "action");
+    let pause = json!({"action": "pause", "filter": {"type": "job"}});
+    assert_eq!(api.post("bulk-actions/count", pause).await.expect(200)["tasks"], 0);
 
     let store = rig.store().await;
     rig.sql(&format!("UPDATE TaskBulk SET endedAt = '{}' WHERE id = 1", in_seconds(-7200))).await;

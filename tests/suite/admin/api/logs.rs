@@ -56,6 +56,11 @@ async fn a_log_is_whole_live_and_purged(engine: Engine) {
     assert_eq!(numbers(&shell.ok("task log loud").await), [7]);
     shell.exits(3, "task log loud --attempt 3", &[]).await;
 
+    rig.sql("UPDATE Task SET dataMap = '{\"do\": [{\"lines\": [9, 10]}]}' WHERE id = 'quiet'")
+        .await;
+    api.post("tasks/quiet/run", Value::Null).await.expect(204);
+    assert_eq!(numbers(&shell.ok("task log quiet --follow").await), [9]);
+
     // As if its worker had died before it stored the end.
     rig.sql("DELETE FROM TaskLog WHERE startsAt > 100000").await;
     let cut = shell.ok("task log loud --attempt 1").await;

@@ -52,6 +52,12 @@ async fn a_chain_shows_each_tasks_state_for_the_chosen_period(engine: Engine) {
     })
     .await;
     assert_eq!(api.read("tasks/report").await["children"], json!(["mail"]));
+
+    rig.add("new", Value::Null, json!({"cronString": "@yearly"})).await;
+    eventually("the period before a task was created is not awaited", async || {
+        (api.read("tasks/new/chain").await["tasks"][0]["state"] == "unknown").then_some(())
+    })
+    .await;
 }
 
 async fn the_timeline_has_what_fires_within_a_day(engine: Engine) {

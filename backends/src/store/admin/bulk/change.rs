@@ -52,6 +52,11 @@ async fn try_change(
     }
     let mut results = Vec::new();
     for task in tasks {
+        let is_idle = task.progress.open.is_none() && !task.requested;
+        if is_idle && matches!(operation, Operation::Cancel { .. }) {
+            results.push(Ok(false));
+            continue;
+        }
         results.push(match change_task(db, task, operation, at).await {
             Err(StoreError::Invalid(invalid)) => Err(invalid.to_string()),
             other => Ok(other?.is_some()),

@@ -155,7 +155,7 @@ async fn pending(
 ) -> Result<Vec<String>> {
     let after = after.map_or(String::new(), |task| format!("AND taskId > {}", db.literal(task)));
     let sql = format!(
-        "SELECT taskId FROM TaskBulkItem WHERE bulkId = {id} {after} AND error IS NULL ORDER BY taskId LIMIT {limit}"
+        "SELECT taskId FROM TaskBulkItem WHERE bulkId = {id} {after} AND error IS NULL AND NOT isChanged ORDER BY taskId LIMIT {limit}"
     );
     texts(db.script(sql).await?)
 }
@@ -180,14 +180,12 @@ async fn change_items(
     let moment = Moment { now: if is_pause { bulk.created_at } else { at.now }, ..at };
     let results = change_tasks(db, &tasks, &request.operation, moment).await?;
 
-    let mut finished = Vec::from_iter(ids.iter().filter(|id| !matching.contains(id)));
+    let mut unchanged = Vec::from_iter(ids.iter().filter(|id| !matching.contains(id)));
     let mut changed = Vec::new();
     for (task, result) in tasks.iter().zip(results) {
         match result {
-            Ok(has_changed) => {
-                finished.push(&task.id);
-                changed.extend(has_changed.then(|| task.clone()));
-            }
+            Ok(true) => changed.push(task.clone()),
+            Ok(false) => unchanged.push(&task.id),
             Err(cause) => {
                 let sql =
                     Sql::new("UPDATE TaskBulkItem SET error = ? WHERE bulkId = ? AND taskId = ?");
@@ -197,8 +195,16 @@ async fn change_items(
             }
         }
     }
-    db.delete_batch(&ITEMS, finished.iter().map(|id| cells![bulk.id, id]).collect()).await?;
+    db.delete_batch(&ITEMS, unchanged.iter().map(|id| cells![bulk.id, id]).collect()).await?;
+    if !changed.is_empty() {
+        let ids = listed(&changed, |task| db.literal(&task.id));
+        db.script(format!(
+            "UPDATE TaskBulkItem SET isChanged = TRUE WHERE bulkId = {} AND taskId IN ({ids})",
+            bulk.id
+        ))
+        .await?;
+    }
     bulk.changed += changed.len() as u64;
-    bulk.unchanged += (finished.len() - changed.len()) as u64;
+    bulk.unchanged += unchanged.len() as u64;
     Ok(changed)
 }

@@ -43,7 +43,7 @@ impl BulkActionBody {
         if let Operation::Rerun { from_start, .. } = &mut operation {
             *from_start = self.from_start;
         }
-        Ok(BulkRequest { operation, filter: self.filter.filter()?, rate: self.rate })
+        Ok(BulkRequest::new(operation, self.filter.filter()?, self.rate))
     }
 }
 
