@@ -60,6 +60,7 @@ def incident(setup: Setup, results: Results) -> None:
         trial.collect(100)
         _open_pages(taskbell, results)
         _rerun_failed(taskbell, results)
+        _run_by_id(taskbell, results)
 
 
 def fill(taskbell: Taskbell) -> None:
@@ -74,9 +75,8 @@ def fill(taskbell: Taskbell) -> None:
 
     recurs, failed = "MOD(n, 5000) = 2", f"MOD(n, {FAILED_EVERY}) = 0"
     waits = f"MOD(n, {FAILED_EVERY}) = 1 OR {recurs}"
-    task_type = (
-        f"IF({recurs}, 'report', ELT(1 + MOD(n, 5), 'order', 'mail', 'mail', 'invoice', 'refund'))"
-    )
+    by_number = "ELT(1 + MOD(n, 5), 'order', 'mail', 'mail', 'invoice', 'refund')"
+    task_type = f"IF({recurs}, 'report', {by_number})"
     data = "JSON_OBJECT('id', n, 'millis', 0)"
     insert(
         "Task (id, type, options, status, round, cronString, mutexId, nextTriggerTime, dataMap)",
@@ -91,7 +91,8 @@ def fill(taskbell: Taskbell) -> None:
         "TaskHistory (taskId, type, round, shard, attempt, outcome, error, data, worker, via, "
         "fencingToken, roundId, origin, scheduledAt, startedAt, endedAt)",
         f"CONCAT('order-', LPAD(MOD(n, {TASKS}), 9, '0')), {task_type}, n DIV {TASKS}, 0, 1, "
-        f"IF({failed}, 'failed', 'succeeded'), IF({failed}, CONCAT('order ', n, ' is locked'), NULL), "
+        f"IF({failed}, 'failed', 'succeeded'), "
+        f"IF({failed}, CONCAT('order ', n, ' is locked'), NULL), "
         f"{data}, CONCAT('host-', MOD(n DIV 5, 20)), 'queue', n, UUID(), 'schedule', "
         f"{ended}, {ended}, {ended}",
         ATTEMPTS,
@@ -133,10 +134,10 @@ def _open_pages(taskbell: Taskbell, results: Results) -> None:
 
 
 def _rerun_failed(taskbell: Taskbell, results: Results) -> None:
-    failed = f"SELECT COUNT(*) FROM {taskbell.apps[0]}.TaskRequest"
+    requests = f"SELECT COUNT(*) FROM {taskbell.apps[0]}.TaskRequest"
     began = time.monotonic()
     taskbell.command("task", "rerun", "--state=failed", "--yes")
-    wait_for("the last reruns", lambda: taskbell.trial.database.value(failed) == 0)
+    wait_for("the last reruns", lambda: taskbell.trial.database.value(requests) == 0)
     took = time.monotonic() - began
     samples = taskbell.trial.samples.take()
     live = [sample for sample in samples if sample.id >= LIVE.first]
@@ -145,3 +146,10 @@ def _rerun_failed(taskbell: Taskbell, results: Results) -> None:
     results.add(
         "… live work meanwhile", percentiles(live), "p99 < 1 s", lateness(live, 0.99) < 1000
     )
+
+
+def _run_by_id(taskbell: Taskbell, results: Results) -> None:
+    ids = [f"order-{number:09}" for number in range(5, 1000 * FAILED_EVERY, FAILED_EVERY)]
+    began = time.monotonic()
+    taskbell.command("task", "run", *ids)
+    results.add(f"`task run` with {len(ids):,} ids", f"{time.monotonic() - began:.1f} s")
