@@ -9,7 +9,7 @@ use taskbell_core::admin::stats::Cursor;
 use taskbell_core::time;
 
 use super::AdminStore;
-use super::history::HistoryFilter;
+use super::history_filter::HistoryFilter;
 use super::scan::IdRange;
 use super::terms::Terms;
 use super::totals::CURSOR;
