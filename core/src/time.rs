@@ -14,7 +14,7 @@ use jiff::tz::{Offset, TimeZone};
 pub(crate) use self::spelling::{leading_date, parse_day, to_iso};
 
 /// The resolution of a time column.
-pub(crate) const INSTANT: Duration = Duration::from_millis(1);
+pub const INSTANT: Duration = Duration::from_millis(1);
 
 /// The database's time when a transaction began, and the offset that its `Task` columns are stored
 /// in.

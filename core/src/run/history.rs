@@ -6,6 +6,7 @@ use crate::limits::{self, truncate};
 use crate::name::Name;
 use crate::run::{Holder, Origin, RouteOverride, Run, Step};
 use crate::task::{Progress, TaskRow, status};
+use crate::word::Word;
 use crate::words;
 
 words! {
@@ -40,6 +41,10 @@ impl Outcome {
     /// Whether it counts as a failure of the handler in statistics and rollouts.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::TimedOut | Self::GaveUp | Self::Lost)
+    }
+
+    pub fn failures() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|outcome| outcome.is_failure())
     }
 }
 

@@ -166,7 +166,7 @@ impl AuditQuery {
 
 /// Returns the outcomes that `text` names, and whether it leaves out retried attempts.
 fn parse_outcomes(text: &str) -> Result<(Vec<Outcome>, bool)> {
-    let failures = Outcome::ALL.iter().copied().filter(|outcome| outcome.is_failure());
+    let failures = Outcome::failures();
     Ok(match as_word(text).as_str() {
         "failures" => (failures.collect(), false),
         "final_failures" => (failures.collect(), true),

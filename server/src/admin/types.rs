@@ -12,7 +12,6 @@ use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::history::Outcome;
-use taskbell_core::word::Word;
 use taskbell_core::worker::WorkerRecord;
 
 use super::{AppHandle, Result, Span};
@@ -28,7 +27,7 @@ pub struct TypeSummary {
     pub is_held: bool,
     /// The workers that take its runs now.
     pub workers: Vec<WorkerRecord>,
-    /// No stable or canary worker does, or some of its queued runs have none.
+    /// `workers` is empty, or no worker can take some of its queued runs.
     pub lacks_worker: bool,
 }
 
@@ -36,7 +35,7 @@ pub struct TypeOverview {
     pub summary: TypeSummary,
     pub series: Vec<(Timestamp, Stat)>,
     pub issues: Vec<Issue>,
-    /// How many tasks match each of the filters that have no state of their own.
+    /// How many of its tasks are executing, in the backlog, retrying, or last failed.
     pub tasks: Vec<(StateFilter, u64)>,
     pub causes: Vec<Cause>,
     /// All the failed attempts of the span, of which `causes` has the latest.
@@ -72,7 +71,7 @@ impl AppHandle {
         }
         let failed = HistoryFilter {
             task_type: Some(name.clone()),
-            outcomes: Outcome::ALL.iter().copied().filter(|outcome| outcome.is_failure()).collect(),
+            outcomes: Outcome::failures().collect(),
             since: series.first().map(|(at, _)| *at),
             ..HistoryFilter::default()
         };

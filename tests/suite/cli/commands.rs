@@ -31,7 +31,9 @@ async fn the_operator_commands_work_through_a_server() {
 
     assert_eq!(shell.ok("task pause a/b a/b").await, "a/b: paused\n");
     let why = shell.exits(8, "task why a/b", &[]).await.stdout;
-    assert!(why.starts_with("It is paused. ") && why.contains(" paused it "), "{why}");
+    let ago = why.strip_prefix("It is paused. token:admin paused it ");
+    let ago = ago.and_then(|rest| rest.strip_suffix(" ago.\n"));
+    assert!(ago.is_some_and(|ago| taskbell_core::duration::parse(ago).is_ok()), "{why}");
     assert_eq!(each(&shell.json("task list --state paused").await["items"], "id"), ["a/b"]);
     shell.ok("task resume a/b").await;
     assert_eq!(shell.json("task why a/b").await["reason"], "scheduled");

@@ -53,7 +53,7 @@ impl AdminStore {
                 }
                 let draw = |chain: &Chain| {
                     let period_before = |time| graph::period_before(chain, id, time);
-                    let past_now = time::after(at.now, std::time::Duration::from_millis(1));
+                    let past_now = time::after(at.now, time::INSTANT);
                     let period = period_before(before.unwrap_or(past_now));
                     let periods =
                         std::iter::successors(period_before(past_now), |time| period_before(*time));

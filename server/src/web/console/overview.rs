@@ -13,10 +13,9 @@ use super::charts::{self, total};
 use super::context::PageContext;
 use super::links::Links;
 use super::widgets::{
-    Tone, app_url, badge, capped_count, count, empty_message, format_duration, numeric, percent,
-    table, tile,
+    Tone, app_url, badge, capped_count, empty_message, format_duration, numeric, table, tile,
 };
-use super::{issues, layout};
+use super::{issues, layout, types};
 use crate::admin::{ApiError, AppHandle, Overview, OverviewQuery, Result, Span};
 use crate::web::http::extract::Query;
 
@@ -114,16 +113,13 @@ fn figures(
             false,
         )
     };
+    let [runs, failed, failed_attempts, success_rate, ..] = types::figures(cx, &total)
+        .map(|(label, value, outcome, is_bad)| ended(label, value, outcome, is_bad));
     [
-        ended(cx.t("Runs"), count(total.ended()), Some("final"), false),
-        ended(cx.t("Failed"), count(total.failed), Some("final_failures"), total.failed > 0),
-        ended(
-            cx.t("Failed attempts"),
-            count(total.failed_attempts),
-            Some("failures"),
-            total.failed_attempts > 0,
-        ),
-        ended(cx.t("Success rate"), percent(total.success_rate()), Some("succeeded"), false),
+        runs,
+        failed,
+        failed_attempts,
+        success_rate,
         ended(cx.t("Lateness, p99"), format_duration(total.lateness_percentile(99.0)), None, false),
         now(cx.t("Running now"), StateFilter::Executing, |counts| counts.running),
         now(cx.t("Retrying now"), StateFilter::Retrying, |counts| counts.retrying),
