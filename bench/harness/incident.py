@@ -28,10 +28,14 @@ PAGES = {
         "/tasks?type=report",
         "/tasks/order-000500000",
     ],
-    "Tasks by text or mutex": [
+    "Tasks by text, group, mutex or kind": [
         "/tasks?search=order-000777777",
         "/tasks?search=customer+424242",
         "/tasks?search=nowhere",
+        "/tasks?search=nowhere&state=done",
+        "/tasks?search=order-0009",
+        "/tasks?search=order-0001&cursor=before:order-000999000",
+        "/tasks?group=acme",
         "/tasks?mutex=ledger",
         "/tasks?recurring=true",
     ],

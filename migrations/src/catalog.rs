@@ -209,8 +209,27 @@ const CHAINS: &[Change] = &[
     column("TaskLink", "parentScheduledAt", "datetime(3) NULL", "TEXT"),
 ];
 
+/// `searchKey` holds what tasks are searched by, in lower case: a `*` for a cron, the mutex, the
+/// group and the description. It shares the index of failed tasks, so that no INSERT pays for
+/// another, and only a failure or an edit moves its entry.
 const SEARCHES: &[Change] = &[
     column(TASK, "lastFailedAt", "datetime(3) NULL INVISIBLE", "TEXT").after("firstSeenAt"),
-    index(TASK, "IX_Task_failed", "lastFailedAt"),
+    column(
+        TASK,
+        "searchKey",
+        // On MySQL, JSON_VALID raises an error past a depth of 100, which would refuse the row.
+        "varchar(256) COLLATE utf8mb4_bin AS (LEFT(LOWER(CONCAT_WS(' ',
+    CASE WHEN LENGTH(cronString) > 0 THEN '*' END, mutexId COLLATE utf8mb4_bin, groupId,
+    CASE WHEN options IS NULL OR INSTR(options, 'description') = 0 THEN NULL
+      WHEN LENGTH(options) - LENGTH(REPLACE(REPLACE(options, '[', ''), '{', '')) >= 100
+        THEN options COLLATE utf8mb4_bin
+      WHEN JSON_VALID(options) THEN JSON_UNQUOTE(JSON_EXTRACT(options, '$.description')) END
+  )), 256)) STORED INVISIBLE",
+        "TEXT AS (substr(lower(CASE WHEN length(cronString) > 0 THEN '* ' ELSE '' END
+    || coalesce(mutexId || ' ', '') || coalesce(groupId || ' ', '')
+    || coalesce(CASE WHEN json_valid(options) THEN json_extract(options, '$.description') END, '')
+  ), 1, 256)) STORED",
+    ),
+    index(TASK, "IX_Task_search", "lastFailedAt, id, searchKey"),
     index("TaskAudit", "IX_TaskAudit_action", "action, id"),
 ];

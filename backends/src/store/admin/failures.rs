@@ -13,7 +13,7 @@ use taskbell_core::task::status::FAILED;
 use super::history;
 use super::rollup::{FAILURES, OUTCOMES};
 use super::search::{Search, texts};
-use super::task_filter::{FAILED_INDEX, FAILED_LANE, StateFilter, TaskFilter};
+use super::task_filter::{FAILED_LANE, SEARCH_INDEX, StateFilter, TaskFilter};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::store::Result;
@@ -35,7 +35,7 @@ pub(super) async fn still_failed(db: &mut Db<'_>) -> Result<Vec<Issue>> {
          SELECT DISTINCT t.typeKey FROM Task AS t {failed} WHERE t.lastFailedAt IS NOT NULL LIMIT {MAX_TYPES}",
         by_lane = lanes::tasks_by_lane(db),
         by_status = lanes::tasks_by_time(db),
-        failed = db.engine.force_index(FAILED_INDEX),
+        failed = db.engine.force_index(SEARCH_INDEX),
     );
     let mut issues = Vec::new();
     for task_type in BTreeSet::from_iter(texts(db.script(sql).await?)?) {

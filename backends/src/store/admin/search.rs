@@ -1,12 +1,12 @@
-//! Searches and counts tasks, using only the indexes that the scheduler already needs. Results are
-//! in the order of their ids, so a task that changes state between two pages is listed once.
+//! Searches and counts tasks. Results are in the order of their ids, so a task that changes state
+//! between two pages is listed once.
 
 use taskbell_core::admin::issue::MAX_COUNTED;
 use taskbell_core::task::TaskRow;
 
 use super::AdminStore;
 use super::page::{Cursor, Page, Total};
-use super::task_filter::{TaskFilter, TaskSql};
+use super::task_filter::{SEARCH_INDEX, Source, TaskFilter, TaskSql};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::row::Row;
@@ -25,8 +25,17 @@ pub(super) struct Search {
     sql: TaskSql,
     /// The `FROM … WHERE …` of each query whose results make up the matches.
     parts: Vec<String>,
-    /// The only part reads the table in id order.
-    is_scan: bool,
+    plan: Plan,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Plan {
+    /// Finds the tasks of a state or a type through their lanes or runs, in no order.
+    Sources,
+    /// Reads the search index in id order, and only the rows that it does not rule out.
+    SearchIndex,
+    /// Reads the whole table in id order.
+    Table,
 }
 
 impl AdminStore {
@@ -80,15 +89,34 @@ impl Search {
             );
             is_scan |= count(db, &entries, MAX_LOOKUPS).await? == MAX_LOOKUPS;
         }
-        let parts = match is_scan {
-            true => vec![rows(db, Some("PRIMARY"), &sql.condition(), "1 = 1")],
-            false => sql
-                .sources
-                .iter()
-                .map(|source| rows(db, source.index, &source.condition, &sql.other_terms()))
-                .collect(),
+        let (plan, parts) = match &sql.on_search_key {
+            Some(on_key) if is_scan => {
+                let index = db.engine.force_index(SEARCH_INDEX);
+                let (join, primary) = (db.engine.ordered_join(), db.engine.force_index("PRIMARY"));
+                let part = |failed| {
+                    format!(
+                        "FROM Task AS k {index} {join} Task AS t {primary} ON t.id = k.id \
+                         WHERE k.lastFailedAt {failed} AND {on_key} AND {}",
+                        sql.condition()
+                    )
+                };
+                (Plan::SearchIndex, vec![part("IS NULL"), part("IS NOT NULL")])
+            }
+            _ if is_scan => {
+                (Plan::Table, vec![rows(db, Some("PRIMARY"), &sql.condition(), "1 = 1")])
+            }
+            _ => {
+                let part =
+                    |source: &Source| rows(db, source.index, &source.condition, &sql.other_terms());
+                (Plan::Sources, sql.sources.iter().map(part).collect())
+            }
         };
-        Ok(Self { sql, parts, is_scan })
+        Ok(Self { sql, parts, plan })
+    }
+
+    /// The id by which the parts are sorted fastest.
+    fn sort_column(&self) -> &'static str {
+        if self.plan == Plan::SearchIndex { "k.id" } else { "t.id" }
     }
 
     pub async fn count(&self, db: &mut Db<'_>, max: u64) -> Result<u64> {
@@ -113,11 +141,11 @@ impl Search {
         cursor: Option<&Cursor<String>>,
         limit: usize,
     ) -> Result<Vec<String>> {
-        let (beyond, direction) = side_of(db, cursor);
-        let tail = format!("AND {beyond} ORDER BY t.id {direction} LIMIT {limit}");
-        if !self.is_scan {
+        let (beyond, direction) = side_of(db, cursor, "t.id");
+        if self.plan != Plan::Table {
             let window = format!(
-                "SELECT t.id FROM (SELECT t.id {} ORDER BY t.id {direction} LIMIT {}) AS w {} Task AS t ON t.id = w.id WHERE {} {tail}",
+                "SELECT t.id FROM (SELECT t.id {} ORDER BY t.id {direction} LIMIT {}) AS w {} Task AS t ON t.id = w.id WHERE {} \
+                 ORDER BY w.id {direction} LIMIT {limit}",
                 rows(db, Some("PRIMARY"), &beyond, "1 = 1"),
                 WINDOW_ROWS.max(2 * limit),
                 db.engine.ordered_join(),
@@ -128,6 +156,9 @@ impl Search {
                 return Ok(ids);
             }
         }
+        let id = self.sort_column();
+        let (beyond, _) = side_of(db, cursor, id);
+        let tail = format!("AND {beyond} ORDER BY {id} {direction} LIMIT {limit}");
         self.select(db, &tail, &format!("ORDER BY id {direction} LIMIT {limit}")).await
     }
 
@@ -148,14 +179,16 @@ impl Search {
         cursor: Option<Cursor<String>>,
         limit: usize,
     ) -> Result<Page<String>> {
-        let order = if self.is_scan { "ORDER BY t.id" } else { "" };
+        let is_ordered = self.plan != Plan::Sources;
+        let order =
+            if is_ordered { format!("ORDER BY {}", self.sort_column()) } else { String::new() };
         let max = MAX_COUNTED + 1;
-        let (beyond, _) = side_of(db, cursor.as_ref());
+        let (beyond, _) = side_of(db, cursor.as_ref(), "t.id");
         let selects = Vec::from_iter(
             self.parts.iter().map(|rows| format!("SELECT t.id {rows} {order} LIMIT {max}")),
         );
         let sql = format!(
-            "SELECT t.id, {beyond} FROM ({}) AS t ORDER BY t.id",
+            "SELECT t.id, {beyond} FROM ({}) AS t ORDER BY t.id LIMIT {max}",
             db.engine.union_all(&selects)
         );
         let mut first = Vec::new();
@@ -174,7 +207,7 @@ impl Search {
         if is_back {
             ids.reverse();
         }
-        if !(total.is_exact || (self.is_scan && has_page)) {
+        if !(total.is_exact || (is_ordered && has_page)) {
             ids = self.beyond(db, cursor.as_ref(), wanted).await?;
         }
         ids.retain(|id| Some(id) != exact.as_ref());
@@ -196,11 +229,11 @@ impl Search {
 }
 
 /// The condition on ids that lead away from a cursor, and the direction of their order.
-fn side_of(db: &Db<'_>, cursor: Option<&Cursor<String>>) -> (String, &'static str) {
+fn side_of(db: &Db<'_>, cursor: Option<&Cursor<String>>, column: &str) -> (String, &'static str) {
     match cursor {
         None => ("1 = 1".into(), "ASC"),
-        Some(Cursor::After(id)) => (format!("t.id > {}", db.literal(id)), "ASC"),
-        Some(Cursor::Before(id)) => (format!("t.id < {}", db.literal(id)), "DESC"),
+        Some(Cursor::After(id)) => (format!("{column} > {}", db.literal(id)), "ASC"),
+        Some(Cursor::Before(id)) => (format!("{column} < {}", db.literal(id)), "DESC"),
     }
 }
 

@@ -6,7 +6,7 @@ use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED};
 use taskbell_core::time::Moment;
 use taskbell_core::words;
 
-use super::terms::{Terms, containing, like};
+use super::terms::{Terms, containing, like, like_lower_case};
 use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::value::CivilTime;
@@ -17,7 +17,10 @@ use crate::store::tables::task::unpadded;
 use crate::store::tables::task_run;
 
 pub(super) const FAILED_LANE: i64 = STATUS_LANES + FAILED;
-pub(super) const FAILED_INDEX: &str = "IX_Task_failed";
+/// It has `lastFailedAt`, the id and `searchKey`.
+pub(super) const SEARCH_INDEX: &str = "IX_Task_search";
+/// A `searchKey` of this length may have been cut short.
+const SEARCH_KEY_LENGTH: usize = 256;
 
 words! {
     /// A task's state, or one of the conditions that the overview counts.
@@ -64,6 +67,8 @@ pub(super) struct TaskSql {
     pub on_index: String,
     /// Those that need the row itself.
     pub on_row: Option<String>,
+    /// A condition on the search index, named `k`, that every match meets and few other rows do.
+    pub on_search_key: Option<String>,
 }
 
 pub(super) struct Source {
@@ -91,7 +96,22 @@ impl TaskFilter {
             .and("t.canaryKey = LOWER(?)", self.canary.as_ref());
         let unindexed = Self { task_type: None, state: None, canary: None, ..self.clone() };
         let on_row = (unindexed != Self::default()).then(|| self.row_terms(db));
-        TaskSql { sources: self.sources(db, at), on_index: on_index.sql(), on_row }
+        let on_search_key = self.search_key_terms(db);
+        TaskSql { sources: self.sources(db, at), on_index: on_index.sql(), on_search_key, on_row }
+    }
+
+    fn search_key_terms(&self, db: &Db<'_>) -> Option<String> {
+        let in_key = format!(
+            "{} OR LENGTH(k.searchKey) >= {SEARCH_KEY_LENGTH}",
+            like_lower_case(db, "k.searchKey")
+        );
+        let in_id_or_key = format!("{} OR {in_key}", like(db, "k.id"));
+        let terms = Terms::new(db)
+            .when(self.recurring == Some(true), "k.searchKey LIKE '*%'")
+            .and(&in_key, self.mutex.as_deref().map(containing))
+            .and(&in_key, self.group.as_deref().map(containing))
+            .and(&in_id_or_key, self.search.as_deref().map(containing));
+        (!terms.is_empty()).then(|| terms.sql())
     }
 
     /// Each term starts with a cheap test, because it may be run on every row.
@@ -188,7 +208,7 @@ impl TaskFilter {
                 lanes(vec![FAILED_LANE], ""),
                 lanes(vec![edited, open], &status(FAILED)),
                 source(
-                    Some(FAILED_INDEX),
+                    Some(SEARCH_INDEX),
                     format!(
                         "t.lastFailedAt IS NOT NULL AND COALESCE(t.status, 0) NOT IN ({DONE}, {FAILED})"
                     ),

@@ -28,15 +28,24 @@ impl<'a, 'db> Terms<'a, 'db> {
         self.when(true, &term)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.terms.is_empty()
+    }
+
     pub fn sql(&self) -> String {
-        if self.terms.is_empty() { "1 = 1".into() } else { self.terms.join(" AND ") }
+        if self.is_empty() { "1 = 1".into() } else { self.terms.join(" AND ") }
     }
 }
 
 /// A term for [`Terms::and`] that ignores case. The database lowercases both sides, because SQLite
 /// lowercases fewer letters than Rust.
 pub(super) fn like(db: &Db<'_>, expression: &str) -> String {
-    format!("{} LIKE LOWER(?) ESCAPE '!'", db.engine.searchable(&format!("LOWER({expression})")))
+    like_lower_case(db, &format!("LOWER({expression})"))
+}
+
+/// The same for text that is in lower case already.
+pub(super) fn like_lower_case(db: &Db<'_>, expression: &str) -> String {
+    format!("{} LIKE LOWER(?) ESCAPE '!'", db.engine.searchable(expression))
 }
 
 /// The pattern for [`like`] that matches any text which contains `part`.

@@ -17,7 +17,7 @@ const MAX_SKEW: Duration = Duration::from_secs(1);
 /// MariaDB's `mysqldump` writes the values of generated columns, which MySQL rejects. The `sed`
 /// filter turns Taskbell's generated columns into ordinary ones, and `migrate` turns them back.
 const DUMP_ADVICE: &str = "to load a dump by MariaDB's mysqldump, which is Debian's, into MySQL, \
-    pass it through `sed -E '/^  .(lane|typeKey|canaryKey|scheduleKey|finishKey). /s/ GENERATED .* STORED//'` \
+    pass it through `sed -E '/^  .(lane|typeKey|canaryKey|scheduleKey|finishKey|searchKey). /s/ GENERATED .* STORED//'` \
     and then run `taskbell migrate --yes`";
 
 impl AppContext<'_> {

@@ -56,6 +56,18 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     let escapes = r#"{"description": "monthl\u0079 \u6708\u7ed3"}"#;
     add("x2", json!({"status": 3, "groupId": "G", "options": escapes})).await;
     add("x3", json!({"status": 3, "options": "monthly, but not JSON"})).await;
+    // Longer than the indexed key, with more brackets than it parses, and deeper than MySQL parses.
+    let long = json!({"description": format!("{} yearly", "长".repeat(300))});
+    add("y1", json!({"status": 3, "mutexId": "Long", "options": long})).await;
+    let parents = vec![json!({"task": "z"}); 120];
+    add("y2", json!({"status": 3, "options": {"after": parents, "description": "Yearly"}})).await;
+    let deep = format!(r#"{{"description": "", "after": {}"#, "[".repeat(150));
+    add("y3", json!({"status": 3, "options": deep})).await;
+    add("y4", json!({"status": 3, "mutexId": "*yearly", "groupId": "Books"})).await;
+    rig.sql(
+        "UPDATE Task SET lastFailedAt = '2020-01-01 00:00:00.000' WHERE id IN ('x1', 'a-done')",
+    )
+    .await;
     rig.add("z-running", Value::Null, json!({})).await;
     rig.add("z-paused-open", Value::Null, json!({})).await;
     let (_server, api) = rig.api().await;
@@ -83,7 +95,10 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
         ("search=MONTHLY", "x1 x2"),
         ("search=%E6%9C%88%E7%BB%93", "x1 x2"),
         ("search=description", ""),
+        ("search=yearly", "y1 y2"),
+        ("mutex=long", "y1"),
         ("group=G", "x2"),
+        ("group=Books", "y4"),
         (
             "state=unfinished&search=z-",
             "z-invalid z-odd z-paused z-paused-open z-running z-waiting",
@@ -120,6 +135,8 @@ async fn pages_are_full_and_lead_back_while_tasks_change(engine: Engine) {
         json!({"status": 2}),
     )
     .await;
+    // The search index has these apart from the others.
+    rig.sql("UPDATE Task SET lastFailedAt = '2020-01-01 00:00:00.000' WHERE id LIKE '%7'").await;
     let (_server, api) = rig.api().await;
     let turn = async |query: &str, page: &Value, side: &str| {
         api.read(&format!("tasks?{query}&cursor={}", escaped(page[side].as_str().unwrap()))).await
@@ -157,6 +174,8 @@ async fn pages_are_full_and_lead_back_while_tasks_change(engine: Engine) {
             "{query}"
         );
     }
+    let across_the_count = api.read("tasks?search=many&cursor=after:many09989").await;
+    assert_eq!(each(&across_the_count["items"], "id"), many[9990..10_040]);
     assert_eq!(api.get("tasks?since=2h").await.expect(422)["field"], "since");
 }
 

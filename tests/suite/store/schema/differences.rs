@@ -21,21 +21,21 @@ async fn all_differences_are_reported_at_once_and_then_repaired(engine: Engine) 
     let (damage, differences) = match engine {
         Engine::MySql => (
             "ALTER TABLE Task MODIFY id varchar(256) COLLATE utf8mb4_unicode_ci NOT NULL, \
-             DROP groupId; ALTER TABLE TaskRun DROP KEY IX_TaskRun_line; \
+             DROP firstSeenAt; ALTER TABLE TaskRun DROP KEY IX_TaskRun_line; \
              ALTER TABLE TaskLock CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci",
             [
                 "Task.id is in utf8mb4_unicode_ci",
-                "Task lacks groupId",
+                "Task lacks firstSeenAt",
                 "TaskRun lacks the index IX_TaskRun_line",
                 "TaskLock.mutexId is in utf8mb4_general_ci",
             ],
         ),
         Engine::Sqlite => (
-            "DROP TRIGGER Task_times_inserted; ALTER TABLE Task DROP groupId; \
+            "DROP TRIGGER Task_times_inserted; ALTER TABLE Task DROP firstSeenAt; \
              DROP INDEX IX_TaskRun_line; ALTER TABLE TaskHistory DROP retryAt",
             [
                 "Task lacks the trigger Task_times_inserted",
-                "Task lacks groupId",
+                "Task lacks firstSeenAt",
                 "TaskRun lacks the index IX_TaskRun_line",
                 "TaskHistory lacks retryAt",
             ],
@@ -104,8 +104,8 @@ async fn a_dump_with_the_generated_columns_values_loads_as_the_doctor_advises() 
     assert!(include_str!("../../../../docs/reference/migrate.md").contains(filter));
 
     let table = rig.sql("SHOW CREATE TABLE Task").await.concat();
-    let row = "INSERT INTO Task (id, type, lane, typeKey, canaryKey, scheduleKey, finishKey) \
-               VALUES ('a', 'Job', 1, 'x', NULL, 'x', 'x')";
+    let row = "INSERT INTO Task (id, type, lane, typeKey, canaryKey, scheduleKey, finishKey, searchKey) \
+               VALUES ('a', 'Job', 1, 'x', NULL, 'x', 'x', 'x')";
     let dump =
         rig.file("dump.sql", format!("DROP TABLE Task;\n{};\n{row}", &table["Task|".len()..]));
     let filtered = Command::new("sh").args(["-c", &format!("{filter} \"$0\""), &dump]).output();
