@@ -6,6 +6,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use taskbell_core::log::Chunk;
 
+use crate::db::error::ErrorClass;
 use crate::db::sql::Sql;
 use crate::db::{Database, Db};
 use crate::store::Result;
@@ -55,9 +56,13 @@ impl LogStore {
             .await
     }
 
-    /// Returns `None` if nothing of an attempt's log is stored.
+    /// Returns `None` if nothing of an attempt's log is stored, or if the account may not read logs,
+    /// and so cannot write any.
     pub async fn stored_end(&self, token: u64) -> Result<Option<LogEnd>> {
-        self.db.with_connection(async |db| stored_end(db, token).await).await
+        match self.db.with_connection(async |db| stored_end(db, token).await).await {
+            Err(error) if error.class() == ErrorClass::Denied => Ok(None),
+            found => found,
+        }
     }
 }
 

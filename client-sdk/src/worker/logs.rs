@@ -53,13 +53,13 @@ impl LogWriter {
         }
     }
 
-    /// Continues the log of an attempt that was taken over, whose saved output is `saved`. It waits
-    /// out an outage, because starting the log again would replace what is stored.
+    /// Continues the log of an attempt that was taken over, whose saved output is `saved`. It retries
+    /// after an error, because starting the log again would replace what is stored.
     pub async fn resume(&self, token: u64, output: &OutputBuffer, saved: &str) {
         loop {
             match self.store.stored_end(token).await {
-                Err(error) if error.is_outage() => sleep(LIVE_INTERVAL).await,
-                stored => return output.continue_from(saved, stored.unwrap_or_default()),
+                Ok(stored) => return output.continue_from(saved, stored),
+                Err(_) => sleep(LIVE_INTERVAL).await,
             }
         }
     }

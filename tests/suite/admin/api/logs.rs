@@ -72,7 +72,7 @@ async fn a_log_is_whole_live_and_purged(engine: Engine) {
     let purged = rig.store().await.admin().purge_logs(Duration::from_secs(3600), None).await;
     assert_eq!(purged.unwrap().deleted, 0);
     rig.sql(&format!("UPDATE TaskLog SET writtenAt = '{}'", in_seconds(-7200))).await;
-    rig.top_settings = "log_retention = '1h'".into();
+    rig.top_settings.insert_str(0, "log_retention = '1h'\n");
     let _purging = rig.server().await;
     rig.until("SELECT COUNT(*) FROM TaskLog", &["0"]).await;
     let end = shell.ok("task log loud --attempt 1").await;

@@ -9,6 +9,7 @@ use crate::proxy::Proxy;
 use crate::services::{Engine, eventually, redis_url, zookeeper_url};
 use crate::support::gateway_client::{GatewayClient, Transport, refusal, reg};
 use crate::support::rig::Rig;
+use crate::support::shell::Shell;
 
 async fn a_worker_keeps_its_run_and_mutex_across_servers(lock_url: Option<String>) {
     let rig = Rig { lock_url, ..rig(Engine::MySql).await.0 };
@@ -68,6 +69,43 @@ async fn a_reconnecting_worker_keeps_its_lock_in_zookeeper() {
 #[tokio::test]
 async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
     a_worker_keeps_its_run_and_mutex_across_servers(None).await;
+}
+
+#[tokio::test]
+async fn a_long_log_goes_on_after_a_takeover_during_which_the_database_fails() {
+    let (rig, transport) = rig(Engine::MySql).await;
+    let (first, second) = tokio::join!(rig.server(), rig.server());
+    let (mut peer, _) = GatewayClient::working(&first, transport, json!({})).await;
+    rig.add("t", json!({}), json!({})).await;
+    let run = peer.next("run").await;
+    let lines = Vec::from_iter((0..2000).map(|number| format!("line {number}")));
+    peer.ok("log", json!({"run_id": run["run_id"], "lines": lines[..1000]})).await;
+    rig.until("SELECT COUNT(*) FROM TaskLog WHERE content LIKE '%line 999%'", &["1"]).await;
+    rig.until("SELECT taskId FROM TaskRun WHERE output LIKE '%line 999%'", &["t"]).await;
+    drop(first);
+
+    let mut blocker = rig.open_transaction("LOCK TABLES TaskLog WRITE").await;
+    let listed = json!({"runs": [run["run_id"]]});
+    let interrupt = async {
+        let mut last = None;
+        for kill in ["KILL CONNECTION", "KILL QUERY"] {
+            let readers = "SELECT id FROM information_schema.PROCESSLIST \
+                           WHERE db = DATABASE() AND info LIKE 'SELECT endsAt%'";
+            let next = async || rig.sql(readers).await.pop().filter(|id| Some(id) != last.as_ref());
+            let reader = eventually("it reads the log's end", next).await;
+            rig.sql(&format!("{kill} {reader}")).await;
+            last = Some(reader);
+        }
+        blocker.run("UNLOCK TABLES").await.unwrap();
+    };
+    let ((mut peer, _), ()) =
+        tokio::join!(GatewayClient::working(&second, transport, listed), interrupt);
+
+    peer.ok("log", json!({"run_id": run["run_id"], "lines": lines[1000..]})).await;
+    peer.end(&run, "succeeded").await;
+    let log = Shell::on_database(&rig).ok("task log t").await;
+    let without_times = log.lines().map(|line| line.split_once(' ').unwrap_or_default().1);
+    assert!(without_times.eq(&lines), "{log}");
 }
 
 #[tokio::test]
