@@ -27,20 +27,18 @@ pub struct TimelineRow {
     pub is_thinned: bool,
 }
 
-/// Returns the first `max_rows` rows to fire, and whether there are more.
+/// Returns the first `max_rows` rows to fire, and whether there are more. With `row_of`, they are
+/// the tasks that share that task's row, each in a row of its own.
 pub fn rows(
     tasks: Vec<TaskRow>,
+    row_of: Option<&str>,
     calendars: &[(Name, Calendar)],
     at: Moment,
     max_rows: usize,
 ) -> (Vec<TimelineRow>, bool) {
-    let mut groups = BTreeMap::<_, Vec<TaskRow>>::new();
-    for task in tasks {
-        groups.entry((Name::fold(&task.task_type), schedule_of(&task))).or_default().push(task);
-    }
     let first_time = |task: &TaskRow| next_times(task, calendars, at, at.now, 1).pop();
-    let mut groups: Vec<_> = groups
-        .into_values()
+    let mut groups: Vec<_> = groups(tasks, row_of)
+        .into_iter()
         .filter_map(|mut group| {
             group.sort_by(|a, b| a.progress.next_trigger_time.cmp(&b.progress.next_trigger_time));
             Some((group.iter().find_map(first_time)?, group))
@@ -62,6 +60,17 @@ pub fn rows(
         TimelineRow { task: group.swap_remove(0), tasks: tasks as u64, times, is_thinned }
     };
     (groups.into_iter().take(max_rows).map(row).collect(), has_more)
+}
+
+/// The tasks of each row.
+fn groups(tasks: Vec<TaskRow>, row_of: Option<&str>) -> Vec<Vec<TaskRow>> {
+    let mut groups = BTreeMap::<_, Vec<TaskRow>>::new();
+    for task in tasks {
+        groups.entry((Name::fold(&task.task_type), schedule_of(&task))).or_default().push(task);
+    }
+    let Some(id) = row_of else { return groups.into_values().collect() };
+    let group = groups.into_values().find(|group| group.iter().any(|task| task.id == id));
+    group.into_iter().flatten().map(|task| vec![task]).collect()
 }
 
 /// Recurring tasks with the same key fire at the same times.
@@ -137,7 +146,7 @@ mod tests {
             ..TaskRow::default()
         };
         let tasks = ["0 9 * * *", "* * 3,20 * * ?", "0 9 * * *", "0 9 1 6 *"].map(task);
-        let (rows, has_more) = rows(tasks.into(), &[], at, 5);
+        let (rows, has_more) = rows(tasks.into(), None, &[], at, 5);
         let hours = |row: &TimelineRow| {
             let mut hours: Vec<_> =
                 row.times.iter().map(|time| time.as_second() / 3600 % 24).collect();
@@ -159,7 +168,7 @@ mod tests {
             task.progress.next_trigger_time = Some(format!("2030-01-04 {hour}:00:00"));
             task
         };
-        let (rows, _) = rows([("late", 20), ("early", 10)].map(task).into(), &[], at, 5);
+        let (rows, _) = rows([("late", 20), ("early", 10)].map(task).into(), None, &[], at, 5);
         assert!(rows[0].task.id == "early" && rows[0].times.is_sorted(), "{rows:?}");
     }
 }

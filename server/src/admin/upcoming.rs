@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{ChainGraph, Upcoming};
 use taskbell_core::admin::timeline::{self, TimelineRow};
+use taskbell_core::name::Name;
 use taskbell_core::time::range;
 use utoipa::IntoParams;
 
-use super::queries::parse_zone;
+use super::queries::{exact_id, parse_zone};
 use super::{ApiError, AppHandle, Result, non_blank};
 
 const MAX_TIMELINE_ROWS: usize = 200;
@@ -32,6 +33,8 @@ pub struct ChainQuery {
 pub struct TimelineQuery {
     #[serde(rename = "type")]
     pub task_type: Option<String>,
+    /// A task's id. Lists the tasks that share its row, each in a row of its own.
+    pub row_of: Option<String>,
 }
 
 pub struct Timeline {
@@ -54,11 +57,17 @@ impl AppHandle {
 
     pub async fn timeline(&self, query: &TimelineQuery) -> Result<Timeline> {
         let calendars = self.calendars().await?;
+        let row_of = exact_id(&query.row_of).map(str::to_owned);
+        let store = self.store().await?;
+        let task_type = match &row_of {
+            Some(id) => Some(Name::fold(&store.admin().task(id).await?.task_type).to_string()),
+            None => query.task_type.clone(),
+        };
         let Upcoming { tasks, truncated_types, at } =
-            self.store().await?.admin().upcoming(non_blank(&query.task_type)).await?;
+            store.admin().upcoming(non_blank(&task_type)).await?;
         // Evaluating thousands of crons would hold up the scheduler's thread.
         let rows = tokio::task::spawn_blocking(move || {
-            timeline::rows(tasks, &calendars, at, MAX_TIMELINE_ROWS)
+            timeline::rows(tasks, row_of.as_deref(), &calendars, at, MAX_TIMELINE_ROWS)
         });
         let (rows, has_more_rows) =
             rows.await.map_err(|error| ApiError::Unavailable(error.to_string()))?;

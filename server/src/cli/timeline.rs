@@ -15,12 +15,15 @@ pub struct Args {
     /// Only tasks of this type
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: Option<String>,
+    /// List the tasks that share this task's row
+    #[arg(long, value_name = "ID", conflicts_with = "task_type")]
+    row_of: Option<String>,
     #[command(flatten)]
     connection: ConnectionArgs,
 }
 
-pub async fn run(Args { task_type, connection }: Args) -> Result<()> {
-    let path = with_query("timeline", TimelineQuery { task_type });
+pub async fn run(Args { task_type, row_of, connection }: Args) -> Result<()> {
+    let path = with_query("timeline", TimelineQuery { task_type, row_of });
     connection
         .with_client(async |client| client.show(&client.get(&path).await?, table).map(drop))
         .await
@@ -45,7 +48,7 @@ fn table(timeline: &TimelineView) -> Result<()> {
         timeline.items.iter().map(row),
     )?;
     if timeline.has_more {
-        terminal::note("more will fire; choose a --type");
+        terminal::note("more will fire, and only the earliest are shown");
     }
     if !timeline.truncated_types.is_empty() {
         terminal::note(&format!(

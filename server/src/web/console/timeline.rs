@@ -23,7 +23,8 @@ pub async fn page(
     let content = html! {
         header.title { h1 { (cx.t("The next 24 hours")) } }
         form.filters role="search" { (text_field(cx.t("Type"), "type", &query.task_type)) button { (cx.t("Show")) } }
-        @if timeline.has_more_rows { p.banner.warn { (cx.t("More will fire than is shown. Choose a type.")) } }
+        @if let Some(id) = &query.row_of { p.quiet { (cx.say(&say!("The tasks that share a row with {task}", task = id))) } }
+        @if timeline.has_more_rows { p.banner.warn { (cx.t("More will fire. Only the earliest are shown.")) } }
         @if !truncated.is_empty() {
             p.banner.warn { (cx.say(&say!("These types have so many tasks that only the earliest are shown: {types}", types = truncated))) }
         }
@@ -71,15 +72,10 @@ fn label(
     app: &AppHandle,
     TimelineRow { task, tasks, times, .. }: &TimelineRow,
 ) -> Markup {
-    let others = [
-        ("type", task.task_type.as_str()),
-        ("recurring", if task.is_recurring() { "true" } else { "false" }),
-        ("state", "unfinished"),
-    ];
     html! {
         div {
             (task_link(&app.name, &task.id))
-            @if *tasks > 1 { " " a.tight href=(query_url(app, "/tasks", others)) { (cx.say(&say!("and {count} more", count = count(tasks - 1)))) } }
+            @if *tasks > 1 { " " a.tight href=(query_url(app, "/timeline", [("row_of", &task.id)])) { (cx.say(&say!("and {count} more", count = count(tasks - 1)))) } }
             small {
                 (type_link(app, &task.task_type)) " · "
                 @if task.is_recurring() { code { (task.cron_string.as_deref().unwrap_or_default()) } " " (task.time_zone_id.as_deref().unwrap_or("GMT")) } @else { (cx.t("One-shot")) }

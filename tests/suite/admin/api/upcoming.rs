@@ -100,4 +100,10 @@ async fn the_timeline_has_what_fires_within_a_day(engine: Engine) {
         async |path| Vec::from_iter(api.list(path).await.as_array().unwrap().iter().map(row));
     assert_eq!(rows("timeline").await, ["timeout 4 4", "job 3 1", "job 1 2"]);
     assert_eq!(rows("timeline?type=Timeout").await, ["timeout 4 4"]);
+    for (task, row) in
+        [("daily1", Vec::from_iter(ids("daily", 3))), ("order0", ids("order", 4).collect())]
+    {
+        assert_eq!(each(&api.list(&format!("timeline?row_of={task}")).await, "task"), row);
+    }
+    api.get("timeline?row_of=nobody").await.expect(404);
 }

@@ -136,6 +136,13 @@ async fn follow_a_chain(b: &Browser, rig: &Rig) {
     .await;
     rig.add("report", json!({}), json!({"options": {"after": ["export", "settle"]}})).await;
     rig.until("SELECT COUNT(*) FROM TaskLink", &["2"]).await;
+    let hourly = json!({"cronString": "@hourly", "type": "sweep"});
+    rig.add_many(["east".into(), "west".into()], json!({}), hourly).await;
+    rig.until("SELECT COUNT(*) FROM Task WHERE type = 'sweep' AND nextTriggerTime IS NULL", &["0"])
+        .await;
+    b.press(&tab("Timeline")).await;
+    b.press(&link("and 1 more")).await;
+    b.sees_just("//*[@class='busy']/@aria-label", &["east", "west"]).await;
     b.press(&tab("Timeline")).await;
     b.sees_just("//*[@aria-label='export']//*[local-name()='rect']/@width", &["4"; 2]).await;
     b.press(&link("export")).await;
