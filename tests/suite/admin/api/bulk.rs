@@ -152,6 +152,20 @@ async fn a_locked_or_protected_row_holds_up_no_other_task() {
 }
 
 #[tokio::test]
+async fn a_batch_that_times_out_on_a_lock_is_tried_again_and_refuses_no_task() {
+    let rig = Rig::mysql().await.with_accounts();
+    rig.add_many(ids("a", 30), Value::Null, json!({"status": 3})).await;
+    rig.sql("CREATE TABLE Note (id int PRIMARY KEY, task varchar(256) COLLATE utf8mb4_bin, FOREIGN KEY (task) REFERENCES Task (id) ON DELETE CASCADE) CHARSET utf8mb4; INSERT INTO Note VALUES (1, 'a15')").await;
+    let (server, api) = rig.api().await;
+    let mut user = rig.open_transaction("SELECT * FROM Note WHERE id = 1 FOR UPDATE").await;
+    let path = start(&api, json!({"action": "delete", "filter": {}})).await;
+    server.wait_for_log("cannot go on with a bulk action").await;
+    user.run("COMMIT").await.unwrap();
+    assert_eq!(ended(&api, &path).await, json!(["done", 30, 30, 0, 0]));
+    assert_eq!(rig.sql("SELECT COUNT(*) FROM Task").await, ["0"]);
+}
+
+#[tokio::test]
 async fn reruns_wait_for_the_workers_so_that_live_work_is_not_queued_behind_them() {
     let rig = Rig::mysql().await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
@@ -191,6 +205,8 @@ async fn retry_now_starts_a_waiting_retry_and_adds_no_round(engine: Engine) {
     let script = json!({"attempts": [[{"fail": "down"}]]});
     rig.add_many(ids("a", 20), script, json!({"options": {"backoff": "1h"}})).await;
     rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'delayed'", &["20"]).await;
+    let rerun = api.post("tasks/a0/rerun", json!({})).await.expect(422);
+    assert!(rerun["message"].as_str().unwrap().contains("retry it instead"), "{rerun}");
     api.post("tasks/a0/retry", Value::Null).await.expect(204);
     rig.until_task("a0", "3|1").await;
     assert!(

@@ -48,8 +48,14 @@ async fn request_for(
     at: Moment,
 ) -> Result<Request> {
     Request::check_status(task)?;
-    let unknown =
-        || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
+    let unknown = || {
+        let is_open = task.progress.open.is_some() && task.progress.round == i64::from(round);
+        let cause = match is_open {
+            true => format!("{round} has not ended; if a run waits for a retry, retry it instead"),
+            false => format!("{round} has not ended, or is not in the history"),
+        };
+        Invalid::new("round", cause)
+    };
     let (scheduled_at, endings) =
         past.filter(|_| task.progress.round > round.into()).ok_or_else(unknown)?;
     let given = match Request::failed_manually(&endings) {
