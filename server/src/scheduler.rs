@@ -8,12 +8,15 @@
 //! - `recover_runs` repairs what a crash or an edit left behind, and logs what cannot run.
 //! - `retry_quarantined` retries the tasks whose writes have failed.
 //! - `roll_up` adds new history to the statistics.
+//! - `resume_bulks` goes on with the bulk actions of a process that has stopped.
+//! - `heartbeat` records that the app has a server.
 //! - `purge` deletes rows that are past their retention.
 //!
 //! `app` holds what those loops share. The loops for metrics and alerts are in `monitoring`.
 
 mod app;
 mod expire_leases;
+mod heartbeat;
 mod open_rounds;
 mod periodic;
 mod purge;

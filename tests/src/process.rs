@@ -1,8 +1,10 @@
 //! Runs the workspace's binaries as real processes.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use nix::pty::{OpenptyResult, Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
@@ -31,6 +33,19 @@ impl Process {
         let child = isolate(&mut command).stdout(sink()).stderr(sink()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start `{title}`: {error}"));
         Self { title: title.to_owned(), child, log }
+    }
+
+    /// Like [`start`](Self::start), with a terminal as its standard error.
+    pub fn start_on_terminal(program: &str, args: &[&str], envs: &[(&str, &str)]) -> Self {
+        let size = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+        let OpenptyResult { master, slave } = openpty(&size, None).unwrap();
+        let log = NamedTempFile::new().unwrap();
+        let mut sink = log.as_file().try_clone().unwrap();
+        let mut command = command(program, args, envs);
+        command.env("TERM", "xterm").stdout(sink.try_clone().unwrap()).stderr(slave);
+        let child = command.spawn().unwrap();
+        std::thread::spawn(move || std::io::copy(&mut File::from(master), &mut sink));
+        Self { title: format!("{program} {}", args.join(" ")), child, log }
     }
 
     pub fn pid(&self) -> u32 {

@@ -10,6 +10,7 @@ mod executors;
 mod failures;
 mod graph;
 mod health;
+mod heartbeat;
 mod history;
 mod history_filter;
 mod logs;

@@ -3,6 +3,7 @@
 mod calendars;
 mod detect;
 mod failures;
+mod servers;
 mod unfinished;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub use self::detect::{
     of_workers, overdue, rolled_back, running_long, unknown_status,
 };
 pub use self::failures::{failed, failing, still_failed};
+pub use self::servers::{SERVER_HEARTBEAT_INTERVAL, no_server};
 pub use self::unfinished::unfinished;
 use crate::name::Name;
 use crate::sentence::Sentence;
@@ -31,8 +33,8 @@ words! {
     /// The most severe first.
     #[derive(PartialOrd, Ord)]
     pub enum Kind {
-        /// A database, the broker or the lock service is unreachable. A server reports this itself;
-        /// no health check of an app does.
+        /// A server cannot reach a database, the broker or the lock service, or no server has
+        /// reached the app's database. No health check of an app reports this.
         Unreachable = "unreachable",
         NoWorker = "no_worker",
         /// Rounds that failed permanently.

@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::StoreError;
-use taskbell_core::admin::issue::Health;
+use taskbell_core::admin::issue::{self, Health};
 use taskbell_core::admin::stats::{Stat, interval_start};
 use taskbell_core::time;
 use taskbell_core::time::range;
@@ -113,6 +113,10 @@ impl AppHandle {
         let outages = self.admin.outages.as_ref().and_then(|latest| latest.borrow().clone());
         if let Some(outages) = outages {
             health.issues.splice(..0, outages.issues);
+        }
+        if !self.admin.is_in_server() {
+            let last_heartbeat = store.admin().last_server_heartbeat().await?;
+            health.issues.splice(..0, issue::no_server(last_heartbeat, health.at));
         }
         let series = store.admin().series(None, span.start(health.at), span.interval()).await?;
         Ok(Overview { health, series })

@@ -8,6 +8,7 @@ use tracing::info;
 
 use super::app::App;
 use super::expire_leases::LeaseExpiry;
+use super::heartbeat::Heartbeat;
 use super::open_rounds::Opener;
 use super::recover_runs::Recovery;
 use super::roll_up::{self, Rollup};
@@ -42,6 +43,7 @@ async fn run_maintenance(app: &App, store: &Store, alert_context: AlertContext) 
         tokio::join!(rollup.run(), purge::run(app, &store));
     };
     tokio::join!(
+        periodic::run(app, Heartbeat(&store)),
         roll_up_and_purge,
         roll_up::summarize(app, &store),
         resume_bulks::run(app, &store),

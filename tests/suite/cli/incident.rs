@@ -1,9 +1,12 @@
 //! Working an incident from the terminal, and exporting what `apply` reads.
 
+use jiff::{SignedDuration, Timestamp};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
+use crate::process::Process;
 use crate::services::{Engine, eventually};
-use crate::support::rig::{Rig, ids};
+use crate::support::rig::{Rig, ids, in_seconds};
 use crate::support::shell::{Shell, cells};
 
 #[tokio::test]
@@ -73,6 +76,45 @@ async fn an_operator_sees_finds_and_mends_failures() {
 }
 
 #[tokio::test]
+async fn status_on_a_database_says_when_it_has_no_server() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    let shell = Shell::on_database(&rig);
+    let issue = async || shell.exits(8, "status", &[]).await.stdout;
+    assert!(issue().await.contains("unreachable: no server has written to this database yet"));
+    let server = rig.server().await;
+    rig.until("SELECT COUNT(*) FROM TaskMemo WHERE name = 'server-heartbeat'", &["1"]).await;
+    shell.ok("status").await;
+    drop(server);
+    let earlier = json!(Timestamp::now() - SignedDuration::from_mins(10));
+    rig.sql(&format!("UPDATE TaskMemo SET value = '{earlier}' WHERE name = 'server-heartbeat'"))
+        .await;
+    assert!(issue().await.contains("to this database for 10m"));
+}
+
+#[tokio::test]
+async fn a_bulk_action_shows_a_progress_bar_on_a_terminal_and_outlives_ctrl_c() {
+    let rig = Rig::new(Engine::Sqlite).await;
+    rig.add_many(ids("a", 40), json!({}), json!({"nextTriggerTime": "2090-01-01"})).await;
+    let args = ["task", "pause", "--type=job", "--rate=1/h", "--yes"];
+    let mut command =
+        Process::start_on_terminal("taskbell", &args, &[("TASKBELL_DATABASE_URL", &rig.db.url)]);
+    command.wait_for_log("░ 1/40").await;
+    command.signal(Signal::SIGINT);
+    assert_eq!(command.exit().await.code(), Some(1));
+    command.wait_for_log("`taskbell bulk stop 1` stops it").await;
+
+    let faster = "REPLACE(request, '1/h', '500/s')";
+    rig.sql(&format!("UPDATE TaskBulk SET request = {faster}, nextAt = '{}'", in_seconds(-60)))
+        .await;
+    let _server = rig.server().await;
+    let followed = Shell::on_database(&rig).exits(0, "bulk follow 1", &[]).await;
+    assert!(
+        followed.stdout.contains("40 of 40 changed") && followed.stderr.is_empty(),
+        "{followed:?}"
+    );
+}
+
+#[tokio::test]
 async fn every_control_has_a_command() {
     let rig = Rig::new(Engine::Sqlite).await;
     let shell = Shell::beside(&rig);
@@ -80,6 +122,7 @@ async fn every_control_has_a_command() {
         ("task add a --type job --cron @daily --options {\"shards\":2}", "a"),
         ("task shard a --disable 1", "a: shard 1 disabled"),
         ("timeline", "a job @daily 1"),
+        ("timeline --row-of a", "a job @daily 1"),
         ("task chain a", "a waiting"),
         ("hold job", "job: on hold"),
         ("release job", "job: released"),

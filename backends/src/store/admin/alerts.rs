@@ -34,7 +34,7 @@ impl AdminStore {
         self.update_shared_value(format!("rate:{receiver}"), change).await
     }
 
-    async fn update_shared_value<M: SharedValue, T>(
+    pub(super) async fn update_shared_value<M: SharedValue, T>(
         &self,
         name: String,
         change: impl FnOnce(&mut M, Timestamp) -> T,
