@@ -55,16 +55,17 @@ PAGES = {
 
 def incident(setup: Setup, results: Results) -> None:
     """The console and a rerun of 20,000, with 1,000,000 tasks and 5,000,000 attempts."""
-    with trials.begin(setup) as trial:
-        taskbell = Taskbell(trial, has_console=True)
-        fill(taskbell)
-        taskbell.start()
-        _wait_for_summary(taskbell, results)
-        taskbell.insert_ahead(replace(LIVE, due=seconds_from_now(8)))
-        trial.collect(100)
-        _open_pages(taskbell, results)
-        _rerun_failed(taskbell, results)
-        _run_by_id(taskbell, results)
+    for database in setup.databases:
+        with trials.begin(setup, database) as trial:
+            taskbell = Taskbell(trial, has_console=True)
+            fill(taskbell)
+            taskbell.start()
+            _wait_for_summary(taskbell, results)
+            taskbell.insert_ahead(replace(LIVE, due=seconds_from_now(8)))
+            trial.collect(100)
+            _open_pages(taskbell, results)
+            _rerun_failed(taskbell, results)
+            _run_by_id(taskbell, results)
 
 
 def fill(taskbell: Taskbell) -> None:
@@ -114,7 +115,8 @@ def _wait_for_summary(taskbell: Taskbell, results: Results) -> None:
     last = f"SELECT COALESCE(MAX(lastId), 0) FROM {taskbell.apps[0]}.TaskSummary"
     database = taskbell.trial.database
     wait_for("the summary", lambda: database.value(last) > 0.99 * ATTEMPTS, seconds=900)
-    results.add("A new server summarizes the history", f"{time.monotonic() - began:.0f} s")
+    took = time.monotonic() - began
+    results.add(f"On {database.name}, a new server summarizes the history", f"{took:.0f} s")
 
 
 def _open_pages(taskbell: Taskbell, results: Results) -> None:
