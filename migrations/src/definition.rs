@@ -96,6 +96,15 @@ impl Table {
         self.columns.iter().find(|column| column.is_named(name))
     }
 
+    /// Whether the expression of a generated column uses this column.
+    #[cfg(feature = "mysql")]
+    pub fn generates_from(&self, name: &str) -> bool {
+        let generated = self.columns.iter().filter(|column| column.is_generated());
+        let mut words =
+            generated.flat_map(|column| column.sql.split(|c: char| !c.is_alphanumeric()));
+        self.column(name).is_some() && words.any(|word| word.eq_ignore_ascii_case(name))
+    }
+
     /// Replaces the column of that name, or adds it.
     pub fn set_column(&mut self, column: Column) {
         let position = |name| self.columns.iter().position(|column| column.is_named(name));

@@ -1,7 +1,7 @@
 //! Converts the user's foreign keys to `Task.id`. Both ends of a key must have the same collation,
 //! and neither can change while the key exists, so the key is dropped and added again. In between,
 //! `TaskSetting` holds the statement that restores it, in case this migrator is killed and another
-//! has to finish.
+//! has to finish. It also finds the keys that would make the ALTER of `Task` fail.
 
 use super::{layout, quote};
 use crate::catalog::TASK;
@@ -23,7 +23,8 @@ struct KeyColumn {
     column: String,
     parent: String,
     parent_column: String,
-    rules: String,
+    on_delete: String,
+    on_update: String,
 }
 
 pub async fn plan_foreign_keys(
@@ -34,11 +35,13 @@ pub async fn plan_foreign_keys(
     let mut foreign_keys = ForeignKeyPlan::default();
     let dropped: Vec<_> =
         settings.rows.iter().filter(|row| row.0.starts_with(DROPPED_KEY_PREFIX)).collect();
-    let collation = layout.table(TASK).inexact_collation("id");
-    if collation.is_none() && dropped.is_empty() {
+    let task = layout.table(TASK);
+    if task.statement.is_none() && dropped.is_empty() {
         return Ok(foreign_keys);
     }
+    let collation = task.inexact_collation("id");
     let key_columns = read_key_columns(db).await?;
+    foreign_keys.faults = forbidden_actions(db, &key_columns).await?;
     for (setting, restore) in dropped {
         let exists = key_columns.iter().any(|key_column| key_column.setting == *setting);
         if !exists {
@@ -70,6 +73,34 @@ pub async fn plan_foreign_keys(
     Ok(foreign_keys)
 }
 
+/// Names the keys whose action the server does not allow on a column that a generated column uses.
+async fn forbidden_actions(
+    db: &mut dyn Database,
+    key_columns: &[KeyColumn],
+) -> Result<Vec<String>, Error> {
+    let is_mariadb = db.value("SELECT VERSION()").await?.unwrap_or_default().contains("MariaDB");
+    let tables = layout::tables();
+    let task =
+        tables.iter().find(|table| table.name == TASK).expect("the catalog should have Task");
+    let is_plain = |action: &str| matches!(action, "RESTRICT" | "NO ACTION");
+    let fault = |key: &KeyColumn| {
+        let action = if !is_plain(&key.on_update) {
+            format!("ON UPDATE {}", key.on_update)
+        } else if !(is_plain(&key.on_delete) || is_mariadb && key.on_delete == "CASCADE") {
+            format!("ON DELETE {}", key.on_delete)
+        } else {
+            return None;
+        };
+        Some(format!(
+            "the foreign key {} has {action}, which the database does not allow because Taskbell \
+             generates a column from Task.{}, so drop it and add it again without that action",
+            key.name, key.column
+        ))
+    };
+    let is_used = |key: &&KeyColumn| key.is_from(TASK) && task.generates_from(&key.column);
+    Ok(key_columns.iter().filter(is_used).filter_map(fault).collect())
+}
+
 impl KeyColumn {
     fn is_from(&self, table: &str) -> bool {
         self.is_local && self.table.eq_ignore_ascii_case(table)
@@ -93,9 +124,11 @@ impl KeyColumn {
         column.collation = "utf8mb4_bin".into();
         let restore = format!(
             "ALTER TABLE {table}\n  MODIFY {name} {},\n  \
-             ADD CONSTRAINT {key} FOREIGN KEY ({name}) REFERENCES Task (id) {};",
+             ADD CONSTRAINT {key} FOREIGN KEY ({name}) REFERENCES Task (id) \
+             ON DELETE {} ON UPDATE {};",
             column.sql(""),
-            self.rules,
+            self.on_delete,
+            self.on_update,
         );
         let save_setting = format!(
             "REPLACE INTO TaskSetting (name, value) VALUES\n  ('{}', {});",
@@ -139,11 +172,21 @@ async fn read_key_columns(db: &mut dyn Database) -> Result<Vec<KeyColumn>, Error
         let [is_local, name, digest, table, column, parent, parent_column] =
             row.try_into().unwrap_or_default();
         let rules = rules.iter().find(|rule| rule[0] == name);
-        let rules = rules
-            .map_or(String::new(), |rule| format!("ON DELETE {} ON UPDATE {}", rule[1], rule[2]));
+        let [on_delete, on_update] =
+            [1, 2].map(|at| rules.map_or("RESTRICT".into(), |rule| rule[at].clone()));
         let is_local = is_local == "1";
         let setting = format!("{DROPPED_KEY_PREFIX}{digest}");
-        KeyColumn { is_local, name, setting, table, column, parent, parent_column, rules }
+        KeyColumn {
+            is_local,
+            name,
+            setting,
+            table,
+            column,
+            parent,
+            parent_column,
+            on_delete,
+            on_update,
+        }
     };
     Ok(db.run(sql).await?.into_iter().map(key_column).collect())
 }

@@ -43,7 +43,7 @@ fn describe_query(tables: &str, with_checks: &str) -> String {
     )
 }
 
-fn tables() -> Vec<Table> {
+pub fn tables() -> Vec<Table> {
     definition::tables(|sql| sql.mysql)
 }
 

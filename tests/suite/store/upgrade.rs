@@ -79,6 +79,38 @@ async fn what_the_user_added_outlasts_an_upgrade(engine: Engine) {
     assert_eq!(sql(&db, entry).await, ["1"]);
 }
 
+#[tokio::test]
+async fn a_foreign_key_that_a_generated_column_forbids_is_named_before_any_change() {
+    for (column, action, works_on_mysql, works_on_mariadb) in [
+        ("mutexId", "ON DELETE SET NULL", false, false),
+        ("type", "ON UPDATE CASCADE", false, false),
+        ("mutexId", "ON DELETE CASCADE", false, true),
+        ("mutexId", "", true, true),
+        ("description", "ON DELETE SET NULL", true, true),
+    ] {
+        let db = restored("0.1.0", Engine::MySql).await;
+        let key = format!(
+            "CREATE TABLE Name (id varchar(256) COLLATE utf8mb4_general_ci PRIMARY KEY);
+             INSERT INTO Name SELECT type FROM Task UNION SELECT mutexId FROM Task WHERE mutexId IS NOT NULL;
+             ALTER TABLE Task ADD description varchar(20),
+               ADD CONSTRAINT mine FOREIGN KEY ({column}) REFERENCES Name (id) {action}"
+        );
+        sql(&db, &key).await;
+        let before = schema(&db).await;
+        let is_mariadb = sql(&db, "SELECT VERSION()").await[0].contains("MariaDB");
+        let result = taskbell_migrations::migrate(&db.url, None).await;
+        let works = if is_mariadb { works_on_mariadb } else { works_on_mysql };
+        if works {
+            result.unwrap();
+            assert!(schema(&db).await.concat().contains("CONSTRAINT `mine`"), "{column} {action}");
+        } else {
+            let refusal = result.unwrap_err().to_string();
+            assert!(refusal.contains(&format!("the foreign key mine has {action}")), "{refusal}");
+            assert_eq!(schema(&db).await, before);
+        }
+    }
+}
+
 async fn the_work_of_0_1_0_is_finished(engine: Engine) {
     let mut rig = upgraded("0.1.0", engine).await;
     let states = "SELECT DISTINCT state FROM TaskRun ORDER BY 1";
