@@ -82,6 +82,13 @@ impl LogBuffer {
         }
     }
 
+    /// Puts another log in front of this one, of which nothing may be stored yet.
+    pub fn prepend(&mut self, earlier: Self) {
+        self.unstored.iter_mut().for_each(|chunk| chunk.start += earlier.end);
+        self.end += earlier.end;
+        self.unstored = earlier.unstored.into_iter().chain(self.unstored.drain(..)).collect();
+    }
+
     /// Forgets the text before `position`.
     pub fn mark_stored(&mut self, position: u64) {
         self.unstored.retain(|chunk| chunk.end() > position);

@@ -218,11 +218,12 @@ const SEARCHES: &[Change] = &[
         TASK,
         "searchKey",
         // On MySQL, JSON_VALID raises an error past a depth of 100, which would refuse the row.
+        // A key of full length makes a search read the row instead.
         "varchar(256) COLLATE utf8mb4_bin AS (LEFT(LOWER(CONCAT_WS(' ',
     CASE WHEN LENGTH(cronString) > 0 THEN '*' END, mutexId COLLATE utf8mb4_bin, groupId,
     CASE WHEN options IS NULL OR INSTR(options, 'description') = 0 THEN NULL
       WHEN LENGTH(options) - LENGTH(REPLACE(REPLACE(options, '[', ''), '{', '')) >= 100
-        THEN options COLLATE utf8mb4_bin
+        THEN REPEAT('.', 256)
       WHEN JSON_VALID(options) THEN JSON_UNQUOTE(JSON_EXTRACT(options, '$.description')) END
   )), 256)) STORED INVISIBLE",
         "TEXT AS (substr(lower(CASE WHEN length(cronString) > 0 THEN '* ' ELSE '' END

@@ -134,6 +134,11 @@ pub trait Engine: Send + Sync {
         format!("HEX({expression})")
     }
 
+    /// A text in lower case, by the same rules as in the generated columns.
+    fn lower_case(&self, expression: &str) -> String {
+        format!("LOWER({expression})")
+    }
+
     /// A text in the form that `LIKE` and `INSTR` search fastest, which may be case-sensitive.
     fn searchable(&self, expression: &str) -> String {
         expression.into()

@@ -141,6 +141,11 @@ impl Engine for MySqlEngine {
         format!("FORCE INDEX ({name})")
     }
 
+    fn lower_case(&self, expression: &str) -> String {
+        // Each collation has its own rules.
+        format!("LOWER(CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin)")
+    }
+
     fn searchable(&self, expression: &str) -> String {
         format!("CAST(CONVERT({expression} USING utf8mb4) AS BINARY)")
     }

@@ -29,6 +29,9 @@ struct State {
     /// Set once the log no longer fits in the history.
     long: Option<LogBuffer>,
     takeovers: u32,
+    /// The output from before a takeover, while it is unknown how much of the log `TaskLog` has.
+    /// Nothing is written meanwhile, because that could replace what is stored.
+    before_takeover: Option<String>,
     output: Option<String>,
     /// What the history keeps instead of the log's end.
     excerpt: Option<String>,
@@ -93,6 +96,7 @@ impl OutputBuffer {
             chars: 0,
             long: None,
             takeovers: 0,
+            before_takeover: None,
             output: None,
             excerpt: None,
             has_ended: false,
@@ -131,6 +135,30 @@ impl OutputBuffer {
             output.strip_prefix(CUT_MARK).filter(|_| stored.is_some()).unwrap_or(output).to_owned();
         state.long = stored.map(|end| LogBuffer::new(state.limit, end.position));
         state.takeovers = stored.map_or(0, |end| end.takeovers) + 1;
+    }
+
+    /// Like [`continue_from`](Self::continue_from), with [`set_stored_end`](Self::set_stored_end)
+    /// to follow.
+    pub fn continue_without_stored_end(&self, output: &str) {
+        self.continue_from(output, Some(LogEnd { position: 0, takeovers: 0 }));
+        self.state().before_takeover = Some(output.to_owned());
+    }
+
+    pub fn needs_stored_end(&self) -> bool {
+        self.state().before_takeover.is_some()
+    }
+
+    pub fn set_stored_end(&self, stored: Option<LogEnd>) {
+        let mut state = self.state();
+        let Some(output) = state.before_takeover.take() else { return };
+        let mut earlier = LogBuffer::new(state.limit, stored.map_or(0, |end| end.position));
+        match stored {
+            Some(end) => state.takeovers = end.takeovers + 1,
+            None => earlier.push(&output),
+        }
+        if let Some(log) = &mut state.long {
+            log.prepend(earlier);
+        }
     }
 
     pub fn set_output(&self, text: &str) {
@@ -181,7 +209,7 @@ impl OutputBuffer {
     /// Returns the next chunks to store, up to about `max_bytes`.
     pub fn next_write(&self, token: u64, max_bytes: usize) -> Option<LogWrite> {
         let state = self.state();
-        let log = state.long.as_ref()?;
+        let log = state.long.as_ref().filter(|_| state.before_takeover.is_none())?;
         let mut bytes = 0;
         let has_room = |chunk: &&Chunk| {
             bytes += chunk.text.len();

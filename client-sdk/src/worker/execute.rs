@@ -74,10 +74,7 @@ impl HandlerRunner {
         if let Some(taken_over) = &claim.taken_over
             && let Some(output) = &taken_over.output
         {
-            tokio::select! {
-                () = Box::pin(self.logs.resume(lease.token, &active.output, output)) => {}
-                _ = active.unconfirmed(CANCEL_AT) => {}
-            }
+            Box::pin(self.logs.resume(lease.token, &active.output, output)).await;
         }
         let traced = AttemptSpan::begin(self.app(), &claim);
         if let Some(trace) = &traced.context {

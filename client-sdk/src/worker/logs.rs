@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::store::{LogStore, LogWrite};
+use taskbell_backends::store::{LogStore, LogWrite, StoreError};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +23,8 @@ const FLOOD_INTERVALS: u64 = 5;
 const BYTES_PER_TRANSACTION: usize = 512 << 10;
 /// How long an attempt's result waits for the end of its log.
 const END_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a takeover waits to read where the stored log ends.
+const RESUME_TIMEOUT: Duration = Duration::from_secs(1);
 /// While the database takes no logs, the oldest are dropped past this.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 
@@ -53,14 +55,12 @@ impl LogWriter {
         }
     }
 
-    /// Continues the log of an attempt that was taken over, whose saved output is `saved`. It retries
-    /// after an error, because starting the log again would replace what is stored.
+    /// Continues the log of an attempt that was taken over, whose saved output is `saved`. If its
+    /// stored end cannot be read now, the attempt goes on, and the write loop reads it.
     pub async fn resume(&self, token: u64, output: &OutputBuffer, saved: &str) {
-        loop {
-            match self.store.stored_end(token).await {
-                Ok(stored) => return output.continue_from(saved, stored),
-                Err(_) => sleep(LIVE_INTERVAL).await,
-            }
+        match timeout(RESUME_TIMEOUT, self.store.stored_end(token)).await {
+            Ok(Ok(stored)) => output.continue_from(saved, stored),
+            _ => output.continue_without_stored_end(saved),
         }
     }
 
@@ -88,6 +88,10 @@ impl LogWriter {
                 (last_look, looks) = (Instant::now(), looks + 1);
                 self.enqueue_running(renewer, looks % FLOOD_INTERVALS == 0);
             }
+            if let Err(error) = self.read_stored_ends().await {
+                self.is_failing.store(true, Ordering::Relaxed);
+                sleep(backoff.failed(&error)).await;
+            }
             let batch = self.next_batch();
             if batch.is_empty() {
                 let _ = timeout(LIVE_INTERVAL, self.has_ended_log.notified()).await;
@@ -106,6 +110,14 @@ impl LogWriter {
             // Logs get at most half of one connection's time.
             sleep(began.elapsed().min(LIVE_INTERVAL)).await;
         }
+    }
+
+    async fn read_stored_ends(&self) -> Result<(), StoreError> {
+        let logs = self.queue.lock().unwrap().clone();
+        for log in logs.iter().filter(|log| log.output.needs_stored_end()) {
+            log.output.set_stored_end(self.store.stored_end(log.token).await?);
+        }
+        Ok(())
     }
 
     fn enqueue_running(&self, renewer: &Renewer, with_floods: bool) {

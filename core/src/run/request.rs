@@ -105,6 +105,11 @@ impl Request {
         failures(past).next().filter(|run| run.fails_round_manually())?.round_id.as_deref()
     }
 
+    /// Whether `past`, as for [`rerun`](Self::rerun), has anything to run again.
+    pub fn any_failed(past: &[Entry]) -> bool {
+        failures(past).next().is_some()
+    }
+
     /// Builds the request to rerun a failed round. `past` has the last entry of each shard and step
     /// for that planned time, newest first. `given` is the [`given_data`](Self::given_data) of the
     /// round that failed, if the history has it.

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{ChainGraph, Upcoming};
 use taskbell_core::admin::timeline::{self, TimelineRow};
-use taskbell_core::name::Name;
 use taskbell_core::time::range;
 use utoipa::IntoParams;
 
@@ -60,7 +59,7 @@ impl AppHandle {
         let row_of = exact_id(&query.row_of).map(str::to_owned);
         let store = self.store().await?;
         let task_type = match &row_of {
-            Some(id) => Some(Name::fold(&store.admin().task(id).await?.task_type).to_string()),
+            Some(id) => Some(store.admin().task(id).await?.task_type),
             None => query.task_type.clone(),
         };
         let Upcoming { tasks, truncated_types, at } =

@@ -23,13 +23,15 @@ pub struct Args {
 }
 
 pub async fn run(Args { task_type, row_of, connection }: Args) -> Result<()> {
+    let is_one_row = row_of.is_some();
+    let table = |timeline: &TimelineView| table(timeline, is_one_row);
     let path = with_query("timeline", TimelineQuery { task_type, row_of });
     connection
         .with_client(async |client| client.show(&client.get(&path).await?, table).map(drop))
         .await
 }
 
-fn table(timeline: &TimelineView) -> Result<()> {
+fn table(timeline: &TimelineView, is_one_row: bool) -> Result<()> {
     let row = |row: &TimelineRowView| {
         [
             or_dash(row.times.first().copied().map(terminal::time)),
@@ -47,6 +49,12 @@ fn table(timeline: &TimelineView) -> Result<()> {
         ["NEXT", "TASKS", "TYPE", "SCHEDULE", "TIMES"],
         timeline.items.iter().map(row),
     )?;
+    if is_one_row && timeline.items.is_empty() {
+        terminal::note("this task has no row in the next 24 hours");
+    }
+    if timeline.items.iter().any(|row| row.tasks > 1) {
+        terminal::note("--row-of ID lists the tasks that share a row");
+    }
     if timeline.has_more {
         terminal::note("more will fire, and only the earliest are shown");
     }

@@ -152,6 +152,8 @@ async fn every_control_has_a_command() {
     assert_eq!(shell.ok("rollout reset v2 --yes").await, "v2: a canary again\n");
     assert!(shell.exits(5, "task cancel a", &[]).await.stderr.contains("task rm"));
     shell.exits(2, "hold", &[]).await;
+    shell.ok("task pause a").await;
+    assert!(shell.exits(0, "timeline --row-of a", &[]).await.stderr.contains("has no row"));
     for (line, is_unknown) in [("hold jbo", true), ("limit jbo 1", true), ("hold Job", false)] {
         assert_eq!(
             shell.exits(0, line, &[]).await.stderr.contains("no task or worker"),

@@ -6,7 +6,7 @@ use taskbell_core::task::status::{DONE, FAILED, INVALID, PAUSED};
 use taskbell_core::time::Moment;
 use taskbell_core::words;
 
-use super::terms::{Terms, containing, like, like_lower_case};
+use super::terms::{Terms, containing, has_name, like, like_lower_case};
 use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::value::CivilTime;
@@ -92,8 +92,8 @@ impl TaskSql {
 impl TaskFilter {
     pub(super) fn sql(&self, db: &Db<'_>, at: Moment) -> TaskSql {
         let on_index = Terms::new(db)
-            .and("t.typeKey = LOWER(?)", self.task_type.as_ref())
-            .and("t.canaryKey = LOWER(?)", self.canary.as_ref());
+            .and(&has_name(db, "t.typeKey"), self.task_type.as_ref())
+            .and(&has_name(db, "t.canaryKey"), self.canary.as_ref());
         let unindexed = Self { task_type: None, state: None, canary: None, ..self.clone() };
         let on_row = (unindexed != Self::default()).then(|| self.row_terms(db));
         let on_search_key = self.search_key_terms(db);
@@ -101,8 +101,10 @@ impl TaskFilter {
     }
 
     fn search_key_terms(&self, db: &Db<'_>) -> Option<String> {
+        // On MySQL, LENGTH is fast but counts bytes.
         let in_key = format!(
-            "{} OR LENGTH(k.searchKey) >= {SEARCH_KEY_LENGTH}",
+            "{} OR (LENGTH(k.searchKey) >= {SEARCH_KEY_LENGTH} \
+             AND LENGTH(SUBSTR(k.searchKey, {SEARCH_KEY_LENGTH})) > 0)",
             like_lower_case(db, "k.searchKey")
         );
         let in_id_or_key = format!("{} OR {in_key}", like(db, "k.id"));
@@ -127,11 +129,9 @@ impl TaskFilter {
             like(db, &engine.json_text("t.options", "description")),
         );
         // The column's collation may ignore accents or be case-sensitive.
-        let same_mutex = format!(
-            "t.mutexId IS NOT NULL AND {} = {}",
-            engine.exact_text(&format!("LOWER({})", unpadded("t.mutexId"))),
-            engine.exact_text("LOWER(?)")
-        );
+        let folded = |text| engine.exact_text(&engine.lower_case(&unpadded(text)));
+        let same_mutex =
+            format!("t.mutexId IS NOT NULL AND {} = {}", folded("t.mutexId"), folded("?"));
         let has_cron = format!("t.cronString IS NOT NULL AND {} <> ''", unpadded("t.cronString"));
         let last_ended = format!(
             "(SELECT h.endedAt FROM TaskHistory AS h {} WHERE h.taskId = t.id ORDER BY h.id DESC LIMIT 1) >= ?",
@@ -140,6 +140,8 @@ impl TaskFilter {
         Terms::new(db)
             .and("t.groupId = ?", self.group.as_ref())
             .and(&same_mutex, self.mutex.as_ref())
+            // `unpadded` makes all kinds of space alike, also inside a name.
+            .and(&like(db, "t.mutexId"), self.mutex.as_deref().map(containing))
             .when(self.recurring == Some(true), &has_cron)
             .when(self.recurring == Some(false), &format!("NOT ({has_cron})"))
             .and(&in_text, self.search.as_deref().map(containing))

@@ -40,12 +40,18 @@ impl<'a, 'db> Terms<'a, 'db> {
 /// A term for [`Terms::and`] that ignores case. The database lowercases both sides, because SQLite
 /// lowercases fewer letters than Rust.
 pub(super) fn like(db: &Db<'_>, expression: &str) -> String {
-    like_lower_case(db, &format!("LOWER({expression})"))
+    like_lower_case(db, &db.engine.lower_case(expression))
 }
 
 /// The same for text that is in lower case already.
 pub(super) fn like_lower_case(db: &Db<'_>, expression: &str) -> String {
-    format!("{} LIKE LOWER(?) ESCAPE '!'", db.engine.searchable(expression))
+    let pattern = db.engine.searchable(&db.engine.lower_case("?"));
+    format!("{} LIKE {pattern} ESCAPE '!'", db.engine.searchable(expression))
+}
+
+/// A term for [`Terms::and`] that compares `typeKey` or `canaryKey` with a name in any case.
+pub(super) fn has_name(db: &Db<'_>, column: &str) -> String {
+    format!("{column} = {}", db.engine.lower_case("?"))
 }
 
 /// The pattern for [`like`] that matches any text which contains `part`.

@@ -8,7 +8,7 @@ use taskbell_core::task::status::{RUNNING, WAITING};
 use taskbell_core::time::{self, Moment};
 
 use super::AdminStore;
-use super::terms::Terms;
+use super::terms::{Terms, has_name};
 use crate::db::batch::listed;
 use crate::db::value::CivilTime;
 use crate::store::Result;
@@ -36,7 +36,7 @@ impl AdminStore {
                 let sql = format!(
                     "SELECT t.lane, t.typeKey FROM {tasks} WHERE t.lane IN ({}) AND {} GROUP BY t.lane, t.typeKey",
                     listed((0..EDITED_LANE).chain([OPEN_LANE]), |lane| lane.to_string()),
-                    Terms::new(db).and("t.typeKey = LOWER(?)", task_type).sql(),
+                    Terms::new(db).and(&has_name(db, "t.typeKey"), task_type).sql(),
                 );
                 let mut groups = Vec::new();
                 for mut row in db.script(sql).await? {

@@ -38,6 +38,24 @@ fn only_a_log_that_does_not_fit_the_history_is_stored_and_then_whole() {
 }
 
 #[test]
+fn a_log_that_was_taken_over_is_written_once_its_stored_end_is_known() {
+    let stored = LogEnd { position: 9000, takeovers: 2 };
+    for (stored, takeovers, expected) in
+        [(Some(stored), 3, vec![(9000, "new\n")]), (None, 1, vec![(0, "old\n"), (4, "new\n")])]
+    {
+        let buffer = OutputBuffer::default();
+        buffer.continue_without_stored_end("old\n");
+        buffer.write("new\n");
+        assert!(buffer.end() && buffer.next_write(1, usize::MAX).is_none());
+        assert!(buffer.snapshot().output.unwrap().ends_with("old\nnew\n"));
+        buffer.set_stored_end(stored);
+        let write = buffer.next_write(1, usize::MAX).unwrap();
+        let chunks = Vec::from_iter(write.chunks.iter().map(|chunk| (chunk.start, &*chunk.text)));
+        assert_eq!((write.takeovers, write.is_last, chunks), (takeovers, true, expected));
+    }
+}
+
+#[test]
 fn only_a_change_is_sent() {
     let buffer = OutputBuffer::default();
     assert_eq!(buffer.unsent_since(), None);

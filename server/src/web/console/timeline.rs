@@ -29,8 +29,9 @@ pub async fn page(
             p.banner.warn { (cx.say(&say!("These types have so many tasks that only the earliest are shown: {types}", types = truncated))) }
         }
         section.card {
-            @if timeline.rows.is_empty() { (empty_message(cx.t("Nothing will fire in the next 24 hours."))) }
-            @else { (chart(&cx, &app, &timeline)) }
+            @if !timeline.rows.is_empty() { (chart(&cx, &app, &timeline)) }
+            @else if query.row_of.is_some() { (empty_message(cx.t("This task has no row in the next 24 hours."))) }
+            @else { (empty_message(cx.t("Nothing will fire in the next 24 hours."))) }
         }
     };
     Ok(layout::app_page(&cx, &app, "/timeline", cx.t("Timeline"), content))

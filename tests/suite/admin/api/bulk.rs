@@ -203,10 +203,15 @@ async fn retry_now_starts_a_waiting_retry_and_adds_no_round(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
     let script = json!({"attempts": [[{"fail": "down"}]]});
+    rig.add("late", script.clone(), json!({"round": 3, "options": {"backoff": "1h"}})).await;
     rig.add_many(ids("a", 20), script, json!({"options": {"backoff": "1h"}})).await;
-    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'delayed'", &["20"]).await;
-    let rerun = api.post("tasks/a0/rerun", json!({})).await.expect(422);
-    assert!(rerun["message"].as_str().unwrap().contains("retry it instead"), "{rerun}");
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'delayed'", &["21"]).await;
+    for (task, round, open) in [("a0", None, 0), ("late", None, 3), ("late", Some(3), 3)] {
+        let rerun = api.post(&format!("tasks/{task}/rerun"), json!({"round": round})).await;
+        let hint = format!("{open} has not ended; if a run waits for a retry, use retry now");
+        assert!(rerun.expect(422)["message"].as_str().unwrap().contains(&hint), "{task}");
+    }
+    rig.sql("DELETE FROM Task WHERE id = 'late'").await;
     api.post("tasks/a0/retry", Value::Null).await.expect(204);
     rig.until_task("a0", "3|1").await;
     assert!(

@@ -64,6 +64,11 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     let deep = format!(r#"{{"description": "", "after": {}"#, "[".repeat(150));
     add("y3", json!({"status": 3, "options": deep})).await;
     add("y4", json!({"status": 3, "mutexId": "*yearly", "groupId": "Books"})).await;
+    let brackets = format!(r#"{{"description": "{}\u0079early"}}"#, "[".repeat(100));
+    add("y5", json!({"status": 3, "options": brackets})).await;
+    add("y6", json!({"status": 3, "mutexId": "订单\u{3000}A", "groupId": "GROẞ", "type": "Ⱥx"}))
+        .await;
+    add("y7", json!({"status": 3, "mutexId": "订单 A"})).await;
     rig.sql(
         "UPDATE Task SET lastFailedAt = '2020-01-01 00:00:00.000' WHERE id IN ('x1', 'a-done')",
     )
@@ -95,7 +100,11 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
         ("search=MONTHLY", "x1 x2"),
         ("search=%E6%9C%88%E7%BB%93", "x1 x2"),
         ("search=description", ""),
-        ("search=yearly", "y1 y2"),
+        ("search=yearly", "y1 y2 y5"),
+        ("mutex=%E8%AE%A2%E5%8D%95%E3%80%80a", "y6"),
+        ("mutex=%E8%AE%A2%E5%8D%95+a&type=job", "y7"),
+        ("group=GRO%E1%BA%9E", "y6"),
+        ("type=%C8%BAX", "y6"),
         ("mutex=long", "y1"),
         ("group=G", "x2"),
         ("group=Books", "y4"),

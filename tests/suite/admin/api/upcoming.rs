@@ -106,4 +106,7 @@ async fn the_timeline_has_what_fires_within_a_day(engine: Engine) {
         assert_eq!(each(&api.list(&format!("timeline?row_of={task}")).await, "task"), row);
     }
     api.get("timeline?row_of=nobody").await.expect(404);
+    // Rust lowercases this letter, and some collations do not.
+    rig.add("odd", Value::Null, json!({"type": "Ⱥx", "nextTriggerTime": in_seconds(1800)})).await;
+    assert_eq!(each(&api.list("timeline?row_of=odd").await, "task"), ["odd"]);
 }

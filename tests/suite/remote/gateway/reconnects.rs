@@ -71,8 +71,8 @@ async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
     a_worker_keeps_its_run_and_mutex_across_servers(None).await;
 }
 
-#[tokio::test]
-async fn a_long_log_goes_on_after_a_takeover_during_which_the_database_fails() {
+/// `fault` makes `TaskLog` unreadable until `repair`.
+async fn a_run_and_its_log_outlast_a_takeover(fault: &str, repair: &str, warning: Option<&str>) {
     let (rig, transport) = rig(Engine::MySql).await;
     let (first, second) = tokio::join!(rig.server(), rig.server());
     let (mut peer, _) = GatewayClient::working(&first, transport, json!({})).await;
@@ -84,28 +84,31 @@ async fn a_long_log_goes_on_after_a_takeover_during_which_the_database_fails() {
     rig.until("SELECT taskId FROM TaskRun WHERE output LIKE '%line 999%'", &["t"]).await;
     drop(first);
 
-    let mut blocker = rig.open_transaction("LOCK TABLES TaskLog WRITE").await;
+    let mut user = rig.open_transaction(fault).await;
     let listed = json!({"runs": [run["run_id"]]});
-    let interrupt = async {
-        let mut last = None;
-        for kill in ["KILL CONNECTION", "KILL QUERY"] {
-            let readers = "SELECT id FROM information_schema.PROCESSLIST \
-                           WHERE db = DATABASE() AND info LIKE 'SELECT endsAt%'";
-            let next = async || rig.sql(readers).await.pop().filter(|id| Some(id) != last.as_ref());
-            let reader = eventually("it reads the log's end", next).await;
-            rig.sql(&format!("{kill} {reader}")).await;
-            last = Some(reader);
-        }
-        blocker.run("UNLOCK TABLES").await.unwrap();
-    };
-    let ((mut peer, _), ()) =
-        tokio::join!(GatewayClient::working(&second, transport, listed), interrupt);
-
+    let (mut peer, _) = GatewayClient::working(&second, transport, listed).await;
     peer.ok("log", json!({"run_id": run["run_id"], "lines": lines[1000..]})).await;
+    if let Some(warning) = warning {
+        second.wait_for_log(warning).await;
+    }
+    user.run(repair).await.unwrap();
+
+    rig.until("SELECT COUNT(*) FROM TaskLog WHERE content LIKE '%line 1999%'", &["1"]).await;
     peer.end(&run, "succeeded").await;
     let log = Shell::on_database(&rig).ok("task log t").await;
     let without_times = log.lines().map(|line| line.split_once(' ').unwrap_or_default().1);
     assert!(without_times.eq(&lines), "{log}");
+}
+
+#[tokio::test]
+async fn a_takeover_does_not_wait_for_a_log_that_is_locked() {
+    a_run_and_its_log_outlast_a_takeover("LOCK TABLES TaskLog WRITE", "UNLOCK TABLES", None).await;
+}
+
+#[tokio::test]
+async fn a_takeover_does_not_wait_for_a_log_that_fails_to_be_read() {
+    let (away, back) = ("RENAME TABLE TaskLog TO Moved", "RENAME TABLE Moved TO TaskLog");
+    a_run_and_its_log_outlast_a_takeover(away, back, Some("cannot store logs")).await;
 }
 
 #[tokio::test]

@@ -25,8 +25,17 @@ pub(crate) async fn rerun(
     let mut past = past_rounds::past_rounds(db, &rounds).await?;
     let mut requests = Vec::new();
     let mut results = Vec::new();
-    for (task, round) in rounds {
-        results.push(match request_for(db, task, round, past.remove(&task.id), at).await {
+    for (task, chosen) in rounds {
+        let past = past.remove(&task.id);
+        let has_failed = past.as_ref().is_some_and(|(_, endings)| Request::any_failed(endings));
+        let open = task.progress.round;
+        let means_open_round = round.map_or(!has_failed, |round| open == i64::from(round));
+        if task.progress.open.is_some() && means_open_round {
+            let cause = format!("{open} has not ended; if a run waits for a retry, use retry now");
+            results.push(Err(Invalid::new("round", cause)));
+            continue;
+        }
+        results.push(match request_for(db, task, chosen, past, at).await {
             Ok(mut request) => {
                 request.checkpoints.retain(|_| !from_start);
                 requests.push((task, request));
@@ -48,14 +57,8 @@ async fn request_for(
     at: Moment,
 ) -> Result<Request> {
     Request::check_status(task)?;
-    let unknown = || {
-        let is_open = task.progress.open.is_some() && task.progress.round == i64::from(round);
-        let cause = match is_open {
-            true => format!("{round} has not ended; if a run waits for a retry, retry it instead"),
-            false => format!("{round} has not ended, or is not in the history"),
-        };
-        Invalid::new("round", cause)
-    };
+    let unknown =
+        || Invalid::new("round", format!("{round} has not ended, or is not in the history"));
     let (scheduled_at, endings) =
         past.filter(|_| task.progress.round > round.into()).ok_or_else(unknown)?;
     let given = match Request::failed_manually(&endings) {
