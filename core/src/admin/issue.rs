@@ -97,6 +97,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// `count` is read after `tasks`, when some of them may have changed.
+    pub fn new(tasks: Vec<String>, count: u64) -> Self {
+        Self { count: count.max(tasks.len() as u64), tasks }
+    }
+
     pub fn add(&mut self, count: u64, tasks: impl IntoIterator<Item = String>) {
         self.count = MAX_SAMPLED.min(self.count + count);
         for task in tasks {

@@ -49,7 +49,7 @@ pub(super) async fn still_failed(db: &mut Db<'_>) -> Result<Vec<Issue>> {
             .iter()
             .find(went_wrong)
             .map_or("?", |entry| entry.error.as_deref().unwrap_or(entry.outcome.as_str()));
-        let sample = Sample { count: search.count(db, MAX_SAMPLED).await?, tasks };
+        let sample = Sample::new(tasks, search.count(db, MAX_SAMPLED).await?);
         issues.push(issue::still_failed(
             &Name::fold(&task_type),
             sample,

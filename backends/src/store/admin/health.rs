@@ -272,7 +272,7 @@ async fn sample(db: &mut Db<'_>, rows: &str, bind: impl Fn(Sql) -> Sql) -> Resul
         MAX_EXAMPLES => count(db, bind(Sql::new(capped_count(rows, MAX_SAMPLED)))).await?,
         all => all as u64,
     };
-    Ok(Sample { count, tasks })
+    Ok(Sample::new(tasks, count))
 }
 
 async fn count(db: &mut Db<'_>, sql: Sql) -> Result<u64> {

@@ -39,3 +39,9 @@ fn a_route_has_one_issue_for_all_priorities_and_none_during_a_worker_restart() {
     assert_eq!(found(at(98)), []);
     assert_eq!(found(at(105)), [(Kind::NoFreeSlot, 5)]);
 }
+
+#[test]
+fn a_sample_counts_at_least_the_tasks_that_it_names() {
+    let count = |counted| Sample::new(vec!["a".into(), "b".into()], counted).count;
+    assert_eq!([0, 2, 9].map(count), [2, 2, 9]);
+}
