@@ -151,8 +151,17 @@ impl Engine for MySqlEngine {
     }
 
     fn json_text(&self, column: &str, key: &str) -> String {
+        // Past a depth of 100, MySQL's JSON functions fail the whole query. So from a text with that
+        // many brackets, only the key and its value are parsed.
+        let text = format!("CONVERT({column} USING utf8mb4)");
+        let member = format!(r#""{key}"\s*:\s*"(?:[^"\\]++|\\.)*+""#);
+        let json = format!(
+            "IF(LENGTH({column}) - LENGTH(REPLACE(REPLACE({column}, '[', ''), '{{', '')) < 100, \
+             {text}, CONCAT('{{', REGEXP_SUBSTR({text}, {}), '}}'))",
+            self.escaped_text(member.as_bytes()),
+        );
         format!(
-            "CASE WHEN JSON_VALID({column}) THEN JSON_UNQUOTE(JSON_EXTRACT({column}, '$.{key}')) END"
+            "CASE WHEN JSON_VALID({json}) THEN JSON_UNQUOTE(JSON_EXTRACT({json}, '$.{key}')) END"
         )
     }
 

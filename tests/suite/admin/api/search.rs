@@ -61,10 +61,10 @@ async fn search_finds_tasks_anywhere_in_the_table(engine: Engine) {
     add("y1", json!({"status": 3, "mutexId": "Long", "options": long})).await;
     let parents = vec![json!({"task": "z"}); 120];
     add("y2", json!({"status": 3, "options": {"after": parents, "description": "Yearly"}})).await;
-    let deep = format!(r#"{{"description": "", "after": {}"#, "[".repeat(150));
+    let deep = format!(r#"{{"description": "\n", "after": {}"#, "[".repeat(150));
     add("y3", json!({"status": 3, "options": deep})).await;
     add("y4", json!({"status": 3, "mutexId": "*yearly", "groupId": "Books"})).await;
-    let brackets = format!(r#"{{"description": "{}\u0079early"}}"#, "[".repeat(100));
+    let brackets = format!(r#"{{"description": "{}\\\"\u0079early"}}"#, "[".repeat(100));
     add("y5", json!({"status": 3, "options": brackets})).await;
     add("y6", json!({"status": 3, "mutexId": "订单\u{3000}A", "groupId": "GROẞ", "type": "Ⱥx"}))
         .await;
