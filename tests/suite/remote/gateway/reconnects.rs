@@ -71,8 +71,12 @@ async fn a_reconnecting_worker_keeps_its_lock_in_the_table() {
     a_worker_keeps_its_run_and_mutex_across_servers(None).await;
 }
 
-/// `fault` makes `TaskLog` unreadable until `repair`.
-async fn a_run_and_its_log_outlast_a_takeover(fault: &str, repair: &str, warning: Option<&str>) {
+/// `fault` makes `TaskLog` unreadable until `repair`. Meanwhile each of `kills` ends a read of it.
+async fn a_run_and_its_log_outlast_a_takeover(
+    [fault, repair]: [&str; 2],
+    kills: &[&str],
+    warning: Option<&str>,
+) {
     let (rig, transport) = rig(Engine::MySql).await;
     let (first, second) = tokio::join!(rig.server(), rig.server());
     let (mut peer, _) = GatewayClient::working(&first, transport, json!({})).await;
@@ -88,6 +92,18 @@ async fn a_run_and_its_log_outlast_a_takeover(fault: &str, repair: &str, warning
     let listed = json!({"runs": [run["run_id"]]});
     let (mut peer, _) = GatewayClient::working(&second, transport, listed).await;
     peer.ok("log", json!({"run_id": run["run_id"], "lines": lines[1000..]})).await;
+    let mut killed = Vec::new();
+    for kill in kills {
+        let readers = "SELECT id FROM information_schema.PROCESSLIST \
+                       WHERE db = DATABASE() AND info LIKE 'SELECT endsAt%'";
+        let kill_next = async || {
+            let reader = rig.sql(readers).await.into_iter().find(|id| !killed.contains(id))?;
+            // A read that has timed out may be gone by now.
+            user.run(&format!("{kill} {reader}")).await.ok().map(|_| reader)
+        };
+        let reader = eventually("it reads the log's end", kill_next).await;
+        killed.push(reader);
+    }
     if let Some(warning) = warning {
         second.wait_for_log(warning).await;
     }
@@ -102,13 +118,15 @@ async fn a_run_and_its_log_outlast_a_takeover(fault: &str, repair: &str, warning
 
 #[tokio::test]
 async fn a_takeover_does_not_wait_for_a_log_that_is_locked() {
-    a_run_and_its_log_outlast_a_takeover("LOCK TABLES TaskLog WRITE", "UNLOCK TABLES", None).await;
+    let (lock, kills) =
+        (["LOCK TABLES TaskLog WRITE", "UNLOCK TABLES"], ["KILL CONNECTION", "KILL QUERY"]);
+    a_run_and_its_log_outlast_a_takeover(lock, &kills, None).await;
 }
 
 #[tokio::test]
 async fn a_takeover_does_not_wait_for_a_log_that_fails_to_be_read() {
-    let (away, back) = ("RENAME TABLE TaskLog TO Moved", "RENAME TABLE Moved TO TaskLog");
-    a_run_and_its_log_outlast_a_takeover(away, back, Some("cannot store logs")).await;
+    let rename = ["RENAME TABLE TaskLog TO Moved", "RENAME TABLE Moved TO TaskLog"];
+    a_run_and_its_log_outlast_a_takeover(rename, &[], Some("cannot store logs")).await;
 }
 
 #[tokio::test]
