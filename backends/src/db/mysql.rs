@@ -142,7 +142,7 @@ impl Engine for MySqlEngine {
     }
 
     fn lower_case(&self, expression: &str) -> String {
-        // Each collation has its own rules.
+        // Collations differ in which letters they lowercase, and the generated columns use this one.
         format!("LOWER(CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin)")
     }
 

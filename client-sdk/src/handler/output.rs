@@ -137,8 +137,8 @@ impl OutputBuffer {
         state.takeovers = stored.map_or(0, |end| end.takeovers) + 1;
     }
 
-    /// Like [`continue_from`](Self::continue_from), with [`set_stored_end`](Self::set_stored_end)
-    /// to follow.
+    /// Like [`continue_from`](Self::continue_from), when the stored end cannot be read yet. The log
+    /// stays in memory until [`set_stored_end`](Self::set_stored_end) says where it goes.
     pub fn continue_without_stored_end(&self, output: &str) {
         self.continue_from(output, Some(LogEnd { position: 0, takeovers: 0 }));
         self.state().before_takeover = Some(output.to_owned());

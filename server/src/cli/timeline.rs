@@ -23,15 +23,15 @@ pub struct Args {
 }
 
 pub async fn run(Args { task_type, row_of, connection }: Args) -> Result<()> {
-    let is_one_row = row_of.is_some();
-    let table = |timeline: &TimelineView| table(timeline, is_one_row);
+    let has_row_of = row_of.is_some();
+    let table = |timeline: &TimelineView| table(timeline, has_row_of);
     let path = with_query("timeline", TimelineQuery { task_type, row_of });
     connection
         .with_client(async |client| client.show(&client.get(&path).await?, table).map(drop))
         .await
 }
 
-fn table(timeline: &TimelineView, is_one_row: bool) -> Result<()> {
+fn table(timeline: &TimelineView, has_row_of: bool) -> Result<()> {
     let row = |row: &TimelineRowView| {
         [
             or_dash(row.times.first().copied().map(terminal::time)),
@@ -49,7 +49,7 @@ fn table(timeline: &TimelineView, is_one_row: bool) -> Result<()> {
         ["NEXT", "TASKS", "TYPE", "SCHEDULE", "TIMES"],
         timeline.items.iter().map(row),
     )?;
-    if is_one_row && timeline.items.is_empty() {
+    if has_row_of && timeline.items.is_empty() {
         terminal::note("this task has no row in the next 24 hours");
     }
     if timeline.items.iter().any(|row| row.tasks > 1) {

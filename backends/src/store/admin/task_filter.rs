@@ -101,7 +101,8 @@ impl TaskFilter {
     }
 
     fn search_key_terms(&self, db: &Db<'_>) -> Option<String> {
-        // On MySQL, LENGTH is fast but counts bytes.
+        // A key of full length may be cut short, so it rules nothing out. On MySQL, LENGTH is a fast
+        // first test but counts bytes, so SUBSTR then looks for the last character.
         let in_key = format!(
             "{} OR (LENGTH(k.searchKey) >= {SEARCH_KEY_LENGTH} \
              AND LENGTH(SUBSTR(k.searchKey, {SEARCH_KEY_LENGTH})) > 0)",
@@ -140,7 +141,7 @@ impl TaskFilter {
         Terms::new(db)
             .and("t.groupId = ?", self.group.as_ref())
             .and(&same_mutex, self.mutex.as_ref())
-            // `unpadded` makes all kinds of space alike, also inside a name.
+            // `same_mutex` takes all kinds of space as one, so this tells them apart inside a name.
             .and(&like(db, "t.mutexId"), self.mutex.as_deref().map(containing))
             .when(self.recurring == Some(true), &has_cron)
             .when(self.recurring == Some(false), &format!("NOT ({has_cron})"))
