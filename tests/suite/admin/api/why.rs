@@ -26,8 +26,19 @@ fn gate() -> Value {
 
 async fn each_reason_for_not_running_is_reported(engine: Engine) {
     let rig = Rig::new(engine).await.with_accounts();
+    // Runs seem to hang after twice their type's longest success. Without this, the reasons would
+    // change after five seconds.
+    for task_type in ["job", "scarce"] {
+        let (started, ended) = (in_seconds(-3600), in_seconds(0));
+        rig.sql(&format!(
+            "INSERT INTO TaskHistory (taskId, type, round, shard, attempt, outcome, startedAt, endedAt) \
+             VALUES ('earlier', '{task_type}', 0, 0, 1, 'succeeded', '{started}', '{ended}')"
+        ))
+        .await;
+    }
     let variables = [("TEST_SLOTS", "3"), ("TEST_TYPES", "job,scarce")];
     let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker_with(&variables));
+    rig.until("SELECT COUNT(DISTINCT type) FROM TaskStat WHERE type <> ''", &["2"]).await;
     api.put("hold?type=held", Value::Null).await.expect(204);
     api.put("limits/scarce", json!({"runs": 1})).await.expect(204);
     rig.add("holder", gate(), json!({"mutexId": "Books"})).await;
