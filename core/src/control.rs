@@ -1,10 +1,12 @@
 //! The controls that operators set on an app: holds, drains, limits and canary decisions.
 
 pub mod canary;
+pub mod limit;
 
 use serde::{Deserialize, Serialize};
 
 use self::canary::{Rollout, Verdict};
+use self::limit::Limit;
 use crate::name::Name;
 use crate::route::Route;
 use crate::worker::{Registration, WorkerRecord, WorkerState};
@@ -14,12 +16,25 @@ use crate::worker::{Registration, WorkerRecord, WorkerState};
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Control {
-    Hold { task_type: Option<Name> },
-    DrainWorker { id: String },
-    DrainHost { host: Name },
-    Limit { task_type: Name, runs: u32 },
+    Hold {
+        task_type: Option<Name>,
+    },
+    DrainWorker {
+        id: String,
+    },
+    DrainHost {
+        host: Name,
+    },
+    Limit {
+        task_type: Name,
+        #[serde(flatten)]
+        limit: Limit,
+    },
     Rollout(Rollout),
-    Verdict { version: Name, verdict: Verdict },
+    Verdict {
+        version: Name,
+        verdict: Verdict,
+    },
 }
 
 impl Control {
@@ -62,9 +77,9 @@ impl Controls {
         })
     }
 
-    pub fn limit(&self, limited: &Name) -> Option<u32> {
+    pub fn limit(&self, limited: &Name) -> Option<Limit> {
         self.0.iter().find_map(|control| match control {
-            Control::Limit { task_type, runs } if task_type == limited => Some(*runs),
+            Control::Limit { task_type, limit } if task_type == limited => Some(*limit),
             _ => None,
         })
     }

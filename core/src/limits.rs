@@ -5,6 +5,7 @@ use std::time::Duration;
 pub const ID_CHARS: usize = 256;
 pub const TYPE_CHARS: usize = 256;
 pub const MUTEX_CHARS: usize = 128;
+pub const GROUP_CHARS: usize = 128;
 pub const CANARY_CHARS: usize = 20;
 pub const CRON_CHARS: usize = 1000;
 pub const ZONE_CHARS: usize = 64;

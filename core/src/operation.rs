@@ -10,6 +10,7 @@ pub use self::revision::{ABSENT, Effect, Precondition, is_same_definition, stamp
 pub use self::revision::{Revisions, stable_revision, task_revision};
 use crate::control::Control;
 use crate::control::canary::{Rollout, Verdict};
+use crate::control::limit::Limit;
 use crate::limits;
 use crate::name::Name;
 use crate::rules::backfill::Range;
@@ -189,9 +190,10 @@ impl Operation {
             Self::Release { task_type } => (Control::Hold { task_type }, false),
             Self::SetWorker { worker, drained } => (Control::DrainWorker { id: worker }, drained),
             Self::SetHost { host, drained } => (Control::DrainHost { host }, drained),
-            Self::SetLimit { task_type, runs } => {
-                (Control::Limit { task_type, runs: runs.unwrap_or_default() }, runs.is_some())
-            }
+            Self::SetLimit { task_type, runs } => (
+                Control::Limit { task_type, limit: Limit { runs, ..Limit::default() } },
+                runs.is_some(),
+            ),
             Self::EndRollout { task_type } => {
                 let mut rollout = Rollout::new("", 0);
                 rollout.task_type = task_type;

@@ -1,18 +1,87 @@
 //! Rates as users write them: `"100/s"`, `"600/m"`, `"5/10s"`.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{duration, text};
 
+const MIN_PERIOD: Duration = Duration::from_secs(1);
+const MAX_PERIOD: Duration = Duration::from_secs(24 * 3600);
+const MAX_PER_SECOND: u64 = 1_000_000;
+
+/// A rate limit, such as `"50/s"`: at most `count` starts in any `period`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rate {
+    count: u32,
+    period: Duration,
+}
+
+impl Rate {
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
+    pub fn period(self) -> Duration {
+        self.period
+    }
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (count, period) = count_and_period(text)?;
+        if !(MIN_PERIOD..=MAX_PERIOD).contains(&period) {
+            return Err(format!("{text:?} must have a period from a second to 24 hours"));
+        }
+        if u64::from(count) > MAX_PER_SECOND * period.as_secs() {
+            return Err(format!("{text:?} is more than {MAX_PER_SECOND} a second"));
+        }
+        Ok(Self { count, period })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let period = duration::format(self.period);
+        let is_one_unit = ["1s", "1m", "1h", "1d"].contains(&period.as_str());
+        write!(f, "{}/{}", self.count, if is_one_unit { &period[1..] } else { &period })
+    }
+}
+
+impl TryFrom<String> for Rate {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Rate> for String {
+    fn from(rate: Rate) -> Self {
+        rate.to_string()
+    }
+}
+
 /// Returns the time from one event to the next.
 pub fn parse_interval(rate: &str) -> Result<Duration, String> {
+    count_and_period(rate).map(|(count, period)| period / count)
+}
+
+fn count_and_period(rate: &str) -> Result<(u32, Duration), String> {
     let plain = text::to_plain(rate);
-    let interval = plain.split_once('/').and_then(|(count, period)| {
+    let parts = plain.split_once('/').and_then(|(count, period)| {
         let period = period.trim();
         let period = duration::parse(period).or_else(|_| duration::parse(&format!("1{period}")));
-        period.ok().filter(|period| !period.is_zero())?.checked_div(count.trim().parse().ok()?)
+        Some((count.trim().parse().ok()?, period.ok()?))
     });
-    interval.ok_or_else(|| format!("{rate:?} is not a rate such as 100/s, 600/m or 1000/h"))
+    parts
+        .filter(|(count, period)| *count > 0 && !period.is_zero())
+        .ok_or_else(|| format!("{rate:?} is not a rate such as 100/s, 600/m or 1000/h"))
 }
 
 #[cfg(test)]

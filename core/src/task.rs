@@ -17,8 +17,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub(crate) use self::columns::filled;
-pub use self::columns::name;
 use self::columns::{check_json, check_length, instant, json_text};
+pub use self::columns::{group, name};
 use self::options::Options;
 pub use self::plan::SchedulePlan;
 pub use self::schedule_key::REJECTED;
@@ -85,6 +85,7 @@ pub struct TaskRow {
     pub context_map: Option<String>,
     pub priority: i64,
     pub options: Option<String>,
+    pub group_id: Option<String>,
     /// Set by the first request for an extra round. A row that replaces this one starts without it,
     /// and so does not inherit the requests.
     pub requested: bool,
@@ -150,12 +151,14 @@ impl Invalid {
     }
 }
 
-/// What decides where a task's runs queue: their route, mutex and priority.
+/// What decides where a task's runs queue: their route, mutex, priority and group.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub route: Route,
     pub mutex: Option<Name>,
     pub priority: u8,
+    /// Its `groupId`. Tasks without one form the group `""`.
+    pub group: String,
 }
 
 /// What a worker needs from a row.
@@ -264,6 +267,7 @@ impl TaskRow {
             route: Route { task_type, canary, worker: None },
             mutex: name("mutexId", self.mutex_id.as_deref(), limits::MUTEX_CHARS)?,
             priority: self.clamped_priority(),
+            group: group(self.group_id.as_deref())?.to_owned(),
         })
     }
 

@@ -170,6 +170,7 @@ const GROUPS: &[Change] = &[column(
 .after("options")];
 
 const RUNS: &[Change] = &[
+    column("TaskRun", "groupId", "varchar(128) NULL", "TEXT"),
     column("TaskRun", "leaseMillis", "bigint NULL", "INTEGER"),
     column("TaskRun", "report", "mediumtext NULL", "TEXT"),
     column("TaskRun", "completedAttempt", "int NULL", "INTEGER"),

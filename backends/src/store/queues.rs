@@ -95,7 +95,7 @@ impl QueueStore {
                 let mut runs = Vec::new();
                 for task_type in types {
                     let task_type = Name::fold(&task_type);
-                    let limit = snapshot.controls.limit(&task_type);
+                    let limit = snapshot.controls.limit(&task_type).and_then(|it| it.runs);
                     runs.extend(lock_within_limit(db, &task_type, limit, snapshot.at.now).await?);
                 }
                 requeue(db, runs, snapshot.at).await

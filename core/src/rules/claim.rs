@@ -185,7 +185,9 @@ impl<'a> ClaimBatch<'a> {
 
     /// Whether one more run of the type may start. A type without a limit always has room.
     fn has_room(&self, task_type: &Name, facts: &ClaimFacts) -> Result<bool, MissingFact> {
-        let Some(limit) = self.snapshot.controls.limit(task_type) else { return Ok(true) };
+        let Some(limit) = self.snapshot.controls.limit(task_type).and_then(|it| it.runs) else {
+            return Ok(true);
+        };
         match facts.limit_usage.get(task_type) {
             None => Err(MissingFact::LimitUsage { task_type: task_type.clone(), limit }),
             Some(LimitUsage::Locked) => Ok(false),

@@ -36,6 +36,12 @@ pub fn name(column: &'static str, text: Option<&str>, max: usize) -> Result<Opti
     Ok(Some(name))
 }
 
+/// Checks a `groupId`. It is compared exactly, except for trailing spaces, which MySQL ignores.
+pub fn group(text: Option<&str>) -> Result<&str, Invalid> {
+    let group = text.unwrap_or_default().trim_end_matches(' ');
+    check_length("groupId", Some(group), limits::GROUP_CHARS).map(|()| group)
+}
+
 pub(super) fn json_text<'a>(
     column: &'static str,
     text: &'a Option<String>,

@@ -64,6 +64,8 @@ pub struct Options {
     pub max_attempts: Option<u32>,
     pub backoff: Option<DurationText>,
     pub timeout: Option<DurationText>,
+    #[serde(deserialize_with = "values::flag")]
+    pub ordered: Option<bool>,
 }
 
 impl Options {
@@ -122,6 +124,10 @@ impl Options {
             Some(Shards::Count(count)) => count,
             Some(Shards::Broadcast) | None => 1,
         }
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.ordered == Some(true)
     }
 
     pub fn is_broadcast(&self) -> bool {

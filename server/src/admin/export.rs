@@ -30,7 +30,7 @@ impl AppHandle {
         }
         let limits =
             store.controls().load().await?.0.into_iter().filter_map(|control| match control {
-                Control::Limit { task_type, runs } => Some((task_type, runs)),
+                Control::Limit { task_type, limit } => Some((task_type, limit.runs?)),
                 _ => None,
             });
         Ok(Export {

@@ -112,7 +112,7 @@ impl AppHandle {
             TypeSummary {
                 stat: stats.remove(&name).unwrap_or_default(),
                 queued: queues().map(|queue| queue.runs).sum(),
-                limit: snapshot.controls.limit(&name),
+                limit: snapshot.controls.limit(&name).and_then(|limit| limit.runs),
                 is_held: snapshot.controls.holds(&name),
                 lacks_worker: workers.is_empty()
                     || queues().any(|queue| !snapshot.is_served(&queue.route)),

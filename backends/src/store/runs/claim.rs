@@ -211,7 +211,10 @@ async fn load_fact(
         }
         MissingFact::LimitUsage { task_type, limit } => {
             // Locking the limit's row makes workers count the leased runs one at a time.
-            let control = Control::Limit { task_type: task_type.clone(), runs: limit };
+            let control = Control::Limit {
+                task_type: task_type.clone(),
+                limit: taskbell_core::control::limit::Limit::runs(limit),
+            };
             let usage = match task_control::control(db, &control, Locking::Skip).await? {
                 Some(_) => LimitUsage::Leased(task_run::count_leased(db, &task_type).await?),
                 None => LimitUsage::Locked,

@@ -125,6 +125,7 @@ impl Row {
             data_map: definition.data_map,
             context_map: definition.context_map,
             options: definition.options,
+            group_id: definition.group_id,
             requested: row.requested,
             schedule_key: row.schedule_key,
             progress: Progress {

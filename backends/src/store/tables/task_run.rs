@@ -46,6 +46,7 @@ record! {
             canary: Option<Name> = "canaryVersion",
             mutex: Option<Name> = "mutexId",
             priority: u8 = "priority",
+            group: Option<String> = "groupId",
             origin: Origin = "origin",
             step: Step = "step",
             has_after: bool = "hasAfter",
@@ -66,7 +67,7 @@ record! {
         }
         write_only {
             /// The route, mutex or type that the run waits for or holds.
-            group: String = "line",
+            line: String = "line",
             place: u8 = "place",
             weight: u32 = "weight",
             lease_millis: Option<u64> = "leaseMillis",
@@ -88,7 +89,7 @@ pub(crate) const RUN_KEY: &[Column] = RunRow::TABLE.key;
 
 impl From<&Run> for RunRow {
     fn from(run: &Run) -> Self {
-        let (group, place) = run.group();
+        let (line, place) = run.group();
         let holder = run.holder.as_ref();
         let lease = holder.map(|holder| time::between(holder.started_at, run.wake_at));
         Self {
@@ -102,6 +103,7 @@ impl From<&Run> for RunRow {
             canary: run.placement.route.canary.clone(),
             mutex: run.placement.mutex.clone(),
             priority: run.placement.priority,
+            group: Some(run.placement.group.clone()).filter(|group| !group.is_empty()),
             origin: run.origin,
             step: run.step,
             has_after: run.has_after,
@@ -122,7 +124,7 @@ impl From<&Run> for RunRow {
             via: holder.map(|holder| holder.via),
             started_at: holder.map(|holder| holder.started_at),
             early_options: run.early_options.clone(),
-            group,
+            line,
             place,
             weight: run.weight(),
             lease_millis: lease.map(|length| length.as_millis() as u64),
@@ -151,6 +153,7 @@ impl From<RunRow> for Run {
                 route: Route { task_type: row.task_type, canary: row.canary, worker: None },
                 mutex: row.mutex,
                 priority: row.priority,
+                group: row.group.unwrap_or_default(),
             },
             route_override: row.route_override.as_deref().map(RouteOverride::from_column),
             shards: row.shards,

@@ -66,7 +66,7 @@ impl Situation {
             RunState::Delayed => self.delay(run),
             RunState::Parked => self.mutex(run),
             RunState::Limited => self.hung_runs().unwrap_or_else(|| {
-                let limit = self.snapshot.controls.limit(task_type).unwrap_or_default();
+                let limit = self.snapshot.controls.limit(task_type).and_then(|it| it.runs).unwrap_or_default();
                 because(
                     Reason::Limited,
                     say!("Its type {type} is at its limit of {limit} at once.", type = task_type, limit = limit),

@@ -143,7 +143,7 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
     let pause = |it: &mut Situation| it.task.progress.status = status::PAUSED;
     let cancel = |it: &mut Situation| it.task.progress.open.as_mut().unwrap().cancelled = true;
     let abort = Control::Verdict { version: Name::fold("v2"), verdict: Verdict::Aborted };
-    let limit = Control::Limit { task_type: mail(), runs: 3 };
+    let limit = Control::Limit { task_type: mail(), limit: crate::control::limit::Limit::runs(3) };
     vec![
         (running(), Running, "running on w1 for 1m 30s."),
         (running().but(pause), Running, "running on w1"),

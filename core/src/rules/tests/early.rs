@@ -48,7 +48,10 @@ fn a_round_that_needs_more_than_a_claim_opens_when_it_is_due() {
     }
     let table = waiting("", "");
     let mut limited = table.snapshot();
-    limited.controls.0.push(Control::Limit { task_type: Name::fold("report"), runs: 5 });
+    limited.controls.0.push(Control::Limit {
+        task_type: Name::fold("report"),
+        limit: crate::control::limit::Limit::runs(5),
+    });
     assert_eq!(opened_early(&table, &limited).rows(), 0);
 }
 

@@ -154,7 +154,7 @@ pub fn type_table(
                 td.number data-label=(cx.t("Queued")) { (summary.queued) }
                 td data-label=(cx.t("Limit")) {
                     @if app.has_role(Role::Admin) {
-                        (control_buttons(cx, app, revisions, Control::Limit { task_type: name.clone(), runs: 0 }, html! {
+                        (control_buttons(cx, app, revisions, Control::Limit { task_type: name.clone(), limit: Default::default() }, html! {
                             input.short type="number" name="number" min="1" value=[limit] placeholder=(cx.t("None")) aria-label=(cx.t("Limit"));
                             (button("limit", cx.t("Set")))
                         }))

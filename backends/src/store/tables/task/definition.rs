@@ -21,6 +21,7 @@ record! {
             context_map: Option<String> = "contextMap",
             options: Option<String> = "options",
             priority: i64 = "priority",
+            group_id: Option<String> = "groupId",
         }
     }
 }
@@ -37,6 +38,7 @@ fn definition_columns(task: &TaskRow) -> Vec<Assignment> {
         context_map: task.context_map.clone(),
         options: task.options.clone(),
         priority: task.priority,
+        group_id: task.group_id.clone(),
     };
     row.into_columns()
 }

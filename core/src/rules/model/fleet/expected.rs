@@ -87,7 +87,10 @@ impl Orders {
     pub fn controls(&self) -> Controls {
         let name = Name::fold;
         let limits = self.limits.iter().map(|(task_type, runs)| {
-            runs.map(|runs| Control::Limit { task_type: name(task_type), runs })
+            runs.map(|runs| Control::Limit {
+                task_type: name(task_type),
+                limit: crate::control::limit::Limit::runs(runs),
+            })
         });
         let others = [
             self.held_type.map(|held| Control::Hold { task_type: Some(name(held)) }),

@@ -78,8 +78,8 @@ impl ControlsView {
                 Control::Hold { task_type: Some(_) } => view.held_types.push(subject),
                 Control::DrainHost { .. } => view.drained_hosts.push(subject),
                 Control::DrainWorker { .. } => view.drained_workers.push(subject),
-                Control::Limit { runs, .. } => {
-                    view.limits.insert(subject, *runs);
+                Control::Limit { limit, .. } => {
+                    view.limits.extend(limit.runs.map(|runs| (subject, runs)));
                 }
                 Control::Verdict { verdict: Verdict::Promoted, .. } => {
                     view.promoted_versions.push(subject)
