@@ -31,8 +31,11 @@ pub use self::queues::Queue;
 pub use self::queues::QueueRoom;
 pub use self::queues::{QueueHead, QueueStore, WaitingQueues};
 pub use self::runs::RunStore;
+pub use self::runs::claim::limits::StartWindow;
 pub use self::runs::claim::{Claim, Claimant, Claimed, Offer, TakenOver};
 pub use self::runs::committed::{Committed, WriteFailure};
+#[cfg(feature = "scheduler")]
+pub use self::runs::dispatch::{Dispatched, Dispatcher};
 #[cfg(feature = "scheduler")]
 pub use self::runs::due::{DueGroup, DueWork};
 pub use self::runs::early::PreciseTime;
@@ -42,7 +45,7 @@ pub use self::runs::hand_over::HandedOver;
 pub use self::runs::mark::ClientStatements;
 pub use self::runs::mark::{MarkState, TaskCheck};
 #[cfg(feature = "scheduler")]
-pub use self::runs::open::{OpenCounts, Opened};
+pub use self::runs::open::{OpenCounts, Opened, batch::Findings};
 #[cfg(feature = "scheduler")]
 pub use self::runs::reconcile::{EditScan, Edits, RunPage};
 pub use self::runs::renew::{LeaseStatus, ProgressUpdate};

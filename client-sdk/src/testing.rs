@@ -4,10 +4,12 @@
 //! uses the real workers and the real scheduling rules.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use taskbell_backends::store::{Committed, StoreError};
+use taskbell_backends::store::{Committed, Dispatcher, StoreError};
 use taskbell_core::run::history::Entry;
 use taskbell_core::run::{Run, RunState};
 use taskbell_core::{duration, time};
@@ -169,7 +171,11 @@ impl Simulation {
         let opened_extras = store.runs().open_extras(&due_work, announce).await?;
         let groups: Vec<_> = due_work.due.into_iter().map(|group| (group, usize::MAX)).collect();
         let counts = store.runs().open_groups(&groups, announce).await?;
-        let worked = opened_extras || counts.changed_rows > 0;
+        let queued = AtomicBool::new(false);
+        let note_queued = |step: Committed| _ = queued.fetch_or(!step.messages.is_empty(), Relaxed);
+        let due_work = store.runs().due_work().await?;
+        store.runs().dispatch(&mut Dispatcher::default(), &due_work, note_queued).await?;
+        let worked = opened_extras || counts.changed_rows > 0 || queued.into_inner();
         let mut edited = Vec::new();
         let mut cursor = None;
         loop {
@@ -184,7 +190,7 @@ impl Simulation {
         let steps = [
             store.runs().reconcile(&edited).await?,
             store.queues().wake_delayed().await?,
-            store.queues().wake_limited().await?,
+            store.runs().wake_ordered(&store.queues().mutexes_with_order().await?).await?,
             store.queues().wake_waiters(&store.queues().unheld_mutexes().await?).await?,
         ];
         let did_something = |step: &Committed| !step.messages.is_empty() || step.due_in.is_some();

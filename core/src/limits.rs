@@ -24,6 +24,10 @@ pub const RESULT_BYTES: usize = 16_384;
 #[cfg(feature = "admin")]
 pub const TASKS_AT_ONCE: usize = 1000;
 pub const MAX_PRIORITY: u8 = 4;
+/// The max runs queued for one route and priority. The rest of a backlog stays in `Task` or stays
+/// delayed, where it costs the broker and the workers nothing.
+#[cfg(feature = "scheduler")]
+pub const QUEUE_CAP: usize = 1000;
 
 /// Servers poll at least this often, so a task that is due later needs no wake-up.
 pub const MAX_POLL: Duration = Duration::from_secs(60);

@@ -17,6 +17,9 @@ pub struct Route {
     pub worker: Option<String>,
 }
 
+/// Identifies a queue: a route and a priority.
+pub type QueueKey = (Route, u8);
+
 impl Route {
     pub fn new(task_type: &str, canary: Option<&str>) -> Self {
         Self { task_type: Name::fold(task_type), canary: Name::optional(canary), worker: None }

@@ -18,9 +18,12 @@ mod edits;
 pub mod expire;
 mod finish;
 mod fire_times;
+pub mod limits;
 mod links;
 #[cfg(test)]
 mod model;
+#[cfg(feature = "scheduler")]
+pub mod new_runs;
 #[cfg(feature = "scheduler")]
 mod open;
 mod overdue;
@@ -37,6 +40,8 @@ mod split;
 mod startable;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "scheduler")]
+pub mod turns;
 #[cfg(feature = "admin")]
 mod upcoming;
 

@@ -31,8 +31,10 @@ words! {
         Delayed = "delayed",
         /// Waits for its mutex.
         Parked = "parked",
-        /// Waits until its type is below its limit.
+        /// Waits for room under its type's limits, or for its group's turn.
         Limited = "limited",
+        /// Waits until the earlier ordered tasks of its mutex are done.
+        Ordered = "ordered",
         /// Waits for a pause or hold to end, or for a server to reconcile it with an edit.
         Held = "held",
     }
@@ -203,7 +205,7 @@ pub struct Run {
     pub failover: Failover,
     pub state: RunState,
     /// Depends on the state. Queued: when it was queued. Leased: when the lease expires. Delayed:
-    /// when to queue it. Parked or limited: its planned time, which orders the waiters.
+    /// when to queue it. Parked, limited or ordered: its planned time, which orders the waiters.
     pub wake_at: Timestamp,
     /// Starts of the handler, however they ended.
     pub attempt: u32,
@@ -213,6 +215,11 @@ pub struct Run {
     pub completion: Option<Completion>,
     /// If its round was opened before it was due, a digest of the options that shaped it.
     pub early_options: Option<String>,
+}
+
+/// How the lines of one queue's limited runs start. A `:` and the group follow.
+pub fn limited_lines(route: &Route, priority: u8) -> String {
+    format!("{}\t{}\t{priority}", route.task_type, route.canary.as_ref().map_or("", Name::as_str))
 }
 
 impl Run {
@@ -269,17 +276,20 @@ impl Run {
         !self.origin.is_extra() && task.progress.next_trigger_time != opened_with
     }
 
-    /// The group that the run waits in, and its priority rank there (lowest first). Together with
+    /// The line that the run waits in, and its priority rank there (lowest first). Together with
     /// the state and the wake time, these let one index serve every query for runs. They are
-    /// stored in the columns `line` and `place`. A delayed run has no group, unless the store has
+    /// stored in the columns `line` and `place`. A delayed run has no line, unless the store has
     /// deferred it because its queue is full.
-    pub fn group(&self) -> (String, u8) {
+    pub fn line(&self) -> (String, u8) {
         let rank = MAX_PRIORITY - self.placement.priority;
         let mutex = || self.placement.mutex.as_ref().map(ToString::to_string).unwrap_or_default();
         match self.state {
             RunState::Queued => (self.route().key(), rank),
-            RunState::Parked | RunState::Leased => (mutex(), rank),
-            RunState::Limited => (self.placement.route.task_type.to_string(), rank),
+            RunState::Parked | RunState::Ordered | RunState::Leased => (mutex(), rank),
+            RunState::Limited => {
+                let Placement { route, priority, group, .. } = &self.placement;
+                (format!("{}:{group}", limited_lines(route, *priority)), rank)
+            }
             RunState::Delayed | RunState::Held => (String::new(), 0),
         }
     }
@@ -288,6 +298,13 @@ impl Run {
     #[must_use]
     pub fn moved(self, state: RunState, wake_at: Timestamp) -> Self {
         Self { state, wake_at, holder: None, ..self }
+    }
+
+    /// The run, waiting in `state` in the order of its planned time.
+    #[must_use]
+    pub fn waiting(self, state: RunState) -> Self {
+        let scheduled_at = self.scheduled_at;
+        self.moved(state, scheduled_at)
     }
 
     /// A new run in the same round, ready to start.

@@ -25,7 +25,7 @@ pub use self::schedule_key::REJECTED;
 pub use self::timing::Timing;
 pub(crate) use self::timing::{fire_time_from, fire_times_digest, first_due, new_plan};
 use crate::name::Name;
-use crate::route::Route;
+use crate::route::{QueueKey, Route};
 use crate::schedule::recurrence::Recurrence;
 use crate::time::zone;
 use crate::{limits, time, words};
@@ -91,6 +91,9 @@ pub struct TaskRow {
     pub requested: bool,
     /// A generated column, computed from the columns that say when the task runs.
     pub schedule_key: Option<String>,
+    /// The row has no `insertOrder`: it is older than the column, or MySQL left out the default
+    /// because its INSERT named no columns.
+    pub lacks_insert_order: bool,
     pub progress: Progress,
 }
 
@@ -161,6 +164,12 @@ pub struct Placement {
     pub group: String,
 }
 
+impl Placement {
+    pub fn queue(&self) -> QueueKey {
+        (self.route.clone(), self.priority)
+    }
+}
+
 /// What a worker needs from a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Work {
@@ -222,6 +231,10 @@ impl TaskRow {
         self.options().ok().and_then(|options| options.after).unwrap_or_default()
     }
 
+    pub fn is_ordered(&self) -> bool {
+        self.mutex_id.is_some() && self.options().is_ok_and(|options| options.is_ordered())
+    }
+
     pub fn has_parents(&self) -> bool {
         !self.parents().is_empty()
     }
@@ -275,6 +288,11 @@ impl TaskRow {
     pub fn work(&self) -> Result<Work, Invalid> {
         if !(0..i32::MAX.into()).contains(&self.progress.round) {
             return Err(Invalid::new("round", format!("{} is out of range", self.progress.round)));
+        }
+        if self.lacks_insert_order && self.is_ordered() {
+            let cause = "ordered: the row's place in the order is unknown; delete it, and add it \
+                         again with an INSERT that names its columns";
+            return Err(Invalid::new("options", cause));
         }
         let data = json_text("dataMap", &self.data_map)?;
         check_json::<IgnoredAny>("dataMap", data)?;

@@ -5,9 +5,11 @@
 //! is copied at most once, and an interrupted upgrade is simply planned again.
 
 pub mod change;
+mod flow_control;
 mod schedule_edits;
 
 use self::change::{Change, Sql, column, drop_index, index};
+use self::flow_control::FLOW_CONTROL;
 use self::schedule_edits::SCHEDULE_EDITS;
 
 /// The oldest release that can use the schema that these migrations produce.
@@ -81,6 +83,8 @@ pub const MIGRATIONS: &[Migration] = &[
     create!("024_summaries", "TaskSummary"),
     create!("025_bulk_actions", "TaskBulk"),
     create!("026_bulk_items", "TaskBulkItem"),
+    alter("027_flow_control", FLOW_CONTROL),
+    create!("028_rates", "TaskRate"),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;
@@ -118,6 +122,8 @@ macro_rules! normalized {
         concat!("lower(trim(", $column, ", char(9, 10, 13, 32, 160, 12288)))")
     };
 }
+
+use normalized;
 
 const EXACT_NAMES: &[Change] = &[
     column(

@@ -8,6 +8,7 @@ mod dependencies;
 mod early;
 mod edits;
 mod extra_rounds;
+mod flow;
 mod mutexes;
 mod outcomes;
 mod prefetch;

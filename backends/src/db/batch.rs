@@ -98,4 +98,19 @@ impl Db<'_> {
         }
         Ok(found)
     }
+
+    /// Runs a SELECT whose parameters are the batch and then `value`.
+    #[cfg(feature = "scheduler")]
+    pub async fn select_batch_with(
+        &mut self,
+        sql: String,
+        rows: Batch,
+        value: impl super::value::Encode + Clone,
+    ) -> Result<Vec<Row>> {
+        let mut found = Vec::new();
+        for chunk in rows.0 {
+            found.extend(self.select(Sql::new(&sql).bind(chunk).bind(&value)).await?);
+        }
+        Ok(found)
+    }
 }

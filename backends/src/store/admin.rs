@@ -8,6 +8,7 @@ mod definitions;
 mod doctor;
 mod executors;
 mod failures;
+mod flow;
 mod graph;
 mod health;
 mod heartbeat;

@@ -4,6 +4,7 @@
 //! |-------------|----------|----------------------------------------------------------------|
 //! | `due`       | server   | Finds the groups of tasks whose time has come.                 |
 //! | `open`      | server   | Opens a round for each due task, and queues its runs.          |
+//! | `dispatch`  | server   | Queues runs in turns, where there are groups or limits.        |
 //! | `claim`     | worker   | Leases queued runs, each under a fencing token.                |
 //! | `lock`      | worker   | Gives a run a new token once it holds its mutex.               |
 //! | `renew`     | worker   | Extends leases, and saves the handlers' progress.              |
@@ -17,12 +18,15 @@
 //!
 //! A handler's own `transaction` writes a `mark`, which makes `finish` record a success.
 //! `early` checks a run that was claimed before it was due, and `hand_over` passes a mutex on.
+//! `order` wakes the next ordered task, and `requeue` ends a run's wait.
 //! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
 //! `quarantine`, and `retrier` repeats its steps on a separate connection.
 
 mod changes;
 pub(crate) mod claim;
 pub(crate) mod committed;
+#[cfg(feature = "scheduler")]
+pub(crate) mod dispatch;
 #[cfg(feature = "scheduler")]
 pub(crate) mod due;
 pub(crate) mod early;
@@ -37,9 +41,11 @@ pub(crate) mod mark;
 mod marked_tasks;
 #[cfg(feature = "scheduler")]
 pub(crate) mod open;
+pub(crate) mod order;
 mod quarantine;
 pub(crate) mod reconcile;
 pub(crate) mod renew;
+pub(crate) mod requeue;
 #[cfg(feature = "scheduler")]
 pub(crate) mod retrier;
 #[cfg(all(feature = "scheduler", feature = "sqlite"))]
@@ -53,6 +59,7 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use self::changes::ChangeWriter;
+use self::claim::limits::Lead;
 #[cfg(feature = "scheduler")]
 use self::due::Cursors;
 #[cfg(feature = "scheduler")]
@@ -67,6 +74,7 @@ pub struct RunStore {
     db: Database,
     writer: ChangeWriter,
     last_draw: Arc<LastDraw>,
+    lead: Arc<Lead>,
     #[cfg(feature = "scheduler")]
     cursors: Cursors,
     #[cfg(feature = "scheduler")]
@@ -80,6 +88,7 @@ impl RunStore {
             db,
             writer: ChangeWriter::default(),
             last_draw: Arc::default(),
+            lead: Arc::default(),
             #[cfg(feature = "scheduler")]
             cursors: Cursors::default(),
             #[cfg(feature = "scheduler")]

@@ -1,9 +1,10 @@
 //! The tables, as plain functions on a `Db`: one file for each, named for it.
 //!
 //! A file lists its table's columns once, in a `record!`, and holds the statements that more than
-//! one handle needs. `chains` and `snapshot` combine several tables.
+//! one handle needs. `chains`, `limit_usage` and `snapshot` combine several tables.
 
 pub(crate) mod chains;
+pub(crate) mod limit_usage;
 pub(crate) mod snapshot;
 pub(crate) mod task;
 pub(crate) mod task_audit;
@@ -12,6 +13,7 @@ pub(crate) mod task_history;
 pub(crate) mod task_link;
 #[cfg(feature = "admin")]
 pub(crate) mod task_memo;
+pub(crate) mod task_rate;
 pub(crate) mod task_request;
 pub(crate) mod task_round;
 pub(crate) mod task_run;

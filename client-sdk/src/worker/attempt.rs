@@ -15,10 +15,10 @@ use super::announce::Announcer;
 use super::execute::{Executed, HandlerRunner};
 use super::extension::{Disposition, Extension};
 use super::finish::{Finisher, Recorded, Urgency};
-use super::limit::LimitWaker;
 use super::lock::{Blocked, Mutexes};
 use super::renew::{ActiveLock, RenewalGuard, Renewer};
 use super::slots::{Slot, Slots};
+use super::waiters::WaiterWaker;
 use crate::Context;
 
 /// A mutex is held until the outcome is recorded, but no longer than this after the handler has
@@ -39,7 +39,7 @@ pub(crate) struct Attempts {
     pub(super) runner: HandlerRunner,
     pub(super) renewer: Arc<Renewer>,
     pub(super) finisher: Finisher,
-    pub(super) limits: Arc<LimitWaker>,
+    pub(super) waiters: Arc<WaiterWaker>,
     pub(super) announcer: Arc<Announcer>,
     pub(super) extension: Option<Arc<dyn Extension>>,
 }
@@ -109,7 +109,7 @@ impl Attempts {
         let report = Report::new(claim.lease.clone(), ending);
         self.finisher.record(report, slot, Urgency::Now).await;
         if claim.is_limited {
-            self.limits.request_wake();
+            self.waiters.wake_limited();
         }
     }
 
@@ -122,6 +122,8 @@ impl Attempts {
         slot: Option<Slot>,
     ) {
         let is_limited = claim.is_limited;
+        let ordered =
+            claim.work.placement.mutex.clone().filter(|_| claim.work.options.is_ordered());
         let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock.clone());
         let executed = self.runner.execute(claim, &renewal.active, slot).await;
 
@@ -140,7 +142,10 @@ impl Attempts {
             Some(lock) => Box::pin(self.finish_and_unlock(executed, renewal, lock)).await,
         };
         if is_limited {
-            self.limits.request_wake();
+            self.waiters.wake_limited();
+        }
+        if let Some(mutex) = ordered {
+            self.waiters.wake_ordered(mutex);
         }
         if let Disposition::RecordAndSignal(recorded) = disposition {
             recorded.cancel();

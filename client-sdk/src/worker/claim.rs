@@ -29,9 +29,9 @@ use self::sweep::Sweeper;
 use super::announce::DELIVERY_TIMEOUT;
 use super::attempt::Attempts;
 use super::capacity;
-use super::limit::LimitWaker;
 use super::routes::AllowedRoutes;
 use super::slots::Slots;
+use super::waiters::WaiterWaker;
 
 /// A route's messages are requeued for other workers once this one has had no room for them for
 /// `MAX_FULL`, or once the first of them has waited for `MAX_INBOX_WAIT`.
@@ -50,7 +50,7 @@ pub(crate) struct Claimer {
     pub(super) broker: Option<Arc<dyn Broker>>,
     pub(super) routes: Arc<AllowedRoutes>,
     pub(super) slots: Slots,
-    pub(super) limits: Arc<LimitWaker>,
+    pub(super) waiters: Arc<WaiterWaker>,
     pub(super) attempts: Arc<Attempts>,
 }
 
@@ -110,6 +110,8 @@ struct ClaimLoop<'a> {
     /// No claim or sweep starts before this time. See `SETTLE_DELAY`.
     settled: Instant,
     last_claim: Instant,
+    /// Its messages were stale, and more such may be ahead of those that count.
+    last_claim_was_empty: bool,
     next_hold_check: Instant,
 }
 
@@ -138,6 +140,7 @@ impl<'a> ClaimLoop<'a> {
             resuming_until: None,
             settled: now,
             last_claim: now,
+            last_claim_was_empty: false,
             next_hold_check: now,
         }
     }

@@ -12,7 +12,7 @@ use taskbell_core::run::history::excerpt;
 use taskbell_core::run::retry::Policy;
 use tokio::runtime::Handle;
 use tokio::task::JoinError;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{Instrument, Span, warn};
 
@@ -65,6 +65,12 @@ impl HandlerRunner {
         active: &Arc<ActiveLease>,
         mut slot: Option<Slot>,
     ) -> Executed {
+        if let Some(window) = claim.start_window {
+            self.store.runs().note_ready(window);
+            if window.from > Instant::now().into_std() {
+                Box::pin(sleep_until(window.from.into())).await;
+            }
+        }
         let guard = LeaseCommitGuard::new(active.clone());
         let handler = self.handlers[&claim.work.placement.route.task_type].clone();
         let policy = Policy::of(&claim.work, handler.options.defaults);
@@ -169,7 +175,17 @@ impl HandlerRunner {
 
         let time_left =
             policy.timeout.map_or(Duration::MAX, |limit| limit.saturating_sub(cx.elapsed()));
-        let running = handler.run(self.hooks.clone(), cx.clone()).instrument(span);
+        let (hooks, cx_for_handler) = (self.hooks.clone(), cx.clone());
+        let (window, cancel_late) = (cx.0.claim.start_window, cancel.clone());
+        let running = async move {
+            // A late start could exceed the rate, so it is checked as late as possible.
+            if window.is_some_and(|window| Instant::now().into_std() > window.until) {
+                cancel_late.request(Ending::NotStarted);
+                return Ok(());
+            }
+            handler.run(hooks, cx_for_handler).await
+        };
+        let running = running.instrument(span);
         let mut running = AbortOnDropHandle::new(self.handlers_runtime.spawn(running));
         tokio::select! {
             biased;

@@ -83,7 +83,9 @@ impl Attempts {
     fn may_hand_over(&self, executed: &Executed, lock: &ActiveLock) -> bool {
         let Executed { cx, report, in_doubt_until, .. } = executed;
         let has_ended_cleanly = report.ending == Ending::Succeeded && in_doubt_until.is_none();
+        // Near a limit, the next waiter would take the room from runs that have waited for it.
         cx.0.claim.has_mutex_waiters
+            && !cx.0.claim.is_limited
             && has_ended_cleanly
             && report.split.is_none()
             && lock.validity.confirmed.elapsed() < MAX_HELD

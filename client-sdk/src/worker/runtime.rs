@@ -16,7 +16,6 @@ use super::attempt::Attempts;
 use super::claim::Claimer;
 use super::execute::HandlerRunner;
 use super::finish::{self, FinishLoop};
-use super::limit::LimitWaker;
 use super::lock::Mutexes;
 use super::logs::LogWriter;
 use super::registry::{Identity, Registry};
@@ -24,6 +23,7 @@ use super::renew::Renewer;
 use super::routes::AllowedRoutes;
 use super::services::Services;
 use super::slots::Slots;
+use super::waiters::WaiterWaker;
 use super::{Shutdown, Worker};
 use crate::Error;
 use crate::event::{Events, WorkerEvent};
@@ -42,7 +42,7 @@ pub(crate) struct Runtime {
     pub renewer: Arc<Renewer>,
     pub slots: Slots,
     routes: Arc<AllowedRoutes>,
-    limits: Arc<LimitWaker>,
+    waiters: Arc<WaiterWaker>,
     announcer: Arc<Announcer>,
     events: Events,
     running_handlers: TaskTracker,
@@ -107,7 +107,7 @@ impl Runtime {
             Arc::new(Mutexes::new(locks, admission, &store, announcer.clone(), &settings));
         let (finisher, finish_loop) =
             finish::channel(&app, store.runs().clone(), announcer.clone());
-        let limits = Arc::new(LimitWaker::default());
+        let waiters = Arc::new(WaiterWaker::default());
         let routes = Arc::new(AllowedRoutes::new(registration.clone(), &controls));
         let options = worker.handlers.iter().map(|(name, handler)| (name, handler.options));
         let slots = Slots::new(worker.slots, worker.memory_capacity, options);
@@ -141,7 +141,7 @@ impl Runtime {
             runner,
             renewer: renewer.clone(),
             finisher,
-            limits: limits.clone(),
+            waiters: waiters.clone(),
             announcer: announcer.clone(),
             extension: worker.extension,
         });
@@ -151,7 +151,7 @@ impl Runtime {
             broker,
             routes: routes.clone(),
             slots: slots.clone(),
-            limits: limits.clone(),
+            waiters: waiters.clone(),
             attempts: attempts.clone(),
         };
         events.emit(WorkerEvent::Joined(registration));
@@ -163,7 +163,7 @@ impl Runtime {
             renewer,
             slots,
             routes,
-            limits,
+            waiters,
             announcer,
             events,
             running_handlers,
@@ -190,7 +190,7 @@ impl Runtime {
             () = finish_loop.run() => {}
             () = self.announcer.wake_servers_loop() => {}
             () = self.routes.poll_loop(self.store.controls(), on_poll) => {}
-            () = self.limits.wake_loop(self.store.queues(), &self.announcer) => {}
+            () = self.waiters.wake_loop(self.store.runs(), &self.announcer) => {}
         }
     }
 

@@ -47,6 +47,7 @@ impl Slots {
             let group = Group { id, memory };
             TypeState {
                 running: 0,
+                awaiting_start: 0,
                 concurrency,
                 group,
                 last_taken: None,
@@ -109,6 +110,15 @@ impl Slots {
 
     pub fn remove_prefetched(&self) {
         self.0.send_modify(|usage| usage.prefetched -= 1);
+    }
+
+    /// Counts a claimed run that waits for its start time. It takes room only from its own type.
+    pub fn add_awaiting_start(&self, task_type: &Name) {
+        self.0.send_modify(|usage| usage.count_awaiting_start(task_type, 1));
+    }
+
+    pub fn remove_awaiting_start(&self, task_type: &Name) {
+        self.0.send_modify(|usage| usage.count_awaiting_start(task_type, -1));
     }
 
     fn take_if(&self, task_type: &Name, may_take: impl FnOnce(&Usage) -> bool) -> Option<Slot> {

@@ -1,6 +1,7 @@
 //! Why a task is not running, in one sentence.
 
 mod delays;
+mod flow;
 mod parents;
 mod runs;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use crate::chain::PendingPeriod;
 use crate::limits::truncate;
 use crate::route::Route;
 use crate::rules::backfill::BackfillPlan;
+use crate::rules::limits::Reached;
 use crate::rules::snapshot::Snapshot;
 use crate::run::history::{Entry, Outcome};
 use crate::run::request::Request;
@@ -44,6 +46,7 @@ words! {
         NoWorker = "no_worker",
         SlotsBusy = "slots_busy",
         Limited = "limited",
+        Ordered = "ordered",
         Mutex = "mutex",
         Retry = "retry",
         Snoozed = "snoozed",
@@ -95,6 +98,10 @@ pub struct Situation {
     pub pending_periods: Vec<PendingPeriod>,
     /// The run that holds its mutex, and that run's app if it is another.
     pub mutex_holder: Option<(Option<String>, Run)>,
+    /// If it is ordered, the first task of its mutex that is not done, unless that is itself.
+    pub earlier_task: Option<TaskRow>,
+    /// The limit that has no room for one more run of its group.
+    pub reached_limit: Option<Reached>,
     /// Extra rounds that were asked for and have not begun.
     pub requests: Vec<Request>,
     /// The root of its chain, if its backfill takes its fire times from there.

@@ -36,6 +36,11 @@ impl Limit {
     }
 
     #[doc(hidden)]
+    pub fn has_rate(&self) -> bool {
+        self.rate.is_some() || self.rate_per_group.is_some()
+    }
+
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), Invalid> {
         for (key, runs) in [("runs", self.runs), ("runs_per_group", self.runs_per_group)] {
             if runs == Some(0) {

@@ -9,23 +9,26 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::early::earliest_start;
+use super::limits::{CLAIM_AHEAD, LimitUsage};
 use super::snapshot::Snapshot;
 use super::startable::startable;
 use crate::control::Controls;
 use crate::control::canary::Verdict;
+use crate::control::limit::Limit;
 use crate::name::Name;
+use crate::route::Route;
 use crate::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
 use crate::run::{Failover, Holder, Run, RunState, Step, Via};
-use crate::task::{TaskRow, Work};
+use crate::task::{Placement, TaskRow, Work};
 use crate::time;
 use crate::worker::Registration;
 
-/// A run's position among the waiters for a mutex or a limit: its priority rank, then its planned
+/// A run's position among the waiters for a mutex: its priority rank, then its planned
 /// time. The lowest goes first.
 pub type Position = (u8, Timestamp);
 
 pub fn position(run: &Run) -> Position {
-    (run.group().1, run.scheduled_at)
+    (run.line().1, run.scheduled_at)
 }
 
 /// What the store has read for one batch of claims.
@@ -33,14 +36,15 @@ pub fn position(run: &Run) -> Position {
 pub struct ClaimFacts {
     /// The first parked run of each mutex that the batch's runs name, if it has one.
     pub first_parked: HashMap<Name, Position>,
-    /// The first waiting run of each of the batch's types that has a limit, if it has one.
-    pub first_limited: HashMap<Name, Position>,
+    /// The ids of the batch's ordered tasks that have an earlier one which is not done.
+    pub behind_in_order: HashSet<String>,
     /// By task id. Answers [`MissingFact::TaskHasLeasedRun`].
     pub task_has_leased_run: HashMap<String, bool>,
     /// Answers [`MissingFact::WorkerRunsSuspect`].
     pub worker_runs_suspect: Option<bool>,
-    /// By type. Answers [`MissingFact::LimitUsage`].
-    pub limit_usage: HashMap<Name, LimitUsage>,
+    /// By type. Answers [`MissingFact::LimitUsage`]. The value is `None` if another transaction has
+    /// locked the limit, so that this batch may start no run of the type.
+    pub limits: HashMap<Name, Option<LockedLimit>>,
 }
 
 /// A fact that the store must add to [`ClaimFacts`] before it calls the rule again. Each describes
@@ -51,18 +55,25 @@ pub enum MissingFact {
     TaskHasLeasedRun { task_id: String },
     /// Whether the worker holds a run that has lost [`SUSPECT_LOST_LEASES`] leases or more.
     WorkerRunsSuspect,
-    /// How many runs of this type are leased. It is asked only for a run that has passed every
+    /// How much of this type's limits is in use. It is asked only for a run that has passed every
     /// other check, because the answer needs a lock.
-    LimitUsage { task_type: Name, limit: u32 },
+    LimitUsage { task_type: Name, limit: Limit },
 }
 
-/// How much of a type's limit is in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LimitUsage {
-    /// This many runs of the type are leased.
-    Leased(usize),
-    /// Another transaction has locked the limit, so this batch may start no run of the type.
-    Locked,
+/// A type's limits, as read under their lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockedLimit {
+    pub usage: LimitUsage,
+    /// The earliest time at which the worker could start a run.
+    pub earliest: Timestamp,
+}
+
+/// How a run was offered to the worker.
+#[derive(Clone, Copy, Debug)]
+pub struct Offered {
+    pub via: Via,
+    /// False if the worker would prefetch the run.
+    pub has_slot: bool,
 }
 
 /// What becomes of an offered run.
@@ -72,6 +83,8 @@ pub enum Decision {
     Lease(Granted),
     /// The run may not start now. This is its row in the state in which it waits.
     Wait(Run),
+    /// The run stays queued, because it may not be prefetched.
+    NeedsSlot,
 }
 
 /// A run that the worker may start.
@@ -82,8 +95,10 @@ pub struct Granted {
     pub work: Work,
     /// The worker's version, unless it is stable or has been promoted.
     pub canary: Option<Name>,
-    /// Its type has a limit, so its end may make room for another run.
+    /// A limit on runs at once is nearly reached, so its end may make room for another run.
     pub is_limited: bool,
+    /// When it must start, if its type has a rate.
+    pub start_at: Option<Timestamp>,
     /// Other runs are waiting for its mutex.
     pub has_mutex_waiters: bool,
     /// It is not due yet.
@@ -102,10 +117,10 @@ pub fn may_wait_leased(run: &Run, is_limited: bool) -> bool {
     survives_worker && !is_limited && run.placement.mutex.is_none()
 }
 
-/// Whether a worker may claim the run before it has a slot for it.
-pub fn may_prefetch(run: &Run, snapshot: &Snapshot) -> bool {
-    let is_limited = snapshot.controls.limit(&run.placement.route.task_type).is_some();
-    may_wait_leased(run, is_limited) && earliest_start(run, snapshot.at.now) == snapshot.at.now
+/// Whether a worker may claim the run before it has a slot for it, as far as is known without its
+/// type's limits.
+pub fn may_prefetch(run: &Run, now: Timestamp) -> bool {
+    may_wait_leased(run, false) && earliest_start(run, now) == now
 }
 
 /// Decides the runs that one worker claims in one transaction.
@@ -122,7 +137,8 @@ pub struct ClaimBatch<'a> {
 /// The leases that a batch has granted. The store has not written them yet, so no fact has them.
 #[derive(Debug, Default)]
 struct GrantedSoFar {
-    count_by_limited_type: HashMap<Name, usize>,
+    /// By type, the usage with these leases added.
+    limit_usage: HashMap<Name, LimitUsage>,
     has_suspect: bool,
 }
 
@@ -145,7 +161,7 @@ impl<'a> ClaimBatch<'a> {
         run: &Run,
         task: Option<&TaskRow>,
         token: u64,
-        via: Via,
+        offered: Offered,
         facts: &ClaimFacts,
     ) -> Result<Decision, MissingFact> {
         let now = self.snapshot.at.now;
@@ -161,6 +177,10 @@ impl<'a> ClaimBatch<'a> {
         if is_suspect(run) && self.worker_runs_suspect(facts)? {
             return wait(RunState::Delayed, time::after(now, SUSPECT_WAIT));
         }
+        if work.options.is_ordered() && facts.behind_in_order.contains(&run.key.task_id) {
+            let run = Run { placement: work.placement, ..run.clone() };
+            return Ok(Decision::Wait(run.waiting(RunState::Ordered)));
+        }
         // Waiters are served in FIFO order within a priority, so a run may not pass an earlier one.
         // If the task's placement was edited, the run's position is out of date and is ignored.
         if let Some(mutex) = &work.placement.mutex
@@ -169,11 +189,32 @@ impl<'a> ClaimBatch<'a> {
         {
             return wait(RunState::Parked, run.scheduled_at);
         }
-        let task_type = &run.placement.route.task_type;
-        if is_behind(run, facts.first_limited.get(task_type)) || !self.has_room(task_type, facts)? {
-            return wait(RunState::Limited, run.scheduled_at);
+        let Placement { route: Route { task_type, .. }, group, .. } = &work.placement;
+        let (mut is_limited, mut start_at) = (false, None);
+        if let Some(limit) = self.snapshot.controls.limit(task_type) {
+            let missing = || MissingFact::LimitUsage { task_type: task_type.clone(), limit };
+            let Some(locked) = facts.limits.get(task_type).ok_or_else(missing)? else {
+                return wait(RunState::Limited, run.scheduled_at);
+            };
+            let usage = self.granted.limit_usage.entry(task_type.clone());
+            let usage = usage.or_insert_with(|| locked.usage.clone());
+            let Ok(start) = usage.next_start(&limit, group, locked.earliest, CLAIM_AHEAD) else {
+                return wait(RunState::Limited, run.scheduled_at);
+            };
+            is_limited = usage.is_near(&limit, group);
+            if is_limited && !offered.has_slot {
+                return Ok(Decision::NeedsSlot);
+            }
+            usage.add(&limit, group, locked.earliest);
+            start_at = limit.has_rate().then_some(start);
         }
-        Ok(Decision::Lease(self.grant(run.clone(), work, token, via, facts)))
+        let granted = self.grant(run.clone(), work, token, offered.via, start_at, facts);
+        Ok(Decision::Lease(Granted { is_limited, ..granted }))
+    }
+
+    /// How much of each type's limits is in use once this batch has committed.
+    pub fn limit_usage(&self) -> &HashMap<Name, LimitUsage> {
+        &self.granted.limit_usage
     }
 
     fn worker_runs_suspect(&self, facts: &ClaimFacts) -> Result<bool, MissingFact> {
@@ -183,32 +224,19 @@ impl<'a> ClaimBatch<'a> {
         facts.worker_runs_suspect.ok_or(MissingFact::WorkerRunsSuspect)
     }
 
-    /// Whether one more run of the type may start. A type without a limit always has room.
-    fn has_room(&self, task_type: &Name, facts: &ClaimFacts) -> Result<bool, MissingFact> {
-        let Some(limit) = self.snapshot.controls.limit(task_type).and_then(|it| it.runs) else {
-            return Ok(true);
-        };
-        match facts.limit_usage.get(task_type) {
-            None => Err(MissingFact::LimitUsage { task_type: task_type.clone(), limit }),
-            Some(LimitUsage::Locked) => Ok(false),
-            Some(LimitUsage::Leased(leased)) => {
-                let granted = self.granted.count_by_limited_type.get(task_type).unwrap_or(&0);
-                Ok(leased + granted < limit as usize)
-            }
-        }
-    }
-
     fn grant(
         &mut self,
         mut run: Run,
         work: Work,
         token: u64,
         via: Via,
+        start_at: Option<Timestamp>,
         facts: &ClaimFacts,
     ) -> Granted {
         let Snapshot { at, controls, .. } = self.snapshot;
         let task_type = &work.placement.route.task_type;
-        let started_at = earliest_start(&run, at.now);
+        let due_at = earliest_start(&run, at.now);
+        let started_at = start_at.map_or(due_at, |start| start.max(due_at));
         run.holder = Some(Holder { token, worker: self.worker.id.clone(), via, started_at });
         run.state = RunState::Leased;
         run.wake_at = time::after(started_at, self.lease);
@@ -219,17 +247,14 @@ impl<'a> ClaimBatch<'a> {
             run.step = Step::Before;
         }
 
-        let is_limited = controls.limit(task_type).is_some();
-        if is_limited {
-            *self.granted.count_by_limited_type.entry(task_type.clone()).or_default() += 1;
-        }
         self.granted.has_suspect |= is_suspect(&run);
 
         let is_promoted = |version: &Name| controls.verdict(version) == Some(Verdict::Promoted);
         let canary = self.worker.canary.clone().filter(|version| !is_promoted(version));
         let mutex = work.placement.mutex.as_ref();
         let has_mutex_waiters = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
-        Granted { run, work, canary, is_limited, has_mutex_waiters, is_early: started_at > at.now }
+        let is_early = due_at > at.now;
+        Granted { run, work, canary, is_limited: false, start_at, has_mutex_waiters, is_early }
     }
 }
 

@@ -158,16 +158,17 @@ fn update_for(run: &Run, task: &TaskRow, is_valid: bool, snapshot: &Snapshot) ->
         }
     }
 
-    let same_group = next.group().0 == run.group().0;
+    let same_line = next.line().0 == run.line().0;
     (next.state, next.wake_at) = match run.state {
         RunState::Delayed => (run.state, run.wake_at),
         _ if !may_run => (RunState::Held, run.wake_at),
-        RunState::Queued if next.group() == run.group() => (run.state, run.wake_at),
+        RunState::Queued if next.line() == run.line() => (run.state, run.wake_at),
         // A waiter keeps its place only while a worker could take it. Otherwise it would block the
         // runs behind it.
-        RunState::Parked | RunState::Limited if same_group && snapshot.is_served(&next.route()) => {
+        RunState::Parked | RunState::Limited if same_line && snapshot.is_served(&next.route()) => {
             (run.state, run.wake_at)
         }
+        RunState::Ordered if same_line && task.is_ordered() => (run.state, run.wake_at),
         _ => (RunState::Queued, snapshot.at.now),
     };
     (next != *run).then(|| RunUpdate::Becomes(Box::new(next)))

@@ -120,6 +120,7 @@ impl Alteration<'_> {
     fn add_column(&mut self, column: &definition::Column) {
         let mut wanted = Column::defined(column);
         wanted.collation = self.collation(&wanted, "");
+        self.defer_expression_default(&mut wanted);
         let sql = if wanted.generated { column.sql.clone() } else { self.sql(&wanted) };
         let after = column.after.map_or(String::new(), |name| format!(" AFTER {name}"));
         self.clauses.push(format!("ADD {} {sql}{after}", column.name));
@@ -158,7 +159,11 @@ impl Alteration<'_> {
             }
             _ => {}
         }
-        if found.default.is_none() && !found.nullable && wanted.default.is_some() {
+        // An expression is missing if an upgrade was interrupted before its follow-up.
+        let lacks_expression = wanted.has_expression_default() && !found.has_expression_default();
+        if lacks_expression
+            || (found.default.is_none() && !found.nullable && wanted.default.is_some())
+        {
             fixed.default = wanted.default;
             differences.push("has no default".into());
         }
@@ -177,16 +182,8 @@ impl Alteration<'_> {
             }
             _ => {}
         }
-        // With the binary log on, MySQL rejects a default such as `(uuid())` in an ALTER that adds
-        // columns. So the default is removed and restored afterwards. That uses MODIFY, because
-        // dumps miss a default that SET DEFAULT added.
-        let has_expression = fixed.default.as_ref().is_some_and(|default| default.starts_with('('));
-        if has_expression && !differences.is_empty() {
-            let table = self.state.name;
-            let name = &found.name;
-            let sql = self.sql(&fixed);
-            self.follow_up += &format!("\nALTER TABLE {table} MODIFY {name} {sql};");
-            fixed.default = None;
+        if !differences.is_empty() {
+            self.defer_expression_default(&mut fixed);
         }
         // MySQL's dumps put INVISIBLE in a versioned comment, which MariaDB skips, so restore it.
         fixed.invisible |= wanted.invisible;
@@ -201,6 +198,17 @@ impl Alteration<'_> {
         let named = |text| format!("{}.{} {text}", self.state.name, wanted.name);
         self.state.differences.extend(differences.into_iter().map(named));
         self.state.faults.extend(faults.into_iter().map(named));
+    }
+
+    /// With the binary log on, MySQL rejects a default such as `(uuid())` in an ALTER that adds
+    /// columns. So the default is set afterwards. That uses MODIFY, because dumps miss a default
+    /// that SET DEFAULT added.
+    fn defer_expression_default(&mut self, column: &mut Column) {
+        if column.has_expression_default() {
+            let (table, sql) = (self.state.name, self.sql(column));
+            self.follow_up += &format!("\nALTER TABLE {table} MODIFY {} {sql};", column.name);
+            column.default = None;
+        }
     }
 
     /// Whether a generated column's wanted expression uses a column that the table lacks. If so,

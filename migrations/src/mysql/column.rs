@@ -58,6 +58,10 @@ impl Column {
         }
     }
 
+    pub fn has_expression_default(&self) -> bool {
+        self.default.as_ref().is_some_and(|default| default.starts_with('('))
+    }
+
     pub fn holds_text(&self) -> bool {
         self.kind.contains("char") || self.kind.contains("text")
     }

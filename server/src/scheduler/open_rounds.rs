@@ -8,7 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
-use taskbell_backends::store::{DueGroup, DueWork, OpenCounts, QueueRoom, Store, StoreError};
+use taskbell_backends::store::{
+    Dispatcher, DueGroup, DueWork, OpenCounts, QueueRoom, Store, StoreError,
+};
 use taskbell_core::duration::next_backoff;
 use taskbell_core::route::Route;
 use taskbell_core::rules::early::MAX_EARLY;
@@ -28,6 +30,7 @@ const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 /// How often the groups whose first task stays due are searched for rows that replaced others.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_GROUPS_PER_SEARCH: usize = 16;
+const MUTEX_SEARCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A group's route, priority and first due time. It stays the same until the first task is opened.
 type GroupKey = (Route, u8, Option<Timestamp>);
@@ -52,6 +55,9 @@ pub(super) struct Opener<'a> {
     /// The last due time whose rounds were opened early, as far as they could be.
     opened_early: Option<Timestamp>,
     room: QueueRoom,
+    dispatcher: Dispatcher,
+    /// The earliest time of the next search for tasks behind a crowded mutex.
+    next_mutex_search: Instant,
 }
 
 impl<'a> Opener<'a> {
@@ -64,6 +70,8 @@ impl<'a> Opener<'a> {
             last_search: Instant::now(),
             opened_early: None,
             room: QueueRoom::default(),
+            dispatcher: Dispatcher::default(),
+            next_mutex_search: Instant::now(),
         }
     }
 
@@ -106,8 +114,24 @@ impl<'a> Opener<'a> {
         // Measure from before the query, so that its latency does not delay the wake-up.
         let queried_at = Instant::now();
         let due_work = self.store.runs().due_work().await?;
+        // An error from dispatching is returned later, so that the other queues are still filled.
+        let in_turns = self.dispatch(&due_work).await;
         let found = self.open_due(&due_work, queried_at).await?;
+        let found = if in_turns? { Found::Work } else { found };
         Ok(if self.open_upcoming(&due_work, queried_at).await? { Found::Work } else { found })
+    }
+
+    /// Fills the queues that have groups or limits. Returns whether there may be more to do at once.
+    async fn dispatch(&mut self, due_work: &DueWork) -> Result<bool, StoreError> {
+        let announce = |committed| _ = self.app.announce(committed);
+        let dispatched = self.store.runs().dispatch(&mut self.dispatcher, due_work, announce).await;
+        self.room.dispatched = self.dispatcher.queues().cloned().collect();
+        let dispatched = dispatched?;
+        if let Some(delay) = dispatched.again_in {
+            self.app.status.activity.record();
+            self.app.wake_timer.wake_in(delay);
+        }
+        Ok(self.open(&dispatched.to_open).await?.changed_rows > 0)
     }
 
     /// Opens the next rounds early, or sets the timer for that. Returns whether it opened any.
@@ -125,7 +149,9 @@ impl<'a> Opener<'a> {
         }
         self.opened_early = Some(next);
         self.app.status.activity.record();
-        let groups = self.with_room(&due_work.upcoming).await?;
+        let upcoming =
+            due_work.upcoming.iter().filter(|it| !self.dispatcher.has_waiters(&it.queue()));
+        let groups = self.with_room(upcoming.collect()).await?;
         Ok(self.open(&groups).await?.changed_rows > 0)
     }
 
@@ -160,7 +186,9 @@ impl<'a> Opener<'a> {
         self.app.status.activity.record();
         // Measure the room before the retries use it up, so that retries and new rounds cannot
         // starve each other.
-        let groups = self.with_room(&due_work.due).await?;
+        let (in_turns, due): (Vec<_>, Vec<_>) =
+            due_work.due.iter().partition(|it| self.dispatcher.fills(&it.queue()));
+        let groups = self.with_room(due).await?;
         // Errors from retries and extra rounds are returned later, so that the rest still runs.
         let woken = self.wake_retries(due_work, retry_due).await;
         if due_work.has_requests {
@@ -174,7 +202,8 @@ impl<'a> Opener<'a> {
         let extras =
             self.store.runs().open_extras(due_work, |committed| _ = app.announce(committed)).await;
         let counts = self.open(&groups).await?;
-        self.reconcile_replaced(&groups).await?;
+        self.reconcile_replaced(groups.iter().map(|(group, _)| group).chain(in_turns).collect())
+            .await?;
         if (woken? | extras?) || counts.changed_rows > 0 {
             return Ok(Found::Work);
         }
@@ -195,8 +224,9 @@ impl<'a> Opener<'a> {
         if due_work.has_deferred {
             let mut queues = self.store.queues().deferred_queues(&mut self.room).await?;
             while !queues.is_empty() {
-                queued_any |=
-                    self.app.announce(self.store.queues().wake_deferred(&mut queues).await?);
+                queued_any |= self
+                    .app
+                    .announce(self.store.queues().wake_deferred(&mut queues, &self.room).await?);
             }
         }
         if is_due {
@@ -206,17 +236,27 @@ impl<'a> Opener<'a> {
     }
 
     /// Opens one batch of rounds from each group.
-    async fn open(&self, groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
-        self.store.runs().open_groups(groups, |committed| _ = self.app.announce(committed)).await
+    async fn open(&mut self, groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
+        let runs = self.store.runs();
+        let mut counts =
+            runs.open_groups(groups, |committed| _ = self.app.announce(committed)).await?;
+        self.dispatcher.add(counts.found.queues_with_groups.drain());
+        if !counts.found.crowded.is_empty() && self.next_mutex_search <= Instant::now() {
+            for (due, mutexes) in &counts.found.crowded {
+                self.app.announce(runs.open_past_mutexes(due, mutexes).await?);
+            }
+            self.next_mutex_search = Instant::now() + MUTEX_SEARCH_INTERVAL;
+        }
+        Ok(counts)
     }
 
     /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the
     /// old row has runs, and among many runs the regular scan for edits would be slow to find them.
-    async fn reconcile_replaced(&mut self, groups: &[(DueGroup, usize)]) -> Result<(), StoreError> {
+    async fn reconcile_replaced(&mut self, groups: Vec<&DueGroup>) -> Result<(), StoreError> {
         if self.last_search.elapsed() < SEARCH_INTERVAL {
             return Ok(());
         }
-        let groups = || groups.iter().map(|(group, _)| group);
+        let groups = || groups.iter().copied();
         let heads = groups().map(key_of).collect();
         let earlier = std::mem::replace(&mut self.due_at_last_search, heads);
         self.last_search = Instant::now();
@@ -256,20 +296,25 @@ impl<'a> Opener<'a> {
     }
 
     /// Returns the groups in which something can be opened, each with the room in its queue.
-    async fn with_room(&mut self, due: &[DueGroup]) -> Result<Vec<(DueGroup, usize)>, StoreError> {
+    async fn with_room(
+        &mut self,
+        due: Vec<&DueGroup>,
+    ) -> Result<Vec<(DueGroup, usize)>, StoreError> {
         // Queues that are falling back have no cap. With one, their backlog would wait for
         // `canary_fallback` again for every thousand runs.
         self.room.uncapped.clone_from(&self.app.falling_back.lock().unwrap());
         if due.is_empty() {
             return Ok(Vec::new());
         }
-        let queue = |group: &DueGroup| (group.route.clone(), group.priority);
-        let room =
-            self.store.queues().room_in(due.iter().map(queue).collect(), &mut self.room).await?;
-        let groups = due.iter().map(|group| {
+        let room = self
+            .store
+            .queues()
+            .room_in(due.iter().map(|it| it.queue()).collect(), &mut self.room)
+            .await?;
+        let groups = due.into_iter().map(|group| {
             let mut group = group.clone();
             group.opens_early = self.opens_early();
-            let room = room[&queue(&group)];
+            let room = room[&group.queue()];
             (group, room)
         });
         Ok(groups.filter(|(group, room)| *room > 0 || !group.timed).collect())

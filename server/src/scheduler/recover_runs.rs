@@ -25,6 +25,8 @@ const MANY_EDITS: usize = 20;
 const MAX_SCANS_PER_PASS: usize = 20;
 const TASKS_PER_TRANSACTION: usize = 500;
 const MUTEXES_PER_TRANSACTION: usize = 100;
+/// Checking the order takes at most a tenth of the time, however many mutexes are blocked.
+const ORDER_CHECK_TIME_DIVISOR: u32 = 10;
 const DEAD_WORKER_RETENTION: Duration = Duration::from_secs(3600);
 
 pub(super) struct Recovery<'a> {
@@ -33,6 +35,7 @@ pub(super) struct Recovery<'a> {
     scan: EditScan,
     next_slow_pass: Instant,
     next_queue_check: Instant,
+    next_order_check: Instant,
     unserved: Warnings,
     anomalies: Warnings,
 }
@@ -50,10 +53,15 @@ impl Periodic for Recovery<'_> {
             self.unserved.update([]);
         } else {
             self.app.status.activity.record();
-            results.extend([self.wake_waiters().await, self.check_queues().await]);
+            results.extend([
+                self.wake_waiters().await,
+                self.wake_ordered().await,
+                self.check_queues().await,
+            ]);
         }
         if self.next_slow_pass <= Instant::now() {
             results.extend([self.log_anomalies().await, self.prune_dead_workers().await]);
+            results.push(self.store.queues().prune_rates().await);
             self.next_slow_pass = Instant::now() + SLOW_INTERVAL;
         }
         has_runs.and(results.into_iter().collect())
@@ -68,6 +76,7 @@ impl<'a> Recovery<'a> {
             scan: EditScan::default(),
             next_slow_pass: Instant::now(),
             next_queue_check: Instant::now(),
+            next_order_check: Instant::now(),
             unserved: Warnings::new(&app.name),
             anomalies: Warnings::new(&app.name),
         }
@@ -104,13 +113,25 @@ impl<'a> Recovery<'a> {
         Ok(has_runs)
     }
 
-    /// Queues the runs that wait for a mutex or a limit whose last holder died or was in another
-    /// app.
+    /// Queues the runs that wait for a mutex whose last holder died or was in another app.
     async fn wake_waiters(&self) -> Result<(), StoreError> {
         for mutexes in self.store.queues().unheld_mutexes().await?.chunks(MUTEXES_PER_TRANSACTION) {
             self.app.announce(self.store.queues().wake_waiters(mutexes).await?);
         }
-        self.app.announce(self.store.queues().wake_limited().await?);
+        Ok(())
+    }
+
+    /// Queues the ordered tasks whose earlier ones were deleted or edited, or whose wake-up was lost.
+    async fn wake_ordered(&mut self) -> Result<(), StoreError> {
+        let began = Instant::now();
+        if began < self.next_order_check {
+            return Ok(());
+        }
+        for mutexes in self.store.queues().mutexes_with_order().await?.chunks(TASKS_PER_TRANSACTION)
+        {
+            self.app.announce(self.store.runs().wake_ordered(mutexes).await?);
+        }
+        self.next_order_check = began + began.elapsed() * ORDER_CHECK_TIME_DIVISOR;
         Ok(())
     }
 

@@ -130,7 +130,7 @@ async fn runs_under_a_limit_keep_their_order_and_their_cap(engine: Engine) {
     rig.until_started("first").await;
 }
 
-/// Servers and workers all wake limited runs. If two woke one each, the later could be claimed first.
+/// All servers wake limited runs. If two woke one each, the later could be claimed first.
 async fn room_under_a_limit_is_given_to_one_run_at_a_time(engine: Engine) {
     let rig = Rig::new(engine).await;
     rig.operator().await.set_limit("job", Some(1)).await.unwrap();
@@ -141,9 +141,10 @@ async fn room_under_a_limit_is_given_to_one_run_at_a_time(engine: Engine) {
     let due = store.runs().due_work().await.unwrap().due;
     let groups: Vec<_> = due.into_iter().map(|group| (group, 2)).collect();
     store.runs().open_groups(&groups, drop).await.unwrap();
-    rig.sql("UPDATE TaskRun SET state = 'limited', line = 'job', wakeAt = scheduledAt").await;
     let wake = async || {
-        let _ = store.queues().wake_limited().await.unwrap();
+        let due_work = store.runs().due_work().await.unwrap();
+        let mut dispatcher = taskbell_backends::store::Dispatcher::default();
+        store.runs().dispatch(&mut dispatcher, &due_work, drop).await.unwrap();
         rig.sql("SELECT state FROM TaskRun ORDER BY taskId").await
     };
     let set_queued_at = async |seconds| {

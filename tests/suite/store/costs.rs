@@ -5,6 +5,7 @@
 //! tables keep the statistics from when they were empty, which is when planners choose badly.
 
 mod edits;
+mod groups;
 mod growth;
 
 use std::time::Duration;
@@ -172,7 +173,6 @@ async fn each_operation_uses_an_index(store: &Store, counter: &mut CostCounter) 
     let ended = counter.assert_indexed("finish", finish(store, &claims, Ending::Succeeded)).await;
     assert_eq!(ended.history.len(), 10);
     drop(counter.assert_indexed("retries", store.queues().wake_delayed()).await);
-    drop(counter.assert_indexed("limits", store.queues().wake_limited()).await);
     let (purged, cost) = counter.cost_of(store.admin().purge_history(LEASE, None)).await;
     assert!(purged.unwrap().next.is_none() && cost.rows_read < ROWS as u64 / 4, "{cost:?}");
 }

@@ -141,7 +141,7 @@ async fn backlog(
     let states = [
         "('queued')",
         "('delayed')",
-        "('parked', 'limited', 'held')",
+        "('parked', 'limited', 'ordered', 'held')",
         "('delayed') AND attempt > 0",
         "('leased')",
     ];
@@ -177,7 +177,7 @@ async fn overdue(
     let sql = format!(
         "SELECT type, COUNT(*), MIN(taskId), MAX(taskId) FROM (SELECT type, taskId, shard, \
              attempt, origin, state, scheduledAt, wakeAt FROM {runs} \
-             WHERE state IN ('queued', 'parked', 'limited') LIMIT {MAX_COUNTED}) AS r \
+             WHERE state IN ('queued', 'parked', 'limited', 'ordered') LIMIT {MAX_COUNTED}) AS r \
          WHERE shard = 0 AND ((state = 'queued' AND wakeAt <= {time}) \
              OR (attempt = 0 AND origin = 'schedule' AND scheduledAt <= {time})) \
          GROUP BY type",

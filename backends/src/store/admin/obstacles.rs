@@ -20,7 +20,13 @@ impl AdminStore {
         let Ok(placement) = task.placement() else { return Ok(Obstacles::default()) };
         self.db
             .with_connection(async |db| {
-                let queue = (placement.route, placement.priority);
+                let queue = placement.queue();
+                let sql = format!(
+                    "SELECT 1 FROM {} WHERE state = 'queued' AND {} AND groupId IS NOT NULL LIMIT 1",
+                    task_run::by_state(db),
+                    task_run::of_type(db, &placement.route.task_type),
+                );
+                let takes_turns = !placement.group.is_empty() || !db.script(sql).await?.is_empty();
                 let backlog =
                     room::backlogs(db, &[queue.clone()].into()).await?.remove(&queue).unwrap_or(0);
                 let runs_ahead = match runs.iter().find(|run| run.state == RunState::Queued) {
@@ -52,6 +58,7 @@ impl AdminStore {
                     is_locked,
                     runs_ahead,
                     is_queue_full,
+                    takes_turns,
                     last_attempt,
                     ..Obstacles::default()
                 })

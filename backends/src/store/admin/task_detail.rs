@@ -16,7 +16,7 @@ use taskbell_core::time::Moment;
 use taskbell_core::{rules, time};
 
 use super::graph::children_of;
-use super::{AdminStore, audit, history, stats};
+use super::{AdminStore, audit, flow, history, stats};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
@@ -90,6 +90,8 @@ impl AdminStore {
                 let situation = Situation {
                     has_unrecorded_result: has_unrecorded_result(db, id).await?,
                     slot_usage: slot_usage(db, &task, &runs, &snapshot).await?,
+                    earlier_task: flow::earlier_task(db, &task).await?,
+                    reached_limit: flow::reached_limit(db, &task, &snapshot).await?,
                     paused_by: paused_by(db, &task).await?,
                     held_by: held_by(db, &task, &snapshot).await?,
                     obstacles: Obstacles::default(),

@@ -223,7 +223,7 @@ impl TaskFilter {
                     (0..untimed).collect(),
                     &format!(" AND t.nextTriggerTime <= {}", db.literal(CivilTime::of(at))),
                 ),
-                with_runs("r.state IN ('queued', 'parked', 'limited', 'held')"),
+                with_runs("r.state IN ('queued', 'parked', 'limited', 'ordered', 'held')"),
             ],
             StateFilter::Executing => vec![with_runs("r.state = 'leased'")],
         }

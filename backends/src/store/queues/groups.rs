@@ -169,10 +169,11 @@ pub(crate) async fn heads(
     }
 }
 
-/// Returns the names of the groups that have runs in this state.
-pub(crate) async fn group_names(db: &mut Db<'_>, state: RunState) -> Result<Vec<String>> {
+/// Returns the lines that have runs in this state.
+#[cfg(feature = "scheduler")]
+pub(crate) async fn line_names(db: &mut Db<'_>, state: RunState) -> Result<Vec<String>> {
     let (heads, _) = heads(db, state, "1 = 1").await?;
-    let mut group_names: Vec<_> = heads.into_iter().map(|head| head.line).collect();
-    group_names.dedup();
-    Ok(group_names)
+    let mut lines: Vec<_> = heads.into_iter().map(|head| head.line).collect();
+    lines.dedup();
+    Ok(lines)
 }

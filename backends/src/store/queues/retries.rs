@@ -1,7 +1,7 @@
 //! Queues the runs whose retry delay, snooze or jitter is over, as far as their queues have room.
 //!
-//! All delayed runs wait in one group, ordered by time. A run that comes due while its queue is
-//! full is deferred: it moves to a group named after its route, where it does not block other
+//! All delayed runs wait in one line, ordered by time. A run that comes due while its queue is
+//! full is deferred: it moves to a line named after its route, where it does not block other
 //! routes.
 
 use std::time::Duration;
@@ -10,15 +10,16 @@ use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::{Run, RunState};
 
 use super::groups::QueueHead;
-use super::room::{QueueKey, QueueRoom};
+use super::room::QueueRoom;
 use super::{QueueStore, groups, room};
 use crate::db::batch::Table;
 use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::runs::committed::Committed;
+use crate::store::tables::snapshot;
 use crate::store::tables::task_run::{DEFERRED, RUN_KEY};
 
-const RUN_GROUPS: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
+const RUN_LINES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
 const MAX_QUEUES_PER_BATCH: usize = 32;
 
 impl QueueStore {
@@ -29,7 +30,7 @@ impl QueueStore {
         let mut committed = self.wake_due(&mut room).await?;
         if committed.messages.is_empty() && committed.due_in.is_none() {
             let mut queues = self.deferred_queues(&mut room).await?;
-            committed = self.wake_deferred(&mut queues).await?;
+            committed = self.wake_deferred(&mut queues, &room).await?;
         }
         Ok(committed)
     }
@@ -38,27 +39,35 @@ impl QueueStore {
     pub async fn wake_due(&self, known: &mut QueueRoom) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let at = db.begin().await?;
+                let snapshot = snapshot::begin(db).await?;
                 let runs = super::lock_first(
                     db,
                     RunState::Delayed,
                     "",
-                    Some((0, at.now)),
+                    Some((0, snapshot.at.now)),
                     super::WAKE_BATCH,
                 )
                 .await?;
-                let mut room =
-                    room::room_in(db, runs.iter().map(queue_of).collect(), known).await?;
+                let (mut in_turns, runs): (Vec<_>, Vec<_>) =
+                    runs.into_iter().partition(|run| known.takes_turns(run));
+                let mut room = room::room_in(
+                    db,
+                    runs.iter().map(|run| run.placement.queue()).collect(),
+                    known,
+                )
+                .await?;
                 let (queued, deferred): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| {
-                    let room = room.entry(queue_of(run)).or_default();
+                    let room = room.entry(run.placement.queue()).or_default();
                     std::mem::replace(room, room.saturating_sub(run.weight() as usize)) > 0
                 });
                 let moves = deferred.iter().map(|Run { key, placement, .. }| {
                     let place = MAX_PRIORITY - placement.priority;
                     cells![key.task_id, key.shard, placement.route.key(), place]
                 });
-                db.update_rows(&RUN_GROUPS, moves.collect()).await?;
-                let committed = super::requeue(db, queued, at).await?;
+                db.update_rows(&RUN_LINES, moves.collect()).await?;
+                in_turns.extend(queued);
+                let committed =
+                    super::requeue(db, in_turns, &snapshot, |run| known.takes_turns(run)).await?;
                 let more_is_due = (!deferred.is_empty()).then_some(Duration::ZERO);
                 Ok(Committed { due_in: more_is_due.or(committed.due_in), ..committed })
             })
@@ -87,13 +96,17 @@ impl QueueStore {
     }
 
     /// Queues one batch of deferred runs, taking queues from the end of the list.
-    pub async fn wake_deferred(&self, queues: &mut Vec<(QueueHead, usize)>) -> Result<Committed> {
+    pub async fn wake_deferred(
+        &self,
+        queues: &mut Vec<(QueueHead, usize)>,
+        known: &QueueRoom,
+    ) -> Result<Committed> {
         if queues.is_empty() {
             return Ok(Committed::default());
         }
         self.db
             .with_connection(async |db| {
-                let at = db.begin().await?;
+                let snapshot = snapshot::begin(db).await?;
                 let mut runs = Vec::new();
                 let mut queue_count = 0;
                 while runs.len() < super::WAKE_BATCH
@@ -116,12 +129,8 @@ impl QueueStore {
                     );
                     queue_count += 1;
                 }
-                super::requeue(db, runs, at).await
+                super::requeue(db, runs, &snapshot, |run| known.takes_turns(run)).await
             })
             .await
     }
-}
-
-fn queue_of(run: &Run) -> QueueKey {
-    (run.placement.route.clone(), run.placement.priority)
 }

@@ -4,17 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use taskbell_core::duration::doubled;
-use taskbell_core::limits::MAX_PRIORITY;
-use taskbell_core::route::Route;
+use taskbell_core::limits::{MAX_PRIORITY, QUEUE_CAP};
+use taskbell_core::route::{QueueKey, Route};
+use taskbell_core::run::Run;
 
 use super::QueueStore;
 use crate::db::Db;
 use crate::store::Result;
 use crate::store::tables::task_run;
 
-/// The max runs queued for one route and priority. The rest of a backlog stays in `Task` or stays
-/// delayed, where it costs the broker and the workers nothing.
-const QUEUE_CAP: usize = 1000;
 /// A queue with less room counts as full, so that it is not refilled a few rows at a time.
 const MIN_ROOM: usize = 250;
 
@@ -26,8 +24,6 @@ const FULL_QUEUES_PER_CAP: usize = 4;
 const MAX_RECOUNT_DELAY: Duration = Duration::from_secs(5);
 const TYPES_PER_COUNT: usize = 100;
 
-pub(super) type QueueKey = (Route, u8);
-
 /// Remembers which queues were full, so that they are not counted again on every call.
 #[derive(Debug, Default)]
 pub struct QueueRoom {
@@ -35,6 +31,15 @@ pub struct QueueRoom {
     full: HashMap<QueueKey, (Instant, Duration)>,
     /// Routes whose queues have no cap.
     pub uncapped: HashSet<Route>,
+    /// The queues that a [`Dispatcher`](crate::store::Dispatcher) fills.
+    pub dispatched: HashSet<QueueKey>,
+}
+
+impl QueueRoom {
+    /// Whether the run waits for its group's turn, which needs no room.
+    pub(super) fn takes_turns(&self, run: &Run) -> bool {
+        !run.placement.group.is_empty() || self.dispatched.contains(&run.placement.queue())
+    }
 }
 
 impl QueueStore {
@@ -63,7 +68,7 @@ pub(crate) async fn room_in(
     let mut room = HashMap::new();
     let mut counted = HashSet::new();
     for queue in queues {
-        if known.uncapped.contains(&queue.0) {
+        if known.uncapped.contains(&queue.0) || known.dispatched.contains(&queue) {
             room.insert(queue, QUEUE_CAP);
         } else if known.full.get(&queue).is_some_and(|(at, _)| *at > now) {
             room.insert(queue, 0);
@@ -89,7 +94,7 @@ pub(crate) async fn room_in(
 }
 
 /// Counts the runs that wait for a worker's slot. A rollout or a strategy may have put them in any
-/// group of their type.
+/// line of their type.
 pub(crate) async fn backlogs(
     db: &mut Db<'_>,
     queues: &HashSet<QueueKey>,
@@ -99,7 +104,7 @@ pub(crate) async fn backlogs(
     let mut backlogs = HashMap::<_, usize>::new();
     for types in Vec::from_iter(types).chunks(TYPES_PER_COUNT) {
         let conditions = types.iter().map(|(task_type, priority)| {
-            let [line, from, to] = task_run::groups_of_type(db, task_type);
+            let [line, from, to] = task_run::lines_of_type(db, task_type);
             let place = MAX_PRIORITY - **priority;
             format!(
                 "(line = {line} AND place = {place}) \

@@ -10,7 +10,7 @@ use crate::db::batch::{Column, Kind};
 use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::runs::committed::Committed;
-use crate::store::tables::task_run;
+use crate::store::tables::{snapshot, task_run};
 
 impl QueueStore {
     /// Returns the mutexes that have waiting runs but no holder in this app, so no run will pass
@@ -18,7 +18,7 @@ impl QueueStore {
     pub async fn unheld_mutexes(&self) -> Result<Vec<Name>> {
         self.db
             .with_connection(async |db| {
-                let parked = groups::group_names(db, RunState::Parked).await?;
+                let parked = groups::line_names(db, RunState::Parked).await?;
                 let sql = format!(
                     "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} WHERE r.state = 'leased' AND \
                      r.line = j.line LIMIT 1) IS NULL",
@@ -32,6 +32,13 @@ impl QueueStore {
             .await
     }
 
+    /// Returns the mutexes that have runs waiting for an earlier ordered task.
+    pub async fn mutexes_with_order(&self) -> Result<Vec<Name>> {
+        let lines =
+            self.db.with_connection(async |db| groups::line_names(db, RunState::Ordered).await);
+        Ok(lines.await?.iter().map(|line| Name::fold(line)).collect())
+    }
+
     /// Sends a batch of a canary's runs, queued by `until`, to the stable workers.
     pub async fn reroute_to_stable(
         &self,
@@ -40,14 +47,14 @@ impl QueueStore {
     ) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let at = db.begin().await?;
-                let until = if queue.since > at.now { super::END_OF_TIME } else { until };
+                let snapshot = snapshot::begin(db).await?;
+                let until = if queue.since > snapshot.at.now { super::END_OF_TIME } else { until };
                 let line = queue.route.key();
                 let due = Some((queue.place(), until));
                 let mut runs =
                     super::lock_first(db, RunState::Queued, &line, due, super::WAKE_BATCH).await?;
                 runs.iter_mut().for_each(|run| run.route_override = Some(RouteOverride::Fallback));
-                super::requeue(db, runs, at).await
+                super::requeue(db, runs, &snapshot, |_| false).await
             })
             .await
     }

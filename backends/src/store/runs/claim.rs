@@ -1,34 +1,35 @@
 //! Claims queued runs for a worker, giving each a lease and a fencing token.
 
+pub(crate) mod limits;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use taskbell_core::chain::Parent;
-use taskbell_core::control::{Control, Controls};
+use taskbell_core::control::Controls;
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{
-    ClaimBatch, ClaimFacts, Decision, Granted, LimitUsage, MissingFact, is_routed_to, may_prefetch,
-    may_wait_leased, position,
+    ClaimBatch, ClaimFacts, Decision, Granted, MissingFact, Offered, Position, is_routed_to,
+    may_prefetch, may_wait_leased, position,
 };
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::run::request::Request;
 use taskbell_core::run::retry::SUSPECT_LOST_LEASES;
 use taskbell_core::run::{Lease, Origin, Run, RunKey, RunState, Via};
-use taskbell_core::task::{TaskRow, Work};
+use taskbell_core::task::{TaskRow, Work, group};
 use taskbell_core::worker::Registration;
 
+use self::limits::{Rates, StartWindow};
 use super::RunStore;
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
 use crate::lock::LockGrant;
 use crate::store::Result;
-use crate::store::tables::task::Reading;
+use crate::store::tables::task::{Reading, order};
 use crate::store::tables::task_history::checkpoints;
-use crate::store::tables::task_run::{key_row, keys_to_lock};
-use crate::store::tables::{
-    chains, distinct, snapshot, task, task_control, task_request, task_run, task_token,
-};
+use crate::store::tables::task_run::key_row;
+use crate::store::tables::{chains, snapshot, task, task_request, task_run, task_token};
 
 /// A run that a worker has learned of. By now it may be gone, or claimed by another worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,8 +68,10 @@ pub struct Claim {
     pub checkpoint: Option<String>,
     pub request: Option<Request>,
     pub parents: Vec<Parent>,
-    /// The run's type has a limit, so finishing it may make room for another run.
+    /// A limit on runs at once is nearly reached, so finishing it may make room for another run.
     pub is_limited: bool,
+    /// Set if its type has a rate limit.
+    pub start_window: Option<StartWindow>,
     /// Other runs were waiting for its mutex.
     pub has_mutex_waiters: bool,
     /// Set if the run is not due yet: its task, as the claim read it.
@@ -98,6 +101,8 @@ pub struct Claimed {
     pub controls: Controls,
     /// One of the offered runs is now waiting because of its type's limit.
     pub hit_limit: bool,
+    /// The mutexes whose order one of the offered runs is now waiting for.
+    pub waiting_in_order: Vec<Name>,
     /// The runs that are still queued, because they may not be prefetched.
     pub need_slots: HashSet<RunKey>,
 }
@@ -112,20 +117,22 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin(db).await?;
-                let mut runs = lock_queued(db, offers).await?;
+                let keys = offers.iter().map(|offer| &offer.run).collect();
+                let mut runs = task_run::lock_in_state(db, keys, RunState::Queued).await?;
                 runs.retain(|_, run| is_routed_to(&claimant.worker, run, &snapshot.controls));
                 let without_slots =
                     offers.iter().filter(|it| !it.has_slot).filter_map(|it| runs.get(&it.run));
-                let refused = without_slots.filter(|run| !may_prefetch(run, &snapshot));
+                let refused = without_slots.filter(|run| !may_prefetch(run, snapshot.at.now));
                 let need_slots: HashSet<_> = refused.map(|run| run.key.clone()).collect();
                 runs.retain(|key, _| !need_slots.contains(key));
-                let claimed = if runs.is_empty() {
+                let mut claimed = if runs.is_empty() {
                     db.commit().await?;
                     Claimed { controls: snapshot.controls, ..Claimed::default() }
                 } else {
                     self.lease(db, claimant, offers, runs, snapshot, None).await?
                 };
-                Ok(Claimed { need_slots, ..claimed })
+                claimed.need_slots.extend(need_slots);
+                Ok(claimed)
             })
             .await
     }
@@ -143,55 +150,64 @@ impl RunStore {
     ) -> Result<Claimed> {
         let ids = runs.keys().map(|key| key.task_id.as_str()).collect();
         let tasks = task::by_ids(db, ids, Reading::Whole, Locking::None).await?;
-        let mut facts = load_first_waiters(db, &runs, &snapshot.controls, held).await?;
+        let mut facts = ClaimFacts {
+            first_parked: first_parked(db, &runs, held).await?,
+            behind_in_order: order::behind(db, tasks.values().collect()).await?,
+            ..ClaimFacts::default()
+        };
         let first_token = task_token::draw(db, &self.last_draw).await?;
 
         let Claimant { worker, with_steps, lease } = claimant;
         let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
-        let mut claims = Vec::new();
+        let mut rates = Rates::new(&self.lead);
+        let mut claimed = Claimed::default();
         let mut updates = Vec::new();
         for (token, offer) in (first_token..).zip(offers) {
             let Some(run) = runs.remove(&offer.run) else { continue };
             let task = tasks.get(&run.key.task_id);
+            let offered = Offered { via: offer.via, has_slot: offer.has_slot };
             let decision = loop {
-                match batch.decide(&run, task, token, offer.via, &facts) {
+                match batch.decide(&run, task, token, offered, &facts) {
                     Ok(decision) => break decision,
-                    Err(missing) => load_fact(db, missing, worker, &mut facts).await?,
+                    Err(missing) => {
+                        load_fact(db, missing, worker, &tasks, &mut rates, &mut facts).await?
+                    }
                 }
             };
             match decision {
                 Decision::Lease(granted) => {
                     updates.push((run, granted.run.clone()));
-                    claims.push(new_claim(granted, task, token));
+                    claimed.claims.push(new_claim(granted, task, token, &rates));
                 }
-                Decision::Wait(waiting) => updates.push((run, waiting)),
+                Decision::Wait(waiting) => {
+                    claimed.hit_limit |= waiting.state == RunState::Limited;
+                    let mutex = waiting.placement.mutex.clone();
+                    claimed
+                        .waiting_in_order
+                        .extend(mutex.filter(|_| waiting.state == RunState::Ordered));
+                    updates.push((run, waiting));
+                }
+                Decision::NeedsSlot => _ = claimed.need_slots.insert(run.key),
             }
         }
-        let hit_limit = updates.iter().any(|(_, run)| run.state == RunState::Limited);
-        load_context(db, &mut claims).await?;
+        rates.save(db, &facts, batch.limit_usage()).await?;
+        load_context(db, &mut claimed.claims).await?;
         task_run::amend_and_commit(db, &updates, held).await?;
-        Ok(Claimed { claims, controls: snapshot.controls, hit_limit, ..Claimed::default() })
+        Ok(Claimed { controls: snapshot.controls, ..claimed })
     }
 }
 
-/// Reads the first run that waits for each mutex and each limit that `runs` need.
-async fn load_first_waiters(
+/// Reads the first run that waits for each mutex that `runs` need.
+async fn first_parked(
     db: &mut Db<'_>,
     runs: &HashMap<RunKey, Run>,
-    controls: &Controls,
     held: Option<&LockGrant>,
-) -> Result<ClaimFacts> {
-    let first_parked = match held.zip(runs.values().next()) {
-        Some((held, first)) => [(held.mutex.clone(), position(first))].into(),
-        None => {
-            let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref()).collect();
-            task_run::first_waiters(db, RunState::Parked, mutexes).await?
-        }
-    };
-    let types = runs.values().map(|run| &run.placement.route.task_type);
-    let limited = types.filter(|task_type| controls.limit(task_type).is_some()).collect();
-    let first_limited = task_run::first_waiters(db, RunState::Limited, limited).await?;
-    Ok(ClaimFacts { first_parked, first_limited, ..ClaimFacts::default() })
+) -> Result<HashMap<Name, Position>> {
+    if let Some((held, first)) = held.zip(runs.values().next()) {
+        return Ok([(held.mutex.clone(), position(first))].into());
+    }
+    let mutexes = runs.values().filter_map(|run| run.placement.mutex.as_ref());
+    task_run::first_parked(db, mutexes.collect()).await
 }
 
 /// Reads a fact that the claim rule has asked for, and adds it to `facts`.
@@ -199,6 +215,8 @@ async fn load_fact(
     db: &mut Db<'_>,
     missing: MissingFact,
     worker: &Registration,
+    tasks: &HashMap<String, TaskRow>,
+    rates: &mut Rates,
     facts: &mut ClaimFacts,
 ) -> Result<()> {
     match missing {
@@ -210,24 +228,18 @@ async fn load_fact(
             facts.worker_runs_suspect = Some(has_suspect_run(db, &worker.id).await?);
         }
         MissingFact::LimitUsage { task_type, limit } => {
-            // Locking the limit's row makes workers count the leased runs one at a time.
-            let control = Control::Limit {
-                task_type: task_type.clone(),
-                limit: taskbell_core::control::limit::Limit::runs(limit),
-            };
-            let usage = match task_control::control(db, &control, Locking::Skip).await? {
-                Some(_) => LimitUsage::Leased(task_run::count_leased(db, &task_type).await?),
-                None => LimitUsage::Locked,
-            };
-            facts.limit_usage.insert(task_type, usage);
+            let groups = tasks.values().filter_map(|task| group(task.group_id.as_deref()).ok());
+            let locked = rates.lock(db, &task_type, &limit, groups.collect()).await?;
+            facts.limits.insert(task_type, locked);
         }
     }
     Ok(())
 }
 
-fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64) -> Claim {
-    let Granted { run, work, canary, is_limited, has_mutex_waiters, is_early } = granted;
+fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates) -> Claim {
+    let Granted { run, work, canary, is_limited, start_at, has_mutex_waiters, is_early } = granted;
     Claim {
+        start_window: start_at.and_then(|at| rates.window(&run.placement.route.task_type, at)),
         lease: Lease { run: run.key.clone(), token },
         run,
         work,
@@ -240,18 +252,6 @@ fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64) -> Claim {
         early_task: task.filter(|_| is_early).cloned().map(Box::new),
         taken_over: None,
     }
-}
-
-/// Locks the offered runs that are still queued. The filter is in the SQL, so that a worker that
-/// freezes here holds no lock on another worker's run.
-async fn lock_queued(db: &mut Db<'_>, offers: &[Offer]) -> Result<HashMap<RunKey, Run>> {
-    let (runs, skip) = (task_run::keyed(db), db.engine.locking(Locking::Skip));
-    let sql = format!(
-        "SELECT {run_columns} FROM {runs} WHERE r.state = 'queued' {skip}",
-        run_columns = task_run::columns(db)
-    );
-    let keys = distinct(offers.iter().map(|offer| &offer.run).collect());
-    task_run::select(db, sql, keys_to_lock(keys.into_iter().map(key_row))).await
 }
 
 /// Adds what only some runs have: a checkpoint, parents, and an operator's request.

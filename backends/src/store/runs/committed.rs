@@ -36,6 +36,16 @@ impl Committed {
         self.refused.iter().any(|(id, _)| id == task_id)
     }
 
+    /// Adds what a later transaction has committed.
+    #[cfg(feature = "scheduler")]
+    pub(crate) fn extend(&mut self, later: Self) {
+        self.messages.extend(later.messages);
+        self.due_in = self.due_in.into_iter().chain(later.due_in).min();
+        self.history.extend(later.history);
+        self.opened.extend(later.opened);
+        self.refused.extend(later.refused);
+    }
+
     pub(crate) fn of(
         changes: Changes,
         more_is_due: bool,
@@ -50,6 +60,7 @@ impl Committed {
             queued_at: run.wake_at,
         });
         let retries = runs().filter(|run| run.state == RunState::Delayed).map(|run| run.wake_at);
+        let awaits_turn = runs().any(|run| run.state == RunState::Limited);
         let waiting = changes.tasks.values().filter(|task| task.status == status::WAITING);
         let rounds = waiting.map(|task| {
             let next = task.next_trigger_time.as_deref();
@@ -70,7 +81,7 @@ impl Committed {
             messages: messages.collect(),
             due_in: retries
                 .chain(rounds)
-                .chain(more_is_due.then_some(at.now))
+                .chain((more_is_due || awaits_turn).then_some(at.now))
                 .min()
                 .map(|due| time::between(at.now, due)),
             history: changes.history,

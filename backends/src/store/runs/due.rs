@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use taskbell_core::route::Route;
+use taskbell_core::route::{QueueKey, Route};
 use taskbell_core::time::Moment;
 
 use super::RunStore;
@@ -43,12 +43,35 @@ pub struct DueGroup {
     pub since: Option<Timestamp>,
     /// Whether opening the group also opens the rounds that are due within `MAX_EARLY`.
     pub opens_early: bool,
+    /// Whether its new runs wait for their turns, instead of being queued.
+    pub takes_turns: bool,
     lane: u8,
     task_type: String,
     canary_version: Option<String>,
 }
 
 impl DueGroup {
+    pub fn queue(&self) -> QueueKey {
+        (self.route.clone(), self.priority)
+    }
+
+    /// Whether its tasks have a time and no calendar, as nearly all of a backlog does.
+    pub(super) fn is_plain(&self) -> bool {
+        self.lane < CALENDAR_LANES
+    }
+
+    /// Returns a condition on `Task AS t` that matches its tasks, due or not. `lane_column` is `lane`
+    /// or `waitingLane`, for the index in use.
+    pub(super) fn condition(&self, db: &Db<'_>, lane_column: &str) -> String {
+        format!(
+            "t.{lane_column} = {} AND t.typeKey = {} AND t.canaryKey {} {}",
+            self.lane,
+            db.literal(&self.task_type),
+            db.engine.null_safe_equals(),
+            db.literal(&self.canary_version),
+        )
+    }
+
     /// Binds the parameters of [`in_group`], to match the tasks that are due at `at`.
     pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
         let sql = sql.bind(self.lane).bind(&self.task_type).bind(&self.canary_version);
@@ -72,6 +95,8 @@ pub struct DueWork {
     /// Some tasks have links to their parents that must be checked.
     pub has_links_to_check: bool,
     pub has_runs: bool,
+    /// Some runs wait for a limit or their turn.
+    pub has_limited: bool,
 }
 
 impl DueWork {
@@ -132,10 +157,11 @@ impl RunStore {
                     "SELECT {}, (SELECT {wake_at} FROM TaskRun WHERE state = 'delayed' AND line \
                      = '' AND place = 0), (SELECT TRUE {READY_REQUESTS} LIMIT 1), (SELECT TRUE \
                      {FRESH_LINKS} LIMIT 1), (SELECT TRUE FROM TaskRun LIMIT 1), (SELECT TRUE \
-                     FROM {} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1); {}",
+                     FROM {runs} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1), \
+                     (SELECT TRUE FROM {runs} WHERE state = 'limited' LIMIT 1); {}",
                     db.engine.select_now(),
-                    task_run::by_state(db),
                     if scans_index { pages_query(db, &page_starts) } else { String::new() },
+                    runs = task_run::by_state(db),
                     wake_at = db.engine.select_time("MIN(wakeAt)")
                 );
                 let mut rows = db.script(sql).await?.into_iter();
@@ -145,6 +171,7 @@ impl RunStore {
                 let has_links_to_check = first.flag()?;
                 let has_runs = first.flag()?;
                 let has_deferred = first.flag()?;
+                let has_limited = first.flag()?;
                 let at = Moment { now, column_zone: db.column_zone };
                 let by_time =
                     if scans_index { None } else { by_time::heads_by_time(db, at).await? };
@@ -176,6 +203,7 @@ impl RunStore {
                     has_requests,
                     has_links_to_check,
                     has_runs,
+                    has_limited,
                 })
             })
             .await
@@ -316,6 +344,7 @@ fn split_due_and_upcoming(heads: Vec<GroupHead>, at: Moment) -> (Vec<DueGroup>, 
             priority: lane % CALENDAR_LANES,
             timed,
             opens_early: false,
+            takes_turns: false,
             lane,
             task_type,
             canary_version,

@@ -9,6 +9,7 @@ use taskbell_core::task::TaskRow;
 use taskbell_core::time;
 
 use super::RunStore;
+use crate::db::Db;
 use crate::db::batch::listed;
 use crate::store::Result;
 use crate::store::tables::snapshot;
@@ -17,11 +18,17 @@ use crate::store::tables::task::Reading;
 /// A reading of the database's clock, which had happened by `received`.
 #[derive(Clone, Copy, Debug)]
 pub struct PreciseTime {
-    now: Timestamp,
+    pub(super) now: Timestamp,
     received: Instant,
 }
 
 impl PreciseTime {
+    pub(super) async fn read(db: &mut Db<'_>) -> Result<Self> {
+        let sql = format!("SELECT {}", db.engine.select_precise_now());
+        let now = db.script_row(sql).await?.time()?;
+        Ok(Self { now, received: Instant::now() })
+    }
+
     /// An instant by which the database's clock has reached `time`, or `max_wait` has passed.
     pub fn instant_of(self, time: Timestamp, max_wait: Duration) -> Instant {
         self.received + time::between(self.now, time).min(max_wait)
@@ -30,13 +37,7 @@ impl PreciseTime {
 
 impl RunStore {
     pub async fn precise_time(&self) -> Result<PreciseTime> {
-        self.db
-            .with_connection(async |db| {
-                let sql = format!("SELECT {}", db.engine.select_precise_now());
-                let now = db.script_row(sql).await?.time()?;
-                Ok(PreciseTime { now, received: Instant::now() })
-            })
-            .await
+        self.db.with_connection(async |db| PreciseTime::read(db).await).await
     }
 
     /// Returns the ids of the tasks whose rows are still as given, or none if the controls are not.

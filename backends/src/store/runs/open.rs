@@ -1,9 +1,10 @@
 //! Opening the rounds of due tasks.
 
+pub(crate) mod batch;
+mod by_id;
 mod requested;
 mod triggered;
 
-use taskbell_core::name::Name;
 use taskbell_core::rules::early::{MAX_EARLY, open_early};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::rules::{self, Changes, Need};
@@ -12,6 +13,7 @@ use taskbell_core::task::TaskRow;
 use taskbell_core::time::{self, Moment};
 use uuid::Uuid;
 
+use self::batch::{Findings, OpenBatch, Opening};
 use super::committed::Committed;
 use super::due::{DueGroup, DueWork};
 use super::quarantine::Quarantine;
@@ -20,11 +22,9 @@ use crate::db::Db;
 use crate::db::batch::listed;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
-use crate::db::value::{CivilTime, cells};
 use crate::store::Result;
-use crate::store::tables::task::lanes::{OPEN_LANE, UNTIMED_LANES};
 use crate::store::tables::task::{Reading, lanes};
-use crate::store::tables::{TASK_ID, snapshot, task_control, task_link, task_run};
+use crate::store::tables::{snapshot, task_control, task_link, task_run};
 
 /// The most rows and groups in one transaction. Larger batches would gain little and delay their
 /// first rounds.
@@ -45,6 +45,7 @@ pub struct Opened {
     /// How many tasks were opened, given a fire time or found invalid.
     pub rows: usize,
     pub committed: Committed,
+    pub found: Findings,
 }
 
 /// What [`RunStore::open_groups`] did.
@@ -52,6 +53,7 @@ pub struct Opened {
 pub struct OpenCounts {
     pub changed_rows: usize,
     pub groups_on_hold: usize,
+    pub found: Findings,
 }
 
 impl RunStore {
@@ -67,6 +69,7 @@ impl RunStore {
             groups = &groups[opened.groups..];
             counts.changed_rows += opened.rows;
             counts.groups_on_hold += opened.held;
+            counts.found.extend(opened.found);
             announce(opened.committed);
         }
         Ok(counts)
@@ -103,7 +106,7 @@ impl RunStore {
         self.db
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
-                let mut changes = Changes::default();
+                let mut batch = OpenBatch::default();
                 let mut visited = 0;
                 let mut held = 0;
                 for (group, room) in groups.iter().take(BATCH_GROUPS) {
@@ -118,55 +121,18 @@ impl RunStore {
                             &self.writer.quarantine,
                             if is_held { 0 } else { *room },
                             &mut snapshot,
-                            &mut changes,
+                            &mut batch,
                         )
                         .await?;
+                        batch.set_waiting(db, &snapshot, Opening::Due(group)).await?;
                     }
+                    let changes = &batch.changes;
                     if changes.tasks.len().max(weight(&changes.new_runs)) >= BATCH_ROWS {
                         break;
                     }
                 }
-                let changed = changes.tasks.len();
-                let committed = self.writer.write(db, changes, snapshot.at).await?;
-                db.commit().await?;
-                Ok(Opened {
-                    groups: visited,
-                    held,
-                    rows: changed.saturating_sub(committed.refused.len()),
-                    committed,
-                })
-            })
-            .await
-    }
-
-    /// Like `open_rounds`, but for the given tasks, and even if their queues are full.
-    pub(crate) async fn open_tasks(&self, task_ids: &[String]) -> Result<Committed> {
-        self.db
-            .with_connection(async |db| {
-                let mut snapshot = snapshot::begin_for_opening(db).await?;
-                let mut changes = Changes::default();
-                let sql = format!(
-                    "SELECT {} FROM {} {} Task AS t {} ON t.id = j.taskId WHERE t.lane < \
-                 {OPEN_LANE} AND (t.lane >= {UNTIMED_LANES} OR t.nextTriggerTime <= {}) AND \
-                 {} {}",
-                    Reading::Whole.columns(db),
-                    db.engine.batch(&[TASK_ID]),
-                    db.engine.ordered_join(),
-                    db.engine.force_index("PRIMARY"),
-                    db.literal(CivilTime::of(snapshot.at)),
-                    has_no_runs(db),
-                    db.engine.locking(Locking::Skip),
-                );
-                for mut row in
-                    db.select_batch(sql, task_ids.iter().map(|id| cells![id]).collect()).await?
-                {
-                    let Some(task) = row.task()? else { continue };
-                    let is_held = snapshot.controls.holds(&Name::fold(&task.task_type));
-                    open_task(db, &task, !is_held, &mut snapshot, &mut changes).await?;
-                }
-                let committed = self.writer.write(db, changes, snapshot.at).await?;
-                db.commit().await?;
-                Ok(committed)
+                let opened = self.commit_opened(db, batch, snapshot.at).await?;
+                Ok(Opened { groups: visited, held, ..opened })
             })
             .await
     }
@@ -178,17 +144,15 @@ async fn open_group(
     quarantine: &Quarantine,
     room: usize,
     snapshot: &mut Snapshot,
-    changes: &mut Changes,
+    batch: &mut OpenBatch,
 ) -> Result<()> {
     let at = snapshot.at;
-    let quarantine = listed(quarantine.ids(), |id| db.text_literal(id.as_bytes()));
     let sql = Sql::new(format!(
-        "SELECT {} FROM {} WHERE {} {} AND {} {} LIMIT ? {}",
+        "SELECT {} FROM {} WHERE {} AND {} {} LIMIT ? {}",
         Reading::Whole.columns(db),
         lanes::tasks_by_lane(db),
         due::in_group(db, group),
-        if quarantine.is_empty() { quarantine } else { format!("AND t.id NOT IN ({quarantine})") },
-        has_no_runs(db),
+        may_open(db, quarantine),
         // If this listed the index's other columns too, MariaDB would lock and sort every due row.
         if group.timed { "ORDER BY t.nextTriggerTime" } else { "" },
         db.engine.locking(Locking::Skip),
@@ -201,6 +165,7 @@ async fn open_group(
     let mut links = 0;
     for mut row in db.select(sql).await? {
         let Some(task) = row.task()?.filter(|_| room > 0 || !group.timed) else { continue };
+        let changes = &mut batch.changes;
         let opened = changes.new_runs.len();
         match task.next_time(at.column_zone).filter(|due| group.timed && *due > at.now) {
             Some(due) => open_early(&task, due, Uuid::now_v7().to_string(), snapshot, changes),
@@ -210,8 +175,17 @@ async fn open_group(
             break;
         }
         room = room.saturating_sub(weight(&changes.new_runs[opened..]));
+        batch.note(task);
     }
     Ok(())
+}
+
+/// Returns the condition that task `t` is not quarantined and has no runs.
+pub(super) fn may_open(db: &Db<'_>, quarantine: &Quarantine) -> String {
+    match listed(quarantine.ids(), |id| db.text_literal(id.as_bytes())).as_str() {
+        "" => has_no_runs(db),
+        ids => format!("t.id NOT IN ({ids}) AND {}", has_no_runs(db)),
+    }
 }
 
 /// Returns the condition that task `t` has no runs. A run with its id would belong to an earlier

@@ -127,6 +127,7 @@ impl RunStore {
                             .controls
                             .limit(&run.placement.route.task_type)
                             .is_some(),
+                        start_window: None,
                         has_mutex_waiters: false,
                         early_task: None,
                         taken_over: Some(TakenOver {

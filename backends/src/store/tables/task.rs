@@ -3,6 +3,7 @@
 pub(crate) mod calendars;
 pub(crate) mod definition;
 pub(crate) mod lanes;
+pub(crate) mod order;
 
 use std::collections::HashMap;
 
@@ -45,6 +46,7 @@ record! {
         read_only {
             requested: bool = "requested",
             schedule_key: Option<String> = "scheduleKey",
+            lacks_insert_order: bool = "insertOrder IS NULL",
         }
     }
 }
@@ -68,6 +70,7 @@ impl ProgressRow {
             last_failed_at: progress.last_failed_at,
             requested: false,
             schedule_key: None,
+            lacks_insert_order: false,
         }
     }
 }
@@ -128,6 +131,7 @@ impl Row {
             group_id: definition.group_id,
             requested: row.requested,
             schedule_key: row.schedule_key,
+            lacks_insert_order: row.lacks_insert_order,
             progress: Progress {
                 status: row.status,
                 round: row.round,

@@ -15,10 +15,8 @@ use taskbell_core::time;
 use tracing::warn;
 
 #[cfg(feature = "scheduler")]
-pub(crate) use self::waiting::DEFERRED;
-pub(crate) use self::waiting::{
-    count_ahead, count_leased, first_waiters, groups_of_type, lock_first, lock_first_waiter,
-};
+pub(crate) use self::waiting::{DEFERRED, lines_of_type, of_type};
+pub(crate) use self::waiting::{first_parked, lock_first, lock_first_waiter, lock_in_state};
 use super::distinct;
 use crate::db::Db;
 use crate::db::batch::{Batch, Column};
@@ -89,7 +87,7 @@ pub(crate) const RUN_KEY: &[Column] = RunRow::TABLE.key;
 
 impl From<&Run> for RunRow {
     fn from(run: &Run) -> Self {
-        let (line, place) = run.group();
+        let (line, place) = run.line();
         let holder = run.holder.as_ref();
         let lease = holder.map(|holder| time::between(holder.started_at, run.wake_at));
         Self {

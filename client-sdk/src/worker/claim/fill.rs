@@ -131,16 +131,21 @@ impl ClaimLoop<'_> {
             listener.ack(candidates.iter().filter_map(|candidate| candidate.receipt).collect());
         }
         if claimed.hit_limit {
-            self.claimer.limits.request_wake();
+            self.claimer.waiters.wake_limited();
+        }
+        for mutex in claimed.waiting_in_order {
+            self.claimer.waiters.wake_ordered(mutex);
         }
         let count = claimed.claims.len();
+        self.last_claim_was_empty = count == 0;
         let attempts = &self.claimer.attempts;
         let (mut early, mut prefetched) = (Vec::new(), Vec::new());
         for claim in claimed.claims {
-            match slots.remove(&claim.run.key) {
-                None => prefetched.push(claim),
-                Some(slot) if claim.early_task.is_some() => early.push((claim, slot)),
-                Some(slot) => attempts.start(claim, sent, slot),
+            match (slots.remove(&claim.run.key), claim.start_window) {
+                (Some(slot), _) if claim.early_task.is_some() => early.push((claim, slot)),
+                (slot, Some(window)) => attempts.start_in_window(claim, window, sent, slot),
+                (Some(slot), None) => attempts.start(claim, sent, slot),
+                (None, None) => prefetched.push(claim),
             }
         }
         if !early.is_empty() {

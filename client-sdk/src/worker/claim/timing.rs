@@ -42,6 +42,9 @@ impl ClaimLoop<'_> {
         if self.prefetch_room() > 0 {
             return Some(self.settled);
         }
+        if self.can_fill_slot() && self.last_claim_was_empty {
+            return Some(self.settled);
+        }
         if self.can_fill_slot() {
             let usage = self.slots.usage();
             let interval = claim_interval(usage.free(), usage.slots());

@@ -26,6 +26,8 @@ pub(crate) struct Usage {
 
 pub(super) struct TypeState {
     pub(super) running: usize,
+    /// Its claimed runs that wait for their start times, without slots.
+    pub(super) awaiting_start: usize,
     pub(super) concurrency: Option<usize>,
     pub(super) group: Group,
     pub(super) last_taken: Option<Instant>,
@@ -50,7 +52,8 @@ impl Usage {
 
     /// How many runs of the type may start now.
     pub fn room(&self, task_type: &Name) -> usize {
-        self.room_ignoring_prefetched(task_type).saturating_sub(self.prefetched)
+        let awaiting_start = self.types.get(task_type).map_or(0, |state| state.awaiting_start);
+        self.room_ignoring_prefetched(task_type).saturating_sub(self.prefetched + awaiting_start)
     }
 
     /// How many more runs of the type to prefetch. It is none until half of the last ones have
@@ -61,7 +64,14 @@ impl Usage {
             return 0;
         };
         let wanted = state.recent_ends.prefetch(self.slots(), Instant::now().into_std());
-        if self.prefetched > wanted / 2 { 0 } else { wanted - self.prefetched }
+        let ahead = self.prefetched + state.awaiting_start.saturating_sub(self.slots());
+        if ahead > wanted / 2 { 0 } else { wanted - ahead }
+    }
+
+    pub(super) fn count_awaiting_start(&mut self, task_type: &Name, change: isize) {
+        if let Some(state) = self.types.get_mut(task_type) {
+            state.awaiting_start = state.awaiting_start.saturating_add_signed(change);
+        }
     }
 
     pub(super) fn room_ignoring_prefetched(&self, task_type: &Name) -> usize {

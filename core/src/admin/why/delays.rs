@@ -18,6 +18,8 @@ pub struct Obstacles {
     pub runs_ahead: u64,
     /// Its queue is full, so servers leave its type's due tasks in the table.
     pub is_queue_full: bool,
+    /// Its queue has runs of groups, so servers keep it short.
+    pub takes_turns: bool,
     /// A server is known to serve the app.
     pub has_server: bool,
     /// The app's latest attempt.
@@ -121,6 +123,8 @@ impl Situation {
                 Reason::Overdue,
                 say!("It was due {time} ago, but a transaction holds its row.", time = time),
             )
+        } else if self.obstacles.takes_turns && (has_server || self.recent_attempt().is_some()) {
+            return self.turn();
         } else if is_queue_full {
             (
                 Reason::SlotsBusy,
@@ -163,7 +167,7 @@ impl Situation {
     }
 
     /// Short runs may all be between two claims when their slots are counted.
-    fn recent_attempt(&self) -> Option<&Entry> {
+    pub(super) fn recent_attempt(&self) -> Option<&Entry> {
         let is_recent =
             |entry: &&Entry| time::between(entry.ended_at, self.snapshot.at.now) <= OVERDUE_AFTER;
         self.obstacles.last_attempt.as_ref().filter(is_recent)

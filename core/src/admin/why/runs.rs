@@ -61,22 +61,28 @@ impl Situation {
     }
 
     fn of_run(&self, run: &Run) -> Why {
-        let task_type = &run.placement.route.task_type;
         let waiting = match run.state {
             RunState::Delayed => self.delay(run),
             RunState::Parked => self.mutex(run),
-            RunState::Limited => self.hung_runs().unwrap_or_else(|| {
-                let limit = self.snapshot.controls.limit(task_type).and_then(|it| it.runs).unwrap_or_default();
-                because(
-                    Reason::Limited,
-                    say!("Its type {type} is at its limit of {limit} at once.", type = task_type, limit = limit),
-                )
+            RunState::Limited => (self.limit().or_else(|| self.lack_of_slots(&run.route())))
+                .unwrap_or_else(|| self.awaits_server(run, self.turn())),
+            RunState::Ordered => self.earlier_ordered_task().unwrap_or_else(|| {
+                let sentence =
+                    say!("It is now first in the order of its mutex, and is about to be queued.");
+                self.awaits_server(run, because(Reason::Starting, sentence))
             }),
             RunState::Queued | RunState::Held | RunState::Leased => {
                 self.lack_of_slots(&run.route()).unwrap_or_else(|| self.unclaimed(run))
             }
         };
         self.lack_of_workers(&run.route()).unwrap_or(waiting)
+    }
+
+    /// Returns `why` for a run that a server must queue, unless none seems to be at work.
+    fn awaits_server(&self, run: &Run, why: Why) -> Why {
+        let is_recent = time::between(run.wake_at, self.snapshot.at.now) <= OVERDUE_AFTER;
+        let has_server = self.obstacles.has_server || self.recent_attempt().is_some();
+        if is_recent || has_server { why } else { self.overdue(run.wake_at) }
     }
 
     fn delay(&self, run: &Run) -> Why {

@@ -44,6 +44,8 @@ fn due_in(seconds: i64) -> Situation {
         history: Vec::new(),
         parents: Vec::new(),
         mutex_holder: None,
+        earlier_task: None,
+        reached_limit: None,
         requests: Vec::new(),
         stuck_ancestor: None,
         pending_periods: Vec::new(),
@@ -143,7 +145,8 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
     let pause = |it: &mut Situation| it.task.progress.status = status::PAUSED;
     let cancel = |it: &mut Situation| it.task.progress.open.as_mut().unwrap().cancelled = true;
     let abort = Control::Verdict { version: Name::fold("v2"), verdict: Verdict::Aborted };
-    let limit = Control::Limit { task_type: mail(), limit: crate::control::limit::Limit::runs(3) };
+    let limit = |it: &mut Situation| it.reached_limit = Some(Reached::Runs(3));
+    let earlier = |it: &mut Situation| it.earlier_task = Some(task("paid", status::RUNNING));
     vec![
         (running(), Running, "running on w1 for 1m 30s."),
         (running().but(pause), Running, "running on w1"),
@@ -180,7 +183,12 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
         (with_run(Parked, 0).but(|it| it.snapshot.workers[0].is_alive = false), NoWorker, "No stable"),
         (with_run(Queued, -2), Starting, "queued for 2s"),
         (with_run(Queued, -2).full(), SlotsBusy, "all 2 slots"),
-        (with_run(RunState::Limited, 0).under(limit), Limited, "limit of 3"),
+        (with_run(RunState::Limited, 0).but(limit), Limited, "limit of 3"),
+        (due_in(-60).but(limit), Limited, "limit of 3"),
+        (due_in(60).but(limit), Scheduled, "due in 1m"),
+        (with_run(RunState::Limited, 0), SlotsBusy, "waits its turn"),
+        (with_run(RunState::Limited, -60), Overdue, "No server"),
+        (with_run(RunState::Ordered, 0).but(earlier), Ordered, "waits for paid"),
         (with_run(Parked, 0), Mutex, "mutex books, which no known run holds"),
         (with_run(Delayed, 20), Starting, "in 20s, after its jitter"),
         (with_run(Delayed, 20).having(Outcome::Snoozed), Snoozed, "again in 20s"),

@@ -17,6 +17,10 @@ impl Situation {
         if let Some(why) = self.parent().or(lack) {
             return why;
         }
+        let is_due = self.task.next_time(at.column_zone).is_some_and(|due| due <= at.now);
+        if is_due && let Some(why) = self.earlier_ordered_task().or_else(|| self.limit()) {
+            return why;
+        }
         // No server could act on a past time before it was set, or before a pause ended.
         let waited =
             |due: Timestamp| time::between(due.max(self.changed_at.unwrap_or(due)), at.now);

@@ -129,7 +129,6 @@ impl Fleet {
         let types_with_steps = worker.types_with_steps();
         let before: Vec<_> = self.runs.values().cloned().collect();
         let mut transaction = Transaction::begin(before.clone(), worker.id, limits_are_locked);
-        transaction.keep_waiters_of(|task_type| snapshot.controls.limit(task_type).is_some());
         let mut batch = ClaimBatch::new(&registration, &types_with_steps, LEASE, &snapshot);
         for offer in offers {
             let Some(run) = self.pick(*offer, &[RunState::Queued]) else { return };
@@ -152,6 +151,7 @@ impl Fleet {
             self.reached.extend(details);
             self.last_id = token;
             self.store(match decision {
+                Decision::NeedsSlot => unreachable!("the offer had a slot"),
                 Decision::Lease(granted) => granted.run,
                 Decision::Wait(run) => run,
             });
@@ -242,7 +242,7 @@ fn every_claim_keeps_the_guarantees() {
         reached,
         "other_type drained worker_aborted other_assignee other_version deleted replaced inactive \
          hold cancelled run_aborted rescheduled postponed invalid rerouted second_suspect \
-         behind_for_mutex behind_for_limit limit_locked limit_full leased \
+         behind_for_mutex limit_locked limit_full leased \
          before_step suspect rescheduled_shard edited_placement awaited canary promoted",
     );
 }

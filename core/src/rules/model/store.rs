@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 
 use crate::name::Name;
-use crate::rules::claim::{ClaimBatch, ClaimFacts, Decision, LimitUsage, MissingFact, Position};
+use crate::rules::claim::{
+    ClaimBatch, ClaimFacts, Decision, LockedLimit, MissingFact, Offered, Position,
+};
+use crate::rules::limits::LimitUsage;
 use crate::run::retry::SUSPECT_LOST_LEASES;
 use crate::run::{Run, RunState, Via};
 use crate::task::TaskRow;
@@ -24,15 +27,9 @@ impl Transaction {
     pub fn begin(stored: Vec<Run>, worker_id: &str, limits_are_locked: bool) -> Self {
         let facts = ClaimFacts {
             first_parked: first_waiters(&stored, RunState::Parked),
-            first_limited: first_waiters(&stored, RunState::Limited),
             ..ClaimFacts::default()
         };
         Self { stored, worker_id: worker_id.into(), limits_are_locked, facts, asked: Vec::new() }
-    }
-
-    /// The store reads the first waiters only of the types that have a limit now.
-    pub fn keep_waiters_of(&mut self, has_limit: impl Fn(&Name) -> bool) {
-        self.facts.first_limited.retain(|task_type, _| has_limit(task_type));
     }
 
     pub fn decide(
@@ -43,7 +40,13 @@ impl Transaction {
         token: u64,
     ) -> Decision {
         loop {
-            match batch.decide(run, task, token, Via::Sweep, &self.facts) {
+            match batch.decide(
+                run,
+                task,
+                token,
+                Offered { via: Via::Sweep, has_slot: true },
+                &self.facts,
+            ) {
                 Ok(decision) => return decision,
                 Err(missing) => self.load(missing),
             }
@@ -67,12 +70,9 @@ impl Transaction {
             }
             MissingFact::LimitUsage { task_type, .. } => {
                 let count = leased.filter(|run| run.placement.route.task_type == task_type).count();
-                let usage = if self.limits_are_locked {
-                    LimitUsage::Locked
-                } else {
-                    LimitUsage::Leased(count)
-                };
-                self.facts.limit_usage.insert(task_type, usage);
+                let usage = LimitUsage { runs: count, ..LimitUsage::default() };
+                let locked = LockedLimit { usage, earliest: jiff::Timestamp::UNIX_EPOCH };
+                self.facts.limits.insert(task_type, (!self.limits_are_locked).then_some(locked));
             }
         }
     }
@@ -81,7 +81,7 @@ impl Transaction {
 fn first_waiters(runs: &[Run], state: RunState) -> HashMap<Name, Position> {
     let mut firsts = HashMap::new();
     for run in runs.iter().filter(|run| run.state == state) {
-        let (group, rank) = run.group();
+        let (group, rank) = run.line();
         let position = (rank, run.scheduled_at);
         let first = firsts.entry(Name::fold(&group)).or_insert(position);
         *first = position.min(*first);

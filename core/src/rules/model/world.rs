@@ -157,6 +157,7 @@ impl World {
         let mut transaction = Transaction::begin(self.runs.values().cloned().collect(), "w", false);
         let Granted { run, work, .. } =
             match transaction.decide(&mut batch, run, task, self.last_id) {
+                Decision::NeedsSlot => unreachable!("the offer had a slot"),
                 Decision::Lease(granted) => granted,
                 Decision::Wait(run) => {
                     self.reached.insert(run.state.as_str());

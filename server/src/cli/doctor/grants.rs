@@ -32,6 +32,7 @@ const SERVER: Grants = &[
     ("TaskSummary", &[Select, Insert, Delete]),
     ("TaskBulk", ALL),
     ("TaskBulkItem", ALL),
+    ("TaskRate", &[Select, Update, Delete]),
     ("TaskSetting", &[Select]),
 ];
 const WORKER: Grants = &[
@@ -46,6 +47,7 @@ const WORKER: Grants = &[
     ("TaskLock", ALL),
     ("TaskToken", &[Select, Insert, Delete]),
     ("TaskLog", &[Select, Insert, Delete]),
+    ("TaskRate", &[Select, Insert, Update]),
     ("TaskSetting", &[Select]),
 ];
 

@@ -128,7 +128,8 @@ impl ContextData {
             RunState::Queued => badge(Tone::Quiet, self.t("Queued")),
             RunState::Delayed => badge(Tone::Quiet, self.t("Delayed")),
             RunState::Parked => badge(Tone::Quiet, self.t("Waits for its mutex")),
-            RunState::Limited => badge(Tone::Quiet, self.t("At its type's limit")),
+            RunState::Limited => badge(Tone::Quiet, self.t("Waits for a limit or its turn")),
+            RunState::Ordered => badge(Tone::Quiet, self.t("Waits for an earlier task")),
             RunState::Held => badge(Tone::Warn, self.t("On hold")),
         }
     }

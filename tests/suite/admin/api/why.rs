@@ -11,7 +11,7 @@ on_each_engine!(each_reason_for_not_running_is_reported);
 
 impl Api {
     /// Waits until the task has this reason, and its explanation contains `words`.
-    async fn until_why(&self, id: &str, reason: &str, words: &str) -> Value {
+    pub async fn until_why(&self, id: &str, reason: &str, words: &str) -> Value {
         let is_it = |why: &Value| {
             why["reason"] == reason && why["sentence"].as_str().unwrap().contains(words)
         };

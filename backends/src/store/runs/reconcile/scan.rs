@@ -28,8 +28,8 @@ use crate::store::tables::task_run::{key_row, readable_run};
 use crate::store::tables::{distinct, snapshot, task_run};
 
 const PAGE_ROWS: usize = 500;
-const WAITING_STATES: [RunState; 4] =
-    [RunState::Queued, RunState::Parked, RunState::Limited, RunState::Held];
+const WAITING_STATES: [RunState; 5] =
+    [RunState::Queued, RunState::Parked, RunState::Limited, RunState::Ordered, RunState::Held];
 /// How many rows are read at an end of an index.
 const END_ROWS: usize = 50;
 /// A time this recent may have been written by an edit.

@@ -31,3 +31,9 @@ pub(crate) fn tasks_by_lane(db: &Db<'_>) -> String {
 pub(crate) fn tasks_by_time(db: &Db<'_>) -> String {
     format!("Task AS t {}", db.engine.force_index("IX_Task_due"))
 }
+
+/// A FROM clause: the waiting tasks as `t`, to be found by `waitingLane`, type, version and group.
+#[cfg(feature = "scheduler")]
+pub(crate) fn tasks_by_group(db: &Db<'_>) -> String {
+    format!("Task AS t {}", db.engine.force_index("IX_Task_group"))
+}

@@ -197,10 +197,7 @@ impl Expected<'_> {
     fn why_limited(&self) -> Option<&'static str> {
         let limit = self.limit()?;
         let has_type = |other: &&Run| other.placement.route.task_type.as_str() == self.task_type();
-        let mut waiting =
-            self.before.iter().filter(has_type).filter(|other| other.state == RunState::Limited);
         first_true([
-            ("behind_for_limit", waiting.any(|other| self.yields_to(other))),
             ("limit_locked", self.limits_are_locked),
             ("limit_full", self.leased().filter(has_type).count() >= limit as usize),
         ])
@@ -218,7 +215,7 @@ impl Expected<'_> {
                     is_suspect(self.run) && reason.state != RunState::Held
                 }
                 MissingFact::LimitUsage { limit, .. } => {
-                    Some(*limit) == self.limit()
+                    limit.runs == self.limit()
                         && ["limit_locked", "limit_full", "leased"].contains(&reason.name)
                 }
             };
@@ -237,6 +234,7 @@ impl Expected<'_> {
         let mut run = Run { state: reason.state, ..self.run.clone() };
         let granted = match decision {
             Decision::Lease(granted) => granted,
+            Decision::NeedsSlot => panic!("the offer had a slot"),
             Decision::Wait(waiting) => {
                 run.wake_at = match reason.state {
                     RunState::Parked | RunState::Limited => run.scheduled_at,
@@ -266,7 +264,9 @@ impl Expected<'_> {
             self.worker.is_canary && self.fleet.orders.verdict == Some(Verdict::Promoted);
         let is_canary = self.worker.is_canary && !is_promoted;
         assert_eq!(granted.canary, is_canary.then(|| Name::fold(CANARY)));
-        assert_eq!(granted.is_limited, self.limit().is_some());
+        let has_type = |other: &&Run| other.placement.route.task_type.as_str() == self.task_type();
+        let leased = self.leased().filter(has_type).count() as u32 + 1;
+        assert_eq!(granted.is_limited, self.limit().is_some_and(|limit| leased * 2 >= limit));
         assert_eq!(granted.has_mutex_waiters, self.parked_for_mutex().next().is_some());
         let cases = [
             ("before_step", has_before_step),

@@ -1,0 +1,117 @@
+//! A claim's part in a type's limits: it locks them, reads their usage and stores the new starts.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use taskbell_core::control::limit::Limit;
+use taskbell_core::name::Name;
+use taskbell_core::rules::claim::{ClaimFacts, LockedLimit};
+use taskbell_core::rules::limits::{self, LimitUsage};
+use tokio::time::sleep;
+
+use super::super::RunStore;
+use super::super::early::PreciseTime;
+use crate::db::Db;
+use crate::store::Result;
+use crate::store::tables::{limit_usage, task_rate};
+
+/// Another worker's claim holds a limit's lock for a few milliseconds. A claim does not wait longer
+/// than this, in case that worker is frozen.
+const MAX_LOCK_WAIT: Duration = Duration::from_millis(40);
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(1);
+/// Rates leave room for a reading of the clock that takes this long.
+const MAX_CLOCK_DELAY: Duration = Duration::from_millis(4);
+
+/// When a run under a rate limit may start, on the worker's clock.
+#[derive(Clone, Copy, Debug)]
+pub struct StartWindow {
+    pub from: Instant,
+    pub until: Instant,
+    /// How long before `from` the worker should take the run's slot and mutex.
+    pub lead: Duration,
+}
+
+/// This process's lead. See [`limits::next_lead`].
+#[derive(Default)]
+pub(crate) struct Lead(Mutex<Duration>);
+
+impl RunStore {
+    /// Tells later claims how long this worker takes to get a run ready.
+    pub fn note_ready(&self, window: StartWindow) {
+        let (late, max_late) = (window.from.elapsed(), window.until - window.from);
+        let mut lead = self.lead.0.lock().unwrap();
+        *lead = limits::next_lead(*lead, window.lead, late, max_late);
+    }
+}
+
+/// The rate limits that one claim has locked.
+pub(super) struct Rates {
+    lead: Duration,
+    by_type: HashMap<Name, LockedRate>,
+}
+
+struct LockedRate {
+    clock: PreciseTime,
+    /// How much the clock's reading may make the starts late, beyond what the rate allows for.
+    delay: Duration,
+    max_late: Duration,
+}
+
+impl Rates {
+    pub fn new(lead: &Lead) -> Self {
+        Self { lead: *lead.0.lock().unwrap(), by_type: HashMap::new() }
+    }
+
+    /// Locks the type's limits, and reads their usage for `groups`.
+    pub async fn lock(
+        &mut self,
+        db: &mut Db<'_>,
+        task_type: &Name,
+        limit: &Limit,
+        groups: Vec<&str>,
+    ) -> Result<Option<LockedLimit>> {
+        let began = Instant::now();
+        while !limit_usage::try_lock(db, task_type).await? {
+            if began.elapsed() > MAX_LOCK_WAIT {
+                return Ok(None);
+            }
+            sleep(LOCK_RETRY_DELAY).await;
+        }
+        let mut usage = limit_usage::running(db, task_type, limit).await?;
+        let mut earliest = Timestamp::UNIX_EPOCH;
+        if let Some(max_late) = limits::max_late(limit) {
+            task_rate::load(db, task_type, limit, groups, &mut usage).await?;
+            let sent = Instant::now();
+            let clock = PreciseTime::read(db).await?;
+            let delay = sent.elapsed().saturating_sub(MAX_CLOCK_DELAY);
+            earliest = clock.now + self.lead;
+            self.by_type.insert(task_type.clone(), LockedRate { clock, delay, max_late });
+        }
+        Ok(Some(LockedLimit { usage, earliest }))
+    }
+
+    pub fn window(&self, task_type: &Name, start_at: Timestamp) -> Option<StartWindow> {
+        let rate = self.by_type.get(task_type)?;
+        let from = rate.clock.instant_of(start_at, limits::MAX_AHEAD);
+        Some(StartWindow { from, until: from + rate.max_late, lead: self.lead })
+    }
+
+    /// Stores the starts that the claim has added to those in `facts`.
+    pub async fn save(
+        &self,
+        db: &mut Db<'_>,
+        facts: &ClaimFacts,
+        usage: &HashMap<Name, LimitUsage>,
+    ) -> Result<()> {
+        for (task_type, rate) in &self.by_type {
+            if let (Some(Some(old)), Some(new)) =
+                (facts.limits.get(task_type), usage.get(task_type))
+            {
+                task_rate::save(db, task_type, &old.usage, new, rate.delay).await?;
+            }
+        }
+        Ok(())
+    }
+}

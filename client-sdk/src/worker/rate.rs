@@ -1,0 +1,45 @@
+//! Starts the runs of a type with a rate limit at their start times. Until then they hold no slot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskbell_backends::store::{Claim, StartWindow};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::attempt::Attempts;
+use super::slots::Slot;
+
+/// A run that starts this soon keeps its slot. So a worker that other types keep full still starts
+/// some.
+const MAX_WAIT_IN_SLOT: Duration = Duration::from_millis(5);
+
+impl Attempts {
+    /// `claimed` is when the claim was sent. A prefetched run has no slot.
+    pub(super) fn start_in_window(
+        self: &Arc<Self>,
+        claim: Claim,
+        window: StartWindow,
+        claimed: Instant,
+        slot: Option<Slot>,
+    ) {
+        let prepare_at = Instant::from_std(window.from - window.lead);
+        let task_type = claim.run.placement.route.task_type.clone();
+        if let Some(slot) = slot.filter(|_| prepare_at <= Instant::now() + MAX_WAIT_IN_SLOT) {
+            return self.start(claim, claimed, slot);
+        }
+        self.slots.add_awaiting_start(&task_type);
+        let attempts = self.clone();
+        self.tasks.spawn(async move {
+            sleep_until(prepare_at).await;
+            let slots = &attempts.slots;
+            slots.add_prefetched(1);
+            slots.remove_awaiting_start(&task_type);
+            let slot = timeout_at(window.until.into(), slots.wait_for(&task_type)).await.ok();
+            slots.remove_prefetched();
+            match slot.filter(|_| attempts.is_claiming()) {
+                Some(slot) => attempts.start(claim, claimed, slot),
+                None => attempts.requeue(claim, claimed, None),
+            }
+        });
+    }
+}
