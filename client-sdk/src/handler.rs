@@ -15,7 +15,8 @@ use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
 use taskbell_core::run::Step;
-use taskbell_core::run::retry::Defaults;
+use taskbell_core::run::retry::{Defaults, Ladder};
+use taskbell_core::task::options::Backoff;
 
 use crate::{Context, Ended, Outcome, ShardResult, ShardStrategy, Stop};
 
@@ -43,7 +44,24 @@ impl HandlerOptions {
 
     /// Sets the delay before the first retry. It doubles with each failure, up to an hour.
     pub fn backoff(self, first_wait: Duration) -> Self {
-        Self { defaults: Defaults { backoff: Some(first_wait), ..self.defaults }, ..self }
+        Self {
+            defaults: Defaults { backoff: Some(first_wait), ladder: None, ..self.defaults },
+            ..self
+        }
+    }
+
+    /// Sets the exact delay before each retry, instead of a [`backoff`](Self::backoff). There may
+    /// be 1 to 100, and the last one repeats. `max_attempts` defaults to one more than their number.
+    pub fn backoff_ladder(self, waits: impl IntoIterator<Item = Duration>) -> Self {
+        Self { defaults: Defaults { ladder: Some(Ladder::new(waits)), ..self.defaults }, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_backoff(self, backoff: &Backoff) -> Self {
+        match backoff {
+            Backoff::Doubling(first) => self.backoff(first.0),
+            Backoff::Ladder(waits) => self.backoff_ladder(waits.iter().map(|wait| wait.0)),
+        }
     }
 
     /// Sets how long an attempt may take.

@@ -6,6 +6,8 @@ pub const ID_CHARS: usize = 256;
 pub const TYPE_CHARS: usize = 256;
 pub const MUTEX_CHARS: usize = 128;
 pub const GROUP_CHARS: usize = 128;
+/// The most waits in a `backoff` list.
+pub const LADDER_WAITS: usize = 100;
 pub const CANARY_CHARS: usize = 20;
 pub const CRON_CHARS: usize = 1000;
 pub const ZONE_CHARS: usize = 64;

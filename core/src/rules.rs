@@ -37,6 +37,7 @@ mod split;
 mod startable;
 #[cfg(test)]
 mod tests;
+mod too_late;
 #[cfg(feature = "admin")]
 mod upcoming;
 

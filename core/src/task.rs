@@ -280,11 +280,15 @@ impl TaskRow {
         check_json::<IgnoredAny>("dataMap", data)?;
         let context = json_text("contextMap", &self.context_map)?;
         check_json::<Value>("contextMap", context)?;
+        let (placement, options) = (self.placement()?, self.options()?);
+        if options.is_ordered() && placement.mutex.is_none() {
+            return Err(Invalid::new("options", "ordered: needs a mutexId"));
+        }
         Ok(Work {
-            placement: self.placement()?,
+            placement,
             data: data.to_owned(),
             context: context.to_owned(),
-            options: self.options()?,
+            options,
             recurring: self.is_recurring(),
         })
     }

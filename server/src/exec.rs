@@ -66,8 +66,8 @@ fn options(config: &HandlerConfig) -> HandlerOptions {
     if let Some(count) = config.max_attempts {
         options = options.max_attempts(count);
     }
-    if let Some(wait) = config.backoff {
-        options = options.backoff(wait);
+    if let Some(backoff) = &config.backoff {
+        options = options.with_backoff(backoff);
     }
     if let Some(runs) = config.concurrency {
         options = options.concurrency(runs as usize);

@@ -257,6 +257,9 @@ fn by_type(
         if defaults.max_attempts == Some(0) || concurrency == Some(0) {
             return Err(reject("max_attempts and concurrency must be at least 1"));
         }
+        if let Some(Err(cause)) = defaults.ladder.map(|ladder| ladder.check()) {
+            return Err(handler_error(&task_type, &format!("backoff: {cause}")));
+        }
         if defaults.timeout == Some(Duration::ZERO) {
             return Err(reject("timeout must be longer than zero"));
         }

@@ -67,7 +67,7 @@ impl HandlerRunner {
     ) -> Executed {
         let guard = LeaseCommitGuard::new(active.clone());
         let handler = self.handlers[&claim.work.placement.route.task_type].clone();
-        let policy = Policy::of(&claim.work, handler.options.defaults);
+        let policy = Policy::of(&claim.work, &handler.options.defaults, claim.run.failures);
         let lease = claim.lease.clone();
         let data = Some(excerpt(&claim.work.data));
         let transaction = AttemptTransaction::new(self.primary.clone(), self.app(), guard.clone());

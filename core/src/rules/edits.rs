@@ -156,9 +156,16 @@ fn one_shot(task: &TaskRow, timing: &Timing, options: &Options, at: Moment) -> P
     let mut progress = task.progress.clone();
     let is_own_time = progress.next_trigger_time == old.time && !old.by_user;
     let by_user = timing.next.is_some() && !is_own_time;
-    let SchedulePlan { is_over, moved, paused, .. } = *old;
-    progress.plan =
-        SchedulePlan { first: None, by_user, is_over, moved, paused, ..new_plan(task, timing) };
+    let SchedulePlan { is_over, moved, paused, ended, .. } = *old;
+    progress.plan = SchedulePlan {
+        first: None,
+        by_user,
+        is_over,
+        moved,
+        paused,
+        ended,
+        ..new_plan(task, timing)
+    };
     if is_own_time && awaits_parents(task) && task.is_edited() {
         // Clear the time, so that a server links the task again or runs it by itself.
         progress.set_time(None, at.column_zone);

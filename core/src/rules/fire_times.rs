@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::too_late;
 use crate::chain::RECENT_ROUNDS;
 use crate::schedule::calendar::Calendar;
 use crate::schedule::recurrence::Recurrence;
@@ -20,7 +21,8 @@ const START_GRACE: Duration = Duration::from_secs(2);
 /// delay every other task.
 const MAX_MISSED_COUNTED: usize = 100;
 
-/// Returns `jitter`, reduced if it could delay the start of `fire_time` past the task's end.
+/// Returns `jitter`, reduced if it could delay the start of `fire_time` past the task's end, or
+/// make the round expire.
 #[cfg(feature = "scheduler")]
 pub(super) fn max_jitter(
     jitter: Duration,
@@ -28,6 +30,7 @@ pub(super) fn max_jitter(
     task: &TaskRow,
     options: &Options,
 ) -> Duration {
+    let jitter = options.expires_after.map_or(jitter, |limit| jitter.min(limit.0 / 2));
     let end = options.until.as_ref().and_then(|until| Some(until.0.in_zone(&task.zone().ok()?)));
     end.map_or(jitter, |end| jitter.min(time::between(fire_time, end).saturating_sub(START_GRACE)))
 }
@@ -79,29 +82,22 @@ impl FireTimes<'_> {
         Some(Skip { resume: self.recurrence.first_from(due, next_day), note, missed: Vec::new() })
     }
 
-    /// Skips `due` and later fire times as the misfire policy says. `since` is when the schedule
-    /// was last changed; no fire times lie between `due` and it.
+    /// Skips `due` and later fire times as the misfire policy and `expires_after` say. `since` is when
+    /// the schedule was last changed; no fire times lie between `due` and it.
     pub fn skip_missed(
         &self,
         due: Timestamp,
         since: Option<Timestamp>,
         now: Timestamp,
     ) -> Option<Skip> {
-        let is_delay = matches!(self.recurrence, Recurrence::Delay(_));
-        if is_delay || time::between(due, now) <= self.options.misfire_threshold() {
+        if matches!(self.recurrence, Recurrence::Delay(_)) {
             return None;
         }
-        let resume = match self.options.misfire.unwrap_or_default() {
-            Misfire::All => return None,
-            Misfire::Once => {
-                let latest = self.latest_working(due, now.min(self.end()));
-                Some(latest.filter(|fire_time| Some(*fire_time) >= since)?)
-            }
-            Misfire::Skip => {
-                let fresh = time::before(now, self.options.misfire_threshold());
-                self.recurrence.first_from(due, fresh.max(since.unwrap_or(fresh)))
-            }
-        };
+        let by_policy = self.resume_by_policy(due, since, now);
+        let expiry = self.options.expires_after.map(|limit| limit.0);
+        let expiry = expiry.filter(|limit| time::between(due, now) > *limit);
+        let by_expiry = expiry.map(|limit| self.first_fresh(due, since, time::before(now, limit)));
+        let resume = by_policy.into_iter().chain(by_expiry).reduce(|a, b| Some(a?.max(b?)))?;
         let end = resume.map_or(now, |fire_time| time::before(fire_time, time::INSTANT));
         let last =
             self.recurrence.latest_until(due, end).filter(|fire_time| Some(*fire_time) >= since);
@@ -112,19 +108,50 @@ impl FireTimes<'_> {
             .take_while(|fire_time| *fire_time <= last)
             .take(MAX_MISSED_COUNTED + 1)
             .collect();
-        let note = match missed.len() {
+        let mut note = match missed.len() {
             1 => format!("skipped 1 missed fire time, {due}"),
             count @ ..=MAX_MISSED_COUNTED => {
                 format!("skipped {count} missed fire times, {due} to {last}")
             }
             _ => format!("skipped over {MAX_MISSED_COUNTED} missed fire times, {due} to {last}"),
         };
+        if let Some(limit) = expiry.filter(|_| by_policy != Some(resume)) {
+            note = format!("{note}; {}", too_late::cause(limit));
+        }
         missed.truncate(RECENT_ROUNDS);
         if !missed.contains(&last) {
             missed.push(last);
         }
         missed.retain(|fire_time| self.skip_day_off(*fire_time).is_none());
         Some(Skip { resume, note, missed })
+    }
+
+    /// Where the misfire policy resumes, or `None` if it skips nothing.
+    fn resume_by_policy(
+        &self,
+        due: Timestamp,
+        since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Option<Option<Timestamp>> {
+        let threshold = self.options.misfire_threshold();
+        match self.options.misfire.unwrap_or_default() {
+            _ if time::between(due, now) <= threshold => None,
+            Misfire::All => None,
+            Misfire::Once => {
+                let latest = self.latest_working(due, now.min(self.end()));
+                latest.filter(|fire_time| Some(*fire_time) >= since).map(Some)
+            }
+            Misfire::Skip => Some(self.first_fresh(due, since, time::before(now, threshold))),
+        }
+    }
+
+    fn first_fresh(
+        &self,
+        due: Timestamp,
+        since: Option<Timestamp>,
+        fresh: Timestamp,
+    ) -> Option<Timestamp> {
+        self.recurrence.first_from(due, fresh.max(since.unwrap_or(fresh)))
     }
 
     fn latest_working(&self, after: Timestamp, mut until: Timestamp) -> Option<Timestamp> {

@@ -6,7 +6,7 @@ use super::edits::replanned;
 use super::fire_times::{FireTimes, Skip};
 use super::round::Opening;
 use super::snapshot::Snapshot;
-use super::{Changes, RoundEnd};
+use super::{Changes, RoundEnd, too_late};
 use crate::name::Name;
 use crate::run::Origin;
 use crate::run::history::{Entry, Outcome};
@@ -117,6 +117,9 @@ fn try_open(
     if let (Some(round_id), Some(scheduled_at)) = (round_id, due.filter(|due| *due <= now)) {
         let opening = Opening { round_id, scheduled_at, origin: Origin::Schedule, shards: None };
         opening.begin(task, &work, snapshot, changes);
+        if work.options.expires_after.is_some() {
+            too_late::skip_new_round(task, at, changes);
+        }
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::fire_times::{FireTimes, Skip};
 use super::round::end_run;
 use super::snapshot::Snapshot;
 use super::startable::{is_allowed, is_withdrawn};
-use super::{Changes, routing};
+use super::{Changes, routing, too_late};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Run, RunState, Step};
 use crate::task::TaskRow;
@@ -33,6 +33,7 @@ pub fn needs_reconciling(run: &Run, task: Option<&TaskRow>, snapshot: &Snapshot)
     }
     let Some(task) = task.filter(|task| run.belongs_to(task)) else { return true };
     should_withdraw(run, task, false, snapshot)
+        || too_late::exceeded(run, task, snapshot.at.now).is_some()
         || (task.progress.is_active() && task.placement().is_err())
         || update_for(run, task, true, snapshot).is_some()
 }
@@ -58,6 +59,14 @@ pub fn reconcile(
         changes.progress(task).wait();
         changes.removed_runs.extend(own.into_iter().map(|run| run.key));
         return;
+    }
+
+    if let [run] = &own[..]
+        && !any_leased
+        && !task.progress.is_cancelled()
+        && let Some(limit) = too_late::exceeded(run, task, at.now)
+    {
+        return too_late::skip(run, task, limit, at, changes);
     }
 
     let work = task.work();

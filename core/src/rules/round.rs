@@ -6,7 +6,7 @@ use super::advance::advance;
 #[cfg(feature = "scheduler")]
 use super::fire_times::max_jitter;
 use super::snapshot::Snapshot;
-use super::{Changes, RoundEnd, routing};
+use super::{Changes, RoundEnd, routing, too_late};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
@@ -150,5 +150,6 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     } else {
         progress.status = ended;
         progress.plan.by_user = false;
+        progress.plan.ended = too_late::limit_of(task).map(|_| run.scheduled_at);
     }
 }

@@ -4,6 +4,7 @@ use super::early::has_outdated_options;
 use super::edits::replanned;
 use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
+use super::too_late;
 use crate::run::{Origin, Run, Step};
 use crate::task::{Invalid, TaskRow, Work, status};
 use crate::time::Moment;
@@ -24,7 +25,9 @@ pub(super) fn startable(
         && version.is_none_or(|version| !snapshot.controls.is_aborted(&version))
         && !is_withdrawn(run, task, sibling_leased, snapshot.at);
     let work = free_to_start.then(|| task.work().ok()).flatten()?;
-    (work.placement.route == run.placement.route).then_some(work)
+    let has_expired = work.options.expires_after.is_some()
+        && too_late::exceeded(run, task, snapshot.at.now).is_some();
+    (!has_expired && work.placement.route == run.placement.route).then_some(work)
 }
 
 /// Whether both the task's status and the holds let the run start.

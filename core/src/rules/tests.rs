@@ -6,6 +6,7 @@ mod edit_walks;
 mod edits;
 mod marks;
 mod polling;
+mod too_late;
 
 use std::time::Duration;
 
@@ -104,7 +105,8 @@ impl Table {
     }
 
     fn fail(&mut self) {
-        let policy = Policy::of(&self.task.work().unwrap(), Defaults::default());
+        let policy =
+            Policy::of(&self.task.work().unwrap(), &Defaults::default(), self.runs[0].failures);
         self.end(Ending::Failed("no".into(), policy));
     }
 

@@ -88,6 +88,11 @@ impl Entry {
             && !matches!(self.outcome, Outcome::Succeeded | Outcome::Skipped)
     }
 
+    /// Whether its round failed because it did not start within `expires_after`.
+    pub fn has_expired(&self) -> bool {
+        self.outcome == Outcome::Skipped && self.error.is_some()
+    }
+
     /// An entry for an event outside any attempt, such as a skipped round.
     pub(crate) fn of_task(task: &TaskRow, outcome: Outcome, now: Timestamp) -> Self {
         Self {

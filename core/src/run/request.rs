@@ -55,9 +55,9 @@ fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
     let newest_shard = past.iter().position(|run| run.step.is_none()).unwrap_or(past.len());
     let standing =
         past.iter().enumerate().filter(move |(at, run)| run.step.is_none() || *at < newest_shard);
-    standing
-        .map(|(_, run)| run)
-        .filter(|run| !matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped))
+    standing.map(|(_, run)| run).filter(|run| {
+        run.has_expired() || !matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped)
+    })
 }
 
 impl Request {

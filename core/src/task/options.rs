@@ -1,5 +1,6 @@
 //! The `options` column.
 
+mod backoff;
 mod finish_by;
 #[cfg(test)]
 pub(crate) mod properties;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::backoff::Backoff;
 pub use self::finish_by::FinishBy;
 pub use self::values::{Shards, Text, Until};
 use super::strategy::Strategy;
@@ -62,10 +64,11 @@ pub struct Options {
     pub description: Option<String>,
     #[serde(deserialize_with = "values::count::<_, { i32::MAX as u32 }>")]
     pub max_attempts: Option<u32>,
-    pub backoff: Option<DurationText>,
+    pub backoff: Option<Backoff>,
     pub timeout: Option<DurationText>,
     #[serde(deserialize_with = "values::flag")]
     pub ordered: Option<bool>,
+    pub expires_after: Option<DurationText>,
 }
 
 impl Options {
@@ -86,6 +89,9 @@ impl Options {
         let options: Self = serde_path_to_error::deserialize(value).map_err(|e| e.to_string())?;
         if options.timeout == Some(DurationText(Duration::ZERO)) {
             return Err("timeout: must be longer than zero; leave it out for no timeout".into());
+        }
+        if options.expires_after == Some(DurationText(Duration::ZERO)) {
+            return Err("expires_after: must be longer than zero".into());
         }
         if options.is_broadcast() && *options.strategy() != Strategy::Any {
             return Err("strategy: a broadcast goes to every worker, so it takes none".into());
@@ -113,6 +119,9 @@ impl Options {
             Some((key, _)) if !recurring => Err(format!("{key}: needs a cronString")),
             _ if recurring && self.after.is_some() => {
                 Err("after: such a task has no times of its own, so clear its cronString".into())
+            }
+            _ if self.is_ordered() && (recurring || self.after.is_some()) => {
+                Err("ordered: is only for one-shot tasks, without a cronString or `after`".into())
             }
             _ => Ok(()),
         }
@@ -220,6 +229,12 @@ mod tests {
             (r#"{"finish_by":"6am"}"#, "finish_by: \"6am\" is not a duration such as"),
             (r#"{"jitter":5}"#, "jitter: invalid type"),
             (r#"{"shard_params":"Beijing"}"#, "shard_params: \"Beijing\" is not"),
+            (r#"{"backoff":[]}"#, "backoff: a list needs 1 to 100 waits, not 0"),
+            (r#"{"backoff":["15s","soon"]}"#, "backoff[1]: \"soon\" is not a duration"),
+            (r#"{"backoff":[15]}"#, "backoff[0]: invalid type: integer `15`, expected a duration"),
+            (r#"{"backoff":15}"#, "or a list such as"),
+            (&serde_json::json!({"backoff": vec!["1s"; 101]}).to_string(), "waits, not 101"),
+            (r#"{"expires_after":"0s"}"#, "expires_after: must be longer than zero"),
             ("[]", "expected a JSON object"),
             ("{shards: 2}", "not JSON"),
         ] {

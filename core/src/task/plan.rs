@@ -38,6 +38,9 @@ pub struct SchedulePlan {
     pub(crate) moved: Option<[Timestamp; 2]>,
     /// When an operator last paused the task, which distinguishes that pause from an earlier one.
     pub(crate) paused: Option<Timestamp>,
+    /// The planned time of a one-shot task's last round, if the task has `expires_after`. Another
+    /// round for that time does not expire.
+    pub(crate) ended: Option<Timestamp>,
 }
 
 impl SchedulePlan {

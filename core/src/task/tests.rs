@@ -141,6 +141,7 @@ fn every_option_reads_the_same_however_it_was_typed() {
         ("max_attempts", "5"),
         ("backoff", "10s"),
         ("timeout", "1.5h"),
+        ("expires_after", "10m"),
     ] {
         let expected = option(key, clean).unwrap();
         assert_ne!(expected, Options::default(), "{key}");
@@ -187,5 +188,22 @@ fn an_unparsable_value_is_rejected_with_its_cause() {
     for within_a_string in ["{\"a\": \"好，\n\"}", "{\"a\": \"好，"] {
         let error = parse_column("dataMap", Some(within_a_string)).unwrap_err();
         assert!(!error.cause.contains("ASCII"), "{error}");
+    }
+}
+
+#[test]
+fn only_a_one_shot_task_with_a_mutex_can_be_ordered() {
+    let refusal = |mutex: &str, cron: &str, options: &str| {
+        let [mutex_id, cron_string, options] = [mutex, cron, options].map(|it| Some(it.into()));
+        let task_type = "a".into();
+        let row = TaskRow { task_type, mutex_id, cron_string, options, ..TaskRow::default() };
+        row.work().err().map(|fault| fault.cause)
+    };
+    let ordered = r#"{"ordered": true}"#;
+    assert_eq!(refusal("m", "", ordered), None);
+    assert_eq!(refusal("", "@daily", r#"{"ordered": false}"#), None);
+    assert_eq!(refusal(" ", "", ordered).unwrap(), "ordered: needs a mutexId");
+    for (cron, options) in [("@daily", ordered), ("", r#"{"ordered": true, "after": "b"}"#)] {
+        assert!(refusal("m", cron, options).unwrap().contains("only for one-shot tasks"));
     }
 }

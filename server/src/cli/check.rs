@@ -191,7 +191,7 @@ fn handler(handler: &HandlerConfig) -> String {
         Some(action),
         handler.timeout.map(|timeout| format!("timeout {}", format(timeout))),
         handler.max_attempts.map(|count| format!("max_attempts {count}")),
-        handler.backoff.map(|wait| format!("backoff {}", format(wait))),
+        handler.backoff.as_ref().map(|backoff| format!("backoff {backoff}")),
         handler.concurrency.map(|runs| format!("concurrency {runs}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

@@ -8,8 +8,10 @@ use anyhow::Result;
 use config::{Value, ValueKind};
 use reqwest::Method;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use taskbell_core::duration::DurationText;
 use taskbell_core::name::Name;
 use taskbell_core::secret::Secret;
+use taskbell_core::task::options::Backoff;
 use taskbell_core::{duration, limits};
 use url::Url;
 
@@ -29,7 +31,7 @@ pub struct HandlerConfig {
     pub action: Action,
     pub timeout: Option<Duration>,
     pub max_attempts: Option<u32>,
-    pub backoff: Option<Duration>,
+    pub backoff: Option<Backoff>,
     pub concurrency: Option<u32>,
 }
 
@@ -126,7 +128,7 @@ impl HandlerConfig {
             section.take_secret("headers")?.map(|setting| headers(&setting)).transpose()?;
         let timeout = section.parse("timeout", values::at_least(Duration::from_millis(1)))?;
         let max_attempts = section.parse("max_attempts", values::count(i32::MAX as u32))?;
-        let backoff = section.parse("backoff", duration::parse)?;
+        let backoff = section.take("backoff").map(backoff).transpose()?;
         let concurrency = section.parse("concurrency", values::count(limits::SLOTS))?;
         let config_folder = section.folder().to_owned();
         let folder = section.parse("folder", |text| folder(text, &config_folder))?;
@@ -173,6 +175,20 @@ impl HandlerConfig {
         };
         Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff, concurrency }))
     }
+}
+
+/// One duration, or a list of them. A variable gives the list as JSON.
+fn backoff(setting: Setting) -> Result<Backoff> {
+    let is_list = match &setting.value.kind {
+        ValueKind::String(text) => text.trim().starts_with('['),
+        kind => matches!(kind, ValueKind::Array(_)),
+    };
+    if !is_list {
+        return Ok(Backoff::Doubling(DurationText(setting.parse(duration::parse)?)));
+    }
+    let waits = setting.list(duration::parse)?;
+    Backoff::check_ladder_length(waits.len()).map_err(|cause| setting.error(cause))?;
+    Ok(Backoff::ladder(waits))
 }
 
 fn command(setting: &Setting, section: &Section) -> Result<CommandConfig> {

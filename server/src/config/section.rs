@@ -60,6 +60,28 @@ impl Setting {
         }
     }
 
+    /// Parses a TOML list, or the text of a variable: a JSON list, or items separated by commas.
+    pub fn list<T>(&self, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>> {
+        let texts: Option<Vec<String>> = match &self.value.kind {
+            ValueKind::Array(items) => {
+                items.iter().map(|item| item.clone().into_string().ok()).collect()
+            }
+            ValueKind::String(text) if text.trim().starts_with('[') => {
+                serde_json::from_str(text).ok()
+            }
+            ValueKind::String(text) => {
+                Some(text.split([',', '，', ';']).map(str::to_owned).collect())
+            }
+            _ => None,
+        };
+        let texts = texts.ok_or_else(|| self.error(r#"expected a list such as ["a", "b"]"#))?;
+        let filled = texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+        match filled.map(read).collect::<Result<Vec<_>, _>>() {
+            Ok(items) if items.is_empty() => Err(self.error("the list is empty")),
+            items => items.map_err(|cause| self.error(cause)),
+        }
+    }
+
     pub fn parse<T>(&self, read: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
         let text = self.value.clone().into_string();
         let text = text.map_err(|_| self.error("expected one value, not a list or a table"))?;
@@ -163,31 +185,12 @@ impl Section {
         members.map(member).collect()
     }
 
-    /// Parses a TOML list, or the text of a variable: a JSON list, or items separated by commas.
     pub fn list<T>(
         &mut self,
         key: &'static str,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Option<Vec<T>>> {
-        let Some(setting) = self.take(key) else { return Ok(None) };
-        let texts: Option<Vec<String>> = match &setting.value.kind {
-            ValueKind::Array(items) => {
-                items.iter().map(|item| item.clone().into_string().ok()).collect()
-            }
-            ValueKind::String(text) if text.trim().starts_with('[') => {
-                serde_json::from_str(text).ok()
-            }
-            ValueKind::String(text) => {
-                Some(text.split([',', '，', ';']).map(str::to_owned).collect())
-            }
-            _ => None,
-        };
-        let texts = texts.ok_or_else(|| setting.error(r#"expected a list such as ["a", "b"]"#))?;
-        let filled = texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
-        match filled.map(read).collect::<Result<Vec<_>, _>>() {
-            Ok(items) if items.is_empty() => Err(setting.error("the list is empty")),
-            items => items.map(Some).map_err(|cause| setting.error(cause)),
-        }
+        self.take(key).map(|setting| setting.list(read)).transpose()
     }
 
     /// Fails if any setting has not been read.

@@ -125,7 +125,9 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
         (Outcome::Interrupted | Outcome::Cancelled, _) => {
             info!(app, task, round, shard, attempt, outcome, trace_id, "attempt stopped");
         }
-        (Outcome::Skipped, _) => info!(app, task, note = entry.note.as_deref(), "skipped"),
+        (Outcome::Skipped, _) => {
+            info!(app, task, note = entry.note.as_deref().or(entry.error.as_deref()), "skipped")
+        }
         (Outcome::Invalid, _) => {
             warn!(app, task, error, "task is invalid; fix its row and set status = 0");
         }

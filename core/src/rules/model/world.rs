@@ -169,7 +169,7 @@ impl World {
         assert!(task.is_some_and(|task| task.progress.is_active()), "a paused task started");
         assert_eq!(route, work.placement.route, "the wrong worker got it");
         let tally = self.unended.get_mut(&shard).expect("only an unended run of this row starts");
-        tally.policy = Some(Policy::of(&work, Default::default()));
+        tally.policy = Some(Policy::of(&work, &Default::default(), run.failures));
         tally.attempts += 1;
         self.runs.insert(shard, run);
     }

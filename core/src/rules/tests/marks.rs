@@ -24,7 +24,7 @@ impl Table {
 
 #[test]
 fn a_marked_run_succeeds_whatever_is_reported() {
-    let policy = Policy::of(&Table::opened("", "").task.work().unwrap(), Defaults::default());
+    let policy = Policy::of(&Table::opened("", "").task.work().unwrap(), &Defaults::default(), 0);
     let cause = || "the cause".to_owned();
     for (ending, note) in [
         (Ending::Succeeded, None),

@@ -15,6 +15,13 @@ fn any_duration() -> impl Generator<Value = DurationText> {
     millis.prop_map(|millis| DurationText(Duration::from_millis(millis).min(duration::MAX)))
 }
 
+fn any_backoff() -> impl Generator<Value = Backoff> {
+    proptest::prop_oneof![
+        any_duration().prop_map(Backoff::Doubling),
+        vec(any_duration(), 1..4).prop_map(Backoff::Ladder),
+    ]
+}
+
 fn any_text(letters: &str) -> impl Generator<Value = String> {
     vec(select(Vec::from_iter(letters.chars())), 1..8).prop_map(String::from_iter)
 }
@@ -29,7 +36,8 @@ proptest::prop_compose! {
         shard_param in option::of(any_text("a上\"\\{😀")),
         description in option::of(any_text("a ,=\n\0\"\\[{😀")),
         max_attempts in option::of((any::<u32>(), 1..32u32)),
-        backoff in option::of(any_duration()),
+        backoff in option::of(any_backoff()),
+        expires_after in option::of(any_duration()),
         timeout in option::of(any_duration()),
     ) -> Options {
         Options {
@@ -42,6 +50,7 @@ proptest::prop_compose! {
             description,
             max_attempts: max_attempts.map(|(number, shift)| (number >> shift).max(1)),
             backoff,
+            expires_after,
             timeout,
             ..Options::default()
         }
@@ -54,11 +63,14 @@ fn written(options: &Options) -> Map<String, Value> {
 
 #[test]
 fn what_is_written_reads_back_however_it_is_typed() {
-    property::check(500, (valid_options(), any::<[bool; 10]>()), |(options, are_loose)| {
+    property::check(500, (valid_options(), any::<[bool; 11]>()), |(options, are_loose)| {
         let mut typed = written(&options);
         assert_eq!(Options::parse(&json!(typed).to_string()).as_ref(), Ok(&options));
         for ((key, value), is_loose) in typed.iter_mut().zip(are_loose) {
-            if is_loose && !["description", "shard_params"].contains(&key.as_str()) {
+            if is_loose
+                && !value.is_array()
+                && !["description", "shard_params"].contains(&key.as_str())
+            {
                 let bare = value.as_str().map_or_else(|| value.to_string(), str::to_uppercase);
                 *value = json!(format!(" {bare} "));
             }
@@ -87,7 +99,10 @@ fn the_error_for_one_wrong_entry_names_its_key() {
         entries.insert(key.clone(), value);
         let json = json!(entries).to_string();
         let error = Options::parse(&json).expect_err(&json);
-        assert!(error.starts_with(&format!("{key}: ")), "{json}: {error}");
+        assert!(
+            [": ", "[0]: "].iter().any(|end| error.starts_with(&format!("{key}{end}"))),
+            "{json}: {error}"
+        );
     });
 }
 

@@ -6,6 +6,7 @@ use taskbell::remote::{Identity, Profile};
 use taskbell_core::duration::DurationText;
 use taskbell_core::name::digest;
 use taskbell_core::task::definition::Definition;
+use taskbell_core::task::options::Backoff;
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError, check_length};
@@ -36,7 +37,7 @@ struct Handler {
     #[serde(rename = "type")]
     task_type: String,
     max_attempts: Option<u32>,
-    backoff: Option<DurationText>,
+    backoff: Option<Backoff>,
     timeout: Option<DurationText>,
     concurrency: Option<usize>,
     before_round: Option<bool>,
@@ -126,7 +127,7 @@ impl Handler {
             options = options.max_attempts(attempts);
         }
         if let Some(backoff) = &self.backoff {
-            options = options.backoff(backoff.0);
+            options = options.with_backoff(backoff);
         }
         if let Some(timeout) = &self.timeout {
             options = options.timeout(timeout.0);

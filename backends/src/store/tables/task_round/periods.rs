@@ -79,9 +79,10 @@ pub(crate) async fn pending_periods(
 /// How the task's latest rounds ended, oldest first, as far as its history shows.
 pub(crate) async fn records_in_history(db: &mut Db<'_>, task: &TaskRow) -> Result<Vec<Record>> {
     let sql = Sql::new(format!(
-        "SELECT {scheduled_at}, MAX(round), MAX(origin), MIN(CASE WHEN outcome IN ('succeeded', \
-         'skipped') THEN 1 ELSE 0 END) = 1, COUNT(*), {ended_at} FROM (SELECT id, roundId, \
-         round, scheduledAt, origin, outcome, endedAt FROM TaskHistory {} WHERE taskId = ? AND \
+        "SELECT {scheduled_at}, MAX(round), MAX(origin), MIN(CASE WHEN outcome = 'succeeded' OR \
+         (outcome = 'skipped' AND error IS NULL) THEN 1 ELSE 0 END) = 1, COUNT(*), {ended_at} \
+         FROM (SELECT id, roundId, round, scheduledAt, origin, outcome, error, endedAt \
+         FROM TaskHistory {} WHERE taskId = ? AND \
          roundId IS NOT NULL AND retryAt IS NULL ORDER BY id DESC LIMIT {MAX_HISTORY_ROWS}) AS h \
          GROUP BY roundId ORDER BY MAX(id) DESC",
         db.engine.force_index("IX_TaskHistory_task"),
