@@ -1,6 +1,7 @@
 //! A row of the `Task` table as users wrote it, and its values once they are validated.
 
 mod columns;
+pub mod debounce;
 pub mod definition;
 pub mod options;
 mod plan;
@@ -19,6 +20,7 @@ use serde_json::Value;
 pub(crate) use self::columns::filled;
 use self::columns::{check_json, check_length, instant, json_text};
 pub use self::columns::{group, name};
+use self::debounce::Burst;
 use self::options::Options;
 pub use self::plan::SchedulePlan;
 pub use self::schedule_key::REJECTED;
@@ -111,6 +113,7 @@ pub struct Progress {
     pub first_seen: Option<Timestamp>,
     /// When the last round failed, unless the status already says that it did.
     pub last_failed_at: Option<Timestamp>,
+    pub burst: Burst,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

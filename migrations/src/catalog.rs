@@ -182,6 +182,8 @@ const RUNS: &[Change] = &[
     column("TaskHistory", "checkpoint", "text NULL", "TEXT"),
     column("TaskHistory", "givenData", "text NULL", "TEXT"),
     column(TASK, "firstSeenAt", "datetime(3) NULL INVISIBLE", "TEXT").after("requested"),
+    column(TASK, "debounceUntil", "datetime(3) NULL INVISIBLE", "TEXT").after("cancelled"),
+    column(TASK, "debounceAt", "datetime(3) NULL INVISIBLE", "TEXT").after("debounceUntil"),
 ];
 
 /// The time from which a task with `finish_by` can be late. It is the empty string (any time) for a

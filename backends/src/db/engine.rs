@@ -213,6 +213,17 @@ pub trait Engine: Send + Sync {
         }
     }
 
+    /// Follows an INSERT, and precedes the assignments to make instead if `key` is taken. They may
+    /// see the values of those before them, as on MySQL, or the old ones.
+    fn on_conflict(&self, key: &str) -> String {
+        format!("ON CONFLICT ({key}) DO UPDATE SET")
+    }
+
+    /// In those assignments, the value that the INSERT has for a column.
+    fn inserted(&self, column: &str) -> String {
+        format!("excluded.{column}")
+    }
+
     /// Returns a script that ends by selecting a number higher than any that it has selected
     /// before. `table` has only a generated `id` column.
     fn draw_number(&self, table: &str) -> String;

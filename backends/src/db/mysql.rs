@@ -129,6 +129,14 @@ impl Engine for MySqlEngine {
         }
     }
 
+    fn on_conflict(&self, _key: &str) -> String {
+        "ON DUPLICATE KEY UPDATE".into()
+    }
+
+    fn inserted(&self, column: &str) -> String {
+        format!("VALUES({column})")
+    }
+
     fn null_safe_equals(&self) -> &'static str {
         "<=>"
     }

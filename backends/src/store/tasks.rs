@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use taskbell_core::task::TaskRow;
+use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::check_id_end;
 use taskbell_core::task::schedule::Schedule;
 use taskbell_core::task::status::{PAUSED, RUNNING, WAITING};
@@ -31,6 +32,7 @@ pub struct NewTask {
 #[derive(Clone, Debug)]
 pub enum Edit {
     Insert(Box<NewTask>),
+    Debounce(Box<NewTask>, Debounce),
     Reschedule(String, Schedule),
     Pause(String),
     Resume(String),
@@ -40,7 +42,7 @@ pub enum Edit {
 impl Edit {
     fn id(&self) -> &str {
         match self {
-            Self::Insert(task) => &task.row.id,
+            Self::Insert(task) | Self::Debounce(task, _) => &task.row.id,
             Self::Reschedule(id, _) | Self::Pause(id) | Self::Resume(id) | Self::Delete(id) => id,
         }
     }
@@ -137,6 +139,15 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
                 db.insert_if_absent(definition::insertion(&row, None, at)).await?,
                 due_in(&row, at),
             ));
+        }
+        Edit::Debounce(task, debounce) => {
+            debounce.check(&task.row, &task.schedule)?;
+            let at = db.moment().await?;
+            let schedule = Schedule::after(debounce.quiet);
+            let row = NewTask { row: task.row.clone(), schedule }.with_times(at)?;
+            let until = CivilTime::new(time::after(at.now, debounce.max_wait), at.column_zone);
+            db.write(definition::debounced_save(db, &row, until, at)).await?;
+            return Ok((true, due_in(&row, at)));
         }
         Edit::Reschedule(id, schedule) => {
             let at = db.moment().await?;

@@ -8,6 +8,7 @@ use serde::Serialize;
 use taskbell_backends::store::{Connection, Edit, NewTask};
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::{Name, digest};
+use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::check_id;
 use taskbell_core::task::options::Options;
 use taskbell_core::task::{DEFAULT_PRIORITY, TaskRow};
@@ -24,6 +25,7 @@ pub struct Draft {
     row: TaskRow,
     schedule: Schedule,
     options: Options,
+    debounce: Option<Debounce>,
     inherited_canary: Option<Name>,
     trace: Option<TraceContext>,
     /// A serialization error, which is returned when the draft is saved.
@@ -36,7 +38,8 @@ pub struct Draft {
 pub struct Saved {
     /// The id that was given, or else a new UUID.
     pub id: String,
-    /// False if a task had this id already. That task is left as it was.
+    /// False if a task had this id already. That task is left as it was. Always true for a
+    /// [debounced](Draft::debounce) save, which always takes effect.
     pub created: bool,
 }
 
@@ -57,6 +60,7 @@ impl Draft {
             row: TaskRow { task_type, priority, ..TaskRow::default() },
             schedule,
             options: Options::default(),
+            debounce: None,
             json_error: None,
         };
         draft.row.data_map = draft.json("dataMap", data);
@@ -101,6 +105,14 @@ impl Draft {
         self
     }
 
+    /// Makes saves of this [`id`](Self::id) share a run. Each replaces the task, which runs `quiet`
+    /// after the last save, but at most `max_wait` after the first. A save during the run gives one
+    /// more run. The schedule must be [`Schedule::now`].
+    pub fn debounce(mut self, quiet: Duration, max_wait: Duration) -> Self {
+        self.debounce = Some(Debounce { quiet, max_wait });
+        self
+    }
+
     /// Inserts the task, unless its id is taken.
     pub async fn save(self) -> Result<Saved, Error> {
         self.insert(None).await
@@ -121,12 +133,20 @@ impl Draft {
             let cause = "only a recurring task can be declared; save a one-shot task with an id";
             return Err(Invalid::new("cronString", cause).into());
         }
+        if self.debounce.is_some() {
+            return Err(
+                Invalid::new("debounce", "is for a task that is saved, not declared").into()
+            );
+        }
         self.id.get_or_insert_with(|| self.row.task_type.clone());
         let task = self.checked()?;
         self.client.declare(&task).await
     }
 
     async fn insert(mut self, connection: Option<&mut dyn Connection>) -> Result<Saved, Error> {
+        if self.debounce.is_some() && self.id.is_none() {
+            return Err(Debounce::needs_id().into());
+        }
         let inherited = self.inherited_canary.as_ref().map(Name::to_string);
         self.row.canary_version = self.row.canary_version.or(inherited);
         let traced =
@@ -134,7 +154,11 @@ impl Draft {
         self.row.context_map = traced.or(self.row.context_map);
         let task = self.checked()?;
         let id = task.row.id.clone();
-        Ok(Saved { id, created: self.client.edit(Edit::Insert(Box::new(task)), connection).await? })
+        let edit = match self.debounce {
+            Some(debounce) => Edit::Debounce(Box::new(task), debounce),
+            None => Edit::Insert(Box::new(task)),
+        };
+        Ok(Saved { id, created: self.client.edit(edit, connection).await? })
     }
 
     /// Applies the checks that a server would, so that no row is saved only to become invalid.

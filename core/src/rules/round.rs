@@ -35,6 +35,9 @@ impl Opening {
         if progress.is_active() {
             progress.status = status::RUNNING;
         }
+        // This round reads the latest data. An extra one leaves a burst's own round still to come.
+        progress.burst.again_at = None;
+        progress.burst.until.take_if(|_| !self.origin.is_extra());
         progress.open =
             Some(OpenRound { id: self.round_id.clone(), runs: 1, ..OpenRound::default() });
 
@@ -134,6 +137,13 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     let progress = changes.progress(task);
     progress.round = progress.round.saturating_add(1).min(i32::MAX.into());
     progress.wait();
+    if let Some(time) = progress.burst.again_at.take()
+        && !task.is_recurring()
+        && !progress.has_ended()
+    {
+        progress.next_trigger_time = Some(time);
+        return;
+    }
     if run.origin.is_extra() {
         if progress.has_ended() && !task.is_recurring() {
             progress.status = ended;

@@ -1,6 +1,7 @@
 //! Tests of single rules, and the in-memory task that they share.
 
 mod bounds;
+mod debounce;
 mod early;
 mod edit_walks;
 mod edits;

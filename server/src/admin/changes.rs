@@ -8,6 +8,7 @@ use taskbell_backends::store::Committed;
 use taskbell_backends::store::admin::{Applied, Defined, Expect, TaskSet};
 use taskbell_core::limits;
 use taskbell_core::operation::{Effect, Operation, Precondition};
+use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::Definition;
 use uuid::Uuid;
 
@@ -64,6 +65,20 @@ impl AppHandle {
     pub async fn create(&self, id: Option<String>, task: &Definition) -> Result<String> {
         let id = id.unwrap_or_else(|| Uuid::now_v7().to_string());
         self.define(&id, task, Expect::Absent).await.map(|_| id)
+    }
+
+    /// Saves a task so that saves in quick succession share a run, and returns its id.
+    pub async fn debounce(
+        &self,
+        id: Option<String>,
+        task: &Definition,
+        debounce: Debounce,
+    ) -> Result<String> {
+        self.require(Role::Operator)?;
+        let id = id.ok_or_else(Debounce::needs_id)?;
+        self.store().await?.admin().debounce(&self.caller.actor, &id, task, debounce).await?;
+        self.wake_up();
+        Ok(id)
     }
 
     /// Creates or replaces a task, provided that the stored task matches `expect`.

@@ -1,8 +1,10 @@
 //! Creates and edits tasks for operators, and records each change in `TaskAudit`.
 
 use serde_json::json;
+use taskbell_core::duration::DurationText;
 use taskbell_core::operation::is_same_definition;
 use taskbell_core::task::TaskRow;
+use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::status::{INVALID, WAITING};
 use taskbell_core::time::Moment;
@@ -15,7 +17,7 @@ use crate::db::sql::Sql;
 use crate::db::value::CivilTime;
 use crate::store::tables::task::{Reading, definition};
 use crate::store::tables::{task, task_audit, task_control, task_link};
-use crate::store::tasks::NewTask;
+use crate::store::tasks::{self, Edit, NewTask};
 use crate::store::{Result, StoreError};
 
 /// The condition that the stored row must meet for a definition to be written.
@@ -57,6 +59,32 @@ impl AdminStore {
                 task_link::check_parents(db, &wanted.checked(id)?.0).await?;
                 let defined = define(db, actor, id, wanted, expect, at).await?;
                 db.commit().await.map(|()| defined)
+            })
+            .await
+    }
+
+    /// Saves a task as the SDK's debounce does.
+    pub async fn debounce(
+        &self,
+        actor: &str,
+        id: &str,
+        wanted: &Definition,
+        debounce: Debounce,
+    ) -> Result<()> {
+        let (row, schedule) = wanted.checked(id)?;
+        let save = Edit::Debounce(Box::new(NewTask { row, schedule }), debounce);
+        let detail = json!({
+            "action": "edit",
+            "definition": wanted.summary(),
+            "debounce": DurationText(debounce.quiet),
+            "max_wait": DurationText(debounce.max_wait),
+        });
+        self.db
+            .with_connection(async |db| {
+                let at = db.begin().await?;
+                tasks::edit(db, &save).await?;
+                task_audit::add(db, actor, Some(id), detail.clone(), at).await?;
+                db.commit().await
             })
             .await
     }

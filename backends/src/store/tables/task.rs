@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::limits::JSON_BYTES;
 use taskbell_core::rules::Changes;
+use taskbell_core::task::debounce::Burst;
 use taskbell_core::task::definition::check_id_end;
 use taskbell_core::task::{OpenRound, Progress, SchedulePlan, TaskRow};
 
@@ -41,6 +42,8 @@ record! {
             plan: Option<String> = "schedulePlan",
             first_seen: Option<Timestamp> = "firstSeenAt",
             last_failed_at: Option<Timestamp> = "lastFailedAt",
+            debounce_until: Option<CivilTime> = "debounceUntil",
+            debounce_at: Option<CivilTime> = "debounceAt",
         }
         read_only {
             requested: bool = "requested",
@@ -66,6 +69,8 @@ impl ProgressRow {
             plan: progress.plan.to_column(),
             first_seen: progress.first_seen,
             last_failed_at: progress.last_failed_at,
+            debounce_until: progress.burst.until.clone().map(CivilTime),
+            debounce_at: progress.burst.again_at.clone().map(CivilTime),
             requested: false,
             schedule_key: None,
         }
@@ -136,6 +141,10 @@ impl Row {
                 plan: SchedulePlan::from_column(row.plan.as_deref()),
                 first_seen: row.first_seen,
                 last_failed_at: row.last_failed_at,
+                burst: Burst {
+                    until: row.debounce_until.map(|time| time.0),
+                    again_at: row.debounce_at.map(|time| time.0),
+                },
                 open,
             },
         }))

@@ -10,7 +10,7 @@ use crate::admin::AppHandle;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::{Exit, invalid};
 use crate::cli::terminal;
-use crate::paths::task_path;
+use crate::paths::{task_path, with_query};
 use crate::web::api::dto::{TaskBody, TaskDetail};
 
 #[derive(clap::Args)]
@@ -54,14 +54,24 @@ pub struct Args {
     /// If a task with this id exists, replace its whole definition
     #[arg(long, requires = "id")]
     replace: bool,
+    /// Replace any task with this id, and run it once no such save has come for this long
+    #[arg(long, value_name = "DURATION", requires_all = ["id", "max_wait"])]
+    #[arg(conflicts_with_all = ["cron", "at", "delay", "replace"])]
+    debounce: Option<String>,
+    /// With --debounce, the longest wait after the first save
+    #[arg(long, value_name = "DURATION", requires = "debounce")]
+    max_wait: Option<String>,
 }
 
 pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
     let at = AppHandle::parse_time_in_zone(&args.at, &args.zone)
         .map_err(|error| Exit::Invalid.because(error))?;
     let delay = args.delay.as_deref().map(duration::parse).transpose().map_err(invalid("--in"))?;
-    let (method, path) = match &args.id {
-        Some(id) if args.replace => (Method::PUT, task_path(id, "")),
+    let (method, path) = match (&args.id, args.debounce.zip(args.max_wait)) {
+        (Some(id), _) if args.replace => (Method::PUT, task_path(id, "")),
+        (_, Some((quiet, max_wait))) => {
+            (Method::POST, with_query("tasks", [("debounce", quiet), ("max_wait", max_wait)]))
+        }
         _ => (Method::POST, "tasks".into()),
     };
     let task = TaskBody {

@@ -5,6 +5,7 @@
 mod actions;
 mod bulk;
 mod controls;
+mod debounce;
 mod history;
 mod sets;
 mod stats;
@@ -19,6 +20,7 @@ use utoipa::ToSchema;
 pub use self::actions::*;
 pub use self::bulk::*;
 pub use self::controls::*;
+pub use self::debounce::*;
 pub use self::history::*;
 pub use self::sets::*;
 pub use self::stats::*;

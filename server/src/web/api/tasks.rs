@@ -13,8 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::dto::{
-    BackfillBody, BackfillQuery, BackfillView, ChainView, FireTime, FireTimes, Paged, RerunBody,
-    RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView, cron_note,
+    BackfillBody, BackfillQuery, BackfillView, ChainView, DebounceQuery, FireTime, FireTimes,
+    Paged, RerunBody, RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView, cron_note,
 };
 use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
@@ -57,10 +57,11 @@ async fn list_tasks(
 ///
 /// A second request with the same id gets 409, so a caller can safely retry. A `traceparent` header
 /// is stored in a one-shot task's context, and the task's handler continues that trace.
-#[utoipa::path(post, path = "/apps/{app}/tasks", request_body = TaskBody, responses((status = CREATED, body = TaskDetail)))]
+#[utoipa::path(post, path = "/apps/{app}/tasks", params(DebounceQuery), request_body = TaskBody,
+    responses((status = CREATED, body = TaskDetail), (status = OK, body = TaskDetail)))]
 async fn create_task(
     app: AppHandle,
-    _: Query<NoQuery>,
+    Query(query): Query<DebounceQuery>,
     headers: HeaderMap,
     Body(mut body): Body<TaskBody>,
 ) -> Result<Response> {
@@ -72,8 +73,11 @@ async fn create_task(
     {
         task.continue_trace(&trace);
     }
-    let id = app.create(id, &task).await?;
-    saved_task_response(&app, &id, Defined::Created).await
+    let (id, defined) = match query.parse()? {
+        Some(debounce) => (app.debounce(id, &task, debounce).await?, Defined::Updated(Vec::new())),
+        None => (app.create(id, &task).await?, Defined::Created),
+    };
+    saved_task_response(&app, &id, defined).await
 }
 
 /// Get a task, its open runs and the reason why it is not running

@@ -4,6 +4,8 @@ use taskbell_core::task::TaskRow;
 use taskbell_core::task::status::{DONE, FAILED, INVALID, WAITING};
 use taskbell_core::time::Moment;
 
+use crate::db::Db;
+use crate::db::batch::listed;
 use crate::db::record::{TableRow, record};
 use crate::db::sql::{Assignment, Sql, set};
 use crate::db::value::CivilTime;
@@ -54,14 +56,43 @@ pub(crate) fn timing_columns(task: &TaskRow) -> [Assignment; 3] {
 }
 
 pub(crate) fn insertion(task: &TaskRow, declaration: Option<&str>, at: Moment) -> Sql {
+    insertion_with(task, set("declaration", declaration), at)
+}
+
+fn insertion_with(task: &TaskRow, extra: Assignment, at: Moment) -> Sql {
     let others = [
         set("id", &task.id),
         set("nextTriggerTime", task.progress.next_trigger_time.clone().map(CivilTime)),
         set("schedulePlan", task.progress.plan.to_column()),
         set("createTime", CivilTime::of(at)),
-        set("declaration", declaration),
+        extra,
     ];
     Sql::insert("Task", definition_columns(task).into_iter().chain(others))
+}
+
+/// Inserts the task, or else replaces its definition and moves its time, but not past the bound of
+/// its burst. A new burst gets the bound `until`.
+///
+/// It is one statement, because two that an INSERT has refused would deadlock over their UPDATEs.
+pub(crate) fn debounced_save(db: &Db<'_>, task: &TaskRow, until: CivilTime, at: Moment) -> Sql {
+    let new = |column| db.engine.inserted(column);
+    let definition =
+        listed(definition_columns(task), |(column, _)| format!("{column} = {}", new(column)));
+    // This is the same before and after `debounceUntil` is assigned, so long as `status` is last.
+    let bound = format!(
+        "CASE WHEN debounceUntil IS NULL OR status IN ({DONE}, {FAILED}, {INVALID}) THEN {} \
+         ELSE debounceUntil END",
+        new("debounceUntil")
+    );
+    let due = new("nextTriggerTime");
+    let time = format!("CASE WHEN {due} < {bound} THEN {due} ELSE {bound} END");
+    insertion_with(task, set("debounceUntil", until), at).then(&format!(
+        " {} {definition}, debounceUntil = {bound}, \
+         debounceAt = CASE WHEN openRound IS NOT NULL THEN {time} END, \
+         nextTriggerTime = CASE WHEN openRound IS NULL THEN {time} ELSE nextTriggerTime END, {}",
+        db.engine.on_conflict("id"),
+        reviving(),
+    ))
 }
 
 /// The start of an UPDATE that replaces the task's definition and its next time.
