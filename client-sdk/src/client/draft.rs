@@ -79,6 +79,14 @@ impl Draft {
         self
     }
 
+    /// Sets whose task it is, such as a tenant's. Groups take turns, and a type's
+    /// [`Limit`](crate::Limit) can apply to each. The id is compared exactly.
+    pub fn group(mut self, group_id: impl Into<String>) -> Self {
+        let group = group_id.into().trim_end_matches(' ').to_owned();
+        self.row.group_id = Some(group).filter(|group| !group.is_empty());
+        self
+    }
+
     /// Sets the priority, from 0 to 4. Higher priorities run first. The default is 2.
     pub fn priority(mut self, priority: u8) -> Self {
         self.row.priority = priority.min(MAX_PRIORITY).into();
@@ -202,5 +210,7 @@ fn fingerprint(NewTask { row, schedule }: &NewTask) -> String {
         Some(value)
     });
     let placement = (&row.task_type, &row.mutex_id, &row.canary_version, row.priority);
-    digest(&[&serde_json::json!([placement, schedule.as_declared(), json]).to_string()])
+    let declared = serde_json::json!([placement, schedule.as_declared(), json]).to_string();
+    // Without a group the digest is that of 0.1.0, so that an upgrade keeps operators' edits.
+    digest(&Vec::from_iter([declared.as_str()].into_iter().chain(row.group_id.as_deref())))
 }

@@ -104,6 +104,11 @@ impl Context {
         self.0.claim.run.placement.route.task_type.as_str()
     }
 
+    /// The row's `groupId`, if it has one.
+    pub fn group(&self) -> Option<&str> {
+        Some(self.0.claim.work.placement.group.as_str()).filter(|group| !group.is_empty())
+    }
+
     /// How many rounds of this task ended before this one.
     pub fn round(&self) -> u32 {
         self.0.claim.run.round

@@ -182,6 +182,7 @@ impl From<Invalid> for ApiError {
             "dataMap" => "data",
             "contextMap" => "context",
             "mutexId" => "mutex",
+            "groupId" => "group",
             "canaryVersion" => "canary",
             other => other,
         };

@@ -72,6 +72,7 @@ fn task_table(task: &TaskBody) -> Table {
         ("options", json(&task.options)),
         ("mutex", task.mutex.clone()),
         ("canary", task.canary.clone()),
+        ("group", task.group.clone()),
     ];
     let mut table = Table::from_iter(
         texts.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?.into()))),

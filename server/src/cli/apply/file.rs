@@ -112,6 +112,7 @@ fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
     let mutex = fields.text("mutex")?;
     let canary = fields.text("canary")?;
     let priority = fields.text("priority")?.map(|text| text.parse()).transpose();
+    let group = fields.text("group")?;
     fields.finish()?;
     Ok(TaskBody {
         id: Some(id.to_owned()),
@@ -126,6 +127,7 @@ fn task(id: &str, mut fields: Fields) -> Result<TaskBody> {
         time_zone,
         mutex,
         canary,
+        group,
     })
 }
 

@@ -42,6 +42,9 @@ pub struct Args {
     /// The task's options, such as '{"max_attempts": 5, "timeout": "10m"}'
     #[arg(long, value_name = "JSON")]
     options: Option<String>,
+    /// Whose task it is, such as a tenant's. Groups take turns
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
     /// Runs with the same mutex never overlap
     #[arg(long, value_name = "NAME")]
     mutex: Option<String>,
@@ -84,6 +87,7 @@ pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
         context: json_flag("--context", args.context)?,
         options: json_flag("--options", args.options)?,
         mutex: args.mutex,
+        group: args.group,
         canary: args.canary,
         priority: args.priority,
     };

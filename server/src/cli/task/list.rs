@@ -42,7 +42,16 @@ fn table(tasks: &[TaskSummary]) -> Result<()> {
             schedule(task),
         ]
     };
-    terminal::table(["ID", "TYPE", "STATE", "NEXT", "ROUNDS", "SCHEDULE"], tasks.iter().map(row))
+    let headings = ["ID", "TYPE", "STATE", "NEXT", "ROUNDS", "SCHEDULE"];
+    if tasks.iter().all(|task| task.group.is_none()) {
+        return terminal::table(headings, tasks.iter().map(row));
+    }
+    let rows = tasks.iter().map(|task| with_last(row(task), or_dash(task.group.as_ref())));
+    terminal::table(with_last(headings, "GROUP"), rows)
+}
+
+fn with_last<T>([a, b, c, d, e, f]: [T; 6], last: T) -> [T; 7] {
+    [a, b, c, d, e, f, last]
 }
 
 fn schedule(task: &TaskSummary) -> String {

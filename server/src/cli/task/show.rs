@@ -40,6 +40,7 @@ fn fields(task: &TaskDetail) -> Result<()> {
         ("children", Some(task.children.join(", ")).filter(|ids| !ids.is_empty())),
         ("history", task.earlier_task_until.map(earlier_task)),
         ("priority", definition.priority.map(|priority| priority.to_string())),
+        ("group", definition.group.clone()),
         ("mutex", definition.mutex.clone()),
         ("canary", definition.canary.clone()),
         ("data", json(&definition.data)),

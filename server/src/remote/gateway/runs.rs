@@ -54,6 +54,7 @@ struct RunBody<'a> {
     #[serde(rename = "type")]
     task_type: &'a str,
     task_id: &'a str,
+    group: Option<&'a str>,
     round: u32,
     attempt: u32,
     shard: Value,
@@ -200,6 +201,7 @@ impl SessionRuns {
             run_id: run.token().to_string(),
             task_type: cx.task_type(),
             task_id: cx.task_id(),
+            group: cx.group(),
             round: cx.round(),
             attempt: cx.attempt(),
             shard: json!({

@@ -39,6 +39,7 @@ pub struct EditorForm {
     mutex: Option<String>,
     canary: Option<String>,
     priority: i64,
+    group: Option<String>,
 }
 
 impl EditorForm {
@@ -54,6 +55,7 @@ impl EditorForm {
             mutex,
             canary,
             priority,
+            group,
             ..
         } = self;
         Ok(Definition {
@@ -67,6 +69,7 @@ impl EditorForm {
             mutex,
             canary,
             priority,
+            group,
         })
     }
 }
@@ -225,6 +228,7 @@ async fn page(
             (json(cx.t("Data, as JSON"), "data", &task.data, 5, "{}"))
             (json(cx.t("Options, as JSON"), "options", &task.options, 3, r#"{"max_attempts": 5, "timeout": "10m", "shards": 4}"#))
             div.filters {
+                (text_field(cx.t("Group"), "group", &task.group))
                 (text_field(cx.t("Mutex"), "mutex", &task.mutex))
                 (text_field(cx.t("Canary version"), "canary", &task.canary))
                 (choice_field(cx.t("Priority"), "priority", Some(&task.priority.to_string()), priorities))

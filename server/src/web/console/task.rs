@@ -191,6 +191,9 @@ fn definition_list(
         dt { (cx.t("Schedule")) } dd { (tasks::schedule(cx, task)) (editor::cron_note(cx, &task.cron)) }
         dt { (cx.t("Rounds")) } dd { (task.round) }
         dt { (cx.t("Priority")) } dd { (task.priority) }
+        @if let Some(group) = &task.group {
+            dt { (cx.t("Group")) } dd { a.plain href=(query_url(app, "/tasks", [("group", group)])) { (group) } }
+        }
         @if let Some(mutex) = &task.mutex {
             dt { (cx.t("Mutex")) } dd { a.plain href=(query_url(app, "/tasks", [("mutex", mutex)])) { (mutex) } }
         }

@@ -47,6 +47,8 @@ pub struct TaskBody {
     pub canary: Option<String>,
     /// From 0 to 4. Higher priorities run first. The default is 2.
     pub priority: Option<i64>,
+    /// Whose task it is, such as a tenant's. Groups take turns, and can be limited one by one.
+    pub group: Option<String>,
 }
 
 impl TaskBody {
@@ -62,6 +64,7 @@ impl TaskBody {
             options: text(self.options),
             mutex: self.mutex,
             canary: self.canary,
+            group: self.group,
             priority: self.priority.unwrap_or(DEFAULT_PRIORITY.into()),
         }
     }
@@ -78,6 +81,7 @@ impl TaskBody {
             options: task.options.and_then(verbatim),
             mutex: task.mutex,
             canary: task.canary,
+            group: task.group,
             priority: Some(task.priority),
         }
     }
@@ -108,6 +112,7 @@ pub struct TaskSummary {
     pub priority: i64,
     pub mutex: Option<String>,
     pub canary: Option<String>,
+    pub group: Option<String>,
     pub description: Option<String>,
     /// Whether the last round failed, for a task that has not ended.
     #[serde(default)]
@@ -119,7 +124,7 @@ pub struct TaskSummary {
 
 impl TaskSummary {
     pub fn of(row: &TaskRow, snapshot: &Snapshot) -> Self {
-        let Definition { task_type, cron, time_zone, mutex, canary, priority, .. } =
+        let Definition { task_type, cron, time_zone, mutex, canary, priority, group, .. } =
             Definition::of(row, snapshot.at.column_zone);
         let options = row.options().unwrap_or_default();
         Self {
@@ -137,6 +142,7 @@ impl TaskSummary {
             priority,
             mutex,
             canary,
+            group,
         }
     }
 }
