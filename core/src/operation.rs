@@ -1,10 +1,12 @@
 //! What an operator can do. The SDK, API, console and command line all use this one list.
 
+mod limit_change;
 mod plan;
 mod revision;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::limit_change::{LimitChange, present};
 pub use self::revision::{ABSENT, Effect, Precondition, is_same_definition, stamped};
 #[cfg(feature = "admin")]
 pub use self::revision::{Revisions, stable_revision, task_revision};
@@ -91,10 +93,11 @@ pub enum Operation {
         host: Name,
         drained: bool,
     },
-    /// The most runs of a type at once, across all workers. `None` lifts the limit.
+    /// Sets or removes some of a type's limits.
     SetLimit {
         task_type: Name,
-        runs: Option<u32>,
+        #[serde(flatten)]
+        change: LimitChange,
     },
     /// `None` removes the calendar.
     SetCalendar {
@@ -146,9 +149,9 @@ impl Operation {
             | Self::EndRollout { task_type } => type_fits(task_type.as_ref()),
             Self::SetWorker { worker, .. } => fits("worker", worker, limits::ID_CHARS),
             Self::SetHost { host, .. } => fits("host", host.as_str(), limits::ID_CHARS),
-            Self::SetLimit { task_type, runs } => {
+            Self::SetLimit { task_type, change } => {
                 type_fits(Some(task_type))?;
-                require(*runs != Some(0), "runs", "must be at least 1; a hold stops a type")
+                change.applied_to(Limit::default()).check()
             }
             Self::SetCalendar { name, calendar } => {
                 fits("calendar", name.as_str(), limits::ID_CHARS)?;
@@ -190,10 +193,6 @@ impl Operation {
             Self::Release { task_type } => (Control::Hold { task_type }, false),
             Self::SetWorker { worker, drained } => (Control::DrainWorker { id: worker }, drained),
             Self::SetHost { host, drained } => (Control::DrainHost { host }, drained),
-            Self::SetLimit { task_type, runs } => (
-                Control::Limit { task_type, limit: Limit { runs, ..Limit::default() } },
-                runs.is_some(),
-            ),
             Self::EndRollout { task_type } => {
                 let mut rollout = Rollout::new("", 0);
                 rollout.task_type = task_type;

@@ -13,6 +13,14 @@ const MAX_PERIOD: Duration = Duration::from_secs(24 * 3600);
 const MAX_PER_SECOND: u64 = 1_000_000;
 
 /// A rate limit, such as `"50/s"`: at most `count` starts in any `period`.
+///
+/// It is parsed from a count, a slash and a period of one second to 24 hours.
+///
+/// ```
+/// # use taskbell_core::rate::Rate;
+/// let rate: Rate = "5/10s".parse().unwrap();
+/// assert_eq!((rate.count(), rate.period().as_secs()), (5, 10));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rate {
@@ -21,10 +29,12 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// The most starts in a period.
     pub fn count(self) -> u32 {
         self.count
     }
 
+    /// The length of time that the count applies to.
     pub fn period(self) -> Duration {
         self.period
     }
@@ -48,7 +58,7 @@ impl FromStr for Rate {
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let period = duration::format(self.period);
-        let is_one_unit = ["1s", "1m", "1h", "1d"].contains(&period.as_str());
+        let is_one_unit = ["1s", "1m", "1h"].contains(&period.as_str());
         write!(f, "{}/{}", self.count, if is_one_unit { &period[1..] } else { &period })
     }
 }
@@ -87,6 +97,28 @@ fn count_and_period(rate: &str) -> Result<(u32, Duration), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rate_is_written_as_it_reads_back() {
+        for (typed, written) in
+            [(" 50 / SEC", "50/s"), ("600/60s", "600/m"), ("5/10s", "5/10s"), ("9/d", "9/24h")]
+        {
+            let rate: Rate = typed.parse().unwrap();
+            assert_eq!((rate.to_string().as_str(), written.parse()), (written, Ok(rate)));
+        }
+    }
+
+    #[test]
+    fn a_rate_that_cannot_be_kept_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("5/500ms", "from a second to 24 hours"),
+            ("5/25h", "from a second to 24 hours"),
+            ("1000001/s", "more than 1000000 a second"),
+            ("50", "not a rate"),
+        ] {
+            assert!(text.parse::<Rate>().unwrap_err().contains(cause), "{text}");
+        }
+    }
 
     #[test]
     fn a_rate_needs_a_count_and_a_unit() {

@@ -17,6 +17,7 @@ mod exit;
 mod export;
 mod history;
 mod import;
+mod limit;
 mod migrate;
 mod report;
 mod rollout;
@@ -85,9 +86,9 @@ enum Command {
     Hold(controls::HoldArgs),
     /// Undo a hold
     Release(controls::HoldArgs),
-    /// Show, set or remove the limits on a type's runs at once
+    /// Show, set or remove a type's limits on runs at once and on their rate
     #[command(alias = "limits")]
-    Limit(controls::LimitArgs),
+    Limit(limit::Args),
     /// Show, set and delete calendars
     #[command(alias = "calendars")]
     Calendar(calendar::Args),
@@ -130,7 +131,7 @@ impl Command {
             Self::Report(args) => report::run(args).await,
             Self::Hold(args) => controls::set_hold(args, true).await,
             Self::Release(args) => controls::set_hold(args, false).await,
-            Self::Limit(args) => controls::limit(args).await,
+            Self::Limit(args) => limit::run(args).await,
             Self::Calendar(args) => calendar::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,
             Self::Access(args) => access::run(args).await,

@@ -4,11 +4,11 @@ use serde::Serialize;
 use taskbell_core::control::Controls;
 use taskbell_core::control::canary::Verdict;
 use taskbell_core::name::Name;
-use taskbell_core::operation::{Operation, Precondition};
+use taskbell_core::operation::{LimitChange, Operation, Precondition};
 use taskbell_core::rules::backfill::{BackfillPlan, DEFAULT_LIMIT, Range};
 use taskbell_core::worker::WorkerRecord;
 
-use crate::{Calendar, Client, Error, Invalid, Rollout, Timestamp, WorkerState};
+use crate::{Calendar, Client, Error, Invalid, Limit, Rollout, Timestamp, WorkerState};
 
 /// Operations on an app, from [`Client::operator`]. Every change is recorded in `TaskAudit`. An
 /// operation that is already done or in progress succeeds and changes nothing.
@@ -209,10 +209,17 @@ impl Operator {
         self.apply(Operation::SetHost { host: Name::fold(host), drained: false }).await
     }
 
-    /// Limits how many runs of a type there are at once across all workers. `None` removes the
-    /// limit.
+    /// Limits how many runs of a type there are at once across all workers. `None` removes that
+    /// limit. The type's other limits stay.
     pub async fn set_limit(&self, task_type: &str, runs: Option<u32>) -> Result<(), Error> {
-        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), runs }).await
+        let change = LimitChange::only_runs(runs);
+        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), change }).await
+    }
+
+    /// Replaces all limits of a type. `Limit::default()` removes them.
+    pub async fn set_limits(&self, task_type: &str, limit: Limit) -> Result<(), Error> {
+        let change = LimitChange::to(limit);
+        self.apply(Operation::SetLimit { task_type: Name::fold(task_type), change }).await
     }
 
     /// Defines or replaces the calendar that tasks name in their `calendar`. `None` removes it.

@@ -2,6 +2,7 @@
 
 use taskbell_backends::store::admin::StateFilter;
 use taskbell_core::control::Control;
+use taskbell_core::control::limit::Limit;
 use taskbell_core::limits::TASKS_AT_ONCE;
 use taskbell_core::name::Name;
 use taskbell_core::schedule::calendar::Calendar;
@@ -12,7 +13,7 @@ use super::{ApiError, AppHandle, Result, TaskQuery};
 pub struct Export {
     pub tasks: Vec<(String, Definition)>,
     pub calendars: Vec<(Name, Calendar)>,
-    pub limits: Vec<(Name, u32)>,
+    pub limits: Vec<(Name, Limit)>,
 }
 
 impl AppHandle {
@@ -30,7 +31,7 @@ impl AppHandle {
         }
         let limits =
             store.controls().load().await?.0.into_iter().filter_map(|control| match control {
-                Control::Limit { task_type, limit } => Some((task_type, limit.runs?)),
+                Control::Limit { task_type, limit } => Some((task_type, limit)),
                 _ => None,
             });
         Ok(Export {

@@ -8,6 +8,7 @@ use taskbell_core::admin::cause::{self, Cause};
 use taskbell_core::admin::issue::{Issue, MAX_COUNTED};
 use taskbell_core::admin::stats::Stat;
 use taskbell_core::control::Control;
+use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::rules::snapshot::Snapshot;
@@ -23,7 +24,7 @@ pub struct TypeSummary {
     pub name: Name,
     pub stat: Stat,
     pub queued: usize,
-    pub limit: Option<u32>,
+    pub limit: Limit,
     pub is_held: bool,
     /// The workers that take its runs now.
     pub workers: Vec<WorkerRecord>,
@@ -112,7 +113,7 @@ impl AppHandle {
             TypeSummary {
                 stat: stats.remove(&name).unwrap_or_default(),
                 queued: queues().map(|queue| queue.runs).sum(),
-                limit: snapshot.controls.limit(&name).and_then(|limit| limit.runs),
+                limit: snapshot.controls.limit(&name).unwrap_or_default(),
                 is_held: snapshot.controls.holds(&name),
                 lacks_worker: workers.is_empty()
                     || queues().any(|queue| !snapshot.is_served(&queue.route)),

@@ -26,28 +26,29 @@ pub struct Args {
 pub async fn run(Args { search, filter, connection }: Args) -> Result<()> {
     let work = connection.with_client(async |client| {
         let answer = client.get(&with_query("export", filter.query(client, search))).await?;
-        client.show(&answer, |export| print(to_toml(export).trim_end())).map(drop)
+        client.show(&answer, |export| print(to_toml(export)?.trim_end())).map(drop)
     });
     work.await
 }
 
-fn to_toml(export: &ExportView) -> String {
+fn to_toml(export: &ExportView) -> Result<String> {
     let calendars = export
         .calendars
         .iter()
         .map(|(name, calendar)| (name.clone(), calendar_table(calendar).into()));
-    let limits = export.limits.iter().map(|(name, runs)| (name.clone(), Value::from(*runs)));
+    let limits =
+        export.limits.iter().map(|(name, entry)| Ok((name.clone(), Value::try_from(entry)?)));
     let tasks = export
         .tasks
         .iter()
         .map(|task| (task.id.clone().unwrap_or_default(), task_table(task).into()));
     let sections = [
         ("calendars", Table::from_iter(calendars)),
-        ("limits", limits.collect()),
+        ("limits", limits.collect::<Result<_>>()?),
         ("tasks", tasks.collect()),
     ];
     let wanted = sections.into_iter().filter(|(name, table)| *name == "tasks" || !table.is_empty());
-    Table::from_iter(wanted.map(|(name, table)| (name.to_owned(), table.into()))).to_string()
+    Ok(Table::from_iter(wanted.map(|(name, table)| (name.to_owned(), table.into()))).to_string())
 }
 
 fn calendar_table(calendar: &CalendarBody) -> Table {

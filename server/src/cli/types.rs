@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::api_client::ConnectionArgs;
-use super::terminal::{self, or_dash};
+use super::terminal;
 use super::{exit, status};
 use crate::paths::{type_path, with_query};
 use crate::web::api::dto::{CauseView, List, TypeDetail, TypeView};
@@ -44,7 +44,7 @@ fn table(types: &[TypeView]) -> Result<()> {
             terminal::millis(view.max_ms),
             view.queued.to_string(),
             view.workers.len().to_string(),
-            if view.is_held { "on hold".into() } else { or_dash(view.limit) },
+            if view.is_held { "on hold".into() } else { view.limits.to_string() },
         ]
     };
     terminal::table(

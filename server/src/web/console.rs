@@ -16,6 +16,7 @@ mod history;
 mod issues;
 mod labels;
 mod layout;
+mod limits;
 mod links;
 mod lists;
 mod log;

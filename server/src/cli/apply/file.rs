@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use crate::admin::AppHandle;
 use crate::config::{has_placeholder, without_source_line};
-use crate::web::api::dto::{CalendarBody, RawJson, TaskBody};
+use crate::web::api::dto::{CalendarBody, LimitEntry, LimitsView, RawJson, TaskBody};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -23,7 +23,7 @@ pub struct TaskFile {
     /// Sorted by id.
     pub tasks: Vec<TaskBody>,
     pub calendars: BTreeMap<String, CalendarBody>,
-    pub limits: BTreeMap<String, u32>,
+    pub limits: BTreeMap<String, LimitEntry>,
     pub has_tasks_table: bool,
 }
 
@@ -62,9 +62,20 @@ fn named<T: DeserializeOwned>(section: &str, value: Option<Value>) -> Result<BTr
     let mut items = BTreeMap::new();
     while let Some((name, value)) = to_read.pop() {
         match value {
+            // A type may have limits and also be the start of another's name.
+            Value::Table(inner)
+                if section == "limits"
+                    && names_limits(&inner)
+                    && inner.values().any(Value::is_table) =>
+            {
+                let (longer, own): (Table, Table) =
+                    inner.into_iter().partition(|(_, value)| value.is_table());
+                to_read.extend([(name.clone(), own.into()), (name, longer.into())]);
+            }
             Value::Table(inner)
                 if !inner.is_empty()
-                    && (section == "limits" || inner.values().all(Value::is_table)) =>
+                    && (inner.values().all(Value::is_table)
+                        || (section == "limits" && !names_limits(&inner))) =>
             {
                 to_read
                     .extend(inner.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)));
@@ -81,6 +92,12 @@ fn named<T: DeserializeOwned>(section: &str, value: Option<Value>) -> Result<BTr
         }
     }
     Ok(items)
+}
+
+/// Whether the table has one type's limits, and not the ends of names as in `order.sync = 5`.
+fn names_limits(table: &Table) -> bool {
+    let is_key = |key: &str| LimitsView::KEYS.contains(&Name::fold(key).as_str());
+    table.iter().any(|(key, value)| value.is_str() || (is_key(key) && !value.is_table()))
 }
 
 /// TOML parses `[tasks.order.expire]` as nested tables. Unless the outer table is itself a task,

@@ -74,3 +74,21 @@ fn a_file_with_the_wrong_structure_is_rejected() {
     }
     assert_eq!(tasks("[tasks]"), json!([]));
 }
+
+#[test]
+fn a_limit_is_a_number_or_a_table_and_its_type_may_have_dots() {
+    let text = "[limits]\nmail = 2\nsms.send = 3\n[limits.order]\nrate = '600/min'\n\
+                [limits.order.sync]\nruns_per_group = 5";
+    let expected = json!({
+        "mail": 2, "sms.send": 3, "order": {"rate": "600/m"}, "order.sync": {"runs_per_group": 5},
+    });
+    assert_eq!(json!(TaskFile::parse(text).unwrap().limits), expected);
+    for (line, cause) in [
+        ("a = { rate = 'fast' }", "limits.a: rate: \"fast\" is not a rate"),
+        ("a = { rte = '5/s' }", "unknown field `rte`"),
+        ("a = '5/s'", "write a rate as"),
+    ] {
+        let error = TaskFile::parse(&format!("[limits]\n{line}")).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -6,7 +6,8 @@ use axum::Json;
 use axum::extract::{FromRequest, Request};
 use serde::de::IgnoredAny;
 use taskbell_core::control::canary::Verdict;
-use taskbell_core::operation::Operation;
+use taskbell_core::control::limit::Limit;
+use taskbell_core::operation::{LimitChange, Operation};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -128,7 +129,7 @@ async fn release(
     operate(app, Preconditions::with_revision(revision), Operation::Release { task_type }).await
 }
 
-/// Limit a type's concurrent runs across all workers (admin)
+/// Set or remove some of a type's limits (admin)
 #[utoipa::path(put, path = "/apps/{app}/limits/{name}", params(Preconditions), request_body = LimitBody)]
 async fn set_limit(
     AsAdmin(app): AsAdmin,
@@ -136,22 +137,19 @@ async fn set_limit(
     Named(name): Named,
     Body(limit): Body<LimitBody>,
 ) -> Result<OperationResponse> {
-    operate(
-        app,
-        preconditions,
-        Operation::SetLimit { task_type: name.into(), runs: Some(limit.runs) },
-    )
-    .await
+    let change = limit.change()?;
+    operate(app, preconditions, Operation::SetLimit { task_type: name.into(), change }).await
 }
 
-/// Remove a type's limit (admin)
+/// Remove all of a type's limits (admin)
 #[utoipa::path(delete, path = "/apps/{app}/limits/{name}", params(Preconditions))]
 async fn lift_limit(
     AsAdmin(app): AsAdmin,
     preconditions: Preconditions,
     Named(name): Named,
 ) -> Result<OperationResponse> {
-    operate(app, preconditions, Operation::SetLimit { task_type: name.into(), runs: None }).await
+    let change = LimitChange::to(Limit::default());
+    operate(app, preconditions, Operation::SetLimit { task_type: name.into(), change }).await
 }
 
 /// List the rollouts, with the failure rates of the canary and the stable version

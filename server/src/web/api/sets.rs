@@ -2,7 +2,7 @@
 
 use axum::Json;
 use taskbell_backends::store::admin::TaskSet;
-use taskbell_core::operation::Operation;
+use taskbell_core::operation::{LimitChange, Operation};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -39,8 +39,9 @@ async fn apply_tasks(
             Operation::SetCalendar { name: name.into(), calendar: Some(calendar.into()) },
         )
     });
-    let limits = body.limits.into_iter().map(|(name, runs)| {
-        (("limit", name.clone()), Operation::SetLimit { task_type: name.into(), runs: Some(runs) })
+    let limits = body.limits.into_iter().map(|(name, entry)| {
+        let change = LimitChange::to(entry.into());
+        (("limit", name.clone()), Operation::SetLimit { task_type: name.into(), change })
     });
     let (names, controls): (Vec<_>, _) = calendars.chain(limits).unzip();
     let set = TaskSet {

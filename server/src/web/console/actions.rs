@@ -4,11 +4,12 @@ use axum::response::Redirect;
 use serde::Deserialize;
 use taskbell_core::control::canary::Verdict;
 use taskbell_core::name::Name;
-use taskbell_core::operation::{Operation, Precondition};
+use taskbell_core::operation::{LimitChange, Operation, Precondition};
 
 use super::context::PageContext;
 use super::forms::{Form, go_back};
-use crate::admin::{ApiError, AppHandle, Result};
+use crate::admin::{ApiError, AppHandle, Result, non_blank};
+use crate::web::api::dto::LimitBody;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +21,7 @@ enum AppAction {
     DrainHost,
     EnableHost,
     Limit,
+    Limits,
     EnableShard,
     DisableShard,
     EndRollout,
@@ -36,6 +38,9 @@ pub struct ActionForm {
     name: String,
     /// A limit or a shard.
     number: Option<u32>,
+    rate: Option<String>,
+    runs_per_group: Option<u32>,
+    rate_per_group: Option<String>,
     revision: Option<String>,
     back: String,
 }
@@ -45,7 +50,16 @@ pub async fn submit(
     app: AppHandle,
     Form(form): Form<ActionForm>,
 ) -> Result<Redirect> {
-    let ActionForm { action, name: text, number, revision, back } = form;
+    let ActionForm {
+        action,
+        name: text,
+        number,
+        rate,
+        runs_per_group,
+        rate_per_group,
+        revision,
+        back,
+    } = form;
     let name = Name::fold(&text);
     let task_type = Name::optional(Some(&text));
     let shard = || number.ok_or(ApiError::invalid("shard", "is missing"));
@@ -56,7 +70,18 @@ pub async fn submit(
         AppAction::EnableWorker => Operation::SetWorker { worker: text, drained: false },
         AppAction::DrainHost => Operation::SetHost { host: name, drained: true },
         AppAction::EnableHost => Operation::SetHost { host: name, drained: false },
-        AppAction::Limit => Operation::SetLimit { task_type: name, runs: number },
+        AppAction::Limit => {
+            Operation::SetLimit { task_type: name, change: LimitChange::only_runs(number) }
+        }
+        AppAction::Limits => {
+            let body = LimitBody {
+                runs: Some(number),
+                rate: Some(non_blank(&rate).map(str::to_owned)),
+                runs_per_group: Some(runs_per_group),
+                rate_per_group: Some(non_blank(&rate_per_group).map(str::to_owned)),
+            };
+            Operation::SetLimit { task_type: name, change: body.change()? }
+        }
         AppAction::EnableShard => {
             Operation::SetShard { task: text, shard: shard()?, enabled: true }
         }

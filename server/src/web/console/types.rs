@@ -12,7 +12,7 @@ use super::widgets::{
     app_url, capped_count, count, empty_message, format_duration, numeric, percent, query_url,
     table, task_link, tile, type_link,
 };
-use super::{charts, issues, layout, workers};
+use super::{charts, issues, layout, limits, workers};
 use crate::admin::{AppHandle, HistoryQuery, OverviewQuery, Result, TypeOverview, TypeSummary};
 use crate::paths::type_path;
 use crate::web::http::extract::{Query, TaskId};
@@ -178,6 +178,7 @@ fn controls(
         section #controls .card data-live="5" {
             header { h2 { (cx.t("Workers and limit")) } a href=(app_url(app, "/workers")) { (cx.t("All workers")) } }
             (workers::type_table(cx, app, std::slice::from_ref(summary), revisions))
+            (limits::form(cx, app, summary, revisions))
             @for worker in &summary.workers {
                 @let id = &worker.registration.id;
                 div.run { p {

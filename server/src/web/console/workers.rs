@@ -11,10 +11,10 @@ use taskbell_core::say;
 use taskbell_core::worker::WorkerState;
 
 use super::context::PageContext;
-use super::layout;
 use super::widgets::{
     Tone, badge, button, confirm_button, control_buttons, empty_message, numeric, table, type_link,
 };
+use super::{layout, limits};
 use crate::access::Role;
 use crate::admin::{AppHandle, Result, Span, TypeSummary};
 use crate::web::api::dto::WorkerView;
@@ -155,10 +155,11 @@ pub fn type_table(
                 td data-label=(cx.t("Limit")) {
                     @if app.has_role(Role::Admin) {
                         (control_buttons(cx, app, revisions, Control::Limit { task_type: name.clone(), limit: Default::default() }, html! {
-                            input.short type="number" name="number" min="1" value=[limit] placeholder=(cx.t("None")) aria-label=(cx.t("Limit"));
+                            input.short type="number" name="number" min="1" value=[limit.runs] placeholder=(cx.t("None")) aria-label=(cx.t("Limit"));
                             (button("limit", cx.t("Set")))
                         }))
-                    } @else { (limit.map_or(cx.t("None").to_owned(), |runs| runs.to_string())) }
+                    } @else { (limit.runs.map_or(cx.t("None").to_owned(), |runs| runs.to_string())) }
+                    (limits::beyond_runs(cx, limit))
                 }
                 td.end {
                     @if app.has_role(Role::Operator) {

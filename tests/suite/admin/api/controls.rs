@@ -44,6 +44,7 @@ pub async fn change_each_control(api: &Api) -> &'static str {
     change(Method::PUT, "calendars/cn", calendar.clone()).await;
     let in_force = json!({
         "app_is_held": true, "held_types": ["mail"], "limits": {"mail": 2},
+        "all_limits": {"mail": {"runs": 2}},
         "drained_workers": [id], "drained_hosts": [host.to_lowercase()],
         "promoted_versions": ["v3"], "aborted_versions": ["v4"],
     });

@@ -1,13 +1,16 @@
 //! Actions on a whole app: holds, drains, limits, calendars, rollouts and verdicts.
 
 use serde_json::json;
+use taskbell_core::control::Control;
+use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
-use taskbell_core::operation::{CALENDAR, Effect, Operation, Precondition};
+use taskbell_core::operation::{CALENDAR, Effect, LimitChange, Operation, Precondition};
 use taskbell_core::rules::snapshot::Snapshot;
 use taskbell_core::task::Invalid;
 use taskbell_core::worker::WorkerRecord;
 
 use crate::db::Db;
+use crate::db::engine::Locking;
 use crate::store::Result;
 use crate::store::controls::rollouts;
 use crate::store::tables::task::calendars;
@@ -20,7 +23,22 @@ pub(crate) async fn operate_on_app(
     seen: &Precondition,
     snapshot: &Snapshot,
 ) -> Result<Effect> {
+    let mut detail = json!(operation);
     let effect = match (operation, operation.control()) {
+        (Operation::SetLimit { task_type, change }, _) => {
+            let control = |limit| Control::Limit { task_type: task_type.clone(), limit };
+            // The lock keeps two changes of different limits from undoing each other.
+            let old =
+                match task_control::control(db, &control(Limit::default()), Locking::Wait).await? {
+                    Some(Control::Limit { limit, .. }) => limit,
+                    _ => Limit::default(),
+                };
+            let limit = change.applied_to(old);
+            let change = LimitChange::to(limit);
+            detail = json!(Operation::SetLimit { task_type: task_type.clone(), change });
+            let wanted = (!limit.is_empty()).then(|| json!(control(limit)));
+            task_control::replace(db, control(limit).key(), wanted, seen, snapshot.at).await?
+        }
         (Operation::SetCalendar { name, calendar }, _) => {
             if task_control::calendar(db, name).await?.is_some() != calendar.is_some() {
                 calendars::recheck_calendar_users(db, name).await?;
@@ -44,7 +62,7 @@ pub(crate) async fn operate_on_app(
         if let Operation::SetVerdict { version, verdict: Some(_) } = operation {
             rollouts::end_rollouts_of(db, version, snapshot).await?;
         }
-        task_audit::add(db, actor, None, json!(operation), snapshot.at).await?;
+        task_audit::add(db, actor, None, detail, snapshot.at).await?;
     }
     Ok(effect)
 }

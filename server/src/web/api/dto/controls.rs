@@ -14,6 +14,8 @@ use taskbell_core::schedule::calendar::{Calendar, parse_days};
 use taskbell_core::worker::{WorkerRecord, WorkerState};
 use utoipa::{IntoParams, ToSchema};
 
+use super::LimitsView;
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct WorkerView {
     pub id: String,
@@ -58,6 +60,9 @@ pub struct ControlsView {
     pub drained_workers: Vec<String>,
     /// The maximum number of concurrent runs, by type.
     pub limits: BTreeMap<String, u32>,
+    /// Those and the other limits, by type.
+    #[serde(default)]
+    pub all_limits: BTreeMap<String, LimitsView>,
     pub promoted_versions: Vec<String>,
     pub aborted_versions: Vec<String>,
     /// Each control's revision, by kind (hold, drain_worker, drain_host, limit, rollout or verdict)
@@ -79,6 +84,7 @@ impl ControlsView {
                 Control::DrainHost { .. } => view.drained_hosts.push(subject),
                 Control::DrainWorker { .. } => view.drained_workers.push(subject),
                 Control::Limit { limit, .. } => {
+                    view.all_limits.insert(subject.clone(), (*limit).into());
                     view.limits.extend(limit.runs.map(|runs| (subject, runs)));
                 }
                 Control::Verdict { verdict: Verdict::Promoted, .. } => {
@@ -108,12 +114,6 @@ pub struct Scope {
 /// whole app.
 fn keep_blank<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Name>, D::Error> {
     Name::deserialize(from).map(Some)
-}
-
-#[derive(Debug, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct LimitBody {
-    pub runs: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

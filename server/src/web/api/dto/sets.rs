@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{Defined, Import};
 use utoipa::ToSchema;
 
-use super::{CalendarBody, TaskBody};
+use super::{CalendarBody, LimitEntry, TaskBody};
 use crate::admin::Export;
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -19,9 +19,9 @@ pub struct ApplyBody {
     /// Calendars to create or replace, by name. Needs the admin role. `prune` deletes none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub calendars: BTreeMap<String, CalendarBody>,
-    /// The same for limits, by type.
+    /// The same for limits, by type. Each entry replaces all limits of its type.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, u32>,
+    pub limits: BTreeMap<String, LimitEntry>,
     /// Delete the tasks that were last applied in this set and are no longer in it. Needs the admin
     /// role.
     #[serde(default)]
@@ -125,7 +125,7 @@ impl From<(String, Defined)> for ApplyResult {
 pub struct ExportView {
     pub tasks: Vec<TaskBody>,
     pub calendars: BTreeMap<String, CalendarBody>,
-    pub limits: BTreeMap<String, u32>,
+    pub limits: BTreeMap<String, LimitEntry>,
 }
 
 impl From<Export> for ExportView {
@@ -139,7 +139,10 @@ impl From<Export> for ExportView {
                 .into_iter()
                 .map(|(name, calendar)| (name.to_string(), calendar.into()))
                 .collect(),
-            limits: limits.into_iter().map(|(name, runs)| (name.to_string(), runs)).collect(),
+            limits: limits
+                .into_iter()
+                .map(|(name, limit)| (name.to_string(), limit.into()))
+                .collect(),
         }
     }
 }

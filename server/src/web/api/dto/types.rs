@@ -8,7 +8,7 @@ use taskbell_core::admin::cause::Cause;
 use utoipa::ToSchema;
 
 use super::stats::millis;
-use super::{ConcernView, StepView};
+use super::{ConcernView, LimitsView, StepView};
 use crate::admin::{TypeOverview, TypeSummary};
 
 /// A type's statistics over the span, and its current state.
@@ -22,7 +22,10 @@ pub struct TypeView {
     pub mean_ms: Option<u64>,
     pub max_ms: Option<u64>,
     pub queued: usize,
+    /// The same as `limits.runs`.
     pub limit: Option<u32>,
+    #[serde(default)]
+    pub limits: LimitsView,
     pub is_held: bool,
     /// The ids of the workers that take its runs.
     pub workers: Vec<String>,
@@ -38,7 +41,8 @@ impl From<TypeSummary> for TypeView {
             mean_ms: stat.mean_duration().map(millis),
             max_ms: stat.max_duration().map(millis),
             queued,
-            limit,
+            limit: limit.runs,
+            limits: limit.into(),
             is_held,
             workers: workers.into_iter().map(|worker| worker.registration.id).collect(),
         }
