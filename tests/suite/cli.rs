@@ -6,6 +6,7 @@ mod cron;
 pub(crate) mod doctor;
 mod imports;
 mod incident;
+mod limits;
 
 use crate::process::{Process, taskbell, taskbell_with};
 

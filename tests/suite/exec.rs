@@ -64,6 +64,7 @@ async fn a_command_gets_its_run_as_json(engine: Engine) {
         "type": "shop.REPORT",
         "nextTriggerTime": "2020-01-02 03:04:05",
         "contextMap": {"tenant": 7},
+        "groupId": "Acme",
         "options": {"shards": 2, "shard_params": "0=Beijing,1=Shanghai"},
     });
     rig.add("Nightly", data.into(), columns).await;
@@ -73,7 +74,7 @@ async fn a_command_gets_its_run_as_json(engine: Engine) {
     let (token, output) = rows[0].split_once('|').unwrap();
     let expected = json!({
         "jobName": "shop.report", "taskId": "Nightly", "jobParameter": data,
-        "shardingTotalCount": 2, "shardingItem": 1, "shardingParameter": "Shanghai",
+        "shardingTotalCount": 2, "shardingItem": 1, "shardingParameter": "Shanghai", "group": "Acme",
         "round": 0, "attempt": 1, "scheduledAt": "2020-01-02T03:04:05Z", "parents": [],
         "fencingToken": token.parse::<u64>().unwrap(),
         "data": serde_json::from_str::<Value>(data).unwrap(), "context": {"tenant": 7},

@@ -35,7 +35,7 @@ pub fn needs_reconciling(run: &Run, task: Option<&TaskRow>, snapshot: &Snapshot)
     let Some(task) = task.filter(|task| run.belongs_to(task)) else { return true };
     should_withdraw(run, task, false, snapshot)
         || too_late::exceeded(run, task, snapshot.at.now).is_some()
-        || covers_latest_save(run, task)
+        || covers_latest_save(task)
         || (task.progress.is_active() && task.placement().is_err())
         || update_for(run, task, true, snapshot).is_some()
 }
@@ -87,7 +87,7 @@ pub fn reconcile(
             Err(fault) => changes.reject_schedule(task, &fault, at.now),
         }
     }
-    if !any_leased && covers_latest_save(&own[0], task) {
+    if !any_leased && covers_latest_save(task) {
         changes.progress(task).burst = Burst::default();
     }
     // A broadcast may skip some workers, but it fails if it reaches none.
@@ -117,9 +117,10 @@ pub fn reconcile(
 
 /// Whether the open round makes another one for a debounced save unnecessary, provided that none of
 /// its runs is leased. All its work is then still to do, and each claim reads the task's data anew.
-fn covers_latest_save(run: &Run, task: &TaskRow) -> bool {
+fn covers_latest_save(task: &TaskRow) -> bool {
     task.progress.burst.again_at.is_some()
-        && !run.origin.is_extra()
+        // A requested round may have other data, or resume an earlier one.
+        && !task.requested
         && task.progress.open.as_ref().is_some_and(|round| round.ended == 0 && !round.cancelled)
         && too_late::limit_of(task).is_none()
 }

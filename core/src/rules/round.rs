@@ -141,7 +141,8 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
         && !task.is_recurring()
         && !progress.has_ended()
     {
-        progress.next_trigger_time = Some(time);
+        // It could not start sooner, so the time of this round must not count towards its expiry.
+        progress.next_trigger_time = Some(time.max(time::to_column(at.now, at.column_zone)));
         return;
     }
     if run.origin.is_extra() {

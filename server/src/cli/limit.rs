@@ -43,6 +43,7 @@ enum Command {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limits").required(true).multiple(true))]
 struct SetArgs {
+    /// The type
     #[arg(value_name = "TYPE")]
     task_type: String,
     /// The most runs at once, across all workers

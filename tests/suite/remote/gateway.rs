@@ -2,6 +2,7 @@
 //! use polling.
 
 mod batches;
+mod ladders;
 mod marks;
 mod reconnects;
 mod refusals;

@@ -57,3 +57,14 @@ fn a_save_outlasts_a_round_that_expires() {
     table.reconcile();
     assert_eq!(table.row(), (status::WAITING, 1, Some("12:01:00")));
 }
+
+#[test]
+fn a_save_does_not_expire_behind_a_long_run() {
+    let mut table = Table::opened("", r#"{"expires_after": "30s"}"#);
+    table.lease();
+    save(&mut table);
+    table.at.now = time("12:20:00");
+    table.end(Ending::Succeeded);
+    table.open();
+    assert!(table.may_start());
+}

@@ -16,7 +16,7 @@ use super::dto::{
     BackfillBody, BackfillQuery, BackfillView, ChainView, DebounceQuery, FireTime, FireTimes,
     Paged, RerunBody, RunBody, ShardBody, TaskBody, TaskDetail, TaskSummary, WhyView, cron_note,
 };
-use super::operate::{NoQuery, OperationResponse, Preconditions, operate};
+use super::operate::{OperationResponse, Preconditions, operate};
 use super::{Body, PREFIX};
 use crate::admin::{ApiError, AppHandle, ChainQuery, FireTimesQuery, Result, TaskQuery};
 use crate::paths::task_url;

@@ -58,7 +58,7 @@ pub fn form(
     };
     html! {
         @if app.has_role(Role::Admin) {
-            details.fold { summary { (cx.t("Rates and limits per group")) } (control_buttons(cx, app, revisions, control, fields)) }
+            details #limits .fold { summary { (cx.t("Rates and limits per group")) } (control_buttons(cx, app, revisions, control, fields)) }
         }
     }
 }

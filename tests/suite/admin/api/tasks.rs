@@ -25,7 +25,7 @@ async fn a_task_is_created_read_and_edited(engine: Engine) {
     let whole = json!({
         "type": "job", "cron": NEW_YEAR, "time_zone": "Asia/Shanghai", "at": "2090-06-01T00:00:00Z",
         "data": {"to": "'; DROP TABLE Task; --"}, "context": {"tenant": 7}, "mutex": "books",
-        "options": {"description": "对账"}, "canary": "v2", "priority": 4,
+        "options": {"description": "对账"}, "canary": "v2", "priority": 4, "group": "Acme",
     });
     let created = api.put("tasks/a", whole.clone()).await;
     assert_eq!(created.header("location"), "/api/v1/apps/shop/tasks/a");

@@ -54,7 +54,7 @@ const PAGES: [(&str, Needs); 24] = [
 ];
 
 /// The forms are ordered so that each succeeds for a user who may send it.
-const FORMS: [(&str, Needs, &str); 31] = [
+const FORMS: [(&str, Needs, &str); 32] = [
     ("/login", Nothing, "name=root&password=correct+horse+battery"),
     ("/logout", AnySession, ""),
     ("/apps/{app}/new-task", Operator, "id=new&type=job&priority=2"),
@@ -79,6 +79,7 @@ const FORMS: [(&str, Needs, &str); 31] = [
     (ACT, Operator, "action=drain_host&name={host}"),
     (ACT, Operator, "action=enable_host&name={host}"),
     (ACT, Admin, "action=limit&name=job&number=3"),
+    (ACT, Admin, "action=limits&name=job&rate=50/s"),
     ("/apps/{app}/rollouts", Admin, "version=v2&percent=10"),
     (ACT, Admin, "action=end_rollout&name="),
     (ACT, Admin, "action=promote&name=v2"),
