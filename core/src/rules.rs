@@ -40,6 +40,7 @@ mod split;
 mod startable;
 #[cfg(test)]
 mod tests;
+mod too_late;
 #[cfg(feature = "scheduler")]
 pub mod turns;
 #[cfg(feature = "admin")]

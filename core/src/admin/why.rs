@@ -266,7 +266,7 @@ impl Situation {
 
     fn failure(&self) -> Sentence {
         let went_wrong =
-            |entry: &Entry| entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled;
+            |entry: &Entry| entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled || entry.has_expired();
         match self.history.iter().find(|entry| went_wrong(entry)).map(|entry| entry.outcome) {
             Some(Outcome::Cancelled) => say!("It was cancelled, and will not run again."),
             Some(_) => say!("It failed permanently: {error}", error = self.error_of(went_wrong)),

@@ -7,10 +7,11 @@ use super::fire_times::{FireTimes, Skip};
 use super::round::end_run;
 use super::snapshot::Snapshot;
 use super::startable::{is_allowed, is_withdrawn};
-use super::{Changes, routing};
+use super::{Changes, routing, too_late};
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Run, RunState, Step};
 use crate::task::TaskRow;
+use crate::task::debounce::Burst;
 use crate::task::options::Misfire;
 use crate::time;
 
@@ -33,6 +34,8 @@ pub fn needs_reconciling(run: &Run, task: Option<&TaskRow>, snapshot: &Snapshot)
     }
     let Some(task) = task.filter(|task| run.belongs_to(task)) else { return true };
     should_withdraw(run, task, false, snapshot)
+        || too_late::exceeded(run, task, snapshot.at.now).is_some()
+        || covers_latest_save(task)
         || (task.progress.is_active() && task.placement().is_err())
         || update_for(run, task, true, snapshot).is_some()
 }
@@ -60,6 +63,14 @@ pub fn reconcile(
         return;
     }
 
+    if let [run] = &own[..]
+        && !any_leased
+        && !task.progress.is_cancelled()
+        && let Some(limit) = too_late::exceeded(run, task, at.now)
+    {
+        return too_late::skip(run, task, limit, at, changes);
+    }
+
     let work = task.work();
     if task.progress.is_active()
         && let Err(fault) = &work
@@ -75,6 +86,9 @@ pub fn reconcile(
             }
             Err(fault) => changes.reject_schedule(task, &fault, at.now),
         }
+    }
+    if !any_leased && covers_latest_save(task) {
+        changes.progress(task).burst = Burst::default();
     }
     // A broadcast may skip some workers, but it fails if it reaches none.
     let is_dropped = |run: &Run| {
@@ -99,6 +113,16 @@ pub fn reconcile(
             }
         }
     }
+}
+
+/// Whether the open round makes another one for a debounced save unnecessary, provided that none of
+/// its runs is leased. All its work is then still to do, and each claim reads the task's data anew.
+fn covers_latest_save(task: &TaskRow) -> bool {
+    task.progress.burst.again_at.is_some()
+        // A requested round may have other data, or resume an earlier one.
+        && !task.requested
+        && task.progress.open.as_ref().is_some_and(|round| round.ended == 0 && !round.cancelled)
+        && too_late::limit_of(task).is_none()
 }
 
 /// Whether the round should be withdrawn, as though it had never opened.

@@ -6,7 +6,7 @@ use super::advance::advance;
 #[cfg(feature = "scheduler")]
 use super::fire_times::max_jitter;
 use super::snapshot::Snapshot;
-use super::{Changes, RoundEnd, routing};
+use super::{Changes, RoundEnd, routing, too_late};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
@@ -35,6 +35,9 @@ impl Opening {
         if progress.is_active() {
             progress.status = status::RUNNING;
         }
+        // This round reads the latest data. An extra one leaves a burst's own round still to come.
+        progress.burst.again_at = None;
+        progress.burst.until.take_if(|_| !self.origin.is_extra());
         progress.open =
             Some(OpenRound { id: self.round_id.clone(), runs: 1, ..OpenRound::default() });
 
@@ -134,6 +137,14 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     let progress = changes.progress(task);
     progress.round = progress.round.saturating_add(1).min(i32::MAX.into());
     progress.wait();
+    if let Some(time) = progress.burst.again_at.take()
+        && !task.is_recurring()
+        && !progress.has_ended()
+    {
+        // It could not start sooner, so the time of this round must not count towards its expiry.
+        progress.next_trigger_time = Some(time.max(time::to_column(at.now, at.column_zone)));
+        return;
+    }
     if run.origin.is_extra() {
         if progress.has_ended() && !task.is_recurring() {
             progress.status = ended;
@@ -150,5 +161,6 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     } else {
         progress.status = ended;
         progress.plan.by_user = false;
+        progress.plan.ended = too_late::limit_of(task).map(|_| run.scheduled_at);
     }
 }
