@@ -265,8 +265,9 @@ impl Situation {
     }
 
     fn failure(&self) -> Sentence {
-        let went_wrong =
-            |entry: &Entry| entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled || entry.has_expired();
+        let went_wrong = |entry: &Entry| {
+            entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled || entry.has_expired()
+        };
         match self.history.iter().find(|entry| went_wrong(entry)).map(|entry| entry.outcome) {
             Some(Outcome::Cancelled) => say!("It was cancelled, and will not run again."),
             Some(_) => say!("It failed permanently: {error}", error = self.error_of(went_wrong)),

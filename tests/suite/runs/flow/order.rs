@@ -56,7 +56,7 @@ async fn a_retry_or_a_failure_holds_back_only_its_own_mutex(engine: Engine) {
 
     rig.sql("UPDATE Task SET dataMap = '{}' WHERE id = 'rerun-paid'; DELETE FROM Task WHERE id = 'deleted-paid'").await;
     api.post("tasks/retried-paid/retry", Value::Null).await.expect(204);
-    rig.operator().await.rerun("rerun-paid", None).await.unwrap();
+    rig.operator().await.rerun("rerun-paid", 0).await.unwrap();
     rig.until_all_done().await;
     for mutex in ["retried", "rerun"] {
         let order =
