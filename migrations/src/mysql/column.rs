@@ -85,6 +85,9 @@ impl Column {
 }
 
 pub fn compare_types(found: &str, wanted: &str) -> TypeMatch {
+    if found == wanted {
+        return TypeMatch::Same;
+    }
     let sized = |kind: &'_ str| {
         let (base, size) = kind.split_once('(').unwrap_or((kind, "0)"));
         Some((base.to_owned(), size.strip_suffix(')')?.parse::<u32>().ok()?))
