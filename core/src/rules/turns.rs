@@ -6,7 +6,7 @@
 mod choice;
 mod length;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 
@@ -108,6 +108,10 @@ impl Turns {
         };
         let known = self.by_position.get_mut(&position).expect("each position has a group");
         known.sources[source as usize] = waiters;
+        // A task that has been opened meanwhile waits as a run.
+        let [runs, tasks] = &mut known.sources;
+        let opened: HashSet<_> = runs.first.iter().map(|run| &run.task_id).collect();
+        tasks.first.retain(|task| !opened.contains(&task.task_id));
         if known.is_empty() {
             self.remove(group);
         }
@@ -122,6 +126,17 @@ impl Turns {
     ) -> Vec<String> {
         let ready = self.by_position.values().filter(|group| group.not_before <= Some(now));
         ready.map(|group| &group.name).filter(|name| may_start(name)).take(max).cloned().collect()
+    }
+
+    /// Has these groups read again, because what is known of them is stale.
+    pub fn forget_waiters(&mut self, groups: &[String]) {
+        for position in groups.iter().filter_map(|name| self.positions.get(name)) {
+            for source in
+                self.by_position.get_mut(position).into_iter().flat_map(|group| &mut group.sources)
+            {
+                source.has_more |= !std::mem::take(&mut source.first).is_empty();
+            }
+        }
     }
 
     /// Makes every group ready, because the limit or the clock has changed.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{
-    Dispatcher, DueGroup, DueWork, OpenCounts, QueueRoom, Store, StoreError,
+    Dispatcher, DueGroup, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
 };
 use taskbell_core::duration::next_backoff;
 use taskbell_core::route::Route;
@@ -131,6 +131,7 @@ impl<'a> Opener<'a> {
             self.app.status.activity.record();
             self.app.wake_timer.wake_in(delay);
         }
+        self.follow_up(dispatched.found).await?;
         Ok(self.open(&dispatched.to_open).await?.changed_rows > 0)
     }
 
@@ -240,14 +241,20 @@ impl<'a> Opener<'a> {
         let runs = self.store.runs();
         let mut counts =
             runs.open_groups(groups, |committed| _ = self.app.announce(committed)).await?;
-        self.dispatcher.add(counts.found.queues_with_groups.drain());
-        if !counts.found.crowded.is_empty() && self.next_mutex_search <= Instant::now() {
-            for (due, mutexes) in &counts.found.crowded {
-                self.app.announce(runs.open_past_mutexes(due, mutexes).await?);
+        self.follow_up(std::mem::take(&mut counts.found)).await?;
+        Ok(counts)
+    }
+
+    /// Lets groups take turns from now on, and opens the tasks behind a crowded mutex.
+    async fn follow_up(&mut self, found: Findings) -> Result<(), StoreError> {
+        self.dispatcher.add(found.queues_with_groups);
+        if !found.crowded.is_empty() && self.next_mutex_search <= Instant::now() {
+            for (due, mutexes) in &found.crowded {
+                self.app.announce(self.store.runs().open_past_mutexes(due, mutexes).await?);
             }
             self.next_mutex_search = Instant::now() + MUTEX_SEARCH_INTERVAL;
         }
-        Ok(counts)
+        Ok(())
     }
 
     /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the

@@ -38,7 +38,7 @@ async fn prune_batch(db: &mut Db<'_>, task_type: &Name, from: &str) -> Result<Op
     let limit = snapshot.controls.limit(task_type);
     let mut subjects = Vec::new();
     let mut expired = Vec::new();
-    if limit.is_none() || limit_usage::try_lock(db, task_type).await? {
+    if limit.is_none() || limit_usage::lock(db, task_type).await? {
         let limit = limit.unwrap_or_default();
         let sql = Sql::new(format!(
             "SELECT subject, lastStart FROM TaskRate WHERE type = ? AND subject >= ? \

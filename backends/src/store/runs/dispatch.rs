@@ -4,6 +4,7 @@
 //! This only decides what is offered to workers, and in which order. Their claims enforce the limits.
 
 mod discover;
+mod queued;
 mod sources;
 mod turn;
 
@@ -14,18 +15,25 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use taskbell_core::control::limit::Limit;
 use taskbell_core::route::QueueKey;
-use taskbell_core::rules::turns::{QueueLength, Turns};
+use taskbell_core::rules::turns::{Choice, QueueLength, Turns};
 
 use self::discover::Discovery;
 use super::RunStore;
 use super::committed::Committed;
 use super::due::{DueGroup, DueWork};
+use super::open::batch::Findings;
 use crate::store::Result;
 
 /// A queue is handed back to the plain opening once it has been empty for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Due tasks are a backlog, which may hide another group's tasks, once they have been due this long.
 const BACKLOG_AFTER: Duration = Duration::from_millis(200);
+
+const MIN_DELAY: Duration = Duration::from_millis(20);
+const MAX_DELAY: Duration = Duration::from_millis(100);
+/// The delay between turns once nothing has been queued for `STALLED_AFTER`.
+const STALLED_DELAY: Duration = Duration::from_millis(250);
+const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 /// What a server remembers about the queues that it fills in turns. All of it can be lost.
 #[derive(Default)]
@@ -40,10 +48,10 @@ struct QueueState {
     length: QueueLength,
     discovery: Discovery,
     /// The limit at the last turn, and the database's time then.
-    limit: Option<Limit>,
+    limit: Limit,
     last_turn: Timestamp,
-    /// A limit on runs at once stopped the last turn, so servers must take their turns one at a time.
-    is_at_runs_limit: bool,
+    /// The last turn used all the room in the queue or under the type's limits.
+    was_full: bool,
     /// Some waiters of the last turn were gone or locked.
     has_missed: bool,
     last_progress: Instant,
@@ -56,12 +64,36 @@ impl Default for QueueState {
             turns: Turns::default(),
             length: QueueLength::default(),
             discovery: Discovery::default(),
-            limit: None,
+            limit: Limit::default(),
             last_turn: Timestamp::MIN,
-            is_at_runs_limit: true,
+            was_full: false,
             has_missed: false,
             last_progress: Instant::now(),
             last_busy: Instant::now(),
+        }
+    }
+}
+
+impl QueueState {
+    /// The time until the next turn, which grows while nothing can be queued.
+    fn delay(&self) -> Duration {
+        match self.last_progress.elapsed() {
+            idle if idle > STALLED_AFTER => STALLED_DELAY,
+            idle => (idle / 2).clamp(MIN_DELAY, MAX_DELAY),
+        }
+    }
+
+    /// Records a turn that had `room`, and queued `queued` of the chosen waiters.
+    fn note_turn(&mut self, choice: &Choice, queued: usize, room: usize) {
+        self.length.was_filled = queued == room;
+        self.was_full = queued == room || choice.is_type_full;
+        self.has_missed = queued < choice.waiters.len();
+        if self.has_missed {
+            self.turns.forget_waiters(&choice.groups);
+            self.discovery.expire();
+        }
+        if queued > 0 {
+            self.last_progress = Instant::now();
         }
     }
 }
@@ -73,6 +105,7 @@ pub struct Dispatched {
     pub again_in: Option<Duration>,
     /// The due tasks that the caller should open, each with its room. They wait for their turns as runs.
     pub to_open: Vec<(DueGroup, usize)>,
+    pub found: Findings,
 }
 
 impl Dispatcher {

@@ -1,19 +1,39 @@
 //! Reads how much of a type's limits is in use, from `TaskRun` and `TaskRate`.
 
+use std::time::{Duration, Instant};
+
 use taskbell_core::control::Control;
 use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
 use taskbell_core::rules::limits::LimitUsage;
+use tokio::time::sleep;
 
 use super::{task_control, task_run};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::store::Result;
 
-/// Locks the limit's row, unless another transaction has. Whoever holds it may start the type's runs.
-pub(crate) async fn try_lock(db: &mut Db<'_>, task_type: &Name) -> Result<bool> {
+/// Others hold a limit's lock for a few milliseconds. Nobody waits longer than this, in case the
+/// holder is frozen.
+const MAX_LOCK_WAIT: Duration = Duration::from_millis(40);
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(1);
+/// How long a queued run keeps its room under a limit. It is short, because the run's route may
+/// have no worker.
+#[cfg(feature = "scheduler")]
+const ROOM_RESERVED_FOR: Duration = Duration::from_secs(1);
+
+/// Locks the limit's row, and returns whether that succeeded. Only its holder may start the type's
+/// runs.
+pub(crate) async fn lock(db: &mut Db<'_>, task_type: &Name) -> Result<bool> {
     let control = Control::Limit { task_type: task_type.clone(), limit: Limit::default() };
-    Ok(task_control::control(db, &control, Locking::Skip).await?.is_some())
+    let began = Instant::now();
+    while task_control::control(db, &control, Locking::Skip).await?.is_none() {
+        if began.elapsed() > MAX_LOCK_WAIT {
+            return Ok(false);
+        }
+        sleep(LOCK_RETRY_DELAY).await;
+    }
+    Ok(true)
 }
 
 /// Counts the type's running runs, as far as `limit` has limits on runs at once.
@@ -33,8 +53,7 @@ pub(crate) async fn running(
     Ok(usage)
 }
 
-/// Counts the type's runs that were queued just now, by group if `limit` needs that. Older ones
-/// reserve no room, because their route may have no worker.
+/// Counts the type's runs that were queued just now, by group if `limit` needs that.
 #[cfg(feature = "scheduler")]
 pub(crate) async fn about_to_start(
     db: &mut Db<'_>,
@@ -42,8 +61,7 @@ pub(crate) async fn about_to_start(
     limit: &Limit,
     now: jiff::Timestamp,
 ) -> Result<Vec<(String, usize)>> {
-    const RESERVED_FOR: std::time::Duration = std::time::Duration::from_secs(1);
-    let since = db.literal(taskbell_core::time::before(now, RESERVED_FOR));
+    let since = db.literal(taskbell_core::time::before(now, ROOM_RESERVED_FOR));
     let queued =
         format!("state = 'queued' AND {} AND wakeAt > {since}", task_run::of_type(db, task_type));
     count(db, &queued, limit.runs_per_group.is_some() || limit.rate_per_group.is_some()).await

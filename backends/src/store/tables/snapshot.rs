@@ -33,12 +33,17 @@ pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
+/// Reads the time and the controls, without beginning a transaction.
+pub(crate) async fn read(db: &mut Db<'_>) -> Result<Snapshot> {
+    snapshot_after(db, "").await
+}
+
 pub(crate) async fn controls(db: &mut Db<'_>) -> Result<Controls> {
-    Ok(snapshot_after(db, "").await?.controls)
+    Ok(read(db).await?.controls)
 }
 
 pub(crate) async fn with_workers(db: &mut Db<'_>) -> Result<Snapshot> {
-    Ok(Snapshot { workers: task_worker::all(db).await?, ..snapshot_after(db, "").await? })
+    Ok(Snapshot { workers: task_worker::all(db).await?, ..read(db).await? })
 }
 
 async fn snapshot_after(db: &mut Db<'_>, first: &str) -> Result<Snapshot> {

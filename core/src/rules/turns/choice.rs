@@ -21,11 +21,16 @@ pub struct Candidates {
     has_more: bool,
     /// A group was left out because of `runs_per_group`.
     has_full_group: bool,
+    queued: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Choice {
     pub waiters: Vec<Waiter>,
+    /// The groups that were tried.
+    pub groups: Vec<String>,
+    /// How many queued runs counted against the limits.
+    pub queued_before: usize,
     /// A limit has kept a waiter out.
     pub hit_limit: bool,
     /// That was a limit on runs at once.
@@ -58,7 +63,12 @@ impl Turns {
         let max =
             if limit.rate_per_group.is_some() { room.max(MIN_TRIED_UNDER_RATE) } else { room };
         let groups = self.next_groups(max, now, has_room);
-        Candidates { has_more: groups.len() == max, has_full_group, groups }
+        Candidates {
+            has_more: groups.len() == max,
+            has_full_group,
+            groups,
+            queued: queued.values().sum(),
+        }
     }
 
     /// `usage` must include the queued runs, and the last starts of the candidates.
@@ -70,7 +80,7 @@ impl Turns {
         limit: &Limit,
         mut usage: LimitUsage,
     ) -> Choice {
-        let Candidates { groups, has_more, has_full_group } = candidates;
+        let Candidates { groups, has_more, has_full_group, queued } = candidates;
         let mut choice = Choice {
             hit_limit: has_full_group,
             hit_runs_limit: has_full_group,
@@ -94,7 +104,13 @@ impl Turns {
                 }
             }
         };
-        let waiters = self.take(groups, room, ask);
-        Choice { has_unseen_groups: has_more && waiters.len() < room, waiters, ..choice }
+        let waiters = self.take(groups.clone(), room, ask);
+        Choice {
+            has_unseen_groups: has_more && waiters.len() < room,
+            waiters,
+            groups,
+            queued_before: queued,
+            ..choice
+        }
     }
 }

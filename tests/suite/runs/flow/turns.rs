@@ -1,10 +1,11 @@
 //! Groups take turns, and waiters for a mutex delay no other task.
 
 use serde_json::{Value, json};
+use taskbell_backends::store::Dispatcher;
 
 use super::gate;
 use crate::on_each_engine;
-use crate::services::Engine;
+use crate::services::{Engine, eventually};
 use crate::support::rig::{Rig, ids, in_seconds};
 
 on_each_engine!(
@@ -29,7 +30,7 @@ async fn a_small_group_does_not_wait_for_a_large_one(engine: Engine) {
     for (large, small, time) in cases {
         let rig = Rig::new(engine).await;
         rig.add_many(
-            ids("a", 3000),
+            ids("a", 1200),
             gate("go"),
             json!({"groupId": large, "nextTriggerTime": time}),
         )
@@ -39,7 +40,7 @@ async fn a_small_group_does_not_wait_for_a_large_one(engine: Engine) {
         rig.add("small", json!({}), json!({"groupId": small})).await;
         rig.until(
             &format!("SELECT ({QUEUED}) <= 4, COUNT(nextTriggerTime) FROM Task"),
-            &["1|3001"],
+            &["1|1201"],
         )
         .await;
         rig.open_gate("go");
@@ -59,9 +60,20 @@ async fn groups_alternate_and_each_keeps_its_order(engine: Engine) {
             rig.add(&format!("{group}{}", 3 - number), json!({}), columns).await;
         }
     }
-    let _processes = rig.server_and_worker().await;
-    rig.until_all_done().await;
-    assert_eq!(rig.start_order().join(" "), "a0 b0 c0 a1 b1 c1 a2 b2 c2 a3 b3 c3");
+    let (store, mut dispatcher) = (rig.store().await, Dispatcher::default());
+    let due = store.runs().due_work().await.unwrap().due;
+    store.runs().open_groups(&[(due[0].clone(), 6)], drop).await.unwrap();
+    let mut order = Vec::new();
+    for _ in 0..12 {
+        let queued = eventually("a run is queued", async || {
+            let due_work = store.runs().due_work().await.unwrap();
+            store.runs().dispatch(&mut dispatcher, &due_work, drop).await.unwrap();
+            rig.sql("SELECT taskId FROM TaskRun WHERE state = 'queued'").await.pop()
+        });
+        order.push(queued.await);
+        rig.sql("DELETE FROM TaskRun WHERE state = 'queued'").await;
+    }
+    assert_eq!(order.join(" "), "a0 b0 c0 a1 b1 c1 a2 b2 c2 a3 b3 c3");
 }
 
 async fn due_retries_take_turns_with_other_groups(engine: Engine) {

@@ -9,7 +9,6 @@ use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{ClaimFacts, LockedLimit};
 use taskbell_core::rules::limits::{self, LimitUsage};
-use tokio::time::sleep;
 
 use super::super::RunStore;
 use super::super::early::PreciseTime;
@@ -17,10 +16,6 @@ use crate::db::Db;
 use crate::store::Result;
 use crate::store::tables::{limit_usage, task_rate};
 
-/// Another worker's claim holds a limit's lock for a few milliseconds. A claim does not wait longer
-/// than this, in case that worker is frozen.
-const MAX_LOCK_WAIT: Duration = Duration::from_millis(40);
-const LOCK_RETRY_DELAY: Duration = Duration::from_millis(1);
 /// Rates leave room for a reading of the clock that takes this long.
 const MAX_CLOCK_DELAY: Duration = Duration::from_millis(4);
 
@@ -72,12 +67,8 @@ impl Rates {
         limit: &Limit,
         groups: Vec<&str>,
     ) -> Result<Option<LockedLimit>> {
-        let began = Instant::now();
-        while !limit_usage::try_lock(db, task_type).await? {
-            if began.elapsed() > MAX_LOCK_WAIT {
-                return Ok(None);
-            }
-            sleep(LOCK_RETRY_DELAY).await;
+        if !limit_usage::lock(db, task_type).await? {
+            return Ok(None);
         }
         let mut usage = limit_usage::running(db, task_type, limit).await?;
         let mut earliest = Timestamp::UNIX_EPOCH;

@@ -49,15 +49,15 @@ impl Discovery {
         sources: &Sources<'_>,
         at: Moment,
         turns: &mut Turns,
-        has_more_than_room: bool,
+        was_full: bool,
     ) -> Result<()> {
         // While the queue has room to spare, a new waiter could start at once.
         let is_recent = self.last.is_some_and(|last| last.elapsed() < INTERVAL);
-        if is_recent && (has_more_than_room || turns.groups() > 0) {
+        if is_recent && (was_full || turns.groups() > 0) {
             return Ok(());
         }
         self.last = Some(Instant::now());
-        let scans = !has_more_than_room || turns.groups() < MAX_READY_GROUPS;
+        let scans = !was_full || turns.groups() < MAX_READY_GROUPS;
         if let Some(index) = sources.index(Source::Runs).filter(|_| scans) {
             for (group, waiters) in self.runs.step(db, &index, at).await? {
                 turns.found(&group, Source::Runs, waiters);

@@ -4,33 +4,29 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use taskbell_core::limits::{MAX_PRIORITY, QUEUE_CAP};
+use taskbell_core::control::limit::Limit;
+use taskbell_core::limits::QUEUE_CAP;
 use taskbell_core::name::Name;
-use taskbell_core::route::QueueKey;
 use taskbell_core::rules::limits::LimitUsage;
 use taskbell_core::rules::snapshot::Snapshot;
-use taskbell_core::rules::turns::{Choice, MAX_QUEUE_WAIT, Source, Waiter};
+use taskbell_core::rules::turns::{Choice, Source};
 use taskbell_core::run::{RunKey, RunState};
-use taskbell_core::time::{self, Moment};
+use taskbell_core::time::Moment;
 
+use super::queued::{count_queued, shorten};
 use super::sources::{self, Sources};
 use super::{Dispatched, QueueState, discover};
 use crate::db::Db;
-use crate::db::engine::Locking;
 use crate::store::Result;
 use crate::store::runs::RunStore;
 use crate::store::runs::committed::Committed;
 use crate::store::runs::due::DueGroup;
 use crate::store::runs::open::batch::{OpenBatch, Opening};
 use crate::store::runs::open::may_open;
-use crate::store::runs::requeue::requeue;
-use crate::store::tables::{limit_usage, snapshot, task_rate, task_run, task_worker};
+use crate::store::tables::{limit_usage, snapshot, task_rate, task_run};
 
 /// The most runs that one transaction queues or opens.
 const BATCH_ROWS: usize = 500;
-/// The wait between turns is half the time since a run was last queued, within these bounds.
-const MIN_DELAY: Duration = Duration::from_millis(20);
-const MAX_DELAY: Duration = Duration::from_millis(100);
 /// The wait while there is room, and more waiters may be found.
 const RETRY_DELAY: Duration = Duration::from_millis(2);
 
@@ -70,17 +66,15 @@ impl RunStore {
         let has_waiters = sources.has_limited || sources.plain.is_some();
         if has_waiters || queued > 0 || !sources.others.is_empty() {
             state.last_busy = Instant::now();
-            pass.again_in((state.last_progress.elapsed() / 2).clamp(MIN_DELAY, MAX_DELAY));
+            pass.again_in(state.delay());
         }
         if state.length.is_too_long(queued, old) {
             committed.extend(shorten(db, sources.queue).await?);
         }
         if !has_waiters {
             state.turns = Default::default();
-            state.length.was_filled = false;
+            (state.length.was_filled, state.was_full) = (false, false);
         } else if room > 0 {
-            let was_filled = state.length.was_filled;
-            state.discovery.find_groups(db, sources, at, &mut state.turns, was_filled).await?;
             committed.extend(self.fill(db, sources, state, room, pass).await?);
         }
         Ok(committed)
@@ -114,7 +108,7 @@ impl RunStore {
         Ok(committed)
     }
 
-    /// Queues up to `room` waiters in one transaction.
+    /// Queues up to `room` waiters.
     async fn fill(
         &self,
         db: &mut Db<'_>,
@@ -124,46 +118,32 @@ impl RunStore {
         pass: &mut Pass,
     ) -> Result<Committed> {
         let task_type = &sources.queue.0.task_type;
-        let mut snapshot = snapshot::begin_for_opening(db).await?;
-        let limit = snapshot.controls.limit(task_type);
-        if state.limit != limit || snapshot.at.now < state.last_turn {
+        let Snapshot { at, controls, .. } = snapshot::read(db).await?;
+        if controls.holds(task_type) {
+            return Ok(Committed::default());
+        }
+        let limit = controls.limit(task_type).unwrap_or_default();
+        if state.limit != limit || at.now < state.last_turn {
             state.turns.clear_waits();
         }
-        (state.limit, state.last_turn) = (limit, snapshot.at.now);
-        // If two servers each queued a run for the same room, the later one could be claimed first.
-        let needs_lock = limit.is_some() && state.is_at_runs_limit;
-        if snapshot.controls.holds(task_type)
-            || (needs_lock && !limit_usage::try_lock(db, task_type).await?)
-        {
-            return db.commit().await.map(|()| Committed::default());
-        }
+        (state.limit, state.last_turn) = (limit, at.now);
+        state.discovery.find_groups(db, sources, at, &mut state.turns, state.was_full).await?;
         let choice = match pass.full_types.contains(task_type) {
-            true => Choice {
-                is_type_full: true,
-                hit_limit: true,
-                hit_runs_limit: true,
-                ..Choice::default()
-            },
-            false => self.choose(db, sources, state, room, &snapshot).await?,
+            true => Choice { is_type_full: true, hit_limit: true, ..Choice::default() },
+            false => self.choose(db, sources, state, room, at).await?,
         };
-        let (committed, queued) = self.queue(db, &choice.waiters, &mut snapshot).await?;
+        let (committed, queued) = self.queue(db, sources, &choice, pass).await?;
 
-        state.length.was_filled = queued == room;
-        state.is_at_runs_limit = choice.hit_runs_limit;
-        state.has_missed = queued < choice.waiters.len();
-        if state.has_missed {
-            state.discovery.expire();
+        let has_missed = queued < choice.waiters.len();
+        let is_worth_retrying = has_missed && (queued > 0 || !state.has_missed);
+        let has_room_left =
+            (queued > 0 && queued < room && !choice.hit_limit) || choice.has_unseen_groups;
+        if is_worth_retrying || queued == BATCH_ROWS || (has_room_left && !choice.is_type_full) {
+            pass.again_in(RETRY_DELAY);
         }
-        if queued > 0 {
-            state.last_progress = Instant::now();
-        }
+        state.note_turn(&choice, queued, room);
         if choice.is_type_full {
             pass.full_types.insert(task_type.clone());
-        } else if (queued > 0 && queued < room && !choice.hit_limit)
-            || room == BATCH_ROWS && queued == room
-            || choice.has_unseen_groups
-        {
-            pass.again_in(RETRY_DELAY);
         }
         // Open the first tasks that wait for a limit, so that their fire times do not misfire.
         if let Some(due) = sources.plain.filter(|_| choice.hit_limit) {
@@ -176,58 +156,70 @@ impl RunStore {
         Ok(committed)
     }
 
+    /// It only reads, and outside a transaction, because on SQLite that would block every writer.
     async fn choose(
         &self,
         db: &mut Db<'_>,
         sources: &Sources<'_>,
         state: &mut QueueState,
         room: usize,
-        snapshot: &Snapshot,
+        at: Moment,
     ) -> Result<Choice> {
-        let (task_type, now) = (&sources.queue.0.task_type, snapshot.at.now);
-        let limit = state.limit.unwrap_or_default();
+        let (task_type, limit, now) = (&sources.queue.0.task_type, &state.limit, at.now);
         let mut usage = LimitUsage::default();
         let mut queued = Vec::new();
         if !limit.is_empty() {
             // In this order, a run that is claimed meanwhile counts twice rather than not at all.
-            queued = limit_usage::about_to_start(db, task_type, &limit, now).await?;
-            usage = limit_usage::running(db, task_type, &limit).await?;
+            queued = limit_usage::about_to_start(db, task_type, limit, now).await?;
+            usage = limit_usage::running(db, task_type, limit).await?;
         }
-        let candidates = state.turns.candidates(room, now, &limit, &usage, &queued);
+        let candidates = state.turns.candidates(room, now, limit, &usage, &queued);
         let groups = candidates.groups.iter().chain(queued.iter().map(|(group, _)| group));
-        task_rate::load(db, task_type, &limit, groups.map(String::as_str).collect(), &mut usage)
+        task_rate::load(db, task_type, limit, groups.map(String::as_str).collect(), &mut usage)
             .await?;
         if usage.was_clock_set_back(now) {
             task_rate::rewind(db, task_type, now).await?;
             return Ok(Choice::default());
         }
-        usage.add_queued(&limit, &queued, now);
+        usage.add_queued(limit, &queued, now);
         let each = room.div_ceil(candidates.groups.len().max(1));
         let may_open = state.has_missed.then(|| may_open(db, &self.writer.quarantine));
         let wanted = (candidates.groups.as_slice(), each);
-        discover::refill(db, sources, snapshot.at, &mut state.turns, wanted, may_open.as_deref())
-            .await?;
-        Ok(state.turns.choose(candidates, room, now, &limit, usage))
+        discover::refill(db, sources, at, &mut state.turns, wanted, may_open.as_deref()).await?;
+        Ok(state.turns.choose(candidates, room, now, limit, usage))
     }
 
-    /// Queues the runs and opens the tasks, and commits. Also returns how many of them it found.
+    /// Queues the chosen runs and opens the chosen tasks. Also returns how many of them it found.
     async fn queue(
         &self,
         db: &mut Db<'_>,
-        waiters: &[Waiter],
-        snapshot: &mut Snapshot,
+        sources: &Sources<'_>,
+        choice: &Choice,
+        pass: &mut Pass,
     ) -> Result<(Committed, usize)> {
+        let (task_type, waiters) = (&sources.queue.0.task_type, &choice.waiters);
+        if waiters.is_empty() {
+            return Ok((Committed::default(), 0));
+        }
+        let mut snapshot = snapshot::begin_for_opening(db).await?;
+        // If two servers each queued a run for the same room, the later one could be claimed first.
+        if choice.hit_runs_limit
+            && !is_room_still_free(db, task_type, choice, snapshot.at.now).await?
+        {
+            return db.commit().await.map(|()| (Committed::default(), 0));
+        }
         let of = |source| waiters.iter().filter(move |waiter| waiter.source == source);
         let ids = Vec::from_iter(of(Source::Tasks).map(|waiter| waiter.task_id.clone()));
         let keys = Vec::from_iter(
             of(Source::Runs).map(|it| RunKey { task_id: it.task_id.clone(), shard: it.shard }),
         );
-        let mut batch = OpenBatch::of_tasks(db, &ids, snapshot, Opening::InTurn).await?;
+        let mut batch = OpenBatch::of_tasks(db, &ids, &mut snapshot, Opening::InTurn(sources.plain)).await?;
         let runs = task_run::lock_in_state(db, keys.iter().collect(), RunState::Limited).await?;
         let woken = runs.len();
         let queued = runs.into_values().map(|run| run.moved(RunState::Queued, snapshot.at.now));
         batch.changes.changed_runs.extend(queued);
         let mut opened = self.commit_opened(db, batch, snapshot.at).await?;
+        pass.dispatched.found.extend(opened.found);
         let turns: HashMap<_, _> = waiters
             .iter()
             .enumerate()
@@ -241,45 +233,16 @@ impl RunStore {
     }
 }
 
-/// Returns the condition that a run is in the queue. A rollout may have put it in any line of its
-/// type. A run for one worker is left out, because it is not in the way of others.
-fn in_queue(db: &Db<'_>, (route, priority): &QueueKey) -> String {
-    format!(
-        "state = 'queued' AND {} AND place = {} AND canaryVersion {} {} AND assignee IS NULL",
-        task_run::of_type(db, &route.task_type),
-        MAX_PRIORITY - priority,
-        db.engine.null_safe_equals(),
-        db.literal(&route.canary),
-    )
-}
-
-/// Counts the queue's runs, and those of them that have waited too long.
-async fn count_queued(db: &mut Db<'_>, queue: &QueueKey, now: Timestamp) -> Result<(usize, usize)> {
-    let sql = format!(
-        "SELECT COUNT(*), COUNT(CASE WHEN wakeAt < {} THEN 1 END) FROM {} WHERE {}",
-        db.literal(time::before(now, MAX_QUEUE_WAIT)),
-        task_run::by_state(db),
-        in_queue(db, queue),
-    );
-    let mut row = db.script_row(sql).await?;
-    Ok((row.int()?, row.int()?))
-}
-
-/// Makes the queue's runs wait for their turns again. Workers drop their messages.
-async fn shorten(db: &mut Db<'_>, queue: &QueueKey) -> Result<Committed> {
-    let snapshot = Snapshot { workers: task_worker::all(db).await?, ..snapshot::begin(db).await? };
-    let mut runs = Vec::new();
-    // Runs that no worker serves stay queued, where servers report them.
-    if snapshot.is_served(&queue.0) {
-        let sql = format!(
-            "SELECT {} FROM {} WHERE {} LIMIT {} {}",
-            task_run::columns(db),
-            task_run::by_state(db),
-            in_queue(db, queue),
-            QUEUE_CAP * 2,
-            db.engine.locking(Locking::Skip),
-        );
-        runs.extend(db.script(sql).await?.iter_mut().filter_map(task_run::readable_run));
+/// Locks the type's limit, and checks that no other server has queued runs since `choice` was made.
+async fn is_room_still_free(
+    db: &mut Db<'_>,
+    task_type: &Name,
+    choice: &Choice,
+    now: Timestamp,
+) -> Result<bool> {
+    if !limit_usage::lock(db, task_type).await? {
+        return Ok(false);
     }
-    requeue(db, runs, &snapshot, |_| true).await
+    let queued = limit_usage::about_to_start(db, task_type, &Limit::default(), now).await?;
+    Ok(queued.iter().map(|(_, runs)| runs).sum::<usize>() <= choice.queued_before)
 }

@@ -28,7 +28,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub(super) fn extend(&mut self, later: Self) {
+    pub fn extend(&mut self, later: Self) {
         self.queues_with_groups.extend(later.queues_with_groups);
         self.crowded.extend(later.crowded);
     }
@@ -39,8 +39,8 @@ impl Findings {
 pub(crate) enum Opening<'a> {
     /// They are due, whether or not it is their turn.
     Due(&'a DueGroup),
-    /// Their turn has come.
-    InTurn,
+    /// Their turn has come, among these due tasks if that is known.
+    InTurn(Option<&'a DueGroup>),
     /// They only get their times, and no round.
     TimesOnly,
 }
@@ -70,19 +70,25 @@ impl OpenBatch {
         snapshot: &Snapshot,
         opening: Opening<'_>,
     ) -> Result<()> {
-        let due = if let Opening::Due(due) = opening { Some(due) } else { None };
+        let (due, is_in_turn) = match opening {
+            Opening::Due(due) => (Some(due), false),
+            Opening::InTurn(due) => (due, true),
+            Opening::TimesOnly => (None, false),
+        };
         let behind = order::behind(db, self.with_mutex.iter().collect()).await?;
         let runs = &mut self.changes.new_runs[self.handled..];
         let has_limit =
             |run: &Run| snapshot.controls.limit(&run.placement.route.task_type).is_some();
-        let waits_for_turn = |run: &Run| due.is_some_and(|due| due.takes_turns || has_limit(run));
+        let waits_for_turn = |run: &Run| !is_in_turn && due.is_some_and(|due| due.takes_turns || has_limit(run));
         let crowded = new_runs::set_waiting(runs, &behind, waits_for_turn);
         if let Some(due) = due {
             if runs.iter().any(|run| !run.placement.group.is_empty()) {
                 self.found.queues_with_groups.insert(due.queue());
             }
             if !crowded.is_empty() {
-                self.found.crowded.push((due.clone(), crowded));
+                let mut due = due.clone();
+                due.takes_turns |= is_in_turn;
+                self.found.crowded.push((due, crowded));
             }
         }
         self.with_mutex.clear();

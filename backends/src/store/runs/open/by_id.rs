@@ -32,7 +32,7 @@ impl RunStore {
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let batch =
-                    OpenBatch::of_tasks(db, task_ids, &mut snapshot, Opening::InTurn).await?;
+                    OpenBatch::of_tasks(db, task_ids, &mut snapshot, Opening::InTurn(None)).await?;
                 Ok(self.commit_opened(db, batch, snapshot.at).await?.committed)
             })
             .await

@@ -201,7 +201,7 @@ impl From<admin::TaskDetail> for TaskDetail {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct WhyView {
     /// running, starting, scheduled, done, failed, invalid, paused, held, cancelling, no_worker,
-    /// slots_busy, limited, mutex, retry, snoozed, parent or overdue.
+    /// slots_busy, limited, ordered, mutex, retry, snoozed, parent or overdue.
     #[schema(value_type = String)]
     pub reason: Reason,
     pub sentence: String,
