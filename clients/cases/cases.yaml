@@ -119,6 +119,117 @@ rounds:
       - {results: ~, returns: [{shard: 0, outcome: succeeded, error: ~, result: 1}]}
     outcomes: [before succeeded, succeeded, after failed, after succeeded]
 
+flow_control:
+  - name: a handler gets its group
+    task: {groupId: Acme 报}
+    do: [{group: ~, returns: Acme 报}]
+  - name: a task need not have a group
+    do: [{group: ~, returns: ~}]
+  - name: the ladder of a handler sets the number of attempts
+    task: {type: ladder}
+    do: [{fail: down}]
+    status: 4
+    outcomes: [failed, failed, failed]
+  - name: a ladder, an order and an expiry are options
+    do:
+      - schedule: {id: $id/a, after: 1800, mutex: $id, ordered: true, backoff: [15, 60, 0.5], expires_after: 600}
+      - schedule: {id: $id/b, after: 1800, backoff: [15]}
+      - commit
+    rows:
+      a:
+        nextTriggerTime: in 30m
+        mutexId: $id
+        options: {ordered: true, backoff: [15s, 1m, 500ms], expires_after: 10m}
+      b: {nextTriggerTime: in 30m, options: {backoff: [15s]}}
+  - name: a bad ladder, order or expiry is refused with its cause
+    do:
+      - {schedule: {backoff: []}, raises: invalid, saying: 1 to 100}
+      - {schedule: {backoff: {$list: [1, 101]}}, raises: invalid, saying: 1 to 100}
+      - {schedule: {backoff: [1, -1]}, raises: invalid, saying: backoff}
+      - {schedule: {options: {backoff: [15s, soon]}}, raises: invalid, saying: soon}
+      - {schedule: {ordered: true}, raises: invalid, saying: needs a mutex}
+      - {schedule: {ordered: true, mutex: " "}, raises: invalid, saying: needs a mutex}
+      - {schedule: {ordered: true, mutex: m, cron: "@daily", time_zone: UTC}, raises: invalid, saying: cron}
+      - {schedule: {expires_after: 0}, raises: invalid, saying: longer than zero}
+      - commit
+  - name: ordered tasks run in the order of the list, also around a taken id
+    given: {taken: {status: 3}}
+    do:
+      - schedule_many:
+          - {id: $id/z, type: job, mutex: $id, ordered: true, data: {do: [{attempt: 1, fail: not yet}]}}
+          - {id: $id/taken}
+          - {id: $id/a, type: job, mutex: $id, ordered: true, data: {do: []}}
+          - {id: $id/m, type: job, mutex: $id, ordered: true, data: {do: []}}
+      - commit_and_wake
+    rows:
+      z: &ran_in_order
+        {type: job, mutexId: $id, options: {ordered: true}, dataMap: any, nextTriggerTime: any, status: 3, round: 1}
+      a: *ran_in_order
+      m: *ran_in_order
+    sql:
+      - - SELECT taskId FROM TaskHistory WHERE taskId LIKE '$id/%' ORDER BY id
+        - $id/z
+        - $id/z
+        - $id/a
+        - $id/m
+
+debounce:
+  - name: each debounced save replaces the task and moves its time
+    given:
+      cron: {cronString: "0 0 3 1 1 ? 2040", mutexId: m, priority: 4, options: {max_rounds: 3}, status: 2}
+      failed: {status: 4, round: 1}
+    do:
+      - {schedule: {id: $id/a, data: 1, debounce: 1800, max_wait: 7200}, returns: {id: $id/a, created: true}}
+      - schedule: {id: $id/a, data: 2, group: g, debounce: 3600, max_wait: 7200}
+        returns: {id: $id/a, created: true}
+      - schedule: {id: $id/cron, debounce: 1800, max_wait: 1800}
+      - schedule: {id: $id/failed, debounce: 1800, max_wait: 1800}
+      - commit
+      - schedule: {id: $id/a, data: rolled back, debounce: 60, max_wait: 60}
+      - rollback
+    rows:
+      a: {dataMap: 2, groupId: g, nextTriggerTime: in 1h}
+      cron: {cronString: ~, mutexId: ~, priority: 2, options: ~, nextTriggerTime: in 30m}
+      failed: {status: 0, nextTriggerTime: in 30m}
+  - name: the first save of a burst sets its upper bound, also in a list
+    do:
+      - schedule_many:
+          - {id: $id/a, data: 1}
+          - {id: $id/a, data: 2, debounce: 60, max_wait: 1800}
+          - {id: $id/a, data: 3, debounce: 3600, max_wait: 7200}
+          - {id: $id/a, data: 4}
+          - {id: $id/b, after: 1800}
+        returns:
+          - {id: $id/a, created: true}
+          - {id: $id/a, created: true}
+          - {id: $id/a, created: true}
+          - {id: $id/a, created: false}
+          - {id: $id/b, created: true}
+      - commit
+    rows: {a: {dataMap: 3, nextTriggerTime: in 30m}, b: {nextTriggerTime: in 30m}}
+  - name: debounced saves during the run give one more run
+    do:
+      - schedule: {id: $id, type: job, data: {do: [{give_up: stale}]}, debounce: 0.1, max_wait: 1}
+      - schedule: {id: $id, type: job, data: {do: [{log: the last data}]}, debounce: 0.1, max_wait: 1}
+      - commit_and_wake
+    round: 2
+    outcomes: [succeeded, succeeded]
+    output_has: [the last data]
+  - name: a bad debounce is refused with its cause
+    do:
+      - {schedule: {debounce: 5, max_wait: 60}, raises: invalid, saying: needs an id}
+      - {schedule: {id: $id/a, debounce: 0, max_wait: 60}, raises: invalid, saying: longer than zero}
+      - {schedule: {id: $id/a, debounce: 5, max_wait: 4}, raises: invalid, saying: at least the quiet time}
+      - {schedule: {id: $id/a, debounce: 5, max_wait: 400000000}, raises: invalid, saying: ten years}
+      - {schedule: {id: $id/a, debounce: 5, max_wait: 60, after: 5}, raises: invalid, saying: no schedule}
+      - schedule: {id: $id/a, debounce: 5, max_wait: 60, cron: "@daily", time_zone: UTC}
+        raises: invalid
+        saying: no schedule
+      - schedule: {id: $id/a, debounce: 5, max_wait: 60, mutex: m, ordered: true}
+        raises: invalid
+        saying: cannot be combined
+      - commit
+
 scheduling:
   - name: each argument goes to its column
     do:

@@ -66,6 +66,26 @@ def test_scheduled_tasks_are_recorded(taskbell_kit, database):
             taskbell_kit.assert_scheduled("order.close", **wrong)
 
 
+def test_an_ordered_task_is_found_and_runs_in_its_group(taskbell_kit, worker):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        taskbell.schedule(connection, "callback", group="Acme", mutex="order-7", ordered=True)
+        taskbell.schedule(connection, "callback", mutex="order-7")
+    worker.handler("callback")(lambda run: run.set_result(run.group))
+    task = taskbell_kit.assert_scheduled("callback", ordered=True)
+    assert taskbell_kit.run(worker, task).result == "Acme"
+
+
+def test_a_debounced_save_replaces_the_task(taskbell_kit):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for data in (1, 2):
+            saved = taskbell.schedule(connection, "index", data, id="a", debounce=5, max_wait=60)
+            assert saved.created
+    assert taskbell_kit.assert_scheduled("index", debounce="5s").data == 2
+    assert taskbell_kit.assert_scheduled("index", max_wait="1m").data == 2
+    with pytest.raises(AssertionError, match="found 0"):
+        taskbell_kit.assert_scheduled("index", debounce="6s")
+
+
 def test_nothing_is_recorded_once_the_kit_is_closed():
     with closing(sqlite3.connect(":memory:")) as connection:
         with Kit():

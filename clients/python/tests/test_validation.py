@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from taskbell import Task
+from taskbell import Task, Worker
 from taskbell._data import convert
 
 CASES = Path(__file__).parents[3] / "core/cases"
@@ -81,6 +81,17 @@ def test_durations(given, stored):
     assert Task("mail", backoff=given).options == {"backoff": stored}
 
 
+def test_a_ladder_takes_any_durations():
+    waits, stored = (15, "1m", timedelta(hours=2)), ["15s", "1m", "2h"]
+    assert Task("mail", backoff=waits).options == {"backoff": stored}
+    worker = Worker()
+    worker.handler("mail", backoff=waits)(print)
+    worker.recurring("mail", "@daily", backoff=waits)
+    assert worker._types[0]["backoff"] == worker._recurring[0]["options"]["backoff"] == stored
+    with pytest.raises(ValueError, match="backoff: a list needs 1 to 100"):
+        worker.handler("other", backoff=[])
+
+
 def test_values_at_the_limits():
     Task("对" * 256, "x" * 65_533, id="😀" * 256, mutex="m" * 128, context=nested(100), priority=0)
     Task("mail", "[" * 200 + '"', cron="@every 100ms", at=NOW, until=date(2040, 1, 1))
@@ -117,6 +128,12 @@ def test_values_at_the_limits():
         ({"after": "30s 1h"}, "not a duration"),
         ({"after": "1.5d"}, "not a duration"),
         ({"timeout": 0}, "longer than zero"),
+        ({"backoff": {"15s", "1m"}}, "backoff: .* is not seconds"),
+        ({"backoff": ["15s", None]}, "backoff: None"),
+        ({"ordered": "yes", "mutex": "m"}, "True or False"),
+        ({"ordered": True, "mutex": "m", "after_tasks": "a"}, "no cron or parents"),
+        ({"id": "a", "debounce": 5}, "both `debounce` and `max_wait`"),
+        ({"id": "a", "debounce": 5, "max_wait": 9, "after_tasks": "b"}, "cannot be combined"),
         ({"max_attemps": 3}, "did you mean max_attempts"),
         ({"max_attempts": 0}, "from 1"),
         ({"shards": 10_001}, "10000"),

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from functools import partial
 
@@ -14,6 +14,7 @@ from ._values import Json
 MAX_COUNT = 2**31 - 1
 MAX_SHARDS = 10_000
 MAX_PARENTS = 100
+MAX_WAITS = 100
 STRATEGIES = ("any", "average", "avg_allocation", "odevity", "round_robin", "weighted")
 TIME_OF_DAY = "([01]?[0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?"
 DATE_OR_TIME = (
@@ -23,7 +24,7 @@ DATE_OR_TIME = (
 )
 
 
-def check_options(given: Mapping[str, object], *, recurring: bool) -> Json:
+def check_options(given: Mapping[str, object], *, recurring: bool, has_mutex: bool) -> Json:
     options = {}
     for name, value in given.items():
         if name not in READERS:
@@ -37,6 +38,11 @@ def check_options(given: Mapping[str, object], *, recurring: bool) -> Json:
             raise ValueError(f"{name}: needs a cron")
     if options.get("shards") == "broadcast" and options.get("strategy", "any") != "any":
         raise ValueError("strategy: a broadcast goes to every worker, so it takes none")
+    if options.get("ordered"):
+        if not has_mutex:
+            raise ValueError("ordered: needs a mutex, whose tasks it puts in order")
+        if recurring or "after_tasks" in options:
+            raise ValueError("ordered: is for one-shot tasks, with no cron or parents")
     # The keyword `after` is the delay.
     if "after_tasks" in options:
         if recurring:
@@ -49,6 +55,15 @@ def whole_number(name: str, value: object, low: int = 1, high: int = MAX_COUNT) 
     if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
         raise ValueError(f"{name}: must be a whole number from {low} to {high}, not {value!r}")
     return int(value)
+
+
+def check_backoff(name: str, value: object) -> str | list[str]:
+    """Reads one wait, or the waits of a retry ladder."""
+    if not isinstance(value, Sequence) or isinstance(value, str | bytes):
+        return _duration(name, value)
+    if not 1 <= len(value) <= MAX_WAITS:
+        raise ValueError(f"{name}: a list needs 1 to {MAX_WAITS} waits")
+    return [_duration(name, wait) for wait in value]
 
 
 def _text(name: str, value: object) -> str:
@@ -144,8 +159,10 @@ def _strategy(name: str, value: object) -> str:
 
 READERS: dict[str, Callable[[str, object], object]] = {
     "max_attempts": whole_number,
-    "backoff": _duration,
+    "backoff": check_backoff,
     "timeout": _positive_duration,
+    "expires_after": _positive_duration,
+    "ordered": _flag,
     "misfire": partial(_word, words=("once", "skip", "all")),
     "misfire_after": _duration,
     "until": _until,

@@ -71,6 +71,7 @@ class Run:
         shard = message["shard"]
         self.task_id: str = message["task_id"]
         self.type: str = message["type"]
+        self.group: str | None = message.get("group")
         self.data: Any = message["data"]
         self.context: Any = message["context"]
         self.round: int = message["round"]

@@ -30,12 +30,15 @@ def schedule(
     `connection` is a DB-API connection, a SQLAlchemy `Connection` or `Session`, or Django's
     connection. The task runs now, `after` a delay, `at` a time, or on a `cron`. A bad argument
     raises `ValueError` or `TypeError` before anything is written.
+
+    With `debounce` and `max_wait`, it replaces any task with its `id`, and runs once that id has
+    not been saved for the first duration, but at most the second after the first of those saves.
     """
     return schedule_many(connection, [Task(type, data, **fields)])[0]
 
 
 def schedule_many(connection: object, tasks: Iterable[Task]) -> list[Saved]:
-    """Inserts tasks with few statements, and returns a result for each, in order."""
+    """Inserts tasks in order with few statements, and returns a result for each."""
     complete = [_with_defaults(task) for task in tasks]
     created = _store(connection).insert(complete)
     return [Saved(str(task.id), is_new) for task, is_new in zip(complete, created, strict=True)]

@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
+from itertools import groupby
+from operator import itemgetter
 from typing import Protocol
 
 from ._databases import Database, is_duplicate_key, is_missing_table
+from ._debounce import upsert_clause
 from ._errors import WrongDatabase
 from ._task import Schedule, Task
 
@@ -21,7 +24,7 @@ MAX_POLL = timedelta(minutes=1)
 SCHEDULE_COLUMNS = ("firstTriggerTime", "nextTriggerTime", "cronString", "timeZoneId")
 COLUMNS = (
     *("id", "type", "dataMap", "contextMap", "options", "mutexId", "canaryVersion", "priority"),
-    *("groupId", "createTime", *SCHEDULE_COLUMNS),
+    *("groupId", "createTime", *SCHEDULE_COLUMNS, "debounceUntil"),
 )
 IS_UNFINISHED = "COALESCE(status, 0) IN (0, 1, 2)"
 NOT_MIGRATED = (
@@ -76,15 +79,13 @@ class SqlStore:
         self._clock = Clock(now, _check_schema(settings))
 
     def insert(self, tasks: Sequence[Task]) -> list[bool]:
-        rows: dict[str | None, Row] = {}
-        for task in tasks:
-            if task.id not in rows:
-                rows[task.id] = self._row(task)
-        inserted = {row[0] for batch in _batches(list(rows.values())) for row in self._add(batch)}
-        created = []
-        for task in tasks:
-            created.append(task.id in inserted)
-            inserted.discard(task.id)
+        # This can refuse a task, so it comes before any write.
+        rows = [(task.debounce is not None, self._row(task)) for task in tasks]
+        created: list[bool] = []
+        # The rows keep the caller's order, since ordered tasks run in it.
+        for is_debounced, neighbours in groupby(rows, key=itemgetter(0)):
+            save = self._debounce if is_debounced else self._add_first_of_each_id
+            created += save([row for _, row in neighbours])
         new = (task for task, is_new in zip(tasks, created, strict=True) if is_new)
         if any(self._clock.needs_wake_up(task.schedule) for task in new):
             self._database.wake_after_commit()
@@ -136,6 +137,7 @@ class SqlStore:
             *(task.mutex, task.canary, task.priority, task.group),
             self._clock.column(self._clock.now),
             *self._clock.schedule_columns(task.schedule, "after" in task.options),
+            self._clock.column(self._clock.now + task.max_wait if task.max_wait else None),
         )
         self._check_charset(row)
         return row
@@ -146,12 +148,22 @@ class SqlStore:
         if is_narrow and re.search("[\U00010000-\U0010ffff]", "".join(map(str, values))):
             raise ValueError("the task has a character that utf8mb3 lacks: connect with utf8mb4")
 
+    def _debounce(self, rows: list[Row]) -> list[bool]:
+        for batch in _batches(rows):
+            self._write_rows(batch, upsert_clause(self._database.engine))
+        return [True] * len(rows)
+
+    def _add_first_of_each_id(self, rows: list[Row]) -> list[bool]:
+        first: dict[object, Row] = {}
+        for row in rows:
+            first.setdefault(row[0], row)
+        added = {row[0] for batch in _batches(list(first.values())) for row in self._add(batch)}
+        return [row[0] in added and first[row[0]] is row for row in rows]
+
     def _add(self, rows: list[Row]) -> list[Row]:
         """Returns the rows whose ids were free. A duplicate key undoes only its own statement."""
-        placeholders = ", ".join([f"({', '.join('?' * len(COLUMNS))})"] * len(rows))
-        sql = f"INSERT INTO Task ({', '.join(COLUMNS)}) VALUES {placeholders}"
         try:
-            self._database.write(sql, [value for row in rows for value in row])
+            self._write_rows(rows)
         except Exception as error:
             if not is_duplicate_key(error):
                 raise
@@ -159,6 +171,11 @@ class SqlStore:
             return rows
         # A SELECT of the taken ids could read an old snapshot, so try each row.
         return [row for row in rows if self._add([row])] if len(rows) > 1 else []
+
+    def _write_rows(self, rows: list[Row], suffix: str = "") -> None:
+        placeholders = ", ".join([f"({', '.join('?' * len(COLUMNS))})"] * len(rows))
+        sql = f"INSERT INTO Task ({', '.join(COLUMNS)}) VALUES {placeholders} {suffix}"
+        self._database.write(sql, [value for row in rows for value in row])
 
     def _update(self, id: str, changes: str, values: Row = (), condition: str = "1 = 1") -> bool:
         self._check_charset([id])

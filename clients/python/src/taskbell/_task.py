@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import secrets
 import time as clock
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 from uuid import UUID
@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 from ._cron import check_cron
 from ._data import to_json
+from ._debounce import check_debounce
 from ._durations import Duration, to_duration
 from ._options import check_options, whole_number
 from ._text import check_id, check_name, check_text
@@ -42,6 +43,8 @@ class ScheduleFields(TypedDict, total=False):
 
 class TaskFields(ScheduleFields, total=False):
     id: str | None
+    debounce: Duration | None
+    max_wait: Duration | None
     mutex: str | None
     priority: int | None
     group: str | None
@@ -49,8 +52,10 @@ class TaskFields(ScheduleFields, total=False):
     stable: bool
     context: object
     max_attempts: int | None
-    backoff: Duration | None
+    backoff: Duration | Sequence[Duration] | None
     timeout: Duration | None
+    expires_after: Duration | None
+    ordered: bool | None
     misfire: str | None
     misfire_after: Duration | None
     until: date | str | None
@@ -68,7 +73,10 @@ class TaskFields(ScheduleFields, total=False):
 
 
 class Saved(NamedTuple):
-    """`created` is False if a task had this id already. That task is left as it was."""
+    """`created` is False if a task had this id already. That task is left as it was.
+
+    A debounced save always takes effect, so it gives True.
+    """
 
     id: str
     created: bool
@@ -121,12 +129,28 @@ class Task:
             raise ValueError("give `canary` or `stable`, not both")
         times = {name: given.pop(name, None) for name in ScheduleFields.__annotations__}
         self.schedule = Schedule.checked(**times)
+        self.debounce, self.max_wait = check_debounce(
+            given.pop("debounce", None), given.pop("max_wait", None)
+        )
         self.data_json = _column("data", data)
         self.context_json = _column("context", given.pop("context", None))
-        self.options = check_options(given, recurring=self.schedule.cron is not None)
+        self.options = check_options(
+            given, recurring=self.schedule.cron is not None, has_mutex=self.mutex is not None
+        )
         self.options_json = _column("options", self.options or None)
         if self.id in self.options.get("after", []):
             raise ValueError("after_tasks: a task cannot run after itself")
+        if self.debounce:
+            self.schedule = self._debounced_schedule()
+
+    def _debounced_schedule(self) -> Schedule:
+        if self.id is None:
+            raise ValueError("debounce: needs an id")
+        if self.schedule.after or self.schedule.at or self.schedule.cron:
+            raise ValueError("debounce: sets the task's time, so it takes no schedule")
+        if "after" in self.options or self.options.get("ordered"):
+            raise ValueError("debounce: cannot be combined with `after_tasks` or `ordered`")
+        return replace(self.schedule, after=self.debounce)
 
     @property
     def data(self) -> Any:

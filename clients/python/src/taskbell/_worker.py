@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from ._handling import Handler, Handlers
+from ._options import check_backoff
 from ._run import Run, ShardResult, shard_results
 from ._settings import Settings, find_settings, read_env
 from ._supervisor import Supervisor
@@ -77,19 +78,20 @@ class Worker:
         task_type: str,
         *,
         max_attempts: int | None = None,
-        backoff: Seconds | str | None = None,
+        backoff: Seconds | str | Sequence[Seconds | str] | None = None,
         timeout: Seconds | str | None = None,
         concurrency: int | None = None,
     ) -> Callable[[H], H]:
         """Decorates the function, plain or `async`, that is called with each `Run` of a type.
 
-        A task's `options` override `max_attempts`, `backoff` and `timeout`. `concurrency` is the
-        maximum number of runs of this type that the worker executes at once.
+        A task's `options` override `max_attempts`, `backoff` and `timeout`. A list as `backoff` is
+        a retry ladder. `concurrency` is the maximum number of runs of this type that the worker
+        executes at once.
         """
         name = _type_name(task_type, "handler")
         defaults = without_none(
             max_attempts=max_attempts,
-            backoff=duration_text(backoff),
+            backoff=_backoff(backoff),
             timeout=duration_text(timeout),
             concurrency=concurrency,
         )
@@ -133,6 +135,7 @@ class Worker:
         data: object = None,
         context: object = None,
         mutex: str | None = None,
+        group: str | None = None,
         priority: int | None = None,
         canary: str | None = None,
         **options: object,
@@ -145,9 +148,11 @@ class Worker:
         for name, value in options.items():
             if isinstance(value, timedelta):
                 options[name] = duration_text(value)
+            elif name == "backoff" and isinstance(value, list | tuple):
+                options[name] = check_backoff(name, value)
         task = without_none(id=id, type=task_type, cron=cron, time_zone=time_zone, data=data)
         task |= without_none(context=context, mutex=mutex, priority=priority, canary=canary)
-        task |= without_none(options=without_none(**options) or None)
+        task |= without_none(group=group, options=without_none(**options) or None)
         # Fail now if a value is not JSON, so that the traceback points at the caller.
         encode(task)
         self._recurring.append(task)
@@ -242,6 +247,12 @@ class Worker:
     def _check_not_started(self) -> None:
         if self._started:
             raise RuntimeError("the worker has been started already")
+
+
+def _backoff(given: Seconds | str | Sequence[Seconds | str] | None) -> str | list[str] | None:
+    if isinstance(given, Sequence) and not isinstance(given, str):
+        return check_backoff("backoff", given)
+    return duration_text(given)
 
 
 def _type_name(task_type: object, decorator: str) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from unittest.mock import ANY
 
 from .. import _scheduling
+from .._durations import MAX_DURATION, MILLISECOND
 from .._errors import Cancelled
 from .._handling import Handler, as_current
 from .._store import Store
@@ -23,6 +24,13 @@ if TYPE_CHECKING:
 
 # Others, such as `KeyboardInterrupt` and `pytest.fail`'s, must reach the test runner.
 HANDLER_ERRORS = (Exception, Cancelled, SystemExit)
+# Some fields are valid only with others, which an assertion need not give.
+PREREQUISITES: dict[str, dict[str, Any]] = {
+    **{name: {"cron": "@daily"} for name in ("until", "max_rounds", "calendar")},
+    "ordered": {"mutex": "any"},
+    "debounce": {"id": "any", "max_wait": MAX_DURATION},
+    "max_wait": {"id": "any", "debounce": MILLISECOND},
+}
 
 
 class Kit:
@@ -55,9 +63,9 @@ class Kit:
         __tracebackhide__ = True
         given: dict[str, Any] = dict(fields)
         names = [*given, *([] if data is ANY else ["data"])]
-        # Some options are valid only with a cron.
-        if "cron" not in given and given.keys() & {"until", "max_rounds", "calendar"}:
-            given["cron"] = "@daily"
+        for name in names:
+            if given.get(name):
+                given = PREREQUISITES.get(name, {}) | given
         wanted = _describe(Task(type, None if data is ANY else data, **given), names)
         found = [task for task in self.scheduled(type) if _describe(task, names) == wanted]
         if len(found) != 1:

@@ -123,6 +123,7 @@ class MemoryAttempt:
         message = {
             "task_id": task.id or task.type,
             "type": normalize_type(task.type),
+            "group": task.group,
             "data": task.data,
             "context": context,
             "round": fields.get("round", 0),

@@ -11,7 +11,7 @@ class MemoryStore:
         self.edits: list[tuple[str, str]] = []
 
     def insert(self, tasks: Sequence[Task]) -> list[bool]:
-        return [self.tasks.setdefault(str(task.id), task) is task for task in tasks]
+        return [self._save(task) for task in tasks]
 
     def reschedule(self, id: str, schedule: Schedule) -> bool:
         if found := self._record("reschedule", id):
@@ -27,6 +27,11 @@ class MemoryStore:
     def delete(self, id: str) -> bool:
         self._record("delete", id)
         return self.tasks.pop(id, None) is not None
+
+    def _save(self, task: Task) -> bool:
+        if task.debounce:
+            self.tasks[str(task.id)] = task
+        return self.tasks.setdefault(str(task.id), task) is task
 
     def _record(self, edit: str, id: str) -> bool:
         self.edits.append((edit, id))

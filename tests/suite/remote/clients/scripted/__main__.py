@@ -14,6 +14,7 @@ logging.basicConfig(level=logging.DEBUG)
 worker = Worker(shutdown_grace=2, slots=int(os.environ.get("TEST_SLOTS", "8")))
 
 
+@worker.handler("ladder", backoff=[0.01, "20ms"])
 @worker.handler("stepped", max_attempts=2, backoff=0.01)
 @worker.handler(os.environ.get("TEST_TYPE", " Job "), max_attempts=2, backoff=0.01)
 def job(run: Run) -> None:

@@ -67,6 +67,8 @@ class Steps:
                 pass_gate(argument, run)
             case "checkpoint":
                 run.checkpoint(expand(argument))
+            case "group":
+                return run.group
             case "last_checkpoint":
                 return run.last_checkpoint
             case "set_result":

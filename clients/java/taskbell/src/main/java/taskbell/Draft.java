@@ -17,6 +17,7 @@ public final class Draft {
   final Map<String, Object> options = new LinkedHashMap<>();
   String id;
   Schedule schedule = Schedule.now();
+  Debounce debounce;
   JsonElement context = JsonNull.INSTANCE;
   String mutex;
   String group;
@@ -70,10 +71,28 @@ public final class Draft {
     return this;
   }
 
+  /**
+   * Runs once the {@link #id} has not been saved for the quiet time, but at most {@code maxWait}
+   * after the first of those saves. Each save replaces the task, and one during the run gives one
+   * more run.
+   */
+  public Draft debounce(Duration quiet, Duration maxWait) {
+    debounce = new Debounce(quiet, maxWait);
+    return this;
+  }
+
   /** Runs with the same mutex never overlap. */
   public Draft mutex(String mutex) {
     this.mutex = mutex;
     return this;
+  }
+
+  /**
+   * Runs after the ordered tasks of its {@link #mutex} that were saved before it. One that waits
+   * for a retry holds back the later ones, and so does a failed one until it is rerun or deleted.
+   */
+  public Draft ordered() {
+    return option("ordered", true);
   }
 
   /** From 0 to 4, and 2 by default. Higher priorities run first. */
@@ -82,7 +101,7 @@ public final class Draft {
     return this;
   }
 
-  /** The task's owner, such as a tenant. */
+  /** The task's owner, such as a tenant. Groups take turns, and can have limits of their own. */
   public Draft group(String group) {
     this.group = group;
     return this;
@@ -118,6 +137,19 @@ public final class Draft {
   /** The wait before the first retry. It doubles with each failure, up to an hour. */
   public Draft backoff(Duration wait) {
     return option("backoff", wait);
+  }
+
+  /**
+   * A retry ladder: the exact wait before each retry, of which the last repeats. It has 1 to 100
+   * waits, and {@link #maxAttempts} defaults to one more than their number.
+   */
+  public Draft backoff(List<Duration> waits) {
+    return option("backoff", waits);
+  }
+
+  /** Skips a round that has not started this long after its time. A one-shot task then fails. */
+  public Draft expiresAfter(Duration limit) {
+    return option("expires_after", limit);
   }
 
   /** How long an attempt may take. */

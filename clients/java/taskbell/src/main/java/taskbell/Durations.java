@@ -87,7 +87,7 @@ final class Durations {
     return null;
   }
 
-  private static Duration inRange(String name, Duration duration) {
+  static Duration inRange(String name, Duration duration) {
     if (duration.isNegative()) {
       throw Checks.invalid(name, duration + " is negative");
     }

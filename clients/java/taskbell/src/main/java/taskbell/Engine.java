@@ -66,6 +66,20 @@ enum Engine {
         || String.valueOf(error.getMessage()).contains("no such savepoint");
   }
 
+  /** Goes between an INSERT's rows and the assignments for a row that exists. */
+  String onTakenId() {
+    return this == MYSQL ? " ON DUPLICATE KEY UPDATE " : " ON CONFLICT (id) DO UPDATE SET ";
+  }
+
+  /** In those assignments, the value that the INSERT has for the column. */
+  String inserted(String column) {
+    return this == MYSQL ? "VALUES(" + column + ")" : "excluded." + column;
+  }
+
+  String least(String one, String other) {
+    return (this == MYSQL ? "LEAST(" : "min(") + one + ", " + other + ")";
+  }
+
   /** Both engines undo only the statement after this error, so the transaction can go on. */
   boolean isTakenId(SQLException error) {
     return this == MYSQL

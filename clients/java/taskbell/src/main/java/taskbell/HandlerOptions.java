@@ -2,6 +2,7 @@ package taskbell;
 
 import com.google.gson.JsonObject;
 import java.time.Duration;
+import java.util.List;
 
 /** A handler's options. A task's {@code options} override all of them except concurrency. */
 public final class HandlerOptions {
@@ -16,6 +17,12 @@ public final class HandlerOptions {
   /** The wait before the first retry. */
   public HandlerOptions backoff(Duration wait) {
     fields.addProperty("backoff", Json.text(wait));
+    return this;
+  }
+
+  /** A retry ladder, as in {@link Draft#backoff(List)}. */
+  public HandlerOptions backoff(List<Duration> waits) {
+    fields.add("backoff", TaskOptions.ladder(waits));
     return this;
   }
 

@@ -12,15 +12,16 @@ import java.util.Set;
 import taskbell.spi.NewTask;
 
 /**
- * Inserts tasks with few statements. A taken id shows as a duplicate key: INSERT IGNORE would hide
- * other errors, and an upsert's row count depends on the driver's settings.
+ * Inserts tasks with few statements, in the given order, since ordered tasks run in it. A taken id
+ * shows as a duplicate key: INSERT IGNORE would hide other errors, and an upsert's row count
+ * depends on the driver's settings.
  */
 final class Insertion {
-  private record Row(String id, Instant due, List<Object> values) {}
+  private record Row(String id, Instant due, boolean isDebounced, List<Object> values) {}
 
   private static final String INSERT =
       "INSERT INTO Task (id, type, cronString, timeZoneId, nextTriggerTime, createTime, dataMap, "
-          + "contextMap, options, mutexId, canaryVersion, priority, groupId) VALUES ";
+          + "contextMap, options, mutexId, canaryVersion, priority, groupId, debounceUntil) VALUES ";
   private static final int MAX_ROWS = 500;
 
   /** In UTF-8 and escaped, this is still under the smallest default packet limit, of 4 MiB. */
@@ -42,7 +43,9 @@ final class Insertion {
     int chars = 0;
     for (int end = 1; end <= rows.size(); end++) {
       chars += rows.get(end - 1).values().stream().mapToInt(v -> String.valueOf(v).length()).sum();
-      if (end == rows.size() || end - start == MAX_ROWS || chars >= MAX_CHARS) {
+      boolean isLastOfItsKind =
+          end == rows.size() || rows.get(end).isDebounced() != rows.get(start).isDebounced();
+      if (isLastOfItsKind || end - start == MAX_ROWS || chars >= MAX_CHARS) {
         insertBatch(rows.subList(start, end));
         start = end;
         chars = 0;
@@ -88,16 +91,20 @@ final class Insertion {
     var values = new ArrayList<>();
     rows.forEach(row -> values.addAll(row.values()));
     List<String> tuples = Collections.nCopies(rows.size(), tuple(rows.get(0).values().size()));
+    boolean isDebounced = rows.get(0).isDebounced();
+    String upsert = isDebounced ? Debounce.upsert(database.engine()) : "";
     try {
-      database.update(INSERT + String.join(", ", tuples), values);
+      database.update(INSERT + String.join(", ", tuples) + upsert, values);
     } catch (SQLException error) {
-      if (database.engine().isTakenId(error)) {
+      if (!isDebounced && database.engine().isTakenId(error)) {
         return false;
       }
       throw error;
     }
     for (Row row : rows) {
-      created.add(row.id());
+      if (!isDebounced) {
+        created.add(row.id());
+      }
       isDueSoon |= WakeUps.isNeeded(row.due(), database.now());
     }
     return true;
@@ -110,6 +117,8 @@ final class Insertion {
     if (due != null && !due.isAfter(database.now().plusMillis(1)) && hasParents(task)) {
       due = null;
     }
+    Instant bound =
+        task.isDebounced() ? Times.inRange("maxWait", database.now().plus(task.maxWait())) : null;
     List<Object> values =
         Arrays.asList(
             task.id(),
@@ -124,8 +133,9 @@ final class Insertion {
             task.mutex(),
             task.canary(),
             task.priority(),
-            task.group());
-    return new Row(task.id(), due, values);
+            task.group(),
+            database.column(bound));
+    return new Row(task.id(), due, task.isDebounced(), values);
   }
 
   private static boolean hasParents(NewTask task) {

@@ -30,19 +30,22 @@ final class NewTasks {
     if (draft.priority < 0 || draft.priority > Limits.MAX_PRIORITY) {
       throw Checks.invalid("priority", "must be from 0 to " + Limits.MAX_PRIORITY);
     }
-    JsonObject options =
-        TaskOptions.check(draft.options, id, draft.schedule.cronString().isPresent());
+    String mutex = Checks.optionalName("mutex", draft.mutex, Limits.MUTEX_CHARS);
+    boolean isRecurring = draft.schedule.cronString().isPresent();
+    JsonObject options = TaskOptions.check(draft.options, id, isRecurring, mutex != null);
+    Debounce debounce = draft.debounce;
     return new NewTask(
         id,
         type,
-        draft.schedule,
+        debounce == null ? draft.schedule : debounce.scheduleOf(draft, options),
         column("data", draft.data),
         context(draft.context, client),
         options.size() == 0 ? null : column("options", options),
-        Checks.optionalName("mutex", draft.mutex, Limits.MUTEX_CHARS),
+        mutex,
         canary(draft),
         draft.priority,
-        group(draft.group));
+        group(draft.group),
+        debounce == null ? null : debounce.maxWait());
   }
 
   private static String column(String name, JsonElement value) {

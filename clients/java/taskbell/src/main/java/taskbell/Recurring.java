@@ -2,6 +2,7 @@ package taskbell;
 
 import com.google.gson.JsonObject;
 import java.time.Duration;
+import java.util.List;
 
 /** A task that a worker declares when it starts. */
 public final class Recurring {
@@ -43,6 +44,11 @@ public final class Recurring {
     return this;
   }
 
+  public Recurring group(String group) {
+    fields.addProperty("group", group);
+    return this;
+  }
+
   public Recurring priority(int priority) {
     fields.addProperty("priority", priority);
     return this;
@@ -57,10 +63,17 @@ public final class Recurring {
     return option("shards", count);
   }
 
-  /** Sets any key of the task's {@code options}. The value may be a {@link Duration}. */
+  /** Sets any key of the task's {@code options}. The value may be a {@link Duration}, or a list. */
   public Recurring option(String key, Object value) {
-    options.add(key, Json.tree(value instanceof Duration span ? Json.text(span) : value));
+    options.add(key, Json.tree(withDurationsAsText(value)));
     return this;
+  }
+
+  private static Object withDurationsAsText(Object value) {
+    if (value instanceof List<?> list) {
+      return list.stream().map(Recurring::withDurationsAsText).toList();
+    }
+    return value instanceof Duration span ? Json.text(span) : value;
   }
 
   JsonObject toJson(Values values) {

@@ -62,6 +62,11 @@ public final class Run {
     return Json.string(message, "type");
   }
 
+  /** The task's owner, such as a tenant. Empty if the task has none. */
+  public Optional<String> group() {
+    return Optional.ofNullable(Json.string(message, "group"));
+  }
+
   /** The row's {@code dataMap}, which need not be an object. */
   public JsonElement data() {
     return message.get("data");

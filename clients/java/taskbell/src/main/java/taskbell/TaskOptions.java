@@ -11,6 +11,7 @@ import java.time.LocalDateTime;
 import java.time.OffsetDateTime;
 import java.time.ZonedDateTime;
 import java.time.temporal.Temporal;
+import java.util.Collection;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -19,13 +20,15 @@ import java.util.Map;
 final class TaskOptions {
   private static final int MAX_SHARDS = 10_000;
   private static final int MAX_PARENTS = 100;
+  private static final int MAX_WAITS = 100;
   private static final List<String> FOR_RECURRING = List.of("until", "max_rounds", "calendar");
   private static final Values PLAIN = new Values(JsonCodec.standard());
 
   private TaskOptions() {}
 
   /** Returns the options that are set. */
-  static JsonObject check(Map<String, Object> given, String id, boolean isRecurring) {
+  static JsonObject check(
+      Map<String, Object> given, String id, boolean isRecurring, boolean hasMutex) {
     var options = new JsonObject();
     given.forEach(
         (key, value) -> {
@@ -50,10 +53,35 @@ final class TaskOptions {
         && !word(options.get("strategy")).equals("any")) {
       throw Checks.invalid("strategy", "a broadcast goes to every worker, so it takes none");
     }
+    if (isOrdered(options)) {
+      if (!hasMutex) {
+        throw Checks.invalid("ordered", "needs a mutex, whose tasks it puts in order");
+      }
+      if (isRecurring || options.has("after")) {
+        throw Checks.invalid("ordered", "is for one-shot tasks, with no cron or parents");
+      }
+    }
     return options;
   }
 
+  /** Checks a retry ladder, and returns it as JSON. */
+  static JsonElement ladder(List<Duration> waits) {
+    JsonElement ladder = toJson("backoff", Checks.required("backoff", waits));
+    backoff(ladder);
+    return ladder;
+  }
+
+  static boolean isOrdered(JsonObject options) {
+    return options.has("ordered") && word(options.get("ordered")).matches("true|1");
+  }
+
+  /** Writes times and durations as text, also in a list. */
   private static JsonElement toJson(String key, Object value) {
+    if (value instanceof Collection<?> members) {
+      var list = new JsonArray();
+      members.forEach(member -> list.add(toJson(key, member)));
+      return list;
+    }
     if (value instanceof Duration duration) {
       return new JsonPrimitive(Durations.format(key, duration));
     }
@@ -67,12 +95,13 @@ final class TaskOptions {
   private static Runnable checkOf(String key, JsonElement value, String id) {
     return switch (key) {
       case "max_attempts", "max_rounds" -> () -> count(key, value, Integer.MAX_VALUE);
-      case "backoff", "jitter", "misfire_after" -> () -> Durations.parse(key, string(key, value));
-      case "timeout" -> () -> positive(key, string(key, value));
+      case "backoff" -> () -> backoff(value);
+      case "jitter", "misfire_after" -> () -> Durations.parse(key, string(key, value));
+      case "timeout", "expires_after" -> () -> positive(key, string(key, value));
       case "finish_by" -> () -> finishBy(string(key, value));
       case "until" -> () -> until(string(key, value));
       case "misfire" -> () -> oneOf(key, value, "once|skip|all", "once, skip or all");
-      case "failover" -> () -> oneOf(key, value, "true|false|1|0", "true or false");
+      case "failover", "ordered" -> () -> oneOf(key, value, "true|false|1|0", "true or false");
       case "strategy" -> () -> strategy(value);
       case "calendar", "description" -> () -> string(key, value);
       case "after" -> () -> parents(value, id);
@@ -127,6 +156,18 @@ final class TaskOptions {
     }
   }
 
+  private static void backoff(JsonElement value) {
+    List<JsonElement> waits = oneOrMany(value);
+    if (waits.isEmpty() || waits.size() > MAX_WAITS) {
+      throw Checks.invalid("backoff", "a list needs 1 to " + MAX_WAITS + " waits");
+    }
+    waits.forEach(wait -> Durations.parse("backoff", string("backoff", wait)));
+  }
+
+  private static List<JsonElement> oneOrMany(JsonElement value) {
+    return value instanceof JsonArray list ? list.asList() : List.of(value);
+  }
+
   private static void finishBy(String text) {
     String plain = Text.toPlain(text);
     if (!plain.contains(":")) {
@@ -163,7 +204,7 @@ final class TaskOptions {
   }
 
   private static void parents(JsonElement value, String id) {
-    List<JsonElement> parents = value instanceof JsonArray list ? list.asList() : List.of(value);
+    List<JsonElement> parents = oneOrMany(value);
     if (parents.isEmpty() || parents.size() > MAX_PARENTS) {
       throw Checks.invalid("after", "needs 1 to " + MAX_PARENTS + " ids");
     }

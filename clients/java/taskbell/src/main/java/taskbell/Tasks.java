@@ -26,7 +26,7 @@ public interface Tasks {
   /** Starts a task of this type. The data may be null. */
   Draft schedule(String type, Object data);
 
-  /** Validates all the drafts, and inserts them with few statements. Results are in their order. */
+  /** Validates all the drafts, and inserts them in order with few statements. */
   List<Saved> saveAll(Collection<Draft> drafts);
 
   /** Gives a task a new schedule, and restarts it if it has finished. False if there is none. */

@@ -3,7 +3,6 @@ package taskbell;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Set;
 import taskbell.spi.NewTask;
@@ -32,19 +31,25 @@ class ValidatingTasks implements Tasks {
 
   @Override
   public List<Saved> saveAll(Collection<Draft> drafts) {
-    var ids = new ArrayList<String>();
-    var firstWithId = new LinkedHashMap<String, NewTask>();
-    for (Draft draft : drafts) {
-      NewTask task = NewTasks.from(Checks.required("draft", draft), client);
-      ids.add(task.id());
-      firstWithId.putIfAbsent(task.id(), task);
-    }
-    if (ids.isEmpty()) {
+    List<NewTask> tasks =
+        drafts.stream()
+            .map(draft -> NewTasks.from(Checks.required("draft", draft), client))
+            .toList();
+    if (tasks.isEmpty()) {
       return List.of();
     }
-    Set<String> created = new HashSet<>(store.insert(List.copyOf(firstWithId.values())));
+    var ids = new HashSet<String>();
+    var toSave = new ArrayList<NewTask>();
+    for (NewTask task : tasks) {
+      if (ids.add(task.id()) || task.isDebounced()) {
+        toSave.add(task);
+      }
+    }
+    Set<String> created = new HashSet<>(store.insert(List.copyOf(toSave)));
     var results = new ArrayList<Saved>();
-    ids.forEach(id -> results.add(new Saved(id, created.remove(id))));
+    for (NewTask task : tasks) {
+      results.add(new Saved(task.id(), task.isDebounced() || created.remove(task.id())));
+    }
     return List.copyOf(results);
   }
 

@@ -16,12 +16,14 @@ public final class Main {
 
   public static void main(String[] args) {
     var options = new HandlerOptions().maxAttempts(2).backoff(Duration.ofMillis(10));
+    var ladder = List.of(Duration.ofMillis(10), Duration.ofMillis(20));
     var builder =
         Worker.builder()
             .slots(8)
             .shutdownGrace(Duration.ofSeconds(2))
             .handle(VARIABLES.getOrDefault("TEST_TYPE", " Job "), options, Main::job)
             .handle("stepped", options, Main::job)
+            .handle("ladder", new HandlerOptions().backoff(ladder), Main::job)
             .beforeRound("stepped", run -> new Steps(run, List.of()).performPart("before"))
             .afterRound("stepped", (run, results) -> new Steps(run, results).performPart("after"));
     if (VARIABLES.containsKey("TEST_CRON")) {

@@ -32,11 +32,12 @@ record Scheduling(Tasks tasks, String defaultType) {
     fields.forEach(
         (name, value) -> {
           switch ((String) name) {
-            case "type", "data", "time_zone" -> {}
+            case "type", "data", "time_zone", "max_wait" -> {}
             case "id" -> draft.id((String) value);
             case "after" -> draft.after(seconds(value));
             case "at" -> draft.at(instant(value));
             case "cron" -> draft.cron((String) value, (String) fields.get("time_zone"));
+            case "debounce" -> draft.debounce(seconds(value), seconds(fields.get("max_wait")));
             case "mutex" -> draft.mutex((String) value);
             case "priority" -> draft.priority(((Long) value).intValue());
             case "group" -> draft.group((String) value);
@@ -44,7 +45,9 @@ record Scheduling(Tasks tasks, String defaultType) {
             case "stable" -> draft.stable();
             case "context" -> draft.context(value);
             case "max_attempts" -> draft.maxAttempts(((Long) value).intValue());
-            case "backoff" -> draft.backoff(seconds(value));
+            case "backoff" -> backoff(draft, value);
+            case "ordered" -> draft.ordered();
+            case "expires_after" -> draft.expiresAfter(seconds(value));
             case "timeout" -> draft.timeout(seconds(value));
             case "shards" -> draft.shards(((Long) value).intValue());
             case "options" ->
@@ -53,6 +56,14 @@ record Scheduling(Tasks tasks, String defaultType) {
           }
         });
     return draft;
+  }
+
+  private static void backoff(Draft draft, Object value) {
+    if (value instanceof List<?> waits) {
+      draft.backoff(waits.stream().map(Values::seconds).toList());
+    } else {
+      draft.backoff(seconds(value));
+    }
   }
 
   private boolean reschedule(Map<?, ?> fields) {

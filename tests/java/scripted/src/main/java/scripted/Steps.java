@@ -107,6 +107,9 @@ final class Steps {
       case "checkpoint" -> run.checkpoint(argument);
       case "set_result" -> run.setResult(argument);
       case "outside" -> performOnNewThread(step.get(verb));
+      case "group" -> {
+        return run.group().orElse(null);
+      }
       case "last_checkpoint" -> {
         return run.lastCheckpoint(JsonElement.class).orElse(null);
       }

@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
 import org.springframework.boot.convert.DurationStyle;
 import org.springframework.scheduling.annotation.Scheduled;
 import taskbell.Draft;
@@ -37,8 +38,14 @@ final class HandlerSettings {
         .ifPresent(options::maxAttempts);
     count("concurrency", given.concurrency(), given.concurrencyString())
         .ifPresent(options::concurrency);
-    duration("backoff", given.backoff(), Duration.ZERO).ifPresent(options::backoff);
-    duration("timeout", given.timeout(), Duration.ofMillis(1)).ifPresent(options::timeout);
+    List<Duration> waits = waits();
+    if (waits.size() == 1) {
+      options.backoff(waits.get(0));
+    } else if (!waits.isEmpty()) {
+      options.backoff(waits);
+    }
+    text(given.timeout())
+        .ifPresent(limit -> options.timeout(duration("timeout", limit, Duration.ofMillis(1))));
     return options;
   }
 
@@ -55,11 +62,12 @@ final class HandlerSettings {
 
   /** The task to declare, if there is a cron and it is not disabled. */
   Optional<Recurring> recurring() {
-    String forCron = given.zone() + given.id() + given.shardsString() + given.mutex();
+    String forCron =
+        given.zone() + given.id() + given.shardsString() + given.mutex() + given.group();
     if (given.cron().isEmpty()
         && (!forCron.isEmpty() || given.shards() != 0 || given.options().length > 0)) {
       throw new IllegalArgumentException(
-          "zone, id, shards, mutex and options need a cron; give other tasks theirs when you"
+          "zone, id, shards, mutex, group and options need a cron; give other tasks theirs when you"
               + " schedule them");
     }
     return text(given.cron()).filter(cron -> !isCronDisabled()).map(this::declare);
@@ -69,15 +77,18 @@ final class HandlerSettings {
     String cron = SpringCron.expression(springCron);
     String zone = SpringCron.zone(placeholders.apply(given.zone()));
     Optional<String> mutex = text(given.mutex());
+    Optional<String> group = text(given.group());
     Map<String, Object> options = taskOptions();
 
     Draft draft = DryRun.draft(type).id(taskId()).cron(cron, zone);
     mutex.ifPresent(draft::mutex);
+    group.ifPresent(draft::group);
     options.forEach(draft::option);
     draft.save();
 
     var task = new Recurring(type, cron).id(taskId()).timeZone(zone);
     mutex.ifPresent(task::mutex);
+    group.ifPresent(task::group);
     options.forEach(task::option);
     return task;
   }
@@ -98,7 +109,8 @@ final class HandlerSettings {
 
   private static Object optionValue(String key, String text) {
     try {
-      return JSON_OPTIONS.contains(key) ? JsonParser.parseString(text) : text;
+      boolean isLadder = key.equals("backoff") && text.startsWith("[");
+      return isLadder || JSON_OPTIONS.contains(key) ? JsonParser.parseString(text) : text;
     } catch (JsonParseException error) {
       throw new IllegalArgumentException("the option %s cannot be \"%s\"".formatted(key, text));
     }
@@ -120,9 +132,21 @@ final class HandlerSettings {
     return Optional.of(Integer.parseInt(digits)).filter(count -> count > 0);
   }
 
-  private Optional<Duration> duration(String name, String attribute, Duration min) {
-    Optional<Duration> duration = text(attribute).map(DurationStyle::detectAndParse);
-    if (duration.isPresent() && duration.get().compareTo(min) < 0) {
+  private List<Duration> waits() {
+    return text(String.join(",", given.backoff())).stream()
+        .flatMap(waits -> Stream.of(waits.split(",", -1)))
+        .map(wait -> duration("backoff", wait.strip(), Duration.ZERO))
+        .toList();
+  }
+
+  private static Duration duration(String name, String text, Duration min) {
+    Duration duration;
+    try {
+      duration = DurationStyle.detectAndParse(text);
+    } catch (IllegalArgumentException error) {
+      throw new IllegalArgumentException(name + ": " + error.getMessage(), error);
+    }
+    if (duration.compareTo(min) < 0) {
       throw new IllegalArgumentException(
           "%s must be at least %d ms".formatted(name, min.toMillis()));
     }

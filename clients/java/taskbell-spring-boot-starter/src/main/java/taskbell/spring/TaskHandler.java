@@ -29,8 +29,12 @@ public @interface TaskHandler {
   /** {@link #maxAttempts} as text, for a placeholder. */
   String maxAttemptsString() default "";
 
-  /** The wait before the first retry, such as {@code 5s} or {@code PT5S}. */
-  String backoff() default "";
+  /**
+   * One wait, such as {@code 5s} or {@code PT5S}, comes before the first retry and then doubles.
+   * Several are a retry ladder, as in {@link taskbell.Draft#backoff(java.util.List)}. They may also
+   * be in one text with commas, as a property has them.
+   */
+  String[] backoff() default {};
 
   /** How long an attempt may take, such as {@code 10m} or {@code PT10M}. */
   String timeout() default "";
@@ -61,6 +65,9 @@ public @interface TaskHandler {
 
   /** The recurring task's mutex. */
   String mutex() default "";
+
+  /** The recurring task's group. */
+  String group() default "";
 
   /** More of the recurring task's options, each as {@code key=value}, such as {@code jitter=1m}. */
   String[] options() default {};

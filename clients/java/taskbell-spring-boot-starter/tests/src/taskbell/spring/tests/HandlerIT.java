@@ -77,8 +77,16 @@ class HandlerIT {
         zone = "${report.zone:Asia/Shanghai}",
         shardsString = "${report.shards}",
         mutex = "reports",
-        options = {"misfire=skip", "max_rounds=7", "disabled_shards=[2]"})
+        group = "finance",
+        options = {"misfire=skip", "max_rounds=7", "disabled_shards=[2]", "backoff=[15s, 1m]"})
     void report() {}
+
+    @TaskHandler(
+        value = "ladder",
+        backoff = {"10ms", "${ladder.rest:20ms, PT0.03S}"})
+    void failOnALadder() {
+      throw new IllegalStateException("down");
+    }
 
     @TaskHandler(value = "yearly", cron = "@yearly")
     void yearly() {}
@@ -133,13 +141,26 @@ class HandlerIT {
   }
 
   @Test
+  void aLadderHasOneAttemptMoreThanWaits() {
+    String id = tasks.schedule("ladder", null).save().id();
+    Server.until(() -> server.column("status", id).equals("4"));
+    String waits =
+        "SELECT TIMESTAMPDIFF(MICROSECOND, endedAt, retryAt) DIV 1000 FROM TaskHistory"
+            + " WHERE taskId = ? ORDER BY attempt";
+    assertThat(server.jdbc.queryForList(waits, Integer.class, id))
+        .containsExactly(10, 20, 30, null);
+  }
+
+  @Test
   void aCronDeclaresATask() {
     Server.until(() -> server.hasTask("nightly") && server.hasTask("yearly"));
     assertThat(server.column("cronString", "nightly")).isEqualTo("0 0 3 * * MON-FRI");
     assertThat(server.column("timeZoneId", "nightly")).isEqualTo("Asia/Shanghai");
     assertThat(server.column("mutexId", "nightly")).isEqualTo("reports");
+    assertThat(server.column("groupId", "nightly")).isEqualTo("finance");
     assertThat(server.column("options", "nightly").replace(" ", ""))
-        .contains("\"shards\":3", "\"misfire\":\"skip\"", "\"max_rounds\":7", "[2]");
+        .contains("\"shards\":3", "\"misfire\":\"skip\"", "\"max_rounds\":7", "[2]")
+        .contains("[\"15s\",\"1m\"]");
     assertThat(server.column("timeZoneId", "yearly"))
         .as("the JVM's zone, which the pom sets")
         .isEqualTo(ZoneId.systemDefault().getId())

@@ -129,6 +129,7 @@ class StartupErrorsTest {
         cron = "${cron:@daily}",
         zone = "${zone:}",
         timeout = "${timeout:}",
+        backoff = "${backoff:}",
         shardsString = "${shards:}",
         options = "${option:misfire=skip}")
     void run() {}
@@ -164,6 +165,10 @@ class StartupErrorsTest {
     "zone=Mars/Olympus,Mars/Olympus",
     "timeout=soon,soon",
     "timeout=-1s,timeout must be",
+    "'backoff=15s, soon',backoff: 'soon'",
+    "'backoff=15s,,1m',backoff: ''",
+    "'backoff=15s, -1s',backoff must be",
+    "option=backoff=[],1 to 100",
     "shards=many,shards must be",
     "option=misfire,key=value",
     "option=misfires=skip,misfires"

@@ -1,5 +1,7 @@
 package taskbell.test;
 
+import com.google.gson.JsonObject;
+import com.google.gson.JsonPrimitive;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
@@ -87,6 +89,21 @@ public final class ExpectedTask {
 
   public ExpectedTask cron(String expression, String zone) {
     return cron(expression).and("zone " + zone, task -> isSameName(zone, task.zone()));
+  }
+
+  public ExpectedTask group(String group) {
+    return and("group " + group, task -> group.equals(task.group()));
+  }
+
+  /** An ordered task of this mutex. */
+  public ExpectedTask orderedIn(String mutex) {
+    return and(
+        "ordered in the mutex " + mutex,
+        task ->
+            isSameName(mutex, task.mutex())
+                && JsonValues.parse(task.options()) instanceof JsonObject options
+                && options.get("ordered") instanceof JsonPrimitive flag
+                && flag.getAsString().strip().matches("(?i)true|1"));
   }
 
   public ExpectedTask paused() {

@@ -15,9 +15,32 @@ import taskbell.spi.TaskStore;
 /** The rows of {@link InMemoryTasks}. */
 final class MemoryStore implements TaskStore {
   private record Row(
-      NewTask task, Instant createdAt, Schedule schedule, Instant dueAt, boolean paused) {
+      NewTask task,
+      Instant createdAt,
+      Schedule schedule,
+      Instant dueAt,
+      Instant debounceUntil,
+      boolean paused) {
+    static Row of(NewTask task, Instant now) {
+      Instant due = task.schedule().dueAt(now).orElse(null);
+      Instant bound =
+          task.isDebounced() ? Schedule.after(task.maxWait()).dueAt(now).orElseThrow() : null;
+      return new Row(task, now, task.schedule(), due, bound, false);
+    }
+
+    /** No task runs here, so a burst of saves never ends. */
+    Row debouncedBy(Row next) {
+      Instant bound = debounceUntil == null ? next.debounceUntil : debounceUntil;
+      Instant due = next.dueAt.isBefore(bound) ? next.dueAt : bound;
+      return new Row(next.task, createdAt, next.schedule, due, bound, paused);
+    }
+
+    Row withSchedule(Schedule next, Instant due) {
+      return new Row(task, createdAt, next, due, debounceUntil, paused);
+    }
+
     Row withPaused(boolean isPaused) {
-      return new Row(task, createdAt, schedule, dueAt, isPaused);
+      return new Row(task, createdAt, schedule, dueAt, debounceUntil, isPaused);
     }
 
     ScheduledTask toTask() {
@@ -57,16 +80,12 @@ final class MemoryStore implements TaskStore {
   @Override
   public synchronized Set<String> insert(List<NewTask> tasks) {
     Instant now = clock.instant();
-    List<Row> wanted =
-        tasks.stream()
-            .map(
-                task ->
-                    new Row(
-                        task, now, task.schedule(), task.schedule().dueAt(now).orElse(null), false))
-            .toList();
+    List<Row> wanted = tasks.stream().map(task -> Row.of(task, now)).toList();
     var created = new HashSet<String>();
     for (Row row : wanted) {
-      if (rows.putIfAbsent(row.task().id(), row) == null) {
+      if (row.task().isDebounced()) {
+        rows.merge(row.task().id(), row, Row::debouncedBy);
+      } else if (rows.putIfAbsent(row.task().id(), row) == null) {
         created.add(row.task().id());
       }
     }
@@ -76,7 +95,7 @@ final class MemoryStore implements TaskStore {
   @Override
   public boolean reschedule(String id, Schedule schedule) {
     Instant due = schedule.dueAt(clock.instant()).orElse(null);
-    return update(id, row -> new Row(row.task(), row.createdAt(), schedule, due, row.paused()));
+    return update(id, row -> row.withSchedule(schedule, due));
   }
 
   @Override

@@ -60,6 +60,7 @@ public final class TestRun {
     return of(JsonValues.parse(task.data()))
         .type(task.type())
         .taskId(task.id())
+        .group(task.group())
         .context(JsonValues.parse(task.context()));
   }
 
@@ -70,6 +71,12 @@ public final class TestRun {
 
   public TestRun taskId(String id) {
     return set("task_id", id);
+  }
+
+  /** The task's group, or null for none. */
+  public TestRun group(String group) {
+    fields.put("group", group);
+    return this;
   }
 
   /** The handler gets it through JSON, as it would from a server. */

@@ -48,6 +48,18 @@ abstract class TasksContract {
   }
 
   @Test
+  void findsATaskByGroupAndOrder() {
+    tasks.schedule("job", null).id("first").group("Acme").mutex("order-7").ordered().save();
+    tasks.schedule("job", null).id("unordered").mutex("order-7").save();
+
+    ScheduledTask first = scheduled.assertScheduled(anyTask().orderedIn("order-7"));
+    assertThat(scheduled.assertScheduled(anyTask().group("Acme"))).isEqualTo(first);
+    scheduled.assertNotScheduled(anyTask().group("acme"));
+    scheduled.assertNotScheduled(anyTask().orderedIn("order-8"));
+    TestRun.of(first).execute(run -> assertThat(run.group()).hasValue("Acme")).assertSucceeded();
+  }
+
+  @Test
   void aFailureListsTheTasks() {
     tasks.schedule(new CloseOrder(7)).id("close-7").at(TIME).save();
     String listed =
@@ -73,6 +85,21 @@ abstract class TasksContract {
                     tasks.schedule("job", 4).id("b"))))
         .containsExactly(new Saved("a", false), new Saved("b", true), new Saved("b", false));
     assertThat(scheduled.all()).extracting(ScheduledTask::data).containsExactly("1", "3");
+  }
+
+  @Test
+  void aDebouncedSaveReplacesTheTaskAndMovesItUpToTheBound() {
+    Duration bound = DELAY.multipliedBy(3);
+    tasks.schedule("job", 1).id("a").mutex("m").at(TIME).save();
+    tasks.pause("a");
+    assertThat(tasks.schedule("job", 2).id("a").debounce(DELAY, bound).save().created()).isTrue();
+    assertThat(scheduled.assertScheduled(anyTask().data(2).after(DELAY).paused()).mutex()).isNull();
+
+    Duration day = Duration.ofDays(1);
+    tasks.schedule("job", 3).id("a").debounce(DELAY.multipliedBy(2), day).save();
+    scheduled.assertScheduled(anyTask().data(3).after(DELAY.multipliedBy(2)));
+    tasks.schedule("job", 4).id("a").debounce(day, day).save();
+    scheduled.assertScheduled(anyTask().data(4).after(bound));
   }
 
   @Test

@@ -6,7 +6,11 @@ import taskbell.Schedule;
 
 /** Where {@link taskbell.Tasks} writes, once it has validated the arguments. */
 public interface TaskStore {
-  /** Inserts the tasks whose ids are free, and returns those ids. No id is given twice. */
+  /**
+   * Saves the tasks in order. A debounced one replaces any task with its id. The others are
+   * inserted if their ids are free, and those ids are returned. Only a debounced task repeats an
+   * earlier id.
+   */
   Set<String> insert(List<NewTask> tasks);
 
   boolean reschedule(String id, Schedule schedule);

@@ -1,0 +1,50 @@
+"""Checks a debounced task, and builds the SQL that saves it."""
+
+from datetime import timedelta
+
+from ._durations import to_duration
+
+REPLACED = (
+    *("type", "firstTriggerTime", "cronString", "timeZoneId", "dataMap", "contextMap", "options"),
+    *("mutexId", "canaryVersion", "priority", "groupId"),
+)
+
+
+def check_debounce(quiet: object, max_wait: object) -> tuple[timedelta | None, timedelta | None]:
+    if quiet is None and max_wait is None:
+        return None, None
+    if quiet is None or max_wait is None:
+        raise ValueError("give both `debounce` and `max_wait`")
+    quiet, max_wait = to_duration("debounce", quiet), to_duration("max_wait", max_wait)
+    if not quiet:
+        raise ValueError("debounce: the quiet time must be longer than zero")
+    if max_wait < quiet:
+        raise ValueError("debounce: max_wait must be at least the quiet time")
+    return quiet, max_wait
+
+
+def upsert_clause(engine: str) -> str:
+    """Makes an INSERT replace the task and move its time.
+
+    Unlike an INSERT and then an UPDATE, it takes the row's exclusive lock at once, so two saves
+    cannot deadlock.
+    """
+    if engine == "sqlite":
+        start, inserted, least = "ON CONFLICT (id) DO UPDATE SET", "excluded.{}".format, "min"
+    else:
+        start, inserted, least = "ON DUPLICATE KEY UPDATE", "VALUES({})".format, "LEAST"
+    # A burst keeps the upper bound of its first save. Servers clear it when the round opens.
+    bound = (
+        "CASE WHEN debounceUntil IS NULL OR status IN (3, 4, 5) "
+        f"THEN {inserted('debounceUntil')} ELSE debounceUntil END"
+    )
+    time = f"{least}({inserted('nextTriggerTime')}, {bound})"
+    changes = [
+        *(f"{column} = {inserted(column)}" for column in REPLACED),
+        f"debounceUntil = {bound}",
+        f"debounceAt = CASE WHEN openRound IS NOT NULL THEN {time} END",
+        f"nextTriggerTime = CASE WHEN openRound IS NULL THEN {time} ELSE nextTriggerTime END",
+        # MySQL assigns from left to right, so this must be last.
+        "status = CASE WHEN status IN (3, 4, 5) THEN 0 ELSE status END",
+    ]
+    return f"{start} {', '.join(changes)}"
