@@ -16,6 +16,7 @@
   <modules>
     <module>../../clients/java</module>
     <module>../../clients/java/taskbell-spring-boot-starter/tests</module>
+    <module>../../examples/payments</module>
     <module>../../examples/spring</module>
     <module>xxl-job-new</module>
     <module>xxl-job-old</module>

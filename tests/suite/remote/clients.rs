@@ -1,5 +1,6 @@
 //! The gateway's Python and Java clients, as real workers of real servers.
 
+mod callbacks;
 mod examples;
 mod fake_server;
 mod lifecycle;
