@@ -1,21 +1,20 @@
 //! Builds a task, and saves or declares it.
 
+mod options;
+
 use std::time::Duration;
 
 use serde::Serialize;
 use taskbell_backends::store::{Connection, Edit, NewTask};
-use taskbell_core::duration::DurationText;
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::name::{Name, digest};
+use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::check_id;
-use taskbell_core::task::options::{FinishBy, Options, Shards, Text, Until};
+use taskbell_core::task::options::Options;
 use taskbell_core::task::{DEFAULT_PRIORITY, TaskRow};
 use uuid::Uuid;
 
-use crate::{
-    AsConnection, Client, Declared, Error, Invalid, Misfire, Schedule, Strategy, Timestamp,
-    TraceContext,
-};
+use crate::{AsConnection, Client, Declared, Error, Invalid, Schedule, TraceContext};
 
 /// A task from [`Client::schedule`], to be saved or declared.
 #[derive(Debug)]
@@ -26,6 +25,7 @@ pub struct Draft {
     row: TaskRow,
     schedule: Schedule,
     options: Options,
+    debounce: Option<Debounce>,
     inherited_canary: Option<Name>,
     trace: Option<TraceContext>,
     /// A serialization error, which is returned when the draft is saved.
@@ -38,7 +38,8 @@ pub struct Draft {
 pub struct Saved {
     /// The id that was given, or else a new UUID.
     pub id: String,
-    /// False if a task had this id already. That task is left as it was.
+    /// False if a task had this id already. That task is left as it was. Always true for a
+    /// [debounced](Draft::debounce) save, which always takes effect.
     pub created: bool,
 }
 
@@ -59,6 +60,7 @@ impl Draft {
             row: TaskRow { task_type, priority, ..TaskRow::default() },
             schedule,
             options: Options::default(),
+            debounce: None,
             json_error: None,
         };
         draft.row.data_map = draft.json("dataMap", data);
@@ -74,6 +76,14 @@ impl Draft {
     /// Sets the task's mutex. Runs with the same mutex never overlap.
     pub fn mutex(mut self, mutex_id: impl Into<String>) -> Self {
         self.row.mutex_id = Some(mutex_id.into().trim().to_owned());
+        self
+    }
+
+    /// Sets whose task it is, such as a tenant's. Groups take turns, and a type's
+    /// [`Limit`](crate::Limit) can apply to each. The id is compared exactly.
+    pub fn group(mut self, group_id: impl Into<String>) -> Self {
+        let group = group_id.into().trim_end_matches(' ').to_owned();
+        self.row.group_id = Some(group).filter(|group| !group.is_empty());
         self
     }
 
@@ -103,119 +113,11 @@ impl Draft {
         self
     }
 
-    /// Splits each round into this many runs.
-    pub fn shards(mut self, count: u32) -> Self {
-        self.options.shards = Some(Shards::Count(count));
-        self
-    }
-
-    /// Runs each round once on every live worker.
-    pub fn broadcast(mut self) -> Self {
-        self.options.shards = Some(Shards::Broadcast);
-        self
-    }
-
-    /// Sets how shards are assigned to workers.
-    pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.options.strategy = Some(Text(strategy));
-        self
-    }
-
-    /// With `false`, a shard fails when its worker is gone, instead of moving to another worker.
-    pub fn failover(mut self, enabled: bool) -> Self {
-        self.options.failover = Some(enabled);
-        self
-    }
-
-    /// Sets the shards that rounds skip.
-    pub fn disabled_shards(mut self, shards: impl IntoIterator<Item = u32>) -> Self {
-        self.options.disabled_shards = Some(shards.into_iter().collect());
-        self
-    }
-
-    /// Runs the task once for each period of these parent tasks, when all have succeeded for that
-    /// period. Its own schedule only sets when it starts to follow them.
-    pub fn after_tasks(mut self, ids: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.options.after = Some(ids.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// Raises an alert if a round has not succeeded this long after its planned time.
-    pub fn finish_within(mut self, length: Duration) -> Self {
-        self.options.finish_by = Some(Text(FinishBy::After(length)));
-        self
-    }
-
-    /// Raises an alert if a round has not succeeded by the next occurrence of this time of day in
-    /// the task's time zone.
-    pub fn finish_by(mut self, time: crate::Time) -> Self {
-        self.options.finish_by = Some(Text(FinishBy::At(time)));
-        self
-    }
-
-    /// Starts each round up to this much after its planned time.
-    pub fn jitter(mut self, max: Duration) -> Self {
-        self.options.jitter = Some(DurationText(max));
-        self
-    }
-
-    /// Ends a recurring task with its last fire time that is not after `time`.
-    pub fn until(mut self, time: Timestamp) -> Self {
-        self.options.until = Some(Text(Until::Instant(time)));
-        self
-    }
-
-    /// Ends a recurring task after this many rounds.
-    pub fn max_rounds(mut self, rounds: u32) -> Self {
-        self.options.max_rounds = Some(rounds);
-        self
-    }
-
-    /// Runs a recurring task only on the working days of this calendar.
-    pub fn calendar(mut self, name: &str) -> Self {
-        self.options.calendar = Some(Name::fold(name));
-        self
-    }
-
-    /// Sets a parameter for each shard, as in `0=Beijing,1=Shanghai`.
-    pub fn shard_params(mut self, parameters: impl Into<String>) -> Self {
-        self.options.shard_params = Some(parameters.into());
-        self
-    }
-
-    /// Sets what a recurring task does about missed fire times.
-    pub fn misfire(mut self, policy: Misfire) -> Self {
-        self.options.misfire = Some(policy);
-        self
-    }
-
-    /// Sets how late a fire time must be to count as missed. The default is a minute.
-    pub fn misfire_after(mut self, lateness: Duration) -> Self {
-        self.options.misfire_after = Some(DurationText(lateness));
-        self
-    }
-
-    /// Sets how many failed attempts end a run.
-    pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.options.max_attempts = Some(attempts);
-        self
-    }
-
-    /// Sets the delay before the first retry. It doubles with each failure, up to an hour.
-    pub fn backoff(mut self, first_wait: Duration) -> Self {
-        self.options.backoff = Some(DurationText(first_wait));
-        self
-    }
-
-    /// Sets how long an attempt may take.
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.options.timeout = Some(DurationText(limit));
-        self
-    }
-
-    /// Sets a note for operators.
-    pub fn description(mut self, text: impl Into<String>) -> Self {
-        self.options.description = Some(text.into());
+    /// Makes saves of this [`id`](Self::id) share a run. Each replaces the task, which runs `quiet`
+    /// after the last save, but at most `max_wait` after the first. A save during the run gives one
+    /// more run. The schedule must be [`Schedule::now`].
+    pub fn debounce(mut self, quiet: Duration, max_wait: Duration) -> Self {
+        self.debounce = Some(Debounce { quiet, max_wait });
         self
     }
 
@@ -239,12 +141,20 @@ impl Draft {
             let cause = "only a recurring task can be declared; save a one-shot task with an id";
             return Err(Invalid::new("cronString", cause).into());
         }
+        if self.debounce.is_some() {
+            return Err(
+                Invalid::new("debounce", "is for a task that is saved, not declared").into()
+            );
+        }
         self.id.get_or_insert_with(|| self.row.task_type.clone());
         let task = self.checked()?;
         self.client.declare(&task).await
     }
 
     async fn insert(mut self, connection: Option<&mut dyn Connection>) -> Result<Saved, Error> {
+        if self.debounce.is_some() && self.id.is_none() {
+            return Err(Debounce::needs_id().into());
+        }
         let inherited = self.inherited_canary.as_ref().map(Name::to_string);
         self.row.canary_version = self.row.canary_version.or(inherited);
         let traced =
@@ -252,7 +162,11 @@ impl Draft {
         self.row.context_map = traced.or(self.row.context_map);
         let task = self.checked()?;
         let id = task.row.id.clone();
-        Ok(Saved { id, created: self.client.edit(Edit::Insert(Box::new(task)), connection).await? })
+        let edit = match self.debounce {
+            Some(debounce) => Edit::Debounce(Box::new(task), debounce),
+            None => Edit::Insert(Box::new(task)),
+        };
+        Ok(Saved { id, created: self.client.edit(edit, connection).await? })
     }
 
     /// Applies the checks that a server would, so that no row is saved only to become invalid.
@@ -296,5 +210,7 @@ fn fingerprint(NewTask { row, schedule }: &NewTask) -> String {
         Some(value)
     });
     let placement = (&row.task_type, &row.mutex_id, &row.canary_version, row.priority);
-    digest(&[&serde_json::json!([placement, schedule.as_declared(), json]).to_string()])
+    let declared = serde_json::json!([placement, schedule.as_declared(), json]).to_string();
+    // Without a group the digest is that of 0.1.0, so that an upgrade keeps operators' edits.
+    digest(&Vec::from_iter([declared.as_str()].into_iter().chain(row.group_id.as_deref())))
 }

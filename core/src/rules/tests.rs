@@ -1,11 +1,13 @@
 //! Tests of single rules, and the in-memory task that they share.
 
 mod bounds;
+mod debounce;
 mod early;
 mod edit_walks;
 mod edits;
 mod marks;
 mod polling;
+mod too_late;
 
 use std::time::Duration;
 
@@ -104,7 +106,8 @@ impl Table {
     }
 
     fn fail(&mut self) {
-        let policy = Policy::of(&self.task.work().unwrap(), Defaults::default());
+        let policy =
+            Policy::of(&self.task.work().unwrap(), &Defaults::default(), self.runs[0].failures);
         self.end(Ending::Failed("no".into(), policy));
     }
 
