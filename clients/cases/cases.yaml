@@ -156,15 +156,15 @@ flow_control:
     given: {taken: {status: 3}}
     do:
       - schedule_many:
-          - {id: $id/z, type: job, mutex: $id, ordered: true, data: {do: [{attempt: 1, fail: not yet}]}}
+          - {id: $id/z, type: job, mutex: $id, ordered: true, backoff: 2, data: {do: [{attempt: 1, fail: not yet}]}}
           - {id: $id/taken}
           - {id: $id/a, type: job, mutex: $id, ordered: true, data: {do: []}}
           - {id: $id/m, type: job, mutex: $id, ordered: true, data: {do: []}}
       - commit_and_wake
     rows:
-      z: &ran_in_order
+      z: {type: job, mutexId: $id, options: any, dataMap: any, nextTriggerTime: any, status: 3, round: 1}
+      a: &ran_in_order
         {type: job, mutexId: $id, options: {ordered: true}, dataMap: any, nextTriggerTime: any, status: 3, round: 1}
-      a: *ran_in_order
       m: *ran_in_order
     sql:
       - - SELECT taskId FROM TaskHistory WHERE taskId LIKE '$id/%' ORDER BY id
