@@ -10,6 +10,7 @@ mod early;
 mod edits;
 mod expiry;
 mod extra_rounds;
+mod flow;
 mod ladders;
 mod mutexes;
 mod outcomes;

@@ -3,6 +3,7 @@
 pub(crate) mod calendars;
 pub(crate) mod definition;
 pub(crate) mod lanes;
+pub(crate) mod order;
 
 use std::collections::HashMap;
 
@@ -48,6 +49,7 @@ record! {
         read_only {
             requested: bool = "requested",
             schedule_key: Option<String> = "scheduleKey",
+            lacks_insert_order: bool = "insertOrder IS NULL",
         }
     }
 }
@@ -73,6 +75,7 @@ impl ProgressRow {
             debounce_at: progress.burst.again_at.clone().map(CivilTime),
             requested: false,
             schedule_key: None,
+            lacks_insert_order: false,
         }
     }
 }
@@ -133,6 +136,7 @@ impl Row {
             group_id: definition.group_id,
             requested: row.requested,
             schedule_key: row.schedule_key,
+            lacks_insert_order: row.lacks_insert_order,
             progress: Progress {
                 status: row.status,
                 round: row.round,
