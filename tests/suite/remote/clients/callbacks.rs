@@ -67,8 +67,7 @@ async fn callbacks_are_delivered_as_the_guide_says() {
     let rig = rig.with_accounts();
     let server = rig.server().await;
     let (_service, service) = start_service(&rig, &server, &merchants).await;
-    let api = Api::of(&server).await;
-    let terminal = Terminal { server: api.origin.clone(), service };
+    let terminal = Terminal { server: Api::of(&server).await.origin, service };
 
     terminal.run("limit set", 0).await;
     a_payment_climbs_the_ladder_and_holds_back_its_refund(&rig, &terminal, &merchants).await;
@@ -76,7 +75,8 @@ async fn callbacks_are_delivered_as_the_guide_says() {
 
     // While acme hangs it gets five callbacks, and another merchant gets its own.
     merchants.set(Acme::Hanging);
-    let _rerun = terminal.start("task rerun");
+    let rerun = terminal.start("task rerun");
+    rerun.wait_for_log("tasks that match: 20000").await;
     merchants.until_received("acme-", ATTEMPTS + RUNS_PER_GROUP).await;
     both_callbacks_arrive(&terminal, &merchants, 2).await;
     assert_eq!(merchants.received("acme-").len(), ATTEMPTS + RUNS_PER_GROUP);
@@ -89,7 +89,6 @@ async fn callbacks_are_delivered_as_the_guide_says() {
     assert_eq!(first_order[ATTEMPTS..], ["acme-1-paid", "acme-1-refunded"]);
     merchants.until_received("acme-", 4 * PER_SECOND).await;
 
-    assert_eq!(api.read("bulk-actions/1").await["total"], 20_000);
     no_second_has_too_many_starts(&rig).await;
 }
 
@@ -151,8 +150,9 @@ async fn copy_the_failure(rig: &Rig) {
          FROM Task, (SELECT a.n * 1000 + b.n AS n FROM ({numbers}) a, ({numbers}) b) orders
          WHERE id = 'acme-1-paid' ORDER BY n LIMIT 19999;
          INSERT INTO TaskHistory
-           (taskId, type, round, shard, attempt, outcome, origin, scheduledAt, endedAt)
-         SELECT t.id, h.type, h.round, shard, attempt, outcome, origin, scheduledAt, endedAt
+           (taskId, type, round, shard, attempt, outcome, origin, scheduledAt, endedAt, roundId)
+         SELECT t.id, h.type, h.round, shard, attempt, outcome, origin, scheduledAt, endedAt,
+           UUID()
          FROM Task t, TaskHistory h
          WHERE t.status = 4 AND t.id <> h.taskId
            AND h.taskId = 'acme-1-paid' AND attempt = {ATTEMPTS}"
