@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from . import chart, comparisons, incident, loads, orders, workers
+from . import chart, comparisons, flow, incident, loads, orders, workers
 from .peers import PEERS
 from .results import Results
 from .services import ROOT, Database, stack
@@ -36,8 +36,10 @@ TRIALS = {
         loads.overdue,
         loads.backlog,
         incident.incident,
+        *flow.TRIALS,
     )
 }
+FLOW = [trial.__name__ for trial in flow.TRIALS]
 BINARIES = ["taskbell", "bench-worker"]
 CHART = ROOT / "docs/images/performance.svg"
 CHARTED = ["orders", "burst", "trickle"]
@@ -50,7 +52,7 @@ def parse_options() -> argparse.Namespace:
         description="Measures Taskbell beside its peers. Exits with 1 if a target is missed.\n"
         f"With no argument it runs every trial. It redraws {CHART.relative_to(ROOT)} after\n"
         f"{', '.join(CHARTED)} at full scale, with every worker, peer and database.",
-        epilog=f"trials:\n{trials}",
+        epilog=f"trials:\n{trials}\n  {'flow':<10}Short for {' '.join(FLOW)}.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -73,7 +75,7 @@ def parse_options() -> argparse.Namespace:
         type=share,
         default=1,
         metavar="F",
-        help="shrink orders, burst, trickle, workers and mutex to this share, for a quick look",
+        help="shrink orders, burst, trickle, workers, mutex and flow to this share, for a look",
     )
     add(
         "--binaries",
@@ -88,8 +90,11 @@ def parse_options() -> argparse.Namespace:
         help="use DIR/mariadb and DIR/mysql, where scripts/stack has them up",
     )
     options = parser.parse_args()
+    options.trials = [
+        part for name in options.trials for part in (FLOW if name == "flow" else [name])
+    ]
     for name in set(options.trials) - set(TRIALS):
-        parser.error(f"no trial is named {name!r}; there are: {', '.join(TRIALS)}")
+        parser.error(f"no trial is named {name!r}; there are: {', '.join(TRIALS)}, flow")
     for name in BINARIES if options.binaries else []:
         if not (options.binaries / name).is_file():
             parser.error(f"there is no {name} in {options.binaries}")

@@ -1,6 +1,7 @@
 """Reads the samples that handlers write: a line `ID DUE STARTED` per run, times in microseconds."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,6 +65,12 @@ def warm_rate(samples: Sequence[Sample]) -> float:
     """Returns the rate without the first runs, during which a JVM loads and compiles code."""
     ordered = sorted(samples, key=lambda sample: sample.started)
     return rate(ordered[int(WARM_UP_SHARE * len(ordered)) :])
+
+
+def most_in_a_second(samples: Sequence[Sample]) -> int:
+    """Returns the most starts in any window of one second."""
+    starts = sorted(sample.started for sample in samples)
+    return max(bisect_left(starts, start + SECOND) - index for index, start in enumerate(starts))
 
 
 def require_once(samples: Sequence[Sample]) -> None:

@@ -82,7 +82,8 @@ class Database:
         """Inserts a row for each number, which `cells` refers to as `n`."""
         self.run(f"USE {schema}")
         for first in numbers[::ROWS_PER_INSERT]:
-            rows = f"SELECT {first} + i AS n FROM ({NUMBERS}) AS numbers"
+            source = "SELECT 0 AS i" if len(numbers) == 1 else NUMBERS
+            rows = f"SELECT {first} + i AS n FROM ({source}) AS numbers"
             self.run(
                 f"INSERT INTO {into} SELECT {cells} FROM ({rows}) AS numbered "
                 f"WHERE n < {numbers.stop} ORDER BY n",

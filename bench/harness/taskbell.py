@@ -1,10 +1,12 @@
 """Sets up Taskbell for a trial: creates its apps, starts its processes and inserts tasks."""
 
 import hashlib
+import json
 import secrets
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
@@ -27,7 +29,8 @@ class Tasks:
     """Rows numbered from `first`, due `spacing` microseconds apart."""
 
     count: int
-    due: int
+    # None leaves the rows without a time.
+    due: int | None
     spacing: int = 0
     first: int = 0
     type: str = "order"
@@ -35,6 +38,9 @@ class Tasks:
     mutex: str | None = None
     cron: str | None = None
     millis: int = 0
+    # A row's group is its number modulo this. With 0, no row has a group.
+    groups: int = 0
+    options: str | None = None
 
 
 class Taskbell:
@@ -88,8 +94,12 @@ class Taskbell:
         command: Command = [self._binary("taskbell"), "server", "--config", self._config]
         return self.trial.start(command, self._settings, ready="serving app")
 
-    def start_worker(self, app: int = 0, slots: int | None = None) -> psutil.Process:
-        return self._start_sdk_worker(app, [slots or self.trial.setup.slots])
+    def start_worker(
+        self, app: int = 0, slots: int | None = None, millis: int = 0
+    ) -> psutil.Process:
+        """`millis` is the least time that a no-op handler takes."""
+        slowness = [f"--millis={millis}"] if millis else []
+        return self._start_sdk_worker(app, [slots or self.trial.setup.slots, *slowness])
 
     def start_worker_of_kind(
         self, kind: str, slots: int | None, reuse_threads: bool
@@ -124,15 +134,25 @@ class Taskbell:
         arguments: Command = ["bare", self.trial.samples.new_file(), count, connections]
         run([self._binary("bench-worker"), *arguments], self._worker_settings(0))
 
+    def set_limit(self, limit: Mapping[str, int | str]) -> None:
+        """Limits the default type of `Tasks`."""
+        self.trial.database.run(
+            f"INSERT INTO {self.apps[0]}.TaskControl (kind, name, value) VALUES ('limit', %s, %s)",
+            Tasks.type,
+            json.dumps({"kind": "limit", "task_type": Tasks.type, **limit}),
+        )
+
     def insert(self, tasks: Tasks, app: int = 0) -> None:
+        origin = None if tasks.due is None else tasks.due - tasks.first * tasks.spacing
         self.trial.database.insert_numbered(
             self.apps[app],
-            "Task (id, type, priority, mutexId, cronString, nextTriggerTime, dataMap)",
-            f"{ID}, %s, %s, %s, %s, {EPOCH} + INTERVAL %s + n * %s MICROSECOND, "
-            "JSON_OBJECT('id', n, 'millis', %s)",
+            "Task (id, type, priority, mutexId, cronString, options, groupId, nextTriggerTime, "
+            "dataMap)",
+            f"{ID}, %s, %s, %s, %s, %s, CONCAT('merchant-', MOD(n, %s)), "
+            f"{EPOCH} + INTERVAL %s + n * %s MICROSECOND, JSON_OBJECT('id', n, 'millis', %s)",
             range(tasks.first, tasks.first + tasks.count),
-            *(tasks.type, tasks.priority, tasks.mutex, tasks.cron),
-            *(tasks.due - tasks.first * tasks.spacing, tasks.spacing, tasks.millis),
+            *(tasks.type, tasks.priority, tasks.mutex, tasks.cron, tasks.options),
+            *(tasks.groups or None, origin, tasks.spacing, tasks.millis),
         )
 
     def insert_ahead(self, tasks: Tasks, app: int = 0) -> None:
@@ -140,7 +160,7 @@ class Taskbell:
         due.
         """
         self.insert(tasks, app)
-        if now() > tasks.due - SECOND:
+        if tasks.due is None or now() > tasks.due - SECOND:
             raise TrialError("the rows took too long to insert; is the machine busy?")
 
     def insert_history(self, count: int, days: int) -> None:

@@ -72,6 +72,13 @@ class Trial:
         )
         return psutil.Process(process.pid)
 
+    def stop(self, process: psutil.Process) -> None:
+        """Lets a process from `start` shut down, so that it leaves no leases."""
+        entry = next(entry for entry in self._started if entry[0].pid == process.pid)
+        self._started.remove(entry)
+        entry[0].terminate()
+        wait_for("a process to stop", lambda: entry[0].poll() is not None)
+
     def collect(self, count: int, seconds: float = 120) -> list[Sample]:
         if not self.wait_for_samples(count, seconds):
             raise TrialError(f"{self.samples.count()} of {count} runs started in {seconds:g} s")

@@ -21,25 +21,32 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Parser)]
 enum Command {
     /// Runs the no-op types `order` and `other`, and the order timeout `order.close`.
-    Work { samples: PathBuf, slots: Option<usize> },
+    Work {
+        samples: PathBuf,
+        slots: Option<usize>,
+        /// The least time that a no-op handler takes.
+        #[arg(long, default_value_t = 0)]
+        millis: u64,
+    },
     /// Runs the order timeout's statements without Taskbell.
     Bare { samples: PathBuf, count: u64, connections: u64 },
     /// Schedules tasks for now, one at a time.
     Schedule { count: u64, per_second: u32 },
 }
 
-async fn record_start(samples: Arc<Samples>, cx: Context) -> Outcome {
-    let Order { millis, .. } = samples.record_start(&cx)?;
+async fn record_start(samples: Arc<Samples>, cx: Context, min_millis: u64) -> Outcome {
+    let millis = samples.record_start(&cx)?.millis.max(min_millis);
     if millis > 0 {
         sleep(Duration::from_millis(millis)).await;
     }
     Ok(())
 }
 
-async fn work(samples: Arc<Samples>, slots: Option<usize>) -> anyhow::Result<()> {
+async fn work(samples: Arc<Samples>, slots: Option<usize>, millis: u64) -> anyhow::Result<()> {
+    let no_op = move |samples, cx| record_start(samples, cx, millis);
     let mut builder = Worker::builder(connect().await?, samples.clone())
-        .handle_raw(Order::TYPE, HandlerOptions::new(), record_start)
-        .handle_raw("other", HandlerOptions::new(), record_start)
+        .handle_raw(Order::TYPE, HandlerOptions::new(), no_op)
+        .handle_raw("other", HandlerOptions::new(), no_op)
         .handle_raw("order.close", HandlerOptions::new(), orders::close_exactly_once);
     if let Some(slots) = slots {
         builder = builder.slots(slots);
@@ -77,7 +84,9 @@ async fn main() -> anyhow::Result<()> {
     let command = Command::parse();
     tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false).init();
     match command {
-        Command::Work { samples, slots } => work(Samples::create(&samples)?, slots).await,
+        Command::Work { samples, slots, millis } => {
+            work(Samples::create(&samples)?, slots, millis).await
+        }
         Command::Bare { samples, count, connections } => {
             orders::close_bare(Samples::create(&samples)?, count, connections).await
         }
