@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod fault_run;
 mod faults;
+mod flow;
 mod gateway;
 mod node;
 mod pings;

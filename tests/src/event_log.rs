@@ -21,6 +21,8 @@ pub enum Event {
 pub struct Entry {
     pub event: Event,
     pub at: Timestamp,
+    /// When the handler's thread last woke up. Only Rust handlers log it.
+    pub awake_since: Option<Timestamp>,
     pub app: String,
     pub pid: u32,
     pub canary: Option<String>,

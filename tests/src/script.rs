@@ -1,6 +1,7 @@
 //! The test worker's handler. It runs the script in its task's data, such as
 //! `{"do": ["effect", {"gate": "go"}]}`.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,15 @@ use sqlx::{AssertSqlSafe, MySql, Sqlite};
 use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
 
 use crate::event_log::{Entry, Event, EventLog};
+
+thread_local! {
+    static AWAKE_SINCE: Cell<Option<Timestamp>> = const { Cell::new(None) };
+}
+
+/// The handlers' runtime must call this whenever one of its threads starts or wakes up.
+pub fn note_thread_awake() {
+    AWAKE_SINCE.set(Some(Timestamp::now()));
+}
 
 /// The state that the test worker's handlers share.
 pub struct WorkerState {
@@ -191,6 +201,7 @@ impl WorkerState {
         let entry = Entry {
             event,
             at: Timestamp::now(),
+            awake_since: AWAKE_SINCE.get(),
             app: self.app.clone(),
             pid: std::process::id(),
             canary: cx.canary().map(str::to_owned),

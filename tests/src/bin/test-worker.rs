@@ -10,11 +10,16 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use taskbell::{Client, HandlerOptions, Settings, Worker};
 use taskbell_tests::event_log::EventLog;
-use taskbell_tests::script::{WorkerState, run_script};
+use taskbell_tests::script::{WorkerState, note_thread_awake, run_script};
 use tracing_subscriber::prelude::*;
 
-#[tokio::main(flavor = "multi_thread", worker_threads = 2)]
-async fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.on_thread_start(note_thread_awake).on_thread_unpark(note_thread_awake);
+    runtime.worker_threads(2).enable_all().build()?.block_on(work())
+}
+
+async fn work() -> anyhow::Result<()> {
     let tracer = var("TEST_TRACED").map(|_| SdkTracerProvider::builder().build().tracer("test"));
     let spans = tracer.ok().map(|tracer| tracing_opentelemetry::layer().with_tracer(tracer));
     let log = tracing_subscriber::fmt().with_env_filter("warn,taskbell=info").with_ansi(false);

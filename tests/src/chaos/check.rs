@@ -1,13 +1,15 @@
 //! The checker: a pure function from the observations of a run to the rules that it broke.
 
 mod attempts;
+mod limits;
+mod order;
 mod overlap;
 mod rounds;
 #[cfg(test)]
 mod tests;
 mod unaffected;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -54,6 +56,9 @@ pub enum Rule {
     MutexHoldersApart,
     WokenCommitRefused,
     TokensRise,
+    RunsWithinLimit,
+    StartsWithinRate,
+    OrderKept,
     EditsWin,
     UnaffectedOnTime,
     NothingStuck,
@@ -76,6 +81,8 @@ pub struct CheckResult {
     pub woken: HashSet<(String, u64)>,
     /// The delay of each unaffected task that finished, minus the time that the machine stalled.
     pub unaffected_delays: Vec<Duration>,
+    /// The most that counted against each limit, which shows whether the workload reached it.
+    pub limit_peaks: BTreeMap<String, usize>,
 }
 
 impl CheckResult {
@@ -99,6 +106,8 @@ pub fn check(observed: &Observations) -> CheckResult {
             .map_or(&[][..], Vec::as_slice);
         unaffected::check(unaffected_task, attempts, &observed.record, &mut result);
     }
+    limits::check(&attempts, &observed.record, &mut result);
+    order::check(&observed.record.tasks, &by_task, &mut result);
     let mut by_mutex: HashMap<_, Vec<&Attempt>> = HashMap::new();
     for task in &observed.record.tasks {
         let attempts = by_task.remove(&(task.app, &*task.id)).unwrap_or_default();

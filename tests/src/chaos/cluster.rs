@@ -17,7 +17,7 @@ use super::gateway::Language;
 use super::node::{Node, Role};
 use super::record::Record;
 use super::workload::Row;
-use super::{Options, faults, unaffected};
+use super::{Options, faults, flow, unaffected};
 use crate::event_log::{Entry, EventLog};
 use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
 
@@ -83,6 +83,9 @@ impl Cluster {
             if !cluster.options.figures {
                 cluster.sql(app, &[faults::SETUP, unaffected::SETUP].join(";")).await;
             }
+        }
+        if !cluster.options.figures {
+            flow::set_limits(&cluster).await;
         }
         let mut groups = vec![(Role::Server, APPS.to_vec(), SERVERS)];
         groups.extend(APPS.map(|app| (Role::Worker, vec![app], WORKERS_PER_APP)));

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::check::{CheckResult, Effect, Observations, check};
 use super::cluster::{APPS, Cluster, READ_COMMITTED};
 use super::gateway::HANDLERS;
-use super::{faults, workload};
+use super::{faults, flow, workload};
 use crate::event_log::Event;
 use crate::sql::column;
 
@@ -74,6 +74,7 @@ async fn settle(cluster: &Cluster, end: Timestamp) {
     while moved.elapsed() < cluster.options.lease * TIMEOUT_IN_LEASES {
         let mut counts = Vec::new();
         for app in APPS {
+            flow::delete_tasks_behind_failures(cluster, app).await;
             counts.extend(cluster.sql(app, &sql).await);
         }
         if counts.iter().all(|count| count == "0") {
@@ -168,6 +169,9 @@ fn report(faults: &[&str], last_fault: Timestamp, observed: &Observations, resul
     println!("{:>8}  transactional effects", observed.effects.len());
     for (task_type, count) in &result.gateway_completions {
         println!("{count:>8}  runs completed by {task_type}");
+    }
+    for (limit, most) in &result.limit_peaks {
+        println!("{most:>8}  at most for {limit}");
     }
     let unaffected = &observed.record.unaffected;
     let delays = unaffected.iter().filter_map(|task| Some(time::between(task.due, task.recorded?)));

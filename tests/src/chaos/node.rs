@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::cluster::{Cluster, NAMESPACE, Service};
 use super::gateway::{self, Language};
 use super::record::FaultWindow;
-use super::workload::KINDS;
+use super::workload::rust_kinds;
 use crate::process::Process;
 use crate::proxy::Proxy;
 use crate::services::eventually;
@@ -130,7 +130,7 @@ impl Node {
             let arguments = ["server", "--config", path.to_str().unwrap()];
             return (Process::start("taskbell", &arguments, &variables), "serving app");
         }
-        let types = KINDS.iter().map(|kind| kind.name).chain([PING]).collect::<Vec<_>>().join(",");
+        let types = rust_kinds().map(|kind| kind.name).chain([PING]).collect::<Vec<_>>().join(",");
         variables.extend([
             ("TASKBELL_APP", self.apps[0]),
             ("TASKBELL_DATABASE_URL", &self.databases[0].url),

@@ -30,6 +30,8 @@ pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row 
         period: None,
         shards: 1,
         mutex: None,
+        is_ordered: false,
+        group: None,
         has_effect: false,
         checkpoints: 0,
         failures: 0,

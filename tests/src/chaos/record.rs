@@ -5,10 +5,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use taskbell_core::control::limit::Limit;
 
 #[derive(Debug, Default)]
 pub struct Record {
+    /// Ordered tasks are in the order of their INSERTs.
     pub tasks: Vec<Planned>,
+    /// The types that have a limit, which is the same in each app.
+    pub limits: Vec<(&'static str, Limit)>,
     pub fault_windows: Vec<FaultWindow>,
     /// The freezes, in the order that they ended.
     pub freezes: Vec<Freeze>,
@@ -28,6 +32,8 @@ pub struct Record {
     pub completed_twice: Vec<String>,
     /// When the database's clock was permanently moved forward, and by how much.
     pub clock_jumps: Vec<(Timestamp, Duration)>,
+    /// The times within which the database's clock was moved, in either direction.
+    pub clock_changes: Vec<Range<Timestamp>>,
     pub unaffected: Vec<UnaffectedTask>,
     /// The times when the machine was too busy for any task to be on time.
     pub stalls: Vec<Range<Timestamp>>,
@@ -62,6 +68,8 @@ pub struct Planned {
     pub period: Option<Duration>,
     pub shards: u32,
     pub mutex: Option<String>,
+    pub is_ordered: bool,
+    pub group: Option<String>,
     pub has_effect: bool,
     /// How many checkpoints a run commits before it completes, each with an effect of its own.
     pub checkpoints: u32,
@@ -116,6 +124,11 @@ impl Planned {
                     .collect()
             }
         }
+    }
+
+    /// The app and mutex within which an ordered task keeps its place.
+    pub fn line(&self) -> Option<(&'static str, &str)> {
+        self.mutex.as_deref().filter(|_| self.is_ordered).map(|mutex| (self.app, mutex))
     }
 
     /// Whether this is a valid fire time for a round of the task.

@@ -1,5 +1,7 @@
 //! The kinds of task that the harness inserts, and how many of each.
 
+mod row;
+
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -8,11 +10,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use self::Rate::{AtStart, PerLease, Rest, Share};
+use self::Rate::{AtStart, Burst, PerLease, Rest, Share};
+pub use self::row::Row;
 use super::cluster::{APPS, Cluster};
+use super::flow;
 use super::gateway::{HANDLERS, Handler};
 use super::record::Planned;
-use crate::sql::column;
 
 /// A kind of task. An attempt writes its effect, sleeps, and then fails or succeeds.
 #[derive(Clone, Copy)]
@@ -27,6 +30,8 @@ pub struct Kind {
     pub shards: u32,
     /// Each task gets one of these at random. Both apps use the same names.
     pub mutexes: &'static [&'static str],
+    /// Each task gets one of these at random.
+    pub groups: &'static [&'static str],
     /// How long an attempt sleeps, in lease lengths, so that a short lease makes the whole run
     /// short.
     pub work: f64,
@@ -46,6 +51,8 @@ pub enum Rate {
     /// The part of `--rate` that the shares leave over.
     Rest,
     PerLease(f64),
+    /// This many at once for each app, once a lease but at most every `MIN_BURST_INTERVAL`.
+    Burst(u32),
     /// This many tasks, all inserted at the start.
     AtStart(u32),
 }
@@ -58,13 +65,14 @@ pub const EDITED: Kind = Kind {
     period: None,
     shards: 1,
     mutexes: &[],
+    groups: &[],
     work: 0.1,
     has_effect: true,
     checkpoints: 0,
     failures: 0,
     options: "{}",
 };
-const SHORT: Kind = Kind { work: 0.0, ..EDITED };
+pub const SHORT: Kind = Kind { work: 0.0, ..EDITED };
 /// Unaffected and blocked tasks share this type, so that they end up in the same batches.
 pub const UNAFFECTED: Kind = Kind { name: "bystander", ..SHORT };
 pub const HUNG: [Kind; 2] = [Kind { name: "hung", ..SHORT }, Kind { name: "hung-too", ..SHORT }];
@@ -75,7 +83,7 @@ const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
 const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
 
 #[rustfmt::skip]
-pub const KINDS: &[Kind] = &[
+const KINDS: &[Kind] = &[
     Kind { name: "plain", frequency: Rest, has_effect: false, ..SHORT },
     Kind { name: "effect", frequency: Share(0.10), ..SHORT },
     Kind { name: "retrying", frequency: Share(0.01), failures: 2, ..SHORT },
@@ -112,28 +120,25 @@ const GATEWAY_KINDS: &[Kind] = &[
     Kind { name: "cron", frequency: AtStart(1), period: Some(5), ..CRON },
 ];
 
+pub fn rust_kinds() -> impl Iterator<Item = Kind> {
+    KINDS.iter().copied().chain(flow::KINDS.iter().map(|(kind, _)| *kind))
+}
+
 pub fn all_kinds() -> impl Iterator<Item = Kind> {
     let through_gateway = HANDLERS.into_iter().flat_map(|handler| {
         let kinds = GATEWAY_KINDS.iter().map(move |kind| Kind { handler: Some(handler), ..*kind });
         kinds.filter(move |kind| handler.can_checkpoint || kind.checkpoints == 0)
     });
-    KINDS.iter().copied().chain(through_gateway)
+    rust_kinds().chain(through_gateway)
 }
 
 /// Tasks above this rate per second are all `plain`. The other kinds use a transaction, which costs
 /// so much more that a small machine would fall far behind.
 const MAX_MIXED_RATE: f64 = 250.0;
+/// A rate limit does not grow with a shorter lease, so more bursts would outrun it.
+const MIN_BURST_INTERVAL: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(500);
 const MAX_DELAY_MILLIS: u64 = 1000;
-
-/// A row of `Task`.
-pub struct Row {
-    pub plan: Planned,
-    pub task_type: &'static str,
-    pub cron: Option<String>,
-    pub script: Value,
-    pub options: Value,
-}
 
 impl Kind {
     /// Builds a row that is due within a second of `now` or, if it recurs, at its first fire time
@@ -175,6 +180,8 @@ impl Kind {
                 period,
                 shards,
                 mutex,
+                is_ordered: options["ordered"] == true,
+                group: rng.choice(self.groups).map(|group| group.to_string()),
                 has_effect,
                 checkpoints,
                 failures,
@@ -227,25 +234,13 @@ impl Kind {
             Share(share) => share * mixed,
             Rest => tasks - KINDS.iter().map(share_of).sum::<f64>() * mixed,
             PerLease(count) => count * elapsed.div_duration_f64(cluster.options.lease),
+            Burst(count) => {
+                let interval = cluster.options.lease.max(MIN_BURST_INTERVAL);
+                f64::from(count * APPS.len() as u32) * elapsed.div_duration_f64(interval).ceil()
+            }
             AtStart(count) => count.into(),
         };
         wanted.ceil() as usize
-    }
-}
-
-impl Row {
-    /// Returns the rest of an `INSERT` or `REPLACE` statement for these rows, from `INTO` on.
-    pub fn into_task<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
-        let quoted = |text: Option<String>| text.map_or("NULL".into(), |text| format!("'{text}'"));
-        let values = rows.into_iter().map(|Row { plan, task_type, cron, script, options }| {
-            let cron = quoted(cron.clone());
-            let (id, due, mutex) = (&plan.id, column(plan.due), quoted(plan.mutex.clone()));
-            format!("('{id}', '{task_type}', '{due}', {cron}, {mutex}, '{script}', '{options}')")
-        });
-        format!(
-            "INTO Task (id, type, nextTriggerTime, cronString, mutexId, dataMap, options) VALUES {}",
-            values.collect::<Vec<_>>().join(", ")
-        )
     }
 }
 

@@ -1,6 +1,8 @@
 //! Tests each rule with an event log that breaks it and a similar one that does not. Times are in
 //! seconds.
 
+mod flow;
+
 use std::ops::Range;
 
 use super::Rule::*;
@@ -21,6 +23,8 @@ fn task(id: &str) -> Planned {
         period: None,
         shards: 1,
         mutex: None,
+        is_ordered: false,
+        group: None,
         has_effect: true,
         checkpoints: 0,
         failures: 0,

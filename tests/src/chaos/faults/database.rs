@@ -40,7 +40,9 @@ pub async fn jump_clock_forward(cluster: &Cluster) -> String {
 
 async fn jump_clock(cluster: &Cluster, sign: char, step: Duration) {
     let _up = cluster.uptime(Service::Database).read().await;
+    let from = Timestamp::now();
     cluster.stack(&["step-clock", &format!("{sign}{}", step.as_secs())]).await;
+    cluster.record().clock_changes.push(from..Timestamp::now());
 }
 
 /// Makes an ALTER wait for a transaction that has read `Task`. All later statements on the table
