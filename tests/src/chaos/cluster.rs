@@ -55,7 +55,7 @@ pub struct Cluster {
     primary: Mutex<(&'static str, String)>,
     /// How far the database's clock is currently set back.
     pub setback: Mutex<Duration>,
-    /// Held by the fault that is changing the database's clock.
+    /// Held by the fault that is changing the database's clock, or by the workload to prevent that.
     pub clock: tokio::sync::Mutex<()>,
     pub is_workload_paused: AtomicBool,
 }

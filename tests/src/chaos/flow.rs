@@ -14,7 +14,7 @@ use super::workload::{Kind, SHORT};
 const GROUPS: &[&str] = &["g1", "g2"];
 /// The tasks' due times are random, so they differ from the order of the INSERTs. Each fails once,
 /// which gives the next one time to overtake it.
-const ORDERED: Kind = Kind {
+pub const ORDERED: Kind = Kind {
     name: "ordered",
     frequency: Burst(4),
     mutexes: &["o1", "o2"],

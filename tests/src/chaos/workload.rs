@@ -265,7 +265,13 @@ pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
             continue;
         }
         let (mut rows, now) = (Vec::new(), cluster.database_time());
+        // The order of INSERTs is by the database's clock, so ordered tasks wait while a fault has
+        // set that back.
+        let steady_clock = cluster.clock.try_lock();
         for (kind, rng, made) in &mut feeds {
+            if steady_clock.is_err() && kind.name == flow::ORDERED.name {
+                continue;
+            }
             while *made < kind.wanted_after(start.elapsed(), cluster) {
                 let (app, id) = kind.place(*made);
                 rows.push(kind.row(app, id, now, cluster.options.lease, rng));
@@ -273,6 +279,7 @@ pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
             }
         }
         cluster.add(rows).await;
+        drop(steady_clock);
         sleep(TICK).await;
     }
 }
