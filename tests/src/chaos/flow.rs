@@ -16,13 +16,14 @@ const GROUPS: &[&str] = &["g1", "g2"];
 /// which gives the next one time to overtake it.
 pub const ORDERED: Kind = Kind {
     name: "ordered",
-    frequency: Burst(4),
-    mutexes: &["o1", "o2"],
+    frequency: Burst(3),
     groups: GROUPS,
     failures: 1,
     options: r#"{"ordered": true, "backoff": "200ms"}"#,
     ..SHORT
 };
+/// Not a multiple of a burst, so that the tasks of one mutex span several INSERTs.
+const TASKS_PER_MUTEX: usize = 4;
 
 /// Each kind with its limit. A burst exceeds the limit, and needs about half of the time until the
 /// next. So faults often meet waiting runs, and yet no backlog builds up.
@@ -30,10 +31,16 @@ pub const ORDERED: Kind = Kind {
 pub const KINDS: &[(Kind, &str)] = &[
     (Kind { name: "limited", frequency: Burst(4), work: 0.25, ..SHORT }, r#"{"runs": 2}"#),
     (Kind { name: "limited-groups", frequency: Burst(5), groups: GROUPS, work: 0.25, ..SHORT }, r#"{"runs_per_group": 2}"#),
-    (Kind { name: "paced", frequency: Burst(5), has_effect: false, ..SHORT }, r#"{"rate": "2/s"}"#),
+    (Kind { name: "paced", frequency: Burst(4), has_effect: false, ..SHORT }, r#"{"rate": "2/s"}"#),
     (Kind { name: "paced-groups", frequency: Burst(5), groups: GROUPS, has_effect: false, ..SHORT }, r#"{"rate_per_group": "2/2s"}"#),
-    (ORDERED, r#"{"runs_per_group": 1, "rate": "10/s"}"#),
+    (ORDERED, r#"{"runs_per_group": 2, "rate": "100/10s"}"#),
 ];
+
+/// The mutex of the ordered task with this number. Few share one, because they can only catch up one
+/// at a time after an outage.
+pub fn ordered_mutex(app: &str, number: usize) -> String {
+    format!("order-{app}-{}", number / APPS.len() / TASKS_PER_MUTEX)
+}
 
 pub async fn set_limits(cluster: &Cluster) {
     for (Kind { name, .. }, limit) in KINDS {

@@ -274,7 +274,11 @@ pub async fn feed(cluster: &Cluster, mut rng: Rng, is_over: impl Fn() -> bool) {
             }
             while *made < kind.wanted_after(start.elapsed(), cluster) {
                 let (app, id) = kind.place(*made);
-                rows.push(kind.row(app, id, now, cluster.options.lease, rng));
+                let mut row = kind.row(app, id, now, cluster.options.lease, rng);
+                if row.plan.is_ordered {
+                    row.plan.mutex = Some(flow::ordered_mutex(app, *made));
+                }
+                rows.push(row);
                 *made += 1;
             }
         }
