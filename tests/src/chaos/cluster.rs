@@ -17,7 +17,7 @@ use super::gateway::Language;
 use super::node::{Node, Role};
 use super::record::Record;
 use super::workload::Row;
-use super::{Options, faults, unaffected};
+use super::{Options, faults, flow, unaffected};
 use crate::event_log::{Entry, EventLog};
 use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
 
@@ -55,7 +55,7 @@ pub struct Cluster {
     primary: Mutex<(&'static str, String)>,
     /// How far the database's clock is currently set back.
     pub setback: Mutex<Duration>,
-    /// Held by the fault that is changing the database's clock.
+    /// Held by the fault that is changing the database's clock, or by the workload to prevent that.
     pub clock: tokio::sync::Mutex<()>,
     pub is_workload_paused: AtomicBool,
 }
@@ -83,6 +83,9 @@ impl Cluster {
             if !cluster.options.figures {
                 cluster.sql(app, &[faults::SETUP, unaffected::SETUP].join(";")).await;
             }
+        }
+        if !cluster.options.figures {
+            flow::set_limits(&cluster).await;
         }
         let mut groups = vec![(Role::Server, APPS.to_vec(), SERVERS)];
         groups.extend(APPS.map(|app| (Role::Worker, vec![app], WORKERS_PER_APP)));
