@@ -213,7 +213,8 @@ impl RunStore {
         let keys = Vec::from_iter(
             of(Source::Runs).map(|it| RunKey { task_id: it.task_id.clone(), shard: it.shard }),
         );
-        let mut batch = OpenBatch::of_tasks(db, &ids, &mut snapshot, Opening::InTurn(sources.plain)).await?;
+        let mut batch =
+            OpenBatch::of_tasks(db, &ids, &mut snapshot, Opening::InTurn(sources.plain)).await?;
         let runs = task_run::lock_in_state(db, keys.iter().collect(), RunState::Limited).await?;
         let woken = runs.len();
         let queued = runs.into_values().map(|run| run.moved(RunState::Queued, snapshot.at.now));

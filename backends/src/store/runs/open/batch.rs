@@ -79,7 +79,8 @@ impl OpenBatch {
         let runs = &mut self.changes.new_runs[self.handled..];
         let has_limit =
             |run: &Run| snapshot.controls.limit(&run.placement.route.task_type).is_some();
-        let waits_for_turn = |run: &Run| !is_in_turn && due.is_some_and(|due| due.takes_turns || has_limit(run));
+        let waits_for_turn =
+            |run: &Run| !is_in_turn && due.is_some_and(|due| due.takes_turns || has_limit(run));
         let crowded = new_runs::set_waiting(runs, &behind, waits_for_turn);
         if let Some(due) = due {
             if runs.iter().any(|run| !run.placement.group.is_empty()) {
