@@ -37,7 +37,7 @@ pub use self::runs::committed::{Committed, WriteFailure};
 #[cfg(feature = "scheduler")]
 pub use self::runs::dispatch::{Dispatched, Dispatcher};
 #[cfg(feature = "scheduler")]
-pub use self::runs::due::{DueGroup, DueWork};
+pub use self::runs::due::{DueQueue, DueWork};
 pub use self::runs::early::PreciseTime;
 pub use self::runs::finish::Finished;
 pub use self::runs::hand_over::HandedOver;

@@ -170,7 +170,7 @@ impl Simulation {
         let announce = |committed| self.client.announce(committed);
         let opened_extras = store.runs().open_extras(&due_work, announce).await?;
         let groups: Vec<_> = due_work.due.into_iter().map(|group| (group, usize::MAX)).collect();
-        let counts = store.runs().open_groups(&groups, announce).await?;
+        let counts = store.runs().open_queues(&groups, announce).await?;
         let queued = AtomicBool::new(false);
         let note_queued = |step: Committed| _ = queued.fetch_or(!step.messages.is_empty(), Relaxed);
         let due_work = store.runs().due_work().await?;

@@ -2,9 +2,9 @@
 
 #[cfg(feature = "admin")]
 mod counts;
-mod groups;
 #[cfg(feature = "admin")]
 pub(crate) mod holders;
+mod lines;
 #[cfg(feature = "admin")]
 mod list;
 #[cfg(feature = "scheduler")]
@@ -26,7 +26,7 @@ use taskbell_core::run::RunState;
 
 #[cfg(feature = "admin")]
 use self::counts::LargeCounts;
-pub use self::groups::{QueueHead, WaitingQueues};
+pub use self::lines::{QueueHead, WaitingQueues};
 #[cfg(feature = "admin")]
 pub use self::list::Queue;
 #[cfg(feature = "scheduler")]

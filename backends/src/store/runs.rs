@@ -2,7 +2,7 @@
 //!
 //! | Step        | Who      | What it does                                                   |
 //! |-------------|----------|----------------------------------------------------------------|
-//! | `due`       | server   | Finds the groups of tasks whose time has come.                 |
+//! | `due`       | server   | Finds the queues of tasks whose time has come.                 |
 //! | `open`      | server   | Opens a round for each due task, and queues its runs.          |
 //! | `dispatch`  | server   | Queues runs in turns, where there are groups or limits.        |
 //! | `claim`     | worker   | Leases queued runs, each under a fencing token.                |

@@ -1,6 +1,6 @@
 //! The loop that opens rounds and queues retries when they are due.
 //!
-//! Due tasks are handled in groups that share a route and a priority.
+//! Due tasks are handled by queue: a route and a priority.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{
-    Dispatcher, DueGroup, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
+    Dispatcher, DueQueue, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
 };
 use taskbell_core::duration::next_backoff;
 use taskbell_core::route::Route;
@@ -25,15 +25,15 @@ use super::app::App;
 const OPEN_EARLY: Duration = Duration::from_millis(15);
 const MIN_DELAY: Duration = Duration::from_millis(10);
 const MAX_STUCK_DELAY: Duration = Duration::from_millis(500);
-/// A group whose first task stays due for this long is logged as blocked.
+/// A queue whose first task stays due for this long is logged as blocked.
 const BLOCKED_AFTER: Duration = Duration::from_secs(5);
-/// How often the groups whose first task stays due are searched for rows that replaced others.
+/// How often the queues whose first task stays due are searched for rows that replaced others.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_GROUPS_PER_SEARCH: usize = 16;
+const MAX_QUEUES_PER_SEARCH: usize = 16;
 const MUTEX_SEARCH_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A group's route, priority and first due time. It stays the same until the first task is opened.
-type GroupKey = (Route, u8, Option<Timestamp>);
+/// A queue's route, priority and first due time. It stays the same until the first task is opened.
+type HeadKey = (Route, u8, Option<Timestamp>);
 
 /// The result of one poll.
 enum Found {
@@ -47,10 +47,10 @@ enum Found {
 pub(super) struct Opener<'a> {
     app: &'a App,
     store: &'a Store,
-    /// The groups that could not be opened, and since when.
-    blocked: HashMap<GroupKey, Instant>,
-    /// The groups that were due at the last search for replaced rows.
-    due_at_last_search: HashSet<GroupKey>,
+    /// The queues that could not be opened, and since when.
+    blocked: HashMap<HeadKey, Instant>,
+    /// The queues that were due at the last search for replaced rows.
+    due_at_last_search: HashSet<HeadKey>,
     last_search: Instant,
     /// The last due time whose rounds were opened early, as far as they could be.
     opened_early: Option<Timestamp>,
@@ -151,9 +151,9 @@ impl<'a> Opener<'a> {
         self.opened_early = Some(next);
         self.app.status.activity.record();
         let upcoming =
-            due_work.upcoming.iter().filter(|it| !self.dispatcher.has_waiters(&it.queue()));
-        let groups = self.with_room(upcoming.collect()).await?;
-        Ok(self.open(&groups).await?.changed_rows > 0)
+            due_work.upcoming.iter().filter(|it| !self.dispatcher.has_waiters(&it.key()));
+        let queues = self.with_room(upcoming.collect()).await?;
+        Ok(self.open(&queues).await?.changed_rows > 0)
     }
 
     /// Without a broker, workers would not learn of a run before it is due.
@@ -188,33 +188,33 @@ impl<'a> Opener<'a> {
         // Measure the room before the retries use it up, so that retries and new rounds cannot
         // starve each other.
         let (in_turns, due): (Vec<_>, Vec<_>) =
-            due_work.due.iter().partition(|it| self.dispatcher.fills(&it.queue()));
-        let groups = self.with_room(due).await?;
+            due_work.due.iter().partition(|it| self.dispatcher.fills(&it.key()));
+        let queues = self.with_room(due).await?;
         // Errors from retries and extra rounds are returned later, so that the rest still runs.
         let woken = self.wake_retries(due_work, retry_due).await;
         if due_work.has_requests {
             // Link new children before a backfill of their parent can end a round. An error here is
-            // ignored, because the same groups are opened again below.
-            let untimed = groups.iter().filter(|(group, _)| !group.timed).cloned();
+            // ignored, because the same queues are opened again below.
+            let untimed = queues.iter().filter(|(queue, _)| !queue.timed).cloned();
             _ = self.open(&untimed.collect::<Vec<_>>()).await;
         }
         // Open extra rounds first. A task that is behind its schedule would otherwise never be free
         // for them.
         let extras =
             self.store.runs().open_extras(due_work, |committed| _ = app.announce(committed)).await;
-        let counts = self.open(&groups).await?;
-        self.reconcile_replaced(groups.iter().map(|(group, _)| group).chain(in_turns).collect())
+        let counts = self.open(&queues).await?;
+        self.reconcile_replaced(queues.iter().map(|(queue, _)| queue).chain(in_turns).collect())
             .await?;
         if (woken? | extras?) || counts.changed_rows > 0 {
             return Ok(Found::Work);
         }
-        if groups.len() > counts.groups_on_hold {
-            // A locked row at the head of a group hides the due times of the rows behind it.
-            let stuck = groups.iter().map(|(group, _)| group);
+        if queues.len() > counts.queues_on_hold {
+            // A locked row at the head of a queue hides the due times of the rows behind it.
+            let stuck = queues.iter().map(|(queue, _)| queue);
             if let Some(time) = self.store.runs().next_round_in(stuck, due_work.now).await? {
                 wake_at(time);
             }
-            self.log_blocked(&groups).await?;
+            self.log_blocked(&queues).await?;
         }
         Ok(Found::Stuck)
     }
@@ -236,11 +236,11 @@ impl<'a> Opener<'a> {
         Ok(queued_any)
     }
 
-    /// Opens one batch of rounds from each group.
-    async fn open(&mut self, groups: &[(DueGroup, usize)]) -> Result<OpenCounts, StoreError> {
+    /// Opens one batch of rounds from each queue.
+    async fn open(&mut self, queues: &[(DueQueue, usize)]) -> Result<OpenCounts, StoreError> {
         let runs = self.store.runs();
         let mut counts =
-            runs.open_groups(groups, |committed| _ = self.app.announce(committed)).await?;
+            runs.open_queues(queues, |committed| _ = self.app.announce(committed)).await?;
         self.follow_up(std::mem::take(&mut counts.found)).await?;
         Ok(counts)
     }
@@ -259,16 +259,16 @@ impl<'a> Opener<'a> {
 
     /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the
     /// old row has runs, and among many runs the regular scan for edits would be slow to find them.
-    async fn reconcile_replaced(&mut self, groups: Vec<&DueGroup>) -> Result<(), StoreError> {
+    async fn reconcile_replaced(&mut self, queues: Vec<&DueQueue>) -> Result<(), StoreError> {
         if self.last_search.elapsed() < SEARCH_INTERVAL {
             return Ok(());
         }
-        let groups = || groups.iter().copied();
-        let heads = groups().map(key_of).collect();
+        let queues = || queues.iter().copied();
+        let heads = queues().map(head_of).collect();
         let earlier = std::mem::replace(&mut self.due_at_last_search, heads);
         self.last_search = Instant::now();
         let still_due =
-            groups().filter(|group| earlier.contains(&key_of(group))).take(MAX_GROUPS_PER_SEARCH);
+            queues().filter(|queue| earlier.contains(&head_of(queue))).take(MAX_QUEUES_PER_SEARCH);
         let still_due: Vec<_> = still_due.cloned().collect();
         if still_due.is_empty() {
             return Ok(());
@@ -278,16 +278,16 @@ impl<'a> Opener<'a> {
             .await
     }
 
-    /// Logs the groups that stay blocked. Another server's batch also locks rows briefly, so a
-    /// group counts as blocked only if its first task does not change.
-    async fn log_blocked(&mut self, groups: &[(DueGroup, usize)]) -> Result<(), StoreError> {
+    /// Logs the queues that stay blocked. Another server's batch also locks rows briefly, so a
+    /// queue counts as blocked only if its first task does not change.
+    async fn log_blocked(&mut self, queues: &[(DueQueue, usize)]) -> Result<(), StoreError> {
         let controls = self.store.controls().load().await?;
         let mut seen = std::mem::take(&mut self.blocked);
-        for (group, _) in groups.iter().filter(|(group, _)| !controls.holds(&group.route.task_type))
+        for (queue, _) in queues.iter().filter(|(queue, _)| !controls.holds(&queue.route.task_type))
         {
             let app = self.app.name.as_str();
-            let route = &group.route;
-            let head = key_of(group);
+            let route = &queue.route;
+            let head = head_of(queue);
             let since = seen.remove(&head).unwrap_or_else(Instant::now);
             self.blocked.insert(head, since);
             if since.elapsed() > BLOCKED_AFTER && should_log(&[app, "blocked", &route.key()]) {
@@ -302,11 +302,11 @@ impl<'a> Opener<'a> {
         Ok(())
     }
 
-    /// Returns the groups in which something can be opened, each with the room in its queue.
+    /// Returns the queues in which something can be opened, each with its room.
     async fn with_room(
         &mut self,
-        due: Vec<&DueGroup>,
-    ) -> Result<Vec<(DueGroup, usize)>, StoreError> {
+        due: Vec<&DueQueue>,
+    ) -> Result<Vec<(DueQueue, usize)>, StoreError> {
         // Queues that are falling back have no cap. With one, their backlog would wait for
         // `canary_fallback` again for every thousand runs.
         self.room.uncapped.clone_from(&self.app.falling_back.lock().unwrap());
@@ -316,18 +316,18 @@ impl<'a> Opener<'a> {
         let room = self
             .store
             .queues()
-            .room_in(due.iter().map(|it| it.queue()).collect(), &mut self.room)
+            .room_in(due.iter().map(|it| it.key()).collect(), &mut self.room)
             .await?;
-        let groups = due.into_iter().map(|group| {
-            let mut group = group.clone();
-            group.opens_early = self.opens_early();
-            let room = room[&group.queue()];
-            (group, room)
+        let queues = due.into_iter().map(|queue| {
+            let mut queue = queue.clone();
+            queue.opens_early = self.opens_early();
+            let room = room[&queue.key()];
+            (queue, room)
         });
-        Ok(groups.filter(|(group, room)| *room > 0 || !group.timed).collect())
+        Ok(queues.filter(|(queue, room)| *room > 0 || !queue.timed).collect())
     }
 }
 
-fn key_of(group: &DueGroup) -> GroupKey {
-    (group.route.clone(), group.priority, group.since)
+fn head_of(queue: &DueQueue) -> HeadKey {
+    (queue.route.clone(), queue.priority, queue.since)
 }

@@ -140,7 +140,7 @@ async fn room_under_a_limit_is_given_to_one_run_at_a_time(engine: Engine) {
     let store = rig.store().await;
     let due = store.runs().due_work().await.unwrap().due;
     let groups: Vec<_> = due.into_iter().map(|group| (group, 2)).collect();
-    store.runs().open_groups(&groups, drop).await.unwrap();
+    store.runs().open_queues(&groups, drop).await.unwrap();
     let wake = async || {
         let due_work = store.runs().due_work().await.unwrap();
         let mut dispatcher = taskbell_backends::store::Dispatcher::default();

@@ -21,7 +21,7 @@ use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::queues::Queue;
 use crate::store::runs::due;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::tables::task::lanes::{LANE_INDEX, OPEN_LANE, STATUS_LANES};
 use crate::store::tables::task::{Reading, calendars, lanes};
 use crate::store::tables::task_run;
@@ -51,9 +51,9 @@ impl AdminStore {
 
     async fn check_health(&self, expected: &Expectations, purpose: Purpose) -> Result<Health> {
         let max_count = if purpose == Purpose::Overview { MAX_COUNTED } else { 1 };
-        let mut groups = self.runs.due_work().await?.due;
-        groups.sort_by_key(|group| (!group.timed, group.since));
-        groups.truncate(MAX_GROUPS);
+        let mut due_queues = self.runs.due_work().await?.due;
+        due_queues.sort_by_key(|queue| (!queue.timed, queue.since));
+        due_queues.truncate(MAX_GROUPS);
         let (queues, _) = self.queues.list().await?;
         let snapshot = self.controls.snapshot().await?;
 
@@ -65,14 +65,15 @@ impl AdminStore {
         issues.extend(self.unfinished(snapshot.at).await?);
         self.db
             .with_connection(async |db| {
-                let backlog = backlog(db, &groups, snapshot.at, max_count).await?;
+                let backlog = backlog(db, &due_queues, snapshot.at, max_count).await?;
                 issues.extend(match purpose {
                     Purpose::Overview => failures::still_failed(db).await?,
                     Purpose::Alerts => failures::recently_failed(db, snapshot.at.now).await?,
                 });
                 issues.extend(invalid_rows(db).await?);
                 if backlog != Backlog::default() {
-                    issues.extend(overdue(db, &groups, &snapshot, expected.overdue_after).await?);
+                    issues
+                        .extend(overdue(db, &due_queues, &snapshot, expected.overdue_after).await?);
                     issues.extend(failures::failing(db).await?);
                     issues.extend(long_runs(db, snapshot.at).await?);
                 }
@@ -134,7 +135,7 @@ impl AdminStore {
 
 async fn backlog(
     db: &mut Db<'_>,
-    groups: &[DueGroup],
+    due_queues: &[DueQueue],
     at: Moment,
     max_count: u64,
 ) -> Result<Backlog> {
@@ -151,9 +152,9 @@ async fn backlog(
     });
     let mut row = db.script_row(format!("SELECT {counts}")).await?;
     let mut due = 0;
-    for group in groups {
+    for queue in due_queues {
         if due < max_count {
-            let (rows, bind) = due_in(db, group, at);
+            let (rows, bind) = due_in(db, queue, at);
             due += count(db, bind(Sql::new(capped_count(&rows, max_count)))).await?;
         }
     }
@@ -163,11 +164,11 @@ async fn backlog(
     Ok(Backlog { due, queued, waiting, blocked, retrying: row.int()?, running: row.int()? })
 }
 
-/// Reports overdue tasks by type. Paused tasks are left out: they are in no due group, and their
+/// Reports overdue tasks by type. Paused tasks are left out: they are in no due queue, and their
 /// runs are held.
 async fn overdue(
     db: &mut Db<'_>,
-    groups: &[DueGroup],
+    due_queues: &[DueQueue],
     snapshot: &Snapshot,
     limit: Duration,
 ) -> Result<Vec<Issue>> {
@@ -189,12 +190,12 @@ async fn overdue(
         sample.add(row.int()?, [row.text()?, row.text()?]);
     }
     let is_held = |task_type: &Name| snapshot.controls.holds(task_type);
-    let is_late = |group: &&DueGroup| group.since.is_some_and(|since| since <= cutoff.now);
-    let late = groups.iter().filter(is_late).filter(|group| !is_held(&group.route.task_type));
-    for group in late.take(MAX_TYPES).collect::<Vec<_>>() {
-        let (rows, bind) = due_in(db, group, cutoff);
+    let is_late = |queue: &&DueQueue| queue.since.is_some_and(|since| since <= cutoff.now);
+    let late = due_queues.iter().filter(is_late).filter(|queue| !is_held(&queue.route.task_type));
+    for queue in late.take(MAX_TYPES).collect::<Vec<_>>() {
+        let (rows, bind) = due_in(db, queue, cutoff);
         let Sample { count, tasks } = sample(db, &rows, bind).await?;
-        types.entry(group.route.task_type.clone()).or_default().add(count, tasks);
+        types.entry(queue.route.task_type.clone()).or_default().add(count, tasks);
     }
     types.retain(|task_type, sample| sample.count > 0 && !is_held(task_type));
     Ok(types.into_iter().map(|(name, sample)| issue::overdue(&name, sample, limit)).collect())
@@ -254,15 +255,15 @@ async fn long_runs(db: &mut Db<'_>, at: Moment) -> Result<Vec<Issue>> {
     Ok(issues)
 }
 
-/// Returns the SQL after FROM for a group's tasks that were due at `at`, and a function that binds
+/// Returns the SQL after FROM for a queue's tasks that were due at `at`, and a function that binds
 /// its arguments.
 fn due_in<'a>(
     db: &Db<'_>,
-    group: &'a DueGroup,
+    queue: &'a DueQueue,
     at: Moment,
 ) -> (String, impl Fn(Sql) -> Sql + use<'a>) {
-    let rows = format!("{} WHERE {}", lanes::tasks_by_lane(db), due::in_group(db, group));
-    (rows, move |sql| group.bind(sql, at))
+    let rows = format!("{} WHERE {}", lanes::tasks_by_lane(db), due::in_queue(db, queue));
+    (rows, move |sql| queue.bind(sql, at))
 }
 
 async fn sample(db: &mut Db<'_>, rows: &str, bind: impl Fn(Sql) -> Sql) -> Result<Sample> {

@@ -9,9 +9,9 @@ use std::time::Duration;
 use taskbell_core::limits::MAX_PRIORITY;
 use taskbell_core::run::{Run, RunState};
 
-use super::groups::QueueHead;
+use super::lines::QueueHead;
 use super::room::QueueRoom;
-use super::{QueueStore, groups, room};
+use super::{QueueStore, lines, room};
 use crate::db::batch::Table;
 use crate::db::value::cells;
 use crate::store::Result;
@@ -79,7 +79,7 @@ impl QueueStore {
     pub async fn deferred_queues(&self, known: &mut QueueRoom) -> Result<Vec<(QueueHead, usize)>> {
         self.db
             .with_connection(async |db| {
-                let (heads, _) = groups::heads(db, RunState::Delayed, DEFERRED).await?;
+                let (heads, _) = lines::heads(db, RunState::Delayed, DEFERRED).await?;
                 let mut queues: Vec<QueueHead> = heads.into_iter().map(Into::into).collect();
                 queues.sort_by_key(|queue| queue.priority);
                 let key = |queue: &QueueHead| (queue.route.clone(), queue.priority);

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::run::{RouteOverride, RunState};
 
-use super::groups::QueueHead;
-use super::{QueueStore, groups};
+use super::lines::QueueHead;
+use super::{QueueStore, lines};
 use crate::db::batch::{Column, Kind};
 use crate::db::value::cells;
 use crate::store::Result;
@@ -18,7 +18,7 @@ impl QueueStore {
     pub async fn unheld_mutexes(&self) -> Result<Vec<Name>> {
         self.db
             .with_connection(async |db| {
-                let parked = groups::line_names(db, RunState::Parked).await?;
+                let parked = lines::line_names(db, RunState::Parked).await?;
                 let sql = format!(
                     "SELECT j.line FROM {} WHERE (SELECT 1 FROM {} WHERE r.state = 'leased' AND \
                      r.line = j.line LIMIT 1) IS NULL",
@@ -35,7 +35,7 @@ impl QueueStore {
     /// Returns the mutexes that have runs waiting for an earlier ordered task.
     pub async fn mutexes_with_order(&self) -> Result<Vec<Name>> {
         let lines =
-            self.db.with_connection(async |db| groups::line_names(db, RunState::Ordered).await);
+            self.db.with_connection(async |db| lines::line_names(db, RunState::Ordered).await);
         Ok(lines.await?.iter().map(|line| Name::fold(line)).collect())
     }
 

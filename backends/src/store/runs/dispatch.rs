@@ -20,7 +20,7 @@ use taskbell_core::rules::turns::{Choice, QueueLength, Turns};
 use self::discover::Discovery;
 use super::RunStore;
 use super::committed::Committed;
-use super::due::{DueGroup, DueWork};
+use super::due::{DueQueue, DueWork};
 use super::open::batch::Findings;
 use crate::store::Result;
 
@@ -104,7 +104,7 @@ pub struct Dispatched {
     /// When to dispatch again, if anything is left waiting.
     pub again_in: Option<Duration>,
     /// The due tasks that the caller should open, each with its room. They wait for their turns as runs.
-    pub to_open: Vec<(DueGroup, usize)>,
+    pub to_open: Vec<(DueQueue, usize)>,
     pub found: Findings,
 }
 
@@ -129,16 +129,14 @@ impl Dispatcher {
     }
 
     /// Returns the due tasks of other queues that have been a backlog since the last call that did.
-    fn backlogs<'a>(&mut self, due: &'a [DueGroup]) -> Vec<&'a DueGroup> {
+    fn backlogs<'a>(&mut self, due: &'a [DueQueue]) -> Vec<&'a DueQueue> {
         if self.last_search.as_ref().is_some_and(|(at, _)| at.elapsed() < BACKLOG_AFTER) {
             return Vec::new();
         }
-        let search = (Instant::now(), due.iter().map(DueGroup::queue).collect());
+        let search = (Instant::now(), due.iter().map(DueQueue::key).collect());
         let (_, earlier) =
             self.last_search.replace(search).unwrap_or((Instant::now(), HashSet::new()));
-        due.iter()
-            .filter(|due| earlier.contains(&due.queue()) && !self.fills(&due.queue()))
-            .collect()
+        due.iter().filter(|due| earlier.contains(&due.key()) && !self.fills(&due.key())).collect()
     }
 }
 
@@ -166,8 +164,7 @@ impl RunStore {
                 queues.sort_by_key(|((_, priority), _)| Reverse(*priority));
                 let mut pass = turn::Pass::default();
                 for (queue, state) in queues {
-                    let due =
-                        Vec::from_iter(due_work.due.iter().filter(|due| due.queue() == *queue));
+                    let due = Vec::from_iter(due_work.due.iter().filter(|due| due.key() == *queue));
                     let sources = sources::Sources::new(queue, due, with_limited.contains(queue));
                     announce(self.take_turn(db, &sources, state, due_work.now, &mut pass).await?);
                 }

@@ -1,8 +1,8 @@
-//! Finding the due tasks, in groups that share a priority, a type and a canary version.
+//! Finding the due tasks, by their queue: a priority, a type and a canary version.
 //!
-//! `GROUP BY` could skip from group to group in the index. But SQLite never does that, and in
+//! `GROUP BY` could skip from queue to queue in the index. But SQLite never does that, and in
 //! MariaDB it depends on statistics that may never be refreshed. So this module scans the index a
-//! page at a time, and after each full page seeks past the group that the page ended in.
+//! page at a time, and after each full page seeks past the queue that the page ended in.
 
 mod by_time;
 
@@ -34,14 +34,14 @@ const MAX_SHORT_SCAN_PAGES: usize = 2;
 
 /// Waiting tasks of one priority, type and canary version.
 #[derive(Clone, Debug)]
-pub struct DueGroup {
+pub struct DueQueue {
     pub route: Route,
     pub priority: u8,
     /// False if the tasks' next fire times have yet to be computed, or to be checked after an edit.
     pub timed: bool,
-    /// When the group's first task is due.
+    /// When the queue's first task is due.
     pub since: Option<Timestamp>,
-    /// Whether opening the group also opens the rounds that are due within `MAX_EARLY`.
+    /// Whether opening the queue also opens the rounds that are due within `MAX_EARLY`.
     pub opens_early: bool,
     /// Whether its new runs wait for their turns, instead of being queued.
     pub takes_turns: bool,
@@ -50,8 +50,8 @@ pub struct DueGroup {
     canary_version: Option<String>,
 }
 
-impl DueGroup {
-    pub fn queue(&self) -> QueueKey {
+impl DueQueue {
+    pub fn key(&self) -> QueueKey {
         (self.route.clone(), self.priority)
     }
 
@@ -72,7 +72,7 @@ impl DueGroup {
         )
     }
 
-    /// Binds the parameters of [`in_group`], to match the tasks that are due at `at`.
+    /// Binds the parameters of [`in_queue`], to match the tasks that are due at `at`.
     pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
         let sql = sql.bind(self.lane).bind(&self.task_type).bind(&self.canary_version);
         if self.timed { sql.bind(CivilTime::of(at)) } else { sql }
@@ -84,9 +84,9 @@ impl DueGroup {
 pub struct DueWork {
     pub now: Timestamp,
     /// Highest priority first.
-    pub due: Vec<DueGroup>,
-    /// The groups that are not due yet and will be due first.
-    pub upcoming: Vec<DueGroup>,
+    pub due: Vec<DueQueue>,
+    /// The queues that are not due yet and will be due first.
+    pub upcoming: Vec<DueQueue>,
     pub next_retry: Option<Timestamp>,
     /// Some retries were deferred because their queues were full.
     pub has_deferred: bool,
@@ -105,11 +105,11 @@ impl DueWork {
     }
 }
 
-/// What a store remembers from its last scan of the groups, to make the next one cheaper.
+/// What a store remembers from its last scan of the queues, to make the next one cheaper.
 #[derive(Clone)]
 pub(crate) struct Cursors {
     /// The condition at which each page of the last scan started. The next scan fetches all those
-    /// pages together, so it needs one round trip unless the groups have changed.
+    /// pages together, so it needs one round trip unless the queues have changed.
     page_starts: Arc<Mutex<Vec<String>>>,
     /// The last scan was long and found few due tasks, so searching by fire time is cheaper.
     searches_by_time: Arc<AtomicBool>,
@@ -126,8 +126,8 @@ impl Default for Cursors {
     }
 }
 
-/// A group's first fire time, and the number of its tasks on one page.
-pub(crate) struct GroupHead {
+/// A queue's first fire time, and the number of its tasks on one page.
+pub(crate) struct DueHead {
     time: Option<CivilTime>,
     lane: u8,
     task_type: Vec<u8>,
@@ -135,8 +135,8 @@ pub(crate) struct GroupHead {
     tasks: usize,
 }
 
-impl GroupHead {
-    fn group(&self) -> (u8, &[u8], Option<&[u8]>) {
+impl DueHead {
+    fn key(&self) -> (u8, &[u8], Option<&[u8]>) {
         (self.lane, &self.task_type, self.canary_version.as_deref())
     }
 
@@ -182,7 +182,7 @@ impl RunStore {
                             rows = db.script(pages_query(db, &page_starts)).await?.into_iter();
                         }
                         let (heads, page_starts) =
-                            scan_groups(db, pages(page_starts, rows)?).await?;
+                            scan_queues(db, pages(page_starts, rows)?).await?;
                         let now = CivilTime::of(at);
                         let due =
                             heads.iter().filter(|head| head.is_due(&now)).map(|head| head.tasks);
@@ -209,27 +209,27 @@ impl RunStore {
             .await
     }
 
-    /// Returns the first fire time after `now` in these groups. It looks past due tasks that cannot
+    /// Returns the first fire time after `now` in these queues. It looks past due tasks that cannot
     /// be opened.
     pub async fn next_round_in(
         &self,
-        groups: impl IntoIterator<Item = &DueGroup>,
+        queues: impl IntoIterator<Item = &DueQueue>,
         now: Timestamp,
     ) -> Result<Option<Timestamp>> {
-        let groups: Vec<_> = groups.into_iter().filter(|group| group.timed).collect();
+        let queues: Vec<_> = queues.into_iter().filter(|queue| queue.timed).collect();
         self.db
             .with_connection(async |db| {
                 let sql = format!(
                     "SELECT {next_trigger_time} FROM {} WHERE {} ORDER BY t.nextTriggerTime \
                      LIMIT 1",
                     lanes::tasks_by_lane(db),
-                    in_group_with(db, "AND t.nextTriggerTime > ?"),
+                    in_queue_with(db, "AND t.nextTriggerTime > ?"),
                     next_trigger_time = db.engine.select_time("t.nextTriggerTime")
                 );
                 let at = Moment { now, column_zone: db.column_zone };
                 let mut times = Vec::new();
-                for group in groups {
-                    for mut row in db.select(group.bind(Sql::new(&sql), at)).await? {
+                for queue in queues {
+                    for mut row in db.select(queue.bind(Sql::new(&sql), at)).await? {
                         times.extend(row.get::<CivilTime>()?.in_zone(db.column_zone));
                     }
                 }
@@ -239,24 +239,24 @@ impl RunStore {
     }
 }
 
-/// Returns a condition on `Task AS t` that matches the group's due tasks. See [`DueGroup::bind`].
-pub(crate) fn in_group(db: &Db<'_>, group: &DueGroup) -> String {
-    in_group_with(db, if group.timed { "AND t.nextTriggerTime <= ?" } else { "" })
+/// Returns a condition on `Task AS t` that matches the queue's due tasks. See [`DueQueue::bind`].
+pub(crate) fn in_queue(db: &Db<'_>, queue: &DueQueue) -> String {
+    in_queue_with(db, if queue.timed { "AND t.nextTriggerTime <= ?" } else { "" })
 }
 
-fn in_group_with(db: &Db<'_>, time: &str) -> String {
+fn in_queue_with(db: &Db<'_>, time: &str) -> String {
     format!(
         "t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}",
         db.engine.null_safe_equals(),
     )
 }
 
-/// Returns every group, and the condition at which each page started. `fetched` has the pages that
+/// Returns every queue, and the condition at which each page started. `fetched` has the pages that
 /// were already read.
-async fn scan_groups(
+async fn scan_queues(
     db: &mut Db<'_>,
-    mut fetched: HashMap<String, Vec<GroupHead>>,
-) -> Result<(Vec<GroupHead>, Vec<String>)> {
+    mut fetched: HashMap<String, Vec<DueHead>>,
+) -> Result<(Vec<DueHead>, Vec<String>)> {
     let mut heads = Vec::new();
     let mut page_starts = Vec::new();
     let mut next = Some(START.to_owned());
@@ -269,7 +269,7 @@ async fn scan_groups(
         }
         let page = fetched.remove(&page_start).unwrap_or_default();
         let is_full = page.iter().map(|head| head.tasks).sum::<usize>() == PAGE_TASKS;
-        next = page.last().filter(|_| is_full).map(|last| after_group(db, last));
+        next = page.last().filter(|_| is_full).map(|last| after_queue(db, last));
         heads.extend(page);
         page_starts.push(page_start);
     }
@@ -277,13 +277,13 @@ async fn scan_groups(
 }
 
 fn pages_query(db: &Db<'_>, page_starts: &[String]) -> String {
-    const GROUP_COLUMNS: &str = "lane, typeKey, canaryKey";
+    const QUEUE_COLUMNS: &str = "lane, typeKey, canaryKey";
     let index = db.engine.force_index(LANE_INDEX);
     let by_version = db.engine.ascending("canaryKey");
     let by_time = db.engine.ascending("nextTriggerTime");
     let page = |(number, page_start)| {
         format!(
-            "SELECT {number}, {next_trigger_time}, {GROUP_COLUMNS} FROM Task {index} \
+            "SELECT {number}, {next_trigger_time}, {QUEUE_COLUMNS} FROM Task {index} \
              WHERE {page_start} AND lane < {OPEN_LANE} \
              ORDER BY lane, typeKey, {by_version}, {by_time} LIMIT {PAGE_TASKS};",
             next_trigger_time = db.engine.select_time("nextTriggerTime")
@@ -292,12 +292,12 @@ fn pages_query(db: &Db<'_>, page_starts: &[String]) -> String {
     page_starts.iter().enumerate().map(page).collect()
 }
 
-/// Returns the condition at which the page after `group` starts.
-fn after_group(db: &Db<'_>, group: &GroupHead) -> String {
+/// Returns the condition at which the page after `queue` starts.
+fn after_queue(db: &Db<'_>, queue: &DueHead) -> String {
     let text = |bytes: &Vec<u8>| db.text_literal(bytes);
-    let canary_version = group.canary_version.as_ref().map(text);
-    let lane = db.literal(group.lane);
-    let task_type = text(&group.task_type);
+    let canary_version = queue.canary_version.as_ref().map(text);
+    let lane = db.literal(queue.lane);
+    let task_type = text(&queue.task_type);
     db.engine.seek_past(
         &[("lane", &lane), ("typeKey", &task_type)],
         ("canaryKey", canary_version.as_deref()),
@@ -308,18 +308,18 @@ fn after_group(db: &Db<'_>, group: &GroupHead) -> String {
 fn pages(
     page_starts: Vec<String>,
     rows: impl IntoIterator<Item = Row>,
-) -> Result<HashMap<String, Vec<GroupHead>>> {
-    let mut pages: Vec<Vec<GroupHead>> = page_starts.iter().map(|_| Vec::new()).collect();
+) -> Result<HashMap<String, Vec<DueHead>>> {
+    let mut pages: Vec<Vec<DueHead>> = page_starts.iter().map(|_| Vec::new()).collect();
     for mut row in rows {
         let page = &mut pages[row.int::<usize>()?];
-        let head = GroupHead {
+        let head = DueHead {
             time: row.civil_time()?,
             lane: row.int()?,
             task_type: row.optional_bytes()?.unwrap_or_default(),
             canary_version: row.optional_bytes()?,
             tasks: 1,
         };
-        match page.last_mut().filter(|last| last.group() == head.group()) {
+        match page.last_mut().filter(|last| last.key() == head.key()) {
             Some(last) => last.tasks += 1,
             None => page.push(head),
         }
@@ -327,18 +327,18 @@ fn pages(
     Ok(page_starts.into_iter().zip(pages).collect())
 }
 
-/// Returns the groups that are due, and those that will be due first. Both lists are sorted by
+/// Returns the queues that are due, and those that will be due first. Both lists are sorted by
 /// priority.
-fn split_due_and_upcoming(heads: Vec<GroupHead>, at: Moment) -> (Vec<DueGroup>, Vec<DueGroup>) {
+fn split_due_and_upcoming(heads: Vec<DueHead>, at: Moment) -> (Vec<DueQueue>, Vec<DueQueue>) {
     let now = CivilTime::of(at);
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     let (mut due, mut later) = (Vec::new(), Vec::new());
     for head in heads {
         let is_due = head.is_due(&now);
-        let GroupHead { time, lane, task_type, canary_version, .. } = head;
+        let DueHead { time, lane, task_type, canary_version, .. } = head;
         let (task_type, canary_version) = (text(task_type), canary_version.map(text));
         let timed = lane < UNTIMED_LANES;
-        let group = DueGroup {
+        let queue = DueQueue {
             since: time.filter(|_| timed).and_then(|time| time.in_zone(at.column_zone)),
             route: Route::new(&task_type, canary_version.as_deref()),
             priority: lane % CALENDAR_LANES,
@@ -349,12 +349,12 @@ fn split_due_and_upcoming(heads: Vec<GroupHead>, at: Moment) -> (Vec<DueGroup>, 
             task_type,
             canary_version,
         };
-        if is_due { due.push(group) } else { later.push(group) }
+        if is_due { due.push(queue) } else { later.push(queue) }
     }
-    let first = later.iter().filter_map(|group| group.since).min();
-    later.retain(|group| first.is_some() && group.since == first);
-    for groups in [&mut due, &mut later] {
-        groups.sort_by_key(|group| (Reverse(group.priority), !group.timed));
+    let first = later.iter().filter_map(|queue| queue.since).min();
+    later.retain(|queue| first.is_some() && queue.since == first);
+    for queues in [&mut due, &mut later] {
+        queues.sort_by_key(|queue| (Reverse(queue.priority), !queue.timed));
     }
     (due, later)
 }

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use self::batch::{Findings, OpenBatch, Opening};
 use super::committed::Committed;
-use super::due::{DueGroup, DueWork};
+use super::due::{DueQueue, DueWork};
 use super::quarantine::Quarantine;
 use super::{RunStore, due};
 use crate::db::Db;
@@ -26,10 +26,10 @@ use crate::store::Result;
 use crate::store::tables::task::{Reading, lanes};
 use crate::store::tables::{snapshot, task_control, task_link, task_run};
 
-/// The most rows and groups in one transaction. Larger batches would gain little and delay their
+/// The most rows and queues in one transaction. Larger batches would gain little and delay their
 /// first rounds.
 const BATCH_ROWS: usize = 500;
-const BATCH_GROUPS: usize = 32;
+const BATCH_QUEUES: usize = 32;
 /// The batch size for tasks that each need statements of their own.
 const BATCH_EXTRAS: usize = 25;
 /// The batch size for tasks that must also read their parents.
@@ -38,8 +38,8 @@ const BATCH_CHILDREN: usize = 8;
 /// The result of [`RunStore::open_rounds`].
 #[derive(Debug)]
 pub struct Opened {
-    /// How many of the groups were processed.
-    pub groups: usize,
+    /// How many of the queues were processed.
+    pub queues: usize,
     /// How many of those an operator has put on hold.
     pub held: usize,
     /// How many tasks were opened, given a fire time or found invalid.
@@ -48,27 +48,27 @@ pub struct Opened {
     pub found: Findings,
 }
 
-/// What [`RunStore::open_groups`] did.
+/// What [`RunStore::open_queues`] did.
 #[derive(Debug, Default)]
 pub struct OpenCounts {
     pub changed_rows: usize,
-    pub groups_on_hold: usize,
+    pub queues_on_hold: usize,
     pub found: Findings,
 }
 
 impl RunStore {
-    /// Gives every group one turn, in as many transactions as that takes.
-    pub async fn open_groups(
+    /// Gives every queue one turn, in as many transactions as that takes.
+    pub async fn open_queues(
         &self,
-        mut groups: &[(DueGroup, usize)],
+        mut queues: &[(DueQueue, usize)],
         announce: impl Fn(Committed),
     ) -> Result<OpenCounts> {
         let mut counts = OpenCounts::default();
-        while !groups.is_empty() {
-            let opened = self.open_rounds(groups).await?;
-            groups = &groups[opened.groups..];
+        while !queues.is_empty() {
+            let opened = self.open_rounds(queues).await?;
+            queues = &queues[opened.queues..];
             counts.changed_rows += opened.rows;
-            counts.groups_on_hold += opened.held;
+            counts.queues_on_hold += opened.held;
             counts.found.extend(opened.found);
             announce(opened.committed);
         }
@@ -100,31 +100,31 @@ impl RunStore {
         Ok(worked)
     }
 
-    /// Opens the due tasks of each group, in order, until a batch is full. Each group is paired
-    /// with the number of runs that its queue has room for.
-    pub async fn open_rounds(&self, groups: &[(DueGroup, usize)]) -> Result<Opened> {
+    /// Opens the due tasks of each queue, in order, until a batch is full. Each queue is paired
+    /// with the number of runs that it has room for.
+    pub async fn open_rounds(&self, queues: &[(DueQueue, usize)]) -> Result<Opened> {
         self.db
             .with_connection(async |db| {
                 let mut snapshot = snapshot::begin_for_opening(db).await?;
                 let mut batch = OpenBatch::default();
                 let mut visited = 0;
                 let mut held = 0;
-                for (group, room) in groups.iter().take(BATCH_GROUPS) {
+                for (queue, room) in queues.iter().take(BATCH_QUEUES) {
                     visited += 1;
                     // A task on hold still gets its fire time or its links.
-                    let is_held = snapshot.controls.holds(&group.route.task_type);
+                    let is_held = snapshot.controls.holds(&queue.route.task_type);
                     held += usize::from(is_held);
-                    if !is_held || !group.timed {
-                        open_group(
+                    if !is_held || !queue.timed {
+                        open_queue(
                             db,
-                            group,
+                            queue,
                             &self.writer.quarantine,
                             if is_held { 0 } else { *room },
                             &mut snapshot,
                             &mut batch,
                         )
                         .await?;
-                        batch.set_waiting(db, &snapshot, Opening::Due(group)).await?;
+                        batch.set_waiting(db, &snapshot, Opening::Due(queue)).await?;
                     }
                     let changes = &batch.changes;
                     if changes.tasks.len().max(weight(&changes.new_runs)) >= BATCH_ROWS {
@@ -132,15 +132,15 @@ impl RunStore {
                     }
                 }
                 let opened = self.commit_opened(db, batch, snapshot.at).await?;
-                Ok(Opened { groups: visited, held, ..opened })
+                Ok(Opened { queues: visited, held, ..opened })
             })
             .await
     }
 }
 
-async fn open_group(
+async fn open_queue(
     db: &mut Db<'_>,
-    group: &DueGroup,
+    queue: &DueQueue,
     quarantine: &Quarantine,
     room: usize,
     snapshot: &mut Snapshot,
@@ -151,23 +151,23 @@ async fn open_group(
         "SELECT {} FROM {} WHERE {} AND {} {} LIMIT ? {}",
         Reading::Whole.columns(db),
         lanes::tasks_by_lane(db),
-        due::in_group(db, group),
+        due::in_queue(db, queue),
         may_open(db, quarantine),
         // If this listed the index's other columns too, MariaDB would lock and sort every due row.
-        if group.timed { "ORDER BY t.nextTriggerTime" } else { "" },
+        if queue.timed { "ORDER BY t.nextTriggerTime" } else { "" },
         db.engine.locking(Locking::Skip),
     ));
-    let until = if group.opens_early { time::after(at.now, MAX_EARLY) } else { at.now };
-    let sql = group.bind(sql, Moment { now: until, ..at });
-    let sql = sql.bind(if group.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
+    let until = if queue.opens_early { time::after(at.now, MAX_EARLY) } else { at.now };
+    let sql = queue.bind(sql, Moment { now: until, ..at });
+    let sql = sql.bind(if queue.timed { room.min(BATCH_ROWS) } else { BATCH_ROWS });
 
     let mut room = room.min(BATCH_ROWS);
     let mut links = 0;
     for mut row in db.select(sql).await? {
-        let Some(task) = row.task()?.filter(|_| room > 0 || !group.timed) else { continue };
+        let Some(task) = row.task()?.filter(|_| room > 0 || !queue.timed) else { continue };
         let changes = &mut batch.changes;
         let opened = changes.new_runs.len();
-        match task.next_time(at.column_zone).filter(|due| group.timed && *due > at.now) {
+        match task.next_time(at.column_zone).filter(|due| queue.timed && *due > at.now) {
             Some(due) => open_early(&task, due, Uuid::now_v7().to_string(), snapshot, changes),
             None => links += usize::from(open_task(db, &task, room > 0, snapshot, changes).await?),
         }

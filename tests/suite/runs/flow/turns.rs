@@ -62,7 +62,7 @@ async fn groups_alternate_and_each_keeps_its_order(engine: Engine) {
     }
     let (store, mut dispatcher) = (rig.store().await, Dispatcher::default());
     let due = store.runs().due_work().await.unwrap().due;
-    store.runs().open_groups(&[(due[0].clone(), 6)], drop).await.unwrap();
+    store.runs().open_queues(&[(due[0].clone(), 6)], drop).await.unwrap();
     let mut order = Vec::new();
     for _ in 0..12 {
         let queued = eventually("a run is queued", async || {

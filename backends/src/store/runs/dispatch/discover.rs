@@ -12,7 +12,7 @@ use taskbell_core::time::Moment;
 use super::sources::{Entry, Index, MAX_SELECTS, Sources, by_time};
 use crate::db::Db;
 use crate::store::Result;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// The scans pause while this many groups are known and ready, to bound the memory.
@@ -91,7 +91,7 @@ impl Discovery {
     pub async fn next_untimed(
         &mut self,
         db: &mut Db<'_>,
-        due: &DueGroup,
+        due: &DueQueue,
         at: Moment,
         max: usize,
     ) -> Result<Vec<String>> {

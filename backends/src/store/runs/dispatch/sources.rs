@@ -14,7 +14,7 @@ use crate::db::row::Row;
 use crate::db::value::CivilTime;
 use crate::store::Result;
 use crate::store::runs::committed::Committed;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::runs::requeue::requeue;
 use crate::store::tables::task::lanes;
 use crate::store::tables::{snapshot, task_run};
@@ -28,13 +28,13 @@ pub(super) struct Sources<'a> {
     pub queue: &'a QueueKey,
     pub has_limited: bool,
     /// The due tasks that are opened when their turns come.
-    pub plain: Option<&'a DueGroup>,
+    pub plain: Option<&'a DueQueue>,
     /// Those that have a calendar or no time yet.
-    pub others: Vec<&'a DueGroup>,
+    pub others: Vec<&'a DueQueue>,
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(queue: &'a QueueKey, mut due: Vec<&'a DueGroup>, has_limited: bool) -> Self {
+    pub fn new(queue: &'a QueueKey, mut due: Vec<&'a DueQueue>, has_limited: bool) -> Self {
         let plain = due.iter().position(|due| due.is_plain()).map(|at| due.remove(at));
         Self { queue, has_limited, plain, others: due }
     }
@@ -54,7 +54,7 @@ impl<'a> Sources<'a> {
 pub(super) enum Index<'a> {
     /// The limited runs whose lines start with this.
     Runs(String),
-    Tasks(&'a DueGroup),
+    Tasks(&'a DueQueue),
 }
 
 /// One row of an [`Index`].
@@ -148,7 +148,7 @@ impl Index<'_> {
 /// Selects the due tasks of every group by time. `direction` is `ASC` or `DESC`.
 pub(super) fn by_time(
     db: &Db<'_>,
-    due: &DueGroup,
+    due: &DueQueue,
     at: Moment,
     direction: &str,
     limit: usize,
@@ -166,7 +166,7 @@ fn task_columns(db: &Db<'_>) -> String {
     format!("t.groupKey, {}, t.id, 0", db.engine.select_time("t.nextTriggerTime"))
 }
 
-fn select_by_group(db: &Db<'_>, due: &DueGroup) -> String {
+fn select_by_group(db: &Db<'_>, due: &DueQueue) -> String {
     let (tasks, condition) = (lanes::tasks_by_group(db), due.condition(db, "waitingLane"));
     format!("SELECT {} FROM {tasks} WHERE {condition}", task_columns(db))
 }
@@ -203,11 +203,11 @@ pub(super) async fn count_limited(
 /// Returns the queues of those due tasks beside which a task with a `groupId` waits.
 pub(super) async fn queues_with_groups(
     db: &mut Db<'_>,
-    due: Vec<&DueGroup>,
+    due: Vec<&DueQueue>,
 ) -> Result<Vec<QueueKey>> {
     let mut queues = Vec::new();
     for due in due.chunks(MAX_SELECTS) {
-        let select = |(number, due): (usize, &&DueGroup)| {
+        let select = |(number, due): (usize, &&DueQueue)| {
             let (tasks, condition) = (lanes::tasks_by_group(db), due.condition(db, "waitingLane"));
             format!("SELECT {number} FROM {tasks} WHERE {condition} AND t.groupKey > '' LIMIT 1")
         };

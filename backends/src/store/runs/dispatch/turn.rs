@@ -20,7 +20,7 @@ use crate::db::Db;
 use crate::store::Result;
 use crate::store::runs::RunStore;
 use crate::store::runs::committed::Committed;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::runs::open::batch::{OpenBatch, Opening};
 use crate::store::runs::open::may_open;
 use crate::store::tables::{limit_usage, snapshot, task_rate, task_run};
@@ -43,7 +43,7 @@ impl Pass {
         self.dispatched.again_in = Some(self.dispatched.again_in.map_or(delay, |it| it.min(delay)));
     }
 
-    fn open(&mut self, due: &DueGroup, room: usize) {
+    fn open(&mut self, due: &DueQueue, room: usize) {
         let mut due = due.clone();
         due.takes_turns = true;
         self.dispatched.to_open.push((due, room));

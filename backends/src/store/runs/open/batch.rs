@@ -14,7 +14,7 @@ use super::Opened;
 use crate::db::Db;
 use crate::store::Result;
 use crate::store::runs::RunStore;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::runs::order::wake_ordered;
 use crate::store::tables::task::order;
 
@@ -24,7 +24,7 @@ pub struct Findings {
     /// The queues that got a run with a `groupId`.
     pub queues_with_groups: HashSet<QueueKey>,
     /// The due tasks in which many waited for these mutexes. More may be behind them.
-    pub crowded: Vec<(DueGroup, Vec<Name>)>,
+    pub crowded: Vec<(DueQueue, Vec<Name>)>,
 }
 
 impl Findings {
@@ -38,9 +38,9 @@ impl Findings {
 #[derive(Clone, Copy)]
 pub(crate) enum Opening<'a> {
     /// They are due, whether or not it is their turn.
-    Due(&'a DueGroup),
+    Due(&'a DueQueue),
     /// Their turn has come, among these due tasks if that is known.
-    InTurn(Option<&'a DueGroup>),
+    InTurn(Option<&'a DueQueue>),
     /// They only get their times, and no round.
     TimesOnly,
 }
@@ -84,7 +84,7 @@ impl OpenBatch {
         let crowded = new_runs::set_waiting(runs, &behind, waits_for_turn);
         if let Some(due) = due {
             if runs.iter().any(|run| !run.placement.group.is_empty()) {
-                self.found.queues_with_groups.insert(due.queue());
+                self.found.queues_with_groups.insert(due.key());
             }
             if !crowded.is_empty() {
                 let mut due = due.clone();
@@ -114,6 +114,6 @@ impl RunStore {
         let rows = changed.saturating_sub(committed.refused.len());
         // If this fails, the workers' sweeps find the runs that were not announced.
         committed.extend(wake_ordered(db, &mutexes).await?);
-        Ok(Opened { groups: 0, held: 0, rows, committed, found })
+        Ok(Opened { queues: 0, held: 0, rows, committed, found })
     }
 }

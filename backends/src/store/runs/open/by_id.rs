@@ -15,7 +15,7 @@ use crate::db::sql::Sql;
 use crate::db::value::{CivilTime, cells};
 use crate::store::Result;
 use crate::store::runs::committed::Committed;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::runs::{RunStore, due};
 use crate::store::tables::task::lanes::{OPEN_LANE, UNTIMED_LANES};
 use crate::store::tables::task::{Reading, lanes};
@@ -40,7 +40,7 @@ impl RunStore {
 
     /// Opens the first due tasks that need none of `mutexes`, so that they do not wait until all the
     /// waiters before them have been parked.
-    pub async fn open_past_mutexes(&self, due: &DueGroup, mutexes: &[Name]) -> Result<Committed> {
+    pub async fn open_past_mutexes(&self, due: &DueQueue, mutexes: &[Name]) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
                 let sql = Sql::new(format!(
@@ -49,7 +49,7 @@ impl RunStore {
                      WHERE id IS NOT NULL LIMIT {BATCH_ROWS}",
                     listed(mutexes, |_| "?".into()),
                     lanes::tasks_by_lane(db),
-                    due::in_group(db, due),
+                    due::in_queue(db, due),
                     if due.timed { "ORDER BY t.nextTriggerTime" } else { "" },
                 ));
                 let sql = due.bind(mutexes.iter().fold(sql, Sql::bind), db.moment().await?);

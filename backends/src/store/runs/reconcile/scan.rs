@@ -20,7 +20,7 @@ use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::db::value::CivilTime;
 use crate::store::Result;
-use crate::store::runs::due::DueGroup;
+use crate::store::runs::due::DueQueue;
 use crate::store::runs::{RunStore, due};
 use crate::store::tables::task::lanes::OPEN_LANE;
 use crate::store::tables::task::{Reading, lanes};
@@ -83,23 +83,23 @@ impl RunStore {
             .await
     }
 
-    /// Returns those of the groups' first due tasks that are blocked by runs of an earlier task
+    /// Returns those of the queues' first due tasks that are blocked by runs of an earlier task
     /// with the same id.
-    pub async fn tasks_blocked_by_old_runs(&self, groups: &[DueGroup]) -> Result<Vec<String>> {
+    pub async fn tasks_blocked_by_old_runs(&self, queues: &[DueQueue]) -> Result<Vec<String>> {
         self.db
             .with_connection(async |db| {
                 let at = db.moment().await?;
                 let mut ids = Vec::new();
-                for group in groups {
+                for queue in queues {
                     let sql = Sql::new(format!(
                         "SELECT due.id FROM (SELECT t.id FROM {} WHERE {} LIMIT {PAGE_ROWS}) AS \
                      due WHERE (SELECT 1 FROM {} WHERE r.taskId = due.id LIMIT 1) IS NOT \
                      NULL",
                         lanes::tasks_by_lane(db),
-                        due::in_group(db, group),
+                        due::in_queue(db, queue),
                         task_run::by_task(db),
                     ));
-                    for mut row in db.select(group.bind(sql, at)).await? {
+                    for mut row in db.select(queue.bind(sql, at)).await? {
                         ids.push(row.text()?);
                     }
                 }

@@ -5,8 +5,8 @@ use super::*;
 /// The type of all runs has this limit. A task's group is the first letter of its id.
 fn limited(limit: &str, runs: &[Run]) -> Observations {
     let ids = std::collections::BTreeSet::from_iter(runs.iter().map(|run| &run.0.task));
-    let in_group = |id: &String| Planned { group: Some(id[..1].into()), ..task(id) };
-    let mut observed = observed(&Vec::from_iter(ids.into_iter().map(in_group)), runs);
+    let in_queue = |id: &String| Planned { group: Some(id[..1].into()), ..task(id) };
+    let mut observed = observed(&Vec::from_iter(ids.into_iter().map(in_queue)), runs);
     observed.record.limits.push(("job", serde_json::from_str(limit).unwrap()));
     observed
 }

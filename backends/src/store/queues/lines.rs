@@ -1,4 +1,4 @@
-//! Finds the groups of waiting runs without reading every run. A group is the runs with the same
+//! Finds the lines of waiting runs without reading every run. A line is the runs with the same
 //! state and `line` column.
 
 use std::collections::HashSet;
@@ -15,11 +15,11 @@ use crate::db::batch::listed;
 use crate::store::Result;
 use crate::store::tables::task_run;
 
-/// A page reads this many rows for each group that the previous page found.
-const ROWS_PER_GROUP: usize = 8;
+/// A page reads this many rows for each line that the previous page found.
+const ROWS_PER_LINE: usize = 8;
 const MAX_PAGE_ROWS: usize = 1024;
 /// Up to this many routes are looked up by name. A single route is not, because MariaDB then sorts
-/// the whole group.
+/// the whole line.
 const MAX_NAMED_ROUTES: usize = 32;
 /// Waiting this long per row read limits a poller to 2,000 rows a second.
 const POLL_INTERVAL_PER_ROW: Duration = Duration::from_micros(500);
@@ -130,7 +130,7 @@ impl QueueStore {
 }
 
 /// Returns the first run of each `line` and `place`, and the number of rows read. It reads the
-/// index a page at a time, and skips the rest of the group in which each page ends.
+/// index a page at a time, and skips the rest of the line in which each page ends.
 pub(crate) async fn heads(
     db: &mut Db<'_>,
     state: RunState,
@@ -138,7 +138,7 @@ pub(crate) async fn heads(
 ) -> Result<(Vec<Head>, usize)> {
     let mut heads = Vec::<Head>::new();
     let mut read = 0;
-    let mut limit = ROWS_PER_GROUP;
+    let mut limit = ROWS_PER_LINE;
     loop {
         let past = heads.last().map(|Head { line, place, .. }| {
             let line = db.literal(line);
@@ -165,7 +165,7 @@ pub(crate) async fn heads(
         if rows.len() < limit || heads.len() == known {
             return Ok((heads, read));
         }
-        limit = ((heads.len() - known) * ROWS_PER_GROUP).min(MAX_PAGE_ROWS);
+        limit = ((heads.len() - known) * ROWS_PER_LINE).min(MAX_PAGE_ROWS);
     }
 }
 
