@@ -213,7 +213,7 @@ pub(super) async fn queues_with_groups(
         };
         let selects: Vec<_> = due.iter().enumerate().map(select).collect();
         for mut row in db.script(db.engine.union_all(&selects)).await? {
-            queues.push(due[row.int::<usize>()?].queue());
+            queues.push(due[row.int::<usize>()?].key());
         }
     }
     Ok(queues)
