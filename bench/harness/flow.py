@@ -1,6 +1,5 @@
 """The trials of flow control: fair turns, groups, rates and limits, on MariaDB."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,8 +10,8 @@ from .loads import MILLION
 from .results import Results
 from .samples import Sample, lateness, most_in_a_second, rate, require_once
 from .taskbell import Taskbell, Tasks
-from .trial import Setup
-from .waiting import SECOND, TrialError, now, poll_until, seconds_from_now, sleep_until
+from .trial import Setup, Trial
+from .waiting import MILLI, SECOND, TrialError, now, poll_until, seconds_from_now, sleep_until
 from .workers import BACKLOG, run_backlog
 
 # A title, the milliseconds that a handler takes, and the slots. Slow handlers keep every slot
@@ -20,7 +19,7 @@ from .workers import BACKLOG, run_backlog
 HANDLERS = [("50 ms handlers", 50, 16), ("no-op handlers", 0, None)]
 PROBES = 24
 # Not a multiple of a server's poll interval, so that the probes meet every phase of it.
-PROBE_SECONDS = 0.23
+PROBE_SPACING = 230 * MILLI
 PROBE_TIMEOUT_SECONDS = 20
 WAITERS = 20_000
 FEW_GROUPS = 100
@@ -47,7 +46,7 @@ def turns(setup: Setup, results: Results) -> None:
                 processes = taskbell.start_worker(0, slots, millis), taskbell.start_server()
                 probe = Tasks(1, due, first=count + 1 + index * PROBES, groups=2 * MILLION)
                 work = f"Beside one group's {count:,} {times}, {handlers}"
-                _probe(taskbell, probe, work, results)
+                _report_delays(trial, _insert_probes(taskbell, probe), work, results)
                 for process in processes:
                     trial.stop(process)
                 trial.samples.take()
@@ -60,12 +59,16 @@ def waiters(setup: Setup, results: Results) -> None:
         for handlers, millis, slots in HANDLERS:
             with trials.begin(setup) as trial:
                 taskbell = Taskbell(trial, lock_url=setup.services["redis"].url)
-                due = seconds_from_now(-1)
-                taskbell.insert(Tasks(count, due, mutex="account", options=options))
-                taskbell.start_worker(0, slots, millis)
                 taskbell.start_server()
+                taskbell.start_worker(0, slots, millis)
+                # All are inserted ahead, or the delay would include the server's poll.
+                due = seconds_from_now(4)
+                probes = Tasks(setup.scaled(PROBES), due + MILLI, PROBE_SPACING, first=count)
+                taskbell.insert_ahead(Tasks(count, due, mutex="account", options=options))
+                taskbell.insert_ahead(probes)
+                times = {count + n: due + MILLI + n * PROBE_SPACING for n in range(probes.count)}
                 work = f"Beside {count:,} {kind} for one mutex, {handlers}"
-                _probe(taskbell, Tasks(1, due, first=count), work, results)
+                _report_delays(trial, times, work, results)
 
 
 def groups(setup: Setup, results: Results) -> None:
@@ -140,32 +143,43 @@ def _run(
         return run_backlog(taskbell, "rust", setup.slots, tasks)
 
 
-def _probe(taskbell: Taskbell, probe: Tasks, work: str, results: Results) -> None:
-    """Inserts tasks like `probe` one at a time, from the backlog's first start on, and reports the
-    time from each INSERT to its start. The backlog's numbers must be below the probe's.
+def _insert_probes(taskbell: Taskbell, probe: Tasks) -> dict[int, int]:
+    """Inserts tasks like `probe` one at a time, from the backlog's first start on. Returns the time
+    of each number's INSERT.
     """
     trial = taskbell.trial
-    samples = trial.collect(1)
+    if not trial.wait_for_samples(1, seconds=120):
+        raise TrialError("the backlog did not start")
     inserted = {}
     for number in range(probe.first, probe.first + trial.setup.scaled(PROBES)):
         inserted[number] = now()
         due = None if probe.due is None else seconds_from_now(0)
         taskbell.insert(replace(probe, first=number, due=due))
-        time.sleep(PROBE_SECONDS)
+        sleep_until(inserted[number] + PROBE_SPACING)
+    return inserted
+
+
+def _report_delays(trial: Trial, due: Mapping[int, int], work: str, results: Results) -> None:
+    """Waits for the probes, given the time from which each number could start. The backlog's
+    numbers must be below theirs.
+    """
+    samples: list[Sample] = []
+    sleep_until(max(due.values()) + SECOND)
 
     def started() -> list[Sample]:
         samples.extend(trial.samples.take())
-        return [replace(one, due=inserted[one.id]) for one in samples if one.id in inserted]
+        return [replace(one, due=due[one.id]) for one in samples if one.id in due]
 
-    poll_until(PROBE_TIMEOUT_SECONDS, lambda: len(started()) >= len(inserted))
+    poll_until(PROBE_TIMEOUT_SECONDS, lambda: len(started()) >= len(due))
     probes = started()
     require_once(samples)
-    backlog = [sample for sample in samples if sample.id < probe.first]
-    if missing := len(inserted) - len(probes):
+    first_probe = min(due)
+    backlog = [sample for sample in samples if sample.id < first_probe]
+    if missing := len(due) - len(probes):
         result = f"{missing} had not started after {PROBE_TIMEOUT_SECONDS} s"
         results.add(work, result, "1 s", is_met=False)
         return
-    if max(sample.started for sample in backlog) < max(inserted.values()):
+    if max((sample.started for sample in backlog), default=0) < max(due.values()):
         raise TrialError("the backlog stopped too early to delay the other tasks")
     results.add(
         work,
