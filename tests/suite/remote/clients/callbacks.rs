@@ -6,6 +6,7 @@ use std::process::Command;
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
+use serde_json::json;
 
 use self::merchants::{Acme, Merchants};
 use super::programs::{TOKEN, rig_with_token, url_of};
@@ -81,7 +82,7 @@ async fn callbacks_are_delivered_as_the_guide_says() {
     both_callbacks_arrive(&terminal, &merchants, 2).await;
     assert_eq!(merchants.received("acme-").len(), ATTEMPTS + RUNS_PER_GROUP);
 
-    // Once acme is up, its backlog uses the whole rate, and the other merchant still gets a turn.
+    // Once acme is up, its backlog drains, and the other merchant still gets a turn.
     merchants.set(Acme::Up);
     merchants.until_received("acme-", PER_SECOND).await;
     both_callbacks_arrive(&terminal, &merchants, 3).await;
@@ -160,14 +161,19 @@ async fn copy_the_failure(rig: &Rig) {
     .await;
 }
 
+/// Five at once may not reach the rate, so this adds a callback each for many more merchants.
 async fn no_second_has_too_many_starts(rig: &Rig) {
-    let query = "SELECT startedAt FROM TaskHistory WHERE startedAt IS NOT NULL ORDER BY 1";
-    let starts: Vec<DateTime> = eventually("the history has the deliveries", async || {
-        let starts = rig.sql(query).await;
-        (starts.len() >= 4 * PER_SECOND)
-            .then(|| starts.iter().map(|at| at.parse().unwrap()).collect())
-    })
-    .await;
+    let rows = (0..3 * PER_SECOND).map(|number| {
+        let data = json!({"merchant": format!("m{number}"), "order": 1, "event": "paid"});
+        format!("('m{number}-1-paid', 'callback', 'm{number}', '{data}')")
+    });
+    let rows = Vec::from_iter(rows).join(", ");
+    rig.sql(&format!("INSERT INTO Task (id, type, groupId, dataMap) VALUES {rows}")).await;
+    rig.until("SELECT id FROM Task WHERE id LIKE 'm%' AND status <> 3 LIMIT 1", &[]).await;
+
+    let starts =
+        rig.sql("SELECT startedAt FROM TaskHistory WHERE startedAt IS NOT NULL ORDER BY 1");
+    let starts: Vec<DateTime> = starts.await.iter().map(|at| at.parse().unwrap()).collect();
     for window in starts.windows(PER_SECOND + 1) {
         let length = window[PER_SECOND].duration_since(window[0]);
         assert!(length >= SignedDuration::from_secs(1), "too many starts: {window:?}");
