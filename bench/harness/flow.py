@@ -8,7 +8,7 @@ from .comparisons import BURST
 from .costs import Cost
 from .loads import MILLION
 from .results import Results
-from .samples import Sample, lateness, most_in_a_second, rate, require_once
+from .samples import Sample, lateness, most_in_a_second, require_once
 from .taskbell import Taskbell, Tasks
 from .trial import Setup, Trial
 from .waiting import MILLI, SECOND, TrialError, now, poll_until, seconds_from_now, sleep_until
@@ -46,7 +46,7 @@ def turns(setup: Setup, results: Results) -> None:
                 processes = taskbell.start_worker(0, slots, millis), taskbell.start_server()
                 probe = Tasks(1, due, first=count + 1 + index * PROBES, groups=2 * MILLION)
                 work = f"Beside one group's {count:,} {times}, {handlers}"
-                _report_delays(trial, _insert_probes(taskbell, probe), work, results)
+                _report_delays(trial, count, _insert_probes(taskbell, probe), work, results)
                 for process in processes:
                     trial.stop(process)
                 trial.samples.take()
@@ -64,11 +64,12 @@ def waiters(setup: Setup, results: Results) -> None:
                 # All are inserted ahead, or the delay would include the server's poll.
                 due = seconds_from_now(4)
                 probes = Tasks(setup.scaled(PROBES), due + MILLI, PROBE_SPACING, first=count)
-                taskbell.insert_ahead(Tasks(count, due, mutex="account", options=options))
+                # The last trial's worker was killed while it held its mutex, so use another.
+                taskbell.insert_ahead(Tasks(count, due, mutex=trial.name, options=options))
                 taskbell.insert_ahead(probes)
                 times = {count + n: due + MILLI + n * PROBE_SPACING for n in range(probes.count)}
                 work = f"Beside {count:,} {kind} for one mutex, {handlers}"
-                _report_delays(trial, times, work, results)
+                _report_delays(trial, count, times, work, results)
 
 
 def groups(setup: Setup, results: Results) -> None:
@@ -159,9 +160,11 @@ def _insert_probes(taskbell: Taskbell, probe: Tasks) -> dict[int, int]:
     return inserted
 
 
-def _report_delays(trial: Trial, due: Mapping[int, int], work: str, results: Results) -> None:
-    """Waits for the probes, given the time from which each number could start. The backlog's
-    numbers must be below theirs.
+def _report_delays(
+    trial: Trial, backlog: int, due: Mapping[int, int], work: str, results: Results
+) -> None:
+    """Waits for the probes, given the time from which each number could start. The numbers below
+    `backlog` are the tasks that may delay them.
     """
     samples: list[Sample] = []
     sleep_until(max(due.values()) + SECOND)
@@ -173,18 +176,18 @@ def _report_delays(trial: Trial, due: Mapping[int, int], work: str, results: Res
     poll_until(PROBE_TIMEOUT_SECONDS, lambda: len(started()) >= len(due))
     probes = started()
     require_once(samples)
-    first_probe = min(due)
-    backlog = [sample for sample in samples if sample.id < first_probe]
+    last_due = max(due.values())
+    meanwhile = sum(sample.id < backlog and sample.started < last_due for sample in samples)
     if missing := len(due) - len(probes):
         result = f"{missing} had not started after {PROBE_TIMEOUT_SECONDS} s"
         results.add(work, result, "1 s", is_met=False)
         return
-    if max((sample.started for sample in backlog), default=0) < max(due.values()):
-        raise TrialError("the backlog stopped too early to delay the other tasks")
+    if meanwhile == backlog:
+        raise TrialError("the backlog finished too early to delay the other tasks")
     results.add(
         work,
         f"p50 {lateness(probes, 0.5):.0f} ms, at worst {lateness(probes, 1):.0f} ms; "
-        f"the backlog at {rate(backlog):,.0f} runs/s",
+        f"{meanwhile:,} of the backlog started meanwhile",
         "1 s",
         lateness(probes, 1) <= 1000,
     )
