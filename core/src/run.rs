@@ -300,11 +300,13 @@ impl Run {
         Self { state, wake_at, holder: None, ..self }
     }
 
-    /// The run, waiting in `state` in the order of its planned time.
+    /// The run, waiting for a limit or its turn. Waiters go by planned time. That of a rerun or a
+    /// backfill is long past, so it joins the end of the line instead.
     #[must_use]
-    pub fn waiting(self, state: RunState) -> Self {
-        let scheduled_at = self.scheduled_at;
-        self.moved(state, scheduled_at)
+    pub fn limited(self, now: Timestamp) -> Self {
+        let is_for_past = matches!(self.origin, Origin::Rerun | Origin::Backfill);
+        let position = if is_for_past { now } else { self.scheduled_at };
+        self.moved(RunState::Limited, position)
     }
 
     /// A new run in the same round, ready to start.

@@ -106,9 +106,10 @@ impl Attempts {
         slot: Option<Slot>,
     ) {
         let _renewal = self.renewer.start(claim.lease.clone(), claimed, None);
+        self.give_back_start(claim).await;
         let report = Report::new(claim.lease.clone(), ending);
         self.finisher.record(report, slot, Urgency::Now).await;
-        if claim.is_limited {
+        if claim.is_near_limit {
             self.waiters.wake_limited();
         }
     }
@@ -121,11 +122,14 @@ impl Attempts {
         lock: Option<ActiveLock>,
         slot: Option<Slot>,
     ) {
-        let is_limited = claim.is_limited;
+        let is_near_limit = claim.is_near_limit;
         let ordered =
             claim.work.placement.mutex.clone().filter(|_| claim.work.options.is_ordered());
         let renewal = self.renewer.start(claim.lease.clone(), confirmed, lock.clone());
         let executed = self.runner.execute(claim, &renewal.active, slot).await;
+        if executed.report.ending == Ending::NotStarted {
+            Box::pin(self.give_back_start(&executed.cx.0.claim)).await;
+        }
 
         let disposition = match &self.extension {
             Some(extension) => extension.disposition(renewal.active.lease.token),
@@ -141,7 +145,7 @@ impl Attempts {
             None => self.finish(executed, renewal).await,
             Some(lock) => Box::pin(self.finish_and_unlock(executed, renewal, lock)).await,
         };
-        if is_limited {
+        if is_near_limit {
             self.waiters.wake_limited();
         }
         if let Some(mutex) = ordered {

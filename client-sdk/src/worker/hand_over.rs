@@ -85,7 +85,7 @@ impl Attempts {
         let has_ended_cleanly = report.ending == Ending::Succeeded && in_doubt_until.is_none();
         // Near a limit, the next waiter would take the room from runs that have waited for it.
         cx.0.claim.has_mutex_waiters
-            && !cx.0.claim.is_limited
+            && !cx.0.claim.is_near_limit
             && has_ended_cleanly
             && report.split.is_none()
             && lock.validity.confirmed.elapsed() < MAX_HELD

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskbell_backends::store::{Claim, StartWindow};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::attempt::Attempts;
 use super::slots::Slot;
@@ -13,7 +13,15 @@ use super::slots::Slot;
 /// some.
 const MAX_WAIT_IN_SLOT: Duration = Duration::from_millis(5);
 
+/// Giving a start back may wait for another worker's claim, which may be frozen.
+const GIVE_BACK_TIMEOUT: Duration = Duration::from_secs(1);
+
 impl Attempts {
+    /// If this fails, the next run only starts one interval later.
+    pub(super) async fn give_back_start(&self, claim: &Claim) {
+        _ = timeout(GIVE_BACK_TIMEOUT, self.runner.store.runs().give_back_start(claim)).await;
+    }
+
     /// `claimed` is when the claim was sent. A prefetched run has no slot.
     pub(super) fn start_in_window(
         self: &Arc<Self>,

@@ -265,12 +265,11 @@ impl Situation {
     }
 
     fn failure(&self) -> Sentence {
-        let went_wrong = |entry: &Entry| {
-            entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled || entry.has_expired()
-        };
-        match self.history.iter().find(|entry| went_wrong(entry)).map(|entry| entry.outcome) {
+        match self.history.iter().find(|entry| entry.went_wrong()).map(|entry| entry.outcome) {
             Some(Outcome::Cancelled) => say!("It was cancelled, and will not run again."),
-            Some(_) => say!("It failed permanently: {error}", error = self.error_of(went_wrong)),
+            Some(_) => {
+                say!("It failed permanently: {error}", error = self.error_of(Entry::went_wrong))
+            }
             None => say!("It failed permanently."),
         }
     }

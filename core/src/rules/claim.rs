@@ -96,7 +96,7 @@ pub struct Granted {
     /// The worker's version, unless it is stable or has been promoted.
     pub canary: Option<Name>,
     /// A limit on runs at once is nearly reached, so its end may make room for another run.
-    pub is_limited: bool,
+    pub is_near_limit: bool,
     /// When it must start, if its type has a rate.
     pub start_at: Option<Timestamp>,
     /// Other runs are waiting for its mutex.
@@ -112,9 +112,9 @@ pub fn is_routed_to(worker: &Registration, run: &Run, controls: &Controls) -> bo
 
 /// Whether the run's lease may last a moment longer than its handler: it takes no place from other
 /// runs under a mutex or a limit, and loses nothing if its worker dies.
-pub fn may_wait_leased(run: &Run, is_limited: bool) -> bool {
+pub fn may_wait_leased(run: &Run, is_near_limit: bool) -> bool {
     let survives_worker = run.failover == Failover::Move && run.lost_leases == 0;
-    survives_worker && !is_limited && run.placement.mutex.is_none()
+    survives_worker && !is_near_limit && run.placement.mutex.is_none()
 }
 
 /// Whether a worker may claim the run before it has a slot for it, as far as is known without its
@@ -178,8 +178,8 @@ impl<'a> ClaimBatch<'a> {
             return wait(RunState::Delayed, time::after(now, SUSPECT_WAIT));
         }
         if work.options.is_ordered() && facts.behind_in_order.contains(&run.key.task_id) {
-            let run = Run { placement: work.placement, ..run.clone() };
-            return Ok(Decision::Wait(run.waiting(RunState::Ordered)));
+            let edited = Run { placement: work.placement, ..run.clone() };
+            return Ok(Decision::Wait(edited.moved(RunState::Ordered, run.scheduled_at)));
         }
         // Waiters are served in FIFO order within a priority, so a run may not pass an earlier one.
         // If the task's placement was edited, the run's position is out of date and is ignored.
@@ -190,26 +190,27 @@ impl<'a> ClaimBatch<'a> {
             return wait(RunState::Parked, run.scheduled_at);
         }
         let Placement { route: Route { task_type, .. }, group, .. } = &work.placement;
-        let (mut is_limited, mut start_at) = (false, None);
+        let limited = || Ok(Decision::Wait(run.clone().limited(now)));
+        let (mut is_near_limit, mut start_at) = (false, None);
         if let Some(limit) = self.snapshot.controls.limit(task_type) {
             let missing = || MissingFact::LimitUsage { task_type: task_type.clone(), limit };
             let Some(locked) = facts.limits.get(task_type).ok_or_else(missing)? else {
-                return wait(RunState::Limited, run.scheduled_at);
+                return limited();
             };
             let usage = self.granted.limit_usage.entry(task_type.clone());
             let usage = usage.or_insert_with(|| locked.usage.clone());
             let Ok(start) = usage.next_start(&limit, group, locked.earliest, CLAIM_AHEAD) else {
-                return wait(RunState::Limited, run.scheduled_at);
+                return limited();
             };
-            is_limited = usage.is_near(&limit, group);
-            if is_limited && !offered.has_slot {
+            is_near_limit = usage.is_near(&limit, group);
+            if is_near_limit && !offered.has_slot {
                 return Ok(Decision::NeedsSlot);
             }
             usage.add(&limit, group, locked.earliest);
             start_at = limit.has_rate().then_some(start);
         }
         let granted = self.grant(run.clone(), work, token, offered.via, start_at, facts);
-        Ok(Decision::Lease(Granted { is_limited, ..granted }))
+        Ok(Decision::Lease(Granted { is_near_limit, ..granted }))
     }
 
     /// How much of each type's limits is in use once this batch has committed.
@@ -254,7 +255,7 @@ impl<'a> ClaimBatch<'a> {
         let mutex = work.placement.mutex.as_ref();
         let has_mutex_waiters = mutex.is_some_and(|mutex| facts.first_parked.contains_key(mutex));
         let is_early = due_at > at.now;
-        Granted { run, work, canary, is_limited: false, start_at, has_mutex_waiters, is_early }
+        Granted { run, work, canary, is_near_limit: false, start_at, has_mutex_waiters, is_early }
     }
 }
 

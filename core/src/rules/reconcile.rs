@@ -1,6 +1,6 @@
 //! Updates an open round after edits to its task, changes of the controls, and the loss of workers.
 
-use jiff::Timestamp;
+use std::time::Duration;
 
 use super::edits::replanned;
 use super::fire_times::{FireTimes, Skip};
@@ -129,16 +129,23 @@ fn covers_latest_save(task: &TaskRow) -> bool {
 fn should_withdraw(run: &Run, task: &TaskRow, any_leased: bool, snapshot: &Snapshot) -> bool {
     let ended_manually = !run.origin.is_extra() && task.progress.has_ended();
     is_withdrawn(run, task, any_leased, snapshot.at)
-        || (!any_leased && (ended_manually || has_misfired(run, task, snapshot.at.now).is_some()))
+        || (!any_leased && (ended_manually || has_misfired(run, task, snapshot).is_some()))
 }
 
 /// The misfire policy also applies to a round that has opened but that no worker has claimed.
-fn has_misfired(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Skip> {
-    let is_untouched = run.state == RunState::Queued && run.attempt == 0 && run.step != Step::Shard;
+fn has_misfired(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> Option<Skip> {
+    let now = snapshot.at.now;
+    // Without a limit, a limited run waits only for its turn, which is a wait for a worker too.
+    let awaits_turn = run.state == RunState::Limited
+        && run.placement.mutex.is_none()
+        && snapshot.controls.limit(&run.placement.route.task_type).is_none();
+    let awaits_worker = run.state == RunState::Queued || awaits_turn;
+    let is_untouched = awaits_worker && run.attempt == 0 && run.step != Step::Shard;
     let round = task.progress.open.as_ref().filter(|_| is_untouched && task.is_recurring())?;
     let options = &task.options().ok().filter(|_| round.ended == 0 && !run.origin.is_extra())?;
     // Measure the time in the queue, so that a wait for a mutex or for jitter does not count.
-    if time::between(run.wake_at, now) <= options.misfire_threshold() {
+    let jitter = options.jitter.filter(|_| awaits_turn).map_or(Duration::ZERO, |max| max.0);
+    if time::between(run.wake_at, now) <= options.misfire_threshold() + jitter {
         return None;
     }
     let recurrence = &task.recurrence().ok()??;

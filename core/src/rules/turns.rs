@@ -107,6 +107,12 @@ impl Turns {
             None => self.push(Group { name: group.to_owned(), ..Group::default() }),
         };
         let known = self.by_position.get_mut(&position).expect("each position has a group");
+        // A run that has come back may have given back its start.
+        if source == Source::Runs
+            && known.sources[source as usize].first.front() != waiters.first.front()
+        {
+            known.not_before = None;
+        }
         known.sources[source as usize] = waiters;
         // A task that has been opened meanwhile waits as a run.
         let [runs, tasks] = &mut known.sources;

@@ -88,6 +88,11 @@ impl Entry {
             && !matches!(self.outcome, Outcome::Succeeded | Outcome::Skipped)
     }
 
+    /// Whether it can be the cause of a failed round.
+    pub fn went_wrong(&self) -> bool {
+        self.outcome.is_failure() || self.outcome == Outcome::Cancelled || self.has_expired()
+    }
+
     /// Whether its round failed because it did not start within `expires_after`.
     pub fn has_expired(&self) -> bool {
         self.outcome == Outcome::Skipped && self.error.is_some()

@@ -81,7 +81,7 @@ pub async fn run(Args { command, task_type, runs, connection, .. }: Args) -> Res
                 runs_per_group: args.runs_per_group.map(|value| value.0),
                 rate_per_group: args.rate_per_group.map(|value| value.0),
             };
-            set(client, &args.task_type, "limits set", change).await
+            set(client, &args.task_type, "limits changed", change).await
         }
         (None, Some(name), Some(runs)) => {
             set(client, &name, &format!("limited to {runs}"), LimitChange::only_runs(Some(runs)))

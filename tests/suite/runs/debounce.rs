@@ -51,6 +51,10 @@ async fn a_save_replaces_the_data_and_moves_the_time_up_to_the_bound(engine: Eng
     let [due, new_bound, status] = save(4, 3).await;
     assert!(due > second && due == new_bound && status == "0");
 
+    rig.sql("UPDATE Task SET debounceUntil = '2020-01-01 00:00:00.000'").await;
+    let [due, next_bound, _] = save(5, 1).await;
+    assert!(first < due && due < second && next_bound > new_bound, "a moved time ends the burst");
+
     let nameless = client.schedule_raw("job", (), Schedule::now()).debounce(HOUR, HOUR);
     for refused in [nameless, draft(&client, json!(5)).debounce(HOUR, BRIEF)] {
         assert!(matches!(refused.save().await, Err(Error::Invalid(it)) if it.column == "debounce"));

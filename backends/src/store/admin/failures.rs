@@ -43,11 +43,9 @@ pub(super) async fn still_failed(db: &mut Db<'_>) -> Result<Vec<Issue>> {
         let tasks = search.sample(db, MAX_EXAMPLES).await?;
         let Some(first) = tasks.first() else { continue };
         let entries = history::newest(db, first, MAX_ENTRIES).await?;
-        let went_wrong =
-            |entry: &&Entry| entry.outcome.is_failure() || entry.outcome == Outcome::Cancelled;
         let error = entries
             .iter()
-            .find(went_wrong)
+            .find(|entry| entry.went_wrong())
             .map_or("?", |entry| entry.error.as_deref().unwrap_or(entry.outcome.as_str()));
         let sample = Sample::new(tasks, search.count(db, MAX_SAMPLED).await?);
         issues.push(issue::still_failed(

@@ -69,7 +69,7 @@ pub struct Claim {
     pub request: Option<Request>,
     pub parents: Vec<Parent>,
     /// A limit on runs at once is nearly reached, so finishing it may make room for another run.
-    pub is_limited: bool,
+    pub is_near_limit: bool,
     /// Set if its type has a rate limit.
     pub start_window: Option<StartWindow>,
     /// Other runs were waiting for its mutex.
@@ -83,7 +83,7 @@ pub struct Claim {
 impl Claim {
     /// See [`may_wait_leased`].
     pub fn may_wait_leased(&self) -> bool {
-        may_wait_leased(&self.run, self.is_limited)
+        may_wait_leased(&self.run, self.is_near_limit)
     }
 }
 
@@ -237,7 +237,8 @@ async fn load_fact(
 }
 
 fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates) -> Claim {
-    let Granted { run, work, canary, is_limited, start_at, has_mutex_waiters, is_early } = granted;
+    let Granted { run, work, canary, is_near_limit, start_at, has_mutex_waiters, is_early } =
+        granted;
     Claim {
         start_window: start_at.and_then(|at| rates.window(&run.placement.route.task_type, at)),
         lease: Lease { run: run.key.clone(), token },
@@ -247,7 +248,7 @@ fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates
         checkpoint: None,
         request: None,
         parents: Vec::new(),
-        is_limited,
+        is_near_limit,
         has_mutex_waiters,
         early_task: task.filter(|_| is_early).cloned().map(Box::new),
         taken_over: None,

@@ -19,7 +19,7 @@ pub(crate) async fn requeue(
 ) -> Result<Committed> {
     let has_limit = |run: &Run| snapshot.controls.limit(&run.placement.route.task_type).is_some();
     let moved = |run: Run| match has_limit(&run) || takes_turns(&run) {
-        true => run.waiting(RunState::Limited),
+        true => run.limited(snapshot.at.now),
         false => run.moved(RunState::Queued, snapshot.at.now),
     };
     let changed_runs: Vec<_> = runs.into_iter().map(moved).collect();

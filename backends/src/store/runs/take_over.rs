@@ -123,7 +123,7 @@ impl RunStore {
                         checkpoint: None,
                         request: None,
                         parents: Vec::new(),
-                        is_limited: snapshot
+                        is_near_limit: snapshot
                             .controls
                             .limit(&run.placement.route.task_type)
                             .is_some(),

@@ -8,11 +8,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
-use taskbell_core::rules::limits::LimitUsage;
+use taskbell_core::rules::limits::{LimitUsage, interval};
 
 use super::distinct;
 use crate::db::Db;
 use crate::db::batch::{Column, Kind, Table};
+use crate::db::sql::Sql;
 use crate::db::value::cells;
 use crate::store::Result;
 
@@ -24,6 +25,11 @@ pub(crate) const TABLE: Table = Table {
 
 fn subject_of(group: &str) -> String {
     format!(":{group}")
+}
+
+/// Rounds up, so that the next start is not early.
+fn to_column(start: Timestamp) -> i64 {
+    start.as_microsecond() + 1
 }
 
 /// Adds the last starts of the type and of `groups` to `usage`, as far as `limit` has rates.
@@ -68,8 +74,7 @@ pub(crate) async fn save(
     });
     let (mut inserts, mut updates) = (Vec::new(), Vec::new());
     for (subject, stored, start) in of_type.into_iter().chain(of_groups) {
-        // Round up, so that the next start is not early.
-        let micros = start.as_microsecond() + 1 + delay.as_micros() as i64;
+        let micros = to_column(start + delay);
         match stored {
             None => inserts.push(cells![task_type, subject, micros]),
             Some(stored) if stored != start => updates.push(cells![task_type, subject, micros]),
@@ -80,13 +85,31 @@ pub(crate) async fn save(
     db.update_rows(&TABLE, updates).await.map(drop)
 }
 
+/// Makes an unused start available again, unless a later one has been given out.
+pub(crate) async fn give_back(
+    db: &mut Db<'_>,
+    task_type: &Name,
+    limit: &Limit,
+    group: &str,
+    start: Timestamp,
+) -> Result<()> {
+    for (subject, rate) in [(String::new(), limit.rate), (subject_of(group), limit.rate_per_group)]
+    {
+        let Some(rate) = rate else { continue };
+        let sql = Sql::new(
+            "UPDATE TaskRate SET lastStart = ? WHERE type = ? AND subject = ? AND lastStart = ?",
+        );
+        let sql = sql.bind(to_column(start - interval(rate))).bind(task_type).bind(subject);
+        db.write(sql.bind(to_column(start))).await?;
+    }
+    Ok(())
+}
+
 /// Moves the type's last starts back to `now`, after the clock was set back.
 #[cfg(feature = "scheduler")]
 pub(crate) async fn rewind(db: &mut Db<'_>, task_type: &Name, now: Timestamp) -> Result<()> {
     let too_late = taskbell_core::time::after(now, taskbell_core::rules::limits::MAX_AHEAD);
-    let sql = crate::db::sql::Sql::new(
-        "UPDATE TaskRate SET lastStart = ? WHERE type = ? AND lastStart > ?",
-    );
+    let sql = Sql::new("UPDATE TaskRate SET lastStart = ? WHERE type = ? AND lastStart > ?");
     let sql = sql.bind(now.as_microsecond()).bind(task_type).bind(too_late.as_microsecond());
     db.write(sql).await.map(drop)
 }

@@ -35,7 +35,7 @@ def upsert_clause(engine: str) -> str:
         start, inserted, least = "ON DUPLICATE KEY UPDATE", "VALUES({})".format, "LEAST"
     # A burst keeps the upper bound of its first save. Servers clear it when the round opens.
     bound = (
-        "CASE WHEN debounceUntil IS NULL OR status IN (3, 4, 5) "
+        "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil OR status IN (3, 4, 5) "
         f"THEN {inserted('debounceUntil')} ELSE debounceUntil END"
     )
     time = f"{least}({inserted('nextTriggerTime')}, {bound})"

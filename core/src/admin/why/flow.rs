@@ -16,7 +16,9 @@ impl Situation {
         );
         let remark = match earlier.progress.status {
             status::WAITING | status::RUNNING => None,
-            status::FAILED => Some(say!("That task has failed. Rerun it or delete it.")),
+            status::FAILED => Some(say!(
+                "That task has failed, expired or been cancelled. Rerun it or delete it."
+            )),
             status::PAUSED => Some(say!("That task is paused.")),
             _ => Some(say!("That task is invalid. Fix it or delete it.")),
         };

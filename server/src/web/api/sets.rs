@@ -43,7 +43,14 @@ async fn apply_tasks(
         let change = LimitChange::to(entry.into());
         (("limit", name.clone()), Operation::SetLimit { task_type: name.into(), change })
     });
-    let (names, controls): (Vec<_>, _) = calendars.chain(limits).unzip();
+    let (names, controls): (Vec<_>, Vec<_>) = calendars.chain(limits).unzip();
+    for ((kind, name), control) in names.iter().zip(&controls) {
+        if *kind == "limit"
+            && let Err(invalid) = control.check()
+        {
+            return Err(ApiError::invalid("limits", format!("{name:?}: {invalid}")));
+        }
+    }
     let set = TaskSet {
         name: body.set,
         tasks,

@@ -16,6 +16,8 @@ on_each_engine!(
     a_rate_spreads_the_starts_across_workers,
     a_group_waits_for_its_own_rate_until_that_changes,
     a_rate_goes_on_after_the_clock_was_set_back,
+    a_run_that_finds_its_mutex_taken_gives_its_start_back,
+    live_work_goes_before_reruns_that_were_asked_for_later,
 );
 
 async fn set_limit(api: &Api, limit: Value) {
@@ -111,4 +113,36 @@ async fn a_rate_goes_on_after_the_clock_was_set_back(engine: Engine) {
     ))
     .await;
     rig.run_barrier_task().await;
+}
+
+async fn a_run_that_finds_its_mutex_taken_gives_its_start_back(engine: Engine) {
+    let rig = Rig::new(engine).await.with_accounts();
+    let ((_server, api), _worker) = tokio::join!(rig.api(), rig.worker());
+    rig.add("holder", gate("go"), json!({"mutexId": "m"})).await;
+    rig.until_started("holder").await;
+    set_limit(&api, json!({"rate": "1/h", "rate_per_group": "1/h"})).await;
+    rig.add("waiter", json!({}), json!({"mutexId": "m"})).await;
+    rig.until("SELECT state FROM TaskRun WHERE taskId = 'waiter'", &["parked"]).await;
+    rig.open_gate("go");
+    rig.until_all_done().await;
+}
+
+async fn live_work_goes_before_reruns_that_were_asked_for_later(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = rig.server_and_worker().await;
+    let operator = rig.operator().await;
+    operator.set_limit("job", Some(1)).await.unwrap();
+    rig.add("failed", json!({"do": [{"give_up": "down"}]}), json!({})).await;
+    rig.until_task("failed", "4|1").await;
+    rig.add("holder", gate("go"), json!({})).await;
+    rig.until_started("holder").await;
+    let states = "SELECT state FROM TaskRun WHERE taskId <> 'holder'";
+    rig.add("live", json!({}), json!({})).await;
+    rig.until(states, &["limited"]).await;
+    operator.rerun("failed", 0).await.unwrap();
+    rig.until(states, &["limited"; 2]).await;
+    assert_eq!(
+        rig.sql("SELECT taskId FROM TaskRun WHERE state = 'limited' ORDER BY wakeAt").await,
+        ["live", "failed"]
+    );
 }

@@ -12,6 +12,7 @@ on_each_engine!(
     a_small_group_does_not_wait_for_a_large_one,
     groups_alternate_and_each_keeps_its_order,
     due_retries_take_turns_with_other_groups,
+    a_round_that_waits_for_its_turn_misfires,
     many_groups_all_run_once_beside_groups_with_nothing_due,
     a_task_opens_before_the_waiters_of_a_mutex_that_are_ahead_of_it,
 );
@@ -122,4 +123,16 @@ async fn a_task_opens_before_the_waiters_of_a_mutex_that_are_ahead_of_it(engine:
     let opened_earlier = "SELECT COUNT(*) <= 500 FROM Task WHERE firstSeenAt < \
                           (SELECT firstSeenAt FROM Task WHERE id = 'free')";
     assert_eq!(rig.sql(opened_earlier).await, ["1"]);
+}
+
+async fn a_round_that_waits_for_its_turn_misfires(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    let _processes = tokio::join!(rig.server(), rig.worker_with(ONE_SLOT));
+    rig.add("holder", gate("never"), json!({})).await;
+    rig.until_started("holder").await;
+    let options = json!({"misfire": "skip", "misfire_after": "3s"});
+    let columns = json!({"groupId": "g", "cronString": "@yearly", "nextTriggerTime": in_seconds(1), "options": options});
+    rig.add_many(ids("t", 10), json!({}), columns).await;
+    rig.until("SELECT COUNT(DISTINCT taskId) FROM TaskHistory WHERE outcome = 'skipped'", &["10"])
+        .await;
 }

@@ -9,9 +9,11 @@ use taskbell_core::control::limit::Limit;
 use taskbell_core::name::Name;
 use taskbell_core::rules::claim::{ClaimFacts, LockedLimit};
 use taskbell_core::rules::limits::{self, LimitUsage};
+use taskbell_core::task::Placement;
 
 use super::super::RunStore;
 use super::super::early::PreciseTime;
+use super::Claim;
 use crate::db::Db;
 use crate::store::Result;
 use crate::store::tables::{limit_usage, task_rate};
@@ -26,6 +28,9 @@ pub struct StartWindow {
     pub until: Instant,
     /// How long before `from` the worker should take the run's slot and mutex.
     pub lead: Duration,
+    /// The start as `TaskRate` has it, and the limit that it was given under.
+    stored: Timestamp,
+    limit: Limit,
 }
 
 /// This process's lead. See [`limits::next_lead`].
@@ -33,6 +38,18 @@ pub struct StartWindow {
 pub(crate) struct Lead(Mutex<Duration>);
 
 impl RunStore {
+    /// Gives back the start of a claimed run that will not use it. Otherwise a taken mutex or a
+    /// stall would cost a whole interval.
+    pub async fn give_back_start(&self, claim: &Claim) -> Result<()> {
+        let Some(StartWindow { stored, limit, .. }) = claim.start_window else { return Ok(()) };
+        let Placement { route, group, .. } = &claim.run.placement;
+        self.db
+            .with_connection(async |db| {
+                task_rate::give_back(db, &route.task_type, &limit, group, stored).await
+            })
+            .await
+    }
+
     /// Tells later claims how long this worker takes to get a run ready.
     pub fn note_ready(&self, window: StartWindow) {
         let (late, max_late) = (window.from.elapsed(), window.until - window.from);
@@ -48,6 +65,7 @@ pub(super) struct Rates {
 }
 
 struct LockedRate {
+    limit: Limit,
     clock: PreciseTime,
     /// How much the clock's reading may make the starts late, beyond what the rate allows for.
     delay: Duration,
@@ -78,7 +96,8 @@ impl Rates {
             let clock = PreciseTime::read(db).await?;
             let delay = sent.elapsed().saturating_sub(MAX_CLOCK_DELAY);
             earliest = clock.now + self.lead;
-            self.by_type.insert(task_type.clone(), LockedRate { clock, delay, max_late });
+            self.by_type
+                .insert(task_type.clone(), LockedRate { limit: *limit, clock, delay, max_late });
         }
         Ok(Some(LockedLimit { usage, earliest }))
     }
@@ -86,7 +105,13 @@ impl Rates {
     pub fn window(&self, task_type: &Name, start_at: Timestamp) -> Option<StartWindow> {
         let rate = self.by_type.get(task_type)?;
         let from = rate.clock.instant_of(start_at, limits::MAX_AHEAD);
-        Some(StartWindow { from, until: from + rate.max_late, lead: self.lead })
+        Some(StartWindow {
+            from,
+            until: from + rate.max_late,
+            lead: self.lead,
+            stored: start_at + rate.delay,
+            limit: rate.limit,
+        })
     }
 
     /// Stores the starts that the claim has added to those in `facts`.

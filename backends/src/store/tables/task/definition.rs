@@ -78,9 +78,11 @@ pub(crate) fn debounced_save(db: &Db<'_>, task: &TaskRow, until: CivilTime, at: 
     let new = |column| db.engine.inserted(column);
     let definition =
         listed(definition_columns(task), |(column, _)| format!("{column} = {}", new(column)));
+    // A time past the bound was set by an edit, which ends the burst.
     // This is the same before and after `debounceUntil` is assigned, so long as `status` is last.
     let bound = format!(
-        "CASE WHEN debounceUntil IS NULL OR status IN ({DONE}, {FAILED}, {INVALID}) THEN {} \
+        "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil \
+         OR status IN ({DONE}, {FAILED}, {INVALID}) THEN {} \
          ELSE debounceUntil END",
         new("debounceUntil")
     );

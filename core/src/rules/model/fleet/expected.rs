@@ -266,7 +266,7 @@ impl Expected<'_> {
         assert_eq!(granted.canary, is_canary.then(|| Name::fold(CANARY)));
         let has_type = |other: &&Run| other.placement.route.task_type.as_str() == self.task_type();
         let leased = self.leased().filter(has_type).count() as u32 + 1;
-        assert_eq!(granted.is_limited, self.limit().is_some_and(|limit| leased * 2 >= limit));
+        assert_eq!(granted.is_near_limit, self.limit().is_some_and(|limit| leased * 2 >= limit));
         assert_eq!(granted.has_mutex_waiters, self.parked_for_mutex().next().is_some());
         let cases = [
             ("before_step", has_before_step),

@@ -23,7 +23,8 @@ record Debounce(Duration quiet, Duration maxWait) {
 
   /** A burst keeps the upper bound of its first save. Servers clear it when the round opens. */
   private static final String BOUND =
-      "CASE WHEN debounceUntil IS NULL OR status IN (3, 4, 5) THEN %s ELSE debounceUntil END";
+      "CASE WHEN debounceUntil IS NULL OR nextTriggerTime > debounceUntil"
+          + " OR status IN (3, 4, 5) THEN %s ELSE debounceUntil END";
 
   /** MySQL assigns from left to right, so {@code status} must be last. */
   private static final String MOVE =

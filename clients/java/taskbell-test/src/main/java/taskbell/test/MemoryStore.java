@@ -30,7 +30,8 @@ final class MemoryStore implements TaskStore {
 
     /** No task runs here, so a burst of saves never ends. */
     Row debouncedBy(Row next) {
-      Instant bound = debounceUntil == null ? next.debounceUntil : debounceUntil;
+      boolean inBurst = debounceUntil != null && (dueAt == null || !dueAt.isAfter(debounceUntil));
+      Instant bound = inBurst ? debounceUntil : next.debounceUntil;
       Instant due = next.dueAt.isBefore(bound) ? next.dueAt : bound;
       return new Row(next.task, createdAt, next.schedule, due, bound, paused);
     }
