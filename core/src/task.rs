@@ -4,6 +4,7 @@ mod columns;
 pub mod debounce;
 pub mod definition;
 pub mod options;
+mod placement;
 mod plan;
 pub mod schedule;
 mod schedule_key;
@@ -22,12 +23,12 @@ use self::columns::{check_json, check_length, instant, json_text};
 pub use self::columns::{group, name};
 use self::debounce::Burst;
 use self::options::Options;
+pub use self::placement::Placement;
 pub use self::plan::SchedulePlan;
 pub use self::schedule_key::REJECTED;
 pub use self::timing::Timing;
 pub(crate) use self::timing::{fire_time_from, fire_times_digest, first_due, new_plan};
 use crate::name::Name;
-use crate::route::{QueueKey, Route};
 use crate::schedule::recurrence::Recurrence;
 use crate::time::zone;
 use crate::{limits, time, words};
@@ -157,22 +158,6 @@ impl Invalid {
     }
 }
 
-/// What decides where a task's runs queue: their route, mutex, priority and group.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placement {
-    pub route: Route,
-    pub mutex: Option<Name>,
-    pub priority: u8,
-    /// Its `groupId`. Tasks without one form the group `""`.
-    pub group: String,
-}
-
-impl Placement {
-    pub fn queue(&self) -> QueueKey {
-        (self.route.clone(), self.priority)
-    }
-}
-
 /// What a worker needs from a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Work {
@@ -273,18 +258,6 @@ impl TaskRow {
             true => Err(Invalid::new("task", "has ended; run it now, or give it a new time")),
             false => Ok(()),
         }
-    }
-
-    pub fn placement(&self) -> Result<Placement, Invalid> {
-        let task_type = name("type", Some(&self.task_type), limits::TYPE_CHARS)?;
-        let task_type = task_type.ok_or_else(|| Invalid::new("type", "is blank"))?;
-        let canary = name("canaryVersion", self.canary_version.as_deref(), limits::CANARY_CHARS)?;
-        Ok(Placement {
-            route: Route { task_type, canary, worker: None },
-            mutex: name("mutexId", self.mutex_id.as_deref(), limits::MUTEX_CHARS)?,
-            priority: self.clamped_priority(),
-            group: group(self.group_id.as_deref())?.to_owned(),
-        })
     }
 
     /// Validates and returns what a worker needs.

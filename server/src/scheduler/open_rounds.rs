@@ -2,22 +2,21 @@
 //!
 //! Due tasks are handled by queue: a route and a priority.
 
-use std::collections::{HashMap, HashSet};
+mod blocked;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_backends::backoff::Backoff;
-use taskbell_backends::log_limit::should_log;
 use taskbell_backends::store::{
     Dispatcher, DueQueue, DueWork, Findings, OpenCounts, QueueRoom, Store, StoreError,
 };
 use taskbell_core::duration::next_backoff;
-use taskbell_core::route::Route;
 use taskbell_core::rules::early::MAX_EARLY;
 use taskbell_core::time;
 use tokio::time::{Instant, sleep};
-use tracing::warn;
 
+use self::blocked::BlockedQueues;
 use super::app::App;
 
 /// How long before its time a round is opened: enough for a worker to have claimed it by then. It is
@@ -25,15 +24,7 @@ use super::app::App;
 const OPEN_EARLY: Duration = Duration::from_millis(15);
 const MIN_DELAY: Duration = Duration::from_millis(10);
 const MAX_STUCK_DELAY: Duration = Duration::from_millis(500);
-/// A queue whose first task stays due for this long is logged as blocked.
-const BLOCKED_AFTER: Duration = Duration::from_secs(5);
-/// How often the queues whose first task stays due are searched for rows that replaced others.
-const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_QUEUES_PER_SEARCH: usize = 16;
 const MUTEX_SEARCH_INTERVAL: Duration = Duration::from_millis(200);
-
-/// A queue's route, priority and first due time. It stays the same until the first task is opened.
-type HeadKey = (Route, u8, Option<Timestamp>);
 
 /// The result of one poll.
 enum Found {
@@ -47,11 +38,7 @@ enum Found {
 pub(super) struct Opener<'a> {
     app: &'a App,
     store: &'a Store,
-    /// The queues that could not be opened, and since when.
-    blocked: HashMap<HeadKey, Instant>,
-    /// The queues that were due at the last search for replaced rows.
-    due_at_last_search: HashSet<HeadKey>,
-    last_search: Instant,
+    blocked: BlockedQueues<'a>,
     /// The last due time whose rounds were opened early, as far as they could be.
     opened_early: Option<Timestamp>,
     room: QueueRoom,
@@ -65,9 +52,7 @@ impl<'a> Opener<'a> {
         Self {
             app,
             store,
-            blocked: HashMap::new(),
-            due_at_last_search: HashSet::new(),
-            last_search: Instant::now(),
+            blocked: BlockedQueues::new(app, store),
             opened_early: None,
             room: QueueRoom::default(),
             dispatcher: Dispatcher::default(),
@@ -203,7 +188,8 @@ impl<'a> Opener<'a> {
         let extras =
             self.store.runs().open_extras(due_work, |committed| _ = app.announce(committed)).await;
         let counts = self.open(&queues).await?;
-        self.reconcile_replaced(queues.iter().map(|(queue, _)| queue).chain(in_turns).collect())
+        self.blocked
+            .reconcile_replaced(queues.iter().map(|(queue, _)| queue).chain(in_turns).collect())
             .await?;
         if (woken? | extras?) || counts.changed_rows > 0 {
             return Ok(Found::Work);
@@ -214,7 +200,7 @@ impl<'a> Opener<'a> {
             if let Some(time) = self.store.runs().next_round_in(stuck, due_work.now).await? {
                 wake_at(time);
             }
-            self.log_blocked(&queues).await?;
+            self.blocked.log(&queues).await?;
         }
         Ok(Found::Stuck)
     }
@@ -257,51 +243,6 @@ impl<'a> Opener<'a> {
         Ok(())
     }
 
-    /// Reconciles the due tasks whose row replaced another. Such a task cannot be opened while the
-    /// old row has runs, and among many runs the regular scan for edits would be slow to find them.
-    async fn reconcile_replaced(&mut self, queues: Vec<&DueQueue>) -> Result<(), StoreError> {
-        if self.last_search.elapsed() < SEARCH_INTERVAL {
-            return Ok(());
-        }
-        let queues = || queues.iter().copied();
-        let heads = queues().map(head_of).collect();
-        let earlier = std::mem::replace(&mut self.due_at_last_search, heads);
-        self.last_search = Instant::now();
-        let still_due =
-            queues().filter(|queue| earlier.contains(&head_of(queue))).take(MAX_QUEUES_PER_SEARCH);
-        let still_due: Vec<_> = still_due.cloned().collect();
-        if still_due.is_empty() {
-            return Ok(());
-        }
-        self.app
-            .reconcile(self.store, &self.store.runs().tasks_blocked_by_old_runs(&still_due).await?)
-            .await
-    }
-
-    /// Logs the queues that stay blocked. Another server's batch also locks rows briefly, so a
-    /// queue counts as blocked only if its first task does not change.
-    async fn log_blocked(&mut self, queues: &[(DueQueue, usize)]) -> Result<(), StoreError> {
-        let controls = self.store.controls().load().await?;
-        let mut seen = std::mem::take(&mut self.blocked);
-        for (queue, _) in queues.iter().filter(|(queue, _)| !controls.holds(&queue.route.task_type))
-        {
-            let app = self.app.name.as_str();
-            let route = &queue.route;
-            let head = head_of(queue);
-            let since = seen.remove(&head).unwrap_or_else(Instant::now);
-            self.blocked.insert(head, since);
-            if since.elapsed() > BLOCKED_AFTER && should_log(&[app, "blocked", &route.key()]) {
-                warn!(
-                    app,
-                    "a due task of {route} cannot be opened: its row is locked, a trigger or \
-                     constraint refuses its update, or it has replaced one whose handler is still \
-                     running"
-                );
-            }
-        }
-        Ok(())
-    }
-
     /// Returns the queues in which something can be opened, each with its room.
     async fn with_room(
         &mut self,
@@ -326,8 +267,4 @@ impl<'a> Opener<'a> {
         });
         Ok(queues.filter(|(queue, room)| *room > 0 || !queue.timed).collect())
     }
-}
-
-fn head_of(queue: &DueQueue) -> HeadKey {
-    (queue.route.clone(), queue.priority, queue.since)
 }

@@ -140,7 +140,7 @@ async fn park_the_waiters(store: &Store) {
     let mut parked = 0;
     while parked < WAITERS {
         let opened = open(store, 1, WAITERS - parked).await.unwrap();
-        parked += opened.messages.len();
+        parked += opened.opened.len();
         let claims = claim(store, &opened).await.unwrap();
         drop(finish(store, &claims, Ending::Blocked).await.unwrap());
     }
@@ -244,21 +244,21 @@ async fn runs_are_looked_up_by_task_in_a_table_that_has_shrunk(
     drop(counter.assert_indexed("reconcile", store.runs().reconcile(&ids)).await);
 }
 
-/// Opens rounds as a server's poll does, for the due group of one priority.
+/// Opens rounds as a server's poll does, for the due queue of one priority.
 async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, StoreError> {
-    let group = store
+    let queue = store
         .runs()
         .due_work()
         .await?
         .due
         .into_iter()
-        .find(|group| group.priority == priority)
+        .find(|queue| queue.priority == priority)
         .unwrap();
     store
         .queues()
-        .room_in(vec![(group.route.clone(), priority)], &mut QueueRoom::default())
+        .room_in(vec![(queue.route.clone(), priority)], &mut QueueRoom::default())
         .await?;
-    Ok(store.runs().open_rounds(&[(group, room)]).await?.committed)
+    Ok(store.runs().open_rounds(&[(queue, room)]).await?.committed)
 }
 
 async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {

@@ -81,7 +81,7 @@ async fn a_task_needs_only_an_id_and_a_type(engine: Engine) {
     let mut cells: Vec<_> = row.split('|').collect();
     assert!(cells.remove(7).parse::<jiff::civil::DateTime>().is_ok(), "{row}");
     assert_eq!(cells[..14].join(" "), "a report NULL NULL NULL NULL 0 GMT NULL NULL NULL 0 2 NULL");
-    assert_eq!(cells.len(), if engine == Engine::MySql { 15 } else { 34 });
+    assert_eq!(cells.len(), if engine == Engine::MySql { 15 } else { 38 });
 }
 
 async fn a_task_is_in_the_lane_of_its_state(engine: Engine) {

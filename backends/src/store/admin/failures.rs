@@ -7,7 +7,6 @@ use taskbell_core::admin::issue::{self, Issue, MAX_COUNTED, MAX_EXAMPLES, MAX_SA
 use taskbell_core::admin::stats::{Failures, OTHER_TYPES, RecentOutcomes};
 use taskbell_core::limits::truncate;
 use taskbell_core::name::Name;
-use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::task::status::FAILED;
 
 use super::history;

@@ -5,6 +5,7 @@
 //! page at a time, and after each full page seeks past the queue that the page ended in.
 
 mod by_time;
+mod queue;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,9 +14,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use taskbell_core::route::{QueueKey, Route};
+use taskbell_core::route::Route;
 use taskbell_core::time::Moment;
 
+pub use self::queue::DueQueue;
+pub(crate) use self::queue::in_queue;
+use self::queue::in_queue_with;
 use super::RunStore;
 use crate::db::Db;
 use crate::db::row::Row;
@@ -31,53 +35,6 @@ use crate::store::{Result, StoreError};
 
 const PAGE_TASKS: usize = 64;
 const MAX_SHORT_SCAN_PAGES: usize = 2;
-
-/// Waiting tasks of one priority, type and canary version.
-#[derive(Clone, Debug)]
-pub struct DueQueue {
-    pub route: Route,
-    pub priority: u8,
-    /// False if the tasks' next fire times have yet to be computed, or to be checked after an edit.
-    pub timed: bool,
-    /// When the queue's first task is due.
-    pub since: Option<Timestamp>,
-    /// Whether opening the queue also opens the rounds that are due within `MAX_EARLY`.
-    pub opens_early: bool,
-    /// Whether its new runs wait for their turns, instead of being queued.
-    pub takes_turns: bool,
-    lane: u8,
-    task_type: String,
-    canary_version: Option<String>,
-}
-
-impl DueQueue {
-    pub fn key(&self) -> QueueKey {
-        (self.route.clone(), self.priority)
-    }
-
-    /// Whether its tasks have a time and no calendar, as nearly all of a backlog does.
-    pub(super) fn is_plain(&self) -> bool {
-        self.lane < CALENDAR_LANES
-    }
-
-    /// Returns a condition on `Task AS t` that matches its tasks, due or not. `lane_column` is `lane`
-    /// or `waitingLane`, for the index in use.
-    pub(super) fn condition(&self, db: &Db<'_>, lane_column: &str) -> String {
-        format!(
-            "t.{lane_column} = {} AND t.typeKey = {} AND t.canaryKey {} {}",
-            self.lane,
-            db.literal(&self.task_type),
-            db.engine.null_safe_equals(),
-            db.literal(&self.canary_version),
-        )
-    }
-
-    /// Binds the parameters of [`in_queue`], to match the tasks that are due at `at`.
-    pub(crate) fn bind(&self, sql: Sql, at: Moment) -> Sql {
-        let sql = sql.bind(self.lane).bind(&self.task_type).bind(&self.canary_version);
-        if self.timed { sql.bind(CivilTime::of(at)) } else { sql }
-    }
-}
 
 /// What a server has to do for an app, and when.
 #[derive(Debug)]
@@ -237,18 +194,6 @@ impl RunStore {
             })
             .await
     }
-}
-
-/// Returns a condition on `Task AS t` that matches the queue's due tasks. See [`DueQueue::bind`].
-pub(crate) fn in_queue(db: &Db<'_>, queue: &DueQueue) -> String {
-    in_queue_with(db, if queue.timed { "AND t.nextTriggerTime <= ?" } else { "" })
-}
-
-fn in_queue_with(db: &Db<'_>, time: &str) -> String {
-    format!(
-        "t.lane = ? AND t.typeKey = ? AND t.canaryKey {} ? {time}",
-        db.engine.null_safe_equals(),
-    )
 }
 
 /// Returns every queue, and the condition at which each page started. `fetched` has the pages that

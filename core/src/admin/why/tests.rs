@@ -146,7 +146,10 @@ fn cases() -> Vec<(Situation, Reason, &'static str)> {
     let cancel = |it: &mut Situation| it.task.progress.open.as_mut().unwrap().cancelled = true;
     let abort = Control::Verdict { version: Name::fold("v2"), verdict: Verdict::Aborted };
     let limit = |it: &mut Situation| it.reached_limit = Some(Reached::Runs(3));
-    let earlier = |it: &mut Situation| it.earlier_task = Some(task("paid", status::RUNNING));
+    let earlier = |it: &mut Situation| {
+it.task.mutex_id = Some("books".into());
+it.earlier_task = Some(task("paid", status::RUNNING));
+};
     vec![
         (running(), Running, "running on w1 for 1m 30s."),
         (running().but(pause), Running, "running on w1"),

@@ -55,7 +55,7 @@ fn retries_and_rounds_that_an_operator_asked_for_do_not_expire() {
 fn a_recurring_task_goes_on_without_counting_the_round() {
     for (cron, next) in [("0 * * * *", "13:00:00"), ("@delay 5m", "12:16:00")] {
         let mut table = Table::opened(cron, TEN_MINUTES);
-        table.runs[0].state = RunState::Limited;
+        table.runs[0].state = RunState::Parked;
         table.at.now = time("12:11:00");
         table.reconcile();
         assert_eq!((table.row(), table.runs.len()), ((status::WAITING, 0, Some(next)), 0));
