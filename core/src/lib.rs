@@ -16,7 +16,6 @@ pub mod name;
 pub mod operation;
 #[cfg(test)]
 mod property;
-#[cfg(feature = "admin")]
 pub mod rate;
 pub mod route;
 pub mod rules;

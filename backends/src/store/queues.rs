@@ -73,7 +73,7 @@ impl QueueStore {
     pub async fn wake_waiters(&self, mutexes: &[Name]) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let snapshot = snapshot::begin(db).await?;
+                let snapshot = snapshot::begin_with_limits(db).await?;
                 let mut runs = Vec::new();
                 for mutex in mutexes {
                     runs.extend(lock_first(db, RunState::Parked, mutex.as_str(), None, 1).await?);

@@ -39,7 +39,7 @@ impl QueueStore {
     pub async fn wake_due(&self, known: &mut QueueRoom) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let snapshot = snapshot::begin(db).await?;
+                let snapshot = snapshot::begin_with_limits(db).await?;
                 let runs = super::lock_first(
                     db,
                     RunState::Delayed,
@@ -106,7 +106,7 @@ impl QueueStore {
         }
         self.db
             .with_connection(async |db| {
-                let snapshot = snapshot::begin(db).await?;
+                let snapshot = snapshot::begin_with_limits(db).await?;
                 let mut runs = Vec::new();
                 let mut queue_count = 0;
                 while runs.len() < super::WAKE_BATCH

@@ -47,7 +47,7 @@ impl QueueStore {
     ) -> Result<Committed> {
         self.db
             .with_connection(async |db| {
-                let snapshot = snapshot::begin(db).await?;
+                let snapshot = snapshot::begin_with_limits(db).await?;
                 let until = if queue.since > snapshot.at.now { super::END_OF_TIME } else { until };
                 let line = queue.route.key();
                 let due = Some((queue.place(), until));

@@ -48,7 +48,7 @@ pub(super) async fn wake_ordered(db: &mut Db<'_>, mutexes: &[Name]) -> Result<Co
     if keys.is_empty() {
         return Ok(Committed::default());
     }
-    let snapshot = snapshot::begin(db).await?;
+    let snapshot = snapshot::begin_with_limits(db).await?;
     let runs = task_run::lock_in_state(db, keys.iter().collect(), RunState::Ordered).await?;
     requeue(db, runs.into_values().collect(), &snapshot, |_| false).await
 }

@@ -33,6 +33,21 @@ pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
+/// Like [`begin`], for a step that needs only the limits. Without any, it saves a statement.
+pub(crate) async fn begin_with_limits(db: &mut Db<'_>) -> Result<Snapshot> {
+    let (begin, now) = (db.engine.begin(), db.engine.select_now());
+    let sql = format!(
+        "{begin}; SELECT {now}, (SELECT TRUE FROM TaskControl WHERE kind = 'limit' LIMIT 1)"
+    );
+    let sent = Instant::now();
+    let mut row = db.script_row(sql).await?;
+    let now = db.clock.note(row.time()?, sent).time;
+    match row.flag()? {
+        true => read(db).await,
+        false => Ok(Snapshot::at(Moment { now, column_zone: db.column_zone })),
+    }
+}
+
 /// Reads the time and the controls, without beginning a transaction.
 pub(crate) async fn read(db: &mut Db<'_>) -> Result<Snapshot> {
     snapshot_after(db, "").await
