@@ -15,6 +15,7 @@ use super::ClaimLoop;
 use super::inbox::Candidate;
 use super::sweep::{SweepRequest, with_spares};
 use crate::worker::announce::DELIVERY_TIMEOUT;
+use crate::worker::rate::is_later;
 use crate::worker::slots::Slot;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -143,9 +144,9 @@ impl ClaimLoop<'_> {
         for claim in claimed.claims {
             match (slots.remove(&claim.run.key), claim.start_window) {
                 (Some(slot), _) if claim.early_task.is_some() => early.push((claim, slot)),
-                (slot, Some(window)) => attempts.start_in_window(claim, window, sent, slot),
-                (Some(slot), None) => attempts.start(claim, sent, slot),
-                (None, None) => prefetched.push(claim),
+                (_, Some(window)) if is_later(window) => attempts.start_later(claim, window, sent),
+                (Some(slot), _) => attempts.start(claim, sent, slot),
+                (None, _) => prefetched.push(claim),
             }
         }
         if !early.is_empty() {
