@@ -173,7 +173,7 @@ impl<'a> Opener<'a> {
         // Measure the room before the retries use it up, so that retries and new rounds cannot
         // starve each other.
         let (in_turns, due): (Vec<_>, Vec<_>) =
-            due_work.due.iter().partition(|it| self.dispatcher.fills(&it.key()));
+            due_work.due.iter().partition(|it| self.is_left_to_dispatcher(it));
         let queues = self.with_room(due).await?;
         // Errors from retries and extra rounds are returned later, so that the rest still runs.
         let woken = self.wake_retries(due_work, retry_due).await;
@@ -203,6 +203,11 @@ impl<'a> Opener<'a> {
             self.blocked.log(&queues).await?;
         }
         Ok(Found::Stuck)
+    }
+
+    /// The dispatcher keeps queues short, which would stall one that is falling back. See `with_room`.
+    fn is_left_to_dispatcher(&self, due: &DueQueue) -> bool {
+        self.dispatcher.fills(&due.key()) && !self.room.uncapped.contains(&due.route)
     }
 
     /// Queues deferred runs and due retries. Returns whether it queued any.

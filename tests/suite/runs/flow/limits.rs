@@ -7,7 +7,7 @@ use taskbell_tests::event_log::Entry;
 
 use super::gate;
 use crate::on_each_engine;
-use crate::services::Engine;
+use crate::services::{Engine, eventually};
 use crate::support::api::Api;
 use crate::support::rig::{Rig, ids, in_seconds, max_concurrent};
 
@@ -48,6 +48,8 @@ async fn a_group_at_its_limit_leaves_the_rest_to_others(engine: Engine) {
     }
     rig.add_many(ids("c", 5), gate("go"), json!({"groupId": "c"})).await;
     rig.until(running, &["a|2", "b|2", "c|1", "n|2"]).await;
+    eventually("seven handlers have started", async || (rig.all_starts().len() == 7).then_some(()))
+        .await;
 
     rig.sql("DELETE FROM Task WHERE id LIKE 'a%' AND openRound IS NULL").await;
     rig.open_gate("go");

@@ -136,3 +136,12 @@ async fn a_round_that_waits_for_its_turn_misfires(engine: Engine) {
     rig.until("SELECT COUNT(DISTINCT taskId) FROM TaskHistory WHERE outcome = 'skipped'", &["10"])
         .await;
 }
+
+#[tokio::test]
+async fn a_groups_backlog_waits_for_a_canarys_fallback_only_once() {
+    let mut rig = Rig::mysql().await;
+    rig.top_settings = "canary_fallback = '3s'".into();
+    let _processes = rig.server_and_worker().await;
+    rig.add_many(ids("t", 700), json!({}), json!({"groupId": "g", "canaryVersion": "v2"})).await;
+    rig.until("SELECT COUNT(*) FROM Task WHERE status = 3", &["700"]).await;
+}
