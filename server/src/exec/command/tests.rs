@@ -164,9 +164,10 @@ async fn a_daemon_that_holds_the_pipe_lives_on_and_does_not_hang_the_run() {
     assert_eq!((report.verdict, report.output.as_str()), (Verdict::Done, "bye\n"));
 }
 
-/// A shell command that holds this many MiB until it is killed.
+/// A shell command that holds this many MiB until it is killed. If `sleep` is killed first, `tail`
+/// writes them out, so its output is discarded.
 fn holder(mebibytes: u32) -> String {
-    format!("(head -c {mebibytes}M /dev/zero; sleep 300) | tail -c {mebibytes}M")
+    format!("(head -c {mebibytes}M /dev/zero; sleep 300) | tail -c {mebibytes}M >/dev/null")
 }
 
 #[cfg(target_os = "linux")]
