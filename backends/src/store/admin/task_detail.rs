@@ -27,6 +27,7 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::{chains, snapshot, task, task_control, task_round, task_run};
 
 const MAX_RUNS: usize = 100;
+const MAX_READS: usize = 3;
 const MAX_ENTRIES: usize = 100;
 const MAX_PERIODS: usize = 100;
 
@@ -58,7 +59,20 @@ impl AdminStore {
         self.db.with_connection(async |db| task::get(db, id, Locking::None).await).await
     }
 
+    /// Its parts are read one after another. If a round opens or ends in between, they could show
+    /// neither a request nor its run, so they are read again.
     pub async fn task_detail(&self, id: &str) -> Result<TaskDetail> {
+        let round_of = |task: &TaskRow| (task.progress.round, task.progress.open.is_some());
+        for _ in 1..MAX_READS {
+            let detail = self.read_task_detail(id).await?;
+            if round_of(&self.task(id).await?) == round_of(&detail.situation.task) {
+                return Ok(detail);
+            }
+        }
+        self.read_task_detail(id).await
+    }
+
+    async fn read_task_detail(&self, id: &str) -> Result<TaskDetail> {
         self.db
             .with_connection(async |db| {
                 let task = task::get(db, id, Locking::None).await?;

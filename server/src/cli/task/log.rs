@@ -72,11 +72,14 @@ pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
 }
 
 async fn wait_for_start(client: &ApiClient, id: &str) -> Result<()> {
-    use Reason::{Limited, Mutex, NoWorker, Overdue, SlotsBusy, Starting};
+    use Reason::{Limited, Mutex, NoWorker, Ordered, Overdue, SlotsBusy, Starting};
     let mut noted = None;
     loop {
         let why: WhyView = client.read(&task_path(id, "/why")).await?;
-        if !matches!(why.reason, Starting | SlotsBusy | Limited | Mutex | NoWorker | Overdue) {
+        if !matches!(
+            why.reason,
+            Starting | SlotsBusy | Limited | Ordered | Mutex | NoWorker | Overdue
+        ) {
             return Ok(());
         }
         if noted.replace(why.reason) != Some(why.reason) {
