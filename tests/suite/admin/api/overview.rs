@@ -67,6 +67,7 @@ async fn a_failing_type_is_named_while_it_is_retried(engine: Engine) {
 
     api.put("limits/job", json!({"runs": 1})).await.expect(204);
     rig.add_many(ids("b", 5), json!({"do": [{"gate": "never"}]}), json!({})).await;
+    rig.until("SELECT COUNT(*) FROM TaskRun WHERE state = 'leased'", &["1"]).await;
     eventually("runs behind a limit are backlog", async || {
         (api.read("overview").await["blocked"] == 4).then_some(())
     })
