@@ -9,6 +9,7 @@ use self::canary::{Rollout, Verdict};
 use self::limit::Limit;
 use crate::name::Name;
 use crate::route::Route;
+use crate::run::Run;
 use crate::worker::{Registration, WorkerRecord, WorkerState};
 
 /// A row of `TaskControl`. Where a type is optional, none means the whole app.
@@ -82,6 +83,11 @@ impl Controls {
             Control::Limit { task_type, limit } if task_type == limited => Some(*limit),
             _ => None,
         })
+    }
+
+    /// Whether the run's type has any limit.
+    pub fn has_limit_for(&self, run: &Run) -> bool {
+        self.limit(&run.placement.route.task_type).is_some()
     }
 
     pub fn verdict(&self, judged: &Name) -> Option<Verdict> {

@@ -92,24 +92,19 @@ impl Db<'_> {
 
     /// Runs a SELECT whose only parameter is the batch.
     pub async fn select_batch(&mut self, sql: String, rows: Batch) -> Result<Vec<Row>> {
-        let mut found = Vec::new();
-        for chunk in rows.0 {
-            found.extend(self.select(Sql::new(&sql).bind(chunk)).await?);
-        }
-        Ok(found)
+        self.select_batch_with(sql, rows, |sql| sql).await
     }
 
-    /// Runs a SELECT whose parameters are the batch and then `value`.
-    #[cfg(feature = "scheduler")]
+    /// Runs a SELECT whose first parameter is the batch. `bind_rest` binds the others.
     pub async fn select_batch_with(
         &mut self,
         sql: String,
         rows: Batch,
-        value: impl super::value::Encode + Clone,
+        bind_rest: impl Fn(Sql) -> Sql,
     ) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         for chunk in rows.0 {
-            found.extend(self.select(Sql::new(&sql).bind(chunk).bind(&value)).await?);
+            found.extend(self.select(bind_rest(Sql::new(&sql).bind(chunk))).await?);
         }
         Ok(found)
     }

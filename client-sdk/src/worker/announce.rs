@@ -65,7 +65,7 @@ impl Announcer {
     pub async fn wake_servers_loop(&self) {
         loop {
             let pause = self.commits.take().await;
-            self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
+            self.announce(Committed::wake_up());
             sleep(pause).await;
         }
     }

@@ -110,7 +110,7 @@ struct ClaimLoop<'a> {
     /// No claim or sweep starts before this time. See `SETTLE_DELAY`.
     settled: Instant,
     last_claim: Instant,
-    /// Its messages were stale, and more such may be ahead of those that count.
+    /// The last claim got no run. More stale messages may follow, so the next claim is not delayed.
     last_claim_was_empty: bool,
     next_hold_check: Instant,
 }

@@ -43,8 +43,7 @@ impl WaiterWaker {
             self.requested.notified().await;
             let Pending { limited, ordered } = std::mem::take(&mut *self.pending.lock().unwrap());
             if limited {
-                announcer
-                    .announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
+                announcer.announce(Committed::wake_up());
             }
             if !ordered.is_empty()
                 && let Ok(committed) = runs.wake_ordered(&ordered).await

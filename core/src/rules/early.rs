@@ -39,7 +39,7 @@ pub fn open_early(
     let can_start = run.state == RunState::Queued
         && run.scheduled_at == due
         && run.placement.mutex.is_none()
-        && snapshot.controls.limit(&run.placement.route.task_type).is_none();
+        && !snapshot.controls.has_limit_for(&run);
     // Without failover, a worker that died while it waited would fail the run.
     if only_opens && can_start && run.failover == Failover::Move && !task.requested {
         changes.tasks.append(&mut opened.tasks);

@@ -138,7 +138,7 @@ fn has_misfired(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> Option<Skip> 
     // Without a limit, a limited run waits only for its turn, which is a wait for a worker too.
     let awaits_turn = run.state == RunState::Limited
         && run.placement.mutex.is_none()
-        && snapshot.controls.limit(&run.placement.route.task_type).is_none();
+        && !snapshot.controls.has_limit_for(run);
     let awaits_worker = run.state == RunState::Queued || awaits_turn;
     let is_untouched = awaits_worker && run.attempt == 0 && run.step != Step::Shard;
     let round = task.progress.open.as_ref().filter(|_| is_untouched && task.is_recurring())?;

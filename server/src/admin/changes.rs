@@ -2,7 +2,6 @@
 //! in one transaction.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use taskbell_backends::store::Committed;
 use taskbell_backends::store::admin::{Applied, Defined, Expect, TaskSet};
@@ -121,7 +120,7 @@ impl AppHandle {
 
     /// Notifies the servers that a task may be due now.
     fn wake_up(&self) {
-        self.announce(Committed { due_in: Some(Duration::ZERO), ..Committed::default() });
+        self.announce(Committed::wake_up());
     }
 
     pub(super) fn announce(&self, committed: Committed) {

@@ -32,6 +32,11 @@ pub struct Committed {
 }
 
 impl Committed {
+    /// Announcing this only wakes the servers.
+    pub fn wake_up() -> Self {
+        Self { due_in: Some(Duration::ZERO), ..Self::default() }
+    }
+
     pub(crate) fn was_refused(&self, task_id: &str) -> bool {
         self.refused.iter().any(|(id, _)| id == task_id)
     }

@@ -24,7 +24,7 @@ use super::due::{DueQueue, DueWork};
 use super::open::batch::Findings;
 use crate::store::Result;
 
-/// A queue is handed back to the plain opening once it has been empty for this long.
+/// The dispatcher forgets a queue once it has been empty for this long.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// Due tasks are a backlog, which may hide another group's tasks, once they have been due this long.
 const BACKLOG_AFTER: Duration = Duration::from_millis(200);
@@ -128,7 +128,8 @@ impl Dispatcher {
         }
     }
 
-    /// Returns the due tasks of other queues that have been a backlog since the last call that did.
+    /// Returns the queues that it does not fill, and that also had due tasks at the last search.
+    /// It searches at most once in `BACKLOG_AFTER`.
     fn backlogs<'a>(&mut self, due: &'a [DueQueue]) -> Vec<&'a DueQueue> {
         if self.last_search.as_ref().is_some_and(|(at, _)| at.elapsed() < BACKLOG_AFTER) {
             return Vec::new();

@@ -17,8 +17,7 @@ pub(crate) async fn requeue(
     snapshot: &Snapshot,
     takes_turns: impl Fn(&Run) -> bool,
 ) -> Result<Committed> {
-    let has_limit = |run: &Run| snapshot.controls.limit(&run.placement.route.task_type).is_some();
-    let moved = |run: Run| match has_limit(&run) || takes_turns(&run) {
+    let moved = |run: Run| match snapshot.controls.has_limit_for(&run) || takes_turns(&run) {
         true => run.limited(snapshot.at.now),
         false => run.moved(RunState::Queued, snapshot.at.now),
     };

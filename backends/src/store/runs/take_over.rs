@@ -123,10 +123,7 @@ impl RunStore {
                         checkpoint: None,
                         request: None,
                         parents: Vec::new(),
-                        is_near_limit: snapshot
-                            .controls
-                            .limit(&run.placement.route.task_type)
-                            .is_some(),
+                        is_near_limit: snapshot.controls.has_limit_for(&run),
                         start_window: None,
                         has_mutex_waiters: false,
                         early_task: None,

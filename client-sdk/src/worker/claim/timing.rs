@@ -42,10 +42,10 @@ impl ClaimLoop<'_> {
         if self.prefetch_room() > 0 {
             return Some(self.settled);
         }
-        if self.can_fill_slot() && self.last_claim_was_empty {
-            return Some(self.settled);
-        }
         if self.can_fill_slot() {
+            if self.last_claim_was_empty {
+                return Some(self.settled);
+            }
             let usage = self.slots.usage();
             let interval = claim_interval(usage.free(), usage.slots());
             return Some(self.settled.max(self.last_claim + interval));

@@ -39,7 +39,7 @@ impl Findings {
 pub(crate) enum Opening<'a> {
     /// They are due, whether or not it is their turn.
     Due(&'a DueQueue),
-    /// Their turn has come, among these due tasks if that is known.
+    /// They were chosen one by one, so they need not wait for a turn. The queue is given if known.
     InTurn(Option<&'a DueQueue>),
     /// They only get their times, and no round.
     TimesOnly,
@@ -77,10 +77,10 @@ impl OpenBatch {
         };
         let behind = order::behind(db, self.with_mutex.iter().collect()).await?;
         let runs = &mut self.changes.new_runs[self.handled..];
-        let has_limit =
-            |run: &Run| snapshot.controls.limit(&run.placement.route.task_type).is_some();
-        let waits_for_turn =
-            |run: &Run| !is_in_turn && due.is_some_and(|due| due.takes_turns || has_limit(run));
+        let waits_for_turn = |run: &Run| {
+            !is_in_turn
+                && due.is_some_and(|due| due.takes_turns || snapshot.controls.has_limit_for(run))
+        };
         let crowded = new_runs::set_waiting(runs, &behind, waits_for_turn);
         if let Some(due) = due {
             if runs.iter().any(|run| !run.placement.group.is_empty()) {

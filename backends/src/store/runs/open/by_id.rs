@@ -83,7 +83,8 @@ impl OpenBatch {
         let mut tasks = HashMap::new();
         if !ids.is_empty() {
             let keys = keys_to_lock(ids.iter().map(|id| cells![id]));
-            for mut row in db.select_batch_with(sql, keys, CivilTime::of(snapshot.at)).await? {
+            let now = CivilTime::of(snapshot.at);
+            for mut row in db.select_batch_with(sql, keys, |sql| sql.bind(&now)).await? {
                 tasks.extend(row.task()?.map(|task| (task.id.clone(), task)));
             }
         }
