@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use taskbell_core::name::Name;
-use taskbell_core::run::Step;
+use taskbell_core::run::Phase;
 use taskbell_core::run::retry::{Defaults, Ladder};
 use taskbell_core::task::options::Backoff;
 
@@ -113,18 +113,18 @@ pub(crate) struct Hooks {
 }
 
 impl Handler {
-    pub fn has_steps(&self) -> bool {
+    pub fn has_round_handlers(&self) -> bool {
         self.before_round.is_some() || self.after_round.is_some()
     }
 
     /// None of the user's code runs until this is polled.
     pub async fn run(self, hooks: Arc<Hooks>, cx: Context) -> Outcome {
-        // The steps are boxed to keep the future of an ordinary run small.
+        // The phases are boxed to keep the future of an ordinary run small.
         let running = async {
-            match cx.0.claim.run.step {
-                Step::Before => round::begin(&self, &hooks, &cx).boxed().await,
-                Step::After => round::end(&self, &cx).boxed().await,
-                Step::Whole | Step::Shard => {
+            match cx.0.claim.run.phase {
+                Phase::Before => round::begin(&self, &hooks, &cx).boxed().await,
+                Phase::After => round::end(&self, &cx).boxed().await,
+                Phase::Whole | Phase::Shard => {
                     for listener in &hooks.before_run {
                         listener(cx.clone()).await;
                     }

@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::{Origin, Run, Step, Via};
+use taskbell_core::run::{Origin, Phase, Run, Via};
 use taskbell_core::time;
 use taskbell_core::word::Word;
 
@@ -121,8 +121,8 @@ impl Families {
         let Some(holder) = &run.holder else { return };
         let labels = |more| labels(app, run.placement.route.task_type.as_str(), more);
         self.claims.get_or_create(&labels(Some(("via", holder.via.as_str())))).inc();
-        // A retry, a backfill and the step after a round are late by design.
-        let is_shard = matches!(run.step, Step::Whole | Step::Shard);
+        // A retry, a backfill and the after-round handler are late by design.
+        let is_shard = matches!(run.phase, Phase::Whole | Phase::Shard);
         if is_shard && run.attempt == 1 && run.origin == Origin::Schedule {
             let late = time::between(run.scheduled_at, holder.started_at);
             self.lateness.get_or_create(&labels(None)).observe(late.as_secs_f64());

@@ -42,7 +42,7 @@ pub struct Attempt {
     pub task: String,
     /// The round's number, from 0.
     pub round: u32,
-    /// The shard's index, from 0. `None` for a step before or after the round.
+    /// The shard's index, from 0. `None` for a before-round or after-round handler.
     pub shard: Option<u32>,
     /// The attempt's number, from 1.
     pub attempt: u32,
@@ -172,7 +172,8 @@ impl Simulation {
         let groups: Vec<_> = due_work.due.into_iter().map(|group| (group, usize::MAX)).collect();
         let counts = store.runs().open_queues(&groups, announce).await?;
         let queued = AtomicBool::new(false);
-        let note_queued = |step: Committed| _ = queued.fetch_or(!step.messages.is_empty(), Relaxed);
+        let note_queued =
+            |stage: Committed| _ = queued.fetch_or(!stage.messages.is_empty(), Relaxed);
         let due_work = store.runs().due_work().await?;
         store.runs().dispatch(&mut Dispatcher::default(), &due_work, note_queued).await?;
         let worked = opened_extras || counts.changed_rows > 0 || queued.into_inner();
@@ -187,14 +188,15 @@ impl Simulation {
             }
         }
         store.controls().judge_rollouts().await?;
-        let steps = [
+        let stages = [
             store.runs().reconcile(&edited).await?,
             store.queues().wake_delayed().await?,
             store.runs().wake_ordered(&store.queues().mutexes_with_order().await?).await?,
             store.queues().wake_waiters(&store.queues().unheld_mutexes().await?).await?,
         ];
-        let did_something = |step: &Committed| !step.messages.is_empty() || step.due_in.is_some();
-        Ok(worked || steps.iter().any(did_something))
+        let did_something =
+            |stage: &Committed| !stage.messages.is_empty() || stage.due_in.is_some();
+        Ok(worked || stages.iter().any(did_something))
     }
 
     async fn pause(&mut self) -> Result<(), Error> {
@@ -209,7 +211,7 @@ impl Attempt {
         Self {
             task: entry.task_id,
             round: entry.round,
-            shard: entry.step.is_none().then_some(entry.shard),
+            shard: entry.phase.is_none().then_some(entry.shard),
             attempt: entry.attempt,
             ended: entry.outcome,
             message: entry.error.or(entry.note),

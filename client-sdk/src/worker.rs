@@ -1,6 +1,6 @@
 //! The worker, which claims runs and calls their handlers.
 //!
-//! A run goes through these steps, and `attempt` takes it from the second to the last:
+//! A run goes through these stages, and `attempt` takes it from the second to the last:
 //!
 //! 1. `claim` finds it through the broker or the database, and leases it if a slot is free.
 //!    `early` waits until it is due, and `prefetch` until a slot is free, if either is needed.

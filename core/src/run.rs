@@ -49,20 +49,20 @@ words! {
 }
 
 words! {
-    /// Which part of its round a run is: a shard, or the user's step before or after the shards. A
+    /// Which part of its round a run is: a shard, or what runs before or after the shards. A
     /// round opens as one run, and a worker splits it if necessary.
-    pub enum Step {
-        /// The only shard, unless its worker has steps before or after the round.
+    pub enum Phase {
+        /// The only shard, unless its worker has before-round or after-round handlers.
         Whole = "whole",
-        /// Runs the step before the round, if there is one, and splits the round into shards.
+        /// Runs the before-round handler, if there is one, and splits the round into shards.
         Before = "before",
         Shard = "shard",
         After = "after",
     }
 }
 
-impl Step {
-    /// Whether this is a shard, rather than the step before or after the round.
+impl Phase {
+    /// Whether this is a shard, rather than the before-round or after-round handler.
     pub fn is_shard(self) -> bool {
         matches!(self, Self::Whole | Self::Shard)
     }
@@ -176,7 +176,7 @@ pub struct Renewal {
 /// The mark with which a handler's own transaction has completed its run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Completion {
-    /// The attempt that wrote it. Only the step before a round can have a later attempt, which
+    /// The attempt that wrote it. Only the before-round handler can have a later attempt, which
     /// skips the handler and splits the round.
     pub attempt: u32,
     pub result: Option<String>,
@@ -191,8 +191,8 @@ pub struct Run {
     pub scheduled_at: Timestamp,
     pub placement: Placement,
     pub origin: Origin,
-    pub step: Step,
-    /// The round has a step that runs after its last shard.
+    pub phase: Phase,
+    /// The round has a handler that runs after its last shard.
     pub has_after: bool,
     /// Its round was requested while its task was paused, so the pause does not hold it.
     pub ignores_pause: bool,
@@ -244,10 +244,10 @@ impl Run {
         }
     }
 
-    /// How many runs it counts as in its queue. The step before a round counts as all of its
+    /// How many runs it counts as in its queue. The before-round handler counts as all of its
     /// shards.
     pub fn weight(&self) -> u32 {
-        if self.step == Step::Before { self.shards } else { 1 }
+        if self.phase == Phase::Before { self.shards } else { 1 }
     }
 
     #[cfg(test)]
@@ -310,10 +310,10 @@ impl Run {
     }
 
     /// A new run in the same round, ready to start.
-    pub(crate) fn sibling(&self, step: Step, shard: u32, now: Timestamp) -> Self {
+    pub(crate) fn sibling(&self, phase: Phase, shard: u32, now: Timestamp) -> Self {
         Self {
             key: RunKey { task_id: self.key.task_id.clone(), shard },
-            step,
+            phase,
             assignee: None,
             has_checkpoint: false,
             attempt: 0,

@@ -1,6 +1,6 @@
-//! The life of a run, with a file for each step.
+//! The life of a run, with a file for each stage.
 //!
-//! | Step        | Who      | What it does                                                   |
+//! | Stage        | Who      | What it does                                                   |
 //! |-------------|----------|----------------------------------------------------------------|
 //! | `due`       | server   | Finds the queues of tasks whose time has come.                 |
 //! | `open`      | server   | Opens a round for each due task, and queues its runs.          |
@@ -12,7 +12,7 @@
 //! | `expire`    | server   | Ends the leases that nobody renews.                            |
 //! | `reconcile` | server   | Makes open rounds follow edits to their tasks.                 |
 //!
-//! A step that changes a task begins a transaction, locks its rows, gets the `Changes` from a pure
+//! A stage that changes a task begins a transaction, locks its rows, gets the `Changes` from a pure
 //! rule in `taskbell_core::rules`, writes them with `changes`, and commits. It returns a
 //! `committed::Committed`, which the caller announces to the broker.
 //!
@@ -20,7 +20,7 @@
 //! `early` checks a run that was claimed before it was due, and `hand_over` passes a mutex on.
 //! `order` wakes the next ordered task, and `requeue` ends a run's wait.
 //! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
-//! `quarantine`, and `retrier` repeats its steps on a separate connection.
+//! `quarantine`, and `retrier` repeats its stages on a separate connection.
 
 mod changes;
 pub(crate) mod claim;

@@ -25,7 +25,7 @@ use taskbell_core::admin::bulk::BulkState;
 use taskbell_core::chain::{Pending, RoundOutcome};
 use taskbell_core::rules::LinkState;
 use taskbell_core::run::history::Outcome;
-use taskbell_core::run::{Failover, Origin, RunState, Step, Via};
+use taskbell_core::run::{Failover, Origin, Phase, RunState, Via};
 
 use crate::db::batch::{Column, Kind};
 
@@ -39,7 +39,7 @@ crate::db::row::word_columns!(
     Pending,
     RoundOutcome,
     RunState,
-    Step,
+    Phase,
     Via
 );
 

@@ -196,7 +196,7 @@ impl Context {
         self.0.output.set_output(text.as_ref());
     }
 
-    /// Sets the result that the step after the round receives, if this attempt succeeds. The limit
+    /// Sets the result that the after-round handler receives, if this attempt succeeds. The limit
     /// is 16 KiB.
     pub fn set_result(&self, result: impl Serialize) -> Outcome {
         *self.0.result.lock().unwrap() = Some(json_within("result", result, RESULT_BYTES)?);

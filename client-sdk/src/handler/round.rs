@@ -49,12 +49,12 @@ impl ShardResult {
     }
 }
 
-/// Runs the step before the round, and then decides its shards.
+/// Runs the before-round handler, and then decides its shards.
 pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Outcome {
     let claim = &cx.0.claim;
-    let step = handler.before_round.as_ref().filter(|_| !claim.run.was_completed_earlier());
-    if let Some(step) = step {
-        step(cx.clone()).await?;
+    let call = handler.before_round.as_ref().filter(|_| !claim.run.was_completed_earlier());
+    if let Some(call) = call {
+        call(cx.clone()).await?;
     }
     let mut request = claim.request.clone();
     if !claim.run.origin.is_extra() && claim.run.round > 0 && !claim.work.recurring {
@@ -65,7 +65,7 @@ pub(crate) async fn begin(handler: &Handler, hooks: &Hooks, cx: &Context) -> Out
     let done = request.map(|request| request.succeeded).unwrap_or_default();
     let _ = cx.0.split.set(Split {
         parts: Part::all(assignees(hooks, cx).await?, &claim.work.options, &done),
-        had_before: step.is_some(),
+        had_before: call.is_some(),
         has_after: handler.after_round.is_some(),
     });
     Ok(())
@@ -109,11 +109,11 @@ async fn assignees(hooks: &Hooks, cx: &Context) -> Result<Vec<Option<String>>, S
     Ok(chosen.into_iter().map(|index| Some(workers[index].id.clone())).collect())
 }
 
-/// Runs the step after the round, with the shards' results.
+/// Runs the after-round handler, with the shards' results.
 pub(crate) async fn end(handler: &Handler, cx: &Context) -> Outcome {
     let missing =
-        || Stop::retry("this worker has no step after the round, but the one that began it had");
-    let step = handler.after_round.as_ref().ok_or_else(missing)?;
+        || Stop::retry("this worker has no after-round handler, but the one that began it had");
+    let call = handler.after_round.as_ref().ok_or_else(missing)?;
     let endings = cx.client().store.runs().shard_endings(&cx.0.claim.run).await;
     let results: Vec<_> = (endings.map_err(|_| Stop::Snooze(OUTAGE_DELAY))?.into_iter())
         .map(|Entry { shard, outcome: ended, error, result, .. }| ShardResult {
@@ -126,5 +126,5 @@ pub(crate) async fn end(handler: &Handler, cx: &Context) -> Outcome {
     if results.len() < cx.shard().count as usize {
         return Err(Stop::give_up("some shards' results are no longer in the history"));
     }
-    step((cx.clone(), results)).await
+    call((cx.clone(), results)).await
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::run::{ClaimedRuns, Dispatcher, Dispositions, RemoteRun};
 use super::{Identity, RemoteWorkers};
 use crate::handler::erase;
-use crate::worker::builder::RoundStep;
+use crate::worker::builder::RoundHandler;
 use crate::worker::extension::Disposition;
 use crate::worker::renew::{ActiveLock, CANCEL_AT};
 use crate::worker::runtime::{FINISH_TIMEOUT, Runtime};
@@ -25,7 +25,7 @@ use crate::{Error, HandlerOptions, Worker};
 pub struct Profile {
     pub identity: Identity,
     pub types: Vec<(String, HandlerOptions)>,
-    /// The types that have a step before the round, and those that have one after it.
+    /// The types that have a before-round handler, and those that have one after it.
     pub before_round: Vec<String>,
     pub after_round: Vec<String>,
     pub canary: Option<String>,
@@ -62,13 +62,13 @@ impl WorkerProxy {
         }
         for task_type in profile.before_round {
             let to = dispatcher.clone();
-            let step = RoundStep::Before(erase(move |cx| to.handle(cx, Vec::new())));
-            builder = builder.round_step(task_type, step);
+            let call = RoundHandler::Before(erase(move |cx| to.handle(cx, Vec::new())));
+            builder = builder.round_handler(task_type, call);
         }
         for task_type in profile.after_round {
             let to = dispatcher.clone();
-            let step = RoundStep::After(erase(move |(cx, results)| to.handle(cx, results)));
-            builder = builder.round_step(task_type, step);
+            let call = RoundHandler::After(erase(move |(cx, results)| to.handle(cx, results)));
+            builder = builder.round_handler(task_type, call);
         }
         let mut worker = builder.build()?;
         worker.extension = Some(dispositions.clone());
@@ -149,7 +149,7 @@ impl WorkerProxy {
         if tokens.is_empty() {
             return Ok(Vec::new());
         }
-        let mut leased = self.app.store().runs().leased_with_steps_to(self.id()).await?;
+        let mut leased = self.app.store().runs().leased_in_any_phase_to(self.id()).await?;
         leased.retain(|Leased { lease, worker, .. }| {
             worker == self.id()
                 && tokens.contains(&lease.token)
@@ -169,7 +169,7 @@ impl WorkerProxy {
         for claim in claims {
             let lock = locks.remove(&claim.lease.token).flatten();
             let slot = self.runtime.slots.take(&claim.run.placement.route.task_type);
-            // A step after a round ends early if it cannot read the shards' results. Its handler is
+            // An after-round handler ends early if it cannot read the shards' results. Its handler is
             // still running then, so nothing may be recorded.
             self.dispositions.set(claim.lease.token, Disposition::Abandon);
             let attempt = self.runtime.attempts.resume(claim, sent, lock, slot);

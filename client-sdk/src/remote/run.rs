@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use taskbell_backends::store::MarkState;
 use taskbell_core::rules::Ending;
-use taskbell_core::run::Step;
+use taskbell_core::run::Phase;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -82,11 +82,11 @@ impl RemoteRun {
         }
     }
 
-    pub fn step(&self) -> Step {
-        self.cx.0.claim.run.step
+    pub fn phase(&self) -> Phase {
+        self.cx.0.claim.run.phase
     }
 
-    /// Empty, unless this is the step after a round.
+    /// Empty, unless this is the after-round handler.
     pub fn shard_results(&self) -> &[ShardResult] {
         &self.shard_results
     }

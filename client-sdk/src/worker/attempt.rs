@@ -1,4 +1,4 @@
-//! Takes one claimed run through its remaining steps: lock, execute with renewals, and finish.
+//! Takes one claimed run through its remaining stages: lock, execute with renewals, and finish.
 
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};

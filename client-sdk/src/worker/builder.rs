@@ -22,7 +22,7 @@ pub struct WorkerBuilder<S> {
     client: Client,
     state: Arc<S>,
     handlers: Vec<(String, Handler)>,
-    steps: Vec<(String, RoundStep)>,
+    round_handlers: Vec<(String, RoundHandler)>,
     hooks: Hooks,
     observer: Option<Observer>,
     canary: Option<String>,
@@ -31,7 +31,7 @@ pub struct WorkerBuilder<S> {
     shutdown_grace: Duration,
 }
 
-pub(crate) enum RoundStep {
+pub(crate) enum RoundHandler {
     Before(Call<Context>),
     After(Call<(Context, Vec<ShardResult>)>),
 }
@@ -43,7 +43,7 @@ impl<S> WorkerBuilder<S> {
             client,
             state,
             handlers: Vec::new(),
-            steps: Vec::new(),
+            round_handlers: Vec::new(),
             hooks: Hooks::default(),
             observer: None,
             slots: SlotLimits::flexible(16),
@@ -98,45 +98,45 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
         self
     }
 
-    /// Runs `step` on one worker before any shard of a round of `T` starts. It is retried like a
+    /// Runs `call` on one worker before any shard of a round of `T` starts. It is retried like a
     /// handler. If it fails permanently, the round fails and its shards do not run.
     pub fn before_round<T, F>(
         mut self,
-        step: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
+        call: impl Fn(Arc<S>, Context, T) -> F + Send + Sync + 'static,
     ) -> Self
     where
         T: Task,
         F: Future<Output = Outcome> + Send + 'static,
     {
         let state = self.state.clone();
-        let step = erase(move |cx: Context| {
-            decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task)))
+        let call = erase(move |cx: Context| {
+            decoded(decode(cx.data_json()).map(|task| call(state.clone(), cx, task)))
         });
-        self.steps.push((T::TYPE.into(), RoundStep::Before(step)));
+        self.round_handlers.push((T::TYPE.into(), RoundHandler::Before(call)));
         self
     }
 
-    /// Runs `step` on one worker when every shard of a round of `T` has ended, successfully or not,
+    /// Runs `call` on one worker when every shard of a round of `T` has ended, successfully or not,
     /// and passes it their results. It is retried like a handler.
     pub fn after_round<T, F>(
         mut self,
-        step: impl Fn(Arc<S>, Context, T, Vec<ShardResult>) -> F + Send + Sync + 'static,
+        call: impl Fn(Arc<S>, Context, T, Vec<ShardResult>) -> F + Send + Sync + 'static,
     ) -> Self
     where
         T: Task,
         F: Future<Output = Outcome> + Send + 'static,
     {
         let state = self.state.clone();
-        let step = erase(move |(cx, results): (Context, _)| {
-            decoded(decode(cx.data_json()).map(|task| step(state.clone(), cx, task, results)))
+        let call = erase(move |(cx, results): (Context, _)| {
+            decoded(decode(cx.data_json()).map(|task| call(state.clone(), cx, task, results)))
         });
-        self.steps.push((T::TYPE.into(), RoundStep::After(step)));
+        self.round_handlers.push((T::TYPE.into(), RoundHandler::After(call)));
         self
     }
 
     #[cfg(feature = "remote")]
-    pub(crate) fn round_step(mut self, task_type: String, step: RoundStep) -> Self {
-        self.steps.push((task_type, step));
+    pub(crate) fn round_handler(mut self, task_type: String, call: RoundHandler) -> Self {
+        self.round_handlers.push((task_type, call));
         self
     }
 
@@ -211,16 +211,20 @@ impl<S: Send + Sync + 'static> WorkerBuilder<S> {
     pub fn build(self) -> Result<Worker, Error> {
         let Self { client, slots, memory_capacity, shutdown_grace, .. } = self;
         let mut handlers = by_type(self.handlers, memory_capacity)?;
-        for (task_type, step) in self.steps {
+        for (task_type, call) in self.round_handlers {
             let handler = handlers.get_mut(&Name::fold(&task_type));
-            let handler = handler
-                .ok_or_else(|| handler_error(&task_type, "is missing, but it has a step"))?;
-            let had_one = match step {
-                RoundStep::Before(step) => handler.before_round.replace(step).is_some(),
-                RoundStep::After(step) => handler.after_round.replace(step).is_some(),
+            let handler = handler.ok_or_else(|| {
+                handler_error(&task_type, "is missing, but it has a round handler")
+            })?;
+            let had_one = match call {
+                RoundHandler::Before(call) => handler.before_round.replace(call).is_some(),
+                RoundHandler::After(call) => handler.after_round.replace(call).is_some(),
             };
             if had_one {
-                return Err(handler_error(&task_type, "has two steps before or after its rounds"));
+                return Err(handler_error(
+                    &task_type,
+                    "has two before-round or after-round handlers",
+                ));
             }
         }
         if !(1..=limits::SLOTS as usize).contains(&slots.slots) {

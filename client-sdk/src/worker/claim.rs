@@ -1,4 +1,4 @@
-//! The claim step of a run: claims runs to fill the worker's free slots.
+//! The claim stage of a run: claims runs to fill the worker's free slots.
 //!
 //! Candidates reach the `inbox` from the broker (`listener`) or from the database (`sweep`). This
 //! file waits for the moment that `timing` chooses, and `fill` makes the claim.

@@ -1,4 +1,4 @@
-//! The execute step of a run: calls its handler, stops it if necessary, and ends its transaction.
+//! The execute stage of a run: calls its handler, stops it if necessary, and ends its transaction.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -221,7 +221,7 @@ impl HandlerRunner {
     }
 
     pub async fn call_after_run_listeners(&self, cx: Context, recorded: Recorded) {
-        let Some((outcome, error)) = recorded.filter(|_| cx.0.claim.run.step.is_shard()) else {
+        let Some((outcome, error)) = recorded.filter(|_| cx.0.claim.run.phase.is_shard()) else {
             return;
         };
         for listener in &self.hooks.after_run {

@@ -1,4 +1,4 @@
-//! The finish step of a run: records how the attempt ended. Reports that pile up are written in
+//! The finish stage of a run: records how the attempt ended. Reports that pile up are written in
 //! one batch.
 
 use std::collections::{HashMap, HashSet};

@@ -1,4 +1,4 @@
-//! The lock step of a run: takes its mutex, and wakes the next waiter after the release.
+//! The lock stage of a run: takes its mutex, and wakes the next waiter after the release.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};

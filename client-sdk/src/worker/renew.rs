@@ -1,4 +1,4 @@
-//! The renew step of a run: renews its lease and lock while the handler runs.
+//! The renew stage of a run: renews its lease and lock while the handler runs.
 
 mod lease;
 mod progress;

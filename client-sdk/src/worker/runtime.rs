@@ -111,10 +111,13 @@ impl Runtime {
         let routes = Arc::new(AllowedRoutes::new(registration.clone(), &controls));
         let options = worker.handlers.iter().map(|(name, handler)| (name, handler.options));
         let slots = Slots::new(worker.slots, worker.memory_capacity, options);
-        let with_steps = worker.handlers.iter().filter(|(_, handler)| handler.has_steps());
+        let with_round_handlers =
+            worker.handlers.iter().filter(|(_, handler)| handler.has_round_handlers());
         let claimant = Claimant {
             worker: registration.clone(),
-            with_steps: with_steps.map(|(task_type, _)| task_type.clone()).collect(),
+            with_round_handlers: with_round_handlers
+                .map(|(task_type, _)| task_type.clone())
+                .collect(),
             lease: settings.lease,
         };
         let running_handlers = TaskTracker::new();

@@ -17,7 +17,7 @@ pub use self::failures::{Failures, TypeFailures};
 pub use self::histogram::Histogram;
 pub use self::totals::{MAX_TYPES, OTHER_TYPES, Totals};
 use crate::run::history::Outcome;
-use crate::run::{Origin, Step};
+use crate::run::{Origin, Phase};
 use crate::time;
 
 const DAY: u64 = 86_400;
@@ -29,7 +29,7 @@ pub struct Attempt {
     pub task_type: String,
     pub round_id: String,
     pub origin: Option<Origin>,
-    pub step: Option<Step>,
+    pub phase: Option<Phase>,
     pub shard: u32,
     pub number: u32,
     pub outcome: Outcome,
@@ -50,7 +50,7 @@ impl Attempt {
     }
 
     fn lateness(&self) -> Option<Duration> {
-        let is_planned = self.origin == Some(Origin::Schedule) && self.step != Some(Step::After);
+        let is_planned = self.origin == Some(Origin::Schedule) && self.phase != Some(Phase::After);
         let started_at = self.started_at.filter(|_| is_planned && self.number == 1)?;
         Some(time::between(self.scheduled_at?, started_at))
     }

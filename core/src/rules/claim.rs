@@ -18,7 +18,7 @@ use crate::control::limit::Limit;
 use crate::name::Name;
 use crate::route::Route;
 use crate::run::retry::{SUSPECT_LOST_LEASES, SUSPECT_WAIT};
-use crate::run::{Failover, Holder, Run, RunState, Step, Via};
+use crate::run::{Failover, Holder, Phase, Run, RunState, Via};
 use crate::task::{Placement, TaskRow, Work};
 use crate::time;
 use crate::worker::Registration;
@@ -127,8 +127,8 @@ pub fn may_prefetch(run: &Run, now: Timestamp) -> bool {
 #[derive(Debug)]
 pub struct ClaimBatch<'a> {
     worker: &'a Registration,
-    /// The types for which the worker has a step before or after the round.
-    types_with_steps: &'a HashSet<Name>,
+    /// The types for which the worker has a before-round or after-round handler.
+    types_with_round_handlers: &'a HashSet<Name>,
     lease: Duration,
     snapshot: &'a Snapshot,
     granted: GrantedSoFar,
@@ -145,11 +145,17 @@ struct GrantedSoFar {
 impl<'a> ClaimBatch<'a> {
     pub fn new(
         worker: &'a Registration,
-        types_with_steps: &'a HashSet<Name>,
+        types_with_round_handlers: &'a HashSet<Name>,
         lease: Duration,
         snapshot: &'a Snapshot,
     ) -> Self {
-        Self { worker, types_with_steps, lease, snapshot, granted: GrantedSoFar::default() }
+        Self {
+            worker,
+            types_with_round_handlers,
+            lease,
+            snapshot,
+            granted: GrantedSoFar::default(),
+        }
     }
 
     /// Decides one queued run that has passed [`is_routed_to`]. `task` is `None` if it was deleted.
@@ -168,7 +174,7 @@ impl<'a> ClaimBatch<'a> {
         let wait = |state, wake_at| Ok(Decision::Wait(run.clone().moved(state, wake_at)));
 
         let Some(task) = task else { return wait(RunState::Held, now) };
-        let sibling_leased = run.step == Step::Shard
+        let sibling_leased = run.phase == Phase::Shard
             && run.was_rescheduled(task, self.snapshot.at)
             && has_leased_sibling(run, facts)?;
         let Some(work) = startable(run, task, sibling_leased, self.snapshot) else {
@@ -243,9 +249,11 @@ impl<'a> ClaimBatch<'a> {
         run.wake_at = time::after(started_at, self.lease);
         run.attempt += 1;
         run.placement = work.placement.clone();
-        if run.step == Step::Whole && run.attempt == 1 && self.types_with_steps.contains(task_type)
+        if run.phase == Phase::Whole
+            && run.attempt == 1
+            && self.types_with_round_handlers.contains(task_type)
         {
-            run.step = Step::Before;
+            run.phase = Phase::Before;
         }
 
         self.granted.has_suspect |= is_suspect(&run);

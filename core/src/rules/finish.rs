@@ -10,7 +10,7 @@ use crate::duration;
 use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::run::history::{Entry, Outcome};
 use crate::run::retry::{MAX_LOST_LEASES, Policy};
-use crate::run::{Failover, Lease, Run, RunState, Step, retry};
+use crate::run::{Failover, Lease, Phase, Run, RunState, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 
@@ -75,9 +75,9 @@ pub struct Report {
     /// The start of the data that the handler was given.
     pub data: Option<String>,
     pub output: Option<String>,
-    /// The shard's result, which is passed to the step after the round.
+    /// The shard's result, which is passed to the after-round handler.
     pub result: Option<String>,
-    /// How to split the round. Only the step before the round sets it.
+    /// How to split the round. Only the before-round handler sets it.
     pub split: Option<Split>,
 }
 
@@ -129,7 +129,7 @@ pub fn finish(
     let task = task.filter(|task| run.belongs_to(task));
     let failover_is_off = is_failover_off(&run, task);
     // An attempt that only splits the round can fail, although an earlier one left a mark.
-    let only_splits = run.step == Step::Before && run.was_completed_earlier();
+    let only_splits = run.phase == Phase::Before && run.was_completed_earlier();
     let mark = run.completion.clone().filter(|_| !only_splits);
     let ending = match &mark {
         Some(_) => &Ending::Succeeded,
@@ -168,7 +168,7 @@ pub fn finish(
     };
     let has_more_to_do = match next {
         Next::Again(_) => true,
-        Next::Complete => run.step == Step::Before,
+        Next::Complete => run.phase == Phase::Before,
         Next::Fail => false,
     };
     match (next, &report.split) {
@@ -198,8 +198,8 @@ pub fn finish(
             }
             split::apply(run, task, split, at, changes);
         }
-        (Next::Complete, None) if run.step == Step::Before => {
-            // The step before the round has committed, but its worker did not split the round.
+        (Next::Complete, None) if run.phase == Phase::Before => {
+            // The before-round handler has committed, but its worker did not split the round.
             if let Some(round) = &mut changes.progress(task).open {
                 round.ended += 1;
             }
@@ -225,7 +225,7 @@ fn note_after_commit(reported: &Ending) -> Option<String> {
 
 fn is_failover_off(run: &Run, task: Option<&TaskRow>) -> bool {
     let row_says_so = || task?.options().ok()?.failover.map(|is_on| !is_on);
-    run.step.is_shard()
+    run.phase.is_shard()
         && match run.failover {
             Failover::Move => false,
             Failover::Fail => true,

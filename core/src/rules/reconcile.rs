@@ -9,7 +9,7 @@ use super::snapshot::Snapshot;
 use super::startable::{is_allowed, is_withdrawn};
 use super::{Changes, routing, too_late};
 use crate::run::history::{Entry, Outcome};
-use crate::run::{Failover, Run, RunState, Step};
+use crate::run::{Failover, Phase, Run, RunState};
 use crate::task::TaskRow;
 use crate::task::debounce::Burst;
 use crate::task::options::Misfire;
@@ -140,7 +140,7 @@ fn has_misfired(run: &Run, task: &TaskRow, snapshot: &Snapshot) -> Option<Skip> 
         && run.placement.mutex.is_none()
         && !snapshot.controls.has_limit_for(run);
     let awaits_worker = run.state == RunState::Queued || awaits_turn;
-    let is_untouched = awaits_worker && run.attempt == 0 && run.step != Step::Shard;
+    let is_untouched = awaits_worker && run.attempt == 0 && run.phase != Phase::Shard;
     let round = task.progress.open.as_ref().filter(|_| is_untouched && task.is_recurring())?;
     let options = &task.options().ok().filter(|_| round.ended == 0 && !run.origin.is_extra())?;
     // Measure the time in the queue, so that a wait for a mutex or for jitter does not count.

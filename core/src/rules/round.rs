@@ -9,7 +9,7 @@ use super::snapshot::Snapshot;
 use super::{Changes, RoundEnd, routing, too_late};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
-use crate::run::{Failover, Origin, Run, RunKey, RunState, Step};
+use crate::run::{Failover, Origin, Phase, Run, RunKey, RunState};
 use crate::task::strategy::Strategy;
 use crate::task::{OpenRound, TaskRow, Work, status};
 use crate::time::{self, Moment};
@@ -65,7 +65,7 @@ impl Opening {
             scheduled_at: self.scheduled_at,
             placement: work.placement.clone(),
             origin: self.origin,
-            step: if needs_splitting { Step::Before } else { Step::Whole },
+            phase: if needs_splitting { Phase::Before } else { Phase::Whole },
             has_after: false,
             ignores_pause: task.progress.status == status::PAUSED,
             has_checkpoint: is_reopened(self.origin, task.progress.round as u32, task),
@@ -99,7 +99,7 @@ pub(super) fn may_resume(run: &Run, task: &TaskRow) -> bool {
     run.origin == Origin::Rerun || is_reopened(run.origin, run.round, task)
 }
 
-/// Removes the run from its round. If it was the last, queues the step after the round, or else
+/// Removes the run from its round. If it was the last, queues the after-round handler, or else
 /// ends the round.
 pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, changes: &mut Changes) {
     changes.removed_runs.push(run.key.clone());
@@ -112,8 +112,8 @@ pub(super) fn end_run(run: &Run, task: &TaskRow, failed: bool, at: Moment, chang
     }
     let mut succeeded = round.failed == 0;
     let was_cancelled = round.cancelled;
-    if run.has_after && run.step != Step::After {
-        let after = run.sibling(Step::After, 0, at.now);
+    if run.has_after && run.phase != Phase::After {
+        let after = run.sibling(Phase::After, 0, at.now);
         if !was_cancelled {
             round.runs = 1;
             return changes.new_runs.push(Run { has_checkpoint: may_resume(run, task), ..after });

@@ -1,5 +1,5 @@
 //! Splits a round into its shards. A worker decides how, because only workers know their custom
-//! strategies and steps, and because at least one worker is then alive to take shards.
+//! strategies and round handlers, and because at least one worker is then alive to take shards.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Changes;
 use super::round::{end_run, may_resume};
 use crate::run::history::{Entry, Outcome};
-use crate::run::{Run, Step};
+use crate::run::{Phase, Run};
 use crate::task::TaskRow;
 use crate::task::options::Options;
 use crate::time::Moment;
@@ -27,7 +27,7 @@ pub enum Part {
 pub struct Split {
     /// One for each shard.
     pub parts: Vec<Part>,
-    /// A handler's step ran before the round, which the history should show.
+    /// A before-round handler ran, which the history should show.
     pub had_before: bool,
     pub has_after: bool,
 }
@@ -53,7 +53,7 @@ pub(super) fn apply(run: Run, task: &TaskRow, split: &Split, at: Moment, changes
     let run = Run { shards: split.parts.len() as u32, has_after: split.has_after, ..run };
     let mut runs = 0;
     for (shard, part) in (0..).zip(&split.parts) {
-        let shard = run.sibling(Step::Shard, shard, at.now);
+        let shard = run.sibling(Phase::Shard, shard, at.now);
         match part {
             Part::Run(assignee) => {
                 let has_checkpoint = may_resume(&run, task);

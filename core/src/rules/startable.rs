@@ -5,7 +5,7 @@ use super::edits::replanned;
 use super::fire_times::FireTimes;
 use super::snapshot::Snapshot;
 use super::too_late;
-use crate::run::{Origin, Run, Step};
+use crate::run::{Origin, Phase, Run};
 use crate::task::{Invalid, TaskRow, Work, status};
 use crate::time::Moment;
 
@@ -45,7 +45,7 @@ pub(super) fn is_withdrawn(run: &Run, task: &TaskRow, any_leased: bool, at: Mome
     let none_ended = task.progress.open.as_ref().is_some_and(|round| round.ended == 0);
     let is_unstarted = run.origin == Origin::Schedule
         && run.attempt == 0
-        && matches!(run.step, Step::Whole | Step::Before);
+        && matches!(run.phase, Phase::Whole | Phase::Before);
     none_ended
         && !any_leased
         && (run.was_rescheduled(task, at)

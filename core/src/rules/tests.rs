@@ -19,7 +19,7 @@ use super::startable::startable;
 use super::*;
 use crate::run::history::{Entry, Outcome};
 use crate::run::retry::{Defaults, Policy};
-use crate::run::{Holder, Run, RunState, Step, Via};
+use crate::run::{Holder, Phase, Run, RunState, Via};
 use crate::task::{Progress, TaskRow, status};
 use crate::time::{self, Moment};
 
@@ -68,7 +68,7 @@ impl Table {
         let mut changes = Changes::default();
         open(&self.task, Some(self.ids.to_string()), &self.snapshot(), &mut changes);
         self.apply(changes);
-        if self.runs.first().is_some_and(|run| run.step == Step::Before) {
+        if self.runs.first().is_some_and(|run| run.phase == Phase::Before) {
             let parts = vec![Part::Run(None); self.runs[0].shards as usize];
             self.report(
                 Ending::Succeeded,

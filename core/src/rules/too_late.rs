@@ -9,7 +9,7 @@ use super::round::end_run;
 use super::{Changes, RoundEnd};
 use crate::duration;
 use crate::run::history::{Entry, Outcome};
-use crate::run::{Origin, Run, Step};
+use crate::run::{Origin, Phase, Run};
 use crate::task::{TaskRow, status};
 use crate::time::{self, Moment};
 
@@ -18,7 +18,7 @@ use crate::time::{self, Moment};
 /// A round that an operator asked for never expires, because its planned time is usually long past.
 /// Nor does a one-shot task that was set to wait again without a new time.
 pub(super) fn exceeded(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Duration> {
-    let is_unstarted = run.attempt == 0 && matches!(run.step, Step::Whole | Step::Before);
+    let is_unstarted = run.attempt == 0 && matches!(run.phase, Phase::Whole | Phase::Before);
     let is_planned = matches!(run.origin, Origin::Schedule | Origin::Parents | Origin::LastParents)
         && task.progress.plan.ended != Some(run.scheduled_at);
     if !is_unstarted || !is_planned {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::limits::{self, truncate};
 use crate::name::Name;
-use crate::run::{Holder, Origin, RouteOverride, Run, Step};
+use crate::run::{Holder, Origin, Phase, RouteOverride, Run};
 use crate::task::{Progress, TaskRow, status};
 use crate::word::Word;
 use crate::words;
@@ -57,7 +57,7 @@ pub struct Entry {
     pub round_id: Option<String>,
     pub origin: Option<Origin>,
     /// `Before` or `After`; none for a shard.
-    pub step: Option<Step>,
+    pub phase: Option<Phase>,
     pub shard: u32,
     pub shards: u32,
     pub attempt: u32,
@@ -106,7 +106,7 @@ impl Entry {
             round: task.progress.round.clamp(0, i32::MAX.into()) as u32,
             round_id: None,
             origin: None,
-            step: None,
+            phase: None,
             shard: 0,
             shards: 0,
             attempt: 0,
@@ -142,7 +142,7 @@ impl Entry {
             round: run.round,
             round_id: Some(run.round_id.clone()),
             origin: Some(run.origin),
-            step: Some(run.step).filter(|step| !step.is_shard()),
+            phase: Some(run.phase).filter(|phase| !phase.is_shard()),
             shard: run.key.shard,
             shards: run.shards,
             attempt: run.attempt,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::repeat::ManualRounds;
 pub use self::run_now::{InProgress, RunNow};
 use super::history::{Entry, Outcome, excerpt};
-use crate::run::{Failover, Origin, Run, Step};
+use crate::run::{Failover, Origin, Phase, Run};
 use crate::task::{Invalid, TaskRow, status};
 
 /// A row of `TaskRequest`. It waits until its task has no open round.
@@ -35,26 +35,26 @@ pub struct Request {
     /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
     pub shards: Option<u32>,
     pub succeeded: BTreeSet<u32>,
-    /// The checkpoints of the shards and steps that failed in that round.
+    /// The checkpoints of the shards and phases that failed in that round.
     #[serde(default)]
     pub checkpoints: Vec<Checkpoint>,
 }
 
-/// The checkpoint with which a shard, or a step, has failed.
+/// The checkpoint with which a shard, or a phase, has failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    step: Option<Step>,
+    phase: Option<Phase>,
     shard: u32,
     history_id: u64,
 }
 
-/// Returns the failures that still stand. `past` has the last entry of each shard and step for one
+/// Returns the failures that still stand. `past` has the last entry of each shard and phase for one
 /// planned time, newest first.
 fn failures(past: &[Entry]) -> impl Iterator<Item = &Entry> {
-    // Ignore a step that failed before later shards ran.
-    let newest_shard = past.iter().position(|run| run.step.is_none()).unwrap_or(past.len());
+    // Ignore a phase that failed before later shards ran.
+    let newest_shard = past.iter().position(|run| run.phase.is_none()).unwrap_or(past.len());
     let standing =
-        past.iter().enumerate().filter(move |(at, run)| run.step.is_none() || *at < newest_shard);
+        past.iter().enumerate().filter(move |(at, run)| run.phase.is_none() || *at < newest_shard);
     standing.map(|(_, run)| run).filter(|run| {
         run.has_expired() || !matches!(run.outcome, Outcome::Succeeded | Outcome::Skipped)
     })
@@ -110,7 +110,7 @@ impl Request {
         failures(past).next().is_some()
     }
 
-    /// Builds the request to rerun a failed round. `past` has the last entry of each shard and step
+    /// Builds the request to rerun a failed round. `past` has the last entry of each shard and phase
     /// for that planned time, newest first. `given` is the [`given_data`](Self::given_data) of the
     /// round that failed, if the history has it.
     pub fn rerun(
@@ -128,8 +128,8 @@ impl Request {
         if is_unknown && !past.iter().any(|run| run.data == data) {
             return refuse("was run manually, perhaps with other data than the row's; use run now");
         }
-        let recorded = past.iter().filter(|run| run.step.is_none()).count();
-        if failed.step != Some(Step::Before) && recorded < failed.shards as usize {
+        let recorded = past.iter().filter(|run| run.phase.is_none()).count();
+        if failed.phase != Some(Phase::Before) && recorded < failed.shards as usize {
             return refuse("is no longer whole in the history, so shards could be repeated");
         }
         let data = given.filter(|data| !data.is_empty());
@@ -147,7 +147,7 @@ impl Request {
             && past.iter().any(|ended| ended.has_checkpoint)
             && run.failover != Failover::Drop;
         let mut request = Self::new(run.origin, run.scheduled_at).resuming(run.shards, past);
-        if failures(past).all(|failed| failed.step == Some(Step::Before)) {
+        if failures(past).all(|failed| failed.phase == Some(Phase::Before)) {
             // The round failed before its shards, so these successes belong to an earlier round
             // that completed.
             request.succeeded.clear();
@@ -156,11 +156,11 @@ impl Request {
     }
 
     fn resuming(self, shards: u32, past: &[Entry]) -> Self {
-        let own = past.iter().filter(|run| run.step.is_none() && run.shards == shards);
+        let own = past.iter().filter(|run| run.phase.is_none() && run.shards == shards);
         let succeeded = own.filter(|run| run.outcome == Outcome::Succeeded).map(|run| run.shard);
         let saved = failures(past).filter(|run| run.has_checkpoint && run.shards == shards);
         let checkpoints = saved.filter_map(|run| {
-            Some(Checkpoint { step: run.step, shard: run.shard, history_id: run.id? })
+            Some(Checkpoint { phase: run.phase, shard: run.shard, history_id: run.id? })
         });
         Self {
             shards: Some(shards),
@@ -172,10 +172,10 @@ impl Request {
 
     /// The id of the history's row whose checkpoint a new run of the round starts with.
     pub fn checkpoint_of(&self, run: &Run) -> Option<u64> {
-        let part = (Some(run.step).filter(|step| !step.is_shard()), run.key.shard);
+        let part = (Some(run.phase).filter(|phase| !phase.is_shard()), run.key.shard);
         self.checkpoints
             .iter()
-            .find(|saved| (saved.step, saved.shard) == part)
+            .find(|saved| (saved.phase, saved.shard) == part)
             .map(|saved| saved.history_id)
     }
 }

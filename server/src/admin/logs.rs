@@ -29,7 +29,7 @@ impl AppHandle {
     pub async fn log(&self, id: &str, query: &LogQuery) -> Result<LogPage> {
         let LogQuery { round, shard, attempt, token, from, .. } = *query;
         let step = non_blank(&query.step).map(|text| parse_word("step", text)).transpose()?;
-        let filter = AttemptFilter { round, shard, step, attempt, token };
+        let filter = AttemptFilter { round, shard, phase: step, attempt, token };
         let store = self.store().await?;
         let page = store.admin().log(id, &filter, from.unwrap_or(0).min(i64::MAX as u64)).await?;
         page.ok_or_else(|| ApiError::NoSuchAttempt(id.to_owned()))

@@ -264,7 +264,7 @@ async fn open(store: &Store, priority: u8, room: usize) -> Result<Committed, Sto
 async fn claim(store: &Store, queued: &Committed) -> Result<Vec<Claim>, StoreError> {
     let types = vec![Name::fold("job")];
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
-    let claimant = Claimant { worker, with_steps: Default::default(), lease: LEASE };
+    let claimant = Claimant { worker, with_round_handlers: Default::default(), lease: LEASE };
     let mut claims = Vec::new();
     for notices in queued.messages.chunks(taskbell_backends::store::RunStore::CLAIM_BATCH) {
         let offers = notices.iter().map(|message| Offer::queued(message.run.clone()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use taskbell_core::log::{self, CUT_MARK, Chunk, MAX_CHUNK_BYTES};
 use taskbell_core::run::history::Outcome;
-use taskbell_core::run::{Holder, Step};
+use taskbell_core::run::{Holder, Phase};
 use taskbell_core::time;
 
 use super::AdminStore;
@@ -25,7 +25,7 @@ const END_IS_MISSING: &str = "\n… the rest was not stored; these are the last 
 pub struct AttemptFilter {
     pub round: Option<u32>,
     pub shard: Option<u32>,
-    pub step: Option<Step>,
+    pub phase: Option<Phase>,
     pub attempt: Option<u32>,
     pub token: Option<u64>,
 }
@@ -35,7 +35,7 @@ pub struct AttemptFilter {
 pub struct LogPage {
     pub round: u32,
     pub shard: u32,
-    pub step: Option<Step>,
+    pub phase: Option<Phase>,
     pub attempt: u32,
     pub holder: Holder,
     /// How and when the attempt ended. `None` while it runs.
@@ -120,8 +120,8 @@ async fn find_attempt(
         let terms = Terms::new(db).and("taskId = ?", Some(task_id)).and("round = ?", filter.round);
         let terms = terms.and("shard = ?", filter.shard).and("attempt = ?", filter.attempt);
         let terms =
-            terms.and("step = ?", filter.step).and(&format!("{token_column} = ?"), filter.token);
-        let is_shard = filter.shard.is_some() && filter.step.is_none();
+            terms.and("step = ?", filter.phase).and(&format!("{token_column} = ?"), filter.token);
+        let is_shard = filter.shard.is_some() && filter.phase.is_none();
         terms.when(is_shard, "COALESCE(step, '') NOT IN ('before', 'after')").sql()
     };
     let running = format!(
@@ -136,10 +136,10 @@ async fn find_attempt(
         db.engine.force_index("IX_TaskHistory_task"),
         terms("fencingToken"),
     );
-    let page = |round, shard, step, attempt, holder, text: Option<String>| LogPage {
+    let page = |round, shard, phase, attempt, holder, text: Option<String>| LogPage {
         round,
         shard,
-        step,
+        phase,
         attempt,
         holder,
         ended: None,
@@ -154,17 +154,17 @@ async fn find_attempt(
         if let Some((output, bytes)) = output.as_mut().zip(log_bytes) {
             output.truncate(output.floor_char_boundary(bytes as usize));
         }
-        let step = Some(run.step).filter(|step| matches!(step, Step::Before | Step::After));
+        let phase = Some(run.phase).filter(|phase| matches!(phase, Phase::Before | Phase::After));
         return Ok(run
             .holder
-            .map(|holder| page(run.round, run.key.shard, step, run.attempt, holder, output)));
+            .map(|holder| page(run.round, run.key.shard, phase, run.attempt, holder, output)));
     }
     let Some(mut row) = db.script(ended).await?.pop() else { return Ok(None) };
     let entry = row.entry()?;
     Ok(entry.holder.map(|holder| LogPage {
         ended: Some((entry.outcome, entry.ended_at)),
         error: entry.error,
-        ..page(entry.round, entry.shard, entry.step, entry.attempt, holder, entry.output)
+        ..page(entry.round, entry.shard, entry.phase, entry.attempt, holder, entry.output)
     }))
 }
 

@@ -51,8 +51,8 @@ impl Offer {
 #[derive(Clone, Debug)]
 pub struct Claimant {
     pub worker: Registration,
-    /// The types for which the worker has a before or after step.
-    pub with_steps: HashSet<Name>,
+    /// The types for which the worker has a before-round or after-round handler.
+    pub with_round_handlers: HashSet<Name>,
     pub lease: Duration,
 }
 
@@ -157,8 +157,8 @@ impl RunStore {
         };
         let first_token = task_token::draw(db, &self.last_draw).await?;
 
-        let Claimant { worker, with_steps, lease } = claimant;
-        let mut batch = ClaimBatch::new(worker, with_steps, *lease, &snapshot);
+        let Claimant { worker, with_round_handlers, lease } = claimant;
+        let mut batch = ClaimBatch::new(worker, with_round_handlers, *lease, &snapshot);
         let mut rates = Rates::new(&self.lead);
         let mut claimed = Claimed::default();
         let mut updates = Vec::new();

@@ -7,7 +7,7 @@ use taskbell_core::limits::MAX_POLL;
 use taskbell_core::name::Name;
 use taskbell_core::rules::Changes;
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::{Origin, RunState, Step};
+use taskbell_core::run::{Origin, Phase, RunState};
 use taskbell_core::task::status;
 use taskbell_core::time::{self, Moment};
 use tracing::{info, warn};
@@ -73,7 +73,7 @@ impl Committed {
                 .unwrap_or(at.now)
         });
         let first_runs =
-            changes.new_runs.iter().filter(|run| matches!(run.step, Step::Whole | Step::Before));
+            changes.new_runs.iter().filter(|run| matches!(run.phase, Phase::Whole | Phase::Before));
         let opened = first_runs.map(|run| {
             let late = time::between(run.scheduled_at, at.now);
             (

@@ -1,7 +1,7 @@
 //! The mark: the statement with which a handler's own transaction completes its run, or saves a
 //! checkpoint. Rust handlers run it through `transaction`. Gateway workers get its text.
 //!
-//! It locks the task's row before the run's, as every other step does. So the task cannot be
+//! It locks the task's row before the run's, as every other stage does. So the task cannot be
 //! deleted, nor the lease ended, between the mark and its commit.
 
 use serde::Serialize;

@@ -1,5 +1,5 @@
 //! Locking a task whose shards keep writing marks. Their shared locks can overlap without end, so
-//! a step that only skips locked rows might never get its turn.
+//! a stage that only skips locked rows might never get its turn.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

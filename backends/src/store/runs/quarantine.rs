@@ -1,4 +1,4 @@
-//! The tasks whose writes have failed. A server's steps skip them, and `retrier` tries them again.
+//! The tasks whose writes have failed. A server's stages skip them, and `retrier` tries them again.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,4 @@
-//! Retrying the steps of quarantined tasks, on a connection of their own.
+//! Retrying the stages of quarantined tasks, on a connection of their own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use crate::store::Result;
 
 const BATCH: usize = 250;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// A pass that has taken this long starts no further step.
+/// A pass that has taken this long starts no further stage.
 const MAX_PASS_TIME: Duration = Duration::from_secs(3);
 /// A write that timed out may only be slow, so occasionally one task is retried with this timeout.
 const LONG_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The steps that a quarantined task may be waiting for.
+/// The stages that a quarantined task may be waiting for.
 #[derive(Clone, Copy)]
-enum Step {
+enum Stage {
     Finish,
     Reconcile,
     OpenExtra,
@@ -42,7 +42,7 @@ pub struct Retrier {
 impl RunStore {
     /// Makes this handle and its later clones quarantine tasks. `options` are for the retries.
     pub(in crate::store) fn start_quarantine(&mut self, options: StoreOptions) -> Retrier {
-        // Clone the store first, so that the retrier's own steps do not skip quarantined tasks.
+        // Clone the store first, so that the retrier's own stages do not skip quarantined tasks.
         let store = self.on(self.db.with_own_pool(options));
         let shared = Arc::<QuarantinedTasks>::default();
         self.writer.quarantine = Quarantine(Some(shared.clone()));
@@ -81,10 +81,10 @@ impl Retrier {
         let ids = long_try.clone().map_or_else(|| self.due(), |id| vec![id]);
 
         let mut refused = BTreeMap::new();
-        for step in [Step::Finish, Step::Reconcile, Step::OpenExtra, Step::Open] {
+        for stage in [Stage::Finish, Stage::Reconcile, Stage::OpenExtra, Stage::Open] {
             let remaining: Vec<_> =
                 ids.iter().filter(|id| !refused.contains_key(*id)).cloned().collect();
-            // A step cannot isolate an error that ends its transaction, so a batch that fails that
+            // A stage cannot isolate an error that ends its transaction, so a batch that fails that
             // way is split here.
             let mut parts: Vec<_> = remaining.chunks(BATCH).collect();
             while let Some(part) = parts.pop() {
@@ -94,7 +94,7 @@ impl Retrier {
                 };
                 let results = match began.elapsed() > MAX_PASS_TIME && long_try.is_none() {
                     true => all_refused(WriteFailure::NotTried),
-                    false => match self.run_step(step, part).await {
+                    false => match self.run_stage(stage, part).await {
                         Ok(results) => results,
                         Err(error) if error.is_outage() => return Err(error),
                         Err(error) if part.len() == 1 => all_refused(WriteFailure::of(&error)),
@@ -142,17 +142,17 @@ impl Retrier {
         (first.has_timed_out && self.next_long_try <= now).then(|| id.clone())
     }
 
-    async fn run_step(&self, step: Step, ids: &[String]) -> Result<Vec<Committed>> {
+    async fn run_stage(&self, stage: Stage, ids: &[String]) -> Result<Vec<Committed>> {
         let store = &self.store;
         let among = |mut found: Vec<String>| {
             found.retain(|id| ids.contains(id));
             found
         };
-        Ok(match step {
-            Step::Finish => vec![store.finish_stored(ids).await?],
-            Step::Reconcile => vec![store.reconcile(ids).await?],
-            Step::Open => vec![store.open_tasks(ids).await?],
-            Step::OpenExtra => {
+        Ok(match stage {
+            Stage::Finish => vec![store.finish_stored(ids).await?],
+            Stage::Reconcile => vec![store.reconcile(ids).await?],
+            Stage::Open => vec![store.open_tasks(ids).await?],
+            Stage::OpenExtra => {
                 let requested = among(store.requested_tasks().await?);
                 let triggered = among(store.triggered_tasks().await?);
                 vec![

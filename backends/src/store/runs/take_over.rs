@@ -43,13 +43,13 @@ record! {
 
 impl RunStore {
     /// Returns the leases of the workers whose id starts with `prefix`, leaving out before and
-    /// after steps.
+    /// after phases.
     pub async fn leased_to(&self, prefix: &str) -> Result<Vec<Leased>> {
         self.leased(prefix, "AND step IN ('whole', 'shard')").await
     }
 
-    /// Like [`leased_to`](Self::leased_to), but with the before and after steps.
-    pub async fn leased_with_steps_to(&self, prefix: &str) -> Result<Vec<Leased>> {
+    /// Like [`leased_to`](Self::leased_to), but with the before-round and after-round handlers.
+    pub async fn leased_in_any_phase_to(&self, prefix: &str) -> Result<Vec<Leased>> {
         self.leased(prefix, "").await
     }
 

@@ -33,7 +33,7 @@ pub(crate) async fn begin_for_opening(db: &mut Db<'_>) -> Result<Snapshot> {
     Ok(snapshot)
 }
 
-/// Like [`begin`], for a step that needs only the limits. Without any, it saves a statement.
+/// Like [`begin`], for a stage that needs only the limits. Without any, it saves a statement.
 pub(crate) async fn begin_with_limits(db: &mut Db<'_>) -> Result<Snapshot> {
     let (begin, now) = (db.engine.begin(), db.engine.select_now());
     let sql = format!(

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::{Holder, Origin, Step, Via};
+use taskbell_core::run::{Holder, Origin, Phase, Via};
 
 use crate::db::Db;
 use crate::db::record::{TableRow, record};
@@ -28,7 +28,7 @@ record! {
             round: u32 = "round",
             round_id: Option<String> = "roundId",
             origin: Option<Origin> = "origin",
-            step: Option<Step> = "step",
+            phase: Option<Phase> = "step",
             shard: u32 = "shard",
             shards: u32 = "shards",
             attempt: u32 = "attempt",
@@ -63,7 +63,7 @@ impl From<Entry> for HistoryRow {
             round: entry.round,
             round_id: entry.round_id,
             origin: entry.origin,
-            step: entry.step,
+            phase: entry.phase,
             shard: entry.shard,
             shards: entry.shards,
             attempt: entry.attempt,
@@ -101,7 +101,7 @@ impl From<HistoryRow> for Entry {
             round: row.round,
             round_id: row.round_id,
             origin: row.origin,
-            step: row.step,
+            phase: row.phase,
             shard: row.shard,
             shards: row.shards,
             attempt: row.attempt,
@@ -144,7 +144,7 @@ pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
     db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
 }
 
-/// Returns the final entry of each step and shard for one fire time, newest first. `filter` and
+/// Returns the final entry of each phase and shard for one fire time, newest first. `filter` and
 /// `limit` are SQL fragments, and may be empty.
 pub(crate) async fn endings(
     db: &mut Db<'_>,
@@ -170,6 +170,6 @@ fn last_of_each_run(mut rows: Vec<Row>) -> Result<Vec<Entry>> {
     };
     let mut entries = rows.iter_mut().map(ending).collect::<Result<Vec<_>>>()?;
     let mut seen = HashSet::new();
-    entries.retain(|entry| seen.insert((entry.task_id.clone(), entry.step, entry.shard)));
+    entries.retain(|entry| seen.insert((entry.task_id.clone(), entry.phase, entry.shard)));
     Ok(entries)
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
 use taskbell_core::run::{
-    Completion, Failover, Holder, Origin, RouteOverride, Run, RunKey, RunState, Step, Via,
+    Completion, Failover, Holder, Origin, Phase, RouteOverride, Run, RunKey, RunState, Via,
 };
 use taskbell_core::task::Placement;
 use taskbell_core::time;
@@ -46,7 +46,7 @@ record! {
             priority: u8 = "priority",
             group: Option<String> = "groupId",
             origin: Origin = "origin",
-            step: Step = "step",
+            phase: Phase = "step",
             has_after: bool = "hasAfter",
             ignores_pause: bool = "inPause",
             route_override: Option<String> = "detour",
@@ -103,7 +103,7 @@ impl From<&Run> for RunRow {
             priority: run.placement.priority,
             group: Some(run.placement.group.clone()).filter(|group| !group.is_empty()),
             origin: run.origin,
-            step: run.step,
+            phase: run.phase,
             has_after: run.has_after,
             ignores_pause: run.ignores_pause,
             route_override: run.route_override.as_ref().map(RouteOverride::to_column),
@@ -159,7 +159,7 @@ impl From<RunRow> for Run {
             round: row.round,
             scheduled_at: row.scheduled_at,
             origin: row.origin,
-            step: row.step,
+            phase: row.phase,
             has_after: row.has_after,
             ignores_pause: row.ignores_pause,
             has_checkpoint: row.has_checkpoint,

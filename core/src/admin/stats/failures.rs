@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Attempt, OTHER_TYPES};
-use crate::run::Step;
+use crate::run::Phase;
 use crate::run::history::Outcome;
 use crate::task::TaskRow;
 use crate::time;
@@ -28,7 +28,7 @@ pub struct Failures(BTreeMap<String, Vec<Failure>>);
 struct Failure {
     task_id: String,
     round_id: String,
-    part: (Option<Step>, u32),
+    part: (Option<Phase>, u32),
     rounds: u64,
     has_others: bool,
     error: String,
@@ -107,12 +107,12 @@ impl Failures {
         })
     }
 
-    /// Clears a failure when the same shard or step succeeds. Other shards do not count, because
+    /// Clears a failure when the same shard or phase succeeds. Other shards do not count, because
     /// they may succeed in every round.
     fn clear_after(&mut self, success: &Attempt) {
         let is_fixed = |failure: &&mut Failure| {
             failure.task_id == success.task_id
-                && failure.part == (success.step, success.shard)
+                && failure.part == (success.phase, success.shard)
                 && !failure.has_others
         };
         if let Some(failure) =
@@ -133,7 +133,7 @@ impl Failures {
         failures.push(Failure {
             task_id: attempt.task_id.clone(),
             round_id: attempt.round_id.clone(),
-            part: (attempt.step, attempt.shard),
+            part: (attempt.phase, attempt.shard),
             rounds: earlier.as_ref().map_or(1, rounds_with),
             has_others: earlier.is_some_and(|failure| failure.has_others),
             error: attempt.cause(),

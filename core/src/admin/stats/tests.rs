@@ -13,7 +13,7 @@ fn attempt(task: &str, round: &str, outcome: Outcome) -> Attempt {
         task_type: "job".into(),
         round_id: round.into(),
         origin: Some(Origin::Schedule),
-        step: None,
+        phase: None,
         shard: 0,
         number: 1,
         outcome,
@@ -32,7 +32,7 @@ fn lateness_counts_only_first_scheduled_attempts_and_a_retry_does_not_end_a_run(
         Attempt { retry_at: Some(at(200)), ..attempt("a", "1", Outcome::Failed) },
         Attempt { number: 2, started_at: Some(at(4)), ..attempt("a", "1", Outcome::Succeeded) },
         Attempt { origin: Some(Origin::Backfill), ..attempt("b", "2", Outcome::Succeeded) },
-        Attempt { step: Some(Step::After), ..attempt("c", "3", Outcome::TimedOut) },
+        Attempt { phase: Some(Phase::After), ..attempt("c", "3", Outcome::TimedOut) },
         Attempt { started_at: None, ..attempt("d", "4", Outcome::Cancelled) },
     ] {
         stat.merge(&Stat::of(&attempt));

@@ -12,7 +12,7 @@ use crate::admin::slot_usage::SlotHolder;
 use crate::control::Control;
 use crate::control::canary::Verdict;
 use crate::name::Name;
-use crate::run::{Failover, Holder, Origin, RouteOverride, RunKey, Step, Via};
+use crate::run::{Failover, Holder, Origin, Phase, RouteOverride, RunKey, Via};
 use crate::task::OpenRound;
 use crate::time::Moment;
 use crate::word::Word;
@@ -71,7 +71,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         scheduled_at: at(-100),
         placement: task.placement().unwrap(),
         origin: Origin::Schedule,
-        step: Step::Whole,
+        phase: Phase::Whole,
         has_after: false,
         ignores_pause: false,
         has_checkpoint: false,

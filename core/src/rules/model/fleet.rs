@@ -18,7 +18,7 @@ use crate::property;
 use crate::rules::claim::{ClaimBatch, Decision, is_routed_to};
 use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
-use crate::run::{Origin, Run, RunKey, RunState, Step};
+use crate::run::{Origin, Phase, Run, RunKey, RunState};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
 use crate::worker::WorkerRecord;
@@ -126,10 +126,11 @@ impl Fleet {
     fn claim(&mut self, worker: &Worker, offers: &[Index], limits_are_locked: bool) {
         let snapshot = self.snapshot();
         let registration = worker.registration();
-        let types_with_steps = worker.types_with_steps();
+        let types_with_round_handlers = worker.types_with_round_handlers();
         let before: Vec<_> = self.runs.values().cloned().collect();
         let mut transaction = Transaction::begin(before.clone(), worker.id, limits_are_locked);
-        let mut batch = ClaimBatch::new(&registration, &types_with_steps, LEASE, &snapshot);
+        let mut batch =
+            ClaimBatch::new(&registration, &types_with_round_handlers, LEASE, &snapshot);
         for offer in offers {
             let Some(run) = self.pick(*offer, &[RunState::Queued]) else { return };
             let expected =
@@ -158,14 +159,14 @@ impl Fleet {
         }
     }
 
-    /// If it is the step before a round that succeeds, its first shard goes to `assignee`.
+    /// If it is the before-round handler that succeeds, its first shard goes to `assignee`.
     fn end(&mut self, index: Index, mut ending: Ending, assignee: Option<usize>) {
         let Some(run) = self.pick(index, &[RunState::Leased]) else { return };
         if ending == Ending::Blocked && run.placement.mutex.is_none() {
             ending = Ending::Succeeded;
         }
         let mut report = Report::new(run.lease().unwrap(), ending);
-        if run.step == Step::Before && report.ending == Ending::Succeeded {
+        if run.phase == Phase::Before && report.ending == Ending::Succeeded {
             let mut parts = vec![Part::Run(None); run.shards as usize];
             parts[0] = Part::Run(assignee.map(|worker| WORKERS[worker].id.into()));
             report.split = Some(Split { parts, had_before: false, has_after: false });

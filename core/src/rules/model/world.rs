@@ -12,7 +12,7 @@ use crate::rules::snapshot::Snapshot;
 use crate::rules::{self, Changes, Ending, Part, Report, Split};
 use crate::run::history::Outcome;
 use crate::run::retry::{MAX_LOST_LEASES, Policy};
-use crate::run::{Lease, Run, RunState, Step};
+use crate::run::{Lease, Phase, Run, RunState};
 use crate::task::{TaskRow, status};
 use crate::time::{self, Moment};
 use crate::worker::Registration;
@@ -152,8 +152,9 @@ impl World {
         assert!(is_routed_to(&worker, run, &snapshot.controls));
         self.last_id += 1;
         let task = self.task.as_ref();
-        let no_steps = HashSet::new();
-        let mut batch = ClaimBatch::new(&worker, &no_steps, Duration::from_secs(30), &snapshot);
+        let no_round_handlers = HashSet::new();
+        let mut batch =
+            ClaimBatch::new(&worker, &no_round_handlers, Duration::from_secs(30), &snapshot);
         let mut transaction = Transaction::begin(self.runs.values().cloned().collect(), "w", false);
         let Granted { run, work, .. } =
             match transaction.decide(&mut batch, run, task, self.last_id) {
@@ -245,7 +246,7 @@ impl World {
         self.runs.values().any(|run| run.state == RunState::Leased)
     }
 
-    /// Writes the changes, and checks what must hold after any step.
+    /// Writes the changes, and checks what must hold after any rule.
     fn apply(&mut self, mut changes: Changes) {
         self.reached.extend(changes.history.iter().map(|entry| entry.outcome.as_str()));
         self.runs.retain(|_, run| !changes.removed_runs.contains(&run.key));
@@ -277,7 +278,7 @@ impl World {
 
 /// Splits a round that has just opened, as its first worker would.
 fn split(task: &TaskRow, at: Moment, changes: &mut Changes) {
-    let Some(run) = changes.new_runs.pop_if(|run| run.step == Step::Before) else { return };
+    let Some(run) = changes.new_runs.pop_if(|run| run.phase == Phase::Before) else { return };
     let parts = vec![Part::Run(None); run.shards as usize];
     let report = Report {
         split: Some(Split { parts, had_before: false, has_after: false }),

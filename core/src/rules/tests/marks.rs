@@ -10,15 +10,15 @@ impl Table {
         run.completion = Some(Completion { attempt: run.attempt, result: Some("7".into()) });
     }
 
-    /// A round whose first run is the step before it.
+    /// A round whose first run is the phase before it.
     fn before_round() -> Self {
         let mut table = Self::opened("", r#"{"max_attempts": 1}"#);
-        table.runs[0].step = Step::Before;
+        table.runs[0].phase = Phase::Before;
         table
     }
 
-    fn outcomes(&self) -> Vec<(Option<Step>, Outcome)> {
-        self.history.iter().map(|entry| (entry.step, entry.outcome)).collect()
+    fn outcomes(&self) -> Vec<(Option<Phase>, Outcome)> {
+        self.history.iter().map(|entry| (entry.phase, entry.outcome)).collect()
     }
 }
 
@@ -65,13 +65,13 @@ fn a_success_that_relies_on_a_missing_mark_is_not_one() {
 }
 
 #[test]
-fn a_marked_step_before_a_round_is_not_repeated_and_the_round_is_still_split() {
+fn a_marked_phase_before_a_round_is_not_repeated_and_the_round_is_still_split() {
     let mut table = Table::before_round();
     table.mark();
     table.end(Ending::Died("killed".into()));
-    assert_eq!(table.outcomes(), [(Some(Step::Before), Outcome::Succeeded)]);
+    assert_eq!(table.outcomes(), [(Some(Phase::Before), Outcome::Succeeded)]);
 
-    // The step's writes are committed, so a new time no longer withdraws the round.
+    // Its writes are committed, so a new time no longer withdraws the round.
     table.task.progress.next_trigger_time = Some(column("18:00:00"));
     assert!(table.may_start());
     table.lease();
@@ -88,7 +88,7 @@ fn an_earlier_mark_does_not_hide_a_failure_to_split() {
     table.mark();
     table.fail();
     table.fail();
-    let before = Some(Step::Before);
+    let before = Some(Phase::Before);
     assert_eq!(table.outcomes(), [(before, Outcome::Succeeded), (before, Outcome::Failed)]);
     assert_eq!(table.row().0, status::FAILED);
 }

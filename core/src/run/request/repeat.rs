@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::run_now::{runs_once, same_data};
 use super::{InProgress, Request};
 use crate::run::history::{Entry, excerpt};
-use crate::run::{Origin, Step};
+use crate::run::{Origin, Phase};
 use crate::task::{Invalid, TaskRow};
 use crate::time::Moment;
 
@@ -67,9 +67,11 @@ impl Request {
     }
 
     fn would_repeat(&self, done: &Entry) -> bool {
-        match done.step {
+        match done.phase {
             None => self.shards != Some(done.shards) || !self.succeeded.contains(&done.shard),
-            Some(step) => step == Step::After && self.shards == Some(self.succeeded.len() as u32),
+            Some(phase) => {
+                phase == Phase::After && self.shards == Some(self.succeeded.len() as u32)
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Args {
     /// Only an attempt of this shard
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
-    /// Only an attempt of the step before or after the round
+    /// Only an attempt of the before-round or after-round handler
     #[arg(long, value_parser = ["before", "after"])]
     step: Option<String>,
     /// Only this attempt, counted from 1

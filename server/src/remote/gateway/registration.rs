@@ -86,8 +86,8 @@ impl Reg {
         })
     }
 
-    fn types_with(&self, has_step: fn(&Handler) -> Option<bool>) -> Vec<String> {
-        let handlers = self.types.iter().filter(|handler| has_step(handler) == Some(true));
+    fn types_with(&self, has_handler: fn(&Handler) -> Option<bool>) -> Vec<String> {
+        let handlers = self.types.iter().filter(|handler| has_handler(handler) == Some(true));
         handlers.map(|handler| handler.task_type.clone()).collect()
     }
 

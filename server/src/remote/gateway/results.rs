@@ -1,4 +1,4 @@
-//! The shards' results, in pages, for the step after a round.
+//! The shards' results, in pages, for the after-round handler.
 
 use serde::Serialize;
 use taskbell::ShardResult;

@@ -12,7 +12,7 @@ use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, WorkerProxy};
 use taskbell::{Context, Stop, TraceContext};
 use taskbell_backends::store::MarkState;
 use taskbell_core::limits::{JSON_DEPTH, depth_of};
-use taskbell_core::run::Step;
+use taskbell_core::run::Phase;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -61,7 +61,7 @@ struct RunBody<'a> {
     scheduled_at: Timestamp,
     parents: &'a [taskbell::Parent],
     origin: &'static str,
-    step: Option<&'static str>,
+    phase: Option<&'static str>,
     fencing_token: u64,
     /// Raw, so that long numbers keep every digit.
     data: Option<&'a RawValue>,
@@ -212,7 +212,7 @@ impl SessionRuns {
             scheduled_at: cx.scheduled_at(),
             parents: cx.parents(),
             origin: cx.origin().as_str(),
-            step: Some(run.step()).filter(|step| !step.is_shard()).map(Step::as_str),
+            phase: Some(run.phase()).filter(|phase| !phase.is_shard()).map(Phase::as_str),
             fencing_token: run.token(),
             data: serde_json::from_str(cx.data_json()).ok(),
             context: cx.context_map(),

@@ -87,7 +87,7 @@ fn list(cx: &PageContext, app: &AppHandle, entries: &[Entry]) -> Markup {
                 td.tight data-label=(cx.t("Run")) {
                     @if entry.attempt > 0 {
                         "#" (entry.round)
-                        @if entry.shards > 1 || entry.step.is_some() { " · " (cx.part(entry.step, entry.shard)) }
+                        @if entry.shards > 1 || entry.phase.is_some() { " · " (cx.part(entry.phase, entry.shard)) }
                         small { (cx.say(&say!("attempt {attempt}", attempt = entry.attempt))) }
                     }
                 }

@@ -6,7 +6,7 @@ use taskbell_backends::store::admin::StateFilter;
 use taskbell_core::admin::audit::AuditAction;
 use taskbell_core::admin::graph::NodeState;
 use taskbell_core::run::history::Outcome;
-use taskbell_core::run::{Origin, RunState, Step};
+use taskbell_core::run::{Origin, Phase, RunState};
 use taskbell_core::say;
 use taskbell_core::task::State;
 use taskbell_core::word::Word;
@@ -158,11 +158,11 @@ impl ContextData {
         days[day.to_monday_zero_offset() as usize]
     }
 
-    /// Names a run within its round: the before step, the after step, or a shard.
-    pub fn part(&self, step: Option<Step>, shard: u32) -> String {
-        match step {
-            Some(Step::Before) => self.t("Before").to_owned(),
-            Some(Step::After) => self.t("After").to_owned(),
+    /// Names a run within its round: the before phase, the after phase, or a shard.
+    pub fn part(&self, phase: Option<Phase>, shard: u32) -> String {
+        match phase {
+            Some(Phase::Before) => self.t("Before").to_owned(),
+            Some(Phase::After) => self.t("After").to_owned(),
             _ => self.say(&say!("Shard {shard}", shard = shard)),
         }
     }

@@ -46,7 +46,7 @@ pub async fn page(
                     }
                 }
                 p.quiet {
-                    "#" (log.round) " · " (cx.part(log.step, log.shard)) " · "
+                    "#" (log.round) " · " (cx.part(log.phase, log.shard)) " · "
                     (cx.say(&say!("attempt {attempt} on {worker}", attempt = log.attempt, worker = log.holder.worker))) " · "
                     (cx.time(log.holder.started_at)) @if let Some((_, at)) = log.ended { " → " (cx.time(at)) }
                 }

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use taskbell_backends::store::admin::TaskDetail;
 use taskbell_core::duration::roughly;
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::{Origin, Run, Step};
+use taskbell_core::run::{Origin, Phase, Run};
 use taskbell_core::task::{State, TaskRow};
 use taskbell_core::{say, time};
 
@@ -36,7 +36,7 @@ struct Round<'a> {
 
 /// One attempt on the timeline.
 struct Bar {
-    step: Option<Step>,
+    phase: Option<Phase>,
     shard: u32,
     start: Timestamp,
     end: Timestamp,
@@ -154,7 +154,7 @@ impl Round<'_> {
             let start = entry.holder.as_ref()?.started_at;
             let (tone, label) = cx.outcome(entry.outcome);
             Some(Bar {
-                step: entry.step,
+                phase: entry.phase,
                 shard: entry.shard,
                 start,
                 end: entry.ended_at,
@@ -164,9 +164,10 @@ impl Round<'_> {
         });
         let running = self.open_runs.iter().filter_map(|run| {
             let start = run.holder.as_ref()?.started_at;
-            let step = Some(run.step).filter(|step| matches!(step, Step::Before | Step::After));
+            let phase =
+                Some(run.phase).filter(|phase| matches!(phase, Phase::Before | Phase::After));
             let (tone, label) = cx.state(State::Running);
-            Some(Bar { step, shard: run.key.shard, start, end: now, tone, label })
+            Some(Bar { phase, shard: run.key.shard, start, end: now, tone, label })
         });
         ended.chain(running).collect()
     }
@@ -211,16 +212,16 @@ fn timeline(cx: &PageContext, bars: &[Bar]) -> Markup {
     };
     let mut rows = BTreeMap::<_, Vec<&Bar>>::new();
     for bar in bars {
-        let Bar { step, shard, .. } = *bar;
-        // The key sorts the before step first, then the shards, and then the after step.
-        rows.entry((step != Some(Step::Before), step == Some(Step::After), shard))
+        let Bar { phase, shard, .. } = *bar;
+        // The key sorts the before phase first, then the shards, and then the after phase.
+        rows.entry((phase != Some(Phase::Before), phase == Some(Phase::After), shard))
             .or_default()
             .push(bar);
     }
     html! {
         div.timeline {
             @for row in rows.values() {
-                span { (cx.part(row[0].step, row[0].shard)) }
+                span { (cx.part(row[0].phase, row[0].shard)) }
                 svg role="img" aria-label=(row[0].label) {
                     @for Bar { start, end, tone, label, .. } in row {
                         rect.(tone) x=(format!("{:.2}%", share(from, *start))) height="100%" rx="2"
@@ -241,7 +242,7 @@ fn attempts(cx: &PageContext, app: &AppHandle, entries: &[&Entry]) -> Markup {
             tr {
                 td.tight {
                     @if entry.attempt > 0 {
-                        (cx.part(entry.step, entry.shard))
+                        (cx.part(entry.phase, entry.shard))
                         small { (cx.say(&say!("attempt {attempt}", attempt = entry.attempt))) }
                     }
                 }

@@ -140,7 +140,7 @@ fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
                     @let update = detail.progress.get(&run.key.shard).cloned().unwrap_or_default();
                     div.run {
                         p {
-                            strong { (cx.part(Some(run.step).filter(|_| run.shards > 1 || run.has_after), run.key.shard)) }
+                            strong { (cx.part(Some(run.phase).filter(|_| run.shards > 1 || run.has_after), run.key.shard)) }
                             (cx.run_badge(run.state))
                             @if let Some(holder) = &run.holder {
                                 span.quiet { (cx.say(&say!("attempt {attempt} on {worker}", attempt = run.attempt, worker = holder.worker))) }

@@ -37,8 +37,11 @@ async fn a_worker_that_freezes_in_a_transaction_locks_no_other_workers_run() {
     rig.until_started("order-1").await;
     let run = RunKey { task_id: "order-1".into(), shard: 0 };
     let (old, length) = (Lease { run: run.clone(), token: 1 }, Duration::from_secs(60));
-    let claimant =
-        Claimant { worker: Default::default(), with_steps: Default::default(), lease: length };
+    let claimant = Claimant {
+        worker: Default::default(),
+        with_round_handlers: Default::default(),
+        lease: length,
+    };
 
     for step in ["claim", "renew", "finish"] {
         let database = rig.database_proxy().await;

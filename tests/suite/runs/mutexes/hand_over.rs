@@ -100,7 +100,7 @@ async fn hand_over_after(rig: &Rig, edit: &str) -> HandedOver {
     let types = vec![Name::fold("job")];
     let worker = Registration { id: "worker".into(), types, ..Registration::default() };
     let lease = Duration::from_secs(60);
-    let claimant = Claimant { worker, with_steps: Default::default(), lease };
+    let claimant = Claimant { worker, with_round_handlers: Default::default(), lease };
     let claims = runs.claim(&claimant, &offers).await.unwrap().claims;
     let holder = runs.record_lock(&claims[0].lease, "owner", lease).await.unwrap().unwrap();
     let blocked = claims[1..].iter().map(|claim| Report::new(claim.lease.clone(), Ending::Blocked));

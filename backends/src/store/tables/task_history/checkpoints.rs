@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::run::history::Entry;
 use taskbell_core::run::request::Request;
-use taskbell_core::run::{Run, RunKey, Step};
+use taskbell_core::run::{Phase, Run, RunKey};
 
 use crate::db::Db;
 use crate::db::batch::Batch;
@@ -43,15 +43,15 @@ pub(crate) async fn checkpoints(
 }
 
 /// Returns the statements that give new runs the checkpoints that they resume from. Run them after
-/// inserting the runs. A round that resumes a failed one is changed to start at the `Before` step,
+/// inserting the runs. A round that resumes a failed one is changed to start at the `Before` phase,
 /// so that it splits as a rerun does.
 pub(crate) async fn find_checkpoints(db: &mut Db<'_>, new_runs: &mut [Run]) -> Result<Vec<Sql>> {
     let mut writes = Vec::new();
     let rounds = new_runs.chunk_by_mut(|one, next| one.round_id == next.round_id);
     for runs in rounds.filter(|runs| runs[0].has_checkpoint) {
         let first = &mut runs[0];
-        let request = match first.step {
-            Step::Whole | Step::Before => reopen(db, first).await?,
+        let request = match first.phase {
+            Phase::Whole | Phase::Before => reopen(db, first).await?,
             _ => task_request::of_round(db, &first.key.task_id, &first.round_id).await?,
         };
         let Some(request) = request else { continue };
@@ -78,7 +78,7 @@ async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
     past.retain(|entry| task.progress.owns(entry));
     let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
     task_request::add(db, &task, &request, Some(&run.round_id)).await?;
-    run.step = Step::Before;
+    run.phase = Phase::Before;
     Ok(Some(request))
 }
 

@@ -19,7 +19,7 @@ use crate::store::tables::TASK_ID;
 /// The most manual successes that a rerun reads when it checks what has already been done.
 const MAX_SUCCESSES: usize = 10_000;
 
-/// Returns, by task, a past round's fire time and the last result of each of its steps and shards,
+/// Returns, by task, a past round's fire time and the last result of each of its phases and shards,
 /// newest first. It leaves out the entries of a deleted task that had the same id.
 pub(crate) async fn past_rounds(
     db: &mut Db<'_>,

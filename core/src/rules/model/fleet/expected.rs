@@ -9,7 +9,7 @@ use crate::control::canary::Verdict;
 use crate::control::{Control, Controls};
 use crate::name::Name;
 use crate::rules::claim::{Decision, MissingFact};
-use crate::run::{Holder, Origin, Run, RunState, Step, Via};
+use crate::run::{Holder, Origin, Phase, Run, RunState, Via};
 use crate::task::{TaskRow, status};
 use crate::worker::Registration;
 
@@ -21,15 +21,15 @@ pub struct Worker {
     host: &'static str,
     is_canary: bool,
     types: &'static [&'static str],
-    /// The types for which it has a step before the round.
-    steps: &'static [&'static str],
+    /// The types for which it has a before-round handler.
+    phases: &'static [&'static str],
 }
 
 pub const WORKERS: [Worker; 4] = [
-    Worker { id: "plain", host: "east", is_canary: false, types: &TYPES, steps: &[] },
-    Worker { id: "steps", host: "west", is_canary: false, types: &TYPES, steps: &["report"] },
-    Worker { id: "mail", host: "east", is_canary: false, types: &["mail"], steps: &[] },
-    Worker { id: "canary", host: "north", is_canary: true, types: &TYPES, steps: &[] },
+    Worker { id: "plain", host: "east", is_canary: false, types: &TYPES, phases: &[] },
+    Worker { id: "steps", host: "west", is_canary: false, types: &TYPES, phases: &["report"] },
+    Worker { id: "mail", host: "east", is_canary: false, types: &["mail"], phases: &[] },
+    Worker { id: "canary", host: "north", is_canary: true, types: &TYPES, phases: &[] },
 ];
 
 impl Worker {
@@ -43,8 +43,8 @@ impl Worker {
         }
     }
 
-    pub fn types_with_steps(&self) -> HashSet<Name> {
-        self.steps.iter().map(|name| Name::fold(name)).collect()
+    pub fn types_with_round_handlers(&self) -> HashSet<Name> {
+        self.phases.iter().map(|name| Name::fold(name)).collect()
     }
 }
 
@@ -171,7 +171,7 @@ impl Expected<'_> {
             status::PAUSED => is_manual && run.ignores_pause,
             _ => is_manual,
         };
-        let is_unstarted = !is_manual && run.attempt == 0 && run.step != Step::Shard;
+        let is_unstarted = !is_manual && run.attempt == 0 && run.phase != Phase::Shard;
         let stored_version = run.placement.route.canary.as_ref().map(Name::as_str);
         first_true([
             ("inactive", !status_allows),
@@ -209,7 +209,7 @@ impl Expected<'_> {
             let is_needed = match fact {
                 MissingFact::TaskHasLeasedRun { .. } => {
                     let is_own = self.task().is_some_and(|task| task.progress.open.is_some());
-                    self.run.step == Step::Shard && (self.is_rescheduled() || !is_own)
+                    self.run.phase == Phase::Shard && (self.is_rescheduled() || !is_own)
                 }
                 MissingFact::WorkerRunsSuspect => {
                     is_suspect(self.run) && reason.state != RunState::Held
@@ -246,11 +246,11 @@ impl Expected<'_> {
             }
         };
         let task = self.task().expect("a deleted task's run started");
-        let has_before_step = run.step == Step::Whole
+        let has_before_phase = run.phase == Phase::Whole
             && run.attempt == 0
-            && self.worker.steps.contains(&self.task_type());
-        if has_before_step {
-            run.step = Step::Before;
+            && self.worker.phases.contains(&self.task_type());
+        if has_before_phase {
+            run.phase = Phase::Before;
         }
         run.attempt += 1;
         run.wake_at = now + LEASE;
@@ -269,7 +269,7 @@ impl Expected<'_> {
         assert_eq!(granted.is_near_limit, self.limit().is_some_and(|limit| leased * 2 >= limit));
         assert_eq!(granted.has_mutex_waiters, self.parked_for_mutex().next().is_some());
         let cases = [
-            ("before_step", has_before_step),
+            ("before_step", has_before_phase),
             ("suspect", is_suspect(&run)),
             ("rescheduled_shard", self.is_rescheduled()),
             ("edited_placement", self.has_edited_placement()),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use taskbell_backends::store::admin::{AuditEntry, LogPage};
 use taskbell_core::run::history::{Entry, Outcome};
-use taskbell_core::run::{Origin, Step, Via};
+use taskbell_core::run::{Origin, Phase, Via};
 use utoipa::ToSchema;
 
 use super::tasks::{RawJson, verbatim};
@@ -20,7 +20,7 @@ pub struct AttemptView {
     pub shards: u32,
     /// before or after; null for a shard.
     #[schema(value_type = Option<String>)]
-    pub step: Option<Step>,
+    pub step: Option<Phase>,
     pub attempt: u32,
     /// succeeded, failed, timed_out, gave_up, snoozed, interrupted, lost, cancelled, skipped or
     /// invalid.
@@ -59,7 +59,7 @@ impl From<Entry> for AttemptView {
             round: entry.round,
             shard: entry.shard,
             shards: entry.shards,
-            step: entry.step,
+            step: entry.phase,
             attempt: entry.attempt,
             outcome: entry.outcome,
             origin: entry.origin,
@@ -85,7 +85,7 @@ pub struct LogView {
     pub round: u32,
     pub shard: u32,
     #[schema(value_type = Option<String>)]
-    pub step: Option<Step>,
+    pub step: Option<Phase>,
     pub attempt: u32,
     pub token: u64,
     pub worker: String,
@@ -104,7 +104,7 @@ pub struct LogView {
 
 impl From<LogPage> for LogView {
     fn from(
-        LogPage { round, shard, step, attempt, holder, ended, error, text, next, has_more }: LogPage,
+        LogPage { round, shard, phase: step, attempt, holder, ended, error, text, next, has_more }: LogPage,
     ) -> Self {
         Self {
             round,
