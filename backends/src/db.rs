@@ -252,6 +252,11 @@ impl StoreError {
         }
     }
 
+    /// Whether the statement lost a deadlock, or timed out waiting for a lock.
+    pub fn is_lock_conflict(&self) -> bool {
+        matches!(self.class(), ErrorClass::Deadlock | ErrorClass::LockTimeout)
+    }
+
     /// Whether the connection broke, or its server is unreachable or read-only. The same statement
     /// may succeed on another connection.
     pub fn is_outage(&self) -> bool {

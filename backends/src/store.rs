@@ -43,7 +43,7 @@ pub use self::runs::finish::Finished;
 pub use self::runs::hand_over::HandedOver;
 #[cfg(feature = "admin")]
 pub use self::runs::mark::ClientStatements;
-pub use self::runs::mark::{MarkState, TaskCheck};
+pub use self::runs::mark::{Mark, MarkState, TaskCheck};
 #[cfg(feature = "scheduler")]
 pub use self::runs::open::{OpenCounts, Opened, batch::Findings};
 #[cfg(feature = "scheduler")]
@@ -51,6 +51,8 @@ pub use self::runs::reconcile::{EditScan, Edits, RunPage};
 pub use self::runs::renew::{LeaseStatus, ProgressUpdate};
 #[cfg(feature = "scheduler")]
 pub use self::runs::retrier::Retrier;
+#[cfg(feature = "scheduler")]
+pub use self::runs::signals::new_signals::CheckedSignals;
 #[cfg(feature = "admin")]
 pub use self::runs::take_over::Leased;
 pub use self::runs::transaction::{CommitResult, RunTransaction};

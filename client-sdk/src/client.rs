@@ -10,9 +10,12 @@ use std::time::Duration;
 use taskbell_backends::broker::Broker;
 use taskbell_backends::store::{Committed, Connection, Edit, Store, StoreError};
 use taskbell_core::name::Name;
+use taskbell_core::run::signal::NewSignal;
 use tokio::runtime::{Builder, Handle};
 
-use crate::{AsConnection, Draft, Error, Operator, Schedule, Settings, Task, TraceContext, trace};
+use crate::{
+    AsConnection, Draft, Error, Invalid, Operator, Schedule, Settings, Task, TraceContext, trace,
+};
 
 const CONNECTIONS: usize = 8;
 
@@ -112,6 +115,28 @@ impl Client {
         self.edit(Edit::Delete(id.into()), Some(tx.as_connection())).await
     }
 
+    /// Sends a signal to the task that has this id now. The task keeps it until its handler calls
+    /// [`wait_for_signal`](crate::Context::wait_for_signal) with the same name. Pass `()` for no data.
+    pub async fn signal(
+        &self,
+        id: &str,
+        name: &str,
+        data: impl serde::Serialize,
+    ) -> Result<(), Error> {
+        self.edit(signal(id, name, data)?, None).await.map(drop)
+    }
+
+    /// [`signal`](Self::signal) in the caller's transaction.
+    pub async fn signal_in(
+        &self,
+        tx: &mut impl AsConnection,
+        id: &str,
+        name: &str,
+        data: impl serde::Serialize,
+    ) -> Result<(), Error> {
+        self.edit(signal(id, name, data)?, Some(tx.as_connection())).await.map(drop)
+    }
+
     /// Returns a handle for operations that go beyond editing a row. The audit trail records
     /// `actor` for each of them.
     pub fn operator(&self, actor: &str) -> Operator {
@@ -181,6 +206,11 @@ impl Client {
             || HANDLER_CLIENT.try_with(|handling| handling.trace.clone()).ok().flatten();
         trace::current().or_else(|| self.trace.clone()).or_else(of_handler)
     }
+}
+
+fn signal(id: &str, name: &str, data: impl serde::Serialize) -> Result<Edit, Invalid> {
+    let data = serde_json::to_string(&data).map_err(|error| Invalid::new("data", error))?;
+    Ok(Edit::Signal(NewSignal { task_id: id.into(), name: name.into(), data: Some(data) }))
 }
 
 /// The runtime for clients' broker connections. On the caller's runtime, a connection that is still

@@ -92,7 +92,7 @@ where
                 }
                 // Check first, because a batch that was cut short must not commit.
                 cx.check_cancelled()?;
-                cx.commit_with(None).await?;
+                cx.commit_checkpoint(None).await?;
             }
         };
         running.boxed()

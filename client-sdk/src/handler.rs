@@ -5,6 +5,7 @@ pub(crate) mod context;
 pub(crate) mod outcome;
 pub(crate) mod output;
 pub(crate) mod round;
+pub(crate) mod steps;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -138,14 +139,21 @@ impl Handler {
 
 /// Gives up on data that does not decode, because a retry would fail in the same way.
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T, Stop> {
+    from_json(json)
+        .map_err(|error| Stop::give_up(format!("dataMap does not fit the handler: {error}")))
+}
+
+/// The error names the field that does not fit.
+pub(crate) fn from_json<T: DeserializeOwned>(
+    json: &str,
+) -> Result<T, serde_path_to_error::Error<serde_json::Error>> {
     let read =
         |json| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
-    // A unit struct is `null` to serde, and an empty `dataMap` is `{}`.
-    let task = read(json).or_else(|error| match json {
+    // A unit struct is `null` to serde, and empty data is `{}`.
+    read(json).or_else(|error| match json {
         "{}" => read("null").map_err(|_| error),
         _ => Err(error),
-    });
-    task.map_err(|error| Stop::give_up(format!("dataMap does not fit the handler: {error}")))
+    })
 }
 
 #[cfg(test)]

@@ -86,6 +86,7 @@ pub use self::handler::HandlerOptions;
 pub use self::handler::context::{Context, FencingToken, Shard};
 pub use self::handler::outcome::{Outcome, Stop};
 pub use self::handler::round::{ShardResult, ShardStrategy};
+pub use self::handler::steps::Once;
 #[cfg(feature = "metrics")]
 pub use self::metrics::Metrics;
 pub use self::settings::Settings;

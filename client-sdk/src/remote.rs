@@ -8,6 +8,7 @@
 mod context;
 mod proxy;
 mod run;
+mod steps;
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 pub use self::context::ContextExt;
 pub use self::proxy::{Profile, WorkerProxy};
 pub use self::run::{ClaimedRuns, RemoteOutcome, RemoteRun};
+pub use self::steps::RemoteSteps;
 pub use crate::transaction::CommitStatus;
 pub use crate::worker::registry::Identity;
 use crate::worker::services::Services;

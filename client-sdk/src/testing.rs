@@ -188,15 +188,17 @@ impl Simulation {
             }
         }
         store.controls().judge_rollouts().await?;
+        let signals = store.runs().check_new_signals(0, |_| false).await?;
         let stages = [
             store.runs().reconcile(&edited).await?,
+            signals.committed,
             store.queues().wake_delayed().await?,
             store.runs().wake_ordered(&store.queues().mutexes_with_order().await?).await?,
             store.queues().wake_waiters(&store.queues().unheld_mutexes().await?).await?,
         ];
         let did_something =
             |stage: &Committed| !stage.messages.is_empty() || stage.due_in.is_some();
-        Ok(worked || stages.iter().any(did_something))
+        Ok(worked || signals.checked > 0 || stages.iter().any(did_something))
     }
 
     async fn pause(&mut self) -> Result<(), Error> {

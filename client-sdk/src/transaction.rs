@@ -7,14 +7,16 @@ use sqlx::Database;
 use sqlx::pool::PoolConnection;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::CommitGuard;
-use taskbell_backends::store::{self, CommitResult, Connection, Store, StoreError};
+use taskbell_backends::store::{self, CommitResult, Connection, Mark, Store, StoreError};
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
 use taskbell_core::run::retry::Policy;
+use taskbell_core::run::step::Step;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use crate::Error;
+use crate::handler::cancel::Cancel;
 
 /// A sqlx transaction or connection to the app's database, or a [`RunTransaction`]. Only Taskbell
 /// implements it.
@@ -101,6 +103,7 @@ impl CommitError {
                 "it could not commit within {waited:?}: another transaction has locked its task, or \
                  the database hangs"
             )),
+            Err(StoreError::Invalid(invalid)) => Self::Failed(invalid.to_string()),
             // If it did commit, its mark overrides this ending.
             Err(error) => {
                 Self::Ends(Ending::Disconnected(format!("its commit was not confirmed: {error}")))
@@ -130,6 +133,27 @@ impl CommitStatus {
                 let error = "the handler completed the run in a transaction that did not commit";
                 Ending::Failed(error.into(), policy)
             }
+        }
+    }
+}
+
+/// How an attempt ends whose handler failed with `error` because its connection broke.
+pub(crate) fn disconnected(error: &str) -> Ending {
+    Ending::Disconnected(format!("its transaction lost its connection: {error}"))
+}
+
+/// What is saved with a commit in the middle of a run.
+#[derive(Clone)]
+pub(crate) enum Part {
+    Checkpoint(Option<String>),
+    Step(Step),
+}
+
+impl Part {
+    fn mark(&self) -> Mark<'_> {
+        match self {
+            Self::Checkpoint(progress) => Mark::Checkpoint(progress.as_deref()),
+            Self::Step(step) => Mark::Step(step),
         }
     }
 }
@@ -185,15 +209,72 @@ impl AttemptTransaction {
     pub async fn commit_part(
         &self,
         lease: &Lease,
-        progress: Option<String>,
-    ) -> Result<Result<(), CommitError>, Error> {
+        part: Part,
+        cancel: &Cancel,
+    ) -> Result<Result<CommitResult, StoreError>, Error> {
         let mut state = self.state()?;
-        let store = self.store.clone();
-        let lease = lease.clone();
-        let transaction = state.transaction.take();
-        let committing =
-            async move { store.runs().checkpoint(transaction, &lease, progress.as_deref()).await };
-        Ok(CommitError::check(self.runtime.spawn(committing).await.map_err(|_| ended())?))
+        let commit = |store: Store, transaction| {
+            let (lease, part) = (lease.clone(), part.clone());
+            async move { store.runs().commit_part(transaction, &lease, part.mark()).await }
+        };
+        match state.transaction.take() {
+            None if matches!(part, Part::Step(_)) => {
+                self.retrying(cancel, |store| commit(store, None)).await
+            }
+            transaction => self
+                .runtime
+                .spawn(commit(self.store.clone(), transaction))
+                .await
+                .map_err(|_| ended()),
+        }
+    }
+
+    /// Runs an operation that is safe to repeat, until it has no outage or the attempt is cancelled.
+    /// Ending the attempt instead could lose the value of a call that cannot be repeated.
+    pub async fn retrying<T, F>(
+        &self,
+        cancel: &Cancel,
+        operation: impl Fn(Store) -> F,
+    ) -> Result<Result<T, StoreError>, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let mut backoff = Backoff::new(&self.app, "read or store a step");
+        loop {
+            match self.runtime.spawn(operation(self.store.clone())).await.map_err(|_| ended())? {
+                Err(error) if is_transient(&error) && cancel.reason().is_none() => {
+                    if let Err(pause) = backoff.check(Err::<(), _>(error)) {
+                        tokio::time::sleep(pause).await;
+                    }
+                }
+                result => return Ok(result),
+            }
+        }
+    }
+
+    pub fn is_open(&self) -> Result<bool, Error> {
+        Ok(self.state()?.transaction.is_some())
+    }
+
+    /// If the transaction is open, sets the point that `undo_step` returns to, and returns true.
+    pub async fn begin_step(&self) -> Result<bool, Error> {
+        let Some(transaction) = &mut self.state()?.transaction else { return Ok(false) };
+        transaction.begin_step().await?;
+        Ok(true)
+    }
+
+    pub async fn undo_step(&self) -> Result<(), Error> {
+        if let Some(transaction) = &mut self.state()?.transaction {
+            transaction.undo_step().await;
+        }
+        Ok(())
+    }
+
+    /// Returns true if the connection turned out to be broken.
+    pub async fn rollback(&self) -> Result<bool, Error> {
+        let Some(transaction) = self.state()?.transaction.take() else { return Ok(false) };
+        self.runtime.spawn(transaction.rollback()).await.map_err(|_| ended())
     }
 
     fn state(&self) -> Result<OwnedMutexGuard<State>, Error> {
@@ -212,4 +293,8 @@ impl AttemptTransaction {
         state.is_closed = true;
         Ok(state.transaction.take())
     }
+}
+
+fn is_transient(error: &StoreError) -> bool {
+    error.is_outage() || error.is_lock_conflict() || matches!(error, StoreError::Timeout(_))
 }

@@ -20,8 +20,12 @@ pub const SHARDS: u32 = 10_000;
 pub const PARENTS: usize = 100;
 /// The tasks that one runs after, however indirectly.
 pub const ANCESTORS: usize = 10_000;
-/// A shard's result. A checkpoint may be as large as `JSON_BYTES`.
+/// A run's result. A checkpoint may be as large as `JSON_BYTES`.
 pub const RESULT_BYTES: usize = 16_384;
+/// The steps, delays and waits of one run. Each value may be as large as `JSON_BYTES`.
+pub const STEPS: usize = 1000;
+/// The name of a step or a signal.
+pub const STEP_NAME_CHARS: usize = 128;
 /// Tasks that one request may change.
 #[cfg(feature = "admin")]
 pub const TASKS_AT_ONCE: usize = 1000;

@@ -45,6 +45,7 @@ mod too_late;
 pub mod turns;
 #[cfg(feature = "admin")]
 mod upcoming;
+mod wait;
 
 pub use self::ancestry::Ancestry;
 #[cfg(feature = "admin")]
@@ -69,3 +70,4 @@ pub use self::round_end::{LinkEvent, Recording, RoundEnd};
 pub use self::split::{Part, Split};
 #[cfg(feature = "admin")]
 pub use self::upcoming::{next_run, upcoming};
+pub use self::wait::{WaitDecision, Waited, wait};

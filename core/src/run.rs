@@ -3,10 +3,13 @@
 pub mod history;
 pub mod request;
 pub mod retry;
+pub mod signal;
+pub mod step;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::step::Suspension;
 use crate::limits::MAX_PRIORITY;
 use crate::name::Name;
 use crate::route::Route;
@@ -37,6 +40,8 @@ words! {
         Ordered = "ordered",
         /// Waits for a pause or hold to end, or for a server to reconcile it with an edit.
         Held = "held",
+        /// Its handler waits for the end of a delay, or for a signal.
+        Suspended = "suspended",
     }
 }
 
@@ -196,22 +201,24 @@ pub struct Run {
     pub has_after: bool,
     /// Its round was requested while its task was paused, so the pause does not hold it.
     pub ignores_pause: bool,
-    /// An attempt has saved a checkpoint. On a run that is not stored yet, this tells the store to
-    /// look for a checkpoint of the failed round that this one may resume.
+    /// An attempt has saved a checkpoint or a step. On a run that is not stored yet, this tells the
+    /// store to look for those of the failed round that this one may resume.
     pub has_checkpoint: bool,
     pub route_override: Option<RouteOverride>,
     /// The worker that a strategy chose.
     pub assignee: Option<String>,
     pub failover: Failover,
     pub state: RunState,
-    /// Depends on the state. Queued: when it was queued. Leased: when the lease expires. Delayed:
-    /// when to queue it. Parked, limited or ordered: its planned time, which orders the waiters.
+    /// Depends on the state. Queued: when it was queued. Leased: when the lease expires. Delayed
+    /// or suspended: when to queue it. Parked, limited or ordered: its planned time, which orders
+    /// the waiters.
     pub wake_at: Timestamp,
     /// Starts of the handler, however they ended.
     pub attempt: u32,
     pub failures: u32,
     pub lost_leases: u32,
     pub holder: Option<Holder>,
+    pub suspension: Option<Box<Suspension>>,
     pub completion: Option<Completion>,
     /// If its round was opened before it was due, a digest of the options that shaped it.
     pub early_options: Option<String>,
@@ -290,14 +297,14 @@ impl Run {
                 let Placement { route, priority, group, .. } = &self.placement;
                 (format!("{}:{group}", limited_lines(route, *priority)), rank)
             }
-            RunState::Delayed | RunState::Held => (String::new(), 0),
+            RunState::Delayed | RunState::Suspended | RunState::Held => (String::new(), 0),
         }
     }
 
     /// The run in another state, without a holder.
     #[must_use]
     pub fn moved(self, state: RunState, wake_at: Timestamp) -> Self {
-        Self { state, wake_at, holder: None, ..self }
+        Self { state, wake_at, holder: None, suspension: None, ..self }
     }
 
     /// The run, waiting for a limit or its turn. Waiters go by planned time. That of a rerun or a

@@ -15,11 +15,10 @@ mod timing;
 
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
-pub(crate) use self::columns::filled;
-use self::columns::{check_json, check_length, instant, json_text};
+use self::columns::{check_json, instant, json_text};
+pub(crate) use self::columns::{check_length, filled, valid_json};
 pub use self::columns::{group, name};
 use self::debounce::Burst;
 use self::options::Options;
@@ -270,8 +269,7 @@ impl TaskRow {
                          again with an INSERT that names its columns";
             return Err(Invalid::new("options", cause));
         }
-        let data = json_text("dataMap", &self.data_map)?;
-        check_json::<IgnoredAny>("dataMap", data)?;
+        let data = valid_json("dataMap", &self.data_map)?;
         let context = json_text("contextMap", &self.context_map)?;
         check_json::<Value>("contextMap", context)?;
         let (placement, options) = (self.placement()?, self.options()?);

@@ -7,10 +7,12 @@
 pub mod change;
 mod flow_control;
 mod schedule_edits;
+mod steps;
 
 use self::change::{Change, Sql, column, drop_index, index};
 use self::flow_control::FLOW_CONTROL;
 use self::schedule_edits::SCHEDULE_EDITS;
+use self::steps::STEPS;
 
 /// The oldest release that can use the schema that these migrations produce.
 pub const OLDEST_RELEASE: &str = "0.2.0";
@@ -85,6 +87,9 @@ pub const MIGRATIONS: &[Migration] = &[
     create!("026_bulk_items", "TaskBulkItem"),
     alter("027_flow_control", FLOW_CONTROL),
     create!("028_rates", "TaskRate"),
+    create!("029_signals", "TaskSignal"),
+    create!("030_steps", "TaskStep"),
+    alter("031_step_columns", STEPS),
 ];
 
 pub const VERSION: u32 = MIGRATIONS.len() as u32;

@@ -138,6 +138,10 @@ impl Table {
             }
             Action::Index { columns } => self.indexes.push((name.into(), (*columns).into())),
             Action::DropIndex => self.dropped_indexes.push(name),
+            Action::Trigger(sql) if pick(sql).is_empty() => {}
+            Action::Trigger(sql) => {
+                self.triggers.push((name.into(), format!("CREATE TRIGGER {name} {}", pick(sql))));
+            }
         }
     }
 }

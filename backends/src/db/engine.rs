@@ -193,6 +193,12 @@ pub trait Engine: Send + Sync {
         None
     }
 
+    /// The condition that the signal `s` was inserted after the task `t`, which has its id. The
+    /// default is for an engine on which a trigger deletes the earlier signals.
+    fn signal_follows_task(&self) -> &'static str {
+        "TRUE"
+    }
+
     // Writes.
 
     /// Deletes the rows whose keys are in a [`batch`](Self::batch).
@@ -300,12 +306,13 @@ pub trait Engine: Send + Sync {
 #[async_trait]
 pub trait HandlerTransaction: Send {
     fn connection(&mut self) -> &mut dyn Connection;
-    /// Runs `mark` and commits, in one round trip. Returns the transaction, with nothing committed,
+    /// Runs `mark` and `then`, and commits, in one round trip. Returns the transaction, with nothing committed,
     /// unless it has its savepoint, is on the primary, and `mark` changes one row. If only
     /// the savepoint is missing, it has the mark, and must be rolled back.
     async fn try_mark_and_commit(
         self: Box<Self>,
         mark: &str,
+        then: Option<&str>,
     ) -> Result<Option<Box<dyn HandlerTransaction>>>;
     /// Called when the handler is done, before Taskbell locks its own rows.
     async fn prepare_for_final_writes(&mut self) -> Result<()>;

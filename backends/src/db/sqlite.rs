@@ -221,6 +221,7 @@ impl HandlerTransaction for Transaction<'static, Sqlite> {
     async fn try_mark_and_commit(
         self: Box<Self>,
         _: &str,
+        _: Option<&str>,
     ) -> Result<Option<Box<dyn HandlerTransaction>>> {
         Ok(Some(self))
     }

@@ -1,6 +1,6 @@
 //! The life of a run, with a file for each stage.
 //!
-//! | Stage        | Who      | What it does                                                   |
+//! | Stage       | Who      | What it does                                                   |
 //! |-------------|----------|----------------------------------------------------------------|
 //! | `due`       | server   | Finds the queues of tasks whose time has come.                 |
 //! | `open`      | server   | Opens a round for each due task, and queues its runs.          |
@@ -17,6 +17,7 @@
 //! `committed::Committed`, which the caller announces to the broker.
 //!
 //! A handler's own `transaction` writes a `mark`, which makes `finish` record a success.
+//! `steps` stores a handler's other steps and its waits, and `signals` wakes a suspended run.
 //! `early` checks a run that was claimed before it was due, and `hand_over` passes a mutex on.
 //! `order` wakes the next ordered task, and `requeue` ends a run's wait.
 //! `take_over` moves a remote worker's leases to another server. A task whose writes fail goes into
@@ -48,8 +49,10 @@ pub(crate) mod renew;
 pub(crate) mod requeue;
 #[cfg(feature = "scheduler")]
 pub(crate) mod retrier;
+pub(crate) mod signals;
 #[cfg(all(feature = "scheduler", feature = "sqlite"))]
 mod simulation;
+mod steps;
 #[cfg(feature = "admin")]
 pub(crate) mod take_over;
 pub(crate) mod transaction;

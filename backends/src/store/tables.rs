@@ -17,6 +17,8 @@ pub(crate) mod task_rate;
 pub(crate) mod task_request;
 pub(crate) mod task_round;
 pub(crate) mod task_run;
+pub(crate) mod task_signal;
+pub(crate) mod task_step;
 pub(crate) mod task_token;
 pub(crate) mod task_worker;
 
@@ -25,6 +27,7 @@ use taskbell_core::admin::bulk::BulkState;
 use taskbell_core::chain::{Pending, RoundOutcome};
 use taskbell_core::rules::LinkState;
 use taskbell_core::run::history::Outcome;
+use taskbell_core::run::step::{StepKind, StepState};
 use taskbell_core::run::{Failover, Origin, Phase, RunState, Via};
 
 use crate::db::batch::{Column, Kind};
@@ -39,6 +42,8 @@ crate::db::row::word_columns!(
     Pending,
     RoundOutcome,
     RunState,
+    StepKind,
+    StepState,
     Phase,
     Via
 );

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use taskbell_core::run::signal::NewSignal;
 use taskbell_core::task::TaskRow;
 use taskbell_core::task::debounce::Debounce;
 use taskbell_core::task::definition::check_id_end;
@@ -18,7 +19,7 @@ use crate::db::value::CivilTime;
 use crate::db::{Database, Db};
 use crate::store::Result;
 use crate::store::tables::task::{Reading, definition};
-use crate::store::tables::{task, task_link};
+use crate::store::tables::{task, task_link, task_signal};
 
 /// A task to insert: a validated row, and the schedule that its times come from.
 #[derive(Clone, Debug)]
@@ -37,6 +38,7 @@ pub enum Edit {
     Pause(String),
     Resume(String),
     Delete(String),
+    Signal(NewSignal),
 }
 
 impl Edit {
@@ -44,6 +46,7 @@ impl Edit {
         match self {
             Self::Insert(task) | Self::Debounce(task, _) => &task.row.id,
             Self::Reschedule(id, _) | Self::Pause(id) | Self::Resume(id) | Self::Delete(id) => id,
+            Self::Signal(signal) => &signal.task_id,
         }
     }
 }
@@ -168,6 +171,10 @@ pub(crate) async fn edit(db: &mut Db<'_>, edit: &Edit) -> Result<Edited> {
             (by_id(sql, id), Some(Duration::ZERO))
         }
         Edit::Delete(id) => (by_id("DELETE FROM Task WHERE id = ?".into(), id), None),
+        Edit::Signal(signal) => {
+            signal.check()?;
+            (task_signal::insertion(signal), Some(Duration::ZERO))
+        }
     };
     Ok((db.write(sql).await? > 0, due_in))
 }

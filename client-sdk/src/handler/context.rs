@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use taskbell_backends::store::{Claim, Connection};
+use taskbell_backends::store::{Claim, CommitResult, Connection, StoreError};
 use taskbell_core::limits::{JSON_BYTES, RESULT_BYTES};
 use taskbell_core::name::Name;
 use taskbell_core::rules::Split;
@@ -15,7 +15,8 @@ use taskbell_core::time;
 
 use super::cancel::Cancel;
 use super::output::OutputBuffer;
-use crate::transaction::{AttemptTransaction, CommitError, CommitStatus};
+use super::steps::Steps;
+use crate::transaction::{AttemptTransaction, CommitError, CommitStatus, Part};
 use crate::{Client, Error, Origin, Outcome, RunTransaction, Stop, Timestamp, TraceContext};
 
 /// One attempt at a run, as its handler sees it. Cheap to clone.
@@ -33,6 +34,7 @@ pub(crate) struct Attempt {
     pub split: OnceLock<Split>,
     /// Set once the handler has written a mark.
     pub marked: OnceLock<CommitStatus>,
+    pub steps: Steps,
 
     checkpoint: Mutex<Option<String>>,
     began: Instant,
@@ -87,6 +89,7 @@ impl Context {
             result: Mutex::default(),
             split: OnceLock::new(),
             marked: OnceLock::new(),
+            steps: Steps::default(),
             checkpoint,
             began: Instant::now(),
             client,
@@ -196,8 +199,8 @@ impl Context {
         self.0.output.set_output(text.as_ref());
     }
 
-    /// Sets the result that the after-round handler receives, if this attempt succeeds. The limit
-    /// is 16 KiB.
+    /// Sets the run's result, if this attempt succeeds. The after-round handler and
+    /// `Client::wait_for_result` receive it. The limit is 16 KiB.
     pub fn set_result(&self, result: impl Serialize) -> Outcome {
         *self.0.result.lock().unwrap() = Some(json_within("result", result, RESULT_BYTES)?);
         Ok(())
@@ -210,7 +213,7 @@ impl Context {
     /// neither.
     pub async fn checkpoint(&self, progress: impl Serialize) -> Outcome {
         let progress = json_within("checkpoint", progress, JSON_BYTES)?;
-        self.commit_with(Some(progress.clone())).await?;
+        self.commit_checkpoint(Some(progress.clone())).await?;
         *self.0.checkpoint.lock().unwrap() = Some(progress);
         Ok(())
     }
@@ -229,8 +232,19 @@ impl Context {
     }
 
     /// Commits the run's transaction so far, with a checkpoint if one is given.
-    pub(crate) async fn commit_with(&self, progress: Option<String>) -> Outcome {
-        let ending = match self.0.transaction.commit_part(&self.0.claim.lease, progress).await? {
+    pub(crate) async fn commit_checkpoint(&self, progress: Option<String>) -> Outcome {
+        self.0.steps.check_can_commit()?;
+        self.commit_with(Part::Checkpoint(progress)).await
+    }
+
+    pub(crate) async fn commit_with(&self, part: Part) -> Outcome {
+        let Attempt { transaction, claim, cancel, .. } = &*self.0;
+        self.check_commit(transaction.commit_part(&claim.lease, part, cancel).await?)
+    }
+
+    /// Cancels the attempt if the result shows that it cannot go on.
+    pub(crate) fn check_commit(&self, result: Result<CommitResult, StoreError>) -> Outcome {
+        let ending = match CommitError::check(result) {
             Ok(()) => return Ok(()),
             Err(CommitError::Failed(cause)) => return Err(Stop::retry(cause)),
             Err(CommitError::Ends(ending)) => ending,

@@ -20,6 +20,9 @@ pub enum Stop {
     /// The handler saw that it was cancelled. The reason for the cancellation decides what happens
     /// to the run.
     Interrupted,
+    /// The run waits for a [`delay`](crate::Context::delay) or a
+    /// [signal](crate::Context::wait_for_signal). Only those calls return this.
+    Suspended,
 }
 
 impl Stop {

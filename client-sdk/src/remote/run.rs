@@ -7,6 +7,7 @@ use std::time::Duration;
 use taskbell_backends::store::MarkState;
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Phase;
+use taskbell_core::run::step::Suspension;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -22,6 +23,7 @@ pub enum RemoteOutcome {
     Failed(String),
     GaveUp(String),
     Snoozed(Duration),
+    Suspended(Suspension),
     NotStarted,
     /// The handler had started, and its worker is stopping.
     Interrupted,
@@ -132,6 +134,7 @@ impl RemoteRun {
             RemoteOutcome::Failed(error) => Err(Stop::retry(error)),
             RemoteOutcome::GaveUp(error) => Err(Stop::give_up(error)),
             RemoteOutcome::Snoozed(wait) => Err(Stop::Snooze(wait)),
+            RemoteOutcome::Suspended(suspension) => Err(self.cx.suspend(suspension)),
             RemoteOutcome::Interrupted => stop_for(Ending::Interrupted),
             RemoteOutcome::Lost(cause) => stop_for(Ending::Lost(cause)),
             RemoteOutcome::Died(cause) => stop_for(Ending::Died(cause)),

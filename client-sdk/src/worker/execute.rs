@@ -26,7 +26,7 @@ use crate::event::{Events, WorkerEvent};
 use crate::handler::cancel::CLEANUP_TIMEOUT;
 use crate::handler::{Handler, Hooks};
 use crate::trace::AttemptSpan;
-use crate::transaction::{AttemptTransaction, CommitError, CommitStatus, StillInUse};
+use crate::transaction::{AttemptTransaction, CommitError, CommitStatus, StillInUse, disconnected};
 use crate::{Client, Context, Outcome, Stop};
 
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -92,7 +92,8 @@ impl HandlerRunner {
 
         self.events.emit(WorkerEvent::HandlerStarted(&cx.0.claim.run));
         let supervising = self.supervise(handler, &cx, policy, active, traced.span.clone());
-        let ending = self.running.track_future(Box::pin(supervising)).await;
+        let ending =
+            cx.0.steps.final_ending(self.running.track_future(Box::pin(supervising)).await);
         self.events.emit(WorkerEvent::HandlerStopped);
 
         let has_long_log = active.output.end();
@@ -141,9 +142,7 @@ impl HandlerRunner {
             Ok(Some(transaction)) => {
                 let was_disconnected = Box::pin(transaction.rollback()).await;
                 if was_disconnected && let Ending::Failed(error, _) = &report.ending {
-                    report.ending = Ending::Disconnected(format!(
-                        "its transaction lost its connection: {error}"
-                    ));
+                    report.ending = disconnected(error);
                 }
             }
             Err(StillInUse) if succeeded => {
@@ -253,6 +252,10 @@ fn ending_of(ended: Result<Outcome, JoinError>, policy: Policy) -> Ending {
         // If it was cancelled, the reason for the cancellation replaces this ending.
         Ok(Err(Stop::Interrupted)) => {
             Ending::Failed("the handler said it was interrupted, but it was not".into(), policy)
+        }
+        // If it was suspended, that replaces this ending.
+        Ok(Err(Stop::Suspended)) => {
+            Ending::Failed("the handler said it was suspended, but it was not".into(), policy)
         }
         Err(Ok(panic)) => Ending::Failed(format!("panicked: {}", message_of(&*panic)), policy),
         Err(Err(_dropped)) => Ending::Interrupted,

@@ -50,6 +50,8 @@ words! {
         Mutex = "mutex",
         Retry = "retry",
         Snoozed = "snoozed",
+        Delay = "delay",
+        Signal = "signal",
         Parent = "parent",
         Overdue = "overdue",
     }

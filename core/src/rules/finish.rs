@@ -10,6 +10,7 @@ use crate::duration;
 use crate::limits::{ERROR_CHARS, OUTPUT_CHARS, tail, truncate};
 use crate::run::history::{Entry, Outcome};
 use crate::run::retry::{MAX_LOST_LEASES, Policy};
+use crate::run::step::Suspension;
 use crate::run::{Failover, Lease, Phase, Run, RunState, retry};
 use crate::task::TaskRow;
 use crate::time::{self, Moment};
@@ -25,6 +26,7 @@ pub enum Ending {
     TimedOut(Policy),
     GaveUp(String),
     Snoozed(Duration),
+    Suspended(Box<Suspension>),
     /// The handler had started, and its worker is shutting down.
     Interrupted,
     /// A live worker could not confirm the lease, the lock or the commit.
@@ -54,6 +56,7 @@ impl Ending {
             }
             Self::GaveUp(error) => (Outcome::GaveUp, Some(error.clone())),
             Self::Snoozed(_) => (Outcome::Snoozed, None),
+            Self::Suspended(_) => (Outcome::Suspended, None),
             Self::Interrupted => (Outcome::Interrupted, None),
             Self::Lost(cause) | Self::Died(cause) | Self::Disconnected(cause) => {
                 (Outcome::Lost, Some(cause.clone()))
@@ -114,6 +117,7 @@ enum Next {
     Complete,
     Fail,
     Again(Duration),
+    Suspend(Box<Suspension>),
 }
 
 /// Ends the lease on `run`. `task` is the row under its id now, if any, and `jitter` is from 0 to
@@ -167,7 +171,7 @@ pub fn finish(
         return;
     };
     let has_more_to_do = match next {
-        Next::Again(_) => true,
+        Next::Again(_) | Next::Suspend(_) => true,
         Next::Complete => run.phase == Phase::Before,
         Next::Fail => false,
     };
@@ -184,13 +188,12 @@ pub fn finish(
             if worker_is_gone && run.failover != Failover::Drop {
                 run.assignee = None;
             }
-            if run.has_checkpoint
-                && let Some(round) = &mut changes.progress(task).open
-            {
-                round.ended = round.ended.max(1);
-            }
-            changes.history.push(Entry { retry_at: Some(wake_at), ..entry });
-            changes.changed_runs.push(run.moved(state, wake_at));
+            continue_later(run.moved(state, wake_at), entry, task, changes);
+        }
+        (Next::Suspend(suspension), _) => {
+            let entry = Entry { note: entry.note.or(Some(suspension.note())), ..entry };
+            let run = run.moved(RunState::Suspended, suspension.until);
+            continue_later(Run { suspension: Some(suspension), ..run }, entry, task, changes);
         }
         (Next::Complete, Some(split)) => {
             if split.had_before {
@@ -211,6 +214,17 @@ pub fn finish(
             end_run(&run, task, matches!(next, Next::Fail), at, changes);
         }
     }
+}
+
+/// Records an attempt after which the run waits for another.
+fn continue_later(run: Run, entry: Entry, task: &TaskRow, changes: &mut Changes) {
+    if run.has_checkpoint
+        && let Some(round) = &mut changes.progress(task).open
+    {
+        round.ended = round.ended.max(1);
+    }
+    changes.history.push(Entry { retry_at: Some(run.wake_at), ..entry });
+    changes.changed_runs.push(run);
 }
 
 /// Says how a marked attempt ended, if that was not a success.
@@ -272,6 +286,7 @@ fn count_ending(
             policy.delay(run.failures, jitter).map_or(Next::Fail, Next::Again)
         }
         Ending::Snoozed(delay) => Next::Again(duration::MAX.min(*delay)),
+        Ending::Suspended(suspension) => Next::Suspend(suspension.clone()),
         Ending::Interrupted | Ending::Cancelled | Ending::Blocked | Ending::NotStarted => {
             Next::Again(Duration::ZERO)
         }

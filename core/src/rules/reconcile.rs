@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::edits::replanned;
 use super::fire_times::{FireTimes, Skip};
 use super::round::end_run;
@@ -59,6 +61,9 @@ pub fn reconcile(
     // A round has no runs if its task was renamed, or they were deleted manually.
     if own.first().is_none_or(|run| should_withdraw(run, task, any_leased, snapshot)) {
         changes.progress(task).wait();
+        if own.iter().any(|run| run.has_checkpoint && run.attempt > 0) {
+            record_manual_end(task, &own, at.now, changes);
+        }
         changes.removed_runs.extend(own.into_iter().map(|run| run.key));
         return;
     }
@@ -113,6 +118,16 @@ pub fn reconcile(
             }
         }
     }
+}
+
+/// Counts a round that has saved work as cancelled, so that `status = 0` or a rerun resumes it and
+/// does not repeat that work.
+fn record_manual_end(task: &TaskRow, runs: &[Run], now: Timestamp, changes: &mut Changes) {
+    let error = Some("the task's status was changed by SQL".to_owned());
+    let entry =
+        |run| Entry { error: error.clone(), ..Entry::of_attempt(run, Outcome::Cancelled, now) };
+    changes.history.extend(runs.iter().map(entry));
+    changes.progress(task).round += 1;
 }
 
 /// Whether the open round makes another one for a debounced save unnecessary, provided that none of
@@ -191,7 +206,7 @@ fn update_for(run: &Run, task: &TaskRow, is_valid: bool, snapshot: &Snapshot) ->
 
     let same_line = next.line().0 == run.line().0;
     (next.state, next.wake_at) = match run.state {
-        RunState::Delayed => (run.state, run.wake_at),
+        RunState::Delayed | RunState::Suspended => (run.state, run.wake_at),
         _ if !may_run => (RunState::Held, run.wake_at),
         RunState::Queued if next.line() == run.line() => (run.state, run.wake_at),
         // A waiter keeps its place only while a worker could take it. Otherwise it would block the

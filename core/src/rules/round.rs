@@ -84,6 +84,7 @@ impl Opening {
             holder: None,
             completion: None,
             early_options: None,
+            suspension: None,
         });
     }
 }

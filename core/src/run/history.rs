@@ -24,6 +24,8 @@ words! {
         GaveUp = "gave_up",
         /// The handler asked to run again later.
         Snoozed = "snoozed",
+        /// The handler began to wait for a delay or a signal.
+        Suspended = "suspended",
         /// Handed back by a worker that was shutting down.
         Interrupted = "interrupted",
         /// Its worker died, or could not confirm its lease, lock or commit.
@@ -73,7 +75,7 @@ pub struct Entry {
     pub scheduled_at: Option<Timestamp>,
     pub ended_at: Timestamp,
     pub retry_at: Option<Timestamp>,
-    /// The run had a checkpoint. The entry of its last attempt keeps it, for a rerun.
+    /// The run had a checkpoint or steps. The entry of its last attempt keeps them, for a rerun.
     pub has_checkpoint: bool,
     /// The row's id. It is loaded only when reading how a round ended.
     pub id: Option<u64>,

@@ -74,6 +74,9 @@ pub struct Policy {
     /// `backoff` is a ladder's wait after this attempt, so it neither doubles nor gets jitter.
     #[serde(default)]
     pub is_exact: bool,
+    /// A ladder's first wait, in case this attempt stores a step, which resets the failures.
+    #[serde(default)]
+    pub first_wait: Option<Duration>,
     /// The minimum wait before a retry, such as a service's `Retry-After`.
     pub min_delay: Duration,
     pub timeout: Option<Duration>,
@@ -84,15 +87,18 @@ impl Policy {
     /// handler, also with the number of attempts that its ladder implies.
     pub fn of(work: &Work, defaults: &Defaults, failures: u32) -> Self {
         let options = &work.options;
-        let steps = failures as usize + 1;
-        let (backoff, is_exact) = match (&options.backoff, &defaults.ladder) {
-            (Some(Backoff::Doubling(first)), _) => (Some(first.0), false),
-            (Some(Backoff::Ladder(waits)), _) => {
-                (waits.iter().take(steps).next_back().map(|wait| wait.0), true)
+        let wait_after = |earlier_failures: u32| {
+            let waits_used = earlier_failures as usize + 1;
+            match (&options.backoff, &defaults.ladder) {
+                (Some(Backoff::Doubling(first)), _) => (Some(first.0), false),
+                (Some(Backoff::Ladder(waits)), _) => {
+                    (waits.iter().take(waits_used).next_back().map(|wait| wait.0), true)
+                }
+                (None, Some(ladder)) => (ladder.waits().take(waits_used).last(), true),
+                (None, None) => (defaults.backoff, false),
             }
-            (None, Some(ladder)) => (ladder.waits().take(steps).last(), true),
-            (None, None) => (defaults.backoff, false),
         };
+        let (backoff, is_exact) = wait_after(failures);
         let of_rows_ladder = match &options.backoff {
             Some(Backoff::Ladder(waits)) => Some(waits.len() as u32 + 1),
             _ => None,
@@ -104,6 +110,7 @@ impl Policy {
             max_attempts,
             backoff: backoff.unwrap_or(DEFAULT_BACKOFF),
             is_exact,
+            first_wait: wait_after(0).0.filter(|_| is_exact),
             min_delay: Duration::ZERO,
             timeout: options.timeout.map(|text| text.0).or(defaults.timeout),
         }
@@ -112,8 +119,9 @@ impl Policy {
     /// The wait after the `failures`th failure, or `None` if that was the last allowed.
     /// `jitter`, from 0 to 1, adds up to a quarter.
     pub fn delay(&self, failures: u32, jitter: f64) -> Option<Duration> {
-        let max_delay = if self.is_exact { self.backoff } else { MAX_BACKOFF.max(self.backoff) };
-        let wait = doubled(self.backoff, failures.saturating_sub(1), max_delay);
+        let backoff = self.first_wait.filter(|_| failures == 1).unwrap_or(self.backoff);
+        let max_delay = if self.is_exact { backoff } else { MAX_BACKOFF.max(backoff) };
+        let wait = doubled(backoff, failures.saturating_sub(1), max_delay);
         let delay = wait.mul_f64(1.0 + jitter / 4.0).min(max_delay).max(self.min_delay);
         (failures < self.max_attempts).then_some(delay)
     }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::Invalid;
 use crate::limits::{self, JSON_BYTES, JSON_DEPTH};
@@ -15,7 +15,7 @@ pub(crate) fn filled(column: &Option<String>) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
-pub(super) fn check_length(
+pub(crate) fn check_length(
     column: &'static str,
     text: Option<&str>,
     max: usize,
@@ -65,6 +65,15 @@ pub(super) fn check_json<T: DeserializeOwned>(
 ) -> Result<(), Invalid> {
     let parsed = serde_json::from_str::<T>(text);
     parsed.map(drop).map_err(|error| Invalid::new(column, text::not_json(text, &error)))
+}
+
+/// Returns a column's JSON, which is `{}` if it has none.
+pub(crate) fn valid_json<'a>(
+    column: &'static str,
+    text: &'a Option<String>,
+) -> Result<&'a str, Invalid> {
+    let json = json_text(column, text)?;
+    check_json::<IgnoredAny>(column, json).map(|()| json)
 }
 
 pub(super) fn instant(

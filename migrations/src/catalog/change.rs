@@ -11,7 +11,7 @@ pub struct Sql {
 #[derive(Clone, Copy)]
 pub struct Change {
     pub table: &'static str,
-    /// The name of the column or index.
+    /// The name of the column, index or trigger.
     pub name: &'static str,
     pub action: Action,
     /// The column that a new column is placed after. By default it comes last.
@@ -21,8 +21,12 @@ pub struct Change {
 #[derive(Clone, Copy)]
 pub enum Action {
     Column(Sql),
-    Index { columns: &'static str },
+    Index {
+        columns: &'static str,
+    },
     DropIndex,
+    /// What follows the name in CREATE TRIGGER. It is empty for an engine that has no such trigger.
+    Trigger(Sql),
 }
 
 /// Adds or redefines a column. MySQL rewrites expressions, so a changed expression cannot be
@@ -43,6 +47,14 @@ pub const fn index(table: &'static str, name: &'static str, columns: &'static st
 
 pub const fn drop_index(table: &'static str, name: &'static str) -> Change {
     Change { table, name, action: Action::DropIndex, after: None }
+}
+
+pub const fn sqlite_trigger(
+    table: &'static str,
+    name: &'static str,
+    sqlite: &'static str,
+) -> Change {
+    Change { table, name, action: Action::Trigger(Sql { mysql: "", sqlite }), after: None }
 }
 
 impl Change {

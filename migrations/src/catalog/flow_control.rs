@@ -11,6 +11,12 @@ macro_rules! waiting_lane {
     };
 }
 
+/// On MySQL, the INSERT's time in microseconds, and then 20 digits of the server's counter.
+/// AUTO_INCREMENT would change the app's LAST_INSERT_ID(), and could not order rows of two tables.
+pub(super) const INSERT_ORDER: &str = "decimal(38,0) NULL DEFAULT \
+    ((TO_SECONDS(UTC_TIMESTAMP(6))*1000000+MICROSECOND(UTC_TIMESTAMP(6)))\
+    *100000000000000000000+UUID_SHORT()) INVISIBLE";
+
 pub const FLOW_CONTROL: &[Change] = &[
     column("TaskRun", "line", "varchar(420) NOT NULL", "TEXT NOT NULL"),
     column(
@@ -26,17 +32,8 @@ pub const FLOW_CONTROL: &[Change] = &[
         "TEXT AS (rtrim(coalesce(groupId, ''), ' ')) STORED",
     ),
     index(TASK, "IX_Task_group", "waitingLane, typeKey, canaryKey, groupKey, nextTriggerTime"),
-    // The INSERT's time in microseconds, and then a counter for the rows of one statement.
-    // AUTO_INCREMENT would change the app's LAST_INSERT_ID(). SQLite needs no value, because it
-    // sorts equal index entries by rowid.
-    column(
-        TASK,
-        "insertOrder",
-        "decimal(30,0) NULL DEFAULT ((TO_SECONDS(UTC_TIMESTAMP(6))*1000000+MICROSECOND(UTC_TIMESTAMP(6)))\
-         *1000000000000.0+UUID_SHORT()%1000000000000) INVISIBLE",
-        "INTEGER DEFAULT 0",
-    )
-    .after("lastFailedAt"),
+    // SQLite needs no value, because it sorts equal index entries by rowid.
+    column(TASK, "insertOrder", INSERT_ORDER, "INTEGER DEFAULT 0").after("lastFailedAt"),
     // The mutex of an ordered task that is not done. Options that name `ordered` and cannot be read
     // count as ordered, so that an invalid task is not overtaken. On MySQL, JSON_VALID raises an
     // error past a depth of 100.

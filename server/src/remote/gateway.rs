@@ -10,12 +10,14 @@ mod clock;
 mod error;
 mod handshake;
 mod message;
+mod paging;
 mod polling;
 mod registration;
 mod results;
 mod runs;
 mod session;
 mod socket;
+mod steps;
 mod wake;
 mod websocket;
 

@@ -26,7 +26,8 @@ const MIN_DELAY: Duration = Duration::from_millis(10);
 const MAX_STUCK_DELAY: Duration = Duration::from_millis(500);
 const MUTEX_SEARCH_INTERVAL: Duration = Duration::from_millis(200);
 
-/// The result of one poll.
+/// The result of one poll. The variants that call for the next poll soonest come first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Found {
     /// Something was opened or queued.
     Work,
@@ -45,6 +46,8 @@ pub(super) struct Opener<'a> {
     dispatcher: Dispatcher,
     /// The earliest time of the next search for tasks behind a crowded mutex.
     next_mutex_search: Instant,
+    /// Where the next page of new signals starts, so that those of locked tasks block no others.
+    signals_after: u64,
 }
 
 impl<'a> Opener<'a> {
@@ -57,6 +60,7 @@ impl<'a> Opener<'a> {
             room: QueueRoom::default(),
             dispatcher: Dispatcher::default(),
             next_mutex_search: Instant::now(),
+            signals_after: 0,
         }
     }
 
@@ -99,11 +103,26 @@ impl<'a> Opener<'a> {
         // Measure from before the query, so that its latency does not delay the wake-up.
         let queried_at = Instant::now();
         let due_work = self.store.runs().due_work().await?;
-        // An error from dispatching is returned later, so that the other queues are still filled.
+        // These two errors are returned later, so that the other queues are still filled.
+        let signalled = self.check_signals(&due_work).await;
         let in_turns = self.dispatch(&due_work).await;
         let found = self.open_due(&due_work, queried_at).await?;
-        let found = if in_turns? { Found::Work } else { found };
+        let found = if in_turns? { Found::Work } else { found.min(signalled?) };
         Ok(if self.open_upcoming(&due_work, queried_at).await? { Found::Work } else { found })
+    }
+
+    /// Wakes the runs that wait for one page of the new signals.
+    async fn check_signals(&mut self, due_work: &DueWork) -> Result<Found, StoreError> {
+        if !due_work.has_new_signals {
+            return Ok(Found::Nothing);
+        }
+        self.app.status.activity.record();
+        let after = std::mem::take(&mut self.signals_after);
+        let page =
+            self.store.runs().check_new_signals(after, |run| self.room.takes_turns(run)).await?;
+        self.app.announce(page.committed);
+        self.signals_after = page.next;
+        Ok(if page.checked > 0 || page.next > 0 { Found::Work } else { Found::Stuck })
     }
 
     /// Fills the queues that have groups or limits. Returns whether there may be more to do at once.

@@ -56,6 +56,16 @@ pub(super) async fn run(app: &App, store: &Store) {
             SLOW_PASS_INTERVAL,
             |kept, _| { store.admin().purge_rounds(kept) }
         ),
+        keep_purging(app, "purge steps", retention.history, PASS_INTERVAL, |kept, after| {
+            store.admin().purge_steps(kept, after)
+        }),
+        keep_purging(
+            app,
+            "purge unread signals",
+            retention.history,
+            PASS_INTERVAL,
+            |kept, after| { store.admin().purge_signals(kept, after) }
+        ),
         keep_purging(app, "purge the logs", retention.logs, PASS_INTERVAL, |kept, after| store
             .admin()
             .purge_logs(kept, after)),

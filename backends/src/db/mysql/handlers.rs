@@ -188,6 +188,7 @@ impl HandlerTransaction for OpenTransaction {
     async fn try_mark_and_commit(
         mut self: Box<Self>,
         mark: &str,
+        then: Option<&str>,
     ) -> Result<Option<Box<dyn HandlerTransaction>>> {
         // A statement that fails ends the script. The SET fails unless the mark has changed a row,
         // and the RELEASE fails if the handler has ended the transaction. With autocommit on, the
@@ -195,7 +196,8 @@ impl HandlerTransaction for OpenTransaction {
         let script = format!(
             "{mark} AND {IS_WRITABLE} AND @@autocommit = 0; \
              SET completion_type = IF(ROW_COUNT() = 1, 'NO_CHAIN', ''); \
-             RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; COMMIT"
+             RELEASE SAVEPOINT {HANDLER_SAVEPOINT}; {}COMMIT",
+            then.map(|sql| format!("{sql}; ")).unwrap_or_default()
         );
         match self.end(&script).await {
             Err(StoreError::Database(error)) if stopped_before_commit(&error) => Ok(Some(self)),

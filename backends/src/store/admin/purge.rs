@@ -4,6 +4,7 @@
 //! has rows to delete, and it skips rows that a user or another server has locked.
 
 mod rounds;
+mod steps;
 
 use std::time::Duration;
 
@@ -76,8 +77,8 @@ impl AdminStore {
                 ));
                 let page = db.select(sql.bind(after.unwrap_or(i64::MIN))).await?;
                 let is_full = page.len() == PAGE_ROWS;
-let mut old = Vec::new();
-let mut next = None;
+                let mut old = Vec::new();
+                let mut next = None;
                 for mut row in page {
                     let (id, is_old, is_in_future) = (row.int()?, row.flag()?, row.flag()?);
                     old.extend(is_old.then(|| cells![id]));

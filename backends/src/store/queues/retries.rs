@@ -1,8 +1,9 @@
-//! Queues the runs whose retry delay, snooze or jitter is over, as far as their queues have room.
+//! Queues the runs whose retry delay, snooze, jitter or suspension is over, as far as their queues
+//! have room.
 //!
-//! All delayed runs wait in one line, ordered by time. A run that comes due while its queue is
-//! full is deferred: it moves to a line named after its route, where it does not block other
-//! routes.
+//! All delayed runs wait in one line, ordered by time, and so do all suspended ones. A run that
+//! comes due while its queue is full is deferred: it is delayed in a line named after its route,
+//! where it does not block other routes.
 
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use crate::store::runs::committed::Committed;
 use crate::store::tables::snapshot;
 use crate::store::tables::task_run::{DEFERRED, RUN_KEY};
 
-const RUN_LINES: Table = Table { name: "TaskRun", key: RUN_KEY, values: &["line", "place"] };
+const RUN_LINES: Table =
+    Table { name: "TaskRun", key: RUN_KEY, values: &["state", "line", "place", "suspension"] };
 const MAX_QUEUES_PER_BATCH: usize = 32;
 
 impl QueueStore {
@@ -40,14 +42,11 @@ impl QueueStore {
         self.db
             .with_connection(async |db| {
                 let snapshot = snapshot::begin_with_limits(db).await?;
-                let runs = super::lock_first(
-                    db,
-                    RunState::Delayed,
-                    "",
-                    Some((0, snapshot.at.now)),
-                    super::WAKE_BATCH,
-                )
-                .await?;
+                let due = Some((0, snapshot.at.now));
+                let mut runs = Vec::new();
+                for state in [RunState::Delayed, RunState::Suspended] {
+                    runs.extend(super::lock_first(db, state, "", due, super::WAKE_BATCH).await?);
+                }
                 let (mut in_turns, runs): (Vec<_>, Vec<_>) =
                     runs.into_iter().partition(|run| known.takes_turns(run));
                 let mut room = room::room_in(
@@ -62,7 +61,14 @@ impl QueueStore {
                 });
                 let moves = deferred.iter().map(|Run { key, placement, .. }| {
                     let place = MAX_PRIORITY - placement.priority;
-                    cells![key.task_id, key.shard, placement.route.key(), place]
+                    cells![
+                        key.task_id,
+                        key.shard,
+                        RunState::Delayed,
+                        placement.route.key(),
+                        place,
+                        None::<String>
+                    ]
                 });
                 db.update_rows(&RUN_LINES, moves.collect()).await?;
                 in_turns.extend(queued);

@@ -37,7 +37,7 @@ pub struct QueueRoom {
 
 impl QueueRoom {
     /// Whether the run waits for its group's turn, which needs no room.
-    pub(super) fn takes_turns(&self, run: &Run) -> bool {
+    pub fn takes_turns(&self, run: &Run) -> bool {
         !run.placement.group.is_empty() || self.dispatched.contains(&run.placement.queue())
     }
 }

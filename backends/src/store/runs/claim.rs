@@ -66,6 +66,8 @@ pub struct Claim {
     pub canary: Option<Name>,
     /// What an earlier attempt saved.
     pub checkpoint: Option<String>,
+    /// Set if an earlier attempt stored steps.
+    pub steps_id: Option<u64>,
     pub request: Option<Request>,
     pub parents: Vec<Parent>,
     /// A limit on runs at once is nearly reached, so finishing it may make room for another run.
@@ -246,6 +248,7 @@ fn new_claim(granted: Granted, task: Option<&TaskRow>, token: u64, rates: &Rates
         work,
         canary,
         checkpoint: None,
+        steps_id: None,
         request: None,
         parents: Vec::new(),
         is_near_limit,
@@ -260,11 +263,12 @@ pub(crate) async fn load_context(db: &mut Db<'_>, claims: &mut [Claim]) -> Resul
     let resumed = claims.iter().map(|claim| &claim.run).filter(|run| run.has_checkpoint);
     let mut checkpoints =
         checkpoints::checkpoints(db, resumed.map(|run| key_row(&run.key)).collect()).await?;
-    for Claim { run, work, checkpoint, request, parents, .. } in claims {
+    for Claim { run, work, checkpoint, steps_id, request, parents, .. } in claims {
         if work.options.after.is_some() {
             *parents = chains::followed_parents(db, &run.key.task_id).await?;
         }
-        *checkpoint = checkpoints.remove(&run.key).flatten();
+        let saved = checkpoints.remove(&run.key).unwrap_or_default();
+        (*checkpoint, *steps_id) = (saved.checkpoint, saved.steps_id);
         if matches!(run.origin, Origin::Manual | Origin::Rerun) {
             *request = task_request::of_round(db, &run.key.task_id, &run.round_id).await?;
         }

@@ -64,7 +64,9 @@ impl Committed {
             priority: run.placement.priority,
             queued_at: run.wake_at,
         });
-        let retries = runs().filter(|run| run.state == RunState::Delayed).map(|run| run.wake_at);
+        let timed =
+            runs().filter(|run| matches!(run.state, RunState::Delayed | RunState::Suspended));
+        let retries = timed.map(|run| run.wake_at);
         let awaits_turn = runs().any(|run| run.state == RunState::Limited);
         let waiting = changes.tasks.values().filter(|task| task.status == status::WAITING);
         let rounds = waiting.map(|task| {
@@ -135,7 +137,7 @@ fn log(app: &str, entry: &Entry, trace_id: Option<String>) {
     let Entry { task_id: task, round, shard, attempt, .. } = entry;
     let (outcome, error) = (entry.outcome.as_str(), entry.error.as_deref());
     match (entry.outcome, entry.retry_at) {
-        (Outcome::Succeeded | Outcome::Snoozed, _) => {
+        (Outcome::Succeeded | Outcome::Snoozed | Outcome::Suspended, _) => {
             tracing::debug!(app, task, round, shard, attempt, outcome, trace_id, "attempt ended");
         }
         (Outcome::Interrupted | Outcome::Cancelled, _) => {

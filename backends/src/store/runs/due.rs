@@ -15,12 +15,14 @@ use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use taskbell_core::route::Route;
+use taskbell_core::run::RunState;
 use taskbell_core::time::Moment;
 
 pub use self::queue::DueQueue;
 pub(crate) use self::queue::in_queue;
 use self::queue::in_queue_with;
 use super::RunStore;
+use super::signals::new_signals::new_signals;
 use crate::db::Db;
 use crate::db::row::Row;
 use crate::db::sql::Sql;
@@ -44,6 +46,7 @@ pub struct DueWork {
     pub due: Vec<DueQueue>,
     /// The queues that are not due yet and will be due first.
     pub upcoming: Vec<DueQueue>,
+    /// When the first delayed or suspended run is due.
     pub next_retry: Option<Timestamp>,
     /// Some retries were deferred because their queues were full.
     pub has_deferred: bool,
@@ -51,9 +54,11 @@ pub struct DueWork {
     pub has_requests: bool,
     /// Some tasks have links to their parents that must be checked.
     pub has_links_to_check: bool,
+    /// Suspended runs do not count.
     pub has_runs: bool,
     /// Some runs wait for a limit or their turn.
     pub has_limited: bool,
+    pub has_new_signals: bool,
 }
 
 impl DueWork {
@@ -111,24 +116,30 @@ impl RunStore {
                 let page_starts = self.cursors.page_starts.lock().unwrap().clone();
                 let scans_index = !self.cursors.searches_by_time.load(Relaxed);
                 let sql = format!(
-                    "SELECT {}, (SELECT {wake_at} FROM TaskRun WHERE state = 'delayed' AND line \
-                     = '' AND place = 0), (SELECT TRUE {READY_REQUESTS} LIMIT 1), (SELECT TRUE \
-                     {FRESH_LINKS} LIMIT 1), (SELECT TRUE FROM TaskRun LIMIT 1), (SELECT TRUE \
+                    "SELECT {}, {}, {}, (SELECT TRUE {READY_REQUESTS} LIMIT 1), \
+                     (SELECT TRUE {FRESH_LINKS} LIMIT 1), ({any_active}), (SELECT TRUE \
                      FROM {runs} WHERE state = 'delayed' AND {DEFERRED} LIMIT 1), \
-                     (SELECT TRUE FROM {runs} WHERE state = 'limited' LIMIT 1); {}",
+                     (SELECT TRUE FROM {runs} WHERE state = 'limited' LIMIT 1), \
+                     (SELECT TRUE {new_signals} LIMIT 1); {}",
                     db.engine.select_now(),
+                    first_wake(db, RunState::Delayed),
+                    first_wake(db, RunState::Suspended),
                     if scans_index { pages_query(db, &page_starts) } else { String::new() },
                     runs = task_run::by_state(db),
-                    wake_at = db.engine.select_time("MIN(wakeAt)")
+                    any_active = task_run::any_active(db),
+                    new_signals = new_signals(db),
                 );
                 let mut rows = db.script(sql).await?.into_iter();
                 let mut first = rows.next().ok_or_else(StoreError::no_row)?;
-                let (now, next_retry) = (first.time()?, first.optional_time()?);
+                let now = first.time()?;
+                let next_retry =
+                    first.optional_time()?.into_iter().chain(first.optional_time()?).min();
                 let has_requests = first.flag()?;
                 let has_links_to_check = first.flag()?;
                 let has_runs = first.flag()?;
                 let has_deferred = first.flag()?;
                 let has_limited = first.flag()?;
+                let has_new_signals = first.flag()?;
                 let at = Moment { now, column_zone: db.column_zone };
                 let by_time =
                     if scans_index { None } else { by_time::heads_by_time(db, at).await? };
@@ -161,6 +172,7 @@ impl RunStore {
                     has_links_to_check,
                     has_runs,
                     has_limited,
+                    has_new_signals,
                 })
             })
             .await
@@ -194,6 +206,11 @@ impl RunStore {
             })
             .await
     }
+}
+
+fn first_wake(db: &Db<'_>, state: RunState) -> String {
+    let (time, state) = (db.engine.select_time("MIN(wakeAt)"), state.as_str());
+    format!("(SELECT {time} FROM TaskRun WHERE state = '{state}' AND line = '' AND place = 0)")
 }
 
 /// Returns every queue, and the condition at which each page started. `fetched` has the pages that

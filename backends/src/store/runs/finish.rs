@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::committed::Committed;
 use super::renew::lease_row;
-use super::{RunStore, kill, marked_tasks, renew};
+use super::{RunStore, kill, marked_tasks, renew, signals};
 use crate::db::Db;
 use crate::db::engine::Locking;
 use crate::db::sql::Sql;
@@ -126,6 +126,7 @@ impl RunStore {
                 }
             }
         }
+        signals::queue_if_signalled(db, &mut changes.changed_runs, at.now).await?;
         let committed = self.writer.write(db, changes, at).await?;
         let refused =
             reports.iter().filter(|report| committed.was_refused(&report.lease.run.task_id));

@@ -121,6 +121,7 @@ impl RunStore {
                         lease: Lease { run: run.key.clone(), token: holder.token },
                         canary: None,
                         checkpoint: None,
+                        steps_id: None,
                         request: None,
                         parents: Vec::new(),
                         is_near_limit: snapshot.controls.has_limit_for(&run),

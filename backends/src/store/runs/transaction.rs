@@ -9,7 +9,7 @@ use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
 use super::RunStore;
-use super::mark::{MarkKind, MarkState, TaskCheck};
+use super::mark::{Mark, MarkState, TaskCheck};
 use crate::db::Db;
 use crate::db::engine::{HANDLER_SAVEPOINT, HandlerTransaction};
 use crate::db::error::ErrorClass;
@@ -21,6 +21,7 @@ use crate::store::{Result, StoreError};
 /// theirs.
 const MAX_BLOCKING_WAIT: Duration = Duration::from_secs(5);
 const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(1);
+const STEP_SAVEPOINT: &str = "taskbell_step";
 
 /// A transaction that a handler writes in, and that commits together with its run's mark.
 pub struct RunTransaction {
@@ -39,6 +40,18 @@ impl RunTransaction {
     /// Returns the sqlx connection, or `None` if `C` is not the type for the app's database.
     pub fn connection<C: Connection>(&mut self) -> Option<&mut C> {
         (self.inner.connection() as &mut dyn Any).downcast_mut()
+    }
+
+    /// Sets the point to which [`undo_step`](Self::undo_step) returns.
+    pub async fn begin_step(&mut self) -> Result<()> {
+        self.inner.connection().script(format!("SAVEPOINT {STEP_SAVEPOINT}")).await?;
+        Ok(())
+    }
+
+    /// Rolls back the writes of a step's work. If that fails, the transaction has ended, which its
+    /// mark will find.
+    pub async fn undo_step(&mut self) {
+        let _ = self.inner.connection().script(format!("ROLLBACK TO {STEP_SAVEPOINT}")).await;
     }
 
     /// Rolls back, and returns true if the connection turned out to be broken or its server
@@ -77,23 +90,27 @@ impl RunStore {
         lease: &Lease,
         result: Option<&str>,
     ) -> Result<CommitResult> {
-        self.commit_if_held(run, lease, MarkKind::Complete, result).await
+        self.commit_if_held(run, lease, Mark::Complete(result)).await
     }
 
-    /// Saves the run's progress together with what the handler has written so far, or neither.
-    pub async fn checkpoint(
+    /// Saves a checkpoint or a step together with what the handler has written so far, or neither.
+    /// Without a transaction, it is safe to repeat.
+    pub async fn commit_part(
         &self,
         run: Option<RunTransaction>,
         lease: &Lease,
-        progress: Option<&str>,
+        mark: Mark<'_>,
     ) -> Result<CommitResult> {
-        if let Some(run) = run {
-            return self.commit_if_held(run, lease, MarkKind::Checkpoint, progress).await;
-        }
-        let saving = async |db: &mut Db<'_>| {
-            MarkKind::Checkpoint.write(db, TaskCheck::Skipped, lease, progress).await
+        let is_saved = match (run, mark) {
+            (Some(run), _) => return self.commit_if_held(run, lease, mark).await,
+            (None, Mark::Step(step)) => return self.store_step(lease, step).await,
+            (None, Mark::Checkpoint(None)) => true,
+            (None, _) => {
+                let saving =
+                    async |db: &mut Db<'_>| mark.write(db, TaskCheck::Skipped, lease).await;
+                self.db.with_connection(saving).await?
+            }
         };
-        let is_saved = progress.is_none() || self.db.with_connection(saving).await?;
         Ok(if is_saved { CommitResult::Committed } else { CommitResult::LeaseLost })
     }
 
@@ -101,8 +118,7 @@ impl RunStore {
         &self,
         mut run: RunTransaction,
         lease: &Lease,
-        mark: MarkKind,
-        value: Option<&str>,
+        mark: Mark<'_>,
     ) -> Result<CommitResult> {
         // The mark is all that a run without a mutex needs, so nearly every commit can follow it in
         // the same round trip.
@@ -110,13 +126,14 @@ impl RunStore {
             guard.commit_timeout().is_none() && guard.begin_commit(None)
         };
         if run.guard.as_ref().is_none_or(may_commit_at_once) {
-            let sql = mark.without_waiting(&self.db.on(run.inner.connection()), lease, value);
-            match self.db.with_timeout(run.inner.try_mark_and_commit(&sql)).await? {
+            let (sql, then) = mark.without_waiting(&self.db.on(run.inner.connection()), lease);
+            match self.db.with_timeout(run.inner.try_mark_and_commit(&sql, then.as_deref())).await?
+            {
                 Some(still_open) => run.inner = still_open,
                 None => return Ok(CommitResult::Committed),
             }
         }
-        self.mark_then_commit(run, lease, mark, value).await
+        self.mark_then_commit(run, lease, mark).await
     }
 
     /// Waits for the task's row if it has to, and finds out why a mark is refused.
@@ -124,8 +141,7 @@ impl RunStore {
         &self,
         mut run: RunTransaction,
         lease: &Lease,
-        mark: MarkKind,
-        value: Option<&str>,
+        mark: Mark<'_>,
     ) -> Result<CommitResult> {
         let guard = run.guard.clone();
         let expired = async {
@@ -137,7 +153,7 @@ impl RunStore {
         let marked = tokio::select! {
             biased;
             () = expired => Ok(CommitResult::LeaseLost),
-            marked = self.write_mark(&mut run, lease, mark, value) => marked,
+            marked = self.write_mark(&mut run, lease, mark) => marked,
         };
         let marked = match (marked, &guard) {
             (Ok(CommitResult::Committed), Some(guard)) => {
@@ -166,15 +182,14 @@ impl RunStore {
         &self,
         run: &mut RunTransaction,
         lease: &Lease,
-        mark: MarkKind,
-        value: Option<&str>,
+        mark: Mark<'_>,
     ) -> Result<CommitResult> {
         self.db.with_timeout(run.inner.prepare_for_final_writes()).await?;
         let id = &lease.run.task_id;
         let began = Instant::now();
         loop {
             let mut db = self.db.on(run.inner.connection());
-            match self.db.with_timeout(self.try_mark(&mut db, lease, mark, value)).await {
+            match self.db.with_timeout(self.try_mark(&mut db, lease, mark)).await {
                 Err(error) if run.guard.is_some() && error.class() == ErrorClass::LockTimeout => {
                     if should_log(&["locked", id]) {
                         warn!(
@@ -198,20 +213,19 @@ impl RunStore {
         &self,
         db: &mut Db<'_>,
         lease: &Lease,
-        mark: MarkKind,
-        value: Option<&str>,
+        mark: Mark<'_>,
     ) -> Result<CommitResult> {
         let name = HANDLER_SAVEPOINT;
         match db.script(format!("RELEASE SAVEPOINT {name}; SAVEPOINT {name}")).await {
             Err(error) if error.database_message().is_some() => return Ok(CommitResult::Broken),
             released => released?,
         };
-        if mark.write(db, TaskCheck::Required, lease, value).await? {
+        if mark.write(db, TaskCheck::Required, lease).await? {
             return Ok(CommitResult::Committed);
         }
         Ok(match self.mark_state(lease).await? {
             // Other connections still see the task, so the handler itself deleted it.
-            MarkState::Held if mark.write(db, TaskCheck::Skipped, lease, value).await? => {
+            MarkState::Held if mark.write(db, TaskCheck::Skipped, lease).await? => {
                 CommitResult::Committed
             }
             MarkState::Orphaned => CommitResult::Orphaned,

@@ -11,6 +11,8 @@ use taskbell_core::name::Name;
 use taskbell_core::run::history::{Entry, Outcome};
 use taskbell_core::run::{Holder, Origin, Phase, Via};
 
+use self::checkpoints::Saved;
+use super::task_step;
 use crate::db::Db;
 use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
@@ -49,6 +51,7 @@ record! {
         }
         write_only {
             checkpoint: Option<String> = "checkpoint",
+            steps_id: Option<u64> = "stepsId",
             given_data: Option<String> = "givenData",
         }
     }
@@ -82,6 +85,7 @@ impl From<Entry> for HistoryRow {
             via: holder.map(|holder| holder.via),
             started_at: holder.map(|holder| holder.started_at),
             checkpoint: None,
+            steps_id: None,
             given_data: None,
         }
     }
@@ -135,12 +139,15 @@ impl Row {
 
 /// Call it before the entries' runs are deleted, because it copies their checkpoints.
 pub(crate) async fn insert(db: &mut Db<'_>, entries: &[Entry]) -> Result<()> {
-    let checkpoints = checkpoints::last_checkpoints(db, entries).await?;
+    let saved = checkpoints::last_checkpoints(db, entries).await?;
+    let with_steps =
+        entries.iter().zip(&saved).filter_map(|(entry, it)| Some((entry, it.steps_id?)));
+    task_step::record_ends(db, with_steps.collect()).await?;
     let given_data = given_data::data_to_keep(db, entries).await?;
-    let rows =
-        entries.iter().zip(checkpoints).zip(given_data).map(|((entry, checkpoint), given_data)| {
-            HistoryRow { checkpoint, given_data, ..entry.clone().into() }.into_cells()
-        });
+    let rows = entries.iter().zip(saved).zip(given_data).map(|((entry, saved), given_data)| {
+        let Saved { checkpoint, steps_id } = saved;
+        HistoryRow { checkpoint, steps_id, given_data, ..entry.clone().into() }.into_cells()
+    });
     db.insert_rows(&HistoryRow::TABLE, rows.collect()).await
 }
 

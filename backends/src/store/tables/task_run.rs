@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::name::Name;
 use taskbell_core::route::Route;
+use taskbell_core::run::step::Suspension;
 use taskbell_core::run::{
     Completion, Failover, Holder, Origin, Phase, RouteOverride, Run, RunKey, RunState, Via,
 };
@@ -24,7 +25,7 @@ use crate::db::engine::Locking;
 use crate::db::record::{TableRow, record};
 use crate::db::row::Row;
 use crate::db::sql::Sql;
-use crate::db::value::{Cells, cells};
+use crate::db::value::{Cells, Json, cells};
 use crate::lock::LockGrant;
 use crate::log_limit::should_log;
 use crate::store::{Result, StoreError};
@@ -62,6 +63,7 @@ record! {
             via: Option<Via> = "via",
             started_at: Option<Timestamp> = "startedAt",
             early_options: Option<String> = "earlyOptions",
+            suspension: Option<Json<Box<Suspension>>> = "suspension",
         }
         write_only {
             /// The route, mutex or type that the run waits for or holds.
@@ -122,6 +124,7 @@ impl From<&Run> for RunRow {
             via: holder.map(|holder| holder.via),
             started_at: holder.map(|holder| holder.started_at),
             early_options: run.early_options.clone(),
+            suspension: run.suspension.clone().map(Json),
             line,
             place,
             weight: run.weight(),
@@ -172,6 +175,7 @@ impl From<RunRow> for Run {
             lost_leases: row.lost_leases,
             holder,
             early_options: row.early_options,
+            suspension: row.suspension.map(|json| json.0),
             completion: (row.completed_attempt)
                 .map(|attempt| Completion { attempt, result: row.result }),
         }
@@ -225,6 +229,13 @@ pub(crate) fn by_task(db: &Db<'_>) -> String {
 /// Adds each run's task, if it has one, as `t`.
 pub(crate) fn with_tasks(db: &Db<'_>) -> String {
     format!("LEFT JOIN Task AS t {} ON t.id = r.taskId", db.engine.force_index("PRIMARY"))
+}
+
+/// A query for whether any run is not suspended. Suspended runs need no attention until they wake.
+#[cfg(feature = "scheduler")]
+pub(crate) fn any_active(db: &Db<'_>) -> String {
+    // Every other state sorts before this one.
+    format!("SELECT TRUE FROM {} WHERE r.state < 'suspended' LIMIT 1", by_state(db))
 }
 
 /// Whether any run has this task id, including a run of an earlier task with the same id.

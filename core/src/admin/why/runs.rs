@@ -2,6 +2,7 @@
 
 use super::{OVERDUE_AFTER, Reason, Situation, Why, because};
 use crate::run::history::{Entry, Outcome};
+use crate::run::step::Suspension;
 use crate::run::{Run, RunState};
 use crate::{say, time};
 
@@ -62,6 +63,11 @@ impl Situation {
 
     fn of_run(&self, run: &Run) -> Why {
         let waiting = match run.state {
+            RunState::Suspended => match &run.suspension {
+                // It needs no worker yet.
+                Some(suspension) if !self.is_late(run) => return self.suspension(run, suspension),
+                _ => self.overdue(run.wake_at),
+            },
             RunState::Delayed => self.delay(run),
             RunState::Parked => self.mutex(run),
             RunState::Limited => (self.limit().or_else(|| self.lack_of_slots(&run.route())))
@@ -80,9 +86,34 @@ impl Situation {
 
     /// Returns `why` for a run that a server must queue, unless none seems to be at work.
     fn awaits_server(&self, run: &Run, why: Why) -> Why {
-        let is_recent = time::between(run.wake_at, self.snapshot.at.now) <= OVERDUE_AFTER;
         let has_server = self.obstacles.has_server || self.recent_attempt().is_some();
-        if is_recent || has_server { why } else { self.overdue(run.wake_at) }
+        if !self.is_late(run) || has_server { why } else { self.overdue(run.wake_at) }
+    }
+
+    fn is_late(&self, run: &Run) -> bool {
+        time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER
+    }
+
+    fn suspension(&self, run: &Run, suspension: &Suspension) -> Why {
+        let time = self.until(run.wake_at);
+        match &suspension.signals[..] {
+            [] => because(
+                Reason::Delay,
+                say!(
+                    "It goes on in {time}, after the delay `{name}`.",
+                    time = time,
+                    name = suspension.name
+                ),
+            ),
+            signals => because(
+                Reason::Signal,
+                say!(
+                    "It is waiting for the signal `{name}`, and times out in {time}.",
+                    name = signals.join("` / `"),
+                    time = time
+                ),
+            ),
+        }
     }
 
     fn delay(&self, run: &Run) -> Why {
@@ -91,7 +122,7 @@ impl Situation {
             entry.round_id.as_ref() == Some(&run.round_id) && entry.shard == run.key.shard
         };
         match self.history.iter().find(|entry| is_own(entry)).map(|entry| entry.outcome) {
-            _ if time::between(run.wake_at, self.snapshot.at.now) > OVERDUE_AFTER => {
+            _ if self.is_late(run) => {
                 self.lack_of_slots(&run.route()).unwrap_or_else(|| self.overdue(run.wake_at))
             }
             _ if run.attempt == 0 => because(

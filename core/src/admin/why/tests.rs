@@ -77,6 +77,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         has_checkpoint: false,
         completion: None,
         early_options: None,
+        suspension: None,
         route_override: None,
         assignee: None,
         failover: Failover::Move,

@@ -33,6 +33,8 @@ const SERVER: Grants = &[
     ("TaskBulk", ALL),
     ("TaskBulkItem", ALL),
     ("TaskRate", &[Select, Update, Delete]),
+    ("TaskSignal", ALL),
+    ("TaskStep", &[Select, Insert, Delete]),
     ("TaskSetting", &[Select]),
 ];
 const WORKER: Grants = &[
@@ -48,6 +50,8 @@ const WORKER: Grants = &[
     ("TaskToken", &[Select, Insert, Delete]),
     ("TaskLog", &[Select, Insert, Delete]),
     ("TaskRate", &[Select, Insert, Update]),
+    ("TaskSignal", &[Select, Insert, Delete]),
+    ("TaskStep", &[Select, Insert]),
     ("TaskSetting", &[Select]),
 ];
 

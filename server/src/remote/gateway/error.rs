@@ -94,3 +94,13 @@ pub fn check_length(
     let cause = format!("{field}: must have {} to {} characters", chars.start(), chars.end());
     Err(ErrorCode::Invalid.because(cause))
 }
+
+impl From<taskbell::Stop> for GatewayError {
+    fn from(stop: taskbell::Stop) -> Self {
+        match stop {
+            taskbell::Stop::GiveUp(cause) => ErrorCode::Invalid.because(cause),
+            taskbell::Stop::Retry(cause) => ErrorCode::Unavailable.because(cause),
+            _ => ErrorCode::Unavailable.because("it was not saved, and the run is cancelled"),
+        }
+    }
+}

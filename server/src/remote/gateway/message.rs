@@ -9,10 +9,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use taskbell::remote::{CommitStatus, RemoteOutcome};
 use taskbell_core::limits::truncate;
+use taskbell_core::run::step::Suspension;
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
 use super::registration::Reg;
+use super::steps::{CheckWait, StoreStep};
 use crate::web::api::dto::RawJson;
 use crate::web::http::extract::MAX_BODY_BYTES;
 
@@ -29,7 +31,10 @@ pub enum SessionRequest {
     Log(Log),
     Checkpoint(Checkpoint),
     Check(Check),
-    Results(Results),
+    Steps(PageRequest),
+    Step(StoreStep),
+    Wait(CheckWait),
+    Results(PageRequest),
     Result(RunResult),
     Bye(Bye),
 }
@@ -91,7 +96,7 @@ pub struct Check {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Results {
+pub struct PageRequest {
     pub run_id: String,
     pub from: Option<usize>,
 }
@@ -103,6 +108,7 @@ pub struct RunResult {
     outcome: Outcome,
     error: Option<String>,
     snooze_ms: Option<u64>,
+    suspend: Option<Suspension>,
     pub result: Option<RawJson>,
     transaction: Option<Transaction>,
 }
@@ -121,6 +127,7 @@ enum Outcome {
     Failed,
     GaveUp,
     Snoozed,
+    Suspended,
     Interrupted,
     Lost,
 }
@@ -142,6 +149,14 @@ impl RunResult {
             Outcome::GaveUp => RemoteOutcome::GaveUp(error("the worker gave no cause")),
             Outcome::Snoozed => {
                 RemoteOutcome::Snoozed(Duration::from_millis(self.snooze_ms.ok_or_else(no_wait)?))
+            }
+            Outcome::Suspended => {
+                let missing = || ErrorCode::Invalid.because("suspend: is missing");
+                let suspension = self.suspend.clone().ok_or_else(missing)?;
+                suspension
+                    .check()
+                    .map_err(|cause| ErrorCode::Invalid.because(format!("suspend: {cause}")))?;
+                RemoteOutcome::Suspended(suspension)
             }
             Outcome::Interrupted => RemoteOutcome::Interrupted,
             Outcome::Lost => RemoteOutcome::Lost(error("the worker could not confirm its lease")),
@@ -194,12 +209,15 @@ fn request(bytes: &[u8], has_id: bool) -> Result<Request, GatewayError> {
         "log" => SessionRequest::Log(body(json)?),
         "checkpoint" => SessionRequest::Checkpoint(body(json)?),
         "check" => SessionRequest::Check(body(json)?),
+        "steps" => SessionRequest::Steps(body(json)?),
+        "step" => SessionRequest::Step(body(json)?),
+        "wait" => SessionRequest::Wait(body(json)?),
         "results" => SessionRequest::Results(body(json)?),
         "result" => SessionRequest::Result(body(json)?),
         "bye" => SessionRequest::Bye(body(json)?),
         _ => {
-            let known =
-                "hello, conn, reg, heartbeat, log, checkpoint, check, results, result or bye";
+            let known = "hello, conn, reg, heartbeat, log, checkpoint, check, steps, step, wait, \
+                         results, result or bye";
             return Err(ErrorCode::Malformed.because(format!("msg_type: expected {known}")));
         }
     }))

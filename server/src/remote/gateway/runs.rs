@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, WorkerProxy};
-use taskbell::{Context, Stop, TraceContext};
+use taskbell::remote::{ClaimedRuns, RemoteOutcome, RemoteRun, RemoteSteps, WorkerProxy};
+use taskbell::{Context, TraceContext};
 use taskbell_backends::store::MarkState;
 use taskbell_core::limits::{JSON_DEPTH, depth_of};
 use taskbell_core::run::Phase;
@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
-use super::message::{Checkpoint, Heartbeat, Log, Message, Results, RunResult, to_body};
+use super::message::{Checkpoint, Heartbeat, Log, Message, PageRequest, RunResult, to_body};
 use super::results;
 use crate::web::api::dto::RawJson;
 
@@ -67,6 +67,7 @@ struct RunBody<'a> {
     data: Option<&'a RawValue>,
     context: &'a Value,
     checkpoint: Option<RawJson>,
+    has_steps: bool,
     traceparent: Option<&'a str>,
     sent_ms: Option<i64>,
     lease_ms: u128,
@@ -157,10 +158,17 @@ impl SessionRuns {
 
     pub async fn checkpoint(&self, saved: Checkpoint) -> Result<(), GatewayError> {
         check_depth("checkpoint", &saved.checkpoint)?;
-        self.context(&saved.run_id)?.checkpoint(saved.checkpoint).await.map_err(not_saved)
+        Ok(self.context(&saved.run_id)?.checkpoint(saved.checkpoint).await?)
     }
 
-    pub fn results(&self, Results { run_id, from }: &Results) -> Result<RawJson, GatewayError> {
+    pub fn steps(&self, run_id: &str) -> Result<RemoteSteps, GatewayError> {
+        self.context(run_id).map(RemoteSteps)
+    }
+
+    pub fn results(
+        &self,
+        PageRequest { run_id, from }: &PageRequest,
+    ) -> Result<RawJson, GatewayError> {
         self.with_run(run_id, |run| to_body(results::page(run.shard_results(), from.unwrap_or(0))))
     }
 
@@ -172,7 +180,7 @@ impl SessionRuns {
         let outcome = result.outcome()?;
         if let Some(value) = &result.result {
             check_depth("result", value)?;
-            self.context(&result.run_id)?.set_result(value).map_err(not_saved)?;
+            self.context(&result.run_id)?.set_result(value)?;
         }
         let held = self.held.lock().unwrap().remove(&result.run_id);
         let run = held.map(|held| held.run).ok_or_else(unknown_run)?;
@@ -217,6 +225,7 @@ impl SessionRuns {
             data: serde_json::from_str(cx.data_json()).ok(),
             context: cx.context_map(),
             checkpoint: cx.last_checkpoint().ok().flatten(),
+            has_steps: RemoteSteps(cx.clone()).has_stored(),
             traceparent: cx.trace().map(TraceContext::traceparent),
             sent_ms: self.clock.lock().unwrap().map(WorkerClock::now),
             lease_ms: self.proxy.time_left(&run).as_millis(),
@@ -253,14 +262,6 @@ fn check_depth(field: &str, json: &RawValue) -> Result<(), GatewayError> {
         return Err(ErrorCode::Invalid.because(format!("{field}: nests over {JSON_DEPTH} deep")));
     }
     Ok(())
-}
-
-fn not_saved(stop: Stop) -> GatewayError {
-    match stop {
-        Stop::GiveUp(cause) => ErrorCode::Invalid.because(cause),
-        Stop::Retry(cause) => ErrorCode::Unavailable.because(cause),
-        _ => ErrorCode::Unavailable.because("it was not saved, and the run is cancelled"),
-    }
 }
 
 fn unknown_run() -> GatewayError {

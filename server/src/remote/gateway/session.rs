@@ -17,6 +17,7 @@ use super::error::{ErrorCode, GatewayError};
 use super::message::{Message, SessionRequest, to_body};
 use super::registration::Reg;
 use super::runs::SessionRuns;
+use super::steps;
 use crate::access::credentials::random_secret;
 use crate::config::{AppConfig, LiveConfig};
 use crate::web::api::dto::RawJson;
@@ -155,6 +156,19 @@ impl Session {
                     return self
                         .check_reply(session_runs()?.mark_state(&check.run_id).await?)
                         .await;
+                }
+                SessionRequest::Steps(page) => {
+                    return steps::page(
+                        session_runs()?.steps(&page.run_id)?,
+                        page.from.unwrap_or(0),
+                    )
+                    .await;
+                }
+                SessionRequest::Step(step) => {
+                    steps::store(session_runs()?.steps(&step.run_id)?, step).await?
+                }
+                SessionRequest::Wait(wait) => {
+                    return steps::wait(session_runs()?.steps(&wait.run_id)?, wait).await;
                 }
                 SessionRequest::Results(results) => return session_runs()?.results(&results),
                 SessionRequest::Result(result) => session_runs()?.finish(&result).await?,

@@ -111,6 +111,7 @@ impl ContextData {
             Outcome::Invalid => (Tone::Bad, self.t("Invalid")),
             Outcome::Interrupted => (Tone::Warn, self.t("Interrupted")),
             Outcome::Cancelled => (Tone::Warn, self.t("Cancelled")),
+            Outcome::Suspended => (Tone::Quiet, self.t("Suspended")),
             Outcome::Snoozed => (Tone::Quiet, self.t("Snoozed")),
             Outcome::Skipped => (Tone::Quiet, self.t("Skipped")),
             other => (Tone::Quiet, other.as_str()),
@@ -126,6 +127,7 @@ impl ContextData {
         match state {
             RunState::Leased => badge(Tone::Busy, self.t("Running")),
             RunState::Queued => badge(Tone::Quiet, self.t("Queued")),
+            RunState::Suspended => badge(Tone::Quiet, self.t("Suspended")),
             RunState::Delayed => badge(Tone::Quiet, self.t("Delayed")),
             RunState::Parked => badge(Tone::Quiet, self.t("Waits for its mutex")),
             RunState::Limited => badge(Tone::Quiet, self.t("Waits for a limit or its turn")),

@@ -5,6 +5,8 @@
 //! pages, it also reads the rows where an edit would take effect now: the runs that wait for
 //! something other than a time, and the tasks with an unexpected `status` or `nextTriggerTime`. Any
 //! other edit matters only when its run is claimed, and the claim checks the row.
+//!
+//! While every run is suspended, the app counts as idle, and the pages are small.
 
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ use crate::store::tables::task_run::{key_row, readable_run};
 use crate::store::tables::{distinct, snapshot, task_run};
 
 const PAGE_ROWS: usize = 500;
+const IDLE_PAGE_ROWS: usize = 50;
 const WAITING_STATES: [RunState; 5] =
     [RunState::Queued, RunState::Parked, RunState::Limited, RunState::Ordered, RunState::Held];
 /// How many rows are read at an end of an index.
@@ -45,12 +48,15 @@ pub struct EditScan {
     tasks: Position,
     resumed: Position,
     ended: Position,
+    /// The last call found runs, and all were suspended.
+    is_idle: bool,
 }
 
 #[derive(Debug)]
 pub struct Edits {
     /// The ids to pass to [`RunStore::reconcile`].
     pub task_ids: Vec<String>,
+    /// Suspended runs do not count.
     pub has_runs: bool,
 }
 
@@ -59,21 +65,26 @@ impl RunStore {
     pub async fn find_edits(&self, scan: &mut EditScan) -> Result<Edits> {
         self.db
             .with_connection(async |db| {
-                let mut task_ids = open_tasks_without_runs(db, &mut scan.tasks).await?;
+                let page_rows = if scan.is_idle { IDLE_PAGE_ROWS } else { PAGE_ROWS };
+                let mut task_ids = open_tasks_without_runs(db, &mut scan.tasks, page_rows).await?;
                 let columns = run_and_task(db);
                 let was_at_start = scan.runs.is_start();
                 let rows =
                     format!("{} {} WHERE 1 = 1", task_run::by_task(db), task_run::with_tasks(db));
                 let order = &["r.taskId", "r.shard"];
-                let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+                let range = Range { columns: &columns, rows: &rows, order, page_rows };
                 let mut found = pages::next_page(db, range, &mut scan.runs).await?;
-                let has_runs = !(was_at_start && found.is_empty());
-                if has_runs {
+                let is_empty = was_at_start && found.is_empty();
+                let has_runs = !is_empty && !db.script(task_run::any_active(db)).await?.is_empty();
+                scan.is_idle = !is_empty && !has_runs;
+                if !is_empty {
                     let snapshot = snapshot::with_workers(db).await?;
                     if !(was_at_start && scan.runs.is_start()) {
-                        found.extend(waiting_runs(db, &mut scan.waiting).await?);
-                        let mut tasks = possibly_rescheduled_tasks(db, &snapshot).await?;
-                        tasks.extend(tasks_with_changed_statuses(db, scan).await?);
+                        let mut tasks = tasks_with_changed_statuses(db, scan).await?;
+                        if has_runs {
+                            found.extend(waiting_runs(db, &mut scan.waiting).await?);
+                            tasks.extend(possibly_rescheduled_tasks(db, &snapshot).await?);
+                        }
                         found.extend(runs_of(db, tasks).await?);
                     }
                     task_ids.extend(edited(found, &snapshot)?);
@@ -111,14 +122,18 @@ impl RunStore {
 
 /// Returns tasks that have an open round but no runs, because they were renamed or their runs were
 /// deleted manually.
-async fn open_tasks_without_runs(db: &mut Db<'_>, position: &mut Position) -> Result<Vec<String>> {
+async fn open_tasks_without_runs(
+    db: &mut Db<'_>,
+    position: &mut Position,
+    page_rows: usize,
+) -> Result<Vec<String>> {
     let columns = format!(
         "t.id, (SELECT TRUE FROM {} WHERE r.taskId = t.id AND r.roundId = t.openRound LIMIT 1)",
         task_run::by_task(db),
     );
     let rows = format!("{} WHERE t.lane = {OPEN_LANE}", lanes::tasks_by_time(db));
     let order = &TASK_ORDER;
-    let range = Range { columns: &columns, rows: &rows, order, page_rows: PAGE_ROWS };
+    let range = Range { columns: &columns, rows: &rows, order, page_rows };
     let mut task_ids = Vec::new();
     for mut row in pages::next_page(db, range, position).await? {
         let (id, has_runs) = (row.text()?, row.flag()?);

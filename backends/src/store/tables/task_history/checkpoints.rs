@@ -1,4 +1,5 @@
-//! Passes checkpoints, through the history, from runs that have ended to the runs that resume them.
+//! Passes checkpoints and steps, through the history, from runs that have ended to the runs that
+//! resume them.
 
 use std::collections::HashMap;
 
@@ -10,17 +11,22 @@ use taskbell_core::run::{Phase, Run, RunKey};
 use crate::db::Db;
 use crate::db::batch::Batch;
 use crate::db::engine::Locking;
+use crate::db::row::Row;
 use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::tables::task_run::key_row;
 use crate::store::tables::{task, task_request, task_run};
 
-/// Returns the checkpoint to store with each entry. The entries' runs must not have been deleted
-/// yet.
-pub(crate) async fn last_checkpoints(
-    db: &mut Db<'_>,
-    entries: &[Entry],
-) -> Result<Vec<Option<String>>> {
+/// What a run has saved.
+#[derive(Default)]
+pub(crate) struct Saved {
+    pub checkpoint: Option<String>,
+    /// Names its rows in `TaskStep`.
+    pub steps_id: Option<u64>,
+}
+
+/// Returns what to store with each entry. The entries' runs must not have been deleted yet.
+pub(crate) async fn last_checkpoints(db: &mut Db<'_>, entries: &[Entry]) -> Result<Vec<Saved>> {
     let key_of = |entry: &Entry| {
         (entry.has_checkpoint && entry.retry_at.is_none())
             .then(|| RunKey { task_id: entry.task_id.clone(), shard: entry.shard })
@@ -30,16 +36,20 @@ pub(crate) async fn last_checkpoints(
     if keys.iter().any(Option::is_some) {
         found = checkpoints(db, keys.iter().flatten().map(key_row).collect()).await?;
     }
-    Ok(keys.into_iter().map(|key| found.remove(&key?).flatten()).collect())
+    Ok(keys
+        .into_iter()
+        .map(|key| key.and_then(|key| found.remove(&key)).unwrap_or_default())
+        .collect())
 }
 
-pub(crate) async fn checkpoints(
-    db: &mut Db<'_>,
-    keys: Batch,
-) -> Result<HashMap<RunKey, Option<String>>> {
-    let sql = format!("SELECT r.taskId, r.shard, r.checkpoint FROM {}", task_run::keyed(db));
+pub(crate) async fn checkpoints(db: &mut Db<'_>, keys: Batch) -> Result<HashMap<RunKey, Saved>> {
+    let sql =
+        format!("SELECT r.taskId, r.shard, r.checkpoint, r.stepsId FROM {}", task_run::keyed(db));
     let mut rows = db.select_batch(sql, keys).await?;
-    rows.iter_mut().map(|row| Ok((row.run_key()?, row.optional_text()?))).collect()
+    let read = |row: &mut Row| {
+        Ok((row.run_key()?, Saved { checkpoint: row.get()?, steps_id: row.get()? }))
+    };
+    rows.iter_mut().map(read).collect()
 }
 
 /// Returns the statements that give new runs the checkpoints that they resume from. Run them after
@@ -96,12 +106,14 @@ async fn last_planned_time(db: &mut Db<'_>, task_id: &str) -> Result<Option<Time
     found.map(|mut row| row.time()).transpose()
 }
 
-/// Returns the statement that gives a new run the checkpoint that `request` names for it.
+/// Returns the statement that gives a new run the checkpoint and steps that `request` names for it.
 pub fn restoration(run: &Run, request: &Request) -> Option<Sql> {
     let sql = Sql::new(
         "UPDATE TaskRun \
-         SET checkpoint = (SELECT h.checkpoint FROM TaskHistory AS h WHERE h.id = ?) \
+         SET checkpoint = (SELECT h.checkpoint FROM TaskHistory AS h WHERE h.id = ?), \
+         stepsId = (SELECT h.stepsId FROM TaskHistory AS h WHERE h.id = ?) \
          WHERE taskId = ? AND shard = ?",
     );
-    Some(sql.bind(request.checkpoint_of(run)?).bind(&run.key.task_id).bind(run.key.shard))
+    let history_id = request.checkpoint_of(run)?;
+    Some(sql.bind(history_id).bind(history_id).bind(&run.key.task_id).bind(run.key.shard))
 }

@@ -1,0 +1,99 @@
+//! Reading a run's steps, and storing those that are not part of a handler's transaction.
+
+use taskbell_core::rules::{self, Waited};
+use taskbell_core::run::Lease;
+use taskbell_core::run::step::{self, Step, StepError, Wait};
+
+use super::RunStore;
+use super::mark::{Mark, MarkState, TaskCheck};
+use super::transaction::CommitResult;
+use crate::db::Db;
+use crate::db::engine::Locking;
+use crate::db::sql::Sql;
+use crate::store::Result;
+use crate::store::tables::{task_signal, task_step};
+
+impl RunStore {
+    /// The latest state of each step, in the order in which they began.
+    pub async fn steps(&self, steps_id: u64) -> Result<Vec<Step>> {
+        let rows = self.db.with_connection(async |db| task_step::list(db, steps_id, None).await);
+        Ok(step::latest(rows.await?))
+    }
+
+    pub(super) async fn store_step(&self, lease: &Lease, step: &Step) -> Result<CommitResult> {
+        // Work must not start for a deleted task. Its value is worth storing in any case, and should
+        // not wait for a user who has locked the task's row.
+        let check = if step.is_done() { TaskCheck::Skipped } else { TaskCheck::Required };
+        let storing = async |db: &mut Db<'_>| {
+            db.script(db.engine.begin()).await?;
+            let is_stored = Mark::Step(step).write(db, check, lease).await?;
+            db.commit().await.map(|()| is_stored)
+        };
+        if self.db.with_connection(storing).await? {
+            return Ok(CommitResult::Committed);
+        }
+        Ok(match self.mark_state(lease).await? {
+            MarkState::Orphaned => CommitResult::Orphaned,
+            _ => CommitResult::LeaseLost,
+        })
+    }
+
+    /// Starts the wait if it is new, and ends it if a signal or its time has come. Returns `None` if
+    /// the lease is lost. It is safe to repeat.
+    ///
+    /// This is the only place where a signal is taken or a timeout stored, and it holds the run's
+    /// row. So a wait never gets both.
+    pub async fn wait(
+        &self,
+        lease: &Lease,
+        wait: &Wait,
+    ) -> Result<Option<Result<Waited, StepError>>> {
+        self.db
+            .with_connection(async |db| {
+                let now = db.begin().await?.now;
+                let waited = decide_and_store(db, lease, wait, now).await?;
+                db.script(if waited.is_some() { db.engine.commit() } else { db.engine.rollback() })
+                    .await?;
+                Ok(waited)
+            })
+            .await
+    }
+}
+
+async fn decide_and_store(
+    db: &mut Db<'_>,
+    lease: &Lease,
+    wait: &Wait,
+    now: jiff::Timestamp,
+) -> Result<Option<Result<Waited, StepError>>> {
+    let task_id = &lease.run.task_id;
+    let sql = Sql::new(format!(
+        "SELECT roundId, stepsId FROM TaskRun WHERE taskId = ? AND shard = ? AND token = ? {}",
+        db.engine.locking(Locking::Wait),
+    ));
+    let sql = sql.bind(task_id).bind(lease.run.shard).bind(lease.token);
+    let Some(mut run) = db.select(sql).await?.pop() else { return Ok(None) };
+    let round_id = run.text()?;
+    let stored = match run.get()? {
+        Some(steps_id) => task_step::list(db, steps_id, Some(&wait.name)).await?,
+        None => Vec::new(),
+    };
+    // Another shard of the task may take the signal first.
+    let decision = loop {
+        let signal = task_signal::oldest(db, task_id, &round_id, &wait.signals).await?;
+        let decision = match rules::wait(wait, &stored, signal.as_ref(), now) {
+            Ok(decision) => decision,
+            Err(error) => return Ok(Some(Err(error))),
+        };
+        match decision.taken_signal {
+            Some(id) if !task_signal::take(db, id).await? => {}
+            _ => break decision,
+        }
+    };
+    for step in &decision.new_steps {
+        if !Mark::Step(step).write(db, TaskCheck::Skipped, lease).await? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Ok(decision.waited)))
+}
