@@ -70,4 +70,4 @@ pub use self::round_end::{LinkEvent, Recording, RoundEnd};
 pub use self::split::{Part, Split};
 #[cfg(feature = "admin")]
 pub use self::upcoming::{next_run, upcoming};
-pub use self::wait::{WaitDecision, Waited, wait};
+pub use self::wait::{Waited, wait};

@@ -21,4 +21,5 @@ mod rounds;
 mod schedules;
 mod shards;
 mod size_limits;
+mod steps;
 mod strategies;

@@ -102,8 +102,7 @@ impl Row {
     }
 
     pub fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let text = self.text()?;
-        serde_json::from_str(&text).map_err(|_| StoreError::Corrupt(text))
+        parse_json(self.text()?)
     }
 }
 
@@ -126,8 +125,12 @@ impl<T: Decode> Decode for Option<T> {
 
 impl<T: Serialize + DeserializeOwned> Decode for Json<T> {
     fn decode(row: &mut Row) -> Result<Option<Self>> {
-        row.json().map(|value| Some(Json(value)))
+        row.optional_text()?.map(|text| parse_json(text).map(Json)).transpose()
     }
+}
+
+fn parse_json<T: DeserializeOwned>(text: String) -> Result<T> {
+    serde_json::from_str(&text).map_err(|_| StoreError::Corrupt(text))
 }
 
 impl Decode for Timestamp {

@@ -123,7 +123,10 @@ fn read_table(rows: &[TextRow], table: &str) -> Option<ExistingTable> {
 /// Converts a column's default to SQL. MariaDB reports it as SQL already, and MySQL as a bare
 /// value.
 fn default_as_sql(default: &str, extra: &str, is_mariadb: bool) -> String {
-    if is_mariadb || default.starts_with("CURRENT_TIMESTAMP") {
+    if is_mariadb && default.starts_with("utc_timestamp") {
+        // MariaDB drops the parentheses around a single function.
+        format!("({default})")
+    } else if is_mariadb || default.starts_with("CURRENT_TIMESTAMP") {
         default.into()
     } else if extra.contains("DEFAULT_GENERATED") {
         format!("({})", default.replace("\\'", "'"))

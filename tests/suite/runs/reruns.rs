@@ -135,7 +135,7 @@ async fn after(log: Arc<Log>, cx: Context, _: Job, results: Vec<ShardResult>) ->
 }
 
 #[tokio::test]
-async fn a_step_resumes_from_its_own_checkpoint_and_no_other() {
+async fn a_round_handler_resumes_from_its_own_checkpoint_and_no_other() {
     let (rig, log) = (Rig::mysql().await, Arc::<Log>::default());
     let (_server, client) = (rig.server().await, rig.client().await);
     let worker = Worker::builder(client.clone(), log.clone()).handle(shard);

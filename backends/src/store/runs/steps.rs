@@ -1,5 +1,6 @@
 //! Reading a run's steps, and storing those that are not part of a handler's transaction.
 
+use jiff::Timestamp;
 use taskbell_core::rules::{self, Waited};
 use taskbell_core::run::Lease;
 use taskbell_core::run::step::{self, Step, StepError, Wait};
@@ -48,6 +49,9 @@ impl RunStore {
         lease: &Lease,
         wait: &Wait,
     ) -> Result<Option<Result<Waited, StepError>>> {
+        if let Err(error) = wait.start().check() {
+            return Ok(Some(Err(error)));
+        }
         self.db
             .with_connection(async |db| {
                 let now = db.begin().await?.now;
@@ -64,7 +68,7 @@ async fn decide_and_store(
     db: &mut Db<'_>,
     lease: &Lease,
     wait: &Wait,
-    now: jiff::Timestamp,
+    now: Timestamp,
 ) -> Result<Option<Result<Waited, StepError>>> {
     let task_id = &lease.run.task_id;
     let sql = Sql::new(format!(
@@ -74,26 +78,30 @@ async fn decide_and_store(
     let sql = sql.bind(task_id).bind(lease.run.shard).bind(lease.token);
     let Some(mut run) = db.select(sql).await?.pop() else { return Ok(None) };
     let round_id = run.text()?;
-    let stored = match run.get()? {
-        Some(steps_id) => task_step::list(db, steps_id, Some(&wait.name)).await?,
-        None => Vec::new(),
+    let steps_id = run.get::<Option<u64>>()?.unwrap_or(lease.token);
+    let store = async |db: &mut Db<'_>, step: &Step| {
+        Mark::Step(step).write(db, TaskCheck::Skipped, lease).await
     };
-    // Another shard of the task may take the signal first.
-    let decision = loop {
-        let signal = task_signal::oldest(db, task_id, &round_id, &wait.signals).await?;
-        let decision = match rules::wait(wait, &stored, signal.as_ref(), now) {
-            Ok(decision) => decision,
-            Err(error) => return Ok(Some(Err(error))),
-        };
-        match decision.taken_signal {
-            Some(id) if !task_signal::take(db, id).await? => {}
-            _ => break decision,
-        }
-    };
-    for step in &decision.new_steps {
-        if !Mark::Step(step).write(db, TaskCheck::Skipped, lease).await? {
-            return Ok(None);
-        }
+
+    let mut stored = task_step::list(db, steps_id, Some(&wait.name)).await?;
+    if stored.is_empty() && store(db, &wait.start()).await? {
+        stored = task_step::list(db, steps_id, Some(&wait.name)).await?;
     }
-    Ok(Some(Ok(decision.waited)))
+    let Some(latest) = stored.pop() else { return Ok(None) };
+    let kind_check = latest.step.check_kind(wait.kind());
+    if kind_check.is_err() || latest.step.is_done() {
+        return Ok(Some(kind_check.map(|()| Waited::Done(latest.step))));
+    }
+    loop {
+        let signal = task_signal::oldest(db, task_id, &round_id, &wait.signals).await?;
+        let waited = rules::wait(wait, &latest, signal.as_ref(), now);
+        let Ok(Waited::Done(step)) = &waited else { return Ok(Some(waited)) };
+        // Another shard of the task may have taken the signal.
+        if let Some(signal) = signal
+            && !task_signal::take(db, signal.id).await?
+        {
+            continue;
+        }
+        return Ok(store(db, step).await?.then_some(waited));
+    }
 }
