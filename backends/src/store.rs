@@ -43,7 +43,7 @@ pub use self::runs::finish::Finished;
 pub use self::runs::hand_over::HandedOver;
 #[cfg(feature = "admin")]
 pub use self::runs::mark::ClientStatements;
-pub use self::runs::mark::{Mark, MarkState, TaskCheck};
+pub use self::runs::mark::{Mark, MarkKind, MarkState, TaskCheck};
 #[cfg(feature = "scheduler")]
 pub use self::runs::open::{OpenCounts, Opened, batch::Findings};
 #[cfg(feature = "scheduler")]

@@ -7,7 +7,7 @@ use sqlx::Database;
 use sqlx::pool::PoolConnection;
 use taskbell_backends::backoff::Backoff;
 use taskbell_backends::lock::CommitGuard;
-use taskbell_backends::store::{self, CommitResult, Connection, Mark, Store, StoreError};
+use taskbell_backends::store::{self, CommitResult, Connection, Mark, MarkKind, Store, StoreError};
 use taskbell_core::rules::Ending;
 use taskbell_core::run::Lease;
 use taskbell_core::run::retry::Policy;
@@ -95,6 +95,7 @@ impl CommitError {
             Ok(CommitResult::LeaseLost) => {
                 lost("its lease or lock ran out before it committed".into())
             }
+            Ok(CommitResult::CommitLost) => Self::Ends(Ending::commit_lost()),
             Ok(CommitResult::Orphaned) => Self::Ends(Ending::Cancelled),
             Ok(CommitResult::Broken) => Self::Failed(
                 "the run's transaction ended early, by a deadlock, a COMMIT or a ROLLBACK".into(),
@@ -126,9 +127,7 @@ impl CommitStatus {
     /// How the attempt has ended if the run turns out to have no mark.
     pub(crate) fn if_missing(self, policy: Policy) -> Ending {
         match self {
-            Self::Committed => {
-                Ending::Disconnected("the database lost its commit, as in a failover".into())
-            }
+            Self::Committed => Ending::commit_lost(),
             Self::Unconfirmed => {
                 let error = "the handler completed the run in a transaction that did not commit";
                 Ending::Failed(error.into(), policy)
@@ -150,10 +149,10 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    fn mark(&self) -> Mark<'_> {
+    fn kind(&self) -> MarkKind<'_> {
         match self {
-            Self::Checkpoint(progress) => Mark::Checkpoint(progress.as_deref()),
-            Self::Step(step) => Mark::Step(step),
+            Self::Checkpoint(progress) => MarkKind::Checkpoint(progress.as_deref()),
+            Self::Step(step) => MarkKind::Step(step),
         }
     }
 }
@@ -210,12 +209,18 @@ impl AttemptTransaction {
         &self,
         lease: &Lease,
         part: Part,
+        commits: Option<u32>,
         cancel: &Cancel,
     ) -> Result<Result<CommitResult, StoreError>, Error> {
         let mut state = self.state()?;
         let commit = |store: Store, transaction| {
             let (lease, part) = (lease.clone(), part.clone());
-            async move { store.runs().commit_part(transaction, &lease, part.mark()).await }
+            async move {
+                store
+                    .runs()
+                    .commit_part(transaction, &lease, Mark { kind: part.kind(), commits })
+                    .await
+            }
         };
         match state.transaction.take() {
             None if matches!(part, Part::Step(_)) => {

@@ -219,6 +219,8 @@ pub struct Run {
     pub lost_leases: u32,
     pub holder: Option<Holder>,
     pub suspension: Option<Box<Suspension>>,
+    /// The checkpoints and steps that the current attempt has committed.
+    pub commits: u32,
     pub completion: Option<Completion>,
     /// If its round was opened before it was due, a digest of the options that shaped it.
     pub early_options: Option<String>,
@@ -304,7 +306,7 @@ impl Run {
     /// The run in another state, without a holder.
     #[must_use]
     pub fn moved(self, state: RunState, wake_at: Timestamp) -> Self {
-        Self { state, wake_at, holder: None, suspension: None, ..self }
+        Self { state, wake_at, holder: None, suspension: None, commits: 0, ..self }
     }
 
     /// The run, waiting for a limit or its turn. Waiters go by planned time. That of a rerun or a

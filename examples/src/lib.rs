@@ -24,3 +24,7 @@ mod controls {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/reference/sdk.md")]
 mod sdk {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/reference/steps.md")]
+mod steps {}

@@ -1,6 +1,8 @@
 //! The [`Context`] that a handler receives.
 
 use std::fmt;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -35,6 +37,8 @@ pub(crate) struct Attempt {
     /// Set once the handler has written a mark.
     pub marked: OnceLock<CommitStatus>,
     pub steps: Steps,
+    /// How many steps, and checkpoints with writes, the handler has seen commit.
+    pub commits: AtomicU32,
 
     checkpoint: Mutex<Option<String>>,
     began: Instant,
@@ -90,6 +94,7 @@ impl Context {
             split: OnceLock::new(),
             marked: OnceLock::new(),
             steps: Steps::default(),
+            commits: AtomicU32::new(0),
             checkpoint,
             began: Instant::now(),
             client,
@@ -238,8 +243,13 @@ impl Context {
     }
 
     pub(crate) async fn commit_with(&self, part: Part) -> Outcome {
-        let Attempt { transaction, claim, cancel, .. } = &*self.0;
-        self.check_commit(transaction.commit_part(&claim.lease, part, cancel).await?)
+        let Attempt { transaction, claim, cancel, commits, .. } = &*self.0;
+        // A checkpoint without writes may be lost, because the next one replaces it.
+        let is_counted = matches!(part, Part::Step(_)) || transaction.is_open()?;
+        let so_far = is_counted.then(|| commits.load(Relaxed));
+        self.check_commit(transaction.commit_part(&claim.lease, part, so_far, cancel).await?)?;
+        commits.fetch_add(is_counted.into(), Relaxed);
+        Ok(())
     }
 
     /// Cancels the attempt if the result shows that it cannot go on.

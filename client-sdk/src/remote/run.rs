@@ -1,6 +1,7 @@
 //! A run whose handler is in another process.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -71,13 +72,17 @@ impl RemoteRun {
 
     /// Finds why the handler's mark changed no row. If the run cannot go on, it is cancelled now,
     /// so that the history has that reason and not the handler's.
-    pub fn mark_state(&self) -> impl Future<Output = Result<MarkState, Error>> + Send + use<> {
+    pub fn mark_state(
+        &self,
+        commits: Option<u32>,
+    ) -> impl Future<Output = Result<MarkState, Error>> + Send + use<> {
         let cx = self.cx.clone();
         async move {
-            let state = cx.client().store.runs().mark_state(&cx.0.claim.lease).await?;
+            let state = cx.client().store.runs().mark_state(&cx.0.claim.lease, commits).await?;
             match state {
                 MarkState::Orphaned => cx.0.cancel.request(Ending::Cancelled),
                 MarkState::LeaseLost => cx.cancel_as_lost("its lease was taken back"),
+                MarkState::CommitLost => cx.0.cancel.request(Ending::commit_lost()),
                 MarkState::Held | MarkState::Completed => {}
             }
             Ok(state)
@@ -91,6 +96,11 @@ impl RemoteRun {
     /// Empty, unless this is the after-round handler.
     pub fn shard_results(&self) -> &[ShardResult] {
         &self.shard_results
+    }
+
+    /// Records how many steps and checkpoints the handler has seen commit.
+    pub fn set_commits(&self, commits: u32) {
+        self.cx.0.commits.store(commits, Relaxed);
     }
 
     /// Records that the handler wrote a mark. The run then succeeds only if that was committed.

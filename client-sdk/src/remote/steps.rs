@@ -5,6 +5,7 @@ use std::time::Duration;
 use taskbell_core::rules::Waited;
 use taskbell_core::run::step::{Step, Wait};
 
+use crate::handler::context::Attempt;
 use crate::transaction::Part;
 use crate::{Context, Outcome, Stop};
 
@@ -22,9 +23,13 @@ impl RemoteSteps {
         self.0.stored_steps().await
     }
 
-    pub async fn store(&self, step: Step) -> Outcome {
+    /// `commits` is how many steps and checkpoints the handler has seen commit before this one.
+    pub async fn store(&self, step: Step, commits: Option<u32>) -> Outcome {
         step.check().map_err(Stop::give_up)?;
-        self.0.commit_with(Part::Step(step)).await
+        let Attempt { transaction, claim, cancel, .. } = &*self.0.0;
+        self.0.check_commit(
+            transaction.commit_part(&claim.lease, Part::Step(step), commits, cancel).await?,
+        )
     }
 
     pub async fn check_wait(&self, wait: &Wait) -> Result<Waited, Stop> {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use taskbell_backends::store::{Claim, Store};
@@ -100,8 +101,9 @@ impl HandlerRunner {
         let output = active.output.snapshot().output;
         let result = cx.0.result.lock().unwrap().take();
         let split = cx.0.split.get().cloned();
+        let commits = cx.0.commits.load(Relaxed);
         let mut report =
-            Box::new(Report { data, output, result, split, ..Report::new(lease, ending) });
+            Box::new(Report { commits, data, output, result, split, ..Report::new(lease, ending) });
         self.end_transaction(&cx, &mut report, policy, &mut slot).await;
         let marked = cx.0.marked.get().filter(|_| report.ending == Ending::Succeeded);
         report.if_unmarked = marked.map(|marked| marked.if_missing(policy));
@@ -127,7 +129,8 @@ impl HandlerRunner {
                 // Free the slot, because the commit may wait for a user who locks the task's row.
                 *slot = None;
                 let (lease, result) = (&report.lease, report.result.as_deref());
-                let committing = self.store.runs().complete(transaction, lease, result);
+                let committing =
+                    self.store.runs().complete(transaction, lease, result, report.commits);
                 match CommitError::check(Box::pin(committing).await) {
                     Ok(()) => {
                         let _ = cx.0.marked.set(CommitStatus::Committed);

@@ -44,6 +44,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// The database no longer has something that the attempt has committed.
+    pub fn commit_lost() -> Self {
+        Self::Disconnected("the database lost its commit, as in a failover".into())
+    }
+
     /// The outcome and error that the history records. `None` if the handler never started.
     pub fn outcome(&self) -> Option<(Outcome, Option<String>)> {
         Some(match self {
@@ -75,6 +80,9 @@ pub struct Report {
     /// Set if the handler wrote a mark. It replaces `ending` if the run turns out to have none,
     /// because the transaction was rolled back or a failover lost it.
     pub if_unmarked: Option<Ending>,
+    /// How many checkpoints and steps the attempt saw commit. If the run has fewer, it starts again.
+    #[serde(default)]
+    pub commits: u32,
     /// The start of the data that the handler was given.
     pub data: Option<String>,
     pub output: Option<String>,
@@ -90,6 +98,7 @@ impl Report {
             lease,
             ending,
             if_unmarked: None,
+            commits: 0,
             data: None,
             output: None,
             result: None,
@@ -137,6 +146,9 @@ pub fn finish(
     let mark = run.completion.clone().filter(|_| !only_splits);
     let ending = match &mark {
         Some(_) => &Ending::Succeeded,
+        None if report.ending == Ending::Succeeded && run.commits < report.commits => {
+            &Ending::commit_lost()
+        }
         None => report.if_unmarked.as_ref().unwrap_or(&report.ending),
     };
     let Some((outcome, error, next)) = count_ending(&mut run, ending, failover_is_off, jitter)

@@ -85,6 +85,7 @@ impl Opening {
             completion: None,
             early_options: None,
             suspension: None,
+            commits: 0,
         });
     }
 }

@@ -7,6 +7,7 @@ use super::flow_control::INSERT_ORDER;
 pub const STEPS: &[Change] = &[
     column("TaskRun", "stepsId", "bigint NULL", "INTEGER"),
     column("TaskRun", "suspension", "text NULL", "TEXT"),
+    column("TaskRun", "commits", "int NOT NULL DEFAULT 0", "INTEGER NOT NULL DEFAULT 0"),
     column("TaskHistory", "stepsId", "bigint NULL", "INTEGER"),
     // A signal must not reach a later task with the same id. MySQL compares the two rows' order,
     // because creating a trigger there can need the SUPER privilege.

@@ -199,7 +199,7 @@ async fn a_handlers_transaction_adds_few_statements(store: &Store, counter: &mut
     let claims = claim(store, &open(store, 2, 2).await.unwrap()).await.unwrap();
     let complete = async |claim: &Claim| {
         let transaction = store.runs().begin_run(claim.lease.token).await.unwrap();
-        store.runs().complete(transaction, &claim.lease, None).await.unwrap()
+        store.runs().complete(transaction, &claim.lease, None, 0).await.unwrap()
     };
     // The first one opens the connection.
     complete(&claims[0]).await;

@@ -4,20 +4,30 @@
 //! It locks the task's row before the run's, as every other stage does. So the task cannot be
 //! deleted, nor the lease ended, between the mark and its commit.
 
-use serde::Serialize;
+mod statement;
+
 use taskbell_core::run::Lease;
 use taskbell_core::run::step::Step;
 
+use self::statement::{CHECKPOINT, COMPLETE, STEP, Statement};
 use super::{RunStore, renew};
 use crate::db::Db;
-use crate::db::engine::{ClientSql, Engine, Locking};
+use crate::db::engine::{ClientSql, Locking};
 use crate::db::sql::Sql;
 use crate::store::Result;
 use crate::store::tables::task_step;
 
+#[derive(Clone, Copy)]
+pub struct Mark<'a> {
+    pub kind: MarkKind<'a>,
+    /// How many parts of its work the attempt has seen commit. The mark is refused if the run has
+    /// fewer, as after a failover that lost one. With `None`, it is neither checked nor counted.
+    pub commits: Option<u32>,
+}
+
 /// What a mark records.
 #[derive(Clone, Copy)]
-pub enum Mark<'a> {
+pub enum MarkKind<'a> {
     /// The run has succeeded, with this result.
     Complete(Option<&'a str>),
     /// Part of the work is committed, with a new checkpoint or without.
@@ -25,12 +35,6 @@ pub enum Mark<'a> {
     /// Part of the work is committed, and an INSERT of this step follows the mark.
     Step(&'a Step),
 }
-
-const COMPLETE: &str = "completedAttempt = attempt, result = :value";
-const CHECKPOINT: &str = "checkpoint = COALESCE(:value, checkpoint, 'null')";
-/// A run with steps has a checkpoint too, so that whatever keeps the one keeps the others.
-const STEP: &str = "checkpoint = COALESCE(checkpoint, 'null'), stepsId = COALESCE(stepsId, token), \
-                    failures = 0, lostLeases = 0";
 
 /// Whether a mark needs the run's task to exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,32 +54,13 @@ pub enum MarkState {
     /// The task was deleted or replaced.
     Orphaned,
     LeaseLost,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Parameter {
-    TaskId,
-    Shard,
-    FencingToken,
-    Value,
-    StepName,
-    StepKind,
-    StepState,
-    WaitMs,
-    SignalName,
-}
-
-/// A statement, and what to bind to each of its placeholders.
-#[derive(Debug, Serialize)]
-struct Statement {
-    sql: String,
-    params: Vec<Parameter>,
+    /// The database lacks a commit that the attempt has seen.
+    CommitLost,
 }
 
 /// The SQL for a gateway worker's transactions, as the protocol sends it.
 #[cfg(feature = "admin")]
-#[derive(Debug, Serialize)]
+#[derive(Debug, serde::Serialize)]
 pub struct ClientStatements {
     engine: &'static str,
     begin: Option<Statement>,
@@ -86,97 +71,21 @@ pub struct ClientStatements {
     insert_step: Statement,
 }
 
-impl Statement {
-    /// Replaces each named parameter, such as `:shard`, with a placeholder.
-    fn parse(template: &str) -> Self {
-        const NAMES: [(&str, Parameter); 9] = [
-            ("task_id", Parameter::TaskId),
-            ("shard", Parameter::Shard),
-            ("fencing_token", Parameter::FencingToken),
-            ("value", Parameter::Value),
-            ("step_name", Parameter::StepName),
-            ("step_kind", Parameter::StepKind),
-            ("step_state", Parameter::StepState),
-            ("wait_ms", Parameter::WaitMs),
-            ("signal_name", Parameter::SignalName),
-        ];
-        let mut parts = template.split(':');
-        let mut sql = parts.next().unwrap_or_default().to_owned();
-        let mut params = Vec::new();
-        for part in parts {
-            let named =
-                |(name, parameter): &(&str, _)| Some((part.strip_prefix(name)?, *parameter));
-            match NAMES.iter().find_map(named) {
-                Some((rest, parameter)) => {
-                    sql.extend(["?", rest]);
-                    params.push(parameter);
-                }
-                None => sql.extend([":", part]),
-            }
-        }
-        Self { sql, params }
-    }
-
-    /// The UPDATE that makes the assignments `recorded`, if the lease still holds.
-    fn mark(
-        recorded: &str,
-        engine: &dyn Engine,
-        check: TaskCheck,
-        locking: Locking,
-        client: &ClientSql,
-    ) -> Self {
-        let assignments =
-            format!("{recorded}, marks = marks + 1, markedBy = {}", engine.connection_id());
-        let fence = "token = :fencing_token AND report IS NULL AND completedAttempt IS NULL";
-        let conditions = format!(
-            "shard = :shard AND {fence} AND (mutexId IS NULL OR lockOwner IS NOT NULL){}",
-            client.condition
-        );
-        let update = match check {
-            TaskCheck::Required => engine.update_run_of_task(&assignments, &conditions, locking),
-            TaskCheck::Skipped => {
-                format!("UPDATE TaskRun SET {assignments} WHERE taskId = :task_id AND {conditions}")
-            }
-        };
-        Self::parse(&format!("{}{update}", client.prefix))
-    }
-
-    fn bind(self, lease: &Lease, mark: Mark<'_>) -> Sql {
-        let (value, step) = match mark {
-            Mark::Complete(value) | Mark::Checkpoint(value) => (value, None),
-            Mark::Step(step) => (step.value.as_deref(), Some(step)),
-        };
-        self.params.into_iter().fold(Sql::new(self.sql), |sql, parameter| match parameter {
-            Parameter::TaskId => sql.bind(&lease.run.task_id),
-            Parameter::Shard => sql.bind(lease.run.shard),
-            Parameter::FencingToken => sql.bind(lease.token),
-            Parameter::Value => sql.bind(value),
-            Parameter::StepName => sql.bind(step.map(|step| &step.name)),
-            Parameter::StepKind => sql.bind(step.map(|step| step.kind)),
-            Parameter::StepState => sql.bind(step.map(|step| step.state)),
-            Parameter::SignalName => sql.bind(step.and_then(|step| step.signal.as_ref())),
-            Parameter::WaitMs => {
-                sql.bind(step.and_then(|step| step.wait).map(|wait| wait.as_millis() as u64))
-            }
-        })
-    }
-}
-
 impl Mark<'_> {
     fn update(self, db: &Db<'_>, check: TaskCheck, locking: Locking, lease: &Lease) -> Sql {
-        let recorded = match self {
-            Self::Complete(_) => COMPLETE,
-            Self::Checkpoint(_) => CHECKPOINT,
-            Self::Step(_) => STEP,
+        let recorded = match self.kind {
+            MarkKind::Complete(_) => COMPLETE,
+            MarkKind::Checkpoint(_) => CHECKPOINT,
+            MarkKind::Step(_) => STEP,
         };
         Statement::mark(recorded, db.engine, check, locking, &ClientSql::default())
             .bind(lease, self)
     }
 
-    fn insertion(db: &Db<'_>, lease: &Lease, step: &Step) -> Sql {
+    fn insertion(self, db: &Db<'_>, lease: &Lease) -> Sql {
         let more_values = format!(", {}, :signal_name", db.engine.now());
         Statement::parse(&task_step::insertion((", storedAt, signalName", &more_values)))
-            .bind(lease, Mark::Step(step))
+            .bind(lease, self)
     }
 
     /// Returns false if it changed no row. A step needs an open transaction.
@@ -189,8 +98,8 @@ impl Mark<'_> {
         if db.write(self.update(db, check, Locking::Wait, lease)).await? != 1 {
             return Ok(false);
         }
-        if let Self::Step(step) = self
-            && !db.insert_if_absent(Self::insertion(db, lease, step)).await?
+        if let MarkKind::Step(step) = self.kind
+            && !db.insert_if_absent(self.insertion(db, lease)).await?
         {
             task_step::check_repeat(db, lease, step).await?;
         }
@@ -201,8 +110,8 @@ impl Mark<'_> {
     /// to wait for the task's.
     pub(super) fn without_waiting(self, db: &Db<'_>, lease: &Lease) -> (String, Option<String>) {
         let update = db.with_literals(self.update(db, TaskCheck::Required, Locking::Skip, lease));
-        match self {
-            Self::Step(step) => (update, Some(db.with_literals(Self::insertion(db, lease, step)))),
+        match self.kind {
+            MarkKind::Step(_) => (update, Some(db.with_literals(self.insertion(db, lease)))),
             _ => (update, None),
         }
     }
@@ -210,13 +119,20 @@ impl Mark<'_> {
 
 impl RunStore {
     /// Reads on a connection of the store, so it sees nothing that the handler has not committed.
-    pub async fn mark_state(&self, lease: &Lease) -> Result<MarkState> {
-        let statuses =
-            self.db.with_connection(async |db| renew::statuses(db, vec![lease]).await).await?;
+    pub async fn mark_state(&self, lease: &Lease, commits: Option<u32>) -> Result<MarkState> {
+        let reading = async |db: &mut Db<'_>| {
+            let sql =
+                Sql::new("SELECT 1 FROM TaskRun WHERE taskId = ? AND shard = ? AND commits < ?");
+            let lacking =
+                db.select(sql.bind(&lease.run.task_id).bind(lease.run.shard).bind(commits)).await?;
+            Ok((renew::statuses(db, vec![lease]).await?, !lacking.is_empty()))
+        };
+        let (statuses, lacks_commit) = self.db.with_connection(reading).await?;
         Ok(match statuses.get(lease) {
             Some(status) if status.is_completed => MarkState::Completed,
             Some(status) if status.has_report => MarkState::LeaseLost,
             Some(status) if status.orphaned => MarkState::Orphaned,
+            Some(_) if lacks_commit => MarkState::CommitLost,
             Some(_) => MarkState::Held,
             None => MarkState::LeaseLost,
         })

@@ -6,7 +6,7 @@ use taskbell_core::run::Lease;
 use taskbell_core::run::step::{self, Step, StepError, Wait};
 
 use super::RunStore;
-use super::mark::{Mark, MarkState, TaskCheck};
+use super::mark::{Mark, MarkKind, TaskCheck};
 use super::transaction::CommitResult;
 use crate::db::Db;
 use crate::db::engine::Locking;
@@ -21,22 +21,24 @@ impl RunStore {
         Ok(step::latest(rows.await?))
     }
 
-    pub(super) async fn store_step(&self, lease: &Lease, step: &Step) -> Result<CommitResult> {
+    pub(super) async fn store_step(
+        &self,
+        lease: &Lease,
+        mark: Mark<'_>,
+        is_done: bool,
+    ) -> Result<CommitResult> {
         // Work must not start for a deleted task. Its value is worth storing in any case, and should
         // not wait for a user who has locked the task's row.
-        let check = if step.is_done() { TaskCheck::Skipped } else { TaskCheck::Required };
+        let check = if is_done { TaskCheck::Skipped } else { TaskCheck::Required };
         let storing = async |db: &mut Db<'_>| {
             db.script(db.engine.begin()).await?;
-            let is_stored = Mark::Step(step).write(db, check, lease).await?;
+            let is_stored = mark.write(db, check, lease).await?;
             db.commit().await.map(|()| is_stored)
         };
         if self.db.with_connection(storing).await? {
             return Ok(CommitResult::Committed);
         }
-        Ok(match self.mark_state(lease).await? {
-            MarkState::Orphaned => CommitResult::Orphaned,
-            _ => CommitResult::LeaseLost,
-        })
+        Ok(self.mark_state(lease, mark.commits).await?.into())
     }
 
     /// Starts the wait if it is new, and ends it if a signal or its time has come. Returns `None` if
@@ -80,7 +82,9 @@ async fn decide_and_store(
     let round_id = run.text()?;
     let steps_id = run.get::<Option<u64>>()?.unwrap_or(lease.token);
     let store = async |db: &mut Db<'_>, step: &Step| {
-        Mark::Step(step).write(db, TaskCheck::Skipped, lease).await
+        Mark { kind: MarkKind::Step(step), commits: None }
+            .write(db, TaskCheck::Skipped, lease)
+            .await
     };
 
     let mut stored = task_step::list(db, steps_id, Some(&wait.name)).await?;

@@ -9,7 +9,7 @@ use taskbell_migrations::driver::Connection;
 use tracing::warn;
 
 use super::RunStore;
-use super::mark::{Mark, MarkState, TaskCheck};
+use super::mark::{Mark, MarkKind, MarkState, TaskCheck};
 use crate::db::Db;
 use crate::db::engine::{HANDLER_SAVEPOINT, HandlerTransaction};
 use crate::db::error::ErrorClass;
@@ -72,6 +72,19 @@ pub enum CommitResult {
     Orphaned,
     /// The handler ended the transaction itself, or the database rolled it back.
     Broken,
+    /// The database has lost an earlier commit of the attempt.
+    CommitLost,
+}
+
+/// The result of a mark that was refused.
+impl From<MarkState> for CommitResult {
+    fn from(state: MarkState) -> Self {
+        match state {
+            MarkState::Orphaned => Self::Orphaned,
+            MarkState::CommitLost => Self::CommitLost,
+            MarkState::Held | MarkState::Completed | MarkState::LeaseLost => Self::LeaseLost,
+        }
+    }
 }
 
 impl RunStore {
@@ -89,8 +102,14 @@ impl RunStore {
         run: RunTransaction,
         lease: &Lease,
         result: Option<&str>,
+        commits: u32,
     ) -> Result<CommitResult> {
-        self.commit_if_held(run, lease, Mark::Complete(result)).await
+        self.commit_if_held(
+            run,
+            lease,
+            Mark { kind: MarkKind::Complete(result), commits: Some(commits) },
+        )
+        .await
     }
 
     /// Saves a checkpoint or a step together with what the handler has written so far, or neither.
@@ -101,17 +120,23 @@ impl RunStore {
         lease: &Lease,
         mark: Mark<'_>,
     ) -> Result<CommitResult> {
-        let is_saved = match (run, mark) {
+        let is_saved = match (run, mark.kind) {
             (Some(run), _) => return self.commit_if_held(run, lease, mark).await,
-            (None, Mark::Step(step)) => return self.store_step(lease, step).await,
-            (None, Mark::Checkpoint(None)) => true,
+            (None, MarkKind::Step(step)) => {
+                return self.store_step(lease, mark, step.is_done()).await;
+            }
+            (None, MarkKind::Checkpoint(None)) => true,
             (None, _) => {
                 let saving =
                     async |db: &mut Db<'_>| mark.write(db, TaskCheck::Skipped, lease).await;
                 self.db.with_connection(saving).await?
             }
         };
-        Ok(if is_saved { CommitResult::Committed } else { CommitResult::LeaseLost })
+        Ok(if is_saved {
+            CommitResult::Committed
+        } else {
+            self.mark_state(lease, mark.commits).await?.into()
+        })
     }
 
     async fn commit_if_held(
@@ -223,15 +248,12 @@ impl RunStore {
         if mark.write(db, TaskCheck::Required, lease).await? {
             return Ok(CommitResult::Committed);
         }
-        Ok(match self.mark_state(lease).await? {
+        Ok(match self.mark_state(lease, mark.commits).await? {
             // Other connections still see the task, so the handler itself deleted it.
             MarkState::Held if mark.write(db, TaskCheck::Skipped, lease).await? => {
                 CommitResult::Committed
             }
-            MarkState::Orphaned => CommitResult::Orphaned,
-            MarkState::Held | MarkState::Completed | MarkState::LeaseLost => {
-                CommitResult::LeaseLost
-            }
+            refused => refused.into(),
         })
     }
 

@@ -64,6 +64,7 @@ record! {
             started_at: Option<Timestamp> = "startedAt",
             early_options: Option<String> = "earlyOptions",
             suspension: Option<Json<Box<Suspension>>> = "suspension",
+            commits: u32 = "commits",
         }
         write_only {
             /// The route, mutex or type that the run waits for or holds.
@@ -125,6 +126,7 @@ impl From<&Run> for RunRow {
             started_at: holder.map(|holder| holder.started_at),
             early_options: run.early_options.clone(),
             suspension: run.suspension.clone().map(Json),
+            commits: run.commits,
             line,
             place,
             weight: run.weight(),
@@ -176,6 +178,7 @@ impl From<RunRow> for Run {
             holder,
             early_options: row.early_options,
             suspension: row.suspension.map(|json| json.0),
+            commits: row.commits,
             completion: (row.completed_attempt)
                 .map(|attempt| Completion { attempt, result: row.result }),
         }

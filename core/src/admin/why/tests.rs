@@ -78,6 +78,7 @@ fn run(id: &str, state: RunState, wake_in: i64) -> Run {
         completion: None,
         early_options: None,
         suspension: None,
+        commits: 0,
         route_override: None,
         assignee: None,
         failover: Failover::Move,

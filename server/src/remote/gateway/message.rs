@@ -92,6 +92,7 @@ pub struct Checkpoint {
 #[serde(deny_unknown_fields)]
 pub struct Check {
     pub run_id: String,
+    pub commits: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -111,6 +112,7 @@ pub struct RunResult {
     suspend: Option<Suspension>,
     pub result: Option<RawJson>,
     transaction: Option<Transaction>,
+    pub commits: Option<u32>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

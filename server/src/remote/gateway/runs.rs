@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
-use super::message::{Checkpoint, Heartbeat, Log, Message, PageRequest, RunResult, to_body};
+use super::message::{Check, Checkpoint, Heartbeat, Log, Message, PageRequest, RunResult, to_body};
 use super::results;
 use crate::web::api::dto::RawJson;
 
@@ -172,8 +172,8 @@ impl SessionRuns {
         self.with_run(run_id, |run| to_body(results::page(run.shard_results(), from.unwrap_or(0))))
     }
 
-    pub async fn mark_state(&self, run_id: &str) -> Result<MarkState, GatewayError> {
-        Ok(self.with_run(run_id, RemoteRun::mark_state)?.await?)
+    pub async fn mark_state(&self, check: &Check) -> Result<MarkState, GatewayError> {
+        Ok(self.with_run(&check.run_id, |run| run.mark_state(check.commits))?.await?)
     }
 
     pub async fn finish(&self, result: &RunResult) -> Result<(), GatewayError> {
@@ -187,6 +187,7 @@ impl SessionRuns {
         if let Some(marked) = result.marked() {
             run.set_marked(marked);
         }
+        run.set_commits(result.commits.unwrap_or(0));
         run.end(outcome).await.then_some(()).ok_or_else(GatewayError::no_session)
     }
 

@@ -153,9 +153,7 @@ impl Session {
                     session_runs()?.checkpoint(checkpoint).await?
                 }
                 SessionRequest::Check(check) => {
-                    return self
-                        .check_reply(session_runs()?.mark_state(&check.run_id).await?)
-                        .await;
+                    return self.check_reply(session_runs()?.mark_state(&check).await?).await;
                 }
                 SessionRequest::Steps(page) => {
                     return steps::page(
@@ -189,7 +187,7 @@ impl Session {
     async fn check_reply(&self, state: MarkState) -> Result<RawJson, GatewayError> {
         let runs = self.store.wait().await.runs();
         Ok(to_body(match state {
-            MarkState::LeaseLost => json!({"state": "lost"}),
+            MarkState::LeaseLost | MarkState::CommitLost => json!({"state": "lost"}),
             MarkState::Orphaned => json!({"state": "cancelled"}),
             MarkState::Completed => json!({"state": "completed"}),
             MarkState::Held => {

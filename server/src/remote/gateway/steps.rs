@@ -22,6 +22,7 @@ pub struct StoreStep {
     kind: StepKind,
     state: StepState,
     value: Option<RawJson>,
+    commits: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +64,7 @@ pub async fn page(steps: RemoteSteps, from: usize) -> Result<RawJson, GatewayErr
 }
 
 pub async fn store(steps: RemoteSteps, message: StoreStep) -> Result<(), GatewayError> {
-    let StoreStep { name, kind, state, value, .. } = message;
+    let StoreStep { name, kind, state, value, commits, .. } = message;
     let step = match (kind, state) {
         (StepKind::Once, StepState::Started) => Step::started(&name, kind),
         (StepKind::Step | StepKind::Once, StepState::Done) => {
@@ -74,7 +75,7 @@ pub async fn store(steps: RemoteSteps, message: StoreStep) -> Result<(), Gateway
             return Err(ErrorCode::Invalid.because(cause));
         }
     };
-    Ok(steps.store(step).await?)
+    Ok(steps.store(step, commits).await?)
 }
 
 pub async fn wait(steps: RemoteSteps, message: CheckWait) -> Result<RawJson, GatewayError> {

@@ -17,7 +17,7 @@ on_each_engine!(
     a_committed_mark_decides_how_the_run_ended,
     a_mark_fails_once_the_run_is_no_longer_held,
     a_handler_may_delete_its_own_task,
-    a_marked_step_before_a_round_runs_once_and_the_step_after_gets_every_result,
+    a_marked_before_round_handler_runs_once_and_the_after_round_one_gets_every_result,
 );
 
 struct Setup {
@@ -85,6 +85,7 @@ fn with_values(statement: &Value, run: &Value, value: &str) -> String {
             "task_id" => format!("'{}'", run["task_id"].as_str().unwrap()),
             "shard" => run["shard"]["index"].to_string(),
             "fencing_token" => run["fencing_token"].to_string(),
+            "commits" => "0".into(),
             "value" => value.to_owned(),
             other => panic!("{other}"),
         };
@@ -173,27 +174,27 @@ async fn a_handler_may_delete_its_own_task(engine: Engine) {
     assert_eq!(setup.rig.history("t", "outcome").await, ["succeeded"]);
 }
 
-async fn a_marked_step_before_a_round_runs_once_and_the_step_after_gets_every_result(
+async fn a_marked_before_round_handler_runs_once_and_the_after_round_one_gets_every_result(
     engine: Engine,
 ) {
     let types = json!([{"type": "job", "before_round": true, "after_round": true}]);
     let mut setup = Setup::new(engine, "10m", json!({"types": types})).await;
     let before = setup.start("t", json!({"options": {"shards": 20}})).await;
-    assert_eq!(before["step"], "before");
+    assert_eq!(before["phase"], "before");
     assert!(setup.complete(&before, "COMMIT").await);
     setup.peer.end(&before, "lost").await;
 
     let result = |shard: &Value| json!([shard, "x".repeat(16_000)]);
     for _ in 0..20 {
         let run = setup.peer.next("run").await;
-        assert_eq!(run["step"], Value::Null);
+        assert_eq!(run["phase"], Value::Null);
         let large =
             json!({"run_id": run["run_id"], "outcome": "succeeded", "result": "x".repeat(17_000)});
         assert!(setup.peer.refused("result", large).await.starts_with("invalid: the result is"));
         setup.succeed(&run, json!({"result": result(&run["shard"]["index"])})).await;
     }
     let after = setup.peer.next("run").await;
-    assert_eq!(after["step"], "after");
+    assert_eq!(after["phase"], "after");
     let first = setup.peer.ok("results", json!({"run_id": after["run_id"], "from": 0})).await;
     let rest = json!({"run_id": after["run_id"], "from": first["next"]});
     let second = setup.peer.ok("results", rest).await;
