@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from . import chart, comparisons, flow, incident, loads, orders, workers
+from . import chart, comparisons, flow, incident, loads, orders, steps, workers
 from .peers import PEERS
 from .results import Results
 from .services import ROOT, Database, stack
@@ -37,6 +37,7 @@ TRIALS = {
         loads.backlog,
         incident.incident,
         *flow.TRIALS,
+        *steps.TRIALS,
     )
 }
 FLOW = [trial.__name__ for trial in flow.TRIALS]
@@ -75,7 +76,8 @@ def parse_options() -> argparse.Namespace:
         type=share,
         default=1,
         metavar="F",
-        help="shrink orders, burst, trickle, workers, mutex and flow to this share, for a look",
+        help="shrink orders, burst, trickle, workers, mutex, flow, steps, signals and suspended "
+        "to this share, for a look",
     )
     add(
         "--binaries",

@@ -20,9 +20,9 @@ class Cost:
     cpu_micros: dict[str, float]
     statements: float
 
-    def report(self, results: Results) -> None:
+    def report(self, results: Results, unit: str = "a run") -> None:
         shares = ", ".join(f"{name} {micros:.0f}" for name, micros in self.cpu_micros.items())
-        results.add("… a run's cost", f"µs of CPU: {shares}; {self.statements:.2f} statements")
+        results.add(f"… {unit}'s cost", f"µs of CPU: {shares}; {self.statements:.2f} statements")
 
 
 @dataclass(frozen=True)

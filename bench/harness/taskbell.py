@@ -22,6 +22,7 @@ from .waiting import SECOND, TrialError, now, wait_for
 
 EPOCH = "TIMESTAMP '1970-01-01 00:00:00'"
 ID = "CONCAT('order-', LPAD(n, 9, '0'))"
+PYTHON_WORKERS = ROOT / "bench/workers/python"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Taskbell:
         self._urls = [trial.create_database(app) for app in self.apps]
         self._settings = {
             "TASKBELL_BROKER_URL": trial.setup.services["rabbitmq"].url,
-            "TASKBELL_LISTEN": f"127.0.0.1:{_free_port() if has_gateway or has_console else 0}",
+            "TASKBELL_LISTEN": f"127.0.0.1:{free_port() if has_gateway or has_console else 0}",
             **({"TASKBELL_LOCK_URL": lock_url} if lock_url else {}),
         }
         self._config = trial.folder / "taskbell.toml"
@@ -108,15 +109,12 @@ class Taskbell:
         if kind == "rust":
             return self._start_sdk_worker(0, [slots] if slots else [])
         env = {
-            "TASKBELL_GATEWAY_URL": f"ws://{self._settings['TASKBELL_LISTEN']}",
-            "TASKBELL_GATEWAY_TOKEN": self._gateway_token,
-            "TASKBELL_APP": self.apps[0],
+            **self._client_settings(),
             "BENCH_SAMPLES": str(self.trial.samples.new_file()),
             "BENCH_JDBC_URL": jvm.jdbc_url(self._urls[0]),
             "BENCH_REUSE_THREADS": f"{reuse_threads:d}",
-            "PYTHONPATH": str(ROOT / "clients/python/src"),
         }
-        command: Command = [sys.executable, ROOT / "bench/workers/python/python_worker.py"]
+        command: Command = [sys.executable, PYTHON_WORKERS / "python_worker.py"]
         if kind != "python":
             main = f"bench.workers.{kind.title()}Worker"
             command = jvm.command(self.trial.setup, "workers/java", main)
@@ -128,6 +126,15 @@ class Taskbell:
 
     def schedule_by_sdk(self, count: int, per_second: int) -> None:
         run([self._binary("bench-worker"), "schedule", count, per_second], self._worker_settings(0))
+
+    def signal_by_sdk(self, kind: str, count: int, per_second: int) -> None:
+        if kind == "rust":
+            command: Command = [self._binary("bench-worker"), "signal"]
+            env = self._worker_settings(0)
+        else:
+            command = [sys.executable, PYTHON_WORKERS / "send_signals.py"]
+            env = self._client_settings()
+        run([*command, count, per_second], env)
 
     def close_orders_bare(self, count: int, connections: int) -> None:
         """Runs the order timeout's statements in the first app's database, with no scheduler."""
@@ -201,6 +208,16 @@ class Taskbell:
         own = {"TASKBELL_APP": self.apps[app], "TASKBELL_DATABASE_URL": self._urls[app]}
         return {**self._settings, **own}
 
+    def _client_settings(self) -> dict[str, str]:
+        """The settings of a Java or Python program."""
+        return {
+            "TASKBELL_GATEWAY_URL": f"ws://{self._settings['TASKBELL_LISTEN']}",
+            "TASKBELL_GATEWAY_TOKEN": self._gateway_token,
+            "TASKBELL_APP": self.apps[0],
+            "BENCH_DATABASE_URL": self._urls[0],
+            "PYTHONPATH": str(ROOT / "clients/python/src"),
+        }
+
     def _binary(self, name: str) -> Path:
         return self.trial.setup.binaries / name
 
@@ -216,6 +233,6 @@ def _accounts(taskbell: Path, secret: str) -> list[str]:
     ]
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])

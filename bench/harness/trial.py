@@ -96,7 +96,7 @@ class Trial:
 
 @contextmanager
 def begin(setup: Setup, database: Database | None = None) -> Iterator[Trial]:
-    _wait_for_idle_cpu()
+    wait_for_idle_cpu()
     with ExitStack() as cleanup:
         yield Trial(setup, database or setup.databases[0], cleanup)
 
@@ -128,7 +128,7 @@ def _environment(added: Mapping[str, str]) -> dict[str, str]:
     return {**kept, **added}
 
 
-def _wait_for_idle_cpu() -> None:
+def wait_for_idle_cpu() -> None:
     """Waits for the CPU to be idle, as a database keeps cleaning up for a while after a trial."""
     poll_until(10, lambda: psutil.cpu_percent(0.5) < 10)
 

@@ -3,6 +3,7 @@
 
 mod orders;
 mod samples;
+mod steps;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,7 +21,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Parser)]
 enum Command {
-    /// Runs the no-op types `order` and `other`, and the order timeout `order.close`.
+    /// Runs the no-op types `order` and `other`, the order timeout `order.close`, and the types of
+    /// the trials of steps.
     Work {
         samples: PathBuf,
         slots: Option<usize>,
@@ -32,6 +34,8 @@ enum Command {
     Bare { samples: PathBuf, count: u64, connections: u64 },
     /// Schedules tasks for now, one at a time.
     Schedule { count: u64, per_second: u32 },
+    /// Sends a signal to each task, one at a time.
+    Signal { count: u64, per_second: u32 },
 }
 
 async fn record_start(samples: Arc<Samples>, cx: Context, min_millis: u64) -> Outcome {
@@ -47,7 +51,14 @@ async fn work(samples: Arc<Samples>, slots: Option<usize>, millis: u64) -> anyho
     let mut builder = Worker::builder(connect().await?, samples.clone())
         .handle_raw(Order::TYPE, HandlerOptions::new(), no_op)
         .handle_raw("other", HandlerOptions::new(), no_op)
-        .handle_raw("order.close", HandlerOptions::new(), orders::close_exactly_once);
+        .handle_raw("order.close", HandlerOptions::new(), orders::close_exactly_once)
+        .handle_raw("steps", HandlerOptions::new(), |samples, cx| {
+            steps::run_steps(samples, cx, false)
+        })
+        .handle_raw("steps.write", HandlerOptions::new(), |samples, cx| {
+            steps::run_steps(samples, cx, true)
+        })
+        .handle_raw("signal", HandlerOptions::new(), steps::wait_for_signal);
     if let Some(slots) = slots {
         builder = builder.slots(slots);
     }
@@ -91,5 +102,8 @@ async fn main() -> anyhow::Result<()> {
             orders::close_bare(Samples::create(&samples)?, count, connections).await
         }
         Command::Schedule { count, per_second } => schedule(count, per_second).await,
+        Command::Signal { count, per_second } => {
+            steps::send_signals(connect().await?, count, per_second).await
+        }
     }
 }
