@@ -75,7 +75,7 @@ checkpoints:
     java: {error_has: ["checkpoint: is too large"]}
 
 rounds:
-  - name: steps run before and after the shards, and get their results
+  - name: handlers run before and after the shards, and get their results
     task: {options: {shards: 3}}
     before: [{log: preparing}]
     do: [{shard: 0, set_result: {rows: 12, text: "报表 🔔"}}, {shard: 1, set_result: [1, null]}]
@@ -87,7 +87,7 @@ rounds:
           - {shard: 2, outcome: succeeded, error: ~, result: ~}
     outcomes: [before succeeded, succeeded, succeeded, succeeded, after succeeded]
     output_has: [preparing]
-  - name: the step after a round sees failed and disabled shards
+  - name: the after-round handler sees failed and disabled shards
     task: {options: {shards: 3, disabled_shards: [2]}}
     do: [{set_result: 7}, {shard: 1, give_up: no such region}]
     after:
@@ -105,12 +105,12 @@ rounds:
     do: [{set_result: {$text: [é, 8192]}}]
     status: 4
     error_has: [result]
-  - name: no shard runs after a failed step
+  - name: no shard runs after a failed before-round handler
     before: [{fail: not ready}]
     do: [effect, commit]
     status: 4
     outcomes: [before failed, before failed]
-  - name: the step after a round is retried with its checkpoint and the results
+  - name: the after-round handler is retried with its checkpoint and the results
     do: [{set_result: 1}]
     after:
       - {attempt: 1, checkpoint: half}
@@ -702,7 +702,7 @@ marks:
       - transaction: [effect]
     outcomes: [failed, succeeded]
     effects: [1, 1, 2]
-  - name: the steps of a round can be marked
+  - name: the handlers before and after a round can be marked
     task: {options: {shards: 2}}
     before: [effect, complete, commit, {fail: too late}]
     after: [{transaction: [effect]}, {fail: too late}]
@@ -723,6 +723,108 @@ marks:
     after: [*no_lock]
     outcomes: [before succeeded, failed, succeeded, after succeeded]
     effects: [1, 1, 2]
+
+steps:
+  - name: a later attempt gets the stored values
+    do:
+      - {attempt: 1, step: plain, value: {text: "it's 100% 🔔"}, returns: {text: "it's 100% 🔔"}}
+      - {attempt: 1, step: nothing, returns: ~}
+      - {attempt: 1, step: written, in_transaction: true, work: [effect], value: [1, 2], returns: [1, 2]}
+      - {attempt: 1, fail: not yet}
+      - {step: written, in_transaction: true, work: [effect], value: other, returns: [1, 2]}
+      - {step: nothing, work: [{give_up: called again}], returns: ~}
+      - {step: plain, value: other, returns: {text: "it's 100% 🔔"}}
+    outcomes: [failed, succeeded]
+    effects: [1]
+  - name: failed work stores nothing and writes nothing
+    do:
+      - {attempt: 1, step: a, in_transaction: true, work: [effect, {fail: deadlock}], raises: any, saying: deadlock}
+      - {attempt: 1, commit: ~}
+      - {attempt: 1, fail: not yet}
+      - {step: a, in_transaction: true, work: [effect], value: 2, returns: 2}
+    outcomes: [failed, succeeded]
+    effects: [2]
+  - name: a step of a deleted task commits nothing
+    do:
+      - {sql: "DELETE FROM Task WHERE id = '$id'", via: autocommit}
+      - {step: a, in_transaction: true, work: [effect], raises: cancelled}
+      - commit
+    status: deleted
+    outcomes: [cancelled]
+  - name: a repeated name fails the run
+    do: [{step: a}, {step: A}, {step: a, work: [{fail: called again}]}]
+    status: 4
+    outcomes: [gave_up]
+    error_has: ["step `a`: "]
+  - name: a name that another kind of call stored fails the run
+    do: [{attempt: 1, step: a}, {attempt: 1, fail: not yet}, {delay: a, for: 0}]
+    status: 4
+    outcomes: [failed, gave_up]
+    error_has: ["step `a`: "]
+  - name: a step inside a step fails the run
+    do: [{step: outer, work: [{step: inner}]}]
+    status: 4
+    outcomes: [gave_up]
+    error_has: ["step `inner`: "]
+  - name: a value over 64 KiB fails the run
+    do: [{step: large, in_transaction: true, work: [effect], value: {$text: [x, 65534]}}]
+    status: 4
+    outcomes: [gave_up]
+    error_has: ["step `large`: "]
+  - name: the idempotency key comes from the run and the name
+    task: {nextTriggerTime: "2020-01-02 11:04:05.250"}
+    before: [{step: 退款 1, value: $key, returns: "2416c725a7dbabfb927bbdffeb9fa73b"}]
+    do: [{step: 退款 1, value: $key, returns: "4507426339d849ed49932f24af2519c2"}]
+    after: [{step_once: bank, value: $key, returns: "eabeef8dc8a96e5412020bf320d75ecd"}]
+    outcomes: [before succeeded, succeeded, after succeeded]
+  - name: a call that must not repeat is unknown if it began and has no value
+    do:
+      - {attempt: 1, step_once: mail, in_transaction: true, work: [effect], value: sent, returns: sent}
+      - {attempt: 1, step_once: bank, work: [{fail: no answer}]}
+      - {step_once: mail, in_transaction: true, work: [effect], returns: sent}
+      - {step_once: bank, work: [{give_up: called again}], raises: unknown, saying: "step `bank`: "}
+    outcomes: [failed, succeeded]
+    effects: [1]
+  - name: a delay suspends the run once
+    do:
+      - {step: a, in_transaction: true, work: [effect]}
+      - {delay: cool off, for: 2}
+      - transaction: [effect]
+    outcomes: [suspended, succeeded]
+    effects: [1, 2]
+  - name: a signal that came early is taken once, and a timeout gives nothing
+    do:
+      - {attempt: 1, signal: {id: $id, name: bank, data: {ok: true}}}
+      - {attempt: 1, signal: {id: $id, name: bare}}
+      - commit
+      - {attempt: 1, signal: {id: $id, name: never}}
+      - rollback
+      - {wait_for_signal: bank, for: 600, returns: {ok: true}}
+      - {wait_for_signal: bare, for: 600, returns: {}}
+      - {attempt: 1, wait_for_signal: never, for: 2}
+      - {wait_for_signal: never, for: 2, returns: ~}
+    outcomes: [suspended, succeeded]
+  - name: a swallowed suspension still suspends, and misses no signal
+    do:
+      - {attempt: 1, wait_for_signal: bank, for: 600, raises: suspended}
+      - {attempt: 1, step: late, value: 1, raises: any}
+      - {attempt: 1, checkpoint: late, raises: any}
+      - {attempt: 1, transaction: [effect], raises: any}
+      - {attempt: 1, signal: {id: $id, name: bank, data: 7}}
+      - commit_and_wake
+      - {attempt: 2, wait_for_signal: bank, for: 600, returns: 7}
+      - {attempt: 2, step: late, value: 2, returns: 2}
+      - {attempt: 2, last_checkpoint: ~, returns: ~}
+    outcomes: [suspended, succeeded]
+  - name: a bad signal is refused
+    do:
+      - {signal: {id: "$id ", name: a}, raises: invalid}
+      - {signal: {id: $id, name: ""}, raises: invalid, saying: name}
+      - {signal: {id: $id, name: "a "}, raises: invalid, saying: name}
+      - {signal: {id: $id, name: {$text: [x, 129]}}, raises: invalid, saying: name}
+      - {signal: {id: $id, name: a, data: {$text: [x, 65534]}}, raises: invalid, saying: data}
+      - commit
+    sql: [["SELECT COUNT(*) FROM TaskSignal WHERE taskId = '$id'", "0"]]
 
 languages:
   - name: data that does not fit the class fails the run
