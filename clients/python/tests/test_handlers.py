@@ -1,4 +1,4 @@
-"""Logging, round steps, and what a handler's own tasks inherit."""
+"""Logging, the handlers around a round, and what a handler's own tasks inherit."""
 
 import asyncio
 import json
@@ -96,13 +96,13 @@ def test_the_apps_own_logging_and_imports_are_unchanged():
     assert done.stdout == "['WARNING shop: last resort', 'INFO root: info']\nset()\n"
 
 
-def test_a_canarys_round_with_steps_and_many_pages_of_results(mysql):
+def test_a_canarys_round_with_phases_and_many_pages_of_results(mysql):
     worker = taskbell.Worker(mysql.server, app="mysql", token=TOKEN, canary="v2")
     seen, shards = [], 70
 
     @worker.before_round("sum")
     def before(run):
-        seen.append(run.step)
+        seen.append(run.phase)
         with closing(mysql.connect()) as connection:
             taskbell.schedule(connection, "next", id="canary", after="1h", context={"tenant": 1})
             taskbell.schedule(connection, "next", id="stable", after="1h", stable=True)
@@ -137,5 +137,5 @@ def test_a_worker_reports_missing_settings_and_handlers_when_it_starts(monkeypat
     monkeypatch.setenv("TASKBELL_GATEWAY_URL", "ws://127.0.0.1")
     monkeypatch.setenv("TASKBELL_GATEWAY_TOKEN", TOKEN)
     worker.after_round("other")(print)
-    with pytest.raises(ValueError, match="'other' has a step, but no handler"):
+    with pytest.raises(ValueError, match="'other' has its .*-round handler, but no handler"):
         worker.run()

@@ -132,7 +132,7 @@ def test_outcomes(taskbell_kit, worker, error, outcome):
     assert (finished.outcome, finished.error, finished.checkpoints) == (outcome, error, [112])
 
 
-def test_async_handlers_and_steps(taskbell_kit, worker):
+def test_async_handlers_and_phases(taskbell_kit, worker):
     @worker.after_round("sum")
     async def total(run, results):
         engine = create_async_engine("sqlite+aiosqlite://")
@@ -140,7 +140,7 @@ def test_async_handlers_and_steps(taskbell_kit, worker):
             run.set_result(sum(each.result for each in results if each.succeeded))
         await engine.dispose()
 
-    fields = {"step": "after", "results": [ShardResult(0, result=5), ShardResult(1, "failed")]}
+    fields = {"phase": "after", "results": [ShardResult(0, result=5), ShardResult(1, "failed")]}
     assert taskbell_kit.run(worker, "sum", **fields).result == 5
     assert asyncio.run(taskbell_kit.arun(worker, "sum", **fields)).result == 5
     with pytest.raises(LookupError, match="no handler"):

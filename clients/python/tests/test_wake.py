@@ -114,6 +114,18 @@ def test_a_slow_server_blocks_nobody_and_wake_ups_are_coalesced(sqlite, listen):
     assert [len(ids) for ids in server.seen] == [1, 6]
 
 
+def test_a_signal_wakes_without_the_usual_pause(client, listen, monkeypatch):
+    server = listen(client.app)
+    monkeypatch.setattr(_wake, "MIN_INTERVAL", 2 * TIMEOUT)
+    for count in (1, 2):
+        with client.atomic():
+            taskbell.signal(client.connection, "refund", "bank")
+            # A later request that is not urgent must not delay it.
+            taskbell.schedule(client.connection, "mail", after=50)
+        wait_for(lambda count=count: len(server.seen) == count)
+    _wake._waker._has_urgent.set()
+
+
 def test_the_next_server_is_tried_and_a_failure_is_logged_once(sqlite, listen, caplog):
     server = listen(sqlite)
     with closing(sqlite.connect()) as connection:

@@ -1,6 +1,18 @@
 """Schedule Taskbell's tasks in your transactions with `schedule`, and run them in a `Worker`."""
 
-from ._errors import AlreadyCompleted, Cancelled, GatewayError, GiveUp, Snooze, WrongDatabase
+from ._errors import (
+    AlreadyCompleted,
+    Cancelled,
+    GatewayError,
+    GiveUp,
+    NoSuchTask,
+    Snooze,
+    StepUnknown,
+    Suspended,
+    TaskFailed,
+    WrongDatabase,
+)
+from ._results import await_for_result, wait_for_result
 from ._run import Parent, Run, Shard, ShardResult
 from ._scheduling import (
     adelete,
@@ -17,6 +29,7 @@ from ._scheduling import (
     schedule,
     schedule_many,
 )
+from ._signals import asignal, signal
 from ._task import Saved, Task
 from ._wake import configure
 from ._worker import Worker
@@ -26,13 +39,17 @@ __all__ = [
     "Cancelled",
     "GatewayError",
     "GiveUp",
+    "NoSuchTask",
     "Parent",
     "Run",
     "Saved",
     "Shard",
     "ShardResult",
     "Snooze",
+    "StepUnknown",
+    "Suspended",
     "Task",
+    "TaskFailed",
     "Worker",
     "WrongDatabase",
     "adelete",
@@ -41,6 +58,8 @@ __all__ = [
     "aresume",
     "aschedule",
     "aschedule_many",
+    "asignal",
+    "await_for_result",
     "commit",
     "configure",
     "delete",
@@ -49,4 +68,6 @@ __all__ = [
     "resume",
     "schedule",
     "schedule_many",
+    "signal",
+    "wait_for_result",
 ]

@@ -1,12 +1,15 @@
 """The state of a run on this worker: its lease, its cancellation and its result."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from threading import Event, Lock
 
 from ._connection import Gateway
 from ._errors import Cancelled, Disconnected, GatewayError, GiveUp
 from ._output import Output
+from ._step_row import step_failure
 from ._values import Json
 
 CHECK_TIMEOUT = 5.0
@@ -25,6 +28,8 @@ class Attempt:
         self.transaction: str | None = None
         # Why the latest mark failed, if it did.
         self.mark_error: Exception | None = None
+        # What the server gave for the result, once a delay or a wait has suspended the attempt.
+        self.suspension: Json | None = None
         self.reason: str | None = None
         # Whether the handler has seen that it was cancelled.
         self.saw_cancellation = False
@@ -72,16 +77,14 @@ class Attempt:
             self.saw_cancellation = True
         return reason
 
-    def checkpoint(self, value: object) -> None:
-        self._call_while_leased("checkpoint", {"checkpoint": value})
-
-    def shard_results(self) -> list[Json]:
-        results, start = [], 0
+    def read_pages(self, kind: str) -> list[Json]:
+        """Reads all `results` or `steps`."""
+        entries, start = [], 0
         while start is not None:
-            page = self._call_while_leased("results", {"from": start})
-            results += page["results"]
+            page = self.call(kind, {"from": start})
+            entries += page[kind]
             start = page["next"]
-        return results
+        return entries
 
     def wait_for_statements(self) -> None:
         """A run can arrive before the reply to `reg`, which has them."""
@@ -101,15 +104,25 @@ class Attempt:
             self.mark_lost()
         return reply
 
-    def _call_while_leased(self, kind: str, fields: Json) -> Json:
+    def call(self, kind: str, fields: Json) -> Json:
+        """Sends a message about the run until a server answers or the lease ends."""
         body = {"run_id": self.run_id, **fields}
         try:
             return self.gateway.call_with_retry(kind, body, self.is_leased)
         except (Disconnected, GatewayError) as error:
             if isinstance(error, GatewayError) and error.code != "unknown_run":
-                raise GiveUp(f"the {kind} was refused: {error.message}") from None
+                raise _refusal(kind, fields, error.message) from None
             self.mark_lost()
             raise Cancelled(self.poll_cancellation() or "lost") from None
+
+    async def acall(self, kind: str, fields: Json) -> Json:
+        """`call`, for a message that is safe to resend. It takes a thread only after an error."""
+        if self.is_leased():
+            with suppress(Disconnected, GatewayError):
+                reply = self.gateway.send(kind, {"run_id": self.run_id, **fields})
+                # Cancelling the reply would end the session when it arrives.
+                return await asyncio.shield(asyncio.wrap_future(reply))
+        return await asyncio.to_thread(self.call, kind, fields)
 
     def report(self, result: Json) -> None:
         """Sends the remaining output and the result. Raises `Disconnected` if the worker stops."""
@@ -126,3 +139,10 @@ class Attempt:
             if error.code != "unknown_run":
                 return error.message
         return None
+
+
+def _refusal(kind: str, fields: Json, cause: str) -> GiveUp:
+    if cause.startswith("step `"):
+        return GiveUp(cause)
+    cause = f"the {kind} was refused: {cause}"
+    return step_failure(fields["name"], cause) if "name" in fields else GiveUp(cause)

@@ -1,4 +1,4 @@
-"""Converts a task's data, a result or a checkpoint to JSON and back."""
+"""Converts a task's data, a result, a checkpoint or a step's value to JSON and back."""
 
 import dataclasses
 import itertools
@@ -37,6 +37,8 @@ def to_json(field: str, value: object, max_bytes: int = MAX_JSON_BYTES) -> str:
         raise type(error)(f"{field}: {error}") from None
     if size > max_bytes:
         raise ValueError(f"{field}: is larger than {max_bytes} bytes")
+    if text.count("[") + text.count("{") <= MAX_JSON_DEPTH:
+        return text
     brackets = re.findall(r"[\[\]{}]", STRING.sub("", text))
     depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in brackets)
     if max(depths, default=0) > MAX_JSON_DEPTH:

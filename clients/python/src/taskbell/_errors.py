@@ -15,6 +15,27 @@ class GiveUp(Exception):
     """Raise it to fail the run permanently, when a retry would not help."""
 
 
+class StepUnknown(GiveUp):
+    """An earlier attempt began this `step_once` and stored no value, so its call may have happened.
+
+    Catch it to find out, for example by asking the bank. Otherwise the run fails permanently.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"step `{self.name}`: an earlier attempt began it, and its outcome is unknown"
+
+
+class Suspended(BaseException):
+    """Unwinds a handler that has to wait. `except Exception` does not catch it.
+
+    The attempt ends as suspended even if the handler catches it.
+    """
+
+
 class Cancelled(BaseException):
     """Raised in a handler that must stop. `except Exception` does not catch it.
 
@@ -32,6 +53,22 @@ class WrongDatabase(RuntimeError):
 
 class AlreadyCompleted(RuntimeError):
     """An earlier transaction has completed the run, so this one was rolled back."""
+
+
+class NoSuchTask(LookupError):
+    """No task has the id that `wait_for_result` was given."""
+
+
+class TaskFailed(Exception):
+    """The task that `wait_for_result` waited for has failed. `error` is its latest, if any."""
+
+    def __init__(self, id: str, error: str | None) -> None:
+        super().__init__(id, error)
+        self.id = id
+        self.error = error
+
+    def __str__(self) -> str:
+        return f"the task {self.id!r} failed" + (f": {self.error}" if self.error else "")
 
 
 class GatewayError(Exception):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from ._attempt import Attempt
 from ._context import Current, current
-from ._errors import Cancelled, GiveUp, Snooze
+from ._errors import Cancelled, GiveUp, Snooze, Suspended
 from ._logs import capture_logging
 from ._run import Run
 from ._values import Json, decode, without_none
@@ -19,10 +19,12 @@ from ._watching import roll_back_abandoned, watch_transactions
 log = logging.getLogger("taskbell")
 
 Handler = Callable[[Run], object]
-# By type and step, which is None for a shard.
+# By type and phase, which is None for a shard.
 Handlers = dict[tuple[str, str | None], Handler]
 
 MAX_ERROR_CHARS = 4000
+# These end an attempt with no traceback.
+INTENDED = (Snooze, GiveUp, Suspended)
 
 
 def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractEventLoop) -> Json:
@@ -42,7 +44,7 @@ def handle(handler: Handler, run: Run, attempt: Attempt, loop: asyncio.AbstractE
                 error = asyncio.run_coroutine_threadsafe(cancellable, loop).result()
         except BaseException as raised:
             error = raised
-        if error is None:
+        if error is None and attempt.suspension is None:
             run._marks.open.has_succeeded = True
         else:
             roll_back_abandoned(run._marks.open)
@@ -81,7 +83,7 @@ def conclude(error: BaseException | None, run: Run, attempt: Attempt) -> Json:
     # A handler that ignores a failed mark has lost its writes.
     error = attempt.mark_error if error is None else error
     stopped_as_asked = attempt.reason and isinstance(error, Cancelled | asyncio.CancelledError)
-    if error is not None and not stopped_as_asked and not isinstance(error, Snooze | GiveUp):
+    if error is not None and not stopped_as_asked and not isinstance(error, INTENDED):
         # Skip the first frame, which is this package's.
         frames = error.__traceback__ and error.__traceback__.tb_next
         run.log("".join(traceback.format_exception(type(error), error, frames)))
@@ -108,6 +110,8 @@ async def until_cancelled(work: Awaitable[object], attempt: Attempt) -> BaseExce
 
 
 def result_of(error: BaseException | None, attempt: Attempt) -> Json:
+    if attempt.suspension is not None and attempt.reason in (None, "stopping"):
+        return {"outcome": "suspended", "suspend": attempt.suspension}
     # A handler that finished during a shutdown without seeing the cancellation has done its work,
     # so it need not run again.
     if attempt.reason and (attempt.reason != "stopping" or attempt.saw_cancellation):

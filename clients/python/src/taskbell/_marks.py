@@ -1,15 +1,17 @@
-"""Marks a run as complete, or saves its checkpoint, in the handler's own transaction."""
+"""Marks a run as complete, or saves its checkpoint or a step, in the handler's own transaction."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from threading import Lock
 from typing import Any
 
 from ._attempt import Attempt
 from ._blocks import Block, note_transaction, require_no_block, require_same_transaction, reserving
 from ._data import to_json
 from ._databases import BeginAndEnd, Database, Statement, is_missing_table
-from ._errors import AlreadyCompleted, Cancelled, GiveUp, WrongDatabase
+from ._errors import AlreadyCompleted, Cancelled, GiveUp, Suspended, WrongDatabase
 from ._open_transactions import OpenTransactions
+from ._step_row import StepRow, step_failure
 from ._values import Json
 from ._watching import watch_transactions
 
@@ -30,6 +32,12 @@ CHECKPOINT_IN_BLOCK = (
     "this checkpoint would stay if the open run.transaction rolled back: "
     "write `with run.transaction(connection, checkpoint=…) as block`, and set `block.checkpoint`"
 )
+STEP_IN_BLOCK = (
+    "cannot be inside run.transaction: give a step the `connection`, and write in its work"
+)
+START_NOT_COMMITTED = "its start has not committed, because the session is in an outer transaction"
+
+_entering_step = Lock()
 
 
 class Marks:
@@ -41,11 +49,16 @@ class Marks:
             "fencing_token": message["fencing_token"],
         }
         self._blocks: set[Block] = set()
+        # The name of the step, delay or wait that is in progress.
+        self._step: str | None = None
         self.open = OpenTransactions(self._begin_and_end)
 
     def mark(self, database: Database, checkpoint: object) -> None:
         """Marks the run in a transaction that the handler will commit."""
         _check_checkpoint(checkpoint)
+        if self._step is not None:
+            with self._rolling_back(database):
+                self._require_no_step()
         with self._noting_errors():
             require_no_block(database)
         with self._rolling_back(database):
@@ -59,9 +72,11 @@ class Marks:
         watch_transactions()
         with ExitStack() as stack:
             with self._noting_errors():
+                if not isinstance(block.checkpoint, StepRow):
+                    self._require_no_step()
                 stack.enter_context(reserving(database, block))
             with self._rolling_back(database):
-                self._check_can_commit()
+                self.check_can_commit(block.checkpoint)
                 self._check_engine(database)
             stack.enter_context(database.transaction())
             with self._rolling_back(database), self.open.activated():
@@ -78,12 +93,53 @@ class Marks:
             self._mark(database, block.checkpoint)
         if block.checkpoint is COMPLETE and database.has_committed:
             self._attempt.transaction = "committed"
+        if isinstance(row := block.checkpoint, StepRow) and row.state == "started":
+            self._require_committed(database, row)
 
     def checkpoint_alone(self, value: object) -> None:
         """Saves a checkpoint through the server, outside any transaction."""
+        self._require_no_step()
         if self._blocks:
             raise RuntimeError(CHECKPOINT_IN_BLOCK)
-        self._attempt.checkpoint(value)
+        self._require_not_suspended()
+        self._attempt.call("checkpoint", {"checkpoint": value})
+
+    def enter_step(self, name: str) -> None:
+        """Refuses every other step and mark until `leave_step`."""
+        self._require_not_suspended()
+        with _entering_step:
+            if self._step is not None:
+                raise step_failure(name, f"cannot run inside or beside the step `{self._step}`")
+            if self._blocks:
+                raise step_failure(name, STEP_IN_BLOCK)
+            self._step = name
+
+    def leave_step(self) -> None:
+        self._step = None
+
+    def check_can_commit(self, checkpoint: object = None) -> None:
+        attempt = self._attempt
+        if attempt.transaction == "committed":
+            raise AlreadyCompleted("an earlier transaction has completed the run")
+        self._require_not_suspended()
+        # The run is still this worker's, and a refusal would leave the call's outcome unknown.
+        is_needed = isinstance(checkpoint, StepRow) and checkpoint.is_unrepeatable()
+        if is_needed and attempt.reason in (None, "stopping", "timed_out") and attempt.is_leased():
+            return
+        if reason := attempt.poll_cancellation():
+            raise Cancelled(reason)
+
+    def _require_no_step(self) -> None:
+        if (name := self._step) is not None:
+            raise step_failure(name, "a checkpoint or a completion cannot be inside or beside it")
+
+    def _require_not_suspended(self) -> None:
+        if self._attempt.suspension is not None:
+            raise Suspended
+
+    def _require_committed(self, database: Database, row: StepRow) -> None:
+        if not database.has_committed:
+            raise step_failure(row.name, START_NOT_COMMITTED)
 
     def _begin_and_end(self) -> BeginAndEnd | None:
         """Returns None if the app's database has none."""
@@ -94,15 +150,17 @@ class Marks:
     def _mark(self, database: Database, checkpoint: object) -> None:
         """Runs the mark. If that fails, it rolls back, so that no later commit saves the writes."""
         with self._rolling_back(database):
-            self._check_can_commit()
+            self.check_can_commit(checkpoint)
             self._check_engine(database)
             _require_transaction(database)
             database.flush()
             if checkpoint is COMPLETE:
                 self._write(database, "complete", self._attempt.result)
+            elif isinstance(checkpoint, StepRow):
+                self._write_step(database, checkpoint)
             else:
                 self._write(database, "checkpoint", _checkpoint_json(checkpoint))
-            self._check_can_commit()
+            self.check_can_commit(checkpoint)
         self._attempt.mark_error = None
         if checkpoint is COMPLETE:
             self._attempt.transaction = "marked"
@@ -125,12 +183,6 @@ class Marks:
             database.abort()
             raise
 
-    def _check_can_commit(self) -> None:
-        if self._attempt.transaction == "committed":
-            raise AlreadyCompleted("an earlier transaction has completed the run")
-        if reason := self._attempt.poll_cancellation():
-            raise Cancelled(reason)
-
     def _check_engine(self, database: Database) -> None:
         self._statements(database)
         database.check_driver()
@@ -140,17 +192,24 @@ class Marks:
             with _explaining_missing_tables():
                 database.lock_sqlite()
 
+    def _write_step(self, database: Database, row: StepRow) -> None:
+        self._write(database, "step", None)
+        self._execute(database, self._statements(database)["insert_step"], row.parameters())
+
+    def _execute(self, database: Database, statement: Json, values: Json) -> int:
+        with _explaining_missing_tables(), self.open.activated(is_marking=True):
+            return database.write(*self._bind(statement, **values))
+
     def _write(self, database: Database, kind: str, value: str | None) -> None:
         def is_written(statements: Json) -> bool:
-            with _explaining_missing_tables(), self.open.activated(is_marking=True):
-                return database.write(*self._bind(statements[kind], value)) == 1
+            return self._execute(database, statements[kind], {"value": value}) == 1
 
         if is_written(self._statements(database)):
             return
         reply = database.wait_for(self._attempt.ask_state)
         if reply["state"] == "completed":
             self._attempt.transaction = "committed"
-        self._check_can_commit()
+        self.check_can_commit()
         if not is_written(reply["statements"]):
             if self._attempt.transaction == "marked":
                 cause = "this transaction has completed the run already, or is in another database"
@@ -165,8 +224,8 @@ class Marks:
             raise WrongDatabase(f"the connection {engines}: {REMEDY}")
         return statements
 
-    def _bind(self, statement: Json, value: str | None = None) -> Statement:
-        values = self._parameters | {"value": value}
+    def _bind(self, statement: Json, **given: object) -> Statement:
+        values = self._parameters | given
         return statement["sql"], [values[name] for name in statement["params"]]
 
 
@@ -177,7 +236,7 @@ def _require_transaction(database: Database) -> None:
 
 def _check_checkpoint(checkpoint: object) -> None:
     """Refuses a bad value first, so that the transaction stays as it is."""
-    if checkpoint is not COMPLETE:
+    if checkpoint is not COMPLETE and not isinstance(checkpoint, StepRow):
         _checkpoint_json(checkpoint)
 
 

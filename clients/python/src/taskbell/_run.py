@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 from ._attempt import Attempt
 from ._data import convert, parse_time, to_json
 from ._databases import adapt
+from ._durations import Duration
 from ._errors import Cancelled, GiveUp
 from ._marks import COMPLETE, Marks
+from ._steps import Steps, Work
 from ._transaction import Transaction, run_to_end
 from ._values import Json, Seconds, seconds
 
@@ -55,7 +57,7 @@ class ShardResult:
 def shard_results(run: "Run") -> list[ShardResult]:
     return [
         ShardResult(each["shard"], each["outcome"], each.get("error"), each.get("result"))
-        for each in run._attempt.shard_results()
+        for each in run._attempt.read_pages("results")
     ]
 
 
@@ -84,10 +86,11 @@ class Run:
         self.traceparent: str | None = message.get("traceparent")
         # The last checkpoint that an earlier attempt saved.
         self.last_checkpoint: Any = message.get("checkpoint")
-        # `before` or `after` in a step around the round, and None in a shard.
-        self.step: str | None = message.get("step")
+        # `before` or `after` in a handler before or after the round, and None in a shard.
+        self.phase: str | None = message.get("phase")
         self._attempt = attempt
         self._marks = marks
+        self._steps = Steps(attempt, marks, message)
 
     def __repr__(self) -> str:
         place = f"round {self.round}, shard {self.shard.index}, attempt {self.attempt}"
@@ -109,7 +112,10 @@ class Run:
         self._attempt.output.set_progress(operator.index(done), operator.index(total))
 
     def set_result(self, value: object) -> None:
-        """Keeps up to 16 KiB of JSON for the step after the round. Call it before `complete`."""
+        """Keeps up to 16 KiB of JSON for `wait_for_result` and the after-round handler.
+
+        Call it before `complete`.
+        """
         try:
             result = to_json("result", value, MAX_RESULT_BYTES)
         except ValueError as error:
@@ -153,6 +159,58 @@ class Run:
             await asyncio.to_thread(self.checkpoint, value)
         else:
             await run_to_end(connection, lambda sync: self.checkpoint(value, connection=sync))
+
+    def step(self, name: str, work: Work, *, connection: object = None, as_type: Any = Any) -> Any:
+        """Calls `work(key)` and stores its value, unless an earlier attempt has stored `name`.
+
+        It returns the value as decoded JSON, or as `as_type`, such as a dataclass. `key` is an
+        idempotency key, the same in every attempt. With a `connection`, the work's writes on it
+        commit together with the value.
+        """
+        return self._steps.run(name, "step", work, connection, as_type)
+
+    async def astep(
+        self, name: str, work: Work, *, connection: object = None, as_type: Any = Any
+    ) -> Any:
+        """`step`, for async work and SQLAlchemy's `AsyncConnection` or `AsyncSession`."""
+        return await self._steps.arun(name, "step", work, connection, as_type)
+
+    def step_once(
+        self, name: str, work: Work, *, connection: object = None, as_type: Any = Any
+    ) -> Any:
+        """`step`, for a call that must never be repeated. It stores the start first.
+
+        It raises `StepUnknown` if an earlier attempt stored the start and no value.
+        """
+        return self._steps.run(name, "once", work, connection, as_type)
+
+    async def astep_once(
+        self, name: str, work: Work, *, connection: object = None, as_type: Any = Any
+    ) -> Any:
+        """`step_once`, for async work and SQLAlchemy's `AsyncConnection` or `AsyncSession`."""
+        return await self._steps.arun(name, "once", work, connection, as_type)
+
+    def delay(self, name: str, duration: Duration) -> None:
+        """Returns once `duration` has passed since the run first came here.
+
+        Until then it raises `Suspended`, and the handler later starts again from the top.
+        """
+        self._steps.wait(name, "delay", duration)
+
+    async def adelay(self, name: str, duration: Duration) -> None:
+        """`delay`, for an `async def` handler."""
+        await self._steps.await_(name, "delay", duration)
+
+    def wait_for_signal(self, name: str, timeout: Duration, *, as_type: Any = Any) -> Any:
+        """Returns the signal's data, or None at the timeout. It suspends the run as `delay` does.
+
+        A signal with no data gives `{}`, so test the result with `is None`.
+        """
+        return self._steps.wait(name, "signal", timeout, as_type)
+
+    async def await_for_signal(self, name: str, timeout: Duration, *, as_type: Any = Any) -> Any:
+        """`wait_for_signal`, for an `async def` handler."""
+        return await self._steps.await_(name, "signal", timeout, as_type)
 
     @property
     def cancelled(self) -> bool:

@@ -11,7 +11,7 @@ from ._blocks import require_no_block
 from ._context import current
 from ._data import to_json
 from ._databases import adapt, run_sync
-from ._store import SqlStore, Store
+from ._store import SqlStore, Store, TestStore
 from ._task import Saved, Schedule, ScheduleFields, Task, TaskFields, new_id
 from ._text import check_id
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 # The test kit's store. It is global, because the code under test may run on any thread.
-test_store: Store | None = None
+test_store: TestStore | None = None
 
 
 def schedule(

@@ -1,12 +1,13 @@
 """The SQL that inserts and edits rows of `Task`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone, tzinfo
 from itertools import groupby
 from operator import itemgetter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ._databases import Database, is_duplicate_key, is_missing_table
 from ._debounce import upsert_clause
@@ -26,6 +27,7 @@ COLUMNS = (
     *("id", "type", "dataMap", "contextMap", "options", "mutexId", "canaryVersion", "priority"),
     *("groupId", "createTime", *SCHEDULE_COLUMNS, "debounceUntil"),
 )
+NARROW_CHARSETS = ("utf8", "utf8mb3")
 IS_UNFINISHED = "COALESCE(status, 0) IN (0, 1, 2)"
 NOT_MIGRATED = (
     "this database lacks Taskbell's tables, or has those of an older release: "
@@ -43,6 +45,21 @@ class Store(Protocol):
     def pause(self, id: str) -> bool: ...
     def resume(self, id: str) -> bool: ...
     def delete(self, id: str) -> bool: ...
+
+
+class Progress(NamedTuple):
+    # `missing`, `unfinished`, `succeeded` or `failed`.
+    state: str
+    # As JSON.
+    result: str | None = None
+    error: str | None = None
+
+
+class TestStore(Store, Protocol):
+    """It also takes the calls that need no `SqlStore`."""
+
+    def signal(self, id: str, name: str, data: str) -> None: ...
+    def progress(self, id: str) -> Progress: ...
 
 
 @dataclass(frozen=True)
@@ -114,17 +131,13 @@ class SqlStore:
 
     def _read_settings(self) -> tuple[dict[str, str], datetime, str]:
         database = self._database
-        try:
+        with explaining_missing_tables():
             if database.engine == "sqlite":
                 database.lock_sqlite()
                 extras, parameters = "strftime(?, 'now'), 'utf8mb4'", ["%Y-%m-%d %H:%M:%f"]
             else:
                 extras, parameters = "CAST(UTC_TIMESTAMP(3) AS CHAR), @@character_set_client", []
             rows = database.query(f"SELECT name, value, {extras} FROM TaskSetting", parameters)
-        except Exception as error:
-            if is_missing_table(error):
-                raise WrongDatabase(NOT_MIGRATED) from error
-            raise
         if not rows:
             raise WrongDatabase(NOT_MIGRATED)
         _, _, now, charset = rows[0]
@@ -143,10 +156,8 @@ class SqlStore:
         return row
 
     def _check_charset(self, values: Sequence[object]) -> None:
-        # Outside strict mode, MySQL would store a question mark instead.
-        is_narrow = self._charset in ("utf8", "utf8mb3")
-        if is_narrow and re.search("[\U00010000-\U0010ffff]", "".join(map(str, values))):
-            raise ValueError("the task has a character that utf8mb3 lacks: connect with utf8mb4")
+        if self._charset in NARROW_CHARSETS:
+            check_charset(values, lambda: self._charset, "task")
 
     def _debounce(self, rows: list[Row]) -> list[bool]:
         for batch in _batches(rows):
@@ -186,6 +197,23 @@ class SqlStore:
         return self._database.engine == "mysql" and bool(
             self._database.query(f"SELECT id FROM Task {where} FOR UPDATE", [id])
         )
+
+
+def check_charset(values: Sequence[object], charset: Callable[[], str], what: str) -> None:
+    # Outside strict mode, MySQL would store a question mark instead.
+    is_wide = re.search("[\U00010000-\U0010ffff]", "".join(map(str, values)))
+    if is_wide and charset() in NARROW_CHARSETS:
+        raise ValueError(f"the {what} has a character that utf8mb3 lacks: connect with utf8mb4")
+
+
+@contextmanager
+def explaining_missing_tables() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_missing_table(error):
+            raise WrongDatabase(NOT_MIGRATED) from error
+        raise
 
 
 def _check_schema(settings: dict[str, str]) -> tzinfo:

@@ -116,7 +116,7 @@ class Supervisor:
         deadline = (message["sent_ms"] + message["lease_ms"]) / 1000
         attempt = Attempt(message["run_id"], deadline, self._connection, self._canary)
         run = Run(message, attempt, Marks(attempt, message))
-        handler = self._handlers[run.type, run.step]
+        handler = self._handlers[run.type, run.phase]
         self._attempts[attempt.run_id] = attempt
         if self._stopping:
             attempt.cancel("stopping")

@@ -1,7 +1,6 @@
 """Reads and checks text as the server does."""
 
 import re
-import unicodedata
 
 INVISIBLE = "\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 # Unicode's White_Space. `str.strip` would also remove four control characters.
@@ -18,6 +17,8 @@ LOOK_ALIKES = str.maketrans(
     }
 )
 MAX_ID_CHARS = 256
+MAX_STEP_NAME_CHARS = 128
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
 def trim(text: str) -> str:
@@ -45,9 +46,19 @@ def check_name(field: str, text: object, max_chars: int) -> str | None:
     if text is None:
         return None
     name = check_text(field, trim(text) if isinstance(text, str) else text, max_chars)
-    if any(unicodedata.category(character) == "Cc" for character in name):
+    if CONTROL.search(name):
         raise ValueError(f"{field}: {name!r} holds a control character")
     return name or None
+
+
+def check_step_name(text: object) -> str:
+    """Checks the name of a step, a delay or a signal, which is compared exactly."""
+    name = check_text("name", text, MAX_STEP_NAME_CHARS)
+    if not name or name[0] in SPACES or name[-1] in SPACES:
+        raise ValueError(f"name: {name!r} must not be empty, nor start or end with white space")
+    if CONTROL.search(name):
+        raise ValueError(f"name: {name!r} holds a control character")
+    return name
 
 
 def check_id(id: object, field: str = "id") -> str:

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from ._blocks import Block
 from ._databases import adapt, resolve_async
 from ._marks import Marks
+
+T = TypeVar("T")
 
 
 class Transaction:
@@ -41,7 +43,11 @@ async def run_to_end(connection: object, work: Callable[[object], None]) -> None
     """Calls `work` with the plain connection, and delays a cancellation until it has returned, so
     that no commit, rollback or `end` is cut short.
     """
-    running: Awaitable[None] = resolve_async(connection).run_sync(work)
+    await wait_to_end(resolve_async(connection).run_sync(work))
+
+
+async def wait_to_end(running: Awaitable[T]) -> T:
+    """Delays a cancellation until `running` has ended."""
     task = asyncio.ensure_future(running)
     cancellation = None
     while not task.done():
@@ -49,6 +55,7 @@ async def run_to_end(connection: object, work: Callable[[object], None]) -> None
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancellation = error
-    task.result()
+    result = task.result()
     if cancellation:
         raise cancellation
+    return result

@@ -8,7 +8,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from threading import Lock, Thread
+from threading import Event, Lock, Thread
+from typing import NamedTuple
 
 import urllib3
 
@@ -18,6 +19,7 @@ from ._values import encode
 log = logging.getLogger("taskbell")
 
 MIN_INTERVAL = 0.05
+MIN_URGENT_INTERVAL = 0.005
 COMMIT_POLL_INTERVAL = 0.002
 REQUEST_TIMEOUT = 2.0
 # How long an exiting process waits for its last wake-up.
@@ -48,25 +50,36 @@ def use_worker_settings(settings: Settings) -> None:
     _of_worker = settings
 
 
-def wake(is_committed: Callable[[], bool] = lambda: True) -> None:
-    """Sends a wake-up once `is_committed` is true. It never blocks or fails."""
+def wake(is_urgent: bool = False, is_committed: Callable[[], bool] = lambda: True) -> None:
+    """Sends a wake-up once `is_committed` is true. It never blocks or fails.
+
+    An urgent one, for a signal, follows the previous wake-up after a shorter pause.
+    """
     if _configured or _of_worker or read_env("TASKBELL_GATEWAY_URL"):
-        _waker.request(is_committed)
+        _waker.request(Request(is_urgent, is_committed))
+
+
+class Request(NamedTuple):
+    is_urgent: bool
+    is_committed: Callable[[], bool]
 
 
 class Waker:
     def __init__(self) -> None:
         self._lock = Lock()
-        self._pending: deque[Callable[[], bool]] = deque(maxlen=MAX_PENDING)
+        self._pending: deque[Request] = deque(maxlen=MAX_PENDING)
+        self._has_urgent = Event()
         self._thread: Thread | None = None
         self._pool = urllib3.PoolManager(retries=False, timeout=REQUEST_TIMEOUT)
         self._last_good_url = ""
         self._is_failing = False
 
-    def request(self, is_committed: Callable[[], bool]) -> None:
+    def request(self, request: Request) -> None:
         # A thread cannot start while the interpreter exits. The next poll then finds the task.
         with self._lock, suppress(RuntimeError):
-            self._pending.append(is_committed)
+            self._pending.append(request)
+            if request.is_urgent:
+                self._has_urgent.set()
             if self._thread is None:
                 thread = Thread(target=self._work, name="taskbell-wake", daemon=True)
                 thread.start()
@@ -82,12 +95,17 @@ class Waker:
                 if not self._pending:
                     self._thread = None
                     return
-                uncommitted = [request for request in self._pending if not request()]
+                uncommitted = [each for each in self._pending if not each.is_committed()]
                 is_due = len(uncommitted) < len(self._pending)
                 self._pending = deque(uncommitted, MAX_PENDING)
+                if not any(each.is_urgent for each in uncommitted):
+                    self._has_urgent.clear()
             if is_due:
                 self._send()
-            time.sleep(MIN_INTERVAL if is_due else COMMIT_POLL_INTERVAL)
+                time.sleep(MIN_URGENT_INTERVAL)
+                self._has_urgent.wait(MIN_INTERVAL - MIN_URGENT_INTERVAL)
+            else:
+                time.sleep(COMMIT_POLL_INTERVAL)
 
     def _send(self) -> None:
         try:

@@ -190,7 +190,7 @@ class Worker:
         self._check_not_started()
         if not self._handlers:
             raise ValueError("the worker has no handler")
-        settings, types = self._find_settings(), self._types_with_steps()
+        settings, types = self._find_settings(), self._types_with_phases()
         self._started = True
         registration = without_none(
             instance=secrets.token_hex(16),
@@ -226,27 +226,31 @@ class Worker:
         use_worker_settings(self._settings)
         return self._settings
 
-    def _add(self, name: str, step: str | None, function: object, handler: Handler) -> None:
+    def _add(self, name: str, phase: str | None, function: object, handler: Handler) -> None:
         self._check_not_started()
-        role = f"{step}_round step" if step else "handler"
-        if (name, step) in self._handlers:
+        role = role_of(phase)
+        if (name, phase) in self._handlers:
             raise ValueError(f"the type {name!r} has its {role} already")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"the {role} of {name!r} yields, so calling it would not run it")
-        self._handlers[name, step] = handler
+        self._handlers[name, phase] = handler
 
-    def _types_with_steps(self) -> list[Json]:
+    def _types_with_phases(self) -> list[Json]:
         types = {each["type"]: dict(each) for each in self._types}
-        for name, step in self._handlers:
+        for name, phase in self._handlers:
             if name not in types:
-                raise ValueError(f"the type {name!r} has a step, but no handler")
-            if step:
-                types[name][f"{step}_round"] = True
+                raise ValueError(f"the type {name!r} has its {role_of(phase)}, but no handler")
+            if phase:
+                types[name][f"{phase}_round"] = True
         return list(types.values())
 
     def _check_not_started(self) -> None:
         if self._started:
             raise RuntimeError("the worker has been started already")
+
+
+def role_of(phase: str | None) -> str:
+    return f"{phase}-round handler" if phase else "handler"
 
 
 def _backoff(given: Seconds | str | Sequence[Seconds | str] | None) -> str | list[str] | None:

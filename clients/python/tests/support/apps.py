@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import secrets
 import sqlite3
 import threading
@@ -90,11 +91,25 @@ class App:
 
     def run(self, function, data=None, **fields):
         """Runs `function` as the handler of a new task, and returns how its attempt ended."""
+        id = self.start(function, data, **fields)
+        return wait_for(lambda: self.history(id))[0]
+
+    def start(self, function, data=None, max_attempts=1, **fields):
         id = secrets.token_hex(8)
         self._functions[id] = function
         with self._lock:
-            taskbell.schedule(self.connection, "call", data, id=id, max_attempts=1, **fields)
-        return wait_for(lambda: self.history(id))[0]
+            taskbell.schedule(
+                self.connection, "call", data, id=id, max_attempts=max_attempts, **fields
+            )
+        return id
+
+    def outcomes(self, id):
+        """Waits for the task to end. A failed assertion in its handler fails the test."""
+        wait_for(lambda: self.sql(f"SELECT 1 FROM Task WHERE id = '{id}' AND status > 2"))
+        history = self.history(id)
+        for ended in history:
+            assert not re.search("AssertionError|Failed: ", ended.output or ""), ended.output
+        return [ended.outcome for ended in history]
 
     def history(self, id):
         columns = ", ".join(Ended._fields)

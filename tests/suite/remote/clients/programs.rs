@@ -38,7 +38,7 @@ impl Language {
         }
     }
 
-    /// Starts the test worker, which runs the steps in each task's data.
+    /// Starts the test worker, which runs the actions in each task's data.
     pub fn scripted(self, rig: &Rig, urls: &str, variables: &[(&str, &str)]) -> Process {
         let program = match self {
             Self::Python => {

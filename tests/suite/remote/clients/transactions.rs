@@ -1,4 +1,4 @@
-//! A handler's transaction and a round's steps when a process freezes or dies, and the wake-up
+//! A handler's transaction and a round's phases when a process freezes or dies, and the wake-up
 //! after a commit.
 
 use std::time::{Duration, Instant};

@@ -14,6 +14,7 @@ BeginAndEnd = tuple[Statement, Statement]
 DUPLICATE_KEY = (1062, 1586)
 NO_SUCH_DATABASE_TABLE_OR_COLUMN = (1046, 1146, 1054)
 NO_SUCH_SAVEPOINT = 1305
+TRANSACTION_IN_PROGRESS = 1568
 # The server has shut down, or closed a session that was killed or idle.
 SESSION_CLOSED = (1053, 1927, 4031)
 CLIENT_ERRORS = range(2000, 3000)
@@ -48,11 +49,27 @@ class Database(ABC):
         """Rolls back all of the transaction, or else closes the connection. It does not raise."""
 
     @abstractmethod
-    def wake_after_commit(self) -> None: ...
+    def wake_after_commit(self, is_urgent: bool = False) -> None: ...
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """Runs the block, and then commits or rolls back."""
+
+    @abstractmethod
+    def begin_reading(self) -> bool:
+        """Prepares for one query, followed by `abort`. False means that a transaction is open."""
+
+    def is_in_block(self) -> bool:
+        """Whether a framework's block is open, inside which `transaction` cannot commit."""
+        return False
+
+    def discard(self) -> None:
+        """Rolls back the earlier writes that `transaction` would have committed with its own."""
+        self.abort()
+
+    def charset(self) -> str:
+        is_mysql = self.engine == "mysql"
+        return self.query("SELECT @@character_set_client")[0][0] if is_mysql else "utf8mb4"
 
     def check_driver(self) -> None:  # noqa: B027
         """Raises unless the worker can follow this connection's transactions."""
@@ -125,6 +142,10 @@ def is_duplicate_key(error: Exception) -> bool:
 def is_missing_savepoint(error: Exception) -> bool:
     code = _code(error)
     return code == NO_SUCH_SAVEPOINT or str(code).startswith("no such savepoint")
+
+
+def is_in_progress(error: Exception) -> bool:
+    return _code(error) in (TRANSACTION_IN_PROGRESS, "database table is locked")
 
 
 def is_missing_table(error: BaseException) -> bool:

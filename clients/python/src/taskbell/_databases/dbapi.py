@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._wake import wake
-from .base import NO_COMMIT, Database, run_on_cursor
+from .base import NO_COMMIT, Database, is_in_progress, run_on_cursor
 
 MAX_PENDING = 1024
 # The `id()` of each connection whose commit needs a wake-up, since sqlite3's take no weak
-# references. An entry that stays after a plain commit costs at most one needless wake-up.
+# references, and whether it is urgent. An entry that stays after a plain commit costs at most one
+# needless wake-up.
 _pending: OrderedDict[int, bool] = OrderedDict()
 
 
@@ -33,6 +34,20 @@ class DbApi(Database):
     def in_transaction(self) -> bool:
         return self._driver_in_transaction(self.target)
 
+    def begin_reading(self) -> bool:
+        is_sqlite = self.engine == "sqlite"
+        # With `autocommit=False`, sqlite3 is always in a transaction, which may be unused.
+        if is_sqlite and getattr(self.target, "autocommit", None) is not False:
+            return not self.target.in_transaction
+        try:
+            # Both fail in a transaction that has read or written, and leave it as it is.
+            self.write("PRAGMA wal_checkpoint" if is_sqlite else "SET TRANSACTION READ ONLY")
+        except Exception as error:
+            if not is_in_progress(error):
+                raise
+            return False
+        return True
+
     def is_autocommit(self) -> bool:
         """For MySQL. It does not tell whether a BEGIN has opened a transaction all the same."""
         driver = getattr(self.target, "driver_connection", self.target)
@@ -44,8 +59,8 @@ class DbApi(Database):
         self.target.commit()
         if self._ignores_commit():
             self.write("COMMIT")
-        if _pending.pop(id(self.target), False):
-            wake()
+        if (is_urgent := _pending.pop(id(self.target), None)) is not None:
+            wake(is_urgent)
 
     def abort(self) -> None:
         _pending.pop(id(self.target), None)
@@ -62,11 +77,11 @@ class DbApi(Database):
             # A pool's proxy would otherwise return the connection to its pool.
             getattr(self.target, "invalidate", self.target.close)()
 
-    def wake_after_commit(self) -> None:
+    def wake_after_commit(self, is_urgent: bool = False) -> None:
         if not self.in_transaction():
-            wake()
+            wake(is_urgent)
             return
-        _pending[id(self.target)] = True
+        _pending[id(self.target)] = is_urgent or _pending.get(id(self.target), False)
         if len(_pending) > MAX_PENDING:
             _pending.popitem(last=False)
 

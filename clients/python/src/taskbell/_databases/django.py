@@ -34,6 +34,18 @@ class Django(Database):
     def in_transaction(self) -> bool:
         return bool(self.target.in_atomic_block)
 
+    def begin_reading(self) -> bool:
+        if self.target.in_atomic_block:
+            return False
+        return self.target.get_autocommit() or self._driver().begin_reading()
+
+    def is_in_block(self) -> bool:
+        blocks = self.target.atomic_blocks
+        return bool(blocks) and not getattr(blocks[-1], "_from_testcase", False)
+
+    def discard(self) -> None:
+        """Does nothing, because `transaction` needs autocommit, so no earlier write is pending."""
+
     def commit(self) -> None:
         self.target.commit()
         # Sends a wake-up that was left for this call.
@@ -52,11 +64,11 @@ class Django(Database):
         if not getattr(connection.atomic_blocks[0], "_from_testcase", False):
             self._driver().abort()
 
-    def wake_after_commit(self) -> None:
+    def wake_after_commit(self, is_urgent: bool = False) -> None:
         if self.target.in_atomic_block or self.target.get_autocommit():
-            self.target.on_commit(wake)
+            self.target.on_commit(lambda: wake(is_urgent))
         else:
-            self._driver().wake_after_commit()
+            self._driver().wake_after_commit(is_urgent)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

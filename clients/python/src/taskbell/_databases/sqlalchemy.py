@@ -22,6 +22,7 @@ DRIVERS = ("pymysql", "mysqldb", "mysqlconnector", "aiomysql", "asyncmy")
 @dataclass
 class CommitHooks:
     needs_wake_up: bool = False
+    is_urgent: bool = False
     is_forbidden: bool = False
 
 
@@ -50,6 +51,9 @@ class SqlAlchemy(Database):
     def in_transaction(self) -> bool:
         return self._driver_in_transaction(self._connection().connection.driver_connection)
 
+    def begin_reading(self) -> bool:
+        return not self.target.in_transaction()
+
     def check_driver(self) -> None:
         driver = self._connection().dialect.driver
         if self.engine == "mysql" and driver not in DRIVERS:
@@ -69,11 +73,13 @@ class SqlAlchemy(Database):
             with suppress(Exception):
                 self.target.invalidate()
 
-    def wake_after_commit(self) -> None:
+    def wake_after_commit(self, is_urgent: bool = False) -> None:
         if self.in_transaction():
-            _hooks_of(self._connection()).needs_wake_up = True
+            hooks = _hooks_of(self._connection())
+            hooks.is_urgent = is_urgent or (hooks.needs_wake_up and hooks.is_urgent)
+            hooks.needs_wake_up = True
         else:
-            wake()
+            wake(is_urgent)
 
     def wait_for(self, call: Callable[[], T]) -> T:
         target = self.target
@@ -136,7 +142,7 @@ def _before_commit(connection: Connection) -> None:
     if hooks.needs_wake_up and (transaction := connection.get_transaction()):
         hooks.needs_wake_up = False
         # A connection has no event for after its commit.
-        wake(lambda: not transaction.is_active)
+        wake(hooks.is_urgent, lambda: not transaction.is_active)
 
 
 def _before_rollback(connection: Connection) -> None:

@@ -3,7 +3,9 @@
 With pytest, use the fixture `taskbell_kit`. Elsewhere, write `with Kit() as kit:`.
 """
 
+from ._flow import Flow
 from ._kit import Kit
 from ._running import Finished
+from ._store import Signal
 
-__all__ = ["Finished", "Kit"]
+__all__ = ["Finished", "Flow", "Kit", "Signal"]

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
-from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 from unittest.mock import ANY
 
 from .. import _scheduling
 from .._durations import MAX_DURATION, MILLISECOND
-from .._errors import Cancelled
-from .._handling import Handler, as_current
-from .._store import Store
+from .._store import TestStore
 from .._task import ScheduleFields, Task, TaskFields
-from .._values import normalize_type
+from .._values import decode, encode, normalize_type
 from .._worker import Worker
-from ._running import Finished, MemoryAttempt, RunFields
-from ._store import MemoryStore
+from ._flow import Flow
+from ._running import Finished, RunFields
+from ._store import MemoryStore, Signal
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# Others, such as `KeyboardInterrupt` and `pytest.fail`'s, must reach the test runner.
-HANDLER_ERRORS = (Exception, Cancelled, SystemExit)
 # Some fields are valid only with others, which an assertion need not give.
 PREREQUISITES: dict[str, dict[str, Any]] = {
     **{name: {"cron": "@daily"} for name in ("until", "max_rounds", "calendar")},
@@ -34,11 +28,11 @@ PREREQUISITES: dict[str, dict[str, Any]] = {
 
 
 class Kit:
-    """While it is open, tasks are validated and then kept here, and not written to a database."""
+    """While it is open, tasks and signals are validated and kept here, and not in a database."""
 
     def __init__(self) -> None:
         self._store = MemoryStore()
-        self._previous: Store | None = None
+        self._previous: TestStore | None = None
 
     def __enter__(self) -> Kit:
         self._previous, _scheduling.test_store = _scheduling.test_store, self._store
@@ -51,6 +45,23 @@ class Kit:
     def edits(self) -> list[tuple[str, str]]:
         """Each `reschedule`, `pause`, `resume` and `delete`, as in `("delete", "close-7")`."""
         return list(self._store.edits)
+
+    @property
+    def signals(self) -> list[Signal]:
+        """Each `Signal(id, name, data)` that was sent with `taskbell.signal`, in order."""
+        return list(self._store.signals)
+
+    def assert_signalled(self, id: str, name: str, data: object = ANY) -> Signal:
+        """Returns the one signal that has this id and name, and the data if it is given."""
+        __tracebackhide__ = True
+        if data is not ANY:
+            data = {} if data is None else decode(encode(data))
+        wanted = Signal(id, name, data)
+        found = [signal for signal in self.signals if signal == wanted]
+        if len(found) != 1:
+            signals = "".join(f"\n  {signal}" for signal in self.signals) or " none"
+            raise AssertionError(f"expected one {wanted}, but found {len(found)} among:{signals}")
+        return found[0]
 
     def scheduled(self, type: str | None = None) -> list[Task]:
         """The tasks that were scheduled and not deleted, in order."""
@@ -82,46 +93,23 @@ class Kit:
         self, worker: Worker, task: Task | str, data: object = None, **fields: Unpack[RunFields]
     ) -> Finished:
         """Runs one attempt on this thread. `task` is a `Task`, or a type to go with `data`."""
-        handler, attempt = _prepare(worker, task, data, fields)
-        try:
-            with as_current(attempt.run, attempt.attempt):
-                if inspect.isawaitable(work := handler(attempt.run)):
-                    asyncio.run(_await(work))
-        except HANDLER_ERRORS as error:
-            return attempt.finish(error)
-        return attempt.finish(None)
+        return self.flow(worker, task, data, **fields).run()
 
     async def arun(
         self, worker: Worker, task: Task | str, data: object = None, **fields: Unpack[RunFields]
     ) -> Finished:
         """`run`, in the event loop of an async test."""
-        handler, attempt = _prepare(worker, task, data, fields)
-        try:
-            with as_current(attempt.run, attempt.attempt):
-                if inspect.isawaitable(work := handler(attempt.run)):
-                    await work
-        except HANDLER_ERRORS as error:
-            return attempt.finish(error)
-        return attempt.finish(None)
+        return await self.flow(worker, task, data, **fields).arun()
 
-
-def _prepare(
-    worker: Worker, task: Task | str, data: object, fields: RunFields
-) -> tuple[Handler, MemoryAttempt]:
-    if isinstance(task, str):
-        task = Task(task, data)
-    elif data is not None:
-        raise TypeError("a Task has its own data")
-    step = fields.get("step")
-    handler = worker._handlers.get((normalize_type(task.type), step))
-    if handler is None:
-        role = f"{step}_round step" if step else "handler"
-        raise LookupError(f"{worker!r} has no {role} for {task.type!r}")
-    return handler, MemoryAttempt(task, fields)
-
-
-async def _await(work: Awaitable[object]) -> None:
-    await work
+    def flow(
+        self, worker: Worker, task: Task | str, data: object = None, **fields: Unpack[RunFields]
+    ) -> Flow:
+        """Returns a run that has had no attempt yet. The arguments are those of `run`."""
+        if isinstance(task, str):
+            task = Task(task, data)
+        elif data is not None:
+            raise TypeError("a Task has its own data")
+        return Flow(self._store, worker, task, fields)
 
 
 def _describe(task: Task, names: list[str]) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""A worker that runs the steps in each task's data, as clients/cases/README.md describes."""
+"""A worker that runs the actions in each task's data, as clients/cases/README.md describes."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import os
 import sys
 from datetime import timedelta
 
-from steps import Steps
+from actions import Actions
 
 from taskbell import Run, ShardResult, Worker
 
@@ -18,17 +18,17 @@ worker = Worker(shutdown_grace=2, slots=int(os.environ.get("TEST_SLOTS", "8")))
 @worker.handler("stepped", max_attempts=2, backoff=0.01)
 @worker.handler(os.environ.get("TEST_TYPE", " Job "), max_attempts=2, backoff=0.01)
 def job(run: Run) -> None:
-    Steps(run).perform_part("do")
+    Actions(run).perform_part("do")
 
 
 @worker.before_round("stepped")
 def before(run: Run) -> None:
-    Steps(run).perform_part("before")
+    Actions(run).perform_part("before")
 
 
 @worker.after_round("stepped")
 def after(run: Run, results: list[ShardResult]) -> None:
-    Steps(run, results).perform_part("after")
+    Actions(run, results).perform_part("after")
 
 
 @worker.handler("coroutine", max_attempts=1)

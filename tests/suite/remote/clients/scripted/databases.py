@@ -1,4 +1,4 @@
-"""The connections that steps name with `via`."""
+"""The connections that actions name with `via`."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The steps that take no argument and use no database."""
+"""The actions that take no argument and use no database."""
 
 import multiprocessing
 import os

@@ -1,4 +1,4 @@
-"""The steps that schedule and edit tasks."""
+"""The actions that schedule, edit and signal tasks."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -24,6 +24,8 @@ def perform(verb: str, argument: Any, connection: Any, default_type: str) -> Any
             return taskbell.resume(connection, argument)
         case "delete":
             return taskbell.delete(connection, argument)
+        case "signal":
+            return taskbell.signal(connection, **argument)
         case "commit_and_wake":
             return taskbell.commit(connection)
     raise NotImplementedError(verb)

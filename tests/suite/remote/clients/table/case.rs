@@ -25,11 +25,11 @@ pub struct Case {
 
     task: Columns,
     pub given: BTreeMap<String, Columns>,
-    /// The task's `dataMap`, which holds the steps.
+    /// The task's `dataMap`, which holds the actions.
     data: Map<String, Value>,
-    /// The steps that have `returns` or `raises`. Each has its position here as `report`.
+    /// The actions that have `returns` or `raises`. Each has its position here as `report`.
     #[serde(skip)]
-    pub reported_steps: Vec<Value>,
+    pub reported_actions: Vec<Value>,
 
     pub status: Option<Value>,
     pub round: Option<u32>,
@@ -78,7 +78,9 @@ impl Case {
         assert!(case.only.iter().all(is_known), "{name}: `only` names no language or engine");
         case.id = id;
         case.data.extend(script);
-        case.data.values_mut().for_each(|steps| number_reports(steps, &mut case.reported_steps));
+        case.data
+            .values_mut()
+            .for_each(|actions| number_reports(actions, &mut case.reported_actions));
         case
     }
 
@@ -99,17 +101,17 @@ impl Case {
     }
 }
 
-/// Replaces what each step expects with a number, so that the worker cannot see the answer.
-fn number_reports(steps: &mut Value, reported: &mut Vec<Value>) {
-    let steps = steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
-    for step in steps {
-        if step.contains_key("returns") || step.contains_key("raises") {
-            reported.push(step.clone().into());
-            step.retain(|key, _| !["returns", "raises", "saying"].contains(&key.as_str()));
-            step.insert("report".into(), (reported.len() - 1).into());
+/// Replaces what each action expects with a number, so that the worker cannot see the answer.
+fn number_reports(actions: &mut Value, reported: &mut Vec<Value>) {
+    let actions = actions.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+    for action in actions {
+        if action.contains_key("returns") || action.contains_key("raises") {
+            reported.push(action.clone().into());
+            action.retain(|key, _| !["returns", "raises", "saying"].contains(&key.as_str()));
+            action.insert("report".into(), (reported.len() - 1).into());
         }
         for block in ["transaction", "outside"] {
-            step.get_mut(block).into_iter().for_each(|inner| number_reports(inner, reported));
+            action.get_mut(block).into_iter().for_each(|inner| number_reports(inner, reported));
         }
     }
 }

@@ -89,29 +89,29 @@ fn difference<T: Debug + PartialEq>(what: &str, found: &T, expected: &T) -> Opti
     (found != expected).then(|| format!("{what}: {found:?}, not {expected:?}"))
 }
 
-/// Each step that expects something must have run, and have done that every time.
+/// Each action that expects something must have run, and have done that every time.
 fn faults_in_reports(case: &Case, log: &str) -> Vec<String> {
     let mut faults = Vec::new();
-    for (number, step) in case.reported_steps.iter().enumerate() {
+    for (number, action) in case.reported_actions.iter().enumerate() {
         let prefix = format!("report {} {number} ", case.id);
         let reports = log.split_inclusive('\n').filter_map(|line| {
             serde_json::from_str::<Value>(line.split_once(&prefix)?.1.strip_suffix('\n')?).ok()
         });
         let reports: Vec<_> = reports.collect();
         if reports.is_empty() {
-            faults.push(format!("{step} did not run"));
+            faults.push(format!("{action} did not run"));
         }
-        let wrong = reports.iter().filter(|report| !is_as_expected(report, step));
-        faults.extend(wrong.map(|report| format!("{step} gave {report}")));
+        let wrong = reports.iter().filter(|report| !is_as_expected(report, action));
+        faults.extend(wrong.map(|report| format!("{action} gave {report}")));
     }
     faults
 }
 
-fn is_as_expected(report: &Value, step: &Value) -> bool {
-    let Some(kind) = step.get("raises") else {
-        return report.get("returns") == step.get("returns");
+fn is_as_expected(report: &Value, action: &Value) -> bool {
+    let Some(kind) = action.get("raises") else {
+        return report.get("returns") == action.get("returns");
     };
     let lower = |text: &Value| text.as_str().unwrap_or_default().to_lowercase();
     report.get("raises").is_some_and(|raised| raised == kind || kind == "any")
-        && lower(&report["message"]).contains(&lower(&step["saying"]))
+        && lower(&report["message"]).contains(&lower(&action["saying"]))
 }
