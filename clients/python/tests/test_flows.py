@@ -84,6 +84,11 @@ def test_a_lost_attempt_stores_nothing_and_the_key_stays(flow_of, connection):
     assert (keys[0], list(connection.execute("SELECT * FROM ledger"))) == (keys[1], [(1,)])
 
 
+def test_a_lost_attempt_makes_no_call(flow_of):
+    finished = flow_of(lambda run: run.step_once("call", never)).run(lost=True)
+    assert (finished.outcome, finished.steps) == ("lost", {})
+
+
 def test_an_async_flow_takes_an_early_signal_and_keeps_its_checkpoint(flow_of):
     async def refund(run):
         await run.acheckpoint((run.last_checkpoint or 0) + 1)
@@ -93,6 +98,7 @@ def test_an_async_flow_takes_an_early_signal_and_keeps_its_checkpoint(flow_of):
 
     flow = flow_of(refund)
     flow.signal("bank")
+    assert flow.run(lost=True).outcome == "lost"
     assert asyncio.run(flow.arun()).outcome == "failed"
     assert flow.run().result == [1, {}]
 

@@ -101,19 +101,6 @@ def test_a_step_commits_nothing_once_the_run_is_taken(client):
     assert (client.app.ids(), stored(client.app, id)) == ([], [])
 
 
-def test_the_server_stores_no_step_once_the_run_is_taken(mysql):
-    seen = []
-
-    def handler(run):
-        try:
-            run.step("a", lambda key: take_run(mysql, run))
-        except Cancelled as error:
-            seen.append(error.reason)
-
-    id = mysql.start(handler)
-    assert (wait_for(lambda: seen), stored(mysql, id)) == (["lost"], [])
-
-
 def test_the_writes_are_undone_if_the_value_cannot_be_inserted(sqlite):
     def handler(run):
         with closing(sqlite.connect()) as connection:

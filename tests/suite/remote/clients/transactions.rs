@@ -34,7 +34,7 @@ in_each_language!(
     a_frozen_transaction_does_not_hold_up_its_successor,
     a_mark_that_is_left_open_does_not_block_the_next_attempt,
     a_worker_killed_after_its_commit_has_succeeded,
-    another_server_takes_over_the_steps_of_a_round,
+    another_server_takes_over_the_phases_of_a_round,
     a_commit_wakes_the_servers,
 );
 
@@ -131,7 +131,7 @@ async fn a_worker_killed_after_its_commit_has_succeeded(language: Language) {
     assert_eq!(rig.sql("SELECT attempt FROM Effect").await, ["1"]);
 }
 
-async fn another_server_takes_over_the_steps_of_a_round(language: Language) {
+async fn another_server_takes_over_the_phases_of_a_round(language: Language) {
     let rig = rig_with_zone(Engine::MySql).await;
     let (first, second) = tokio::join!(rig.server(), rig.server());
     let (first_url, second_url) = (url_of(&first, "ws").await, url_of(&second, "ws").await);
