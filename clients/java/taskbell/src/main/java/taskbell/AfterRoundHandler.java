@@ -2,7 +2,7 @@ package taskbell;
 
 import java.util.List;
 
-/** The step after a round. It ends and is retried like a {@link Handler}. */
+/** Runs after a round. It ends and is retried like a {@link Handler}. */
 @FunctionalInterface
 public interface AfterRoundHandler {
   /** Gets how each shard ended, in the order of their indexes. */

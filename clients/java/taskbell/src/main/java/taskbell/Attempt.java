@@ -4,6 +4,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.util.ArrayList;
 import java.util.List;
+import taskbell.spi.StepRow;
 
 /** The state of a run on this worker: its lease and its cancellation. */
 final class Attempt {
@@ -104,17 +105,46 @@ final class Attempt {
     }
   }
 
-  /** Reads how each shard of the round ended. */
-  List<JsonObject> readResults() {
-    var results = new ArrayList<JsonObject>();
+  void step(StepRow row) {
+    JsonObject body = describe(row);
+    body.addProperty("state", row.state());
+    if (row.isDone()) {
+      body.add("value", row.value());
+    }
+    askInStep("step", row, body);
+  }
+
+  /** Starts a delay or a wait, or asks whether it is over. */
+  JsonObject await(StepRow row) {
+    JsonObject body = describe(row);
+    body.addProperty("wait_ms", row.waitMillis());
+    return askInStep("wait", row, body);
+  }
+
+  /** Reads all the {@code results} or {@code steps}. */
+  List<JsonObject> readPages(String kind) {
+    var entries = new ArrayList<JsonObject>();
     JsonElement from = Json.tree(0);
     while (!from.isJsonNull()) {
       throwIfCancelled();
-      JsonObject page = ask("results", Json.object("run_id", runId, "from", from));
-      page.getAsJsonArray("results").forEach(result -> results.add(result.getAsJsonObject()));
+      JsonObject page = ask(kind, Json.object("run_id", runId, "from", from));
+      page.getAsJsonArray(kind).forEach(entry -> entries.add(entry.getAsJsonObject()));
       from = Json.field(page, "next");
     }
-    return results;
+    return entries;
+  }
+
+  private JsonObject describe(StepRow row) {
+    return Json.object("run_id", runId, "name", row.name(), "kind", row.kind());
+  }
+
+  private JsonObject askInStep(String kind, StepRow row, JsonObject body) {
+    try {
+      return ask(kind, body);
+    } catch (GatewayException error) {
+      String why = error.detail();
+      throw why.startsWith("step `") ? new GiveUp(why) : GiveUp.inStep(row.name(), why);
+    }
   }
 
   private JsonObject ask(String kind, JsonObject body) {
@@ -135,7 +165,7 @@ final class Attempt {
     }
   }
 
-  private synchronized boolean isLeased() {
+  synchronized boolean isLeased() {
     return deadlineNanos - System.nanoTime() > 0;
   }
 }

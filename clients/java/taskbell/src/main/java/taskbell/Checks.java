@@ -47,6 +47,20 @@ final class Checks {
     return id;
   }
 
+  /** Checks the name of a step or a signal, which is compared exactly. */
+  static String stepName(String name, String text) {
+    if (text(name, text, Limits.STEP_NAME_CHARS).isEmpty()) {
+      throw invalid(name, "is empty");
+    }
+    if (text.chars().anyMatch(Character::isISOControl)) {
+      throw invalid(name, "has a control character");
+    }
+    if (Text.isSpace(text.charAt(0)) || Text.isSpace(text.charAt(text.length() - 1))) {
+      throw invalid(name, "starts or ends with white space");
+    }
+    return text;
+  }
+
   /** Returns the value's text. */
   static String json(String name, JsonElement value, int maxBytes) {
     String text = value.toString();

@@ -32,6 +32,11 @@ final class ConnectionTasks extends ValidatingTasks implements JdbcTasks {
       return statements.run(connection);
     }
 
+    @Override
+    public boolean hasTransaction() {
+      return !isAutoCommit();
+    }
+
     /** JDBC has no hook for a commit, so this relies on the commits that the library sees. */
     @Override
     public void afterCommit(Runnable wakeUp) {

@@ -41,13 +41,18 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
         }
       }
     } catch (SQLException error) {
-      if (Engine.isMissingTable(error)) {
-        throw unmigrated(error.getMessage());
-      }
-      throw error;
+      throw unlessUnmigrated(error);
     }
     ZoneOffset zone = check(settings);
     return new Database(connection, engine, Instant.parse(now), zone);
+  }
+
+  /** Returns the error, or throws a clearer one if it says that a table is missing. */
+  static SQLException unlessUnmigrated(SQLException error) {
+    if (Engine.isMissingTable(error)) {
+      throw unmigrated(error.getMessage());
+    }
+    return error;
   }
 
   /** A time as the columns hold it. Null stays null. */
@@ -56,6 +61,10 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
   }
 
   int update(String sql, List<?> parameters) throws SQLException {
+    return update(connection, sql, parameters);
+  }
+
+  static int update(Connection connection, String sql, List<?> parameters) throws SQLException {
     try (PreparedStatement statement = connection.prepareStatement(sql)) {
       bind(statement, parameters);
       return statement.executeUpdate();
@@ -64,6 +73,11 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
 
   /** Runs a query that selects one column. */
   Set<String> select(String sql, List<?> parameters) throws SQLException {
+    return select(connection, sql, parameters);
+  }
+
+  static Set<String> select(Connection connection, String sql, List<?> parameters)
+      throws SQLException {
     try (PreparedStatement statement = connection.prepareStatement(sql)) {
       bind(statement, parameters);
       try (ResultSet rows = statement.executeQuery()) {
@@ -76,7 +90,7 @@ record Database(Connection connection, Engine engine, Instant now, ZoneOffset co
     }
   }
 
-  private static void bind(PreparedStatement statement, List<?> parameters) throws SQLException {
+  static void bind(PreparedStatement statement, List<?> parameters) throws SQLException {
     int index = 0;
     for (Object parameter : parameters) {
       if (parameter instanceof Integer number) {

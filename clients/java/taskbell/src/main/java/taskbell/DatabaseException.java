@@ -2,7 +2,7 @@ package taskbell;
 
 import java.sql.SQLException;
 
-/** A statement of {@link Tasks} failed. The cause is the driver's exception. */
+/** A statement of {@link Tasks} or of a step failed. The cause is the driver's exception. */
 public final class DatabaseException extends RuntimeException {
   private static final long serialVersionUID = 1;
 

@@ -14,7 +14,7 @@ record Dispatcher(
     String canary) {
 
   Handler handlerOf(JsonObject message) {
-    var key = new Handlers.Key(Json.string(message, "type"), Json.string(message, "step"));
+    var key = new Handlers.Key(Json.string(message, "type"), Json.string(message, "phase"));
     Handler handler = handlers.get(key);
     if (handler == null) {
       throw new IllegalArgumentException("the worker has no " + key);

@@ -31,7 +31,7 @@ final class Durations {
 
   /** Writes the duration in its largest exact unit, rounded up to a millisecond. */
   static String format(String name, Duration duration) {
-    long millis = inRange(name, Checks.required(name, duration)).plusNanos(999_999).toMillis();
+    long millis = millis(name, duration);
     for (Unit unit : UNITS.subList(2, 5)) {
       long size = unit.length().getDuration().toMillis();
       if (millis > 0 && millis % size == 0) {
@@ -39,6 +39,11 @@ final class Durations {
       }
     }
     return millis + "ms";
+  }
+
+  /** Rounds up. */
+  static long millis(String name, Duration duration) {
+    return inRange(name, Checks.required(name, duration)).plusNanos(999_999).toMillis();
   }
 
   static Duration parse(String name, String text) {

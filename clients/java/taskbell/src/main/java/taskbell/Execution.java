@@ -114,6 +114,9 @@ final class Execution {
     if (cancellation != null) {
       return cancellation.equals("lost") ? "lost" : "interrupted";
     }
+    if (run.transactions.guard.suspension() != null) {
+      return "suspended";
+    }
     if (error instanceof Snooze) {
       return "snoozed";
     }
@@ -130,7 +133,7 @@ final class Execution {
     if (error instanceof GiveUp) {
       return error.getCause() != null;
     }
-    return error != null && !(error instanceof Snooze);
+    return error != null && !(error instanceof Snooze || error instanceof Suspended);
   }
 
   private JsonObject result() {
@@ -141,6 +144,11 @@ final class Execution {
           message(
               name, "result", run.transactions.result(), "transaction", run.transactions.state());
       case "snoozed" -> message(name, "snooze_ms", ((Snooze) error).millis);
+      case "suspended" -> {
+        JsonObject message = message(name);
+        message.add("suspend", run.transactions.guard.suspension());
+        yield message;
+      }
       case "gave_up" -> failure(name, Objects.toString(error.getMessage(), "the handler gave up"));
       case "failed" -> failure(name, error.toString());
       default -> message(name);

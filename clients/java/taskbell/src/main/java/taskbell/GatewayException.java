@@ -16,6 +16,11 @@ public final class GatewayException extends RuntimeException {
     return code;
   }
 
+  /** The server's message, without the code. */
+  String detail() {
+    return getMessage().substring(code.length() + ": ".length());
+  }
+
   boolean is(String code) {
     return this.code.equals(code);
   }

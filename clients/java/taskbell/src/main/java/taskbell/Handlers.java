@@ -6,10 +6,10 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.Map;
 
-/** Collects a worker's handlers and round steps. */
+/** Collects a worker's handlers, with those before and after a round. */
 final class Handlers {
-  /** {@code step} is null for the handler of a type's shards. */
-  record Key(String type, String step) {
+  /** {@code phase} is null for the handler of a type's shards. */
+  record Key(String type, String phase) {
     Key {
       type = Json.normalizeType(type);
     }
@@ -20,7 +20,7 @@ final class Handlers {
     }
 
     private String kind() {
-      return step == null ? "handler" : "step " + step + " the round";
+      return phase == null ? "handler" : phase + "-round handler";
     }
   }
 
@@ -28,15 +28,15 @@ final class Handlers {
   private final Map<String, JsonObject> options = new LinkedHashMap<>();
 
   void add(String type, HandlerOptions given, Handler handler) {
-    addStep(null, type, handler);
+    addPhase(null, type, handler);
     options.put(Json.normalizeType(type), given.fields.deepCopy());
   }
 
-  void addStep(String step, String type, Handler handler) {
-    var key = new Key(type, step);
+  void addPhase(String phase, String type, Handler handler) {
+    var key = new Key(type, phase);
     if (handlers.putIfAbsent(key, handler) != null) {
       throw new IllegalArgumentException(
-          "the type " + key.type() + " has a " + key.kind() + " already");
+          "the type " + key.type() + " has its " + key.kind() + " already");
     }
   }
 
@@ -48,7 +48,7 @@ final class Handlers {
   JsonArray registration() {
     for (Key key : handlers.keySet()) {
       if (!options.containsKey(key.type())) {
-        throw new IllegalArgumentException("the worker has a " + key + ", but no handler");
+        throw new IllegalArgumentException("the worker has the " + key + ", but no handler");
       }
     }
     if (handlers.isEmpty()) {
@@ -61,9 +61,9 @@ final class Handlers {
 
   private JsonObject describe(String type, JsonObject fields) {
     fields.addProperty("type", type);
-    for (String step : new String[] {"before", "after"}) {
-      if (handlers.containsKey(new Key(type, step))) {
-        fields.addProperty(step + "_round", true);
+    for (String phase : new String[] {"before", "after"}) {
+      if (handlers.containsKey(new Key(type, phase))) {
+        fields.addProperty(phase + "_round", true);
       }
     }
     return fields;

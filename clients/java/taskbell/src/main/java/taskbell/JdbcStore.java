@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.Set;
 import taskbell.spi.ConnectionSource;
 import taskbell.spi.NewTask;
+import taskbell.spi.TaskEnd;
 import taskbell.spi.TaskStore;
 
 /** Writes the documented columns of {@code Task} on the caller's connection. */
@@ -19,6 +20,8 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
           + "WHERE id = ?";
   private static final String PAUSE = "UPDATE Task SET status = 2 WHERE id = ?" + UNFINISHED;
   private static final String RESUME = "UPDATE Task SET status = 0 WHERE id = ? AND status = 2";
+  private static final String SIGNAL =
+      "INSERT INTO TaskSignal (taskId, name, data) VALUES (?, ?, ?)";
 
   private record Written<T>(T result, boolean needsWakeUp) {}
 
@@ -69,6 +72,22 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
     return write(database -> new Written<>(database.update(sql, List.of(id)) > 0, false));
   }
 
+  @Override
+  public void signal(String id, String name, String data) {
+    execute(connection -> Database.update(connection, SIGNAL, Arrays.asList(id, name, data)));
+    source.afterCommit(wakeUps::request);
+  }
+
+  @Override
+  public TaskEnd readEnd(String id) {
+    if (source.hasTransaction()) {
+      throw new IllegalStateException(
+          "waitForResult would not see the task end in a transaction: commit first, and call it"
+              + " outside one or with auto-commit on");
+    }
+    return execute(connection -> Results.read(connection, id));
+  }
+
   /**
    * Returns whether the task exists and meets the condition. The row count cannot say so, because
    * some drivers leave out a row that has the new values already. The id is the last value.
@@ -88,15 +107,25 @@ record JdbcStore(ConnectionSource source, WakeUps wakeUps) implements TaskStore 
   }
 
   private <T> T write(Write<T> write) {
-    Written<T> written;
-    try {
-      written = source.withConnection(connection -> write.to(Database.open(connection)));
-    } catch (SQLException error) {
-      throw new DatabaseException(error);
-    }
+    Written<T> written = execute(connection -> write.to(Database.open(connection)));
     if (written.needsWakeUp()) {
       source.afterCommit(wakeUps::request);
     }
     return written.result();
+  }
+
+  private <T> T execute(ConnectionSource.Statements<T> statements) {
+    try {
+      return source.withConnection(
+          connection -> {
+            try {
+              return statements.run(connection);
+            } catch (SQLException error) {
+              throw Database.unlessUnmigrated(error);
+            }
+          });
+    } catch (SQLException error) {
+      throw new DatabaseException(error);
+    }
   }
 }

@@ -60,6 +60,7 @@ public final class JoinedTransaction implements AutoCloseable {
           "this transaction is marked or closed already: call run.join for each transaction");
     }
     try {
+      transaction.owner.requireOutsideStep();
       mark.on(transaction);
     } catch (Throwable error) {
       transaction.rollBack(error::addSuppressed);

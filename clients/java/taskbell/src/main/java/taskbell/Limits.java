@@ -12,6 +12,8 @@ final class Limits {
   static final int JSON_BYTES = 65_535;
   static final int JSON_DEPTH = 100;
   static final int RESULT_BYTES = 16_384;
+  static final int STEP_NAME_CHARS = 128;
+  static final int STEPS = 1000;
   static final int DEFAULT_PRIORITY = 2;
   static final int MAX_PRIORITY = 4;
 

@@ -8,6 +8,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
 import taskbell.spi.LocalGateway;
 import taskbell.spi.Outcome;
+import taskbell.spi.StepRow;
 
 /** Connects an attempt to the test kit instead of a server. */
 final class LocalLink implements Link {
@@ -70,6 +71,13 @@ final class LocalLink implements Link {
         throw Transactions.alreadyCompleted();
       }
       if (!gateway.mark(connection, statement, value)) {
+        throw attempt.cancelled("lost");
+      }
+    }
+
+    @Override
+    public void step(Connection connection, StepRow row) {
+      if (!gateway.step(connection, row)) {
         throw attempt.cancelled("lost");
       }
     }

@@ -3,6 +3,7 @@ package taskbell;
 import com.google.gson.JsonElement;
 import java.sql.Connection;
 import java.sql.SQLException;
+import taskbell.spi.StepRow;
 
 /** Runs the protocol's statements for one attempt. */
 interface Marker {
@@ -20,6 +21,9 @@ interface Marker {
 
   /** Runs {@code complete} or {@code checkpoint}, and throws unless it marks the run. */
   void mark(Connection connection, String statement, JsonElement value) throws SQLException;
+
+  /** Like {@link #mark}, but stores a step. */
+  void step(Connection connection, StepRow row) throws SQLException;
 
   /** Whether a completion is known to have committed. */
   boolean hasCompleted();

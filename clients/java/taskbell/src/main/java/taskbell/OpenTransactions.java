@@ -52,8 +52,13 @@ final class OpenTransactions {
     RESERVED.remove(connection);
   }
 
+  /** Whether this thread is inside {@code inTransaction} or {@code join}. */
+  boolean isWorking() {
+    return working.containsValue(Thread.currentThread());
+  }
+
   void requireMayCheckpointAlone() {
-    if (working.containsValue(Thread.currentThread())) {
+    if (isWorking()) {
       throw new IllegalStateException(
           "this checkpoint would be saved even if the transaction rolled back:"
               + " use inTransaction(connection, checkpoint, work), or checkpoint() on what join returns");

@@ -5,14 +5,16 @@ import com.google.gson.JsonObject;
 import java.lang.reflect.Type;
 import java.sql.Connection;
 import java.sql.SQLException;
+import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 import taskbell.spi.RunControl;
 
 /** One attempt at one shard of a task's round. Any thread may use it. */
-public final class Run {
+public final class Run implements Steps {
   /** The run's shard. {@code parameter} is null unless the task has {@code shard_params}. */
   public record Shard(int index, int count, String parameter) {}
 
@@ -39,6 +41,7 @@ public final class Run {
   private final JsonObject message;
   private final Attempt attempt;
   private final Values values;
+  private final StepCalls steps;
 
   Run(JsonObject message, Attempt attempt, TaskClient client, String canary) {
     this.message = message;
@@ -47,6 +50,7 @@ public final class Run {
     this.canary = canary;
     values = client.values;
     transactions = new Transactions(attempt, attempt.link.marker(attempt, this), values);
+    steps = new StepCalls(this, attempt, "true".equals(Json.string(message, "has_steps")));
   }
 
   /** The run whose handler this thread is executing. */
@@ -91,9 +95,9 @@ public final class Run {
     return values.decode("context", context(), type);
   }
 
-  /** {@code before} or {@code after} in a step around the round, and empty in a shard. */
-  public Optional<String> step() {
-    return Optional.ofNullable(Json.string(message, "step"));
+  /** {@code before} or {@code after} in a before-round or after-round handler. Empty in a shard. */
+  public Optional<String> phase() {
+    return Optional.ofNullable(Json.string(message, "phase"));
   }
 
   /** The round's number, starting at 0. */
@@ -205,20 +209,71 @@ public final class Run {
    */
   public <E extends Exception> void inTransaction(Connection connection, Work<E> work)
       throws SQLException, E {
+    transactions.requireOutsideStep();
     transactions.execute(connection, work, Transaction::complete);
   }
 
   /** Like {@link #inTransaction(Connection, Work)}, but commits the work with a checkpoint. */
   public <E extends Exception> void inTransaction(
       Connection connection, Object checkpoint, Work<E> work) throws SQLException, E {
+    transactions.requireOutsideStep();
     // This refuses a bad value before the work, which may still change a good one.
     transactions.encodeCheckpoint(checkpoint);
     transactions.execute(connection, work, transaction -> transaction.checkpoint(checkpoint));
   }
 
+  @Override
+  public <T, E extends Exception> T step(String name, Type type, Steps.Work<T, E> work) throws E {
+    return steps.in(transactions::ofFramework).step(name, type, work);
+  }
+
+  @Override
+  public <T, E extends Exception> T stepOnce(String name, Type type, Steps.Work<T, E> work)
+      throws E {
+    return steps.in(transactions::ofFramework).stepOnce(name, type, work);
+  }
+
   /**
-   * Sets up to 16 KiB of JSON for the step after the round. More fails the run permanently. Call it
-   * before the run is completed in a transaction.
+   * Steps whose writes on this connection commit with their values. If auto-commit is off, so do
+   * the writes before the call, and those are rolled back if the step is stored already.
+   */
+  public Steps on(Connection connection) {
+    var transaction = new ConnectionSteps(transactions, Objects.requireNonNull(connection));
+    return steps.in(name -> transaction);
+  }
+
+  /**
+   * Steps for which the Spring Boot starter opens no transaction, so that a slow call holds no
+   * connection. A {@code @Transactional} handler holds one regardless.
+   */
+  public Steps withoutTransaction() {
+    return steps.in(steps::openTransaction);
+  }
+
+  /**
+   * Goes on after this long, counted from the first attempt that got here. Until then it throws
+   * {@link Suspended}, and the run holds no slot or mutex.
+   */
+  public void delay(String name, Duration duration) {
+    steps.await(name, "delay", duration);
+  }
+
+  /**
+   * Returns the data of the {@linkplain Tasks#signal signal} with this name, or nothing after the
+   * timeout. Until then it suspends the run, as {@link #delay} does.
+   */
+  public <T> Optional<T> waitForSignal(String name, Class<T> type, Duration timeout) {
+    return steps.waitForSignal(name, type, timeout);
+  }
+
+  /** Waits for a signal whose data has a generic type. */
+  public <T> Optional<T> waitForSignal(String name, Type type, Duration timeout) {
+    return steps.waitForSignal(name, type, timeout);
+  }
+
+  /**
+   * Sets up to 16 KiB of JSON for the after-round handler and {@link Tasks#waitForResult}. More
+   * fails the run permanently. Call it before the run is completed in a transaction.
    */
   public void setResult(Object value) {
     transactions.setResult(value);
@@ -263,6 +318,8 @@ public final class Run {
   }
 
   List<ShardResult> shardResults() {
-    return attempt.readResults().stream().map(fields -> new ShardResult(fields, values)).toList();
+    return attempt.readPages("results").stream()
+        .map(fields -> new ShardResult(fields, values))
+        .toList();
   }
 }

@@ -37,7 +37,7 @@ public final class ShardResult {
     return Json.field(fields, "result");
   }
 
-  /** The result as your own class. If it cannot be decoded, the step fails permanently. */
+  /** The result as your own class. If it cannot be decoded, the run fails permanently. */
   public <T> Optional<T> result(Class<T> type) {
     return values.decodeIfPresent("result of shard " + shard(), result(), type);
   }

@@ -8,6 +8,7 @@ import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.concurrent.atomic.AtomicBoolean;
+import taskbell.spi.StepRow;
 
 /** Marks a run with the server's statements, and finds out why a mark was refused. */
 final class SqlMarker implements Marker {
@@ -86,6 +87,15 @@ final class SqlMarker implements Marker {
       }
       throw error;
     }
+  }
+
+  @Override
+  public void step(Connection connection, StepRow row) throws SQLException {
+    if (!statements().has("step")) {
+      throw new IllegalStateException("the server is too old to store a step");
+    }
+    mark(connection, "step", null);
+    statements().execute("insert_step", unwrap(connection), run, row.value(), row);
   }
 
   @Override

@@ -1,8 +1,12 @@
 package taskbell;
 
+import java.lang.reflect.Type;
 import java.sql.Connection;
+import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.TimeoutException;
 
 /**
  * Schedules and edits tasks in the caller's transaction. It needs no server.
@@ -40,4 +44,32 @@ public interface Tasks {
 
   /** Deletes a task, and cancels its handler if it is running. False if there is no such task. */
   boolean delete(String id);
+
+  /**
+   * Sends up to 64 KiB of JSON to the task's {@link Run#waitForSignal}. A signal that comes before
+   * the wait is kept for it. One for an id that no task has is ignored.
+   */
+  void signal(String id, String name, Object data);
+
+  /** Sends a signal whose data is the empty object. */
+  default void signal(String id, String name) {
+    signal(id, name, null);
+  }
+
+  /**
+   * Polls until the task has ended, and returns its {@linkplain Run#setResult result} if it has
+   * one.
+   *
+   * @throws TaskFailedException if the task has failed
+   * @throws java.util.NoSuchElementException if there is no such task
+   * @throws IllegalStateException in a transaction, which would not see the task end
+   */
+  default <T> Optional<T> waitForResult(String id, Class<T> type, Duration timeout)
+      throws InterruptedException, TimeoutException {
+    return waitForResult(id, (Type) type, timeout);
+  }
+
+  /** Waits for a result of a generic type. */
+  <T> Optional<T> waitForResult(String id, Type type, Duration timeout)
+      throws InterruptedException, TimeoutException;
 }

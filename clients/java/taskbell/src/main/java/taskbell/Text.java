@@ -46,7 +46,7 @@ final class Text {
     return isSpace(character) || isInvisible(character);
   }
 
-  private static boolean isSpace(int character) {
+  static boolean isSpace(int character) {
     return Character.isSpaceChar(character)
         || character >= '\t' && character <= '\r'
         || character == 0x85;

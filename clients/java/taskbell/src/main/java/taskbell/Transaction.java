@@ -7,6 +7,7 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.function.Consumer;
 import taskbell.spi.RunTransaction;
+import taskbell.spi.StepRow;
 
 /** A run's part in one transaction. Only one thread uses it. */
 final class Transaction implements RunTransaction {
@@ -28,13 +29,20 @@ final class Transaction implements RunTransaction {
 
   @Override
   public void complete() throws SQLException {
-    mark("complete", owner.result());
+    mark(() -> owner.marker.mark(connection, "complete", owner.result()));
+    owner.markedComplete();
     completesRun = true;
   }
 
   @Override
   public void checkpoint(Object value) throws SQLException {
-    mark("checkpoint", owner.encodeCheckpoint(value));
+    JsonElement json = owner.encodeCheckpoint(value);
+    mark(() -> owner.marker.mark(connection, "checkpoint", json));
+  }
+
+  @Override
+  public void step(StepRow row) throws SQLException {
+    mark(() -> owner.marker.step(connection, row));
   }
 
   @Override
@@ -91,9 +99,9 @@ final class Transaction implements RunTransaction {
     }
   }
 
-  private void mark(String statement, JsonElement value) throws SQLException {
+  private void mark(Run.Work<SQLException> statements) throws SQLException {
     deferInterrupts();
-    owner.mark(connection, statement, value);
+    owner.mark(connection, statements);
     isMarked = true;
   }
 

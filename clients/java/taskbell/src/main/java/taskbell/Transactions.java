@@ -5,8 +5,10 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import taskbell.spi.RunControl;
+import taskbell.spi.StepTransaction;
 
 /** What one attempt saves: its checkpoints, its result, and the marks in its transactions. */
 final class Transactions implements RunControl {
@@ -20,11 +22,13 @@ final class Transactions implements RunControl {
 
   final Marker marker;
   final OpenTransactions open = new OpenTransactions();
+  final StepGuard guard = new StepGuard();
   private final Attempt attempt;
   private final Values values;
   private final Set<WakeUps> pendingWakeUps = ConcurrentHashMap.newKeySet();
   private final Set<JoinedTransaction> joined = ConcurrentHashMap.newKeySet();
   private volatile Predicate<Object> checkpointHook = value -> false;
+  private volatile Function<String, StepTransaction> stepHook = name -> null;
   private volatile JsonElement result;
   private volatile boolean isMarked;
   private volatile boolean isCompleted;
@@ -51,6 +55,21 @@ final class Transactions implements RunControl {
   @Override
   public void onCheckpoint(Predicate<Object> hook) {
     checkpointHook = hook;
+  }
+
+  @Override
+  public void onStep(Function<String, StepTransaction> hook) {
+    stepHook = hook;
+  }
+
+  /** The transaction that a framework has for the step, or null. */
+  StepTransaction ofFramework(String step) {
+    return stepHook.apply(step);
+  }
+
+  @Override
+  public void requireOutsideStep() {
+    guard.requireOutsideStep();
   }
 
   @Override
@@ -96,6 +115,7 @@ final class Transactions implements RunControl {
 
   void checkpoint(Object value) {
     JsonElement json = encodeCheckpoint(value);
+    requireOutsideStep();
     open.requireMayCheckpointAlone();
     if (!checkpointHook.test(json)) {
       attempt.checkpoint(json);
@@ -103,6 +123,7 @@ final class Transactions implements RunControl {
   }
 
   JoinedTransaction join(Connection connection) throws SQLException {
+    requireOutsideStep();
     open.reserve(connection);
     try {
       var transaction = new JoinedTransaction(begin(connection), () -> open.release(connection));
@@ -158,7 +179,7 @@ final class Transactions implements RunControl {
     }
   }
 
-  void mark(Connection connection, String statement, JsonElement value) throws SQLException {
+  void mark(Connection connection, Run.Work<SQLException> statements) throws SQLException {
     try {
       requireTransaction(connection);
       requireUnfinished();
@@ -166,7 +187,7 @@ final class Transactions implements RunControl {
         // A commit looks the same as a rollback here, and a retry would repeat its writes.
         throw new GiveUp(ENDED_EARLY);
       }
-      marker.mark(connection, statement, value);
+      statements.run();
       // The mark may have waited for a lock.
       requireUnfinished();
     } catch (SQLException | RuntimeException error) {
@@ -174,7 +195,10 @@ final class Transactions implements RunControl {
       throw error;
     }
     failedMark = null;
-    isMarked |= statement.equals("complete");
+  }
+
+  void markedComplete() {
+    isMarked = true;
   }
 
   void committed(boolean completesRun) {
@@ -198,7 +222,10 @@ final class Transactions implements RunControl {
     if (isCompleted) {
       throw alreadyCompleted();
     }
-    attempt.throwIfCancelled();
+    guard.requireNotSuspended();
+    if (!guard.hasStartedOnce() || !attempt.isLeased()) {
+      attempt.throwIfCancelled();
+    }
   }
 
   private static void requireTransaction(Connection connection) throws SQLException {

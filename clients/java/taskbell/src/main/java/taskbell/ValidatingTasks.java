@@ -1,10 +1,16 @@
 package taskbell;
 
+import com.google.gson.JsonElement;
+import com.google.gson.JsonParser;
+import java.lang.reflect.Type;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.TimeoutException;
 import taskbell.spi.NewTask;
 import taskbell.spi.TaskStore;
 
@@ -71,5 +77,26 @@ class ValidatingTasks implements Tasks {
   @Override
   public boolean delete(String id) {
     return store.delete(Checks.id("id", id));
+  }
+
+  @Override
+  public void signal(String id, String name, Object data) {
+    JsonElement json = client.values.encode("data", data);
+    String text = json.isJsonNull() ? null : Checks.json("data", json, Limits.JSON_BYTES);
+    store.signal(Checks.id("id", id), Checks.stepName("name", name), text);
+  }
+
+  @Override
+  public <T> Optional<T> waitForResult(String id, Type type, Duration timeout)
+      throws InterruptedException, TimeoutException {
+    Durations.inRange("timeout", Checks.required("timeout", timeout));
+    String json = Results.await(store, Checks.id("id", id), timeout);
+    try {
+      return json == null
+          ? Optional.empty()
+          : client.values.decodeIfPresent("result", JsonParser.parseString(json), type);
+    } catch (GiveUp wrongType) {
+      throw new IllegalArgumentException(wrongType.getMessage());
+    }
   }
 }

@@ -196,15 +196,15 @@ public final class Worker implements AutoCloseable {
     }
 
     /** Runs once before each round of a type that this worker handles. The shards wait for it. */
-    public Builder beforeRound(String type, Handler step) {
-      handlers.addStep("before", type, Objects.requireNonNull(step));
+    public Builder beforeRound(String type, Handler handler) {
+      handlers.addPhase("before", type, Objects.requireNonNull(handler));
       return this;
     }
 
     /** Runs once after each round of a type that this worker handles, with the shards' results. */
-    public Builder afterRound(String type, AfterRoundHandler step) {
-      Objects.requireNonNull(step);
-      handlers.addStep("after", type, run -> step.handle(run, run.shardResults()));
+    public Builder afterRound(String type, AfterRoundHandler handler) {
+      Objects.requireNonNull(handler);
+      handlers.addPhase("after", type, run -> handler.handle(run, run.shardResults()));
       return this;
     }
 

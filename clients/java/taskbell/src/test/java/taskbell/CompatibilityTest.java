@@ -7,6 +7,7 @@ import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.spi.ToolProvider;
 import org.junit.jupiter.api.Test;
 
@@ -18,7 +19,12 @@ class CompatibilityTest {
     assertThat(classes).hasSize(11);
     for (String old : classes) {
       String name = old.replaceFirst("(?s).*? (taskbell\\.\\S+).*", "$1");
-      assertThat(describe(name).lines()).as(name).containsAll(old.lines().toList());
+      List<String> before = old.lines().toList();
+      List<String> now = describe(name).lines().skip(1).toList();
+      assertThat(now).as(name).containsAll(before.subList(1, before.size()));
+      // A class may gain interfaces and subclasses.
+      assertThat(now.get(0).replace("final ", ""))
+          .startsWith(before.get(0).replace("final ", "").replace("{", ""));
     }
   }
 

@@ -47,8 +47,8 @@ class WorkerIT extends WorkerFixture {
                         shard -> events.add("" + shard.result(Refund.class).orElseThrow())))
             .intercept(
                 (run, attempt) -> {
-                  String step = Run.current().orElseThrow().step().orElse("shard");
-                  events.add(step + " " + attempt.get().name());
+                  String phase = Run.current().orElseThrow().phase().orElse("shard");
+                  events.add(phase + " " + attempt.get().name());
                 }));
     schedule(draft -> draft.shards(2));
     Await.until("the round has ended", () -> events.contains("after succeeded"));

@@ -63,6 +63,15 @@ final class AppDatabase implements ConnectionSource {
         : null;
   }
 
+  boolean is(Object other) {
+    return other == dataSource;
+  }
+
+  @Override
+  public boolean hasTransaction() {
+    return isInTransaction();
+  }
+
   @Override
   public <T> T withConnection(Statements<T> statements) {
     try {

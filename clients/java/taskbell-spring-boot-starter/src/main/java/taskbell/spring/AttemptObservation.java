@@ -19,7 +19,7 @@ record AttemptObservation(ObservationRegistry registry) implements AttemptInterc
         Observation.createNotStarted("taskbell.worker.attempt", () -> contextOf(run), registry)
             .contextualName(run.type())
             .lowCardinalityKeyValue("type", run.type())
-            .lowCardinalityKeyValue("step", run.step().orElse("none"))
+            .lowCardinalityKeyValue("phase", run.phase().orElse("none"))
             .highCardinalityKeyValue("task", run.taskId())
             .highCardinalityKeyValue("round", Long.toString(run.round()))
             .highCardinalityKeyValue("shard", Integer.toString(run.shard().index()))

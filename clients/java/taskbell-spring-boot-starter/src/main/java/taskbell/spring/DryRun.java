@@ -6,6 +6,7 @@ import taskbell.Draft;
 import taskbell.Schedule;
 import taskbell.TaskClient;
 import taskbell.spi.NewTask;
+import taskbell.spi.TaskEnd;
 import taskbell.spi.TaskStore;
 
 /** Validates tasks without writing them. A server would refuse a bad one only after start-up. */
@@ -40,5 +41,13 @@ final class DryRun implements TaskStore {
   @Override
   public boolean delete(String id) {
     return false;
+  }
+
+  @Override
+  public void signal(String id, String name, String data) {}
+
+  @Override
+  public TaskEnd readEnd(String id) {
+    return new TaskEnd(TaskEnd.State.MISSING, null);
   }
 }

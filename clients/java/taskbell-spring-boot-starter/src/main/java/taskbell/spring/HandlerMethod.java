@@ -25,7 +25,7 @@ import taskbell.Run;
 import taskbell.ShardResult;
 import taskbell.TaskType;
 
-/** A bean's method that handles a type's shards, or a step around its rounds. */
+/** A bean's method that handles a type's shards, or runs before or after its rounds. */
 final class HandlerMethod {
   private enum Parameter {
     RUN,

@@ -3,6 +3,7 @@ package taskbell.spring;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.aopalliance.intercept.MethodInterceptor;
@@ -11,6 +12,7 @@ import org.springframework.aop.framework.Advised;
 import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.aop.support.AopUtils;
 import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
 import org.springframework.transaction.TransactionManager;
@@ -46,12 +48,15 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
   }
 
   private final AppDatabase database;
+  private final PlatformTransactionManager stepManager;
   private final ThreadLocal<Call> currentCall = new ThreadLocal<>();
   private final Map<Run, AttemptTransactions> attempts = new ConcurrentHashMap<>();
   private final MethodInterceptor advice = this::advise;
 
-  JdbcInvoker(AppDatabase database, Iterable<TransactionManager> managers) {
+  JdbcInvoker(
+      AppDatabase database, TransactionManager primary, Collection<TransactionManager> managers) {
     this.database = database;
+    stepManager = TransactionManagers.choose(database, primary, managers);
     var listener =
         new TransactionExecutionListener() {
           @Override
@@ -60,6 +65,17 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
             if (call != null && failure == null && execution.isNewTransaction()) {
               call.transactions.begun(execution);
             }
+            countNested(execution, failure == null ? 1 : 0);
+          }
+
+          @Override
+          public void afterCommit(TransactionExecution execution, Throwable failure) {
+            countNested(execution, -1);
+          }
+
+          @Override
+          public void afterRollback(TransactionExecution execution, Throwable failure) {
+            countNested(execution, -1);
           }
         };
     for (TransactionManager any : managers) {
@@ -103,6 +119,7 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
     var transactions = new AttemptTransactions(run, database);
     var call = new Call(method, transactions);
     run.control().onCheckpoint(transactions::checkpoint);
+    run.control().onStep(name -> transactions.step(name, stepManager));
     attempts.put(run, transactions);
     currentCall.set(call);
     try {
@@ -122,6 +139,13 @@ final class JdbcInvoker extends HandlerInvoker implements TaskTransactions {
     // A test may call a handler directly, with a run of its own.
     AttemptTransactions known = attempts.get(run);
     (known != null ? known : new AttemptTransactions(run, database)).complete();
+  }
+
+  private void countNested(TransactionExecution execution, int change) {
+    Call call = execution.isNested() ? currentCall.get() : null;
+    if (call != null) {
+      call.transactions.nested += change;
+    }
   }
 
   private Object advise(MethodInvocation invocation) throws Throwable {

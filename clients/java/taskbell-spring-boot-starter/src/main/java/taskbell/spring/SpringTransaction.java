@@ -3,11 +3,17 @@ package taskbell.spring;
 import java.sql.SQLException;
 import java.util.IdentityHashMap;
 import java.util.Map;
+import java.util.Set;
+import java.util.function.BooleanSupplier;
+import org.springframework.jdbc.datasource.ConnectionHolder;
 import org.springframework.transaction.TransactionExecution;
+import org.springframework.transaction.UnexpectedRollbackException;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.util.ClassUtils;
+import taskbell.spi.RunControl;
 import taskbell.spi.RunTransaction;
+import taskbell.spi.StepRow;
 
 /**
  * A run's part in one of Spring's transactions. The mark waits until just before the commit,
@@ -19,27 +25,87 @@ final class SpringTransaction implements TransactionSynchronization {
   }
 
   private static final Mark COMPLETE = RunTransaction::complete;
-  private static final boolean HAS_JPA =
+  static final boolean HAS_JPA =
       isPresent("jakarta.persistence.EntityManager")
           && isPresent("org.springframework.orm.jpa.EntityManagerHolder");
 
+  final ConnectionHolder holder;
+  private final RunControl control;
   private final RunTransaction transaction;
-  private final Runnable onEnd;
+
+  /** The holders of all the attempt's open transactions. */
+  private final Set<ConnectionHolder> joined;
 
   /** Null if the transaction manager did not announce the transaction. */
   private final TransactionExecution execution;
 
   private final Map<Object, Mark> pendingAtSavepoint = new IdentityHashMap<>();
   private Mark pending;
+  private StepRow pendingStep;
   private TransactionSynchronization writer;
   private Throwable failure;
   private boolean isCommitting;
   private boolean isOver;
 
-  SpringTransaction(RunTransaction transaction, TransactionExecution execution, Runnable onEnd) {
-    this.transaction = transaction;
+  private SpringTransaction(
+      RunControl control,
+      ConnectionHolder holder,
+      TransactionExecution execution,
+      Set<ConnectionHolder> joined)
+      throws SQLException {
+    this.control = control;
+    this.holder = holder;
     this.execution = execution;
-    this.onEnd = onEnd;
+    this.joined = joined;
+    transaction = control.begin(holder.getConnection());
+  }
+
+  /** Joins this thread's transaction, and keeps its holder in {@code joined} until it ends. */
+  static SpringTransaction begin(
+      RunControl control,
+      ConnectionHolder holder,
+      TransactionExecution execution,
+      Set<ConnectionHolder> joined)
+      throws SQLException {
+    var transaction = new SpringTransaction(control, holder, execution, joined);
+    joined.add(holder);
+    TransactionSynchronizationManager.registerSynchronization(transaction);
+    return transaction;
+  }
+
+  /** Joins the database transaction that follows this one, inside the same one of Spring's. */
+  SpringTransaction next() {
+    try {
+      return begin(control, holder, execution, joined);
+    } catch (SQLException error) {
+      throw AppDatabase.translate(error);
+    }
+  }
+
+  boolean isRollbackOnly() {
+    return holder.isRollbackOnly()
+        || execution != null && execution.isRollbackOnly()
+        || HAS_JPA && Jpa.isRollbackOnly(holder);
+  }
+
+  boolean isEnding() {
+    return isCommitting || isOver;
+  }
+
+  boolean willComplete() {
+    return pending == COMPLETE;
+  }
+
+  /** Stores the step at the commit, together with any checkpoint from before it. */
+  void step(StepRow row, BooleanSupplier isRollbackOnly) {
+    if (isRollbackOnly.getAsBoolean()) {
+      throw new UnexpectedRollbackException(
+          "step `" + row.name() + "`: its transaction is marked as rollback-only");
+    }
+    transaction.deferInterrupts();
+    pendingStep = row;
+    writer = null;
+    request(pending);
   }
 
   /** True in the callbacks that follow the commit or rollback. */
@@ -103,7 +169,7 @@ final class SpringTransaction implements TransactionSynchronization {
   @Override
   public void afterCompletion(int status) {
     transaction.end(status == STATUS_COMMITTED);
-    onEnd.run();
+    joined.remove(holder);
   }
 
   private void request(Mark mark) {
@@ -128,15 +194,22 @@ final class SpringTransaction implements TransactionSynchronization {
 
   private void writePending() {
     Mark mark = pending;
+    StepRow step = pendingStep;
     pending = null;
-    if (mark == null) {
+    pendingStep = null;
+    if (mark == null && step == null) {
       return;
     }
     if (HAS_JPA) {
       Jpa.flush();
     }
     try {
-      mark.write(transaction);
+      if (mark != null) {
+        mark.write(transaction);
+      }
+      if (step != null) {
+        transaction.step(step);
+      }
     } catch (SQLException error) {
       throw AppDatabase.translate(error);
     }

@@ -36,7 +36,10 @@ public final class TaskHandlerRunner {
     return run(TestRun.of(task));
   }
 
-  /** Runs a particular attempt, shard or step. It needs a type, or data with a task type. */
+  /**
+   * Runs a particular attempt, shard or phase, or the next attempt of a run with steps. It needs a
+   * type, or data with a task type.
+   */
   public RunReport run(TestRun run) {
     return run.codec(codec).execute(handlers.newBuilder());
   }

@@ -66,7 +66,8 @@ public final class TaskbellAutoConfiguration {
     JdbcInvoker taskbellTransactions(AppDatabase database, ApplicationContext context) {
       // Injection would leave out the managers that are not default candidates.
       var managers = context.getBeansOfType(TransactionManager.class, false, true);
-      return new JdbcInvoker(database, managers.values());
+      var primary = context.getBeanProvider(TransactionManager.class, false).getIfUnique();
+      return new JdbcInvoker(database, primary, managers.values());
     }
 
     @Bean

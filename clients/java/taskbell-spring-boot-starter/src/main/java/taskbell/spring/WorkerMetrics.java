@@ -34,7 +34,7 @@ final class WorkerMetrics implements MeterBinder, AttemptInterceptor {
 
   @Override
   public void intercept(Run run, Supplier<Outcome> attempt) {
-    if (run.attempt() == 1 && run.step().isEmpty() && run.origin().equals("schedule")) {
+    if (run.attempt() == 1 && run.phase().isEmpty() && run.origin().equals("schedule")) {
       Duration late = Duration.between(run.scheduledAt(), Instant.now());
       for (MeterRegistry registry : registries) {
         Timer.builder("taskbell.worker.lateness")

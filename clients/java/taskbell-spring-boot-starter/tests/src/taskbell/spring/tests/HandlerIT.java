@@ -18,7 +18,7 @@ import taskbell.spring.AfterRound;
 import taskbell.spring.BeforeRound;
 import taskbell.spring.TaskHandler;
 
-/** Parameters, results, steps and crons. */
+/** Parameters, results, round handlers and crons. */
 class HandlerIT {
   private final Server server = Server.get();
   private final Tasks tasks = Shop.bean(Tasks.class);

@@ -101,7 +101,7 @@ class ObservabilityIT {
     assertThat(failed.count()).isOne();
     assertThat(failed.getId().getTags())
         .map(Tag::getKey)
-        .containsExactlyInAnyOrder("type", "step", "outcome", "error");
+        .containsExactlyInAnyOrder("type", "phase", "outcome", "error");
     assertThat(meters.get("taskbell.worker.attempt").tag("type", "timed").timers()).hasSize(2);
     assertThat(meters.get("taskbell.worker.lateness").tag("type", "timed").timer().count()).isOne();
     assertThat(meters.get("taskbell.worker.slots").gauge().value()).isEqualTo(16);

@@ -122,7 +122,7 @@ class TestKitTest {
 
   @Test
   void runsAStep() {
-    var run = new TestRun().type("order.close").step("after").shardSucceeded(0, "closed");
+    var run = new TestRun().type("order.close").phase("after").shardSucceeded(0, "closed");
     assertThat(handlers.run(run).assertSucceeded().lines()).containsExactly("1 shards");
   }
 

@@ -1,15 +1,19 @@
 package taskbell.test;
 
+import java.lang.reflect.Type;
 import java.time.Clock;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.Collection;
 import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.TimeoutException;
 import taskbell.Draft;
 import taskbell.Saved;
 import taskbell.Schedule;
 import taskbell.TaskClient;
 import taskbell.Tasks;
+import taskbell.spi.TaskEnd;
 
 /**
  * {@link Tasks} with no database. It validates and treats taken ids as the real one does. It has no
@@ -43,7 +47,24 @@ public final class InMemoryTasks extends ScheduledTasks implements Tasks {
     return store.all();
   }
 
-  /** Forgets every task, for use between tests. */
+  /** Every signal, oldest first. */
+  @Override
+  public List<SentSignal> signals() {
+    return store.signals();
+  }
+
+  /** Makes {@code waitForResult} return this, whether the task has been scheduled yet or not. */
+  public void succeed(String id, Object result) {
+    String json = JsonValues.encode(client.codec(), result).toString();
+    store.end(id, new TaskEnd(TaskEnd.State.SUCCEEDED, json));
+  }
+
+  /** Makes {@code waitForResult} throw for this task. */
+  public void fail(String id, String error) {
+    store.end(id, new TaskEnd(TaskEnd.State.FAILED, error));
+  }
+
+  /** Forgets every task, signal and result, for use between tests. */
   public void clear() {
     store.clear();
   }
@@ -81,6 +102,17 @@ public final class InMemoryTasks extends ScheduledTasks implements Tasks {
   @Override
   public boolean delete(String id) {
     return tasks.delete(id);
+  }
+
+  @Override
+  public void signal(String id, String name, Object data) {
+    tasks.signal(id, name, data);
+  }
+
+  @Override
+  public <T> Optional<T> waitForResult(String id, Type type, Duration timeout)
+      throws InterruptedException, TimeoutException {
+    return tasks.waitForResult(id, type, timeout);
   }
 
   @Override

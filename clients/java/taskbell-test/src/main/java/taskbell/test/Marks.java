@@ -7,8 +7,9 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import taskbell.spi.StepRow;
 
-/** The checkpoints and completions of a run, and which of them have been committed. */
+/** The checkpoints, steps and completions of a run, and which of them have been committed. */
 final class Marks {
   private enum State {
     OPEN,
@@ -17,7 +18,7 @@ final class Marks {
     COMMITTED
   }
 
-  private record Mark(Connection connection, String statement, JsonElement value, State state) {
+  private record Mark(Connection connection, String statement, Object value, State state) {
     boolean isOpenOn(Connection other) {
       return state == State.OPEN && connection == other;
     }
@@ -42,9 +43,18 @@ final class Marks {
 
   /** The connection is null for a checkpoint outside a transaction. */
   synchronized void add(Connection connection, String statement, JsonElement value) {
+    put(connection, statement, value == null ? JsonNull.INSTANCE : value);
+  }
+
+  /** The connection is null for a step that a server would store. */
+  synchronized void add(Connection connection, StepRow row) {
+    put(connection, "step", row);
+  }
+
+  private void put(Connection connection, String statement, Object value) {
     State inTransaction = WatchedConnection.isWatched(connection) ? State.OPEN : State.UNWATCHED;
     State state = connection == null ? State.COMMITTED : inTransaction;
-    marks.add(new Mark(connection, statement, value == null ? JsonNull.INSTANCE : value, state));
+    marks.add(new Mark(connection, statement, value, state));
   }
 
   synchronized void commit(Connection connection) {
@@ -68,11 +78,20 @@ final class Marks {
     }
   }
 
-  synchronized List<JsonElement> committed(String statement, boolean trustsUnwatched) {
+  List<JsonElement> committed(String statement, boolean trustsUnwatched) {
+    return committed(statement, trustsUnwatched, JsonElement.class);
+  }
+
+  List<StepRow> committedSteps() {
+    return committed("step", true, StepRow.class);
+  }
+
+  private synchronized <T> List<T> committed(
+      String statement, boolean trustsUnwatched, Class<T> type) {
     return marks.stream()
         .filter(mark -> mark.statement().equals(statement) && mark.state() != State.OPEN)
         .filter(mark -> trustsUnwatched || mark.state() == State.COMMITTED)
-        .map(Mark::value)
+        .map(mark -> type.cast(mark.value()))
         .toList();
   }
 }

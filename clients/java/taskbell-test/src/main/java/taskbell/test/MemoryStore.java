@@ -2,6 +2,8 @@ package taskbell.test;
 
 import java.time.Clock;
 import java.time.Instant;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -10,6 +12,7 @@ import java.util.Set;
 import java.util.function.UnaryOperator;
 import taskbell.Schedule;
 import taskbell.spi.NewTask;
+import taskbell.spi.TaskEnd;
 import taskbell.spi.TaskStore;
 
 /** The rows of {@link InMemoryTasks}. */
@@ -65,6 +68,8 @@ final class MemoryStore implements TaskStore {
 
   private final Clock clock;
   private final Map<String, Row> rows = new LinkedHashMap<>();
+  private final List<SentSignal> signals = new ArrayList<>();
+  private final Map<String, TaskEnd> ends = new HashMap<>();
 
   MemoryStore(Clock clock) {
     this.clock = clock;
@@ -76,6 +81,16 @@ final class MemoryStore implements TaskStore {
 
   synchronized void clear() {
     rows.clear();
+    signals.clear();
+    ends.clear();
+  }
+
+  synchronized List<SentSignal> signals() {
+    return List.copyOf(signals);
+  }
+
+  synchronized void end(String id, TaskEnd end) {
+    ends.put(id, end);
   }
 
   @Override
@@ -112,6 +127,17 @@ final class MemoryStore implements TaskStore {
   @Override
   public synchronized boolean delete(String id) {
     return rows.remove(id) != null;
+  }
+
+  @Override
+  public synchronized void signal(String id, String name, String data) {
+    signals.add(new SentSignal(id, name, data == null ? "{}" : data));
+  }
+
+  @Override
+  public synchronized TaskEnd readEnd(String id) {
+    var state = rows.containsKey(id) ? TaskEnd.State.UNFINISHED : TaskEnd.State.MISSING;
+    return ends.getOrDefault(id, new TaskEnd(state, null));
   }
 
   private synchronized boolean update(String id, UnaryOperator<Row> edit) {

@@ -7,6 +7,7 @@ import java.sql.Connection;
 import java.util.ArrayList;
 import java.util.List;
 import taskbell.spi.LocalGateway;
+import taskbell.spi.StepRow;
 
 /** Answers one run's messages as a server would, and keeps them. */
 final class RecordingGateway implements LocalGateway {
@@ -14,11 +15,13 @@ final class RecordingGateway implements LocalGateway {
   JsonObject progress;
   JsonObject result;
   private final Marks marks;
+  private final Flow flow;
   private final JsonArray shardResults;
   private final boolean isTakenBack;
 
-  RecordingGateway(Marks marks, JsonArray shardResults, boolean isTakenBack) {
+  RecordingGateway(Marks marks, Flow flow, JsonArray shardResults, boolean isTakenBack) {
     this.marks = marks;
+    this.flow = flow;
     this.shardResults = shardResults;
     this.isTakenBack = isTakenBack;
   }
@@ -33,6 +36,17 @@ final class RecordingGateway implements LocalGateway {
       }
       case "checkpoint" -> marks.add(null, "checkpoint", body.get("checkpoint"));
       case "results" -> reply.add("results", shardResults);
+      case "steps" -> reply.add("steps", flow.describe());
+      case "step" ->
+          marks.add(
+              null, new StepRow(text(body, "name"), text(body, "kind"), body.get("value"), null));
+      case "wait" -> {
+        StepRow row =
+            flow.await(text(body, "name"), text(body, "kind"), body.get("wait_ms").getAsLong());
+        marks.add(null, row);
+        reply.add("value", row.value());
+        reply.addProperty("suspend", row.isDone() ? null : row.name());
+      }
       case "result" -> result = body;
       default -> throw new IllegalStateException("the test kit does not know the message " + kind);
     }
@@ -63,7 +77,19 @@ final class RecordingGateway implements LocalGateway {
   }
 
   @Override
+  public boolean step(Connection connection, StepRow row) {
+    if (!isTakenBack) {
+      marks.add(connection, row);
+    }
+    return !isTakenBack;
+  }
+
+  @Override
   public void rolledBack() {
     marks.rollBackLastUnwatched();
+  }
+
+  private static String text(JsonObject body, String field) {
+    return body.get(field).getAsString();
   }
 }

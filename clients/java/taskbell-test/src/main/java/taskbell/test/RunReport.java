@@ -4,15 +4,21 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonNull;
 import com.google.gson.JsonObject;
 import java.time.Duration;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import taskbell.JsonCodec;
+import taskbell.spi.StepRow;
 
 /** What a server would have recorded of a {@link TestRun}. */
 public final class RunReport {
   /** What the handler last gave to {@code run.progress}. */
   public record Progress(long done, long total) {}
+
+  /** The delay or signal that a run is suspended for, with its length or timeout. */
+  public record Wait(String name, boolean isSignal, Duration duration) {}
 
   private final JsonCodec codec;
   private final Throwable exception;
@@ -20,17 +26,20 @@ public final class RunReport {
   private final List<String> lines;
   private final JsonObject progress;
   private final List<JsonElement> checkpoints;
+  private final Map<String, StepRow> steps;
 
   /** The result in the committed mark, or null if there is no such mark. */
   private final JsonElement completion;
 
-  RunReport(RecordingGateway gateway, Marks marks, Throwable exception, JsonCodec codec) {
+  RunReport(
+      RecordingGateway gateway, Marks marks, Flow flow, Throwable exception, JsonCodec codec) {
     this.codec = codec;
     this.exception = exception;
     reported = gateway.result.deepCopy();
     lines = List.copyOf(gateway.lines);
     progress = gateway.progress;
     checkpoints = marks.committed("checkpoint", true);
+    steps = new LinkedHashMap<>(flow.rows);
     boolean claimsMark = reported.has("transaction");
     completion = marks.committed("complete", claimsMark).stream().findFirst().orElse(null);
     if (completion != null) {
@@ -45,7 +54,10 @@ public final class RunReport {
     }
   }
 
-  /** {@code succeeded}, {@code failed}, {@code gave_up}, {@code snoozed} or {@code lost}. */
+  /**
+   * {@code succeeded}, {@code failed}, {@code gave_up}, {@code snoozed}, {@code suspended} or
+   * {@code lost}.
+   */
   public String outcome() {
     return reported.get("outcome").getAsString();
   }
@@ -57,6 +69,38 @@ public final class RunReport {
           "Expected the run to succeed, but its outcome is " + this, exception);
     }
     return this;
+  }
+
+  /** Fails unless the run is suspended in the delay or the wait with this name. */
+  public RunReport assertSuspendedAt(String name) {
+    if (waitingFor().filter(wait -> wait.name().equals(name)).isEmpty()) {
+      throw new AssertionError(
+          "Expected the run to be suspended at " + name + ", but its outcome is " + this,
+          exception);
+    }
+    return this;
+  }
+
+  /** Empty unless the run is suspended. */
+  public Optional<Wait> waitingFor() {
+    return Optional.ofNullable(reported.get("suspend"))
+        .map(name -> steps.get(name.getAsString()))
+        .map(
+            row ->
+                new Wait(
+                    row.name(), row.kind().equals("signal"), Duration.ofMillis(row.waitMillis())));
+  }
+
+  /** The steps, delays and waits that this and earlier attempts have finished, oldest first. */
+  public List<String> steps() {
+    return steps.values().stream().filter(StepRow::isDone).map(StepRow::name).toList();
+  }
+
+  /** The stored value of a step. Empty if it is null, or the step has not finished. */
+  public <T> Optional<T> step(String name, Class<T> type) {
+    return Optional.ofNullable(steps.get(name))
+        .map(StepRow::value)
+        .map(json -> JsonValues.decode(codec, json, type));
   }
 
   /** Whether the run was completed in a transaction, so that its writes happen exactly once. */
@@ -102,6 +146,8 @@ public final class RunReport {
 
   @Override
   public String toString() {
-    return outcome() + error().map(text -> ": " + text).orElse("");
+    return outcome()
+        + waitingFor().map(wait -> " at " + wait.name()).orElse("")
+        + error().map(text -> ": " + text).orElse("");
   }
 }

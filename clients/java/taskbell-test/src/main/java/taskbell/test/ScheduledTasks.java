@@ -1,5 +1,7 @@
 package taskbell.test;
 
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
 import java.sql.Connection;
 import java.time.Duration;
 import java.time.Instant;
@@ -7,7 +9,7 @@ import java.util.List;
 import java.util.stream.Collectors;
 import taskbell.TaskClient;
 
-/** Assertions on the tasks that exist, in {@link InMemoryTasks} or in a database. */
+/** Assertions on the tasks and signals that exist, in {@link InMemoryTasks} or in a database. */
 public abstract sealed class ScheduledTasks permits InMemoryTasks, TaskTable {
   private static final int MAX_LISTED = 20;
 
@@ -69,12 +71,46 @@ public abstract sealed class ScheduledTasks permits InMemoryTasks, TaskTable {
     }
   }
 
+  /** Every signal, oldest first. In a database, only those that no run has taken are certain. */
+  public abstract List<SentSignal> signals();
+
+  /** Asserts that the task was sent exactly one signal of this name, and returns it. */
+  public final SentSignal assertSignalled(String id, String name) {
+    List<SentSignal> all = signals();
+    List<SentSignal> found =
+        all.stream().filter(sent -> sent.taskId().equals(id) && sent.name().equals(name)).toList();
+    if (found.size() != 1) {
+      throw new AssertionError(
+          "Expected one signal %s for %s, but found %s. The signals are:%s"
+              .formatted(name, id, found.size(), list(all)));
+    }
+    return found.get(0);
+  }
+
+  /** Also asserts that the signal has this data. */
+  public final SentSignal assertSignalled(String id, String name, Object data) {
+    SentSignal sent = assertSignalled(id, name);
+    JsonElement expected =
+        data == null ? new JsonObject() : JsonValues.encode(client.codec(), data);
+    if (!JsonValues.isSame(expected, JsonValues.parse(sent.data()))) {
+      throw new AssertionError("Expected the data " + expected + ", but found " + sent);
+    }
+    return sent;
+  }
+
+  public final void assertNothingSignalled() {
+    List<SentSignal> all = signals();
+    if (!all.isEmpty()) {
+      throw new AssertionError("Expected no signal, but found " + all.size() + "." + list(all));
+    }
+  }
+
   abstract Instant now();
 
   /** How exact a task's creation time is. */
   abstract Duration precision();
 
-  private static String list(List<ScheduledTask> tasks) {
+  private static String list(List<?> tasks) {
     if (tasks.isEmpty()) {
       return " none";
     }

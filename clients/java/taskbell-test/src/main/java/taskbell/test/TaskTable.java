@@ -39,6 +39,13 @@ final class TaskTable extends ScheduledTasks {
   }
 
   @Override
+  public List<SentSignal> signals() {
+    return query(
+        "SELECT taskId, name, COALESCE(data, '{}') FROM TaskSignal ORDER BY id",
+        row -> new SentSignal(row.getString(1), row.getString(2), row.getString(3)));
+  }
+
+  @Override
   Instant now() {
     String now = isSqlite() ? "strftime('%Y-%m-%d %H:%M:%f', 'now')" : "UTC_TIMESTAMP(6)";
     return query("SELECT CAST(" + now + " AS CHAR)", row -> time(row.getString(1), ZoneOffset.UTC))
@@ -73,7 +80,7 @@ final class TaskTable extends ScheduledTasks {
   }
 
   private static IllegalStateException unreadable(SQLException error) {
-    return new IllegalStateException("cannot read the Task table: " + error.getMessage(), error);
+    return new IllegalStateException("cannot read Taskbell's tables: " + error.getMessage(), error);
   }
 
   private static ScheduledTask read(ResultSet row) throws SQLException {

@@ -20,11 +20,15 @@ import taskbell.JsonCodec;
 import taskbell.TaskType;
 import taskbell.Worker;
 import taskbell.spi.Outcome;
+import taskbell.spi.StepRow;
 
 /**
  * Runs a handler on the test's thread, as a worker would, with no server. Marks run no SQL, so
  * {@code run.join} and {@code run.inTransaction} work on a connection to any database, or on {@link
  * #connection()}.
+ *
+ * <p>Once the handler has stored a step, each execution is the run's next attempt, with its steps
+ * and its checkpoint. A delay or a wait suspends the run until the test ends it.
  */
 public final class TestRun {
   private record ShardEnd(String outcome, String error, Object result) {}
@@ -35,6 +39,11 @@ public final class TestRun {
   private final Map<Integer, ShardEnd> shardEnds = new TreeMap<>();
   private final List<Map<String, Object>> parents = new ArrayList<>();
   private final Marks marks = new Marks();
+  private final Flow flow = new Flow();
+
+  /** These wait for the execution, because the codec may be set after them. */
+  private final List<Runnable> toEncode = new ArrayList<>();
+
   private JsonCodec codec = JsonCodec.standard();
   private String type;
   private Object data;
@@ -123,21 +132,65 @@ public final class TestRun {
     return this;
   }
 
-  /** Adds a shard's result, for the step after the round. */
+  /** Adds a shard's result, for the after-round handler. */
   public TestRun shardSucceeded(int index, Object result) {
     shardEnds.put(index, new ShardEnd("succeeded", null, result));
     return this;
   }
 
-  /** Adds a failed shard, for the step after the round. */
+  /** Adds a failed shard, for the after-round handler. */
   public TestRun shardFailed(int index, String error) {
     shardEnds.put(index, new ShardEnd("failed", error, null));
     return this;
   }
 
-  /** Runs a worker's step {@code before} or {@code after} the round, instead of its handler. */
-  public TestRun step(String step) {
-    return set("step", step);
+  /** Runs the worker's handler {@code before} or {@code after} the round, instead of a shard. */
+  public TestRun phase(String phase) {
+    return set("phase", phase);
+  }
+
+  /** A step that an earlier attempt stored, so that its work is not called. */
+  public TestRun storedStep(String name, Object value) {
+    toEncode.add(() -> flow.add(new StepRow(name, "step", JsonValues.encode(codec, value), null)));
+    return this;
+  }
+
+  /** A {@code stepOnce} that an earlier attempt started, as if its worker died in the call. */
+  public TestRun unknownStep(String name) {
+    flow.add(new StepRow(name, "once", null, null));
+    return this;
+  }
+
+  /** Ends this delay, whether the run has reached it or not. */
+  public TestRun skipDelay(String name) {
+    flow.skippedDelays.add(name);
+    return this;
+  }
+
+  /** Ends every delay at once. */
+  public TestRun skipDelays() {
+    flow.skipsAllDelays = true;
+    return this;
+  }
+
+  /** Sends a signal, whether the run waits for it yet or not. The data may be null. */
+  public TestRun signal(String name, Object data) {
+    toEncode.add(() -> flow.signals.putIfAbsent(name, encodeColumn(data)));
+    return this;
+  }
+
+  /** Delivers a signal that the code under test has sent to this run's task. */
+  public TestRun signal(SentSignal signal) {
+    if (!signal.taskId().equals(fields.get("task_id"))) {
+      throw new AssertionError(signal + " is not for this run's task, " + fields.get("task_id"));
+    }
+    return signal(signal.name(), JsonValues.parse(signal.data()));
+  }
+
+  /** Lets the wait for this signal time out, unless the signal has been sent. */
+  public TestRun timeOut(String name) {
+    flow.timedOut.add(name);
+    return this;
   }
 
   /** Refuses the handler's marks, as when the run has moved to another worker. */
@@ -174,24 +227,30 @@ public final class TestRun {
     return execute(run -> handler.handle(run, run.data(dataClass)));
   }
 
-  /**
-   * Runs the handler or step that the worker has for the type. It needs no server, app or token.
-   */
+  /** Runs the handler that the worker has for the type. It needs no server, app or token. */
   public RunReport execute(Worker.Builder worker) {
     return execute(worker, message());
   }
 
-  public RunReport executeAfterRound(AfterRoundHandler step) {
+  public RunReport executeAfterRound(AfterRoundHandler handler) {
     JsonObject message = message();
-    message.addProperty("step", "after");
-    return execute(newWorker().afterRound(resolveType(), step), message);
+    message.addProperty("phase", "after");
+    return execute(newWorker().afterRound(resolveType(), handler), message);
   }
 
   private RunReport execute(Worker.Builder worker, JsonObject message) {
     marks.clear();
-    var gateway = new RecordingGateway(marks, results(), isTakenBack);
+    toEncode.forEach(Runnable::run);
+    toEncode.clear();
+    message.addProperty("has_steps", !flow.rows.isEmpty());
+    var gateway = new RecordingGateway(marks, flow, results(), isTakenBack);
     Outcome outcome = worker.runLocally(message, gateway);
-    return new RunReport(gateway, marks, outcome.error(), codec);
+    marks.committedSteps().forEach(flow::add);
+    if (!flow.rows.isEmpty()) {
+      attempt(message.get("attempt").getAsInt() + 1);
+      marks.committed("checkpoint", true).forEach(this::checkpoint);
+    }
+    return new RunReport(gateway, marks, flow, outcome.error(), codec);
   }
 
   private Worker.Builder newWorker() {

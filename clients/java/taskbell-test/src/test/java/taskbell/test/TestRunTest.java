@@ -161,7 +161,7 @@ class TestRunTest {
     assertThatIllegalArgumentException()
         .isThrownBy(() -> test.execute(worker))
         .withMessage("the worker has no handler for the type report");
-    assertThat(test.step("before").execute(worker).lines()).containsExactly("before");
+    assertThat(test.phase("before").execute(worker).lines()).containsExactly("before");
   }
 
   @Test

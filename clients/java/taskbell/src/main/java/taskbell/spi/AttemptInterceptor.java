@@ -3,7 +3,9 @@ package taskbell.spi;
 import java.util.function.Supplier;
 import taskbell.Run;
 
-/** Surrounds each attempt, and each step of a round, on the handler's thread. */
+/**
+ * Surrounds each attempt, also of a before-round or after-round handler, on the handler's thread.
+ */
 @FunctionalInterface
 public interface AttemptInterceptor {
   /**

@@ -14,6 +14,9 @@ public interface ConnectionSource {
   /** Runs the statements of one call. A source may translate their {@link SQLException}. */
   <T> T withConnection(Statements<T> statements) throws SQLException;
 
+  /** Whether the statements would run in a transaction that outlasts the call. */
+  boolean hasTransaction();
+
   /**
    * Runs the action once the current transaction has committed, or at once if there is none. It is
    * called after {@link #withConnection} has returned.

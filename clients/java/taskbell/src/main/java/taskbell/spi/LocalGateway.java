@@ -23,6 +23,9 @@ public interface LocalGateway {
    */
   boolean mark(Connection connection, String statement, JsonElement value);
 
+  /** Like {@link #mark}, for the statements that store a step. */
+  boolean step(Connection connection, StepRow row);
+
   /** Reports that the last mark's transaction did not commit. */
   void rolledBack();
 }

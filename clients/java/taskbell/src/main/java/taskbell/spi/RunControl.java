@@ -2,6 +2,7 @@ package taskbell.spi;
 
 import java.sql.Connection;
 import java.sql.SQLException;
+import java.util.function.Function;
 import java.util.function.Predicate;
 
 /** Lets a framework tie a run to transactions that it owns. See {@code Run.control()}. */
@@ -20,6 +21,15 @@ public interface RunControl {
    * false, as it should outside a transaction, the checkpoint is sent to the server.
    */
   void onCheckpoint(Predicate<Object> hook);
+
+  /**
+   * Asks the hook, on the caller's thread, for the transaction of each later step, delay or wait.
+   * It gets the name. If it returns null, a server stores the step.
+   */
+  void onStep(Function<String, StepTransaction> hook);
+
+  /** Throws if a step is under way or the attempt is suspended. Call it before a completion. */
+  void requireOutsideStep();
 
   /** Whether a transaction is known to have committed the run's completion. */
   boolean isCompleted();

@@ -20,6 +20,9 @@ public interface RunTransaction {
   /** Like {@link #complete}, but saves a checkpoint. */
   void checkpoint(Object value) throws SQLException;
 
+  /** Like {@link #complete}, but stores a step. */
+  void step(StepRow row) throws SQLException;
+
   /** Clears the thread's interrupt until {@link #end}. Call it before a rollback. */
   void deferInterrupts();
 

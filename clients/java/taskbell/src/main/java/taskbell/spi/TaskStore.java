@@ -20,4 +20,10 @@ public interface TaskStore {
   boolean resume(String id);
 
   boolean delete(String id);
+
+  /** The data is JSON text, or null. */
+  void signal(String id, String name, String data);
+
+  /** Sees the latest commits each time. */
+  TaskEnd readEnd(String id);
 }
