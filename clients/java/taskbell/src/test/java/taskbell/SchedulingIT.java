@@ -184,6 +184,11 @@ class SchedulingIT {
           CLIENT.on(
               new ConnectionSource() {
                 @Override
+                public boolean hasTransaction() {
+                  return true;
+                }
+
+                @Override
                 public <T> T withConnection(Statements<T> statements) throws SQLException {
                   return statements.run(connection);
                 }

@@ -77,6 +77,7 @@ class Shop {
             TransactionalHandlerIT.WholeClass.class,
             TransactionalHandlerIT.Aspects.class,
             OwnTransactionIT.Handlers.class,
+            StepsIT.Handlers.class,
             HandlerIT.Handlers.class,
             ObservabilityIT.Handlers.class)
         .properties(server.properties())

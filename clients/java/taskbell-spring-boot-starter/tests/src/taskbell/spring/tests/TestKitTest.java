@@ -121,7 +121,7 @@ class TestKitTest {
   }
 
   @Test
-  void runsAStep() {
+  void runsAnAfterRoundHandler() {
     var run = new TestRun().type("order.close").phase("after").shardSucceeded(0, "closed");
     assertThat(handlers.run(run).assertSucceeded().lines()).containsExactly("1 shards");
   }

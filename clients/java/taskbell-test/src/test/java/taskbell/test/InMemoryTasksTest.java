@@ -1,6 +1,7 @@
 package taskbell.test;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static taskbell.test.ExpectedTask.task;
 
 import com.google.gson.FieldNamingPolicy;
@@ -12,6 +13,7 @@ import java.time.ZoneOffset;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import taskbell.TaskClient;
+import taskbell.TaskFailedException;
 
 class InMemoryTasksTest extends TasksContract {
   record Refund(int orderId) {}
@@ -42,5 +44,17 @@ class InMemoryTasksTest extends TasksContract {
     assertThat(task.context()).contains(trace);
     memory.clear();
     memory.assertNothingScheduled();
+  }
+
+  @Test
+  void givesTheResultThatTheTestChooses() throws Exception {
+    var memory = new InMemoryTasks();
+    memory.succeed("good", new CloseOrder(7));
+    memory.fail("bad", "closed");
+    assertThat(memory.waitForResult("good", CloseOrder.class, Duration.ZERO))
+        .contains(new CloseOrder(7));
+    assertThatThrownBy(() -> memory.waitForResult("bad", CloseOrder.class, Duration.ZERO))
+        .isInstanceOf(TaskFailedException.class)
+        .hasMessage("the task bad failed: closed");
   }
 }

@@ -124,4 +124,24 @@ abstract class TasksContract {
     assertThat(List.of(tasks.pause("a"), tasks.resume("a"), tasks.delete("a"))).containsOnly(false);
     scheduled.assertNothingScheduled();
   }
+
+  @Test
+  void findsASignalByTaskNameAndData() {
+    assertThatIllegalArgumentException().isThrownBy(() -> tasks.signal("a", "bank "));
+    assertThatIllegalArgumentException().isThrownBy(() -> tasks.signal(" ", "bank"));
+    assertThatIllegalArgumentException()
+        .isThrownBy(() -> tasks.signal("a", "bank", "x".repeat(65_534)));
+    scheduled.assertNothingSignalled();
+    tasks.schedule("job", null).id("a").save();
+    tasks.signal("a", "bank", new CloseOrder(ORDER));
+    tasks.signal("a", "Bank");
+
+    scheduled.assertSignalled("a", "bank", new CloseOrder(ORDER));
+    assertThat(scheduled.assertSignalled("a", "Bank", null).data()).isEqualTo("{}");
+    assertThatThrownBy(() -> scheduled.assertSignalled("a", "bank", new CloseOrder(ORDER - 1)))
+        .hasMessageContaining("Expected the data");
+    assertThatThrownBy(() -> scheduled.assertSignalled("b", "bank"))
+        .hasMessageContaining("found 0");
+    assertThatThrownBy(scheduled::assertNothingSignalled).hasMessageContaining("found 2");
+  }
 }

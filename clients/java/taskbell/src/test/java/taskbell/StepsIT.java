@@ -1,0 +1,163 @@
+package taskbell;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static taskbell.TestDatabases.execute;
+
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.time.Duration;
+import java.util.List;
+import java.util.NoSuchElementException;
+import java.util.Optional;
+import java.util.concurrent.TimeoutException;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Steps, signals and results on plain JDBC. */
+class StepsIT extends WorkerFixture {
+  private static final Duration LONG = Duration.ofSeconds(40);
+
+  @ParameterizedTest
+  @EnumSource
+  void eachDriverCommitsAFlowsWritesOnce(Driver given) throws Exception {
+    driver = given;
+    start(
+        run -> {
+          try (Connection connection = databases.begin(driver)) {
+            addEffect(connection);
+            run.on(connection).step("write", key -> addEffect(connection));
+            String answer = run.waitForSignal("answer", String.class, LONG).orElseThrow();
+            addEffect(connection);
+            run.setResult(run.on(connection).stepOnce("call", String.class, key -> answer + "!"));
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("suspended", 2);
+    try (Connection connection = databases.begin(driver)) {
+      JdbcTasks tasks = server.client(driver).on(connection);
+      tasks.signal(id, "answer", "rolled back");
+      connection.rollback();
+      tasks.signal(id, "answer", "好");
+      tasks.commit();
+    }
+    assertThat(result(LONG)).contains("好!");
+    assertThat(effects()).isEqualTo(3);
+  }
+
+  @Test
+  void workThatFailsStoresNothingAndTheHandlerGoesOn() throws SQLException {
+    start(
+        run -> {
+          try (Connection connection = databases.connect(driver)) {
+            Steps.Action<SQLException> failing =
+                key -> {
+                  addEffect(connection);
+                  execute(connection, "SELECT missing");
+                };
+            assertThatThrownBy(() -> run.on(connection).step("fails", failing))
+                .isInstanceOf(SQLException.class);
+            run.on(connection).step("next", key -> addEffect(connection));
+            events.add("auto-commit " + connection.getAutoCommit());
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("succeeded", 1);
+    assertThat(steps()).containsExactly("next");
+    assertThat(events).containsExactly("auto-commit true");
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aRunThatWasTakenOverCommitsNeitherWritesNorValue(boolean isOnce) throws SQLException {
+    start(
+        run -> {
+          try (Connection connection = databases.connect(driver);
+              Connection other = databases.connect(driver)) {
+            Steps.Action<SQLException> work =
+                key -> {
+                  addEffect(connection);
+                  execute(
+                      other,
+                      "UPDATE TaskRun SET fencingToken = fencingToken + 1000000 WHERE taskId = '%s'"
+                          .formatted(id));
+                };
+            if (isOnce) {
+              run.on(connection).stepOnce("write", work);
+            } else {
+              run.on(connection).step("write", work);
+            }
+          } catch (Cancelled cancelled) {
+            events.add(cancelled.reason());
+          }
+        });
+    schedule(draft -> draft);
+    Await.until("the step is refused", () -> events.contains("lost"));
+    assertThat(effects()).isZero();
+    assertThat(steps()).isEmpty();
+  }
+
+  @Test
+  void aCallThatCannotBeRepeatedIsStoredDuringAShutdown() throws SQLException {
+    start(
+        run -> {
+          try (Connection connection = databases.connect(driver)) {
+            run.on(connection)
+                .stepOnce(
+                    "call",
+                    key -> {
+                      addEffect(connection);
+                      events.add("called");
+                      Await.until("the worker cancels the handler", run::isCancelled);
+                    });
+            run.step("next", events::add);
+          }
+        });
+    schedule(draft -> draft);
+    Await.until("the call has begun", () -> !events.isEmpty());
+    worker.close();
+    assertEnded("interrupted", 1);
+    assertThat(steps()).containsExactly("call");
+    assertThat(events).containsExactly("called");
+  }
+
+  @Test
+  void waitingForAResultSaysWhyThereIsNone() throws SQLException {
+    start(
+        run -> {
+          run.waitForSignal("go", Object.class, LONG);
+          throw new GiveUp("the bank is closed");
+        });
+    assertThatThrownBy(() -> result(LONG)).isInstanceOf(NoSuchElementException.class);
+    schedule(draft -> draft);
+    assertThatThrownBy(() -> result(Duration.ofMillis(30))).isInstanceOf(TimeoutException.class);
+    try (Connection connection = databases.begin(driver)) {
+      JdbcTasks tasks = server.client(driver).on(connection);
+      tasks.signal(id, "go");
+      assertThatIllegalStateException()
+          .isThrownBy(() -> tasks.waitForResult(id, String.class, LONG))
+          .withMessageContaining("commit first");
+      tasks.commit();
+    }
+    assertThatThrownBy(() -> result(LONG))
+        .isInstanceOf(TaskFailedException.class)
+        .hasMessageContaining("the bank is closed");
+  }
+
+  private Optional<String> result(Duration timeout) throws Exception {
+    try (Connection connection = databases.connect(driver)) {
+      return Tasks.on(connection).waitForResult(id, String.class, timeout);
+    }
+  }
+
+  private int effects() throws SQLException {
+    return select("SELECT task FROM Effect WHERE task = '" + id + "'").size();
+  }
+
+  private List<String> steps() throws SQLException {
+    return select("SELECT name FROM TaskStep WHERE state = 'done' AND taskId = '" + id + "'");
+  }
+}
