@@ -16,7 +16,7 @@ import java.util.Objects;
 import java.util.StringJoiner;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** One attempt's connections, which steps name with {@code via}. Each opens when first used. */
+/** One attempt's connections, which actions name with {@code via}. Each opens when first used. */
 final class Connections implements AutoCloseable {
   private static final JsonObject OTHER_URLS =
       JsonParser.parseString(System.getenv().getOrDefault("TEST_OTHER_DATABASES", "{}"))

@@ -8,7 +8,7 @@ import taskbell.Recurring;
 import taskbell.Run;
 import taskbell.Worker;
 
-/** A worker that runs the steps in each task's data, as clients/cases/README.md describes. */
+/** A worker that runs the actions in each task's data, as clients/cases/README.md describes. */
 public final class Main {
   private static final Map<String, String> VARIABLES = System.getenv();
 
@@ -24,8 +24,9 @@ public final class Main {
             .handle(VARIABLES.getOrDefault("TEST_TYPE", " Job "), options, Main::job)
             .handle("stepped", options, Main::job)
             .handle("ladder", new HandlerOptions().backoff(ladder), Main::job)
-            .beforeRound("stepped", run -> new Steps(run, List.of()).performPart("before"))
-            .afterRound("stepped", (run, results) -> new Steps(run, results).performPart("after"));
+            .beforeRound("stepped", run -> new Actions(run, List.of()).performPart("before"))
+            .afterRound(
+                "stepped", (run, results) -> new Actions(run, results).performPart("after"));
     if (VARIABLES.containsKey("TEST_CRON")) {
       builder.recurring(
           new Recurring("job", VARIABLES.get("TEST_CRON"))
@@ -41,6 +42,6 @@ public final class Main {
   }
 
   private static void job(Run run) throws Exception {
-    new Steps(run, List.of()).performPart("do");
+    new Actions(run, List.of()).performPart("do");
   }
 }

@@ -7,7 +7,7 @@ import java.nio.file.Path;
 import taskbell.Cancelled;
 import taskbell.Run;
 
-/** The steps that use no database and return nothing. */
+/** The actions that use no database and return nothing. */
 final class Routines {
   record Details(String text, int size) {}
 

@@ -10,7 +10,7 @@ import taskbell.Draft;
 import taskbell.Schedule;
 import taskbell.Tasks;
 
-/** The steps that schedule and edit tasks. */
+/** The actions that schedule, edit and signal tasks. */
 record Scheduling(Tasks tasks, String defaultType) {
   Object perform(String verb, Object argument) {
     return switch (verb) {
@@ -21,7 +21,12 @@ record Scheduling(Tasks tasks, String defaultType) {
       case "pause" -> tasks.pause((String) argument);
       case "resume" -> tasks.resume((String) argument);
       case "delete" -> tasks.delete((String) argument);
-      default -> throw new AssertionError("no such step: " + verb);
+      case "signal" -> {
+        var fields = (Map<?, ?>) argument;
+        tasks.signal((String) fields.get("id"), (String) fields.get("name"), fields.get("data"));
+        yield null;
+      }
+      default -> throw new AssertionError("no such action: " + verb);
     };
   }
 

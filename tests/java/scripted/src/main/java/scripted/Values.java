@@ -9,7 +9,7 @@ import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 
-/** Converts a step's JSON to the values that a program would pass. */
+/** Converts an action's JSON to the values that a program would pass. */
 final class Values {
   private Values() {}
 

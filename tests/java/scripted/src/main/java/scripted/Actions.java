@@ -22,15 +22,27 @@ import taskbell.JoinedTransaction;
 import taskbell.Run;
 import taskbell.ShardResult;
 import taskbell.Snooze;
+import taskbell.StepUnknown;
+import taskbell.Steps;
+import taskbell.Suspended;
 import taskbell.Tasks;
 
-/** Runs one attempt's steps, and reports what they return or throw. */
-final class Steps {
+/** Runs one attempt's actions, and reports what they return or throw. */
+final class Actions {
   private record Result(int shard, String outcome, String error, JsonElement result) {}
 
   private static final Set<String> MODIFIERS =
-      Set.of("attempt", "shard", "via", "report", "with_checkpoint");
-  private static final Gson GSON = new GsonBuilder().serializeNulls().create();
+      Set.of(
+          "attempt",
+          "shard",
+          "via",
+          "report",
+          "with_checkpoint",
+          "work",
+          "value",
+          "in_transaction",
+          "for");
+  static final Gson GSON = new GsonBuilder().serializeNulls().create();
 
   private final Run run;
   private final JsonObject script;
@@ -39,7 +51,7 @@ final class Steps {
   private final Map<Connection, JdbcTasks> tasks = new HashMap<>();
   private JoinedTransaction joined;
 
-  Steps(Run run, List<ShardResult> results) {
+  Actions(Run run, List<ShardResult> results) {
     this.run = run;
     this.script = run.data().getAsJsonObject();
     this.results = results;
@@ -55,42 +67,43 @@ final class Steps {
     }
   }
 
-  private void performAll(JsonElement steps) throws Exception {
-    for (JsonElement given : steps.getAsJsonArray()) {
-      JsonObject step = given.isJsonObject() ? given.getAsJsonObject() : new JsonObject();
+  private void performAll(JsonElement actions) throws Exception {
+    for (JsonElement given : actions.getAsJsonArray()) {
+      JsonObject action = given.isJsonObject() ? given.getAsJsonObject() : new JsonObject();
       if (!given.isJsonObject()) {
-        step.add(given.getAsString(), null);
+        action.add(given.getAsString(), null);
       }
-      if (!allows(step, "attempt", run.attempt()) || !allows(step, "shard", run.shard().index())) {
+      if (!allows(action, "attempt", run.attempt())
+          || !allows(action, "shard", run.shard().index())) {
         continue;
       }
-      if (step.has("report")) {
-        report(step);
+      if (action.has("report")) {
+        report(action);
       } else {
-        perform(step);
+        perform(action);
       }
     }
   }
 
-  private static boolean allows(JsonObject step, String key, int own) {
-    return !step.has(key) || step.get(key).getAsInt() == own;
+  private static boolean allows(JsonObject action, String key, int own) {
+    return !action.has(key) || action.get(key).getAsInt() == own;
   }
 
-  private void report(JsonObject step) {
+  private void report(JsonObject action) {
     Map<String, ?> report;
     try {
-      report = Collections.singletonMap("returns", perform(step));
-    } catch (Exception error) {
+      report = Collections.singletonMap("returns", perform(action));
+    } catch (Exception | Suspended error) {
       report = Map.of("raises", kindOf(error), "message", String.valueOf(error.getMessage()));
     }
     Routines.printLine(
-        "report %s %s %s".formatted(run.taskId(), step.get("report"), GSON.toJson(report)));
+        "report %s %s %s".formatted(run.taskId(), action.get("report"), GSON.toJson(report)));
   }
 
-  private Object perform(JsonObject step) throws Exception {
+  private Object perform(JsonObject action) throws Exception {
     String verb =
-        step.keySet().stream().filter(key -> !MODIFIERS.contains(key)).findFirst().orElseThrow();
-    Object argument = Values.expand(step.get(verb));
+        action.keySet().stream().filter(key -> !MODIFIERS.contains(key)).findFirst().orElseThrow();
+    Object argument = Values.expand(action.get(verb));
     switch (verb) {
       case "log" -> run.log(argument);
       case "fail" -> throw new IllegalStateException((String) argument);
@@ -106,7 +119,7 @@ final class Steps {
       case "decode" -> run.data(Routines.Details.class);
       case "checkpoint" -> run.checkpoint(argument);
       case "set_result" -> run.setResult(argument);
-      case "outside" -> performOnNewThread(step.get(verb));
+      case "outside" -> performOnNewThread(action.get(verb));
       case "group" -> {
         return run.group().orElse(null);
       }
@@ -114,21 +127,33 @@ final class Steps {
         return run.lastCheckpoint(JsonElement.class).orElse(null);
       }
       case "results" -> {
-        return results.stream().map(Steps::describe).toList();
+        return results.stream().map(Actions::describe).toList();
       }
       case "count_results" -> {
         return countResults();
       }
+      case "step", "step_once" -> {
+        Steps steps = action.has("in_transaction") ? run.on(connectionFor(action)) : run;
+        JsonElement work = action.has("work") ? action.get("work") : new JsonArray();
+        return new StepActions(run, action).step(steps, verb, () -> performAll(work));
+      }
+      case "delay", "wait_for_signal" -> {
+        return new StepActions(run, action).await(verb);
+      }
       default -> {
-        JsonElement via = step.has("via") ? step.get("via") : script.get("via");
-        return performOn(connections.get(via == null ? "app" : via.getAsString()), verb, step);
+        return performOn(connectionFor(action), verb, action);
       }
     }
     return null;
   }
 
-  private Object performOn(Connection connection, String verb, JsonObject step) throws Exception {
-    Object argument = Values.expand(step.get(verb));
+  private Connection connectionFor(JsonObject action) throws SQLException {
+    JsonElement via = action.has("via") ? action.get("via") : script.get("via");
+    return connections.get(via == null ? "app" : via.getAsString());
+  }
+
+  private Object performOn(Connection connection, String verb, JsonObject action) throws Exception {
+    Object argument = Values.expand(action.get(verb));
     switch (verb) {
       case "effect" ->
           Connections.query(
@@ -142,9 +167,9 @@ final class Steps {
       case "complete" -> takeJoined(connection).complete();
       case "mark_checkpoint" -> takeJoined(connection).checkpoint(argument);
       case "transaction" -> {
-        Run.Work<Exception> work = () -> performAll(step.get(verb));
-        if (step.has("with_checkpoint")) {
-          run.inTransaction(connection, Values.expand(step.get("with_checkpoint")), work);
+        Run.Work<Exception> work = () -> performAll(action.get(verb));
+        if (action.has("with_checkpoint")) {
+          run.inTransaction(connection, Values.expand(action.get("with_checkpoint")), work);
         } else {
           run.inTransaction(connection, work);
         }
@@ -159,7 +184,7 @@ final class Steps {
     return null;
   }
 
-  /** Joins now, unless an earlier step has. */
+  /** Joins now, unless an earlier action has. */
   private JoinedTransaction takeJoined(Connection connection) throws SQLException {
     JoinedTransaction transaction = joined != null ? joined : run.join(connection);
     joined = null;
@@ -170,11 +195,11 @@ final class Steps {
     return tasks.computeIfAbsent(connection, Tasks::on);
   }
 
-  private void performOnNewThread(JsonElement steps) throws Exception {
+  private void performOnNewThread(JsonElement actions) throws Exception {
     var work =
         new FutureTask<Void>(
             () -> {
-              performAll(steps);
+              performAll(actions);
               return null;
             });
     new Thread(work).start();
@@ -193,7 +218,13 @@ final class Steps {
     return new Result(one.shard(), one.outcome(), one.error().orElse(null), one.result());
   }
 
-  private static String kindOf(Exception error) {
+  private static String kindOf(Throwable error) {
+    if (error instanceof Suspended) {
+      return "suspended";
+    }
+    if (error instanceof StepUnknown) {
+      return "unknown";
+    }
     if (error instanceof Cancelled) {
       return "cancelled";
     }
