@@ -4,3 +4,10 @@ CREATE TABLE IF NOT EXISTS payments (
   state varchar(8) NOT NULL,
   PRIMARY KEY (merchant, order_id)
 );
+
+CREATE TABLE IF NOT EXISTS ledger (
+  id bigint AUTO_INCREMENT PRIMARY KEY,
+  merchant varchar(32) NOT NULL,
+  order_id bigint NOT NULL,
+  reference varchar(64) NOT NULL
+);
