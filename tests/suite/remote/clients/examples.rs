@@ -173,12 +173,16 @@ fn the_snippets_are_excerpts_of_the_examples() {
     let python = read("examples/python/orders.py") + &read("examples/python/app.py");
     let rust = read("examples/src/bin/order_timeout.rs");
     let payments = read("examples/payments/src/main/java/payments/Callbacks.java");
+    let refund = ["main/java/payments/Refunds", "test/java/payments/RefundsTest"]
+        .map(|name| read(&format!("examples/payments/src/{name}.java")))
+        .concat();
     let first_screen = |path| read(path).split("\n## ").next().unwrap().to_owned();
     let guide = read("docs/guides/order-timeout.md");
     for (page, language, comment, source) in [
         (&guide, "java", "//", &spring),
         (&guide, "python", "#", &python),
         (&read("docs/guides/payment-callbacks.md"), "java", "//", &payments),
+        (&read("docs/guides/refund.md"), "java", "//", &refund),
         (&first_screen("README.md"), "java", "//", &spring),
         (&first_screen("README.md"), "rs", "//", &rust),
         (&first_screen("README.zh-CN.md"), "java", "//", &spring),
