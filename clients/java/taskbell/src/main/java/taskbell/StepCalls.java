@@ -103,17 +103,30 @@ final class StepCalls {
         return earlier.value();
       }
       attempt.throwIfCancelled();
-      if (kind.equals("once")) {
-        boolean isOpen = transaction != null && transaction.isOpen();
-        store(isOpen ? transaction : null, () -> new StepRow(name, kind, null, null));
-        transactions.guard.startedOnce();
+      boolean isOnce = kind.equals("once");
+      boolean isOpen = transaction != null && transaction.isOpen();
+      if (isOnce && isOpen) {
+        start(transaction, name);
       }
       StepTransaction.Work<E> toRow =
-          () -> new StepRow(name, kind, encode(name, work.run(key(name))), null);
+          () -> {
+            // This comes after a new transaction has its connection, so that a pool's timeout does
+            // not leave a call unknown that was never made.
+            if (isOnce && !isOpen) {
+              start(null, name);
+            }
+            return new StepRow(name, kind, encode(name, work.run(key(name))), null);
+          };
       return store(transaction, toRow).value();
     } finally {
       transactions.guard.leave();
     }
+  }
+
+  private void start(StepTransaction transaction, String name) {
+    attempt.throwIfCancelled();
+    store(transaction, () -> new StepRow(name, "once", null, null));
+    transactions.guard.startedOnce();
   }
 
   private StepRow use(String name, String kind) {

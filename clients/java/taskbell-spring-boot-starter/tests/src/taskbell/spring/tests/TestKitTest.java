@@ -13,6 +13,7 @@ import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.boot.test.context.SpringBootTest;
 import org.springframework.context.annotation.Bean;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.jdbc.datasource.embedded.EmbeddedDatabaseBuilder;
 import org.springframework.jdbc.datasource.embedded.EmbeddedDatabaseType;
 import org.springframework.jdbc.support.JdbcTransactionManager;
@@ -79,6 +80,11 @@ class TestKitTest {
       return "closed";
     }
 
+    @TaskHandler("order.pay")
+    public void pay(Run run) {
+      run.stepOnce("pay", key -> jdbc.update("INSERT INTO closed VALUES (4)"));
+    }
+
     @AfterRound("order.close")
     public void count(List<ShardResult> shards, Run run) {
       run.log(shards.size() + " shards");
@@ -124,6 +130,20 @@ class TestKitTest {
   void runsAnAfterRoundHandler() {
     var run = new TestRun().type("order.close").phase("after").shardSucceeded(0, "closed");
     assertThat(handlers.run(run).assertSucceeded().lines()).containsExactly("1 shards");
+  }
+
+  @Test
+  void aCallIsNotStartedUntilItsTransactionIs(@Autowired JdbcTransactionManager manager) {
+    TestRun run = new TestRun().type("order.pay");
+    DataSource working = manager.getDataSource();
+    manager.setDataSource(new DriverManagerDataSource("jdbc:none"));
+    try {
+      assertThat(handlers.run(run).error().orElseThrow()).contains("CannotCreateTransaction");
+    } finally {
+      manager.setDataSource(working);
+    }
+    assertThat(handlers.run(run).assertSucceeded().steps()).containsExactly("pay");
+    assertThat(isClosed(4)).isTrue();
   }
 
   @Test
