@@ -82,7 +82,7 @@ class StepsIT extends WorkerFixture {
                   addEffect(connection);
                   execute(
                       other,
-                      "UPDATE TaskRun SET fencingToken = fencingToken + 1000000 WHERE taskId = '%s'"
+                      "UPDATE TaskRun SET token = token + 1000000 WHERE taskId = '%s'"
                           .formatted(id));
                 };
             if (isOnce) {

@@ -98,6 +98,16 @@ class LifecycleIT {
     @Autowired Service self;
   }
 
+  static class WithSteps extends BehindJdkProxy {
+    @Override
+    @TaskHandler("${marked.type}")
+    @Transactional
+    public void handle(Run run) {
+      run.step("first", key -> {});
+      run.stepOnce("second", key -> super.handle(run));
+    }
+  }
+
   static class Checked {
     @Autowired JdbcTemplate jdbc;
 
@@ -139,6 +149,11 @@ class LifecycleIT {
   @Test
   void leavesNoLockWhenHibernateReleasesItsConnectionAtTheCommit() throws SQLException {
     assertMarks("releasing", Apps.Jdbc.class, ReleasingJpa.class, BehindJdkProxy.class);
+  }
+
+  @Test
+  void stepsFollowHibernateToItsNextConnection() throws SQLException {
+    assertMarks("releasing-steps", Apps.Jdbc.class, ReleasingJpa.class, WithSteps.class);
   }
 
   @Test

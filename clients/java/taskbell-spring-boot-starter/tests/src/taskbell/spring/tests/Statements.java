@@ -34,6 +34,8 @@ public final class Statements implements QueryInterceptor {
   private static String kindOf(String sql) {
     if (sql.startsWith("insert into effect")) {
       return "write";
+    } else if (sql.contains("into taskstep")) {
+      return "step";
     } else if (sql.contains("taskrun")) {
       return "mark";
     } else if (sql.contains("get_lock")) {

@@ -51,7 +51,7 @@ class StepsIT {
     @Autowired JdbcTemplate jdbc;
     @Autowired EntityManager entities;
     @Autowired Shop.Effects mapper;
-    @Autowired TransactionalHandlerIT.WholeClass service;
+    @Autowired PlatformTransactionManager jpaManager;
     @Autowired TaskTransactions transactions;
     @Autowired ApplicationEventPublisher events;
 
@@ -141,15 +141,12 @@ class StepsIT {
       Steps.Action<RuntimeException> hidden =
           key -> {
             write.run(key);
-            var joining = new TransactionTemplate(jdbcManager);
+            boolean isJdbc = run.type().equals("steps.jdbc");
+            var joining = new TransactionTemplate(isJdbc ? jdbcManager : jpaManager);
             joining.executeWithoutResult(status -> status.setRollbackOnly());
           };
       assertThatThrownBy(() -> run.step("hidden", hidden))
           .isInstanceOf(UnexpectedRollbackException.class);
-      if (run.type().equals("steps.jpa")) {
-        assertThatIllegalStateException()
-            .isThrownBy(() -> run.step("inner", key -> service.fail()));
-      }
       run.step("last", write);
     }
 
@@ -184,7 +181,7 @@ class StepsIT {
   void eachStepCommitsOnceWithItsWrites(String handler, String library) throws Exception {
     String id = schedule(handler, library, "flow");
     assertThat(server.firstAttempt(id).outcome()).isEqualTo("suspended");
-    assertThat(Statements.of(id)).startsWith("begin", "write", "mark", "commit", "end");
+    assertThat(Statements.of(id)).startsWith("begin", "write", "mark", "step", "commit", "end");
     assertThat(server.effects(id)).isEqualTo(2);
     tasks.signal(id, "answer", "yes");
     assertThat(tasks.waitForResult(id, String.class, LONG)).contains("wrote yes");
