@@ -4,6 +4,7 @@
 mod batches;
 mod ladders;
 mod marks;
+mod steps;
 mod reconnects;
 mod refusals;
 mod tokens;

@@ -43,6 +43,11 @@ async fn a_suspended_run_holds_no_slot_or_mutex_and_keeps_its_time(engine: Engin
         assert_eq!(rig.history("t", "outcome, note").await, ["suspended|waits for the delay `nap`"; 2]);
         assert_eq!(rig.sql("SELECT name FROM TaskStep WHERE taskId = 't'").await, ["nap"]);
         assert_eq!(effects(&rig).await, [""; 0]);
+
+        // Servers treat the app as idle.
+        let store = rig.store().await;
+        assert!(!store.runs().due_work().await.unwrap().has_runs);
+        assert!(!store.runs().find_edits(&mut Default::default()).await.unwrap().has_runs);
     })
     .await;
 }
