@@ -195,8 +195,8 @@ pub trait Engine: Send + Sync {
 
     /// The condition that the signal `s` was inserted after the task `t`, which has its id. The
     /// default is for an engine on which a trigger deletes the earlier signals.
-    fn signal_follows_task(&self) -> &'static str {
-        "TRUE"
+    fn signal_follows_task(&self) -> String {
+        "TRUE".into()
     }
 
     // Writes.

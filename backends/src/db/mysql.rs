@@ -5,6 +5,7 @@ mod handlers;
 mod marks;
 mod server;
 mod settings;
+mod signals;
 mod waits;
 mod zone;
 
@@ -158,16 +159,8 @@ impl Engine for MySqlEngine {
         format!("CAST(CONVERT({expression} USING utf8mb4) AS BINARY)")
     }
 
-    // The low 20 digits of `insertOrder` are a server's counter. Values that close are from one
-    // server, and are in order even if its clock was set back. Otherwise the time decides.
-    // A task without an order is known by its `createTime`, which a server notes on each new signal.
-    fn signal_follows_task(&self) -> &'static str {
-        "CASE WHEN t.insertOrder IS NULL \
-         THEN s.isNew = 1 OR s.taskCreated = COALESCE(t.createTime + 0, 0) \
-         WHEN ABS(s.insertOrder % 100000000000000000000 - t.insertOrder % 100000000000000000000) \
-         < 4294967296 \
-         THEN s.insertOrder % 100000000000000000000 > t.insertOrder % 100000000000000000000 \
-         ELSE COALESCE(s.insertOrder > t.insertOrder, TRUE) END"
+    fn signal_follows_task(&self) -> String {
+        signals::follows_task()
     }
 
     fn json_text(&self, column: &str, key: &str) -> String {

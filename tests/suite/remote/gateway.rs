@@ -4,9 +4,9 @@
 mod batches;
 mod ladders;
 mod marks;
-mod steps;
 mod reconnects;
 mod refusals;
+mod steps;
 mod tokens;
 mod wake_ups;
 

@@ -25,7 +25,10 @@ async fn steps_are_safe_to_resend_and_come_back_in_pages(engine: Engine) {
     let run = peer.next("run").await;
     assert_eq!(run["has_steps"], false);
     let step = |run: &Value, name: &str, length: usize| {
-        about(run, json!({"name": name, "kind": "step", "state": "done", "value": "x".repeat(length)}))
+        about(
+            run,
+            json!({"name": name, "kind": "step", "state": "done", "value": "x".repeat(length)}),
+        )
     };
     let names = Vec::from_iter((0..20).rev().map(|n| n.to_string()));
     for name in names.iter().chain(&names[..1]) {
@@ -39,7 +42,9 @@ async fn steps_are_safe_to_resend_and_come_back_in_pages(engine: Engine) {
 
     let run = peer.next("run").await;
     assert_eq!(run["has_steps"], true);
-    assert!(peer.refused("step", step(&run, "0", 1)).await.contains("stored by an earlier attempt"));
+    assert!(
+        peer.refused("step", step(&run, "0", 1)).await.contains("stored by an earlier attempt")
+    );
     let (mut from, mut pages, mut stored) = (json!(0), 0, Vec::new());
     while !from.is_null() {
         let page = peer.ok("steps", about(&run, json!({"from": from}))).await;
