@@ -56,6 +56,7 @@ pub use self::runs::signals::new_signals::CheckedSignals;
 #[cfg(feature = "admin")]
 pub use self::runs::take_over::Leased;
 pub use self::runs::transaction::{CommitResult, RunTransaction};
+pub use self::tasks::result::TaskResult;
 pub use self::tasks::{Declared, Edit, NewTask, TaskStore};
 pub use self::workers::WorkerStore;
 use crate::db::Database;

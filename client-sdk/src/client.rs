@@ -8,11 +8,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use taskbell_backends::broker::Broker;
-use taskbell_backends::store::{Committed, Connection, Edit, Store, StoreError};
+use taskbell_backends::store::{Committed, Connection, Edit, Store, StoreError, TaskResult};
 use taskbell_core::name::Name;
 use taskbell_core::run::signal::NewSignal;
 use tokio::runtime::{Builder, Handle};
 
+use crate::handler::from_json;
 use crate::{
     AsConnection, Draft, Error, Invalid, Operator, Schedule, Settings, Task, TraceContext, trace,
 };
@@ -135,6 +136,25 @@ impl Client {
         data: impl serde::Serialize,
     ) -> Result<(), Error> {
         self.edit(signal(id, name, data)?, Some(tx.as_connection())).await.map(drop)
+    }
+
+    /// Waits until the task has ended, and returns what its last run passed to
+    /// [`set_result`](crate::Context::set_result). No result is read as `null`, which `()` and
+    /// `Option` accept. It polls the database, at first after 10 ms and at last every 500 ms.
+    ///
+    /// The errors include [`Error::TaskFailed`], [`Error::NoSuchTask`] and [`Error::Timeout`], which
+    /// does not stop the task.
+    pub async fn wait_for_result<T: serde::de::DeserializeOwned>(
+        &self,
+        id: &str,
+        timeout: Duration,
+    ) -> Result<T, Error> {
+        match self.store.tasks().wait_for_result(id, timeout).await? {
+            TaskResult::Succeeded(json) => from_json(json.as_deref().unwrap_or("null"))
+                .map_err(|error| Invalid::new("result", error).into()),
+            TaskResult::Failed(error) => Err(Error::TaskFailed { id: id.into(), error }),
+            TaskResult::Pending => Err(Error::Timeout(id.into())),
+        }
     }
 
     /// Returns a handle for operations that go beyond editing a row. The audit trail records

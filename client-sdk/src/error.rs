@@ -18,6 +18,17 @@ pub enum Error {
     /// An operation named a task that does not exist.
     #[error("no task has the id {0:?}")]
     NoSuchTask(String),
+    /// The task that was waited for has failed permanently, or is invalid.
+    #[error("the task {id:?} has failed: {}", error.as_deref().unwrap_or("the history has no error"))]
+    TaskFailed {
+        /// The task's id.
+        id: String,
+        /// Its newest error in the history.
+        error: Option<String>,
+    },
+    /// The task with this id had not ended when the wait for its result timed out.
+    #[error("the task {0:?} has not ended in time")]
+    Timeout(String),
     /// The database cannot be reached, refused a statement, or needs `taskbell migrate`.
     #[error(transparent)]
     Database(DatabaseError),

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 
 use crate::handler::erase;
 use crate::handler::output::{OutputBuffer, lines_in};
-use crate::{Client, Context, Ended, Error, Settings, Timestamp, Worker};
+use crate::{Client, Context, Ended, Error, Invalid, Settings, Timestamp, Worker};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -122,8 +122,9 @@ impl Simulation {
         self.advance(Duration::ZERO).await
     }
 
-    /// Advances the clock, stopping at each round and retry to run it. Handlers take no simulated
-    /// time, and their timeouts are in real time. Returns the attempts since the last call.
+    /// Advances the clock, stopping at each round, retry, delay's end and signal's timeout. Handlers
+    /// take no simulated time, and their own timeouts are in real time. Returns the attempts since
+    /// the last call.
     pub async fn advance(&mut self, by: Duration) -> Result<Vec<Attempt>, Error> {
         let end = time::after(self.now, by);
         loop {
@@ -142,6 +143,23 @@ impl Simulation {
             Attempt::of(entry, buffer.and_then(|buffer| buffer.snapshot().progress))
         });
         Ok(attempts.collect())
+    }
+
+    /// Runs what is due, ends the [delay](Context::delay) that the task then waits for, and lets it
+    /// go on. The clock does not move. It fails if the task waits for no delay. Returns the attempts
+    /// since the last call.
+    pub async fn skip_delay(&mut self, task_id: &str) -> Result<Vec<Attempt>, Error> {
+        self.run_until_idle().await?;
+        if !self.client.store.runs().skip_delays(task_id, self.now).await? {
+            return Err(Invalid::new("task", format!("{task_id:?} waits for no delay")).into());
+        }
+        self.run_due().await
+    }
+
+    /// Like [`Client::wait_for_result`], but it does not wait. A task that has not ended gives
+    /// [`Error::Timeout`].
+    pub async fn result<T: serde::de::DeserializeOwned>(&self, task_id: &str) -> Result<T, Error> {
+        self.client.wait_for_result(task_id, Duration::ZERO).await
     }
 
     /// Runs until nothing more can happen at the current time. Returns the next time at which

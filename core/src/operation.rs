@@ -56,9 +56,17 @@ pub enum Operation {
         task: String,
         /// `None` is the last that ended.
         round: Option<u32>,
-        /// Start the shards from the beginning, ignoring their checkpoints.
+        /// Start the shards from the beginning, without their checkpoints and steps.
         #[serde(default)]
         from_start: bool,
+    },
+    /// Sends a signal, which the task keeps until a run waits for its name.
+    Signal {
+        task: String,
+        name: String,
+        /// JSON. It may be private, so it is left out of the audit trail.
+        #[serde(skip)]
+        data: Option<String>,
     },
     /// An extra round for each fire time in a past range, in order.
     Backfill {
@@ -140,6 +148,7 @@ impl Operation {
             | Self::Retry { .. }
             | Self::Cancel { .. }
             | Self::Rerun { .. }
+            | Self::Signal { .. }
             | Self::Backfill { .. } => Ok(()),
             Self::SetShard { shard, .. } => {
                 require(*shard < limits::SHARDS, "shard", "is too high")
@@ -179,6 +188,7 @@ impl Operation {
             | Self::Retry { task }
             | Self::Cancel { task }
             | Self::Rerun { task, .. }
+            | Self::Signal { task, .. }
             | Self::Backfill { task, .. }
             | Self::SetShard { task, .. } => Some(task),
             _ => None,

@@ -29,6 +29,7 @@ impl Role {
             | Retry { .. }
             | Cancel { .. }
             | Rerun { .. }
+            | Signal { .. }
             | Backfill { .. }
             | SetShard { .. }
             | Hold { .. }

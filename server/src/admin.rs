@@ -11,6 +11,7 @@ mod queries;
 mod reads;
 mod sign_outs;
 mod stats;
+mod steps;
 mod stores;
 mod types;
 mod upcoming;
@@ -31,6 +32,7 @@ pub use self::queries::{
 };
 use self::sign_outs::SignOutCache;
 pub use self::stats::{Overview, OverviewQuery, Report, ReportQuery, Span};
+pub use self::steps::{ResultQuery, StepsQuery};
 use self::stores::Stores;
 pub use self::types::{TypeOverview, TypeSummary};
 pub use self::upcoming::{ChainQuery, Timeline, TimelineQuery};

@@ -1,5 +1,6 @@
 //! The built-in handlers of `taskbell worker`: commands, HTTP calls and the ping.
 
+mod accepted;
 mod command;
 mod group;
 mod http;
@@ -101,6 +102,11 @@ impl Handler {
                 command::run(launch, attempt, |text| cx.write_log(text), cx.cancelled()).await
             }
             Self::Http(endpoint) => {
+                // A wait that has begun keeps its own timeout, even if the setting is gone.
+                if accepted::is_stored(&cx).await? {
+                    let timeout = endpoint.await_signal.unwrap_or_default();
+                    return accepted::wait_for_signal(&cx, timeout).await;
+                }
                 let report =
                     endpoint.call(payload, cx.trace(), cx.log_limit(), cx.cancelled()).await;
                 let body = &report.output;
@@ -114,6 +120,10 @@ impl Handler {
         };
         match report.verdict {
             Verdict::Done => Ok(()),
+            Verdict::Accepted(timeout) => {
+                accepted::store(&cx).await?;
+                accepted::wait_for_signal(&cx, timeout).await
+            }
             Verdict::Unfinished(cause) if !cx.has_failover() => {
                 Err(Stop::give_up(cause + ", and failover is off"))
             }

@@ -4,3 +4,4 @@ mod access;
 pub(crate) mod api;
 mod console;
 mod stats;
+mod steps;

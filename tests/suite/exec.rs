@@ -1,5 +1,6 @@
 //! `taskbell worker`, which runs tasks as commands and HTTP calls.
 
+mod accepted;
 mod orphans;
 mod replies;
 mod resources;

@@ -1,6 +1,7 @@
 //! The Rust SDK. This file tests scheduling from code and typed handlers.
 
 mod examples;
+mod simulation;
 mod steps;
 mod workers;
 

@@ -25,6 +25,7 @@ mod search;
 mod sets;
 mod sign_outs;
 mod stats;
+mod steps;
 mod summary;
 mod task_detail;
 mod task_filter;
@@ -46,6 +47,10 @@ pub use self::mysql::xxl_job::XxlJobs;
 pub use self::page::{Page, Total};
 pub use self::purge::{PurgeCursor, Purged};
 pub use self::sets::{Applied, Import, TaskSet};
+pub use self::steps::{
+    Excerpt, RunSteps, RunWithSteps, STEPS_PER_PAGE, StepFilter, StepStatus, StepSummary,
+    TaskSteps, UnreadSignal,
+};
 pub use self::task_detail::TaskDetail;
 pub use self::task_filter::{StateFilter, TaskFilter};
 pub use self::timeline::Upcoming;

@@ -1,5 +1,7 @@
 //! The changes that an app's own code makes to its tasks.
 
+pub(super) mod result;
+
 use std::time::Duration;
 
 use taskbell_core::run::signal::NewSignal;

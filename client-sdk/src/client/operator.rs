@@ -105,13 +105,14 @@ impl Operator {
     }
 
     /// Reruns the shards of a failed round that did not succeed, as an extra round with the same
-    /// planned time. Each shard continues from its last checkpoint.
+    /// planned time. Each shard continues from its last checkpoint, and keeps its steps.
     pub async fn rerun(&self, id: &str, round: u32) -> Result<(), Error> {
         self.apply(Operation::Rerun { task: id.into(), round: Some(round), from_start: false })
             .await
     }
 
-    /// Like [`rerun`](Self::rerun), but the shards start with no checkpoint.
+    /// Like [`rerun`](Self::rerun), but the shards start with no checkpoint and no steps, so
+    /// `step_once` calls are made again.
     pub async fn rerun_from_start(&self, id: &str, round: u32) -> Result<(), Error> {
         self.apply(Operation::Rerun { task: id.into(), round: Some(round), from_start: true }).await
     }

@@ -11,6 +11,7 @@ words! {
         RunNow = "run_now",
         Retry = "retry",
         Rerun = "rerun",
+        Signal = "signal",
         Backfill = "backfill",
         Cancel = "cancel",
         Delete = "delete",

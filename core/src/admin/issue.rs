@@ -139,6 +139,8 @@ pub struct Backlog {
     /// Those of `waiting` that wait for their next attempt.
     pub retrying: u64,
     pub running: u64,
+    /// Runs that wait for the end of a delay, or for a signal. No other count has them.
+    pub suspended: u64,
 }
 
 /// The result of an app's health check.

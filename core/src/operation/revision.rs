@@ -92,7 +92,9 @@ impl Precondition {
                 && parts.next().is_none_or(|first| first_seen_of(task).as_deref() == Some(first))
         };
         let is_about_the_round = match operation {
-            Operation::Cancel { .. } | Operation::Rerun { round: None, .. } => true,
+            Operation::Cancel { .. }
+            | Operation::Signal { .. }
+            | Operation::Rerun { round: None, .. } => true,
             Operation::RunNow { .. } | Operation::Delete { .. } => !task.is_recurring(),
             _ => false,
         };

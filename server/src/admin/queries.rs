@@ -25,7 +25,7 @@ pub struct TaskQuery {
     #[serde(rename = "type")]
     pub task_type: Option<String>,
     /// waiting, running, paused, done, failed or invalid. Or last_failed (its last round failed,
-    /// even if it recurs), unfinished, retrying, backlog or executing.
+    /// even if it recurs), unfinished, retrying, suspended, backlog or executing.
     pub state: Option<String>,
     pub canary: Option<String>,
     pub mutex: Option<String>,

@@ -36,7 +36,7 @@ pub struct TypeOverview {
     pub summary: TypeSummary,
     pub series: Vec<(Timestamp, Stat)>,
     pub issues: Vec<Issue>,
-    /// How many of its tasks are executing, in the backlog, retrying, or last failed.
+    /// How many of its tasks are executing, in the backlog, retrying, suspended, or last failed.
     pub tasks: Vec<(StateFilter, u64)>,
     pub causes: Vec<Cause>,
     /// All the failed attempts of the span, of which `causes` has the latest.
@@ -61,6 +61,7 @@ impl AppHandle {
             StateFilter::Executing,
             StateFilter::Backlog,
             StateFilter::Retrying,
+            StateFilter::Suspended,
             StateFilter::LastFailed,
         ] {
             let filter = TaskFilter {

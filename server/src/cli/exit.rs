@@ -10,7 +10,8 @@ use crate::logging::{log_fatal_error, one_line};
 use crate::web::api::dto::Problem;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 another error, 2 wrong usage, 3 not found, \
-    4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 something needs an operator (`task why`, `status`)";
+    4 refused, 5 invalid, 6 conflict, 7 unreachable, 8 something needs an operator (`task why`, `status`), \
+    9 the task failed and 10 the wait timed out (`task add --wait`)";
 
 /// The exit codes for errors. clap itself exits with 2 on wrong usage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +24,8 @@ pub enum Exit {
     Conflict = 6,
     Unreachable = 7,
     NeedsSomeone = 8,
+    TaskFailed = 9,
+    TimedOut = 10,
 }
 
 /// An error with its exit code. A bare [`Exit`] is used for an error that is already printed.

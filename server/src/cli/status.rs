@@ -38,8 +38,9 @@ fn print(overview: &OverviewView, span: &str) -> Result<()> {
     let [running, retrying, due, queued, blocked] =
         [overview.running, overview.retrying, overview.due, overview.queued, overview.blocked]
             .map(counted);
+    let suspended = counted(overview.suspended);
     terminal::line(&format!(
-        "now: {running} running, {retrying} retrying, {due} due and not queued, {queued} queued, {blocked} taken out of their queue by a mutex, limit, pause or hold"
+        "now: {running} running, {retrying} retrying, {due} due and not queued, {queued} queued, {blocked} taken out of their queue by a mutex, limit, pause or hold, {suspended} suspended"
     ))?;
     if overview.concerns.is_empty() {
         return terminal::line("Nothing needs attention.");

@@ -8,7 +8,9 @@ pub mod filter;
 mod list;
 mod log;
 mod matching;
+mod result;
 mod show;
+mod steps;
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
@@ -32,12 +34,16 @@ enum Command {
     /// Search tasks
     #[command(visible_alias = "ls")]
     List(list::Args),
-    /// Show a task, its open runs and why it is not running
+    /// Show a task, its open runs, its steps and why it is not running
     Show { id: String },
     /// Explain why a task is not running. Exits with 8 if it will not run until someone acts
     Why { id: String },
     /// Print the log of an attempt, by default the running or the latest one
     Log(log::Args),
+    /// Show a task's steps and unread signals, or the whole value of one
+    Steps(steps::Args),
+    /// Send a signal, which the task keeps until a run waits for its name
+    Signal(steps::SignalArgs),
     /// Show a task's chain, with each task's state for one period
     Chain(chain::Args),
     /// Disable a shard from the next round on, or enable it again
@@ -53,6 +59,8 @@ pub async fn run(Args { command, connection }: Args) -> Result<()> {
             add::run(client, *args).await
         }
         Command::Log(args) => log::run(client, args).await,
+        Command::Steps(args) => steps::run(client, args).await,
+        Command::Signal(args) => steps::signal(client, args).await,
         Command::Chain(args) => chain::run(client, args).await,
         Command::Shard(args) => change::set_shard(client, args).await,
         Command::List(args) => list::run(client, args).await,

@@ -95,6 +95,8 @@ pub struct HttpConfig {
     pub method: Method,
     /// Marked sensitive, so that `Debug` hides them.
     pub headers: HeaderMap,
+    /// How long a run waits for the service's signal after a 202. Without it, a 202 is a success.
+    pub await_signal: Option<Duration>,
 }
 
 impl HttpConfig {
@@ -126,6 +128,8 @@ impl HandlerConfig {
         let method = section.parse("method", method)?;
         let headers =
             section.take_secret("headers")?.map(|setting| headers(&setting)).transpose()?;
+        let await_signal =
+            section.parse("await_signal", values::at_least(Duration::from_millis(1)))?;
         let timeout = section.parse("timeout", values::at_least(Duration::from_millis(1)))?;
         let max_attempts = section.parse("max_attempts", values::count(i32::MAX as u32))?;
         let backoff = section.take("backoff").map(backoff).transpose()?;
@@ -152,6 +156,16 @@ impl HandlerConfig {
             (Some(_), None) if method.is_some() || headers.is_some() => {
                 return Err(section.error("method and headers go with a url, not with a command"));
             }
+            (Some(_), None) if await_signal.is_some() => {
+                return Err(section.error("await_signal goes with a url, not with a command"));
+            }
+            (None, Some(_))
+                if await_signal.is_some() && matches!(method, Some(Method::GET | Method::HEAD)) =>
+            {
+                return Err(section.error(
+                    "await_signal needs a method with a body, which tells the service the task's id",
+                ));
+            }
             (None, Some(_)) if has_command_settings => {
                 return Err(section.error(
                     "env, folder, user, clean_env, memory and cpu_time go with a command, \
@@ -171,6 +185,7 @@ impl HandlerConfig {
                 url,
                 method: method.unwrap_or(Method::POST),
                 headers: headers.unwrap_or_default(),
+                await_signal,
             }),
         };
         Ok((Name::fold(name), Self { action, timeout, max_attempts, backoff, concurrency }))

@@ -268,6 +268,8 @@ fn a_mistake_names_the_setting_and_the_cause_but_no_password() {
         ("[handlers.a]\ncommand = []", "handlers.a.command: expected a list"),
         ("[handlers.a]\ncommand = 'x'\nurl = 'http://h'", "keep one"),
         ("[handlers.a]\ncommand = 'x'\nmethod = 'GET'", "go with a url"),
+        ("[handlers.a]\ncommand = 'x'\nawait_signal = '1h'", "goes with a url"),
+        ("[handlers.a]\nurl = 'http://h'\nmethod = 'GET'\nawait_signal = '1h'", "with a body"),
         ("[handlers.a]\nurl = 'h/hunter2'", "handlers.a.url: must start with http://"),
         ("[handlers.a]\nheaders = { a = \"hunter2\\nx\" }", "the value of a holds"),
         ("[handlers.a]\nheaders = 'hunter2'", "handlers.a.headers: expected a table"),

@@ -21,8 +21,8 @@ use crate::config::HttpConfig;
 use crate::logging::one_line;
 use crate::outbound::{Secrets, builder_for, retry_after};
 
-/// Limits reading a failure's body. The status has already decided the attempt, so a slow body must
-/// not delay it.
+/// Limits reading the body of a failure or of accepted work. The status has already decided the
+/// attempt, so a slow body must not delay it.
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than services' own idle timeouts, because a request on a closing connection fails the
 /// attempt.
@@ -35,6 +35,7 @@ pub struct Endpoint {
     /// The method and origin, for error messages.
     title: String,
     secrets: Secrets,
+    pub await_signal: Option<Duration>,
 }
 
 impl Endpoint {
@@ -46,7 +47,7 @@ impl Endpoint {
         let request = request.map_err(reqwest::Error::without_url)?;
         let secrets = Secrets::of(&url, request.headers());
         let title = format!("{} {}", config.method, config.origin());
-        Ok(Self { client, request, title, secrets })
+        Ok(Self { client, request, title, secrets, await_signal: config.await_signal })
     }
 
     pub async fn call(
@@ -113,6 +114,7 @@ impl Endpoint {
         let answered = || format!("{} answered {status}", self.title);
         let wait = || retry_after(response.headers().get(RETRY_AFTER)?, Timestamp::now());
         match (status.as_u16(), wait()) {
+            (202, _) => self.await_signal.map_or(Verdict::Done, Verdict::Accepted),
             (200..=299, _) => Verdict::Done,
             // Do not retry: the work may be done (a 303) or never have started (a login page).
             (300..=399, _) => Verdict::GiveUp(answered() + "; redirects are not followed"),

@@ -14,6 +14,8 @@ pub struct Report {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Done,
+    /// The service does the work later, and sends a signal within this time.
+    Accepted(Duration),
     Retry(String),
     /// The work started, but ended without reporting a result.
     Unfinished(String),

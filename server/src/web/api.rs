@@ -9,6 +9,7 @@ mod openapi;
 mod operate;
 mod sets;
 mod stats;
+mod steps;
 mod tasks;
 
 use axum::extract::{FromRequest, Request, State};
@@ -35,6 +36,7 @@ fn documented_router() -> OpenApiRouter {
     let routes = OpenApiRouter::new().routes(routes!(list_apps)).routes(routes!(openapi::openapi));
     routes
         .merge(tasks::router())
+        .merge(steps::router())
         .merge(bulk::router())
         .merge(sets::router())
         .merge(history::router())

@@ -27,6 +27,7 @@ mod reports;
 mod rollouts;
 mod rounds;
 mod sign_in;
+mod steps;
 mod task;
 mod task_actions;
 mod tasks;
@@ -72,6 +73,8 @@ fn route_table() -> Vec<Route> {
         get("/apps/{app}/tasks/{id}", task::page),
         get("/apps/{app}/tasks/{id}/log", log::page),
         get("/apps/{app}/tasks/{id}/log.txt", log::download),
+        get("/apps/{app}/tasks/{id}/steps", steps::page),
+        post("/apps/{app}/tasks/{id}/signals", steps::send_signal),
         get("/apps/{app}/tasks/{id}/chain", chain::page),
         get("/apps/{app}/tasks/{id}/edit", editor::edit_page),
         post("/apps/{app}/tasks/{id}/edit", editor::edit),

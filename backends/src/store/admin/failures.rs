@@ -77,10 +77,12 @@ pub(super) async fn failing(db: &mut Db<'_>) -> Result<Vec<Issue>> {
     if recent.failing().next().is_none() {
         return Ok(Vec::new());
     }
+    // Every other state sorts before `suspended`.
     let sql = format!(
         "SELECT type, failures > 0 OR lostLeases > 0, COUNT(*), MIN(taskId), MAX(taskId) FROM \
-         (SELECT type, failures, lostLeases, taskId FROM {} LIMIT {MAX_COUNTED}) AS r GROUP BY 1, 2",
-        task_run::by_task(db),
+         (SELECT type, failures, lostLeases, taskId FROM {} WHERE state < 'suspended' \
+         LIMIT {MAX_COUNTED}) AS r GROUP BY 1, 2",
+        task_run::by_state(db),
     );
     let mut retried = Vec::new();
     let mut runs_read = 0;

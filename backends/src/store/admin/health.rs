@@ -71,7 +71,7 @@ impl AdminStore {
                     Purpose::Alerts => failures::recently_failed(db, snapshot.at.now).await?,
                 });
                 issues.extend(invalid_rows(db).await?);
-                if backlog != Backlog::default() {
+                if (Backlog { suspended: 0, ..backlog }) != Backlog::default() {
                     issues
                         .extend(overdue(db, &due_queues, &snapshot, expected.overdue_after).await?);
                     issues.extend(failures::failing(db).await?);
@@ -145,6 +145,7 @@ async fn backlog(
         "('parked', 'limited', 'ordered', 'held')",
         "('delayed') AND attempt > 0",
         "('leased')",
+        "('suspended')",
     ];
     let counts = listed(states, |states| {
         let rows = format!("{} WHERE state IN {states}", task_run::by_state(db));
@@ -161,7 +162,8 @@ async fn backlog(
     let due = due.min(max_count);
     let (queued, delayed, blocked) = (row.int()?, row.int::<u64>()?, row.int()?);
     let waiting = max_count.min(delayed + blocked);
-    Ok(Backlog { due, queued, waiting, blocked, retrying: row.int()?, running: row.int()? })
+    let (retrying, running, suspended) = (row.int()?, row.int()?, row.int()?);
+    Ok(Backlog { due, queued, waiting, blocked, retrying, running, suspended })
 }
 
 /// Reports overdue tasks by type. Paused tasks are left out: they are in no due queue, and their

@@ -17,6 +17,7 @@ use crate::store::tables::task::unpadded;
 use crate::store::tables::task_run;
 
 pub(super) const FAILED_LANE: i64 = STATUS_LANES + FAILED;
+const STATUS_INDEX: &str = "IX_Task_due";
 /// It has `lastFailedAt`, the id and `searchKey`.
 pub(super) const SEARCH_INDEX: &str = "IX_Task_search";
 /// A `searchKey` of this length may have been cut short.
@@ -37,6 +38,8 @@ words! {
         LastFailed = "last_failed",
         /// A run waits for its next attempt.
         Retrying = "retrying",
+        /// A run waits for the end of a delay, or for a signal.
+        Suspended = "suspended",
         /// It is due, or a run waits for a worker, a mutex, a limit, or the end of a pause or hold.
         Backlog = "backlog",
         /// A handler is working on it.
@@ -162,6 +165,10 @@ impl TaskFilter {
             )
         };
         let status = |status| format!(" AND t.status = {status}");
+        // Suspended runs can make the open lane very long, and only this index has the status.
+        let edited_or_open = |value| {
+            source(Some(STATUS_INDEX), format!("t.lane IN ({edited}, {open}){}", status(value)))
+        };
         let done = || source(Some(LANE_INDEX), "t.lane IS NULL".into());
         let with_runs = |condition: &str| {
             source(
@@ -183,10 +190,9 @@ impl TaskFilter {
             StateFilter::Running => {
                 vec![lanes(vec![open], &format!(" AND COALESCE(t.status, 0) <> {PAUSED}"))]
             }
-            StateFilter::Paused => vec![
-                lanes(vec![STATUS_LANES + PAUSED], ""),
-                lanes(vec![edited, open], &status(PAUSED)),
-            ],
+            StateFilter::Paused => {
+                vec![lanes(vec![STATUS_LANES + PAUSED], ""), edited_or_open(PAUSED)]
+            }
             StateFilter::Done => vec![done(), lanes(vec![edited], &status(DONE))],
             StateFilter::Failed => {
                 vec![lanes(vec![FAILED_LANE], ""), lanes(vec![edited], &status(FAILED))]
@@ -209,7 +215,7 @@ impl TaskFilter {
             ],
             StateFilter::LastFailed => vec![
                 lanes(vec![FAILED_LANE], ""),
-                lanes(vec![edited, open], &status(FAILED)),
+                edited_or_open(FAILED),
                 source(
                     Some(SEARCH_INDEX),
                     format!(
@@ -218,6 +224,16 @@ impl TaskFilter {
                 ),
             ],
             StateFilter::Retrying => vec![with_runs("r.state = 'delayed' AND r.attempt > 0")],
+            // There may be millions of these runs, so they are not listed first. COALESCE keeps
+            // SQLite from reading them all for each task, through the index on the state.
+            StateFilter::Suspended => vec![lanes(
+                vec![open],
+                &format!(
+                    " AND (SELECT 1 FROM {} WHERE r.taskId = t.id \
+                     AND COALESCE(r.state, '') = 'suspended' LIMIT 1) = 1",
+                    task_run::by_task(db)
+                ),
+            )],
             StateFilter::Backlog => vec![
                 lanes(
                     (0..untimed).collect(),

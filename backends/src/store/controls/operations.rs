@@ -6,6 +6,7 @@ pub(crate) mod rerun;
 
 use serde_json::{Value, json};
 use taskbell_core::operation::{Effect, Operation, Precondition};
+use taskbell_core::run::signal::NewSignal;
 use taskbell_core::task::definition::Definition;
 use taskbell_core::task::{Invalid, TaskRow, status};
 use taskbell_core::time::Moment;
@@ -16,7 +17,7 @@ use crate::db::engine::Locking;
 use crate::db::error::ErrorClass;
 use crate::db::sql::Sql;
 use crate::store::runs::committed::Committed;
-use crate::store::tables::{snapshot, task, task_audit, task_control, task_request};
+use crate::store::tables::{snapshot, task, task_audit, task_control, task_request, task_run};
 use crate::store::tasks::Edit;
 use crate::store::{Result, tasks};
 
@@ -108,7 +109,14 @@ pub(crate) async fn change_task(
             detail["definition"] = Definition::of(task, at.column_zone).summary();
             tasks::edit(db, &Edit::Delete(task.id.clone())).await?.0
         }
-        Operation::RunNow { data, .. } => extra_rounds::run_now(db, task, data.clone(), at).await?,
+        Operation::RunNow { data, .. } => {
+            extra_rounds::run_now(db, task, data.clone(), at).await?
+                || reject_if_suspended(db, task).await.map(|()| false)?
+        }
+        Operation::Signal { name, data, .. } => {
+            let (task_id, name, data) = (task.id.clone(), name.clone(), data.clone());
+            tasks::edit(db, &Edit::Signal(NewSignal { task_id, name, data })).await?.0
+        }
         Operation::Backfill { range, limit, no_downstream, .. } => {
             let plan = extra_rounds::backfill(db, task, range, *limit, *no_downstream, at).await?;
             detail = json!({
@@ -123,7 +131,9 @@ pub(crate) async fn change_task(
             }
             true
         }
-        Operation::Retry { .. } => retry(db, task, at).await?,
+        Operation::Retry { .. } => {
+            retry(db, task, at).await? || reject_if_suspended(db, task).await.map(|()| false)?
+        }
         Operation::SetShard { shard, enabled, .. } => set_shard(db, task, *shard, *enabled).await?,
         Operation::Cancel { .. } => cancel(db, task).await?,
         _ => return Err(Invalid::new("action", "is not about a task").into()),
@@ -164,6 +174,32 @@ async fn retry(db: &mut Db<'_>, task: &TaskRow, at: Moment) -> Result<bool> {
         );
     }
     Ok(wake_delayed(db, task, "AND attempt > 0", at).await? > 0)
+}
+
+/// Explains why a retry or a run now has changed nothing, if the open round has a suspended run.
+async fn reject_if_suspended(db: &mut Db<'_>, task: &TaskRow) -> Result<()> {
+    let Some(round) = &task.progress.open else { return Ok(()) };
+    let sql = Sql::new(format!(
+        "SELECT {} FROM {} WHERE r.taskId = ? AND r.roundId = ? AND r.suspension IS NOT NULL \
+         LIMIT 1",
+        task_run::columns(db),
+        task_run::by_task(db),
+    ));
+    let Some(mut row) = db.select(sql.bind(&task.id).bind(&round.id)).await?.pop() else {
+        return Ok(());
+    };
+    let Some(suspension) = row.run()?.suspension else { return Ok(()) };
+    let cause = match &suspension.signals[..] {
+        [] => format!(
+            "is suspended for the delay `{}`, which cannot be shortened; wait, or cancel the round",
+            suspension.name
+        ),
+        signals => format!(
+            "is suspended until the signal `{}` or its timeout; send the signal, or cancel the round",
+            signals.join("` / `")
+        ),
+    };
+    Err(Invalid::new("task", cause).into())
 }
 
 /// Makes the task's delayed runs due now, and returns their number. `filter` is SQL.

@@ -16,6 +16,26 @@ impl RunStore {
         self.db.with_connection(async |db| db.write(sql.bind(time)).await.map(drop)).await
     }
 
+    /// Shortens to nothing the delays that a task's runs are suspended for, and makes those runs due.
+    /// Returns whether there were any.
+    pub async fn skip_delays(&self, task_id: &str, now: Timestamp) -> Result<bool> {
+        let shorten = Sql::new(
+            "UPDATE TaskStep SET waitMillis = 0 WHERE kind = 'delay' AND state = 'started' \
+             AND (stepsId, name) IN (SELECT stepsId, json_extract(suspension, '$.name') \
+             FROM TaskRun WHERE taskId = ? AND state = 'suspended')",
+        );
+        let wake = Sql::new(
+            "UPDATE TaskRun SET wakeAt = ? WHERE taskId = ? AND state = 'suspended' \
+             AND json_array_length(suspension, '$.signals') = 0",
+        );
+        self.db
+            .with_connection(async |db| {
+                db.write(shorten.bind(task_id)).await?;
+                Ok(db.write(wake.bind(now).bind(task_id)).await? > 0)
+            })
+            .await
+    }
+
     /// The runs that are queued or leased, as of one instant.
     pub async fn active_runs(&self) -> Result<Vec<Run>> {
         self.db

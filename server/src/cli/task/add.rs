@@ -1,13 +1,15 @@
 //! `taskbell task add`: creates or replaces a task.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use axum::http::Method;
 use jiff::Timestamp;
 use taskbell_core::{duration, time};
 
-use super::json_flag;
+use super::{json_flag, result};
 use crate::admin::AppHandle;
-use crate::cli::api_client::ApiClient;
+use crate::cli::api_client::{ApiClient, read};
 use crate::cli::exit::{Exit, invalid};
 use crate::cli::terminal;
 use crate::paths::{task_path, with_query};
@@ -64,12 +66,18 @@ pub struct Args {
     /// With --debounce, the longest wait after the first save
     #[arg(long, value_name = "DURATION", requires = "debounce")]
     max_wait: Option<String>,
+    /// Wait until the task ends, for at most this long if given, and print its result instead of its
+    /// id. Exits with 9 if it fails, and with 10 at the timeout
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<Option<String>>,
 }
 
 pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
     let at = AppHandle::parse_time_in_zone(&args.at, &args.zone)
         .map_err(|error| Exit::Invalid.because(error))?;
     let delay = args.delay.as_deref().map(duration::parse).transpose().map_err(invalid("--in"))?;
+    let timeout = |text: Option<String>| text.as_deref().map_or(Ok(Duration::MAX), duration::parse);
+    let wait = args.wait.map(timeout).transpose().map_err(invalid("--wait"))?;
     let (method, path) = match (&args.id, args.debounce.zip(args.max_wait)) {
         (Some(id), _) if args.replace => (Method::PUT, task_path(id, "")),
         (_, Some((quiet, max_wait))) => {
@@ -91,7 +99,13 @@ pub async fn run(client: &ApiClient, args: Args) -> Result<()> {
         canary: args.canary,
         priority: args.priority,
     };
-    let shown = client.show(&client.send(method, &path, &task).await?, |task: &TaskDetail| {
+    let answer = client.send(method, &path, &task).await?;
+    if let Some(timeout) = wait {
+        let task: TaskDetail = read(&answer)?;
+        terminal::note(&format!("waiting for {}. {}", task.id, task.why.sentence));
+        return result::wait(client, &task.id, timeout).await;
+    }
+    let shown = client.show(&answer, |task: &TaskDetail| {
         terminal::eprint_line(&task.why.sentence);
         terminal::line(&task.id)
     });

@@ -13,6 +13,9 @@ use crate::web::api::dto::{RunBody, ShardBody, TaskAction};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Start a task's waiting run now. If it has none, request one extra round
+    ///
+    /// A failed task starts without its steps, so step_once calls are made again; `rerun` keeps
+    /// them. A suspended run goes on waiting for its delay or signal.
     Run {
         #[command(flatten)]
         tasks: Tasks,
@@ -24,7 +27,7 @@ pub enum Command {
     Pause(Tasks),
     /// Undo a pause, or reactivate a task that has been fixed
     Resume(Tasks),
-    /// Start the runs that wait for a retry now
+    /// Start the runs that wait for a retry now. A suspended run goes on waiting
     Retry(Tasks),
     /// End the open round as failed, and drop the waiting extra rounds
     Cancel(Tasks),
@@ -35,7 +38,8 @@ pub enum Command {
         /// The round [default: the last that ended]
         #[arg(long, value_name = "N", conflicts_with_all = ["filter", "search", "all"])]
         round: Option<u32>,
-        /// Start those shards from the beginning, instead of from their last checkpoint
+        /// Start those shards from the beginning. Their checkpoints and steps are dropped, so
+        /// step_once calls are made again
         #[arg(long)]
         from_start: bool,
     },

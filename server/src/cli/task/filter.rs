@@ -10,7 +10,7 @@ pub struct FilterArgs {
     #[arg(long = "type", short, value_name = "TYPE")]
     task_type: Option<String>,
     /// Only tasks in this state: waiting, running, paused, done, failed or invalid. Or last_failed
-    /// (its last round failed, even if it recurs), unfinished, retrying, backlog or executing
+    /// (its last round failed, even if it recurs), unfinished, retrying, suspended, backlog or executing
     #[arg(long, short, alias = "status")]
     state: Option<String>,
     /// With the state failed or last_failed: only those that failed since this time, date, or

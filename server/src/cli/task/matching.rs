@@ -72,6 +72,11 @@ impl Tasks {
         }
         terminal::note(&matches);
         if !self.yes {
+            if from_start {
+                terminal::note("their steps are dropped, so step_once calls are made again");
+            } else if action == TaskAction::Run {
+                terminal::note("a failed task starts without its steps; `task rerun` keeps them");
+            }
             terminal::require_consent(&format!("{} them", action.word()))?;
         }
         let answer = client.send(Method::POST, "bulk-actions", &body).await?;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::list::cron_in_zone;
+use super::steps;
 use crate::cli::api_client::ApiClient;
 use crate::cli::exit::Exit;
 use crate::cli::terminal::{self, or_dash};
@@ -22,7 +23,11 @@ pub async fn show(client: &ApiClient, id: &str) -> Result<()> {
         fields(task)?;
         if task.runs.is_empty() { Ok(()) } else { runs(&task.runs) }
     });
-    shown.map(drop)
+    shown?;
+    if client.wants_json {
+        return Ok(());
+    }
+    steps::print(&client.read(&task_path(id, "/steps")).await?, false, true)
 }
 
 fn fields(task: &TaskDetail) -> Result<()> {

@@ -16,7 +16,7 @@ fn endpoint(method: Method, address: std::net::SocketAddr) -> Endpoint {
     let url = format!("http://user:hunter2a@{address}/hook/hunter2b?key=hunter2c");
     let mut headers = HeaderMap::new();
     headers.insert("x-key", HeaderValue::from_static("Token hunter2d"));
-    Endpoint::new(&HttpConfig { url: url.into(), method, headers }).unwrap()
+    Endpoint::new(&HttpConfig { url: url.into(), method, headers, await_signal: None }).unwrap()
 }
 
 async fn read_request(listener: &TcpListener) -> (String, TcpStream) {

@@ -171,7 +171,7 @@ async fn resume_task(
 /// Run a task now
 ///
 /// This brings forward the run that the task is waiting for. If there is none, it requests one
-/// extra round.
+/// extra round, which has none of a failed round's steps. It does not end a suspended run's wait.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/run", params(Preconditions), request_body = Option<RunBody>)]
 async fn run_task(
     app: AppHandle,
@@ -188,6 +188,8 @@ async fn run_task(
 }
 
 /// Start a task's runs that wait for a retry now
+///
+/// It does not end a suspended run's wait, and answers 422 if there is nothing else to start.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/retry", params(Preconditions))]
 async fn retry_task(
     app: AppHandle,
@@ -211,7 +213,8 @@ async fn cancel_task(
 
 /// Rerun a failed round
 ///
-/// Only the shards that did not succeed run again.
+/// Only the shards that did not succeed run again. They keep their checkpoints and steps, unless
+/// `from_start` is set.
 #[utoipa::path(post, path = "/apps/{app}/tasks/{id}/rerun", params(Preconditions), request_body = Option<RerunBody>)]
 async fn rerun_task(
     app: AppHandle,

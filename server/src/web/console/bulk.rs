@@ -10,6 +10,7 @@ use taskbell_core::say;
 use super::confirm::{CONFIRMED, Confirmable};
 use super::context::PageContext;
 use super::forms::{Form, go_back};
+use super::task_actions::steps_warning;
 use super::widgets::{
     Tone, app_url, badge, choice_field, count, empty_message, field, form, hidden, query_url,
     table, task_link,
@@ -115,7 +116,11 @@ pub async fn start(
             count = count(tasks),
             filter = filter_text(&request.filter)
         );
-        if let Some(response) = confirmation.ask(&cx, &cx.say(&prompt), &tasks.to_string()) {
+        let mut prompt = cx.say(&prompt);
+        if form.action == TaskAction::Run {
+            prompt = format!("{prompt}\n{}", steps_warning(&cx));
+        }
+        if let Some(response) = confirmation.ask(&cx, &prompt, &tasks.to_string()) {
             return Ok(response);
         }
     }

@@ -93,7 +93,7 @@ fn figures(
     links: Option<Links>,
     series: &[(Timestamp, Stat)],
     backlogs: &[Backlog],
-) -> [Figure; 8] {
+) -> [Figure; 9] {
     let total = total(series);
     let since = series.first().map(|(at, _)| *at);
     let figure = |label, value, url: Option<String>, is_bad| Figure {
@@ -126,6 +126,7 @@ fn figures(
         now(cx.t("Backlog now"), StateFilter::Backlog, |counts| {
             counts.due + counts.queued + counts.blocked
         }),
+        now(cx.t("Suspended now"), StateFilter::Suspended, |counts| counts.suspended),
     ]
 }
 
@@ -172,7 +173,7 @@ fn app_table(cx: &PageContext, apps: &[AppOverview]) -> Markup {
                             td.number.bad[figure.is_bad] data-label=(figure.label) { a.plain href=(figure.url) { (figure.value) } }
                         }
                     }
-                    Err(_) => td colspan="9" { (badge(Tone::Bad, cx.t("Unreachable"))) },
+                    Err(_) => td colspan="10" { (badge(Tone::Bad, cx.t("Unreachable"))) },
                 }
             }
         }

@@ -15,9 +15,9 @@ use super::widgets::{
     Tone, app_buttons, app_url, button, confirm_button, field, json, prose, query_url,
     server_confirm_button, task_link, type_link,
 };
-use super::{editor, layout, rounds, tasks};
+use super::{editor, layout, rounds, steps, tasks};
 use crate::access::Role;
-use crate::admin::{AppHandle, Result};
+use crate::admin::{AppHandle, Result, StepsQuery};
 use crate::paths::task_url;
 use crate::web::api::dto::TaskSummary;
 use crate::web::http::extract::TaskId;
@@ -28,6 +28,7 @@ const FIRE_TIMES_SHOWN: usize = 5;
 
 pub async fn page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result<Markup> {
     let detail = app.detail(&id).await?;
+    let steps = app.steps(&id, &StepsQuery::default()).await?;
     let calendars = app.calendars().await?;
     let Situation { task: row, snapshot, .. } = &detail.situation;
     let task = TaskSummary::of(row, snapshot);
@@ -46,7 +47,11 @@ pub async fn page(cx: PageContext, app: AppHandle, TaskId(id): TaskId) -> Result
             (why(&cx, &app, &detail.situation))
         }
         div.columns {
-            div #rounds .stack data-live="2" { (open_runs(&cx, &app, &detail)) (rounds::card(&cx, &app, &detail)) }
+            div #rounds .stack data-live="2" {
+                (open_runs(&cx, &app, &detail))
+                (steps::cards(&cx, &app, &task.id, &steps))
+                (rounds::card(&cx, &app, &detail))
+            }
             aside.stack {
                 section #facts .card data-live="2" {
                     header { h2 { (cx.t("Definition")) } a href=(query_url(&app, "/audit", [("task", &task.id)])) { (cx.t("Changes")) } }
@@ -113,7 +118,7 @@ fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
     let tone = match reason {
         _ if last_round_failed => Tone::Bad,
         Reason::Done | Reason::Scheduled => Tone::Good,
-        Reason::Running | Reason::Starting => Tone::Busy,
+        Reason::Running | Reason::Starting | Reason::Delay | Reason::Signal => Tone::Busy,
         Reason::Paused | Reason::Held => Tone::Warn,
         _ if needs_someone => Tone::Bad,
         _ => Tone::Warn,
@@ -132,6 +137,7 @@ fn why(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Markup {
 
 fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
     let runs = detail.own_runs();
+    let awaited = runs.iter().find_map(|run| run.suspension.as_ref()?.signals.first());
     html! {
         @if !runs.is_empty() {
             section.card {
@@ -147,6 +153,8 @@ fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
                                 a href=(log_url(app, &run.key.task_id, "/log", holder.token)) { (cx.t("Whole log")) }
                             } @else if run.state == RunState::Delayed {
                                 span.quiet { "→ " (cx.time(run.wake_at)) }
+                            } @else if let Some(suspension) = &run.suspension {
+                                (steps::suspension(cx, suspension))
                             }
                             @if let Some((done, total)) = update.progress {
                                 span.progress { progress value=(done) max=(total) {} (done) " / " (total) }
@@ -156,6 +164,9 @@ fn open_runs(cx: &PageContext, app: &AppHandle, detail: &TaskDetail) -> Markup {
                             pre.log #{ "log-" (run.key.shard) } tabindex="0" { (output) }
                         }
                     }
+                }
+                @if let Some(name) = awaited.filter(|_| app.has_role(Role::Operator)) {
+                    div #awaited .run { (steps::signal_form(cx, app, &detail.situation, name)) }
                 }
             }
         }
@@ -224,6 +235,7 @@ fn more_actions(cx: &PageContext, app: &AppHandle, situation: &Situation) -> Mar
             @if shards > 1 {
                 details.fold { summary { (cx.t("Disable a shard")) } (app_buttons(cx, app, &task.id, &revision_of(situation), shard_buttons)) }
             }
+            details.fold { summary { (cx.t("Send a signal")) } (steps::signal_form(cx, app, situation, "")) }
         }
     }
 }

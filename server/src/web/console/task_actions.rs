@@ -154,6 +154,7 @@ pub async fn submit(
         TaskAction::Backfill => {
             plan_backfills(&cx, &app, &request, &confirmation, &mut plans).await?
         }
+        TaskAction::Run => ask_about_steps(&cx, &app, &request, &confirmation).await?,
         _ => request.prompt().and_then(|prompt| confirmation.ask(&cx, &cx.say(&prompt), "yes")),
     };
     if let Some(prompt) = prompt {
@@ -167,6 +168,28 @@ pub async fn submit(
     let page_is_gone = matches!(request.action, TaskAction::Delete)
         && request.back.starts_with(&format!("{tasks}/"));
     Ok(go_back(if page_is_gone { &tasks } else { &request.back }).into_response())
+}
+
+/// Returns a prompt if any of the tasks would do the steps of its failed round again.
+async fn ask_about_steps(
+    cx: &PageContext,
+    app: &AppHandle,
+    request: &TaskActionForm,
+    confirmation: &Confirmation,
+) -> Result<Option<Response>> {
+    let ids = app.failed_with_steps(&request.ids).await?.join(", ");
+    if ids.is_empty() {
+        return Ok(None);
+    }
+    let question = say!("These tasks have failed with steps: {ids}. Run them now?", ids = ids);
+    let prompt = format!("{}\n{}", cx.say(&question), steps_warning(cx));
+    Ok(confirmation.ask(cx, &prompt, &digest(&[&ids])))
+}
+
+pub fn steps_warning(cx: &PageContext) -> &'static str {
+    cx.t(
+        "Run now starts a failed task without its steps, so it does them again, even its step_once calls. A rerun keeps them.",
+    )
 }
 
 /// Plans each task's backfill into `plans`. Returns the confirmation prompt, unless the user has

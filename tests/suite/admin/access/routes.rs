@@ -22,6 +22,8 @@ const TABLE: &str = r#"
     viewer   GET    tasks/{id}/backfill
     viewer   GET    tasks/{id}/log
     viewer   GET    tasks/{id}/chain
+    viewer   GET    tasks/{id}/steps
+    viewer   GET    tasks/{id}/result
     viewer   GET    types
     viewer   GET    types/{id}
     viewer   GET    timeline
@@ -47,6 +49,7 @@ const TABLE: &str = r#"
     operator POST   tasks/{id}/rerun
     operator POST   tasks/{id}/backfill {"from":"2020-01-01T00:00Z","until":"2021-01-01T00:00Z"}
     operator POST   tasks/{id}/cancel
+    operator POST   tasks/{id}/signals {"name":"bank"}
     operator POST   tasks/{id}/shards {"shard":0,"enabled":false}
     operator POST   bulk {"action":"pause","ids":["a"]}
     admin    POST   bulk {"action":"delete","ids":["a"]}

@@ -26,7 +26,7 @@ const ACT: &str = "/apps/{app}/act";
 const BULK: &str = "/apps/{app}/bulk-actions";
 const EDIT: &str = "/apps/{app}/tasks/{id}/edit";
 
-const PAGES: [(&str, Needs); 24] = [
+const PAGES: [(&str, Needs); 25] = [
     ("/assets/{name}", Nothing),
     ("/preferences", Nothing),
     ("/login", Nothing),
@@ -37,6 +37,7 @@ const PAGES: [(&str, Needs); 24] = [
     ("/apps/{app}/tasks/{id}/log", Viewer),
     ("/apps/{app}/tasks/{id}/log.txt", Viewer),
     ("/apps/{app}/tasks/{id}/chain", Viewer),
+    ("/apps/{app}/tasks/{id}/steps", Viewer),
     ("/apps/{app}/types", Viewer),
     ("/apps/{app}/types/{id}", Viewer),
     ("/apps/{app}/timeline", Viewer),
@@ -54,11 +55,12 @@ const PAGES: [(&str, Needs); 24] = [
 ];
 
 /// The forms are ordered so that each succeeds for a user who may send it.
-const FORMS: [(&str, Needs, &str); 32] = [
+const FORMS: [(&str, Needs, &str); 33] = [
     ("/login", Nothing, "name=root&password=correct+horse+battery"),
     ("/logout", AnySession, ""),
     ("/apps/{app}/new-task", Operator, "id=new&type=job&priority=2"),
     (EDIT, Operator, "type=job&priority=4&cron={cron}&revision={revision}&data={data}"),
+    ("/apps/{app}/tasks/{id}/signals", Operator, "signal=bank"),
     (TASKS, Operator, "action=pause&id=secret"),
     (TASKS, Operator, "action=resume&id=secret"),
     (TASKS, Operator, "action=run&id=secret"),

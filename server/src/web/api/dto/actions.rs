@@ -25,7 +25,8 @@ pub struct RunBody {
 pub struct RerunBody {
     /// The round to rerun. The default is the last round that ended.
     pub round: Option<u32>,
-    /// Start the shards without a checkpoint. By default, each continues from its last checkpoint.
+    /// Start the shards without their checkpoints and steps, so that `step_once` calls are made
+    /// again. By default, each keeps them.
     #[serde(default)]
     pub from_start: bool,
 }

@@ -23,7 +23,8 @@ pub struct BulkActionBody {
     pub rate: Option<String>,
     /// Required for a backfill.
     pub range: Option<BackfillBody>,
-    /// For a rerun: start the shards without their checkpoints.
+    /// For a rerun: start the shards without their checkpoints and steps, so that `step_once`
+    /// calls are made again.
     #[serde(default)]
     pub from_start: bool,
 }

@@ -22,8 +22,8 @@ pub struct AttemptView {
     #[schema(value_type = Option<String>)]
     pub step: Option<Phase>,
     pub attempt: u32,
-    /// succeeded, failed, timed_out, gave_up, snoozed, interrupted, lost, cancelled, skipped or
-    /// invalid.
+    /// succeeded, failed, timed_out, gave_up, snoozed, suspended, interrupted, lost, cancelled,
+    /// skipped or invalid.
     #[schema(value_type = String)]
     pub outcome: Outcome,
     /// What opened the round, such as schedule or manual.

@@ -25,6 +25,9 @@ pub struct OverviewView {
     /// Those of `waiting` that wait for their next attempt.
     pub retrying: u64,
     pub running: u64,
+    /// Runs that wait for the end of a delay, or for a signal. No other count has them.
+    #[serde(default)]
+    pub suspended: u64,
     /// The issues that need attention, the most severe first.
     pub concerns: Vec<ConcernView>,
     pub series: Vec<StepView>,
@@ -32,10 +35,11 @@ pub struct OverviewView {
 
 impl From<Overview> for OverviewView {
     fn from(Overview { health, series }: Overview) -> Self {
-        let Backlog { due, queued, waiting, blocked, retrying, running } = health.backlog;
+        let Backlog { due, queued, waiting, blocked, retrying, running, suspended } =
+            health.backlog;
         let concerns = health.issues.into_iter().map(ConcernView::from).collect();
         let series = series.into_iter().map(StepView::from).collect();
-        Self { due, queued, waiting, blocked, retrying, running, concerns, series }
+        Self { due, queued, waiting, blocked, retrying, running, suspended, concerns, series }
     }
 }
 

@@ -14,7 +14,7 @@ use taskbell_core::task::definition::Definition;
 use taskbell_core::task::{DEFAULT_PRIORITY, State, TaskRow};
 use utoipa::ToSchema;
 
-use super::BackfillView;
+use super::{BackfillView, SuspensionView};
 
 /// JSON that is kept as text, so that long numbers lose no precision.
 pub type RawJson = Box<RawValue>;
@@ -201,7 +201,7 @@ impl From<admin::TaskDetail> for TaskDetail {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct WhyView {
     /// running, starting, scheduled, done, failed, invalid, paused, held, cancelling, no_worker,
-    /// slots_busy, limited, ordered, mutex, retry, snoozed, parent or overdue.
+    /// slots_busy, limited, ordered, mutex, retry, snoozed, delay, signal, parent or overdue.
     #[schema(value_type = String)]
     pub reason: Reason,
     pub sentence: String,
@@ -236,7 +236,7 @@ pub struct RunView {
     pub round: u32,
     pub shard: u32,
     pub shards: u32,
-    /// queued, leased, delayed, parked, limited or held.
+    /// queued, leased, delayed, parked, limited, ordered, held or suspended.
     #[schema(value_type = String)]
     pub state: RunState,
     /// The number of attempts that have started.
@@ -247,6 +247,8 @@ pub struct RunView {
     pub progress: Option<Progress>,
     /// The tail of the running handler's log.
     pub output: Option<String>,
+    /// What it waits for, if it is suspended.
+    pub suspension: Option<SuspensionView>,
 }
 
 impl RunView {
@@ -262,6 +264,7 @@ impl RunView {
             scheduled_at: run.scheduled_at,
             progress: update.progress.map(|(done, total)| Progress { done, total }),
             output: update.output,
+            suspension: run.suspension.as_deref().cloned().map(Into::into),
             started_at,
             worker,
         }

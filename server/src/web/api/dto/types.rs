@@ -53,8 +53,8 @@ impl From<TypeSummary> for TypeView {
 pub struct TypeDetail {
     #[serde(flatten)]
     pub summary: TypeView,
-    /// How many of its tasks match the states executing, backlog, retrying and last_failed, up to
-    /// 10,000.
+    /// How many of its tasks match the states executing, backlog, retrying, suspended and
+    /// last_failed, up to 10,000.
     pub tasks: BTreeMap<String, u64>,
     pub concerns: Vec<ConcernView>,
     /// The latest 1,000 failed attempts of the span, with the most frequent cause first.
