@@ -107,6 +107,9 @@ impl Handler {
                     let timeout = endpoint.await_signal.unwrap_or_default();
                     return accepted::wait_for_signal(&cx, timeout).await;
                 }
+                if endpoint.await_signal.is_some() {
+                    accepted::drop_old_answers(&cx).await?;
+                }
                 let report =
                     endpoint.call(payload, cx.trace(), cx.log_limit(), cx.cancelled()).await;
                 let body = &report.output;

@@ -36,6 +36,12 @@ impl RemoteSteps {
         self.0.check_wait(wait).await
     }
 
+    /// Deletes the task's unread signals with these names.
+    pub async fn drop_signals(&self, names: &[&str]) -> Outcome {
+        let names = Vec::from_iter(names.iter().map(ToString::to_string));
+        Ok(self.0.client().store.runs().drop_signals(&self.0.0.claim.run, &names).await?)
+    }
+
     /// Like [`Context::wait_for_signal`], but any of `signals` ends the step `name`. Returns that
     /// signal's name and JSON data.
     pub async fn wait_for_any_signal(

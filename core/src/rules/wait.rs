@@ -32,7 +32,7 @@ pub fn wait(
             let (value, signal) = (Some(data.to_owned()), Some(signal.name.clone()));
             Waited::Done(Step { value, signal, ..timed_out })
         }
-        None if until <= now.max(start.stored_at) => Waited::Done(timed_out),
+        None if until <= now => Waited::Done(timed_out),
         None => {
             let Wait { name, signals, .. } = wait.clone();
             Waited::Suspended(Suspension { name, signals, until })

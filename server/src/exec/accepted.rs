@@ -24,9 +24,18 @@ pub async fn is_stored(cx: &Context) -> Result<bool, Stop> {
     Ok(RemoteSteps(cx.clone()).stored().await?.iter().any(|step| step.name == name))
 }
 
+/// Deletes the answers to earlier rounds that were repeated or came too late, which would otherwise
+/// end this one. Call it before the request. A shard cannot tell them from another shard's answer.
+pub async fn drop_old_answers(cx: &Context) -> Outcome {
+    if cx.round() > 0 && cx.attempt() == 1 && cx.shard().count == 1 {
+        RemoteSteps(cx.clone()).drop_signals(&[DONE, FAILED]).await?;
+    }
+    Ok(())
+}
+
 pub async fn store(cx: &Context) -> Outcome {
     let step = Step::done(&request_step(cx), StepKind::Step, Some("202".into()));
-    RemoteSteps(cx.clone()).store(step).await
+    RemoteSteps(cx.clone()).store(step, None).await
 }
 
 pub async fn wait_for_signal(cx: &Context, timeout: Duration) -> Outcome {

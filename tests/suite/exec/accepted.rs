@@ -61,6 +61,8 @@ async fn an_accepted_request_is_sent_once_a_round_and_a_signal_ends_its_run() {
     }
     assert_eq!(rig.history("broken", "outcome").await, ["failed"; 2]);
 
+    // A repeated answer to the first request does not end the rerun.
+    client.signal("failed", "failed", "no stock").await.unwrap();
     rig.operator().await.rerun("failed", 0).await.unwrap();
     rig.until(suspended, &["failed"]).await;
     client.signal("failed", "done", ()).await.unwrap();

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use taskbell_core::rules::{self, Waited};
-use taskbell_core::run::Lease;
 use taskbell_core::run::step::{self, Step, StepError, Wait};
+use taskbell_core::run::{Lease, Run};
 
 use super::RunStore;
 use super::mark::{Mark, MarkKind, TaskCheck};
@@ -19,6 +19,20 @@ impl RunStore {
     pub async fn steps(&self, steps_id: u64) -> Result<Vec<Step>> {
         let rows = self.db.with_connection(async |db| task_step::list(db, steps_id, None).await);
         Ok(step::latest(rows.await?))
+    }
+
+    /// Deletes the unread signals with these names that the run could take.
+    pub async fn drop_signals(&self, run: &Run, names: &[String]) -> Result<()> {
+        self.db
+            .with_connection(async |db| {
+                while let Some(signal) =
+                    task_signal::oldest(db, &run.key.task_id, &run.round_id, names).await?
+                {
+                    task_signal::take(db, signal.id).await?;
+                }
+                Ok(())
+            })
+            .await
     }
 
     pub(super) async fn store_step(
@@ -44,7 +58,7 @@ impl RunStore {
     /// Starts the wait if it is new, and ends it if a signal or its time has come. Returns `None` if
     /// the lease is lost. It is safe to repeat.
     ///
-    /// This is the only place where a signal is taken or a timeout stored, and it holds the run's
+    /// This is the only place where a wait gets its signal or its timeout, and it holds the run's
     /// row. So a wait never gets both.
     pub async fn wait(
         &self,
@@ -70,7 +84,7 @@ async fn decide_and_store(
     db: &mut Db<'_>,
     lease: &Lease,
     wait: &Wait,
-    now: Timestamp,
+    mut now: Timestamp,
 ) -> Result<Option<Result<Waited, StepError>>> {
     let task_id = &lease.run.task_id;
     let sql = Sql::new(format!(
@@ -90,6 +104,8 @@ async fn decide_and_store(
     let mut stored = task_step::list(db, steps_id, Some(&wait.name)).await?;
     if stored.is_empty() && store(db, &wait.start()).await? {
         stored = task_step::list(db, steps_id, Some(&wait.name)).await?;
+        // No time has passed, even if the clock has just jumped.
+        now = stored.first().map_or(now, |start| start.stored_at);
     }
     let Some(latest) = stored.pop() else { return Ok(None) };
     let kind_check = latest.step.check_kind(wait.kind());

@@ -110,8 +110,9 @@ async fn waiting_for(
     for signal in signals {
         names.entry(&signal.task_id).or_default().insert(&signal.name);
     }
+    // With a condition on the state, SQLite would read every suspended run for each task.
     let sql = format!(
-        "SELECT j.taskId, {} FROM {} {} {} ON r.taskId = j.taskId WHERE r.state = 'suspended'",
+        "SELECT j.taskId, {} FROM {} {} {} ON r.taskId = j.taskId WHERE r.suspension IS NOT NULL",
         task_run::columns(db),
         db.engine.batch(&[TASK_ID]),
         db.engine.ordered_join(),
