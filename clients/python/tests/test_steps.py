@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,6 +19,8 @@ import taskbell
 from taskbell import Cancelled, GiveUp, Snooze, StepUnknown
 
 TWO_ATTEMPTS = ["snoozed", "succeeded"]
+# In seconds. A run starts with a lease of 7.5.
+WITHIN_LEASE = 6
 
 
 @dataclass
@@ -99,6 +102,53 @@ def test_a_step_commits_nothing_once_the_run_is_taken(client):
     id = client.app.start(handler)
     assert wait_for(lambda: seen) == ["lost"]
     assert (client.app.ids(), stored(client.app, id)) == ([], [])
+
+
+@pytest.mark.parametrize("call", ["step", "step_once"])
+def test_a_step_through_the_server_is_refused_as_soon_as_the_run_is_taken(mysql, call):
+    seen = []
+
+    def handler(run):
+        try:
+            getattr(run, call)("a", lambda key: take_run(mysql, run))
+        except Cancelled as error:
+            seen.append((error.reason, time.monotonic()))
+
+    started, id = time.monotonic(), mysql.start(handler)
+    [(reason, ended)] = wait_for(lambda: seen)
+    assert (reason, ended - started < WITHIN_LEASE) == ("lost", True)
+    assert not mysql.sql(f"SELECT 1 FROM TaskStep WHERE taskId = '{id}' AND state = 'done'")
+
+
+@pytest.mark.parametrize("then", ["return", "complete", "checkpoint", "step", "server"])
+@pytest.mark.parametrize("first", ["step", "checkpoint", "server"])
+def test_an_attempt_starts_again_if_the_database_has_lost_a_commit(mysql, first, then):
+    def save(run, connection, how, name):
+        def write(key=None):
+            return connection.cursor().execute(insert(name))
+
+        if how == "step":
+            run.step(name, write, connection=connection)
+        elif how == "server":
+            run.step(name, lambda key: None)
+        elif how != "return":
+            options = {"checkpoint": name} if how == "checkpoint" else {}
+            with run.transaction(connection, **options):
+                write()
+
+    def handler(run):
+        with closing(mysql.connect()) as connection:
+            save(run, connection, first, "a")
+            if run.attempt == 1:
+                # What a failover to a replica that lags would leave.
+                mysql.sql("DELETE FROM TaskStep")
+                mysql.sql("DELETE FROM effect")
+                mysql.sql("UPDATE TaskRun SET commits = 0, stepsId = NULL, checkpoint = NULL")
+            save(run, connection, then, "b")
+
+    assert mysql.outcomes(mysql.start(handler)) == ["lost", "succeeded"]
+    ways = {"a": first, "b": then}
+    assert mysql.ids() == [name for name in ways if ways[name] not in ("return", "server")]
 
 
 def test_the_writes_are_undone_if_the_value_cannot_be_inserted(sqlite):

@@ -1,6 +1,7 @@
 """The state of a run on this worker: its lease, its cancellation and its result."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,10 +31,14 @@ class Attempt:
         self.mark_error: Exception | None = None
         # What the server gave for the result, once a delay or a wait has suspended the attempt.
         self.suspension: Json | None = None
+        # How many steps and checkpoint marks are known to have committed.
+        self.commits = 0
         self.reason: str | None = None
         # Whether the handler has seen that it was cancelled.
         self.saw_cancellation = False
         self._deadline = deadline
+        # Whether a server has taken the run back, which it may do after another cancellation.
+        self._is_taken_back = False
         self._lock = Lock()
         self._cancelled = Event()
         self._interrupt: Callable[[], object] | None = None
@@ -54,6 +59,7 @@ class Attempt:
 
     def cancel(self, reason: str) -> None:
         with self._lock:
+            self._is_taken_back |= reason in ("lost", "cancelled")
             if self.reason is None:
                 self.reason = reason
                 self._cancelled.set()
@@ -77,6 +83,11 @@ class Attempt:
             self.saw_cancellation = True
         return reason
 
+    def count_commit(self, before: int) -> None:
+        """Marks that overlap have bound the same count, so the database counts them as one."""
+        with self._lock:
+            self.commits = max(self.commits, before + 1)
+
     def read_pages(self, kind: str) -> list[Json]:
         """Reads all `results` or `steps`."""
         entries, start = [], 0
@@ -94,8 +105,9 @@ class Attempt:
 
     def ask_state(self) -> Json:
         """Asks why a mark changed no row, and cancels the attempt if the run is no longer its."""
+        body = {"run_id": self.run_id, "commits": self.commits}
         try:
-            reply = self.gateway.call("check", {"run_id": self.run_id}, CHECK_TIMEOUT)
+            reply = self.gateway.call("check", body, CHECK_TIMEOUT)
         except (Disconnected, GatewayError):
             reply = {"state": "lost"}
         if reply["state"] == "cancelled":
@@ -105,10 +117,15 @@ class Attempt:
         return reply
 
     def call(self, kind: str, fields: Json) -> Json:
-        """Sends a message about the run until a server answers or the lease ends."""
-        body = {"run_id": self.run_id, **fields}
+        """Sends a message about the run until a server answers or the run is not this worker's."""
+        body, tries = {"run_id": self.run_id, **fields}, itertools.count()
+
+        def is_needed() -> bool:
+            # A server may still accept the message of a cancelled run, so it is sent once.
+            return self.is_leased() and (next(tries) == 0 or not self._is_taken_back)
+
         try:
-            return self.gateway.call_with_retry(kind, body, self.is_leased)
+            return self.gateway.call_with_retry(kind, body, is_needed)
         except (Disconnected, GatewayError) as error:
             if isinstance(error, GatewayError) and error.code != "unknown_run":
                 raise _refusal(kind, fields, error.message) from None
@@ -124,6 +141,10 @@ class Attempt:
                 return await asyncio.shield(asyncio.wrap_future(reply))
         return await asyncio.to_thread(self.call, kind, fields)
 
+    def result_message(self, result: Json) -> Json:
+        commits = {"commits": self.commits} if self.commits else {}
+        return {"run_id": self.run_id, **result, **commits}
+
     def report(self, result: Json) -> None:
         """Sends the remaining output and the result. Raises `Disconnected` if the worker stops."""
         self.output.finish()
@@ -134,7 +155,7 @@ class Attempt:
     # Returns the server's message if it rejects the result.
     def _send_result(self, result: Json) -> str | None:
         try:
-            self.gateway.call_with_retry("result", {"run_id": self.run_id, **result})
+            self.gateway.call_with_retry("result", self.result_message(result))
         except GatewayError as error:
             if error.code != "unknown_run":
                 return error.message

@@ -90,9 +90,13 @@ class Marks:
                 self._blocks.remove(block)
             with self._rolling_back(database):
                 require_same_transaction(database)
+            commits = self._attempt.commits
             self._mark(database, block.checkpoint)
-        if block.checkpoint is COMPLETE and database.has_committed:
-            self._attempt.transaction = "committed"
+        if database.has_committed:
+            if block.checkpoint is COMPLETE:
+                self._attempt.transaction = "committed"
+            else:
+                self._attempt.count_commit(commits)
         if isinstance(row := block.checkpoint, StepRow) and row.state == "started":
             self._require_committed(database, row)
 
@@ -155,11 +159,11 @@ class Marks:
             _require_transaction(database)
             database.flush()
             if checkpoint is COMPLETE:
-                self._write(database, "complete", self._attempt.result)
+                self._write(database, "complete", {"value": self._attempt.result})
             elif isinstance(checkpoint, StepRow):
                 self._write_step(database, checkpoint)
             else:
-                self._write(database, "checkpoint", _checkpoint_json(checkpoint))
+                self._write(database, "checkpoint", {"value": _checkpoint_json(checkpoint)})
             self.check_can_commit(checkpoint)
         self._attempt.mark_error = None
         if checkpoint is COMPLETE:
@@ -193,16 +197,16 @@ class Marks:
                 database.lock_sqlite()
 
     def _write_step(self, database: Database, row: StepRow) -> None:
-        self._write(database, "step", None)
+        self._write(database, "step", row.parameters())
         self._execute(database, self._statements(database)["insert_step"], row.parameters())
 
     def _execute(self, database: Database, statement: Json, values: Json) -> int:
         with _explaining_missing_tables(), self.open.activated(is_marking=True):
             return database.write(*self._bind(statement, **values))
 
-    def _write(self, database: Database, kind: str, value: str | None) -> None:
+    def _write(self, database: Database, kind: str, values: Json) -> None:
         def is_written(statements: Json) -> bool:
-            return self._execute(database, statements[kind], {"value": value}) == 1
+            return self._execute(database, statements[kind], values) == 1
 
         if is_written(self._statements(database)):
             return
@@ -225,7 +229,7 @@ class Marks:
         return statements
 
     def _bind(self, statement: Json, **given: object) -> Statement:
-        values = self._parameters | given
+        values = self._parameters | {"commits": self._attempt.commits} | given
         return statement["sql"], [values[name] for name in statement["params"]]
 
 

@@ -31,8 +31,8 @@ class StepRow:
         """Whether no later attempt could work this value out again."""
         return self.kind == "once" and self.state == "done"
 
-    def message(self) -> Json:
-        fields = {"name": self.name, "kind": self.kind, "state": self.state}
+    def message(self, commits: int) -> Json:
+        fields = {"name": self.name, "kind": self.kind, "state": self.state, "commits": commits}
         return fields if self.json is None else {**fields, "value": self.value}
 
     def parameters(self) -> Json:

@@ -130,7 +130,9 @@ class Steps:
         if database is None:
             if work is not None:
                 row.set_value(work(self._key(row.name)))
-            self._attempt.call("step", row.message())
+            commits = self._attempt.commits
+            self._attempt.call("step", row.message(commits))
+            self._attempt.count_commit(commits)
         else:
             with self._marks.transaction(database, Block(row)):
                 if work is not None:
@@ -144,9 +146,14 @@ class Steps:
                 value = work(self._key(row.name))
                 row.set_value(await value if inspect.isawaitable(value) else value)
 
+        async def send() -> None:
+            commits = self._attempt.commits
+            await self._attempt.acall("step", row.message(commits))
+            self._attempt.count_commit(commits)
+
         if connection is None:
             await do_work()
-            await self._acall("step", row.message())
+            await wait_to_end(send())
         else:
             async with Transaction(self._marks, connection, row):
                 await do_work()

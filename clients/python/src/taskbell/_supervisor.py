@@ -135,7 +135,7 @@ class Supervisor:
             result = handle(handler, run, attempt, self._loop)
             with suppress(Disconnected):
                 attempt.output.finish()
-                reply = self._connection.send("result", {"run_id": attempt.run_id, **result})
+                reply = self._connection.send("result", attempt.result_message(result))
         finally:
             if reply is None:
                 del self._attempts[attempt.run_id]

@@ -130,15 +130,15 @@ class MemoryMarks(Marks):
         """A test may keep its session in an outer transaction, which it rolls back."""
 
     def _write_step(self, database: Database, row: StepRow) -> None:
-        self._write(database, "step", None)
+        self._write(database, "step", row.parameters())
         if not self._gateway.is_lost:
             self._gateway.steps.store(row.name, row.kind, row.state, row.value)
 
-    def _write(self, database: Database, kind: str, value: str | None) -> None:
+    def _write(self, database: Database, kind: str, values: Json) -> None:
         if self._gateway.is_lost:
             self._attempt.mark_lost()
         elif kind == "checkpoint":
-            self._gateway.checkpoints.append(value and decode(value))
+            self._gateway.checkpoints.append(decode(values["value"]))
 
 
 class MemoryAttempt:

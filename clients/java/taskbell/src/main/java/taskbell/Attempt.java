@@ -4,6 +4,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import taskbell.spi.StepRow;
 
 /** The state of a run on this worker: its lease and its cancellation. */
@@ -13,6 +14,11 @@ final class Attempt {
   final Output output;
   private long deadlineNanos;
   private String reason;
+
+  /** Whether a server has taken the run back, which it may do after another cancellation. */
+  private boolean isTakenBack;
+
+  private int commits;
 
   /** Set only while the handler runs, so that a cancellation cannot interrupt the reporting. */
   private Thread handlerThread;
@@ -41,6 +47,7 @@ final class Attempt {
   }
 
   synchronized void cancel(String why) {
+    isTakenBack |= why.equals("lost") || why.equals("cancelled");
     if (reason == null) {
       reason = why;
       if (deferrals > 0) {
@@ -95,6 +102,16 @@ final class Attempt {
     return this::allowInterrupts;
   }
 
+  /** How many steps and checkpoint marks are known to have committed. */
+  synchronized int commits() {
+    return commits;
+  }
+
+  /** Marks that overlap have bound the same count, so the database counts them as one. */
+  synchronized void countCommit(int before) {
+    commits = Math.max(commits, before + 1);
+  }
+
   void checkpoint(JsonElement value) {
     JsonObject body = Json.object("run_id", runId);
     body.add("checkpoint", value);
@@ -111,7 +128,10 @@ final class Attempt {
     if (row.isDone()) {
       body.add("value", row.value());
     }
+    int before = commits();
+    body.addProperty("commits", before);
     askInStep("step", row, body);
+    countCommit(before);
   }
 
   /** Starts a delay or a wait, or asks whether it is over. */
@@ -148,8 +168,11 @@ final class Attempt {
   }
 
   private JsonObject ask(String kind, JsonObject body) {
+    // A server may still accept the message of a cancelled run, so it is sent once.
+    var isFirst = new AtomicBoolean(true);
     try {
-      return link.callWithRetry(kind, body, this::isLeased);
+      return link.callWithRetry(
+          kind, body, () -> isLeased() && (isFirst.getAndSet(false) || !isTakenBack()));
     } catch (Disconnected | GatewayException error) {
       if (error instanceof GatewayException refused && !refused.is("unknown_run")) {
         throw refused;
@@ -163,6 +186,10 @@ final class Attempt {
       isInterruptDeferred = false;
       handlerThread.interrupt();
     }
+  }
+
+  private synchronized boolean isTakenBack() {
+    return isTakenBack;
   }
 
   synchronized boolean isLeased() {

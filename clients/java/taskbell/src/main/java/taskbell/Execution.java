@@ -163,6 +163,9 @@ final class Execution {
     JsonObject message = Json.object(fields);
     message.addProperty("run_id", attempt.runId);
     message.addProperty("outcome", name);
+    if (attempt.commits() > 0) {
+      message.addProperty("commits", attempt.commits());
+    }
     return message;
   }
 

@@ -35,6 +35,7 @@ record MarkStatements(JsonObject fields) {
           case "task_id" -> sql.setString(index, run.taskId());
           case "shard" -> sql.setInt(index, run.shard().index());
           case "fencing_token" -> sql.setLong(index, run.fencingToken());
+          case "commits" -> sql.setInt(index, run.transactions.commits());
           case "value" -> sql.setString(index, value == null ? null : value.toString());
           case "step_name" -> sql.setString(index, step.name());
           case "step_kind" -> sql.setString(index, step.kind());

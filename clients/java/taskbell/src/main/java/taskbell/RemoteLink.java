@@ -170,8 +170,9 @@ final class RemoteLink implements Link {
   }
 
   /** Asks why a mark changed no row. The wait is short, since a transaction holds its locks. */
-  JsonObject check(String runId) throws Disconnected {
-    return session.callWithin("check", Json.object("run_id", runId), CHECK_TIMEOUT);
+  JsonObject check(Attempt attempt) throws Disconnected {
+    JsonObject body = Json.object("run_id", attempt.runId, "commits", attempt.commits());
+    return session.callWithin("check", body, CHECK_TIMEOUT);
   }
 
   void announceStopping() {

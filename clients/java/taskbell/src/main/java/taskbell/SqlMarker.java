@@ -63,6 +63,11 @@ final class SqlMarker implements Marker {
 
   @Override
   public void mark(Connection connection, String statement, JsonElement value) throws SQLException {
+    mark(connection, statement, value, null);
+  }
+
+  private void mark(Connection connection, String statement, JsonElement value, StepRow step)
+      throws SQLException {
     MarkStatements statements = statements();
     String engine = Engine.nameOf(connection);
     if (!engine.equals(statements.engine())) {
@@ -72,8 +77,8 @@ final class SqlMarker implements Marker {
     }
     Connection driver = unwrap(connection);
     try {
-      if (statements.execute(statement, driver, run, value) != 1
-          && statementsIfHeld().execute(statement, driver, run, value) != 1) {
+      if (statements.execute(statement, driver, run, value, step) != 1
+          && statementsIfHeld().execute(statement, driver, run, value, step) != 1) {
         // The run may have been taken back since the first answer.
         statementsIfHeld();
         throw new IllegalStateException(
@@ -94,14 +99,14 @@ final class SqlMarker implements Marker {
     if (!statements().has("step")) {
       throw new IllegalStateException("the server is too old to store a step");
     }
-    mark(connection, "step", null);
+    mark(connection, "step", null, row);
     statements().execute("insert_step", unwrap(connection), run, row.value(), row);
   }
 
   @Override
   public boolean hasCompleted() {
     try {
-      return "completed".equals(Json.string(link.check(attempt.runId), "state"));
+      return "completed".equals(Json.string(link.check(attempt), "state"));
     } catch (Disconnected | GatewayException error) {
       return false;
     }
@@ -135,7 +140,7 @@ final class SqlMarker implements Marker {
   private MarkStatements statementsIfHeld() {
     JsonObject reply;
     try {
-      reply = link.check(attempt.runId);
+      reply = link.check(attempt);
     } catch (Disconnected | GatewayException error) {
       throw attempt.cancelled("lost");
     }

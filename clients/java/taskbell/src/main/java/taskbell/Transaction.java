@@ -17,6 +17,7 @@ final class Transaction implements RunTransaction {
   private Marker.End end;
   private Runnable allowInterrupts;
   private boolean isMarked;
+  private int commitsBeforeMark;
   private boolean completesRun;
   private boolean hasEnded;
 
@@ -68,6 +69,9 @@ final class Transaction implements RunTransaction {
   public void end(boolean committed) {
     if (!hasEnded) {
       if (committed) {
+        if (isMarked && !completesRun) {
+          attempt.countCommit(commitsBeforeMark);
+        }
         owner.committed(completesRun);
       } else if (isMarked) {
         owner.marker.rolledBack();
@@ -101,6 +105,7 @@ final class Transaction implements RunTransaction {
 
   private void mark(Run.Work<SQLException> statements) throws SQLException {
     deferInterrupts();
+    commitsBeforeMark = attempt.commits();
     owner.mark(connection, statements);
     isMarked = true;
   }

@@ -97,6 +97,10 @@ final class Transactions implements RunControl {
     return failedMark;
   }
 
+  int commits() {
+    return attempt.commits();
+  }
+
   JsonElement result() {
     return result;
   }
