@@ -29,6 +29,8 @@ class Attempt:
         self.transaction: str | None = None
         # Why the latest mark failed, if it did.
         self.mark_error: Exception | None = None
+        # Set once a failed step has rolled back the handler's earlier writes.
+        self.lost_writes: Exception | None = None
         # What the server gave for the result, once a delay or a wait has suspended the attempt.
         self.suspension: Json | None = None
         # How many steps and checkpoint marks are known to have committed.

@@ -1,7 +1,7 @@
 """Keeps the transaction of an open `run.transaction` from ending before its mark."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ._databases import Database, is_missing_savepoint
 from ._errors import GiveUp
@@ -49,6 +49,20 @@ def reserving(database: Database, block: Block) -> Iterator[None]:
 def note_transaction(database: Database) -> None:
     """A driver starts the next transaction without notice, but a savepoint ends with its own."""
     database.write("SAVEPOINT taskbell_block")
+
+
+@contextmanager
+def keeping_earlier_writes(database: Database) -> Iterator[None]:
+    """If the block raises, it undoes only the writes since `note_transaction`, if it can."""
+    try:
+        with database.nested():
+            yield
+    except BaseException:
+        with suppress(Exception):
+            database.write("ROLLBACK TO SAVEPOINT taskbell_block")
+            database.write("RELEASE SAVEPOINT taskbell_block")
+            database.keeps_transaction = True
+        raise
 
 
 def require_same_transaction(database: Database) -> None:

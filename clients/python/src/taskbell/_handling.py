@@ -81,7 +81,7 @@ def conclude(error: BaseException | None, run: Run, attempt: Attempt) -> Json:
     """Logs the handler's error, if it has one, and returns the result."""
     attempt.check_lease()
     # A handler that ignores a failed mark has lost its writes.
-    error = attempt.mark_error if error is None else error
+    error = (attempt.mark_error or attempt.lost_writes) if error is None else error
     stopped_as_asked = attempt.reason and isinstance(error, Cancelled | asyncio.CancelledError)
     if error is not None and not stopped_as_asked and not isinstance(error, INTENDED):
         # Skip the first frame, which is this package's.

@@ -1,12 +1,19 @@
 """Marks a run as complete, or saves its checkpoint or a step, in the handler's own transaction."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from threading import Lock
 from typing import Any
 
 from ._attempt import Attempt
-from ._blocks import Block, note_transaction, require_no_block, require_same_transaction, reserving
+from ._blocks import (
+    Block,
+    keeping_earlier_writes,
+    note_transaction,
+    require_no_block,
+    require_same_transaction,
+    reserving,
+)
 from ._data import to_json
 from ._databases import BeginAndEnd, Database, Statement, is_missing_table
 from ._errors import AlreadyCompleted, Cancelled, GiveUp, Suspended, WrongDatabase
@@ -36,6 +43,7 @@ STEP_IN_BLOCK = (
     "cannot be inside run.transaction: give a step the `connection`, and write in its work"
 )
 START_NOT_COMMITTED = "its start has not committed, because the session is in an outer transaction"
+WRITES_LOST = "its failure rolled back the writes before it, so this attempt cannot succeed"
 
 _entering_step = Lock()
 
@@ -76,16 +84,24 @@ class Marks:
                     self._require_no_step()
                 stack.enter_context(reserving(database, block))
             with self._rolling_back(database):
+                step = block.checkpoint if isinstance(block.checkpoint, StepRow) else None
+                written = self.open.refusals if self._begin_and_end() else None
+                has_writes = step is not None and database.may_have_writes(written)
+                if step and has_writes:
+                    stack.enter_context(self._noting_lost_writes(database, step.name))
                 self.check_can_commit(block.checkpoint)
                 self._check_engine(database)
             stack.enter_context(database.transaction())
             with self._rolling_back(database), self.open.activated():
                 _require_transaction(database)
                 self._lock(database)
+                if has_writes:
+                    database.flush()
                 note_transaction(database)
             self._blocks.add(block)
             try:
-                yield
+                with keeping_earlier_writes(database) if has_writes else nullcontext():
+                    yield
             finally:
                 self._blocks.remove(block)
             with self._rolling_back(database):
@@ -97,20 +113,20 @@ class Marks:
                 self._attempt.transaction = "committed"
             else:
                 self._attempt.count_commit(commits)
-        if isinstance(row := block.checkpoint, StepRow) and row.state == "started":
-            self._require_committed(database, row)
+        if step and step.state == "started":
+            self._require_committed(database, step)
 
     def checkpoint_alone(self, value: object) -> None:
         """Saves a checkpoint through the server, outside any transaction."""
         self._require_no_step()
         if self._blocks:
             raise RuntimeError(CHECKPOINT_IN_BLOCK)
-        self._require_not_suspended()
+        self._require_may_go_on()
         self._attempt.call("checkpoint", {"checkpoint": value})
 
     def enter_step(self, name: str) -> None:
         """Refuses every other step and mark until `leave_step`."""
-        self._require_not_suspended()
+        self._require_may_go_on()
         with _entering_step:
             if self._step is not None:
                 raise step_failure(name, f"cannot run inside or beside the step `{self._step}`")
@@ -125,7 +141,7 @@ class Marks:
         attempt = self._attempt
         if attempt.transaction == "committed":
             raise AlreadyCompleted("an earlier transaction has completed the run")
-        self._require_not_suspended()
+        self._require_may_go_on()
         # The run is still this worker's, and a refusal would leave the call's outcome unknown.
         is_needed = isinstance(checkpoint, StepRow) and checkpoint.is_unrepeatable()
         if is_needed and attempt.reason in (None, "stopping", "timed_out") and attempt.is_leased():
@@ -137,9 +153,11 @@ class Marks:
         if (name := self._step) is not None:
             raise step_failure(name, "a checkpoint or a completion cannot be inside or beside it")
 
-    def _require_not_suspended(self) -> None:
+    def _require_may_go_on(self) -> None:
         if self._attempt.suspension is not None:
             raise Suspended
+        if self._attempt.lost_writes:
+            raise self._attempt.lost_writes
 
     def _require_committed(self, database: Database, row: StepRow) -> None:
         if not database.has_committed:
@@ -176,6 +194,16 @@ class Marks:
         except Exception as error:
             if not isinstance(error, AlreadyCompleted):
                 self._attempt.mark_error = error
+            raise
+
+    @contextmanager
+    def _noting_lost_writes(self, database: Database, step: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not database.keeps_transaction:
+                self._attempt.lost_writes = RuntimeError(f"step `{step}`: {WRITES_LOST}")
+                self._attempt.lost_writes.__cause__ = error
             raise
 
     @contextmanager

@@ -1,8 +1,8 @@
 """What scheduling and marks need from a connection of any kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -27,6 +27,8 @@ class Database(ABC):
     target: Any
     # False if `transaction` has left the real commit to a transaction around it.
     has_committed = True
+    # True if a step's failed work has been undone, so that `transaction` must not roll back.
+    keeps_transaction = False
 
     @property
     @abstractmethod
@@ -63,6 +65,17 @@ class Database(ABC):
         """Whether a framework's block is open, inside which `transaction` cannot commit."""
         return False
 
+    def may_have_writes(self, written: Collection[object] | None) -> bool:
+        """Whether `transaction` would begin with earlier writes.
+
+        `written` has the MySQL connections that do, or is None if they are not followed.
+        """
+        return False
+
+    def nested(self) -> AbstractContextManager[object]:
+        """Lets an ORM forget only the block's changes if it raises."""
+        return nullcontext()
+
     def discard(self) -> None:
         """Rolls back the earlier writes that `transaction` would have committed with its own."""
         self.abort()
@@ -98,6 +111,18 @@ class Database(ABC):
     def lock_sqlite(self) -> None:
         """Takes the write lock. A transaction that has read first cannot wait for it, and fails."""
         self.write("UPDATE TaskSetting SET value = value WHERE 0")
+
+    def _driver_may_have_writes(self, driver: Any) -> bool:
+        if self.engine == "mysql":
+            return self._driver_in_transaction(driver)
+        if not driver.in_transaction:
+            return False
+        try:
+            # It fails in a transaction that has read or written, and leaves it as it is.
+            self.write("PRAGMA wal_checkpoint")
+        except Exception:
+            return True
+        return False
 
     def _driver_in_transaction(self, driver: Any) -> bool:
         if getattr(driver, "in_transaction", False):

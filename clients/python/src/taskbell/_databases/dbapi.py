@@ -1,7 +1,7 @@
 """A connection of PyMySQL, mysqlclient, mysql-connector-python or sqlite3."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -47,6 +47,12 @@ class DbApi(Database):
                 raise
             return False
         return True
+
+    def may_have_writes(self, written: Collection[object] | None) -> bool:
+        # The target may be a pool's proxy, so any of those connections may be its own.
+        if self.engine == "mysql" and written is not None and not written:
+            return False
+        return self._driver_may_have_writes(self.target)
 
     def is_autocommit(self) -> bool:
         """For MySQL. It does not tell whether a BEGIN has opened a transaction all the same."""
@@ -97,7 +103,8 @@ class DbApi(Database):
                 yield
             self.commit()
         except BaseException:
-            self.abort()
+            if not self.keeps_transaction:
+                self.abort()
             raise
         finally:
             try:

@@ -1,8 +1,8 @@
 """SQLAlchemy's `Connection` or `Session`, also inside their async counterparts."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -54,6 +54,18 @@ class SqlAlchemy(Database):
     def begin_reading(self) -> bool:
         return not self.target.in_transaction()
 
+    def may_have_writes(self, written: Collection[object] | None) -> bool:
+        target = self.target
+        if isinstance(target, Session) and (target.new or target.dirty or target.deleted):
+            return True
+        pooled = self._connection().connection
+        if self.engine == "mysql" and written is not None:
+            return pooled in written or pooled.dbapi_connection in written
+        return self._driver_may_have_writes(pooled.driver_connection)
+
+    def nested(self) -> AbstractContextManager[object]:
+        return self.target.begin_nested() if isinstance(self.target, Session) else nullcontext()
+
     def check_driver(self) -> None:
         driver = self._connection().dialect.driver
         if self.engine == "mysql" and driver not in DRIVERS:
@@ -99,7 +111,8 @@ class SqlAlchemy(Database):
             self.commit()
             self.has_committed = not connection.in_transaction()
         except BaseException:
-            self.abort()
+            if not self.keeps_transaction:
+                self.abort()
             raise
 
     def _connection(self) -> Connection:

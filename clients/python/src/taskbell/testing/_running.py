@@ -178,7 +178,7 @@ class MemoryAttempt:
             outcome = "succeeded"
         return Finished(
             outcome=outcome,
-            error=attempt.mark_error if error is None else error,
+            error=(attempt.mark_error or attempt.lost_writes) if error is None else error,
             result=decode(attempt.result) if attempt.result and outcome == "succeeded" else None,
             lines=gateway.lines,
             checkpoints=gateway.checkpoints,

@@ -2,7 +2,7 @@ package taskbell;
 
 import java.sql.Connection;
 import java.sql.SQLException;
-import java.util.concurrent.atomic.AtomicReference;
+import taskbell.spi.EarlierWrites;
 import taskbell.spi.StepRow;
 import taskbell.spi.StepTransaction;
 
@@ -23,6 +23,7 @@ record ConnectionSteps(Transactions transactions, Connection connection)
     transactions.open.reserve(connection);
     try {
       connection.rollback();
+      transactions.afterStep(connection);
     } catch (SQLException error) {
       throw new DatabaseException(error);
     } finally {
@@ -31,26 +32,61 @@ record ConnectionSteps(Transactions transactions, Connection connection)
   }
 
   @Override
-  @SuppressWarnings("unchecked")
   public <E extends Exception> void commit(Work<E> work) throws E {
-    var row = new AtomicReference<StepRow>();
-    var failure = new AtomicReference<Exception>();
-    Run.Work<E> watched =
-        () -> {
-          try {
-            row.set(work.run());
-          } catch (Exception error) {
-            failure.set(error);
-            throw error;
-          }
-        };
+    boolean isOpen = isOpen();
+    transactions.open.reserve(connection);
     try {
-      transactions.execute(connection, watched, transaction -> transaction.step(row.get()));
-    } catch (SQLException error) {
-      if (error == failure.get()) {
+      var earlier =
+          isOpen ? transactions.beforeStep(connection) : new StepSavepoint(transactions.guard);
+      new Call<>(work, earlier).commit(transactions, connection);
+    } finally {
+      transactions.open.release(connection);
+    }
+  }
+
+  private static final class Call<E extends Exception> {
+    private final Work<E> work;
+    private final EarlierWrites earlier;
+    private StepRow row;
+    private boolean hasWorkFailed;
+    private boolean isRestored;
+
+    Call(Work<E> work, EarlierWrites earlier) {
+      this.work = work;
+      this.earlier = earlier;
+    }
+
+    @SuppressWarnings("unchecked")
+    void commit(Transactions transactions, Connection connection) throws E {
+      try {
+        transactions.<E>workAndCommit(connection, this::work, open -> open.step(row), this::undo);
+      } catch (Throwable error) {
+        if (!isRestored) {
+          earlier.rolledBack(error);
+        }
+        if (error instanceof SQLException failure && !hasWorkFailed) {
+          throw new DatabaseException(failure);
+        }
+        if (error instanceof Error fatal) {
+          throw fatal;
+        }
         throw (E) error;
+      } finally {
+        if (!isRestored) {
+          transactions.afterStep(connection);
+        }
       }
-      throw new DatabaseException(error);
+    }
+
+    private void work() throws E {
+      hasWorkFailed = true;
+      row = work.run();
+      hasWorkFailed = false;
+    }
+
+    private boolean undo() {
+      isRestored = hasWorkFailed && earlier.restore();
+      return isRestored;
     }
   }
 }

@@ -28,6 +28,11 @@ interface Marker {
   /** Whether a completion is known to have committed. */
   boolean hasCompleted();
 
+  /** Whether a server may be unable to write while one of the handler's transactions is open. */
+  default boolean hasOneWriter() {
+    return false;
+  }
+
   /** Reports that the last mark's transaction did not commit. */
   default void rolledBack() {}
 }

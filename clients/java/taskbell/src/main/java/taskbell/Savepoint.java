@@ -10,6 +10,10 @@ record Savepoint(String name) {
     execute(connection, "SAVEPOINT ");
   }
 
+  void rollBackTo(Connection connection) throws SQLException {
+    execute(connection, "ROLLBACK TO SAVEPOINT ");
+  }
+
   /** Releases it and every later one. False if the current transaction does not have it. */
   boolean release(Connection connection) throws SQLException {
     try {

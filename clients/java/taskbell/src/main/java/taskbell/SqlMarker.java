@@ -104,6 +104,11 @@ final class SqlMarker implements Marker {
   }
 
   @Override
+  public boolean hasOneWriter() {
+    return statements().engine().equals("sqlite");
+  }
+
+  @Override
   public boolean hasCompleted() {
     try {
       return "completed".equals(Json.string(link.check(attempt), "state"));

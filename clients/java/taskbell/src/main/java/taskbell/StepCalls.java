@@ -78,7 +78,7 @@ final class StepCalls {
       if (earlier == null && transaction != null) {
         transaction.commit(() -> started);
       }
-      JsonObject reply = attempt.await(started);
+      JsonObject reply = transactions.empty.pauseFor(() -> attempt.await(started));
       stored.add(started);
       if (!Json.field(reply, "suspend").isJsonNull()) {
         throw transactions.guard.suspend(reply.get("suspend"));
@@ -104,15 +104,18 @@ final class StepCalls {
       }
       attempt.throwIfCancelled();
       boolean isOnce = kind.equals("once");
-      boolean isOpen = transaction != null && transaction.isOpen();
-      if (isOnce && isOpen) {
+      boolean startsInTransaction =
+          isOnce
+              && transaction != null
+              && (transaction.isOpen() || transactions.marker.hasOneWriter());
+      if (startsInTransaction) {
         start(transaction, name);
       }
       StepTransaction.Work<E> toRow =
           () -> {
             // This comes after a new transaction has its connection, so that a pool's timeout does
             // not leave a call unknown that was never made.
-            if (isOnce && !isOpen) {
+            if (isOnce && !startsInTransaction) {
               start(null, name);
             }
             return new StepRow(name, kind, encode(name, work.run(key(name))), null);
@@ -155,7 +158,7 @@ final class StepCalls {
     var row = new StepRow[1];
     if (transaction == null) {
       row[0] = work.run();
-      attempt.step(row[0]);
+      transactions.empty.pauseFor(() -> attempt.step(row[0]));
     } else {
       transaction.commit(() -> row[0] = work.run());
     }

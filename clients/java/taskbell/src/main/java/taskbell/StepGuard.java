@@ -2,15 +2,18 @@ package taskbell;
 
 import com.google.gson.JsonElement;
 
-/** Refuses what an attempt must not save during a step, or after it has been suspended. */
+/**
+ * Refuses what an attempt must not save during a step, after a suspension or without its writes.
+ */
 final class StepGuard {
   private String current;
   private boolean hasStartedOnce;
   private Suspended suspended;
   private JsonElement suspension;
+  private IllegalStateException lostWrites;
 
   synchronized void enter(String name) {
-    requireNotSuspended();
+    requireMayGoOn();
     if (current != null) {
       throw GiveUp.inStep(name, "cannot run inside or beside the step `" + current + "`");
     }
@@ -33,16 +36,29 @@ final class StepGuard {
 
   /** Call it before a checkpoint or a completion. */
   synchronized void requireOutsideStep() {
-    requireNotSuspended();
+    requireMayGoOn();
     if (current != null) {
       throw GiveUp.inStep(current, "no checkpoint or completion can be inside or beside a step");
     }
   }
 
-  synchronized void requireNotSuspended() {
+  synchronized void requireMayGoOn() {
     if (suspended != null) {
       throw suspended;
     }
+    if (lostWrites != null) {
+      throw lostWrites;
+    }
+  }
+
+  synchronized void loseWrites(Throwable cause) {
+    String why = "its failure rolled back the writes before it, so this attempt cannot succeed";
+    lostWrites = new IllegalStateException("step `" + current + "`: " + why, cause);
+  }
+
+  /** Null unless a failed step has rolled back the handler's earlier writes. */
+  synchronized Exception lostWrites() {
+    return lostWrites;
   }
 
   /** Keeps what the server wants back in the result, and returns what stops the handler. */

@@ -5,8 +5,10 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.function.Predicate;
+import taskbell.spi.EarlierWrites;
 import taskbell.spi.RunControl;
 import taskbell.spi.StepTransaction;
 
@@ -23,6 +25,7 @@ final class Transactions implements RunControl {
   final Marker marker;
   final OpenTransactions open = new OpenTransactions();
   final StepGuard guard = new StepGuard();
+  final EmptyTransactions empty;
   private final Attempt attempt;
   private final Values values;
   private final Set<WakeUps> pendingWakeUps = ConcurrentHashMap.newKeySet();
@@ -38,6 +41,7 @@ final class Transactions implements RunControl {
     this.attempt = attempt;
     this.marker = marker;
     this.values = values;
+    empty = new EmptyTransactions(marker);
   }
 
   static IllegalStateException alreadyCompleted() {
@@ -68,6 +72,20 @@ final class Transactions implements RunControl {
   }
 
   @Override
+  public EarlierWrites beforeStep(Connection connection) {
+    var savepoint = new StepSavepoint(guard);
+    if (!empty.contains(connection)) {
+      savepoint.set(connection);
+    }
+    return savepoint;
+  }
+
+  @Override
+  public void afterStep(Connection connection) {
+    empty.add(connection);
+  }
+
+  @Override
   public void requireOutsideStep() {
     guard.requireOutsideStep();
   }
@@ -94,7 +112,7 @@ final class Transactions implements RunControl {
 
   /** Why the last mark failed, or null. A handler that catches this has still not succeeded. */
   Exception failedMark() {
-    return failedMark;
+    return failedMark != null ? failedMark : guard.lostWrites();
   }
 
   int commits() {
@@ -122,7 +140,7 @@ final class Transactions implements RunControl {
     requireOutsideStep();
     open.requireMayCheckpointAlone();
     if (!checkpointHook.test(json)) {
-      attempt.checkpoint(json);
+      empty.pauseFor(() -> attempt.checkpoint(json));
     }
   }
 
@@ -149,14 +167,16 @@ final class Transactions implements RunControl {
       throws SQLException, E {
     open.reserve(connection);
     try {
-      workAndCommit(connection, work, mark);
+      workAndCommit(connection, work, mark, () -> false);
     } finally {
       open.release(connection);
     }
   }
 
-  private <E extends Exception> void workAndCommit(
-      Connection connection, Run.Work<E> work, Mark mark) throws SQLException, E {
+  /** After an error it rolls back, unless {@code undoWork} has undone the work alone. */
+  <E extends Exception> void workAndCommit(
+      Connection connection, Run.Work<E> work, Mark mark, BooleanSupplier undoWork)
+      throws SQLException, E {
     boolean restoresAutoCommit = connection.getAutoCommit();
     connection.setAutoCommit(false);
     // Without `begin`, this only rolls back what the handler wrote before the call.
@@ -170,8 +190,11 @@ final class Transactions implements RunControl {
       connection.commit();
       committed = true;
     } catch (Throwable error) {
-      // Turning auto-commit on would commit whatever was not rolled back.
-      restoresAutoCommit &= transaction.rollBack(error::addSuppressed);
+      transaction.deferInterrupts();
+      if (!undoWork.getAsBoolean()) {
+        // Turning auto-commit on would commit whatever was not rolled back.
+        restoresAutoCommit &= transaction.rollBack(error::addSuppressed);
+      }
       throw error;
     } finally {
       // This comes before `end`, which lets interrupts through again.
@@ -226,7 +249,7 @@ final class Transactions implements RunControl {
     if (isCompleted) {
       throw alreadyCompleted();
     }
-    guard.requireNotSuspended();
+    guard.requireMayGoOn();
     if (!guard.hasStartedOnce() || !attempt.isLeased()) {
       attempt.throwIfCancelled();
     }

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static taskbell.TestDatabases.execute;
 
 import java.sql.Connection;
+import java.sql.DriverManager;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.List;
@@ -14,6 +15,7 @@ import java.util.Optional;
 import java.util.concurrent.TimeoutException;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -68,6 +70,71 @@ class StepsIT extends WorkerFixture {
     assertEnded("succeeded", 1);
     assertThat(steps()).containsExactly("next");
     assertThat(events).containsExactly("auto-commit true");
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void workThatFailsKeepsTheWritesBeforeIt(Driver given) throws SQLException {
+    driver = given;
+    start(
+        run -> {
+          try (Connection connection = databases.begin(driver)) {
+            fail(run, "first", connection, () -> addEffect(connection));
+            run.step("through the server", key -> {});
+            addEffect(connection);
+            fail(run, "second", connection, () -> addEffect(connection));
+            run.inTransaction(connection, () -> addEffect(connection));
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("succeeded", 2);
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"CONNECTOR_J", "MARIADB", "SQLITE"})
+  void anAttemptThatHasLostItsEarlierWritesCannotSucceed(Driver given) throws SQLException {
+    driver = given;
+    start(
+        run -> {
+          try (Connection connection = databases.begin(driver)) {
+            fail(run, "harmless", connection, connection::rollback);
+            addEffect(connection);
+            fail(run, "fails", connection, connection::rollback);
+            assertThatIllegalStateException().isThrownBy(() -> run.step("next", events::add));
+            assertThatIllegalStateException()
+                .isThrownBy(() -> run.inTransaction(connection, () -> addEffect(connection)));
+          }
+        });
+    schedule(draft -> draft);
+    assertEnded("failed", 0);
+    assertThat(select("SELECT error FROM TaskHistory WHERE taskId = '" + id + "'").get(0))
+        .contains("step `fails`: its failure rolled back the writes before it");
+  }
+
+  @ParameterizedTest
+  @CsvSource({"IMMEDIATE,true", "IMMEDIATE,false", "EXCLUSIVE,false"})
+  void stepsDoNotBlockTheServerInAnyModeOfSqlite(String mode, boolean isAutoCommit)
+      throws Exception {
+    driver = Driver.SQLITE;
+    String url = databases.sqliteUrl().replace("sqlite://", "jdbc:sqlite:");
+    start(
+        run -> {
+          try (Connection connection =
+              DriverManager.getConnection(url + "?busy_timeout=30000&transaction_mode=" + mode)) {
+            connection.setAutoCommit(isAutoCommit);
+            run.on(connection).stepOnce("once", key -> addEffect(connection));
+            fail(run, "fails", connection, () -> addEffect(connection));
+            run.step("through the server", key -> {});
+            run.checkpoint(1);
+            run.delay("pause", Duration.ofMillis(1));
+            run.on(connection).step("last", key -> addEffect(connection));
+            run.setResult("auto-commit " + connection.getAutoCommit());
+          }
+        });
+    schedule(draft -> draft);
+    assertThat(result(LONG)).contains("auto-commit " + isAutoCommit);
+    assertThat(history()).doesNotContain("lost");
+    assertThat(effects()).isEqualTo(2);
   }
 
   @ParameterizedTest
@@ -145,6 +212,15 @@ class StepsIT extends WorkerFixture {
     assertThatThrownBy(() -> result(LONG))
         .isInstanceOf(TaskFailedException.class)
         .hasMessageContaining("the bank is closed");
+  }
+
+  private static void fail(Run run, String step, Connection on, Run.Work<SQLException> work) {
+    Steps.Action<SQLException> failing =
+        key -> {
+          work.run();
+          throw new SQLException("planned");
+        };
+    assertThatThrownBy(() -> run.on(on).step(step, failing)).hasMessage("planned");
   }
 
   private Optional<String> result(Duration timeout) throws Exception {

@@ -5,11 +5,17 @@ import static org.springframework.transaction.support.TransactionSynchronization
 import static org.springframework.transaction.support.TransactionSynchronization.STATUS_UNKNOWN;
 
 import java.sql.SQLException;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Consumer;
+import org.apache.commons.logging.Log;
+import org.apache.commons.logging.LogFactory;
 import org.springframework.jdbc.datasource.ConnectionHolder;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.transaction.support.TransactionSynchronizationUtils;
+import taskbell.spi.EarlierWrites;
+import taskbell.spi.StepRow;
 import taskbell.spi.StepTransaction;
 
 /**
@@ -18,6 +24,8 @@ import taskbell.spi.StepTransaction;
  * would. The handler goes on in a new database transaction on the same connection.
  */
 final class HandlersTransaction implements StepTransaction {
+  private static final Log LOG = LogFactory.getLog(HandlersTransaction.class);
+
   private volatile SpringTransaction part;
 
   HandlersTransaction(SpringTransaction first) {
@@ -36,32 +44,90 @@ final class HandlersTransaction implements StepTransaction {
 
   @Override
   public void rollBack() {
-    end(false);
+    end(false, error -> {});
   }
 
   @Override
   public <E extends Exception> void commit(Work<E> work) throws E {
+    boolean mayUndoWork = !part.isRollbackOnly();
+    EarlierWrites earlier = beforeStep();
+    var listeners = TransactionSynchronizationManager.getSynchronizations();
     try {
-      part.step(work.run(), part::isRollbackOnly);
+      StepRow row = work.run();
+      flush();
+      part.step(row, part::isRollbackOnly);
+      mayUndoWork = false;
       TransactionSynchronizationUtils.triggerBeforeCommit(false);
     } catch (Throwable error) {
       try {
-        end(false);
+        if (!mayUndoWork || !undoWork(earlier, listeners)) {
+          earlier.rolledBack(error);
+          rollBack();
+        }
       } catch (RuntimeException second) {
+        earlier.rolledBack(error);
         error.addSuppressed(second);
       }
       throw error;
     }
-    end(true);
+    end(true, earlier::rolledBack);
   }
 
-  private void end(boolean commits) {
+  private EarlierWrites beforeStep() {
+    try {
+      flush();
+    } catch (RuntimeException error) {
+      part.control.beforeStep(part.holder.getConnection()).rolledBack(error);
+      rollBack();
+      throw error;
+    }
+    return part.control.beforeStep(part.holder.getConnection());
+  }
+
+  private static void flush() {
+    if (SpringTransaction.HAS_JPA) {
+      Jpa.flush();
+    }
+    MyBatis.flush();
+  }
+
+  /** False if the whole transaction must be rolled back. JPA cannot take back a rollback-only. */
+  private boolean undoWork(EarlierWrites earlier, List<TransactionSynchronization> listeners) {
+    part.holder.resetRollbackOnly();
+    if (part.isRollbackOnly()) {
+      return false;
+    }
+    try {
+      MyBatis.flush();
+    } catch (RuntimeException error) {
+      // A batch is dropped also if it fails, which is all that is needed.
+      LOG.debug("a failed step's batch has failed too", error);
+    }
+    if (!earlier.restore()) {
+      return false;
+    }
+    if (SpringTransaction.HAS_JPA) {
+      Jpa.clear();
+    }
+    var added = new ArrayList<>(TransactionSynchronizationManager.getSynchronizations());
+    added.removeAll(listeners);
+    TransactionSynchronizationManager.clearSynchronization();
+    TransactionSynchronizationManager.initSynchronization();
+    added.forEach(TransactionSynchronizationManager::registerSynchronization);
+    TransactionSynchronizationUtils.triggerBeforeCompletion();
+    complete(STATUS_ROLLED_BACK);
+    listeners.forEach(TransactionSynchronizationManager::registerSynchronization);
+    return true;
+  }
+
+  private void end(boolean commits, Consumer<Throwable> onFailure) {
     TransactionSynchronizationUtils.triggerBeforeCompletion();
     try {
       endInDatabase(part.holder, commits);
     } catch (RuntimeException | Error error) {
       // The connection's state is unknown, so nothing more may commit on it.
       part.holder.setRollbackOnly();
+      onFailure.accept(error);
       goOn(STATUS_UNKNOWN, error);
       throw error;
     }
@@ -91,14 +157,21 @@ final class HandlersTransaction implements StepTransaction {
     holder.resetRollbackOnly();
   }
 
-  private void goOn(int status, Throwable failure) {
+  private static void complete(int status) {
     List<TransactionSynchronization> ended =
         TransactionSynchronizationManager.getSynchronizations();
     TransactionSynchronizationManager.clearSynchronization();
     TransactionSynchronizationUtils.invokeAfterCompletion(ended, status);
     TransactionSynchronizationManager.initSynchronization();
+  }
+
+  private void goOn(int status, Throwable failure) {
+    complete(status);
     try {
       part = part.next();
+      if (failure == null) {
+        part.control.afterStep(part.holder.getConnection());
+      }
     } catch (RuntimeException error) {
       part.holder.setRollbackOnly();
       if (failure == null) {

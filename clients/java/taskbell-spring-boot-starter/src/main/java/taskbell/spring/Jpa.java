@@ -24,6 +24,11 @@ final class Jpa {
     joinedManagers().forEach(Jpa::flush);
   }
 
+  /** Forgets the pending writes, and detaches all entities. */
+  static void clear() {
+    joinedManagers().values().forEach(EntityManager::clear);
+  }
+
   /**
    * Whether the connection returns to the pool during the commit or rollback. Spring tells
    * Hibernate to keep it, unless the app chooses another mode.

@@ -30,7 +30,7 @@ final class SpringTransaction implements TransactionSynchronization {
           && isPresent("org.springframework.orm.jpa.EntityManagerHolder");
 
   final ConnectionHolder holder;
-  private final RunControl control;
+  final RunControl control;
   private final RunTransaction transaction;
 
   /** The holders of all the attempt's open transactions. */

@@ -36,6 +36,9 @@ public final class Server {
   /** A database that has the app's table, but not Taskbell's. */
   final String otherJdbcUrl;
 
+  /** The database of a second app, named {@code small}. */
+  final Path sqlite = Path.of("target", "small-" + UUID.randomUUID() + ".db").toAbsolutePath();
+
   final String url;
 
   private Server() {
@@ -63,6 +66,10 @@ public final class Server {
             "TASKBELL_APPS__SHOP__DATABASE_URL",
             mysql.resolve("/" + name).toString(),
             "TASKBELL_APPS__SHOP__GATEWAY_TOKEN",
+            TOKEN,
+            "TASKBELL_APPS__SMALL__DATABASE_URL",
+            "sqlite://" + sqlite,
+            "TASKBELL_APPS__SMALL__GATEWAY_TOKEN",
             TOKEN);
     output(process(settings, "migrate"));
     Process server =

@@ -110,6 +110,22 @@ class StepsIT {
           run.setResult("checkpoint " + run.lastCheckpoint(Integer.class).orElseThrow());
         }
         case "failing" -> fail(run, write);
+        case "kept" -> {
+          write(plan, run);
+          events.publishEvent(new Stepped(run));
+          Steps.Action<IOException> failing =
+              key -> {
+                write(plan, run);
+                events.publishEvent(new Stepped(run));
+                throw new IOException("checked");
+              };
+          assertThatThrownBy(() -> run.step("fails", failing)).isInstanceOf(IOException.class);
+          write(plan, run);
+        }
+        case "marked" -> {
+          write(plan, run);
+          failAsRollbackOnly(run, write);
+        }
         case "deleted" ->
             run.step(
                 "first",
@@ -138,6 +154,11 @@ class StepsIT {
             throw new IOException("checked");
           };
       assertThatThrownBy(() -> run.step("checked", checked)).isInstanceOf(IOException.class);
+      failAsRollbackOnly(run, write);
+      run.step("last", write);
+    }
+
+    private void failAsRollbackOnly(Run run, Steps.Action<RuntimeException> write) {
       Steps.Action<RuntimeException> hidden =
           key -> {
             write.run(key);
@@ -147,7 +168,6 @@ class StepsIT {
           };
       assertThatThrownBy(() -> run.step("hidden", hidden))
           .isInstanceOf(UnexpectedRollbackException.class);
-      run.step("last", write);
     }
 
     private String write(Plan plan, Run run) {
@@ -209,6 +229,27 @@ class StepsIT {
         .containsExactly("succeeded", null);
     assertThat(server.effects(id)).isOne();
     assertThat(steps(id, "done", "%")).containsExactly("last");
+  }
+
+  @ParameterizedTest
+  @MethodSource("transactional")
+  void workThatFailsKeepsTheWritesAndEventsBeforeIt(String handler, String library) {
+    String id = schedule(handler, library, "kept");
+    assertThat(server.firstAttempt(id).outcome()).isEqualTo("succeeded");
+    assertThat(server.firstAttempt(id).output()).containsOnlyOnce("committed");
+    assertThat(server.effects(id)).isEqualTo(2);
+  }
+
+  @ParameterizedTest
+  @MethodSource("transactional")
+  void aRollbackOnlyStepNeverLosesEarlierWritesSilently(String handler, String library) {
+    String id = schedule(handler, library, "marked");
+    boolean isJpa = handler.equals("jpa");
+    assertThat(server.firstAttempt(id).outcome()).isEqualTo(isJpa ? "failed" : "succeeded");
+    assertThat(server.effects(id)).isEqualTo(isJpa ? 0 : 1);
+    if (isJpa) {
+      assertThat(server.firstAttempt(id).error()).contains("step `hidden`: its failure rolled");
+    }
   }
 
   @ParameterizedTest

@@ -28,6 +28,15 @@ public interface RunControl {
    */
   void onStep(Function<String, StepTransaction> hook);
 
+  /** Call it before a step's work in an open transaction, once all earlier writes are sent. */
+  EarlierWrites beforeStep(Connection connection);
+
+  /**
+   * Reports that a step has ended the connection's transaction, and that the handler goes on in a
+   * new one. While that has no writes, it may be restarted so that a server can write.
+   */
+  void afterStep(Connection connection);
+
   /** Throws if a step is under way or the attempt is suspended. Call it before a completion. */
   void requireOutsideStep();
 

@@ -16,7 +16,7 @@ public interface StepTransaction {
 
   /**
    * Runs the work in the open transaction or a new one, and commits that with {@link
-   * RunTransaction#step}. Any exception rolls back.
+   * RunTransaction#step}. Any exception rolls back the work's writes. See {@link EarlierWrites}.
    */
   <E extends Exception> void commit(Work<E> work) throws E;
 }
