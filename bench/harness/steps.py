@@ -35,7 +35,9 @@ def steps(setup: Setup, results: Results) -> None:
         for kind in (kind for kind in KINDS if kind in setup.workers):
             with trials.begin(setup) as trial:
                 taskbell = Taskbell(trial, has_gateway=kind != "rust")
-                trial.database.run(f"CREATE TABLE {taskbell.apps[0]}.ledger (id bigint PRIMARY KEY)")
+                trial.database.run(
+                    f"CREATE TABLE {taskbell.apps[0]}.ledger (id bigint PRIMARY KEY)"
+                )
                 server = taskbell.start_server()
                 worker = taskbell.start_worker_of_kind(kind, SLOTS, reuse_threads=False)
                 taskbell.insert(Tasks(count, seconds_from_now(-1), type=task_type))
@@ -82,7 +84,13 @@ def suspended(setup: Setup, results: Results) -> None:
 def _dbos_rate(setup: Setup, task_type: str, count: int) -> float:
     with postgres(free_port()) as url, trials.begin(setup) as trial:
         env = {"BENCH_DATABASE_URL": url, "BENCH_SAMPLES": str(trial.samples.new_file())}
-        command: Command = [sys.executable, PYTHON_WORKERS / "dbos_peer.py", task_type, count, SLOTS]
+        command: Command = [
+            sys.executable,
+            PYTHON_WORKERS / "dbos_peer.py",
+            task_type,
+            count,
+            SLOTS,
+        ]
         trial.start(command, env, ready="ready")
         samples = trial.collect(count * STEPS, seconds=300)
     require_once(samples)
