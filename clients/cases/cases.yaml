@@ -785,6 +785,11 @@ steps:
       - {step_once: bank, work: [{give_up: called again}], raises: unknown, saying: "step `bank`: "}
     outcomes: [failed, succeeded]
     effects: [1]
+  - name: a call that is unknown is not repeated as a plain step either
+    do:
+      - {attempt: 1, step_once: bank, work: [{fail: no answer}]}
+      - {step: bank, work: [{give_up: called again}], raises: unknown, saying: "step `bank`: "}
+    outcomes: [failed, succeeded]
   - name: a delay suspends the run once
     do:
       - {step: a, in_transaction: true, work: [effect]}

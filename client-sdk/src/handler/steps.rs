@@ -62,6 +62,22 @@ impl Steps {
     }
 }
 
+/// A step, delay or wait in progress. Dropping it lets the next one begin.
+struct Call<'a> {
+    cx: &'a Context,
+    has_ended: bool,
+}
+
+impl Drop for Call<'_> {
+    /// A step that is dropped midway, as by a timeout, may leave half its writes in the transaction.
+    /// It then stays in progress, so that nothing commits them.
+    fn drop(&mut self) {
+        if self.has_ended || matches!(self.cx.0.transaction.is_open(), Ok(false)) {
+            self.cx.0.steps.calls.lock().unwrap().end();
+        }
+    }
+}
+
 impl Context {
     /// Runs `work` and stores its value, unless an earlier attempt has stored one under this name.
     ///
@@ -86,11 +102,13 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, Stop>>,
     {
-        let step = match self.begin_call(name, StepKind::Step).await? {
-            Some(step) if step.is_done() => Ok(step.clone()),
-            _ => self.run_and_store(name, StepKind::Step, work).await,
-        };
-        decode(&self.end_call(step)?)
+        match self.run_step(name, StepKind::Step, work).await? {
+            Once::Done(value) => Ok(value),
+            Once::Unknown => {
+                let cause = "`step_once` started it and stored no value, so its outcome is unknown";
+                Err(Stop::give_up(StepError::new(name, cause)))
+            }
+        }
     }
 
     /// Like [`step`](Self::step), for a call that must never be repeated. The start is stored
@@ -105,12 +123,7 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, Stop>>,
     {
-        let step = match self.begin_call(name, StepKind::Once).await? {
-            Some(step) => Ok(step.clone()),
-            None => self.run_and_store(name, StepKind::Once, work).await,
-        };
-        let step = self.end_call(step)?;
-        if step.is_done() { decode(&step).map(Once::Done) } else { Ok(Once::Unknown) }
+        self.run_step(name, StepKind::Once, work).await
     }
 
     /// Returns once `duration` has passed since the first call with this name.
@@ -134,21 +147,18 @@ impl Context {
     }
 
     pub(crate) async fn wait(&self, wait: Wait) -> Result<Step, Stop> {
-        let stored = self.begin_call(&wait.name, wait.kind()).await?;
-        let waiting = async {
-            match stored {
-                Some(step) if step.is_done() => return Ok(step.clone()),
-                None if self.0.transaction.is_open()? => {
-                    self.commit_with(Part::Step(wait.start())).await?
-                }
-                _ => {}
+        let (_call, stored) = self.begin_call(&wait.name, wait.kind()).await?;
+        match stored {
+            Some(step) if step.is_done() => return Ok(step.clone()),
+            None if self.0.transaction.is_open()? => {
+                self.commit_with(Part::Step(wait.start())).await?
             }
-            match self.check_wait(&wait).await? {
-                Waited::Done(step) => Ok(step),
-                Waited::Suspended(suspension) => Err(self.suspend(suspension)),
-            }
-        };
-        self.end_call(waiting.await)
+            _ => {}
+        }
+        match self.check_wait(&wait).await? {
+            Waited::Done(step) => Ok(step),
+            Waited::Suspended(suspension) => Err(self.suspend(suspension)),
+        }
     }
 
     pub(crate) fn suspend(&self, suspension: Suspension) -> Stop {
@@ -183,8 +193,12 @@ impl Context {
         Ok(self.0.steps.stored.get_or_try_init(read).await?)
     }
 
-    /// Returns what is stored under the name. [`end_call`](Self::end_call) must follow.
-    async fn begin_call(&self, name: &str, kind: StepKind) -> Result<Option<&Step>, Stop> {
+    /// Returns what is stored under the name.
+    async fn begin_call(
+        &self,
+        name: &str,
+        kind: StepKind,
+    ) -> Result<(Call<'_>, Option<&Step>), Stop> {
         self.0.steps.check_not_suspended()?;
         let has_transaction = self
             .0
@@ -194,16 +208,32 @@ impl Context {
         let stored = self.stored_steps().await?;
         let found =
             self.0.steps.calls.lock().unwrap().begin(name, kind, stored).map_err(Stop::give_up)?;
+        let call = Call { cx: self, has_ended: false };
         if found.is_some() && has_transaction {
             // The writes that came before this step committed when it was first stored.
             self.0.transaction.rollback().await?;
         }
-        Ok(found)
+        Ok((call, found))
     }
 
-    fn end_call<T>(&self, result: T) -> T {
-        self.0.steps.calls.lock().unwrap().end();
-        result
+    async fn run_step<T, F>(
+        &self,
+        name: &str,
+        kind: StepKind,
+        work: impl FnOnce(String) -> F,
+    ) -> Result<Once<T>, Stop>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, Stop>>,
+    {
+        let (mut call, stored) = self.begin_call(name, kind).await?;
+        let step = match stored {
+            Some(step) => Ok(step.clone()),
+            None => self.run_and_store(name, kind, work).await,
+        };
+        call.has_ended = true;
+        let step = step?;
+        if step.is_done() { decode(&step).map(Once::Done) } else { Ok(Once::Unknown) }
     }
 
     async fn run_and_store<T, F>(

@@ -92,7 +92,7 @@ impl Opening {
 
 /// Whether this is a one-shot task that runs again, as after `status = 0` on a failed one.
 fn is_reopened(origin: Origin, round: u32, task: &TaskRow) -> bool {
-    origin == Origin::Schedule && round > 0 && !task.is_recurring()
+    !origin.is_extra() && round > 0 && !task.is_recurring()
 }
 
 /// Whether the round may resume one that failed. Its new runs then get `has_checkpoint`, which

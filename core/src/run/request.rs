@@ -35,17 +35,20 @@ pub struct Request {
     /// A rerun keeps the count that its round had, and leaves out the shards that succeeded.
     pub shards: Option<u32>,
     pub succeeded: BTreeSet<u32>,
-    /// The checkpoints of the shards and phases that failed in that round.
+    /// What the runs of that round have saved.
     #[serde(default)]
     pub checkpoints: Vec<Checkpoint>,
 }
 
-/// The checkpoint with which a shard, or a phase, has failed.
+/// Names the checkpoint and the steps with which a run has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     phase: Option<Phase>,
     shard: u32,
-    history_id: u64,
+    pub history_id: u64,
+    /// The run has succeeded and runs again. It starts without its checkpoint, but keeps its steps.
+    #[serde(default)]
+    pub steps_only: bool,
 }
 
 /// Returns the failures that still stand. `past` has the last entry of each shard and phase for one
@@ -151,16 +154,24 @@ impl Request {
             // The round failed before its shards, so these successes belong to an earlier round
             // that completed.
             request.succeeded.clear();
+            request.checkpoints.retain(|saved| !saved.steps_only);
         }
         resumes.then_some(request)
     }
 
     fn resuming(self, shards: u32, past: &[Entry]) -> Self {
-        let own = past.iter().filter(|run| run.phase.is_none() && run.shards == shards);
+        // A shard's result is found by its planned time, so with a new one the shard runs again.
+        let runs_again =
+            |run: &Entry| run.phase.is_some() || run.scheduled_at != Some(self.scheduled_at);
+        let own = past.iter().filter(|run| !runs_again(run) && run.shards == shards);
         let succeeded = own.filter(|run| run.outcome == Outcome::Succeeded).map(|run| run.shard);
-        let saved = failures(past).filter(|run| run.has_checkpoint && run.shards == shards);
-        let checkpoints = saved.filter_map(|run| {
-            Some(Checkpoint { phase: run.phase, shard: run.shard, history_id: run.id? })
+        let failed = failures(past).map(|run| (run, false));
+        let repeated =
+            past.iter().filter(|run| run.outcome == Outcome::Succeeded && runs_again(run));
+        let saved = failed.chain(repeated.map(|run| (run, true)));
+        let saved = saved.filter(|(run, _)| run.has_checkpoint && run.shards == shards);
+        let checkpoints = saved.filter_map(|(run, steps_only)| {
+            Some(Checkpoint { phase: run.phase, shard: run.shard, history_id: run.id?, steps_only })
         });
         Self {
             shards: Some(shards),
@@ -170,12 +181,9 @@ impl Request {
         }
     }
 
-    /// The id of the history's row whose checkpoint a new run of the round starts with.
-    pub fn checkpoint_of(&self, run: &Run) -> Option<u64> {
+    /// What a new run of the round starts with.
+    pub fn checkpoint_of(&self, run: &Run) -> Option<&Checkpoint> {
         let part = (Some(run.phase).filter(|phase| !phase.is_shard()), run.key.shard);
-        self.checkpoints
-            .iter()
-            .find(|saved| (saved.phase, saved.shard) == part)
-            .map(|saved| saved.history_id)
+        self.checkpoints.iter().find(|saved| (saved.phase, saved.shard) == part)
     }
 }

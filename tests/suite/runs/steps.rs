@@ -4,7 +4,11 @@ mod flow;
 mod signals;
 mod waits;
 
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
 use serde_json::json;
+use taskbell::{Context, Outcome, Stop, Task, Worker};
 
 use self::flow::{add, effects, set_calls, with_worker};
 use crate::on_each_engine;
@@ -16,6 +20,8 @@ on_each_engine!(
     a_call_is_never_repeated_and_keys_stay_the_same,
     a_rerun_keeps_the_steps_unless_it_starts_over,
     mistakes_name_the_step_and_lose_nothing,
+    a_child_that_is_set_to_wait_again_keeps_its_steps,
+    a_dropped_step_commits_none_of_its_writes,
     a_new_step_resets_the_failures_and_the_ladder,
     a_run_that_was_taken_back_stores_nothing,
     an_attempt_starts_again_if_the_database_has_lost_one_of_its_commits,
@@ -226,4 +232,69 @@ async fn an_attempt_starts_again_if_the_database_has_lost_one_of_its_commits(eng
         }
     })
     .await;
+}
+
+async fn a_child_that_is_set_to_wait_again_keeps_its_steps(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    with_worker(&rig, engine, async |app| {
+        add(&rig, "parent", json!([])).await;
+        let calls = json!([{"once": ["a", []]}, {"once": ["b", [{"give_up_in_round": 0}]]}]);
+        rig.add("child", json!({"calls": calls}), json!({"options": {"after": ["parent"]}})).await;
+        rig.until_task("child", "4|1").await;
+        // Nor is the call repeated if the code has changed.
+        set_calls(&rig, "child", json!([{"once": ["a", []]}, {"step": ["b", []]}])).await;
+        rig.sql("UPDATE Task SET status = 0 WHERE id = 'child'").await;
+        rig.until_task("child", "4|2").await;
+        assert_eq!(app.events("child"), ["a runs", "a = 1", "b runs", "a = 1"]);
+        assert!(rig.history("child", "error").await[1].ends_with("its outcome is unknown"));
+    })
+    .await;
+}
+
+async fn a_dropped_step_commits_none_of_its_writes(engine: Engine) {
+    let rig = Rig::new(engine).await;
+    with_worker(&rig, engine, async |_| {
+        add(&rig, "no writes", json!([{"drop": {"step": ["a", ["gate"]]}}, {"step": ["b", []]}]))
+            .await;
+        add(&rig, "writes", json!([{"drop": {"step": ["a", [{"write": "a"}, "gate"]]}}])).await;
+        rig.until("SELECT id, status FROM Task ORDER BY id", &["no writes|3", "writes|4"]).await;
+        assert!(rig.history("writes", "error").await[0].starts_with("step `a`: had not ended"));
+        assert_eq!(effects(&rig).await, [""; 0]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_handlers_around_a_round_keep_their_steps_in_a_rerun() {
+    #[derive(Serialize, Deserialize)]
+    struct Job {}
+    impl Task for Job {
+        const TYPE: &'static str = "job";
+    }
+    async fn call(calls: Arc<Mutex<Vec<&str>>>, cx: Context, name: &'static str) -> Outcome {
+        let work = async |_| {
+            calls.lock().unwrap().push(name);
+            Ok(())
+        };
+        cx.step_once("call", work).await.map(drop)
+    }
+    let (rig, calls) = (Rig::mysql().await, Arc::<Mutex<_>>::default());
+    let (_server, client) = (rig.server().await, rig.client().await);
+    let worker = Worker::builder(client.clone(), calls.clone())
+        .handle(async |_, cx: Context, _: Job| match cx.round() {
+            0 | 1 => Err(Stop::give_up("no")),
+            _ => Ok(()),
+        })
+        .before_round(|calls, cx, _: Job| call(calls, cx, "before"))
+        .after_round(|calls, cx, _: Job, _| call(calls, cx, "after"));
+    let rounds = async {
+        rig.add("t", json!({}), json!({})).await;
+        rig.until_task("t", "4|1").await;
+        client.operator("tester").rerun("t", 0).await.unwrap();
+        rig.until_task("t", "4|2").await;
+        rig.sql("UPDATE Task SET status = 0").await;
+        rig.until_task("t", "3|3").await;
+    };
+    worker.build().unwrap().run_until(rounds).await.unwrap();
+    assert_eq!(*calls.lock().unwrap(), ["before", "after"]);
 }

@@ -52,8 +52,8 @@ class Steps:
                 raise step_failure(name, IN_ATOMIC)
             if database and stored:
                 _discard_writes(database)
-            if stored and _has_value(stored, kind):
-                return _read(name, stored["value"], as_type)
+            if stored:
+                return _read(name, _value_of(stored), as_type)
             self._marks.check_can_commit()
             if kind == "once":
                 self._store(StepRow(name, kind, "started"), None, database)
@@ -68,8 +68,8 @@ class Steps:
             stored = self._find(name, kind)
             if connection is not None and stored:
                 await run_to_end(connection, lambda sync: _discard_writes(adapt(sync)))
-            if stored and _has_value(stored, kind):
-                return _read(name, stored["value"], as_type)
+            if stored:
+                return _read(name, _value_of(stored), as_type)
             self._marks.check_can_commit()
             if kind == "once":
                 await self._astore(StepRow(name, kind, "started"), None, connection)
@@ -181,10 +181,11 @@ class Steps:
         return hashlib.sha256((self._key_prefix + name).encode()).hexdigest()[:32]
 
 
-def _has_value(stored: Json, kind: str) -> bool:
-    if stored["state"] != "done" and kind == "once":
+def _value_of(stored: Json) -> Any:
+    """Only `step_once` stores a start. Its call is not repeated even if the code now says `step`."""
+    if stored["state"] != "done":
         raise StepUnknown(stored["name"])
-    return bool(stored["state"] == "done")
+    return stored["value"]
 
 
 def _discard_writes(database: Database) -> None:

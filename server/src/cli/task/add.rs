@@ -68,7 +68,8 @@ pub struct Args {
     max_wait: Option<String>,
     /// Wait until the task ends, for at most this long if given, and print its result instead of its
     /// id. Exits with 9 if it fails, and with 10 at the timeout
-    #[arg(long, value_name = "DURATION")]
+    // A replaced task that has ended may not run again, and its old result would be printed.
+    #[arg(long, value_name = "DURATION", conflicts_with = "replace")]
     wait: Option<Option<String>>,
 }
 

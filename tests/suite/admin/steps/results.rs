@@ -35,8 +35,13 @@ async fn a_wait_gives_the_result_the_error_or_a_timeout(engine: Engine) {
         assert_eq!(answers, vec![failed; 8]);
         let error = result("t", DEADLINE).await.unwrap_err();
         assert!(matches!(error, Error::TaskFailed { error: Some(text), .. } if text == "declined"));
-        let again = shell.exits(9, "task add t --type job --replace --wait", &[]).await;
-        assert!(again.stderr.contains("t has failed: declined"), "{again:?}");
+        shell.exits(2, "task add t --type job --replace --wait", &[]).await;
+        let (declined, _) =
+            tokio::join!(shell.exits(9, "task add v --type job --wait", &[]), async {
+                until_suspended(rig, 1).await;
+                client.signal("v", "bank", ()).await.unwrap();
+            });
+        assert!(declined.stderr.contains("v has failed: declined"), "{declined:?}");
 
         // A requested rerun counts at once, although the task's status is still failed.
         api.post("tasks/t/rerun", json!({"from_start": true})).await.expect(204);

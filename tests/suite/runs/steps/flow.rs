@@ -35,6 +35,8 @@ enum Call {
     Write(String),
     /// Ignores the call's error.
     Try(Box<Call>),
+    /// Drops the call once the handler is at a gate.
+    Drop(Box<Call>),
     FailIn(Vec<u32>),
     GiveUpInRound(u32),
     Checkpoint,
@@ -48,6 +50,7 @@ pub struct App {
     events: Mutex<Vec<String>>,
     pub keys: Mutex<Vec<(String, String)>>,
     pub gate: Notify,
+    at_gate: Notify,
 }
 
 impl App {
@@ -119,6 +122,10 @@ impl App {
                 }
             }
             Call::Try(call) => _ = self.run(cx, std::slice::from_ref(call)).await,
+            Call::Drop(call) => tokio::select! {
+                ended = self.run(cx, std::slice::from_ref(call)) => ended?,
+                () = self.at_gate.notified() => {}
+            },
             Call::FailIn(attempts) if attempts.contains(&cx.attempt()) => {
                 return Err(Stop::retry("no"));
             }
@@ -128,6 +135,7 @@ impl App {
             Call::Gate => {
                 let opened = self.gate.notified();
                 note("gate".into());
+                self.at_gate.notify_waiters();
                 opened.await;
             }
         }
@@ -143,6 +151,7 @@ pub async fn with_worker(rig: &Rig, engine: Engine, test: impl AsyncFnOnce(&App)
         events: Mutex::default(),
         keys: Mutex::default(),
         gate: Notify::new(),
+        at_gate: Notify::new(),
     });
     let handler =
         |app: Arc<App>, cx: Context, flow: Flow| async move { app.run(&cx, &flow.calls).await };

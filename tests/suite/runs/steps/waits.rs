@@ -95,7 +95,7 @@ async fn the_purge_keeps_what_a_run_or_a_rerun_can_need(engine: Engine) {
     for id in ["done", "later", "missing", "suspended"] {
         rig.client().await.signal(id, "unread", ()).await.unwrap();
     }
-    let old = "'2020-01-01 00:00:00'";
+    let old = "'2020-01-01 00:00:00.000'";
     rig.sql(&format!(
         "UPDATE TaskStep SET storedAt = {old} WHERE taskId <> 'failed lately' OR name = 'a'"
     ))
@@ -104,6 +104,10 @@ async fn the_purge_keeps_what_a_run_or_a_rerun_can_need(engine: Engine) {
     rig.client().await.signal("done", "recent", ()).await.unwrap();
 
     let (store, day) = (rig.store().await, Duration::from_secs(86_400));
+    let done = "WHERE taskId = 'done'";
+    rig.sql(&format!("UPDATE TaskHistory SET id = 0, endedAt = {old} {done}")).await;
+    assert_eq!(store.admin().purge_steps(day, None).await.unwrap().deleted, 0);
+    store.admin().purge_history(day, None).await.unwrap();
     store.admin().purge_steps(day, None).await.unwrap();
     store.admin().purge_signals(day, None).await.unwrap();
     let steps =

@@ -18,7 +18,7 @@ const SIGNALS: Table = Table { name: "TaskSignal", ..HISTORY };
 
 impl AdminStore {
     /// Reads the next page of steps. It deletes all those of a run together, once the run and every
-    /// rerun of it ended more than `retention` ago.
+    /// rerun of it ended more than `retention` ago, and their history is gone.
     pub async fn purge_steps(
         &self,
         retention: Duration,
@@ -26,8 +26,14 @@ impl AdminStore {
     ) -> Result<Purged<i64>> {
         self.db
             .with_connection(async |db| {
-                let now = db.moment().await?.now;
-                let cutoff = db.literal(time::before(now, retention));
+                let mut cutoff = time::before(db.moment().await?.now, retention);
+                // While a run's history is there, it can be rerun.
+                let oldest = db.engine.select_time("endedAt");
+                let oldest = format!("SELECT {oldest} FROM TaskHistory ORDER BY id LIMIT 1");
+                for mut row in db.script(oldest).await? {
+                    cutoff = cutoff.min(row.time()?);
+                }
+                let cutoff = db.literal(cutoff);
                 let after = after.unwrap_or(i64::MIN);
                 let sql = Sql::new(format!(
                     "SELECT MAX(stepsId) FROM (SELECT stepsId FROM TaskStep WHERE stepsId > ? \
@@ -43,14 +49,12 @@ impl AdminStore {
                 let sql = Sql::new(format!(
                     "SELECT p.stepsId, p.firstAt BETWEEN {cutoff} AND {now}, p.lastAt < {cutoff} \
                      AND (SELECT 1 FROM {runs} WHERE r.taskId = p.taskId AND r.stepsId = p.stepsId \
-                     LIMIT 1) IS NULL AND (SELECT 1 FROM TaskRequest AS q \
-                     {requests} WHERE q.taskId = p.taskId LIMIT 1) IS NULL \
+                     LIMIT 1) IS NULL \
                      FROM (SELECT stepsId, MIN(taskId) AS taskId, MIN(storedAt) AS firstAt, \
                      MAX(storedAt) AS lastAt FROM TaskStep WHERE stepsId > ? AND stepsId <= ? \
                      GROUP BY stepsId) AS p ORDER BY p.stepsId",
                     now = db.engine.now(),
                     runs = task_run::by_task(db),
-                    requests = db.engine.force_index("IX_TaskRequest_task"),
                 ));
                 let mut old = Vec::new();
                 let mut next = None;

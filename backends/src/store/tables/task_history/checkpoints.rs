@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use taskbell_core::run::history::Entry;
 use taskbell_core::run::request::Request;
-use taskbell_core::run::{Phase, Run, RunKey};
+use taskbell_core::run::{Origin, Phase, Run, RunKey};
 
 use crate::db::Db;
 use crate::db::batch::Batch;
@@ -80,11 +80,17 @@ pub(crate) async fn restore_checkpoints(db: &mut Db<'_>, writes: Vec<Sql>) -> Re
 /// If a one-shot task's new round resumes its previous one, stores and returns a request for that.
 async fn reopen(db: &mut Db<'_>, run: &mut Run) -> Result<Option<Request>> {
     let id = &run.key.task_id;
-    if last_planned_time(db, id).await? != Some(run.scheduled_at) {
+    let Some(last) = last_planned_time(db, id).await? else { return Ok(None) };
+    // The last round of a task with `after` may get a new planned time when it is opened again.
+    let was_last_round = "AND h.origin = 'after_last'";
+    let is_same_round = last == run.scheduled_at
+        || (run.origin == Origin::LastParents
+            && !super::endings(db, id, last, was_last_round, "LIMIT 1").await?.is_empty());
+    if !is_same_round {
         return Ok(None);
     }
     let task = task::get(db, id, Locking::Wait).await?;
-    let mut past = super::endings(db, id, run.scheduled_at, "", "").await?;
+    let mut past = super::endings(db, id, last, "", "").await?;
     past.retain(|entry| task.progress.owns(entry));
     let Some(request) = Request::reopened(run, &past) else { return Ok(None) };
     task_request::add(db, &task, &request, Some(&run.round_id)).await?;
@@ -108,12 +114,20 @@ async fn last_planned_time(db: &mut Db<'_>, task_id: &str) -> Result<Option<Time
 
 /// Returns the statement that gives a new run the checkpoint and steps that `request` names for it.
 pub fn restoration(run: &Run, request: &Request) -> Option<Sql> {
-    let sql = Sql::new(
-        "UPDATE TaskRun \
-         SET checkpoint = (SELECT h.checkpoint FROM TaskHistory AS h WHERE h.id = ?), \
+    let saved = request.checkpoint_of(run)?;
+    let checkpoint = match saved.steps_only {
+        true => "CASE WHEN h.stepsId IS NOT NULL THEN 'null' END",
+        false => "h.checkpoint",
+    };
+    let sql = Sql::new(format!(
+        "UPDATE TaskRun SET checkpoint = (SELECT {checkpoint} FROM TaskHistory AS h WHERE h.id = ?), \
          stepsId = (SELECT h.stepsId FROM TaskHistory AS h WHERE h.id = ?) \
          WHERE taskId = ? AND shard = ?",
-    );
-    let history_id = request.checkpoint_of(run)?;
-    Some(sql.bind(history_id).bind(history_id).bind(&run.key.task_id).bind(run.key.shard))
+    ));
+    Some(
+        sql.bind(saved.history_id)
+            .bind(saved.history_id)
+            .bind(&run.key.task_id)
+            .bind(run.key.shard),
+    )
 }
