@@ -12,6 +12,7 @@ mod node;
 mod pings;
 mod record;
 mod recovery;
+mod refunds;
 mod stalls;
 mod unaffected;
 mod workload;

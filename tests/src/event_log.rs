@@ -1,10 +1,11 @@
-//! The event log: a file in which the test handlers record when they start and stop, independently
-//! of Taskbell's tables.
+//! The files in which the test handlers record when they start and stop, and what their steps do,
+//! independently of Taskbell's tables.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use taskbell::Timestamp;
 
@@ -42,6 +43,30 @@ pub struct Entry {
     pub context: serde_json::Value,
 }
 
+/// The name of the file that holds each `StepEntry`.
+pub const STEP_LOG: &str = "steps";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepEvent {
+    /// The handler is about to call a delay or a wait.
+    Began,
+    /// A step's work has had its effect.
+    Worked,
+    Returned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepEntry {
+    pub event: StepEvent,
+    pub at: Timestamp,
+    pub app: String,
+    pub task: String,
+    pub token: u64,
+    pub step: String,
+    /// What the call returned. It is `None` for a delay, a timeout and an unknown `step_once`.
+    pub value: Option<u64>,
+}
+
 /// One file that all workers share. Appends are atomic, so entries are in the order of events.
 pub struct EventLog(File);
 
@@ -50,12 +75,16 @@ impl EventLog {
         OpenOptions::new().create(true).append(true).open(path).map(Self)
     }
 
-    pub fn write(&self, entry: &Entry) -> io::Result<()> {
+    pub fn write(&self, entry: &impl Serialize) -> io::Result<()> {
         (&self.0).write_all(format!("{}\n", serde_json::to_string(entry)?).as_bytes())
     }
 
     /// Reads all entries, except a last one that is still being written.
     pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
+        Self::read_as(path)
+    }
+
+    pub fn read_as<T: DeserializeOwned>(path: &Path) -> io::Result<Vec<T>> {
         let bytes = std::fs::read(path)?;
         let entries =
             bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));

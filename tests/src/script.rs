@@ -1,6 +1,8 @@
 //! The test worker's handler. It runs the script in its task's data, such as
 //! `{"do": ["effect", {"gate": "go"}]}`.
 
+pub mod refund;
+
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use serde::Deserialize;
 use sqlx::{AssertSqlSafe, MySql, Sqlite};
 use taskbell::{Client, Context, Outcome, Schedule, Stop, Timestamp};
 
+use self::refund::Refund;
 use crate::event_log::{Entry, Event, EventLog};
 
 thread_local! {
@@ -74,6 +77,7 @@ enum Step {
     /// Counts from the last checkpoint up to this number, with an effect and a checkpoint for each
     /// count.
     CountTo(u32),
+    Refund(Refund),
     Snooze(u64),
     Fail(String),
     GiveUp(String),
@@ -154,6 +158,7 @@ impl WorkerState {
                     cx.checkpoint(count).await?;
                 }
             }
+            Step::Refund(refund) => refund.run(self, cx).await?,
             Step::Output(text) => cx.set_output(text),
             Step::Log(line) => cx.log(line),
             Step::Lines(first, end) => (first.to_owned()..end.to_owned())

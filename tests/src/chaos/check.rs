@@ -4,6 +4,7 @@ mod attempts;
 mod limits;
 mod order;
 mod overlap;
+mod refunds;
 mod rounds;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use self::attempts::Attempt;
 pub use self::unaffected::MAX_UNAFFECTED_DELAY;
 use super::record::Record;
+use super::refunds::RefundObservations;
 use crate::event_log::Entry;
 
 /// Everything that the harness knows about a run once it has ended.
@@ -27,6 +29,7 @@ pub struct Observations {
     pub effects: Vec<Effect>,
     /// The types of the Java and Python handlers.
     pub gateway_types: Vec<&'static str>,
+    pub refunds: RefundObservations,
     /// The last error of each failed task, by app and task id.
     pub failed: HashMap<(String, String), String>,
     /// The tasks that had not ended, and the rows that were left in `TaskRun`.
@@ -41,7 +44,7 @@ pub struct Observations {
 pub struct Effect {
     pub app: String,
     pub token: u64,
-    /// The checkpoint that it committed with, or `None` if it committed with the run.
+    /// The checkpoint or step that it committed with, or `None` if it committed with the run.
     pub checkpoint: Option<u32>,
 }
 
@@ -59,6 +62,12 @@ pub enum Rule {
     RunsWithinLimit,
     StartsWithinRate,
     OrderKept,
+    StepStored,
+    CalledOnce,
+    SameAnswer,
+    SignalTakenOnce,
+    NoSignalMissed,
+    NoWaitShort,
     EditsWin,
     UnaffectedOnTime,
     NothingStuck,
@@ -76,6 +85,8 @@ pub struct CheckResult {
     pub attempts: usize,
     /// How many runs each of the `gateway_types` completed.
     pub gateway_completions: Vec<(&'static str, usize)>,
+    /// How often each thing happened to a refund, which shows what the workload reached.
+    pub refund_counts: BTreeMap<String, usize>,
     /// The app and fencing token of each frozen attempt that overlapped the attempt that replaced
     /// it.
     pub woken: HashSet<(String, u64)>,
@@ -108,6 +119,7 @@ pub fn check(observed: &Observations) -> CheckResult {
     }
     limits::check(&attempts, &observed.record, &mut result);
     order::check(&observed.record.tasks, &by_task, &mut result);
+    refunds::check(observed, &by_task, &mut result);
     let mut by_mutex: HashMap<_, Vec<&Attempt>> = HashMap::new();
     for task in &observed.record.tasks {
         let attempts = by_task.remove(&(task.app, &*task.id)).unwrap_or_default();

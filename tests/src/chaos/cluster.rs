@@ -18,7 +18,7 @@ use super::node::{Node, Role};
 use super::record::Record;
 use super::workload::Row;
 use super::{Options, faults, flow, unaffected};
-use crate::event_log::{Entry, EventLog};
+use crate::event_log::{Entry, EventLog, STEP_LOG};
 use crate::services::{broker_url, mysql_url, redis_url, zookeeper_url};
 
 pub const APPS: [&str; 2] = ["shop", "depot"];
@@ -29,7 +29,8 @@ const SERVERS: usize = 2;
 const WORKERS_PER_APP: usize = 3;
 /// A killed or frozen worker's runs need another worker to move to.
 const WORKERS_PER_LANGUAGE: usize = 2;
-/// `checkpoint` is the one that the effect commits with, or NULL if it commits with the run.
+/// `checkpoint` numbers the checkpoint or step that the effect commits with. It is NULL if it commits
+/// with the run.
 const CREATE_EFFECT: &str =
     "CREATE TABLE Effect (task varchar(256), token bigint, checkpoint int, KEY (task))";
 const ROWS_PER_INSERT: usize = 1000;
@@ -64,6 +65,7 @@ impl Cluster {
     pub async fn start(options: Options) -> Self {
         let folder = tempfile::Builder::new().prefix("taskbell-evidence.").tempdir().unwrap();
         EventLog::open(&folder.path().join("ledger")).unwrap();
+        EventLog::open(&folder.path().join(STEP_LOG)).unwrap();
         let mut cluster = Self {
             options,
             nodes: Vec::new(),
@@ -113,7 +115,7 @@ impl Cluster {
     pub fn close(self, passed: bool) {
         if !passed || self.options.keep {
             println!(
-                "The event log (`ledger`) and the process logs are in {}",
+                "The event logs (`ledger`, `{STEP_LOG}`) and the process logs are in {}",
                 self.folder.keep().display()
             );
         }

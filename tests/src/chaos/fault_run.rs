@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::check::{CheckResult, Effect, Observations, check};
 use super::cluster::{APPS, Cluster, READ_COMMITTED};
 use super::gateway::HANDLERS;
-use super::{faults, flow, workload};
+use super::{faults, flow, refunds, workload};
 use crate::event_log::Event;
 use crate::sql::column;
 
@@ -40,10 +40,17 @@ pub async fn run(cluster: &Cluster) -> bool {
         is_over.set(true);
         faults
     };
-    let ((), faults) = tokio::join!(feeding, injecting);
-    let (end, faults_took) = (cluster.latest_time(), start.elapsed());
-    let last_fault = Timestamp::now();
-    settle(cluster, end).await;
+    let has_settled = Cell::new(false);
+    let running = async {
+        let ((), faults) = tokio::join!(feeding, injecting);
+        let (end, faults_took) = (cluster.latest_time(), start.elapsed());
+        let last_fault = Timestamp::now();
+        settle(cluster, end).await;
+        has_settled.set(true);
+        (faults, end, faults_took, last_fault)
+    };
+    let signalling = refunds::send_signals(cluster, || has_settled.get());
+    let ((faults, end, faults_took, last_fault), ()) = tokio::join!(running, signalling);
     println!(
         "\nFaults for {faults_took:.0?}, then {:.0?} to settle",
         start.elapsed() - faults_took
@@ -120,6 +127,7 @@ async fn gather(cluster: &Cluster, end: Timestamp) -> Observations {
         event_log: cluster.event_log(),
         effects,
         gateway_types: HANDLERS.map(|handler| handler.task_type).to_vec(),
+        refunds: refunds::gather(cluster).await,
         failed,
         leftovers,
         end,
@@ -169,6 +177,9 @@ fn report(faults: &[&str], last_fault: Timestamp, observed: &Observations, resul
     println!("{:>8}  transactional effects", observed.effects.len());
     for (task_type, count) in &result.gateway_completions {
         println!("{count:>8}  runs completed by {task_type}");
+    }
+    for (what, count) in &result.refund_counts {
+        println!("{count:>8}  {what}");
     }
     for (limit, most) in &result.limit_peaks {
         println!("{most:>8}  at most for {limit}");

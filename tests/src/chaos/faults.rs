@@ -160,7 +160,7 @@ async fn act(cluster: &Cluster, action: Action, mut rng: Rng) -> Option<String> 
         Disturb(role, services, how) => {
             network::disturb(cluster, node(role), services, how, rng).await
         }
-        LoseReply(role, request) => network::lose_reply(cluster, node(role), request).await?,
+        LoseReply(role, request) => network::lose_reply(cluster, node(role), request, rng).await?,
         PurgeQueues => queues::empty(cluster, false, rng).await,
         DeleteQueues => queues::empty(cluster, true, rng).await,
         DuplicateMessages => queues::duplicate(cluster, rng).await?,

@@ -35,6 +35,7 @@ pub fn row(app: &'static str, id: String, due: Timestamp, script: Value) -> Row 
         has_effect: false,
         checkpoints: 0,
         failures: 0,
+        refund: None,
         edit: None,
     };
     Row { plan, task_type: PING, cron: None, script, options: json!({}) }

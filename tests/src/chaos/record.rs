@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use taskbell_core::control::limit::Limit;
+use taskbell_core::time;
+
+use super::refunds::{PlannedRefund, SentSignal};
 
 #[derive(Debug, Default)]
 pub struct Record {
@@ -34,6 +37,10 @@ pub struct Record {
     pub clock_jumps: Vec<(Timestamp, Duration)>,
     /// The times within which the database's clock was moved, in either direction.
     pub clock_changes: Vec<Range<Timestamp>>,
+    /// Those that moved it forward, also to undo a step back, and by how much.
+    pub clock_advances: Vec<(Range<Timestamp>, Duration)>,
+    /// In the order of their commits.
+    pub signals: Vec<SentSignal>,
     pub unaffected: Vec<UnaffectedTask>,
     /// The times when the machine was too busy for any task to be on time.
     pub stalls: Vec<Range<Timestamp>>,
@@ -44,6 +51,13 @@ impl Record {
     pub fn clock_reached(&self, at: Timestamp) -> Timestamp {
         let steps = self.clock_jumps.iter().filter(|(from, _)| *from <= at);
         at + steps.map(|(_, step)| *step).sum::<Duration>()
+    }
+
+    /// The most that the database's clock can have advanced between two real times.
+    pub fn most_elapsed(&self, from: Timestamp, until: Timestamp) -> Duration {
+        let steps = self.clock_advances.iter();
+        let within = steps.filter(|(time, _)| time.start <= until && from <= time.end);
+        time::between(from, until) + within.map(|(_, step)| *step).sum::<Duration>()
     }
 }
 
@@ -71,10 +85,12 @@ pub struct Planned {
     pub is_ordered: bool,
     pub group: Option<String>,
     pub has_effect: bool,
-    /// How many checkpoints a run commits before it completes, each with an effect of its own.
+    /// How many checkpoints or steps a run commits before it completes, each with an effect of its
+    /// own.
     pub checkpoints: u32,
     /// How many attempts fail on purpose.
     pub failures: u32,
+    pub refund: Option<PlannedRefund>,
     pub edit: Option<Edit>,
 }
 

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 use self::Rate::{AtStart, Burst, PerLease, Rest, Share};
 pub use self::row::Row;
 use super::cluster::{APPS, Cluster};
-use super::flow;
 use super::gateway::{HANDLERS, Handler};
 use super::record::Planned;
+use super::{flow, refunds};
 
 /// A kind of task. An attempt writes its effect, sleeps, and then fails or succeeds.
 #[derive(Clone, Copy)]
@@ -39,6 +39,8 @@ pub struct Kind {
     /// Only for a `handler` that can checkpoint. It sleeps after each.
     pub checkpoints: u32,
     pub failures: u32,
+    /// Whether an attempt first goes through the steps of a refund.
+    pub is_refund: bool,
     /// Additional `options` for the row, as JSON.
     pub options: &'static str,
 }
@@ -70,6 +72,7 @@ pub const EDITED: Kind = Kind {
     has_effect: true,
     checkpoints: 0,
     failures: 0,
+    is_refund: false,
     options: "{}",
 };
 pub const SHORT: Kind = Kind { work: 0.0, ..EDITED };
@@ -80,6 +83,9 @@ pub const HUNG: [Kind; 2] = [Kind { name: "hung", ..SHORT }, Kind { name: "hung-
 pub const PAUSED: Kind = Kind { name: "paused", ..SHORT };
 const SPREAD: Kind = Kind { shards: 4, work: 0.02, ..EDITED };
 const CRON: Kind = Kind { period: Some(2), work: 0.01, ..EDITED };
+pub const REFUND: Kind = Kind { name: "refund", is_refund: true, ..SHORT };
+/// A refund holds its mutex for long, and would delay the other kinds if it shared theirs.
+const REFUND_MUTEX: Kind = Kind { name: "refund-mutex", mutexes: &["r1", "r2", "r3"], ..REFUND };
 const BUSY_MUTEXES: &[&str] = &["m1", "m2", "m3", "m4"];
 
 #[rustfmt::skip]
@@ -102,6 +108,8 @@ const KINDS: &[Kind] = &[
     Kind { name: "cron-sharded", frequency: AtStart(2), shards: 3, ..CRON },
     Kind { name: "cron-spread", frequency: AtStart(2), shards: 4, options: r#"{"strategy": "average"}"#, ..CRON },
     Kind { name: "cron-mutex", frequency: AtStart(2), period: Some(5), mutexes: BUSY_MUTEXES, ..CRON },
+    Kind { frequency: PerLease(6.0), ..REFUND },
+    Kind { frequency: PerLease(1.0), ..REFUND_MUTEX },
     EDITED,
     UNAFFECTED,
     HUNG[0],
@@ -118,6 +126,8 @@ const GATEWAY_KINDS: &[Kind] = &[
     Kind { name: "checkpoints", frequency: PerLease(1.0), checkpoints: 4, work: 0.08, ..SHORT },
     Kind { name: "long", frequency: PerLease(0.5), work: 1.1, ..SHORT },
     Kind { name: "cron", frequency: AtStart(1), period: Some(5), ..CRON },
+    Kind { frequency: PerLease(1.5), ..REFUND },
+    Kind { frequency: PerLease(0.25), ..REFUND_MUTEX },
 ];
 
 pub fn rust_kinds() -> impl Iterator<Item = Kind> {
@@ -172,7 +182,7 @@ impl Kind {
         let Self { shards, has_effect, checkpoints, failures, .. } = *self;
         let period = self.period.map(Duration::from_secs);
         let mutex = rng.choice(self.mutexes).map(|mutex| mutex.to_string());
-        Row {
+        let mut row = Row {
             plan: Planned {
                 app,
                 id,
@@ -185,13 +195,18 @@ impl Kind {
                 has_effect,
                 checkpoints,
                 failures,
+                refund: None,
                 edit: None,
             },
             task_type: self.task_type(),
             cron: self.period.map(|period| format!("0/{period} * * * * ?")),
             script,
             options,
+        };
+        if self.is_refund {
+            refunds::add_to(&mut row, refunds::plan(lease, rng));
         }
+        row
     }
 
     pub fn task_type(&self) -> &'static str {

@@ -2,6 +2,7 @@
 //! seconds.
 
 mod flow;
+mod refunds;
 
 use std::ops::Range;
 
@@ -28,6 +29,7 @@ fn task(id: &str) -> Planned {
         has_effect: true,
         checkpoints: 0,
         failures: 0,
+        refund: None,
         edit: None,
     }
 }
@@ -98,6 +100,7 @@ fn observed(tasks: &[Planned], runs: &[Run]) -> Observations {
         event_log,
         effects,
         gateway_types,
+        refunds: RefundObservations::default(),
         failed,
         leftovers,
         end: at(30),

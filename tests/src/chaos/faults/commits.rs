@@ -3,6 +3,8 @@
 //! The fault inserts tasks that pause at the point if they run in the chosen process. It sends the
 //! signal once each of the language's handlers has paused, and the database confirms the state of
 //! their transactions. If another fault spoils that, it tries again with new tasks.
+//!
+//! Some refunds pause at the same point of their first step. The signal does not wait for them.
 
 use std::collections::HashMap;
 use std::fs;
@@ -21,11 +23,13 @@ use crate::chaos::cluster::{Cluster, READ_COMMITTED, Service};
 use crate::chaos::gateway::Language;
 use crate::chaos::node::{NodeGuard, Role};
 use crate::chaos::record::Freeze;
+use crate::chaos::refunds;
 use crate::chaos::workload::{Kind, PAUSED, Row, after};
 use crate::services::DEADLINE;
 
 /// The tasks for each handler in one try. The language's other worker takes some of them.
 const TASKS: usize = 6;
+const REFUNDS: usize = 1;
 /// How long the first paused attempt waits for the others, in lease lengths. After its mark, its
 /// lease cannot be renewed.
 const PAUSE_IN_LEASES: f64 = 0.6;
@@ -106,16 +110,21 @@ impl<'a> Batch<'a> {
         fs::create_dir(&folder).unwrap();
         let (now, lease) = (cluster.database_time(), cluster.options.lease);
         let mut rows: Vec<Row> = Vec::new();
-        for index in 0..TASKS {
+        for index in 0..REFUNDS + TASKS {
             for handler in language.handlers() {
-                let checkpoints = u32::from(handler.can_checkpoint && index % 3 == 1);
+                let is_refund = index < REFUNDS;
+                let checkpoints = u32::from(handler.can_checkpoint && !is_refund && index % 3 == 1);
                 let kind = Kind { handler: Some(handler), checkpoints, ..PAUSED };
-                let id = format!("{prefix}-{}", rows.len());
+                let start = if is_refund { "refund-" } else { "" };
+                let id = format!("{start}{prefix}-{}", rows.len());
                 let mut row = kind.row(language.app(), id.clone(), now, lease, rng);
                 row.plan.due = after(now, Duration::ZERO);
                 // A shared mutex would keep the workload's tasks waiting throughout these faults.
                 row.plan.mutex = (index % 3 == 2).then_some(id);
                 row.script["pause"] = json!({"point": point, "pid": pid, "folder": folder});
+                if is_refund {
+                    refunds::add_to(&mut row, refunds::quick_plan(rng));
+                }
                 row.script["retrySleep"] = json!(lease.mul_f64(SUCCESSOR_WORK).as_millis());
                 rows.push(row);
             }

@@ -42,7 +42,9 @@ async fn jump_clock(cluster: &Cluster, sign: char, step: Duration) {
     let _up = cluster.uptime(Service::Database).read().await;
     let from = Timestamp::now();
     cluster.stack(&["step-clock", &format!("{sign}{}", step.as_secs())]).await;
-    cluster.record().clock_changes.push(from..Timestamp::now());
+    let (time, mut record) = (from..Timestamp::now(), cluster.record());
+    record.clock_advances.extend((sign == '+').then(|| (time.clone(), step)));
+    record.clock_changes.push(time);
 }
 
 /// Makes an ALTER wait for a transaction that has read `Task`. All later statements on the table

@@ -7,11 +7,14 @@ use futures_util::future::select_all;
 use tokio::time::{sleep, timeout};
 
 use crate::chaos::cluster::{Cluster, Service};
-use crate::chaos::node::Node;
+use crate::chaos::node::{Node, Role};
+use crate::chaos::workload::{Kind, REFUND};
 use crate::proxy::{Commit, Proxy};
 
 const MAX_OUTAGE_IN_LEASES: f64 = 1.6;
 const COMMIT_TIME: Duration = Duration::from_millis(100);
+/// The language's other worker takes some of them.
+const TASKS_FOR_A_COMMIT: usize = 6;
 
 pub async fn disturb(
     cluster: &Cluster,
@@ -31,8 +34,22 @@ pub async fn disturb(
 
 /// Cuts the connection between a COMMIT and its reply. Returns `None` if the process sent no such
 /// COMMIT within one lease length.
-pub async fn lose_reply(cluster: &Cluster, node: &Node, commit: &'static str) -> Option<String> {
+pub async fn lose_reply(
+    cluster: &Cluster,
+    node: &Node,
+    commit: &'static str,
+    mut rng: Rng,
+) -> Option<String> {
     let _guard = node.lock(cluster).await;
+    if let Role::Gateway(language) = node.role {
+        // The workload may be paused by now.
+        let (batch, now, lease) = (rng.u32(..), cluster.database_time(), cluster.options.lease);
+        let rows = (0..TASKS_FOR_A_COMMIT).map(|index| {
+            let kind = Kind { handler: rng.choice(language.handlers()), ..REFUND };
+            kind.row(language.app(), format!("refund-lost-{batch}-{index}"), now, lease, &mut rng)
+        });
+        cluster.add(rows.collect()).await;
+    }
     let stalls = node.databases.iter().map(|link| Box::pin(link.stall_at(Commit::Reply, commit)));
     let stalled = timeout(cluster.options.lease, select_all(stalls)).await.ok();
     if let Some(((), index, _)) = stalled {

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Action, Fault, act};
 use crate::chaos::cluster::Cluster;
+use crate::chaos::node::Role::Gateway;
 use crate::chaos::unaffected;
 
 const PERIOD: Duration = Duration::from_secs(90);
@@ -77,13 +78,13 @@ async fn spread(
             println!("{:.3} {name}: {target_text}", Timestamp::now());
             target.map(|_| *name)
         };
-        (matches!(action, Action::Interrupt(..)), injecting)
+        (matches!(action, Action::Interrupt(..) | Action::LoseReply(Gateway(_), _)), injecting)
     });
     let (interrupts, others): (Vec<_>, Vec<_>) =
         faults.partition(|(is_interrupt, _)| *is_interrupt);
     let has_interrupts = !interrupts.is_empty();
-    // The interrupts queue for their workers, so they end last. New load would slow the workers'
-    // restarts, and the backlog would grow meanwhile.
+    // The faults that interrupt Java and Python queue for their workers, so they end last. New load
+    // would slow the workers' restarts, and the backlog would grow meanwhile.
     let pause_workload = |is_paused| {
         if has_interrupts {
             cluster.is_workload_paused.store(is_paused, Ordering::Relaxed);

@@ -1,6 +1,5 @@
 package chaos;
 
-import java.util.concurrent.CancellationException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.stereotype.Component;
@@ -27,6 +26,7 @@ class Handlers {
   public void transactional(Script script, Run run) {
     EventLog.record(run, "Started");
     try {
+      refund(script, run, true);
       writeLastEffect(script, run);
     } finally {
       EventLog.record(run, "Stopped");
@@ -45,6 +45,7 @@ class Handlers {
           }
         };
     try {
+      refund(script, run, false);
       int done = run.lastCheckpoint(Integer.class).orElse(0);
       for (int next = done + 1; next <= script.checkpoints(); next++) {
         int checkpoint = next;
@@ -66,6 +67,12 @@ class Handlers {
     }
   }
 
+  private void refund(Script script, Run run, boolean isInTransaction) {
+    if (script.refund() != null) {
+      new RefundSteps(script, run, number -> insertEffect(run, number)).follow(isInTransaction);
+    }
+  }
+
   private void writeLastEffect(Script script, Run run) {
     writeEffect(script, run, null);
     if (run.attempt() <= script.failures()) {
@@ -76,12 +83,12 @@ class Handlers {
   }
 
   private void writeEffect(Script script, Run run, Integer checkpoint) {
+    insertEffect(run, checkpoint);
+    Script.sleep(run.attempt() == 1 ? script.sleep() : script.retrySleep());
+  }
+
+  private void insertEffect(Run run, Integer checkpoint) {
     String insert = "INSERT INTO Effect (task, token, checkpoint) VALUES (?, ?, ?)";
     jdbc.update(insert, run.taskId(), run.fencingToken(), checkpoint);
-    try {
-      Thread.sleep(run.attempt() == 1 ? script.sleep() : script.retrySleep());
-    } catch (InterruptedException error) {
-      throw new CancellationException();
-    }
   }
 }
