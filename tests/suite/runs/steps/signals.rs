@@ -130,20 +130,22 @@ async fn a_signal_finds_its_task_when_the_clock_goes_back_or_the_task_has_no_ord
     rig.sql(&at(2030, insertion("clock", "go", "1"))).await;
     rig.sql(&at(2029, task("clock"))).await;
     rig.sql(&at(2028, insertion("clock", "go", "2"))).await;
-    // An earlier primary, whose clock was ahead, has inserted this task and the next old signal.
-    let by_earlier_primary = |table: &str, key: &str| {
-        let other_server = "insertOrder = insertOrder + (1 << 56)";
-        format!("UPDATE {table} SET {other_server} WHERE {key}")
+    // A server with a higher id has inserted these rows. Its clock was ahead for the task.
+    let by_other_server = |table: &str, key: &str| {
+        format!("UPDATE {table} SET insertOrder = insertOrder + (1 << 56) WHERE {key}")
     };
     rig.sql(&at(2030, task("failover"))).await;
-    rig.sql(&by_earlier_primary("Task", "id = 'failover'")).await;
-    rig.sql(&at(2030, insertion("reused", "go", "1"))).await;
-    rig.sql(&by_earlier_primary("TaskSignal", "taskId = 'reused'")).await;
-    rig.sql(&task("reused")).await;
-    for id in ["failover", "reused"] {
-        rig.sql(&insertion(id, "go", "2")).await;
-    }
+    rig.sql(&by_other_server("Task", "id = 'failover'")).await;
+    rig.sql(&task("switched back")).await;
+    rig.sql(&insertion("switched back", "go", "2")).await;
+    rig.sql(&insertion("reused", "go", "1")).await;
+    rig.sql(&by_other_server("TaskSignal", "taskId <> 'clock'")).await;
     with_worker(&rig, Engine::MySql, async |app| {
+        rig.until(NEW_SIGNALS, &["0"]).await;
+        rig.sql(&task("reused")).await;
+        for id in ["failover", "reused"] {
+            rig.sql(&insertion(id, "go", "2")).await;
+        }
         for (year, data) in [(2020, "1"), (2021, "2")] {
             rig.sql("DELETE FROM Task WHERE id = 'unordered'").await;
             rig.sql(&at(year, task("unordered"))).await;
@@ -153,7 +155,7 @@ async fn a_signal_finds_its_task_when_the_clock_goes_back_or_the_task_has_no_ord
         }
         rig.sql("UPDATE Task SET status = 0").await;
         rig.until_all_done().await;
-        for id in ["clock", "failover", "reused", "unordered"] {
+        for id in ["clock", "failover", "switched back", "reused", "unordered"] {
             assert_eq!(app.events(id), ["go = 2"], "{id}");
         }
     })

@@ -17,6 +17,9 @@ use crate::store::tables::task::Reading;
 use crate::store::tables::{TASK_ID, snapshot, task, task_run};
 
 const PAGE_SIGNALS: usize = 250;
+/// See `Engine::signal_follows_task`.
+const TASK_CREATED: &str =
+    "(SELECT COALESCE(t.createTime + 0, 0) FROM Task AS t WHERE t.id = TaskSignal.taskId)";
 
 struct UncheckedSignal {
     id: u64,
@@ -54,7 +57,8 @@ impl RunStore {
                 let next = signals.get(PAGE_SIGNALS - 1).map_or(0, |signal| signal.id);
 
                 let ids = || signals.iter().map(|signal| signal.task_id.as_str());
-                let tasks = marked_tasks::lock_tasks(db, ids().collect(), Reading::WithoutData).await?;
+                let tasks =
+                    marked_tasks::lock_tasks(db, ids().collect(), Reading::WithoutData).await?;
                 let unseen = ids().filter(|id| !tasks.contains_key(*id)).collect();
                 let locked = task::by_ids(db, unseen, Reading::WithoutData, Locking::None).await?;
                 let mut busy: HashSet<_> = locked.into_keys().collect();
@@ -67,14 +71,12 @@ impl RunStore {
                 busy.extend(skipped.map(|(task_id, _)| task_id.clone()));
 
                 signals.retain(|signal| !busy.contains(&signal.task_id));
-                let is_unordered = |signal: &&UncheckedSignal| {
-                    tasks.get(&signal.task_id).is_some_and(|task| task.lacks_insert_order)
-                };
-                let task_created = "taskCreated = (SELECT COALESCE(t.createTime + 0, 0) FROM Task AS t \
-                                    WHERE t.id = TaskSignal.taskId)";
-                update(db, task_created, signals.iter().filter(is_unordered).collect()).await?;
-                update(db, "isNew = 0", signals.iter().collect()).await?;
-                let committed = requeue(db, runs.into_values().collect(), &snapshot, &takes_turns).await?;
+                let (of_tasks, without_task) =
+                    signals.iter().partition(|signal| tasks.contains_key(&signal.task_id));
+                mark_checked(db, TASK_CREATED, of_tasks).await?;
+                mark_checked(db, "NULL", without_task).await?;
+                let committed =
+                    requeue(db, runs.into_values().collect(), &snapshot, &takes_turns).await?;
                 Ok(CheckedSignals { committed, checked: signals.len(), next })
             })
             .await
@@ -130,12 +132,18 @@ async fn waiting_for(
     Ok(runs)
 }
 
-async fn update(db: &mut Db<'_>, assignment: &str, signals: Vec<&UncheckedSignal>) -> Result<()> {
+async fn mark_checked(
+    db: &mut Db<'_>,
+    task_created: &str,
+    signals: Vec<&UncheckedSignal>,
+) -> Result<()> {
     if !signals.is_empty() {
         let ids = listed(signals, |signal| signal.id.to_string());
         let primary = db.engine.force_index("PRIMARY");
-        db.script(format!("UPDATE TaskSignal {primary} SET {assignment} WHERE id IN ({ids})"))
-            .await?;
+        let sql = format!(
+            "UPDATE TaskSignal {primary} SET isNew = 0, taskCreated = {task_created} WHERE id IN ({ids})"
+        );
+        db.script(sql).await?;
     }
     Ok(())
 }
