@@ -182,7 +182,7 @@ class Steps:
 
 
 def _value_of(stored: Json) -> Any:
-    """Only `step_once` stores a start. Its call is not repeated even if the code now says `step`."""
+    """Only `step_once` stores a start. Its call is not repeated, even by a later `step`."""
     if stored["state"] != "done":
         raise StepUnknown(stored["name"])
     return stored["value"]
