@@ -12,6 +12,7 @@ use crate::admin::slot_usage::SlotHolder;
 use crate::control::Control;
 use crate::control::canary::Verdict;
 use crate::name::Name;
+use crate::run::step::Suspension;
 use crate::run::{Failover, Holder, Origin, Phase, RouteOverride, RunKey, Via};
 use crate::task::OpenRound;
 use crate::time::Moment;
@@ -138,6 +139,14 @@ impl Situation {
     }
 }
 
+fn suspended(signals: &[&str], seconds: i64) -> Situation {
+    with_run(RunState::Suspended, seconds).but(|it| {
+        let signals = signals.iter().map(ToString::to_string).collect();
+        let suspension = Suspension { name: "nap".into(), signals, until: it.runs[0].wake_at };
+        it.runs[0].suspension = Some(Box::new(suspension));
+    })
+}
+
 #[rustfmt::skip]
 fn cases() -> Vec<(Situation, Reason, &'static str)> {
     use RunState::{Delayed, Leased, Parked, Queued};
@@ -197,6 +206,9 @@ it.earlier_task = Some(task("paid", status::RUNNING));
         (with_run(Parked, 0), Mutex, "mutex books, which no known run holds"),
         (with_run(Delayed, 20), Starting, "in 20s, after its jitter"),
         (with_run(Delayed, 20).having(Outcome::Snoozed), Snoozed, "again in 20s"),
+        (suspended(&[], 20), Delay, "in 20s, after the delay `nap`"),
+        (suspended(&["bank"], 20), Signal, "the signal `bank`, and times out in 20s"),
+        (suspended(&["bank"], -60), Overdue, "due 1m ago"),
         (with_run(Delayed, 20).having(Outcome::Failed), Retry, "Attempt 1 failed: no route"),
         (with_run(Delayed, -60).having(Outcome::Failed), Overdue, "due 1m ago"),
         (after(&[Some(status::RUNNING)]), Parent, "waits for p0 to succeed"),
