@@ -13,6 +13,8 @@ pub mod strategy;
 mod tests;
 mod timing;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 use serde_json::Value;
@@ -220,6 +222,11 @@ impl TaskRow {
 
     pub fn is_ordered(&self) -> bool {
         self.mutex_id.is_some() && self.options().is_ok_and(|options| options.is_ordered())
+    }
+
+    pub(crate) fn expires_after(&self) -> Option<Duration> {
+        self.options.as_ref()?;
+        Some(self.options().ok()?.expires_after?.0)
     }
 
     pub fn has_parents(&self) -> bool {

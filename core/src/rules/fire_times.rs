@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::too_late;
 use crate::chain::RECENT_ROUNDS;
+use crate::duration;
 use crate::schedule::calendar::Calendar;
 use crate::schedule::recurrence::Recurrence;
 use crate::task::TaskRow;
@@ -116,7 +116,7 @@ impl FireTimes<'_> {
             _ => format!("skipped over {MAX_MISSED_COUNTED} missed fire times, {due} to {last}"),
         };
         if let Some(limit) = expiry.filter(|_| by_policy != Some(resume)) {
-            note = format!("{note}; {}", too_late::cause(limit));
+            note = format!("{note}; {}", expiry_cause(limit));
         }
         missed.truncate(RECENT_ROUNDS);
         if !missed.contains(&last) {
@@ -167,4 +167,8 @@ impl FireTimes<'_> {
     pub fn end(&self) -> Timestamp {
         self.options.until.as_ref().map_or(Timestamp::MAX, |until| until.0.in_zone(self.zone))
     }
+}
+
+pub(super) fn expiry_cause(limit: Duration) -> String {
+    format!("expired: not started within {} of the planned time", duration::format(limit))
 }

@@ -137,7 +137,7 @@ fn covers_latest_save(task: &TaskRow) -> bool {
         // A requested round may have other data, or resume an earlier one.
         && !task.requested
         && task.progress.open.as_ref().is_some_and(|round| round.ended == 0 && !round.cancelled)
-        && too_late::limit_of(task).is_none()
+        && task.expires_after().is_none()
 }
 
 /// Whether the round should be withdrawn, as though it had never opened.

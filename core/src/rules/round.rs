@@ -6,7 +6,7 @@ use super::advance::advance;
 #[cfg(feature = "scheduler")]
 use super::fire_times::max_jitter;
 use super::snapshot::Snapshot;
-use super::{Changes, RoundEnd, routing, too_late};
+use super::{Changes, RoundEnd, routing};
 use crate::name::share_of;
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Failover, Origin, Phase, Run, RunKey, RunState};
@@ -163,6 +163,6 @@ fn end_round(run: &Run, task: &TaskRow, succeeded: bool, at: Moment, changes: &m
     } else {
         progress.status = ended;
         progress.plan.by_user = false;
-        progress.plan.ended = too_late::limit_of(task).map(|_| run.scheduled_at);
+        progress.plan.ended = task.expires_after().map(|_| run.scheduled_at);
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::advance::advance;
+use super::fire_times::expiry_cause;
 use super::round::end_run;
 use super::{Changes, RoundEnd};
-use crate::duration;
 use crate::run::history::{Entry, Outcome};
 use crate::run::{Origin, Phase, Run};
 use crate::task::{TaskRow, status};
@@ -24,22 +24,13 @@ pub(super) fn exceeded(run: &Run, task: &TaskRow, now: Timestamp) -> Option<Dura
     if !is_unstarted || !is_planned {
         return None;
     }
-    limit_of(task).filter(|limit| time::between(run.scheduled_at, now) > *limit)
-}
-
-pub(super) fn limit_of(task: &TaskRow) -> Option<Duration> {
-    task.options.as_ref()?;
-    Some(task.options().ok()?.expires_after?.0)
-}
-
-pub(super) fn cause(limit: Duration) -> String {
-    format!("expired: not started within {} of the planned time", duration::format(limit))
+    task.expires_after().filter(|limit| time::between(run.scheduled_at, now) > *limit)
 }
 
 /// Ends the round of `run` without starting it. A recurring task goes on as after a misfire. Any
 /// other round fails, so that it can be rerun.
 pub(super) fn skip(run: &Run, task: &TaskRow, limit: Duration, at: Moment, changes: &mut Changes) {
-    let cause = Some(cause(limit));
+    let cause = Some(expiry_cause(limit));
     let entry = Entry::of_task(task, Outcome::Skipped, at.now);
     if !task.is_recurring() {
         let of_round = Entry::of_attempt(run, Outcome::Skipped, at.now);

@@ -9,12 +9,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use taskbell::remote::{CommitStatus, RemoteOutcome};
 use taskbell_core::limits::truncate;
-use taskbell_core::run::step::Suspension;
+use taskbell_core::run::step::{StepKind, StepState, Suspension};
 
 use super::clock::WorkerClock;
 use super::error::{ErrorCode, GatewayError};
 use super::registration::Reg;
-use super::steps::{CheckWait, StoreStep};
 use crate::web::api::dto::RawJson;
 use crate::web::http::extract::MAX_BODY_BYTES;
 
@@ -86,6 +85,26 @@ pub struct Progress {
 pub struct Checkpoint {
     pub run_id: String,
     pub checkpoint: RawJson,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoreStep {
+    pub run_id: String,
+    pub name: String,
+    pub kind: StepKind,
+    pub state: StepState,
+    pub value: Option<RawJson>,
+    pub commits: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CheckWait {
+    pub run_id: String,
+    pub name: String,
+    pub kind: StepKind,
+    pub wait_ms: u64,
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use taskbell::Stop;
 use taskbell::remote::RemoteSteps;
@@ -10,29 +10,9 @@ use taskbell_core::rules::Waited;
 use taskbell_core::run::step::{Step, StepError, StepKind, StepState, Suspension, Wait};
 
 use super::error::{ErrorCode, GatewayError};
-use super::message::to_body;
+use super::message::{CheckWait, StoreStep, to_body};
 use super::paging::paged;
 use crate::web::api::dto::RawJson;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StoreStep {
-    pub run_id: String,
-    name: String,
-    kind: StepKind,
-    state: StepState,
-    value: Option<RawJson>,
-    commits: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CheckWait {
-    pub run_id: String,
-    name: String,
-    kind: StepKind,
-    wait_ms: u64,
-}
 
 #[derive(Serialize)]
 struct Page<'a> {
