@@ -7,11 +7,19 @@ import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.List;
+import java.util.Map;
 import java.util.spi.ToolProvider;
 import org.junit.jupiter.api.Test;
 
 class CompatibilityTest {
+  /** The class headers that have changed in a way that breaks no caller, and what they are now. */
+  private static final Map<String, String> WIDENED =
+      Map.of(
+          "public final class taskbell.Run {",
+          "public final class taskbell.Run implements taskbell.Steps {",
+          "public final class taskbell.GiveUp extends java.lang.RuntimeException {",
+          "public class taskbell.GiveUp extends java.lang.RuntimeException {");
+
   /** The file is the output of {@code javap -public} for that release. */
   @Test
   void keepsEveryPublicSignatureOfTheFirstRelease() throws IOException {
@@ -19,12 +27,8 @@ class CompatibilityTest {
     assertThat(classes).hasSize(11);
     for (String old : classes) {
       String name = old.replaceFirst("(?s).*? (taskbell\\.\\S+).*", "$1");
-      List<String> before = old.lines().toList();
-      List<String> now = describe(name).lines().skip(1).toList();
-      assertThat(now).as(name).containsAll(before.subList(1, before.size()));
-      // A class may gain interfaces and subclasses.
-      assertThat(now.get(0).replace("final ", ""))
-          .startsWith(before.get(0).replace("final ", "").replace("{", ""));
+      var expected = old.lines().map(line -> WIDENED.getOrDefault(line, line)).toList();
+      assertThat(describe(name).lines()).as(name).containsAll(expected);
     }
   }
 
