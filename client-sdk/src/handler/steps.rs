@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use taskbell_backends::store::CommitResult;
+use taskbell_backends::store::{CommitResult, Store};
 use taskbell_core::rules::{Ending, Waited};
 use taskbell_core::run::step::{
     Step, StepCalls, StepError, StepKind, Suspension, Wait, idempotency_key,
 };
 use tokio::sync::OnceCell;
 
-use crate::transaction::Part;
+use crate::transaction::{Part, disconnected};
 use crate::{Context, Outcome, Stop};
 
 /// What [`Context::step_once`] knows of its call.
@@ -185,9 +185,7 @@ impl Context {
     pub(crate) async fn stored_steps(&self) -> Result<&[Step], Stop> {
         let Some(steps_id) = self.0.claim.steps_id else { return Ok(&[]) };
         let read = async || {
-            let reading = move |store: taskbell_backends::store::Store| async move {
-                store.runs().steps(steps_id).await
-            };
+            let reading = move |store: Store| async move { store.runs().steps(steps_id).await };
             Ok::<_, Stop>(self.0.transaction.retrying(&self.0.cancel, reading).await??)
         };
         Ok(self.0.steps.stored.get_or_try_init(read).await?)
@@ -261,7 +259,7 @@ impl Context {
                 if self.0.transaction.rollback().await?
                     && let Stop::Retry(error) = stop
                 {
-                    self.0.cancel.request(crate::transaction::disconnected(&format!("{error:#}")));
+                    self.0.cancel.request(disconnected(&format!("{error:#}")));
                 }
             }
         }

@@ -9,8 +9,8 @@ use crate::handler::context::Attempt;
 use crate::transaction::Part;
 use crate::{Context, Outcome, Stop};
 
-/// The steps of an attempt. A gateway worker checks its handler's calls itself, so the first four
-/// methods only read and store, and are safe to repeat.
+/// The steps of an attempt. A gateway worker checks its handler's calls itself, so `store` and
+/// `check_wait` do not, and are safe to repeat.
 pub struct RemoteSteps(pub Context);
 
 impl RemoteSteps {

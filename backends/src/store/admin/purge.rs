@@ -66,25 +66,17 @@ impl AdminStore {
         self.db
             .with_connection(async |db| {
                 let now = db.moment().await?.now;
-                let is_old = format!("t.{time_column} < {}", db.literal(time::before(now, retention)));
+                let is_old =
+                    format!("t.{time_column} < {}", db.literal(time::before(now, retention)));
                 // Ids increase with time, so the scan stops when a page ends in a recent row. A row
                 // dated in the future was written with a wrong clock, so it does not stop the scan.
                 let sql = Sql::new(format!(
-                    "SELECT t.id, {is_old}, t.{time_column} > {} FROM {} AS t WHERE t.id > ? ORDER BY \
-                     t.id LIMIT {PAGE_ROWS}",
+                    "SELECT t.id, {is_old}, {is_old} OR t.{time_column} > {} FROM {} AS t \
+                     WHERE t.id > ? ORDER BY t.id LIMIT {PAGE_ROWS}",
                     db.engine.now(),
                     table.name,
                 ));
-                let page = db.select(sql.bind(after.unwrap_or(i64::MIN))).await?;
-                let is_full = page.len() == PAGE_ROWS;
-                let mut old = Vec::new();
-                let mut next = None;
-                for mut row in page {
-                    let (id, is_old, is_in_future) = (row.int()?, row.flag()?, row.flag()?);
-                    old.extend(is_old.then(|| cells![id]));
-                    next = (is_full && (is_old || is_in_future)).then_some(id);
-                }
-                Ok(Purged { deleted: delete_if(db, table, old, &is_old).await?, next })
+                purge_page(db, table, sql, after, &is_old).await
             })
             .await
     }
@@ -144,6 +136,27 @@ impl AdminStore {
             })
             .await
     }
+}
+
+/// `page` selects, for the rows after an id: the id, whether to delete the row, and whether the scan
+/// goes on if the page ends there. `condition` is checked again once a row is locked.
+async fn purge_page(
+    db: &mut Db<'_>,
+    table: &Table,
+    page: Sql,
+    after: Option<i64>,
+    condition: &str,
+) -> Result<Purged<i64>> {
+    let page = db.select(page.bind(after.unwrap_or(i64::MIN))).await?;
+    let is_full = page.len() == PAGE_ROWS;
+    let mut old = Vec::new();
+    let mut next = None;
+    for mut row in page {
+        let (id, is_old, goes_on) = (row.int()?, row.flag()?, row.flag()?);
+        old.extend(is_old.then(|| cells![id]));
+        next = (is_full && goes_on).then_some(id);
+    }
+    Ok(Purged { deleted: delete_if(db, table, old, condition).await?, next })
 }
 
 /// Deletes the rows with these ids that can be locked without waiting and still meet `condition`.

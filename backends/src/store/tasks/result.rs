@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use taskbell_core::duration::next_backoff;
 use taskbell_core::task::definition::check_id_end;
 use taskbell_core::task::status::{DONE, FAILED, INVALID};
 
@@ -35,7 +36,7 @@ impl TaskStore {
                 return Ok(result);
             }
             tokio::time::sleep(pause.min(left)).await;
-            pause = MAX_PAUSE.min(2 * pause);
+            pause = next_backoff(pause, FIRST_PAUSE, MAX_PAUSE);
         }
     }
 }

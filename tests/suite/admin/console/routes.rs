@@ -91,13 +91,13 @@ const FORMS: [(&str, Needs, &str); 33] = [
     (ACT, Admin, "action=remove_calendar&name=office"),
 ];
 
-struct Phase {
+struct Step {
     path: String,
     needs: Needs,
     form: Option<String>,
 }
 
-impl Phase {
+impl Step {
     fn all(values: &[(&str, String)]) -> Vec<Self> {
         let task = |route: &str| if route.contains("/log") { "failed" } else { "secret" };
         let step = |route, needs, form| Self { path: address(route, task(route)), needs, form };
@@ -201,7 +201,7 @@ async fn each_route_needs_its_role_and_each_form_its_token() {
     let (viewer, admin) = (&users[1].2, &users[3].2);
     assert_all_routes_and_actions_are_listed(admin).await;
     let editor = admin.get(&address(EDIT, "secret")).await;
-    let steps = Phase::all(&[
+    let steps = Step::all(&[
         ("{cron}", RARE_CRON.into()),
         ("{data}", data.to_string()),
         ("{revision}", hidden_field(&editor, "revision").unwrap()),

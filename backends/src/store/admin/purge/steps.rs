@@ -5,10 +5,9 @@ use std::time::Duration;
 use taskbell_core::task::status::{DONE, FAILED};
 use taskbell_core::time;
 
-use super::{HISTORY, PAGE_ROWS, Purged, delete_if};
+use super::{HISTORY, PAGE_ROWS, Purged, purge_page};
 use crate::db::batch::{Table, listed};
 use crate::db::sql::Sql;
-use crate::db::value::cells;
 use crate::store::Result;
 use crate::store::admin::AdminStore;
 use crate::store::tables::task::unpadded;
@@ -87,25 +86,16 @@ impl AdminStore {
                 let now = db.moment().await?.now;
                 let cutoff = db.literal(time::before(now, retention));
                 let sql = Sql::new(format!(
-                    "SELECT s.id, s.sentAt BETWEEN {cutoff} AND {now}, s.sentAt < {cutoff} AND \
+                    "SELECT s.id, s.sentAt < {cutoff} AND \
                      (SELECT 1 FROM Task AS t WHERE t.id = s.taskId AND {follows} AND \
                      (t.openRound IS NOT NULL OR (COALESCE(t.status, 0) NOT IN ({DONE}, {FAILED}) \
-                     AND {cron} = ''))) IS NULL \
+                     AND {cron} = ''))) IS NULL, s.sentAt NOT BETWEEN {cutoff} AND {now} \
                      FROM TaskSignal AS s WHERE s.id > ? ORDER BY s.id LIMIT {PAGE_ROWS}",
                     now = db.engine.now(),
                     follows = db.engine.signal_follows_task(),
                     cron = unpadded("t.cronString"),
                 ));
-                let page = db.select(sql.bind(after.unwrap_or(i64::MIN))).await?;
-                let is_full = page.len() == PAGE_ROWS;
-                let mut old = Vec::new();
-                let mut next = None;
-                for mut row in page {
-                    let (id, is_recent) = (row.int::<i64>()?, row.flag()?);
-                    old.extend(row.flag()?.then(|| cells![id]));
-                    next = (is_full && !is_recent).then_some(id);
-                }
-                Ok(Purged { deleted: delete_if(db, &SIGNALS, old, "TRUE").await?, next })
+                purge_page(db, &SIGNALS, sql, after, "TRUE").await
             })
             .await
     }
