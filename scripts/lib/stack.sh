@@ -8,13 +8,15 @@
 
 SERVICES=(mysql rabbitmq redis zookeeper)
 # Started only when they are named.
-EXTRA_SERVICES=(replica)
+EXTRA_SERVICES=(replica kubernetes oidc)
 declare -A URL_VARIABLE=(
   [mysql]=TASKBELL_TEST_MYSQL_URL
   [rabbitmq]=TASKBELL_TEST_BROKER_URL
   [redis]=TASKBELL_TEST_REDIS_URL
   [zookeeper]=TASKBELL_TEST_ZOOKEEPER_URL
   [replica]=TASKBELL_TEST_REPLICA_URL
+  [kubernetes]=TASKBELL_TEST_KUBECONFIG
+  [oidc]=TASKBELL_TEST_OIDC_URL
 )
 
 # Debian leaves the servers off a plain user's PATH.

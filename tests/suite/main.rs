@@ -9,6 +9,7 @@ mod cli;
 mod deploy;
 mod exec;
 mod faults;
+mod long;
 mod monitoring;
 mod remote;
 mod runs;

@@ -3,9 +3,11 @@
 mod app;
 mod context;
 mod grants;
+mod kubernetes;
 mod ping;
 mod result;
 mod services;
+mod sso;
 mod workers;
 
 use std::time::Duration;
@@ -55,15 +57,17 @@ pub async fn run(args: Args) -> Result<()> {
     let interrupted = &interrupted;
     let contexts =
         apps.iter().map(|&(name, app)| AppContext { config, name, app, timeout, interrupted });
-    let (broker, locks, redis, of_apps) = tokio::join!(
+    let (broker, locks, redis, sso, kubernetes, of_apps) = tokio::join!(
         services::broker(config, timeout),
         services::locks(config, timeout),
         services::redis(config, timeout),
+        sso::check(config, timeout),
+        kubernetes::check(config, timeout),
         join_all(contexts.map(AppContext::run_checks)),
     );
     // If the lock check failed, do not report the same Redis again.
     let redis = redis.into_iter().filter(|_| locks.status == Status::Ok).collect();
-    let mut results = [vec![broker, locks], redis, of_apps.concat()].concat();
+    let mut results = [vec![broker, locks], redis, sso, kubernetes, of_apps.concat()].concat();
     if apps.is_empty() {
         let remedy = "pass --config a file with [apps.NAME] and its database_url";
         results.push(CheckResult::failed("apps", "none is configured", remedy));

@@ -1,0 +1,6 @@
+//! Tests that start a heavy service. `scripts/test-long` runs them, and `scripts/test` does not.
+
+mod clusters;
+mod kubernetes;
+mod quartz;
+mod sso;

@@ -1,0 +1,1 @@
+//! Failovers of clustered brokers and lock services.

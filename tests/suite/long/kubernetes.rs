@@ -1,0 +1,1 @@
+//! Runs as Kubernetes Jobs, against a real API server and controller manager.

@@ -1,0 +1,1 @@
+//! Imports of tables that Quartz has filled.

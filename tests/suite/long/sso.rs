@@ -1,0 +1,1 @@
+//! Single sign-on in a browser, against a real OpenID Connect provider.
